@@ -1,0 +1,45 @@
+//! Resource vectors.
+
+use core::ops::{AddAssign, SubAssign};
+
+use crate::prelude::*;
+
+pub(crate) const CPUS: usize = 0;
+pub(crate) const MEM: usize = 1;
+/// The node's generic resources follow, then one count for each class of its cards.
+pub(crate) const FIRST_GRES: usize = 2;
+
+/// How much of each of one node's resources. An amount is negative when running jobs hold more
+/// than a node has after it shrank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Amounts(pub Vec<i64>);
+
+impl Amounts {
+    /// Whether there is enough of everything that `wanted` takes.
+    pub fn covers(&self, wanted: &Amounts) -> bool {
+        self.0.iter().zip(&wanted.0).all(|(&have, &want)| want == 0 || want <= have)
+    }
+
+    /// Lowers each amount to the other's, where that is lower.
+    pub fn cap(&mut self, other: &[i64]) {
+        self.0.iter_mut().zip(other).for_each(|(mine, &other)| *mine = other.min(*mine));
+    }
+
+    pub fn less(&self, other: &Amounts) -> Amounts {
+        let mut rest = self.clone();
+        rest -= other;
+        rest
+    }
+}
+
+impl AddAssign<&Amounts> for Amounts {
+    fn add_assign(&mut self, other: &Amounts) {
+        self.0.iter_mut().zip(&other.0).for_each(|(mine, other)| *mine += other);
+    }
+}
+
+impl SubAssign<&Amounts> for Amounts {
+    fn sub_assign(&mut self, other: &Amounts) {
+        self.0.iter_mut().zip(&other.0).for_each(|(mine, other)| *mine -= other);
+    }
+}

@@ -1,0 +1,201 @@
+//! The nodes, and what running jobs hold of them. All of it derives from the configuration, the
+//! nodes' reports and the job records, so none of it is stored.
+
+pub(crate) mod amounts;
+mod hardware;
+
+use amounts::{Amounts, CPUS, FIRST_GRES, MEM};
+pub use hardware::{CardInfo, Hardware};
+
+use crate::config::{Config, NodeConfig};
+use crate::hostlist::natural_order;
+use crate::job::{Job, JobId, Request};
+use crate::prelude::*;
+use crate::units::{Mib, Span, Time};
+
+/// What a node that is up has said of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct NodeReport {
+    pub hardware: Hardware,
+    /// Cards that cannot be given for now, by UUID, with the reason.
+    pub set_aside: BTreeMap<Name, String>,
+}
+
+/// The nodes in name order. Elsewhere a node is known by its position here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Cluster {
+    pub nodes: Vec<Node>,
+    grace: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Node {
+    pub name: Name,
+    pub up: bool,
+    pub simulated: bool,
+    pub weight: u32,
+    pub features: Vec<String>,
+    pub note: Option<String>,
+    pub gres: Vec<String>,
+    /// In index order, without those that the configuration leaves out.
+    pub cards: Vec<Card>,
+    /// Positions in `cards`, smallest card first.
+    pub smallest_first: Vec<usize>,
+    /// All that it has.
+    pub installed: Amounts,
+    /// All that it could give today: nothing while it is down, and no card that is set aside.
+    pub capacity: Amounts,
+    pub free: Amounts,
+    pub holdings: BTreeMap<JobId, Holding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Card {
+    pub index: u32,
+    pub info: CardInfo,
+    /// Its slot in [`Amounts`], which it shares with the cards that no job can tell from it.
+    pub class: usize,
+    pub set_aside: Option<String>,
+    pub job: Option<JobId>,
+}
+
+/// What one run holds of a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Holding {
+    pub job: JobId,
+    pub take: Amounts,
+    /// Positions in the node's `cards`.
+    pub cards: Vec<usize>,
+    pub start: Time,
+    pub end: Time,
+    pub backfilled: bool,
+}
+
+impl Cluster {
+    pub fn new(config: &Config, reports: &BTreeMap<Name, NodeReport>) -> Cluster {
+        let names: BTreeSet<&Name> = config.nodes.keys().chain(reports.keys()).collect();
+        let undeclared = NodeConfig { weight: 1, ..NodeConfig::default() };
+        let node = |name: &Name| {
+            Node::new(name, config.nodes.get(name).unwrap_or(&undeclared), reports.get(name))
+        };
+        let mut nodes: Vec<Node> = names.into_iter().map(node).collect();
+        nodes.sort_by(|a, b| natural_order(&a.name, &b.name));
+        Cluster { nodes, grace: config.scheduler.grace }
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.nodes.binary_search_by(|node| natural_order(&node.name, name)).ok()
+    }
+
+    /// Books what a job holds, if it is running.
+    pub fn occupy(&mut self, job: &Job) {
+        let Some(run) = job.current_run() else { return };
+        let Some(at) = self.position(&run.node) else { return };
+        let node = &mut self.nodes[at];
+        let position = |uuid: &Name| node.cards.iter().position(|card| card.info.uuid == *uuid);
+        let cards: Vec<usize> = run.cards.iter().filter_map(|held| position(&held.uuid)).collect();
+        cards.iter().for_each(|&card| node.cards[card].job = Some(job.id));
+        let take = node.take(job.request(), &cards);
+        node.free -= &take;
+        let (start, end, backfilled) = (run.start, job.expected_end(self.grace), run.backfilled);
+        node.holdings.insert(job.id, Holding { job: job.id, take, cards, start, end, backfilled });
+    }
+
+    /// Undoes [`Cluster::occupy`].
+    pub fn vacate(&mut self, job: &Job) {
+        let Some(at) = job.current_run().and_then(|run| self.position(&run.node)) else { return };
+        let node = &mut self.nodes[at];
+        if let Some(holding) = node.holdings.remove(&job.id) {
+            node.free += &holding.take;
+            holding.cards.iter().for_each(|&card| node.cards[card].job = None);
+        }
+    }
+}
+
+impl Node {
+    fn new(name: &Name, config: &NodeConfig, report: Option<&NodeReport>) -> Node {
+        let unknown = Hardware::default();
+        let found = report.map_or(&unknown, |report| &report.hardware);
+        let hardware = config.simulated.as_ref().unwrap_or(found);
+        // A typed figure caps a real node, and is never taken for more than the node has.
+        let cpus = config.cpus.map_or(hardware.cpus, |most| most.min(hardware.cpus));
+        let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
+        let mut installed = Amounts(vec![cpus.into(), mem.min(Mib::LARGEST).0 as i64]);
+        installed.0.extend(config.gres.values().map(|&count| i64::from(count)));
+        let cards = cards(hardware, config, report, &mut installed);
+        let mut capacity = installed.clone();
+        for card in cards.iter().filter(|card| card.set_aside.is_some()) {
+            capacity.0[card.class] -= 1;
+        }
+        if report.is_none() {
+            capacity.0.fill(0);
+        }
+        let mut smallest_first: Vec<usize> = (0..cards.len()).collect();
+        smallest_first.sort_by_key(|&card| cards[card].info.vram);
+        Node {
+            name: name.clone(),
+            up: report.is_some(),
+            simulated: config.simulated.is_some(),
+            weight: config.weight,
+            features: config.features.clone(),
+            note: hardware.note.clone(),
+            gres: config.gres.keys().cloned().collect(),
+            cards,
+            smallest_first,
+            installed,
+            free: capacity.clone(),
+            capacity,
+            holdings: BTreeMap::new(),
+        }
+    }
+
+    /// What a request takes of this node when it is given these cards.
+    pub fn take(&self, request: &Request, cards: &[usize]) -> Amounts {
+        let mut take = Amounts(vec![0; self.installed.0.len()]);
+        take.0[CPUS] = request.cpus.into();
+        take.0[MEM] = request.host_memory().map_or(0, |size| size.0 as i64);
+        for (name, &count) in &request.gres {
+            if let Some(slot) = self.gres_slot(name) {
+                take.0[slot] = count.into();
+            }
+        }
+        cards.iter().for_each(|&card| take.0[self.cards[card].class] += 1);
+        take
+    }
+
+    pub fn gres_slot(&self, name: &str) -> Option<usize> {
+        self.gres.iter().position(|known| known == name).map(|at| FIRST_GRES + at)
+    }
+
+    /// How many cards, of any class, there are in `amounts`.
+    pub fn gpus_in(&self, amounts: &Amounts) -> i64 {
+        amounts.0[FIRST_GRES + self.gres.len()..].iter().sum()
+    }
+
+    pub fn card_id(&self, card: &Card) -> String {
+        format!("{}:{}", self.name, card.index)
+    }
+}
+
+/// The cards that may be given, with a slot added to `installed` for each class of them.
+fn cards(
+    hardware: &Hardware,
+    config: &NodeConfig,
+    report: Option<&NodeReport>,
+    installed: &mut Amounts,
+) -> Vec<Card> {
+    let mut cards: Vec<Card> = Vec::new();
+    for (index, info) in (0u32..).zip(&hardware.cards) {
+        let names_it = |entry: &String| entry.parse() == Ok(index) || *info.uuid == **entry;
+        if config.exclude_gpus.iter().any(names_it) {
+            continue;
+        }
+        let alike = |card: &&Card| (&card.info.model, card.info.vram) == (&info.model, info.vram);
+        let class = cards.iter().find(alike).map_or(installed.0.len(), |card| card.class);
+        installed.0.resize(installed.0.len().max(class + 1), 0);
+        installed.0[class] += 1;
+        let set_aside = report.and_then(|report| report.set_aside.get(&info.uuid)).cloned();
+        cards.push(Card { index, info: info.clone(), class, set_aside, job: None });
+    }
+    cards
+}

@@ -1,0 +1,103 @@
+//! What goes into the scheduler, and what comes out.
+
+use crate::job::{JobId, JobRef, RunId, Signal};
+use crate::prelude::*;
+use crate::units::{Span, Time};
+use crate::words::worded_enum;
+
+/// Who gave a command, as established by whoever drives the scheduler.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub user: Name,
+    /// Root, or the user whose own server this is.
+    pub owns_server: bool,
+}
+
+worded_enum! {
+    /// A caller's standing towards one job, lowest first.
+    Rank { User = "user", Coordinator = "coordinator", Admin = "admin" }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Cancel,
+    Hold { lasting: Option<Span> },
+    Release,
+    Requeue { hold: bool },
+    Signal { signal: Signal, every_process: bool },
+}
+
+impl Action {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Action::Cancel => "cancel",
+            Action::Hold { .. } => "hold",
+            Action::Release => "release",
+            Action::Requeue { .. } => "requeue",
+            Action::Signal { .. } => "signal",
+        }
+    }
+}
+
+/// Jobs by id, by filter, or by both at once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    pub jobs: Vec<JobRef>,
+    pub filter: Filter,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filter {
+    pub user: Option<String>,
+    pub account: Option<String>,
+    pub name: Option<String>,
+}
+
+/// The answer to a submission or an update.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accepted {
+    pub id: JobId,
+    pub notes: Vec<String>,
+}
+
+/// The answer to an [`Action`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acted {
+    pub count: u64,
+    /// Why some of the named jobs were left as they are.
+    pub notes: Vec<String>,
+}
+
+/// An order for a node. Carry it out only once the changes that came with it are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Launch(RunId),
+    Stop(RunId),
+    Signal { run: RunId, signal: Signal, every_process: bool },
+    SetLimit(RunId, Option<Span>),
+}
+
+/// A node's word that a run is over and has left nothing behind. Repeats are harmless.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunEnd {
+    pub run: RunId,
+    pub at: Time,
+    pub finish: Finish,
+}
+
+/// How a run ended. A command that a signal killed has the code 128 + the signal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Finish {
+    /// By itself.
+    Exited(i32),
+    /// After it reached its time limit.
+    TimedOut(i32),
+    /// After an [`Effect::Stop`]; without a code if the command had not begun.
+    Stopped(Option<i32>),
+    NotLaunched {
+        code: i32,
+        why: String,
+    },
+    SupervisorLost,
+    Rebooted,
+}

@@ -1,0 +1,187 @@
+//! The `[nodes]` tables.
+
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use toml::Spanned;
+
+use super::value::{OneOrMany, Text, given};
+use super::{ConfigError, Source};
+use crate::cluster::{CardInfo, Hardware};
+use crate::hostlist;
+use crate::job::{Constraint, GresList};
+use crate::prelude::*;
+use crate::units::{Mib, Vram};
+
+const MOST_CARDS: usize = 1024;
+const MOST_NODES: usize = 10_000;
+
+/// What the configuration says of one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeConfig {
+    /// The hardware of a simulated node. A real one describes itself.
+    pub simulated: Option<Hardware>,
+    /// The most CPUs and memory that jobs may take of a real node.
+    pub(crate) cpus: Option<u32>,
+    pub(crate) mem: Option<Mib>,
+    pub(crate) features: Vec<String>,
+    pub(crate) weight: u32,
+    pub(crate) gres: BTreeMap<String, u32>,
+    /// Indices or UUIDs.
+    pub(crate) exclude_gpus: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(super) struct NodeTable {
+    simulated: Option<bool>,
+    cpus: Option<u32>,
+    mem: Option<Text<Mib>>,
+    gpus: Option<Spanned<Vec<CardTable>>>,
+    #[serde(default)]
+    features: OneOrMany<String>,
+    weight: Option<u32>,
+    gres: Option<GresTable>,
+    #[serde(default)]
+    exclude_gpus: OneOrMany<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a card, as { type = \"a100\", vram = \"40G\" }")]
+struct CardTable {
+    #[serde(rename = "type")]
+    kind: String,
+    vram: Text<Vram>,
+    count: Option<u32>,
+}
+
+/// `{ licence = 2 }`, `"licence:2"` or `["licence:2"]`.
+struct GresTable(BTreeMap<String, u32>);
+
+pub fn check_node_name(name: &str) -> Result<(), String> {
+    hostlist::check_name(name)
+}
+
+pub(super) fn read(
+    tables: &BTreeMap<Spanned<String>, NodeTable>,
+    source: &Source,
+    all_simulated: bool,
+) -> Result<BTreeMap<Name, NodeConfig>, ConfigError> {
+    let mut tables: Vec<_> = tables.iter().collect();
+    tables.sort_by_key(|(list, _)| list.span().start);
+    let mut nodes = BTreeMap::new();
+    for (list, table) in tables {
+        let fault = |why: String| source.error(list.span(), why);
+        let simulated = all_simulated || table.simulated == Some(true);
+        if let Some(gpus) = table.gpus.as_ref().filter(|_| !simulated) {
+            let why = "a real node finds its own cards; remove `gpus`, or add `simulated = true`";
+            return Err(source.error(gpus.span(), why));
+        }
+        for name in hostlist::expand(list.get_ref()).map_err(fault)? {
+            let node = table.node(&name, simulated).map_err(fault)?;
+            if nodes.insert(Name::from(&*name), node).is_some() {
+                return Err(fault(format!("node {name} is declared twice")));
+            }
+        }
+        if nodes.len() > MOST_NODES {
+            return Err(fault(format!("there are more than {MOST_NODES} nodes")));
+        }
+    }
+    Ok(nodes)
+}
+
+impl NodeTable {
+    fn node(&self, name: &str, simulated: bool) -> Result<NodeConfig, String> {
+        if self.cpus == Some(0) {
+            return Err(format!("node {name} needs at least one CPU"));
+        }
+        if let Some(bad) = self.features.0.iter().find(|name| !Constraint::is_feature_name(name)) {
+            return Err(format!("`{bad}` cannot name a feature; list them as [\"nvme\", \"ib\"]"));
+        }
+        let simulated = simulated.then(|| self.hardware(name)).transpose()?;
+        let names_a_card = |card: &&String| match (card.parse::<usize>(), &simulated) {
+            (Ok(index), Some(hardware)) => index < hardware.cards.len(),
+            (index, _) => index.is_ok() || card.starts_with("GPU-"),
+        };
+        if let Some(bad) = self.exclude_gpus.0.iter().find(|card| !names_a_card(card)) {
+            return Err(format!("`{bad}` in exclude_gpus is no index or UUID of a card of {name}"));
+        }
+        Ok(NodeConfig {
+            simulated,
+            cpus: self.cpus,
+            mem: given(self.mem),
+            features: self.features.0.clone(),
+            weight: self.weight.unwrap_or(1),
+            gres: self.gres.as_ref().map(|gres| gres.0.clone()).unwrap_or_default(),
+            exclude_gpus: self.exclude_gpus.0.clone(),
+        })
+    }
+
+    /// Unless it says otherwise, a simulated node has 8 CPUs and 64G for each card.
+    fn hardware(&self, node: &str) -> Result<Hardware, String> {
+        let mut cards = Vec::new();
+        for table in self.gpus.iter().flat_map(Spanned::get_ref) {
+            let count = table.count.unwrap_or(1) as usize;
+            if !Constraint::is_feature_name(&table.kind) || table.kind.contains(':') {
+                return Err(format!(
+                    "`{}` cannot name a GPU type; write it as rtx3090",
+                    table.kind
+                ));
+            }
+            if count == 0 || count > MOST_CARDS - cards.len() {
+                return Err(format!(
+                    "a `count` is at least 1, and a node has at most {MOST_CARDS} cards"
+                ));
+            }
+            for _ in 0..count {
+                cards.push(CardInfo::simulated(node, cards.len(), &table.kind, table.vram.0.size));
+            }
+        }
+        let units = cards.len().max(1) as u32;
+        Ok(Hardware {
+            cpus: self.cpus.unwrap_or(8 * units),
+            mem: given(self.mem).unwrap_or(Mib(64 * 1024 * u64::from(units))),
+            cards,
+            note: None,
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for GresTable {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(GresVisitor)
+    }
+}
+
+struct GresVisitor;
+
+impl<'de> Visitor<'de> for GresVisitor {
+    type Value = GresTable;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("counted resources, as { licence = 2 }")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<GresTable, E> {
+        let list: GresList =
+            if text.is_empty() { "none" } else { text }.parse().map_err(E::custom)?;
+        match list.gpus {
+            Some(_) => Err(E::custom("cards belong under `gpus`, not `gres`")),
+            None => Ok(GresTable(list.counts)),
+        }
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<GresTable, A::Error> {
+        let mut parts: Vec<String> = Vec::new();
+        while let Some(part) = list.next_element()? {
+            parts.push(part);
+        }
+        self.visit_str(&parts.join(","))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<GresTable, A::Error> {
+        let mut parts = Vec::new();
+        while let Some((name, count)) = table.next_entry::<String, u32>()? {
+            parts.push(format!("{name}:{count}"));
+        }
+        self.visit_str(&parts.join(","))
+    }
+}

@@ -1,0 +1,132 @@
+//! TOML text in layers (a file, then `--config`, then each `--set`), with errors that name the
+//! layer and the line.
+//!
+//! Each layer is parsed behind padding as long as all the earlier ones, so a byte offset tells
+//! its layer even after the tables are merged.
+
+use core::ops::Range;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use crate::prelude::*;
+use crate::words::{nearest, printable};
+
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    layers: Vec<Layer>,
+}
+
+#[derive(Clone, Debug)]
+struct Layer {
+    name: String,
+    is_file: bool,
+    offset: usize,
+    padded: String,
+    line_starts: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {message}")]
+pub struct ConfigError {
+    /// As `rota.toml, line 12`.
+    pub place: String,
+    pub message: String,
+}
+
+impl Source {
+    pub fn new(name: &str, text: &str) -> Source {
+        let mut source = Source::default();
+        source.overlay(name, text);
+        source
+    }
+
+    /// Lays a file over what is there. Tables merge; any other value replaces the old one.
+    pub fn overlay(&mut self, name: &str, text: &str) {
+        self.push(name.into(), text.trim_start_matches('\u{feff}'), true);
+    }
+
+    /// Lays one `KEY=VALUE` over what is there. A value that is not TOML is taken as a string.
+    pub fn set(&mut self, assignment: &str) -> Result<(), ConfigError> {
+        let place = format!("--set {assignment}");
+        let Some((key, value)) = assignment.split_once('=') else {
+            let message = "write KEY=VALUE, as in scheduler.backfill=none".into();
+            return Err(ConfigError { place, message });
+        };
+        let value = value.trim();
+        let is_toml = DeValue::parse(value).is_ok_and(|value| !value.get_ref().is_datetime());
+        let value = if is_toml { value.into() } else { serde_json::Value::from(value).to_string() };
+        self.push(place, &format!("{key} = {value}"), false);
+        Ok(())
+    }
+
+    fn push(&mut self, name: String, text: &str, is_file: bool) {
+        let offset = self.layers.last().map_or(0, |layer| layer.padded.len() + 1);
+        let padded = " ".repeat(offset) + &text.replace("\r\n", "\n").replace('\r', "\n");
+        let line_starts = padded.match_indices('\n').map(|(at, _)| at + 1).collect();
+        self.layers.push(Layer { name, is_file, offset, padded, line_starts });
+    }
+
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        let mut merged = DeTable::new();
+        for layer in &self.layers {
+            let table = DeTable::parse(&layer.padded).map_err(|error| self.explain(&error))?;
+            merge(&mut merged, table.into_inner());
+        }
+        T::deserialize(Deserializer::from(Spanned::new(0..0, merged)))
+            .map_err(|error| self.explain(&error))
+    }
+
+    pub(crate) fn error(&self, at: Range<usize>, message: impl Display) -> ConfigError {
+        ConfigError { place: self.place(at), message: printable(&message.to_string()) }
+    }
+
+    pub(crate) fn place(&self, at: Range<usize>) -> String {
+        match self.layer(at.start) {
+            Some(layer) if layer.is_file => {
+                let line = 1 + layer.line_starts.partition_point(|&start| start <= at.start);
+                format!("{}, line {line}", layer.name)
+            }
+            Some(layer) => layer.name.clone(),
+            None => "the configuration".into(),
+        }
+    }
+
+    fn layer(&self, offset: usize) -> Option<&Layer> {
+        self.layers.iter().rfind(|layer| layer.offset <= offset)
+    }
+
+    fn explain(&self, error: &toml::de::Error) -> ConfigError {
+        let at = error.span().unwrap_or(0..0);
+        let message = error.message();
+        let mut quoted = message.split('`').skip(1).step_by(2);
+        if message.starts_with("unknown field")
+            && let Some(key) = quoted.next()
+            && let Some(known) = nearest(key, quoted)
+        {
+            return self.error(at, format!("unknown key `{key}`; the nearest known is `{known}`"));
+        }
+        let message = (message.replace("unknown variant", "unknown value"))
+            .replace("missing field", "missing key")
+            .replace("expected u32", "expected a whole number");
+        let at_fault = self.layer(at.start).and_then(|layer| layer.padded.get(at.start..));
+        if at_fault.is_some_and(|text| text.starts_with(['“', '”', '‘', '’'])) {
+            return self.error(at, "these quotes are curly; type straight ones (\")");
+        }
+        self.error(at, message)
+    }
+}
+
+fn merge<'a>(into: &mut DeTable<'a>, from: DeTable<'a>) {
+    for (key, value) in from {
+        let span = value.span();
+        match (into.get_mut(key.get_ref().as_ref()).map(Spanned::get_mut), value.into_inner()) {
+            (Some(DeValue::Table(old)), DeValue::Table(new)) => merge(old, new),
+            (_, value) => {
+                into.remove(key.get_ref().as_ref());
+                into.insert(key, Spanned::new(span, value));
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Why no node could ever run a job, with the nearest thing on offer.
+
+use crate::cluster::{Card, Cluster, Node};
+use crate::config::Placement;
+use crate::job::Request;
+use crate::prelude::*;
+use crate::schedule::fit::{Misfit, Offer, fit};
+use crate::units::Mib;
+use crate::words::{counted, listed, suggestion};
+
+/// `None` if some known node, up or down, has what the request needs.
+pub(crate) fn impossible(cluster: &Cluster, request: &Request) -> Option<String> {
+    let mut closest: Option<(Misfit, &Node)> = None;
+    let mut eligible = Vec::new();
+    for node in &cluster.nodes {
+        let misfit = fit(request, Offer::later(node, &node.installed), Placement::Pack).err()?;
+        if misfit != Misfit::Features {
+            eligible.push(node);
+        }
+        if closest.is_none_or(|(best, _)| misfit > best) {
+            closest = Some((misfit, node));
+        }
+    }
+    let Some((misfit, node)) = closest else { return Some("there are no nodes".into()) };
+    let most = |asked: String, have: String| {
+        let some_ruled_out =
+            cluster.nodes.len() > 1 && (request.gpus > 0 || request.constraint.is_some());
+        let kind = if some_ruled_out { "suitable node" } else { "node" };
+        format!("no {kind} has {asked}; the most is {have}, on {}", node.name)
+    };
+    Some(match misfit {
+        Misfit::Features => no_features(cluster, request),
+        Misfit::Gpus(0) => no_card(&eligible, request),
+        Misfit::Gpus(have) => {
+            format!("no node has {}; the most is {have}, on {}", request.describe_gpus(), node.name)
+        }
+        Misfit::Cpus(have) => most(counted(request.cpus, "CPU"), have.to_string()),
+        Misfit::Mem(have) => most(
+            format!("{} of host memory", request.host_memory().unwrap_or_default()),
+            Mib(have as u64).to_string(),
+        ),
+        Misfit::Gres(name, have) => {
+            let known = || cluster.nodes.iter().flat_map(|node| &node.gres).map(String::as_str);
+            match known().any(|other| other == name) {
+                true => most(format!("{name}:{}", request.gres[name]), have.to_string()),
+                false => format!(
+                    "no node has a resource `{name}` (`gres` in rota.toml declares them){}",
+                    suggestion(name, known())
+                ),
+            }
+        }
+    })
+}
+
+fn no_features(cluster: &Cluster, request: &Request) -> String {
+    let wanted = request.constraint.as_ref().map(ToString::to_string).unwrap_or_default();
+    let with_features = cluster.nodes.iter().filter(|node| !node.features.is_empty());
+    let offers: BTreeSet<String> = with_features.map(|node| node.features.join("&")).collect();
+    match offers.is_empty() {
+        true => format!("no node meets `{wanted}`: none has `features` in rota.toml"),
+        false => format!("no node meets `{wanted}`; there are nodes with {}", listed(offers)),
+    }
+}
+
+fn no_card(nodes: &[&Node], request: &Request) -> String {
+    let cards = || nodes.iter().flat_map(|&node| node.cards.iter().map(move |card| (node, card)));
+    let of_type = |(_, card): &(&Node, &Card)| {
+        request.gpu_type.as_ref().is_none_or(|wanted| card.info.is_of_type(wanted))
+    };
+    let among =
+        request.constraint.as_ref().map_or(String::new(), |c| format!(" on a node with {c}"));
+    let kind = request.gpu_type.as_ref().map_or(String::new(), |kind| format!("{kind} "));
+    let largest =
+        cards().filter(of_type).min_by_key(|(_, card)| core::cmp::Reverse(card.info.vram));
+    match (largest, request.vram) {
+        (Some((node, card)), Some(vram)) => format!(
+            "no {kind}card{among} has {vram}; the largest is {} ({}), with {}",
+            node.card_id(card),
+            card.info.kind,
+            card.info.vram.as_card()
+        ),
+        _ if cards().next().is_some() => {
+            let kinds: BTreeSet<&Name> = cards().map(|(_, card)| &card.info.kind).collect();
+            format!("there is no {kind}card{among}; there are cards of type {}", listed(kinds))
+        }
+        _ => {
+            let noted = nodes.iter().find_map(|node| Some((&node.name, node.note.as_ref()?)));
+            let why = noted.map_or(String::new(), |(node, note)| format!(" ({node}: {note})"));
+            format!("there is no GPU{among}{why}; a job that asks for none can run")
+        }
+    }
+}

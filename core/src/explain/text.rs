@@ -1,0 +1,225 @@
+//! The sentences of `why`. They give times as distances from now, since the core knows no zone.
+
+use super::forecast::Unknown;
+use super::{Obstacle, Survey, impossible};
+use crate::cluster::Node;
+use crate::config::Placement;
+use crate::job::{Cause, Job, JobId, Status, Trigger};
+use crate::prelude::*;
+use crate::schedule::Wait;
+use crate::schedule::fit::{Misfit, Offer, fit};
+use crate::state::State;
+use crate::units::{Mib, Span, Time};
+use crate::words::{counted, listed};
+
+pub(super) fn waiting(
+    survey: &Survey,
+    now: Time,
+    job: &Job,
+    obstacle: Obstacle,
+    blockers: &[JobId],
+    estimate: Result<Time, Unknown>,
+) -> String {
+    let state = survey.state;
+    let cause = match obstacle {
+        Obstacle::Hold => held(state, now, job),
+        Obstacle::Dependency => awaiting(state, job),
+        Obstacle::BeginTime => {
+            let left = job.not_before.map_or(Span::ZERO, |begin| begin.time - now);
+            format!("Its start time (--begin) is {} away.", left.rough())
+        }
+        Obstacle::Pass(Wait::Singleton) => {
+            format!("It is a singleton: jobs named {} run one at a time.", job.spec.name)
+        }
+        Obstacle::Pass(Wait::Throttle(running)) => format!(
+            "Array {} may run {} at once, and runs {running}.",
+            job.origin(),
+            counted(job.task.and_then(|task| task.throttle).unwrap_or(running), "task")
+        ),
+        Obstacle::Pass(Wait::Resources) => shortfall(survey, job),
+        Obstacle::Pass(Wait::Priority { behind, start }) => {
+            outranked(state, now, job, behind, start)
+        }
+        Obstacle::Pass(Wait::Unavailable) => unavailable(state, job),
+    };
+    let outlook = match (estimate, obstacle) {
+        (Ok(start), _) if blockers.is_empty() => {
+            Some(format!("It should start in {}.", (start - now).rough()))
+        }
+        (Ok(start), _) => {
+            Some(format!("It should start in {}, going by time limits.", (start - now).rough()))
+        }
+        (Err(_), Obstacle::Pass(Wait::Unavailable)) | (Err(Unknown::Never), _) => None,
+        (Err(Unknown::NoLimit), _) => {
+            Some("Its start is unknown: a job before it has no time limit.".into())
+        }
+        (Err(Unknown::TooFar), _) => {
+            Some("Too many jobs come before it to say when it starts.".into())
+        }
+    };
+    let sentences = [cause].into_iter().chain(in_the_way(state, now, blockers)).chain(outlook);
+    sentences.collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn not_waiting(job: &Job, now: Time) -> String {
+    match (&job.status, job.current_run()) {
+        (Status::Running(stop), Some(run)) => format!(
+            "It is not waiting: it has run on {} for {}{}.",
+            run.node,
+            (now - run.start).rough(),
+            if stop.is_some() { ", and is being stopped" } else { "" }
+        ),
+        (Status::Ended(ending), _) => {
+            let code =
+                ending.exit_code.filter(|&code| code != 0).map(|code| format!("exit code {code}"));
+            let detail =
+                job.ending_note().or(code).map_or(String::new(), |text| format!(": {text}"));
+            format!("It is not waiting. It ended as {}{detail}.", ending.state)
+        }
+        _ => "It is about to start.".into(),
+    }
+}
+
+impl Job {
+    /// What its state and exit code leave unsaid about its end.
+    pub fn ending_note(&self) -> Option<String> {
+        let Status::Ended(ending) = &self.status else { return None };
+        Some(match &ending.cause {
+            Some(Cause::CancelledBy(user)) => format!("cancelled by {user}"),
+            Some(Cause::Unmeetable(condition)) => {
+                format!("its dependency {condition} can never be met")
+            }
+            Some(Cause::NotLaunched(why)) => why.clone(),
+            Some(Cause::SupervisorLost) => {
+                "its supervisor died, so its processes were killed".into()
+            }
+            Some(Cause::Reboot) => "its node rebooted".into(),
+            None if ending.state == crate::job::JobState::Timeout => {
+                format!("it reached its time limit of {}", self.request().time_limit?)
+            }
+            None => return None,
+        })
+    }
+}
+
+fn label(state: &State, id: JobId) -> String {
+    state.live_job(id).map_or(id.to_string(), |record| record.within(id, id).label().to_string())
+}
+
+fn held(state: &State, now: Time, job: &Job) -> String {
+    let Some(hold) = &job.hold else { return String::new() };
+    let lasting =
+        hold.until.map_or(String::new(), |at| format!(" for {} more", (at - now).rough()));
+    let who = state.holders_of(hold.rank, job);
+    format!(
+        "It is held by {}{lasting}; {who} can lift that with `rota release {}`.",
+        hold.by,
+        job.label()
+    )
+}
+
+fn awaiting(state: &State, job: &Job) -> String {
+    let conditions = job.awaits.conditions.iter().map(|condition| {
+        let on = label(state, condition.on.id);
+        match condition.trigger {
+            Trigger::After => format!("job {on} to start"),
+            Trigger::AfterOk => format!("job {on} to complete"),
+            Trigger::AfterNotOk => format!("job {on} to fail"),
+            Trigger::AfterAny => format!("job {on} to end"),
+            Trigger::AfterCorr => format!("its own task of job {on} to complete"),
+        }
+    });
+    let one_of = if job.awaits.any && job.awaits.conditions.len() > 1 { "one of: " } else { "" };
+    format!("It waits for {one_of}{}.", listed(conditions))
+}
+
+fn could_run_on(job: &Job, node: &Node) -> bool {
+    fit(job.request(), Offer::later(node, &node.installed), Placement::Pack).is_ok()
+}
+
+fn shortfall(survey: &Survey, job: &Job) -> String {
+    let (board, request) = (&survey.outcome.board, job.request());
+    let misfits =
+        board.nodes.iter().enumerate().filter(|(_, node)| node.up && could_run_on(job, node));
+    let misfits = misfits.filter_map(|(at, node)| {
+        Some((
+            fit(request, board.offer(at), Placement::Pack).err()?,
+            core::cmp::Reverse(at),
+            &node.name,
+        ))
+    });
+    let (needs, have, node) = match misfits.max() {
+        Some((Misfit::Gpus(have), _, node)) => (request.describe_gpus(), have.to_string(), node),
+        Some((Misfit::Cpus(have), _, node)) => {
+            (counted(request.cpus, "CPU"), have.to_string(), node)
+        }
+        Some((Misfit::Gres(name, have), _, node)) => {
+            (format!("{name}:{}", request.gres[name]), have.to_string(), node)
+        }
+        Some((Misfit::Mem(have), _, node)) => {
+            let size = request.host_memory().unwrap_or_default();
+            (format!("{size} of host memory"), Mib(have as u64).to_string(), node)
+        }
+        Some((Misfit::Features, ..)) | None => return format!("It needs {request}."),
+    };
+    let closest = if board.nodes.len() > 1 { ", the node that comes closest," } else { "" };
+    format!("It needs {needs}, and {node}{closest} has {have} free.")
+}
+
+fn outranked(state: &State, now: Time, job: &Job, behind: JobId, start: Option<Time>) -> String {
+    let first = format!("There is room for it, but job {} comes first", label(state, behind));
+    let limit = job.request().time_limit.map_or("none".into(), |limit| limit.to_string());
+    let passing = |most: Span| {
+        // Rounded down, so that the advice still holds when it is typed.
+        let step = if most.0 > 120_000 { 60_000 } else { 1000 };
+        match Span(most.0 / step * step) {
+            Span::ZERO => String::new(),
+            most => format!(
+                " A time limit of {most} or less would fit before it; this job has {limit}."
+            ),
+        }
+    };
+    match start {
+        None => format!("{first}, and backfill is off."),
+        Some(Time::NEVER) => {
+            format!("{first} and keeps that room.{}", passing(state.config.scheduler.short_job))
+        }
+        Some(at) => {
+            format!("{first} and needs that room in {}.{}", (at - now).rough(), passing(at - now))
+        }
+    }
+}
+
+fn unavailable(state: &State, job: &Job) -> String {
+    let cluster = &state.jobs.cluster;
+    if let Some(why) = impossible(cluster, job.request()) {
+        return format!("As things are now, {why}. Change it with `rota update`, or cancel it.");
+    }
+    let troubles = cluster.nodes.iter().filter(|node| could_run_on(job, node)).map(|node| {
+        let aside = node.cards.iter().filter(|card| card.info.suits(job.request()));
+        let mut aside =
+            aside.filter_map(|card| Some((node.card_id(card), card.set_aside.as_ref()?)));
+        match aside.next().filter(|_| node.up) {
+            Some((card, why)) => format!("{card} is set aside ({why})"),
+            None => format!("{} is down", node.name),
+        }
+    });
+    format!("What it needs is out of use: {}.", listed(troubles))
+}
+
+fn in_the_way(state: &State, now: Time, blockers: &[JobId]) -> Option<String> {
+    const DESCRIBED: usize = 8;
+    let grace = state.config.scheduler.grace;
+    let described = blockers.iter().enumerate().map(|(nth, &id)| {
+        let Some(job) = state.live_job(id).filter(|_| nth < DESCRIBED) else {
+            return String::new();
+        };
+        let doing = match (job.current_run(), job.expected_end(grace)) {
+            (None, _) => "waiting".into(),
+            (_, Time::NEVER) => "running with no time limit".into(),
+            (_, end) => format!("{} left at most", (end - now).rough()),
+        };
+        format!("job {} ({}, {doing})", label(state, id), job.spec.user)
+    });
+    (!blockers.is_empty()).then(|| format!("In its way: {}.", listed(described)))
+}

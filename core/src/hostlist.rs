@@ -1,0 +1,106 @@
+//! Host lists such as `gpu[01-03,08],login`.
+
+use core::cmp::Ordering;
+
+use crate::prelude::*;
+
+const MOST_HOSTS: usize = 10_000;
+const LONGEST_NAME: usize = 64;
+
+/// Every name in the list, in the order written.
+pub(crate) fn expand(list: &str) -> Result<Vec<String>, String> {
+    let mut inside = false;
+    let patterns = list.split(|c| {
+        inside = (inside || c == '[') && c != ']';
+        c == ',' && !inside
+    });
+    let mut names = Vec::new();
+    for pattern in patterns {
+        let room = MOST_HOSTS - names.len();
+        names.extend(expand_one(pattern.trim(), room).map_err(|why| format!("`{list}` {why}"))?);
+    }
+    names.iter().try_for_each(|name| check_name(name))?;
+    Ok(names)
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if name.is_empty() || name.len() > LONGEST_NAME || !name.chars().all(allowed) {
+        return Err(format!(
+            "`{name}` cannot name a node; use up to {LONGEST_NAME} letters, digits, `-`, `_` or `.`"
+        ));
+    }
+    Ok(())
+}
+
+fn expand_one(mut pattern: &str, room: usize) -> Result<Vec<String>, String> {
+    let mut names = vec![String::new()];
+    while let Some((prefix, rest)) = pattern.split_once('[') {
+        let (ranges, rest) = rest.split_once(']').ok_or("has a `[` that is never closed")?;
+        if names[0].len() + prefix.len() > LONGEST_NAME {
+            return Err(format!("makes names of more than {LONGEST_NAME} characters"));
+        }
+        let numbers = numbers(ranges, room / names.len())?;
+        let numbered = |name| numbers.iter().map(move |number| format!("{name}{prefix}{number}"));
+        names = names.iter().flat_map(numbered).collect();
+        pattern = rest;
+    }
+    if names.len() > room {
+        return Err(too_many());
+    }
+    // Enough of an overlong tail is kept for `check_name` to refuse it.
+    let tail: String = pattern.chars().take(LONGEST_NAME + 1).collect();
+    Ok(names.into_iter().map(|name| name + &tail).collect())
+}
+
+fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, String> {
+    let mut numbers = Vec::new();
+    for range in ranges.split(',').map(str::trim) {
+        let (low, high) = range.split_once('-').unwrap_or((range, range));
+        let width = low.len();
+        let (low, high) = (low.parse::<u32>().ok().zip(high.parse::<u32>().ok()))
+            .filter(|(low, high)| low <= high && width <= LONGEST_NAME)
+            .ok_or_else(|| format!("has `{range}` where a range such as 1-4 belongs"))?;
+        if (high - low) as usize >= room - numbers.len() {
+            return Err(too_many());
+        }
+        numbers.extend((low..=high).map(|number| format!("{number:0width$}")));
+    }
+    Ok(numbers)
+}
+
+fn too_many() -> String {
+    format!("names more than {MOST_HOSTS} hosts")
+}
+
+/// Orders names as people count them: `ws2` comes before `ws10`.
+pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
+    fn key(name: &str) -> (&str, Option<u64>, &str) {
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        (stem, name[stem.len()..].parse().ok(), name)
+    }
+    key(a).cmp(&key(b))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_keep_their_padding() {
+        assert_eq!(expand("gpu[08-10,12],x").unwrap(), ["gpu08", "gpu09", "gpu10", "gpu12", "x"]);
+        assert_eq!(expand("r[1-2]n[1-2]b").unwrap(), ["r1n1b", "r1n2b", "r2n1b", "r2n2b"]);
+    }
+
+    #[test]
+    fn bad_and_huge_lists_are_refused_at_once() {
+        for list in ["", "a[", "a[2-1]", "a[x]", "a]", "a b", "a[0-4000000000]", "[1-999][1-999]"] {
+            assert!(expand(list).is_err(), "{list}");
+        }
+    }
+
+    #[test]
+    fn numbers_in_names_sort_by_value() {
+        assert_eq!(natural_order("ws2", "ws10"), Ordering::Less);
+    }
+}

@@ -1,0 +1,58 @@
+//! What must hold of every state. Tests check it after each step.
+
+use crate::job::{Job, JobId};
+use crate::prelude::*;
+use crate::state::State;
+
+impl State {
+    /// Call it with no changes outstanding, on hardware that has not shrunk.
+    pub fn check_invariants(&self) -> Result<(), String> {
+        self.check_records()?;
+        self.check_holdings()?;
+        if self.rebuilt_jobs() != self.jobs {
+            return Err("an index differs from what the records give".into());
+        }
+        Ok(())
+    }
+
+    fn check_records(&self) -> Result<(), String> {
+        let mut next = JobId(1);
+        for job in self.jobs.all() {
+            if job.id < next || !crate::record::Record::is_sound(job) {
+                return Err(format!("record {} is unsound, or overlaps another", job.id));
+            }
+            next = job.last_id().plus(1);
+            let throttled = job.task.and_then(|task| Some((task, task.throttle?)));
+            if throttled
+                .is_some_and(|(task, most)| self.jobs.running_tasks(task).count() > most as usize)
+            {
+                return Err(format!("array {} runs more tasks than its throttle", job.origin()));
+            }
+        }
+        if next > self.counters.next_id { Err("an id lies in the future".into()) } else { Ok(()) }
+    }
+
+    fn check_holdings(&self) -> Result<(), String> {
+        let mut given = BTreeSet::new();
+        for (job, run) in self.jobs.running().filter_map(|job| Some((job, job.current_run()?))) {
+            let cards = self.cards_of(run).unwrap_or_default();
+            if !is_satisfied(job, cards.iter().map(|(_, card)| card)) {
+                return Err(format!("job {} does not have the cards that it asked for", job.id));
+            }
+            if !run.cards.iter().all(|card| given.insert((&run.node, card.index))) {
+                return Err(format!("a card of job {} is given twice", job.id));
+            }
+        }
+        match self.jobs.cluster.nodes.iter().find(|node| node.free.0.iter().any(|&left| left < 0)) {
+            Some(node) => Err(format!("node {} is overcommitted", node.name)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_satisfied<'a>(
+    job: &Job,
+    mut cards: impl ExactSizeIterator<Item = &'a crate::cluster::CardInfo>,
+) -> bool {
+    cards.len() == job.request().gpus as usize && cards.all(|card| card.suits(job.request()))
+}

@@ -1,0 +1,152 @@
+use super::JobId;
+use crate::prelude::*;
+use crate::words::serde_as_text;
+
+pub const MOST_TASKS: u32 = 1_000_000;
+
+/// Each stretch of evenly spaced indices is a record of its own.
+const MOST_STRETCHES: usize = 10_000;
+
+/// The indices of an array, as in `0-99:2,200%4`: rising, and each only once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ArraySpec {
+    stretches: Vec<Stretch>,
+    throttle: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Stretch {
+    first: u32,
+    step: u32,
+    count: u32,
+}
+
+/// Where a record's first job stands in its array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub array: JobId,
+    /// How many tasks the whole array has.
+    pub size: u32,
+    pub index: u32,
+    /// The distance to the index of the record's next job.
+    pub step: u32,
+    /// How many of the array's tasks may run at once.
+    pub throttle: Option<u32>,
+}
+
+impl Task {
+    pub fn advanced(self, offset: u32) -> Task {
+        Task { index: self.index + offset * self.step, ..self }
+    }
+
+    /// The first and last id of the array's tasks.
+    pub fn ids(self) -> (JobId, JobId) {
+        (self.array.plus(1), self.array.plus(self.size))
+    }
+}
+
+impl ArraySpec {
+    pub(crate) fn size(&self) -> u32 {
+        self.stretches.iter().map(|stretch| stretch.count).sum()
+    }
+
+    /// The first task and the count of each record of the array with this id.
+    pub(crate) fn records(&self, array: JobId) -> impl Iterator<Item = (Task, u32)> {
+        let (size, throttle) = (self.size(), self.throttle);
+        self.stretches.iter().map(move |&Stretch { first, step, count }| {
+            (Task { array, size, index: first, step, throttle }, count)
+        })
+    }
+}
+
+impl Stretch {
+    fn last(self) -> u32 {
+        self.first + (self.count - 1) * self.step
+    }
+}
+
+impl FromStr for ArraySpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<ArraySpec, String> {
+        let invalid = || format!("`{text}` is not an array; write 0-9, 1,3,5, 0-99:10 or 0-99%4");
+        let (list, throttle) = text.split_once('%').map_or((text, None), |(l, t)| (l, Some(t)));
+        let throttle = throttle
+            .map(|most| most.trim().parse().ok().filter(|&most| most > 0).ok_or_else(invalid))
+            .transpose()?;
+        let mut stretches = Vec::new();
+        let mut size = 0u64;
+        for part in list.split(',') {
+            let (first, last, step) = parse_range(part.trim()).ok_or_else(invalid)?;
+            let count = u64::from((last - first) / step) + 1;
+            size += count;
+            if size > MOST_TASKS.into() {
+                return Err(format!("an array has at most {MOST_TASKS} tasks; submit several"));
+            }
+            stretches.push(Stretch { first, step, count: count as u32 });
+        }
+        if !stretches.is_sorted_by(|a, b| a.last() < b.first) {
+            stretches = untangled(&stretches);
+        }
+        if stretches.len() > MOST_STRETCHES {
+            return Err(format!("an array has at most {MOST_STRETCHES} ranges; submit several"));
+        }
+        Ok(ArraySpec { stretches, throttle })
+    }
+}
+
+fn parse_range(part: &str) -> Option<(u32, u32, u32)> {
+    let (range, step) = part.split_once(':').unwrap_or((part, "1"));
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let (first, last, step) = (first.parse().ok()?, last.parse().ok()?, step.parse().ok()?);
+    (first <= last && step > 0).then_some((first, last, step))
+}
+
+fn untangled(tangled: &[Stretch]) -> Vec<Stretch> {
+    let indices: BTreeSet<u32> =
+        tangled.iter().flat_map(|s| (0..s.count).map(|i| s.first + i * s.step)).collect();
+    let mut stretches: Vec<Stretch> = Vec::new();
+    for index in indices {
+        match stretches.last_mut() {
+            Some(open) if open.count == 1 || index - open.last() == open.step => {
+                open.step = index - open.last();
+                open.count += 1;
+            }
+            _ => stretches.push(Stretch { first: index, step: 1, count: 1 }),
+        }
+    }
+    stretches
+}
+
+impl Display for ArraySpec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let part = |s: &Stretch| format!("{}-{}:{}", s.first, s.last(), s.step);
+        f.write_str(&self.stretches.iter().map(part).collect::<Vec<_>>().join(","))?;
+        self.throttle.map_or(Ok(()), |most| write!(f, "%{most}"))
+    }
+}
+
+serde_as_text!(ArraySpec);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tidy(text: &str) -> String {
+        text.parse::<ArraySpec>().unwrap().to_string()
+    }
+
+    #[test]
+    fn indices_are_sorted_and_unique() {
+        assert_eq!(tidy("0-9:4%2"), "0-8:4%2");
+        assert_eq!(tidy("5,1-9:2,2-8:2"), "1-9:1");
+        assert_eq!(tidy("4294967295"), "4294967295-4294967295:1");
+    }
+
+    #[test]
+    fn bad_and_huge_arrays_are_refused() {
+        for text in ["", "3-1", "1-5:0", "1-5%0", "a", "1,", "-1", "0-1000000", "0-4294967295"] {
+            assert!(text.parse::<ArraySpec>().is_err(), "{text}");
+        }
+    }
+}

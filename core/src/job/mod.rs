@@ -1,0 +1,224 @@
+//! A job's record.
+//!
+//! One record stands for `count` jobs with consecutive ids that are alike in everything else.
+//! That is how an array stays a range: its tasks leave the record one by one, as they start or
+//! as someone acts on them. Records split and never merge.
+
+mod array;
+mod constraint;
+mod dependency;
+mod id;
+mod options;
+mod request;
+mod signal;
+
+pub use array::{ArraySpec, MOST_TASKS, Task};
+pub use constraint::Constraint;
+pub(crate) use dependency::MOST_CONDITIONS;
+pub use dependency::{Condition, Dependency, Trigger};
+pub use id::{JobId, JobRef, RunId};
+pub use options::{Begin, Gpus, GresList, JobOptions};
+pub use request::{HostMemory, Request};
+pub use signal::{Signal, Warning};
+
+use crate::command::Rank;
+use crate::prelude::*;
+use crate::units::{Span, Time};
+use crate::words::worded_enum;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub count: u32,
+    pub task: Option<Task>,
+    pub spec: Arc<Spec>,
+    pub submit: Time,
+    /// Its place in the line; lower is earlier. The record's other jobs have the next places.
+    pub place: u64,
+    pub status: Status,
+    pub hold: Option<Hold>,
+    /// A start time that has not yet come.
+    pub not_before: Option<NotBefore>,
+    /// The conditions that are not yet met.
+    pub awaits: Dependency,
+    pub runs: Vec<Run>,
+}
+
+/// What was submitted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    pub user: Name,
+    pub name: Name,
+    pub request: Arc<Request>,
+    pub requeueable: bool,
+    pub warning: Option<Warning>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Pending,
+    /// A job that was told to stop holds its resources until its node reports the end.
+    Running(Option<Stop>),
+    Ended(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    pub since: Time,
+    pub purpose: StopPurpose,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopPurpose {
+    Cancel { by: Name },
+    Requeue,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: Time,
+    pub state: JobState,
+    pub exit_code: Option<i32>,
+    pub cause: Option<Cause>,
+}
+
+/// Why a job ended, where its state and exit code do not say.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    CancelledBy(Name),
+    Unmeetable(Condition),
+    NotLaunched(String),
+    SupervisorLost,
+    Reboot,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub by: Name,
+    pub rank: Rank,
+    pub until: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NotBefore {
+    pub time: Time,
+    /// Given as a delay, so it moves along when the clock is set.
+    pub relative: bool,
+}
+
+/// One start of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub start: Time,
+    pub node: Name,
+    pub cards: Vec<HeldCard>,
+    /// It started while an earlier job was waiting for resources.
+    pub backfilled: bool,
+    pub end: Option<(Time, JobState)>,
+}
+
+/// A card's index can change between boots; its UUID cannot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeldCard {
+    pub index: u32,
+    pub uuid: Name,
+}
+
+worded_enum! {
+    /// A job's state, or a run's outcome.
+    JobState {
+        Pending = "pending",
+        Running = "running",
+        Completed = "completed",
+        Failed = "failed",
+        Cancelled = "cancelled",
+        Timeout = "timeout",
+        OutOfMemory = "out_of_memory",
+        NodeFail = "node_fail",
+        Preempted = "preempted",
+        /// Only ever a run's outcome.
+        Requeued = "requeued",
+    }
+}
+
+impl JobState {
+    pub fn is_final(self) -> bool {
+        !matches!(self, JobState::Pending | JobState::Running)
+    }
+}
+
+impl Job {
+    pub fn state(&self) -> JobState {
+        match &self.status {
+            Status::Pending => JobState::Pending,
+            Status::Running(_) => JobState::Running,
+            Status::Ended(ending) => ending.state,
+        }
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.spec.request
+    }
+
+    pub fn last_id(&self) -> JobId {
+        self.id.plus(self.count - 1)
+    }
+
+    /// The id that its submission returned: its array's, or its own.
+    pub fn origin(&self) -> JobId {
+        self.task.map_or(self.id, |task| task.array)
+    }
+
+    /// How people write the record's first job: `12`, or `12_3`.
+    pub fn label(&self) -> JobRef {
+        JobRef { id: self.origin(), index: self.task.map(|task| task.index) }
+    }
+
+    pub fn current_run(&self) -> Option<&Run> {
+        self.runs.last().filter(|run| run.end.is_none())
+    }
+
+    pub fn run_id(&self) -> RunId {
+        RunId { job: self.id, attempt: self.runs.len().saturating_sub(1) as u32 }
+    }
+
+    pub fn stop(&self) -> Option<&Stop> {
+        match &self.status {
+            Status::Running(stop) => stop.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// When its present run should be over, going by its limit and by any order to stop.
+    pub(crate) fn expected_end(&self, grace: Span) -> Time {
+        let Some(run) = self.current_run() else { return Time::NEVER };
+        let by_limit = run.start.after_limit(self.request().time_limit);
+        self.stop().map_or(by_limit, |stop| by_limit.min(stop.since + grace))
+    }
+
+    /// The record for `count` of its jobs, from the one at `offset`.
+    pub fn slice(&self, offset: u32, count: u32) -> Job {
+        Job {
+            id: self.id.plus(offset),
+            count,
+            task: self.task.map(|task| task.advanced(offset)),
+            place: self.place + u64::from(offset),
+            ..self.clone()
+        }
+    }
+
+    /// The part of the record whose ids lie from `first` to `last`. They must overlap it.
+    pub fn within(&self, first: JobId, last: JobId) -> Job {
+        let (first, last) = (first.max(self.id), last.min(self.last_id()));
+        self.slice(first.since(self.id), last.since(first) + 1)
+    }
+
+    /// One record for each job.
+    pub fn singles(&self) -> impl DoubleEndedIterator<Item = Job> {
+        (0..self.count).map(|offset| self.slice(offset, 1))
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = JobId> + use<> {
+        (self.id.0..=self.last_id().0).map(JobId)
+    }
+}

@@ -1,0 +1,249 @@
+//! Job options as someone gave them, and how they become a [`Request`].
+
+use super::{ArraySpec, Constraint, Dependency, HostMemory, NotBefore, Request, Warning};
+use crate::prelude::*;
+use crate::refusal::Refusal;
+use crate::units::{Mib, Span, Time, TimeLimit, Vram};
+use crate::words::serde_as_text;
+
+const LONGEST_TYPE: usize = 128;
+const MOST_GRES: usize = 16;
+
+/// `None` and `false` mean "not given".
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobOptions {
+    pub name: Option<String>,
+    pub gpus: Option<Gpus>,
+    pub gpus_per_node: Option<Gpus>,
+    pub vram: Option<Vram>,
+    pub share: bool,
+    pub gpu_type: Option<String>,
+    pub constraint: Option<Constraint>,
+    pub gres: Option<GresList>,
+    pub cpus: Option<u32>,
+    pub mem: Option<Mib>,
+    pub mem_per_gpu: Option<Mib>,
+    pub nodes: Option<u32>,
+    pub time: Option<TimeLimit>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub qos: Option<String>,
+    pub array: Option<ArraySpec>,
+    pub dependency: Option<Dependency>,
+    pub begin: Option<Begin>,
+    pub hold: bool,
+    pub immediate: bool,
+    pub no_requeue: bool,
+    pub signal: Option<Warning>,
+}
+
+/// `2`, or `a100:2`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gpus {
+    pub count: u32,
+    pub kind: Option<String>,
+}
+
+/// Counted resources, as in `licence:2,scratch`. `gpu:2` and `gpu:a100:2` mean GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GresList {
+    pub(crate) gpus: Option<Gpus>,
+    pub(crate) counts: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Begin {
+    At(Time),
+    After(Span),
+}
+
+impl JobOptions {
+    /// `base` with these options laid over it.
+    pub(crate) fn request(&self, base: &Request) -> Result<Request, Refusal> {
+        self.check_supported()?;
+        let gpus = self.gpus()?;
+        let mut request = base.clone();
+        if gpus.as_ref().is_some_and(|gpus| gpus.count == 0) {
+            (request.vram, request.gpu_type) = (None, None);
+        }
+        let kind = one_of("GPU type", [&self.gpu_type, gpus.as_ref().map_or(&None, |g| &g.kind)])?;
+        request.gpu_type = kind.or(request.gpu_type);
+        request.vram = self.vram.or(request.vram);
+        let implied = u32::from(request.vram.is_some() || request.gpu_type.is_some());
+        request.gpus = gpus.map_or(request.gpus.max(implied), |gpus| gpus.count);
+        request.cpus = self.cpus.unwrap_or(request.cpus);
+        request.time_limit = self.time.map_or(request.time_limit, |limit| limit.0);
+        request.constraint = self.constraint.clone().or(request.constraint);
+        request.gres = self.gres.as_ref().map_or(request.gres, |gres| gres.counts.clone());
+        request.gres.retain(|_, count| *count > 0);
+        request.mem = match (self.mem, self.mem_per_gpu) {
+            (Some(_), Some(_)) => return invalid("give --mem or --mem-per-gpu, not both"),
+            (Some(Mib(0)), None) => None,
+            (Some(size), None) => Some(HostMemory::PerNode(size)),
+            (None, Some(_)) if request.gpus == 0 => {
+                return invalid("--mem-per-gpu needs a GPU; add --gpus 1, or use --mem");
+            }
+            (None, Some(size)) => Some(HostMemory::PerGpu(size)),
+            (None, None) => request.mem,
+        };
+        if request.gpus < implied {
+            return invalid("--vram and --gpu-type need a GPU; leave out --gpus 0");
+        }
+        check_bounds(&request)?;
+        Ok(request)
+    }
+
+    /// Advice that holds whether or not the job is accepted.
+    pub fn hint(&self) -> Option<String> {
+        const SMALLEST_LIKELY_CARD: Mib = Mib(6 * 1024);
+        let size = self.mem_per_gpu.filter(|_| self.vram.is_none())?;
+        size.sold_as().filter(|&sold| sold >= SMALLEST_LIKELY_CARD).map(|_| {
+            format!("--mem-per-gpu is host memory; for memory on the card, use --vram {size}")
+        })
+    }
+
+    fn gpus(&self) -> Result<Option<Gpus>, Refusal> {
+        let in_gres = self.gres.as_ref().map_or(&None, |gres| &gres.gpus);
+        one_of("number of GPUs", [&self.gpus, &self.gpus_per_node, in_gres])
+    }
+
+    fn check_supported(&self) -> Result<(), Refusal> {
+        match self.nodes {
+            Some(0) => return invalid("--nodes must be at least 1"),
+            Some(2..) => return invalid("a job runs on one node; leave out --nodes"),
+            _ => {}
+        }
+        if self.share {
+            return invalid("cards are given whole; leave out --share");
+        }
+        let named =
+            [("account", &self.account), ("partition", &self.partition), ("QOS", &self.qos)];
+        match named.iter().find_map(|(kind, name)| Some((kind, name.as_ref()?))) {
+            Some((kind, name)) if name != "default" => {
+                invalid(&format!("there is no {kind} `{name}`; leave the option out"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn invalid<T>(message: &str) -> Result<T, Refusal> {
+    Err(Refusal::Invalid(message.into()))
+}
+
+/// The value that several options may give, as long as they agree.
+fn one_of<T: Clone + PartialEq + Display, const N: usize>(
+    what: &str,
+    options: [&Option<T>; N],
+) -> Result<Option<T>, Refusal> {
+    let mut given = options.into_iter().flatten();
+    let Some(first) = given.next() else { return Ok(None) };
+    match given.find(|&other| other != first) {
+        Some(other) => invalid(&format!("the {what} is both {first} and {other}; give it once")),
+        None => Ok(Some(first.clone())),
+    }
+}
+
+fn check_bounds(request: &Request) -> Result<(), Refusal> {
+    let unusable = |kind: &String| kind.len() > LONGEST_TYPE || kind.contains(char::is_control);
+    if request.cpus == 0 {
+        invalid("--cpus must be at least 1")
+    } else if request.gpu_type.as_ref().is_some_and(unusable) {
+        invalid(&format!("a GPU type is at most {LONGEST_TYPE} bytes of plain text"))
+    } else if request.host_memory() > Some(Mib::LARGEST) {
+        invalid("that is more host memory than any machine has")
+    } else if request.time_limit.is_some_and(|span| span == Span::ZERO || span > Span::LONGEST) {
+        invalid("a time limit lies between 1ms and 100 years")
+    } else {
+        Ok(())
+    }
+}
+
+impl Begin {
+    /// The start time, unless it has already come.
+    pub(crate) fn pending_at(self, now: Time) -> Option<NotBefore> {
+        let not_before = match self {
+            Begin::At(time) => NotBefore { time, relative: false },
+            Begin::After(span) => NotBefore { time: now + span, relative: true },
+        };
+        (not_before.time > now).then_some(not_before)
+    }
+
+    /// Reads `now`, `now+1h` and `+1h`. A bare number there is in seconds, as in Slurm.
+    pub fn parse_delay(text: &str) -> Option<Result<Begin, String>> {
+        if text == "now" {
+            return Some(Ok(Begin::After(Span::ZERO)));
+        }
+        let delay = text.strip_prefix("now").unwrap_or(text).strip_prefix('+')?;
+        let secs = delay.parse::<u32>().map(|secs| Span::from_secs(secs.into()));
+        Some(secs.or_else(|_| delay.parse()).map(Begin::After))
+    }
+}
+
+/// In a scenario, a plain duration counts from the start of the simulation.
+impl FromStr for Begin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Begin, String> {
+        Begin::parse_delay(text).unwrap_or_else(|| Ok(Begin::At(Time(0) + text.parse()?)))
+    }
+}
+
+impl FromStr for Gpus {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Gpus, String> {
+        let (kind, count) = text.rsplit_once(':').map_or((None, text), |(k, n)| (Some(k), n));
+        let count = count.parse().ok().filter(|_| kind != Some(""));
+        let count = count.ok_or_else(|| format!("`{text}` is not a number of GPUs"))?;
+        Ok(Gpus { count, kind: kind.map(Into::into) })
+    }
+}
+
+impl Display for Gpus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.kind.iter().try_for_each(|kind| write!(f, "{kind}:"))?;
+        self.count.fmt(f)
+    }
+}
+
+impl GresList {
+    pub(crate) fn is_resource_name(name: &str) -> bool {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        (1..=64).contains(&name.len()) && name.chars().all(allowed)
+    }
+}
+
+impl FromStr for GresList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<GresList, String> {
+        let mut list = GresList::default();
+        for part in text.split(',').map(str::trim).filter(|_| text != "none") {
+            let invalid = || format!("`{part}` is not a counted resource; write NAME:COUNT");
+            let (name, count) = part.split_once(':').unwrap_or((part, "1"));
+            let repeated = if name == "gpu" {
+                let typed_only = count.starts_with(char::is_alphabetic) && !count.contains(':');
+                let gpus = if typed_only { format!("{count}:1").parse() } else { count.parse() };
+                list.gpus.replace(gpus?).is_some()
+            } else {
+                let count = count.parse().ok().filter(|_| GresList::is_resource_name(name));
+                list.counts.insert(name.into(), count.ok_or_else(invalid)?).is_some()
+            };
+            if repeated || list.counts.len() > MOST_GRES {
+                return Err(format!("name each resource once, and at most {MOST_GRES} in all"));
+            }
+        }
+        Ok(list)
+    }
+}
+
+impl Display for GresList {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut parts: Vec<String> = self.gpus.iter().map(|gpus| format!("gpu:{gpus}")).collect();
+        parts.extend(self.counts.iter().map(|(name, count)| format!("{name}:{count}")));
+        if parts.is_empty() { f.write_str("none") } else { f.write_str(&parts.join(",")) }
+    }
+}
+
+serde_as_text!(GresList);

@@ -1,0 +1,68 @@
+use super::Constraint;
+use crate::prelude::*;
+use crate::units::{Mib, Span, Vram};
+use crate::words::counted;
+
+/// Everything about a job that bears on where and when it fits: its shape.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Request {
+    pub time_limit: Option<Span>,
+    pub cpus: u32,
+    pub gpus: u32,
+    pub vram: Option<Vram>,
+    /// One type, or several joined by `|`.
+    pub gpu_type: Option<String>,
+    pub mem: Option<HostMemory>,
+    pub gres: BTreeMap<String, u32>,
+    pub constraint: Option<Constraint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum HostMemory {
+    PerNode(Mib),
+    PerGpu(Mib),
+}
+
+impl Default for Request {
+    fn default() -> Request {
+        Request {
+            time_limit: None,
+            cpus: 1,
+            gpus: 0,
+            vram: None,
+            gpu_type: None,
+            mem: None,
+            gres: BTreeMap::new(),
+            constraint: None,
+        }
+    }
+}
+
+impl Request {
+    /// The host memory that it reserves.
+    pub fn host_memory(&self) -> Option<Mib> {
+        self.mem.map(|mem| match mem {
+            HostMemory::PerNode(size) => size,
+            HostMemory::PerGpu(size) => Mib(size.0.saturating_mul(self.gpus.into())),
+        })
+    }
+
+    /// `2 a100 GPUs with 38G`.
+    pub(crate) fn describe_gpus(&self) -> String {
+        let noun = self.gpu_type.as_ref().map_or("GPU".into(), |kind| format!("{kind} GPU"));
+        let memory = self.vram.map_or(String::new(), |vram| format!(" with {vram}"));
+        counted(self.gpus, &noun) + &memory
+    }
+}
+
+impl Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut parts = Vec::new();
+        parts.extend((self.gpus > 0).then(|| self.describe_gpus()));
+        parts.push(counted(self.cpus, "CPU"));
+        parts.extend(self.host_memory().map(|size| format!("{size} of host memory")));
+        parts.extend(self.gres.iter().map(|(name, count)| format!("{name}:{count}")));
+        parts.extend(self.constraint.iter().map(|wanted| format!("a node with {wanted}")));
+        f.write_str(&parts.join(", "))
+    }
+}

@@ -1,0 +1,69 @@
+//! Rota's scheduler: one deterministic state machine with no clock and no I/O.
+//!
+//! The server, the simulator and the browser all drive the same machine, so what a lab rehearses
+//! is what will happen. [`simulate`] is the whole stable Rust interface.
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod cluster;
+mod command;
+mod config;
+mod explain;
+mod hostlist;
+mod invariants;
+mod job;
+mod record;
+mod refusal;
+mod schedule;
+mod sim;
+mod state;
+mod units;
+mod view;
+mod words;
+
+use prelude::*;
+
+/// Runs a scenario, given as TOML, and returns the JSON that `rota sim --json` prints.
+///
+/// An unmet `expect` is part of the result, under `unmet`.
+///
+/// # Errors
+/// A scenario that cannot be read gives a message with the line at fault.
+pub fn simulate(scenario: &str) -> Result<String, String> {
+    let source = config::Source::new("scenario", scenario);
+    let scenario = sim::Scenario::read(&source).map_err(|error| error.to_string())?;
+    Ok(scenario.run().to_json())
+}
+
+/// What the `rota` binary is built from. It changes from release to release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cluster::*;
+    pub use crate::command::*;
+    pub use crate::config::*;
+    pub use crate::explain::*;
+    pub use crate::job::*;
+    pub use crate::record::*;
+    pub use crate::refusal::*;
+    pub use crate::sim::*;
+    pub use crate::state::*;
+    pub use crate::units::*;
+    pub use crate::view::*;
+    pub use crate::words::*;
+}
+
+mod prelude {
+    pub use alloc::borrow::ToOwned;
+    pub use alloc::collections::{BTreeMap, BTreeSet};
+    pub use alloc::string::{String, ToString};
+    pub use alloc::sync::Arc;
+    pub use alloc::vec::Vec;
+    pub use alloc::{format, vec};
+    pub use core::fmt::{self, Display};
+    pub use core::str::FromStr;
+    pub use serde::{Deserialize, Serialize};
+
+    pub use crate::words::Name;
+}

@@ -1,0 +1,186 @@
+//! Reservations: the capacity that waiting jobs keep from later ones. EASY backfill makes one,
+//! conservative backfill many. They are made afresh in each pass, by node and class of card.
+//!
+//! A reservation has a start if the time limits of running jobs give it one. If not, it is kept
+//! from every job but short ones. It then counts on all running jobs ending, except the long ones
+//! that passed it: were it to count on those too, each pass would find room for another.
+
+use super::board::Board;
+use super::fit::{Fit, Offer, fit, score};
+use super::timeline::Timeline;
+use crate::cluster::Holding;
+use crate::cluster::amounts::Amounts;
+use crate::config::Scheduler;
+use crate::job::{Job, JobId, Request};
+use crate::prelude::*;
+use crate::units::{Span, Time};
+
+pub(crate) struct Plan<'a> {
+    now: Time,
+    settings: Scheduler,
+    /// By node: what is free after running jobs and the reservations that have a start.
+    timelines: Vec<Timeline>,
+    reservations: Vec<Reservation<'a>>,
+}
+
+struct Reservation<'a> {
+    id: JobId,
+    request: &'a Request,
+    start: Start,
+    pin: Pin,
+}
+
+enum Start {
+    At(Time),
+    /// By node, what will be free once the jobs that it waits for have ended.
+    Unknown(Vec<Amounts>),
+}
+
+/// Where a reservation lies.
+pub(crate) struct Pin {
+    node: usize,
+    take: Amounts,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(board: &Board, now: Time, settings: Scheduler) -> Plan<'a> {
+        let timeline = |node: usize| {
+            // A job that is past its limit is in its grace, and could end at any moment.
+            let ends = board.holdings(node).map(|held| (held.end.max(now + Span(1)), &held.take));
+            Timeline::new(now, board.offer(node).room, ends.collect())
+        };
+        let timelines = (0..board.nodes.len()).map(timeline).collect();
+        Plan { now, settings, timelines, reservations: Vec::new() }
+    }
+
+    /// Reserves for the job `id` of this record, at the earliest time that earlier ones allow.
+    pub fn reserve(&mut self, board: &Board, job: &'a Job, id: JobId) {
+        let request = job.request();
+        let found = self.earliest(board, request).or_else(|| self.eventually(board, job));
+        if let Some((start, pin)) = found {
+            if let Start::At(at) = start {
+                self.timelines[pin.node].hold(at, at.after_limit(request.time_limit), &pin.take);
+            }
+            self.reservations.push(Reservation { id, request, start, pin });
+        }
+    }
+
+    /// What a job may take of a node from `start` on without touching any reservation.
+    pub fn room(&self, node: usize, start: Time, limit: Option<Span>) -> Amounts {
+        let end = start.after_limit(limit);
+        let mut room = self.timelines[node].least(start, end);
+        if self.is_long(start, end) {
+            for reservation in self.reservations.iter().filter(|held| held.pin.node == node) {
+                if let Start::Unknown(eventual) = &reservation.start {
+                    room.cap(&eventual[node].less(&reservation.pin.take).0);
+                }
+            }
+        }
+        room
+    }
+
+    /// Where else a lone reservation could lie, with the same start, if `take` went for good.
+    pub fn repin(&self, board: &Board, node: usize, take: &Amounts) -> Option<Pin> {
+        let [Reservation { request, start, pin, .. }] = &self.reservations[..] else { return None };
+        self.best_pin(board, request, |other| {
+            let mut room = match start {
+                Start::At(at) => self.room(other, *at, request.time_limit),
+                Start::Unknown(eventual) => eventual[other].clone(),
+            };
+            if other == pin.node && matches!(start, Start::At(_)) {
+                room += &pin.take;
+            }
+            if other == node { room.less(take) } else { room }
+        })
+    }
+
+    /// Books a job that starts now, and moves the lone reservation to where [`Plan::repin`] said.
+    pub fn start(&mut self, node: usize, holding: &Holding, moved: Option<Pin>) {
+        self.timelines[node].hold(self.now, holding.end, &holding.take);
+        let long = self.is_long(holding.start, holding.end);
+        for reservation in &mut self.reservations {
+            if let (Start::Unknown(eventual), true) = (&mut reservation.start, long) {
+                eventual[node] -= &holding.take;
+            }
+        }
+        if let (Some(new), [reservation]) = (moved, &mut self.reservations[..]) {
+            if let Start::At(at) = reservation.start {
+                let (old, end) = (&reservation.pin, at.after_limit(reservation.request.time_limit));
+                self.timelines[old.node].release(at, end, &old.take);
+                self.timelines[new.node].hold(at, end, &new.take);
+            }
+            reservation.pin = new;
+        }
+    }
+
+    /// The first job whose reservation a start on this node would run into, and its start.
+    pub fn first_in_the_way(&self, node: usize, limit: Option<Span>) -> Option<(JobId, Time)> {
+        let end = self.now.after_limit(limit);
+        self.reservations.iter().filter(|held| held.pin.node == node).find_map(|held| {
+            match held.start {
+                Start::At(at) => (at < end).then_some((held.id, at)),
+                Start::Unknown(_) => self.is_long(self.now, end).then_some((held.id, Time::NEVER)),
+            }
+        })
+    }
+
+    fn is_long(&self, start: Time, end: Time) -> bool {
+        end - start > self.settings.short_job
+    }
+
+    fn earliest(&self, board: &Board, request: &Request) -> Option<(Start, Pin)> {
+        let mut earliest = Time::NEVER;
+        for (at, node) in board.nodes.iter().enumerate() {
+            let fits = |room: &Amounts| {
+                fit(request, Offer::later(node, room), self.settings.placement).is_ok()
+            };
+            if fits(&node.capacity) {
+                let mut times = self.timelines[at].times().iter().take_while(|&&t| t < earliest);
+                let first = times.find(|&&time| fits(&self.room(at, time, request.time_limit)));
+                earliest = first.copied().unwrap_or(earliest);
+            }
+        }
+        let room = |node: usize| self.room(node, earliest, request.time_limit);
+        let pin = (earliest < Time::NEVER).then(|| self.best_pin(board, request, room))??;
+        Some((Start::At(earliest), pin))
+    }
+
+    fn eventually(&self, board: &Board, job: &Job) -> Option<(Start, Pin)> {
+        let mut rooms: Vec<Amounts> = board.nodes.iter().map(|n| n.capacity.clone()).collect();
+        let mut passers = Vec::new();
+        for (node, room) in rooms.iter_mut().enumerate() {
+            for held in board.holdings(node) {
+                if held.backfilled && held.start >= job.submit && self.is_long(held.start, held.end)
+                {
+                    *room -= &held.take;
+                    passers.push((node, held));
+                }
+            }
+        }
+        // Jobs may have passed before it came to the front. It waits for the oldest of those.
+        passers.sort_by_key(|(_, held)| core::cmp::Reverse((held.start, held.job)));
+        loop {
+            if let Some(pin) = self.best_pin(board, job.request(), |node| rooms[node].clone()) {
+                return Some((Start::Unknown(rooms), pin));
+            }
+            let (node, held) = passers.pop()?;
+            rooms[node] += &held.take;
+        }
+    }
+
+    fn best_pin(
+        &self,
+        board: &Board,
+        request: &Request,
+        room_on: impl Fn(usize) -> Amounts,
+    ) -> Option<Pin> {
+        let placement = self.settings.placement;
+        let fits = board.nodes.iter().enumerate().filter_map(|(at, node)| {
+            let room = room_on(at);
+            let fit = fit(request, Offer::later(node, &room), placement).ok()?;
+            Some((score(node, &room, &fit, placement), at, fit))
+        });
+        let (_, node, Fit { take, .. }) = fits.min_by_key(|&(score, at, _)| (score, at))?;
+        Some(Pin { node, take })
+    }
+}

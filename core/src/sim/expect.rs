@@ -1,0 +1,127 @@
+//! A scenario's `expect` tables, and how a run differs from them.
+
+use super::report::{ActionResult, Refused};
+use crate::config::value::{Lapse, OneOrMany, Text, WithUnit, given};
+use crate::explain::Reason;
+use crate::job::{Job, JobState};
+use crate::prelude::*;
+use crate::units::{Span, Time};
+use crate::words::counted;
+
+/// Of a thousand copies that go wrong, the first few tell the story.
+const MOST_REPORTED: usize = 5;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, as { start = \"1h\" }")]
+pub(super) struct JobExpect {
+    start: Option<OneOrMany<WithUnit>>,
+    end: Option<OneOrMany<WithUnit>>,
+    on: Option<OneOrMany<String>>,
+    state: Option<Text<JobState>>,
+    preempted: Option<usize>,
+    refused: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, as { refused = true }")]
+pub(super) struct ActionExpect {
+    refused: Option<bool>,
+    reason: Option<Text<Reason>>,
+}
+
+impl JobExpect {
+    pub fn differences(&self, copies: &[&Job], refusals: &[&Refused]) -> Vec<String> {
+        match (self.refused == Some(true), copies.first(), refusals.first()) {
+            (true, Some(job), _) => {
+                return vec![format!(
+                    "job `{}` was accepted; expected it to be refused",
+                    job.spec.name
+                )];
+            }
+            (false, _, Some(Refused { name, message })) => {
+                return vec![format!("job `{name}` was refused: {message}")];
+            }
+            _ => {}
+        }
+        let mut lists = [("start", &self.start), ("end", &self.end)].into_iter();
+        let misfit = |list: &OneOrMany<WithUnit>| list.0.len() != 1 && list.0.len() != copies.len();
+        if let Some((key, _)) = lists.find(|(_, list)| list.as_ref().is_some_and(misfit)) {
+            return vec![format!(
+                "`{key}` needs one time, or one for each of {}",
+                counted(copies.len(), "job")
+            )];
+        }
+        let of_copy = |(nth, job): (usize, &&Job)| {
+            let copy =
+                if copies.len() > 1 { format!(" (copy {})", nth + 1) } else { String::new() };
+            let name = job.spec.name.clone();
+            self.of_one(nth, job).into_iter().map(move |what| format!("job `{name}`{copy} {what}"))
+        };
+        copies.iter().enumerate().flat_map(of_copy).take(MOST_REPORTED).collect()
+    }
+
+    fn of_one(&self, nth: usize, job: &Job) -> Vec<String> {
+        let mut found = Vec::new();
+        let start = job.runs.first().map(|run| run.start);
+        let end = match &job.status {
+            crate::job::Status::Ended(ending) => Some(ending.at),
+            _ => None,
+        };
+        for (verb, times, actual) in [("started", &self.start, start), ("ended", &self.end, end)] {
+            let Some(&time) = times.as_ref().and_then(|times| times.0.get(nth).or(times.0.first()))
+            else {
+                continue;
+            };
+            let expected: Span = Lapse::span(Text(time));
+            match actual.map(|at| at - Time(0)) {
+                Some(at) if at == expected => {}
+                Some(at) => found.push(format!("{verb} at {at}; expected {expected}")),
+                None => found.push(format!("never {verb}; expected {expected}")),
+            }
+        }
+        found.extend(self.on.as_ref().and_then(|places| misplaced(job, &places.0)));
+        if let Some(state) = given(self.state).filter(|&state| state != job.state()) {
+            found.push(format!("is {}; expected {state}", job.state()));
+        }
+        let preempted =
+            job.runs.iter().filter(|run| matches!(run.end, Some((_, JobState::Preempted)))).count();
+        if let Some(times) = self.preempted.filter(|&times| times != preempted) {
+            found.push(format!("was preempted {}; expected {times}", counted(preempted, "time")));
+        }
+        found
+    }
+}
+
+fn misplaced(job: &Job, places: &[String]) -> Option<String> {
+    let expected = places.join(" or ");
+    let Some(run) = job.runs.first() else {
+        return Some(format!("never ran; expected {expected}"));
+    };
+    let cards: Vec<String> =
+        run.cards.iter().map(|card| format!("{}:{}", run.node, card.index)).collect();
+    let on_named_cards = !cards.is_empty() && cards.iter().all(|card| places.contains(card));
+    if on_named_cards || places.iter().any(|place| **place == *run.node) {
+        return None;
+    }
+    let actual = if cards.is_empty() { run.node.to_string() } else { cards.join(", ") };
+    Some(format!("ran on {actual}; expected {expected}"))
+}
+
+impl ActionExpect {
+    pub fn differences(&self, result: &ActionResult) -> Vec<String> {
+        let difference = match (&result.message, given(self.reason)) {
+            (None, _) if self.refused == Some(true) => {
+                "the action was allowed; expected a refusal".into()
+            }
+            (Some(message), _) if self.refused != Some(true) => {
+                format!("the action was refused: {message}")
+            }
+            (_, Some(reason)) if result.reason != Some(reason) => {
+                let actual = result.reason.map_or("none".into(), |reason| reason.to_string());
+                format!("the reason is {actual}; expected {reason}")
+            }
+            _ => return Vec::new(),
+        };
+        vec![difference]
+    }
+}

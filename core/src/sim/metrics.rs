@@ -1,0 +1,61 @@
+//! Figures that sum up a schedule. No decision depends on them, so floats are at home here.
+
+use crate::job::{Job, JobState};
+use crate::prelude::*;
+use crate::units::Time;
+
+/// Runs shorter than this count as this long in the bounded slowdown.
+const SHORTEST_RUN_MS: u64 = 10_000;
+
+/// Times are seconds. A wait lasts from submission to the first start, and a job that never
+/// started has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Metrics {
+    pub jobs: usize,
+    pub mean_wait: f64,
+    pub p95_wait: u64,
+    pub max_wait: u64,
+    pub mean_bounded_slowdown: f64,
+    /// The share of all card time within the makespan that jobs held, from 0 to 1.
+    pub gpu_utilisation: f64,
+    pub preemptions: usize,
+    /// From the first submission to the last end.
+    pub makespan: u64,
+}
+
+impl Metrics {
+    pub(super) fn of<'a>(jobs: impl Iterator<Item = &'a Job>, gpus: usize) -> Metrics {
+        let mut metrics = Metrics::default();
+        let (mut waits_ms, mut slowdowns, mut held_ms) = (Vec::new(), 0.0, 0.0);
+        let (mut first, mut last) = (Time::NEVER, Time(0));
+        for job in jobs {
+            metrics.jobs += 1;
+            first = first.min(job.submit);
+            let mut last_run = None;
+            for (run, (end, outcome)) in job.runs.iter().filter_map(|run| Some((run, run.end?))) {
+                held_ms += (end - run.start).0 as f64 * run.cards.len() as f64;
+                metrics.preemptions += usize::from(outcome == JobState::Preempted);
+                last = last.max(end);
+                last_run = Some((end - job.submit, end - run.start));
+            }
+            if let Some((turnaround, ran)) = last_run {
+                waits_ms.push((job.runs[0].start - job.submit).0);
+                slowdowns += (turnaround.0 as f64 / ran.0.max(SHORTEST_RUN_MS) as f64).max(1.0);
+            }
+        }
+        waits_ms.sort_unstable();
+        let Some(longest) = waits_ms.last() else { return metrics };
+        let (count, makespan) = (waits_ms.len(), last - first);
+        Metrics {
+            mean_wait: waits_ms.iter().map(|&wait| wait as f64).sum::<f64>()
+                / 1000.0
+                / count as f64,
+            p95_wait: waits_ms[(count * 95).div_ceil(100) - 1] / 1000,
+            max_wait: longest / 1000,
+            mean_bounded_slowdown: slowdowns / count as f64,
+            gpu_utilisation: held_ms / (gpus as f64 * makespan.0 as f64).max(1.0),
+            makespan: makespan.secs(),
+            ..metrics
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Cancel, hold, release, requeue and signal.
+
+use super::{Context, State};
+use crate::command::{Acted, Action, Caller, Effect, Filter, Rank, Selection};
+use crate::job::{Cause, Hold, Job, JobId, JobRef, JobState, Status, Stop, StopPurpose};
+use crate::prelude::*;
+use crate::refusal::Refusal;
+use crate::words::printable;
+
+impl Filter {
+    pub fn matches(&self, job: &Job) -> bool {
+        self.user.as_ref().is_none_or(|user| *user == *job.spec.user)
+            && self.name.as_ref().is_none_or(|name| printable(name) == *job.spec.name)
+            && self.account.as_ref().is_none_or(|account| account == "default")
+    }
+}
+
+impl State {
+    /// Acts on the selected jobs whose state allows it. An unknown id or a lack of rights refuses
+    /// the whole command, and so does naming only jobs in the wrong state.
+    pub fn act(
+        &mut self,
+        cx: Context,
+        caller: &Caller,
+        action: Action,
+        selection: &Selection,
+    ) -> Result<Acted, Refusal> {
+        let (mut chosen, skipped) = match &selection.jobs[..] {
+            [] => (self.choose_by_filter(caller, action, &selection.filter)?, Vec::new()),
+            named => self.choose_by_id(cx, caller, action, named, &selection.filter)?,
+        };
+        if let ([], [refusal, ..]) = (&chosen[..], &skipped[..]) {
+            return Err(refusal.clone());
+        }
+        // A task may be named both by itself and through its array.
+        chosen.sort_by_key(|(job, _)| (job.id, core::cmp::Reverse(job.count)));
+        chosen.dedup_by(|(later, _), (kept, _)| later.id <= kept.last_id());
+
+        let ranges: Vec<(JobId, JobId)> =
+            chosen.iter().map(|(job, _)| (job.id, job.last_id())).collect();
+        for (&ids, &(_, rank)) in ranges.iter().zip(&chosen) {
+            self.edit(cx, ids, |state, job| state.apply(cx, action, caller, rank, job));
+        }
+        let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).collect();
+        for &ids in &ranges {
+            match action {
+                Action::Cancel => self.tell_waiters(cx, ids),
+                Action::Requeue { .. } => notes.extend(self.review_conditions(cx, ids)),
+                _ => {}
+            }
+        }
+        Ok(Acted { count: chosen.iter().map(|(job, _)| u64::from(job.count)).sum(), notes })
+    }
+
+    /// Other people's jobs are passed over, unless they are all that matches.
+    fn choose_by_filter(
+        &self,
+        caller: &Caller,
+        action: Action,
+        filter: &Filter,
+    ) -> Result<Vec<(Job, Rank)>, Refusal> {
+        if *filter == Filter::default() {
+            return Err(Refusal::Invalid("name a job, or give --user, --account or --name".into()));
+        }
+        let (mut chosen, mut forbidden) = (Vec::new(), None);
+        for job in
+            self.jobs.all().filter(|job| filter.matches(job) && obstacle(job, action).is_none())
+        {
+            match self.permit(caller, action, job) {
+                Ok(rank) => chosen.push((job.clone(), rank)),
+                Err(refusal) => forbidden = forbidden.or(Some(refusal)),
+            }
+        }
+        forbidden.filter(|_| chosen.is_empty()).map_or(Ok(chosen), Err)
+    }
+
+    #[expect(clippy::type_complexity, reason = "the chosen jobs, and why others were skipped")]
+    fn choose_by_id(
+        &self,
+        cx: Context,
+        caller: &Caller,
+        action: Action,
+        named: &[JobRef],
+        filter: &Filter,
+    ) -> Result<(Vec<(Job, Rank)>, Vec<Refusal>), Refusal> {
+        let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
+        for &wanted in named {
+            let (before, mut wrong_state) = (chosen.len(), None);
+            for job in self.find(cx, wanted)?.into_iter().filter(|job| filter.matches(job)) {
+                let (verb, state) = (action.verb(), job.state());
+                self.require(caller, &job, Rank::User, verb)?;
+                match obstacle(&job, action) {
+                    Some(way_out) => {
+                        wrong_state =
+                            Some(Refusal::WrongState { verb, job: wanted, state, way_out });
+                    }
+                    None => {
+                        let rank = self.permit(caller, action, &job)?;
+                        chosen.push((job, rank));
+                    }
+                }
+            }
+            skipped.extend(wrong_state.filter(|_| chosen.len() == before));
+        }
+        Ok((chosen, skipped))
+    }
+
+    /// Lifting or replacing a hold takes the rank of its maker.
+    fn permit(&self, caller: &Caller, action: Action, job: &Job) -> Result<Rank, Refusal> {
+        let touches_hold = matches!(
+            action,
+            Action::Hold { .. } | Action::Release | Action::Requeue { hold: true }
+        );
+        match job.hold.as_ref().filter(|_| touches_hold) {
+            Some(hold) => {
+                self.require(caller, job, hold.rank, &format!("lift {}'s hold on", hold.by))
+            }
+            None => self.require(caller, job, Rank::User, action.verb()),
+        }
+    }
+
+    fn apply(&mut self, cx: Context, action: Action, caller: &Caller, rank: Rank, job: &mut Job) {
+        let by = caller.user.clone();
+        let running = job.current_run().is_some();
+        match action {
+            Action::Cancel if running => self.stop(cx, job, StopPurpose::Cancel { by }),
+            Action::Cancel => {
+                job.end(cx.now, JobState::Cancelled, None, Some(Cause::CancelledBy(by)))
+            }
+            Action::Hold { lasting } => {
+                job.hold = Some(Hold { by, rank, until: lasting.map(|span| cx.now + span) });
+            }
+            Action::Release => job.hold = None,
+            Action::Requeue { hold } => {
+                if hold {
+                    job.hold = Some(Hold { by, rank, until: None });
+                }
+                match running {
+                    true => self.stop(cx, job, StopPurpose::Requeue),
+                    false => self.send_to_back(job),
+                }
+            }
+            Action::Signal { signal, every_process } => {
+                self.effects.push(Effect::Signal { run: job.run_id(), signal, every_process });
+            }
+        }
+    }
+
+    /// A second order to stop changes what follows the stop, and does not renew the grace.
+    fn stop(&mut self, cx: Context, job: &mut Job, purpose: StopPurpose) {
+        let since = job.stop().map_or(cx.now, |stop| stop.since);
+        job.status = Status::Running(Some(Stop { since, purpose }));
+        self.effects.push(Effect::Stop(job.run_id()));
+    }
+
+    /// Keeping its place would let a job outstay any time limit by requeueing itself.
+    pub(super) fn send_to_back(&mut self, job: &mut Job) {
+        job.status = Status::Pending;
+        job.place = self.take_places(job.count);
+    }
+}
+
+/// Why the job's state does not allow the action.
+fn obstacle(job: &Job, action: Action) -> Option<&'static str> {
+    let cancelling = matches!(job.stop(), Some(Stop { purpose: StopPurpose::Cancel { .. }, .. }));
+    match (action, &job.status) {
+        (Action::Requeue { .. }, Status::Pending) => Some("it is in the queue already"),
+        (Action::Requeue { .. }, _) if !job.spec.requeueable => Some("it has --no-requeue"),
+        (Action::Requeue { .. }, _) if cancelling => {
+            Some("it is being cancelled; let it end first")
+        }
+        (Action::Requeue { .. }, _) => None,
+        (_, Status::Ended(_)) => Some("it has already ended"),
+        (Action::Hold { .. }, Status::Running(_)) => {
+            Some("it has started; `rota requeue --hold` stops it and holds it")
+        }
+        (Action::Release, _) if job.hold.is_none() => Some("it is not held"),
+        (Action::Signal { .. }, Status::Pending) => Some("it has not started"),
+        _ => None,
+    }
+}

@@ -1,0 +1,159 @@
+//! The job records and every index on them.
+//!
+//! A record changes only by being taken out and put back, so each index is a function of the
+//! records alone, and a restored table equals the one that was stored.
+
+use crate::cluster::Cluster;
+use crate::job::{Job, JobId, Status, Task};
+use crate::prelude::*;
+use crate::schedule::queue::Queues;
+use crate::units::Time;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Jobs {
+    live: BTreeMap<JobId, Job>,
+    pub queues: Queues,
+    pub cluster: Cluster,
+    running: BTreeSet<JobId>,
+    timers: BTreeSet<(Time, JobId)>,
+    /// A job or array, and a record that waits on it.
+    waiters: BTreeSet<(JobId, JobId)>,
+    /// User, name and record.
+    named: BTreeSet<(Name, Name, JobId)>,
+    /// Live records that the driver has yet to store.
+    changed: BTreeSet<JobId>,
+    /// Ended records that the driver has yet to store.
+    pub ended: BTreeMap<JobId, Job>,
+}
+
+impl Jobs {
+    pub fn restore(cluster: Cluster, live: impl IntoIterator<Item = Job>) -> Jobs {
+        let mut jobs = Jobs {
+            live: BTreeMap::new(),
+            queues: Queues::default(),
+            cluster,
+            running: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            waiters: BTreeSet::new(),
+            named: BTreeSet::new(),
+            changed: BTreeSet::new(),
+            ended: BTreeMap::new(),
+        };
+        live.into_iter().for_each(|job| jobs.put(job));
+        jobs.changed.clear();
+        jobs
+    }
+
+    pub fn replace_cluster(&mut self, mut cluster: Cluster) {
+        self.running().for_each(|job| cluster.occupy(job));
+        self.cluster = cluster;
+    }
+
+    pub fn put(&mut self, job: Job) {
+        if job.state().is_final() {
+            self.ended.insert(job.id, job);
+            return;
+        }
+        self.ended.remove(&job.id);
+        self.changed.insert(job.id);
+        self.index(&job, true);
+        self.live.insert(job.id, job);
+    }
+
+    pub fn take(&mut self, record: JobId) -> Option<Job> {
+        let job = self.live.remove(&record)?;
+        self.changed.remove(&record);
+        self.index(&job, false);
+        Some(job)
+    }
+
+    /// Takes out the part of a record, live or ended, that lies from `first` to `last`.
+    pub fn carve(&mut self, record: &Job, first: JobId, last: JobId) -> Job {
+        self.take(record.id);
+        if record.id < first {
+            self.put(record.within(record.id, JobId(first.0 - 1)));
+        }
+        if last < record.last_id() {
+            self.put(record.within(last.plus(1), record.last_id()));
+        }
+        record.within(first, last)
+    }
+
+    pub fn take_changed(&mut self) -> Vec<Job> {
+        let live = core::mem::take(&mut self.changed).into_iter().map(|id| self.live[&id].clone());
+        live.chain(core::mem::take(&mut self.ended).into_values()).collect()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Job> {
+        self.live.values()
+    }
+
+    /// The live record with this id, which an index has named.
+    pub fn record(&self, id: JobId) -> &Job {
+        &self.live[&id]
+    }
+
+    pub fn overlapping(&self, first: JobId, last: JobId) -> impl DoubleEndedIterator<Item = &Job> {
+        overlapping(&self.live, first, last)
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Job> {
+        self.running.iter().map(|&id| self.record(id))
+    }
+
+    pub fn running_tasks(&self, task: Task) -> impl Iterator<Item = JobId> {
+        let (first, last) = task.ids();
+        self.running.range(first..=last).copied()
+    }
+
+    /// The other records of this user and name, oldest first.
+    pub fn namesakes(&self, job: &Job) -> impl Iterator<Item = &Job> {
+        let key = |id| (job.spec.user.clone(), job.spec.name.clone(), JobId(id));
+        let ids = self.named.range(key(0)..=key(u64::MAX)).map(|&(.., id)| id);
+        ids.filter(move |&id| id != job.id).map(|id| self.record(id))
+    }
+
+    /// Each job or array from `first` to `last` that is waited on, with a record that waits.
+    pub fn waiting_on(&self, first: JobId, last: JobId) -> impl Iterator<Item = (JobId, &Job)> {
+        let pairs = self.waiters.range((first, JobId(0))..=(last, JobId(u64::MAX)));
+        pairs.map(|&(target, waiter)| (target, self.record(waiter)))
+    }
+
+    pub fn next_timer(&self) -> Option<(Time, JobId)> {
+        self.timers.first().copied()
+    }
+
+    fn index(&mut self, job: &Job, present: bool) {
+        fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {
+            let _ = if present { index.insert(entry) } else { index.remove(&entry) };
+        }
+        if present {
+            self.queues.insert(job);
+            self.cluster.occupy(job);
+        } else {
+            self.queues.remove(job);
+            self.cluster.vacate(job);
+        }
+        if job.status != Status::Pending {
+            set(&mut self.running, job.id, present);
+        }
+        let hold_ends = job.hold.as_ref().and_then(|hold| hold.until);
+        for at in hold_ends.into_iter().chain(job.not_before.map(|begin| begin.time)) {
+            set(&mut self.timers, (at, job.id), present);
+        }
+        for condition in &job.awaits.conditions {
+            set(&mut self.waiters, (condition.on.id, job.id), present);
+        }
+        set(&mut self.named, (job.spec.user.clone(), job.spec.name.clone(), job.id), present);
+    }
+}
+
+/// The records that hold any id from `first` to `last`.
+pub(super) fn overlapping(
+    records: &BTreeMap<JobId, Job>,
+    first: JobId,
+    last: JobId,
+) -> impl DoubleEndedIterator<Item = &Job> {
+    let before = records.range(..first).next_back().filter(|(_, job)| job.last_id() >= first);
+    before.into_iter().chain(records.range(first..=last)).map(|(_, job)| job)
+}

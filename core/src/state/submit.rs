@@ -1,0 +1,106 @@
+//! Taking in a job.
+
+use super::{Context, State};
+use crate::command::{Accepted, Caller, Rank};
+use crate::explain::impossible;
+use crate::job::{Hold, Job, JobOptions, Spec, Status};
+use crate::prelude::*;
+use crate::refusal::Refusal;
+use crate::schedule::pass;
+use crate::words::printable;
+
+const LONGEST_NAME: usize = 256;
+
+impl State {
+    pub fn submit(
+        &mut self,
+        cx: Context,
+        caller: &Caller,
+        options: &JobOptions,
+    ) -> Result<Accepted, Refusal> {
+        let spec = Spec {
+            user: caller.user.clone(),
+            name: job_name(options.name.as_deref().unwrap_or("job"))?,
+            request: Arc::new(options.request(&self.config.defaults)?),
+            requeueable: !options.no_requeue,
+            warning: options.signal,
+        };
+        self.check_spec(&spec)?;
+        let id = self.counters.next_id;
+        let job = Job {
+            id,
+            count: 1,
+            task: None,
+            spec: Arc::new(spec),
+            submit: cx.now,
+            place: self.counters.next_place,
+            status: Status::Pending,
+            hold: options.hold.then(|| Hold {
+                by: caller.user.clone(),
+                rank: Rank::User,
+                until: None,
+            }),
+            not_before: options.begin.and_then(|begin| begin.pending_at(cx.now)),
+            awaits: self.resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
+            runs: Vec::new(),
+        };
+        if options.immediate {
+            // Tried on a copy, since a refusal must leave no trace.
+            let mut trial = self.clone();
+            trial.enqueue(cx, job, options);
+            trial.start_at_once(cx, id)?;
+            *self = trial;
+            return Ok(Accepted { id, notes: Vec::new() });
+        }
+        Ok(Accepted { id, notes: self.enqueue(cx, job, options) })
+    }
+
+    /// Refuses what could never run, or could not do what it asks.
+    pub(super) fn check_spec(&self, spec: &Spec) -> Result<(), Refusal> {
+        if spec.warning.is_some() && spec.request.time_limit.is_none() {
+            let why = "--signal counts back from the time limit; give one with --time";
+            return Err(Refusal::Invalid(why.into()));
+        }
+        impossible(&self.jobs.cluster, &spec.request)
+            .map_or(Ok(()), |why| Err(Refusal::Impossible(why)))
+    }
+
+    fn enqueue(&mut self, cx: Context, job: Job, options: &JobOptions) -> Vec<String> {
+        let first = job.id;
+        let mut last = first;
+        if let Some(array) = &options.array {
+            for (task, count) in array.records(job.id) {
+                let (id, place) = (last.plus(1), self.take_places(count));
+                self.jobs.put(Job { id, count, task: Some(task), place, ..job.clone() });
+                last = last.plus(count);
+            }
+        } else {
+            self.take_places(1);
+            self.jobs.put(job);
+        }
+        self.counters.next_id = last.plus(1);
+        self.review_conditions(cx, (first, last))
+    }
+
+    /// Starts the job that was just queued, if a pass would. The pass's other starts are left to
+    /// the next one, after whatever else happens at this instant.
+    fn start_at_once(&mut self, cx: Context, id: crate::job::JobId) -> Result<(), Refusal> {
+        self.wake_timers(cx.now);
+        let (first, last) = self.ids_of(cx, id.into())?;
+        let mut starts = pass(self, cx.now).board.started;
+        starts.retain(|(_, holding)| holding.job >= first);
+        if starts.len() <= last.since(first) as usize {
+            self.schedule(cx);
+            return Err(Refusal::NotNow(self.why(cx, last.into())?.text));
+        }
+        self.start_all(cx, starts);
+        Ok(())
+    }
+}
+
+pub(super) fn job_name(name: &str) -> Result<Name, Refusal> {
+    if name.is_empty() || name.len() > LONGEST_NAME {
+        return Err(Refusal::Invalid(format!("a job's name has 1 to {LONGEST_NAME} bytes")));
+    }
+    Ok(printable(name).into())
+}

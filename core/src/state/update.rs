@@ -1,0 +1,114 @@
+//! Changing a job that has been submitted.
+
+use super::submit::job_name;
+use super::{Context, State};
+use crate::command::{Accepted, Caller, Effect, Rank};
+use crate::job::{Job, JobOptions, JobRef, Spec, Status};
+use crate::prelude::*;
+use crate::refusal::Refusal;
+use crate::units::Span;
+use crate::words::counted;
+
+impl State {
+    /// Changes a job, or every task of an array that can still take the change.
+    pub fn update(
+        &mut self,
+        cx: Context,
+        caller: &Caller,
+        wanted: JobRef,
+        options: &JobOptions,
+    ) -> Result<Accepted, Refusal> {
+        check_updatable(options)?;
+        let records = self.find(cx, wanted)?;
+        self.require(caller, &records[0], Rank::User, "change")?;
+        let awaits =
+            options.dependency.clone().map(|on| self.resolve_dependency(cx, on)).transpose()?;
+        let (able, unable): (Vec<Job>, Vec<Job>) =
+            records.into_iter().partition(|job| obstacle(job, options).is_none());
+        if let ([], Some(job)) = (&able[..], unable.last()) {
+            let way_out = obstacle(job, options).unwrap_or_default();
+            return Err(Refusal::WrongState {
+                verb: "change",
+                job: wanted,
+                state: job.state(),
+                way_out,
+            });
+        }
+        let mut changed = Vec::new();
+        for mut job in able {
+            job.spec = Arc::new(self.updated_spec(cx, caller, &job, options)?);
+            job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
+            if let Some(awaits) = &awaits {
+                job.awaits = awaits.clone();
+                self.check_acyclic(cx, &job)?;
+            }
+            changed.push(job);
+        }
+
+        let ids = self.ids_of(cx, wanted)?;
+        for job in changed {
+            if job.status != Status::Pending && options.time.is_some() {
+                self.effects.push(Effect::SetLimit(job.run_id(), job.request().time_limit));
+            }
+            self.edit(cx, (job.id, job.last_id()), |_, stored| *stored = job.clone());
+        }
+        let mut notes = self.review_conditions(cx, ids);
+        let running = unable.iter().filter(|job| job.current_run().is_some()).count();
+        notes.extend(
+            (running > 0).then(|| format!("left {} unchanged", counted(running, "running task"))),
+        );
+        Ok(Accepted { id: wanted.id, notes })
+    }
+
+    fn updated_spec(
+        &self,
+        cx: Context,
+        caller: &Caller,
+        job: &Job,
+        options: &JobOptions,
+    ) -> Result<Spec, Refusal> {
+        let spec = Spec {
+            name: options.name.as_deref().map_or(Ok(job.spec.name.clone()), job_name)?,
+            request: Arc::new(options.request(job.request())?),
+            requeueable: job.spec.requeueable && !options.no_requeue,
+            warning: options.signal.or(job.spec.warning),
+            ..Spec::clone(&job.spec)
+        };
+        if job.status == Status::Pending {
+            self.check_spec(&spec)?;
+        }
+        // Others' reservations were planned on the old limit.
+        let end = |limit: Option<Span>| cx.now.after_limit(limit);
+        if job.status != Status::Pending
+            && end(spec.request.time_limit) > end(job.request().time_limit)
+        {
+            self.require(caller, job, Rank::Admin, "raise the time limit of running")?;
+        }
+        Ok(spec)
+    }
+}
+
+fn check_updatable(options: &JobOptions) -> Result<(), Refusal> {
+    let why = if *options == JobOptions::default() {
+        "nothing to change; give a job option, such as --time 2h"
+    } else if options.hold {
+        "use `rota hold` to hold a job"
+    } else if options.array.is_some() || options.immediate {
+        "--array and --immediate cannot be changed; cancel the job and submit it again"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::Invalid(why.into()))
+}
+
+/// Why the job's state does not allow this change.
+fn obstacle(job: &Job, options: &JobOptions) -> Option<&'static str> {
+    let while_running =
+        JobOptions { name: options.name.clone(), time: options.time, ..JobOptions::default() };
+    match job.status {
+        Status::Pending => None,
+        Status::Running(_) if *options == while_running => None,
+        Status::Running(_) => Some("only --time and --name can change while it runs"),
+        Status::Ended(_) => Some("it has ended; `rota requeue --hold` puts it back in the queue"),
+    }
+}

@@ -1,0 +1,225 @@
+//! What `--json` prints. Fields are only ever added. Times are whole seconds.
+
+use crate::cluster::amounts::{CPUS, MEM};
+use crate::cluster::{Card, CardInfo, Node};
+use crate::explain::Reason;
+use crate::job::{Cause, Job, JobId, JobRef, JobState, Run, Status};
+use crate::prelude::*;
+use crate::state::State;
+use crate::units::Span;
+use crate::words::worded_enum;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct JobView {
+    pub id: JobId,
+    pub array: Option<ArrayView>,
+    pub name: Name,
+    pub user: Name,
+    pub account: Name,
+    pub partition: Name,
+    pub state: JobState,
+    /// One word on why it waits, or on why it ended as it did.
+    pub reason: Option<String>,
+    pub note: Option<String>,
+    pub exit_code: Option<i32>,
+    pub submit: u64,
+    pub end: Option<u64>,
+    pub time_limit: Option<u64>,
+    pub request: RequestView,
+    pub runs: Vec<RunView>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct ArrayView {
+    pub id: JobId,
+    pub index: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RequestView {
+    pub gpus: u32,
+    pub vram_mib: Option<u64>,
+    pub cpus: u32,
+    pub mem_mib: Option<u64>,
+    pub gpu_type: Option<String>,
+    pub constraint: Option<String>,
+    pub gres: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RunView {
+    pub start: u64,
+    pub end: Option<u64>,
+    pub outcome: Option<JobState>,
+    pub nodes: Vec<Name>,
+    pub gpus: Vec<String>,
+    pub backfilled: bool,
+}
+
+worded_enum! {
+    GpuState { Free = "free", Busy = "busy", Outside = "outside", Unhealthy = "unhealthy" }
+}
+
+worded_enum! {
+    NodeState { Up = "up", Silent = "silent", Down = "down", Drained = "drained" }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuView {
+    pub id: String,
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub model: Name,
+    pub vram_mib: u64,
+    pub uuid: Name,
+    pub pci: Name,
+    pub state: GpuState,
+    pub jobs: Vec<JobId>,
+    pub outside: Vec<OutsideView>,
+    pub simulated: bool,
+    /// Why it cannot be given.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutsideView {
+    pub pid: u32,
+    pub user: Option<Name>,
+    pub vram_mib: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeView {
+    pub name: Name,
+    pub state: NodeState,
+    pub simulated: bool,
+    pub gpus: i64,
+    pub gpus_free: i64,
+    pub cpus: i64,
+    pub cpus_free: i64,
+    pub mem_mib: i64,
+    pub mem_free_mib: i64,
+    pub features: Vec<String>,
+    pub gres: BTreeMap<String, i64>,
+    pub jobs: Vec<JobId>,
+    /// Why it sees no cards, or not all of them.
+    pub note: Option<String>,
+}
+
+impl JobView {
+    /// The view of a record's first job. `waiting` is its reason, if it is pending.
+    pub fn new(job: &Job, waiting: Option<Reason>) -> JobView {
+        let request = job.request();
+        let ending = match &job.status {
+            Status::Ended(ending) => Some(ending),
+            _ => None,
+        };
+        let cause = ending.and_then(|ending| match ending.cause.as_ref()? {
+            Cause::CancelledBy(_) => None,
+            Cause::Unmeetable(_) => Some("dependency"),
+            Cause::NotLaunched(_) => Some("launch_failed"),
+            Cause::SupervisorLost => Some("supervisor_lost"),
+            Cause::Reboot => Some("reboot"),
+        });
+        JobView {
+            id: job.id,
+            array: job.task.map(|task| ArrayView { id: task.array, index: task.index }),
+            name: job.spec.name.clone(),
+            user: job.spec.user.clone(),
+            account: "default".into(),
+            partition: "default".into(),
+            state: job.state(),
+            reason: waiting.map(|reason| reason.to_string()).or(cause.map(Into::into)),
+            note: job.ending_note(),
+            exit_code: ending.and_then(|ending| ending.exit_code),
+            submit: job.submit.secs(),
+            end: ending.map(|ending| ending.at.secs()),
+            time_limit: request.time_limit.map(Span::secs),
+            request: RequestView {
+                gpus: request.gpus,
+                vram_mib: request.vram.map(|vram| vram.size.0),
+                cpus: request.cpus,
+                mem_mib: request.host_memory().map(|size| size.0),
+                gpu_type: request.gpu_type.clone(),
+                constraint: request.constraint.as_ref().map(ToString::to_string),
+                gres: request.gres.clone(),
+            },
+            runs: job.runs.iter().map(RunView::new).collect(),
+        }
+    }
+
+    pub fn label(&self) -> JobRef {
+        self.array.map_or(self.id.into(), |task| JobRef { id: task.id, index: Some(task.index) })
+    }
+}
+
+impl RunView {
+    fn new(run: &Run) -> RunView {
+        RunView {
+            start: run.start.secs(),
+            end: run.end.map(|(at, _)| at.secs()),
+            outcome: run.end.map(|(_, outcome)| outcome),
+            nodes: vec![run.node.clone()],
+            gpus: run.cards.iter().map(|card| format!("{}:{}", run.node, card.index)).collect(),
+            backfilled: run.backfilled,
+        }
+    }
+}
+
+impl State {
+    pub fn gpus(&self) -> Vec<GpuView> {
+        let nodes = self.jobs.cluster.nodes.iter();
+        nodes.flat_map(|node| node.cards.iter().map(move |card| gpu_view(node, card))).collect()
+    }
+
+    pub fn nodes(&self) -> Vec<NodeView> {
+        self.jobs.cluster.nodes.iter().map(node_view).collect()
+    }
+
+    /// The cards of a run as they are now, in index order; `None` if one has gone.
+    pub fn cards_of(&self, run: &Run) -> Option<Vec<(u32, CardInfo)>> {
+        let node = &self.jobs.cluster.nodes[self.jobs.cluster.position(&run.node)?];
+        let found = |uuid: &Name| node.cards.iter().find(|card| card.info.uuid == *uuid);
+        run.cards.iter().map(|held| found(&held.uuid).map(|c| (c.index, c.info.clone()))).collect()
+    }
+}
+
+fn gpu_view(node: &Node, card: &Card) -> GpuView {
+    let note = if node.up { card.set_aside.clone() } else { Some("its node is down".into()) };
+    GpuView {
+        id: node.card_id(card),
+        kind: card.info.kind.clone(),
+        model: card.info.model.clone(),
+        vram_mib: card.info.vram.0,
+        uuid: card.info.uuid.clone(),
+        pci: card.info.pci.clone(),
+        state: match (card.job, &note) {
+            (Some(_), _) => GpuState::Busy,
+            (None, Some(_)) => GpuState::Unhealthy,
+            (None, None) => GpuState::Free,
+        },
+        jobs: card.job.into_iter().collect(),
+        outside: Vec::new(),
+        simulated: node.simulated,
+        note,
+    }
+}
+
+fn node_view(node: &Node) -> NodeView {
+    let installed = |name: &String| Some((name.clone(), node.installed.0[node.gres_slot(name)?]));
+    NodeView {
+        name: node.name.clone(),
+        state: if node.up { NodeState::Up } else { NodeState::Down },
+        simulated: node.simulated,
+        gpus: node.gpus_in(&node.installed),
+        gpus_free: node.gpus_in(&node.free).max(0),
+        cpus: node.installed.0[CPUS],
+        cpus_free: node.free.0[CPUS].max(0),
+        mem_mib: node.installed.0[MEM],
+        mem_free_mib: node.free.0[MEM].max(0),
+        features: node.features.clone(),
+        gres: node.gres.iter().filter_map(installed).collect(),
+        jobs: node.holdings.keys().copied().collect(),
+        note: node.note.clone(),
+    }
+}
