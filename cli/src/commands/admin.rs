@@ -1,0 +1,78 @@
+//! Running the server, and its configuration.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use rota_core::internal::{Config, Scenario, Source, check_node_name};
+
+use crate::client::{Client, Exchange, unexpected};
+use crate::instance::Instance;
+use crate::sys::text_file;
+use crate::wire::{Reply, Request};
+
+#[derive(Args)]
+pub struct ServeArguments {
+    /// This host's name as a node [default: its host name]
+    #[arg(long, value_parser = |name: &str| check_node_name(name).map(|()| name.to_owned()))]
+    name: Option<String>,
+    /// Detach, and log to a file
+    #[arg(long, hide = true)]
+    on_demand: bool,
+}
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Check a configuration or a scenario, with no server
+    Check {
+        /// [default: this instance's rota.toml]
+        file: Option<PathBuf>,
+    },
+    /// Make the server read rota.toml and look for cards again; after an error it keeps what it had
+    Reload,
+}
+
+pub fn serve(ServeArguments { name, on_demand }: ServeArguments) -> Result<()> {
+    crate::server::serve(Instance::find()?, name, on_demand)
+}
+
+pub fn stop() -> Result<()> {
+    let Some(server) = Client::find()?.connect_if_running()? else {
+        note!("The server is not running.");
+        return Ok(());
+    };
+    let mut exchange = Exchange::begin(server, &Request::Stop)?;
+    // A connection that closes without a word is that of a server that was already going.
+    if let Ok(refusal @ Reply::Refused(_)) = exchange.next() {
+        return Err(unexpected(refusal));
+    }
+    exchange.await_close();
+    note!("The server has stopped. Running jobs go on, and waiting ones start when it is back.");
+    Ok(())
+}
+
+pub fn config(command: ConfigCommand) -> Result<()> {
+    match command {
+        ConfigCommand::Check { file: Some(file) } => {
+            let source = Source::new(&file.display().to_string(), &text_file::read(&file)?);
+            match Scenario::is_one(&source) {
+                true => Scenario::read(&source).map(drop)?,
+                false => Config::read(&source).map(drop)?,
+            }
+            say!("{} is valid.", file.display());
+        }
+        ConfigCommand::Check { file: None } => {
+            let instance = Instance::find()?;
+            instance.read_config()?;
+            match instance.config.exists() {
+                true => say!("{} is valid.", instance.config.display()),
+                false => say!("There is no {}, so the defaults hold.", instance.config.display()),
+            }
+        }
+        ConfigCommand::Reload => match Client::find()?.call(&Request::Reload)? {
+            Reply::Done => note!("The configuration is reloaded."),
+            other => return Err(unexpected(other)),
+        },
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! `rota exec`: a step inside a running job.
+
+use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::sync::mpsc;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use rota_core::internal::{JobRef, Signal};
+use signal_hook::consts::{SIGINT, SIGWINCH};
+
+use super::relay::{Relay, catch_signals, signalled};
+use crate::client::Client;
+use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
+use crate::sys::terminal::{RawMode, Size};
+use crate::wire::frame;
+
+#[derive(Args)]
+#[command(override_usage = "rota exec JOB [--pty] -- COMMAND...")]
+pub struct Arguments {
+    job: JobRef,
+    /// Give the command a terminal
+    #[arg(long)]
+    pty: bool,
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<OsString>,
+}
+
+enum Event {
+    Ended(Result<i32>),
+    Signal(i32),
+}
+
+pub fn main(Arguments { job, pty, words }: Arguments) -> Result<ExitCode> {
+    let detail = Client::find()?.detail(job)?;
+    if !detail.tally.is_empty() {
+        bail!("job {job} is an array; name one of its tasks, as {}", detail.job.label());
+    }
+    let private = detail.private.with_context(|| {
+        format!("only its owner ({}) may enter job {job}", detail.job.spec.user)
+    })?;
+    let path = private.supervisor.with_context(|| {
+        format!("job {job} is {}; only a running job can be entered", detail.job.state())
+    })?;
+    let supervisor = super::run::await_supervisor(path.as_ref())
+        .with_context(|| format!("job {job} has just ended"))?;
+
+    let ((events, inbox), relay) = (mpsc::channel(), Relay::default());
+    catch_signals(events.clone(), Event::Signal)?;
+    let _raw_mode = pty.then(RawMode::enter);
+    let term = std::env::var_os("TERM").filter(|_| pty);
+    relay.connect(
+        &supervisor,
+        &ToSupervisor::Step { words, terminal: pty.then(Size::current), term },
+    )?;
+    std::thread::spawn(move || events.send(Event::Ended(copy_output(&supervisor))).ok());
+    let mut interrupted = false;
+    loop {
+        match inbox.recv()? {
+            Event::Ended(code) => return Ok(ExitCode::from(code? as u8)),
+            Event::Signal(SIGWINCH) => relay.send_soon(ToSupervisor::Resize(Size::current())),
+            Event::Signal(SIGINT) if !interrupted => {
+                interrupted = true;
+                relay.send_soon(ToSupervisor::SignalStep(Signal(SIGINT as u8)));
+            }
+            Event::Signal(signal) => return Ok(signalled(signal)),
+        }
+    }
+}
+
+fn copy_output(supervisor: &UnixStream) -> Result<i32> {
+    loop {
+        match frame::read(supervisor).ok().context("the job ended before the step did")? {
+            FromSupervisor::Output(stream, bytes) => stream.write(&bytes)?,
+            FromSupervisor::Refused(why) => note!("rota: {why}"),
+            FromSupervisor::StepEnded(code) => return Ok(code),
+            FromSupervisor::Ended(_) | FromSupervisor::Grew => {}
+        }
+    }
+}

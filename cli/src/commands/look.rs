@@ -1,0 +1,165 @@
+//! The commands that only report.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use rota_core::internal::{Filter, GpuView, Job, JobRef, JobState, JobView, NodeView, Status};
+
+use super::{FilterArguments, Json};
+use crate::client::{Client, Update, unexpected};
+use crate::render::{self, print_json, print_json_list};
+use crate::wire::{Listed, Query, Reply};
+
+#[derive(Args)]
+pub struct QueueArguments {
+    #[command(flatten)]
+    filter: FilterArguments,
+    #[command(flatten)]
+    format: Json,
+}
+
+#[derive(Args)]
+pub struct HistoryArguments {
+    #[command(flatten)]
+    filter: FilterArguments,
+    /// Only the last N jobs [default: 40 in a table, all in JSON]
+    #[arg(long, value_name = "N")]
+    last: Option<usize>,
+    /// Every job
+    #[arg(long, conflicts_with = "last")]
+    all: bool,
+    #[command(flatten)]
+    format: Json,
+}
+
+pub fn queue(QueueArguments { filter, format }: QueueArguments) -> Result<()> {
+    let client = Client::find()?;
+    let jobs = client.list(Query::Queue(filter.into()))?;
+    if format.json {
+        return print_json_list(jobs.iter().flat_map(|Listed { job, reason }| {
+            job.singles().map(|job| JobView::new(&job, *reason))
+        }));
+    }
+    if jobs.is_empty() {
+        note!("No jobs are waiting or running.");
+        return Ok(());
+    }
+    render::jobs::queue(jobs, &cluster(&client)?.0)
+}
+
+pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments) -> Result<()> {
+    const TABLE_ROWS: usize = 40;
+    let (client, filter) = (Client::find()?, Filter::from(filter));
+    let most = last.unwrap_or(if all || format.json { usize::MAX } else { TABLE_ROWS });
+    let (mut records, mut count, mut before) = (Vec::new(), 0, None);
+    // A table has one row for each record, and JSON one entry for each job.
+    let size = |job: &Job| if format.json { job.count as usize } else { 1 };
+    while count <= most {
+        let (jobs, next) = match client.ask(Query::History { filter: filter.clone(), before })? {
+            Reply::Page { jobs, next } => (jobs, next),
+            other => return Err(unexpected(other)),
+        };
+        count += jobs.iter().map(size).sum::<usize>();
+        records.extend(jobs);
+        before = next;
+        if before.is_none() {
+            break;
+        }
+    }
+    records.reverse();
+    let left_out = count.saturating_sub(most);
+    if format.json {
+        return print_json_list(
+            records
+                .iter()
+                .flat_map(Job::singles)
+                .skip(left_out)
+                .map(|job| JobView::new(&job, None)),
+        );
+    }
+    if records.is_empty() {
+        note!("No jobs have ended.");
+        return Ok(());
+    }
+    render::jobs::history(&records[left_out..], &cluster(&client)?.0)?;
+    if left_out > 0 && last.is_none() {
+        note!("These are the last {TABLE_ROWS}; --all lists every job.");
+    }
+    Ok(())
+}
+
+pub fn show(job: JobRef, json: bool) -> Result<()> {
+    let detail = Client::find()?.detail(job)?;
+    if json { print_json(&render::detail::view(&detail)) } else { render::detail::print(&detail) }
+}
+
+pub fn why(job: JobRef, json: bool) -> Result<()> {
+    match Client::find()?.ask(Query::Why(job))? {
+        Reply::Why(why) if json => print_json(&why),
+        Reply::Why(why) => Ok(say!("{}", render::jobs::why(job, &why))),
+        other => Err(unexpected(other)),
+    }
+}
+
+pub fn wait(jobs: &[JobRef]) -> Result<ExitCode> {
+    let client = Client::find()?;
+    // A mistyped id is reported now, not after the others have ended.
+    jobs.iter().skip(1).try_for_each(|&job| client.detail(job).map(drop))?;
+    let mut first_failure = None;
+    for &job in jobs {
+        client.follow(Query::Wait(job), |update| match update {
+            Update::Detail(detail) if detail.job.state() != JobState::Completed => {
+                let job = &detail.job;
+                let why = job.ending_note().map_or(String::new(), |note| format!(": {note}"));
+                note!("rota: job {} ended as {}{why}", job.label(), job.state());
+                first_failure.get_or_insert(exit_status(job));
+            }
+            Update::Detail(_) => {}
+            Update::ServerAway => {
+                note!("rota: the server has gone away; waiting for it to come back")
+            }
+        })?;
+    }
+    Ok(first_failure.unwrap_or(ExitCode::SUCCESS))
+}
+
+/// An ended job's status, which is 0 only if it completed.
+pub fn exit_status(job: &Job) -> ExitCode {
+    match &job.status {
+        Status::Ended(ending) if ending.state == JobState::Completed => ExitCode::SUCCESS,
+        Status::Ended(ending) => {
+            ExitCode::from(ending.exit_code.map_or(1, |code| code as u8).max(1))
+        }
+        _ => ExitCode::FAILURE,
+    }
+}
+
+pub fn gpus(json: bool) -> Result<()> {
+    let (nodes, gpus, holders) = cluster(&Client::find()?)?;
+    match json {
+        true => print_json_list(gpus.iter())?,
+        false if gpus.is_empty() => note!("There are no GPUs. Jobs that ask for none can run."),
+        false => render::cluster::gpus(&gpus, &holders)?,
+    }
+    render::cluster::notes(&nodes);
+    Ok(())
+}
+
+pub fn nodes(json: bool) -> Result<()> {
+    let (nodes, ..) = cluster(&Client::find()?)?;
+    if json {
+        return print_json_list(nodes.iter());
+    }
+    render::cluster::nodes(&nodes)?;
+    render::cluster::notes(&nodes);
+    Ok(())
+}
+
+/// The nodes, the cards, and the jobs that hold cards.
+pub fn cluster(client: &Client) -> Result<(Vec<NodeView>, Vec<GpuView>, Vec<Job>)> {
+    match client.ask(Query::Cluster)? {
+        Reply::Cluster { nodes, gpus, holders } => Ok((nodes, gpus, holders)),
+        other => Err(unexpected(other)),
+    }
+}

@@ -1,0 +1,171 @@
+//! The command line.
+
+mod act;
+mod admin;
+mod demo;
+mod exec;
+mod logs;
+mod look;
+mod options;
+mod relay;
+mod run;
+mod sim;
+mod submit;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use rota_core::internal::{Action, Filter, JobRef, Span};
+
+/// Share a lab's GPU workstations fairly
+#[derive(Parser)]
+#[command(
+    name = "rota",
+    version,
+    after_help = "Start with: rota run --vram 24G -- python train.py"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Queue a command, stream its output and exit with its status
+    Run(run::Arguments),
+    /// Queue a command or a script, and print the job's id
+    Submit(submit::Arguments),
+    /// List waiting and running jobs
+    Queue(look::QueueArguments),
+    /// List jobs that have ended
+    History(look::HistoryArguments),
+    /// Show everything about one job
+    Show(OneJob),
+    /// Say why a job is waiting, and when it should start
+    Why(OneJob),
+    /// Print a job's output
+    Logs(logs::Arguments),
+    /// Wait for jobs to end; exit 0 if all completed, else with the first failure's status
+    Wait {
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<JobRef>,
+    },
+    /// Take jobs out of the queue, or stop them
+    Cancel(act::Targets),
+    /// Keep waiting jobs from starting; they keep their places
+    Hold {
+        #[command(flatten)]
+        targets: act::Targets,
+        /// Release them by themselves after this long
+        #[arg(long = "for", value_name = "DURATION")]
+        lasting: Option<Span>,
+    },
+    /// Lift a hold
+    Release(act::Targets),
+    /// Put running or ended jobs at the back of the queue, to start over
+    Requeue {
+        #[command(flatten)]
+        targets: act::Targets,
+        /// Hold them there
+        #[arg(long)]
+        hold: bool,
+    },
+    /// Send a signal to running jobs, as in `rota signal USR1 12`
+    Signal(act::SignalArguments),
+    /// Change a job's options
+    Update(act::UpdateArguments),
+    /// Run a command inside a running job, on its cards and with its environment
+    Exec(exec::Arguments),
+    /// List the cards, and who holds each
+    Gpus(Json),
+    /// List the hosts
+    Nodes(Json),
+    /// Run the server in the foreground
+    Serve(admin::ServeArguments),
+    /// End the server, and leave jobs running
+    Stop,
+    /// Check or reload rota.toml
+    #[command(subcommand)]
+    Config(admin::ConfigCommand),
+    /// Simulate a scenario or a workload log
+    Sim(sim::Arguments),
+    /// Take a tour with real jobs, on a server of its own
+    Demo,
+}
+
+#[derive(Args)]
+struct Json {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+struct OneJob {
+    /// A job's id, as 12, or a task's, as 12_3
+    job: JobRef,
+    #[command(flatten)]
+    format: Json,
+}
+
+#[derive(Args)]
+struct FilterArguments {
+    /// Only this user's jobs
+    #[arg(short, long)]
+    user: Option<String>,
+    /// Only this account's jobs
+    #[arg(short = 'A', long)]
+    account: Option<String>,
+    /// Only jobs of this name
+    #[arg(short, long)]
+    name: Option<String>,
+}
+
+impl From<FilterArguments> for Filter {
+    fn from(FilterArguments { user, account, name }: FilterArguments) -> Filter {
+        Filter { user, account, name }
+    }
+}
+
+pub fn main() -> Result<ExitCode> {
+    match Cli::parse().command {
+        Command::Run(arguments) => return run::main(arguments),
+        Command::Exec(arguments) => return exec::main(arguments),
+        Command::Wait { jobs } => return look::wait(&jobs),
+        Command::Sim(arguments) => return sim::main(arguments),
+        Command::Submit(arguments) => submit::main(arguments),
+        Command::Queue(arguments) => look::queue(arguments),
+        Command::History(arguments) => look::history(arguments),
+        Command::Show(one) => look::show(one.job, one.format.json),
+        Command::Why(one) => look::why(one.job, one.format.json),
+        Command::Logs(arguments) => logs::main(arguments),
+        Command::Cancel(targets) => act::main(Action::Cancel, targets),
+        Command::Hold { targets, lasting } => act::main(Action::Hold { lasting }, targets),
+        Command::Release(targets) => act::main(Action::Release, targets),
+        Command::Requeue { targets, hold } => act::main(Action::Requeue { hold }, targets),
+        Command::Signal(arguments) => act::signal(arguments),
+        Command::Update(arguments) => act::update(arguments),
+        Command::Gpus(format) => look::gpus(format.json),
+        Command::Nodes(format) => look::nodes(format.json),
+        Command::Serve(arguments) => admin::serve(arguments),
+        Command::Stop => admin::stop(),
+        Command::Config(command) => admin::config(command),
+        Command::Demo => demo::main(),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+/// Ends the program as the parser does for wrong usage of a command.
+fn usage_error(command: &str, message: &str) -> ! {
+    let mut cli = Cli::command();
+    cli.build();
+    let mut usage = cli.find_subcommand(command).cloned().unwrap_or(cli);
+    usage.error(clap::error::ErrorKind::InvalidValue, message).exit()
+}
+
+#[cfg(test)]
+#[test]
+fn the_command_tree_is_consistent() {
+    Cli::command().debug_assert();
+}

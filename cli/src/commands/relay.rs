@@ -1,0 +1,93 @@
+//! Passing the user's keyboard and signals on to a job or a step.
+
+use std::io::{self, IsTerminal, Read};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, mpsc::Sender};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
+
+use crate::supervisor::CHUNK;
+use crate::supervisor::protocol::ToSupervisor;
+use crate::wire::frame;
+
+/// The sending side of the connection to the present run's supervisor.
+#[derive(Clone, Default)]
+pub struct Relay(Arc<Mutex<Link>>);
+
+#[derive(Default)]
+struct Link {
+    supervisor: Option<Arc<Mutex<UnixStream>>>,
+    reading_input: bool,
+    input_ended: bool,
+}
+
+impl Relay {
+    /// Sends the opening message, then all input. Input is left unread until the first call.
+    pub fn connect(&self, supervisor: &UnixStream, opening: &ToSupervisor) -> io::Result<()> {
+        frame::write(supervisor, opening)?;
+        let mut link = self.0.lock().map_err(|_| io::ErrorKind::Other)?;
+        link.supervisor = Some(Arc::new(Mutex::new(supervisor.try_clone()?)));
+        if link.input_ended {
+            frame::write(supervisor, &ToSupervisor::InputEnd)?;
+        }
+        if !std::mem::replace(&mut link.reading_input, true) {
+            let relay = self.clone();
+            thread::spawn(move || relay.forward_input());
+        }
+        Ok(())
+    }
+
+    /// Does not wait, even behind input that the job is not reading.
+    pub fn send_soon(&self, message: ToSupervisor) {
+        let relay = self.clone();
+        thread::spawn(move || relay.send(&message));
+    }
+
+    fn send(&self, message: &ToSupervisor) {
+        let supervisor = self.0.lock().ok().and_then(|link| link.supervisor.clone());
+        if let Some(Ok(stream)) = supervisor.as_deref().map(Mutex::lock) {
+            // The reading side learns of a supervisor's end.
+            let _ = frame::write(&*stream, message);
+        }
+    }
+
+    fn forward_input(&self) {
+        // SAFETY: ignoring a signal runs no code. With this one ignored, a read from the terminal
+        // fails in the background instead of stopping the process.
+        unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            match io::stdin().read(&mut buffer) {
+                Ok(length @ 1..) => self.send(&ToSupervisor::Input(buffer[..length].into())),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(_) if io::stdin().is_terminal() => thread::sleep(Duration::from_millis(500)),
+                _ => break,
+            }
+        }
+        let _ = self.0.lock().map(|mut link| link.input_ended = true);
+        self.send(&ToSupervisor::InputEnd);
+    }
+}
+
+/// Turns the signals that concern an attached client into events.
+pub fn catch_signals<E: Send + 'static>(events: Sender<E>, event: fn(i32) -> E) -> Result<()> {
+    // Under nohup, a hang-up must stay ignored.
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let hang_up = (ignored.unwrap_or(0) & 1 << (SIGHUP - 1) == 0).then_some(SIGHUP);
+    let mut signals = signal_hook::iterator::Signals::new(
+        [SIGINT, SIGTERM, SIGWINCH].into_iter().chain(hang_up),
+    )?;
+    thread::spawn(move || signals.forever().all(|signal| events.send(event(signal)).is_ok()));
+    Ok(())
+}
+
+/// A shell's status for a process that this signal ended.
+pub fn signalled(signal: i32) -> std::process::ExitCode {
+    (128 + signal as u8).into()
+}

@@ -1,0 +1,250 @@
+//! `rota run`: submit, say why the job waits, stream its output, and exit as it did.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use rota_core::internal::{Action, Finish, JobId, JobState, RunId, Selection, Status, Why};
+use signal_hook::consts::{SIGINT, SIGWINCH};
+
+use super::options::JobArguments;
+use super::relay::{Relay, catch_signals, signalled};
+use super::{look, submit, usage_error};
+use crate::client::{Client, Update};
+use crate::payload::Mode;
+use crate::render;
+use crate::supervisor::capture::replay;
+use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
+use crate::sys::socket;
+use crate::sys::terminal::{RawMode, Size};
+use crate::wire::{Detail, Query, Reply, Request, frame};
+
+/// How often a waiting job's reason is asked for again. Its start is pushed, not polled for.
+const EXPLAIN_AGAIN: Duration = Duration::from_secs(15);
+
+#[derive(Args)]
+#[command(override_usage = "rota run [OPTIONS] -- COMMAND...")]
+pub struct Arguments {
+    /// Give the job a terminal, as in `rota run --gpus 1 --pty -- bash`
+    #[arg(long)]
+    pty: bool,
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<OsString>,
+    #[command(flatten)]
+    job: JobArguments,
+}
+
+enum Event {
+    Server(Update),
+    Lost(anyhow::Error),
+    Attached,
+    Supervisor(FromSupervisor),
+    Signal(i32),
+}
+
+struct Session {
+    client: Client,
+    id: JobId,
+    pty: bool,
+    events: Sender<Event>,
+    relay: Relay,
+    raw_mode: Option<RawMode>,
+    latest: Option<Box<Detail>>,
+    attached_to: Option<RunId>,
+    output: Option<File>,
+    offset: u64,
+    explained: Option<Why>,
+    server_away: bool,
+    /// The supervisor's word on the present run.
+    finish: Option<Finish>,
+    interrupted: bool,
+}
+
+pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
+    if job.is_array() {
+        usage_error(
+            "run",
+            "an array has many outputs; use `rota submit --array`, then `rota wait`",
+        );
+    }
+    let (client, (events, inbox)) = (Client::find()?, mpsc::channel());
+    catch_signals(events.clone(), Event::Signal)?;
+    let mode = if pty { Mode::Terminal(Size::current()) } else { Mode::Attached };
+    let id = submit::submit(&client, job, words, None, mode)?;
+    let (watcher, news) = (client.clone(), events.clone());
+    thread::spawn(move || {
+        let followed = watcher
+            .follow(Query::Watch(id.into()), |update| drop(news.send(Event::Server(update))));
+        followed.map_err(|why| news.send(Event::Lost(why)).ok())
+    });
+    let mut session = Session {
+        client,
+        id,
+        pty,
+        events,
+        relay: Relay::default(),
+        raw_mode: None,
+        latest: None,
+        attached_to: None,
+        output: None,
+        offset: 0,
+        explained: None,
+        server_away: false,
+        finish: None,
+        interrupted: false,
+    };
+    session.attend(&inbox).inspect_err(|_| session.leave())
+}
+
+impl Session {
+    fn attend(&mut self, inbox: &Receiver<Event>) -> Result<ExitCode> {
+        loop {
+            match inbox.recv_timeout(EXPLAIN_AGAIN) {
+                Ok(Event::Server(Update::Detail(detail))) => {
+                    if let Some(status) = self.take_news(detail)? {
+                        return Ok(status);
+                    }
+                }
+                Ok(Event::Server(Update::ServerAway)) => {
+                    self.server_away = true;
+                    if self.attached_to.is_none() {
+                        note!(
+                            "rota: the server has gone away; job {} starts once it is back",
+                            self.id
+                        );
+                    }
+                }
+                Ok(Event::Lost(why)) => return Err(why),
+                Ok(Event::Attached) if self.pty => {
+                    self.raw_mode = self.raw_mode.take().or_else(RawMode::enter);
+                    self.relay.send_soon(ToSupervisor::Resize(Size::current()));
+                }
+                Ok(Event::Supervisor(FromSupervisor::Ended(record))) => {
+                    self.finish = Some(record.finish)
+                }
+                Ok(Event::Attached | Event::Supervisor(_)) => self.copy_output()?,
+                Ok(Event::Signal(SIGWINCH)) => {
+                    self.relay.send_soon(ToSupervisor::Resize(Size::current()))
+                }
+                Ok(Event::Signal(SIGINT)) if !self.interrupted => self.cancel()?,
+                Ok(Event::Signal(signal)) => {
+                    self.leave();
+                    return Ok(signalled(signal));
+                }
+                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => self.explain(),
+            }
+            // The job's status arrives even while there is no server.
+            if let (true, Some(Finish::Exited(code) | Finish::TimedOut(code))) =
+                (self.server_away, &self.finish)
+            {
+                let timed_out = matches!(self.finish, Some(Finish::TimedOut(0)));
+                let status =
+                    if timed_out { ExitCode::FAILURE } else { ExitCode::from(*code as u8) };
+                return self.copy_output().map(|()| status);
+            }
+        }
+    }
+
+    fn take_news(&mut self, detail: Box<Detail>) -> Result<Option<ExitCode>> {
+        let job = detail.job.clone();
+        let supervisor = detail.private.as_ref().and_then(|private| private.supervisor.clone());
+        (self.latest, self.server_away) = (Some(detail), false);
+        self.copy_output()?;
+        if job.current_run().is_none() {
+            (self.raw_mode, self.attached_to, self.finish) = (None, None, None);
+        }
+        match (&job.status, supervisor) {
+            (Status::Ended(_), _) if self.interrupted => {
+                note!("rota: job {} is {}", self.id, job.state());
+                return Ok(Some(signalled(SIGINT)));
+            }
+            (Status::Ended(_), _) => {
+                if let Some(why) = job.ending_note() {
+                    note!("rota: job {} ended as {}: {why}", self.id, job.state());
+                }
+                return Ok(Some(look::exit_status(&job)));
+            }
+            (Status::Running(_), Some(supervisor)) if self.attached_to != Some(job.run_id()) => {
+                if self.explained.take().is_some() || job.runs.len() > 1 {
+                    note!("rota: job {} starts on {}", self.id, render::jobs::place(&job));
+                }
+                (self.attached_to, self.finish) = (Some(job.run_id()), None);
+                self.attach(&supervisor);
+            }
+            _ => self.explain(),
+        }
+        Ok(None)
+    }
+
+    fn attach(&self, supervisor: &OsStr) {
+        let (path, relay, events) =
+            (Path::new(supervisor).to_owned(), self.relay.clone(), self.events.clone());
+        thread::spawn(move || {
+            let stream = await_supervisor(&path)?;
+            relay.connect(&stream, &ToSupervisor::Attach).ok()?;
+            events.send(Event::Attached).ok()?;
+            while let Ok(news) = frame::read(&stream) {
+                events.send(Event::Supervisor(news)).ok()?;
+            }
+            Some(())
+        });
+    }
+
+    fn copy_output(&mut self) -> Result<()> {
+        if self.output.is_none() {
+            let path =
+                self.latest.as_ref().and_then(|detail| detail.private.as_ref()?.capture.as_ref());
+            self.output = path.and_then(|path| File::open(path).ok());
+        }
+        Ok(self.output.as_ref().map_or(Ok(()), |file| replay(file, &mut self.offset))?)
+    }
+
+    /// Speaks only when the answer has changed.
+    fn explain(&mut self) {
+        let pending =
+            self.latest.as_ref().is_some_and(|detail| detail.job.state() == JobState::Pending);
+        let answer =
+            (pending && !self.server_away).then(|| self.client.ask(Query::Why(self.id.into())));
+        let Some(Ok(Reply::Why(why @ Why { reason: Some(_), .. }))) = answer else { return };
+        let same = |old: &Why| (old.reason, &old.blocked_by) == (why.reason, &why.blocked_by);
+        if !self.explained.as_ref().is_some_and(same) {
+            note!("rota: {}", render::jobs::why(self.id.into(), &why));
+        }
+        self.explained = Some(why);
+    }
+
+    fn cancel(&mut self) -> Result<()> {
+        let selection = Selection { jobs: vec![self.id.into()], ..Selection::default() };
+        // A refusal means that it has just ended, and news of that is on its way.
+        if let Reply::Acted(_) =
+            self.client.call(&Request::Act { action: Action::Cancel, selection })?
+        {
+            self.interrupted = true;
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self) {
+        self.raw_mode = None;
+        let id = self.id;
+        if self.interrupted {
+            note!("rota: job {id} is cancelled, and is killed when its grace is over");
+        } else if !self.latest.as_ref().is_some_and(|detail| detail.job.state().is_final()) {
+            note!(
+                "rota: job {id} goes on; `rota logs -f {id}` follows it and `rota cancel {id}` ends it"
+            );
+        }
+    }
+}
+
+/// A job counts as running from its commit, a moment before its supervisor listens.
+pub fn await_supervisor(path: &Path) -> Option<std::os::unix::net::UnixStream> {
+    let mut pauses = (0..14).map(|doublings| Duration::from_micros(250 << doublings));
+    pauses.find_map(|pause| socket::connect(path).map_err(|_| thread::sleep(pause)).ok())
+}

@@ -1,0 +1,186 @@
+//! `rota submit`, and the part of it that `rota run` shares.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use rota_core::internal::{JobId, printable};
+
+use super::options::JobArguments;
+use super::{Json, usage_error};
+use crate::client::{Client, unexpected};
+use crate::payload::{CommandLine, LARGEST_SCRIPT, Mode, Payload, find_program, interpreter};
+use crate::sys::{self, clock};
+use crate::wire::{Reply, Request, SubmitKey};
+
+#[derive(Args)]
+#[command(
+    override_usage = "rota submit [OPTIONS] -- COMMAND...\n       rota submit [OPTIONS] SCRIPT [ARGUMENT]..."
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    format: Json,
+    /// A command after --, or a script, of which a copy is kept
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<OsString>,
+    #[command(flatten)]
+    job: JobArguments,
+}
+
+pub fn main(Arguments { format, words, job }: Arguments) -> Result<()> {
+    let after_dashes = std::env::args_os().rev().nth(words.len()).is_some_and(|word| word == "--");
+    let script = if after_dashes { None } else { read_script(Path::new(&words[0]))? };
+    let id = submit(&Client::find()?, job, words, script, Mode::Batch)?;
+    match format.json {
+        true => say!("{{\"id\": {id}}}"),
+        false => say!("{id}"),
+    }
+    Ok(())
+}
+
+pub fn submit(
+    client: &Client,
+    mut job: JobArguments,
+    words: Vec<OsString>,
+    script: Option<Vec<u8>>,
+    mode: Mode,
+) -> Result<JobId> {
+    if words[0].to_string_lossy().starts_with(['–', '—']) {
+        let verb = if mode == Mode::Batch { "submit" } else { "run" };
+        usage_error(
+            verb,
+            &format!("`{}` begins with a long dash; type two hyphens", words[0].display()),
+        );
+    }
+    let here = std::env::current_dir()
+        .map_err(|error| anyhow!("cannot tell this folder's path: {}", sys::reason(&error)));
+    let folder = match job.chdir.take() {
+        Some(folder) if folder.is_absolute() => folder,
+        Some(folder) => here?.join(folder),
+        None => here?,
+    };
+    let output = job.output.take().map(PathBuf::into_os_string);
+    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    rustix::process::umask(umask);
+    let command =
+        CommandLine { words, folder: folder.into(), output, mode, umask: umask.as_raw_mode() };
+    let payload = Box::new(Payload { command, script, environment: std::env::vars_os().collect() });
+    payload.check()?;
+
+    let mut options = job.into_options();
+    options.name.get_or_insert_with(|| default_name(&payload.command.words));
+    // A job that waits for another may need what that one has yet to make.
+    match check_paths(&payload) {
+        Err(why) if options.dependency.is_some() => note!("rota: warning: for now, {why}"),
+        checked => checked?,
+    }
+    match client.call(&Request::Submit { key: new_key()?, options, payload })? {
+        Reply::Accepted(accepted) => {
+            accepted.notes.iter().for_each(|text| note!("rota: {text}"));
+            Ok(accepted.id)
+        }
+        other => Err(unexpected(other)),
+    }
+}
+
+fn new_key() -> Result<SubmitKey> {
+    let mut key: SubmitKey = sys::random_bytes()?;
+    key[..8].copy_from_slice(&clock::wall_time().0.to_be_bytes());
+    Ok(key)
+}
+
+/// `None` if the word is a program rather than a script.
+fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path)
+        .and_then(|file| file.take(LARGEST_SCRIPT as u64 + 1).read_to_end(&mut bytes));
+    if let Err(error) = read {
+        let on_path =
+            find_program(path.as_os_str(), Path::new("."), &std::env::vars_os().collect());
+        return on_path.map(|_| None).map_err(|_| {
+            let why = sys::reason(&error);
+            anyhow!("cannot read the script {}: {why}; a command goes after `--`", path.display())
+        });
+    }
+    if bytes.starts_with(b"\x7fELF") {
+        return Ok(None);
+    }
+    let script = as_unix_text(bytes);
+    if script.trim_ascii().is_empty() {
+        bail!("the script {} is empty", path.display());
+    }
+    if !script.starts_with(b"#!") && path.extension().is_some_and(|kind| kind == "py") {
+        bail!("{0} has no #! line; add one, or use `rota submit -- python {0}`", path.display());
+    }
+    if script.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"#SBATCH")) {
+        note!("rota: warning: #SBATCH lines are not read; give the job's options to `rota submit`");
+    }
+    Ok(Some(script))
+}
+
+/// Undoes what an editor on Windows does to a script. One whose first line ends plainly is left
+/// alone, since it may hold data.
+fn as_unix_text(bytes: Vec<u8>) -> Vec<u8> {
+    let bytes = sys::text_file::from_utf16(&bytes).map_or(bytes, String::into_bytes);
+    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
+    let first_end = bytes.iter().find(|byte| b"\r\n".contains(byte));
+    if first_end != Some(&b'\r') {
+        return bytes.into();
+    }
+    let lines =
+        bytes.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let joined = lines.collect::<Vec<_>>().join(&b'\n');
+    joined.into_iter().map(|byte| if byte == b'\r' { b'\n' } else { byte }).collect()
+}
+
+/// Finds now what would otherwise fail only after the job's wait.
+fn check_paths(Payload { command, script, environment }: &Payload) -> Result<()> {
+    let folder = Path::new(&command.folder);
+    if !folder.is_dir() {
+        bail!("there is no folder {}; make it, or give another with --chdir", folder.display());
+    }
+    match script {
+        Some(script) => find_program(&interpreter(script)[0], folder, environment)
+            .map_err(|(_, why)| anyhow!("the script's #! line does not work: {why}"))?,
+        None => {
+            find_program(&command.words[0], folder, environment).map_err(|(_, why)| anyhow!(why))?
+        }
+    };
+    let default = (command.mode == Mode::Batch).then(|| "rota-%j.out".into());
+    let Some(output) = command.output.clone().or(default).map(|name| folder.join(name)) else {
+        return Ok(());
+    };
+    let nearest = output.ancestors().find(|path| path.exists()).unwrap_or(folder);
+    let usable =
+        nearest.is_dir() != (nearest == output) && !output.as_os_str().as_bytes().ends_with(b"/");
+    let by_pattern = nearest != output
+        && output.parent().is_some_and(|parent| parent.as_os_str().as_bytes().contains(&b'%'));
+    if !usable || !(by_pattern || rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok())
+    {
+        bail!("cannot write the output to {}; name another file with --output", output.display());
+    }
+    Ok(())
+}
+
+/// `python train.py` is called train.py.
+fn default_name(words: &[OsString]) -> String {
+    let base = |word: &OsString| {
+        Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned()
+    };
+    let is_script = |word: &&OsString| {
+        Path::new(word)
+            .extension()
+            .is_some_and(|kind| ["py", "sh", "R", "jl"].iter().any(|known| kind == *known))
+    };
+    let word = words
+        .iter()
+        .take(3)
+        .filter(|word| !word.as_bytes().contains(&b' '))
+        .find(is_script)
+        .unwrap_or(&words[0]);
+    printable(&base(word)).chars().take(60).collect()
+}

@@ -1,0 +1,48 @@
+//! The `rota` binary: the client, the server and each job's supervisor.
+
+/// Writes a line to standard error, which may be closed.
+macro_rules! note {
+    ($($arguments:tt)*) => {{
+        use std::io::Write as _;
+        let _ = std::io::stderr().write_all((format!($($arguments)*) + "\n").as_bytes());
+    }};
+}
+
+/// Writes a line to standard output, and returns from the function if that fails.
+macro_rules! say {
+    ($($arguments:tt)*) => {{
+        use std::io::Write as _;
+        writeln!(std::io::stdout(), $($arguments)*)?
+    }};
+}
+
+mod client;
+mod commands;
+mod instance;
+mod node;
+mod payload;
+mod render;
+mod server;
+mod store;
+mod supervisor;
+mod sys;
+mod wire;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // Every job's start passes here, so the supervisor does without the argument parser.
+    let outcome = match std::env::args_os().nth(1) {
+        Some(first) if first == supervisor::ARGUMENT => supervisor::main(),
+        _ => commands::main(),
+    };
+    outcome.unwrap_or_else(|error| {
+        let io_error = error.downcast_ref::<std::io::Error>().filter(|_| error.chain().len() == 1);
+        if io_error.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::from(128 + libc::SIGPIPE as u8);
+        }
+        note!("rota: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,134 @@
+//! Seeing one run through, from wherever an earlier server left it.
+//!
+//! Three facts decide what to do, and none can be wrong after a crash. A socket that answers has
+//! a supervisor behind it, since it is bound here and handed over. An end file means that the
+//! command may have started. An end record in that file means that it is over.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rota_core::internal::Finish;
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::{Assignment, MARK_VARIABLE};
+use crate::supervisor::protocol::{EndRecord, FromSupervisor, RunFiles, ToSupervisor};
+use crate::sys::{self, clock, processes, socket};
+use crate::wire::frame;
+
+const MOST_SPAWNS: u32 = 3;
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn see_through(
+    files: &RunFiles,
+    mut job: Assignment,
+    mut orders: UnboundedReceiver<ToSupervisor>,
+) -> EndRecord {
+    let mut spawns = 0;
+    let finish = loop {
+        let supervisor = match socket::connect(&files.socket()) {
+            Ok(stream) => stream,
+            // Being short of descriptors says nothing about the supervisor.
+            Err(error) if !socket::is_unanswered(&error) => {
+                tokio::time::sleep(PAUSE).await;
+                continue;
+            }
+            Err(_) if let Some(record) = files.read_end() => return record,
+            Err(_) if files.end().exists() => {
+                kill_orphans(&job.mark).await;
+                break Finish::SupervisorLost;
+            }
+            Err(_) if job.stopping => break Finish::Stopped(None),
+            Err(_) if let Err(why) = &job.launch => {
+                break Finish::NotLaunched { code: 1, why: why.clone() };
+            }
+            Err(_) => {
+                spawns += 1;
+                match spawn_supervisor(files) {
+                    Err(error) if spawns >= MOST_SPAWNS => {
+                        job.launch =
+                            Err(format!("cannot start a supervisor: {}", sys::reason(&error)))
+                    }
+                    Ok(()) if spawns > MOST_SPAWNS => {
+                        job.launch = Err("its supervisor keeps dying".into())
+                    }
+                    Err(_) => tokio::time::sleep(PAUSE).await,
+                    Ok(()) => {}
+                }
+                continue;
+            }
+        };
+        if let Ok(record) = converse(supervisor, &mut job, &mut orders).await {
+            return record;
+        }
+    };
+    EndRecord { finish, wall_time: clock::wall_time(), uptime_ms: clock::uptime_ms() }
+}
+
+fn spawn_supervisor(files: &RunFiles) -> io::Result<()> {
+    let listener = OwnedFd::from(socket::listen(&files.socket())?);
+    let mut command = sys::this_program();
+    command.arg(crate::supervisor::ARGUMENT).arg(&files.0).env_clear().current_dir("/");
+    command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = tokio::process::Command::from(command).spawn()?;
+    tokio::spawn(async move { child.wait().await });
+    Ok(())
+}
+
+/// States what should be so, whatever the supervisor has heard before, then passes orders on.
+async fn converse(
+    supervisor: std::os::unix::net::UnixStream,
+    job: &mut Assignment,
+    orders: &mut UnboundedReceiver<ToSupervisor>,
+) -> io::Result<EndRecord> {
+    supervisor.set_nonblocking(true)?;
+    let (mut incoming, mut outgoing) = UnixStream::from_std(supervisor)?.into_split();
+    let launch = job.launch.as_ref().ok().map(|launch| ToSupervisor::Launch(launch.clone()));
+    let wish = if job.stopping { Some(ToSupervisor::Stop) } else { launch };
+    let opening = [ToSupervisor::Control]
+        .into_iter()
+        .chain(wish)
+        .chain(job.limit.map(ToSupervisor::SetLimit));
+    let frames = opening.map(|message| frame::encode(&message)).collect::<io::Result<Vec<_>>>()?;
+    outgoing.write_all(&frames.concat()).await?;
+
+    let end = async {
+        loop {
+            if let FromSupervisor::Ended(record) = frame::read_async(&mut incoming).await? {
+                return Ok(record);
+            }
+        }
+    };
+    tokio::pin!(end);
+    loop {
+        tokio::select! {
+            end = &mut end => return end,
+            Some(order) = orders.recv() => {
+                match order {
+                    ToSupervisor::Stop => job.stopping = true,
+                    ToSupervisor::SetLimit(limit) => job.limit = Some(limit),
+                    _ => {}
+                }
+                // If this fails, reading tells why.
+                let _ = outgoing.write_all(&frame::encode(&order)?).await;
+            }
+        }
+    }
+}
+
+/// A dead supervisor's processes would go on using cards that are about to be given again.
+async fn kill_orphans(mark: &str) {
+    const ROUNDS: u32 = 50;
+    for _ in 0..ROUNDS {
+        let marked = processes::marked_with(&format!("{MARK_VARIABLE}={mark}"));
+        if marked.is_empty() {
+            return;
+        }
+        processes::send(&[processes::descendants(&marked), marked].concat(), Signal::KILL);
+        tokio::time::sleep(PAUSE).await;
+    }
+}

@@ -1,0 +1,193 @@
+//! What a job runs. The scheduler never sees it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use rota_core::internal::{Job, Record};
+use serde::{Deserialize, Serialize};
+
+use crate::sys::terminal::Size;
+
+pub const LARGEST_SCRIPT: usize = 4 << 20;
+const LARGEST_ENVIRONMENT: usize = 1 << 20;
+const LARGEST_COMMAND: usize = 512 << 10;
+
+pub type Environment = Vec<(OsString, OsString)>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payload {
+    pub command: CommandLine,
+    pub script: Option<Vec<u8>>,
+    pub environment: Environment,
+}
+
+/// The small part of a payload.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandLine {
+    /// With a script, the first word is the path that it was read from.
+    pub words: Vec<OsString>,
+    pub folder: OsString,
+    /// A pattern, relative to the folder.
+    pub output: Option<OsString>,
+    pub mode: Mode,
+    pub umask: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    /// `submit`: the job writes to its output file itself.
+    Batch,
+    /// `run`: its output is kept in the state folder, and the client feeds its input.
+    Attached,
+    /// `run --pty`.
+    Terminal(Size),
+}
+
+/// A submission's command line, with who made it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submission {
+    pub uid: u32,
+    pub gid: u32,
+    /// The job's first name. A later one does not move its output.
+    pub name: String,
+    pub command: CommandLine,
+}
+
+impl Record for Submission {
+    const VERSION: u8 = 1;
+}
+
+impl Payload {
+    pub fn size(&self) -> usize {
+        self.script.as_ref().map_or(0, Vec::len) + self.environment_size() + self.command.size()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.command.words.is_empty() || !Path::new(&self.command.folder).is_absolute() {
+            bail!("a job needs a command, and an absolute path as its folder");
+        }
+        if self.script.as_ref().is_some_and(|script| script.len() > LARGEST_SCRIPT) {
+            bail!("a script is at most 4M; keep data in a file of its own");
+        }
+        if self.environment_size() > LARGEST_ENVIRONMENT {
+            let largest = self.environment.iter().max_by_key(|(_, value)| value.len());
+            let name = largest.map(|(name, _)| name.display().to_string()).unwrap_or_default();
+            bail!("a job's environment is at most 1M; unset what it does not need, such as {name}");
+        }
+        if self.command.size() > LARGEST_COMMAND {
+            bail!("a job's command line is at most 512K; pass long lists in a file");
+        }
+        Ok(())
+    }
+
+    fn environment_size(&self) -> usize {
+        self.environment.iter().map(|(name, value)| name.len() + value.len() + 2).sum()
+    }
+}
+
+impl CommandLine {
+    fn size(&self) -> usize {
+        self.words.iter().chain([&self.folder]).chain(&self.output).map(|word| word.len() + 1).sum()
+    }
+}
+
+impl Submission {
+    /// The file that the job's output goes to, if any.
+    pub fn output_file(&self, job: &Job) -> Option<PathBuf> {
+        let name = match (&self.command.output, self.command.mode) {
+            (Some(pattern), _) => self.expand(pattern, job),
+            (None, Mode::Batch) => format!("rota-{}.out", job.label()).into(),
+            (None, _) => return None,
+        };
+        Some(Path::new(&self.command.folder).join(name))
+    }
+
+    /// Whether a start may empty the file: it must not hold an earlier run's output, nor that of
+    /// other tasks.
+    pub fn starts_afresh(&self, job: &Job) -> bool {
+        let shared =
+            job.task.is_some() && self.output_file(job) == self.output_file(&job.slice(1, 1));
+        job.runs.len() <= 1 && !shared
+    }
+
+    /// Slurm's patterns: `%j`, `%A`, `%a`, `%x`, `%u`, `%N` and `%%`; `%4j` pads with zeros.
+    fn expand(&self, pattern: &OsStr, job: &Job) -> OsString {
+        let (mut rest, mut expanded) = (pattern.as_bytes(), Vec::new());
+        while let Some(at) = rest.iter().position(|&byte| byte == b'%') {
+            expanded.extend(&rest[..at]);
+            rest = &rest[at + 1..];
+            let digits = rest.iter().take(2).take_while(|byte| byte.is_ascii_digit()).count();
+            let width = String::from_utf8_lossy(&rest[..digits]).parse().unwrap_or(0);
+            let number = |value: u64| format!("{value:0width$}");
+            let value = match rest.get(digits) {
+                Some(b'j' | b'J') => number(job.id.0),
+                Some(b'A') => number(job.origin().0),
+                Some(b'a') => number(job.task.map_or(0, |task| task.index.into())),
+                Some(b'x') => self.name.replace('/', "_"),
+                Some(b'u') => job.spec.user.to_string(),
+                Some(b'N') if let Some(run) = job.runs.last() => run.node.to_string(),
+                Some(b'%') => "%".into(),
+                _ => {
+                    expanded.push(b'%');
+                    continue;
+                }
+            };
+            expanded.extend(value.bytes());
+            rest = &rest[digits + 1..];
+        }
+        expanded.extend(rest);
+        OsString::from_vec(expanded)
+    }
+}
+
+/// Looks for a program as a shell in `folder` with this `PATH` would. An error has a shell's exit
+/// code for it, and says what to do.
+pub fn find_program(
+    name: &OsStr,
+    folder: &Path,
+    environment: &Environment,
+) -> Result<PathBuf, (i32, String)> {
+    let runnable = |path: &PathBuf| {
+        path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    let (shown, here) = (name.display(), folder.join(name));
+    if name.as_bytes().contains(&b'/') {
+        return match here.metadata() {
+            _ if runnable(&here) => Ok(here),
+            Ok(found) if found.is_dir() => {
+                Err((126, format!("{shown} is a folder, not a program")))
+            }
+            Ok(_) => Err((
+                126,
+                format!("{shown} is not executable; `chmod +x` it, or name its interpreter"),
+            )),
+            Err(error) => {
+                Err((127, format!("cannot run {}: {}", here.display(), crate::sys::reason(&error))))
+            }
+        };
+    }
+    let path =
+        environment.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
+    let folders = std::env::split_paths(path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
+    folders.map(|on_path| folder.join(on_path).join(name)).find(runnable).ok_or_else(|| {
+        let way_out = if here.is_file() {
+            format!("write ./{shown} for the file in the job's folder")
+        } else if name.as_bytes().contains(&b' ') {
+            "for a shell command line, use `sh -c '...'`".into()
+        } else {
+            "check the name, or activate its environment first".into()
+        };
+        (127, format!("program `{shown}` not found on PATH; {way_out}"))
+    })
+}
+
+/// The program that runs a script, with its one argument if it has one, as the kernel reads `#!`.
+pub fn interpreter(script: &[u8]) -> Vec<OsString> {
+    let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let named =
+        first_line.strip_prefix(b"#!").map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+    let words = named.unwrap_or(b"/bin/sh").splitn(2, u8::is_ascii_whitespace);
+    words.map(|word| OsStr::from_bytes(word.trim_ascii()).into()).collect()
+}

@@ -1,0 +1,68 @@
+//! `rota gpus` and `rota nodes`.
+
+use anyhow::Result;
+use rota_core::internal::{GpuView, Job, Mib, NodeState, NodeView, listed, printable};
+
+use super::jobs::time_used;
+use super::table::Table;
+use crate::sys::clock;
+
+pub fn gpus(gpus: &[GpuView], holders: &[Job]) -> Result<()> {
+    let mut table =
+        Table::new(["CARD", "TYPE", "MEMORY", "STATE", "JOB", "USER~", "NAME~", "TIME"]);
+    let now = clock::wall_time();
+    for gpu in gpus {
+        let holder = holders.iter().find(|job| gpu.jobs.contains(&job.id));
+        let of_holder = |cell: &dyn Fn(&Job) -> String| holder.map(cell).unwrap_or_default();
+        let size = Mib(gpu.vram_mib);
+        table.row([
+            gpu.id.clone(),
+            format!("{}{}", gpu.kind, if gpu.simulated { " (simulated)" } else { "" }),
+            size.sold_as().map_or_else(|| size.rough(), |sold| sold.to_string()),
+            gpu.state.to_string(),
+            of_holder(&|job| job.label().to_string()),
+            of_holder(&|job| job.spec.user.to_string()),
+            of_holder(&|job| job.spec.name.to_string()),
+            of_holder(&|job| time_used(job, now)),
+        ]);
+    }
+    table.print()?;
+    let mut noted: Vec<(&String, &String)> =
+        gpus.iter().filter_map(|gpu| Some((gpu.note.as_ref()?, &gpu.id))).collect();
+    noted.sort_by_key(|&(note, _)| note);
+    for alike in noted.chunk_by(|a, b| a.0 == b.0) {
+        say!("{}: {}", listed(alike.iter().map(|&(_, card)| card)), printable(alike[0].0));
+    }
+    Ok(())
+}
+
+pub fn nodes(nodes: &[NodeView]) -> Result<()> {
+    let mut table =
+        Table::new(["NODE", "STATE", "FREE GPUS", "FREE CPUS", "FREE MEMORY", "FEATURES~"]);
+    for node in nodes {
+        let memory = |mib: i64| Mib(mib.max(0) as u64).rough();
+        let gres = node.gres.iter().map(|(name, count)| format!("{name}:{count}"));
+        table.row([
+            node.name.to_string(),
+            format!("{}{}", node.state, if node.simulated { " (simulated)" } else { "" }),
+            format!("{}/{}", node.gpus_free, node.gpus),
+            format!("{}/{}", node.cpus_free, node.cpus),
+            format!("{}/{}", memory(node.mem_free_mib), memory(node.mem_mib)),
+            node.features.iter().cloned().chain(gres).collect::<Vec<_>>().join(","),
+        ]);
+    }
+    table.print()
+}
+
+/// Why nodes see no cards, or are down.
+pub fn notes(nodes: &[NodeView]) {
+    for node in nodes {
+        node.note.iter().for_each(|text| note!("{}: {}", node.name, printable(text)));
+    }
+    if let Some(node) = nodes.iter().find(|node| node.state == NodeState::Down) {
+        note!(
+            "A server runs jobs only as its own node; to be {0}, use `rota serve --name {0}`.",
+            node.name
+        );
+    }
+}

@@ -1,0 +1,111 @@
+//! `rota show`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rota_core::internal::{Job, JobState, JobView, Status, printable};
+use serde::Serialize;
+
+use super::{date_and_time, jobs, shell_words};
+use crate::sys::clock;
+use crate::wire::Detail;
+
+/// A job, with what only its owner and admins see.
+#[derive(Serialize)]
+pub struct DetailView {
+    #[serde(flatten)]
+    job: JobView,
+    simulated: bool,
+    /// If a whole array was named, its tasks by state.
+    tasks: Option<BTreeMap<JobState, u32>>,
+    command: Option<Vec<String>>,
+    chdir: Option<String>,
+    output: Option<String>,
+}
+
+pub fn view(detail: &Detail) -> DetailView {
+    let private = detail.private.as_ref();
+    let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
+    DetailView {
+        job: JobView::new(&detail.job, detail.reason),
+        simulated: detail.simulated,
+        tasks: (!detail.tally.is_empty()).then(|| detail.tally.iter().copied().collect()),
+        command: private.map(|private| private.command.words.iter().map(text).collect()),
+        chdir: private.map(|private| text(&private.command.folder)),
+        output: private.and_then(|private| private.output_file.as_ref()).map(text),
+    }
+}
+
+pub fn print(detail: &Detail) -> Result<()> {
+    let (job, mut lines) = (&detail.job, Vec::new());
+    if !detail.tally.is_empty() {
+        let counts: Vec<String> =
+            detail.tally.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        lines.push(("Array", format!("{}: {}", job.origin(), counts.join(", "))));
+    }
+    let own_id = job.task.map_or(String::new(), |_| format!(" (id {})", job.id));
+    lines.extend([
+        ("Job", format!("{}{own_id}", job.label())),
+        ("Name", job.spec.name.to_string()),
+        ("User", job.spec.user.to_string()),
+        ("State", state(detail)),
+        ("Asks", job.request().to_string()),
+        ("Time limit", job.request().time_limit.map_or("none".into(), |limit| limit.to_string())),
+        ("Submitted", date_and_time(job.submit)),
+    ]);
+    lines.extend(conditions(job));
+    lines.extend(runs(detail).map(|text| ("Run", text)));
+    if let Some(private) = &detail.private {
+        lines.push(("Command", shell_words(&private.command.words)));
+        lines.push(("Folder", private.command.folder.display().to_string()));
+        let kept = || format!("kept for `rota logs {}`", job.label());
+        lines.push((
+            "Output",
+            private.output_file.as_ref().map_or_else(kept, |path| path.display().to_string()),
+        ));
+    }
+    for (key, value) in lines {
+        say!("{key:<12}{}", printable(&value));
+    }
+    Ok(())
+}
+
+fn state(Detail { job, reason, .. }: &Detail) -> String {
+    let detail = match &job.status {
+        Status::Pending => reason.map(|reason| format!("{reason}; see `rota why {}`", job.label())),
+        Status::Running(stop) => stop.as_ref().map(|_| "being stopped".into()),
+        Status::Ended(ending) => {
+            let parts: Vec<String> = ending
+                .exit_code
+                .map(|code| format!("exit code {code}"))
+                .into_iter()
+                .chain(job.ending_note())
+                .collect();
+            Some(parts.join("; ")).filter(|text| !text.is_empty())
+        }
+    };
+    job.state().to_string() + &detail.map_or(String::new(), |text| format!(" ({text})"))
+}
+
+fn conditions(job: &Job) -> Vec<(&'static str, String)> {
+    let mut lines = Vec::new();
+    let awaits = job.awaits.to_string();
+    lines.extend((!awaits.is_empty()).then_some(("Depends on", awaits)));
+    lines.extend(job.not_before.map(|begin| ("Not before", date_and_time(begin.time))));
+    lines.extend(job.hold.as_ref().map(|hold| {
+        let until = hold.until.map_or(String::new(), |at| format!(" until {}", date_and_time(at)));
+        ("Held", format!("by {}{until}", hold.by))
+    }));
+    lines.extend(job.spec.warning.map(|warning| ("Warning", warning.to_string())));
+    lines.extend((!job.spec.requeueable).then(|| ("Requeue", "never".into())));
+    lines
+}
+
+fn runs(detail: &Detail) -> impl Iterator<Item = String> {
+    let simulated = if detail.simulated { " (simulated)" } else { "" };
+    detail.job.runs.iter().map(move |run| {
+        let (end, outcome) = run.end.unwrap_or((clock::wall_time(), JobState::Running));
+        let (start, ran) = (date_and_time(run.start), (end - run.start).rough());
+        format!("{start} on {}{simulated}, {ran}, {outcome}", jobs::place_of(run))
+    })
+}

@@ -1,0 +1,117 @@
+//! Lists of jobs, and `why`.
+
+use anyhow::Result;
+use rota_core::internal::{Job, JobRef, NodeView, Request, Run, Span, Status, Time, Why};
+
+use super::table::Table;
+use super::{short_time, wrapped};
+use crate::sys::clock;
+use crate::wire::Listed;
+
+/// Running jobs first, then waiting ones in the order of their places.
+pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
+    jobs.sort_by_key(|listed| (listed.job.status == Status::Pending, listed.job.place));
+    let mut table =
+        Table::new(["JOB", "NAME~", "USER~", "STATE", "ASKS~", "TIME", "ON / WAITS FOR~"]);
+    let now = clock::wall_time();
+    for Listed { job, reason } in &jobs {
+        let state = if job.stop().is_some() { "stopping".into() } else { job.state().to_string() };
+        let last = if job.current_run().is_some() {
+            place(job)
+        } else {
+            reason.map(|reason| reason.to_string()).unwrap_or_default()
+        };
+        let (name, user) = (job.spec.name.to_string(), job.spec.user.to_string());
+        table.row([label(job), name, user, state, asks(job.request()), time_used(job, now), last]);
+    }
+    table.print()?;
+    mark_simulated(
+        jobs.iter().filter(|listed| listed.job.current_run().is_some()).map(|listed| &listed.job),
+        nodes,
+    )
+}
+
+pub fn history(jobs: &[Job], nodes: &[NodeView]) -> Result<()> {
+    let mut table = Table::new(["JOB", "NAME~", "USER~", "STATE", "EXIT", "ENDED", "RAN", "ON~"]);
+    for job in jobs {
+        let Status::Ended(ending) = &job.status else { continue };
+        let ran = job.runs.last().and_then(|run| Some(run.end?.0 - run.start));
+        table.row([
+            label(job),
+            job.spec.name.to_string(),
+            job.spec.user.to_string(),
+            ending.state.to_string(),
+            ending.exit_code.map_or("-".into(), |code| code.to_string()),
+            short_time(ending.at),
+            ran.map_or("-".into(), |span| span.rough().to_string()),
+            place(job),
+        ]);
+    }
+    table.print()?;
+    mark_simulated(jobs.iter(), nodes)
+}
+
+pub fn why(job: JobRef, why: &Why) -> String {
+    let Some(reason) = why.reason else {
+        return format!("job {job}:\n{}", wrapped(&why.text, "  "));
+    };
+    let at = why.estimated_start.map(|secs| short_time(Time(0) + Span::from_secs(secs)));
+    let estimate = at.map_or(String::new(), |at| format!(", estimated start {at}"));
+    format!("job {job} is waiting ({reason}){estimate}\n{}", wrapped(&why.text, "  "))
+}
+
+/// Where its last run is or was: `ws1:0,1`, or `ws1` without cards.
+pub fn place(job: &Job) -> String {
+    job.runs.last().map_or("-".into(), place_of)
+}
+
+pub fn place_of(run: &Run) -> String {
+    let cards: Vec<String> = run.cards.iter().map(|card| card.index.to_string()).collect();
+    if cards.is_empty() {
+        run.node.to_string()
+    } else {
+        format!("{}:{}", run.node, cards.join(","))
+    }
+}
+
+/// `5m10s/2h`: how long it has run, and its limit.
+pub fn time_used(job: &Job, now: Time) -> String {
+    let used = job.current_run().map_or("-".into(), |run| (now - run.start).rough().to_string());
+    job.request().time_limit.map_or(used.clone(), |limit| format!("{used}/{limit}"))
+}
+
+/// `12`, `12_3`, or `12_[4-99%2]` for a record of many tasks.
+fn label(job: &Job) -> String {
+    let Some(task) = job.task.filter(|_| job.count > 1) else { return job.label().to_string() };
+    let step = if task.step > 1 { format!(":{}", task.step) } else { String::new() };
+    let throttle = task.throttle.map_or(String::new(), |most| format!("%{most}"));
+    format!(
+        "{}_[{}-{}{step}{throttle}]",
+        task.array,
+        task.index,
+        task.advanced(job.count - 1).index
+    )
+}
+
+/// `2 gpu 24G`, `1 a100`, or `4 cpu`.
+fn asks(request: &Request) -> String {
+    if request.gpus == 0 {
+        return format!("{} cpu", request.cpus);
+    }
+    let vram = request.vram.map_or(String::new(), |vram| format!(" {vram}"));
+    format!("{} {}{vram}", request.gpus, request.gpu_type.as_deref().unwrap_or("gpu"))
+}
+
+fn mark_simulated<'a>(jobs: impl Iterator<Item = &'a Job>, nodes: &[NodeView]) -> Result<()> {
+    let used: std::collections::BTreeSet<_> =
+        jobs.filter_map(|job| Some(&job.runs.last()?.node)).collect();
+    let simulated: Vec<&str> = nodes
+        .iter()
+        .filter(|node| node.simulated && used.contains(&node.name))
+        .map(|node| &*node.name)
+        .collect();
+    if !simulated.is_empty() {
+        say!("(simulated: {})", rota_core::internal::listed(simulated));
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! What people read: tables, times and sentences.
+
+pub mod cluster;
+pub mod detail;
+pub mod jobs;
+pub mod sim;
+mod table;
+
+use std::ffi::OsStr;
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use jiff::{Timestamp, Zoned, tz::TimeZone};
+use rota_core::internal::{Time, printable};
+use serde::{Serialize, Serializer};
+
+use crate::sys::terminal::Size;
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    write_json(|to| value.serialize(to))
+}
+
+pub fn print_json_list(values: impl Iterator<Item = impl Serialize>) -> Result<()> {
+    write_json(|to| to.collect_seq(values))
+}
+
+type JsonWriter<'a> =
+    serde_json::Serializer<BufWriter<io::StdoutLock<'a>>, serde_json::ser::PrettyFormatter<'a>>;
+
+fn write_json(write: impl FnOnce(&mut JsonWriter) -> serde_json::Result<()>) -> Result<()> {
+    let mut to =
+        serde_json::Serializer::pretty(BufWriter::with_capacity(1 << 16, io::stdout().lock()));
+    write(&mut to).map_err(io::Error::from)?;
+    let mut out = to.into_inner();
+    Ok(out.write_all(b"\n").and_then(|()| out.flush())?)
+}
+
+/// The terminal's width; 80 if the output goes elsewhere.
+fn width() -> usize {
+    Size::of(io::stdout()).map_or(80, |size| size.columns.into())
+}
+
+fn local(time: Time) -> Zoned {
+    Timestamp::from_millisecond(time.0.try_into().unwrap_or(i64::MAX))
+        .unwrap_or(Timestamp::MAX)
+        .to_zoned(TimeZone::system())
+}
+
+fn date_and_time(time: Time) -> String {
+    local(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// `14:05` today, `Jan 3 14:05` this year, and else the date.
+fn short_time(time: Time) -> String {
+    let (then, now) = (local(time), Zoned::now());
+    let format = match (then.year() == now.year(), then.date() == now.date()) {
+        (_, true) => "%H:%M",
+        (true, _) => "%b %-d %H:%M",
+        _ => "%Y-%m-%d",
+    };
+    then.strftime(format).to_string()
+}
+
+/// Words as one would type them to a shell.
+pub fn shell_words(words: &[impl AsRef<OsStr>]) -> String {
+    let quoted = words.iter().map(|word| {
+        let word = printable(&word.as_ref().to_string_lossy());
+        let plain = !word.is_empty()
+            && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,%+@".contains(c));
+        if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    });
+    quoted.collect::<Vec<_>>().join(" ")
+}
+
+/// Breaks a text into indented lines.
+fn wrapped(text: &str, indent: &str) -> String {
+    let (mut lines, most) = (vec![indent.to_owned()], width().min(100));
+    for word in printable(text).split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.len() == indent.len() => *line += word,
+            Some(line) if line.len() + 1 + word.len() <= most => *line += &format!(" {word}"),
+            _ => lines.push(format!("{indent}{word}")),
+        }
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,181 @@
+//! The engine's loop. One turn applies everything that has arrived, schedules, and commits once.
+//! Only then does it answer anyone or launch anything.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use rota_core::internal::{Changes, Context, Name, RunEnd, RunId, State, Time};
+use tokio::sync::mpsc::UnboundedSender;
+use tracing::{error, info, warn};
+
+use super::connection::{Peer, Replies};
+use super::queries::Watcher;
+use crate::instance::Instance;
+use crate::node::{Order, Report};
+use crate::store::Store;
+use crate::wire::{Query, Reply, Request};
+
+const MOST_EVENTS_PER_TURN: usize = 512;
+
+/// A start time given as a date must be noticed even if the clock is set in the meantime.
+const LONGEST_TIMER: Duration = Duration::from_secs(30);
+const SPACE_RECHECK: Duration = Duration::from_secs(1);
+
+pub enum Event {
+    Request { peer: Peer, request: Request, replies: Replies },
+    Node(Report),
+    Stop,
+}
+
+pub struct Engine {
+    pub(super) instance: Instance,
+    pub(super) state: State,
+    pub(super) store: Store,
+    pub(super) node: Name,
+    pub(super) orders: UnboundedSender<Order>,
+    pub(super) watchers: Vec<Watcher>,
+    pub(super) open_files: Option<u64>,
+    /// The time of this turn.
+    pub(super) now: Time,
+    /// Something has happened since the last pass.
+    pub(super) stirred: bool,
+    /// Why nothing may be started for now.
+    pub(super) paused: Option<String>,
+    pub(super) next_housekeeping: Instant,
+}
+
+/// What waits for a turn's commit.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub replies: Vec<(Replies, Reply)>,
+    pub queries: Vec<(Peer, Query, Replies)>,
+    pub ended: Vec<RunId>,
+    pub stopping: bool,
+}
+
+impl Engine {
+    /// Returns when told to stop, or when the store fails.
+    pub fn run(&mut self, inbox: &Receiver<Event>) -> Result<()> {
+        let mut first = None;
+        loop {
+            let mut turn = Turn::default();
+            let events = first.into_iter().chain(inbox.try_iter().take(MOST_EVENTS_PER_TURN));
+            let changes = self.decide(events, &mut turn).context(
+                "the server stops, since it cannot store its state; jobs keep running. Check the \
+                 disk and its free space, then start it again",
+            );
+            let changes = changes.inspect_err(|why| {
+                error!("{why:#}");
+                turn.replies
+                    .drain(..)
+                    .for_each(|(to, _)| drop(to.send(Reply::Refused(format!("{why:#}")))));
+            })?;
+            let stopping = turn.stopping;
+            self.act(turn, &changes);
+            if stopping {
+                self.watchers
+                    .drain(..)
+                    .for_each(|watcher| drop(watcher.replies.send(Reply::Stopping)));
+                info!("stopping; running jobs go on");
+                return Ok(());
+            }
+            first = match inbox.recv_timeout(self.time_to_sleep()) {
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                event => event.ok(),
+            };
+        }
+    }
+
+    pub(super) fn cx(&self) -> Context<'_> {
+        Context { now: self.now, archive: &self.store }
+    }
+
+    pub(super) fn with_state<T>(&mut self, change: impl FnOnce(&mut State, Context) -> T) -> T {
+        self.stirred = true;
+        change(&mut self.state, Context { now: self.now, archive: &self.store })
+    }
+
+    pub(super) fn order(&self, order: Order) {
+        // The node lives as long as the process.
+        let _ = self.orders.send(order);
+    }
+
+    fn decide(&mut self, events: impl Iterator<Item = Event>, turn: &mut Turn) -> Result<Changes> {
+        let events: Vec<Event> = events.collect();
+        if let Some(step) = self.store.meta.clock.follow_step() {
+            warn!(
+                "the clock was set by {} s; waiting and running jobs' times move with it",
+                step / 1000
+            );
+            self.with_state(|state, _| state.clock_was_set(step));
+        }
+        self.now = self.store.meta.clock.now();
+        if events.is_empty() {
+            self.keep_house()?;
+        }
+        for event in events {
+            match event {
+                Event::Request { peer, request, replies } => {
+                    self.take_request(peer, request, replies, turn)?
+                }
+                Event::Node(report) => self.take_report(report, turn),
+                Event::Stop => turn.stopping = true,
+            }
+        }
+        if self.stirred || self.state.next_deadline().is_some_and(|at| at <= self.now) {
+            let paused = self.store.space.check(0).err().map(|full| full.to_string());
+            if paused != self.paused {
+                warn!("{}", paused.as_deref().unwrap_or("there is space again"));
+            }
+            self.paused = paused;
+            if self.paused.is_none() && !turn.stopping {
+                self.with_state(State::schedule);
+                self.stirred = false;
+            }
+        }
+        let changes = self.state.take_changes();
+        self.store.commit(&changes)?;
+        Ok(changes)
+    }
+
+    fn take_report(&mut self, report: Report, turn: &mut Turn) {
+        match report {
+            Report::Ended(run, record) => {
+                let end = RunEnd {
+                    run,
+                    at: self.store.meta.clock.at_uptime(record.uptime_ms),
+                    finish: record.finish,
+                };
+                self.with_state(|state, cx| state.run_ended(cx, end));
+                turn.ended.push(run);
+            }
+            Report::SetAside { uuid, reason } => {
+                info!("card {uuid}: {}", reason.as_deref().unwrap_or("back in use"));
+                let node = self.node.clone();
+                self.with_state(|state, _| state.set_card_aside(&node, uuid, reason));
+            }
+        }
+    }
+
+    fn act(&mut self, turn: Turn, changes: &Changes) {
+        for effect in self.state.take_effects() {
+            self.carry_out(effect);
+        }
+        turn.replies.into_iter().for_each(|(to, reply)| drop(to.send(reply)));
+        self.tell_watchers(&changes.jobs);
+        turn.queries
+            .into_iter()
+            .for_each(|(peer, query, replies)| self.answer(peer, query, replies));
+        turn.ended.into_iter().for_each(|run| self.order(Order::Forget(run)));
+    }
+
+    fn time_to_sleep(&self) -> Duration {
+        if self.paused.is_some() {
+            return SPACE_RECHECK;
+        }
+        let until = |at: Time| Duration::from(at - self.store.meta.clock.now()).min(LONGEST_TIMER);
+        let housekeeping = self.next_housekeeping.saturating_duration_since(Instant::now());
+        self.state.next_deadline().map_or(housekeeping, |at| until(at).min(housekeeping))
+    }
+}

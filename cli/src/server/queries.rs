@@ -1,0 +1,152 @@
+//! Requests that only look. They are answered after the commit, so they never show what could
+//! still be lost.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rota_core::internal::{Filter, Job, JobId, JobRef, JobState, Status};
+
+use super::connection::{Peer, Replies};
+use super::engine::Engine;
+use crate::node::capture_path;
+use crate::payload::Mode;
+use crate::supervisor::protocol::RunFiles;
+use crate::wire::{Detail, Listed, Private, Query, Reply};
+
+/// Keeps a frame under its limit, and a long history from holding up the scheduler.
+const RECORDS_PER_FRAME: usize = 500;
+
+/// Someone who waits for news of a job.
+pub struct Watcher {
+    peer: Peer,
+    job: JobRef,
+    ids: (JobId, JobId),
+    every_change: bool,
+    pub replies: Replies,
+}
+
+impl Engine {
+    pub(super) fn answer(&mut self, peer: Peer, query: Query, replies: Replies) {
+        if let Err(why) = self.try_answer(peer, query, &replies) {
+            let _ = replies.send(Reply::Refused(format!("{why:#}")));
+        }
+    }
+
+    pub(super) fn tell_watchers(&mut self, changed: &[Job]) {
+        let mut watchers = std::mem::take(&mut self.watchers);
+        watchers.retain(|watcher| {
+            let (first, last) = watcher.ids;
+            let concerned = changed.iter().any(|job| job.id <= last && first <= job.last_id());
+            !watcher.replies.is_closed() && (!concerned || self.tell(watcher))
+        });
+        self.watchers = watchers;
+    }
+
+    fn try_answer(&mut self, peer: Peer, query: Query, replies: &Replies) -> Result<()> {
+        let reply = match query {
+            Query::Queue(filter) => {
+                self.list(self.state.live_jobs().filter(|job| filter.matches(job)), replies)
+            }
+            Query::Records(job) => self.list(self.state.find(self.cx(), job)?.iter(), replies),
+            Query::History { filter, before } => self.history_page(&filter, before)?,
+            Query::Show(job) => Reply::Detail(self.detail(&peer, job, true)?),
+            Query::Why(job) => {
+                let mut why = self.state.why(self.cx(), job)?;
+                let pending = self.state.representative(self.cx(), job)?.status == Status::Pending;
+                if let Some(paused) = self.paused.as_ref().filter(|_| pending) {
+                    why.text = format!("No job starts for now: {paused}.");
+                    why.reason = Some(rota_core::internal::Reason::NodeUnavailable);
+                    why.estimated_start = None;
+                }
+                Reply::Why(why)
+            }
+            Query::Watch(job) | Query::Wait(job) => {
+                let (ids, every_change) =
+                    (self.state.ids_of(self.cx(), job)?, matches!(query, Query::Watch(_)));
+                let watcher = Watcher { peer, job, ids, every_change, replies: replies.clone() };
+                if self.tell(&watcher) {
+                    self.watchers.push(watcher);
+                }
+                return Ok(());
+            }
+            Query::Cluster => Reply::Cluster {
+                nodes: self.state.nodes(),
+                gpus: self.state.gpus(),
+                holders: self
+                    .state
+                    .running_jobs()
+                    .filter(|job| job.request().gpus > 0)
+                    .cloned()
+                    .collect(),
+            },
+        };
+        let _ = replies.send(reply);
+        Ok(())
+    }
+
+    /// Sends what the watcher wants to know now, and says whether more is to come.
+    fn tell(&self, watcher: &Watcher) -> bool {
+        let live = self.state.any_live(watcher.ids);
+        if watcher.every_change || !live {
+            let detail = self.detail(&watcher.peer, watcher.job, false);
+            let _ = watcher
+                .replies
+                .send(detail.map_or_else(|why| Reply::Refused(format!("{why:#}")), Reply::Detail));
+        }
+        live
+    }
+
+    fn list<'a>(&self, jobs: impl Iterator<Item = &'a Job>, replies: &Replies) -> Reply {
+        let survey = self.state.survey(self.now);
+        let mut listed =
+            jobs.map(|job| Listed { job: job.clone(), reason: survey.reason(job) }).peekable();
+        while listed.peek().is_some() {
+            let _ = replies.send(Reply::Jobs(listed.by_ref().take(RECORDS_PER_FRAME).collect()));
+        }
+        Reply::Done
+    }
+
+    fn history_page(&self, filter: &Filter, before: Option<JobId>) -> Result<Reply> {
+        let page =
+            self.store.ended_before(before.unwrap_or(JobId(u64::MAX))).take(RECORDS_PER_FRAME);
+        let mut jobs = page.collect::<Result<Vec<Job>>>()?;
+        let next = jobs.get(RECORDS_PER_FRAME - 1).map(|job| job.id);
+        jobs.retain(|job| filter.matches(job));
+        Ok(Reply::Page { jobs, next })
+    }
+
+    /// A pending job's reason costs a pass, so it is left out unless asked for.
+    fn detail(&self, peer: &Peer, wanted: JobRef, with_reason: bool) -> Result<Box<Detail>> {
+        let job = self.state.representative(self.cx(), wanted)?;
+        let mut tally: BTreeMap<JobState, u32> = BTreeMap::new();
+        if job.origin() != job.id && JobRef::from(job.origin()) == wanted {
+            for record in self.state.find(self.cx(), wanted)? {
+                *tally.entry(record.state()).or_default() += record.count;
+            }
+        }
+        let node = job.runs.last().and_then(|run| self.state.config().nodes.get(&run.node));
+        let may_see = job.spec.user == peer.caller.user || self.state.is_admin(&peer.caller);
+        Ok(Box::new(Detail {
+            reason: (with_reason && job.status == Status::Pending)
+                .then(|| self.state.survey(self.now).reason(&job))
+                .flatten(),
+            tally: tally.into_iter().collect(),
+            simulated: node.is_some_and(|node| node.simulated.is_some()),
+            private: may_see.then(|| self.private(&job)).transpose()?,
+            job,
+        }))
+    }
+
+    fn private(&self, job: &Job) -> Result<Private> {
+        let (submission, state) = (self.store.submission(job.origin())?, self.instance.state());
+        Ok(Private {
+            output_file: submission.output_file(job).map(Into::into),
+            capture: (submission.command.mode != Mode::Batch)
+                .then(|| capture_path(&state, job.id).into()),
+            supervisor: job
+                .current_run()
+                .map(|_| RunFiles::new(&state, job.run_id()).socket().into()),
+            command: submission.command,
+        })
+    }
+}

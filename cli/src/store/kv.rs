@@ -1,0 +1,129 @@
+//! sled, used only in the ways that keep a commit through a power cut.
+//!
+//! - `flush` does not reach the disk's cache, so every commit ends in `fdatasync`.
+//! - Large pages go to files that sled never syncs, so values are cut into chunks under 4K.
+//! - Transactions can deadlock, so one thread owns the database and writes only batches.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::RangeBounds;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+
+const CHUNK: usize = 4000;
+const CACHE_BYTES: u64 = 16 << 20;
+
+/// Leads the keys of a value's later chunks. No other key begins with it.
+const OVERFLOW: u8 = b'~';
+
+pub struct Kv {
+    db: sled::Db,
+    file: File,
+    /// The next batch; `None` removes.
+    staged: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+}
+
+impl Kv {
+    pub fn open(folder: &Path) -> Result<Kv> {
+        let config = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES);
+        let db = quietly_catching_panics(|| config.open())??;
+        let file = File::open(folder.join("db"))?;
+        for made in [folder.join("conf"), folder.into()] {
+            File::open(made)?.sync_all()?;
+        }
+        Ok(Kv { db, file, staged: BTreeMap::new() })
+    }
+
+    /// Sees what is staged.
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.raw(key)?.map(|head| self.assemble(key, &head)).transpose()
+    }
+
+    /// Sees only what is committed.
+    pub fn range(
+        &self,
+        keys: impl RangeBounds<Vec<u8>>,
+    ) -> impl DoubleEndedIterator<Item = Result<(sled::IVec, Vec<u8>)>> {
+        self.db.range(keys).map(|entry| {
+            let (key, head) = entry?;
+            let value = self.assemble(&key, &head)?;
+            Ok((key, value))
+        })
+    }
+
+    /// The first chunk begins with the number of later ones.
+    pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.remove(key)?;
+        let (first, rest) = value.split_at(value.len().min(CHUNK));
+        let later = u16::try_from(rest.len().div_ceil(CHUNK)).context("a value is too large")?;
+        self.staged.insert(key.into(), Some([&later.to_le_bytes(), first].concat()));
+        for (nth, chunk) in (0..).zip(rest.chunks(CHUNK)) {
+            self.staged.insert(overflow_key(key, nth), Some(chunk.into()));
+        }
+        Ok(())
+    }
+
+    /// Says whether there was a value.
+    pub fn remove(&mut self, key: &[u8]) -> Result<bool> {
+        let Some(head) = self.raw(key)? else { return Ok(false) };
+        for nth in 0..split_head(&head)?.0 {
+            self.staged.insert(overflow_key(key, nth), None);
+        }
+        self.staged.insert(key.into(), None);
+        Ok(true)
+    }
+
+    pub fn has_staged(&self) -> bool {
+        !self.staged.is_empty()
+    }
+
+    /// After an error, reads may return what was never stored: the caller must not go on.
+    pub fn commit(&mut self) -> Result<()> {
+        let mut batch = sled::Batch::default();
+        for (key, value) in std::mem::take(&mut self.staged) {
+            match value {
+                Some(value) => batch.insert(key, value),
+                None => batch.remove(key),
+            }
+        }
+        self.db.apply_batch(batch)?;
+        self.db.flush()?;
+        Ok(self.file.sync_data()?)
+    }
+
+    fn raw(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.staged.get(key) {
+            Some(staged) => Ok(staged.clone()),
+            None => Ok(self.db.get(key)?.map(|value| value.to_vec())),
+        }
+    }
+
+    fn assemble(&self, key: &[u8], head: &[u8]) -> Result<Vec<u8>> {
+        let (later, first) = split_head(head)?;
+        let mut value = first.to_vec();
+        for nth in 0..later {
+            value
+                .extend(self.raw(&overflow_key(key, nth))?.context("part of a record is missing")?);
+        }
+        Ok(value)
+    }
+}
+
+fn split_head(head: &[u8]) -> Result<(u16, &[u8])> {
+    let (later, first) = head.split_first_chunk().context("a record is cut short")?;
+    Ok((u16::from_le_bytes(*later), first))
+}
+
+fn overflow_key(key: &[u8], nth: u16) -> Vec<u8> {
+    [&[OVERFLOW], key, &nth.to_be_bytes()].concat()
+}
+
+/// sled panics on some kinds of damage. For use before the server has other threads.
+pub fn quietly_catching_panics<T>(work: impl FnOnce() -> T) -> Result<T> {
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    std::panic::set_hook(hook);
+    outcome.map_err(|_| anyhow!("the database cannot be parsed"))
+}

@@ -1,0 +1,250 @@
+//! The server's durable state. Changes are staged, and one commit stores them all or none.
+
+#[cfg(test)]
+mod golden;
+mod kv;
+mod payloads;
+mod space;
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kv::Kv;
+use payloads::Count;
+use rota_core::internal::{
+    Archive, Changes, Counters, Job, JobId, Record, RecordError, Status, Time,
+};
+use serde::{Deserialize, Serialize};
+pub use space::Space;
+
+use crate::sys::{self, clock::Clock};
+use crate::wire::SubmitKey;
+
+/// The first byte of each kind of key. An id follows in big-endian order.
+mod keys {
+    pub const META: u8 = b'm';
+    pub const LIVE: u8 = b'l';
+    pub const ENDED: u8 = b'e';
+    pub const MANIFEST: u8 = b'p';
+    pub const BLOB: u8 = b'b';
+    pub const BLOB_USERS: u8 = b'u';
+    pub const SUBMITTED: u8 = b's';
+}
+
+/// Holds the number of the last commit. sled drops what it cannot parse without a word, and this
+/// file is how that is noticed. It is written after the commit, so it is never ahead.
+const WITNESS: &str = "last-commit";
+
+pub struct Store {
+    kv: Kv,
+    pub space: Space,
+    pub meta: Meta,
+    stored_meta: Meta,
+    witness: File,
+    /// A read that failed where no error could be returned. It fails the next commit.
+    failed_read: RefCell<Option<anyhow::Error>>,
+}
+
+/// Its version is the version of the folder as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Meta {
+    commits: u64,
+    live_records: u64,
+    pub counters: Counters,
+    pub clock: Clock,
+}
+
+impl Record for Meta {
+    const VERSION: u8 = 1;
+}
+
+fn key(kind: u8, id: JobId) -> Vec<u8> {
+    [&[kind], &id.0.to_be_bytes()[..]].concat()
+}
+
+impl Store {
+    /// Opens the folder, or makes it, and returns the jobs that have not ended.
+    pub fn open(folder: &Path) -> Result<(Store, Vec<Job>)> {
+        let shown = folder.display();
+        if sys::is_on_nfs(folder) {
+            bail!("{shown} is on NFS, where a commit is not safe; set ROTA_HOME to a local folder");
+        }
+        (sys::ensure_folder(folder, 0o711)
+            .and_then(|()| sys::ensure_folder(&folder.join("db"), 0o700)))
+        .map_err(|error| {
+            anyhow!("cannot use {shown} as the state folder: {}", sys::reason(&error))
+        })?;
+        let mut space = Space::new(folder);
+        let full = space.check(0).err();
+        kv::quietly_catching_panics(|| Store::load(folder, space)).flatten().map_err(|error| {
+            let denied =
+                |error: &std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
+            let in_sled =
+                matches!(error.downcast_ref(), Some(sled::Error::Io(error)) if denied(error));
+            if matches!(error.downcast_ref(), Some(RecordError::Newer { .. })) {
+                anyhow!("{shown} was written by a newer Rota ({error}); upgrade this one")
+            } else if in_sled || error.downcast_ref().is_some_and(denied) {
+                anyhow!("you may not open {shown}; run the server as the user who owns it")
+            } else if let Some(full) = full {
+                full.context(format!("cannot open the state ({error})"))
+            } else {
+                anyhow!(
+                    "the state folder {shown} is damaged: {error}. Restore it from a backup, or \
+                     move it aside to start with an empty queue"
+                )
+            }
+        })
+    }
+
+    fn load(folder: &Path, space: Space) -> Result<(Store, Vec<Job>)> {
+        let witness_path = folder.join(WITNESS);
+        let acknowledged =
+            std::fs::read_to_string(&witness_path).ok().and_then(|text| text.trim().parse().ok());
+        let kv = Kv::open(&folder.join("db"))?;
+        let stored = kv.get(&[keys::META])?.map(|bytes| Meta::decode(&bytes)).transpose()?;
+        let fresh = || Meta {
+            commits: 0,
+            live_records: 0,
+            counters: Counters::default(),
+            clock: Clock::new(),
+        };
+        let mut meta = stored.unwrap_or_else(fresh);
+        let records = kv.range(vec![keys::LIVE]..vec![keys::LIVE + 1]);
+        let live: Vec<Job> =
+            records.map(|entry| Ok(Job::decode(&entry?.1)?)).collect::<Result<_>>()?;
+        let whole =
+            |commits: u64| meta.commits >= commits && meta.live_records == live.len() as u64;
+        if let Some(commits) = acknowledged.filter(|&commits| !whole(commits)) {
+            bail!(
+                "it holds {} of {commits} commits and {} of {} waiting or running jobs (to go on \
+                 with what is left, delete {})",
+                meta.commits,
+                live.len(),
+                meta.live_records,
+                witness_path.display()
+            );
+        }
+        let stored_meta = meta.clone();
+        meta.live_records = live.len() as u64;
+        let witness =
+            File::options().create(true).write(true).truncate(false).open(witness_path)?;
+        Ok((Store { kv, space, meta, stored_meta, witness, failed_read: RefCell::default() }, live))
+    }
+
+    /// Stores the changes and all that is staged. The server must exit if this fails.
+    pub fn commit(&mut self, changes: &Changes) -> Result<()> {
+        self.failed_read.take().map_or(Ok(()), Err)?;
+        for job in &changes.jobs {
+            let ended = job.state().is_final();
+            let was_live = self.kv.remove(&key(keys::LIVE, job.id))?;
+            if !was_live {
+                self.kv.remove(&key(keys::ENDED, job.id))?;
+            }
+            self.kv
+                .put(&key(if ended { keys::ENDED } else { keys::LIVE }, job.id), &job.encode())?;
+            self.meta.live_records =
+                self.meta.live_records + u64::from(!ended) - u64::from(was_live);
+        }
+        self.meta.counters = changes.counters;
+        if !self.kv.has_staged() && self.meta == self.stored_meta {
+            return Ok(());
+        }
+        self.meta.commits += 1;
+        self.kv.put(&[keys::META], &self.meta.encode())?;
+        self.kv.commit()?;
+        self.stored_meta = self.meta.clone();
+        // The commit stands whether or not this can be written.
+        let _ = self.witness.write_all_at(format!("{:020}\n", self.meta.commits).as_bytes(), 0);
+        Ok(())
+    }
+
+    /// Ended jobs with ids below `before`, newest first.
+    pub fn ended_before(&self, before: JobId) -> impl Iterator<Item = Result<Job>> {
+        self.ended_records(JobId(0), before).rev()
+    }
+
+    pub fn submitted(&self, uid: u32, submit_key: &SubmitKey) -> Result<Option<JobId>> {
+        Ok(self.read(&submission_key(uid, submit_key))?.map(|Count(id)| JobId(id)))
+    }
+
+    pub fn note_submitted(&mut self, uid: u32, submit_key: &SubmitKey, id: JobId) -> Result<()> {
+        self.kv.put(&submission_key(uid, submit_key), &Count(id.0).encode())
+    }
+
+    /// A key begins with its time, so the old ones are a range.
+    pub fn forget_submit_keys(&mut self, before: Time) -> Result<()> {
+        let old = self.kv.range(vec![keys::SUBMITTED]..key(keys::SUBMITTED, JobId(before.0)));
+        let old: Vec<sled::IVec> = old.map(|entry| Ok(entry?.0)).collect::<Result<_>>()?;
+        old.iter().try_for_each(|key| self.kv.remove(key).map(drop))
+    }
+
+    /// Forgets the submissions whose jobs had all ended by this time, unless `in_use` keeps them.
+    /// Returns how many records went; it stops early after many, to keep the batch small.
+    pub fn forget_ended(&mut self, before: Time, in_use: impl Fn(&Job) -> bool) -> Result<usize> {
+        const BATCH: usize = 10_000;
+        let mut groups: Vec<(JobId, Option<Vec<JobId>>)> = Vec::new();
+        let mut doomed = 0;
+        for job in self.ended_records(JobId(0), JobId(u64::MAX)) {
+            let job = job?;
+            if groups.last().is_none_or(|(origin, _)| *origin != job.origin()) {
+                if doomed >= BATCH || job.submit > before {
+                    break;
+                }
+                groups.push((job.origin(), Some(Vec::new())));
+            }
+            let old = matches!(&job.status, Status::Ended(ending) if ending.at <= before);
+            match groups.last_mut() {
+                Some((_, Some(records))) if old && !in_use(&job) => {
+                    records.push(job.id);
+                    doomed += 1;
+                }
+                Some((_, records)) => doomed -= records.take().map_or(0, |spared| spared.len()),
+                None => {}
+            }
+        }
+        for (origin, records) in
+            groups.into_iter().filter_map(|(origin, records)| Some((origin, records?)))
+        {
+            records
+                .into_iter()
+                .try_for_each(|id| self.kv.remove(&key(keys::ENDED, id)).map(drop))?;
+            self.remove_payload(origin)?;
+        }
+        Ok(doomed)
+    }
+
+    fn ended_records(
+        &self,
+        from: JobId,
+        before: JobId,
+    ) -> impl DoubleEndedIterator<Item = Result<Job>> {
+        let records = self.kv.range(key(keys::ENDED, from)..key(keys::ENDED, before));
+        records.map(|entry| Ok(Job::decode(&entry?.1)?))
+    }
+
+    fn read<T: Record>(&self, key: &[u8]) -> Result<Option<T>> {
+        Ok(self.kv.get(key)?.map(|bytes| T::decode(&bytes)).transpose()?)
+    }
+}
+
+impl Archive for Store {
+    fn ended(&self, first: JobId, last: JobId) -> Vec<Job> {
+        let before = self.ended_records(JobId(0), first).next_back();
+        let records =
+            before.into_iter().chain(self.ended_records(first, JobId(last.0.saturating_add(1))));
+        let found: Result<Vec<Job>> = records.collect();
+        let mut found = found.context("cannot read the history").unwrap_or_else(|error| {
+            self.failed_read.replace(Some(error));
+            Vec::new()
+        });
+        found.retain(|job| job.last_id() >= first);
+        found
+    }
+}
+
+fn submission_key(uid: u32, submit_key: &SubmitKey) -> Vec<u8> {
+    [&[keys::SUBMITTED], &submit_key[..], &uid.to_be_bytes()].concat()
+}

@@ -1,0 +1,277 @@
+//! A started job: its processes, its time limit, and how it is brought to an end.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use rota_core::internal::{self as core, Finish, Span};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
+
+use super::StepRequest;
+use super::capture::{Audience, Capture};
+use super::connections::Step;
+use super::protocol::{Launch, RunFiles, Stream};
+use super::spawn::{
+    ChildStreams, Failure, Identity, check_folder, failure, open_output, script_words, spawn,
+};
+use super::streams::{self, Input, Pump};
+use crate::payload::Mode;
+use crate::sys::processes;
+
+/// How long what a command leaves behind may tidy up, when the command ended by itself.
+const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
+/// KILL is repeated, since a process may have forked while the others were being found.
+const KILL_AGAIN: Duration = Duration::from_millis(100);
+
+pub struct Job {
+    pub launch: Launch,
+    identity: Identity,
+    command: Pid,
+    steps: HashMap<Pid, Sender<i32>>,
+    pub input: Option<Input>,
+    pump: Option<Pump>,
+    notes: Notes,
+    /// On a clock that stands still while the machine sleeps.
+    started: Instant,
+    warned: bool,
+    /// Why it is being stopped, if it did not end first.
+    stopping: Option<Stopping>,
+    kill_at: Option<Instant>,
+    exit_code: Option<i32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stopping {
+    Told,
+    TimeLimit,
+}
+
+/// Where the supervisor's own remarks on a job go.
+struct Notes {
+    file: Option<File>,
+    capture: Option<Capture>,
+}
+
+impl Job {
+    pub fn start(
+        mut launch: Launch,
+        files: &RunFiles,
+        audience: &Audience,
+    ) -> Result<Job, Failure> {
+        let identity = Identity::of(&launch);
+        let words = match launch.script.take() {
+            Some(script) => {
+                spool(&script, files, &identity)
+                    .map_err(|error| failure("cannot spool the script", &error))?;
+                script_words(&script, &files.script(), launch.words.get(1..).unwrap_or_default())
+            }
+            None => launch.words.clone(),
+        };
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(launch.umask));
+        let file = identity.run(|| check_folder(&launch).and_then(|()| open_output(&launch)))?;
+        let capture = launch
+            .capture
+            .as_ref()
+            .map(|path| Capture::open(path.as_ref(), &identity, audience.clone()));
+        let capture =
+            capture.transpose().map_err(|error| failure("cannot keep the output", &error))?;
+        let mut notes = Notes { file, capture };
+        let (streams, input, pump) = notes
+            .streams(launch.mode, &identity)
+            .map_err(|error| failure("cannot connect the output", &error))?;
+        let command = spawn(&launch, &identity, &words, None, streams)
+            .inspect_err(|(_, why)| notes.say(why))?;
+        Ok(Job {
+            launch,
+            identity,
+            command,
+            steps: HashMap::new(),
+            input,
+            pump,
+            notes,
+            started: Instant::now(),
+            warned: false,
+            stopping: None,
+            kill_at: None,
+            exit_code: None,
+        })
+    }
+
+    pub fn start_step(
+        &mut self,
+        request: &StepRequest,
+        unfinished: Sender<()>,
+    ) -> Result<Step, Failure> {
+        if self.kill_at.is_some() {
+            return Err((1, format!("job {} is ending", self.launch.label)));
+        }
+        let (streams, input, outputs) = streams::connect(request.terminal, &self.identity)
+            .map_err(|error| failure("cannot connect the step", &error))?;
+        let pid =
+            spawn(&self.launch, &self.identity, &request.words, request.term.clone(), streams)?;
+        self.steps.insert(pid, request.exited.clone());
+        Ok(Step { pid, input, outputs, unfinished })
+    }
+
+    pub fn set_limit(&mut self, limit: Option<Span>) {
+        self.launch.time_limit = limit;
+        self.warned &= self.warning_time().is_some_and(|at| at <= Instant::now());
+    }
+
+    /// TERM to every process now, and KILL when the grace is over.
+    pub fn stop(&mut self, why: Stopping) {
+        if self.kill_at.is_none() {
+            self.stopping = Some(why);
+            self.terminate(self.launch.grace.into());
+        }
+    }
+
+    pub fn signal(&self, signal: core::Signal, to_steps: bool, every_process: bool) {
+        let Some(signal) = Signal::from_named_raw(signal.0.into()) else { return };
+        let command = self.exit_code.is_none().then_some(self.command);
+        let targets = match every_process {
+            true => processes::descendants(&[getpid()]),
+            false => self.steps.keys().copied().filter(|_| to_steps).chain(command).collect(),
+        };
+        processes::send(&targets, signal);
+    }
+
+    pub fn signal_step(&self, step: Pid, signal: core::Signal) {
+        if let Some(signal) =
+            Signal::from_named_raw(signal.0.into()).filter(|_| self.steps.contains_key(&step))
+        {
+            let _ = kill_process_group(step, signal);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let warning = self.warning_time().filter(|_| !self.warned);
+        self.kill_at.or(warning.into_iter().chain(self.limit_time()).min())
+    }
+
+    /// Does what is due, and says how the job finished once none of its processes is left.
+    pub fn advance(&mut self) -> Option<Finish> {
+        let (any_left, now) = (self.reap(), Instant::now());
+        let due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
+        match (self.exit_code, self.launch.warning) {
+            (Some(code), _) if !any_left => return Some(self.finish(code)),
+            _ if due(self.kill_at) => {
+                processes::send(&processes::descendants(&[getpid()]), Signal::KILL);
+                self.kill_at = Some(now + KILL_AGAIN);
+            }
+            _ if self.kill_at.is_some() => {}
+            (Some(_), _) => self.terminate(LEFTOVER_GRACE.min(self.launch.grace.into())),
+            _ if due(self.limit_time()) => self.stop(Stopping::TimeLimit),
+            (_, Some(warning)) if !self.warned && due(self.warning_time()) => {
+                self.warned = true;
+                self.signal(warning.signal, !warning.command_only, false);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn limit_time(&self) -> Option<Instant> {
+        self.started.checked_add(self.launch.time_limit?.into())
+    }
+
+    fn warning_time(&self) -> Option<Instant> {
+        let after = Span(self.launch.time_limit?.0.saturating_sub(self.launch.warning?.before.0));
+        // Sent at once, it would kill the command before it could set a handler.
+        self.started.checked_add(Duration::from(after).max(Duration::from_secs(1)))
+    }
+
+    fn terminate(&mut self, grace: Duration) {
+        let all = processes::descendants(&[getpid()]);
+        processes::send(&all, Signal::TERM);
+        processes::send(&all, Signal::CONT);
+        // An interactive shell ignores TERM, and ends when its terminal hangs up.
+        let shell = matches!(self.launch.mode, Mode::Terminal(_)) && self.exit_code.is_none();
+        let steps = self.steps.keys().copied().filter(|_| self.exit_code.is_some());
+        processes::send(
+            &steps.chain(shell.then_some(self.command)).collect::<Vec<Pid>>(),
+            Signal::HUP,
+        );
+        self.kill_at = Some(Instant::now() + grace);
+    }
+
+    /// Collects the processes that have ended, and says whether any is left. As a subreaper, the
+    /// supervisor has a child for as long as it has any descendant.
+    fn reap(&mut self) -> bool {
+        loop {
+            let (pid, status) = match wait(WaitOptions::NOHANG) {
+                Ok(Some(ended)) => ended,
+                other => return !matches!(other, Err(rustix::io::Errno::CHILD)),
+            };
+            let code =
+                status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+            if pid == self.command && self.exit_code.is_none() {
+                self.exit_code = code;
+            } else if let (Some(exited), Some(code)) = (self.steps.remove(&pid), code) {
+                let _ = exited.send(code);
+            }
+        }
+    }
+
+    fn finish(&mut self, code: i32) -> Finish {
+        self.notes.capture.iter().for_each(Capture::stop_waiting_for_space);
+        self.pump.take().into_iter().for_each(Pump::finish);
+        match self.stopping {
+            None => Finish::Exited(code),
+            Some(Stopping::Told) => Finish::Stopped(Some(code)),
+            Some(Stopping::TimeLimit) => {
+                let limit = self.launch.time_limit.unwrap_or_default();
+                self.notes.say(&format!(
+                    "job {} was stopped at its time limit of {limit}",
+                    self.launch.label
+                ));
+                Finish::TimedOut(code)
+            }
+        }
+    }
+}
+
+impl Notes {
+    /// A batch job writes straight to its file. Any other goes through a pump.
+    fn streams(
+        &self,
+        mode: Mode,
+        identity: &Identity,
+    ) -> std::io::Result<(ChildStreams, Option<Input>, Option<Pump>)> {
+        let mut file = self.file.as_ref().map(File::try_clone).transpose()?;
+        let Some(capture) = self.capture.clone() else {
+            let file = file.map_or_else(|| File::create("/dev/null"), Ok)?;
+            let fds = [File::open("/dev/null")?.into(), file.try_clone()?.into(), file.into()];
+            return Ok((ChildStreams { fds, is_terminal: false }, None, None));
+        };
+        let terminal = if let Mode::Terminal(size) = mode { Some(size) } else { None };
+        let (streams, input, outputs) = streams::connect(terminal, identity)?;
+        let pump = outputs.pump(move |stream, bytes| {
+            capture.write(stream, bytes);
+            if let Some(Err(error)) = file.as_mut().map(|file| file.write_all(bytes)) {
+                file = None;
+                capture.write(
+                    Stream::Err,
+                    format!("rota: cannot write to --output: {error}\n").as_bytes(),
+                );
+            }
+        })?;
+        Ok((streams, Some(input), Some(pump)))
+    }
+
+    /// Writes to the output file. `rota run` makes its own report.
+    fn say(&mut self, text: &str) {
+        if let Some(file) = &mut self.file {
+            let _ = writeln!(file, "rota: {text}");
+        }
+    }
+}
+
+fn spool(script: &[u8], files: &RunFiles, identity: &Identity) -> std::io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(0o700).open(files.script())?;
+    file.write_all(script)?;
+    identity.give(&file)
+}

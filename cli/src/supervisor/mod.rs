@@ -1,0 +1,208 @@
+//! The supervisor: one small process for each run, which outlives the server.
+//!
+//! It starts the command at most once, enforces the time limit, leaves no process behind, and
+//! writes down how the run ended. Its standard input is the socket that it listens on.
+
+pub mod capture;
+mod connections;
+mod job;
+pub mod protocol;
+mod spawn;
+mod streams;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use capture::Audience;
+use job::{Job, Stopping};
+use protocol::{EndRecord, FromSupervisor, Launch, RunFiles, ToSupervisor};
+use rota_core::internal::{Finish, Record, Signal};
+use rustix::process::Pid;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use spawn::Failure;
+pub use streams::CHUNK;
+
+use crate::sys::{clock, terminal::Size};
+use crate::wire::frame;
+
+/// The first argument that makes this binary a supervisor.
+pub const ARGUMENT: &str = "__supervise";
+
+/// Written at the start, so that a disk that fills up later cannot lose the end.
+const END_FILE_BYTES: usize = 4096;
+
+/// How long a run waits for its orders, and then for the client that feeds its input.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+enum Event {
+    ServerCame(UnixStream),
+    ServerWent,
+    Order(ToSupervisor),
+    Attach { uid: u32, client: UnixStream, reply: Sender<Result<streams::Input, &'static str>> },
+    Step(StepRequest),
+    SignalStep(Pid, Signal),
+    ChildChanged,
+}
+
+struct StepRequest {
+    uid: u32,
+    words: Vec<OsString>,
+    terminal: Option<Size>,
+    term: Option<OsString>,
+    reply: Sender<Result<connections::Step, Failure>>,
+    exited: Sender<i32>,
+}
+
+struct Supervisor {
+    files: RunFiles,
+    events: Receiver<Event>,
+    servers: Vec<UnixStream>,
+    audience: Audience,
+    end_file: Option<File>,
+    unfinished_steps: Sender<()>,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let files =
+        RunFiles(std::env::args_os().nth(2).context("this is for the server to call")?.into());
+    let listener = std::io::stdin().as_fd().try_clone_to_owned()?.into();
+    rustix::process::setsid()?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    rustix::thread::set_name(c"rota-supervisor")?;
+
+    let (sender, events) = mpsc::channel();
+    // Catching the last three keeps `pkill rota` from ending jobs along with the server.
+    let mut signals = signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP])?;
+    let for_signals = sender.clone();
+    thread::Builder::new().spawn(move || {
+        signals.forever().try_for_each(|_| for_signals.send(Event::ChildChanged)).ok()
+    })?;
+    thread::Builder::new().spawn(move || connections::accept(listener, sender))?;
+
+    let (unfinished_steps, steps_finished) = mpsc::channel();
+    let audience = Audience::default();
+    let mut supervisor = Supervisor {
+        files,
+        events,
+        servers: Vec::new(),
+        audience,
+        end_file: None,
+        unfinished_steps,
+    };
+    if let Some(finish) = supervisor.run() {
+        supervisor.report(finish);
+        let _ = steps_finished.recv_timeout(PATIENCE);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Supervisor {
+    /// `None` if the command was not started, and another supervisor may still start it.
+    fn run(&mut self) -> Option<Finish> {
+        let mut early = Vec::new();
+        let launch = loop {
+            match self.events.recv_timeout(PATIENCE).ok()? {
+                Event::ServerCame(server) => self.servers.push(server),
+                Event::ServerWent => return None,
+                Event::Order(ToSupervisor::Launch(launch)) => break *launch,
+                Event::Order(ToSupervisor::Stop) => return Some(Finish::Stopped(None)),
+                other => early.push(other),
+            }
+        };
+        match self.start(launch) {
+            Ok(job) => Some(self.supervise(job, early)),
+            Err((code, why)) => {
+                Some(Finish::NotLaunched { code, why: why.chars().take(800).collect() })
+            }
+        }
+    }
+
+    fn start(&mut self, launch: Launch) -> Result<Job, Failure> {
+        let record = |file: File| file.write_all_at(&[0; END_FILE_BYTES], 0).map(|()| file);
+        let end_file = File::create_new(self.files.end()).and_then(record);
+        self.end_file =
+            Some(end_file.map_err(|error| spawn::failure("cannot record the start", &error))?);
+        Job::start(launch, &self.files, &self.audience)
+    }
+
+    fn supervise(&mut self, mut job: Job, early: Vec<Event>) -> Finish {
+        // If the client died while the job waited, the job must not wait for input for ever.
+        let mut input_closes = job.input.is_some().then(|| Instant::now() + PATIENCE);
+        let mut early = early.into_iter();
+        loop {
+            let deadline = job.next_deadline().into_iter().chain(input_closes).min();
+            let event = early.next().or_else(|| match deadline {
+                Some(at) => {
+                    self.events.recv_timeout(at.saturating_duration_since(Instant::now())).ok()
+                }
+                None => self.events.recv().ok(),
+            });
+            if matches!(&event, Some(Event::Attach { uid, .. }) if may_join(&job, *uid)) {
+                input_closes = None;
+            } else if input_closes.take_if(|at| *at <= Instant::now()).is_some() {
+                job.input.iter().for_each(streams::Input::close);
+            }
+            // First, so that a command that has just ended is not taken for one that was stopped.
+            if let Some(finish) = job.advance() {
+                return finish;
+            }
+            event.into_iter().for_each(|event| self.handle(&mut job, event));
+        }
+    }
+
+    fn handle(&mut self, job: &mut Job, event: Event) {
+        const NOT_YOURS: &str = "only a job's owner may enter it";
+        match event {
+            Event::ServerCame(server) => self.servers = vec![server],
+            Event::Order(ToSupervisor::Stop) => job.stop(Stopping::Told),
+            Event::Order(ToSupervisor::SetLimit(limit)) => job.set_limit(limit),
+            Event::Order(ToSupervisor::Signal { signal, every_process }) => {
+                job.signal(signal, true, every_process)
+            }
+            Event::Attach { uid, client, reply } => {
+                let input = job.input.clone().filter(|_| may_join(job, uid)).ok_or(NOT_YOURS);
+                if input.is_ok() {
+                    self.audience.add(client);
+                    self.audience.tell(&FromSupervisor::Grew);
+                }
+                let _ = reply.send(input);
+            }
+            Event::Step(request) => {
+                let _ = request.reply.send(match may_join(job, request.uid) {
+                    true => job.start_step(&request, self.unfinished_steps.clone()),
+                    false => Err((1, NOT_YOURS.into())),
+                });
+            }
+            Event::SignalStep(step, signal) => job.signal_step(step, signal),
+            Event::Order(_) | Event::ServerWent | Event::ChildChanged => {}
+        }
+    }
+
+    fn report(self, finish: Finish) {
+        let record =
+            EndRecord { finish, wall_time: clock::wall_time(), uptime_ms: clock::uptime_ms() };
+        if let (Some(file), Ok(bytes)) = (&self.end_file, frame::encode(&record.encode())) {
+            let _ = file.write_all_at(&bytes, 0);
+        }
+        let news = FromSupervisor::Ended(record);
+        let heard = self.servers.iter().any(|server| frame::write(server, &news).is_ok());
+        self.audience.tell(&news);
+        // A server that has heard stores the end itself, sooner than a sync here would.
+        if let Some(file) = self.end_file.filter(|_| !heard) {
+            let folder = self.files.0.parent().map(File::open);
+            let _ = (file.sync_all(), folder.map(|folder| folder?.sync_all()));
+        }
+    }
+}
+
+fn may_join(job: &Job, uid: u32) -> bool {
+    uid == job.launch.uid || uid == 0
+}

@@ -1,0 +1,137 @@
+//! What is said to and by a supervisor, and the files of a run.
+//!
+//! A supervisor outlives upgrades, so servers and clients of any later version talk to it. Add
+//! variants at the end and change nothing else; a supervisor refuses what it does not know.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use rota_core::internal::{Finish, JobId, Record, RunId, Signal, Span, Time, Warning};
+use serde::{Deserialize, Serialize};
+
+use crate::payload::{Environment, Mode};
+use crate::sys::terminal::Size;
+
+/// The first message tells what a connection is for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToSupervisor {
+    /// Opens the server's connection.
+    Control,
+    /// Ignored if the command has been started.
+    Launch(Box<Launch>),
+    Stop,
+    Signal {
+        signal: Signal,
+        every_process: bool,
+    },
+    SetLimit(Option<Span>),
+    /// Opens the connection of `rota run`.
+    Attach,
+    /// Opens the connection of `rota exec`. The step is hung up on when it closes.
+    Step {
+        words: Vec<OsString>,
+        terminal: Option<Size>,
+        term: Option<OsString>,
+    },
+    Input(Vec<u8>),
+    InputEnd,
+    Resize(Size),
+    SignalStep(Signal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FromSupervisor {
+    Ended(EndRecord),
+    Refused(String),
+    /// The captured output has grown.
+    Grew,
+    Output(Stream, Vec<u8>),
+    StepEnded(i32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    pub label: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub words: Vec<OsString>,
+    pub script: Option<Vec<u8>>,
+    pub environment: Environment,
+    pub folder: OsString,
+    pub umask: u32,
+    /// The limit on open files from before the server raised its own.
+    pub open_files: Option<u64>,
+    pub mode: Mode,
+    pub output_file: Option<OsString>,
+    pub empty_output_first: bool,
+    pub capture: Option<OsString>,
+    pub time_limit: Option<Span>,
+    pub warning: Option<Warning>,
+    pub grace: Span,
+}
+
+/// Kept in the run's `end` file until the server has committed it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EndRecord {
+    pub finish: Finish,
+    pub wall_time: Time,
+    pub uptime_ms: i64,
+}
+
+impl Record for EndRecord {
+    const VERSION: u8 = 1;
+}
+
+/// A run's files share a stem, `runs/JOB.ATTEMPT`.
+#[derive(Clone, Debug)]
+pub struct RunFiles(pub PathBuf);
+
+impl RunFiles {
+    pub fn new(state: &Path, run: RunId) -> RunFiles {
+        RunFiles(state.join(format!("runs/{}.{}", run.job, run.attempt)))
+    }
+
+    pub fn run_of(file_name: &str) -> Option<RunId> {
+        let mut parts = file_name.split('.');
+        Some(RunId {
+            job: JobId(parts.next()?.parse().ok()?),
+            attempt: parts.next()?.parse().ok()?,
+        })
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.with_added_extension("sock")
+    }
+
+    /// Made, full of zeros, before the command is started: a run that has one never starts again.
+    pub fn end(&self) -> PathBuf {
+        self.0.with_added_extension("end")
+    }
+
+    pub fn script(&self) -> PathBuf {
+        self.0.with_added_extension("script")
+    }
+
+    /// The memory in use on its cards before it started.
+    pub fn baseline(&self) -> PathBuf {
+        self.0.with_added_extension("baseline")
+    }
+
+    pub fn read_end(&self) -> Option<EndRecord> {
+        let bytes: Vec<u8> =
+            crate::wire::frame::read(std::fs::File::open(self.end()).ok()?).ok()?;
+        EndRecord::decode(&bytes).ok()
+    }
+
+    pub fn remove(&self) {
+        for path in [self.socket(), self.script(), self.baseline(), self.end()] {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Starting a process as the job's user.
+//!
+//! Under a root server the supervisor stays root, so that a job cannot kill it. It touches the
+//! user's paths only through [`Identity::run`], and the user's environment takes effect only
+//! after the child has dropped root.
+
+use std::ffi::{CString, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::fs::{Access, Mode, OFlags};
+use rustix::process::{Gid, Pid, Resource, Signal, Uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+use super::protocol::Launch;
+use crate::payload::find_program;
+use crate::sys;
+
+/// A shell's exit code for a failure to start, and the reason.
+pub type Failure = (i32, String);
+
+/// Who the job runs as; `None` if that is the supervisor's own user.
+#[derive(Clone)]
+pub struct Identity(Option<(Uid, Gid, Vec<Gid>)>);
+
+/// The child's standard input, output and error.
+pub struct ChildStreams {
+    pub fds: [OwnedFd; 3],
+    pub is_terminal: bool,
+}
+
+impl Identity {
+    pub fn of(launch: &Launch) -> Identity {
+        Identity((launch.uid != sys::own_uid()).then(|| {
+            let name = CString::new(sys::user_name(launch.uid)).unwrap_or_default();
+            let groups = nix::unistd::getgrouplist(&name, launch.gid.into()).unwrap_or_default();
+            let groups = groups.into_iter().map(|group| Gid::from_raw(group.as_raw())).collect();
+            (Uid::from_raw(launch.uid), Gid::from_raw(launch.gid), groups)
+        }))
+    }
+
+    /// Does the work with the user's rights, on a thread that ends with it.
+    pub fn run<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T, Failure> + Send,
+    ) -> Result<T, Failure> {
+        if self.0.is_none() {
+            return work();
+        }
+        let as_user = || {
+            self.assume()
+                .map_err(|error| failure("cannot become the job's user", &error))
+                .and_then(|()| work())
+        };
+        std::thread::scope(|scope| scope.spawn(as_user).join())
+            .unwrap_or_else(|_| Err((1, "the launch broke down".into())))
+    }
+
+    pub fn give(&self, fd: impl std::os::fd::AsFd) -> io::Result<()> {
+        self.0.as_ref().map_or(Ok(()), |(uid, ..)| Ok(rustix::fs::fchown(fd, Some(*uid), None)?))
+    }
+
+    /// Drops root for good, in the calling thread alone.
+    fn assume(&self) -> io::Result<()> {
+        let Some((uid, gid, groups)) = &self.0 else { return Ok(()) };
+        set_thread_groups(groups)?;
+        set_thread_res_gid(*gid, *gid, *gid)?;
+        Ok(set_thread_res_uid(*uid, *uid, *uid)?)
+    }
+}
+
+pub fn failure(what: &str, error: &io::Error) -> Failure {
+    (1, format!("{what}: {}", sys::reason(error)))
+}
+
+pub fn check_folder(launch: &Launch) -> Result<(), Failure> {
+    rustix::fs::access(Path::new(&launch.folder).join("."), Access::EXEC_OK).map_err(|error| {
+        failure(
+            &format!("cannot enter the job's folder {}", launch.folder.display()),
+            &error.into(),
+        )
+    })
+}
+
+/// Opens the job's output file, and makes its folders. Call it as the user.
+pub fn open_output(launch: &Launch) -> Result<Option<File>, Failure> {
+    let Some(path) = launch.output_file.as_deref().map(Path::new) else { return Ok(None) };
+    let open = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        // A named pipe that nobody reads must fail, not hang the supervisor.
+        let empty = if launch.empty_output_first { libc::O_TRUNC } else { 0 };
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY | empty;
+        let file = File::options().create(true).append(true).custom_flags(flags).open(path)?;
+        rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
+        Ok(Some(file))
+    };
+    open()
+        .map_err(|error| failure(&format!("cannot write the output to {}", path.display()), &error))
+}
+
+/// The words that run a spooled script. Its interpreter is named, since the spool may be on a
+/// disk that allows no execution.
+pub fn script_words(script: &[u8], path: &Path, arguments: &[OsString]) -> Vec<OsString> {
+    let mut words = crate::payload::interpreter(script);
+    words.push(path.into());
+    words.extend_from_slice(arguments);
+    words
+}
+
+/// Starts a command in a session of its own. Call it on the main thread: the child is killed
+/// when the thread that started it ends.
+pub fn spawn(
+    launch: &Launch,
+    identity: &Identity,
+    words: &[OsString],
+    term: Option<OsString>,
+    ChildStreams { fds: [input, output, errors], is_terminal }: ChildStreams,
+) -> Result<Pid, Failure> {
+    let (name, arguments) = words.split_first().ok_or((127, "there is no command".to_owned()))?;
+    let program =
+        identity.run(|| find_program(name, launch.folder.as_ref(), &launch.environment))?;
+    let cannot_run = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => (
+            127,
+            format!(
+                "cannot run {}: the interpreter on its first line is missing, or the line ends in CRLF",
+                name.display()
+            ),
+        ),
+        _ => (126, format!("cannot run {}: {}", name.display(), sys::reason(&error))),
+    };
+    let folder =
+        CString::new(launch.folder.clone().into_vec()).map_err(|error| cannot_run(error.into()))?;
+    let mut command = Command::new(program);
+    command.arg0(name).args(arguments).stdin(input).stdout(output).stderr(errors);
+    let settable = launch.environment.iter().filter(|(name, _)| !name.as_bytes().is_empty());
+    command.env_clear().envs(settable.cloned()).envs(term.map(|term| ("TERM", term)));
+
+    let (identity, umask) = (identity.clone(), Mode::from_raw_mode(launch.umask));
+    let mut open_files = rustix::process::getrlimit(Resource::Nofile);
+    open_files.current = launch.open_files.or(open_files.current);
+    let prepare = move || {
+        rustix::process::setsid()?;
+        if is_terminal {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        // The server may have been started with signals ignored, as by nohup.
+        for signal in 1..32 {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        let _ = rustix::process::setrlimit(Resource::Nofile, open_files);
+        identity.assume()?;
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        rustix::process::umask(umask);
+        Ok(rustix::process::chdir(&*folder)?)
+    };
+    // SAFETY: between fork and exec, `prepare` only makes system calls on data made beforehand.
+    // It takes no lock and allocates nothing.
+    let child = unsafe { command.pre_exec(prepare) }.spawn().map_err(cannot_run)?;
+    Ok(Pid::from_child(&child))
+}

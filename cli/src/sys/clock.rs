@@ -1,0 +1,53 @@
+//! A clock that reads as wall time and runs on the boot clock, so that setting the date neither
+//! fires a timer nor stalls one.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rota_core::internal::Time;
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// Smaller differences between the two clocks are noise from reading them one after the other.
+const SMALLEST_STEP_MS: i64 = 2000;
+
+/// Stored, so that a step is also seen if it came while the server was away.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clock {
+    pub boot_id: String,
+    /// The wall time of the boot.
+    pub booted_ms: i64,
+}
+
+pub fn wall_time() -> Time {
+    Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
+}
+
+pub fn uptime_ms() -> i64 {
+    let uptime = clock_gettime(ClockId::Boottime);
+    uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000
+}
+
+impl Clock {
+    pub fn new() -> Clock {
+        let boot_id =
+            std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Clock { boot_id: boot_id.trim().into(), booted_ms: wall_time().0 as i64 - uptime_ms() }
+    }
+
+    pub fn now(&self) -> Time {
+        self.at_uptime(uptime_ms())
+    }
+
+    pub fn at_uptime(&self, uptime_ms: i64) -> Time {
+        Time(self.booted_ms.saturating_add(uptime_ms).max(0) as u64)
+    }
+
+    /// If the wall clock has been set, follows it and says by how many milliseconds.
+    pub fn follow_step(&mut self) -> Option<i64> {
+        let step = wall_time().0 as i64 - self.now().0 as i64;
+        (step.abs() >= SMALLEST_STEP_MS).then(|| {
+            self.booted_ms += step;
+            step
+        })
+    }
+}

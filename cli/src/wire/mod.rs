@@ -1,0 +1,111 @@
+//! What a client and the server say to each other.
+//!
+//! A connection carries one request. Each side first sends a [`Hello`] frame. [`Hello`],
+//! [`Request::Stop`], [`Reply::Done`] and [`Reply::Refused`] never change, so that any version can
+//! stop any other.
+
+pub mod frame;
+
+use std::ffi::OsString;
+
+use rota_core::internal::{
+    Accepted, Acted, Action, Filter, GpuView, Job, JobId, JobOptions, JobRef, JobState, NodeView,
+    Reason, Selection, Why,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::payload::{CommandLine, Payload};
+
+/// Raised with each release that changes a message.
+const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    magic: [u8; 4],
+    pub version: u32,
+}
+
+pub const HELLO: Hello = Hello { magic: *b"rota", version: VERSION };
+
+/// The time of a submission, then random bytes. A repeat with the same key gets the same job.
+pub type SubmitKey = [u8; 20];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Stop,
+    Reload,
+    Submit { key: SubmitKey, options: Box<JobOptions>, payload: Box<Payload> },
+    Update { job: JobRef, options: Box<JobOptions> },
+    Act { action: Action, selection: Selection },
+    Query(Query),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    Queue(Filter),
+    /// One page of ended jobs, newest first.
+    History {
+        filter: Filter,
+        before: Option<JobId>,
+    },
+    /// The job, or all tasks of the array.
+    Records(JobRef),
+    Show(JobRef),
+    Why(JobRef),
+    /// A [`Reply::Detail`] now and after each change, until the job ends.
+    Watch(JobRef),
+    /// One [`Reply::Detail`] when all has ended: of the first task that failed, if any did.
+    Wait(JobRef),
+    Cluster,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Refused(String),
+    /// The server is stopping because it was told to.
+    Stopping,
+    Accepted(Accepted),
+    Acted(Acted),
+    /// Part of a list, which a [`Reply::Done`] ends.
+    Jobs(Vec<Listed>),
+    Page {
+        jobs: Vec<Job>,
+        next: Option<JobId>,
+    },
+    Detail(Box<Detail>),
+    Why(Why),
+    Cluster {
+        nodes: Vec<NodeView>,
+        gpus: Vec<GpuView>,
+        holders: Vec<Job>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listed {
+    pub job: Job,
+    pub reason: Option<Reason>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Detail {
+    pub job: Job,
+    pub reason: Option<Reason>,
+    /// If a whole array was named, how many of its tasks are in each state.
+    pub tally: Vec<(JobState, u32)>,
+    /// Whether its last run was on a simulated node.
+    pub simulated: bool,
+    /// For its owner and for admins.
+    pub private: Option<Private>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Private {
+    pub command: CommandLine,
+    pub output_file: Option<OsString>,
+    /// Where the output of `run` is kept.
+    pub capture: Option<OsString>,
+    /// The supervisor's socket, while it runs.
+    pub supervisor: Option<OsString>,
+}
