@@ -42,7 +42,10 @@ fn main() -> ExitCode {
         if io_error.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
             return ExitCode::from(128 + libc::SIGPIPE as u8);
         }
-        note!("rota: {error:#}");
+        match io_error.filter(|error| error.kind() == ErrorKind::StorageFull) {
+            Some(error) => note!("rota: cannot write the output: {}", sys::reason(error)),
+            None => note!("rota: {error:#}"),
+        }
         ExitCode::FAILURE
     })
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use rota_core::internal::{Job, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::terminal::Size;
+use crate::sys::{inherited::Inherited, terminal::Size};
 
 pub const LARGEST_SCRIPT: usize = 4 << 20;
 const LARGEST_ENVIRONMENT: usize = 1 << 20;
@@ -32,7 +32,7 @@ pub struct CommandLine {
     /// A pattern, relative to the folder.
     pub output: Option<OsString>,
     pub mode: Mode,
-    pub umask: u32,
+    pub inherited: Inherited,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +76,7 @@ impl Payload {
             let name = largest.map(|(name, _)| name.display().to_string()).unwrap_or_default();
             bail!("a job's environment is at most 1M; unset what it does not need, such as {name}");
         }
-        if self.command.size() > LARGEST_COMMAND {
+        if self.command.size() + self.command.inherited.soft_limits.len() > LARGEST_COMMAND {
             bail!("a job's command line is at most 512K; pass long lists in a file");
         }
         Ok(())

@@ -60,7 +60,7 @@ pub fn main() -> Result<()> {
 
 /// A request that a card of this size meets.
 fn request(card: Mib) -> String {
-    Mib((card.0 / 1024 * 1024).max(card.0.min(1024))).to_string()
+    card.sold_as().unwrap_or(card).to_string()
 }
 
 impl Tour {
@@ -85,8 +85,8 @@ impl Tour {
         say!("\n== 2. A job that has to wait says why");
         let largest = sizes[sizes.len() - 1];
         let (count, size) = (
-            sizes.iter().filter(|&&size| size == largest).count().to_string(),
-            format!("{}M", largest.0),
+            sizes.iter().filter(|&&size| request(size) == request(largest)).count().to_string(),
+            request(largest),
         );
         fs::write(self.path().join("train.sh"), TRAIN)?;
         fs::write(self.path().join("training"), "")?;

@@ -48,7 +48,7 @@ pub fn main(Arguments { job, pty, words }: Arguments) -> Result<ExitCode> {
 
     let ((events, inbox), relay) = (mpsc::channel(), Relay::default());
     catch_signals(events.clone(), Event::Signal)?;
-    let _raw_mode = pty.then(RawMode::enter);
+    let raw_mode = pty.then(RawMode::enter);
     let term = std::env::var_os("TERM").filter(|_| pty);
     relay.connect(
         &supervisor,
@@ -58,13 +58,20 @@ pub fn main(Arguments { job, pty, words }: Arguments) -> Result<ExitCode> {
     let mut interrupted = false;
     loop {
         match inbox.recv()? {
+            Event::Ended(Ok(code)) if interrupted && code == 128 + SIGINT => {
+                drop(raw_mode);
+                return Ok(signalled(SIGINT));
+            }
             Event::Ended(code) => return Ok(ExitCode::from(code? as u8)),
             Event::Signal(SIGWINCH) => relay.send_soon(ToSupervisor::Resize(Size::current())),
             Event::Signal(SIGINT) if !interrupted => {
                 interrupted = true;
                 relay.send_soon(ToSupervisor::SignalStep(Signal(SIGINT as u8)));
             }
-            Event::Signal(signal) => return Ok(signalled(signal)),
+            Event::Signal(signal) => {
+                drop(raw_mode);
+                return Ok(signalled(signal));
+            }
         }
     }
 }
@@ -75,7 +82,7 @@ fn copy_output(supervisor: &UnixStream) -> Result<i32> {
             FromSupervisor::Output(stream, bytes) => stream.write(&bytes)?,
             FromSupervisor::Refused(why) => note!("rota: {why}"),
             FromSupervisor::StepEnded(code) => return Ok(code),
-            FromSupervisor::Ended(_) | FromSupervisor::Grew => {}
+            FromSupervisor::Ended(_) | FromSupervisor::Grew | FromSupervisor::Session(_) => {}
         }
     }
 }

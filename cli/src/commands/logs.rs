@@ -61,9 +61,10 @@ pub fn main(Arguments { job, follow }: Arguments) -> Result<()> {
             note!("==> job {} <==", task.label());
             printed.push(path);
             let shown = if follow { follow_one(&client, task.label()) } else { print_one(&detail) };
-            shown.or_else(|why| {
-                why.downcast::<io::Error>().map_or_else(|why| Ok(note!("rota: {why}")), Err)
-            })?;
+            match shown {
+                Err(why) if !why.is::<io::Error>() => note!("rota: {why}"),
+                other => other?,
+            }
         }
     }
     Ok(())

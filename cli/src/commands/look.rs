@@ -97,7 +97,10 @@ pub fn show(job: JobRef, json: bool) -> Result<()> {
 pub fn why(job: JobRef, json: bool) -> Result<()> {
     match Client::find()?.ask(Query::Why(job))? {
         Reply::Why(why) if json => print_json(&why),
-        Reply::Why(why) => Ok(say!("{}", render::jobs::why(job, &why))),
+        Reply::Why(why) => {
+            say!("{}", render::jobs::why(job, &why));
+            Ok(())
+        }
         other => Err(unexpected(other)),
     }
 }

@@ -118,6 +118,14 @@ impl JobArguments {
         Box::new(options)
     }
 
+    pub fn asks_for_gpus(&self) -> bool {
+        self.gpus.is_some()
+            || self.gpus_per_node.is_some()
+            || self.vram.is_some()
+            || self.gpu_type.is_some()
+            || self.gres.is_some()
+    }
+
     pub fn is_array(&self) -> bool {
         self.array.is_some()
     }

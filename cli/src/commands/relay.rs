@@ -75,11 +75,8 @@ impl Relay {
 /// Turns the signals that concern an attached client into events.
 pub fn catch_signals<E: Send + 'static>(events: Sender<E>, event: fn(i32) -> E) -> Result<()> {
     // Under nohup, a hang-up must stay ignored.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let hang_up = (ignored.unwrap_or(0) & 1 << (SIGHUP - 1) == 0).then_some(SIGHUP);
+    let hang_up =
+        (!crate::sys::processes::has_in_mask("self", "SigIgn:", SIGHUP)).then_some(SIGHUP);
     let mut signals = signal_hook::iterator::Signals::new(
         [SIGINT, SIGTERM, SIGWINCH].into_iter().chain(hang_up),
     )?;
@@ -87,7 +84,11 @@ pub fn catch_signals<E: Send + 'static>(events: Sender<E>, event: fn(i32) -> E) 
     Ok(())
 }
 
-/// A shell's status for a process that this signal ended.
+/// Ends as a process that this signal killed. At a terminal it really dies of it, since a shell
+/// leaves a loop only for a command that did. Call it last.
 pub fn signalled(signal: i32) -> std::process::ExitCode {
+    if io::stdin().is_terminal() || io::stderr().is_terminal() {
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
     (128 + signal as u8).into()
 }

@@ -34,6 +34,7 @@ pub struct Arguments {
     /// Give the job a terminal, as in `rota run --gpus 1 --pty -- bash`
     #[arg(long)]
     pty: bool,
+    /// The command. It reads our standard input, so in a `while read` loop add </dev/null
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     words: Vec<OsString>,
     #[command(flatten)]

@@ -14,7 +14,7 @@ use super::options::JobArguments;
 use super::{Json, usage_error};
 use crate::client::{Client, unexpected};
 use crate::payload::{CommandLine, LARGEST_SCRIPT, Mode, Payload, find_program, interpreter};
-use crate::sys::{self, clock};
+use crate::sys::{self, clock, inherited::Inherited};
 use crate::wire::{Reply, Request, SubmitKey};
 
 #[derive(Args)]
@@ -34,6 +34,18 @@ pub struct Arguments {
 pub fn main(Arguments { format, words, job }: Arguments) -> Result<()> {
     let after_dashes = std::env::args_os().rev().nth(words.len()).is_some_and(|word| word == "--");
     let script = if after_dashes { None } else { read_script(Path::new(&words[0]))? };
+    let late = |word: &&OsString| {
+        ["--gpus", "--vram", "--gpu-type", "--gres"].iter().any(|option| {
+            word.as_bytes().split(|&byte| byte == b'=').next() == Some(option.as_bytes())
+        })
+    };
+    if let Some(option) = words.iter().find(late).filter(|_| !after_dashes && !job.asks_for_gpus())
+    {
+        note!(
+            "rota: warning: {} goes to the script, and the job gets no GPU; put job options first",
+            option.display()
+        );
+    }
     let id = submit(&Client::find()?, job, words, script, Mode::Batch)?;
     match format.json {
         true => say!("{{\"id\": {id}}}"),
@@ -64,10 +76,9 @@ pub fn submit(
         None => here?,
     };
     let output = job.output.take().map(PathBuf::into_os_string);
-    let umask = rustix::process::umask(rustix::fs::Mode::empty());
-    rustix::process::umask(umask);
+
     let command =
-        CommandLine { words, folder: folder.into(), output, mode, umask: umask.as_raw_mode() };
+        CommandLine { words, folder: folder.into(), output, mode, inherited: Inherited::current() };
     let payload = Box::new(Payload { command, script, environment: std::env::vars_os().collect() });
     payload.check()?;
 
@@ -154,6 +165,12 @@ fn check_paths(Payload { command, script, environment }: &Payload) -> Result<()>
     let Some(output) = command.output.clone().or(default).map(|name| folder.join(name)) else {
         return Ok(());
     };
+    if output
+        .canonicalize()
+        .is_ok_and(|output| Path::new(&command.words[0]).canonicalize().ok() == Some(output))
+    {
+        bail!("--output would overwrite {}; name another file", command.words[0].display());
+    }
     let nearest = output.ancestors().find(|path| path.exists()).unwrap_or(folder);
     let usable =
         nearest.is_dir() != (nearest == output) && !output.as_os_str().as_bytes().ends_with(b"/");

@@ -53,14 +53,16 @@ pub fn capture_path(state: &Path, job: JobId) -> PathBuf {
     state.join(format!("output/{job}"))
 }
 
-/// Makes the node's folders, and lists the runs that have files in them.
-pub fn prepare(state: &Path) -> std::io::Result<std::collections::BTreeSet<RunId>> {
-    // Users reach their own files here by name, and cannot list the others'.
+/// Makes the node's folders. Users reach their own files in them by name, and cannot list them.
+pub fn prepare(state: &Path) -> std::io::Result<()> {
     ["runs", "output"]
         .iter()
-        .try_for_each(|name| crate::sys::ensure_folder(&state.join(name), 0o711))?;
-    let files = std::fs::read_dir(state.join("runs"))?.flatten();
-    Ok(files.filter_map(|file| RunFiles::run_of(file.file_name().to_str()?)).collect())
+        .try_for_each(|name| crate::sys::ensure_folder(&state.join(name), 0o711))
+}
+
+pub fn runs_on_disk(state: &Path) -> std::collections::BTreeSet<RunId> {
+    let files = std::fs::read_dir(state.join("runs")).into_iter().flatten().flatten();
+    files.filter_map(|file| RunFiles::run_of(file.file_name().to_str()?)).collect()
 }
 
 pub async fn work(state: PathBuf, mut orders: UnboundedReceiver<Order>, report: Reporter) {

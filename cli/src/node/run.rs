@@ -28,7 +28,7 @@ pub async fn see_through(
     mut job: Assignment,
     mut orders: UnboundedReceiver<ToSupervisor>,
 ) -> EndRecord {
-    let mut spawns = 0;
+    let (mut spawns, mut session) = (0, None);
     let finish = loop {
         let supervisor = match socket::connect(&files.socket()) {
             Ok(stream) => stream,
@@ -39,7 +39,7 @@ pub async fn see_through(
             }
             Err(_) if let Some(record) = files.read_end() => return record,
             Err(_) if files.end().exists() => {
-                kill_orphans(&job.mark).await;
+                kill_orphans(&job.mark, session).await;
                 break Finish::SupervisorLost;
             }
             Err(_) if job.stopping => break Finish::Stopped(None),
@@ -62,7 +62,7 @@ pub async fn see_through(
                 continue;
             }
         };
-        if let Ok(record) = converse(supervisor, &mut job, &mut orders).await {
+        if let Ok(record) = converse(supervisor, &mut job, &mut session, &mut orders).await {
             return record;
         }
     };
@@ -83,6 +83,7 @@ fn spawn_supervisor(files: &RunFiles) -> io::Result<()> {
 async fn converse(
     supervisor: std::os::unix::net::UnixStream,
     job: &mut Assignment,
+    session: &mut Option<i32>,
     orders: &mut UnboundedReceiver<ToSupervisor>,
 ) -> io::Result<EndRecord> {
     supervisor.set_nonblocking(true)?;
@@ -98,8 +99,10 @@ async fn converse(
 
     let end = async {
         loop {
-            if let FromSupervisor::Ended(record) = frame::read_async(&mut incoming).await? {
-                return Ok(record);
+            match frame::read_async(&mut incoming).await? {
+                FromSupervisor::Ended(record) => return Ok(record),
+                FromSupervisor::Session(id) => *session = Some(id),
+                _ => {}
             }
         }
     };
@@ -120,15 +123,17 @@ async fn converse(
     }
 }
 
-/// A dead supervisor's processes would go on using cards that are about to be given again.
-async fn kill_orphans(mark: &str) {
+/// A dead supervisor's processes would go on using cards that are about to be given again. The
+/// session is known only if it died just now, so the id cannot have passed to another.
+async fn kill_orphans(mark: &str, mut session: Option<i32>) {
     const ROUNDS: u32 = 50;
     for _ in 0..ROUNDS {
-        let marked = processes::marked_with(&format!("{MARK_VARIABLE}={mark}"));
-        if marked.is_empty() {
+        let mut found = processes::marked_with(&format!("{MARK_VARIABLE}={mark}"));
+        found.extend(session.take().into_iter().flat_map(processes::in_session));
+        if found.is_empty() {
             return;
         }
-        processes::send(&[processes::descendants(&marked), marked].concat(), Signal::KILL);
+        processes::send(&[processes::descendants(&found), found].concat(), Signal::KILL);
         tokio::time::sleep(PAUSE).await;
     }
 }

@@ -89,7 +89,7 @@ fn state(Detail { job, reason, .. }: &Detail) -> String {
 
 fn conditions(job: &Job) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
-    let awaits = job.awaits.to_string();
+    let awaits = job.spec.dependency.to_string();
     lines.extend((!awaits.is_empty()).then_some(("Depends on", awaits)));
     lines.extend(job.not_before.map(|begin| ("Not before", date_and_time(begin.time))));
     lines.extend(job.hold.as_ref().map(|hold| {

@@ -96,7 +96,9 @@ fn label(job: &Job) -> String {
 /// `2 gpu 24G`, `1 a100`, or `4 cpu`.
 fn asks(request: &Request) -> String {
     if request.gpus == 0 {
-        return format!("{} cpu", request.cpus);
+        let memory =
+            request.host_memory().map_or(String::new(), |size| format!(" {}", size.rough()));
+        return format!("{} cpu{memory}", request.cpus);
     }
     let vram = request.vram.map_or(String::new(), |vram| format!(" {vram}"));
     format!("{} {}{vram}", request.gpus, request.gpu_type.as_deref().unwrap_or("gpu"))

@@ -56,20 +56,26 @@ impl<const N: usize> Table<N> {
     }
 }
 
+/// Cuts out the middle, since names in a sweep tend to differ at the end.
 fn push_cell(line: &mut String, cell: &str, width: usize) {
-    let mut used = cell.width();
-    if used <= width {
+    fn fitting(chars: impl Iterator<Item = char>, room: usize) -> Vec<char> {
+        let mut used = 0;
+        chars
+            .take_while(|c| {
+                used += c.width().unwrap_or(0);
+                used <= room
+            })
+            .collect()
+    }
+    let start = line.len();
+    if cell.width() <= width {
         *line += cell;
     } else {
-        used = 1;
-        line.extend(cell.chars().take_while(|c| {
-            let fits = used + c.width().unwrap_or(0) <= width;
-            used += if fits { c.width().unwrap_or(0) } else { 0 };
-            fits
-        }));
+        line.extend(fitting(cell.chars(), width / 2));
         line.push('…');
+        line.extend(fitting(cell.chars().rev(), (width - 1) / 2).iter().rev());
     }
-    line.extend(std::iter::repeat_n(' ', width + GAP - used));
+    line.extend(std::iter::repeat_n(' ', (width + GAP).saturating_sub(line[start..].width())));
 }
 
 #[cfg(test)]
@@ -84,7 +90,7 @@ mod tests {
         let mut out = Vec::new();
         table.write(&mut out, 25).unwrap();
         let expected =
-            "ID      NAME      STATE\n123456  模型训…   running\n7       a?[2J     pending\n";
+            "ID      NAME      STATE\n123456  模型…练   running\n7       a?[2J     pending\n";
         assert_eq!(String::from_utf8(out).unwrap(), expected);
     }
 }

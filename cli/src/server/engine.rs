@@ -35,7 +35,7 @@ pub struct Engine {
     pub(super) node: Name,
     pub(super) orders: UnboundedSender<Order>,
     pub(super) watchers: Vec<Watcher>,
-    pub(super) open_files: Option<u64>,
+
     /// The time of this turn.
     pub(super) now: Time,
     /// Something has happened since the last pass.

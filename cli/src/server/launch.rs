@@ -63,7 +63,7 @@ impl Engine {
             gid: submission.gid,
             script,
             environment: job_environment(environment, job, &cards, &self.mark(job.run_id())),
-            open_files: self.open_files,
+
             mode,
             output_file: submission.output_file(job).map(Into::into),
             empty_output_first: submission.starts_afresh(job),
@@ -72,7 +72,7 @@ impl Engine {
             time_limit: job.request().time_limit,
             warning: job.spec.warning,
             grace: self.state.config().scheduler.grace,
-            umask: submission.command.umask,
+            inherited: submission.command.inherited,
             words: submission.command.words,
             folder: submission.command.folder,
         })

@@ -10,12 +10,14 @@ mod recovery;
 mod requests;
 
 use std::fs::{File, TryLockError};
+use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use engine::{Engine, Event};
 use rustix::process::{Resource, Rlimit};
+use rustix::thread::CpuSet;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::instance::Instance;
@@ -25,12 +27,12 @@ use crate::sys::{self, socket};
 const PARTING: Duration = Duration::from_secs(5);
 
 pub fn serve(instance: Instance, name: Option<String>, on_demand: bool) -> Result<()> {
-    let open_files = prepare_process(on_demand)?;
+    prepare_process(on_demand)?;
     let config = instance.read_config()?;
     instance.create_home()?;
     let _lock = lock(&instance)?;
     let (orders, node_orders) = tokio::sync::mpsc::unbounded_channel();
-    let mut engine = Engine::recover(instance.clone(), config, name, orders, open_files)?;
+    let mut engine = Engine::recover(instance.clone(), config, name, orders)?;
 
     let (events, inbox) = mpsc::channel();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -65,12 +67,14 @@ pub fn serve(instance: Instance, name: Option<String>, on_demand: bool) -> Resul
     outcome
 }
 
-/// Lets go of what the shell or command that started the server handed down. Returns the limit
-/// on open files that jobs should get.
-fn prepare_process(on_demand: bool) -> Result<Option<u64>> {
+/// Lets go of what the shell or command that started the server handed down.
+fn prepare_process(on_demand: bool) -> Result<()> {
     if on_demand {
         rustix::process::setsid()?;
         rustix::thread::set_name(c"rota")?;
+        let mut every_cpu = CpuSet::new();
+        (0..CpuSet::MAX_CPU).for_each(|cpu| every_cpu.set(cpu));
+        let _ = rustix::thread::sched_setaffinity(None, &every_cpu);
     }
     std::env::set_current_dir("/")?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
@@ -83,30 +87,35 @@ fn prepare_process(on_demand: bool) -> Result<Option<u64>> {
         // listing's own descriptor is closed already, which makes that call fail harmlessly.
         unsafe { libc::close(fd) };
     }
-    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    Ok(current)
+    Ok(())
 }
 
+/// The lock's file holds the id of the process that has it.
 fn lock(instance: &Instance) -> Result<File> {
-    let home = instance.home.display();
-    let file = File::create(instance.home.join("server.lock"))
-        .with_context(|| format!("cannot write to {home}"))?;
+    let (home, path) = (instance.home.display(), instance.home.join("server.lock"));
+    let file = File::options().create(true).write(true).truncate(false).open(&path);
+    let mut file = file.with_context(|| format!("cannot write to {home}"))?;
     let deadline = Instant::now() + PARTING;
     loop {
         match file.try_lock() {
-            Ok(()) => return Ok(file),
+            Ok(()) => break,
             Err(TryLockError::Error(error)) => {
                 return Err(error).context(format!("cannot lock {home}"));
             }
             Err(TryLockError::WouldBlock) if Instant::now() > deadline || answers(instance) => {
+                let pid = std::fs::read_to_string(path).unwrap_or_default();
                 bail!(
-                    "a server is already running in {home}; `rota stop` ends it and leaves its jobs running"
+                    "a server is already running in {home}; `rota stop` or `kill {}` ends it and leaves its jobs running",
+                    pid.trim()
                 )
             }
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
         }
     }
+    let _ = writeln!(file, "{:<10}", std::process::id());
+    Ok(file)
 }
 
 /// A server that was just killed still takes connections for a moment, but greets nobody.

@@ -3,9 +3,9 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use rota_core::internal::{
-    Config, Finish, Hardware, Job, Name, RunEnd, RunId, State, Time, counted,
+    Config, Finish, Hardware, Job, JobId, Name, RunEnd, RunId, State, Time, counted, listed,
 };
 use tokio::sync::mpsc::UnboundedSender;
 use tracing::{info, warn};
@@ -23,11 +23,10 @@ impl Engine {
         config: Config,
         name: Option<String>,
         orders: UnboundedSender<Order>,
-        open_files: Option<u64>,
     ) -> Result<Engine> {
-        let (store, live) = Store::open(&instance.state())?;
-        let on_disk =
-            node::prepare(&instance.state()).context("cannot make the folders for runs")?;
+        let (store, live) =
+            Store::open(&instance.state()).map_err(|why| with_survivors(why, &instance))?;
+        node::prepare(&instance.state()).context("cannot make the folders for runs")?;
         let node = node_name(name, &live)?;
         let mut engine = Engine {
             state: State::restore(config, store.meta.counters, live),
@@ -37,7 +36,7 @@ impl Engine {
             node,
             orders,
             watchers: Vec::new(),
-            open_files,
+
             stirred: true,
             paused: None,
             next_housekeeping: Instant::now(),
@@ -50,7 +49,9 @@ impl Engine {
         let changes = engine.state.take_changes();
         engine.store.commit(&changes).context("cannot store the state")?;
         engine.state.running_jobs().for_each(|job| engine.assign(job));
-        on_disk.into_iter().for_each(|run| engine.clear_if_stray(run));
+        node::runs_on_disk(&engine.instance.state())
+            .into_iter()
+            .for_each(|run| engine.clear_if_stray(run));
         Ok(engine)
     }
 
@@ -129,5 +130,24 @@ fn node_name(given: Option<String>, live: &[Job]) -> Result<Name> {
         }
         (_, Some(run)) => Ok(run.node.clone()),
         (given, None) => Ok(given.unwrap_or_else(sys::host_name).into()),
+    }
+}
+
+/// A server that starts afresh would not know that these jobs hold cards.
+fn with_survivors(why: anyhow::Error, instance: &Instance) -> anyhow::Error {
+    let alive = |run: &RunId| {
+        sys::socket::connect(&RunFiles::new(&instance.state(), *run).socket()).is_ok()
+    };
+    let jobs: Vec<JobId> = node::runs_on_disk(&instance.state())
+        .into_iter()
+        .filter(alive)
+        .map(|run| run.job)
+        .collect();
+    match jobs.is_empty() {
+        true => why,
+        false => anyhow!(
+            "{why:#}.\nStill running: job {}. Let those end before starting afresh, or their cards would be given again",
+            listed(jobs)
+        ),
     }
 }

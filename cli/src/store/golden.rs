@@ -1,1 +1,229 @@
+//! Golden bytes for all that outlives a release: stored records, and the supervisor's messages.
+//!
+//! `golden.txt` has a line for each sample. Lines of a released version are never changed; a new
+//! version adds its own, and the old ones must still decode.
 
+use std::fmt::Debug;
+
+use rota_core::internal::*;
+use serde::de::DeserializeOwned;
+
+use super::payloads::{Blob, Count, Manifest};
+use super::{Meta, Store, keys};
+use crate::payload::{CommandLine, Mode, Submission};
+use crate::supervisor::protocol::{EndRecord, FromSupervisor, Launch, Stream, ToSupervisor};
+use crate::sys::{clock::Clock, inherited::Inherited, terminal::Size};
+
+const SIZE: Size = Size { rows: 24, columns: 80 };
+const WARNING: Warning = Warning { signal: Signal(10), before: Span(90_000), command_only: true };
+
+#[track_caller]
+fn golden(name: &str, actual: &[u8]) -> Vec<u8> {
+    let hex: String = actual.iter().map(|byte| format!("{byte:02x}")).collect();
+    let line = format!("{name} {hex}");
+    assert!(
+        include_str!("golden.txt").lines().any(|known| known == line),
+        "golden.txt lacks:\n{line}\n"
+    );
+    actual.into()
+}
+
+#[track_caller]
+fn record<T: Record + PartialEq + Debug>(name: &str, value: T) {
+    assert_eq!(T::decode(&golden(&format!("{name}-v{}", T::VERSION), &value.encode())), Ok(value));
+}
+
+#[track_caller]
+fn message<T: serde::Serialize + DeserializeOwned + PartialEq + Debug>(name: &str, value: T) {
+    let bytes = golden(name, &postcard::to_allocvec(&value).unwrap());
+    assert_eq!(postcard::from_bytes(&bytes), Ok(value));
+}
+
+fn job(status: Status) -> Job {
+    let request = Request {
+        time_limit: Some(Span(3_600_000)),
+        cpus: 4,
+        gpus: 2,
+        vram: Some("24G".parse().unwrap()),
+        gpu_type: Some("a100".into()),
+        mem: Some(HostMemory::PerGpu(Mib(512))),
+        gres: [("licence".into(), 3)].into(),
+        constraint: Some("a|b".parse().unwrap()),
+    };
+    let cards = vec![HeldCard { index: 1, uuid: "GPU-1".into() }];
+    let running = matches!(status, Status::Running(_));
+    let end = (!running).then_some((Time(3000), JobState::Requeued));
+    Job {
+        id: JobId(14),
+        count: 1,
+        task: Some(Task { array: JobId(12), size: 9, index: 7, step: 5, throttle: Some(6) }),
+        spec: Spec {
+            user: "ann".into(),
+            name: "train".into(),
+            request: request.into(),
+            dependency: "afterok:8?afterok:9".parse().unwrap(),
+            requeueable: true,
+            warning: Some(WARNING),
+        }
+        .into(),
+        submit: Time(1000),
+        place: 21,
+        status,
+        hold: Some(Hold { by: "cora".into(), rank: Rank::Coordinator, until: Some(Time(8000)) }),
+        not_before: Some(NotBefore { time: Time(9000), relative: true }),
+        awaits: "after:1,afterok:2,afternotok:3,afterany:4,aftercorr:5,singleton".parse().unwrap(),
+        runs: vec![Run { start: Time(2000), node: "ws1".into(), cards, backfilled: true, end }],
+    }
+}
+
+#[test]
+fn job_records_keep_their_bytes() {
+    record("job", job(Status::Pending));
+    let stop = |purpose| Status::Running(Some(Stop { since: Time(2500), purpose }));
+    let unmet = Condition { trigger: Trigger::AfterOk, on: JobId(2).into() };
+    let endings = [
+        (JobState::Completed, None),
+        (JobState::Failed, Some(Cause::NotLaunched("why".into()))),
+        (JobState::Cancelled, Some(Cause::CancelledBy("bo".into()))),
+        (JobState::Timeout, Some(Cause::Unmeetable(unmet))),
+        (JobState::OutOfMemory, None),
+        (JobState::NodeFail, Some(Cause::SupervisorLost)),
+        (JobState::Preempted, Some(Cause::Reboot)),
+    ];
+    let ended = endings.map(|(state, cause)| {
+        Status::Ended(Ending { at: Time(3000), state, exit_code: Some(7), cause })
+    });
+    let running = [
+        Status::Running(None),
+        stop(StopPurpose::Cancel { by: "bo".into() }),
+        stop(StopPurpose::Requeue),
+    ];
+    message(
+        "statuses-v1",
+        (running, ended, HostMemory::PerNode(Mib(1)), [Rank::User, Rank::Admin]),
+    );
+}
+
+#[test]
+fn other_records_keep_their_bytes() {
+    let counters = Counters { next_id: JobId(3), next_place: 4 };
+    record(
+        "meta",
+        Meta {
+            commits: 1,
+            live_records: 2,
+            counters,
+            clock: Clock { boot_id: "b".into(), booted_ms: 5 },
+        },
+    );
+    let command = CommandLine {
+        words: vec!["ls".into()],
+        folder: "/".into(),
+        output: Some("%j".into()),
+        mode: Mode::Terminal(SIZE),
+        inherited: inherited(),
+    };
+    let submission = Submission { uid: 1, gid: 2, name: "n".into(), command };
+    record("manifest", Manifest { submission, environment: [1; 32], script: Some([2; 32]) });
+    record("script", Blob::Script(b"true".into()));
+    record("environment", Blob::Environment(vec![("A".into(), "1".into())]));
+    record("count", Count(300));
+    record("end", end_record());
+}
+
+fn inherited() -> Inherited {
+    Inherited { umask: 0o22, nice: 5, soft_limits: vec![Some(1024), None] }
+}
+
+fn end_record() -> EndRecord {
+    EndRecord { finish: Finish::Exited(7), wall_time: Time(1), uptime_ms: 2 }
+}
+
+#[test]
+fn the_supervisors_messages_keep_their_bytes() {
+    use ToSupervisor as To;
+    let launch = Launch {
+        label: "12_3".into(),
+        uid: 1,
+        gid: 2,
+        words: vec!["ls".into()],
+        script: Some(vec![3]),
+        environment: vec![("A".into(), "1".into())],
+        folder: "/".into(),
+        inherited: inherited(),
+        mode: Mode::Attached,
+        output_file: Some("o".into()),
+        empty_output_first: true,
+        capture: Some("c".into()),
+        time_limit: Some(Span(6)),
+        warning: Some(WARNING),
+        grace: Span(7),
+    };
+    let step =
+        To::Step { words: vec!["ls".into()], terminal: Some(SIZE), term: Some("xterm".into()) };
+    let signal = To::Signal { signal: Signal(10), every_process: true };
+    message(
+        "orders",
+        [To::Control, To::Launch(launch.into()), To::Stop, signal, To::SetLimit(Some(Span(1)))],
+    );
+    message(
+        "clients",
+        [
+            To::Attach,
+            step,
+            To::Input(vec![1]),
+            To::InputEnd,
+            To::Resize(SIZE),
+            To::SignalStep(Signal(2)),
+        ],
+    );
+    use FromSupervisor as From;
+    message(
+        "news",
+        [
+            From::Ended(end_record()),
+            From::Refused("no".into()),
+            From::Grew,
+            From::Output(Stream::Err, vec![1]),
+            From::StepEnded(3),
+            From::Session(4),
+        ],
+    );
+    let failed = Finish::NotLaunched { code: 127, why: "w".into() };
+    message(
+        "finishes",
+        [
+            Finish::TimedOut(1),
+            Finish::Stopped(Some(2)),
+            failed,
+            Finish::SupervisorLost,
+            Finish::Rebooted,
+        ],
+    );
+}
+
+#[test]
+fn a_folder_of_a_newer_format_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut store, _) = Store::open(folder.path()).unwrap();
+    store.kv.put(&[keys::META], &[Meta::VERSION + 1, 0]).unwrap();
+    store.kv.commit().unwrap();
+    drop(store);
+    // sled lets go of its lock on a thread of its own.
+    std::fs::File::open(folder.path().join("db/db")).unwrap().lock().unwrap();
+    let error = Store::open(folder.path()).err().unwrap().to_string();
+    assert!(error.contains("written by a newer Rota"), "{error}");
+}
+
+#[test]
+fn a_cut_or_flipped_record_is_an_error_or_a_sound_job() {
+    let bytes = job(Status::Running(None)).encode();
+    for at in 0..bytes.len() {
+        assert!(Job::decode(&bytes[..at]).is_err());
+        for bit in 0..8 {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 1 << bit;
+            assert!(Job::decode(&flipped).iter().all(|job| job.last_id() >= job.id));
+        }
+    }
+}

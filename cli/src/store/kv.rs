@@ -11,6 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
+const UNREADABLE: &str = "the database cannot be parsed";
 const CHUNK: usize = 4000;
 const CACHE_BYTES: u64 = 16 << 20;
 
@@ -27,7 +28,10 @@ pub struct Kv {
 impl Kv {
     pub fn open(folder: &Path) -> Result<Kv> {
         let config = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES);
-        let db = quietly_catching_panics(|| config.open())??;
+        let db = config.open().map_err(|error| match error {
+            sled::Error::Corruption { .. } => anyhow!(UNREADABLE),
+            other => other.into(),
+        })?;
         let file = File::open(folder.join("db"))?;
         for made in [folder.join("conf"), folder.into()] {
             File::open(made)?.sync_all()?;
@@ -125,5 +129,5 @@ pub fn quietly_catching_panics<T>(work: impl FnOnce() -> T) -> Result<T> {
     std::panic::set_hook(Box::new(|_| {}));
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
     std::panic::set_hook(hook);
-    outcome.map_err(|_| anyhow!("the database cannot be parsed"))
+    outcome.map_err(|_| anyhow!(UNREADABLE))
 }

@@ -18,6 +18,12 @@ use super::protocol::{FromSupervisor, Stream};
 use super::spawn::Identity;
 use crate::wire::frame;
 
+/// How much is kept of a job whose client has gone.
+const MOST_UNHEARD: u64 = 1 << 30;
+/// A capture that is not small leaves this much of the disk to the server.
+const KEEP_FREE: u64 = 64 << 20;
+const SMALL: u64 = 1 << 20;
+
 /// The connections of attached clients.
 #[derive(Clone, Default)]
 pub struct Audience(Arc<Mutex<Vec<UnixStream>>>);
@@ -28,6 +34,7 @@ pub struct Capture {
     audience: Audience,
     /// While the job runs, a full disk makes it wait instead of losing its output.
     patient: Arc<AtomicBool>,
+    dropping: Arc<AtomicBool>,
 }
 
 impl Audience {
@@ -35,6 +42,10 @@ impl Audience {
         if let Ok(mut clients) = self.0.lock() {
             clients.push(client);
         }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.lock().is_ok_and(|clients| clients.is_empty())
     }
 
     /// Never waits. A client whose buffer is full has enough unread news already.
@@ -50,15 +61,32 @@ impl Capture {
     pub fn open(path: &Path, identity: &Identity, audience: Audience) -> io::Result<Capture> {
         let file = File::options().create(true).append(true).mode(0o600).open(path)?;
         identity.give(&file)?;
-        Ok(Capture { file: Arc::new(Mutex::new(file)), audience, patient: Arc::new(true.into()) })
+        Ok(Capture {
+            file: Arc::new(Mutex::new(file)),
+            audience,
+            patient: Arc::new(true.into()),
+            dropping: Arc::default(),
+        })
     }
 
     pub fn write(&self, stream: Stream, bytes: &[u8]) {
-        let (Ok(mut file), Ok(frame)) = (self.file.lock(), frame::encode(&(stream, bytes))) else {
-            return;
-        };
+        let Ok(mut file) = self.file.lock() else { return };
         let whole = file.metadata().map_or(0, |found| found.len());
-        while file.write_all(&frame).is_err() {
+        let unheard = whole > MOST_UNHEARD && self.audience.is_empty();
+        let (stream, bytes) = match (unheard, self.dropping.swap(unheard, Ordering::Relaxed)) {
+            (false, _) => (stream, bytes),
+            (true, false) => {
+                (Stream::Err, &b"\nrota: past 1G, output is not kept; use --output\n"[..])
+            }
+            (true, true) => return,
+        };
+        let Ok(frame) = frame::encode(&(stream, bytes)) else { return };
+        let crowds_state = |file: &File| {
+            whole > SMALL
+                && rustix::fs::fstatvfs(file)
+                    .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < KEEP_FREE)
+        };
+        while crowds_state(&file) || file.write_all(&frame).is_err() {
             if file.set_len(whole).is_err() || !self.patient.load(Ordering::Relaxed) {
                 return;
             }

@@ -29,7 +29,7 @@ const KILL_AGAIN: Duration = Duration::from_millis(100);
 pub struct Job {
     pub launch: Launch,
     identity: Identity,
-    command: Pid,
+    pub command: Pid,
     steps: HashMap<Pid, Sender<i32>>,
     pub input: Option<Input>,
     pump: Option<Pump>,
@@ -70,7 +70,7 @@ impl Job {
             }
             None => launch.words.clone(),
         };
-        rustix::process::umask(rustix::fs::Mode::from_raw_mode(launch.umask));
+        launch.inherited.apply_umask();
         let file = identity.run(|| check_folder(&launch).and_then(|()| open_output(&launch)))?;
         let capture = launch
             .capture
@@ -129,14 +129,29 @@ impl Job {
         }
     }
 
-    pub fn signal(&self, signal: core::Signal, to_steps: bool, every_process: bool) {
+    /// To the command and the steps. A script that would die of USR1 or USR2 passes them to the
+    /// programs in it that listen, and stopping or continuing a script means all of it.
+    pub fn signal(&self, signal: core::Signal, every_process: bool) {
         let Some(signal) = Signal::from_named_raw(signal.0.into()) else { return };
-        let command = self.exit_code.is_none().then_some(self.command);
-        let targets = match every_process {
-            true => processes::descendants(&[getpid()]),
-            false => self.steps.keys().copied().filter(|_| to_steps).chain(command).collect(),
+        let tops =
+            self.steps.keys().copied().chain(self.exit_code.is_none().then_some(self.command));
+        let targets: Vec<Pid> = match signal {
+            _ if every_process => processes::descendants(&[getpid()]),
+            Signal::STOP | Signal::CONT => processes::descendants(&[getpid()]),
+            Signal::USR1 | Signal::USR2 => {
+                tops.flat_map(|top| processes::listeners(top, signal)).collect()
+            }
+            _ => tops.collect(),
         };
         processes::send(&targets, signal);
+    }
+
+    fn warn(&mut self, warning: core::Warning) {
+        self.warned = true;
+        match Signal::from_named_raw(warning.signal.0.into()).filter(|_| warning.command_only) {
+            Some(signal) => processes::send(&[self.command], signal),
+            None => self.signal(warning.signal, false),
+        }
     }
 
     pub fn signal_step(&self, step: Pid, signal: core::Signal) {
@@ -165,10 +180,7 @@ impl Job {
             _ if self.kill_at.is_some() => {}
             (Some(_), _) => self.terminate(LEFTOVER_GRACE.min(self.launch.grace.into())),
             _ if due(self.limit_time()) => self.stop(Stopping::TimeLimit),
-            (_, Some(warning)) if !self.warned && due(self.warning_time()) => {
-                self.warned = true;
-                self.signal(warning.signal, !warning.command_only, false);
-            }
+            (_, Some(warning)) if !self.warned && due(self.warning_time()) => self.warn(warning),
             _ => {}
         }
         None

@@ -137,6 +137,7 @@ impl Supervisor {
         // If the client died while the job waited, the job must not wait for input for ever.
         let mut input_closes = job.input.is_some().then(|| Instant::now() + PATIENCE);
         let mut early = early.into_iter();
+        self.name_session(&job);
         loop {
             let deadline = job.next_deadline().into_iter().chain(input_closes).min();
             let event = early.next().or_else(|| match deadline {
@@ -161,11 +162,14 @@ impl Supervisor {
     fn handle(&mut self, job: &mut Job, event: Event) {
         const NOT_YOURS: &str = "only a job's owner may enter it";
         match event {
-            Event::ServerCame(server) => self.servers = vec![server],
+            Event::ServerCame(server) => {
+                self.servers = vec![server];
+                self.name_session(job);
+            }
             Event::Order(ToSupervisor::Stop) => job.stop(Stopping::Told),
             Event::Order(ToSupervisor::SetLimit(limit)) => job.set_limit(limit),
             Event::Order(ToSupervisor::Signal { signal, every_process }) => {
-                job.signal(signal, true, every_process)
+                job.signal(signal, every_process)
             }
             Event::Attach { uid, client, reply } => {
                 let input = job.input.clone().filter(|_| may_join(job, uid)).ok_or(NOT_YOURS);
@@ -183,6 +187,12 @@ impl Supervisor {
             }
             Event::SignalStep(step, signal) => job.signal_step(step, signal),
             Event::Order(_) | Event::ServerWent | Event::ChildChanged => {}
+        }
+    }
+
+    fn name_session(&self, job: &Job) {
+        for server in &self.servers {
+            let _ = frame::write(server, &FromSupervisor::Session(job.command.as_raw_pid()));
         }
     }
 

@@ -10,7 +10,7 @@ use rota_core::internal::{Finish, JobId, Record, RunId, Signal, Span, Time, Warn
 use serde::{Deserialize, Serialize};
 
 use crate::payload::{Environment, Mode};
-use crate::sys::terminal::Size;
+use crate::sys::{inherited::Inherited, terminal::Size};
 
 /// The first message tells what a connection is for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,8 @@ pub enum FromSupervisor {
     Grew,
     Output(Stream, Vec<u8>),
     StepEnded(i32),
+    /// The id of the command's session, for the server to clear should the supervisor die.
+    Session(i32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,9 +66,7 @@ pub struct Launch {
     pub script: Option<Vec<u8>>,
     pub environment: Environment,
     pub folder: OsString,
-    pub umask: u32,
-    /// The limit on open files from before the server raised its own.
-    pub open_files: Option<u64>,
+    pub inherited: Inherited,
     pub mode: Mode,
     pub output_file: Option<OsString>,
     pub empty_output_first: bool,

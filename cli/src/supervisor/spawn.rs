@@ -14,8 +14,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use rustix::fs::{Access, Mode, OFlags};
-use rustix::process::{Gid, Pid, Resource, Signal, Uid};
+use rustix::fs::{Access, OFlags};
+use rustix::process::{Gid, Pid, Signal, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::protocol::Launch;
@@ -142,9 +142,7 @@ pub fn spawn(
     let settable = launch.environment.iter().filter(|(name, _)| !name.as_bytes().is_empty());
     command.env_clear().envs(settable.cloned()).envs(term.map(|term| ("TERM", term)));
 
-    let (identity, umask) = (identity.clone(), Mode::from_raw_mode(launch.umask));
-    let mut open_files = rustix::process::getrlimit(Resource::Nofile);
-    open_files.current = launch.open_files.or(open_files.current);
+    let (identity, inherited) = (identity.clone(), launch.inherited.clone());
     let prepare = move || {
         rustix::process::setsid()?;
         if is_terminal {
@@ -155,10 +153,10 @@ pub fn spawn(
             // SAFETY: the default action runs no code of ours.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
-        let _ = rustix::process::setrlimit(Resource::Nofile, open_files);
+
         identity.assume()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        rustix::process::umask(umask);
+        inherited.apply();
         Ok(rustix::process::chdir(&*folder)?)
     };
     // SAFETY: between fork and exec, `prepare` only makes system calls on data made beforehand.

@@ -1,6 +1,7 @@
 //! Thin wrappers on Linux that several parts of the binary need.
 
 pub mod clock;
+pub mod inherited;
 pub mod processes;
 pub mod socket;
 pub mod terminal;

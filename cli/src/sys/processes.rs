@@ -30,6 +30,28 @@ pub fn marked_with(variable: &str) -> Vec<Pid> {
     all().filter(is_marked).collect()
 }
 
+pub fn in_session(session: i32) -> Vec<Pid> {
+    all().filter(|&pid| stat_field(pid, 3) == Some(session)).collect()
+}
+
+/// The topmost processes, from this one down, that have a handler for the signal; or else itself.
+pub fn listeners(top: Pid, signal: Signal) -> Vec<Pid> {
+    let mut found: Vec<Pid> = [top].into_iter().chain(descendants(&[top])).collect();
+    found.retain(|pid| has_in_mask(&pid.as_raw_pid().to_string(), "SigCgt:", signal.as_raw()));
+    let below = descendants(&found);
+    found.retain(|pid| !below.contains(pid));
+    if found.is_empty() { vec![top] } else { found }
+}
+
+/// Whether one of the signal masks in a process's status has this signal.
+pub fn has_in_mask(process: &str, mask: &str, signal: i32) -> bool {
+    let status = fs::read(format!("/proc/{process}/status")).unwrap_or_default();
+    let bits = String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix(mask)?.trim(), 16).ok());
+    bits.is_some_and(|bits| bits >> (signal - 1) & 1 == 1)
+}
+
 /// A process that has gone in the meantime is no error.
 pub fn send(pids: &[Pid], signal: Signal) {
     for &pid in pids {
@@ -43,8 +65,13 @@ fn all() -> impl Iterator<Item = Pid> {
 }
 
 fn parent_of(pid: Pid) -> Option<i32> {
+    stat_field(pid, 1)
+}
+
+/// A number among the fields that follow the name.
+fn stat_field(pid: Pid, nth: usize) -> Option<i32> {
     let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
-    // The name before the fields may hold any byte, brackets included.
-    let fields = stat.rsplit(|&byte| byte == b')').next()?;
-    std::str::from_utf8(fields).ok()?.split_whitespace().nth(1)?.parse().ok()
+    // The name may hold any byte, brackets included.
+    let fields = std::str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    fields.split_whitespace().nth(nth)?.parse().ok()
 }

@@ -26,10 +26,10 @@ pub struct CardInfo {
 }
 
 impl CardInfo {
-    /// A card with an address and a UUID that depend on nothing but its node and index.
+    /// A card with an address and a UUID that depend on nothing but its node, type and index.
     pub(crate) fn simulated(node: &str, index: usize, kind: &str, vram: Mib) -> CardInfo {
         let fnv = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-        let node = node.bytes().fold(0x811c_9dc5, fnv);
+        let node = node.bytes().chain(kind.bytes()).fold(0x811c_9dc5, fnv);
         let slot = index + 1;
         CardInfo {
             kind: kind.into(),

@@ -8,7 +8,6 @@ use crate::schedule::Wait;
 use crate::schedule::fit::{Offer, fit};
 use crate::schedule::queue::QueueKey;
 use crate::state::{Context, State};
-use crate::units::Time;
 
 /// Each round costs a pass. Only a line of more unlike jobs than this gets a partial answer.
 const MOST_ROUNDS: usize = 2000;
@@ -23,9 +22,9 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
                     .overlapping(first, last)
                     .flat_map(move |job| job.within(first, last).ids())
             };
-            state.awaited(cx, job).into_iter().flat_map(live).collect()
+            state.awaited(cx, job, &job.awaits).into_iter().flat_map(live).collect()
         }
-        Obstacle::Pass(_) => by_removal(state.clone(), cx.now, job),
+        Obstacle::Pass(_) => by_removal(state.clone(), cx, job),
     };
     ids.sort_unstable();
     ids.dedup();
@@ -33,14 +32,14 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
 }
 
 /// Removes whatever a pass blames, until a pass starts the job.
-fn by_removal(mut state: State, now: Time, job: &Job) -> Vec<JobId> {
+fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
     if let Some(record) = state.live_job(job.id).cloned() {
         let alone = state.jobs.carve(&record, job.id, job.id);
         state.jobs.put(alone);
     }
     let mut removed = Vec::new();
     for _ in 0..MOST_ROUNDS {
-        let culprits = culprits(&state.survey(now), job);
+        let culprits = culprits(&state.survey(cx.now), job);
         let mut records = BTreeSet::new();
         for culprit in culprits.into_iter().filter_map(|id| state.live_job(id)) {
             records.insert(culprit.id);
@@ -54,8 +53,9 @@ fn by_removal(mut state: State, now: Time, job: &Job) -> Vec<JobId> {
         if records.is_empty() {
             break;
         }
-        removed
-            .extend(records.into_iter().filter_map(|id| state.jobs.take(id)).flat_map(|j| j.ids()));
+        let gone: Vec<Job> = records.into_iter().filter_map(|id| state.jobs.take(id)).collect();
+        removed.extend(gone.iter().flat_map(Job::ids));
+        state.end_as_cancelled(cx, gone);
     }
     removed
 }

@@ -6,8 +6,10 @@ use crate::prelude::*;
 use crate::state::{Context, State};
 use crate::units::Time;
 
-/// Bounds the time for which one question keeps the scheduler.
-const MOST_STEPS: usize = 50_000;
+/// Bounds the time for which one question keeps the scheduler. A step costs about as much as
+/// there are queues and running jobs, and a little for itself.
+const MOST_WORK: usize = 500_000;
+const WORK_PER_STEP: usize = 20;
 
 /// Why there is no estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +30,9 @@ pub(super) fn start_of(state: &State, mut cx: Context, job: &Job) -> Result<Time
     let end_of = |job: &Job| (job.expected_end(grace), job.run_id());
     let mut ends: BTreeSet<(Time, RunId)> = state.jobs.running().map(end_of).collect();
     state.take_effects();
-    for _ in 0..MOST_STEPS {
+    let mut work = 0;
+    while work < MOST_WORK {
+        work += WORK_PER_STEP + state.jobs.queues.count() + ends.len();
         state.schedule(cx);
         for effect in state.take_effects() {
             match effect {

@@ -90,3 +90,21 @@ fn no_card(nodes: &[&Node], request: &Request) -> String {
         }
     }
 }
+
+/// `None` unless all that could run the request is down or set aside.
+pub(crate) fn out_of_use(cluster: &Cluster, request: &Request) -> Option<String> {
+    let fits = |node: &Node, room| fit(request, Offer::later(node, room), Placement::Pack).is_ok();
+    if cluster.nodes.iter().any(|node| fits(node, &node.capacity)) {
+        return None;
+    }
+    let troubles = cluster.nodes.iter().filter(|node| fits(node, &node.installed)).map(|node| {
+        let suitable = node.cards.iter().filter(|card| card.info.suits(request));
+        let mut aside =
+            suitable.filter_map(|card| Some((node.card_id(card), card.set_aside.as_ref()?)));
+        match aside.next().filter(|_| node.up) {
+            Some((card, why)) => format!("{card} is set aside ({why})"),
+            None => format!("{} is down (see `rota nodes`)", node.name),
+        }
+    });
+    Some(format!("what the job needs is out of use: {}", listed(troubles)))
+}

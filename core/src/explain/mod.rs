@@ -6,7 +6,7 @@ mod forecast;
 mod impossible;
 mod text;
 
-pub(crate) use impossible::impossible;
+pub(crate) use impossible::{impossible, out_of_use};
 
 use crate::job::{Job, JobId, JobRef, Status};
 use crate::prelude::*;

@@ -1,7 +1,7 @@
 //! The sentences of `why`. They give times as distances from now, since the core knows no zone.
 
 use super::forecast::Unknown;
-use super::{Obstacle, Survey, impossible};
+use super::{Obstacle, Survey, impossible, out_of_use};
 use crate::cluster::Node;
 use crate::config::Placement;
 use crate::job::{Cause, Job, JobId, Status, Trigger};
@@ -85,7 +85,7 @@ impl Job {
     pub fn ending_note(&self) -> Option<String> {
         let Status::Ended(ending) = &self.status else { return None };
         Some(match &ending.cause {
-            Some(Cause::CancelledBy(user)) => format!("cancelled by {user}"),
+            Some(Cause::CancelledBy(user)) => format!("{user} cancelled it"),
             Some(Cause::Unmeetable(condition)) => {
                 format!("its dependency {condition} can never be met")
             }
@@ -96,6 +96,10 @@ impl Job {
             Some(Cause::Reboot) => "its node rebooted".into(),
             None if ending.state == crate::job::JobState::Timeout => {
                 format!("it reached its time limit of {}", self.request().time_limit?)
+            }
+            None if ending.state == crate::job::JobState::Failed => {
+                let signal = ending.exit_code.filter(|code| (129..160).contains(code))? - 128;
+                format!("killed by SIG{}, going by its exit code", crate::job::Signal(signal as u8))
             }
             None => return None,
         })
@@ -192,19 +196,12 @@ fn outranked(state: &State, now: Time, job: &Job, behind: JobId, start: Option<T
 
 fn unavailable(state: &State, job: &Job) -> String {
     let cluster = &state.jobs.cluster;
-    if let Some(why) = impossible(cluster, job.request()) {
-        return format!("As things are now, {why}. Change it with `rota update`, or cancel it.");
-    }
-    let troubles = cluster.nodes.iter().filter(|node| could_run_on(job, node)).map(|node| {
-        let aside = node.cards.iter().filter(|card| card.info.suits(job.request()));
-        let mut aside =
-            aside.filter_map(|card| Some((node.card_id(card), card.set_aside.as_ref()?)));
-        match aside.next().filter(|_| node.up) {
-            Some((card, why)) => format!("{card} is set aside ({why})"),
-            None => format!("{} is down", node.name),
+    match impossible(cluster, job.request()) {
+        Some(why) => {
+            format!("As things are now, {why}. Change it with `rota update`, or cancel it.")
         }
-    });
-    format!("What it needs is out of use: {}.", listed(troubles))
+        None => format!("For now, {}.", out_of_use(cluster, job.request()).unwrap_or_default()),
+    }
 }
 
 fn in_the_way(state: &State, now: Time, blockers: &[JobId]) -> Option<String> {

@@ -50,6 +50,8 @@ pub struct Spec {
     pub user: Name,
     pub name: Name,
     pub request: Arc<Request>,
+    /// What it waited for at first, and waits for again after `requeue`.
+    pub dependency: Dependency,
     pub requeueable: bool,
     pub warning: Option<Warning>,
 }
@@ -190,7 +192,7 @@ impl Job {
     }
 
     /// When its present run should be over, going by its limit and by any order to stop.
-    pub(crate) fn expected_end(&self, grace: Span) -> Time {
+    pub fn expected_end(&self, grace: Span) -> Time {
         let Some(run) = self.current_run() else { return Time::NEVER };
         let by_limit = run.start.after_limit(self.request().time_limit);
         self.stop().map_or(by_limit, |stop| by_limit.min(stop.since + grace))

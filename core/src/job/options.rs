@@ -96,6 +96,9 @@ impl JobOptions {
     /// Advice that holds whether or not the job is accepted.
     pub fn hint(&self) -> Option<String> {
         const SMALLEST_LIKELY_CARD: Mib = Mib(6 * 1024);
+        if let Some(Mib(size @ 1..100)) = self.mem.or(self.mem_per_gpu) {
+            return Some(format!("that is {size}M of host memory; for gigabytes, write {size}G"));
+        }
         let size = self.mem_per_gpu.filter(|_| self.vram.is_none())?;
         size.sold_as().filter(|&sold| sold >= SMALLEST_LIKELY_CARD).map(|_| {
             format!("--mem-per-gpu is host memory; for memory on the card, use --vram {size}")

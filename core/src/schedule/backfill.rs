@@ -157,6 +157,16 @@ impl<'a> Plan<'a> {
                 }
             }
         }
+        // It starts beside the job before it if it can, and otherwise after that one has ended.
+        if let Some(Reservation { start: Start::Unknown(before), pin, .. }) =
+            self.reservations.iter().rfind(|held| matches!(held.start, Start::Unknown(_)))
+        {
+            let mut beside = before.clone();
+            beside[pin.node] -= &pin.take;
+            if let Some(pin) = self.best_pin(board, job.request(), |node| beside[node].clone()) {
+                return Some((Start::Unknown(beside), pin));
+            }
+        }
         // Jobs may have passed before it came to the front. It waits for the oldest of those.
         passers.sort_by_key(|(_, held)| core::cmp::Reverse((held.start, held.job)));
         loop {

@@ -55,8 +55,8 @@ impl Queues {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     /// The records in one queue, in order.

@@ -44,7 +44,7 @@ impl State {
         let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).collect();
         for &ids in &ranges {
             match action {
-                Action::Cancel => self.tell_waiters(cx, ids),
+                Action::Cancel => self.tell_waiters(cx, self.records(cx, ids)),
                 Action::Requeue { .. } => notes.extend(self.review_conditions(cx, ids)),
                 _ => {}
             }
@@ -87,12 +87,12 @@ impl State {
         for &wanted in named {
             let (before, mut wrong_state) = (chosen.len(), None);
             for job in self.find(cx, wanted)?.into_iter().filter(|job| filter.matches(job)) {
-                let (verb, state) = (action.verb(), job.state());
+                let verb = action.verb();
                 self.require(caller, &job, Rank::User, verb)?;
                 match obstacle(&job, action) {
                     Some(way_out) => {
-                        wrong_state =
-                            Some(Refusal::WrongState { verb, job: wanted, state, way_out });
+                        let (job, state) = (job.label(), job.state());
+                        wrong_state = Some(Refusal::WrongState { verb, job, state, way_out });
                     }
                     None => {
                         let rank = self.permit(caller, action, &job)?;
@@ -157,6 +157,7 @@ impl State {
     pub(super) fn send_to_back(&mut self, job: &mut Job) {
         job.status = Status::Pending;
         job.place = self.take_places(job.count);
+        job.awaits = job.spec.dependency.clone();
     }
 }
 

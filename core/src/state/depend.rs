@@ -30,24 +30,27 @@ impl State {
         Ok(dependency)
     }
 
+    /// Met conditions and ended jobs count too, since `requeue` can bring both back.
     pub(super) fn check_acyclic(&self, cx: Context, job: &Job) -> Result<(), Refusal> {
         let mut seen = BTreeSet::new();
-        let mut next = self.awaited(cx, job);
+        let mut next = self.awaited(cx, job, &job.spec.dependency);
         while let Some((first, last)) = next.pop() {
             if first <= job.last_id() && job.id <= last {
                 let why = format!("job {} would wait for itself; name other jobs", job.label());
                 return Err(Refusal::Invalid(why));
             }
-            for other in self.jobs.overlapping(first, last).filter(|other| seen.insert(other.id)) {
-                next.extend(self.awaited(cx, other));
+            for other in
+                self.records(cx, (first, last)).iter().filter(|other| seen.insert(other.id))
+            {
+                next.extend(self.awaited(cx, other, &other.spec.dependency));
             }
         }
         Ok(())
     }
 
     /// The ids of all that the job waits on.
-    pub(crate) fn awaited(&self, cx: Context, job: &Job) -> Vec<Ids> {
-        let named = job.awaits.conditions.iter().filter_map(|condition| {
+    pub(crate) fn awaited(&self, cx: Context, job: &Job, dependency: &Dependency) -> Vec<Ids> {
+        let named = dependency.conditions.iter().filter_map(|condition| {
             let own_task =
                 job.task.filter(|_| condition.trigger == Trigger::AfterCorr && job.count == 1);
             let partner =
@@ -55,7 +58,7 @@ impl State {
             Some(self.resolve(cx, partner).or_else(|| self.resolve(cx, condition.on))?.ids())
         });
         let namesakes =
-            job.awaits.singleton.then(|| self.jobs.namesakes(job)).into_iter().flatten();
+            dependency.singleton.then(|| self.jobs.namesakes(job)).into_iter().flatten();
         let earlier = namesakes.filter(|other| other.excludes(job));
         named.chain(earlier.map(|other| (other.id, other.last_id()))).collect()
     }
@@ -74,18 +77,12 @@ impl State {
         let note = cancelled.first().map(|job| {
             format!("job {} is cancelled: {}", job.label(), job.ending_note().unwrap_or_default())
         });
-        self.spread(cx, cancelled);
+        self.tell_waiters(cx, cancelled);
         note.into_iter().collect()
     }
 
     /// Tells those who wait on these jobs that they have started or ended.
-    pub(super) fn tell_waiters(&mut self, cx: Context, (first, last): Ids) {
-        if self.jobs.waiting_on(JobId(0), last).next().is_some() {
-            self.spread(cx, self.records(cx, (first, last)));
-        }
-    }
-
-    fn spread(&mut self, cx: Context, mut news: Vec<Job>) {
+    pub(super) fn tell_waiters(&mut self, cx: Context, mut news: Vec<Job>) {
         while let Some(changed) = news.pop() {
             let array = changed.task.into_iter().map(|task| (task.array, task.array));
             let waiting: Vec<(JobId, Job)> = (array.chain([(changed.id, changed.last_id())]))
@@ -109,7 +106,9 @@ impl State {
         changed: Option<&Job>,
         cancelled: &mut Vec<Job>,
     ) {
-        let target = self.resolve(cx, condition.on);
+        // An array's tasks bring news one by one, and each would otherwise cost a look in the archive.
+        let known = changed.and_then(|job| job.task).filter(|task| task.array == condition.on.id);
+        let target = known.map(Target::Array).or_else(|| self.resolve(cx, condition.on));
         if let (Trigger::AfterCorr, Some(Target::Array(array))) = (condition.trigger, &target) {
             let tasks =
                 changed.map_or_else(|| self.records(cx, array.ids()), |one| vec![one.clone()]);
@@ -125,9 +124,10 @@ impl State {
                 }
             }
         }
-        // Under `aftercorr`, what has no partner is left to wait for the whole array.
+        // Under `aftercorr`, what has no partner is left to wait for the whole array. A job that
+        // the history has forgotten was waited for long ago.
         let met =
-            target.map_or(Some(false), |target| self.verdict(cx, condition.trigger, target.ids()));
+            target.map_or(Some(true), |target| self.verdict(cx, condition.trigger, target.ids()));
         if let Some(met) = met {
             self.settle(cx, (waiter.id, waiter.last_id()), condition, met, cancelled);
         }

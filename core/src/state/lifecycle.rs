@@ -12,7 +12,7 @@ impl State {
     /// Starts every job that can start. A second call at the same instant starts none.
     pub fn schedule(&mut self, cx: Context) {
         self.wake_timers(cx.now);
-        while !self.jobs.queues.is_empty() {
+        while self.jobs.queues.count() > 0 {
             let starts = pass(self, cx.now).board.started;
             if starts.is_empty() {
                 break;
@@ -48,8 +48,11 @@ impl State {
             }
             _ => job.end(at, outcome, exit_code, cause),
         }
-        self.jobs.put(job);
-        self.tell_waiters(cx, (end.run.job, end.run.job));
+        self.jobs.put(job.clone());
+        match job.status {
+            Status::Pending => drop(self.review_conditions(cx, (job.id, job.id))),
+            _ => self.tell_waiters(cx, vec![job]),
+        }
     }
 
     /// The wall clock was set by this much. Live jobs' times move with it, so that no run gets
@@ -62,6 +65,16 @@ impl State {
                 self.jobs.put(job);
             }
         }
+    }
+
+    /// For trying things out on a copy: ends records that were taken out, with all that follows
+    /// for the jobs that wait on them.
+    pub(crate) fn end_as_cancelled(&mut self, cx: Context, mut records: Vec<Job>) {
+        for job in &mut records {
+            job.end(cx.now, JobState::Cancelled, None, None);
+            self.jobs.put(job.clone());
+        }
+        self.tell_waiters(cx, records);
     }
 
     pub(super) fn wake_timers(&mut self, now: Time) {
@@ -92,8 +105,8 @@ impl State {
             job.status = Status::Running(None);
             job.runs.push(run);
             self.effects.push(Effect::Launch(job.run_id()));
-            self.jobs.put(job);
-            self.tell_waiters(cx, (id, id));
+            self.jobs.put(job.clone());
+            self.tell_waiters(cx, vec![job]);
         }
     }
 }

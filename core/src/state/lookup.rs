@@ -33,6 +33,7 @@ impl MemoryArchive {
 }
 
 /// What an id stands for.
+#[expect(clippy::large_enum_variant, reason = "it is never kept")]
 pub(crate) enum Target {
     One(Job),
     /// Any one of the array's tasks, for its id and size.

@@ -2,7 +2,7 @@
 
 use super::{Context, State};
 use crate::command::{Accepted, Caller, Rank};
-use crate::explain::impossible;
+use crate::explain::{impossible, out_of_use};
 use crate::job::{Hold, Job, JobOptions, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
@@ -22,6 +22,8 @@ impl State {
             user: caller.user.clone(),
             name: job_name(options.name.as_deref().unwrap_or("job"))?,
             request: Arc::new(options.request(&self.config.defaults)?),
+            dependency: self
+                .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
             requeueable: !options.no_requeue,
             warning: options.signal,
         };
@@ -31,6 +33,7 @@ impl State {
             id,
             count: 1,
             task: None,
+            awaits: spec.dependency.clone(),
             spec: Arc::new(spec),
             submit: cx.now,
             place: self.counters.next_place,
@@ -41,9 +44,12 @@ impl State {
                 until: None,
             }),
             not_before: options.begin.and_then(|begin| begin.pending_at(cx.now)),
-            awaits: self.resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
+
             runs: Vec::new(),
         };
+        if options.immediate && options.hold {
+            return Err(Refusal::Invalid("give --immediate or --hold, not both".into()));
+        }
         if options.immediate {
             // Tried on a copy, since a refusal must leave no trace.
             let mut trial = self.clone();
@@ -52,7 +58,10 @@ impl State {
             *self = trial;
             return Ok(Accepted { id, notes: Vec::new() });
         }
-        Ok(Accepted { id, notes: self.enqueue(cx, job, options) })
+        let mut notes: Vec<String> =
+            out_of_use(&self.jobs.cluster, job.request()).into_iter().collect();
+        notes.extend(self.enqueue(cx, job, options));
+        Ok(Accepted { id, notes })
     }
 
     /// Refuses what could never run, or could not do what it asks.

@@ -36,7 +36,9 @@ impl State {
         }
         let mut changed = Vec::new();
         for mut job in able {
-            job.spec = Arc::new(self.updated_spec(cx, caller, &job, options)?);
+            let spec = self.updated_spec(cx, caller, &job, options)?;
+            job.spec =
+                Arc::new(Spec { dependency: awaits.clone().unwrap_or(spec.dependency), ..spec });
             job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
             if let Some(awaits) = &awaits {
                 job.awaits = awaits.clone();
@@ -45,14 +47,20 @@ impl State {
             changed.push(job);
         }
 
-        let ids = self.ids_of(cx, wanted)?;
+        let (ids, mut notes) = (self.ids_of(cx, wanted)?, Vec::new());
         for job in changed {
             if job.status != Status::Pending && options.time.is_some() {
                 self.effects.push(Effect::SetLimit(job.run_id(), job.request().time_limit));
+                if job.expected_end(Span::LONGEST) <= cx.now {
+                    notes.push(format!(
+                        "job {} is past its new limit, and is being stopped",
+                        job.label()
+                    ));
+                }
             }
             self.edit(cx, (job.id, job.last_id()), |_, stored| *stored = job.clone());
         }
-        let mut notes = self.review_conditions(cx, ids);
+        notes.extend(self.review_conditions(cx, ids));
         let running = unable.iter().filter(|job| job.current_run().is_some()).count();
         notes.extend(
             (running > 0).then(|| format!("left {} unchanged", counted(running, "running task"))),

@@ -2,7 +2,7 @@
 //! stops compiling as soon as `rota-core` or anything below it links `std`.
 //!
 //! The handler sits behind a feature because a build of the whole workspace turns on `std` in
-//! shared dependencies. `make lint` checks this crate alone, with the feature.
+//! shared dependencies. `make test` checks this crate alone, with the feature.
 #![no_std]
 
 pub use rota_core::simulate;

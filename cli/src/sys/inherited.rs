@@ -1,0 +1,53 @@
+//! What a command inherits from its shell besides the environment. A job gets its submitter's,
+//! not those of whichever shell started the server.
+
+use rustix::fs::Mode;
+use rustix::process::{self, Resource, Rlimit};
+use serde::{Deserialize, Serialize};
+
+/// Stored in this order. Add at the end.
+const LIMITS: [Resource; 8] = [
+    Resource::Nofile,
+    Resource::Stack,
+    Resource::Core,
+    Resource::Memlock,
+    Resource::Cpu,
+    Resource::Fsize,
+    Resource::Data,
+    Resource::As,
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inherited {
+    pub umask: u32,
+    pub nice: i32,
+    pub soft_limits: Vec<Option<u64>>,
+}
+
+impl Inherited {
+    pub fn current() -> Inherited {
+        let umask = process::umask(Mode::from_raw_mode(0o077));
+        process::umask(umask);
+        Inherited {
+            umask: umask.as_raw_mode(),
+            nice: process::getpriority_process(None).unwrap_or(0),
+            soft_limits: LIMITS.map(|resource| process::getrlimit(resource).current).into(),
+        }
+    }
+
+    pub fn apply_umask(&self) {
+        process::umask(Mode::from_raw_mode(self.umask));
+    }
+
+    /// Comes as close as the caller's rights allow, so call it after dropping root. It only makes
+    /// system calls.
+    pub fn apply(&self) {
+        self.apply_umask();
+        let _ = process::setpriority_process(None, self.nice);
+        for (resource, &soft) in LIMITS.into_iter().zip(&self.soft_limits) {
+            let maximum = process::getrlimit(resource).maximum;
+            let current = soft.into_iter().chain(maximum).min();
+            let _ = process::setrlimit(resource, Rlimit { current, maximum });
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Random labs, and random things that happen in them.
+
+use proptest::option::weighted;
+use proptest::prelude::*;
+use proptest::sample::select;
+use rota_core::internal::*;
+
+pub const USERS: &[&str] = &["ann", "bo", "cy"];
+
+#[derive(Clone)]
+pub enum Step {
+    Submit(&'static str, JobOptions),
+    Update(&'static str, JobRef, JobOptions),
+    Act(&'static str, Action, Selection),
+    /// The nth running job exits with this code.
+    End(usize, i32),
+    Pass(Span),
+}
+
+/// One line for each step, without the options that were not given.
+impl std::fmt::Debug for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let text = match self {
+            Step::Submit(user, options) => format!("{user} submits {options:?}"),
+            Step::Update(user, job, options) => format!("{user} updates {job} {options:?}"),
+            Step::Act(user, action, selection) => {
+                format!("{user}: {action:?} {}", listed(&selection.jobs))
+            }
+            Step::End(nth, code) => format!("running job #{nth} exits with {code}"),
+            Step::Pass(span) => format!("{span} pass"),
+        };
+        let given = |part: &&str| !part.ends_with(": None") && !part.ends_with(": false");
+        f.write_str(
+            &text
+                .replace("JobOptions {", ",")
+                .split(", ")
+                .filter(given)
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
+    }
+}
+
+fn parsed<T: std::str::FromStr<Err = String> + Clone + std::fmt::Debug>(
+    texts: &'static [&'static str],
+) -> impl Strategy<Value = T> {
+    select(texts).prop_map(|text| text.parse().unwrap())
+}
+
+fn node(name: &'static str) -> impl Strategy<Value = String> {
+    (2..12u32, 1..4u32, 0..3u32, any::<bool>()).prop_map(move |(cpus, small, big, fast)| {
+        let big = if big > 0 { format!("{{ type = 'big', vram = '40G', count = {big} }}") } else { String::new() };
+        let features = if fast { "features = 'fast'\ngres = 'licence:2'" } else { "" };
+        format!("[nodes.{name}]\nsimulated = true\ncpus = {cpus}\nmem = '32G'\n{features}\ngpus = [{{ type = 'small', vram = '16G', count = {small} }}, {big}]\n")
+    })
+}
+
+pub fn lab() -> impl Strategy<Value = String> {
+    let rules = (
+        select(&["easy", "conservative", "none"][..]),
+        select(&["pack", "first-fit", "spread"][..]),
+    );
+    (rules, node("a"), weighted(0.6, node("b"))).prop_map(|((backfill, placement), a, b)| {
+        format!("[scheduler]\norder = 'fifo'\nbackfill = '{backfill}'\nplacement = '{placement}'\n{a}{}", b.unwrap_or_default())
+    })
+}
+
+pub fn request() -> impl Strategy<Value = JobOptions> {
+    (
+        weighted(0.8, parsed(&["1", "1", "2", "3"])),
+        weighted(0.2, parsed(&["16G", "24G"])),
+        weighted(0.3, 1..5u32),
+        weighted(0.2, parsed(&["8G", "24G"])),
+        weighted(0.85, parsed(&["10m", "1h", "2h", "5h"])),
+        weighted(0.1, parsed(&["fast"])),
+        weighted(0.1, parsed(&["licence"])),
+    )
+        .prop_map(|(gpus, vram, cpus, mem, time, constraint, gres)| JobOptions {
+            gpus,
+            vram,
+            cpus,
+            mem,
+            time,
+            constraint,
+            gres,
+            ..JobOptions::default()
+        })
+}
+
+fn job_ref() -> impl Strategy<Value = JobRef> {
+    (1..25u64, weighted(0.1, 0..4u32)).prop_map(|(id, index)| JobRef { id: JobId(id), index })
+}
+
+fn dependency() -> impl Strategy<Value = Dependency> {
+    let trigger = select(&["after", "afterok", "afternotok", "afterany", "aftercorr"][..]);
+    let on_one = (trigger, job_ref()).prop_map(|(trigger, on)| format!("{trigger}:{on}"));
+    let on_some = (prop::collection::vec(on_one, 1..3), select(&[",", "?"][..]))
+        .prop_map(|(all, mark)| all.join(mark));
+    prop_oneof![3 => on_some, 1 => Just("singleton".to_owned())]
+        .prop_map(|text| text.parse().unwrap())
+}
+
+fn options() -> impl Strategy<Value = JobOptions> {
+    let flags = (prop::bool::weighted(0.05), prop::bool::weighted(0.05), prop::bool::weighted(0.1));
+    let array = weighted(0.2, parsed(&["0-3", "0-5%2", "1,3,4"]));
+    (request(), array, weighted(0.2, dependency()), weighted(0.1, parsed(&["now+30m"])), flags)
+        .prop_map(|(request, array, dependency, begin, (hold, immediate, no_requeue))| JobOptions {
+            array,
+            dependency,
+            begin,
+            hold,
+            immediate,
+            no_requeue,
+            ..request
+        })
+}
+
+pub fn time_passing() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        (0..8usize, 0..2i32).prop_map(|(nth, code)| Step::End(nth, code)),
+        parsed(&["1m", "20m", "1h"]).prop_map(Step::Pass)
+    ]
+}
+
+pub fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let actor = || select(&["root", "root", "ann", "bo"][..]);
+    let actions = vec![
+        Action::Cancel,
+        Action::Hold { lasting: None },
+        Action::Hold { lasting: Some(Span::from_secs(2400)) },
+        Action::Release,
+        Action::Requeue { hold: false },
+    ];
+    let selection = prop::collection::vec(job_ref(), 1..3)
+        .prop_map(|jobs| Selection { jobs, ..Selection::default() });
+    let change = (request(), weighted(0.3, dependency()))
+        .prop_map(|(request, dependency)| JobOptions { dependency, ..request });
+    let step = prop_oneof![
+        8 => (select(USERS), options()).prop_map(|(user, options)| Step::Submit(user, options)),
+        1 => (actor(), job_ref(), change).prop_map(|(user, job, options)| Step::Update(user, job, options)),
+        3 => (actor(), select(actions), selection).prop_map(|(user, action, jobs)| Step::Act(user, action, jobs)),
+        3 => time_passing(),
+    ];
+    prop::collection::vec(step, 1..50)
+}

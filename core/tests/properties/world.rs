@@ -1,0 +1,147 @@
+//! A scheduler with a stand-in for its store and its nodes.
+
+use std::collections::BTreeMap;
+
+use rota_core::internal::*;
+
+use crate::generate::Step;
+
+#[derive(Clone)]
+pub struct World {
+    pub state: State,
+    pub now: Time,
+    pub archive: MemoryArchive,
+    stored: BTreeMap<JobId, Vec<u8>>,
+    counters: Vec<u8>,
+    /// Every order given to the nodes so far.
+    pub effects: Vec<Effect>,
+}
+
+pub fn caller(user: &str) -> Caller {
+    Caller { user: user.into(), owns_server: user == "root" }
+}
+
+fn with_nodes_up(mut state: State) -> State {
+    let nodes: Vec<Name> = state.config().nodes.keys().cloned().collect();
+    state.nodes_up(nodes.into_iter().map(|name| (name, Hardware::default())));
+    state
+}
+
+impl World {
+    pub fn new(lab: &str) -> World {
+        let state = with_nodes_up(State::new(Config::read(&Source::new("lab", lab)).unwrap()));
+        let counters = Counters::default().encode();
+        World {
+            state,
+            now: Time(0),
+            archive: MemoryArchive::default(),
+            stored: BTreeMap::new(),
+            counters,
+            effects: Vec::new(),
+        }
+    }
+
+    /// Throws the state away and loads it from the stored bytes.
+    pub fn restart(&mut self) {
+        let jobs = self
+            .stored
+            .values()
+            .map(|bytes| Job::decode(bytes).unwrap())
+            .filter(|job| !job.state().is_final());
+        let counters = Counters::decode(&self.counters).unwrap();
+        self.state = with_nodes_up(State::restore(self.state.config().clone(), counters, jobs));
+    }
+
+    pub fn cx(&self) -> Context<'_> {
+        Context { now: self.now, archive: &self.archive }
+    }
+
+    /// Returns the command's answer, as text.
+    pub fn apply(&mut self, step: &Step) -> Result<String, Refusal> {
+        let (state, cx) = (&mut self.state, Context { now: self.now, archive: &self.archive });
+        let answer = match step {
+            Step::Submit(user, options) => {
+                state.submit(cx, &caller(user), options).map(|ok| format!("{ok:?}"))
+            }
+            Step::Update(user, job, options) => {
+                state.update(cx, &caller(user), *job, options).map(|ok| format!("{ok:?}"))
+            }
+            Step::Act(user, action, selection) => {
+                state.act(cx, &caller(user), *action, selection).map(|ok| format!("{ok:?}"))
+            }
+            Step::End(nth, code) => {
+                let running: Vec<RunId> = state.running_jobs().map(Job::run_id).collect();
+                running
+                    .get(nth % running.len().max(1))
+                    .into_iter()
+                    .for_each(|&run| self.end(run, Finish::Exited(*code)));
+                Ok(String::new())
+            }
+            Step::Pass(span) => {
+                self.run_until(self.now + *span);
+                Ok(String::new())
+            }
+        };
+        if answer.is_err() {
+            assert!(
+                self.state.take_changes().jobs.is_empty() && self.state.take_effects().is_empty()
+            );
+            assert_eq!(self.state.take_changes().counters.encode(), self.counters);
+        }
+        self.settle();
+        answer
+    }
+
+    pub fn end(&mut self, run: RunId, finish: Finish) {
+        self.state.run_ended(
+            Context { now: self.now, archive: &self.archive },
+            RunEnd { run, at: self.now, finish },
+        );
+    }
+
+    pub fn settle(&mut self) {
+        self.state.schedule(Context { now: self.now, archive: &self.archive });
+        self.effects.extend(self.state.take_effects());
+        let changes = self.state.take_changes();
+        self.stored.extend(changes.jobs.iter().map(|job| (job.id, job.encode())));
+        self.counters = changes.counters.encode();
+        self.archive.store(changes);
+        self.state.check_invariants().unwrap();
+    }
+
+    /// Jobs run to their limits, and use all of their grace.
+    pub fn run_until(&mut self, until: Time) {
+        let grace = self.state.config().scheduler.grace;
+        loop {
+            let ends: Vec<(Time, RunId, bool)> = self
+                .state
+                .running_jobs()
+                .map(|job| (job.expected_end(grace), job.run_id(), job.stop().is_some()))
+                .collect();
+            let next = ends.iter().map(|&(at, ..)| at).chain(self.state.next_deadline()).min();
+            let Some(next) = next.filter(|&next| next <= until && next < Time::NEVER) else {
+                break;
+            };
+            self.now = self.now.max(next);
+            for &(_, run, stopped) in ends.iter().filter(|&&(at, ..)| at <= next) {
+                self.end(run, if stopped { Finish::Stopped(None) } else { Finish::Exited(0) });
+            }
+            self.settle();
+        }
+        if until < Time::NEVER {
+            self.now = until;
+        }
+    }
+
+    pub fn job(&self, id: JobId) -> Job {
+        self.state.representative(self.cx(), id.into()).unwrap()
+    }
+
+    pub fn pending(&self) -> Vec<Job> {
+        self.state
+            .live_jobs()
+            .filter(|job| job.status == Status::Pending)
+            .flat_map(Job::singles)
+            .collect()
+    }
+}

@@ -1,0 +1,29 @@
+//! The scheduling rules, each as a small scenario with what is expected of it.
+
+mod backfill;
+mod config;
+mod dependencies;
+mod placement;
+
+use rota_core::internal::{Report, Scenario, Source};
+
+/// One node with four alike cards.
+const FOUR: &str =
+    r#"nodes.ws1 = { cpus = 16, mem = "64G", gpus = [{ type = "a", vram = "24G", count = 4 }] }"#;
+
+/// Runs `jobs` and `actions`, given as inline tables, in arrival order unless the rules say more.
+#[track_caller]
+fn check_with(rules: &str, jobs: &str, actions: &str) -> Report {
+    let mut source = Source::new("order", "scheduler.order = 'fifo'");
+    source.overlay("rules", rules);
+    source.overlay("workload", &format!("jobs = [{jobs}]\nactions = [{actions}]"));
+    let report = Scenario::read(&source).unwrap().run();
+    assert_eq!(report.unmet, [""; 0]);
+    assert!(report.expectations > 0);
+    report
+}
+
+#[track_caller]
+fn check(rules: &str, jobs: &str) -> Report {
+    check_with(rules, jobs, "")
+}

@@ -1,0 +1,59 @@
+use crate::*;
+
+const UNLIKE: &str = r#"
+    nodes.ws1.gpus = [{ type = "big", vram = "80G" }, { type = "small", vram = "16G" }]
+    nodes.ws2.gpus = [{ type = "small", vram = "16G", count = 4 }]"#;
+
+#[test]
+fn the_three_placements_differ() {
+    for (placement, on) in [
+        ("pack", ["ws1:1", "ws2:0"]),
+        ("first-fit", ["ws1:0", "ws1:1"]),
+        ("spread", ["ws2:0", "ws1:1"]),
+    ] {
+        let job = |on: &str| format!(r#"{{ gpus = 1, runs = "1h", expect = {{ on = "{on}" }} }},"#);
+        check(&format!("{UNLIKE}\nscheduler.placement = '{placement}'"), &on.map(job).concat());
+    }
+}
+
+#[test]
+fn weight_counts_after_the_size_of_the_card() {
+    check(
+        r#"nodes.a = { weight = 1, gpus = [{ type = "x", vram = "40G" }] }
+           nodes.b = { weight = 9, gpus = [{ type = "x", vram = "24G" }] }
+           nodes.c = { weight = 5, gpus = [{ type = "x", vram = "24G", count = 2 }] }"#,
+        r#"{ gpus = 1, runs = "1h", count = 2, expect = { on = "c" } }, { gpus = 1, runs = "1h", expect = { on = "b" } }"#,
+    );
+}
+
+#[test]
+fn a_cpu_job_does_not_strand_cards() {
+    check(
+        r#"nodes.a = { cpus = 4, gpus = [{ type = "x", vram = "24G" }] }
+           nodes.b = { cpus = 64, gpus = [{ type = "x", vram = "24G", count = 2 }] }"#,
+        r#"{ cpus = 4, runs = "1h", expect = { on = "b" } }"#,
+    );
+}
+
+#[test]
+fn features_and_counted_resources_choose_and_limit() {
+    check(
+        r#"nodes.a.features = ["nvme"]
+           nodes.b = { features = ["nvme", "ib"], gres = { licence = 2 } }
+           nodes.c.features = ["big"]"#,
+        r#"{ constraint = "nvme&ib", runs = "1h", expect = { on = "b" } },
+           { constraint = "tape|big", runs = "1h", expect = { on = "c" } },
+           { constraint = "big&ib", runs = "1h", expect = { refused = true } },
+           { gres = "licence:3", runs = "1h", expect = { refused = true } },
+           { gres = "licence", runs = "1h", count = 3, expect = { start = ["0s", "0s", "1h"], on = "b" } }"#,
+    );
+}
+
+#[test]
+fn defaults_fill_in_what_a_job_leaves_out() {
+    check(
+        &format!("{FOUR}\ndefaults = {{ gpus = 2, time = '1h', mem_per_gpu = '32G' }}"),
+        r#"{ runs = "2h", count = 2, expect = { start = ["0s", "1h"], state = "timeout" } },
+           { at = "5h", gpus = 0, time = "none", runs = "2h", expect = { state = "completed" } }"#,
+    );
+}

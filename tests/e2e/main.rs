@@ -1,0 +1,11 @@
+//! The built binary, used as people use it.
+
+mod bad_input;
+mod cards;
+mod crashes;
+mod instances;
+mod interactive;
+mod jobs;
+mod simulator;
+mod stopping;
+mod storage;
