@@ -132,7 +132,10 @@ impl Client {
                 Err(error) if error.kind() != ErrorKind::InvalidData => {}
                 answer => return Ok(answer?),
             }
-            if matches!(request, Request::Act { .. } | Request::Update { .. }) {
+            if matches!(
+                request,
+                Request::Act { .. } | Request::Update { .. } | Request::Account { .. }
+            ) {
                 bail!(UNSURE);
             }
             let deadline = *gives_up.get_or_insert(Instant::now() + PATIENCE);

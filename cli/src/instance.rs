@@ -69,16 +69,17 @@ impl Instance {
         self.home.join("state")
     }
 
-    /// The configuration's text; empty if there is no file.
-    pub fn source(&self) -> Result<Source> {
+    /// Empty if there is no file.
+    pub fn config_text(&self) -> Result<String> {
         let absent =
             self.config.symlink_metadata().is_err_and(|e| e.kind() == std::io::ErrorKind::NotFound);
-        let text = if absent { String::new() } else { sys::text_file::read(&self.config)? };
-        Ok(Source::new(&self.config.display().to_string(), &text))
+        if absent { Ok(String::new()) } else { sys::text_file::read(&self.config) }
     }
 
-    pub fn read_config(&self) -> Result<Config> {
-        Ok(Config::read(&self.source()?)?)
+    /// The configuration, and its text.
+    pub fn read_config(&self) -> Result<(Config, String)> {
+        let text = self.config_text()?;
+        Ok((Config::read(&Source::new(&self.config.display().to_string(), &text))?, text))
     }
 }
 

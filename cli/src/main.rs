@@ -16,6 +16,7 @@ macro_rules! say {
     }};
 }
 
+mod audit;
 mod client;
 mod commands;
 mod instance;

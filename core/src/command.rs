@@ -25,6 +25,7 @@ pub enum Action {
     Release,
     Requeue { hold: bool },
     Signal { signal: Signal, every_process: bool },
+    Promote,
 }
 
 impl Action {
@@ -33,8 +34,44 @@ impl Action {
             Action::Cancel => "cancel",
             Action::Hold { .. } => "hold",
             Action::Release => "release",
+            Action::Promote => "promote",
             Action::Requeue { .. } => "requeue",
             Action::Signal { .. } => "signal",
+        }
+    }
+}
+
+/// A change to one account in `rota.toml`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AccountChange {
+    Add {
+        parent: Option<String>,
+        shares: Option<u32>,
+    },
+    Remove,
+    Members {
+        coordinators: bool,
+        add: bool,
+        names: Vec<String>,
+    },
+    Shares(u32),
+    /// Keys such as `per_user.gpus`, each with a value, or with none to remove it.
+    Limits(Vec<(String, Option<String>)>),
+}
+
+impl AccountChange {
+    pub fn verb(&self) -> &'static str {
+        match self {
+            AccountChange::Add { .. } => "add",
+            AccountChange::Remove => "remove",
+            AccountChange::Members { coordinators: false, add: true, .. } => "add users to",
+            AccountChange::Members { coordinators: false, add: false, .. } => "remove users from",
+            AccountChange::Members { coordinators: true, add: true, .. } => "add coordinators to",
+            AccountChange::Members { coordinators: true, add: false, .. } => {
+                "remove coordinators from"
+            }
+            AccountChange::Shares(_) => "set the shares of",
+            AccountChange::Limits(_) => "set the limits of",
         }
     }
 }
@@ -64,6 +101,8 @@ pub struct Accepted {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acted {
     pub count: u64,
+    /// By user and account, the first job and the count of each record that was acted on.
+    pub jobs: BTreeMap<(Name, Name), Vec<(JobRef, u32)>>,
     /// Why some of the named jobs were left as they are.
     pub notes: Vec<String>,
 }
@@ -73,7 +112,13 @@ pub struct Acted {
 pub enum Effect {
     Launch(RunId),
     Stop(RunId),
-    Signal { run: RunId, signal: Signal, every_process: bool },
+    /// As `Stop`, but the job gets its warning signal first.
+    Preempt(RunId),
+    Signal {
+        run: RunId,
+        signal: Signal,
+        every_process: bool,
+    },
     SetLimit(RunId, Option<Span>),
 }
 
@@ -92,7 +137,7 @@ pub enum Finish {
     Exited(i32),
     /// After it reached its time limit.
     TimedOut(i32),
-    /// After an [`Effect::Stop`]; without a code if the command had not begun.
+    /// After it was told to stop; without a code if the command had not begun.
     Stopped(Option<i32>),
     NotLaunched {
         code: i32,

@@ -20,6 +20,7 @@ mod schedule;
 mod sim;
 mod state;
 mod units;
+mod usage;
 mod view;
 mod words;
 
@@ -47,9 +48,11 @@ pub mod internal {
     pub use crate::job::*;
     pub use crate::record::*;
     pub use crate::refusal::*;
+    pub use crate::schedule::fairshare::Use;
     pub use crate::sim::*;
     pub use crate::state::*;
     pub use crate::units::*;
+    pub use crate::usage::*;
     pub use crate::view::*;
     pub use crate::words::*;
 }

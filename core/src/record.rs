@@ -71,3 +71,7 @@ impl Record for Job {
 impl Record for Counters {
     const VERSION: u8 = 1;
 }
+
+impl Record for crate::schedule::fairshare::Use {
+    const VERSION: u8 = 1;
+}

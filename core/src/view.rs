@@ -2,6 +2,7 @@
 
 use crate::cluster::amounts::{CPUS, MEM};
 use crate::cluster::{Card, CardInfo, Node};
+use crate::config::{Config, Scope};
 use crate::explain::Reason;
 use crate::job::{Cause, Job, JobId, JobRef, JobState, Run, Status};
 use crate::prelude::*;
@@ -16,7 +17,9 @@ pub struct JobView {
     pub name: Name,
     pub user: Name,
     pub account: Name,
+    /// Of its last run; while it waits, all that it names.
     pub partition: Name,
+    pub qos: Name,
     pub state: JobState,
     /// One word on why it waits, or on why it ended as it did.
     pub reason: Option<String>,
@@ -54,6 +57,8 @@ pub struct RunView {
     pub nodes: Vec<Name>,
     pub gpus: Vec<String>,
     pub backfilled: bool,
+    pub owned_gpus: u32,
+    pub borrowed_gpus: u32,
 }
 
 worded_enum! {
@@ -76,6 +81,8 @@ pub struct GpuView {
     pub state: GpuState,
     pub jobs: Vec<JobId>,
     pub outside: Vec<OutsideView>,
+    /// The account that owns it by name.
+    pub owner: Option<Name>,
     pub simulated: bool,
     /// Why it cannot be given.
     pub note: Option<String>,
@@ -100,10 +107,25 @@ pub struct NodeView {
     pub mem_mib: i64,
     pub mem_free_mib: i64,
     pub features: Vec<String>,
+    pub partitions: Vec<Name>,
     pub gres: BTreeMap<String, i64>,
     pub jobs: Vec<JobId>,
     /// Why it sees no cards, or not all of them.
     pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccountView {
+    pub name: Name,
+    pub parent: Option<Name>,
+    pub depth: usize,
+    pub shares: u32,
+    pub users: Vec<Name>,
+    pub coordinators: Vec<Name>,
+    pub qos: Vec<Name>,
+    /// By keys such as `per_user.gpus`: counts, M or seconds.
+    pub limits: BTreeMap<String, u64>,
+    pub gpus_in_use: u64,
 }
 
 impl JobView {
@@ -126,8 +148,13 @@ impl JobView {
             array: job.task.map(|task| ArrayView { id: task.array, index: task.index }),
             name: job.spec.name.clone(),
             user: job.spec.user.clone(),
-            account: "default".into(),
-            partition: "default".into(),
+            account: job.spec.account.clone(),
+            partition: job
+                .runs
+                .last()
+                .filter(|_| job.status != Status::Pending)
+                .map_or_else(|| job.spec.partitions.join(",").into(), |run| run.partition.clone()),
+            qos: job.spec.qos.clone(),
             state: job.state(),
             reason: waiting.map(|reason| reason.to_string()).or(cause.map(Into::into)),
             note: job.ending_note(),
@@ -162,6 +189,8 @@ impl RunView {
             nodes: vec![run.node.clone()],
             gpus: run.cards.iter().map(|card| format!("{}:{}", run.node, card.index)).collect(),
             backfilled: run.backfilled,
+            owned_gpus: run.owned,
+            borrowed_gpus: run.borrowed,
         }
     }
 }
@@ -173,7 +202,39 @@ impl State {
     }
 
     pub fn nodes(&self) -> Vec<NodeView> {
-        self.jobs.cluster.nodes.iter().map(node_view).collect()
+        self.jobs.cluster.nodes.iter().map(|node| node_view(node, &self.config)).collect()
+    }
+
+    /// Each account comes just after its parent.
+    pub fn accounts(&self) -> Vec<AccountView> {
+        let (config, mut all) =
+            (&self.config, self.config.accounts.all.values().collect::<Vec<_>>());
+        all.sort_by(|a, b| a.lineage.iter().rev().cmp(b.lineage.iter().rev()));
+        let view = |account: &crate::config::Account| {
+            let name = &account.lineage[0];
+            let limits =
+                config.limits.iter().filter(|limit| limit.scope == Scope::Account(name.clone()));
+            let running = self
+                .jobs
+                .running()
+                .filter(|job| config.accounts.is_within(&job.spec.account, name));
+            AccountView {
+                name: name.clone(),
+                parent: account.lineage.get(1).cloned(),
+                depth: account.lineage.len() - 1,
+                shares: account.shares,
+                users: account.users.clone(),
+                coordinators: account.coordinators.clone(),
+                qos: account.qos.clone(),
+                limits: limits
+                    .filter_map(|limit| {
+                        Some((limit.key(), limit.resource.figure(limit.usual.as_ref()?.max?)))
+                    })
+                    .collect(),
+                gpus_in_use: running.map(|job| u64::from(job.request().gpus)).sum(),
+            }
+        };
+        all.into_iter().map(view).collect()
     }
 
     /// The cards of a run as they are now, in index order; `None` if one has gone.
@@ -200,12 +261,13 @@ fn gpu_view(node: &Node, card: &Card) -> GpuView {
         },
         jobs: card.job.into_iter().collect(),
         outside: Vec::new(),
+        owner: card.owner.map(|share| node.shares[share].account.clone()),
         simulated: node.simulated,
         note,
     }
 }
 
-fn node_view(node: &Node) -> NodeView {
+fn node_view(node: &Node, config: &Config) -> NodeView {
     let installed = |name: &String| Some((name.clone(), node.installed.0[node.gres_slot(name)?]));
     NodeView {
         name: node.name.clone(),
@@ -218,6 +280,12 @@ fn node_view(node: &Node) -> NodeView {
         mem_mib: node.installed.0[MEM],
         mem_free_mib: node.free.0[MEM].max(0),
         features: node.features.clone(),
+        partitions: config
+            .partitions
+            .iter()
+            .filter(|partition| partition.has_node(&node.name))
+            .map(|partition| partition.name.clone())
+            .collect(),
         gres: node.gres.iter().filter_map(installed).collect(),
         jobs: node.holdings.keys().copied().collect(),
         note: node.note.clone(),

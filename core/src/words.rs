@@ -96,7 +96,7 @@ macro_rules! worded_enum {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                match text {
+                match &*text.to_ascii_lowercase() {
                     $($word => Ok(Self::$variant),)+
                     _ => Err(format!("`{text}` is not one of {}", [$($word),+].join(", "))),
                 }

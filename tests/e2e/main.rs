@@ -6,6 +6,8 @@ mod crashes;
 mod instances;
 mod interactive;
 mod jobs;
+mod recipes;
 mod simulator;
 mod stopping;
 mod storage;
+mod users;

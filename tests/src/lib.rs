@@ -1,5 +1,7 @@
 //! A lab for tests and benchmarks: the built binary, with a server and folders of its own.
 
+pub mod people;
+
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;

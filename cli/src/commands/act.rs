@@ -53,6 +53,7 @@ pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
         Action::Cancel => "Cancelled",
         Action::Hold { .. } => "Holding",
         Action::Release => "Released",
+        Action::Promote => "Promoted",
         Action::Requeue { .. } => "Requeued",
         Action::Signal { .. } => "Signalled",
     };

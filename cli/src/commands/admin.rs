@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use rota_core::internal::{Config, Scenario, Source, check_node_name};
+use rota_core::internal::{Config, NodeState, Scenario, Source, check_node_name};
 
 use crate::client::{Client, Exchange, unexpected};
 use crate::instance::Instance;
@@ -57,13 +57,13 @@ pub fn config(command: ConfigCommand) -> Result<()> {
             let source = Source::new(&file.display().to_string(), &text_file::read(&file)?);
             match Scenario::is_one(&source) {
                 true => Scenario::read(&source).map(drop)?,
-                false => Config::read(&source).map(drop)?,
+                false => check_nodes(&Config::read(&source)?)?,
             }
             say!("{} is valid.", file.display());
         }
         ConfigCommand::Check { file: None } => {
             let instance = Instance::find()?;
-            instance.read_config()?;
+            check_nodes(&instance.read_config()?.0)?;
             match instance.config.exists() {
                 true => say!("{} is valid.", instance.config.display()),
                 false => say!("There is no {}, so the defaults hold.", instance.config.display()),
@@ -75,4 +75,23 @@ pub fn config(command: ConfigCommand) -> Result<()> {
         },
     }
     Ok(())
+}
+
+/// This host is a node without being declared: under its host name, or as its server calls it.
+fn check_nodes(config: &Config) -> Result<()> {
+    let running =
+        Client::find().ok().filter(|client| matches!(client.connect_if_running(), Ok(Some(_))));
+    let served = running
+        .and_then(|client| super::look::cluster(&client).ok())
+        .into_iter()
+        .flat_map(|(nodes, ..)| nodes);
+    let mut own: Vec<_> =
+        served.filter(|node| node.state == NodeState::Up).map(|node| (node.name, None)).collect();
+    // A host that only checks a file of simulated nodes is no part of that lab.
+    if own.is_empty()
+        && (config.nodes.is_empty() || config.nodes.values().any(|node| node.simulated.is_none()))
+    {
+        own.push((crate::sys::host_name().into(), None));
+    }
+    Ok(config.check_nodes(&own)?)
 }

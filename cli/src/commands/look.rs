@@ -37,7 +37,7 @@ pub fn queue(QueueArguments { filter, format }: QueueArguments) -> Result<()> {
     let client = Client::find()?;
     let jobs = client.list(Query::Queue(filter.into()))?;
     if format.json {
-        return print_json_list(jobs.iter().flat_map(|Listed { job, reason }| {
+        return print_json_list(jobs.iter().flat_map(|Listed { job, reason, .. }| {
             job.singles().map(|job| JobView::new(&job, *reason))
         }));
     }
@@ -52,21 +52,14 @@ pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments)
     const TABLE_ROWS: usize = 40;
     let (client, filter) = (Client::find()?, Filter::from(filter));
     let most = last.unwrap_or(if all || format.json { usize::MAX } else { TABLE_ROWS });
-    let (mut records, mut count, mut before) = (Vec::new(), 0, None);
+    let (mut records, mut count) = (Vec::new(), 0);
     // A table has one row for each record, and JSON one entry for each job.
     let size = |job: &Job| if format.json { job.count as usize } else { 1 };
-    while count <= most {
-        let (jobs, next) = match client.ask(Query::History { filter: filter.clone(), before })? {
-            Reply::Page { jobs, next } => (jobs, next),
-            other => return Err(unexpected(other)),
-        };
+    each_page(&client, &filter, |jobs| {
         count += jobs.iter().map(size).sum::<usize>();
         records.extend(jobs);
-        before = next;
-        if before.is_none() {
-            break;
-        }
-    }
+        count <= most
+    })?;
     records.reverse();
     let left_out = count.saturating_sub(most);
     if format.json {
@@ -87,6 +80,24 @@ pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments)
         note!("These are the last {TABLE_ROWS}; --all lists every job.");
     }
     Ok(())
+}
+
+/// Hands over the ended jobs, newest first, for as long as `take` wants more.
+pub fn each_page(
+    client: &Client,
+    filter: &Filter,
+    mut take: impl FnMut(Vec<Job>) -> bool,
+) -> Result<()> {
+    let mut before = None;
+    loop {
+        match client.ask(Query::History { filter: filter.clone(), before })? {
+            Reply::Page { jobs, next } => before = take(jobs).then_some(next).flatten(),
+            other => return Err(unexpected(other)),
+        }
+        if before.is_none() {
+            return Ok(());
+        }
+    }
 }
 
 pub fn show(job: JobRef, json: bool) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod account;
 mod act;
 mod admin;
 mod demo;
@@ -8,6 +9,7 @@ mod logs;
 mod look;
 mod options;
 mod relay;
+mod reports;
 mod run;
 mod sim;
 mod submit;
@@ -71,6 +73,8 @@ enum Command {
         #[arg(long)]
         hold: bool,
     },
+    /// Put waiting jobs ahead of your others, or as a coordinator, of your account's
+    Promote(act::Targets),
     /// Send a signal to running jobs, as in `rota signal USR1 12`
     Signal(act::SignalArguments),
     /// Change a job's options
@@ -81,6 +85,12 @@ enum Command {
     Gpus(Json),
     /// List the hosts
     Nodes(Json),
+    /// Report GPU hours by user and account
+    Usage(reports::UsageArguments),
+    /// List or change accounts, their users and their limits
+    Account(account::Arguments),
+    /// List who changed what, for whom
+    Audit(reports::AuditArguments),
     /// Run the server in the foreground
     Serve(admin::ServeArguments),
     /// End the server, and leave jobs running
@@ -114,7 +124,7 @@ struct FilterArguments {
     /// Only this user's jobs
     #[arg(short, long)]
     user: Option<String>,
-    /// Only this account's jobs
+    /// Only the jobs of this account and those below it
     #[arg(short = 'A', long)]
     account: Option<String>,
     /// Only jobs of this name
@@ -144,6 +154,10 @@ pub fn main() -> Result<ExitCode> {
         Command::Hold { targets, lasting } => act::main(Action::Hold { lasting }, targets),
         Command::Release(targets) => act::main(Action::Release, targets),
         Command::Requeue { targets, hold } => act::main(Action::Requeue { hold }, targets),
+        Command::Promote(targets) => act::main(Action::Promote, targets),
+        Command::Usage(arguments) => reports::usage(arguments),
+        Command::Account(arguments) => account::main(arguments),
+        Command::Audit(arguments) => reports::audit(arguments),
         Command::Signal(arguments) => act::signal(arguments),
         Command::Update(arguments) => act::update(arguments),
         Command::Gpus(format) => look::gpus(format.json),

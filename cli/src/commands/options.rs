@@ -49,11 +49,14 @@ pub struct JobArguments {
     /// A time limit, as 90s, 1h30m or 2-12:00:00; a job with one can start sooner
     #[arg(short, long, value_name = "DURATION")]
     time: Option<TimeLimit>,
-    #[arg(short = 'A', long, hide = true)]
+    /// One of your accounts [default: the first that names you]
+    #[arg(short = 'A', long)]
     account: Option<String>,
-    #[arg(short, long, hide = true)]
+    /// One partition, or several as a,b; it runs in the first that can start it
+    #[arg(short, long)]
     partition: Option<String>,
-    #[arg(short, long, hide = true)]
+    /// A QOS that your account may ask for
+    #[arg(short, long)]
     qos: Option<String>,
     /// One task for each index, in $ROTA_ARRAY_INDEX; 0-99%4 runs four at a time
     #[arg(short, long, value_name = "INDICES")]
@@ -70,7 +73,7 @@ pub struct JobArguments {
     /// Refuse the job if it cannot start now
     #[arg(long)]
     immediate: bool,
-    /// Never start the job a second time
+    /// Never start the job a second time, and so never borrow an owned card
     #[arg(long)]
     no_requeue: bool,
     /// A warning before the time limit, as USR1@90
@@ -142,11 +145,14 @@ fn parse_begin(text: &str, now: impl FnOnce() -> Zoned) -> Result<Begin, String>
     {
         return delay;
     }
-    let at = text.parse::<Timestamp>().ok().or_else(|| local_time(text, &now()));
-    let at = at.ok_or_else(|| {
-        format!("`{text}` is not a time; write 18:00, 2027-01-31T09:00 or now+2h")
-    })?;
-    Ok(Begin::At(Time(at.as_millisecond().max(0) as u64)))
+    parse_date(text, now)
+        .map(Begin::At)
+        .ok_or_else(|| format!("`{text}` is not a time; write 18:00, 2027-01-31T09:00 or now+2h"))
+}
+
+pub fn parse_date(text: &str, now: impl FnOnce() -> Zoned) -> Option<Time> {
+    let at = text.parse::<Timestamp>().ok().or_else(|| local_time(text, &now()))?;
+    Some(Time(at.as_millisecond().max(0) as u64))
 }
 
 /// A time of day means its next occurrence.

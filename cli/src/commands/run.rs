@@ -158,7 +158,11 @@ impl Session {
         (self.latest, self.server_away) = (Some(detail), false);
         self.copy_output()?;
         if job.current_run().is_none() {
-            (self.raw_mode, self.attached_to, self.finish) = (None, None, None);
+            let left = self.attached_to.take().and(job.runs.last()).and_then(|run| run.end);
+            (self.raw_mode, self.finish) = (None, None);
+            if let Some((_, outcome)) = left.filter(|_| job.status == Status::Pending) {
+                note!("rota: job {} is back in the queue ({outcome}), and starts over", self.id);
+            }
         }
         match (&job.status, supervisor) {
             (Status::Ended(_), _) if self.interrupted => {

@@ -27,6 +27,7 @@ pub fn for_job(
         ("ROTA_JOB_ID", job.id.to_string()),
         ("ROTA_JOB_NAME", job.spec.name.to_string()),
         ("ROTA_RESTART_COUNT", job.run_id().attempt.to_string()),
+        ("ROTA_ACCOUNT", job.spec.account.to_string()),
         ("ROTA_CPUS", job.request().cpus.to_string()),
         ("ROTA_GPUS", indices.clone()),
         ("ROTA_GPU_UUIDS", uuids.clone()),

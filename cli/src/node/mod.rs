@@ -34,7 +34,8 @@ pub enum Order {
 pub struct Assignment {
     /// Or why it cannot be launched, if it has not been.
     pub launch: Result<Box<Launch>, String>,
-    pub stopping: bool,
+    /// The order to stop, if it has been given.
+    pub stop: Option<ToSupervisor>,
     /// A time limit that may differ from the one at its launch.
     pub limit: Option<Option<Span>>,
     pub cards: Vec<Name>,

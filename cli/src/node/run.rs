@@ -42,7 +42,7 @@ pub async fn see_through(
                 kill_orphans(&job.mark, session).await;
                 break Finish::SupervisorLost;
             }
-            Err(_) if job.stopping => break Finish::Stopped(None),
+            Err(_) if job.stop.is_some() => break Finish::Stopped(None),
             Err(_) if let Err(why) = &job.launch => {
                 break Finish::NotLaunched { code: 1, why: why.clone() };
             }
@@ -89,7 +89,7 @@ async fn converse(
     supervisor.set_nonblocking(true)?;
     let (mut incoming, mut outgoing) = UnixStream::from_std(supervisor)?.into_split();
     let launch = job.launch.as_ref().ok().map(|launch| ToSupervisor::Launch(launch.clone()));
-    let wish = if job.stopping { Some(ToSupervisor::Stop) } else { launch };
+    let wish = job.stop.clone().or(launch);
     let opening = [ToSupervisor::Control]
         .into_iter()
         .chain(wish)
@@ -112,7 +112,7 @@ async fn converse(
             end = &mut end => return end,
             Some(order) = orders.recv() => {
                 match order {
-                    ToSupervisor::Stop => job.stopping = true,
+                    ToSupervisor::Stop | ToSupervisor::Preempt => job.stop = Some(order.clone()),
                     ToSupervisor::SetLimit(limit) => job.limit = Some(limit),
                     _ => {}
                 }

@@ -9,7 +9,7 @@ use crate::sys::clock;
 
 pub fn gpus(gpus: &[GpuView], holders: &[Job]) -> Result<()> {
     let mut table =
-        Table::new(["CARD", "TYPE", "MEMORY", "STATE", "JOB", "USER~", "NAME~", "TIME"]);
+        Table::new(["CARD", "TYPE", "MEMORY", "OWNER~", "STATE", "JOB", "USER~", "NAME~", "TIME"]);
     let now = clock::wall_time();
     for gpu in gpus {
         let holder = holders.iter().find(|job| gpu.jobs.contains(&job.id));
@@ -17,8 +17,9 @@ pub fn gpus(gpus: &[GpuView], holders: &[Job]) -> Result<()> {
         let size = Mib(gpu.vram_mib);
         table.row([
             gpu.id.clone(),
-            format!("{}{}", gpu.kind, if gpu.simulated { " (simulated)" } else { "" }),
+            format!("{}{}", gpu.kind, if gpu.simulated { "*" } else { "" }),
             size.sold_as().map_or_else(|| size.rough(), |sold| sold.to_string()),
+            gpu.owner.as_deref().unwrap_or_default().into(),
             gpu.state.to_string(),
             of_holder(&|job| job.label().to_string()),
             of_holder(&|job| job.spec.user.to_string()),
@@ -27,6 +28,9 @@ pub fn gpus(gpus: &[GpuView], holders: &[Job]) -> Result<()> {
         ]);
     }
     table.print()?;
+    if gpus.iter().any(|gpu| gpu.simulated) {
+        say!("* simulated");
+    }
     let mut noted: Vec<(&String, &String)> =
         gpus.iter().filter_map(|gpu| Some((gpu.note.as_ref()?, &gpu.id))).collect();
     noted.sort_by_key(|&(note, _)| note);
@@ -37,8 +41,15 @@ pub fn gpus(gpus: &[GpuView], holders: &[Job]) -> Result<()> {
 }
 
 pub fn nodes(nodes: &[NodeView]) -> Result<()> {
-    let mut table =
-        Table::new(["NODE", "STATE", "FREE GPUS", "FREE CPUS", "FREE MEMORY", "FEATURES~"]);
+    let mut table = Table::new([
+        "NODE",
+        "STATE",
+        "FREE GPUS",
+        "FREE CPUS",
+        "FREE MEMORY",
+        "PARTITIONS~",
+        "FEATURES~",
+    ]);
     for node in nodes {
         let memory = |mib: i64| Mib(mib.max(0) as u64).rough();
         let gres = node.gres.iter().map(|(name, count)| format!("{name}:{count}"));
@@ -48,6 +59,11 @@ pub fn nodes(nodes: &[NodeView]) -> Result<()> {
             format!("{}/{}", node.gpus_free, node.gpus),
             format!("{}/{}", node.cpus_free, node.cpus),
             format!("{}/{}", memory(node.mem_free_mib), memory(node.mem_mib)),
+            if node.partitions == ["default".into()] {
+                String::new()
+            } else {
+                node.partitions.join(",")
+            },
             node.features.iter().cloned().chain(gres).collect::<Vec<_>>().join(","),
         ]);
     }

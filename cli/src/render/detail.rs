@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rota_core::internal::{Job, JobState, JobView, Status, printable};
+use rota_core::internal::{Job, JobState, JobView, Status, StopPurpose, printable};
 use serde::Serialize;
 
 use super::{date_and_time, jobs, shell_words};
@@ -48,6 +48,15 @@ pub fn print(detail: &Detail) -> Result<()> {
         ("Job", format!("{}{own_id}", job.label())),
         ("Name", job.spec.name.to_string()),
         ("User", job.spec.user.to_string()),
+        (
+            "Account",
+            format!(
+                "{} (partition {}, QOS {})",
+                job.spec.account,
+                job.spec.partitions.join(","),
+                job.spec.qos
+            ),
+        ),
         ("State", state(detail)),
         ("Asks", job.request().to_string()),
         ("Time limit", job.request().time_limit.map_or("none".into(), |limit| limit.to_string())),
@@ -73,7 +82,10 @@ pub fn print(detail: &Detail) -> Result<()> {
 fn state(Detail { job, reason, .. }: &Detail) -> String {
     let detail = match &job.status {
         Status::Pending => reason.map(|reason| format!("{reason}; see `rota why {}`", job.label())),
-        Status::Running(stop) => stop.as_ref().map(|_| "being stopped".into()),
+        Status::Running(stop) => stop.as_ref().map(|stop| match stop.purpose {
+            StopPurpose::Preempt { by } => format!("being preempted for job {by}"),
+            _ => "being stopped".into(),
+        }),
         Status::Ended(ending) => {
             let parts: Vec<String> = ending
                 .exit_code
@@ -106,6 +118,7 @@ fn runs(detail: &Detail) -> impl Iterator<Item = String> {
     detail.job.runs.iter().map(move |run| {
         let (end, outcome) = run.end.unwrap_or((clock::wall_time(), JobState::Running));
         let (start, ran) = (date_and_time(run.start), (end - run.start).rough());
-        format!("{start} on {}{simulated}, {ran}, {outcome}", jobs::place_of(run))
+        let borrowed = if run.borrowed > 0 { ", borrowed" } else { "" };
+        format!("{start} on {}{simulated}{borrowed}, {ran}, {outcome}", jobs::place_of(run))
     })
 }

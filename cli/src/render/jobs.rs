@@ -1,20 +1,25 @@
 //! Lists of jobs, and `why`.
 
 use anyhow::Result;
-use rota_core::internal::{Job, JobRef, NodeView, Request, Run, Span, Status, Time, Why};
+use rota_core::internal::{
+    DEFAULT_ACCOUNT, Job, JobRef, NodeView, Request, Run, Span, Status, Time, Why,
+};
 
 use super::table::Table;
 use super::{short_time, wrapped};
 use crate::sys::clock;
 use crate::wire::Listed;
 
-/// Running jobs first, then waiting ones in the order of their places.
+/// Running jobs, then those that could start in the order of their turns, then the rest.
 pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
-    jobs.sort_by_key(|listed| (listed.job.status == Status::Pending, listed.job.place));
+    jobs.sort_by_key(|Listed { job, turn, .. }| {
+        (job.status == Status::Pending, job.claim.is_none(), turn.is_none(), *turn, job.id)
+    });
+    let has_accounts = jobs.iter().any(|listed| &*listed.job.spec.account != DEFAULT_ACCOUNT);
     let mut table =
-        Table::new(["JOB", "NAME~", "USER~", "STATE", "ASKS~", "TIME", "ON / WAITS FOR~"]);
+        Table::new(["JOB", "NAME~", "USER~", "ACCOUNT~", "STATE", "ASKS~", "TIME", "ON / WHY"]);
     let now = clock::wall_time();
-    for Listed { job, reason } in &jobs {
+    for Listed { job, reason, .. } in &jobs {
         let state = if job.stop().is_some() { "stopping".into() } else { job.state().to_string() };
         let last = if job.current_run().is_some() {
             place(job)
@@ -22,7 +27,17 @@ pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
             reason.map(|reason| reason.to_string()).unwrap_or_default()
         };
         let (name, user) = (job.spec.name.to_string(), job.spec.user.to_string());
-        table.row([label(job), name, user, state, asks(job.request()), time_used(job, now), last]);
+        let account = if has_accounts { job.spec.account.to_string() } else { String::new() };
+        table.row([
+            label(job),
+            name,
+            user,
+            account,
+            state,
+            asks(job.request()),
+            time_used(job, now),
+            last,
+        ]);
     }
     table.print()?;
     mark_simulated(

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod detail;
 pub mod jobs;
+pub mod lab;
 pub mod sim;
 mod table;
 

@@ -1,7 +1,7 @@
 //! A simulation's report.
 
 use anyhow::Result;
-use rota_core::internal::{Dropped, JobView, Metrics, Report, Span, counted, printable};
+use rota_core::internal::{Dropped, JobState, JobView, Metrics, Report, Span, counted, printable};
 
 use super::table::Table;
 use super::wrapped;
@@ -47,7 +47,17 @@ fn duration(secs: u64) -> String {
 }
 
 fn jobs(jobs: &[JobView]) -> Result<()> {
-    let mut table = Table::new(["JOB", "NAME~", "USER~", "SUBMIT", "START", "END", "STATE", "ON~"]);
+    let mut table = Table::new([
+        "JOB",
+        "NAME~",
+        "USER~",
+        "SUBMIT",
+        "START",
+        "END",
+        "STATE",
+        "PREEMPTED",
+        "ON~",
+    ]);
     for job in jobs.iter().take(MOST_ROWS) {
         let time = |secs: Option<u64>| secs.map_or("-".into(), duration);
         let place = job
@@ -62,6 +72,10 @@ fn jobs(jobs: &[JobView]) -> Result<()> {
             time(job.runs.first().map(|run| run.start)),
             time(job.end),
             job.state.to_string(),
+            Some(job.runs.iter().filter(|run| run.outcome == Some(JobState::Preempted)).count())
+                .filter(|&times| times > 0)
+                .map(|times| times.to_string())
+                .unwrap_or_default(),
             place.or(job.reason.as_ref().map(|reason| format!("({reason})"))).unwrap_or_default(),
         ]);
     }

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use rota_core::internal::{Changes, Context, Name, RunEnd, RunId, State, Time};
+use rota_core::internal::{Changes, Context, Hardware, Name, RunEnd, RunId, State, Time};
 use tokio::sync::mpsc::UnboundedSender;
 use tracing::{error, info, warn};
 
@@ -32,7 +32,10 @@ pub struct Engine {
     pub(super) instance: Instance,
     pub(super) state: State,
     pub(super) store: Store,
+    /// The text that the rules in force were read from.
+    pub(super) config_text: String,
     pub(super) node: Name,
+    pub(super) hardware: Hardware,
     pub(super) orders: UnboundedSender<Order>,
     pub(super) watchers: Vec<Watcher>,
 
@@ -40,6 +43,8 @@ pub struct Engine {
     pub(super) now: Time,
     /// Something has happened since the last pass.
     pub(super) stirred: bool,
+    /// When the next pass is due if nothing happens.
+    pub(super) deadline: Option<Time>,
     /// Why nothing may be started for now.
     pub(super) paused: Option<String>,
     pub(super) next_housekeeping: Instant,
@@ -123,7 +128,7 @@ impl Engine {
                 Event::Stop => turn.stopping = true,
             }
         }
-        if self.stirred || self.state.next_deadline().is_some_and(|at| at <= self.now) {
+        if self.stirred || self.deadline.is_some_and(|at| at <= self.now) {
             let paused = self.store.space.check(0).err().map(|full| full.to_string());
             if paused != self.paused {
                 warn!("{}", paused.as_deref().unwrap_or("there is space again"));
@@ -131,10 +136,11 @@ impl Engine {
             self.paused = paused;
             if self.paused.is_none() && !turn.stopping {
                 self.with_state(State::schedule);
-                self.stirred = false;
+                (self.stirred, self.deadline) = (false, self.state.next_deadline(self.now));
             }
         }
         let changes = self.state.take_changes();
+        self.audit_preemptions(&changes)?;
         self.store.commit(&changes)?;
         Ok(changes)
     }
@@ -176,6 +182,6 @@ impl Engine {
         }
         let until = |at: Time| Duration::from(at - self.store.meta.clock.now()).min(LONGEST_TIMER);
         let housekeeping = self.next_housekeeping.saturating_duration_since(Instant::now());
-        self.state.next_deadline().map_or(housekeeping, |at| until(at).min(housekeeping))
+        self.deadline.map_or(housekeeping, |at| until(at).min(housekeeping))
     }
 }

@@ -1,7 +1,7 @@
 //! Turning the scheduler's effects into orders for the node.
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Effect, Job, RunId};
+use rota_core::internal::{Effect, Job, RunId, StopPurpose};
 
 use super::engine::Engine;
 use crate::node::{Assignment, Order, capture_path, job_environment};
@@ -15,6 +15,7 @@ impl Engine {
                 return self.state.live_job(run.job).into_iter().for_each(|job| self.assign(job));
             }
             Effect::Stop(run) => (run, ToSupervisor::Stop),
+            Effect::Preempt(run) => (run, ToSupervisor::Preempt),
             Effect::SetLimit(run, limit) => (run, ToSupervisor::SetLimit(limit)),
             Effect::Signal { run, signal, every_process } => {
                 (run, ToSupervisor::Signal { signal, every_process })
@@ -28,7 +29,10 @@ impl Engine {
         let cards = job.current_run().into_iter().flat_map(|run| &run.cards);
         let assignment = Assignment {
             launch: self.launch(job).map(Box::new).map_err(|why| format!("{why:#}")),
-            stopping: job.stop().is_some(),
+            stop: job.stop().map(|stop| match stop.purpose {
+                StopPurpose::Preempt { .. } => ToSupervisor::Preempt,
+                _ => ToSupervisor::Stop,
+            }),
             limit: Some(job.request().time_limit),
             cards: cards.map(|card| card.uuid.clone()).collect(),
             mark: self.mark(job.run_id()),

@@ -1,6 +1,7 @@
 //! The server. One thread, the engine, owns the scheduler and the store. A second serves the
 //! sockets of clients and supervisors, and the two speak through channels.
 
+mod audit;
 mod connection;
 mod engine;
 mod housekeeping;
@@ -8,6 +9,8 @@ mod launch;
 mod queries;
 mod recovery;
 mod requests;
+mod rules;
+mod rules_file;
 
 use std::fs::{File, TryLockError};
 use std::io::Write;

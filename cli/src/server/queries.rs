@@ -45,7 +45,11 @@ impl Engine {
     fn try_answer(&mut self, peer: Peer, query: Query, replies: &Replies) -> Result<()> {
         let reply = match query {
             Query::Queue(filter) => {
-                self.list(self.state.live_jobs().filter(|job| filter.matches(job)), replies)
+                self.state.check_filter(&filter)?;
+                self.list(
+                    self.state.live_jobs().filter(|job| self.state.selects(&filter, job)),
+                    replies,
+                )
             }
             Query::Records(job) => self.list(self.state.find(self.cx(), job)?.iter(), replies),
             Query::History { filter, before } => self.history_page(&filter, before)?,
@@ -68,6 +72,20 @@ impl Engine {
                     self.watchers.push(watcher);
                 }
                 return Ok(());
+            }
+            Query::Accounts => Reply::Accounts(self.state.accounts()),
+            Query::Audit { before } => {
+                let page = self
+                    .store
+                    .audit_before(before)
+                    .take(RECORDS_PER_FRAME)
+                    .collect::<Result<Vec<_>>>()?;
+                let next = page.get(RECORDS_PER_FRAME - 1).map(|&(serial, _)| serial);
+                let entries = page
+                    .into_iter()
+                    .map(|(_, entry)| entry)
+                    .filter(|entry| entry.is_visible_to(&peer.caller, &self.state));
+                Reply::Audit { entries: entries.collect(), next }
             }
             Query::Cluster => Reply::Cluster {
                 nodes: self.state.nodes(),
@@ -98,8 +116,15 @@ impl Engine {
 
     fn list<'a>(&self, jobs: impl Iterator<Item = &'a Job>, replies: &Replies) -> Reply {
         let survey = self.state.survey(self.now);
-        let mut listed =
-            jobs.map(|job| Listed { job: job.clone(), reason: survey.reason(job) }).peekable();
+        let turns: BTreeMap<JobId, u32> =
+            self.state.turn_order(self.now).into_iter().zip(0..).collect();
+        let mut listed = jobs
+            .map(|job| Listed {
+                job: job.clone(),
+                turn: turns.get(&job.id).copied(),
+                reason: survey.reason(job),
+            })
+            .peekable();
         while listed.peek().is_some() {
             let _ = replies.send(Reply::Jobs(listed.by_ref().take(RECORDS_PER_FRAME).collect()));
         }
@@ -111,7 +136,7 @@ impl Engine {
             self.store.ended_before(before.unwrap_or(JobId(u64::MAX))).take(RECORDS_PER_FRAME);
         let mut jobs = page.collect::<Result<Vec<Job>>>()?;
         let next = jobs.get(RECORDS_PER_FRAME - 1).map(|job| job.id);
-        jobs.retain(|job| filter.matches(job));
+        jobs.retain(|job| self.state.selects(filter, job));
         Ok(Reply::Page { jobs, next })
     }
 

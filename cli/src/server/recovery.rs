@@ -14,13 +14,13 @@ use super::engine::Engine;
 use crate::instance::Instance;
 use crate::node::{self, Assignment, Order, hardware};
 use crate::store::Store;
-use crate::supervisor::protocol::RunFiles;
+use crate::supervisor::protocol::{RunFiles, ToSupervisor};
 use crate::sys::{self, clock::Clock};
 
 impl Engine {
     pub fn recover(
         instance: Instance,
-        config: Config,
+        (config, config_text): (Config, String),
         name: Option<String>,
         orders: UnboundedSender<Order>,
     ) -> Result<Engine> {
@@ -28,8 +28,12 @@ impl Engine {
             Store::open(&instance.state()).map_err(|why| with_survivors(why, &instance))?;
         node::prepare(&instance.state()).context("cannot make the folders for runs")?;
         let node = node_name(name, &live)?;
+        config.check_nodes(&[(node.clone(), None)])?;
         let mut engine = Engine {
-            state: State::restore(config, store.meta.counters, live),
+            state: State::restore(config, store.meta.counters.clone(), live, store.uses()?),
+            config_text,
+            hardware: Hardware::default(),
+            deadline: None,
             now: store.meta.clock.now(),
             instance,
             store,
@@ -41,6 +45,10 @@ impl Engine {
             paused: None,
             next_housekeeping: Instant::now(),
         };
+        engine
+            .state
+            .check_jobs_survive(engine.state.config())
+            .with_context(|| engine.instance.config.display().to_string())?;
         engine.bring_node_up();
         let clock = Clock::new();
         if clock.boot_id != engine.store.meta.clock.boot_id {
@@ -79,7 +87,11 @@ impl Engine {
         } else {
             hardware::discover()
         };
-        self.state.nodes_up([(self.node.clone(), hardware)]);
+        self.state.nodes_up([(self.node.clone(), hardware.clone())]);
+        if let Err(why) = self.state.config().check_nodes(&[(self.node.clone(), Some(&hardware))]) {
+            warn!("{why}");
+        }
+        self.hardware = hardware;
         self.order(Order::UseDriver(driver));
     }
 
@@ -107,7 +119,7 @@ impl Engine {
             let launch = Err("it is unknown to the server".into());
             let stray = Assignment {
                 launch,
-                stopping: true,
+                stop: Some(ToSupervisor::Stop),
                 limit: None,
                 cards: Vec::new(),
                 mark: self.mark(run),

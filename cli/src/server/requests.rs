@@ -1,8 +1,7 @@
 //! Requests that change something.
 
-use anyhow::{Result, anyhow};
-use rota_core::internal::{Accepted, JobOptions};
-use tracing::info;
+use anyhow::Result;
+use rota_core::internal::{Accepted, Acted, Caller, JobOptions};
 
 use super::connection::{Peer, Replies};
 use super::engine::{Engine, Turn};
@@ -27,25 +26,57 @@ impl Engine {
             Request::Submit { key, options, payload } => {
                 self.submit(&peer, &key, &options, *payload)?
             }
-            Request::Update { job, options } => self.store.space.check(0).and_then(|()| {
-                Ok(Reply::Accepted(
-                    self.with_state(|state, cx| state.update(cx, caller, job, &options))?,
-                ))
-            }),
-            Request::Act { action, selection } => self
-                .with_state(|state, cx| state.act(cx, caller, action, &selection))
-                .map(Reply::Acted)
-                .map_err(Into::into),
-            Request::Reload => self.reload(&peer),
+            Request::Update { job, options } => {
+                let updated = self.store.space.check(0).and_then(|()| {
+                    let before = self.state.representative(self.cx(), job)?;
+                    Ok((
+                        self.with_state(|state, cx| state.update(cx, caller, job, &options))?,
+                        before,
+                    ))
+                });
+                updated
+                    .iter()
+                    .try_for_each(|(_, before)| self.audit_update(caller, job, before))?;
+                updated.map(|(accepted, _)| Reply::Accepted(accepted))
+            }
+            Request::Act { action, selection } => {
+                let acted = self.with_state(|state, cx| state.act(cx, caller, action, &selection));
+                acted.iter().try_for_each(|acted| self.audit_action(caller, action, acted))?;
+                // The caller needs only the count, and a long list could overfill the frame.
+                acted
+                    .map(|acted| Reply::Acted(Acted { jobs: Default::default(), ..acted }))
+                    .map_err(Into::into)
+            }
+            Request::Account { account, change } => {
+                let notes = self.change_account(caller, &account, &change);
+                notes.iter().try_for_each(|_| self.audit_change(caller, &account, &change))?;
+                notes.map(Reply::Notes)
+            }
+            Request::Reload => {
+                let reloaded = self.reload(caller);
+                self.audit_plain(caller, "reload", reloaded)?
+            }
             Request::Stop => {
                 let allowed = self.state.require_admin(caller, "stop the server");
                 turn.stopping |= allowed.is_ok();
-                allowed.map(|()| Reply::Done).map_err(Into::into)
+                self.audit_plain(caller, "stop", allowed.map_err(Into::into))?
             }
         };
         turn.replies
             .push((replies, outcome.unwrap_or_else(|why| Reply::Refused(format!("{why:#}")))));
         Ok(())
+    }
+
+    fn audit_plain(
+        &mut self,
+        caller: &Caller,
+        action: &str,
+        outcome: Result<()>,
+    ) -> Result<Result<Reply>> {
+        outcome.iter().try_for_each(|()| {
+            self.audit(&caller.user, action, Vec::new(), None, "the server".into())
+        })?;
+        Ok(outcome.map(|()| Reply::Done))
     }
 
     /// The outer error is the store's, the inner one a refusal.
@@ -69,27 +100,5 @@ impl Engine {
             self.store.note_submitted(peer.uid, key, id)?;
         }
         Ok(accepted.map(Reply::Accepted))
-    }
-
-    fn reload(&mut self, peer: &Peer) -> Result<Reply> {
-        self.state.require_admin(&peer.caller, "reload the configuration")?;
-        let kept =
-            |why: anyhow::Error| anyhow!("{why:#}\nThe server keeps its present configuration.");
-        let config = self.instance.read_config().map_err(kept)?;
-        let simulated = |config: &rota_core::internal::Config| {
-            config.nodes.get(&self.node).is_some_and(|node| node.simulated.is_some())
-        };
-        let has_cards = self.state.running_jobs().any(|job| job.request().gpus > 0);
-        if has_cards && simulated(&config) != simulated(self.state.config()) {
-            return Err(kept(anyhow!(
-                "jobs hold cards of {}; let them end before changing `simulated`",
-                self.node
-            )));
-        }
-        self.with_state(|state, _| state.reconfigure(config));
-        self.bring_node_up();
-        self.next_housekeeping = std::time::Instant::now();
-        info!("{} reloaded the configuration", peer.caller.user);
-        Ok(Reply::Done)
     }
 }

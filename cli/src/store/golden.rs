@@ -60,6 +60,9 @@ fn job(status: Status) -> Job {
         spec: Spec {
             user: "ann".into(),
             name: "train".into(),
+            account: "optics".into(),
+            partitions: ["a".into(), "b".into()].into(),
+            qos: "high".into(),
             request: request.into(),
             dependency: "afterok:8?afterok:9".parse().unwrap(),
             requeueable: true,
@@ -72,7 +75,29 @@ fn job(status: Status) -> Job {
         hold: Some(Hold { by: "cora".into(), rank: Rank::Coordinator, until: Some(Time(8000)) }),
         not_before: Some(NotBefore { time: Time(9000), relative: true }),
         awaits: "after:1,afterok:2,afternotok:3,afterany:4,aftercorr:5,singleton".parse().unwrap(),
-        runs: vec![Run { start: Time(2000), node: "ws1".into(), cards, backfilled: true, end }],
+        promotion: Some(Promotion { scope: Some("physics".into()), serial: 22 }),
+        claim: Some(
+            Claim {
+                node: "ws2".into(),
+                partition: "b".into(),
+                cards: cards.clone(),
+                owned: 3,
+                borrowed: 4,
+            }
+            .into(),
+        ),
+        runs: vec![Run {
+            start: Time(2000),
+            node: "ws1".into(),
+            account: "plasma".into(),
+            partition: "a".into(),
+            cpus: 5,
+            cards,
+            owned: 1,
+            borrowed: 2,
+            backfilled: true,
+            end,
+        }],
     }
 }
 
@@ -97,6 +122,7 @@ fn job_records_keep_their_bytes() {
         Status::Running(None),
         stop(StopPurpose::Cancel { by: "bo".into() }),
         stop(StopPurpose::Requeue),
+        stop(StopPurpose::Preempt { by: JobId(3) }),
     ];
     message(
         "statuses-v1",
@@ -106,12 +132,18 @@ fn job_records_keep_their_bytes() {
 
 #[test]
 fn other_records_keep_their_bytes() {
-    let counters = Counters { next_id: JobId(3), next_place: 4 };
+    let counters = Counters {
+        next_id: JobId(3),
+        next_place: 4,
+        last_change: Time(6),
+        kept: [("GPU-1".into(), Kept { account: "a".into(), until: Time(7) })].into(),
+    };
     record(
         "meta",
         Meta {
             commits: 1,
             live_records: 2,
+            audit_entries: 8,
             counters,
             clock: Clock { boot_id: "b".into(), booted_ms: 5 },
         },
@@ -128,6 +160,27 @@ fn other_records_keep_their_bytes() {
     record("script", Blob::Script(b"true".into()));
     record("environment", Blob::Environment(vec![("A".into(), "1".into())]));
     record("count", Count(300));
+    record(
+        "use",
+        Use {
+            account: "a".into(),
+            user: Some("u".into()),
+            amount: 1,
+            at: Time(2),
+            last_turn: Time(3),
+        },
+    );
+    record(
+        "audit",
+        crate::audit::AuditEntry {
+            time: Time(1),
+            by: "b".into(),
+            action: "hold".into(),
+            users: vec!["u".into()],
+            account: Some("a".into()),
+            what: "w".into(),
+        },
+    );
     record("end", end_record());
 }
 
@@ -164,7 +217,14 @@ fn the_supervisors_messages_keep_their_bytes() {
     let signal = To::Signal { signal: Signal(10), every_process: true };
     message(
         "orders",
-        [To::Control, To::Launch(launch.into()), To::Stop, signal, To::SetLimit(Some(Span(1)))],
+        [
+            To::Control,
+            To::Launch(launch.into()),
+            To::Stop,
+            signal,
+            To::SetLimit(Some(Span(1))),
+            To::Preempt,
+        ],
     );
     message(
         "clients",

@@ -15,11 +15,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use kv::Kv;
 use payloads::Count;
 use rota_core::internal::{
-    Archive, Changes, Counters, Job, JobId, Record, RecordError, Status, Time,
+    Archive, Changes, Counters, Job, JobId, Record, RecordError, Status, Time, Use,
 };
 use serde::{Deserialize, Serialize};
 pub use space::Space;
 
+use crate::audit::AuditEntry;
 use crate::sys::{self, clock::Clock};
 use crate::wire::SubmitKey;
 
@@ -32,6 +33,8 @@ mod keys {
     pub const BLOB: u8 = b'b';
     pub const BLOB_USERS: u8 = b'u';
     pub const SUBMITTED: u8 = b's';
+    pub const USE: u8 = b'f';
+    pub const AUDIT: u8 = b'a';
 }
 
 /// Holds the number of the last commit. sled drops what it cannot parse without a word, and this
@@ -53,6 +56,7 @@ pub struct Store {
 pub struct Meta {
     commits: u64,
     live_records: u64,
+    audit_entries: u64,
     pub counters: Counters,
     pub clock: Clock,
 }
@@ -62,7 +66,11 @@ impl Record for Meta {
 }
 
 fn key(kind: u8, id: JobId) -> Vec<u8> {
-    [&[kind], &id.0.to_be_bytes()[..]].concat()
+    numbered(kind, id.0)
+}
+
+fn numbered(kind: u8, number: u64) -> Vec<u8> {
+    [&[kind], &number.to_be_bytes()[..]].concat()
 }
 
 impl Store {
@@ -108,6 +116,7 @@ impl Store {
         let fresh = || Meta {
             commits: 0,
             live_records: 0,
+            audit_entries: 0,
             counters: Counters::default(),
             clock: Clock::new(),
         };
@@ -148,7 +157,11 @@ impl Store {
             self.meta.live_records =
                 self.meta.live_records + u64::from(!ended) - u64::from(was_live);
         }
-        self.meta.counters = changes.counters;
+        for entry in &changes.uses {
+            let party = [&*entry.account, entry.user.as_deref().unwrap_or_default()].join(" ");
+            self.kv.put(&[&[keys::USE], party.as_bytes()].concat(), &entry.encode())?;
+        }
+        self.meta.counters = changes.counters.clone();
         if !self.kv.has_staged() && self.meta == self.stored_meta {
             return Ok(());
         }
@@ -166,6 +179,25 @@ impl Store {
         self.ended_records(JobId(0), before).rev()
     }
 
+    pub fn uses(&self) -> Result<Vec<Use>> {
+        self.kv
+            .range(vec![keys::USE]..vec![keys::USE + 1])
+            .map(|entry| Ok(Use::decode(&entry?.1)?))
+            .collect()
+    }
+
+    pub fn append_audit(&mut self, entry: &AuditEntry) -> Result<()> {
+        self.meta.audit_entries += 1;
+        self.kv.put(&numbered(keys::AUDIT, self.meta.audit_entries), &entry.encode())
+    }
+
+    /// The entries with serial numbers below `before`, newest first.
+    pub fn audit_before(&self, before: u64) -> impl Iterator<Item = Result<(u64, AuditEntry)>> {
+        let entries = self.kv.range(vec![keys::AUDIT]..numbered(keys::AUDIT, before)).rev();
+        let serials = (0..before.min(self.meta.audit_entries + 1)).rev();
+        serials.zip(entries).map(|(serial, entry)| Ok((serial, AuditEntry::decode(&entry?.1)?)))
+    }
+
     pub fn submitted(&self, uid: u32, submit_key: &SubmitKey) -> Result<Option<JobId>> {
         Ok(self.read(&submission_key(uid, submit_key))?.map(|Count(id)| JobId(id)))
     }
@@ -176,7 +208,7 @@ impl Store {
 
     /// A key begins with its time, so the old ones are a range.
     pub fn forget_submit_keys(&mut self, before: Time) -> Result<()> {
-        let old = self.kv.range(vec![keys::SUBMITTED]..key(keys::SUBMITTED, JobId(before.0)));
+        let old = self.kv.range(vec![keys::SUBMITTED]..numbered(keys::SUBMITTED, before.0));
         let old: Vec<sled::IVec> = old.map(|entry| Ok(entry?.0)).collect::<Result<_>>()?;
         old.iter().try_for_each(|key| self.kv.remove(key).map(drop))
     }

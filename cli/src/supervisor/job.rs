@@ -39,6 +39,8 @@ pub struct Job {
     warned: bool,
     /// Why it is being stopped, if it did not end first.
     stopping: Option<Stopping>,
+    /// A TERM that is put off, so that a warning can take effect first.
+    term_at: Option<Instant>,
     kill_at: Option<Instant>,
     exit_code: Option<i32>,
 }
@@ -95,6 +97,7 @@ impl Job {
             started: Instant::now(),
             warned: false,
             stopping: None,
+            term_at: None,
             kill_at: None,
             exit_code: None,
         })
@@ -127,6 +130,19 @@ impl Job {
             self.stopping = Some(why);
             self.terminate(self.launch.grace.into());
         }
+    }
+
+    /// A program that handles only its warning would die of TERM, so TERM waits for as long as the
+    /// warning was meant to give, or for most of the grace.
+    pub fn preempt(&mut self) {
+        let Some(warning) = self.launch.warning.filter(|_| self.kill_at.is_none()) else {
+            return self.stop(Stopping::Told);
+        };
+        let (now, grace) = (Instant::now(), Duration::from(self.launch.grace));
+        self.warn(warning);
+        self.stopping = Some(Stopping::Told);
+        self.term_at = Some(now + Duration::from(warning.before).min(grace * 4 / 5));
+        self.kill_at = Some(now + grace);
     }
 
     /// To the command and the steps. A script that would die of USR1 or USR2 passes them to the
@@ -164,7 +180,7 @@ impl Job {
 
     pub fn next_deadline(&self) -> Option<Instant> {
         let warning = self.warning_time().filter(|_| !self.warned);
-        self.kill_at.or(warning.into_iter().chain(self.limit_time()).min())
+        self.term_at.or(self.kill_at).or(warning.into_iter().chain(self.limit_time()).min())
     }
 
     /// Does what is due, and says how the job finished once none of its processes is left.
@@ -173,6 +189,12 @@ impl Job {
         let due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
         match (self.exit_code, self.launch.warning) {
             (Some(code), _) if !any_left => return Some(self.finish(code)),
+            _ if self.term_at.is_some() && (due(self.term_at) || self.exit_code.is_some()) => {
+                self.term_at = None;
+                self.terminate(
+                    self.kill_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now)),
+                );
+            }
             _ if due(self.kill_at) => {
                 processes::send(&processes::descendants(&[getpid()]), Signal::KILL);
                 self.kill_at = Some(now + KILL_AGAIN);

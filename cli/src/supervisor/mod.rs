@@ -113,7 +113,9 @@ impl Supervisor {
                 Event::ServerCame(server) => self.servers.push(server),
                 Event::ServerWent => return None,
                 Event::Order(ToSupervisor::Launch(launch)) => break *launch,
-                Event::Order(ToSupervisor::Stop) => return Some(Finish::Stopped(None)),
+                Event::Order(ToSupervisor::Stop | ToSupervisor::Preempt) => {
+                    return Some(Finish::Stopped(None));
+                }
                 other => early.push(other),
             }
         };
@@ -167,6 +169,7 @@ impl Supervisor {
                 self.name_session(job);
             }
             Event::Order(ToSupervisor::Stop) => job.stop(Stopping::Told),
+            Event::Order(ToSupervisor::Preempt) => job.preempt(),
             Event::Order(ToSupervisor::SetLimit(limit)) => job.set_limit(limit),
             Event::Order(ToSupervisor::Signal { signal, every_process }) => {
                 job.signal(signal, every_process)

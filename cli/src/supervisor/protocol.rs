@@ -37,6 +37,8 @@ pub enum ToSupervisor {
     InputEnd,
     Resize(Size),
     SignalStep(Signal),
+    /// As `Stop`, but the job's warning signal comes first.
+    Preempt,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

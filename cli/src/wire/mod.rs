@@ -9,11 +9,12 @@ pub mod frame;
 use std::ffi::OsString;
 
 use rota_core::internal::{
-    Accepted, Acted, Action, Filter, GpuView, Job, JobId, JobOptions, JobRef, JobState, NodeView,
-    Reason, Selection, Why,
+    Accepted, AccountChange, AccountView, Acted, Action, Filter, GpuView, Job, JobId, JobOptions,
+    JobRef, JobState, NodeView, Reason, Selection, Why,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::audit::AuditEntry;
 use crate::payload::{CommandLine, Payload};
 
 /// Raised with each release that changes a message.
@@ -37,6 +38,7 @@ pub enum Request {
     Submit { key: SubmitKey, options: Box<JobOptions>, payload: Box<Payload> },
     Update { job: JobRef, options: Box<JobOptions> },
     Act { action: Action, selection: Selection },
+    Account { account: String, change: AccountChange },
     Query(Query),
 }
 
@@ -57,6 +59,11 @@ pub enum Query {
     /// One [`Reply::Detail`] when all has ended: of the first task that failed, if any did.
     Wait(JobRef),
     Cluster,
+    Accounts,
+    /// One page of the audit log, newest first.
+    Audit {
+        before: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,11 +87,19 @@ pub enum Reply {
         gpus: Vec<GpuView>,
         holders: Vec<Job>,
     },
+    Notes(Vec<String>),
+    Accounts(Vec<AccountView>),
+    Audit {
+        entries: Vec<AuditEntry>,
+        next: Option<u64>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listed {
     pub job: Job,
+    /// Its position among the jobs that could start.
+    pub turn: Option<u32>,
     pub reason: Option<Reason>,
 }
 

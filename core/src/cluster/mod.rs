@@ -3,13 +3,15 @@
 
 pub(crate) mod amounts;
 mod hardware;
+mod shares;
 
 use amounts::{Amounts, CPUS, FIRST_GRES, MEM};
 pub use hardware::{CardInfo, Hardware};
+pub(crate) use shares::{Allowance, Share, Tenancy};
 
-use crate::config::{Config, NodeConfig};
+use crate::config::{Config, NodeConfig, Owned, Owner};
 use crate::hostlist::natural_order;
-use crate::job::{Job, JobId, Request};
+use crate::job::{Job, JobId, Request, Spec};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 
@@ -41,6 +43,11 @@ pub(crate) struct Node {
     pub cards: Vec<Card>,
     /// Positions in `cards`, smallest card first.
     pub smallest_first: Vec<usize>,
+    /// The classes of the cards that nobody owns by name.
+    pub unnamed_classes: Vec<usize>,
+    pub shares: Vec<Share>,
+    /// By share.
+    pub allowances: Vec<Allowance>,
     /// All that it has.
     pub installed: Amounts,
     /// All that it could give today: nothing while it is down, and no card that is set aside.
@@ -55,6 +62,8 @@ pub(crate) struct Card {
     pub info: CardInfo,
     /// Its slot in [`Amounts`], which it shares with the cards that no job can tell from it.
     pub class: usize,
+    /// The share that names it.
+    pub owner: Option<usize>,
     pub set_aside: Option<String>,
     pub job: Option<JobId>,
 }
@@ -63,12 +72,17 @@ pub(crate) struct Card {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Holding {
     pub job: JobId,
+    pub spec: Arc<Spec>,
+    pub partition: Name,
     pub take: Amounts,
     /// Positions in the node's `cards`.
     pub cards: Vec<usize>,
+    pub owned: u32,
+    pub borrowed: u32,
     pub start: Time,
     pub end: Time,
     pub backfilled: bool,
+    pub stopping: bool,
 }
 
 impl Cluster {
@@ -76,7 +90,14 @@ impl Cluster {
         let names: BTreeSet<&Name> = config.nodes.keys().chain(reports.keys()).collect();
         let undeclared = NodeConfig { weight: 1, ..NodeConfig::default() };
         let node = |name: &Name| {
-            Node::new(name, config.nodes.get(name).unwrap_or(&undeclared), reports.get(name))
+            let owners: Vec<&Owner> =
+                config.owners.iter().filter(|owner| owner.node == *name).collect();
+            Node::new(
+                name,
+                config.nodes.get(name).unwrap_or(&undeclared),
+                &owners,
+                reports.get(name),
+            )
         };
         let mut nodes: Vec<Node> = names.into_iter().map(node).collect();
         nodes.sort_by(|a, b| natural_order(&a.name, &b.name));
@@ -92,13 +113,24 @@ impl Cluster {
         let Some(run) = job.current_run() else { return };
         let Some(at) = self.position(&run.node) else { return };
         let node = &mut self.nodes[at];
-        let position = |uuid: &Name| node.cards.iter().position(|card| card.info.uuid == *uuid);
-        let cards: Vec<usize> = run.cards.iter().filter_map(|held| position(&held.uuid)).collect();
+        let cards: Vec<usize> =
+            run.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
         cards.iter().for_each(|&card| node.cards[card].job = Some(job.id));
-        let take = node.take(job.request(), &cards);
-        node.free -= &take;
-        let (start, end, backfilled) = (run.start, job.expected_end(self.grace), run.backfilled);
-        node.holdings.insert(job.id, Holding { job: job.id, take, cards, start, end, backfilled });
+        let holding = Holding {
+            job: job.id,
+            spec: job.spec.clone(),
+            partition: run.partition.clone(),
+            take: node.take(job.request(), &cards),
+            cards,
+            owned: run.owned,
+            borrowed: run.borrowed,
+            start: run.start,
+            end: job.expected_end(self.grace),
+            backfilled: run.backfilled,
+            stopping: job.stop().is_some(),
+        };
+        node.free -= &holding.take;
+        node.holdings.insert(job.id, holding);
     }
 
     /// Undoes [`Cluster::occupy`].
@@ -113,7 +145,12 @@ impl Cluster {
 }
 
 impl Node {
-    fn new(name: &Name, config: &NodeConfig, report: Option<&NodeReport>) -> Node {
+    fn new(
+        name: &Name,
+        config: &NodeConfig,
+        owners: &[&Owner],
+        report: Option<&NodeReport>,
+    ) -> Node {
         let unknown = Hardware::default();
         let found = report.map_or(&unknown, |report| &report.hardware);
         let hardware = config.simulated.as_ref().unwrap_or(found);
@@ -122,7 +159,24 @@ impl Node {
         let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
         let mut installed = Amounts(vec![cpus.into(), mem.min(Mib::LARGEST).0 as i64]);
         installed.0.extend(config.gres.values().map(|&count| i64::from(count)));
-        let cards = cards(hardware, config, report, &mut installed);
+        let cards = cards(hardware, config, owners, report, &mut installed);
+        let allowance = |owner: &&Owner| {
+            let [count, cpus, mem] =
+                owner.amounts([cards.len() as u64, cpus.into(), mem.0]).map(|amount| amount as i64);
+            Allowance {
+                any_cards: if matches!(owner.cards, Owned::Any(_)) { count } else { 0 },
+                cpus,
+                mem,
+            }
+        };
+        let share = |&&Owner { ref account, keep, guest_min_run, ref place, .. }: &&Owner| Share {
+            account: account.clone(),
+            keep,
+            guest_min_run,
+            place: place.clone(),
+        };
+        let unnamed: BTreeSet<usize> =
+            cards.iter().filter(|card| card.owner.is_none()).map(|card| card.class).collect();
         let mut capacity = installed.clone();
         for card in cards.iter().filter(|card| card.set_aside.is_some()) {
             capacity.0[card.class] -= 1;
@@ -140,6 +194,9 @@ impl Node {
             features: config.features.clone(),
             note: hardware.note.clone(),
             gres: config.gres.keys().cloned().collect(),
+            unnamed_classes: unnamed.into_iter().collect(),
+            shares: owners.iter().map(share).collect(),
+            allowances: owners.iter().map(allowance).collect(),
             cards,
             smallest_first,
             installed,
@@ -163,6 +220,10 @@ impl Node {
         take
     }
 
+    pub fn card_at(&self, uuid: &Name) -> Option<usize> {
+        self.cards.iter().position(|card| card.info.uuid == *uuid)
+    }
+
     pub fn gres_slot(&self, name: &str) -> Option<usize> {
         self.gres.iter().position(|known| known == name).map(|at| FIRST_GRES + at)
     }
@@ -181,6 +242,7 @@ impl Node {
 fn cards(
     hardware: &Hardware,
     config: &NodeConfig,
+    owners: &[&Owner],
     report: Option<&NodeReport>,
     installed: &mut Amounts,
 ) -> Vec<Card> {
@@ -190,12 +252,15 @@ fn cards(
         if config.exclude_gpus.iter().any(names_it) {
             continue;
         }
-        let alike = |card: &&Card| (&card.info.model, card.info.vram) == (&info.model, info.vram);
+        let owner = owners.iter().position(|owner| owner.names(index));
+        let alike = |card: &&Card| {
+            (&card.info.model, card.info.vram, card.owner) == (&info.model, info.vram, owner)
+        };
         let class = cards.iter().find(alike).map_or(installed.0.len(), |card| card.class);
         installed.0.resize(installed.0.len().max(class + 1), 0);
         installed.0[class] += 1;
         let set_aside = report.and_then(|report| report.set_aside.get(&info.uuid)).cloned();
-        cards.push(Card { index, info: info.clone(), class, set_aside, job: None });
+        cards.push(Card { index, info: info.clone(), class, owner, set_aside, job: None });
     }
     cards
 }

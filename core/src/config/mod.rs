@@ -1,15 +1,29 @@
 //! `rota.toml`: a lab's rules, checked and with every default filled in.
 
+mod accounts;
+mod limits;
+mod names;
 mod nodes;
+mod owners;
+mod partitions;
+mod rules;
 mod source;
 pub(crate) mod value;
 
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
+pub(crate) use accounts::Account;
+pub use accounts::{Accounts, DEFAULT_ACCOUNT};
+pub(crate) use limits::{Limit, Per, Resource, Scope};
+use names::{Known, NameList, Named};
+pub use names::{check_name, check_user_name};
 pub use nodes::{NodeConfig, check_node_name};
+pub(crate) use owners::{Owned, Owner};
+pub(crate) use partitions::{NORMAL_QOS, Partition};
+pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
-use value::{Lapse, OneOrMany, Text, given};
+use value::{Lapse, Text, given};
 
 use crate::job::{Gpus, HostMemory, JobOptions, Request};
 use crate::prelude::*;
@@ -18,12 +32,17 @@ use crate::words::worded_enum;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
-    pub(crate) admins: Vec<String>,
+    pub(crate) admins: Vec<Name>,
     pub scheduler: Scheduler,
     pub retention: Retention,
     /// The request of a job that gives no options.
     pub(crate) defaults: Request,
     pub nodes: BTreeMap<Name, NodeConfig>,
+    pub accounts: Accounts,
+    pub(crate) partitions: Vec<Partition>,
+    pub(crate) qos: BTreeMap<Name, partitions::Qos>,
+    pub(crate) limits: Vec<Limit>,
+    pub(crate) owners: Vec<Owner>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +53,10 @@ pub struct Scheduler {
     pub grace: Span,
     /// The longest time limit that may pass a job whose start is unknown.
     pub short_job: Span,
+    /// How fast fair share forgets.
+    pub half_life: Span,
+    /// After this long without a turn, a user or account goes before its siblings.
+    pub max_wait: Span,
 }
 
 /// How long ended jobs are kept; `None` is for ever.
@@ -43,7 +66,7 @@ pub struct Retention {
     pub output: Option<Span>,
 }
 
-worded_enum!(Order { Fifo = "fifo" });
+worded_enum!(Order { Fairshare = "fairshare", Fifo = "fifo" });
 worded_enum!(Backfill { Easy = "easy", None = "none", Conservative = "conservative" });
 worded_enum!(Placement { Pack = "pack", FirstFit = "first-fit", Spread = "spread" });
 
@@ -59,7 +82,19 @@ pub(crate) struct File<Jobs, Actions> {
     retention: RetentionTable,
     defaults: Option<Spanned<DefaultsTable>>,
     #[serde(default)]
-    nodes: BTreeMap<Spanned<String>, nodes::NodeTable>,
+    nodes: Named<nodes::NodeTable>,
+    #[serde(default)]
+    limits: limits::LimitsTable,
+    #[serde(default)]
+    accounts: Named<accounts::AccountTable>,
+    #[serde(default)]
+    users: Named<accounts::UserTable>,
+    #[serde(default)]
+    partitions: Named<partitions::PartitionTable>,
+    #[serde(default)]
+    qos: Named<partitions::QosTable>,
+    #[serde(default)]
+    owners: Vec<owners::OwnerTable>,
     pub title: Option<String>,
     pub jobs: Option<Spanned<Jobs>>,
     pub actions: Option<Spanned<Actions>>,
@@ -68,8 +103,7 @@ pub(crate) struct File<Jobs, Actions> {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct ClusterTable {
-    #[serde(default)]
-    admins: OneOrMany<String>,
+    admins: Option<NameList>,
 }
 
 #[derive(Default, Deserialize)]
@@ -80,6 +114,8 @@ struct SchedulerTable {
     placement: Option<Text<Placement>>,
     grace: Option<Lapse>,
     short_job: Option<Lapse>,
+    half_life: Option<Lapse>,
+    max_wait: Option<Lapse>,
 }
 
 #[derive(Default, Deserialize)]
@@ -120,25 +156,53 @@ impl Config {
 impl<Jobs, Actions> File<Jobs, Actions> {
     pub(crate) fn config(&self, source: &Source, simulated: bool) -> Result<Config, ConfigError> {
         let scheduler = &self.scheduler;
-        let month = Some(Span::from_secs(30 * 24 * 3600));
+        let days = |count: u64| Span::from_secs(count * 24 * 3600);
+        let accounts = Known::new("account", &self.accounts, Some(DEFAULT_ACCOUNT), source)?;
+        let qos = Known::new("QOS", &self.qos, Some(NORMAL_QOS), source)?;
         Ok(Config {
-            admins: self.cluster.admins.0.clone(),
+            admins: names::users(self.cluster.admins.as_ref(), source)?,
             scheduler: Scheduler {
-                order: given(scheduler.order).unwrap_or(Order::Fifo),
+                order: given(scheduler.order).unwrap_or(Order::Fairshare),
                 backfill: given(scheduler.backfill).unwrap_or(Backfill::Easy),
                 placement: given(scheduler.placement).unwrap_or(Placement::Pack),
                 grace: scheduler.grace.map_or(Span::from_secs(30), Lapse::span),
                 short_job: scheduler.short_job.map_or(Span::from_secs(3600), Lapse::span),
+                half_life: scheduler.half_life.map_or(days(7), Lapse::span),
+                max_wait: scheduler.max_wait.map_or(days(3), Lapse::span),
             },
             retention: Retention {
                 history: given(self.retention.history).and_then(|keep| keep.0),
-                output: given(self.retention.output).map_or(month, |keep| keep.0),
+                output: given(self.retention.output).map_or(Some(days(30)), |keep| keep.0),
             },
             defaults: self.defaults.as_ref().map_or(Ok(Request::default()), |table| {
                 table.get_ref().clone().request().map_err(|why| source.error(table.span(), why))
             })?,
             nodes: nodes::read(&self.nodes, source, simulated)?,
+            accounts: Accounts::read(&self.accounts, &self.users, (&accounts, &qos), source)?,
+            partitions: partitions::read_partitions(&self.partitions, (&accounts, &qos), source)?,
+            qos: partitions::read_qos(&self.qos, &qos, source)?,
+            limits: self.all_limits(source)?,
+            owners: owners::read(&self.owners, &accounts, source)?,
         })
+    }
+
+    fn all_limits(&self, source: &Source) -> Result<Vec<Limit>, ConfigError> {
+        let name = |name: &Spanned<String>| Name::from(name.get_ref().as_str());
+        let tables = [(Scope::Cluster, &self.limits)]
+            .into_iter()
+            .chain(
+                self.accounts.iter().map(|(key, table)| (Scope::Account(name(key)), &table.limits)),
+            )
+            .chain(
+                self.partitions
+                    .iter()
+                    .map(|(key, table)| (Scope::Partition(name(key)), &table.limits)),
+            )
+            .chain(self.qos.iter().map(|(key, table)| (Scope::Qos(name(key)), &table.limits)));
+        Ok(tables
+            .map(|(scope, table)| table.read(scope, source))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat())
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
+use super::names::{Named, in_file_order};
 use super::value::{OneOrMany, Text, given};
 use super::{ConfigError, Source};
 use crate::cluster::{CardInfo, Hardware};
@@ -61,14 +62,12 @@ pub fn check_node_name(name: &str) -> Result<(), String> {
 }
 
 pub(super) fn read(
-    tables: &BTreeMap<Spanned<String>, NodeTable>,
+    tables: &Named<NodeTable>,
     source: &Source,
     all_simulated: bool,
 ) -> Result<BTreeMap<Name, NodeConfig>, ConfigError> {
-    let mut tables: Vec<_> = tables.iter().collect();
-    tables.sort_by_key(|(list, _)| list.span().start);
     let mut nodes = BTreeMap::new();
-    for (list, table) in tables {
+    for (list, table) in in_file_order(tables) {
         let fault = |why: String| source.error(list.span(), why);
         let simulated = all_simulated || table.simulated == Some(true);
         if let Some(gpus) = table.gpus.as_ref().filter(|_| !simulated) {

@@ -114,7 +114,16 @@ impl Source {
         if at_fault.is_some_and(|text| text.starts_with(['“', '”', '‘', '’'])) {
             return self.error(at, "these quotes are curly; type straight ones (\")");
         }
-        self.error(at, message)
+        let line = self
+            .layer(at.start)
+            .and_then(|layer| layer.padded.get(..at.start)?.rsplit('\n').next());
+        let odd_space =
+            |text: &str| text.split('\n').next().is_some_and(|line| line.contains('\u{a0}'));
+        let pasted = line.into_iter().chain(at_fault).any(odd_space);
+        self.error(
+            at,
+            message + if pasted { " (this line has a no-break space; retype it)" } else { "" },
+        )
     }
 }
 

@@ -57,6 +57,10 @@ impl<'de, T: FromStr<Err: Display>> Visitor<'de> for Scalars<T> {
         Ok(vec![text.parse().map_err(E::custom)?])
     }
 
+    fn visit_bool<E: Error>(self, value: bool) -> Result<Vec<T>, E> {
+        self.visit_str(&value.to_string())
+    }
+
     fn visit_i64<E: Error>(self, number: i64) -> Result<Vec<T>, E> {
         self.visit_str(&number.to_string())
     }

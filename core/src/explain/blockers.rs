@@ -1,11 +1,14 @@
 //! The jobs in a job's way: with them gone, it would start now.
 
 use super::{Obstacle, Survey};
-use crate::cluster::Holding;
+use crate::cluster::{Holding, Tenancy};
+use crate::config::Per;
 use crate::job::{Job, JobId};
 use crate::prelude::*;
 use crate::schedule::Wait;
-use crate::schedule::fit::{Offer, fit};
+use crate::schedule::board::Board;
+use crate::schedule::fit::{Offer, Want};
+use crate::schedule::limits::{Breach, share_of};
 use crate::schedule::queue::QueueKey;
 use crate::state::{Context, State};
 
@@ -24,19 +27,15 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
             };
             state.awaited(cx, job, &job.awaits).into_iter().flat_map(live).collect()
         }
-        Obstacle::Pass(_) => by_removal(state.clone(), cx, job),
+        Obstacle::Pass(_) | Obstacle::Preempting => by_removal(state.isolated(job.id), cx, job),
     };
     ids.sort_unstable();
     ids.dedup();
     ids
 }
 
-/// Removes whatever a pass blames, until a pass starts the job.
+/// Cancels whatever a pass blames, until a pass starts the job.
 fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
-    if let Some(record) = state.live_job(job.id).cloned() {
-        let alone = state.jobs.carve(&record, job.id, job.id);
-        state.jobs.put(alone);
-    }
     let mut removed = Vec::new();
     for _ in 0..MOST_ROUNDS {
         let culprits = culprits(&state.survey(cx.now), job);
@@ -44,7 +43,7 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
         for culprit in culprits.into_iter().filter_map(|id| state.live_job(id)) {
             records.insert(culprit.id);
             // Those in its queue that are also ahead would each take its place in turn.
-            if let Some(key) = QueueKey::of(culprit) {
+            if let Some(key) = QueueKey::of(culprit).filter(|_| state.goes_by_place(culprit, job)) {
                 let ahead = |&id: &JobId| state.jobs.record(id).place < job.place;
                 records.extend(state.jobs.queues.members(&key).take_while(ahead));
             }
@@ -61,45 +60,84 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
 }
 
 fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
-    let board = &survey.outcome.board;
-    match (survey.obstacle(job), job.task) {
-        (Some(Obstacle::Pass(Wait::Resources)), _) => {
-            let on_each = (0..board.nodes.len()).filter_map(|node| holders(survey, job, node));
-            let soonest = on_each.min_by_key(|held| (held.iter().map(|h| h.end).max(), held.len()));
-            soonest.into_iter().flatten().map(|holding| holding.job).collect()
+    let (board, jobs) = (&survey.outcome.board, &survey.state.jobs);
+    let coming = || board.coming().map(|held| held.job);
+    match survey.obstacle(job) {
+        Some(Obstacle::Preempting) => {
+            let claim = board.claims.iter().find(|claim| claim.holding.job == job.id);
+            let leaving = claim
+                .into_iter()
+                .flat_map(|claim| board.holdings(claim.node))
+                .filter(|held| board.is_leaving(held));
+            leaving.map(|held| held.job).collect()
         }
-        (Some(Obstacle::Pass(Wait::Priority { behind, .. })), _) => vec![behind],
-        (Some(Obstacle::Pass(Wait::Throttle(_))), Some(task)) => {
-            let (first, last) = task.ids();
-            let starting = board.started.iter().map(|(_, holding)| holding.job);
-            let starting = starting.filter(|id| (first..=last).contains(id));
-            survey.state.jobs.running_tasks(task).chain(starting).collect()
+        Some(Obstacle::Pass(Wait::Resources)) => {
+            let on_each = survey.want(job).into_iter().flat_map(|want| {
+                (0..board.nodes.len()).filter_map(|node| holders(board, want, node))
+            });
+            let soonest =
+                on_each.min_by_key(|held| (held.iter().map(|held| held.end).max(), held.len()));
+            soonest.into_iter().flatten().map(|held| held.job).collect()
+        }
+        Some(Obstacle::Pass(Wait::Priority { behind, .. })) => vec![behind],
+        Some(Obstacle::Pass(Wait::Limit(breach))) => counted_by(board, breach, job),
+        Some(Obstacle::Pass(Wait::Throttle(_))) => {
+            let in_array = |id: &JobId| {
+                job.task.is_some_and(|task| (task.ids().0..=task.ids().1).contains(id))
+            };
+            jobs.running().map(|job| job.id).chain(coming()).filter(in_array).collect()
+        }
+        Some(Obstacle::Pass(Wait::Singleton)) => {
+            let rivals = jobs
+                .namesakes(job)
+                .filter(|other| other.excludes(job) || coming().any(|id| id == other.id));
+            rivals.map(|other| other.id).collect()
         }
         _ => Vec::new(),
     }
 }
 
+/// What runs, starts or has a claim on the node.
+fn all_on<'a>(board: &'a Board, node: usize) -> impl Iterator<Item = &'a Holding> {
+    board.holdings(node).chain(board.claims_on(node).map(|claim| &claim.holding))
+}
+
+/// The jobs that count towards a limit on this one.
+pub(super) fn counted_by(board: &Board, breach: Breach, job: &Job) -> Vec<JobId> {
+    let limit = &board.config.limits[breach.limit];
+    let all = (0..board.nodes.len())
+        .flat_map(|node| all_on(board, node).map(move |held| (&board.nodes[node], held)));
+    let shares_it = |held: &Holding| {
+        limit.per == Per::Total || (limit.per == Per::User && held.spec.user == job.spec.user)
+    };
+    all.filter(|(node, held)| shares_it(held) && share_of(board.config, limit, node, held) > 0)
+        .map(|(_, held)| held.job)
+        .collect()
+}
+
 /// The jobs whose end would soonest make room on this node, and no more of them than it takes.
-fn holders<'a>(survey: &'a Survey, job: &Job, node: usize) -> Option<Vec<&'a Holding>> {
-    let board = &survey.outcome.board;
-    let placement = survey.state.config.scheduler.placement;
-    let fits =
-        |room: &_| fit(job.request(), Offer::later(&board.nodes[node], room), placement).is_ok();
-    let mut held: Vec<&Holding> = board.holdings(node).collect();
-    held.sort_by_key(|holding| (holding.end, holding.start, holding.job));
-    let mut room = board.offer(node).room.clone();
-    let enough = held.iter().position(|holding| {
-        room += &holding.take;
-        fits(&room)
-    })?;
-    held.truncate(enough + 1);
-    held.reverse();
-    held.retain(|holding| {
-        let spared = fits(&room.less(&holding.take));
-        if spared {
-            room -= &holding.take;
+fn holders<'a>(board: &'a Board, want: &Want, at: usize) -> Option<Vec<&'a Holding>> {
+    let node = &board.nodes[at];
+    let fits_beside = |staying: &[&Holding]| {
+        let (mut room, mut taken) = (
+            node.capacity.clone(),
+            node.cards.iter().map(|card| card.set_aside.is_some()).collect::<Vec<bool>>(),
+        );
+        for held in staying {
+            room -= &held.take;
+            held.cards.iter().for_each(|&card| taken[card] = true);
         }
-        !spared
-    });
-    Some(held)
+        let tenancy = Tenancy::of(node, staying.iter().copied(), &board.config.accounts);
+        want.fit(Offer { node, room: &room, taken: Some(&taken), unused: &tenancy.unused }).is_ok()
+    };
+    let mut all: Vec<&Holding> = all_on(board, at).collect();
+    all.sort_by_key(|held| core::cmp::Reverse((held.end, held.start, held.job)));
+    let (mut staying, mut going) = (Vec::new(), Vec::new());
+    for held in fits_beside(&[]).then_some(all)? {
+        staying.push(held);
+        if !fits_beside(&staying) {
+            going.extend(staying.pop());
+        }
+    }
+    Some(going).filter(|going| !going.is_empty())
 }

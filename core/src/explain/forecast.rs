@@ -37,14 +37,15 @@ pub(super) fn start_of(state: &State, mut cx: Context, job: &Job) -> Result<Time
         for effect in state.take_effects() {
             match effect {
                 Effect::Launch(run) if run.job == job.id => return Ok(cx.now),
-                Effect::Launch(run) | Effect::Stop(run) => {
+                Effect::Launch(run) | Effect::Stop(run) | Effect::Preempt(run) => {
+                    ends.retain(|&(_, other)| other != run);
                     ends.extend(state.live_job(run.job).map(end_of));
                 }
                 _ => {}
             }
         }
         let next_end = ends.first().map_or(Time::NEVER, |&(at, _)| at);
-        cx.now = next_end.min(state.next_deadline().unwrap_or(Time::NEVER)).max(cx.now);
+        cx.now = next_end.min(state.next_deadline(cx.now).unwrap_or(Time::NEVER)).max(cx.now);
         if cx.now == Time::NEVER || state.live_job(job.id).is_none() {
             return Err(stalled(&state, job.id));
         }

@@ -1,20 +1,33 @@
 //! Why no node could ever run a job, with the nearest thing on offer.
 
 use crate::cluster::{Card, Cluster, Node};
-use crate::config::Placement;
+
 use crate::job::Request;
 use crate::prelude::*;
-use crate::schedule::fit::{Misfit, Offer, fit};
+use crate::schedule::fit::{Misfit, Offer, Want};
 use crate::units::Mib;
 use crate::words::{counted, listed, suggestion};
 
 /// `None` if some known node, up or down, has what the request needs.
-pub(crate) fn impossible(cluster: &Cluster, request: &Request) -> Option<String> {
+pub(crate) fn impossible(cluster: &Cluster, want: &Want) -> Option<String> {
+    if cluster.nodes.iter().any(|node| want.fits_in(node, &node.installed)) {
+        return None;
+    }
+    let why = lacking(cluster, &Want { may_borrow: true, ..want.clone() }).unwrap_or_else(|| {
+        "the job would have to borrow what others own, and a job with --no-requeue never does"
+            .into()
+    });
+    let narrowed = cluster.nodes.iter().any(|node| !want.partition.has_node(&node.name));
+    Some(if narrowed { format!("in partition {}, {why}", want.partition.name) } else { why })
+}
+
+fn lacking(cluster: &Cluster, want: &Want) -> Option<String> {
+    let request = want.request();
     let mut closest: Option<(Misfit, &Node)> = None;
     let mut eligible = Vec::new();
     for node in &cluster.nodes {
-        let misfit = fit(request, Offer::later(node, &node.installed), Placement::Pack).err()?;
-        if misfit != Misfit::Features {
+        let misfit = want.fit(Offer::later(node, &node.installed)).err()?;
+        if misfit > Misfit::Features {
             eligible.push(node);
         }
         if closest.is_none_or(|(best, _)| misfit > best) {
@@ -29,6 +42,7 @@ pub(crate) fn impossible(cluster: &Cluster, request: &Request) -> Option<String>
         format!("no {kind} has {asked}; the most is {have}, on {}", node.name)
     };
     Some(match misfit {
+        Misfit::Partition => "there are no nodes".into(),
         Misfit::Features => no_features(cluster, request),
         Misfit::Gpus(0) => no_card(&eligible, request),
         Misfit::Gpus(have) => {
@@ -92,19 +106,19 @@ fn no_card(nodes: &[&Node], request: &Request) -> String {
 }
 
 /// `None` unless all that could run the request is down or set aside.
-pub(crate) fn out_of_use(cluster: &Cluster, request: &Request) -> Option<String> {
-    let fits = |node: &Node, room| fit(request, Offer::later(node, room), Placement::Pack).is_ok();
-    if cluster.nodes.iter().any(|node| fits(node, &node.capacity)) {
+pub(crate) fn out_of_use(cluster: &Cluster, want: &Want) -> Option<String> {
+    if cluster.nodes.iter().any(|node| want.fits_in(node, &node.capacity)) {
         return None;
     }
-    let troubles = cluster.nodes.iter().filter(|node| fits(node, &node.installed)).map(|node| {
-        let suitable = node.cards.iter().filter(|card| card.info.suits(request));
-        let mut aside =
-            suitable.filter_map(|card| Some((node.card_id(card), card.set_aside.as_ref()?)));
-        match aside.next().filter(|_| node.up) {
-            Some((card, why)) => format!("{card} is set aside ({why})"),
-            None => format!("{} is down (see `rota nodes`)", node.name),
-        }
-    });
+    let troubles =
+        cluster.nodes.iter().filter(|node| want.fits_in(node, &node.installed)).map(|node| {
+            let suitable = node.cards.iter().filter(|card| card.info.suits(want.request()));
+            let mut aside =
+                suitable.filter_map(|card| Some((node.card_id(card), card.set_aside.as_ref()?)));
+            match aside.next().filter(|_| node.up) {
+                Some((card, why)) => format!("{card} is set aside ({why})"),
+                None => format!("{} is down (see `rota nodes`)", node.name),
+            }
+        });
     Some(format!("what the job needs is out of use: {}", listed(troubles)))
 }

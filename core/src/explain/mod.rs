@@ -4,15 +4,19 @@
 mod blockers;
 mod forecast;
 mod impossible;
+mod sooner;
 mod text;
 
 pub(crate) use impossible::{impossible, out_of_use};
+pub(crate) use text::describe_limit;
 
 use crate::job::{Job, JobId, JobRef, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
+use crate::schedule::fit::Want;
+use crate::schedule::line::Line;
 use crate::schedule::queue::QueueKey;
-use crate::schedule::{Outcome, Wait, pass};
+use crate::schedule::{Outcome, Verdict, Wait, pass};
 use crate::state::{Context, State};
 use crate::units::Time;
 use crate::words::worded_enum;
@@ -38,6 +42,8 @@ pub struct Why {
     pub blocked_by: Vec<JobId>,
     pub limit: Option<LimitUse>,
     pub estimated_start: Option<u64>,
+    /// Options for `rota update`, each of which would start it now.
+    pub sooner: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +52,12 @@ pub struct LimitUse {
     pub resource: String,
     pub used: u64,
     pub max: u64,
+    /// `total`, `per_user` or `per_job`.
+    pub per: String,
+    /// Where it is set.
+    pub place: String,
+    /// The jobs that count towards it.
+    pub jobs: Vec<JobId>,
 }
 
 /// What keeps one pending job waiting.
@@ -54,6 +66,7 @@ pub(crate) enum Obstacle {
     Hold,
     Dependency,
     BeginTime,
+    Preempting,
     Pass(Wait),
 }
 
@@ -62,7 +75,7 @@ pub struct Survey<'a> {
     state: &'a State,
     outcome: Outcome<'a>,
     /// The first verdict on each queue.
-    waits: BTreeMap<&'a QueueKey, Wait>,
+    verdicts: BTreeMap<&'a QueueKey, Verdict<'a>>,
 }
 
 impl Obstacle {
@@ -74,12 +87,13 @@ impl Obstacle {
             Obstacle::Pass(Wait::Resources) => Reason::Resources,
             Obstacle::Pass(Wait::Priority { .. }) => Reason::Priority,
             Obstacle::Pass(Wait::Unavailable) => Reason::NodeUnavailable,
-            Obstacle::Pass(Wait::Throttle(_)) => Reason::Limit,
+            Obstacle::Pass(Wait::Throttle(_) | Wait::Limit(_)) => Reason::Limit,
+            Obstacle::Preempting => Reason::Preempting,
         }
     }
 }
 
-impl Survey<'_> {
+impl<'a> Survey<'a> {
     /// The reason for a record's first job.
     pub fn reason(&self, job: &Job) -> Option<Reason> {
         self.obstacle(job).map(Obstacle::reason)
@@ -90,6 +104,8 @@ impl Survey<'_> {
         let starts = self.outcome.board.started.iter().any(|(_, holding)| holding.job == job.id);
         if job.status != Status::Pending || starts {
             None
+        } else if self.outcome.board.claims.iter().any(|claim| claim.holding.job == job.id) {
+            Some(Obstacle::Preempting)
         } else if job.hold.is_some() {
             Some(Obstacle::Hold)
         } else if !job.awaits.conditions.is_empty() {
@@ -99,20 +115,67 @@ impl Survey<'_> {
         } else if job.awaits.singleton && self.state.jobs.namesakes(job).any(|o| o.excludes(job)) {
             Some(Obstacle::Pass(Wait::Singleton))
         } else {
-            let wait = self.waits.get(&QueueKey::of(job)?);
-            Some(Obstacle::Pass(wait.copied().unwrap_or(Wait::Singleton)))
+            let verdict = self.verdicts.get(&QueueKey::of(job)?);
+            Some(Obstacle::Pass(verdict.map_or(Wait::Singleton, |verdict| verdict.wait)))
+        }
+    }
+
+    /// The job's terms where it came closest to starting.
+    fn want(&self, job: &Job) -> Option<&Want<'a>> {
+        self.verdicts.get(&QueueKey::of(job)?)?.want.as_ref()
+    }
+
+    fn limit_use(&self, job: &Job, obstacle: Obstacle) -> Option<LimitUse> {
+        match obstacle {
+            Obstacle::Pass(Wait::Throttle(running)) => job.task.map(|task| LimitUse {
+                scope: format!("array {}", task.array),
+                resource: "running".into(),
+                used: running.into(),
+                max: task.throttle.unwrap_or(running).into(),
+                per: "total".into(),
+                place: "--array".into(),
+                jobs: self.state.jobs.running_tasks(task).collect(),
+            }),
+            Obstacle::Pass(Wait::Limit(breach)) => {
+                let limit = &self.state.config.limits[breach.limit];
+                Some(LimitUse {
+                    scope: limit.scope.to_string(),
+                    resource: limit.resource.to_string(),
+                    used: limit.resource.figure(breach.used),
+                    max: limit.resource.figure(breach.max),
+                    per: limit.per.to_string(),
+                    place: limit.bound(&job.spec.user)?.place.clone(),
+                    jobs: blockers::counted_by(&self.outcome.board, breach, job),
+                })
+            }
+            _ => None,
         }
     }
 }
 
 impl State {
     pub fn survey(&self, now: Time) -> Survey<'_> {
-        let outcome = pass(self, now);
-        let waits = outcome.waits.iter().rev().fold(BTreeMap::new(), |mut waits, &(key, wait)| {
-            waits.insert(key, wait);
-            waits
-        });
-        Survey { state: self, outcome, waits }
+        let (mut outcome, mut verdicts) = (pass(self, now), BTreeMap::new());
+        for (key, verdict) in core::mem::take(&mut outcome.verdicts) {
+            verdicts.entry(key).or_insert(verdict);
+        }
+        Survey { state: self, outcome, verdicts }
+    }
+
+    /// The records that could start, in the order in which they would if each did in its turn.
+    pub fn turn_order(&self, now: Time) -> Vec<JobId> {
+        // Beyond these, the order is no longer revised after each turn.
+        const EXACT_TURNS: usize = 200;
+        let (mut line, mut order) = (Line::new(self, now), Vec::new());
+        line.heads().into_iter().for_each(|turn| line.put_back(turn));
+        while let Some(turn) = line.next() {
+            order.push(turn.job.id);
+            if order.len() <= EXACT_TURNS {
+                line.count_start(&turn.job.spec, false);
+            }
+            line.skip_record(turn);
+        }
+        order
     }
 
     /// For a whole array, the answer for its next task.
@@ -122,24 +185,16 @@ impl State {
         let Some(obstacle) = survey.obstacle(&job) else {
             return Ok(Why { text: text::not_waiting(&job, cx.now), ..Why::default() });
         };
-        let blocked_by = blockers::of(self, cx, &job, obstacle);
         let estimate = forecast::start_of(self, cx, &job);
-        let limit = match obstacle {
-            Obstacle::Pass(Wait::Throttle(running)) => job.task.map(|task| LimitUse {
-                scope: format!("array {}", task.array),
-                resource: "running".into(),
-                used: running.into(),
-                max: task.throttle.unwrap_or(running).into(),
-            }),
-            _ => None,
-        };
-        Ok(Why {
+        let why = Why {
             reason: Some(obstacle.reason()),
-            text: text::waiting(&survey, cx.now, &job, obstacle, &blocked_by, estimate),
-            blocked_by,
-            limit,
+            text: String::new(),
+            blocked_by: blockers::of(self, cx, &job, obstacle),
+            limit: survey.limit_use(&job, obstacle),
             estimated_start: estimate.ok().map(Time::secs),
-        })
+            sooner: sooner::options(self, cx.now, &job, obstacle),
+        };
+        Ok(Why { text: text::waiting(&survey, cx.now, &job, obstacle, &why, estimate), ..why })
     }
 
     /// The job itself; of an array, the first task that waits, else runs, else did not complete.

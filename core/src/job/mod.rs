@@ -41,6 +41,9 @@ pub struct Job {
     pub not_before: Option<NotBefore>,
     /// The conditions that are not yet met.
     pub awaits: Dependency,
+    pub promotion: Option<Promotion>,
+    /// What it has preempted for, and gets as soon as that is free.
+    pub claim: Option<Arc<Claim>>,
     pub runs: Vec<Run>,
 }
 
@@ -49,6 +52,10 @@ pub struct Job {
 pub struct Spec {
     pub user: Name,
     pub name: Name,
+    pub account: Name,
+    /// It runs in the first of these that can start it.
+    pub partitions: Arc<[Name]>,
+    pub qos: Name,
     pub request: Arc<Request>,
     /// What it waited for at first, and waits for again after `requeue`.
     pub dependency: Dependency,
@@ -74,6 +81,7 @@ pub struct Stop {
 pub enum StopPurpose {
     Cancel { by: Name },
     Requeue,
+    Preempt { by: JobId },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,12 +116,36 @@ pub struct NotBefore {
     pub relative: bool,
 }
 
-/// One start of a job.
+/// The mark of a job that takes the turns of others.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Promotion {
+    /// An account, or the whole cluster.
+    pub scope: Option<Name>,
+    /// Later promotions have higher ones, and go first.
+    pub serial: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub node: Name,
+    pub partition: Name,
+    pub cards: Vec<HeldCard>,
+    pub owned: u32,
+    pub borrowed: u32,
+}
+
+/// One start of a job. It repeats what an update could change before the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub start: Time,
     pub node: Name,
+    pub account: Name,
+    pub partition: Name,
+    pub cpus: u32,
     pub cards: Vec<HeldCard>,
+    /// How many of the cards were its own account's, and how many another's.
+    pub owned: u32,
+    pub borrowed: u32,
     /// It started while an earlier job was waiting for resources.
     pub backfilled: bool,
     pub end: Option<(Time, JobState)>,

@@ -119,14 +119,7 @@ impl JobOptions {
         if self.share {
             return invalid("cards are given whole; leave out --share");
         }
-        let named =
-            [("account", &self.account), ("partition", &self.partition), ("QOS", &self.qos)];
-        match named.iter().find_map(|(kind, name)| Some((kind, name.as_ref()?))) {
-            Some((kind, name)) if name != "default" => {
-                invalid(&format!("there is no {kind} `{name}`; leave the option out"))
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 

@@ -6,18 +6,18 @@
 //! that passed it: were it to count on those too, each pass would find room for another.
 
 use super::board::Board;
-use super::fit::{Fit, Offer, fit, score};
+use super::fit::{Fit, Offer, Want};
 use super::timeline::Timeline;
 use crate::cluster::Holding;
 use crate::cluster::amounts::Amounts;
-use crate::config::Scheduler;
-use crate::job::{Job, JobId, Request};
+
+use crate::job::JobId;
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
 pub(crate) struct Plan<'a> {
     now: Time,
-    settings: Scheduler,
+    short_job: Span,
     /// By node: what is free after running jobs and the reservations that have a start.
     timelines: Vec<Timeline>,
     reservations: Vec<Reservation<'a>>,
@@ -25,7 +25,7 @@ pub(crate) struct Plan<'a> {
 
 struct Reservation<'a> {
     id: JobId,
-    request: &'a Request,
+    want: Want<'a>,
     start: Start,
     pin: Pin,
 }
@@ -43,25 +43,49 @@ pub(crate) struct Pin {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(board: &Board, now: Time, settings: Scheduler) -> Plan<'a> {
+    pub fn new(board: &Board, now: Time) -> Plan<'a> {
         let timeline = |node: usize| {
             // A job that is past its limit is in its grace, and could end at any moment.
-            let ends = board.holdings(node).map(|held| (held.end.max(now + Span(1)), &held.take));
-            Timeline::new(now, board.offer(node).room, ends.collect())
+            let end = |held: &Holding| board.end_of(held, now).max(now + Span(1));
+            let ends = board.holdings(node).map(|held| (end(held), &held.take));
+            let mut timeline = Timeline::new(now, board.offer(node).room, ends.collect());
+            for claim in board.claims_on(node) {
+                let ready = board
+                    .holdings(node)
+                    .filter(|held| board.is_leaving(held))
+                    .map(end)
+                    .max()
+                    .unwrap_or(now);
+                timeline.release(ready, Time::NEVER, &claim.withheld);
+                timeline.hold(
+                    ready,
+                    ready.after_limit(claim.holding.spec.request.time_limit),
+                    &claim.holding.take,
+                );
+            }
+            timeline
         };
         let timelines = (0..board.nodes.len()).map(timeline).collect();
-        Plan { now, settings, timelines, reservations: Vec::new() }
+        Plan {
+            now,
+            short_job: board.config.scheduler.short_job,
+            timelines,
+            reservations: Vec::new(),
+        }
     }
 
-    /// Reserves for the job `id` of this record, at the earliest time that earlier ones allow.
-    pub fn reserve(&mut self, board: &Board, job: &'a Job, id: JobId) {
-        let request = job.request();
-        let found = self.earliest(board, request).or_else(|| self.eventually(board, job));
+    /// Reserves at the earliest time that earlier reservations allow.
+    pub fn reserve(&mut self, board: &Board, id: JobId, submit: Time, want: Want<'a>) {
+        let found = self.earliest(board, &want).or_else(|| self.eventually(board, &want, submit));
         if let Some((start, pin)) = found {
             if let Start::At(at) = start {
-                self.timelines[pin.node].hold(at, at.after_limit(request.time_limit), &pin.take);
+                self.timelines[pin.node].hold(
+                    at,
+                    at.after_limit(want.request().time_limit),
+                    &pin.take,
+                );
             }
-            self.reservations.push(Reservation { id, request, start, pin });
+            self.reservations.push(Reservation { id, want, start, pin });
         }
     }
 
@@ -81,10 +105,10 @@ impl<'a> Plan<'a> {
 
     /// Where else a lone reservation could lie, with the same start, if `take` went for good.
     pub fn repin(&self, board: &Board, node: usize, take: &Amounts) -> Option<Pin> {
-        let [Reservation { request, start, pin, .. }] = &self.reservations[..] else { return None };
-        self.best_pin(board, request, |other| {
+        let [Reservation { want, start, pin, .. }] = &self.reservations[..] else { return None };
+        best_pin(board, want, matches!(start, Start::At(_)), |other| {
             let mut room = match start {
-                Start::At(at) => self.room(other, *at, request.time_limit),
+                Start::At(at) => self.room(other, *at, want.request().time_limit),
                 Start::Unknown(eventual) => eventual[other].clone(),
             };
             if other == pin.node && matches!(start, Start::At(_)) {
@@ -105,7 +129,8 @@ impl<'a> Plan<'a> {
         }
         if let (Some(new), [reservation]) = (moved, &mut self.reservations[..]) {
             if let Start::At(at) = reservation.start {
-                let (old, end) = (&reservation.pin, at.after_limit(reservation.request.time_limit));
+                let (old, end) =
+                    (&reservation.pin, at.after_limit(reservation.want.request().time_limit));
                 self.timelines[old.node].release(at, end, &old.take);
                 self.timelines[new.node].hold(at, end, &new.take);
             }
@@ -125,33 +150,33 @@ impl<'a> Plan<'a> {
     }
 
     fn is_long(&self, start: Time, end: Time) -> bool {
-        end - start > self.settings.short_job
+        end - start > self.short_job
     }
 
-    fn earliest(&self, board: &Board, request: &Request) -> Option<(Start, Pin)> {
-        let mut earliest = Time::NEVER;
+    fn earliest(&self, board: &Board, want: &Want) -> Option<(Start, Pin)> {
+        let (mut earliest, limit) = (Time::NEVER, want.request().time_limit);
         for (at, node) in board.nodes.iter().enumerate() {
-            let fits = |room: &Amounts| {
-                fit(request, Offer::later(node, room), self.settings.placement).is_ok()
-            };
-            if fits(&node.capacity) {
+            let fits =
+                |room: &Amounts| want.fit(Offer { room, taken: None, ..board.offer(at) }).is_ok();
+            if want.fits_in(node, &node.capacity) {
                 let mut times = self.timelines[at].times().iter().take_while(|&&t| t < earliest);
-                let first = times.find(|&&time| fits(&self.room(at, time, request.time_limit)));
-                earliest = first.copied().unwrap_or(earliest);
+                earliest = times
+                    .find(|&&time| fits(&self.room(at, time, limit)))
+                    .copied()
+                    .unwrap_or(earliest);
             }
         }
-        let room = |node: usize| self.room(node, earliest, request.time_limit);
-        let pin = (earliest < Time::NEVER).then(|| self.best_pin(board, request, room))??;
+        let room = |node: usize| self.room(node, earliest, limit);
+        let pin = (earliest < Time::NEVER).then(|| best_pin(board, want, true, room))??;
         Some((Start::At(earliest), pin))
     }
 
-    fn eventually(&self, board: &Board, job: &Job) -> Option<(Start, Pin)> {
+    fn eventually(&self, board: &Board, want: &Want, submit: Time) -> Option<(Start, Pin)> {
         let mut rooms: Vec<Amounts> = board.nodes.iter().map(|n| n.capacity.clone()).collect();
         let mut passers = Vec::new();
         for (node, room) in rooms.iter_mut().enumerate() {
             for held in board.holdings(node) {
-                if held.backfilled && held.start >= job.submit && self.is_long(held.start, held.end)
-                {
+                if held.backfilled && held.start >= submit && self.is_long(held.start, held.end) {
                     *room -= &held.take;
                     passers.push((node, held));
                 }
@@ -163,34 +188,36 @@ impl<'a> Plan<'a> {
         {
             let mut beside = before.clone();
             beside[pin.node] -= &pin.take;
-            if let Some(pin) = self.best_pin(board, job.request(), |node| beside[node].clone()) {
+            if let Some(pin) = best_pin(board, want, false, |node| beside[node].clone()) {
                 return Some((Start::Unknown(beside), pin));
             }
         }
         // Jobs may have passed before it came to the front. It waits for the oldest of those.
         passers.sort_by_key(|(_, held)| core::cmp::Reverse((held.start, held.job)));
         loop {
-            if let Some(pin) = self.best_pin(board, job.request(), |node| rooms[node].clone()) {
+            if let Some(pin) = best_pin(board, want, false, |node| rooms[node].clone()) {
                 return Some((Start::Unknown(rooms), pin));
             }
             let (node, held) = passers.pop()?;
             rooms[node] += &held.take;
         }
     }
+}
 
-    fn best_pin(
-        &self,
-        board: &Board,
-        request: &Request,
-        room_on: impl Fn(usize) -> Amounts,
-    ) -> Option<Pin> {
-        let placement = self.settings.placement;
-        let fits = board.nodes.iter().enumerate().filter_map(|(at, node)| {
-            let room = room_on(at);
-            let fit = fit(request, Offer::later(node, &room), placement).ok()?;
-            Some((score(node, &room, &fit, placement), at, fit))
-        });
-        let (_, node, Fit { take, .. }) = fits.min_by_key(|&(score, at, _)| (score, at))?;
-        Some(Pin { node, take })
-    }
+/// With `as_now`, owners are taken to use as much of their shares as they do now; else none.
+fn best_pin(
+    board: &Board,
+    want: &Want,
+    as_now: bool,
+    room_on: impl Fn(usize) -> Amounts,
+) -> Option<Pin> {
+    let fits = board.nodes.iter().enumerate().filter_map(|(at, node)| {
+        let room = room_on(at);
+        let idle = Offer::later(node, &room);
+        let offer = if as_now { Offer { unused: board.offer(at).unused, ..idle } } else { idle };
+        let fit = want.fit(offer).ok()?;
+        Some((want.score(offer, &fit), at, fit))
+    });
+    let (_, node, Fit { take, .. }) = fits.min_by_key(|&(score, at, _)| (score, at))?;
+    Some(Pin { node, take })
 }

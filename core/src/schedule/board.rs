@@ -1,44 +1,158 @@
-//! A pass's working copy of the cluster: what is free once the starts so far are made.
+//! A pass's working copy of the cluster: what is free once its decisions so far are carried out.
 
 use super::fit::Offer;
+use super::limits::Tally;
 use crate::cluster::amounts::Amounts;
-use crate::cluster::{Holding, Node};
+use crate::cluster::{Holding, Node, Tenancy};
+use crate::config::Config;
+use crate::job::JobId;
 use crate::prelude::*;
+use crate::units::Time;
 
 pub(crate) struct Board<'a> {
+    pub config: &'a Config,
     pub nodes: &'a [Node],
     free: Vec<Amounts>,
     taken: Vec<Vec<bool>>,
+    pub tenancies: Vec<Tenancy>,
+    pub tally: Tally,
     /// The starts of this pass in the order made, each with its node.
     pub started: Vec<(usize, Holding)>,
+    pub claims: Vec<Claimed>,
+}
+
+/// What a preemptor will hold once the jobs that are stopping on its node have gone.
+pub(crate) struct Claimed {
+    pub node: usize,
+    pub holding: Holding,
+    /// The part of it that is free already, and is kept from everyone else.
+    pub withheld: Amounts,
+    /// For a claim that this pass makes, the jobs to stop.
+    pub victims: Option<Vec<JobId>>,
 }
 
 impl<'a> Board<'a> {
-    pub fn new(nodes: &'a [Node]) -> Board<'a> {
+    pub fn new(config: &'a Config, nodes: &'a [Node]) -> Board<'a> {
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
+        let mut tally = Tally::default();
+        for node in nodes.iter().filter(|_| !config.limits.is_empty()) {
+            node.holdings.values().for_each(|held| tally.add(config, node, held));
+        }
         Board {
+            config,
             nodes,
             free: nodes.iter().map(|node| node.free.clone()).collect(),
             taken: nodes.iter().map(taken).collect(),
+            tenancies: nodes
+                .iter()
+                .map(|node| Tenancy::of(node, node.holdings.values(), &config.accounts))
+                .collect(),
+            tally,
             started: Vec::new(),
+            claims: Vec::new(),
         }
     }
 
     /// What the node could give to a job that starts now.
     pub fn offer(&self, node: usize) -> Offer<'_> {
-        Offer { node: &self.nodes[node], room: &self.free[node], taken: Some(&self.taken[node]) }
+        let (room, taken) = (&self.free[node], Some(&self.taken[node][..]));
+        Offer { node: &self.nodes[node], room, taken, unused: &self.tenancies[node].unused }
     }
 
+    /// Of the jobs that run, or start in this pass.
     pub fn holdings(&self, node: usize) -> impl Iterator<Item = &Holding> {
         let started = self.started.iter().filter(move |(on, _)| *on == node);
         self.nodes[node].holdings.values().chain(started.map(|(_, holding)| holding))
     }
 
+    pub fn claims_on(&self, node: usize) -> impl Iterator<Item = &Claimed> {
+        self.claims.iter().filter(move |claim| claim.node == node)
+    }
+
+    /// The jobs that are not running yet, but start in this pass or have a claim.
+    pub fn coming(&self) -> impl Iterator<Item = &Holding> {
+        self.started
+            .iter()
+            .map(|(_, held)| held)
+            .chain(self.claims.iter().map(|claim| &claim.holding))
+    }
+
+    /// Whether a job was told to stop, before this pass or in it.
+    pub fn is_leaving(&self, held: &Holding) -> bool {
+        held.stopping
+            || self
+                .claims
+                .iter()
+                .flat_map(|claim| &claim.victims)
+                .flatten()
+                .any(|&victim| victim == held.job)
+    }
+
+    /// When a running job should be gone, as seen at `now`.
+    pub fn end_of(&self, held: &Holding, now: Time) -> Time {
+        if self.is_leaving(held) {
+            held.end.min(now + self.config.scheduler.grace)
+        } else {
+            held.end
+        }
+    }
+
     pub fn start(&mut self, node: usize, holding: Holding) {
-        self.free[node] -= &holding.take;
-        holding.cards.iter().for_each(|&card| self.taken[node][card] = true);
+        self.book(node, &holding, &holding.take);
         self.started.push((node, holding));
+        self.review_tenancy(node);
+    }
+
+    pub fn claim(&mut self, node: usize, holding: Holding, victims: Option<Vec<JobId>>) {
+        let withheld = self.withholding(
+            node,
+            holding.take.clone(),
+            &holding.cards,
+            victims.as_deref().unwrap_or_default(),
+        );
+        self.book(node, &holding, &withheld);
+        self.claims.push(Claimed { node, holding, withheld, victims });
+        self.review_tenancy(node);
+    }
+
+    /// The part of a claim that must come out of what is free now, since neither its victims nor
+    /// other leaving jobs will give it back.
+    pub fn withholding(
+        &self,
+        node: usize,
+        mut take: Amounts,
+        cards: &[usize],
+        victims: &[JobId],
+    ) -> Amounts {
+        let site = &self.nodes[node];
+        let mut coming_back = Amounts(vec![0; take.0.len()]);
+        site.holdings
+            .values()
+            .filter(|held| self.is_leaving(held) || victims.contains(&held.job))
+            .for_each(|held| coming_back += &held.take);
+        self.claims_on(node)
+            .for_each(|earlier| coming_back -= &earlier.holding.take.less(&earlier.withheld));
+        take.0
+            .iter_mut()
+            .zip(&coming_back.0)
+            .for_each(|(part, &back)| *part = (*part - back.max(0)).max(0));
+        site.cards.iter().for_each(|card| take.0[card.class] = 0);
+        for &card in cards.iter().filter(|&&card| !self.taken[node][card]) {
+            take.0[site.cards[card].class] += 1;
+        }
+        take
+    }
+
+    fn book(&mut self, node: usize, holding: &Holding, now_taken: &Amounts) {
+        self.free[node] -= now_taken;
+        holding.cards.iter().for_each(|&card| self.taken[node][card] = true);
+        self.tally.add(self.config, &self.nodes[node], holding);
+    }
+
+    fn review_tenancy(&mut self, node: usize) {
+        let holdings = self.holdings(node).chain(self.claims_on(node).map(|claim| &claim.holding));
+        self.tenancies[node] = Tenancy::of(&self.nodes[node], holdings, &self.config.accounts);
     }
 }

@@ -1,29 +1,29 @@
-//! Whether a request fits a node, and which of several fits is best.
+//! Whether a job fits a node, and which of several fits is best.
 //!
-//! [`fit`] is the only place that decides the first. Submission, the pass, reservations and `why`
-//! differ only in the amounts that they offer it.
+//! [`Want::fit`] is the only place that decides the first. Submission, the pass, reservations,
+//! preemption and `why` differ only in what they offer it.
 
-use crate::cluster::Node;
+use super::limits::Cap;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
-use crate::config::Placement;
-use crate::job::Request;
+use crate::cluster::{Allowance, Card, Node};
+use crate::config::{Config, Partition, Placement};
+use crate::job::{Request, Spec};
 use crate::prelude::*;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Fit {
-    /// Positions in the node's `cards`, rising.
-    pub cards: Vec<usize>,
-    pub take: Amounts,
-}
-
-/// The first thing that is short, with how much of it there is. A greater misfit came closer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Misfit<'a> {
-    Features,
-    Gpus(i64),
-    Cpus(i64),
-    Mem(i64),
-    Gres(&'a str, i64),
+/// A job's request, on the terms that hold for it in one partition.
+#[derive(Clone)]
+pub(crate) struct Want<'a> {
+    pub spec: &'a Arc<Spec>,
+    pub partition: &'a Partition,
+    pub placement: Placement,
+    /// Its account and those above it: the owners whose shares are its own.
+    pub lineage: &'a [Name],
+    pub may_borrow: bool,
+    /// It may take only its own cards; or, if it needs none, only its own CPUs and memory.
+    pub own_only: bool,
+    pub caps: Vec<Cap<'a>>,
+    /// The UUIDs of cards that are kept for another owner for now.
+    pub barred: Vec<&'a Name>,
 }
 
 /// What a node has to give.
@@ -34,91 +34,257 @@ pub(crate) struct Offer<'a> {
     /// Which cards cannot be had, for a start now. A plan for later counts cards by class, and
     /// leaves this `None`.
     pub taken: Option<&'a [bool]>,
+    /// By share, what its owner is not using.
+    pub unused: &'a [Allowance],
 }
 
-impl<'a> Offer<'a> {
-    pub fn later(node: &'a Node, room: &'a Amounts) -> Offer<'a> {
-        Offer { node, room, taken: None }
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fit {
+    /// Positions in the node's `cards`, rising.
+    pub cards: Vec<usize>,
+    pub take: Amounts,
+    /// How many of the cards are its own account's, and how many another's.
+    pub owned: u32,
+    pub borrowed: u32,
 }
 
-pub(crate) fn fit<'a>(
-    request: &'a Request,
-    offer: Offer,
-    placement: Placement,
-) -> Result<Fit, Misfit<'a>> {
-    let Offer { node, room, .. } = offer;
-    if request.constraint.as_ref().is_some_and(|wanted| !wanted.is_met_by(&node.features)) {
-        return Err(Misfit::Features);
-    }
-    let cards = choose_cards(request, offer, placement)?;
-    if room.0[CPUS] < request.cpus.into() {
-        return Err(Misfit::Cpus(room.0[CPUS].max(0)));
-    }
-    if request.host_memory().is_some_and(|size| room.0[MEM].max(0) < size.0 as i64) {
-        return Err(Misfit::Mem(room.0[MEM].max(0)));
-    }
-    for (name, &count) in &request.gres {
-        let have = node.gres_slot(name).map_or(0, |slot| room.0[slot].max(0));
-        if have < count.into() {
-            return Err(Misfit::Gres(name, have));
-        }
-    }
-    Ok(Fit { take: node.take(request, &cards), cards })
-}
-
-fn choose_cards(
-    request: &Request,
-    Offer { node, room, taken }: Offer,
-    placement: Placement,
-) -> Result<Vec<usize>, Misfit<'static>> {
-    let mut chosen: Vec<usize> = Vec::new();
-    for (by_index, &by_size) in node.smallest_first.iter().enumerate() {
-        if chosen.len() == request.gpus as usize {
-            break;
-        }
-        let at = if placement == Placement::FirstFit { by_index } else { by_size };
-        let card = &node.cards[at];
-        if taken.is_some_and(|taken| taken[at]) {
-            continue;
-        }
-        let of_class = chosen.iter().filter(|&&other| node.cards[other].class == card.class);
-        if (of_class.count() as i64) < room.0[card.class] && card.info.suits(request) {
-            chosen.push(at);
-        }
-    }
-    if chosen.len() < request.gpus as usize {
-        return Err(Misfit::Gpus(chosen.len() as i64));
-    }
-    chosen.sort_unstable();
-    Ok(chosen)
+/// The first thing that is short, with how much of it there is. A greater misfit came closer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Misfit<'a> {
+    Partition,
+    Features,
+    Gpus(i64),
+    Cpus(i64),
+    Mem(i64),
+    Gres(&'a str, i64),
 }
 
 /// Ranks fits on different nodes; the lowest wins, and ties go to the first node by name.
-pub(crate) type Score = [i64; 6];
+pub(crate) type Score = [i64; 8];
 
-/// `free` is what the node has before the job takes its part.
-pub(crate) fn score(node: &Node, free: &Amounts, fit: &Fit, placement: Placement) -> Score {
-    let (gpus, cpus) = (node.gpus_in(free), free.0[CPUS]);
-    match placement {
-        Placement::FirstFit => Score::default(),
-        Placement::Spread => {
-            let used = |free: i64, all: i64| (all - free) * 1_000_000 / all.max(1);
-            let gpus_used = used(gpus, node.gpus_in(&node.capacity));
-            let cpus_used = used(cpus, node.capacity.0[CPUS]);
-            match fit.cards.len() {
-                0 => [cpus_used, -cpus, gpus_used, 0, 0, 0],
-                _ => [gpus_used, -gpus, cpus_used, 0, 0, 0],
-            }
-        }
-        Placement::Pack => {
-            let sizes = fit.cards.iter().map(|&card| node.cards[card].info.vram.0 as i64);
-            let (gpus_left, cpus_left) = (gpus - fit.cards.len() as i64, cpus - fit.take.0[CPUS]);
-            // A free card is of no use without a CPU and some memory beside it.
-            let usable = if free.0[MEM] > fit.take.0[MEM] { cpus_left } else { 0 };
-            let stranded = (gpus_left - usable).max(0);
-            let largest = sizes.clone().max().unwrap_or(0);
-            [largest, sizes.sum(), node.weight.into(), stranded, gpus_left, cpus_left]
+impl<'a> Offer<'a> {
+    /// For a time when the owners use none of their shares.
+    pub fn later(node: &'a Node, room: &'a Amounts) -> Offer<'a> {
+        Offer { node, room, taken: None, unused: &node.allowances }
+    }
+
+    /// How many of its cards have no named owner.
+    fn unnamed_cards(&self) -> i64 {
+        self.node.unnamed_classes.iter().map(|&class| self.room.0[class].max(0)).sum()
+    }
+}
+
+impl<'a> Want<'a> {
+    /// Without limits or kept cards.
+    pub fn new(config: &'a Config, spec: &'a Arc<Spec>, partition: &'a Partition) -> Want<'a> {
+        Want {
+            spec,
+            partition,
+            placement: config.scheduler.placement,
+            lineage: config.accounts.lineage(&spec.account),
+            may_borrow: spec.requeueable,
+            own_only: false,
+            caps: Vec::new(),
+            barred: Vec::new(),
         }
     }
+
+    pub fn request(&self) -> &'a Request {
+        &self.spec.request
+    }
+
+    pub fn owns(&self, node: &Node, share: usize) -> bool {
+        self.lineage.contains(&node.shares[share].account)
+    }
+
+    /// Whether it would fit if the node were idle and had this much.
+    pub fn fits_in(&self, node: &Node, room: &Amounts) -> bool {
+        self.fit(Offer::later(node, room)).is_ok()
+    }
+
+    pub fn fit(&self, offer: Offer) -> Result<Fit, Misfit<'a>> {
+        let (Offer { node, room, .. }, request) = (offer, self.request());
+        if !self.partition.has_node(&node.name) {
+            return Err(Misfit::Partition);
+        }
+        if request.constraint.as_ref().is_some_and(|wanted| !wanted.is_met_by(&node.features)) {
+            return Err(Misfit::Features);
+        }
+        let (own, lent) = self.allowances(offer);
+        let unnamed = if node.shares.is_empty() { i64::MAX } else { offer.unnamed_cards() };
+        let cards = self.choose_cards(
+            offer,
+            self.reach(unnamed, own.any_cards, lent.any_cards, self.own_only),
+        )?;
+        let own_only = self.own_only && cards.is_empty();
+        let cpus = self.reach(room.0[CPUS], own.cpus, lent.cpus, own_only);
+        if cpus < request.cpus.into() {
+            return Err(Misfit::Cpus(cpus));
+        }
+        let mem = self.reach(room.0[MEM], own.mem, lent.mem, own_only);
+        if request.host_memory().is_some_and(|size| mem < size.0 as i64) {
+            return Err(Misfit::Mem(mem));
+        }
+        for (name, &count) in &request.gres {
+            let have = node.gres_slot(name).map_or(0, |slot| room.0[slot].max(0));
+            if have < count.into() {
+                return Err(Misfit::Gres(name, have));
+            }
+        }
+        let count = |title: Title| {
+            cards.iter().filter(|&&at| self.title(node, &node.cards[at]) == title).count() as i64
+        };
+        let by_count = count(Title::Unnamed).min(own.any_cards);
+        let beyond_spare = count(Title::Unnamed) - (unnamed - lent.any_cards).max(by_count);
+        let (owned, borrowed) =
+            (count(Title::Own) + by_count, count(Title::Other) + beyond_spare.max(0));
+        Ok(Fit {
+            take: node.take(request, &cards),
+            cards,
+            owned: owned as u32,
+            borrowed: borrowed as u32,
+        })
+    }
+
+    /// `offer` is what the node has before the job takes its part.
+    pub fn score(&self, offer: Offer, fit: &Fit) -> Score {
+        let (node, free) = (offer.node, offer.room);
+        let (gpus, cpus) = (node.gpus_in(free), free.0[CPUS]);
+        match self.placement {
+            Placement::FirstFit => Score::default(),
+            Placement::Spread => {
+                let used = |free: i64, all: i64| (all - free) * 1_000_000 / all.max(1);
+                let gpus_used = used(gpus, node.gpus_in(&node.capacity));
+                let cpus_used = used(cpus, node.capacity.0[CPUS]);
+                match fit.cards.len() {
+                    0 => [cpus_used, -cpus, gpus_used, 0, 0, 0, 0, 0],
+                    _ => [gpus_used, -gpus, cpus_used, 0, 0, 0, 0, 0],
+                }
+            }
+            Placement::Pack => {
+                let sizes = fit.cards.iter().map(|&card| node.cards[card].info.vram.0 as i64);
+                let (gpus_left, cpus_left) =
+                    (gpus - fit.cards.len() as i64, cpus - fit.take.0[CPUS]);
+                // A free card is of no use without a CPU and some memory beside it.
+                let usable = if free.0[MEM] > fit.take.0[MEM] { cpus_left } else { 0 };
+                let stranded = (gpus_left - usable).max(0);
+                let borrows_cpus =
+                    fit.cards.is_empty() && cpus_left < self.allowances(offer).1.cpus;
+                let (borrowed, owned) =
+                    (i64::from(fit.borrowed) + i64::from(borrows_cpus), i64::from(fit.owned));
+                let largest = sizes.clone().max().unwrap_or(0);
+                [
+                    borrowed,
+                    -owned,
+                    largest,
+                    sizes.sum(),
+                    node.weight.into(),
+                    stranded,
+                    gpus_left,
+                    cpus_left,
+                ]
+            }
+        }
+    }
+
+    /// What is unused of its own shares, and of other owners'.
+    fn allowances(&self, offer: Offer) -> (Allowance, Allowance) {
+        offer.unused.iter().enumerate().fold(
+            Default::default(),
+            |(own, lent): (Allowance, Allowance), (share, &unused)| {
+                if self.owns(offer.node, share) {
+                    (own.plus(unused), lent)
+                } else {
+                    (own, lent.plus(unused))
+                }
+            },
+        )
+    }
+
+    /// How much it may take of something of which `room` is free, `own` its own and `lent` others'.
+    fn reach(&self, room: i64, own: i64, lent: i64, own_only: bool) -> i64 {
+        let reach = match (own_only, self.may_borrow) {
+            (true, _) => room.min(own),
+            (false, true) => room,
+            (false, false) => (room - lent).max(room.min(own)),
+        };
+        reach.max(0)
+    }
+
+    fn title(&self, node: &Node, card: &Card) -> Title {
+        card.owner.map_or(Title::Unnamed, |share| {
+            if self.owns(node, share) { Title::Own } else { Title::Other }
+        })
+    }
+
+    fn choose_cards(&self, offer: Offer, most_unnamed: i64) -> Result<Vec<usize>, Misfit<'a>> {
+        let node = offer.node;
+        let by_size = node.smallest_first.iter().copied();
+        let preferred = match self.placement {
+            _ if self.request().gpus == 0 => return Ok(Vec::new()),
+            Placement::FirstFit => self.pick(offer, most_unnamed, 0..node.cards.len()),
+            _ if node.shares.is_empty() => return self.pick(offer, most_unnamed, by_size),
+            _ => {
+                let of_title = |title: Title| {
+                    by_size.clone().filter(move |&at| self.title(node, &node.cards[at]) == title)
+                };
+                self.pick(
+                    offer,
+                    most_unnamed,
+                    [Title::Own, Title::Unnamed, Title::Other].into_iter().flat_map(of_title),
+                )
+            }
+        };
+        // The preferred cards may use up a limit on GPU memory that smaller ones would not.
+        preferred.or_else(|misfit| {
+            if self.caps.is_empty() { Err(misfit) } else { self.pick(offer, most_unnamed, by_size) }
+        })
+    }
+
+    /// Takes each card that it can, in the order given, until it has enough.
+    fn pick(
+        &self,
+        offer: Offer,
+        mut unnamed_left: i64,
+        order: impl Iterator<Item = usize>,
+    ) -> Result<Vec<usize>, Misfit<'a>> {
+        let (Offer { node, room, taken, .. }, request) = (offer, self.request());
+        let mut chosen: Vec<usize> = Vec::new();
+        for at in order {
+            let card = &node.cards[at];
+            if taken.is_some_and(|taken| taken[at] || self.barred.contains(&&card.info.uuid)) {
+                continue;
+            }
+            let title = self.title(node, card);
+            let permitted = match title {
+                Title::Own => true,
+                Title::Unnamed => unnamed_left > 0,
+                Title::Other => self.may_borrow && !self.own_only,
+            };
+            let cards = || chosen.iter().map(|&other| &node.cards[other]).chain([card]);
+            let in_stock = || {
+                cards().filter(|other| other.class == card.class).count() as i64
+                    <= room.0[card.class]
+            };
+            let within_caps =
+                || self.caps.iter().all(|cap| cap.allows(cards().map(|card| &card.info)));
+            if permitted && in_stock() && card.info.suits(request) && within_caps() {
+                unnamed_left -= i64::from(title == Title::Unnamed);
+                chosen.push(at);
+                if chosen.len() == request.gpus as usize {
+                    chosen.sort_unstable();
+                    return Ok(chosen);
+                }
+            }
+        }
+        Err(Misfit::Gpus(chosen.len() as i64))
+    }
+}
+
+/// Whose a card is by name, from one job's point of view.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Title {
+    Own,
+    Unnamed,
+    Other,
 }

@@ -1,35 +1,44 @@
-//! One scheduling pass. It reads the state and changes nothing: it says which jobs start, and
-//! for each queue why its other jobs wait.
+//! One scheduling pass. It reads the state and changes nothing: it says which jobs start, which
+//! are preempted, and for each queue why its other jobs wait.
 
 mod backfill;
 pub(crate) mod board;
+pub(crate) mod fairshare;
 pub(crate) mod fit;
+pub(crate) mod limits;
+pub(crate) mod line;
+mod place;
+mod preempt;
 pub(crate) mod queue;
 mod timeline;
 
-use backfill::{Pin, Plan};
 use board::Board;
-use fit::{Fit, Offer, Score, fit, score};
-use queue::{Line, QueueKey, Turn};
+use fit::{Fit, Want};
+use limits::Breach;
+use line::{Line, Turn};
+use place::{Choice, Waiters, free_fits};
+use preempt::{Eviction, Right};
+use queue::QueueKey;
 
 use crate::cluster::Holding;
-use crate::config::{Backfill, Scheduler};
-use crate::job::{Job, JobId, Request};
+use crate::config::Partition;
+use crate::job::{Job, JobId};
 use crate::prelude::*;
 use crate::state::State;
 use crate::units::Time;
 
-/// How many waiting jobs get a reservation under conservative backfill.
-const CONSERVATIVE_DEPTH: usize = 256;
-
 /// Why an eligible job does not start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
-    /// Running jobs hold what it needs.
-    Resources,
     /// It would fit, but an earlier job comes first. That job's start is `None` without backfill,
     /// and [`Time::NEVER`] if it is unknown.
-    Priority { behind: JobId, start: Option<Time> },
+    Priority {
+        behind: JobId,
+        start: Option<Time>,
+    },
+    /// Running jobs hold what it needs.
+    Resources,
+    Limit(Breach),
     /// It would not fit even if nothing ran: its nodes are down, or its cards set aside.
     Unavailable,
     /// This many of its array's tasks are running, and no more may.
@@ -38,189 +47,317 @@ pub(crate) enum Wait {
     Singleton,
 }
 
+/// A [`Wait`], with the job's terms in the partition where it came closest to starting.
+#[derive(Clone)]
+pub(crate) struct Verdict<'a> {
+    pub wait: Wait,
+    pub want: Option<Want<'a>>,
+}
+
 pub(crate) struct Outcome<'a> {
     pub board: Board<'a>,
-    pub waits: Vec<(&'a QueueKey, Wait)>,
+    /// Jobs whose claims can no longer be met.
+    pub lapsed: Vec<JobId>,
+    pub verdicts: Vec<(&'a QueueKey, Verdict<'a>)>,
+}
+
+enum Decision<'a> {
+    Start(Want<'a>, Choice),
+    Preempt(Want<'a>, Eviction),
 }
 
 struct Pass<'a> {
     state: &'a State,
     now: Time,
-    settings: Scheduler,
     board: Board<'a>,
-    /// The jobs with a right to a reservation, in order. Making one is put off until a later job
-    /// would fit, since in most passes none does.
-    waiting: Vec<Turn<'a>>,
-    reserved: usize,
-    plan: Option<Plan<'a>>,
-    running_tasks: BTreeMap<JobId, u32>,
-}
-
-struct Choice {
-    score: Score,
-    node: usize,
-    fit: Fit,
-    moved: Option<Pin>,
+    line: Line<'a>,
+    waiters: Waiters<'a>,
 }
 
 pub(crate) fn pass(state: &State, now: Time) -> Outcome<'_> {
     let mut pass = Pass {
         state,
         now,
-        settings: state.config.scheduler,
-        board: Board::new(&state.jobs.cluster.nodes),
-        waiting: Vec::new(),
-        reserved: 0,
-        plan: None,
-        running_tasks: BTreeMap::new(),
+        board: Board::new(&state.config, &state.jobs.cluster.nodes),
+        line: Line::new(state, now),
+        waiters: Waiters::new(now, state.config.scheduler.backfill),
     };
-    let mut line = Line::new(&state.jobs);
-    let mut waits = Vec::new();
-    while let Some(turn) = line.next() {
-        match pass.decide(turn) {
-            Ok(choice) => {
-                pass.start(turn, choice);
-                line.resume(turn);
-            }
-            Err(Wait::Singleton) => line.skip_record(turn),
-            Err(wait) => {
-                waits.push((turn.key, wait));
-                if pass.keep_place(turn, wait) {
-                    line.resume(turn);
-                }
-            }
-        }
-    }
-    Outcome { board: pass.board, waits }
+    // 1. Jobs that have preempted get what they claimed.
+    let lapsed = pass.honour_claims();
+    // 2. Owners take what they own, ahead of every guest.
+    pass.serve_owners();
+    // 3. Everyone has a turn.
+    let verdicts = pass.serve_line();
+    Outcome { board: pass.board, lapsed, verdicts }
 }
 
 impl<'a> Pass<'a> {
-    fn decide(&mut self, turn: Turn<'a>) -> Result<Choice, Wait> {
-        self.check_gates(turn)?;
-        let request = turn.job.request();
-        let fits = self.fits_now(request)?;
-        let Some(first) = self.waiting.first() else {
-            return fits.into_iter().min_by_key(Choice::rank).ok_or(Wait::Resources);
-        };
-        let mut wait = Wait::Priority { behind: first.id(), start: None };
-        if self.settings.backfill == Backfill::None {
-            return Err(wait);
+    fn honour_claims(&mut self) -> Vec<JobId> {
+        let (mut lapsed, mut open) = (Vec::new(), Vec::new());
+        for job in self.state.jobs.claimants() {
+            match self.claimed(job) {
+                Some((node, holding)) if self.is_free(node, &holding) => {
+                    self.line.count_start(&job.spec, false);
+                    self.board.start(node, holding);
+                }
+                Some((node, holding)) if self.board.holdings(node).any(|held| held.stopping) => {
+                    open.push((node, holding))
+                }
+                _ => lapsed.push(job.id),
+            }
         }
-        let plan = self.plan.get_or_insert_with(|| Plan::new(&self.board, self.now, self.settings));
-        for waiter in &self.waiting[self.reserved..] {
-            plan.reserve(&self.board, waiter.job, waiter.id());
-        }
-        self.reserved = self.waiting.len();
-        let in_the_way = |choice: &Choice| plan.first_in_the_way(choice.node, request.time_limit);
-        if let Some((behind, start)) = fits.iter().find_map(in_the_way) {
-            wait = Wait::Priority { behind, start: Some(start) };
-        }
-        let allowed = fits.into_iter().filter_map(|fit| self.around_reservations(request, fit));
-        allowed.min_by_key(Choice::rank).ok_or(wait)
+        open.into_iter().for_each(|(node, holding)| self.board.claim(node, holding, None));
+        lapsed
     }
 
-    fn check_gates(&mut self, turn: Turn) -> Result<(), Wait> {
+    /// What the job's claim is to, if the cards are still there and the rules still allow it.
+    fn claimed(&self, job: &'a Job) -> Option<(usize, Holding)> {
+        let claim = job.claim.as_ref()?;
+        let (at, want) = (
+            self.state.jobs.cluster.position(&claim.node)?,
+            self.want(job, self.state.config.partition(&claim.partition)?).ok()?,
+        );
+        let node = &self.board.nodes[at];
+        let cards: Vec<usize> =
+            claim.cards.iter().map(|held| node.card_at(&held.uuid)).collect::<Option<_>>()?;
+        let allowed = want
+            .caps
+            .iter()
+            .all(|cap| cap.allows(cards.iter().map(|&card| &node.cards[card].info)));
+        let fit = Fit {
+            take: node.take(want.request(), &cards),
+            cards,
+            owned: claim.owned,
+            borrowed: claim.borrowed,
+        };
+        allowed.then(|| (at, self.holding(job.id, &want, fit)))
+    }
+
+    fn is_free(&self, node: usize, holding: &Holding) -> bool {
+        let offer = self.board.offer(node);
+        offer.room.covers(&holding.take)
+            && offer.taken.is_some_and(|taken| holding.cards.iter().all(|&card| !taken[card]))
+    }
+
+    fn serve_owners(&mut self) {
+        let config = &self.state.config;
+        let owns = |turn: &Turn| {
+            config
+                .owners
+                .iter()
+                .any(|owner| config.accounts.is_within(&turn.job.spec.account, &owner.account))
+        };
+        let (owners, mut others): (Vec<Turn>, Vec<Turn>) =
+            self.line.heads().into_iter().partition(owns);
+        owners.into_iter().for_each(|turn| self.line.put_back(turn));
+        while let Some(turn) = self.line.next() {
+            match self.gate(turn).map(|()| self.decide_as_owner(turn.job)) {
+                Ok(Some(decision)) => self.carry_out(turn, decision),
+                Err(Wait::Singleton) => self.line.skip_record(turn),
+                _ => others.push(turn),
+            }
+        }
+        others.into_iter().for_each(|turn| self.line.put_back(turn));
+    }
+
+    /// If free resources elsewhere suit, it waits for its turn at those before it reclaims.
+    fn decide_as_owner(&self, job: &'a Job) -> Option<Decision<'a>> {
+        let wants: Vec<Want> = self.wants(job).filter_map(Result::ok).collect();
+        for want in &wants {
+            let own = Want { own_only: true, ..want.clone() };
+            if let Some(choice) = Choice::best(free_fits(&self.board, &own)) {
+                return Some(Decision::Start(own, choice));
+            }
+            if !free_fits(&self.board, want).is_empty() {
+                return None;
+            }
+        }
+        wants.into_iter().find_map(|want| self.reclaim_own(want))
+    }
+
+    fn serve_line(&mut self) -> Vec<(&'a QueueKey, Verdict<'a>)> {
+        let mut verdicts = Vec::new();
+        while let Some(turn) = self.line.next() {
+            match self
+                .gate(turn)
+                .map_err(|wait| Verdict { wait, want: None })
+                .and_then(|()| self.decide(turn))
+            {
+                Ok(decision) => self.carry_out(turn, decision),
+                Err(Verdict { wait: Wait::Singleton, .. }) => self.line.skip_record(turn),
+                Err(_) if !turn.is_last() => self.line.step_down(turn),
+                Err(verdict) => {
+                    let want = verdict.want.clone().filter(|_| verdict.wait.reserves());
+                    if want.is_some_and(|want| self.waiters.add(turn.id(), turn.job, want)) {
+                        self.line.resume(turn);
+                    }
+                    verdicts.push((turn.key, verdict));
+                }
+            }
+        }
+        verdicts
+    }
+
+    fn gate(&self, turn: Turn) -> Result<(), Wait> {
         let (job, jobs) = (turn.job, &self.state.jobs);
         if job.awaits.singleton {
-            let started = |other: &Job| self.board.started.iter().any(|(_, h)| h.job == other.id);
-            let mut namesakes = jobs.namesakes(job);
-            if turn.offset > 0 || namesakes.any(|other| other.excludes(job) || started(other)) {
+            let coming = |other: &Job| self.board.coming().any(|held| held.job == other.id);
+            if turn.offset > 0
+                || jobs.namesakes(job).any(|other| other.excludes(job) || coming(other))
+            {
                 return Err(Wait::Singleton);
             }
         }
-        if let Some(task) = job.task
-            && let Some(most) = task.throttle
-        {
-            let running = || jobs.running_tasks(task).count() as u32;
-            let running = *self.running_tasks.entry(task.array).or_insert_with(running);
-            if running >= most {
-                return Err(Wait::Throttle(running));
+        let Some((task, most)) = job.task.and_then(|task| Some((task, task.throttle?))) else {
+            return Ok(());
+        };
+        let (first, last) = task.ids();
+        let coming = self.board.coming().filter(|held| (first..=last).contains(&held.job));
+        let running = (jobs.running_tasks(task).count() + coming.count()) as u32;
+        if running < most { Ok(()) } else { Err(Wait::Throttle(running)) }
+    }
+
+    /// A start in the first partition that allows one; failing that, a preemption.
+    fn decide(&mut self, turn: Turn<'a>) -> Result<Decision<'a>, Verdict<'a>> {
+        let mut verdicts = Vec::new();
+        for want in self.wants(turn.job).take(turn.partitions).collect::<Vec<_>>() {
+            verdicts.push(match want.map(|want| (self.waiters.place(&self.board, &want), want)) {
+                Ok((Ok(choice), want)) => return Ok(Decision::Start(want, choice)),
+                Ok((Err(wait), want)) => Verdict { wait, want: Some(want) },
+                Err(breach) => Verdict { wait: Wait::Limit(breach), want: None },
+            });
+        }
+        let fits_later = self
+            .wants(turn.job)
+            .skip(turn.partitions)
+            .flatten()
+            .any(|want| !free_fits(&self.board, &want).is_empty());
+        let mut wants =
+            verdicts.iter().filter_map(|verdict| verdict.want.as_ref()).filter(|_| !fits_later);
+        if let Some(decision) = wants.find_map(|want| self.preempt(want)) {
+            return Ok(decision);
+        }
+        let closest = verdicts.into_iter().min_by_key(|verdict| verdict.wait.distance());
+        Err(closest.unwrap_or(Verdict { wait: Wait::Unavailable, want: None }))
+    }
+
+    fn wants(&self, job: &'a Job) -> impl Iterator<Item = Result<Want<'a>, Breach>> {
+        self.state.config.partitions_of(&job.spec).map(move |partition| self.want(job, partition))
+    }
+
+    fn want(&self, job: &'a Job, partition: &'a Partition) -> Result<Want<'a>, Breach> {
+        let want = Want::new(&self.state.config, &job.spec, partition);
+        let kept = self
+            .state
+            .counters
+            .kept
+            .iter()
+            .filter(|(_, kept)| !want.lineage.contains(&kept.account));
+        self.board.tally.apply(
+            &self.state.config,
+            Want { barred: kept.map(|(uuid, _)| uuid).collect(), ..want },
+        )
+    }
+
+    fn reclaim_own(&self, want: Want<'a>) -> Option<Decision<'a>> {
+        let own = Want { own_only: true, ..want };
+        let eviction = self.reclaims(&own).into_iter().min_by_key(|eviction| eviction.cost)?;
+        Some(Decision::Preempt(own, eviction))
+    }
+
+    fn reclaims(&self, want: &Want) -> Vec<Eviction> {
+        let shares = self.board.nodes.iter().enumerate().flat_map(|(at, node)| {
+            (0..node.shares.len())
+                .filter(move |&share| want.owns(node, share))
+                .map(move |share| (at, share))
+        });
+        shares
+            .filter_map(|(node, share)| {
+                preempt::on_node(&self.board, want, node, Right::Owner(share), self.now)
+            })
+            .collect()
+    }
+
+    /// What it takes beyond its own share, and beyond its victims', must be spare. A job that
+    /// reclaims never borrows, or owners could evict each other in a circle.
+    fn preempt(&mut self, want: &Want<'a>) -> Option<Decision<'a>> {
+        let (config, mut evictions) = (&self.state.config, Vec::new());
+        if !config.owners.is_empty() {
+            if let Some(decision) = self.reclaim_own(want.clone()) {
+                return Some(decision);
+            }
+            evictions = self.reclaims(&Want { may_borrow: false, ..want.clone() });
+            evictions.retain(|eviction| eviction.fit.owned > 0);
+        }
+        if config.preempts_any(want.spec, want.partition) {
+            let nodes = 0..self.board.nodes.len();
+            evictions.extend(nodes.filter_map(|node| {
+                preempt::on_node(&self.board, want, node, Right::Class, self.now)
+            }));
+        }
+        evictions.sort_by_key(|eviction| eviction.cost);
+        let eviction = evictions.into_iter().find(|Eviction { node, fit, victims, .. }| {
+            let from_free = self.board.withholding(*node, fit.take.clone(), &fit.cards, victims);
+            self.waiters.can_spare(&self.board, *node, &from_free, want.request().time_limit)
+        })?;
+        Some(Decision::Preempt(want.clone(), eviction))
+    }
+
+    fn carry_out(&mut self, turn: Turn<'a>, decision: Decision<'a>) {
+        self.line.count_start(&turn.job.spec, !self.waiters.is_empty());
+        match decision {
+            Decision::Start(want, Choice { node, fit, moved, .. }) => {
+                let holding = self.holding(turn.id(), &want, fit);
+                self.waiters.book_start(node, &holding, moved);
+                self.board.start(node, holding);
+            }
+            Decision::Preempt(want, Eviction { node, fit, victims, .. }) => {
+                self.board.claim(node, self.holding(turn.id(), &want, fit), Some(victims));
+                self.waiters.replan();
             }
         }
-        Ok(())
+        self.line.resume(turn);
     }
 
-    /// The best fit on each node that has room now; at least one.
-    fn fits_now(&self, request: &Request) -> Result<Vec<Choice>, Wait> {
-        let (nodes, placement) = (self.board.nodes, self.settings.placement);
-        let fit_on = |node| self.choice(request, node, self.board.offer(node));
-        let fits: Vec<Choice> = (0..nodes.len()).filter_map(fit_on).collect();
-        if !fits.is_empty() {
-            Ok(fits)
-        } else if nodes
-            .iter()
-            .any(|n| fit(request, Offer::later(n, &n.capacity), placement).is_ok())
-        {
-            Err(Wait::Resources)
-        } else {
-            Err(Wait::Unavailable)
-        }
-    }
-
-    fn choice(&self, request: &Request, node: usize, offer: Offer) -> Option<Choice> {
-        let placement = self.settings.placement;
-        let fit = fit(request, offer, placement).ok()?;
-        let score = score(offer.node, self.board.offer(node).room, &fit, placement);
-        Some(Choice { score, node, fit, moved: None })
-    }
-
-    /// The choice itself if the reservations allow it or can move; else other cards of its node.
-    fn around_reservations(&self, request: &Request, choice: Choice) -> Option<Choice> {
-        let (plan, node) = (self.plan.as_ref()?, choice.node);
-        let room = plan.room(node, self.now, request.time_limit);
-        if room.covers(&choice.fit.take) {
-            return Some(choice);
-        }
-        match plan.repin(&self.board, node, &choice.fit.take) {
-            Some(pin) => Some(Choice { moved: Some(pin), ..choice }),
-            None => self.choice(request, node, Offer { room: &room, ..self.board.offer(node) }),
-        }
-    }
-
-    fn start(&mut self, turn: Turn, Choice { node, fit, moved, .. }: Choice) {
-        let holding = Holding {
-            job: turn.id(),
-            take: fit.take,
-            cards: fit.cards,
+    fn holding(
+        &self,
+        job: JobId,
+        want: &Want,
+        Fit { cards, take, owned, borrowed }: Fit,
+    ) -> Holding {
+        Holding {
+            job,
+            spec: want.spec.clone(),
+            partition: want.partition.name.clone(),
+            take,
+            cards,
+            owned,
+            borrowed,
             start: self.now,
-            end: self.now.after_limit(turn.job.request().time_limit),
-            backfilled: !self.waiting.is_empty(),
-        };
-        if let Some(plan) = &mut self.plan {
-            plan.start(node, &holding, moved);
+            end: self.now.after_limit(want.request().time_limit),
+            backfilled: !self.waiters.is_empty(),
+            stopping: false,
         }
-        if let Some(running) = turn.job.task.and_then(|t| self.running_tasks.get_mut(&t.array)) {
-            *running += 1;
-        }
-        self.board.start(node, holding);
-    }
-
-    /// Notes a waiting job's right to a reservation, and says whether the next may have one too.
-    fn keep_place(&mut self, turn: Turn<'a>, wait: Wait) -> bool {
-        let depth = match self.settings.backfill {
-            Backfill::None | Backfill::Easy => 1,
-            Backfill::Conservative => CONSERVATIVE_DEPTH,
-        };
-        if !matches!(wait, Wait::Resources | Wait::Priority { .. }) || self.waiting.len() == depth {
-            return false;
-        }
-        self.waiting.push(turn);
-        // Behind a throttled task or a singleton, the next job waits on more than resources.
-        let gated =
-            turn.job.awaits.singleton || turn.job.task.is_some_and(|t| t.throttle.is_some());
-        self.waiting.len() < depth && !gated
     }
 }
 
-impl Choice {
-    fn rank(&self) -> (Score, usize) {
-        (self.score, self.node)
+impl Wait {
+    fn reserves(self) -> bool {
+        matches!(self, Wait::Priority { .. } | Wait::Resources)
+    }
+
+    fn distance(self) -> u8 {
+        match self {
+            Wait::Priority { .. } | Wait::Resources => 0,
+            Wait::Limit(_) => 1,
+            _ => 2,
+        }
     }
 }
 
 impl Job {
     /// Whether this job keeps a singleton of the same user and name from starting.
     pub(crate) fn excludes(&self, singleton: &Job) -> bool {
-        self.id < singleton.id || self.current_run().is_some()
+        self.id < singleton.id || self.current_run().is_some() || self.claim.is_some()
     }
 }

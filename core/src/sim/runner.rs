@@ -87,7 +87,7 @@ impl<'a> Runner<'a> {
             .next()
             .map(|&(at, _)| at)
             .into_iter()
-            .chain(self.state.next_deadline())
+            .chain(self.state.next_deadline(self.now))
             .min()
     }
 
@@ -114,19 +114,25 @@ impl<'a> Runner<'a> {
         self.archive.store(self.state.take_changes());
     }
 
+    /// A preempted job uses all its grace. Any other that is told to stop does so at once.
     fn carry_out_effects(&mut self) {
         for effect in self.state.take_effects() {
-            let (Effect::Launch(run) | Effect::Stop(run)) = effect else { continue };
+            let (Effect::Launch(run) | Effect::Stop(run) | Effect::Preempt(run)) = effect else {
+                continue;
+            };
             let Some(job) = self.state.live_job(run.job) else { continue };
             let (at, finish) = match effect {
                 Effect::Launch(_) => {
                     natural_end(job, &self.scenario.jobs[self.origins[&job.origin()]], self.now)
                 }
-                _ => {
-                    self.ends.retain(|&(_, other), _| other != run);
-                    (self.now, Finish::Stopped(None))
+                Effect::Preempt(_) => {
+                    (job.expected_end(self.scenario.config.scheduler.grace), Finish::Stopped(None))
                 }
+                _ => (self.now, Finish::Stopped(None)),
             };
+            if job.stop().is_some() {
+                self.ends.retain(|&(_, other), _| other != run);
+            }
             self.ends.insert((at, run), finish);
         }
     }

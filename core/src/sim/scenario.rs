@@ -100,7 +100,7 @@ struct ActionTable {
 }
 
 worded_enum! {
-    Verb { Cancel = "cancel", Hold = "hold", Release = "release", Requeue = "requeue", Why = "why" }
+    Verb { Cancel = "cancel", Hold = "hold", Release = "release", Requeue = "requeue", Promote = "promote", Why = "why" }
 }
 
 type ScenarioFile = File<Vec<Spanned<JobTable>>, Vec<Spanned<ActionTable>>>;
@@ -112,6 +112,7 @@ impl Scenario {
         if config.nodes.is_empty() {
             return Err(source.error(0..0, "a scenario needs a node, as in [nodes.ws1]"));
         }
+        config.check_nodes(&[])?;
         let tables = file.jobs.map(Spanned::into_inner).unwrap_or_default();
         let names: BTreeSet<String> =
             tables.iter().map(|job| job.get_ref().name().into()).collect();
@@ -222,6 +223,7 @@ impl ActionTable {
                 Verb::Hold => Some(Action::Hold { lasting }),
                 Verb::Release => Some(Action::Release),
                 Verb::Requeue => Some(Action::Requeue { hold: false }),
+                Verb::Promote => Some(Action::Promote),
                 Verb::Why => None,
             },
             jobs: self.jobs.0,

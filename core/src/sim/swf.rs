@@ -52,6 +52,7 @@ pub fn read_swf(name: &str, log: &str, rules: &Source) -> Result<(Scenario, Drop
         rules.overlay(name, &format!("nodes.pool.cpus = {cpus}"));
         config = read(&rules)?;
     }
+    config.check_nodes(&[]).map_err(|error| error.to_string())?;
     let largest =
         config.nodes.values().filter_map(|node| Some(node.simulated.as_ref()?.cpus)).max();
     let mut dropped = Dropped::default();

@@ -2,20 +2,28 @@
 
 use super::{Context, State};
 use crate::command::{Acted, Action, Caller, Effect, Filter, Rank, Selection};
-use crate::job::{Cause, Hold, Job, JobId, JobRef, JobState, Status, Stop, StopPurpose};
+use crate::job::{
+    Cause, Hold, Job, JobId, JobOptions, JobRef, JobState, Spec, Status, Stop, StopPurpose,
+};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::words::printable;
 
-impl Filter {
-    pub fn matches(&self, job: &Job) -> bool {
-        self.user.as_ref().is_none_or(|user| *user == *job.spec.user)
-            && self.name.as_ref().is_none_or(|name| printable(name) == *job.spec.name)
-            && self.account.as_ref().is_none_or(|account| account == "default")
-    }
-}
-
 impl State {
+    pub fn check_filter(&self, filter: &Filter) -> Result<(), Refusal> {
+        filter.account.as_deref().map_or(Ok(()), |account| self.check_account(account))
+    }
+
+    /// An account stands for those below it too.
+    pub fn selects(&self, filter: &Filter, job: &Job) -> bool {
+        filter.user.as_ref().is_none_or(|user| *user == *job.spec.user)
+            && filter.name.as_ref().is_none_or(|name| printable(name) == *job.spec.name)
+            && filter
+                .account
+                .as_ref()
+                .is_none_or(|account| self.config.accounts.is_within(&job.spec.account, account))
+    }
+
     /// Acts on the selected jobs whose state allows it. An unknown id or a lack of rights refuses
     /// the whole command, and so does naming only jobs in the wrong state.
     pub fn act(
@@ -36,10 +44,24 @@ impl State {
         chosen.sort_by_key(|(job, _)| (job.id, core::cmp::Reverse(job.count)));
         chosen.dedup_by(|(later, _), (kept, _)| later.id <= kept.last_id());
 
+        if let Action::Requeue { .. } = action {
+            self.readmit(&mut chosen)?;
+        }
+
         let ranges: Vec<(JobId, JobId)> =
             chosen.iter().map(|(job, _)| (job.id, job.last_id())).collect();
-        for (&ids, &(_, rank)) in ranges.iter().zip(&chosen) {
-            self.edit(cx, ids, |state, job| state.apply(cx, action, caller, rank, job));
+        let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (&ids, (admitted, rank)) in ranges.iter().zip(&chosen) {
+            jobs.entry((admitted.spec.user.clone(), admitted.spec.account.clone()))
+                .or_default()
+                .push((admitted.label(), admitted.count));
+            self.edit(cx, ids, |state, job| {
+                job.spec = admitted.spec.clone();
+                state.apply(cx, action, caller, *rank, job);
+            });
+        }
+        if action == Action::Promote {
+            self.promote(caller, &chosen);
         }
         let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).collect();
         for &ids in &ranges {
@@ -49,7 +71,17 @@ impl State {
                 _ => {}
             }
         }
-        Ok(Acted { count: chosen.iter().map(|(job, _)| u64::from(job.count)).sum(), notes })
+        Ok(Acted { count: chosen.iter().map(|(job, _)| u64::from(job.count)).sum(), jobs, notes })
+    }
+
+    /// An ended job comes back under today's rules, as if it were submitted again.
+    fn readmit(&self, chosen: &mut [(Job, Rank)]) -> Result<(), Refusal> {
+        let mut ended = Vec::new();
+        for (job, _) in chosen.iter_mut().filter(|(job, _)| job.state().is_final()) {
+            job.spec = self.admit(Spec::clone(&job.spec), &JobOptions::default())?.0;
+            ended.push(job.clone());
+        }
+        self.check_queued(&ended)
     }
 
     /// Other people's jobs are passed over, unless they are all that matches.
@@ -62,9 +94,12 @@ impl State {
         if *filter == Filter::default() {
             return Err(Refusal::Invalid("name a job, or give --user, --account or --name".into()));
         }
+        self.check_filter(filter)?;
         let (mut chosen, mut forbidden) = (Vec::new(), None);
-        for job in
-            self.jobs.all().filter(|job| filter.matches(job) && obstacle(job, action).is_none())
+        for job in self
+            .jobs
+            .all()
+            .filter(|job| self.selects(filter, job) && obstacle(job, action).is_none())
         {
             match self.permit(caller, action, job) {
                 Ok(rank) => chosen.push((job.clone(), rank)),
@@ -86,7 +121,7 @@ impl State {
         let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
         for &wanted in named {
             let (before, mut wrong_state) = (chosen.len(), None);
-            for job in self.find(cx, wanted)?.into_iter().filter(|job| filter.matches(job)) {
+            for job in self.find(cx, wanted)?.into_iter().filter(|job| self.selects(filter, job)) {
                 let verb = action.verb();
                 self.require(caller, &job, Rank::User, verb)?;
                 match obstacle(&job, action) {
@@ -107,6 +142,9 @@ impl State {
 
     /// Lifting or replacing a hold takes the rank of its maker.
     fn permit(&self, caller: &Caller, action: Action, job: &Job) -> Result<Rank, Refusal> {
+        if let Action::Signal { .. } = action {
+            self.require_owner(caller, job, action.verb())?;
+        }
         let touches_hold = matches!(
             action,
             Action::Hold { .. } | Action::Release | Action::Requeue { hold: true }
@@ -127,7 +165,9 @@ impl State {
             Action::Cancel => {
                 job.end(cx.now, JobState::Cancelled, None, Some(Cause::CancelledBy(by)))
             }
+            Action::Promote => {}
             Action::Hold { lasting } => {
+                job.claim = None;
                 job.hold = Some(Hold { by, rank, until: lasting.map(|span| cx.now + span) });
             }
             Action::Release => job.hold = None,
@@ -147,10 +187,15 @@ impl State {
     }
 
     /// A second order to stop changes what follows the stop, and does not renew the grace.
-    fn stop(&mut self, cx: Context, job: &mut Job, purpose: StopPurpose) {
+    pub(super) fn stop(&mut self, cx: Context, job: &mut Job, purpose: StopPurpose) {
         let since = job.stop().map_or(cx.now, |stop| stop.since);
+        let effect = if matches!(purpose, StopPurpose::Preempt { .. }) {
+            Effect::Preempt
+        } else {
+            Effect::Stop
+        };
         job.status = Status::Running(Some(Stop { since, purpose }));
-        self.effects.push(Effect::Stop(job.run_id()));
+        self.effects.push(effect(job.run_id()));
     }
 
     /// Keeping its place would let a job outstay any time limit by requeueing itself.
@@ -158,6 +203,7 @@ impl State {
         job.status = Status::Pending;
         job.place = self.take_places(job.count);
         job.awaits = job.spec.dependency.clone();
+        job.promotion = None;
     }
 }
 
@@ -175,6 +221,7 @@ fn obstacle(job: &Job, action: Action) -> Option<&'static str> {
         (Action::Hold { .. }, Status::Running(_)) => {
             Some("it has started; `rota requeue --hold` stops it and holds it")
         }
+        (Action::Promote, Status::Running(_)) => Some("it has started"),
         (Action::Release, _) if job.hold.is_none() => Some("it is not held"),
         (Action::Signal { .. }, Status::Pending) => Some("it has not started"),
         _ => None,

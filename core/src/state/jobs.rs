@@ -15,6 +15,7 @@ pub(crate) struct Jobs {
     pub queues: Queues,
     pub cluster: Cluster,
     running: BTreeSet<JobId>,
+    claimants: BTreeSet<JobId>,
     timers: BTreeSet<(Time, JobId)>,
     /// A job or array, and a record that waits on it.
     waiters: BTreeSet<(JobId, JobId)>,
@@ -24,6 +25,8 @@ pub(crate) struct Jobs {
     changed: BTreeSet<JobId>,
     /// Ended records that the driver has yet to store.
     pub ended: BTreeMap<JobId, Job>,
+    /// A record has changed since the scheduler last ran.
+    pub touched: bool,
 }
 
 impl Jobs {
@@ -33,14 +36,17 @@ impl Jobs {
             queues: Queues::default(),
             cluster,
             running: BTreeSet::new(),
+            claimants: BTreeSet::new(),
             timers: BTreeSet::new(),
             waiters: BTreeSet::new(),
             named: BTreeSet::new(),
             changed: BTreeSet::new(),
             ended: BTreeMap::new(),
+            touched: false,
         };
         live.into_iter().for_each(|job| jobs.put(job));
         jobs.changed.clear();
+        jobs.touched = false;
         jobs
     }
 
@@ -50,6 +56,7 @@ impl Jobs {
     }
 
     pub fn put(&mut self, job: Job) {
+        self.touched = true;
         if job.state().is_final() {
             self.ended.insert(job.id, job);
             return;
@@ -101,6 +108,10 @@ impl Jobs {
         self.running.iter().map(|&id| self.record(id))
     }
 
+    pub fn claimants(&self) -> impl Iterator<Item = &Job> {
+        self.claimants.iter().map(|&id| self.record(id))
+    }
+
     pub fn running_tasks(&self, task: Task) -> impl Iterator<Item = JobId> {
         let (first, last) = task.ids();
         self.running.range(first..=last).copied()
@@ -136,6 +147,9 @@ impl Jobs {
         }
         if job.status != Status::Pending {
             set(&mut self.running, job.id, present);
+        }
+        if job.claim.is_some() {
+            set(&mut self.claimants, job.id, present);
         }
         let hold_ends = job.hold.as_ref().and_then(|hold| hold.until);
         for at in hold_ends.into_iter().chain(job.not_before.map(|begin| begin.time)) {

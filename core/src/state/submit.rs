@@ -2,8 +2,8 @@
 
 use super::{Context, State};
 use crate::command::{Accepted, Caller, Rank};
-use crate::explain::{impossible, out_of_use};
-use crate::job::{Hold, Job, JobOptions, Spec, Status};
+use crate::config::NORMAL_QOS;
+use crate::job::{ArraySpec, Hold, Job, JobOptions, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::pass;
@@ -18,23 +18,28 @@ impl State {
         caller: &Caller,
         options: &JobOptions,
     ) -> Result<Accepted, Refusal> {
+        if options.immediate && options.hold {
+            return Err(Refusal::Invalid("give --immediate or --hold, not both".into()));
+        }
         let spec = Spec {
             user: caller.user.clone(),
             name: job_name(options.name.as_deref().unwrap_or("job"))?,
+            account: self.config.accounts.default_of(&caller.user),
+            partitions: Arc::default(),
+            qos: NORMAL_QOS.into(),
             request: Arc::new(options.request(&self.config.defaults)?),
             dependency: self
                 .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
             requeueable: !options.no_requeue,
             warning: options.signal,
         };
-        self.check_spec(&spec)?;
-        let id = self.counters.next_id;
+        let ((spec, mut notes), id) = (self.admit(spec, options)?, self.counters.next_id);
         let job = Job {
             id,
             count: 1,
             task: None,
             awaits: spec.dependency.clone(),
-            spec: Arc::new(spec),
+            spec,
             submit: cx.now,
             place: self.counters.next_place,
             status: Status::Pending,
@@ -44,34 +49,24 @@ impl State {
                 until: None,
             }),
             not_before: options.begin.and_then(|begin| begin.pending_at(cx.now)),
-
+            promotion: None,
+            claim: None,
             runs: Vec::new(),
         };
-        if options.immediate && options.hold {
-            return Err(Refusal::Invalid("give --immediate or --hold, not both".into()));
-        }
+        self.check_queued(&[Job {
+            count: options.array.as_ref().map_or(1, ArraySpec::size),
+            ..job.clone()
+        }])?;
         if options.immediate {
             // Tried on a copy, since a refusal must leave no trace.
             let mut trial = self.clone();
             trial.enqueue(cx, job, options);
             trial.start_at_once(cx, id)?;
             *self = trial;
-            return Ok(Accepted { id, notes: Vec::new() });
+        } else {
+            notes.extend(self.enqueue(cx, job, options));
         }
-        let mut notes: Vec<String> =
-            out_of_use(&self.jobs.cluster, job.request()).into_iter().collect();
-        notes.extend(self.enqueue(cx, job, options));
         Ok(Accepted { id, notes })
-    }
-
-    /// Refuses what could never run, or could not do what it asks.
-    pub(super) fn check_spec(&self, spec: &Spec) -> Result<(), Refusal> {
-        if spec.warning.is_some() && spec.request.time_limit.is_none() {
-            let why = "--signal counts back from the time limit; give one with --time";
-            return Err(Refusal::Invalid(why.into()));
-        }
-        impossible(&self.jobs.cluster, &spec.request)
-            .map_or(Ok(()), |why| Err(Refusal::Impossible(why)))
     }
 
     fn enqueue(&mut self, cx: Context, job: Job, options: &JobOptions) -> Vec<String> {
@@ -99,7 +94,6 @@ impl State {
         let mut starts = pass(self, cx.now).board.started;
         starts.retain(|(_, holding)| holding.job >= first);
         if starts.len() <= last.since(first) as usize {
-            self.schedule(cx);
             return Err(Refusal::NotNow(self.why(cx, last.into())?.text));
         }
         self.start_all(cx, starts);

@@ -3,9 +3,12 @@
 use super::submit::job_name;
 use super::{Context, State};
 use crate::command::{Accepted, Caller, Effect, Rank};
-use crate::job::{Job, JobOptions, JobRef, Spec, Status};
+use crate::config::Resource;
+use crate::explain::describe_limit;
+use crate::job::{Dependency, Job, JobOptions, JobRef, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
+use crate::schedule::board::Board;
 use crate::units::Span;
 use crate::words::counted;
 
@@ -20,7 +23,7 @@ impl State {
     ) -> Result<Accepted, Refusal> {
         check_updatable(options)?;
         let records = self.find(cx, wanted)?;
-        self.require(caller, &records[0], Rank::User, "change")?;
+        self.require_owner(caller, &records[0], "change")?;
         let awaits =
             options.dependency.clone().map(|on| self.resolve_dependency(cx, on)).transpose()?;
         let (able, unable): (Vec<Job>, Vec<Job>) =
@@ -34,11 +37,21 @@ impl State {
                 way_out,
             });
         }
-        let mut changed = Vec::new();
+        let (mut changed, mut notes) = (Vec::new(), Vec::new());
         for mut job in able {
-            let spec = self.updated_spec(cx, caller, &job, options)?;
-            job.spec =
-                Arc::new(Spec { dependency: awaits.clone().unwrap_or(spec.dependency), ..spec });
+            let spec = updated_spec(&job, options, awaits.as_ref())?;
+            if job.status == Status::Pending {
+                let old = job.spec.clone();
+                (job.spec, notes) = self.admit(spec, options)?;
+                if old.account != job.spec.account {
+                    self.permit_move(caller, &Job { spec: old, ..job.clone() })?;
+                    job.promotion = None;
+                }
+                job.claim = None;
+            } else {
+                self.permit_longer_run(cx, caller, &job, &spec, &changed)?;
+                job.spec = Arc::new(spec);
+            }
             job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
             if let Some(awaits) = &awaits {
                 job.awaits = awaits.clone();
@@ -47,7 +60,8 @@ impl State {
             changed.push(job);
         }
 
-        let (ids, mut notes) = (self.ids_of(cx, wanted)?, Vec::new());
+        self.check_queued(&changed)?;
+        let ids = self.ids_of(cx, wanted)?;
         for job in changed {
             if job.status != Status::Pending && options.time.is_some() {
                 self.effects.push(Effect::SetLimit(job.run_id(), job.request().time_limit));
@@ -68,32 +82,64 @@ impl State {
         Ok(Accepted { id: wanted.id, notes })
     }
 
-    fn updated_spec(
+    /// Under another account, the job could have other coordinators.
+    fn permit_move(&self, caller: &Caller, job: &Job) -> Result<(), Refusal> {
+        let rank = job.hold.as_ref().map_or(Rank::User, |hold| hold.rank);
+        self.require(caller, job, rank, "change the account of held").map(drop)
+    }
+
+    /// Others' reservations were planned on the old limit, so only an admin may raise it, and not
+    /// past the lab's limits. `earlier` has the same update's other running tasks.
+    fn permit_longer_run(
         &self,
         cx: Context,
         caller: &Caller,
         job: &Job,
-        options: &JobOptions,
-    ) -> Result<Spec, Refusal> {
-        let spec = Spec {
-            name: options.name.as_deref().map_or(Ok(job.spec.name.clone()), job_name)?,
-            request: Arc::new(options.request(job.request())?),
-            requeueable: job.spec.requeueable && !options.no_requeue,
-            warning: options.signal.or(job.spec.warning),
-            ..Spec::clone(&job.spec)
-        };
-        if job.status == Status::Pending {
-            self.check_spec(&spec)?;
-        }
-        // Others' reservations were planned on the old limit.
+        spec: &Spec,
+        earlier: &[Job],
+    ) -> Result<(), Refusal> {
         let end = |limit: Option<Span>| cx.now.after_limit(limit);
-        if job.status != Status::Pending
-            && end(spec.request.time_limit) > end(job.request().time_limit)
-        {
-            self.require(caller, job, Rank::Admin, "raise the time limit of running")?;
+        if end(spec.request.time_limit) <= end(job.request().time_limit) {
+            return Ok(());
         }
-        Ok(spec)
+        self.require(caller, job, Rank::Admin, "raise the time limit of running")?;
+        let (config, mut cluster, spec) =
+            (&self.config, self.jobs.cluster.clone(), Arc::new(spec.clone()));
+        cluster.vacate(job);
+        for other in earlier {
+            cluster.vacate(other);
+            cluster.occupy(other);
+        }
+        let Some(partition) = job.current_run().and_then(|run| config.partition(&run.partition))
+        else {
+            return Ok(());
+        };
+        let tally = Board::new(config, &cluster.nodes).tally;
+        let breach = tally
+            .breaches(config, &spec, partition)
+            .find(|breach| config.limits[breach.limit].resource == Resource::Time);
+        breach.map_or(Ok(()), |breach| {
+            Err(Refusal::Impossible(format!(
+                "that is more than a limit allows: {}",
+                describe_limit(config, breach, &spec)
+            )))
+        })
     }
+}
+
+fn updated_spec(
+    job: &Job,
+    options: &JobOptions,
+    dependency: Option<&Dependency>,
+) -> Result<Spec, Refusal> {
+    Ok(Spec {
+        name: options.name.as_deref().map_or(Ok(job.spec.name.clone()), job_name)?,
+        request: Arc::new(options.request(job.request())?),
+        dependency: dependency.unwrap_or(&job.spec.dependency).clone(),
+        requeueable: job.spec.requeueable && !options.no_requeue,
+        warning: options.signal.or(job.spec.warning),
+        ..Spec::clone(&job.spec)
+    })
 }
 
 fn check_updatable(options: &JobOptions) -> Result<(), Refusal> {

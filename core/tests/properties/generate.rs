@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use rota_core::internal::*;
 
-pub const USERS: &[&str] = &["ann", "bo", "cy"];
+pub const USERS: &[&str] = &["ann", "bo", "cy", "di", "eve"];
 
 #[derive(Clone)]
 pub enum Step {
@@ -47,24 +47,6 @@ fn parsed<T: std::str::FromStr<Err = String> + Clone + std::fmt::Debug>(
     select(texts).prop_map(|text| text.parse().unwrap())
 }
 
-fn node(name: &'static str) -> impl Strategy<Value = String> {
-    (2..12u32, 1..4u32, 0..3u32, any::<bool>()).prop_map(move |(cpus, small, big, fast)| {
-        let big = if big > 0 { format!("{{ type = 'big', vram = '40G', count = {big} }}") } else { String::new() };
-        let features = if fast { "features = 'fast'\ngres = 'licence:2'" } else { "" };
-        format!("[nodes.{name}]\nsimulated = true\ncpus = {cpus}\nmem = '32G'\n{features}\ngpus = [{{ type = 'small', vram = '16G', count = {small} }}, {big}]\n")
-    })
-}
-
-pub fn lab() -> impl Strategy<Value = String> {
-    let rules = (
-        select(&["easy", "conservative", "none"][..]),
-        select(&["pack", "first-fit", "spread"][..]),
-    );
-    (rules, node("a"), weighted(0.6, node("b"))).prop_map(|((backfill, placement), a, b)| {
-        format!("[scheduler]\norder = 'fifo'\nbackfill = '{backfill}'\nplacement = '{placement}'\n{a}{}", b.unwrap_or_default())
-    })
-}
-
 pub fn request() -> impl Strategy<Value = JobOptions> {
     (
         weighted(0.8, parsed(&["1", "1", "2", "3"])),
@@ -87,6 +69,25 @@ pub fn request() -> impl Strategy<Value = JobOptions> {
         })
 }
 
+/// A request that may also name an account, partitions and a QOS.
+fn placed_request() -> impl Strategy<Value = JobOptions> {
+    let named = |chance, names: &'static [&'static str]| {
+        weighted(chance, select(names).prop_map(String::from))
+    };
+    (
+        request(),
+        named(0.15, &["speech", "optics"]),
+        named(0.3, &["side", "side,main", "main,side"]),
+        named(0.2, &["urgent"]),
+    )
+        .prop_map(|(request, account, partition, qos)| JobOptions {
+            account,
+            partition,
+            qos,
+            ..request
+        })
+}
+
 fn job_ref() -> impl Strategy<Value = JobRef> {
     (1..25u64, weighted(0.1, 0..4u32)).prop_map(|(id, index)| JobRef { id: JobId(id), index })
 }
@@ -103,15 +104,15 @@ fn dependency() -> impl Strategy<Value = Dependency> {
 fn options() -> impl Strategy<Value = JobOptions> {
     let flags = (prop::bool::weighted(0.05), prop::bool::weighted(0.05), prop::bool::weighted(0.1));
     let array = weighted(0.2, parsed(&["0-3", "0-5%2", "1,3,4"]));
-    (request(), array, weighted(0.2, dependency()), weighted(0.1, parsed(&["now+30m"])), flags)
-        .prop_map(|(request, array, dependency, begin, (hold, immediate, no_requeue))| JobOptions {
-            array,
-            dependency,
-            begin,
-            hold,
-            immediate,
-            no_requeue,
-            ..request
+    (
+        placed_request(),
+        array,
+        weighted(0.2, dependency()),
+        weighted(0.1, parsed(&["now+30m"])),
+        flags,
+    )
+        .prop_map(|(request, array, dependency, begin, (hold, immediate, no_requeue))| {
+            JobOptions { array, dependency, begin, hold, immediate, no_requeue, ..request }
         })
 }
 
@@ -123,17 +124,18 @@ pub fn time_passing() -> impl Strategy<Value = Step> {
 }
 
 pub fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let actor = || select(&["root", "root", "ann", "bo"][..]);
+    let actor = || select(&["root", "root", "ann", "cora"][..]);
     let actions = vec![
         Action::Cancel,
         Action::Hold { lasting: None },
         Action::Hold { lasting: Some(Span::from_secs(2400)) },
         Action::Release,
+        Action::Promote,
         Action::Requeue { hold: false },
     ];
     let selection = prop::collection::vec(job_ref(), 1..3)
         .prop_map(|jobs| Selection { jobs, ..Selection::default() });
-    let change = (request(), weighted(0.3, dependency()))
+    let change = (placed_request(), weighted(0.3, dependency()))
         .prop_map(|(request, dependency)| JobOptions { dependency, ..request });
     let step = prop_oneof![
         8 => (select(USERS), options()).prop_map(|(user, options)| Step::Submit(user, options)),

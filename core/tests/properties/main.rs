@@ -2,12 +2,17 @@
 //! invariants, and that a refused command has changed nothing.
 
 mod generate;
+mod lab;
+mod sharing;
 mod world;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use generate::*;
+use lab::{lab, plain};
+use proptest::option::weighted;
 use proptest::prelude::*;
+use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use rota_core::internal::*;
 use world::{World, caller};
@@ -54,8 +59,8 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn restoring_at_any_step_changes_no_later_decision(lab in lab(), steps in steps()) {
-        let (mut steady, mut restarted) = (World::new(&lab), World::new(&lab));
+    fn restoring_at_any_step_changes_no_later_decision(lab in lab(true), steps in steps()) {
+        let (mut steady, mut restarted) = (World::new(&lab.text), World::new(&lab.text));
         for step in &steps {
             restarted.restart();
             restarted.settle();
@@ -67,8 +72,8 @@ proptest! {
     }
 
     #[test]
-    fn every_job_ends_and_each_run_is_launched_once(lab in lab(), steps in steps()) {
-        let mut world = played(&lab, &steps);
+    fn every_job_ends_and_each_run_is_launched_once(lab in lab(true), steps in steps()) {
+        let mut world = played(&lab.text, &steps);
         let live: Vec<JobId> = world.state.live_jobs().flat_map(Job::singles).map(|job| job.id).collect();
         as_root(&mut world, Action::Release, live);
         world.settle();
@@ -86,8 +91,8 @@ proptest! {
     }
 
     #[test]
-    fn whys_estimate_is_exact_if_nothing_else_arrives(lab in lab(), steps in steps()) {
-        let world = played(&lab, &steps);
+    fn whys_estimate_is_exact_if_nothing_else_arrives(lab in lab(true), steps in steps()) {
+        let world = played(&lab.text, &steps);
         let mut later = world.clone();
         later.run_until(Time::NEVER);
         for job in world.pending() {
@@ -98,11 +103,11 @@ proptest! {
     }
 
     #[test]
-    fn removing_the_blockers_that_why_names_starts_the_job(lab in lab(), steps in steps()) {
-        let world = played(&lab, &steps);
+    fn removing_the_blockers_that_why_names_starts_the_job(lab in lab(false), steps in steps()) {
+        let world = played(&lab.text, &steps);
         for job in world.pending() {
             let why = world.state.why(world.cx(), job.id.into()).unwrap();
-            if matches!(why.reason, Some(Reason::Resources | Reason::Priority | Reason::Limit)) {
+            if matches!(why.reason, Some(Reason::Resources | Reason::Priority | Reason::Limit | Reason::Preempting)) {
                 let mut cleared = world.clone();
                 as_root(&mut cleared, Action::Cancel, why.blocked_by.clone());
                 end_runs(&mut cleared, &why.blocked_by);
@@ -114,10 +119,10 @@ proptest! {
 
     #[test]
     fn later_jobs_never_delay_the_first_in_line(
-        lab in lab(),
+        lab in plain(&["fifo"]),
         steps in prop::collection::vec(prop_oneof![3 => request().prop_map(|job| Step::Submit("ann", job)), 1 => time_passing()], 1..60),
     ) {
-        let (mut world, mut promises) = (World::new(&lab), Vec::new());
+        let (mut world, mut promises) = (World::new(&format!("{lab}qos.urgent.priority = 0")), Vec::new());
         for step in &steps {
             let _ = world.apply(step);
             if let Some(first) = world.pending().into_iter().next() {

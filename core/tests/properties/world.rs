@@ -12,9 +12,12 @@ pub struct World {
     pub now: Time,
     pub archive: MemoryArchive,
     stored: BTreeMap<JobId, Vec<u8>>,
+    uses: BTreeMap<(Name, Option<Name>), Vec<u8>>,
     counters: Vec<u8>,
     /// Every order given to the nodes so far.
     pub effects: Vec<Effect>,
+    /// Checked after every step.
+    pub rules: Vec<crate::lab::Rule>,
 }
 
 pub fn caller(user: &str) -> Caller {
@@ -36,8 +39,10 @@ impl World {
             now: Time(0),
             archive: MemoryArchive::default(),
             stored: BTreeMap::new(),
+            uses: BTreeMap::new(),
             counters,
             effects: Vec::new(),
+            rules: Vec::new(),
         }
     }
 
@@ -49,7 +54,12 @@ impl World {
             .map(|bytes| Job::decode(bytes).unwrap())
             .filter(|job| !job.state().is_final());
         let counters = Counters::decode(&self.counters).unwrap();
-        self.state = with_nodes_up(State::restore(self.state.config().clone(), counters, jobs));
+        self.state = with_nodes_up(State::restore(
+            self.state.config().clone(),
+            counters,
+            jobs,
+            self.uses.values().map(|bytes| Use::decode(bytes).unwrap()),
+        ));
     }
 
     pub fn cx(&self) -> Context<'_> {
@@ -104,21 +114,30 @@ impl World {
         self.effects.extend(self.state.take_effects());
         let changes = self.state.take_changes();
         self.stored.extend(changes.jobs.iter().map(|job| (job.id, job.encode())));
+        self.uses.extend(
+            changes
+                .uses
+                .iter()
+                .map(|entry| ((entry.account.clone(), entry.user.clone()), entry.encode())),
+        );
         self.counters = changes.counters.encode();
         self.archive.store(changes);
         self.state.check_invariants().unwrap();
+        self.rules.iter().for_each(|rule| rule.check(&self.state));
     }
 
     /// Jobs run to their limits, and use all of their grace.
     pub fn run_until(&mut self, until: Time) {
         let grace = self.state.config().scheduler.grace;
-        loop {
+        for round in 0.. {
+            assert!(round < 5000, "jobs preempt each other for ever");
             let ends: Vec<(Time, RunId, bool)> = self
                 .state
                 .running_jobs()
                 .map(|job| (job.expected_end(grace), job.run_id(), job.stop().is_some()))
                 .collect();
-            let next = ends.iter().map(|&(at, ..)| at).chain(self.state.next_deadline()).min();
+            let next =
+                ends.iter().map(|&(at, ..)| at).chain(self.state.next_deadline(self.now)).min();
             let Some(next) = next.filter(|&next| next <= until && next < Time::NEVER) else {
                 break;
             };

@@ -108,7 +108,7 @@ fn why_tells_priority_from_resources_and_says_what_limit_would_pass() {
     );
     let why = report.actions[1].why.clone().unwrap();
     assert_eq!((why.blocked_by[0].0, why.estimated_start), (2, Some(3 * 3600)));
-    assert!(why.text.contains("A time limit of 2h or less"), "{}", why.text);
+    assert_eq!(why.sooner, ["--time 2h"]);
 }
 
 #[test]

@@ -18,9 +18,37 @@ fn mistakes_are_named_with_their_line() {
         ("[nodes.a]\ngpus = []", "line 2: a real node finds its own cards"),
         ("[nodes.a1]\n[nodes.'a[1-2]']", "line 2: node a1 is declared twice"),
         ("[nodes.'a[1-99999]']", "more than 10000 hosts"),
+        (
+            "[accounts.a]\nparent = 'b'\n[accounts.b]\nparent = 'a'",
+            "line 4: the parents form a cycle: a -> b -> a",
+        ),
+        (
+            "[accounts.optics]\n[accounts.b]\nparent = 'optic'",
+            "line 3: there is no account `optic`; the nearest is `optics`",
+        ),
+        ("[accounts.a]\nusers = ['ann, bo']", "line 2: `ann, bo` is not one user's name"),
+        ("[partitions.p]\nqos = 'high'", "line 2: there is no QOS `high`"),
+        ("[partitions.p]\nnodes = ['ws2']", "line 2: there is no node `ws2`"),
+        ("[qos.a]\npreempts = ['b']\n[qos.b]\npreempts = ['a']", "`preempts` forms a cycle"),
+        ("[limits]\nper_user = { gpu = 1 }", "line 2: unknown key `gpu`; the nearest is `gpus`"),
+        (
+            "limits.total.'gpus:h100' = 1\nnodes.a.simulated = true",
+            "line 1: there is no card of type `h100`",
+        ),
+        (
+            "accounts.a = {}\nowners = [{ account = 'a', node = 'n', gpus = [0] },\n{ account = 'default', node = 'n', gpus = [0] }]",
+            "line 3: card n:0 has two owners",
+        ),
+        (
+            "nodes.n.simulated = true\nowners = [{ account = 'default', node = 'n', gpus = [0] }]",
+            "line 2: there is no card n:0",
+        ),
         ("[[jobs]]", "belong in a scenario"),
     ] {
-        let error = Config::read(&Source::new("rota.toml", text)).unwrap_err().to_string();
+        let error = Config::read(&Source::new("rota.toml", text))
+            .and_then(|config| config.check_nodes(&[]))
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(saying), "{error}");
     }
 }

@@ -3,6 +3,9 @@
 mod backfill;
 mod config;
 mod dependencies;
+mod fairshare;
+mod limits;
+mod owners;
 mod placement;
 
 use rota_core::internal::{Report, Scenario, Source};

@@ -1,0 +1,30 @@
+//! The audit log's entries: who changed what, for whom.
+
+use rota_core::internal::{Caller, Name, Record, State, Time};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub time: Time,
+    pub by: Name,
+    /// The command's name, or `preempt`.
+    pub action: String,
+    /// Whose jobs or membership it concerns.
+    pub users: Vec<Name>,
+    pub account: Option<Name>,
+    pub what: String,
+}
+
+impl Record for AuditEntry {
+    const VERSION: u8 = 1;
+}
+
+impl AuditEntry {
+    /// People see what they did and what was done to them, coordinators what happened in their
+    /// accounts, and admins all.
+    pub fn is_visible_to(&self, caller: &Caller, state: &State) -> bool {
+        self.by == caller.user
+            || self.users.contains(&caller.user)
+            || state.oversees(caller, self.account.as_deref().unwrap_or_default())
+    }
+}

@@ -1,0 +1,141 @@
+//! Accounts, usage and the audit log.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use rota_core::internal::{AccountView, Mib, Name, Span, Time, UsageRow, printable};
+
+use super::table::Table;
+use super::{date_and_time, print_json_list, short_time, wrapped};
+use crate::audit::AuditEntry;
+
+pub fn accounts(accounts: &[AccountView]) -> Result<()> {
+    for account in accounts {
+        let indent = "  ".repeat(account.depth);
+        say!(
+            "{indent}{}  (shares {}, GPUs in use {})",
+            account.name,
+            account.shares,
+            account.gpus_in_use
+        );
+        let limit = |(key, &max): (&String, &u64)| match key.rsplit('.').next() {
+            Some("vram" | "mem") => format!("{key}={}", Mib(max)),
+            Some("time") => format!("{key}={}", Span::from_secs(max)),
+            _ => format!("{key}={max}"),
+        };
+        let limits: Vec<Name> = account.limits.iter().map(|entry| limit(entry).into()).collect();
+        for (title, names) in [
+            ("coordinators", &account.coordinators),
+            ("users", &account.users),
+            ("QOS", &account.qos),
+            ("limits", &limits),
+        ] {
+            if !names.is_empty() {
+                say!(
+                    "{}",
+                    wrapped(&format!("{title}: {}", names.join(", ")), &format!("{indent}  | "))
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn usage(rows: &[UsageRow], since: Time, until: Time) -> Result<()> {
+    note!(
+        "From {} to {}{}",
+        date_and_time(since),
+        date_and_time(until),
+        if rows.is_empty() { ", no job ran." } else { ", in hours:" }
+    );
+    let mut table = Table::new([
+        "ACCOUNT~",
+        "USER~",
+        "JOBS",
+        "GPU",
+        "OWNED",
+        "BORROWED",
+        "LOST",
+        "PREEMPTED",
+        "CPU",
+    ]);
+    rows.iter().for_each(|row| table.row(cells(row, 2)));
+    if rows.is_empty() { Ok(()) } else { table.print() }
+}
+
+pub fn usage_csv(rows: &[UsageRow]) -> Result<()> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record([
+        "account",
+        "user",
+        "jobs",
+        "gpu_hours",
+        "owned_gpu_hours",
+        "borrowed_gpu_hours",
+        "lost_gpu_hours",
+        "preemptions",
+        "cpu_hours",
+    ])?;
+    rows.iter().try_for_each(|row| csv.write_record(cells(row, 6).map(inert)))?;
+    Ok(io::stdout().write_all(&csv.into_inner()?)?)
+}
+
+fn cells(row: &UsageRow, decimals: usize) -> [String; 9] {
+    let (hours, name) = (
+        |hours: f64| format!("{hours:.decimals$}"),
+        |name: &Option<Name>| name.as_deref().unwrap_or_default().to_owned(),
+    );
+    [
+        name(&row.account),
+        name(&row.user),
+        row.jobs.to_string(),
+        hours(row.gpu_hours),
+        hours(row.owned_gpu_hours),
+        hours(row.borrowed_gpu_hours),
+        hours(row.lost_gpu_hours),
+        row.preemptions.to_string(),
+        hours(row.cpu_hours),
+    ]
+}
+
+/// A cell that no spreadsheet takes for a formula. Our numbers are never negative.
+fn inert(cell: String) -> String {
+    let cell = printable(&cell);
+    if cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+        format!("'{cell}")
+    } else {
+        cell
+    }
+}
+
+pub fn audit(entries: &[AuditEntry], json: bool) -> Result<()> {
+    if json {
+        return print_json_list(entries.iter().map(|AuditEntry { time, by, action, users, account, what }| {
+            serde_json::json!({ "time": time.secs(), "by": by, "action": action, "users": users, "account": account, "what": what })
+        }));
+    }
+    if entries.is_empty() {
+        note!("The audit log has nothing that concerns you.");
+        return Ok(());
+    }
+    let mut table = Table::new(["WHEN", "BY", "DID", "FOR~", "WHAT"]);
+    for entry in entries {
+        table.row([
+            short_time(entry.time),
+            entry.by.to_string(),
+            entry.action.clone(),
+            entry.users.join(","),
+            entry.what.clone(),
+        ]);
+    }
+    table.print()
+}
+
+#[cfg(test)]
+#[test]
+fn text_cells_cannot_become_formulas() {
+    assert_eq!(
+        ["=1+1", " @x", "-2", "\tx", "ann"].map(|cell| inert(cell.into())),
+        ["'=1+1", "' @x", "'-2", "?x", "ann"]
+    );
+}

@@ -1,0 +1,164 @@
+//! Writing the audit log. An entry is committed together with the change that it tells of.
+
+use anyhow::Result;
+use rota_core::internal::{
+    AccountChange, Acted, Action, Caller, Changes, Job, JobRef, Name, Stop, StopPurpose,
+};
+
+use super::engine::Engine;
+use crate::audit::AuditEntry;
+
+/// An entry names at most this many jobs.
+const MOST_NAMED: usize = 200;
+
+impl Engine {
+    pub(super) fn audit(
+        &mut self,
+        by: &Name,
+        action: &str,
+        users: Vec<Name>,
+        account: Option<Name>,
+        what: String,
+    ) -> Result<()> {
+        self.store.append_audit(&AuditEntry {
+            time: self.now,
+            by: by.clone(),
+            action: action.into(),
+            users,
+            account,
+            what,
+        })
+    }
+
+    /// One entry for each user and account whose jobs were acted on.
+    pub(super) fn audit_action(
+        &mut self,
+        caller: &Caller,
+        action: Action,
+        acted: &Acted,
+    ) -> Result<()> {
+        let detail = match action {
+            Action::Hold { lasting: Some(span) } => format!(" for {span}"),
+            Action::Requeue { hold: true } => ", held".into(),
+            Action::Signal { signal, .. } => format!(" with {signal}"),
+            _ => String::new(),
+        };
+        for ((user, account), jobs) in &acted.jobs {
+            let named: Vec<String> =
+                jobs.iter().take(MOST_NAMED).map(|(first, count)| name(*first, *count)).collect();
+            let more = jobs
+                .len()
+                .checked_sub(MOST_NAMED + 1)
+                .map_or(String::new(), |more| format!(" and {} more", more + 1));
+            let what = format!("job {}{more}{detail}", named.join(", "));
+            self.audit(
+                &caller.user,
+                action.verb(),
+                vec![user.clone()],
+                Some(account.clone()),
+                what,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn audit_update(
+        &mut self,
+        caller: &Caller,
+        job: JobRef,
+        before: &Job,
+    ) -> Result<()> {
+        let Ok(after) = self.state.representative(self.cx(), before.id.into()) else {
+            return Ok(());
+        };
+        let changes =
+            fields(before).into_iter().zip(fields(&after)).filter(|(old, new)| old != new);
+        let changes: Vec<String> =
+            changes.map(|((key, old), (_, new))| format!("{key} from {old} to {new}")).collect();
+        let what = format!(
+            "job {job}: {}",
+            if changes.is_empty() { "no difference".into() } else { changes.join("; ") }
+        );
+        self.audit(
+            &caller.user,
+            "update",
+            vec![before.spec.user.clone()],
+            Some(before.spec.account.clone()),
+            what,
+        )
+    }
+
+    pub(super) fn audit_change(
+        &mut self,
+        caller: &Caller,
+        account: &str,
+        change: &AccountChange,
+    ) -> Result<()> {
+        let (users, detail) = match change {
+            AccountChange::Add { parent, .. } => {
+                (Vec::new(), parent.as_ref().map(|parent| format!("below {parent}")))
+            }
+            AccountChange::Remove => (Vec::new(), None),
+            AccountChange::Members { names, .. } => {
+                (names.iter().map(|name| name.as_str().into()).collect(), None)
+            }
+            AccountChange::Shares(shares) => (Vec::new(), Some(format!("to {shares}"))),
+            AccountChange::Limits(settings) => {
+                let each = settings
+                    .iter()
+                    .map(|(key, value)| format!("{key}={}", value.as_deref().unwrap_or("none")));
+                (Vec::new(), Some(format!("to {}", each.collect::<Vec<_>>().join(" "))))
+            }
+        };
+        let what = [change.verb(), account]
+            .into_iter()
+            .chain(detail.as_deref())
+            .collect::<Vec<_>>()
+            .join(" ");
+        self.audit(&caller.user, "account", users, Some(account.into()), what)
+    }
+
+    pub(super) fn audit_preemptions(&mut self, changes: &Changes) -> Result<()> {
+        for victim in &changes.jobs {
+            if let Some(&Stop { since, purpose: StopPurpose::Preempt { by } }) = victim.stop()
+                && since == self.now
+                && let Some(preemptor) = self.state.live_job(by)
+            {
+                let (user, what) = (
+                    preemptor.spec.user.clone(),
+                    format!("job {} for job {}", victim.label(), preemptor.label()),
+                );
+                self.audit(
+                    &user,
+                    "preempt",
+                    vec![victim.spec.user.clone()],
+                    Some(victim.spec.account.clone()),
+                    what,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn name(first: JobRef, count: u32) -> String {
+    if count > 1 { format!("{first} and the next {}", count - 1) } else { first.to_string() }
+}
+
+fn fields(job: &Job) -> [(&'static str, String); 10] {
+    let (spec, or_none) = (&job.spec, |text: Option<String>| {
+        text.filter(|text| !text.is_empty()).unwrap_or("none".into())
+    });
+    [
+        ("name", spec.name.to_string()),
+        ("request", spec.request.to_string()),
+        ("time limit", or_none(spec.request.time_limit.map(|limit| limit.to_string()))),
+        ("account", spec.account.to_string()),
+        ("partition", spec.partitions.join(",")),
+        ("QOS", spec.qos.to_string()),
+        ("dependency", or_none(Some(spec.dependency.to_string()))),
+        ("start time", or_none(job.not_before.map(|begin| format!("@{}", begin.time.secs())))),
+        ("warning", or_none(spec.warning.map(|warning| warning.to_string()))),
+        ("requeue", spec.requeueable.to_string()),
+    ]
+}

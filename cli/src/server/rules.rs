@@ -1,0 +1,77 @@
+//! Putting new rules in force: from the file, or from `rota account` and into the file.
+
+use anyhow::{Context, Result, anyhow, bail};
+use rota_core::internal::{AccountChange, Caller, Config, Source};
+
+use super::engine::Engine;
+use super::rules_file::{self, RulesFile};
+
+impl Engine {
+    pub(super) fn reload(&mut self, caller: &Caller) -> Result<()> {
+        self.state.require_admin(caller, "reload the configuration")?;
+        let vetted = self.instance.config_text().and_then(|text| Ok((self.vet(&text)?, text)));
+        let (config, text) = vetted
+            .map_err(|why| anyhow!("{why:#}\nThe server keeps its present configuration."))?;
+        self.adopt(config, text)?;
+        self.bring_node_up();
+        Ok(())
+    }
+
+    /// Returns what the caller should know.
+    pub(super) fn change_account(
+        &mut self,
+        caller: &Caller,
+        account: &str,
+        change: &AccountChange,
+    ) -> Result<Vec<String>> {
+        self.state.permit_change(caller, account, change)?;
+        let path = self.instance.config.clone();
+        if self.instance.config_text()? != self.config_text {
+            bail!(
+                "{} has changed since the server read it; an admin must run `rota config reload` first",
+                path.display()
+            );
+        }
+        let (mut file, mut notes) = (RulesFile::parse(&self.config_text)?, Vec::new());
+        file.apply(account, change)?;
+        let would_break = "nothing is changed, since the rules would then be wrong";
+        if let AccountChange::Members { coordinators: false, add: true, names } = change {
+            let old = &self.state.config().accounts;
+            file.keep_defaults(names, old, &self.vet(&file.text()).context(would_break)?.accounts)?;
+            let others = names.iter().filter(|user| *old.default_of(user) != *account);
+            notes.extend(others.map(|user| format!("{user}'s default account stays {}; their jobs name this one with --account {account}", old.default_of(user))));
+        }
+        let text = file.text();
+        let config = self.vet(&text).context(would_break)?;
+        self.state.permit_new_defaults(caller, &config)?;
+        rules_file::write(&path, &text)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        self.adopt(config, text)?;
+        Ok(notes)
+    }
+
+    /// The configuration in this text, if the server can go over to it as things are.
+    fn vet(&self, text: &str) -> Result<Config> {
+        let config = Config::read(&Source::new(&self.instance.config.display().to_string(), text))?;
+        // While the driver shows no cards, what the file says of them cannot be judged.
+        let hardware =
+            Some(&self.hardware).filter(|found| found.note.is_none() && !found.cards.is_empty());
+        config.check_nodes(&[(self.node.clone(), hardware)])?;
+        self.state.check_jobs_survive(&config)?;
+        let simulated = |config: &Config| {
+            config.nodes.get(&self.node).is_some_and(|node| node.simulated.is_some())
+        };
+        let has_cards = self.state.running_jobs().any(|job| job.request().gpus > 0);
+        if has_cards && simulated(&config) != simulated(self.state.config()) {
+            bail!("jobs hold cards of {}; let them end before changing `simulated`", self.node);
+        }
+        Ok(config)
+    }
+
+    fn adopt(&mut self, config: Config, text: String) -> Result<()> {
+        self.with_state(|state, _| state.reconfigure(config))?;
+        self.config_text = text;
+        self.next_housekeeping = std::time::Instant::now();
+        Ok(())
+    }
+}

@@ -1,0 +1,253 @@
+//! Changing `rota.toml` on behalf of `rota account`, with its comments and layout kept.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use rota_core::internal::{AccountChange, Accounts, DEFAULT_ACCOUNT};
+use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
+
+pub struct RulesFile {
+    document: DocumentMut,
+    has_crlf: bool,
+}
+
+impl RulesFile {
+    pub fn parse(text: &str) -> Result<RulesFile> {
+        let document = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").parse()?;
+        Ok(RulesFile { document, has_crlf: text.contains("\r\n") })
+    }
+
+    pub fn text(&self) -> String {
+        let text = self.document.to_string();
+        if self.has_crlf { text.replace('\n', "\r\n") } else { text }
+    }
+
+    pub fn apply(&mut self, account: &str, change: &AccountChange) -> Result<()> {
+        match change {
+            AccountChange::Add { parent, shares } => {
+                let table = self.account(account)?;
+                parent.iter().for_each(|parent| set(table, "parent", parent.into()));
+                shares.iter().for_each(|&shares| set(table, "shares", i64::from(shares).into()));
+            }
+            AccountChange::Remove => {
+                if self.table(&["accounts"])?.remove(account).is_none() {
+                    bail!("account {account} always exists");
+                }
+                self.unpin(account, |_| true);
+            }
+            AccountChange::Members { coordinators, add, names } => {
+                self.change_list(
+                    account,
+                    if *coordinators { "coordinators" } else { "users" },
+                    *add,
+                    names,
+                )?;
+                if !coordinators && !add {
+                    self.unpin(account, |user| names.iter().any(|name| name == user));
+                }
+            }
+            AccountChange::Shares(shares) => {
+                set(self.account(account)?, "shares", i64::from(*shares).into())
+            }
+            AccountChange::Limits(settings) => {
+                settings
+                    .iter()
+                    .try_for_each(|(key, value)| self.set_limit(account, key, value.as_deref()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes down the old default account of each of these users whose default would change.
+    pub fn keep_defaults(
+        &mut self,
+        users: &[String],
+        old: &Accounts,
+        new: &Accounts,
+    ) -> Result<()> {
+        for user in users.iter().filter(|user| old.default_of(user) != new.default_of(user)) {
+            set(self.table(&["users", user])?, "default_account", (*old.default_of(user)).into());
+        }
+        Ok(())
+    }
+
+    fn unpin(&mut self, account: &str, leaves: impl Fn(&str) -> bool) {
+        let Some(users) = self
+            .document
+            .get_mut("users")
+            .and_then(Item::as_table_like_mut)
+            .filter(|_| account != DEFAULT_ACCOUNT)
+        else {
+            return;
+        };
+        let is_pinned =
+            |item: &Item| item.get("default_account").and_then(Item::as_str) == Some(account);
+        let gone: Vec<String> = users
+            .iter()
+            .filter(|(user, item)| leaves(user) && is_pinned(item))
+            .map(|(user, _)| user.into())
+            .collect();
+        gone.iter().for_each(|user| drop(users.remove(user)));
+    }
+
+    fn change_list(&mut self, account: &str, key: &str, add: bool, names: &[String]) -> Result<()> {
+        let table = self.account(account)?;
+        let mut list = match table.get(key).and_then(Item::as_value) {
+            Some(Value::Array(list)) => list.clone(),
+            one => Array::from_iter(one.and_then(Value::as_str)),
+        };
+        for name in names {
+            let listed = list.iter().any(|entry| entry.as_str() == Some(name));
+            match (listed, add) {
+                (false, true) => list.push(name),
+                (true, false) => list.retain(|entry| entry.as_str() != Some(name)),
+                (true, true) => {}
+                (false, false) => bail!("{name} is not among the {key} of account {account}"),
+            }
+        }
+        if !list.to_string().trim().contains('\n') {
+            list.fmt();
+        }
+        set(table, key, list.into());
+        Ok(())
+    }
+
+    /// `key` is as `per_user.gpus`, or `except.ann.per_user.gpus`.
+    fn set_limit(&mut self, account: &str, key: &str, value: Option<&str>) -> Result<()> {
+        let split = ["total.", "per_user.", "per_job."].iter().find_map(|per| {
+            let (before, resource) = key.split_once(per)?;
+            let user = before.strip_prefix("except.").and_then(|user| user.strip_suffix('.'));
+            (before.is_empty() || user.is_some()).then_some((
+                user,
+                per.trim_end_matches('.'),
+                resource,
+            ))
+        });
+        let Some((user, per, resource)) = split else {
+            bail!("`{key}` is not a limit; write total.gpus=4, per_user.gpus=2 or per_job.time=1d")
+        };
+        let except = user.into_iter().flat_map(|user| ["except", user]);
+        self.account(account)?;
+        let limits = self.table(
+            &["accounts", account, "limits"].into_iter().chain(except).collect::<Vec<_>>(),
+        )?;
+        let keys = limits
+            .entry(per)
+            .or_insert(toml_edit::InlineTable::new().into())
+            .as_table_like_mut()
+            .context("its limits are not a table")?;
+        match value {
+            Some(value) => {
+                set(keys, resource, value.parse::<i64>().map_or_else(|_| value.into(), Value::from))
+            }
+            None => drop(
+                keys.remove(resource)
+                    .with_context(|| format!("account {account} has no limit {key}"))?,
+            ),
+        }
+        if keys.is_empty() {
+            limits.remove(per);
+        } else if let Some(inline) = limits.get_mut(per).and_then(Item::as_inline_table_mut) {
+            inline.fmt();
+        }
+        Ok(())
+    }
+
+    fn account(&mut self, name: &str) -> Result<&mut dyn TableLike> {
+        self.table(&["accounts", name])
+    }
+
+    /// Makes what is missing: a heading for the second level, and dotted keys below that.
+    fn table(&mut self, path: &[&str]) -> Result<&mut dyn TableLike> {
+        let mut item = self.document.as_item_mut();
+        for (depth, key) in path.iter().enumerate() {
+            let mut new = Table::new();
+            new.set_implicit(depth != 1);
+            new.set_dotted(depth > 1);
+            let new = if item.is_inline_table() {
+                toml_edit::InlineTable::new().into()
+            } else {
+                Item::Table(new)
+            };
+            item = item
+                .as_table_like_mut()
+                .with_context(|| format!("`{key}` is not in a table"))?
+                .entry(key)
+                .or_insert(new);
+        }
+        item.as_table_like_mut().with_context(|| format!("`{}` is not a table", path.join(".")))
+    }
+}
+
+/// Keeps the comment after the old value.
+fn set(table: &mut dyn TableLike, key: &str, mut value: Value) {
+    match table.get_mut(key).and_then(Item::as_value_mut) {
+        Some(old) => {
+            *value.decor_mut() = old.decor().clone();
+            *old = value;
+        }
+        None => drop(table.insert(key, Item::Value(value))),
+    }
+}
+
+/// Replaces the file at once, keeping its owner, its mode and any link to it.
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    let path = fs::canonicalize(path).unwrap_or(path.into());
+    let folder = path.parent().context("it has no folder")?;
+    crate::sys::ensure_folder(folder, 0o755)?;
+    let mut new = tempfile::NamedTempFile::new_in(folder)?;
+    let old = path.metadata().ok();
+    if let Some(old) = &old {
+        // Only root can give a file away, and only root needs to.
+        let _ = std::os::unix::fs::fchown(&new, Some(old.uid()), Some(old.gid()));
+    }
+    new.as_file()
+        .set_permissions(old.map_or(fs::Permissions::from_mode(0o644), |old| old.permissions()))?;
+    new.write_all(text.as_bytes())?;
+    new.as_file().sync_all()?;
+    new.persist(&path)?;
+    Ok(File::open(folder)?.sync_all()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(text: &str, account: &str, change: AccountChange) -> String {
+        let mut file = RulesFile::parse(text).unwrap();
+        file.apply(account, &change).unwrap();
+        file.text()
+    }
+
+    fn add_bo() -> AccountChange {
+        AccountChange::Members { coordinators: false, add: true, names: vec!["bo".into()] }
+    }
+
+    fn limit(key: &str, value: Option<&str>) -> AccountChange {
+        AccountChange::Limits(vec![(key.into(), value.map(Into::into))])
+    }
+
+    #[test]
+    fn comments_and_line_ends_stay() {
+        let text = "# Ours\r\n[accounts.a] # the group\r\nusers = [\"ann\"] # so far\r\n";
+        assert_eq!(edited(text, "a", add_bo()), text.replace("\"ann\"", "\"ann\", \"bo\""));
+    }
+
+    #[test]
+    fn every_way_of_writing_a_table_can_be_edited() {
+        assert_eq!(
+            edited("accounts = { a = { users = 'ann' } }\n", "a", add_bo()),
+            "accounts = { a = { users = [\"ann\", \"bo\"] } }\n"
+        );
+        assert_eq!(
+            edited("accounts.a.shares = 2\n", "a", add_bo()),
+            "accounts.a.shares = 2\naccounts.a.users = [\"bo\"]\n"
+        );
+        let capped = edited("[accounts.a]\n", "a", limit("per_user.gpus:a100", Some("2")));
+        assert_eq!(capped, "[accounts.a]\nlimits.per_user = { \"gpus:a100\" = 2 }\n");
+        assert_eq!(edited(&capped, "a", limit("per_user.gpus:a100", None)), "[accounts.a]\n");
+    }
+}

@@ -1,0 +1,93 @@
+//! What owners own of a node, and how much of it they are using.
+
+use super::amounts::{CPUS, MEM};
+use super::{Holding, Node};
+use crate::config::Accounts;
+use crate::job::JobId;
+use crate::prelude::*;
+use crate::units::Span;
+
+/// One account's part of a node. Its named cards point here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Share {
+    pub account: Name,
+    pub keep: Span,
+    pub guest_min_run: Span,
+    pub place: String,
+}
+
+/// The parts of a share that are owned by amount, not by name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Allowance {
+    pub any_cards: i64,
+    pub cpus: i64,
+    pub mem: i64,
+}
+
+/// Which jobs on a node run on their own account's share.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tenancy {
+    /// By share.
+    pub unused: Vec<Allowance>,
+    pub tenants: BTreeMap<JobId, Tenant>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tenant {
+    pub share: usize,
+    /// It takes more than is owned, so it is a guest for the rest.
+    pub overdrawn: bool,
+}
+
+impl Allowance {
+    pub fn plus(self, other: Allowance) -> Allowance {
+        Allowance {
+            any_cards: self.any_cards + other.any_cards,
+            cpus: self.cpus + other.cpus,
+            mem: self.mem + other.mem,
+        }
+    }
+}
+
+impl Tenancy {
+    /// Older jobs are the first to count as tenants. An owner's job on other people's cards alone
+    /// is a guest like any other.
+    pub fn of<'a>(
+        node: &Node,
+        holdings: impl Iterator<Item = &'a Holding>,
+        accounts: &Accounts,
+    ) -> Tenancy {
+        let mut tenancy = Tenancy { unused: node.allowances.clone(), tenants: BTreeMap::new() };
+        if node.shares.is_empty() {
+            return tenancy;
+        }
+        let mut holdings: Vec<&Holding> = holdings.collect();
+        holdings.sort_by_key(|held| (held.start, held.job));
+        for (share, left) in tenancy.unused.iter_mut().enumerate() {
+            for held in holdings
+                .iter()
+                .filter(|held| accounts.is_within(&held.spec.account, &node.shares[share].account))
+            {
+                let cards = |owner| {
+                    held.cards.iter().filter(|&&card| node.cards[card].owner == owner).count()
+                        as i64
+                };
+                let (unnamed, cpus, mem) = (cards(None), held.take.0[CPUS], held.take.0[MEM]);
+                let within = cpus <= left.cpus && mem <= left.mem;
+                let by_amount =
+                    if held.cards.is_empty() { within } else { unnamed > 0 && left.any_cards > 0 };
+                if cards(Some(share)) > 0 || (by_amount && !tenancy.tenants.contains_key(&held.job))
+                {
+                    let overdrawn = !within || (left.any_cards > 0 && unnamed > left.any_cards);
+                    tenancy.tenants.insert(held.job, Tenant { share, overdrawn });
+                    *left = Allowance {
+                        any_cards: (left.any_cards - unnamed).max(0),
+                        cpus: (left.cpus - cpus).max(0),
+                        mem: (left.mem - mem).max(0),
+                    };
+                }
+            }
+        }
+        tenancy
+    }
+}

@@ -1,0 +1,151 @@
+//! The `[accounts]` and `[users]` tables.
+
+use toml::Spanned;
+
+use super::limits::LimitsTable;
+use super::names::{Known, NameList, Named, in_file_order, users};
+use super::{ConfigError, Source};
+use crate::prelude::*;
+
+/// The account of everyone whom no other names.
+pub const DEFAULT_ACCOUNT: &str = "default";
+
+const DEEPEST: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Account {
+    /// Itself, its parent, and so on up.
+    pub lineage: Vec<Name>,
+    pub users: Vec<Name>,
+    pub coordinators: Vec<Name>,
+    pub shares: u32,
+    /// What it may ask for by its own table.
+    pub qos: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Accounts {
+    pub(crate) all: BTreeMap<Name, Account>,
+    /// For each user whom an account names.
+    pub(crate) defaults: BTreeMap<Name, Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(super) struct AccountTable {
+    parent: Option<Spanned<String>>,
+    users: Option<NameList>,
+    coordinators: Option<NameList>,
+    shares: Option<Spanned<u32>>,
+    qos: Option<NameList>,
+    #[serde(default)]
+    pub limits: LimitsTable,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(super) struct UserTable {
+    default_account: Spanned<String>,
+}
+
+impl Accounts {
+    pub(super) fn read(
+        tables: &Named<AccountTable>,
+        user_tables: &Named<UserTable>,
+        (known, qos): (&Known, &Known),
+        source: &Source,
+    ) -> Result<Accounts, ConfigError> {
+        let implicit = Account {
+            lineage: vec![DEFAULT_ACCOUNT.into()],
+            users: Vec::new(),
+            coordinators: Vec::new(),
+            shares: 1,
+            qos: Vec::new(),
+        };
+        let mut accounts = Accounts {
+            all: [(DEFAULT_ACCOUNT.into(), implicit)].into(),
+            defaults: BTreeMap::new(),
+        };
+        for (name, table) in in_file_order(tables) {
+            if let Some(shares) = table.shares.as_ref().filter(|shares| *shares.get_ref() == 0) {
+                return Err(source.error(shares.span(), "`shares` must be at least 1"));
+            }
+            let account = Account {
+                lineage: lineage(name, tables, known, source)?,
+                users: users(table.users.as_ref(), source)?,
+                coordinators: users(table.coordinators.as_ref(), source)?,
+                shares: table.shares.as_ref().map_or(1, |shares| *shares.get_ref()),
+                qos: qos.all(table.qos.as_ref())?,
+            };
+            for user in &account.users {
+                accounts.defaults.entry(user.clone()).or_insert_with(|| account.lineage[0].clone());
+            }
+            accounts.all.insert(account.lineage[0].clone(), account);
+        }
+        for (user, UserTable { default_account }) in user_tables {
+            let (user, account) = (user.get_ref().as_str(), known.one(default_account)?);
+            if &*account != DEFAULT_ACCOUNT && !accounts.has_member(&account, user) {
+                return Err(source
+                    .error(default_account.span(), format!("{user} is not in account {account}")));
+            }
+            accounts.defaults.insert(user.into(), account);
+        }
+        Ok(accounts)
+    }
+
+    pub fn default_of(&self, user: &str) -> Name {
+        self.defaults.get(user).cloned().unwrap_or_else(|| DEFAULT_ACCOUNT.into())
+    }
+
+    pub(crate) fn has_member(&self, account: &str, user: &str) -> bool {
+        let named = self
+            .all
+            .get(account)
+            .is_some_and(|account| account.users.iter().any(|name| **name == *user));
+        named || *self.default_of(user) == *account
+    }
+
+    /// Empty for an account that no longer exists.
+    pub(crate) fn lineage(&self, account: &str) -> &[Name] {
+        self.all.get(account).map_or(&[], |account| &account.lineage)
+    }
+
+    /// Whether `account` is `ancestor` or lies below it.
+    pub(crate) fn is_within(&self, account: &str, ancestor: &str) -> bool {
+        account == ancestor || self.lineage(account).iter().any(|name| **name == *ancestor)
+    }
+
+    /// The highest account from this one up that the user coordinates.
+    pub(crate) fn coordinated_by(&self, user: &Name, account: &str) -> Option<&Name> {
+        self.lineage(account).iter().rfind(|&name| self.all[name].coordinators.contains(user))
+    }
+
+    /// Everyone who coordinates this account or one above it.
+    pub(crate) fn coordinators(&self, account: &str) -> BTreeSet<&Name> {
+        self.lineage(account).iter().flat_map(|name| &self.all[name].coordinators).collect()
+    }
+}
+
+fn lineage(
+    name: &Spanned<String>,
+    tables: &Named<AccountTable>,
+    known: &Known,
+    source: &Source,
+) -> Result<Vec<Name>, ConfigError> {
+    let mut lineage = vec![known.one(name)?];
+    while let Some(parent) = lineage.last().and_then(|last| tables.get(&**last)?.parent.as_ref()) {
+        let above = known.one(parent)?;
+        if let Some(from) = lineage.iter().position(|name| *name == above) {
+            let cycle = lineage[from..].join(" -> ");
+            return Err(source
+                .error(parent.span(), format!("the parents form a cycle: {cycle} -> {above}")));
+        }
+        if lineage.len() == DEEPEST {
+            return Err(
+                source.error(parent.span(), format!("accounts nest at most {DEEPEST} deep"))
+            );
+        }
+        lineage.push(above);
+    }
+    Ok(lineage)
+}

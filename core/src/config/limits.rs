@@ -1,0 +1,199 @@
+//! The `limits` tables, of every scope.
+
+use toml::Spanned;
+
+use super::value::{Text, WithUnit};
+use super::{ConfigError, Source};
+use crate::prelude::*;
+use crate::units::{Mib, Span, Vram};
+use crate::words::{counted, suggestion, worded_enum};
+
+const KEYS: [&str; 8] = ["gpus", "vram", "cpus", "mem", "running", "queued", "time", "gpus:TYPE"];
+
+/// One key of one table, with its exceptions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Limit {
+    pub scope: Scope,
+    pub per: Per,
+    pub resource: Resource,
+    pub usual: Option<Bound>,
+    pub except: BTreeMap<Name, Bound>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Bound {
+    /// `None` is "unlimited". Sizes are in M, and times in milliseconds.
+    pub max: Option<u64>,
+    /// Where it is written.
+    pub place: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Cluster,
+    Account(Name),
+    Partition(Name),
+    Qos(Name),
+}
+
+worded_enum!(Per { Total = "total", User = "per_user", Job = "per_job" });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Resource {
+    Gpus,
+    GpusOfType(String),
+    /// The memory of the cards that jobs are given.
+    Vram,
+    Cpus,
+    Mem,
+    Running,
+    /// Jobs that are waiting or running.
+    Queued,
+    /// Jobs' time limits.
+    Time,
+}
+
+type Keys = BTreeMap<Spanned<String>, Text<String>>;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "limits, as per_user = { gpus = 2 }")]
+pub(super) struct LimitsTable {
+    total: Option<Keys>,
+    per_user: Option<Keys>,
+    per_job: Option<Keys>,
+    #[serde(default)]
+    except: BTreeMap<String, ExceptTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "limits, as per_user = { gpus = 2 }")]
+struct ExceptTable {
+    per_user: Option<Keys>,
+    per_job: Option<Keys>,
+}
+
+impl LimitsTable {
+    pub fn read(&self, scope: Scope, source: &Source) -> Result<Vec<Limit>, ConfigError> {
+        let usual =
+            [(Per::Total, &self.total), (Per::User, &self.per_user), (Per::Job, &self.per_job)];
+        let exceptions = self.except.iter().flat_map(|(user, table)| {
+            [(Per::User, &table.per_user), (Per::Job, &table.per_job)]
+                .map(|table| (Some(user), table))
+        });
+        let mut limits: Vec<Limit> = Vec::new();
+        for (user, (per, keys)) in usual.into_iter().map(|table| (None, table)).chain(exceptions) {
+            for (key, Text(value)) in keys.iter().flatten() {
+                let (resource, max) = parse(per, key.get_ref(), value)
+                    .map_err(|why| source.error(key.span(), why))?;
+                let known =
+                    limits.iter().position(|limit| limit.per == per && limit.resource == resource);
+                let at = known.unwrap_or_else(|| {
+                    limits.push(Limit {
+                        scope: scope.clone(),
+                        per,
+                        resource,
+                        usual: None,
+                        except: BTreeMap::new(),
+                    });
+                    limits.len() - 1
+                });
+                let bound = Bound { max, place: source.place(key.span()) };
+                match user {
+                    Some(user) => limits[at].except.insert(user.as_str().into(), bound),
+                    None => limits[at].usual.replace(bound),
+                };
+            }
+        }
+        Ok(limits)
+    }
+}
+
+fn parse(per: Per, key: &str, value: &str) -> Result<(Resource, Option<u64>), String> {
+    let resource = match key {
+        "gpus" => Resource::Gpus,
+        "vram" => Resource::Vram,
+        "cpus" => Resource::Cpus,
+        "mem" => Resource::Mem,
+        "time" => Resource::Time,
+        "running" | "queued" if per == Per::Job => {
+            return Err(format!("`{key}` counts jobs, so it belongs under total or per_user"));
+        }
+        "running" => Resource::Running,
+        "queued" => Resource::Queued,
+        _ => match key.strip_prefix("gpus:").filter(|kind| !kind.is_empty()) {
+            Some(kind) => Resource::GpusOfType(kind.to_lowercase()),
+            None => return Err(format!("unknown key `{key}`{}", suggestion(key, KEYS))),
+        },
+    };
+    let max = match resource {
+        _ if value == "unlimited" => return Ok((resource, None)),
+        _ if value == "0" => 0,
+        Resource::Vram => value.parse::<Vram>()?.size.0,
+        Resource::Mem => value.parse::<Mib>()?.0,
+        Resource::Time => Text(value.parse::<WithUnit>()?).span().0,
+        _ => value
+            .parse::<u32>()
+            .map_err(|_| format!("`{value}` is not a count; write 4, or \"unlimited\""))?
+            .into(),
+    };
+    Ok((resource, Some(max)))
+}
+
+impl Limit {
+    pub fn bound(&self, user: &str) -> Option<&Bound> {
+        self.except.get(user).or(self.usual.as_ref())
+    }
+
+    /// Its key in the file, below its scope's table.
+    pub fn key(&self) -> String {
+        format!("{}.{}", self.per, self.resource)
+    }
+}
+
+impl Resource {
+    /// An amount of it, in words.
+    pub fn amount(&self, amount: u64) -> String {
+        match self {
+            Resource::Gpus => counted(amount, "GPU"),
+            Resource::GpusOfType(kind) => counted(amount, &format!("{kind} GPU")),
+            Resource::Vram => format!("{} of GPU memory", Mib(amount)),
+            Resource::Cpus => counted(amount, "CPU"),
+            Resource::Mem => format!("{} of host memory", Mib(amount)),
+            Resource::Running => counted(amount, "running job"),
+            Resource::Queued => counted(amount, "waiting or running job"),
+            Resource::Time if amount > Span::LONGEST.0 => "unlimited time".into(),
+            Resource::Time => format!("{} of time", Span(amount)),
+        }
+    }
+
+    /// An amount of it as JSON gives it: a count, M or seconds.
+    pub fn figure(&self, amount: u64) -> u64 {
+        if *self == Resource::Time { Span(amount).min(Span::LONGEST).secs() } else { amount }
+    }
+}
+
+impl Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Resource::GpusOfType(kind) => return write!(f, "gpus:{kind}"),
+            Resource::Gpus => "gpus",
+            Resource::Vram => "vram",
+            Resource::Cpus => "cpus",
+            Resource::Mem => "mem",
+            Resource::Running => "running",
+            Resource::Queued => "queued",
+            Resource::Time => "time",
+        })
+    }
+}
+
+impl Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Scope::Cluster => f.write_str("cluster"),
+            Scope::Account(name) => write!(f, "account {name}"),
+            Scope::Partition(name) => write!(f, "partition {name}"),
+            Scope::Qos(name) => write!(f, "qos {name}"),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Questions that the scheduler asks of a configuration.
+
+use super::limits::{Bound, Limit, Resource, Scope};
+use super::partitions::{DEFAULT_PARTITION, NORMAL_QOS, Partition};
+use super::{Config, ConfigError, owners};
+use crate::cluster::Hardware;
+use crate::job::Spec;
+use crate::prelude::*;
+use crate::words::suggestion;
+
+/// A partition's tier and a QOS's priority. Jobs of a higher class go first.
+pub(crate) type Class = (i64, i64);
+
+impl Config {
+    /// A job from before the lab had partitions belongs to the default one.
+    pub(crate) fn partition(&self, name: &str) -> Option<&Partition> {
+        let named = self.partitions.iter().find(|partition| *partition.name == *name);
+        named.or_else(|| {
+            self.partitions
+                .iter()
+                .min_by_key(|partition| !partition.is_default)
+                .filter(|_| name == DEFAULT_PARTITION)
+        })
+    }
+
+    pub(crate) fn partitions_of(&self, spec: &Spec) -> impl Iterator<Item = &Partition> {
+        spec.partitions.iter().filter_map(|name| self.partition(name))
+    }
+
+    pub(crate) fn admits(&self, partition: &Partition, account: &str) -> bool {
+        partition.accounts.as_ref().is_none_or(|admitted| {
+            admitted.iter().any(|name| self.accounts.is_within(account, name))
+        })
+    }
+
+    /// The QOS that gives a job its priority and its place in preemption: its own, or else its
+    /// partition's.
+    fn ruling_qos<'a>(&self, spec: &'a Spec, partition: &'a Partition) -> &'a Name {
+        partition.qos.as_ref().filter(|_| &*spec.qos == NORMAL_QOS).unwrap_or(&spec.qos)
+    }
+
+    pub(crate) fn class(&self, spec: &Spec, partition: &Partition) -> Class {
+        let priority =
+            self.qos.get(self.ruling_qos(spec, partition)).map_or(0, |qos| qos.standing.level);
+        (partition.standing.level, priority)
+    }
+
+    pub(crate) fn preempts_any(&self, spec: &Spec, partition: &Partition) -> bool {
+        let by_qos = self
+            .qos
+            .get(self.ruling_qos(spec, partition))
+            .is_some_and(|qos| !qos.standing.preempts.is_empty());
+        by_qos || !partition.standing.preempts.is_empty()
+    }
+
+    /// A victim is always of a lower class, so no chain of preemptions comes back to its start.
+    pub(crate) fn preempts(
+        &self,
+        (spec, partition): (&Spec, &Partition),
+        (victim, theirs): (&Spec, &Partition),
+    ) -> bool {
+        let named = |name: &Name| *name == victim.qos || name == self.ruling_qos(victim, theirs);
+        let by_qos = self
+            .qos
+            .get(self.ruling_qos(spec, partition))
+            .is_some_and(|qos| qos.standing.preempts.iter().any(named));
+        (by_qos || partition.standing.preempts.contains(&theirs.name))
+            && self.class(spec, partition) > self.class(victim, theirs)
+    }
+
+    /// Whether a job in this partition counts towards the limit.
+    pub(crate) fn counts_towards(&self, limit: &Limit, spec: &Spec, partition: &Partition) -> bool {
+        match &limit.scope {
+            Scope::Cluster => true,
+            Scope::Account(account) => self.accounts.is_within(&spec.account, account),
+            Scope::Partition(name) => *name == partition.name,
+            Scope::Qos(name) => *name == spec.qos || partition.qos.as_ref() == Some(name),
+        }
+    }
+
+    /// The limits that bind a job in this partition, by position, each with its value for the user.
+    pub(crate) fn limits_on<'a>(
+        &'a self,
+        spec: &'a Spec,
+        partition: &'a Partition,
+    ) -> impl Iterator<Item = (usize, u64)> {
+        let own_qos = |limit: &Limit| matches!(&limit.scope, Scope::Qos(name) if *name == spec.qos);
+        let lifted = move |limit: &Limit| {
+            let replaces = |other: &Limit| {
+                own_qos(other)
+                    && (other.per, &other.resource) == (limit.per, &limit.resource)
+                    && other.bound(&spec.user).is_some()
+            };
+            matches!(limit.scope, Scope::Qos(_))
+                && !own_qos(limit)
+                && self.qos.get(&spec.qos).is_some_and(|qos| qos.over_partition)
+                && self.limits.iter().any(replaces)
+        };
+        let binding = self.limits.iter().enumerate().filter(move |(_, limit)| {
+            self.counts_towards(limit, spec, partition) && !lifted(limit)
+        });
+        binding.filter_map(|(at, limit)| Some((at, limit.bound(&spec.user)?.max?)))
+    }
+
+    /// Checks what the file says of nodes and cards. `real` has the nodes that exist without being
+    /// declared, each with its hardware if that is known for sure.
+    pub fn check_nodes(&self, real: &[(Name, Option<&Hardware>)]) -> Result<(), ConfigError> {
+        let mut nodes: BTreeMap<&str, Option<&Hardware>> =
+            real.iter().map(|(name, hardware)| (&**name, *hardware)).collect();
+        for (name, node) in &self.nodes {
+            let hardware = nodes.entry(name).or_default();
+            *hardware = node.simulated.as_ref().or(*hardware);
+        }
+        let listed = self.partitions.iter().filter_map(|partition| partition.nodes.as_ref());
+        let listed = listed.flat_map(|(names, place)| names.iter().map(move |name| (name, place)));
+        for (name, place) in
+            listed.chain(self.owners.iter().map(|owner| (&owner.node, &owner.place)))
+        {
+            if !nodes.contains_key(&**name) {
+                let message = format!(
+                    "there is no node `{name}`{}. [nodes.{name}] would declare it",
+                    suggestion(name, nodes.keys().copied())
+                );
+                return Err(ConfigError { place: place.clone(), message });
+            }
+        }
+        for (&name, hardware) in
+            nodes.iter().filter_map(|(name, hardware)| Some((name, (*hardware)?)))
+        {
+            owners::check(self.owners.iter().filter(|owner| *owner.node == *name), hardware)?;
+        }
+        let all_known: Option<Vec<&Hardware>> = nodes.into_values().collect();
+        all_known.map_or(Ok(()), |all| self.check_gpu_types(&all))
+    }
+
+    fn check_gpu_types(&self, nodes: &[&Hardware]) -> Result<(), ConfigError> {
+        let cards = || nodes.iter().flat_map(|node| &node.cards);
+        for limit in &self.limits {
+            if let Resource::GpusOfType(kind) = &limit.resource
+                && !cards().any(|card| card.is_of_type(kind))
+                && let Some(Bound { place, .. }) =
+                    limit.usual.iter().chain(limit.except.values()).next()
+            {
+                let message = format!(
+                    "there is no card of type `{kind}`{}",
+                    suggestion(kind, cards().map(|card| &*card.kind))
+                );
+                return Err(ConfigError { place: place.clone(), message });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! What a job could ask for instead to start now. Each suggestion is tried in a pass.
+
+use super::Obstacle;
+use crate::job::{Job, Request, Spec};
+use crate::prelude::*;
+use crate::schedule::{Wait, pass};
+use crate::state::State;
+use crate::units::{Mib, Span, Time, Vram};
+
+/// The most values of one option that are tried.
+const MOST_TRIES: usize = 8;
+
+/// Options for `rota update`, each enough by itself.
+pub(super) fn options(state: &State, now: Time, job: &Job, obstacle: Obstacle) -> Vec<String> {
+    let Obstacle::Pass(
+        wait @ (Wait::Resources | Wait::Priority { .. } | Wait::Limit(_) | Wait::Unavailable),
+    ) = obstacle
+    else {
+        return Vec::new();
+    };
+    let mut trial = state.isolated(job.id);
+    let mut starts_with = |spec: Spec| {
+        trial.jobs.take(job.id);
+        trial.jobs.put(Job { spec: Arc::new(spec), ..job.clone() });
+        pass(&trial, now).board.started.iter().any(|(_, held)| held.job == job.id)
+    };
+    let alternatives = [
+        shorter(state, now, job, wait),
+        smaller_cards(state, job),
+        fewer(job),
+        elsewhere(state, job),
+    ];
+    let found = alternatives.into_iter().filter_map(|tries| {
+        tries.into_iter().take(MOST_TRIES).find(|(_, spec)| starts_with(spec.clone()))
+    });
+    found.map(|(option, _)| option).collect()
+}
+
+fn asking(job: &Job, request: Request) -> Spec {
+    Spec { request: Arc::new(request), ..Spec::clone(&job.spec) }
+}
+
+fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec)> {
+    let most = match wait {
+        Wait::Priority { start: Some(Time::NEVER), .. } => state.config.scheduler.short_job,
+        Wait::Priority { start: Some(at), .. } => at - now,
+        _ => return Vec::new(),
+    };
+    // Rounded down, so that the advice is likely to hold still when it is typed.
+    let step = if most.0 > 120_000 { 60_000 } else { 1000 };
+    let limit = Some(Span(most.0 / step * step)).filter(|&limit| limit > Span::ZERO);
+    let option = |limit| {
+        (
+            format!("--time {limit}"),
+            asking(job, Request { time_limit: Some(limit), ..job.request().clone() }),
+        )
+    };
+    limit.map(option).into_iter().collect()
+}
+
+fn smaller_cards(state: &State, job: &Job) -> Vec<(String, Spec)> {
+    let request = job.request();
+    let free = || {
+        state
+            .jobs
+            .cluster
+            .nodes
+            .iter()
+            .flat_map(|node| &node.cards)
+            .filter(|card| card.job.is_none())
+    };
+    let sizes: BTreeSet<Mib> =
+        free().map(|card| card.info.vram.sold_as().unwrap_or(card.info.vram)).collect();
+    let smaller = sizes
+        .into_iter()
+        .rev()
+        .filter(|&size| size > Mib(0) && request.vram.is_some_and(|vram| size < vram.size));
+    let by_size = smaller.map(|size| Vram { size, whole_gib: size.0 % 1024 == 0 });
+    let by_size = by_size.map(|vram| {
+        (format!("--vram {vram}"), asking(job, Request { vram: Some(vram), ..request.clone() }))
+    });
+    let kinds: BTreeSet<&Name> =
+        free().map(|card| &card.info.kind).filter(|_| request.gpu_type.is_some()).collect();
+    let by_type = kinds.into_iter().map(|kind| {
+        (
+            format!("--gpu-type {kind}"),
+            asking(job, Request { gpu_type: Some(kind.to_string()), ..request.clone() }),
+        )
+    });
+    by_size.chain(by_type).collect()
+}
+
+fn fewer(job: &Job) -> Vec<(String, Spec)> {
+    let request = job.request();
+    let halves = |count: u32| {
+        core::iter::successors(Some(count / 2), |half| Some(half / 2)).take_while(|&half| half > 0)
+    };
+    let gpus = (1..request.gpus)
+        .rev()
+        .take(MOST_TRIES / 2)
+        .map(|gpus| (format!("--gpus {gpus}"), asking(job, Request { gpus, ..request.clone() })));
+    let cpus = halves(request.cpus)
+        .map(|cpus| (format!("--cpus {cpus}"), asking(job, Request { cpus, ..request.clone() })));
+    gpus.chain(cpus).collect()
+}
+
+fn elsewhere(state: &State, job: &Job) -> Vec<(String, Spec)> {
+    let config = &state.config;
+    let others = config.partitions.iter().filter(|other| {
+        !job.spec.partitions.contains(&other.name) && config.admits(other, &job.spec.account)
+    });
+    others
+        .map(|other| {
+            (
+                format!("--partition {}", other.name),
+                Spec { partitions: [other.name.clone()].into(), ..Spec::clone(&job.spec) },
+            )
+        })
+        .collect()
+}

@@ -1,0 +1,210 @@
+//! Fair share: who has used least for their shares goes first, at each level of the account tree.
+//!
+//! An account's standing depends only on its own totals, never on which of its jobs ran. That is
+//! why a promotion inside it costs nobody outside a turn.
+
+use crate::config::Config;
+use crate::job::{Job, Request, Spec};
+use crate::prelude::*;
+use crate::units::{Span, Time};
+
+/// A card weighs as much as this many CPUs.
+const GPU_WEIGHT: u64 = 32;
+
+/// A running job counts this much more than it has run, so that turns alternate within a pass.
+const RUNNING_BONUS: Span = Span::from_secs(3600);
+
+/// Use decays in this many steps for each half-life, by 2^(-1/32) in each.
+const STEPS: u64 = 32;
+const STEP_FACTOR: (u128, u128) = (64_132, 65_536);
+
+/// An account with all below it, or one user in an account.
+pub(crate) type Party = (Name, Option<Name>);
+
+/// One party's past.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Use {
+    pub account: Name,
+    pub user: Option<Name>,
+    /// CPU milliseconds, or their worth in GPU time, as of `at`.
+    pub amount: u64,
+    pub at: Time,
+    /// Its last start that passed nobody.
+    pub last_turn: Time,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ledger {
+    uses: BTreeMap<Party, Use>,
+    changed: BTreeSet<Party>,
+}
+
+/// The parties that a job's use is booked to, from the top of the tree down.
+fn parties<'a>(config: &'a Config, spec: &'a Spec) -> impl Iterator<Item = Party> {
+    let accounts =
+        config.accounts.lineage(&spec.account).iter().rev().map(|name| (name.clone(), None));
+    accounts.chain([(spec.account.clone(), Some(spec.user.clone()))])
+}
+
+fn weight(request: &Request) -> u64 {
+    u64::from(request.gpus) * GPU_WEIGHT + u64::from(request.cpus)
+}
+
+/// What a run counts for at its end. Its early part has decayed by then; this form follows that
+/// curve to within a quarter, and needs no exponential.
+fn worth(request: &Request, ran: Span, half_life: Span) -> u64 {
+    let (ran, mean_life) = (u128::from(ran.0), u128::from(half_life.0) * 1443 / 1000);
+    weight(request).saturating_mul((ran - ran * ran / (ran + mean_life).max(1)) as u64)
+}
+
+impl Use {
+    fn amount_at(&self, now: Time, half_life: Span) -> u64 {
+        let step = (half_life.0 / STEPS).max(1);
+        let steps = (now.0 / step).saturating_sub(self.at.0 / step);
+        let halved = self.amount.checked_shr((steps / STEPS).min(64) as u32).unwrap_or(0);
+        (0..steps % STEPS)
+            .fold(halved, |left, _| (u128::from(left) * STEP_FACTOR.0 / STEP_FACTOR.1) as u64)
+    }
+}
+
+impl Ledger {
+    pub fn restore(uses: impl IntoIterator<Item = Use>) -> Ledger {
+        let uses =
+            uses.into_iter().map(|entry| ((entry.account.clone(), entry.user.clone()), entry));
+        Ledger { uses: uses.collect(), changed: BTreeSet::new() }
+    }
+
+    pub fn note_turn(&mut self, config: &Config, spec: &Spec, now: Time) {
+        self.edit(config, spec, |entry| entry.last_turn = now);
+    }
+
+    pub fn charge(&mut self, config: &Config, spec: &Spec, ran: Span, now: Time) {
+        let half_life = config.scheduler.half_life;
+        self.edit(config, spec, |entry| {
+            entry.amount = entry.amount_at(now, half_life).saturating_add(worth(
+                &spec.request,
+                ran,
+                half_life,
+            ));
+            entry.at = now;
+        });
+    }
+
+    pub fn shift(&mut self, millis: i64) {
+        for (party, entry) in &mut self.uses {
+            (entry.at, entry.last_turn) =
+                (entry.at.shifted(millis), entry.last_turn.shifted(millis));
+            self.changed.insert(party.clone());
+        }
+    }
+
+    pub fn take_changed(&mut self) -> Vec<Use> {
+        core::mem::take(&mut self.changed).iter().map(|party| self.uses[party].clone()).collect()
+    }
+
+    fn edit(&mut self, config: &Config, spec: &Spec, change: impl Fn(&mut Use)) {
+        for party in parties(config, spec) {
+            let (account, user) = party.clone();
+            change(self.uses.entry(party.clone()).or_insert(Use {
+                account,
+                user,
+                amount: 0,
+                at: Time(0),
+                last_turn: Time(0),
+            }));
+            self.changed.insert(party);
+        }
+    }
+}
+
+/// The parties that have jobs waiting, during one pass.
+pub(crate) struct Standings<'a> {
+    config: &'a Config,
+    now: Time,
+    parties: BTreeMap<Party, Standing>,
+}
+
+struct Standing {
+    used: u64,
+    last_turn: Time,
+    first_submit: Time,
+    first_place: u64,
+}
+
+/// Compared among siblings: since when it has been starving, use for each share, last turn, place.
+type Key = (Time, u64, Time, u64);
+
+impl<'a> Standings<'a> {
+    pub fn new<'j>(
+        config: &'a Config,
+        ledger: &Ledger,
+        now: Time,
+        heads: impl Iterator<Item = &'j Job>,
+        running: impl Iterator<Item = &'j Job>,
+    ) -> Standings<'a> {
+        let half_life = config.scheduler.half_life;
+        let mut standings = Standings { config, now, parties: BTreeMap::new() };
+        for job in heads {
+            for party in parties(config, &job.spec) {
+                let standing = standings.parties.entry(party).or_insert_with_key(|party| {
+                    let past = ledger.uses.get(party);
+                    let (used, last_turn) = past.map_or((0, Time(0)), |past| {
+                        (past.amount_at(now, half_life), past.last_turn)
+                    });
+                    Standing { used, last_turn, first_submit: job.submit, first_place: job.place }
+                });
+                standing.first_submit = standing.first_submit.min(job.submit);
+                standing.first_place = standing.first_place.min(job.place);
+            }
+        }
+        for (job, run) in running.filter_map(|job| Some((job, job.current_run()?))) {
+            standings.count_running(&job.spec, now - run.start, false);
+        }
+        standings
+    }
+
+    pub fn count_running(&mut self, spec: &Spec, ran: Span, takes_turn: bool) {
+        let used = worth(&spec.request, ran, self.config.scheduler.half_life)
+            .saturating_add(weight(&spec.request) * RUNNING_BONUS.0);
+        for party in parties(self.config, spec) {
+            if let Some(standing) = self.parties.get_mut(&party) {
+                standing.used = standing.used.saturating_add(used);
+                standing.last_turn = if takes_turn { self.now } else { standing.last_turn };
+            }
+        }
+    }
+
+    /// Each waiting user's position, by account and user; 0 goes first.
+    pub fn ranks(&self) -> BTreeMap<&Party, u32> {
+        let users = self.parties.keys().filter(|(_, user)| user.is_some());
+        let mut paths: Vec<(Vec<(Key, &Party)>, &Party)> =
+            users.map(|party| (self.path(party), party)).collect();
+        paths.sort_unstable();
+        paths.into_iter().map(|(_, party)| party).zip(0..).collect()
+    }
+
+    fn path(&self, user: &Party) -> Vec<(Key, &Party)> {
+        let accounts =
+            self.config.accounts.lineage(&user.0).iter().rev().map(|name| (name.clone(), None));
+        let found =
+            accounts.chain([user.clone()]).filter_map(|party| self.parties.get_key_value(&party));
+        found.map(|(party, standing)| (self.key(party, standing), party)).collect()
+    }
+
+    /// Ageing goes by a party's wait for a turn, not by each job's: a long sweep would otherwise
+    /// age as a whole, and fair share would turn into order of arrival.
+    fn key(&self, (account, user): &Party, standing: &Standing) -> Key {
+        let since = standing.last_turn.max(standing.first_submit);
+        let starving =
+            if self.now - since >= self.config.scheduler.max_wait { since } else { Time::NEVER };
+        let shares = self
+            .config
+            .accounts
+            .all
+            .get(account)
+            .filter(|_| user.is_none())
+            .map_or(1, |account| account.shares);
+        let place = if user.is_some() || standing.used == 0 { standing.first_place } else { 0 };
+        (starving, standing.used.div_ceil(shares.into()), standing.last_turn, place)
+    }
+}

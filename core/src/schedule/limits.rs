@@ -1,0 +1,136 @@
+//! Limits at work: what running jobs use of each, and what that leaves for one more.
+//!
+//! A limit counts what a job is given. For a card's type or memory that is known only with the
+//! card, so such a limit becomes a [`Cap`] on the choice of cards.
+
+use super::fit::Want;
+use crate::cluster::{CardInfo, Holding, Node};
+use crate::config::{Config, Limit, Partition, Per, Resource};
+use crate::job::{Request, Spec};
+use crate::prelude::*;
+
+/// A limit, by its position in the configuration, that has no room for a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Breach {
+    pub limit: usize,
+    pub used: u64,
+    pub max: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cap<'a> {
+    resource: &'a Resource,
+    /// The breach that it is, should no cards fit under it.
+    pub state: Breach,
+}
+
+/// What is used of each limit: in total, or by each user.
+#[derive(Default)]
+pub(crate) struct Tally(BTreeMap<(usize, Option<Name>), u64>);
+
+impl Cap<'_> {
+    pub fn allows<'c>(&self, cards: impl Iterator<Item = &'c CardInfo>) -> bool {
+        let taken = of_cards(self.resource, cards);
+        taken == 0 || self.state.used + taken <= self.state.max
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, config: &Config, node: &Node, held: &Holding) {
+        for (at, limit) in
+            config.limits.iter().enumerate().filter(|(_, limit)| limit.per != Per::Job)
+        {
+            let used = self.0.entry((at, whose(limit, &held.spec.user))).or_default();
+            *used = used.saturating_add(share_of(config, limit, node, held));
+        }
+    }
+
+    /// Puts the job's caps on `want`, or says which limit it would pass whatever cards it got.
+    pub fn apply<'a>(&self, config: &'a Config, mut want: Want<'a>) -> Result<Want<'a>, Breach> {
+        self.breaches(config, want.spec, want.partition).next().map_or(Ok(()), Err)?;
+        let caps = self
+            .states(config, want.spec, want.partition)
+            .map(|state| Cap { resource: &config.limits[state.limit].resource, state });
+        want.caps = caps.filter(|cap| of_request(cap.resource, want.request()).is_none()).collect();
+        Ok(want)
+    }
+
+    pub fn breaches<'a>(
+        &'a self,
+        config: &'a Config,
+        spec: &'a Spec,
+        partition: &'a Partition,
+    ) -> impl Iterator<Item = Breach> {
+        self.states(config, spec, partition).filter(|state| {
+            let asked =
+                of_request(&config.limits[state.limit].resource, &spec.request).unwrap_or(0);
+            asked > 0 && state.used.saturating_add(asked) > state.max
+        })
+    }
+
+    fn states<'a>(
+        &'a self,
+        config: &'a Config,
+        spec: &'a Spec,
+        partition: &'a Partition,
+    ) -> impl Iterator<Item = Breach> {
+        config.limits_on(spec, partition).map(|(limit, max)| {
+            let used = self
+                .0
+                .get(&(limit, whose(&config.limits[limit], &spec.user)))
+                .copied()
+                .unwrap_or(0);
+            Breach { limit, used, max }
+        })
+    }
+}
+
+impl Want<'_> {
+    /// The cap to blame, if the job would pass this test without caps and fails it with them.
+    pub fn blame(&self, fits: impl Fn(&Want) -> bool) -> Option<Breach> {
+        let with = |caps: &[Cap]| fits(&Want { caps: caps.into(), ..self.clone() });
+        if self.caps.is_empty() || !with(&[]) {
+            return None;
+        }
+        (0..self.caps.len())
+            .find(|&last| !with(&self.caps[..=last]))
+            .map(|last| self.caps[last].state)
+    }
+}
+
+/// How much of the limit a running job uses.
+pub(crate) fn share_of(config: &Config, limit: &Limit, node: &Node, held: &Holding) -> u64 {
+    if !config
+        .partition(&held.partition)
+        .is_some_and(|partition| config.counts_towards(limit, &held.spec, partition))
+    {
+        return 0;
+    }
+    let cards = held.cards.iter().map(|&card| &node.cards[card].info);
+    of_request(&limit.resource, &held.spec.request)
+        .unwrap_or_else(|| of_cards(&limit.resource, cards))
+}
+
+fn whose(limit: &Limit, user: &Name) -> Option<Name> {
+    (limit.per == Per::User).then(|| user.clone())
+}
+
+/// `None` if it depends on the cards. `queued` is checked when a job comes in, not when it starts.
+pub(crate) fn of_request(resource: &Resource, request: &Request) -> Option<u64> {
+    Some(match resource {
+        Resource::Gpus => request.gpus.into(),
+        Resource::Cpus => request.cpus.into(),
+        Resource::Mem => request.host_memory().map_or(0, |size| size.0),
+        Resource::Running => 1,
+        Resource::Queued => 0,
+        Resource::Time => request.time_limit.map_or(u64::MAX, |limit| limit.0),
+        Resource::GpusOfType(_) | Resource::Vram => return None,
+    })
+}
+
+fn of_cards<'c>(resource: &Resource, cards: impl Iterator<Item = &'c CardInfo>) -> u64 {
+    match resource {
+        Resource::GpusOfType(kind) => cards.filter(|card| card.is_of_type(kind)).count() as u64,
+        _ => cards.map(|card| card.vram.0).sum(),
+    }
+}

@@ -1,0 +1,162 @@
+//! Where a job can start now, given the jobs before it that are waiting.
+
+use super::Wait;
+use super::backfill::{Pin, Plan};
+use super::board::Board;
+use super::fit::{Fit, Offer, Score, Want};
+use crate::cluster::Holding;
+use crate::cluster::amounts::Amounts;
+use crate::config::Backfill;
+use crate::job::{Job, JobId};
+use crate::prelude::*;
+use crate::units::{Span, Time};
+
+/// How many waiting jobs get a reservation under conservative backfill.
+const CONSERVATIVE_DEPTH: usize = 256;
+
+pub(super) struct Choice {
+    score: Score,
+    pub node: usize,
+    pub fit: Fit,
+    /// Where the lone reservation goes to make way.
+    pub moved: Option<Pin>,
+}
+
+/// The jobs that have had their turn and wait for resources.
+pub(super) struct Waiters<'a> {
+    now: Time,
+    backfill: Backfill,
+    all: Vec<(JobId, &'a Job, Want<'a>)>,
+    /// Making a reservation is put off until a later job would fit, since in most passes none does.
+    reserved: usize,
+    plan: Option<Plan<'a>>,
+}
+
+impl Choice {
+    pub fn best(choices: impl IntoIterator<Item = Choice>) -> Option<Choice> {
+        choices.into_iter().min_by_key(|choice| (choice.score, choice.node))
+    }
+
+    fn of(board: &Board, want: &Want, node: usize, offer: Offer) -> Option<Choice> {
+        let fit = want.fit(offer).ok()?;
+        Some(Choice { score: want.score(board.offer(node), &fit), node, fit, moved: None })
+    }
+}
+
+/// The best fit on each node that has room now, whoever else is waiting.
+pub(super) fn free_fits(board: &Board, want: &Want) -> Vec<Choice> {
+    (0..board.nodes.len())
+        .filter_map(|node| Choice::of(board, want, node, board.offer(node)))
+        .collect()
+}
+
+/// Why there is no free fit.
+fn shortage(board: &Board, want: &Want) -> Wait {
+    let when_idle = |want: &Want| board.nodes.iter().any(|node| want.fits_in(node, &node.capacity));
+    match want.blame(|want| !free_fits(board, want).is_empty()).or_else(|| want.blame(when_idle)) {
+        Some(breach) => Wait::Limit(breach),
+        None if when_idle(want) => Wait::Resources,
+        None => Wait::Unavailable,
+    }
+}
+
+impl<'a> Waiters<'a> {
+    pub fn new(now: Time, backfill: Backfill) -> Waiters<'a> {
+        Waiters { now, backfill, all: Vec::new(), reserved: 0, plan: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Notes a job's right to a reservation, and says whether the next of its queue may have one.
+    pub fn add(&mut self, id: JobId, job: &'a Job, want: Want<'a>) -> bool {
+        let has_right = match self.backfill {
+            Backfill::Easy => self.all.is_empty(),
+            Backfill::Conservative => self.all.len() < CONSERVATIVE_DEPTH,
+            Backfill::None => {
+                self.all.iter().all(|(.., other)| other.partition.name != want.partition.name)
+            }
+        };
+        // Behind a throttled task or a singleton, the next job waits on more than resources.
+        let gated = job.awaits.singleton || job.task.is_some_and(|task| task.throttle.is_some());
+        if has_right {
+            self.all.push((id, job, want));
+        }
+        has_right && !gated && self.backfill == Backfill::Conservative
+    }
+
+    pub fn place(&mut self, board: &Board, want: &Want) -> Result<Choice, Wait> {
+        let fits = free_fits(board, want);
+        let Some(&(first, ..)) = self.all.first().filter(|_| !fits.is_empty()) else {
+            return Choice::best(fits).ok_or_else(|| shortage(board, want));
+        };
+        if self.backfill == Backfill::None {
+            let behind =
+                fits.iter().find_map(|choice| self.first_for(board, choice.node)).unwrap_or(first);
+            let open =
+                fits.into_iter().filter(|choice| self.first_for(board, choice.node).is_none());
+            return Choice::best(open).ok_or(Wait::Priority { behind, start: None });
+        }
+        let (now, limit) = (self.now, want.request().time_limit);
+        let plan = self.plan(board);
+        let in_the_way = fits.iter().find_map(|choice| plan.first_in_the_way(choice.node, limit));
+        let (behind, start) = in_the_way.unwrap_or((first, Time::NEVER));
+        // The choice itself if the reservations allow it or can move; else other cards of its node.
+        let allowed = fits.into_iter().filter_map(|choice| {
+            let (node, room) = (choice.node, plan.room(choice.node, now, limit));
+            if room.covers(&choice.fit.take) {
+                return Some(choice);
+            }
+            match plan.repin(board, node, &choice.fit.take) {
+                Some(pin) => Some(Choice { moved: Some(pin), ..choice }),
+                None => Choice::of(board, want, node, Offer { room: &room, ..board.offer(node) }),
+            }
+        });
+        Choice::best(allowed).ok_or(Wait::Priority { behind, start: Some(start) })
+    }
+
+    /// Whether the waiting jobs can spare this much of what is free on the node now.
+    pub fn can_spare(
+        &mut self,
+        board: &Board,
+        node: usize,
+        amounts: &Amounts,
+        limit: Option<Span>,
+    ) -> bool {
+        let now = self.now;
+        match self.backfill {
+            _ if self.all.is_empty() || amounts.0.iter().all(|&amount| amount == 0) => true,
+            Backfill::None => self.first_for(board, node).is_none(),
+            _ => self.plan(board).room(node, now, limit).covers(amounts),
+        }
+    }
+
+    pub fn book_start(&mut self, node: usize, holding: &Holding, moved: Option<Pin>) {
+        if let Some(plan) = &mut self.plan {
+            plan.start(node, holding, moved);
+        }
+    }
+
+    /// A preemption changes when running jobs end, so the reservations are made again.
+    pub fn replan(&mut self) {
+        (self.plan, self.reserved) = (None, 0);
+    }
+
+    /// Without backfill, a waiting job closes every node of its partition.
+    fn first_for(&self, board: &Board, node: usize) -> Option<JobId> {
+        self.all
+            .iter()
+            .find(|(.., want)| want.partition.has_node(&board.nodes[node].name))
+            .map(|&(id, ..)| id)
+    }
+
+    fn plan(&mut self, board: &Board) -> &Plan<'a> {
+        let plan = self.plan.get_or_insert_with(|| Plan::new(board, self.now));
+        for (id, job, want) in &self.all[self.reserved..] {
+            plan.reserve(board, *id, job.submit, want.clone());
+        }
+        self.reserved = self.all.len();
+        plan
+    }
+}

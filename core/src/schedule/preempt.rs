@@ -1,0 +1,242 @@
+//! Choosing whom to stop so that a job can start: as few as will do, with the least work lost,
+//! and nobody unless the job then fits.
+
+use super::board::Board;
+use super::fit::{Fit, Offer, Score, Want};
+use crate::cluster::Holding;
+use crate::cluster::amounts::{Amounts, CPUS, MEM};
+use crate::job::JobId;
+use crate::prelude::*;
+use crate::units::Time;
+
+/// How many sets of victims are tried on a node before the search settles for a good one.
+const MOST_SETS: usize = 4000;
+
+/// By what right a job preempts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Right {
+    /// Its account owns this share of the node.
+    Owner(usize),
+    /// Its partition or QOS has `preempts`.
+    Class,
+}
+
+pub(crate) struct Eviction {
+    pub node: usize,
+    pub fit: Fit,
+    /// Empty if the jobs that are stopping anyway make room enough.
+    pub victims: Vec<JobId>,
+    /// Victims, GPU time lost, CPU time lost, and placement. The least is best.
+    pub cost: (usize, u64, u64, Score),
+}
+
+/// One node, as one job could take it.
+struct Site<'a> {
+    board: &'a Board<'a>,
+    want: &'a Want<'a>,
+    node: usize,
+    right: Right,
+    now: Time,
+    /// It asks for no more CPUs and memory than its account has left of its share. Only then may
+    /// it stop a job that holds no card that it needs.
+    within_share: bool,
+    /// What is free, or will be without any new victim.
+    room: Amounts,
+    taken: Vec<bool>,
+}
+
+pub(crate) fn on_node(
+    board: &Board,
+    want: &Want,
+    node: usize,
+    right: Right,
+    now: Time,
+) -> Option<Eviction> {
+    let offer = board.offer(node);
+    if !want.fits_in(offer.node, &offer.node.capacity) {
+        return None;
+    }
+    let asked = offer.node.take(want.request(), &[]);
+    let within_share = match right {
+        Right::Owner(share) => {
+            asked.0[CPUS] <= offer.unused[share].cpus && asked.0[MEM] <= offer.unused[share].mem
+        }
+        Right::Class => true,
+    };
+    let mut site = Site {
+        board,
+        want,
+        node,
+        right,
+        now,
+        within_share,
+        room: offer.room.clone(),
+        taken: offer.taken?.into(),
+    };
+    let eligible = offer.node.holdings.values().filter(|held| site.may_take_from(held));
+    let (leaving, mut candidates): (Vec<&Holding>, Vec<&Holding>) =
+        eligible.partition(|held| board.is_leaving(held));
+    site.count_on(&leaving);
+    candidates.retain(|held| site.may_stop(held));
+    candidates.sort_by_key(|held| (site.loss(held), core::cmp::Reverse(held.job)));
+    // With nobody leaving, a fit without victims is a plain start that something else forbids.
+    let least = usize::from(leaving.is_empty());
+    site.fit(&candidates).filter(|_| least == 0 || site.fit(&[]).is_none())?;
+    site.best_set(&candidates, least)
+}
+
+impl<'a> Site<'a> {
+    /// Whether the job has any right to what this one holds.
+    fn may_take_from(&self, held: &Holding) -> bool {
+        let (config, node) = (self.board.config, &self.board.nodes[self.node]);
+        let tenant = self.board.tenancies[self.node].tenants.get(&held.job);
+        match self.right {
+            Right::Class => {
+                let outranked = |theirs| {
+                    config.preempts((self.want.spec, self.want.partition), (&held.spec, theirs))
+                };
+                tenant.is_none() && config.partition(&held.partition).is_some_and(outranked)
+            }
+            Right::Owner(share) => {
+                let on_its_card =
+                    held.cards.iter().any(|&card| node.cards[card].owner == Some(share));
+                let borrows = on_its_card
+                    || tenant.is_none_or(|tenant| tenant.overdrawn && self.within_share);
+                // A job of its own account is no victim, but is worth waiting for if it is leaving.
+                let is_guest =
+                    !config.accounts.is_within(&held.spec.account, &node.shares[share].account);
+                if is_guest { borrows } else { self.board.is_leaving(held) }
+            }
+        }
+    }
+
+    fn may_stop(&self, held: &Holding) -> bool {
+        let Right::Owner(share) = self.right else { return true };
+        let least_run = self.board.nodes[self.node].shares[share].guest_min_run;
+        held.spec.requeueable && held.start + least_run <= self.now
+    }
+
+    /// GPU and CPU milliseconds.
+    fn loss(&self, held: &Holding) -> (u64, u64) {
+        let ran = (self.now - held.start).0;
+        (ran.saturating_mul(held.cards.len() as u64), ran.saturating_mul(held.take.0[CPUS] as u64))
+    }
+
+    /// Adds what the leaving jobs give back, less what earlier claims have been promised of it.
+    fn count_on(&mut self, leaving: &[&Holding]) {
+        let free_now = self.room.clone();
+        (self.room, self.taken) = self.freed(leaving);
+        let node = &self.board.nodes[self.node];
+        for claim in self.board.claims_on(self.node) {
+            let mut promised = claim.holding.take.less(&claim.withheld);
+            node.cards.iter().for_each(|card| promised.0[card.class] = 0);
+            self.room -= &promised;
+        }
+        self.room.0.iter_mut().zip(free_now.0).for_each(|(room, free)| *room = free.max(*room));
+    }
+
+    /// An owner gets a victim's CPUs and memory, and of its cards only those that it owns.
+    fn freed(&self, victims: &[&Holding]) -> (Amounts, Vec<bool>) {
+        let (node, (mut room, mut taken)) =
+            (&self.board.nodes[self.node], (self.room.clone(), self.taken.clone()));
+        let claimed = |at: usize| {
+            self.board.claims_on(self.node).any(|claim| claim.holding.cards.contains(&at))
+        };
+        for held in victims {
+            let mut back = node.take(&held.spec.request, &[]);
+            if self.right != Right::Class {
+                back.0[MEM + 1..].fill(0);
+            }
+            room += &back;
+            for &at in &held.cards {
+                let card = &node.cards[at];
+                let titled = match self.right {
+                    Right::Owner(share) => {
+                        card.owner.map_or(self.want.own_only, |owner| owner == share)
+                    }
+                    Right::Class => true,
+                };
+                if titled && card.set_aside.is_none() && !claimed(at) {
+                    taken[at] = false;
+                    room.0[card.class] += 1;
+                }
+            }
+        }
+        (room, taken)
+    }
+
+    fn fit(&self, victims: &[&Holding]) -> Option<Fit> {
+        let (room, taken) = self.freed(victims);
+        self.want
+            .fit(Offer { room: &room, taken: Some(&taken), ..self.board.offer(self.node) })
+            .ok()
+    }
+
+    fn eviction(&self, victims: &[&Holding]) -> Option<Eviction> {
+        let fit = self.fit(victims)?;
+        let loses_a_card = |held: &&Holding| held.cards.iter().any(|card| fit.cards.contains(card));
+        let on_own_card = self.right == Right::Class || fit.cards.is_empty() || fit.owned > 0;
+        if !on_own_card || !(self.within_share || victims.iter().all(loses_a_card)) {
+            return None;
+        }
+        let sum = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));
+        let (gpu_ms, cpu_ms) = victims.iter().map(|held| self.loss(held)).fold((0, 0), sum);
+        let cost =
+            (victims.len(), gpu_ms, cpu_ms, self.want.score(self.board.offer(self.node), &fit));
+        Some(Eviction {
+            node: self.node,
+            fit,
+            victims: victims.iter().map(|held| held.job).collect(),
+            cost,
+        })
+    }
+
+    /// Tries every set of each size in turn, for as long as that is cheap.
+    fn best_set(&self, candidates: &[&Holding], least: usize) -> Option<Eviction> {
+        let mut tried = 0;
+        for size in least..=candidates.len() {
+            let (mut set, mut best): (Vec<usize>, Option<Eviction>) = ((0..size).collect(), None);
+            loop {
+                let victims: Vec<&Holding> = set.iter().map(|&at| candidates[at]).collect();
+                best =
+                    best.into_iter().chain(self.eviction(&victims)).min_by_key(|found| found.cost);
+                tried += 1;
+                if tried >= MOST_SETS {
+                    return best.or_else(|| self.good_set(candidates));
+                }
+                if !next_set(&mut set, candidates.len()) {
+                    break;
+                }
+            }
+            if best.is_some() {
+                return best;
+            }
+        }
+        None
+    }
+
+    /// Starts from all, and spares each that is not needed: the small ones first, so that few remain.
+    fn good_set(&self, candidates: &[&Holding]) -> Option<Eviction> {
+        let (mut victims, mut order) = (candidates.to_vec(), candidates.to_vec());
+        order.sort_by_key(|held| {
+            (held.take.0[CPUS], held.take.0[MEM], core::cmp::Reverse(self.loss(held)))
+        });
+        for spared in order {
+            let others: Vec<&Holding> =
+                victims.iter().copied().filter(|held| held.job != spared.job).collect();
+            if self.fit(&others).is_some() {
+                victims = others;
+            }
+        }
+        self.eviction(&victims)
+    }
+}
+
+/// Steps to the next rising list of numbers below `count`.
+fn next_set(set: &mut [usize], count: usize) -> bool {
+    let size = set.len();
+    let Some(at) = (0..size).rfind(|&at| set[at] < count - size + at) else { return false };
+    let first = set[at] + 1;
+    set[at..].iter_mut().zip(first..).for_each(|(slot, number)| *slot = number);
+    true
+}

@@ -1,0 +1,269 @@
+//! Whether the lab's rules let a job in. Submission, update and requeue all come through here.
+
+use super::State;
+use crate::config::{NORMAL_QOS, Partition, Per, Resource};
+use crate::explain::{describe_limit, impossible, out_of_use};
+use crate::job::{Job, JobOptions, Spec};
+use crate::prelude::*;
+use crate::refusal::Refusal;
+use crate::schedule::fit::Want;
+use crate::schedule::limits::Tally;
+use crate::units::Span;
+use crate::words::{counted, listed, suggestion};
+
+impl State {
+    /// `spec` with the account, partitions and QOS that the options name, and a time limit if the
+    /// rules call for one. Also gives what its user should know.
+    pub(super) fn admit(
+        &self,
+        mut spec: Spec,
+        options: &JobOptions,
+    ) -> Result<(Arc<Spec>, Vec<String>), Refusal> {
+        let mut notes = Vec::new();
+        spec.account = options.account.as_deref().map_or(spec.account, Into::into);
+        spec.qos = options.qos.as_deref().map_or(spec.qos, Into::into);
+        self.check_membership(&spec)?;
+        self.check_qos(&spec)?;
+        let named = options
+            .partition
+            .as_ref()
+            .map(|list| list.split(',').map(|name| name.trim().into()).collect());
+        spec.partitions =
+            self.open_partitions(&spec, named.unwrap_or(spec.partitions.to_vec()), &mut notes)?;
+        if options.time.is_none() {
+            notes.extend(self.impose_time_limit(&mut spec));
+        }
+        let spec = Arc::new(spec);
+        let wants = self.viable(&spec)?;
+        let unavailable: Option<Vec<String>> =
+            wants.iter().map(|want| out_of_use(&self.jobs.cluster, want)).collect();
+        notes.extend(unavailable.into_iter().flatten().take(1));
+        notes.extend(self.preemption_notice(&wants));
+        if spec.warning.is_some() && spec.request.time_limit.is_none() {
+            notes.push(
+                "without --time, the --signal warning comes only if the job is preempted".into(),
+            );
+        }
+        drop(wants);
+        Ok((spec, notes))
+    }
+
+    /// The job's terms in each partition where it could ever run; at least one.
+    pub(crate) fn viable<'a>(&'a self, spec: &'a Arc<Spec>) -> Result<Vec<Want<'a>>, Refusal> {
+        let (config, cluster) = (&self.config, &self.jobs.cluster);
+        let each = config.partitions_of(spec).map(|partition| {
+            let unlimited = Want::new(config, spec, partition);
+            impossible(cluster, &unlimited).map_or(Ok(()), Err)?;
+            let alone_exceeds = |breach| {
+                format!(
+                    "the job alone is more than a limit allows: {}",
+                    describe_limit(config, breach, spec)
+                )
+            };
+            let want = Tally::default().apply(config, unlimited).map_err(alone_exceeds)?;
+            let breach = want
+                .blame(|want| cluster.nodes.iter().any(|node| want.fits_in(node, &node.installed)));
+            breach.map_or(Ok(want), |breach| Err(alone_exceeds(breach)))
+        });
+        let (viable, hopeless): (Vec<_>, Vec<_>) = each.partition(Result::is_ok);
+        match hopeless.into_iter().find_map(Result::err) {
+            why if viable.is_empty() => {
+                Err(Refusal::Impossible(why.unwrap_or_else(|| "its partition is gone".into())))
+            }
+            _ => Ok(viable.into_iter().flatten().collect()),
+        }
+    }
+
+    /// Refuses if these records would pass a `queued` limit. A live one replaces its old self.
+    pub(super) fn check_queued(&self, records: &[Job]) -> Result<(), Refusal> {
+        let (config, mut checked) = (&self.config, BTreeSet::new());
+        for spec in records.iter().map(|job| &job.spec) {
+            let limits =
+                config.partitions_of(spec).flat_map(|partition| config.limits_on(spec, partition));
+            for (at, max) in limits.filter(|&(at, _)| {
+                config.limits[at].resource == Resource::Queued && checked.insert((at, &spec.user))
+            }) {
+                let limit = &config.limits[at];
+                let counts = |job: &&Job| {
+                    (limit.per == Per::Total || job.spec.user == spec.user)
+                        && config
+                            .partitions_of(&job.spec)
+                            .any(|partition| config.counts_towards(limit, &job.spec, partition))
+                };
+                let used: u64 =
+                    self.jobs.all().filter(counts).map(|job| u64::from(job.count)).sum();
+                let is_new = |job: &&Job| !self.live_job(job.id).is_some_and(|old| counts(&old));
+                let added: u64 = records
+                    .iter()
+                    .filter(counts)
+                    .filter(is_new)
+                    .map(|job| u64::from(job.count))
+                    .sum();
+                if added > 0 && used + added > max {
+                    let rule = describe_limit(
+                        config,
+                        crate::schedule::limits::Breach { limit: at, used, max },
+                        spec,
+                    );
+                    return Err(Refusal::Impossible(format!(
+                        "there is no room for {}: {rule}, with {used} now",
+                        counted(added, "more job")
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_membership(&self, Spec { user, account, .. }: &Spec) -> Result<(), Refusal> {
+        let accounts = &self.config.accounts;
+        let own = || listed(accounts.all.keys().filter(|name| accounts.has_member(name, user)));
+        if !accounts.all.contains_key(account) {
+            return Err(Refusal::Invalid(format!(
+                "there is no account `{account}`; {user} is in {}",
+                own()
+            )));
+        }
+        if !accounts.has_member(account, user) {
+            let who = self.keepers_of(account);
+            return Err(Refusal::Invalid(format!(
+                "{user} is not in account {account}, only in {}; {who} can add them",
+                own()
+            )));
+        }
+        Ok(())
+    }
+
+    fn check_qos(&self, Spec { account, qos, .. }: &Spec) -> Result<(), Refusal> {
+        let accounts = &self.config.accounts;
+        let granted: BTreeSet<&str> = accounts
+            .lineage(account)
+            .iter()
+            .flat_map(|name| &accounts.all[name].qos)
+            .map(|name| &**name)
+            .chain([NORMAL_QOS])
+            .collect();
+        if granted.contains(&**qos) {
+            Ok(())
+        } else if self.config.qos.contains_key(qos) {
+            Err(Refusal::Invalid(format!(
+                "account {account} may not ask for QOS {qos}, only for {}; {} can grant it",
+                listed(granted),
+                self.admins()
+            )))
+        } else {
+            Err(Refusal::Invalid(format!(
+                "there is no QOS `{qos}`; account {account} may ask for {}",
+                listed(granted)
+            )))
+        }
+    }
+
+    /// Those of the named partitions that admit the account. With none named: the default one, or
+    /// else the first that admits it.
+    fn open_partitions(
+        &self,
+        spec: &Spec,
+        named: Vec<Name>,
+        notes: &mut Vec<String>,
+    ) -> Result<Arc<[Name]>, Refusal> {
+        let config = &self.config;
+        let is_open = |partition: &Partition| config.admits(partition, &spec.account);
+        let mut chosen: Vec<&Partition> = Vec::new();
+        for name in &named {
+            let known = || config.partitions.iter().map(|partition| &*partition.name);
+            let unknown = || {
+                Refusal::Invalid(format!(
+                    "there is no partition `{name}`{}",
+                    suggestion(name, known())
+                ))
+            };
+            let partition = config.partition(name).ok_or_else(unknown)?;
+            chosen.extend(
+                Some(partition).filter(|new| chosen.iter().all(|old| old.name != new.name)),
+            );
+        }
+        if named.is_empty() {
+            chosen.extend(
+                config
+                    .partitions
+                    .iter()
+                    .min_by_key(|partition| (!is_open(partition), !partition.is_default)),
+            );
+        }
+        let (open, closed): (Vec<&Partition>, Vec<&Partition>) =
+            chosen.into_iter().partition(|partition| is_open(partition));
+        let mut complaints = closed.iter().map(|Partition { name, accounts, place, .. }| {
+            format!(
+                "partition {name} is not open to account {}, only to {} ({place})",
+                spec.account,
+                listed(accounts.iter().flatten())
+            )
+        });
+        if open.is_empty() {
+            return Err(Refusal::Invalid(format!(
+                "{}; {} can change that",
+                complaints.next().unwrap_or_default(),
+                self.admins()
+            )));
+        }
+        notes.extend(complaints);
+        Ok(open.iter().map(|partition| partition.name.clone()).collect())
+    }
+
+    /// A job that names no time limit gets the longest that every one of its partitions allows.
+    fn impose_time_limit(&self, spec: &mut Spec) -> Option<String> {
+        let config = &self.config;
+        let limits =
+            config.partitions_of(spec).flat_map(|partition| config.limits_on(spec, partition));
+        let (at, max) = limits
+            .filter(|&(at, max)| config.limits[at].resource == Resource::Time && max > 0)
+            .min_by_key(|&(_, max)| max)?;
+        let is_default = spec.request.time_limit.is_none()
+            || spec.request.time_limit == config.defaults.time_limit;
+        if !is_default || spec.request.time_limit.is_some_and(|limit| limit.0 <= max) {
+            return None;
+        }
+        Arc::make_mut(&mut spec.request).time_limit = Some(Span(max));
+        Some(format!(
+            "the job's time limit is {}, the most that the {} allows",
+            Span(max),
+            config.limits[at].scope
+        ))
+    }
+
+    fn preemption_notice(&self, wants: &[Want]) -> Option<String> {
+        let (config, spec) = (&self.config, wants.first()?.spec);
+        let mut lenders = BTreeSet::new();
+        for (want, node) in wants
+            .iter()
+            .filter(|want| want.may_borrow)
+            .flat_map(|want| self.jobs.cluster.nodes.iter().map(move |node| (want, node)))
+        {
+            let theirs = (0..node.shares.len())
+                .filter(|&share| !want.owns(node, share) && want.fits_in(node, &node.installed));
+            lenders.extend(theirs.map(|share| &node.shares[share].account));
+        }
+        let outranked = |want: &Want| {
+            let by_qos =
+                |name: &Name| *name == spec.qos || want.partition.qos.as_ref() == Some(name);
+            config
+                .partitions
+                .iter()
+                .any(|other| other.standing.preempts.contains(&want.partition.name))
+                || config.qos.values().any(|qos| qos.standing.preempts.iter().any(by_qos))
+        };
+        let fate = if spec.requeueable { "starts over later" } else { "ends" };
+        let then = format!("it then has {} to save its work, and {fate}", config.scheduler.grace);
+        match (lenders.is_empty(), wants.iter().any(outranked)) {
+            (false, _) => Some(format!(
+                "the job may borrow from {} and be preempted; {then}. With --no-requeue it never borrows",
+                listed(lenders)
+            )),
+            (true, true) => {
+                Some(format!("the job may be preempted by one of a higher tier or QOS; {then}"))
+            }
+            (true, false) => None,
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Promotion: jobs go first within a scope, and the scope keeps the turns that it had.
+
+use super::State;
+use crate::command::{Caller, Rank};
+use crate::config::{Class, Order};
+use crate::job::{Job, Promotion, Status};
+use crate::prelude::*;
+use crate::schedule::line::stage;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    /// One user's jobs in one account.
+    Own(Name, Name),
+    Account(Name),
+    Cluster,
+}
+
+impl State {
+    /// Where turns go by place, the places are exchanged. Elsewhere the job is marked, and the line
+    /// lets it stand in for the others of its scope.
+    pub(super) fn promote(&mut self, caller: &Caller, chosen: &[(Job, Rank)]) {
+        let serial = self.take_places(1);
+        let mut exchanges: BTreeMap<(Scope, Class), Vec<Job>> = BTreeMap::new();
+        for (part, rank) in chosen {
+            let Some(record) = self.live_job(part.id).cloned() else { continue };
+            let mut job = self.jobs.carve(&record, part.id, part.last_id());
+            let coordinated = self.config.accounts.coordinated_by(&caller.user, &job.spec.account);
+            let scope = match (rank, coordinated) {
+                (Rank::Admin, _) => Scope::Cluster,
+                (_, Some(account)) => Scope::Account(account.clone()),
+                (_, None) => Scope::Own(job.spec.user.clone(), job.spec.account.clone()),
+            };
+            match scope {
+                Scope::Cluster => job.promotion = Some(Promotion { scope: None, serial }),
+                Scope::Account(account) if self.config.scheduler.order != Order::Fifo => {
+                    let depth = |scope: &Option<Name>| {
+                        scope.as_ref().map_or(0, |name| self.config.accounts.lineage(name).len())
+                    };
+                    let (new, old) =
+                        (Promotion { scope: Some(account), serial }, job.promotion.take());
+                    job.promotion = Some(
+                        old.filter(|old| depth(&old.scope) < depth(&new.scope)).unwrap_or(new),
+                    );
+                }
+                scope => {
+                    exchanges.entry((scope, self.class_of(&job))).or_default().push(job.clone());
+                }
+            }
+            self.jobs.put(job);
+        }
+        exchanges
+            .into_iter()
+            .for_each(|((scope, class), promoted)| self.exchange_places(&scope, class, promoted));
+    }
+
+    fn class_of(&self, job: &Job) -> Class {
+        stage(&self.config, &job.spec, job.spec.partitions.len()).0
+    }
+
+    /// Places mean something only within a class, so only that class's are exchanged.
+    fn exchange_places(&mut self, scope: &Scope, class: Class, promoted: Vec<Job>) {
+        let in_scope = |job: &Job| match scope {
+            Scope::Own(user, account) => (user, account) == (&job.spec.user, &job.spec.account),
+            Scope::Account(account) => self.config.accounts.is_within(&job.spec.account, account),
+            Scope::Cluster => true,
+        };
+        let (last, ids) = (
+            promoted.iter().map(|job| job.place).max(),
+            promoted.iter().map(|job| job.id).collect::<BTreeSet<_>>(),
+        );
+        let concerned = |job: &&Job| {
+            job.status == Status::Pending && job.claim.is_none() && Some(job.place) <= last
+        };
+        let mut line: Vec<Job> = self
+            .jobs
+            .all()
+            .filter(concerned)
+            .filter(|job| in_scope(job) && self.class_of(job) == class)
+            .cloned()
+            .collect();
+        line.sort_by_key(|job| job.place);
+        let mut places = line
+            .iter()
+            .flat_map(|job| job.place..job.place + u64::from(job.count))
+            .collect::<Vec<u64>>()
+            .into_iter();
+        line.sort_by_key(|job| !ids.contains(&job.id));
+        for job in line {
+            self.jobs.take(job.id);
+            let (new, mut offset): (Vec<u64>, u32) =
+                (places.by_ref().take(job.count as usize).collect(), 0);
+            for run in new.chunk_by(|a, b| a + 1 == *b) {
+                self.jobs.put(Job { place: run[0], ..job.slice(offset, run.len() as u32) });
+                offset += run.len() as u32;
+            }
+        }
+    }
+}

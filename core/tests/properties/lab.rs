@@ -1,0 +1,158 @@
+//! Random labs, and a check of their limits that shares no code with the scheduler's.
+
+use std::collections::BTreeMap;
+
+use proptest::option::weighted;
+use proptest::prelude::*;
+use proptest::sample::select;
+use rota_core::internal::*;
+
+/// ann is in two accounts, cy in one, and di in none. cora coordinates physics.
+const PEOPLE: &str = "
+accounts.optics = { parent = 'physics', users = ['ann', 'bo'], qos = 'urgent' }
+accounts.plasma = { parent = 'physics', users = ['eve'] }
+accounts.speech.users = ['ann', 'cy']
+accounts.physics.coordinators = ['cora']
+partitions.main.default = true
+partitions.main.qos = 'global'
+partitions.side.nodes = 'a'
+qos.global.priority = 0
+";
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// The dotted path of its scope's table.
+    scope: &'static str,
+    per: &'static str,
+    key: &'static str,
+    max: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lab {
+    pub text: String,
+    pub rules: Vec<Rule>,
+    pub owners: usize,
+}
+
+fn node(name: &'static str) -> impl Strategy<Value = String> {
+    (4..12u32, 2..4u32, 1..3u32, any::<bool>()).prop_map(move |(cpus, small, big, fast)| {
+        let features = if fast { "features = 'fast', gres = 'licence:2', " } else { "" };
+        let cards = format!("{{ type = 'small', vram = '16G', count = {small} }}, {{ type = 'big', vram = '40G', count = {big} }}");
+        format!("nodes.{name} = {{ simulated = true, cpus = {cpus}, mem = '48G', {features}gpus = [{cards}] }}\n")
+    })
+}
+
+/// Hardware, backfill and placement, with no rules between people.
+pub fn plain(order: &'static [&'static str]) -> impl Strategy<Value = String> {
+    let rules = (
+        select(order),
+        select(&["easy", "easy", "conservative", "none"][..]),
+        select(&["pack", "pack", "first-fit", "spread"][..]),
+    );
+    (rules, node("a"), weighted(0.4, node("b"))).prop_map(|((order, backfill, placement), a, b)| {
+        format!("scheduler = {{ order = '{order}', backfill = '{backfill}', placement = '{placement}', max_wait = '3h' }}\n{a}{}{PEOPLE}", b.unwrap_or_default())
+    })
+}
+
+fn rule() -> impl Strategy<Value = Rule> {
+    let scope = select(
+        &[
+            "",
+            "accounts.physics.",
+            "accounts.speech.",
+            "partitions.side.",
+            "qos.global.",
+            "qos.urgent.",
+        ][..],
+    );
+    let amount = select(
+        &[
+            ("gpus", 2),
+            ("gpus", 3),
+            ("gpus:big", 1),
+            ("vram", 57_344),
+            ("cpus", 4),
+            ("mem", 24_576),
+            ("running", 2),
+            ("queued", 6),
+        ][..],
+    );
+    (scope, select(&["total", "per_user"][..]), amount).prop_map(|(scope, per, (key, max))| Rule {
+        scope,
+        per,
+        key,
+        max,
+    })
+}
+
+/// With `timed`, owners may keep cards and spare young guests.
+pub fn lab(timed: bool) -> impl Strategy<Value = Lab> {
+    let extra =
+        if timed { &["", "", ", keep = '15m'", ", guest_min_run = '15m'"][..] } else { &[""][..] };
+    let optics = weighted(
+        0.6,
+        (select(&["gpus = [0]", "gpus = [2]", "count = 1", "gpus = [0, 2]"][..]), select(extra)),
+    );
+    let speech = weighted(0.3, select(&["gpus = [1]", "count = 1"][..]));
+    let ranks = (
+        select(&["", "partitions.side.tier = 2", "partitions.side.preempts = 'main'"][..]),
+        select(&["priority = 0", "priority = 5", "preempts = 'normal'"][..]),
+    );
+    (plain(&["fifo", "fairshare"]), prop::collection::vec(rule(), 0..4), optics, speech, ranks)
+        .prop_map(|(mut text, mut rules, optics, speech, (side, urgent))| {
+            rules.sort_by_key(|rule| (rule.scope, rule.per, rule.key));
+            rules.dedup_by_key(|rule| (rule.scope, rule.per, rule.key));
+            for Rule { scope, per, key, max } in &rules {
+                text += &format!("{scope}limits.{per}.'{key}' = {max}\n");
+            }
+            let optics = optics.map(|(cards, extra)| {
+                format!("{{ account = 'optics', node = 'a', {cards}{extra} }}")
+            });
+            let owners: Vec<String> = optics
+                .into_iter()
+                .chain(speech.map(|cards| format!("{{ account = 'speech', node = 'a', {cards} }}")))
+                .collect();
+            text += &format!("{side}\nqos.urgent.{urgent}\nowners = [{}]\n", owners.join(", "));
+            Lab { text, rules, owners: owners.len() }
+        })
+}
+
+impl Rule {
+    fn covers(&self, job: &Job) -> bool {
+        let in_partition = |name: &str| match job.current_run() {
+            Some(run) if self.key != "queued" => *run.partition == *name,
+            _ => job.spec.partitions.contains(&name.into()),
+        };
+        match self.scope {
+            "accounts.physics." => ["optics", "plasma"].contains(&&*job.spec.account),
+            "accounts.speech." => &*job.spec.account == "speech",
+            "partitions.side." => in_partition("side"),
+            "qos.global." => in_partition("main"),
+            "qos.urgent." => &*job.spec.qos == "urgent",
+            _ => true,
+        }
+    }
+
+    pub fn check(&self, state: &State) {
+        let mut used: BTreeMap<&str, u64> = BTreeMap::new();
+        for job in state
+            .live_jobs()
+            .filter(|job| self.covers(job) && (self.key == "queued" || job.current_run().is_some()))
+        {
+            let cards = job.current_run().and_then(|run| state.cards_of(run)).unwrap_or_default();
+            *used.entry(if self.per == "total" { "" } else { &job.spec.user }).or_default() +=
+                match self.key {
+                    "gpus" => cards.len() as u64,
+                    "gpus:big" => {
+                        cards.iter().filter(|(_, card)| &*card.kind == "big").count() as u64
+                    }
+                    "vram" => cards.iter().map(|(_, card)| card.vram.0).sum(),
+                    "cpus" => job.request().cpus.into(),
+                    "mem" => job.request().host_memory().map_or(0, |size| size.0),
+                    _ => job.count.into(),
+                };
+        }
+        assert!(used.values().all(|&used| used <= self.max), "{self:?} is exceeded: {used:?}");
+    }
+}

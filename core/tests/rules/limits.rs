@@ -1,0 +1,90 @@
+use crate::*;
+
+const MIXED: &str = r#"nodes.ws1.gpus = [{ type = "t4", vram = "16G" }, { type = "a100", vram = "40G", count = 3 }]"#;
+
+#[test]
+fn field_case_6_three_accounts_and_two_partitions_do_not_beat_a_cap() {
+    let rules = format!(
+        "{FOUR}\nlimits.per_user.gpus = 2\npartitions = {{ p = {{}}, q = {{}} }}\naccounts = {{ a.users = 'ann', b.users = 'ann', c.users = 'ann' }}"
+    );
+    let job = |(name, partition, start)| {
+        format!(
+            r#"{{ name = "{name}", user = "ann", account = "{name}", partition = "{partition}", gpus = 1, time = "1h", expect = {{ start = "{start}" }} }},"#
+        )
+    };
+    let jobs = [("a", "p", "0s"), ("b", "q", "0s"), ("c", "q,p", "1h")].map(job).concat();
+    let why =
+        check_with(&rules, &jobs, r#"{ do = "why", jobs = "c" }"#).actions[0].why.clone().unwrap();
+    let limit = why.limit.unwrap();
+    assert_eq!((&*limit.scope, &*limit.resource, limit.used, limit.max), ("cluster", "gpus", 2, 2));
+    assert!(
+        why.text.contains("the cluster allows each user 2 GPUs (per_user.gpus at rules, line 2)"),
+        "{}",
+        why.text
+    );
+}
+
+#[test]
+fn an_untyped_request_cannot_slip_past_a_limit_on_a_type_or_on_memory() {
+    for limit in [r#""gpus:A100" = 1"#, r#"vram = "60G""#] {
+        check_with(
+            &format!("{MIXED}\nlimits.per_user = {{ {limit} }}"),
+            r#"{ name = "j", gpus = 1, runs = "1h", count = 3, expect = { start = ["0s", "0s", "1h"] } },
+               { gpus = 3, runs = "1h", expect = { refused = true } }"#,
+            r#"{ do = "why", jobs = "j", expect = { reason = "limit" } }"#,
+        );
+    }
+}
+
+#[test]
+fn a_named_user_has_an_exception() {
+    check(
+        &format!(
+            "{FOUR}\n[limits]\nper_user.gpus = 1\nexcept.ann.per_user.gpus = 'unlimited'\nexcept.cy.per_user.gpus = 0"
+        ),
+        r#"{ user = "bo", gpus = 1, runs = "1h", count = 2, expect = { start = ["0s", "1h"] } },
+           { user = "ann", gpus = 3, runs = "1h", expect = { start = "0s" } },
+           { user = "cy", gpus = 1, runs = "1h", expect = { refused = true } }, { user = "cy", runs = "1h", expect = { start = "0s" } }"#,
+    );
+}
+
+#[test]
+fn arrays_and_requeues_count_as_queued() {
+    check_with(
+        &format!("{FOUR}\nlimits.per_user = {{ queued = 3, running = 1 }}"),
+        r#"{ name = "old", runs = "1m" }, { array = "0-2", runs = "1h", expect = { refused = true } },
+           { at = "1h", array = "0-2", runs = "1h", expect = { start = ["1h", "2h", "3h"] } }"#,
+        r#"{ at = "90m", do = "requeue", jobs = "old", expect = { refused = true } }, { at = "2h", do = "requeue", jobs = "old", expect = { refused = false } }"#,
+    );
+}
+
+#[test]
+fn a_job_without_a_time_limit_gets_the_longest_allowed() {
+    check(
+        &format!("{FOUR}\npartitions.short.limits.per_job.time = '2h'"),
+        r#"{ runs = "9h", expect = { end = "2h", state = "timeout" } },
+           { time = "3h", expect = { refused = true } }, { time = "none", runs = "1m", expect = { refused = true } }"#,
+    );
+}
+
+#[test]
+fn a_job_runs_in_the_first_partition_that_can_start_it_and_admits_it() {
+    check(
+        r#"nodes."n[1-3]".gpus = [{ type = "a", vram = "24G" }]
+           accounts.inner.users = "ann"
+           partitions = { one.nodes = "n1", two = { nodes = "n2", tier = 9 }, closed = { nodes = "n3", accounts = "inner" } }"#,
+        r#"{ partition = "one,two,closed", gpus = 1, runs = "1h", expect = { on = "n1" } },
+           { at = "1m", partition = "one,two,closed", gpus = 1, runs = "1h", count = 2, expect = { start = ["1m", "1h"] } },
+           { partition = "closed", gpus = 1, runs = "1h", expect = { refused = true } }"#,
+    );
+}
+
+#[test]
+fn field_case_10_why_says_what_would_start_sooner() {
+    let report = check_with(
+        MIXED,
+        r#"{ gpus = 3, vram = "40G", time = "1h" }, { name = "big", vram = "40G", time = "1h", expect = { start = "1h" } }"#,
+        r#"{ do = "why", jobs = "big" }"#,
+    );
+    assert_eq!(report.actions[0].why.as_ref().unwrap().sooner, ["--vram 16G"]);
+}

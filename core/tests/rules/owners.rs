@@ -1,0 +1,129 @@
+use crate::*;
+
+/// Three cards and 24 CPUs. optics (ann) owns what `owned` says.
+fn lab(owned: &str) -> String {
+    format!(
+        r#"scheduler.grace = "1m"
+           nodes.ws1 = {{ cpus = 24, mem = "96G", gpus = [{{ type = "a", vram = "24G", count = 3 }}] }}
+           accounts.optics.users = ["ann"]
+           owners = [{{ account = "optics", node = "ws1", {owned} }}]"#
+    )
+}
+
+#[test]
+fn field_case_4_ten_owner_jobs_in_a_row_preempt_once() {
+    let report = check(
+        &lab("gpus = [1]"),
+        r#"{ gpus = 1, runs = "20h", count = 2, expect = { on = ["ws1:0", "ws1:2"], preempted = 0 } },
+           { gpus = 1, runs = "20h", expect = { on = "ws1:1", preempted = 1, end = "31h1m" } },
+           { user = "ann", at = "1h", gpus = 1, runs = "1h", count = 10, expect = { on = "ws1:1" } }"#,
+    );
+    assert_eq!(report.metrics.preemptions, 1);
+}
+
+#[test]
+fn an_owner_takes_a_free_card_before_it_reclaims() {
+    check(
+        &lab("gpus = [0]"),
+        r#"{ gpus = 2, runs = "1h" }, { gpus = 1, runs = "9h", expect = { on = "ws1:0", preempted = 0 } },
+           { user = "ann", at = "2h", gpus = 1, runs = "1h", expect = { start = "2h", on = "ws1:1" } }"#,
+    );
+}
+
+#[test]
+fn an_owner_of_any_card_stops_the_guest_that_loses_least_and_no_more() {
+    check_with(
+        &lab("count = 1"),
+        r#"{ gpus = 2, runs = "9h", expect = { preempted = 0 } }, { at = "1m", gpus = 1, runs = "9h", expect = { preempted = 1 } },
+           { name = "lab", user = "ann", at = "1h", gpus = 1, runs = "1h", count = 2, expect = { start = ["61m", "121m"] } }"#,
+        r#"{ at = "1h", do = "why", jobs = "lab", expect = { reason = "preempting" } }"#,
+    );
+}
+
+#[test]
+fn nobody_is_stopped_for_a_job_that_would_still_not_fit() {
+    check(
+        &lab("gpus = [0]"),
+        r#"{ gpus = 1, runs = "5h", count = 3, expect = { preempted = 0 } },
+           { user = "ann", at = "1h", gpus = 2, runs = "1h", expect = { start = "5h" } }"#,
+    );
+}
+
+#[test]
+fn cpus_are_reclaimed_up_to_the_share() {
+    for (cpus, start, preempted) in [(8, "61m", 1), (9, "5h", 0)] {
+        check(
+            &lab("gpus = [0]"),
+            &format!(
+                r#"{{ cpus = 12, runs = "5h", expect = {{ preempted = 0 }} }},
+                   {{ at = "1m", cpus = 12, runs = "5h", expect = {{ preempted = {preempted} }} }},
+                   {{ user = "ann", at = "1h", gpus = 1, cpus = {cpus}, runs = "1h", expect = {{ start = "{start}" }} }}"#
+            ),
+        );
+    }
+}
+
+#[test]
+fn an_owner_passes_waiting_guests_only_on_its_own_card() {
+    check(
+        &lab("gpus = [0]"),
+        r#"{ gpus = 3, time = "1h" }, { gpus = 1, time = "1h", count = 3, expect = { start = ["1h", "1h", "2h"] } },
+           { user = "ann", at = "1h", gpus = 1, time = "5h", count = 2, expect = { start = ["1h", "2h"] } }"#,
+    );
+}
+
+#[test]
+fn no_requeue_jobs_never_borrow() {
+    for owned in ["gpus = [0]", "count = 1"] {
+        check(
+            &lab(owned),
+            r#"{ gpus = 1, no_requeue = true, runs = "1h", count = 3, expect = { start = ["0s", "0s", "1h"] } },
+               { gpus = 3, no_requeue = true, runs = "1h", expect = { refused = true } },
+               { cpus = 17, no_requeue = true, runs = "1h", expect = { refused = true } }"#,
+        );
+    }
+}
+
+#[test]
+fn a_card_is_kept_for_its_owner_and_a_guest_gets_its_least_run() {
+    check(
+        &lab(r#"gpus = [0], keep = "10m", guest_min_run = "30m""#),
+        r#"{ gpus = 2, runs = "9h" }, { user = "ann", gpus = 1, runs = "1h" },
+           { gpus = 1, runs = "5h", expect = { start = "85m", preempted = 1 } },
+           { user = "ann", at = "65m", gpus = 1, runs = "10m", expect = { start = "65m" } },
+           { user = "ann", at = "90m", gpus = 1, runs = "10m", expect = { start = "116m" } }"#,
+    );
+}
+
+#[test]
+fn owners_cannot_evict_each_other_in_a_circle() {
+    let owners = (0..3).map(|n| format!("accounts.g{n}.users = 'u{n}'\n")).collect::<String>()
+        + &(0..3)
+            .map(|n| format!("[[owners]]\naccount = 'g{n}'\nnode = 'ws1'\ngpus = [{n}]\n"))
+            .collect::<String>();
+    let jobs = (0..3).map(|n| format!(r#"{{ user = "u{n}", gpus = 2, runs = "1h", expect = {{ start = "{n}h", preempted = 0 }} }},"#));
+    check(
+        &format!("nodes.ws1.gpus = [{{ type = 'a', vram = '24G', count = 3 }}]\n{owners}"),
+        &jobs.collect::<String>(),
+    );
+}
+
+#[test]
+fn a_tier_or_qos_preempts_only_where_it_says_so() {
+    let rules = |preempts: &str| {
+        format!(
+            r#"{FOUR}
+               partitions.regular.default = true
+               partitions.special = {{ tier = 2, qos = "one" }}
+               qos.one = {{ limits.total.gpus = 1, preempts = {preempts} }}"#
+        )
+    };
+    let jobs = |starts: &str, state: &str| {
+        format!(
+            r#"{{ gpus = 3, runs = "5h" }}, {{ at = "1m", gpus = 1, runs = "5h", no_requeue = true, expect = {{ state = "{state}" }} }},
+               {{ at = "1h", partition = "special,regular", gpus = 1, runs = "9h", count = 2, expect = {{ start = {starts} }} }}"#
+        )
+    };
+    check(&rules("['normal']"), &jobs(r#"["1h30s", "5h"]"#, "preempted"));
+    check(&rules("[]"), &jobs(r#"["5h", "5h"]"#, "completed"));
+}

@@ -1,0 +1,71 @@
+//! Unix users for a root server. They exist only in the server's own mount namespace, so the
+//! machine's user database is left alone.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::{Lab, Output, binary, has_root};
+
+const NAMES: [&str; 4] = ["ann", "bo", "cora", "gus"];
+const FIRST_UID: u32 = 61_001;
+/// A group that ann is in besides her own.
+pub const RENDER_GID: u32 = 61_100;
+
+pub fn uid(user: &str) -> u32 {
+    FIRST_UID + NAMES.iter().position(|&name| name == user).unwrap() as u32
+}
+
+impl Lab {
+    /// A running root server, with a folder for each user that only they can enter.
+    pub fn shared(config: &str) -> Option<Lab> {
+        let mut lab = has_root().then(|| Lab::idle(config))?;
+        let lines =
+            |line: fn(&str, u32) -> String| NAMES.map(|name| line(name, uid(name))).concat();
+        lab.write(
+            "passwd",
+            lines(|name, uid| format!("{name}:x:{uid}:{uid}::/:/bin/sh\n"))
+                + "root:x:0:0::/:/bin/sh\n",
+        );
+        lab.write(
+            "group",
+            lines(|name, uid| format!("{name}:x:{uid}:\n"))
+                + &format!("render:x:{RENDER_GID}:ann\n"),
+        );
+        for name in NAMES {
+            fs::create_dir(lab.path(name)).unwrap();
+            fs::set_permissions(lab.path(name), fs::Permissions::from_mode(0o700)).unwrap();
+            chown(lab.path(name), Some(uid(name)), Some(uid(name))).unwrap();
+        }
+        // The checkout may be closed to other users.
+        fs::hard_link(binary(), lab.path("rota"))
+            .or_else(|_| fs::copy(binary(), lab.path("rota")).map(drop))
+            .unwrap();
+        let with_users =
+            "mount --bind passwd /etc/passwd && mount --bind group /etc/group && exec \"$@\"";
+        lab.server_prefix =
+            ["unshare", "--mount", "sh", "-c", with_users, "sh"].map(String::from).into();
+        lab.start();
+        Some(lab)
+    }
+
+    pub fn command_as(&self, user: &str, line: &str) -> Command {
+        let mut command = self.command_of(self.path("rota"), line);
+        command
+            .uid(uid(user))
+            .gid(uid(user))
+            .current_dir(self.path(user))
+            .env("PATH", "/usr/bin:/bin");
+        command
+    }
+
+    pub fn run_as(&self, user: &str, line: &str) -> Output {
+        Output::of(&mut self.command_as(user, line))
+    }
+
+    #[track_caller]
+    pub fn submit_as(&self, user: &str, line: &str) -> u64 {
+        self.run_as(user, &format!("submit {line}")).ok().trim_end().parse().unwrap()
+    }
+}
