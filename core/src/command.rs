@@ -54,6 +54,8 @@ pub enum AccountChange {
         add: bool,
         names: Vec<String>,
     },
+    /// It becomes this member's default account.
+    DefaultFor(String),
     Shares(u32),
     /// Keys such as `per_user.gpus`, each with a value, or with none to remove it.
     Limits(Vec<(String, Option<String>)>),
@@ -70,6 +72,7 @@ impl AccountChange {
             AccountChange::Members { coordinators: true, add: false, .. } => {
                 "remove coordinators from"
             }
+            AccountChange::DefaultFor(_) => "change a user's default to",
             AccountChange::Shares(_) => "set the shares of",
             AccountChange::Limits(_) => "set the limits of",
         }

@@ -24,6 +24,7 @@ pub struct JobView {
     /// One word on why it waits, or on why it ended as it did.
     pub reason: Option<String>,
     pub note: Option<String>,
+    pub held_by: Option<Name>,
     pub exit_code: Option<i32>,
     pub submit: u64,
     pub end: Option<u64>,
@@ -158,6 +159,7 @@ impl JobView {
             state: job.state(),
             reason: waiting.map(|reason| reason.to_string()).or(cause.map(Into::into)),
             note: job.ending_note(),
+            held_by: job.hold.as_ref().filter(|_| ending.is_none()).map(|hold| hold.by.clone()),
             exit_code: ending.and_then(|ending| ending.exit_code),
             submit: job.submit.secs(),
             end: ending.map(|ending| ending.at.secs()),

@@ -126,6 +126,12 @@ fn a_coordinator_manages_what_is_below_their_account() {
     lab.run_as("cora", "account remove optics").fails(1, &format!("while it has jobs: {job}"));
     assert_eq!(lab.list("audit").len(), 5);
 
+    lab.run_as("cora", "account set-default physics gus").fails(1, "an admin");
+    lab.ok("account set-default physics gus");
+    assert_eq!(account_of("gus"), "physics");
+    lab.run_as("cora", "account remove-user optics ann").ok();
+    assert!(!lab.read("home/rota.toml").contains("[users.ann]"));
+
     lab.write("home/rota.toml", file + "# edited by hand\n");
     lab.run_as("cora", "account add-user optics bo").fails(1, "config reload");
 }
@@ -140,6 +146,13 @@ fn new_rules_kill_nothing_and_take_nothing_from_under_a_job() {
     let named = lab.submit("--partition gpu --hold -- true");
     lab.ok(&format!("release {held}"));
     assert_eq!([&lab.show(running)["state"], &lab.show(held)["reason"]], ["running", "limit"]);
+    let logged = lab.list("audit")[0]["what"].to_string();
+    assert!(logged.contains("`[partitions.gpu] limits.total.gpus = 1`"), "{logged}");
+    lab.write("home/rota.toml", rules("[partitions.gpu]\nlimits.total.gpus = 0"));
+    assert!(lab.run("config reload").err.contains(&format!("job {held} can never start")));
+    assert!(lab.ok(&format!("why {held}")).contains("can never start"));
+    lab.write("home/rota.toml", rules("[partitions.gpu]"));
+    lab.ok("config reload");
     lab.write("home/rota.toml", rules(""));
     lab.run("config reload")
         .fails(1, &format!("partition gpu cannot be removed while it has jobs: {named}"));

@@ -42,6 +42,8 @@ enum Command {
     AddCoordinator(Members),
     /// End that
     RemoveCoordinator(Members),
+    /// Make an account the default of one of its users
+    SetDefault { account: String, user: String },
     /// Set an account's weight among its siblings
     Shares { account: String, shares: u32 },
     /// Set an account's limits, as total.gpus=4 per_user.gpus=2; the value `none` removes one
@@ -81,6 +83,7 @@ pub fn main(Arguments { command, format }: Arguments) -> Result<()> {
         Command::RemoveUser(given) => members(given, false, false),
         Command::AddCoordinator(given) => members(given, true, true),
         Command::RemoveCoordinator(given) => members(given, true, false),
+        Command::SetDefault { account, user } => (account, AccountChange::DefaultFor(user)),
         Command::Shares { account, shares } => (account, AccountChange::Shares(shares)),
         Command::Limit { account, settings } => (account, AccountChange::Limits(settings)),
     };

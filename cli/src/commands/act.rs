@@ -43,6 +43,8 @@ pub struct UpdateArguments {
 }
 
 pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
+    let holds_a_user =
+        matches!(action, Action::Hold { .. }) && jobs.is_empty() && filter.user.is_some();
     let selection = Selection { jobs, filter: filter.into() };
     let acted = match Client::find()?.call(&Request::Act { action, selection })? {
         Reply::Acted(acted) => acted,
@@ -60,6 +62,9 @@ pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
     match acted.count {
         0 => note!("There is no such job to {}.", action.verb()),
         count => note!("{done} {}.", counted(count, "job")),
+    }
+    if holds_a_user {
+        note!("Jobs that they submit from now on are not held.");
     }
     Ok(())
 }

@@ -70,7 +70,10 @@ pub fn config(command: ConfigCommand) -> Result<()> {
             }
         }
         ConfigCommand::Reload => match Client::find()?.call(&Request::Reload)? {
-            Reply::Done => note!("The configuration is reloaded."),
+            Reply::Notes(notes) => {
+                notes.iter().for_each(|text| note!("rota: {text}"));
+                note!("The configuration is reloaded.");
+            }
             other => return Err(unexpected(other)),
         },
     }

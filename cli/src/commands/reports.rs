@@ -7,6 +7,7 @@ use rota_core::internal::{Filter, Grouping, Span, Time, Usage};
 
 use super::options::parse_date;
 use super::{Json, look, usage_error};
+use crate::audit::AuditEntry;
 use crate::client::{Client, unexpected};
 use crate::render;
 use crate::sys::clock;
@@ -38,6 +39,12 @@ pub struct UsageArguments {
 
 #[derive(Args)]
 pub struct AuditArguments {
+    /// Only what this user did, or what was done to them
+    #[arg(short, long)]
+    user: Option<String>,
+    /// Only from this date, or from this long ago
+    #[arg(long, value_name = "WHEN", value_parser = past_time)]
+    since: Option<Time>,
     /// Only the last N entries [default: 40 in a table, all in JSON]
     #[arg(long, value_name = "N")]
     last: Option<usize>,
@@ -58,10 +65,10 @@ fn past_time(text: &str) -> Result<Time, String> {
 pub fn usage(
     UsageArguments { since, until, by, user, account, csv, format }: UsageArguments,
 ) -> Result<()> {
-    if until.is_some_and(|until| until < since) {
+    if until.unwrap_or(Time::NEVER).min(clock::wall_time()) < since {
         usage_error(
             "usage",
-            "--until lies before --since, which is 30 days ago unless it is given",
+            "the period ends before it begins; --since is 30 days ago unless it is given",
         );
     }
     let (client, filter) = (Client::find()?, Filter { user, account, name: None });
@@ -89,14 +96,23 @@ pub fn usage(
     }
 }
 
-pub fn audit(AuditArguments { last, format }: AuditArguments) -> Result<()> {
+pub fn audit(AuditArguments { user, since, last, format }: AuditArguments) -> Result<()> {
     let (client, most) =
         (Client::find()?, last.unwrap_or(if format.json { usize::MAX } else { 40 }));
     let (mut all, mut before) = (Vec::new(), Some(u64::MAX));
     while let Some(serial) = before.filter(|_| all.len() < most) {
         match client.ask(Query::Audit { before: serial })? {
             Reply::Audit { entries, next } => {
-                all.extend(entries);
+                let concerns = |entry: &AuditEntry| {
+                    user.as_deref().is_none_or(|user| {
+                        entry.users.iter().chain([&entry.by]).any(|name| **name == *user)
+                    })
+                };
+                all.extend(
+                    entries
+                        .into_iter()
+                        .filter(|entry| concerns(entry) && Some(entry.time) >= since),
+                );
                 before = next;
             }
             other => return Err(unexpected(other)),

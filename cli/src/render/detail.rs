@@ -108,6 +108,9 @@ fn conditions(job: &Job) -> Vec<(&'static str, String)> {
         let until = hold.until.map_or(String::new(), |at| format!(" until {}", date_and_time(at)));
         ("Held", format!("by {}{until}", hold.by))
     }));
+    lines.extend(job.promotion.as_ref().map(|promotion| {
+        ("Promoted", format!("within {}", promotion.scope.as_deref().unwrap_or("the cluster")))
+    }));
     lines.extend(job.spec.warning.map(|warning| ("Warning", warning.to_string())));
     lines.extend((!job.spec.requeueable).then(|| ("Requeue", "never".into())));
     lines

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rota_core::internal::{
-    AccountChange, Acted, Action, Caller, Changes, Job, JobRef, Name, Stop, StopPurpose,
+    AccountChange, Acted, Action, Caller, Changes, Job, JobRef, Name, Stop, StopPurpose, listed,
 };
 
 use super::engine::Engine;
@@ -88,11 +88,28 @@ impl Engine {
         )
     }
 
+    /// `before` is the configuration's earlier text.
+    pub(super) fn audit_reload(&mut self, caller: &Caller, before: &str) -> Result<()> {
+        let what = format!(
+            "rota.toml: was {}; is {}",
+            lines_only_in(before, &self.config_text),
+            lines_only_in(&self.config_text, before)
+        );
+        self.audit(
+            &caller.user,
+            "reload",
+            Vec::new(),
+            None,
+            if before == self.config_text { "rota.toml, unchanged".into() } else { what },
+        )
+    }
+
     pub(super) fn audit_change(
         &mut self,
         caller: &Caller,
         account: &str,
         change: &AccountChange,
+        before: &str,
     ) -> Result<()> {
         let (users, detail) = match change {
             AccountChange::Add { parent, .. } => {
@@ -102,12 +119,23 @@ impl Engine {
             AccountChange::Members { names, .. } => {
                 (names.iter().map(|name| name.as_str().into()).collect(), None)
             }
-            AccountChange::Shares(shares) => (Vec::new(), Some(format!("to {shares}"))),
+            AccountChange::DefaultFor(user) => (vec![user.as_str().into()], None),
+            AccountChange::Shares(shares) => (
+                Vec::new(),
+                Some(format!("to {shares}; was {}", lines_only_in(before, &self.config_text))),
+            ),
             AccountChange::Limits(settings) => {
                 let each = settings
                     .iter()
                     .map(|(key, value)| format!("{key}={}", value.as_deref().unwrap_or("none")));
-                (Vec::new(), Some(format!("to {}", each.collect::<Vec<_>>().join(" "))))
+                (
+                    Vec::new(),
+                    Some(format!(
+                        "to {}; was {}",
+                        each.collect::<Vec<_>>().join(" "),
+                        lines_only_in(before, &self.config_text)
+                    )),
+                )
             }
         };
         let what = [change.verb(), account]
@@ -139,6 +167,26 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+/// The first few lines of one text that the other lacks, each after its table's heading.
+fn lines_only_in(text: &str, other: &str) -> String {
+    fn placed(text: &str) -> impl Iterator<Item = String> {
+        let lines =
+            text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        lines.scan("", |heading, line| {
+            *heading = if line.starts_with('[') { line } else { heading };
+            Some(if *heading == line {
+                line.into()
+            } else {
+                format!("{heading} {line}").trim().chars().take(200).collect()
+            })
+        })
+    }
+    let others: std::collections::BTreeSet<String> = placed(other).collect();
+    let only =
+        listed(placed(text).filter(|line| !others.contains(line)).map(|line| format!("`{line}`")));
+    if only.is_empty() { "nothing".into() } else { only }
 }
 
 fn name(first: JobRef, count: u32) -> String {

@@ -1,7 +1,7 @@
 //! Requests that change something.
 
 use anyhow::Result;
-use rota_core::internal::{Accepted, Acted, Caller, JobOptions};
+use rota_core::internal::{Accepted, Acted, JobOptions};
 
 use super::connection::{Peer, Replies};
 use super::engine::{Engine, Turn};
@@ -48,35 +48,31 @@ impl Engine {
                     .map_err(Into::into)
             }
             Request::Account { account, change } => {
+                let before = self.config_text.clone();
                 let notes = self.change_account(caller, &account, &change);
-                notes.iter().try_for_each(|_| self.audit_change(caller, &account, &change))?;
+                notes
+                    .iter()
+                    .try_for_each(|_| self.audit_change(caller, &account, &change, &before))?;
                 notes.map(Reply::Notes)
             }
             Request::Reload => {
-                let reloaded = self.reload(caller);
-                self.audit_plain(caller, "reload", reloaded)?
+                let before = self.config_text.clone();
+                let notes = self.reload(caller);
+                notes.iter().try_for_each(|_| self.audit_reload(caller, &before))?;
+                notes.map(Reply::Notes)
             }
             Request::Stop => {
                 let allowed = self.state.require_admin(caller, "stop the server");
                 turn.stopping |= allowed.is_ok();
-                self.audit_plain(caller, "stop", allowed.map_err(Into::into))?
+                allowed.iter().try_for_each(|()| {
+                    self.audit(&caller.user, "stop", Vec::new(), None, "the server".into())
+                })?;
+                allowed.map(|()| Reply::Done).map_err(Into::into)
             }
         };
         turn.replies
             .push((replies, outcome.unwrap_or_else(|why| Reply::Refused(format!("{why:#}")))));
         Ok(())
-    }
-
-    fn audit_plain(
-        &mut self,
-        caller: &Caller,
-        action: &str,
-        outcome: Result<()>,
-    ) -> Result<Result<Reply>> {
-        outcome.iter().try_for_each(|()| {
-            self.audit(&caller.user, action, Vec::new(), None, "the server".into())
-        })?;
-        Ok(outcome.map(|()| Reply::Done))
     }
 
     /// The outer error is the store's, the inner one a refusal.

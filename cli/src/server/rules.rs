@@ -1,20 +1,30 @@
 //! Putting new rules in force: from the file, or from `rota account` and into the file.
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::{AccountChange, Caller, Config, Source};
+use rota_core::internal::{AccountChange, Caller, Config, Source, listed};
 
 use super::engine::Engine;
 use super::rules_file::{self, RulesFile};
 
 impl Engine {
-    pub(super) fn reload(&mut self, caller: &Caller) -> Result<()> {
+    /// Returns what the caller should know.
+    pub(super) fn reload(&mut self, caller: &Caller) -> Result<Vec<String>> {
         self.state.require_admin(caller, "reload the configuration")?;
         let vetted = self.instance.config_text().and_then(|text| Ok((self.vet(&text)?, text)));
         let (config, text) = vetted
             .map_err(|why| anyhow!("{why:#}\nThe server keeps its present configuration."))?;
         self.adopt(config, text)?;
         self.bring_node_up();
-        Ok(())
+        Ok(self.stranded())
+    }
+
+    fn stranded(&self) -> Vec<String> {
+        let jobs = Some(self.state.stranded_jobs()).filter(|jobs| !jobs.is_empty());
+        jobs.map(|jobs| {
+            format!("under these rules, job {} can never start; see `rota why`", listed(jobs))
+        })
+        .into_iter()
+        .collect()
     }
 
     /// Returns what the caller should know.
@@ -39,7 +49,10 @@ impl Engine {
             let old = &self.state.config().accounts;
             file.keep_defaults(names, old, &self.vet(&file.text()).context(would_break)?.accounts)?;
             let others = names.iter().filter(|user| *old.default_of(user) != *account);
-            notes.extend(others.map(|user| format!("{user}'s default account stays {}; their jobs name this one with --account {account}", old.default_of(user))));
+            notes.extend(others.map(|user| format!("{user}'s default account stays {}; their jobs name this one with --account {account}, or an admin runs `rota account set-default`", old.default_of(user))));
+        }
+        if let AccountChange::Members { coordinators: false, add: false, names } = change {
+            file.tidy_defaults(names, &self.vet(&file.text()).context(would_break)?.accounts);
         }
         let text = file.text();
         let config = self.vet(&text).context(would_break)?;
@@ -47,7 +60,7 @@ impl Engine {
         rules_file::write(&path, &text)
             .with_context(|| format!("cannot write {}", path.display()))?;
         self.adopt(config, text)?;
-        Ok(notes)
+        Ok([notes, self.stranded()].concat())
     }
 
     /// The configuration in this text, if the server can go over to it as things are.

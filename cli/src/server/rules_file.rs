@@ -49,6 +49,9 @@ impl RulesFile {
                     self.unpin(account, |user| names.iter().any(|name| name == user));
                 }
             }
+            AccountChange::DefaultFor(user) => {
+                set(self.table(&["users", user])?, "default_account", account.into())
+            }
             AccountChange::Shares(shares) => {
                 set(self.account(account)?, "shares", i64::from(*shares).into())
             }
@@ -74,13 +77,15 @@ impl RulesFile {
         Ok(())
     }
 
+    /// Drops the written default of each of these users whom no account names any more.
+    pub fn tidy_defaults(&mut self, users: &[String], accounts: &Accounts) {
+        self.unpin(DEFAULT_ACCOUNT, |user| {
+            users.iter().any(|name| name == user) && !accounts.names(user)
+        });
+    }
+
     fn unpin(&mut self, account: &str, leaves: impl Fn(&str) -> bool) {
-        let Some(users) = self
-            .document
-            .get_mut("users")
-            .and_then(Item::as_table_like_mut)
-            .filter(|_| account != DEFAULT_ACCOUNT)
-        else {
+        let Some(users) = self.document.get_mut("users").and_then(Item::as_table_like_mut) else {
             return;
         };
         let is_pinned =

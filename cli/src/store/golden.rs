@@ -71,13 +71,20 @@ fn job(status: Status) -> Job {
         .into(),
         submit: Time(1000),
         place: 21,
+        placed: Time(1500),
         status,
-        hold: Some(Hold { by: "cora".into(), rank: Rank::Coordinator, until: Some(Time(8000)) }),
+        hold: Some(Hold {
+            by: "cora".into(),
+            rank: Rank::Coordinator,
+            until: Some(Time(8000)),
+            beneath: Some(("ann".into(), Rank::User)),
+        }),
         not_before: Some(NotBefore { time: Time(9000), relative: true }),
         awaits: "after:1,afterok:2,afternotok:3,afterany:4,aftercorr:5,singleton".parse().unwrap(),
         promotion: Some(Promotion { scope: Some("physics".into()), serial: 22 }),
         claim: Some(
             Claim {
+                as_owner: true,
                 node: "ws2".into(),
                 partition: "b".into(),
                 cards: cards.clone(),

@@ -97,6 +97,11 @@ impl Accounts {
         self.defaults.get(user).cloned().unwrap_or_else(|| DEFAULT_ACCOUNT.into())
     }
 
+    /// Whether any account lists the user.
+    pub fn names(&self, user: &str) -> bool {
+        self.all.values().flat_map(|account| &account.users).any(|name| **name == *user)
+    }
+
     pub(crate) fn has_member(&self, account: &str, user: &str) -> bool {
         let named = self
             .all

@@ -45,6 +45,12 @@ impl Config {
         (partition.standing.level, priority)
     }
 
+    /// Partitions are tried in the order named, so a job ranks no higher in one than in those before.
+    pub(crate) fn class_in_line(&self, spec: &Spec, partition: &Partition) -> Class {
+        let before = self.partitions_of(spec).take_while(|other| other.name != partition.name);
+        before.map(|other| self.class(spec, other)).fold(self.class(spec, partition), Ord::min)
+    }
+
     pub(crate) fn preempts_any(&self, spec: &Spec, partition: &Partition) -> bool {
         let by_qos = self
             .qos
@@ -65,7 +71,7 @@ impl Config {
             .get(self.ruling_qos(spec, partition))
             .is_some_and(|qos| qos.standing.preempts.iter().any(named));
         (by_qos || partition.standing.preempts.contains(&theirs.name))
-            && self.class(spec, partition) > self.class(victim, theirs)
+            && self.class_in_line(spec, partition) > self.class(victim, theirs)
     }
 
     /// Whether a job in this partition counts towards the limit.

@@ -4,11 +4,12 @@
 mod blockers;
 mod forecast;
 mod impossible;
+mod rules;
 mod sooner;
 mod text;
 
 pub(crate) use impossible::{impossible, out_of_use};
-pub(crate) use text::describe_limit;
+pub(crate) use rules::describe_limit;
 
 use crate::job::{Job, JobId, JobRef, Status};
 use crate::prelude::*;
@@ -185,6 +186,23 @@ impl State {
         let Some(obstacle) = survey.obstacle(&job) else {
             return Ok(Why { text: text::not_waiting(&job, cx.now), ..Why::default() });
         };
+        // New rules or less hardware can leave a job that no wait will help.
+        let stranded =
+            self.viable(&job.spec).err().filter(|_| matches!(obstacle, Obstacle::Pass(_)));
+        if let Some(cause) = stranded {
+            let (limit, sooner) =
+                (survey.limit_use(&job, obstacle), sooner::options(self, cx.now, &job, obstacle));
+            let text = format!(
+                "It can never start as things are: {cause}. Change it with `rota update`, or cancel it."
+            );
+            return Ok(Why {
+                reason: Some(obstacle.reason()),
+                text,
+                limit,
+                sooner,
+                ..Why::default()
+            });
+        }
         let estimate = forecast::start_of(self, cx, &job);
         let why = Why {
             reason: Some(obstacle.reason()),

@@ -1,6 +1,7 @@
 //! What a job could ask for instead to start now. Each suggestion is tried in a pass.
 
 use super::Obstacle;
+use crate::config::Resource;
 use crate::job::{Job, Request, Spec};
 use crate::prelude::*;
 use crate::schedule::{Wait, pass};
@@ -44,6 +45,9 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec
     let most = match wait {
         Wait::Priority { start: Some(Time::NEVER), .. } => state.config.scheduler.short_job,
         Wait::Priority { start: Some(at), .. } => at - now,
+        Wait::Limit(breach) if state.config.limits[breach.limit].resource == Resource::Time => {
+            Span(breach.max.saturating_sub(breach.used))
+        }
         _ => return Vec::new(),
     };
     // Rounded down, so that the advice is likely to hold still when it is typed.

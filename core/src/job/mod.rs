@@ -35,6 +35,8 @@ pub struct Job {
     pub submit: Time,
     /// Its place in the line; lower is earlier. The record's other jobs have the next places.
     pub place: u64,
+    /// When that place was taken. A promotion hands it on with the place.
+    pub placed: Time,
     pub status: Status,
     pub hold: Option<Hold>,
     /// A start time that has not yet come.
@@ -107,6 +109,8 @@ pub struct Hold {
     pub by: Name,
     pub rank: Rank,
     pub until: Option<Time>,
+    /// The maker and rank of a lower hold with no end, which is back when this one runs out.
+    pub beneath: Option<(Name, Rank)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +131,8 @@ pub struct Promotion {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
+    /// It reclaims its account's share, and does not preempt by tier or QOS.
+    pub as_owner: bool,
     pub node: Name,
     pub partition: Name,
     pub cards: Vec<HeldCard>,

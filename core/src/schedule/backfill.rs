@@ -8,8 +8,8 @@
 use super::board::Board;
 use super::fit::{Fit, Offer, Want};
 use super::timeline::Timeline;
-use crate::cluster::Holding;
 use crate::cluster::amounts::Amounts;
+use crate::cluster::{Holding, Node};
 
 use crate::job::JobId;
 use crate::prelude::*;
@@ -43,10 +43,13 @@ pub(crate) struct Pin {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(board: &Board, now: Time) -> Plan<'a> {
+    /// `sooner` may give a running job an earlier end than its own.
+    pub fn new(board: &Board, now: Time, sooner: impl Fn(&Node, &Holding) -> Time) -> Plan<'a> {
         let timeline = |node: usize| {
             // A job that is past its limit is in its grace, and could end at any moment.
-            let end = |held: &Holding| board.end_of(held, now).max(now + Span(1));
+            let end = |held: &Holding| {
+                board.end_of(held, now).min(sooner(&board.nodes[node], held)).max(now + Span(1))
+            };
             let ends = board.holdings(node).map(|held| (end(held), &held.take));
             let mut timeline = Timeline::new(now, board.offer(node).room, ends.collect());
             for claim in board.claims_on(node) {

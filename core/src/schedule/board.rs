@@ -27,6 +27,7 @@ pub(crate) struct Claimed {
     pub holding: Holding,
     /// The part of it that is free already, and is kept from everyone else.
     pub withheld: Amounts,
+    pub as_owner: bool,
     /// For a claim that this pass makes, the jobs to stop.
     pub victims: Option<Vec<JobId>>,
 }
@@ -105,7 +106,13 @@ impl<'a> Board<'a> {
         self.review_tenancy(node);
     }
 
-    pub fn claim(&mut self, node: usize, holding: Holding, victims: Option<Vec<JobId>>) {
+    pub fn claim(
+        &mut self,
+        node: usize,
+        holding: Holding,
+        as_owner: bool,
+        victims: Option<Vec<JobId>>,
+    ) {
         let withheld = self.withholding(
             node,
             holding.take.clone(),
@@ -113,7 +120,7 @@ impl<'a> Board<'a> {
             victims.as_deref().unwrap_or_default(),
         );
         self.book(node, &holding, &withheld);
-        self.claims.push(Claimed { node, holding, withheld, victims });
+        self.claims.push(Claimed { node, holding, withheld, as_owner, victims });
         self.review_tenancy(node);
     }
 

@@ -127,7 +127,7 @@ pub(crate) struct Standings<'a> {
 struct Standing {
     used: u64,
     last_turn: Time,
-    first_submit: Time,
+    first_placed: Time,
     first_place: u64,
 }
 
@@ -151,9 +151,9 @@ impl<'a> Standings<'a> {
                     let (used, last_turn) = past.map_or((0, Time(0)), |past| {
                         (past.amount_at(now, half_life), past.last_turn)
                     });
-                    Standing { used, last_turn, first_submit: job.submit, first_place: job.place }
+                    Standing { used, last_turn, first_placed: job.placed, first_place: job.place }
                 });
-                standing.first_submit = standing.first_submit.min(job.submit);
+                standing.first_placed = standing.first_placed.min(job.placed);
                 standing.first_place = standing.first_place.min(job.place);
             }
         }
@@ -194,7 +194,7 @@ impl<'a> Standings<'a> {
     /// Ageing goes by a party's wait for a turn, not by each job's: a long sweep would otherwise
     /// age as a whole, and fair share would turn into order of arrival.
     fn key(&self, (account, user): &Party, standing: &Standing) -> Key {
-        let since = standing.last_turn.max(standing.first_submit);
+        let since = standing.last_turn.max(standing.first_placed);
         let starving =
             if self.now - since >= self.config.scheduler.max_wait { since } else { Time::NEVER };
         let shares = self

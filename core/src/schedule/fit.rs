@@ -97,6 +97,13 @@ impl<'a> Want<'a> {
         self.lineage.contains(&node.shares[share].account)
     }
 
+    /// Its own shares of the node, its nearest account's first.
+    pub fn shares(&self, node: &Node) -> impl Iterator<Item = usize> + Clone {
+        self.lineage
+            .iter()
+            .filter_map(|account| node.shares.iter().position(|share| share.account == *account))
+    }
+
     /// Whether it would fit if the node were idle and had this much.
     pub fn fits_in(&self, node: &Node, room: &Amounts) -> bool {
         self.fit(Offer::later(node, room)).is_ok()
@@ -225,13 +232,16 @@ impl<'a> Want<'a> {
             Placement::FirstFit => self.pick(offer, most_unnamed, 0..node.cards.len()),
             _ if node.shares.is_empty() => return self.pick(offer, most_unnamed, by_size),
             _ => {
+                let own = self.shares(node).flat_map(|share| {
+                    by_size.clone().filter(move |&at| node.cards[at].owner == Some(share))
+                });
                 let of_title = |title: Title| {
                     by_size.clone().filter(move |&at| self.title(node, &node.cards[at]) == title)
                 };
                 self.pick(
                     offer,
                     most_unnamed,
-                    [Title::Own, Title::Unnamed, Title::Other].into_iter().flat_map(of_title),
+                    own.chain([Title::Unnamed, Title::Other].into_iter().flat_map(of_title)),
                 )
             }
         };

@@ -88,13 +88,31 @@ impl Tally {
 impl Want<'_> {
     /// The cap to blame, if the job would pass this test without caps and fails it with them.
     pub fn blame(&self, fits: impl Fn(&Want) -> bool) -> Option<Breach> {
-        let with = |caps: &[Cap]| fits(&Want { caps: caps.into(), ..self.clone() });
-        if self.caps.is_empty() || !with(&[]) {
+        self.first_fatal(|_| None, fits)
+    }
+
+    /// As [`Want::blame`], but only for what other jobs use: with nothing used, it would pass.
+    pub fn blame_use(&self, fits: impl Fn(&Want) -> bool) -> Option<Breach> {
+        self.first_fatal(|cap| Some(Cap { state: Breach { used: 0, ..cap.state }, ..cap }), fits)
+    }
+
+    /// Eases every cap, then restores them one by one until the test fails.
+    fn first_fatal(
+        &self,
+        eased: impl Fn(Cap) -> Option<Cap>,
+        fits: impl Fn(&Want) -> bool,
+    ) -> Option<Breach> {
+        let with = |restored: usize| {
+            let rest = self.caps[restored..].iter().filter_map(|&cap| eased(cap));
+            fits(&Want {
+                caps: self.caps[..restored].iter().copied().chain(rest).collect(),
+                ..self.clone()
+            })
+        };
+        if self.caps.is_empty() || !with(0) {
             return None;
         }
-        (0..self.caps.len())
-            .find(|&last| !with(&self.caps[..=last]))
-            .map(|last| self.caps[last].state)
+        (0..self.caps.len()).find(|&last| !with(last + 1)).map(|last| self.caps[last].state)
     }
 }
 

@@ -33,11 +33,13 @@ struct Cursor<'a> {
     rank: u32,
 }
 
+/// Class, rank, place and queue. The least is next.
+type Position = (Reverse<Class>, u32, u64, usize);
+
 pub(crate) struct Line<'a> {
     state: &'a State,
     cursors: Vec<Cursor<'a>>,
-    /// Class, rank, place and queue.
-    heap: BinaryHeap<Reverse<(Reverse<Class>, u32, u64, usize)>>,
+    heap: BinaryHeap<Reverse<Position>>,
     /// The queues in the heap whose jobs are promoted.
     promoted: BTreeSet<usize>,
     standings: Option<Standings<'a>>,

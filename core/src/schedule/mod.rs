@@ -3,10 +3,12 @@
 
 mod backfill;
 pub(crate) mod board;
+mod claims;
 pub(crate) mod fairshare;
 pub(crate) mod fit;
 pub(crate) mod limits;
 pub(crate) mod line;
+mod owners;
 mod place;
 mod preempt;
 pub(crate) mod queue;
@@ -82,104 +84,23 @@ pub(crate) fn pass(state: &State, now: Time) -> Outcome<'_> {
         line: Line::new(state, now),
         waiters: Waiters::new(now, state.config.scheduler.backfill),
     };
-    // 1. Jobs that have preempted get what they claimed.
-    let lapsed = pass.honour_claims();
+    // 1. Owners that have preempted get what they claimed.
+    let mut lapsed = pass.honour_claims(true);
     // 2. Owners take what they own, ahead of every guest.
     pass.serve_owners();
-    // 3. Everyone has a turn.
+    // 3. Other jobs that have preempted get what is left of their claims.
+    lapsed.extend(pass.honour_claims(false));
+    // 4. Everyone has a turn.
     let verdicts = pass.serve_line();
     Outcome { board: pass.board, lapsed, verdicts }
 }
 
 impl<'a> Pass<'a> {
-    fn honour_claims(&mut self) -> Vec<JobId> {
-        let (mut lapsed, mut open) = (Vec::new(), Vec::new());
-        for job in self.state.jobs.claimants() {
-            match self.claimed(job) {
-                Some((node, holding)) if self.is_free(node, &holding) => {
-                    self.line.count_start(&job.spec, false);
-                    self.board.start(node, holding);
-                }
-                Some((node, holding)) if self.board.holdings(node).any(|held| held.stopping) => {
-                    open.push((node, holding))
-                }
-                _ => lapsed.push(job.id),
-            }
-        }
-        open.into_iter().for_each(|(node, holding)| self.board.claim(node, holding, None));
-        lapsed
-    }
-
-    /// What the job's claim is to, if the cards are still there and the rules still allow it.
-    fn claimed(&self, job: &'a Job) -> Option<(usize, Holding)> {
-        let claim = job.claim.as_ref()?;
-        let (at, want) = (
-            self.state.jobs.cluster.position(&claim.node)?,
-            self.want(job, self.state.config.partition(&claim.partition)?).ok()?,
-        );
-        let node = &self.board.nodes[at];
-        let cards: Vec<usize> =
-            claim.cards.iter().map(|held| node.card_at(&held.uuid)).collect::<Option<_>>()?;
-        let allowed = want
-            .caps
-            .iter()
-            .all(|cap| cap.allows(cards.iter().map(|&card| &node.cards[card].info)));
-        let fit = Fit {
-            take: node.take(want.request(), &cards),
-            cards,
-            owned: claim.owned,
-            borrowed: claim.borrowed,
-        };
-        allowed.then(|| (at, self.holding(job.id, &want, fit)))
-    }
-
-    fn is_free(&self, node: usize, holding: &Holding) -> bool {
-        let offer = self.board.offer(node);
-        offer.room.covers(&holding.take)
-            && offer.taken.is_some_and(|taken| holding.cards.iter().all(|&card| !taken[card]))
-    }
-
-    fn serve_owners(&mut self) {
-        let config = &self.state.config;
-        let owns = |turn: &Turn| {
-            config
-                .owners
-                .iter()
-                .any(|owner| config.accounts.is_within(&turn.job.spec.account, &owner.account))
-        };
-        let (owners, mut others): (Vec<Turn>, Vec<Turn>) =
-            self.line.heads().into_iter().partition(owns);
-        owners.into_iter().for_each(|turn| self.line.put_back(turn));
-        while let Some(turn) = self.line.next() {
-            match self.gate(turn).map(|()| self.decide_as_owner(turn.job)) {
-                Ok(Some(decision)) => self.carry_out(turn, decision),
-                Err(Wait::Singleton) => self.line.skip_record(turn),
-                _ => others.push(turn),
-            }
-        }
-        others.into_iter().for_each(|turn| self.line.put_back(turn));
-    }
-
-    /// If free resources elsewhere suit, it waits for its turn at those before it reclaims.
-    fn decide_as_owner(&self, job: &'a Job) -> Option<Decision<'a>> {
-        let wants: Vec<Want> = self.wants(job).filter_map(Result::ok).collect();
-        for want in &wants {
-            let own = Want { own_only: true, ..want.clone() };
-            if let Some(choice) = Choice::best(free_fits(&self.board, &own)) {
-                return Some(Decision::Start(own, choice));
-            }
-            if !free_fits(&self.board, want).is_empty() {
-                return None;
-            }
-        }
-        wants.into_iter().find_map(|want| self.reclaim_own(want))
-    }
-
     fn serve_line(&mut self) -> Vec<(&'a QueueKey, Verdict<'a>)> {
         let mut verdicts = Vec::new();
         while let Some(turn) = self.line.next() {
             match self
-                .gate(turn)
+                .gate(turn.job, turn.offset)
                 .map_err(|wait| Verdict { wait, want: None })
                 .and_then(|()| self.decide(turn))
             {
@@ -198,13 +119,12 @@ impl<'a> Pass<'a> {
         verdicts
     }
 
-    fn gate(&self, turn: Turn) -> Result<(), Wait> {
-        let (job, jobs) = (turn.job, &self.state.jobs);
+    /// For the job at `offset` in this record.
+    fn gate(&self, job: &Job, offset: u32) -> Result<(), Wait> {
+        let jobs = &self.state.jobs;
         if job.awaits.singleton {
             let coming = |other: &Job| self.board.coming().any(|held| held.job == other.id);
-            if turn.offset > 0
-                || jobs.namesakes(job).any(|other| other.excludes(job) || coming(other))
-            {
+            if offset > 0 || jobs.namesakes(job).any(|other| other.excludes(job) || coming(other)) {
                 return Err(Wait::Singleton);
             }
         }
@@ -259,41 +179,26 @@ impl<'a> Pass<'a> {
         )
     }
 
-    fn reclaim_own(&self, want: Want<'a>) -> Option<Decision<'a>> {
-        let own = Want { own_only: true, ..want };
-        let eviction = self.reclaims(&own).into_iter().min_by_key(|eviction| eviction.cost)?;
-        Some(Decision::Preempt(own, eviction))
-    }
-
-    fn reclaims(&self, want: &Want) -> Vec<Eviction> {
-        let shares = self.board.nodes.iter().enumerate().flat_map(|(at, node)| {
-            (0..node.shares.len())
-                .filter(move |&share| want.owns(node, share))
-                .map(move |share| (at, share))
-        });
-        shares
-            .filter_map(|(node, share)| {
-                preempt::on_node(&self.board, want, node, Right::Owner(share), self.now)
-            })
-            .collect()
-    }
-
     /// What it takes beyond its own share, and beyond its victims', must be spare. A job that
     /// reclaims never borrows, or owners could evict each other in a circle.
     fn preempt(&mut self, want: &Want<'a>) -> Option<Decision<'a>> {
         let (config, mut evictions) = (&self.state.config, Vec::new());
         if !config.owners.is_empty() {
-            if let Some(decision) = self.reclaim_own(want.clone()) {
+            if let Some(decision) = self.reclaim_own(want) {
                 return Some(decision);
             }
             evictions = self.reclaims(&Want { may_borrow: false, ..want.clone() });
             evictions.retain(|eviction| eviction.fit.owned > 0);
         }
         if config.preempts_any(want.spec, want.partition) {
-            let nodes = 0..self.board.nodes.len();
-            evictions.extend(nodes.filter_map(|node| {
-                preempt::on_node(&self.board, want, node, Right::Class, self.now)
-            }));
+            let on_unowned =
+                (!config.owners.is_empty()).then(|| Want { may_borrow: false, ..want.clone() });
+            for want in on_unowned.iter().chain([want]) {
+                let nodes = 0..self.board.nodes.len();
+                evictions.extend(nodes.filter_map(|node| {
+                    preempt::on_node(&self.board, want, node, Right::Class, self.now)
+                }));
+            }
         }
         evictions.sort_by_key(|eviction| eviction.cost);
         let eviction = evictions.into_iter().find(|Eviction { node, fit, victims, .. }| {
@@ -311,8 +216,13 @@ impl<'a> Pass<'a> {
                 self.waiters.book_start(node, &holding, moved);
                 self.board.start(node, holding);
             }
-            Decision::Preempt(want, Eviction { node, fit, victims, .. }) => {
-                self.board.claim(node, self.holding(turn.id(), &want, fit), Some(victims));
+            Decision::Preempt(want, Eviction { node, fit, victims, right, .. }) => {
+                self.board.claim(
+                    node,
+                    self.holding(turn.id(), &want, fit),
+                    right != Right::Class,
+                    Some(victims),
+                );
                 self.waiters.replan();
             }
         }

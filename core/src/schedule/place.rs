@@ -4,6 +4,7 @@ use super::Wait;
 use super::backfill::{Pin, Plan};
 use super::board::Board;
 use super::fit::{Fit, Offer, Score, Want};
+use super::owners::WaitingOwners;
 use crate::cluster::Holding;
 use crate::cluster::amounts::Amounts;
 use crate::config::Backfill;
@@ -30,6 +31,7 @@ pub(super) struct Waiters<'a> {
     /// Making a reservation is put off until a later job would fit, since in most passes none does.
     reserved: usize,
     plan: Option<Plan<'a>>,
+    pub owners: WaitingOwners<'a>,
 }
 
 impl Choice {
@@ -53,7 +55,11 @@ pub(super) fn free_fits(board: &Board, want: &Want) -> Vec<Choice> {
 /// Why there is no free fit.
 fn shortage(board: &Board, want: &Want) -> Wait {
     let when_idle = |want: &Want| board.nodes.iter().any(|node| want.fits_in(node, &node.capacity));
-    match want.blame(|want| !free_fits(board, want).is_empty()).or_else(|| want.blame(when_idle)) {
+    match want
+        .blame_use(|want| !free_fits(board, want).is_empty())
+        .or_else(|| want.blame_use(when_idle))
+        .or_else(|| want.blame(when_idle))
+    {
         Some(breach) => Wait::Limit(breach),
         None if when_idle(want) => Wait::Resources,
         None => Wait::Unavailable,
@@ -62,7 +68,14 @@ fn shortage(board: &Board, want: &Want) -> Wait {
 
 impl<'a> Waiters<'a> {
     pub fn new(now: Time, backfill: Backfill) -> Waiters<'a> {
-        Waiters { now, backfill, all: Vec::new(), reserved: 0, plan: None }
+        Waiters {
+            now,
+            backfill,
+            all: Vec::new(),
+            reserved: 0,
+            plan: None,
+            owners: WaitingOwners::new(now),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -87,9 +100,14 @@ impl<'a> Waiters<'a> {
     }
 
     pub fn place(&mut self, board: &Board, want: &Want) -> Result<Choice, Wait> {
-        let fits = free_fits(board, want);
+        let mut owed = None;
+        let fits = free_fits(board, want)
+            .into_iter()
+            .map(|choice| self.beside_owners(board, want, choice));
+        let fits: Vec<Choice> =
+            fits.filter_map(|fit| fit.map_err(|wait| owed = Some(wait)).ok()).collect();
         let Some(&(first, ..)) = self.all.first().filter(|_| !fits.is_empty()) else {
-            return Choice::best(fits).ok_or_else(|| shortage(board, want));
+            return Choice::best(fits).ok_or_else(|| owed.unwrap_or_else(|| shortage(board, want)));
         };
         if self.backfill == Backfill::None {
             let behind =
@@ -114,6 +132,24 @@ impl<'a> Waiters<'a> {
             }
         });
         Choice::best(allowed).ok_or(Wait::Priority { behind, start: Some(start) })
+    }
+
+    /// The choice, or other cards of its node, as the owners that wait there allow.
+    pub fn beside_owners(
+        &self,
+        board: &Board,
+        want: &Want,
+        mut choice: Choice,
+    ) -> Result<Choice, Wait> {
+        let offer = board.offer(choice.node);
+        let mut left: Option<Amounts> = None;
+        for (room, wait) in self.owners.rooms(board, want, choice.node, self.now) {
+            let left = left.get_or_insert_with(|| offer.room.clone());
+            left.cap(&room.0);
+            choice =
+                Choice::of(board, want, choice.node, Offer { room: left, ..offer }).ok_or(wait)?;
+        }
+        Ok(choice)
     }
 
     /// Whether the waiting jobs can spare this much of what is free on the node now.
@@ -152,9 +188,9 @@ impl<'a> Waiters<'a> {
     }
 
     fn plan(&mut self, board: &Board) -> &Plan<'a> {
-        let plan = self.plan.get_or_insert_with(|| Plan::new(board, self.now));
+        let plan = self.plan.get_or_insert_with(|| Plan::new(board, self.now, |_, _| Time::NEVER));
         for (id, job, want) in &self.all[self.reserved..] {
-            plan.reserve(board, *id, job.submit, want.clone());
+            plan.reserve(board, *id, job.placed, want.clone());
         }
         self.reserved = self.all.len();
         plan

@@ -22,6 +22,7 @@ pub(crate) enum Right {
 }
 
 pub(crate) struct Eviction {
+    pub right: Right,
     pub node: usize,
     pub fit: Fit,
     /// Empty if the jobs that are stopping anyway make room enough.
@@ -95,7 +96,17 @@ impl<'a> Site<'a> {
                 let outranked = |theirs| {
                     config.preempts((self.want.spec, self.want.partition), (&held.spec, theirs))
                 };
-                tenant.is_none() && config.partition(&held.partition).is_some_and(outranked)
+                // A victim that owns part of the node would come back for whatever was borrowed of it.
+                let lends = |share: usize| {
+                    !self.want.owns(node, share)
+                        && config
+                            .accounts
+                            .is_within(&held.spec.account, &node.shares[share].account)
+                };
+                let would_return = self.want.may_borrow && (0..node.shares.len()).any(lends);
+                tenant.is_none()
+                    && !would_return
+                    && config.partition(&held.partition).is_some_and(outranked)
             }
             Right::Owner(share) => {
                 let on_its_card =
@@ -184,6 +195,7 @@ impl<'a> Site<'a> {
         let cost =
             (victims.len(), gpu_ms, cpu_ms, self.want.score(self.board.offer(self.node), &fit));
         Some(Eviction {
+            right: self.right,
             node: self.node,
             fit,
             victims: victims.iter().map(|held| held.job).collect(),

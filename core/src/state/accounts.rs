@@ -3,7 +3,7 @@
 use super::State;
 use crate::command::{AccountChange, Caller};
 use crate::config::{Config, check_name, check_user_name};
-use crate::job::Job;
+use crate::job::{Job, JobId};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::words::{listed, suggestion};
@@ -30,6 +30,7 @@ impl State {
         existing.map_or(Ok(()), |name| self.check_account(name))?;
         let overseen = match change {
             AccountChange::Add { .. } => existing,
+            AccountChange::DefaultFor(_) => None,
             AccountChange::Members { coordinators, names, .. } => {
                 names
                     .iter()
@@ -48,7 +49,42 @@ impl State {
             Some(above) if self.oversees(caller, above) => Ok(()),
             Some(above) => Err(Refusal::Forbidden { what, who: self.keepers_of(above) }),
             None => self.require_admin(caller, &what),
-        }
+        }?;
+        if *change == AccountChange::Remove { self.check_unused(account) } else { Ok(()) }
+    }
+
+    fn check_unused(&self, account: &str) -> Result<(), Refusal> {
+        let mut without = Config::clone(&self.config);
+        without.accounts.all.remove(account);
+        self.check_jobs_survive(&without)?;
+        let named = |name: &Name| **name == *account;
+        let below = without.accounts.all.iter().find(|(_, other)| other.lineage.iter().any(named));
+        let owns = without.owners.iter().find(|owner| named(&owner.account));
+        let admits = without
+            .partitions
+            .iter()
+            .find(|partition| partition.accounts.iter().flatten().any(named));
+        let why = (below.map(|(name, _)| format!("account {name} is below it")))
+            .or(owns.map(|owner| format!("it owns part of {} ({})", owner.node, owner.place)))
+            .or(admits.map(|partition| {
+                format!("partition {} names it ({})", partition.name, partition.place)
+            }));
+        why.map_or(Ok(()), |why| {
+            Err(Refusal::Invalid(format!("account {account} cannot be removed while {why}")))
+        })
+    }
+
+    /// The waiting jobs that could never start under the present rules.
+    pub fn stranded_jobs(&self) -> Vec<JobId> {
+        let stranded = self.jobs.queues.0.values().filter(|queue| {
+            queue.first().is_some_and(|&(_, id)| self.viable(&self.jobs.record(id).spec).is_err())
+        });
+        stranded
+            .flatten()
+            .map(|&(_, id)| self.jobs.record(id).origin())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     pub(super) fn check_account(&self, name: &str) -> Result<(), Refusal> {

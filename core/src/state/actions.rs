@@ -7,6 +7,7 @@ use crate::job::{
 };
 use crate::prelude::*;
 use crate::refusal::Refusal;
+use crate::units::Time;
 use crate::words::printable;
 
 impl State {
@@ -60,10 +61,11 @@ impl State {
                 state.apply(cx, action, caller, *rank, job);
             });
         }
-        if action == Action::Promote {
-            self.promote(caller, &chosen);
-        }
+
         let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).collect();
+        if action == Action::Promote {
+            notes.extend(self.promote(caller, &chosen));
+        }
         for &ids in &ranges {
             match action {
                 Action::Cancel => self.tell_waiters(cx, self.records(cx, ids)),
@@ -168,16 +170,24 @@ impl State {
             Action::Promote => {}
             Action::Hold { lasting } => {
                 job.claim = None;
-                job.hold = Some(Hold { by, rank, until: lasting.map(|span| cx.now + span) });
+                let beneath = job.hold.take().and_then(|old| {
+                    if old.rank < rank && old.until.is_none() {
+                        Some((old.by, old.rank))
+                    } else {
+                        old.beneath
+                    }
+                });
+                job.hold =
+                    Some(Hold { by, rank, until: lasting.map(|span| cx.now + span), beneath });
             }
             Action::Release => job.hold = None,
             Action::Requeue { hold } => {
                 if hold {
-                    job.hold = Some(Hold { by, rank, until: None });
+                    job.hold = Some(Hold { by, rank, until: None, beneath: None });
                 }
                 match running {
                     true => self.stop(cx, job, StopPurpose::Requeue),
-                    false => self.send_to_back(job),
+                    false => self.send_to_back(job, cx.now),
                 }
             }
             Action::Signal { signal, every_process } => {
@@ -199,7 +209,8 @@ impl State {
     }
 
     /// Keeping its place would let a job outstay any time limit by requeueing itself.
-    pub(super) fn send_to_back(&mut self, job: &mut Job) {
+    pub(super) fn send_to_back(&mut self, job: &mut Job, now: Time) {
+        job.placed = now;
         job.status = Status::Pending;
         job.place = self.take_places(job.count);
         job.awaits = job.spec.dependency.clone();

@@ -38,6 +38,13 @@ impl State {
         let unavailable: Option<Vec<String>> =
             wants.iter().map(|want| out_of_use(&self.jobs.cluster, want)).collect();
         notes.extend(unavailable.into_iter().flatten().take(1));
+        let hopeless = spec.partitions.iter().filter(|&name| {
+            wants.len() < spec.partitions.len()
+                && wants.iter().all(|want| want.partition.name != *name)
+        });
+        notes.extend(
+            hopeless.map(|name| format!("as it is, the job cannot run in partition {name}")),
+        );
         notes.extend(self.preemption_notice(&wants));
         if spec.warning.is_some() && spec.request.time_limit.is_none() {
             notes.push(
@@ -211,14 +218,17 @@ impl State {
         Ok(open.iter().map(|partition| partition.name.clone()).collect())
     }
 
-    /// A job that names no time limit gets the longest that every one of its partitions allows.
+    /// A job that names no time limit gets the longest that any of its partitions allows.
     fn impose_time_limit(&self, spec: &mut Spec) -> Option<String> {
         let config = &self.config;
-        let limits =
-            config.partitions_of(spec).flat_map(|partition| config.limits_on(spec, partition));
-        let (at, max) = limits
-            .filter(|&(at, max)| config.limits[at].resource == Resource::Time && max > 0)
-            .min_by_key(|&(_, max)| max)?;
+        let tightest = |partition| {
+            let limits = config
+                .limits_on(spec, partition)
+                .filter(|&(at, max)| config.limits[at].resource == Resource::Time && max > 0);
+            limits.map(|(at, max)| (max, at)).min()
+        };
+        let each: Vec<Option<(u64, usize)>> = config.partitions_of(spec).map(tightest).collect();
+        let (max, at) = each.into_iter().collect::<Option<Vec<_>>>()?.into_iter().max()?;
         let is_default = spec.request.time_limit.is_none()
             || spec.request.time_limit == config.defaults.time_limit;
         if !is_default || spec.request.time_limit.is_some_and(|limit| limit.0 <= max) {
@@ -226,7 +236,7 @@ impl State {
         }
         Arc::make_mut(&mut spec.request).time_limit = Some(Span(max));
         Some(format!(
-            "the job's time limit is {}, the most that the {} allows",
+            "without --time, the job's limit is {}, the most that the {} allows",
             Span(max),
             config.limits[at].scope
         ))

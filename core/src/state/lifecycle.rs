@@ -3,7 +3,9 @@
 use super::{Context, Kept, State};
 use crate::cluster::{Holding, Node, Tenancy};
 use crate::command::{Effect, Finish, RunEnd};
-use crate::job::{Cause, Claim, Ending, HeldCard, Job, JobId, JobState, Run, Status, StopPurpose};
+use crate::job::{
+    Cause, Claim, Ending, HeldCard, Hold, Job, JobId, JobState, Run, Status, StopPurpose,
+};
 use crate::prelude::*;
 use crate::schedule::board::{Board, Claimed};
 use crate::schedule::{Outcome, pass};
@@ -52,7 +54,7 @@ impl State {
         let runs_again = outcome == JobState::Preempted
             || end.finish == Finish::Rebooted && outcome == JobState::NodeFail;
         match outcome {
-            JobState::Requeued => self.send_to_back(&mut job),
+            JobState::Requeued => self.send_to_back(&mut job, cx.now),
             _ if runs_again && job.spec.requeueable => job.status = Status::Pending,
             _ => job.end(at, outcome, exit_code, cause),
         }
@@ -100,16 +102,29 @@ impl State {
         }
     }
 
-    fn preempt(&mut self, cx: Context, Claimed { node, holding, victims, .. }: Claimed) {
+    fn preempt(&mut self, cx: Context, Claimed { node, holding, victims, as_owner, .. }: Claimed) {
         let by = holding.job;
         for victim in victims.into_iter().flatten() {
             self.edit(cx, (victim, victim), |state, job| {
-                state.stop(cx, job, StopPurpose::Preempt { by })
+                // One that was started a moment ago, and is not launched yet, simply does not start.
+                match state
+                    .effects
+                    .iter()
+                    .position(|&effect| effect == Effect::Launch(job.run_id()))
+                {
+                    Some(launch) => {
+                        state.effects.remove(launch);
+                        job.runs.pop();
+                        job.status = Status::Pending;
+                    }
+                    None => state.stop(cx, job, StopPurpose::Preempt { by }),
+                }
             });
         }
         let node = &self.jobs.cluster.nodes[node];
         let Holding { partition, owned, borrowed, cards, .. } = holding;
         let claim = Arc::new(Claim {
+            as_owner,
             node: node.name.clone(),
             partition,
             cards: held_cards(node, &cards),
@@ -149,7 +164,12 @@ impl State {
         while let Some((_, id)) = self.jobs.next_timer().filter(|&(at, _)| at <= now)
             && let Some(mut job) = self.jobs.take(id)
         {
-            job.hold.take_if(|hold| hold.until.is_some_and(|until| until <= now));
+            if let Some(over) =
+                job.hold.take_if(|hold| hold.until.is_some_and(|until| until <= now))
+            {
+                job.hold =
+                    over.beneath.map(|(by, rank)| Hold { by, rank, until: None, beneath: None });
+            }
             job.not_before.take_if(|begin| begin.time <= now);
             self.jobs.put(job);
         }
@@ -234,7 +254,7 @@ impl Job {
         let runs = self.runs.iter_mut().flat_map(|run| {
             core::iter::once(&mut run.start).chain(run.end.as_mut().map(|(at, _)| at))
         });
-        runs.chain([&mut self.submit])
+        runs.chain([&mut self.submit, &mut self.placed])
             .chain(stop)
             .chain(self.hold.as_mut().and_then(|hold| hold.until.as_mut()))
             .chain(self.not_before.as_mut().filter(|at| at.relative).map(|at| &mut at.time))

@@ -3,9 +3,10 @@
 use super::State;
 use crate::command::{Caller, Rank};
 use crate::config::{Class, Order};
-use crate::job::{Job, Promotion, Status};
+use crate::job::{Job, JobRef, Promotion, Status};
 use crate::prelude::*;
 use crate::schedule::line::stage;
+use crate::schedule::queue::QueueKey;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Scope {
@@ -18,9 +19,9 @@ enum Scope {
 impl State {
     /// Where turns go by place, the places are exchanged. Elsewhere the job is marked, and the line
     /// lets it stand in for the others of its scope.
-    pub(super) fn promote(&mut self, caller: &Caller, chosen: &[(Job, Rank)]) {
-        let serial = self.take_places(1);
-        let mut exchanges: BTreeMap<(Scope, Class), Vec<Job>> = BTreeMap::new();
+    pub(super) fn promote(&mut self, caller: &Caller, chosen: &[(Job, Rank)]) -> Option<String> {
+        let (serial, mut outranked) = (self.take_places(1), None);
+        let mut exchanges: BTreeMap<(Scope, Class, bool), Vec<Job>> = BTreeMap::new();
         for (part, rank) in chosen {
             let Some(record) = self.live_job(part.id).cloned() else { continue };
             let mut job = self.jobs.carve(&record, part.id, part.last_id());
@@ -30,6 +31,7 @@ impl State {
                 (_, Some(account)) => Scope::Account(account.clone()),
                 (_, None) => Scope::Own(job.spec.user.clone(), job.spec.account.clone()),
             };
+            outranked = outranked.or_else(|| self.higher_class_job(&scope, &job));
             match scope {
                 Scope::Cluster => job.promotion = Some(Promotion { scope: None, serial }),
                 Scope::Account(account) if self.config.scheduler.order != Order::Fifo => {
@@ -43,54 +45,87 @@ impl State {
                     );
                 }
                 scope => {
-                    exchanges.entry((scope, self.class_of(&job))).or_default().push(job.clone());
+                    exchanges
+                        .entry((scope, self.class_of(&job), QueueKey::of(&job).is_some()))
+                        .or_default()
+                        .push(job.clone());
                 }
             }
             self.jobs.put(job);
         }
-        exchanges
-            .into_iter()
-            .for_each(|((scope, class), promoted)| self.exchange_places(&scope, class, promoted));
+        exchanges.into_iter().for_each(|((scope, class, _), promoted)| {
+            self.exchange_places(&scope, class, promoted)
+        });
+        outranked.map(|job| {
+            format!("job {job} still goes first: a promotion does not pass a higher tier or QOS")
+        })
+    }
+
+    fn higher_class_job(&self, scope: &Scope, job: &Job) -> Option<JobRef> {
+        let heads = self
+            .jobs
+            .queues
+            .0
+            .values()
+            .filter_map(|queue| queue.first())
+            .map(|&(_, id)| self.jobs.record(id));
+        let mut higher = heads
+            .filter(|other| *scope != Scope::Cluster && self.class_of(other) > self.class_of(job));
+        higher.find(|other| self.is_in(scope, other)).map(Job::label)
+    }
+
+    fn is_in(&self, scope: &Scope, job: &Job) -> bool {
+        match scope {
+            Scope::Own(user, account) => (user, account) == (&job.spec.user, &job.spec.account),
+            Scope::Account(account) => self.config.accounts.is_within(&job.spec.account, account),
+            Scope::Cluster => true,
+        }
     }
 
     fn class_of(&self, job: &Job) -> Class {
         stage(&self.config, &job.spec, job.spec.partitions.len()).0
     }
 
-    /// Places mean something only within a class, so only that class's are exchanged.
+    /// Places mean something only within a class, so only that class's are exchanged. The place of a
+    /// job that is held or the like is no turn, and must not become one for a job that could start.
     fn exchange_places(&mut self, scope: &Scope, class: Class, promoted: Vec<Job>) {
-        let in_scope = |job: &Job| match scope {
-            Scope::Own(user, account) => (user, account) == (&job.spec.user, &job.spec.account),
-            Scope::Account(account) => self.config.accounts.is_within(&job.spec.account, account),
-            Scope::Cluster => true,
-        };
         let (last, ids) = (
             promoted.iter().map(|job| job.place).max(),
             promoted.iter().map(|job| job.id).collect::<BTreeSet<_>>(),
         );
+        let any_can_start = promoted.iter().any(|job| QueueKey::of(job).is_some());
         let concerned = |job: &&Job| {
-            job.status == Status::Pending && job.claim.is_none() && Some(job.place) <= last
+            job.status == Status::Pending
+                && job.claim.is_none()
+                && Some(job.place) <= last
+                && (!any_can_start || QueueKey::of(job).is_some())
         };
         let mut line: Vec<Job> = self
             .jobs
             .all()
             .filter(concerned)
-            .filter(|job| in_scope(job) && self.class_of(job) == class)
+            .filter(|job| self.is_in(scope, job) && self.class_of(job) == class)
             .cloned()
             .collect();
         line.sort_by_key(|job| job.place);
         let mut places = line
             .iter()
-            .flat_map(|job| job.place..job.place + u64::from(job.count))
-            .collect::<Vec<u64>>()
+            .flat_map(|job| {
+                (job.place..job.place + u64::from(job.count)).map(|place| (place, job.placed))
+            })
+            .collect::<Vec<_>>()
             .into_iter();
         line.sort_by_key(|job| !ids.contains(&job.id));
         for job in line {
             self.jobs.take(job.id);
-            let (new, mut offset): (Vec<u64>, u32) =
+            let (new, mut offset): (Vec<_>, u32) =
                 (places.by_ref().take(job.count as usize).collect(), 0);
-            for run in new.chunk_by(|a, b| a + 1 == *b) {
-                self.jobs.put(Job { place: run[0], ..job.slice(offset, run.len() as u32) });
+            for run in new.chunk_by(|a, b| (a.0 + 1, a.1) == *b) {
+                self.jobs.put(Job {
+                    place: run[0].0,
+                    placed: run[0].1,
+                    ..job.slice(offset, run.len() as u32)
+                });
                 offset += run.len() as u32;
             }
         }

@@ -42,11 +42,13 @@ impl State {
             spec,
             submit: cx.now,
             place: self.counters.next_place,
+            placed: cx.now,
             status: Status::Pending,
             hold: options.hold.then(|| Hold {
                 by: caller.user.clone(),
                 rank: Rank::User,
                 until: None,
+                beneath: None,
             }),
             not_before: options.begin.and_then(|begin| begin.pending_at(cx.now)),
             promotion: None,

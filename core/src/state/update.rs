@@ -5,7 +5,7 @@ use super::{Context, State};
 use crate::command::{Accepted, Caller, Effect, Rank};
 use crate::config::Resource;
 use crate::explain::describe_limit;
-use crate::job::{Dependency, Job, JobOptions, JobRef, Spec, Status};
+use crate::job::{Dependency, Job, JobOptions, JobRef, Request, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::board::Board;
@@ -41,11 +41,24 @@ impl State {
         for mut job in able {
             let spec = updated_spec(&job, options, awaits.as_ref())?;
             if job.status == Status::Pending {
-                let old = job.spec.clone();
+                let (old, asked_before) = (job.spec.clone(), job.spec.request.clone());
                 (job.spec, notes) = self.admit(spec, options)?;
                 if old.account != job.spec.account {
                     self.permit_move(caller, &Job { spec: old, ..job.clone() })?;
                     job.promotion = None;
+                }
+                let grew =
+                    |size: fn(&Request) -> u64| size(&job.spec.request) > size(&asked_before);
+                let sizes: [fn(&Request) -> u64; 3] = [
+                    |r| r.gpus.into(),
+                    |r| r.cpus.into(),
+                    |r| r.time_limit.map_or(u64::MAX, |limit| limit.0),
+                ];
+                if sizes.into_iter().any(grew)
+                    && !self.is_admin(caller)
+                    && job.promotion.take().is_some()
+                {
+                    notes.push("the job asks for more than when it was promoted, and so loses its promotion".into());
                 }
                 job.claim = None;
             } else {

@@ -107,3 +107,16 @@ fn a_user_promotes_only_past_their_own_jobs() {
         );
     }
 }
+
+#[test]
+fn the_place_of_a_held_job_is_no_turn_to_hand_on_and_its_hold_outlasts_a_timed_one() {
+    check_with(
+        &format!(
+            "{}\naccounts.vision = {{ users = ['ann', 'bo'], coordinators = 'cora' }}",
+            ONE.replace("fairshare", "fifo")
+        ),
+        r#"{ gpus = 1, runs = "1h" }, { name = "parked", user = "ann", gpus = 1, runs = "1h", hold = true, expect = { state = "pending" } },
+           { gpus = 1, runs = "1h", expect = { start = "1h" } }, { name = "urgent", user = "bo", gpus = 1, runs = "1h", expect = { start = "2h" } }"#,
+        r#"{ at = "1m", user = "cora", do = "hold", jobs = "parked", for = "4h" }, { at = "1m", user = "cora", do = "promote", jobs = "urgent" }"#,
+    );
+}

@@ -88,3 +88,13 @@ fn field_case_10_why_says_what_would_start_sooner() {
     );
     assert_eq!(report.actions[0].why.as_ref().unwrap().sooner, ["--vram 16G"]);
 }
+
+#[test]
+fn a_second_partitions_limit_does_not_cut_a_job_short() {
+    check(
+        &format!(
+            "{FOUR}\npartitions = {{ short.limits.per_job.time = '1h', long.limits.per_job.time = '9h' }}"
+        ),
+        r#"{ partition = "short,long", runs = "5h", expect = { state = "completed" } }"#,
+    );
+}

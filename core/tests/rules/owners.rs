@@ -127,3 +127,50 @@ fn a_tier_or_qos_preempts_only_where_it_says_so() {
     check(&rules("['normal']"), &jobs(r#"["1h30s", "5h"]"#, "preempted"));
     check(&rules("[]"), &jobs(r#"["5h", "5h"]"#, "completed"));
 }
+
+#[test]
+fn an_owners_wide_job_is_not_starved_by_its_own_account() {
+    let small: String = (0..9)
+        .map(|n| format!(r#"{{ user = "ann", at = "{}m", gpus = 1, time = "1h" }},"#, 2 + 30 * n))
+        .collect();
+    for (guest, start) in [("", "1h"), (r#"{ gpus = 1, runs = "20h", count = 2 },"#, "61m")] {
+        let wide = format!(
+            r#"{{ user = "ann", at = "1m", gpus = 3, time = "1h", expect = {{ start = "{start}" }} }},"#
+        );
+        check(
+            &lab("gpus = [0, 1, 2]"),
+            &format!(r#"{{ user = "ann", gpus = 1, time = "1h" }}, {guest} {wide} {small}"#),
+        );
+    }
+}
+
+#[test]
+fn a_guests_least_run_does_not_let_more_guests_in_before_an_owner() {
+    check(
+        &lab(r#"gpus = [0, 1, 2], guest_min_run = "30m""#),
+        r#"{ gpus = 2, time = "10m" }, { gpus = 1, time = "20m", count = 20 },
+           { user = "ann", at = "1m", gpus = 3, time = "1h", expect = { start = "20m" } }"#,
+    );
+}
+
+#[test]
+fn a_sub_account_takes_its_own_card_before_its_parents() {
+    check(
+        &format!(
+            r#"{FOUR}
+               accounts = {{ physics = {{}}, optics = {{ parent = "physics", users = "ann" }} }}
+               owners = [{{ account = "physics", node = "ws1", gpus = [0] }}, {{ account = "optics", node = "ws1", gpus = [1] }}]"#
+        ),
+        r#"{ user = "ann", gpus = 1, runs = "1h", expect = { on = "ws1:1" } }, { user = "ann", gpus = 1, runs = "1h", expect = { on = "ws1:0" } }"#,
+    );
+}
+
+#[test]
+fn a_job_is_not_started_only_to_be_preempted() {
+    check_with(
+        &format!("{FOUR}\npartitions = {{ low.default = true, high.preempts = 'low' }}"),
+        r#"{ partition = "high", gpus = 4, runs = "1h", count = 3, expect = { start = ["0s", "1h", "2h"] } },
+           { name = "low", gpus = 4, runs = "1h", expect = { preempted = 0 } }"#,
+        r#"{ at = "1m", user = "root", do = "promote", jobs = "low" }"#,
+    );
+}

@@ -1,0 +1,77 @@
+//! The claims of jobs that have preempted: each starts, stays booked, or lapses.
+
+use super::Pass;
+use super::fit::Fit;
+use crate::cluster::Holding;
+use crate::job::{Job, JobId};
+use crate::prelude::*;
+
+impl<'a> Pass<'a> {
+    /// Takes either the owners' claims or the others, and returns those that have lapsed.
+    pub(super) fn honour_claims(&mut self, of_owners: bool) -> Vec<JobId> {
+        let (mut lapsed, mut open) = (Vec::new(), Vec::new());
+        let claimants = self.state.jobs.claimants();
+        for job in claimants
+            .filter(|job| job.claim.as_ref().is_some_and(|claim| claim.as_owner == of_owners))
+        {
+            match self.claimed(job) {
+                Some((node, holding)) if self.is_free(node, &holding) => {
+                    self.line.count_start(&job.spec, false);
+                    self.board.start(node, holding);
+                }
+                _ => open.push(job),
+            }
+        }
+        for job in open {
+            match self.claimed(job).filter(|(node, holding)| self.will_be_free(*node, holding)) {
+                Some((node, holding)) => self.board.claim(node, holding, of_owners, None),
+                None => lapsed.push(job.id),
+            }
+        }
+        lapsed
+    }
+
+    /// What the job's claim is to, if the cards are still there and the rules still allow it.
+    fn claimed(&self, job: &'a Job) -> Option<(usize, Holding)> {
+        let claim = job.claim.as_ref().filter(|_| self.gate(job, 0).is_ok())?;
+        let at = self.state.jobs.cluster.position(&claim.node)?;
+        let (node, want) = (
+            &self.board.nodes[at],
+            self.want(job, self.state.config.partition(&claim.partition)?).ok()?,
+        );
+        let cards: Vec<usize> =
+            claim.cards.iter().map(|held| node.card_at(&held.uuid)).collect::<Option<_>>()?;
+        let allowed = want
+            .caps
+            .iter()
+            .all(|cap| cap.allows(cards.iter().map(|&card| &node.cards[card].info)));
+        let fit = Fit {
+            take: node.take(want.request(), &cards),
+            cards,
+            owned: claim.owned,
+            borrowed: claim.borrowed,
+        };
+        allowed.then(|| (at, self.holding(job.id, &want, fit)))
+    }
+
+    fn is_free(&self, node: usize, holding: &Holding) -> bool {
+        let offer = self.board.offer(node);
+        offer.room.covers(&holding.take)
+            && offer.taken.is_some_and(|taken| holding.cards.iter().all(|&card| !taken[card]))
+    }
+
+    /// Whether the jobs that are leaving are all that it waits for.
+    fn will_be_free(&self, node: usize, holding: &Holding) -> bool {
+        let board = &self.board;
+        let staying = board.holdings(node).filter(|held| !board.is_leaving(held));
+        let mut rivals = staying.chain(board.claims_on(node).map(|claim| &claim.holding));
+        !rivals.any(|held| held.cards.iter().any(|card| holding.cards.contains(card)))
+            && board.holdings(node).any(|held| board.is_leaving(held))
+            && board.offer(node).room.covers(&board.withholding(
+                node,
+                holding.take.clone(),
+                &holding.cards,
+                &[],
+            ))
+    }
+}
