@@ -10,7 +10,9 @@ build:
 demo: build
 	$(TARGET)/release/rota demo
 
-test: wasm
+# Where the WASM target cannot be had, the test that needs it says that it skips.
+test:
+	@if $(MAKE) --no-print-directory wasm-target; then $(MAKE) --no-print-directory wasm; else rm -rf web/pkg; fi
 	$(CARGO) check --locked -p rota-no-std --features check
 	$(CARGO) build --locked --workspace
 	ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace

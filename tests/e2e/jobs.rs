@@ -5,7 +5,10 @@ fn run_streams_both_outputs_and_exits_as_the_job_did() {
     let lab = Lab::workstation();
     let output = lab.run("run :: echo out; echo err >&2; exit 7");
     assert_eq!((output.code, &*output.out, &*output.err), (7, "out\n", "err\n"));
-    assert_eq!(lab.ok("logs 1"), "out\n");
+    assert_eq!(
+        lab.ok("logs 1").lines().collect::<std::collections::BTreeSet<_>>(),
+        ["err", "out"].into()
+    );
     assert_eq!(lab.run("run :: kill -KILL $$").code, 137);
     assert_eq!(lab.ok("run -- seq 300000").lines().count(), 300_000);
 }

@@ -47,9 +47,9 @@ fn field_case_34_a_damaged_database_is_named_and_never_taken_for_a_new_one() {
         lab.submit("--hold -- true");
         lab.kill_server();
         lab.write("home/state/db/db", damage(fs::read(lab.path("home/state/db/db")).unwrap()));
-        for _ in 0..2 {
-            lab.run("serve").fails(1, "is damaged");
-        }
+        lab.run("serve").fails(1, "is damaged");
+        lab.write("home/state/last-commit", "");
+        lab.run("serve").fails(1, "is damaged");
         fs::rename(lab.path("home/state"), lab.path("aside")).unwrap();
         lab.start();
     }

@@ -14,6 +14,7 @@ use rustix::fs::inotify;
 
 use crate::client::{Client, Update};
 use crate::supervisor::capture::replay;
+use crate::supervisor::protocol::Stream;
 use crate::sys;
 use crate::wire::{Detail, Query};
 
@@ -154,7 +155,7 @@ impl Log {
             }
         }
         match &self.file {
-            Some(file) if is_capture => replay(file, &mut self.offset)?,
+            Some(file) if is_capture => replay(file, &mut self.offset, Some(Stream::Out))?,
             Some(file) => self.offset = copy_text(file, self.offset)?,
             None if last_look => {
                 note!("rota: job {} is {}, and has no output", job.label(), job.state())

@@ -207,7 +207,7 @@ impl Session {
                 self.latest.as_ref().and_then(|detail| detail.private.as_ref()?.capture.as_ref());
             self.output = path.and_then(|path| File::open(path).ok());
         }
-        Ok(self.output.as_ref().map_or(Ok(()), |file| replay(file, &mut self.offset))?)
+        Ok(self.output.as_ref().map_or(Ok(()), |file| replay(file, &mut self.offset, None))?)
     }
 
     /// Speaks only when the answer has changed.

@@ -110,8 +110,15 @@ fn inert(cell: String) -> String {
 
 pub fn audit(entries: &[AuditEntry], json: bool) -> Result<()> {
     if json {
-        return print_json_list(entries.iter().map(|AuditEntry { time, by, action, users, account, what }| {
-            serde_json::json!({ "time": time.secs(), "by": by, "action": action, "users": users, "account": account, "what": what })
+        return print_json_list(entries.iter().map(|entry| {
+            serde_json::json!({
+                "time": entry.time.secs(),
+                "by": entry.by,
+                "action": entry.action,
+                "users": entry.users,
+                "account": entry.account,
+                "what": entry.what,
+            })
         }));
     }
     if entries.is_empty() {

@@ -49,7 +49,13 @@ impl Engine {
             let old = &self.state.config().accounts;
             file.keep_defaults(names, old, &self.vet(&file.text()).context(would_break)?.accounts)?;
             let others = names.iter().filter(|user| *old.default_of(user) != *account);
-            notes.extend(others.map(|user| format!("{user}'s default account stays {}; their jobs name this one with --account {account}, or an admin runs `rota account set-default`", old.default_of(user))));
+            for user in others {
+                let default = old.default_of(user);
+                notes.push(format!(
+                    "{user}'s default account stays {default}; their jobs name this one with \
+                     --account, or an admin runs `rota account set-default`"
+                ));
+            }
         }
         if let AccountChange::Members { coordinators: false, add: false, names } = change {
             file.tidy_defaults(names, &self.vet(&file.text()).context(would_break)?.accounts);

@@ -9,7 +9,7 @@ mod space;
 use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use kv::Kv;
@@ -46,7 +46,7 @@ pub struct Store {
     pub space: Space,
     pub meta: Meta,
     stored_meta: Meta,
-    witness: File,
+    witness: PathBuf,
     /// A read that failed where no error could be returned. It fails the next commit.
     failed_read: RefCell<Option<anyhow::Error>>,
 }
@@ -113,6 +113,9 @@ impl Store {
             std::fs::read_to_string(&witness_path).ok().and_then(|text| text.trim().parse().ok());
         let kv = Kv::open(&folder.join("db"))?;
         let stored = kv.get(&[keys::META])?.map(|bytes| Meta::decode(&bytes)).transpose()?;
+        if stored.is_none() && witness_path.exists() {
+            bail!("its database has been emptied");
+        }
         let fresh = || Meta {
             commits: 0,
             live_records: 0,
@@ -138,9 +141,18 @@ impl Store {
         }
         let stored_meta = meta.clone();
         meta.live_records = live.len() as u64;
-        let witness =
-            File::options().create(true).write(true).truncate(false).open(witness_path)?;
-        Ok((Store { kv, space, meta, stored_meta, witness, failed_read: RefCell::default() }, live))
+
+        Ok((
+            Store {
+                kv,
+                space,
+                meta,
+                stored_meta,
+                witness: witness_path,
+                failed_read: RefCell::default(),
+            },
+            live,
+        ))
     }
 
     /// Stores the changes and all that is staged. The server must exit if this fails.
@@ -170,7 +182,10 @@ impl Store {
         self.kv.commit()?;
         self.stored_meta = self.meta.clone();
         // The commit stands whether or not this can be written.
-        let _ = self.witness.write_all_at(format!("{:020}\n", self.meta.commits).as_bytes(), 0);
+        let witness = File::options().create(true).write(true).truncate(false).open(&self.witness);
+        let _ = witness.and_then(|file| {
+            file.write_all_at(format!("{:020}\n", self.meta.commits).as_bytes(), 0)
+        });
         Ok(())
     }
 

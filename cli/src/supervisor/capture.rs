@@ -100,12 +100,13 @@ impl Capture {
     }
 }
 
-/// Writes the whole frames from `offset` on to our own streams, and moves `offset` past them.
-pub fn replay(mut file: &File, offset: &mut u64) -> io::Result<()> {
+/// Writes the whole frames from `offset` on to our own streams, or all to the one given, and moves
+/// `offset` past them.
+pub fn replay(mut file: &File, offset: &mut u64, to: Option<Stream>) -> io::Result<()> {
     file.seek(SeekFrom::Start(*offset))?;
     let mut reader = BufReader::new(file);
     while let Ok((stream, bytes)) = frame::read::<(Stream, Vec<u8>)>(&mut reader) {
-        stream.write(&bytes)?;
+        to.unwrap_or(stream).write(&bytes)?;
         *offset = reader.stream_position()?;
     }
     Ok(())

@@ -83,6 +83,8 @@ pub(crate) struct Holding {
     pub end: Time,
     pub backfilled: bool,
     pub stopping: bool,
+    /// An admin put it ahead of every tier and QOS, so none of them preempts it.
+    pub put_first: bool,
 }
 
 impl Cluster {
@@ -128,6 +130,7 @@ impl Cluster {
             end: job.expected_end(self.grace),
             backfilled: run.backfilled,
             stopping: job.stop().is_some(),
+            put_first: job.promotion.as_ref().is_some_and(|promotion| promotion.scope.is_none()),
         };
         node.free -= &holding.take;
         node.holdings.insert(job.id, holding);

@@ -70,7 +70,7 @@ pub(super) fn read_partitions(
 ) -> Result<Vec<Partition>, ConfigError> {
     let known = Known::new("partition", tables, None, source)?;
     let declared = tables.iter().map(|(name, table)| {
-        (name.get_ref().as_str(), table.tier.unwrap_or(1), table.preempts.as_ref())
+        (name.get_ref().as_str(), table.tier.unwrap_or(0), table.preempts.as_ref())
     });
     let mut standings = standings(declared.collect(), &known, source)?;
     let mut partitions: Vec<Partition> = Vec::new();

@@ -45,7 +45,8 @@ impl Config {
         (partition.standing.level, priority)
     }
 
-    /// Partitions are tried in the order named, so a job ranks no higher in one than in those before.
+    /// Partitions are tried in the order named, so a job ranks no higher in one than in those
+    /// before.
     pub(crate) fn class_in_line(&self, spec: &Spec, partition: &Partition) -> Class {
         let before = self.partitions_of(spec).take_while(|other| other.name != partition.name);
         before.map(|other| self.class(spec, other)).fold(self.class(spec, partition), Ord::min)

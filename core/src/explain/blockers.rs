@@ -38,7 +38,16 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
 fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
     let mut removed = Vec::new();
     for _ in 0..MOST_ROUNDS {
-        let culprits = culprits(&state.survey(cx.now), job);
+        let mut culprits = culprits(&state.survey(cx.now), job);
+        if culprits.is_empty() {
+            // One pass starts it, but the next could take that start back for a preemptor.
+            let mut settled = state.clone();
+            settled.schedule(cx);
+            let unstarted = settled.live_job(job.id).filter(|job| job.current_run().is_none());
+            culprits = unstarted
+                .map(|job| self::culprits(&settled.survey(cx.now), job))
+                .unwrap_or_default();
+        }
         let mut records = BTreeSet::new();
         for culprit in culprits.into_iter().filter_map(|id| state.live_job(id)) {
             records.insert(culprit.id);

@@ -2,80 +2,60 @@
 
 use super::text::label;
 use super::{Survey, Why};
+use crate::cluster::{Allowance, Node, Share};
 use crate::config::{Config, Order, Per, Scope};
-use crate::job::{Job, Spec};
+use crate::job::{Job, JobId, Spec};
 use crate::prelude::*;
+use crate::schedule::board::Board;
 use crate::schedule::fit::Want;
 use crate::schedule::limits::{Breach, of_request};
 use crate::schedule::line::stage;
-use crate::state::State;
+use crate::state::{Kept, State};
 use crate::units::{Mib, Time};
 use crate::words::{counted, listed};
 
 /// What owners have to do with a wait for resources, if anything.
 pub(super) fn ownership(survey: &Survey, now: Time, want: &Want) -> String {
-    let (board, mut text) = (&survey.outcome.board, String::new());
-    let able =
-        board.nodes.iter().enumerate().filter(|(_, node)| want.partition.has_node(&node.name));
-    for (at, node) in able.filter(|(_, node)| !node.shares.is_empty()) {
-        for (card, kept) in node
-            .cards
-            .iter()
-            .filter(|card| {
-                want.barred.contains(&&card.info.uuid) && card.info.suits(want.request())
-            })
-            .filter_map(|card| Some((card, survey.state.counters.kept.get(&card.info.uuid)?)))
-        {
-            text += &format!(
-                " {} is kept for its owner, {}, for {} more.",
-                node.card_id(card),
-                kept.account,
-                (kept.until - now).rough()
-            );
-        }
-        let fits_as_borrower =
-            Want { may_borrow: true, ..want.clone() }.fit(board.offer(at)).is_ok();
-        for (nth, share) in node.shares.iter().enumerate() {
-            let (account, place) = (&share.account, &share.place);
-            if !want.owns(node, nth) {
-                if fits_as_borrower {
-                    text += &format!(
-                        " What is free on {} belongs to {account} ({place}), and with --no-requeue it never borrows.",
-                        node.name
-                    );
-                }
-            } else if board.holdings(at).any(|held| {
-                !board.tenancies[at].tenants.contains_key(&held.job)
-                    && held.start + share.guest_min_run > now
-            }) {
-                text += &format!(
-                    " Guests on {} may run for {} before they are preempted ({place}).",
-                    node.name, share.guest_min_run
-                );
-            } else {
-                let (all, left) = (node.allowances[nth], board.tenancies[at].unused[nth]);
-                let named = node.cards.iter().filter(|card| card.owner == Some(nth));
-                let in_own_use = named
-                    .clone()
-                    .filter(|card| {
-                        card.job.is_some_and(|job| board.tenancies[at].tenants.contains_key(&job))
-                    })
-                    .count() as i64;
-                let cards = named.count() as i64 + all.any_cards;
-                text += &format!(
-                    " {account} owns {}, {} and {} of {} ({place}), and its jobs leave {}, {} and {} of that to reclaim.",
-                    counted(cards, "card"),
-                    counted(all.cpus, "CPU"),
-                    Mib(all.mem as u64).rough(),
-                    node.name,
-                    cards - in_own_use - (all.any_cards - left.any_cards),
-                    left.cpus,
-                    Mib(left.mem as u64).rough()
-                );
-            }
-        }
+    let nodes = survey.outcome.board.nodes.iter().enumerate();
+    let sentences =
+        nodes.filter(|(_, node)| want.partition.has_node(&node.name)).flat_map(|(at, node)| {
+            let shares = (0..node.shares.len())
+                .filter_map(move |share| of_share(&survey.outcome.board, now, want, at, share));
+            kept_cards(survey.state, now, want, node).chain(shares)
+        });
+    sentences.map(|sentence| format!(" {sentence}")).collect()
+}
+
+fn kept_cards(state: &State, now: Time, want: &Want, node: &Node) -> impl Iterator<Item = String> {
+    let barred = node.cards.iter().filter(|card| want.barred.contains(&&card.info.uuid));
+    barred.filter(|card| card.info.suits(want.request())).filter_map(move |card| {
+        let Kept { account, until } = state.counters.kept.get(&card.info.uuid)?;
+        let (card, left) = (node.card_id(card), (*until - now).rough());
+        Some(format!("{card} is kept for its owner, {account}, for {left} more."))
+    })
+}
+
+fn of_share(board: &Board, now: Time, want: &Want, at: usize, share: usize) -> Option<String> {
+    let (node, tenancy) = (&board.nodes[at], &board.tenancies[at]);
+    let (Share { account, place, guest_min_run, .. }, name) = (&node.shares[share], &node.name);
+    if !want.owns(node, share) {
+        Want { may_borrow: true, ..want.clone() }.fit(board.offer(at)).ok()?;
+        let rule = "with --no-requeue it never borrows";
+        return Some(format!("What is free on {name} belongs to {account} ({place}), and {rule}."));
     }
-    text
+    let is_tenant = |job: JobId| tenancy.tenants.contains_key(&job);
+    if board.holdings(at).any(|held| !is_tenant(held.job) && held.start + *guest_min_run > now) {
+        return Some(format!("Guests on {name} may run for {guest_min_run} first ({place})."));
+    }
+    let named = node.cards.iter().filter(|card| card.owner == Some(share));
+    let unused = named.clone().filter(|card| !card.job.is_some_and(is_tenant));
+    let amounts = |named: usize, Allowance { any_cards, cpus, mem }| {
+        let cards = counted(named as i64 + any_cards, "card");
+        format!("{cards}, {} and {}", counted(cpus, "CPU"), Mib(mem as u64).rough())
+    };
+    let all = amounts(named.count(), node.allowances[share]);
+    let left = amounts(unused.count(), tenancy.unused[share]);
+    Some(format!("{account} owns {all} of {name} ({place}), and could still reclaim {left}."))
 }
 
 /// `the cluster allows each user 2 GPUs (per_user.gpus at rota.toml, line 5)`.

@@ -202,18 +202,25 @@ fn unavailable(state: &State, job: &Job) -> String {
 
 fn in_the_way(state: &State, now: Time, waiter: &Job, blockers: &[JobId]) -> Option<String> {
     const DESCRIBED: usize = 8;
-    let grace = state.config.scheduler.grace;
     let described = blockers.iter().enumerate().map(|(nth, &id)| {
         let Some(job) = state.live_job(id).filter(|_| nth < DESCRIBED) else {
             return String::new();
         };
-        let doing = match (job.current_run(), job.expected_end(grace)) {
-            (None, _) => precedence(state, job, waiter).map_or("waiting".into(), |why| format!("waiting, first {why}")),
-(_, end) if matches!(job.stop(), Some(stop) if matches!(stop.purpose, StopPurpose::Preempt { .. })) => format!("preempted, {} left at most", (end - now).rough()),
-            (_, Time::NEVER) => "running with no time limit".into(),
-            (_, end) => format!("{} left at most", (end - now).rough()),
-        };
-        format!("job {} ({}, {doing})", label(state, id), job.spec.user)
+        format!("job {} ({}, {})", label(state, id), job.spec.user, doing(state, now, job, waiter))
     });
     (!blockers.is_empty()).then(|| format!("In its way: {}.", listed(described)))
+}
+
+fn doing(state: &State, now: Time, job: &Job, waiter: &Job) -> String {
+    if job.current_run().is_none() {
+        let ahead = precedence(state, job, waiter);
+        return ahead.map_or("waiting".into(), |why| format!("waiting, first {why}"));
+    }
+    match (job.expected_end(state.config.scheduler.grace), job.stop().map(|stop| &stop.purpose)) {
+        (Time::NEVER, _) => "running with no time limit".into(),
+        (end, Some(StopPurpose::Preempt { .. })) => {
+            format!("preempted, {} left at most", (end - now).rough())
+        }
+        (end, _) => format!("{} left at most", (end - now).rough()),
+    }
 }

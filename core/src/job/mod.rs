@@ -131,7 +131,7 @@ pub struct Promotion {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
-    /// It reclaims its account's share, and does not preempt by tier or QOS.
+    /// It is to some of its account's own share, and so comes before other owners' jobs.
     pub as_owner: bool,
     pub node: Name,
     pub partition: Name,

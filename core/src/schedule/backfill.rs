@@ -94,8 +94,32 @@ impl<'a> Plan<'a> {
 
     /// What a job may take of a node from `start` on without touching any reservation.
     pub fn room(&self, node: usize, start: Time, limit: Option<Span>) -> Amounts {
+        self.room_on(&self.timelines[node], node, start, limit)
+    }
+
+    /// As [`Plan::room`], if these running jobs were gone by `start`.
+    pub fn room_without<'h>(
+        &self,
+        node: usize,
+        gone: impl Iterator<Item = &'h Holding>,
+        start: Time,
+        limit: Option<Span>,
+    ) -> Amounts {
+        let mut timeline = self.timelines[node].clone();
+        gone.filter(|held| held.end > start)
+            .for_each(|held| timeline.release(start, held.end, &held.take));
+        self.room_on(&timeline, node, start, limit)
+    }
+
+    fn room_on(
+        &self,
+        timeline: &Timeline,
+        node: usize,
+        start: Time,
+        limit: Option<Span>,
+    ) -> Amounts {
         let end = start.after_limit(limit);
-        let mut room = self.timelines[node].least(start, end);
+        let mut room = timeline.least(start, end);
         if self.is_long(start, end) {
             for reservation in self.reservations.iter().filter(|held| held.pin.node == node) {
                 if let Start::Unknown(eventual) = &reservation.start {

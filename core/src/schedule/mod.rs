@@ -179,7 +179,7 @@ impl<'a> Pass<'a> {
         )
     }
 
-    /// What it takes beyond its own share, and beyond its victims', must be spare. A job that
+    /// What it takes beyond its own share must be spare. A job that
     /// reclaims never borrows, or owners could evict each other in a circle.
     fn preempt(&mut self, want: &Want<'a>) -> Option<Decision<'a>> {
         let (config, mut evictions) = (&self.state.config, Vec::new());
@@ -201,10 +201,10 @@ impl<'a> Pass<'a> {
             }
         }
         evictions.sort_by_key(|eviction| eviction.cost);
-        let eviction = evictions.into_iter().find(|Eviction { node, fit, victims, .. }| {
-            let from_free = self.board.withholding(*node, fit.take.clone(), &fit.cards, victims);
-            self.waiters.can_spare(&self.board, *node, &from_free, want.request().time_limit)
-        })?;
+        let limit = want.request().time_limit;
+        let eviction = evictions
+            .into_iter()
+            .find(|eviction| self.waiters.can_spare(&self.board, eviction, limit))?;
         Some(Decision::Preempt(want.clone(), eviction))
     }
 
@@ -217,10 +217,11 @@ impl<'a> Pass<'a> {
                 self.board.start(node, holding);
             }
             Decision::Preempt(want, Eviction { node, fit, victims, right, .. }) => {
+                let as_owner = right != Right::Class || fit.owned > 0;
                 self.board.claim(
                     node,
                     self.holding(turn.id(), &want, fit),
-                    right != Right::Class,
+                    as_owner,
                     Some(victims),
                 );
                 self.waiters.replan();
@@ -247,6 +248,8 @@ impl<'a> Pass<'a> {
             end: self.now.after_limit(want.request().time_limit),
             backfilled: !self.waiters.is_empty(),
             stopping: false,
+            // A pass never preempts its own starts.
+            put_first: false,
         }
     }
 }

@@ -5,6 +5,7 @@ use super::backfill::{Pin, Plan};
 use super::board::Board;
 use super::fit::{Fit, Offer, Score, Want};
 use super::owners::WaitingOwners;
+use super::preempt::{Eviction, Right};
 use crate::cluster::Holding;
 use crate::cluster::amounts::Amounts;
 use crate::config::Backfill;
@@ -152,20 +153,23 @@ impl<'a> Waiters<'a> {
         Ok(choice)
     }
 
-    /// Whether the waiting jobs can spare this much of what is free on the node now.
-    pub fn can_spare(
-        &mut self,
-        board: &Board,
-        node: usize,
-        amounts: &Amounts,
-        limit: Option<Span>,
-    ) -> bool {
-        let now = self.now;
-        match self.backfill {
-            _ if self.all.is_empty() || amounts.0.iter().all(|&amount| amount == 0) => true,
-            Backfill::None => self.first_for(board, node).is_none(),
-            _ => self.plan(board).room(node, now, limit).covers(amounts),
+    /// Whether the waiting jobs can spare what a preemptor takes. Of an owner's reclaim, that is
+    /// only the part that is free now; otherwise it is also what the victims would have given back.
+    pub fn can_spare(&mut self, board: &Board, eviction: &Eviction, limit: Option<Span>) -> bool {
+        let (&Eviction { node, ref fit, ref victims, right, .. }, now) = (eviction, self.now);
+        let from_free = board.withholding(node, fit.take.clone(), &fit.cards, victims);
+        let is_all_own = right != Right::Class && from_free.0.iter().all(|&amount| amount == 0);
+        if self.all.is_empty() || is_all_own {
+            return true;
         }
+        if self.backfill == Backfill::None {
+            return self.first_for(board, node).is_none();
+        }
+        let (plan, ready) = (self.plan(board), now + board.config.scheduler.grace + Span(1));
+        let gone = board.holdings(node).filter(|held| victims.contains(&held.job));
+        plan.room(node, now, limit).covers(&from_free)
+            && (right != Right::Class
+                || plan.room_without(node, gone, ready, limit).covers(&fit.take))
     }
 
     pub fn book_start(&mut self, node: usize, holding: &Holding, moved: Option<Pin>) {

@@ -96,7 +96,8 @@ impl<'a> Site<'a> {
                 let outranked = |theirs| {
                     config.preempts((self.want.spec, self.want.partition), (&held.spec, theirs))
                 };
-                // A victim that owns part of the node would come back for whatever was borrowed of it.
+                // A victim that owns part of the node would come back for whatever was borrowed of
+                // it.
                 let lends = |share: usize| {
                     !self.want.owns(node, share)
                         && config
@@ -106,6 +107,7 @@ impl<'a> Site<'a> {
                 let would_return = self.want.may_borrow && (0..node.shares.len()).any(lends);
                 tenant.is_none()
                     && !would_return
+                    && !held.put_first
                     && config.partition(&held.partition).is_some_and(outranked)
             }
             Right::Owner(share) => {
@@ -227,7 +229,8 @@ impl<'a> Site<'a> {
         None
     }
 
-    /// Starts from all, and spares each that is not needed: the small ones first, so that few remain.
+    /// Starts from all, and spares each that is not needed: the small ones first, so that few
+    /// remain.
     fn good_set(&self, candidates: &[&Holding]) -> Option<Eviction> {
         let (mut victims, mut order) = (candidates.to_vec(), candidates.to_vec());
         order.sort_by_key(|held| {

@@ -5,6 +5,7 @@ use crate::prelude::*;
 use crate::units::Time;
 
 /// A step function. Row `i` of `free` holds from `times[i]` until the next time, the last for ever.
+#[derive(Clone)]
 pub(crate) struct Timeline {
     times: Vec<Time>,
     free: Vec<i64>,

@@ -100,7 +100,14 @@ struct ActionTable {
 }
 
 worded_enum! {
-    Verb { Cancel = "cancel", Hold = "hold", Release = "release", Requeue = "requeue", Promote = "promote", Why = "why" }
+    Verb {
+        Cancel = "cancel",
+        Hold = "hold",
+        Release = "release",
+        Requeue = "requeue",
+        Promote = "promote",
+        Why = "why",
+    }
 }
 
 type ScenarioFile = File<Vec<Spanned<JobTable>>, Vec<Spanned<ActionTable>>>;

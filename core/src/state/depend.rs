@@ -106,7 +106,8 @@ impl State {
         changed: Option<&Job>,
         cancelled: &mut Vec<Job>,
     ) {
-        // An array's tasks bring news one by one, and each would otherwise cost a look in the archive.
+        // An array's tasks bring news one by one, and each would otherwise cost a look in the
+        // archive.
         let known = changed.and_then(|job| job.task).filter(|task| task.array == condition.on.id);
         let target = known.map(Target::Array).or_else(|| self.resolve(cx, condition.on));
         if let (Trigger::AfterCorr, Some(Target::Array(array))) = (condition.trigger, &target) {

@@ -106,7 +106,8 @@ impl State {
         let by = holding.job;
         for victim in victims.into_iter().flatten() {
             self.edit(cx, (victim, victim), |state, job| {
-                // One that was started a moment ago, and is not launched yet, simply does not start.
+                // One that was started a moment ago, and is not launched yet, simply does not
+                // start.
                 match state
                     .effects
                     .iter()

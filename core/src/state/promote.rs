@@ -86,8 +86,9 @@ impl State {
         stage(&self.config, &job.spec, job.spec.partitions.len()).0
     }
 
-    /// Places mean something only within a class, so only that class's are exchanged. The place of a
-    /// job that is held or the like is no turn, and must not become one for a job that could start.
+    /// Places mean something only within a class, so only that class's are exchanged. The place of
+    /// a job that is held or the like is no turn, and must not become one for a job that could
+    /// start.
     fn exchange_places(&mut self, scope: &Scope, class: Class, promoted: Vec<Job>) {
         let (last, ids) = (
             promoted.iter().map(|job| job.place).max(),

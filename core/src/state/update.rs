@@ -5,7 +5,7 @@ use super::{Context, State};
 use crate::command::{Accepted, Caller, Effect, Rank};
 use crate::config::Resource;
 use crate::explain::describe_limit;
-use crate::job::{Dependency, Job, JobOptions, JobRef, Request, Spec, Status};
+use crate::job::{Dependency, Job, JobOptions, JobRef, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::board::Board;
@@ -41,26 +41,7 @@ impl State {
         for mut job in able {
             let spec = updated_spec(&job, options, awaits.as_ref())?;
             if job.status == Status::Pending {
-                let (old, asked_before) = (job.spec.clone(), job.spec.request.clone());
-                (job.spec, notes) = self.admit(spec, options)?;
-                if old.account != job.spec.account {
-                    self.permit_move(caller, &Job { spec: old, ..job.clone() })?;
-                    job.promotion = None;
-                }
-                let grew =
-                    |size: fn(&Request) -> u64| size(&job.spec.request) > size(&asked_before);
-                let sizes: [fn(&Request) -> u64; 3] = [
-                    |r| r.gpus.into(),
-                    |r| r.cpus.into(),
-                    |r| r.time_limit.map_or(u64::MAX, |limit| limit.0),
-                ];
-                if sizes.into_iter().any(grew)
-                    && !self.is_admin(caller)
-                    && job.promotion.take().is_some()
-                {
-                    notes.push("the job asks for more than when it was promoted, and so loses its promotion".into());
-                }
-                job.claim = None;
+                notes = self.change_waiting(caller, &mut job, spec, options)?;
             } else {
                 self.permit_longer_run(cx, caller, &job, &spec, &changed)?;
                 job.spec = Arc::new(spec);
@@ -95,10 +76,34 @@ impl State {
         Ok(Accepted { id: wanted.id, notes })
     }
 
-    /// Under another account, the job could have other coordinators.
-    fn permit_move(&self, caller: &Caller, job: &Job) -> Result<(), Refusal> {
-        let rank = job.hold.as_ref().map_or(Rank::User, |hold| hold.rank);
-        self.require(caller, job, rank, "change the account of held").map(drop)
+    /// Returns what the caller should know.
+    fn change_waiting(
+        &self,
+        caller: &Caller,
+        job: &mut Job,
+        spec: Spec,
+        options: &JobOptions,
+    ) -> Result<Vec<String>, Refusal> {
+        let (spec, mut notes) = self.admit(spec, options)?;
+        let moves = spec.account != job.spec.account;
+        // Under another account, other coordinators could lift its hold.
+        if let Some(hold) = job.hold.as_ref().filter(|_| moves) {
+            self.require(caller, job, hold.rank, "change the account of held")?;
+        }
+        let size = |spec: &Spec| {
+            let request = &spec.request;
+            [
+                request.gpus.into(),
+                request.cpus.into(),
+                request.time_limit.unwrap_or(Span(u64::MAX)).0,
+            ]
+        };
+        let grows = size(&spec).into_iter().zip(size(&job.spec)).any(|(new, old)| new > old);
+        if (moves || (grows && !self.is_admin(caller))) && job.promotion.take().is_some() {
+            notes.push("the job is no longer what was promoted, and loses its promotion".into());
+        }
+        (job.spec, job.claim) = (spec, None);
+        Ok(notes)
     }
 
     /// Others' reservations were planned on the old limit, so only an admin may raise it, and not

@@ -70,8 +70,19 @@ proptest! {
             let _ = world.apply(step);
             for (by, victims) in new_victims(&world, since) {
                 let (claimant, mut later) = (world.job(by), world.clone());
+                // It may start at once on what an earlier claim had withheld, which then waits for its victims.
+                if claimant.current_run().is_some() {
+                    prop_assert!(world.state.live_jobs().any(|other| other.claim.is_some()));
+                    continue;
+                }
+                prop_assert!(claimant.claim.is_some(), "job {} preempted, and gave up its claim at once", by);
                 later.run_until(world.now + world.state.config().scheduler.grace);
-                prop_assert!(next_start(&later, &claimant).is_some(), "job {} preempted, and did not start", by);
+                // An owner's job that becomes able to start in the meantime comes before a guest's claim.
+                let is_owners = |job: &&Job| ["optics", "speech"].contains(&&*job.spec.account) && job.claim.is_none();
+                let moved_on = |job: &Job| next_start(&later, job).is_some() || later.job(job.id).claim.is_some();
+                let is_guest = lab.owners > 0 && !claimant.claim.as_ref().unwrap().as_owner;
+                let overtaken = is_guest && world.pending().iter().filter(is_owners).any(moved_on);
+                prop_assert!(overtaken || next_start(&later, &claimant).is_some(), "job {} preempted, and did not start", by);
                 // What a job must leave to other owners is beyond this sum.
                 let is_simple = lab.owners == 0 || (lab.owners == 1 && claimant.spec.requeueable);
                 for victim in victims.iter().filter(|_| is_simple) {

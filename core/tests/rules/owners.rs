@@ -166,11 +166,23 @@ fn a_sub_account_takes_its_own_card_before_its_parents() {
 }
 
 #[test]
-fn a_job_is_not_started_only_to_be_preempted() {
+fn a_job_that_an_admin_put_first_is_not_preempted_by_tier() {
     check_with(
         &format!("{FOUR}\npartitions = {{ low.default = true, high.preempts = 'low' }}"),
-        r#"{ partition = "high", gpus = 4, runs = "1h", count = 3, expect = { start = ["0s", "1h", "2h"] } },
+        r#"{ partition = "high", gpus = 4, runs = "1h", count = 3, expect = { start = ["0s", "2h", "3h"] } },
            { name = "low", gpus = 4, runs = "1h", expect = { preempted = 0 } }"#,
         r#"{ at = "1m", user = "root", do = "promote", jobs = "low" }"#,
+    );
+}
+
+#[test]
+fn a_preemptor_does_not_take_what_an_earlier_job_has_reserved() {
+    check(
+        &format!(
+            "{FOUR}\nqos = {{ top.priority = 9, high.preempts = 'normal' }}\naccounts.default.qos = ['top', 'high']"
+        ),
+        r#"{ gpus = 4, time = "1h", expect = { preempted = 0 } },
+           { at = "1m", qos = "top", gpus = 4, time = "1h", expect = { start = "1h" } },
+           { at = "2m", qos = "high", gpus = 1, time = "5h", expect = { start = "2h" } }"#,
     );
 }
