@@ -60,7 +60,8 @@ fn what_has_gone_by_the_start_fails_the_job_with_the_cause() {
     lab.ok(&format!("release {job}"));
     lab.run(&format!("wait {job}")).fails(1, "cannot enter the job's folder");
     assert!(!lab.path("sub").exists());
-    lab.run(&format!("run --dependency afterany:{job} -- ./not-built")).fails(127, "not-built");
+    lab.run(&format!("run --dependency afterany:{job} -- ./not-\x1bbuilt"))
+        .fails(127, "not-?built");
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub fn print(report: &Report) -> Result<()> {
     let mut remarks: Vec<String> = report
         .refused
         .iter()
-        .map(|job| format!("Job `{}` is refused: {}.", job.name, job.message))
+        .map(|job| format!("Job `{}` is refused: {}.", job.name, job.message.trim_end_matches('.')))
         .collect();
     remarks.dedup();
     for (nth, action) in (1..).zip(&report.actions) {

@@ -10,7 +10,7 @@ use crate::schedule::Wait;
 use crate::schedule::fit::{Misfit, Want};
 use crate::state::State;
 use crate::units::{Mib, Span, Time};
-use crate::words::{counted, listed};
+use crate::words::{counted, listed, printable};
 
 pub(super) fn waiting(
     survey: &Survey,
@@ -100,7 +100,7 @@ impl Job {
             Some(Cause::Unmeetable(condition)) => {
                 format!("its dependency {condition} can never be met")
             }
-            Some(Cause::NotLaunched(why)) => why.clone(),
+            Some(Cause::NotLaunched(why)) => printable(why),
             Some(Cause::SupervisorLost) => {
                 "its supervisor died, so its processes were killed".into()
             }

@@ -91,6 +91,21 @@ impl<'a> Board<'a> {
                 .any(|&victim| victim == held.job)
     }
 
+    /// What limits will have in use once these jobs, and the others leaving the node, have gone.
+    pub fn tally_after(&self, node: usize, victims: &[JobId]) -> Tally {
+        let mut tally = Tally::default();
+        for (at, site) in self.nodes.iter().enumerate().filter(|_| !self.config.limits.is_empty()) {
+            let goes = |held: &&Holding| {
+                at == node && (self.is_leaving(held) || victims.contains(&held.job))
+            };
+            let staying = self.holdings(at).filter(|held| !goes(held));
+            staying
+                .chain(self.claims_on(at).map(|claim| &claim.holding))
+                .for_each(|held| tally.add(self.config, site, held));
+        }
+        tally
+    }
+
     /// When a running job should be gone, as seen at `now`.
     pub fn end_of(&self, held: &Holding, now: Time) -> Time {
         if self.is_leaving(held) {

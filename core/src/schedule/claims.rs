@@ -14,7 +14,7 @@ impl<'a> Pass<'a> {
         for job in claimants
             .filter(|job| job.claim.as_ref().is_some_and(|claim| claim.as_owner == of_owners))
         {
-            match self.claimed(job) {
+            match self.claimed(job, false) {
                 Some((node, holding)) if self.is_free(node, &holding) => {
                     self.line.count_start(&job.spec, false);
                     self.board.start(node, holding);
@@ -23,7 +23,10 @@ impl<'a> Pass<'a> {
             }
         }
         for job in open {
-            match self.claimed(job).filter(|(node, holding)| self.will_be_free(*node, holding)) {
+            match self
+                .claimed(job, true)
+                .filter(|(node, holding)| self.will_be_free(*node, holding))
+            {
                 Some((node, holding)) => self.board.claim(node, holding, of_owners, None),
                 None => lapsed.push(job.id),
             }
@@ -31,20 +34,19 @@ impl<'a> Pass<'a> {
         lapsed
     }
 
-    /// What the job's claim is to, if the cards are still there and the rules still allow it.
-    fn claimed(&self, job: &'a Job) -> Option<(usize, Holding)> {
-        let claim = job.claim.as_ref().filter(|_| self.gate(job, 0).is_ok())?;
+    /// What the job's claim is to, if the cards are still there and the rules allow it: now, or
+    /// `later` when the leaving jobs have gone.
+    fn claimed(&self, job: &'a Job, later: bool) -> Option<(usize, Holding)> {
+        let (config, claim) =
+            (&self.state.config, job.claim.as_ref().filter(|_| self.gate(job, 0).is_ok())?);
         let at = self.state.jobs.cluster.position(&claim.node)?;
-        let (node, want) = (
-            &self.board.nodes[at],
-            self.want(job, self.state.config.partition(&claim.partition)?).ok()?,
-        );
+        let (node, want) =
+            (&self.board.nodes[at], self.unlimited(job, config.partition(&claim.partition)?));
         let cards: Vec<usize> =
             claim.cards.iter().map(|held| node.card_at(&held.uuid)).collect::<Option<_>>()?;
-        let allowed = want
-            .caps
-            .iter()
-            .all(|cap| cap.allows(cards.iter().map(|&card| &node.cards[card].info)));
+        let after = later.then(|| self.board.tally_after(at, &[]));
+        let allowed =
+            after.as_ref().unwrap_or(&self.board.tally).admits(config, &want, node, &cards);
         let fit = Fit {
             take: node.take(want.request(), &cards),
             cards,

@@ -55,6 +55,12 @@ impl Tally {
         Ok(want)
     }
 
+    /// Whether the job may have these cards of the node.
+    pub fn admits(&self, config: &Config, want: &Want, node: &Node, cards: &[usize]) -> bool {
+        let allows = |cap: &Cap| cap.allows(cards.iter().map(|&card| &node.cards[card].info));
+        self.apply(config, want.clone()).is_ok_and(|want| want.caps.iter().all(allows))
+    }
+
     pub fn breaches<'a>(
         &'a self,
         config: &'a Config,

@@ -166,6 +166,10 @@ impl<'a> Pass<'a> {
     }
 
     fn want(&self, job: &'a Job, partition: &'a Partition) -> Result<Want<'a>, Breach> {
+        self.board.tally.apply(&self.state.config, self.unlimited(job, partition))
+    }
+
+    fn unlimited(&self, job: &'a Job, partition: &'a Partition) -> Want<'a> {
         let want = Want::new(&self.state.config, &job.spec, partition);
         let kept = self
             .state
@@ -173,10 +177,7 @@ impl<'a> Pass<'a> {
             .kept
             .iter()
             .filter(|(_, kept)| !want.lineage.contains(&kept.account));
-        self.board.tally.apply(
-            &self.state.config,
-            Want { barred: kept.map(|(uuid, _)| uuid).collect(), ..want },
-        )
+        Want { barred: kept.map(|(uuid, _)| uuid).collect(), ..want }
     }
 
     /// What it takes beyond its own share must be spare. A job that

@@ -10,7 +10,7 @@ use super::preempt::{self, Eviction, Right};
 use super::{Decision, Pass, Wait};
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Holding, Node};
-use crate::config::Backfill;
+use crate::config::{Backfill, Per};
 use crate::job::{Job, JobId};
 use crate::prelude::*;
 use crate::units::{Span, Time};
@@ -61,11 +61,37 @@ impl<'a> Pass<'a> {
                 return None;
             }
         }
-        let decision = wants.iter().find_map(|want| self.reclaim_own(want));
+        let decision = wants
+            .iter()
+            .find_map(|want| self.reclaim_own(want))
+            .or_else(|| self.reclaim_under_limit(turn.job));
         if decision.is_none() {
             self.waiters.owners.add(&self.board, turn, wants);
         }
         decision
+    }
+
+    /// A guest on its card may be all that fills a limit which they share.
+    fn reclaim_under_limit(&self, job: &'a Job) -> Option<Decision<'a>> {
+        let config = &self.state.config;
+        config.limits.iter().find(|limit| limit.per == Per::Total)?;
+        config.partitions_of(&job.spec).find_map(|partition| {
+            let own = Want { own_only: true, ..self.unlimited(job, partition) };
+            let admitted = |Eviction { node, fit, victims, .. }: &Eviction| {
+                self.board.tally_after(*node, victims).admits(
+                    config,
+                    &own,
+                    &self.board.nodes[*node],
+                    &fit.cards,
+                )
+            };
+            let eviction = self
+                .reclaims(&own)
+                .into_iter()
+                .filter(admitted)
+                .min_by_key(|eviction| eviction.cost)?;
+            Some(Decision::Preempt(own, eviction))
+        })
     }
 
     pub(super) fn reclaim_own(&self, want: &Want<'a>) -> Option<Decision<'a>> {

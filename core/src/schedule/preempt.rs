@@ -114,13 +114,31 @@ impl<'a> Site<'a> {
                 let on_its_card =
                     held.cards.iter().any(|&card| node.cards[card].owner == Some(share));
                 let borrows = on_its_card
-                    || tenant.is_none_or(|tenant| tenant.overdrawn && self.within_share);
+                    || tenant.is_none_or(|tenant| {
+                        tenant.overdrawn && self.within_share && self.want.own_only
+                    });
                 // A job of its own account is no victim, but is worth waiting for if it is leaving.
                 let is_guest =
                     !config.accounts.is_within(&held.spec.account, &node.shares[share].account);
                 if is_guest { borrows } else { self.board.is_leaving(held) }
             }
         }
+    }
+
+    /// How many more cards the share lets its owner take, whichever they are.
+    fn any_cards(&self, share: usize) -> i64 {
+        self.board.offer(self.node).unused[share].any_cards
+    }
+
+    /// An owner's job on cards must get one of its own, and no more from guests than it owns.
+    fn is_due(&self, fit: &Fit) -> bool {
+        let Right::Owner(share) = self.right else { return true };
+        let offer = self.board.offer(self.node);
+        let from_a_guest = |&&card: &&usize| {
+            offer.node.cards[card].owner.is_none() && offer.taken.is_some_and(|taken| taken[card])
+        };
+        let reclaimed = fit.cards.iter().filter(from_a_guest).count() as i64;
+        fit.cards.is_empty() || (fit.owned > 0 && reclaimed <= self.any_cards(share))
     }
 
     fn may_stop(&self, held: &Holding) -> bool {
@@ -165,7 +183,7 @@ impl<'a> Site<'a> {
                 let card = &node.cards[at];
                 let titled = match self.right {
                     Right::Owner(share) => {
-                        card.owner.map_or(self.want.own_only, |owner| owner == share)
+                        card.owner.map_or(self.any_cards(share) > 0, |owner| owner == share)
                     }
                     Right::Class => true,
                 };
@@ -178,18 +196,35 @@ impl<'a> Site<'a> {
         (room, taken)
     }
 
+    /// If it would take more of the victims' cards than it is due, free ones stand in for them.
     fn fit(&self, victims: &[&Holding]) -> Option<Fit> {
         let (room, taken) = self.freed(victims);
-        self.want
-            .fit(Offer { room: &room, taken: Some(&taken), ..self.board.offer(self.node) })
-            .ok()
+        let (offer, is_owner) = (self.board.offer(self.node), self.right != Right::Class);
+        let fit_with =
+            |taken: &[bool]| self.want.fit(Offer { room: &room, taken: Some(taken), ..offer }).ok();
+        let (mut fit, mut taken) = (fit_with(&taken)?, taken);
+        for card in (0..taken.len())
+            .rev()
+            .filter(|&card| is_owner && offer.node.cards[card].owner.is_none())
+        {
+            if !self.is_due(&fit)
+                && offer.taken?[card]
+                && !core::mem::replace(&mut taken[card], true)
+            {
+                match fit_with(&taken) {
+                    Some(leaner) => fit = leaner,
+                    None => taken[card] = false,
+                }
+            }
+        }
+        Some(fit)
     }
 
     fn eviction(&self, victims: &[&Holding]) -> Option<Eviction> {
         let fit = self.fit(victims)?;
         let loses_a_card = |held: &&Holding| held.cards.iter().any(|card| fit.cards.contains(card));
-        let on_own_card = self.right == Right::Class || fit.cards.is_empty() || fit.owned > 0;
-        if !on_own_card || !(self.within_share || victims.iter().all(loses_a_card)) {
+
+        if !self.is_due(&fit) || !(self.within_share || victims.iter().all(loses_a_card)) {
             return None;
         }
         let sum = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));

@@ -46,7 +46,10 @@ impl State {
             Some(StopPurpose::Requeue) => (JobState::Requeued, None),
             // A job that ended before the order reached it need not run again.
             Some(StopPurpose::Preempt { .. }) if matches!(end.finish, Finish::Stopped(_)) => {
-                (JobState::Preempted, None)
+                let limit =
+                    job.current_run().map(|run| run.start.after_limit(job.request().time_limit));
+                let had_its_time = limit.is_some_and(|limit| limit <= end.at.min(cx.now));
+                (if had_its_time { JobState::Timeout } else { JobState::Preempted }, None)
             }
             _ => (state, cause),
         };

@@ -6,7 +6,6 @@ use crate::config::{Class, Order};
 use crate::job::{Job, JobRef, Promotion, Status};
 use crate::prelude::*;
 use crate::schedule::line::stage;
-use crate::schedule::queue::QueueKey;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Scope {
@@ -46,7 +45,7 @@ impl State {
                 }
                 scope => {
                     exchanges
-                        .entry((scope, self.class_of(&job), QueueKey::of(&job).is_some()))
+                        .entry((scope, self.class_of(&job), job.hold.is_none()))
                         .or_default()
                         .push(job.clone());
                 }
@@ -87,19 +86,19 @@ impl State {
     }
 
     /// Places mean something only within a class, so only that class's are exchanged. The place of
-    /// a job that is held or the like is no turn, and must not become one for a job that could
+    /// a job that is held is no turn, and must not become one for a job that could
     /// start.
     fn exchange_places(&mut self, scope: &Scope, class: Class, promoted: Vec<Job>) {
         let (last, ids) = (
             promoted.iter().map(|job| job.place).max(),
             promoted.iter().map(|job| job.id).collect::<BTreeSet<_>>(),
         );
-        let any_can_start = promoted.iter().any(|job| QueueKey::of(job).is_some());
+        let any_unheld = promoted.iter().any(|job| job.hold.is_none());
         let concerned = |job: &&Job| {
             job.status == Status::Pending
                 && job.claim.is_none()
                 && Some(job.place) <= last
-                && (!any_can_start || QueueKey::of(job).is_some())
+                && (!any_unheld || job.hold.is_none())
         };
         let mut line: Vec<Job> = self
             .jobs

@@ -186,3 +186,33 @@ fn a_preemptor_does_not_take_what_an_earlier_job_has_reserved() {
            { at = "2m", qos = "high", gpus = 1, time = "5h", expect = { start = "2h" } }"#,
     );
 }
+
+#[test]
+fn an_owner_of_any_card_adds_a_free_one_to_the_one_that_it_reclaims() {
+    let ann = |gpus, start| {
+        format!(
+            r#"{{ user = "ann", at = "1h", gpus = {gpus}, runs = "1h", expect = {{ start = "{start}" }} }}"#
+        )
+    };
+    for guests in [r#"{ gpus = 1, runs = "5h", count = 2 }"#, r#"{ gpus = 2, runs = "5h" }"#] {
+        check(&lab("count = 1"), &format!("{guests}, {}", ann(2, "61m")));
+        check(&lab("count = 1"), &format!("{guests}, {}", ann(3, "5h")));
+    }
+}
+
+#[test]
+fn a_limit_that_its_guest_fills_does_not_keep_an_owner_out() {
+    check(
+        &format!("limits.total.gpus = 3\n{}", lab("gpus = [0]")),
+        r#"{ gpus = 1, runs = "5h", count = 3 }, { user = "ann", at = "1h", gpus = 1, runs = "1h", expect = { start = "61m" } }"#,
+    );
+}
+
+#[test]
+fn a_guest_that_reaches_its_limit_during_the_grace_has_timed_out() {
+    check(
+        &lab("gpus = [0]"),
+        r#"{ gpus = 3, time = "1h", runs = "2h", expect = { end = "1h", state = "timeout" } },
+           { user = "ann", at = "59m50s", gpus = 1, runs = "1h", expect = { start = "1h" } }"#,
+    );
+}
