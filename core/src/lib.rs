@@ -33,7 +33,7 @@ use prelude::*;
 /// # Errors
 /// A scenario that cannot be read gives a message with the line at fault.
 pub fn simulate(scenario: &str) -> Result<String, String> {
-    let source = config::Source::new("scenario", scenario);
+    let source = config::Source::new(sim::SCENARIO_NAME, scenario);
     let scenario = sim::Scenario::read(&source).map_err(|error| error.to_string())?;
     Ok(scenario.run().to_json())
 }

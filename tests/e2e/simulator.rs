@@ -49,7 +49,9 @@ fn settings_lie_over_a_scenario_and_a_difference_fails() {
     };
     let failed = sim("--config home/rota.toml");
     assert!(
-        failed.code == 1 && failed.err.contains("job `fits` started at 3h; expected 4m"),
+        failed.code == 1
+            && failed.err.contains("backfill.toml, line")
+            && failed.err.contains("job `fits` started at 3h; expected 4m"),
         "{}",
         failed.err
     );

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::{ArgGroup, Args};
-use rota_core::internal::{Report, Scenario, Source, printable, read_swf};
+use rota_core::internal::{Report, SCENARIO_NAME, Scenario, Source, printable, read_swf};
 
 use super::Json;
 use crate::render;
@@ -33,9 +33,20 @@ pub struct Arguments {
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
     let name = |path: &Path| path.display().to_string();
     let mut source = Source::default();
-    for file in arguments.scenario.iter().chain(&arguments.config) {
+    if let Some(file) = &arguments.scenario {
+        source.overlay(SCENARIO_NAME, &text_file::read(file)?);
+    }
+    if let Some(file) = &arguments.config {
         source.overlay(&name(file), &text_file::read(file)?);
     }
+    // The result must not depend on the file's path, but a message should lead to the file.
+    let located = |message: String| match message
+        .strip_prefix(SCENARIO_NAME)
+        .zip(arguments.scenario.as_deref())
+    {
+        Some((rest, file)) if rest.starts_with(", line") => name(file) + rest,
+        _ => message,
+    };
     for assignment in &arguments.set {
         source.set(assignment)?;
     }
@@ -45,12 +56,12 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
                 .map_err(|why| anyhow!(why))?;
             Report { dropped: Some(dropped), ..scenario.run() }
         }
-        None => Scenario::read(&source)?.run(),
+        None => Scenario::read(&source).map_err(|why| anyhow!(located(why.to_string())))?.run(),
     };
     match arguments.format.json {
         true => std::io::stdout().write_all(report.to_json().as_bytes())?,
         false => render::sim::print(&report)?,
     }
-    report.unmet.iter().for_each(|difference| note!("rota: {}", printable(difference)));
+    report.unmet.iter().for_each(|difference| note!("rota: {}", located(printable(difference))));
     Ok(if report.unmet.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

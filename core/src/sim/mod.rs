@@ -9,5 +9,5 @@ mod swf;
 
 pub use metrics::Metrics;
 pub use report::{ActionResult, Refused, Report};
-pub use scenario::Scenario;
+pub use scenario::{SCENARIO_NAME, Scenario};
 pub use swf::{Dropped, read_swf};

@@ -13,6 +13,9 @@ use crate::prelude::*;
 use crate::units::{Mib, Span, Time, TimeLimit, Vram};
 use crate::words::{suggestion, worded_enum};
 
+/// What a result calls the scenario when it cites a line, wherever the text came from.
+pub const SCENARIO_NAME: &str = "scenario";
+
 const MOST_JOBS: u64 = 2_000_000;
 
 #[derive(Clone, Debug)]
