@@ -1,0 +1,98 @@
+// Writes the page's state into a link's fragment, which no server sees, and reads it back.
+import { compress, expand, MEGABYTE } from "./bytes";
+import { LESSONS, lessonLink } from "./lessons";
+import { open, readLesson } from "./scenario";
+import { type State, state, VIEWS } from "./store";
+import { task } from "./tasks";
+
+const MAX_STATE_BYTES = 24 * MEGABYTE;
+
+interface Shared {
+  scenario?: string;
+  time?: number;
+  view?: string;
+  rules?: string;
+  /** A built-in lesson's name. */
+  lesson?: string;
+  /** A teacher's own lesson. */
+  lessonFile?: string;
+  guess?: number;
+}
+
+const FIELD_TYPES: Record<keyof Shared, string> = {
+  scenario: "string",
+  time: "number",
+  view: "string",
+  rules: "string",
+  lesson: "string",
+  lessonFile: "string",
+  guess: "number",
+};
+
+async function encode(shared: Shared): Promise<string> {
+  const bytes = await compress(JSON.stringify(shared));
+  const base64 = btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
+  return `#s=${base64.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")}`;
+}
+
+async function decode(text: string): Promise<Shared> {
+  if (!/^[\w-]+$/.test(text) || text.length % 4 === 1)
+    throw new Error("It is damaged or cut short.");
+  const binary = atob(text.replaceAll("-", "+").replaceAll("_", "/"));
+  const packed = new Blob([Uint8Array.from(binary, (letter) => letter.charCodeAt(0))]);
+  const shared = JSON.parse(await (await expand(packed, "deflate", MAX_STATE_BYTES)).text());
+  const sound = ([key, type]: [string, string]) => [type, "undefined"].includes(typeof shared[key]);
+  if (!shared || !Object.entries(FIELD_TYPES).every(sound)) {
+    throw new Error("It is not a link to this playground.");
+  }
+  return shared;
+}
+
+function fragment(): string | Promise<string> {
+  const { scenario, time, view, rules, lesson, guess } = state;
+  const work = { scenario, time, view, rules: rules ?? undefined };
+  if (!lesson) return encode(work);
+  const source = lesson.name ? { lesson: lesson.name } : { lessonFile: lesson.file };
+  // A lesson that is untouched is sent from its start, so that the class gets to predict.
+  if (scenario === lesson.scenario && rules === null) {
+    return lesson.name ? lessonLink(lesson.name) : encode(source);
+  }
+  return encode({ ...work, ...source, guess: guess ?? undefined });
+}
+
+export async function shareLink(): Promise<string> {
+  return new URL(await fragment(), location.href).href;
+}
+
+async function lessonIn({ lesson: name, lessonFile }: Shared) {
+  if (name === undefined) return lessonFile === undefined ? null : readLesson(lessonFile, null);
+  const builtIn = LESSONS.find((lesson) => lesson.name === name);
+  if (!builtIn) throw new Error(`There is no lesson called “${name}”.`);
+  return readLesson(builtIn.file, name);
+}
+
+export function openLink(hash: string): Promise<void> {
+  return task("Opening the link", async () => {
+    const parameters = new URLSearchParams(hash.slice(1));
+    const name = parameters.get("lesson");
+    const shared = name === null ? await decode(parameters.get("s") ?? "") : { lesson: name };
+    const lesson = await lessonIn(shared);
+    const scenario = shared.scenario ?? lesson?.scenario;
+    if (scenario === undefined) throw new Error("It holds no scenario.");
+    const { time = -1, guess = -1 } = shared;
+    const patch: Partial<State> = {
+      lesson,
+      origin: lesson?.scenario ?? scenario,
+      guess: lesson?.prediction.choices[guess] === undefined ? null : guess,
+      rules: shared.rules ?? null,
+      view: VIEWS.find((view) => view === shared.view) ?? "timeline",
+    };
+    if (Number.isSafeInteger(time) && time >= 0) patch.time = time;
+    await open(scenario, patch);
+  });
+}
+
+/** Once the page has moved on, the address should not claim otherwise. */
+export function forgetLink(): void {
+  if (location.hash) history.pushState(null, "", location.pathname + location.search);
+}

@@ -1,0 +1,85 @@
+// The page's state. All that is drawn follows from `scenario`, by way of the module.
+import type { Compared, Job, Lesson, Moment, Overview, Why } from "./api";
+
+export const VIEWS = ["timeline", "compare", "lessons", "workloads"] as const;
+export type View = (typeof VIEWS)[number];
+
+export interface OpenLesson extends Lesson {
+  /** Null for a teacher's own file. */
+  name: string | null;
+  file: string;
+}
+
+export interface Notice {
+  kind: "error" | "info";
+  text: string;
+  details?: string[];
+}
+
+export interface State {
+  view: View;
+  /** The last text that ran. */
+  scenario: string;
+  /** The text as it was opened, which Reset goes back to. */
+  origin: string;
+  overview: Overview | null;
+  jobs: Map<number, Job>;
+  time: number;
+  playing: boolean;
+  moment: Moment | null;
+  selected: number | null;
+  why: Why | null;
+  /** Side B of the comparison. Null until it differs from the scenario's own. */
+  rules: string | null;
+  compared: (Compared & { rules: string }) | null;
+  lesson: OpenLesson | null;
+  /** The student's prediction. */
+  guess: number | null;
+  canUndo: boolean;
+  busy: { label: string; fraction: number | null } | null;
+  notice: Notice | null;
+}
+
+const current: State = {
+  view: "timeline",
+  scenario: "",
+  origin: "",
+  overview: null,
+  jobs: new Map(),
+  time: 0,
+  playing: false,
+  moment: null,
+  selected: null,
+  why: null,
+  rules: null,
+  compared: null,
+  lesson: null,
+  guess: null,
+  canUndo: false,
+  busy: null,
+  notice: null,
+};
+
+export const state: Readonly<State> = current;
+const watchers: { keys: (keyof State)[]; react: () => void }[] = [];
+
+export function update(patch: Partial<State>): void {
+  const changed = (Object.keys(patch) as (keyof State)[]).filter(
+    (key) => patch[key] !== state[key],
+  );
+  Object.assign(current, patch);
+  for (const { keys, react } of watchers) {
+    if (keys.some((key) => changed.includes(key))) react();
+  }
+}
+
+/** Calls `react` now, and whenever one of `keys` changes. */
+export function watch(keys: (keyof State)[], react: () => void): void {
+  watchers.push({ keys, react });
+  react();
+}
+
+/** Whether results must stay hidden, because a lesson waits for its prediction. */
+export const predicting = () => state.lesson !== null && state.guess === null;
+export const selectedJob = () => state.jobs.get(state.selected ?? -1);
+export const userOf = (job: Job) => state.overview?.timeline.users[job.user] ?? "";

@@ -1,0 +1,87 @@
+// Where each lane and bar lies, in pixels downward and seconds across.
+import type { Job, Lane, Run, Stretch, Timeline } from "../api";
+
+export const AXIS_HEIGHT = 36;
+const FITTING_HEIGHT = 400;
+const LANE_HEIGHT = { least: 3, readable: 24, most: 54 };
+
+export interface Bar {
+  job: Job;
+  run: Run;
+  borrowed: boolean;
+  /** Both as fractions of the lane. */
+  top: number;
+  height: number;
+}
+
+export interface Row {
+  lane: Lane;
+  top: number;
+  height: number;
+  /** By start. */
+  bars: Bar[];
+}
+
+export interface Layout {
+  rows: Row[];
+  height: number;
+  /** Whether lanes had to be too thin for their labels to fit. */
+  crowded: boolean;
+}
+
+/** Jobs that share a card overlap in time, so each such group divides the lane's height. */
+function divideShared(bars: Bar[]): void {
+  let group: Bar[] = [];
+  let tracks: number[] = [];
+  let groupEnd = 0;
+  const close = () => {
+    for (const bar of group) {
+      bar.height = 1 / tracks.length;
+      bar.top *= bar.height;
+    }
+    [group, tracks] = [[], []];
+  };
+  for (const bar of bars) {
+    if (bar.run.start >= groupEnd) close();
+    const free = tracks.findIndex((end) => end <= bar.run.start);
+    bar.top = free < 0 ? tracks.length : free;
+    tracks[bar.top] = bar.run.end;
+    groupEnd = Math.max(groupEnd, bar.run.end);
+    group.push(bar);
+  }
+  close();
+}
+
+export function fractionOf(lane: Lane, [, first, count]: Stretch) {
+  return { top: first / lane.slots, height: count / lane.slots };
+}
+
+function addBars(rows: Row[], job: Job): void {
+  for (const run of job.runs) {
+    for (const stretch of run.at) {
+      const row = rows[stretch[0]];
+      const borrowed = run.borrowed.includes(stretch[0]);
+      row?.bars.push({ job, run, borrowed, ...fractionOf(row.lane, stretch) });
+    }
+  }
+}
+
+export function layOut({ lanes, jobs }: Timeline, tall: boolean): Layout {
+  const onlyCpus = lanes.every((lane) => lane.kind === "cpus");
+  const weight = (lane: Lane) => Math.min(Math.ceil(lane.slots / 8), onlyCpus ? 8 : 2) || 1;
+  const fitting = Math.floor(FITTING_HEIGHT / lanes.reduce((sum, lane) => sum + weight(lane), 0));
+  const least = tall ? LANE_HEIGHT.readable : LANE_HEIGHT.least;
+  const unit = Math.min(Math.max(fitting, least), LANE_HEIGHT.most);
+  let height = 0;
+  const rows = lanes.map((lane): Row => {
+    const row = { lane, top: height, height: unit * weight(lane), bars: [] };
+    height += row.height;
+    return row;
+  });
+  for (const job of jobs) addBars(rows, job);
+  for (const { lane, bars } of rows) {
+    bars.sort((a, b) => a.run.start - b.run.start || a.run.end - b.run.end);
+    if (lane.kind === "card") divideShared(bars);
+  }
+  return { rows, height, crowded: fitting < LANE_HEIGHT.readable };
+}

@@ -1,0 +1,111 @@
+// Paints what depends on the present moment and the selection, over the ground.
+import type { Job, Reservation } from "../api";
+import { duration } from "../format";
+import { paintTimes } from "./axis";
+import type { Frame } from "./frame";
+import { AXIS_HEIGHT, fractionOf } from "./layout";
+import type { Box, Pen, Theme } from "./marks";
+import * as marks from "./marks";
+
+export interface Present {
+  /** Null for a chart without a playhead. */
+  time: number | null;
+  jobs: Map<number, Job>;
+  reservations: Reservation[];
+  selected: number | null;
+  blockers: number[];
+}
+
+function paleFuture(pen: Pen, frame: Frame, time: number, theme: Theme): void {
+  const dark = marks.darkScheme.matches;
+  pen.globalAlpha = dark ? 0.25 : 0.45;
+  // An overlay pales the bars and leaves their dark labels readable.
+  pen.globalCompositeOperation = dark ? "source-over" : "overlay";
+  marks.rectangle(pen, { ...frame.plot, x: frame.x(time), w: frame.width }, theme.surface);
+}
+
+function paintReservations(pen: Pen, frame: Frame, present: Present, theme: Theme): void {
+  for (const { id, start, end, at } of present.reservations) {
+    let label = `reserved for ${present.jobs.get(id)?.name}`;
+    if (start === null) label += ", start unknown";
+    for (const stretch of at) {
+      const row = frame.layout.rows[stretch[0]];
+      if (!row) continue;
+      const from = start ?? frame.timeAt(frame.width - 220);
+      const box = frame.box(
+        row,
+        fractionOf(row.lane, stretch),
+        from,
+        end ?? Number.POSITIVE_INFINITY,
+      );
+      marks.reserved(pen, box, theme);
+      if (box.h < 18) continue;
+      marks.tag(pen, { ...box, y: Math.max(box.y - 7, frame.plot.y) }, label, theme.accent, theme);
+      label = "";
+    }
+  }
+}
+
+function paintJobs(pen: Pen, frame: Frame, { time, selected, blockers }: Present, theme: Theme) {
+  const blocking = new Set(blockers);
+  frame.eachBar((bar, row) => {
+    const { job, run } = bar;
+    const running = time !== null && run.start <= time && time < run.end;
+    if (running && job.limit !== null && row.height >= 8) {
+      marks.limit(pen, frame.box(row, bar, time, run.start + job.limit), theme);
+    }
+    const blocks =
+      blocking.has(job.id) && (running || run === job.runs.find(({ end }) => end > (time ?? 0)));
+    if (job.id !== selected && !blocks) return;
+    const box = frame.box(row, bar, run.start, run.end);
+    marks.outline(pen, box, blocks ? theme.bad : theme.ink, 2.5);
+    if (!blocks || box.h < 18 || box.w < 50) return;
+    marks.tag(
+      pen,
+      { x: box.x + box.w - 48, y: frame.y(row), w: 60, h: 0 },
+      "blocks",
+      theme.bad,
+      theme,
+    );
+  });
+}
+
+/** The selected job's first wait, as a bracket under the axis. */
+function paintWait(pen: Pen, frame: Frame, job: Job, theme: Theme): void {
+  const x = frame.x(job.submit);
+  const w = frame.x(job.runs[0]?.start ?? job.end ?? Number.POSITIVE_INFINITY) - x;
+  if (w <= 0) return;
+  marks.rectangle(pen, { x, y: AXIS_HEIGHT - 8, w, h: 2 }, theme.ink);
+  for (const edge of [x, x + w - 2]) {
+    marks.rectangle(pen, { x: edge, y: AXIS_HEIGHT - 12, w: 2, h: 10 }, theme.ink);
+  }
+  if (w > 60)
+    marks.tag(pen, { x: x + w / 2 - 18, y: AXIS_HEIGHT - 14, w, h: 0 }, "waits", theme.ink, theme);
+}
+
+/** Gives the box of its label, if it is in view. */
+function paintPlayhead(pen: Pen, frame: Frame, time: number, theme: Theme): Box | null {
+  if (time < frame.start || time > frame.end) return null;
+  const x = frame.x(time);
+  const label = duration(time, 3);
+  marks.rectangle(pen, { x: x - 1, y: 12, w: 2, h: frame.height }, theme.ink);
+  pen.font = `600 12px ${theme.font}`;
+  const w = pen.measureText(label).width + 14;
+  const box = { x: Math.min(x - w / 2, frame.width - w), y: 2, w, h: 19 };
+  marks.body(pen, box, theme.ink);
+  pen.fillStyle = theme.surface;
+  pen.fillText(label, box.x + 7, 12);
+  return box;
+}
+
+export function paintPresent(pen: Pen, frame: Frame, present: Present, theme: Theme): void {
+  const { time } = present;
+  const job = present.jobs.get(present.selected ?? -1);
+  if (time !== null) frame.within(pen, frame.plot, () => paleFuture(pen, frame, time, theme));
+  frame.within(pen, frame.plot, () => {
+    paintJobs(pen, frame, present, theme);
+    paintReservations(pen, frame, present, theme);
+  });
+  if (job) frame.within(pen, { ...frame.plot, y: 0 }, () => paintWait(pen, frame, job, theme));
+  paintTimes(pen, frame, time === null ? null : paintPlayhead(pen, frame, time, theme), theme);
+}

@@ -1,0 +1,134 @@
+// Opens a scenario, lesson or trace that is chosen, or dropped anywhere on the page.
+import type { Opened, TraceOptions } from "../api";
+import { expand, MEGABYTE } from "../bytes";
+import { card, field, form, h, input, option } from "../dom";
+import { ask, Stopped, work } from "../engine";
+import { forgetLink } from "../links";
+import { open, readLesson } from "../scenario";
+import { state } from "../store";
+import { attempt, task } from "../tasks";
+import { go } from "./frame";
+
+const MAX_FILE_BYTES = 100 * MEGABYTE;
+
+async function bytesOf(file: File): Promise<Uint8Array> {
+  if (file.size > MAX_FILE_BYTES) {
+    throw new Error(
+      `It is over ${MAX_FILE_BYTES / MEGABYTE} MB. The rota sim command takes larger files.`,
+    );
+  }
+  const [first, second] = new Uint8Array(await file.slice(0, 2).arrayBuffer());
+  const gzipped = first === 0x1f && second === 0x8b;
+  return new Uint8Array(
+    await (gzipped ? await expand(file, "gzip", MAX_FILE_BYTES) : file).arrayBuffer(),
+  );
+}
+
+async function openFile(file: File, keepRules: boolean, options: TraceOptions): Promise<void> {
+  const rules = keepRules ? await ask("rulesOf", state.scenario) : "";
+  const name = file.name.replace(/\.gz$/i, "");
+  const json = await work("openFile", [name, await bytesOf(file), rules, JSON.stringify(options)]);
+  const { kind, text, notes }: Opened = JSON.parse(json);
+  const lesson = kind === "lesson" ? await readLesson(text, null) : null;
+  const notice = notes.length
+    ? { kind: "info" as const, text: `Opened ${file.name}.`, details: notes }
+    : null;
+  await open(lesson?.scenario ?? text, { lesson, notice });
+  forgetLink();
+}
+
+function acceptDrops(take: (file: File) => void): void {
+  const highlight = (on: boolean) => document.body.classList.toggle("dropping", on);
+  addEventListener("dragover", (event) => {
+    if (!event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    highlight(true);
+  });
+  addEventListener("dragleave", () => highlight(false));
+  const drop = (event: DragEvent) => {
+    const file = event.dataTransfer?.files[0];
+    highlight(false);
+    if (!file) return;
+    event.preventDefault();
+    // The editor would otherwise paste the file's text as well.
+    event.stopPropagation();
+    take(file);
+  };
+  addEventListener("drop", drop, { capture: true });
+}
+
+const entries = ({ value }: HTMLInputElement) =>
+  value
+    .split(",")
+    .map((entry) => entry.trim())
+    .filter(Boolean);
+
+export function fileOpener(): HTMLElement {
+  const picker = input({ type: "file", "aria-label": "Open a file" });
+  const keepRules = input({ type: "checkbox" });
+  const dates = h(
+    "select",
+    {},
+    option("", "Tell from the file"),
+    option("dmy", "Day first"),
+    option("mdy", "Month first"),
+  );
+  const columns = input({ placeholder: "user=owner, gpus=cards" });
+  const only = input({ placeholder: "cluster=11cb48" });
+  const again = h("button", { hidden: true });
+  let last: File | undefined;
+
+  const take = (file: File) => {
+    last = file;
+    again.hidden = false;
+    again.textContent = `Read ${file.name} again`;
+    const options = {
+      dates: (dates.value || null) as TraceOptions["dates"],
+      columns: entries(columns),
+      only: entries(only),
+    };
+    const read = () =>
+      openFile(file, keepRules.checked, options).catch((error) => {
+        // The options that may mend a trace are on this view.
+        if (!(error instanceof Stopped) && !/\.toml$/i.test(file.name)) go("workloads");
+        throw error;
+      });
+    attempt(`${file.name} could not be opened.`, () => task(`Reading ${file.name}`, read));
+  };
+  picker.addEventListener("change", () => {
+    const file = picker.files?.[0];
+    if (file) take(file);
+    picker.value = "";
+  });
+  acceptDrops(take);
+
+  const kinds =
+    "A scenario or lesson in TOML, or a trace: Standard Workload Format, sacct -P, Rota's history, or a CSV of jobs. It may be gzipped.";
+  return card(
+    "Open a file",
+    "",
+    h("p", { class: "muted" }, kinds),
+    h(
+      "label",
+      { class: "dropzone" },
+      picker,
+      h("strong", {}, "Choose a file"),
+      " or drop one anywhere on the page",
+    ),
+    h("h3", {}, "For a trace"),
+    form(
+      { class: "stack" },
+      () => last && take(last),
+      h(
+        "label",
+        { class: "check" },
+        keepRules,
+        "Use the present rules and machines, not one pool sized to the trace",
+      ),
+      field("Dates such as 01/02/2026", dates),
+      field("Columns, as field=heading", columns),
+      field("Only rows with, as heading=value", only),
+      again,
+    ),
+  );
+}

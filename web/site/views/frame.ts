@@ -1,0 +1,99 @@
+// What surrounds every view: the navigation, sharing, progress and messages.
+import { button, field, fill, h, input } from "../dom";
+import { stop } from "../engine";
+import { count, sentence } from "../format";
+import icon from "../icon.svg";
+import { forgetLink, shareLink } from "../links";
+import { state, update, VIEWS, type View, watch } from "../store";
+import { attempt, settled } from "../tasks";
+
+/** Mail and chat programs cut links at about the first length; Chromium refuses the second. */
+const LINK_LENGTH = { safe: 8000, most: 2_000_000 };
+
+export function go(view: View): void {
+  if (view !== state.view) forgetLink();
+  update({ view, playing: false });
+}
+
+async function adviceOn(link: string): Promise<string> {
+  const size = `${count(link.length)} characters`;
+  const instead = "Download the scenario and send the file instead.";
+  if (link.length > LINK_LENGTH.most)
+    return `The link would have ${size}: too long to open. ${instead}`;
+  const copied = await navigator.clipboard?.writeText(link).then(
+    () => true,
+    () => false,
+  );
+  const lead = copied ? "Copied." : "Copy it from here.";
+  return link.length > LINK_LENGTH.safe
+    ? `${lead} It has ${size}, too long for most mail and chat programs. ${instead}`
+    : `${lead} The link holds everything; nothing is uploaded.`;
+}
+
+function sharing(): HTMLElement[] {
+  const address = input({ readonly: true });
+  const advice = h("p", { role: "status" });
+  const dialog: HTMLDialogElement = h(
+    "dialog",
+    { class: "card", "aria-label": "Share" },
+    h("h2", {}, "Share"),
+    field("Link", address),
+    advice,
+    button("Close", () => dialog.close()),
+  );
+  const share = async () => {
+    await settled();
+    const link = await shareLink();
+    address.value = link.length > LINK_LENGTH.most ? "" : link;
+    advice.textContent = "";
+    dialog.showModal();
+    address.select();
+    advice.textContent = await adviceOn(link);
+  };
+  return [button("Share", () => attempt("No link was made.", share), { class: "share" }), dialog];
+}
+
+export function header(): HTMLElement {
+  const tabs = VIEWS.map((view) => {
+    const tab = button(sentence(view), () => go(view));
+    watch(["view"], () => tab.setAttribute("aria-current", view === state.view ? "page" : "false"));
+    return tab;
+  });
+  const name = h("span", {}, h("strong", {}, "Rota"), " playground");
+  const brand = h("div", { class: "brand" }, h("img", { src: icon, alt: "" }), name);
+  return h("header", {}, brand, h("nav", { "aria-label": "Views" }, ...tabs), ...sharing());
+}
+
+function progress(): HTMLElement {
+  const label = h("span");
+  const bar = h("progress", { "aria-label": "Progress" });
+  const halt = () => {
+    stop();
+    update({ notice: { kind: "info", text: "Stopped. The last finished run is still shown." } });
+  };
+  const element = h("div", { class: "message busy" }, label, bar, button("Stop", halt));
+  watch(["busy"], () => {
+    element.hidden = !state.busy;
+    label.textContent = `${state.busy?.label}…`;
+    if (state.busy?.fraction) bar.value = state.busy.fraction;
+    else bar.removeAttribute("value");
+  });
+  return element;
+}
+
+function notices(kind: "error" | "info"): HTMLElement {
+  const region = h("div", { role: kind === "error" ? "alert" : "status", id: kind });
+  watch(["notice"], () => {
+    const { notice } = state;
+    if (notice?.kind !== kind) return fill(region);
+    const details = (notice.details ?? []).map((line) => h("p", {}, line.slice(0, 2000)));
+    const text = h("div", {}, h("strong", {}, notice.text), ...details);
+    const dismiss = button("Dismiss", () => update({ notice: null }));
+    fill(region, h("div", { class: `message ${kind}` }, text, dismiss));
+  });
+  return region;
+}
+
+export function messages(): HTMLElement {
+  return h("div", { class: "messages" }, notices("error"), notices("info"), progress());
+}

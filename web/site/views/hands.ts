@@ -1,0 +1,123 @@
+// Hands on: acts on the selected job, or adds one, as a chosen user at the present moment.
+import type { Edit } from "../api";
+import { button, card, field, fill, form, h, input, option } from "../dom";
+import { duration, jobTitle, sentence } from "../format";
+import { seek, select } from "../playhead";
+import { edit } from "../scenario";
+import { selectedJob, state, watch } from "../store";
+import { attempt } from "../tasks";
+
+type Verb = Extract<Edit, { kind: "action" }>["do"];
+type Tell = (text: string, refused: boolean) => void;
+
+const VERBS: Verb[] = ["cancel", "hold", "release", "requeue", "promote"];
+
+const JOB_FIELDS = [
+  { key: "name", label: "Name", value: "mine" },
+  { key: "gpus", label: "GPUs", value: "1" },
+  { key: "vram", label: "GPU memory", placeholder: "any" },
+  { key: "cpus", label: "CPUs", placeholder: "default" },
+  { key: "time", label: "Time limit", value: "1h", placeholder: "none" },
+  { key: "runs", label: "Really runs", value: "30m" },
+  { key: "account", label: "Account", placeholder: "default" },
+  { key: "count", label: "Copies", placeholder: "1" },
+];
+
+async function act(verb: Verb, user: string, holdFor: string, tell: Tell): Promise<void> {
+  const job = selectedJob();
+  if (!job) return;
+  const at = state.time;
+  seek(at);
+  await edit({
+    kind: "action",
+    at,
+    user,
+    do: verb,
+    job: job.handle,
+    for: verb === "hold" ? holdFor : "",
+  });
+  const refusal = state.overview?.actions.at(-1)?.refusal;
+  if (refusal) tell(`Refused: ${refusal}`, true);
+  else tell(`${user} ${verb}s ${jobTitle(job)} at ${duration(at)}.`, false);
+}
+
+async function submit(values: Record<string, string>, tell: Tell): Promise<void> {
+  const at = state.time;
+  const refusals = () => state.overview?.refused.filter(({ name }) => name === values.name) ?? [];
+  const before = refusals().length;
+  seek(at);
+  await edit({ kind: "job", at, values });
+  if (refusals().length > before) return tell(`Refused: ${refusals().at(-1)?.message}`, true);
+  const job = state.overview?.timeline.jobs.findLast((job) => job.submit === at);
+  select(job?.id ?? null);
+  tell(`${values.user} submits ${job?.name} at ${duration(at)}.`, false);
+}
+
+function jobForm(user: () => string, tell: Tell): HTMLElement {
+  const fields = JOB_FIELDS.map(({ key, label, value = "", placeholder = "" }) =>
+    field(label, input({ name: key, value, placeholder })),
+  );
+  const add = () => {
+    const typed = [...new FormData(element)].map(([key, value]) => [key, String(value).trim()]);
+    const values = { ...Object.fromEntries(typed.filter(([, value]) => value)), user: user() };
+    attempt("The job was not added.", () => submit(values, tell));
+  };
+  const element = form(
+    { class: "row fields" },
+    add,
+    ...fields,
+    h("button", { class: "primary" }, "Submit job"),
+  );
+  return h("details", {}, h("summary", {}, "Add a job"), element);
+}
+
+function actorSelect(): HTMLSelectElement {
+  const actor = h("select");
+  watch(["overview"], () => {
+    const chosen = actor.value;
+    const people = state.overview?.people ?? [];
+    fill(actor, ...people.map(({ name, role }) => option(name, role ? `${name} (${role})` : name)));
+    if (people.some(({ name }) => name === chosen)) actor.value = chosen;
+  });
+  return actor;
+}
+
+export function handsOn(): HTMLElement {
+  const actor = actorSelect();
+  const holdFor = input({ placeholder: "until released", size: 11 });
+  const subject = h("p", { class: "muted" });
+  const outcome = h("p", { role: "status", class: "outcome" });
+  const tell: Tell = (text, refused) => {
+    outcome.textContent = text;
+    outcome.classList.toggle("bad", refused);
+  };
+  const verbs = VERBS.map((verb) =>
+    button(sentence(verb), () =>
+      attempt("That was not done.", () => act(verb, actor.value, holdFor.value.trim(), tell)),
+    ),
+  );
+  watch(["selected", "time", "overview"], () => {
+    const job = selectedJob();
+    for (const verb of verbs) verb.disabled = !job;
+    const now = duration(state.time);
+    subject.textContent = job
+      ? `Act on ${jobTitle(job)} at ${now}.`
+      : `Choose a job to act on at ${now}, or add one.`;
+  });
+  watch(["overview"], () => tell("", false));
+  const row = h(
+    "div",
+    { class: "row bottom" },
+    field("Act as", actor),
+    field("Hold for", holdFor),
+    h("div", { class: "joined" }, ...verbs),
+  );
+  return card(
+    "Hands on",
+    "hands",
+    subject,
+    row,
+    jobForm(() => actor.value, tell),
+    outcome,
+  );
+}

@@ -1,0 +1,114 @@
+// The main view: the timeline and all that goes with it, beside the lesson if there is one.
+import { download } from "../bytes";
+import { button, disclosure, h } from "../dom";
+import { ask } from "../engine";
+import { LESSONS, lessonLink } from "../lessons";
+import { reset, rewrite, set, undo } from "../scenario";
+import { predicting, state, watch } from "../store";
+import { attempt, settled } from "../tasks";
+import { briefing } from "./briefing";
+import { editor } from "./editor";
+import { handsOn } from "./hands";
+import { inspector } from "./inspector";
+import { jobTable } from "./jobs";
+import { lessonPanel } from "./lesson";
+import { player } from "./player";
+import { queue } from "./queue";
+import { results } from "./results";
+import { settings } from "./settings";
+
+function introduction(welcome: string): HTMLElement {
+  const first = LESSONS[0];
+  const text =
+    "Who gets the next GPU, and why? Each row below is a card and each bar a job, placed by a real " +
+    "scheduler. Press Play, click any job to ask why it waits, or change a rule and watch the future move.";
+  const start =
+    first &&
+    h("a", { class: "button primary", href: lessonLink(first.name) }, "Start the first lesson");
+  const element = h("div", { class: "introduction" }, h("p", {}, text), start);
+  watch(["origin"], () => element.toggleAttribute("hidden", state.origin !== welcome));
+  return element;
+}
+
+function toolbar(): HTMLElement {
+  const title = h("h1");
+  const rules = settings(["overview"], () => state.overview?.settings ?? [], set);
+  const back = button("Undo", undo);
+  const again = button("Reset", reset);
+  watch(["overview", "canUndo", "lesson"], () => {
+    const name = state.lesson?.title ?? state.overview?.title;
+    title.textContent = name ?? "Untitled scenario";
+    document.title = name ? `${name} · Rota playground` : "Rota playground";
+    // A lesson has its own heading, and offers the settings that its challenge allows.
+    title.hidden = rules.hidden = state.lesson !== null;
+    back.disabled = !state.canUndo;
+    again.disabled = state.scenario === state.origin;
+  });
+  return h("div", { class: "toolbar" }, title, rules, h("div", { class: "row" }, back, again));
+}
+
+function downloads(): HTMLElement {
+  const save = (name: string, text: () => string | Promise<string>) => () =>
+    attempt("Nothing was downloaded.", async () => {
+      await settled();
+      download(name, await text());
+    });
+  return h(
+    "div",
+    { class: "row" },
+    button(
+      "Download scenario",
+      save("scenario.toml", () => state.scenario),
+    ),
+    button(
+      "Download results",
+      save("results.json", () => ask("report")),
+    ),
+    h(
+      "span",
+      { class: "muted" },
+      h("code", {}, "rota sim scenario.toml"),
+      " gives the same results.",
+    ),
+  );
+}
+
+function keys(): HTMLElement {
+  const entries = [
+    ["Space", "Play or pause"],
+    ["← →", "Previous or next decision"],
+    ["Home, End", "Start or end"],
+    ["+ − 0", "Zoom in, zoom out, fit"],
+    ["Shift ← →", "Pan"],
+    ["Esc", "Clear the selection"],
+    ["Drag", "Pan; on the axis, move the present"],
+    ["Ctrl + wheel, pinch", "Zoom"],
+  ];
+  const items = entries.map(([key, does]) =>
+    h("div", {}, h("dt", {}, h("kbd", {}, key)), h("dd", {}, does)),
+  );
+  return disclosure("Keys and gestures", h("dl", { class: "facts" }, ...items));
+}
+
+export function stage(welcome: string): HTMLElement {
+  const source = editor("Scenario TOML", ["scenario"], () => state.scenario, rewrite);
+  const board = h("div", { class: "board" }, player(), queue(), inspector(), handsOn());
+  const work = h(
+    "div",
+    { class: "stack work" },
+    toolbar(),
+    board,
+    results(downloads()),
+    jobTable(),
+    source,
+    keys(),
+  );
+  const before = briefing();
+  const columns = h("div", {}, lessonPanel(), before, work);
+  watch(["lesson", "guess"], () => {
+    columns.className = state.lesson ? `classroom ${predicting() ? "predicting" : ""}` : "";
+    before.hidden = !predicting();
+    work.hidden = predicting();
+  });
+  return h("div", { class: "stack" }, introduction(welcome), columns);
+}

@@ -1,0 +1,80 @@
+// Runs the WASM module off the page's thread. Answers stay JSON text, which is cheapest to pass.
+import * as rota from "../pkg/rota_web.js";
+import type { Edit, Fault } from "./api";
+
+export type Operations = typeof operations;
+export type Request = WebAssembly.Module | { id: number; name: keyof Operations; args: unknown[] };
+export type Reply =
+  | { kind: "progress"; id: number; fraction: number }
+  | { kind: "done"; id: number; value: unknown }
+  | { kind: "fault"; id: number; fault: Fault }
+  | { kind: "crash"; id: number; message: string };
+
+const PROGRESS_INTERVAL_MS = 100;
+let playground: rota.Playground | undefined;
+let serving = 0;
+let reportedAt = 0;
+
+const reply = (message: Reply) => postMessage(message);
+
+function progress(done: number, total: number): void {
+  if (performance.now() - reportedAt < PROGRESS_INTERVAL_MS) return;
+  reportedAt = performance.now();
+  reply({ kind: "progress", id: serving, fraction: done / Math.max(total, 1) });
+}
+
+function loaded(): rota.Playground {
+  if (!playground) throw new Error("no scenario is loaded");
+  return playground;
+}
+
+const edited = (text: string, edits: Edit[]) =>
+  edits.reduce((result, edit) => rota.edit(result, JSON.stringify(edit)), text);
+
+const operations = {
+  run(original: string, edits: Edit[]) {
+    const began = performance.now();
+    playground?.free();
+    playground = undefined;
+    const text = edited(original, edits);
+    playground = new rota.Playground(text, progress);
+    return { text, json: playground.overview(), moduleMs: performance.now() - began };
+  },
+  compare(original: string, edits: Edit[]) {
+    const text = edited(original, edits);
+    return { text, json: loaded().compare(text, progress) };
+  },
+  report: () => loaded().report(),
+  moment: (at: number) => loaded().moment(at),
+  why: (id: number, at: number) => loaded().why(id, at),
+  check: (lesson: string) => loaded().check(lesson),
+  rulesOf: rota.rules_of,
+  readLesson: rota.read_lesson,
+  presets: rota.presets,
+  generate: rota.generate,
+  openFile: rota.open_file,
+};
+
+function faultIn(error: unknown): Fault | null {
+  try {
+    const fault = JSON.parse((error as Error).message);
+    return typeof fault.message === "string" ? fault : null;
+  } catch {
+    return null;
+  }
+}
+
+addEventListener("message", ({ data }: MessageEvent<Request>) => {
+  if (!("id" in data)) {
+    rota.initSync({ module: data });
+    return;
+  }
+  const { id, name, args } = data;
+  serving = id;
+  try {
+    reply({ kind: "done", id, value: Reflect.apply(operations[name], null, args) });
+  } catch (error) {
+    const fault = faultIn(error);
+    reply(fault ? { kind: "fault", id, fault } : { kind: "crash", id, message: String(error) });
+  }
+});
