@@ -31,12 +31,21 @@ test("a click on a bar gives its why at the present moment, at any zoom", async 
   await expect(app.region("Selected job")).toContainText("second #2");
   await expect(app.why()).toContainText(/Blocked by\s*first #1/);
   await app.seek("90m");
-  await expect(app.why()).toContainText(/running/i);
+  await expect(app.why()).toContainText("has run on ws1 for 30m");
 
   await app.seek("0");
   await app.button("Zoom in").dblclick();
   await app.chart().click(late);
   await expect(app.region("Selected job").getByRole("heading")).toHaveText("first #1");
+});
+
+test("what the marks on a bar mean is also said in words", async ({ app }) => {
+  await app.visit();
+  await expect(app.list("Waiting, in turn")).toContainText(/pretrain #\d+ bo\s*room reserved/);
+  await app.choose("eval");
+  await expect(app.region("Selected job")).toContainText("(backfilled)");
+  await app.choose("finetune", 1);
+  await expect(app.region("Selected job")).toContainText("(borrowed, preempted, work lost)");
 });
 
 test("an action is taken as the chosen user, and can be undone", async ({ app }) => {

@@ -11,11 +11,7 @@ type Entry = [label: string, onBar: boolean, draw: (pen: Pen, theme: Theme) => v
 const OF_RUNS: Entry[] = [
   ["Backfilled", true, (pen) => marks.backfilled(pen, BOX)],
   ["Borrowed", true, (pen) => marks.borrowed(pen, BOX)],
-  [
-    "Preempted, then grace",
-    true,
-    (pen, theme) => marks.grace(pen, { ...BOX, x: 19, w: 10 }, theme),
-  ],
+  ["Preempted", true, (pen, theme) => marks.grace(pen, { ...BOX, x: 19, w: 10 }, theme)],
   ["Lost work", true, (pen) => marks.lost(pen, BOX)],
   [
     "Owned card",

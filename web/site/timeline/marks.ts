@@ -135,7 +135,7 @@ export function fitted(pen: Pen, whole: string, width: number): string {
   const text = whole.slice(0, 120);
   const needed = pen.measureText(text).width;
   if (needed <= width) return text;
-  const kept = Math.floor((text.length * width) / needed) - 2;
+  const kept = Math.floor((text.length * width) / needed) - (text.length > 8 ? 2 : 1);
   return kept < 2 ? "" : `${text.slice(0, kept)}…`;
 }
 

@@ -17,10 +17,8 @@ export interface Present {
 }
 
 function paleFuture(pen: Pen, frame: Frame, time: number, theme: Theme): void {
-  const dark = marks.darkScheme.matches;
-  pen.globalAlpha = dark ? 0.25 : 0.45;
-  // An overlay pales the bars and leaves their dark labels readable.
-  pen.globalCompositeOperation = dark ? "source-over" : "overlay";
+  // Any stronger, and the labels on the bars would be hard to read.
+  pen.globalAlpha = marks.darkScheme.matches ? 0.2 : 0.3;
   marks.rectangle(pen, { ...frame.plot, x: frame.x(time), w: frame.width }, theme.surface);
 }
 
@@ -40,7 +38,8 @@ function paintReservations(pen: Pen, frame: Frame, present: Present, theme: Them
       );
       marks.reserved(pen, box, theme);
       if (box.h < 18) continue;
-      marks.tag(pen, { ...box, y: Math.max(box.y - 7, frame.plot.y) }, label, theme.accent, theme);
+      const corner = { ...box, y: Math.max(box.y - 7, frame.plot.y), w: Math.max(box.w, 70) };
+      marks.tag(pen, corner, box.w < 130 ? label && "reserved" : label, theme.accent, theme);
       label = "";
     }
   }

@@ -3,6 +3,7 @@ import type { Opened, TraceOptions } from "../api";
 import { expand, MEGABYTE } from "../bytes";
 import { card, field, form, h, input, option } from "../dom";
 import { ask, Stopped, work } from "../engine";
+import { sentence } from "../format";
 import { forgetLink } from "../links";
 import { open, readLesson } from "../scenario";
 import { state } from "../store";
@@ -31,7 +32,11 @@ async function openFile(file: File, keepRules: boolean, options: TraceOptions): 
   const { kind, text, notes }: Opened = JSON.parse(json);
   const lesson = kind === "lesson" ? await readLesson(text, null) : null;
   const notice = notes.length
-    ? { kind: "info" as const, text: `Opened ${file.name}.`, details: notes }
+    ? {
+        kind: "info" as const,
+        text: `Opened ${file.name}.`,
+        details: notes.map((note) => `${sentence(note)}.`),
+      }
     : null;
   await open(lesson?.scenario ?? text, { lesson, notice });
   forgetLink();

@@ -108,19 +108,11 @@ export function player(): HTMLElement {
   watch(["time", "moment", "selected", "why"], () => chart.repaint());
   followKeys(viewport);
   const zoom = zoomButtons(viewport, () => state.time);
-  const controls = h(
-    "div",
-    { class: "row transport" },
-    ...transport(viewport),
-    ...clock(),
-    zoom,
-    tallField,
-  );
   return h(
     "section",
     { class: "card player", "aria-label": "Timeline" },
-    controls,
+    h("div", { class: "row transport" }, ...transport(viewport), ...clock()),
     chart.element,
-    legend(true),
+    h("div", { class: "row spread" }, legend(true), tallField, zoom),
   );
 }
