@@ -4,8 +4,8 @@ import { expect, test } from "./support/playground";
 import { scenariosIn, simulate } from "./support/rota";
 
 async function expectShown(app, { metrics }) {
-  await expect(app.metric("jobs")).toHaveText(String(metrics.jobs));
-  await expect(app.metric("preemptions")).toHaveText(String(metrics.preemptions));
+  await expect(app.metric("jobs")).toHaveText(metrics.jobs.toLocaleString("en"));
+  await expect(app.metric("preemptions")).toHaveText(metrics.preemptions.toLocaleString("en"));
   const utilisation = `${(metrics.gpu_utilisation * 100).toFixed(1)}%`;
   await expect(app.metric("gpu_utilisation")).toHaveText(utilisation);
 }

@@ -17,7 +17,10 @@ export function scenariosIn(folder: string) {
 
 /** What `rota sim --json` prints. It prints it even if an `expect` is unmet. */
 export function simulate(path: string): string {
-  const { stdout, stderr, error } = spawnSync(ROTA, ["sim", path, "--json"], { encoding: "utf8" });
+  const { stdout, stderr, error } = spawnSync(ROTA, ["sim", path, "--json"], {
+    encoding: "utf8",
+    maxBuffer: Infinity,
+  });
   if (!stdout) throw error ?? new Error(stderr);
   return stdout;
 }
