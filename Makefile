@@ -1,21 +1,29 @@
 CARGO ?= cargo
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 WASM := wasm32-unknown-unknown
+NPM := npm --prefix web --silent
+BROWSER := $(or $(CHROMIUM),$(shell command -v chromium || command -v chromium-browser))
 
-.PHONY: build demo test test-all lint wasm wasm-target bench clean
+.PHONY: build demo test test-browser test-all lint wasm wasm-target site site-if-able bench clean
 
-build:
+build: site-if-able
 	$(CARGO) build --locked --release
 
 demo: build
 	$(TARGET)/release/rota demo
 
-# Where the WASM target cannot be had, the test that needs it says that it skips.
-test:
-	@if $(MAKE) --no-print-directory wasm-target; then $(MAKE) --no-print-directory wasm; else rm -rf web/pkg; fi
+test: site-if-able
 	$(CARGO) check --locked -p rota-no-std --features check
 	$(CARGO) build --locked --workspace
 	ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace
+	@$(MAKE) --no-print-directory test-browser
+
+test-browser:
+	@if [ -n "$(BROWSER)" ] && [ -d web/dist ]; then \
+	  CHROMIUM=$(BROWSER) ROTA_BIN=$(TARGET)/debug/rota $(NPM) test; \
+	else \
+	  echo "SKIPPED the browser tests: they need Chromium and the site"; [ -z "$$CI" ]; \
+	fi
 
 # Adds many more seeds and kills, and a sweep from an installed binary, which needs PyPI.
 test-all: test
@@ -23,24 +31,47 @@ test-all: test
 	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e crashes
 	tests/installed-sweep.sh
 
-lint:
+lint: site
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(NPM) run lint
 	shellcheck .ci/run $$(git ls-files '*.sh')
 	ruff check . && ruff format --check .
 	mypy --strict --ignore-missing-imports examples
 	for file in $$(git ls-files '*.mjs'); do node --check $$file || exit; done
 
+# Without npm or the WASM target all but the web pages works, and their tests say that they skip.
+site-if-able:
+	@if command -v npm >/dev/null && $(MAKE) --no-print-directory wasm-target; then \
+	  $(MAKE) --no-print-directory site; \
+	else \
+	  echo "Leaving out the web pages: they need npm and Rust's $(WASM) target"; rm -rf web/pkg web/dist; \
+	fi
+
+site: wasm
+	@$(MAKE) --no-print-directory web/dist/index.html
+
+# A rebuilt site means a relinked binary, so it is built only when its sources have changed.
+web/dist/index.html: web/node_modules/.package-lock.json web/pkg/rota_web_bg.wasm $(wildcard web/*.html web/*.ts) $(shell find web/site web/lessons)
+	$(NPM) run build
+
+web/node_modules/.package-lock.json: web/package-lock.json
+	$(NPM) ci
+
 wasm: wasm-target
-	$(CARGO) build --locked --release -p rota-web --target $(WASM)
-	$(CARGO) run --locked -p rota-bindgen -- $(TARGET)/$(WASM)/release/rota_web.wasm web/pkg
+	$(CARGO) build --locked --profile wasm -p rota-web --target $(WASM)
+	@$(MAKE) --no-print-directory web/pkg/rota_web_bg.wasm
+
+web/pkg/rota_web_bg.wasm: $(TARGET)/$(WASM)/wasm/rota_web.wasm web/bindgen/src/main.rs
+	$(CARGO) run --locked -p rota-bindgen -- $< web/pkg
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM)
 
 bench: build
 	ROTA_BIN=$(TARGET)/release/rota $(CARGO) bench --locked -p rota-tests
+	CHROMIUM=$(BROWSER) ROTA_BIN=$(TARGET)/release/rota $(NPM) run bench
 
 clean:
 	$(CARGO) clean
-	rm -rf web/pkg
+	rm -rf web/pkg web/dist web/node_modules

@@ -24,6 +24,7 @@ mod node;
 mod payload;
 mod render;
 mod server;
+mod site;
 mod store;
 mod supervisor;
 mod sys;

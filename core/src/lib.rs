@@ -19,6 +19,7 @@ mod refusal;
 mod schedule;
 mod sim;
 mod state;
+mod text;
 mod units;
 mod usage;
 mod view;
@@ -35,7 +36,7 @@ use prelude::*;
 pub fn simulate(scenario: &str) -> Result<String, String> {
     let source = config::Source::new(sim::SCENARIO_NAME, scenario);
     let scenario = sim::Scenario::read(&source).map_err(|error| error.to_string())?;
-    Ok(scenario.run().to_json())
+    Ok(scenario.run(|_, _| {}).report().to_json())
 }
 
 /// What the `rota` binary is built from. It changes from release to release.
@@ -51,6 +52,7 @@ pub mod internal {
     pub use crate::schedule::fairshare::Use;
     pub use crate::sim::*;
     pub use crate::state::*;
+    pub use crate::text::*;
     pub use crate::units::*;
     pub use crate::usage::*;
     pub use crate::view::*;
@@ -58,7 +60,7 @@ pub mod internal {
 }
 
 mod prelude {
-    pub use alloc::borrow::ToOwned;
+    pub use alloc::borrow::{Cow, ToOwned};
     pub use alloc::collections::{BTreeMap, BTreeSet};
     pub use alloc::string::{String, ToString};
     pub use alloc::sync::Arc;

@@ -86,6 +86,10 @@ macro_rules! worded_enum {
             $($(#[$doc])* #[serde(rename = $word)] $variant),+
         }
 
+        impl $name {
+            pub const WORDS: &[&str] = &[$($word),+];
+        }
+
         impl Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.pad(match self { $(Self::$variant => $word),+ })
@@ -98,7 +102,7 @@ macro_rules! worded_enum {
             fn from_str(text: &str) -> Result<Self, String> {
                 match &*text.to_ascii_lowercase() {
                     $($word => Ok(Self::$variant),)+
-                    _ => Err(format!("`{text}` is not one of {}", [$($word),+].join(", "))),
+                    _ => Err(format!("`{text}` is not one of {}", Self::WORDS.join(", "))),
                 }
             }
         }

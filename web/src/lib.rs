@@ -1,4 +1,12 @@
 //! The simulator for JavaScript. It only passes text to and from `rota-core`.
+//!
+//! `simulate` is stable. The rest serves the playground, changes with it, and speaks the JSON that
+//! `site/api.ts` describes.
+
+mod document;
+mod fault;
+mod files;
+mod playground;
 
 use wasm_bindgen::prelude::*;
 
@@ -7,4 +15,8 @@ use wasm_bindgen::prelude::*;
 #[wasm_bindgen]
 pub fn simulate(scenario: &str) -> Result<String, JsError> {
     rota_core::simulate(scenario).map_err(|message| JsError::new(&message))
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<String, fault::Fault> {
+    Ok(serde_json::to_string(value)?)
 }

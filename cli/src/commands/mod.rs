@@ -8,6 +8,7 @@ mod exec;
 mod logs;
 mod look;
 mod options;
+mod play;
 mod relay;
 mod reports;
 mod run;
@@ -98,8 +99,10 @@ enum Command {
     /// Check or reload rota.toml
     #[command(subcommand)]
     Config(admin::ConfigCommand),
-    /// Simulate a scenario or a workload log
+    /// Simulate a scenario, a trace, or this lab's history under other rules
     Sim(sim::Arguments),
+    /// Serve the playground, which teaches scheduling in a browser
+    Play(play::Arguments),
     /// Take a tour with real jobs, on a server of its own
     Demo,
 }
@@ -165,6 +168,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Serve(arguments) => admin::serve(arguments),
         Command::Stop => admin::stop(),
         Command::Config(command) => admin::config(command),
+        Command::Play(arguments) => play::main(arguments),
         Command::Demo => demo::main(),
     }
     .map(|()| ExitCode::SUCCESS)

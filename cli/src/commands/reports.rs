@@ -52,7 +52,7 @@ pub struct AuditArguments {
     format: Json,
 }
 
-fn past_time(text: &str) -> Result<Time, String> {
+pub fn past_time(text: &str) -> Result<Time, String> {
     let ago = text.parse::<Span>().ok().filter(|_| text.ends_with(char::is_alphabetic));
     let ago = ago
         .or((text == "now").then_some(Span::ZERO))

@@ -136,7 +136,7 @@ fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
 /// Undoes what an editor on Windows does to a script. One whose first line ends plainly is left
 /// alone, since it may hold data.
 fn as_unix_text(bytes: Vec<u8>) -> Vec<u8> {
-    let bytes = sys::text_file::from_utf16(&bytes).map_or(bytes, String::into_bytes);
+    let bytes = rota_core::internal::from_utf16(&bytes).map_or(bytes, String::into_bytes);
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
     let first_end = bytes.iter().find(|byte| b"\r\n".contains(byte));
     if first_end != Some(&b'\r') {

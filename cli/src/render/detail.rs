@@ -6,7 +6,7 @@ use anyhow::Result;
 use rota_core::internal::{Job, JobState, JobView, Status, StopPurpose, printable};
 use serde::Serialize;
 
-use super::{date_and_time, jobs, shell_words};
+use super::{date_and_time, shell_words};
 use crate::sys::clock;
 use crate::wire::Detail;
 
@@ -122,6 +122,6 @@ fn runs(detail: &Detail) -> impl Iterator<Item = String> {
         let (end, outcome) = run.end.unwrap_or((clock::wall_time(), JobState::Running));
         let (start, ran) = (date_and_time(run.start), (end - run.start).rough());
         let borrowed = if run.borrowed > 0 { ", borrowed" } else { "" };
-        format!("{start} on {}{simulated}{borrowed}, {ran}, {outcome}", jobs::place_of(run))
+        format!("{start} on {}{simulated}{borrowed}, {ran}, {outcome}", run.place())
     })
 }

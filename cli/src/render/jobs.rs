@@ -77,16 +77,7 @@ pub fn why(job: JobRef, why: &Why) -> String {
 
 /// Where its last run is or was: `ws1:0,1`, or `ws1` without cards.
 pub fn place(job: &Job) -> String {
-    job.runs.last().map_or("-".into(), place_of)
-}
-
-pub fn place_of(run: &Run) -> String {
-    let cards: Vec<String> = run.cards.iter().map(|card| card.index.to_string()).collect();
-    if cards.is_empty() {
-        run.node.to_string()
-    } else {
-        format!("{}:{}", run.node, cards.join(","))
-    }
+    job.runs.last().map_or("-".into(), Run::place)
 }
 
 /// `5m10s/2h`: how long it has run, and its limit.

@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod detail;
 pub mod jobs;
 pub mod lab;
+pub mod page;
 pub mod sim;
 mod table;
 

@@ -1,7 +1,9 @@
 //! A simulation's report.
 
 use anyhow::Result;
-use rota_core::internal::{Dropped, JobState, JobView, Metrics, Report, Span, counted, printable};
+use rota_core::internal::{
+    Comparison, JobState, JobView, Metrics, Party, Report, Span, Verdict, Waits, counted, printable,
+};
 
 use super::table::Table;
 use super::wrapped;
@@ -9,37 +11,69 @@ use super::wrapped;
 /// More rows than this are for `--json`.
 const MOST_ROWS: usize = 60;
 
-pub fn print(report: &Report) -> Result<()> {
+/// The headings of [`party_row`], after the first.
+pub(super) const PARTY_HEADINGS: [&str; 5] =
+    ["JOBS", "MEAN WAIT", "LONGEST WAIT", "NOT RUN", "VERDICT"];
+
+/// Only a scenario's jobs and actions are listed; those of a trace are too many to read.
+pub fn print(report: &Report, in_detail: bool) -> Result<()> {
     if let Some(title) = &report.title {
         say!("{}\n", printable(title));
     }
-    if report.dropped.is_none() && !report.jobs.is_empty() {
+    if in_detail && !report.jobs.is_empty() {
         jobs(&report.jobs)?;
         say!("");
     }
-    let mut remarks: Vec<String> = report
-        .refused
-        .iter()
-        .map(|job| format!("Job `{}` is refused: {}.", job.name, job.message.trim_end_matches('.')))
-        .collect();
-    remarks.dedup();
-    for (nth, action) in (1..).zip(&report.actions) {
+    for remark in remarks(report, in_detail) {
+        say!("{}\n", wrapped(&remark, ""));
+    }
+    match &report.comparison {
+        Some(comparison) => compared(comparison)?,
+        None => {
+            for [name, value] in
+                figures([&report.metrics]).into_iter().map(|(name, [value])| [name.into(), value])
+            {
+                say!("{name:<24}{value}");
+            }
+        }
+    }
+    if let Some(dropped) = report.dropped.filter(|dropped| dropped.total > 0) {
+        say!("{:<24}{}", "Dropped by the filter", dropped);
+    }
+    if report.expectations > 0 && report.unmet.is_empty() {
+        say!("\nEvery expectation holds ({} checked).", report.expectations);
+    }
+    report.challenge.iter().try_for_each(challenge)
+}
+
+/// Refusals, one for each reason, and answers.
+pub(super) fn remarks(report: &Report, with_actions: bool) -> Vec<String> {
+    const MOST_REASONS: usize = 10;
+    let mut refused: Vec<_> = report.refused.iter().collect();
+    refused.sort_by_key(|job| &job.message);
+    let reasons = refused.chunk_by(|a, b| a.message == b.message).map(|alike| {
+        let who = match alike.len() - 1 {
+            0 => format!("Job `{}` is", alike[0].name),
+            others => format!("Job `{}` and {} are", alike[0].name, counted(others, "other")),
+        };
+        format!("{who} refused: {}.", alike[0].message.trim_end_matches('.'))
+    });
+    let mut remarks: Vec<String> = reasons.collect();
+    if remarks.len() > MOST_REASONS {
+        remarks.truncate(MOST_REASONS);
+        remarks.push(format!(
+            "In all, {} are refused; --json lists them.",
+            counted(refused.len(), "job")
+        ));
+    }
+    for (nth, action) in (1..).zip(&report.actions).filter(|_| with_actions) {
         remarks
             .extend(action.message.as_ref().map(|why| format!("Action {nth} is refused: {why}.")));
         remarks
             .extend(action.why.as_ref().map(|why| format!("Action {nth} asks why: {}", why.text)));
     }
-    for remark in remarks.iter().take(MOST_ROWS) {
-        say!("{}\n", wrapped(remark, ""));
-    }
-    metrics(&report.metrics)?;
-    if let Some(dropped) = &report.dropped {
-        say!("{:<24}{}", "Dropped by the filter", describe(dropped));
-    }
-    if report.expectations > 0 && report.unmet.is_empty() {
-        say!("\nEvery expectation holds ({} checked).", report.expectations);
-    }
-    Ok(())
+    remarks.truncate(MOST_ROWS);
+    remarks
 }
 
 fn duration(secs: u64) -> String {
@@ -86,40 +120,78 @@ fn jobs(jobs: &[JobView]) -> Result<()> {
     Ok(())
 }
 
-fn metrics(metrics: &Metrics) -> Result<()> {
+/// Each figure that says anything, for each run.
+pub(super) fn figures<const N: usize>(runs: [&Metrics; N]) -> Vec<(&'static str, [String; N])> {
     let mut lines = vec![
-        ("Jobs", metrics.jobs.to_string()),
-        ("Mean wait", duration(metrics.mean_wait.round() as u64)),
-        ("95th percentile wait", duration(metrics.p95_wait)),
-        ("Longest wait", duration(metrics.max_wait)),
-        ("Mean bounded slowdown", format!("{:.2}", metrics.mean_bounded_slowdown)),
-        ("Makespan", duration(metrics.makespan)),
+        ("Jobs", runs.map(|run| run.jobs.to_string())),
+        ("Mean wait", runs.map(|run| duration(run.mean_wait.round() as u64))),
+        ("95th percentile wait", runs.map(|run| duration(run.p95_wait))),
+        ("Longest wait", runs.map(|run| duration(run.max_wait))),
+        ("Mean bounded slowdown", runs.map(|run| format!("{:.2}", run.mean_bounded_slowdown))),
+        ("Makespan", runs.map(|run| duration(run.makespan))),
     ];
-    lines.extend(
-        (metrics.gpu_utilisation > 0.0)
-            .then(|| ("GPU utilisation", format!("{:.1}%", metrics.gpu_utilisation * 100.0))),
-    );
-    lines.extend(
-        (metrics.preemptions > 0).then(|| ("Preemptions", metrics.preemptions.to_string())),
-    );
-    for (name, value) in lines {
-        say!("{name:<24}{value}");
+    if runs.iter().any(|run| run.gpu_utilisation > 0.0) {
+        lines.push((
+            "GPU utilisation",
+            runs.map(|run| format!("{:.1}%", run.gpu_utilisation * 100.0)),
+        ));
+    }
+    if runs.iter().any(|run| run.preemptions > 0) {
+        lines.push(("Preemptions", runs.map(|run| run.preemptions.to_string())));
+    }
+    lines
+}
+
+/// A job is "not run" if it was refused, never started, or was stopped at its time limit.
+pub(super) fn party_row(Party { name, before, after, verdict }: &Party) -> [String; 6] {
+    let change = |of: fn(&Waits) -> String| match (of(before), of(after)) {
+        (old, new) if old == new => old,
+        (old, new) => format!("{old} -> {new}"),
+    };
+    fn wait(waits: &Waits, secs: u64) -> String {
+        if waits.jobs == waits.unstarted {
+            "-".into()
+        } else {
+            Span::from_secs(secs).rough().to_string()
+        }
+    }
+    [
+        name.to_string(),
+        after.jobs.to_string(),
+        change(|waits| wait(waits, waits.mean_wait.round() as u64)),
+        change(|waits| wait(waits, waits.max_wait)),
+        change(|waits| (waits.unstarted + waits.timed_out).to_string()),
+        verdict.to_string(),
+    ]
+}
+
+fn compared(comparison: &Comparison) -> Result<()> {
+    for (heading, parties) in [("USER~", &comparison.users), ("ACCOUNT~", &comparison.accounts)] {
+        let [jobs, mean, longest, lost, verdict] = PARTY_HEADINGS;
+        let mut table = Table::new([heading, jobs, mean, longest, lost, verdict]);
+        parties.iter().for_each(|party| table.row(party_row(party)));
+        table.print()?;
+        say!("");
+    }
+    say!("{:<24}{:<16}AFTER", "", "BEFORE");
+    for (name, [before, after]) in figures([&comparison.before, &comparison.after]) {
+        say!("{name:<24}{before:<15} {after}");
     }
     Ok(())
 }
 
-fn describe(dropped: &Dropped) -> String {
-    let kinds = [
-        (dropped.no_size, "with no size"),
-        (dropped.too_large, "larger than the pool"),
-        (dropped.no_run_time, "with no run time"),
-        (dropped.no_estimate, "with no estimate"),
-        (dropped.no_submit_time, "with no submit time"),
-    ];
-    let parts: Vec<String> = kinds
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, why)| format!("{count} {why}"))
-        .collect();
-    if parts.is_empty() { "0".into() } else { format!("{} ({})", dropped.total, parts.join(", ")) }
+fn challenge(verdict: &Verdict) -> Result<()> {
+    say!("\nThe challenge is {}.", if verdict.solved { "solved" } else { "not solved" });
+    for goal in &verdict.goals {
+        say!(
+            "  {:<9}{} ({})",
+            if goal.met { "met" } else { "not met" },
+            printable(&goal.text),
+            goal.found
+        );
+    }
+    for objection in &verdict.objections {
+        say!("{}", wrapped(objection, "  "));
+    }
+    Ok(())
 }

@@ -73,6 +73,9 @@ impl Engine {
                 }
                 return Ok(());
             }
+            Query::Rules => {
+                Reply::Rules { text: self.config_text.clone(), machines: self.state.hardware() }
+            }
             Query::Accounts => Reply::Accounts(self.state.accounts()),
             Query::Audit { before } => {
                 let page = self

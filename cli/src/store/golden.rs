@@ -67,6 +67,17 @@ fn job(status: Status) -> Job {
             dependency: "afterok:8?afterok:9".parse().unwrap(),
             requeueable: true,
             warning: Some(WARNING),
+            given: Given {
+                gpus: true,
+                cpus: false,
+                mem: true,
+                time: true,
+                account: false,
+                partition: false,
+                hold: true,
+                immediate: false,
+                begin: Some(Begin::After(Span(5))),
+            },
         }
         .into(),
         submit: Time(1000),
@@ -105,6 +116,15 @@ fn job(status: Status) -> Job {
             backfilled: true,
             end,
         }],
+        deeds: [
+            Action::Cancel,
+            Action::Hold { lasting: Some(Span(1)) },
+            Action::Release,
+            Action::Requeue { hold: true },
+            Action::Promote,
+        ]
+        .map(|action| Deed { serial: 2, at: Time(3), by: "bo".into(), action })
+        .into(),
     }
 }
 
@@ -142,6 +162,7 @@ fn other_records_keep_their_bytes() {
     let counters = Counters {
         next_id: JobId(3),
         next_place: 4,
+        last_deed: 9,
         last_change: Time(6),
         kept: [("GPU-1".into(), Kept { account: "a".into(), until: Time(7) })].into(),
     };

@@ -6,11 +6,12 @@
 
 pub mod frame;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use rota_core::internal::{
-    Accepted, AccountChange, AccountView, Acted, Action, Filter, GpuView, Job, JobId, JobOptions,
-    JobRef, JobState, NodeView, Reason, Selection, Why,
+    Accepted, AccountChange, AccountView, Acted, Action, Filter, GpuView, Hardware, Job, JobId,
+    JobOptions, JobRef, JobState, Name, NodeView, Reason, Selection, Why,
 };
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +61,7 @@ pub enum Query {
     Wait(JobRef),
     Cluster,
     Accounts,
+    Rules,
     /// One page of the audit log, newest first.
     Audit {
         before: u64,
@@ -89,6 +91,11 @@ pub enum Reply {
     },
     Notes(Vec<String>),
     Accounts(Vec<AccountView>),
+    /// The text of the rules in force, and what each node has said of itself.
+    Rules {
+        text: String,
+        machines: BTreeMap<Name, Hardware>,
+    },
     Audit {
         entries: Vec<AuditEntry>,
         next: Option<u64>,

@@ -4,7 +4,7 @@ use crate::job::Request;
 use crate::prelude::*;
 use crate::units::Mib;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
     pub cpus: u32,
     pub mem: Mib,
@@ -14,7 +14,7 @@ pub struct Hardware {
     pub note: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CardInfo {
     /// The short name that jobs ask for, as `rtx3090`.
     pub kind: Name,

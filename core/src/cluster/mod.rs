@@ -90,7 +90,7 @@ pub(crate) struct Holding {
 impl Cluster {
     pub fn new(config: &Config, reports: &BTreeMap<Name, NodeReport>) -> Cluster {
         let names: BTreeSet<&Name> = config.nodes.keys().chain(reports.keys()).collect();
-        let undeclared = NodeConfig { weight: 1, ..NodeConfig::default() };
+        let undeclared = NodeConfig::default();
         let node = |name: &Name| {
             let owners: Vec<&Owner> =
                 config.owners.iter().filter(|owner| owner.node == *name).collect();

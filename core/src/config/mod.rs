@@ -18,6 +18,7 @@ pub use accounts::{Accounts, DEFAULT_ACCOUNT};
 pub(crate) use limits::{Limit, Per, Resource, Scope};
 use names::{Known, NameList, Named};
 pub use names::{check_name, check_user_name};
+pub(crate) use nodes::MOST_CARDS;
 pub use nodes::{NodeConfig, check_node_name};
 pub(crate) use owners::{Owned, Owner};
 pub(crate) use partitions::{NORMAL_QOS, Partition};
@@ -70,10 +71,10 @@ worded_enum!(Order { Fairshare = "fairshare", Fifo = "fifo" });
 worded_enum!(Backfill { Easy = "easy", None = "none", Conservative = "conservative" });
 worded_enum!(Placement { Pack = "pack", FirstFit = "first-fit", Spread = "spread" });
 
-/// The file as written. A scenario is the same file with `Jobs` and `Actions`.
+/// The file as written. A scenario is the same file with `Jobs`, `Actions` and a `Lesson`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct File<Jobs, Actions> {
+pub(crate) struct File<Jobs = IgnoredAny, Actions = IgnoredAny, Lesson = IgnoredAny> {
     #[serde(default)]
     cluster: ClusterTable,
     #[serde(default)]
@@ -98,6 +99,7 @@ pub(crate) struct File<Jobs, Actions> {
     pub title: Option<String>,
     pub jobs: Option<Spanned<Jobs>>,
     pub actions: Option<Spanned<Actions>>,
+    pub lesson: Option<Spanned<Lesson>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -142,18 +144,25 @@ struct DefaultsTable {
 impl Config {
     /// Reads a server's configuration.
     pub fn read(source: &Source) -> Result<Config, ConfigError> {
-        let file: File<IgnoredAny, IgnoredAny> = source.read()?;
-        match file.jobs.as_ref().or(file.actions.as_ref()) {
+        let file: File = source.read()?;
+        match file.scenario_part() {
             Some(part) => Err(source.error(
-                part.span(),
-                "[[jobs]] and [[actions]] belong in a scenario; run this file with `rota sim`",
+                part,
+"[[jobs]], [[actions]] and [lesson] belong in a scenario; run this file with `rota sim`",
             )),
             None => file.config(source, false),
         }
     }
 }
 
-impl<Jobs, Actions> File<Jobs, Actions> {
+impl File {
+    /// Where it has something that only a scenario may have.
+    pub(crate) fn scenario_part(&self) -> Option<core::ops::Range<usize>> {
+        [&self.jobs, &self.actions, &self.lesson].into_iter().flatten().next().map(Spanned::span)
+    }
+}
+
+impl<Jobs, Actions, Lesson> File<Jobs, Actions, Lesson> {
     pub(crate) fn config(&self, source: &Source, simulated: bool) -> Result<Config, ConfigError> {
         let scheduler = &self.scheduler;
         let days = |count: u64| Span::from_secs(count * 24 * 3600);

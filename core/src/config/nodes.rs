@@ -12,11 +12,12 @@ use crate::job::{Constraint, GresList};
 use crate::prelude::*;
 use crate::units::{Mib, Vram};
 
-const MOST_CARDS: usize = 1024;
+pub(crate) const MOST_CARDS: usize = 1024;
+const MOST_SIMULATED_CARDS: usize = 100_000;
 const MOST_NODES: usize = 10_000;
 
 /// What the configuration says of one node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeConfig {
     /// The hardware of a simulated node. A real one describes itself.
     pub simulated: Option<Hardware>,
@@ -57,6 +58,21 @@ struct CardTable {
 /// `{ licence = 2 }`, `"licence:2"` or `["licence:2"]`.
 struct GresTable(BTreeMap<String, u32>);
 
+/// What holds for a node that has no table.
+impl Default for NodeConfig {
+    fn default() -> NodeConfig {
+        NodeConfig {
+            simulated: None,
+            cpus: None,
+            mem: None,
+            features: Vec::new(),
+            weight: 1,
+            gres: BTreeMap::new(),
+            exclude_gpus: Vec::new(),
+        }
+    }
+}
+
 pub fn check_node_name(name: &str) -> Result<(), String> {
     hostlist::check_name(name)
 }
@@ -66,7 +82,7 @@ pub(super) fn read(
     source: &Source,
     all_simulated: bool,
 ) -> Result<BTreeMap<Name, NodeConfig>, ConfigError> {
-    let mut nodes = BTreeMap::new();
+    let (mut nodes, mut cards) = (BTreeMap::new(), 0);
     for (list, table) in in_file_order(tables) {
         let fault = |why: String| source.error(list.span(), why);
         let simulated = all_simulated || table.simulated == Some(true);
@@ -76,6 +92,12 @@ pub(super) fn read(
         }
         for name in hostlist::expand(list.get_ref()).map_err(fault)? {
             let node = table.node(&name, simulated).map_err(fault)?;
+            cards += node.simulated.as_ref().map_or(0, |hardware| hardware.cards.len());
+            if cards > MOST_SIMULATED_CARDS {
+                return Err(fault(format!(
+                    "there are more than {MOST_SIMULATED_CARDS} simulated cards"
+                )));
+            }
             if nodes.insert(Name::from(&*name), node).is_some() {
                 return Err(fault(format!("node {name} is declared twice")));
             }

@@ -44,7 +44,7 @@ impl Source {
 
     /// Lays a file over what is there. Tables merge; any other value replaces the old one.
     pub fn overlay(&mut self, name: &str, text: &str) {
-        self.push(name.into(), text.trim_start_matches('\u{feff}'), true);
+        self.push(name.into(), text, true);
     }
 
     /// Lays one `KEY=VALUE` over what is there. A value that is not TOML is taken as a string.
@@ -63,19 +63,23 @@ impl Source {
 
     fn push(&mut self, name: String, text: &str, is_file: bool) {
         let offset = self.layers.last().map_or(0, |layer| layer.padded.len() + 1);
-        let padded = " ".repeat(offset) + &text.replace("\r\n", "\n").replace('\r', "\n");
+        let padded = " ".repeat(offset) + &crate::text::plain_lines(text);
         let line_starts = padded.match_indices('\n').map(|(at, _)| at + 1).collect();
         self.layers.push(Layer { name, is_file, offset, padded, line_starts });
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        T::deserialize(Deserializer::from(Spanned::new(0..0, self.tree()?)))
+            .map_err(|error| self.explain(&error))
+    }
+
+    pub(crate) fn tree(&self) -> Result<DeTable<'_>, ConfigError> {
         let mut merged = DeTable::new();
         for layer in &self.layers {
             let table = DeTable::parse(&layer.padded).map_err(|error| self.explain(&error))?;
             merge(&mut merged, table.into_inner());
         }
-        T::deserialize(Deserializer::from(Spanned::new(0..0, merged)))
-            .map_err(|error| self.explain(&error))
+        Ok(merged)
     }
 
     pub(crate) fn error(&self, at: Range<usize>, message: impl Display) -> ConfigError {
@@ -124,6 +128,12 @@ impl Source {
             at,
             message + if pasted { " (this line has a no-break space; retype it)" } else { "" },
         )
+    }
+}
+
+impl ConfigError {
+    pub fn line(&self) -> Option<usize> {
+        self.place.rsplit_once(", line ")?.1.parse().ok()
     }
 }
 

@@ -44,7 +44,7 @@ impl<T: Display> Display for Condition<T> {
     }
 }
 
-impl Display for Dependency {
+impl<T: Display> Display for Dependency<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut parts: Vec<String> = self.conditions.iter().map(ToString::to_string).collect();
         parts.extend(self.singleton.then(|| "singleton".into()));

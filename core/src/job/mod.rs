@@ -7,6 +7,7 @@
 mod array;
 mod constraint;
 mod dependency;
+mod history;
 mod id;
 mod options;
 mod request;
@@ -16,6 +17,8 @@ pub use array::{ArraySpec, MOST_TASKS, Task};
 pub use constraint::Constraint;
 pub(crate) use dependency::MOST_CONDITIONS;
 pub use dependency::{Condition, Dependency, Trigger};
+pub(crate) use history::MOST_DEEDS;
+pub use history::{Deed, Given};
 pub use id::{JobId, JobRef, RunId};
 pub use options::{Begin, Gpus, GresList, JobOptions};
 pub use request::{HostMemory, Request};
@@ -47,6 +50,7 @@ pub struct Job {
     /// What it has preempted for, and gets as soon as that is free.
     pub claim: Option<Arc<Claim>>,
     pub runs: Vec<Run>,
+    pub deeds: Vec<Deed>,
 }
 
 /// What was submitted.
@@ -63,6 +67,7 @@ pub struct Spec {
     pub dependency: Dependency,
     pub requeueable: bool,
     pub warning: Option<Warning>,
+    pub given: Given,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,6 +183,18 @@ worded_enum! {
         Preempted = "preempted",
         /// Only ever a run's outcome.
         Requeued = "requeued",
+    }
+}
+
+impl Run {
+    /// `ws1:0,1`, or `ws1` without cards.
+    pub fn place(&self) -> String {
+        let cards: Vec<String> = self.cards.iter().map(|card| card.index.to_string()).collect();
+        if cards.is_empty() {
+            self.node.to_string()
+        } else {
+            format!("{}:{}", self.node, cards.join(","))
+        }
     }
 }
 

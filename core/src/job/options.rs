@@ -93,6 +93,36 @@ impl JobOptions {
         Ok(request)
     }
 
+    /// Gives one option by its key in a scenario. A key of a later release is refused.
+    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        fn parsed<T: FromStr<Err: Display>>(value: &str) -> Result<Option<T>, String> {
+            value.parse().map(Some).map_err(|error: T::Err| format!("`{value}`: {error}"))
+        }
+        let flag = || parsed(value).map(|flag| flag == Some(true));
+        match key {
+            "gpus" => self.gpus = parsed(value)?,
+            "vram" => self.vram = parsed(value)?,
+            "gpu_type" => self.gpu_type = parsed(value)?,
+            "constraint" => self.constraint = parsed(value)?,
+            "gres" => self.gres = parsed(value)?,
+            "cpus" => self.cpus = parsed(value)?,
+            "mem" => self.mem = parsed(value)?,
+            "mem_per_gpu" => self.mem_per_gpu = parsed(value)?,
+            "nodes" => self.nodes = parsed(value)?,
+            "time" => self.time = parsed(value)?,
+            "account" => self.account = parsed(value)?,
+            "partition" => self.partition = parsed(value)?,
+            "qos" => self.qos = parsed(value)?,
+            "begin" => self.begin = parsed(value)?,
+            "signal" => self.signal = parsed(value)?,
+            "hold" => self.hold = flag()?,
+            "immediate" => self.immediate = flag()?,
+            "no_requeue" => self.no_requeue = flag()?,
+            _ => return Err(format!("`{key}` is not an option that this Rota knows")),
+        }
+        Ok(())
+    }
+
     /// Advice that holds whether or not the job is accepted.
     pub fn hint(&self) -> Option<String> {
         const SMALLEST_LIKELY_CARD: Mib = Mib(6 * 1024);

@@ -42,6 +42,16 @@ pub(crate) struct Pin {
     take: Amounts,
 }
 
+/// A reservation, for those who only look.
+pub(crate) struct Reserved {
+    pub job: JobId,
+    pub node: usize,
+    pub take: Amounts,
+    /// Empty unless its very cards are settled.
+    pub cards: Vec<usize>,
+    pub start: Option<Time>,
+}
+
 impl<'a> Plan<'a> {
     /// `sooner` may give a running job an earlier end than its own.
     pub fn new(board: &Board, now: Time, sooner: impl Fn(&Node, &Holding) -> Time) -> Plan<'a> {
@@ -174,6 +184,17 @@ impl<'a> Plan<'a> {
                 Start::Unknown(_) => self.is_long(self.now, end).then_some((held.id, Time::NEVER)),
             }
         })
+    }
+
+    pub fn reserved(&self) -> Vec<Reserved> {
+        let reserved = |Reservation { id, start, pin, .. }: &Reservation| Reserved {
+            job: *id,
+            node: pin.node,
+            take: pin.take.clone(),
+            cards: Vec::new(),
+            start: if let Start::At(at) = start { Some(*at) } else { None },
+        };
+        self.reservations.iter().map(reserved).collect()
     }
 
     fn is_long(&self, start: Time, end: Time) -> bool {

@@ -14,6 +14,7 @@ mod preempt;
 pub(crate) mod queue;
 mod timeline;
 
+pub(crate) use backfill::Reserved;
 use board::Board;
 use fit::{Fit, Want};
 use limits::Breach;
@@ -77,6 +78,27 @@ struct Pass<'a> {
 }
 
 pub(crate) fn pass(state: &State, now: Time) -> Outcome<'_> {
+    pass_with_waiters(state, now).0
+}
+
+/// What is kept for preemptors and for waiting jobs after a pass, in the order of their rights.
+pub(crate) fn reservations(state: &State, now: Time) -> Vec<Reserved> {
+    let (Outcome { board, .. }, mut waiters) = pass_with_waiters(state, now);
+    let claimed = board.claims.iter().map(|claim| Reserved {
+        job: claim.holding.job,
+        node: claim.node,
+        take: claim.holding.take.clone(),
+        cards: claim.holding.cards.clone(),
+        start: board
+            .holdings(claim.node)
+            .filter(|held| board.is_leaving(held))
+            .map(|held| board.end_of(held, now))
+            .max(),
+    });
+    claimed.chain(waiters.reservations(&board)).collect()
+}
+
+fn pass_with_waiters(state: &State, now: Time) -> (Outcome<'_>, Waiters<'_>) {
     let mut pass = Pass {
         state,
         now,
@@ -92,7 +114,7 @@ pub(crate) fn pass(state: &State, now: Time) -> Outcome<'_> {
     lapsed.extend(pass.honour_claims(false));
     // 4. Everyone has a turn.
     let verdicts = pass.serve_line();
-    Outcome { board: pass.board, lapsed, verdicts }
+    (Outcome { board: pass.board, lapsed, verdicts }, pass.waiters)
 }
 
 impl<'a> Pass<'a> {

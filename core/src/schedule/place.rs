@@ -1,7 +1,7 @@
 //! Where a job can start now, given the jobs before it that are waiting.
 
 use super::Wait;
-use super::backfill::{Pin, Plan};
+use super::backfill::{Pin, Plan, Reserved};
 use super::board::Board;
 use super::fit::{Fit, Offer, Score, Want};
 use super::owners::WaitingOwners;
@@ -181,6 +181,10 @@ impl<'a> Waiters<'a> {
     /// A preemption changes when running jobs end, so the reservations are made again.
     pub fn replan(&mut self) {
         (self.plan, self.reserved) = (None, 0);
+    }
+
+    pub fn reservations(&mut self, board: &Board) -> Vec<Reserved> {
+        if self.backfill == Backfill::None { Vec::new() } else { self.plan(board).reserved() }
     }
 
     /// Without backfill, a waiting job closes every node of its partition.

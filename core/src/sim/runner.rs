@@ -2,97 +2,142 @@
 //!
 //! At each instant: ends, then jobs, then actions; then the scheduler; then each `why`.
 
-use super::report::{ActionResult, Refused, Report};
-use super::scenario::{Scenario, SimAction, SimJob};
+use super::report::{ActionResult, Refused, Simulated, Simulation};
+use super::scenario::{Scenario, SimAction, SimJob, When, Work};
+use super::tables::split_copy;
 use crate::cluster::Hardware;
 use crate::command::{Action, Caller, Effect, Finish, RunEnd, Selection};
-use crate::job::{Condition, Dependency, Job, JobId, JobOptions, JobRef, RunId};
+use crate::job::{
+    Condition, Dependency, Job, JobId, JobOptions, JobRef, RunId, Status, StopPurpose,
+};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::state::{Context, MemoryArchive, State};
 use crate::units::Time;
 
-struct Runner<'a> {
-    scenario: &'a Scenario,
-    state: State,
+/// How many instants pass between two reports of progress.
+const PROGRESS_EVERY: usize = 256;
+
+#[derive(Clone)]
+pub(super) struct Runner {
+    scenario: Scenario,
+    pub state: State,
     archive: MemoryArchive,
-    now: Time,
+    pub now: Time,
+    /// The jobs still to come, by position, the earliest last.
+    arrivals: Vec<(Time, usize)>,
+    /// The actions still to come, each with the run that must still be going, if any.
+    agenda: BTreeMap<(Time, usize), Option<RunId>>,
+    /// By the name of their job, the actions that wait for one of its runs.
+    followers: BTreeMap<String, Vec<usize>>,
+    /// The same, once the job has an id.
+    triggers: BTreeSet<(RunId, usize)>,
     ends: BTreeMap<(Time, RunId), Finish>,
-    /// For each accepted submission, which of the scenario's jobs it is.
-    origins: BTreeMap<JobId, usize>,
-    by_name: BTreeMap<&'a str, Vec<JobId>>,
+    /// For each accepted submission, which of the scenario's jobs it is, and which copy.
+    origins: BTreeMap<JobId, (usize, u32)>,
+    /// Each submission under a name, with its number of jobs, and its id unless it was refused.
+    by_name: BTreeMap<String, Vec<(u32, Option<JobId>)>>,
     refused: Vec<(usize, Refused)>,
-    actions: Vec<ActionResult>,
+    actions: Vec<(Option<Time>, ActionResult)>,
+    preemptions: BTreeMap<RunId, (Time, JobId)>,
 }
 
 impl Scenario {
-    pub fn run(&self) -> Report {
-        let mut runner = Runner::new(self);
-        let mut jobs = in_time_order(self.jobs.iter().map(|job| job.at));
-        let mut actions = in_time_order(self.actions.iter().map(|action| action.at));
-        loop {
-            let scripted = [jobs.last(), actions.last()].into_iter().flatten().map(|&(at, _)| at);
-            let Some(now) = scripted.chain(runner.next_event()).min() else { break };
-            runner.now = now;
-            runner.end_runs();
-            while let Some((_, nth)) = jobs.pop_if(|(at, _)| *at == now) {
-                runner.submit(nth);
+    /// `progress` hears how many jobs have ended, and how many there are.
+    pub fn run(&self, mut progress: impl FnMut(u64, u64)) -> Simulation {
+        let (mut runner, mut instants, size) = (Runner::new(self), Vec::new(), self.size());
+        while runner.step(Time::NEVER) {
+            instants.push(runner.now);
+            if instants.len() % PROGRESS_EVERY == 0 {
+                progress((runner.archive.0.len() + runner.refused.len()) as u64, size);
             }
-            let mut questions = Vec::new();
-            while let Some((_, nth)) = actions.pop_if(|(at, _)| *at == now) {
-                match self.actions[nth].action {
-                    Some(action) => runner.act(nth, action),
-                    None => questions.push(nth),
-                }
-            }
-            runner.schedule();
-            questions.into_iter().for_each(|nth| runner.ask_why(nth));
         }
-        runner.report()
+        runner.finish(instants)
     }
-}
-
-/// Times with their positions, the earliest last.
-fn in_time_order(times: impl Iterator<Item = Time>) -> Vec<(Time, usize)> {
-    let mut order: Vec<(Time, usize)> = times.zip(0..).collect();
-    order.sort_unstable_by(|a, b| b.cmp(a));
-    order
 }
 
 fn caller(user: &Name) -> Caller {
     Caller { user: user.clone(), owns_server: &**user == "root" }
 }
 
-impl<'a> Runner<'a> {
-    fn new(scenario: &'a Scenario) -> Runner<'a> {
+impl Runner {
+    pub fn new(scenario: &Scenario) -> Runner {
         let mut state = State::new(scenario.config.clone());
         state
             .nodes_up(scenario.config.nodes.keys().map(|name| (name.clone(), Hardware::default())));
+        let mut arrivals: Vec<(Time, usize)> =
+            scenario.jobs.iter().map(|job| job.at).zip(0..).collect();
+        arrivals.sort_unstable_by(|a, b| b.cmp(a));
+        let (mut agenda, mut followers) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (nth, action) in scenario.actions.iter().enumerate() {
+            match action.when {
+                When::At(at) => drop(agenda.insert((at, nth), None)),
+                When::Into { .. } => {
+                    followers.entry(stem(&action.jobs[0]).to_owned()).or_default().push(nth)
+                }
+            }
+        }
         Runner {
-            scenario,
+            scenario: scenario.clone(),
             state,
             archive: MemoryArchive::default(),
             now: Time(0),
+            arrivals,
+            agenda,
+            followers,
+            triggers: BTreeSet::new(),
             ends: BTreeMap::new(),
             origins: BTreeMap::new(),
             by_name: BTreeMap::new(),
             refused: Vec::new(),
-            actions: vec![ActionResult::default(); scenario.actions.len()],
+            actions: vec![Default::default(); scenario.actions.len()],
+            preemptions: BTreeMap::new(),
         }
     }
 
-    fn next_event(&self) -> Option<Time> {
-        self.ends
-            .keys()
-            .next()
-            .map(|&(at, _)| at)
-            .into_iter()
-            .chain(self.state.next_deadline(self.now))
-            .min()
+    /// Goes through the next instant, unless there is none up to `until`.
+    pub fn step(&mut self, until: Time) -> bool {
+        let next = [
+            self.arrivals.last().map(|&(at, _)| at),
+            self.agenda.keys().next().map(|&(at, _)| at),
+            self.ends.keys().next().map(|&(at, _)| at),
+            self.state.next_deadline(self.now),
+        ];
+        let Some(now) = next.into_iter().flatten().min().filter(|&at| at <= until) else {
+            return false;
+        };
+        self.now = now;
+        self.end_runs();
+        while let Some((_, nth)) = self.arrivals.pop_if(|(at, _)| *at == now) {
+            self.submit(nth);
+        }
+        let mut questions = Vec::new();
+        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 == now) {
+            let ((_, nth), run) = entry.remove_entry();
+            if run.is_none_or(|run| self.is_going(run)) {
+                match self.scenario.actions[nth].action {
+                    Some(action) => self.act(nth, action),
+                    None => questions.push(nth),
+                }
+            }
+        }
+        self.schedule();
+        questions.into_iter().for_each(|nth| self.ask_why(nth));
+        true
+    }
+
+    pub fn cx(&self, now: Time) -> Context<'_> {
+        Context { now, archive: &self.archive }
     }
 
     fn with_state<T>(&mut self, step: impl FnOnce(&mut State, Context) -> T) -> T {
         step(&mut self.state, Context { now: self.now, archive: &self.archive })
+    }
+
+    fn is_going(&self, run: RunId) -> bool {
+        self.state
+            .live_job(run.job)
+            .is_some_and(|job| job.current_run().is_some() && job.run_id() == run)
     }
 
     fn end_runs(&mut self) {
@@ -123,9 +168,18 @@ impl<'a> Runner<'a> {
             let Some(job) = self.state.live_job(run.job) else { continue };
             let (at, finish) = match effect {
                 Effect::Launch(_) => {
-                    natural_end(job, &self.scenario.jobs[self.origins[&job.origin()]], self.now)
+                    for &(_, nth) in self.triggers.range((run, 0)..=(run, usize::MAX)) {
+                        if let When::Into { after, .. } = self.scenario.actions[nth].when {
+                            self.agenda.insert((self.now + after, nth), Some(run));
+                        }
+                    }
+                    natural_end(job, self.work_of(job), self.now)
                 }
                 Effect::Preempt(_) => {
+                    if let Some(&StopPurpose::Preempt { by }) = job.stop().map(|stop| &stop.purpose)
+                    {
+                        self.preemptions.insert(run, (self.now, by));
+                    }
                     (job.expected_end(self.scenario.config.scheduler.grace), Finish::Stopped(None))
                 }
                 _ => (self.now, Finish::Stopped(None)),
@@ -137,99 +191,173 @@ impl<'a> Runner<'a> {
         }
     }
 
+    /// Which of the scenario's jobs this is, and its position among that one's copies and tasks.
+    fn source_of(&self, job: &Job) -> (usize, usize) {
+        let (nth, copy) = self.origins[&job.origin()];
+        let within = job.task.map_or(copy, |task| copy * task.size + job.id.since(task.array) - 1);
+        (nth, within as usize)
+    }
+
+    fn work_of(&self, job: &Job) -> Work {
+        let (nth, within) = self.source_of(job);
+        let work = &self.scenario.jobs[nth].work;
+        work[within % work.len()]
+    }
+
     fn submit(&mut self, nth: usize) {
-        let job = &self.scenario.jobs[nth];
-        let name = job.options.name.as_deref().unwrap_or_default();
-        let options = self.options(job);
-        for _ in 0..job.count {
+        let jobs = self.scenario.jobs.clone();
+        let (job, options) = (&jobs[nth], self.options(&jobs[nth]));
+        // A replayed job keeps its id, unless others have taken it.
+        let counters = &mut self.state.counters;
+        counters.next_id = counters.next_id.max(JobId(job.id.unwrap_or(0)));
+        let (label, first) = (job.id.map(|id| format!("#{id}")), counters.next_id);
+        let names = || [job.name()].into_iter().chain(label.as_deref());
+        for copy in 0..job.count {
             let accepted = options.as_ref().map_err(Refusal::clone).and_then(|options| {
                 self.with_state(|state, cx| state.submit(cx, &caller(&job.user), options))
             });
+            let id = accepted.as_ref().ok().map(|accepted| accepted.id);
+            names().for_each(|name| {
+                self.by_name.entry(name.into()).or_default().push((job.tasks(), id))
+            });
             match accepted {
-                Ok(accepted) => {
-                    self.origins.insert(accepted.id, nth);
-                    self.by_name.entry(name).or_default().push(accepted.id);
-                }
+                Ok(accepted) => drop(self.origins.insert(accepted.id, (nth, copy))),
                 Err(why) => self
                     .refused
-                    .push((nth, Refused { name: name.into(), message: why.to_string() })),
+                    .push((nth, Refused { name: job.name().into(), message: why.to_string() })),
+            }
+        }
+        for action in names().filter_map(|name| self.followers.get(name)).flatten() {
+            let SimAction { when: When::Into { attempt, .. }, jobs, .. } =
+                &self.scenario.actions[*action]
+            else {
+                continue;
+            };
+            let ids = self
+                .named(&jobs[0])
+                .ok()
+                .and_then(|all| self.state.ids_of(self.cx(self.now), all[0]).ok());
+            if let Some((job, _)) = ids.filter(|&(id, _)| id >= first) {
+                self.triggers.insert((RunId { job, attempt: *attempt }, *action));
             }
         }
     }
 
-    fn options(&self, job: &SimJob) -> Result<JobOptions, Refusal> {
-        let Some(named) = &job.dependency else { return Ok(job.options.clone()) };
-        let mut conditions = Vec::new();
-        for Condition { trigger, on } in &named.conditions {
-            conditions
-                .extend(self.named(on)?.into_iter().map(|on| Condition { trigger: *trigger, on }));
+    fn options<'a>(&self, job: &'a SimJob) -> Result<Cow<'a, JobOptions>, Refusal> {
+        let mut options = self.scenario.options(job);
+        if let Some(named) = &job.dependency {
+            let mut conditions = Vec::new();
+            for Condition { trigger, on } in &named.conditions {
+                conditions.extend(
+                    self.named(on)?.into_iter().map(|on| Condition { trigger: *trigger, on }),
+                );
+            }
+            options.to_mut().dependency =
+                Some(Dependency { conditions, any: named.any, singleton: named.singleton });
         }
-        let dependency = Dependency { conditions, any: named.any, singleton: named.singleton };
-        Ok(JobOptions { dependency: Some(dependency), ..job.options.clone() })
+        Ok(options)
     }
 
-    /// Every job so far that has this name; failing that, the job with this id.
+    /// Every job so far that has this name, or one of them as `train[3]` or `#12_3`; failing that,
+    /// the job with this id. Never empty.
     fn named(&self, name: &str) -> Result<Vec<JobRef>, Refusal> {
-        let by_name = self.by_name.get(name).map(|ids| ids.iter().map(|&id| id.into()).collect());
-        (by_name.or_else(|| Some(vec![name.parse().ok()?])))
+        let found: Vec<JobRef> = if let Some(all) = self.by_name.get(name) {
+            all.iter().filter_map(|&(_, id)| Some(id?.into())).collect()
+        } else if let Some(all) = self.by_name.get(stem(name)) {
+            let by_index =
+                || Some(JobRef { id: all[0].1?, index: name.rsplit('_').next()?.parse().ok() });
+            split_copy(name)
+                .map_or_else(by_index, |(_, copy)| self.nth_job(all, copy - 1))
+                .into_iter()
+                .collect()
+        } else {
+            name.parse().into_iter().collect()
+        };
+        Some(found)
+            .filter(|found| !found.is_empty())
             .ok_or_else(|| Refusal::Invalid(format!("no job named `{name}` has been accepted yet")))
     }
 
-    fn targets(&self, action: &SimAction) -> Result<Vec<JobRef>, Refusal> {
-        let lists: Result<Vec<_>, _> = action.jobs.iter().map(|name| self.named(name)).collect();
-        Ok(lists?.concat())
+    fn nth_job(&self, submissions: &[(u32, Option<JobId>)], mut nth: usize) -> Option<JobRef> {
+        for &(size, id) in submissions {
+            if nth < size as usize {
+                let (first, _) = self.state.ids_of(self.cx(self.now), id?.into()).ok()?;
+                return Some(first.plus(nth as u32).into());
+            }
+            nth -= size as usize;
+        }
+        None
+    }
+
+    /// Of a recorded command, the jobs that other rules have refused are left out.
+    fn targets(&self, nth: usize) -> Result<Vec<JobRef>, Refusal> {
+        let mut lists: Vec<_> =
+            self.scenario.actions[nth].jobs.iter().map(|name| self.named(name)).collect();
+        if self.scenario.recorded && lists.iter().any(Result::is_ok) {
+            lists.retain(Result::is_ok);
+        }
+        Ok(lists.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     fn act(&mut self, nth: usize, action: Action) {
-        let scripted = &self.scenario.actions[nth];
-        let outcome = self.targets(scripted).and_then(|jobs| {
+        let caller = caller(&self.scenario.actions[nth].user);
+        let outcome = self.targets(nth).and_then(|jobs| {
             let selection = Selection { jobs, ..Selection::default() };
-            self.with_state(|state, cx| state.act(cx, &caller(&scripted.user), action, &selection))
+            self.with_state(|state, cx| state.act(cx, &caller, action, &selection))
         });
-        self.actions[nth] = outcome.map_or_else(ActionResult::refused, |_| ActionResult::default());
+        self.actions[nth] = (
+            Some(self.now),
+            outcome.map_or_else(ActionResult::refused, |_| ActionResult::default()),
+        );
         self.carry_out_effects();
         self.end_runs();
     }
 
     /// Asks about the first of the named jobs that is waiting.
     fn ask_why(&mut self, nth: usize) {
-        let answer = self.targets(&self.scenario.actions[nth]).and_then(|jobs| {
-            self.with_state(|state, cx| {
-                let waits = |job: &&JobRef| {
-                    state
-                        .representative(cx, **job)
-                        .is_ok_and(|job| job.status == crate::job::Status::Pending)
-                };
-                state.why(cx, *jobs.iter().find(waits).unwrap_or(&jobs[0]))
-            })
-        });
-        self.actions[nth] = answer.map_or_else(ActionResult::refused, ActionResult::answered);
+        let (state, cx) = (&self.state, self.cx(self.now));
+        let waits = |job: &&JobRef| {
+            state.representative(cx, **job).is_ok_and(|job| job.status == Status::Pending)
+        };
+        let answer = self
+            .targets(nth)
+            .and_then(|jobs| state.why(cx, *jobs.iter().find(waits).unwrap_or(&jobs[0])));
+        self.actions[nth] =
+            (Some(self.now), answer.map_or_else(ActionResult::refused, ActionResult::answered));
     }
 
-    fn report(self) -> Report {
+    fn finish(self, instants: Vec<Time>) -> Simulation {
         let survey = self.state.survey(self.now);
         let mut records: Vec<&Job> =
             self.archive.0.values().chain(self.state.live_jobs()).collect();
         records.sort_by_key(|job| job.id);
         let jobs = records.into_iter().flat_map(Job::singles).map(|job| {
-            let reason = survey.reason(&job);
-            (self.origins[&job.origin()], job, reason)
+            let (nth, within) = self.source_of(&job);
+            Simulated { nth, within, reason: survey.reason(&job), job }
         });
-        Report::new(
-            self.scenario,
-            self.state.gpus().len(),
-            jobs.collect(),
-            self.refused,
-            self.actions,
-        )
+        Simulation {
+            jobs: jobs.collect(),
+            cluster: self.state.jobs.cluster.clone(),
+            scenario: self.scenario,
+            refused: self.refused,
+            actions: self.actions,
+            preemptions: self.preemptions,
+            instants,
+        }
     }
 }
 
+/// The name or `#ID` under which a job is known, without what picks one of its copies or tasks.
+fn stem(name: &str) -> &str {
+    let array = name.rsplit_once('_').filter(|_| name.starts_with('#')).map(|(id, _)| id);
+    split_copy(name).map(|(stem, _)| stem).or(array).unwrap_or(name)
+}
+
 /// A job that reaches its time limit ends at the limit.
-fn natural_end(job: &Job, scripted: &SimJob, now: Time) -> (Time, Finish) {
+fn natural_end(job: &Job, work: Work, now: Time) -> (Time, Finish) {
     const KILLED_BY_TERM: i32 = 128 + 15;
-    match job.request().time_limit.filter(|&limit| limit < scripted.runs) {
+    match job.request().time_limit.filter(|&limit| limit < work.runs) {
         Some(limit) => (now + limit, Finish::TimedOut(KILLED_BY_TERM)),
-        None => (now + scripted.runs, Finish::Exited(scripted.exit_code)),
+        None => (now + work.runs, Finish::Exited(work.exit_code.into())),
     }
 }

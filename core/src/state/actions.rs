@@ -3,7 +3,8 @@
 use super::{Context, State};
 use crate::command::{Acted, Action, Caller, Effect, Filter, Rank, Selection};
 use crate::job::{
-    Cause, Hold, Job, JobId, JobOptions, JobRef, JobState, Spec, Status, Stop, StopPurpose,
+    Cause, Deed, Hold, Job, JobId, JobOptions, JobRef, JobState, MOST_DEEDS, Spec, Status, Stop,
+    StopPurpose,
 };
 use crate::prelude::*;
 use crate::refusal::Refusal;
@@ -52,6 +53,7 @@ impl State {
         let ranges: Vec<(JobId, JobId)> =
             chosen.iter().map(|(job, _)| (job.id, job.last_id())).collect();
         let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        self.counters.last_deed += u64::from(!chosen.is_empty());
         for (&ids, (admitted, rank)) in ranges.iter().zip(&chosen) {
             jobs.entry((admitted.spec.user.clone(), admitted.spec.account.clone()))
                 .or_default()
@@ -162,6 +164,15 @@ impl State {
     fn apply(&mut self, cx: Context, action: Action, caller: &Caller, rank: Rank, job: &mut Job) {
         let by = caller.user.clone();
         let running = job.current_run().is_some();
+        if !matches!(action, Action::Signal { .. }) {
+            job.deeds.drain(..job.deeds.len().saturating_sub(MOST_DEEDS - 1));
+            job.deeds.push(Deed {
+                serial: self.counters.last_deed,
+                at: cx.now,
+                by: by.clone(),
+                action,
+            });
+        }
         match action {
             Action::Cancel if running => self.stop(cx, job, StopPurpose::Cancel { by }),
             Action::Cancel => {

@@ -46,6 +46,8 @@ pub struct State {
 pub struct Counters {
     pub next_id: JobId,
     pub next_place: u64,
+    /// The serial of the latest command on jobs.
+    pub last_deed: u64,
     /// When a job last changed. Fair share is reckoned as of then, so the order of the line does
     /// not depend on when a pass happens to run.
     pub last_change: Time,
@@ -77,7 +79,13 @@ pub struct Changes {
 
 impl Default for Counters {
     fn default() -> Counters {
-        Counters { next_id: JobId(1), next_place: 0, last_change: Time(0), kept: BTreeMap::new() }
+        Counters {
+            next_id: JobId(1),
+            next_place: 0,
+            last_deed: 0,
+            last_change: Time(0),
+            kept: BTreeMap::new(),
+        }
     }
 }
 
@@ -127,6 +135,11 @@ impl State {
             self.reports.entry(node).or_default().hardware = hardware;
         }
         self.rebuild_cluster();
+    }
+
+    /// What each node has said of itself.
+    pub fn hardware(&self) -> BTreeMap<Name, Hardware> {
+        self.reports.iter().map(|(node, report)| (node.clone(), report.hardware.clone())).collect()
     }
 
     /// Takes a card out of use for a reason, or with `None` puts it back.

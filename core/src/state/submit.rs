@@ -3,7 +3,7 @@
 use super::{Context, State};
 use crate::command::{Accepted, Caller, Rank};
 use crate::config::NORMAL_QOS;
-use crate::job::{ArraySpec, Hold, Job, JobOptions, Spec, Status};
+use crate::job::{ArraySpec, Given, Hold, Job, JobOptions, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::pass;
@@ -32,6 +32,7 @@ impl State {
                 .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
             requeueable: !options.no_requeue,
             warning: options.signal,
+            given: Given::default().and(options),
         };
         let ((spec, mut notes), id) = (self.admit(spec, options)?, self.counters.next_id);
         let job = Job {
@@ -54,6 +55,7 @@ impl State {
             promotion: None,
             claim: None,
             runs: Vec::new(),
+            deeds: Vec::new(),
         };
         self.check_queued(&[Job {
             count: options.array.as_ref().map_or(1, ArraySpec::size),

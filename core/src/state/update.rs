@@ -156,6 +156,7 @@ fn updated_spec(
         dependency: dependency.unwrap_or(&job.spec.dependency).clone(),
         requeueable: job.spec.requeueable && !options.no_requeue,
         warning: options.signal.or(job.spec.warning),
+        given: job.spec.given.and(options),
         ..Spec::clone(&job.spec)
     })
 }

@@ -7,7 +7,7 @@ pub use size::{Mib, Vram};
 pub use time::{Span, Time, TimeLimit};
 
 /// `number` (digits, perhaps with a fraction) times `unit`, rounded up. No floats are involved.
-fn scaled(number: &str, unit: u64) -> Option<u64> {
+pub(crate) fn scaled(number: &str, unit: u64) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let mut digits = whole.bytes().chain(fraction.bytes()).peekable();
     digits.peek()?;

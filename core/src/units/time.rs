@@ -111,6 +111,15 @@ impl FromStr for Span {
     }
 }
 
+impl Display for TimeLimit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Some(limit) => limit.fmt(f),
+            None => f.write_str("none"),
+        }
+    }
+}
+
 impl FromStr for TimeLimit {
     type Err = String;
 

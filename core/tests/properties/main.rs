@@ -3,6 +3,7 @@
 
 mod generate;
 mod lab;
+mod replay;
 mod sharing;
 mod world;
 

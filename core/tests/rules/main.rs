@@ -7,6 +7,7 @@ mod fairshare;
 mod limits;
 mod owners;
 mod placement;
+mod traces;
 
 use rota_core::internal::{Report, Scenario, Source};
 
@@ -20,7 +21,7 @@ fn check_with(rules: &str, jobs: &str, actions: &str) -> Report {
     let mut source = Source::new("order", "scheduler.order = 'fifo'");
     source.overlay("rules", rules);
     source.overlay("workload", &format!("jobs = [{jobs}]\nactions = [{actions}]"));
-    let report = Scenario::read(&source).unwrap().run();
+    let report = Scenario::read(&source).unwrap().run(|_, _| {}).report();
     assert_eq!(report.unmet, [""; 0]);
     assert!(report.expectations > 0);
     report

@@ -1,66 +1,12 @@
-//! What `--json` prints. Fields are only ever added. Times are whole seconds.
+//! Cards, nodes and accounts.
 
 use crate::cluster::amounts::{CPUS, MEM};
 use crate::cluster::{Card, CardInfo, Node};
 use crate::config::{Config, Scope};
-use crate::explain::Reason;
-use crate::job::{Cause, Job, JobId, JobRef, JobState, Run, Status};
+use crate::job::{JobId, Run};
 use crate::prelude::*;
 use crate::state::State;
-use crate::units::Span;
 use crate::words::worded_enum;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct JobView {
-    pub id: JobId,
-    pub array: Option<ArrayView>,
-    pub name: Name,
-    pub user: Name,
-    pub account: Name,
-    /// Of its last run; while it waits, all that it names.
-    pub partition: Name,
-    pub qos: Name,
-    pub state: JobState,
-    /// One word on why it waits, or on why it ended as it did.
-    pub reason: Option<String>,
-    pub note: Option<String>,
-    pub held_by: Option<Name>,
-    pub exit_code: Option<i32>,
-    pub submit: u64,
-    pub end: Option<u64>,
-    pub time_limit: Option<u64>,
-    pub request: RequestView,
-    pub runs: Vec<RunView>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct ArrayView {
-    pub id: JobId,
-    pub index: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct RequestView {
-    pub gpus: u32,
-    pub vram_mib: Option<u64>,
-    pub cpus: u32,
-    pub mem_mib: Option<u64>,
-    pub gpu_type: Option<String>,
-    pub constraint: Option<String>,
-    pub gres: BTreeMap<String, u32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct RunView {
-    pub start: u64,
-    pub end: Option<u64>,
-    pub outcome: Option<JobState>,
-    pub nodes: Vec<Name>,
-    pub gpus: Vec<String>,
-    pub backfilled: bool,
-    pub owned_gpus: u32,
-    pub borrowed_gpus: u32,
-}
 
 worded_enum! {
     GpuState { Free = "free", Busy = "busy", Outside = "outside", Unhealthy = "unhealthy" }
@@ -127,74 +73,6 @@ pub struct AccountView {
     /// By keys such as `per_user.gpus`: counts, M or seconds.
     pub limits: BTreeMap<String, u64>,
     pub gpus_in_use: u64,
-}
-
-impl JobView {
-    /// The view of a record's first job. `waiting` is its reason, if it is pending.
-    pub fn new(job: &Job, waiting: Option<Reason>) -> JobView {
-        let request = job.request();
-        let ending = match &job.status {
-            Status::Ended(ending) => Some(ending),
-            _ => None,
-        };
-        let cause = ending.and_then(|ending| match ending.cause.as_ref()? {
-            Cause::CancelledBy(_) => None,
-            Cause::Unmeetable(_) => Some("dependency"),
-            Cause::NotLaunched(_) => Some("launch_failed"),
-            Cause::SupervisorLost => Some("supervisor_lost"),
-            Cause::Reboot => Some("reboot"),
-        });
-        JobView {
-            id: job.id,
-            array: job.task.map(|task| ArrayView { id: task.array, index: task.index }),
-            name: job.spec.name.clone(),
-            user: job.spec.user.clone(),
-            account: job.spec.account.clone(),
-            partition: job
-                .runs
-                .last()
-                .filter(|_| job.status != Status::Pending)
-                .map_or_else(|| job.spec.partitions.join(",").into(), |run| run.partition.clone()),
-            qos: job.spec.qos.clone(),
-            state: job.state(),
-            reason: waiting.map(|reason| reason.to_string()).or(cause.map(Into::into)),
-            note: job.ending_note(),
-            held_by: job.hold.as_ref().filter(|_| ending.is_none()).map(|hold| hold.by.clone()),
-            exit_code: ending.and_then(|ending| ending.exit_code),
-            submit: job.submit.secs(),
-            end: ending.map(|ending| ending.at.secs()),
-            time_limit: request.time_limit.map(Span::secs),
-            request: RequestView {
-                gpus: request.gpus,
-                vram_mib: request.vram.map(|vram| vram.size.0),
-                cpus: request.cpus,
-                mem_mib: request.host_memory().map(|size| size.0),
-                gpu_type: request.gpu_type.clone(),
-                constraint: request.constraint.as_ref().map(ToString::to_string),
-                gres: request.gres.clone(),
-            },
-            runs: job.runs.iter().map(RunView::new).collect(),
-        }
-    }
-
-    pub fn label(&self) -> JobRef {
-        self.array.map_or(self.id.into(), |task| JobRef { id: task.id, index: Some(task.index) })
-    }
-}
-
-impl RunView {
-    fn new(run: &Run) -> RunView {
-        RunView {
-            start: run.start.secs(),
-            end: run.end.map(|(at, _)| at.secs()),
-            outcome: run.end.map(|(_, outcome)| outcome),
-            nodes: vec![run.node.clone()],
-            gpus: run.cards.iter().map(|card| format!("{}:{}", run.node, card.index)).collect(),
-            backfilled: run.backfilled,
-            owned_gpus: run.owned,
-            borrowed_gpus: run.borrowed,
-        }
-    }
 }
 
 impl State {

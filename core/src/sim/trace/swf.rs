@@ -4,24 +4,17 @@
 //! processors it asked for, or else those it got. Its run is cut to its estimate, and its status
 //! is ignored.
 
-use serde::de::IgnoredAny;
-
-use super::scenario::{Scenario, SimJob};
-use crate::config::{File, Source};
+use super::Dropped;
 use crate::job::JobOptions;
 use crate::prelude::*;
+use crate::sim::scenario::{SimJob, Work};
 use crate::units::{Span, Time, TimeLimit};
 use crate::words::printable;
 
-/// How many records the filter left out, each under the first rule that it broke.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Dropped {
-    pub total: usize,
-    pub no_size: usize,
-    pub too_large: usize,
-    pub no_run_time: usize,
-    pub no_estimate: usize,
-    pub no_submit_time: usize,
+pub(super) struct Log {
+    entries: Vec<Entry>,
+    /// The machine's size, by the header.
+    pub cpus: Option<u32>,
 }
 
 struct Entry {
@@ -34,54 +27,51 @@ struct Entry {
     user: i64,
 }
 
-/// `rules` may describe nodes of its own; otherwise the log's header gives the pool's size.
-pub fn read_swf(name: &str, log: &str, rules: &Source) -> Result<(Scenario, Dropped), String> {
-    let (entries, header_cpus) = parse(name, log)?;
-    let read = |source: &Source| {
-        let file = source.read::<File<IgnoredAny, IgnoredAny>>();
-        file.and_then(|file| file.config(source, true)).map_err(|error| error.to_string())
-    };
-    let mut config = read(rules)?;
-    if config.nodes.is_empty() {
-        let cpus = header_cpus.ok_or_else(|| {
-            format!(
-                "{name} has no `; MaxProcs:` header; give the size with --set nodes.pool.cpus=128"
-            )
-        })?;
-        let mut rules = rules.clone();
-        rules.overlay(name, &format!("nodes.pool.cpus = {cpus}"));
-        config = read(&rules)?;
-    }
-    config.check_nodes(&[]).map_err(|error| error.to_string())?;
-    let largest =
-        config.nodes.values().filter_map(|node| Some(node.simulated.as_ref()?.cpus)).max();
-    let mut dropped = Dropped::default();
-    let usable = entries.iter().filter(|entry| dropped.keeps(entry, largest.unwrap_or(0).into()));
-    let jobs = usable.map(Entry::job).collect();
-    Ok((Scenario { title: Some(name.into()), config, jobs, actions: Vec::new() }, dropped))
+/// Its first line that is not a comment holds only numbers, parted by spaces.
+pub(super) fn is_one(text: &str) -> bool {
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(';'));
+    first.is_none_or(|line| line.split_whitespace().take(4).filter_map(whole).count() == 4)
 }
 
-fn parse(name: &str, log: &str) -> Result<(Vec<Entry>, Option<i64>), String> {
-    let (mut entries, mut processors, mut nodes) = (Vec::new(), None, None);
-    let line_end = if log.contains('\n') { '\n' } else { '\r' };
-    for (number, line) in (1..).zip(log.trim_start_matches('\u{feff}').split(line_end)) {
-        if let Some(comment) = line.trim().strip_prefix(';') {
-            let (key, value) = comment.split_once(':').unwrap_or_default();
-            let size = value.split_whitespace().next().and_then(whole).filter(|&size| size > 0);
-            match &*key.trim().to_ascii_lowercase() {
-                "maxprocs" => processors = processors.or(size),
-                "maxnodes" => nodes = nodes.or(size),
-                _ => {}
+impl Log {
+    pub fn parse(name: &str, log: &str) -> Result<Log, String> {
+        let (mut entries, mut processors, mut nodes) = (Vec::new(), None, None);
+        for (number, line) in (1..).zip(log.lines()) {
+            if let Some(comment) = line.trim().strip_prefix(';') {
+                let (key, value) = comment.split_once(':').unwrap_or_default();
+                let size = value
+                    .split_whitespace()
+                    .next()
+                    .and_then(whole)
+                    .and_then(|size| u32::try_from(size).ok())
+                    .filter(|&size| size > 0);
+                match &*key.trim().to_ascii_lowercase() {
+                    "maxprocs" => processors = processors.or(size),
+                    "maxnodes" => nodes = nodes.or(size),
+                    _ => {}
+                }
+            } else if !line.trim().is_empty() {
+                entries.push(
+                    Entry::parse(line).map_err(|why| format!("{name}, line {number}: {why}"))?,
+                );
             }
-        } else if !line.trim().is_empty() {
-            entries
-                .push(Entry::parse(line).map_err(|why| format!("{name}, line {number}: {why}"))?);
         }
+        if entries.is_empty() {
+            return Err(format!("{name} holds no jobs"));
+        }
+        Ok(Log { entries, cpus: processors.or(nodes) })
     }
-    if entries.is_empty() {
-        return Err(format!("{name} holds no jobs"));
+
+    pub fn jobs(&self, cpus: u32) -> (Vec<SimJob>, Dropped) {
+        let mut dropped = Dropped::default();
+        let jobs = self
+            .entries
+            .iter()
+            .filter(|entry| dropped.keeps(entry, cpus.into()))
+            .map(Entry::job)
+            .collect();
+        (jobs, dropped)
     }
-    Ok((entries, processors.or(nodes)))
 }
 
 /// A number with its fraction cut off, small enough for any sum of times.
@@ -124,7 +114,7 @@ impl Entry {
         SimJob {
             user: format!("u{}", self.user.max(0)).into(),
             at: Time(0) + Span::from_secs(self.submit as u64),
-            runs: span(self.run.min(self.estimate)),
+            work: vec![Work { runs: span(self.run.min(self.estimate)), exit_code: 0 }],
             count: 1,
             options: JobOptions {
                 name: Some(self.number.to_string()),

@@ -1,0 +1,40 @@
+//! Embeds the playground, compressed, if it has been built. Without it the binary still builds.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+fn main() -> io::Result<()> {
+    let (site, out) =
+        (Path::new("../web/dist"), PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default()));
+    // Cargo runs this on every build if a watched path is missing.
+    let watched =
+        [site, Path::new("../web"), Path::new("build.rs")].into_iter().find(|path| path.exists());
+    watched.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
+
+    let mut entries = String::new();
+    for (nth, file) in files_in(site)?.iter().enumerate() {
+        let (mut encoder, packed) =
+            (GzEncoder::new(Vec::new(), Compression::best()), out.join(format!("site-{nth}.gz")));
+        encoder.write_all(&fs::read(file)?)?;
+        fs::write(&packed, encoder.finish()?)?;
+        entries += &format!(
+            "({:?}, include_bytes!({packed:?})),",
+            file.strip_prefix(site).unwrap_or(file)
+        );
+    }
+    fs::write(out.join("site.rs"), format!("&[{entries}]"))
+}
+
+fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten() {
+        let path = entry?.path();
+        files.extend(if path.is_dir() { files_in(&path)? } else { vec![path] });
+    }
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,164 @@
+//! `rota sim`.
+
+mod progress;
+mod workload;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use clap::{ArgGroup, Args};
+use rota_core::internal::{
+    Comparison, DateOrder, Lesson, Preset, Report, SCENARIO_NAME, Source, Time, printable,
+};
+
+use super::Json;
+use super::reports::past_time;
+use crate::render;
+use crate::sys::{self, text_file};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("workload").required(true).args(["scenario", "trace", "history", "generate"]))]
+pub struct Arguments {
+    /// A rota.toml with [[jobs]]
+    scenario: Option<PathBuf>,
+    /// Past jobs: a CSV file, `sacct -P`, `rota history --json` or the Standard Workload Format
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// This lab's own jobs, under its present rules and those of --config and --set
+    #[arg(long)]
+    history: bool,
+    /// Made-up jobs: lab, sweeps, deadline or trainings
+    #[arg(long, value_name = "PRESET")]
+    generate: Option<Preset>,
+    /// Rules to lay over the workload's; with --history, to take the place of the present ones
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// One setting to lay over both, as scheduler.backfill=none
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Run again with this file or setting laid over the rules, and print the difference
+    #[arg(long, value_name = "FILE|KEY=VALUE", conflicts_with = "history")]
+    compare: Vec<String>,
+    /// Judge the scenario as an answer to this lesson's challenge
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["trace", "history", "generate", "compare"])]
+    lesson: Option<PathBuf>,
+    /// Also write a report with the timeline, as one web page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Also write the jobs of a trace or a preset as a scenario
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["scenario", "history", "set"])]
+    save: Option<PathBuf>,
+    #[command(flatten)]
+    format: Json,
+
+    /// Whether 01/02/2027 has the day or the month first: dmy or mdy
+    #[arg(long, value_name = "ORDER", conflicts_with_all = ["scenario", "history", "generate"], help_heading = TABLES)]
+    dates: Option<DateOrder>,
+    /// The column that holds a field, as user=owner
+    #[arg(long, value_name = "FIELD=HEADING", conflicts_with_all = ["scenario", "history", "generate"], help_heading = TABLES)]
+    column: Vec<String>,
+    /// Only the rows with this value, as cluster=a
+    #[arg(long, value_name = "HEADING=VALUE", conflicts_with_all = ["scenario", "history", "generate"], help_heading = TABLES)]
+    only: Vec<String>,
+    /// Only jobs submitted since this date, or this long ago [default: all]
+    #[arg(long, value_name = "WHEN", value_parser = past_time, conflicts_with_all = ["scenario", "trace", "generate"], help_heading = "With --history")]
+    since: Option<Time>,
+    /// The same seed gives the same jobs
+    #[arg(long, value_name = "N", default_value = "1", conflicts_with_all = ["scenario", "trace", "history"], help_heading = PRESETS)]
+    seed: u32,
+    /// How many jobs
+    #[arg(long, value_name = "N", default_value = "200", conflicts_with_all = ["scenario", "trace", "history"], help_heading = PRESETS)]
+    jobs: u32,
+}
+
+const TABLES: &str = "With a table as --trace";
+const PRESETS: &str = "With --generate";
+
+pub fn main(arguments: Arguments) -> Result<ExitCode> {
+    arguments.spare_inputs()?;
+    let workload = workload::load(&arguments)
+        .map_err(|why| anyhow!(arguments.located(&format!("{why:#}"))))?;
+    let lesson = arguments
+        .lesson
+        .as_deref()
+        .map(|file| anyhow::Ok(Lesson::read(&source_of(file)?)?))
+        .transpose()?;
+    workload.notes.iter().for_each(|text| note!("rota: {}", printable(text)));
+    if let Some((file, text)) = arguments.save.as_deref().zip(workload.text) {
+        write(file, &text)?;
+    }
+
+    let first = progress::run(&workload.scenario, "Simulating");
+    let second = workload.other.map(|other| progress::run(&other, "Simulating the other rules"));
+    let mut report = Report {
+        dropped: workload.dropped,
+        comparison: second.as_ref().map(|second| Comparison::of(&first, second)),
+        challenge: lesson.map(|lesson| lesson.judge(&workload.rules, &first)).transpose()?,
+        ..second.as_ref().unwrap_or(&first).report()
+    };
+    // A scenario's expectations are of its own rules, and a challenge is met by departing from them.
+    if report.comparison.is_some() || report.challenge.is_some() {
+        (report.expectations, report.unmet) = (0, Vec::new());
+    }
+    if let Some(file) = &arguments.html {
+        let timelines: Vec<_> = [Some(&first), second.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(|run| run.timeline())
+            .collect();
+        write(file, &render::page::report(&report, &timelines, &workload.notes))?;
+    }
+    match arguments.format.json {
+        true => std::io::stdout().write_all(report.to_json().as_bytes())?,
+        false => render::sim::print(&report, arguments.scenario.is_some() && second.is_none())?,
+    }
+    report
+        .unmet
+        .iter()
+        .for_each(|difference| note!("rota: {}", arguments.located(&printable(difference))));
+    let holds = report.unmet.is_empty() && report.challenge.is_none_or(|verdict| verdict.solved);
+    Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Arguments {
+    /// The result must not depend on the scenario's path, but a message should lead to the file.
+    fn located(&self, message: &str) -> String {
+        match message.strip_prefix(SCENARIO_NAME).zip(self.scenario.as_deref()) {
+            Some((rest, file)) if rest.starts_with(", line") => format!("{}{rest}", file.display()),
+            _ => message.into(),
+        }
+    }
+
+    fn spare_inputs(&self) -> Result<()> {
+        let named = [&self.scenario, &self.trace, &self.config, &self.lesson]
+            .into_iter()
+            .flatten()
+            .cloned();
+        let inputs: Vec<PathBuf> = named
+            .chain(self.compare.iter().map(Into::into))
+            .flat_map(|path| path.canonicalize())
+            .collect();
+        match [&self.html, &self.save]
+            .into_iter()
+            .flatten()
+            .find(|path| path.canonicalize().is_ok_and(|path| inputs.contains(&path)))
+        {
+            Some(path) => Err(anyhow!(
+                "that would overwrite {}, which is read here; name another file",
+                path.display()
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn source_of(file: &Path) -> Result<Source> {
+    Ok(Source::new(&file.display().to_string(), &text_file::read(file)?))
+}
+
+fn write(file: &Path, text: &str) -> Result<()> {
+    std::fs::write(file, text)
+        .map_err(|error| anyhow!("cannot write {}: {}", file.display(), sys::reason(&error)))
+}

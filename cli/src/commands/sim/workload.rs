@@ -1,0 +1,172 @@
+//! From the arguments of `rota sim` to what is run.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Error, Result, ensure};
+use rota_core::internal::{
+    self as core, Dropped, Filter, Job, JobView, SCENARIO_NAME, Scenario, Source, TraceOptions,
+    counted, listed, plain_lines,
+};
+
+use super::{Arguments, source_of};
+use crate::client::{Client, unexpected};
+use crate::commands::look;
+use crate::sys::text_file;
+use crate::wire::{Query, Reply};
+
+pub struct Workload {
+    pub scenario: Scenario,
+    pub rules: Source,
+    /// The same jobs under the rules to compare with.
+    pub other: Option<Scenario>,
+    pub dropped: Option<Dropped>,
+    pub notes: Vec<String>,
+    /// The scenario as TOML, if it is to be saved.
+    pub text: Option<String>,
+}
+
+pub fn load(arguments: &Arguments) -> Result<Workload> {
+    let mut workload = match (&arguments.scenario, &arguments.trace, arguments.generate) {
+        (Some(file), ..) => scenario(arguments, text_file::read(file)?)?,
+        (_, Some(file), _) => trace(arguments, file)?,
+        (.., Some(preset)) => scenario(
+            arguments,
+            preset.generate(arguments.seed, arguments.jobs).map_err(Error::msg)?,
+        )?,
+        _ => return history(arguments),
+    };
+    if !arguments.compare.is_empty() {
+        let mut rules = workload.rules.clone();
+        for change in &arguments.compare {
+            match change.contains('=') && !Path::new(change).exists() {
+                true => rules.set(change)?,
+                false => rules.overlay(change, &rules_in(change.as_ref())?),
+            }
+        }
+        workload.other = Some(workload.scenario.under(&rules)?);
+    }
+    Ok(workload)
+}
+
+fn rules_in(file: &Path) -> Result<String> {
+    ensure!(
+        !Scenario::is_one(&source_of(file)?),
+        "{} has jobs or actions of its own; give a file with rules alone",
+        file.display()
+    );
+    text_file::read(file)
+}
+
+fn with_settings(mut rules: Source, arguments: &Arguments) -> Result<Source> {
+    arguments.set.iter().try_for_each(|assignment| rules.set(assignment))?;
+    Ok(rules)
+}
+
+fn scenario(arguments: &Arguments, text: String) -> Result<Workload> {
+    let mut rules = Source::new(SCENARIO_NAME, &text);
+    if let Some(file) = &arguments.config {
+        ensure!(
+            arguments.save.is_none(),
+            "--save writes a preset with its own rules; leave out --config"
+        );
+        rules.overlay(&file.display().to_string(), &text_file::read(file)?);
+    }
+    let rules = with_settings(rules, arguments)?;
+    Ok(Workload {
+        scenario: Scenario::read(&rules)?,
+        rules,
+        other: None,
+        dropped: None,
+        notes: Vec::new(),
+        text: Some(text),
+    })
+}
+
+fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
+    let options = TraceOptions {
+        dates: arguments.dates,
+        only: arguments.only.clone(),
+        columns: arguments.column.clone(),
+    };
+    let jobs = core::Workload::read(&file.display().to_string(), &text_file::read(file)?, &options)
+        .map_err(Error::msg)?;
+    let rules = with_settings(
+        arguments.config.as_deref().map_or(Ok(Source::default()), source_of)?,
+        arguments,
+    )?;
+    let trace = jobs.under(&rules, None).map_err(Error::msg)?;
+    let own_rules = || arguments.config.as_deref().map_or(Ok(String::new()), rules_in);
+    let text = arguments
+        .save
+        .as_ref()
+        .map(|_| own_rules().map(|rules| trace.to_toml(&plain_lines(&rules))))
+        .transpose()?;
+    Ok(Workload {
+        scenario: trace.scenario,
+        rules: trace.rules,
+        other: None,
+        dropped: trace.dropped,
+        notes: trace.notes,
+        text,
+    })
+}
+
+fn history(arguments: &Arguments) -> Result<Workload> {
+    let client = Client::find()?;
+    let (present, machines) = match client.ask(Query::Rules)? {
+        Reply::Rules { text, machines } => (text, machines),
+        other => return Err(unexpected(other)),
+    };
+    // A job that ends between the two looks is in both.
+    let live = client.list(Query::Queue(Filter::default()))?.into_iter().map(|listed| listed.job);
+    let mut records: BTreeMap<_, Job> =
+        live.filter(|job| !job.runs.is_empty()).map(|job| (job.id, job)).collect();
+    look::each_page(&client, &Filter::default(), |page| {
+        let recent = page.into_iter().filter(|job| Some(job.submit) >= arguments.since);
+        records.extend(recent.map(|job| (job.id, job)));
+        true
+    })?;
+    records.retain(|_, job| Some(job.submit) >= arguments.since);
+    let running = records.values().filter(|job| !job.state().is_final()).count();
+    let views = records.values().flat_map(Job::singles).map(|job| JobView::new(&job, None));
+    let rules = Source::new("the present rules", &present);
+    let jobs = core::Workload::of_history("This lab's history", views).map_err(Error::msg)?;
+    let core::Trace { scenario, mut notes, .. } =
+        jobs.under(&rules, Some(machines)).map_err(Error::msg)?;
+    notes.extend((running > 0).then(|| {
+        format!("{} count as ending with the last event", counted(running, "unfinished job"))
+    }));
+
+    let proposed = match &arguments.config {
+        Some(file) => {
+            let text = rules_in(file)?;
+            notes.extend(left_out(&present, &text).map(|tables| {
+                format!(
+                    "{} takes the place of the present rules, and lacks their {tables}",
+                    file.display()
+                )
+            }));
+            Some(Source::new(&file.display().to_string(), &text))
+        }
+        None => (!arguments.set.is_empty()).then(|| rules.clone()),
+    };
+    let other = proposed
+        .map(|rules| anyhow::Ok(scenario.under(&with_settings(rules, arguments)?)?))
+        .transpose()?;
+    notes.extend(
+        other
+            .as_ref()
+            .and_then(Scenario::concessions)
+            .map(|text| format!("under the proposed rules, {text}")),
+    );
+    Ok(Workload { scenario, rules, other, dropped: None, notes, text: None })
+}
+
+/// The tables of one file that another lacks. Nodes are kept if it names none.
+fn left_out(present: &str, proposed: &str) -> Option<String> {
+    let [present, proposed] = [present, proposed]
+        .map(|text| plain_lines(text).parse::<toml_edit::DocumentMut>().unwrap_or_default());
+    let lacking = present.iter().filter(|&(key, _)| key != "nodes" && !proposed.contains_key(key));
+    Some(listed(lacking.map(|(key, _)| format!("[{key}]")))).filter(|list| !list.is_empty())
+}

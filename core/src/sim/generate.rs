@@ -1,0 +1,173 @@
+//! Made-up workloads that look like a lab's. One preset, seed and size always give the same
+//! scenario, on every platform.
+
+use super::scenario::{SimJob, Work};
+use super::write::write_job;
+use crate::job::{Gpus, JobOptions};
+use crate::prelude::*;
+use crate::units::{Mib, Span, Time, TimeLimit, Vram};
+use crate::words::worded_enum;
+
+const MOST_JOBS: u32 = 200_000;
+const MINUTE: u64 = 60;
+const HOUR: u64 = 3600;
+
+const LAB: &str = r#"[nodes."ws[1-2]"]
+gpus = [{ type = "rtx4090", vram = "24G", count = 4 }]
+
+[nodes.ws3]
+gpus = [{ type = "a6000", vram = "48G", count = 2 }]
+
+[nodes.big]
+gpus = [{ type = "a100", vram = "80G", count = 4 }]
+
+[accounts.vision]
+users = ["ann", "bo", "cora"]
+coordinators = ["cora"]
+
+[accounts.speech]
+users = ["dev", "eli"]
+
+[accounts.robots]
+users = ["fay"]
+"#;
+const CARDS: u64 = 14;
+const USERS: [&str; 6] = ["ann", "bo", "cora", "dev", "eli", "fay"];
+/// The time limits that people round up to.
+const LIMITS: [u64; 10] = [
+    15 * MINUTE,
+    30 * MINUTE,
+    HOUR,
+    2 * HOUR,
+    4 * HOUR,
+    8 * HOUR,
+    12 * HOUR,
+    24 * HOUR,
+    48 * HOUR,
+    72 * HOUR,
+];
+
+worded_enum!(Preset { Lab = "lab", Sweeps = "sweeps", Deadline = "deadline", Trainings = "trainings" });
+
+/// SplitMix64. It is ours so that no library's update changes what a seed gives.
+struct Random(u64);
+
+impl Preset {
+    pub fn about(self) -> &'static str {
+        match self {
+            Preset::Lab => "Ordinary days: quick tests, sweeps and a few trainings",
+            Preset::Sweeps => {
+                "Large parameter sweeps, with other people's quick tests between them"
+            }
+            Preset::Deadline => "A quiet time, then a rush before a paper is due",
+            Preset::Trainings => {
+                "Long trainings on several cards, and small jobs that look for gaps"
+            }
+        }
+    }
+
+    /// A scenario with this many jobs.
+    pub fn generate(self, seed: u32, size: u32) -> Result<String, String> {
+        if !(1..=MOST_JOBS).contains(&size) {
+            return Err(format!("a generated workload has 1 to {MOST_JOBS} jobs"));
+        }
+        let mut text = format!("title = \"{} (seed {seed})\"\n\n{LAB}\n", self.about());
+        let (mut random, mut now, mut made) = (Random(seed.into()), 0, 0);
+        for serial in 1.. {
+            if made == size {
+                break;
+            }
+            let mut job = self.submission(&mut random, size - made, size);
+            job.at = Time(0) + Span::from_secs(now / MINUTE * MINUTE);
+            job.options.name = Some(format!("{}-{serial}", job.name()));
+            write_job(&mut text, &job, &job.options);
+            made += job.count;
+            // The gap that follows a submission goes by its work, which holds the load steady.
+            let gpus = job.options.gpus.as_ref().map_or(1, |gpus| u64::from(gpus.count));
+            let work = job.work.iter().map(|work| work.runs.secs()).sum::<u64>() * gpus;
+            now += random.between(0, 2 * work * 100 / (CARDS * self.load(made, size)));
+        }
+        Ok(text)
+    }
+
+    /// The work that comes in, in percent of what the cards can do. A rush has a few hundred jobs.
+    fn load(self, made: u32, size: u32) -> u64 {
+        let round = size.min(400);
+        match self {
+            Preset::Deadline if made % round * 2 >= round => 250,
+            Preset::Deadline => 40,
+            Preset::Trainings => 70,
+            Preset::Lab | Preset::Sweeps => 75,
+        }
+    }
+
+    fn submission(self, random: &mut Random, left: u32, size: u32) -> SimJob {
+        let (sweeps, trainings, widest) = match self {
+            Preset::Lab => (12, 14, 24),
+            Preset::Sweeps => (20, 0, 80),
+            Preset::Deadline => (15, 12, 20),
+            Preset::Trainings => (0, 40, 0),
+        };
+        let (kind, mut user) = (random.between(0, 99), random.pick(&USERS));
+        let (name, gpus, vram, count, usual) = if kind < sweeps {
+            user = if self == Preset::Sweeps { random.pick(&["bo", "dev"]) } else { user };
+            let count = random.between(4, widest.min(u64::from(size) / 4).max(4));
+            (
+                "sweep",
+                1,
+                random.pick(&[12, 16, 24]),
+                count.min(left.into()),
+                random.between(20 * MINUTE, 2 * HOUR),
+            )
+        } else if kind < sweeps + trainings {
+            (
+                "train",
+                random.pick(&[1, 2, 2, 4]),
+                random.pick(&[24, 24, 40, 80]),
+                1,
+                random.between(3 * HOUR, 20 * HOUR),
+            )
+        } else {
+            (
+                random.pick(&["test", "eval"]),
+                1,
+                random.pick(&[8, 16, 24, 40]),
+                1,
+                random.between(5 * MINUTE, HOUR),
+            )
+        };
+        let wanted = usual * random.between(13, 30) / 10;
+        let limit = LIMITS.into_iter().find(|&limit| limit >= wanted).unwrap_or(wanted);
+        let work = (0..count).map(|_| Work {
+            runs: Span::from_secs(usual * random.between(75, 125) / 100 / MINUTE * MINUTE),
+            exit_code: 0,
+        });
+        let options = JobOptions {
+            name: Some(name.into()),
+            gpus: Some(Gpus { count: gpus, kind: None }),
+            vram: Some(Vram { size: Mib(vram * 1024), whole_gib: true }),
+            time: Some(TimeLimit(Some(Span::from_secs(limit)))),
+            ..JobOptions::default()
+        };
+        SimJob {
+            user: user.into(),
+            work: work.collect(),
+            count: count as u32,
+            options,
+            ..SimJob::default()
+        }
+    }
+}
+
+impl Random {
+    fn between(&mut self, low: u64, high: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        low + (mixed ^ (mixed >> 31)) % (high - low + 1)
+    }
+
+    fn pick<T: Copy>(&mut self, among: &[T]) -> T {
+        among[self.between(0, among.len() as u64 - 1) as usize]
+    }
+}

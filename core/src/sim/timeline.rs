@@ -1,0 +1,317 @@
+//! A simulation laid out in lanes, for whoever draws it. Times are seconds.
+
+use super::report::{Simulated, Simulation};
+use crate::cluster::Node;
+use crate::cluster::amounts::CPUS;
+use crate::job::{Job, JobId, JobState, Run, RunId, Status};
+use crate::prelude::*;
+use crate::schedule::Reserved;
+use crate::state::State;
+use crate::units::Time;
+
+/// A lane's position, the first slot and the number of slots.
+pub(super) type Stretch = (usize, u32, u32);
+
+#[derive(Serialize)]
+pub struct Timeline {
+    pub lanes: Vec<Lane>,
+    pub users: Vec<Name>,
+    pub jobs: Vec<TimelineJob>,
+    pub instants: Vec<f64>,
+}
+
+/// One card, or the CPUs that a node gives to jobs without a card.
+#[derive(Serialize)]
+pub struct Lane {
+    pub node: Name,
+    pub label: String,
+    pub detail: String,
+    pub kind: &'static str,
+    pub owner: Option<Name>,
+    pub slots: u32,
+}
+
+#[derive(Serialize)]
+pub struct TimelineJob {
+    pub id: JobId,
+    pub label: String,
+    pub name: Name,
+    /// What names this one job in an action.
+    pub handle: String,
+    pub user: usize,
+    pub account: Name,
+    pub asks: String,
+    pub limit: Option<f64>,
+    pub submit: f64,
+    pub end: Option<f64>,
+    pub state: JobState,
+    pub runs: Vec<TimelineRun>,
+}
+
+#[derive(Serialize)]
+pub struct TimelineRun {
+    pub start: f64,
+    pub end: f64,
+    pub outcome: JobState,
+    pub at: Vec<Stretch>,
+    pub backfilled: bool,
+    /// Positions of lanes.
+    pub borrowed: Vec<usize>,
+    pub preempted_at: Option<f64>,
+    pub preempted_by: Option<JobId>,
+}
+
+/// Where things lie. A node's lanes are its cards, then its CPUs if any job ran on those alone.
+pub(super) struct Layout {
+    /// By node: its first lane, and the slots of its lane of CPUs.
+    nodes: Vec<(usize, u32)>,
+    /// The first slots and counts of each run without a card.
+    cpus: BTreeMap<RunId, Vec<(u32, u32)>>,
+}
+
+pub(super) fn seconds(time: Time) -> f64 {
+    time.0 as f64 / 1000.0
+}
+
+impl Simulation {
+    pub fn timeline(&self) -> Timeline {
+        self.timeline_in(&Layout::of(self))
+    }
+
+    pub(super) fn timeline_in(&self, layout: &Layout) -> Timeline {
+        let (mut users, mut positions) = (Vec::new(), BTreeMap::new());
+        let jobs = self.jobs.iter().zip(self.handles()).map(|(Simulated { job, .. }, handle)| {
+            TimelineJob {
+                id: job.id,
+                label: job.label().to_string(),
+                name: job.spec.name.clone(),
+                handle,
+                user: *positions.entry(&job.spec.user).or_insert_with(|| {
+                    users.push(job.spec.user.clone());
+                    users.len() - 1
+                }),
+                account: job.spec.account.clone(),
+                asks: job.request().to_string(),
+                limit: job.request().time_limit.map(|limit| seconds(Time(0) + limit)),
+                submit: seconds(job.submit),
+                end: if let Status::Ended(ending) = &job.status {
+                    Some(seconds(ending.at))
+                } else {
+                    None
+                },
+                state: job.state(),
+                runs: runs_of(job).filter_map(|(id, run)| self.lay_out(layout, id, run)).collect(),
+            }
+        });
+        let lanes = self
+            .cluster
+            .nodes
+            .iter()
+            .zip(&layout.nodes)
+            .flat_map(|(node, &(_, slots))| lanes(node, slots));
+        Timeline {
+            jobs: jobs.collect(),
+            lanes: lanes.collect(),
+            users,
+            instants: self.instants.iter().copied().map(seconds).collect(),
+        }
+    }
+
+    /// A job's name, with its number among those of that name if there are others.
+    fn handles(&self) -> impl Iterator<Item = String> {
+        let scripted = &self.scenario.jobs;
+        let mut order: Vec<usize> = (0..scripted.len()).collect();
+        order.sort_by_key(|&nth| scripted[nth].at);
+        let (mut totals, mut earlier) = (BTreeMap::<&str, u64>::new(), vec![0; scripted.len()]);
+        for nth in order {
+            let total = totals.entry(scripted[nth].name()).or_default();
+            earlier[nth] = *total;
+            *total += scripted[nth].size();
+        }
+        self.jobs.iter().map(move |one| match scripted[one.nth].name() {
+            name if totals[name] == 1 => name.into(),
+            name => format!("{name}[{}]", earlier[one.nth] + one.within as u64 + 1),
+        })
+    }
+
+    fn lay_out(&self, layout: &Layout, id: RunId, run: &Run) -> Option<TimelineRun> {
+        let (at, (end, outcome)) = (self.cluster.position(&run.node)?, run.end?);
+        let (node, first) = (&self.cluster.nodes[at], layout.nodes[at].0);
+        let cards: Vec<usize> =
+            run.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
+        // Cards that are owned by count have no names, so any of the job's unnamed ones will do.
+        let lineage = self.scenario.config.accounts.lineage(&run.account);
+        let mut lent = cards.clone();
+        lent.sort_by_key(|&card| {
+            node.cards[card]
+                .owner
+                .map_or(1, |share| 2 * u8::from(lineage.contains(&node.shares[share].account)))
+        });
+        let preemption = self.preemptions.get(&id);
+        let cpus = layout
+            .cpus
+            .get(&id)
+            .into_iter()
+            .flatten()
+            .map(|&(from, count)| (first + node.cards.len(), from, count));
+        Some(TimelineRun {
+            start: seconds(run.start),
+            end: seconds(end),
+            outcome,
+            at: cards.iter().map(|card| (first + card, 0, 1)).chain(cpus).collect(),
+            backfilled: run.backfilled,
+            borrowed: lent.iter().take(run.borrowed as usize).map(|card| first + card).collect(),
+            preempted_at: preemption.map(|&(at, _)| seconds(at)),
+            preempted_by: preemption.map(|&(_, by)| by),
+        })
+    }
+}
+
+fn runs_of(job: &Job) -> impl Iterator<Item = (RunId, &Run)> {
+    (0..).map(|attempt| RunId { job: job.id, attempt }).zip(&job.runs)
+}
+
+fn lanes(node: &Node, slots: u32) -> impl Iterator<Item = Lane> {
+    let cards = node.cards.iter().map(|card| Lane {
+        node: node.name.clone(),
+        label: node.card_id(card),
+        detail: format!(
+            "{} {}",
+            card.info.kind,
+            card.info.vram.sold_as().unwrap_or(card.info.vram).rough()
+        ),
+        kind: "card",
+        owner: card.owner.map(|share| node.shares[share].account.clone()),
+        slots: 1,
+    });
+    let cpus = || Lane {
+        node: node.name.clone(),
+        label: format!("{} CPUs", node.name),
+        detail: String::new(),
+        kind: "cpus",
+        owner: None,
+        slots,
+    };
+    cards.chain((slots > 0).then(cpus))
+}
+
+impl Layout {
+    pub fn of(simulation: &Simulation) -> Layout {
+        let (cluster, mut cpus) = (&simulation.cluster, BTreeMap::new());
+        let mut runs: Vec<(RunId, &Run)> = simulation
+            .jobs
+            .iter()
+            .flat_map(|one| runs_of(&one.job))
+            .filter(|(_, run)| run.cards.is_empty())
+            .collect();
+        runs.sort_by_key(|(_, run)| (run.start, run.end));
+        let mut busy: Vec<Vec<(Time, (u32, u32))>> = vec![Vec::new(); cluster.nodes.len()];
+        let mut slots = vec![0; cluster.nodes.len()];
+        for (id, run) in runs {
+            let Some((at, (end, _))) = cluster.position(&run.node).zip(run.end) else { continue };
+            busy[at].retain(|&(until, _)| until > run.start);
+            let taken = take_slots(
+                busy[at].iter().map(|&(_, slots)| slots),
+                run.cpus,
+                cluster.nodes[at].installed.0[CPUS] as u32,
+            );
+            busy[at].extend(taken.iter().map(|&slots| (end, slots)));
+            slots[at] = taken.iter().map(|(from, count)| from + count).fold(slots[at], u32::max);
+            cpus.insert(id, taken);
+        }
+        let nodes = cluster.nodes.iter().zip(slots).scan(0, |next, (node, slots)| {
+            let slots = if node.cards.is_empty() { slots.max(1) } else { slots };
+            let first = *next;
+            *next += node.cards.len() + usize::from(slots > 0);
+            Some((first, slots))
+        });
+        Layout { nodes: nodes.collect(), cpus }
+    }
+
+    /// Where to show each reservation, and until when. The scheduler reserves cards by class, and
+    /// chooses among equal ones only at the start; these are some that will be free.
+    pub fn place(&self, state: &State, reservations: &[Reserved]) -> Vec<(Vec<Stretch>, Time)> {
+        let mut placed: Vec<(Vec<Stretch>, Time)> = Vec::new();
+        for reserved in reservations {
+            let (node, (first, slots)) =
+                (&state.jobs.cluster.nodes[reserved.node], self.nodes[reserved.node]);
+            let request =
+                state.live_job(reserved.job).map(Job::request).cloned().unwrap_or_default();
+            let start = reserved.start.unwrap_or(Time::NEVER);
+            let end = start.after_limit(request.time_limit);
+            let overlapping = reservations.iter().zip(&placed).filter(|(other, (_, until))| {
+                match other.start.zip(reserved.start) {
+                    Some((from, _)) => from < end && start < *until,
+                    None => other.start == reserved.start,
+                }
+            });
+            let kept: Vec<Stretch> = overlapping.flat_map(|(_, (at, _))| at).copied().collect();
+            let at = if request.gpus == 0 {
+                let lane = first + node.cards.len();
+                let staying = node
+                    .holdings
+                    .values()
+                    .filter(|held| held.end > start)
+                    .filter_map(|held| self.cpus.get(&state.live_job(held.job)?.run_id()));
+                let busy = staying.flatten().copied().chain(
+                    kept.iter().filter(|at| at.0 == lane).map(|&(_, from, count)| (from, count)),
+                );
+                take_slots(busy, request.cpus, slots)
+                    .into_iter()
+                    .map(|(from, count)| (lane, from, count))
+                    .collect()
+            } else {
+                let is_kept = |card: usize| kept.iter().any(|at| at.0 == first + card);
+                cards_for(node, reserved, is_kept)
+                    .into_iter()
+                    .map(|card| (first + card, 0, 1))
+                    .collect()
+            };
+            placed.push((at, end));
+        }
+        placed
+    }
+}
+
+fn cards_for(node: &Node, reserved: &Reserved, is_kept: impl Fn(usize) -> bool) -> Vec<usize> {
+    if !reserved.cards.is_empty() {
+        return reserved.cards.clone();
+    }
+    let holder = |card: usize| node.cards[card].job.and_then(|job| node.holdings.get(&job));
+    let is_late = |card: usize| {
+        holder(card)
+            .is_some_and(|held| reserved.start.map_or(held.backfilled, |start| held.end > start))
+    };
+    let (mut cards, mut left): (Vec<usize>, _) =
+        ((0..node.cards.len()).collect(), reserved.take.clone());
+    cards.sort_by_key(|&card| (is_late(card), is_kept(card)));
+    cards.retain(|&card| {
+        left.0[node.cards[card].class] -= 1;
+        left.0[node.cards[card].class] >= 0
+    });
+    cards
+}
+
+/// The lowest free slots below `most`: in one piece if there is one, and as many as there are.
+fn take_slots(
+    busy: impl Iterator<Item = (u32, u32)>,
+    mut wanted: u32,
+    most: u32,
+) -> Vec<(u32, u32)> {
+    let mut busy: Vec<(u32, u32)> = busy.chain([(most, 0)]).collect();
+    busy.sort_unstable();
+    let (mut gaps, mut next) = (Vec::new(), 0);
+    for (from, count) in busy {
+        gaps.extend((from > next).then(|| (next, from - next)));
+        next = next.max(from + count);
+    }
+    if let Some(&(from, _)) = gaps.iter().find(|&&(_, count)| count >= wanted) {
+        return vec![(from, wanted)];
+    }
+    let parts = gaps.into_iter().map(|(from, count)| {
+        let part = count.min(wanted);
+        wanted -= part;
+        (from, part)
+    });
+    parts.filter(|&(_, count)| count > 0).collect()
+}

@@ -1,0 +1,255 @@
+//! Finding a table's headings, and which column holds what.
+
+use super::rows;
+use crate::prelude::*;
+use crate::units::Span;
+use crate::words::{listed, printable, worded_enum};
+
+/// A title or notes may stand above the headings, for up to this many lines.
+const MOST_TITLE_LINES: usize = 50;
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+worded_enum! {
+    Field {
+        Submit = "submit",
+        Runs = "runs",
+        Start = "start",
+        End = "end",
+        Begin = "begin",
+        Gpus = "gpus",
+        Cpus = "cpus",
+        Nodes = "nodes",
+        Vram = "vram",
+        GpuType = "gpu_type",
+        Mem = "mem",
+        Tres = "tres",
+        Time = "time",
+        User = "user",
+        Account = "account",
+        Partition = "partition",
+        Qos = "qos",
+        Name = "name",
+        Id = "id",
+    }
+}
+
+/// The headings that a field goes by, best first, in lower case and with only letters and digits.
+const HEADINGS: [(Field, &str); 19] = [
+    (
+        Field::Submit,
+        "submit submittime submitted submittedtime submittedat submitdate submission submissiontime timestamp arrival arrivaltime at creationtime",
+    ),
+    (Field::Runs, "runs duration runtime run elapsedraw elapsed"),
+    (Field::Start, "start starttime started"),
+    (Field::End, "end endtime ended"),
+    (Field::Begin, "eligible begin"),
+    (Field::Gpus, "gpus numgpus ngpus gpu numgpu gpunum gpucount"),
+    (Field::Cpus, "cpus alloccpus ncpus reqcpus numcpus cpu cpunum cores"),
+    (Field::Nodes, "nodes nnodes allocnodes reqnodes numnodes nodenum"),
+    (Field::Vram, "vram gpumem gpumemory"),
+    (Field::GpuType, "gputype gpumodel"),
+    (Field::Mem, "mem memory reqmem"),
+    (Field::Tres, "alloctres reqtres allocgres reqgres tres gres"),
+    (Field::Time, "timelimit timelimitraw limit walltime time"),
+    (Field::User, "user username userid uid"),
+    (Field::Account, "account project group vc cluster"),
+    (Field::Partition, "partition queue"),
+    (Field::Qos, "qos"),
+    (Field::Name, "name jobname"),
+    (Field::Id, "jobid jobidraw id job"),
+];
+
+/// Units that a heading may end in, in milliseconds or in M.
+const UNITS: [(&str, u64); 6] = [
+    ("ms millis milliseconds", 1),
+    ("s sec secs seconds", 1000),
+    ("m min mins minutes", 60_000),
+    ("h hr hrs hours", 3_600_000),
+    ("mb mib", 1),
+    ("g gb gib", 1024),
+];
+
+#[derive(Clone, Copy)]
+pub(super) struct Column {
+    pub at: usize,
+    /// What a bare number counts, if the heading says.
+    pub unit: Option<u64>,
+}
+
+pub(super) struct Header {
+    pub delimiter: u8,
+    pub line: usize,
+    /// Where the rows below it begin in the text.
+    pub offset: usize,
+    pub headings: Vec<String>,
+    pub columns: BTreeMap<Field, Column>,
+    pub is_sacct: bool,
+}
+
+fn letters(heading: &str) -> String {
+    heading.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// The unit in a heading that is `name` or `name` with a unit.
+fn unit_after(heading: &str, name: &str) -> Option<Option<u64>> {
+    match heading.strip_prefix(name)? {
+        "" if name == "timelimitraw" => Some(Some(Span::from_secs(60).0)),
+        "" | "utc" => Some(None),
+        rest => UNITS
+            .iter()
+            .find(|(words, _)| words.split(' ').any(|word| word == rest.trim_start_matches("in")))
+            .map(|&(_, unit)| Some(unit)),
+    }
+}
+
+impl Header {
+    /// The first line on which most fields are found. `chosen` has settings such as `user=owner`.
+    pub fn find(text: &str, chosen: &[String]) -> Result<Header, String> {
+        let mut named = Vec::new();
+        for setting in chosen {
+            let (field, heading) = setting
+                .split_once('=')
+                .ok_or_else(|| format!("`{setting}` names no column; write user=owner"))?;
+            named.push((field.trim().parse::<Field>()?, heading));
+        }
+        let (mut offset, mut candidates) = (0, Vec::new());
+        for (line, content) in (1..=MOST_TITLE_LINES).zip(text.split_inclusive('\n')) {
+            offset += content.len();
+            let split =
+                |delimiter| Some((delimiter, rows::split(content, delimiter, line).next()?.cells));
+            candidates.extend(DELIMITERS.into_iter().filter_map(split).map(
+                |(delimiter, headings)| Header::of(headings, delimiter, (line, offset), &named),
+            ));
+        }
+        let best = candidates.into_iter().min_by_key(|header| {
+            (
+                core::cmp::Reverse(header.columns.len()),
+                header.line,
+                core::cmp::Reverse(header.headings.len()),
+            )
+        });
+        let header = best.filter(|header| !header.columns.is_empty()).ok_or(
+            "it has no line of headings that Rota knows. A table of jobs needs the columns submit, duration and gpus; sacct prints its headings with -P and without -n",
+        )?;
+        named.iter().try_for_each(|(_, heading)| header.position(heading).map(drop))?;
+        header.check()?;
+        Ok(header)
+    }
+
+    fn of(
+        headings: Vec<String>,
+        delimiter: u8,
+        (line, offset): (usize, usize),
+        named: &[(Field, &str)],
+    ) -> Header {
+        let plain: Vec<String> = headings.iter().map(|heading| letters(heading)).collect();
+        let has = |names: &[&str]| plain.iter().any(|heading| names.contains(&&**heading));
+        let is_sacct = has(&["jobid", "jobidraw"])
+            && has(&[
+                "alloctres",
+                "reqtres",
+                "alloccpus",
+                "allocgres",
+                "reqgres",
+                "ncpus",
+                "exitcode",
+                "elapsedraw",
+            ]);
+        let mut columns = BTreeMap::new();
+        for (field, names) in HEADINGS {
+            // In sacct, these two are not what a job is charged to.
+            let mut names =
+                names.split(' ').filter(|name| !is_sacct || !["cluster", "group"].contains(name));
+            let takes_unit = matches!(
+                field,
+                Field::Submit
+                    | Field::Runs
+                    | Field::Start
+                    | Field::End
+                    | Field::Time
+                    | Field::Vram
+                    | Field::Mem
+            );
+            let found = names.find_map(|name| {
+                plain.iter().enumerate().find_map(|(at, heading)| {
+                    Some(Column {
+                        at,
+                        unit: unit_after(heading, name)
+                            .filter(|unit| takes_unit || unit.is_none())?,
+                    })
+                })
+            });
+            columns.extend(found.map(|column| (field, column)));
+        }
+        for &(field, heading) in named {
+            if let Some(at) = plain.iter().position(|other| *other == letters(heading)) {
+                let last_word = heading
+                    .rsplit(|c: char| !c.is_alphanumeric())
+                    .find(|word| !word.is_empty())
+                    .unwrap_or_default();
+                columns.retain(|other, column| column.at != at || *other == Field::Account);
+                columns.insert(
+                    field,
+                    Column { at, unit: unit_after(&letters(last_word), "").flatten() },
+                );
+            }
+        }
+        Header { delimiter, line, offset, headings, columns, is_sacct }
+    }
+
+    pub fn position(&self, heading: &str) -> Result<usize, String> {
+        let found = self.headings.iter().position(|other| letters(other) == letters(heading));
+        found.ok_or_else(|| {
+            format!("it has no column `{}`, only {}", printable(heading), self.listed())
+        })
+    }
+
+    fn listed(&self) -> String {
+        listed(
+            self.headings
+                .iter()
+                .filter(|heading| !heading.is_empty())
+                .map(|heading| printable(heading)),
+        )
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let has = |field| self.columns.contains_key(&field);
+        let needs = [
+            (has(Field::Submit), Field::Submit, "the time of submission", "Submit"),
+            (
+                has(Field::Runs) || (has(Field::Start) && has(Field::End)),
+                Field::Runs,
+                "the duration (or start and end)",
+                "Start,End",
+            ),
+            (
+                has(Field::Gpus) || has(Field::Cpus) || has(Field::Tres),
+                Field::Gpus,
+                "the number of GPUs (or CPUs)",
+                "AllocTRES",
+            ),
+        ];
+        if let Some((_, field, what, in_sacct)) = needs.into_iter().find(|(present, ..)| !present) {
+            let way_out = match self.is_sacct {
+                true => format!("add {in_sacct} to sacct's --format"),
+                false => format!("head one `{field}`, or name it with --column {field}=HEADING"),
+            };
+            return Err(format!("it has no column for {what}, only {}; {way_out}", self.listed()));
+        }
+        let twice = |column: &&Column| {
+            self.headings
+                .iter()
+                .filter(|other| letters(other) == letters(&self.headings[column.at]))
+                .count()
+                > 1
+        };
+        match self.columns.values().find(twice) {
+            Some(column) => Err(format!(
+                "it has two columns headed `{}`; rename one",
+                printable(&self.headings[column.at])
+            )),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! Rota's own history: what `rota history --json` or `rota sim --json` prints.
+//!
+//! Each job is submitted again with the options that its user gave, and what people did to it is
+//! done again at the same time. Only the cancel of a running job moves with the run, since it says
+//! how long the job was wanted.
+
+use serde::de::IgnoredAny;
+
+use super::{Content, Workload, rebase};
+use crate::command::Action;
+use crate::job::{Begin, Condition, Dependency, Gpus, JobId, JobOptions, JobRef, JobState};
+use crate::prelude::*;
+use crate::sim::scenario::{SimAction, SimJob, When, Work};
+use crate::sim::tables::Verb;
+use crate::units::{Mib, Span, Time, TimeLimit, Vram};
+use crate::view::{ArrayView, DeedView, JobView, OptionsView};
+use crate::words::printable;
+
+/// Times before this count from the start of a simulation, and stay as they are.
+const EARLIEST_DATE: Time = Time(20 * 365 * 86_400_000);
+const MOMENT: Span = Span::from_secs(1);
+
+#[derive(Deserialize)]
+struct Past {
+    id: JobId,
+    array: Option<ArrayView>,
+    name: Name,
+    user: Name,
+    account: Option<String>,
+    partition: Option<String>,
+    exit_code: Option<i32>,
+    submit: u64,
+    end: Option<u64>,
+    time_limit: Option<u64>,
+    request: PastRequest,
+    runs: Vec<PastRun>,
+    options: Option<OptionsView>,
+    #[serde(default)]
+    actions: Vec<DeedView>,
+}
+
+#[derive(Deserialize)]
+struct PastRequest {
+    gpus: u32,
+    vram_mib: Option<u64>,
+    cpus: u32,
+    mem_mib: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct PastRun {
+    start: u64,
+    end: Option<u64>,
+    outcome: Option<JobState>,
+}
+
+#[derive(Deserialize)]
+struct PastReport {
+    jobs: Vec<Past>,
+}
+
+pub(super) fn is_one(text: &str) -> bool {
+    let mut marks = text.chars().filter(|c| !c.is_whitespace());
+    matches!((marks.next(), marks.next()), (Some('{'), Some('"')) | (Some('['), Some('{' | ']')))
+}
+
+/// A list of jobs, a report that holds one, or a job on each line.
+pub(super) fn read(name: &str, text: &str) -> Result<Content, String> {
+    let values = serde_json::Deserializer::from_str(text);
+    let first_line = text.trim_start().lines().next().unwrap_or_default();
+    let past = if first_line.starts_with('[') {
+        serde_json::from_str(text)
+    } else if serde_json::from_str::<BTreeMap<String, IgnoredAny>>(first_line)
+        .is_ok_and(|keys| !keys.contains_key("jobs"))
+    {
+        values.into_iter().collect()
+    } else {
+        serde_json::from_str(text).map(|report: PastReport| report.jobs)
+    };
+    let past = past.map_err(|error| {
+        format!("{name} is not a history of Rota's: {}", printable(&error.to_string()))
+    })?;
+    content(past).map_err(|why| format!("{name}: {why}"))
+}
+
+impl Workload {
+    pub fn of_history(name: &str, jobs: impl Iterator<Item = JobView>) -> Result<Workload, String> {
+        Ok(Workload {
+            name: name.into(),
+            content: content(jobs.map(Past::from).collect())?,
+            notes: Vec::new(),
+        })
+    }
+}
+
+fn time(secs: u64) -> Time {
+    Time(0) + Span::from_secs(secs)
+}
+
+fn span(from: u64, to: u64) -> Span {
+    (time(to) - time(from)).min(Span::LONGEST)
+}
+
+fn content(mut past: Vec<Past>) -> Result<Content, String> {
+    past.sort_by_key(|job| job.id);
+    past.dedup_by_key(|job| job.id);
+    let times = past.iter().flat_map(|job| {
+        job.runs.iter().map(|run| run.end.unwrap_or(run.start)).chain([job.submit])
+    });
+    let latest = times.max().ok_or("there are no jobs to replay")?;
+    if let Some(odd) = past.iter().find(|job| job.id.0 > u32::MAX.into() || job.origin() > job.id) {
+        return Err(format!("job {} has an id that Rota does not give", odd.id));
+    }
+    let mut usual: BTreeMap<(&Name, &Name), Span> = BTreeMap::new();
+    usual.extend(
+        past.iter().filter_map(|job| Some(((&job.user, &job.name), job.last_natural_run()?))),
+    );
+    let handles: BTreeMap<JobId, String> = past
+        .iter()
+        .flat_map(|job| [(job.origin(), format!("#{}", job.origin())), (job.id, job.handle())])
+        .collect();
+    let mut jobs = Vec::new();
+    for tasks in past.chunk_by(|a, b| a.origin() == b.origin()) {
+        let work =
+            tasks.iter().map(|job| job.work(usual.get(&(&job.user, &job.name)).copied(), latest));
+        jobs.push(
+            submission(tasks, work.collect(), &handles)
+                .map_err(|why| format!("job {}: {why}", tasks[0].id))?,
+        );
+    }
+    let mut actions = actions(&past)?;
+    if jobs.iter().all(|job| job.at >= EARLIEST_DATE) {
+        let origin = rebase(&mut jobs);
+        for action in &mut actions {
+            if let When::At(at) = &mut action.when {
+                *at = Time(0) + (*at - origin);
+            }
+        }
+    }
+    Ok(Content::History(jobs, actions))
+}
+
+/// One job, or all that is known of one array.
+fn submission(
+    tasks: &[Past],
+    mut work: Vec<Work>,
+    handles: &BTreeMap<JobId, String>,
+) -> Result<SimJob, String> {
+    let first = &tasks[0];
+    let (mut options, mut dependency, mut throttle) =
+        (JobOptions::default(), Dependency::<JobRef>::default(), String::new());
+    for (key, value) in first.options.iter().flat_map(|given| &given.0) {
+        match &**key {
+            "dependency" => dependency = value.parse()?,
+            "throttle" => throttle = format!("%{value}"),
+            "begin" if let Some(Ok(secs)) = value.strip_prefix('@').map(str::parse) => {
+                options.begin = Some(Begin::At(time(secs)))
+            }
+            key => options.set(key, value)?,
+        }
+    }
+    if first.options.is_none() {
+        options = first.inferred_options();
+    }
+    options.name = Some(first.name.to_string());
+    if first.array.is_some() {
+        let indices: Vec<u32> = tasks.iter().filter_map(|task| Some(task.array?.index)).collect();
+        if indices.len() < tasks.len() || !indices.is_sorted_by(|a, b| a < b) {
+            return Err("its array's indices do not rise with the ids".into());
+        }
+        let ranges: Vec<String> = indices
+            .chunk_by(|a, b| a + 1 == *b)
+            .map(|run| format!("{}-{}", run[0], run[run.len() - 1]))
+            .collect();
+        // In falling order, since the reader then folds even steps into one range.
+        options.array =
+            Some((ranges.into_iter().rev().collect::<Vec<_>>().join(",") + &throttle).parse()?);
+    }
+    if work.iter().all(|one| *one == work[0]) {
+        work.truncate(1);
+    }
+    // A job that is not in the history ended before it.
+    let Dependency { conditions, any, singleton } = dependency;
+    let known: Vec<_> = conditions
+        .iter()
+        .filter_map(|&Condition { trigger, on }| {
+            Some(Condition { trigger, on: handles.get(&on.id)?.clone() })
+        })
+        .collect();
+    let conditions = if any && known.len() < conditions.len() { Vec::new() } else { known };
+    Ok(SimJob {
+        id: Some(first.origin().0),
+        user: first.user.clone(),
+        at: time(first.submit),
+        work,
+        count: 1,
+        options,
+        dependency: (singleton || !conditions.is_empty()).then_some(Dependency {
+            conditions,
+            any,
+            singleton,
+        }),
+        expect: None,
+    })
+}
+
+fn actions(past: &[Past]) -> Result<Vec<SimAction>, String> {
+    // Of one command, the waiting jobs go first: they may depend on the running ones.
+    let mut all: BTreeMap<(u64, Option<JobId>), SimAction> = BTreeMap::new();
+    for (job, deed) in past.iter().flat_map(|job| job.actions.iter().map(move |deed| (job, deed))) {
+        let action =
+            deed.verb.parse::<Verb>()?.action(deed.lasting.map(|secs| span(0, secs)), deed.hold);
+        let ended_by_it = |run: &PastRun| {
+            run.outcome == Some(JobState::Cancelled)
+                && run.start < deed.at
+                && Some(deed.at) <= run.end
+        };
+        let attempt =
+            job.runs.iter().position(ended_by_it).filter(|_| action == Some(Action::Cancel));
+        let when = attempt.map_or(When::At(time(deed.at)), |attempt| When::Into {
+            attempt: attempt as u32,
+            after: span(job.runs[attempt].start, deed.at),
+        });
+        let blank =
+            || SimAction { when, user: deed.user.clone(), action, jobs: Vec::new(), expect: None };
+        all.entry((deed.serial, attempt.map(|_| job.id)))
+            .or_insert_with(blank)
+            .jobs
+            .push(job.handle());
+    }
+    Ok(all.into_values().collect())
+}
+
+impl Past {
+    fn origin(&self) -> JobId {
+        self.array.map_or(self.id, |task| task.id)
+    }
+
+    fn handle(&self) -> String {
+        format!("#{}", JobRef { id: self.origin(), index: self.array.map(|task| task.index) })
+    }
+
+    /// The length of its last run that nothing cut short.
+    fn last_natural_run(&self) -> Option<Span> {
+        let natural = |run: &&PastRun| {
+            matches!(
+                run.outcome,
+                Some(JobState::Completed | JobState::Failed | JobState::OutOfMemory)
+            )
+        };
+        self.runs.iter().rfind(natural).and_then(|run| Some(span(run.start, run.end?)))
+    }
+
+    /// A job that was always cut short takes just longer than it ever ran. One that never started
+    /// takes as long as its namesakes, or else as long as it waited.
+    fn work(&self, usual: Option<Span>, latest: u64) -> Work {
+        let longest = self.runs.iter().map(|run| span(run.start, run.end.unwrap_or(latest))).max();
+        let waited = span(self.submit, self.end.unwrap_or(latest));
+        let failed = self
+            .runs
+            .iter()
+            .any(|run| matches!(run.outcome, Some(JobState::Failed | JobState::OutOfMemory)));
+        let last_failed =
+            failed && self.runs.last().is_some_and(|run| run.outcome != Some(JobState::Completed));
+        let code = self
+            .exit_code
+            .and_then(|code| u8::try_from(code).ok())
+            .filter(|&code| code > 0)
+            .unwrap_or(1);
+        let guess = || longest.map_or(usual.unwrap_or(waited), |ran| Span(ran.0 + MOMENT.0));
+        Work {
+            runs: self.last_natural_run().unwrap_or_else(guess),
+            exit_code: if last_failed { code } else { 0 },
+        }
+    }
+
+    /// For a list with only the fields that every job has.
+    fn inferred_options(&self) -> JobOptions {
+        let PastRequest { gpus, vram_mib, cpus, mem_mib } = self.request;
+        JobOptions {
+            gpus: Some(Gpus { count: gpus, kind: None }),
+            vram: vram_mib.map(|mib| Vram { size: Mib(mib), whole_gib: mib % 1024 == 0 }),
+            cpus: Some(cpus),
+            mem: mem_mib.map(Mib),
+            time: self.time_limit.map(|secs| TimeLimit(Some(span(0, secs.max(1))))),
+            account: self.account.clone().filter(|name| name != crate::config::DEFAULT_ACCOUNT),
+            partition: self.partition.clone(),
+            ..JobOptions::default()
+        }
+    }
+}
+
+impl From<JobView> for Past {
+    fn from(job: JobView) -> Past {
+        let request = job.request;
+        Past {
+            id: job.id,
+            array: job.array,
+            name: job.name,
+            user: job.user,
+            account: None,
+            partition: None,
+            exit_code: job.exit_code,
+            submit: job.submit,
+            end: job.end,
+            time_limit: job.time_limit,
+            request: PastRequest {
+                gpus: request.gpus,
+                vram_mib: request.vram_mib,
+                cpus: request.cpus,
+                mem_mib: request.mem_mib,
+            },
+            runs: job
+                .runs
+                .into_iter()
+                .map(|run| PastRun { start: run.start, end: run.end, outcome: run.outcome })
+                .collect(),
+            options: Some(job.options),
+            actions: job.actions,
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! Records of past jobs, read as workloads and fitted to a set of rules.
+
+mod cells;
+mod columns;
+mod dates;
+mod history;
+mod rows;
+mod swf;
+mod table;
+
+pub use dates::DateOrder;
+
+use super::scenario::{MOST_JOBS, Scenario, SimAction, SimJob, equipped};
+use super::write::quoted;
+use crate::cluster::Hardware;
+use crate::config::{Config, ConfigError, File, MOST_CARDS, Source};
+use crate::job::JobOptions;
+use crate::prelude::*;
+use crate::text::plain_lines;
+use crate::units::{Mib, Time};
+use crate::words::counted;
+
+/// How busy a pool that is sized to a trace would be on average, in percent.
+const POOL_LOAD: u128 = 75;
+
+/// For tables of jobs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct TraceOptions {
+    pub dates: Option<DateOrder>,
+    /// Each as `cluster=11cb48`.
+    pub only: Vec<String>,
+    /// Each as `user=owner`: a field, and the heading of its column.
+    pub columns: Vec<String>,
+}
+
+/// How many records were left out, each under the first rule that it broke.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Dropped {
+    pub total: usize,
+    pub no_size: usize,
+    pub too_large: usize,
+    pub no_run_time: usize,
+    pub no_estimate: usize,
+    pub no_submit_time: usize,
+}
+
+pub struct Workload {
+    name: String,
+    content: Content,
+    notes: Vec<String>,
+}
+
+enum Content {
+    Swf(swf::Log),
+    Table(Vec<SimJob>, Dropped),
+    History(Vec<SimJob>, Vec<SimAction>),
+}
+
+/// A workload under rules.
+pub struct Trace {
+    pub scenario: Scenario,
+    /// With what was made up for it.
+    pub rules: Source,
+    pub dropped: Option<Dropped>,
+    /// What was assumed.
+    pub notes: Vec<String>,
+    /// The nodes and accounts that were made up for it, as TOML.
+    added: String,
+}
+
+impl Workload {
+    /// Tells the format from the text.
+    pub fn read(name: &str, text: &str, options: &TraceOptions) -> Result<Workload, String> {
+        let (text, mut notes) = (plain_lines(text), Vec::new());
+        let content = if history::is_one(&text) {
+            history::read(name, &text)?
+        } else if swf::is_one(&text) {
+            Content::Swf(swf::Log::parse(name, &text)?)
+        } else {
+            table::read(name, &text, options, &mut notes)?
+        };
+        if *options != TraceOptions::default() && !matches!(content, Content::Table(..)) {
+            return Err(format!(
+                "{name} is not a table with headings, so no option on dates, columns or rows applies"
+            ));
+        }
+        Ok(Workload { name: name.into(), content, notes })
+    }
+
+    /// `machines` has the real nodes of the lab whose history this is. Without them, and with no
+    /// node in the rules, the jobs run on one pool.
+    pub fn under(
+        self,
+        rules: &Source,
+        machines: Option<BTreeMap<Name, Hardware>>,
+    ) -> Result<Trace, String> {
+        let Workload { name, content, mut notes } = self;
+        let read = |source: &Source| -> Result<(Config, bool), ConfigError> {
+            let file: File = source.read()?;
+            Ok((file.config(source, machines.is_none())?, file.scenario_part().is_some()))
+        };
+        let (config, has_jobs) = read(rules).map_err(|error| error.to_string())?;
+        notes.extend(has_jobs.then(|| "the rules' own jobs and actions are left out".into()));
+        let (needs_pool, mut added) =
+            (config.nodes.is_empty() && machines.is_none(), String::new());
+        let (mut jobs, actions, dropped, is_sized) = match content {
+            Content::Swf(log) => {
+                let declared = config
+                    .nodes
+                    .values()
+                    .filter_map(|node| Some(node.simulated.as_ref()?.cpus))
+                    .max();
+                let cpus = declared.or(log.cpus).ok_or_else(|| format!("{name} has no `; MaxProcs:` header; give the size with --set nodes.pool.cpus=128"))?;
+                added.extend(needs_pool.then(|| format!("[nodes.pool]\ncpus = {cpus}\n")));
+                let (jobs, dropped) = log.jobs(cpus);
+                (jobs, Vec::new(), Some(dropped), true)
+            }
+            Content::Table(jobs, dropped) => {
+                added.extend((config.accounts.all.len() == 1).then(|| accounts_of(&jobs)));
+                (jobs, Vec::new(), Some(dropped), !needs_pool)
+            }
+            Content::History(jobs, actions) => (jobs, actions, None, !needs_pool),
+        };
+        if jobs.iter().map(SimJob::size).sum::<u64>() > MOST_JOBS {
+            return Err(format!("{name} holds more than {MOST_JOBS} jobs; take a shorter period"));
+        }
+        if !is_sized {
+            added += &pool_for(&mut jobs, &mut notes);
+        }
+        let mut rules = rules.clone();
+        rules.overlay(&name, &added);
+        let config = read(&rules)
+            .and_then(|(config, _)| equipped(config, machines.as_ref()))
+            .map_err(|error| error.to_string())?;
+        let scenario = Scenario {
+            title: Some(name),
+            config,
+            jobs: jobs.into(),
+            actions: actions.into(),
+            recorded: true,
+            machines,
+        };
+        notes.extend(scenario.concessions());
+        Ok(Trace { scenario, rules, dropped, notes, added })
+    }
+}
+
+impl Display for Dropped {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let kinds = [
+            (self.no_size, "with no size"),
+            (self.too_large, "larger than the pool"),
+            (self.no_run_time, "with no run time"),
+            (self.no_estimate, "with no estimate"),
+            (self.no_submit_time, "with no submit time"),
+        ];
+        let parts: Vec<String> = kinds
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, why)| format!("{count} {why}"))
+            .collect();
+        if parts.is_empty() {
+            f.write_str("0")
+        } else {
+            write!(f, "{} ({})", self.total, parts.join(", "))
+        }
+    }
+}
+
+impl Trace {
+    /// A scenario that gives the same jobs. `rules` is the text that it was put under.
+    pub fn to_toml(&self, rules: &str) -> String {
+        let title = quoted(self.scenario.title.as_deref().unwrap_or_default());
+        let parts = [
+            &format!("title = {title}"),
+            rules.trim(),
+            self.added.trim(),
+            &self.scenario.workload_toml(),
+        ];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+/// Moves the first submission to time 0, and returns what it was.
+fn rebase(jobs: &mut [SimJob]) -> Time {
+    let origin = jobs.iter().map(|job| job.at).min().unwrap_or_default();
+    for job in jobs {
+        job.at = Time(0) + (job.at - origin);
+        if let Some(crate::job::Begin::At(begin)) = &mut job.options.begin {
+            *begin = Time(0) + (*begin - origin);
+        }
+    }
+    origin
+}
+
+/// Each account that the jobs name, with the users who do.
+fn accounts_of(jobs: &[SimJob]) -> String {
+    let mut accounts: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for (job, account) in jobs.iter().filter_map(|job| Some((job, job.options.account.as_deref()?)))
+    {
+        accounts.entry(account).or_default().insert(&job.user);
+    }
+    let table = |(name, users): (&str, BTreeSet<&str>)| {
+        format!(
+            "[accounts.{}]\nusers = [{}]\n\n",
+            quoted(name),
+            users.into_iter().map(quoted).collect::<Vec<_>>().join(", ")
+        )
+    };
+    accounts.into_iter().map(table).collect()
+}
+
+/// One node that the largest job fits, and that is busy enough for jobs to queue. It counts only
+/// cards; or only CPUs, if no job wants a card.
+fn pool_for(jobs: &mut [SimJob], notes: &mut Vec<String>) -> String {
+    let gpus = |options: &JobOptions| {
+        options
+            .gpus
+            .as_ref()
+            .map_or(u32::from(options.vram.is_some() || options.gpu_type.is_some()), |gpus| {
+                gpus.count
+            })
+    };
+    for SimJob { options, .. } in jobs.iter_mut() {
+        let (count, nodes) = (gpus(options), options.nodes.take().unwrap_or(1));
+        options.gpus = (count > 0).then_some(crate::job::Gpus { count, kind: None });
+        options.cpus = options.cpus.map(|cpus| cpus.saturating_mul(nodes));
+        (options.gpu_type, options.constraint, options.gres) = (None, None, None);
+    }
+    let by_cards = jobs.iter().any(|job| gpus(&job.options) > 0);
+    let size = |job: &SimJob| {
+        u128::from(if by_cards { gpus(&job.options) } else { job.options.cpus.unwrap_or(1) })
+    };
+    let work = |job: &SimJob| {
+        job.work.iter().map(|work| u128::from(work.runs.0)).sum::<u128>() * u128::from(job.size())
+            / job.work.len() as u128
+    };
+    let (first, last) = jobs.iter().fold((Time::NEVER, Time(0)), |(first, last), job| {
+        (first.min(job.at), last.max(job.at + job.work[0].runs))
+    });
+    let mean = (jobs.iter().map(|job| size(job) * work(job)).sum::<u128>() * 100)
+        .div_ceil(POOL_LOAD * u128::from((last - first).0.max(1)));
+    let most = if by_cards { MOST_CARDS as u128 } else { u32::MAX.into() };
+    let count = jobs.iter().map(size).fold(mean, u128::max).clamp(1, most);
+    let vram =
+        jobs.iter().filter_map(|job| Some(job.options.vram?.size)).fold(Mib(24 * 1024), Mib::max);
+    notes.push(format!(
+        "the rules name no nodes, so the jobs share one pool of {}: enough for the largest, and about {POOL_LOAD}% busy at most",
+        counted(count, if by_cards { "GPU" } else { "CPU" })
+    ));
+    let hardware = match by_cards {
+        true => format!(
+            "cpus = 1000000\ngpus = [{{ type = \"gpu\", vram = \"{vram}\", count = {count} }}]"
+        ),
+        false => format!("cpus = {count}"),
+    };
+    format!("[nodes.pool]\n{hardware}\nmem = \"100000T\"\n")
+}

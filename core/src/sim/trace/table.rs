@@ -1,0 +1,350 @@
+//! A table of jobs: a CSV file, or what `sacct -P` prints.
+
+use super::cells::{Numbers, is_blank};
+use super::columns::{Field, Header};
+use super::dates::{Date, DateOrder};
+use super::rows::{self, Row};
+use super::{Content, Dropped, TraceOptions, rebase};
+use crate::job::{Begin, Gpus, JobOptions};
+use crate::prelude::*;
+use crate::sim::scenario::{SimJob, Work};
+use crate::units::{Mib, Span, Time, TimeLimit};
+use crate::words::{counted, listed, printable};
+
+const DAY: u64 = 86_400_000;
+const TIMES: [Field; 4] = [Field::Submit, Field::Start, Field::End, Field::Begin];
+
+/// A table's conventions, which only its columns as a whole can tell.
+struct Reader<'a> {
+    header: &'a Header,
+    numbers: Numbers,
+    order: Option<DateOrder>,
+    /// The milliseconds that a bare number counts, where a time is wanted.
+    clock_unit: u64,
+}
+
+pub(super) fn read(
+    name: &str,
+    text: &str,
+    options: &TraceOptions,
+    notes: &mut Vec<String>,
+) -> Result<Content, String> {
+    let header = Header::find(text, &options.columns).map_err(|why| format!("{name}: {why}"))?;
+    let rows = job_rows(&header, text).map_err(|why| format!("{name}, {why}"))?;
+    let reader = Reader::new(&header, &rows, options.dates, notes);
+    let rows = chosen(&header, rows, &options.only).map_err(|why| format!("{name}: {why}"))?;
+    let (mut jobs, mut dropped) = (Vec::new(), Dropped::default());
+    for row in &rows {
+        jobs.extend(
+            reader
+                .job(row, &mut dropped)
+                .map_err(|why| format!("{name}, line {}: {why}", row.line))?,
+        );
+    }
+    if jobs.is_empty() {
+        return Err(format!("{name} holds no job that ran"));
+    }
+    dropped.total = rows.len() - jobs.len();
+    rebase(&mut jobs);
+    jobs.sort_by_key(|job| job.at);
+    let has = |field| header.columns.contains_key(&field);
+    if let Some(column) = header.columns.get(&Field::Account).filter(|_| !has(Field::User)) {
+        notes.push(format!(
+            "it names no users, so each {} counts as one",
+            printable(&header.headings[column.at])
+        ));
+    }
+    notes.extend(
+        (!has(Field::Time))
+            .then(|| "it has no time limits, which leaves backfill little to go by".into()),
+    );
+    notes.extend(
+        (!has(Field::Gpus) && !has(Field::Tres))
+            .then(|| "it has no column for GPUs, so no job asks for one".into()),
+    );
+    Ok(Content::Table(jobs, dropped))
+}
+
+/// Without comments, repeats of the headings, and the steps of Slurm's jobs.
+fn job_rows(header: &Header, text: &str) -> Result<Vec<Row>, String> {
+    let (width, mut all) = (header.headings.len(), Vec::new());
+    let needed = header.columns.values().map(|column| column.at + 1).min().unwrap_or(0).max(2);
+    for mut row in rows::split(&text[header.offset..], header.delimiter, header.line + 1) {
+        let is_rule = row.cells.iter().all(|cell| cell.chars().all(|c| "-=: ".contains(c)));
+        if is_rule
+            || row.cells == header.headings
+            || (row.cells[0].starts_with('#') && row.cells.len() < width)
+        {
+            continue;
+        }
+        // sacct prints a name as it is, even one with the delimiter in it.
+        if let Some(name) = header
+            .columns
+            .get(&Field::Name)
+            .filter(|_| header.delimiter == b'|' && row.cells.len() > width)
+        {
+            let parts: Vec<String> =
+                row.cells.drain(name.at..=name.at + row.cells.len() - width).collect();
+            row.cells.insert(name.at, parts.join("|"));
+        }
+        let filled = row.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        if filled > width || row.cells.len() < needed {
+            return Err(format!(
+                "line {}: it has {}, below {}",
+                row.line,
+                counted(row.cells.len(), "cell"),
+                counted(width, "heading")
+            ));
+        }
+        row.cells.resize(width, String::new());
+        if !(header.is_sacct
+            && header.columns.get(&Field::Id).is_some_and(|id| row.cells[id.at].contains('.')))
+        {
+            all.push(row);
+        }
+    }
+    Ok(all)
+}
+
+/// The rows that have, in each column that `only` names, one of the values that it gives.
+fn chosen(header: &Header, mut rows: Vec<Row>, only: &[String]) -> Result<Vec<Row>, String> {
+    let mut wanted: BTreeMap<usize, Vec<&str>> = BTreeMap::new();
+    for setting in only {
+        let (heading, value) = setting
+            .split_once('=')
+            .ok_or_else(|| format!("`{setting}` chooses no rows; write cluster=a"))?;
+        let at = header.position(heading)?;
+        if !rows.iter().any(|row| row.cells[at].eq_ignore_ascii_case(value.trim())) {
+            let values: BTreeSet<String> =
+                rows.iter().map(|row| printable(&row.cells[at])).collect();
+            return Err(format!("no row has {setting}; there are {}", listed(values)));
+        }
+        wanted.entry(at).or_default().push(value.trim());
+    }
+    rows.retain(|row| {
+        wanted.iter().all(|(&at, values)| {
+            values.iter().any(|value| row.cells[at].eq_ignore_ascii_case(value))
+        })
+    });
+    Ok(rows)
+}
+
+/// A name that the configuration could hold.
+fn plain_name(cell: &str) -> String {
+    let name: String = cell
+        .chars()
+        .map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '_' })
+        .collect();
+    let name = if name.starts_with(char::is_alphanumeric) { name } else { format!("x{name}") };
+    name[..name.floor_char_boundary(64)].into()
+}
+
+impl<'a> Reader<'a> {
+    fn new(
+        header: &'a Header,
+        rows: &[Row],
+        order: Option<DateOrder>,
+        notes: &mut Vec<String>,
+    ) -> Reader<'a> {
+        let cells = |fields: &[Field]| {
+            let columns: Vec<usize> =
+                fields.iter().filter_map(|field| Some(header.columns.get(field)?.at)).collect();
+            rows.iter().flat_map(move |row| columns.clone().into_iter().map(|at| &*row.cells[at]))
+        };
+        let numbers = Numbers::of(
+            cells(&[
+                Field::Submit,
+                Field::Runs,
+                Field::Time,
+                Field::Gpus,
+                Field::Cpus,
+                Field::Vram,
+                Field::Mem,
+            ]),
+            header.delimiter,
+        );
+        let order =
+            order.or_else(|| cells(&TIMES).find_map(|cell| Date::parse(cell)?.shows_order()));
+        let bare: Vec<u64> = cells(&[Field::Submit])
+            .filter_map(|cell| numbers.read(cell, 1_000_000)?.ok())
+            .collect();
+        let (low, high) = (
+            bare.iter().min().map_or(0, |low| low / 1_000_000),
+            bare.iter().max().map_or(0, |high| high / 1_000_000),
+        );
+        let clock_unit = match header.columns[&Field::Submit].unit {
+            Some(unit) => unit,
+            None if low > 100_000_000_000 => 1,
+            // A spreadsheet that has lost a date's format shows the days since 1900.
+            None if low > 32_000 && high < 60_000 && bare.iter().any(|value| value % 1000 > 0) => {
+                notes.push(
+                    "its times look like a spreadsheet's day numbers, and are read as such".into(),
+                );
+                DAY
+            }
+            None => 1000,
+        };
+        Reader { header, numbers, order, clock_unit }
+    }
+
+    /// The field's value, unless the table has no such column or the cell is blank.
+    fn get<T>(
+        &self,
+        row: &Row,
+        field: Field,
+        parse: impl FnOnce(&str, Option<u64>) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        let Some(column) =
+            self.header.columns.get(&field).filter(|column| !is_blank(&row.cells[column.at]))
+        else {
+            return Ok(None);
+        };
+        let cell = &row.cells[column.at];
+        parse(cell, column.unit).map(Some).map_err(|why| {
+            let shown: String = cell.chars().take(40).collect();
+            printable(&format!("`{shown}` under {} {why}", self.header.headings[column.at]))
+        })
+    }
+
+    fn text<'r>(&self, row: &'r Row, field: Field) -> Option<&'r str> {
+        Some(&*row.cells[self.header.columns.get(&field)?.at]).filter(|cell| !cell.is_empty())
+    }
+
+    fn time(&self, row: &Row, field: Field) -> Result<Option<Time>, String> {
+        self.get(row, field, |cell, unit| {
+            match (Date::parse(cell), self.numbers.read(cell, unit.unwrap_or(self.clock_unit))) {
+                (Some(date), _) => date.time(self.order),
+                (_, Some(millis)) if self.clock_unit == DAY => {
+                    Ok(Time(millis?.saturating_add(500) / 1000 * 1000))
+                }
+                (_, Some(millis)) => millis.map(Time),
+                _ => self.numbers.duration(cell, None, false).map(|span| Time(0) + span).map_err(
+                    |_| "is not a time; write 2027-01-31 09:00:00, or a number of seconds".into(),
+                ),
+            }
+        })
+    }
+
+    /// `None` if it is dropped.
+    fn job(&self, row: &Row, dropped: &mut Dropped) -> Result<Option<SimJob>, String> {
+        let duration = |cell: &str, unit| self.numbers.duration(cell, unit, self.header.is_sacct);
+        let (submit, start, end) = (
+            self.time(row, Field::Submit)?,
+            self.time(row, Field::Start)?,
+            self.time(row, Field::End)?,
+        );
+        let ran = self
+            .get(row, Field::Runs, duration)?
+            .or(start.zip(end).filter(|(start, end)| start <= end).map(|(start, end)| end - start));
+        let never_started = self.header.is_sacct
+            && (ran == Some(Span::ZERO)
+                || (start.is_none() && self.header.columns.contains_key(&Field::Start)));
+        let (Some(at), Some(runs)) = (submit, ran.filter(|_| !never_started)) else {
+            *(if submit.is_none() {
+                &mut dropped.no_submit_time
+            } else {
+                &mut dropped.no_run_time
+            }) += 1;
+            return Ok(None);
+        };
+        let limit = self.get(row, Field::Time, |cell, unit| match &*cell.to_ascii_lowercase() {
+            "unlimited" | "infinite" | "partition_limit" | "invalid" | "-1" => Ok(Span::ZERO),
+            _ => duration(cell, unit),
+        })?;
+        let account = self.text(row, Field::Account).map(plain_name);
+        let name = self.text(row, Field::Name).or(self.text(row, Field::Id)).unwrap_or("job");
+        let options = JobOptions {
+            name: Some(name[..name.floor_char_boundary(256)].into()),
+            time: limit.filter(|&limit| limit > Span::ZERO).map(|limit| TimeLimit(Some(limit))),
+            begin: self.time(row, Field::Begin)?.filter(|&begin| begin > at).map(Begin::At),
+            partition: self.text(row, Field::Partition).map(Into::into),
+            qos: self.text(row, Field::Qos).map(Into::into),
+            account: account.clone(),
+            ..self.resources(row)?
+        };
+        let user = self.text(row, Field::User).map(plain_name).or(account);
+        Ok(Some(SimJob {
+            user: user.as_deref().unwrap_or("user").into(),
+            at,
+            work: vec![Work { runs, exit_code: 0 }],
+            count: 1,
+            options,
+            ..SimJob::default()
+        }))
+    }
+
+    /// A table gives a job's whole CPUs and memory, and Rota counts them for each node.
+    fn resources(&self, row: &Row) -> Result<JobOptions, String> {
+        let (count, size) = (
+            |cell: &str, _| self.numbers.count(cell),
+            |cell: &str, unit| self.numbers.size(cell, unit),
+        );
+        let mut options = self.get(row, Field::Tres, |cell, _| of_tres(cell))?.unwrap_or_default();
+        options.gpus = self
+            .get(row, Field::Gpus, count)?
+            .map(|count| Gpus { count, kind: None })
+            .or(options.gpus)
+            .filter(|gpus| gpus.count > 0);
+        options.cpus = self.get(row, Field::Cpus, count)?.or(options.cpus).filter(|&cpus| cpus > 0);
+        options.nodes =
+            self.get(row, Field::Nodes, count)?.or(options.nodes).filter(|&nodes| nodes > 1);
+        let (cpus, nodes) = (options.cpus.unwrap_or(1), options.nodes.unwrap_or(1));
+        let memory = |cell: &str, unit| {
+            // Before 21.08, sacct marks a size as being for each CPU or each node.
+            let times = if cell.ends_with('c') {
+                cpus
+            } else if cell.ends_with('n') {
+                nodes
+            } else {
+                1
+            };
+            let one: Mib = size(cell.trim_end_matches(['c', 'n', '?']), unit)?
+                .parse()
+                .map_err(|_| "is not a size; write 24G")?;
+            Ok(Mib(one.0.saturating_mul(times.into())))
+        };
+        options.mem = options
+            .mem
+            .map_or_else(|| self.get(row, Field::Mem, memory), |mem| Ok(Some(mem)))?
+            .filter(|&mem| mem > Mib(0));
+        (options.cpus, options.mem) = (
+            options.cpus.map(|cpus| cpus.div_ceil(nodes)),
+            options.mem.map(|mem| Mib(mem.0.div_ceil(nodes.into()))),
+        );
+        if options.gpus.is_some() || !self.header.columns.contains_key(&Field::Gpus) {
+            let vram = |cell: &str, unit| {
+                Ok(Some(size(cell, unit)?)
+                    .filter(|size| !size.starts_with('0') || size.contains('.'))
+                    .map(|size| size.parse())
+                    .transpose()
+                    .map_err(|_| "is not a size; write 24G")?)
+            };
+            options.vram = self.get(row, Field::Vram, vram)?.flatten();
+            options.gpu_type = self.get(row, Field::GpuType, |cell, _| Ok(cell.into()))?;
+        }
+        Ok(options)
+    }
+}
+
+/// `cpu=4,gres/gpu=2,gres/gpu:a100=2,mem=16G,node=1`, or the older `gpu:a100:2`. A type is left
+/// out: it is the card that the job got, under the name of another system.
+fn of_tres(list: &str) -> Result<JobOptions, String> {
+    let (mut options, mut typed, mut whole) = (JobOptions::default(), 0u32, None);
+    let invalid = |_| "is not a list of resources, as cpu=4,gres/gpu=1".to_owned();
+    for part in list.split(',').map(|part| part.split('(').next().unwrap_or_default().trim()) {
+        let (key, value) = part
+            .split_once('=')
+            .or(part.rsplit_once(':').filter(|(_, count)| count.parse::<u32>().is_ok()))
+            .unwrap_or((part, "1"));
+        let number = || value.parse::<u32>().map_err(|error| invalid(error.to_string()));
+        match key.trim_start_matches("gres/").trim_start_matches("gres:") {
+            "cpu" => options.cpus = Some(number()?),
+            "node" => options.nodes = Some(number()?),
+            "mem" => options.mem = Some(value.parse().map_err(invalid)?),
+            "gpu" => whole = Some(number()?),
+            kind if kind.starts_with("gpu:") => typed = typed.saturating_add(number()?),
+            _ => {}
+        }
+    }
+    Ok(JobOptions { gpus: Some(Gpus { count: whole.unwrap_or(typed), kind: None }), ..options })
+}

@@ -1,0 +1,208 @@
+//! Jobs.
+
+use crate::command::Action;
+use crate::config::NORMAL_QOS;
+use crate::explain::Reason;
+use crate::job::{
+    Begin, Cause, Deed, GresList, HostMemory, Job, JobId, JobRef, JobState, Run, Status,
+};
+use crate::prelude::*;
+use crate::units::{Span, TimeLimit};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct JobView {
+    pub id: JobId,
+    pub array: Option<ArrayView>,
+    pub name: Name,
+    pub user: Name,
+    pub account: Name,
+    /// Of its last run; while it waits, all that it names.
+    pub partition: Name,
+    pub qos: Name,
+    pub state: JobState,
+    /// One word on why it waits, or on why it ended as it did.
+    pub reason: Option<String>,
+    pub note: Option<String>,
+    pub held_by: Option<Name>,
+    pub exit_code: Option<i32>,
+    pub submit: u64,
+    pub end: Option<u64>,
+    pub time_limit: Option<u64>,
+    pub request: RequestView,
+    pub runs: Vec<RunView>,
+    pub options: OptionsView,
+    pub actions: Vec<DeedView>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArrayView {
+    pub id: JobId,
+    pub index: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RequestView {
+    pub gpus: u32,
+    pub vram_mib: Option<u64>,
+    pub cpus: u32,
+    pub mem_mib: Option<u64>,
+    pub gpu_type: Option<String>,
+    pub constraint: Option<String>,
+    pub gres: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RunView {
+    pub start: u64,
+    pub end: Option<u64>,
+    pub outcome: Option<JobState>,
+    pub nodes: Vec<Name>,
+    pub gpus: Vec<String>,
+    pub backfilled: bool,
+    pub owned_gpus: u32,
+    pub borrowed_gpus: u32,
+}
+
+impl JobView {
+    /// The view of a record's first job. `waiting` is its reason, if it is pending.
+    pub fn new(job: &Job, waiting: Option<Reason>) -> JobView {
+        let request = job.request();
+        let ending = match &job.status {
+            Status::Ended(ending) => Some(ending),
+            _ => None,
+        };
+        let cause = ending.and_then(|ending| match ending.cause.as_ref()? {
+            Cause::CancelledBy(_) => None,
+            Cause::Unmeetable(_) => Some("dependency"),
+            Cause::NotLaunched(_) => Some("launch_failed"),
+            Cause::SupervisorLost => Some("supervisor_lost"),
+            Cause::Reboot => Some("reboot"),
+        });
+        JobView {
+            id: job.id,
+            array: job.task.map(|task| ArrayView { id: task.array, index: task.index }),
+            name: job.spec.name.clone(),
+            user: job.spec.user.clone(),
+            account: job.spec.account.clone(),
+            partition: job
+                .runs
+                .last()
+                .filter(|_| job.status != Status::Pending)
+                .map_or_else(|| job.spec.partitions.join(",").into(), |run| run.partition.clone()),
+            qos: job.spec.qos.clone(),
+            state: job.state(),
+            reason: waiting.map(|reason| reason.to_string()).or(cause.map(Into::into)),
+            note: job.ending_note(),
+            held_by: job.hold.as_ref().filter(|_| ending.is_none()).map(|hold| hold.by.clone()),
+            exit_code: ending.and_then(|ending| ending.exit_code),
+            submit: job.submit.secs(),
+            end: ending.map(|ending| ending.at.secs()),
+            time_limit: request.time_limit.map(Span::secs),
+            request: RequestView {
+                gpus: request.gpus,
+                vram_mib: request.vram.map(|vram| vram.size.0),
+                cpus: request.cpus,
+                mem_mib: request.host_memory().map(|size| size.0),
+                gpu_type: request.gpu_type.clone(),
+                constraint: request.constraint.as_ref().map(ToString::to_string),
+                gres: request.gres.clone(),
+            },
+            runs: job.runs.iter().map(RunView::new).collect(),
+            options: OptionsView::new(job),
+            actions: job.deeds.iter().map(DeedView::new).collect(),
+        }
+    }
+
+    pub fn label(&self) -> JobRef {
+        self.array.map_or(self.id.into(), |task| JobRef { id: task.id, index: Some(task.index) })
+    }
+}
+
+impl RunView {
+    fn new(run: &Run) -> RunView {
+        RunView {
+            start: run.start.secs(),
+            end: run.end.map(|(at, _)| at.secs()),
+            outcome: run.end.map(|(_, outcome)| outcome),
+            nodes: vec![run.node.clone()],
+            gpus: run.cards.iter().map(|card| format!("{}:{}", run.node, card.index)).collect(),
+            backfilled: run.backfilled,
+            owned_gpus: run.owned,
+            borrowed_gpus: run.borrowed,
+        }
+    }
+}
+
+/// The job options that its user gave, as they would be typed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OptionsView(pub BTreeMap<Cow<'static, str>, String>);
+
+/// Something that a person did to the job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeedView {
+    pub serial: u64,
+    pub at: u64,
+    pub user: Name,
+    #[serde(rename = "do")]
+    pub verb: Cow<'static, str>,
+    /// How long a hold was to last.
+    #[serde(rename = "for")]
+    pub lasting: Option<u64>,
+    /// A requeue that also held it.
+    pub hold: bool,
+}
+
+impl OptionsView {
+    fn new(job: &Job) -> OptionsView {
+        fn text(value: Option<impl Display>) -> Option<String> {
+            value.map(|value| value.to_string()).filter(|text| !text.is_empty())
+        }
+        let (spec, request, given) = (&job.spec, job.request(), job.spec.given);
+        let gres = || GresList { gpus: None, counts: request.gres.clone() };
+        let memory = match request.mem {
+            Some(HostMemory::PerGpu(size)) => ("mem_per_gpu", size),
+            _ => ("mem", request.host_memory().unwrap_or_default()),
+        };
+        let begin = given.begin.map(|begin| match begin {
+            Begin::At(time) => format!("@{}", time.secs()),
+            Begin::After(span) => format!("now+{span}"),
+        });
+        let all = [
+            ("gpus", text(given.gpus.then_some(request.gpus))),
+            ("vram", text(request.vram)),
+            ("gpu_type", request.gpu_type.clone()),
+            ("constraint", text(request.constraint.as_ref())),
+            ("gres", text((!request.gres.is_empty()).then(gres))),
+            ("cpus", text(given.cpus.then_some(request.cpus))),
+            (memory.0, text(given.mem.then_some(memory.1))),
+            ("time", text(given.time.then_some(TimeLimit(request.time_limit)))),
+            ("account", text(given.account.then_some(&spec.account))),
+            ("partition", given.partition.then(|| spec.partitions.join(","))),
+            ("qos", text(Some(&spec.qos).filter(|&qos| &**qos != NORMAL_QOS))),
+            ("throttle", text(job.task.and_then(|task| task.throttle))),
+            ("dependency", text(Some(&spec.dependency))),
+            ("begin", begin),
+            ("hold", text(given.hold.then_some(true))),
+            ("immediate", text(given.immediate.then_some(true))),
+            ("no_requeue", text((!spec.requeueable).then_some(true))),
+            ("signal", text(spec.warning)),
+        ];
+        OptionsView(all.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect())
+    }
+}
+
+impl DeedView {
+    fn new(deed: &Deed) -> DeedView {
+        DeedView {
+            serial: deed.serial,
+            at: deed.at.secs(),
+            user: deed.by.clone(),
+            verb: deed.action.verb().into(),
+            lasting: match deed.action {
+                Action::Hold { lasting } => lasting.map(Span::secs),
+                _ => None,
+            },
+            hold: deed.action == Action::Requeue { hold: true },
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! What `--json` prints. Fields are only ever added. Times are whole seconds.
+
+mod cluster;
+mod job;
+
+pub use cluster::*;
+pub use job::*;

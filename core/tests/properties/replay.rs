@@ -1,0 +1,37 @@
+//! A simulated history, replayed under unchanged rules, is the same history.
+
+use proptest::prelude::*;
+use rota_core::internal::*;
+
+use crate::generate::steps;
+use crate::lab::lab;
+use crate::{played, seeded};
+
+fn simulated(workload: Result<Workload, String>, rules: &str) -> Option<Report> {
+    Some(
+        workload
+            .ok()?
+            .under(&Source::new("lab", rules), None)
+            .unwrap()
+            .scenario
+            .run(|_, _| {})
+            .report(),
+    )
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_history_replays_exactly(past in lab(true), lab in lab(true), steps in steps()) {
+        // What happened in one lab is only a source of jobs and actions for the other.
+        let world = played(&past.text, &steps);
+        let records = world.archive.0.values().chain(world.state.live_jobs());
+        let jobs = records.flat_map(Job::singles).map(|job| JobView::new(&job, None));
+        if let Some(first) = simulated(Workload::of_history("past", jobs), &lab.text).filter(|report| !report.jobs.is_empty()) {
+            let again = simulated(Workload::read("first", &first.to_json(), &TraceOptions::default()), &lab.text).unwrap();
+            let outline = |report: &Report| report.jobs.iter().map(|job| (job.id, job.state, job.submit, job.end, job.runs.clone())).collect::<Vec<_>>();
+            prop_assert_eq!(outline(&first), outline(&again));
+        }
+    }
+}

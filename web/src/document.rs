@@ -1,0 +1,170 @@
+//! Changing a scenario's text on behalf of the page's controls, with its comments and layout kept.
+
+use std::collections::BTreeMap;
+
+use rota_core::internal::{Span, plain_lines};
+use serde::Deserialize;
+use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, TableLike, Value};
+use wasm_bindgen::prelude::*;
+
+use crate::fault::Fault;
+
+/// The keys whose values are text, whatever they look like.
+const NAMES: [&str; 6] = ["name", "user", "account", "partition", "qos", "gpu_type"];
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+enum Edit {
+    Set {
+        path: String,
+        value: String,
+    },
+    Job {
+        at: f64,
+        values: BTreeMap<String, String>,
+    },
+    Action {
+        at: f64,
+        user: String,
+        #[serde(rename = "do")]
+        verb: String,
+        job: String,
+        #[serde(rename = "for", default)]
+        lasting: String,
+    },
+}
+
+#[wasm_bindgen]
+pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {
+    let mut document = parse(text)?;
+    let instant = |secs: f64| ("at", Value::from(Span((secs * 1000.0).round() as u64).to_string()));
+    match serde_json::from_str(edit)? {
+        Edit::Set { path, value } => set(&mut document, &path, value.trim())
+            .ok_or(format!("the scenario has no place for `{path}`"))?,
+        Edit::Job { at, values } => {
+            let mut given: Vec<(&str, &str)> = values
+                .iter()
+                .map(|(key, value)| (&**key, value.trim()))
+                .filter(|(_, value)| !value.is_empty())
+                .collect();
+            given.sort_by_key(|(key, _)| !NAMES[..2].contains(key));
+            append(
+                &mut document,
+                "jobs",
+                given.into_iter().map(|(key, value)| (key, typed(key, value))).chain([instant(at)]),
+            )?;
+        }
+        Edit::Action { at, user, verb, job, lasting } => {
+            let lasting = Some(lasting.trim())
+                .filter(|text| !text.is_empty())
+                .map(|text| ("for", text.into()));
+            let keys = [
+                instant(at),
+                ("user", user.into()),
+                ("do", verb.into()),
+                ("jobs", Array::from_iter([job]).into()),
+            ];
+            append(&mut document, "actions", keys.into_iter().chain(lasting))?;
+        }
+    }
+    Ok(document.to_string())
+}
+
+#[wasm_bindgen]
+pub fn rules_of(scenario: &str) -> Result<String, Fault> {
+    let mut document = parse(scenario)?;
+    document.retain(|key, _| !["title", "jobs", "actions", "lesson"].contains(&key));
+    Ok(document.to_string().trim().to_owned() + "\n")
+}
+
+pub fn without_answers(lesson: &str) -> Result<String, Fault> {
+    let mut document = parse(lesson)?;
+    document.remove("lesson");
+    for list in ["jobs", "actions"] {
+        let tables = document.get_mut(list).map(entries).unwrap_or_default();
+        tables.into_iter().for_each(|table| drop(table.remove("expect")));
+    }
+    Ok(document.to_string())
+}
+
+pub fn is_lesson(text: &str) -> bool {
+    parse(text).is_ok_and(|document| document.contains_key("lesson"))
+}
+
+fn parse(text: &str) -> Result<DocumentMut, Fault> {
+    let text = plain_lines(text);
+    text.parse().map_err(|error: toml_edit::TomlError| Fault {
+        message: error.message().into(),
+        line: error.span().and_then(|span| Some(1 + text.get(..span.start)?.matches('\n').count())),
+    })
+}
+
+/// A number, flag, list or table if it reads as one, and else text.
+fn typed(key: &str, text: &str) -> Value {
+    let value =
+        text.parse::<Value>().ok().filter(|value| !NAMES.contains(&key) && !value.is_datetime());
+    value.unwrap_or_else(|| text.into())
+}
+
+/// The tables of a list, however it is written.
+fn entries(list: &mut Item) -> Vec<&mut dyn TableLike> {
+    match list {
+        Item::ArrayOfTables(tables) => {
+            tables.iter_mut().map(|table| table as &mut dyn TableLike).collect()
+        }
+        Item::Value(Value::Array(values)) => values
+            .iter_mut()
+            .filter_map(|value| Some(value.as_inline_table_mut()? as &mut dyn TableLike))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// In a list of tables, a part of the path is a `name` or a position.
+fn set(document: &mut DocumentMut, path: &str, value: &str) -> Option<()> {
+    let (parents, last) = path.rsplit_once('.')?;
+
+    let (mut table, mut keys, mut depth): (&mut dyn TableLike, _, _) =
+        (document.as_table_mut(), parents.split('.'), 0);
+    while let Some(key) = keys.next() {
+        let mut new = Table::new();
+        new.set_dotted(depth > 0);
+        // A new table goes above the jobs, where it is seen.
+        new.set_position(0);
+        let item = table.entry(key).or_insert(Item::Table(new));
+        table = if item.is_table_like() {
+            item.as_table_like_mut()?
+        } else {
+            let (wanted, all) = (keys.next()?, entries(item));
+            let named = all
+                .iter()
+                .position(|entry| entry.get("name").and_then(Item::as_str) == Some(wanted));
+            all.into_iter().nth(named.or(wanted.parse().ok())?)?
+        };
+        depth += 1;
+    }
+    match table.get_mut(last).and_then(Item::as_value_mut) {
+        _ if value.is_empty() => drop(table.remove(last)),
+        Some(old) => {
+            let decor = old.decor().clone();
+            *old = typed(last, value);
+            *old.decor_mut() = decor;
+        }
+        None => drop(table.insert(last, Item::Value(typed(last, value)))),
+    }
+
+    Some(())
+}
+
+fn append<'a>(
+    document: &mut DocumentMut,
+    list: &str,
+    keys: impl Iterator<Item = (&'a str, Value)>,
+) -> Result<(), Fault> {
+    match document.entry(list).or_insert(ArrayOfTables::new().into()) {
+        Item::ArrayOfTables(tables) => tables.push(Table::from_iter(keys)),
+        Item::Value(Value::Array(values)) => values.push(InlineTable::from_iter(keys)),
+        _ => return Err(format!("`{list}` must be a list of tables").into()),
+    }
+    Ok(())
+}

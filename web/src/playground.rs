@@ -1,0 +1,113 @@
+//! One scenario that has run, and the questions that the page asks of it.
+
+use js_sys::Function;
+use rota_core::internal::{
+    Comparison, JobId, Lesson, Overview, Playback, SCENARIO_NAME, Scenario, Simulation, Source,
+    Time,
+};
+use wasm_bindgen::prelude::*;
+
+use crate::fault::Fault;
+use crate::to_json;
+
+const LONGEST_TEXT: usize = 20 << 20;
+const MOST_JOBS: u64 = 200_000;
+const MOST_LANES: usize = 5000;
+
+#[wasm_bindgen]
+pub struct Playground {
+    source: Source,
+    playback: Playback,
+}
+
+#[derive(serde::Serialize)]
+struct Compared {
+    overview: Overview,
+    comparison: Comparison,
+}
+
+#[wasm_bindgen]
+impl Playground {
+    #[wasm_bindgen(constructor)]
+    pub fn new(
+        scenario: &str,
+        #[wasm_bindgen(unchecked_param_type = "(done: number, total: number) => void")]
+        progress: &Function,
+    ) -> Result<Playground, Fault> {
+        let source = source(scenario)?;
+        Ok(Playground {
+            playback: Playback::new(run(&Scenario::read(&source)?, progress)?),
+            source,
+        })
+    }
+
+    pub fn overview(&self) -> Result<String, Fault> {
+        to_json(&self.playback.overview())
+    }
+
+    pub fn report(&self) -> String {
+        self.playback.simulation.report().to_json()
+    }
+
+    pub fn moment(&mut self, at: f64) -> Result<String, Fault> {
+        to_json(&self.playback.moment(time(at)))
+    }
+
+    pub fn why(&mut self, id: f64, at: f64) -> Result<String, Fault> {
+        to_json(
+            &self
+                .playback
+                .why(JobId(id as u64), time(at))
+                .ok_or(format!("there is no job {id}"))?,
+        )
+    }
+
+    pub fn compare(
+        &self,
+        rules: &str,
+        #[wasm_bindgen(unchecked_param_type = "(done: number, total: number) => void")]
+        progress: &Function,
+    ) -> Result<String, Fault> {
+        let (before, rules) = (&self.playback.simulation, source(rules)?);
+        if Scenario::is_one(&rules) {
+            return Err("these rules run the scenario's own jobs; take out [[jobs]], [[actions]] and [lesson]".to_owned().into());
+        }
+        let after = run(&before.scenario.under(&rules)?, progress)?;
+        to_json(&Compared {
+            comparison: Comparison::of(before, &after),
+            overview: Playback::new(after).overview(),
+        })
+    }
+
+    pub fn check(&self, lesson: &str) -> Result<String, Fault> {
+        to_json(&Lesson::read(&source(lesson)?)?.judge(&self.source, &self.playback.simulation)?)
+    }
+}
+
+pub fn source(text: &str) -> Result<Source, Fault> {
+    match text.len() {
+        ..=LONGEST_TEXT => Ok(Source::new(SCENARIO_NAME, text)),
+        _ => Err(too_large(&format!("{} MB of text", LONGEST_TEXT >> 20))),
+    }
+}
+
+fn too_large(most: &str) -> Fault {
+    format!("this is too large for a page, which takes at most {most}; run it with `rota sim`")
+        .into()
+}
+
+fn run(scenario: &Scenario, progress: &Function) -> Result<Simulation, Fault> {
+    if scenario.size() > MOST_JOBS {
+        return Err(too_large("200,000 jobs"));
+    }
+    if scenario.lanes() > MOST_LANES {
+        return Err(too_large("5,000 cards and nodes"));
+    }
+    Ok(scenario.run(|done, total| {
+        drop(progress.call2(&JsValue::NULL, &(done as f64).into(), &(total as f64).into()))
+    }))
+}
+
+fn time(secs: f64) -> Time {
+    Time(((secs * 1000.0).round() as u64).min(Time::NEVER.0 - 1))
+}
