@@ -7,15 +7,18 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::JobRef;
+use rota_core::internal::{JobId, JobRef, Name};
 
 use crate::instance::{Instance, Kind};
 use crate::node::MARK_VARIABLE;
 use crate::sys::{self, socket};
-use crate::wire::{Detail, HELLO, Hello, Listed, Query, Reply, Request, frame};
+use crate::wire::link::Unavailable;
+use crate::wire::{Detail, HELLO, Hello, Listed, Query, Reply, Request, Target, frame};
 
 /// How long a command waits for a server that went away in the middle of it.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// How long it waits for a node to open a file, or to send a piece of it.
+const NODE_PATIENCE: Duration = Duration::from_secs(40);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -64,6 +67,41 @@ impl Client {
         }
     }
 
+    /// Prints the notes that come of a request.
+    pub fn instruct(&self, request: &Request) -> Result<()> {
+        match self.call(request)? {
+            Reply::Notes(notes) => notes.iter().for_each(|text| note!("rota: {text}")),
+            other => return Err(unexpected(other)),
+        }
+        Ok(())
+    }
+
+    /// A connection to a job's output or supervisor on another machine, and the file's inode number.
+    pub fn reach(
+        &self,
+        job: JobId,
+        node: &Name,
+        target: Target,
+    ) -> Result<(UnixStream, u64), Unavailable> {
+        let reach = || {
+            let mut exchange = Exchange::begin(
+                self.connect()?,
+                &Request::Reach { job, node: node.clone(), target },
+            )?;
+            exchange.stream.set_read_timeout(Some(NODE_PATIENCE))?;
+            match exchange.next()? {
+                Reply::Done => Ok((
+                    frame::read::<Result<u64, Unavailable>>(&exchange.stream)?,
+                    exchange.stream,
+                )),
+                other => Err(unexpected(other)),
+            }
+        };
+        let (inode, stream) =
+            reach().map_err(|why| Unavailable { not_found: false, why: why.to_string() })?;
+        inode.map(|inode| (stream, inode))
+    }
+
     pub fn list(&self, query: Query) -> Result<Vec<Listed>> {
         self.converse(&Request::Query(query), |exchange| {
             let mut all = Vec::new();
@@ -81,13 +119,14 @@ impl Client {
     /// server goes away in between.
     pub fn follow(&self, query: Query, mut tell: impl FnMut(Update)) -> Result<()> {
         let request = Request::Query(query);
-        let mut stream = self.connect()?;
+        let (mut stream, mut is_away) = (self.connect()?, false);
         loop {
             let mut exchange = Exchange::begin(stream, &request)?;
             let was_stopped = loop {
                 match exchange.next() {
                     Ok(Reply::Detail(detail)) => {
                         let ended = detail.job.state().is_final();
+                        is_away = false;
                         tell(Update::Detail(detail));
                         if ended {
                             return Ok(());
@@ -101,7 +140,9 @@ impl Client {
                     Err(_) => break false,
                 }
             };
-            tell(Update::ServerAway);
+            if !std::mem::replace(&mut is_away, true) {
+                tell(Update::ServerAway);
+            }
             // Whoever stopped the server on purpose does not want it back because someone waits.
             let mut may_start = !was_stopped;
             stream = loop {
@@ -118,34 +159,37 @@ impl Client {
     }
 
     /// Sends a request again, where that is safe, if the server goes away before it has answered.
-    fn converse<T>(
+    pub fn converse<T>(
         &self,
         request: &Request,
         listen: impl Fn(&mut Exchange) -> io::Result<T>,
     ) -> Result<T> {
         const UNSURE: &str = "the server went away before it answered, so the command may or may \
-                              not have taken effect; look with `rota queue` and `rota history`";
-        let mut stream = self.connect()?;
-        let mut gives_up = None;
+        not have taken effect; look with `rota queue` and `rota history`";
+        let may_repeat = matches!(
+            request,
+            Request::Query(_) | Request::Submit { .. } | Request::Reload | Request::Invite { .. }
+        );
+        let (mut stream, mut gives_up, mut is_unsure) = (self.connect()?, None, false);
         loop {
-            match listen(&mut Exchange::begin(stream, request)?) {
-                Err(error) if error.kind() != ErrorKind::InvalidData => {}
+            let mut trouble = match listen(&mut Exchange::begin(stream, request)?) {
+                Err(error) if error.kind() == ErrorKind::NotConnected => anyhow!(error),
+                Err(error) if error.kind() != ErrorKind::InvalidData => {
+                    anyhow::ensure!(may_repeat, UNSURE);
+                    is_unsure = !matches!(request, Request::Query(_));
+                    anyhow!("the server keeps hanging up")
+                }
                 answer => return Ok(answer?),
-            }
-            if matches!(
-                request,
-                Request::Act { .. } | Request::Update { .. } | Request::Account { .. }
-            ) {
-                bail!(UNSURE);
-            }
+            };
             let deadline = *gives_up.get_or_insert(Instant::now() + PATIENCE);
             stream = loop {
+                if Instant::now() > deadline {
+                    return Err(if is_unsure { trouble.context(UNSURE) } else { trouble });
+                }
                 std::thread::sleep(RETRY_PAUSE);
                 match self.connect() {
-                    Err(error) if Instant::now() > deadline => return Err(error.context(UNSURE)),
-                    Ok(_) if Instant::now() > deadline + PATIENCE => bail!(UNSURE),
                     Ok(stream) => break stream,
-                    Err(_) => {}
+                    Err(error) => trouble = error,
                 }
             };
         }
@@ -169,11 +213,19 @@ impl Client {
         }
         let home = self.instance.home.display();
         match self.instance.kind {
+            Kind::System if self.instance.is_node() => bail!(
+                "this machine's node is down; an admin starts it with `sudo systemctl start rota`"
+            ),
+            _ if self.instance.is_node() => {
+                bail!("the node in {home} is not running; start it with `rota node`")
+            }
             Kind::Named => {
                 bail!("no server is running in ROTA_HOME ({home}); start one with `rota serve`")
             }
             Kind::System => {
-                bail!("this machine's server is down; an admin starts it with `sudo rota serve`")
+                bail!(
+                    "this machine's server is down; an admin starts it with `sudo systemctl start rota`, or `sudo rota serve`"
+                )
             }
             // A server started from a job would count as part of it, and be killed at its end.
             Kind::Own if std::env::var_os(MARK_VARIABLE).is_some() => {
@@ -223,6 +275,7 @@ impl Exchange {
             None => *self.greeted.insert(frame::read(&self.stream)?),
         };
         match frame::read(&self.stream)? {
+            Reply::Away(why) => Err(io::Error::new(ErrorKind::NotConnected, why)),
             reply @ (Reply::Done | Reply::Refused(_)) => Ok(reply),
             reply if server == HELLO => Ok(reply),
             _ => Err(io::Error::new(

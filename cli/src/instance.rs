@@ -9,8 +9,8 @@ use rota_core::internal::{Config, Source};
 
 use crate::sys;
 
-const SYSTEM_CONFIG: &str = "/etc/rota/rota.toml";
-const SYSTEM_HOME: &str = "/var/lib/rota";
+const SYSTEM_CONFIG: &str = "etc/rota/rota.toml";
+const SYSTEM_HOME: &str = "var/lib/rota";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -29,17 +29,22 @@ pub struct Instance {
 }
 
 impl Instance {
+    pub fn system(root: &Path) -> Instance {
+        Instance {
+            kind: Kind::System,
+            home: root.join(SYSTEM_HOME),
+            config: root.join(SYSTEM_CONFIG),
+        }
+    }
+
     pub fn find() -> Result<Instance> {
         if let Some(home) = env::var_os("ROTA_HOME").filter(|home| !home.is_empty()) {
             let home = std::path::absolute(home).context("cannot resolve ROTA_HOME")?;
             return Ok(Instance { kind: Kind::Named, config: home.join("rota.toml"), home });
         }
-        if Path::new(SYSTEM_CONFIG).exists() {
-            return Ok(Instance {
-                kind: Kind::System,
-                home: SYSTEM_HOME.into(),
-                config: SYSTEM_CONFIG.into(),
-            });
+        let system = Instance::system(Path::new("/"));
+        if system.config.exists() || system.is_node() {
+            return Ok(system);
         }
         let mut state = xdg_folder("XDG_STATE_HOME", ".local/state")?.join("rota");
         if sys::is_on_nfs(&state) {
@@ -58,6 +63,20 @@ impl Instance {
 
     pub fn socket(&self) -> PathBuf {
         self.home.join("rota.sock")
+    }
+
+    /// A node's name and key, and the way to its server.
+    pub fn membership(&self) -> PathBuf {
+        self.home.join("membership.json")
+    }
+
+    pub fn is_node(&self) -> bool {
+        self.membership().exists()
+    }
+
+    /// Where `rota import` builds the state that is to replace the present one.
+    pub fn imported_state(&self) -> PathBuf {
+        self.home.join("imported")
     }
 
     pub fn log(&self) -> PathBuf {

@@ -1,4 +1,4 @@
-//! The `rota` binary: the client, the server and each job's supervisor.
+//! The `rota` binary: the client, the server, a node, and each job's supervisor.
 
 /// Writes a line to standard error, which may be closed.
 macro_rules! note {
@@ -16,9 +16,11 @@ macro_rules! say {
     }};
 }
 
+mod agent;
 mod audit;
 mod client;
 mod commands;
+mod daemon;
 mod instance;
 mod node;
 mod payload;

@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use rota_core::internal::{Job, Record};
+use rota_core::internal::{Job, Name, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::sys::{inherited::Inherited, terminal::Size};
@@ -48,6 +48,8 @@ pub enum Mode {
 /// A submission's command line, with who made it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submission {
+    /// The node that it came from, if not the server's own host. The ids are as known there.
+    pub from: Option<Name>,
     pub uid: u32,
     pub gid: u32,
     /// The job's first name. A later one does not move its output.
@@ -94,10 +96,10 @@ impl CommandLine {
 }
 
 impl Submission {
-    /// The file that the job's output goes to, if any.
-    pub fn output_file(&self, job: &Job) -> Option<PathBuf> {
+    /// The file that the job's output goes to on this node, if any.
+    pub fn output_file(&self, job: &Job, node: Option<&Name>) -> Option<PathBuf> {
         let name = match (&self.command.output, self.command.mode) {
-            (Some(pattern), _) => self.expand(pattern, job),
+            (Some(pattern), _) => self.expand(pattern, job, node),
             (None, Mode::Batch) => format!("rota-{}.out", job.label()).into(),
             (None, _) => return None,
         };
@@ -107,13 +109,13 @@ impl Submission {
     /// Whether a start may empty the file: it must not hold an earlier run's output, nor that of
     /// other tasks.
     pub fn starts_afresh(&self, job: &Job) -> bool {
-        let shared =
-            job.task.is_some() && self.output_file(job) == self.output_file(&job.slice(1, 1));
+        let shared = job.task.is_some()
+            && self.output_file(job, None) == self.output_file(&job.slice(1, 1), None);
         job.runs.len() <= 1 && !shared
     }
 
     /// Slurm's patterns: `%j`, `%A`, `%a`, `%x`, `%u`, `%N` and `%%`; `%4j` pads with zeros.
-    fn expand(&self, pattern: &OsStr, job: &Job) -> OsString {
+    fn expand(&self, pattern: &OsStr, job: &Job, node: Option<&Name>) -> OsString {
         let (mut rest, mut expanded) = (pattern.as_bytes(), Vec::new());
         while let Some(at) = rest.iter().position(|&byte| byte == b'%') {
             expanded.extend(&rest[..at]);
@@ -127,7 +129,7 @@ impl Submission {
                 Some(b'a') => number(job.task.map_or(0, |task| task.index.into())),
                 Some(b'x') => self.name.replace('/', "_"),
                 Some(b'u') => job.spec.user.to_string(),
-                Some(b'N') if let Some(run) = job.runs.last() => run.node.to_string(),
+                Some(b'N') if let Some(node) = node => node.to_string(),
                 Some(b'%') => "%".into(),
                 _ => {
                     expanded.push(b'%');

@@ -1,6 +1,6 @@
 //! What goes into the scheduler, and what comes out.
 
-use crate::job::{JobId, JobRef, RunId, Signal};
+use crate::job::{Begin, JobId, JobRef, RunId, Signal};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 use crate::words::worded_enum;
@@ -11,6 +11,15 @@ pub struct Caller {
     pub user: Name,
     /// Root, or the user whose own server this is.
     pub owns_server: bool,
+    /// False for a command from a node that is not trusted with an admin's or coordinator's rights.
+    pub trusted: bool,
+}
+
+impl Caller {
+    /// Someone on the server's own host.
+    pub fn local(user: Name, owns_server: bool) -> Caller {
+        Caller { user, owns_server, trusted: true }
+    }
 }
 
 worded_enum! {
@@ -110,6 +119,24 @@ pub struct Acted {
     pub notes: Vec<String>,
 }
 
+/// A change to a node's availability.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NodeChange {
+    Drain {
+        reason: String,
+    },
+    /// A window for maintenance, which jobs are planned around.
+    Close {
+        from: Begin,
+        lasting: Span,
+        reason: String,
+    },
+    /// A silent node is known to be off, so its jobs may start elsewhere.
+    GiveUp,
+    /// Lifts a drain, and the window that has begun or comes next.
+    Resume,
+}
+
 /// An order for a node. Carry it out only once the changes that came with it are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -129,6 +156,8 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunEnd {
     pub run: RunId,
+    /// `None` speaks for all of its nodes.
+    pub node: Option<Name>,
     pub at: Time,
     pub finish: Finish,
 }
@@ -148,4 +177,12 @@ pub enum Finish {
     },
     SupervisorLost,
     Rebooted,
+    /// The node lacks its user or its folder, and did not start it.
+    Declined(String),
+    /// The node could not start it, through no fault of the job's.
+    NodeFault(String),
+    /// Its node has not said how it ended, and is no longer waited for.
+    GivenUp {
+        requeue: bool,
+    },
 }

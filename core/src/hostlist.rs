@@ -8,7 +8,7 @@ const MOST_HOSTS: usize = 10_000;
 const LONGEST_NAME: usize = 64;
 
 /// Every name in the list, in the order written.
-pub(crate) fn expand(list: &str) -> Result<Vec<String>, String> {
+pub fn expand(list: &str) -> Result<Vec<String>, String> {
     let mut inside = false;
     let patterns = list.split(|c| {
         inside = (inside || c == '[') && c != ']';

@@ -35,15 +35,24 @@ impl State {
     fn check_holdings(&self) -> Result<(), String> {
         let mut given = BTreeSet::new();
         for (job, run) in self.jobs.running().filter_map(|job| Some((job, job.current_run()?))) {
-            let cards = self.cards_of(run).unwrap_or_default();
-            if !is_satisfied(job, cards.iter().map(|(_, card)| card)) {
+            let cards: Vec<_> =
+                run.parts.iter().flat_map(|part| self.cards_of(part).unwrap_or_default()).collect();
+            if !is_satisfied(job, cards.iter().map(|(_, card)| card))
+                || run.nodes().collect::<BTreeSet<_>>().len() != job.request().nodes as usize
+            {
                 return Err(format!("job {} does not have the cards that it asked for", job.id));
             }
-            if !run.cards.iter().all(|card| given.insert((&run.node, card.index))) {
+            if !run.card_ids().into_iter().all(|card| given.insert(card)) {
                 return Err(format!("a card of job {} is given twice", job.id));
             }
         }
-        match self.jobs.cluster.nodes.iter().find(|node| node.free.0.iter().any(|&left| left < 0)) {
+        match self
+            .jobs
+            .cluster
+            .nodes
+            .iter()
+            .find(|node| node.absence().is_none() && node.free.0.iter().any(|&left| left < 0))
+        {
             Some(node) => Err(format!("node {} is overcommitted", node.name)),
             None => Ok(()),
         }

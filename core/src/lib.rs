@@ -46,6 +46,7 @@ pub mod internal {
     pub use crate::command::*;
     pub use crate::config::*;
     pub use crate::explain::*;
+    pub use crate::hostlist::expand as expand_hosts;
     pub use crate::job::*;
     pub use crate::record::*;
     pub use crate::refusal::*;

@@ -64,6 +64,8 @@ impl Record for Job {
             && self.id.0.max(self.place) < 1 << 62
             && running == self.current_run().is_some()
             && (self.runs.is_empty() || others == 0)
+            && self.request().nodes > 0
+            && self.runs.iter().all(|run| !run.parts.is_empty())
             && self.request().host_memory() <= Some(crate::units::Mib::LARGEST)
     }
 }
@@ -73,5 +75,9 @@ impl Record for Counters {
 }
 
 impl Record for crate::schedule::fairshare::Use {
+    const VERSION: u8 = 1;
+}
+
+impl Record for crate::cluster::Machine {
     const VERSION: u8 = 1;
 }

@@ -56,12 +56,12 @@ impl Usage {
             });
             let hours = (end.min(self.until) - run.start.max(self.from)).0 as f64 / HOUR_MS;
             row.jobs += u64::from(counted_in.insert(key));
-            row.gpu_hours += hours * run.cards.len() as f64;
-            row.owned_gpu_hours += hours * f64::from(run.owned);
-            row.borrowed_gpu_hours += hours * f64::from(run.borrowed);
-            row.cpu_hours += hours * f64::from(run.cpus);
+            row.gpu_hours += hours * f64::from(run.gpus());
+            row.owned_gpu_hours += hours * f64::from(run.owned());
+            row.borrowed_gpu_hours += hours * f64::from(run.borrowed());
+            row.cpu_hours += hours * f64::from(run.cpus) * run.parts.len() as f64;
             if outcome == JobState::Preempted {
-                row.lost_gpu_hours += hours * run.cards.len() as f64;
+                row.lost_gpu_hours += hours * f64::from(run.gpus());
                 row.preemptions += u64::from(end <= self.until);
             }
         }

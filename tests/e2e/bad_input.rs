@@ -25,7 +25,7 @@ fn each_mistake_is_named_and_changes_nothing() {
         ("submit --gpus 0 --vram 8G -- true", 1, "need a GPU"),
         ("submit --account optics -- true", 1, "no account `optics`"),
         ("submit --partition gpu -- true", 1, "no partition `gpu`"),
-        ("submit --nodes 2 -- true", 1, "one node"),
+        ("submit --nodes 2 -- true", 1, "needs 2 nodes"),
         ("submit --dependency afterok:99 -- true", 1, "job 99, which does not exist"),
         ("submit -- no-such-program", 1, "`no-such-program` not found"),
         ("submit -- ./plain.txt", 1, "chmod +x"),
@@ -70,7 +70,7 @@ fn garbled_and_oversized_frames_are_refused_while_others_are_served() {
     let connect = || UnixStream::connect(lab.path("home/rota.sock")).unwrap();
     let _silent = connect();
     for (bytes, saying) in [
-        (&b"\xff\xff\xff\x7f"[..], "at most 16M"),
+        (&b"\xff\xff\xff\x7f"[..], "is too large"),
         (b"\x05\0\0\0rota\x01\x02\0\0\0\x63\x63", "garbled"),
         (b"\x05\0\0\0rota\x63\x01\0\0\0\x01", "rota stop"),
     ] {

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod cards;
+mod cluster;
 mod crashes;
 mod instances;
 mod interactive;

@@ -1,5 +1,7 @@
 //! A lab for tests and benchmarks: the built binary, with a server and folders of its own.
 
+pub mod cluster;
+pub mod network;
 pub mod people;
 
 use std::ffi::OsString;
@@ -280,6 +282,10 @@ impl Lab {
             self.run("nodes").code == 0
         });
         self.server = Some(server);
+    }
+
+    pub fn server_pid(&self) -> u32 {
+        self.server.as_ref().unwrap().id()
     }
 
     pub fn kill_server(&mut self) {

@@ -38,16 +38,20 @@ impl Lab {
             fs::set_permissions(lab.path(name), fs::Permissions::from_mode(0o700)).unwrap();
             chown(lab.path(name), Some(uid(name)), Some(uid(name))).unwrap();
         }
-        // The checkout may be closed to other users.
-        fs::hard_link(binary(), lab.path("rota"))
-            .or_else(|_| fs::copy(binary(), lab.path("rota")).map(drop))
-            .unwrap();
+        lab.share_binary();
         let with_users =
             "mount --bind passwd /etc/passwd && mount --bind group /etc/group && exec \"$@\"";
         lab.server_prefix =
             ["unshare", "--mount", "sh", "-c", with_users, "sh"].map(String::from).into();
         lab.start();
         Some(lab)
+    }
+
+    /// The checkout may be closed to other users.
+    pub fn share_binary(&self) {
+        fs::hard_link(binary(), self.path("rota"))
+            .or_else(|_| fs::copy(binary(), self.path("rota")).map(drop))
+            .unwrap();
     }
 
     pub fn command_as(&self, user: &str, line: &str) -> Command {

@@ -87,12 +87,8 @@ pub fn main(Arguments { command, format }: Arguments) -> Result<()> {
         Command::Shares { account, shares } => (account, AccountChange::Shares(shares)),
         Command::Limit { account, settings } => (account, AccountChange::Limits(settings)),
     };
-    match Client::find()?
-        .call(&Request::Account { account: account.clone(), change: change.clone() })?
-    {
-        Reply::Notes(notes) => notes.iter().for_each(|text| note!("rota: {text}")),
-        other => return Err(unexpected(other)),
-    }
+    Client::find()?
+        .instruct(&Request::Account { account: account.clone(), change: change.clone() })?;
     if let AccountChange::Members { add: true, names, .. } = &change {
         let unknown =
             names.iter().filter(|name| matches!(nix::unistd::User::from_name(name), Ok(None)));

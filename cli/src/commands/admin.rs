@@ -37,8 +37,10 @@ pub fn serve(ServeArguments { name, on_demand }: ServeArguments) -> Result<()> {
 }
 
 pub fn stop() -> Result<()> {
-    let Some(server) = Client::find()?.connect_if_running()? else {
-        note!("The server is not running.");
+    let client = Client::find()?;
+    let what = if client.instance.is_node() { "node" } else { "server" };
+    let Some(server) = client.connect_if_running()? else {
+        note!("The {what} is not running.");
         return Ok(());
     };
     let mut exchange = Exchange::begin(server, &Request::Stop)?;
@@ -47,7 +49,7 @@ pub fn stop() -> Result<()> {
         return Err(unexpected(refusal));
     }
     exchange.await_close();
-    note!("The server has stopped. Running jobs go on, and waiting ones start when it is back.");
+    note!("The {what} has stopped. Running jobs go on, and waiting ones start when it is back.");
     Ok(())
 }
 
@@ -63,19 +65,20 @@ pub fn config(command: ConfigCommand) -> Result<()> {
         }
         ConfigCommand::Check { file: None } => {
             let instance = Instance::find()?;
+            anyhow::ensure!(
+                !instance.is_node(),
+                "this machine is a node; the rules are on its server"
+            );
             check_nodes(&instance.read_config()?.0)?;
             match instance.config.exists() {
                 true => say!("{} is valid.", instance.config.display()),
                 false => say!("There is no {}, so the defaults hold.", instance.config.display()),
             }
         }
-        ConfigCommand::Reload => match Client::find()?.call(&Request::Reload)? {
-            Reply::Notes(notes) => {
-                notes.iter().for_each(|text| note!("rota: {text}"));
-                note!("The configuration is reloaded.");
-            }
-            other => return Err(unexpected(other)),
-        },
+        ConfigCommand::Reload => {
+            Client::find()?.instruct(&Request::Reload)?;
+            note!("The configuration is reloaded.");
+        }
     }
     Ok(())
 }
@@ -89,7 +92,7 @@ fn check_nodes(config: &Config) -> Result<()> {
         .into_iter()
         .flat_map(|(nodes, ..)| nodes);
     let mut own: Vec<_> =
-        served.filter(|node| node.state == NodeState::Up).map(|node| (node.name, None)).collect();
+        served.filter(|node| node.state != NodeState::Down).map(|node| (node.name, None)).collect();
     // A host that only checks a file of simulated nodes is no part of that lab.
     if own.is_empty()
         && (config.nodes.is_empty() || config.nodes.values().any(|node| node.simulated.is_none()))

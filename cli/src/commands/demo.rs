@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rota_core::internal::{CardInfo, Mib};
 
+use super::await_that;
 use crate::node::hardware;
 use crate::sys::{self, socket};
 
@@ -170,15 +170,4 @@ impl Drop for Tour {
             let _ = server.kill().and_then(|()| server.wait());
         }
     }
-}
-
-fn await_that(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        if Instant::now() > deadline {
-            bail!("gave up waiting for {what}");
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    Ok(())
 }

@@ -7,10 +7,10 @@ use std::sync::mpsc;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use rota_core::internal::{JobRef, Signal};
+use rota_core::internal::{JobRef, Signal, listed};
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
-use super::relay::{Relay, catch_signals, signalled};
+use super::relay::{Relay, catch_signals, signalled, supervisor_of};
 use crate::client::Client;
 use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
 use crate::sys::terminal::{RawMode, Size};
@@ -20,6 +20,9 @@ use crate::wire::frame;
 #[command(override_usage = "rota exec JOB [--pty] -- COMMAND...")]
 pub struct Arguments {
     job: JobRef,
+    /// Which of its nodes [default: the first]
+    #[arg(long)]
+    node: Option<String>,
     /// Give the command a terminal
     #[arg(long)]
     pty: bool,
@@ -32,19 +35,25 @@ enum Event {
     Signal(i32),
 }
 
-pub fn main(Arguments { job, pty, words }: Arguments) -> Result<ExitCode> {
-    let detail = Client::find()?.detail(job)?;
+pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> {
+    let client = Client::find()?;
+    let detail = client.detail(job)?;
     if !detail.tally.is_empty() {
         bail!("job {job} is an array; name one of its tasks, as {}", detail.job.label());
     }
     let private = detail.private.with_context(|| {
         format!("only its owner ({}) may enter job {job}", detail.job.spec.user)
     })?;
-    let path = private.supervisor.with_context(|| {
+    let run = detail.job.current_run().with_context(|| {
         format!("job {job} is {}; only a running job can be entered", detail.job.state())
     })?;
-    let supervisor = super::run::await_supervisor(path.as_ref())
-        .with_context(|| format!("job {job} has just ended"))?;
+    let place = private
+        .places
+        .iter()
+        .find(|place| place.in_last_run && node.as_deref().is_none_or(|node| *node == *place.node));
+    let place = place.with_context(|| format!("job {job} runs on {}", listed(run.nodes())))?;
+    let supervisor = supervisor_of(&client, &detail.job, place)
+        .with_context(|| format!("cannot enter job {job}"))?;
 
     let ((events, inbox), relay) = (mpsc::channel(), Relay::default());
     catch_signals(events.clone(), Event::Signal)?;
@@ -78,7 +87,10 @@ pub fn main(Arguments { job, pty, words }: Arguments) -> Result<ExitCode> {
 
 fn copy_output(supervisor: &UnixStream) -> Result<i32> {
     loop {
-        match frame::read(supervisor).ok().context("the job ended before the step did")? {
+        match frame::read(supervisor)
+            .ok()
+            .context("the job, or the connection to it, ended before the step did")?
+        {
             FromSupervisor::Output(stream, bytes) => stream.write(&bytes)?,
             FromSupervisor::Refused(why) => note!("rota: {why}"),
             FromSupervisor::StepEnded(code) => return Ok(code),

@@ -1,24 +1,23 @@
-//! `rota logs`. The client reads the output itself, with the user's own rights.
+//! `rota logs`.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use clap::Args;
-use rota_core::internal::{Job, JobRef};
+use rota_core::internal::JobRef;
 use rustix::fs::inotify;
 
+use super::output::{Output, private_of};
 use crate::client::{Client, Update};
-use crate::supervisor::capture::replay;
+use crate::payload::Mode;
 use crate::supervisor::protocol::Stream;
-use crate::sys;
 use crate::wire::{Detail, Query};
 
-/// For a file that does not exist yet, or that inotify cannot watch.
+/// For a file that is on another node, does not exist yet, or that inotify cannot watch.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
@@ -35,21 +34,14 @@ enum Event {
     Over(Result<()>),
 }
 
-/// A job's output, and how much of it has been printed.
-#[derive(Default)]
-struct Log {
-    file: Option<File>,
-    offset: u64,
-}
-
 pub fn main(Arguments { job, follow }: Arguments) -> Result<()> {
     let client = Client::find()?;
     let detail = client.detail(job)?;
     if detail.tally.is_empty() {
-        return if follow { follow_one(&client, job) } else { print_one(&detail) };
+        return if follow { follow_one(&client, job) } else { print_one(&client, &detail) };
     }
     let tasks = client.list(Query::Records(job))?;
-    let mut printed = Vec::new();
+    let mut printed = None;
     for task in tasks
         .iter()
         .filter(|listed| follow || !listed.job.runs.is_empty())
@@ -57,11 +49,16 @@ pub fn main(Arguments { job, follow }: Arguments) -> Result<()> {
     {
         let detail = client.detail(task.label())?;
         // Tasks may share one file.
-        let path = path_of(&detail)?;
-        if printed.last() != Some(&path) {
+        let private = private_of(&detail)?;
+        let path = private.output_file.clone().filter(|_| private.command.mode == Mode::Batch);
+        if path.is_none() || printed != path {
             note!("==> job {} <==", task.label());
-            printed.push(path);
-            let shown = if follow { follow_one(&client, task.label()) } else { print_one(&detail) };
+            printed = path;
+            let shown = if follow {
+                follow_one(&client, task.label())
+            } else {
+                print_one(&client, &detail)
+            };
             match shown {
                 Err(why) if !why.is::<io::Error>() => note!("rota: {why}"),
                 other => other?,
@@ -71,12 +68,12 @@ pub fn main(Arguments { job, follow }: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn print_one(detail: &Detail) -> Result<()> {
-    Log::default().copy(detail, true)
+fn print_one(client: &Client, detail: &Detail) -> Result<()> {
+    copy(&mut Output::new(client, Some(Stream::Out)), detail, true)
 }
 
 fn follow_one(client: &Client, job: JobRef) -> Result<()> {
-    let (events, inbox) = mpsc::channel();
+    let ((events, inbox), mut output) = (mpsc::channel(), Output::new(client, Some(Stream::Out)));
     let (client, news) = (client.clone(), events.clone());
     std::thread::spawn(move || {
         let outcome = client.follow(Query::Watch(job), |update| {
@@ -86,7 +83,7 @@ fn follow_one(client: &Client, job: JobRef) -> Result<()> {
         });
         news.send(Event::Over(outcome)).ok()
     });
-    let (mut log, mut latest, mut watched) = (Log::default(), None, false);
+    let (mut latest, mut watched) = (None, false);
     loop {
         match inbox.recv_timeout(LOOK_AGAIN) {
             Ok(Event::Detail(detail)) => latest = Some(detail),
@@ -94,9 +91,9 @@ fn follow_one(client: &Client, job: JobRef) -> Result<()> {
             Ok(Event::Written) | Err(_) => {}
         }
         if let Some(detail) = &latest {
-            log.copy(detail, detail.job.state().is_final())?;
+            copy(&mut output, detail, detail.job.state().is_final())?;
         }
-        if let Some(file) = log.file.as_ref().filter(|_| !watched) {
+        if let Some(file) = output.local_file().filter(|_| !watched) {
             watched = true;
             let _ = watch(file, events.clone());
         }
@@ -118,63 +115,9 @@ fn watch(file: &File, events: mpsc::Sender<Event>) -> io::Result<()> {
     Ok(())
 }
 
-/// The output's path, and whether it is a capture rather than plain text.
-fn path_of(Detail { job, private, .. }: &Detail) -> Result<(PathBuf, bool)> {
-    let private = private.as_ref().with_context(|| {
-        format!(
-            "only its owner ({}) or an admin may read the output of job {}",
-            job.spec.user,
-            job.label()
-        )
-    })?;
-    let path = private
-        .capture
-        .as_ref()
-        .or(private.output_file.as_ref())
-        .context("the job has no output")?;
-    Ok((path.into(), private.capture.is_some()))
-}
-
-impl Log {
-    /// Prints what is new. With `last_look`, says why if there is nothing.
-    fn copy(&mut self, detail: &Detail, last_look: bool) -> Result<()> {
-        let ((path, is_capture), job) = (path_of(detail)?, &detail.job);
-        // Before its start, a file of that name is some other job's.
-        if self.file.is_none() && !job.runs.is_empty() {
-            match File::open(&path) {
-                Ok(file) => self.file = Some(file),
-                Err(error) if last_look && !is_beginning(job, &error) => {
-                    let why = job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
-                    return Err(anyhow!(
-                        "cannot read {}: {}{why}",
-                        path.display(),
-                        sys::reason(&error)
-                    ));
-                }
-                Err(_) => {}
-            }
-        }
-        match &self.file {
-            Some(file) if is_capture => replay(file, &mut self.offset, Some(Stream::Out))?,
-            Some(file) => self.offset = copy_text(file, self.offset)?,
-            None if last_look => {
-                note!("rota: job {} is {}, and has no output", job.label(), job.state())
-            }
-            None => {}
-        }
-        Ok(())
+fn copy(output: &mut Output, detail: &Detail, last_look: bool) -> Result<()> {
+    if last_look && private_of(detail)?.places.is_empty() {
+        note!("rota: job {} is {}, and has no output", detail.job.label(), detail.job.state());
     }
-}
-
-fn is_beginning(job: &Job, error: &io::Error) -> bool {
-    job.current_run().is_some() && error.kind() == io::ErrorKind::NotFound
-}
-
-/// Starts over if the file has been emptied.
-fn copy_text(mut file: &File, offset: u64) -> io::Result<u64> {
-    let from = if file.metadata()?.len() < offset { 0 } else { offset };
-    io::Seek::seek(&mut file, io::SeekFrom::Start(from))?;
-    let copied = io::copy(&mut file, &mut io::stdout())?;
-    io::stdout().flush()?;
-    Ok(from + copied)
+    output.copy(detail, last_look)
 }

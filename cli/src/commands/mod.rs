@@ -3,11 +3,15 @@
 mod account;
 mod act;
 mod admin;
+mod backup;
 mod demo;
 mod exec;
+mod install;
 mod logs;
 mod look;
+mod nodes;
 mod options;
+mod output;
 mod play;
 mod relay;
 mod reports;
@@ -15,9 +19,11 @@ mod run;
 mod sim;
 mod submit;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use rota_core::internal::{Action, Filter, JobRef, Span};
 
@@ -94,8 +100,28 @@ enum Command {
     Audit(reports::AuditArguments),
     /// Run the server in the foreground
     Serve(admin::ServeArguments),
-    /// End the server, and leave jobs running
+    /// End the server, or this machine's node, and leave jobs running
     Stop,
+    /// Set this machine up for all its users, as a server or with --join as a node
+    Install(install::Arguments),
+    /// Print a token with which one more machine can join
+    Invite(nodes::InviteArguments),
+    /// Run this machine as a node in the foreground, or remove a node
+    Node(nodes::NodeArguments),
+    /// Start no more jobs on some nodes, now or during maintenance
+    Drain(nodes::DrainArguments),
+    /// Let drained nodes take jobs again
+    Resume(nodes::Nodes),
+    /// Write a backup of the running server, as JSON lines
+    Export {
+        /// [default: standard output]
+        file: Option<PathBuf>,
+    },
+    /// Restore a backup onto a server that has had no jobs
+    Import {
+        /// [default: standard input]
+        file: Option<PathBuf>,
+    },
     /// Check or reload rota.toml
     #[command(subcommand)]
     Config(admin::ConfigCommand),
@@ -167,11 +193,29 @@ pub fn main() -> Result<ExitCode> {
         Command::Nodes(format) => look::nodes(format.json),
         Command::Serve(arguments) => admin::serve(arguments),
         Command::Stop => admin::stop(),
+        Command::Install(arguments) => install::main(arguments),
+        Command::Invite(arguments) => nodes::invite(arguments),
+        Command::Node(arguments) => nodes::node(arguments),
+        Command::Drain(arguments) => nodes::drain(arguments),
+        Command::Resume(arguments) => nodes::resume(arguments),
+        Command::Export { file } => backup::export(file),
+        Command::Import { file } => backup::import(file),
         Command::Config(command) => admin::config(command),
         Command::Play(arguments) => play::main(arguments),
         Command::Demo => demo::main(),
     }
     .map(|()| ExitCode::SUCCESS)
+}
+
+fn await_that(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        if Instant::now() > deadline {
+            bail!("gave up waiting for {what}");
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
 }
 
 /// Ends the program as the parser does for wrong usage of a command.

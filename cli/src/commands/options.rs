@@ -15,7 +15,7 @@ pub struct JobArguments {
     /// A name for the job [default: the command's]
     #[arg(short = 'J', long, alias = "job-name")]
     name: Option<String>,
-    /// How many GPUs
+    /// How many GPUs, on all its nodes together
     #[arg(short = 'G', long, value_name = "N")]
     gpus: Option<Gpus>,
     /// How many GPUs on each node
@@ -44,7 +44,8 @@ pub struct JobArguments {
     /// Host memory for each GPU; for memory on the card, see --vram
     #[arg(long, value_name = "SIZE", conflicts_with = "mem")]
     mem_per_gpu: Option<Mib>,
-    #[arg(short = 'N', long, hide = true)]
+    /// How many nodes; the command runs once on each [default: 1]
+    #[arg(short = 'N', long, value_name = "N")]
     nodes: Option<u32>,
     /// A time limit, as 90s, 1h30m or 2-12:00:00; a job with one can start sooner
     #[arg(short, long, value_name = "DURATION")]
@@ -135,7 +136,7 @@ impl JobArguments {
 }
 
 /// The time zone is looked up only if the text needs it.
-fn parse_begin(text: &str, now: impl FnOnce() -> Zoned) -> Result<Begin, String> {
+pub fn parse_begin(text: &str, now: impl FnOnce() -> Zoned) -> Result<Begin, String> {
     let has_unit = text.ends_with(char::is_alphabetic);
     if let Some(delay) = Begin::parse_delay(text).or(text
         .parse()

@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex, mpsc::Sender};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
+use rota_core::internal::{Job, printable};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 
+use crate::client::Client;
 use crate::supervisor::CHUNK;
-use crate::supervisor::protocol::ToSupervisor;
-use crate::wire::frame;
+use crate::supervisor::protocol::{RunFiles, ToSupervisor};
+use crate::wire::{Place, Target, frame};
 
 /// The sending side of the connection to the present run's supervisor.
 #[derive(Clone, Default)]
@@ -38,6 +40,10 @@ impl Relay {
             thread::spawn(move || relay.forward_input());
         }
         Ok(())
+    }
+
+    pub fn has_more_input(&self) -> bool {
+        self.0.lock().is_ok_and(|link| !link.input_ended)
     }
 
     /// Does not wait, even behind input that the job is not reading.
@@ -70,6 +76,20 @@ impl Relay {
         let _ = self.0.lock().map(|mut link| link.input_ended = true);
         self.send(&ToSupervisor::InputEnd);
     }
+}
+
+/// The supervisor of the job's present run on one of its nodes.
+pub fn supervisor_of(client: &Client, job: &Job, place: &Place) -> Result<UnixStream> {
+    if place.is_here {
+        return RunFiles::new(&client.instance.state(), job.run_id())
+            .await_supervisor()
+            .context("it has just ended");
+    }
+    let (supervisor, _) = client
+        .reach(job.id, &place.node, Target::Supervisor)
+        .map_err(|why| anyhow!(printable(&why.why)))?;
+    supervisor.set_read_timeout(None)?;
+    Ok(supervisor)
 }
 
 /// Turns the signals that concern an attached client into events.

@@ -1,32 +1,36 @@
 //! `rota run`: submit, say why the job waits, stream its output, and exit as it did.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::path::Path;
+use std::ffi::OsString;
 use std::process::ExitCode;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::{Action, Finish, JobId, JobState, RunId, Selection, Status, Why};
+use rota_core::internal::{
+    Action, Finish, Job, JobId, JobState, Name, RunId, Selection, Status, Why,
+};
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use super::options::JobArguments;
-use super::relay::{Relay, catch_signals, signalled};
+use super::output::Output;
+use super::relay::{Relay, catch_signals, signalled, supervisor_of};
 use super::{look, submit, usage_error};
 use crate::client::{Client, Update};
 use crate::payload::Mode;
 use crate::render;
-use crate::supervisor::capture::replay;
+
 use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
-use crate::sys::socket;
+
 use crate::sys::terminal::{RawMode, Size};
-use crate::wire::{Detail, Query, Reply, Request, frame};
+use crate::wire::{Detail, Place, Query, Reply, Request, frame};
 
 /// How often a waiting job's reason is asked for again. Its start is pushed, not polled for.
 const EXPLAIN_AGAIN: Duration = Duration::from_secs(15);
+/// Only a job's first node says when its output has grown, and only while it can be reached.
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 #[command(override_usage = "rota run [OPTIONS] -- COMMAND...")]
@@ -45,6 +49,7 @@ enum Event {
     Server(Update),
     Lost(anyhow::Error),
     Attached,
+    Detached,
     Supervisor(FromSupervisor),
     Signal(i32),
 }
@@ -57,9 +62,10 @@ struct Session {
     relay: Relay,
     raw_mode: Option<RawMode>,
     latest: Option<Box<Detail>>,
-    attached_to: Option<RunId>,
-    output: Option<File>,
-    offset: u64,
+    /// Dropping the last part ends the attempts to attach.
+    attached_to: Option<(RunId, Name, Arc<()>)>,
+    output: Output,
+    explained_at: Instant,
     explained: Option<Why>,
     server_away: bool,
     /// The supervisor's word on the present run.
@@ -85,6 +91,7 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
         followed.map_err(|why| news.send(Event::Lost(why)).ok())
     });
     let mut session = Session {
+        output: Output::new(&client, None),
         client,
         id,
         pty,
@@ -93,8 +100,7 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
         raw_mode: None,
         latest: None,
         attached_to: None,
-        output: None,
-        offset: 0,
+        explained_at: Instant::now(),
         explained: None,
         server_away: false,
         finish: None,
@@ -106,7 +112,8 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
 impl Session {
     fn attend(&mut self, inbox: &Receiver<Event>) -> Result<ExitCode> {
         loop {
-            match inbox.recv_timeout(EXPLAIN_AGAIN) {
+            match inbox.recv_timeout(if self.is_wholly_here() { EXPLAIN_AGAIN } else { LOOK_AGAIN })
+            {
                 Ok(Event::Server(Update::Detail(detail))) => {
                     if let Some(status) = self.take_news(detail)? {
                         return Ok(status);
@@ -121,6 +128,13 @@ impl Session {
                         );
                     }
                 }
+                Ok(Event::Detached) if self.pty => {
+                    note!("\r\nrota: the connection to job {} is lost; trying again\r", self.id)
+                }
+                Ok(Event::Detached) if self.relay.has_more_input() => note!(
+                    "rota: the connection to job {} was lost, which ends its input; its output goes on",
+                    self.id
+                ),
                 Ok(Event::Lost(why)) => return Err(why),
                 Ok(Event::Attached) if self.pty => {
                     self.raw_mode = self.raw_mode.take().or_else(RawMode::enter);
@@ -129,7 +143,9 @@ impl Session {
                 Ok(Event::Supervisor(FromSupervisor::Ended(record))) => {
                     self.finish = Some(record.finish)
                 }
-                Ok(Event::Attached | Event::Supervisor(_)) => self.copy_output()?,
+                Ok(Event::Attached | Event::Detached | Event::Supervisor(_)) => {
+                    self.copy_output()?
+                }
                 Ok(Event::Signal(SIGWINCH)) => {
                     self.relay.send_soon(ToSupervisor::Resize(Size::current()))
                 }
@@ -138,11 +154,12 @@ impl Session {
                     self.leave();
                     return Ok(signalled(signal));
                 }
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => self.explain(),
+                Err(_) if self.explained_at.elapsed() >= EXPLAIN_AGAIN => self.explain(),
+                Err(_) => self.copy_output()?,
             }
             // The job's status arrives even while there is no server.
             if let (true, Some(Finish::Exited(code) | Finish::TimedOut(code))) =
-                (self.server_away, &self.finish)
+                (self.server_away && self.is_wholly_here(), &self.finish)
             {
                 let timed_out = matches!(self.finish, Some(Finish::TimedOut(0)));
                 let status =
@@ -154,7 +171,13 @@ impl Session {
 
     fn take_news(&mut self, detail: Box<Detail>) -> Result<Option<ExitCode>> {
         let job = detail.job.clone();
-        let supervisor = detail.private.as_ref().and_then(|private| private.supervisor.clone());
+        let first = detail
+            .private
+            .iter()
+            .flat_map(|private| &private.places)
+            .find(|place| place.in_last_run)
+            .cloned();
+        let first = first.filter(|_| job.current_run().is_some_and(|run| !run.is_preparing()));
         (self.latest, self.server_away) = (Some(detail), false);
         self.copy_output()?;
         if job.current_run().is_none() {
@@ -164,7 +187,7 @@ impl Session {
                 note!("rota: job {} is back in the queue ({outcome}), and starts over", self.id);
             }
         }
-        match (&job.status, supervisor) {
+        match (&job.status, first) {
             (Status::Ended(_), _) if self.interrupted => {
                 note!("rota: job {} is {}", self.id, job.state());
                 return Ok(Some(signalled(SIGINT)));
@@ -175,43 +198,78 @@ impl Session {
                 }
                 return Ok(Some(look::exit_status(&job)));
             }
-            (Status::Running(_), Some(supervisor)) if self.attached_to != Some(job.run_id()) => {
+            (Status::Running(_), Some(place))
+                if self
+                    .attached_to
+                    .as_ref()
+                    .is_none_or(|(run, node, _)| (*run, node) != (job.run_id(), &place.node)) =>
+            {
                 if self.explained.take().is_some() || job.runs.len() > 1 {
                     note!("rota: job {} starts on {}", self.id, render::jobs::place(&job));
                 }
-                (self.attached_to, self.finish) = (Some(job.run_id()), None);
-                self.attach(&supervisor);
+                self.attach(job, place);
             }
             _ => self.explain(),
         }
         Ok(None)
     }
 
-    fn attach(&self, supervisor: &OsStr) {
-        let (path, relay, events) =
-            (Path::new(supervisor).to_owned(), self.relay.clone(), self.events.clone());
+    fn attach(&mut self, job: Job, place: Place) {
+        let (client, relay, events, wanted) =
+            (self.client.clone(), self.relay.clone(), self.events.clone(), Arc::new(()));
+        let still_wanted = Arc::downgrade(&wanted);
+        (self.attached_to, self.finish) = (Some((job.run_id(), place.node.clone(), wanted)), None);
         thread::spawn(move || {
-            let stream = await_supervisor(&path)?;
-            relay.connect(&stream, &ToSupervisor::Attach).ok()?;
-            events.send(Event::Attached).ok()?;
-            while let Ok(news) = frame::read(&stream) {
-                events.send(Event::Supervisor(news)).ok()?;
+            while still_wanted.strong_count() > 0 {
+                let supervisor = supervisor_of(&client, &job, &place)
+                    .ok()
+                    .filter(|_| still_wanted.strong_count() > 0);
+                if let Some(stream) =
+                    supervisor.filter(|stream| relay.connect(stream, &ToSupervisor::Attach).is_ok())
+                {
+                    events.send(Event::Attached).ok()?;
+                    while let Ok(news) = frame::read(&stream) {
+                        let is_last =
+                            matches!(news, FromSupervisor::Ended(_) | FromSupervisor::Refused(_));
+                        events.send(Event::Supervisor(news)).ok().filter(|()| !is_last)?;
+                    }
+                    // The end of the job closes the connection too, and its news takes a moment.
+                    thread::sleep(Duration::from_secs(1));
+                    (!place.is_here && still_wanted.strong_count() > 0)
+                        .then(|| events.send(Event::Detached))?
+                        .ok()?;
+                }
+                thread::sleep(LOOK_AGAIN);
             }
             Some(())
         });
     }
 
+    fn is_wholly_here(&self) -> bool {
+        let mut places = self
+            .latest
+            .iter()
+            .flat_map(|detail| &detail.private)
+            .flat_map(|private| &private.places);
+        places.all(|place| place.is_here || !place.in_last_run)
+    }
+
+    /// Output that cannot be fetched does not change the exit status.
     fn copy_output(&mut self) -> Result<()> {
-        if self.output.is_none() {
-            let path =
-                self.latest.as_ref().and_then(|detail| detail.private.as_ref()?.capture.as_ref());
-            self.output = path.and_then(|path| File::open(path).ok());
+        let Some(detail) = &self.latest else { return Ok(()) };
+        let last_look = detail.job.state().is_final() && detail.job.ending_note().is_none();
+        match self.output.copy(detail, last_look) {
+            Err(why) if !why.is::<std::io::Error>() => {
+                note!("rota: {why}; try `rota logs {}` later", self.id)
+            }
+            other => other?,
         }
-        Ok(self.output.as_ref().map_or(Ok(()), |file| replay(file, &mut self.offset, None))?)
+        Ok(())
     }
 
     /// Speaks only when the answer has changed.
     fn explain(&mut self) {
+        self.explained_at = Instant::now();
         let pending =
             self.latest.as_ref().is_some_and(|detail| detail.job.state() == JobState::Pending);
         let answer =
@@ -246,10 +304,4 @@ impl Session {
             );
         }
     }
-}
-
-/// A job counts as running from its commit, a moment before its supervisor listens.
-pub fn await_supervisor(path: &Path) -> Option<std::os::unix::net::UnixStream> {
-    let mut pauses = (0..14).map(|doublings| Duration::from_micros(250 << doublings));
-    pauses.find_map(|pause| socket::connect(path).map_err(|_| thread::sleep(pause)).ok())
 }

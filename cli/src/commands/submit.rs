@@ -81,12 +81,21 @@ pub fn submit(
         CommandLine { words, folder: folder.into(), output, mode, inherited: Inherited::current() };
     let payload = Box::new(Payload { command, script, environment: std::env::vars_os().collect() });
     payload.check()?;
+    let CommandLine { words, folder, output, .. } = &payload.command;
+    let output = output.as_ref().and_then(|name| Path::new(folder).join(name).canonicalize().ok());
+    if output.is_some() && Path::new(&words[0]).canonicalize().ok() == output {
+        bail!("--output would overwrite {}; name another file", words[0].display());
+    }
 
     let mut options = job.into_options();
     options.name.get_or_insert_with(|| default_name(&payload.command.words));
-    // A job that waits for another may need what that one has yet to make.
+    // A job that waits for another may need what that one has yet to make, and another node may
+    // have what this one lacks.
     match check_paths(&payload) {
         Err(why) if options.dependency.is_some() => note!("rota: warning: for now, {why}"),
+        Err(why) if super::look::cluster(client).is_ok_and(|(nodes, ..)| nodes.len() > 1) => {
+            note!("rota: warning: on this machine, {why}")
+        }
         checked => checked?,
     }
     match client.call(&Request::Submit { key: new_key()?, options, payload })? {
@@ -165,12 +174,7 @@ fn check_paths(Payload { command, script, environment }: &Payload) -> Result<()>
     let Some(output) = command.output.clone().or(default).map(|name| folder.join(name)) else {
         return Ok(());
     };
-    if output
-        .canonicalize()
-        .is_ok_and(|output| Path::new(&command.words[0]).canonicalize().ok() == Some(output))
-    {
-        bail!("--output would overwrite {}; name another file", command.words[0].display());
-    }
+
     let nearest = output.ancestors().find(|path| path.exists()).unwrap_or(folder);
     let usable =
         nearest.is_dir() != (nearest == output) && !output.as_os_str().as_bytes().ends_with(b"/");

@@ -7,66 +7,110 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
-use rota_core::internal::Finish;
+use rota_core::internal::{Finish, RunId};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{Assignment, MARK_VARIABLE};
+use super::{MARK_VARIABLE, Node, capture_path, environment, needs};
+use crate::payload::Mode;
 use crate::supervisor::protocol::{EndRecord, FromSupervisor, RunFiles, ToSupervisor};
 use crate::sys::{self, clock, processes, socket};
 use crate::wire::frame;
+use crate::wire::link::Assignment;
 
 const MOST_SPAWNS: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn see_through(
-    files: &RunFiles,
-    mut job: Assignment,
-    mut orders: UnboundedReceiver<ToSupervisor>,
-) -> EndRecord {
-    let (mut spawns, mut session) = (0, None);
-    let finish = loop {
-        let supervisor = match socket::connect(&files.socket()) {
-            Ok(stream) => stream,
-            // Being short of descriptors says nothing about the supervisor.
-            Err(error) if !socket::is_unanswered(&error) => {
-                tokio::time::sleep(PAUSE).await;
-                continue;
-            }
-            Err(_) if let Some(record) = files.read_end() => return record,
-            Err(_) if files.end().exists() => {
-                kill_orphans(&job.mark, session).await;
-                break Finish::SupervisorLost;
-            }
-            Err(_) if job.stop.is_some() => break Finish::Stopped(None),
-            Err(_) if let Err(why) = &job.launch => {
-                break Finish::NotLaunched { code: 1, why: why.clone() };
-            }
-            Err(_) => {
-                spawns += 1;
-                match spawn_supervisor(files) {
-                    Err(error) if spawns >= MOST_SPAWNS => {
-                        job.launch =
-                            Err(format!("cannot start a supervisor: {}", sys::reason(&error)))
-                    }
-                    Ok(()) if spawns > MOST_SPAWNS => {
-                        job.launch = Err("its supervisor keeps dying".into())
-                    }
-                    Err(_) => tokio::time::sleep(PAUSE).await,
-                    Ok(()) => {}
+impl Node {
+    pub(super) async fn see_through(
+        self: &Arc<Node>,
+        run: RunId,
+        mut job: Assignment,
+        mut orders: UnboundedReceiver<ToSupervisor>,
+    ) -> EndRecord {
+        let (files, mut spawns, mut session) = (self.files(run), 0, None);
+        // The path of the run's files is unique on this machine.
+        let mark = files.0.display().to_string();
+        // A run that has started is past being declined.
+        let mut obstacle = if files.end().exists() {
+            Some(Finish::SupervisorLost)
+        } else {
+            self.complete(run, &mark, &mut job).await.err()
+        };
+        let finish = loop {
+            let supervisor = match socket::connect(&files.socket()) {
+                Ok(stream) => stream,
+                // Being short of descriptors says nothing about the supervisor.
+                Err(error) if !socket::is_unanswered(&error) => {
+                    tokio::time::sleep(PAUSE).await;
+                    continue;
                 }
-                continue;
+                Err(_) if let Some(record) = files.read_end() => return record,
+                Err(_) if files.end().exists() => {
+                    kill_orphans(&mark, session).await;
+                    break Finish::SupervisorLost;
+                }
+                Err(_) if job.stop.is_some() => break Finish::Stopped(None),
+                Err(_) if let Some(finish) = obstacle.take() => break finish,
+                Err(_) => {
+                    spawns += 1;
+                    match spawn_supervisor(&files) {
+                        Err(error) if spawns >= MOST_SPAWNS => {
+                            obstacle = Some(Finish::NodeFault(format!(
+                                "cannot start a supervisor: {}",
+                                sys::reason(&error)
+                            )))
+                        }
+                        Ok(()) if spawns > MOST_SPAWNS => {
+                            obstacle = Some(Finish::NodeFault("its supervisor keeps dying".into()))
+                        }
+                        Err(_) => tokio::time::sleep(PAUSE).await,
+                        Ok(()) => {}
+                    }
+                    continue;
+                }
+            };
+            if obstacle.is_some() {
+                job.launch = Err(String::new());
+            }
+            if let Ok(record) = converse(supervisor, &mut job, &mut session, &mut orders).await {
+                return record;
             }
         };
-        if let Ok(record) = converse(supervisor, &mut job, &mut session, &mut orders).await {
-            return record;
-        }
-    };
-    EndRecord { finish, wall_time: clock::wall_time(), uptime_ms: clock::uptime_ms() }
+        EndRecord { finish, wall_time: clock::wall_time(), uptime_ms: clock::uptime_ms() }
+    }
+
+    /// Fills in what the server cannot know of a launch.
+    async fn complete(
+        self: &Arc<Node>,
+        run: RunId,
+        mark: &str,
+        job: &mut Assignment,
+    ) -> Result<(), Finish> {
+        let (launch, needs) =
+            job.launch.as_mut().map_err(|why| Finish::NotLaunched { code: 1, why: why.clone() })?;
+        (launch.uid, launch.gid) = match needs
+            .ids
+            .filter(|&(uid, _)| uid == sys::own_uid() && !needs.vouched && !job.may_decline)
+        {
+            Some(own) => own,
+            None => needs::ids(needs.clone(), job.may_decline)
+                .await
+                .inspect_err(|why| self.watch_lack(needs.clone(), why))
+                .map_err(Finish::Declined)?,
+        };
+        environment::complete(&mut launch.environment, &job.cards, mark, &self.instance);
+        let capture = (launch.mode != Mode::Batch).then(|| capture_path(&self.state, run.job));
+        // After an import, an id may come round again.
+        let _ = capture.as_ref().filter(|_| run.attempt == 0).map(std::fs::remove_file);
+        launch.capture = capture.map(Into::into);
+        Ok(())
+    }
 }
 
 fn spawn_supervisor(files: &RunFiles) -> io::Result<()> {
@@ -88,7 +132,8 @@ async fn converse(
 ) -> io::Result<EndRecord> {
     supervisor.set_nonblocking(true)?;
     let (mut incoming, mut outgoing) = UnixStream::from_std(supervisor)?.into_split();
-    let launch = job.launch.as_ref().ok().map(|launch| ToSupervisor::Launch(launch.clone()));
+    let launch =
+        job.launch.as_ref().ok().map(|(launch, _)| ToSupervisor::Launch(Box::new(launch.clone())));
     let wish = job.stop.clone().or(launch);
     let opening = [ToSupervisor::Control]
         .into_iter()

@@ -1,9 +1,10 @@
 //! `rota gpus` and `rota nodes`.
 
 use anyhow::Result;
-use rota_core::internal::{GpuView, Job, Mib, NodeState, NodeView, listed, printable};
+use rota_core::internal::{GpuView, Job, Mib, NodeState, NodeView, Span, Time, listed, printable};
 
 use super::jobs::time_used;
+use super::short_time;
 use super::table::Table;
 use crate::sys::clock;
 
@@ -70,14 +71,37 @@ pub fn nodes(nodes: &[NodeView]) -> Result<()> {
     table.print()
 }
 
-/// Why nodes see no cards, or are down.
+/// Why nodes see no cards, or take no jobs.
 pub fn notes(nodes: &[NodeView]) {
+    let at = |secs: u64| short_time(Time(0) + Span::from_secs(secs));
     for node in nodes {
-        node.note.iter().for_each(|text| note!("{}: {}", node.name, printable(text)));
+        let silence = node.silent_since.map(|since| {
+            format!(
+                "silent since {}{}",
+                at(since),
+                if node.jobs.is_empty() { "" } else { "; its jobs may still be running" }
+            )
+        });
+        let windows = node.maintenance.iter().map(|window| {
+            format!(
+                "maintenance from {} to {} {}",
+                at(window.from),
+                at(window.until),
+                window.reason
+            )
+        });
+        let desk = node.desk.iter().map(|hours| {
+            format!("{}'s alone from {} to {}", hours.reason, at(hours.from), at(hours.until))
+        });
+        let drain = node.reason.clone().filter(|reason| reason.starts_with("drained"));
+        for text in node.note.iter().cloned().chain(silence).chain(drain).chain(windows).chain(desk)
+        {
+            note!("{}: {}", node.name, printable(text.trim_end()));
+        }
     }
     if let Some(node) = nodes.iter().find(|node| node.state == NodeState::Down) {
         note!(
-            "A server runs jobs only as its own node; to be {0}, use `rota serve --name {0}`.",
+            "A node is down until it connects. `rota invite {0}` lets a machine join as {0}; `rota serve --name {0}` makes it the server's own.",
             node.name
         );
     }

@@ -121,7 +121,7 @@ fn runs(detail: &Detail) -> impl Iterator<Item = String> {
     detail.job.runs.iter().map(move |run| {
         let (end, outcome) = run.end.unwrap_or((clock::wall_time(), JobState::Running));
         let (start, ran) = (date_and_time(run.start), (end - run.start).rough());
-        let borrowed = if run.borrowed > 0 { ", borrowed" } else { "" };
+        let borrowed = if run.borrowed() > 0 { ", borrowed" } else { "" };
         format!("{start} on {}{simulated}{borrowed}, {ran}, {outcome}", run.place())
     })
 }

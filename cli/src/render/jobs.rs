@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rota_core::internal::{
-    DEFAULT_ACCOUNT, Job, JobRef, NodeView, Request, Run, Span, Status, Time, Why,
+    DEFAULT_ACCOUNT, Job, JobRef, Name, NodeState, NodeView, Request, Run, Span, Status, Time, Why,
 };
 
 use super::table::Table;
@@ -21,8 +21,11 @@ pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
     let now = clock::wall_time();
     for Listed { job, reason, .. } in &jobs {
         let state = if job.stop().is_some() { "stopping".into() } else { job.state().to_string() };
-        let last = if job.current_run().is_some() {
-            place(job)
+        let is_silent = |name: &Name| {
+            nodes.iter().any(|node| node.name == *name && node.state == NodeState::Silent)
+        };
+        let last = if let Some(run) = job.current_run() {
+            run.place() + if run.busy_nodes().any(is_silent) { " (silent)" } else { "" }
         } else {
             reason.map(|reason| reason.to_string()).unwrap_or_default()
         };
@@ -34,7 +37,10 @@ pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
             user,
             account,
             state,
-            asks(job.request()),
+            asks(job.request())
+                + &Some(job.request().nodes)
+                    .filter(|&nodes| nodes > 1)
+                    .map_or(String::new(), |nodes| format!(" on {nodes}")),
             time_used(job, now),
             last,
         ]);
@@ -112,7 +118,7 @@ fn asks(request: &Request) -> String {
 
 fn mark_simulated<'a>(jobs: impl Iterator<Item = &'a Job>, nodes: &[NodeView]) -> Result<()> {
     let used: std::collections::BTreeSet<_> =
-        jobs.filter_map(|job| Some(&job.runs.last()?.node)).collect();
+        jobs.filter_map(|job| job.runs.last()).flat_map(Run::nodes).collect();
     let simulated: Vec<&str> = nodes
         .iter()
         .filter(|node| node.simulated && used.contains(&node.name))

@@ -13,7 +13,7 @@ const MOST_ROWS: usize = 60;
 
 /// The headings of [`party_row`], after the first.
 pub(super) const PARTY_HEADINGS: [&str; 5] =
-    ["JOBS", "MEAN WAIT", "LONGEST WAIT", "NOT RUN", "VERDICT"];
+    ["JOBS", "MEAN WAIT", "LONGEST WAIT", "UNFINISHED", "VERDICT"];
 
 /// Only a scenario's jobs and actions are listed; those of a trace are too many to read.
 pub fn print(report: &Report, in_detail: bool) -> Result<()> {
@@ -142,7 +142,7 @@ pub(super) fn figures<const N: usize>(runs: [&Metrics; N]) -> Vec<(&'static str,
     lines
 }
 
-/// A job is "not run" if it was refused, never started, or was stopped at its time limit.
+/// A job is "unfinished" if it was refused, never started, or was stopped at its time limit.
 pub(super) fn party_row(Party { name, before, after, verdict }: &Party) -> [String; 6] {
     let change = |of: fn(&Waits) -> String| match (of(before), of(after)) {
         (old, new) if old == new => old,

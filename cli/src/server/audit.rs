@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use rota_core::internal::{
-    AccountChange, Acted, Action, Caller, Changes, Job, JobRef, Name, Stop, StopPurpose, listed,
+    AccountChange, Acted, Action, Caller, Changes, Job, JobRef, Name, NodeChange, Stop,
+    StopPurpose, listed,
 };
 
 use super::engine::Engine;
@@ -85,6 +86,29 @@ impl Engine {
             vec![before.spec.user.clone()],
             Some(before.spec.account.clone()),
             what,
+        )
+    }
+
+    pub(super) fn audit_nodes(
+        &mut self,
+        caller: &Caller,
+        names: &[Name],
+        change: &NodeChange,
+    ) -> Result<()> {
+        let (action, detail) = match change {
+            NodeChange::Drain { reason } => ("drain", reason.clone()),
+            NodeChange::Close { lasting, reason, .. } => {
+                ("drain", format!("for {lasting} {reason}"))
+            }
+            NodeChange::GiveUp => ("drain", "as down".into()),
+            NodeChange::Resume => ("resume", String::new()),
+        };
+        self.audit(
+            &caller.user,
+            action,
+            Vec::new(),
+            None,
+            format!("{} {detail}", listed(names)).trim_end().into(),
         )
     }
 

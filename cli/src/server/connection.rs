@@ -1,63 +1,77 @@
 //! Clients' connections: who is calling, what they ask, and the replies back to them.
 
-use std::collections::HashMap;
 use std::io::{self, ErrorKind};
+use std::sync::Weak;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use rota_core::internal::Caller;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{UnixListener, UnixStream};
+use rota_core::internal::{Caller, Name};
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+use tokio::net::unix::UCred;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::engine::Event;
+use super::reach::Reach;
+use crate::daemon::REQUEST_PATIENCE;
 use crate::sys;
+use crate::wire::link::Duplex;
 use crate::wire::{HELLO, Hello, Reply, Request, frame};
-
-const MOST_CONNECTIONS_PER_USER: usize = 2000;
-const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 
 pub type Replies = UnboundedSender<Reply>;
 
-/// Who the kernel says is at the other end.
+/// The way to the engine.
+#[derive(Clone)]
+pub struct Inbox {
+    pub events: Sender<Event>,
+    /// A connection holds this while it has a reply to send, and a stopping server waits for it.
+    pub replying: Weak<Sender<()>>,
+}
+
+/// Who is at the other end, as the kernel or their node says.
 #[derive(Clone)]
 pub struct Peer {
     pub caller: Caller,
+    /// `None` on the server's own host.
+    pub node: Option<Name>,
     pub uid: u32,
     pub gid: u32,
+    /// Why they may only look, as anyone may.
+    pub unvouched: Option<String>,
 }
 
-/// A connection holds `replying` while it has a reply to send, and a stopping server waits for it.
-pub async fn accept(listener: UnixListener, events: Sender<Event>, replying: Weak<Sender<()>>) {
-    let mut open: HashMap<u32, Arc<()>> = HashMap::new();
-    loop {
-        let Ok((mut stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let Ok(credentials) = stream.peer_cred() else { continue };
-        let (uid, gid) = (credentials.uid(), credentials.gid());
-        let (counted, events, replying) =
-            (open.entry(uid).or_default().clone(), events.clone(), replying.clone());
-        tokio::spawn(async move {
-            let outcome = async {
-                stream.write_all(&frame::encode(&HELLO)?).await?;
-                if Arc::strong_count(&counted) > MOST_CONNECTIONS_PER_USER {
-                    return Err(refusal(format!(
-                        "you have {MOST_CONNECTIONS_PER_USER} commands waiting on the server; end some"
-                    )));
-                }
-                serve(&mut stream, uid, gid, events, replying).await
-            };
-            match outcome.await {
-                Err(error) if error.kind() == ErrorKind::InvalidData => {
-                    let _ = send(&mut stream, &Reply::Refused(error.to_string())).await;
-                }
-                _ => {}
-            }
-        });
+impl Inbox {
+    pub fn send(&self, event: Event) -> io::Result<()> {
+        self.events.send(event).map_err(|_| ErrorKind::BrokenPipe.into())
+    }
+}
+
+impl Peer {
+    /// Under a name that no user has.
+    pub fn only_looking(self, why: String) -> Peer {
+        Peer {
+            caller: Caller { user: "".into(), owns_server: false, trusted: false },
+            unvouched: Some(why),
+            ..self
+        }
+    }
+}
+
+pub async fn serve_local(stream: UnixStream, credentials: UCred, inbox: Inbox) {
+    let (uid, gid) = (credentials.uid(), credentials.gid());
+    // The user database may be on the network.
+    if let Ok(user) = tokio::task::spawn_blocking(move || sys::user_name(uid)).await {
+        let caller = Caller::local(user.into(), uid == sys::own_uid());
+        serve(stream, Peer { caller, node: None, uid, gid, unvouched: None }, &inbox).await;
+    }
+}
+
+pub async fn serve(mut stream: impl Duplex, peer: Peer, inbox: &Inbox) {
+    if let Err(error) = converse(&mut stream, peer, inbox).await
+        && error.kind() == ErrorKind::InvalidData
+    {
+        let _ = frame::write_async(&mut stream, &Reply::Refused(error.to_string())).await;
     }
 }
 
@@ -65,52 +79,47 @@ fn refusal(why: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why)
 }
 
-async fn send(stream: &mut (impl AsyncWriteExt + Unpin), reply: &Reply) -> io::Result<()> {
-    stream.write_all(&frame::encode(reply)?).await
-}
-
-async fn serve(
-    stream: &mut UnixStream,
-    uid: u32,
-    gid: u32,
-    events: Sender<Event>,
-    replying: Weak<Sender<()>>,
-) -> io::Result<()> {
-    if !super::serves(uid) {
-        let owner = sys::user_name(sys::own_uid());
-        return Err(refusal(format!(
-            "this server serves only {owner}; one that root starts serves everyone"
-        )));
-    }
+async fn converse(stream: &mut impl Duplex, peer: Peer, inbox: &Inbox) -> io::Result<()> {
+    frame::write_async(&mut *stream, &HELLO).await?;
     let request = timeout(REQUEST_PATIENCE, read_request(stream)).await??;
-    let is_stop = matches!(request, Request::Stop);
-    // The user database may be on the network.
-    let user = tokio::task::spawn_blocking(move || sys::user_name(uid)).await?.into();
-    let peer = Peer { caller: Caller { user, owns_server: uid == sys::own_uid() }, uid, gid };
-
-    let Some(replying) = replying.upgrade() else { return Ok(()) };
+    match (&request, &peer.unvouched) {
+        (Request::Query(_), _) | (_, None) => {}
+        (_, Some(why)) => return Err(refusal(why.clone())),
+    }
+    if let Request::Reach { job, node, target } = request {
+        let (answer, reached) = oneshot::channel();
+        inbox.send(Event::Reach(Reach { peer, job, node, target, answer }))?;
+        let reached = timeout(REQUEST_PATIENCE, reached).await.ok().and_then(Result::ok);
+        let mut node =
+            reached.unwrap_or_else(|| Err("its node does not answer".into())).map_err(refusal)?;
+        frame::write_async(&mut *stream, &Reply::Done).await?;
+        // What fails from here on is no longer ours to explain.
+        let _ = tokio::io::copy_bidirectional(stream, &mut node).await;
+        return Ok(());
+    }
+    let awaits_exit = matches!(request, Request::Stop | Request::Import);
+    let Some(replying) = inbox.replying.upgrade() else { return Ok(()) };
     let (replies, mut answers) = unbounded_channel();
-    events.send(Event::Request { peer, request, replies }).map_err(|_| ErrorKind::BrokenPipe)?;
-    let (mut incoming, mut outgoing) = stream.split();
+    inbox.send(Event::Request { peer, request, replies })?;
     loop {
         tokio::select! {
             biased;
             reply = answers.recv() => match reply {
-                Some(reply) => send(&mut outgoing, &reply).await?,
+                Some(reply) => frame::write_async(&mut *stream, &reply).await?,
                 None => break,
             },
-            _ = incoming.read_u8() => return Ok(()),
+            _ = stream.read_u8() => return Ok(()),
         }
     }
     drop(replying);
-    if is_stop {
-        // `rota stop` returns when this connection closes, which the server's exit does.
-        let _ = incoming.read_u8().await;
+    if awaits_exit {
+        // The command returns when this connection closes, which the server's exit does.
+        let _ = stream.read_u8().await;
     }
-    Ok(())
+    tokio::io::AsyncWriteExt::shutdown(stream).await
 }
 
-async fn read_request(stream: &mut UnixStream) -> io::Result<Request> {
+async fn read_request(stream: &mut impl Duplex) -> io::Result<Request> {
     let client: Hello = frame::read_async(&mut *stream).await?;
     match frame::read_async(stream).await {
         Ok(Request::Stop) => Ok(Request::Stop),

@@ -1,19 +1,26 @@
 //! The engine's loop. One turn applies everything that has arrived, schedules, and commits once.
 //! Only then does it answer anyone or launch anything.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use rota_core::internal::{Changes, Context, Hardware, Name, RunEnd, RunId, State, Time};
-use tokio::sync::mpsc::UnboundedSender;
+use rota_core::internal::{Changes, Context, Name, RunId, State, Time};
+use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use super::connection::{Peer, Replies};
+use super::connection::{Inbox, Peer, Replies};
+use super::launch::Preparation;
+use super::links::Link;
+use super::listener::{Knock, Listener};
 use super::queries::Watcher;
+use super::reach::{Answer, Reach};
 use crate::instance::Instance;
-use crate::node::{Order, Report};
-use crate::store::Store;
+use crate::node::Node;
+use crate::store::{Store, Trust};
+use crate::wire::link::{Order, Report};
 use crate::wire::{Query, Reply, Request};
 
 const MOST_EVENTS_PER_TURN: usize = 512;
@@ -24,7 +31,10 @@ const SPACE_RECHECK: Duration = Duration::from_secs(1);
 
 pub enum Event {
     Request { peer: Peer, request: Request, replies: Replies },
-    Node(Report),
+    Reach(Reach),
+    Knock(Knock),
+    Report { node: Name, link: u64, report: Report },
+    Lost { node: Name, link: u64, why: String },
     Stop,
 }
 
@@ -34,10 +44,22 @@ pub struct Engine {
     pub(super) store: Store,
     /// The text that the rules in force were read from.
     pub(super) config_text: String,
-    pub(super) node: Name,
-    pub(super) hardware: Hardware,
-    pub(super) orders: UnboundedSender<Order>,
+    pub(super) inbox: Inbox,
     pub(super) watchers: Vec<Watcher>,
+
+    pub(super) own_name: Name,
+    pub(super) own_node: Arc<Node>,
+    pub(super) trust: Trust,
+    pub(super) listener: Option<Listener>,
+    pub(super) links: BTreeMap<Name, Link>,
+    /// Dropping a node's ends its other connections.
+    pub(super) passes: BTreeMap<Name, watch::Sender<()>>,
+    /// The clients that wait for a node to dial in.
+    pub(super) tickets: BTreeMap<u64, (Name, Answer)>,
+    pub(super) preparations: BTreeMap<RunId, Preparation>,
+    pub(super) last_serial: u64,
+    /// It has stopped in order to start again on an imported state.
+    pub(super) imports: bool,
 
     /// The time of this turn.
     pub(super) now: Time,
@@ -55,7 +77,11 @@ pub struct Engine {
 pub(super) struct Turn {
     pub replies: Vec<(Replies, Reply)>,
     pub queries: Vec<(Peer, Query, Replies)>,
-    pub ended: Vec<RunId>,
+    pub orders: Vec<(Name, Order)>,
+    /// Runs that a node which has just come must hear of again.
+    pub reassigned: Vec<(Name, RunId)>,
+    pub reaches: Vec<Reach>,
+    pub after_commit: Vec<Box<dyn FnOnce()>>,
     pub stopping: bool,
 }
 
@@ -101,9 +127,9 @@ impl Engine {
         change(&mut self.state, Context { now: self.now, archive: &self.store })
     }
 
-    pub(super) fn order(&self, order: Order) {
-        // The node lives as long as the process.
-        let _ = self.orders.send(order);
+    pub(super) fn next_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
     }
 
     fn decide(&mut self, events: impl Iterator<Item = Event>, turn: &mut Turn) -> Result<Changes> {
@@ -121,10 +147,15 @@ impl Engine {
         }
         for event in events {
             match event {
+                // Whatever came after that would be lost with the state that is replaced.
+                _ if self.imports => {}
                 Event::Request { peer, request, replies } => {
                     self.take_request(peer, request, replies, turn)?
                 }
-                Event::Node(report) => self.take_report(report, turn),
+                Event::Reach(reach) => turn.reaches.push(reach),
+                Event::Knock(knock) => self.take_knock(knock, turn)?,
+                Event::Report { node, link, report } => self.take_report(&node, link, report, turn),
+                Event::Lost { node, link, why } => self.lose_link(&node, link, &why),
                 Event::Stop => turn.stopping = true,
             }
         }
@@ -145,35 +176,18 @@ impl Engine {
         Ok(changes)
     }
 
-    fn take_report(&mut self, report: Report, turn: &mut Turn) {
-        match report {
-            Report::Ended(run, record) => {
-                let end = RunEnd {
-                    run,
-                    at: self.store.meta.clock.at_uptime(record.uptime_ms),
-                    finish: record.finish,
-                };
-                self.with_state(|state, cx| state.run_ended(cx, end));
-                turn.ended.push(run);
-            }
-            Report::SetAside { uuid, reason } => {
-                info!("card {uuid}: {}", reason.as_deref().unwrap_or("back in use"));
-                let node = self.node.clone();
-                self.with_state(|state, _| state.set_card_aside(&node, uuid, reason));
-            }
-        }
-    }
-
-    fn act(&mut self, turn: Turn, changes: &Changes) {
-        for effect in self.state.take_effects() {
-            self.carry_out(effect);
-        }
+    /// A run's id can be used again once it has been declined, so its node must forget it first.
+    pub(super) fn act(&mut self, turn: Turn, changes: &Changes) {
+        turn.orders.into_iter().for_each(|(node, order)| self.order(&node, order));
+        turn.reassigned.iter().for_each(|(node, run)| self.assign(*run, Some(node)));
+        self.state.take_effects().into_iter().for_each(|effect| self.carry_out(effect));
         turn.replies.into_iter().for_each(|(to, reply)| drop(to.send(reply)));
+        turn.after_commit.into_iter().for_each(|deed| deed());
         self.tell_watchers(&changes.jobs);
         turn.queries
             .into_iter()
             .for_each(|(peer, query, replies)| self.answer(peer, query, replies));
-        turn.ended.into_iter().for_each(|run| self.order(Order::Forget(run)));
+        turn.reaches.into_iter().for_each(|reach| self.reach(reach));
     }
 
     fn time_to_sleep(&self) -> Duration {

@@ -1,13 +1,14 @@
 //! Forgetting what the `[retention]` settings no longer keep.
 
 use std::collections::BTreeSet;
-use std::fs;
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rota_core::internal::{Job, JobId, Span, Time};
 
 use super::engine::Engine;
+use crate::wire::link::Order;
 
 const INTERVAL: Duration = Duration::from_secs(3600);
 
@@ -21,10 +22,11 @@ impl Engine {
             return Ok(());
         }
         self.next_housekeeping = Instant::now() + INTERVAL;
+        self.state.set_zone(crate::sys::clock::zone(self.now));
         let (retention, now) = (self.state.config().retention, self.now);
         let ago = |span: Span| Time(now.0.saturating_sub(span.0));
         if let Some(age) = retention.output.into_iter().chain(retention.history).min() {
-            self.remove_output(age.into());
+            self.links.keys().for_each(|node| self.order(node, Order::Tidy(age)));
         }
         if self.store.space.check(0).is_err() {
             return Ok(());
@@ -44,18 +46,5 @@ impl Engine {
             }
         }
         Ok(())
-    }
-
-    fn remove_output(&self, age: Duration) {
-        for file in
-            fs::read_dir(self.instance.state().join("output")).into_iter().flatten().flatten()
-        {
-            let job = file.file_name().to_str().and_then(|name| name.parse().ok()).map(JobId);
-            let written = file.metadata().and_then(|found| found.modified());
-            let old = written.is_ok_and(|at| at.elapsed().is_ok_and(|since| since > age));
-            if old && job.is_some_and(|job| self.state.live_job(job).is_none()) {
-                let _ = fs::remove_file(file.path());
-            }
-        }
     }
 }

@@ -1,84 +1,225 @@
-//! Turning the scheduler's effects into orders for the node.
+//! Turning the scheduler's effects into orders for the nodes.
+//!
+//! A run on several nodes takes two steps, so that it starts on all or none: each node says that
+//! it is ready, and only once that is committed is any told to launch.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Effect, Job, RunId, StopPurpose};
+use rota_core::internal::{Effect, Finish, Job, Meeting, Name, Run, RunId, Span, StopPurpose};
 
 use super::engine::Engine;
-use crate::node::{Assignment, Order, capture_path, job_environment};
-use crate::payload::Mode;
-use crate::supervisor::protocol::{Launch, RunFiles, ToSupervisor};
+use crate::payload::{Environment, Mode, Submission};
+use crate::supervisor::protocol::{Launch, ToSupervisor};
+use crate::wire::link::{Assignment, Needs, Order};
+
+/// One round of asking a run's nodes.
+pub struct Preparation {
+    serial: u64,
+    ports: BTreeMap<Name, u16>,
+}
 
 impl Engine {
-    pub(super) fn carry_out(&self, effect: Effect) {
+    pub(super) fn carry_out(&mut self, effect: Effect) {
         let (run, message) = match effect {
-            Effect::Launch(run) => {
-                return self.state.live_job(run.job).into_iter().for_each(|job| self.assign(job));
+            Effect::Launch(run) | Effect::Stop(run) | Effect::Preempt(run) => {
+                return self.assign(run, None);
             }
-            Effect::Stop(run) => (run, ToSupervisor::Stop),
-            Effect::Preempt(run) => (run, ToSupervisor::Preempt),
             Effect::SetLimit(run, limit) => (run, ToSupervisor::SetLimit(limit)),
             Effect::Signal { run, signal, every_process } => {
                 (run, ToSupervisor::Signal { signal, every_process })
             }
         };
-        self.order(Order::Tell(run, message));
+        let nodes =
+            self.state.job_in(run).and_then(Job::current_run).into_iter().flat_map(Run::busy_nodes);
+        nodes.for_each(|node| self.order(node, Order::Tell(run, message.clone())));
     }
 
-    /// Hands a running job to the node, whether or not it has been launched before.
-    pub(super) fn assign(&self, job: &Job) {
-        let cards = job.current_run().into_iter().flat_map(|run| &run.cards);
-        let assignment = Assignment {
-            launch: self.launch(job).map(Box::new).map_err(|why| format!("{why:#}")),
-            stop: job.stop().map(|stop| match stop.purpose {
-                StopPurpose::Preempt { .. } => ToSupervisor::Preempt,
-                _ => ToSupervisor::Stop,
-            }),
-            limit: Some(job.request().time_limit),
-            cards: cards.map(|card| card.uuid.clone()).collect(),
-            mark: self.mark(job.run_id()),
-        };
-        self.order(Order::SeeThrough(job.run_id(), assignment));
-    }
-
-    /// Unique on this machine, since the path of the run's files is.
-    pub(super) fn mark(&self, run: RunId) -> String {
-        RunFiles::new(&self.instance.state(), run).0.display().to_string()
-    }
-
-    fn launch(&self, job: &Job) -> Result<Launch> {
-        let cards = job.current_run().and_then(|run| self.state.cards_of(run));
-        let cards = cards.context("a card that it was given has gone")?;
-        let submission = self.store.submission(job.origin())?;
-        let (mut environment, script) = self.store.contents(job.origin())?;
-        // A job must find its server from any folder, and know its own.
-        for (name, value) in &mut environment {
-            match name.to_str() {
-                Some("ROTA_HOME") if !value.is_empty() => {
-                    *value = self.instance.home.clone().into()
-                }
-                Some("PWD") => value.clone_from(&submission.command.folder),
-                _ => {}
-            }
+    /// Tells the run's nodes, or one of them, how it stands, whatever they have heard before.
+    pub(super) fn assign(&mut self, id: RunId, only: Option<&Name>) {
+        let Some(job) = self.state.job_in(id).cloned() else { return };
+        let Some(run) = job.current_run() else { return };
+        if run.is_preparing()
+            && job.stop().is_none()
+            && let Ok(submission) = self.store.submission(job.origin())
+        {
+            return self.prepare(&job, run, &submission);
         }
-        let mode = submission.command.mode;
-        Ok(Launch {
-            label: job.label().to_string(),
-            uid: submission.uid,
-            gid: submission.gid,
-            script,
-            environment: job_environment(environment, job, &cards, &self.mark(job.run_id())),
+        let stop = job.stop().map(|stop| match stop.purpose {
+            StopPurpose::Preempt { .. } => ToSupervisor::Preempt,
+            _ => ToSupervisor::Stop,
+        });
+        for (rank, part) in
+            run.parts.iter().enumerate().filter(|(_, part)| {
+                part.finish.is_none() && only.is_none_or(|node| *node == part.node)
+            })
+        {
+            let cards = self.state.cards_of(part);
+            let launch = cards
+                .as_ref()
+                .context("a card that it was given has gone")
+                .and_then(|_| self.launch(&job, run, rank));
+            let assignment = Assignment {
+                launch: launch.map_err(|why| format!("{why:#}")),
+                may_decline: self.state.has_several_nodes(),
+                stop: stop.clone(),
+                limit: Some(job.request().time_limit),
+                cards: cards.unwrap_or_default(),
+            };
+            self.order(&part.node, Order::Run(id, assignment.into()));
+        }
+    }
 
-            mode,
-            output_file: submission.output_file(job).map(Into::into),
-            empty_output_first: submission.starts_afresh(job),
-            capture: (mode != Mode::Batch)
-                .then(|| capture_path(&self.instance.state(), job.id).into()),
+    fn prepare(&mut self, job: &Job, run: &Run, submission: &Submission) {
+        let serial = self.next_serial();
+        self.preparations.retain(|&run, _| {
+            self.state.job_in(run).and_then(Job::current_run).is_some_and(Run::is_preparing)
+        });
+        self.preparations.insert(job.run_id(), Preparation { serial, ports: BTreeMap::new() });
+        for node in run.nodes() {
+            let empty = submission
+                .output_file(job, Some(node))
+                .filter(|_| submission.starts_afresh(job))
+                .map(Into::into);
+            self.order(
+                node,
+                Order::Prepare {
+                    run: job.run_id(),
+                    serial,
+                    needs: self.needs(job, submission, node),
+                    empty,
+                },
+            );
+        }
+    }
+
+    pub(super) fn take_readiness(
+        &mut self,
+        node: &Name,
+        id: RunId,
+        serial: u64,
+        port: Result<u16, String>,
+    ) {
+        let run =
+            self.state.job_in(id).filter(|job| job.stop().is_none()).and_then(Job::current_run);
+        let run =
+            run.filter(|run| run.is_preparing() && run.nodes().any(|name| name == node)).cloned();
+        let Some((run, round)) =
+            run.zip(self.preparations.get_mut(&id).filter(|round| round.serial == serial))
+        else {
+            return;
+        };
+        match port {
+            Ok(port) => round.ports.insert(node.clone(), port),
+            Err(why) => return self.end_run(node, id, Finish::Declined(why), Span::ZERO),
+        };
+        if let Some(&port) =
+            round.ports.get(&run.parts[0].node).filter(|_| round.ports.len() == run.parts.len())
+        {
+            let meeting = Meeting { address: self.address_of_first(&run), port };
+            self.with_state(|state, cx| state.all_ready(cx, id, meeting));
+        }
+    }
+
+    /// The address that it connects from; or if it shares the server's host, the one at which the
+    /// others reach that.
+    fn address_of_first(&self, run: &Run) -> String {
+        let (first, ends) = (&run.parts[0].node, |node: &Name| self.links.get(node)?.ends);
+        let own = ends(first).map(|ends| ends.node).filter(|ip| !ip.is_loopback());
+        let seen = own.or_else(|| {
+            run.nodes().filter_map(ends).map(|ends| ends.server).min_by_key(|ip| ip.is_loopback())
+        });
+        let configured = self.state.config().nodes.get(first).and_then(|node| node.address.clone());
+        configured.or(seen.map(|ip| ip.to_string())).unwrap_or_else(|| first.to_string())
+    }
+
+    pub(super) fn needs(&self, job: &Job, submission: &Submission, node: &Name) -> Needs {
+        let came_from_it = submission.from.as_ref().unwrap_or(&self.own_name) == node;
+        Needs {
+            user: job.spec.user.clone(),
+            ids: came_from_it.then_some((submission.uid, submission.gid)),
+            vouched: submission.from.is_some(),
+            folder: submission.command.folder.clone(),
+        }
+    }
+
+    fn launch(&self, job: &Job, run: &Run, rank: usize) -> Result<(Launch, Needs)> {
+        anyhow::ensure!(job.stop().is_none(), "it was told to stop");
+        let (submission, node) = (self.store.submission(job.origin())?, &run.parts[rank].node);
+        let (mut environment, script) = self.store.contents(job.origin())?;
+        environment
+            .iter_mut()
+            .filter(|(name, _)| name == "PWD")
+            .for_each(|(_, value)| value.clone_from(&submission.command.folder));
+        describe_job(&mut environment, job, run, rank);
+        let needs = self.needs(job, &submission, node);
+        let launch = Launch {
+            label: job.label().to_string(),
+            // No user has this id. The node puts in the right ones.
+            uid: u32::MAX - 1,
+            gid: u32::MAX - 1,
+            script,
+            environment,
+            mode: match submission.command.mode {
+                Mode::Terminal(_) if rank > 0 => Mode::Attached,
+                mode => mode,
+            },
+            takes_input: rank == 0,
+            output_file: submission.output_file(job, Some(node)).map(Into::into),
+            empty_output_first: submission.starts_afresh(job) && run.parts.len() == 1,
+            capture: None,
             time_limit: job.request().time_limit,
             warning: job.spec.warning,
             grace: self.state.config().scheduler.grace,
             inherited: submission.command.inherited,
             words: submission.command.words,
             folder: submission.command.folder,
-        })
+        };
+        Ok((launch, needs))
     }
+}
+
+/// The node adds what concerns its cards.
+fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize) {
+    /// These describe another job if the submitter has them.
+    const STALE: [&str; 3] = ["SLURM_", "ROTA_ARRAY_", "ROTA_MASTER_"];
+    let (count, part) = (run.parts.len().to_string(), &run.parts[rank]);
+    let mut ours = vec![
+        ("ROTA_JOB_ID", job.id.to_string()),
+        ("ROTA_JOB_NAME", job.spec.name.to_string()),
+        ("ROTA_RESTART_COUNT", job.run_id().attempt.to_string()),
+        ("ROTA_ACCOUNT", job.spec.account.to_string()),
+        ("ROTA_CPUS", job.request().cpus.to_string()),
+        ("ROTA_NODE", part.node.to_string()),
+        ("ROTA_NODE_RANK", rank.to_string()),
+        ("ROTA_NNODES", count.clone()),
+        ("ROTA_NODELIST", run.nodes().cloned().collect::<Vec<Name>>().join(",")),
+    ];
+    if let Some(task) = job.task {
+        ours.extend([
+            ("ROTA_ARRAY_ID", task.array.to_string()),
+            ("ROTA_ARRAY_INDEX", task.index.to_string()),
+        ]);
+    }
+    if let Some(Meeting { address, port }) = &run.meeting {
+        // torchrun takes the defaults of its options from PET_*.
+        let known_as = [
+            (&["ROTA_MASTER_ADDR", "MASTER_ADDR", "PET_MASTER_ADDR"][..], address.clone()),
+            (&["ROTA_MASTER_PORT", "MASTER_PORT", "PET_MASTER_PORT"], port.to_string()),
+            (&["NODE_RANK", "PET_NODE_RANK"], rank.to_string()),
+            (&["NNODES", "PET_NNODES"], count),
+            (&["PET_NPROC_PER_NODE"], part.cards.len().max(1).to_string()),
+        ];
+        ours.extend(
+            known_as
+                .iter()
+                .flat_map(|(names, value)| names.iter().map(|&name| (name, value.clone()))),
+        );
+    }
+    environment.retain(|(name, _)| {
+        !STALE.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+            && ours.iter().all(|(set, _)| name != set)
+    });
+    environment.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
 }

@@ -8,10 +8,8 @@ use rota_core::internal::{Filter, Job, JobId, JobRef, JobState, Status};
 
 use super::connection::{Peer, Replies};
 use super::engine::Engine;
-use crate::node::capture_path;
-use crate::payload::Mode;
-use crate::supervisor::protocol::RunFiles;
-use crate::wire::{Detail, Listed, Private, Query, Reply};
+
+use crate::wire::{Detail, Listed, Place, Private, Query, Reply};
 
 /// Keeps a frame under its limit, and a long history from holding up the scheduler.
 const RECORDS_PER_FRAME: usize = 500;
@@ -76,6 +74,22 @@ impl Engine {
             Query::Rules => {
                 Reply::Rules { text: self.config_text.clone(), machines: self.state.hardware() }
             }
+            Query::Export(bookmark) => {
+                self.state.require_admin(&peer.caller, "export the server's state")?;
+                anyhow::ensure!(
+                    peer.node.is_none(),
+                    "a backup holds the server's key, so it is taken on the server's own host"
+                );
+                let (entries, next) = self.store.export_page(bookmark)?;
+                let is_small = |(_, value): &(_, Option<Vec<u8>>)| {
+                    value.as_ref().is_none_or(|value| value.len() < 16 << 10)
+                };
+                let parts = entries
+                    .chunks(RECORDS_PER_FRAME)
+                    .flat_map(|part| part.split_inclusive(|entry| !is_small(entry)));
+                parts.for_each(|part| drop(replies.send(Reply::Stored(part.into()))));
+                Reply::StoredPage(next)
+            }
             Query::Accounts => Reply::Accounts(self.state.accounts()),
             Query::Audit { before } => {
                 let page = self
@@ -91,7 +105,7 @@ impl Engine {
                 Reply::Audit { entries: entries.collect(), next }
             }
             Query::Cluster => Reply::Cluster {
-                nodes: self.state.nodes(),
+                nodes: self.state.nodes(self.now),
                 gpus: self.state.gpus(),
                 holders: self
                     .state
@@ -152,28 +166,49 @@ impl Engine {
                 *tally.entry(record.state()).or_default() += record.count;
             }
         }
-        let node = job.runs.last().and_then(|run| self.state.config().nodes.get(&run.node));
+        let mut nodes = job
+            .runs
+            .last()
+            .into_iter()
+            .flat_map(|run| run.nodes())
+            .filter_map(|name| self.state.config().nodes.get(name));
+        let simulated = nodes.any(|node| node.simulated.is_some());
+        drop(nodes);
         let may_see = job.spec.user == peer.caller.user || self.state.is_admin(&peer.caller);
         Ok(Box::new(Detail {
             reason: (with_reason && job.status == Status::Pending)
                 .then(|| self.state.survey(self.now).reason(&job))
                 .flatten(),
             tally: tally.into_iter().collect(),
-            simulated: node.is_some_and(|node| node.simulated.is_some()),
-            private: may_see.then(|| self.private(&job)).transpose()?,
+            simulated,
+            private: may_see.then(|| self.private(peer, &job)).transpose()?,
             job,
         }))
     }
 
-    fn private(&self, job: &Job) -> Result<Private> {
-        let (submission, state) = (self.store.submission(job.origin())?, self.instance.state());
+    fn private(&self, peer: &Peer, job: &Job) -> Result<Private> {
+        let (submission, here) =
+            (self.store.submission(job.origin())?, peer.node.as_ref().unwrap_or(&self.own_name));
+        let mut places: Vec<Place> = Vec::new();
+        for (attempt, node) in job
+            .runs
+            .iter()
+            .enumerate()
+            .flat_map(|(attempt, run)| run.nodes().map(move |node| (attempt, node)))
+        {
+            places.retain(|place| place.node != *node);
+            let output_file = submission.output_file(job, Some(node)).map(Into::into);
+            places.push(Place {
+                node: node.clone(),
+                is_here: node == here,
+                in_last_run: attempt + 1 == job.runs.len(),
+                output_file,
+            });
+        }
+        let first = job.runs.last().and_then(|run| run.nodes().next());
         Ok(Private {
-            output_file: submission.output_file(job).map(Into::into),
-            capture: (submission.command.mode != Mode::Batch)
-                .then(|| capture_path(&state, job.id).into()),
-            supervisor: job
-                .current_run()
-                .map(|_| RunFiles::new(&state, job.run_id()).socket().into()),
+            output_file: submission.output_file(job, first).map(Into::into),
+            places,
             command: submission.command,
         })
     }

@@ -1,146 +1,164 @@
 //! Starting from what is stored. Records are loaded, never replayed: a later release may decide
 //! differently.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::{
-    Config, Finish, Hardware, Job, JobId, Name, RunEnd, RunId, State, Time, counted, listed,
-};
-use tokio::sync::mpsc::UnboundedSender;
+use rota_core::internal::{Config, JobId, Name, RunId, State, counted, listed};
 use tracing::{info, warn};
 
-use super::engine::Engine;
+use super::connection::Inbox;
+use super::engine::{Engine, Event, Turn};
+use super::links::Link;
 use crate::instance::Instance;
-use crate::node::{self, Assignment, Order, hardware};
-use crate::store::Store;
-use crate::supervisor::protocol::{RunFiles, ToSupervisor};
+use crate::node::{self, Node};
+use crate::store::{IMPORTED_BOOT, Store};
+use crate::supervisor::protocol::RunFiles;
 use crate::sys::{self, clock::Clock};
 
 impl Engine {
+    /// Call it inside a runtime.
     pub fn recover(
         instance: Instance,
         (config, config_text): (Config, String),
         name: Option<String>,
-        orders: UnboundedSender<Order>,
+        inbox: Inbox,
     ) -> Result<Engine> {
-        let (store, live) =
+        let (mut store, live) =
             Store::open(&instance.state()).map_err(|why| with_survivors(why, &instance))?;
-        node::prepare(&instance.state()).context("cannot make the folders for runs")?;
-        let node = node_name(name, &live)?;
-        config.check_nodes(&[(node.clone(), None)])?;
+        let clock = Clock::new();
+        if clock.boot_id != store.meta.clock.boot_id {
+            store.meta.clock = clock;
+        }
+        let (mut state, now) = (
+            State::restore(config, store.meta.counters.clone(), live, store.uses()?),
+            store.meta.clock.now(),
+        );
+        state
+            .check_jobs_survive(state.config())
+            .with_context(|| instance.config.display().to_string())?;
+        state.set_zone(sys::clock::zone(now));
+        state.restore_machines(now, store.machines()?);
         let mut engine = Engine {
-            state: State::restore(config, store.meta.counters.clone(), live, store.uses()?),
-            config_text,
-            hardware: Hardware::default(),
-            deadline: None,
-            now: store.meta.clock.now(),
-            instance,
+            own_node: Node::new(&instance).context("cannot make the folders for runs")?,
+            own_name: own_name(name, store.meta.node.as_ref(), &state)?,
+            trust: store.trust()?,
+            state,
             store,
-            node,
-            orders,
+            instance,
+            config_text,
+            inbox,
+            now,
+            listener: None,
+            links: BTreeMap::new(),
+            passes: BTreeMap::new(),
+            tickets: BTreeMap::new(),
+            preparations: BTreeMap::new(),
             watchers: Vec::new(),
-
+            last_serial: 0,
+            imports: false,
             stirred: true,
+            deadline: None,
             paused: None,
             next_housekeeping: Instant::now(),
         };
-        engine
-            .state
-            .check_jobs_survive(engine.state.config())
-            .with_context(|| engine.instance.config.display().to_string())?;
-        engine.bring_node_up();
-        let clock = Clock::new();
-        if clock.boot_id != engine.store.meta.clock.boot_id {
-            engine.after_reboot(clock);
-        }
+        engine.take_own_name()?;
+        engine.check_nodes(engine.state.config(), false)?;
+        engine.listener = engine.new_listener(engine.state.config().network.listen)?;
+        let mut turn = Turn::default();
+        engine.connect_own_node(&mut turn);
         let changes = engine.state.take_changes();
         engine.store.commit(&changes).context("cannot store the state")?;
-        engine.state.running_jobs().for_each(|job| engine.assign(job));
-        node::runs_on_disk(&engine.instance.state())
-            .into_iter()
-            .for_each(|run| engine.clear_if_stray(run));
+        engine.act(turn, &changes);
         Ok(engine)
     }
 
     pub fn announce(&self) {
         let running = counted(self.state.running_jobs().count(), "running job");
-        info!("serving {} as node {}, with {running}", self.instance.home.display(), self.node);
-        for node in self.state.nodes() {
-            let kind = if node.simulated { "simulated " } else { "" };
+        info!("serving {} as node {}, with {running}", self.instance.home.display(), self.own_name);
+        self.listener
+            .iter()
+            .for_each(|listener| info!("listening for nodes on {}", listener.address));
+        for node in self.state.nodes(self.now).into_iter().filter(|node| node.name == self.own_name)
+        {
             match node.note {
-                _ if node.name != self.node => warn!(
-                    "node {} is down; `rota serve --name {0}` would run its jobs here",
-                    node.name
-                ),
                 Some(note) => warn!("{}: {note}", counted(node.gpus, "GPU")),
-                None => info!("{}", counted(node.gpus, &format!("{kind}GPU"))),
+                None => info!(
+                    "{}",
+                    counted(node.gpus, if node.simulated { "simulated GPU" } else { "GPU" })
+                ),
             }
         }
+        self.check_nodes(self.state.config(), true).unwrap_or_else(|why| warn!("{why}"));
     }
 
-    pub(super) fn bring_node_up(&mut self) {
-        let simulated =
-            self.state.config().nodes.get(&self.node).is_some_and(|node| node.simulated.is_some());
-        let (hardware, driver) = if simulated {
-            (Hardware::default(), Default::default())
-        } else {
-            hardware::discover()
-        };
-        self.state.nodes_up([(self.node.clone(), hardware.clone())]);
-        if let Err(why) = self.state.config().check_nodes(&[(self.node.clone(), Some(&hardware))]) {
-            warn!("{why}");
-        }
-        self.hardware = hardware;
-        self.order(Order::UseDriver(driver));
+    /// A simulated node does not wake the driver.
+    pub(super) fn discover_own_hardware(&self) -> rota_core::internal::Hardware {
+        let simulated = self
+            .state
+            .config()
+            .nodes
+            .get(&self.own_name)
+            .is_some_and(|node| node.simulated.is_some());
+        if simulated { Default::default() } else { self.own_node.discover() }
     }
 
-    /// No supervisor is left, and a run's files may not have reached the disk: a run without an
-    /// end record may have started, so it ends here and is never launched under that attempt.
-    fn after_reboot(&mut self, clock: Clock) {
-        self.now = clock.now();
-        self.store.meta.clock = clock;
-        for run in self.state.running_jobs().map(Job::run_id).collect::<Vec<RunId>>() {
-            let record = RunFiles::new(&self.instance.state(), run).read_end();
-            let (at, finish) =
-                record.map_or((Time::NEVER, Finish::Rebooted), |end| (end.wall_time, end.finish));
-            self.with_state(|state, cx| state.run_ended(cx, RunEnd { run, at, finish }));
-        }
+    fn connect_own_node(&mut self, turn: &mut Turn) {
+        let ((orders, mut incoming), link) =
+            (tokio::sync::mpsc::unbounded_channel(), self.next_serial());
+        let (node, name, inbox) =
+            (self.own_node.clone(), self.own_name.clone(), self.inbox.clone());
+        self.links.insert(name.clone(), Link::new(link, orders, node.boot(), None));
+        self.discover_own_hardware();
+        let here = node.report_to(move |report| {
+            drop(inbox.send(Event::Report { node: name.clone(), link, report }))
+        });
+        self.take_report(&self.own_name.clone(), link, here, turn);
+        tokio::spawn(async move {
+            while let Some(order) = incoming.recv().await {
+                node.obey(order);
+            }
+        });
     }
 
-    /// Files stay behind if the server dies just after it commits an end. If the state was
-    /// restored from a backup, their run may even be alive, on cards that now count as free.
-    fn clear_if_stray(&self, run: RunId) {
-        if self.state.running_jobs().any(|job| job.run_id() == run) {
-            return;
+    /// After an import, a machine that was a node may be the server, and the old server a node.
+    fn take_own_name(&mut self) -> Result<()> {
+        let name = self.own_name.clone();
+        if self.trust.members.remove(&name).is_some() {
+            if !was_imported(&self.state, &name) {
+                bail!("another machine has joined as {name}; give this one another --name");
+            }
+            self.store.put_trust(&self.trust)?;
         }
-        let files = RunFiles::new(&self.instance.state(), run);
-        if sys::socket::connect(&files.socket()).is_ok() && files.read_end().is_none() {
-            let launch = Err("it is unknown to the server".into());
-            let stray = Assignment {
-                launch,
-                stop: Some(ToSupervisor::Stop),
-                limit: None,
-                cards: Vec::new(),
-                mark: self.mark(run),
-            };
-            self.order(Order::SeeThrough(run, stray));
-        } else {
-            files.remove();
+        if let Some(old) = self
+            .store
+            .meta
+            .node
+            .replace(name.clone())
+            .filter(|old| *old != name && self.state.jobs_on(old).is_empty())
+        {
+            let keep = self.state.config().names_node(&old) && was_imported(&self.state, &old);
+            self.with_state(|state, cx| state.remove_node(cx, &old, keep));
         }
+        Ok(())
     }
 }
 
+fn was_imported(state: &State, node: &str) -> bool {
+    state.machine(node).is_some_and(|machine| machine.boot.as_deref() == Some(IMPORTED_BOOT))
+}
+
 /// The node keeps its name while jobs run under it; otherwise their cards would seem free.
-fn node_name(given: Option<String>, live: &[Job]) -> Result<Name> {
-    match (given, live.iter().find_map(Job::current_run)) {
-        (Some(given), Some(run)) if *given != *run.node => {
-            bail!(
-                "jobs are running here as node {0}; start with `--name {0}` until they have ended",
-                run.node
-            )
-        }
-        (_, Some(run)) => Ok(run.node.clone()),
+fn own_name(given: Option<String>, previous: Option<&Name>, state: &State) -> Result<Name> {
+    match (
+        given,
+        previous.filter(|name| !state.jobs_on(name).is_empty() && !was_imported(state, name)),
+    ) {
+        (Some(given), Some(busy)) if *given != **busy => bail!(
+            "jobs are running here as node {busy}; start with `--name {busy}` until they have ended"
+        ),
+        (_, Some(busy)) => Ok(busy.clone()),
         (given, None) => Ok(given.unwrap_or_else(sys::host_name).into()),
     }
 }

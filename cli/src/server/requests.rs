@@ -1,6 +1,6 @@
 //! Requests that change something.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rota_core::internal::{Accepted, Acted, JobOptions};
 
 use super::connection::{Peer, Replies};
@@ -61,6 +61,43 @@ impl Engine {
                 notes.iter().try_for_each(|_| self.audit_reload(caller, &before))?;
                 notes.map(Reply::Notes)
             }
+            Request::Nodes { names, change } => {
+                let notes =
+                    self.with_state(|state, cx| state.change_nodes(cx, caller, &names, &change));
+                notes.iter().try_for_each(|_| self.audit_nodes(caller, &names, &change))?;
+                notes.map(Reply::Notes).map_err(Into::into)
+            }
+            Request::Invite { name, lasting } => {
+                let token = self.invite(caller, &name, lasting);
+                token.iter().try_for_each(|_| {
+                    self.audit(&caller.user, "invite", Vec::new(), None, format!("node {name}"))
+                })?;
+                token.map(Reply::Invited)
+            }
+            Request::RemoveNode { name, force } => {
+                let notes = self.remove_node(caller, &name, force, turn);
+                notes.iter().try_for_each(|_| {
+                    self.audit(&caller.user, "remove", Vec::new(), None, format!("node {name}"))
+                })?;
+                notes.map(Reply::Notes)
+            }
+            Request::Import
+                if !caller.owns_server
+                    || peer.node.is_some()
+                    || !self.instance.imported_state().is_dir() =>
+            {
+                Err(anyhow!("only the user who runs the server may import, on its own host"))
+            }
+            Request::Import
+                if self.store.is_in_use()? || self.state.live_jobs().next().is_some() =>
+            {
+                Err(anyhow!(crate::store::IN_USE))
+            }
+            Request::Import => {
+                (self.imports, turn.stopping) = (true, true);
+                Ok(Reply::Done)
+            }
+            Request::Reach { .. } => Err(anyhow!("that is for a connection to ask")),
             Request::Stop => {
                 let allowed = self.state.require_admin(caller, "stop the server");
                 turn.stopping |= allowed.is_ok();
@@ -83,7 +120,7 @@ impl Engine {
         options: &JobOptions,
         payload: Payload,
     ) -> Result<Result<Reply>> {
-        if let Some(id) = self.store.submitted(peer.uid, key)? {
+        if let Some(id) = self.store.submitted(&peer.caller.user, key)? {
             return Ok(Ok(Reply::Accepted(Accepted { id, notes: Vec::new() })));
         }
         let accepted = (payload
@@ -92,8 +129,8 @@ impl Engine {
         .and_then(|()| Ok(self.with_state(|state, cx| state.submit(cx, &peer.caller, options))?));
         if let Ok(Accepted { id, .. }) = accepted {
             let name = rota_core::internal::printable(options.name.as_deref().unwrap_or_default());
-            self.store.put_payload(id, (peer.uid, peer.gid), name, payload)?;
-            self.store.note_submitted(peer.uid, key, id)?;
+            self.store.put_payload(id, (peer.node.clone(), peer.uid, peer.gid), name, payload)?;
+            self.store.note_submitted(&peer.caller.user, key, id)?;
         }
         Ok(accepted.map(Reply::Accepted))
     }

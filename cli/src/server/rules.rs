@@ -4,21 +4,31 @@ use anyhow::{Context, Result, anyhow, bail};
 use rota_core::internal::{AccountChange, Caller, Config, Source, listed};
 
 use super::engine::Engine;
-use super::rules_file::{self, RulesFile};
+use super::rules_file::RulesFile;
+use crate::wire::link::Order;
 
 impl Engine {
     /// Returns what the caller should know.
     pub(super) fn reload(&mut self, caller: &Caller) -> Result<Vec<String>> {
         self.state.require_admin(caller, "reload the configuration")?;
-        let vetted = self.instance.config_text().and_then(|text| Ok((self.vet(&text)?, text)));
-        let (config, text) = vetted
+        let vetted = self.instance.config_text().and_then(|text| {
+            let config = self.vet(&text)?;
+            Ok((self.new_listener(config.network.listen)?, config, text))
+        });
+        let (listener, config, text) = vetted
             .map_err(|why| anyhow!("{why:#}\nThe server keeps its present configuration."))?;
+        self.listener =
+            listener.or(self.listener.take().filter(|_| config.network.listen.is_some()));
         self.adopt(config, text)?;
-        self.bring_node_up();
+        self.describe(&self.own_name.clone(), self.discover_own_hardware(), None);
+        self.links
+            .keys()
+            .filter(|&node| *node != self.own_name)
+            .for_each(|node| self.order(node, Order::Discover));
         Ok(self.stranded())
     }
 
-    fn stranded(&self) -> Vec<String> {
+    pub(super) fn stranded(&self) -> Vec<String> {
         let jobs = Some(self.state.stranded_jobs()).filter(|jobs| !jobs.is_empty());
         jobs.map(|jobs| {
             format!("under these rules, job {} can never start; see `rota why`", listed(jobs))
@@ -63,7 +73,7 @@ impl Engine {
         let text = file.text();
         let config = self.vet(&text).context(would_break)?;
         self.state.permit_new_defaults(caller, &config)?;
-        rules_file::write(&path, &text)
+        crate::sys::replace_file(&path, 0o644, text.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
         self.adopt(config, text)?;
         Ok([notes, self.stranded()].concat())
@@ -72,19 +82,37 @@ impl Engine {
     /// The configuration in this text, if the server can go over to it as things are.
     fn vet(&self, text: &str) -> Result<Config> {
         let config = Config::read(&Source::new(&self.instance.config.display().to_string(), text))?;
-        // While the driver shows no cards, what the file says of them cannot be judged.
-        let hardware =
-            Some(&self.hardware).filter(|found| found.note.is_none() && !found.cards.is_empty());
-        config.check_nodes(&[(self.node.clone(), hardware)])?;
+        self.check_nodes(&config, true)?;
         self.state.check_jobs_survive(&config)?;
-        let simulated = |config: &Config| {
-            config.nodes.get(&self.node).is_some_and(|node| node.simulated.is_some())
+        let simulated = |config: &Config, name| {
+            config.nodes.get(name).is_some_and(|node| node.simulated.is_some())
         };
-        let has_cards = self.state.running_jobs().any(|job| job.request().gpus > 0);
-        if has_cards && simulated(&config) != simulated(self.state.config()) {
-            bail!("jobs hold cards of {}; let them end before changing `simulated`", self.node);
+        let mut busy = self
+            .state
+            .running_jobs()
+            .filter_map(|job| job.current_run())
+            .filter(|run| run.gpus() > 0)
+            .flat_map(|run| run.nodes());
+        if let Some(node) =
+            busy.find(|&node| simulated(&config, node) != simulated(self.state.config(), node))
+        {
+            bail!("jobs hold cards of {node}; let them end before changing `simulated`");
         }
         Ok(config)
+    }
+
+    /// While a driver shows no cards, what the file says of them cannot be judged.
+    pub(super) fn check_nodes(&self, config: &Config, with_cards: bool) -> Result<()> {
+        let mut machines = self.state.hardware();
+        machines.entry(self.own_name.clone()).or_default();
+        let each = machines.iter().map(|(name, found)| {
+            (
+                name.clone(),
+                Some(found)
+                    .filter(|found| with_cards && found.note.is_none() && !found.cards.is_empty()),
+            )
+        });
+        Ok(config.check_nodes(&each.collect::<Vec<_>>())?)
     }
 
     fn adopt(&mut self, config: Config, text: String) -> Result<()> {

@@ -1,10 +1,5 @@
 //! Changing `rota.toml` on behalf of `rota account`, with its comments and layout kept.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
-
 use anyhow::{Context, Result, bail};
 use rota_core::internal::{AccountChange, Accounts, DEFAULT_ACCOUNT};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
@@ -196,25 +191,6 @@ fn set(table: &mut dyn TableLike, key: &str, mut value: Value) {
         }
         None => drop(table.insert(key, Item::Value(value))),
     }
-}
-
-/// Replaces the file at once, keeping its owner, its mode and any link to it.
-pub fn write(path: &Path, text: &str) -> Result<()> {
-    let path = fs::canonicalize(path).unwrap_or(path.into());
-    let folder = path.parent().context("it has no folder")?;
-    crate::sys::ensure_folder(folder, 0o755)?;
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    let old = path.metadata().ok();
-    if let Some(old) = &old {
-        // Only root can give a file away, and only root needs to.
-        let _ = std::os::unix::fs::fchown(&new, Some(old.uid()), Some(old.gid()));
-    }
-    new.as_file()
-        .set_permissions(old.map_or(fs::Permissions::from_mode(0o644), |old| old.permissions()))?;
-    new.write_all(text.as_bytes())?;
-    new.as_file().sync_all()?;
-    new.persist(&path)?;
-    Ok(File::open(folder)?.sync_all()?)
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Golden bytes for all that outlives a release: stored records, and the supervisor's messages.
+//! Golden bytes for all that outlives a release: stored records, and the messages of
+//! supervisors and nodes.
 //!
 //! `golden.txt` has a line for each sample. Lines of a released version are never changed; a new
 //! version adds its own, and the old ones must still decode.
@@ -9,10 +10,11 @@ use rota_core::internal::*;
 use serde::de::DeserializeOwned;
 
 use super::payloads::{Blob, Count, Manifest};
-use super::{Meta, Store, keys};
+use super::{Invitation, Meta, Store, Trust, keys};
 use crate::payload::{CommandLine, Mode, Submission};
 use crate::supervisor::protocol::{EndRecord, FromSupervisor, Launch, Stream, ToSupervisor};
 use crate::sys::{clock::Clock, inherited::Inherited, terminal::Size};
+use crate::wire::tls::Certificate;
 
 const SIZE: Size = Size { rows: 24, columns: 80 };
 const WARNING: Warning = Warning { signal: Signal(10), before: Span(90_000), command_only: true };
@@ -42,6 +44,7 @@ fn message<T: serde::Serialize + DeserializeOwned + PartialEq + Debug>(name: &st
 fn job(status: Status) -> Job {
     let request = Request {
         time_limit: Some(Span(3_600_000)),
+        nodes: 3,
         cpus: 4,
         gpus: 2,
         vram: Some("24G".parse().unwrap()),
@@ -51,6 +54,13 @@ fn job(status: Status) -> Job {
         constraint: Some("a|b".parse().unwrap()),
     };
     let cards = vec![HeldCard { index: 1, uuid: "GPU-1".into() }];
+    let part = |node: &str| Part {
+        node: node.into(),
+        cards: cards.clone(),
+        owned: 1,
+        borrowed: 2,
+        finish: Some(Finish::Exited(3)),
+    };
     let running = matches!(status, Status::Running(_));
     let end = (!running).then_some((Time(3000), JobState::Requeued));
     Job {
@@ -67,6 +77,7 @@ fn job(status: Status) -> Job {
             dependency: "afterok:8?afterok:9".parse().unwrap(),
             requeueable: true,
             warning: Some(WARNING),
+            passed_over: Default::default(),
             given: Given {
                 gpus: true,
                 cpus: false,
@@ -94,25 +105,15 @@ fn job(status: Status) -> Job {
         awaits: "after:1,afterok:2,afternotok:3,afterany:4,aftercorr:5,singleton".parse().unwrap(),
         promotion: Some(Promotion { scope: Some("physics".into()), serial: 22 }),
         claim: Some(
-            Claim {
-                as_owner: true,
-                node: "ws2".into(),
-                partition: "b".into(),
-                cards: cards.clone(),
-                owned: 3,
-                borrowed: 4,
-            }
-            .into(),
+            Claim { as_owner: true, partition: "b".into(), parts: vec![part("ws2")] }.into(),
         ),
         runs: vec![Run {
             start: Time(2000),
-            node: "ws1".into(),
             account: "plasma".into(),
             partition: "a".into(),
             cpus: 5,
-            cards,
-            owned: 1,
-            borrowed: 2,
+            parts: vec![part("ws1")],
+            meeting: Some(Meeting { address: "ws1".into(), port: 6 }),
             backfilled: true,
             end,
         }],
@@ -138,7 +139,7 @@ fn job_records_keep_their_bytes() {
         (JobState::Failed, Some(Cause::NotLaunched("why".into()))),
         (JobState::Cancelled, Some(Cause::CancelledBy("bo".into()))),
         (JobState::Timeout, Some(Cause::Unmeetable(unmet))),
-        (JobState::OutOfMemory, None),
+        (JobState::OutOfMemory, Some(Cause::NodeLost)),
         (JobState::NodeFail, Some(Cause::SupervisorLost)),
         (JobState::Preempted, Some(Cause::Reboot)),
     ];
@@ -150,6 +151,7 @@ fn job_records_keep_their_bytes() {
         stop(StopPurpose::Cancel { by: "bo".into() }),
         stop(StopPurpose::Requeue),
         stop(StopPurpose::Preempt { by: JobId(3) }),
+        stop(StopPurpose::PartEnded(Finish::Exited(1))),
     ];
     message(
         "statuses-v1",
@@ -174,6 +176,7 @@ fn other_records_keep_their_bytes() {
             audit_entries: 8,
             counters,
             clock: Clock { boot_id: "b".into(), booted_ms: 5 },
+            node: Some("ws1".into()),
         },
     );
     let command = CommandLine {
@@ -183,7 +186,8 @@ fn other_records_keep_their_bytes() {
         mode: Mode::Terminal(SIZE),
         inherited: inherited(),
     };
-    let submission = Submission { uid: 1, gid: 2, name: "n".into(), command };
+    let submission =
+        Submission { from: Some("ws2".into()), uid: 1, gid: 2, name: "n".into(), command };
     record("manifest", Manifest { submission, environment: [1; 32], script: Some([2; 32]) });
     record("script", Blob::Script(b"true".into()));
     record("environment", Blob::Environment(vec![("A".into(), "1".into())]));
@@ -210,6 +214,98 @@ fn other_records_keep_their_bytes() {
         },
     );
     record("end", end_record());
+    let drain = Drain {
+        by: Some("pat".into()),
+        reason: "fan".into(),
+        doubt: Some(("u".into(), "n".into())),
+    };
+    let windows = vec![Window { from: Time(1), until: Time(2), reason: "w".into() }];
+    record(
+        "machine",
+        Machine { hardware: hardware(), boot: Some("b".into()), drain: Some(drain), windows },
+    );
+    let invitations =
+        vec![Invitation { node: "ws3".into(), secret: [4; 32], expires: Time(5), used: true }];
+    let certificate = Some(Certificate { public: vec![1], private: vec![2] });
+    record("trust", Trust { certificate, members: [("ws2".into(), [3; 32])].into(), invitations });
+}
+
+fn hardware() -> Hardware {
+    let card = CardInfo {
+        kind: "k".into(),
+        model: "m".into(),
+        vram: Mib(1),
+        uuid: "u".into(),
+        pci: "p".into(),
+    };
+    Hardware { cpus: 2, mem: Mib(3), cards: vec![card], note: Some("n".into()) }
+}
+
+#[test]
+fn a_nodes_messages_keep_their_bytes() {
+    use crate::wire::link::*;
+    let purposes = [
+        Purpose::Join([1; 32]),
+        Purpose::Work { boot: "b".into() },
+        Purpose::Command { user: "u".into(), uid: 1, gid: 2, is_system: true },
+        Purpose::Serve(3),
+    ];
+    let admissions = [
+        Admission::Granted(Span(1)),
+        Admission::Refused("r".into()),
+        Admission::Barred("b".into()),
+    ];
+    message(
+        "greetings",
+        (
+            Version(1),
+            purposes.map(|purpose| Greeting { node: "n".into(), key: [2; 32], purpose }),
+            admissions,
+        ),
+    );
+    let (run, needs) = (
+        RunId { job: JobId(1), attempt: 2 },
+        Needs { user: "u".into(), ids: Some((1, 2)), vouched: true, folder: "/".into() },
+    );
+    let cards = vec![(4, hardware().cards.remove(0))];
+    let assignment = Assignment {
+        launch: Ok((launch(), needs.clone())),
+        may_decline: true,
+        stop: None,
+        limit: Some(Some(Span(3))),
+        cards,
+    };
+    message(
+        "node-orders",
+        [
+            Order::Run(run, assignment.into()),
+            Order::Prepare { run, serial: 3, needs: needs.clone(), empty: Some("o".into()) },
+            Order::Tell(run, ToSupervisor::Stop),
+            Order::Forget(run),
+            Order::Serve {
+                ticket: 4,
+                service: Service::Output { job: JobId(5), file: None, owner: needs },
+            },
+            Order::Serve { ticket: 4, service: Service::Supervisor(run) },
+            Order::Discover,
+            Order::Tidy(Span(6)),
+            Order::Dismiss,
+        ],
+    );
+    let runs = [Found::Alive, Found::Remains, Found::Ended(Finish::Exited(1), Span(2))]
+        .map(|found| (run, found))
+        .into();
+    message(
+        "node-reports",
+        [
+            Report::Here { hardware: hardware(), runs, set_aside: vec![("u".into(), "r".into())] },
+            Report::Ended(run, Finish::Exited(1), Span(2)),
+            Report::Prepared { run, serial: 3, port: Ok(4) },
+            Report::Supplied("s".into()),
+            Report::SetAside { uuid: "u".into(), reason: None },
+            Report::Hardware(hardware()),
+        ],
+    );
 }
 
 fn inherited() -> Inherited {
@@ -223,23 +319,6 @@ fn end_record() -> EndRecord {
 #[test]
 fn the_supervisors_messages_keep_their_bytes() {
     use ToSupervisor as To;
-    let launch = Launch {
-        label: "12_3".into(),
-        uid: 1,
-        gid: 2,
-        words: vec!["ls".into()],
-        script: Some(vec![3]),
-        environment: vec![("A".into(), "1".into())],
-        folder: "/".into(),
-        inherited: inherited(),
-        mode: Mode::Attached,
-        output_file: Some("o".into()),
-        empty_output_first: true,
-        capture: Some("c".into()),
-        time_limit: Some(Span(6)),
-        warning: Some(WARNING),
-        grace: Span(7),
-    };
     let step =
         To::Step { words: vec!["ls".into()], terminal: Some(SIZE), term: Some("xterm".into()) };
     let signal = To::Signal { signal: Signal(10), every_process: true };
@@ -247,7 +326,7 @@ fn the_supervisors_messages_keep_their_bytes() {
         "orders",
         [
             To::Control,
-            To::Launch(launch.into()),
+            To::Launch(launch().into()),
             To::Stop,
             signal,
             To::SetLimit(Some(Span(1))),
@@ -286,6 +365,9 @@ fn the_supervisors_messages_keep_their_bytes() {
             failed,
             Finish::SupervisorLost,
             Finish::Rebooted,
+            Finish::Declined("d".into()),
+            Finish::NodeFault("f".into()),
+            Finish::GivenUp { requeue: true },
         ],
     );
 }
@@ -313,5 +395,26 @@ fn a_cut_or_flipped_record_is_an_error_or_a_sound_job() {
             flipped[at] ^= 1 << bit;
             assert!(Job::decode(&flipped).iter().all(|job| job.last_id() >= job.id));
         }
+    }
+}
+
+fn launch() -> Launch {
+    Launch {
+        label: "12_3".into(),
+        uid: 1,
+        gid: 2,
+        words: vec!["ls".into()],
+        script: Some(vec![3]),
+        environment: vec![("A".into(), "1".into())],
+        folder: "/".into(),
+        inherited: inherited(),
+        mode: Mode::Attached,
+        takes_input: true,
+        output_file: Some("o".into()),
+        empty_output_first: true,
+        capture: Some("c".into()),
+        time_limit: Some(Span(6)),
+        warning: Some(WARNING),
+        grace: Span(7),
     }
 }

@@ -16,7 +16,7 @@ const CHUNK: usize = 4000;
 const CACHE_BYTES: u64 = 16 << 20;
 
 /// Leads the keys of a value's later chunks. No other key begins with it.
-const OVERFLOW: u8 = b'~';
+pub const OVERFLOW: u8 = b'~';
 
 pub struct Kv {
     db: sled::Db,
@@ -76,6 +76,10 @@ impl Kv {
         }
         self.staged.insert(key.into(), None);
         Ok(true)
+    }
+
+    pub fn staged_keys(&self) -> impl Iterator<Item = &Vec<u8>> {
+        self.staged.keys().filter(|key| key.first() != Some(&OVERFLOW))
     }
 
     pub fn has_staged(&self) -> bool {

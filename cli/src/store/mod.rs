@@ -1,10 +1,13 @@
 //! The server's durable state. Changes are staged, and one commit stores them all or none.
 
+mod export;
 #[cfg(test)]
 mod golden;
+mod import;
 mod kv;
 mod payloads;
 mod space;
+mod trust;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -12,13 +15,16 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+pub use export::{Bookmark, Snapshot};
+pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
 use payloads::Count;
 use rota_core::internal::{
-    Archive, Changes, Counters, Job, JobId, Record, RecordError, Status, Time, Use,
+    Archive, Changes, Counters, Job, JobId, Machine, Name, Record, RecordError, Status, Time, Use,
 };
 use serde::{Deserialize, Serialize};
 pub use space::Space;
+pub use trust::{Invitation, Trust};
 
 use crate::audit::AuditEntry;
 use crate::sys::{self, clock::Clock};
@@ -35,6 +41,9 @@ mod keys {
     pub const SUBMITTED: u8 = b's';
     pub const USE: u8 = b'f';
     pub const AUDIT: u8 = b'a';
+    /// A node's name follows.
+    pub const MACHINE: u8 = b'n';
+    pub const TRUST: u8 = b't';
 }
 
 /// Holds the number of the last commit. sled drops what it cannot parse without a word, and this
@@ -47,6 +56,7 @@ pub struct Store {
     pub meta: Meta,
     stored_meta: Meta,
     witness: PathBuf,
+    journal: Option<export::Journal>,
     /// A read that failed where no error could be returned. It fails the next commit.
     failed_read: RefCell<Option<anyhow::Error>>,
 }
@@ -59,6 +69,8 @@ pub struct Meta {
     audit_entries: u64,
     pub counters: Counters,
     pub clock: Clock,
+    /// The name of the server's own node.
+    pub node: Option<Name>,
 }
 
 impl Record for Meta {
@@ -71,6 +83,14 @@ fn key(kind: u8, id: JobId) -> Vec<u8> {
 
 fn numbered(kind: u8, number: u64) -> Vec<u8> {
     [&[kind], &number.to_be_bytes()[..]].concat()
+}
+
+fn named(kind: u8, name: &str) -> Vec<u8> {
+    [&[kind], name.as_bytes()].concat()
+}
+
+fn use_key(entry: &Use) -> Vec<u8> {
+    named(keys::USE, &format!("{} {}", entry.account, entry.user.as_deref().unwrap_or_default()))
 }
 
 impl Store {
@@ -122,6 +142,7 @@ impl Store {
             audit_entries: 0,
             counters: Counters::default(),
             clock: Clock::new(),
+            node: None,
         };
         let mut meta = stored.unwrap_or_else(fresh);
         let records = kv.range(vec![keys::LIVE]..vec![keys::LIVE + 1]);
@@ -149,6 +170,7 @@ impl Store {
                 meta,
                 stored_meta,
                 witness: witness_path,
+                journal: None,
                 failed_read: RefCell::default(),
             },
             live,
@@ -170,8 +192,13 @@ impl Store {
                 self.meta.live_records + u64::from(!ended) - u64::from(was_live);
         }
         for entry in &changes.uses {
-            let party = [&*entry.account, entry.user.as_deref().unwrap_or_default()].join(" ");
-            self.kv.put(&[&[keys::USE], party.as_bytes()].concat(), &entry.encode())?;
+            self.kv.put(&use_key(entry), &entry.encode())?;
+        }
+        for (name, machine) in &changes.machines {
+            match machine {
+                Some(machine) => self.kv.put(&named(keys::MACHINE, name), &machine.encode())?,
+                None => drop(self.kv.remove(&named(keys::MACHINE, name))?),
+            }
         }
         self.meta.counters = changes.counters.clone();
         if !self.kv.has_staged() && self.meta == self.stored_meta {
@@ -179,6 +206,7 @@ impl Store {
         }
         self.meta.commits += 1;
         self.kv.put(&[keys::META], &self.meta.encode())?;
+        self.note_changed_keys();
         self.kv.commit()?;
         self.stored_meta = self.meta.clone();
         // The commit stands whether or not this can be written.
@@ -201,6 +229,23 @@ impl Store {
             .collect()
     }
 
+    pub fn machines(&self) -> Result<Vec<(Name, Machine)>> {
+        let records = self.kv.range(vec![keys::MACHINE]..vec![keys::MACHINE + 1]);
+        records
+            .map(|entry| {
+                entry.and_then(|(key, bytes)| {
+                    Ok((str::from_utf8(&key[1..])?.into(), Machine::decode(&bytes)?))
+                })
+            })
+            .collect()
+    }
+
+    /// Whether it has ever had a job or a node besides its own.
+    pub fn is_in_use(&self) -> Result<bool> {
+        Ok(self.meta.counters.next_id > Counters::default().next_id
+            || !self.trust()?.members.is_empty())
+    }
+
     pub fn append_audit(&mut self, entry: &AuditEntry) -> Result<()> {
         self.meta.audit_entries += 1;
         self.kv.put(&numbered(keys::AUDIT, self.meta.audit_entries), &entry.encode())
@@ -213,12 +258,12 @@ impl Store {
         serials.zip(entries).map(|(serial, entry)| Ok((serial, AuditEntry::decode(&entry?.1)?)))
     }
 
-    pub fn submitted(&self, uid: u32, submit_key: &SubmitKey) -> Result<Option<JobId>> {
-        Ok(self.read(&submission_key(uid, submit_key))?.map(|Count(id)| JobId(id)))
+    pub fn submitted(&self, user: &str, submit_key: &SubmitKey) -> Result<Option<JobId>> {
+        Ok(self.read(&submission_key(user, submit_key))?.map(|Count(id)| JobId(id)))
     }
 
-    pub fn note_submitted(&mut self, uid: u32, submit_key: &SubmitKey, id: JobId) -> Result<()> {
-        self.kv.put(&submission_key(uid, submit_key), &Count(id.0).encode())
+    pub fn note_submitted(&mut self, user: &str, submit_key: &SubmitKey, id: JobId) -> Result<()> {
+        self.kv.put(&submission_key(user, submit_key), &Count(id.0).encode())
     }
 
     /// A key begins with its time, so the old ones are a range.
@@ -292,6 +337,6 @@ impl Archive for Store {
     }
 }
 
-fn submission_key(uid: u32, submit_key: &SubmitKey) -> Vec<u8> {
-    [&[keys::SUBMITTED], &submit_key[..], &uid.to_be_bytes()].concat()
+fn submission_key(user: &str, submit_key: &SubmitKey) -> Vec<u8> {
+    [&[keys::SUBMITTED], &submit_key[..], user.as_bytes()].concat()
 }

@@ -2,14 +2,12 @@
 //! its hash, with a count of its users.
 
 use anyhow::{Context, Result};
-use rota_core::internal::{JobId, Record};
+use rota_core::internal::{JobId, Name, Record};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::{Store, key, keys};
 use crate::payload::{Environment, Payload, Submission};
-
-type Hash = [u8; 32];
+use crate::wire::tls::{Digest as Hash, digest};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -43,13 +41,13 @@ impl Store {
     pub fn put_payload(
         &mut self,
         origin: JobId,
-        who: (u32, u32),
+        (from, uid, gid): (Option<Name>, u32, u32),
         name: String,
         payload: Payload,
     ) -> Result<()> {
         let Payload { command, script, environment } = payload;
         let manifest = Manifest {
-            submission: Submission { uid: who.0, gid: who.1, name, command },
+            submission: Submission { from, uid, gid, name, command },
             environment: self.hold_blob(&Blob::Environment(environment))?,
             script: script.map(|script| self.hold_blob(&Blob::Script(script))).transpose()?,
         };
@@ -100,7 +98,7 @@ impl Store {
 
     fn hold_blob(&mut self, blob: &Blob) -> Result<Hash> {
         let bytes = blob.encode();
-        let hash: Hash = Sha256::digest(&bytes).into();
+        let hash = digest(&bytes);
         let users = blob_key(keys::BLOB_USERS, &hash);
         let Count(count) = self.read(&users)?.unwrap_or(Count(0));
         if count == 0 {
@@ -111,6 +109,6 @@ impl Store {
     }
 }
 
-fn blob_key(kind: u8, hash: &Hash) -> Vec<u8> {
+pub(super) fn blob_key(kind: u8, hash: &Hash) -> Vec<u8> {
     [&[kind], &hash[..]].concat()
 }

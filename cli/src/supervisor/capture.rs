@@ -4,7 +4,7 @@
 //! late or dead neither holds the job up nor makes it lose anything.
 
 use std::fs::File;
-use std::io::{self, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -100,16 +100,15 @@ impl Capture {
     }
 }
 
-/// Writes the whole frames from `offset` on to our own streams, or all to the one given, and moves
-/// `offset` past them.
-pub fn replay(mut file: &File, offset: &mut u64, to: Option<Stream>) -> io::Result<()> {
-    file.seek(SeekFrom::Start(*offset))?;
-    let mut reader = BufReader::new(file);
-    while let Ok((stream, bytes)) = frame::read::<(Stream, Vec<u8>)>(&mut reader) {
+/// Writes the whole frames in a piece of a capture to our own streams, or all to the one given, and
+/// says how many bytes they took.
+pub fn replay(piece: &[u8], to: Option<Stream>) -> io::Result<usize> {
+    let (mut rest, mut used) = (piece, 0);
+    while let Ok((stream, bytes)) = frame::read::<(Stream, Vec<u8>)>(&mut rest) {
         to.unwrap_or(stream).write(&bytes)?;
-        *offset = reader.stream_position()?;
+        used = piece.len() - rest.len();
     }
-    Ok(())
+    Ok(used)
 }
 
 impl Stream {

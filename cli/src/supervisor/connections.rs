@@ -49,7 +49,7 @@ fn serve(stream: &UnixStream, events: &Sender<Event>) -> io::Result<()> {
             while let Some(message) = next_known(stream) {
                 input.apply(message);
             }
-            input.close();
+            input.leave();
             Ok(())
         }
         ToSupervisor::Step { words, terminal, term } => {

@@ -15,7 +15,8 @@ use super::capture::{Audience, Capture};
 use super::connections::Step;
 use super::protocol::{Launch, RunFiles, Stream};
 use super::spawn::{
-    ChildStreams, Failure, Identity, check_folder, failure, open_output, script_words, spawn,
+    ChildStreams, Failure, Identity, check_folder, failure, node_fault, open_output, script_words,
+    spawn,
 };
 use super::streams::{self, Input, Pump};
 use crate::payload::Mode;
@@ -63,29 +64,37 @@ impl Job {
         files: &RunFiles,
         audience: &Audience,
     ) -> Result<Job, Failure> {
-        let identity = Identity::of(&launch);
+        let identity = Identity::new(launch.uid, launch.gid);
         let words = match launch.script.take() {
             Some(script) => {
                 spool(&script, files, &identity)
-                    .map_err(|error| failure("cannot spool the script", &error))?;
+                    .map_err(|error| node_fault("cannot spool the script", &error))?;
                 script_words(&script, &files.script(), launch.words.get(1..).unwrap_or_default())
             }
             None => launch.words.clone(),
         };
         launch.inherited.apply_umask();
-        let file = identity.run(|| check_folder(&launch).and_then(|()| open_output(&launch)))?;
+        let file = identity.run(|| {
+            check_folder(&launch.folder)?;
+            launch
+                .output_file
+                .as_ref()
+                .map(|path| open_output(path.as_ref(), launch.empty_output_first))
+                .transpose()
+        })?;
         let capture = launch
             .capture
             .as_ref()
             .map(|path| Capture::open(path.as_ref(), &identity, audience.clone()));
         let capture =
-            capture.transpose().map_err(|error| failure("cannot keep the output", &error))?;
+            capture.transpose().map_err(|error| node_fault("cannot keep the output", &error))?;
         let mut notes = Notes { file, capture };
         let (streams, input, pump) = notes
             .streams(launch.mode, &identity)
-            .map_err(|error| failure("cannot connect the output", &error))?;
+            .map_err(|error| node_fault("cannot connect the output", &error))?;
         let command = spawn(&launch, &identity, &words, None, streams)
             .inspect_err(|(_, why)| notes.say(why))?;
+        input.iter().filter(|_| !launch.takes_input).for_each(Input::close);
         Ok(Job {
             launch,
             identity,

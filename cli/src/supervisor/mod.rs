@@ -7,7 +7,7 @@ pub mod capture;
 mod connections;
 mod job;
 pub mod protocol;
-mod spawn;
+pub mod spawn;
 mod streams;
 
 use std::ffi::OsString;
@@ -121,6 +121,7 @@ impl Supervisor {
         };
         match self.start(launch) {
             Ok(job) => Some(self.supervise(job, early)),
+            Err((spawn::NODE_FAULT, why)) => Some(Finish::NodeFault(why)),
             Err((code, why)) => {
                 Some(Finish::NotLaunched { code, why: why.chars().take(800).collect() })
             }
@@ -131,7 +132,7 @@ impl Supervisor {
         let record = |file: File| file.write_all_at(&[0; END_FILE_BYTES], 0).map(|()| file);
         let end_file = File::create_new(self.files.end()).and_then(record);
         self.end_file =
-            Some(end_file.map_err(|error| spawn::failure("cannot record the start", &error))?);
+            Some(end_file.map_err(|error| spawn::node_fault("cannot record the start", &error))?);
         Job::start(launch, &self.files, &self.audience)
     }
 
@@ -151,7 +152,7 @@ impl Supervisor {
             if matches!(&event, Some(Event::Attach { uid, .. }) if may_join(&job, *uid)) {
                 input_closes = None;
             } else if input_closes.take_if(|at| *at <= Instant::now()).is_some() {
-                job.input.iter().for_each(streams::Input::close);
+                job.input.iter().for_each(streams::Input::leave);
             }
             // First, so that a command that has just ended is not taken for one that was stopped.
             if let Some(finish) = job.advance() {

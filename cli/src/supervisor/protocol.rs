@@ -4,13 +4,15 @@
 //! variants at the end and change nothing else; a supervisor refuses what it does not know.
 
 use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rota_core::internal::{Finish, JobId, Record, RunId, Signal, Span, Time, Warning};
 use serde::{Deserialize, Serialize};
 
 use crate::payload::{Environment, Mode};
-use crate::sys::{inherited::Inherited, terminal::Size};
+use crate::sys::{inherited::Inherited, socket, terminal::Size};
 
 /// The first message tells what a connection is for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +72,8 @@ pub struct Launch {
     pub folder: OsString,
     pub inherited: Inherited,
     pub mode: Mode,
+    /// Only the first node of a job does.
+    pub takes_input: bool,
     pub output_file: Option<OsString>,
     pub empty_output_first: bool,
     pub capture: Option<OsString>,
@@ -123,6 +127,14 @@ impl RunFiles {
     /// The memory in use on its cards before it started.
     pub fn baseline(&self) -> PathBuf {
         self.0.with_added_extension("baseline")
+    }
+
+    /// A job counts as running from its commit, a moment before its supervisor listens.
+    pub fn await_supervisor(&self) -> Option<UnixStream> {
+        let pauses = (0..14).map(|doublings| Duration::from_micros(250 << doublings));
+        pauses.take_while(|_| self.read_end().is_none()).find_map(|pause| {
+            socket::connect(&self.socket()).map_err(|_| std::thread::sleep(pause)).ok()
+        })
     }
 
     pub fn read_end(&self) -> Option<EndRecord> {

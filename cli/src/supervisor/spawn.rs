@@ -4,7 +4,7 @@
 //! user's paths only through [`Identity::run`], and the user's environment takes effect only
 //! after the child has dropped root.
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -36,12 +36,12 @@ pub struct ChildStreams {
 }
 
 impl Identity {
-    pub fn of(launch: &Launch) -> Identity {
-        Identity((launch.uid != sys::own_uid()).then(|| {
-            let name = CString::new(sys::user_name(launch.uid)).unwrap_or_default();
-            let groups = nix::unistd::getgrouplist(&name, launch.gid.into()).unwrap_or_default();
+    pub fn new(uid: u32, gid: u32) -> Identity {
+        Identity((uid != sys::own_uid()).then(|| {
+            let name = CString::new(sys::user_name(uid)).unwrap_or_default();
+            let groups = nix::unistd::getgrouplist(&name, gid.into()).unwrap_or_default();
             let groups = groups.into_iter().map(|group| Gid::from_raw(group.as_raw())).collect();
-            (Uid::from_raw(launch.uid), Gid::from_raw(launch.gid), groups)
+            (Uid::from_raw(uid), Gid::from_raw(gid), groups)
         }))
     }
 
@@ -75,30 +75,34 @@ impl Identity {
     }
 }
 
+/// In place of an exit code: the job is not to blame.
+pub const NODE_FAULT: i32 = -1;
+
+pub fn node_fault(what: &str, error: &io::Error) -> Failure {
+    (NODE_FAULT, failure(what, error).1)
+}
+
 pub fn failure(what: &str, error: &io::Error) -> Failure {
     (1, format!("{what}: {}", sys::reason(error)))
 }
 
-pub fn check_folder(launch: &Launch) -> Result<(), Failure> {
-    rustix::fs::access(Path::new(&launch.folder).join("."), Access::EXEC_OK).map_err(|error| {
-        failure(
-            &format!("cannot enter the job's folder {}", launch.folder.display()),
-            &error.into(),
-        )
+/// Call it as the user.
+pub fn check_folder(folder: &OsStr) -> Result<(), Failure> {
+    rustix::fs::access(Path::new(folder).join("."), Access::EXEC_OK).map_err(|error| {
+        failure(&format!("cannot enter the job's folder {}", folder.display()), &error.into())
     })
 }
 
 /// Opens the job's output file, and makes its folders. Call it as the user.
-pub fn open_output(launch: &Launch) -> Result<Option<File>, Failure> {
-    let Some(path) = launch.output_file.as_deref().map(Path::new) else { return Ok(None) };
+pub fn open_output(path: &Path, empty_first: bool) -> Result<File, Failure> {
     let open = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         // A named pipe that nobody reads must fail, not hang the supervisor.
-        let empty = if launch.empty_output_first { libc::O_TRUNC } else { 0 };
+        let empty = if empty_first { libc::O_TRUNC } else { 0 };
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY | empty;
         let file = File::options().create(true).append(true).custom_flags(flags).open(path)?;
         rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
-        Ok(Some(file))
+        Ok(file)
     };
     open()
         .map_err(|error| failure(&format!("cannot write the output to {}", path.display()), &error))

@@ -84,6 +84,13 @@ impl Input {
         None
     }
 
+    /// Its client has gone. A terminal stays, for one that only lost its connection.
+    pub fn leave(&self) {
+        if !self.is_terminal {
+            self.close();
+        }
+    }
+
     pub fn close(&self) {
         if let Ok(mut file) = self.file.lock() {
             *file = None;

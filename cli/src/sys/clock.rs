@@ -3,7 +3,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rota_core::internal::Time;
+use rota_core::internal::{Time, Zone};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,20 @@ pub struct Clock {
 
 pub fn wall_time() -> Time {
     Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
+}
+
+/// This machine's time zone, around the given time.
+pub fn zone(time: Time) -> Zone {
+    let (zone, at) = (
+        jiff::tz::TimeZone::system(),
+        jiff::Timestamp::from_millisecond(time.0 as i64).unwrap_or_default(),
+    );
+    let millis = |offset: jiff::tz::Offset| i64::from(offset.seconds()) * 1000;
+    let change = zone
+        .following(at)
+        .next()
+        .map(|next| (Time(next.timestamp().as_millisecond() as u64), millis(next.offset())));
+    Zone { offset: millis(zone.to_offset(at)), change }
 }
 
 pub fn uptime_ms() -> i64 {

@@ -8,8 +8,8 @@ pub mod terminal;
 pub mod text_file;
 
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -22,6 +22,14 @@ pub fn own_uid() -> u32 {
 pub fn user_name(uid: u32) -> String {
     let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
     user.map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// Root, a service's account, or `nobody`.
+pub fn is_system_account(uid: u32) -> bool {
+    const NOBODY: u32 = 65_534;
+    let settings = fs::read_to_string("/etc/login.defs").unwrap_or_default();
+    let least = settings.lines().find_map(|line| line.strip_prefix("UID_MIN")?.trim().parse().ok());
+    uid == 0 || uid < least.unwrap_or(1000) || uid == NOBODY || uid == u32::MAX
 }
 
 pub fn host_name() -> String {
@@ -53,6 +61,34 @@ pub fn ensure_folder(path: &Path, mode: u32) -> io::Result<()> {
     }
     fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
     File::open(parent).map_or(Ok(()), |parent| parent.sync_all())
+}
+
+/// Replaces the file at once and for good. It keeps its owner, its mode and any link to it; a new
+/// one gets `mode`.
+pub fn replace_file(path: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    ensure_folder(folder, 0o755)?;
+    let (mut new, old) = (tempfile::NamedTempFile::new_in(folder)?, path.metadata().ok());
+    if let Some(old) = &old {
+        // Only root can give a file away, and only root needs to.
+        let _ = std::os::unix::fs::fchown(&new, Some(old.uid()), Some(old.gid()));
+    }
+    new.as_file()
+        .set_permissions(old.map_or(fs::Permissions::from_mode(mode), |old| old.permissions()))?;
+    new.write_all(bytes)?;
+    new.as_file().sync_all()?;
+    new.persist(&path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// The file's size, and up to 1M of it from `offset` on.
+pub fn piece_of(file: &File, offset: u64) -> io::Result<(u64, Vec<u8>)> {
+    let size = file.metadata()?.len();
+    let mut piece = vec![0; size.saturating_sub(offset).min(1 << 20) as usize];
+    let length = if piece.is_empty() { 0 } else { file.read_at(&mut piece, offset)? };
+    piece.truncate(length);
+    Ok((size, piece))
 }
 
 /// Whether the path, or its nearest folder that exists, is on NFS.

@@ -4,13 +4,13 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-const LARGEST_FRAME: usize = 16 << 20;
+pub const LARGEST_FRAME: usize = 16 << 20;
 
 pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(io::Error::other)?;
-    let length = checked(frame.len() - 4)? as u32;
+    let length = checked(frame.len() - 4, LARGEST_FRAME)? as u32;
     frame[..4].copy_from_slice(&length.to_le_bytes());
     Ok(frame)
 }
@@ -22,28 +22,55 @@ pub fn write(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {
 pub fn read<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
     let mut header = [0; 4];
     from.read_exact(&mut header)?;
-    let (length, mut body) = (checked(u32::from_le_bytes(header) as usize)?, Vec::new());
-    from.take(length as u64).read_to_end(&mut body)?;
-    decode(&body, length)
-}
-
-pub async fn read_async<T: DeserializeOwned>(mut from: impl AsyncRead + Unpin) -> io::Result<T> {
-    let (length, mut body) = (checked(from.read_u32_le().await? as usize)?, Vec::new());
-    from.take(length as u64).read_to_end(&mut body).await?;
-    decode(&body, length)
-}
-
-fn checked(length: usize) -> io::Result<usize> {
-    match length {
-        ..=LARGEST_FRAME => Ok(length),
-        _ => Err(io::Error::new(ErrorKind::InvalidData, "a message is at most 16M")),
-    }
-}
-
-fn decode<T: DeserializeOwned>(body: &[u8], length: usize) -> io::Result<T> {
-    if body.len() < length {
+    let (length, mut body) =
+        (checked(u32::from_le_bytes(header) as usize, LARGEST_FRAME)?, Vec::new());
+    if from.take(length as u64).read_to_end(&mut body)? < length {
         return Err(ErrorKind::UnexpectedEof.into());
     }
+    decode(&body)
+}
+
+pub async fn write_async(
+    mut to: impl AsyncWrite + Unpin,
+    value: &impl Serialize,
+) -> io::Result<()> {
+    to.write_all(&encode(value)?).await?;
+    to.flush().await
+}
+
+pub async fn read_async<T: DeserializeOwned>(from: impl AsyncRead + Unpin) -> io::Result<T> {
+    read_at_most(from, LARGEST_FRAME).await
+}
+
+pub async fn read_at_most<T: DeserializeOwned>(
+    from: impl AsyncRead + Unpin,
+    most: usize,
+) -> io::Result<T> {
+    let frame = read_raw(from, most).await?;
+    decode(&frame[4..])
+}
+
+/// A whole frame with its header, to be passed on.
+pub async fn read_raw(mut from: impl AsyncRead + Unpin, most: usize) -> io::Result<Vec<u8>> {
+    let length = from.read_u32_le().await?;
+    let mut frame = length.to_le_bytes().to_vec();
+    match from.take(checked(length as usize, most)? as u64).read_to_end(&mut frame).await? {
+        read if read < length as usize => Err(ErrorKind::UnexpectedEof.into()),
+        _ => Ok(frame),
+    }
+}
+
+fn checked(length: usize, most: usize) -> io::Result<usize> {
+    match length <= most {
+        true => Ok(length),
+        false => Err(io::Error::new(
+            ErrorKind::InvalidData,
+            format!("a message of {length} bytes is too large; the most is {most}"),
+        )),
+    }
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
     postcard::from_bytes(body)
         .map_err(|_| io::Error::new(ErrorKind::InvalidData, "a message is garbled"))
 }

@@ -1,22 +1,26 @@
 //! What a client and the server say to each other.
 //!
 //! A connection carries one request. Each side first sends a [`Hello`] frame. [`Hello`],
-//! [`Request::Stop`], [`Reply::Done`] and [`Reply::Refused`] never change, so that any version can
+//! [`Request::Stop`], [`Reply::Done`], [`Reply::Refused`] and [`Reply::Away`] never change, so that any version can
 //! stop any other.
 
 pub mod frame;
+pub mod link;
+pub mod tls;
+pub mod token;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use rota_core::internal::{
     Accepted, AccountChange, AccountView, Acted, Action, Filter, GpuView, Hardware, Job, JobId,
-    JobOptions, JobRef, JobState, Name, NodeView, Reason, Selection, Why,
+    JobOptions, JobRef, JobState, Name, NodeChange, NodeView, Reason, Selection, Span, Why,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::audit::AuditEntry;
 use crate::payload::{CommandLine, Payload};
+use crate::store::Bookmark;
 
 /// Raised with each release that changes a message.
 const VERSION: u32 = 1;
@@ -36,11 +40,50 @@ pub type SubmitKey = [u8; 20];
 pub enum Request {
     Stop,
     Reload,
-    Submit { key: SubmitKey, options: Box<JobOptions>, payload: Box<Payload> },
-    Update { job: JobRef, options: Box<JobOptions> },
-    Act { action: Action, selection: Selection },
-    Account { account: String, change: AccountChange },
+    Submit {
+        key: SubmitKey,
+        options: Box<JobOptions>,
+        payload: Box<Payload>,
+    },
+    Update {
+        job: JobRef,
+        options: Box<JobOptions>,
+    },
+    Act {
+        action: Action,
+        selection: Selection,
+    },
+    Account {
+        account: String,
+        change: AccountChange,
+    },
     Query(Query),
+    Nodes {
+        names: Vec<Name>,
+        change: NodeChange,
+    },
+    Invite {
+        name: String,
+        lasting: Span,
+    },
+    RemoveNode {
+        name: Name,
+        force: bool,
+    },
+    /// Go over to the state that `rota import` has put beside the present one.
+    Import,
+    /// After a [`Reply::Done`], the connection leads to the node's [`link::Service`].
+    Reach {
+        job: JobId,
+        node: Name,
+        target: Target,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Target {
+    Output,
+    Supervisor,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,12 +109,16 @@ pub enum Query {
     Audit {
         before: u64,
     },
+    /// One page of everything that is stored, as [`Reply::Stored`] and then [`Reply::StoredPage`].
+    Export(Option<Bookmark>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
     Refused(String),
+    /// From a node that cannot reach the server. The request was not passed on.
+    Away(String),
     /// The server is stopping because it was told to.
     Stopping,
     Accepted(Accepted),
@@ -90,6 +137,11 @@ pub enum Reply {
         holders: Vec<Job>,
     },
     Notes(Vec<String>),
+    Invited(token::Token),
+    /// Keys, each with its value unless it has been removed.
+    Stored(Vec<(Vec<u8>, Option<Vec<u8>>)>),
+    /// `None` after the last.
+    StoredPage(Option<Bookmark>),
     Accounts(Vec<AccountView>),
     /// The text of the rules in force, and what each node has said of itself.
     Rules {
@@ -126,8 +178,15 @@ pub struct Detail {
 pub struct Private {
     pub command: CommandLine,
     pub output_file: Option<OsString>,
-    /// Where the output of `run` is kept.
-    pub capture: Option<OsString>,
-    /// The supervisor's socket, while it runs.
-    pub supervisor: Option<OsString>,
+    /// Each node that it has run on. Those of its last run come last, by rank.
+    pub places: Vec<Place>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Place {
+    pub node: Name,
+    /// It is the caller's own host.
+    pub is_here: bool,
+    pub in_last_run: bool,
+    pub output_file: Option<OsString>,
 }

@@ -2,26 +2,23 @@
 //! nodes' reports and the job records, so none of it is stored.
 
 pub(crate) mod amounts;
+mod closure;
 mod hardware;
+mod machine;
 mod shares;
 
 use amounts::{Amounts, CPUS, FIRST_GRES, MEM};
+pub(crate) use closure::Closure;
 pub use hardware::{CardInfo, Hardware};
+pub use machine::{Drain, Machine, Window};
+pub(crate) use machine::{NodeReport, Presence};
 pub(crate) use shares::{Allowance, Share, Tenancy};
 
-use crate::config::{Config, NodeConfig, Owned, Owner};
+use crate::config::{Config, Desk, NodeConfig, Owned, Owner, Zone};
 use crate::hostlist::natural_order;
 use crate::job::{Job, JobId, Request, Spec};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
-
-/// What a node that is up has said of itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct NodeReport {
-    pub hardware: Hardware,
-    /// Cards that cannot be given for now, by UUID, with the reason.
-    pub set_aside: BTreeMap<Name, String>,
-}
 
 /// The nodes in name order. Elsewhere a node is known by its position here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +30,12 @@ pub(crate) struct Cluster {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Node {
     pub name: Name,
-    pub up: bool,
+    pub presence: Presence,
+    pub drain: Option<Drain>,
+    pub windows: Vec<Window>,
+    pub desk: Option<Desk>,
+    pub zone: Zone,
+    pub users: Option<Vec<String>>,
     pub simulated: bool,
     pub weight: u32,
     pub features: Vec<String>,
@@ -50,7 +52,7 @@ pub(crate) struct Node {
     pub allowances: Vec<Allowance>,
     /// All that it has.
     pub installed: Amounts,
-    /// All that it could give today: nothing while it is down, and no card that is set aside.
+    /// All that it could give today: nothing unless it is up and not drained, and no card that is set aside.
     pub capacity: Amounts,
     pub free: Amounts,
     pub holdings: BTreeMap<JobId, Holding>,
@@ -72,6 +74,8 @@ pub(crate) struct Card {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Holding {
     pub job: JobId,
+    /// Which of the run's nodes this is.
+    pub rank: usize,
     pub spec: Arc<Spec>,
     pub partition: Name,
     pub take: Amounts,
@@ -88,9 +92,9 @@ pub(crate) struct Holding {
 }
 
 impl Cluster {
-    pub fn new(config: &Config, reports: &BTreeMap<Name, NodeReport>) -> Cluster {
+    pub fn new(config: &Config, reports: &BTreeMap<Name, NodeReport>, zone: Zone) -> Cluster {
         let names: BTreeSet<&Name> = config.nodes.keys().chain(reports.keys()).collect();
-        let undeclared = NodeConfig::default();
+        let (undeclared, unheard) = (NodeConfig::default(), NodeReport::default());
         let node = |name: &Name| {
             let owners: Vec<&Owner> =
                 config.owners.iter().filter(|owner| owner.node == *name).collect();
@@ -98,7 +102,8 @@ impl Cluster {
                 name,
                 config.nodes.get(name).unwrap_or(&undeclared),
                 &owners,
-                reports.get(name),
+                reports.get(name).unwrap_or(&unheard),
+                zone,
             )
         };
         let mut nodes: Vec<Node> = names.into_iter().map(node).collect();
@@ -113,37 +118,49 @@ impl Cluster {
     /// Books what a job holds, if it is running.
     pub fn occupy(&mut self, job: &Job) {
         let Some(run) = job.current_run() else { return };
-        let Some(at) = self.position(&run.node) else { return };
-        let node = &mut self.nodes[at];
-        let cards: Vec<usize> =
-            run.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
-        cards.iter().for_each(|&card| node.cards[card].job = Some(job.id));
-        let holding = Holding {
-            job: job.id,
-            spec: job.spec.clone(),
-            partition: run.partition.clone(),
-            take: node.take(job.request(), &cards),
-            cards,
-            owned: run.owned,
-            borrowed: run.borrowed,
-            start: run.start,
-            end: job.expected_end(self.grace),
-            backfilled: run.backfilled,
-            stopping: job.stop().is_some(),
-            put_first: job.promotion.as_ref().is_some_and(|promotion| promotion.scope.is_none()),
-        };
-        node.free -= &holding.take;
-        node.holdings.insert(job.id, holding);
+        for (rank, part) in run.parts.iter().enumerate() {
+            let Some(at) = self.position(&part.node) else { continue };
+            let node = &mut self.nodes[at];
+            let cards: Vec<usize> =
+                part.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
+            cards.iter().for_each(|&card| node.cards[card].job = Some(job.id));
+            let holding = Holding {
+                job: job.id,
+                rank,
+                spec: job.spec.clone(),
+                partition: run.partition.clone(),
+                take: node.take(job.request(), &cards),
+                cards,
+                owned: part.owned,
+                borrowed: part.borrowed,
+                start: run.start,
+                end: job.expected_end(self.grace),
+                backfilled: run.backfilled,
+                stopping: job.stop().is_some(),
+                put_first: job
+                    .promotion
+                    .as_ref()
+                    .is_some_and(|promotion| promotion.scope.is_none()),
+            };
+            node.free -= &holding.take;
+            node.holdings.insert(job.id, holding);
+        }
     }
 
     /// Undoes [`Cluster::occupy`].
     pub fn vacate(&mut self, job: &Job) {
-        let Some(at) = job.current_run().and_then(|run| self.position(&run.node)) else { return };
-        let node = &mut self.nodes[at];
-        if let Some(holding) = node.holdings.remove(&job.id) {
-            node.free += &holding.take;
-            holding.cards.iter().for_each(|&card| node.cards[card].job = None);
+        for name in job.current_run().into_iter().flat_map(|run| run.nodes()) {
+            let Some(at) = self.position(name) else { continue };
+            let node = &mut self.nodes[at];
+            if let Some(holding) = node.holdings.remove(&job.id) {
+                node.free += &holding.take;
+                holding.cards.iter().for_each(|&card| node.cards[card].job = None);
+            }
         }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.position(name).map(|at| &self.nodes[at])
     }
 }
 
@@ -152,11 +169,11 @@ impl Node {
         name: &Name,
         config: &NodeConfig,
         owners: &[&Owner],
-        report: Option<&NodeReport>,
+        report: &NodeReport,
+        zone: Zone,
     ) -> Node {
-        let unknown = Hardware::default();
-        let found = report.map_or(&unknown, |report| &report.hardware);
-        let hardware = config.simulated.as_ref().unwrap_or(found);
+        let Machine { hardware, drain, windows, .. } = &report.machine;
+        let hardware = config.simulated.as_ref().unwrap_or(hardware);
         // A typed figure caps a real node, and is never taken for more than the node has.
         let cpus = config.cpus.map_or(hardware.cpus, |most| most.min(hardware.cpus));
         let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
@@ -184,14 +201,19 @@ impl Node {
         for card in cards.iter().filter(|card| card.set_aside.is_some()) {
             capacity.0[card.class] -= 1;
         }
-        if report.is_none() {
+        if !matches!(report.presence, Presence::Up(_)) || drain.is_some() {
             capacity.0.fill(0);
         }
         let mut smallest_first: Vec<usize> = (0..cards.len()).collect();
         smallest_first.sort_by_key(|&card| cards[card].info.vram);
         Node {
             name: name.clone(),
-            up: report.is_some(),
+            presence: report.presence,
+            drain: drain.clone(),
+            windows: windows.clone(),
+            desk: config.desk.clone(),
+            zone,
+            users: config.users.clone(),
             simulated: config.simulated.is_some(),
             weight: config.weight,
             features: config.features.clone(),
@@ -223,6 +245,18 @@ impl Node {
         take
     }
 
+    /// Why it gives nothing for now, as what follows its name.
+    pub fn absence(&self) -> Option<String> {
+        match (self.presence, &self.drain) {
+            (Presence::Down, _) => Some("is down".into()),
+            (Presence::Silent(_), _) => Some("is silent".into()),
+            (Presence::Up(_), Some(drain)) => {
+                Some(format!("{} {drain}", if drain.by.is_some() { "is" } else { "has" }))
+            }
+            (Presence::Up(_), None) => None,
+        }
+    }
+
     pub fn card_at(&self, uuid: &Name) -> Option<usize> {
         self.cards.iter().position(|card| card.info.uuid == *uuid)
     }
@@ -246,7 +280,7 @@ fn cards(
     hardware: &Hardware,
     config: &NodeConfig,
     owners: &[&Owner],
-    report: Option<&NodeReport>,
+    report: &NodeReport,
     installed: &mut Amounts,
 ) -> Vec<Card> {
     let mut cards: Vec<Card> = Vec::new();
@@ -262,7 +296,7 @@ fn cards(
         let class = cards.iter().find(alike).map_or(installed.0.len(), |card| card.class);
         installed.0.resize(installed.0.len().max(class + 1), 0);
         installed.0[class] += 1;
-        let set_aside = report.and_then(|report| report.set_aside.get(&info.uuid)).cloned();
+        let set_aside = report.set_aside.get(&info.uuid).cloned();
         cards.push(Card { index, info: info.clone(), class, owner, set_aside, job: None });
     }
     cards

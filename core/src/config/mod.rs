@@ -1,8 +1,10 @@
 //! `rota.toml`: a lab's rules, checked and with every default filled in.
 
 mod accounts;
+mod hours;
 mod limits;
 mod names;
+mod network;
 mod nodes;
 mod owners;
 mod partitions;
@@ -15,9 +17,13 @@ use toml::Spanned;
 
 pub(crate) use accounts::Account;
 pub use accounts::{Accounts, DEFAULT_ACCOUNT};
+pub(crate) use hours::WEEK;
+pub use hours::Zone;
 pub(crate) use limits::{Limit, Per, Resource, Scope};
-use names::{Known, NameList, Named};
+use names::{Known, Named};
 pub use names::{check_name, check_user_name};
+pub use network::Network;
+pub(crate) use nodes::Desk;
 pub(crate) use nodes::MOST_CARDS;
 pub use nodes::{NodeConfig, check_node_name};
 pub(crate) use owners::{Owned, Owner};
@@ -34,6 +40,7 @@ use crate::words::worded_enum;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub(crate) admins: Vec<Name>,
+    pub network: Network,
     pub scheduler: Scheduler,
     pub retention: Retention,
     /// The request of a job that gives no options.
@@ -76,7 +83,7 @@ worded_enum!(Placement { Pack = "pack", FirstFit = "first-fit", Spread = "spread
 #[serde(deny_unknown_fields)]
 pub(crate) struct File<Jobs = IgnoredAny, Actions = IgnoredAny, Lesson = IgnoredAny> {
     #[serde(default)]
-    cluster: ClusterTable,
+    cluster: network::ClusterTable,
     #[serde(default)]
     scheduler: SchedulerTable,
     #[serde(default)]
@@ -104,12 +111,6 @@ pub(crate) struct File<Jobs = IgnoredAny, Actions = IgnoredAny, Lesson = Ignored
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct ClusterTable {
-    admins: Option<NameList>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
 struct SchedulerTable {
     order: Option<Text<Order>>,
     backfill: Option<Text<Backfill>>,
@@ -127,7 +128,7 @@ struct RetentionTable {
     output: Option<Text<Keep>>,
 }
 
-/// A duration, or `forever`.
+/// A duration, or `forever` or `never`.
 #[derive(Clone, Copy)]
 struct Keep(Option<Span>);
 
@@ -170,6 +171,7 @@ impl<Jobs, Actions, Lesson> File<Jobs, Actions, Lesson> {
         let qos = Known::new("QOS", &self.qos, Some(NORMAL_QOS), source)?;
         Ok(Config {
             admins: names::users(self.cluster.admins.as_ref(), source)?,
+            network: self.cluster.network(),
             scheduler: Scheduler {
                 order: given(scheduler.order).unwrap_or(Order::Fairshare),
                 backfill: given(scheduler.backfill).unwrap_or(Backfill::Easy),
@@ -240,7 +242,7 @@ impl FromStr for Keep {
 
     fn from_str(text: &str) -> Result<Keep, String> {
         match text {
-            "forever" => Ok(Keep(None)),
+            "forever" | "never" => Ok(Keep(None)),
             _ => text.parse().map(|span| Keep(Some(Text(span).span()))),
         }
     }

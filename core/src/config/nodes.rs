@@ -3,7 +3,8 @@
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
-use super::names::{Named, in_file_order};
+use super::hours::Hours;
+use super::names::{Named, check_user_name, in_file_order};
 use super::value::{OneOrMany, Text, given};
 use super::{ConfigError, Source};
 use crate::cluster::{CardInfo, Hardware};
@@ -29,6 +30,30 @@ pub struct NodeConfig {
     pub(crate) gres: BTreeMap<String, u32>,
     /// Indices or UUIDs.
     pub(crate) exclude_gpus: Vec<String>,
+    /// Commands from it carry an admin's and a coordinator's rights.
+    pub(crate) trusted: bool,
+    /// The only users whose commands it may pass on, and whose jobs it may run.
+    pub(crate) users: Option<Vec<String>>,
+    pub(crate) desk: Option<Desk>,
+    /// Where the other nodes of a job reach it.
+    pub address: Option<String>,
+}
+
+/// The hours in which a node is one user's alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Desk {
+    pub user: Name,
+    pub hours: Hours,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table, as { user = \"ann\", hours = \"Mon-Fri 09:00-18:00\" }"
+)]
+struct DeskTable {
+    user: String,
+    hours: OneOrMany<Hours>,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +69,10 @@ pub(super) struct NodeTable {
     gres: Option<GresTable>,
     #[serde(default)]
     exclude_gpus: OneOrMany<String>,
+    trusted: Option<bool>,
+    users: Option<OneOrMany<String>>,
+    desk: Option<DeskTable>,
+    address: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -69,6 +98,10 @@ impl Default for NodeConfig {
             weight: 1,
             gres: BTreeMap::new(),
             exclude_gpus: Vec::new(),
+            trusted: false,
+            users: None,
+            desk: None,
+            address: None,
         }
     }
 }
@@ -125,7 +158,20 @@ impl NodeTable {
         if let Some(bad) = self.exclude_gpus.0.iter().find(|card| !names_a_card(card)) {
             return Err(format!("`{bad}` in exclude_gpus is no index or UUID of a card of {name}"));
         }
+        let users = self
+            .users
+            .iter()
+            .flat_map(|users| &users.0)
+            .chain(self.desk.as_ref().map(|desk| &desk.user));
+        users.map(String::as_str).try_for_each(check_user_name)?;
         Ok(NodeConfig {
+            trusted: self.trusted == Some(true),
+            users: self.users.as_ref().map(|users| users.0.clone()),
+            desk: self.desk.as_ref().map(|desk| Desk {
+                user: desk.user.as_str().into(),
+                hours: Hours::joined(&desk.hours.0),
+            }),
+            address: self.address.clone(),
             simulated,
             cpus: self.cpus,
             mem: given(self.mem),

@@ -109,6 +109,18 @@ impl Config {
         binding.filter_map(|(at, limit)| Some((at, limit.bound(&spec.user)?.max?)))
     }
 
+    /// Whether the file would be wrong, or go on listing the node, if the node were unknown.
+    pub fn names_node(&self, node: &str) -> bool {
+        let in_partition = self
+            .partitions
+            .iter()
+            .filter_map(|partition| partition.nodes.as_ref())
+            .any(|(names, _)| names.contains(node));
+        in_partition
+            || self.nodes.contains_key(node)
+            || self.owners.iter().any(|owner| *owner.node == *node)
+    }
+
     /// Checks what the file says of nodes and cards. `real` has the nodes that exist without being
     /// declared, each with its hardware if that is known for sure.
     pub fn check_nodes(&self, real: &[(Name, Option<&Hardware>)]) -> Result<(), ConfigError> {

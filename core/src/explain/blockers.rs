@@ -73,15 +73,17 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
     let coming = || board.coming().map(|held| held.job);
     match survey.obstacle(job) {
         Some(Obstacle::Preempting) => {
-            let claim = board.claims.iter().find(|claim| claim.holding.job == job.id);
-            let leaving = claim
-                .into_iter()
+            let claims = board.claims.iter().filter(|claim| claim.holding.job == job.id);
+            let leaving = claims
                 .flat_map(|claim| board.holdings(claim.node))
                 .filter(|held| board.is_leaving(held));
             leaving.map(|held| held.job).collect()
         }
         Some(Obstacle::Pass(Wait::Resources)) => {
-            let on_each = survey.want(job).into_iter().flat_map(|want| {
+            let part = survey
+                .want(job)
+                .and_then(|want| want.unplaced(board.nodes, |node| board.offer(node)));
+            let on_each = part.iter().flat_map(|want| {
                 (0..board.nodes.len()).filter_map(|node| holders(board, want, node))
             });
             let soonest =
@@ -119,9 +121,9 @@ pub(super) fn counted_by(board: &Board, breach: Breach, job: &Job) -> Vec<JobId>
     let shares_it = |held: &Holding| {
         limit.per == Per::Total || (limit.per == Per::User && held.spec.user == job.spec.user)
     };
-    all.filter(|(node, held)| shares_it(held) && share_of(board.config, limit, node, held) > 0)
-        .map(|(_, held)| held.job)
-        .collect()
+    let counted =
+        all.filter(|(node, held)| shares_it(held) && share_of(board.config, limit, node, held) > 0);
+    counted.map(|(_, held)| held.job).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// The jobs whose end would soonest make room on this node, and no more of them than it takes.
@@ -137,7 +139,14 @@ fn holders<'a>(board: &'a Board, want: &Want, at: usize) -> Option<Vec<&'a Holdi
             held.cards.iter().for_each(|&card| taken[card] = true);
         }
         let tenancy = Tenancy::of(node, staying.iter().copied(), &board.config.accounts);
-        want.fit(Offer { node, room: &room, taken: Some(&taken), unused: &tenancy.unused }).is_ok()
+        want.fit(Offer {
+            node,
+            room: &room,
+            taken: Some(&taken),
+            unused: &tenancy.unused,
+            start: Some(board.now),
+        })
+        .is_ok()
     };
     let mut all: Vec<&Holding> = all_on(board, at).collect();
     all.sort_by_key(|held| core::cmp::Reverse((held.end, held.start, held.job)));

@@ -45,7 +45,7 @@ pub(super) fn start_of(state: &State, mut cx: Context, job: &Job) -> Result<Time
             }
         }
         let next_end = ends.first().map_or(Time::NEVER, |&(at, _)| at);
-        cx.now = next_end.min(state.next_deadline(cx.now).unwrap_or(Time::NEVER)).max(cx.now);
+        cx.now = next_end.min(state.next_fresh_deadline(cx.now).unwrap_or(Time::NEVER)).max(cx.now);
         if cx.now == Time::NEVER || state.live_job(job.id).is_none() {
             return Err(stalled(&state, job.id));
         }
@@ -53,7 +53,7 @@ pub(super) fn start_of(state: &State, mut cx: Context, job: &Job) -> Result<Time
             ends.pop_first();
             let stopped = state.live_job(run.job).is_some_and(|job| job.stop().is_some());
             let finish = if stopped { Finish::Stopped(None) } else { Finish::Exited(0) };
-            state.run_ended(cx, RunEnd { run, at, finish });
+            state.run_ended(cx, RunEnd { run, node: None, at, finish });
         }
     }
     Err(Unknown::TooFar)

@@ -1,16 +1,16 @@
 //! Why no node could ever run a job, with the nearest thing on offer.
 
-use crate::cluster::{Card, Cluster, Node};
+use crate::cluster::{Card, Closure, Cluster, Node};
 
 use crate::job::Request;
 use crate::prelude::*;
 use crate::schedule::fit::{Misfit, Offer, Want};
-use crate::units::Mib;
+use crate::units::{Mib, Time};
 use crate::words::{counted, listed, suggestion};
 
 /// `None` if some known node, up or down, has what the request needs.
 pub(crate) fn impossible(cluster: &Cluster, want: &Want) -> Option<String> {
-    if cluster.nodes.iter().any(|node| want.fits_in(node, &node.installed)) {
+    if want.fits_hardware(&cluster.nodes) {
         return None;
     }
     let why = lacking(cluster, &Want { may_borrow: true, ..want.clone() }).unwrap_or_else(|| {
@@ -22,7 +22,16 @@ pub(crate) fn impossible(cluster: &Cluster, want: &Want) -> Option<String> {
 }
 
 fn lacking(cluster: &Cluster, want: &Want) -> Option<String> {
-    let request = want.request();
+    let (request, nodes) = (want.request(), &cluster.nodes);
+    let want = &want.unplaced(nodes, |at| Offer::later(&nodes[at], &nodes[at].installed))?;
+    if let placed @ [_, ..] = &want.placed[..] {
+        let only = if placed.len() == 1 { "can take" } else { "can each take" };
+        return Some(format!(
+            "the job needs {} nodes, and only {} {only} its part; it asks for {request}",
+            request.nodes,
+            listed(placed)
+        ));
+    }
     let mut closest: Option<(Misfit, &Node)> = None;
     let mut eligible = Vec::new();
     for node in &cluster.nodes {
@@ -43,10 +52,15 @@ fn lacking(cluster: &Cluster, want: &Want) -> Option<String> {
     };
     Some(match misfit {
         Misfit::Partition => "there are no nodes".into(),
+        Misfit::Closed => closed(node, node.closure(want.spec, None)?, Time(0)),
         Misfit::Features => no_features(cluster, request),
         Misfit::Gpus(0) => no_card(&eligible, request),
         Misfit::Gpus(have) => {
-            format!("no node has {}; the most is {have}, on {}", request.describe_gpus(), node.name)
+            format!(
+                "no node has {}; the most is {have}, on {}",
+                request.describe_gpus(want.gpus()),
+                node.name
+            )
         }
         Misfit::Cpus(have) => most(counted(request.cpus, "CPU"), have.to_string()),
         Misfit::Mem(have) => most(
@@ -105,20 +119,51 @@ fn no_card(nodes: &[&Node], request: &Request) -> String {
     }
 }
 
-/// `None` unless all that could run the request is down or set aside.
-pub(crate) fn out_of_use(cluster: &Cluster, want: &Want) -> Option<String> {
-    if cluster.nodes.iter().any(|node| want.fits_in(node, &node.capacity)) {
-        return None;
+/// `None` unless all that could run the request is down, closed to it or set aside.
+pub(crate) fn out_of_use(cluster: &Cluster, want: &Want, now: Time) -> Option<String> {
+    let nodes = &cluster.nodes;
+    let part = want.unplaced(nodes, |at| Offer::idle(&nodes[at], now))?;
+    Some(format!("what the job needs is out of use: {}", listed(troubles(nodes, &part, now))))
+}
+
+/// Why each node that has the hardware cannot give it now, whatever runs there.
+pub(super) fn troubles(nodes: &[Node], want: &Want, now: Time) -> impl Iterator<Item = String> {
+    let has_hardware = |node: &&Node| {
+        matches!(want.fit(Offer::later(node, &node.installed)), Ok(_) | Err(Misfit::Closed))
+    };
+    nodes
+        .iter()
+        .filter(has_hardware)
+        .filter(move |node| want.fit(Offer::idle(node, now)).is_err())
+        .filter_map(move |node| {
+            let mut suitable = node.cards.iter().filter(|card| card.info.suits(want.request()));
+            let aside = suitable.find_map(|card| {
+                Some(format!("{} is set aside ({})", node.card_id(card), card.set_aside.as_ref()?))
+            });
+            let closure =
+                node.closure(want.spec, Some(now)).map(|closure| closed(node, closure, now));
+            node.absence().map(|why| format!("{} {why}", node.name)).or(closure).or(aside)
+        })
+}
+
+fn closed(Node { name, .. }: &Node, closure: Closure, now: Time) -> String {
+    let when = match closure.times() {
+        Some((from, _)) if from > now => {
+            format!("in {}, before the job is sure to end", (from - now).rough())
+        }
+        Some((_, until)) => format!("for {} more", (until - now).rough()),
+        None => String::new(),
+    };
+    match closure {
+        Closure::NotListed => format!("{name} runs only the jobs of its `users`"),
+        Closure::TooLong(user, gap) => format!(
+            "{name} takes jobs of others than {user} only between desk hours, with a --time of at most {gap}"
+        ),
+        Closure::PassedOver(why) => format!("{name} is passed over ({why})"),
+        Closure::Window(window) if window.reason.is_empty() => {
+            format!("{name} has maintenance {when}")
+        }
+        Closure::Window(window) => format!("{name} has maintenance ({}) {when}", window.reason),
+        Closure::Desk(user, _) => format!("{name} is {user}'s alone {when}"),
     }
-    let troubles =
-        cluster.nodes.iter().filter(|node| want.fits_in(node, &node.installed)).map(|node| {
-            let suitable = node.cards.iter().filter(|card| card.info.suits(want.request()));
-            let mut aside =
-                suitable.filter_map(|card| Some((node.card_id(card), card.set_aside.as_ref()?)));
-            match aside.next().filter(|_| node.up) {
-                Some((card, why)) => format!("{card} is set aside ({why})"),
-                None => format!("{} is down (see `rota nodes`)", node.name),
-            }
-        });
-    Some(format!("what the job needs is out of use: {}", listed(troubles)))
 }

@@ -184,7 +184,7 @@ impl State {
         let job = self.representative(cx, wanted)?;
         let survey = self.survey(cx.now);
         let Some(obstacle) = survey.obstacle(&job) else {
-            return Ok(Why { text: text::not_waiting(&job, cx.now), ..Why::default() });
+            return Ok(Why { text: text::not_waiting(self, &job, cx.now), ..Why::default() });
         };
         // New rules or less hardware can leave a job that no wait will help.
         let stranded =

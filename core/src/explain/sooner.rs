@@ -48,7 +48,15 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec
         Wait::Limit(breach) if state.config.limits[breach.limit].resource == Resource::Time => {
             Span(breach.max.saturating_sub(breach.used))
         }
-        _ => return Vec::new(),
+        _ => {
+            let closures = state
+                .jobs
+                .cluster
+                .nodes
+                .iter()
+                .filter_map(|node| node.closure(&job.spec, Some(now))?.times());
+            closures.map(|(from, _)| from - now).max().unwrap_or_default()
+        }
     };
     // Rounded down, so that the advice is likely to hold still when it is typed.
     let step = if most.0 > 120_000 { 60_000 } else { 1000 };
@@ -99,7 +107,7 @@ fn fewer(job: &Job) -> Vec<(String, Spec)> {
     let halves = |count: u32| {
         core::iter::successors(Some(count / 2), |half| Some(half / 2)).take_while(|&half| half > 0)
     };
-    let gpus = (1..request.gpus)
+    let gpus = (request.nodes..request.gpus)
         .rev()
         .take(MOST_TRIES / 2)
         .map(|gpus| (format!("--gpus {gpus}"), asking(job, Request { gpus, ..request.clone() })));

@@ -1,13 +1,16 @@
 //! The sentences of `why`. They give times as distances from now, since the core knows no zone.
 
 use super::forecast::Unknown;
+use super::impossible::troubles;
 use super::rules::{over_limit, ownership, precedence, preempting};
 use super::{Obstacle, Survey, Why, out_of_use};
 
+use crate::cluster::Presence;
 use crate::job::{Cause, Job, JobId, Status, StopPurpose, Trigger};
 use crate::prelude::*;
 use crate::schedule::Wait;
-use crate::schedule::fit::{Misfit, Want};
+use crate::schedule::board::Board;
+use crate::schedule::fit::{Misfit, Offer, Want};
 use crate::state::State;
 use crate::units::{Mib, Span, Time};
 use crate::words::{counted, listed, printable};
@@ -38,14 +41,14 @@ pub(super) fn waiting(
         ),
         Obstacle::Pass(Wait::Resources) => survey
             .want(job)
-            .map(|want| shortfall(survey, want) + &ownership(survey, now, want))
+            .map(|want| shortfall(survey, now, want) + &ownership(survey, now, want))
             .unwrap_or_default(),
         Obstacle::Pass(Wait::Limit(breach)) => over_limit(state, breach, job, why),
         Obstacle::Preempting => preempting(survey, job),
         Obstacle::Pass(Wait::Priority { behind, start }) => {
             outranked(state, now, job, behind, start)
         }
-        Obstacle::Pass(Wait::Unavailable) => unavailable(state, job),
+        Obstacle::Pass(Wait::Unavailable) => unavailable(state, now, job),
     };
     let outlook = match (estimate, obstacle) {
         (Ok(start), _) if blockers.is_empty() => {
@@ -72,14 +75,21 @@ pub(super) fn waiting(
     sentences.collect::<Vec<_>>().join(" ")
 }
 
-pub(super) fn not_waiting(job: &Job, now: Time) -> String {
+pub(super) fn not_waiting(state: &State, job: &Job, now: Time) -> String {
     match (&job.status, job.current_run()) {
-        (Status::Running(stop), Some(run)) => format!(
-            "It is not waiting: it has run on {} for {}{}.",
-            run.node,
-            (now - run.start).rough(),
-            if stop.is_some() { ", and is being stopped" } else { "" }
-        ),
+        (Status::Running(stop), Some(run)) => {
+            let silences = run.busy_nodes().filter_map(|name| match state.jobs.cluster.node(name)?.presence {
+                Presence::Silent(since) => Some(format!(" {name} has been silent for {}. The job may still be running there, so it is not started elsewhere; if the machine is off, an admin can say so with `rota drain --down {name}`.", (now - since).rough())),
+                _ => None,
+            });
+            let stopping = if stop.is_some() { ", and is being stopped" } else { "" };
+            format!(
+                "It is not waiting: it has run on {} for {}{stopping}.{}",
+                listed(run.nodes()),
+                (now - run.start).rough(),
+                silences.collect::<String>()
+            )
+        }
         (Status::Ended(ending), _) => {
             let code =
                 ending.exit_code.filter(|&code| code != 0).map(|code| format!("exit code {code}"));
@@ -105,6 +115,7 @@ impl Job {
                 "its supervisor died, so its processes were killed".into()
             }
             Some(Cause::Reboot) => "its node rebooted".into(),
+            Some(Cause::NodeLost) => "its node never said how it ended".into(),
             None if ending.state == crate::job::JobState::Timeout => {
                 format!("it reached its time limit of {}", self.request().time_limit?)
             }
@@ -148,15 +159,31 @@ fn awaiting(state: &State, job: &Job) -> String {
     format!("It waits for {one_of}{}.", listed(conditions))
 }
 
-fn shortfall(survey: &Survey, want: &Want) -> String {
-    let (board, request) = (&survey.outcome.board, want.request());
-    let able =
-        board.nodes.iter().enumerate().filter(|(_, node)| want.fits_in(node, &node.capacity));
+fn shortfall(survey: &Survey, now: Time, want: &Want) -> String {
+    let others = listed(troubles(survey.outcome.board.nodes, want, now));
+    let others = if others.is_empty() { others } else { format!(" Besides, {others}.") };
+    lack_of_room(&survey.outcome.board, want) + &others
+}
+
+fn lack_of_room(board: &Board, want: &Want) -> String {
+    let request = want.request();
+    if let Some(part) =
+        want.unplaced(board.nodes, |node| board.offer(node)).filter(|_| want.spans_nodes())
+    {
+        return format!("It needs {request}, and there is room on {} of them.", part.placed.len());
+    }
+    let able = board
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| want.fit(Offer::idle(node, board.now)).is_ok());
     let misfits = able.filter_map(|(at, node)| {
         Some((want.fit(board.offer(at)).err()?, core::cmp::Reverse(at), &node.name))
     });
     let (needs, have, node) = match misfits.max() {
-        Some((Misfit::Gpus(have), _, node)) => (request.describe_gpus(), have.to_string(), node),
+        Some((Misfit::Gpus(have), _, node)) => {
+            (request.describe_gpus(want.gpus()), have.to_string(), node)
+        }
         Some((Misfit::Cpus(have), _, node)) => {
             (counted(request.cpus, "CPU"), have.to_string(), node)
         }
@@ -192,11 +219,11 @@ fn outranked(state: &State, now: Time, job: &Job, behind: JobId, start: Option<T
     }
 }
 
-fn unavailable(state: &State, job: &Job) -> String {
+fn unavailable(state: &State, now: Time, job: &Job) -> String {
     let mut wants = state.viable(&job.spec).into_iter().flatten();
     format!(
         "For now, {}.",
-        wants.find_map(|want| out_of_use(&state.jobs.cluster, &want)).unwrap_or_default()
+        wants.find_map(|want| out_of_use(&state.jobs.cluster, &want, now)).unwrap_or_default()
     )
 }
 

@@ -11,6 +11,7 @@ mod history;
 mod id;
 mod options;
 mod request;
+mod run;
 mod signal;
 
 pub use array::{ArraySpec, MOST_TASKS, Task};
@@ -22,9 +23,10 @@ pub use history::{Deed, Given};
 pub use id::{JobId, JobRef, RunId};
 pub use options::{Begin, Gpus, GresList, JobOptions};
 pub use request::{HostMemory, Request};
+pub use run::{Claim, HeldCard, Meeting, Part, Run};
 pub use signal::{Signal, Warning};
 
-use crate::command::Rank;
+use crate::command::{Finish, Rank};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 use crate::words::worded_enum;
@@ -68,6 +70,10 @@ pub struct Spec {
     pub requeueable: bool,
     pub warning: Option<Warning>,
     pub given: Given,
+    /// The nodes that could not take it, with the reason. A node that comes back is tried again, so
+    /// this is not stored.
+    #[serde(skip)]
+    pub passed_over: Arc<[(Name, String)]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,9 +92,15 @@ pub struct Stop {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StopPurpose {
-    Cancel { by: Name },
+    Cancel {
+        by: Name,
+    },
     Requeue,
-    Preempt { by: JobId },
+    Preempt {
+        by: JobId,
+    },
+    /// It has come to this end on one of its nodes.
+    PartEnded(Finish),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +119,7 @@ pub enum Cause {
     NotLaunched(String),
     SupervisorLost,
     Reboot,
+    NodeLost,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,41 +147,6 @@ pub struct Promotion {
     pub serial: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
-    /// It is to some of its account's own share, and so comes before other owners' jobs.
-    pub as_owner: bool,
-    pub node: Name,
-    pub partition: Name,
-    pub cards: Vec<HeldCard>,
-    pub owned: u32,
-    pub borrowed: u32,
-}
-
-/// One start of a job. It repeats what an update could change before the next.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
-    pub start: Time,
-    pub node: Name,
-    pub account: Name,
-    pub partition: Name,
-    pub cpus: u32,
-    pub cards: Vec<HeldCard>,
-    /// How many of the cards were its own account's, and how many another's.
-    pub owned: u32,
-    pub borrowed: u32,
-    /// It started while an earlier job was waiting for resources.
-    pub backfilled: bool,
-    pub end: Option<(Time, JobState)>,
-}
-
-/// A card's index can change between boots; its UUID cannot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HeldCard {
-    pub index: u32,
-    pub uuid: Name,
-}
-
 worded_enum! {
     /// A job's state, or a run's outcome.
     JobState {
@@ -183,18 +161,6 @@ worded_enum! {
         Preempted = "preempted",
         /// Only ever a run's outcome.
         Requeued = "requeued",
-    }
-}
-
-impl Run {
-    /// `ws1:0,1`, or `ws1` without cards.
-    pub fn place(&self) -> String {
-        let cards: Vec<String> = self.cards.iter().map(|card| card.index.to_string()).collect();
-        if cards.is_empty() {
-            self.node.to_string()
-        } else {
-            format!("{}:{}", self.node, cards.join(","))
-        }
     }
 }
 

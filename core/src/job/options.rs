@@ -8,6 +8,7 @@ use crate::words::serde_as_text;
 
 const LONGEST_TYPE: usize = 128;
 const MOST_GRES: usize = 16;
+const MOST_NODES: u32 = 256;
 
 /// `None` and `false` mean "not given".
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,8 +62,8 @@ impl JobOptions {
     /// `base` with these options laid over it.
     pub(crate) fn request(&self, base: &Request) -> Result<Request, Refusal> {
         self.check_supported()?;
-        let gpus = self.gpus()?;
-        let mut request = base.clone();
+        let mut request = Request { nodes: self.nodes.unwrap_or(base.nodes), ..base.clone() };
+        let gpus = self.gpus(request.nodes)?;
         if gpus.as_ref().is_some_and(|gpus| gpus.count == 0) {
             (request.vram, request.gpu_type) = (None, None);
         }
@@ -70,7 +71,9 @@ impl JobOptions {
         request.gpu_type = kind.or(request.gpu_type);
         request.vram = self.vram.or(request.vram);
         let implied = u32::from(request.vram.is_some() || request.gpu_type.is_some());
-        request.gpus = gpus.map_or(request.gpus.max(implied), |gpus| gpus.count);
+        let unsaid =
+            if request.gpus.max(implied) > 0 { request.gpus.max(request.nodes) } else { 0 };
+        request.gpus = gpus.map_or(unsaid, |gpus| gpus.count);
         request.cpus = self.cpus.unwrap_or(request.cpus);
         request.time_limit = self.time.map_or(request.time_limit, |limit| limit.0);
         request.constraint = self.constraint.clone().or(request.constraint);
@@ -135,16 +138,17 @@ impl JobOptions {
         })
     }
 
-    fn gpus(&self) -> Result<Option<Gpus>, Refusal> {
-        let in_gres = self.gres.as_ref().map_or(&None, |gres| &gres.gpus);
-        one_of("number of GPUs", [&self.gpus, &self.gpus_per_node, in_gres])
+    /// For the whole job. As in Slurm, `--gres` counts for each node.
+    fn gpus(&self, nodes: u32) -> Result<Option<Gpus>, Refusal> {
+        let in_gres = self.gres.as_ref().and_then(|gres| gres.gpus.clone());
+        let [each, in_gres] = [self.gpus_per_node.clone(), in_gres]
+            .map(|gpus| gpus.map(|gpus| Gpus { count: gpus.count.saturating_mul(nodes), ..gpus }));
+        one_of("number of GPUs", [&self.gpus, &each, &in_gres])
     }
 
     fn check_supported(&self) -> Result<(), Refusal> {
-        match self.nodes {
-            Some(0) => return invalid("--nodes must be at least 1"),
-            Some(2..) => return invalid("a job runs on one node; leave out --nodes"),
-            _ => {}
+        if self.nodes.is_some_and(|nodes| !(1..=MOST_NODES).contains(&nodes)) {
+            return invalid(&format!("--nodes lies between 1 and {MOST_NODES}"));
         }
         if self.share {
             return invalid("cards are given whole; leave out --share");
@@ -174,6 +178,8 @@ fn check_bounds(request: &Request) -> Result<(), Refusal> {
     let unusable = |kind: &String| kind.len() > LONGEST_TYPE || kind.contains(char::is_control);
     if request.cpus == 0 {
         invalid("--cpus must be at least 1")
+    } else if (1..request.nodes).contains(&request.gpus) {
+        invalid("--gpus counts the whole job, and each node needs one; see --gpus-per-node")
     } else if request.gpu_type.as_ref().is_some_and(unusable) {
         invalid(&format!("a GPU type is at most {LONGEST_TYPE} bytes of plain text"))
     } else if request.host_memory() > Some(Mib::LARGEST) {

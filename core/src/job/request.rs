@@ -7,7 +7,10 @@ use crate::words::counted;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Request {
     pub time_limit: Option<Span>,
+    pub nodes: u32,
+    /// On each node, as are `mem` and `gres`.
     pub cpus: u32,
+    /// For the whole job, spread as evenly as they go.
     pub gpus: u32,
     pub vram: Option<Vram>,
     /// One type, or several joined by `|`.
@@ -27,6 +30,7 @@ impl Default for Request {
     fn default() -> Request {
         Request {
             time_limit: None,
+            nodes: 1,
             cpus: 1,
             gpus: 0,
             vram: None,
@@ -39,27 +43,37 @@ impl Default for Request {
 }
 
 impl Request {
-    /// The host memory that it reserves.
+    /// The first nodes get one more if the cards do not divide evenly.
+    pub(crate) fn gpus_at(&self, rank: u32) -> u32 {
+        (self.gpus - rank.min(self.gpus)).div_ceil(self.nodes)
+    }
+
+    /// The host memory that it reserves on each node.
     pub fn host_memory(&self) -> Option<Mib> {
         self.mem.map(|mem| match mem {
             HostMemory::PerNode(size) => size,
-            HostMemory::PerGpu(size) => Mib(size.0.saturating_mul(self.gpus.into())),
+            HostMemory::PerGpu(size) => Mib(size.0.saturating_mul(self.gpus_at(0).into())),
         })
     }
 
     /// `2 a100 GPUs with 38G`.
-    pub(crate) fn describe_gpus(&self) -> String {
+    pub(crate) fn describe_gpus(&self, count: u32) -> String {
         let noun = self.gpu_type.as_ref().map_or("GPU".into(), |kind| format!("{kind} GPU"));
         let memory = self.vram.map_or(String::new(), |vram| format!(" with {vram}"));
-        counted(self.gpus, &noun) + &memory
+        counted(count, &noun) + &memory
     }
 }
 
 impl Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut parts = Vec::new();
-        parts.extend((self.gpus > 0).then(|| self.describe_gpus()));
-        parts.push(counted(self.cpus, "CPU"));
+        parts.extend((self.gpus > 0).then(|| self.describe_gpus(self.gpus)));
+        let spread = if self.nodes > 1 {
+            format!("{} nodes, each with ", self.nodes)
+        } else {
+            String::new()
+        };
+        parts.push(spread + &counted(self.cpus, "CPU"));
         parts.extend(self.host_memory().map(|size| format!("{size} of host memory")));
         parts.extend(self.gres.iter().map(|(name, count)| format!("{name}:{count}")));
         parts.extend(self.constraint.iter().map(|wanted| format!("a node with {wanted}")));

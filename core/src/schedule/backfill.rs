@@ -27,7 +27,8 @@ struct Reservation<'a> {
     id: JobId,
     want: Want<'a>,
     start: Start,
-    pin: Pin,
+    /// One for each of its nodes.
+    pins: Vec<Pin>,
 }
 
 enum Start {
@@ -36,11 +37,8 @@ enum Start {
     Unknown(Vec<Amounts>),
 }
 
-/// Where a reservation lies.
-pub(crate) struct Pin {
-    node: usize,
-    take: Amounts,
-}
+/// Where a reservation lies on one node.
+pub(crate) type Pin = (usize, Fit);
 
 /// A reservation, for those who only look.
 pub(crate) struct Reserved {
@@ -90,15 +88,12 @@ impl<'a> Plan<'a> {
     /// Reserves at the earliest time that earlier reservations allow.
     pub fn reserve(&mut self, board: &Board, id: JobId, submit: Time, want: Want<'a>) {
         let found = self.earliest(board, &want).or_else(|| self.eventually(board, &want, submit));
-        if let Some((start, pin)) = found {
+        if let Some((start, pins)) = found {
             if let Start::At(at) = start {
-                self.timelines[pin.node].hold(
-                    at,
-                    at.after_limit(want.request().time_limit),
-                    &pin.take,
-                );
+                let end = at.after_limit(want.request().time_limit);
+                pins.iter().for_each(|(node, fit)| self.timelines[*node].hold(at, end, &fit.take));
             }
-            self.reservations.push(Reservation { id, want, start, pin });
+            self.reservations.push(Reservation { id, want, start, pins });
         }
     }
 
@@ -131,9 +126,11 @@ impl<'a> Plan<'a> {
         let end = start.after_limit(limit);
         let mut room = timeline.least(start, end);
         if self.is_long(start, end) {
-            for reservation in self.reservations.iter().filter(|held| held.pin.node == node) {
-                if let Start::Unknown(eventual) = &reservation.start {
-                    room.cap(&eventual[node].less(&reservation.pin.take).0);
+            for reservation in &self.reservations {
+                if let (Start::Unknown(eventual), Some(take)) =
+                    (&reservation.start, reservation.on(node))
+                {
+                    room.cap(&eventual[node].less(take).0);
                 }
             }
         }
@@ -141,22 +138,24 @@ impl<'a> Plan<'a> {
     }
 
     /// Where else a lone reservation could lie, with the same start, if `take` went for good.
-    pub fn repin(&self, board: &Board, node: usize, take: &Amounts) -> Option<Pin> {
-        let [Reservation { want, start, pin, .. }] = &self.reservations[..] else { return None };
-        best_pin(board, want, matches!(start, Start::At(_)), |other| {
+    pub fn repin(&self, board: &Board, node: usize, take: &Amounts) -> Option<Vec<Pin>> {
+        let [reservation @ Reservation { want, start, .. }] = &self.reservations[..] else {
+            return None;
+        };
+        best_pins(board, want, start.time(), |other| {
             let mut room = match start {
                 Start::At(at) => self.room(other, *at, want.request().time_limit),
                 Start::Unknown(eventual) => eventual[other].clone(),
             };
-            if other == pin.node && matches!(start, Start::At(_)) {
-                room += &pin.take;
+            if let (Start::At(_), Some(own)) = (start, reservation.on(other)) {
+                room += own;
             }
             if other == node { room.less(take) } else { room }
         })
     }
 
     /// Books a job that starts now, and moves the lone reservation to where [`Plan::repin`] said.
-    pub fn start(&mut self, node: usize, holding: &Holding, moved: Option<Pin>) {
+    pub fn start(&mut self, node: usize, holding: &Holding, moved: Option<Vec<Pin>>) {
         self.timelines[node].hold(self.now, holding.end, &holding.take);
         let long = self.is_long(holding.start, holding.end);
         for reservation in &mut self.reservations {
@@ -166,60 +165,83 @@ impl<'a> Plan<'a> {
         }
         if let (Some(new), [reservation]) = (moved, &mut self.reservations[..]) {
             if let Start::At(at) = reservation.start {
-                let (old, end) =
-                    (&reservation.pin, at.after_limit(reservation.want.request().time_limit));
-                self.timelines[old.node].release(at, end, &old.take);
-                self.timelines[new.node].hold(at, end, &new.take);
+                let end = at.after_limit(reservation.want.request().time_limit);
+                reservation
+                    .pins
+                    .iter()
+                    .for_each(|(node, old)| self.timelines[*node].release(at, end, &old.take));
+                new.iter().for_each(|(node, new)| self.timelines[*node].hold(at, end, &new.take));
             }
-            reservation.pin = new;
+            reservation.pins = new;
         }
     }
 
     /// The first job whose reservation a start on this node would run into, and its start.
     pub fn first_in_the_way(&self, node: usize, limit: Option<Span>) -> Option<(JobId, Time)> {
         let end = self.now.after_limit(limit);
-        self.reservations.iter().filter(|held| held.pin.node == node).find_map(|held| {
-            match held.start {
-                Start::At(at) => (at < end).then_some((held.id, at)),
-                Start::Unknown(_) => self.is_long(self.now, end).then_some((held.id, Time::NEVER)),
-            }
+        self.reservations.iter().filter(|held| held.on(node).is_some()).find_map(|held| match held
+            .start
+        {
+            Start::At(at) => (at < end).then_some((held.id, at)),
+            Start::Unknown(_) => self.is_long(self.now, end).then_some((held.id, Time::NEVER)),
         })
     }
 
     pub fn reserved(&self) -> Vec<Reserved> {
-        let reserved = |Reservation { id, start, pin, .. }: &Reservation| Reserved {
-            job: *id,
-            node: pin.node,
-            take: pin.take.clone(),
-            cards: Vec::new(),
-            start: if let Start::At(at) = start { Some(*at) } else { None },
-        };
-        self.reservations.iter().map(reserved).collect()
+        let each = self.reservations.iter().flat_map(|Reservation { id, start, pins, .. }| {
+            pins.iter().map(|(node, fit)| Reserved {
+                job: *id,
+                node: *node,
+                take: fit.take.clone(),
+                cards: Vec::new(),
+                start: start.time(),
+            })
+        });
+        each.collect()
     }
 
     fn is_long(&self, start: Time, end: Time) -> bool {
         end - start > self.short_job
     }
 
-    fn earliest(&self, board: &Board, want: &Want) -> Option<(Start, Pin)> {
-        let (mut earliest, limit) = (Time::NEVER, want.request().time_limit);
-        for (at, node) in board.nodes.iter().enumerate() {
-            let fits =
-                |room: &Amounts| want.fit(Offer { room, taken: None, ..board.offer(at) }).is_ok();
-            if want.fits_in(node, &node.capacity) {
-                let mut times = self.timelines[at].times().iter().take_while(|&&t| t < earliest);
-                earliest = times
-                    .find(|&&time| fits(&self.room(at, time, limit)))
-                    .copied()
-                    .unwrap_or(earliest);
-            }
+    fn earliest(&self, board: &Board, want: &Want) -> Option<(Start, Vec<Pin>)> {
+        let limit = want.request().time_limit;
+        let openings = |at: usize| {
+            self.timelines[at]
+                .times()
+                .iter()
+                .filter_map(move |&time| board.nodes[at].next_opening(want.spec, time))
+        };
+        let pins_at = |time: Time| {
+            Some((
+                Start::At(time),
+                best_pins(board, want, Some(time), |node| self.room(node, time, limit))?,
+            ))
+        };
+        if want.spans_nodes() {
+            let times: BTreeSet<Time> = (0..board.nodes.len()).flat_map(openings).collect();
+            return times.into_iter().find_map(pins_at);
         }
-        let room = |node: usize| self.room(node, earliest, limit);
-        let pin = (earliest < Time::NEVER).then(|| best_pin(board, want, true, room))??;
-        Some((Start::At(earliest), pin))
+        let mut earliest = Time::NEVER;
+        for (at, _) in
+            board.nodes.iter().enumerate().filter(|(_, node)| want.fits_in(node, &node.capacity))
+        {
+            let fits = |&time: &Time| {
+                want.fit(Offer {
+                    room: &self.room(at, time, limit),
+                    taken: None,
+                    start: Some(time),
+                    ..board.offer(at)
+                })
+                .is_ok()
+            };
+            earliest =
+                openings(at).take_while(|&time| time < earliest).find(fits).unwrap_or(earliest);
+        }
+        Some(earliest).filter(|&time| time < Time::NEVER).and_then(pins_at)
     }
 
-    fn eventually(&self, board: &Board, want: &Want, submit: Time) -> Option<(Start, Pin)> {
+    fn eventually(&self, board: &Board, want: &Want, submit: Time) -> Option<(Start, Vec<Pin>)> {
         let mut rooms: Vec<Amounts> = board.nodes.iter().map(|n| n.capacity.clone()).collect();
         let mut passers = Vec::new();
         for (node, room) in rooms.iter_mut().enumerate() {
@@ -231,20 +253,20 @@ impl<'a> Plan<'a> {
             }
         }
         // It starts beside the job before it if it can, and otherwise after that one has ended.
-        if let Some(Reservation { start: Start::Unknown(before), pin, .. }) =
+        if let Some(Reservation { start: Start::Unknown(before), pins, .. }) =
             self.reservations.iter().rfind(|held| matches!(held.start, Start::Unknown(_)))
         {
             let mut beside = before.clone();
-            beside[pin.node] -= &pin.take;
-            if let Some(pin) = best_pin(board, want, false, |node| beside[node].clone()) {
-                return Some((Start::Unknown(beside), pin));
+            pins.iter().for_each(|(node, fit)| beside[*node] -= &fit.take);
+            if let Some(pins) = best_pins(board, want, None, |node| beside[node].clone()) {
+                return Some((Start::Unknown(beside), pins));
             }
         }
         // Jobs may have passed before it came to the front. It waits for the oldest of those.
         passers.sort_by_key(|(_, held)| core::cmp::Reverse((held.start, held.job)));
         loop {
-            if let Some(pin) = best_pin(board, want, false, |node| rooms[node].clone()) {
-                return Some((Start::Unknown(rooms), pin));
+            if let Some(pins) = best_pins(board, want, None, |node| rooms[node].clone()) {
+                return Some((Start::Unknown(rooms), pins));
             }
             let (node, held) = passers.pop()?;
             rooms[node] += &held.take;
@@ -252,20 +274,38 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// With `as_now`, owners are taken to use as much of their shares as they do now; else none.
-fn best_pin(
+impl Start {
+    fn time(&self) -> Option<Time> {
+        if let Start::At(at) = self { Some(*at) } else { None }
+    }
+}
+
+impl Reservation<'_> {
+    fn on(&self, node: usize) -> Option<&Amounts> {
+        self.pins.iter().find(|(at, _)| *at == node).map(|(_, fit)| &fit.take)
+    }
+}
+
+/// With a `start`, owners are taken to use as much of their shares as they do now; else none.
+fn best_pins(
     board: &Board,
     want: &Want,
-    as_now: bool,
+    start: Option<Time>,
     room_on: impl Fn(usize) -> Amounts,
-) -> Option<Pin> {
-    let fits = board.nodes.iter().enumerate().filter_map(|(at, node)| {
-        let room = room_on(at);
-        let idle = Offer::later(node, &room);
-        let offer = if as_now { Offer { unused: board.offer(at).unused, ..idle } } else { idle };
-        let fit = want.fit(offer).ok()?;
-        Some((want.score(offer, &fit), at, fit))
-    });
-    let (_, node, Fit { take, .. }) = fits.min_by_key(|&(score, at, _)| (score, at))?;
-    Some(Pin { node, take })
+) -> Option<Vec<Pin>> {
+    let best = |part: &Want| {
+        let fits = board.nodes.iter().enumerate().filter_map(|(at, node)| {
+            let room = room_on(at);
+            let idle = Offer { room: &room, ..Offer::idle(node, start.unwrap_or(Time::NEVER)) };
+            let offer = if start.is_some() {
+                Offer { unused: board.offer(at).unused, ..idle }
+            } else {
+                idle
+            };
+            let fit = part.fit(offer).ok()?;
+            Some((part.score(offer, &fit), at, fit))
+        });
+        fits.min_by_key(|&(score, at, _)| (score, at)).map(|(_, at, fit)| (at, fit)).ok_or(())
+    };
+    want.gather(board.nodes, best).ok()
 }

@@ -1,6 +1,6 @@
 //! A pass's working copy of the cluster: what is free once its decisions so far are carried out.
 
-use super::fit::Offer;
+use super::fit::{Offer, Want};
 use super::limits::Tally;
 use crate::cluster::amounts::Amounts;
 use crate::cluster::{Holding, Node, Tenancy};
@@ -12,11 +12,13 @@ use crate::units::Time;
 pub(crate) struct Board<'a> {
     pub config: &'a Config,
     pub nodes: &'a [Node],
+    pub now: Time,
     free: Vec<Amounts>,
     taken: Vec<Vec<bool>>,
     pub tenancies: Vec<Tenancy>,
     pub tally: Tally,
-    /// The starts of this pass in the order made, each with its node.
+    /// The starts of this pass in the order made, each with its node. A job's parts lie together,
+    /// here and in `claims`.
     pub started: Vec<(usize, Holding)>,
     pub claims: Vec<Claimed>,
 }
@@ -33,7 +35,7 @@ pub(crate) struct Claimed {
 }
 
 impl<'a> Board<'a> {
-    pub fn new(config: &'a Config, nodes: &'a [Node]) -> Board<'a> {
+    pub fn new(config: &'a Config, nodes: &'a [Node], now: Time) -> Board<'a> {
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
@@ -44,6 +46,7 @@ impl<'a> Board<'a> {
         Board {
             config,
             nodes,
+            now,
             free: nodes.iter().map(|node| node.free.clone()).collect(),
             taken: nodes.iter().map(taken).collect(),
             tenancies: nodes
@@ -59,7 +62,18 @@ impl<'a> Board<'a> {
     /// What the node could give to a job that starts now.
     pub fn offer(&self, node: usize) -> Offer<'_> {
         let (room, taken) = (&self.free[node], Some(&self.taken[node][..]));
-        Offer { node: &self.nodes[node], room, taken, unused: &self.tenancies[node].unused }
+        Offer {
+            node: &self.nodes[node],
+            room,
+            taken,
+            unused: &self.tenancies[node].unused,
+            start: Some(self.now),
+        }
+    }
+
+    /// Whether the job could start now if nobody else were waiting.
+    pub fn has_room(&self, want: &Want) -> bool {
+        want.fits_among(self.nodes, |node| self.offer(node))
     }
 
     /// Of the jobs that run, or start in this pass.
@@ -78,6 +92,7 @@ impl<'a> Board<'a> {
             .iter()
             .map(|(_, held)| held)
             .chain(self.claims.iter().map(|claim| &claim.holding))
+            .filter(|held| held.rank == 0)
     }
 
     /// Whether a job was told to stop, before this pass or in it.
@@ -91,12 +106,12 @@ impl<'a> Board<'a> {
                 .any(|&victim| victim == held.job)
     }
 
-    /// What limits will have in use once these jobs, and the others leaving the node, have gone.
-    pub fn tally_after(&self, node: usize, victims: &[JobId]) -> Tally {
+    /// What limits will have in use once these jobs, and the others leaving the nodes, have gone.
+    pub fn tally_after(&self, nodes: &[usize], victims: &[JobId]) -> Tally {
         let mut tally = Tally::default();
         for (at, site) in self.nodes.iter().enumerate().filter(|_| !self.config.limits.is_empty()) {
             let goes = |held: &&Holding| {
-                at == node && (self.is_leaving(held) || victims.contains(&held.job))
+                nodes.contains(&at) && (self.is_leaving(held) || victims.contains(&held.job))
             };
             let staying = self.holdings(at).filter(|held| !goes(held));
             staying

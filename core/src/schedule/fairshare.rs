@@ -47,7 +47,7 @@ fn parties<'a>(config: &'a Config, spec: &'a Spec) -> impl Iterator<Item = Party
 }
 
 fn weight(request: &Request) -> u64 {
-    u64::from(request.gpus) * GPU_WEIGHT + u64::from(request.cpus)
+    u64::from(request.gpus) * GPU_WEIGHT + u64::from(request.cpus) * u64::from(request.nodes)
 }
 
 /// What a run counts for at its end. Its early part has decayed by then; this form follows that

@@ -9,8 +9,9 @@ use crate::cluster::{Allowance, Card, Node};
 use crate::config::{Config, Partition, Placement};
 use crate::job::{Request, Spec};
 use crate::prelude::*;
+use crate::units::Time;
 
-/// A job's request, on the terms that hold for it in one partition.
+/// What a job wants of its next node, on the terms that hold for it in one partition.
 #[derive(Clone)]
 pub(crate) struct Want<'a> {
     pub spec: &'a Arc<Spec>,
@@ -24,6 +25,8 @@ pub(crate) struct Want<'a> {
     pub caps: Vec<Cap<'a>>,
     /// The UUIDs of cards that are kept for another owner for now.
     pub barred: Vec<&'a Name>,
+    /// The nodes of its earlier parts.
+    pub placed: Vec<Name>,
 }
 
 /// What a node has to give.
@@ -36,6 +39,8 @@ pub(crate) struct Offer<'a> {
     pub taken: Option<&'a [bool]>,
     /// By share, what its owner is not using.
     pub unused: &'a [Allowance],
+    /// As for [`Node::closure`].
+    pub start: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +62,7 @@ pub(crate) enum Misfit<'a> {
     Cpus(i64),
     Mem(i64),
     Gres(&'a str, i64),
+    Closed,
 }
 
 /// Ranks fits on different nodes; the lowest wins, and ties go to the first node by name.
@@ -65,7 +71,12 @@ pub(crate) type Score = [i64; 8];
 impl<'a> Offer<'a> {
     /// For a time when the owners use none of their shares.
     pub fn later(node: &'a Node, room: &'a Amounts) -> Offer<'a> {
-        Offer { node, room, taken: None, unused: &node.allowances }
+        Offer { node, room, taken: None, unused: &node.allowances, start: None }
+    }
+
+    /// All that the node could give at `start`.
+    pub fn idle(node: &'a Node, start: Time) -> Offer<'a> {
+        Offer { start: Some(start), ..Offer::later(node, &node.capacity) }
     }
 
     /// How many of its cards have no named owner.
@@ -86,11 +97,16 @@ impl<'a> Want<'a> {
             own_only: false,
             caps: Vec::new(),
             barred: Vec::new(),
+            placed: Vec::new(),
         }
     }
 
     pub fn request(&self) -> &'a Request {
         &self.spec.request
+    }
+
+    pub fn gpus(&self) -> u32 {
+        self.request().gpus_at(self.placed.len() as u32)
     }
 
     pub fn owns(&self, node: &Node, share: usize) -> bool {
@@ -111,7 +127,7 @@ impl<'a> Want<'a> {
 
     pub fn fit(&self, offer: Offer) -> Result<Fit, Misfit<'a>> {
         let (Offer { node, room, .. }, request) = (offer, self.request());
-        if !self.partition.has_node(&node.name) {
+        if !self.partition.has_node(&node.name) || self.placed.contains(&node.name) {
             return Err(Misfit::Partition);
         }
         if request.constraint.as_ref().is_some_and(|wanted| !wanted.is_met_by(&node.features)) {
@@ -137,6 +153,9 @@ impl<'a> Want<'a> {
             if have < count.into() {
                 return Err(Misfit::Gres(name, have));
             }
+        }
+        if node.closure(self.spec, offer.start).is_some() {
+            return Err(Misfit::Closed);
         }
         let count = |title: Title| {
             cards.iter().filter(|&&at| self.title(node, &node.cards[at]) == title).count() as i64
@@ -281,7 +300,7 @@ impl<'a> Want<'a> {
             if permitted && in_stock() && card.info.suits(request) && within_caps() {
                 unnamed_left -= i64::from(title == Title::Unnamed);
                 chosen.push(at);
-                if chosen.len() == request.gpus as usize {
+                if chosen.len() == self.gpus() as usize {
                     chosen.sort_unstable();
                     return Ok(chosen);
                 }

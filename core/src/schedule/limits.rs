@@ -29,6 +29,11 @@ pub(crate) struct Cap<'a> {
 pub(crate) struct Tally(BTreeMap<(usize, Option<Name>), u64>);
 
 impl Cap<'_> {
+    /// Takes these cards as given already.
+    pub fn count<'c>(&mut self, cards: impl Iterator<Item = &'c CardInfo>) {
+        self.state.used += of_cards(self.resource, cards);
+    }
+
     pub fn allows<'c>(&self, cards: impl Iterator<Item = &'c CardInfo>) -> bool {
         let taken = of_cards(self.resource, cards);
         taken == 0 || self.state.used + taken <= self.state.max
@@ -55,10 +60,10 @@ impl Tally {
         Ok(want)
     }
 
-    /// Whether the job may have these cards of the node.
-    pub fn admits(&self, config: &Config, want: &Want, node: &Node, cards: &[usize]) -> bool {
-        let allows = |cap: &Cap| cap.allows(cards.iter().map(|&card| &node.cards[card].info));
-        self.apply(config, want.clone()).is_ok_and(|want| want.caps.iter().all(allows))
+    /// Whether the job may have these cards.
+    pub fn admits(&self, config: &Config, want: &Want, cards: &[&CardInfo]) -> bool {
+        self.apply(config, want.clone())
+            .is_ok_and(|want| want.caps.iter().all(|cap| cap.allows(cards.iter().copied())))
     }
 
     pub fn breaches<'a>(
@@ -122,7 +127,7 @@ impl Want<'_> {
     }
 }
 
-/// How much of the limit a running job uses.
+/// How much of the limit a running job uses on one of its nodes.
 pub(crate) fn share_of(config: &Config, limit: &Limit, node: &Node, held: &Holding) -> u64 {
     if !config
         .partition(&held.partition)
@@ -131,8 +136,13 @@ pub(crate) fn share_of(config: &Config, limit: &Limit, node: &Node, held: &Holdi
         return 0;
     }
     let cards = held.cards.iter().map(|&card| &node.cards[card].info);
-    of_request(&limit.resource, &held.spec.request)
-        .unwrap_or_else(|| of_cards(&limit.resource, cards))
+    match (&limit.resource, of_request(&limit.resource, &held.spec.request)) {
+        (_, None) => of_cards(&limit.resource, cards),
+        (Resource::Gpus, _) => held.spec.request.gpus_at(held.rank as u32).into(),
+        (Resource::Cpus | Resource::Mem, Some(whole)) => whole / u64::from(held.spec.request.nodes),
+        (_, Some(whole)) if held.rank == 0 => whole,
+        _ => 0,
+    }
 }
 
 fn whose(limit: &Limit, user: &Name) -> Option<Name> {
@@ -143,8 +153,8 @@ fn whose(limit: &Limit, user: &Name) -> Option<Name> {
 pub(crate) fn of_request(resource: &Resource, request: &Request) -> Option<u64> {
     Some(match resource {
         Resource::Gpus => request.gpus.into(),
-        Resource::Cpus => request.cpus.into(),
-        Resource::Mem => request.host_memory().map_or(0, |size| size.0),
+        Resource::Cpus => u64::from(request.cpus) * u64::from(request.nodes),
+        Resource::Mem => request.host_memory().map_or(0, |size| size.0) * u64::from(request.nodes),
         Resource::Running => 1,
         Resource::Queued => 0,
         Resource::Time => request.time_limit.map_or(u64::MAX, |limit| limit.0),

@@ -9,6 +9,7 @@ pub(crate) mod fit;
 pub(crate) mod limits;
 pub(crate) mod line;
 mod owners;
+mod parts;
 mod place;
 mod preempt;
 pub(crate) mod queue;
@@ -19,7 +20,8 @@ use board::Board;
 use fit::{Fit, Want};
 use limits::Breach;
 use line::{Line, Turn};
-use place::{Choice, Waiters, free_fits};
+use parts::Seat;
+use place::{Choice, Waiters};
 use preempt::{Eviction, Right};
 use queue::QueueKey;
 
@@ -42,7 +44,7 @@ pub(crate) enum Wait {
     /// Running jobs hold what it needs.
     Resources,
     Limit(Breach),
-    /// It would not fit even if nothing ran: its nodes are down, or its cards set aside.
+    /// It would not fit even if nothing ran: its nodes are down or closed to it, or its cards set aside.
     Unavailable,
     /// This many of its array's tasks are running, and no more may.
     Throttle(u32),
@@ -64,9 +66,24 @@ pub(crate) struct Outcome<'a> {
     pub verdicts: Vec<(&'a QueueKey, Verdict<'a>)>,
 }
 
-enum Decision<'a> {
-    Start(Want<'a>, Choice),
-    Preempt(Want<'a>, Eviction),
+struct Decision<'a> {
+    want: Want<'a>,
+    parts: Vec<Taking>,
+}
+
+/// How one part of a job comes by its node. If any part evicts, the job claims them all.
+enum Taking {
+    Free(Choice),
+    Evict(Eviction),
+}
+
+impl Seat for Taking {
+    fn seat(&self) -> (usize, &Fit) {
+        match self {
+            Taking::Free(choice) => choice.seat(),
+            Taking::Evict(eviction) => (eviction.node, &eviction.fit),
+        }
+    }
 }
 
 struct Pass<'a> {
@@ -102,7 +119,7 @@ fn pass_with_waiters(state: &State, now: Time) -> (Outcome<'_>, Waiters<'_>) {
     let mut pass = Pass {
         state,
         now,
-        board: Board::new(&state.config, &state.jobs.cluster.nodes),
+        board: Board::new(&state.config, &state.jobs.cluster.nodes, now),
         line: Line::new(state, now),
         waiters: Waiters::new(now, state.config.scheduler.backfill),
     };
@@ -164,7 +181,12 @@ impl<'a> Pass<'a> {
         let mut verdicts = Vec::new();
         for want in self.wants(turn.job).take(turn.partitions).collect::<Vec<_>>() {
             verdicts.push(match want.map(|want| (self.waiters.place(&self.board, &want), want)) {
-                Ok((Ok(choice), want)) => return Ok(Decision::Start(want, choice)),
+                Ok((Ok(choices), want)) => {
+                    return Ok(Decision {
+                        want,
+                        parts: choices.into_iter().map(Taking::Free).collect(),
+                    });
+                }
                 Ok((Err(wait), want)) => Verdict { wait, want: Some(want) },
                 Err(breach) => Verdict { wait: Wait::Limit(breach), want: None },
             });
@@ -173,7 +195,7 @@ impl<'a> Pass<'a> {
             .wants(turn.job)
             .skip(turn.partitions)
             .flatten()
-            .any(|want| !free_fits(&self.board, &want).is_empty());
+            .any(|want| self.board.has_room(&want));
         let mut wants =
             verdicts.iter().filter_map(|verdict| verdict.want.as_ref()).filter(|_| !fits_later);
         if let Some(decision) = wants.find_map(|want| self.preempt(want)) {
@@ -202,13 +224,28 @@ impl<'a> Pass<'a> {
         Want { barred: kept.map(|(uuid, _)| uuid).collect(), ..want }
     }
 
-    /// What it takes beyond its own share must be spare. A job that
-    /// reclaims never borrows, or owners could evict each other in a circle.
     fn preempt(&mut self, want: &Want<'a>) -> Option<Decision<'a>> {
+        let config = &self.state.config;
+        if config.owners.is_empty() && !config.preempts_any(want.spec, want.partition) {
+            return None;
+        }
+        let parts = want.gather(self.board.nodes, |part| {
+            let free = want
+                .spans_nodes()
+                .then(|| self.waiters.place_part(&self.board, part).ok())
+                .flatten();
+            free.map(Taking::Free).or_else(|| self.eviction(part).map(Taking::Evict)).ok_or(())
+        });
+        Some(Decision { want: want.clone(), parts: parts.ok()? })
+    }
+
+    /// What it takes beyond its own share must be spare. A job that reclaims never borrows, or
+    /// owners could evict each other in a circle.
+    fn eviction(&mut self, want: &Want<'a>) -> Option<Eviction> {
         let (config, mut evictions) = (&self.state.config, Vec::new());
         if !config.owners.is_empty() {
-            if let Some(decision) = self.reclaim_own(want) {
-                return Some(decision);
+            if let Some(eviction) = self.reclaim_own(want) {
+                return Some(eviction);
             }
             evictions = self.reclaims(&Want { may_borrow: false, ..want.clone() });
             evictions.retain(|eviction| eviction.fit.owned > 0);
@@ -225,29 +262,32 @@ impl<'a> Pass<'a> {
         }
         evictions.sort_by_key(|eviction| eviction.cost);
         let limit = want.request().time_limit;
-        let eviction = evictions
-            .into_iter()
-            .find(|eviction| self.waiters.can_spare(&self.board, eviction, limit))?;
-        Some(Decision::Preempt(want.clone(), eviction))
+        evictions.into_iter().find(|eviction| self.waiters.can_spare(&self.board, eviction, limit))
     }
 
-    fn carry_out(&mut self, turn: Turn<'a>, decision: Decision<'a>) {
+    fn carry_out(&mut self, turn: Turn<'a>, Decision { want, parts }: Decision<'a>) {
         self.line.count_start(&turn.job.spec, !self.waiters.is_empty());
-        match decision {
-            Decision::Start(want, Choice { node, fit, moved, .. }) => {
-                let holding = self.holding(turn.id(), &want, fit);
+        let evictions = || {
+            parts.iter().filter_map(|part| {
+                if let Taking::Evict(eviction) = part { Some(eviction) } else { None }
+            })
+        };
+        let (evicts, as_owner) = (
+            evictions().next().is_some(),
+            evictions().any(|eviction| eviction.right != Right::Class || eviction.fit.owned > 0),
+        );
+        for (rank, part) in parts.into_iter().enumerate() {
+            let (node, fit, moved, victims) = match part {
+                Taking::Free(Choice { node, fit, moved, .. }) => (node, fit, moved, Vec::new()),
+                Taking::Evict(Eviction { node, fit, victims, .. }) => (node, fit, None, victims),
+            };
+            let holding = self.holding(turn.id(), rank, &want, fit);
+            if evicts {
+                self.board.claim(node, holding, as_owner, Some(victims));
+                self.waiters.replan();
+            } else {
                 self.waiters.book_start(node, &holding, moved);
                 self.board.start(node, holding);
-            }
-            Decision::Preempt(want, Eviction { node, fit, victims, right, .. }) => {
-                let as_owner = right != Right::Class || fit.owned > 0;
-                self.board.claim(
-                    node,
-                    self.holding(turn.id(), &want, fit),
-                    as_owner,
-                    Some(victims),
-                );
-                self.waiters.replan();
             }
         }
         self.line.resume(turn);
@@ -256,11 +296,13 @@ impl<'a> Pass<'a> {
     fn holding(
         &self,
         job: JobId,
+        rank: usize,
         want: &Want,
         Fit { cards, take, owned, borrowed }: Fit,
     ) -> Holding {
         Holding {
             job,
+            rank,
             spec: want.spec.clone(),
             partition: want.partition.name.clone(),
             take,

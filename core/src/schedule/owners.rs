@@ -7,7 +7,7 @@ use super::fit::Want;
 use super::line::Turn;
 use super::place::{Choice, free_fits};
 use super::preempt::{self, Eviction, Right};
-use super::{Decision, Pass, Wait};
+use super::{Decision, Pass, Taking, Wait};
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Holding, Node};
 use crate::config::{Backfill, Per};
@@ -49,55 +49,67 @@ impl<'a> Pass<'a> {
         let wants: Vec<Want> = self.wants(turn.job).flatten().collect();
         for want in &wants {
             let own = Want { own_only: true, ..want.clone() };
-            let fits = free_fits(&self.board, &own).into_iter();
-            if let Some(choice) =
-                Choice::best(fits.filter_map(|choice| {
-                    self.waiters.beside_owners(&self.board, &own, choice).ok()
-                }))
+            if let Ok(parts) =
+                own.gather(self.board.nodes, |part| self.own_and_free(part).ok_or(()))
             {
-                return Some(Decision::Start(own, choice));
+                return Some(Decision { want: own, parts });
             }
-            if !free_fits(&self.board, want).is_empty() {
+            if self.board.has_room(want) {
                 return None;
             }
         }
-        let decision = wants
-            .iter()
-            .find_map(|want| self.reclaim_own(want))
-            .or_else(|| self.reclaim_under_limit(turn.job));
+        let reclaim = |want: &Want<'a>| {
+            let own = Want { own_only: true, ..want.clone() };
+            let parts = own.gather(self.board.nodes, |part| {
+                self.own_and_free(part)
+                    .or_else(|| self.reclaim_own(part).map(Taking::Evict))
+                    .ok_or(())
+            });
+            Some(Decision { parts: parts.ok()?, want: own })
+        };
+        let decision =
+            wants.iter().find_map(reclaim).or_else(|| self.reclaim_under_limit(turn.job));
         if decision.is_none() {
             self.waiters.owners.add(&self.board, turn, wants);
         }
         decision
     }
 
+    fn own_and_free(&self, own: &Want) -> Option<Taking> {
+        let fits = free_fits(&self.board, own).into_iter();
+        Choice::best(
+            fits.filter_map(|choice| self.waiters.beside_owners(&self.board, own, choice).ok()),
+        )
+        .map(Taking::Free)
+    }
+
     /// A guest on its card may be all that fills a limit which they share.
     fn reclaim_under_limit(&self, job: &'a Job) -> Option<Decision<'a>> {
         let config = &self.state.config;
-        config.limits.iter().find(|limit| limit.per == Per::Total)?;
+        config.limits.iter().find(|limit| limit.per == Per::Total && job.request().nodes == 1)?;
         config.partitions_of(&job.spec).find_map(|partition| {
             let own = Want { own_only: true, ..self.unlimited(job, partition) };
             let admitted = |Eviction { node, fit, victims, .. }: &Eviction| {
-                self.board.tally_after(*node, victims).admits(
-                    config,
-                    &own,
-                    &self.board.nodes[*node],
-                    &fit.cards,
-                )
+                let cards: Vec<_> = fit
+                    .cards
+                    .iter()
+                    .map(|&card| &self.board.nodes[*node].cards[card].info)
+                    .collect();
+                self.board.tally_after(&[*node], victims).admits(config, &own, &cards)
             };
             let eviction = self
                 .reclaims(&own)
                 .into_iter()
                 .filter(admitted)
                 .min_by_key(|eviction| eviction.cost)?;
-            Some(Decision::Preempt(own, eviction))
+            Some(Decision { want: own, parts: vec![Taking::Evict(eviction)] })
         })
     }
 
-    pub(super) fn reclaim_own(&self, want: &Want<'a>) -> Option<Decision<'a>> {
-        let own = Want { own_only: true, ..want.clone() };
-        let eviction = self.reclaims(&own).into_iter().min_by_key(|eviction| eviction.cost)?;
-        Some(Decision::Preempt(own, eviction))
+    pub(super) fn reclaim_own(&self, want: &Want) -> Option<Eviction> {
+        self.reclaims(&Want { own_only: true, ..want.clone() })
+            .into_iter()
+            .min_by_key(|eviction| eviction.cost)
     }
 
     pub(super) fn reclaims(&self, want: &Want) -> Vec<Eviction> {

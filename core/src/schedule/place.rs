@@ -5,6 +5,7 @@ use super::backfill::{Pin, Plan, Reserved};
 use super::board::Board;
 use super::fit::{Fit, Offer, Score, Want};
 use super::owners::WaitingOwners;
+use super::parts::Seat;
 use super::preempt::{Eviction, Right};
 use crate::cluster::Holding;
 use crate::cluster::amounts::Amounts;
@@ -21,7 +22,13 @@ pub(super) struct Choice {
     pub node: usize,
     pub fit: Fit,
     /// Where the lone reservation goes to make way.
-    pub moved: Option<Pin>,
+    pub moved: Option<Vec<Pin>>,
+}
+
+impl Seat for Choice {
+    fn seat(&self) -> (usize, &Fit) {
+        (self.node, &self.fit)
+    }
 }
 
 /// The jobs that have had their turn and wait for resources.
@@ -55,9 +62,11 @@ pub(super) fn free_fits(board: &Board, want: &Want) -> Vec<Choice> {
 
 /// Why there is no free fit.
 fn shortage(board: &Board, want: &Want) -> Wait {
-    let when_idle = |want: &Want| board.nodes.iter().any(|node| want.fits_in(node, &node.capacity));
+    let when_idle = |want: &Want| {
+        want.fits_among(board.nodes, |node| Offer::idle(&board.nodes[node], board.now))
+    };
     match want
-        .blame_use(|want| !free_fits(board, want).is_empty())
+        .blame_use(|want| board.has_room(want))
         .or_else(|| want.blame_use(when_idle))
         .or_else(|| want.blame(when_idle))
     {
@@ -100,7 +109,26 @@ impl<'a> Waiters<'a> {
         has_right && !gated && self.backfill == Backfill::Conservative
     }
 
-    pub fn place(&mut self, board: &Board, want: &Want) -> Result<Choice, Wait> {
+    pub fn place(&mut self, board: &Board, want: &Want) -> Result<Vec<Choice>, Wait> {
+        if want.spans_nodes() && !board.has_room(want) {
+            return Err(shortage(board, want));
+        }
+        // It has room, so if one part finds no node, the room left to it is another job's.
+        let behind = self
+            .all
+            .first()
+            .map(|&(behind, ..)| Wait::Priority { behind, start: Some(Time::NEVER) });
+        want.gather(board.nodes, |part| {
+            self.place_part(board, part).map_err(|wait| match wait {
+                Wait::Resources | Wait::Unavailable if want.spans_nodes() => {
+                    behind.unwrap_or(Wait::Resources)
+                }
+                wait => wait,
+            })
+        })
+    }
+
+    pub fn place_part(&mut self, board: &Board, want: &Want) -> Result<Choice, Wait> {
         let mut owed = None;
         let fits = free_fits(board, want)
             .into_iter()
@@ -127,8 +155,10 @@ impl<'a> Waiters<'a> {
             if room.covers(&choice.fit.take) {
                 return Some(choice);
             }
-            match plan.repin(board, node, &choice.fit.take) {
-                Some(pin) => Some(Choice { moved: Some(pin), ..choice }),
+            // Two parts could each move the reservation onto the other's node.
+            match (!want.spans_nodes()).then(|| plan.repin(board, node, &choice.fit.take)).flatten()
+            {
+                Some(pins) => Some(Choice { moved: Some(pins), ..choice }),
                 None => Choice::of(board, want, node, Offer { room: &room, ..board.offer(node) }),
             }
         });
@@ -172,7 +202,7 @@ impl<'a> Waiters<'a> {
                 || plan.room_without(node, gone, ready, limit).covers(&fit.take))
     }
 
-    pub fn book_start(&mut self, node: usize, holding: &Holding, moved: Option<Pin>) {
+    pub fn book_start(&mut self, node: usize, holding: &Holding, moved: Option<Vec<Pin>>) {
         if let Some(plan) = &mut self.plan {
             plan.start(node, holding, moved);
         }

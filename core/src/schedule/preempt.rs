@@ -54,7 +54,9 @@ pub(crate) fn on_node(
     now: Time,
 ) -> Option<Eviction> {
     let offer = board.offer(node);
-    if !want.fits_in(offer.node, &offer.node.capacity) {
+    // It must be able to start whenever its victims have gone.
+    let ready = now + board.config.scheduler.grace;
+    if want.fit(Offer::idle(offer.node, ready)).is_err() {
         return None;
     }
     let asked = offer.node.take(want.request(), &[]);

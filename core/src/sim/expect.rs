@@ -97,14 +97,15 @@ fn misplaced(job: &Job, places: &[String]) -> Option<String> {
     let Some(run) = job.runs.first() else {
         return Some(format!("never ran; expected {expected}"));
     };
-    let cards: Vec<String> =
-        run.cards.iter().map(|card| format!("{}:{}", run.node, card.index)).collect();
-    let on_named_cards = !cards.is_empty() && cards.iter().all(|card| places.contains(card));
-    if on_named_cards || places.iter().any(|place| **place == *run.node) {
-        return None;
-    }
-    let actual = if cards.is_empty() { run.node.to_string() } else { cards.join(", ") };
-    Some(format!("ran on {actual}; expected {expected}"))
+    let as_expected = run.parts.iter().all(|part| {
+        let on_named_cards = !part.cards.is_empty()
+            && part
+                .cards
+                .iter()
+                .all(|card| places.contains(&format!("{}:{}", part.node, card.index)));
+        on_named_cards || places.iter().any(|place| **place == *part.node)
+    });
+    (!as_expected).then(|| format!("ran on {}; expected {expected}", run.place()))
 }
 
 impl ActionExpect {

@@ -345,7 +345,7 @@ fn most_gpus(jobs: &[&Job]) -> u64 {
     let runs = jobs
         .iter()
         .flat_map(|job| &job.runs)
-        .filter_map(|run| Some((run.start, run.end?.0, run.cards.len() as i64)));
+        .filter_map(|run| Some((run.start, run.end?.0, i64::from(run.gpus()))));
     let mut changes: Vec<(Time, i64)> =
         runs.flat_map(|(start, end, cards)| [(start, cards), (end, -cards)]).collect();
     changes.sort_unstable();

@@ -262,7 +262,7 @@ impl Playback {
                 if run.start == at {
                     let notes = [
                         (run.backfilled, ", ahead of its turn"),
-                        (run.borrowed > 0, ", borrowing"),
+                        (run.borrowed() > 0, ", borrowing"),
                     ];
                     let notes: String =
                         notes.iter().filter(|(holds, _)| *holds).map(|&(_, note)| note).collect();

@@ -5,7 +5,7 @@
 use super::report::{ActionResult, Refused, Simulated, Simulation};
 use super::scenario::{Scenario, SimAction, SimJob, When, Work};
 use super::tables::split_copy;
-use crate::cluster::Hardware;
+
 use crate::command::{Action, Caller, Effect, Finish, RunEnd, Selection};
 use crate::job::{
     Condition, Dependency, Job, JobId, JobOptions, JobRef, RunId, Status, StopPurpose,
@@ -57,14 +57,14 @@ impl Scenario {
 }
 
 fn caller(user: &Name) -> Caller {
-    Caller { user: user.clone(), owns_server: &**user == "root" }
+    Caller::local(user.clone(), &**user == "root")
 }
 
 impl Runner {
     pub fn new(scenario: &Scenario) -> Runner {
         let mut state = State::new(scenario.config.clone());
-        state
-            .nodes_up(scenario.config.nodes.keys().map(|name| (name.clone(), Hardware::default())));
+        state.set_zone(scenario.zone);
+        state.all_nodes_up();
         let mut arrivals: Vec<(Time, usize)> =
             scenario.jobs.iter().map(|job| job.at).zip(0..).collect();
         arrivals.sort_unstable_by(|a, b| b.cmp(a));
@@ -101,7 +101,7 @@ impl Runner {
             self.arrivals.last().map(|&(at, _)| at),
             self.agenda.keys().next().map(|&(at, _)| at),
             self.ends.keys().next().map(|&(at, _)| at),
-            self.state.next_deadline(self.now),
+            self.state.next_fresh_deadline(self.now),
         ];
         let Some(now) = next.into_iter().flatten().min().filter(|&at| at <= until) else {
             return false;
@@ -114,7 +114,7 @@ impl Runner {
         let mut questions = Vec::new();
         while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 == now) {
             let ((_, nth), run) = entry.remove_entry();
-            if run.is_none_or(|run| self.is_going(run)) {
+            if run.is_none_or(|run| self.state.job_in(run).is_some()) {
                 match self.scenario.actions[nth].action {
                     Some(action) => self.act(nth, action),
                     None => questions.push(nth),
@@ -134,16 +134,12 @@ impl Runner {
         step(&mut self.state, Context { now: self.now, archive: &self.archive })
     }
 
-    fn is_going(&self, run: RunId) -> bool {
-        self.state
-            .live_job(run.job)
-            .is_some_and(|job| job.current_run().is_some() && job.run_id() == run)
-    }
-
     fn end_runs(&mut self) {
         while let Some(entry) = self.ends.first_entry().filter(|entry| entry.key().0 <= self.now) {
             let ((at, run), finish) = entry.remove_entry();
-            self.with_state(|state, cx| state.run_ended(cx, RunEnd { run, at, finish }));
+            self.with_state(|state, cx| {
+                state.run_ended(cx, RunEnd { run, node: None, at, finish })
+            });
         }
     }
 
@@ -273,9 +269,14 @@ impl Runner {
         } else {
             name.parse().into_iter().collect()
         };
-        Some(found)
-            .filter(|found| !found.is_empty())
-            .ok_or_else(|| Refusal::Invalid(format!("no job named `{name}` has been accepted yet")))
+        Some(found).filter(|found| !found.is_empty()).ok_or_else(|| {
+            Refusal::Invalid(match self.by_name.get(stem(name)) {
+                Some(all) if all.iter().all(|(_, id)| id.is_none()) => {
+                    "it names a job that was refused".into()
+                }
+                _ => format!("no job named `{name}` has been accepted yet"),
+            })
+        })
     }
 
     fn nth_job(&self, submissions: &[(u32, Option<JobId>)], mut nth: usize) -> Option<JobRef> {
@@ -305,12 +306,14 @@ impl Runner {
             let selection = Selection { jobs, ..Selection::default() };
             self.with_state(|state, cx| state.act(cx, &caller, action, &selection))
         });
+        if outcome.is_ok() {
+            self.carry_out_effects();
+            self.end_runs();
+        }
         self.actions[nth] = (
             Some(self.now),
             outcome.map_or_else(ActionResult::refused, |_| ActionResult::default()),
         );
-        self.carry_out_effects();
-        self.end_runs();
     }
 
     /// Asks about the first of the named jobs that is waiting.

@@ -4,7 +4,7 @@ use super::expect::{ActionExpect, JobExpect};
 use super::tables::ScenarioFile;
 use crate::cluster::Hardware;
 use crate::command::Action;
-use crate::config::{Config, ConfigError, File, NORMAL_QOS, Source};
+use crate::config::{Config, ConfigError, File, NORMAL_QOS, Source, Zone};
 use crate::job::{ArraySpec, Dependency, JobOptions};
 use crate::prelude::*;
 use crate::units::{Span, Time};
@@ -24,6 +24,8 @@ pub struct Scenario {
     pub(super) recorded: bool,
     /// For a lab's own history, what its real nodes have.
     pub(super) machines: Option<BTreeMap<Name, Hardware>>,
+    /// Where in the week it begins, for desk hours.
+    pub zone: Zone,
 }
 
 #[derive(Clone, Debug, Default)]

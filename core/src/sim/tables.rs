@@ -142,6 +142,7 @@ impl ScenarioFile {
             actions,
             recorded: false,
             machines: None,
+            zone: Default::default(),
         };
         self.lesson.iter().try_for_each(|lesson| lesson.get_ref().check(&scenario, source))?;
         Ok((scenario, self.lesson))

@@ -65,8 +65,8 @@ pub struct TimelineRun {
 pub(super) struct Layout {
     /// By node: its first lane, and the slots of its lane of CPUs.
     nodes: Vec<(usize, u32)>,
-    /// The first slots and counts of each run without a card.
-    cpus: BTreeMap<RunId, Vec<(u32, u32)>>,
+    /// The first slots and counts of each run without a card, on each of its nodes.
+    cpus: BTreeMap<(RunId, usize), Vec<(u32, u32)>>,
 }
 
 pub(super) fn seconds(time: Time) -> f64 {
@@ -135,32 +135,37 @@ impl Simulation {
     }
 
     fn lay_out(&self, layout: &Layout, id: RunId, run: &Run) -> Option<TimelineRun> {
-        let (at, (end, outcome)) = (self.cluster.position(&run.node)?, run.end?);
-        let (node, first) = (&self.cluster.nodes[at], layout.nodes[at].0);
-        let cards: Vec<usize> =
-            run.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
-        // Cards that are owned by count have no names, so any of the job's unnamed ones will do.
-        let lineage = self.scenario.config.accounts.lineage(&run.account);
-        let mut lent = cards.clone();
-        lent.sort_by_key(|&card| {
-            node.cards[card]
-                .owner
-                .map_or(1, |share| 2 * u8::from(lineage.contains(&node.shares[share].account)))
-        });
+        let ((end, outcome), lineage) =
+            (run.end?, self.scenario.config.accounts.lineage(&run.account));
+        let (mut stretches, mut borrowed) = (Vec::new(), Vec::new());
+        for part in &run.parts {
+            let at = self.cluster.position(&part.node)?;
+            let (node, first) = (&self.cluster.nodes[at], layout.nodes[at].0);
+            let mut cards: Vec<usize> =
+                part.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
+            let cpus = layout
+                .cpus
+                .get(&(id, at))
+                .into_iter()
+                .flatten()
+                .map(|&(from, count)| (first + node.cards.len(), from, count));
+            stretches.extend(cards.iter().map(|card| (first + card, 0, 1)).chain(cpus));
+            // Cards that are owned by count have no names, so any of the job's unnamed ones will do.
+            cards.sort_by_key(|&card| {
+                node.cards[card]
+                    .owner
+                    .map_or(1, |share| 2 * u8::from(lineage.contains(&node.shares[share].account)))
+            });
+            borrowed.extend(cards.iter().take(part.borrowed as usize).map(|card| first + card));
+        }
         let preemption = self.preemptions.get(&id);
-        let cpus = layout
-            .cpus
-            .get(&id)
-            .into_iter()
-            .flatten()
-            .map(|&(from, count)| (first + node.cards.len(), from, count));
         Some(TimelineRun {
             start: seconds(run.start),
             end: seconds(end),
             outcome,
-            at: cards.iter().map(|card| (first + card, 0, 1)).chain(cpus).collect(),
+            at: stretches,
             backfilled: run.backfilled,
-            borrowed: lent.iter().take(run.borrowed as usize).map(|card| first + card).collect(),
+            borrowed,
             preempted_at: preemption.map(|&(at, _)| seconds(at)),
             preempted_by: preemption.map(|&(_, by)| by),
         })
@@ -202,13 +207,15 @@ impl Layout {
             .jobs
             .iter()
             .flat_map(|one| runs_of(&one.job))
-            .filter(|(_, run)| run.cards.is_empty())
+            .filter(|(_, run)| run.gpus() == 0)
             .collect();
         runs.sort_by_key(|(_, run)| (run.start, run.end));
         let mut busy: Vec<Vec<(Time, (u32, u32))>> = vec![Vec::new(); cluster.nodes.len()];
         let mut slots = vec![0; cluster.nodes.len()];
-        for (id, run) in runs {
-            let Some((at, (end, _))) = cluster.position(&run.node).zip(run.end) else { continue };
+        for (id, run, node) in
+            runs.into_iter().flat_map(|(id, run)| run.nodes().map(move |node| (id, run, node)))
+        {
+            let Some((at, (end, _))) = cluster.position(node).zip(run.end) else { continue };
             busy[at].retain(|&(until, _)| until > run.start);
             let taken = take_slots(
                 busy[at].iter().map(|&(_, slots)| slots),
@@ -217,7 +224,7 @@ impl Layout {
             );
             busy[at].extend(taken.iter().map(|&slots| (end, slots)));
             slots[at] = taken.iter().map(|(from, count)| from + count).fold(slots[at], u32::max);
-            cpus.insert(id, taken);
+            cpus.insert((id, at), taken);
         }
         let nodes = cluster.nodes.iter().zip(slots).scan(0, |next, (node, slots)| {
             let slots = if node.cards.is_empty() { slots.max(1) } else { slots };
@@ -248,11 +255,10 @@ impl Layout {
             let kept: Vec<Stretch> = overlapping.flat_map(|(_, (at, _))| at).copied().collect();
             let at = if request.gpus == 0 {
                 let lane = first + node.cards.len();
-                let staying = node
-                    .holdings
-                    .values()
-                    .filter(|held| held.end > start)
-                    .filter_map(|held| self.cpus.get(&state.live_job(held.job)?.run_id()));
+                let staying =
+                    node.holdings.values().filter(|held| held.end > start).filter_map(|held| {
+                        self.cpus.get(&(state.live_job(held.job)?.run_id(), reserved.node))
+                    });
                 let busy = staying.flatten().copied().chain(
                     kept.iter().filter(|at| at.0 == lane).map(|&(_, from, count)| (from, count)),
                 );

@@ -47,7 +47,7 @@ impl State {
         let what = format!("{} account {account}", change.verb());
         match overseen {
             Some(above) if self.oversees(caller, above) => Ok(()),
-            Some(above) => Err(Refusal::Forbidden { what, who: self.keepers_of(above) }),
+            Some(above) => Err(self.forbid(caller, what, self.keepers_of(above))),
             None => self.require_admin(caller, &what),
         }?;
         if *change == AccountChange::Remove { self.check_unused(account) } else { Ok(()) }

@@ -1,6 +1,7 @@
 //! Cancel, hold, release, requeue and signal.
 
 use super::{Context, State};
+use crate::cluster::Presence;
 use crate::command::{Acted, Action, Caller, Effect, Filter, Rank, Selection};
 use crate::job::{
     Cause, Deed, Hold, Job, JobId, JobOptions, JobRef, JobState, MOST_DEEDS, Spec, Status, Stop,
@@ -47,7 +48,7 @@ impl State {
         chosen.dedup_by(|(later, _), (kept, _)| later.id <= kept.last_id());
 
         if let Action::Requeue { .. } = action {
-            self.readmit(&mut chosen)?;
+            self.readmit(cx.now, &mut chosen)?;
         }
 
         let ranges: Vec<(JobId, JobId)> =
@@ -65,6 +66,26 @@ impl State {
         }
 
         let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).collect();
+        let nodes =
+            chosen.iter().filter_map(|(job, _)| job.current_run()).flat_map(|run| run.busy_nodes());
+        let silent: BTreeSet<&Name> = nodes
+            .filter(|&name| {
+                self.jobs
+                    .cluster
+                    .node(name)
+                    .is_some_and(|node| matches!(node.presence, Presence::Silent(_)))
+            })
+            .collect();
+        notes.extend(silent.iter().map(|node| {
+            format!(
+                "{node} is silent, so that {} it is back",
+                if let Action::Signal { .. } = action {
+                    "is lost; send it again once"
+                } else {
+                    "takes effect when"
+                }
+            )
+        }));
         if action == Action::Promote {
             notes.extend(self.promote(caller, &chosen));
         }
@@ -79,10 +100,10 @@ impl State {
     }
 
     /// An ended job comes back under today's rules, as if it were submitted again.
-    fn readmit(&self, chosen: &mut [(Job, Rank)]) -> Result<(), Refusal> {
+    fn readmit(&self, now: Time, chosen: &mut [(Job, Rank)]) -> Result<(), Refusal> {
         let mut ended = Vec::new();
         for (job, _) in chosen.iter_mut().filter(|(job, _)| job.state().is_final()) {
-            job.spec = self.admit(Spec::clone(&job.spec), &JobOptions::default())?.0;
+            job.spec = self.admit(now, Spec::clone(&job.spec), &JobOptions::default())?.0;
             ended.push(job.clone());
         }
         self.check_queued(&ended)

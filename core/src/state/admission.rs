@@ -8,7 +8,7 @@ use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::fit::Want;
 use crate::schedule::limits::Tally;
-use crate::units::Span;
+use crate::units::{Span, Time};
 use crate::words::{counted, listed, suggestion};
 
 impl State {
@@ -16,6 +16,7 @@ impl State {
     /// rules call for one. Also gives what its user should know.
     pub(super) fn admit(
         &self,
+        now: Time,
         mut spec: Spec,
         options: &JobOptions,
     ) -> Result<(Arc<Spec>, Vec<String>), Refusal> {
@@ -36,7 +37,7 @@ impl State {
         let spec = Arc::new(spec);
         let wants = self.viable(&spec)?;
         let unavailable: Option<Vec<String>> =
-            wants.iter().map(|want| out_of_use(&self.jobs.cluster, want)).collect();
+            wants.iter().map(|want| out_of_use(&self.jobs.cluster, want, now)).collect();
         notes.extend(unavailable.into_iter().flatten().take(1));
         let hopeless = spec.partitions.iter().filter(|&name| {
             wants.len() < spec.partitions.len()
@@ -68,8 +69,7 @@ impl State {
                 )
             };
             let want = Tally::default().apply(config, unlimited).map_err(alone_exceeds)?;
-            let breach = want
-                .blame(|want| cluster.nodes.iter().any(|node| want.fits_in(node, &node.installed)));
+            let breach = want.blame(|want| want.fits_hardware(&cluster.nodes));
             breach.map_or(Ok(want), |breach| Err(alone_exceeds(breach)))
         });
         let (viable, hopeless): (Vec<_>, Vec<_>) = each.partition(Result::is_ok);

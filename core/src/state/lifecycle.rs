@@ -1,21 +1,24 @@
-//! What happens to jobs without anyone asking: starts, ends, and the passing of time.
+//! What happens to jobs without anyone asking: starts, preemptions, and the passing of time.
 
-use super::{Context, Kept, State};
-use crate::cluster::{Holding, Node, Tenancy};
-use crate::command::{Effect, Finish, RunEnd};
+use super::{Context, State};
+use crate::cluster::Holding;
+use crate::command::Effect;
 use crate::job::{
-    Cause, Claim, Ending, HeldCard, Hold, Job, JobId, JobState, Run, Status, StopPurpose,
+    Cause, Claim, Ending, HeldCard, Hold, Job, JobId, JobState, Meeting, Part, Run, RunId, Status,
+    StopPurpose,
 };
 use crate::prelude::*;
 use crate::schedule::board::{Board, Claimed};
 use crate::schedule::{Outcome, pass};
-use crate::units::{Span, Time};
+use crate::units::Time;
 
 impl State {
     /// Starts every job that can start, and preempts for those that may. A second call with nothing
     /// new in between does neither.
     pub fn schedule(&mut self, cx: Context) {
         self.wake_timers(cx.now);
+        self.forget_past_windows(cx.now);
+        self.give_up_overdue(cx);
         while self.jobs.queues.count() > 0 || self.jobs.claimants().next().is_some() {
             let Outcome { board: Board { started, mut claims, .. }, lapsed, .. } =
                 pass(self, cx.now);
@@ -24,7 +27,9 @@ impl State {
                 break;
             }
             lapsed.into_iter().for_each(|id| self.edit(cx, (id, id), |_, job| job.claim = None));
-            claims.into_iter().for_each(|claim| self.preempt(cx, claim));
+            claims
+                .chunk_by(|a, b| a.holding.job == b.holding.job)
+                .for_each(|parts| self.preempt(cx, parts));
             // A start can meet an `after` condition, or move a reservation.
             self.start_all(cx, started);
         }
@@ -32,116 +37,68 @@ impl State {
         self.jobs.touched = false;
     }
 
-    /// Takes a node's word that a run is over. Word of any but a present run is a repeat.
-    pub fn run_ended(&mut self, cx: Context, end: RunEnd) {
-        let current = |job: &&Job| job.run_id() == end.run && job.current_run().is_some();
-        let Some(id) = self.live_job(end.run.job).filter(current).map(|job| job.id) else { return };
-        self.keep_cards(id, end.at.min(cx.now));
-        let Some(mut job) = self.jobs.take(id) else { return };
-        let (state, exit_code, cause) = natural_end(&end.finish);
-        let (outcome, cause) = match job.stop().map(|stop| &stop.purpose) {
-            Some(StopPurpose::Cancel { by }) => {
-                (JobState::Cancelled, Some(Cause::CancelledBy(by.clone())))
-            }
-            Some(StopPurpose::Requeue) => (JobState::Requeued, None),
-            // A job that ended before the order reached it need not run again.
-            Some(StopPurpose::Preempt { .. }) if matches!(end.finish, Finish::Stopped(_)) => {
-                let limit =
-                    job.current_run().map(|run| run.start.after_limit(job.request().time_limit));
-                let had_its_time = limit.is_some_and(|limit| limit <= end.at.min(cx.now));
-                (if had_its_time { JobState::Timeout } else { JobState::Preempted }, None)
-            }
-            _ => (state, cause),
-        };
-        let at = self.close_run(cx, &mut job, end.at, outcome);
-        let runs_again = outcome == JobState::Preempted
-            || end.finish == Finish::Rebooted && outcome == JobState::NodeFail;
-        match outcome {
-            JobState::Requeued => self.send_to_back(&mut job, cx.now),
-            _ if runs_again && job.spec.requeueable => job.status = Status::Pending,
-            _ => job.end(at, outcome, exit_code, cause),
-        }
-        self.jobs.put(job.clone());
-        match job.status {
-            Status::Pending => drop(self.review_conditions(cx, (id, id))),
-            _ => self.tell_waiters(cx, vec![job]),
+    /// All nodes of a run are ready for it, so it may be launched on each.
+    pub fn all_ready(&mut self, cx: Context, run: RunId, meeting: Meeting) {
+        if self.job_in(run).is_some_and(|job| {
+            job.stop().is_none() && job.current_run().is_some_and(Run::is_preparing)
+        }) {
+            self.edit(cx, (run.job, run.job), |_, job| {
+                job.runs.last_mut().into_iter().for_each(|run| run.meeting = Some(meeting.clone()))
+            });
+            self.effects.push(Effect::Launch(run));
         }
     }
 
-    /// Books the run's use, and returns when it ended.
-    fn close_run(&mut self, cx: Context, job: &mut Job, at: Time, outcome: JobState) -> Time {
-        let Some(run) = job.runs.last_mut().filter(|run| run.end.is_none()) else { return cx.now };
-        let at = at.min(cx.now).max(run.start);
-        run.end = Some((at, outcome));
-        self.ledger.charge(&self.config, &job.spec, at - run.start, cx.now);
-        at
-    }
-
-    /// Closes an ending job's own cards to guests, if its account has `keep` there.
-    fn keep_cards(&mut self, id: JobId, from: Time) {
-        let Some(node) = self
-            .jobs
-            .cluster
-            .nodes
-            .iter()
-            .find(|node| !node.shares.is_empty() && node.holdings.contains_key(&id))
-        else {
-            return;
-        };
-        let tenancy = Tenancy::of(node, node.holdings.values(), &self.config.accounts);
-        let Some(at) = tenancy.tenants.get(&id).map(|tenant| tenant.share) else { return };
-        let (share, held) = (&node.shares[at], &node.holdings[&id]);
-        let by_count = node.allowances[at].any_cards > 0;
-        let own = held
-            .cards
-            .iter()
-            .map(|&card| &node.cards[card])
-            .filter(|card| card.owner.map_or(by_count, |owner| owner == at));
-        for card in own.take(held.owned as usize).filter(|_| share.keep > Span::ZERO) {
-            self.counters.kept.insert(
-                card.info.uuid.clone(),
-                Kept { account: share.account.clone(), until: from + share.keep },
-            );
-        }
-    }
-
-    fn preempt(&mut self, cx: Context, Claimed { node, holding, victims, as_owner, .. }: Claimed) {
-        let by = holding.job;
-        for victim in victims.into_iter().flatten() {
+    fn preempt(&mut self, cx: Context, parts: &[Claimed]) {
+        let (first, by) = (&parts[0], parts[0].holding.job);
+        for &victim in
+            parts.iter().flat_map(|part| &part.victims).flatten().collect::<BTreeSet<_>>()
+        {
             self.edit(cx, (victim, victim), |state, job| {
-                // One that was started a moment ago, and is not launched yet, simply does not
-                // start.
-                match state
-                    .effects
-                    .iter()
-                    .position(|&effect| effect == Effect::Launch(job.run_id()))
-                {
-                    Some(launch) => {
-                        state.effects.remove(launch);
-                        job.runs.pop();
-                        job.status = Status::Pending;
-                    }
-                    None => state.stop(cx, job, StopPurpose::Preempt { by }),
+                // One that was started a moment ago, and is not launched yet, simply does not start.
+                if state.effects.contains(&Effect::Launch(job.run_id())) {
+                    state.take_back(job);
+                } else {
+                    state.stop(cx, job, StopPurpose::Preempt { by });
                 }
             });
         }
-        let node = &self.jobs.cluster.nodes[node];
-        let Holding { partition, owned, borrowed, cards, .. } = holding;
+        let parts = parts.iter().map(|part| self.part(part.node, &part.holding)).collect();
         let claim = Arc::new(Claim {
-            as_owner,
-            node: node.name.clone(),
-            partition,
-            cards: held_cards(node, &cards),
-            owned,
-            borrowed,
+            as_owner: first.as_owner,
+            partition: first.holding.partition.clone(),
+            parts,
         });
         self.edit(cx, (by, by), |_, job| job.claim = Some(claim.clone()));
+    }
+
+    /// Undoes a start of which nothing has been launched. The job keeps its place.
+    pub(super) fn take_back(&mut self, job: &mut Job) {
+        self.effects.retain(|&effect| effect != Effect::Launch(job.run_id()));
+        job.runs.pop();
+        job.status = Status::Pending;
+    }
+
+    fn part(&self, node: usize, holding: &Holding) -> Part {
+        let node = &self.jobs.cluster.nodes[node];
+        let cards = holding.cards.iter().map(|&at| HeldCard {
+            index: node.cards[at].index,
+            uuid: node.cards[at].info.uuid.clone(),
+        });
+        Part {
+            node: node.name.clone(),
+            cards: cards.collect(),
+            owned: holding.owned,
+            borrowed: holding.borrowed,
+            finish: None,
+        }
     }
 
     /// The wall clock was set by this much. Live jobs' times move with it, so that no run gets
     /// longer or shorter; only a start time given as a date stays.
     pub fn clock_was_set(&mut self, millis: i64) {
         self.ledger.shift(millis);
+        self.shift_silences(millis);
         self.counters.kept.values_mut().for_each(|kept| kept.until = kept.until.shifted(millis));
         let records: Vec<JobId> = self.jobs.all().map(|job| job.id).collect();
         for id in records {
@@ -180,27 +137,15 @@ impl State {
     }
 
     pub(super) fn start_all(&mut self, cx: Context, starts: Vec<(usize, Holding)>) {
-        for (node, Holding { job: id, spec, partition, cards, owned, borrowed, backfilled, .. }) in
-            starts
-        {
-            let node = &self.jobs.cluster.nodes[node];
-            let (account, cpus, cards) =
-                (spec.account.clone(), spec.request.cpus, held_cards(node, &cards));
-            let run = Run {
-                start: cx.now,
-                node: node.name.clone(),
-                account,
-                partition,
-                cpus,
-                cards,
-                owned,
-                borrowed,
-                backfilled,
-                end: None,
-            };
-            self.counters.kept.retain(|uuid, _| run.cards.iter().all(|card| card.uuid != *uuid));
+        for held in starts.chunk_by(|a, b| a.1.job == b.1.job) {
+            let &Holding { job: id, ref spec, ref partition, backfilled, .. } = &held[0].1;
+            let parts: Vec<Part> =
+                held.iter().map(|(node, holding)| self.part(*node, holding)).collect();
+            self.counters.kept.retain(|uuid, _| {
+                parts.iter().flat_map(|part| &part.cards).all(|card| card.uuid != *uuid)
+            });
             if !backfilled {
-                self.ledger.note_turn(&self.config, &spec, cx.now);
+                self.ledger.note_turn(&self.config, spec, cx.now);
             }
             let record = self.live_job(id).expect("a pass starts only live jobs").clone();
             let mut job = Job {
@@ -208,33 +153,20 @@ impl State {
                 claim: None,
                 ..self.jobs.carve(&record, id, id)
             };
-            job.runs.push(run);
+            job.runs.push(Run {
+                start: cx.now,
+                account: spec.account.clone(),
+                partition: partition.clone(),
+                cpus: spec.request.cpus,
+                parts,
+                meeting: None,
+                backfilled,
+                end: None,
+            });
             self.effects.push(Effect::Launch(job.run_id()));
             self.jobs.put(job.clone());
             self.tell_waiters(cx, vec![job]);
         }
-    }
-}
-
-fn held_cards(node: &Node, cards: &[usize]) -> Vec<HeldCard> {
-    cards
-        .iter()
-        .map(|&at| HeldCard { index: node.cards[at].index, uuid: node.cards[at].info.uuid.clone() })
-        .collect()
-}
-
-/// The state, exit code and cause of a job that nobody stopped.
-fn natural_end(finish: &Finish) -> (JobState, Option<i32>, Option<Cause>) {
-    match *finish {
-        Finish::Exited(0) => (JobState::Completed, Some(0), None),
-        Finish::Exited(code) => (JobState::Failed, Some(code), None),
-        Finish::TimedOut(code) => (JobState::Timeout, Some(code), None),
-        Finish::Stopped(code) => (JobState::Cancelled, code, None),
-        Finish::NotLaunched { code, ref why } => {
-            (JobState::Failed, Some(code), Some(Cause::NotLaunched(why.clone())))
-        }
-        Finish::SupervisorLost => (JobState::NodeFail, None, Some(Cause::SupervisorLost)),
-        Finish::Rebooted => (JobState::NodeFail, None, Some(Cause::Reboot)),
     }
 }
 

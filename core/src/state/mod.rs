@@ -11,20 +11,24 @@ mod accounts;
 mod actions;
 mod admission;
 mod depend;
+mod ending;
 mod jobs;
 mod lifecycle;
 mod lookup;
+mod machines;
 mod promote;
 mod rights;
+mod silence;
 mod submit;
+mod suspicion;
 mod update;
 
 pub(crate) use jobs::Jobs;
 pub use lookup::{Archive, MemoryArchive};
 
-use crate::cluster::{Cluster, Hardware, NodeReport};
+use crate::cluster::{Cluster, Machine, NodeReport};
 use crate::command::Effect;
-use crate::config::{Config, Order};
+use crate::config::{Config, Order, WEEK, Zone};
 use crate::job::{Job, JobId};
 use crate::prelude::*;
 use crate::refusal::Refusal;
@@ -38,6 +42,10 @@ pub struct State {
     pub(crate) jobs: Jobs,
     pub(crate) ledger: Ledger,
     reports: BTreeMap<Name, NodeReport>,
+    /// The nodes whose records the driver has yet to store.
+    changed_machines: BTreeSet<Name>,
+    track_records: BTreeMap<Name, suspicion::TrackRecord>,
+    zone: Zone,
     effects: Vec<Effect>,
 }
 
@@ -75,6 +83,8 @@ pub struct Changes {
     pub counters: Counters,
     pub jobs: Vec<Job>,
     pub uses: Vec<Use>,
+    /// `None` removes the node's record.
+    pub machines: Vec<(Name, Option<Machine>)>,
 }
 
 impl Default for Counters {
@@ -102,13 +112,16 @@ impl State {
         uses: impl IntoIterator<Item = Use>,
     ) -> State {
         let reports = BTreeMap::new();
-        let jobs = Jobs::restore(Cluster::new(&config, &reports), live);
+        let jobs = Jobs::restore(Cluster::new(&config, &reports, Zone::default()), live);
         State {
             config: Arc::new(config),
             counters,
             jobs,
             ledger: Ledger::restore(uses),
             reports,
+            changed_machines: BTreeSet::new(),
+            track_records: BTreeMap::new(),
+            zone: Zone::default(),
             effects: Vec::new(),
         }
     }
@@ -129,35 +142,18 @@ impl State {
         Ok(())
     }
 
-    /// A simulated node's hardware comes from the configuration, whatever it reports.
-    pub fn nodes_up(&mut self, nodes: impl IntoIterator<Item = (Name, Hardware)>) {
-        for (node, hardware) in nodes {
-            self.reports.entry(node).or_default().hardware = hardware;
-        }
-        self.rebuild_cluster();
-    }
-
-    /// What each node has said of itself.
-    pub fn hardware(&self) -> BTreeMap<Name, Hardware> {
-        self.reports.iter().map(|(node, report)| (node.clone(), report.hardware.clone())).collect()
-    }
-
-    /// Takes a card out of use for a reason, or with `None` puts it back.
-    pub fn set_card_aside(&mut self, node: &str, uuid: Name, reason: Option<String>) {
-        if let Some(report) = self.reports.get_mut(node) {
-            match reason {
-                Some(reason) => report.set_aside.insert(uuid, reason),
-                None => report.set_aside.remove(&uuid),
-            };
-            self.rebuild_cluster();
-        }
-    }
-
     pub fn take_changes(&mut self) -> Changes {
         Changes {
             counters: self.counters.clone(),
             jobs: self.jobs.take_changed(),
             uses: self.ledger.take_changed(),
+            machines: core::mem::take(&mut self.changed_machines)
+                .into_iter()
+                .map(|name| {
+                    let machine = self.machine(&name).cloned();
+                    (name, machine)
+                })
+                .collect(),
         }
     }
 
@@ -165,9 +161,41 @@ impl State {
         core::mem::take(&mut self.effects)
     }
 
-    /// When a hold, a start time, a kept card or a guest's least run time next runs out, given
-    /// that the scheduler last ran at `now`.
+    /// When time alone may next change a decision, given that the scheduler last ran at `now`.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        self.next_timeout(now).into_iter().chain(self.next_desk_opening(now)).min()
+    }
+
+    /// The same, for those who run on until nothing more can happen. Desk hours never cease, but a
+    /// week of them in which no job has changed is like any later one.
+    pub(crate) fn next_fresh_deadline(&self, now: Time) -> Option<Time> {
+        let windows = self
+            .jobs
+            .cluster
+            .nodes
+            .iter()
+            .flat_map(|node| &node.windows)
+            .map(|window| window.until);
+        let last = windows.fold(self.counters.last_change, Time::max) + WEEK + WEEK;
+        self.next_timeout(now)
+            .into_iter()
+            .chain(self.next_desk_opening(now).filter(|&at| at <= last))
+            .min()
+    }
+
+    fn next_desk_opening(&self, now: Time) -> Option<Time> {
+        let nodes = self.jobs.cluster.nodes.iter().filter(|_| self.jobs.queues.count() > 0);
+        nodes.filter_map(|node| Some(node.desk.as_ref()?.hours.next(now, node.zone)?.1)).min()
+    }
+
+    fn next_timeout(&self, now: Time) -> Option<Time> {
+        let windows = self
+            .jobs
+            .cluster
+            .nodes
+            .iter()
+            .flat_map(|node| &node.windows)
+            .map(|window| window.until);
         let guests =
             self.jobs.cluster.nodes.iter().filter(|_| self.jobs.queues.count() > 0).flat_map(
                 |node| {
@@ -182,7 +210,8 @@ impl State {
             .map(|(at, _)| at)
             .into_iter()
             .chain(kept)
-            .chain(guests.filter(|&at| at > now))
+            .chain(guests.chain(windows).filter(|&at| at > now))
+            .chain(self.next_giving_up())
             .min()
     }
 
@@ -222,12 +251,15 @@ impl State {
     }
 
     fn rebuild_cluster(&mut self) {
-        self.jobs.replace_cluster(Cluster::new(&self.config, &self.reports));
+        self.jobs.replace_cluster(Cluster::new(&self.config, &self.reports, self.zone));
     }
 
     /// The job table as a restart would build it.
     pub(crate) fn rebuilt_jobs(&self) -> Jobs {
-        Jobs::restore(Cluster::new(&self.config, &self.reports), self.jobs.all().cloned())
+        Jobs::restore(
+            Cluster::new(&self.config, &self.reports, self.zone),
+            self.jobs.all().cloned(),
+        )
     }
 
     fn take_places(&mut self, count: u32) -> u64 {

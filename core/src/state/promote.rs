@@ -24,7 +24,7 @@ impl State {
         for (part, rank) in chosen {
             let Some(record) = self.live_job(part.id).cloned() else { continue };
             let mut job = self.jobs.carve(&record, part.id, part.last_id());
-            let coordinated = self.config.accounts.coordinated_by(&caller.user, &job.spec.account);
+            let coordinated = self.coordinated(caller, &job.spec.account);
             let scope = match (rank, coordinated) {
                 (Rank::Admin, _) => Scope::Cluster,
                 (_, Some(account)) => Scope::Account(account.clone()),

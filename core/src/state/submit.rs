@@ -33,8 +33,9 @@ impl State {
             requeueable: !options.no_requeue,
             warning: options.signal,
             given: Given::default().and(options),
+            passed_over: Arc::default(),
         };
-        let ((spec, mut notes), id) = (self.admit(spec, options)?, self.counters.next_id);
+        let ((spec, mut notes), id) = (self.admit(cx.now, spec, options)?, self.counters.next_id);
         let job = Job {
             id,
             count: 1,
@@ -97,7 +98,9 @@ impl State {
         let (first, last) = self.ids_of(cx, id.into())?;
         let mut starts = pass(self, cx.now).board.started;
         starts.retain(|(_, holding)| holding.job >= first);
-        if starts.len() <= last.since(first) as usize {
+        if starts.iter().filter(|(_, holding)| holding.rank == 0).count()
+            <= last.since(first) as usize
+        {
             return Err(Refusal::NotNow(self.why(cx, last.into())?.text));
         }
         self.start_all(cx, starts);

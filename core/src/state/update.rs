@@ -41,7 +41,7 @@ impl State {
         for mut job in able {
             let spec = updated_spec(&job, options, awaits.as_ref())?;
             if job.status == Status::Pending {
-                notes = self.change_waiting(caller, &mut job, spec, options)?;
+                notes = self.change_waiting(cx, caller, &mut job, spec, options)?;
             } else {
                 self.permit_longer_run(cx, caller, &job, &spec, &changed)?;
                 job.spec = Arc::new(spec);
@@ -79,12 +79,13 @@ impl State {
     /// Returns what the caller should know.
     fn change_waiting(
         &self,
+        cx: Context,
         caller: &Caller,
         job: &mut Job,
         spec: Spec,
         options: &JobOptions,
     ) -> Result<Vec<String>, Refusal> {
-        let (spec, mut notes) = self.admit(spec, options)?;
+        let (spec, mut notes) = self.admit(cx.now, spec, options)?;
         let moves = spec.account != job.spec.account;
         // Under another account, other coordinators could lift its hold.
         if let Some(hold) = job.hold.as_ref().filter(|_| moves) {
@@ -93,6 +94,7 @@ impl State {
         let size = |spec: &Spec| {
             let request = &spec.request;
             [
+                request.nodes.into(),
                 request.gpus.into(),
                 request.cpus.into(),
                 request.time_limit.unwrap_or(Span(u64::MAX)).0,
@@ -132,7 +134,7 @@ impl State {
         else {
             return Ok(());
         };
-        let tally = Board::new(config, &cluster.nodes).tally;
+        let tally = Board::new(config, &cluster.nodes, cx.now).tally;
         let breach = tally
             .breaches(config, &spec, partition)
             .find(|breach| config.limits[breach.limit].resource == Resource::Time);

@@ -1,11 +1,12 @@
 //! Cards, nodes and accounts.
 
 use crate::cluster::amounts::{CPUS, MEM};
-use crate::cluster::{Card, CardInfo, Node};
+use crate::cluster::{Card, CardInfo, Node, Presence};
 use crate::config::{Config, Scope};
-use crate::job::{JobId, Run};
+use crate::job::{JobId, Part};
 use crate::prelude::*;
 use crate::state::State;
+use crate::units::Time;
 use crate::words::worded_enum;
 
 worded_enum! {
@@ -59,6 +60,20 @@ pub struct NodeView {
     pub jobs: Vec<JobId>,
     /// Why it sees no cards, or not all of them.
     pub note: Option<String>,
+    /// Why it is drained.
+    pub reason: Option<String>,
+    pub silent_since: Option<u64>,
+    pub maintenance: Vec<WindowView>,
+    /// Whose alone it is now or next, and when.
+    pub desk: Option<WindowView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowView {
+    pub from: u64,
+    pub until: u64,
+    /// For desk hours, the user.
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,8 +96,8 @@ impl State {
         nodes.flat_map(|node| node.cards.iter().map(move |card| gpu_view(node, card))).collect()
     }
 
-    pub fn nodes(&self) -> Vec<NodeView> {
-        self.jobs.cluster.nodes.iter().map(|node| node_view(node, &self.config)).collect()
+    pub fn nodes(&self, now: Time) -> Vec<NodeView> {
+        self.jobs.cluster.nodes.iter().map(|node| node_view(node, &self.config, now)).collect()
     }
 
     /// Each account comes just after its parent.
@@ -117,16 +132,16 @@ impl State {
         all.into_iter().map(view).collect()
     }
 
-    /// The cards of a run as they are now, in index order; `None` if one has gone.
-    pub fn cards_of(&self, run: &Run) -> Option<Vec<(u32, CardInfo)>> {
-        let node = &self.jobs.cluster.nodes[self.jobs.cluster.position(&run.node)?];
+    /// The cards of a part as they are now, in index order; `None` if one has gone.
+    pub fn cards_of(&self, part: &Part) -> Option<Vec<(u32, CardInfo)>> {
+        let node = self.jobs.cluster.node(&part.node)?;
         let found = |uuid: &Name| node.cards.iter().find(|card| card.info.uuid == *uuid);
-        run.cards.iter().map(|held| found(&held.uuid).map(|c| (c.index, c.info.clone()))).collect()
+        part.cards.iter().map(|held| found(&held.uuid).map(|c| (c.index, c.info.clone()))).collect()
     }
 }
 
 fn gpu_view(node: &Node, card: &Card) -> GpuView {
-    let note = if node.up { card.set_aside.clone() } else { Some("its node is down".into()) };
+    let note = node.absence().map(|why| format!("its node {why}")).or(card.set_aside.clone());
     GpuView {
         id: node.card_id(card),
         kind: card.info.kind.clone(),
@@ -147,11 +162,40 @@ fn gpu_view(node: &Node, card: &Card) -> GpuView {
     }
 }
 
-fn node_view(node: &Node, config: &Config) -> NodeView {
+fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
+    let view = |(from, until): (Time, Time), reason: &str| WindowView {
+        from: from.secs(),
+        until: until.secs(),
+        reason: reason.into(),
+    };
+    let window = node.windows.iter().find(|window| (window.from..window.until).contains(&now));
+    let reason = node.drain.as_ref().map(ToString::to_string).or(window.map(|window| {
+        format!("maintenance: {}", window.reason).trim_end_matches([':', ' ']).into()
+    }));
     let installed = |name: &String| Some((name.clone(), node.installed.0[node.gres_slot(name)?]));
     NodeView {
         name: node.name.clone(),
-        state: if node.up { NodeState::Up } else { NodeState::Down },
+        state: match node.presence {
+            Presence::Down => NodeState::Down,
+            Presence::Silent(_) => NodeState::Silent,
+            Presence::Up(_) if reason.is_some() => NodeState::Drained,
+            Presence::Up(_) => NodeState::Up,
+        },
+        reason,
+        silent_since: if let Presence::Silent(since) = node.presence {
+            Some(since.secs())
+        } else {
+            None
+        },
+        maintenance: node
+            .windows
+            .iter()
+            .map(|window| view((window.from, window.until), &window.reason))
+            .collect(),
+        desk: node
+            .desk
+            .as_ref()
+            .and_then(|desk| Some(view(desk.hours.next(now, node.zone)?, &desk.user))),
         simulated: node.simulated,
         gpus: node.gpus_in(&node.installed),
         gpus_free: node.gpus_in(&node.free).max(0),

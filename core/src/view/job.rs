@@ -42,6 +42,7 @@ pub struct ArrayView {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct RequestView {
+    pub nodes: u32,
     pub gpus: u32,
     pub vram_mib: Option<u64>,
     pub cpus: u32,
@@ -77,6 +78,7 @@ impl JobView {
             Cause::NotLaunched(_) => Some("launch_failed"),
             Cause::SupervisorLost => Some("supervisor_lost"),
             Cause::Reboot => Some("reboot"),
+            Cause::NodeLost => Some("node_lost"),
         });
         JobView {
             id: job.id,
@@ -99,6 +101,7 @@ impl JobView {
             end: ending.map(|ending| ending.at.secs()),
             time_limit: request.time_limit.map(Span::secs),
             request: RequestView {
+                nodes: request.nodes,
                 gpus: request.gpus,
                 vram_mib: request.vram.map(|vram| vram.size.0),
                 cpus: request.cpus,
@@ -124,11 +127,11 @@ impl RunView {
             start: run.start.secs(),
             end: run.end.map(|(at, _)| at.secs()),
             outcome: run.end.map(|(_, outcome)| outcome),
-            nodes: vec![run.node.clone()],
-            gpus: run.cards.iter().map(|card| format!("{}:{}", run.node, card.index)).collect(),
+            nodes: run.nodes().cloned().collect(),
+            gpus: run.card_ids(),
             backfilled: run.backfilled,
-            owned_gpus: run.owned,
-            borrowed_gpus: run.borrowed,
+            owned_gpus: run.owned(),
+            borrowed_gpus: run.borrowed(),
         }
     }
 }
@@ -168,6 +171,7 @@ impl OptionsView {
             Begin::After(span) => format!("now+{span}"),
         });
         let all = [
+            ("nodes", text(Some(request.nodes).filter(|&nodes| nodes > 1))),
             ("gpus", text(given.gpus.then_some(request.gpus))),
             ("vram", text(request.vram)),
             ("gpu_type", request.gpu_type.clone()),

@@ -56,8 +56,10 @@ pub fn request() -> impl Strategy<Value = JobOptions> {
         weighted(0.85, parsed(&["10m", "1h", "2h", "5h"])),
         weighted(0.1, parsed(&["fast"])),
         weighted(0.1, parsed(&["licence"])),
+        weighted(0.15, Just(2)),
     )
-        .prop_map(|(gpus, vram, cpus, mem, time, constraint, gres)| JobOptions {
+        .prop_map(|(gpus, vram, cpus, mem, time, constraint, gres, nodes)| JobOptions {
+            nodes,
             gpus,
             vram,
             cpus,

@@ -50,7 +50,7 @@ pub fn plain(order: &'static [&'static str]) -> impl Strategy<Value = String> {
         select(&["easy", "easy", "conservative", "none"][..]),
         select(&["pack", "pack", "first-fit", "spread"][..]),
     );
-    (rules, node("a"), weighted(0.4, node("b"))).prop_map(|((order, backfill, placement), a, b)| {
+    (rules, node("a"), weighted(0.5, node("b"))).prop_map(|((order, backfill, placement), a, b)| {
         format!("scheduler = {{ order = '{order}', backfill = '{backfill}', placement = '{placement}', max_wait = '3h' }}\n{a}{}{PEOPLE}", b.unwrap_or_default())
     })
 }
@@ -140,7 +140,13 @@ impl Rule {
             .live_jobs()
             .filter(|job| self.covers(job) && (self.key == "queued" || job.current_run().is_some()))
         {
-            let cards = job.current_run().and_then(|run| state.cards_of(run)).unwrap_or_default();
+            let cards = job
+                .current_run()
+                .iter()
+                .flat_map(|run| &run.parts)
+                .flat_map(|part| state.cards_of(part).unwrap())
+                .collect::<Vec<_>>();
+            let nodes = u64::from(job.request().nodes);
             *used.entry(if self.per == "total" { "" } else { &job.spec.user }).or_default() +=
                 match self.key {
                     "gpus" => cards.len() as u64,
@@ -148,8 +154,8 @@ impl Rule {
                         cards.iter().filter(|(_, card)| &*card.kind == "big").count() as u64
                     }
                     "vram" => cards.iter().map(|(_, card)| card.vram.0).sum(),
-                    "cpus" => job.request().cpus.into(),
-                    "mem" => job.request().host_memory().map_or(0, |size| size.0),
+                    "cpus" => u64::from(job.request().cpus) * nodes,
+                    "mem" => job.request().host_memory().map_or(0, |size| size.0) * nodes,
                     _ => job.count.into(),
                 };
         }

@@ -28,7 +28,7 @@ proptest! {
         let world = played(&past.text, &steps);
         let records = world.archive.0.values().chain(world.state.live_jobs());
         let jobs = records.flat_map(Job::singles).map(|job| JobView::new(&job, None));
-        if let Some(first) = simulated(Workload::of_history("past", jobs), &lab.text).filter(|report| !report.jobs.is_empty()) {
+        if let Some(first) = simulated(Workload::of_history("past", world.now, jobs), &lab.text).filter(|report| !report.jobs.is_empty()) {
             let again = simulated(Workload::read("first", &first.to_json(), &TraceOptions::default()), &lab.text).unwrap();
             let outline = |report: &Report| report.jobs.iter().map(|job| (job.id, job.state, job.submit, job.end, job.runs.clone())).collect::<Vec<_>>();
             prop_assert_eq!(outline(&first), outline(&again));

@@ -18,20 +18,16 @@ fn new_victims(world: &World, since: usize) -> BTreeMap<JobId, Vec<Job>> {
 }
 
 /// Whether the claimant would be short of CPUs, memory or licences if this victim stayed.
-fn is_short_beside(world: &World, claimant: &Job, victim: &Job) -> bool {
-    let node = world
-        .state
-        .nodes()
-        .into_iter()
-        .find(|node| node.name == victim.runs.last().unwrap().node)
-        .unwrap();
+fn is_short_beside(world: &World, claimant: &Job, victim: &Job, node: &NodeView) -> bool {
     let stays = |job: &&Job| match (job.current_run(), &job.claim) {
         (Some(run), _) => {
-            run.node == node.name
+            run.nodes().any(|name| *name == node.name)
                 && (job.id == victim.id
                     || !matches!(job.stop(), Some(Stop { purpose: StopPurpose::Preempt { by }, .. }) if *by == claimant.id))
         }
-        (_, claim) => claim.as_ref().is_some_and(|claim| claim.node == node.name),
+        (_, claim) => claim
+            .as_ref()
+            .is_some_and(|claim| claim.parts.iter().any(|part| part.node == node.name)),
     };
     let sum = |part: fn(&Request) -> i64| {
         world.state.live_jobs().filter(stays).map(|job| part(job.request())).sum::<i64>()
@@ -87,8 +83,10 @@ proptest! {
                 let is_simple = lab.owners == 0 || (lab.owners == 1 && claimant.spec.requeueable);
                 for victim in victims.iter().filter(|_| is_simple) {
                     let run = victim.current_run().unwrap();
-                    let loses_a_card = claimant.claim.as_ref().unwrap().cards.iter().any(|card| run.cards.contains(card));
-                    prop_assert!(loses_a_card || is_short_beside(&world, &claimant, victim), "job {} need not stop for {}", victim.id, by);
+                    let claimed = claimant.claim.iter().flat_map(|claim| &claim.parts).flat_map(|part| &part.cards);
+                    let loses_a_card = claimed.into_iter().any(|card| run.parts.iter().any(|part| part.cards.contains(card)));
+                    let is_short = world.state.nodes(world.now).iter().any(|node| is_short_beside(&world, &claimant, victim, node));
+                    prop_assert!(loses_a_card || is_short, "job {} need not stop for {}", victim.id, by);
                     prop_assert!(run.start < world.now || world.effects[..since].contains(&Effect::Launch(victim.run_id())), "job {} was started only to be stopped", victim.id);
                 }
             }

@@ -21,12 +21,11 @@ pub struct World {
 }
 
 pub fn caller(user: &str) -> Caller {
-    Caller { user: user.into(), owns_server: user == "root" }
+    Caller::local(user.into(), user == "root")
 }
 
 fn with_nodes_up(mut state: State) -> State {
-    let nodes: Vec<Name> = state.config().nodes.keys().cloned().collect();
-    state.nodes_up(nodes.into_iter().map(|name| (name, Hardware::default())));
+    state.all_nodes_up();
     state
 }
 
@@ -105,7 +104,7 @@ impl World {
     pub fn end(&mut self, run: RunId, finish: Finish) {
         self.state.run_ended(
             Context { now: self.now, archive: &self.archive },
-            RunEnd { run, at: self.now, finish },
+            RunEnd { run, node: None, at: self.now, finish },
         );
     }
 

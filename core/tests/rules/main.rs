@@ -7,6 +7,7 @@ mod fairshare;
 mod limits;
 mod owners;
 mod placement;
+mod spanning;
 mod traces;
 
 use rota_core::internal::{Report, Scenario, Source};

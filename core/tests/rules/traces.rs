@@ -133,3 +133,57 @@ fn each_preset_makes_a_lab_that_queues_and_goes_by_its_seed() {
         );
     }
 }
+
+#[test]
+fn dates_in_two_columns_or_without_separators_keep_their_days() {
+    for text in [
+        "Submit Date,Submit Time,duration,gpus\n2027-01-13,09:00:00,60,1\n2027-01-14,06:00:00,60,1",
+        "date,time,duration,gpus\n13.01.2027,09:00,60,1\n14.01.2027,06:00,60,1",
+        "submit,duration,gpus\n20270113090000,60,1\n20270114060000,60,1",
+        "submit,duration,gpus\n46400.375,60,1\n46401.25,60,1",
+    ] {
+        let job = &replay(text).unwrap().jobs[1];
+        assert_eq!((job.submit, job.time_limit), (21 * 3600, None), "{text}");
+    }
+}
+
+#[test]
+fn a_doubtful_cell_or_heading_is_not_taken_for_a_duration() {
+    let end = |text| replay(text).map(|report| report.jobs[0].end);
+    assert_eq!(end("run,submit,start,end,gpus\n1,0,0,3600,1"), Ok(Some(3600)));
+    assert_eq!(end("submit,duration (days),gpus\n0,2,1"), Ok(Some(172_800)));
+    assert!(
+        end("submit\tduration (h)\tgpus\n0\t1,250\t1")
+            .unwrap_err()
+            .contains("thousands or decimals")
+    );
+    assert!(end("submit,user,duration,gpus\n5,a,100").unwrap_err().contains("3 cells"));
+}
+
+#[test]
+fn older_and_sparser_dumps_of_sacct_are_read_too() {
+    for text in [
+        "JobID|User|Submit|Elapsed|ReqCPUS|ReqGRES\n1|ann|2026-01-30T09:00:00|10:00|1|gpu:2\n1.batch||2026-01-30T09:00:00|10:00|1|gpu:2",
+        "User|Submit|Elapsed|AllocTRES|AllocGRES\nann|2026-01-30T09:00:00|10:00|cpu=1,node=1|gpu:2\n|2026-01-30T09:00:00|10:00|cpu=1|",
+    ] {
+        assert_eq!(
+            replay(text).unwrap().jobs.iter().map(|job| job.request.gpus).collect::<Vec<_>>(),
+            [2],
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_limit_can_be_set_on_an_account_that_only_the_trace_names() {
+    let jobs = Workload::read(
+        "jobs",
+        "submit,duration,gpus,account\n0,60,1,x\n0,60,1,x",
+        &TraceOptions::default(),
+    )
+    .unwrap();
+    let trace = jobs
+        .under(&Source::new("rules", &format!("{RULES}\naccounts.x.limits.total.gpus = 1")), None)
+        .unwrap();
+    assert_eq!(trace.scenario.run(|_, _| {}).metrics().max_wait, 60);
+}

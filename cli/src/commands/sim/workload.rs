@@ -6,13 +6,13 @@ use std::path::Path;
 use anyhow::{Error, Result, ensure};
 use rota_core::internal::{
     self as core, Dropped, Filter, Job, JobView, SCENARIO_NAME, Scenario, Source, TraceOptions,
-    counted, listed, plain_lines,
+    Zone, counted, listed, plain_lines,
 };
 
 use super::{Arguments, source_of};
 use crate::client::{Client, unexpected};
 use crate::commands::look;
-use crate::sys::text_file;
+use crate::sys::{clock, text_file};
 use crate::wire::{Query, Reply};
 
 pub struct Workload {
@@ -120,8 +120,8 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     };
     // A job that ends between the two looks is in both.
     let live = client.list(Query::Queue(Filter::default()))?.into_iter().map(|listed| listed.job);
-    let mut records: BTreeMap<_, Job> =
-        live.filter(|job| !job.runs.is_empty()).map(|job| (job.id, job)).collect();
+    let (waiting, started): (Vec<Job>, Vec<Job>) = live.partition(|job| job.runs.is_empty());
+    let mut records: BTreeMap<_, Job> = started.into_iter().map(|job| (job.id, job)).collect();
     look::each_page(&client, &Filter::default(), |page| {
         let recent = page.into_iter().filter(|job| Some(job.submit) >= arguments.since);
         records.extend(recent.map(|job| (job.id, job)));
@@ -131,12 +131,20 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     let running = records.values().filter(|job| !job.state().is_final()).count();
     let views = records.values().flat_map(Job::singles).map(|job| JobView::new(&job, None));
     let rules = Source::new("the present rules", &present);
-    let jobs = core::Workload::of_history("This lab's history", views).map_err(Error::msg)?;
-    let core::Trace { scenario, mut notes, .. } =
+    let jobs = core::Workload::of_history("This lab's history", clock::wall_time(), views)
+        .map_err(Error::msg)?;
+    let core::Trace { mut scenario, mut notes, .. } =
         jobs.under(&rules, Some(machines)).map_err(Error::msg)?;
-    notes.extend((running > 0).then(|| {
-        format!("{} count as ending with the last event", counted(running, "unfinished job"))
-    }));
+    let first = records.values().map(|job| job.submit).min().unwrap_or_default();
+    scenario.zone = Zone { offset: clock::zone(first).offset + first.0 as i64, change: None };
+    notes.extend(
+        (running > 0).then(|| format!("taking {} to end now", counted(running, "unfinished job"))),
+    );
+    let waiting: u32 = waiting.iter().map(|job| job.count).sum();
+    notes
+        .extend((waiting > 0).then(|| {
+            format!("leaving out {}, of unknown length", counted(waiting, "waiting job"))
+        }));
 
     let proposed = match &arguments.config {
         Some(file) => {

@@ -16,8 +16,8 @@ const MOST_DESCRIBED: usize = 20_000;
 /// Each pattern's id, its drawing, and what it means.
 const MARKS: [(&str, &str, &str); 3] = [
     ("backfilled", "<circle cx=3 cy=3 r=1 />", "backfilled"),
-    ("borrowed", "<path d='M0 6L6 0' />", "on a borrowed card"),
-    ("lost", "<path d='M0 6L6 0M0 0L6 6' />", "work that was lost"),
+    ("borrowed", "<path d='M0 3H6' />", "on a borrowed card"),
+    ("lost", "<path d='M0 6L6 0' />", "work that was lost"),
 ];
 
 pub fn legend(timelines: &[Timeline]) -> String {

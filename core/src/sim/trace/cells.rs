@@ -19,7 +19,7 @@ pub(super) struct Numbers {
 
 impl Numbers {
     /// Goes by the first number that can be read in only one way. Failing that, a table parted by
-    /// anything but semicolons has decimal points.
+    /// commas or bars has decimal points.
     pub fn of<'a>(cells: impl Iterator<Item = &'a str>, delimiter: u8) -> Numbers {
         let mut numbers = cells.filter(|cell| {
             cell.chars().all(|c| c.is_ascii_digit() || is_space(c) || ".,".contains(c))
@@ -35,7 +35,7 @@ impl Numbers {
                 (false, _) => Some(mark),
             }
         });
-        Numbers { decimal_mark: shown.or((delimiter != b';').then_some('.')) }
+        Numbers { decimal_mark: shown.or((!b";\t".contains(&delimiter)).then_some('.')) }
     }
 
     /// The number times `unit`, rounded up. `None` if the cell is not a plain number.

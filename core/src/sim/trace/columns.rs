@@ -22,7 +22,7 @@ worded_enum! {
         Vram = "vram",
         GpuType = "gpu_type",
         Mem = "mem",
-        Tres = "tres",
+        Tres = "tres", Gres = "gres",
         Time = "time",
         User = "user",
         Account = "account",
@@ -34,14 +34,14 @@ worded_enum! {
 }
 
 /// The headings that a field goes by, best first, in lower case and with only letters and digits.
-const HEADINGS: [(Field, &str); 19] = [
+const HEADINGS: [(Field, &str); 20] = [
     (
         Field::Submit,
-        "submit submittime submitted submittedtime submittedat submitdate submission submissiontime timestamp arrival arrivaltime at creationtime",
+        "submit submittime submitted submittedtime submittedat submitdate submission submissiontime timestamp arrival arrivaltime at creationtime date",
     ),
-    (Field::Runs, "runs duration runtime run elapsedraw elapsed"),
-    (Field::Start, "start starttime started"),
-    (Field::End, "end endtime ended"),
+    (Field::Runs, "runs duration runtime elapsedraw elapsed"),
+    (Field::Start, "start starttime started startdate"),
+    (Field::End, "end endtime ended enddate"),
     (Field::Begin, "eligible begin"),
     (Field::Gpus, "gpus numgpus ngpus gpu numgpu gpunum gpucount"),
     (Field::Cpus, "cpus alloccpus ncpus reqcpus numcpus cpu cpunum cores"),
@@ -49,7 +49,8 @@ const HEADINGS: [(Field, &str); 19] = [
     (Field::Vram, "vram gpumem gpumemory"),
     (Field::GpuType, "gputype gpumodel"),
     (Field::Mem, "mem memory reqmem"),
-    (Field::Tres, "alloctres reqtres allocgres reqgres tres gres"),
+    (Field::Tres, "alloctres reqtres tres"),
+    (Field::Gres, "allocgres reqgres gres"),
     (Field::Time, "timelimit timelimitraw limit walltime time"),
     (Field::User, "user username userid uid"),
     (Field::Account, "account project group vc cluster"),
@@ -60,11 +61,12 @@ const HEADINGS: [(Field, &str); 19] = [
 ];
 
 /// Units that a heading may end in, in milliseconds or in M.
-const UNITS: [(&str, u64); 6] = [
+const UNITS: [(&str, u64); 7] = [
     ("ms millis milliseconds", 1),
     ("s sec secs seconds", 1000),
     ("m min mins minutes", 60_000),
     ("h hr hrs hours", 3_600_000),
+    ("d day days", 86_400_000),
     ("mb mib", 1),
     ("g gb gib", 1024),
 ];
@@ -144,15 +146,14 @@ impl Header {
     ) -> Header {
         let plain: Vec<String> = headings.iter().map(|heading| letters(heading)).collect();
         let has = |names: &[&str]| plain.iter().any(|heading| names.contains(&&**heading));
-        let is_sacct = has(&["jobid", "jobidraw"])
-            && has(&[
+        let is_sacct = (has(&["jobid", "jobidraw"]) && delimiter == b'|')
+            || has(&[
                 "alloctres",
                 "reqtres",
                 "alloccpus",
+                "reqcpus",
                 "allocgres",
                 "reqgres",
-                "ncpus",
-                "exitcode",
                 "elapsedraw",
             ]);
         let mut columns = BTreeMap::new();
@@ -204,6 +205,19 @@ impl Header {
         })
     }
 
+    /// Which headings were taken for a field of another name.
+    pub fn guesses(&self) -> Option<String> {
+        let guessed = self
+            .columns
+            .iter()
+            .map(|(field, column)| (field, &self.headings[column.at]))
+            .filter(|(field, heading)| letters(heading) != letters(&field.to_string()));
+        let all: Vec<String> = guessed
+            .map(|(field, heading)| format!("`{}` as {field}", printable(heading)))
+            .collect();
+        (!all.is_empty() && !self.is_sacct).then(|| format!("reading {}", all.join(", ")))
+    }
+
     fn listed(&self) -> String {
         listed(
             self.headings
@@ -224,7 +238,7 @@ impl Header {
                 "Start,End",
             ),
             (
-                has(Field::Gpus) || has(Field::Cpus) || has(Field::Tres),
+                has(Field::Gpus) || has(Field::Cpus) || has(Field::Tres) || has(Field::Gres),
                 Field::Gpus,
                 "the number of GPUs (or CPUs)",
                 "AllocTRES",

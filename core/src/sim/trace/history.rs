@@ -41,6 +41,7 @@ struct Past {
 
 #[derive(Deserialize)]
 struct PastRequest {
+    nodes: Option<u32>,
     gpus: u32,
     vram_mib: Option<u64>,
     cpus: u32,
@@ -80,14 +81,19 @@ pub(super) fn read(name: &str, text: &str) -> Result<Content, String> {
     let past = past.map_err(|error| {
         format!("{name} is not a history of Rota's: {}", printable(&error.to_string()))
     })?;
-    content(past).map_err(|why| format!("{name}: {why}"))
+    content(past, 0).map_err(|why| format!("{name}: {why}"))
 }
 
 impl Workload {
-    pub fn of_history(name: &str, jobs: impl Iterator<Item = JobView>) -> Result<Workload, String> {
+    /// Jobs that are still running count as ending `now`.
+    pub fn of_history(
+        name: &str,
+        now: Time,
+        jobs: impl Iterator<Item = JobView>,
+    ) -> Result<Workload, String> {
         Ok(Workload {
             name: name.into(),
-            content: content(jobs.map(Past::from).collect())?,
+            content: content(jobs.map(Past::from).collect(), now.secs())?,
             notes: Vec::new(),
         })
     }
@@ -101,13 +107,13 @@ fn span(from: u64, to: u64) -> Span {
     (time(to) - time(from)).min(Span::LONGEST)
 }
 
-fn content(mut past: Vec<Past>) -> Result<Content, String> {
+fn content(mut past: Vec<Past>, now: u64) -> Result<Content, String> {
     past.sort_by_key(|job| job.id);
     past.dedup_by_key(|job| job.id);
     let times = past.iter().flat_map(|job| {
         job.runs.iter().map(|run| run.end.unwrap_or(run.start)).chain([job.submit])
     });
-    let latest = times.max().ok_or("there are no jobs to replay")?;
+    let latest = times.max().ok_or("there are no jobs to replay")?.max(now);
     if let Some(odd) = past.iter().find(|job| job.id.0 > u32::MAX.into() || job.origin() > job.id) {
         return Err(format!("job {} has an id that Rota does not give", odd.id));
     }
@@ -276,8 +282,9 @@ impl Past {
 
     /// For a list with only the fields that every job has.
     fn inferred_options(&self) -> JobOptions {
-        let PastRequest { gpus, vram_mib, cpus, mem_mib } = self.request;
+        let PastRequest { nodes, gpus, vram_mib, cpus, mem_mib } = self.request;
         JobOptions {
+            nodes,
             gpus: Some(Gpus { count: gpus, kind: None }),
             vram: vram_mib.map(|mib| Vram { size: Mib(mib), whole_gib: mib % 1024 == 0 }),
             cpus: Some(cpus),
@@ -305,6 +312,7 @@ impl From<JobView> for Past {
             end: job.end,
             time_limit: job.time_limit,
             request: PastRequest {
+                nodes: Some(request.nodes),
                 gpus: request.gpus,
                 vram_mib: request.vram_mib,
                 cpus: request.cpus,

@@ -3,6 +3,7 @@
 mod cells;
 mod columns;
 mod dates;
+mod days;
 mod history;
 mod rows;
 mod swf;
@@ -59,7 +60,7 @@ enum Content {
 /// A workload under rules.
 pub struct Trace {
     pub scenario: Scenario,
-    /// With what was made up for it.
+    /// With the accounts that were made up for it.
     pub rules: Source,
     pub dropped: Option<Dropped>,
     /// What was assumed.
@@ -101,8 +102,8 @@ impl Workload {
         };
         let (config, has_jobs) = read(rules).map_err(|error| error.to_string())?;
         notes.extend(has_jobs.then(|| "the rules' own jobs and actions are left out".into()));
-        let (needs_pool, mut added) =
-            (config.nodes.is_empty() && machines.is_none(), String::new());
+        let (needs_pool, mut accounts, mut pool) =
+            (config.nodes.is_empty() && machines.is_none(), String::new(), String::new());
         let (mut jobs, actions, dropped, is_sized) = match content {
             Content::Swf(log) => {
                 let declared = config
@@ -111,12 +112,12 @@ impl Workload {
                     .filter_map(|node| Some(node.simulated.as_ref()?.cpus))
                     .max();
                 let cpus = declared.or(log.cpus).ok_or_else(|| format!("{name} has no `; MaxProcs:` header; give the size with --set nodes.pool.cpus=128"))?;
-                added.extend(needs_pool.then(|| format!("[nodes.pool]\ncpus = {cpus}\n")));
+                pool.extend(needs_pool.then(|| format!("[nodes.pool]\ncpus = {cpus}\n")));
                 let (jobs, dropped) = log.jobs(cpus);
                 (jobs, Vec::new(), Some(dropped), true)
             }
             Content::Table(jobs, dropped) => {
-                added.extend((config.accounts.all.len() == 1).then(|| accounts_of(&jobs)));
+                accounts.extend(config.accounts.defaults.is_empty().then(|| accounts_of(&jobs)));
                 (jobs, Vec::new(), Some(dropped), !needs_pool)
             }
             Content::History(jobs, actions) => (jobs, actions, None, !needs_pool),
@@ -125,11 +126,13 @@ impl Workload {
             return Err(format!("{name} holds more than {MOST_JOBS} jobs; take a shorter period"));
         }
         if !is_sized {
-            added += &pool_for(&mut jobs, &mut notes);
+            pool = pool_for(&mut jobs, &mut notes);
         }
         let mut rules = rules.clone();
-        rules.overlay(&name, &added);
-        let config = read(&rules)
+        rules.overlay(&name, &accounts);
+        let mut complete = rules.clone();
+        complete.overlay(&name, &pool);
+        let config = read(&complete)
             .and_then(|(config, _)| equipped(config, machines.as_ref()))
             .map_err(|error| error.to_string())?;
         let scenario = Scenario {
@@ -139,9 +142,10 @@ impl Workload {
             actions: actions.into(),
             recorded: true,
             machines,
+            zone: Default::default(),
         };
         notes.extend(scenario.concessions());
-        Ok(Trace { scenario, rules, dropped, notes, added })
+        Ok(Trace { scenario, rules, dropped, notes, added: accounts + &pool })
     }
 }
 

@@ -29,8 +29,11 @@ pub(super) fn read(
     options: &TraceOptions,
     notes: &mut Vec<String>,
 ) -> Result<Content, String> {
-    let header = Header::find(text, &options.columns).map_err(|why| format!("{name}: {why}"))?;
-    let rows = job_rows(&header, text).map_err(|why| format!("{name}, {why}"))?;
+    let mut header =
+        Header::find(text, &options.columns).map_err(|why| format!("{name}: {why}"))?;
+    let mut rows = job_rows(&header, text).map_err(|why| format!("{name}, {why}"))?;
+    super::days::spell_out(&mut header, &mut rows);
+    notes.extend(header.guesses());
     let reader = Reader::new(&header, &rows, options.dates, notes);
     let rows = chosen(&header, rows, &options.only).map_err(|why| format!("{name}: {why}"))?;
     let (mut jobs, mut dropped) = (Vec::new(), Dropped::default());
@@ -59,7 +62,7 @@ pub(super) fn read(
             .then(|| "it has no time limits, which leaves backfill little to go by".into()),
     );
     notes.extend(
-        (!has(Field::Gpus) && !has(Field::Tres))
+        (!has(Field::Gpus) && !has(Field::Tres) && !has(Field::Gres))
             .then(|| "it has no column for GPUs, so no job asks for one".into()),
     );
     Ok(Content::Table(jobs, dropped))
@@ -68,7 +71,11 @@ pub(super) fn read(
 /// Without comments, repeats of the headings, and the steps of Slurm's jobs.
 fn job_rows(header: &Header, text: &str) -> Result<Vec<Row>, String> {
     let (width, mut all) = (header.headings.len(), Vec::new());
-    let needed = header.columns.values().map(|column| column.at + 1).min().unwrap_or(0).max(2);
+    // Some programs leave out empty cells at the end of a row, but these are never empty.
+    let vital = [Field::Submit, Field::Runs, Field::Gpus]
+        .into_iter()
+        .filter_map(|field| header.columns.get(&field));
+    let needed = vital.map(|column| column.at + 1).fold(2, usize::max);
     for mut row in rows::split(&text[header.offset..], header.delimiter, header.line + 1) {
         let is_rule = row.cells.iter().all(|cell| cell.chars().all(|c| "-=: ".contains(c)));
         if is_rule
@@ -97,9 +104,9 @@ fn job_rows(header: &Header, text: &str) -> Result<Vec<Row>, String> {
             ));
         }
         row.cells.resize(width, String::new());
-        if !(header.is_sacct
-            && header.columns.get(&Field::Id).is_some_and(|id| row.cells[id.at].contains('.')))
-        {
+        let cell = |field| header.columns.get(&field).map(|column| &*row.cells[column.at]);
+        let is_step = cell(Field::Id).map_or(cell(Field::User) == Some(""), |id| id.contains('.'));
+        if !(header.is_sacct && is_step) {
             all.push(row);
         }
     }
@@ -176,7 +183,10 @@ impl<'a> Reader<'a> {
             Some(unit) => unit,
             None if low > 100_000_000_000 => 1,
             // A spreadsheet that has lost a date's format shows the days since 1900.
-            None if low > 32_000 && high < 60_000 && bare.iter().any(|value| value % 1000 > 0) => {
+            None if low > 32_000
+                && high < 60_000
+                && bare.iter().any(|value| value % 1_000_000 > 0) =>
+            {
                 notes.push(
                     "its times look like a spreadsheet's day numbers, and are read as such".into(),
                 );
@@ -262,7 +272,13 @@ impl<'a> Reader<'a> {
             account: account.clone(),
             ..self.resources(row)?
         };
-        let user = self.text(row, Field::User).map(plain_name).or(account);
+        let user = self
+            .text(row, Field::User)
+            .map(|name| {
+                name[..name.floor_char_boundary(256)]
+                    .replace(|c: char| c.is_control() || c.is_whitespace() || c == ',', "_")
+            })
+            .or(account);
         Ok(Some(SimJob {
             user: user.as_deref().unwrap_or("user").into(),
             at,
@@ -280,6 +296,9 @@ impl<'a> Reader<'a> {
             |cell: &str, unit| self.numbers.size(cell, unit),
         );
         let mut options = self.get(row, Field::Tres, |cell, _| of_tres(cell))?.unwrap_or_default();
+        let in_gres =
+            self.get(row, Field::Gres, |cell, _| of_tres(cell))?.and_then(|gres| gres.gpus);
+        options.gpus = options.gpus.filter(|gpus| gpus.count > 0).or(in_gres);
         options.gpus = self
             .get(row, Field::Gpus, count)?
             .map(|count| Gpus { count, kind: None })

@@ -1,0 +1,200 @@
+//! `rota node`: it keeps this machine's node connected to the server, and passes on the commands
+//! of those who sit at it.
+
+pub mod membership;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use membership::{Dialler, Failure, Membership};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::net::unix::UCred;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::daemon;
+use crate::instance::Instance;
+use crate::node::Node;
+use crate::sys;
+use crate::wire::link::{self, Order, Purpose};
+use crate::wire::token::Token;
+use crate::wire::{Reply, Request, frame};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+struct Agent {
+    node: Arc<Node>,
+    dialler: Arc<Dialler>,
+    /// Changes when the server is lost. Other connections to it would never notice by themselves.
+    outages: watch::Sender<()>,
+    stop: Notify,
+}
+
+/// `server` takes the place of the server's addresses, from now on.
+pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) -> Result<()> {
+    daemon::prepare_process(false)?;
+    instance.create_home()?;
+    let _lock = daemon::lock(instance)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let membership = runtime.block_on(enrol(instance, token, server))?;
+    let node = Node::new(instance).context("cannot make the folders for runs")?;
+    daemon::start_log(instance, false)?;
+    node.discover().note.iter().for_each(|note| warn!("{note}"));
+    let agent = Arc::new(Agent {
+        node,
+        dialler: Dialler::new(membership)?,
+        outages: watch::Sender::new(()),
+        stop: Notify::new(),
+    });
+    let outcome = runtime.block_on(async {
+        let (relaying, terminated) = (agent.clone(), daemon::termination()?);
+        daemon::accept_commands(instance, move |client, credentials| {
+            relaying.clone().relay(client, credentials)
+        })?;
+        tokio::select! {
+            why = agent.work() => return Err(anyhow!(why)),
+            () = terminated => {}
+            () = agent.stop.notified() => {}
+        }
+        info!("stopping; running jobs go on");
+        Ok(())
+    });
+    let _ = std::fs::remove_file(instance.socket());
+    // `rota stop` returns when its connection closes, which must not be before the lock is free.
+    std::mem::forget(runtime);
+    outcome
+}
+
+pub async fn enrol(
+    instance: &Instance,
+    token: Option<Token>,
+    server: Option<String>,
+) -> Result<Membership> {
+    match (token, server) {
+        (Some(token), None) => Membership::join(instance, token).await,
+        (Some(token), Some(server)) => {
+            Membership::join(instance, Token { addresses: vec![server], ..token }).await
+        }
+        (None, None) => Membership::load(instance),
+        (None, Some(server)) => {
+            let mut membership = Membership::load(instance)?;
+            membership.addresses = vec![server];
+            membership.save(instance).map(|()| membership)
+        }
+    }
+}
+
+impl Agent {
+    /// Returns only when the server will have no more of this node, with the reason.
+    async fn work(self: &Arc<Agent>) -> String {
+        let (mut pause, mut said) = (Duration::ZERO, String::new());
+        loop {
+            sleep(pause).await;
+            pause = (pause * 2).clamp(Duration::from_millis(50), LONGEST_PAUSE);
+            let trouble = match self.dialler.dial(Purpose::Work { boot: self.node.boot() }).await {
+                Ok((connection, patience)) => {
+                    info!("connected to the server as node {}", self.dialler.membership.node);
+                    let (began, mut dismissed) = (tokio::time::Instant::now(), false);
+                    let (reports, outgoing) = unbounded_channel();
+                    let later = reports.clone();
+                    let _ =
+                        reports.send(self.node.report_to(move |report| drop(later.send(report))));
+                    let ended =
+                        link::converse(connection, patience.into(), outgoing, |order: Order| {
+                            dismissed |= order == Order::Dismiss;
+                            self.obey(order);
+                        });
+                    let why =
+                        ended.await.err().map(|error| link::parting(&error)).unwrap_or_default();
+                    self.outages.send_replace(());
+                    if dismissed {
+                        return self.wind_up().await;
+                    }
+                    (pause, said) = (
+                        if began.elapsed() > LONGEST_PAUSE { Duration::ZERO } else { pause },
+                        String::new(),
+                    );
+                    format!("lost the server: {why}")
+                }
+                Err(Failure::Unreachable(why)) => why,
+                Err(Failure::Barred(why)) => return why,
+            };
+            if trouble != said {
+                warn!("{trouble}; trying again, and running jobs go on");
+                said = trouble;
+            }
+        }
+    }
+
+    async fn wind_up(&self) -> String {
+        while self.node.has_live_runs() {
+            sleep(Duration::from_millis(100)).await;
+        }
+        "an admin has removed this node from the cluster".into()
+    }
+
+    fn obey(self: &Arc<Agent>, order: Order) {
+        let Order::Serve { ticket, service } = order else { return self.node.obey(order) };
+        let agent = self.clone();
+        tokio::spawn(async move {
+            if let Ok((client, _)) = agent.dialler.dial(Purpose::Serve(ticket)).await {
+                agent.until_outage(agent.node.clone().serve(service, client)).await;
+            }
+        });
+    }
+
+    async fn until_outage<T>(&self, work: impl Future<Output = T>) {
+        let mut outages = self.outages.subscribe();
+        tokio::select! {
+            _ = work => {}
+            _ = outages.changed() => {}
+        }
+    }
+
+    /// The frames are passed on unread, since the client may be of a later version than this node.
+    async fn relay(self: Arc<Agent>, mut client: UnixStream, credentials: UCred) {
+        let (uid, gid) = (credentials.uid(), credentials.gid());
+        let frames = async {
+            std::io::Result::Ok([
+                frame::read_raw(&mut client, link::LARGEST_GREETING).await?,
+                frame::read_raw(&mut client, frame::LARGEST_FRAME).await?,
+            ])
+        };
+        let Ok(Ok(frames)) = timeout(daemon::REQUEST_PATIENCE, frames).await else { return };
+        if matches!(frame::read(&frames[1][..]), Ok(Request::Stop)) {
+            return self.stop_for(client, uid).await;
+        }
+        let identity =
+            tokio::task::spawn_blocking(move || (sys::user_name(uid), sys::is_system_account(uid)));
+        let Ok((user, is_system)) = identity.await else { return };
+        match self.dialler.dial(Purpose::Command { user, uid, gid, is_system }).await {
+            Ok((mut server, _)) => {
+                let passing = async {
+                    server.write_all(&frames.concat()).await?;
+                    server.flush().await?;
+                    tokio::io::copy_bidirectional(&mut client, &mut server).await
+                };
+                self.until_outage(passing).await;
+            }
+            Err(Failure::Unreachable(why)) => daemon::answer_once(client, Reply::Away(why)).await,
+            Err(Failure::Barred(why)) => daemon::answer_once(client, Reply::Refused(why)).await,
+        }
+    }
+
+    async fn stop_for(&self, mut client: UnixStream, uid: u32) {
+        if uid != sys::own_uid() {
+            return daemon::answer_once(
+                client,
+                Reply::Refused("here, `rota stop` stops this node, which only root may do".into()),
+            )
+            .await;
+        }
+        daemon::answer_once(&mut client, Reply::Done).await;
+        self.stop.notify_one();
+        let _ = client.read_u8().await;
+    }
+}

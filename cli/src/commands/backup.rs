@@ -1,0 +1,139 @@
+//! `rota export` and `rota import`.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rota_core::internal::{Config, Counters, Source, State, counted};
+
+use super::install::FIRST_CONFIG;
+use crate::client::{Client, Exchange, unexpected};
+use crate::instance::Instance;
+use crate::store::{self, Imported, Snapshot, Store};
+use crate::wire::{Query, Reply, Request};
+use crate::{daemon, sys};
+
+pub fn export(file: Option<PathBuf>) -> Result<()> {
+    let (client, mut snapshot, mut bookmark) = (Client::find()?, Snapshot::default(), None);
+    loop {
+        let (parts, last) =
+            client.converse(&Request::Query(Query::Export(bookmark)), |exchange| {
+                let mut parts = Vec::new();
+                loop {
+                    match exchange.next()? {
+                        Reply::Stored(part) => parts.push(part),
+                        last => return Ok((parts, last)),
+                    }
+                }
+            })?;
+        parts.into_iter().for_each(|part| snapshot.apply(part));
+        bookmark = match last {
+            Reply::StoredPage(None) => break,
+            Reply::StoredPage(next) => next,
+            other => return Err(unexpected(other)),
+        };
+    }
+    let config = match client.ask(Query::Rules)? {
+        Reply::Rules { text, .. } => text,
+        other => return Err(unexpected(other)),
+    };
+    match file.filter(|file| file != Path::new("-")) {
+        None => snapshot.write(config, BufWriter::new(io::stdout().lock()))?,
+        Some(file) => {
+            let mut bytes = Vec::new();
+            snapshot.write(config, &mut bytes)?;
+            sys::replace_file(&file, 0o600, &bytes).map_err(|error| {
+                anyhow!("cannot write {}: {}", file.display(), sys::reason(&error))
+            })?;
+        }
+    }
+    note!("The backup holds the server's key and everyone's environments; keep it private.");
+    Ok(())
+}
+
+/// The state is built beside the present one, so a bad file changes nothing.
+pub fn import(file: Option<PathBuf>) -> Result<()> {
+    let client = Client::find()?;
+    let (instance, file) = (&client.instance, file.filter(|file| file != Path::new("-")));
+    ensure!(!instance.is_node(), "this machine is a node; a backup is imported on a server");
+    let name = file.as_ref().map_or("the input".into(), |file| file.display().to_string());
+    let from: Box<dyn BufRead> = match &file {
+        Some(file) => Box::new(BufReader::new(
+            File::open(file)
+                .map_err(|error| anyhow!("cannot read {name}: {}", sys::reason(&error)))?,
+        )),
+        None => Box::new(io::stdin().lock()),
+    };
+    instance.create_home()?;
+    let staged = instance.imported_state();
+    let _ = fs::remove_dir_all(&staged);
+    let outcome = Imported::read(from, &staged)
+        .with_context(|| format!("cannot import {name}"))
+        .and_then(|imported| adopt(&client, &imported).map(|()| imported));
+    let imported = outcome.inspect_err(|_| drop(fs::remove_dir_all(&staged)))?;
+    let live: u32 = imported.live.iter().map(|job| job.count).sum();
+    note!("Imported {} and {} ended.", counted(live, "waiting or running job"), imported.ended);
+    if imported.nodes.len() > 1 {
+        note!(
+            "Keep the old server stopped. If this one has another address, run `rota install --server HOST:PORT` or `rota node --server HOST:PORT` on each node."
+        );
+    }
+    Ok(())
+}
+
+fn adopt(client: &Client, imported: &Imported) -> Result<()> {
+    let (instance, present) = (&client.instance, client.instance.config_text()?);
+    let takes_rules = present.trim().is_empty() || present == FIRST_CONFIG;
+    let rules = if takes_rules {
+        Source::new("the backup's rota.toml", &imported.config)
+    } else {
+        Source::new(&instance.config.display().to_string(), &present)
+    };
+    let config = Config::read(&rules)?;
+    State::restore(config.clone(), Counters::default(), imported.live.clone(), [])
+        .check_jobs_survive(&config)
+        .context("the rules here do not suit the backup's jobs")?;
+
+    let server = client.connect_if_running()?;
+    let lock = server.is_none().then(|| daemon::lock(instance)).transpose()?;
+    if lock.is_some()
+        && instance.state().join("db").exists()
+        && Store::open(&instance.state())?.0.is_in_use()?
+    {
+        bail!(store::IN_USE);
+    }
+    let kept = if takes_rules {
+        instance.config.clone()
+    } else {
+        instance.config.with_added_extension("imported")
+    };
+    let write_rules = |text: &str| {
+        sys::replace_file(&kept, 0o644, text.as_bytes())
+            .with_context(|| format!("cannot write {}", kept.display()))
+    };
+    // A running server reads the rules as soon as it has agreed.
+    takes_rules.then(|| write_rules(&imported.config)).transpose()?;
+    let replaced = match server {
+        Some(server) => restart(instance, server),
+        None => store::replace_state(&instance.state(), &instance.imported_state()),
+    };
+    if replaced.is_err() && takes_rules && instance.imported_state().exists() {
+        write_rules(&present)?;
+    } else if replaced.is_ok() && !takes_rules && present != imported.config {
+        write_rules(&imported.config)?;
+        note!("rota: the rules here are kept; the backup's are in {}", kept.display());
+    }
+    replaced
+}
+
+fn restart(instance: &Instance, server: std::os::unix::net::UnixStream) -> Result<()> {
+    let mut exchange = Exchange::begin(server, &Request::Import)?;
+    match exchange.next()? {
+        Reply::Done => exchange.await_close(),
+        other => return Err(unexpected(other)),
+    }
+    super::await_that("the server to start again; see its log", || {
+        sys::socket::connect(&instance.socket()).is_ok()
+    })
+}

@@ -1,0 +1,125 @@
+//! `rota install`: the system instance, under systemd. Running it again upgrades.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+
+use super::nodes::Joining;
+use crate::instance::Instance;
+use crate::sys;
+
+pub const FIRST_CONFIG: &str = include_str!("rota.toml");
+const UNIT: &str = include_str!("rota.service");
+const UNIT_PATH: &str = "etc/systemd/system/rota.service";
+const PROGRAM: &str = "/usr/local/bin/rota";
+/// A package's copy is left to the package.
+const PACKAGED: &str = "/usr/bin/rota";
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    joining: Joining,
+    /// Print what would be done, and do nothing
+    #[arg(long, short = 'n', alias = "print")]
+    dry_run: bool,
+    /// Put the files under this folder, and start nothing
+    #[arg(long, value_name = "FOLDER")]
+    root: Option<PathBuf>,
+}
+
+struct Step<'a> {
+    what: String,
+    work: Box<dyn FnOnce() -> Result<()> + 'a>,
+}
+
+fn step<'a>(what: String, work: impl FnOnce() -> Result<()> + 'a) -> Step<'a> {
+    Step { what, work: Box::new(work) }
+}
+
+pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
+    ensure!(
+        dry_run || root.is_some() || sys::own_uid() == 0,
+        "installing takes root: run `sudo rota install`, or look first with --dry-run"
+    );
+    let is_live = root.is_none();
+    let root = std::path::absolute(root.unwrap_or("/".into()))?;
+    let (instance, token) = (Instance::system(&root), joining.token()?);
+    let is_node = token.is_some() || instance.is_node();
+    ensure!(is_node || joining.server.is_none(), "--server is for a node; add --join TOKEN");
+    let program = if std::env::current_exe()? == Path::new(PACKAGED) { PACKAGED } else { PROGRAM };
+    let (copy, unit) = (
+        root.join(&program[1..]),
+        UNIT.replace("COMMAND", &format!("{program} {}", if is_node { "node" } else { "serve" })),
+    );
+
+    let mut steps = vec![step(format!("make {}", instance.home.display()), || {
+        Ok(sys::ensure_folder(&instance.home, 0o755)?)
+    })];
+    if token.is_some() || joining.server.is_some() {
+        let what = token.as_ref().map_or("note the server's new address".into(), |token| {
+            format!("join the server as {}", token.node)
+        });
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let enrolling = crate::agent::enrol(&instance, token, joining.server);
+        steps.push(step(what, move || runtime.block_on(enrolling).map(drop)));
+    }
+    if program == PROGRAM || !is_live {
+        steps.push(step(format!("copy this program to {}", copy.display()), || {
+            Ok(sys::replace_file(&copy, 0o755, &std::fs::read("/proc/self/exe")?)?)
+        }));
+    }
+    if !is_node && instance.config.exists() {
+        steps.push(step(format!("check and keep {}", instance.config.display()), || {
+            instance.read_config().map(drop)
+        }));
+    } else if !is_node {
+        steps.push(file(instance.config.clone(), FIRST_CONFIG, dry_run));
+    }
+    steps.push(file(root.join(UNIT_PATH), &unit, dry_run));
+    let has_systemd = Path::new("/run/systemd/system").is_dir();
+    for line in ["daemon-reload", "enable rota", "restart rota"]
+        .into_iter()
+        .filter(|_| is_live && (has_systemd || dry_run))
+    {
+        steps.push(step(format!("run `systemctl {line}`"), move || systemctl(line)));
+    }
+
+    for Step { what, work } in steps {
+        if dry_run {
+            say!("Would {what}");
+        } else {
+            work().with_context(|| format!("could not {what}"))?;
+            note!("Done: {what}");
+        }
+    }
+    match (is_live && !dry_run, has_systemd, is_node) {
+        (false, ..) => {}
+        (_, false, _) => note!(
+            "systemd is not running here, so nothing was started. Have this run at boot: {program} {}",
+            if is_node { "node" } else { "serve" }
+        ),
+        (_, _, true) => note!("This machine is a node. `rota nodes` lists them all."),
+        _ => note!("Everyone here can now submit. `sudo rota invite NAME` adds another machine."),
+    }
+    Ok(())
+}
+
+fn file(path: PathBuf, text: &str, shown: bool) -> Step<'_> {
+    let lines: String = text
+        .lines()
+        .filter(|_| shown)
+        .map(|line| format!("\n    {line}").trim_end_matches(' ').to_owned())
+        .collect();
+    step(format!("write {}{lines}", path.display()), move || {
+        Ok(sys::replace_file(&path, 0o644, text.as_bytes())?)
+    })
+}
+
+fn systemctl(line: &str) -> Result<()> {
+    match Command::new("systemctl").args(line.split(' ')).status()? {
+        status if status.success() => Ok(()),
+        status => bail!("{status}; see `journalctl -u rota`"),
+    }
+}

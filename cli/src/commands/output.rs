@@ -1,0 +1,218 @@
+//! Reading a job's output, wherever its nodes keep it. On this host the client reads the file
+//! itself, with the user's own rights.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use rota_core::internal::{Job, Name, printable};
+
+use crate::client::Client;
+use crate::node::capture_path;
+use crate::payload::Mode;
+use crate::supervisor::capture::replay;
+use crate::supervisor::protocol::Stream;
+use crate::sys;
+use crate::wire::link::Unavailable;
+use crate::wire::{Detail, Place, Private, Target, frame};
+
+/// A job's output, and how much of it has been printed.
+pub struct Output {
+    client: Client,
+    /// Where a capture's two streams go, if not each to its own.
+    to: Option<Stream>,
+    logs: BTreeMap<Name, Log>,
+}
+
+#[derive(Default)]
+struct Log {
+    source: Option<(Source, u64)>,
+    offset: u64,
+    /// Its inode number and first bytes, which tell one file that several nodes share.
+    identity: Option<(u64, Vec<u8>)>,
+    /// Nothing more will be read from this node.
+    is_done: bool,
+}
+
+enum Source {
+    Here(File),
+    Elsewhere(UnixStream),
+}
+
+pub fn private_of(Detail { job, private, .. }: &Detail) -> Result<&Private> {
+    private.as_ref().with_context(|| {
+        format!(
+            "only its owner ({}) or an admin may read the output of job {}",
+            job.spec.user,
+            job.label()
+        )
+    })
+}
+
+impl Output {
+    pub fn new(client: &Client, to: Option<Stream>) -> Output {
+        Output { client: client.clone(), to, logs: BTreeMap::new() }
+    }
+
+    /// One that is open on this host, to be watched for writes.
+    pub fn local_file(&self) -> Option<&File> {
+        self.logs.values().find_map(|log| {
+            if let Some((Source::Here(file), _)) = &log.source { Some(file) } else { None }
+        })
+    }
+
+    /// Prints what is new. With `last_look`, what cannot be read is an error.
+    pub fn copy(&mut self, detail: &Detail, last_look: bool) -> Result<()> {
+        let (private, job, mut trouble) = (private_of(detail)?, &detail.job, None);
+        for place in &private.places {
+            let mut log = self.logs.remove(&place.node).unwrap_or_default();
+            let path = match private.command.mode {
+                Mode::Batch => place.output_file.as_ref().map(PathBuf::from).unwrap_or_default(),
+                _ => capture_path(&self.client.instance.state(), job.id),
+            };
+            let reading = Reading {
+                job,
+                place,
+                path: &path,
+                is_capture: private.command.mode != Mode::Batch,
+            };
+            // A connection that has been open for a while may have died, so it gets a second try.
+            let was_open = log.source.is_some();
+            let mut outcome = self.copy_from(&mut log, &reading)?;
+            if outcome.is_err() && was_open {
+                outcome = self.copy_from(&mut log, &reading)?;
+            }
+            log.is_done |= outcome.is_err() && !place.in_last_run;
+            let is_beginning = |why: &Unavailable| why.not_found && job.current_run().is_some();
+            if let Some(why) =
+                outcome.err().filter(|why| last_look && place.in_last_run && !is_beginning(why))
+            {
+                let on = if place.is_here { String::new() } else { format!(" on {}", place.node) };
+                let file = if reading.is_capture && !place.is_here {
+                    "the output".into()
+                } else {
+                    path.display().to_string()
+                };
+                let note = job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
+                trouble = Some(format!("cannot read {file}{on}: {}{note}", printable(&why.why)));
+            }
+            self.logs.insert(place.node.clone(), log);
+        }
+        match trouble {
+            Some(why) => bail!(why),
+            None => Ok(()),
+        }
+    }
+
+    /// The outer error is that of our own output.
+    fn copy_from(
+        &mut self,
+        log: &mut Log,
+        reading: &Reading,
+    ) -> io::Result<Result<(), Unavailable>> {
+        while !log.is_done {
+            let (inode, (size, piece)) = match self.next_piece(log, reading) {
+                Ok(found) => found,
+                Err(why) => return Ok(Err(why)),
+            };
+            if size < log.offset {
+                log.offset = 0;
+                continue;
+            }
+            if log.identity.is_none()
+                && !piece.is_empty()
+                && !reading.is_capture
+                && self.take_over(log, inode, &piece)
+            {
+                continue;
+            }
+            let used = if reading.is_capture {
+                replay(&piece, self.to)?
+            } else {
+                Stream::Out.write(&piece).map(|()| piece.len())?
+            };
+            log.offset += used as u64;
+            if used == 0 || log.offset >= size {
+                break;
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// If another node has shown this very file, goes on from where that one stopped.
+    fn take_over(&mut self, log: &mut Log, inode: u64, piece: &[u8]) -> bool {
+        log.identity = Some((inode, piece[..piece.len().min(4096)].into()));
+        let is_same = |other: &&mut Log| {
+            other
+                .identity
+                .as_ref()
+                .is_some_and(|(number, start)| *number == inode && piece.starts_with(start))
+        };
+        let twins = self.logs.values_mut().filter(is_same).map(|twin| {
+            twin.is_done = true;
+            twin.offset
+        });
+        twins.max().inspect(|&offset| log.offset = offset).is_some()
+    }
+
+    fn next_piece(
+        &self,
+        log: &mut Log,
+        reading: &Reading,
+    ) -> Result<(u64, (u64, Vec<u8>)), Unavailable> {
+        let (source, inode) = log.source.take().map_or_else(|| self.open(reading), Ok)?;
+        let piece = match &source {
+            Source::Here(file) => sys::piece_of(file, log.offset),
+            Source::Elsewhere(node) => {
+                frame::write(node, &log.offset).and_then(|()| frame::read(node))
+            }
+        };
+        let piece = piece.map_err(unavailable)?;
+        log.source = Some((source, inode));
+        Ok((inode, piece))
+    }
+
+    /// A node that is away is no loss if the file is on a disk that this host has too.
+    fn open(
+        &self,
+        &Reading { job, place, path, is_capture }: &Reading,
+    ) -> Result<(Source, u64), Unavailable> {
+        let here = || {
+            File::open(path)
+                .and_then(|file| file.metadata().map(|found| (Source::Here(file), found.ino())))
+                .map_err(unavailable)
+        };
+        if place.is_here {
+            return here();
+        }
+        let reached = self
+            .client
+            .reach(job.id, &place.node, Target::Output)
+            .map(|(node, inode)| (Source::Elsewhere(node), inode));
+        reached.or_else(|why| {
+            if is_capture || why.not_found || !job.state().is_final() {
+                Err(why)
+            } else {
+                here().map_err(|_| why)
+            }
+        })
+    }
+}
+
+struct Reading<'a> {
+    job: &'a Job,
+    place: &'a Place,
+    path: &'a Path,
+    is_capture: bool,
+}
+
+fn unavailable(error: io::Error) -> Unavailable {
+    Unavailable {
+        not_found: error.kind() == ErrorKind::NotFound,
+        why: crate::wire::link::parting(&error),
+    }
+}

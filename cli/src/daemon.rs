@@ -1,0 +1,168 @@
+//! What the processes of a server and of a node have in common.
+
+use std::collections::HashMap;
+use std::fs::{File, TryLockError};
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Resource, Rlimit};
+use rustix::thread::CpuSet;
+use tokio::net::unix::UCred;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::instance::Instance;
+use crate::sys::{self, socket};
+use crate::wire::{HELLO, Reply, frame};
+
+/// How long a server that is going may take to let go, and to send its last replies.
+pub const PARTING: Duration = Duration::from_secs(5);
+pub const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
+const MOST_CONNECTIONS_PER_USER: usize = 2000;
+
+/// Listens on the instance's socket, and hands over each connection that may be served. Call it
+/// inside a runtime.
+pub fn accept_commands<F: Future<Output = ()> + Send + 'static>(
+    instance: &Instance,
+    serve: impl Fn(UnixStream, UCred) -> F + Send + 'static,
+) -> Result<()> {
+    let listener = socket::listen(&instance.socket())
+        .with_context(|| format!("cannot listen on {}", instance.socket().display()))?;
+    listener.set_nonblocking(true)?;
+    let (listener, mut open) = (UnixListener::from_std(listener)?, HashMap::<u32, Arc<()>>::new());
+    tokio::spawn(async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let Ok(credentials) = stream.peer_cred() else { continue };
+            let counted = open.entry(credentials.uid()).or_default().clone();
+            let refusal = if !serves(credentials.uid()) {
+                format!(
+                    "this server serves only {}; one that root starts serves everyone",
+                    sys::user_name(sys::own_uid())
+                )
+            } else if Arc::strong_count(&counted) > MOST_CONNECTIONS_PER_USER {
+                format!(
+                    "you have {MOST_CONNECTIONS_PER_USER} commands waiting on the server; end some"
+                )
+            } else {
+                let serving = serve(stream, credentials);
+                tokio::spawn(async move {
+                    serving.await;
+                    drop(counted);
+                });
+                continue;
+            };
+            tokio::spawn(answer_once(stream, Reply::Refused(refusal)));
+        }
+    });
+    Ok(())
+}
+
+/// For a client that has not been greeted.
+pub async fn answer_once(mut stream: impl crate::wire::link::Duplex, reply: Reply) {
+    let _ = (
+        frame::write_async(&mut stream, &HELLO).await,
+        frame::write_async(&mut stream, &reply).await,
+    );
+}
+
+/// Ends when the process is asked to. Call it inside a runtime.
+pub fn termination() -> Result<impl Future<Output = ()>> {
+    let (mut term, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Lets go of what the shell or command that started the server handed down.
+pub fn prepare_process(on_demand: bool) -> Result<()> {
+    if on_demand {
+        // A server that starts itself again leads its session already.
+        let _ = rustix::process::setsid();
+        rustix::thread::set_name(c"rota")?;
+        let mut every_cpu = CpuSet::new();
+        (0..CpuSet::MAX_CPU).for_each(|cpu| every_cpu.set(cpu));
+        let _ = rustix::thread::sched_setaffinity(None, &every_cpu);
+    }
+    std::env::set_current_dir("/")?;
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    // A pipe or a lock that was left open here would pass on to every job.
+    let listed = std::fs::read_dir("/proc/self/fd").context("Rota needs /proc")?.flatten();
+    let inherited: Vec<i32> =
+        listed.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect();
+    for fd in inherited.into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet, and it has one thread. The
+        // listing's own descriptor is closed already, which makes that call fail harmlessly.
+        unsafe { libc::close(fd) };
+    }
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    Ok(())
+}
+
+/// The lock's file holds the id of the process that has it.
+pub fn lock(instance: &Instance) -> Result<File> {
+    let (home, path) = (instance.home.display(), instance.home.join("server.lock"));
+    let file = File::options().create(true).write(true).truncate(false).open(&path);
+    let mut file = file.with_context(|| format!("cannot write to {home}"))?;
+    let deadline = Instant::now() + PARTING;
+    loop {
+        match file.try_lock() {
+            Ok(()) => break,
+            Err(TryLockError::Error(error)) => {
+                return Err(error).context(format!("cannot lock {home}"));
+            }
+            Err(TryLockError::WouldBlock) if Instant::now() > deadline || answers(instance) => {
+                let pid = std::fs::read_to_string(path).unwrap_or_default();
+                bail!(
+                    "a server or node is already running in {home}; `rota stop` or `kill {}` ends it and leaves its jobs running",
+                    pid.trim()
+                )
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
+    let _ = writeln!(file, "{:<10}", std::process::id());
+    Ok(file)
+}
+
+/// A server that was just killed still takes connections for a moment, but greets nobody.
+fn answers(instance: &Instance) -> bool {
+    socket::connect(&instance.socket()).is_ok_and(|server| {
+        let _ = server.set_read_timeout(Some(PARTING));
+        crate::wire::frame::read::<crate::wire::Hello>(&server).is_ok()
+    })
+}
+
+/// On demand, closing the old standard error tells the waiting command that the server is ready.
+pub fn start_log(instance: &Instance, on_demand: bool) -> Result<()> {
+    const LARGEST_LOG: u64 = 8 << 20;
+    if on_demand {
+        let path = instance.log();
+        if path.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
+            let _ = std::fs::rename(&path, path.with_added_extension("old"));
+        }
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .or_else(|_| File::create("/dev/null"))?;
+        rustix::stdio::dup2_stderr(log)?;
+    }
+    let format = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    format.log_internal_errors(false).init();
+    Ok(())
+}
+
+pub fn serves(uid: u32) -> bool {
+    [0, uid].contains(&sys::own_uid())
+}

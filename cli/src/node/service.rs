@@ -1,0 +1,84 @@
+//! A job's output and its supervisor, for a client on another machine. The server has checked the
+//! client's rights, and only passes the bytes on.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rota_core::internal::RunId;
+
+use super::needs::patiently;
+use super::{Node, capture_path};
+use crate::supervisor::protocol::ToSupervisor;
+use crate::supervisor::spawn::Identity;
+use crate::sys;
+use crate::wire::frame;
+use crate::wire::link::{Connection, Needs, Service, Unavailable};
+
+impl Node {
+    pub async fn serve(self: Arc<Node>, service: Service, client: Connection) {
+        // A client that has gone is nobody's concern.
+        let _ = match service {
+            Service::Output { job, file, owner } => {
+                send_output(
+                    file.map_or_else(|| capture_path(&self.state, job), Into::into),
+                    owner,
+                    client,
+                )
+                .await
+            }
+            Service::Supervisor(run) => self.connect_supervisor(run, client).await,
+        };
+    }
+
+    async fn connect_supervisor(&self, run: RunId, mut client: Connection) -> io::Result<()> {
+        let files = self.files(run);
+        let found = tokio::task::spawn_blocking(move || files.await_supervisor()).await?;
+        let gone = || Unavailable { not_found: true, why: "it has just ended".into() };
+        frame::write_async(&mut client, &found.as_ref().map(|_| 0u64).ok_or_else(gone)).await?;
+        let supervisor = found.ok_or(ErrorKind::NotFound)?;
+        supervisor.set_nonblocking(true)?;
+        let mut supervisor = tokio::net::UnixStream::from_std(supervisor)?;
+        // The supervisor takes this process for the server, whose orders are not the client's to give.
+        let opening @ (ToSupervisor::Attach | ToSupervisor::Step { .. }) =
+            frame::read_async(&mut client).await?
+        else {
+            return Ok(());
+        };
+        frame::write_async(&mut supervisor, &opening).await?;
+        tokio::io::copy_bidirectional(&mut client, &mut supervisor).await.map(drop)
+    }
+}
+
+async fn send_output(path: PathBuf, owner: Needs, mut client: Connection) -> io::Result<()> {
+    let opened = patiently(move || {
+        let (uid, gid) = owner.ids_here()?;
+        let open = || {
+            Ok(File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+                .open(&path)
+                .and_then(|file| Ok((file.metadata()?.ino(), file))))
+        };
+        Identity::new(uid, gid).run(open).map_err(|(_, why)| why)
+    });
+    let opened = match opened.await {
+        Ok(file) => file.map_err(|error| Unavailable {
+            not_found: error.kind() == ErrorKind::NotFound,
+            why: sys::reason(&error),
+        }),
+        Err(why) => Err(Unavailable { not_found: false, why }),
+    };
+    frame::write_async(&mut client, &opened.as_ref().map(|(inode, _)| inode)).await?;
+    let file = Arc::new(opened.map_err(|_| ErrorKind::NotFound)?.1);
+    loop {
+        let (offset, file): (u64, _) = (frame::read_at_most(&mut client, 16).await?, file.clone());
+        frame::write_async(
+            &mut client,
+            &tokio::task::spawn_blocking(move || sys::piece_of(&file, offset)).await??,
+        )
+        .await?;
+    }
+}

@@ -1,0 +1,234 @@
+//! The engine's side of each node's connection: squaring its runs with the server's when it comes,
+//! and taking its reports. A node is believed about itself alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rota_core::internal::{
+    CardInfo, Finish, Hardware, Mib, Name, RunEnd, RunId, Span, Time, counted, printable,
+};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tracing::{info, warn};
+
+use super::engine::{Engine, Turn};
+use super::listener::{Ends, Role};
+use crate::store::IMPORTED_BOOT;
+use crate::supervisor::protocol::ToSupervisor;
+use crate::wire::link::{Assignment, Found, Order, Report};
+
+const MOST_CARDS: usize = 1024;
+const LONGEST_TEXT: usize = 800;
+
+pub struct Link {
+    pub serial: u64,
+    orders: UnboundedSender<Order>,
+    boot: String,
+    /// `None` for the server's own node.
+    pub ends: Option<Ends>,
+    /// `None` until it has said what it runs. It gets no job while any run of its is unknown here.
+    strays: Option<BTreeSet<RunId>>,
+}
+
+impl Link {
+    pub fn new(
+        serial: u64,
+        orders: UnboundedSender<Order>,
+        boot: String,
+        ends: Option<Ends>,
+    ) -> Link {
+        Link { serial, orders, boot, ends, strays: None }
+    }
+
+    pub fn order(&self, order: Order) {
+        // An order that is lost with its connection is given again on the next.
+        let _ = self.orders.send(order);
+    }
+}
+
+impl Engine {
+    /// Nothing is sent to a node before its runs are squared: it may have rebooted.
+    pub(super) fn order(&self, node: &str, order: Order) {
+        if let Some(link) = self.links.get(node).filter(|link| link.strays.is_some()) {
+            link.order(order);
+        }
+    }
+
+    pub(super) fn open_link(
+        &mut self,
+        node: &Name,
+        boot: String,
+        ends: Ends,
+    ) -> Result<Role, String> {
+        if self.links.get(node).is_some_and(|link| link.boot != boot) {
+            return Err(format!(
+                "another machine is connected as {node}, or this one was before it rebooted"
+            ));
+        }
+        let ((orders, receiver), link) = (unbounded_channel(), self.next_serial());
+        if self.links.insert(node.clone(), Link::new(link, orders, boot, Some(ends))).is_some() {
+            self.fall_silent(node);
+        }
+        Ok(Role::Work { link, orders: receiver })
+    }
+
+    pub(super) fn lose_link(&mut self, node: &Name, link: u64, why: &str) {
+        if self.links.get(node).is_some_and(|present| present.serial == link) {
+            warn!("{node} is silent: {why}");
+            self.links.remove(node);
+            self.fall_silent(node);
+        }
+    }
+
+    fn fall_silent(&mut self, node: &Name) {
+        self.passes.remove(node);
+        self.with_state(|state, cx| state.node_silent(cx.now, node));
+    }
+
+    pub(super) fn take_report(&mut self, node: &Name, link: u64, report: Report, turn: &mut Turn) {
+        let Some(link) = self.links.get_mut(node).filter(|present| present.serial == link) else {
+            return;
+        };
+        match (report, &mut link.strays) {
+            (Report::Here { hardware, runs, set_aside }, None) => {
+                let boot = link.boot.clone();
+                self.reconcile(node, (hardware, boot), runs.into_iter().collect(), turn);
+                set_aside
+                    .into_iter()
+                    .for_each(|(uuid, reason)| self.set_aside(node, uuid, Some(reason)));
+            }
+            (Report::Here { .. }, _) | (_, None) => {}
+            (Report::Ended(run, finish, ago), Some(strays)) => {
+                match strays.remove(&run) {
+                    true if strays.is_empty() => self.bring_up(node),
+                    true => {}
+                    false => self.end_run(node, run, finish, ago),
+                }
+                turn.orders.push((node.clone(), Order::Forget(run)));
+            }
+            (Report::Prepared { run, serial, port }, _) => {
+                self.take_readiness(node, run, serial, port)
+            }
+            (Report::Supplied(reason), _) => {
+                self.with_state(|state, _| state.try_again_on(node, Some(&tame(&reason))))
+            }
+            (Report::SetAside { uuid, reason }, _) => self.set_aside(node, uuid, reason),
+            (Report::Hardware(hardware), _) => self.describe(node, hardware, None),
+        }
+    }
+
+    fn reconcile(
+        &mut self,
+        node: &Name,
+        (hardware, boot): (Hardware, String),
+        mut found: BTreeMap<RunId, Found>,
+        turn: &mut Turn,
+    ) {
+        let known = self.state.machine(node).and_then(|machine| machine.boot.clone());
+        // After a reboot a run's files may not have reached the disk. One without an end record may
+        // have started, so it ends here, and is never launched under that attempt.
+        let vanished = match known.as_deref() {
+            Some(known) if known == boot => None,
+            Some(IMPORTED_BOOT) => Some(Finish::GivenUp { requeue: false }),
+            _ => Some(Finish::Rebooted),
+        };
+        for run in self.state.jobs_on(node).iter().map(|job| job.run_id()) {
+            match (found.remove(&run), vanished.clone()) {
+                (Some(Found::Alive), _) | (_, None) => turn.reassigned.push((node.clone(), run)),
+                (remains, Some(vanished)) => {
+                    let (finish, ago) = if let Some(Found::Ended(finish, ago)) = remains {
+                        (finish, ago)
+                    } else {
+                        (vanished, Span::ZERO)
+                    };
+                    self.end_run(node, run, finish, ago);
+                    turn.orders.push((node.clone(), Order::Forget(run)));
+                }
+            }
+        }
+        // These were given up, or the state is from a backup. They may hold cards that count as free.
+        let mut strays = BTreeSet::new();
+        for (run, found) in found {
+            let stop = Assignment {
+                launch: Err("it is unknown to the server".into()),
+                may_decline: false,
+                stop: Some(ToSupervisor::Stop),
+                limit: None,
+                cards: Vec::new(),
+            };
+            let is_over = matches!(found, Found::Ended(..));
+            strays.extend((!is_over).then_some(run));
+            turn.orders.push((
+                node.clone(),
+                if is_over { Order::Forget(run) } else { Order::Run(run, stop.into()) },
+            ));
+        }
+        self.describe(node, hardware, Some(boot));
+        match strays.len() {
+            0 => self.bring_up(node),
+            count => {
+                warn!("stopping {} on {node} that the server does not know", counted(count, "run"))
+            }
+        }
+        if let Some(link) = self.links.get_mut(node) {
+            link.strays = Some(strays);
+            link.ends.inspect(|ends| info!("{node} is connected from {}", ends.node));
+        }
+    }
+
+    /// It may have been given up while its strays were being stopped.
+    fn bring_up(&mut self, node: &Name) {
+        let boot = self.links.get(node).map(|link| link.boot.clone());
+        self.with_state(|state, cx| state.node_up(cx.now, node, boot));
+    }
+
+    pub(super) fn end_run(&mut self, node: &Name, run: RunId, finish: Finish, ago: Span) {
+        let finish = match finish {
+            Finish::NotLaunched { code, why } => Finish::NotLaunched { code, why: tame(&why) },
+            Finish::Declined(why) => Finish::Declined(tame(&why)),
+            Finish::NodeFault(why) => Finish::NodeFault(tame(&why)),
+            other => other,
+        };
+        let end = RunEnd {
+            run,
+            node: Some(node.clone()),
+            at: Time(self.now.0.saturating_sub(ago.0)),
+            finish,
+        };
+        self.with_state(|state, cx| state.run_ended(cx, end));
+    }
+
+    pub(super) fn describe(&mut self, node: &Name, hardware: Hardware, boot: Option<String>) {
+        let mut seen = BTreeSet::new();
+        let short = |text: &Name| Name::from(printable(text).chars().take(100).collect::<String>());
+        let cards = hardware.cards.iter().take(MOST_CARDS).map(
+            |CardInfo { kind, model, vram, uuid, pci }| CardInfo {
+                kind: short(kind),
+                model: short(model),
+                vram: Mib::min(*vram, Mib::LARGEST),
+                uuid: short(uuid),
+                pci: short(pci),
+            },
+        );
+        let hardware = Hardware {
+            cards: cards.filter(|card| seen.insert(card.uuid.clone())).collect(),
+            note: hardware.note.as_deref().map(tame),
+            ..hardware
+        };
+        self.with_state(|state, _| state.describe_node(node, hardware, boot));
+    }
+
+    fn set_aside(&mut self, node: &Name, uuid: Name, reason: Option<String>) {
+        if self
+            .state
+            .machine(node)
+            .is_some_and(|machine| machine.hardware.cards.iter().any(|card| card.uuid == uuid))
+        {
+            let reason = reason.as_deref().map(tame);
+            info!("card {uuid} of {node}: {}", reason.as_deref().unwrap_or("back in use"));
+            self.with_state(|state, _| state.set_card_aside(node, uuid, reason));
+        }
+    }
+}
+
+fn tame(text: &str) -> String {
+    printable(text).chars().take(LONGEST_TEXT).collect()
+}

@@ -1,0 +1,161 @@
+//! A backup that is taken while the server goes on working.
+//!
+//! The records are sent page by page, and each page also brings what has changed among the earlier
+//! ones. So the whole is the state as of the last page, and no page holds the scheduler up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::ops::Bound;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rota_core::internal::{Job, JobId, Machine, Name, Record, Use};
+use serde::{Deserialize, Serialize};
+
+use super::kv::OVERFLOW;
+use super::payloads::{Blob, Manifest};
+use super::{Meta, Store, Trust, keys};
+use crate::audit::AuditEntry;
+use crate::sys;
+use crate::wire::tls::Digest;
+
+const PAGE_BYTES: usize = 1 << 20;
+/// An export that has asked for no page in this long is taken to have ended.
+const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const FORMAT: u32 = 1;
+
+/// The keys that have changed while any export was under way.
+pub(super) struct Journal {
+    id: [u8; 8],
+    keys: Vec<Vec<u8>>,
+    last_read: Instant,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bookmark {
+    journal: [u8; 8],
+    changes_seen: usize,
+    last_key: Vec<u8>,
+}
+
+/// One line of a backup. Later releases must read it, so a field that is added needs a default.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Line {
+    RotaExport {
+        format: u32,
+    },
+    Config(String),
+    Meta(Meta),
+    Job(Box<Job>),
+    Manifest(JobId, Box<Manifest>),
+    Blob(Digest, Blob),
+    Use(Use),
+    Audit(u64, AuditEntry),
+    Machine(Name, Machine),
+    Trust(Trust),
+    /// Shows that the file is whole.
+    End {
+        lines: usize,
+    },
+}
+
+type Entry = (Vec<u8>, Option<Vec<u8>>);
+
+/// The records, as the client has gathered them.
+#[derive(Default)]
+pub struct Snapshot(BTreeMap<Vec<u8>, Vec<u8>>);
+
+impl Store {
+    /// Call it between commits.
+    pub fn export_page(
+        &mut self,
+        bookmark: Option<Bookmark>,
+    ) -> Result<(Vec<Entry>, Option<Bookmark>)> {
+        let id = sys::random_bytes()?;
+        let journal = self.journal.get_or_insert_with(|| Journal {
+            id,
+            keys: Vec::new(),
+            last_read: Instant::now(),
+        });
+        journal.last_read = Instant::now();
+        let mut mark = bookmark.unwrap_or(Bookmark {
+            journal: journal.id,
+            changes_seen: journal.keys.len(),
+            last_key: Vec::new(),
+        });
+        let changed = journal
+            .keys
+            .get(mark.changes_seen..)
+            .filter(|_| mark.journal == journal.id)
+            .context("the export was interrupted; start it again")?;
+        let changed: BTreeSet<&Vec<u8>> =
+            changed.iter().filter(|&key| *key <= mark.last_key).collect();
+        let mut entries = changed
+            .into_iter()
+            .map(|key| Ok((key.clone(), self.kv.get(key)?)))
+            .collect::<Result<Vec<Entry>>>()?;
+        let (mut bytes, from) = (0, mark.last_key.clone().min(vec![OVERFLOW - 1]));
+        mark.changes_seen = journal.keys.len();
+        for entry in self.kv.range((Bound::Excluded(from), Bound::Excluded(vec![OVERFLOW]))) {
+            if bytes > PAGE_BYTES {
+                return Ok((entries, Some(mark)));
+            }
+            let (key, value) = entry?;
+            (bytes, mark.last_key) = (bytes + key.len() + value.len(), key.to_vec());
+            entries.push((key.to_vec(), Some(value)));
+        }
+        Ok((entries, None))
+    }
+
+    pub(super) fn note_changed_keys(&mut self) {
+        self.journal.take_if(|journal| journal.last_read.elapsed() > PATIENCE);
+        if let Some(journal) = &mut self.journal {
+            journal.keys.extend(self.kv.staged_keys().cloned());
+        }
+    }
+}
+
+impl Snapshot {
+    pub fn apply(&mut self, entries: Vec<Entry>) {
+        for (key, value) in entries {
+            match value {
+                Some(value) => self.0.insert(key, value),
+                None => self.0.remove(&key),
+            };
+        }
+    }
+
+    pub fn write(&self, config: String, mut to: impl Write) -> Result<()> {
+        let opening = [Line::RotaExport { format: FORMAT }, Line::Config(config)].map(Ok);
+        let records = self.0.iter().filter_map(|(key, value)| line(key, value).transpose());
+        let mut put = |line: Line| {
+            serde_json::to_writer(&mut to, &line)
+                .map_err(std::io::Error::from)
+                .and_then(|()| to.write_all(b"\n"))
+        };
+        let lines = opening
+            .into_iter()
+            .chain(records)
+            .try_fold(0, |count, line| anyhow::Ok(put(line?).map(|()| count + 1)?))?;
+        put(Line::End { lines })?;
+        Ok(to.flush()?)
+    }
+}
+
+/// `None` for what can be counted again, or matters only for seconds.
+fn line(key: &[u8], value: &[u8]) -> Result<Option<Line>> {
+    let (&kind, rest) = key.split_first().context("a key is empty")?;
+    let number = || anyhow::Ok(u64::from_be_bytes(rest.try_into()?));
+    Ok(Some(match kind {
+        keys::META => Line::Meta(Meta::decode(value)?),
+        keys::LIVE | keys::ENDED => Line::Job(Job::decode(value)?.into()),
+        keys::MANIFEST => Line::Manifest(JobId(number()?), Manifest::decode(value)?.into()),
+        keys::BLOB => Line::Blob(rest.try_into()?, Blob::decode(value)?),
+        keys::USE => Line::Use(Use::decode(value)?),
+        keys::AUDIT => Line::Audit(number()?, AuditEntry::decode(value)?),
+        keys::MACHINE => Line::Machine(str::from_utf8(rest)?.into(), Machine::decode(value)?),
+        keys::TRUST => Line::Trust(Trust::decode(value)?),
+        _ => return Ok(None),
+    }))
+}

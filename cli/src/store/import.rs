@@ -1,0 +1,151 @@
+//! Building a state folder from a backup.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::BufRead;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use rota_core::internal::{Changes, Job, JobId, Machine, Record};
+
+use super::export::{FORMAT, Line};
+use super::payloads::{Count, blob_key};
+use super::{Meta, Store, key, keys, named, numbered, use_key};
+use crate::wire::tls::Digest;
+
+/// What an imported node's boot reads as. The backup may be older than what the node has done, so a
+/// run that the node no longer has must not be launched on it again.
+pub const IMPORTED_BOOT: &str = "imported";
+
+pub const IN_USE: &str = "this server has had jobs or nodes of its own, which an import would replace; stop it and move its `state` folder aside first";
+
+const LINES_PER_COMMIT: usize = 5000;
+
+#[derive(Default)]
+pub struct Imported {
+    pub config: String,
+    pub live: Vec<Job>,
+    pub ended: u64,
+    pub nodes: Vec<rota_core::internal::Name>,
+    meta: Option<Meta>,
+    last_id: u64,
+    origins: BTreeSet<JobId>,
+    manifests: BTreeSet<JobId>,
+    blob_users: BTreeMap<Digest, u64>,
+    blobs: BTreeSet<Digest>,
+}
+
+impl Imported {
+    /// `folder` must not exist.
+    pub fn read(from: impl BufRead, folder: &Path) -> Result<Imported> {
+        let ((mut store, _), mut all) = (Store::open(folder)?, Imported::default());
+        let mut lines = (1..)
+            .zip(from.lines())
+            .filter(|(_, text)| !text.as_ref().is_ok_and(|text| text.trim().is_empty()))
+            .map(|(number, text)| {
+                let line = text.map_err(anyhow::Error::from).and_then(|text| {
+                    Ok(serde_json::from_str::<Line>(text.trim_start_matches('\u{feff}'))?)
+                });
+                line.with_context(|| format!("line {number} is damaged"))
+            });
+        match lines.next() {
+            Some(Ok(Line::RotaExport { format: ..=FORMAT })) => {}
+            Some(Ok(Line::RotaExport { .. })) => {
+                bail!("it was written by a newer Rota; upgrade this one")
+            }
+            _ => bail!("it is not what `rota export` writes"),
+        }
+        for count in 1.. {
+            match lines.next().context("it is cut short")?? {
+                Line::End { lines: expected } if expected == count => break,
+                Line::End { lines: expected } => bail!("it has {count} of its {expected} lines"),
+                line => all.add(&mut store, line)?,
+            }
+            if count % LINES_PER_COMMIT == 0 {
+                store.kv.commit()?;
+            }
+        }
+        ensure!(lines.next().is_none(), "it goes on after its end");
+        all.finish(&mut store)?;
+        Ok(all)
+    }
+
+    fn add(&mut self, store: &mut Store, line: Line) -> Result<()> {
+        let (key, value) = match line {
+            Line::Job(job) => {
+                ensure!(job.is_sound(), "job {} is damaged", job.id);
+                self.last_id = self.last_id.max(job.last_id().0);
+                self.origins.insert(job.origin());
+                let is_live = !job.state().is_final();
+                self.ended += if is_live { 0 } else { job.count.into() };
+                self.live.extend(is_live.then(|| Job::clone(&job)));
+                (key(if is_live { keys::LIVE } else { keys::ENDED }, job.id), job.encode())
+            }
+            Line::Manifest(origin, manifest) => {
+                self.manifests.insert(origin);
+                manifest
+                    .script
+                    .iter()
+                    .chain([&manifest.environment])
+                    .for_each(|hash| *self.blob_users.entry(*hash).or_default() += 1);
+                (key(keys::MANIFEST, origin), manifest.encode())
+            }
+            Line::Blob(hash, blob) => {
+                self.blobs.insert(hash);
+                (blob_key(keys::BLOB, &hash), blob.encode())
+            }
+            Line::Use(entry) => (use_key(&entry), entry.encode()),
+            Line::Audit(serial, entry) => (numbered(keys::AUDIT, serial), entry.encode()),
+            Line::Machine(name, machine) => {
+                self.nodes.push(name.clone());
+                (
+                    named(keys::MACHINE, &name),
+                    Machine {
+                        boot: machine.boot.as_ref().map(|_| IMPORTED_BOOT.into()),
+                        ..machine
+                    }
+                    .encode(),
+                )
+            }
+            Line::Trust(trust) => (vec![keys::TRUST], trust.encode()),
+            Line::Config(text) => {
+                self.config = text;
+                return Ok(());
+            }
+            Line::Meta(meta) => {
+                self.meta = Some(meta);
+                return Ok(());
+            }
+            Line::RotaExport { .. } | Line::End { .. } => bail!("it holds two backups"),
+        };
+        store.kv.put(&key, &value)
+    }
+
+    fn finish(&mut self, store: &mut Store) -> Result<()> {
+        let meta = self.meta.take().filter(|meta| {
+            meta.counters.next_id.0 > self.last_id && meta.live_records == self.live.len() as u64
+        });
+        let has_commands = self.origins.is_subset(&self.manifests)
+            && self.blob_users.keys().all(|hash| self.blobs.contains(hash));
+        store.meta = meta.filter(|_| has_commands).context("its parts do not agree")?;
+        for (hash, &users) in &self.blob_users {
+            store.kv.put(&blob_key(keys::BLOB_USERS, hash), &Count(users).encode())?;
+        }
+        store.commit(&Changes {
+            counters: store.meta.counters.clone(),
+            jobs: Vec::new(),
+            uses: Vec::new(),
+            machines: Vec::new(),
+        })
+    }
+}
+
+/// Puts `imported` in the place of `state`, which holds nothing of value and is not open.
+pub fn replace_state(state: &Path, imported: &Path) -> Result<()> {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    fs::create_dir_all(state)?;
+    renameat_with(CWD, imported, CWD, state, RenameFlags::EXCHANGE)
+        .with_context(|| format!("cannot replace {}", state.display()))?;
+    File::open(state.parent().unwrap_or(state))?.sync_all()?;
+    Ok(fs::remove_dir_all(imported)?)
+}

@@ -1,0 +1,205 @@
+//! What a node and the server say to each other.
+//!
+//! A node dials one connection for each purpose. It sends a [`Version`] and a [`Greeting`], and is
+//! answered with an [`Admission`]; those three never change. The server is upgraded first, so it
+//! must understand the previous release, and send a node only what that node's version knows.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use rota_core::internal::{CardInfo, Finish, Hardware, JobId, Name, RunId, Span};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::timeout;
+
+use super::frame;
+use crate::supervisor::protocol::{Launch, ToSupervisor};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version(pub u32);
+
+pub const VERSION: Version = Version(1);
+pub const OLDEST: Version = Version(1);
+
+/// For all that is read before the other side is known.
+pub const LARGEST_GREETING: usize = 8 << 10;
+
+pub type Secret = [u8; 32];
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+pub type Connection = Box<dyn Duplex>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub node: Name,
+    pub key: Secret,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// To trade an invitation for the acceptance of its key.
+    Join(Secret),
+    /// To take [`Order`]s and send [`Report`]s. `boot` differs whenever its runs may be gone.
+    Work { boot: String },
+    /// To pass on one command of this user's.
+    Command { user: String, uid: u32, gid: u32, is_system: bool },
+    /// To give the [`Service`] that was ordered with this ticket.
+    Serve(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Admission {
+    /// With how long either side may go unheard.
+    Granted(Span),
+    /// For now.
+    Refused(String),
+    /// Trying again will not help.
+    Barred(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    /// See this run through: start it unless it has been started, and report its end. A repeat is
+    /// harmless.
+    Run(RunId, Box<Assignment>),
+    /// Say whether a run on several nodes could start here, and start nothing.
+    Prepare {
+        run: RunId,
+        serial: u64,
+        needs: Needs,
+        empty: Option<OsString>,
+    },
+    Tell(RunId, ToSupervisor),
+    /// Its end is committed.
+    Forget(RunId),
+    Serve {
+        ticket: u64,
+        service: Service,
+    },
+    /// Look at the hardware again.
+    Discover,
+    /// Remove kept output that is older than this.
+    Tidy(Span),
+    /// It has been removed from the cluster, and must stop its runs.
+    Dismiss,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// Or why it cannot be launched, if it has not been. The node fills in what only it knows.
+    pub launch: Result<(Launch, Needs), String>,
+    /// Whether to make sure of the folder first, since another node might have it.
+    pub may_decline: bool,
+    /// The order to stop, if it has been given.
+    pub stop: Option<ToSupervisor>,
+    /// A time limit that may differ from the one at its launch.
+    pub limit: Option<Option<Span>>,
+    pub cards: Vec<(u32, CardInfo)>,
+}
+
+/// What a node must have to run a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Needs {
+    pub user: Name,
+    /// The uid and gid, if it was submitted on this very node.
+    pub ids: Option<(u32, u32)>,
+    /// It was submitted on another node's word, which is not good for a system account.
+    pub vouched: bool,
+    pub folder: OsString,
+}
+
+/// The node first sends a `Result<u64, Unavailable>`, with a file's inode number.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Service {
+    /// This file as the job's user reads it, or else the job's capture. Each offset that the client
+    /// sends is answered with the file's size and a piece from there.
+    Output { job: JobId, file: Option<OsString>, owner: Needs },
+    /// Whatever a client may say to the run's supervisor.
+    Supervisor(RunId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unavailable {
+    pub not_found: bool,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// The first on each connection.
+    Here {
+        hardware: Hardware,
+        runs: Vec<(RunId, Found)>,
+        set_aside: Vec<(Name, String)>,
+    },
+    /// With how long ago, since two machines' clocks need not agree.
+    Ended(RunId, Finish, Span),
+    /// The answer to [`Order::Prepare`]: a free port, or what it lacks.
+    Prepared {
+        run: RunId,
+        serial: u64,
+        port: Result<u16, String>,
+    },
+    /// What it gave as its reason to decline a job may no longer hold.
+    Supplied(String),
+    SetAside {
+        uuid: Name,
+        reason: Option<String>,
+    },
+    Hardware(Hardware),
+}
+
+/// What a node has of a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Found {
+    Alive,
+    /// Files, and neither a supervisor nor a record of its end.
+    Remains,
+    Ended(Finish, Span),
+}
+
+/// Sends and receives until the other side has gone unheard for `patience`, or there is nothing
+/// more to send. An empty message shows that a side is alive.
+pub async fn converse<In: DeserializeOwned, Out: Serialize>(
+    connection: impl Duplex,
+    patience: Duration,
+    mut outgoing: UnboundedReceiver<Out>,
+    mut incoming: impl FnMut(In),
+) -> io::Result<()> {
+    let (mut reader, mut writer) = tokio::io::split(connection);
+    let listen = async {
+        loop {
+            timeout(patience, frame::read_async::<Option<In>>(&mut reader))
+                .await??
+                .into_iter()
+                .for_each(&mut incoming);
+        }
+    };
+    let speak = async {
+        loop {
+            let message = match timeout(patience / 3, outgoing.recv()).await {
+                Ok(None) => return Ok(()),
+                message => message.ok().flatten(),
+            };
+            frame::write_async(&mut writer, &message).await?;
+        }
+    };
+    tokio::select! {
+        ended = listen => ended,
+        ended = speak => ended,
+    }
+}
+
+/// Why a connection ended, in a few words.
+pub fn parting(error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => "the connection was closed".into(),
+        ErrorKind::TimedOut => "no answer".into(),
+        _ => crate::sys::reason(error),
+    }
+}

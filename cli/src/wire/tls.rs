@@ -1,0 +1,119 @@
+//! TLS between a node and the server. The node knows the server by its certificate's fingerprint,
+//! so neither names, dates nor an authority come into it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
+use tokio_rustls::rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
+};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use tokio_rustls::rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+pub type Digest = [u8; 32];
+
+/// The name in the certificate, which nobody checks.
+pub const SERVER_NAME: &str = "rota";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Certificate {
+    pub public: Vec<u8>,
+    pub private: Vec<u8>,
+}
+
+#[derive(Debug)]
+struct Pinned(Digest, WebPkiSupportedAlgorithms);
+
+pub fn digest(bytes: &[u8]) -> Digest {
+    Sha256::digest(bytes).into()
+}
+
+impl Certificate {
+    pub fn generate() -> Result<Certificate> {
+        let made = rcgen::generate_simple_self_signed([SERVER_NAME.into()])?;
+        Ok(Certificate {
+            public: made.cert.der().to_vec(),
+            private: made.signing_key.serialize_der(),
+        })
+    }
+
+    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+        let key = PrivatePkcs8KeyDer::from(self.private.clone());
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![self.public.clone().into()], key.into())?;
+        Ok(Arc::new(config).into())
+    }
+}
+
+pub fn connector(fingerprint: Digest) -> Result<TlsConnector> {
+    let verifier = Arc::new(Pinned(fingerprint, provider().signature_verification_algorithms));
+    let config =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(
+        config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth(),
+    )
+    .into())
+}
+
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is small and builds anywhere"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+pub fn is_wrong_certificate(error: &std::io::Error) -> bool {
+    matches!(
+        error.get_ref().and_then(|inner| inner.downcast_ref()),
+        Some(Error::InvalidCertificate(_))
+    )
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match digest(certificate) == self.0 {
+            true => Ok(ServerCertVerified::assertion()),
+            false => Err(CertificateError::ApplicationVerificationFailure.into()),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signed, &self.1)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signed, &self.1)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.1.supported_schemes()
+    }
+}

@@ -1,0 +1,71 @@
+//! Why a node with room may still not take a job. A job must be sure to end, going by its time
+//! limit, before a window for maintenance or someone else's desk hours begin.
+
+use super::{Node, Window};
+use crate::job::Spec;
+use crate::prelude::*;
+use crate::units::{Span, Time};
+
+/// More windows and desk hours than these in a row count as "never".
+const MOST_SKIPPED: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Closure<'a> {
+    /// The node's `users` leaves the job's user out.
+    NotListed,
+    /// The job is longer than this, the longest time between this user's desk hours.
+    TooLong(&'a Name, Span),
+    PassedOver(&'a str),
+    Window(&'a Window),
+    Desk(&'a Name, (Time, Time)),
+}
+
+impl Closure<'_> {
+    /// When it begins and ends, if time alone will lift it.
+    pub fn times(self) -> Option<(Time, Time)> {
+        match self {
+            Closure::Window(window) => Some((window.from, window.until)),
+            Closure::Desk(_, times) => Some(times),
+            _ => None,
+        }
+    }
+}
+
+impl Node {
+    /// Without a `start`, only what holds for good. With [`Time::NEVER`], also what holds until
+    /// further notice.
+    pub fn closure<'a>(&'a self, spec: &'a Spec, start: Option<Time>) -> Option<Closure<'a>> {
+        if self.users.as_ref().is_some_and(|users| users.iter().all(|user| **user != *spec.user)) {
+            return Some(Closure::NotListed);
+        }
+        let (desk, limit) =
+            (self.desk.as_ref().filter(|desk| desk.user != spec.user), spec.request.time_limit);
+        if let Some(desk) =
+            desk.filter(|desk| limit.unwrap_or(Span(u64::MAX)) > desk.hours.longest_gap())
+        {
+            return Some(Closure::TooLong(&desk.user, desk.hours.longest_gap()));
+        }
+        let start = start?;
+        if let Some((_, why)) = spec.passed_over.iter().find(|(node, _)| *node == self.name) {
+            return Some(Closure::PassedOver(why));
+        }
+        let window = self.windows.iter().find(|window| window.until > start).map(Closure::Window);
+        let hours = desk
+            .and_then(|desk| Some(Closure::Desk(&desk.user, desk.hours.next(start, self.zone)?)));
+        let first = window.into_iter().chain(hours).min_by_key(|closure| closure.times());
+        first.filter(|closure| {
+            closure.times().is_some_and(|(from, _)| from < start.after_limit(limit))
+        })
+    }
+
+    /// The first time from `start` on at which it is open to the job.
+    pub fn next_opening(&self, spec: &Spec, mut start: Time) -> Option<Time> {
+        for _ in 0..MOST_SKIPPED {
+            match self.closure(spec, Some(start)) {
+                Some(closure) => start = closure.times()?.1,
+                None => return Some(start),
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,64 @@
+//! The `[cluster]` table: how nodes reach the server, and what is done when they stop doing so.
+
+use core::net::SocketAddr;
+
+use super::Keep;
+use super::names::NameList;
+use super::value::{Lapse, Text, given};
+use crate::prelude::*;
+use crate::units::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Network {
+    pub listen: Option<SocketAddr>,
+    /// How long a node may go unheard before it counts as silent.
+    pub silent_after: Span,
+    /// How long after that its jobs may start elsewhere; `None` is never.
+    pub give_up_after: Option<Span>,
+    /// How long a job on several nodes waits for one that is silent.
+    pub partner_wait: Span,
+    /// How many failures in a row drain a node; 0 is never.
+    pub drain_after: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(super) struct ClusterTable {
+    pub admins: Option<NameList>,
+    listen: Option<Text<Address>>,
+    silent_after: Option<Lapse>,
+    give_up_after: Option<Text<Keep>>,
+    partner_wait: Option<Lapse>,
+    drain_after: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Address(SocketAddr);
+
+impl ClusterTable {
+    pub fn network(&self) -> Network {
+        Network {
+            listen: given(self.listen).map(|address| address.0),
+            silent_after: self
+                .silent_after
+                .map_or(Span::from_secs(15), Lapse::span)
+                .max(Span::from_secs(1)),
+            give_up_after: given(self.give_up_after).and_then(|keep| keep.0),
+            partner_wait: self.partner_wait.map_or(Span::from_secs(45), Lapse::span),
+            drain_after: self.drain_after.unwrap_or(5),
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Address, String> {
+        let numeric =
+            text.strip_prefix("localhost:").map_or(text.into(), |port| format!("127.0.0.1:{port}"));
+        numeric
+            .parse()
+            .map(Address)
+            .map_err(|_| format!("`{text}` is not an IP address and port; write \"0.0.0.0:7682\""))
+    }
+}

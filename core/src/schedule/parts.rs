@@ -1,0 +1,68 @@
+//! Finding a node for each part of a job: all, or none. A job on one node has one part.
+
+use super::fit::{Fit, Offer, Want};
+use crate::cluster::Node;
+use crate::prelude::*;
+
+/// A fit on a node, by its position.
+pub(crate) trait Seat {
+    fn seat(&self) -> (usize, &Fit);
+}
+
+impl Seat for (usize, Fit) {
+    fn seat(&self) -> (usize, &Fit) {
+        (self.0, &self.1)
+    }
+}
+
+impl<'a> Want<'a> {
+    pub fn spans_nodes(&self) -> bool {
+        self.request().nodes > 1
+    }
+
+    /// Chooses for each part in turn. The largest come first, so no choice shuts out a later one.
+    pub fn gather<T: Seat, E>(
+        &self,
+        nodes: &[Node],
+        mut choose: impl FnMut(&Want<'a>) -> Result<T, E>,
+    ) -> Result<Vec<T>, E> {
+        let (mut seats, mut next) = (vec![choose(self)?], Cow::Borrowed(self));
+        while let Some((at, fit)) =
+            seats.last().filter(|_| seats.len() < self.request().nodes as usize).map(Seat::seat)
+        {
+            let (node, next) = (&nodes[at], next.to_mut());
+            next.placed.push(node.name.clone());
+            next.caps
+                .iter_mut()
+                .for_each(|cap| cap.count(fit.cards.iter().map(|&card| &node.cards[card].info)));
+            seats.push(choose(next)?);
+        }
+        Ok(seats)
+    }
+
+    /// The first part that no offer has room for.
+    pub fn unplaced<'o>(
+        &self,
+        nodes: &[Node],
+        offer: impl Fn(usize) -> Offer<'o>,
+    ) -> Option<Want<'a>> {
+        self.gather(nodes, |part| part.first_fit(nodes, &offer).ok_or_else(|| part.clone())).err()
+    }
+
+    pub fn fits_among<'o>(&self, nodes: &[Node], offer: impl Fn(usize) -> Offer<'o>) -> bool {
+        self.gather(nodes, |part| part.first_fit(nodes, &offer).ok_or(())).is_ok()
+    }
+
+    /// Whether it would fit if every node were up and idle.
+    pub fn fits_hardware(&self, nodes: &[Node]) -> bool {
+        self.fits_among(nodes, |at| Offer::later(&nodes[at], &nodes[at].installed))
+    }
+
+    fn first_fit<'o>(
+        &self,
+        nodes: &[Node],
+        offer: impl Fn(usize) -> Offer<'o>,
+    ) -> Option<(usize, Fit)> {
+        (0..nodes.len()).find_map(|at| Some((at, self.fit(offer(at)).ok()?)))
+    }
+}

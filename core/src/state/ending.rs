@@ -1,0 +1,202 @@
+//! The end of a run. On several nodes, the first failure stops the other parts, and the run ends
+//! when the last has.
+
+use super::{Context, Kept, State};
+use crate::cluster::Tenancy;
+use crate::command::{Finish, RunEnd};
+use crate::job::{Cause, Job, JobId, JobState, Run, RunId, Spec, Status, StopPurpose};
+use crate::prelude::*;
+use crate::units::{Span, Time};
+
+impl State {
+    /// The job, if this is its present run.
+    pub fn job_in(&self, run: RunId) -> Option<&Job> {
+        self.live_job(run.job).filter(|job| job.current_run().is_some() && job.run_id() == run)
+    }
+
+    /// Takes a node's word that a run is over there. Word of any but a present run is a repeat, and
+    /// word of another node's is ignored.
+    pub fn run_ended(&mut self, cx: Context, RunEnd { run, node, at, finish }: RunEnd) {
+        let Some(mut job) = self.job_in(run).cloned() else { return };
+        if let Some(node) = node {
+            let Some(rank) = job.runs.last().and_then(|run| {
+                run.parts.iter().position(|part| part.node == node && part.finish.is_none())
+            }) else {
+                return;
+            };
+            self.judge_node(cx.now, &node, &job, &finish);
+            if self.starts_elsewhere(&job, &finish) {
+                return self.pass_over(cx, &job, node, finish);
+            }
+            if let Some(run) = job.runs.last_mut().filter(|run| run.busy_nodes().count() > 1) {
+                run.parts[rank].finish = Some(finish.clone());
+                if finish != Finish::Exited(0) && job.stop().is_none() {
+                    self.stop(cx, &mut job, StopPurpose::PartEnded(finish));
+                }
+                self.jobs.take(job.id);
+                return self.jobs.put(job);
+            }
+        }
+        self.keep_cards(job.id, at.min(cx.now));
+        self.jobs.take(job.id);
+        self.conclude(cx, job, at, finish);
+    }
+
+    /// Whether nothing of the run was launched, and another node might do.
+    fn starts_elsewhere(&self, job: &Job, finish: &Finish) -> bool {
+        let unlaunched = match finish {
+            Finish::Declined(_) | Finish::NodeFault(_) => {
+                job.current_run().is_some_and(|run| run.meeting.is_none())
+            }
+            Finish::Rebooted | Finish::GivenUp { .. } => {
+                job.current_run().is_some_and(Run::is_preparing)
+            }
+            _ => false,
+        };
+        unlaunched && job.stop().is_none() && self.has_several_nodes()
+    }
+
+    /// What the node lacks for one task of an array, it lacks for all.
+    fn pass_over(&mut self, cx: Context, job: &Job, node: Name, finish: Finish) {
+        self.edit(cx, (job.id, job.id), |state, job| state.take_back(job));
+        let (Finish::Declined(why) | Finish::NodeFault(why)) = finish else { return };
+        let (first, last) = job.task.map_or((job.id, job.id), |task| task.ids());
+        let is_new = |other: &&Job| other.spec.passed_over.iter().all(|(on, _)| *on != node);
+        for record in
+            self.jobs.overlapping(first, last).filter(is_new).cloned().collect::<Vec<Job>>()
+        {
+            let mut passed_over =
+                [&record.spec.passed_over[..], &[(node.clone(), why.clone())]].concat();
+            passed_over.sort();
+            self.jobs.take(record.id);
+            self.jobs.put(Job {
+                spec: Arc::new(Spec {
+                    passed_over: passed_over.into(),
+                    ..Spec::clone(&record.spec)
+                }),
+                ..record
+            });
+        }
+    }
+
+    fn conclude(&mut self, cx: Context, mut job: Job, at: Time, last: Finish) {
+        let finish = overall(&mut job, last);
+        let (state, exit_code, cause) = natural_end(&finish);
+        let (outcome, cause) = match job.stop().map(|stop| &stop.purpose) {
+            Some(StopPurpose::Cancel { by }) => {
+                (JobState::Cancelled, Some(Cause::CancelledBy(by.clone())))
+            }
+            // Only an admin or the lab's rules may let it run beside what is perhaps still running.
+            _ if finish == (Finish::GivenUp { requeue: false }) => (state, cause),
+            Some(StopPurpose::Requeue) => (JobState::Requeued, None),
+            // A job that ended before the order reached it need not run again.
+            Some(StopPurpose::Preempt { .. })
+                if matches!(
+                    finish,
+                    Finish::Stopped(_) | Finish::Declined(_) | Finish::NodeFault(_)
+                ) =>
+            {
+                let limit =
+                    job.current_run().map(|run| run.start.after_limit(job.request().time_limit));
+                let had_its_time = limit.is_some_and(|limit| limit <= at.min(cx.now));
+                (if had_its_time { JobState::Timeout } else { JobState::Preempted }, None)
+            }
+            _ => (state, cause),
+        };
+        let at = self.close_run(cx, &mut job, at, outcome);
+        let is_gone = matches!(finish, Finish::Rebooted | Finish::GivenUp { requeue: true });
+        let runs_again = outcome == JobState::Preempted || is_gone && outcome == JobState::NodeFail;
+        match outcome {
+            JobState::Requeued => self.send_to_back(&mut job, cx.now),
+            _ if runs_again && job.spec.requeueable => job.status = Status::Pending,
+            _ => job.end(at, outcome, exit_code, cause),
+        }
+        self.jobs.put(job.clone());
+        match job.status {
+            Status::Pending => drop(self.review_conditions(cx, (job.id, job.id))),
+            _ => self.tell_waiters(cx, vec![job]),
+        }
+    }
+
+    /// Books the run's use, and returns when it ended.
+    pub(super) fn close_run(
+        &mut self,
+        cx: Context,
+        job: &mut Job,
+        at: Time,
+        outcome: JobState,
+    ) -> Time {
+        let Some(run) = job.runs.last_mut().filter(|run| run.end.is_none()) else { return cx.now };
+        let at = at.min(cx.now).max(run.start);
+        run.end = Some((at, outcome));
+        self.ledger.charge(&self.config, &job.spec, at - run.start, cx.now);
+        at
+    }
+
+    /// Closes an ending job's own cards to guests, if its account has `keep` there.
+    fn keep_cards(&mut self, id: JobId, from: Time) {
+        for node in self
+            .jobs
+            .cluster
+            .nodes
+            .iter()
+            .filter(|node| !node.shares.is_empty() && node.holdings.contains_key(&id))
+        {
+            let tenancy = Tenancy::of(node, node.holdings.values(), &self.config.accounts);
+            let Some(at) = tenancy.tenants.get(&id).map(|tenant| tenant.share) else { continue };
+            let (share, held) = (&node.shares[at], &node.holdings[&id]);
+            let by_count = node.allowances[at].any_cards > 0;
+            let own = held
+                .cards
+                .iter()
+                .map(|&card| &node.cards[card])
+                .filter(|card| card.owner.map_or(by_count, |owner| owner == at));
+            for card in own.take(held.owned as usize).filter(|_| share.keep > Span::ZERO) {
+                self.counters.kept.insert(
+                    card.info.uuid.clone(),
+                    Kept { account: share.account.clone(), until: from + share.keep },
+                );
+            }
+        }
+    }
+}
+
+/// One finish for all parts. A lost node comes first, since that is what the others died of.
+fn overall(job: &mut Job, last: Finish) -> Finish {
+    let first_failure = job.stop().and_then(|stop| {
+        if let StopPurpose::PartEnded(finish) = &stop.purpose { Some(finish.clone()) } else { None }
+    });
+    let weight = |finish: &Finish| match finish {
+        Finish::GivenUp { requeue: false } => 6,
+        Finish::GivenUp { .. } | Finish::Rebooted => 5,
+        Finish::SupervisorLost => 4,
+        _ if Some(finish) == first_failure.as_ref() => 3,
+        Finish::Exited(0) => 0,
+        Finish::Exited(_) => 1,
+        _ => 2,
+    };
+    let earlier = job
+        .runs
+        .last_mut()
+        .into_iter()
+        .flat_map(|run| &mut run.parts)
+        .filter_map(|part| part.finish.take());
+    earlier.fold(last, |kept, other| if weight(&other) > weight(&kept) { other } else { kept })
+}
+
+/// The state, exit code and cause of a job that nobody stopped.
+fn natural_end(finish: &Finish) -> (JobState, Option<i32>, Option<Cause>) {
+    let not_launched =
+        |code, why: &String| (JobState::Failed, Some(code), Some(Cause::NotLaunched(why.clone())));
+    match *finish {
+        Finish::Exited(0) => (JobState::Completed, Some(0), None),
+        Finish::Exited(code) => (JobState::Failed, Some(code), None),
+        Finish::TimedOut(code) => (JobState::Timeout, Some(code), None),
+        Finish::Stopped(code) => (JobState::Cancelled, code, None),
+        Finish::NotLaunched { code, ref why } => not_launched(code, why),
+        Finish::Declined(ref why) | Finish::NodeFault(ref why) => not_launched(1, why),
+        Finish::SupervisorLost => (JobState::NodeFail, None, Some(Cause::SupervisorLost)),
+        Finish::Rebooted => (JobState::NodeFail, None, Some(Cause::Reboot)),
+        Finish::GivenUp { .. } => (JobState::NodeFail, None, Some(Cause::NodeLost)),
+    }
+}

@@ -1,0 +1,7 @@
+//! A server with nodes.
+
+mod admin;
+mod faults;
+mod reach;
+mod spanning;
+mod trust;
