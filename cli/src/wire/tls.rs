@@ -38,11 +38,10 @@ pub fn digest(bytes: &[u8]) -> Digest {
 
 impl Certificate {
     pub fn generate() -> Result<Certificate> {
-        let made = rcgen::generate_simple_self_signed([SERVER_NAME.into()])?;
-        Ok(Certificate {
-            public: made.cert.der().to_vec(),
-            private: made.signing_key.serialize_der(),
-        })
+        // Each command from a node costs one signature, and this curve's are the quickest.
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let signed = rcgen::CertificateParams::new([SERVER_NAME.into()])?.self_signed(&key)?;
+        Ok(Certificate { public: signed.der().to_vec(), private: key.serialize_der() })
     }
 
     pub fn acceptor(&self) -> Result<TlsAcceptor> {
