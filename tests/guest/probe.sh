@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# A job that does what it is told through files, so that one process is examined before and after
+# each upheaval. It answers NAME.ask in NAME.answer.
+name=$1
+
+# No driver is behind the nodes, so an open that the filter lets through ends in ENXIO.
+try_card() {
+  case $(LC_ALL=C dd if="/dev/nvidia$1" count=0 2>&1) in
+    *'not permitted'*) echo denied ;;
+    *'No such device'*) echo open ;;
+    *) echo unexpected ;;
+  esac
+}
+
+while :; do
+  until [ -e "$name.ask" ]; do sleep 0.3; done
+  question=$(<"$name.ask")
+  rm "$name.ask"
+  case $question in
+    card) echo "$ROTA_GPU_UUIDS" ;;
+    mask) echo "$CUDA_VISIBLE_DEVICES" ;;
+    devices) echo "$(try_card 0) $(try_card 1)" ;;
+    cpus) taskset -c 0,1 nproc ;;
+    # Holds 300 MiB, every page of it touched, until it is stopped.
+    overrun) exec dd if=/dev/zero of=/dev/null bs=300M ;;
+    exit*) exit "${question#exit }" ;;
+  esac >"$name.draft" 2>&1
+  mv "$name.draft" "$name.answer"
+done
