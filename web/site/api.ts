@@ -43,7 +43,9 @@ export type Outcome =
   | "out_of_memory"
   | "node_fail"
   | "preempted"
-  | "requeued";
+  | "requeued"
+  /** Only on the live page. */
+  | "running";
 
 export interface Run {
   start: number;

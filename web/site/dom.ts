@@ -30,6 +30,19 @@ export function fill(parent: HTMLElement, ...children: Child[]): void {
   heir?.focus({ preventScroll: true });
 }
 
+/** As `fill`, but leaves alone what would look the same, so that a selection in it survives. */
+export function refresh(parent: HTMLElement, ...children: (Element | false)[]): void {
+  const wanted = children.filter((child) => child !== false);
+  wanted.forEach((child, index) => {
+    const old = parent.children[index];
+    if (!old) parent.append(child);
+    else if (!old.isEqualNode(child)) old.replaceWith(child);
+  });
+  while (parent.children.length > wanted.length) parent.lastElementChild?.remove();
+}
+
+export const named = (label: string) => ({ "aria-label": label, title: label });
+
 export function button(label: Child, click: () => void, attributes: Attributes = {}) {
   return h("button", { type: "button", click, ...attributes }, label);
 }

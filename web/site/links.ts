@@ -7,8 +7,10 @@ import { task } from "./tasks";
 
 const MAX_STATE_BYTES = 24 * MEGABYTE;
 
-interface Shared {
+export interface Shared {
   scenario?: string;
+  /** What Reset goes back to, if that is neither the scenario nor its lesson's. */
+  origin?: string;
   time?: number;
   view?: string;
   rules?: string;
@@ -21,6 +23,7 @@ interface Shared {
 
 const FIELD_TYPES: Record<keyof Shared, string> = {
   scenario: "string",
+  origin: "string",
   time: "number",
   view: "string",
   rules: "string",
@@ -48,16 +51,19 @@ async function decode(text: string): Promise<Shared> {
   return shared;
 }
 
-function fragment(): string | Promise<string> {
+export function currentWork(): Shared {
   const { scenario, time, view, rules, lesson, guess } = state;
-  const work = { scenario, time, view, rules: rules ?? undefined };
-  if (!lesson) return encode(work);
-  const source = lesson.name ? { lesson: lesson.name } : { lessonFile: lesson.file };
+  const source = lesson?.name ? { lesson: lesson.name } : { lessonFile: lesson?.file };
+  return { scenario, time, view, rules: rules ?? undefined, ...source, guess: guess ?? undefined };
+}
+
+function fragment(): string | Promise<string> {
+  const { scenario, rules, lesson } = state;
   // A lesson that is untouched is sent from its start, so that the class gets to predict.
-  if (scenario === lesson.scenario && rules === null) {
-    return lesson.name ? lessonLink(lesson.name) : encode(source);
+  if (scenario === lesson?.scenario && rules === null) {
+    return lesson.name ? lessonLink(lesson.name) : encode({ lessonFile: lesson.file });
   }
-  return encode({ ...work, ...source, guess: guess ?? undefined });
+  return encode(currentWork());
 }
 
 export async function shareLink(): Promise<string> {
@@ -71,28 +77,27 @@ async function lessonIn({ lesson: name, lessonFile }: Shared) {
   return readLesson(builtIn.file, name);
 }
 
+export async function openWork(shared: Shared): Promise<void> {
+  const lesson = await lessonIn(shared);
+  const scenario = shared.scenario ?? lesson?.scenario;
+  if (scenario === undefined) throw new Error("It holds no scenario.");
+  const { time = -1, guess = -1 } = shared;
+  const patch: Partial<State> = {
+    lesson,
+    origin: shared.origin ?? lesson?.scenario ?? scenario,
+    guess: lesson?.prediction.choices[guess] === undefined ? null : guess,
+    rules: shared.rules ?? null,
+    view: VIEWS.find((view) => view === shared.view) ?? "timeline",
+  };
+  if (Number.isSafeInteger(time) && time >= 0) patch.time = time;
+  await open(scenario, patch);
+}
+
 export function openLink(hash: string): Promise<void> {
   return task("Opening the link", async () => {
     const parameters = new URLSearchParams(hash.slice(1));
     const name = parameters.get("lesson");
     const shared = name === null ? await decode(parameters.get("s") ?? "") : { lesson: name };
-    const lesson = await lessonIn(shared);
-    const scenario = shared.scenario ?? lesson?.scenario;
-    if (scenario === undefined) throw new Error("It holds no scenario.");
-    const { time = -1, guess = -1 } = shared;
-    const patch: Partial<State> = {
-      lesson,
-      origin: lesson?.scenario ?? scenario,
-      guess: lesson?.prediction.choices[guess] === undefined ? null : guess,
-      rules: shared.rules ?? null,
-      view: VIEWS.find((view) => view === shared.view) ?? "timeline",
-    };
-    if (Number.isSafeInteger(time) && time >= 0) patch.time = time;
-    await open(scenario, patch);
+    await openWork(shared);
   });
-}
-
-/** Once the page has moved on, the address should not claim otherwise. */
-export function forgetLink(): void {
-  if (location.hash) history.pushState(null, "", location.pathname + location.search);
 }

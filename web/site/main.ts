@@ -1,9 +1,12 @@
 // Assembles the page, and opens what its address names.
 import "./styles/base.css";
+import "./styles/timeline.css";
 import "./styles/stage.css";
 import "./styles/pages.css";
 import { followComparison } from "./comparison";
 import { h } from "./dom";
+import { followHistory } from "./history";
+import { keepWork, restoreWork } from "./keeping";
 import { openLink } from "./links";
 import { followPlayhead } from "./playhead";
 import { open } from "./scenario";
@@ -42,5 +45,6 @@ watch(["view", "origin"], () => scrollTo(0, 0));
 watch(["busy"], () => main.setAttribute("aria-busy", String(state.busy !== null)));
 followPlayhead();
 followComparison();
-addEventListener("hashchange", followAddress);
-followAddress();
+followHistory(followAddress);
+keepWork();
+restoreWork().then((restored) => (restored ? undefined : followAddress()));

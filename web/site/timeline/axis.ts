@@ -1,5 +1,4 @@
 // The time axis: round times, their grid lines and their labels.
-import { duration } from "../format";
 import type { Frame } from "./frame";
 import { AXIS_HEIGHT } from "./layout";
 import { type Box, type Pen, rectangle, type Theme } from "./marks";
@@ -16,7 +15,9 @@ function tickStep(least: number): number {
 
 function* ticks(frame: Frame): Generator<[time: number, x: number]> {
   const step = tickStep(((frame.end - frame.start) * 64) / frame.plot.w);
-  for (let time = Math.ceil(frame.start / step) * step; time <= frame.end; time += step) {
+  const { phase } = frame.layout.clock;
+  const first = Math.ceil((frame.start + phase) / step) * step - phase;
+  for (let time = first; time <= frame.end; time += step) {
     yield [time, Math.round(frame.x(time))];
   }
 }
@@ -33,7 +34,7 @@ export function paintTimes(pen: Pen, frame: Frame, taken: Box | null, theme: The
   pen.fillStyle = theme.muted;
   let clearFrom = 0;
   for (const [time, x] of ticks(frame)) {
-    const label = duration(time);
+    const label = frame.layout.clock.tick(time);
     const half = pen.measureText(label).width / 2;
     if (x - half < clearFrom || x + half > frame.width) continue;
     if (taken && x + half + 3 > taken.x && x - half - 3 < taken.x + taken.w) continue;

@@ -1,11 +1,12 @@
 // The timeline's canvas. It is only as tall as its window, and repaints as the lanes scroll by.
 import type { Timeline } from "../api";
 import { fill, h } from "../dom";
-import { duration, jobTitle, limitOf, waitOf } from "../format";
+import { jobTitle } from "../format";
+import { describeBar } from "./describe";
 import { Frame } from "./frame";
 import { followGestures, type Handlers } from "./gestures";
-import { paintGround, traitsOf } from "./ground";
-import { AXIS_HEIGHT, type Layout, layOut } from "./layout";
+import { paintGround } from "./ground";
+import { AXIS_HEIGHT, type Layout, layOut, type Reality } from "./layout";
 import { darkScheme, penFor, readTheme } from "./marks";
 import { type Present, paintPresent } from "./present";
 import type { Viewport } from "./viewport";
@@ -18,11 +19,14 @@ export class Chart {
   private readonly sheet = h("div", {}, this.canvas);
   private readonly scroller = h("div", { class: "chart-window" }, this.sheet);
   private readonly tooltip = h("div", { class: "tooltip", hidden: true });
+  private readonly seekable: boolean;
   private users: string[] = [];
   private layout: Layout | null = null;
   /** Null while the ground is out of date. */
   private frame: Frame | null = null;
   private requested = false;
+  /** Kept so that the tooltip outlasts a repaint under a resting pointer. */
+  private pointer: { x: number; y: number } | null = null;
 
   constructor(
     label: string,
@@ -31,6 +35,7 @@ export class Chart {
     handlers: Handlers,
   ) {
     this.element = h("div", { class: "chart" }, this.scroller, this.tooltip);
+    this.seekable = handlers.seek !== undefined;
     this.canvas.setAttribute("aria-label", label);
     const invalidate = () => this.invalidate();
     viewport.onChange(invalidate);
@@ -38,19 +43,23 @@ export class Chart {
     this.scroller.addEventListener("scroll", invalidate);
     new ResizeObserver(invalidate).observe(this.scroller);
     followGestures(this.canvas, viewport, () => this.measure(), handlers);
-    this.canvas.addEventListener("pointermove", (event) => this.hover(event));
-    this.canvas.addEventListener("pointerleave", () =>
-      this.tooltip.toggleAttribute("hidden", true),
-    );
+    this.canvas.addEventListener("pointermove", ({ offsetX, offsetY, buttons }) => {
+      this.pointer = buttons ? null : { x: offsetX, y: offsetY };
+      this.hover();
+    });
+    this.canvas.addEventListener("pointerleave", () => {
+      this.pointer = null;
+      this.hover();
+    });
   }
 
   get crowded(): boolean {
     return this.layout?.crowded ?? false;
   }
 
-  show(timeline: Timeline, tall = false): void {
+  show(timeline: Timeline, tall = false, reality?: Reality): void {
     this.users = timeline.users;
-    this.layout = layOut(timeline, tall);
+    this.layout = layOut(timeline, tall, reality);
     this.sheet.style.height = `${AXIS_HEIGHT + this.layout.height + 2}px`;
     this.invalidate();
   }
@@ -66,7 +75,6 @@ export class Chart {
 
   private invalidate(): void {
     this.frame = null;
-    this.tooltip.hidden = true;
     this.repaint();
   }
 
@@ -90,22 +98,23 @@ export class Chart {
     const pen = penFor(this.canvas, width, height);
     pen.drawImage(this.ground, 0, 0, width, height);
     paintPresent(pen, frame, this.present(), theme);
-    if (fresh) this.canvas.dispatchEvent(new Event("painted", { bubbles: true }));
+    if (!fresh) return;
+    this.hover();
+    this.canvas.dispatchEvent(new Event("painted", { bubbles: true }));
   }
 
-  private hover({ offsetX, offsetY, buttons }: PointerEvent): void {
-    const bar = buttons ? undefined : this.frame?.barAt(offsetX, offsetY);
+  private hover(): void {
+    const { frame, pointer } = this;
+    const bar = pointer && frame?.barAt(pointer.x, pointer.y);
     this.tooltip.hidden = !bar;
-    this.canvas.style.cursor = bar ? "pointer" : offsetY < AXIS_HEIGHT ? "ew-resize" : "";
-    if (!bar) return;
-    const { job, run } = bar;
-    const lines = [
-      `${this.users[job.user]} · ${job.asks}`,
-      `${duration(run.start)} to ${duration(run.end)} · limit ${limitOf(job)} · waited ${waitOf(job)}`,
-      traitsOf(run, bar.borrowed).join(" · "),
-    ];
-    fill(this.tooltip, h("strong", {}, jobTitle(job)), ...lines.map((line) => h("div", {}, line)));
-    const left = Math.min(offsetX + 12, this.element.clientWidth - this.tooltip.offsetWidth);
-    this.tooltip.style.translate = `${Math.max(left, 0)}px ${offsetY + 18}px`;
+    const onAxis = this.seekable && pointer && pointer.y < AXIS_HEIGHT;
+    this.canvas.style.cursor = bar ? "pointer" : onAxis ? "ew-resize" : "";
+    if (!bar || !frame) return;
+    const lines = describeBar(bar, this.users, frame.layout.clock).map((line) =>
+      h("div", {}, line),
+    );
+    fill(this.tooltip, h("strong", {}, jobTitle(bar.job)), ...lines);
+    const left = Math.min(pointer.x + 12, this.element.clientWidth - this.tooltip.offsetWidth);
+    this.tooltip.style.translate = `${Math.max(left, 0)}px ${pointer.y + 18}px`;
   }
 }

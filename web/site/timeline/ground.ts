@@ -15,6 +15,9 @@ export function traitsOf(run: Run, borrowed: boolean): string[] {
   return traits.filter((trait) => trait !== false);
 }
 
+export const traitsOfBar = (bar: Pick<Bar, "run" | "borrowed" | "expected">) =>
+  bar.expected ? ["expected"] : traitsOf(bar.run, bar.borrowed);
+
 function paintLaneLabel(pen: Pen, frame: Frame, row: Row, theme: Theme): void {
   const { label, detail, owner, slots, kind } = row.lane;
   const lines = [label, kind === "cpus" ? `${slots} CPUs` : detail];
@@ -24,7 +27,7 @@ function paintLaneLabel(pen: Pen, frame: Frame, row: Row, theme: Theme): void {
   const top = frame.y(row) + Math.max(row.height, 12) / 2 - (shown.length - 1) * 7;
   shown.forEach((line, index) => {
     pen.font = index === 0 ? `600 12px ${theme.font}` : `11px ${theme.font}`;
-    pen.fillStyle = index === 0 ? theme.ink : theme.muted;
+    pen.fillStyle = index > 0 ? theme.muted : row.closure?.fault ? theme.bad : theme.ink;
     pen.fillText(marks.fitted(pen, line, frame.gutter - (index ? 6 : 16)), 4, top + index * 14);
   });
 }
@@ -39,6 +42,16 @@ function paintLanes(pen: Pen, frame: Frame, theme: Theme): void {
       const size = Math.min(4, row.height / 2);
       marks.diamond(pen, frame.gutter - 8, y + Math.min(row.height / 2, 12), size, theme);
     }
+    if (row.closure?.fault) {
+      const size = Math.min(5, row.height / 2);
+      marks.warning(
+        pen,
+        frame.gutter - (row.lane.owner ? 19 : 8),
+        y + Math.min(row.height / 2, 12),
+        size,
+        theme,
+      );
+    }
     if (opensNode) marks.rectangle(pen, { x: 0, y, w: frame.width, h: 1 }, theme.line);
     if (y < clearFrom || (row.height < 13 && !opensNode)) return;
     paintLaneLabel(pen, frame, row, theme);
@@ -47,7 +60,7 @@ function paintLanes(pen: Pen, frame: Frame, theme: Theme): void {
 }
 
 function paintBarLabel(pen: Pen, box: Box, bar: Bar, user: string, theme: Theme): void {
-  const details = [user, ...traitsOf(bar.run, bar.borrowed)].join(" · ");
+  const details = [user, ...traitsOfBar(bar)].join(" · ");
   const lines = box.h >= 32 ? [bar.job.name, details] : [`${bar.job.name} · ${details}`];
   const top = box.y + box.h / 2 - (lines.length - 1) * 7;
   lines.forEach((line, index) => {
@@ -61,10 +74,16 @@ function paintBarLabel(pen: Pen, box: Box, bar: Bar, user: string, theme: Theme)
       w: pen.measureText(text).width + 4,
       h: 14,
     };
-    marks.rectangle(pen, patch, marks.userColour(bar.job.user));
-    pen.fillStyle = marks.BAR_INK;
+    if (!bar.expected) marks.rectangle(pen, patch, marks.userColour(bar.job.user));
+    pen.fillStyle = bar.expected ? theme.ink : marks.BAR_INK;
     pen.fillText(text, box.x + 5, top + index * 14);
   });
+}
+
+function paintTraits(pen: Pen, box: Box, { run, borrowed }: Bar): void {
+  if (isLost(run)) marks.lost(pen, box);
+  if (run.backfilled) marks.backfilled(pen, box);
+  if (borrowed) marks.borrowed(pen, box);
 }
 
 function paintBars(pen: Pen, frame: Frame, users: string[], theme: Theme): void {
@@ -79,12 +98,11 @@ function paintBars(pen: Pen, frame: Frame, users: string[], theme: Theme): void 
       paintedTo[y] = box.x = x;
     }
     const colour = marks.userColour(job.user);
-    if (box.w > 10 && box.h > 10) marks.body(pen, box, colour);
+    if (bar.expected) marks.expected(pen, box, colour, theme);
+    else if (box.w > 10 && box.h > 10) marks.body(pen, box, colour);
     else marks.rectangle(pen, box, colour);
     if (box.w < 3) return;
-    if (isLost(run)) marks.lost(pen, box);
-    if (run.backfilled) marks.backfilled(pen, box);
-    if (bar.borrowed) marks.borrowed(pen, box);
+    if (!bar.expected) paintTraits(pen, box, bar);
     if (box.w > 28 && box.h >= 14) paintBarLabel(pen, box, bar, users[job.user] ?? "", theme);
     if (run.preempted_at !== null)
       marks.grace(pen, frame.box(row, bar, run.preempted_at, run.end), theme);

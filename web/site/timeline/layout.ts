@@ -1,5 +1,6 @@
 // Where each lane and bar lies, in pixels downward and seconds across.
 import type { Job, Lane, Run, Stretch, Timeline } from "../api";
+import { type Clock, ELAPSED } from "./clock";
 
 export const AXIS_HEIGHT = 36;
 const FITTING_HEIGHT = 400;
@@ -9,13 +10,31 @@ export interface Bar {
   job: Job;
   run: Run;
   borrowed: boolean;
+  /** Whether the run is only a forecast. */
+  expected: boolean;
   /** Both as fractions of the lane. */
   top: number;
   height: number;
 }
 
+/** Why a lane takes no jobs. */
+export interface Closure {
+  text: string;
+  /** Whether something is broken. */
+  fault: boolean;
+}
+
+/** What a running cluster has, and a simulation does not. */
+export interface Reality {
+  clock: Clock;
+  isExpected(job: Job, run: Run): boolean;
+  /** By lane label. */
+  closures: Map<string, Closure>;
+}
+
 export interface Row {
   lane: Lane;
+  closure: Closure | undefined;
   top: number;
   height: number;
   /** By start. */
@@ -23,6 +42,7 @@ export interface Row {
 }
 
 export interface Layout {
+  clock: Clock;
   rows: Row[];
   height: number;
   /** Whether lanes had to be too thin for their labels to fit. */
@@ -56,17 +76,18 @@ export function fractionOf(lane: Lane, [, first, count]: Stretch) {
   return { top: first / lane.slots, height: count / lane.slots };
 }
 
-function addBars(rows: Row[], job: Job): void {
+function addBars(rows: Row[], job: Job, reality?: Reality): void {
   for (const run of job.runs) {
+    const expected = reality?.isExpected(job, run) ?? false;
     for (const stretch of run.at) {
       const row = rows[stretch[0]];
       const borrowed = run.borrowed.includes(stretch[0]);
-      row?.bars.push({ job, run, borrowed, ...fractionOf(row.lane, stretch) });
+      row?.bars.push({ job, run, borrowed, expected, ...fractionOf(row.lane, stretch) });
     }
   }
 }
 
-export function layOut({ lanes, jobs }: Timeline, tall: boolean): Layout {
+export function layOut({ lanes, jobs }: Timeline, tall: boolean, reality?: Reality): Layout {
   const onlyCpus = lanes.every((lane) => lane.kind === "cpus");
   const weight = (lane: Lane) => Math.min(Math.ceil(lane.slots / 8), onlyCpus ? 8 : 2) || 1;
   const fitting = Math.floor(FITTING_HEIGHT / lanes.reduce((sum, lane) => sum + weight(lane), 0));
@@ -74,14 +95,20 @@ export function layOut({ lanes, jobs }: Timeline, tall: boolean): Layout {
   const unit = Math.min(Math.max(fitting, least), LANE_HEIGHT.most);
   let height = 0;
   const rows = lanes.map((lane): Row => {
-    const row = { lane, top: height, height: unit * weight(lane), bars: [] };
+    const closure = reality?.closures.get(lane.label);
+    const row = { lane, closure, top: height, height: unit * weight(lane), bars: [] };
     height += row.height;
     return row;
   });
-  for (const job of jobs) addBars(rows, job);
+  for (const job of jobs) addBars(rows, job, reality);
   for (const { lane, bars } of rows) {
     bars.sort((a, b) => a.run.start - b.run.start || a.run.end - b.run.end);
     if (lane.kind === "card") divideShared(bars);
   }
-  return { rows, height, crowded: fitting < LANE_HEIGHT.readable };
+  return {
+    clock: reality?.clock ?? ELAPSED,
+    rows,
+    height,
+    crowded: fitting < LANE_HEIGHT.readable,
+  };
 }

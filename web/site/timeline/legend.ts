@@ -1,6 +1,5 @@
 // Says what the timeline's colours and marks mean.
 import { fill, h } from "../dom";
-import { state, watch } from "../store";
 import type { Pen, Theme } from "./marks";
 import * as marks from "./marks";
 
@@ -8,7 +7,7 @@ const BOX = { x: 1, y: 2, w: 28, h: 15 };
 const MAX_USERS = 12;
 type Entry = [label: string, onBar: boolean, draw: (pen: Pen, theme: Theme) => void];
 
-const OF_RUNS: Entry[] = [
+export const OF_RUNS: Entry[] = [
   ["Backfilled", true, (pen) => marks.backfilled(pen, BOX)],
   ["Borrowed", true, (pen) => marks.borrowed(pen, BOX)],
   ["Preempted", true, (pen, theme) => marks.grace(pen, { ...BOX, x: 19, w: 10 }, theme)],
@@ -23,9 +22,19 @@ const OF_RUNS: Entry[] = [
   ],
 ];
 
-const OF_THE_PRESENT: Entry[] = [
+const LIMIT: Entry = ["Time limit", false, (pen, theme) => marks.limit(pen, BOX, theme)];
+
+export const OF_A_PLAYHEAD: Entry[] = [
   ["Reserved", false, (pen, theme) => marks.reserved(pen, BOX, theme)],
-  ["Time limit", false, (pen, theme) => marks.limit(pen, BOX, theme)],
+  LIMIT,
+  ...OF_RUNS,
+];
+
+export const OF_A_CLUSTER: Entry[] = [
+  ["Expected", false, (pen, theme) => marks.expected(pen, BOX, "#8894a4", theme)],
+  LIMIT,
+  ["Takes no jobs", false, (pen, theme) => marks.closed(pen, BOX, theme.muted)],
+  ...OF_RUNS,
 ];
 
 export function swatch(user: number): HTMLElement {
@@ -46,22 +55,18 @@ function sample([label, onBar, draw]: Entry): HTMLElement {
   return h("li", {}, canvas, label);
 }
 
-export function legend(withPlayhead: boolean): HTMLElement {
-  const people = h("ul", { "aria-label": "Users" });
-  watch(["overview"], () => {
-    const users = state.overview?.timeline.users ?? [];
+export class Legend {
+  readonly element: HTMLElement;
+  private readonly people = h("ul", { "aria-label": "Users" });
+
+  constructor(entries: Entry[]) {
+    const samples = h("ul", { "aria-label": "Legend" }, ...entries.map(sample));
+    this.element = h("div", { class: "legend" }, this.people, samples);
+  }
+
+  show(users: string[]): void {
     const shown = users.slice(0, MAX_USERS).map((name, user) => h("li", {}, swatch(user), name));
-    fill(
-      people,
-      ...shown,
-      users.length > MAX_USERS && h("li", {}, `and ${users.length - MAX_USERS} more`),
-    );
-  });
-  const entries = withPlayhead ? [...OF_THE_PRESENT, ...OF_RUNS] : OF_RUNS;
-  return h(
-    "div",
-    { class: "legend" },
-    people,
-    h("ul", { "aria-label": "Legend" }, ...entries.map(sample)),
-  );
+    const rest = users.length - MAX_USERS;
+    fill(this.people, ...shown, rest > 0 && h("li", {}, `and ${rest} more`));
+  }
 }

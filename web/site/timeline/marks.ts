@@ -119,6 +119,28 @@ export function reserved(pen: Pen, box: Box, theme: Theme): void {
   outline(pen, box, theme.accent, 2, [6, 4]);
 }
 
+/** Hollow, where a run that really happens is solid. */
+export function expected(pen: Pen, box: Box, colour: string, theme: Theme): void {
+  rectangle(pen, box, theme.surface);
+  rectangle(pen, box, `${colour}40`);
+  if (box.w >= 3) outline(pen, { ...box, x: box.x + 1, w: box.w - 2 }, theme.ink, 1, [4, 3]);
+}
+
+/** Stripes, wider than those of lost work and leaning the other way. */
+export function closed(pen: Pen, box: Box, colour: string): void {
+  const stripes = pattern((tile) => {
+    tile.strokeStyle = colour;
+    tile.globalAlpha = 0.45;
+    tile.lineWidth = 2;
+    tile.stroke(new Path2D("M-1 -1L9 9M-1 7L1 9M7 -1L9 1"));
+  });
+  rectangle(pen, box, stripes);
+}
+
+export function warning(pen: Pen, x: number, y: number, size: number, theme: Theme): void {
+  polygon(pen, theme.bad, [x - size, y + size], [x, y - size], [x + size, y + size]);
+}
+
 /** A whisker along the foot of `box`, which ends where the time limit does. */
 export function limit(pen: Pen, { x, y, w, h }: Box, theme: Theme): void {
   const tick = Math.min(14, h);

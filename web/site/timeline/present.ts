@@ -1,6 +1,5 @@
 // Paints what depends on the present moment and the selection, over the ground.
 import type { Job, Reservation } from "../api";
-import { duration } from "../format";
 import { paintTimes } from "./axis";
 import type { Frame } from "./frame";
 import { AXIS_HEIGHT, fractionOf } from "./layout";
@@ -20,6 +19,20 @@ function paleFuture(pen: Pen, frame: Frame, time: number, theme: Theme): void {
   // Any stronger, and the labels on the bars would be hard to read.
   pen.globalAlpha = marks.darkScheme.matches ? 0.2 : 0.3;
   marks.rectangle(pen, { ...frame.plot, x: frame.x(time), w: frame.width }, theme.surface);
+}
+
+/** Whatever keeps jobs off a lane, from the present on. */
+function paintClosures(pen: Pen, frame: Frame, time: number, theme: Theme): void {
+  for (const row of frame.rows) {
+    if (!row.closure) continue;
+    const box = frame.box(row, { top: 0, height: 1 }, time, Number.POSITIVE_INFINITY);
+    const colour = row.closure.fault ? theme.bad : theme.muted;
+    marks.closed(pen, box, colour);
+    if (box.h < 14) continue;
+    const x = Math.max(box.x, frame.gutter) + 4;
+    const label = { x, y: box.y + box.h / 2 - 7, w: frame.width - x, h: 0 };
+    marks.tag(pen, label, row.closure.text, colour, theme);
+  }
 }
 
 function paintReservations(pen: Pen, frame: Frame, present: Present, theme: Theme): void {
@@ -49,7 +62,7 @@ function paintJobs(pen: Pen, frame: Frame, { time, selected, blockers }: Present
   const blocking = new Set(blockers);
   frame.eachBar((bar, row) => {
     const { job, run } = bar;
-    const running = time !== null && run.start <= time && time < run.end;
+    const running = time !== null && !bar.expected && run.start <= time && time < run.end;
     if (running && job.limit !== null && row.height >= 8) {
       marks.limit(pen, frame.box(row, bar, time, run.start + job.limit), theme);
     }
@@ -86,7 +99,7 @@ function paintWait(pen: Pen, frame: Frame, job: Job, theme: Theme): void {
 function paintPlayhead(pen: Pen, frame: Frame, time: number, theme: Theme): Box | null {
   if (time < frame.start || time > frame.end) return null;
   const x = frame.x(time);
-  const label = duration(time, 3);
+  const label = frame.layout.clock.present(time);
   marks.rectangle(pen, { x: x - 1, y: 12, w: 2, h: frame.height }, theme.ink);
   pen.font = `600 12px ${theme.font}`;
   const w = pen.measureText(label).width + 14;
@@ -102,6 +115,7 @@ export function paintPresent(pen: Pen, frame: Frame, present: Present, theme: Th
   const job = present.jobs.get(present.selected ?? -1);
   if (time !== null) frame.within(pen, frame.plot, () => paleFuture(pen, frame, time, theme));
   frame.within(pen, frame.plot, () => {
+    if (time !== null) paintClosures(pen, frame, time, theme);
     paintJobs(pen, frame, present, theme);
     paintReservations(pen, frame, present, theme);
   });

@@ -21,6 +21,12 @@ export class Viewport {
     this.show(this.start, fitted ? this.whole : this.span);
   }
 
+  /** As `setEnd`, for a timeline whose time 0 has moved `by` later. The same moments stay in view. */
+  slide(by: number, end: number): void {
+    this.start -= by;
+    this.setEnd(end);
+  }
+
   fit(): void {
     this.show(0, this.whole);
   }
@@ -44,7 +50,7 @@ export class Viewport {
     return time >= this.start && time <= this.start + this.span;
   }
 
-  private show(start: number, span: number): void {
+  show(start: number, span: number): void {
     this.span = Math.min(span, this.whole);
     this.start = Math.max(0, Math.min(start, this.whole - this.span));
     for (const listener of this.listeners) listener();

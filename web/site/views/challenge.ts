@@ -2,11 +2,11 @@
 import type { Verdict } from "../api";
 import { button, type Child, card, fill, h, paragraphs } from "../dom";
 import { ask } from "../engine";
+import { go } from "../history";
 import { LESSONS, lessonLink, markSolved, positionOf } from "../lessons";
 import { set } from "../scenario";
 import { type OpenLesson, state, watch } from "../store";
 import { complain, settled, task } from "../tasks";
-import { go } from "./frame";
 import { Controls } from "./settings";
 
 function onward(lesson: OpenLesson): HTMLElement {

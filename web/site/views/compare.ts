@@ -3,24 +3,30 @@ import type { Overview } from "../api";
 import { editRules, rewriteRules } from "../comparison";
 import { button, card, fill, h } from "../dom";
 import { jobTitle, waitOf } from "../format";
+import { go } from "../history";
 import { select } from "../playhead";
 import { rewrite, set } from "../scenario";
 import { predicting, selectedJob, state, watch } from "../store";
 import { attempt } from "../tasks";
 import { Chart } from "../timeline/chart";
 import { steer } from "../timeline/gestures";
-import { legend } from "../timeline/legend";
+import { Legend, OF_RUNS } from "../timeline/legend";
 import { Viewport } from "../timeline/viewport";
+import { zoomButtons } from "../timeline/zoom";
 import { differences } from "./differences";
 import { editor } from "./editor";
-import { go } from "./frame";
-import { zoomButtons } from "./player";
 import { settings } from "./settings";
 
 /** Other rules may refuse other jobs, which shifts the ids; a handle names the same job in both. */
 function counterpart(overview: Overview | null | undefined) {
   const handle = selectedJob()?.handle;
   return handle ? overview?.timeline.jobs.find((job) => job.handle === handle) : undefined;
+}
+
+function legend(): HTMLElement {
+  const key = new Legend(OF_RUNS);
+  watch(["overview"], () => key.show(state.overview?.timeline.users ?? []));
+  return key.element;
 }
 
 function chart(
@@ -101,7 +107,7 @@ export function compareView(): HTMLElement {
   const tools = h(
     "div",
     { class: "row spread" },
-    legend(false),
+    legend(),
     zoomButtons(viewport, () => -1),
   );
   const { summary, details } = differences();

@@ -4,11 +4,10 @@ import { expand, MEGABYTE } from "../bytes";
 import { card, field, form, h, input, option } from "../dom";
 import { ask, Stopped, work } from "../engine";
 import { sentence } from "../format";
-import { forgetLink } from "../links";
+import { forgetLink, go } from "../history";
 import { open, readLesson } from "../scenario";
 import { state } from "../store";
 import { attempt, task } from "../tasks";
-import { go } from "./frame";
 
 const MAX_FILE_BYTES = 100 * MEGABYTE;
 

@@ -2,18 +2,14 @@
 import { button, field, fill, h, input } from "../dom";
 import { stop } from "../engine";
 import { count, sentence } from "../format";
+import { go } from "../history";
 import icon from "../icon.svg";
-import { forgetLink, shareLink } from "../links";
-import { state, update, VIEWS, type View, watch } from "../store";
+import { shareLink } from "../links";
+import { state, update, VIEWS, watch } from "../store";
 import { attempt, settled } from "../tasks";
 
 /** Mail and chat programs cut links at about the first length; Chromium refuses the second. */
 const LINK_LENGTH = { safe: 8000, most: 2_000_000 };
-
-export function go(view: View): void {
-  if (view !== state.view) forgetLink();
-  update({ view, playing: false });
-}
 
 async function adviceOn(link: string): Promise<string> {
   const size = `${count(link.length)} characters`;

@@ -1,29 +1,16 @@
 // The timeline with its controls: play, step, scrub and zoom.
-import { button, h, input, option } from "../dom";
+import { button, h, input, named, option } from "../dom";
 import { duration, parseDuration } from "../format";
 import { animate, lastInstant, seek, select, stepBack, stepForward, togglePlay } from "../playhead";
 import { predicting, state, watch } from "../store";
 import { Chart } from "../timeline/chart";
-import { steer, ZOOM_STEP } from "../timeline/gestures";
-import { legend } from "../timeline/legend";
+import { steer } from "../timeline/gestures";
+import { Legend, OF_A_PLAYHEAD } from "../timeline/legend";
 import { Viewport } from "../timeline/viewport";
+import { zoomButtons } from "../timeline/zoom";
 
 /** At 1×, the playhead crosses what is on screen in this time. */
 const CROSSING_SECONDS = 24;
-
-const named = (label: string) => ({ "aria-label": label, title: label });
-
-export function zoomButtons(viewport: Viewport, anchor: () => number): HTMLElement {
-  return h(
-    "div",
-    { class: "joined" },
-    button("‹", () => viewport.pan(-0.3), named("Pan left")),
-    button("−", () => viewport.zoom(1 / ZOOM_STEP, anchor()), named("Zoom out")),
-    button("Fit", () => viewport.fit()),
-    button("+", () => viewport.zoom(ZOOM_STEP, anchor()), named("Zoom in")),
-    button("›", () => viewport.pan(0.3), named("Pan right")),
-  );
-}
 
 function transport(viewport: Viewport): HTMLElement[] {
   const play = button("Play", togglePlay, { class: "primary play" });
@@ -93,11 +80,13 @@ export function player(): HTMLElement {
   const label =
     "Timeline of jobs on each card. The queue and the table of all jobs give the same in text.";
   const chart = new Chart(label, viewport, present, { select, seek });
+  const legend = new Legend(OF_A_PLAYHEAD);
   const tall = input({ type: "checkbox" });
   const tallField = h("label", { class: "check" }, tall, "Tall lanes");
   const show = () => {
     if (!state.overview) return;
     chart.show(state.overview.timeline, tall.checked);
+    legend.show(state.overview.timeline.users);
     viewport.setEnd(lastInstant());
     tallField.hidden = !chart.crowded;
   };
@@ -113,6 +102,6 @@ export function player(): HTMLElement {
     { class: "card player", "aria-label": "Timeline" },
     h("div", { class: "row transport" }, ...transport(viewport), ...clock()),
     chart.element,
-    h("div", { class: "row spread" }, legend(true), tallField, zoom),
+    h("div", { class: "row spread" }, legend.element, tallField, zoom),
   );
 }

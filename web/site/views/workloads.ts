@@ -2,7 +2,7 @@
 import type { Preset } from "../api";
 import { button, card, field, fill, form, h, input } from "../dom";
 import { ask, work } from "../engine";
-import { forgetLink } from "../links";
+import { forgetLink } from "../history";
 import { open } from "../scenario";
 import { state, watch } from "../store";
 import { attempt, complain, task } from "../tasks";

@@ -1,0 +1,110 @@
+// The past day, the present and the expected starts, on the playground's timeline.
+import type { Job, Run } from "../api";
+import { button, h, input, refresh } from "../dom";
+import { jobTitle, sentence } from "../format";
+import { Chart } from "../timeline/chart";
+import { describeBar } from "../timeline/describe";
+import { steer } from "../timeline/gestures";
+import type { Closure, Reality } from "../timeline/layout";
+import { Legend, OF_A_CLUSTER, swatch } from "../timeline/legend";
+import type { Present } from "../timeline/present";
+import { zoomButtons } from "../timeline/zoom";
+import { type Cluster, CONDITIONS, conditionOf, type Panel } from "./cluster";
+import { Follower } from "./follower";
+
+const LABEL = "Timeline of jobs on each card. The cards and the queue give the present in text.";
+
+function closures({ gpus }: Cluster): Map<string, Closure> {
+  const closed = new Map<string, Closure>();
+  for (const gpu of gpus) {
+    const condition = conditionOf(gpu);
+    if (condition === "free" || condition === "busy") continue;
+    const word = sentence(CONDITIONS[condition].word);
+    const text = gpu.note && condition !== "outside" ? `${word}: ${gpu.note}` : word;
+    closed.set(gpu.id, { text, fault: condition === "unhealthy" });
+  }
+  return closed;
+}
+
+/** A waiting job may be expected this very second. */
+const isExpected = (job: Job, run: Run, now: number) =>
+  run.start > now || (job.state === "pending" && run.end > now);
+
+function realityOf(cluster: Cluster): Reality {
+  const { clock, now } = cluster;
+  return {
+    clock,
+    closures: closures(cluster),
+    isExpected: (job, run) => isExpected(job, run, now),
+  };
+}
+
+/** What the tooltip says of the job's last run, since a touch screen has no tooltips. */
+function caption(job: Job | undefined, { timeline, clock, now }: Cluster): HTMLElement | false {
+  if (timeline.jobs.length === 0) {
+    const hint = h("code", {}, "rota run -G 1 -- COMMAND");
+    return h("p", { class: "muted" }, "No job has run in the past day. Start one with ", hint, ".");
+  }
+  const run = job?.runs.at(-1);
+  if (!job || !run) return false;
+  const bar = { job, run, borrowed: run.borrowed.length > 0, expected: isExpected(job, run, now) };
+  const text = describeBar(bar, timeline.users, clock).filter(Boolean).join(" · ");
+  return h("p", {}, swatch(job.user), h("strong", {}, jobTitle(job)), ` ${text}`);
+}
+
+export class Timeline implements Panel {
+  readonly element: HTMLElement;
+  private readonly follower = new Follower();
+  private readonly legend = new Legend(OF_A_CLUSTER);
+  private readonly chart: Chart;
+  private readonly tall = input({ type: "checkbox", change: () => this.draw() });
+  private readonly tallField = h("label", { class: "check" }, this.tall, "Tall lanes");
+  private readonly caption = h("div", { class: "caption" });
+  private cluster: Cluster | null = null;
+  private selected: number | null = null;
+
+  constructor() {
+    const { viewport } = this.follower;
+    const now = () => this.cluster?.now ?? 0;
+    const select = (id: number | null) => {
+      this.selected = id;
+      this.draw();
+    };
+    this.chart = new Chart(LABEL, viewport, () => this.present(), { select });
+    this.chart.element.addEventListener("keydown", (event) => {
+      if (event.ctrlKey || event.metaKey || event.altKey) return;
+      if (steer(viewport, event, now())) event.preventDefault();
+    });
+    const follow = button("Now", () => this.follower.follow());
+    const controls = h("div", { class: "row" }, this.tallField, follow, zoomButtons(viewport, now));
+    this.element = h(
+      "section",
+      { class: "card", "aria-label": "Timeline" },
+      h("div", { class: "row spread" }, h("h2", {}, "Timeline"), controls),
+      this.chart.element,
+      this.caption,
+      h("div", { class: "row" }, this.legend.element),
+    );
+  }
+
+  show(cluster: Cluster): void {
+    this.cluster = cluster;
+    this.element.hidden = cluster.timeline.lanes.length === 0;
+    this.legend.show(cluster.timeline.users);
+    this.follower.advance(cluster);
+    this.draw();
+  }
+
+  private draw(): void {
+    const { cluster } = this;
+    if (!cluster) return;
+    this.chart.show(cluster.timeline, this.tall.checked, realityOf(cluster));
+    this.tallField.hidden = !this.chart.crowded;
+    refresh(this.caption, caption(cluster.jobs.get(this.selected ?? -1), cluster));
+  }
+
+  private present(): Present {
+    const { now = null, jobs = new Map() } = this.cluster ?? {};
+    return { time: now, jobs, reservations: [], selected: this.selected, blockers: [] };
+  }
+}

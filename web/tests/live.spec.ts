@@ -1,0 +1,173 @@
+// The live page, with live.json answered by the test.
+import { busy, idle, later, sick } from "./support/cluster";
+import { expect, test } from "./support/live";
+
+const MARKUP = "<img/src=x><b>bold</b>";
+
+test("an idle cluster shows free cards, and how to start a job", async ({ live }) => {
+  await live.visit(idle());
+  await expect(live.region("Summary")).toContainText("6 of 6 GPUs free");
+  await expect(live.card("ws2:1")).toContainText(/○ Free.*rtx3090 24G · owned by optics/);
+  await expect(live.region("Timeline")).toContainText("No job has run in the past day");
+  await expect(live.region("Queue")).toContainText("No job is waiting");
+  await expect(live.region("Nodes that are not up")).toBeHidden();
+});
+
+test("a cluster without nodes says so", async ({ live }) => {
+  const timeline = { ...idle().timeline, lanes: [] };
+  await live.visit({ ...idle(), timeline, gpus: [], nodes: [] });
+  await expect(live.region("Summary")).toContainText("No nodes yet");
+  await expect(live.region("Cards")).toContainText("No node has reported a GPU");
+});
+
+test("each card names its holders, its use and its outside processes", async ({ live }) => {
+  await live.visit(busy());
+  await expect(live.region("Summary")).toContainText(
+    "5 jobs running · 45 waiting · 1 GPU used outside Rota · 1 GPU held but idle",
+  );
+  await expect(live.card("ws1:0")).toContainText(
+    /● Busy.*finetune #4.*bo · up to 1h left.*18.4G of 24G.*97%/,
+  );
+  await expect(live.card("ws1:1")).toContainText(/no time limit.*Held but idle/);
+  await expect(live.card("ws2:0")).toContainText(/shared.*serve #6.*eval #7/);
+  await expect(live.card("ws2:1")).toContainText(/◐ Used outside Rota.*eve · pid 4242 · 3G/);
+});
+
+test("the queue gives reasons and expected starts, in turn", async ({ live }) => {
+  await live.visit(busy());
+  await expect(live.queue()).toHaveText([
+    /distil #8.*dara.*resources.*16:00, in 2h/,
+    /sweep #9 40 tasks.*priority.*15:00, in 1h/,
+    /report #49.*held.*unknown/,
+  ]);
+  await expect(live.region("Queue")).toContainText("And 3 more.");
+});
+
+test("the timeline tells expected runs from real ones, and promises no end without a limit", async ({
+  live,
+}) => {
+  await live.visit(busy());
+  const now = await live.label("now 14:00");
+  expect((await live.label("ann · running")).x).toBeLessThan(now.x);
+  expect((await live.label("dara · expected")).x).toBeGreaterThan(now.x);
+  await live.chart().hover({ position: await live.label("distil") });
+  await expect(live.tooltip()).toContainText("16:00 to 19:00 · limit 3h · would wait 2h10m");
+  await live.chart().click({ position: await live.label("notebook") });
+  await expect(live.region("Timeline").locator(".caption")).toContainText(
+    "from 12:00 · limit none",
+  );
+});
+
+test.describe("half an hour off the hour", () => {
+  test.use({ timezoneId: "Asia/Kolkata" });
+
+  test("the axis has round local times, and the date at midnight", async ({ live }) => {
+    await live.visit(busy());
+    await live.label("now 19:30");
+    expect((await live.label("23:00")).x).toBeLessThan((await live.label("Thu 4 Mar")).x);
+  });
+});
+
+test("a sick card gives its reason on its tile and its lane, until it is well", async ({
+  live,
+}) => {
+  await live.visit(sick());
+  await expect(live.card("ws1:1")).toContainText(/▲ Unhealthy.*it has fallen off the bus/);
+  const mark = await live.label("Unhealthy: it has fallen off the bus");
+  expect(Math.abs(mark.y - (await live.label("ws1:1")).y)).toBeLessThan(14);
+  live.answer = idle();
+  await expect(live.card("ws1:1")).toContainText("Free");
+  await expect.poll(async () => Object.keys(await live.labels()).join()).not.toContain("Unhealthy");
+});
+
+test("an unused card on a drained node does not count as free", async ({ live }) => {
+  await live.visit(sick());
+  await expect(live.region("Nodes that are not up")).toContainText(
+    "ws2 is drained: new power supply",
+  );
+  await expect(live.card("ws2:1")).toContainText(/■ Unavailable.*ws2 is drained/);
+  await expect(live.region("Summary")).toContainText("0 of 6 GPUs free");
+});
+
+test("the view follows the present, but stays where a person has put it", async ({ live }) => {
+  await live.visit(busy());
+  const centre = (await live.label("now 14:00")).x;
+  live.answer = later(busy(), 600);
+  expect((await live.label("now 14:10")).x).toBeCloseTo(centre, -1);
+
+  await live.button("Zoom in").dblclick();
+  await live.button("Pan left").click();
+  await expect.poll(async () => (await live.label("now 14:10")).x).toBeGreaterThan(centre + 200);
+  const before = await live.label("13:00");
+  live.answer = later(busy(), 1200);
+  await live.label("now 14:20");
+  expect(await live.label("13:00")).toEqual(before);
+
+  await live.button("Now").click();
+  await expect.poll(async () => (await live.label("now 14:20")).x).toBeCloseTo(centre, -1);
+});
+
+test("a tooltip outlasts a refresh", async ({ live }) => {
+  await live.visit(busy());
+  await live.chart().hover({ position: await live.label("bo · running") });
+  live.answer = later(busy(), 600);
+  await live.label("now 14:10");
+  await expect(live.tooltip()).toBeVisible();
+  await expect(live.tooltip()).toContainText("finetune #4");
+});
+
+test("markup in names and reasons stays text", async ({ live, page }) => {
+  const names = /finetune|distil|chen|optics|it has fallen off the bus|new power supply/g;
+  await live.visit(JSON.stringify(sick()).replace(names, MARKUP));
+  for (const card of ["ws1:0", "ws1:1", "ws2:1"])
+    await expect(live.card(card)).toContainText(MARKUP);
+  for (const region of ["Queue", "Nodes that are not up", "Timeline"])
+    await expect(live.region(region)).toContainText(MARKUP);
+  await live.chart().hover({ position: await live.label("bo · running") });
+  await expect(live.tooltip()).toContainText(MARKUP);
+  await expect(page.locator("main img, main b")).toHaveCount(0);
+});
+
+test("while the server is away a banner stands over the last state", async ({ live }) => {
+  await live.visit(busy());
+  await expect(live.card("ws1:0")).toContainText("finetune");
+  live.answer = null;
+  await expect(live.alert()).toContainText(/does not answer.*stood at .*14:00/);
+  await expect(live.card("ws1:0")).toContainText("finetune");
+  live.answer = idle();
+  await expect(live.card("ws1:0")).toContainText("Free");
+  await expect(live.alert()).toBeEmpty();
+});
+
+test("an error or a page in place of the state is reported", async ({ live }) => {
+  await live.visit(502);
+  await expect(live.alert()).toContainText("error 502");
+  live.answer = "<html>Sign in</html>";
+  await expect(live.alert()).toContainText("could not be read");
+  await expect(live.region("Summary")).toBeHidden();
+});
+
+test("a hidden page asks nothing until it is shown", async ({ live, page }) => {
+  const hide = (value) =>
+    page.evaluate((value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }, value);
+  await page.clock.install();
+  await page.clock.pauseAt(Date.now() + 60_000);
+  await live.visit(idle());
+  await expect(live.card("ws1:0")).toContainText("Free");
+  await hide(true);
+  await page.clock.runFor(60_000);
+  live.answer = busy();
+  await hide(false);
+  await expect(live.card("ws1:0")).toContainText("Busy");
+  expect(live.asked).toBe(2);
+});
+
+test("nothing is wider than a phone", async ({ live, page }) => {
+  await page.setViewportSize({ width: 360, height: 740 });
+  await live.visit(JSON.stringify(sick()).replace(/finetune|distil/g, "x".repeat(120)));
+  await live.label("now 14:00");
+  expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
+});
