@@ -4,7 +4,7 @@ WASM := wasm32-unknown-unknown
 NPM := npm --prefix web --silent
 BROWSER := $(or $(CHROMIUM),$(shell command -v chromium || command -v chromium-browser))
 
-.PHONY: build demo test test-browser test-all lint wasm wasm-target site site-if-able bench clean
+.PHONY: build demo test test-browser test-all test-gpu lint wasm wasm-target site site-if-able bench clean
 
 build: site-if-able
 	$(CARGO) build --locked --release
@@ -25,11 +25,17 @@ test-browser:
 	  echo "SKIPPED the browser tests: they need Chromium and the site"; [ -z "$$CI" ]; \
 	fi
 
-# Adds many more seeds and kills, and a sweep from an installed binary, which needs PyPI.
+# Adds many more seeds and kills, and checks that need PyPI, PoCL or QEMU; each script says what.
 test-all: test
 	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties
 	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e crashes
 	tests/installed-sweep.sh
+	tests/gpu/opencl.sh $(TARGET)/debug/rota
+	tests/guest/run.sh $(TARGET)/debug/rota
+
+# On a machine with NVIDIA cards. With ROTA_BIN, that binary is checked and nothing is built.
+test-gpu: $(if $(ROTA_BIN),,build)
+	tests/gpu/run.sh $(or $(ROTA_BIN),$(TARGET)/release/rota)
 
 lint: site
 	$(CARGO) fmt --all --check

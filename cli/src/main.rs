@@ -21,6 +21,7 @@ mod audit;
 mod client;
 mod commands;
 mod daemon;
+mod gpu;
 mod instance;
 mod node;
 mod payload;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
     // Every job's start passes here, so the supervisor does without the argument parser.
     let outcome = match std::env::args_os().nth(1) {
         Some(first) if first == supervisor::ARGUMENT => supervisor::main(),
+        Some(first) if first == gpu::probe::ARGUMENT => gpu::probe::main(),
         _ => commands::main(),
     };
     outcome.unwrap_or_else(|error| {

@@ -185,4 +185,11 @@ pub enum Finish {
     GivenUp {
         requeue: bool,
     },
+    /// It was killed for taking more memory than it asked for.
+    OutOfMemory {
+        code: i32,
+        why: String,
+    },
+    /// A last look at its cards found one unfit, so it was not started.
+    Postponed,
 }

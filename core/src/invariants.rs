@@ -33,7 +33,7 @@ impl State {
     }
 
     fn check_holdings(&self) -> Result<(), String> {
-        let mut given = BTreeSet::new();
+        let mut given = BTreeMap::new();
         for (job, run) in self.jobs.running().filter_map(|job| Some((job, job.current_run()?))) {
             let cards: Vec<_> =
                 run.parts.iter().flat_map(|part| self.cards_of(part).unwrap_or_default()).collect();
@@ -42,7 +42,12 @@ impl State {
             {
                 return Err(format!("job {} does not have the cards that it asked for", job.id));
             }
-            if !run.card_ids().into_iter().all(|card| given.insert(card)) {
+            let room = |(card, (_, info)): (String, &(u32, crate::cluster::CardInfo))| {
+                let used: &mut u64 = given.entry(card).or_default();
+                *used += job.request().slice().unwrap_or(info.vram).0.max(1);
+                *used <= info.vram.0.max(1)
+            };
+            if !run.card_ids().into_iter().zip(&cards).all(room) {
                 return Err(format!("a card of job {} is given twice", job.id));
             }
         }
@@ -51,7 +56,7 @@ impl State {
             .cluster
             .nodes
             .iter()
-            .find(|node| node.absence().is_none() && node.free.0.iter().any(|&left| left < 0))
+            .find(|node| node.absence().is_none() && node.is_overcommitted())
         {
             Some(node) => Err(format!("node {} is overcommitted", node.name)),
             None => Ok(()),

@@ -23,6 +23,12 @@ pub struct UsageRow {
     pub lost_gpu_hours: f64,
     pub preemptions: u64,
     pub cpu_hours: f64,
+    /// How busy the cards were, over the GPU hours in which that was measured.
+    pub gpu_percent: Option<f64>,
+    #[serde(skip)]
+    measured_hours: f64,
+    pub peak_vram_mib: Option<u64>,
+    pub peak_mem_mib: Option<u64>,
 }
 
 pub struct Usage {
@@ -55,13 +61,26 @@ impl Usage {
                 ..UsageRow::default()
             });
             let hours = (end.min(self.until) - run.start.max(self.from)).0 as f64 / HOUR_MS;
+            let (fraction, reading) = (
+                run.card_equivalents() / f64::from(run.gpus().max(1)),
+                run.reading().unwrap_or_default(),
+            );
+            if let Some(percent) = reading.gpu_percent {
+                let weight = hours * run.card_equivalents();
+                let sum = row.gpu_percent.unwrap_or(0.0) * row.measured_hours
+                    + f64::from(percent) * weight;
+                row.measured_hours += weight;
+                row.gpu_percent = (row.measured_hours > 0.0).then(|| sum / row.measured_hours);
+            }
+            row.peak_vram_mib = row.peak_vram_mib.max(reading.peak_vram.map(|size| size.0));
+            row.peak_mem_mib = row.peak_mem_mib.max(reading.peak_mem.map(|size| size.0));
             row.jobs += u64::from(counted_in.insert(key));
-            row.gpu_hours += hours * f64::from(run.gpus());
-            row.owned_gpu_hours += hours * f64::from(run.owned());
-            row.borrowed_gpu_hours += hours * f64::from(run.borrowed());
+            row.gpu_hours += hours * run.card_equivalents();
+            row.owned_gpu_hours += hours * fraction * f64::from(run.owned());
+            row.borrowed_gpu_hours += hours * fraction * f64::from(run.borrowed());
             row.cpu_hours += hours * f64::from(run.cpus) * run.parts.len() as f64;
             if outcome == JobState::Preempted {
-                row.lost_gpu_hours += hours * f64::from(run.gpus());
+                row.lost_gpu_hours += hours * run.card_equivalents();
                 row.preemptions += u64::from(end <= self.until);
             }
         }

@@ -70,8 +70,8 @@ impl Membership {
     pub async fn join(instance: &Instance, token: Token) -> Result<Membership> {
         if instance.state().join("db").exists() {
             bail!(
-                "{} holds a server's state, and a server is a node already; to join another, move it aside",
-                instance.home.display()
+                "this machine has been a server, which is a node already; to join another, stop it and move {} aside",
+                instance.state().join("db").display()
             );
         }
         let pending = instance.home.join("joining.json");

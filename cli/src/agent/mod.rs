@@ -41,9 +41,9 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
     let _lock = daemon::lock(instance)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let membership = runtime.block_on(enrol(instance, token, server))?;
-    let node = Node::new(instance).context("cannot make the folders for runs")?;
+    let node = Node::new(instance, false).context("cannot make the folders for runs")?;
     daemon::start_log(instance, false)?;
-    node.discover().note.iter().for_each(|note| warn!("{note}"));
+    node.note().iter().for_each(|note| warn!("{note}"));
     let agent = Arc::new(Agent {
         node,
         dialler: Dialler::new(membership)?,

@@ -56,7 +56,11 @@ pub fn export(file: Option<PathBuf>) -> Result<()> {
 pub fn import(file: Option<PathBuf>) -> Result<()> {
     let client = Client::find()?;
     let (instance, file) = (&client.instance, file.filter(|file| file != Path::new("-")));
-    ensure!(!instance.is_node(), "this machine is a node; a backup is imported on a server");
+    ensure!(
+        !instance.is_node(),
+        "this machine is a node; to make it the server, run `rota stop`, delete {}, and import again",
+        instance.membership().display()
+    );
     let name = file.as_ref().map_or("the input".into(), |file| file.display().to_string());
     let from: Box<dyn BufRead> = match &file {
         Some(file) => Box::new(BufReader::new(

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rota_core::internal::{CardInfo, Mib};
+use rota_core::internal::Mib;
 
 use super::await_that;
-use crate::node::hardware;
+use crate::gpu::prober::Prober;
 use crate::sys::{self, socket};
 
 const SIMULATED: &str = r#"[nodes.demo]
@@ -35,13 +35,14 @@ struct Tour {
 pub fn main() -> Result<()> {
     let mut tour =
         Tour { folder: tempfile::Builder::new().prefix("rota-demo-").tempdir()?, server: None };
-    let (found, _) = hardware::discover();
+    let mut found = Prober::default().look(true, false);
+    found.cards.retain(|card| card.is_offered);
     let mut sizes: Vec<Mib> =
-        found.cards.iter().map(|card: &CardInfo| card.vram).filter(|&size| size > Mib(0)).collect();
+        found.cards.iter().map(|card| card.info.vram).filter(|&size| size > Mib(0)).collect();
     if sizes.is_empty() {
         say!(
             "This machine has no GPU to show ({}),",
-            found.note.as_deref().unwrap_or("its cards give no size")
+            found.note().unwrap_or("its cards give no size".into())
         );
         say!("so the cards here are simulated. The server and the jobs are real.");
         fs::write(tour.path().join("rota.toml"), SIMULATED)?;

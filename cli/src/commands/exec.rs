@@ -20,7 +20,7 @@ use crate::wire::frame;
 #[command(override_usage = "rota exec JOB [--pty] -- COMMAND...")]
 pub struct Arguments {
     job: JobRef,
-    /// Which of its nodes [default: the first]
+    /// Which of its nodes [default: the first on which it still runs]
     #[arg(long)]
     node: Option<String>,
     /// Give the command a terminal
@@ -47,10 +47,9 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
     let run = detail.job.current_run().with_context(|| {
         format!("job {job} is {}; only a running job can be entered", detail.job.state())
     })?;
-    let place = private
-        .places
-        .iter()
-        .find(|place| place.in_last_run && node.as_deref().is_none_or(|node| *node == *place.node));
+    let wanted = node.as_deref().or(run.busy_nodes().next().map(|name| &**name));
+    let place =
+        private.places.iter().find(|place| place.in_last_run && wanted == Some(&*place.node));
     let place = place.with_context(|| format!("job {job} runs on {}", listed(run.nodes())))?;
     let supervisor = supervisor_of(&client, &detail.job, place)
         .with_context(|| format!("cannot enter job {job}"))?;

@@ -1,10 +1,13 @@
 //! The commands that only report.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::{Filter, GpuView, Job, JobRef, JobState, JobView, NodeView, Status};
+use rota_core::internal::{
+    Filter, GpuView, Job, JobId, JobRef, JobState, JobView, NodeView, Status,
+};
 
 use super::{FilterArguments, Json};
 use crate::client::{Client, Update, unexpected};
@@ -33,6 +36,13 @@ pub struct HistoryArguments {
     format: Json,
 }
 
+#[derive(serde::Serialize)]
+struct Hinted<'a> {
+    #[serde(flatten)]
+    job: JobView,
+    hint: Option<&'a String>,
+}
+
 pub fn queue(QueueArguments { filter, format }: QueueArguments) -> Result<()> {
     let client = Client::find()?;
     let jobs = client.list(Query::Queue(filter.into()))?;
@@ -52,10 +62,11 @@ pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments)
     const TABLE_ROWS: usize = 40;
     let (client, filter) = (Client::find()?, Filter::from(filter));
     let most = last.unwrap_or(if all || format.json { usize::MAX } else { TABLE_ROWS });
-    let (mut records, mut count) = (Vec::new(), 0);
+    let (mut records, mut hints, mut count) = (Vec::new(), BTreeMap::new(), 0);
     // A table has one row for each record, and JSON one entry for each job.
     let size = |job: &Job| if format.json { job.count as usize } else { 1 };
-    each_page(&client, &filter, |jobs| {
+    each_page(&client, &filter, |jobs, hinted| {
+        hints.extend(hinted);
         count += jobs.iter().map(size).sum::<usize>();
         records.extend(jobs);
         count <= most
@@ -68,14 +79,14 @@ pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments)
                 .iter()
                 .flat_map(Job::singles)
                 .skip(left_out)
-                .map(|job| JobView::new(&job, None)),
+                .map(|job| Hinted { hint: hints.get(&job.id), job: JobView::new(&job, None) }),
         );
     }
     if records.is_empty() {
         note!("No jobs have ended.");
         return Ok(());
     }
-    render::jobs::history(&records[left_out..], &cluster(&client)?.0)?;
+    render::jobs::history(&records[left_out..], &hints, &cluster(&client)?.0)?;
     if left_out > 0 && last.is_none() {
         note!("These are the last {TABLE_ROWS}; --all lists every job.");
     }
@@ -86,12 +97,14 @@ pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments)
 pub fn each_page(
     client: &Client,
     filter: &Filter,
-    mut take: impl FnMut(Vec<Job>) -> bool,
+    mut take: impl FnMut(Vec<Job>, BTreeMap<JobId, String>) -> bool,
 ) -> Result<()> {
     let mut before = None;
     loop {
         match client.ask(Query::History { filter: filter.clone(), before })? {
-            Reply::Page { jobs, next } => before = take(jobs).then_some(next).flatten(),
+            Reply::Page { jobs, hints, next } => {
+                before = take(jobs, hints).then_some(next).flatten()
+            }
             other => return Err(unexpected(other)),
         }
         if before.is_none() {
@@ -166,6 +179,7 @@ pub fn nodes(json: bool) -> Result<()> {
         return print_json_list(nodes.iter());
     }
     render::cluster::nodes(&nodes)?;
+    render::cluster::enforcement(&nodes);
     render::cluster::notes(&nodes);
     Ok(())
 }

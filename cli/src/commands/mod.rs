@@ -5,6 +5,7 @@ mod act;
 mod admin;
 mod backup;
 mod demo;
+mod doctor;
 mod exec;
 mod install;
 mod logs;
@@ -18,6 +19,7 @@ mod reports;
 mod run;
 mod sim;
 mod submit;
+mod top;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -92,6 +94,10 @@ enum Command {
     Gpus(Json),
     /// List the hosts
     Nodes(Json),
+    /// Watch the cards and the queue
+    Top(top::Arguments),
+    /// Check the driver, cgroups, folders and server, and say how to mend each
+    Doctor(Json),
     /// Report GPU hours by user and account
     Usage(reports::UsageArguments),
     /// List or change accounts, their users and their limits
@@ -172,6 +178,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Run(arguments) => return run::main(arguments),
         Command::Exec(arguments) => return exec::main(arguments),
         Command::Wait { jobs } => return look::wait(&jobs),
+        Command::Doctor(format) => return doctor::main(format.json),
         Command::Sim(arguments) => return sim::main(arguments),
         Command::Submit(arguments) => submit::main(arguments),
         Command::Queue(arguments) => look::queue(arguments),
@@ -191,6 +198,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Update(arguments) => act::update(arguments),
         Command::Gpus(format) => look::gpus(format.json),
         Command::Nodes(format) => look::nodes(format.json),
+        Command::Top(arguments) => top::main(arguments),
         Command::Serve(arguments) => admin::serve(arguments),
         Command::Stop => admin::stop(),
         Command::Install(arguments) => install::main(arguments),

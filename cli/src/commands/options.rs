@@ -24,7 +24,8 @@ pub struct JobArguments {
     /// Memory on each card, as 24G; implies one GPU
     #[arg(long, value_name = "SIZE")]
     vram: Option<Vram>,
-    #[arg(long, hide = true)]
+    /// Share the card with other such jobs, and take no more than --vram of it
+    #[arg(long)]
     share: bool,
     /// A type that `rota gpus` lists, or several as 'a100|h100'; implies one GPU
     #[arg(long, value_name = "TYPE")]

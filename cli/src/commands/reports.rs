@@ -80,7 +80,7 @@ pub fn usage(
         .collect();
     let until = until.unwrap_or(Time::NEVER).min(clock::wall_time());
     let mut usage = Usage::new(since, until, by);
-    look::each_page(&client, &filter, |page| {
+    look::each_page(&client, &filter, |page, _| {
         for job in &page {
             live.remove(&job.id);
             usage.add(job);

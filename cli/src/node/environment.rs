@@ -1,55 +1,114 @@
-//! The part of a job's environment that depends on its node.
+//! The part of a job's environment that depends on its node: above all, each vendor's mask.
 
-use rota_core::internal::CardInfo;
+use std::collections::BTreeSet;
 
+use rota_core::internal::{CardInfo, Vendor};
+
+use crate::gpu::Sample;
 use crate::instance::{Instance, Kind};
 use crate::payload::Environment;
 
 /// Tells a run's processes from all others, should its supervisor die.
 pub const MARK_VARIABLE: &str = "ROTA_RUN";
 
-/// Variables that describe other cards if the submitter has them.
-const STALE: [&str; 3] = ["GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"];
+/// Variables that describe other cards, or another server, if the submitter has them.
+const STALE: [&str; 4] =
+    ["GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROTA_HOME"];
 
-pub fn complete(
-    environment: &mut Environment,
-    cards: &[(u32, CardInfo)],
-    mark: &str,
-    instance: &Instance,
-) {
-    let list =
-        |item: fn(&(u32, CardInfo)) -> String| cards.iter().map(item).collect::<Vec<_>>().join(",");
-    // Indices, because several frameworks crash on UUIDs in the mask.
-    let (indices, uuids) =
-        (list(|(index, _)| index.to_string()), list(|(_, card)| card.uuid.to_string()));
+/// A job's cards, and what else its libraries will find.
+pub struct Sight<'a> {
+    pub cards: &'a [(u32, CardInfo)],
+    /// `None` on a simulated node.
+    pub sample: Option<&'a Sample>,
+    /// They will find no other card.
+    pub is_confined: bool,
+}
+
+pub fn complete(environment: &mut Environment, sight: &Sight, mark: &str, instance: &Instance) {
+    let list = |item: fn(&(u32, CardInfo)) -> String| {
+        sight.cards.iter().map(item).collect::<Vec<_>>().join(",")
+    };
     let mut ours = vec![
-        ("ROTA_GPUS", indices.clone()),
-        ("ROTA_GPU_UUIDS", uuids.clone()),
+        ("ROTA_GPUS", list(|(index, _)| index.to_string())),
+        ("ROTA_GPU_UUIDS", list(|(_, card)| card.uuid.to_string())),
         ("ROTA_GPU_PCI_IDS", list(|(_, card)| card.pci.to_string())),
         (MARK_VARIABLE, mark.into()),
-        // CUDA's own order is fastest first, in which an index could mean another card.
-        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
-        ("CUDA_VISIBLE_DEVICES", indices.clone()),
-        ("NVIDIA_VISIBLE_DEVICES", if cards.is_empty() { "void".into() } else { uuids }),
-        // An empty mask hides nothing from Level Zero; an ordinal that no card has hides all.
-        ("ZE_AFFINITY_MASK", "-1".into()),
     ];
-    // Some frameworks take AMD's variables as a sign of AMD cards, so a job on NVIDIA cards gets
-    // them only where there are such cards to hide. Ray wants HIP's value to equal CUDA's.
-    if cards.is_empty() || std::path::Path::new("/dev/kfd").exists() {
-        ours.extend([("ROCR_VISIBLE_DEVICES", String::new()), ("HIP_VISIBLE_DEVICES", indices)]);
-    }
-    ours.extend(cards.is_empty().then_some(("GPU_DEVICE_ORDINAL", String::new())));
+    ours.extend(sight.masks());
     environment.retain(|(name, _)| {
-        !STALE
-            .iter()
-            .chain(&["ROTA_HOME"])
-            .chain(ours.iter().map(|(set, _)| set))
-            .any(|gone| name == gone)
+        !STALE.iter().chain(ours.iter().map(|(set, _)| set)).any(|gone| name == gone)
     });
     environment.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
     // A job must find its server from any folder and any node.
     environment.extend(
         (instance.kind == Kind::Named).then(|| ("ROTA_HOME".into(), instance.home.clone().into())),
     );
+}
+
+impl Sight<'_> {
+    fn masks(&self) -> Vec<(&'static str, String)> {
+        let has = |vendor| self.sample.is_some_and(|sample| sample.has(vendor));
+        let (cuda, rocr, level_zero) =
+            (self.mask(Vendor::Nvidia), self.mask(Vendor::Amd), self.mask(Vendor::Intel));
+        // HIP's and OpenCL's masks count within what ROCR's has left.
+        let left = (0..self.of(Vendor::Amd).count())
+            .map(|nth| nth.to_string())
+            .collect::<Vec<_>>()
+            .join(",");
+        let uuids =
+            self.of(Vendor::Nvidia).map(|(_, card)| &*card.uuid).collect::<Vec<_>>().join(",");
+        let or =
+            |mask: &str, otherwise: &str| if mask.is_empty() { otherwise } else { mask }.to_owned();
+        let mut masks = vec![
+            // CUDA's own order is fastest first, in which an index could mean another card.
+            ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
+            // Ray wants CUDA's value to equal HIP's, which is safe where it can name no NVIDIA card.
+            (
+                "CUDA_VISIBLE_DEVICES",
+                or(&cuda, if has(Vendor::Nvidia) && !self.is_confined { "" } else { &left }),
+            ),
+            ("NVIDIA_VISIBLE_DEVICES", or(&uuids, "void")),
+            // An empty mask hides nothing from Level Zero; an ordinal that no card has hides all.
+            ("ZE_AFFINITY_MASK", or(&level_zero, "-1")),
+        ];
+        if !level_zero.is_empty() {
+            masks.extend([
+                ("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1".into()),
+                ("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE".into()),
+            ]);
+        }
+        // Some frameworks take AMD's variables as a sign of AMD cards, so a job on other cards gets
+        // them only where there are such cards to hide.
+        if self.cards.is_empty() || has(Vendor::Amd) {
+            masks.extend([
+                ("ROCR_VISIBLE_DEVICES", rocr),
+                ("HIP_VISIBLE_DEVICES", or(&left, &cuda)),
+                ("GPU_DEVICE_ORDINAL", left),
+            ]);
+        }
+        masks
+    }
+
+    fn of(&self, vendor: Vendor) -> impl Iterator<Item = &(u32, CardInfo)> {
+        self.cards.iter().filter(move |(_, card)| card.vendor == vendor)
+    }
+
+    /// Indices, because several frameworks crash on UUIDs. A MIG slice has no index.
+    fn mask(&self, vendor: Vendor) -> String {
+        let is_own = |info: &CardInfo| self.cards.iter().any(|(_, own)| own.uuid == info.uuid);
+        let found =
+            self.sample.iter().flat_map(|sample| &sample.cards).filter(|card| {
+                card.info.vendor == vendor && (!self.is_confined || is_own(&card.info))
+            });
+        let ordinals: BTreeSet<u32> = found.map(|card| card.ordinal).collect();
+        let entry = |(index, info): &(u32, CardInfo)| match self
+            .sample
+            .and_then(|sample| sample.card(&info.uuid))
+        {
+            _ if info.is_slice => info.uuid.to_string(),
+            Some(card) => ordinals.range(..card.ordinal).count().to_string(),
+            None => index.to_string(),
+        };
+        self.of(vendor).map(entry).collect::<Vec<_>>().join(",")
+    }
 }

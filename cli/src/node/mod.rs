@@ -1,36 +1,50 @@
 //! A node: it carries out the server's orders on this machine, and decides nothing. The server has
 //! one of its own, and `rota node` has one at the end of a connection.
 
+mod census;
+mod confine;
 mod environment;
-pub mod hardware;
-mod memory;
+mod meter;
 mod needs;
-mod nvidia;
+mod occupancy;
+mod picture;
+mod prepare;
 mod run;
 mod service;
+mod watcher;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
+use confine::Confiner;
 pub use environment::MARK_VARIABLE;
-use hardware::Driver;
-use rota_core::internal::{Hardware, JobId, Name, RunId, Span};
+use picture::Picture;
+use rota_core::internal::{CardCondition, Hardware, JobId, Name, Reading, RunId, Span};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
+pub use watcher::Depth;
+use watcher::Wish;
 
 use crate::instance::Instance;
 use crate::supervisor::protocol::{EndRecord, RunFiles, ToSupervisor};
 use crate::sys::{self, clock};
-use crate::wire::link::{Assignment, Found, Order, Report};
+use crate::wire::link::{Assignment, Found, Order, Readings, Report};
 
 /// How long a run's end is held back for its GPU memory. After that its cards are set aside.
 const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a start or a reload waits for the drivers. Cards that answer later appear then.
+pub const DISCOVERY_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Node {
     instance: Instance,
     state: PathBuf,
+    confiner: Confiner,
+    /// The CPUs that it may run on. A quota can make their `cpu_count` smaller.
+    cpus: Vec<u32>,
+    cpu_count: u32,
+    wishes: mpsc::Sender<Wish>,
     memory: Mutex<Memory>,
 }
 
@@ -38,17 +52,24 @@ pub struct Node {
 #[derive(Default)]
 struct Memory {
     runs: BTreeMap<RunId, Tracked>,
-    set_aside: BTreeMap<Name, String>,
     /// The reasons for declining jobs that are being watched.
     lacks: BTreeSet<String>,
-    hardware: Hardware,
-    driver: Driver,
+    picture: Picture,
+    is_simulated: bool,
+    told: Told,
     reporter: Option<Box<dyn Fn(Report) + Send>>,
+}
+
+#[derive(Default)]
+struct Told {
+    hardware: Hardware,
+    conditions: BTreeMap<Name, CardCondition>,
+    readings: Readings,
 }
 
 struct Tracked {
     orders: UnboundedSender<ToSupervisor>,
-    end: Option<EndRecord>,
+    end: Option<(EndRecord, Reading)>,
 }
 
 /// Where the output of a `rota run` is kept.
@@ -62,13 +83,39 @@ pub fn runs_on_disk(state: &Path) -> BTreeSet<RunId> {
 }
 
 impl Node {
-    /// Makes its folders. Users reach their own files in them by name, and cannot list them.
-    pub fn new(instance: &Instance) -> std::io::Result<Arc<Node>> {
+    /// Makes its folders, and takes a first look at the cards. Users reach their own files in them by name, and cannot list them.
+    pub fn new(instance: &Instance, is_simulated: bool) -> std::io::Result<Arc<Node>> {
         let state = instance.state();
         ["runs", "output"]
             .iter()
             .try_for_each(|name| sys::ensure_folder(&state.join(name), 0o711))?;
-        Ok(Arc::new(Node { instance: instance.clone(), state, memory: Mutex::default() }))
+        let ((wishes, wished), allowed) =
+            (mpsc::channel(), rustix::thread::sched_getaffinity(None)?);
+        let node = Arc::new(Node {
+            instance: instance.clone(),
+            confiner: Confiner::set_up(),
+            cpus: (0..rustix::thread::CpuSet::MAX_CPU)
+                .filter(|&cpu| allowed.is_set(cpu))
+                .map(|cpu| cpu as u32)
+                .collect(),
+            cpu_count: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
+            wishes,
+            memory: Mutex::new(Memory { is_simulated, ..Memory::default() }),
+            state,
+        });
+        node.memory().picture.sample.nvidia_fault = Some(crate::gpu::NvidiaFault::NotAnswering);
+        let (watched, census_taker) =
+            (Arc::downgrade(&node), census::CensusTaker::new(&node.state));
+        std::thread::Builder::new()
+            .name("watcher".into())
+            .spawn(move || watcher::watch(&watched, &wished, census_taker))?;
+        let (done, looked) = mpsc::channel();
+        let _ = node
+            .wishes
+            .send(Wish::Look(Depth::Fresh, Box::new(move || done.send(()).unwrap_or(()))));
+        let _ = looked.recv_timeout(DISCOVERY_PATIENCE);
+        node.publish(&mut node.memory(), false);
+        Ok(node)
     }
 
     /// Differs after a reboot, and for a node that has other files to go by.
@@ -77,12 +124,14 @@ impl Node {
         format!("{} {}", clock::Clock::new().boot_id, state.display())
     }
 
-    /// It blocks for as long as the driver does.
-    pub fn discover(&self) -> Hardware {
-        let (hardware, driver) = hardware::discover();
-        let mut memory = self.memory();
-        (memory.hardware, memory.driver) = (hardware.clone(), driver);
-        hardware
+    /// Why it sees no cards, or not all of them.
+    pub fn note(&self) -> Option<String> {
+        self.memory().told.hardware.note.clone()
+    }
+
+    /// A simulated node leaves the drivers alone.
+    pub fn set_simulated(&self, is_simulated: bool) {
+        self.memory().is_simulated = is_simulated;
     }
 
     /// Sends all reports there from now on, and returns the first.
@@ -95,21 +144,25 @@ impl Node {
             .collect::<BTreeSet<RunId>>();
         let runs = known.into_iter().map(|run| {
             let (files, tracked) = (self.files(run), memory.runs.get(&run));
-            let found =
-                match tracked.map_or_else(|| files.read_end(), |tracked| tracked.end.clone()) {
-                    // It may be of an earlier boot, which only the wall clock spans.
-                    Some(end) => Found::Ended(end.finish, clock::wall_time() - end.wall_time),
-                    None if tracked.is_some() || sys::socket::connect(&files.socket()).is_ok() => {
-                        Found::Alive
-                    }
-                    None => Found::Remains,
-                };
+            let found = match tracked
+                .map_or_else(|| files.read_end(), |tracked| Some(tracked.end.clone()?.0))
+            {
+                Some(end) if end.was_interrupted => Found::Remains,
+                // It may be of an earlier boot, which only the wall clock spans.
+                Some(end) => Found::Ended(end.finish, clock::wall_time() - end.wall_time),
+                None if tracked.is_some() || sys::socket::connect(&files.socket()).is_ok() => {
+                    Found::Alive
+                }
+                None => Found::Remains,
+            };
             (run, found)
         });
+        let runs = runs.collect();
+        memory.told.readings = Readings::default();
         Report::Here {
-            hardware: memory.hardware.clone(),
-            runs: runs.collect(),
-            set_aside: memory.set_aside.clone().into_iter().collect(),
+            hardware: memory.told.hardware.clone(),
+            runs,
+            conditions: memory.told.conditions.clone(),
         }
     }
 
@@ -124,16 +177,14 @@ impl Node {
                     .inspect_err(|why| node.watch_lack(needs, why));
                 node.report(Report::Prepared { run, serial, port });
             })),
-            Order::Tell(run, message) => {
-                drop(self.memory().runs.get(&run).map(|tracked| tracked.orders.send(message)))
-            }
+            Order::Tell(run, message) => self.memory().tell(run, message),
             Order::Forget(run) => {
                 self.memory().runs.remove(&run);
                 self.files(run).remove();
             }
-            Order::Discover => drop(tokio::task::spawn_blocking(move || {
-                node.report(Report::Hardware(node.discover()))
-            })),
+            Order::Discover => drop(self.wishes.send(Wish::Look(Depth::Anew, Box::new(|| ())))),
+            Order::Simulate(is_simulated) => self.set_simulated(is_simulated),
+            Order::Evict { pid, by_force } => self.evict(pid, by_force),
             Order::Tidy(age) => {
                 drop(tokio::task::spawn_blocking(move || node.remove_output(age.into())))
             }
@@ -160,16 +211,22 @@ impl Node {
                 wishes.for_each(|wish| drop(orders.send(wish)));
             }
             None => {
-                let ((orders, told), node, driver) =
-                    (unbounded_channel(), self.clone(), memory.driver.clone());
+                let ((orders, told), node) = (unbounded_channel(), self.clone());
                 memory.runs.insert(run, Tracked { orders, end: None });
                 tokio::spawn(async move {
-                    let cards: Vec<Name> =
-                        assignment.cards.iter().map(|(_, card)| card.uuid.clone()).collect();
-                    let baselines = memory::baselines(&driver, &node.files(run), &cards).await;
-                    let end = node.see_through(run, assignment, told).await;
-                    node.set_aside_unclean(baselines, &driver, run.job).await;
+                    let record = node.see_through(run, assignment, told).await;
+                    node.await_gpu_memory(run).await;
                     let mut memory = node.memory();
+                    let mut reading = memory
+                        .picture
+                        .meters
+                        .remove(&run)
+                        .map(|meter| meter.kept.reading)
+                        .unwrap_or_default();
+                    reading.peak_mem = reading.peak_mem.max(record.peak_mem);
+                    // The server must know how the cards stand before it gives them again.
+                    memory.publish_conditions();
+                    let end = (record, reading);
                     memory.report(ended(run, &end));
                     memory.runs.entry(run).and_modify(|tracked| tracked.end = Some(end));
                 });
@@ -177,25 +234,23 @@ impl Node {
         }
     }
 
-    async fn set_aside_unclean(
-        self: &Arc<Node>,
-        baselines: Vec<memory::Baseline>,
-        driver: &Driver,
-        job: JobId,
-    ) {
-        let deadline = Instant::now() + MEMORY_PATIENCE;
-        for baseline in baselines {
-            let Some(excess) = baseline.excess_at(driver, Some(deadline)).await else { continue };
-            let reason =
-                format!("{} is still in use after job {job}; see nvidia-smi", excess.rough());
-            self.memory().set_aside.insert(baseline.uuid.clone(), reason.clone());
-            self.report(Report::SetAside { uuid: baseline.uuid.clone(), reason: Some(reason) });
-            let (node, driver) = (self.clone(), driver.clone());
-            tokio::spawn(async move {
-                baseline.excess_at(&driver, None).await;
-                node.memory().set_aside.remove(&baseline.uuid);
-                node.report(Report::SetAside { uuid: baseline.uuid, reason: None });
-            });
+    /// No driver has an event for this.
+    async fn await_gpu_memory(&self, run: RunId) {
+        let cards = self
+            .memory()
+            .picture
+            .meters
+            .get(&run)
+            .map(|meter| meter.cards.clone())
+            .unwrap_or_default();
+        let (deadline, mut pause) = (Instant::now() + MEMORY_PATIENCE, Duration::from_millis(5));
+        while !cards.is_empty() {
+            self.look(Depth::Glance).await;
+            if !self.memory().picture.has_leftover(&cards) || Instant::now() >= deadline {
+                return;
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(250));
         }
     }
 
@@ -226,6 +281,10 @@ impl Node {
 }
 
 impl Memory {
+    fn tell(&self, run: RunId, message: ToSupervisor) {
+        let _ = self.runs.get(&run).map(|tracked| tracked.orders.send(message));
+    }
+
     fn report(&self, report: Report) {
         if let Some(reporter) = &self.reporter {
             reporter(report);
@@ -233,6 +292,7 @@ impl Memory {
     }
 }
 
-fn ended(run: RunId, end: &EndRecord) -> Report {
-    Report::Ended(run, end.finish.clone(), Span((clock::uptime_ms() - end.uptime_ms).max(0) as u64))
+fn ended(run: RunId, (record, reading): &(EndRecord, Reading)) -> Report {
+    let ago = Span((clock::uptime_ms() - record.uptime_ms).max(0) as u64);
+    Report::Ended { run, finish: record.finish.clone(), ago, reading: reading.clone() }
 }

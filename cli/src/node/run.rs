@@ -16,12 +16,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{MARK_VARIABLE, Node, capture_path, environment, needs};
-use crate::payload::Mode;
+use super::{MARK_VARIABLE, Node};
 use crate::supervisor::protocol::{EndRecord, FromSupervisor, RunFiles, ToSupervisor};
-use crate::sys::{self, clock, processes, socket};
+use crate::sys::{self, processes, socket};
 use crate::wire::frame;
-use crate::wire::link::Assignment;
+use crate::wire::link::{Assignment, Report};
 
 const MOST_SPAWNS: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(100);
@@ -37,11 +36,17 @@ impl Node {
         // The path of the run's files is unique on this machine.
         let mark = files.0.display().to_string();
         // A run that has started is past being declined.
-        let mut obstacle = if files.end().exists() {
-            Some(Finish::SupervisorLost)
+        let is_new = !files.end().exists();
+        let mut obstacle = if is_new {
+            self.prepare(run, &mark, &mut job).await.err()
         } else {
-            self.complete(run, &mark, &mut job).await.err()
+            Some(Finish::SupervisorLost)
         };
+        if obstacle.is_some() && (!is_new || files.socket().exists()) {
+            self.start_meter(&mut self.memory(), run, &job);
+        }
+        let mut announce = is_new.then_some(|| self.report(Report::Started(run)));
+
         let finish = loop {
             let supervisor = match socket::connect(&files.socket()) {
                 Ok(stream) => stream,
@@ -59,7 +64,9 @@ impl Node {
                 Err(_) if let Some(finish) = obstacle.take() => break finish,
                 Err(_) => {
                     spawns += 1;
-                    match spawn_supervisor(&files) {
+                    match spawn_supervisor(&files)
+                        .map(|pid| pid.into_iter().for_each(|pid| self.confiner.release(pid)))
+                    {
                         Err(error) if spawns >= MOST_SPAWNS => {
                             obstacle = Some(Finish::NodeFault(format!(
                                 "cannot start a supervisor: {}",
@@ -78,56 +85,37 @@ impl Node {
             if obstacle.is_some() {
                 job.launch = Err(String::new());
             }
-            if let Ok(record) = converse(supervisor, &mut job, &mut session, &mut orders).await {
+            let started = |id| {
+                session = Some(id);
+                announce.take().into_iter().for_each(|announce| announce());
+            };
+            if let Ok(record) = converse(supervisor, &mut job, started, &mut orders).await {
                 return record;
             }
         };
-        EndRecord { finish, wall_time: clock::wall_time(), uptime_ms: clock::uptime_ms() }
-    }
-
-    /// Fills in what the server cannot know of a launch.
-    async fn complete(
-        self: &Arc<Node>,
-        run: RunId,
-        mark: &str,
-        job: &mut Assignment,
-    ) -> Result<(), Finish> {
-        let (launch, needs) =
-            job.launch.as_mut().map_err(|why| Finish::NotLaunched { code: 1, why: why.clone() })?;
-        (launch.uid, launch.gid) = match needs
-            .ids
-            .filter(|&(uid, _)| uid == sys::own_uid() && !needs.vouched && !job.may_decline)
-        {
-            Some(own) => own,
-            None => needs::ids(needs.clone(), job.may_decline)
-                .await
-                .inspect_err(|why| self.watch_lack(needs.clone(), why))
-                .map_err(Finish::Declined)?,
-        };
-        environment::complete(&mut launch.environment, &job.cards, mark, &self.instance);
-        let capture = (launch.mode != Mode::Batch).then(|| capture_path(&self.state, run.job));
-        // After an import, an id may come round again.
-        let _ = capture.as_ref().filter(|_| run.attempt == 0).map(std::fs::remove_file);
-        launch.capture = capture.map(Into::into);
-        Ok(())
+        if let Some(group) = self.confiner.group_of(&files) {
+            let _ = tokio::task::spawn_blocking(move || group.remove()).await;
+        }
+        EndRecord::now(finish)
     }
 }
 
-fn spawn_supervisor(files: &RunFiles) -> io::Result<()> {
+fn spawn_supervisor(files: &RunFiles) -> io::Result<Option<u32>> {
     let listener = OwnedFd::from(socket::listen(&files.socket())?);
     let mut command = sys::this_program();
     command.arg(crate::supervisor::ARGUMENT).arg(&files.0).env_clear().current_dir("/");
     command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
     let mut child = tokio::process::Command::from(command).spawn()?;
+    let pid = child.id();
     tokio::spawn(async move { child.wait().await });
-    Ok(())
+    Ok(pid)
 }
 
 /// States what should be so, whatever the supervisor has heard before, then passes orders on.
 async fn converse(
     supervisor: std::os::unix::net::UnixStream,
     job: &mut Assignment,
-    session: &mut Option<i32>,
+    mut started: impl FnMut(i32),
     orders: &mut UnboundedReceiver<ToSupervisor>,
 ) -> io::Result<EndRecord> {
     supervisor.set_nonblocking(true)?;
@@ -146,7 +134,7 @@ async fn converse(
         loop {
             match frame::read_async(&mut incoming).await? {
                 FromSupervisor::Ended(record) => return Ok(record),
-                FromSupervisor::Session(id) => *session = Some(id),
+                FromSupervisor::Session(id) => started(id),
                 _ => {}
             }
         }

@@ -1,7 +1,10 @@
 //! `rota gpus` and `rota nodes`.
 
 use anyhow::Result;
-use rota_core::internal::{GpuView, Job, Mib, NodeState, NodeView, Span, Time, listed, printable};
+use rota_core::internal::{
+    Enforcement, GpuState, GpuView, Job, Means, Mib, Name, NodeState, NodeView, Span, Time, listed,
+    printable,
+};
 
 use super::jobs::time_used;
 use super::short_time;
@@ -9,36 +12,85 @@ use super::table::Table;
 use crate::sys::clock;
 
 pub fn gpus(gpus: &[GpuView], holders: &[Job]) -> Result<()> {
-    let mut table =
-        Table::new(["CARD", "TYPE", "MEMORY", "OWNER~", "STATE", "JOB", "USER~", "NAME~", "TIME"]);
-    let now = clock::wall_time();
+    let mut table = Table::new([
+        "CARD", "TYPE", "MEMORY", "IN USE", "OWNER~", "STATE", "JOB", "USER~", "NAME~", "TIME",
+    ]);
     for gpu in gpus {
-        let holder = holders.iter().find(|job| gpu.jobs.contains(&job.id));
-        let of_holder = |cell: &dyn Fn(&Job) -> String| holder.map(cell).unwrap_or_default();
-        let size = Mib(gpu.vram_mib);
-        table.row([
+        let mut card = [
             gpu.id.clone(),
-            format!("{}{}", gpu.kind, if gpu.simulated { "*" } else { "" }),
-            size.sold_as().map_or_else(|| size.rough(), |sold| sold.to_string()),
+            kind(gpu),
+            size(gpu),
+            gpu.used_mib.map_or(String::new(), |mib| Mib(mib).rough()),
             gpu.owner.as_deref().unwrap_or_default().into(),
-            gpu.state.to_string(),
-            of_holder(&|job| job.label().to_string()),
-            of_holder(&|job| job.spec.user.to_string()),
-            of_holder(&|job| job.spec.name.to_string()),
-            of_holder(&|job| time_used(job, now)),
-        ]);
+            state(gpu),
+        ];
+        for [job, user, name, time] in occupants(gpu, holders) {
+            let [id, kind, size, used, owner, state] = std::mem::take(&mut card);
+            table.row([id, kind, size, used, owner, state, job, user, name, time]);
+        }
     }
     table.print()?;
-    if gpus.iter().any(|gpu| gpu.simulated) {
-        say!("* simulated");
+    for line in card_notes(gpus) {
+        say!("{line}");
     }
+    Ok(())
+}
+
+pub(super) fn kind(gpu: &GpuView) -> String {
+    format!("{}{}", gpu.kind, if gpu.simulated { "*" } else { "" })
+}
+
+pub(super) fn size(gpu: &GpuView) -> String {
+    let size = Mib(gpu.vram_mib);
+    size.sold_as().map_or_else(|| size.rough(), |sold| sold.to_string())
+}
+
+pub(super) fn state(gpu: &GpuView) -> String {
+    match gpu.state {
+        GpuState::Busy if gpu.idle => "idle".into(),
+        GpuState::Busy if gpu.shared => "shared".into(),
+        state => state.to_string(),
+    }
+}
+
+/// The id, user, name and time of each job and outside process; for neither, one row of blanks.
+pub(super) fn occupants(gpu: &GpuView, holders: &[Job]) -> Vec<[String; 4]> {
+    let jobs = holders.iter().filter(|job| gpu.jobs.contains(&job.id)).map(|job| {
+        let slice =
+            job.request().slice().map_or(String::new(), |size| format!(" ({})", size.rough()));
+        [
+            job.label().to_string(),
+            job.spec.user.to_string(),
+            format!("{}{slice}", job.spec.name),
+            time_used(job, clock::wall_time()),
+        ]
+    });
+    let outsiders = gpu.outside.iter().map(|one| {
+        let size = one.vram_mib.map_or(String::new(), |mib| format!(" ({})", Mib(mib).rough()));
+        [
+            one.job.map_or("-".into(), |job| format!("{job}!")),
+            one.user.as_deref().unwrap_or_default().into(),
+            format!("pid {}{size}", one.pid),
+            String::new(),
+        ]
+    });
+    let all: Vec<[String; 4]> = jobs.chain(outsiders).collect();
+    if all.is_empty() { vec![Default::default()] } else { all }
+}
+
+pub(super) fn card_notes(gpus: &[GpuView]) -> Vec<String> {
     let mut noted: Vec<(&String, &String)> =
         gpus.iter().filter_map(|gpu| Some((gpu.note.as_ref()?, &gpu.id))).collect();
     noted.sort_by_key(|&(note, _)| note);
-    for alike in noted.chunk_by(|a, b| a.0 == b.0) {
-        say!("{}: {}", listed(alike.iter().map(|&(_, card)| card)), printable(alike[0].0));
-    }
-    Ok(())
+    let notes = noted.chunk_by(|a, b| a.0 == b.0).map(|alike| {
+        format!("{}: {}", listed(alike.iter().map(|&(_, card)| card)), printable(alike[0].0))
+    });
+    gpus.iter()
+        .any(|gpu| gpu.simulated)
+        .then(|| "* simulated".into())
+        .into_iter()
+        .chain(notes)
+        .collect()
 }
 
 pub fn nodes(nodes: &[NodeView]) -> Result<()> {
@@ -71,8 +123,39 @@ pub fn nodes(nodes: &[NodeView]) -> Result<()> {
     table.print()
 }
 
-/// Why nodes see no cards, or take no jobs.
+/// What holds jobs to what they asked for, where that is known.
+pub fn enforcement(nodes: &[NodeView]) {
+    let mut all: Vec<(String, &Name)> = nodes
+        .iter()
+        .filter_map(|node| Some((levels(node.enforcement.as_ref()?), &node.name)))
+        .collect();
+    all.sort();
+    for alike in all.chunk_by(|a, b| a.0 == b.0) {
+        note!("Limits on {}: {}", listed(alike.iter().map(|&(_, name)| name)), alike[0].0);
+    }
+}
+
+pub fn levels(Enforcement { devices, memory, cpus, vram, .. }: &Enforcement) -> String {
+    let by = |means: &Means| match means {
+        Means::Watched => "watched".into(),
+        means => format!("by {means}"),
+    };
+    format!(
+        "cards {}, memory {}, CPUs {}, shared GPU memory {}",
+        by(devices),
+        by(memory),
+        by(cpus),
+        by(vram)
+    )
+}
+
 pub fn notes(nodes: &[NodeView]) {
+    node_notes(nodes).iter().for_each(|line| note!("{line}"));
+}
+
+/// Why nodes see no cards, or take no jobs.
+pub(super) fn node_notes(nodes: &[NodeView]) -> Vec<String> {
+    let mut lines = Vec::new();
     let at = |secs: u64| short_time(Time(0) + Span::from_secs(secs));
     for node in nodes {
         let silence = node.silent_since.map(|since| {
@@ -96,13 +179,14 @@ pub fn notes(nodes: &[NodeView]) {
         let drain = node.reason.clone().filter(|reason| reason.starts_with("drained"));
         for text in node.note.iter().cloned().chain(silence).chain(drain).chain(windows).chain(desk)
         {
-            note!("{}: {}", node.name, printable(text.trim_end()));
+            lines.push(format!("{}: {}", node.name, printable(text.trim_end())));
         }
     }
-    if let Some(node) = nodes.iter().find(|node| node.state == NodeState::Down) {
-        note!(
-            "A node is down until it connects. `rota invite {0}` lets a machine join as {0}; `rota serve --name {0}` makes it the server's own.",
-            node.name
-        );
+    for node in nodes.iter().filter(|node| node.state == NodeState::Down).take(1) {
+        lines.push(match node.enforcement {
+            Some(_) => format!("{} is down until `rota node` runs there again.", node.name),
+            None => format!("A node is down until it connects. `rota invite {0}` lets a machine join as {0}; `rota serve --name {0}` makes it the server's own.", node.name),
+        });
     }
+    lines
 }

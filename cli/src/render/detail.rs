@@ -16,6 +16,8 @@ pub struct DetailView {
     #[serde(flatten)]
     job: JobView,
     simulated: bool,
+    idle: bool,
+    hint: Option<String>,
     /// If a whole array was named, its tasks by state.
     tasks: Option<BTreeMap<JobState, u32>>,
     command: Option<Vec<String>>,
@@ -29,6 +31,8 @@ pub fn view(detail: &Detail) -> DetailView {
     DetailView {
         job: JobView::new(&detail.job, detail.reason),
         simulated: detail.simulated,
+        idle: detail.is_idle,
+        hint: detail.hint.clone(),
         tasks: (!detail.tally.is_empty()).then(|| detail.tally.iter().copied().collect()),
         command: private.map(|private| private.command.words.iter().map(text).collect()),
         chdir: private.map(|private| text(&private.command.folder)),
@@ -64,6 +68,7 @@ pub fn print(detail: &Detail) -> Result<()> {
     ]);
     lines.extend(conditions(job));
     lines.extend(runs(detail).map(|text| ("Run", text)));
+    lines.extend(efficiency(detail));
     if let Some(private) = &detail.private {
         lines.push(("Command", shell_words(&private.command.words)));
         lines.push(("Folder", private.command.folder.display().to_string()));
@@ -124,4 +129,25 @@ fn runs(detail: &Detail) -> impl Iterator<Item = String> {
         let borrowed = if run.borrowed() > 0 { ", borrowed" } else { "" };
         format!("{start} on {}{simulated}{borrowed}, {ran}, {outcome}", run.place())
     })
+}
+
+fn efficiency(detail: &Detail) -> Vec<(&'static str, String)> {
+    let reading = detail.job.runs.last().and_then(|run| run.reading()).unwrap_or_default();
+    let figures = [
+        reading.gpu_percent.map(|percent| format!("{percent}% of its GPU time")),
+        reading.peak_vram.map(|size| format!("at most {} of GPU memory", size.rough())),
+        reading.peak_mem.map(|size| format!("at most {} of host memory", size.rough())),
+    ];
+    let lines = [
+        ("Used", figures.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"))),
+        (
+            "Idle",
+            detail
+                .is_idle
+                .then(|| format!("it has done nothing with its GPU for {}", reading.idle.rough())),
+        ),
+        ("Strayed", reading.strayed.then(|| "it has used a card that it was not given".into())),
+        ("Hint", detail.hint.clone()),
+    ];
+    lines.into_iter().filter_map(|(key, text)| Some((key, text?))).collect()
 }

@@ -1,8 +1,11 @@
 //! Lists of jobs, and `why`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use rota_core::internal::{
-    DEFAULT_ACCOUNT, Job, JobRef, Name, NodeState, NodeView, Request, Run, Span, Status, Time, Why,
+    DEFAULT_ACCOUNT, Job, JobId, JobRef, Mib, Name, NodeState, NodeView, Request, Run, Span,
+    Status, Time, Why, printable,
 };
 
 use super::table::Table;
@@ -10,8 +13,18 @@ use super::{short_time, wrapped};
 use crate::sys::clock;
 use crate::wire::Listed;
 
+const MOST_HINTS: usize = 3;
+
 /// Running jobs, then those that could start in the order of their turns, then the rest.
 pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
+    queue_table(&mut jobs, nodes).print()?;
+    mark_simulated(
+        jobs.iter().filter(|listed| listed.job.current_run().is_some()).map(|listed| &listed.job),
+        nodes,
+    )
+}
+
+pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
     jobs.sort_by_key(|Listed { job, turn, .. }| {
         (job.status == Status::Pending, job.claim.is_none(), turn.is_none(), *turn, job.id)
     });
@@ -19,13 +32,20 @@ pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
     let mut table =
         Table::new(["JOB", "NAME~", "USER~", "ACCOUNT~", "STATE", "ASKS~", "TIME", "ON / WHY"]);
     let now = clock::wall_time();
-    for Listed { job, reason, .. } in &jobs {
+    for Listed { job, reason, is_idle, .. } in &*jobs {
         let state = if job.stop().is_some() { "stopping".into() } else { job.state().to_string() };
         let is_silent = |name: &Name| {
             nodes.iter().any(|node| node.name == *name && node.state == NodeState::Silent)
         };
         let last = if let Some(run) = job.current_run() {
-            run.place() + if run.busy_nodes().any(is_silent) { " (silent)" } else { "" }
+            run.place()
+                + if run.busy_nodes().any(is_silent) {
+                    " (silent)"
+                } else if *is_idle {
+                    " (idle)"
+                } else {
+                    ""
+                }
         } else {
             reason.map(|reason| reason.to_string()).unwrap_or_default()
         };
@@ -45,18 +65,20 @@ pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
             last,
         ]);
     }
-    table.print()?;
-    mark_simulated(
-        jobs.iter().filter(|listed| listed.job.current_run().is_some()).map(|listed| &listed.job),
-        nodes,
-    )
+    table
 }
 
-pub fn history(jobs: &[Job], nodes: &[NodeView]) -> Result<()> {
-    let mut table = Table::new(["JOB", "NAME~", "USER~", "STATE", "EXIT", "ENDED", "RAN", "ON~"]);
+pub fn history(jobs: &[Job], hints: &BTreeMap<JobId, String>, nodes: &[NodeView]) -> Result<()> {
+    let mut table = Table::new([
+        "JOB", "NAME~", "USER~", "STATE", "EXIT", "ENDED", "RAN", "GPU", "VRAM", "MEM", "ON~",
+    ]);
     for job in jobs {
         let Status::Ended(ending) = &job.status else { continue };
         let ran = job.runs.last().and_then(|run| Some(run.end?.0 - run.start));
+        let (reading, size) =
+            (job.runs.last().and_then(Run::reading).unwrap_or_default(), |size: Option<Mib>| {
+                size.map(Mib::rough).unwrap_or_default()
+            });
         table.row([
             label(job),
             job.spec.name.to_string(),
@@ -65,10 +87,21 @@ pub fn history(jobs: &[Job], nodes: &[NodeView]) -> Result<()> {
             ending.exit_code.map_or("-".into(), |code| code.to_string()),
             short_time(ending.at),
             ran.map_or("-".into(), |span| span.rough().to_string()),
+            reading.gpu_percent.map_or(String::new(), |percent| format!("{percent}%")),
+            size(reading.peak_vram),
+            size(reading.peak_mem),
             place(job),
         ]);
     }
     table.print()?;
+    let hinted: Vec<(&Job, &String)> =
+        jobs.iter().filter_map(|job| Some((job, hints.get(&job.id)?))).collect();
+    hinted
+        .iter()
+        .rev()
+        .take(MOST_HINTS)
+        .rev()
+        .for_each(|(job, hint)| note!("hint: job {}: {}", job.label(), printable(hint)));
     mark_simulated(jobs.iter(), nodes)
 }
 
@@ -113,7 +146,11 @@ fn asks(request: &Request) -> String {
         return format!("{} cpu{memory}", request.cpus);
     }
     let vram = request.vram.map_or(String::new(), |vram| format!(" {vram}"));
-    format!("{} {}{vram}", request.gpus, request.gpu_type.as_deref().unwrap_or("gpu"))
+    format!(
+        "{} {}{vram}",
+        request.gpus,
+        request.gpu_type.as_deref().unwrap_or(if request.share { "share" } else { "gpu" })
+    )
 }
 
 fn mark_simulated<'a>(jobs: impl Iterator<Item = &'a Job>, nodes: &[NodeView]) -> Result<()> {

@@ -58,8 +58,11 @@ pub fn usage(rows: &[UsageRow], since: Time, until: Time) -> Result<()> {
         "LOST",
         "PREEMPTED",
         "CPU",
+        "GPU USE",
+        "PEAK VRAM",
+        "PEAK MEM",
     ]);
-    rows.iter().for_each(|row| table.row(cells(row, 2)));
+    rows.iter().for_each(|row| table.row(cells(row, 2, "%", |mib| Mib(mib).rough())));
     if rows.is_empty() { Ok(()) } else { table.print() }
 }
 
@@ -75,12 +78,22 @@ pub fn usage_csv(rows: &[UsageRow]) -> Result<()> {
         "lost_gpu_hours",
         "preemptions",
         "cpu_hours",
+        "gpu_percent",
+        "peak_vram_mib",
+        "peak_mem_mib",
     ])?;
-    rows.iter().try_for_each(|row| csv.write_record(cells(row, 6).map(inert)))?;
+    rows.iter().try_for_each(|row| {
+        csv.write_record(cells(row, 6, "", |mib| mib.to_string()).map(inert))
+    })?;
     Ok(io::stdout().write_all(&csv.into_inner()?)?)
 }
 
-fn cells(row: &UsageRow, decimals: usize) -> [String; 9] {
+fn cells(
+    row: &UsageRow,
+    decimals: usize,
+    percent_sign: &str,
+    size: fn(u64) -> String,
+) -> [String; 12] {
     let (hours, name) = (
         |hours: f64| format!("{hours:.decimals$}"),
         |name: &Option<Name>| name.as_deref().unwrap_or_default().to_owned(),
@@ -95,6 +108,9 @@ fn cells(row: &UsageRow, decimals: usize) -> [String; 9] {
         hours(row.lost_gpu_hours),
         row.preemptions.to_string(),
         hours(row.cpu_hours),
+        row.gpu_percent.map_or(String::new(), |percent| format!("{percent:.0}{percent_sign}")),
+        row.peak_vram_mib.map(size).unwrap_or_default(),
+        row.peak_mem_mib.map(size).unwrap_or_default(),
     ]
 }
 

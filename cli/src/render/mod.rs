@@ -7,6 +7,7 @@ pub mod lab;
 pub mod page;
 pub mod sim;
 mod table;
+pub mod top;
 
 use std::ffi::OsStr;
 use std::io::{self, BufWriter, Write};
@@ -75,8 +76,12 @@ pub fn shell_words(words: &[impl AsRef<OsStr>]) -> String {
 }
 
 /// Breaks a text into indented lines.
-fn wrapped(text: &str, indent: &str) -> String {
-    let (mut lines, most) = (vec![indent.to_owned()], width().min(100));
+pub fn wrapped(text: &str, indent: &str) -> String {
+    wrapped_to(text, indent, width().min(100))
+}
+
+fn wrapped_to(text: &str, indent: &str, most: usize) -> String {
+    let mut lines = vec![indent.to_owned()];
     for word in printable(text).split(' ') {
         match lines.last_mut() {
             Some(line) if line.len() == indent.len() => *line += word,

@@ -31,6 +31,13 @@ impl<const N: usize> Table<N> {
         Ok(out.flush()?)
     }
 
+    pub fn lines(&self, room: usize) -> Vec<String> {
+        let mut bytes = Vec::new();
+        // Writing to memory cannot fail.
+        let _ = self.write(&mut bytes, room);
+        String::from_utf8_lossy(&bytes).lines().map(Into::into).collect()
+    }
+
     /// A column that is empty below its heading is left out.
     fn write(&self, out: &mut impl Write, room: usize) -> io::Result<()> {
         let widest = |column: usize, from: usize| {

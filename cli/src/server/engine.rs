@@ -7,16 +7,18 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use rota_core::internal::{Changes, Context, Name, RunId, State, Time};
-use tokio::sync::watch;
+use rota_core::internal::{Changes, Context, Happening, Job, Name, RunId, State, Time};
+use tokio::sync::{oneshot, watch};
 use tracing::{error, info, warn};
 
 use super::connection::{Inbox, Peer, Replies};
 use super::launch::Preparation;
 use super::links::Link;
 use super::listener::{Knock, Listener};
+use super::notify::Notifier;
 use super::queries::Watcher;
 use super::reach::{Answer, Reach};
+use super::web::{Snapshot, Web};
 use crate::instance::Instance;
 use crate::node::Node;
 use crate::store::{Store, Trust};
@@ -35,6 +37,7 @@ pub enum Event {
     Knock(Knock),
     Report { node: Name, link: u64, report: Report },
     Lost { node: Name, link: u64, why: String },
+    Snapshot { has_past: bool, answer: oneshot::Sender<Snapshot> },
     Stop,
 }
 
@@ -51,6 +54,10 @@ pub struct Engine {
     pub(super) own_node: Arc<Node>,
     pub(super) trust: Trust,
     pub(super) listener: Option<Listener>,
+    pub(super) web: Option<Web>,
+    pub(super) notifier: Notifier,
+    /// The outside processes that are being ended, and when each was last reported.
+    pub(super) evicted: BTreeMap<(Name, u32), Time>,
     pub(super) links: BTreeMap<Name, Link>,
     /// Dropping a node's ends its other connections.
     pub(super) passes: BTreeMap<Name, watch::Sender<()>>,
@@ -81,6 +88,10 @@ pub(super) struct Turn {
     /// Runs that a node which has just come must hear of again.
     pub reassigned: Vec<(Name, RunId)>,
     pub reaches: Vec<Reach>,
+    pub snapshots: Vec<(bool, oneshot::Sender<Snapshot>)>,
+    /// For the notify hook. A job that starts may also end in this turn, so it is kept as it was.
+    pub starts: Vec<Job>,
+    pub happenings: Vec<(Happening, RunId)>,
     pub after_commit: Vec<Box<dyn FnOnce()>>,
     pub stopping: bool,
 }
@@ -142,7 +153,13 @@ impl Engine {
             self.with_state(|state, _| state.clock_was_set(step));
         }
         self.now = self.store.meta.clock.now();
-        if events.is_empty() {
+        // Readings come every second, and change nothing that is stored.
+        if events.iter().all(|event| {
+            matches!(
+                event,
+                Event::Report { report: Report::Readings(_), .. } | Event::Snapshot { .. }
+            )
+        }) {
             self.keep_house()?;
         }
         for event in events {
@@ -156,6 +173,7 @@ impl Engine {
                 Event::Knock(knock) => self.take_knock(knock, turn)?,
                 Event::Report { node, link, report } => self.take_report(&node, link, report, turn),
                 Event::Lost { node, link, why } => self.lose_link(&node, link, &why),
+                Event::Snapshot { has_past, answer } => turn.snapshots.push((has_past, answer)),
                 Event::Stop => turn.stopping = true,
             }
         }
@@ -178,9 +196,11 @@ impl Engine {
 
     /// A run's id can be used again once it has been declined, so its node must forget it first.
     pub(super) fn act(&mut self, turn: Turn, changes: &Changes) {
+        let effects = self.state.take_effects();
+        self.notify(&turn, changes, &effects);
         turn.orders.into_iter().for_each(|(node, order)| self.order(&node, order));
         turn.reassigned.iter().for_each(|(node, run)| self.assign(*run, Some(node)));
-        self.state.take_effects().into_iter().for_each(|effect| self.carry_out(effect));
+        effects.into_iter().for_each(|effect| self.carry_out(effect));
         turn.replies.into_iter().for_each(|(to, reply)| drop(to.send(reply)));
         turn.after_commit.into_iter().for_each(|deed| deed());
         self.tell_watchers(&changes.jobs);
@@ -188,6 +208,9 @@ impl Engine {
             .into_iter()
             .for_each(|(peer, query, replies)| self.answer(peer, query, replies));
         turn.reaches.into_iter().for_each(|reach| self.reach(reach));
+        turn.snapshots
+            .into_iter()
+            .for_each(|(has_past, to)| drop(to.send(self.snapshot(has_past))));
     }
 
     fn time_to_sleep(&self) -> Duration {

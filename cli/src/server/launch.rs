@@ -12,7 +12,7 @@ use rota_core::internal::{Effect, Finish, Job, Meeting, Name, Run, RunId, Span, 
 use super::engine::Engine;
 use crate::payload::{Environment, Mode, Submission};
 use crate::supervisor::protocol::{Launch, ToSupervisor};
-use crate::wire::link::{Assignment, Needs, Order};
+use crate::wire::link::{Allotment, Assignment, Needs, Order};
 
 /// One round of asking a run's nodes.
 pub struct Preparation {
@@ -66,6 +66,12 @@ impl Engine {
                 stop: stop.clone(),
                 limit: Some(job.request().time_limit),
                 cards: cards.unwrap_or_default(),
+                allotment: Allotment {
+                    slice: job.request().slice(),
+                    mem: job.request().host_memory(),
+                    cpus: (job.spec.given.cpus || job.request().cpus > 1)
+                        .then_some(job.request().cpus),
+                },
             };
             self.order(&part.node, Order::Run(id, assignment.into()));
         }
@@ -169,6 +175,7 @@ impl Engine {
             output_file: submission.output_file(job, Some(node)).map(Into::into),
             empty_output_first: submission.starts_afresh(job) && run.parts.len() == 1,
             capture: None,
+            bounds: Default::default(),
             time_limit: job.request().time_limit,
             warning: job.spec.warning,
             grace: self.state.config().scheduler.grace,

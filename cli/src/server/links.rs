@@ -3,20 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_core::internal::{
-    CardInfo, Finish, Hardware, Mib, Name, RunEnd, RunId, Span, Time, counted, printable,
-};
+use rota_core::internal::{Finish, Hardware, Name, RunEnd, RunId, Span, Time, counted};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tracing::{info, warn};
 
+use super::cards::tame;
 use super::engine::{Engine, Turn};
 use super::listener::{Ends, Role};
 use crate::store::IMPORTED_BOOT;
 use crate::supervisor::protocol::ToSupervisor;
-use crate::wire::link::{Assignment, Found, Order, Report};
-
-const MOST_CARDS: usize = 1024;
-const LONGEST_TEXT: usize = 800;
+use crate::wire::link::{Assignment, Found, Load, Order, Report};
 
 pub struct Link {
     pub serial: u64,
@@ -26,6 +22,8 @@ pub struct Link {
     pub ends: Option<Ends>,
     /// `None` until it has said what it runs. It gets no job while any run of its is unknown here.
     strays: Option<BTreeSet<RunId>>,
+    /// By UUID.
+    pub loads: BTreeMap<Name, Load>,
 }
 
 impl Link {
@@ -35,7 +33,7 @@ impl Link {
         boot: String,
         ends: Option<Ends>,
     ) -> Link {
-        Link { serial, orders, boot, ends, strays: None }
+        Link { serial, orders, boot, ends, strays: None, loads: BTreeMap::new() }
     }
 
     pub fn order(&self, order: Order) {
@@ -88,19 +86,25 @@ impl Engine {
             return;
         };
         match (report, &mut link.strays) {
-            (Report::Here { hardware, runs, set_aside }, None) => {
+            (Report::Here { hardware, runs, conditions }, None) => {
                 let boot = link.boot.clone();
                 self.reconcile(node, (hardware, boot), runs.into_iter().collect(), turn);
-                set_aside
-                    .into_iter()
-                    .for_each(|(uuid, reason)| self.set_aside(node, uuid, Some(reason)));
+                self.take_conditions(node, conditions);
             }
             (Report::Here { .. }, _) | (_, None) => {}
-            (Report::Ended(run, finish, ago), Some(strays)) => {
+            (Report::Ended { run, finish, ago, reading }, Some(strays)) => {
                 match strays.remove(&run) {
                     true if strays.is_empty() => self.bring_up(node),
                     true => {}
-                    false => self.end_run(node, run, finish, ago),
+                    false => {
+                        self.take_reading(
+                            node,
+                            run,
+                            rota_core::internal::Reading { idle: Span::ZERO, ..reading },
+                            turn,
+                        );
+                        self.end_run(node, run, finish, ago)
+                    }
                 }
                 turn.orders.push((node.clone(), Order::Forget(run)));
             }
@@ -110,8 +114,10 @@ impl Engine {
             (Report::Supplied(reason), _) => {
                 self.with_state(|state, _| state.try_again_on(node, Some(&tame(&reason))))
             }
-            (Report::SetAside { uuid, reason }, _) => self.set_aside(node, uuid, reason),
-            (Report::Hardware(hardware), _) => self.describe(node, hardware, None),
+            (Report::Conditions(conditions), _) => self.take_conditions(node, conditions),
+            (Report::Hardware { hardware, anew }, _) => self.describe(node, hardware, anew, None),
+            (Report::Readings(readings), _) => self.take_readings(node, readings, turn),
+            (Report::Started(run), _) => self.note_start(node, run, turn),
         }
     }
 
@@ -122,6 +128,7 @@ impl Engine {
         mut found: BTreeMap<RunId, Found>,
         turn: &mut Turn,
     ) {
+        turn.orders.push((node.clone(), Order::Simulate(self.is_simulated(node))));
         let known = self.state.machine(node).and_then(|machine| machine.boot.clone());
         // After a reboot a run's files may not have reached the disk. One without an end record may
         // have started, so it ends here, and is never launched under that attempt.
@@ -134,10 +141,15 @@ impl Engine {
             match (found.remove(&run), vanished.clone()) {
                 (Some(Found::Alive), _) | (_, None) => turn.reassigned.push((node.clone(), run)),
                 (remains, Some(vanished)) => {
-                    let (finish, ago) = if let Some(Found::Ended(finish, ago)) = remains {
-                        (finish, ago)
-                    } else {
-                        (vanished, Span::ZERO)
+                    let (finish, ago) = match remains {
+                        // HUP, KILL and TERM: what a shutdown does to a job before it reaches the supervisor.
+                        Some(Found::Ended(Finish::Exited(129 | 137 | 143), ago))
+                            if vanished == Finish::Rebooted =>
+                        {
+                            (vanished, ago)
+                        }
+                        Some(Found::Ended(finish, ago)) => (finish, ago),
+                        _ => (vanished, Span::ZERO),
                     };
                     self.end_run(node, run, finish, ago);
                     turn.orders.push((node.clone(), Order::Forget(run)));
@@ -153,6 +165,7 @@ impl Engine {
                 stop: Some(ToSupervisor::Stop),
                 limit: None,
                 cards: Vec::new(),
+                allotment: Default::default(),
             };
             let is_over = matches!(found, Found::Ended(..));
             strays.extend((!is_over).then_some(run));
@@ -161,7 +174,7 @@ impl Engine {
                 if is_over { Order::Forget(run) } else { Order::Run(run, stop.into()) },
             ));
         }
-        self.describe(node, hardware, Some(boot));
+        self.describe(node, hardware, vanished.is_some(), Some(boot));
         match strays.len() {
             0 => self.bring_up(node),
             count => {
@@ -185,6 +198,7 @@ impl Engine {
             Finish::NotLaunched { code, why } => Finish::NotLaunched { code, why: tame(&why) },
             Finish::Declined(why) => Finish::Declined(tame(&why)),
             Finish::NodeFault(why) => Finish::NodeFault(tame(&why)),
+            Finish::OutOfMemory { code, why } => Finish::OutOfMemory { code, why: tame(&why) },
             other => other,
         };
         let end = RunEnd {
@@ -195,40 +209,4 @@ impl Engine {
         };
         self.with_state(|state, cx| state.run_ended(cx, end));
     }
-
-    pub(super) fn describe(&mut self, node: &Name, hardware: Hardware, boot: Option<String>) {
-        let mut seen = BTreeSet::new();
-        let short = |text: &Name| Name::from(printable(text).chars().take(100).collect::<String>());
-        let cards = hardware.cards.iter().take(MOST_CARDS).map(
-            |CardInfo { kind, model, vram, uuid, pci }| CardInfo {
-                kind: short(kind),
-                model: short(model),
-                vram: Mib::min(*vram, Mib::LARGEST),
-                uuid: short(uuid),
-                pci: short(pci),
-            },
-        );
-        let hardware = Hardware {
-            cards: cards.filter(|card| seen.insert(card.uuid.clone())).collect(),
-            note: hardware.note.as_deref().map(tame),
-            ..hardware
-        };
-        self.with_state(|state, _| state.describe_node(node, hardware, boot));
-    }
-
-    fn set_aside(&mut self, node: &Name, uuid: Name, reason: Option<String>) {
-        if self
-            .state
-            .machine(node)
-            .is_some_and(|machine| machine.hardware.cards.iter().any(|card| card.uuid == uuid))
-        {
-            let reason = reason.as_deref().map(tame);
-            info!("card {uuid} of {node}: {}", reason.as_deref().unwrap_or("back in use"));
-            self.with_state(|state, _| state.set_card_aside(node, uuid, reason));
-        }
-    }
-}
-
-fn tame(text: &str) -> String {
-    printable(text).chars().take(LONGEST_TEXT).collect()
 }

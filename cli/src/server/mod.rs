@@ -2,6 +2,7 @@
 //! sockets of clients, nodes and supervisors, and the two speak through channels.
 
 mod audit;
+mod cards;
 mod connection;
 mod engine;
 mod housekeeping;
@@ -9,12 +10,14 @@ mod launch;
 mod links;
 mod listener;
 mod members;
+mod notify;
 mod queries;
 mod reach;
 mod recovery;
 mod requests;
 mod rules;
 mod rules_file;
+mod web;
 
 use std::os::unix::process::CommandExt;
 use std::sync::{Arc, mpsc};

@@ -106,12 +106,12 @@ impl Engine {
             }
             Query::Cluster => Reply::Cluster {
                 nodes: self.state.nodes(self.now),
-                gpus: self.state.gpus(),
+                gpus: self.gpus(),
                 holders: self
                     .state
                     .running_jobs()
                     .filter(|job| job.request().gpus > 0)
-                    .cloned()
+                    .map(|job| self.state.measured(job.clone()))
                     .collect(),
             },
         };
@@ -137,7 +137,8 @@ impl Engine {
             self.state.turn_order(self.now).into_iter().zip(0..).collect();
         let mut listed = jobs
             .map(|job| Listed {
-                job: job.clone(),
+                job: self.state.measured(job.clone()),
+                is_idle: self.state.is_idle(job),
                 turn: turns.get(&job.id).copied(),
                 reason: survey.reason(job),
             })
@@ -154,12 +155,14 @@ impl Engine {
         let mut jobs = page.collect::<Result<Vec<Job>>>()?;
         let next = jobs.get(RECORDS_PER_FRAME - 1).map(|job| job.id);
         jobs.retain(|job| self.state.selects(filter, job));
-        Ok(Reply::Page { jobs, next })
+        let hints =
+            jobs.iter().filter_map(|job| Some((job.id, self.state.hint_for(job)?))).collect();
+        Ok(Reply::Page { jobs, hints, next })
     }
 
     /// A pending job's reason costs a pass, so it is left out unless asked for.
     fn detail(&self, peer: &Peer, wanted: JobRef, with_reason: bool) -> Result<Box<Detail>> {
-        let job = self.state.representative(self.cx(), wanted)?;
+        let job = self.state.measured(self.state.representative(self.cx(), wanted)?);
         let mut tally: BTreeMap<JobState, u32> = BTreeMap::new();
         if job.origin() != job.id && JobRef::from(job.origin()) == wanted {
             for record in self.state.find(self.cx(), wanted)? {
@@ -181,6 +184,8 @@ impl Engine {
                 .flatten(),
             tally: tally.into_iter().collect(),
             simulated,
+            hint: self.state.hint_for(&job),
+            is_idle: self.state.is_idle(&job),
             private: may_see.then(|| self.private(peer, &job)).transpose()?,
             job,
         }))

@@ -3,7 +3,7 @@
 //! slows only itself.
 
 use anyhow::{Context, Result, ensure};
-use rota_core::internal::{JobId, Name};
+use rota_core::internal::{Caller, JobId, Name};
 use tokio::sync::oneshot;
 
 use super::connection::Peer;
@@ -70,6 +70,13 @@ impl Engine {
                     peer.caller.user == job.spec.user || is_root,
                     "only its owner ({}) may enter it",
                     job.spec.user
+                );
+                // Root there can pass for anyone, and the step would be an admin's on a machine that trusts it.
+                ensure!(
+                    peer.caller.trusted
+                        || !self.state.is_trusted(node)
+                        || !self.state.is_admin(&Caller::local(job.spec.user.clone(), false)),
+                    "an admin's job on {node} can be entered only from a trusted machine"
                 );
                 job.current_run()
                     .filter(|run| run.busy_nodes().any(|name| name == node))

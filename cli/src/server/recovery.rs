@@ -40,9 +40,14 @@ impl Engine {
             .with_context(|| instance.config.display().to_string())?;
         state.set_zone(sys::clock::zone(now));
         state.restore_machines(now, store.machines()?);
+        let own_name = own_name(name, store.meta.node.as_ref(), &state)?;
+        let is_simulated =
+            state.config().nodes.get(&own_name).is_some_and(|node| node.simulated.is_some());
+        state.set_server_node(&own_name);
         let mut engine = Engine {
-            own_node: Node::new(&instance).context("cannot make the folders for runs")?,
-            own_name: own_name(name, store.meta.node.as_ref(), &state)?,
+            own_node: Node::new(&instance, is_simulated)
+                .context("cannot make the folders for runs")?,
+            own_name,
             trust: store.trust()?,
             state,
             store,
@@ -51,6 +56,9 @@ impl Engine {
             inbox,
             now,
             listener: None,
+            web: None,
+            notifier: super::notify::Notifier::start(),
+            evicted: BTreeMap::new(),
             links: BTreeMap::new(),
             passes: BTreeMap::new(),
             tickets: BTreeMap::new(),
@@ -66,6 +74,7 @@ impl Engine {
         engine.take_own_name()?;
         engine.check_nodes(engine.state.config(), false)?;
         engine.listener = engine.new_listener(engine.state.config().network.listen)?;
+        engine.web = engine.new_web(engine.state.config().network.web)?;
         let mut turn = Turn::default();
         engine.connect_own_node(&mut turn);
         let changes = engine.state.take_changes();
@@ -80,6 +89,7 @@ impl Engine {
         self.listener
             .iter()
             .for_each(|listener| info!("listening for nodes on {}", listener.address));
+        self.web.iter().for_each(|web| info!("the live page is at http://{}/", web.address));
         for node in self.state.nodes(self.now).into_iter().filter(|node| node.name == self.own_name)
         {
             match node.note {
@@ -93,24 +103,13 @@ impl Engine {
         self.check_nodes(self.state.config(), true).unwrap_or_else(|why| warn!("{why}"));
     }
 
-    /// A simulated node does not wake the driver.
-    pub(super) fn discover_own_hardware(&self) -> rota_core::internal::Hardware {
-        let simulated = self
-            .state
-            .config()
-            .nodes
-            .get(&self.own_name)
-            .is_some_and(|node| node.simulated.is_some());
-        if simulated { Default::default() } else { self.own_node.discover() }
-    }
-
     fn connect_own_node(&mut self, turn: &mut Turn) {
         let ((orders, mut incoming), link) =
             (tokio::sync::mpsc::unbounded_channel(), self.next_serial());
         let (node, name, inbox) =
             (self.own_node.clone(), self.own_name.clone(), self.inbox.clone());
         self.links.insert(name.clone(), Link::new(link, orders, node.boot(), None));
-        self.discover_own_hardware();
+
         let here = node.report_to(move |report| {
             drop(inbox.send(Event::Report { node: name.clone(), link, report }))
         });

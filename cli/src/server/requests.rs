@@ -5,6 +5,7 @@ use rota_core::internal::{Accepted, Acted, JobOptions};
 
 use super::connection::{Peer, Replies};
 use super::engine::{Engine, Turn};
+use crate::node::{DISCOVERY_PATIENCE, Depth};
 use crate::payload::Payload;
 use crate::wire::{Reply, Request, SubmitKey};
 
@@ -58,7 +59,18 @@ impl Engine {
             Request::Reload => {
                 let before = self.config_text.clone();
                 let notes = self.reload(caller);
-                notes.iter().try_for_each(|_| self.audit_reload(caller, &before))?;
+                if let Ok(notes) = notes {
+                    self.audit_reload(caller, &before)?;
+                    let node = self.own_node.clone();
+                    // The answer waits for the drivers, so that the next command sees the cards. The engine does not.
+                    let answer = async move {
+                        let _ =
+                            tokio::time::timeout(DISCOVERY_PATIENCE, node.look(Depth::Anew)).await;
+                        replies.send(Reply::Notes(notes)).ok()
+                    };
+                    turn.after_commit.push(Box::new(|| drop(tokio::spawn(answer))));
+                    return Ok(());
+                }
                 notes.map(Reply::Notes)
             }
             Request::Nodes { names, change } => {

@@ -13,18 +13,24 @@ impl Engine {
         self.state.require_admin(caller, "reload the configuration")?;
         let vetted = self.instance.config_text().and_then(|text| {
             let config = self.vet(&text)?;
-            Ok((self.new_listener(config.network.listen)?, config, text))
+            Ok((
+                self.new_listener(config.network.listen)?,
+                self.new_web(config.network.web)?,
+                config,
+                text,
+            ))
         });
-        let (listener, config, text) = vetted
+        let (listener, web, config, text) = vetted
             .map_err(|why| anyhow!("{why:#}\nThe server keeps its present configuration."))?;
         self.listener =
             listener.or(self.listener.take().filter(|_| config.network.listen.is_some()));
+        self.web = web.or(self.web.take().filter(|_| config.network.web.is_some()));
         self.adopt(config, text)?;
-        self.describe(&self.own_name.clone(), self.discover_own_hardware(), None);
-        self.links
-            .keys()
-            .filter(|&node| *node != self.own_name)
-            .for_each(|node| self.order(node, Order::Discover));
+        self.own_node.set_simulated(self.is_simulated(&self.own_name));
+        for node in self.links.keys().filter(|&node| *node != self.own_name) {
+            self.order(node, Order::Simulate(self.is_simulated(node)));
+            self.order(node, Order::Discover);
+        }
         Ok(self.stranded())
     }
 

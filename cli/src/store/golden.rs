@@ -12,7 +12,9 @@ use serde::de::DeserializeOwned;
 use super::payloads::{Blob, Count, Manifest};
 use super::{Invitation, Meta, Store, Trust, keys};
 use crate::payload::{CommandLine, Mode, Submission};
-use crate::supervisor::protocol::{EndRecord, FromSupervisor, Launch, Stream, ToSupervisor};
+use crate::supervisor::protocol::{
+    Bounds, EndRecord, FromSupervisor, Launch, Stream, ToSupervisor,
+};
 use crate::sys::{clock::Clock, inherited::Inherited, terminal::Size};
 use crate::wire::tls::Certificate;
 
@@ -52,6 +54,7 @@ fn job(status: Status) -> Job {
         mem: Some(HostMemory::PerGpu(Mib(512))),
         gres: [("licence".into(), 3)].into(),
         constraint: Some("a|b".parse().unwrap()),
+        share: true,
     };
     let cards = vec![HeldCard { index: 1, uuid: "GPU-1".into() }];
     let part = |node: &str| Part {
@@ -60,6 +63,8 @@ fn job(status: Status) -> Job {
         owned: 1,
         borrowed: 2,
         finish: Some(Finish::Exited(3)),
+        portion: 250,
+        reading: Some(reading()),
     };
     let running = matches!(status, Status::Running(_));
     let end = (!running).then_some((Time(3000), JobState::Requeued));
@@ -78,6 +83,7 @@ fn job(status: Status) -> Job {
             requeueable: true,
             warning: Some(WARNING),
             passed_over: Default::default(),
+            from_untrusted: true,
             given: Given {
                 gpus: true,
                 cpus: false,
@@ -142,6 +148,9 @@ fn job_records_keep_their_bytes() {
         (JobState::OutOfMemory, Some(Cause::NodeLost)),
         (JobState::NodeFail, Some(Cause::SupervisorLost)),
         (JobState::Preempted, Some(Cause::Reboot)),
+        (JobState::Failed, Some(Cause::FailedOn("n".into()))),
+        (JobState::Failed, Some(Cause::OutOfMemory("m".into()))),
+        (JobState::Failed, Some(Cause::Idle(Span(1)))),
     ];
     let ended = endings.map(|(state, cause)| {
         Status::Ended(Ending { at: Time(3000), state, exit_code: Some(7), cause })
@@ -150,6 +159,7 @@ fn job_records_keep_their_bytes() {
         Status::Running(None),
         stop(StopPurpose::Cancel { by: "bo".into() }),
         stop(StopPurpose::Requeue),
+        stop(StopPurpose::Idle(Span(2))),
         stop(StopPurpose::Preempt { by: JobId(3) }),
         stop(StopPurpose::PartEnded(Finish::Exited(1))),
     ];
@@ -222,7 +232,13 @@ fn other_records_keep_their_bytes() {
     let windows = vec![Window { from: Time(1), until: Time(2), reason: "w".into() }];
     record(
         "machine",
-        Machine { hardware: hardware(), boot: Some("b".into()), drain: Some(drain), windows },
+        Machine {
+            hardware: hardware(),
+            missing: ["u".into()].into(),
+            boot: Some("b".into()),
+            drain: Some(drain),
+            windows,
+        },
     );
     let invitations =
         vec![Invitation { node: "ws3".into(), secret: [4; 32], expires: Time(5), used: true }];
@@ -237,8 +253,38 @@ fn hardware() -> Hardware {
         vram: Mib(1),
         uuid: "u".into(),
         pci: "p".into(),
+        vendor: Vendor::Amd,
+        is_slice: true,
+        is_unified: false,
     };
-    Hardware { cpus: 2, mem: Mib(3), cards: vec![card], note: Some("n".into()) }
+    let enforcement = Enforcement {
+        devices: Means::Variables,
+        memory: Means::Cgroup,
+        cpus: Means::Affinity,
+        vram: Means::Driver,
+        note: Some("e".into()),
+    };
+    let distances = [Distance::Linked, Distance::Switch, Distance::Bridge, Distance::Numa]
+        .map(|distance| ("p".into(), "q".into(), distance))
+        .into();
+    Hardware {
+        cpus: 2,
+        mem: Mib(3),
+        cards: vec![card],
+        note: Some("n".into()),
+        distances,
+        enforcement: Some(enforcement),
+    }
+}
+
+fn reading() -> Reading {
+    Reading {
+        gpu_percent: Some(1),
+        peak_vram: Some(Mib(2)),
+        peak_mem: Some(Mib(3)),
+        idle: Span(4),
+        strayed: true,
+    }
 }
 
 #[test]
@@ -274,6 +320,7 @@ fn a_nodes_messages_keep_their_bytes() {
         stop: None,
         limit: Some(Some(Span(3))),
         cards,
+        allotment: Allotment { slice: Some(Mib(1)), mem: Some(Mib(2)), cpus: Some(3) },
     };
     message(
         "node-orders",
@@ -290,20 +337,32 @@ fn a_nodes_messages_keep_their_bytes() {
             Order::Discover,
             Order::Tidy(Span(6)),
             Order::Dismiss,
+            Order::Simulate(true),
+            Order::Evict { pid: 7, by_force: true },
         ],
     );
     let runs = [Found::Alive, Found::Remains, Found::Ended(Finish::Exited(1), Span(2))]
         .map(|found| (run, found))
         .into();
+    let outside =
+        vec![Outsider { pid: 1, user: Some("u".into()), vram_mib: Some(2), job: Some(JobId(3)) }];
+    let condition = CardCondition { trouble: Some("t".into()), outside, withheld: Mib(4) };
+    let cards = [("u".into(), Load { used: Some(Mib(1)), utilisation: Some(2) })].into();
     message(
         "node-reports",
         [
-            Report::Here { hardware: hardware(), runs, set_aside: vec![("u".into(), "r".into())] },
-            Report::Ended(run, Finish::Exited(1), Span(2)),
+            Report::Here { hardware: hardware(), runs, conditions: Default::default() },
+            Report::Ended { run, finish: Finish::Exited(1), ago: Span(2), reading: reading() },
             Report::Prepared { run, serial: 3, port: Ok(4) },
             Report::Supplied("s".into()),
-            Report::SetAside { uuid: "u".into(), reason: None },
-            Report::Hardware(hardware()),
+            Report::Conditions([("u".into(), condition)].into()),
+            Report::Hardware { hardware: hardware(), anew: true },
+            Report::Started(run),
+            Report::Readings(Readings {
+                runs: vec![(run, reading())],
+                cards,
+                outside_for: vec![(3, Span(4))],
+            }),
         ],
     );
 }
@@ -313,7 +372,13 @@ fn inherited() -> Inherited {
 }
 
 fn end_record() -> EndRecord {
-    EndRecord { finish: Finish::Exited(7), wall_time: Time(1), uptime_ms: 2 }
+    EndRecord {
+        finish: Finish::Exited(7),
+        wall_time: Time(1),
+        uptime_ms: 2,
+        peak_mem: Some(Mib(3)),
+        was_interrupted: true,
+    }
 }
 
 #[test]
@@ -331,6 +396,7 @@ fn the_supervisors_messages_keep_their_bytes() {
             signal,
             To::SetLimit(Some(Span(1))),
             To::Preempt,
+            To::OutOfMemory("m".into()),
         ],
     );
     message(
@@ -368,6 +434,8 @@ fn the_supervisors_messages_keep_their_bytes() {
             Finish::Declined("d".into()),
             Finish::NodeFault("f".into()),
             Finish::GivenUp { requeue: true },
+            Finish::OutOfMemory { code: 1, why: "m".into() },
+            Finish::Postponed,
         ],
     );
 }
@@ -416,5 +484,6 @@ fn launch() -> Launch {
         time_limit: Some(Span(6)),
         warning: Some(WARNING),
         grace: Span(7),
+        bounds: Bounds { cgroup: Some("g".into()), cpus: vec![8], mem: Some(Mib(9)) },
     }
 }

@@ -140,12 +140,15 @@ impl Imported {
     }
 }
 
-/// Puts `imported` in the place of `state`, which holds nothing of value and is not open.
+/// Puts the database in `imported` in the place of that in `state`, which holds nothing of value and
+/// is not open. The files of runs stay, since the machine may have been a node.
 pub fn replace_state(state: &Path, imported: &Path) -> Result<()> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
-    fs::create_dir_all(state)?;
-    renameat_with(CWD, imported, CWD, state, RenameFlags::EXCHANGE)
+    crate::sys::ensure_folder(state, 0o711)?;
+    crate::sys::ensure_folder(&state.join("db"), 0o700)?;
+    let _ = fs::remove_file(state.join(super::WITNESS));
+    renameat_with(CWD, imported.join("db"), CWD, state.join("db"), RenameFlags::EXCHANGE)
         .with_context(|| format!("cannot replace {}", state.display()))?;
-    File::open(state.parent().unwrap_or(state))?.sync_all()?;
+    File::open(state)?.sync_all()?;
     Ok(fs::remove_dir_all(imported)?)
 }

@@ -20,7 +20,7 @@ use super::spawn::{
 };
 use super::streams::{self, Input, Pump};
 use crate::payload::Mode;
-use crate::sys::processes;
+use crate::sys::{cgroup::Cgroup, processes};
 
 /// How long what a command leaves behind may tidy up, when the command ended by itself.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
@@ -46,10 +46,10 @@ pub struct Job {
     exit_code: Option<i32>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stopping {
     Told,
     TimeLimit,
+    OutOfMemory(String),
 }
 
 /// Where the supervisor's own remarks on a job go.
@@ -141,6 +141,14 @@ impl Job {
         }
     }
 
+    /// It gets no grace, since it may be starving its neighbours.
+    pub fn kill_for_memory(&mut self, why: String) {
+        if self.exit_code.is_none() {
+            self.stopping.get_or_insert(Stopping::OutOfMemory(why));
+            (self.term_at, self.kill_at) = (None, Some(Instant::now()));
+        }
+    }
+
     /// A program that handles only its warning would die of TERM, so TERM waits for as long as the
     /// warning was meant to give, or for most of the grace.
     pub fn preempt(&mut self) {
@@ -205,6 +213,7 @@ impl Job {
                 );
             }
             _ if due(self.kill_at) => {
+                self.launch.bounds.cgroup().iter().for_each(Cgroup::kill);
                 processes::send(&processes::descendants(&[getpid()]), Signal::KILL);
                 self.kill_at = Some(now + KILL_AGAIN);
             }
@@ -259,11 +268,30 @@ impl Job {
         }
     }
 
+    fn killed_by_kernel(&self) -> Option<String> {
+        let group =
+            self.launch.bounds.cgroup().filter(|group| group.memory_event("oom_kill") > 0)?;
+        Some(match self.launch.bounds.mem.filter(|_| group.memory_event("oom") > 0) {
+            Some(asked) => {
+                format!("it needed more than the {asked} of host memory that it asked for (--mem)")
+            }
+            None => "its machine had no host memory left, and the kernel chose it".into(),
+        })
+    }
+
     fn finish(&mut self, code: i32) -> Finish {
         self.notes.capture.iter().for_each(Capture::stop_waiting_for_space);
         self.pump.take().into_iter().for_each(Pump::finish);
-        match self.stopping {
+        match self
+            .stopping
+            .take()
+            .or_else(|| self.killed_by_kernel().filter(|_| code != 0).map(Stopping::OutOfMemory))
+        {
             None => Finish::Exited(code),
+            Some(Stopping::OutOfMemory(why)) => {
+                self.notes.say(&format!("job {} ran out of memory: {why}", self.launch.label));
+                Finish::OutOfMemory { code, why }
+            }
             Some(Stopping::Told) => Finish::Stopped(Some(code)),
             Some(Stopping::TimeLimit) => {
                 let limit = self.launch.time_limit.unwrap_or_default();

@@ -23,18 +23,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use capture::Audience;
 use job::{Job, Stopping};
+use nix::sys::resource::{UsageWho, getrusage};
 use protocol::{EndRecord, FromSupervisor, Launch, RunFiles, ToSupervisor};
-use rota_core::internal::{Finish, Record, Signal};
+use rota_core::internal::{Finish, Mib, Record, Signal};
 use rustix::process::Pid;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use spawn::Failure;
 pub use streams::CHUNK;
 
-use crate::sys::{clock, terminal::Size};
+use crate::sys::{cgroup::Cgroup, terminal::Size};
 use crate::wire::frame;
 
 /// The first argument that makes this binary a supervisor.
 pub const ARGUMENT: &str = "__supervise";
+
+/// As it shows in a list of processes.
+pub const NAME: &std::ffi::CStr = c"rota-supervisor";
+
+/// A run that ends this soon after its supervisor was told to is taken to have been told too.
+const SHUTDOWN: Duration = Duration::from_secs(120);
 
 /// Written at the start, so that a disk that fills up later cannot lose the end.
 const END_FILE_BYTES: usize = 4096;
@@ -50,6 +57,7 @@ enum Event {
     Step(StepRequest),
     SignalStep(Pid, Signal),
     ChildChanged,
+    Terminated,
 }
 
 struct StepRequest {
@@ -68,6 +76,8 @@ struct Supervisor {
     audience: Audience,
     end_file: Option<File>,
     unfinished_steps: Sender<()>,
+    cgroup: Option<Cgroup>,
+    terminated: Option<Instant>,
 }
 
 pub fn main() -> Result<ExitCode> {
@@ -76,14 +86,23 @@ pub fn main() -> Result<ExitCode> {
     let listener = std::io::stdin().as_fd().try_clone_to_owned()?.into();
     rustix::process::setsid()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    rustix::thread::set_name(c"rota-supervisor")?;
+    rustix::thread::set_name(NAME)?;
 
     let (sender, events) = mpsc::channel();
     // Catching the last three keeps `pkill rota` from ending jobs along with the server.
     let mut signals = signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP])?;
     let for_signals = sender.clone();
     thread::Builder::new().spawn(move || {
-        signals.forever().try_for_each(|_| for_signals.send(Event::ChildChanged)).ok()
+        signals
+            .forever()
+            .try_for_each(|signal| {
+                for_signals.send(if signal == SIGTERM {
+                    Event::Terminated
+                } else {
+                    Event::ChildChanged
+                })
+            })
+            .ok()
     })?;
     thread::Builder::new().spawn(move || connections::accept(listener, sender))?;
 
@@ -96,9 +115,13 @@ pub fn main() -> Result<ExitCode> {
         audience,
         end_file: None,
         unfinished_steps,
+        cgroup: None,
+        terminated: None,
     };
     if let Some(finish) = supervisor.run() {
+        let cgroup = supervisor.cgroup.take();
         supervisor.report(finish);
+        cgroup.iter().for_each(Cgroup::remove);
         let _ = steps_finished.recv_timeout(PATIENCE);
     }
     Ok(ExitCode::SUCCESS)
@@ -133,6 +156,7 @@ impl Supervisor {
         let end_file = File::create_new(self.files.end()).and_then(record);
         self.end_file =
             Some(end_file.map_err(|error| spawn::node_fault("cannot record the start", &error))?);
+        self.cgroup = launch.bounds.cgroup();
         Job::start(launch, &self.files, &self.audience)
     }
 
@@ -154,6 +178,9 @@ impl Supervisor {
             } else if input_closes.take_if(|at| *at <= Instant::now()).is_some() {
                 job.input.iter().for_each(streams::Input::leave);
             }
+            if matches!(event, Some(Event::Terminated)) {
+                self.terminated = Some(Instant::now());
+            }
             // First, so that a command that has just ended is not taken for one that was stopped.
             if let Some(finish) = job.advance() {
                 return finish;
@@ -171,6 +198,7 @@ impl Supervisor {
             }
             Event::Order(ToSupervisor::Stop) => job.stop(Stopping::Told),
             Event::Order(ToSupervisor::Preempt) => job.preempt(),
+            Event::Order(ToSupervisor::OutOfMemory(why)) => job.kill_for_memory(why),
             Event::Order(ToSupervisor::SetLimit(limit)) => job.set_limit(limit),
             Event::Order(ToSupervisor::Signal { signal, every_process }) => {
                 job.signal(signal, every_process)
@@ -190,7 +218,7 @@ impl Supervisor {
                 });
             }
             Event::SignalStep(step, signal) => job.signal_step(step, signal),
-            Event::Order(_) | Event::ServerWent | Event::ChildChanged => {}
+            Event::Order(_) | Event::ServerWent | Event::ChildChanged | Event::Terminated => {}
         }
     }
 
@@ -201,8 +229,13 @@ impl Supervisor {
     }
 
     fn report(self, finish: Finish) {
-        let record =
-            EndRecord { finish, wall_time: clock::wall_time(), uptime_ms: clock::uptime_ms() };
+        let largest_kib =
+            getrusage(UsageWho::RUSAGE_CHILDREN).map_or(0, |usage| usage.max_rss() as u64);
+        let record = EndRecord {
+            peak_mem: (largest_kib > 0).then(|| Mib(largest_kib.div_ceil(1024))),
+            was_interrupted: self.terminated.is_some_and(|at| at.elapsed() < SHUTDOWN),
+            ..EndRecord::now(finish)
+        };
         if let (Some(file), Ok(bytes)) = (&self.end_file, frame::encode(&record.encode())) {
             let _ = file.write_all_at(&bytes, 0);
         }

@@ -8,11 +8,11 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rota_core::internal::{Finish, JobId, Record, RunId, Signal, Span, Time, Warning};
+use rota_core::internal::{Finish, JobId, Mib, Record, RunId, Signal, Span, Time, Warning};
 use serde::{Deserialize, Serialize};
 
 use crate::payload::{Environment, Mode};
-use crate::sys::{inherited::Inherited, socket, terminal::Size};
+use crate::sys::{clock, inherited::Inherited, socket, terminal::Size};
 
 /// The first message tells what a connection is for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ pub enum ToSupervisor {
     SignalStep(Signal),
     /// As `Stop`, but the job's warning signal comes first.
     Preempt,
+    /// Kill it at once, for this reason.
+    OutOfMemory(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +82,16 @@ pub struct Launch {
     pub time_limit: Option<Span>,
     pub warning: Option<Warning>,
     pub grace: Span,
+    pub bounds: Bounds,
+}
+
+/// What the node has set up for a run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub cgroup: Option<OsString>,
+    /// Empty if it is not pinned.
+    pub cpus: Vec<u32>,
+    pub mem: Option<Mib>,
 }
 
 /// Kept in the run's `end` file until the server has committed it.
@@ -88,6 +100,22 @@ pub struct EndRecord {
     pub finish: Finish,
     pub wall_time: Time,
     pub uptime_ms: i64,
+    /// Of its largest process.
+    pub peak_mem: Option<Mib>,
+    /// The supervisor was told to end too, as everything is at a shutdown.
+    pub was_interrupted: bool,
+}
+
+impl EndRecord {
+    pub fn now(finish: Finish) -> EndRecord {
+        EndRecord {
+            finish,
+            wall_time: clock::wall_time(),
+            uptime_ms: clock::uptime_ms(),
+            peak_mem: None,
+            was_interrupted: false,
+        }
+    }
 }
 
 impl Record for EndRecord {
@@ -124,9 +152,9 @@ impl RunFiles {
         self.0.with_added_extension("script")
     }
 
-    /// The memory in use on its cards before it started.
-    pub fn baseline(&self) -> PathBuf {
-        self.0.with_added_extension("baseline")
+    /// What the node has measured of it.
+    pub fn meter(&self) -> PathBuf {
+        self.0.with_added_extension("meter")
     }
 
     /// A job counts as running from its commit, a moment before its supervisor listens.
@@ -144,8 +172,14 @@ impl RunFiles {
     }
 
     pub fn remove(&self) {
-        for path in [self.socket(), self.script(), self.baseline(), self.end()] {
+        for path in [self.socket(), self.script(), self.meter(), self.end()] {
             let _ = std::fs::remove_file(path);
         }
+    }
+}
+
+impl Bounds {
+    pub fn cgroup(&self) -> Option<crate::sys::cgroup::Cgroup> {
+        self.cgroup.clone().map(|path| crate::sys::cgroup::Cgroup(path.into()))
     }
 }

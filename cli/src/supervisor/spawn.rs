@@ -16,7 +16,9 @@ use std::process::Command;
 
 use rustix::fs::{Access, OFlags};
 use rustix::process::{Gid, Pid, Signal, Uid};
-use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use rustix::thread::{
+    CpuSet, sched_setaffinity, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
+};
 
 use super::protocol::Launch;
 use crate::payload::find_program;
@@ -147,7 +149,27 @@ pub fn spawn(
     command.env_clear().envs(settable.cloned()).envs(term.map(|term| ("TERM", term)));
 
     let (identity, inherited) = (identity.clone(), launch.inherited.clone());
+    let members = launch
+        .bounds
+        .cgroup()
+        .map(|group| File::options().write(true).open(group.0.join("cgroup.procs")));
+    let members =
+        members.transpose().map_err(|error| node_fault("cannot enter the job's cgroup", &error))?;
+    let mut cpus = CpuSet::new();
+    launch
+        .bounds
+        .cpus
+        .iter()
+        .map(|&cpu| cpu as usize)
+        .filter(|&cpu| cpu < CpuSet::MAX_CPU)
+        .for_each(|cpu| cpus.set(cpu));
     let prepare = move || {
+        if let Some(members) = &members {
+            rustix::io::write(members, b"0")?;
+        }
+        if cpus.count() > 0 {
+            sched_setaffinity(None, &cpus)?;
+        }
         rustix::process::setsid()?;
         if is_terminal {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;

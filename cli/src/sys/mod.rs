@@ -1,6 +1,8 @@
 //! Thin wrappers on Linux that several parts of the binary need.
 
+pub mod cgroup;
 pub mod clock;
+pub mod device_filter;
 pub mod inherited;
 pub mod processes;
 pub mod socket;
@@ -30,6 +32,11 @@ pub fn is_system_account(uid: u32) -> bool {
     let settings = fs::read_to_string("/etc/login.defs").unwrap_or_default();
     let least = settings.lines().find_map(|line| line.strip_prefix("UID_MIN")?.trim().parse().ok());
     uid == 0 || uid < least.unwrap_or(1000) || uid == NOBODY || uid == u32::MAX
+}
+
+pub fn host_memory() -> rota_core::internal::Mib {
+    let system = rustix::system::sysinfo();
+    rota_core::internal::Mib((system.totalram as u64 * u64::from(system.mem_unit)) >> 20)
 }
 
 pub fn host_name() -> String {

@@ -1,37 +1,104 @@
 //! Finding a job's processes in `/proc`.
 
 use std::collections::BTreeMap;
+use std::ffi::{CStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStringExt;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Every process below these, whatever sessions they have made.
+/// Every process, at about one moment.
+pub struct Table(BTreeMap<i32, Stat>);
+
+pub struct Stat {
+    pub name: String,
+    pub is_alive: bool,
+    /// In clock ticks since the boot.
+    pub born: u64,
+    parent: i32,
+    session: i32,
+}
+
+impl Table {
+    pub fn read() -> Table {
+        Table(all().filter_map(|pid| Some((pid.as_raw_pid(), stat(pid)?))).collect())
+    }
+
+    pub fn get(&self, pid: Pid) -> Option<&Stat> {
+        self.0.get(&pid.as_raw_pid())
+    }
+
+    pub fn named(&self, name: &CStr) -> impl Iterator<Item = Pid> {
+        self.matching(move |stat| stat.name.as_bytes() == name.to_bytes())
+    }
+
+    /// Every process below these, whatever sessions they have made.
+    pub fn descendants(&self, roots: &[Pid]) -> Vec<Pid> {
+        let (mut found, mut next) = (Vec::new(), roots.to_vec());
+        // The table is not read at one instant, so an id that was used again could make a cycle.
+        while let Some(parent) = next.pop().filter(|_| found.len() <= self.0.len()) {
+            let before = found.len();
+            found.extend(self.matching(|stat| stat.parent == parent.as_raw_pid()));
+            next.extend(&found[before..]);
+        }
+        found
+    }
+
+    fn matching(&self, wanted: impl Fn(&Stat) -> bool) -> impl Iterator<Item = Pid> {
+        self.0
+            .iter()
+            .filter(move |(_, stat)| wanted(stat))
+            .filter_map(|(&pid, _)| Pid::from_raw(pid))
+    }
+}
+
 pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
-    let mut children: BTreeMap<i32, Vec<Pid>> = BTreeMap::new();
-    for (pid, parent) in all().filter_map(|pid| Some((pid, parent_of(pid)?))) {
-        children.entry(parent).or_default().push(pid);
-    }
-    let (mut found, mut next) = (Vec::new(), roots.to_vec());
-    while let Some(pid) = next.pop() {
-        let below = children.remove(&pid.as_raw_pid()).unwrap_or_default();
-        found.extend(&below);
-        next.extend(below);
-    }
-    found
+    Table::read().descendants(roots)
+}
+
+/// The real user. The owner of its folder would be root for a process that hides its memory.
+pub fn owner(pid: Pid) -> Option<u32> {
+    figure(&read(pid, "status"), "Uid:")?.try_into().ok()
+}
+
+pub fn arguments(pid: Pid) -> Vec<OsString> {
+    read(pid, "cmdline")
+        .split(|&byte| byte == 0)
+        .map(|word| OsString::from_vec(word.into()))
+        .collect()
+}
+
+/// What it has that the kernel could not simply drop, with shared pages divided among the sharers.
+pub fn own_memory_kib(pid: Pid) -> u64 {
+    let sum = |file, keys: [&str; 2]| {
+        let text = read(pid, file);
+        keys.iter().map(|key| figure(&text, key)).sum::<Option<u64>>()
+    };
+    sum("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"])
+        .or_else(|| sum("status", ["RssAnon:", "RssShmem:"]))
+        .unwrap_or(0)
+}
+
+fn read(pid: Pid, file: &str) -> Vec<u8> {
+    fs::read(format!("/proc/{}/{file}", pid.as_raw_pid())).unwrap_or_default()
+}
+
+fn figure(text: &[u8], key: &str) -> Option<u64> {
+    String::from_utf8_lossy(text)
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
 }
 
 /// The processes that were started with this `NAME=value` in their environment.
 pub fn marked_with(variable: &str) -> Vec<Pid> {
     let is_marked = |pid: &Pid| {
-        let environment =
-            fs::read(format!("/proc/{}/environ", pid.as_raw_pid())).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|entry| entry == variable.as_bytes())
+        read(*pid, "environ").split(|&byte| byte == 0).any(|entry| entry == variable.as_bytes())
     };
     all().filter(is_marked).collect()
 }
 
 pub fn in_session(session: i32) -> Vec<Pid> {
-    all().filter(|&pid| stat_field(pid, 3) == Some(session)).collect()
+    Table::read().matching(|stat| stat.session == session).collect()
 }
 
 /// The topmost processes, from this one down, that have a handler for the signal; or else itself.
@@ -64,14 +131,18 @@ fn all() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
-fn parent_of(pid: Pid) -> Option<i32> {
-    stat_field(pid, 1)
-}
-
-/// A number among the fields that follow the name.
-fn stat_field(pid: Pid, nth: usize) -> Option<i32> {
-    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+pub fn stat(pid: Pid) -> Option<Stat> {
+    let bytes = read(pid, "stat");
+    let text = String::from_utf8_lossy(&bytes);
     // The name may hold any byte, brackets included.
-    let fields = std::str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    fields.split_whitespace().nth(nth)?.parse().ok()
+    let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+    let fields: Vec<&str> = rest.split_whitespace().take(20).collect();
+    Some(Stat {
+        name: name.into(),
+        // A process whose first thread has ended shows as a zombie too.
+        is_alive: *fields.first()? != "Z" || *fields.get(17)? != "1",
+        born: fields.get(19)?.parse().ok()?,
+        parent: fields[1].parse().ok()?,
+        session: fields[3].parse().ok()?,
+    })
 }

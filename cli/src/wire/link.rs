@@ -4,11 +4,14 @@
 //! answered with an [`Admission`]; those three never change. The server is upgraded first, so it
 //! must understand the previous release, and send a node only what that node's version knows.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use rota_core::internal::{CardInfo, Finish, Hardware, JobId, Name, RunId, Span};
+use rota_core::internal::{
+    CardCondition, CardInfo, Finish, Hardware, JobId, Mib, Name, Reading, RunId, Span,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -87,6 +90,13 @@ pub enum Order {
     Tidy(Span),
     /// It has been removed from the cluster, and must stop its runs.
     Dismiss,
+    /// Whether the configuration gives its cards. It comes before any run.
+    Simulate(bool),
+    /// End this outside process.
+    Evict {
+        pid: u32,
+        by_force: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +110,17 @@ pub struct Assignment {
     /// A time limit that may differ from the one at its launch.
     pub limit: Option<Option<Span>>,
     pub cards: Vec<(u32, CardInfo)>,
+    pub allotment: Allotment,
+}
+
+/// What a run is to be held to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allotment {
+    /// Of each card, if it shares.
+    pub slice: Option<Mib>,
+    pub mem: Option<Mib>,
+    /// A job that named no number is not pinned.
+    pub cpus: Option<u32>,
 }
 
 /// What a node must have to run a job.
@@ -135,10 +156,15 @@ pub enum Report {
     Here {
         hardware: Hardware,
         runs: Vec<(RunId, Found)>,
-        set_aside: Vec<(Name, String)>,
+        conditions: BTreeMap<Name, CardCondition>,
     },
     /// With how long ago, since two machines' clocks need not agree.
-    Ended(RunId, Finish, Span),
+    Ended {
+        run: RunId,
+        finish: Finish,
+        ago: Span,
+        reading: Reading,
+    },
     /// The answer to [`Order::Prepare`]: a free port, or what it lacks.
     Prepared {
         run: RunId,
@@ -147,11 +173,32 @@ pub enum Report {
     },
     /// What it gave as its reason to decline a job may no longer hold.
     Supplied(String),
-    SetAside {
-        uuid: Name,
-        reason: Option<String>,
+    /// By UUID.
+    Conditions(BTreeMap<Name, CardCondition>),
+    /// `anew` answers an [`Order::Discover`].
+    Hardware {
+        hardware: Hardware,
+        anew: bool,
     },
-    Hardware(Hardware),
+    /// Its command has started.
+    Started(RunId),
+    Readings(Readings),
+}
+
+/// What changes from second to second.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Readings {
+    pub runs: Vec<(RunId, Reading)>,
+    /// By UUID.
+    pub cards: BTreeMap<Name, Load>,
+    /// For how long each outside process has been seen.
+    pub outside_for: Vec<(u32, Span)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub used: Option<Mib>,
+    pub utilisation: Option<u8>,
 }
 
 /// What a node has of a run.

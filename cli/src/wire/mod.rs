@@ -127,6 +127,8 @@ pub enum Reply {
     Jobs(Vec<Listed>),
     Page {
         jobs: Vec<Job>,
+        /// What some could have asked for instead.
+        hints: BTreeMap<JobId, String>,
         next: Option<JobId>,
     },
     Detail(Box<Detail>),
@@ -159,6 +161,7 @@ pub struct Listed {
     pub job: Job,
     /// Its position among the jobs that could start.
     pub turn: Option<u32>,
+    pub is_idle: bool,
     pub reason: Option<Reason>,
 }
 
@@ -170,6 +173,9 @@ pub struct Detail {
     pub tally: Vec<(JobState, u32)>,
     /// Whether its last run was on a simulated node.
     pub simulated: bool,
+    pub is_idle: bool,
+    /// What it could have asked for instead.
+    pub hint: Option<String>,
     /// For its owner and for admins.
     pub private: Option<Private>,
 }

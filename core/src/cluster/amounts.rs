@@ -6,7 +6,8 @@ use crate::prelude::*;
 
 pub(crate) const CPUS: usize = 0;
 pub(crate) const MEM: usize = 1;
-/// The node's generic resources follow, then one count for each class of its cards.
+/// The node's generic resources follow, then one count for each class of its cards, then
+/// the slots for shared cards.
 pub(crate) const FIRST_GRES: usize = 2;
 
 /// How much of each of one node's resources. An amount is negative when running jobs hold more
@@ -15,11 +16,6 @@ pub(crate) const FIRST_GRES: usize = 2;
 pub(crate) struct Amounts(pub Vec<i64>);
 
 impl Amounts {
-    /// Whether there is enough of everything that `wanted` takes.
-    pub fn covers(&self, wanted: &Amounts) -> bool {
-        self.0.iter().zip(&wanted.0).all(|(&have, &want)| want == 0 || want <= have)
-    }
-
     /// Lowers each amount to the other's, where that is lower.
     pub fn cap(&mut self, other: &[i64]) {
         self.0.iter_mut().zip(other).for_each(|(mine, &other)| *mine = other.min(*mine));

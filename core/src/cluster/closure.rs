@@ -13,6 +13,8 @@ const MOST_SKIPPED: usize = 64;
 pub(crate) enum Closure<'a> {
     /// The node's `users` leaves the job's user out.
     NotListed,
+    /// The job would gain an admin's rights there.
+    Trusted,
     /// The job is longer than this, the longest time between this user's desk hours.
     TooLong(&'a Name, Span),
     PassedOver(&'a str),
@@ -37,6 +39,9 @@ impl Node {
     pub fn closure<'a>(&'a self, spec: &'a Spec, start: Option<Time>) -> Option<Closure<'a>> {
         if self.users.as_ref().is_some_and(|users| users.iter().all(|user| **user != *spec.user)) {
             return Some(Closure::NotListed);
+        }
+        if spec.from_untrusted && self.trusted {
+            return Some(Closure::Trusted);
         }
         let (desk, limit) =
             (self.desk.as_ref().filter(|desk| desk.user != spec.user), spec.request.time_limit);

@@ -1,8 +1,9 @@
 //! A node's hardware, as the node or the configuration describes it.
 
-use crate::job::Request;
+use crate::job::{JobId, Request, WHOLE_CARD};
 use crate::prelude::*;
 use crate::units::Mib;
+use crate::words::{listed, worded_enum};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
@@ -12,6 +13,71 @@ pub struct Hardware {
     pub cards: Vec<CardInfo>,
     /// Why there are no cards, or why some are missing.
     pub note: Option<String>,
+    /// Between cards, by their PCI addresses. Any other pair is [`Distance::Far`].
+    pub distances: Vec<(Name, Name, Distance)>,
+    /// `None` for a node that has never run.
+    pub enforcement: Option<Enforcement>,
+}
+
+worded_enum! {
+    /// What lies between two cards, nearest first.
+    Distance { Linked = "link", Switch = "switch", Bridge = "bridge", Numa = "numa", Far = "far" }
+}
+
+worded_enum!(Vendor { Nvidia = "nvidia", Amd = "amd", Intel = "intel" });
+
+worded_enum! {
+    /// How a job is held to what it asked for.
+    Means { Cgroup = "cgroup", Driver = "driver", Watched = "watched", Affinity = "affinity", Variables = "variables" }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Enforcement {
+    pub devices: Means,
+    pub memory: Means,
+    pub cpus: Means,
+    /// For shared cards.
+    pub vram: Means,
+    /// Why it is not `cgroup` throughout.
+    pub note: Option<String>,
+}
+
+/// How a card stands at present, as far as that bears on giving it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    /// Why it is unhealthy.
+    pub trouble: Option<String>,
+    pub outside: Vec<Outsider>,
+    /// What the driver, a desktop or an overrun takes of the memory that shared jobs could have.
+    pub withheld: Mib,
+}
+
+/// A compute process that was not given the card.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outsider {
+    pub pid: u32,
+    pub user: Option<Name>,
+    pub vram_mib: Option<u64>,
+    /// The job that it belongs to, if it has strayed from one.
+    pub job: Option<JobId>,
+}
+
+impl Condition {
+    /// Why the card cannot be given.
+    pub fn objection(&self) -> Option<String> {
+        let each = self.outside.iter().map(|Outsider { pid, user, vram_mib, job }| {
+            let whose = job
+                .map(|job| format!("job {job}"))
+                .or(user.as_ref().map(ToString::to_string))
+                .map_or(String::new(), |whose| format!(" of {whose}"));
+            format!(
+                "process {pid}{whose}{}",
+                vram_mib.map_or(String::new(), |mib| format!(" with {}", Mib(mib).rough()))
+            )
+        });
+        self.trouble.clone().or((!self.outside.is_empty())
+            .then(|| format!("in use by {}, which Rota did not put there", listed(each))))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +89,11 @@ pub struct CardInfo {
     pub vram: Mib,
     pub uuid: Name,
     pub pci: Name,
+    pub vendor: Vendor,
+    /// A MIG slice. A process sees only one.
+    pub is_slice: bool,
+    /// It has no memory of its own, and uses the host's.
+    pub is_unified: bool,
 }
 
 impl CardInfo {
@@ -37,12 +108,27 @@ impl CardInfo {
             vram,
             uuid: format!("GPU-{node:08x}-0000-0000-0000-{index:012x}").into(),
             pci: format!("{:04x}:{:02x}:00.0", slot >> 8, slot & 0xff).into(),
+            vendor: Vendor::Nvidia,
+            is_slice: false,
+            is_unified: false,
         }
     }
 
     pub(crate) fn suits(&self, request: &Request) -> bool {
-        request.vram.is_none_or(|vram| vram.is_met_by(self.vram))
+        let has_memory = match request.slice() {
+            Some(size) => size <= self.vram,
+            None => request.vram.is_none_or(|vram| vram.is_met_by(self.vram)),
+        };
+        has_memory
+            && (request.gpus_at(0) < 2 || !self.is_slice)
             && request.gpu_type.as_ref().is_none_or(|wanted| self.is_of_type(wanted))
+    }
+
+    /// How much of the card a job has, in thousandths.
+    pub(crate) fn portion(&self, request: &Request) -> u64 {
+        request.slice().map_or(WHOLE_CARD, |size| {
+            (size.0 * WHOLE_CARD / self.vram.0.max(1)).clamp(1, WHOLE_CARD)
+        })
     }
 
     /// Letter case and punctuation do not count: `RTX_3090` is `rtx3090`.

@@ -1,6 +1,6 @@
 //! What the scheduler knows of a node besides its configuration.
 
-use super::Hardware;
+use super::{Condition, Hardware};
 use crate::prelude::*;
 use crate::units::Time;
 
@@ -8,6 +8,8 @@ use crate::units::Time;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     pub hardware: Hardware,
+    /// The cards in `hardware` that it no longer finds, by UUID.
+    pub missing: BTreeSet<Name>,
     /// Which of its boots it last spoke from; `None` once it has been given up.
     pub boot: Option<String>,
     pub drain: Option<Drain>,
@@ -46,8 +48,9 @@ pub(crate) enum Presence {
 pub(crate) struct NodeReport {
     pub machine: Machine,
     pub presence: Presence,
-    /// Cards that cannot be given for now, by UUID, with the reason.
-    pub set_aside: BTreeMap<Name, String>,
+    pub is_server: bool,
+    /// By UUID.
+    pub conditions: BTreeMap<Name, Condition>,
 }
 
 impl Display for Drain {

@@ -6,17 +6,21 @@ mod closure;
 mod hardware;
 mod machine;
 mod shares;
+mod stock;
 
-use amounts::{Amounts, CPUS, FIRST_GRES, MEM};
+use amounts::{Amounts, FIRST_GRES};
 pub(crate) use closure::Closure;
-pub use hardware::{CardInfo, Hardware};
+use hardware::Condition;
+pub use hardware::{
+    CardInfo, Condition as CardCondition, Distance, Enforcement, Hardware, Means, Outsider, Vendor,
+};
 pub use machine::{Drain, Machine, Window};
 pub(crate) use machine::{NodeReport, Presence};
 pub(crate) use shares::{Allowance, Share, Tenancy};
 
 use crate::config::{Config, Desk, NodeConfig, Owned, Owner, Zone};
 use crate::hostlist::natural_order;
-use crate::job::{Job, JobId, Request, Spec};
+use crate::job::{Job, JobId, Spec};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 
@@ -24,6 +28,8 @@ use crate::units::{Mib, Span, Time};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cluster {
     pub nodes: Vec<Node>,
+    /// Its nodes have a slot for each card. No decision depends on that, but a pass is slower.
+    pub has_sharing: bool,
     grace: Span,
 }
 
@@ -36,6 +42,12 @@ pub(crate) struct Node {
     pub desk: Option<Desk>,
     pub zone: Zone,
     pub users: Option<Vec<String>>,
+    /// Commands on it can carry an admin's rights.
+    pub trusted: bool,
+    pub enforcement: Option<Enforcement>,
+    /// Between positions in `cards`, row by row. Empty if nothing is known.
+    distances: Vec<Distance>,
+    first_card_slot: usize,
     pub simulated: bool,
     pub weight: u32,
     pub features: Vec<String>,
@@ -66,7 +78,12 @@ pub(crate) struct Card {
     pub class: usize,
     /// The share that names it.
     pub owner: Option<usize>,
+    /// Why it cannot be given.
     pub set_aside: Option<String>,
+    pub outside: Vec<Outsider>,
+    /// What shared jobs may have of it now.
+    pub shareable: Mib,
+    /// The job that has all of it.
     pub job: Option<JobId>,
 }
 
@@ -108,11 +125,17 @@ impl Cluster {
         };
         let mut nodes: Vec<Node> = names.into_iter().map(node).collect();
         nodes.sort_by(|a, b| natural_order(&a.name, &b.name));
-        Cluster { nodes, grace: config.scheduler.grace }
+        Cluster { nodes, has_sharing: false, grace: config.scheduler.grace }
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
         self.nodes.binary_search_by(|node| natural_order(&node.name, name)).ok()
+    }
+
+    pub fn allow_sharing(&mut self) {
+        if !core::mem::replace(&mut self.has_sharing, true) {
+            self.nodes.iter_mut().for_each(Node::add_card_slots);
+        }
     }
 
     /// Books what a job holds, if it is running.
@@ -123,13 +146,16 @@ impl Cluster {
             let node = &mut self.nodes[at];
             let cards: Vec<usize> =
                 part.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
-            cards.iter().for_each(|&card| node.cards[card].job = Some(job.id));
+            cards
+                .iter()
+                .filter(|_| !job.request().share)
+                .for_each(|&card| node.cards[card].job = Some(job.id));
             let holding = Holding {
                 job: job.id,
                 rank,
                 spec: job.spec.clone(),
                 partition: run.partition.clone(),
-                take: node.take(job.request(), &cards),
+                take: node.held(job.request(), &cards),
                 cards,
                 owned: part.owned,
                 borrowed: part.borrowed,
@@ -214,6 +240,10 @@ impl Node {
             desk: config.desk.clone(),
             zone,
             users: config.users.clone(),
+            trusted: config.trusted || report.is_server,
+            enforcement: report.machine.hardware.enforcement.clone(),
+            distances: distances(hardware, &cards),
+            first_card_slot: installed.0.len(),
             simulated: config.simulated.is_some(),
             weight: config.weight,
             features: config.features.clone(),
@@ -231,20 +261,6 @@ impl Node {
         }
     }
 
-    /// What a request takes of this node when it is given these cards.
-    pub fn take(&self, request: &Request, cards: &[usize]) -> Amounts {
-        let mut take = Amounts(vec![0; self.installed.0.len()]);
-        take.0[CPUS] = request.cpus.into();
-        take.0[MEM] = request.host_memory().map_or(0, |size| size.0 as i64);
-        for (name, &count) in &request.gres {
-            if let Some(slot) = self.gres_slot(name) {
-                take.0[slot] = count.into();
-            }
-        }
-        cards.iter().for_each(|&card| take.0[self.cards[card].class] += 1);
-        take
-    }
-
     /// Why it gives nothing for now, as what follows its name.
     pub fn absence(&self) -> Option<String> {
         match (self.presence, &self.drain) {
@@ -257,17 +273,25 @@ impl Node {
         }
     }
 
+    pub fn has_topology(&self) -> bool {
+        !self.distances.is_empty()
+    }
+
+    pub fn distance(&self, one: usize, other: usize) -> Distance {
+        self.distances.get(one * self.cards.len() + other).copied().unwrap_or(Distance::Far)
+    }
+
+    /// The jobs that hold any of a card.
+    pub fn holders(&self, card: usize) -> impl Iterator<Item = &Holding> {
+        self.holdings.values().filter(move |held| held.cards.contains(&card))
+    }
+
     pub fn card_at(&self, uuid: &Name) -> Option<usize> {
         self.cards.iter().position(|card| card.info.uuid == *uuid)
     }
 
     pub fn gres_slot(&self, name: &str) -> Option<usize> {
         self.gres.iter().position(|known| known == name).map(|at| FIRST_GRES + at)
-    }
-
-    /// How many cards, of any class, there are in `amounts`.
-    pub fn gpus_in(&self, amounts: &Amounts) -> i64 {
-        amounts.0[FIRST_GRES + self.gres.len()..].iter().sum()
     }
 
     pub fn card_id(&self, card: &Card) -> String {
@@ -296,8 +320,45 @@ fn cards(
         let class = cards.iter().find(alike).map_or(installed.0.len(), |card| card.class);
         installed.0.resize(installed.0.len().max(class + 1), 0);
         installed.0[class] += 1;
-        let set_aside = report.set_aside.get(&info.uuid).cloned();
-        cards.push(Card { index, info: info.clone(), class, owner, set_aside, job: None });
+        let condition = report.conditions.get(&info.uuid).cloned().unwrap_or_default();
+        let is_missing = config.simulated.is_none() && report.machine.missing.contains(&info.uuid);
+        let missing = is_missing.then(|| {
+            hardware.note.clone().unwrap_or(
+                "the driver no longer lists it; if it is gone for good, run `rota config reload`"
+                    .into(),
+            )
+        });
+        let (set_aside, shareable) = (
+            missing.or(condition.objection()),
+            Mib(info.vram.0.saturating_sub(condition.withheld.0)),
+        );
+        let outside = if condition.trouble.is_none() { condition.outside } else { Vec::new() };
+        cards.push(Card {
+            index,
+            info: info.clone(),
+            class,
+            owner,
+            set_aside,
+            outside,
+            shareable,
+            job: None,
+        });
     }
     cards
+}
+
+fn distances(hardware: &Hardware, cards: &[Card]) -> Vec<Distance> {
+    let mut matrix = Vec::new();
+    let at =
+        |pci: &Name| cards.iter().position(|card| card.info.pci == *pci && !card.info.is_slice);
+    for (one, other, distance) in hardware
+        .distances
+        .iter()
+        .filter_map(|(one, other, distance)| Some((at(one)?, at(other)?, *distance)))
+    {
+        matrix.resize(cards.len() * cards.len(), Distance::Far);
+        (matrix[one * cards.len() + other], matrix[other * cards.len() + one]) =
+            (distance, distance);
+    }
+    matrix
 }

@@ -4,8 +4,9 @@ use toml::Spanned;
 
 use super::value::{Text, WithUnit};
 use super::{ConfigError, Source};
+use crate::job::WHOLE_CARD;
 use crate::prelude::*;
-use crate::units::{Mib, Span, Vram};
+use crate::units::{Figure, Mib, Span, Vram};
 use crate::words::{counted, suggestion, worded_enum};
 
 const KEYS: [&str; 8] = ["gpus", "vram", "cpus", "mem", "running", "queued", "time", "gpus:TYPE"];
@@ -22,7 +23,7 @@ pub(crate) struct Limit {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Bound {
-    /// `None` is "unlimited". Sizes are in M, and times in milliseconds.
+    /// `None` is "unlimited". GPUs are in thousandths, sizes in M, and times in milliseconds.
     pub max: Option<u64>,
     /// Where it is written.
     pub place: String,
@@ -136,7 +137,8 @@ fn parse(per: Per, key: &str, value: &str) -> Result<(Resource, Option<u64>), St
             .map_err(|_| format!("`{value}` is not a count; write 4, or \"unlimited\""))?
             .into(),
     };
-    Ok((resource, Some(max)))
+    let unit = if resource.counts_cards() { WHOLE_CARD } else { 1 };
+    Ok((resource, Some(max * unit)))
 }
 
 impl Limit {
@@ -154,8 +156,8 @@ impl Resource {
     /// An amount of it, in words.
     pub fn amount(&self, amount: u64) -> String {
         match self {
-            Resource::Gpus => counted(amount, "GPU"),
-            Resource::GpusOfType(kind) => counted(amount, &format!("{kind} GPU")),
+            Resource::Gpus => Figure(amount).of("GPU"),
+            Resource::GpusOfType(kind) => Figure(amount).of(&format!("{kind} GPU")),
             Resource::Vram => format!("{} of GPU memory", Mib(amount)),
             Resource::Cpus => counted(amount, "CPU"),
             Resource::Mem => format!("{} of host memory", Mib(amount)),
@@ -167,8 +169,16 @@ impl Resource {
     }
 
     /// An amount of it as JSON gives it: a count, M or seconds.
-    pub fn figure(&self, amount: u64) -> u64 {
-        if *self == Resource::Time { Span(amount).min(Span::LONGEST).secs() } else { amount }
+    pub fn figure(&self, amount: u64) -> Figure {
+        match self {
+            _ if self.counts_cards() => Figure(amount),
+            Resource::Time => Figure(Span(amount).min(Span::LONGEST).secs() * 1000),
+            _ => Figure(amount.saturating_mul(1000)),
+        }
+    }
+
+    fn counts_cards(&self) -> bool {
+        matches!(self, Resource::Gpus | Resource::GpusOfType(_))
     }
 }
 

@@ -11,6 +11,7 @@ mod partitions;
 mod rules;
 mod source;
 pub(crate) mod value;
+mod watch;
 
 use serde::de::IgnoredAny;
 use toml::Spanned;
@@ -31,6 +32,7 @@ pub(crate) use partitions::{NORMAL_QOS, Partition};
 pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
 use value::{Lapse, Text, given};
+pub use watch::{CardRules, Happening, Notify};
 
 use crate::job::{Gpus, HostMemory, JobOptions, Request};
 use crate::prelude::*;
@@ -41,6 +43,8 @@ use crate::words::worded_enum;
 pub struct Config {
     pub(crate) admins: Vec<Name>,
     pub network: Network,
+    pub cards: CardRules,
+    pub notify: Option<Notify>,
     pub scheduler: Scheduler,
     pub retention: Retention,
     /// The request of a job that gives no options.
@@ -88,6 +92,9 @@ pub(crate) struct File<Jobs = IgnoredAny, Actions = IgnoredAny, Lesson = Ignored
     scheduler: SchedulerTable,
     #[serde(default)]
     retention: RetentionTable,
+    #[serde(default)]
+    cards: watch::CardsTable,
+    notify: Option<Spanned<watch::NotifyTable>>,
     defaults: Option<Spanned<DefaultsTable>>,
     #[serde(default)]
     nodes: Named<nodes::NodeTable>,
@@ -172,6 +179,14 @@ impl<Jobs, Actions, Lesson> File<Jobs, Actions, Lesson> {
         Ok(Config {
             admins: names::users(self.cluster.admins.as_ref(), source)?,
             network: self.cluster.network(),
+            cards: self.cards.rules(),
+            notify: self
+                .notify
+                .as_ref()
+                .map(|table| {
+                    table.get_ref().notify().map_err(|why| source.error(table.span(), why))
+                })
+                .transpose()?,
             scheduler: Scheduler {
                 order: given(scheduler.order).unwrap_or(Order::Fairshare),
                 backfill: given(scheduler.backfill).unwrap_or(Backfill::Easy),

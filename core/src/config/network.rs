@@ -11,6 +11,8 @@ use crate::units::Span;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Network {
     pub listen: Option<SocketAddr>,
+    /// For the live page and the metrics.
+    pub web: Option<SocketAddr>,
     /// How long a node may go unheard before it counts as silent.
     pub silent_after: Span,
     /// How long after that its jobs may start elsewhere; `None` is never.
@@ -26,6 +28,7 @@ pub struct Network {
 pub(super) struct ClusterTable {
     pub admins: Option<NameList>,
     listen: Option<Text<Address>>,
+    web: Option<Text<Address>>,
     silent_after: Option<Lapse>,
     give_up_after: Option<Text<Keep>>,
     partner_wait: Option<Lapse>,
@@ -39,6 +42,7 @@ impl ClusterTable {
     pub fn network(&self) -> Network {
         Network {
             listen: given(self.listen).map(|address| address.0),
+            web: given(self.web).map(|address| address.0),
             silent_after: self
                 .silent_after
                 .map_or(Span::from_secs(15), Lapse::span)

@@ -7,7 +7,7 @@ use super::hours::Hours;
 use super::names::{Named, check_user_name, in_file_order};
 use super::value::{OneOrMany, Text, given};
 use super::{ConfigError, Source};
-use crate::cluster::{CardInfo, Hardware};
+use crate::cluster::{CardInfo, Distance, Hardware};
 use crate::hostlist;
 use crate::job::{Constraint, GresList};
 use crate::prelude::*;
@@ -15,6 +15,7 @@ use crate::units::{Mib, Vram};
 
 pub(crate) const MOST_CARDS: usize = 1024;
 const MOST_SIMULATED_CARDS: usize = 100_000;
+const MOST_LINKED: usize = 16;
 const MOST_NODES: usize = 10_000;
 
 /// What the configuration says of one node.
@@ -69,6 +70,8 @@ pub(super) struct NodeTable {
     gres: Option<GresTable>,
     #[serde(default)]
     exclude_gpus: OneOrMany<String>,
+    #[serde(default)]
+    links: Vec<Vec<usize>>,
     trusted: Option<bool>,
     users: Option<OneOrMany<String>>,
     desk: Option<DeskTable>,
@@ -150,10 +153,13 @@ impl NodeTable {
         if let Some(bad) = self.features.0.iter().find(|name| !Constraint::is_feature_name(name)) {
             return Err(format!("`{bad}` cannot name a feature; list them as [\"nvme\", \"ib\"]"));
         }
+        if !simulated && !self.links.is_empty() {
+            return Err("a real node finds its own links; remove `links`".into());
+        }
         let simulated = simulated.then(|| self.hardware(name)).transpose()?;
         let names_a_card = |card: &&String| match (card.parse::<usize>(), &simulated) {
             (Ok(index), Some(hardware)) => index < hardware.cards.len(),
-            (index, _) => index.is_ok() || card.starts_with("GPU-"),
+            (index, _) => index.is_ok() || card.starts_with("GPU-") || card.starts_with("MIG-"),
         };
         if let Some(bad) = self.exclude_gpus.0.iter().find(|card| !names_a_card(card)) {
             return Err(format!("`{bad}` in exclude_gpus is no index or UUID of a card of {name}"));
@@ -202,12 +208,31 @@ impl NodeTable {
                 cards.push(CardInfo::simulated(node, cards.len(), &table.kind, table.vram.0.size));
             }
         }
+        let mut distances = Vec::new();
+        for group in &self.links {
+            let linked: Option<Vec<&Name>> =
+                group.iter().map(|&index| Some(&cards.get(index)?.pci)).collect();
+            let linked = linked
+                .filter(|_| self.links.iter().map(Vec::len).sum::<usize>() <= MOST_LINKED)
+                .ok_or_else(|| {
+                    format!("`links` names up to {MOST_LINKED} cards of {node}, counted from 0")
+                })?;
+            for (nth, &one) in linked.iter().enumerate() {
+                distances.extend(
+                    linked[..nth]
+                        .iter()
+                        .map(|&other| (other.clone(), one.clone(), Distance::Linked)),
+                );
+            }
+        }
         let units = cards.len().max(1) as u32;
         Ok(Hardware {
             cpus: self.cpus.unwrap_or(8 * units),
             mem: given(self.mem).unwrap_or(Mib(64 * 1024 * u64::from(units))),
             cards,
             note: None,
+            distances,
+            enforcement: None,
         })
     }
 }

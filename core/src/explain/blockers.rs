@@ -136,7 +136,10 @@ fn holders<'a>(board: &'a Board, want: &Want, at: usize) -> Option<Vec<&'a Holdi
         );
         for held in staying {
             room -= &held.take;
-            held.cards.iter().for_each(|&card| taken[card] = true);
+            held.cards
+                .iter()
+                .filter(|_| !held.spec.request.share)
+                .for_each(|&card| taken[card] = true);
         }
         let tenancy = Tenancy::of(node, staying.iter().copied(), &board.config.accounts);
         want.fit(Offer {

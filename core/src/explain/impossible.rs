@@ -64,7 +64,10 @@ fn lacking(cluster: &Cluster, want: &Want) -> Option<String> {
         }
         Misfit::Cpus(have) => most(counted(request.cpus, "CPU"), have.to_string()),
         Misfit::Mem(have) => most(
-            format!("{} of host memory", request.host_memory().unwrap_or_default()),
+            format!(
+                "{} of host memory",
+                request.host_memory().or(request.vram.map(|vram| vram.size)).unwrap_or_default()
+            ),
             Mib(have as u64).to_string(),
         ),
         Misfit::Gres(name, have) => {
@@ -138,7 +141,14 @@ pub(super) fn troubles(nodes: &[Node], want: &Want, now: Time) -> impl Iterator<
         .filter_map(move |node| {
             let mut suitable = node.cards.iter().filter(|card| card.info.suits(want.request()));
             let aside = suitable.find_map(|card| {
-                Some(format!("{} is set aside ({})", node.card_id(card), card.set_aside.as_ref()?))
+                let short =
+                    want.request().slice().filter(|&slice| slice > card.shareable).map(|_| {
+                        format!("{} has only {} to share", node.card_id(card), card.shareable)
+                    });
+                card.set_aside
+                    .as_ref()
+                    .map(|why| format!("{} is set aside ({why})", node.card_id(card)))
+                    .or(short)
             });
             let closure =
                 node.closure(want.spec, Some(now)).map(|closure| closed(node, closure, now));
@@ -155,6 +165,9 @@ fn closed(Node { name, .. }: &Node, closure: Closure, now: Time) -> String {
         None => String::new(),
     };
     match closure {
+        Closure::Trusted => {
+            format!("{name} runs an admin's job only if it came from the server or a trusted node")
+        }
         Closure::NotListed => format!("{name} runs only the jobs of its `users`"),
         Closure::TooLong(user, gap) => format!(
             "{name} takes jobs of others than {user} only between desk hours, with a --time of at most {gap}"

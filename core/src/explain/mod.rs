@@ -2,7 +2,7 @@
 //! jobs in the way from passes without them, and the estimate from running it forward.
 
 mod blockers;
-mod forecast;
+pub(crate) mod forecast;
 mod impossible;
 mod rules;
 mod sooner;
@@ -19,7 +19,7 @@ use crate::schedule::line::Line;
 use crate::schedule::queue::QueueKey;
 use crate::schedule::{Outcome, Verdict, Wait, pass};
 use crate::state::{Context, State};
-use crate::units::Time;
+use crate::units::{Figure, Time};
 use crate::words::worded_enum;
 
 worded_enum! {
@@ -51,8 +51,8 @@ pub struct Why {
 pub struct LimitUse {
     pub scope: String,
     pub resource: String,
-    pub used: u64,
-    pub max: u64,
+    pub used: Figure,
+    pub max: Figure,
     /// `total`, `per_user` or `per_job`.
     pub per: String,
     /// Where it is set.
@@ -131,8 +131,8 @@ impl<'a> Survey<'a> {
             Obstacle::Pass(Wait::Throttle(running)) => job.task.map(|task| LimitUse {
                 scope: format!("array {}", task.array),
                 resource: "running".into(),
-                used: running.into(),
-                max: task.throttle.unwrap_or(running).into(),
+                used: Figure::whole(running),
+                max: Figure::whole(task.throttle.unwrap_or(running)),
                 per: "total".into(),
                 place: "--array".into(),
                 jobs: self.state.jobs.running_tasks(task).collect(),

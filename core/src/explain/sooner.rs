@@ -79,7 +79,7 @@ fn smaller_cards(state: &State, job: &Job) -> Vec<(String, Spec)> {
             .nodes
             .iter()
             .flat_map(|node| &node.cards)
-            .filter(|card| card.job.is_none())
+            .filter(|card| card.job.is_none() && card.set_aside.is_none())
     };
     let sizes: BTreeSet<Mib> =
         free().map(|card| card.info.vram.sold_as().unwrap_or(card.info.vram)).collect();

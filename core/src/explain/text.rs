@@ -115,6 +115,11 @@ impl Job {
                 "its supervisor died, so its processes were killed".into()
             }
             Some(Cause::Reboot) => "its node rebooted".into(),
+            Some(Cause::FailedOn(node)) => format!("it failed on {node}"),
+            Some(Cause::OutOfMemory(why)) => printable(why),
+            Some(Cause::Idle(span)) => {
+                format!("it was stopped, since its cards had been idle for {}", span.rough())
+            }
             Some(Cause::NodeLost) => "its node never said how it ended".into(),
             None if ending.state == crate::job::JobState::Timeout => {
                 format!("it reached its time limit of {}", self.request().time_limit?)
@@ -191,7 +196,8 @@ fn lack_of_room(board: &Board, want: &Want) -> String {
             (format!("{name}:{}", request.gres[name]), have.to_string(), node)
         }
         Some((Misfit::Mem(have), _, node)) => {
-            let size = request.host_memory().unwrap_or_default();
+            let size =
+                request.host_memory().or(request.vram.map(|vram| vram.size)).unwrap_or_default();
             (format!("{size} of host memory"), Mib(have as u64).to_string(), node)
         }
         _ => return format!("It needs {request}."),

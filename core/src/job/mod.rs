@@ -23,7 +23,7 @@ pub use history::{Deed, Given};
 pub use id::{JobId, JobRef, RunId};
 pub use options::{Begin, Gpus, GresList, JobOptions};
 pub use request::{HostMemory, Request};
-pub use run::{Claim, HeldCard, Meeting, Part, Run};
+pub use run::{Claim, HeldCard, Meeting, Part, Reading, Run, WHOLE_CARD};
 pub use signal::{Signal, Warning};
 
 use crate::command::{Finish, Rank};
@@ -70,6 +70,8 @@ pub struct Spec {
     pub requeueable: bool,
     pub warning: Option<Warning>,
     pub given: Given,
+    /// An admin's job from a node that is not trusted. It would have an admin's rights on one that is.
+    pub from_untrusted: bool,
     /// The nodes that could not take it, with the reason. A node that comes back is tried again, so
     /// this is not stored.
     #[serde(skip)]
@@ -101,6 +103,7 @@ pub enum StopPurpose {
     },
     /// It has come to this end on one of its nodes.
     PartEnded(Finish),
+    Idle(Span),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +123,11 @@ pub enum Cause {
     SupervisorLost,
     Reboot,
     NodeLost,
+    /// Of several nodes, this one's part failed first.
+    FailedOn(Name),
+    OutOfMemory(String),
+    /// Its cards stood idle for this long.
+    Idle(Span),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

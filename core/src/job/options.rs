@@ -65,11 +65,12 @@ impl JobOptions {
         let mut request = Request { nodes: self.nodes.unwrap_or(base.nodes), ..base.clone() };
         let gpus = self.gpus(request.nodes)?;
         if gpus.as_ref().is_some_and(|gpus| gpus.count == 0) {
-            (request.vram, request.gpu_type) = (None, None);
+            (request.vram, request.gpu_type, request.share) = (None, None, false);
         }
         let kind = one_of("GPU type", [&self.gpu_type, gpus.as_ref().map_or(&None, |g| &g.kind)])?;
         request.gpu_type = kind.or(request.gpu_type);
         request.vram = self.vram.or(request.vram);
+        request.share |= self.share;
         let implied = u32::from(request.vram.is_some() || request.gpu_type.is_some());
         let unsaid =
             if request.gpus.max(implied) > 0 { request.gpus.max(request.nodes) } else { 0 };
@@ -118,6 +119,7 @@ impl JobOptions {
             "qos" => self.qos = parsed(value)?,
             "begin" => self.begin = parsed(value)?,
             "signal" => self.signal = parsed(value)?,
+            "share" => self.share = flag()?,
             "hold" => self.hold = flag()?,
             "immediate" => self.immediate = flag()?,
             "no_requeue" => self.no_requeue = flag()?,
@@ -150,9 +152,7 @@ impl JobOptions {
         if self.nodes.is_some_and(|nodes| !(1..=MOST_NODES).contains(&nodes)) {
             return invalid(&format!("--nodes lies between 1 and {MOST_NODES}"));
         }
-        if self.share {
-            return invalid("cards are given whole; leave out --share");
-        }
+
         Ok(())
     }
 }
@@ -178,6 +178,8 @@ fn check_bounds(request: &Request) -> Result<(), Refusal> {
     let unusable = |kind: &String| kind.len() > LONGEST_TYPE || kind.contains(char::is_control);
     if request.cpus == 0 {
         invalid("--cpus must be at least 1")
+    } else if request.share && request.vram.is_none() {
+        invalid("--share needs --vram, to say how much of a card the job takes")
     } else if (1..request.nodes).contains(&request.gpus) {
         invalid("--gpus counts the whole job, and each node needs one; see --gpus-per-node")
     } else if request.gpu_type.as_ref().is_some_and(unusable) {

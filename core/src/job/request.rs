@@ -13,6 +13,8 @@ pub struct Request {
     /// For the whole job, spread as evenly as they go.
     pub gpus: u32,
     pub vram: Option<Vram>,
+    /// It takes only `vram` of each card, beside other such jobs.
+    pub share: bool,
     /// One type, or several joined by `|`.
     pub gpu_type: Option<String>,
     pub mem: Option<HostMemory>,
@@ -34,6 +36,7 @@ impl Default for Request {
             cpus: 1,
             gpus: 0,
             vram: None,
+            share: false,
             gpu_type: None,
             mem: None,
             gres: BTreeMap::new(),
@@ -43,6 +46,11 @@ impl Default for Request {
 }
 
 impl Request {
+    /// What it takes of each card, unless that is all.
+    pub fn slice(&self) -> Option<Mib> {
+        self.vram.filter(|_| self.share).map(|vram| vram.size)
+    }
+
     /// The first nodes get one more if the cards do not divide evenly.
     pub(crate) fn gpus_at(&self, rank: u32) -> u32 {
         (self.gpus - rank.min(self.gpus)).div_ceil(self.nodes)
@@ -60,7 +68,10 @@ impl Request {
     pub(crate) fn describe_gpus(&self, count: u32) -> String {
         let noun = self.gpu_type.as_ref().map_or("GPU".into(), |kind| format!("{kind} GPU"));
         let memory = self.vram.map_or(String::new(), |vram| format!(" with {vram}"));
-        counted(count, &noun) + &memory
+        match self.slice() {
+            Some(size) => format!("{size} of {}", counted(count, &format!("shared {noun}"))),
+            None => counted(count, &noun) + &memory,
+        }
     }
 }
 

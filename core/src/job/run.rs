@@ -3,7 +3,10 @@
 use super::JobState;
 use crate::command::Finish;
 use crate::prelude::*;
-use crate::units::Time;
+use crate::units::{Mib, Span, Time};
+
+/// Portions of cards are counted in thousandths.
+pub const WHOLE_CARD: u64 = 1000;
 
 /// One start of a job. It repeats what an update could change before the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +35,24 @@ pub struct Part {
     pub borrowed: u32,
     /// Kept only while other parts go on.
     pub finish: Option<Finish>,
+    /// All its cards, in thousandths; a shared one counts as its fraction.
+    pub portion: u32,
+    /// What its node measured. While it runs, the stored record lacks this.
+    pub reading: Option<Reading>,
+}
+
+/// What a job has used of one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    /// The mean over its cards and its time. Unknown for a shared card.
+    pub gpu_percent: Option<u8>,
+    /// On any one card.
+    pub peak_vram: Option<Mib>,
+    pub peak_mem: Option<Mib>,
+    /// For how long none of its cards has done anything for it.
+    pub idle: Span,
+    /// It has used a card that it was not given.
+    pub strayed: bool,
 }
 
 /// A card's index can change between boots; its UUID cannot.
@@ -86,6 +107,35 @@ impl Run {
 
     pub fn gpus(&self) -> u32 {
         self.parts.iter().map(|part| part.cards.len() as u32).sum()
+    }
+
+    /// How many cards' worth it holds.
+    pub fn card_equivalents(&self) -> f64 {
+        self.parts.iter().map(|part| f64::from(part.portion)).sum::<f64>() / WHOLE_CARD as f64
+    }
+
+    /// Of all its nodes together.
+    pub fn reading(&self) -> Option<Reading> {
+        let all = || self.parts.iter().filter_map(|part| part.reading.as_ref());
+        let percents: Vec<usize> =
+            all().filter_map(|reading| reading.gpu_percent).map(Into::into).collect();
+        all().next().map(|_| Reading {
+            gpu_percent: percents
+                .iter()
+                .sum::<usize>()
+                .checked_div(percents.len())
+                .map(|mean| mean as u8),
+            peak_vram: all().filter_map(|reading| reading.peak_vram).max(),
+            peak_mem: all().filter_map(|reading| reading.peak_mem).max(),
+            idle: self
+                .parts
+                .iter()
+                .filter(|part| part.finish.is_none())
+                .map(|part| part.reading.as_ref().map_or(Span::ZERO, |reading| reading.idle))
+                .min()
+                .unwrap_or_default(),
+            strayed: all().any(|reading| reading.strayed),
+        })
     }
 
     pub fn owned(&self) -> u32 {

@@ -164,6 +164,7 @@ impl<'a> Board<'a> {
         victims: &[JobId],
     ) -> Amounts {
         let site = &self.nodes[node];
+        let is_whole = cards.iter().all(|&card| site.shared(&take, card) == 0);
         let mut coming_back = Amounts(vec![0; take.0.len()]);
         site.holdings
             .values()
@@ -176,15 +177,24 @@ impl<'a> Board<'a> {
             .zip(&coming_back.0)
             .for_each(|(part, &back)| *part = (*part - back.max(0)).max(0));
         site.cards.iter().for_each(|card| take.0[card.class] = 0);
-        for &card in cards.iter().filter(|&&card| !self.taken[node][card]) {
-            take.0[site.cards[card].class] += 1;
+        // A card that is taken, or that a claim to all of it finds open, is out of the stock already.
+        for &card in cards {
+            if self.taken[node][card] {
+                site.clear_slot(&mut take, card);
+            } else if is_whole && site.shared(&self.free[node], card) <= 0 {
+                take.0[site.cards[card].class] += 1;
+            }
         }
         take
     }
 
     fn book(&mut self, node: usize, holding: &Holding, now_taken: &Amounts) {
         self.free[node] -= now_taken;
-        holding.cards.iter().for_each(|&card| self.taken[node][card] = true);
+        holding
+            .cards
+            .iter()
+            .filter(|_| !holding.spec.request.share)
+            .for_each(|&card| self.taken[node][card] = true);
         self.tally.add(self.config, &self.nodes[node], holding);
     }
 

@@ -63,8 +63,12 @@ impl<'a> Pass<'a> {
 
     fn is_free(&self, node: usize, holding: &Holding) -> bool {
         let offer = self.board.offer(node);
-        offer.room.covers(&holding.take)
-            && offer.taken.is_some_and(|taken| holding.cards.iter().all(|&card| !taken[card]))
+        let is_clear =
+            |card: usize| holding.spec.request.share || offer.node.shared(offer.room, card) <= 0;
+        offer.node.covers(offer.room, &holding.take)
+            && offer.taken.is_some_and(|taken| {
+                holding.cards.iter().all(|&card| !taken[card] && is_clear(card))
+            })
     }
 
     /// Whether the jobs that are leaving are all that it waits for.
@@ -73,13 +77,17 @@ impl<'a> Pass<'a> {
         let clears = |&(node, ref holding): &(usize, Holding)| {
             let staying = board.holdings(node).filter(|held| !board.is_leaving(held));
             let mut rivals = staying.chain(board.claims_on(node).map(|claim| &claim.holding));
-            !rivals.any(|held| held.cards.iter().any(|card| holding.cards.contains(card)))
-                && board.offer(node).room.covers(&board.withholding(
-                    node,
-                    holding.take.clone(),
-                    &holding.cards,
-                    &[],
-                ))
+            !rivals.any(|held| {
+                !(held.spec.request.share && holding.spec.request.share)
+                    && held.cards.iter().any(|card| holding.cards.contains(card))
+            }) && holding
+                .cards
+                .iter()
+                .all(|&card| board.nodes[node].cards[card].set_aside.is_none())
+                && board.nodes[node].covers(
+                    board.offer(node).room,
+                    &board.withholding(node, holding.take.clone(), &holding.cards, &[]),
+                )
         };
         parts.iter().all(clears)
             && parts

@@ -6,10 +6,12 @@
 use crate::config::Config;
 use crate::job::{Job, Request, Spec};
 use crate::prelude::*;
-use crate::units::{Span, Time};
+use crate::units::{Mib, Span, Time};
 
 /// A card weighs as much as this many CPUs.
 const GPU_WEIGHT: u64 = 32;
+/// A shared job weighs as its fraction of a card of this size, whichever card it gets.
+const USUAL_CARD: Mib = Mib(24 * 1024);
 
 /// A running job counts this much more than it has run, so that turns alternate within a pass.
 const RUNNING_BONUS: Span = Span::from_secs(3600);
@@ -47,7 +49,10 @@ fn parties<'a>(config: &'a Config, spec: &'a Spec) -> impl Iterator<Item = Party
 }
 
 fn weight(request: &Request) -> u64 {
-    u64::from(request.gpus) * GPU_WEIGHT + u64::from(request.cpus) * u64::from(request.nodes)
+    let of_each = request
+        .slice()
+        .map_or(GPU_WEIGHT, |size| (GPU_WEIGHT * size.0).div_ceil(USUAL_CARD.0).min(GPU_WEIGHT));
+    u64::from(request.gpus) * of_each + u64::from(request.cpus) * u64::from(request.nodes)
 }
 
 /// What a run counts for at its end. Its early part has decayed by then; this form follows that

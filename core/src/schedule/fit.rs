@@ -3,9 +3,10 @@
 //! [`Want::fit`] is the only place that decides the first. Submission, the pass, reservations,
 //! preemption and `why` differ only in what they offer it.
 
+use super::cards::Title;
 use super::limits::Cap;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
-use crate::cluster::{Allowance, Card, Node};
+use crate::cluster::{Allowance, Node};
 use crate::config::{Config, Partition, Placement};
 use crate::job::{Request, Spec};
 use crate::prelude::*;
@@ -66,7 +67,7 @@ pub(crate) enum Misfit<'a> {
 }
 
 /// Ranks fits on different nodes; the lowest wins, and ties go to the first node by name.
-pub(crate) type Score = [i64; 8];
+pub(crate) type Score = [i64; 10];
 
 impl<'a> Offer<'a> {
     /// For a time when the owners use none of their shares.
@@ -81,7 +82,11 @@ impl<'a> Offer<'a> {
 
     /// How many of its cards have no named owner.
     fn unnamed_cards(&self) -> i64 {
-        self.node.unnamed_classes.iter().map(|&class| self.room.0[class].max(0)).sum()
+        self.node
+            .unnamed_classes
+            .iter()
+            .map(|&class| self.node.stock(self.room, class).max(0))
+            .sum()
     }
 }
 
@@ -145,7 +150,8 @@ impl<'a> Want<'a> {
             return Err(Misfit::Cpus(cpus));
         }
         let mem = self.reach(room.0[MEM], own.mem, lent.mem, own_only);
-        if request.host_memory().is_some_and(|size| mem < size.0 as i64) {
+        let take = node.take(request, &cards);
+        if mem < take.0[MEM] {
             return Err(Misfit::Mem(mem));
         }
         for (name, &count) in &request.gres {
@@ -164,12 +170,7 @@ impl<'a> Want<'a> {
         let beyond_spare = count(Title::Unnamed) - (unnamed - lent.any_cards).max(by_count);
         let (owned, borrowed) =
             (count(Title::Own) + by_count, count(Title::Other) + beyond_spare.max(0));
-        Ok(Fit {
-            take: node.take(request, &cards),
-            cards,
-            owned: owned as u32,
-            borrowed: borrowed as u32,
-        })
+        Ok(Fit { take, cards, owned: owned as u32, borrowed: borrowed as u32 })
     }
 
     /// `offer` is what the node has before the job takes its part.
@@ -183,14 +184,15 @@ impl<'a> Want<'a> {
                 let gpus_used = used(gpus, node.gpus_in(&node.capacity));
                 let cpus_used = used(cpus, node.capacity.0[CPUS]);
                 match fit.cards.len() {
-                    0 => [cpus_used, -cpus, gpus_used, 0, 0, 0, 0, 0],
-                    _ => [gpus_used, -gpus, cpus_used, 0, 0, 0, 0, 0],
+                    0 => [cpus_used, -cpus, gpus_used, 0, 0, 0, 0, 0, 0, 0],
+                    _ => [gpus_used, -gpus, cpus_used, 0, 0, 0, 0, 0, 0, 0],
                 }
             }
             Placement::Pack => {
                 let sizes = fit.cards.iter().map(|&card| node.cards[card].info.vram.0 as i64);
-                let (gpus_left, cpus_left) =
-                    (gpus - fit.cards.len() as i64, cpus - fit.take.0[CPUS]);
+                let opened =
+                    fit.cards.iter().filter(|&&card| node.shared(free, card) <= 0).count() as i64;
+                let (gpus_left, cpus_left) = (gpus - opened, cpus - fit.take.0[CPUS]);
                 // A free card is of no use without a CPU and some memory beside it.
                 let usable = if free.0[MEM] > fit.take.0[MEM] { cpus_left } else { 0 };
                 let stranded = (gpus_left - usable).max(0);
@@ -205,6 +207,8 @@ impl<'a> Want<'a> {
                     largest,
                     sizes.sum(),
                     node.weight.into(),
+                    opened,
+                    self.looseness(offer, &fit.cards),
                     stranded,
                     gpus_left,
                     cpus_left,
@@ -236,84 +240,4 @@ impl<'a> Want<'a> {
         };
         reach.max(0)
     }
-
-    fn title(&self, node: &Node, card: &Card) -> Title {
-        card.owner.map_or(Title::Unnamed, |share| {
-            if self.owns(node, share) { Title::Own } else { Title::Other }
-        })
-    }
-
-    fn choose_cards(&self, offer: Offer, most_unnamed: i64) -> Result<Vec<usize>, Misfit<'a>> {
-        let node = offer.node;
-        let by_size = node.smallest_first.iter().copied();
-        let preferred = match self.placement {
-            _ if self.request().gpus == 0 => return Ok(Vec::new()),
-            Placement::FirstFit => self.pick(offer, most_unnamed, 0..node.cards.len()),
-            _ if node.shares.is_empty() => return self.pick(offer, most_unnamed, by_size),
-            _ => {
-                let own = self.shares(node).flat_map(|share| {
-                    by_size.clone().filter(move |&at| node.cards[at].owner == Some(share))
-                });
-                let of_title = |title: Title| {
-                    by_size.clone().filter(move |&at| self.title(node, &node.cards[at]) == title)
-                };
-                self.pick(
-                    offer,
-                    most_unnamed,
-                    own.chain([Title::Unnamed, Title::Other].into_iter().flat_map(of_title)),
-                )
-            }
-        };
-        // The preferred cards may use up a limit on GPU memory that smaller ones would not.
-        preferred.or_else(|misfit| {
-            if self.caps.is_empty() { Err(misfit) } else { self.pick(offer, most_unnamed, by_size) }
-        })
-    }
-
-    /// Takes each card that it can, in the order given, until it has enough.
-    fn pick(
-        &self,
-        offer: Offer,
-        mut unnamed_left: i64,
-        order: impl Iterator<Item = usize>,
-    ) -> Result<Vec<usize>, Misfit<'a>> {
-        let (Offer { node, room, taken, .. }, request) = (offer, self.request());
-        let mut chosen: Vec<usize> = Vec::new();
-        for at in order {
-            let card = &node.cards[at];
-            if taken.is_some_and(|taken| taken[at] || self.barred.contains(&&card.info.uuid)) {
-                continue;
-            }
-            let title = self.title(node, card);
-            let permitted = match title {
-                Title::Own => true,
-                Title::Unnamed => unnamed_left > 0,
-                Title::Other => self.may_borrow && !self.own_only,
-            };
-            let cards = || chosen.iter().map(|&other| &node.cards[other]).chain([card]);
-            let in_stock = || {
-                cards().filter(|other| other.class == card.class).count() as i64
-                    <= room.0[card.class]
-            };
-            let within_caps =
-                || self.caps.iter().all(|cap| cap.allows(cards().map(|card| &card.info)));
-            if permitted && in_stock() && card.info.suits(request) && within_caps() {
-                unnamed_left -= i64::from(title == Title::Unnamed);
-                chosen.push(at);
-                if chosen.len() == self.gpus() as usize {
-                    chosen.sort_unstable();
-                    return Ok(chosen);
-                }
-            }
-        }
-        Err(Misfit::Gpus(chosen.len() as i64))
-    }
-}
-
-/// Whose a card is by name, from one job's point of view.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Title {
-    Own,
-    Unnamed,
-    Other,
 }

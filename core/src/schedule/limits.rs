@@ -6,7 +6,7 @@
 use super::fit::Want;
 use crate::cluster::{CardInfo, Holding, Node};
 use crate::config::{Config, Limit, Partition, Per, Resource};
-use crate::job::{Request, Spec};
+use crate::job::{Request, Spec, WHOLE_CARD};
 use crate::prelude::*;
 
 /// A limit, by its position in the configuration, that has no room for a job.
@@ -20,6 +20,7 @@ pub(crate) struct Breach {
 #[derive(Clone, Copy)]
 pub(crate) struct Cap<'a> {
     resource: &'a Resource,
+    request: &'a Request,
     /// The breach that it is, should no cards fit under it.
     pub state: Breach,
 }
@@ -31,11 +32,11 @@ pub(crate) struct Tally(BTreeMap<(usize, Option<Name>), u64>);
 impl Cap<'_> {
     /// Takes these cards as given already.
     pub fn count<'c>(&mut self, cards: impl Iterator<Item = &'c CardInfo>) {
-        self.state.used += of_cards(self.resource, cards);
+        self.state.used += of_cards(self.resource, self.request, cards);
     }
 
     pub fn allows<'c>(&self, cards: impl Iterator<Item = &'c CardInfo>) -> bool {
-        let taken = of_cards(self.resource, cards);
+        let taken = of_cards(self.resource, self.request, cards);
         taken == 0 || self.state.used + taken <= self.state.max
     }
 }
@@ -53,9 +54,12 @@ impl Tally {
     /// Puts the job's caps on `want`, or says which limit it would pass whatever cards it got.
     pub fn apply<'a>(&self, config: &'a Config, mut want: Want<'a>) -> Result<Want<'a>, Breach> {
         self.breaches(config, want.spec, want.partition).next().map_or(Ok(()), Err)?;
-        let caps = self
-            .states(config, want.spec, want.partition)
-            .map(|state| Cap { resource: &config.limits[state.limit].resource, state });
+        let spec: &'a Spec = want.spec;
+        let caps = self.states(config, spec, want.partition).map(|state| Cap {
+            resource: &config.limits[state.limit].resource,
+            request: &spec.request,
+            state,
+        });
         want.caps = caps.filter(|cap| of_request(cap.resource, want.request()).is_none()).collect();
         Ok(want)
     }
@@ -137,8 +141,8 @@ pub(crate) fn share_of(config: &Config, limit: &Limit, node: &Node, held: &Holdi
     }
     let cards = held.cards.iter().map(|&card| &node.cards[card].info);
     match (&limit.resource, of_request(&limit.resource, &held.spec.request)) {
-        (_, None) => of_cards(&limit.resource, cards),
-        (Resource::Gpus, _) => held.spec.request.gpus_at(held.rank as u32).into(),
+        (_, None) => of_cards(&limit.resource, &held.spec.request, cards),
+        (Resource::Gpus, _) => u64::from(held.spec.request.gpus_at(held.rank as u32)) * WHOLE_CARD,
         (Resource::Cpus | Resource::Mem, Some(whole)) => whole / u64::from(held.spec.request.nodes),
         (_, Some(whole)) if held.rank == 0 => whole,
         _ => 0,
@@ -152,7 +156,8 @@ fn whose(limit: &Limit, user: &Name) -> Option<Name> {
 /// `None` if it depends on the cards. `queued` is checked when a job comes in, not when it starts.
 pub(crate) fn of_request(resource: &Resource, request: &Request) -> Option<u64> {
     Some(match resource {
-        Resource::Gpus => request.gpus.into(),
+        Resource::Gpus if request.share => return None,
+        Resource::Gpus => u64::from(request.gpus) * WHOLE_CARD,
         Resource::Cpus => u64::from(request.cpus) * u64::from(request.nodes),
         Resource::Mem => request.host_memory().map_or(0, |size| size.0) * u64::from(request.nodes),
         Resource::Running => 1,
@@ -162,9 +167,15 @@ pub(crate) fn of_request(resource: &Resource, request: &Request) -> Option<u64> 
     })
 }
 
-fn of_cards<'c>(resource: &Resource, cards: impl Iterator<Item = &'c CardInfo>) -> u64 {
-    match resource {
-        Resource::GpusOfType(kind) => cards.filter(|card| card.is_of_type(kind)).count() as u64,
-        _ => cards.map(|card| card.vram.0).sum(),
-    }
+fn of_cards<'c>(
+    resource: &Resource,
+    request: &Request,
+    cards: impl Iterator<Item = &'c CardInfo>,
+) -> u64 {
+    let each = cards.map(|card| match resource {
+        Resource::GpusOfType(kind) if !card.is_of_type(kind) => 0,
+        Resource::Gpus | Resource::GpusOfType(_) => card.portion(request),
+        _ => request.slice().unwrap_or(card.vram).0,
+    });
+    each.sum()
 }

@@ -3,6 +3,7 @@
 
 mod backfill;
 pub(crate) mod board;
+mod cards;
 mod claims;
 pub(crate) mod fairshare;
 pub(crate) mod fit;

@@ -127,7 +127,7 @@ impl<'a> Pass<'a> {
             self.waiters
                 .owners
                 .rooms(&self.board, want, *node, ready)
-                .all(|(room, _)| room.covers(&fit.take))
+                .all(|(room, _)| self.board.nodes[*node].covers(&room, &fit.take))
         };
         evictions.filter(leaves_enough).collect()
     }

@@ -152,7 +152,7 @@ impl<'a> Waiters<'a> {
         // The choice itself if the reservations allow it or can move; else other cards of its node.
         let allowed = fits.into_iter().filter_map(|choice| {
             let (node, room) = (choice.node, plan.room(choice.node, now, limit));
-            if room.covers(&choice.fit.take) {
+            if board.nodes[node].covers(&room, &choice.fit.take) {
                 return Some(choice);
             }
             // Two parts could each move the reservation onto the other's node.
@@ -197,9 +197,10 @@ impl<'a> Waiters<'a> {
         }
         let (plan, ready) = (self.plan(board), now + board.config.scheduler.grace + Span(1));
         let gone = board.holdings(node).filter(|held| victims.contains(&held.job));
-        plan.room(node, now, limit).covers(&from_free)
+        board.nodes[node].covers(&plan.room(node, now, limit), &from_free)
             && (right != Right::Class
-                || plan.room_without(node, gone, ready, limit).covers(&fit.take))
+                || board.nodes[node]
+                    .covers(&plan.room_without(node, gone, ready, limit), &fit.take))
     }
 
     pub fn book_start(&mut self, node: usize, holding: &Holding, moved: Option<Vec<Pin>>) {

@@ -163,6 +163,8 @@ impl<'a> Site<'a> {
         for claim in self.board.claims_on(self.node) {
             let mut promised = claim.holding.take.less(&claim.withheld);
             node.cards.iter().for_each(|card| promised.0[card.class] = 0);
+            // A card that is claimed gives nothing back to a second claim.
+            claim.holding.cards.iter().for_each(|&card| node.clear_slot(&mut promised, card));
             self.room -= &promised;
         }
         self.room.0.iter_mut().zip(free_now.0).for_each(|(room, free)| *room = free.max(*room));
@@ -177,6 +179,7 @@ impl<'a> Site<'a> {
         };
         for held in victims {
             let mut back = node.take(&held.spec.request, &[]);
+            back.0[MEM] = held.take.0[MEM];
             if self.right != Right::Class {
                 back.0[MEM + 1..].fill(0);
             }
@@ -190,8 +193,12 @@ impl<'a> Site<'a> {
                     Right::Class => true,
                 };
                 if titled && card.set_aside.is_none() && !claimed(at) {
+                    let mut of_card = node
+                        .take(&held.spec.request, &[at])
+                        .less(&node.take(&held.spec.request, &[]));
+                    of_card.0[MEM] = 0;
+                    room += &of_card;
                     taken[at] = false;
-                    room.0[card.class] += 1;
                 }
             }
         }

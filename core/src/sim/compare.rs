@@ -96,7 +96,7 @@ impl Waits {
         let held = job
             .runs
             .iter()
-            .filter_map(|run| Some((run.end?.0 - run.start).0 as f64 * f64::from(run.gpus())));
+            .filter_map(|run| Some((run.end?.0 - run.start).0 as f64 * run.card_equivalents()));
         self.gpu_hours += held.sum::<f64>() / 3_600_000.0;
     }
 }

@@ -33,7 +33,7 @@ impl Metrics {
             first = first.min(job.submit);
             let mut last_run = None;
             for (run, (end, outcome)) in job.runs.iter().filter_map(|run| Some((run, run.end?))) {
-                held_ms += (end - run.start).0 as f64 * f64::from(run.gpus());
+                held_ms += (end - run.start).0 as f64 * run.card_equivalents();
                 metrics.preemptions += usize::from(outcome == JobState::Preempted);
                 last = last.max(end);
                 last_run = Some((end - job.submit, end - run.start));

@@ -84,7 +84,8 @@ struct Reservation {
 
 impl Playback {
     pub fn new(simulation: Simulation) -> Playback {
-        let (layout, cursor) = (Layout::of(&simulation), (0, Runner::new(&simulation.scenario)));
+        let (layout, cursor) =
+            (simulation.picture().layout(), (0, Runner::new(&simulation.scenario)));
         Playback { simulation, layout, cursor, checkpoints: BTreeMap::new() }
     }
 
@@ -119,11 +120,7 @@ impl Playback {
         self.seek(at);
         let (passed, state) = (self.cursor.0, &self.cursor.1.state);
         let pending = || state.live_jobs().filter(|job| job.status == Status::Pending);
-        let (survey, turns) = (state.survey(at), state.turn_order(at));
-        let in_turn: BTreeSet<JobId> = turns.iter().copied().collect();
-        let records = (pending().filter(|job| job.claim.is_some()))
-            .chain(turns.iter().filter_map(|&id| state.live_job(id)))
-            .chain(pending().filter(|job| job.claim.is_none() && !in_turn.contains(&job.id)));
+        let (survey, records) = (state.survey(at), state.waiting_in_order(at));
         let waiting = records.flat_map(|job| {
             let (reason, last) = (survey.reason(job), job.deeds.last().map(|deed| deed.action));
             let promoted = job.promotion.is_some() || last == Some(crate::command::Action::Promote);

@@ -1,8 +1,10 @@
-//! A simulation laid out in lanes, for whoever draws it. Times are seconds.
+//! Jobs laid out in lanes, for whoever draws it. Times are seconds.
 
-use super::report::{Simulated, Simulation};
+use super::report::Simulation;
+use crate::cluster::Cluster;
 use crate::cluster::Node;
 use crate::cluster::amounts::CPUS;
+use crate::config::Accounts;
 use crate::job::{Job, JobId, JobState, Run, RunId, Status};
 use crate::prelude::*;
 use crate::schedule::Reserved;
@@ -75,46 +77,24 @@ pub(super) fn seconds(time: Time) -> f64 {
 
 impl Simulation {
     pub fn timeline(&self) -> Timeline {
-        self.timeline_in(&Layout::of(self))
+        self.timeline_in(&self.picture().layout())
+    }
+
+    pub(super) fn picture(&self) -> Picture<'_> {
+        Picture {
+            cluster: &self.cluster,
+            accounts: &self.scenario.config.accounts,
+            jobs: self.jobs.iter().map(|one| &one.job).collect(),
+            preemptions: &self.preemptions,
+            origin: Time(0),
+            edge: Time::NEVER,
+        }
     }
 
     pub(super) fn timeline_in(&self, layout: &Layout) -> Timeline {
-        let (mut users, mut positions) = (Vec::new(), BTreeMap::new());
-        let jobs = self.jobs.iter().zip(self.handles()).map(|(Simulated { job, .. }, handle)| {
-            TimelineJob {
-                id: job.id,
-                label: job.label().to_string(),
-                name: job.spec.name.clone(),
-                handle,
-                user: *positions.entry(&job.spec.user).or_insert_with(|| {
-                    users.push(job.spec.user.clone());
-                    users.len() - 1
-                }),
-                account: job.spec.account.clone(),
-                asks: job.request().to_string(),
-                limit: job.request().time_limit.map(|limit| seconds(Time(0) + limit)),
-                submit: seconds(job.submit),
-                end: if let Status::Ended(ending) = &job.status {
-                    Some(seconds(ending.at))
-                } else {
-                    None
-                },
-                state: job.state(),
-                runs: runs_of(job).filter_map(|(id, run)| self.lay_out(layout, id, run)).collect(),
-            }
-        });
-        let lanes = self
-            .cluster
-            .nodes
-            .iter()
-            .zip(&layout.nodes)
-            .flat_map(|(node, &(_, slots))| lanes(node, slots));
-        Timeline {
-            jobs: jobs.collect(),
-            lanes: lanes.collect(),
-            users,
-            instants: self.instants.iter().copied().map(seconds).collect(),
-        }
+        let mut timeline = self.picture().timeline(layout, &self.instants);
+        timeline.jobs.iter_mut().zip(self.handles()).for_each(|(job, handle)| job.handle = handle);
+        timeline
     }
 
     /// A job's name, with its number among those of that name if there are others.
@@ -133,10 +113,66 @@ impl Simulation {
             name => format!("{name}[{}]", earlier[one.nth] + one.within as u64 + 1),
         })
     }
+}
+
+/// Jobs to be laid out, whether they are simulated or real.
+pub(super) struct Picture<'a> {
+    pub cluster: &'a Cluster,
+    pub accounts: &'a Accounts,
+    pub jobs: Vec<&'a Job>,
+    pub preemptions: &'a BTreeMap<RunId, (Time, JobId)>,
+    /// What is drawn as time 0, and where a run that has no end is cut off.
+    pub origin: Time,
+    pub edge: Time,
+}
+
+impl Picture<'_> {
+    pub fn timeline(&self, layout: &Layout, instants: &[Time]) -> Timeline {
+        let (mut users, mut positions) = (Vec::new(), BTreeMap::new());
+        let jobs = self.jobs.iter().map(|job| TimelineJob {
+            id: job.id,
+            label: job.label().to_string(),
+            name: job.spec.name.clone(),
+            handle: String::new(),
+            user: *positions.entry(&job.spec.user).or_insert_with(|| {
+                users.push(job.spec.user.clone());
+                users.len() - 1
+            }),
+            account: job.spec.account.clone(),
+            asks: job.request().to_string(),
+            limit: job.request().time_limit.map(|limit| seconds(Time(0) + limit)),
+            submit: self.seconds(job.submit),
+            end: if let Status::Ended(ending) = &job.status {
+                Some(self.seconds(ending.at))
+            } else {
+                None
+            },
+            state: job.state(),
+            runs: runs_of(job).filter_map(|(id, run)| self.lay_out(layout, id, run)).collect(),
+        });
+        let lanes = self
+            .cluster
+            .nodes
+            .iter()
+            .zip(&layout.nodes)
+            .flat_map(|(node, &(_, slots))| lanes(node, slots));
+        Timeline {
+            jobs: jobs.collect(),
+            lanes: lanes.collect(),
+            users,
+            instants: instants.iter().copied().map(|at| self.seconds(at)).collect(),
+        }
+    }
+
+    fn seconds(&self, time: Time) -> f64 {
+        seconds(Time(0) + (time.min(self.edge) - self.origin))
+    }
 
     fn lay_out(&self, layout: &Layout, id: RunId, run: &Run) -> Option<TimelineRun> {
-        let ((end, outcome), lineage) =
-            (run.end?, self.scenario.config.accounts.lineage(&run.account));
+        let ((end, outcome), lineage) = (
+            run.end.unwrap_or((self.edge, JobState::Running)),
+            self.accounts.lineage(&run.account),
+        );
         let (mut stretches, mut borrowed) = (Vec::new(), Vec::new());
         for part in &run.parts {
             let at = self.cluster.position(&part.node)?;
@@ -160,13 +196,13 @@ impl Simulation {
         }
         let preemption = self.preemptions.get(&id);
         Some(TimelineRun {
-            start: seconds(run.start),
-            end: seconds(end),
+            start: self.seconds(run.start),
+            end: self.seconds(end),
             outcome,
             at: stretches,
             backfilled: run.backfilled,
             borrowed,
-            preempted_at: preemption.map(|&(at, _)| seconds(at)),
+            preempted_at: preemption.map(|&(at, _)| self.seconds(at)),
             preempted_by: preemption.map(|&(_, by)| by),
         })
     }
@@ -200,13 +236,13 @@ fn lanes(node: &Node, slots: u32) -> impl Iterator<Item = Lane> {
     cards.chain((slots > 0).then(cpus))
 }
 
-impl Layout {
-    pub fn of(simulation: &Simulation) -> Layout {
-        let (cluster, mut cpus) = (&simulation.cluster, BTreeMap::new());
-        let mut runs: Vec<(RunId, &Run)> = simulation
+impl Picture<'_> {
+    pub fn layout(&self) -> Layout {
+        let (cluster, mut cpus) = (self.cluster, BTreeMap::new());
+        let mut runs: Vec<(RunId, &Run)> = self
             .jobs
             .iter()
-            .flat_map(|one| runs_of(&one.job))
+            .flat_map(|job| runs_of(job))
             .filter(|(_, run)| run.gpus() == 0)
             .collect();
         runs.sort_by_key(|(_, run)| (run.start, run.end));
@@ -215,7 +251,8 @@ impl Layout {
         for (id, run, node) in
             runs.into_iter().flat_map(|(id, run)| run.nodes().map(move |node| (id, run, node)))
         {
-            let Some((at, (end, _))) = cluster.position(node).zip(run.end) else { continue };
+            let Some(at) = cluster.position(node) else { continue };
+            let end = run.end.map_or(self.edge, |(end, _)| end);
             busy[at].retain(|&(until, _)| until > run.start);
             let taken = take_slots(
                 busy[at].iter().map(|&(_, slots)| slots),
@@ -234,7 +271,9 @@ impl Layout {
         });
         Layout { nodes: nodes.collect(), cpus }
     }
+}
 
+impl Layout {
     /// Where to show each reservation, and until when. The scheduler reserves cards by class, and
     /// chooses among equal ones only at the start; these are some that will be free.
     pub fn place(&self, state: &State, reservations: &[Reserved]) -> Vec<(Vec<Stretch>, Time)> {
@@ -280,10 +319,12 @@ impl Layout {
 }
 
 fn cards_for(node: &Node, reserved: &Reserved, is_kept: impl Fn(usize) -> bool) -> Vec<usize> {
-    if !reserved.cards.is_empty() {
-        return reserved.cards.clone();
+    let shared: Vec<usize> =
+        (0..node.cards.len()).filter(|&card| node.shared(&reserved.take, card) != 0).collect();
+    if !reserved.cards.is_empty() || !shared.is_empty() {
+        return if shared.is_empty() { reserved.cards.clone() } else { shared };
     }
-    let holder = |card: usize| node.cards[card].job.and_then(|job| node.holdings.get(&job));
+    let holder = |card: usize| node.holders(card).max_by_key(|held| held.end);
     let is_late = |card: usize| {
         holder(card)
             .is_some_and(|held| reserved.start.map_or(held.backfilled, |start| held.end > start))

@@ -65,6 +65,7 @@ pub(super) fn write_job(to: &mut String, job: &SimJob, options: &JobOptions) {
         ("nodes", bare(options.nodes)),
         ("gpus", bare(options.gpus.as_ref().map(|gpus| gpus.count))),
         ("vram", text(options.vram)),
+        ("share", bare(options.share.then_some(true))),
         ("gpu_type", text(options.gpu_type.as_ref())),
         ("constraint", text(options.constraint.as_ref())),
         ("gres", text(options.gres.as_ref())),

@@ -39,13 +39,13 @@ impl State {
         }
         self.keep_cards(job.id, at.min(cx.now));
         self.jobs.take(job.id);
-        self.conclude(cx, job, at, finish);
+        self.conclude(cx, self.measured(job), at, finish);
     }
 
     /// Whether nothing of the run was launched, and another node might do.
     fn starts_elsewhere(&self, job: &Job, finish: &Finish) -> bool {
         let unlaunched = match finish {
-            Finish::Declined(_) | Finish::NodeFault(_) => {
+            Finish::Declined(_) | Finish::NodeFault(_) | Finish::Postponed => {
                 job.current_run().is_some_and(|run| run.meeting.is_none())
             }
             Finish::Rebooted | Finish::GivenUp { .. } => {
@@ -53,7 +53,9 @@ impl State {
             }
             _ => false,
         };
-        unlaunched && job.stop().is_none() && self.has_several_nodes()
+        unlaunched
+            && job.stop().is_none()
+            && (self.has_several_nodes() || *finish == Finish::Postponed)
     }
 
     /// What the node lacks for one task of an array, it lacks for all.
@@ -80,11 +82,16 @@ impl State {
     }
 
     fn conclude(&mut self, cx: Context, mut job: Job, at: Time, last: Finish) {
-        let finish = overall(&mut job, last);
+        self.forget_readings(&job);
+        let (finish, node) = overall(&mut job, last);
         let (state, exit_code, cause) = natural_end(&finish);
+        let cause = cause.or(node.filter(|_| state == JobState::Failed).map(Cause::FailedOn));
         let (outcome, cause) = match job.stop().map(|stop| &stop.purpose) {
             Some(StopPurpose::Cancel { by }) => {
                 (JobState::Cancelled, Some(Cause::CancelledBy(by.clone())))
+            }
+            Some(&StopPurpose::Idle(span)) if matches!(finish, Finish::Stopped(_)) => {
+                (JobState::Cancelled, Some(Cause::Idle(span)))
             }
             // Only an admin or the lab's rules may let it run beside what is perhaps still running.
             _ if finish == (Finish::GivenUp { requeue: false }) => (state, cause),
@@ -104,7 +111,10 @@ impl State {
             _ => (state, cause),
         };
         let at = self.close_run(cx, &mut job, at, outcome);
-        let is_gone = matches!(finish, Finish::Rebooted | Finish::GivenUp { requeue: true });
+        let is_gone = matches!(
+            finish,
+            Finish::Rebooted | Finish::Postponed | Finish::GivenUp { requeue: true }
+        );
         let runs_again = outcome == JobState::Preempted || is_gone && outcome == JobState::NodeFail;
         match outcome {
             JobState::Requeued => self.send_to_back(&mut job, cx.now),
@@ -162,26 +172,29 @@ impl State {
 }
 
 /// One finish for all parts. A lost node comes first, since that is what the others died of.
-fn overall(job: &mut Job, last: Finish) -> Finish {
+/// Of several nodes, it also gives the one that finished so.
+fn overall(job: &mut Job, last: Finish) -> (Finish, Option<Name>) {
     let first_failure = job.stop().and_then(|stop| {
         if let StopPurpose::PartEnded(finish) = &stop.purpose { Some(finish.clone()) } else { None }
     });
     let weight = |finish: &Finish| match finish {
         Finish::GivenUp { requeue: false } => 6,
-        Finish::GivenUp { .. } | Finish::Rebooted => 5,
+        Finish::GivenUp { .. } | Finish::Rebooted | Finish::Postponed => 5,
         Finish::SupervisorLost => 4,
         _ if Some(finish) == first_failure.as_ref() => 3,
         Finish::Exited(0) => 0,
         Finish::Exited(_) => 1,
         _ => 2,
     };
-    let earlier = job
+    let parts = job
         .runs
         .last_mut()
+        .filter(|run| run.parts.len() > 1)
         .into_iter()
-        .flat_map(|run| &mut run.parts)
-        .filter_map(|part| part.finish.take());
-    earlier.fold(last, |kept, other| if weight(&other) > weight(&kept) { other } else { kept })
+        .flat_map(|run| &mut run.parts);
+    let each =
+        parts.map(|part| (part.finish.take().unwrap_or(last.clone()), Some(part.node.clone())));
+    each.min_by_key(|(finish, _)| core::cmp::Reverse(weight(finish))).unwrap_or((last, None))
 }
 
 /// The state, exit code and cause of a job that nobody stopped.
@@ -195,6 +208,14 @@ fn natural_end(finish: &Finish) -> (JobState, Option<i32>, Option<Cause>) {
         Finish::Stopped(code) => (JobState::Cancelled, code, None),
         Finish::NotLaunched { code, ref why } => not_launched(code, why),
         Finish::Declined(ref why) | Finish::NodeFault(ref why) => not_launched(1, why),
+        Finish::OutOfMemory { code, ref why } => {
+            (JobState::OutOfMemory, Some(code), Some(Cause::OutOfMemory(why.clone())))
+        }
+        Finish::Postponed => (
+            JobState::NodeFail,
+            None,
+            Some(Cause::NotLaunched("a card was unfit when it was to start".into())),
+        ),
         Finish::SupervisorLost => (JobState::NodeFail, None, Some(Cause::SupervisorLost)),
         Finish::Rebooted => (JobState::NodeFail, None, Some(Cause::Reboot)),
         Finish::GivenUp { .. } => (JobState::NodeFail, None, Some(Cause::NodeLost)),

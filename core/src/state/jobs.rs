@@ -51,6 +51,9 @@ impl Jobs {
     }
 
     pub fn replace_cluster(&mut self, mut cluster: Cluster) {
+        if self.cluster.has_sharing {
+            cluster.allow_sharing();
+        }
         self.running().for_each(|job| cluster.occupy(job));
         self.cluster = cluster;
     }
@@ -137,6 +140,9 @@ impl Jobs {
     fn index(&mut self, job: &Job, present: bool) {
         fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {
             let _ = if present { index.insert(entry) } else { index.remove(&entry) };
+        }
+        if job.request().share {
+            self.cluster.allow_sharing();
         }
         if present {
             self.queues.insert(job);

@@ -75,6 +75,7 @@ impl State {
     /// Undoes a start of which nothing has been launched. The job keeps its place.
     pub(super) fn take_back(&mut self, job: &mut Job) {
         self.effects.retain(|&effect| effect != Effect::Launch(job.run_id()));
+        self.forget_readings(job);
         job.runs.pop();
         job.status = Status::Pending;
     }
@@ -85,7 +86,14 @@ impl State {
             index: node.cards[at].index,
             uuid: node.cards[at].info.uuid.clone(),
         });
+        let portion = holding
+            .cards
+            .iter()
+            .map(|&at| node.cards[at].info.portion(&holding.spec.request) as u32)
+            .sum();
         Part {
+            portion,
+            reading: None,
             node: node.name.clone(),
             cards: cards.collect(),
             owned: holding.owned,

@@ -1,7 +1,9 @@
 //! Nodes come, are drained, and go.
 
 use super::{Context, State};
-use crate::cluster::{Drain, Hardware, Machine, NodeReport, Presence, Window};
+use crate::cluster::{
+    CardCondition, CardInfo, Drain, Hardware, Machine, NodeReport, Presence, Window,
+};
 use crate::command::{Caller, NodeChange};
 use crate::config::Zone;
 use crate::job::{Job, Spec};
@@ -23,7 +25,7 @@ impl State {
         for (name, machine) in machines {
             let presence =
                 if machine.boot.is_some() { Presence::Silent(now) } else { Presence::Down };
-            self.reports.insert(name, NodeReport { machine, presence, set_aside: BTreeMap::new() });
+            self.reports.insert(name, NodeReport { machine, presence, ..NodeReport::default() });
         }
         self.rebuild_cluster();
     }
@@ -38,10 +40,32 @@ impl State {
 
     /// Takes a node's word on itself. A simulated node's hardware comes from the configuration,
     /// whatever it says.
-    pub fn describe_node(&mut self, node: &Name, hardware: Hardware, boot: Option<String>) {
+    ///
+    /// A card that it no longer finds keeps its index and counts as unhealthy, so that its jobs wait
+    /// for it. It is forgotten only by a `fresh` look, at a boot or a reload, that finds no trouble.
+    pub fn describe_node(
+        &mut self,
+        node: &Name,
+        mut hardware: Hardware,
+        fresh: bool,
+        boot: Option<String>,
+    ) {
         self.edit_node(node, |NodeReport { machine, .. }| {
+            let is_replaced = |old: &CardInfo| {
+                hardware.cards.iter().any(|new| new.uuid == old.uuid || new.pci == old.pci)
+            };
+            let mut missing = core::mem::take(&mut machine.hardware.cards);
+            missing.retain(|old| !is_replaced(old) && !(fresh && hardware.note.is_none()));
+            machine.missing = missing.iter().map(|card| card.uuid.clone()).collect();
+            hardware.cards.extend(missing);
+            hardware.cards.sort_by(|a, b| (a.pci.len(), &a.pci).cmp(&(b.pci.len(), &b.pci)));
             (machine.hardware, machine.boot) = (hardware, boot.or(machine.boot.take()));
         });
+    }
+
+    /// This node is the server's own host.
+    pub fn set_server_node(&mut self, node: &Name) {
+        self.edit_node(node, |report| report.is_server = true);
     }
 
     /// The node may be given jobs: it runs nothing but what the scheduler knows of.
@@ -52,14 +76,9 @@ impl State {
         self.try_again_on(node, None);
     }
 
-    /// Takes a card out of use for a reason, or with `None` puts it back.
-    pub fn set_card_aside(&mut self, node: &Name, uuid: Name, reason: Option<String>) {
-        self.edit_node(node, |report| {
-            drop(match reason {
-                Some(reason) => report.set_aside.insert(uuid, reason),
-                None => report.set_aside.remove(&uuid),
-            })
-        });
+    /// How each of the node's cards stands, by UUID.
+    pub fn set_conditions(&mut self, node: &Name, conditions: BTreeMap<Name, CardCondition>) {
+        self.edit_node(node, |report| report.conditions = conditions);
     }
 
     /// Lets the jobs that passed the node over, for this reason or for any, consider it again.
@@ -97,6 +116,11 @@ impl State {
             .iter()
             .map(|(node, report)| (node.clone(), report.machine.hardware.clone()))
             .collect()
+    }
+
+    /// Whether commands on the node can carry an admin's rights.
+    pub fn is_trusted(&self, node: &str) -> bool {
+        self.jobs.cluster.node(node).is_some_and(|node| node.trusted)
     }
 
     pub fn has_several_nodes(&self) -> bool {

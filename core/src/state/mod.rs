@@ -17,6 +17,7 @@ mod lifecycle;
 mod lookup;
 mod machines;
 mod promote;
+mod readings;
 mod rights;
 mod silence;
 mod submit;
@@ -29,7 +30,7 @@ pub use lookup::{Archive, MemoryArchive};
 use crate::cluster::{Cluster, Machine, NodeReport};
 use crate::command::Effect;
 use crate::config::{Config, Order, WEEK, Zone};
-use crate::job::{Job, JobId};
+use crate::job::{Job, JobId, Reading, RunId};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::fairshare::{Ledger, Use};
@@ -45,6 +46,7 @@ pub struct State {
     /// The nodes whose records the driver has yet to store.
     changed_machines: BTreeSet<Name>,
     track_records: BTreeMap<Name, suspicion::TrackRecord>,
+    readings: BTreeMap<(RunId, Name), Reading>,
     zone: Zone,
     effects: Vec<Effect>,
 }
@@ -121,6 +123,7 @@ impl State {
             reports,
             changed_machines: BTreeSet::new(),
             track_records: BTreeMap::new(),
+            readings: BTreeMap::new(),
             zone: Zone::default(),
             effects: Vec::new(),
         }
@@ -256,10 +259,11 @@ impl State {
 
     /// The job table as a restart would build it.
     pub(crate) fn rebuilt_jobs(&self) -> Jobs {
-        Jobs::restore(
-            Cluster::new(&self.config, &self.reports, self.zone),
-            self.jobs.all().cloned(),
-        )
+        let mut cluster = Cluster::new(&self.config, &self.reports, self.zone);
+        if self.jobs.cluster.has_sharing {
+            cluster.allow_sharing();
+        }
+        Jobs::restore(cluster, self.jobs.all().cloned())
     }
 
     fn take_places(&mut self, count: u32) -> u64 {

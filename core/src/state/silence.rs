@@ -11,7 +11,7 @@ use crate::units::Time;
 impl State {
     pub fn node_silent(&mut self, now: Time, node: &Name) {
         self.edit_node(node, |report| {
-            report.set_aside.clear();
+            report.conditions.clear();
             if !matches!(report.presence, Presence::Silent(_)) {
                 report.presence = Presence::Silent(now);
             }

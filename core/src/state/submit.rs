@@ -33,6 +33,7 @@ impl State {
             requeueable: !options.no_requeue,
             warning: options.signal,
             given: Given::default().and(options),
+            from_untrusted: !caller.trusted && self.config.admins.contains(&caller.user),
             passed_over: Arc::default(),
         };
         let ((spec, mut notes), id) = (self.admit(cx.now, spec, options)?, self.counters.next_id);

@@ -16,8 +16,6 @@ const QUICK: Span = Span::from_secs(60);
 /// One person's failures are a streak only if the jobs came in faster than anyone debugs.
 const UNATTENDED: Span = Span::from_secs(2);
 const ENOUGH_USERS: usize = 3;
-/// A job does well once it has lasted this many times as long as the failures, and this long.
-const WELL: (u64, Span) = (5, Span(250));
 
 /// A job's user and name.
 type Kind = (Name, Name);
@@ -29,7 +27,7 @@ pub(super) struct TrackRecord {
     streak: u32,
     faults: u32,
     users: BTreeSet<Name>,
-    longest: Span,
+
     last_failure: Option<(Kind, Time)>,
     last_success: Option<Kind>,
 }
@@ -72,18 +70,18 @@ impl State {
         };
         record.faults += u32::from(is_fault);
         record.users.insert(job.spec.user.clone());
-        (record.longest, record.last_failure) = (record.longest.max(ran), Some((kind(job), now)));
+        record.last_failure = Some((kind(job), now));
         if is_failure {
             self.acquit_others(node, &kind(job));
         }
-        if let Some(drain) = self.verdict_on(now, node, job, finish) {
+        if let Some(drain) = self.verdict_on(node, job, finish) {
             self.edit_node(node, |report| {
                 report.machine.drain = report.machine.drain.take().or(Some(drain))
             });
         }
     }
 
-    fn verdict_on(&self, now: Time, node: &Name, job: &Job, finish: &Finish) -> Option<Drain> {
+    fn verdict_on(&self, node: &Name, job: &Job, finish: &Finish) -> Option<Drain> {
         let enough = Some(self.config.network.drain_after).filter(|&count| count > 0)?;
         let record = self.track_records.get(node).filter(|record| record.streak >= enough)?;
         let last = match finish {
@@ -105,8 +103,8 @@ impl State {
             .iter()
             .filter(|node| node.drain.as_ref().is_some_and(|drain| drain.by.is_none()))
             .count();
-        let is_convincing = record.users.len() >= ENOUGH_USERS
-            || self.does_well_elsewhere(now, node, job, record.longest);
+        let is_convincing =
+            record.users.len() >= ENOUGH_USERS || self.does_well_elsewhere(node, job);
         (is_convincing && 2 * (drained + 1) <= nodes.len()).then(|| Drain {
             by: None,
             reason,
@@ -114,22 +112,15 @@ impl State {
         })
     }
 
-    fn does_well_elsewhere(
-        &self,
-        now: Time,
-        node: &Name,
-        job: &Job,
-        longest_failure: Span,
-    ) -> bool {
-        let (wanted, long_enough) = (kind(job), Span(longest_failure.0 * WELL.0).max(WELL.1));
+    /// One that is merely running counts, since the queue would be gone before it had proved itself.
+    fn does_well_elsewhere(&self, node: &Name, job: &Job) -> bool {
+        let wanted = kind(job);
         let others = || {
             self.track_records.iter().filter(|&(name, _)| name != node).map(|(_, record)| record)
         };
         let lasts = |other: &Job| {
             kind(other) == wanted
-                && other.current_run().is_some_and(|run| {
-                    now - run.start >= long_enough && run.nodes().all(|name| name != node)
-                })
+                && other.current_run().is_some_and(|run| run.nodes().all(|name| name != node))
         };
         let succeeds = others().any(|record| record.last_success.as_ref() == Some(&wanted))
             || self.jobs.running().any(lasts);

@@ -1,8 +1,10 @@
 //! Times and sizes, and the ways that people write them.
 
+mod figure;
 mod size;
 mod time;
 
+pub use figure::Figure;
 pub use size::{Mib, Vram};
 pub use time::{Span, Time, TimeLimit};
 

@@ -1,7 +1,7 @@
 //! Cards, nodes and accounts.
 
 use crate::cluster::amounts::{CPUS, MEM};
-use crate::cluster::{Card, CardInfo, Node, Presence};
+use crate::cluster::{CardInfo, Enforcement, Node, Outsider, Presence, Vendor};
 use crate::config::{Config, Scope};
 use crate::job::{JobId, Part};
 use crate::prelude::*;
@@ -28,19 +28,21 @@ pub struct GpuView {
     pub pci: Name,
     pub state: GpuState,
     pub jobs: Vec<JobId>,
-    pub outside: Vec<OutsideView>,
+    pub outside: Vec<Outsider>,
+    pub vendor: Vendor,
+    /// What its shared jobs asked for in all, if it has any.
+    pub shared_mib: Option<u64>,
+    pub shared: bool,
+    /// It is held by a job that is doing nothing with it.
+    pub idle: bool,
+    /// The scheduler leaves these two to whoever has the latest samples.
+    pub used_mib: Option<u64>,
+    pub utilisation: Option<u8>,
     /// The account that owns it by name.
     pub owner: Option<Name>,
     pub simulated: bool,
     /// Why it cannot be given.
     pub note: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OutsideView {
-    pub pid: u32,
-    pub user: Option<Name>,
-    pub vram_mib: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +65,7 @@ pub struct NodeView {
     /// Why it is drained.
     pub reason: Option<String>,
     pub silent_since: Option<u64>,
+    pub enforcement: Option<Enforcement>,
     pub maintenance: Vec<WindowView>,
     /// Whose alone it is now or next, and when.
     pub desk: Option<WindowView>,
@@ -93,7 +96,9 @@ pub struct AccountView {
 impl State {
     pub fn gpus(&self) -> Vec<GpuView> {
         let nodes = self.jobs.cluster.nodes.iter();
-        nodes.flat_map(|node| node.cards.iter().map(move |card| gpu_view(node, card))).collect()
+        nodes
+            .flat_map(|node| (0..node.cards.len()).map(move |card| gpu_view(self, node, card)))
+            .collect()
     }
 
     pub fn nodes(&self, now: Time) -> Vec<NodeView> {
@@ -123,7 +128,10 @@ impl State {
                 qos: account.qos.clone(),
                 limits: limits
                     .filter_map(|limit| {
-                        Some((limit.key(), limit.resource.figure(limit.usual.as_ref()?.max?)))
+                        Some((
+                            limit.key(),
+                            limit.resource.figure(limit.usual.as_ref()?.max?).0 / 1000,
+                        ))
                     })
                     .collect(),
                 gpus_in_use: running.map(|job| u64::from(job.request().gpus)).sum(),
@@ -140,7 +148,14 @@ impl State {
     }
 }
 
-fn gpu_view(node: &Node, card: &Card) -> GpuView {
+fn gpu_view(state: &State, node: &Node, at: usize) -> GpuView {
+    let (card, jobs) =
+        (&node.cards[at], node.holders(at).map(|held| held.job).collect::<Vec<JobId>>());
+    let shared_mib = node
+        .holders(at)
+        .map(|held| Some(held.spec.request.slice()?.0))
+        .sum::<Option<u64>>()
+        .filter(|&sum| sum > 0);
     let note = node.absence().map(|why| format!("its node {why}")).or(card.set_aside.clone());
     GpuView {
         id: node.card_id(card),
@@ -149,13 +164,21 @@ fn gpu_view(node: &Node, card: &Card) -> GpuView {
         vram_mib: card.info.vram.0,
         uuid: card.info.uuid.clone(),
         pci: card.info.pci.clone(),
-        state: match (card.job, &note) {
-            (Some(_), _) => GpuState::Busy,
-            (None, Some(_)) => GpuState::Unhealthy,
-            (None, None) => GpuState::Free,
+        state: match &note {
+            _ if card.set_aside.is_some() && card.outside.is_empty() => GpuState::Unhealthy,
+            _ if !jobs.is_empty() => GpuState::Busy,
+            _ if !card.outside.is_empty() => GpuState::Outside,
+            Some(_) => GpuState::Unhealthy,
+            None => GpuState::Free,
         },
-        jobs: card.job.into_iter().collect(),
-        outside: Vec::new(),
+        idle: jobs.iter().filter_map(|&job| state.live_job(job)).any(|job| state.is_idle(job)),
+        jobs,
+        outside: card.outside.clone(),
+        vendor: card.info.vendor,
+        shared: shared_mib.is_some(),
+        shared_mib,
+        used_mib: None,
+        utilisation: None,
         owner: card.owner.map(|share| node.shares[share].account.clone()),
         simulated: node.simulated,
         note,
@@ -182,6 +205,7 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
             Presence::Up(_) => NodeState::Up,
         },
         reason,
+        enforcement: node.enforcement.clone(),
         silent_since: if let Presence::Silent(since) = node.presence {
             Some(since.secs())
         } else {

@@ -4,7 +4,7 @@ use crate::command::Action;
 use crate::config::NORMAL_QOS;
 use crate::explain::Reason;
 use crate::job::{
-    Begin, Cause, Deed, GresList, HostMemory, Job, JobId, JobRef, JobState, Run, Status,
+    Begin, Cause, Deed, GresList, HostMemory, Job, JobId, JobRef, JobState, Reading, Run, Status,
 };
 use crate::prelude::*;
 use crate::units::{Span, TimeLimit};
@@ -30,6 +30,8 @@ pub struct JobView {
     pub time_limit: Option<u64>,
     pub request: RequestView,
     pub runs: Vec<RunView>,
+    /// Of its last run, if that was measured.
+    pub efficiency: Option<EfficiencyView>,
     pub options: OptionsView,
     pub actions: Vec<DeedView>,
 }
@@ -42,6 +44,7 @@ pub struct ArrayView {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct RequestView {
+    pub share: bool,
     pub nodes: u32,
     pub gpus: u32,
     pub vram_mib: Option<u64>,
@@ -73,7 +76,8 @@ impl JobView {
             _ => None,
         };
         let cause = ending.and_then(|ending| match ending.cause.as_ref()? {
-            Cause::CancelledBy(_) => None,
+            Cause::CancelledBy(_) | Cause::FailedOn(_) | Cause::OutOfMemory(_) => None,
+            Cause::Idle(_) => Some("idle"),
             Cause::Unmeetable(_) => Some("dependency"),
             Cause::NotLaunched(_) => Some("launch_failed"),
             Cause::SupervisorLost => Some("supervisor_lost"),
@@ -100,7 +104,9 @@ impl JobView {
             submit: job.submit.secs(),
             end: ending.map(|ending| ending.at.secs()),
             time_limit: request.time_limit.map(Span::secs),
+            efficiency: job.runs.last().and_then(Run::reading).map(EfficiencyView::new),
             request: RequestView {
+                share: request.share,
                 nodes: request.nodes,
                 gpus: request.gpus,
                 vram_mib: request.vram.map(|vram| vram.size.0),
@@ -118,6 +124,27 @@ impl JobView {
 
     pub fn label(&self) -> JobRef {
         self.array.map_or(self.id.into(), |task| JobRef { id: task.id, index: Some(task.index) })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct EfficiencyView {
+    pub gpu_percent: Option<u8>,
+    pub peak_vram_mib: Option<u64>,
+    pub peak_mem_mib: Option<u64>,
+    pub idle_seconds: u64,
+    pub used_other_cards: bool,
+}
+
+impl EfficiencyView {
+    fn new(Reading { gpu_percent, peak_vram, peak_mem, idle, strayed }: Reading) -> EfficiencyView {
+        EfficiencyView {
+            gpu_percent,
+            peak_vram_mib: peak_vram.map(|size| size.0),
+            peak_mem_mib: peak_mem.map(|size| size.0),
+            idle_seconds: idle.secs(),
+            used_other_cards: strayed,
+        }
     }
 }
 
@@ -174,6 +201,7 @@ impl OptionsView {
             ("nodes", text(Some(request.nodes).filter(|&nodes| nodes > 1))),
             ("gpus", text(given.gpus.then_some(request.gpus))),
             ("vram", text(request.vram)),
+            ("share", text(request.share.then_some(true))),
             ("gpu_type", request.gpu_type.clone()),
             ("constraint", text(request.constraint.as_ref())),
             ("gres", text((!request.gres.is_empty()).then(gres))),

@@ -57,11 +57,13 @@ pub fn request() -> impl Strategy<Value = JobOptions> {
         weighted(0.1, parsed(&["fast"])),
         weighted(0.1, parsed(&["licence"])),
         weighted(0.15, Just(2)),
+        weighted(0.25, parsed(&["4G", "7G", "12G"])),
     )
-        .prop_map(|(gpus, vram, cpus, mem, time, constraint, gres, nodes)| JobOptions {
+        .prop_map(|(gpus, vram, cpus, mem, time, constraint, gres, nodes, slice)| JobOptions {
             nodes,
+            share: slice.is_some(),
             gpus,
-            vram,
+            vram: slice.or(vram),
             cpus,
             mem,
             time,

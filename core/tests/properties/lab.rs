@@ -39,7 +39,7 @@ fn node(name: &'static str) -> impl Strategy<Value = String> {
     (4..12u32, 2..4u32, 1..3u32, any::<bool>()).prop_map(move |(cpus, small, big, fast)| {
         let features = if fast { "features = 'fast', gres = 'licence:2', " } else { "" };
         let cards = format!("{{ type = 'small', vram = '16G', count = {small} }}, {{ type = 'big', vram = '40G', count = {big} }}");
-        format!("nodes.{name} = {{ simulated = true, cpus = {cpus}, mem = '48G', {features}gpus = [{cards}] }}\n")
+        format!("nodes.{name} = {{ simulated = true, links = [[0, 1]], cpus = {cpus}, mem = '48G', {features}gpus = [{cards}] }}\n")
     })
 }
 
@@ -149,16 +149,25 @@ impl Rule {
             let nodes = u64::from(job.request().nodes);
             *used.entry(if self.per == "total" { "" } else { &job.spec.user }).or_default() +=
                 match self.key {
-                    "gpus" => cards.len() as u64,
-                    "gpus:big" => {
-                        cards.iter().filter(|(_, card)| &*card.kind == "big").count() as u64
+                    "gpus" | "gpus:big" => {
+                        let counted = cards
+                            .iter()
+                            .filter(|(_, card)| self.key == "gpus" || &*card.kind == "big");
+                        counted
+                            .map(|(_, card)| {
+                                1000 * job.request().slice().unwrap_or(card.vram).0 / card.vram.0
+                            })
+                            .sum()
                     }
-                    "vram" => cards.iter().map(|(_, card)| card.vram.0).sum(),
+                    "vram" => cards
+                        .iter()
+                        .map(|(_, card)| job.request().slice().unwrap_or(card.vram).0)
+                        .sum(),
                     "cpus" => u64::from(job.request().cpus) * nodes,
                     "mem" => job.request().host_memory().map_or(0, |size| size.0) * nodes,
                     _ => job.count.into(),
                 };
         }
-        assert!(used.values().all(|&used| used <= self.max), "{self:?} is exceeded: {used:?}");
+        assert!(used.values().all(|&used| used <= self.max * if self.key.starts_with("gpus") { 1000 } else { 1 }), "{self:?} is exceeded: {used:?}");
     }
 }

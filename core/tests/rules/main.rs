@@ -7,6 +7,7 @@ mod fairshare;
 mod limits;
 mod owners;
 mod placement;
+mod sharing;
 mod spanning;
 mod traces;
 

@@ -122,7 +122,7 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     let live = client.list(Query::Queue(Filter::default()))?.into_iter().map(|listed| listed.job);
     let (waiting, started): (Vec<Job>, Vec<Job>) = live.partition(|job| job.runs.is_empty());
     let mut records: BTreeMap<_, Job> = started.into_iter().map(|job| (job.id, job)).collect();
-    look::each_page(&client, &Filter::default(), |page| {
+    look::each_page(&client, &Filter::default(), |page, _| {
         let recent = page.into_iter().filter(|job| Some(job.submit) >= arguments.since);
         records.extend(recent.map(|job| (job.id, job)));
         true

@@ -1,42 +1,22 @@
-//! Discovery, through a stand-in NVML library, and the variables that give a job its cards.
+//! Finding NVIDIA cards, choosing among them, and the variables that give a job its own.
 
+use rota_tests::cards::*;
 use rota_tests::*;
-
-/// NVML lists the fast card first, and the slow one is first on the bus.
-const CARDS: &str = "0
-0 00000000:AF:00.0 GPU-a100 40536 0 NVIDIA A100-PCIE-40GB
-0 00000000:3B:00.0 GPU-t4 15109 0 Tesla T4
-0 00000000:5E:00.0 GPU-v100 32510 0 Tesla V100S-PCIE-32GB
-";
-
-fn lab_with(cards: &str, config: &str, flags: &[&str]) -> Lab {
-    let mut lab = Lab::idle(config);
-    lab.compile("nvml.c", "libnvidia-ml.so.1", flags);
-    lab.write("cards", cards);
-    lab.server_env =
-        vec![("LD_LIBRARY_PATH", lab.path("").into()), ("FAKE_NVML", lab.path("cards").into())];
-    lab.start();
-    lab
-}
-
-fn column(lab: &Lab, key: &str) -> Vec<Value> {
-    lab.list("gpus").iter().map(|gpu| gpu[key].clone()).collect()
-}
 
 #[test]
 fn cards_are_found_in_pci_order_on_new_and_old_drivers() {
     for flags in [&[][..], &["-DOLD_DRIVER"]] {
-        let lab = lab_with(CARDS, "", flags);
-        assert_eq!(column(&lab, "type"), ["t4", "v100s", "a100"]);
-        assert_eq!(column(&lab, "vram_mib"), [15109, 32510, 40536]);
-        assert_eq!(column(&lab, "pci"), ["0000:3b:00.0", "0000:5e:00.0", "0000:af:00.0"]);
+        let lab = Lab::idle_on(CARDS, "", flags).started();
+        assert_eq!(lab.column("type"), ["t4", "v100s", "a100"]);
+        assert_eq!(lab.column("vram_mib"), [15109, 32510, 40536]);
+        assert_eq!(lab.column("pci"), ["0000:3b:00.0", "0000:5e:00.0", "0000:af:00.0"]);
         assert_eq!(lab.json("nodes")[0]["simulated"], false);
     }
 }
 
 #[test]
 fn field_case_1_gpu_memory_picks_the_card_and_host_memory_does_not() {
-    let lab = lab_with(CARDS, "", &[]);
+    let lab = Lab::on(CARDS, "");
     assert_eq!(lab.ok("run --vram 38G :: echo $ROTA_GPU_UUIDS"), "GPU-a100\n");
     assert_eq!(lab.ok("run --vram 10GB :: echo $ROTA_GPU_UUIDS"), "GPU-t4\n");
     lab.run("run --vram 90G -- true").fails(1, "the largest is ws1:2 (a100), with 40G");
@@ -54,7 +34,7 @@ fn field_case_1_gpu_memory_picks_the_card_and_host_memory_does_not() {
 
 #[test]
 fn field_case_13_the_mask_resolves_to_the_allocated_cards() {
-    let lab = lab_with(CARDS, "", &[]);
+    let lab = Lab::on(CARDS, "");
     let mut run = lab.command("run --gpus 2 --vram 20G :: echo $CUDA_DEVICE_ORDER $CUDA_VISIBLE_DEVICES $ROTA_GPU_UUIDS $ROTA_GPU_PCI_IDS");
     run.env("CUDA_DEVICE_ORDER", "FASTEST_FIRST").env("CUDA_VISIBLE_DEVICES", "0");
     assert_eq!(
@@ -84,14 +64,14 @@ fn field_case_17_a_job_without_a_gpu_sees_none() {
 
 #[test]
 fn field_case_23_the_next_job_waits_for_the_memory() {
-    let lab = lab_with(CARDS, "", &[]);
+    let lab = Lab::on(CARDS, "");
     let first = lab.gated("--vram 40G", "gate");
     lab.at_gate("gate");
     lab.write("cards", CARDS.replace("40536 0", "40536 30000"));
     let next = lab.submit("--vram 40G -- true");
     lab.ok(&format!("cancel {first}"));
     lab.await_state(first, "cancelled");
-    assert_eq!(column(&lab, "state"), ["free", "free", "unhealthy"]);
+    assert_eq!(lab.column("state"), ["free", "free", "unhealthy"]);
     assert!(lab.ok(&format!("why {next}")).contains("29.2G is still"));
     lab.ok("run --vram 16G -- true");
     lab.write("cards", CARDS);
@@ -101,7 +81,7 @@ fn field_case_23_the_next_job_waits_for_the_memory() {
 #[test]
 fn field_case_30_without_a_driver_cpu_jobs_run_and_the_cause_is_named() {
     for (status, cause) in [("9", "driver is not loaded"), ("18", "reboot"), ("0", "no cards")] {
-        let lab = lab_with(status, "", &[]);
+        let lab = Lab::on(status, "");
         assert!(lab.run("gpus").err.contains(cause));
         lab.run("run --gpus 1 -- true").fails(1, cause);
         lab.ok("run -- true");
@@ -122,14 +102,64 @@ fn field_case_30_typed_memory_above_the_real_drains_nothing() {
 
 #[test]
 fn an_excluded_card_keeps_its_index_and_a_lost_one_does_not() {
-    let lab = lab_with(CARDS, "[nodes.ws1]\nexclude_gpus = [0]", &[]);
+    let lab = Lab::on(CARDS, "[nodes.ws1]\nexclude_gpus = [0]");
     assert_eq!(
         lab.ok("run --gpus 1 :: echo $CUDA_VISIBLE_DEVICES $ROTA_GPU_UUIDS"),
         "1 GPU-v100\n"
     );
-    let lab = lab_with(&CARDS.replace("0 00000000:3B", "15 00000000:3B"), "", &[]);
+    let lab = Lab::on(&CARDS.replace("0 00000000:3B", "15 00000000:3B"), "");
     assert_eq!(
         lab.ok("run --gpus 1 :: echo $CUDA_VISIBLE_DEVICES $ROTA_GPU_UUIDS"),
         "0 GPU-v100\n"
+    );
+}
+
+#[test]
+fn field_case_5_an_excluded_card_is_never_given_and_an_owned_one_last() {
+    let rules = "nodes.ws1.exclude_gpus = 'GPU-0'\naccounts.optics.users = 'bo'\nowners = [{ account = 'optics', node = 'ws1', gpus = [1] }]";
+    let lab = Lab::on(&equal_cards(3), rules);
+    let jobs = ["a", "b", "c"].map(|gate| lab.gated("--gpus 1", gate));
+    lab.at_gate("b");
+    assert_eq!(
+        jobs.map(|job| lab.show(job)["runs"][0]["gpus"][0].clone()),
+        [json!("ws1:2"), json!("ws1:1"), Value::Null]
+    );
+}
+
+#[test]
+fn field_case_16_slices_are_cards_and_whole_cards_keep_their_numbers() {
+    let slices = "0 00000000:AF:00.0 MIG-big 19968 0 NVIDIA A100 MIG 3g.20gb\n0 00000000:AF:00.0 MIG-small 4864 0 NVIDIA A100 MIG 1g.5gb\n";
+    let lab = Lab::on(&format!("{CARDS}{slices}"), "");
+    assert_eq!(lab.column("uuid"), ["GPU-t4", "GPU-v100", "MIG-big", "MIG-small"]);
+    assert_eq!(lab.column("type")[3], "a100_1g.5gb");
+    let mask = |options| lab.ok(&format!("run {options} :: echo $CUDA_VISIBLE_DEVICES"));
+    assert_eq!(
+        [mask("--vram 4G"), mask("--vram 18G"), mask("--vram 30G"), mask("--gpus 2")],
+        ["MIG-small\n", "MIG-big\n", "1\n", "0,1\n"]
+    );
+    lab.run("run --vram 40G -- true").fails(1, "largest");
+}
+
+#[test]
+fn field_case_31_a_card_without_a_memory_figure_takes_the_hosts() {
+    let lab = Lab::on("0\n0 0000000F:01:00.0 GPU-gb10 0 0 NVIDIA GB10\n", "");
+    let memory = || lab.json("nodes")[0]["mem_free_mib"].as_u64().unwrap();
+    let before = memory();
+    assert_eq!(lab.column("vram_mib"), [before]);
+    lab.gated("--vram 1G", "gate");
+    lab.at_gate("gate");
+    assert_eq!(memory(), before - 1024);
+}
+
+#[test]
+fn the_best_connected_cards_are_given_and_a_linked_pair_is_kept_whole() {
+    let lab =
+        Lab::on(&(equal_cards(5) + "link GPU-0 GPU-3\nlink GPU-3 GPU-0\nswitch GPU-2 GPU-4\n"), "");
+    assert_eq!(lab.ok("run --gpus 1 :: echo $ROTA_GPUS"), "1\n");
+    let jobs = ["a", "b"].map(|gate| lab.gated("--gpus 2", gate));
+    lab.at_gate("b");
+    assert_eq!(
+        jobs.map(|job| lab.show(job)["runs"][0]["gpus"].clone()),
+        [json!(["ws1:0", "ws1:3"]), json!(["ws1:2", "ws1:4"])]
     );
 }

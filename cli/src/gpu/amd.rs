@@ -1,0 +1,127 @@
+//! AMD cards, through the files of KFD and DRM in sysfs. No library of ROCm's is needed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rota_core::internal::{Distance, Mib, Name, Vendor};
+
+use super::{
+    Card, Inquiry, Memory, Process, drm_files, field, number, numbered, read, read_number,
+    system_path,
+};
+
+/// Integrated graphics report the little that the firmware sets aside for them.
+const SMALLEST_CARD: Mib = Mib(3 * 1024);
+
+struct KfdNode {
+    ordinal: u32,
+    gpu_id: u64,
+    properties: String,
+}
+
+/// ROCm counts them in this order, and skips those that it may not read.
+fn nodes() -> impl Iterator<Item = KfdNode> {
+    let all = numbered(&system_path("sys/devices/virtual/kfd/kfd/topology/nodes"), "").into_iter();
+    all.filter_map(|(ordinal, folder)| {
+        Some(KfdNode {
+            ordinal,
+            gpu_id: read_number(folder.join("gpu_id"))?,
+            properties: read(folder.join("properties"))?,
+        })
+    })
+    .filter(|node| node.get("simd_count") > 0)
+}
+
+pub fn inquiries() -> impl Iterator<Item = Inquiry> {
+    nodes().map(|node| {
+        Inquiry::new(format!("the AMD card at {}", node.pci()), move || {
+            node.describe().map(|card| vec![card])
+        })
+    })
+}
+
+/// The cards of one hive are joined by Infinity Fabric.
+pub fn links() -> Vec<(Name, Name, Distance)> {
+    let mut hives: BTreeMap<u64, Vec<Name>> = BTreeMap::new();
+    let mut links = Vec::new();
+    for node in nodes().filter(|node| node.get("hive_id") != 0) {
+        let (hive, pci) = (hives.entry(node.get("hive_id")).or_default(), Name::from(node.pci()));
+        links.extend(hive.iter().map(|other| (other.clone(), pci.clone(), Distance::Linked)));
+        hive.push(pci);
+    }
+    links
+}
+
+impl KfdNode {
+    fn get(&self, key: &str) -> u64 {
+        field(&self.properties, key).and_then(number).unwrap_or(0)
+    }
+
+    fn pci(&self) -> String {
+        let location = self.get("location_id");
+        format!(
+            "{:04x}:{:02x}:{:02x}.{}",
+            self.get("domain"),
+            location >> 8 & 0xff,
+            location >> 3 & 0x1f,
+            location & 7
+        )
+    }
+
+    fn describe(&self) -> Result<Card, String> {
+        let minor = self.get("drm_render_minor");
+        let device = system_path(&format!("sys/class/drm/renderD{minor}/device"));
+        let size = |name: &str| read_number(device.join(name)).map(|bytes| Mib(bytes >> 20));
+        let total = size("mem_info_vram_total")
+            .ok_or("does not report its memory, and may have fallen off the bus")?;
+        let uuid = match self.get("unique_id") {
+            0 => format!("GPU-amd-{}", self.pci()),
+            id => format!("GPU-{id:016x}"),
+        };
+        let (kind, model) = self.names(&device);
+        let mut card = Card::new(Vendor::Amd, (&kind, &model), total, &uuid, &self.pci());
+        let processes = self.processes();
+        // KFD lists no desktop, so all that it does not list counts as one.
+        let listed: u64 =
+            processes.iter().filter_map(|process| process.vram).map(|size| size.0).sum();
+        card.memory = size("mem_info_vram_used")
+            .map(|taken| Memory { taken, reserved: Some(Mib(taken.0.saturating_sub(listed))) });
+        card.utilisation =
+            read_number(device.join("gpu_busy_percent")).map(|percent| percent.min(100) as u8);
+        card.devices = [system_path(&format!("dev/dri/renderD{minor}"))]
+            .into_iter()
+            .chain(drm_files(&device))
+            .collect();
+        Ok(Card {
+            ordinal: self.ordinal,
+            is_offered: total >= SMALLEST_CARD,
+            processes: Some(processes),
+            ..card
+        })
+    }
+
+    /// `AMD Instinct MI210` is `mi210`. A card without a name goes by its target, as `gfx1100`.
+    fn names(&self, device: &Path) -> (String, String) {
+        let version = self.get("gfx_target_version");
+        let target = format!("gfx{}{}{:x}", version / 10_000, version / 100 % 100, version % 100);
+        let model = read(device.join("product_name"))
+            .filter(|name| !name.is_empty())
+            .unwrap_or(format!("AMD {target}"));
+        let lower = model.to_ascii_lowercase();
+        let words = lower.split(|c: char| !c.is_ascii_alphanumeric());
+        let kind: String =
+            words.filter(|word| !["amd", "instinct", "radeon", "oam"].contains(word)).collect();
+        (if kind.is_empty() { target } else { kind }, model)
+    }
+
+    /// Every ROCm program has a file for every card, which reads 0 unless it uses that one.
+    fn processes(&self) -> Vec<Process> {
+        let all = numbered(&system_path("sys/class/kfd/kfd/proc"), "").into_iter();
+        all.filter_map(|(pid, folder)| {
+            Some((pid, read_number(folder.join(format!("vram_{}", self.gpu_id)))? >> 20))
+        })
+        .filter(|&(_, mib)| mib > 0)
+        .map(|(pid, mib)| Process { pid, vram: Some(Mib(mib)), computes: true, draws: false })
+        .collect()
+    }
+}

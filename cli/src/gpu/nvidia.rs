@@ -1,0 +1,231 @@
+//! NVIDIA cards and their MIG slices. A call that a driver lacks turns off only what needs it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rota_core::internal::{Distance, Mib, Name, Vendor, printable};
+
+use super::nvml::{self, Device, Error, List, Nvml};
+use super::{Card, Inquiry, Layout, Memory, NvidiaFault, Process, field, read, system_path};
+
+const MOST_CARDS: u32 = 256;
+
+pub fn start() -> Result<Arc<Nvml>, NvidiaFault> {
+    Nvml::start().map(Arc::new).map_err(fault)
+}
+
+fn fault(error: Error) -> NvidiaFault {
+    NvidiaFault::Failed(match error {
+        nvml::LIBRARY_NOT_FOUND => return NvidiaFault::NoLibrary,
+        nvml::DRIVER_NOT_LOADED => "the NVIDIA driver is not loaded; try nvidia-smi".into(),
+        nvml::VERSION_MISMATCH => {
+            "reboot needed: the NVIDIA driver and its library differ in version, as after an update"
+                .into()
+        }
+        Error(code) => {
+            format!("the NVIDIA driver does not work (NVML error {code}); try nvidia-smi")
+        }
+    })
+}
+
+pub fn inquiries(nvml: &Arc<Nvml>) -> Result<Vec<Inquiry>, NvidiaFault> {
+    let inquiry = |index| {
+        let nvml = nvml.clone();
+        Inquiry::new(format!("NVIDIA card {index}"), move || {
+            nvml.device(index).and_then(describe).map_err(|error| match error {
+                nvml::GPU_IS_LOST => "is lost, and may have fallen off the bus".into(),
+                nvml::RESET_REQUIRED => "needs a reset".into(),
+                nvml::BLOCKED => "is closed to Rota by the system".into(),
+                Error(code) => format!("does not work (NVML error {code})"),
+            })
+        })
+    };
+    Ok((0..nvml.count().map_err(fault)?.min(MOST_CARDS)).map(inquiry).collect())
+}
+
+/// An answer that Rota can do without. A card can be lost between any two calls.
+fn optional<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error @ (nvml::GPU_IS_LOST | nvml::RESET_REQUIRED)) => Err(error),
+        answer => Ok(answer.ok()),
+    }
+}
+
+/// The card, and then its slices.
+fn describe(device: Device) -> Result<Vec<Card>, Error> {
+    let (model, pci, minor) =
+        (device.name()?, sysfs_address(&device.bus_id()?), optional(device.minor())?);
+    let mut card =
+        Card::new(Vendor::Nvidia, (&short_name(&model), &model), Mib(0), &device.uuid()?, &pci);
+    card.devices.extend(minor.map(|minor| system_path(&format!("dev/nvidia{minor}"))));
+    let Some(slices) = device.slices() else { return Ok(vec![measured(card, device)?]) };
+    let mut all = vec![Card { is_offered: false, ..card.clone() }];
+    for slice in slices {
+        let name = optional(slice.name())?.unwrap_or_default();
+        let profile = name.split_once("MIG ").map_or("mig", |(_, profile)| profile);
+        let mut part = Card::new(
+            Vendor::Nvidia,
+            (&format!("{}_{profile}", card.info.kind), &format!("{model} MIG {profile}")),
+            Mib(0),
+            &slice.uuid()?,
+            &pci,
+        );
+        let gates = minor
+            .zip(slice.instances().ok())
+            .into_iter()
+            .flat_map(|(minor, instances)| capability_files(minor, instances));
+        (part.info.is_slice, part.devices) =
+            (true, card.devices.iter().cloned().chain(gates).collect());
+        all.push(measured(part, slice)?);
+    }
+    Ok(all)
+}
+
+fn measured(mut card: Card, device: Device) -> Result<Card, Error> {
+    match device.memory() {
+        Ok((total, taken, reserved)) => {
+            card.info.vram = Mib(total >> 20);
+            card.memory = Some(Memory {
+                taken: Mib(taken >> 20),
+                reserved: reserved.map(|bytes| Mib(bytes >> 20)),
+            });
+        }
+        Err(nvml::NOT_SUPPORTED) => {
+            (card.info.is_unified, card.info.vram) = (true, crate::sys::host_memory())
+        }
+        Err(error) => return Err(error),
+    }
+    let (mut processes, mut is_known) = (BTreeMap::new(), false);
+    for list in [List::Compute, List::Mps, List::Graphics] {
+        let found = optional(device.processes(list))?;
+        is_known |= list == List::Compute && found.is_some();
+        for (pid, bytes) in found.into_iter().flatten() {
+            let process = processes.entry(pid).or_insert(Process {
+                pid,
+                vram: None,
+                computes: false,
+                draws: false,
+            });
+            process.vram = process.vram.max(bytes.map(|bytes| Mib(bytes >> 20)));
+            *(if list == List::Graphics { &mut process.draws } else { &mut process.computes }) =
+                true;
+        }
+    }
+    card.processes = (is_known || !processes.is_empty()).then(|| processes.into_values().collect());
+    card.utilisation = optional(device.utilisation())?.map(|percent| percent.min(100) as u8);
+    Ok(card)
+}
+
+fn capability_files(minor: u32, (gpu, compute): (u32, u32)) -> impl Iterator<Item = PathBuf> {
+    [format!("gi{gpu}"), format!("gi{gpu}/ci{compute}")].into_iter().filter_map(move |instance| {
+        let text = read(system_path(&format!(
+            "proc/driver/nvidia/capabilities/gpu{minor}/mig/{instance}/access"
+        )))?;
+        Some(system_path(&format!(
+            "dev/nvidia-caps/nvidia-cap{}",
+            field(&text, "DeviceFileMinor:")?
+        )))
+    })
+}
+
+/// The cards with these indices, and their addresses.
+fn devices<'a>(nvml: &'a Nvml, answering: &[u32]) -> Vec<(Name, Device<'a>)> {
+    let found = answering.iter().filter_map(|&index| nvml.device(index).ok());
+    found
+        .filter_map(|device| Some((sysfs_address(&device.bus_id().ok()?).into(), device)))
+        .collect()
+}
+
+pub fn layout(nvml: &Nvml, answering: &[u32]) -> Layout {
+    let (all, mut layout) = (devices(nvml, answering), Layout::default());
+    let ends: Vec<Vec<Option<String>>> = all
+        .iter()
+        .map(|(_, device)| {
+            device.link_ends().into_iter().map(|end| end.map(|id| sysfs_address(&id))).collect()
+        })
+        .collect();
+    for (nth, (pci, device)) in all.iter().enumerate() {
+        layout.near_cpus.extend(
+            device.near_cpus().ok().filter(|cpus| !cpus.is_empty()).map(|cpus| (pci.clone(), cpus)),
+        );
+        for (other_nth, (other_pci, other)) in all[..nth].iter().enumerate() {
+            let by_switch = ends[nth].contains(&None) && ends[other_nth].contains(&None);
+            let distance = match device.common_ancestor(*other) {
+                _ if by_switch || ends[nth].contains(&Some(other_pci.to_string())) => {
+                    Distance::Linked
+                }
+                Ok(..=20) => Distance::Switch,
+                Ok(..=30) => Distance::Bridge,
+                Ok(..=40) => Distance::Numa,
+                Ok(_) => Distance::Far,
+                Err(_) => continue,
+            };
+            layout.distances.push((other_pci.clone(), pci.clone(), distance));
+        }
+    }
+    layout
+}
+
+pub fn cap(
+    nvml: &Nvml,
+    answering: &[u32],
+    pci: &str,
+    cgroup: &std::ffi::CString,
+    size: Mib,
+) -> bool {
+    devices(nvml, answering)
+        .iter()
+        .any(|(address, device)| **address == *pci && device.cap(cgroup, size.0 << 20).is_ok())
+}
+
+/// `NVIDIA GeForce RTX 3090` is `rtx3090`, and `NVIDIA A100-SXM4-40GB` is `a100`.
+fn short_name(model: &str) -> String {
+    const BRANDS: [&str; 4] = ["nvidia", "geforce", "tesla", "quadro"];
+    const DETAILS: [&str; 9] =
+        ["sxm", "pcie", "hbm", "nvl", "generation", "laptop", "with", "blackwell", "dgxs"];
+    let lower = model.to_ascii_lowercase();
+    let is_size =
+        |word: &str| word.strip_suffix("gb").is_some_and(|digits| digits.parse::<u32>().is_ok());
+    let is_detail =
+        |word: &str| is_size(word) || DETAILS.iter().any(|detail| word.starts_with(detail));
+    let words =
+        lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !BRANDS.contains(word));
+    let name: String = words.take_while(|word| !is_detail(word)).collect();
+    // The workstation cards go by their own names, as a5000.
+    let workstation = name.strip_prefix("rtx").filter(|rest| rest.starts_with('a'));
+    Some(workstation.unwrap_or(&name)).filter(|name| !name.is_empty()).unwrap_or("gpu").into()
+}
+
+/// NVML's `00000000:3B:00.0` as the kernel writes it, `0000:3b:00.0`.
+fn sysfs_address(bus_id: &str) -> String {
+    let lower = printable(bus_id).to_ascii_lowercase();
+    match lower.split_once(':') {
+        Some((domain, rest)) if rest.contains(':') => {
+            format!("{:0>4}:{rest}", domain.trim_start_matches('0'))
+        }
+        _ => lower,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn types_are_the_names_that_people_use() {
+        for (model, kind) in [
+            ("NVIDIA GeForce RTX 3080 Ti", "rtx3080ti"),
+            ("NVIDIA A100-SXM4-40GB", "a100"),
+            ("NVIDIA H100 80GB HBM3", "h100"),
+            ("Tesla V100S-PCIE-32GB", "v100s"),
+            ("Tesla T4", "t4"),
+            ("NVIDIA RTX A5000", "a5000"),
+            ("NVIDIA RTX 6000 Ada Generation", "rtx6000ada"),
+            ("NVIDIA GB10", "gb10"),
+            ("NVIDIA", "gpu"),
+        ] {
+            assert_eq!(short_name(model), kind);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The process that asks the drivers. Its standard input is a socket to the node, and it ends when
+//! that closes. Each card is asked on a thread of its own, which may be left to hang.
+
+use std::ffi::CString;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rota_core::internal::{Mib, Name, Vendor};
+use serde::{Deserialize, Serialize};
+
+use super::nvml::Nvml;
+use super::{Inquiry, Layout, NvidiaFault, Sample, amd, intel, nvidia};
+use crate::wire::frame;
+
+/// The first argument that makes this binary a probe.
+pub const ARGUMENT: &str = "__probe";
+
+pub const CARD_PATIENCE: Duration = Duration::from_millis(1500);
+const HURRIED_PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Serialize, Deserialize)]
+pub enum Question {
+    /// Answered with a [`Sample`]. It waits this long for NVML to start, and barely for the `hurried`.
+    Look { start_patience: Duration, hurried: Vec<String> },
+    /// Answered with the [`Layout`] of the last sample's cards.
+    Layout,
+    /// Answered with whether the cap is in force.
+    Cap { pci: Name, cgroup: CString, size: Mib },
+}
+
+struct Probe {
+    starting: Receiver<Result<Arc<Nvml>, NvidiaFault>>,
+    nvml: Result<Arc<Nvml>, NvidiaFault>,
+    /// Of the last sample: NVML's indices, and every card's address.
+    answering: Vec<u32>,
+    addresses: Vec<Name>,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let node = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::thread::set_name(c"rota-probe")?;
+    let mut probe = Probe {
+        starting: apart(nvidia::start),
+        nvml: Err(NvidiaFault::NotAnswering),
+        answering: Vec::new(),
+        addresses: Vec::new(),
+    };
+    while let Ok(question) = frame::read(&node) {
+        let sent = match question {
+            Question::Look { start_patience, hurried } => {
+                frame::write(&node, &probe.look(start_patience, &hurried))
+            }
+            Question::Layout => frame::write(&node, &probe.layout()),
+            Question::Cap { pci, cgroup, size } => {
+                let capped = probe.ask_nvml(move |nvml, answering| {
+                    nvidia::cap(nvml, answering, &pci, &cgroup, size)
+                });
+                frame::write(&node, &capped.unwrap_or(false))
+            }
+        };
+        if sent.is_err() {
+            break;
+        }
+    }
+    // The library's exit handlers could wait for a thread that hangs.
+    signal_hook::low_level::exit(0)
+}
+
+fn apart<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
+    let (sender, answer) = mpsc::channel();
+    // Without a thread there is no answer, as from a driver that hangs.
+    let _ = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
+    answer
+}
+
+impl Probe {
+    fn look(&mut self, start_patience: Duration, hurried: &[String]) -> Sample {
+        if let Ok(started) = self.starting.recv_timeout(start_patience) {
+            self.nvml = started;
+        }
+        let of_nvidia = self.nvml.clone().and_then(|nvml| {
+            apart(move || nvidia::inquiries(&nvml))
+                .recv_timeout(CARD_PATIENCE)
+                .unwrap_or(Err(NvidiaFault::NotAnswering))
+        });
+        let mut sample = Sample {
+            nvidia_fault: of_nvidia.as_ref().err().cloned(),
+            can_cap: self.nvml.as_ref().is_ok_and(|nvml| nvml.can_cap()),
+            ..Sample::default()
+        };
+        let (of_nvidia, began) = (of_nvidia.unwrap_or_default(), Instant::now());
+        let nvidia_count = of_nvidia.len() as u32;
+        let inquiries = of_nvidia.into_iter().chain(amd::inquiries()).chain(intel::inquiries());
+        let asked: Vec<_> = inquiries.map(|Inquiry { about, ask }| (about, apart(ask))).collect();
+        self.answering.clear();
+        for (nth, (about, answer)) in (0..).zip(asked) {
+            let patience = if hurried.contains(&about) { HURRIED_PATIENCE } else { CARD_PATIENCE };
+            match answer.recv_timeout(patience.saturating_sub(began.elapsed())) {
+                Ok(Ok(cards)) => {
+                    self.answering.extend((nth < nvidia_count).then_some(nth));
+                    if nth < nvidia_count && cards.iter().all(|card| !card.is_offered) {
+                        sample.notes.push(format!("{about} is in MIG mode and has no slices"));
+                    }
+                    sample.cards.extend(cards);
+                }
+                Ok(Err(why)) => sample.notes.push(format!("{about} {why}")),
+                Err(_) => {
+                    sample.notes.push(format!("{about} does not answer"));
+                    sample.silent.push(about);
+                }
+            }
+        }
+        self.put_in_order(&mut sample);
+        sample
+    }
+
+    /// CUDA and Level Zero are told to count in PCI order. ROCm cannot be.
+    fn put_in_order(&mut self, sample: &mut Sample) {
+        sample.cards.sort_by_key(|card| (card.info.pci.len(), card.info.pci.clone()));
+        self.addresses.clear();
+        for card in &mut sample.cards {
+            if self.addresses.last() != Some(&card.info.pci) {
+                self.addresses.push(card.info.pci.clone());
+            }
+            if card.info.vendor != Vendor::Amd {
+                card.ordinal = self.addresses.len() as u32;
+            }
+        }
+    }
+
+    fn layout(&self) -> Layout {
+        let mut layout = self.ask_nvml(nvidia::layout).unwrap_or_default();
+        layout.distances.extend(amd::links());
+        layout.complete(&self.addresses);
+        layout
+    }
+
+    fn ask_nvml<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&Nvml, &[u32]) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (nvml, answering) = (self.nvml.clone().ok()?, self.answering.clone());
+        apart(move || ask(&nvml, &answering)).recv_timeout(2 * CARD_PATIENCE).ok()
+    }
+}

@@ -1,0 +1,105 @@
+//! Whose each process is, and how much host memory each run has.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use rota_core::internal::{Mib, Name, RunId};
+use rustix::process::Pid;
+
+use crate::gpu::Sample;
+use crate::supervisor::{self, protocol::RunFiles};
+use crate::sys::{self, processes};
+
+#[derive(Clone, Default)]
+pub struct Census {
+    /// The processes on the cards. One that is missing has ended, or is outside this container.
+    pub residents: BTreeMap<u32, Resident>,
+    /// The runs that were measured this time.
+    pub memory: BTreeMap<RunId, Mib>,
+}
+
+#[derive(Clone)]
+pub struct Resident {
+    pub user: Name,
+    pub name: String,
+    /// Tells it from a later process with its id.
+    pub born: u64,
+    pub run: Option<RunId>,
+}
+
+pub struct CensusTaker {
+    runs_folder: PathBuf,
+    /// The user database may be on the network.
+    users: BTreeMap<u32, Name>,
+    next_weighing: Instant,
+}
+
+impl CensusTaker {
+    pub fn new(state: &Path) -> CensusTaker {
+        CensusTaker {
+            runs_folder: state.join("runs"),
+            users: BTreeMap::new(),
+            next_weighing: Instant::now(),
+        }
+    }
+
+    pub fn take(&mut self, sample: &Sample, with_memory: bool) -> Census {
+        let on_cards: Vec<u32> = sample
+            .cards
+            .iter()
+            .flat_map(|card| card.processes.iter().flatten())
+            .map(|process| process.pid)
+            .collect();
+        let (mut census, began) = (Census::default(), Instant::now());
+        let weighs = with_memory && began >= self.next_weighing;
+        if on_cards.is_empty() && !weighs {
+            return census;
+        }
+        let (table, mut owners) = (processes::Table::read(), BTreeMap::new());
+        for (supervisor, run) in
+            table.named(supervisor::NAME).filter_map(|pid| Some((pid, self.run_of(pid)?)))
+        {
+            let members = table.descendants(&[supervisor]);
+            if weighs {
+                census.memory.insert(
+                    run,
+                    Mib(members.iter().map(|&pid| processes::own_memory_kib(pid)).sum::<u64>()
+                        >> 10),
+                );
+            }
+            owners.extend(members.into_iter().map(|pid| (pid.as_raw_pid() as u32, run)));
+        }
+        if weighs {
+            // The kernel walks every page of a process for this, which must not become the node's work.
+            self.next_weighing = began + 20 * began.elapsed();
+        }
+        for pid in on_cards {
+            let found = Pid::from_raw(pid.try_into().unwrap_or(0)).and_then(|id| {
+                Some((table.get(id).filter(|stat| stat.is_alive)?, processes::owner(id)?))
+            });
+            if let Some((stat, uid)) = found {
+                let user =
+                    self.users.entry(uid).or_insert_with(|| sys::user_name(uid).into()).clone();
+                census.residents.insert(
+                    pid,
+                    Resident {
+                        user,
+                        name: stat.name.clone(),
+                        born: stat.born,
+                        run: owners.get(&pid).copied(),
+                    },
+                );
+            }
+        }
+        census
+    }
+
+    /// Anyone can take a supervisor's name, so its user is checked too.
+    fn run_of(&self, supervisor: Pid) -> Option<RunId> {
+        let stem = PathBuf::from(processes::arguments(supervisor).into_iter().nth(2)?);
+        let is_ours = stem.parent() == Some(&self.runs_folder)
+            && processes::owner(supervisor) == Some(sys::own_uid());
+        RunFiles::run_of(stem.file_name()?.to_str().filter(|_| is_ours)?)
+    }
+}

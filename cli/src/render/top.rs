@@ -1,0 +1,117 @@
+//! One frame of `rota top`.
+
+use rota_core::internal::{GpuState, GpuView, Job, Mib, NodeView, Status, counted};
+use unicode_width::UnicodeWidthChar;
+
+use super::cluster::{card_notes, kind, node_notes, occupants, size, state};
+use super::table::Table;
+use super::{date_and_time, jobs};
+use crate::sys::clock;
+use crate::wire::Listed;
+
+const BAR_CELLS: u64 = 10;
+
+pub struct Lab {
+    pub nodes: Vec<NodeView>,
+    pub gpus: Vec<GpuView>,
+    pub holders: Vec<Job>,
+    pub jobs: Vec<Listed>,
+}
+
+/// A line, and the parameters of its SGR escape.
+pub type Line = (String, &'static str);
+
+const PLAIN: &str = "0";
+const BOLD: &str = "1";
+const RED: &str = "31";
+const GREEN: &str = "32";
+const YELLOW: &str = "33";
+
+pub fn frame(lab: &mut Lab, columns: usize) -> Vec<Line> {
+    let pending: u32 = lab
+        .jobs
+        .iter()
+        .filter(|listed| listed.job.status == Status::Pending)
+        .map(|listed| listed.job.count)
+        .sum();
+    let running = lab.jobs.iter().filter(|listed| listed.job.status != Status::Pending).count();
+    let free = lab.gpus.iter().filter(|gpu| gpu.state == GpuState::Free).count();
+    let summary = format!(
+        "{free} of {} free, {running} running, {pending} waiting",
+        counted(lab.gpus.len(), "GPU")
+    );
+    let mut lines = vec![
+        (format!("{}   {summary}", date_and_time(clock::wall_time())), BOLD),
+        (String::new(), PLAIN),
+    ];
+    lines.extend(cards(lab, columns));
+    let notes = card_notes(&lab.gpus).into_iter().chain(node_notes(&lab.nodes));
+    lines.extend(notes.flat_map(|note| {
+        super::wrapped_to(&note, "", columns)
+            .lines()
+            .map(|line| (line.into(), PLAIN))
+            .collect::<Vec<Line>>()
+    }));
+    lines.push((String::new(), PLAIN));
+    match lab.jobs.is_empty() {
+        true => lines.push(("No jobs are waiting or running.".into(), PLAIN)),
+        false => lines.extend(
+            jobs::queue_table(&mut lab.jobs, &lab.nodes)
+                .lines(columns)
+                .into_iter()
+                .zip([BOLD].into_iter().chain(std::iter::repeat(PLAIN))),
+        ),
+    }
+    lines
+}
+
+fn cards(lab: &Lab, columns: usize) -> Vec<Line> {
+    if lab.gpus.is_empty() {
+        return vec![("There are no GPUs.".into(), PLAIN)];
+    }
+    let (mut table, mut colours) = (
+        Table::new(["CARD", "TYPE~", "STATE", "USE", "MEMORY", "JOB", "USER~", "NAME~"]),
+        vec![BOLD],
+    );
+    let bar = |part: u64, whole: u64| {
+        let filled =
+            (part.saturating_mul(BAR_CELLS).div_ceil(whole.max(1))).min(BAR_CELLS) as usize;
+        if columns < 100 {
+            String::new()
+        } else {
+            format!("{}{} ", "█".repeat(filled), "░".repeat(BAR_CELLS as usize - filled))
+        }
+    };
+    for gpu in &lab.gpus {
+        let busy = gpu
+            .utilisation
+            .map_or(String::new(), |percent| format!("{}{percent:>3}%", bar(percent.into(), 100)));
+        let memory = gpu.used_mib.map_or_else(
+            || size(gpu),
+            |used| format!("{}{}/{}", bar(used, gpu.vram_mib), Mib(used).rough(), size(gpu)),
+        );
+        let mut card = [gpu.id.clone(), kind(gpu), state(gpu), busy, memory];
+        for [job, user, name, _] in occupants(gpu, &lab.holders) {
+            let [id, kind, state, busy, memory] = std::mem::take(&mut card);
+            table.row([id, kind, state, busy, memory, job, user, name]);
+            colours.push(match gpu.state {
+                GpuState::Free => GREEN,
+                GpuState::Unhealthy => RED,
+                _ if gpu.idle || !gpu.outside.is_empty() => YELLOW,
+                _ => PLAIN,
+            });
+        }
+    }
+    table.lines(columns).into_iter().zip(colours).collect()
+}
+
+/// The start of a line, as far as it fits.
+pub fn clipped(line: &str, columns: usize) -> String {
+    let mut used = 0;
+    line.chars()
+        .take_while(|c| {
+            used += c.width().unwrap_or(0);
+            used <= columns
+        })
+        .collect()
+}

@@ -1,0 +1,134 @@
+//! `/metrics`, for Prometheus. Names and labels are only ever added.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use rota_core::internal::{GpuState, GpuView, JobState, NodeState, NodeView, Status, printable};
+
+use super::Snapshot;
+
+pub const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const MIB: f64 = 1_048_576.0;
+
+type Labels = Vec<(&'static str, String)>;
+
+/// Figures with the same labels are added up.
+fn add(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    figures: impl IntoIterator<Item = (Labels, f64)>,
+) {
+    let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+    for (labels, figure) in figures {
+        // The library writes a label's value as it is given.
+        let escaped = labels
+            .into_iter()
+            .map(|(key, value)| (key, printable(&value).replace('\\', r"\\").replace('"', "\\\"")));
+        family.get_or_create(&escaped.collect()).inc_by(figure);
+    }
+    registry.register(name, help, family);
+}
+
+fn one_of<S: Copy + PartialEq + ToString, const N: usize>(
+    labels: Labels,
+    states: [S; N],
+    present: S,
+) -> impl Iterator<Item = (Labels, f64)> {
+    states.into_iter().map(move |state| {
+        ([labels.clone(), vec![("state", state.to_string())]].concat(), (state == present).into())
+    })
+}
+
+pub fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
+    let (mut registry, nodes) = (Registry::with_prefix("rota"), state.nodes(now));
+    let card = |gpu: &GpuView| {
+        vec![
+            ("card", gpu.id.clone()),
+            ("type", gpu.kind.to_string()),
+            ("uuid", gpu.uuid.to_string()),
+        ]
+    };
+    let mut of_cards = |name, help, figure: fn(&GpuView) -> Option<f64>| {
+        add(
+            &mut registry,
+            name,
+            help,
+            gpus.iter().filter_map(|gpu| Some((card(gpu), figure(gpu)?))),
+        )
+    };
+    of_cards("gpu_memory_total_bytes", "The card's memory", |gpu| Some(gpu.vram_mib as f64 * MIB));
+    of_cards("gpu_memory_used_bytes", "The card's memory that is in use", |gpu| {
+        Some(gpu.used_mib? as f64 * MIB)
+    });
+    of_cards("gpu_utilisation_ratio", "How busy the card is", |gpu| {
+        Some(f64::from(gpu.utilisation?) / 100.0)
+    });
+    of_cards("gpu_idle", "1 if a job holds the card and does nothing with it", |gpu| {
+        Some(gpu.idle.into())
+    });
+    let states = [GpuState::Free, GpuState::Busy, GpuState::Outside, GpuState::Unhealthy];
+    add(
+        &mut registry,
+        "gpu_state",
+        "1 for the card's state",
+        gpus.iter().flat_map(|gpu| one_of(card(gpu), states, gpu.state)),
+    );
+
+    let node = |node: &NodeView| vec![("node", node.name.to_string())];
+    let mut of_nodes = |name, help, figure: fn(&NodeView) -> f64| {
+        add(&mut registry, name, help, nodes.iter().map(|one| (node(one), figure(one))))
+    };
+    of_nodes("node_cpus", "The CPUs that jobs may have", |node| node.cpus as f64);
+    of_nodes("node_cpus_free", "The CPUs that no job has", |node| node.cpus_free as f64);
+    of_nodes("node_memory_bytes", "The host memory that jobs may have", |node| {
+        node.mem_mib as f64 * MIB
+    });
+    of_nodes("node_memory_free_bytes", "The host memory that no job has asked for", |node| {
+        node.mem_free_mib as f64 * MIB
+    });
+    let states = [NodeState::Up, NodeState::Silent, NodeState::Down, NodeState::Drained];
+    add(
+        &mut registry,
+        "node_state",
+        "1 for the node's state",
+        nodes.iter().flat_map(|one| one_of(node(one), states, one.state)),
+    );
+
+    let whose = |job: &rota_core::internal::Job| {
+        vec![("user", job.spec.user.to_string()), ("account", job.spec.account.to_string())]
+    };
+    let none = [JobState::Pending, JobState::Running].map(|state| (state, 0));
+    let counts = state.live_jobs().map(|job| (job.state(), job.count)).chain(none);
+    add(
+        &mut registry,
+        "jobs",
+        "The jobs that wait or run",
+        counts.map(|(state, count)| (vec![("state", state.to_string())], count.into())),
+    );
+    let pending = || state.live_jobs().filter(|job| job.status == Status::Pending);
+    add(
+        &mut registry,
+        "user_jobs_pending",
+        "The jobs that wait",
+        pending().map(|job| (whose(job), job.count.into())),
+    );
+    add(
+        &mut registry,
+        "user_gpus",
+        "The cards held; a shared one counts as its fraction",
+        state
+            .running_jobs()
+            .filter_map(|job| Some((whose(job), job.current_run()?.card_equivalents()))),
+    );
+    let oldest = Gauge::<i64>::default();
+    oldest.set(pending().map(|job| (now - job.submit).secs() as i64).max().unwrap_or(0));
+    registry.register("longest_wait_seconds", "Since the oldest waiting job was submitted", oldest);
+
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    text
+}

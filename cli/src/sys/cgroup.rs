@@ -1,0 +1,72 @@
+//! A group in the cgroup v2 hierarchy.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Cgroup(pub PathBuf);
+
+impl Cgroup {
+    pub fn top() -> Option<Cgroup> {
+        let mounts = fs::read("/proc/self/mounts").ok()?;
+        let mounts = String::from_utf8_lossy(&mounts);
+        let mut each = mounts.lines().map(|line| line.split(' ').collect::<Vec<&str>>());
+        each.find(|fields| fields.get(2) == Some(&"cgroup2")).map(|fields| Cgroup(fields[1].into()))
+    }
+
+    pub fn child(&self, name: &str) -> Cgroup {
+        Cgroup(self.0.join(name))
+    }
+
+    /// Jobs can read their limits there, whatever the server's umask.
+    pub fn make(&self) -> io::Result<()> {
+        match fs::create_dir(&self.0) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            made => made.and_then(|()| {
+                fs::set_permissions(&self.0, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            }),
+        }
+    }
+
+    pub fn set(&self, key: &str, value: impl ToString) -> io::Result<()> {
+        File::options().write(true).open(self.0.join(key))?.write_all(value.to_string().as_bytes())
+    }
+
+    pub fn get(&self, key: &str) -> String {
+        fs::read_to_string(self.0.join(key)).unwrap_or_default()
+    }
+
+    /// Whether its children have this controller, after trying to give it to them.
+    pub fn hand_down(&self, controller: &str) -> bool {
+        let lists = |key| self.get(key).split_whitespace().any(|name| name == controller);
+        lists("cgroup.subtree_control")
+            || lists("cgroup.controllers")
+                && self.set("cgroup.subtree_control", format!("+{controller}")).is_ok()
+    }
+
+    /// One of the counts in `memory.events`.
+    pub fn memory_event(&self, name: &str) -> u64 {
+        self.get("memory.events")
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+            .unwrap_or(0)
+    }
+
+    /// Kernels before 5.14 lack this, so it is never the only means.
+    pub fn kill(&self) {
+        let _ = self.set("cgroup.kill", 1);
+    }
+
+    /// Kills what is left in it. A process that will not die keeps the group.
+    pub fn remove(&self) {
+        for pause_ms in [1, 2, 5, 20, 100, 400, 1500] {
+            match fs::remove_dir(&self.0) {
+                Err(error) if error.kind() == ErrorKind::ResourceBusy => self.kill(),
+                _ => return,
+            }
+            std::thread::sleep(Duration::from_millis(pause_ms));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Counting a node's cards, whole and shared.
+//!
+//! Whole cards are counted by class, so that a plan need not say which it means. Once any job
+//! shares, [`Amounts`] also has a slot for each card, with the memory that shared jobs hold of it as
+//! a negative number. A card with anything in its slot is open, and so is one fewer of its class.
+//! That way every job's take can still be added and taken away by itself.
+
+use super::Node;
+use super::amounts::{Amounts, CPUS, FIRST_GRES, MEM};
+use crate::job::Request;
+use crate::prelude::*;
+
+impl Node {
+    /// What a request takes of this node when it is given these cards.
+    pub fn take(&self, request: &Request, cards: &[usize]) -> Amounts {
+        let mut take = Amounts(vec![0; self.installed.0.len()]);
+        take.0[CPUS] = request.cpus.into();
+        take.0[MEM] = request.host_memory().map_or(0, |size| size.0 as i64);
+        for (name, &count) in &request.gres {
+            if let Some(slot) = self.gres_slot(name) {
+                take.0[slot] = count.into();
+            }
+        }
+        for &at in cards {
+            if self.cards[at].info.is_unified {
+                take.0[MEM] += request.vram.map_or(0, |vram| vram.size.0 as i64);
+            }
+            match request.slice() {
+                None => take.0[self.cards[at].class] += 1,
+                Some(size) => take
+                    .0
+                    .get_mut(self.first_card_slot + at)
+                    .into_iter()
+                    .for_each(|slot| *slot += size.0 as i64),
+            }
+        }
+        take
+    }
+
+    /// As [`Node::take`], for a job that runs. A card that is set aside is out of the count already.
+    pub fn held(&self, request: &Request, cards: &[usize]) -> Amounts {
+        let mut take = self.take(request, cards);
+        for at in cards.iter().copied().filter(|&at| self.cards[at].set_aside.is_some()) {
+            match request.slice() {
+                None => take.0[self.cards[at].class] -= 1,
+                Some(_) => self.clear_slot(&mut take, at),
+            }
+        }
+        take
+    }
+
+    pub fn clear_slot(&self, amounts: &mut Amounts, card: usize) {
+        amounts.0.get_mut(self.first_card_slot + card).into_iter().for_each(|slot| *slot = 0);
+    }
+
+    /// The M that shared jobs hold of a card.
+    pub fn shared(&self, room: &Amounts, card: usize) -> i64 {
+        room.0.get(self.first_card_slot + card).map_or(0, |&slot| -slot)
+    }
+
+    /// How many cards of a class nobody holds any of.
+    pub fn stock(&self, room: &Amounts, class: usize) -> i64 {
+        let slots = room.0[self.first_card_slot..].iter().zip(&self.cards);
+        room.0[class]
+            - slots.filter(|&(&slot, card)| slot < 0 && card.class == class).count() as i64
+    }
+
+    /// How many such cards there are of any class.
+    pub fn gpus_in(&self, room: &Amounts) -> i64 {
+        (FIRST_GRES + self.gres.len()..self.first_card_slot)
+            .map(|class| self.stock(room, class))
+            .sum()
+    }
+
+    /// Whether there is enough of everything that `wanted` takes.
+    pub fn covers(&self, room: &Amounts, wanted: &Amounts) -> bool {
+        let (plain, slots) = wanted.0.split_at(self.first_card_slot);
+        let has_plain = room.0.iter().zip(plain).all(|(&have, &want)| want == 0 || want <= have);
+        if !has_plain || slots.is_empty() {
+            return has_plain;
+        }
+        let left = room.less(wanted);
+        self.cards.iter().zip(slots).enumerate().all(|(at, (card, &want))| {
+            (want == 0 || self.shared(&left, at) <= card.shareable.0 as i64)
+                && ((want == 0 && plain[card.class] == 0) || self.stock(&left, card.class) >= 0)
+        })
+    }
+
+    pub fn is_overcommitted(&self) -> bool {
+        self.free.0[..self.first_card_slot].iter().any(|&left| left < 0)
+            || self.cards.iter().any(|card| self.stock(&self.free, card.class) < 0)
+    }
+
+    pub(super) fn add_card_slots(&mut self) {
+        let width = self.first_card_slot + self.cards.len();
+        let takes = self.holdings.values_mut().map(|held| &mut held.take);
+        takes
+            .chain([&mut self.installed, &mut self.capacity, &mut self.free])
+            .for_each(|amounts| amounts.0.resize(width, 0));
+    }
+}

@@ -1,0 +1,9 @@
+//! Real cards, through a stand-in NVML library and sysfs trees.
+
+mod confinement;
+mod discovery;
+mod health;
+mod outside;
+mod seeing;
+mod sharing;
+mod vendors;
