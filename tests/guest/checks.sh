@@ -163,7 +163,9 @@ survive_a_new_server() {
   survive "$@" && [ "$(server)" != "$old" ]
 }
 
-left_the_service() { prints "$(server)" cat /sys/fs/cgroup/system.slice/rota.service/cgroup.procs; }
+in_the_service() { sed 's|.*|/proc/&/comm|' /sys/fs/cgroup/system.slice/rota.service/cgroup.procs; }
+# shellcheck disable=SC2046 # One word for each process.
+left_the_service() { prints rota grep -hvx rota-probe $(in_the_service); }
 
 confines_a_new_job() {
   start third --gpus 1 --cpus 1 --mem 100M && opens_only_its_card third &&
@@ -185,7 +187,7 @@ check "two jobs start, with a card and a CPU each" start_both || finish
 check "--cpus 1 holds after taskset" both_answer cpus 1
 check "each opens its own card and not the other" both_open_only_their_cards
 check "each has CUDA_VISIBLE_DEVICES=0" both_answer mask 0
-check "only the server is in the service's cgroup" eventually left_the_service
+check "only the server and its probe are in the service's cgroup" eventually left_the_service
 check "cards and CPUs hold after systemctl daemon-reload" survive systemctl daemon-reload
 check "cards and CPUs hold after systemctl restart rota" survive_a_new_server systemctl restart rota
 check "cards and CPUs hold after a second rota install" survive_a_new_server /opt/test/rota install

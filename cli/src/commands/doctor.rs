@@ -201,7 +201,7 @@ fn server(client: &Client) -> Vec<Finding> {
         .filter(|gpu| {
             nodes
                 .iter()
-                .any(|node| is_present(node) && gpu.id.starts_with(&format!("{}:", node.name)))
+                .any(|node| node.state == NodeState::Up && gpu.id.starts_with(&format!("{}:", node.name)))
         })
         .filter_map(card);
     [up].into_iter().chain(nodes.iter().filter_map(node)).chain(of_cards).collect()
