@@ -1,0 +1,84 @@
+# shellcheck shell=bash disable=SC2016
+# What every case may use: these functions, and the scripts job.sh, nap.sh and vars.sh.
+
+# script FILE LINE...: an executable shell script.
+script() {
+  printf '%s\n' '#!/bin/sh' "${@:2}" >"$1" && chmod +x "$1"
+}
+
+# await COMMAND...: until it succeeds.
+await() {
+  local end=$((SECONDS + 15))
+  until "$@" >/dev/null 2>&1; do
+    ((SECONDS < end)) || { echo "gave up waiting for: $*" >&2; return 99; }
+    sleep 0.03
+  done
+}
+
+# prints TEXT COMMAND...: whether that is all it prints.
+prints() { [[ $("${@:2}") == "$1" ]]; }
+
+# submit ARGS...: sbatch, with the id in J.
+submit() { J=$(sbatch --parsable "$@"); }
+
+# started ARGS...: submit nap.sh, and wait until it runs.
+started() { submit "$@" nap.sh && await test -e "up.$J"; }
+
+# waits REASON: until job J waits for that reason.
+waits() { await prints "$1" squeue -h -j "$J" -o %r; }
+
+# ended [JOB]: until it has left the queue.
+ended() { await prints '' squeue -h -j "${1:-$J}" -o %i; }
+
+# accounted STATE: until the accounts have job J in that state, and all its steps are alike.
+accounted() { await all_rows "$1" -X && await all_rows "${2:-$1}" "-j$J.batch"; }
+all_rows() { sacct -n -P -o State -j "$J" "$2" | tail -n 1 | grep -q "^$1"; }
+
+# ran ARGS...: submit, wait for the end, and print the default output files.
+ran() {
+  submit "$@" && ended || return
+  local file
+  for file in "slurm-$J".out "slurm-$J"_*.out; do
+    [[ ! -e $file ]] || cat "$file"
+  done
+}
+
+# show KEY...: those fields of job J, from scontrol.
+show() {
+  local key job found=()
+  job=" $(scontrol -o show job "$J") " || return
+  for key; do
+    [[ $job =~ \ ($key=[^ ]*) ]] && found+=("${BASH_REMATCH[1]}")
+  done
+  echo "${found[*]}"
+}
+
+# asks KEY,KEY ARGS...: submit job.sh so that it does not start, and show those fields.
+asks() {
+  local keys
+  IFS=, read -ra keys <<<"$1"
+  submit --begin=now+1day "${@:2}" job.sh && show "${keys[@]}"
+}
+
+# reads KEY,KEY LINE...: the same for a job.sh that starts with those lines.
+reads() { script job.sh "${@:2}" true && asks "$1"; }
+
+# files: each output file below this folder, with its lines.
+files() {
+  local file
+  find . -type f ! -name '*.sh' ! -name 'up.*' | sort | while read -r file; do
+    echo "${file#./}:"
+    sed 's/^/  /' "$file"
+  done
+}
+
+empty_queue() { await cancelled_all; }
+cancelled_all() {
+  prints '' squeue -h -o %i || { scancel -u "$USER" && prints '' squeue -h -o %i; }
+}
+
+printf '#!/bin/sh\necho hello\n' >job.sh
+printf '#!/bin/sh\n: >"up.$SLURM_JOB_ID"\nexec sleep 100\n' >nap.sh
+# vars.sh PATTERN: the variables whose whole names match, with or without SLURM_.
+printf '#!/bin/sh\nenv | grep -E "^(SLURM_)?($1)=" | grep -v ^SLURM_CONF= | sort\n' >vars.sh
+chmod +x job.sh nap.sh vars.sh
