@@ -120,27 +120,27 @@ def scratch() -> Iterator[Path]:
         yield Path(name).resolve()
 
 
-def replace(path: Path, old: str, new: str) -> None:
-    path.write_text(path.read_text().replace(old, new))
-
-
 @contextmanager
 def slurm(port: int) -> Iterator[Cluster]:
     if os.getuid() != 0 or not SLURM_UP.exists():
         raise SystemExit("recording needs root and ../shared/slurm/slurm-up.sh")
     with scratch() as home:
-        cluster = Cluster(home, {}, ON_LOOPBACK)
+        # Not the wrappers in bin/, whose shell would drop exported functions.
+        variables = {"SLURM_CONF": f"{home}/etc/slurm.conf", "PATH": "/usr/bin:/bin"}
+        cluster = Cluster(home, variables, ON_LOOPBACK)
+        # The script has no option for GPU types or features.
+        script = (
+            SLURM_UP.read_text()
+            .replace("Gres=gpu:", f"Features={','.join(FEATURES)} Gres=gpu:a100:")
+            .replace("Name=gpu", "Name=gpu Type=a100")
+        )
+        (home / "slurm-up.sh").write_text(script)
         (home / "etc").mkdir()
         (home / "etc/extra.conf").write_text(SLURM_CONF)
         try:
             # A starting MariaDB deletes the temporary files of any other in its TMPDIR.
-            up = ["env", f"TMPDIR={home}", SLURM_UP, "up", home]
+            up = ["env", f"TMPDIR={home}", "bash", "slurm-up.sh", "up", home]
             cluster.call(*up, "--port", port, "--users", "root")
-            # The script has no option for GPU types or features.
-            node = f"Gres=gpu:a100:4 Features={','.join(FEATURES)}"
-            replace(home / "etc/slurm.conf", "Gres=gpu:4", node)
-            replace(home / "etc/gres.conf", "Name=gpu", "Name=gpu Type=a100")
-            cluster.call("scontrol", "reconfigure")
             cluster.call(
                 "sh", "-c", "sacctmgr -i modify user root set DefaultAccount=lab"
             )

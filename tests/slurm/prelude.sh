@@ -30,9 +30,13 @@ waits() { await prints "$1" squeue -h -j "$J" -o %r; }
 # ended [JOB]: until it has left the queue.
 ended() { await prints '' squeue -h -j "${1:-$J}" -o %i; }
 
-# accounted STATE: until the accounts have job J in that state, and all its steps are alike.
-accounted() { await all_rows "$1" -X && await all_rows "${2:-$1}" "-j$J.batch"; }
-all_rows() { sacct -n -P -o State -j "$J" "$2" | tail -n 1 | grep -q "^$1"; }
+# booked ARGS...: submit and wait for the end. Slurm's accounts lose the name of a job that ends
+# before they have heard of it, hence the hold.
+booked() { submit -H "$@" && await listed PENDING && scontrol release "$J" && ended; }
+
+# accounted STATE [STATE]: until the accounts have job J, and its batch step, in those states.
+accounted() { await listed "$1" && await listed "${2:-$1}" .batch; }
+listed() { sacct -n -P -o JobID,State -j "$J" | grep -q "^$J\(_.*\)\?$2|$1"; }
 
 # ran ARGS...: submit, wait for the end, and print the default output files.
 ran() {

@@ -85,11 +85,13 @@ VARYING = (
 MASKS = [
     (rf"\b({'|'.join(VARYING.split())})=\S+", r"\1=*"),
     (r"\bOS=.*", "OS=*"),
+    # Slurm prints these or not, as its threads race.
+    (r"salloc: Job allocation \d+ has been revoked.\n|srun: Force Terminated .*\n", ""),
     (r"\bPriority=[1-9]\d*", "Priority=*"),
     # The cases write times of their own in 2037.
     (r"(?!2037)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", "YYYY-MM-DDThh:mm:ss"),
     (r"\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}", "Day Mon DD hh:mm:ss YYYY"),
-    (r"(?<![\d:T-])(00:00:|0:)0\d(?![\d:])", r"\1ss"),
+    (r"(?<![\d:T-])(?<!DelayBoot=)(00:00:|0:)0\d(?![\d:])", r"\1ss"),
     (rf"(?<![\w-]){re.escape(socket.gethostname().split('.')[0])}\b", "localhost"),
     # Slurm's answers are root's. A long name may be cut to its column.
     (rf"\bGroupId={re.escape(GROUP)}\(\d+\)", "GroupId=root(0)"),
