@@ -52,7 +52,7 @@ cpus = 8
 mem = "64000M"
 gpus = [{ type = "a100", vram = "80G", count = 4 }]
 END
-"$rota" slurm link "$work/bin" >/dev/null
+"$rota" slurm link "$work/bin"
 "$rota" serve --name node1 2>"$work/server.log" &
 server=$!
 until "$rota" nodes >/dev/null 2>&1; do

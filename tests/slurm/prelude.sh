@@ -84,5 +84,5 @@ cancelled_all() {
 printf '#!/bin/sh\necho hello\n' >job.sh
 printf '#!/bin/sh\n: >"up.$SLURM_JOB_ID"\nexec sleep 100\n' >nap.sh
 # vars.sh PATTERN: the variables whose whole names match, with or without SLURM_.
-printf '#!/bin/sh\nenv | grep -E "^(SLURM_)?($1)=" | grep -v ^SLURM_CONF= | sort\n' >vars.sh
+printf '#!/bin/sh\nenv | grep -E "^(SLURM_)?($1)=" | grep -vE "^(SLURM_CONF=|ROTA_)" | sort\n' >vars.sh
 chmod +x job.sh nap.sh vars.sh

@@ -85,6 +85,7 @@ VARYING = (
 MASKS = [
     (rf"\b({'|'.join(VARYING.split())})=\S+", r"\1=*"),
     (r"\bOS=.*", "OS=*"),
+    (r"\S+/rota.toml, line \d+", "rota.toml, line *"),
     # Slurm prints these or not, as its threads race.
     (r"salloc: Job allocation \d+ has been revoked.\n|srun: Force Terminated .*\n", ""),
     (r"\bPriority=[1-9]\d*", "Priority=*"),
