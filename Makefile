@@ -4,7 +4,7 @@ WASM := wasm32-unknown-unknown
 NPM := npm --prefix web --silent
 BROWSER := $(or $(CHROMIUM),$(shell command -v chromium || command -v chromium-browser))
 
-.PHONY: build demo test test-browser test-all test-gpu lint wasm wasm-target site site-if-able bench clean
+.PHONY: build demo test test-slurm test-browser test-all test-gpu lint wasm wasm-target site site-if-able bench clean
 
 build: site-if-able
 	$(CARGO) build --locked --release
@@ -16,7 +16,14 @@ test: site-if-able
 	$(CARGO) check --locked -p rota-no-std --features check
 	$(CARGO) build --locked --workspace
 	ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace
-	@$(MAKE) --no-print-directory test-browser
+	@$(MAKE) --no-print-directory test-slurm test-browser
+
+test-slurm:
+	@if command -v python3 >/dev/null; then \
+		tests/slurm/differential.py $(TARGET)/debug/rota; \
+	else \
+		echo "SKIPPED the comparison with Slurm's answers: it needs Python"; [ -z "$$CI" ]; \
+	fi
 
 test-browser:
 	@if [ -n "$(BROWSER)" ] && [ -d web/dist ]; then \
@@ -25,11 +32,13 @@ test-browser:
 	  echo "SKIPPED the browser tests: they need Chromium and the site"; [ -z "$$CI" ]; \
 	fi
 
-# Adds many more seeds and kills, and checks that need PyPI, PoCL or QEMU; each script says what.
+# Adds many more seeds and kills, and checks that need PyPI, C++, PoCL or QEMU; each script says what.
 test-all: test
-	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties
+	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties --test parsers --test import_slurm
 	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e crashes
 	tests/installed-sweep.sh
+	tests/fuzz/run.sh
+	tests/slurm/clients.sh $(TARGET)/debug/rota
 	tests/gpu/opencl.sh $(TARGET)/debug/rota
 	tests/guest/run.sh $(TARGET)/debug/rota
 
@@ -39,6 +48,7 @@ test-gpu: $(if $(ROTA_BIN),,build)
 
 lint: site
 	$(CARGO) fmt --all --check
+	rustfmt --check --edition 2024 tests/fuzz/src/main.rs
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(NPM) run lint
 	shellcheck .ci/run $$(git ls-files '*.sh')

@@ -42,6 +42,7 @@ pub enum Update {
 pub fn unexpected(reply: Reply) -> anyhow::Error {
     match reply {
         Reply::Refused(why) => anyhow!(why),
+        Reply::RefusedFor(topic, why) => rota_core::internal::Refusal::About(topic, why).into(),
         _ => anyhow!("the server's answer makes no sense; restart it with `rota stop`"),
     }
 }

@@ -28,6 +28,7 @@ mod payload;
 mod render;
 mod server;
 mod site;
+mod slurm;
 mod store;
 mod supervisor;
 mod sys;
@@ -37,6 +38,9 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    if let Some(status) = slurm::main() {
+        return status;
+    }
     // Every job's start passes here, so the supervisor does without the argument parser.
     let outcome = match std::env::args_os().nth(1) {
         Some(first) if first == supervisor::ARGUMENT => supervisor::main(),

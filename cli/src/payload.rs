@@ -31,6 +31,11 @@ pub struct CommandLine {
     pub folder: OsString,
     /// A pattern, relative to the folder.
     pub output: Option<OsString>,
+    /// Patterns too: a file of its own for standard error, and one for standard input.
+    pub errors: Option<OsString>,
+    pub input: Option<OsString>,
+    /// Even a first run leaves what the files hold.
+    pub appends: bool,
     pub mode: Mode,
     pub inherited: Inherited,
 }
@@ -91,46 +96,90 @@ impl Payload {
 
 impl CommandLine {
     fn size(&self) -> usize {
-        self.words.iter().chain([&self.folder]).chain(&self.output).map(|word| word.len() + 1).sum()
+        self.words
+            .iter()
+            .chain([&self.folder])
+            .chain(&self.output)
+            .chain(&self.errors)
+            .chain(&self.input)
+            .map(|word| word.len() + 1)
+            .sum()
     }
 }
 
 impl Submission {
     /// The file that the job's output goes to on this node, if any.
     pub fn output_file(&self, job: &Job, node: Option<&Name>) -> Option<PathBuf> {
-        let name = match (&self.command.output, self.command.mode) {
-            (Some(pattern), _) => self.expand(pattern, job, node),
-            (None, Mode::Batch) => format!("rota-{}.out", job.label()).into(),
-            (None, _) => return None,
+        let default = || {
+            (self.command.mode == Mode::Batch)
+                .then(|| Path::new(&self.command.folder).join(format!("rota-{}.out", job.label())))
         };
-        Some(Path::new(&self.command.folder).join(name))
+        self.file(&self.command.output, job, node).or_else(default)
+    }
+
+    /// Where one of its patterns leads.
+    pub fn file(
+        &self,
+        pattern: &Option<OsString>,
+        job: &Job,
+        node: Option<&Name>,
+    ) -> Option<PathBuf> {
+        let naming = Naming { job, name: &self.name, node, step: None };
+        Some(Path::new(&self.command.folder).join(naming.expand(pattern.as_ref()?)))
     }
 
     /// Whether a start may empty the file: it must not hold an earlier run's output, nor that of
     /// other tasks.
-    pub fn starts_afresh(&self, job: &Job) -> bool {
-        let shared = job.task.is_some()
-            && self.output_file(job, None) == self.output_file(&job.slice(1, 1), None);
-        job.runs.len() <= 1 && !shared
+    pub fn starts_afresh(&self, job: &Job, file: impl Fn(&Job) -> Option<PathBuf>) -> bool {
+        let shared = job.task.is_some() && file(job) == file(&job.slice(1, 1));
+        job.runs.len() <= 1 && !shared && !self.command.appends
     }
+}
 
-    /// Slurm's patterns: `%j`, `%A`, `%a`, `%x`, `%u`, `%N` and `%%`; `%4j` pads with zeros.
-    fn expand(&self, pattern: &OsStr, job: &Job, node: Option<&Name>) -> OsString {
+/// What the patterns in a file's name stand for.
+pub struct Naming<'a> {
+    pub job: &'a Job,
+    pub name: &'a str,
+    pub node: Option<&'a Name>,
+    /// The step's number, the node's rank in it, and the task's.
+    pub step: Option<[u32; 3]>,
+}
+
+impl Naming<'_> {
+    /// Slurm's patterns; `%4j` pads with zeros. A backslash turns them all off.
+    pub fn expand(&self, pattern: &OsStr) -> OsString {
+        const NO_INDEX: u32 = u32::MAX - 1;
+        let (job, [_, node_rank, task_rank]) = (self.job, self.step.unwrap_or_default());
         let (mut rest, mut expanded) = (pattern.as_bytes(), Vec::new());
+        if rest.contains(&b'\\') {
+            return OsString::from_vec(
+                rest.iter().copied().filter(|&byte| byte != b'\\').collect(),
+            );
+        }
         while let Some(at) = rest.iter().position(|&byte| byte == b'%') {
             expanded.extend(&rest[..at]);
             rest = &rest[at + 1..];
             let digits = rest.iter().take(2).take_while(|byte| byte.is_ascii_digit()).count();
-            let width = String::from_utf8_lossy(&rest[..digits]).parse().unwrap_or(0);
+            let width = String::from_utf8_lossy(&rest[..digits]).parse().unwrap_or(0).min(10);
             let number = |value: u64| format!("{value:0width$}");
-            let value = match rest.get(digits) {
-                Some(b'j' | b'J') => number(job.id.0),
-                Some(b'A') => number(job.origin().0),
-                Some(b'a') => number(job.task.map_or(0, |task| task.index.into())),
-                Some(b'x') => self.name.replace('/', "_"),
-                Some(b'u') => job.spec.user.to_string(),
-                Some(b'N') if let Some(node) = node => node.to_string(),
-                Some(b'%') => "%".into(),
+            let value = match (rest.get(digits), self.step) {
+                (Some(b'J'), Some([step, ..])) => format!("{}.{step}", number(job.id.0)),
+                (Some(b'j' | b'J'), _) => number(job.id.0),
+                (Some(b'A'), _) => number(job.origin().0),
+                (Some(b'a'), _) => number(
+                    job.task
+                        .map(|task| task.index)
+                        .or(job.spec.slurm.as_ref().map(|_| NO_INDEX))
+                        .unwrap_or(0)
+                        .into(),
+                ),
+                (Some(b's'), step) => step.map_or("batch".into(), |[step, ..]| number(step.into())),
+                (Some(b'n'), _) => number(node_rank.into()),
+                (Some(b't'), _) => number(task_rank.into()),
+                (Some(b'x'), _) => self.name.replace('/', "_"),
+                (Some(b'u'), _) => job.spec.user.to_string(),
+                (Some(b'N'), _) if let Some(node) = self.node => node.to_string(),
+                (Some(b'%'), _) => "%".into(),
                 _ => {
                     expanded.push(b'%');
                     continue;
@@ -192,4 +241,14 @@ pub fn interpreter(script: &[u8]) -> Vec<OsString> {
         first_line.strip_prefix(b"#!").map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
     let words = named.unwrap_or(b"/bin/sh").splitn(2, u8::is_ascii_whitespace);
     words.map(|word| OsStr::from_bytes(word.trim_ascii()).into()).collect()
+}
+
+pub fn set_variables(
+    environment: &mut Environment,
+    variables: Vec<(impl Into<OsString>, impl Into<OsString>)>,
+) {
+    let variables: Environment =
+        variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    environment.retain(|(name, _)| variables.iter().all(|(set, _)| name != set));
+    environment.extend(variables);
 }

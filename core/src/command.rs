@@ -30,18 +30,36 @@ worded_enum! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     Cancel,
-    Hold { lasting: Option<Span> },
+    Hold {
+        lasting: Option<Span>,
+    },
     Release,
-    Requeue { hold: bool },
-    Signal { signal: Signal, every_process: bool },
+    Requeue {
+        hold: bool,
+    },
+    Signal {
+        signal: Signal,
+        to: Recipients,
+    },
     Promote,
+    /// A hold that the job's user can lift, whoever makes it.
+    LooseHold,
+}
+
+/// Which of a job's processes a signal is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recipients {
+    CommandAndSteps,
+    All,
+    Command,
+    Steps,
 }
 
 impl Action {
     pub fn verb(self) -> &'static str {
         match self {
             Action::Cancel => "cancel",
-            Action::Hold { .. } => "hold",
+            Action::Hold { .. } | Action::LooseHold => "hold",
             Action::Release => "release",
             Action::Promote => "promote",
             Action::Requeue { .. } => "requeue",
@@ -86,6 +104,29 @@ impl AccountChange {
             AccountChange::Limits(_) => "set the limits of",
         }
     }
+}
+
+/// A change to `rota.toml`. All but the first kind are for admins.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RuleChange {
+    Account(String, AccountChange),
+    ClusterLimits(Vec<(String, Option<String>)>),
+    /// `None` puts the account at the top.
+    Parent(String, Option<String>),
+    /// The QOS that an account, or a user, may ask for.
+    AccountQos(String, Vec<String>),
+    UserQos(String, Vec<String>),
+    Qos(String, QosChange),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QosChange {
+    Add,
+    Remove,
+    Priority(i32),
+    Preempts(Vec<String>),
+    OverPartition(bool),
+    Limits(Vec<(String, Option<String>)>),
 }
 
 /// Jobs by id, by filter, or by both at once.
@@ -147,7 +188,7 @@ pub enum Effect {
     Signal {
         run: RunId,
         signal: Signal,
-        every_process: bool,
+        to: Recipients,
     },
     SetLimit(RunId, Option<Span>),
 }

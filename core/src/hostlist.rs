@@ -4,8 +4,23 @@ use core::cmp::Ordering;
 
 use crate::prelude::*;
 
-const MOST_HOSTS: usize = 10_000;
+pub const MOST_HOSTS: usize = 10_000;
 const LONGEST_NAME: usize = 64;
+
+/// A set of nodes, as written in a host list.
+#[derive(Clone, Debug)]
+pub struct Hosts(pub Vec<Name>);
+
+impl FromStr for Hosts {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Hosts, String> {
+        let mut names = expand(list)?;
+        names.sort_by(|a, b| natural_order(a, b));
+        names.dedup();
+        Ok(Hosts(names.iter().map(|name| Name::from(&**name)).collect()))
+    }
+}
 
 /// Every name in the list, in the order written.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
@@ -21,6 +36,36 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
     }
     names.iter().try_for_each(|name| check_name(name))?;
     Ok(names)
+}
+
+/// The shortest usual way to write these names, in their order.
+pub fn compress(names: &[impl AsRef<str>]) -> String {
+    let split = |name| {
+        let stem = str::trim_end_matches(name, |c: char| c.is_ascii_digit());
+        name[stem.len()..]
+            .parse::<u32>()
+            .map_or((name, "", 0), |number| (stem, &name[stem.len()..], number))
+    };
+    let all: Vec<(&str, &str, u32)> = names.iter().map(|name| split(name.as_ref())).collect();
+    let list = |alike: &[(&str, &str, u32)]| {
+        let follows = |a: &(_, &str, u32), b: &(_, &str, u32)| {
+            b.1 == format!("{:01$}", u64::from(a.2) + 1, a.1.len())
+        };
+        let ranges = alike.chunk_by(follows).map(|run| match run {
+            [first, .., last] => format!("{}-{}", first.1, last.1),
+            _ => run[0].1.into(),
+        });
+        let ranges = ranges.collect::<Vec<String>>().join(",");
+        if alike.len() > 1 {
+            format!("{}[{ranges}]", alike[0].0)
+        } else {
+            format!("{}{ranges}", alike[0].0)
+        }
+    };
+    all.chunk_by(|a, b| a.0 == b.0 && !a.1.is_empty() && !b.1.is_empty())
+        .map(list)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), String> {

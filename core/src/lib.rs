@@ -18,6 +18,7 @@ mod record;
 mod refusal;
 mod schedule;
 mod sim;
+mod slurm;
 mod state;
 mod text;
 mod units;
@@ -46,7 +47,9 @@ pub mod internal {
     pub use crate::command::*;
     pub use crate::config::*;
     pub use crate::explain::*;
-    pub use crate::hostlist::expand as expand_hosts;
+    pub use crate::hostlist::{
+        Hosts, MOST_HOSTS, compress as compress_hosts, expand as expand_hosts,
+    };
     pub use crate::job::*;
     pub use crate::record::*;
     pub use crate::refusal::*;
@@ -58,6 +61,10 @@ pub mod internal {
     pub use crate::usage::*;
     pub use crate::view::*;
     pub use crate::words::*;
+
+    pub mod slurm {
+        pub use crate::slurm::*;
+    }
 }
 
 mod prelude {

@@ -7,6 +7,9 @@ pub enum Refusal {
     /// The options contradict each other or the configuration.
     #[error("{0}")]
     Invalid(String),
+    /// As `Invalid` or `Impossible`, where Slurm has words of its own for it.
+    #[error("{1}")]
+    About(Topic, String),
     /// The job could never run; the text names the nearest thing on offer.
     #[error("{0}")]
     Impossible(String),
@@ -20,4 +23,47 @@ pub enum Refusal {
     WrongState { verb: &'static str, job: JobRef, state: JobState, way_out: &'static str },
     #[error("you may not {what}; {who} can")]
     Forbidden { what: String, who: String },
+}
+
+/// What a refusal concerns, for a program to go by.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Topic {
+    Account,
+    Qos,
+    Partition(Name),
+    PartitionAccess,
+    Node,
+    Feature,
+    Gres,
+    Memory,
+    Hardware,
+    /// With Slurm's code for it.
+    Limit(String),
+    Dependency,
+    NotNow,
+    UnknownJob,
+    Forbidden,
+    Ended,
+    Started,
+    WrongState,
+    Other,
+}
+
+impl Refusal {
+    pub fn topic(&self) -> Topic {
+        match self {
+            Refusal::About(topic, _) => topic.clone(),
+            Refusal::Invalid(_) => Topic::Other,
+            Refusal::Impossible(_) => Topic::Hardware,
+            Refusal::NotNow(_) => Topic::NotNow,
+            Refusal::UnknownJob(_) => Topic::UnknownJob,
+            Refusal::UnknownDependency(_) => Topic::Dependency,
+            Refusal::WrongState { state, .. } if state.is_final() => Topic::Ended,
+            Refusal::WrongState { state: JobState::Running, verb, .. } if *verb != "requeue" => {
+                Topic::Started
+            }
+            Refusal::WrongState { .. } => Topic::WrongState,
+            Refusal::Forbidden { .. } => Topic::Forbidden,
+        }
+    }
 }

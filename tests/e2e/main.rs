@@ -9,6 +9,7 @@ mod interactive;
 mod jobs;
 mod recipes;
 mod simulator;
+mod slurm;
 mod stopping;
 mod storage;
 mod users;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use rota_core::internal::AccountChange;
+use rota_core::internal::{AccountChange, RuleChange};
 
 use super::Json;
 use crate::client::{Client, unexpected};
@@ -88,7 +88,7 @@ pub fn main(Arguments { command, format }: Arguments) -> Result<()> {
         Command::Limit { account, settings } => (account, AccountChange::Limits(settings)),
     };
     Client::find()?
-        .instruct(&Request::Account { account: account.clone(), change: change.clone() })?;
+        .instruct(&Request::Rules(vec![RuleChange::Account(account.clone(), change.clone())]))?;
     if let AccountChange::Members { add: true, names, .. } = &change {
         let unknown =
             names.iter().filter(|name| matches!(nix::unistd::User::from_name(name), Ok(None)));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use rota_core::internal::{Action, JobRef, Selection, Signal, counted};
+use rota_core::internal::{Action, JobRef, Recipients, Selection, Signal, counted};
 
 use super::options::JobArguments;
 use super::{FilterArguments, usage_error};
@@ -53,7 +53,7 @@ pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
     acted.notes.iter().for_each(|text| note!("rota: {text}"));
     let done = match action {
         Action::Cancel => "Cancelled",
-        Action::Hold { .. } => "Holding",
+        Action::Hold { .. } | Action::LooseHold => "Holding",
         Action::Release => "Released",
         Action::Promote => "Promoted",
         Action::Requeue { .. } => "Requeued",
@@ -87,14 +87,22 @@ pub fn signal(SignalArguments { words, mut signal, all, filter }: SignalArgument
     {
         usage_error("signal", "name a job, or give --user, --account or --name");
     }
-    main(Action::Signal { signal, every_process: all }, Targets { jobs, filter })
+    main(
+        Action::Signal {
+            signal,
+            to: if all { Recipients::All } else { Recipients::CommandAndSteps },
+        },
+        Targets { jobs, filter },
+    )
 }
 
 pub fn update(UpdateArguments { job, options }: UpdateArguments) -> Result<()> {
     if options.output.is_some() || options.chdir.is_some() {
         anyhow::bail!("--output and --chdir cannot be changed; cancel the job and submit it again");
     }
-    match Client::find()?.call(&Request::Update { job, options: options.into_options() })? {
+    match Client::find()?
+        .call(&Request::Update { job, options: options.into_options(Default::default()) })?
+    {
         Reply::Accepted(accepted) => accepted.notes.iter().for_each(|text| note!("rota: {text}")),
         other => return Err(unexpected(other)),
     }

@@ -30,6 +30,8 @@ pub enum ConfigCommand {
     },
     /// Make the server read rota.toml and look for cards again; after an error it keeps what it had
     Reload,
+    /// Print a rota.toml for a slurm.conf, and say what it leaves out
+    ImportSlurm(super::import_slurm::Arguments),
 }
 
 pub fn serve(ServeArguments { name, on_demand }: ServeArguments) -> Result<()> {
@@ -45,7 +47,7 @@ pub fn stop() -> Result<()> {
     };
     let mut exchange = Exchange::begin(server, &Request::Stop)?;
     // A connection that closes without a word is that of a server that was already going.
-    if let Ok(refusal @ Reply::Refused(_)) = exchange.next() {
+    if let Ok(refusal @ (Reply::Refused(_) | Reply::RefusedFor(..))) = exchange.next() {
         return Err(unexpected(refusal));
     }
     exchange.await_close();
@@ -75,6 +77,7 @@ pub fn config(command: ConfigCommand) -> Result<()> {
                 false => say!("There is no {}, so the defaults hold.", instance.config.display()),
             }
         }
+        ConfigCommand::ImportSlurm(arguments) => super::import_slurm::main(arguments)?,
         ConfigCommand::Reload => {
             Client::find()?.instruct(&Request::Reload)?;
             note!("The configuration is reloaded.");

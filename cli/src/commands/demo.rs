@@ -35,7 +35,7 @@ struct Tour {
 pub fn main() -> Result<()> {
     let mut tour =
         Tour { folder: tempfile::Builder::new().prefix("rota-demo-").tempdir()?, server: None };
-    let mut found = Prober::default().look(true, false);
+    let mut found = Prober::default().look(true);
     found.cards.retain(|card| card.is_offered);
     let mut sizes: Vec<Mib> =
         found.cards.iter().map(|card| card.info.vram).filter(|&size| size > Mib(0)).collect();

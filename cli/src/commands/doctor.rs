@@ -72,7 +72,7 @@ pub fn main(json: bool) -> Result<ExitCode> {
 }
 
 fn driver() -> Finding {
-    let sample = Prober::default().look(true, false);
+    let sample = Prober::default().look(true);
     let mend = match &sample.nvidia_fault {
         Some(NvidiaFault::Failed(why)) if why.contains("reboot") => {
             "reboot once the running jobs have ended; `rota drain` keeps new ones away"
@@ -199,9 +199,9 @@ fn server(client: &Client) -> Vec<Finding> {
     let of_cards = gpus
         .iter()
         .filter(|gpu| {
-            nodes
-                .iter()
-                .any(|node| node.state == NodeState::Up && gpu.id.starts_with(&format!("{}:", node.name)))
+            nodes.iter().any(|node| {
+                node.state == NodeState::Up && gpu.id.starts_with(&format!("{}:", node.name))
+            })
         })
         .filter_map(card);
     [up].into_iter().chain(nodes.iter().filter_map(node)).chain(of_cards).collect()
@@ -236,6 +236,12 @@ fn node(node: &NodeView) -> Option<Finding> {
     let text = format!("{}: {}", node.name, levels(enforcement));
     Some(match &enforcement.note {
         None => fine("cgroups", text),
+        Some(note) if note.contains("ROTA_CGROUP") => found(
+            Verdict::Warning,
+            "cgroups",
+            format!("{text}; {note}"),
+            "start Rota without that variable",
+        ),
         Some(note) if note.contains("as root") => found(
             Verdict::Warning,
             "cgroups",
@@ -255,6 +261,12 @@ fn node(node: &NodeView) -> Option<Finding> {
 fn card(gpu: &GpuView) -> Option<Finding> {
     let text = format!("{}: {}", gpu.id, gpu.note.as_ref()?);
     Some(match gpu.state {
+        GpuState::Unhealthy if !text.contains(" is still ") => found(
+            Verdict::Fault,
+            "cards",
+            text,
+            "`rota doctor` on its node checks the driver; the card then returns by itself",
+        ),
         GpuState::Unhealthy => found(
             Verdict::Fault,
             "cards",

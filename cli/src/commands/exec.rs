@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use super::relay::{Relay, catch_signals, signalled, supervisor_of};
 use crate::client::Client;
-use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
+use crate::supervisor::protocol::{FromSupervisor, Task, ToSupervisor};
 use crate::sys::terminal::{RawMode, Size};
 use crate::wire::frame;
 
@@ -60,7 +60,12 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
     let term = std::env::var_os("TERM").filter(|_| pty);
     relay.connect(
         &supervisor,
-        &ToSupervisor::Step { words, terminal: pty.then(Size::current), term },
+        &ToSupervisor::Step(Box::new(Task {
+            words,
+            terminal: pty.then(Size::current),
+            variables: term.map(|term| ("TERM".into(), term)).into_iter().collect(),
+            ..Task::default()
+        })),
     )?;
     std::thread::spawn(move || events.send(Event::Ended(copy_output(&supervisor))).ok());
     let mut interrupted = false;
@@ -93,7 +98,7 @@ fn copy_output(supervisor: &UnixStream) -> Result<i32> {
             FromSupervisor::Output(stream, bytes) => stream.write(&bytes)?,
             FromSupervisor::Refused(why) => note!("rota: {why}"),
             FromSupervisor::StepEnded(code) => return Ok(code),
-            FromSupervisor::Ended(_) | FromSupervisor::Grew | FromSupervisor::Session(_) => {}
+            _ => {}
         }
     }
 }

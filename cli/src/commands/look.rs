@@ -169,7 +169,7 @@ pub fn gpus(json: bool) -> Result<()> {
         false if gpus.is_empty() => note!("There are no GPUs. Jobs that ask for none can run."),
         false => render::cluster::gpus(&gpus, &holders)?,
     }
-    render::cluster::notes(&nodes);
+    render::cluster::notes(&nodes, if json { &[] } else { &gpus });
     Ok(())
 }
 
@@ -180,7 +180,7 @@ pub fn nodes(json: bool) -> Result<()> {
     }
     render::cluster::nodes(&nodes)?;
     render::cluster::enforcement(&nodes);
-    render::cluster::notes(&nodes);
+    render::cluster::notes(&nodes, &[]);
     Ok(())
 }
 

@@ -7,18 +7,19 @@ mod backup;
 mod demo;
 mod doctor;
 mod exec;
+mod import_slurm;
 mod install;
 mod logs;
-mod look;
+pub mod look;
 mod nodes;
-mod options;
+pub mod options;
 mod output;
 mod play;
-mod relay;
+pub mod relay;
 mod reports;
 mod run;
 mod sim;
-mod submit;
+pub mod submit;
 mod top;
 
 use std::path::PathBuf;
@@ -128,13 +129,16 @@ enum Command {
         /// [default: standard input]
         file: Option<PathBuf>,
     },
-    /// Check or reload rota.toml
+    /// Check or reload rota.toml, or make one from Slurm's files
     #[command(subcommand)]
     Config(admin::ConfigCommand),
     /// Simulate a scenario, a trace, or this lab's history under other rules
     Sim(sim::Arguments),
     /// Serve the playground, which teaches scheduling in a browser
     Play(play::Arguments),
+    /// Make Slurm's commands work here
+    #[command(subcommand)]
+    Slurm(crate::slurm::link::Command),
     /// Take a tour with real jobs, on a server of its own
     Demo,
 }
@@ -210,6 +214,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Import { file } => backup::import(file),
         Command::Config(command) => admin::config(command),
         Command::Play(arguments) => play::main(arguments),
+        Command::Slurm(command) => crate::slurm::link::main(command),
         Command::Demo => demo::main(),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use jiff::{Timestamp, Zoned, civil};
 use rota_core::internal::{
-    ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, JobOptions, Mib, Time, TimeLimit,
-    Vram, Warning,
+    ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, Hosts, JobOptions, Mib, Time,
+    TimeLimit, Vram, Warning,
 };
 
 #[derive(Args)]
@@ -45,6 +45,15 @@ pub struct JobArguments {
     /// Host memory for each GPU; for memory on the card, see --vram
     #[arg(long, value_name = "SIZE", conflicts_with = "mem")]
     mem_per_gpu: Option<Mib>,
+    /// Run only on these nodes, as ws[1-3]
+    #[arg(short = 'w', long, value_name = "NODES")]
+    nodelist: Option<Hosts>,
+    /// Run on none of these nodes
+    #[arg(short = 'x', long, value_name = "NODES")]
+    exclude: Option<Hosts>,
+    /// Take all CPUs of each node, so that no other job runs there
+    #[arg(long)]
+    exclusive: bool,
     /// How many nodes; the command runs once on each [default: 1]
     #[arg(short = 'N', long, value_name = "N")]
     nodes: Option<u32>,
@@ -90,32 +99,41 @@ pub struct JobArguments {
 }
 
 impl JobArguments {
-    /// Also prints any hint that they call for.
-    pub fn into_options(self) -> Box<JobOptions> {
+    /// Lays them over a script's. Also prints any hint that they call for.
+    pub fn into_options(self, script: JobOptions) -> Box<JobOptions> {
+        let names_gpus = self.gpus.is_some() || self.gpus_per_node.is_some();
+        let names_memory = self.mem.is_some() || self.mem_per_gpu.is_some();
+        let scripts_gres =
+            script.gres.map(|gres| if names_gpus { gres.without_gpus() } else { gres });
         let options = JobOptions {
-            name: self.name,
-            gpus: self.gpus,
-            gpus_per_node: self.gpus_per_node,
-            vram: self.vram,
-            share: self.share,
-            gpu_type: self.gpu_type,
-            constraint: self.constraint,
-            gres: self.gres,
+            name: self.name.or(script.name),
+            gpus: self.gpus.or(script.gpus.filter(|_| !names_gpus)),
+            gpus_per_node: self.gpus_per_node.or(script.gpus_per_node.filter(|_| !names_gpus)),
+            vram: self.vram.or(script.vram),
+            share: self.share || script.share,
+            gpu_type: self.gpu_type.or(script.gpu_type),
+            constraint: self.constraint.or(script.constraint),
+            gres: self.gres.or(scripts_gres
+                .map(|gres| if self.vram.is_some() { gres.without_vram() } else { gres })),
             cpus: self.cpus,
-            mem: self.mem,
-            mem_per_gpu: self.mem_per_gpu,
-            nodes: self.nodes,
-            time: self.time,
-            account: self.account,
-            partition: self.partition,
-            qos: self.qos,
-            array: self.array,
-            dependency: self.dependency,
-            begin: self.begin,
-            hold: self.hold,
+            mem: self.mem.or(script.mem.filter(|_| !names_memory)),
+            mem_per_gpu: self.mem_per_gpu.or(script.mem_per_gpu.filter(|_| !names_memory)),
+            nodes: self.nodes.or(script.nodes),
+            nodelist: self.nodelist.map(|hosts| hosts.0).or(script.nodelist),
+            exclude: self.exclude.map(|hosts| hosts.0).or(script.exclude),
+            exclusive: self.exclusive || script.exclusive,
+            time: self.time.or(script.time),
+            account: self.account.or(script.account),
+            partition: self.partition.or(script.partition),
+            qos: self.qos.or(script.qos),
+            array: self.array.or(script.array),
+            dependency: self.dependency.or(script.dependency),
+            begin: self.begin.or(script.begin),
+            hold: self.hold || script.hold,
             immediate: self.immediate,
-            no_requeue: self.no_requeue,
-            signal: self.signal,
+            no_requeue: self.no_requeue || script.no_requeue,
+            signal: self.signal.or(script.signal),
+            ..script
         };
         if let Some(hint) = options.hint() {
             note!("rota: hint: {hint}");

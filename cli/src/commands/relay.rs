@@ -61,20 +61,25 @@ impl Relay {
     }
 
     fn forward_input(&self) {
-        // SAFETY: ignoring a signal runs no code. With this one ignored, a read from the terminal
-        // fails in the background instead of stopping the process.
-        unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
-        let mut buffer = vec![0; CHUNK];
-        loop {
-            match io::stdin().read(&mut buffer) {
-                Ok(length @ 1..) => self.send(&ToSupervisor::Input(buffer[..length].into())),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(_) if io::stdin().is_terminal() => thread::sleep(Duration::from_millis(500)),
-                _ => break,
-            }
-        }
+        read_all(&mut io::stdin(), |bytes| self.send(&ToSupervisor::Input(bytes.into())));
         let _ = self.0.lock().map(|mut link| link.input_ended = true);
         self.send(&ToSupervisor::InputEnd);
+    }
+}
+
+/// Passes on all input, from a terminal also once the process has come to the foreground.
+pub fn read_all(source: &mut impl Read, mut pass: impl FnMut(&[u8])) {
+    // SAFETY: ignoring a signal runs no code. With this one ignored, a read from the terminal
+    // fails in the background instead of stopping the process.
+    unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
+    let mut buffer = vec![0; CHUNK];
+    loop {
+        match source.read(&mut buffer) {
+            Ok(length @ 1..) => pass(&buffer[..length]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(_) if io::stdin().is_terminal() => thread::sleep(Duration::from_millis(500)),
+            _ => break,
+        }
     }
 }
 

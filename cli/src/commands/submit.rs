@@ -8,13 +8,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use rota_core::internal::{JobId, printable};
+use rota_core::internal::slurm::{Directives, Door, Given, read_directives};
+use rota_core::internal::{JobId, JobOptions, printable};
 
 use super::options::JobArguments;
 use super::{Json, usage_error};
 use crate::client::{Client, unexpected};
 use crate::payload::{CommandLine, LARGEST_SCRIPT, Mode, Payload, find_program, interpreter};
-use crate::sys::{self, clock, inherited::Inherited};
+use crate::slurm;
+use crate::sys::{self, clock};
 use crate::wire::{Reply, Request, SubmitKey};
 
 #[derive(Args)]
@@ -68,39 +70,54 @@ pub fn submit(
             &format!("`{}` begins with a long dash; type two hyphens", words[0].display()),
         );
     }
-    let here = std::env::current_dir()
-        .map_err(|error| anyhow!("cannot tell this folder's path: {}", sys::reason(&error)));
-    let folder = match job.chdir.take() {
-        Some(folder) if folder.is_absolute() => folder,
-        Some(folder) => here?.join(folder),
-        None => here?,
-    };
-    let output = job.output.take().map(PathBuf::into_os_string);
+    let (mut given, text) =
+        (Given::new(Door::Submit), String::from_utf8_lossy(script.as_deref().unwrap_or_default()));
+    let Directives { options: directives, warnings } = read_directives(&text, false)?;
+    let has_directives = !directives.is_empty();
+    given.take(directives);
+    warnings.iter().chain(&given.vet()?).for_each(|warning| note!("rota: warning: {warning}"));
+    if let Some(name) = ["wait", "wrap", "test-only"].into_iter().find(|name| given.has(name)) {
+        bail!("the script's --{name} is for sbatch; see `rota slurm link`");
+    }
+    let mut command = slurm::command_line(&given, job.chdir.take(), words, mode)?;
+    command.output = job.output.take().map(PathBuf::into_os_string).or(command.output);
+    let scripts = if has_directives { slurm::job_options(&given)? } else { JobOptions::default() };
+    let payload = Payload { command, script, environment: slurm::exported(given.get("export")) };
+    let mut options = job.into_options(scripts);
+    options.name.get_or_insert_with(|| default_name(&payload.command.words));
+    send(client, "rota", options, payload)
+}
 
-    let command =
-        CommandLine { words, folder: folder.into(), output, mode, inherited: Inherited::current() };
-    let payload = Box::new(Payload { command, script, environment: std::env::vars_os().collect() });
+/// Checks what can be checked here, and submits. Remarks are made in the name of `program`.
+pub fn send(
+    client: &Client,
+    program: &str,
+    options: Box<JobOptions>,
+    payload: Payload,
+) -> Result<JobId> {
     payload.check()?;
-    let CommandLine { words, folder, output, .. } = &payload.command;
-    let output = output.as_ref().and_then(|name| Path::new(folder).join(name).canonicalize().ok());
-    if output.is_some() && Path::new(&words[0]).canonicalize().ok() == output {
+    let CommandLine { words, folder, output, errors, .. } = &payload.command;
+    let mut files = output
+        .iter()
+        .chain(errors)
+        .filter_map(|name| Path::new(folder).join(name).canonicalize().ok());
+    if files.any(|file| Path::new(&words[0]).canonicalize().is_ok_and(|program| program == file)) {
         bail!("--output would overwrite {}; name another file", words[0].display());
     }
-
-    let mut options = job.into_options();
-    options.name.get_or_insert_with(|| default_name(&payload.command.words));
     // A job that waits for another may need what that one has yet to make, and another node may
     // have what this one lacks.
-    match check_paths(&payload) {
-        Err(why) if options.dependency.is_some() => note!("rota: warning: for now, {why}"),
+    let has_steps_only =
+        options.slurm.as_ref().is_some_and(|slurm| matches!(slurm.door, Door::Srun | Door::Salloc));
+    match check_paths(&payload, has_steps_only) {
+        Err(why) if options.dependency.is_some() => note!("{program}: warning: for now, {why}"),
         Err(why) if super::look::cluster(client).is_ok_and(|(nodes, ..)| nodes.len() > 1) => {
-            note!("rota: warning: on this machine, {why}")
+            note!("{program}: warning: on this machine, {why}")
         }
         checked => checked?,
     }
-    match client.call(&Request::Submit { key: new_key()?, options, payload })? {
+    match client.call(&Request::Submit { key: new_key()?, options, payload: payload.into() })? {
         Reply::Accepted(accepted) => {
-            accepted.notes.iter().for_each(|text| note!("rota: {text}"));
+            accepted.notes.iter().for_each(|text| note!("{program}: {text}"));
             Ok(accepted.id)
         }
         other => Err(unexpected(other)),
@@ -136,15 +153,13 @@ fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
     if !script.starts_with(b"#!") && path.extension().is_some_and(|kind| kind == "py") {
         bail!("{0} has no #! line; add one, or use `rota submit -- python {0}`", path.display());
     }
-    if script.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"#SBATCH")) {
-        note!("rota: warning: #SBATCH lines are not read; give the job's options to `rota submit`");
-    }
+
     Ok(Some(script))
 }
 
 /// Undoes what an editor on Windows does to a script. One whose first line ends plainly is left
 /// alone, since it may hold data.
-fn as_unix_text(bytes: Vec<u8>) -> Vec<u8> {
+pub fn as_unix_text(bytes: Vec<u8>) -> Vec<u8> {
     let bytes = rota_core::internal::from_utf16(&bytes).map_or(bytes, String::into_bytes);
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
     let first_end = bytes.iter().find(|byte| b"\r\n".contains(byte));
@@ -158,12 +173,16 @@ fn as_unix_text(bytes: Vec<u8>) -> Vec<u8> {
 }
 
 /// Finds now what would otherwise fail only after the job's wait.
-fn check_paths(Payload { command, script, environment }: &Payload) -> Result<()> {
+fn check_paths(
+    Payload { command, script, environment }: &Payload,
+    only_folder: bool,
+) -> Result<()> {
     let folder = Path::new(&command.folder);
     if !folder.is_dir() {
         bail!("there is no folder {}; make it, or give another with --chdir", folder.display());
     }
     match script {
+        _ if only_folder => return Ok(()),
         Some(script) => find_program(&interpreter(script)[0], folder, environment)
             .map_err(|(_, why)| anyhow!("the script's #! line does not work: {why}"))?,
         None => {
@@ -171,10 +190,16 @@ fn check_paths(Payload { command, script, environment }: &Payload) -> Result<()>
         }
     };
     let default = (command.mode == Mode::Batch).then(|| "rota-%j.out".into());
-    let Some(output) = command.output.clone().or(default).map(|name| folder.join(name)) else {
-        return Ok(());
-    };
+    command
+        .output
+        .clone()
+        .or(default)
+        .iter()
+        .chain(&command.errors)
+        .try_for_each(|name| check_output(folder, &folder.join(name)))
+}
 
+fn check_output(folder: &Path, output: &Path) -> Result<()> {
     let nearest = output.ancestors().find(|path| path.exists()).unwrap_or(folder);
     let usable =
         nearest.is_dir() != (nearest == output) && !output.as_os_str().as_bytes().ends_with(b"/");

@@ -13,6 +13,8 @@ use super::{
 /// Integrated graphics report the little that the firmware sets aside for them.
 const SMALLEST_CARD: Mib = Mib(3 * 1024);
 
+const LARGEST_DESKTOP: Mib = Mib(2 * 1024);
+
 struct KfdNode {
     ordinal: u32,
     gpu_id: u64,
@@ -81,11 +83,13 @@ impl KfdNode {
         let (kind, model) = self.names(&device);
         let mut card = Card::new(Vendor::Amd, (&kind, &model), total, &uuid, &self.pci());
         let processes = self.processes();
-        // KFD lists no desktop, so all that it does not list counts as one.
+        // KFD lists no desktop, so what it does not list counts as one, up to a point.
         let listed: u64 =
             processes.iter().filter_map(|process| process.vram).map(|size| size.0).sum();
-        card.memory = size("mem_info_vram_used")
-            .map(|taken| Memory { taken, reserved: Some(Mib(taken.0.saturating_sub(listed))) });
+        card.memory = size("mem_info_vram_used").map(|taken| Memory {
+            taken,
+            reserved: Some(Mib(taken.0.saturating_sub(listed)).min(LARGEST_DESKTOP)),
+        });
         card.utilisation =
             read_number(device.join("gpu_busy_percent")).map(|percent| percent.min(100) as u8);
         card.devices = [system_path(&format!("dev/dri/renderD{minor}"))]

@@ -42,8 +42,8 @@ fn describe(folder: &Path, device: &Path, pci: &str) -> Card {
 /// The type, the model, and the least memory that it is sold with: not every kernel gives the size.
 fn identify(device_id: u64) -> (String, String, u64) {
     let (kind, model, gib) = match device_id {
-        0x0bd5 => ("max1550", "Data Center GPU Max 1550", 128),
-        0x0bda => ("max1100", "Data Center GPU Max 1100", 48),
+        0x0bd5 | 0x0bd6 => ("max1550", "Data Center GPU Max 1550", 128),
+        0x0bd9..=0x0bdb => ("max1100", "Data Center GPU Max 1100", 48),
         0x56a0 => ("a770", "Arc A770", 8),
         0x56a1 => ("a750", "Arc A750", 8),
         0x56a5 => ("a380", "Arc A380", 6),

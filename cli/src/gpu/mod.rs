@@ -25,8 +25,10 @@ pub struct Sample {
     pub nvidia_fault: Option<NvidiaFault>,
     /// The driver can cap a cgroup's GPU memory.
     pub can_cap: bool,
-    /// What was asked and gave no answer in time.
-    pub silent: Vec<String>,
+    /// CUDA may or may not count a card that does not answer.
+    pub has_doubtful_indices: bool,
+    /// The card that gave no answer in time. The probe is of no more use then, and nor is this sample.
+    hung_on: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The process that asks the drivers. Its standard input is a socket to the node, and it ends when
-//! that closes. Each card is asked on a thread of its own, which may be left to hang.
+//! that closes. Cards are asked one by one, on a thread that may be left to hang: NVML has a lock that
+//! would make all of them look hung if they were asked at once.
 
 use std::ffi::CString;
 use std::os::fd::AsFd;
@@ -7,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use rota_core::internal::{Mib, Name, Vendor};
@@ -21,12 +22,11 @@ use crate::wire::frame;
 pub const ARGUMENT: &str = "__probe";
 
 pub const CARD_PATIENCE: Duration = Duration::from_millis(1500);
-const HURRIED_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// Answered with a [`Sample`]. It waits this long for NVML to start, and barely for the `hurried`.
-    Look { start_patience: Duration, hurried: Vec<String> },
+    /// Answered with a [`Sample`]. It waits this long for NVML to start, and leaves the `silent` unasked.
+    Look { start_patience: Duration, silent: Vec<String> },
     /// Answered with the [`Layout`] of the last sample's cards.
     Layout,
     /// Answered with whether the cap is in force.
@@ -52,8 +52,8 @@ pub fn main() -> Result<ExitCode> {
     };
     while let Ok(question) = frame::read(&node) {
         let sent = match question {
-            Question::Look { start_patience, hurried } => {
-                frame::write(&node, &probe.look(start_patience, &hurried))
+            Question::Look { start_patience, silent } => {
+                frame::write(&node, &probe.look(start_patience, &silent))
             }
             Question::Layout => frame::write(&node, &probe.layout()),
             Question::Cap { pci, cgroup, size } => {
@@ -79,7 +79,7 @@ fn apart<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiv
 }
 
 impl Probe {
-    fn look(&mut self, start_patience: Duration, hurried: &[String]) -> Sample {
+    fn look(&mut self, start_patience: Duration, silent: &[String]) -> Sample {
         if let Ok(started) = self.starting.recv_timeout(start_patience) {
             self.nvml = started;
         }
@@ -93,14 +93,18 @@ impl Probe {
             can_cap: self.nvml.as_ref().is_ok_and(|nvml| nvml.can_cap()),
             ..Sample::default()
         };
-        let (of_nvidia, began) = (of_nvidia.unwrap_or_default(), Instant::now());
+        let of_nvidia = of_nvidia.unwrap_or_default();
         let nvidia_count = of_nvidia.len() as u32;
         let inquiries = of_nvidia.into_iter().chain(amd::inquiries()).chain(intel::inquiries());
-        let asked: Vec<_> = inquiries.map(|Inquiry { about, ask }| (about, apart(ask))).collect();
+
         self.answering.clear();
-        for (nth, (about, answer)) in (0..).zip(asked) {
-            let patience = if hurried.contains(&about) { HURRIED_PATIENCE } else { CARD_PATIENCE };
-            match answer.recv_timeout(patience.saturating_sub(began.elapsed())) {
+        for (nth, Inquiry { about, ask }) in (0..).zip(inquiries) {
+            if silent.contains(&about) {
+                sample.notes.push(format!("{about} does not answer"));
+                sample.has_doubtful_indices |= nth < nvidia_count;
+                continue;
+            }
+            match apart(ask).recv_timeout(CARD_PATIENCE) {
                 Ok(Ok(cards)) => {
                     self.answering.extend((nth < nvidia_count).then_some(nth));
                     if nth < nvidia_count && cards.iter().all(|card| !card.is_offered) {
@@ -109,10 +113,7 @@ impl Probe {
                     sample.cards.extend(cards);
                 }
                 Ok(Err(why)) => sample.notes.push(format!("{about} {why}")),
-                Err(_) => {
-                    sample.notes.push(format!("{about} does not answer"));
-                    sample.silent.push(about);
-                }
+                Err(_) => return Sample { hung_on: Some(about), ..Sample::default() },
             }
         }
         self.put_in_order(&mut sample);

@@ -19,11 +19,13 @@ use crate::sys;
 use crate::wire::frame;
 
 const RENEWAL: Duration = Duration::from_millis(2500);
-const START_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a new probe is waited for while there is an old one to go by.
+const GLANCE: Duration = Duration::from_millis(200);
+const START_PATIENCE: Duration = Duration::from_secs(3);
 /// Without persistence mode, waking eight cards can take this long.
 const LONGEST_START: Duration = Duration::from_secs(60);
 /// A process that hangs in a driver cannot be killed, and more of them would help nobody.
-const MOST_UNDEAD: usize = 8;
+const MOST_UNDEAD: usize = 16;
 
 struct Probe {
     child: Child,
@@ -38,21 +40,38 @@ pub struct Prober {
     starting: Option<Probe>,
     killed: Vec<Child>,
     next_renewal: Option<Instant>,
-    /// How long NVML last took to start, where that was more than there was patience for.
-    slow_start: Duration,
+    /// How long NVML last took to start.
+    start_time: Duration,
     /// What the newest probe met with.
     fault: Option<NvidiaFault>,
+    /// The cards that have hung. Only a new probe tries one again.
+    silent: Vec<String>,
     last: Sample,
 }
 
 impl Prober {
-    /// With `hurry`, cards that hung last time are barely waited for.
-    pub fn look(&mut self, fresh: bool, hurry: bool) -> Sample {
-        let hurried = if hurry { self.last.silent.clone() } else { Vec::new() };
-        let is_due = fresh || self.next_renewal.is_none_or(|at| at <= Instant::now());
-        let renewed = is_due.then(|| self.renew(&hurried)).flatten();
-        let sample = renewed
-            .or_else(|| self.ask(&Question::Look { start_patience: Duration::ZERO, hurried }));
+    /// If `fresh`, it waits for a new probe.
+    pub fn look(&mut self, fresh: bool) -> Sample {
+        self.killed.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+        let mut renews = fresh
+            || self.starting.is_some()
+            || self.next_renewal.is_none_or(|at| at <= Instant::now());
+        let sample = loop {
+            let renewed = renews.then(|| self.renew(fresh)).flatten();
+            let sample = renewed.or_else(|| {
+                self.ask(&Question::Look {
+                    start_patience: Duration::ZERO,
+                    silent: self.silent.clone(),
+                })
+            });
+            let Some(card) = sample.as_ref().and_then(|sample| sample.hung_on.clone()) else {
+                break sample;
+            };
+            let stuck = self.present.take();
+            self.retire(stuck);
+            self.silent.push(card);
+            renews = true;
+        };
         self.last = match sample {
             Some(sample) => {
                 Sample { nvidia_fault: self.fault.clone().or(sample.nvidia_fault), ..sample }
@@ -72,6 +91,21 @@ impl Prober {
         self.last.clone()
     }
 
+    /// Tries one of the cards that have hung, if that is due. It can take a while.
+    pub fn retry_silent(&mut self) {
+        if self.silent.is_empty()
+            || self.killed.len() >= MOST_UNDEAD / 2
+            || self.next_renewal.is_some_and(|at| at > Instant::now())
+        {
+            return;
+        }
+        let (card, trial) = (self.silent.remove(0), Probe::start().ok());
+        let sample =
+            trial.as_ref().and_then(|trial| trial.look(self.start_patience(), &self.silent));
+        self.retire(trial);
+        self.silent.extend(sample.is_none_or(|sample| sample.hung_on.is_some()).then_some(card));
+    }
+
     pub fn layout(&mut self) -> Layout {
         self.ask(&Question::Layout).unwrap_or_default()
     }
@@ -80,51 +114,58 @@ impl Prober {
         self.ask(&Question::Cap { pci, cgroup, size }).unwrap_or(false)
     }
 
-    /// The new probe's sample, if it has taken over.
-    fn renew(&mut self, hurried: &[String]) -> Option<Sample> {
-        self.killed.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
-        let (new, sample) = self.late_starter(hurried).or_else(|| {
-            let new = (self.killed.len() < MOST_UNDEAD).then(Probe::start)?.ok()?;
-            let sample = new.look(START_PATIENCE.max(2 * self.slow_start), hurried);
-            if new.born.elapsed() < START_PATIENCE {
-                self.slow_start /= 2;
-            }
-            Some((new, sample))
-        })?;
-        let crashed =
-            || Some(NvidiaFault::Failed("asking the GPU drivers fails; try nvidia-smi".into()));
-        self.fault = sample.as_ref().map_or_else(crashed, |sample| sample.nvidia_fault.clone());
-        self.next_renewal = Some(Instant::now() + RENEWAL + 4 * self.slow_start);
-        let keeps_old = sample.is_none()
-            || self.fault.is_some() && self.present.is_some() && self.last.has(Vendor::Nvidia);
-        let spare = match self.fault {
-            Some(NvidiaFault::NotAnswering) if self.starting.is_none() => {
-                self.starting.replace(new)
-            }
-            _ if keeps_old => Some(new),
-            _ => self.present.replace(new),
-        };
-        self.retire(spare);
-        sample.filter(|_| !keeps_old)
+    fn start_patience(&self) -> Duration {
+        START_PATIENCE.max(3 * self.start_time).min(LONGEST_START / 3)
     }
 
-    /// The one that was left waiting for NVML, if that has started since.
-    fn late_starter(&mut self, hurried: &[String]) -> Option<(Probe, Option<Sample>)> {
-        let probe = self.starting.take()?;
-        match probe.look(Duration::ZERO, hurried) {
-            Some(sample) if sample.nvidia_fault.is_none() => {
-                self.slow_start = probe.born.elapsed().min(LONGEST_START / 6);
-                return Some((probe, Some(sample)));
+    /// The new probe's sample, if it has taken over.
+    fn renew(&mut self, waits: bool) -> Option<Sample> {
+        let has_old = self.present.is_some() && self.last.has(Vendor::Nvidia);
+        // One that is overdue may be slow or stuck, so it is kept while others are tried.
+        let (overdue, young) = match self.starting.take() {
+            Some(probe) if probe.born.elapsed() >= self.start_patience() => (Some(probe), None),
+            young => (None, young),
+        };
+        let late = overdue
+            .as_ref()
+            .and_then(|probe| probe.look(Duration::ZERO, &self.silent))
+            .filter(|sample| sample.nvidia_fault.is_none());
+        let (new, sample, overdue) = match late {
+            Some(sample) => (overdue?, Some(sample), None),
+            None => {
+                let new =
+                    young.or_else(|| (self.killed.len() < MOST_UNDEAD).then(Probe::start)?.ok())?;
+                let patience = if waits || !has_old && overdue.is_none() {
+                    self.start_patience().saturating_sub(new.born.elapsed())
+                } else {
+                    GLANCE
+                };
+                let sample = new.look(patience, &self.silent);
+                (new, sample, overdue)
             }
-            Some(_)
-                if self.fault == Some(NvidiaFault::NotAnswering)
-                    && probe.born.elapsed() < LONGEST_START =>
-            {
-                self.starting = Some(probe)
+        };
+        let crashed =
+            || Some(NvidiaFault::Failed("asking the GPU drivers fails; try nvidia-smi".into()));
+        let fault = sample.as_ref().map_or_else(crashed, |sample| sample.nvidia_fault.clone());
+        if fault == Some(NvidiaFault::NotAnswering) {
+            if overdue.is_some() || !has_old || waits {
+                self.fault = fault;
             }
-            _ => self.retire(Some(probe)),
+            let (kept, spare) = match overdue {
+                Some(old) if old.born.elapsed() < LONGEST_START => (old, Some(new)),
+                spare => (new, spare),
+            };
+            self.starting = Some(kept);
+            self.retire(spare);
+            return sample.filter(|_| !has_old);
         }
-        None
+        self.retire(overdue);
+        let keeps_old = sample.is_none() || fault.is_some() && has_old;
+        (self.fault, self.start_time, self.next_renewal) =
+            (fault, new.born.elapsed(), Some(Instant::now() + RENEWAL));
+        let spare = if keeps_old { Some(new) } else { self.present.replace(new) };
+        self.retire(spare);
+        sample.filter(|_| !keeps_old)
     }
 
     fn ask<T: DeserializeOwned>(&mut self, question: &Question) -> Option<T> {
@@ -157,12 +198,12 @@ impl Probe {
         Ok(Probe { child, socket, born: Instant::now() })
     }
 
-    fn look(&self, start_patience: Duration, hurried: &[String]) -> Option<Sample> {
-        self.ask(&Question::Look { start_patience, hurried: hurried.into() }, start_patience)
+    fn look(&self, start_patience: Duration, silent: &[String]) -> Option<Sample> {
+        self.ask(&Question::Look { start_patience, silent: silent.into() }, start_patience)
     }
 
     fn ask<T: DeserializeOwned>(&self, question: &Question, extra: Duration) -> Option<T> {
-        self.socket.set_read_timeout(Some(4 * CARD_PATIENCE + extra)).ok()?;
+        self.socket.set_read_timeout(Some(8 * CARD_PATIENCE + extra)).ok()?;
         frame::write(&self.socket, question).and_then(|()| frame::read(&self.socket)).ok()
     }
 }

@@ -45,6 +45,56 @@ pub fn complete(environment: &mut Environment, sight: &Sight, mark: &str, instan
     );
 }
 
+/// Gives a step the job's own variables, whatever its client had. With `cards`, the masks keep only
+/// those at these positions.
+pub fn pass_to_step(job: &Environment, step: &mut Environment, cards: Option<&[u32]>) {
+    const LISTS: [&str; 7] = [
+        "ROTA_GPUS",
+        "ROTA_GPU_UUIDS",
+        "ROTA_GPU_PCI_IDS",
+        "CUDA_VISIBLE_DEVICES",
+        "NVIDIA_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "ZE_AFFINITY_MASK",
+    ];
+    const OTHERS: [&str; 6] = [
+        "HIP_VISIBLE_DEVICES",
+        "GPU_DEVICE_ORDINAL",
+        "CUDA_DEVICE_ORDER",
+        "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
+        "ZE_FLAT_DEVICE_HIERARCHY",
+        "HOSTNAME",
+    ];
+    let has_amd =
+        job.iter().any(|(name, value)| name == "ROCR_VISIBLE_DEVICES" && !value.is_empty());
+    let own = job.iter().filter_map(|(name, value)| {
+        let (name, text) = (name.to_str()?, value.to_string_lossy());
+        let is_relative = has_amd
+            && ["HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "CUDA_VISIBLE_DEVICES"]
+                .contains(&name);
+        let value = match cards.filter(|_| !["", "void", "-1"].contains(&&*text)) {
+            Some(cards) if is_relative => {
+                (0..cards.len()).map(|nth| nth.to_string()).collect::<Vec<_>>().join(",").into()
+            }
+            Some([]) if name == "NVIDIA_VISIBLE_DEVICES" => "void".into(),
+            Some([]) if name == "ZE_AFFINITY_MASK" => "-1".into(),
+            Some(cards) if LISTS.contains(&name) || name == OTHERS[0] => cards
+                .iter()
+                .filter_map(|&at| text.split(',').nth(at as usize))
+                .collect::<Vec<_>>()
+                .join(",")
+                .into(),
+            _ => value.clone(),
+        };
+        (LISTS.contains(&name)
+            || OTHERS.contains(&name)
+            || name.starts_with("ROTA_")
+            || name.starts_with("SLURM"))
+        .then_some((name, value))
+    });
+    crate::payload::set_variables(step, own.collect());
+}
+
 impl Sight<'_> {
     fn masks(&self) -> Vec<(&'static str, String)> {
         let has = |vendor| self.sample.is_some_and(|sample| sample.has(vendor));
@@ -95,6 +145,8 @@ impl Sight<'_> {
 
     /// Indices, because several frameworks crash on UUIDs. A MIG slice has no index.
     fn mask(&self, vendor: Vendor) -> String {
+        let is_doubtful =
+            !self.is_confined && self.sample.is_some_and(|sample| sample.has_doubtful_indices);
         let is_own = |info: &CardInfo| self.cards.iter().any(|(_, own)| own.uuid == info.uuid);
         let found =
             self.sample.iter().flat_map(|sample| &sample.cards).filter(|card| {
@@ -105,7 +157,7 @@ impl Sight<'_> {
             .sample
             .and_then(|sample| sample.card(&info.uuid))
         {
-            _ if info.is_slice => info.uuid.to_string(),
+            _ if info.is_slice || vendor == Vendor::Nvidia && is_doubtful => info.uuid.to_string(),
             Some(card) => ordinals.range(..card.ordinal).count().to_string(),
             None => index.to_string(),
         };

@@ -9,7 +9,7 @@ use crate::wire::link::Allotment;
 
 /// The driver's cap and its list of processes need not count alike.
 const CAPPED_TOLERANCE_MIB: u64 = 512;
-const SAVE_EVERY_MS: u64 = 30_000;
+const SAVE_EVERY_MS: u64 = 5_000;
 
 pub struct Meter {
     pub cards: Vec<Name>,
@@ -27,6 +27,7 @@ pub struct Kept {
     pub cpus: Vec<u32>,
     pub is_capped: bool,
     pub reading: Reading,
+    was_unseen: bool,
     measured_ms: u64,
     percent_ms: u64,
 }
@@ -52,6 +53,9 @@ impl Meter {
         reading.peak_mem = reading.peak_mem.max(memory);
         reading.peak_vram =
             reading.peak_vram.max(cards.iter().filter_map(|card| card.memory_of(run)).max());
+        // Having seen nothing says little if there were times when nothing could be seen.
+        kept.was_unseen |= cards.iter().any(|card| card.memory_of(run).is_none());
+        reading.peak_vram.take_if(|peak| kept.was_unseen && *peak == Mib(0));
         reading.strayed |= strays;
         let is_idle = !cards.is_empty()
             && cards.len() == self.cards.len()
@@ -80,9 +84,9 @@ impl Meter {
     pub fn overrun(&self, run: RunId, cards: &[&Occupancy], memory: Option<Mib>) -> Option<String> {
         let tolerance = if self.kept.is_capped { CAPPED_TOLERANCE_MIB } else { 0 };
         let on_card =
-            cards.iter().filter_map(|card| card.used_by.get(&run)).max().zip(self.allotment.slice);
+            cards.iter().filter_map(|card| card.charge_of(run)).max().zip(self.allotment.slice);
         let on_card =
-            on_card.filter(|&(&used, asked)| used > asked.0 + tolerance).map(|(&used, asked)| {
+            on_card.filter(|&(used, asked)| used > asked.0 + tolerance).map(|(used, asked)| {
                 format!(
                     "it took {} of GPU memory on a shared card, and asked for {asked} (--vram)",
                     Mib(used)

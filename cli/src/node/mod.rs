@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use confine::Confiner;
-pub use environment::MARK_VARIABLE;
+pub use environment::{MARK_VARIABLE, pass_to_step};
 use picture::Picture;
 use rota_core::internal::{CardCondition, Hardware, JobId, Name, Reading, RunId, Span};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};

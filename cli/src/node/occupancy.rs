@@ -9,6 +9,8 @@ use crate::gpu::{Card, Process};
 
 /// A desktop's programs open compute contexts too, as a browser does for video.
 const LARGEST_DESKTOP_PROGRAM: Mib = Mib(1024);
+/// Beyond this and a quarter of the card, a program that only draws is a game or a render.
+const LARGEST_DRAWING: Mib = Mib(4 * 1024);
 /// What a driver may hold beside what it calls reserved.
 const SLACK_MIB: u64 = 512;
 
@@ -49,6 +51,7 @@ impl<'a> Occupancy<'a> {
             let (resident, mib) =
                 (census.residents.get(&process.pid), process.vram.map_or(0, |size| size.0));
             let is_desktop = !process.computes
+                && mib <= LARGEST_DRAWING.0.max(card.info.vram.0 / 4)
                 || process.draws && process.vram < Some(LARGEST_DESKTOP_PROGRAM)
                 || resident.is_some_and(|resident| resident.name.starts_with("nvidia-cuda-mps"));
             match (resident, resident.and_then(|resident| resident.run)) {
@@ -107,7 +110,7 @@ impl<'a> Occupancy<'a> {
         let memory = self.card.memory?;
         let is_exact = memory.reserved.is_some() && self.desktop_mib == 0;
         let slack =
-            if is_exact { SLACK_MIB } else { (2 * SLACK_MIB).max(self.card.info.vram.0 / 50) };
+            if is_exact { SLACK_MIB } else { (4 * SLACK_MIB).max(self.card.info.vram.0 / 25) };
         let is_figured = self.card.processes.iter().flatten().all(|process| process.vram.is_some());
         let excess = memory.taken.0.saturating_sub(self.reserved() + self.explained_mib);
         (is_figured && excess > slack).then(|| {
@@ -134,9 +137,17 @@ impl<'a> Occupancy<'a> {
         }
     }
 
+    /// What a sharer is answerable for. Where the driver gives no sizes, that is known only while it is alone.
+    pub fn charge_of(&self, run: RunId) -> Option<u64> {
+        let is_alone = self.tenants.len() == 1 && self.ghosts.is_empty() && self.outside.is_empty();
+        let rest = || self.taken().saturating_sub(self.reserved() + self.desktop_mib + SLACK_MIB);
+        self.used_by.get(&run).map(|&mib| if mib == 0 && is_alone { rest() } else { mib })
+    }
+
     /// In doubt, a run is not idle.
     pub fn is_idle_for(&self, run: RunId) -> bool {
-        self.card.utilisation == Some(0) || self.memory_of(run) == Some(Mib(0))
+        let is_unexplained = self.utilisation_of(run) > Some(0) && self.desktop_mib == 0;
+        self.card.utilisation == Some(0) || self.memory_of(run) == Some(Mib(0)) && !is_unexplained
     }
 
     /// A card's figure cannot be divided among those who share it.

@@ -145,7 +145,7 @@ async fn converse(
             end = &mut end => return end,
             Some(order) = orders.recv() => {
                 match order {
-                    ToSupervisor::Stop | ToSupervisor::Preempt => job.stop = Some(order.clone()),
+                    ToSupervisor::Stop | ToSupervisor::Preempt | ToSupervisor::Requeue => job.stop = Some(order.clone()),
                     ToSupervisor::SetLimit(limit) => job.limit = Some(limit),
                     _ => {}
                 }

@@ -42,8 +42,11 @@ impl Node {
         supervisor.set_nonblocking(true)?;
         let mut supervisor = tokio::net::UnixStream::from_std(supervisor)?;
         // The supervisor takes this process for the server, whose orders are not the client's to give.
-        let opening @ (ToSupervisor::Attach | ToSupervisor::Step { .. }) =
-            frame::read_async(&mut client).await?
+        let opening @ (ToSupervisor::Attach
+        | ToSupervisor::Step(_)
+        | ToSupervisor::Reserve(_)
+        | ToSupervisor::Rejoin(_)
+        | ToSupervisor::SignalTasks { .. }) = frame::read_async(&mut client).await?
         else {
             return Ok(());
         };

@@ -64,11 +64,11 @@ pub fn watch(node: &Weak<Node>, wishes: &Receiver<Wish>, mut census_taker: Censu
             let memory = node.memory();
             (memory.is_simulated, memory.picture.meters.keys().copied().collect())
         };
-        let sample = if is_simulated {
-            Sample::default()
-        } else {
-            prober.look(depth >= Some(Depth::Fresh), depth.is_some())
-        };
+        if is_tick && waiting.is_empty() && !is_simulated {
+            prober.retry_silent();
+        }
+        let sample =
+            if is_simulated { Sample::default() } else { prober.look(depth >= Some(Depth::Fresh)) };
         let found: Vec<Name> = sample.cards.iter().map(|card| card.info.pci.clone()).collect();
         let layout = (found != addresses || depth == Some(Depth::Anew)).then(|| prober.layout());
         addresses = found;

@@ -149,12 +149,12 @@ pub fn levels(Enforcement { devices, memory, cpus, vram, .. }: &Enforcement) -> 
     )
 }
 
-pub fn notes(nodes: &[NodeView]) {
-    node_notes(nodes).iter().for_each(|line| note!("{line}"));
+pub fn notes(nodes: &[NodeView], shown: &[GpuView]) {
+    node_notes(nodes, shown).iter().for_each(|line| note!("{line}"));
 }
 
-/// Why nodes see no cards, or take no jobs.
-pub(super) fn node_notes(nodes: &[NodeView]) -> Vec<String> {
+/// Why nodes see no cards, or take no jobs; apart from what the cards `shown` have said.
+pub(super) fn node_notes(nodes: &[NodeView], shown: &[GpuView]) -> Vec<String> {
     let mut lines = Vec::new();
     let at = |secs: u64| short_time(Time(0) + Span::from_secs(secs));
     for node in nodes {
@@ -177,7 +177,15 @@ pub(super) fn node_notes(nodes: &[NodeView]) -> Vec<String> {
             format!("{}'s alone from {} to {}", hours.reason, at(hours.from), at(hours.until))
         });
         let drain = node.reason.clone().filter(|reason| reason.starts_with("drained"));
-        for text in node.note.iter().cloned().chain(silence).chain(drain).chain(windows).chain(desk)
+        for text in node
+            .note
+            .iter()
+            .filter(|_| shown.iter().all(|gpu| gpu.note != node.note))
+            .cloned()
+            .chain(silence)
+            .chain(drain)
+            .chain(windows)
+            .chain(desk)
         {
             lines.push(format!("{}: {}", node.name, printable(text.trim_end())));
         }

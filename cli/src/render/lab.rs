@@ -46,11 +46,11 @@ pub fn usage(rows: &[UsageRow], since: Time, until: Time) -> Result<()> {
         "From {} to {}{}",
         date_and_time(since),
         date_and_time(until),
-        if rows.is_empty() { ", no job ran." } else { ", in hours:" }
+        if rows.is_empty() { ", no job ran." } else { ", in hours, with the peaks of memory:" }
     );
     let mut table = Table::new([
-        "ACCOUNT~",
-        "USER~",
+        "ACCOUNT",
+        "USER",
         "JOBS",
         "GPU",
         "OWNED",
@@ -58,9 +58,9 @@ pub fn usage(rows: &[UsageRow], since: Time, until: Time) -> Result<()> {
         "LOST",
         "PREEMPTED",
         "CPU",
-        "GPU USE",
-        "PEAK VRAM",
-        "PEAK MEM",
+        "BUSY",
+        "VRAM",
+        "MEM",
     ]);
     rows.iter().for_each(|row| table.row(cells(row, 2, "%", |mib| Mib(mib).rough())));
     if rows.is_empty() { Ok(()) } else { table.print() }

@@ -43,7 +43,7 @@ fn width() -> usize {
     Size::of(io::stdout()).map_or(80, |size| size.columns.into())
 }
 
-fn local(time: Time) -> Zoned {
+pub fn local(time: Time) -> Zoned {
     Timestamp::from_millisecond(time.0.try_into().unwrap_or(i64::MAX))
         .unwrap_or(Timestamp::MAX)
         .to_zoned(TimeZone::system())

@@ -45,7 +45,7 @@ pub fn frame(lab: &mut Lab, columns: usize) -> Vec<Line> {
         (String::new(), PLAIN),
     ];
     lines.extend(cards(lab, columns));
-    let notes = card_notes(&lab.gpus).into_iter().chain(node_notes(&lab.nodes));
+    let notes = card_notes(&lab.gpus).into_iter().chain(node_notes(&lab.nodes, &lab.gpus));
     lines.extend(notes.flat_map(|note| {
         super::wrapped_to(&note, "", columns)
             .lines()

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rota_core::internal::{
-    AccountChange, Acted, Action, Caller, Changes, Job, JobRef, Name, NodeChange, Stop,
+    AccountChange, Acted, Action, Caller, Changes, Job, JobRef, Name, NodeChange, RuleChange, Stop,
     StopPurpose, listed,
 };
 
@@ -128,7 +128,34 @@ impl Engine {
         )
     }
 
-    pub(super) fn audit_change(
+    pub(super) fn audit_rule(
+        &mut self,
+        caller: &Caller,
+        change: &RuleChange,
+        before: &str,
+    ) -> Result<()> {
+        let (users, account, subject) = match change {
+            RuleChange::Account(account, change) => {
+                return self.audit_change(caller, account, change, before);
+            }
+            RuleChange::ClusterLimits(_) => (Vec::new(), None, "the cluster's limits".into()),
+            RuleChange::Parent(account, _) | RuleChange::AccountQos(account, _) => {
+                (Vec::new(), Some(account.as_str().into()), format!("account {account}"))
+            }
+            RuleChange::UserQos(user, _) => {
+                (vec![user.as_str().into()], None, format!("the QOS of {user}"))
+            }
+            RuleChange::Qos(name, _) => (Vec::new(), None, format!("QOS {name}")),
+        };
+        let what = format!(
+            "{subject}: was {}; is {}",
+            lines_only_in(before, &self.config_text),
+            lines_only_in(&self.config_text, before)
+        );
+        self.audit(&caller.user, "account", users, account, what)
+    }
+
+    fn audit_change(
         &mut self,
         caller: &Caller,
         account: &str,

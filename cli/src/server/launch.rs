@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
+use rota_core::internal::slurm::Door;
 use rota_core::internal::{Effect, Finish, Job, Meeting, Name, Run, RunId, Span, StopPurpose};
 
 use super::engine::Engine;
-use crate::payload::{Environment, Mode, Submission};
+use crate::payload::{Environment, Mode, Submission, set_variables};
+use crate::slurm::variables;
 use crate::supervisor::protocol::{Launch, ToSupervisor};
 use crate::wire::link::{Allotment, Assignment, Needs, Order};
 
@@ -27,9 +29,7 @@ impl Engine {
                 return self.assign(run, None);
             }
             Effect::SetLimit(run, limit) => (run, ToSupervisor::SetLimit(limit)),
-            Effect::Signal { run, signal, every_process } => {
-                (run, ToSupervisor::Signal { signal, every_process })
-            }
+            Effect::Signal { run, signal, to } => (run, ToSupervisor::Signal { signal, to }),
         };
         let nodes =
             self.state.job_in(run).and_then(Job::current_run).into_iter().flat_map(Run::busy_nodes);
@@ -48,6 +48,7 @@ impl Engine {
         }
         let stop = job.stop().map(|stop| match stop.purpose {
             StopPurpose::Preempt { .. } => ToSupervisor::Preempt,
+            StopPurpose::Requeue => ToSupervisor::Requeue,
             _ => ToSupervisor::Stop,
         });
         for (rank, part) in
@@ -69,7 +70,8 @@ impl Engine {
                 allotment: Allotment {
                     slice: job.request().slice(),
                     mem: job.request().host_memory(),
-                    cpus: (job.spec.given.cpus || job.request().cpus > 1)
+                    cpus: (!job.request().exclusive
+                        && (job.spec.given.cpus || job.request().cpus > 1))
                         .then_some(job.request().cpus),
                 },
             };
@@ -86,7 +88,10 @@ impl Engine {
         for node in run.nodes() {
             let empty = submission
                 .output_file(job, Some(node))
-                .filter(|_| submission.starts_afresh(job))
+                .filter(|_| {
+                    job.spec.slurm.is_none()
+                        && submission.starts_afresh(job, |job| submission.output_file(job, None))
+                })
                 .map(Into::into);
             self.order(
                 node,
@@ -159,8 +164,22 @@ impl Engine {
             .filter(|(name, _)| name == "PWD")
             .for_each(|(_, value)| value.clone_from(&submission.command.folder));
         describe_job(&mut environment, job, run, rank);
+        let door = job.spec.slurm.as_ref().map(|slurm| slurm.door);
+        let is_slurms = door.is_some_and(|door| door != Door::Submit);
+        environment.retain(|(name, _)| is_slurms || !name.as_bytes().starts_with(b"SLURM_"));
+        if is_slurms {
+            set_variables(
+                &mut environment,
+                variables::of_job(job, run, rank, (&self.state.config().name, &submission)),
+            );
+        }
+        let waits = door.is_some_and(|door| rank > 0 || matches!(door, Door::Srun | Door::Salloc));
+        let error_file = |job: &Job| {
+            submission.file(&submission.command.errors, job, Some(node)).filter(|_| !waits)
+        };
+        let is_only_writer = run.parts.len() == 1 || door.is_some();
         let needs = self.needs(job, &submission, node);
-        let launch = Launch {
+        let mut launch = Launch {
             label: job.label().to_string(),
             // No user has this id. The node puts in the right ones.
             uid: u32::MAX - 1,
@@ -173,7 +192,17 @@ impl Engine {
             },
             takes_input: rank == 0,
             output_file: submission.output_file(job, Some(node)).map(Into::into),
-            empty_output_first: submission.starts_afresh(job) && run.parts.len() == 1,
+            empty_output_first: is_only_writer
+                && submission.starts_afresh(job, |job| submission.output_file(job, None)),
+            error_file: error_file(job).map(|path| {
+                (path.into(), is_only_writer && submission.starts_afresh(job, error_file))
+            }),
+            input_file: submission
+                .file(&submission.command.input, job, Some(node))
+                .filter(|_| !waits)
+                .map(Into::into),
+            for_steps: (run.cpus, run.parts[rank].cards.len() as u32),
+            slurm_stamp: is_slurms.then(|| (node.to_string(), job.id)),
             capture: None,
             bounds: Default::default(),
             time_limit: job.request().time_limit,
@@ -183,21 +212,37 @@ impl Engine {
             words: submission.command.words,
             folder: submission.command.folder,
         };
+        if waits {
+            (launch.words, launch.script, launch.output_file) =
+                (waiter(rank == 0 && launch.mode != Mode::Batch), None, None);
+        }
         Ok((launch, needs))
     }
+}
+
+/// The command of a part that only holds its resources for steps. One that `listens` ends with the
+/// status that its client sends, or when that has gone.
+fn waiter(listens: bool) -> Vec<std::ffi::OsString> {
+    let wait =
+        if listens { "read -r status; exit ${status:-129}" } else { "exec /bin/sleep 2147483647" };
+    vec![
+        "/bin/sh".into(),
+        "-c".into(),
+        format!("trap '' HUP INT QUIT USR1 USR2 ALRM XCPU; {wait}").into(),
+    ]
 }
 
 /// The node adds what concerns its cards.
 fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize) {
     /// These describe another job if the submitter has them.
-    const STALE: [&str; 3] = ["SLURM_", "ROTA_ARRAY_", "ROTA_MASTER_"];
+    const STALE: [&str; 2] = ["ROTA_ARRAY_", "ROTA_MASTER_"];
     let (count, part) = (run.parts.len().to_string(), &run.parts[rank]);
     let mut ours = vec![
         ("ROTA_JOB_ID", job.id.to_string()),
         ("ROTA_JOB_NAME", job.spec.name.to_string()),
         ("ROTA_RESTART_COUNT", job.run_id().attempt.to_string()),
         ("ROTA_ACCOUNT", job.spec.account.to_string()),
-        ("ROTA_CPUS", job.request().cpus.to_string()),
+        ("ROTA_CPUS", run.cpus.to_string()),
         ("ROTA_NODE", part.node.to_string()),
         ("ROTA_NODE_RANK", rank.to_string()),
         ("ROTA_NNODES", count.clone()),
@@ -218,15 +263,14 @@ fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize
             (&["NNODES", "PET_NNODES"], count),
             (&["PET_NPROC_PER_NODE"], part.cards.len().max(1).to_string()),
         ];
-        ours.extend(
-            known_as
-                .iter()
-                .flat_map(|(names, value)| names.iter().map(|&name| (name, value.clone()))),
-        );
+        let all = known_as
+            .iter()
+            .flat_map(|(names, value)| names.iter().map(|&name| (name, value.clone())));
+        // A script that was written for Slurm starts torchrun in its own way.
+        ours.extend(all.filter(|(name, _)| job.spec.slurm.is_none() || name.starts_with("ROTA_")));
     }
     environment.retain(|(name, _)| {
         !STALE.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
-            && ours.iter().all(|(set, _)| name != set)
     });
-    environment.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
+    set_variables(environment, ours);
 }

@@ -33,6 +33,8 @@ struct Notice {
     job: JobView,
     /// More than 1 when waiting tasks of an array end together.
     count: u32,
+    /// The address, if the job asked for mail of this with --mail-type.
+    mail: Option<String>,
 }
 
 impl Notifier {
@@ -72,12 +74,8 @@ impl Engine {
             .chain(preempted)
             .filter_map(|(event, run)| Some((event, self.state.job_in(run)?)));
         let ended = changes.jobs.iter().filter(|job| job.state().is_final()).map(|job| {
-            let has_failed = !matches!(
-                job.state(),
-                JobState::Completed | JobState::Cancelled | JobState::Preempted
-            );
             (
-                if has_failed && hook.events.contains(&Happening::Failure) {
+                if has_failed(job) && hook.events.contains(&Happening::Failure) {
                     Happening::Failure
                 } else {
                     Happening::End
@@ -86,13 +84,16 @@ impl Engine {
             )
         });
         let all = turn.starts.iter().map(|job| (Happening::Start, job)).chain(running).chain(ended);
-        for (event, job) in all.filter(|(event, _)| hook.events.contains(event)) {
+        for (event, job) in
+            all.filter(|(event, job)| hook.events.contains(event) || mail(*event, job).is_some())
+        {
             let job: Job = self.state.measured(job.clone());
             let notice = Notice {
                 event,
                 time: self.now.secs(),
                 job: JobView::new(&job, None),
                 count: job.count,
+                mail: mail(event, &job),
             };
             let input = [serde_json::to_vec(&notice).unwrap_or_default(), b"\n".into()].concat();
             let folder = self
@@ -113,6 +114,29 @@ impl Engine {
             self.notifier.is_dropping = is_full;
         }
     }
+}
+
+fn has_failed(job: &Job) -> bool {
+    !matches!(job.state(), JobState::Completed | JobState::Cancelled | JobState::Preempted)
+}
+
+fn mail(event: Happening, job: &Job) -> Option<String> {
+    let slurm = job.spec.slurm.as_ref()?;
+    let is_wanted = |kind: &str| match event {
+        Happening::Start => kind == "BEGIN",
+        Happening::Preemption => kind == "REQUEUE",
+        Happening::Idle => false,
+        Happening::End | Happening::Failure => {
+            kind == "END"
+                || kind == "FAIL" && has_failed(job)
+                || kind == "TIME_LIMIT" && job.state() == JobState::Timeout
+        }
+    };
+    slurm
+        .remark("mail-type")?
+        .split(',')
+        .any(is_wanted)
+        .then(|| slurm.remark("mail-user").unwrap_or(&job.spec.user).into())
 }
 
 async fn work(mut calls: Receiver<Call>) {

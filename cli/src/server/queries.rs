@@ -26,7 +26,7 @@ pub struct Watcher {
 impl Engine {
     pub(super) fn answer(&mut self, peer: Peer, query: Query, replies: Replies) {
         if let Err(why) = self.try_answer(peer, query, &replies) {
-            let _ = replies.send(Reply::Refused(format!("{why:#}")));
+            let _ = replies.send(Reply::refusal(&why));
         }
     }
 
@@ -90,6 +90,11 @@ impl Engine {
                 parts.for_each(|part| drop(replies.send(Reply::Stored(part.into()))));
                 Reply::StoredPage(next)
             }
+            Query::Lab => Reply::Lab(self.state.lab(self.now, &peer.caller).into()),
+            Query::Try(options) => {
+                let (job, why) = self.state.try_submit(self.cx(), &peer.caller, &options)?;
+                Reply::Tried(job.into(), why)
+            }
             Query::Accounts => Reply::Accounts(self.state.accounts()),
             Query::Audit { before } => {
                 let page = self
@@ -141,6 +146,7 @@ impl Engine {
                 is_idle: self.state.is_idle(job),
                 turn: turns.get(&job.id).copied(),
                 reason: survey.reason(job),
+                code: survey.code(job),
             })
             .peekable();
         while listed.peek().is_some() {
@@ -213,6 +219,7 @@ impl Engine {
         let first = job.runs.last().and_then(|run| run.nodes().next());
         Ok(Private {
             output_file: submission.output_file(job, first).map(Into::into),
+            error_file: submission.file(&submission.command.errors, job, first).map(Into::into),
             places,
             command: submission.command,
         })

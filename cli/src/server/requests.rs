@@ -48,12 +48,13 @@ impl Engine {
                     .map(|acted| Reply::Acted(Acted { jobs: Default::default(), ..acted }))
                     .map_err(Into::into)
             }
-            Request::Account { account, change } => {
+            Request::Rules(changes) => {
                 let before = self.config_text.clone();
-                let notes = self.change_account(caller, &account, &change);
+                let notes = self.change_rules(caller, &changes);
                 notes
                     .iter()
-                    .try_for_each(|_| self.audit_change(caller, &account, &change, &before))?;
+                    .flat_map(|_| &changes)
+                    .try_for_each(|change| self.audit_rule(caller, change, &before))?;
                 notes.map(Reply::Notes)
             }
             Request::Reload => {
@@ -119,8 +120,7 @@ impl Engine {
                 allowed.map(|()| Reply::Done).map_err(Into::into)
             }
         };
-        turn.replies
-            .push((replies, outcome.unwrap_or_else(|why| Reply::Refused(format!("{why:#}")))));
+        turn.replies.push((replies, outcome.unwrap_or_else(|why| Reply::refusal(&why))));
         Ok(())
     }
 

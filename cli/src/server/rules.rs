@@ -1,11 +1,13 @@
 //! Putting new rules in force: from the file, or from `rota account` and into the file.
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::{AccountChange, Caller, Config, Source, listed};
+use rota_core::internal::{AccountChange, Caller, Config, RuleChange, Source, listed};
 
 use super::engine::Engine;
 use super::rules_file::RulesFile;
 use crate::wire::link::Order;
+
+const WOULD_BREAK: &str = "nothing is changed, since the rules would then be wrong";
 
 impl Engine {
     /// Returns what the caller should know.
@@ -44,44 +46,68 @@ impl Engine {
     }
 
     /// Returns what the caller should know.
-    pub(super) fn change_account(
+    pub(super) fn change_rules(
         &mut self,
         caller: &Caller,
-        account: &str,
-        change: &AccountChange,
+        changes: &[RuleChange],
     ) -> Result<Vec<String>> {
-        self.state.permit_change(caller, account, change)?;
-        let path = self.instance.config.clone();
+        const MOST_CHANGES: usize = 1000;
+        anyhow::ensure!(
+            changes.len() <= MOST_CHANGES,
+            "that is more than {MOST_CHANGES} changes at once"
+        );
+        let (path, mut file) = (self.instance.config.clone(), RulesFile::parse(&self.config_text)?);
+        // Each change is judged as things are after the one before.
+        let (mut trial, mut notes) = (self.state.clone(), Vec::new());
+        for change in changes {
+            match change {
+                RuleChange::Account(account, change) => {
+                    trial.permit_change(caller, account, change)?
+                }
+                _ => trial.require_admin(
+                    caller,
+                    "change a QOS, the cluster's limits or an account's place",
+                )?,
+            }
+            file.change(change)?;
+            if let RuleChange::Account(
+                account,
+                AccountChange::Members { coordinators: false, add, names },
+            ) = change
+            {
+                let (old, new) = (
+                    &trial.config().accounts,
+                    self.vet(&file.text()).context(WOULD_BREAK)?.accounts,
+                );
+                let is_moved = |user: &String| {
+                    changes.contains(&RuleChange::Account(
+                        account.clone(),
+                        AccountChange::DefaultFor(user.clone()),
+                    ))
+                };
+                if *add {
+                    file.keep_defaults(names, old, &new)?
+                } else {
+                    file.tidy_defaults(names, &new)
+                }
+                notes.extend(names.iter().filter(|user| *add && *old.default_of(user) != **account && !is_moved(user)).map(|user| {
+                    format!("{user}'s default account stays {}; their jobs name this one with --account, or an admin runs `rota account set-default`", old.default_of(user))
+                }));
+            }
+            let config = self.vet(&file.text()).context(WOULD_BREAK)?;
+            trial.permit_new_defaults(caller, &config)?;
+            trial.reconfigure(config)?;
+        }
         if self.instance.config_text()? != self.config_text {
             bail!(
                 "{} has changed since the server read it; an admin must run `rota config reload` first",
                 path.display()
             );
         }
-        let (mut file, mut notes) = (RulesFile::parse(&self.config_text)?, Vec::new());
-        file.apply(account, change)?;
-        let would_break = "nothing is changed, since the rules would then be wrong";
-        if let AccountChange::Members { coordinators: false, add: true, names } = change {
-            let old = &self.state.config().accounts;
-            file.keep_defaults(names, old, &self.vet(&file.text()).context(would_break)?.accounts)?;
-            let others = names.iter().filter(|user| *old.default_of(user) != *account);
-            for user in others {
-                let default = old.default_of(user);
-                notes.push(format!(
-                    "{user}'s default account stays {default}; their jobs name this one with \
-                     --account, or an admin runs `rota account set-default`"
-                ));
-            }
-        }
-        if let AccountChange::Members { coordinators: false, add: false, names } = change {
-            file.tidy_defaults(names, &self.vet(&file.text()).context(would_break)?.accounts);
-        }
         let text = file.text();
-        let config = self.vet(&text).context(would_break)?;
-        self.state.permit_new_defaults(caller, &config)?;
         crate::sys::replace_file(&path, 0o644, text.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
-        self.adopt(config, text)?;
+        self.adopt(trial.config().clone(), text)?;
         Ok([notes, self.stranded()].concat())
     }
 

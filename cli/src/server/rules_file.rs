@@ -1,7 +1,7 @@
 //! Changing `rota.toml` on behalf of `rota account`, with its comments and layout kept.
 
 use anyhow::{Context, Result, bail};
-use rota_core::internal::{AccountChange, Accounts, DEFAULT_ACCOUNT};
+use rota_core::internal::{AccountChange, Accounts, DEFAULT_ACCOUNT, QosChange, RuleChange};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 pub struct RulesFile {
@@ -20,7 +20,49 @@ impl RulesFile {
         if self.has_crlf { text.replace('\n', "\r\n") } else { text }
     }
 
-    pub fn apply(&mut self, account: &str, change: &AccountChange) -> Result<()> {
+    pub fn change(&mut self, change: &RuleChange) -> Result<()> {
+        let list = |names: &[String]| (!names.is_empty()).then(|| Array::from_iter(names).into());
+        let (table, key, value) = match change {
+            RuleChange::Account(account, change) => return self.apply(account, change),
+            RuleChange::ClusterLimits(settings) => return self.set_limits(&[], settings),
+            RuleChange::Parent(account, parent) => {
+                (["accounts", account], "parent", parent.as_ref().map(Value::from))
+            }
+            RuleChange::AccountQos(account, names) => (["accounts", account], "qos", list(names)),
+            RuleChange::UserQos(user, names) => (["users", user], "qos", list(names)),
+            RuleChange::Qos(name, QosChange::Add) => return self.table(&["qos", name]).map(drop),
+            RuleChange::Qos(name, QosChange::Remove) => {
+                return self
+                    .table(&["qos"])?
+                    .remove(name)
+                    .map(drop)
+                    .with_context(|| format!("QOS {name} always exists"));
+            }
+            RuleChange::Qos(name, QosChange::Limits(settings)) => {
+                return self.set_limits(&["qos", name], settings);
+            }
+            RuleChange::Qos(name, QosChange::Priority(level)) => {
+                (["qos", name], "priority", Some(i64::from(*level).into()))
+            }
+            RuleChange::Qos(name, QosChange::Preempts(names)) => {
+                (["qos", name], "preempts", list(names))
+            }
+            RuleChange::Qos(name, QosChange::OverPartition(lifts)) => {
+                (["qos", name], "over_partition", lifts.then(|| true.into()))
+            }
+        };
+        match value {
+            Some(value) => set(self.table(&table)?, key, value),
+            None => drop(self.table(&table)?.remove(key)),
+        }
+        Ok(())
+    }
+
+    fn set_limits(&mut self, scope: &[&str], settings: &[(String, Option<String>)]) -> Result<()> {
+        settings.iter().try_for_each(|(key, value)| self.set_limit(scope, key, value.as_deref()))
+    }
+
+    fn apply(&mut self, account: &str, change: &AccountChange) -> Result<()> {
         match change {
             AccountChange::Add { parent, shares } => {
                 let table = self.account(account)?;
@@ -50,11 +92,7 @@ impl RulesFile {
             AccountChange::Shares(shares) => {
                 set(self.account(account)?, "shares", i64::from(*shares).into())
             }
-            AccountChange::Limits(settings) => {
-                settings
-                    .iter()
-                    .try_for_each(|(key, value)| self.set_limit(account, key, value.as_deref()))?;
-            }
+            AccountChange::Limits(settings) => self.set_limits(&["accounts", account], settings)?,
         }
         Ok(())
     }
@@ -90,7 +128,15 @@ impl RulesFile {
             .filter(|(user, item)| leaves(user) && is_pinned(item))
             .map(|(user, _)| user.into())
             .collect();
-        gone.iter().for_each(|user| drop(users.remove(user)));
+        for user in gone {
+            let rest = users
+                .get_mut(&user)
+                .and_then(Item::as_table_like_mut)
+                .map(|table| (table.remove("default_account"), table.len()).1);
+            if rest == Some(0) {
+                users.remove(&user);
+            }
+        }
     }
 
     fn change_list(&mut self, account: &str, key: &str, add: bool, names: &[String]) -> Result<()> {
@@ -116,7 +162,7 @@ impl RulesFile {
     }
 
     /// `key` is as `per_user.gpus`, or `except.ann.per_user.gpus`.
-    fn set_limit(&mut self, account: &str, key: &str, value: Option<&str>) -> Result<()> {
+    fn set_limit(&mut self, scope: &[&str], key: &str, value: Option<&str>) -> Result<()> {
         let split = ["total.", "per_user.", "per_job."].iter().find_map(|per| {
             let (before, resource) = key.split_once(per)?;
             let user = before.strip_prefix("except.").and_then(|user| user.strip_suffix('.'));
@@ -130,10 +176,8 @@ impl RulesFile {
             bail!("`{key}` is not a limit; write total.gpus=4, per_user.gpus=2 or per_job.time=1d")
         };
         let except = user.into_iter().flat_map(|user| ["except", user]);
-        self.account(account)?;
-        let limits = self.table(
-            &["accounts", account, "limits"].into_iter().chain(except).collect::<Vec<_>>(),
-        )?;
+        let limits =
+            self.table(&scope.iter().copied().chain(["limits"]).chain(except).collect::<Vec<_>>())?;
         let keys = limits
             .entry(per)
             .or_insert(toml_edit::InlineTable::new().into())
@@ -143,10 +187,9 @@ impl RulesFile {
             Some(value) => {
                 set(keys, resource, value.parse::<i64>().map_or_else(|_| value.into(), Value::from))
             }
-            None => drop(
-                keys.remove(resource)
-                    .with_context(|| format!("account {account} has no limit {key}"))?,
-            ),
+            None => drop(keys.remove(resource).with_context(|| {
+                format!("{} has no limit {key}", scope.last().unwrap_or(&"the cluster"))
+            })?),
         }
         if keys.is_empty() {
             limits.remove(per);

@@ -13,7 +13,7 @@ use super::payloads::{Blob, Count, Manifest};
 use super::{Invitation, Meta, Store, Trust, keys};
 use crate::payload::{CommandLine, Mode, Submission};
 use crate::supervisor::protocol::{
-    Bounds, EndRecord, FromSupervisor, Launch, Stream, ToSupervisor,
+    self, Bounds, EndRecord, FromSupervisor, Launch, Stream, ToSupervisor,
 };
 use crate::sys::{clock::Clock, inherited::Inherited, terminal::Size};
 use crate::wire::tls::Certificate;
@@ -55,6 +55,9 @@ fn job(status: Status) -> Job {
         gres: [("licence".into(), 3)].into(),
         constraint: Some("a|b".parse().unwrap()),
         share: true,
+        nodelist: vec!["a".into()],
+        exclude: vec!["b".into()],
+        exclusive: true,
     };
     let cards = vec![HeldCard { index: 1, uuid: "GPU-1".into() }];
     let part = |node: &str| Part {
@@ -84,6 +87,22 @@ fn job(status: Status) -> Job {
             warning: Some(WARNING),
             passed_over: Default::default(),
             from_untrusted: true,
+            comment: Some("c".into()),
+            slurm: Some(
+                slurm::SlurmJob {
+                    door: slurm::Door::Salloc,
+                    tasks: Some(1),
+                    tasks_per_node: Some(2),
+                    tasks_per_gpu: Some(3),
+                    cpus_per_task: Some(4),
+                    cpus_per_gpu: Some(5),
+                    gpus_per_task: "a:6".parse().ok(),
+                    mem_per_cpu: Some(Mib(7)),
+                    overcommits: true,
+                    remarks: [("k".into(), "v".into())].into(),
+                }
+                .into(),
+            ),
             given: Given {
                 gpus: true,
                 cpus: false,
@@ -193,6 +212,9 @@ fn other_records_keep_their_bytes() {
         words: vec!["ls".into()],
         folder: "/".into(),
         output: Some("%j".into()),
+        errors: Some("e".into()),
+        input: Some("i".into()),
+        appends: true,
         mode: Mode::Terminal(SIZE),
         inherited: inherited(),
     };
@@ -384,9 +406,20 @@ fn end_record() -> EndRecord {
 #[test]
 fn the_supervisors_messages_keep_their_bytes() {
     use ToSupervisor as To;
-    let step =
-        To::Step { words: vec!["ls".into()], terminal: Some(SIZE), term: Some("xterm".into()) };
-    let signal = To::Signal { signal: Signal(10), every_process: true };
+    let step = To::Step(
+        protocol::Task {
+            words: vec!["ls".into()],
+            terminal: Some(SIZE),
+            environment: Some(Vec::new()),
+            variables: vec![("A".into(), "1".into())],
+            folder: Some("/".into()),
+            cards: Some(vec![1]),
+            step: Some(2),
+            ticket: Some(3),
+        }
+        .into(),
+    );
+    let signal = To::Signal { signal: Signal(10), to: Recipients::Steps };
     message(
         "orders",
         [
@@ -397,6 +430,7 @@ fn the_supervisors_messages_keep_their_bytes() {
             To::SetLimit(Some(Span(1))),
             To::Preempt,
             To::OutOfMemory("m".into()),
+            To::Requeue,
         ],
     );
     message(
@@ -408,6 +442,9 @@ fn the_supervisors_messages_keep_their_bytes() {
             To::InputEnd,
             To::Resize(SIZE),
             To::SignalStep(Signal(2)),
+            To::Reserve(protocol::Reservation { key: 1, cpus: 2, gpus: 3, takes_number: true }),
+            To::Rejoin(4),
+            To::SignalTasks { step: 5, signal: Signal(6) },
         ],
     );
     use FromSupervisor as From;
@@ -420,6 +457,7 @@ fn the_supervisors_messages_keep_their_bytes() {
             From::Output(Stream::Err, vec![1]),
             From::StepEnded(3),
             From::Session(4),
+            From::Reserved(Some((5, vec![6]))),
         ],
     );
     let failed = Finish::NotLaunched { code: 127, why: "w".into() };
@@ -485,5 +523,9 @@ fn launch() -> Launch {
         warning: Some(WARNING),
         grace: Span(7),
         bounds: Bounds { cgroup: Some("g".into()), cpus: vec![8], mem: Some(Mib(9)) },
+        error_file: Some(("e".into(), true)),
+        input_file: Some("i".into()),
+        for_steps: (10, 11),
+        slurm_stamp: Some(("n".into(), JobId(12))),
     }
 }

@@ -1,23 +1,22 @@
 //! A started job: its processes, its time limit, and how it is brought to an end.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{self as core, Finish, Span};
+use rota_core::internal::{self as core, Finish, Recipients, Span};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
 
-use super::StepRequest;
 use super::capture::{Audience, Capture};
 use super::connections::Step;
-use super::protocol::{Launch, RunFiles, Stream};
+use super::protocol::{Launch, RunFiles, Stream, Task};
 use super::spawn::{
-    ChildStreams, Failure, Identity, check_folder, failure, node_fault, open_output, script_words,
-    spawn,
+    ChildStreams, Failure, Identity, check_folder, failure, node_fault, open_input, open_output,
+    script_words, spawn,
 };
+use super::steps::Steps;
 use super::streams::{self, Input, Pump};
 use crate::payload::Mode;
 use crate::sys::{cgroup::Cgroup, processes};
@@ -31,7 +30,7 @@ pub struct Job {
     pub launch: Launch,
     identity: Identity,
     pub command: Pid,
-    steps: HashMap<Pid, Sender<i32>>,
+    pub steps: Steps,
     pub input: Option<Input>,
     pump: Option<Pump>,
     notes: Notes,
@@ -55,6 +54,7 @@ pub enum Stopping {
 /// Where the supervisor's own remarks on a job go.
 struct Notes {
     file: Option<File>,
+    errors: Option<File>,
     capture: Option<Capture>,
 }
 
@@ -74,13 +74,23 @@ impl Job {
             None => launch.words.clone(),
         };
         launch.inherited.apply_umask();
-        let file = identity.run(|| {
+        let (file, errors, source) = identity.run(|| {
             check_folder(&launch.folder)?;
-            launch
+            let file = launch
                 .output_file
                 .as_ref()
                 .map(|path| open_output(path.as_ref(), launch.empty_output_first))
-                .transpose()
+                .transpose()?;
+            let errors = launch
+                .error_file
+                .as_ref()
+                .map(|(path, empty_first)| open_output(path.as_ref(), *empty_first))
+                .transpose()?;
+            Ok((
+                file,
+                errors,
+                launch.input_file.as_ref().map(|path| open_input(path.as_ref())).transpose()?,
+            ))
         })?;
         let capture = launch
             .capture
@@ -88,18 +98,19 @@ impl Job {
             .map(|path| Capture::open(path.as_ref(), &identity, audience.clone()));
         let capture =
             capture.transpose().map_err(|error| node_fault("cannot keep the output", &error))?;
-        let mut notes = Notes { file, capture };
+        let mut notes = Notes { file, errors, capture };
         let (streams, input, pump) = notes
-            .streams(launch.mode, &identity)
+            .streams(launch.mode, source, &identity)
             .map_err(|error| node_fault("cannot connect the output", &error))?;
-        let command = spawn(&launch, &identity, &words, None, streams)
-            .inspect_err(|(_, why)| notes.say(why))?;
+        let command =
+            spawn(&launch, &identity, (&words, &launch.environment, &launch.folder), streams)
+                .inspect_err(|(_, why)| notes.say(why))?;
         input.iter().filter(|_| !launch.takes_input).for_each(Input::close);
         Ok(Job {
             launch,
             identity,
             command,
-            steps: HashMap::new(),
+            steps: Steps::default(),
             input,
             pump,
             notes,
@@ -114,17 +125,35 @@ impl Job {
 
     pub fn start_step(
         &mut self,
-        request: &StepRequest,
+        task: &Task,
+        exited: Sender<i32>,
         unfinished: Sender<()>,
     ) -> Result<Step, Failure> {
         if self.kill_at.is_some() {
             return Err((1, format!("job {} is ending", self.launch.label)));
         }
-        let (streams, input, outputs) = streams::connect(request.terminal, &self.identity)
+        let (streams, input, outputs) = streams::connect(task.terminal, &self.identity)
             .map_err(|error| failure("cannot connect the step", &error))?;
-        let pid =
-            spawn(&self.launch, &self.identity, &request.words, request.term.clone(), streams)?;
-        self.steps.insert(pid, request.exited.clone());
+        let mut environment =
+            task.environment.clone().unwrap_or_else(|| self.launch.environment.clone());
+        crate::node::pass_to_step(
+            &self.launch.environment,
+            &mut environment,
+            task.cards.as_deref(),
+        );
+        crate::payload::set_variables(&mut environment, task.variables.clone());
+        // The submitter's folder need not be on every node.
+        let folder = task
+            .folder
+            .as_ref()
+            .filter(|folder| self.identity.run(|| check_folder(folder)).is_ok());
+        let pid = spawn(
+            &self.launch,
+            &self.identity,
+            (&task.words, &environment, folder.unwrap_or(&self.launch.folder)),
+            streams,
+        )?;
+        self.steps.add(pid, task.step, exited);
         Ok(Step { pid, input, outputs, unfinished })
     }
 
@@ -134,8 +163,9 @@ impl Job {
     }
 
     /// TERM to every process now, and KILL when the grace is over.
-    pub fn stop(&mut self, why: Stopping) {
+    pub fn stop(&mut self, why: Stopping, slurms_words: &str) {
         if self.kill_at.is_none() {
+            self.stamp(slurms_words);
             self.stopping = Some(why);
             self.terminate(self.launch.grace.into());
         }
@@ -153,9 +183,10 @@ impl Job {
     /// warning was meant to give, or for most of the grace.
     pub fn preempt(&mut self) {
         let Some(warning) = self.launch.warning.filter(|_| self.kill_at.is_none()) else {
-            return self.stop(Stopping::Told);
+            return self.stop(Stopping::Told, " DUE TO PREEMPTION");
         };
         let (now, grace) = (Instant::now(), Duration::from(self.launch.grace));
+        self.stamp(" DUE TO PREEMPTION");
         self.warn(warning);
         self.stopping = Some(Stopping::Told);
         self.term_at = Some(now + Duration::from(warning.before).min(grace * 4 / 5));
@@ -164,12 +195,13 @@ impl Job {
 
     /// To the command and the steps. A script that would die of USR1 or USR2 passes them to the
     /// programs in it that listen, and stopping or continuing a script means all of it.
-    pub fn signal(&self, signal: core::Signal, every_process: bool) {
+    pub fn signal(&self, signal: core::Signal, to: Recipients) {
         let Some(signal) = Signal::from_named_raw(signal.0.into()) else { return };
-        let tops =
-            self.steps.keys().copied().chain(self.exit_code.is_none().then_some(self.command));
+        let command = (self.exit_code.is_none() && to != Recipients::Steps).then_some(self.command);
+        let tops = self.steps.all().chain(command);
         let targets: Vec<Pid> = match signal {
-            _ if every_process => processes::descendants(&[getpid()]),
+            _ if to == Recipients::All => processes::descendants(&[getpid()]),
+            _ if to == Recipients::Command => command.into_iter().collect(),
             Signal::STOP | Signal::CONT => processes::descendants(&[getpid()]),
             Signal::USR1 | Signal::USR2 => {
                 tops.flat_map(|top| processes::listeners(top, signal)).collect()
@@ -181,15 +213,44 @@ impl Job {
 
     fn warn(&mut self, warning: core::Warning) {
         self.warned = true;
-        match Signal::from_named_raw(warning.signal.0.into()).filter(|_| warning.command_only) {
-            Some(signal) => processes::send(&[self.command], signal),
-            None => self.signal(warning.signal, false),
+        self.signal(
+            warning.signal,
+            match self.launch.slurm_stamp {
+                _ if warning.command_only => Recipients::Command,
+                Some(_) => Recipients::Steps,
+                None => Recipients::CommandAndSteps,
+            },
+        );
+    }
+
+    /// The line that tools look for in the output of a job that was stopped.
+    fn stamp(&mut self, why: &str) {
+        if let Some(((node, id), file)) = self
+            .launch
+            .slurm_stamp
+            .as_ref()
+            .zip(self.notes.errors.as_mut().or(self.notes.file.as_mut()))
+        {
+            let now = crate::slurm::date(crate::sys::clock::wall_time());
+            let _ = file.write_all(
+                format!(
+                    "slurmstepd-{node}: error: *** JOB {id} ON {node} CANCELLED AT {now}{why} ***\n"
+                )
+                .as_bytes(),
+            );
+        }
+    }
+
+    /// Tasks that are being stopped have had their TERM, and a second could cut their tidying short.
+    pub fn signal_tasks(&self, step: u64, signal: core::Signal) {
+        if self.kill_at.is_none() || i32::from(signal.0) != libc::SIGTERM {
+            self.steps.of(step).into_iter().for_each(|task| self.signal_step(task, signal));
         }
     }
 
     pub fn signal_step(&self, step: Pid, signal: core::Signal) {
-        if let Some(signal) =
-            Signal::from_named_raw(signal.0.into()).filter(|_| self.steps.contains_key(&step))
+        if let Some(signal) = Signal::from_named_raw(signal.0.into())
+            .filter(|_| self.steps.all().any(|task| task == step))
         {
             let _ = kill_process_group(step, signal);
         }
@@ -219,7 +280,7 @@ impl Job {
             }
             _ if self.kill_at.is_some() => {}
             (Some(_), _) => self.terminate(LEFTOVER_GRACE.min(self.launch.grace.into())),
-            _ if due(self.limit_time()) => self.stop(Stopping::TimeLimit),
+            _ if due(self.limit_time()) => self.stop(Stopping::TimeLimit, " DUE TO TIME LIMIT"),
             (_, Some(warning)) if !self.warned && due(self.warning_time()) => self.warn(warning),
             _ => {}
         }
@@ -242,7 +303,8 @@ impl Job {
         processes::send(&all, Signal::CONT);
         // An interactive shell ignores TERM, and ends when its terminal hangs up.
         let shell = matches!(self.launch.mode, Mode::Terminal(_)) && self.exit_code.is_none();
-        let steps = self.steps.keys().copied().filter(|_| self.exit_code.is_some());
+        let steps =
+            self.steps.all().filter(|_| self.exit_code.is_some() && self.stopping.is_none());
         processes::send(
             &steps.chain(shell.then_some(self.command)).collect::<Vec<Pid>>(),
             Signal::HUP,
@@ -262,8 +324,8 @@ impl Job {
                 status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
             if pid == self.command && self.exit_code.is_none() {
                 self.exit_code = code;
-            } else if let (Some(exited), Some(code)) = (self.steps.remove(&pid), code) {
-                let _ = exited.send(code);
+            } else if let Some(code) = code {
+                self.steps.ended(pid, code);
             }
         }
     }
@@ -295,10 +357,12 @@ impl Job {
             Some(Stopping::Told) => Finish::Stopped(Some(code)),
             Some(Stopping::TimeLimit) => {
                 let limit = self.launch.time_limit.unwrap_or_default();
-                self.notes.say(&format!(
-                    "job {} was stopped at its time limit of {limit}",
-                    self.launch.label
-                ));
+                if self.launch.slurm_stamp.is_none() {
+                    self.notes.say(&format!(
+                        "job {} was stopped at its time limit of {limit}",
+                        self.launch.label
+                    ));
+                }
                 Finish::TimedOut(code)
             }
         }
@@ -310,12 +374,18 @@ impl Notes {
     fn streams(
         &self,
         mode: Mode,
+        source: Option<File>,
         identity: &Identity,
     ) -> std::io::Result<(ChildStreams, Option<Input>, Option<Pump>)> {
         let mut file = self.file.as_ref().map(File::try_clone).transpose()?;
         let Some(capture) = self.capture.clone() else {
             let file = file.map_or_else(|| File::create("/dev/null"), Ok)?;
-            let fds = [File::open("/dev/null")?.into(), file.try_clone()?.into(), file.into()];
+            let errors = self.errors.as_ref().unwrap_or(&file).try_clone()?;
+            let fds = [
+                source.map_or_else(|| File::open("/dev/null"), Ok)?.into(),
+                file.into(),
+                errors.into(),
+            ];
             return Ok((ChildStreams { fds, is_terminal: false }, None, None));
         };
         let terminal = if let Mode::Terminal(size) = mode { Some(size) } else { None };
@@ -335,7 +405,7 @@ impl Notes {
 
     /// Writes to the output file. `rota run` makes its own report.
     fn say(&mut self, text: &str) {
-        if let Some(file) = &mut self.file {
+        if let Some(file) = self.errors.as_mut().or(self.file.as_mut()) {
             let _ = writeln!(file, "rota: {text}");
         }
     }

@@ -5,12 +5,13 @@
 
 pub mod capture;
 mod connections;
+mod image;
 mod job;
 pub mod protocol;
 pub mod spawn;
+mod steps;
 mod streams;
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
@@ -24,14 +25,14 @@ use anyhow::{Context, Result};
 use capture::Audience;
 use job::{Job, Stopping};
 use nix::sys::resource::{UsageWho, getrusage};
-use protocol::{EndRecord, FromSupervisor, Launch, RunFiles, ToSupervisor};
+use protocol::{EndRecord, FromSupervisor, Launch, Reservation, RunFiles, Task, ToSupervisor};
 use rota_core::internal::{Finish, Mib, Record, Signal};
 use rustix::process::Pid;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use spawn::Failure;
 pub use streams::CHUNK;
 
-use crate::sys::{cgroup::Cgroup, terminal::Size};
+use crate::sys::cgroup::Cgroup;
 use crate::wire::frame;
 
 /// The first argument that makes this binary a supervisor.
@@ -56,15 +57,16 @@ enum Event {
     Attach { uid: u32, client: UnixStream, reply: Sender<Result<streams::Input, &'static str>> },
     Step(StepRequest),
     SignalStep(Pid, Signal),
+    Reserve { uid: u32, wanted: Reservation, reply: Sender<Option<(u32, Vec<u32>)>> },
+    Release(u64),
+    SignalTasks { uid: u32, step: u64, signal: Signal },
     ChildChanged,
     Terminated,
 }
 
 struct StepRequest {
     uid: u32,
-    words: Vec<OsString>,
-    terminal: Option<Size>,
-    term: Option<OsString>,
+    task: Box<Task>,
     reply: Sender<Result<connections::Step, Failure>>,
     exited: Sender<i32>,
 }
@@ -136,7 +138,9 @@ impl Supervisor {
                 Event::ServerCame(server) => self.servers.push(server),
                 Event::ServerWent => return None,
                 Event::Order(ToSupervisor::Launch(launch)) => break *launch,
-                Event::Order(ToSupervisor::Stop | ToSupervisor::Preempt) => {
+                Event::Order(
+                    ToSupervisor::Stop | ToSupervisor::Preempt | ToSupervisor::Requeue,
+                ) => {
                     return Some(Finish::Stopped(None));
                 }
                 other => early.push(other),
@@ -196,13 +200,12 @@ impl Supervisor {
                 self.servers = vec![server];
                 self.name_session(job);
             }
-            Event::Order(ToSupervisor::Stop) => job.stop(Stopping::Told),
+            Event::Order(ToSupervisor::Stop) => job.stop(Stopping::Told, ""),
+            Event::Order(ToSupervisor::Requeue) => job.stop(Stopping::Told, " DUE TO JOB REQUEUE"),
             Event::Order(ToSupervisor::Preempt) => job.preempt(),
             Event::Order(ToSupervisor::OutOfMemory(why)) => job.kill_for_memory(why),
             Event::Order(ToSupervisor::SetLimit(limit)) => job.set_limit(limit),
-            Event::Order(ToSupervisor::Signal { signal, every_process }) => {
-                job.signal(signal, every_process)
-            }
+            Event::Order(ToSupervisor::Signal { signal, to }) => job.signal(signal, to),
             Event::Attach { uid, client, reply } => {
                 let input = job.input.clone().filter(|_| may_join(job, uid)).ok_or(NOT_YOURS);
                 if input.is_ok() {
@@ -213,11 +216,21 @@ impl Supervisor {
             }
             Event::Step(request) => {
                 let _ = request.reply.send(match may_join(job, request.uid) {
-                    true => job.start_step(&request, self.unfinished_steps.clone()),
+                    true => {
+                        job.start_step(&request.task, request.exited, self.unfinished_steps.clone())
+                    }
                     false => Err((1, NOT_YOURS.into())),
                 });
             }
             Event::SignalStep(step, signal) => job.signal_step(step, signal),
+            Event::Reserve { uid, wanted, reply } if may_join(job, uid) => {
+                drop(reply.send(job.steps.reserve(wanted, job.launch.for_steps)))
+            }
+            Event::Release(key) => job.steps.release(key),
+            Event::SignalTasks { uid, step, signal } if may_join(job, uid) => {
+                job.signal_tasks(step, signal)
+            }
+            Event::Reserve { .. } | Event::SignalTasks { .. } => {}
             Event::Order(_) | Event::ServerWent | Event::ChildChanged | Event::Terminated => {}
         }
     }

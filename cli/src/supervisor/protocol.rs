@@ -8,7 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rota_core::internal::{Finish, JobId, Mib, Record, RunId, Signal, Span, Time, Warning};
+use rota_core::internal::{
+    Finish, JobId, Mib, Recipients, Record, RunId, Signal, Span, Time, Warning,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::payload::{Environment, Mode};
@@ -24,17 +26,14 @@ pub enum ToSupervisor {
     Stop,
     Signal {
         signal: Signal,
-        every_process: bool,
+        to: Recipients,
     },
     SetLimit(Option<Span>),
     /// Opens the connection of `rota run`.
     Attach,
-    /// Opens the connection of `rota exec`. The step is hung up on when it closes.
-    Step {
-        words: Vec<OsString>,
-        terminal: Option<Size>,
-        term: Option<OsString>,
-    },
+    /// Opens the connection of `rota exec`, or of one of `srun`'s tasks. The process is hung up on when
+    /// it closes.
+    Step(Box<Task>),
     Input(Vec<u8>),
     InputEnd,
     Resize(Size),
@@ -43,6 +42,45 @@ pub enum ToSupervisor {
     Preempt,
     /// Kill it at once, for this reason.
     OutOfMemory(String),
+    /// As `Stop`, for a job that goes back to the queue.
+    Requeue,
+    /// Opens a connection that holds part of the job's resources for a step.
+    Reserve(Reservation),
+    /// Opens a connection that takes over from the lost one of the task with this ticket.
+    Rejoin(u64),
+    /// Opens a connection, and is all that it says.
+    SignalTasks {
+        step: u64,
+        signal: Signal,
+    },
+}
+
+/// One process of a step.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub words: Vec<OsString>,
+    pub terminal: Option<Size>,
+    /// In place of the job's, apart from what Rota has set there.
+    pub environment: Option<Environment>,
+    /// These come last.
+    pub variables: Environment,
+    pub folder: Option<OsString>,
+    /// Positions among the job's cards, unless it sees them all.
+    pub cards: Option<Vec<u32>>,
+    /// The key of its [`Reservation`].
+    pub step: Option<u64>,
+    /// With one, it outlasts its connection for a while, unless that ends with [`ToSupervisor::Stop`].
+    pub ticket: Option<u64>,
+}
+
+/// It lasts until its connection has closed and its tasks have ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    pub key: u64,
+    pub cpus: u32,
+    pub gpus: u32,
+    /// The job's first node numbers its steps.
+    pub takes_number: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +93,8 @@ pub enum FromSupervisor {
     StepEnded(i32),
     /// The id of the command's session, for the server to clear should the supervisor die.
     Session(i32),
+    /// The step's number and its cards, unless other steps have too much.
+    Reserved(Option<(u32, Vec<u32>)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +123,13 @@ pub struct Launch {
     pub warning: Option<Warning>,
     pub grace: Span,
     pub bounds: Bounds,
+    /// With whether to empty it first.
+    pub error_file: Option<(OsString, bool)>,
+    pub input_file: Option<OsString>,
+    /// The CPUs and cards that steps divide among them.
+    pub for_steps: (u32, u32),
+    /// For a job that came through Slurm's commands: the node and id that its messages name.
+    pub slurm_stamp: Option<(String, JobId)>,
 }
 
 /// What the node has set up for a run.

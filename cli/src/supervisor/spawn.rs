@@ -8,7 +8,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -20,8 +20,9 @@ use rustix::thread::{
     CpuSet, sched_setaffinity, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
 };
 
+use super::image::Image;
 use super::protocol::Launch;
-use crate::payload::find_program;
+use crate::payload::{Environment, find_program};
 use crate::sys;
 
 /// A shell's exit code for a failure to start, and the reason.
@@ -110,6 +111,14 @@ pub fn open_output(path: &Path, empty_first: bool) -> Result<File, Failure> {
         .map_err(|error| failure(&format!("cannot write the output to {}", path.display()), &error))
 }
 
+/// Call it as the user.
+pub fn open_input(path: &Path) -> Result<File, Failure> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+    file.and_then(|file| Ok(rustix::fs::fcntl_setfl(&file, OFlags::empty()).map(|()| file)?))
+        .map_err(|error| failure(&format!("cannot read the input from {}", path.display()), &error))
+}
+
 /// The words that run a spooled script. Its interpreter is named, since the spool may be on a
 /// disk that allows no execution.
 pub fn script_words(script: &[u8], path: &Path, arguments: &[OsString]) -> Vec<OsString> {
@@ -124,13 +133,11 @@ pub fn script_words(script: &[u8], path: &Path, arguments: &[OsString]) -> Vec<O
 pub fn spawn(
     launch: &Launch,
     identity: &Identity,
-    words: &[OsString],
-    term: Option<OsString>,
+    (words, environment, folder): (&[OsString], &Environment, &OsString),
     ChildStreams { fds: [input, output, errors], is_terminal }: ChildStreams,
 ) -> Result<Pid, Failure> {
-    let (name, arguments) = words.split_first().ok_or((127, "there is no command".to_owned()))?;
-    let program =
-        identity.run(|| find_program(name, launch.folder.as_ref(), &launch.environment))?;
+    let name = words.first().ok_or((127, "there is no command".to_owned()))?;
+    let program = identity.run(|| find_program(name, folder.as_ref(), environment))?;
     let cannot_run = |error: io::Error| match error.kind() {
         io::ErrorKind::NotFound => (
             127,
@@ -142,11 +149,10 @@ pub fn spawn(
         _ => (126, format!("cannot run {}: {}", name.display(), sys::reason(&error))),
     };
     let folder =
-        CString::new(launch.folder.clone().into_vec()).map_err(|error| cannot_run(error.into()))?;
+        CString::new(folder.clone().into_vec()).map_err(|error| cannot_run(error.into()))?;
+    let mut image = Image::new(program.as_os_str(), words, environment).map_err(cannot_run)?;
     let mut command = Command::new(program);
-    command.arg0(name).args(arguments).stdin(input).stdout(output).stderr(errors);
-    let settable = launch.environment.iter().filter(|(name, _)| !name.as_bytes().is_empty());
-    command.env_clear().envs(settable.cloned()).envs(term.map(|term| ("TERM", term)));
+    command.stdin(input).stdout(output).stderr(errors);
 
     let (identity, inherited) = (identity.clone(), launch.inherited.clone());
     let members = launch
@@ -183,7 +189,8 @@ pub fn spawn(
         identity.assume()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         inherited.apply();
-        Ok(rustix::process::chdir(&*folder)?)
+        rustix::process::chdir(&*folder)?;
+        Err(image.execute())
     };
     // SAFETY: between fork and exec, `prepare` only makes system calls on data made beforehand.
     // It takes no lock and allocates nothing.

@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use rota_core::internal::{
-    Accepted, AccountChange, AccountView, Acted, Action, Filter, GpuView, Hardware, Job, JobId,
-    JobOptions, JobRef, JobState, Name, NodeChange, NodeView, Reason, Selection, Span, Why,
+    Accepted, AccountView, Acted, Action, Filter, GpuView, Hardware, Job, JobId, JobOptions,
+    JobRef, JobState, LabView, Name, NodeChange, NodeView, Reason, RuleChange, Selection, Span,
+    Topic, Why,
 };
 use serde::{Deserialize, Serialize};
 
@@ -53,10 +54,8 @@ pub enum Request {
         action: Action,
         selection: Selection,
     },
-    Account {
-        account: String,
-        change: AccountChange,
-    },
+    /// All or none.
+    Rules(Vec<RuleChange>),
     Query(Query),
     Nodes {
         names: Vec<Name>,
@@ -104,6 +103,9 @@ pub enum Query {
     Wait(JobRef),
     Cluster,
     Accounts,
+    Lab,
+    /// What would become of such a job: a [`Reply::Tried`].
+    Try(Box<JobOptions>),
     Rules,
     /// One page of the audit log, newest first.
     Audit {
@@ -121,6 +123,10 @@ pub enum Reply {
     Away(String),
     /// The server is stopping because it was told to.
     Stopping,
+    /// A refusal of the scheduler's.
+    RefusedFor(Topic, String),
+    Lab(Box<LabView>),
+    Tried(Box<Job>, Why),
     Accepted(Accepted),
     Acted(Acted),
     /// Part of a list, which a [`Reply::Done`] ends.
@@ -163,6 +169,8 @@ pub struct Listed {
     pub turn: Option<u32>,
     pub is_idle: bool,
     pub reason: Option<Reason>,
+    /// The reason as Slurm would give it.
+    pub code: Option<std::borrow::Cow<'static, str>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -184,6 +192,7 @@ pub struct Detail {
 pub struct Private {
     pub command: CommandLine,
     pub output_file: Option<OsString>,
+    pub error_file: Option<OsString>,
     /// Each node that it has run on. Those of its last run come last, by rank.
     pub places: Vec<Place>,
 }
@@ -195,4 +204,13 @@ pub struct Place {
     pub is_here: bool,
     pub in_last_run: bool,
     pub output_file: Option<OsString>,
+}
+
+impl Reply {
+    pub fn refusal(why: &anyhow::Error) -> Reply {
+        match why.downcast_ref::<rota_core::internal::Refusal>() {
+            Some(refusal) => Reply::RefusedFor(refusal.topic(), format!("{why:#}")),
+            None => Reply::Refused(format!("{why:#}")),
+        }
+    }
 }

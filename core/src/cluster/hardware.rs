@@ -137,6 +137,14 @@ impl CardInfo {
             name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
         }
         let names = [&self.kind, &self.model];
-        wanted.split('|').any(|one| names.iter().any(|name| letters(name).eq(letters(one))))
+        // A slice also goes by its profile alone, as 1g.10gb.
+        let profile = self.kind.rsplit('_').next().filter(|_| self.is_slice);
+        wanted.split('|').any(|one| {
+            names
+                .iter()
+                .map(|name| &***name)
+                .chain(profile)
+                .any(|name| letters(name).eq(letters(one)))
+        })
     }
 }

@@ -199,7 +199,12 @@ impl Node {
         zone: Zone,
     ) -> Node {
         let Machine { hardware, drain, windows, .. } = &report.machine;
-        let hardware = config.simulated.as_ref().unwrap_or(hardware);
+        let (has_spoken, expected) = (hardware.enforcement.is_some(), config.expected.as_ref());
+        let hardware =
+            config.simulated.as_ref().or(expected.filter(|_| !has_spoken)).unwrap_or(hardware);
+        let surprise = expected.map(|expected| expected.cards.len()).filter(|&count| count != hardware.cards.len()).map(|count| {
+format!("it finds {} and rota.toml lists {count}; only with `simulated = true` are those taken as given", crate::words::counted(hardware.cards.len(), "card"))
+});
         // A typed figure caps a real node, and is never taken for more than the node has.
         let cpus = config.cpus.map_or(hardware.cpus, |most| most.min(hardware.cpus));
         let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
@@ -247,7 +252,7 @@ impl Node {
             simulated: config.simulated.is_some(),
             weight: config.weight,
             features: config.features.clone(),
-            note: hardware.note.clone(),
+            note: hardware.note.iter().cloned().chain(surprise).reduce(|a, b| format!("{a}; {b}")),
             gres: config.gres.keys().cloned().collect(),
             unnamed_classes: unnamed.into_iter().collect(),
             shares: owners.iter().map(share).collect(),

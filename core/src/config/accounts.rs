@@ -28,6 +28,8 @@ pub struct Accounts {
     pub(crate) all: BTreeMap<Name, Account>,
     /// For each user whom an account names.
     pub(crate) defaults: BTreeMap<Name, Name>,
+    /// The QOS that a user may ask for in any account.
+    pub(crate) granted: BTreeMap<Name, Vec<Name>>,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +47,8 @@ pub(super) struct AccountTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct UserTable {
-    default_account: Spanned<String>,
+    default_account: Option<Spanned<String>>,
+    qos: Option<NameList>,
 }
 
 impl Accounts {
@@ -65,6 +68,7 @@ impl Accounts {
         let mut accounts = Accounts {
             all: [(DEFAULT_ACCOUNT.into(), implicit)].into(),
             defaults: BTreeMap::new(),
+            granted: BTreeMap::new(),
         };
         for (name, table) in in_file_order(tables) {
             if let Some(shares) = table.shares.as_ref().filter(|shares| *shares.get_ref() == 0) {
@@ -82,7 +86,13 @@ impl Accounts {
             }
             accounts.all.insert(account.lineage[0].clone(), account);
         }
-        for (user, UserTable { default_account }) in user_tables {
+        for (user, table) in user_tables {
+            if table.qos.is_some() {
+                accounts
+                    .granted
+                    .insert(user.get_ref().as_str().into(), qos.all(table.qos.as_ref())?);
+            }
+            let Some(default_account) = &table.default_account else { continue };
             let (user, account) = (user.get_ref().as_str(), known.one(default_account)?);
             if &*account != DEFAULT_ACCOUNT && !accounts.has_member(&account, user) {
                 return Err(source

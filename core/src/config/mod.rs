@@ -41,6 +41,10 @@ use crate::words::worded_enum;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
+    /// As Slurm's commands give it.
+    pub name: Name,
+    /// What `--gres shard:1` takes of a card.
+    pub(crate) shard: Mib,
     pub(crate) admins: Vec<Name>,
     pub network: Network,
     pub cards: CardRules,
@@ -147,6 +151,7 @@ struct DefaultsTable {
     mem: Option<Text<Mib>>,
     mem_per_gpu: Option<Text<Mib>>,
     time: Option<Text<TimeLimit>>,
+    shard: Option<Text<crate::units::Vram>>,
 }
 
 impl Config {
@@ -177,6 +182,16 @@ impl<Jobs, Actions, Lesson> File<Jobs, Actions, Lesson> {
         let accounts = Known::new("account", &self.accounts, Some(DEFAULT_ACCOUNT), source)?;
         let qos = Known::new("QOS", &self.qos, Some(NORMAL_QOS), source)?;
         Ok(Config {
+            name: self.cluster.name.as_ref().map_or(Ok("rota".into()), |name| {
+                check_name(name.get_ref())
+                    .map(|()| name.get_ref().as_str().into())
+                    .map_err(|why| source.error(name.span(), why))
+            })?,
+            shard: self
+                .defaults
+                .as_ref()
+                .and_then(|table| given(table.get_ref().shard))
+                .map_or(Mib(1024), |vram| vram.size),
             admins: names::users(self.cluster.admins.as_ref(), source)?,
             network: self.cluster.network(),
             cards: self.cards.rules(),

@@ -27,6 +27,7 @@ pub struct Network {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct ClusterTable {
     pub admins: Option<NameList>,
+    pub name: Option<toml::Spanned<String>>,
     listen: Option<Text<Address>>,
     web: Option<Text<Address>>,
     silent_after: Option<Lapse>,
@@ -60,9 +61,8 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Address, String> {
         let numeric =
             text.strip_prefix("localhost:").map_or(text.into(), |port| format!("127.0.0.1:{port}"));
-        numeric
-            .parse()
-            .map(Address)
-            .map_err(|_| format!("`{text}` is not an IP address and port; write \"0.0.0.0:7682\""))
+        numeric.parse().map(Address).map_err(|_| {
+            format!("`{text}` is not an IP address and port; write both, as \"127.0.0.1:7000\"")
+        })
     }
 }

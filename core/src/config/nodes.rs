@@ -23,6 +23,8 @@ const MOST_NODES: usize = 10_000;
 pub struct NodeConfig {
     /// The hardware of a simulated node. A real one describes itself.
     pub simulated: Option<Hardware>,
+    /// What a real node is taken to have until it has described itself.
+    pub(crate) expected: Option<Hardware>,
     /// The most CPUs and memory that jobs may take of a real node.
     pub(crate) cpus: Option<u32>,
     pub(crate) mem: Option<Mib>,
@@ -83,7 +85,7 @@ pub(super) struct NodeTable {
 struct CardTable {
     #[serde(rename = "type")]
     kind: String,
-    vram: Text<Vram>,
+    vram: Option<Text<Vram>>,
     count: Option<u32>,
 }
 
@@ -95,6 +97,7 @@ impl Default for NodeConfig {
     fn default() -> NodeConfig {
         NodeConfig {
             simulated: None,
+            expected: None,
             cpus: None,
             mem: None,
             features: Vec::new(),
@@ -122,13 +125,21 @@ pub(super) fn read(
     for (list, table) in in_file_order(tables) {
         let fault = |why: String| source.error(list.span(), why);
         let simulated = all_simulated || table.simulated == Some(true);
-        if let Some(gpus) = table.gpus.as_ref().filter(|_| !simulated) {
-            let why = "a real node finds its own cards; remove `gpus`, or add `simulated = true`";
+        if let Some(gpus) = table
+            .gpus
+            .as_ref()
+            .filter(|gpus| simulated && gpus.get_ref().iter().any(|card| card.vram.is_none()))
+        {
+            let why = "a simulated card needs its `vram`";
             return Err(source.error(gpus.span(), why));
         }
         for name in hostlist::expand(list.get_ref()).map_err(fault)? {
             let node = table.node(&name, simulated).map_err(fault)?;
-            cards += node.simulated.as_ref().map_or(0, |hardware| hardware.cards.len());
+            cards += node
+                .simulated
+                .as_ref()
+                .or(node.expected.as_ref())
+                .map_or(0, |hardware| hardware.cards.len());
             if cards > MOST_SIMULATED_CARDS {
                 return Err(fault(format!(
                     "there are more than {MOST_SIMULATED_CARDS} simulated cards"
@@ -156,6 +167,8 @@ impl NodeTable {
         if !simulated && !self.links.is_empty() {
             return Err("a real node finds its own links; remove `links`".into());
         }
+        let expected =
+            (!simulated && self.gpus.is_some()).then(|| self.hardware(name)).transpose()?;
         let simulated = simulated.then(|| self.hardware(name)).transpose()?;
         let names_a_card = |card: &&String| match (card.parse::<usize>(), &simulated) {
             (Ok(index), Some(hardware)) => index < hardware.cards.len(),
@@ -179,6 +192,7 @@ impl NodeTable {
             }),
             address: self.address.clone(),
             simulated,
+            expected,
             cpus: self.cpus,
             mem: given(self.mem),
             features: self.features.0.clone(),
@@ -205,7 +219,12 @@ impl NodeTable {
                 ));
             }
             for _ in 0..count {
-                cards.push(CardInfo::simulated(node, cards.len(), &table.kind, table.vram.0.size));
+                cards.push(CardInfo::simulated(
+                    node,
+                    cards.len(),
+                    &table.kind,
+                    given(table.vram).map_or(Mib(0), |vram| vram.size),
+                ));
             }
         }
         let mut distances = Vec::new();
@@ -255,9 +274,9 @@ impl<'de> Visitor<'de> for GresVisitor {
     fn visit_str<E: Error>(self, text: &str) -> Result<GresTable, E> {
         let list: GresList =
             if text.is_empty() { "none" } else { text }.parse().map_err(E::custom)?;
-        match list.gpus {
-            Some(_) => Err(E::custom("cards belong under `gpus`, not `gres`")),
-            None => Ok(GresTable(list.counts)),
+        match list.gpus.is_some() || list.vram.is_some() || list.shards.is_some() {
+            true => Err(E::custom("cards and their memory belong under `gpus`, not `gres`")),
+            false => Ok(GresTable(list.counts)),
         }
     }
 

@@ -27,9 +27,9 @@ worded_enum! {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct CardsTable {
-    idle_after: Option<Text<Keep>>,
-    release_idle_after: Option<Text<Keep>>,
-    kill_outside_after: Option<Text<Keep>>,
+    idle_after: Option<Text<Patience>>,
+    release_idle_after: Option<Text<Patience>>,
+    kill_outside_after: Option<Text<Patience>>,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +37,23 @@ pub(super) struct CardsTable {
 pub(super) struct NotifyTable {
     command: OneOrMany<String>,
     events: Option<OneOrMany<Happening>>,
+}
+
+/// Many write 0 to mean "off", and here it would mean "at once".
+#[derive(Clone, Copy)]
+struct Patience(Option<Span>);
+
+impl FromStr for Patience {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Patience, String> {
+        match text.parse()? {
+            Keep(Some(Span::ZERO)) => {
+                Err("0 would act at once; write a time such as \"10m\", or \"never\"".into())
+            }
+            Keep(span) => Ok(Patience(span)),
+        }
+    }
 }
 
 impl CardsTable {
@@ -54,7 +71,9 @@ impl NotifyTable {
     pub fn notify(&self) -> Result<Notify, &'static str> {
         use Happening::*;
         let command = match &self.command.0[..] {
-            [] => return Err("`command` names no program"),
+            words if words.first().is_none_or(|first| first.trim().is_empty()) => {
+                return Err("`command` names no program");
+            }
             [line] => vec!["/bin/sh".into(), "-c".into(), line.clone()],
             words => words.into(),
         };

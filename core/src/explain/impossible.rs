@@ -51,7 +51,10 @@ fn lacking(cluster: &Cluster, want: &Want) -> Option<String> {
         format!("no {kind} has {asked}; the most is {have}, on {}", node.name)
     };
     Some(match misfit {
-        Misfit::Partition => "there are no nodes".into(),
+        Misfit::Partition if request.nodelist.is_empty() && request.exclude.is_empty() => {
+            "there are no nodes".into()
+        }
+        Misfit::Partition => "--nodelist and --exclude leave no node".into(),
         Misfit::Closed => closed(node, node.closure(want.spec, None)?, Time(0)),
         Misfit::Features => no_features(cluster, request),
         Misfit::Gpus(0) => no_card(&eligible, request),
@@ -104,6 +107,13 @@ fn no_card(nodes: &[&Node], request: &Request) -> String {
     let largest =
         cards().filter(of_type).min_by_key(|(_, card)| core::cmp::Reverse(card.info.vram));
     match (largest, request.vram) {
+        (Some((node, card)), Some(vram)) if request.share => format!(
+            "a share is exact, and no {kind}card{among} has {}M; the largest is {} ({}), with {}M",
+            vram.size.0,
+            node.card_id(card),
+            card.info.kind,
+            card.info.vram.0
+        ),
         (Some((node, card)), Some(vram)) => format!(
             "no {kind}card{among} has {vram}; the largest is {} ({}), with {}",
             node.card_id(card),

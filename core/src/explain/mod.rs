@@ -2,12 +2,14 @@
 //! jobs in the way from passes without them, and the estimate from running it forward.
 
 mod blockers;
+mod codes;
 pub(crate) mod forecast;
 mod impossible;
 mod rules;
 mod sooner;
 mod text;
 
+pub(crate) use codes::{limit_code, shortage};
 pub(crate) use impossible::{impossible, out_of_use};
 pub(crate) use rules::describe_limit;
 
@@ -77,6 +79,8 @@ pub struct Survey<'a> {
     outcome: Outcome<'a>,
     /// The first verdict on each queue.
     verdicts: BTreeMap<&'a QueueKey, Verdict<'a>>,
+    /// In each partition, the first job that waits for resources.
+    first_short: BTreeMap<&'a Name, JobId>,
 }
 
 impl Obstacle {
@@ -157,10 +161,19 @@ impl<'a> Survey<'a> {
 impl State {
     pub fn survey(&self, now: Time) -> Survey<'_> {
         let (mut outcome, mut verdicts) = (pass(self, now), BTreeMap::new());
+        let mut first_short = BTreeMap::new();
         for (key, verdict) in core::mem::take(&mut outcome.verdicts) {
+            if let Some((want, head)) = verdict
+                .want
+                .as_ref()
+                .filter(|_| verdict.wait == Wait::Resources)
+                .zip(self.jobs.queues.members(key).next())
+            {
+                first_short.entry(&want.partition.name).or_insert(head);
+            }
             verdicts.entry(key).or_insert(verdict);
         }
-        Survey { state: self, outcome, verdicts }
+        Survey { state: self, outcome, verdicts, first_short }
     }
 
     /// The records that could start, in the order in which they would if each did in its turn.

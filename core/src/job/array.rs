@@ -46,8 +46,32 @@ impl Task {
 }
 
 impl ArraySpec {
+    pub fn indices(&self) -> impl Iterator<Item = u32> {
+        self.stretches
+            .iter()
+            .flat_map(|stretch| (0..stretch.count).map(|nth| stretch.first + nth * stretch.step))
+    }
+
     pub(crate) fn size(&self) -> u32 {
         self.stretches.iter().map(|stretch| stretch.count).sum()
+    }
+
+    /// Its least and greatest index, and its step: `0-98:2`.
+    pub(crate) fn outline(&self) -> String {
+        let (first, last) = (self.stretches[0], self.stretches[self.stretches.len() - 1]);
+        let steps: BTreeSet<u32> = self
+            .stretches
+            .iter()
+            .filter(|stretch| stretch.count > 1)
+            .map(|stretch| stretch.step)
+            .chain(self.stretches.windows(2).map(|pair| pair[1].first - pair[0].last()))
+            .collect();
+        format!(
+            "{}-{}:{}",
+            first.first,
+            last.last(),
+            steps.first().filter(|_| steps.len() == 1).unwrap_or(&1)
+        )
     }
 
     /// The first task and the count of each record of the array with this id.

@@ -72,6 +72,8 @@ pub struct Spec {
     pub given: Given,
     /// An admin's job from a node that is not trusted. It would have an admin's rights on one that is.
     pub from_untrusted: bool,
+    pub comment: Option<Name>,
+    pub slurm: Option<Arc<crate::slurm::SlurmJob>>,
     /// The nodes that could not take it, with the reason. A node that comes back is tried again, so
     /// this is not stored.
     #[serde(skip)]

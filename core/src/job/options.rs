@@ -7,6 +7,7 @@ use crate::units::{Mib, Span, Time, TimeLimit, Vram};
 use crate::words::serde_as_text;
 
 const LONGEST_TYPE: usize = 128;
+const LONGEST_REMARKS: usize = 2048;
 const MOST_GRES: usize = 16;
 const MOST_NODES: u32 = 256;
 
@@ -36,6 +37,14 @@ pub struct JobOptions {
     pub immediate: bool,
     pub no_requeue: bool,
     pub signal: Option<Warning>,
+    /// It may run only on these nodes, and not on those.
+    pub nodelist: Option<Vec<Name>>,
+    pub exclude: Option<Vec<Name>>,
+    pub exclusive: bool,
+    pub comment: Option<String>,
+    /// For an update: how many of the array's tasks may run at once; 0 is any number.
+    pub throttle: Option<u32>,
+    pub slurm: Option<crate::slurm::SlurmJob>,
 }
 
 /// `2`, or `a100:2`.
@@ -45,10 +54,13 @@ pub struct Gpus {
     pub kind: Option<String>,
 }
 
-/// Counted resources, as in `licence:2,scratch`. `gpu:2` and `gpu:a100:2` mean GPUs.
+/// Counted resources, as in `licence:2,scratch`. `gpu:2` and `gpu:a100:2` mean GPUs,
+/// `vram:24G` and its other names the memory of each, and `shard:4` part of one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GresList {
-    pub(crate) gpus: Option<Gpus>,
+    pub gpus: Option<Gpus>,
+    pub(crate) vram: Option<Vram>,
+    pub(crate) shards: Option<u32>,
     pub(crate) counts: BTreeMap<String, u32>,
 }
 
@@ -69,7 +81,12 @@ impl JobOptions {
         }
         let kind = one_of("GPU type", [&self.gpu_type, gpus.as_ref().map_or(&None, |g| &g.kind)])?;
         request.gpu_type = kind.or(request.gpu_type);
-        request.vram = self.vram.or(request.vram);
+        request.vram =
+            one_of("GPU memory", [&self.vram, &self.gres.as_ref().and_then(|gres| gres.vram)])?
+                .or(request.vram);
+        request.exclusive |= self.exclusive;
+        request.nodelist = self.nodelist.clone().unwrap_or(request.nodelist);
+        request.exclude = self.exclude.clone().unwrap_or(request.exclude);
         request.share |= self.share;
         let implied = u32::from(request.vram.is_some() || request.gpu_type.is_some());
         let unsaid =
@@ -102,6 +119,7 @@ impl JobOptions {
         fn parsed<T: FromStr<Err: Display>>(value: &str) -> Result<Option<T>, String> {
             value.parse().map(Some).map_err(|error: T::Err| format!("`{value}`: {error}"))
         }
+        let hosts = || value.parse().map(|crate::hostlist::Hosts(names)| Some(names));
         let flag = || parsed(value).map(|flag| flag == Some(true));
         match key {
             "gpus" => self.gpus = parsed(value)?,
@@ -123,6 +141,9 @@ impl JobOptions {
             "hold" => self.hold = flag()?,
             "immediate" => self.immediate = flag()?,
             "no_requeue" => self.no_requeue = flag()?,
+            "exclusive" => self.exclusive = flag()?,
+            "nodelist" => self.nodelist = hosts()?,
+            "exclude" => self.exclude = hosts()?,
             _ => return Err(format!("`{key}` is not an option that this Rota knows")),
         }
         Ok(())
@@ -141,7 +162,7 @@ impl JobOptions {
     }
 
     /// For the whole job. As in Slurm, `--gres` counts for each node.
-    fn gpus(&self, nodes: u32) -> Result<Option<Gpus>, Refusal> {
+    pub(crate) fn gpus(&self, nodes: u32) -> Result<Option<Gpus>, Refusal> {
         let in_gres = self.gres.as_ref().and_then(|gres| gres.gpus.clone());
         let [each, in_gres] = [self.gpus_per_node.clone(), in_gres]
             .map(|gpus| gpus.map(|gpus| Gpus { count: gpus.count.saturating_mul(nodes), ..gpus }));
@@ -151,6 +172,16 @@ impl JobOptions {
     fn check_supported(&self) -> Result<(), Refusal> {
         if self.nodes.is_some_and(|nodes| !(1..=MOST_NODES).contains(&nodes)) {
             return invalid(&format!("--nodes lies between 1 and {MOST_NODES}"));
+        }
+        let remarks = self
+            .slurm
+            .iter()
+            .flat_map(|slurm| &slurm.remarks)
+            .map(|(name, value)| name.len() + value.len());
+        if remarks.chain(self.comment.as_ref().map(String::len)).sum::<usize>() > LONGEST_REMARKS {
+            return invalid(&format!(
+                "a job's comment and other remarks have at most {LONGEST_REMARKS} bytes"
+            ));
         }
 
         Ok(())
@@ -242,6 +273,18 @@ impl Display for Gpus {
 }
 
 impl GresList {
+    pub fn without_gpus(self) -> GresList {
+        GresList { gpus: None, ..self }
+    }
+
+    pub fn without_vram(self) -> GresList {
+        GresList { vram: None, ..self }
+    }
+
+    fn is_gpu_memory(name: &str) -> bool {
+        ["vram", "gpumem", "gpumemory", "vmem"].iter().any(|known| known.eq_ignore_ascii_case(name))
+    }
+
     pub(crate) fn is_resource_name(name: &str) -> bool {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
         (1..=64).contains(&name.len()) && name.chars().all(allowed)
@@ -255,11 +298,23 @@ impl FromStr for GresList {
         let mut list = GresList::default();
         for part in text.split(',').map(str::trim).filter(|_| text != "none") {
             let invalid = || format!("`{part}` is not a counted resource; write NAME:COUNT");
-            let (name, count) = part.split_once(':').unwrap_or((part, "1"));
+            let bare = part.strip_prefix("gres/").or(part.strip_prefix("gres:")).unwrap_or(part);
+            let (name, count) = bare.split_once([':', '=']).unwrap_or((bare, "1"));
             let repeated = if name == "gpu" {
-                let typed_only = count.starts_with(char::is_alphabetic) && !count.contains(':');
+                if count.split(':').any(GresList::is_gpu_memory) {
+                    return Err(format!(
+                        "`{part}` has a colon where a comma belongs, as in gpu:1,vram:24G"
+                    ));
+                }
+                let typed_only = count.contains(char::is_alphabetic) && !count.contains(':');
                 let gpus = if typed_only { format!("{count}:1").parse() } else { count.parse() };
                 list.gpus.replace(gpus?).is_some()
+            } else if GresList::is_gpu_memory(name) {
+                list.vram.replace(count.trim_start_matches("no_consume:").parse()?).is_some()
+            } else if name == "shard" {
+                list.shards
+                    .replace(count.parse().ok().filter(|&count| count > 0).ok_or_else(invalid)?)
+                    .is_some()
             } else {
                 let count = count.parse().ok().filter(|_| GresList::is_resource_name(name));
                 list.counts.insert(name.into(), count.ok_or_else(invalid)?).is_some()
@@ -275,6 +330,8 @@ impl FromStr for GresList {
 impl Display for GresList {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut parts: Vec<String> = self.gpus.iter().map(|gpus| format!("gpu:{gpus}")).collect();
+        parts.extend(self.vram.map(|vram| format!("vram:{vram}")));
+        parts.extend(self.shards.map(|count| format!("shard:{count}")));
         parts.extend(self.counts.iter().map(|(name, count)| format!("{name}:{count}")));
         if parts.is_empty() { f.write_str("none") } else { f.write_str(&parts.join(",")) }
     }

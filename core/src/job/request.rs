@@ -20,6 +20,11 @@ pub struct Request {
     pub mem: Option<HostMemory>,
     pub gres: BTreeMap<String, u32>,
     pub constraint: Option<Constraint>,
+    /// The only nodes that it may have, unless empty; and those that it may not.
+    pub nodelist: Vec<Name>,
+    pub exclude: Vec<Name>,
+    /// It takes all CPUs of each node. `cpus` is then what the smallest that suits has.
+    pub exclusive: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,6 +46,9 @@ impl Default for Request {
             mem: None,
             gres: BTreeMap::new(),
             constraint: None,
+            nodelist: Vec::new(),
+            exclude: Vec::new(),
+            exclusive: false,
         }
     }
 }
@@ -49,6 +57,10 @@ impl Request {
     /// What it takes of each card, unless that is all.
     pub fn slice(&self) -> Option<Mib> {
         self.vram.filter(|_| self.share).map(|vram| vram.size)
+    }
+
+    pub(crate) fn allows_node(&self, node: &Name) -> bool {
+        (self.nodelist.is_empty() || self.nodelist.contains(node)) && !self.exclude.contains(node)
     }
 
     /// The first nodes get one more if the cards do not divide evenly.
@@ -69,7 +81,11 @@ impl Request {
         let noun = self.gpu_type.as_ref().map_or("GPU".into(), |kind| format!("{kind} GPU"));
         let memory = self.vram.map_or(String::new(), |vram| format!(" with {vram}"));
         match self.slice() {
-            Some(size) => format!("{size} of {}", counted(count, &format!("shared {noun}"))),
+            Some(size) => format!(
+                "{size} of {}{}",
+                if count > 1 { "each of " } else { "" },
+                counted(count, &format!("shared {noun}"))
+            ),
             None => counted(count, &noun) + &memory,
         }
     }
@@ -88,6 +104,15 @@ impl Display for Request {
         parts.extend(self.host_memory().map(|size| format!("{size} of host memory")));
         parts.extend(self.gres.iter().map(|(name, count)| format!("{name}:{count}")));
         parts.extend(self.constraint.iter().map(|wanted| format!("a node with {wanted}")));
+        parts.extend(self.exclusive.then(|| "the node to itself".into()));
+        parts.extend(
+            (!self.nodelist.is_empty())
+                .then(|| format!("on {}", crate::hostlist::compress(&self.nodelist))),
+        );
+        parts.extend(
+            (!self.exclude.is_empty())
+                .then(|| format!("not on {}", crate::hostlist::compress(&self.exclude))),
+        );
         f.write_str(&parts.join(", "))
     }
 }

@@ -79,6 +79,16 @@ impl Ledger {
         Ledger { uses: uses.collect(), changed: BTreeSet::new() }
     }
 
+    /// What is left of each party's use, in CPU seconds.
+    pub fn seconds(&self, config: &Config, now: Time) -> BTreeMap<Party, u64> {
+        self.uses
+            .iter()
+            .map(|(party, entry)| {
+                (party.clone(), entry.amount_at(now, config.scheduler.half_life) / 1000)
+            })
+            .collect()
+    }
+
     pub fn note_turn(&mut self, config: &Config, spec: &Spec, now: Time) {
         self.edit(config, spec, |entry| entry.last_turn = now);
     }

@@ -132,7 +132,10 @@ impl<'a> Want<'a> {
 
     pub fn fit(&self, offer: Offer) -> Result<Fit, Misfit<'a>> {
         let (Offer { node, room, .. }, request) = (offer, self.request());
-        if !self.partition.has_node(&node.name) || self.placed.contains(&node.name) {
+        if !self.partition.has_node(&node.name)
+            || !request.allows_node(&node.name)
+            || self.placed.contains(&node.name)
+        {
             return Err(Misfit::Partition);
         }
         if request.constraint.as_ref().is_some_and(|wanted| !wanted.is_met_by(&node.features)) {
@@ -146,11 +149,11 @@ impl<'a> Want<'a> {
         )?;
         let own_only = self.own_only && cards.is_empty();
         let cpus = self.reach(room.0[CPUS], own.cpus, lent.cpus, own_only);
-        if cpus < request.cpus.into() {
+        let take = node.take(request, &cards);
+        if cpus < take.0[CPUS] {
             return Err(Misfit::Cpus(cpus));
         }
         let mem = self.reach(room.0[MEM], own.mem, lent.mem, own_only);
-        let take = node.take(request, &cards);
         if mem < take.0[MEM] {
             return Err(Misfit::Mem(mem));
         }

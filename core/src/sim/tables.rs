@@ -8,6 +8,7 @@ use super::scenario::{MOST_JOBS, Scenario, SimAction, SimJob, When, Work};
 use crate::command::Action;
 use crate::config::value::{Lapse, OneOrMany, Text, WithUnit, given};
 use crate::config::{ConfigError, File, Source};
+use crate::hostlist::Hosts;
 use crate::job::{
     ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, JobOptions, JobRef, Warning,
 };
@@ -31,6 +32,9 @@ pub(super) struct JobTable {
     gpus_per_node: Option<Text<Gpus>>,
     vram: Option<Text<Vram>>,
     share: Option<bool>,
+    exclusive: Option<bool>,
+    nodelist: Option<Text<Hosts>>,
+    exclude: Option<Text<Hosts>>,
     gpu_type: Option<String>,
     constraint: Option<Text<Constraint>>,
     gres: Option<Text<GresList>>,
@@ -179,6 +183,12 @@ impl JobTable {
                 gpus_per_node: given(self.gpus_per_node),
                 vram: given(self.vram),
                 share: self.share == Some(true),
+                exclusive: self.exclusive == Some(true),
+                nodelist: given(self.nodelist).map(|hosts| hosts.0),
+                exclude: given(self.exclude).map(|hosts| hosts.0),
+                comment: None,
+                throttle: None,
+                slurm: None,
                 gpu_type: self.gpu_type,
                 constraint: given(self.constraint),
                 gres: given(self.gres),

@@ -36,6 +36,11 @@ impl State {
         action: Action,
         selection: &Selection,
     ) -> Result<Acted, Refusal> {
+        let (action, is_loose) = if action == Action::LooseHold {
+            (Action::Hold { lasting: None }, true)
+        } else {
+            (action, false)
+        };
         let (mut chosen, skipped) = match &selection.jobs[..] {
             [] => (self.choose_by_filter(caller, action, &selection.filter)?, Vec::new()),
             named => self.choose_by_id(cx, caller, action, named, &selection.filter)?,
@@ -61,7 +66,7 @@ impl State {
                 .push((admitted.label(), admitted.count));
             self.edit(cx, ids, |state, job| {
                 job.spec = admitted.spec.clone();
-                state.apply(cx, action, caller, *rank, job);
+                state.apply(cx, action, caller, if is_loose { Rank::User } else { *rank }, job);
             });
         }
 
@@ -199,7 +204,7 @@ impl State {
             Action::Cancel => {
                 job.end(cx.now, JobState::Cancelled, None, Some(Cause::CancelledBy(by)))
             }
-            Action::Promote => {}
+            Action::Promote | Action::LooseHold => {}
             Action::Hold { lasting } => {
                 job.claim = None;
                 let beneath = job.hold.take().and_then(|old| {
@@ -222,8 +227,8 @@ impl State {
                     false => self.send_to_back(job, cx.now),
                 }
             }
-            Action::Signal { signal, every_process } => {
-                self.effects.push(Effect::Signal { run: job.run_id(), signal, every_process });
+            Action::Signal { signal, to } => {
+                self.effects.push(Effect::Signal { run: job.run_id(), signal, to });
             }
         }
     }

@@ -2,10 +2,10 @@
 
 use super::State;
 use crate::config::{NORMAL_QOS, Partition, Per, Resource};
-use crate::explain::{describe_limit, impossible, out_of_use};
+use crate::explain::{describe_limit, impossible, limit_code, out_of_use, shortage};
 use crate::job::{Job, JobOptions, Spec};
 use crate::prelude::*;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, Topic};
 use crate::schedule::fit::Want;
 use crate::schedule::limits::Tally;
 use crate::units::{Span, Time};
@@ -31,6 +31,7 @@ impl State {
             .map(|list| list.split(',').map(|name| name.trim().into()).collect());
         spec.partitions =
             self.open_partitions(&spec, named.unwrap_or(spec.partitions.to_vec()), &mut notes)?;
+        self.fill_whole_nodes(&mut spec, options)?;
         if options.time.is_none() {
             notes.extend(self.impose_time_limit(&mut spec));
         }
@@ -47,6 +48,11 @@ impl State {
             hopeless.map(|name| format!("as it is, the job cannot run in partition {name}")),
         );
         notes.extend(self.preemption_notice(&wants));
+        if options.slurm.as_ref().is_some_and(|slurm| slurm.remark("mail-type").is_some())
+            && self.config.notify.is_none()
+        {
+            notes.push("no mail is sent, since rota.toml has no [notify] command".into());
+        }
         if spec.warning.is_some() && spec.request.time_limit.is_none() {
             notes.push(
                 "without --time, the --signal warning comes only if the job is preempted".into(),
@@ -61,12 +67,14 @@ impl State {
         let (config, cluster) = (&self.config, &self.jobs.cluster);
         let each = config.partitions_of(spec).map(|partition| {
             let unlimited = Want::new(config, spec, partition);
-            impossible(cluster, &unlimited).map_or(Ok(()), Err)?;
+            impossible(cluster, &unlimited)
+                .map_or(Ok(()), |why| Err(Refusal::About(shortage(cluster, &unlimited), why)))?;
             let alone_exceeds = |breach| {
-                format!(
+                let why = format!(
                     "the job alone is more than a limit allows: {}",
                     describe_limit(config, breach, spec)
-                )
+                );
+                Refusal::About(Topic::Limit(limit_code(&config.limits[breach.limit])), why)
             };
             let want = Tally::default().apply(config, unlimited).map_err(alone_exceeds)?;
             let breach = want.blame(|want| want.fits_hardware(&cluster.nodes));
@@ -75,7 +83,7 @@ impl State {
         let (viable, hopeless): (Vec<_>, Vec<_>) = each.partition(Result::is_ok);
         match hopeless.into_iter().find_map(Result::err) {
             why if viable.is_empty() => {
-                Err(Refusal::Impossible(why.unwrap_or_else(|| "its partition is gone".into())))
+                Err(why.unwrap_or_else(|| Refusal::Impossible("its partition is gone".into())))
             }
             _ => Ok(viable.into_iter().flatten().collect()),
         }
@@ -112,10 +120,13 @@ impl State {
                         crate::schedule::limits::Breach { limit: at, used, max },
                         spec,
                     );
-                    return Err(Refusal::Impossible(format!(
-                        "there is no room for {}: {rule}, with {used} now",
-                        counted(added, "more job")
-                    )));
+                    return Err(Refusal::About(
+                        Topic::Limit(limit_code(limit)),
+                        format!(
+                            "there is no room for {}: {rule}, with {used} now",
+                            counted(added, "more job")
+                        ),
+                    ));
                 }
             }
         }
@@ -126,43 +137,53 @@ impl State {
         let accounts = &self.config.accounts;
         let own = || listed(accounts.all.keys().filter(|name| accounts.has_member(name, user)));
         if !accounts.all.contains_key(account) {
-            return Err(Refusal::Invalid(format!(
-                "there is no account `{account}`; {user} is in {}",
-                own()
-            )));
+            return Err(Refusal::About(
+                Topic::Account,
+                format!("there is no account `{account}`; {user} is in {}", own()),
+            ));
         }
         if !accounts.has_member(account, user) {
             let who = self.keepers_of(account);
-            return Err(Refusal::Invalid(format!(
-                "{user} is not in account {account}, only in {}; {who} can add them",
-                own()
-            )));
+            return Err(Refusal::About(
+                Topic::Account,
+                format!(
+                    "{user} is not in account {account}, only in {}; {who} can add them",
+                    own()
+                ),
+            ));
         }
         Ok(())
     }
 
-    fn check_qos(&self, Spec { account, qos, .. }: &Spec) -> Result<(), Refusal> {
+    fn check_qos(&self, Spec { user, account, qos, .. }: &Spec) -> Result<(), Refusal> {
         let accounts = &self.config.accounts;
         let granted: BTreeSet<&str> = accounts
             .lineage(account)
             .iter()
             .flat_map(|name| &accounts.all[name].qos)
             .map(|name| &**name)
+            .chain(accounts.granted.get(user).into_iter().flatten().map(|name| &**name))
             .chain([NORMAL_QOS])
             .collect();
         if granted.contains(&**qos) {
             Ok(())
         } else if self.config.qos.contains_key(qos) {
-            Err(Refusal::Invalid(format!(
-                "account {account} may not ask for QOS {qos}, only for {}; {} can grant it",
-                listed(granted),
-                self.admins()
-            )))
+            Err(Refusal::About(
+                Topic::Qos,
+                format!(
+                    "account {account} may not ask for QOS {qos}, only for {}; {} can grant it",
+                    listed(granted),
+                    self.admins()
+                ),
+            ))
         } else {
-            Err(Refusal::Invalid(format!(
-                "there is no QOS `{qos}`; account {account} may ask for {}",
-                listed(granted)
-            )))
+            Err(Refusal::About(
+                Topic::Qos,
+                format!(
+                    "there is no QOS `{qos}`; account {account} may ask for {}",
+                    listed(granted)
+                ),
+            ))
         }
     }
 
@@ -180,10 +201,10 @@ impl State {
         for name in &named {
             let known = || config.partitions.iter().map(|partition| &*partition.name);
             let unknown = || {
-                Refusal::Invalid(format!(
-                    "there is no partition `{name}`{}",
-                    suggestion(name, known())
-                ))
+                Refusal::About(
+                    Topic::Partition(name.clone()),
+                    format!("there is no partition `{name}`{}", suggestion(name, known())),
+                )
             };
             let partition = config.partition(name).ok_or_else(unknown)?;
             chosen.extend(
@@ -208,11 +229,14 @@ impl State {
             )
         });
         if open.is_empty() {
-            return Err(Refusal::Invalid(format!(
-                "{}; {} can change that",
-                complaints.next().unwrap_or_default(),
-                self.admins()
-            )));
+            return Err(Refusal::About(
+                Topic::PartitionAccess,
+                format!(
+                    "{}; {} can change that",
+                    complaints.next().unwrap_or_default(),
+                    self.admins()
+                ),
+            ));
         }
         notes.extend(complaints);
         Ok(open.iter().map(|partition| partition.name.clone()).collect())

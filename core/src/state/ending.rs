@@ -30,7 +30,9 @@ impl State {
             }
             if let Some(run) = job.runs.last_mut().filter(|run| run.busy_nodes().count() > 1) {
                 run.parts[rank].finish = Some(finish.clone());
-                if finish != Finish::Exited(0) && job.stop().is_none() {
+                // A script in Slurm's manner runs on the first node, and the others only wait for its steps.
+                let ends_all = finish != Finish::Exited(0) || job.spec.slurm.is_some();
+                if ends_all && job.stop().is_none() {
                     self.stop(cx, &mut job, StopPurpose::PartEnded(finish));
                 }
                 self.jobs.take(job.id);

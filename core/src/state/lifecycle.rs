@@ -165,7 +165,11 @@ impl State {
                 start: cx.now,
                 account: spec.account.clone(),
                 partition: partition.clone(),
-                cpus: spec.request.cpus,
+                cpus: held
+                    .iter()
+                    .map(|(_, holding)| holding.take.0[crate::cluster::amounts::CPUS] as u32)
+                    .min()
+                    .unwrap_or(spec.request.cpus),
                 parts,
                 meeting: None,
                 backfilled,

@@ -20,6 +20,7 @@ mod promote;
 mod readings;
 mod rights;
 mod silence;
+mod sizing;
 mod submit;
 mod suspicion;
 mod update;

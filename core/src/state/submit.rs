@@ -3,6 +3,7 @@
 use super::{Context, State};
 use crate::command::{Accepted, Caller, Rank};
 use crate::config::NORMAL_QOS;
+use crate::explain::Why;
 use crate::job::{ArraySpec, Given, Hold, Job, JobOptions, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
@@ -21,22 +22,34 @@ impl State {
         if options.immediate && options.hold {
             return Err(Refusal::Invalid("give --immediate or --hold, not both".into()));
         }
-        let spec = Spec {
-            user: caller.user.clone(),
-            name: job_name(options.name.as_deref().unwrap_or("job"))?,
-            account: self.config.accounts.default_of(&caller.user),
-            partitions: Arc::default(),
-            qos: NORMAL_QOS.into(),
-            request: Arc::new(options.request(&self.config.defaults)?),
-            dependency: self
-                .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
-            requeueable: !options.no_requeue,
-            warning: options.signal,
-            given: Given::default().and(options),
-            from_untrusted: !caller.trusted && self.config.admins.contains(&caller.user),
-            passed_over: Arc::default(),
+        if options.throttle.is_some() {
+            return Err(Refusal::Invalid(
+                "a new array's throttle is part of --array, as in 0-99%4".into(),
+            ));
+        }
+        let spec_of = |options: &JobOptions| {
+            Ok(Spec {
+                user: caller.user.clone(),
+                name: job_name(options.name.as_deref().unwrap_or("job"))?,
+                account: self.config.accounts.default_of(&caller.user),
+                partitions: Arc::default(),
+                qos: NORMAL_QOS.into(),
+                request: Arc::new(options.request(&self.config.defaults)?),
+                dependency: self
+                    .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
+                requeueable: !options.no_requeue,
+                warning: options.signal,
+                given: Given::default().and(options),
+                from_untrusted: !caller.trusted && self.config.admins.contains(&caller.user),
+                comment: options.comment.as_deref().map(|text| printable(text).into()),
+                slurm: options.slurm.clone().map(Arc::new),
+                passed_over: Arc::default(),
+            })
         };
-        let ((spec, mut notes), id) = (self.admit(cx.now, spec, options)?, self.counters.next_id);
+        let ((spec, mut notes), id) = (
+            self.spelled_out(options, |options| self.admit(cx.now, spec_of(options)?, options))?,
+            self.counters.next_id,
+        );
         let job = Job {
             id,
             count: 1,
@@ -73,6 +86,19 @@ impl State {
             notes.extend(self.enqueue(cx, job, options));
         }
         Ok(Accepted { id, notes })
+    }
+
+    /// What would become of a job, as its record after a pass, and why it would wait. Nothing is changed.
+    pub fn try_submit(
+        &self,
+        cx: Context,
+        caller: &Caller,
+        options: &JobOptions,
+    ) -> Result<(Job, Why), Refusal> {
+        let mut trial = self.clone();
+        let id = trial.submit(cx, caller, options)?.id.into();
+        trial.schedule(cx);
+        Ok((trial.representative(cx, id)?, trial.why(cx, id)?))
     }
 
     fn enqueue(&mut self, cx: Context, job: Job, options: &JobOptions) -> Vec<String> {

@@ -22,8 +22,14 @@ impl State {
         options: &JobOptions,
     ) -> Result<Accepted, Refusal> {
         check_updatable(options)?;
+        let options = &self.spelled_out(options, |options| Ok(options.clone()))?;
         let records = self.find(cx, wanted)?;
         self.require_owner(caller, &records[0], "change")?;
+        if options.throttle.is_some() && records[0].task.is_none() {
+            return Err(Refusal::Invalid(format!(
+                "job {wanted} is no array, so it has no throttle"
+            )));
+        }
         let awaits =
             options.dependency.clone().map(|on| self.resolve_dependency(cx, on)).transpose()?;
         let (able, unable): (Vec<Job>, Vec<Job>) =
@@ -47,6 +53,9 @@ impl State {
                 job.spec = Arc::new(spec);
             }
             job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
+            if let Some((task, most)) = job.task.as_mut().zip(options.throttle) {
+                task.throttle = Some(most).filter(|&most| most > 0);
+            }
             if let Some(awaits) = &awaits {
                 job.awaits = awaits.clone();
                 self.check_acyclic(cx, &job)?;
@@ -159,6 +168,11 @@ fn updated_spec(
         requeueable: job.spec.requeueable && !options.no_requeue,
         warning: options.signal.or(job.spec.warning),
         given: job.spec.given.and(options),
+        comment: options
+            .comment
+            .as_deref()
+            .map(|text| crate::words::printable(text).into())
+            .or(job.spec.comment.clone()),
         ..Spec::clone(&job.spec)
     })
 }
@@ -168,7 +182,7 @@ fn check_updatable(options: &JobOptions) -> Result<(), Refusal> {
         "nothing to change; give a job option, such as --time 2h"
     } else if options.hold {
         "use `rota hold` to hold a job"
-    } else if options.array.is_some() || options.immediate {
+    } else if options.array.is_some() || options.immediate || options.slurm.is_some() {
         "--array and --immediate cannot be changed; cancel the job and submit it again"
     } else {
         return Ok(());
@@ -178,8 +192,13 @@ fn check_updatable(options: &JobOptions) -> Result<(), Refusal> {
 
 /// Why the job's state does not allow this change.
 fn obstacle(job: &Job, options: &JobOptions) -> Option<&'static str> {
-    let while_running =
-        JobOptions { name: options.name.clone(), time: options.time, ..JobOptions::default() };
+    let while_running = JobOptions {
+        name: options.name.clone(),
+        time: options.time,
+        comment: options.comment.clone(),
+        throttle: options.throttle,
+        ..JobOptions::default()
+    };
     match job.status {
         Status::Pending => None,
         Status::Running(_) if *options == while_running => None,

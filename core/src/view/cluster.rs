@@ -56,7 +56,11 @@ pub struct NodeView {
     pub cpus_free: i64,
     pub mem_mib: i64,
     pub mem_free_mib: i64,
+    /// What jobs hold. On a node that is out of use, the rest is not free.
+    pub cpus_used: i64,
+    pub mem_used_mib: i64,
     pub features: Vec<String>,
+    pub weight: u32,
     pub partitions: Vec<Name>,
     pub gres: BTreeMap<String, i64>,
     pub jobs: Vec<JobId>,
@@ -227,7 +231,10 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
         cpus_free: node.free.0[CPUS].max(0),
         mem_mib: node.installed.0[MEM],
         mem_free_mib: node.free.0[MEM].max(0),
+        cpus_used: node.capacity.0[CPUS] - node.free.0[CPUS],
+        mem_used_mib: node.capacity.0[MEM] - node.free.0[MEM],
         features: node.features.clone(),
+        weight: node.weight,
         partitions: config
             .partitions
             .iter()

@@ -23,6 +23,7 @@ pub struct JobView {
     /// One word on why it waits, or on why it ended as it did.
     pub reason: Option<String>,
     pub note: Option<String>,
+    pub comment: Option<Name>,
     pub held_by: Option<Name>,
     pub exit_code: Option<i32>,
     pub submit: u64,
@@ -99,6 +100,7 @@ impl JobView {
             state: job.state(),
             reason: waiting.map(|reason| reason.to_string()).or(cause.map(Into::into)),
             note: job.ending_note(),
+            comment: job.spec.comment.clone(),
             held_by: job.hold.as_ref().filter(|_| ending.is_none()).map(|hold| hold.by.clone()),
             exit_code: ending.and_then(|ending| ending.exit_code),
             submit: job.submit.secs(),
@@ -188,7 +190,7 @@ impl OptionsView {
             value.map(|value| value.to_string()).filter(|text| !text.is_empty())
         }
         let (spec, request, given) = (&job.spec, job.request(), job.spec.given);
-        let gres = || GresList { gpus: None, counts: request.gres.clone() };
+        let gres = || GresList { counts: request.gres.clone(), ..GresList::default() };
         let memory = match request.mem {
             Some(HostMemory::PerGpu(size)) => ("mem_per_gpu", size),
             _ => ("mem", request.host_memory().unwrap_or_default()),
@@ -203,6 +205,9 @@ impl OptionsView {
             ("vram", text(request.vram)),
             ("share", text(request.share.then_some(true))),
             ("gpu_type", request.gpu_type.clone()),
+            ("nodelist", text(Some(request.nodelist.join(",")))),
+            ("exclude", text(Some(request.exclude.join(",")))),
+            ("exclusive", text(request.exclusive.then_some(true))),
             ("constraint", text(request.constraint.as_ref())),
             ("gres", text((!request.gres.is_empty()).then(gres))),
             ("cpus", text(given.cpus.then_some(request.cpus))),

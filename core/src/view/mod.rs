@@ -2,6 +2,8 @@
 
 mod cluster;
 mod job;
+mod lab;
 
 pub use cluster::*;
 pub use job::*;
+pub use lab::*;

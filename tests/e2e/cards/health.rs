@@ -5,7 +5,7 @@ use rota_tests::*;
 
 #[test]
 fn field_case_26_a_lost_or_hung_card_is_set_aside_alone_and_returns() {
-    for (status, reason) in [("15", "is lost"), ("-1", "does not answer")] {
+    for (status, reason, mask) in [("15", "is lost", "1"), ("-1", "does not answer", "GPU-a100")] {
         let lab = Lab::on(CARDS, "");
         lab.write("cards", CARDS.replace("0 00000000:5E", &format!("{status} 00000000:5E")));
         lab.await_cards(&["free", "unhealthy", "free"]);
@@ -13,7 +13,7 @@ fn field_case_26_a_lost_or_hung_card_is_set_aside_alone_and_returns() {
         let waiting = lab.submit("--gpu-type v100s :: echo $CUDA_VISIBLE_DEVICES");
         assert_eq!(
             lab.ok("run --vram 40G :: echo $CUDA_VISIBLE_DEVICES $ROTA_GPU_UUIDS"),
-            "1 GPU-a100\n"
+            format!("{mask} GPU-a100\n")
         );
         assert_eq!(lab.show(waiting)["state"], "pending");
         lab.write("cards", CARDS);

@@ -1,0 +1,527 @@
+//! `sacctmgr add`, `modify` and `delete`.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use rota_core::internal::slurm::Parsed;
+use rota_core::internal::{AccountChange, AccountView, LabView, Name, QosChange, RuleChange};
+
+use super::limits::Holder;
+use super::{Command, ROOT, Setting, accounts, bare_fault, scope_of};
+use crate::client::{Client, unexpected};
+use crate::wire::{Reply, Request};
+
+/// What a command comes to, and what is said of it.
+struct Plan<'a> {
+    lab: &'a LabView,
+    changes: Vec<RuleChange>,
+    report: Vec<String>,
+    ignored: BTreeSet<String>,
+}
+
+pub fn main(
+    client: &Client,
+    lab: &LabView,
+    (verb, command): (&str, &Command),
+    parsed: &Parsed,
+) -> Result<u8> {
+    let mut plan = Plan { lab, changes: Vec::new(), report: Vec::new(), ignored: BTreeSet::new() };
+    let nothing = match verb {
+        "add" | "create" => plan.add(command).map(|()| " Nothing new added.")?,
+        "modify" | "update" => plan.modify(command).map(|()| " Nothing modified")?,
+        _ => plan.delete(command).map(|()| " Nothing deleted")?,
+    };
+    if !plan.ignored.is_empty() {
+        note!(
+            "sacctmgr: warning: ignoring {}, which Rota has no use for",
+            rota_core::internal::listed(&plan.ignored)
+        );
+    }
+    if plan.changes.is_empty() {
+        say!("{nothing}");
+        return Ok(1);
+    }
+    if !parsed.has("immediate") {
+        say!("{}\nWould you like to commit changes? (N/y): ", plan.report.join("\n"));
+        if !std::io::stdin()
+            .lines()
+            .next()
+            .is_some_and(|line| line.is_ok_and(|line| line.trim_start().starts_with(['y', 'Y'])))
+        {
+            say!(" Changes Discarded");
+            return Ok(1);
+        }
+    }
+    match client.call(&Request::Rules(plan.changes))? {
+        Reply::Notes(notes) => notes.iter().for_each(|text| note!("sacctmgr: {text}")),
+        other => return Err(unexpected(other)),
+    }
+    crate::slurm::print_lines(
+        plan.report.into_iter().filter(|_| parsed.has("immediate") && !parsed.has("quiet")),
+    )
+    .map(|()| 0)
+}
+
+fn is_identifying(setting: &Setting) -> bool {
+    ["name", "account", "user", "cluster"].contains(&setting.key.trim_end_matches('s'))
+}
+
+fn unsupported(Setting { key, value, .. }: &Setting, entity: &str) -> anyhow::Error {
+    bare_fault(format!(
+        " Unknown option: {key}={value}\n Rota has no such setting for {entity}, and nothing is changed"
+    ))
+}
+
+/// The list after `Key=`, `Key+=` or `Key-=`.
+fn revised(present: &[Name], setting: &Setting) -> Vec<String> {
+    let named = setting.value.split(',').filter(|name| !name.is_empty()).map(|name| {
+        (
+            setting.sign.or(name.chars().next().filter(|c| "+-".contains(*c))),
+            name.trim_start_matches(['+', '-']),
+        )
+    });
+    let named: Vec<(Option<char>, &str)> = named.collect();
+    let kept = present
+        .iter()
+        .map(|name| &**name)
+        .filter(|_| !named.is_empty() && named.iter().all(|(sign, _)| sign.is_some()));
+    let all: BTreeSet<&str> = kept
+        .chain(named.iter().map(|&(_, name)| name))
+        .filter(|name| !named.contains(&(Some('-'), name)))
+        .collect();
+    all.into_iter().map(Into::into).collect()
+}
+
+impl<'a> Plan<'a> {
+    fn account(&self, name: &str) -> Option<&'a AccountView> {
+        self.lab.accounts.iter().find(|account| *account.name == *name)
+    }
+
+    fn is_member(&self, account: &str, user: &str) -> bool {
+        self.account(account)
+            .is_some_and(|account| account.users.iter().any(|name| **name == *user))
+    }
+
+    fn change_account(&mut self, name: &str, change: AccountChange) {
+        self.changes.push(RuleChange::Account(name.into(), change));
+    }
+
+    fn list(&mut self, heading: &str, line: impl std::fmt::Display) {
+        if !self.report.iter().any(|said| said == heading) {
+            self.report.push(heading.into());
+        }
+        self.report.push(format!("  {line}"));
+        self.report.dedup();
+    }
+
+    fn association(&self, account: &str, user: &str) -> String {
+        format!("C = {:<10} A = {account:<10} U = {user:<9}", self.lab.name)
+    }
+
+    fn add(&mut self, command: &Command) -> Result<()> {
+        let lab = self.lab;
+        let settings: Vec<Setting> = command
+            .conditions
+            .iter()
+            .chain(&command.settings)
+            .filter(|setting| !is_identifying(setting))
+            .cloned()
+            .collect();
+        let needed = |key: &str| {
+            command.values(key).ok_or_else(|| bare_fault(format!(" Need name of {key} to add.")))
+        };
+        match command.entity {
+            "accounts" => {
+                let parent = settings
+                    .iter()
+                    .find(|setting| setting.key == "parent")
+                    .map(|setting| setting.value.clone())
+                    .filter(|parent| parent != ROOT);
+                let settings: Vec<Setting> =
+                    settings.into_iter().filter(|setting| setting.key != "parent").collect();
+                for name in needed("account")?.into_iter().filter(|&name| {
+                    name != ROOT && lab.accounts.iter().all(|account| *account.name != *name)
+                }) {
+                    self.change_account(
+                        name,
+                        AccountChange::Add { parent: parent.clone(), shares: None },
+                    );
+                    self.list(" Adding Account(s)", name);
+                    self.set_account(name, &settings)?;
+                }
+            }
+            "users" => {
+                let default = settings
+                    .iter()
+                    .find(|setting| setting.key == "defaultaccount")
+                    .map(|setting| vec![&*setting.value]);
+                let accounts = command
+                    .values("account")
+                    .or(default)
+                    .ok_or_else(|| bare_fault(" Need name of account to add user to."))?;
+                for (user, (nth, &account)) in needed("user")?.into_iter().flat_map(|user| {
+                    accounts.iter().enumerate().map(move |account| (user, account))
+                }) {
+                    if self.is_member(account, user) {
+                        continue;
+                    }
+                    self.change_account(
+                        account,
+                        AccountChange::Members {
+                            coordinators: false,
+                            add: true,
+                            names: vec![user.into()],
+                        },
+                    );
+                    // A coordinator's adding must not take anyone out of the limits that they are under.
+                    if nth == 0
+                        && lab.is_admin
+                        && lab.accounts.iter().all(|other| !self.is_member(&other.name, user))
+                    {
+                        self.change_account(account, AccountChange::DefaultFor(user.into()));
+                    }
+                    if lab.accounts.iter().all(|other| !self.is_member(&other.name, user))
+                        && self.report.is_empty()
+                    {
+                        needed("user")?.iter().for_each(|user| self.list(" Adding User(s)", user));
+                    }
+                    self.list(
+                        " Associations =",
+                        format!("U = {user:<9} A = {account:<10} C = {:<10}", lab.name),
+                    );
+                    self.set_user(account, user, &settings)?;
+                }
+            }
+            "qos" => {
+                for name in needed("qos")?
+                    .into_iter()
+                    .filter(|&name| lab.qos.iter().all(|qos| *qos.name != *name))
+                {
+                    self.changes.push(RuleChange::Qos(name.into(), QosChange::Add));
+                    self.list(" Adding QOS(s)", name);
+                    self.set_qos(name, &settings)?;
+                }
+            }
+            "coordinators" => self.coordinators(command, true)?,
+            "clusters" if command.allows("cluster", &lab.name) => {}
+            _ => {
+                return Err(bare_fault(
+                    " Rota has one cluster, which `name` under [cluster] names; add an account, a user, a coordinator or a QOS",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn coordinators(&mut self, command: &Command, add: bool) -> Result<()> {
+        let (users, accounts) = command
+            .values("user")
+            .zip(command.values("account"))
+            .ok_or_else(|| bare_fault(" You need to specify names= and account="))?;
+        let is_one = |account: &str, user: &str| {
+            self.account(account)
+                .is_some_and(|account| account.coordinators.iter().any(|name| **name == *user))
+        };
+        let pairs: Vec<(&str, &str)> = accounts
+            .iter()
+            .flat_map(|&account| users.iter().map(move |&user| (account, user)))
+            .filter(|&(account, user)| is_one(account, user) != add)
+            .collect();
+        for &(account, user) in &pairs {
+            self.change_account(
+                account,
+                AccountChange::Members { coordinators: true, add, names: vec![user.into()] },
+            );
+        }
+        users.iter().for_each(|user| {
+            self.list(
+                if add {
+                    " Adding Coordinator User(s)"
+                } else {
+                    " Removing Coordinators with user name"
+                },
+                user,
+            )
+        });
+        accounts.iter().for_each(|account| {
+            self.list(
+                if add { " To Account(s) and all sub-accounts" } else { " From Account(s)" },
+                account,
+            )
+        });
+        Ok(())
+    }
+
+    /// The users that the conditions choose, each with an account of theirs.
+    fn members(&self, command: &Command) -> Vec<(&'a str, &'a str)> {
+        let all = self
+            .lab
+            .accounts
+            .iter()
+            .flat_map(|account| account.users.iter().map(|user| (&*account.name, &**user)));
+        all.filter(|(account, user)| {
+            command.allows("account", account) && command.allows("user", user)
+        })
+        .collect()
+    }
+
+    fn check_conditions(command: &Command) -> Result<()> {
+        match command
+            .conditions
+            .iter()
+            .find(|setting| !is_identifying(setting) && setting.key != "qos")
+        {
+            Some(Setting { key, value, .. }) => Err(bare_fault(format!(
+                " Unknown condition: {key}={value}\n Use keyword 'set' to modify value"
+            ))),
+            None if command.conditions.is_empty() => Err(bare_fault(
+                " You didn't set any conditions, and Rota changes nothing without a name",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn modify(&mut self, command: &Command) -> Result<()> {
+        let (lab, settings) = (self.lab, &command.settings);
+        Plan::check_conditions(command)?;
+        if settings.is_empty() {
+            return Err(bare_fault(" You didn't give me anything to set"));
+        }
+        match command.entity {
+            _ if !command.allows("cluster", &lab.name) => {}
+            "clusters" => self
+                .set_account(ROOT, settings)
+                .map(|()| self.list(" Modified cluster...", &lab.name))?,
+            "accounts" => {
+                for name in lab
+                    .accounts
+                    .iter()
+                    .map(|account| &*account.name)
+                    .chain([ROOT])
+                    .filter(|name| command.allows("account", name))
+                {
+                    self.set_account(name, settings)?;
+                    let parent = self
+                        .account(name)
+                        .and_then(|account| account.parent.as_deref())
+                        .unwrap_or(ROOT);
+                    self.list(
+                        " Modified account associations...",
+                        format!("C = {:<10} A = {name} of {parent}", lab.name),
+                    );
+                }
+            }
+            "users" => {
+                for (account, user) in self.members(command) {
+                    self.set_user(account, user, settings)?;
+                    match settings.iter().all(|setting| setting.key == "defaultaccount") {
+                        true => self.list(" Modified users...", user),
+                        false => self.list(
+                            " Modified user associations...",
+                            format!("C = {:<10} A = {account:<20} U = {user:<9}", lab.name),
+                        ),
+                    }
+                }
+            }
+            "qos" => {
+                for qos in lab.qos.iter().filter(|qos| command.allows("qos", &qos.name)) {
+                    self.set_qos(&qos.name, settings)?;
+                    self.list(" Modified qos...", &qos.name);
+                }
+            }
+            other => return Err(bare_fault(format!("No valid entity in modify command: {other}"))),
+        }
+        Ok(())
+    }
+
+    fn delete(&mut self, command: &Command) -> Result<()> {
+        let lab = self.lab;
+        Plan::check_conditions(command)?;
+        match command.entity {
+            _ if !command.allows("cluster", &lab.name) => {}
+            "coordinators" => self.coordinators(command, false)?,
+            "users" => {
+                for (account, user) in self.members(command) {
+                    self.change_account(
+                        account,
+                        AccountChange::Members {
+                            coordinators: false,
+                            add: false,
+                            names: vec![user.into()],
+                        },
+                    );
+                    self.list(" Deleting user associations...", self.association(account, user));
+                }
+            }
+            "accounts" => {
+                for account in accounts(lab)
+                    .filter(|account| {
+                        command
+                            .values("account")
+                            .is_some_and(|names| names.contains(&&*account.name))
+                    })
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .rev()
+                {
+                    self.change_account(&account.name, AccountChange::Remove);
+                    self.list(" Deleting accounts...", &account.name);
+                }
+            }
+            "qos" => lab
+                .qos
+                .iter()
+                .filter(|qos| {
+                    command.values("qos").is_some_and(|names| names.contains(&&*qos.name))
+                })
+                .for_each(|qos| self.delete_qos(&qos.name)),
+            other => return Err(bare_fault(format!("No valid entity in delete command: {other}"))),
+        }
+        Ok(())
+    }
+
+    /// Whatever names it lets go of it first.
+    fn delete_qos(&mut self, name: &Name) {
+        let lab = self.lab;
+        let without = |list: &[Name]| {
+            list.contains(name).then(|| {
+                list.iter().filter(|other| *other != name).map(ToString::to_string).collect()
+            })
+        };
+        self.changes.extend(lab.accounts.iter().filter_map(|account| {
+            Some(RuleChange::AccountQos(account.name.to_string(), without(&account.qos)?))
+        }));
+        self.changes.extend(lab.user_qos.iter().filter_map(|(user, list)| {
+            Some(RuleChange::UserQos(user.to_string(), without(list)?))
+        }));
+        self.changes.extend(lab.qos.iter().filter_map(|qos| {
+            Some(RuleChange::Qos(
+                qos.name.to_string(),
+                QosChange::Preempts(without(&qos.preempts)?),
+            ))
+        }));
+        self.changes.push(RuleChange::Qos(name.to_string(), QosChange::Remove));
+        self.list(" Deleting QOS(s)...", name);
+    }
+
+    /// Says whether the setting was a limit.
+    fn set_limit(&mut self, account: &str, user: Option<&str>, setting: &Setting) -> Result<bool> {
+        let Some(limits) =
+            Holder { lab: self.lab, scope: &scope_of(account), user }.changes(setting)?
+        else {
+            return Ok(false);
+        };
+        self.changes.push(if account == ROOT {
+            RuleChange::ClusterLimits(limits)
+        } else {
+            RuleChange::Account(account.into(), AccountChange::Limits(limits))
+        });
+        Ok(true)
+    }
+
+    fn set_account(&mut self, name: &str, settings: &[Setting]) -> Result<()> {
+        for setting in settings {
+            match &*setting.key {
+                _ if self.set_limit(name, None, setting)? => {}
+                "description" | "descr" | "organization" | "org" => {
+                    self.ignored.extend([setting.key.clone()])
+                }
+                "fairshare" | "share" | "shares" if name != ROOT => {
+                    let shares = if setting.value == "-1" { Ok(1) } else { setting.value.parse() };
+                    self.change_account(
+                        name,
+                        AccountChange::Shares(
+                            shares.map_err(|_| unsupported(setting, "accounts"))?,
+                        ),
+                    );
+                }
+                "parent" if name != ROOT => self.changes.push(RuleChange::Parent(
+                    name.into(),
+                    Some(setting.value.clone()).filter(|parent| parent != ROOT),
+                )),
+                "qos" | "qoslevel" if name == ROOT => {
+                    let tops = self.lab.accounts.iter().filter(|account| account.parent.is_none());
+                    self.changes.extend(tops.map(|account| {
+                        RuleChange::AccountQos(
+                            account.name.to_string(),
+                            revised(&account.qos, setting),
+                        )
+                    }));
+                }
+                "qos" | "qoslevel" => self.changes.push(RuleChange::AccountQos(
+                    name.into(),
+                    revised(self.account(name).map_or(&[], |account| &account.qos), setting),
+                )),
+                _ => return Err(unsupported(setting, "accounts")),
+            }
+        }
+        Ok(())
+    }
+
+    fn set_user(&mut self, account: &str, user: &str, settings: &[Setting]) -> Result<()> {
+        for setting in settings {
+            match (&*setting.key, &*setting.value.to_ascii_lowercase()) {
+                _ if self.set_limit(account, Some(user), setting)? => {}
+                ("defaultaccount", _)
+                    if setting.value == account || self.is_member(&setting.value, user) =>
+                {
+                    self.change_account(&setting.value, AccountChange::DefaultFor(user.into()))
+                }
+                ("defaultaccount", _) if self.is_member(account, user) => {
+                    return Err(bare_fault(format!(" {user} is not in account {}", setting.value)));
+                }
+                ("qos" | "qoslevel", _) => self.changes.push(RuleChange::UserQos(
+                    user.into(),
+                    revised(self.lab.user_qos.get(user).map_or(&[], |list| list), setting),
+                )),
+                ("defaultaccount", _)
+                | ("fairshare" | "share" | "shares", "1")
+                | ("adminlevel", "none")
+                | ("defaultqos", "normal") => {}
+                _ => return Err(unsupported(setting, "users")),
+            }
+        }
+        Ok(())
+    }
+
+    fn set_qos(&mut self, name: &str, settings: &[Setting]) -> Result<()> {
+        let (lab, scope) = (self.lab, format!("qos {name}"));
+        let present = lab.qos.iter().find(|qos| *qos.name == *name);
+        for setting in settings {
+            let change = match (
+                Holder { lab, scope: &scope, user: None }.changes(setting)?,
+                &*setting.key,
+                &*setting.value.to_ascii_lowercase(),
+            ) {
+                (Some(limits), ..) => QosChange::Limits(limits),
+                (_, "priority", level) => QosChange::Priority(
+                    level.parse::<i32>().map_err(|_| unsupported(setting, "a QOS"))?.max(0),
+                ),
+                (_, "preempt", _) => {
+                    QosChange::Preempts(revised(present.map_or(&[], |qos| &qos.preempts), setting))
+                }
+                // Rota always refuses a job that alone is over a limit.
+                (_, "flags", flags)
+                    if flags
+                        .split(',')
+                        .all(|flag| ["overpartqos", "denyonlimit", "", "-1"].contains(&flag)) =>
+                {
+                    QosChange::OverPartition(match flags.contains("overpartqos") {
+                        true => setting.sign != Some('-'),
+                        false => {
+                            setting.sign.is_some() && present.is_some_and(|qos| qos.over_partition)
+                        }
+                    })
+                }
+                (_, "preemptmode", "requeue" | "cluster") => QosChange::Add,
+                (_, "description", _) => {
+                    self.ignored.insert(setting.key.clone());
+                    continue;
+                }
+                _ => return Err(unsupported(setting, "a QOS")),
+            };
+            self.changes.push(RuleChange::Qos(name.into(), change));
+        }
+        Ok(())
+    }
+}

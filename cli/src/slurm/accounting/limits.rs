@@ -1,0 +1,135 @@
+//! Slurm's limits and Rota's, each way.
+
+use anyhow::Result;
+use rota_core::internal::slurm::{long_span, parse_time, tres_size};
+use rota_core::internal::{LabView, Mib, Span};
+
+use super::{Setting, bare_fault};
+
+/// Slurm's names for a limit, and Rota's key. One that ends in a dot takes a list of TRES.
+const LIMITS: [(&str, &str); 8] = [
+    ("grptres", "total."),
+    ("grpjobs", "total.running"),
+    ("grpsubmit grpsubmitjobs", "total.queued"),
+    ("maxtresperuser maxtrespu", "per_user."),
+    ("maxjobs maxjobspu maxjobsperuser", "per_user.running"),
+    ("maxsubmit maxsubmitjobs maxsubmitpu maxsubmitjobspu maxsubmitjobsperuser", "per_user.queued"),
+    ("maxtres maxtrespj maxtresperjob", "per_job."),
+    ("maxwall maxwalldurationperjob", "per_job.time"),
+];
+
+/// Whose limits: a scope as [`LabView::limit`] takes it, and one user there.
+#[derive(Clone, Copy)]
+pub struct Holder<'a> {
+    pub lab: &'a LabView,
+    pub scope: &'a str,
+    pub user: Option<&'a str>,
+}
+
+impl Holder<'_> {
+    /// What one user has in all is their limit for each user.
+    fn key(&self, name: &str) -> Option<String> {
+        let (_, key) =
+            LIMITS.iter().find(|(names, _)| names.split(' ').any(|known| known == name))?;
+        Some(if self.user.is_some() { key.replace("total", "per_user") } else { (*key).into() })
+    }
+
+    /// The keys and values for `rota.toml`; `None` if the setting is no limit.
+    pub fn changes(
+        &self,
+        Setting { key: name, value, .. }: &Setting,
+    ) -> Result<Option<Vec<(String, Option<String>)>>> {
+        let Some(key) = self.key(name) else { return Ok(None) };
+        let invalid = |why: &str| bare_fault(format!(" Bad {name} value {value}: {why}"));
+        let each: Vec<(String, &str)> = match key.ends_with('.') {
+            false => vec![(key, value)],
+            true => value
+                .split(',')
+                .map(|item| {
+                    let (tres, amount) = item
+                        .split_once('=')
+                        .ok_or_else(|| invalid("write it as gres/gpu=2,cpu=16"))?;
+                    let resource = match &*tres.to_ascii_lowercase() {
+                        "cpu" => "cpus".into(),
+                        "mem" => "mem".into(),
+                        "gres/gpumem" | "gres/vram" | "gres/vmem" | "gres/gpumemory" => {
+                            "vram".into()
+                        }
+                        gres => format!(
+                            "gpus{}",
+                            gres.strip_prefix("gres/gpu")
+                                .filter(|kind| kind.is_empty() || kind.starts_with(':'))
+                                .ok_or_else(|| invalid(
+                                    "Rota limits cpu, mem, gres/gpu, gres/gpu:TYPE and gres/gpumem"
+                                ))?
+                        ),
+                    };
+                    Ok((format!("{key}{resource}"), amount))
+                })
+                .collect::<Result<_>>()?,
+        };
+        let mut changes = Vec::new();
+        for (key, amount) in each {
+            let amount = match key.rsplit('.').next() {
+                _ if amount == "-1" => None,
+                Some("time") => {
+                    parse_time(amount).map_err(|why| invalid(&why))?.0.map(|span| span.to_string())
+                }
+                Some("mem" | "vram") => {
+                    Some(amount.parse::<Mib>().map_err(|why| invalid(&why))?.to_string())
+                }
+                _ => Some(amount.into()),
+            };
+            if amount.is_some() || self.lab.limit(self.scope, self.user, &key).is_some() {
+                changes.push((
+                    self.user.map_or(key.clone(), |user| format!("except.{user}.{key}")),
+                    amount,
+                ));
+            }
+        }
+        Ok(Some(changes))
+    }
+
+    /// As Slurm shows it; `None` if the field is no limit.
+    pub fn show(&self, field: &str) -> Option<String> {
+        let key = self.key(field)?;
+        // A user has the account's limits for each user and job, and none of its totals.
+        let inherits = !field.starts_with("grp");
+        let get = |key: &str| {
+            self.lab
+                .limit(self.scope, self.user, key)
+                .or_else(|| self.lab.limit(self.scope, None, key).filter(|_| inherits))
+        };
+        if self.user.is_some() && ["grpjobs", "grpsubmit"].contains(&field) {
+            return Some(String::new());
+        } else if !key.ends_with('.') {
+            return Some(
+                get(&key)
+                    .map(|max| {
+                        if key.ends_with("time") {
+                            long_span(Span::from_secs(max))
+                        } else {
+                            max.to_string()
+                        }
+                    })
+                    .unwrap_or_default(),
+            );
+        }
+        let tres =
+            self.lab.limits.iter().filter(|limit| limit.scope == self.scope).filter_map(|limit| {
+                let max = get(&limit.key)?;
+                Some(match limit.key.strip_prefix(&key)? {
+                    "cpus" => format!("cpu={max}"),
+                    "mem" => format!("mem={}", tres_size(Mib(max))),
+                    "vram" => format!("gres/gpumem={}", tres_size(Mib(max))),
+                    gpus => format!("gres/gpu{}={max}", gpus.strip_prefix("gpus")?),
+                })
+            });
+        Some(
+            tres.collect::<std::collections::BTreeSet<String>>()
+                .into_iter()
+                .collect::<Vec<_>>()
+                .join(","),
+        )
+    }
+}

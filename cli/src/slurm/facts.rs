@@ -1,0 +1,435 @@
+//! A job as Slurm would describe it, for `squeue`, `sacct` and `scontrol`.
+
+use std::cell::OnceCell;
+
+use anyhow::Result;
+use rota_core::internal::slurm::{SlurmJob, exact_size, state_names, tres_size};
+use rota_core::internal::{
+    ArraySpec, Cause, HostMemory, Job, JobId, JobRef, JobState, Mib, Name, Run, Span, Status, Time,
+    Topic, compress_hosts,
+};
+
+use crate::client::Client;
+use crate::wire::{Listed, Private, Query, Reply};
+
+/// How long a job that has ended is still in `squeue` and `scontrol`.
+pub const MIN_JOB_AGE: Span = Span::from_secs(300);
+const TOP_PRIORITY: u32 = 1_000_000;
+
+/// One row: a job, or waiting tasks of one array.
+pub struct Facts<'a> {
+    pub job: Job,
+    /// The indices, if it stands for tasks that have not started.
+    pub indices: Option<String>,
+    listed_reason: Option<String>,
+    turn: Option<u32>,
+    client: &'a Client,
+    private: OnceCell<Option<Private>>,
+}
+
+/// Jobs by id: `12`, `12_3` or `12_[1-5]`.
+pub struct Wanted {
+    pub id: JobId,
+    indices: Option<std::collections::BTreeSet<u32>>,
+}
+
+impl Wanted {
+    pub fn parse(text: &str) -> Option<Wanted> {
+        let (id, indices) =
+            text.split_once('_').map_or((text, None), |(id, indices)| (id, Some(indices)));
+        let indices = indices.filter(|&indices| indices != "*").map(|list| {
+            list.trim_matches(['[', ']']).parse::<ArraySpec>().map(|spec| spec.indices().collect())
+        });
+        Some(Wanted {
+            id: JobId(id.parse().ok().filter(|&id| id > 0)?),
+            indices: indices.transpose().ok()?,
+        })
+    }
+
+    /// The records; none if there is no such job.
+    pub fn find(&self, client: &Client) -> Result<Vec<Listed>> {
+        let only =
+            self.indices.as_ref().filter(|all| all.len() == 1).and_then(|all| all.first().copied());
+        let records = match client.list(Query::Records(JobRef { id: self.id, index: only })) {
+            Err(error) if super::topic(&error) == Some(Topic::UnknownJob) => Vec::new(),
+            found => found?,
+        };
+        let Some(indices) = &self.indices else { return Ok(records) };
+        let singles = records.iter().flat_map(|listed| {
+            listed
+                .job
+                .singles()
+                .filter(|job| job.task.is_some_and(|task| indices.contains(&task.index)))
+                .map(|job| Listed { job, ..listed.clone() })
+        });
+        Ok(singles.collect())
+    }
+}
+
+pub fn ended(job: Job) -> Listed {
+    Listed { job, turn: None, is_idle: false, reason: None, code: None }
+}
+
+/// The jobs that wait or run, and if `with_ended` those that have just ended.
+pub fn present(client: &Client, with_ended: bool) -> Result<Vec<Listed>> {
+    let mut all = client.list(Query::Queue(Default::default()))?;
+    let live: std::collections::BTreeSet<JobId> = all.iter().map(|listed| listed.job.id).collect();
+    if with_ended {
+        crate::commands::look::each_page(client, &Default::default(), |page, _| {
+            let before = all.len();
+            all.extend(
+                page.into_iter().filter(|job| is_recent(job) && !live.contains(&job.id)).map(ended),
+            );
+            all.len() > before
+        })?;
+    }
+    Ok(all)
+}
+
+fn is_recent(job: &Job) -> bool {
+    matches!(&job.status, Status::Ended(ending) if ending.at + MIN_JOB_AGE > crate::sys::clock::wall_time())
+}
+
+/// In id order. Unless `unfolded`, neighbouring tasks that never started, and are alike, share a row.
+pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Facts<'_>> {
+    records.sort_by_key(|listed| listed.job.id);
+    records.dedup_by_key(|listed| (listed.job.id, listed.job.count));
+    let folds =
+        |listed: &Listed| !unfolded && listed.job.task.is_some() && listed.job.runs.is_empty();
+    let alike = |a: &Listed, b: &Listed| {
+        folds(a)
+            && folds(b)
+            && (a.job.origin(), a.job.state(), &a.code, &a.job.spec)
+                == (b.job.origin(), b.job.state(), &b.code, &b.job.spec)
+    };
+    let mut rows = Vec::with_capacity(records.len());
+    for group in records.chunk_by(alike) {
+        let (first, count) = (&group[0], group.iter().map(|listed| listed.job.count).sum::<u32>());
+        let row = |job, indices| Facts {
+            job,
+            indices,
+            listed_reason: first.code.as_deref().map(Into::into),
+            turn: first.turn,
+            client,
+            private: OnceCell::new(),
+        };
+        match folds(first)
+            && (count > 1 || first.job.task.is_some_and(|task| task.ids().1 == first.job.id))
+        {
+            true => rows.push(row(first.job.clone(), Some(indices(group)))),
+            false => rows.extend(first.job.singles().map(|job| row(job, None))),
+        }
+    }
+    rows
+}
+
+fn indices(group: &[Listed]) -> String {
+    let tasks = || group.iter().filter_map(|listed| Some((listed.job.task?, listed.job.count)));
+    let throttle = tasks()
+        .find_map(|(task, _)| task.throttle)
+        .map_or(String::new(), |most| format!("%{most}"));
+    let all: Vec<u32> = tasks()
+        .flat_map(|(task, count)| (0..count).map(move |offset| task.advanced(offset).index))
+        .collect();
+    let step = all.get(1).map_or(1, |second| second - all[0]);
+    match all.len() > 10 && step > 1 && all.windows(2).all(|pair| pair[1] - pair[0] == step) {
+        true => format!("{}-{}:{step}{throttle}", all[0], all[all.len() - 1]),
+        false => rota_core::internal::slurm::ranges(&all) + &throttle,
+    }
+}
+
+pub fn node_list(run: &Run) -> String {
+    compress_hosts(&run.nodes().collect::<Vec<&Name>>())
+}
+
+pub fn partition(job: &Job) -> String {
+    job.runs
+        .last()
+        .filter(|_| job.status != Status::Pending)
+        .map_or_else(|| job.spec.partitions.join(","), |run| run.partition.to_string())
+}
+
+/// The code and the signal. A job that was stopped has neither, as in Slurm.
+pub fn exit_code(job: &Job) -> (u8, u8) {
+    match &job.status {
+        Status::Ended(ending) if ending.state == JobState::OutOfMemory => (0, 125),
+        Status::Ended(ending) if ending.state == JobState::Failed => {
+            code_and_signal(ending.exit_code.unwrap_or(1))
+        }
+        _ => (0, 0),
+    }
+}
+
+/// As [`exit_code`], but of a job that was stopped, what its command ended with.
+pub fn commands_exit_code(job: &Job) -> (u8, u8) {
+    match &job.status {
+        Status::Ended(ending)
+            if ending.state != JobState::OutOfMemory && last_run(job).is_some() =>
+        {
+            code_and_signal(ending.exit_code.unwrap_or(128 + libc::SIGTERM))
+        }
+        _ => exit_code(job),
+    }
+}
+
+/// `None` if it has been back in the queue since.
+pub fn last_run(job: &Job) -> Option<&Run> {
+    job.runs.last().filter(|run| run.end.is_none_or(|(_, outcome)| outcome == job.state()))
+}
+
+/// Rota keeps one number for both, as a shell does.
+pub fn code_and_signal(code: i32) -> (u8, u8) {
+    if (129..160).contains(&code) { (0, code as u8 - 128) } else { (code as u8, 0) }
+}
+
+pub fn or_null(text: impl Into<String>) -> String {
+    Some(text.into()).filter(|text| !text.is_empty()).unwrap_or("(null)".into())
+}
+
+/// A user's uid, and their group's id and name.
+pub fn identity(user: &str) -> (String, String, String) {
+    let found = nix::unistd::User::from_name(user).ok().flatten();
+    let group =
+        found.as_ref().and_then(|found| nix::unistd::Group::from_gid(found.gid).ok().flatten());
+    let (uid, gid) = found
+        .map_or((user.into(), user.into()), |found| (found.uid.to_string(), found.gid.to_string()));
+    (uid, gid.clone(), group.map_or(gid, |group| group.name))
+}
+
+impl Facts<'_> {
+    /// `12`, `12_3` or `12_[4-9%2]`.
+    pub fn label(&self) -> String {
+        self.indices.as_ref().map_or_else(
+            || self.job.label().to_string(),
+            |indices| format!("{}_[{indices}]", self.job.origin()),
+        )
+    }
+
+    pub fn raw_id(&self) -> JobId {
+        if self.indices.is_some() { self.job.origin() } else { self.job.id }
+    }
+
+    pub fn task_index(&self) -> Option<String> {
+        self.indices.clone().or(self.job.task.map(|task| task.index.to_string()))
+    }
+
+    pub fn state(&self) -> (&'static str, &'static str) {
+        if self.job.stop().is_some() { ("COMPLETING", "CG") } else { state_names(self.job.state()) }
+    }
+
+    pub fn reason(&self) -> &str {
+        match self.job.state() {
+            _ if matches!(&self.job.status, Status::Ended(ending) if matches!(ending.cause, Some(Cause::Unmeetable(_)))) => {
+                "DependencyNeverSatisfied"
+            }
+            JobState::Failed => "NonZeroExitCode",
+            JobState::Timeout => "TimeLimit",
+            JobState::OutOfMemory => "OutOfMemory",
+            JobState::NodeFail => "NodeDown",
+            _ => self.listed_reason.as_deref().unwrap_or("None"),
+        }
+    }
+
+    /// Higher for an earlier turn. It only orders.
+    pub fn priority(&self) -> u32 {
+        match self.turn {
+            _ if self.job.hold.is_some() && self.job.status == Status::Pending => 0,
+            Some(turn) => TOP_PRIORITY.saturating_sub(turn).max(2),
+            None => {
+                if self.job.status == Status::Pending {
+                    1
+                } else {
+                    TOP_PRIORITY
+                }
+            }
+        }
+    }
+
+    pub fn has_turn(&self) -> bool {
+        self.turn.is_some()
+    }
+
+    pub fn slurm(&self) -> Option<&SlurmJob> {
+        self.job.spec.slurm.as_deref()
+    }
+
+    pub fn remark(&self, option: &str) -> &str {
+        self.slurm().and_then(|slurm| slurm.remark(option)).unwrap_or_default()
+    }
+
+    /// `None` while it waits, even if it has run before.
+    pub fn run(&self) -> Option<&Run> {
+        last_run(&self.job)
+    }
+
+    pub fn nodes(&self) -> String {
+        self.run().map(node_list).unwrap_or_default()
+    }
+
+    pub fn cpus(&self) -> u32 {
+        self.run()
+            .map_or(self.job.request().cpus, |run| run.cpus)
+            .saturating_mul(self.job.request().nodes)
+    }
+
+    pub fn tasks(&self) -> u32 {
+        let request = self.job.request();
+        self.slurm()
+            .and_then(|slurm| slurm.task_count(request.nodes, request.gpus))
+            .unwrap_or(request.nodes)
+    }
+
+    pub fn cpus_per_task(&self) -> u32 {
+        self.slurm().map_or(self.job.request().cpus, |slurm| slurm.cpus_per_task.unwrap_or(1))
+    }
+
+    pub fn min_cpus(&self) -> u32 {
+        self.cpus_per_task()
+            .saturating_mul(self.slurm().and_then(|slurm| slurm.tasks_per_node).unwrap_or(1))
+    }
+
+    /// With whether that is for each CPU.
+    pub fn min_memory(&self) -> (String, bool) {
+        let (request, each) =
+            (self.job.request(), self.slurm().and_then(|slurm| slurm.mem_per_cpu));
+        match (request.mem, each) {
+            (Some(HostMemory::PerNode(size)), Some(each))
+                if size.0 == each.0 * u64::from(request.cpus) =>
+            {
+                (exact_size(each), true)
+            }
+            _ => (exact_size(request.host_memory().unwrap_or_default()), false),
+        }
+    }
+
+    pub fn memory(&self) -> Option<Mib> {
+        self.job
+            .request()
+            .host_memory()
+            .map(|size| Mib(size.0 * u64::from(self.job.request().nodes)))
+    }
+
+    pub fn elapsed(&self) -> Span {
+        self.run().map_or(Span::ZERO, |run| {
+            Span::from_secs(
+                run.end
+                    .map_or_else(crate::sys::clock::wall_time, |(at, _)| at)
+                    .secs()
+                    .saturating_sub(run.start.secs()),
+            )
+        })
+    }
+
+    pub fn eligible(&self) -> Option<Time> {
+        let job = &self.job;
+        (self.run().is_some() || job.hold.is_none() && job.awaits.conditions.is_empty())
+            .then(|| job.not_before.map_or(job.submit, |begin| begin.time))
+    }
+
+    pub fn end(&self) -> Option<Time> {
+        if let Status::Ended(ending) = &self.job.status { Some(ending.at) } else { None }
+    }
+
+    /// When it started, or is expected to.
+    pub fn start(&self) -> Option<Time> {
+        let estimate = || match self.client.ask(Query::Why(self.job.id.into())) {
+            Ok(Reply::Why(why)) => why.estimated_start.map(|secs| Time(secs * 1000)),
+            _ => None,
+        };
+        // Each estimate costs the server a look ahead.
+        const MOST_ESTIMATES: u32 = 100;
+        let is_near = self.turn.is_some_and(|turn| turn < MOST_ESTIMATES);
+        self.run()
+            .map(|run| run.start)
+            .or(self.end())
+            .or(self.job.not_before.map(|begin| begin.time))
+            .or_else(|| is_near.then(estimate)?)
+    }
+
+    pub fn expected_end(&self) -> Option<Time> {
+        self.end()
+            .or_else(|| self.job.request().time_limit.and_then(|limit| Some(self.start()? + limit)))
+    }
+
+    pub fn dependency(&self) -> String {
+        let awaits = &self.job.awaits;
+        let each = awaits.conditions.iter().map(ToString::to_string).chain(
+            (awaits.singleton && self.job.status == Status::Pending).then(|| "singleton".into()),
+        );
+        or_null(
+            each.map(|condition| condition + "(unfulfilled)")
+                .collect::<Vec<_>>()
+                .join(if awaits.any { "?" } else { "," }),
+        )
+    }
+
+    /// `gres:gpu:a100:2`, however the cards were asked for.
+    pub fn gres(&self) -> Option<String> {
+        let request = self.job.request();
+        let kind = request.gpu_type.as_ref().map_or(String::new(), |kind| format!("{kind}:"));
+        let gpus = (request.gpus > 0)
+            .then(|| format!("gres:gpu:{kind}{}", request.gpus.div_ceil(request.nodes)));
+        let others = request
+            .vram
+            .map(|vram| format!("gres:vram:{vram}"))
+            .into_iter()
+            .chain(request.gres.iter().map(|(name, count)| format!("gres:{name}:{count}")));
+        gpus.into_iter().chain(others).reduce(|a, b| format!("{a},{b}"))
+    }
+
+    /// `cpu`, `mem`, `node`, `billing` and the cards.
+    pub fn tres(&self) -> Vec<String> {
+        let (request, cpus) = (self.job.request(), self.cpus());
+
+        let all = [
+            Some(format!("cpu={cpus}")),
+            self.memory().map(|size| format!("mem={}", tres_size(size))),
+            Some(format!("node={}", request.nodes)),
+            Some(format!("billing={cpus}")),
+            (request.gpus > 0).then(|| format!("gres/gpu={}", request.gpus)),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    /// Something that only its owner and admins see.
+    pub fn private(&self, pick: impl Fn(&Private) -> Option<std::ffi::OsString>) -> String {
+        let private =
+            self.private.get_or_init(|| self.client.detail(self.job.id.into()).ok()?.private);
+        or_null(
+            private
+                .as_ref()
+                .and_then(pick)
+                .map(|text| rota_core::internal::printable(&text.to_string_lossy()))
+                .unwrap_or_default(),
+        )
+    }
+
+    pub fn command(&self) -> String {
+        self.private(|private| {
+            let (program, arguments) = private.command.words.split_first()?;
+            let is_script = self
+                .slurm()
+                .is_some_and(|slurm| slurm.door == rota_core::internal::slurm::Door::Sbatch)
+                && program != "(null)";
+            let program = if is_script {
+                std::path::Path::new(&private.command.folder).join(program).into()
+            } else {
+                program.clone()
+            };
+            Some([&[program], arguments].concat().join(" ".as_ref()))
+        })
+    }
+
+    pub fn folder(&self) -> String {
+        self.private(|private| Some(private.command.folder.clone()))
+    }
+
+    /// Standard input, output or error.
+    pub fn stream(&self, fd: usize) -> String {
+        self.private(|private| match fd {
+            0 => Some(private.command.input.clone().unwrap_or("/dev/null".into())),
+            1 => private.output_file.clone(),
+            _ => private.error_file.clone().or(private.output_file.clone()),
+        })
+    }
+}

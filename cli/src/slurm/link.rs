@@ -1,0 +1,46 @@
+//! `rota slurm link`.
+
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make sbatch, squeue and the rest in a folder, as links to this binary
+    Link { folder: PathBuf },
+}
+
+/// It replaces only links to a Rota, so a real Slurm's commands are safe.
+pub fn main(Command::Link { folder }: Command) -> Result<()> {
+    let (program, links) =
+        (std::env::current_exe()?, super::COMMANDS.map(|(name, _)| folder.join(name)));
+    let is_ours = |link: &PathBuf| {
+        link.read_link().is_ok_and(|target| target == program || target.ends_with("rota"))
+    };
+    if let Some(other) = links.iter().find(|link| link.symlink_metadata().is_ok() && !is_ours(link))
+    {
+        bail!(
+            "{} exists and is no link to Rota, so nothing is changed; name another folder",
+            other.display()
+        );
+    }
+    std::fs::create_dir_all(&folder)
+        .with_context(|| format!("cannot make {}", folder.display()))?;
+    for link in links.iter().filter(|link| link.read_link().ok().as_ref() != Some(&program)) {
+        let _ = std::fs::remove_file(link);
+        symlink(&program, link).with_context(|| format!("cannot make {}", link.display()))?;
+    }
+    let whole = folder.canonicalize()?;
+    match std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|listed| listed.canonicalize().is_ok_and(|listed| listed == whole))
+    {
+        true => note!("Slurm's commands are in {}.", whole.display()),
+        false => note!(
+            "Slurm's commands are in {0}. To use them: export PATH={0}:$PATH",
+            whole.display()
+        ),
+    }
+    Ok(())
+}

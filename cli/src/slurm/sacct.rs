@@ -1,0 +1,351 @@
+//! `sacct`. A batch job has a `.batch` row; numbered steps are not recorded.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use rota_core::internal::slurm::{
+    Door, Fault, Parsed, long_span, state_names, state_word, tres_size,
+};
+use rota_core::internal::{Cause, Ending, Filter, Job, JobState, Span, Status, Time};
+
+use super::facts::{self, Facts, Wanted, identity};
+use super::{Sheet, date};
+use crate::client::Client;
+use crate::commands::{look, options::parse_date};
+use crate::sys::{self, clock};
+use crate::wire::Listed;
+
+const OPTIONS: &str = "account/A= accounts>account= allclusters/L allocations/X allusers/a array brief/b clusters/M= cluster>clusters= delimiter= \
+    duplicates/D endtime/E= format/o= fields>format= helpformat/e jobs/j= local long/l name= noconvert nodelist/N= noheader/n parsable/p \
+    parsable2/P partition/r= qos/q= starttime/S= state/s= units= user/u= uid>user= wckey/W= wckeys>wckey= help/h";
+
+const FIELDS: &str = "Account:10 AllocCPUS:10 AllocNodes:10 AllocTRES:10 AveCPU:10 AveRSS:10 AveVMSize:10 Cluster:10 Comment:14 Constraints:19 CPUTime:10 CPUTimeRAW:10 \
+    DerivedExitCode:15 Elapsed:10 ElapsedRaw:10 Eligible:19 End:19 ExitCode:8 GID:6 Group:9 JobID:-12 JobIDRaw:-12 JobName:10 MaxDiskRead:12 MaxDiskWrite:12 MaxRSS:10 MaxVMSize:10 \
+    NCPUS:10 NNodes:8 NodeList:15 NTasks:8 Partition:10 Priority:10 QOS:10 Reason:22 ReqCPUS:8 ReqMem:10 ReqNodes:8 ReqTRES:10 Reservation:11 Reserved:10 Start:19 State:10 Submit:19 \
+    Suspended:10 SystemCPU:10 Timelimit:10 TimelimitRaw:12 TotalCPU:10 TRESUsageInMax:14 UID:6 User:9 UserCPU:10 WCKey:10 WorkDir:20";
+const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,AllocTRES,TRESUsageInMax";
+
+struct Report<'a> {
+    cluster: String,
+    unit: Option<&'a str>,
+}
+
+pub fn main(words: &[OsString]) -> Result<u8> {
+    let Some((parsed, _)) = super::parse("sacct", OPTIONS, words)? else { return Ok(0) };
+    if parsed.has("helpformat") {
+        let names: Vec<String> = FIELDS
+            .split_whitespace()
+            .map(|entry| format!("{:<20}", entry.split(':').next().unwrap_or(entry)))
+            .collect();
+        return super::print_lines(names.chunks(4).map(<[String]>::concat)).map(|()| 0);
+    }
+    let default = std::env::var("SACCT_FORMAT").unwrap_or(USUAL.into());
+    let format = parsed.list("format").map(|list| list.join(","));
+    let format = format.as_deref().unwrap_or(if parsed.has("brief") {
+        "JobID,State,ExitCode"
+    } else if parsed.has("long") {
+        LONG
+    } else {
+        &default
+    });
+    let sheet = Sheet::new(format, FIELDS, &parsed)
+        .map_err(|name| Fault::new(1, format!("Invalid field requested: \"{name}\"")))?;
+    let client = Client::find()?;
+    super::check_clusters(&client, &parsed)?;
+    let records = select(&client, &parsed)?;
+    let mut rows = facts::rows(&client, records, parsed.has("array"));
+    if parsed.has("duplicates") {
+        rows = rows
+            .into_iter()
+            .flat_map(|row| {
+                earlier_runs(&row.job)
+                    .flat_map(|job| facts::rows(&client, vec![facts::ended(job)], true))
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .chain([row])
+            })
+            .collect();
+    }
+    let has_batch = |row: &Facts| {
+        !parsed.has("allocations")
+            && row.run().is_some()
+            && row.slurm().is_none_or(|slurm| matches!(slurm.door, Door::Sbatch | Door::Submit))
+    };
+    let names_any = |wanted: fn(&str) -> bool| {
+        parsed.list("jobs").is_none_or(|ids| ids.into_iter().any(wanted))
+    };
+    let (jobs, steps) = (
+        names_any(|id| !id.contains('.')),
+        names_any(|id| !id.contains('.') || id.ends_with(".batch")),
+    );
+    let lines = rows
+        .iter()
+        .flat_map(|row| {
+            [jobs.then_some((row, false)), (has_batch(row) && steps).then_some((row, true))]
+        })
+        .flatten();
+    let report = Report {
+        cluster: if format.to_lowercase().contains("cl") {
+            super::lab(&client)?.name.to_string()
+        } else {
+            String::new()
+        },
+        unit: parsed.last("units"),
+    };
+    sheet.print(lines, |&(row, is_batch), field| report.value(row, is_batch, field)).map(|()| 0)
+}
+
+fn select(client: &Client, parsed: &Parsed) -> Result<Vec<Listed>> {
+    let states = parsed
+        .list("state")
+        .map(|list| {
+            list.iter()
+                .map(|state| {
+                    state_word(state).ok_or(Fault {
+                        status: 1,
+                        lines: vec![format!("fatal: unrecognized job state value '{state}'")],
+                    })
+                })
+                .collect::<Result<Vec<_>, _>>()
+        })
+        .transpose()?;
+    let (now, ids) = (clock::wall_time(), parsed.list("jobs"));
+    let midnight = || parse_date(&jiff::Zoned::now().date().to_string(), jiff::Zoned::now);
+    let from = moment(parsed, "starttime")?
+        .or_else(|| {
+            if ids.is_some() {
+                Some(Time(0))
+            } else if states.is_some() {
+                Some(now)
+            } else {
+                midnight()
+            }
+        })
+        .unwrap_or_default();
+    let until = moment(parsed, "endtime")?.unwrap_or(Time::NEVER);
+    let own =
+        (sys::own_uid() != 0 && ids.is_none() && !parsed.has("allusers") && !parsed.has("user"))
+            .then(super::own_name);
+    let (selects, mut records) = (super::squeue::selector(parsed)?, Vec::new());
+    let wanted = |job: &Job| {
+        let is_eligible = job.status != Status::Pending
+            || ids.is_some()
+            || job.hold.is_none() && job.not_before.is_none() && job.awaits.conditions.is_empty();
+        let has_ended_before =
+            matches!(&job.status, Status::Ended(ending) if ending.at.secs() < from.secs());
+        is_eligible
+            && !has_ended_before
+            && job.submit.secs() <= until.secs()
+            && selects(job)
+            && states.as_ref().is_none_or(|states| states.contains(&state_names(job.state()).0))
+    };
+    for id in ids.iter().flatten() {
+        let job = id.split('.').next().unwrap_or(id);
+        records.extend(
+            Wanted::parse(job)
+                .ok_or(Fault {
+                    status: 1,
+                    lines: vec![format!("fatal: Bad job/step specified: {id}")],
+                })?
+                .find(client)?,
+        );
+    }
+    if ids.is_none() {
+        let filter = Filter { user: own, ..Filter::default() };
+        let live = client.list(crate::wire::Query::Queue(filter.clone()))?;
+        look::each_page(client, &filter, |page, _| {
+            records.extend(page.into_iter().filter(wanted).map(facts::ended));
+            true
+        })?;
+        // A job that ended between the two looks is in both, and the first of two is kept.
+        records.extend(live);
+    }
+    records.retain(|listed| wanted(&listed.job));
+    Ok(records)
+}
+
+/// A time of day is today's.
+fn moment(parsed: &Parsed, option: &str) -> Result<Option<Time>, Fault> {
+    let read = |text: &str| {
+        let (now, today) = (clock::wall_time(), jiff::Zoned::now().date());
+        let span =
+            |text: &str| text.parse().map(Span::from_secs).or_else(|_| text.parse::<Span>()).ok();
+        match text.strip_prefix("now") {
+            Some("") => Some(now),
+            Some(offset) if let Some(ago) = offset.strip_prefix('-') => {
+                Some(Time(now.0.saturating_sub(span(ago)?.0)))
+            }
+            Some(offset) => Some(now + span(offset.strip_prefix('+')?)?),
+            None if ["today", "midnight"].contains(&text) => {
+                parse_date(&today.to_string(), jiff::Zoned::now)
+            }
+            None if text.contains('-') => parse_date(text, jiff::Zoned::now),
+            None => parse_date(&format!("{today}T{text}"), jiff::Zoned::now),
+        }
+    };
+    parsed
+        .last(option)
+        .map(|text| {
+            read(text).ok_or(Fault::new(
+                1,
+                format!("Invalid time specification: {text}; write 2027-01-31T09:00 or now-2days"),
+            ))
+        })
+        .transpose()
+}
+
+/// The job as it was at the end of each run that was followed by a wait.
+fn earlier_runs(job: &Job) -> impl Iterator<Item = Job> {
+    let count = job.runs.len() - usize::from(facts::last_run(job).is_some());
+    (0..count).filter_map(|nth| {
+        let (at, state) = job.runs[nth].end?;
+        Some(Job {
+            runs: job.runs[..=nth].into(),
+            status: Status::Ended(Ending { at, state, exit_code: None, cause: None }),
+            ..job.clone()
+        })
+    })
+}
+
+impl Report<'_> {
+    fn value(&self, row: &Facts, is_batch: bool, field: &str) -> String {
+        let (job, request) = (&row.job, row.job.request());
+        let (reading, time) =
+            (row.run().and_then(|run| run.reading()).unwrap_or_default(), |at: Option<Time>| {
+                at.map_or("Unknown".into(), date)
+            });
+        let cpus = if is_batch { row.run().map_or(0, |run| run.cpus) } else { row.cpus() };
+        let sorted = |mut tres: Vec<String>| {
+            tres.sort();
+            tres.join(",")
+        };
+        match (field, is_batch) {
+            ("jobid", _) => row.label() + if is_batch { ".batch" } else { "" },
+            ("jobidraw", _) => format!("{}{}", row.raw_id(), if is_batch { ".batch" } else { "" }),
+            ("jobname", true) => "batch".into(),
+            ("jobname", _) => job.spec.name.to_string(),
+            ("account", _) => job.spec.account.to_string(),
+            ("cluster", _) => self.cluster.clone(),
+            ("alloccpus" | "ncpus" | "reqcpus", _) => cpus.to_string(),
+            ("allocnodes" | "nnodes" | "reqnodes" | "ntasks", true) => "1".into(),
+            ("allocnodes", _) if row.run().is_none() => "0".into(),
+            ("allocnodes" | "nnodes" | "reqnodes", _) => request.nodes.to_string(),
+            ("alloctres", _) if row.run().is_some() => sorted(
+                row.tres()
+                    .into_iter()
+                    .filter(|entry| !is_batch || !entry.starts_with("billing"))
+                    .collect(),
+            ),
+            ("cputime", _) => long_span(Span(row.elapsed().0 * u64::from(cpus))),
+            ("cputimeraw", _) => (row.elapsed().secs() * u64::from(cpus)).to_string(),
+            ("elapsed", _) => long_span(row.elapsed()),
+            ("elapsedraw", _) => row.elapsed().secs().to_string(),
+            ("submit" | "eligible" | "start", true) => time(row.run().map(|run| run.start)),
+            ("submit", _) => date(job.submit),
+            ("eligible", _) => time(row.eligible()),
+            ("start", _) if row.run().is_none() && row.end().is_some() => "None".into(),
+            ("start", _) => time(row.run().map(|run| run.start)),
+            ("end", _) => time(row.end()),
+            ("exitcode", _) => Some(exit_code(job, is_batch))
+                .map(|(code, signal)| format!("{code}:{signal}"))
+                .unwrap_or_default(),
+            ("state", _) => state(job, is_batch),
+            ("nodelist", _) => row.run().map_or("None assigned".into(), |run| {
+                if is_batch { run.parts[0].node.to_string() } else { facts::node_list(run) }
+            }),
+            ("suspended", _) => long_span(Span::ZERO),
+            ("maxrss" | "averss", true) => reading
+                .peak_mem
+                .map(|size| self.size(size.0, &format!("{}K", size.0 << 10)))
+                .unwrap_or_default(),
+            ("tresusageinmax", true) => [
+                reading.peak_vram.map(|size| format!("gres/gpumem={}M", size.0)),
+                reading.peak_mem.map(|size| format!("mem={}K", size.0 << 10)),
+            ]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(","),
+            (_, true) => String::new(),
+            ("partition", _) => facts::partition(job),
+            ("user", _) => job.spec.user.to_string(),
+            ("uid", _) => identity(&job.spec.user).0,
+            ("gid", _) => identity(&job.spec.user).1,
+            ("group", _) => identity(&job.spec.user).2,
+            ("qos", _) => job.spec.qos.to_string(),
+            ("priority", _) => row.priority().to_string(),
+            ("reason", _) => {
+                if job.status == Status::Pending { row.reason() } else { "None" }.into()
+            }
+            ("derivedexitcode", _) => "0:0".into(),
+            ("comment", _) => job.spec.comment.as_deref().unwrap_or_default().into(),
+            ("constraints", _) => {
+                request.constraint.as_ref().map(ToString::to_string).unwrap_or_default()
+            }
+            ("reqmem", _) => {
+                row.memory().map(|size| self.size(size.0, &tres_size(size))).unwrap_or_default()
+            }
+            ("reqtres", _) => sorted(row.tres()),
+            ("reserved", _) => long_span(
+                row.run().map(|run| run.start).or(row.end()).unwrap_or_else(clock::wall_time)
+                    - job.submit,
+            ),
+            ("timelimit", _) => request.time_limit.map_or(
+                if row.run().is_some() { "UNLIMITED" } else { "Partition_Limit" }.into(),
+                long_span,
+            ),
+            ("timelimitraw", _) => request
+                .time_limit
+                .map_or("UNLIMITED".into(), |limit| limit.secs().div_ceil(60).to_string()),
+            ("wckey", _) => row.remark("wckey").into(),
+            ("workdir", _) => row.folder(),
+            _ => String::new(),
+        }
+    }
+
+    fn size(&self, mib: u64, usual: &str) -> String {
+        let unit = self.unit.map(str::to_uppercase);
+        let Some((power, letter)) = ["K", "M", "G", "T"]
+            .into_iter()
+            .enumerate()
+            .find(|(_, letter)| unit.as_deref() == Some(letter))
+        else {
+            return usual.into();
+        };
+        let figure = (mib << 10) as f64 / (1u64 << (10 * power)) as f64;
+        format!("{figure:.0$}{letter}", if figure.fract() == 0.0 { 0 } else { 2 })
+    }
+}
+
+fn is_stopped(state: JobState) -> bool {
+    matches!(
+        state,
+        JobState::Cancelled | JobState::Timeout | JobState::Preempted | JobState::Requeued
+    )
+}
+
+fn state(job: &Job, is_batch: bool) -> String {
+    match &job.status {
+        Status::Ended(ending)
+            if is_batch
+                && (is_stopped(ending.state)
+                    || ending.state == JobState::Failed && facts::exit_code(job).1 > 0) =>
+        {
+            "CANCELLED".into()
+        }
+        Status::Ended(Ending { cause: Some(Cause::CancelledBy(user)), .. }) => {
+            format!("CANCELLED by {}", identity(user).0)
+        }
+        _ => state_names(job.state()).0.into(),
+    }
+}
+
+fn exit_code(job: &Job, is_batch: bool) -> (u8, u8) {
+    match &job.status {
+        Status::Ended(ending) if is_batch && is_stopped(ending.state) => {
+            facts::code_and_signal(ending.exit_code.unwrap_or(128 + libc::SIGTERM))
+        }
+        _ => facts::exit_code(job),
+    }
+}

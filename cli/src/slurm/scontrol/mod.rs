@@ -1,0 +1,155 @@
+//! `scontrol`.
+
+mod show;
+mod update;
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use rota_core::internal::slurm::{Fault, split_list};
+use rota_core::internal::{Action, Job, Status, Topic};
+
+use super::facts::{self, Wanted};
+use super::{bare_fault, scancel};
+use crate::client::Client;
+use crate::wire::Request;
+
+const OPTIONS: &str = "all/a clusters/M= details/d hide local oneliner/o quiet/Q help/h";
+const VERBS: [&str; 11] = [
+    "show",
+    "update",
+    "hold",
+    "uhold",
+    "release",
+    "requeue",
+    "requeuehold",
+    "top",
+    "reconfigure",
+    "ping",
+    "version",
+];
+
+/// The one of these that the word is, or begins, in any letter case.
+pub(super) fn keyword<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let word = word.to_ascii_lowercase();
+    known
+        .iter()
+        .copied()
+        .find(|known| *known == word)
+        .or(known.iter().copied().find(|known| !word.is_empty() && known.starts_with(&word)))
+}
+
+pub fn main(words: &[OsString]) -> Result<u8> {
+    let Some((parsed, words)) = super::parse("scontrol", OPTIONS, words)? else { return Ok(0) };
+    let Some((verb, rest)) = words.split_first() else {
+        return Err(Fault::new(1, format!("give a command: {}", VERBS.join(", "))).into());
+    };
+    let client = Client::find()?;
+    super::check_clusters(&client, &parsed)?;
+    let action = match keyword(verb, &VERBS) {
+        Some("show") => return show::main(&client, &parsed, rest).map(|()| 0),
+        Some("update") => return update::main(&client, rest),
+        Some("reconfigure") => return client.instruct(&Request::Reload).map(|()| 0),
+        Some("version") => {
+            return super::print_lines([format!("slurm-wlm {}", super::VERSION)]).map(|()| 0);
+        }
+        Some("ping") => {
+            let is_up = super::lab(&client).is_ok();
+            say!(
+                "Slurmctld(primary) at {} is {}",
+                crate::sys::host_name(),
+                if is_up { "UP" } else { "DOWN" }
+            );
+            return Ok(u8::from(!is_up));
+        }
+        Some("hold") => Action::Hold { lasting: None },
+        Some("uhold") => Action::LooseHold,
+        Some("release") => Action::Release,
+        Some("top") => Action::Promote,
+        Some(requeue) => Action::Requeue { hold: requeue == "requeuehold" },
+        None => {
+            return Err(bare_fault(format!(
+                "invalid keyword: {verb}\nRota's scontrol has {}",
+                VERBS.join(", ")
+            )));
+        }
+    };
+    if rest.is_empty() {
+        return Err(bare_fault(format!("too few arguments for keyword:{verb}")));
+    }
+    let mut named: Vec<&str> = rest.iter().flat_map(|list| split_list(list)).collect();
+    // The latest promotion goes first.
+    if action == Action::Promote {
+        named.reverse();
+    }
+    named.into_iter().try_fold(0, |status, name| Ok(status.max(act(&client, action, name)?)))
+}
+
+fn act(client: &Client, action: Action, name: &str) -> Result<u8> {
+    let mut jobs = jobs_named(client, name)?;
+    if jobs.is_empty() {
+        return Ok(refused(name, None));
+    }
+    // Slurm takes these without a word, and nothing changes.
+    let is_moot = |job: &Job| match action {
+        Action::Release => job.hold.is_none() && !job.state().is_final(),
+        Action::Promote => matches!(job.status, Status::Running(_)),
+        _ => false,
+    };
+    jobs.retain(|job| !is_moot(job));
+    match jobs.is_empty() {
+        true => Ok(0),
+        false => scancel::act(client, action, &jobs)
+            .map_or_else(|error| explain(name, error), |()| Ok(0)),
+    }
+}
+
+/// `12`, `12_[1-3]`, `jobid=12`, `name=train` or `user=ann`.
+fn jobs_named(client: &Client, text: &str) -> Result<Vec<Job>> {
+    let (key, value) = text.split_once('=').unwrap_or(("jobid", text));
+    let present = |wanted: &dyn Fn(&Job) -> bool| {
+        Ok(facts::present(client, false)?
+            .into_iter()
+            .map(|listed| listed.job)
+            .filter(wanted)
+            .collect())
+    };
+    match (keyword(key, &["jobid", "name", "jobname", "user"]), Wanted::parse(value)) {
+        (Some("jobid"), Some(wanted)) => {
+            Ok(wanted.find(client)?.into_iter().map(|listed| listed.job).collect())
+        }
+        (Some("name" | "jobname"), _) => present(&|job| *job.spec.name == *value),
+        (Some("user"), _) => {
+            present(&|job| *job.spec.user == *value && job.status == Status::Pending)
+        }
+        _ => Err(bare_fault(format!("Invalid job id specified for job {text}"))),
+    }
+}
+
+/// Gives Rota's reason, and then Slurm's words for it.
+fn explain(job: &str, error: anyhow::Error) -> Result<u8> {
+    let Some(topic) = super::topic(&error) else { return Err(error) };
+    note!("scontrol: error: {error:#}");
+    Ok(refused(job, Some(topic)))
+}
+
+fn refused(job: &str, topic: Option<Topic>) -> u8 {
+    let text = match topic {
+        None | Some(Topic::UnknownJob) => "Invalid job id specified",
+        Some(Topic::Forbidden) => "Access/permission denied",
+        Some(Topic::Started) => "Job is no longer pending execution",
+        Some(Topic::Ended) => "Job has already finished",
+        Some(Topic::Partition(_)) => "Invalid partition name specified",
+        Some(Topic::Account | Topic::PartitionAccess) => {
+            "Invalid account or account/partition combination specified"
+        }
+        Some(Topic::Qos) => "Invalid qos specification",
+        Some(Topic::Dependency) => "Job dependency problem",
+        Some(Topic::Hardware | Topic::Memory | Topic::Feature | Topic::Gres | Topic::Node) => {
+            "Requested node configuration is not available"
+        }
+        Some(_) => "Requested operation is presently disabled",
+    };
+    note!("{text} for job {job}");
+    1
+}

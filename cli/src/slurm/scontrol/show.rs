@@ -1,0 +1,440 @@
+//! `scontrol show`.
+
+use anyhow::Result;
+use rota_core::internal::slurm::{Door, Parsed, long_span, ranges, tres_size};
+use rota_core::internal::{
+    Backfill, HostMemory, LabView, MOST_TASKS, Mib, NodeState, Order, PartitionView, Time,
+    compress_hosts, expand_hosts,
+};
+
+use super::{bare_fault, keyword};
+use crate::client::Client;
+use crate::commands::look;
+use crate::slurm::facts::{self, Facts, MIN_JOB_AGE, Wanted, identity, or_null};
+use crate::slurm::sinfo::{Host, hosts};
+use crate::slurm::{VERSION, date, lab, print_lines};
+
+const ENTITIES: [&str; 7] =
+    ["jobs", "nodes", "partitions", "config", "hostnames", "hostlist", "hostlistsorted"];
+
+pub fn main(client: &Client, parsed: &Parsed, words: &[String]) -> Result<()> {
+    let entity = words.first().ok_or_else(|| bare_fault("too few arguments for keyword:show"))?;
+    let (entity, name) = entity
+        .split_once('=')
+        .map_or((&**entity, words.get(1).map(String::as_str)), |(entity, name)| {
+            (entity, Some(name))
+        });
+    let lower = entity.to_ascii_lowercase();
+    let records = match keyword(
+        lower
+            .strip_suffix("id")
+            .or(lower.strip_suffix("name").filter(|stem| *stem != "host"))
+            .unwrap_or(&lower),
+        &ENTITIES,
+    ) {
+        Some("jobs") => jobs(client, name, parsed.has("details"))?,
+        Some("nodes") => nodes(client, name, parsed.has("details"))?,
+        Some("partitions") => partitions(client, name)?,
+        Some("config") => return print_lines(config(&lab(client)?)),
+        Some(kind) => return print_lines(host_list(kind, name)?),
+        None => return Err(bare_fault(format!("invalid entity:{entity} for keyword:show"))),
+    };
+    print_lines(records.iter().map(|lines| {
+        if parsed.has("oneliner") { lines.join(" ") } else { lines.join("\n   ") + "\n" }
+    }))
+}
+
+fn host_list(kind: &str, given: Option<&str>) -> Result<Vec<String>> {
+    let own = std::env::var("SLURM_JOB_NODELIST").or_else(|_| std::env::var("SLURM_NODELIST")).ok();
+    let list = given
+        .or(own.as_deref())
+        .ok_or_else(|| bare_fault("scontrol: error: host list is empty"))?;
+    let list = if list.starts_with('/') {
+        crate::sys::text_file::read(list.as_ref())?
+    } else {
+        list.into()
+    };
+    let mut names = expand_hosts(&list.split_whitespace().collect::<Vec<_>>().join(","))
+        .map_err(|why| bare_fault(format!("Invalid hostlist: {why}")))?;
+    if kind == "hostlistsorted" {
+        names.sort_by_cached_key(|name| {
+            (
+                name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(),
+                name.len(),
+                name.clone(),
+            )
+        });
+    }
+    Ok(if kind == "hostnames" { names } else { vec![compress_hosts(&names)] })
+}
+
+fn jobs(client: &Client, id: Option<&str>, details: bool) -> Result<Vec<Vec<String>>> {
+    let records = match id {
+        Some(id) => {
+            Wanted::parse(id).map(|wanted| wanted.find(client)).transpose()?.unwrap_or_default()
+        }
+        None => facts::present(client, true)?,
+    };
+    match (records.is_empty(), id) {
+        (true, Some(_)) => {
+            return Err(bare_fault("slurm_load_jobs error: Invalid job id specified"));
+        }
+        (true, None) => say!("No jobs in the system"),
+        _ => {}
+    }
+    let mut rows = facts::rows(client, records, false);
+    rows.sort_by_key(|row| (row.job.origin(), row.indices.is_none()));
+    Ok(rows.iter().map(|row| job(row, details)).collect())
+}
+
+fn job(row: &Facts, details: bool) -> Vec<String> {
+    let (job, spec, request, (uid, gid, group)) =
+        (&row.job, &row.job.spec, row.job.request(), identity(&row.job.spec.user));
+    let (time, (code, signal), (memory, is_per_cpu)) = (
+        |at: Option<Time>| at.map_or("Unknown".into(), date),
+        facts::commands_exit_code(job),
+        row.min_memory(),
+    );
+    let array = job.task.zip(row.task_index()).map_or(String::new(), |(task, index)| {
+        format!(
+            "ArrayJobId={} ArrayTaskId={index} {}",
+            task.array,
+            task.throttle.map_or(String::new(), |most| format!("ArrayTaskThrottle={most} "))
+        )
+    });
+    let is_batch =
+        row.slurm().is_none_or(|slurm| matches!(slurm.door, Door::Sbatch | Door::Submit));
+    let (slurm, eligible) = (row.slurm(), time(row.eligible()));
+    let cards = row.run().filter(|_| details).into_iter().flat_map(|run| &run.parts).map(|part| {
+        let indices: Vec<u32> = part.cards.iter().map(|card| card.index).collect();
+        let gres = if indices.is_empty() {
+            String::new()
+        } else {
+            format!("gpu:{}(IDX:{})", indices.len(), ranges(&indices))
+        };
+        format!(
+            "  Nodes={} Mem={} GRES={gres}",
+            part.node,
+            request.host_memory().unwrap_or_default().0
+        )
+    });
+    let mut lines = vec![
+        format!("JobId={} {array}JobName={}", row.raw_id(), spec.name),
+        format!("UserId={}({uid}) GroupId={group}({gid}) MCS_label=N/A", spec.user),
+        format!(
+            "Priority={} Nice=0 Account={} QOS={}{}",
+            row.priority(),
+            spec.account,
+            spec.qos,
+            Some(row.remark("wckey"))
+                .filter(|key| !key.is_empty())
+                .map_or(String::new(), |key| format!(" WCKey={key}"))
+        ),
+        format!(
+            "JobState={} Reason={} Dependency={}",
+            row.state().0,
+            row.reason(),
+            row.dependency()
+        ),
+        format!(
+            "Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={code}:{signal}",
+            u8::from(spec.requeueable),
+            job.runs.len() - usize::from(row.run().is_some()),
+            u8::from(is_batch)
+        ),
+    ];
+    lines.extend(details.then(|| "DerivedExitCode=0:0".into()));
+    lines.extend([
+        format!(
+            "RunTime={} TimeLimit={} TimeMin=N/A",
+            long_span(row.elapsed()),
+            request.time_limit.map_or("UNLIMITED".into(), long_span)
+        ),
+        format!("SubmitTime={} EligibleTime={eligible}", date(job.submit)),
+        format!("AccrueTime={}", if job.not_before.is_some() { "Unknown" } else { &eligible }),
+        format!(
+            "StartTime={} EndTime={} Deadline=N/A",
+            time(row.start()),
+            time(row.expected_end())
+        ),
+        format!(
+            "SuspendTime=None SecsPreSuspend=0 LastSchedEval={} Scheduler={}",
+            date(row.run().map_or(job.submit, |run| run.start)),
+            if row.run().is_some_and(|run| run.backfilled) { "Backfill" } else { "Main" }
+        ),
+        format!("Partition={} AllocNode:Sid=localhost:0", facts::partition(job)),
+        format!(
+            "ReqNodeList={} ExcNodeList={}",
+            or_null(compress_hosts(&request.nodelist)),
+            or_null(compress_hosts(&request.exclude))
+        ),
+        format!("NodeList={}", row.nodes()),
+    ]);
+    lines.extend(row.run().map(|run| format!("BatchHost={}", run.parts[0].node)));
+    lines.extend([
+        format!(
+            "NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:*:*",
+            request.nodes,
+            row.cpus(),
+            row.tasks(),
+            row.cpus_per_task()
+        ),
+        format!("TRES={}", row.tres().join(",")),
+        format!(
+            "Socks/Node=* NtasksPerN:B:S:C={}:0:*:* CoreSpec=*",
+            slurm.and_then(|slurm| slurm.tasks_per_node).unwrap_or(0)
+        ),
+    ]);
+    lines.extend(row.run().filter(|_| details).map(|run| {
+        format!(
+            "JOB_GRES={}",
+            if run.gpus() > 0 { format!("gpu:{}", run.gpus()) } else { or_null("") }
+        )
+    }));
+    lines.extend(cards);
+    lines.extend([
+        format!(
+            "MinCPUsNode={} MinMemory{}={memory} MinTmpDiskNode=0",
+            row.min_cpus(),
+            if is_per_cpu { "CPU" } else { "Node" }
+        ),
+        format!(
+            "Features={} DelayBoot=00:00:00",
+            or_null(request.constraint.as_ref().map(ToString::to_string).unwrap_or_default())
+        ),
+        format!(
+            "OverSubscribe={} Contiguous=0 Licenses=(null) Network=(null)",
+            if request.exclusive { "NO" } else { "OK" }
+        ),
+        format!("Command={}", row.command()),
+        format!("WorkDir={}", row.folder()),
+    ]);
+    lines.extend(
+        spec.comment
+            .iter()
+            .filter(|comment| !comment.is_empty())
+            .map(|comment| format!("Comment={comment} ")),
+    );
+    lines.extend(
+        [("StdErr", 2), ("StdIn", 0), ("StdOut", 1)]
+            .iter()
+            .filter(|_| is_batch)
+            .map(|(key, fd)| format!("{key}={}", row.stream(*fd))),
+    );
+    lines.push("Power=".into());
+    if let Some(HostMemory::PerGpu(size)) = request.mem {
+        lines.push(format!("MemPerTres=gres:gpu:{}", size.0));
+    }
+    lines.extend(
+        slurm
+            .and_then(|slurm| slurm.cpus_per_gpu)
+            .map(|each| format!("CpusPerTres=gres:gpu:{each}")),
+    );
+    lines.extend(
+        match (row.remark("gpus"), slurm.and_then(|slurm| slurm.gpus_per_task.as_ref())) {
+            ("", None) => row.gres().map(|gres| format!("TresPerNode={gres}")),
+            ("", Some(each)) => Some(format!("TresPerTask=gres:gpu:{each}")),
+            (all, _) => Some(format!("TresPerJob=gres:gpu:{all}")),
+        },
+    );
+    lines.extend(slurm.and_then(|slurm| {
+        Some(format!(
+            "MailUser={} MailType={}",
+            slurm.remark("mail-user").unwrap_or(&spec.user),
+            slurm.remark("mail-type")?
+        ))
+    }));
+    lines.push(String::new());
+    lines
+}
+
+fn nodes(client: &Client, list: Option<&str>, details: bool) -> Result<Vec<Vec<String>>> {
+    let (nodes, gpus, _) = look::cluster(client)?;
+    let all = hosts(&nodes, &gpus);
+    let Some(list) = list else { return Ok(all.iter().map(|host| node(host, details)).collect()) };
+    let named = |name: &String| {
+        all.iter()
+            .find(|host| *host.node.name == **name)
+            .map(|host| node(host, details))
+            .ok_or_else(|| {
+                let _ = print_lines([format!("Node {name} not found")]);
+                rota_core::internal::slurm::Fault { status: 1, lines: Vec::new() }.into()
+            })
+    };
+    expand_hosts(list).map_err(bare_fault)?.iter().map(named).collect()
+}
+
+fn tres(cpus: i64, mem_mib: i64, between: &str, gpus: usize) -> String {
+    let parts = [
+        (cpus > 0).then(|| format!("cpu={cpus}")),
+        (mem_mib > 0).then(|| format!("mem={}", tres_size(Mib(mem_mib as u64)))),
+        Some(between.into()),
+        (gpus > 0).then(|| format!("gres/gpu={gpus}")),
+    ];
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(",")
+}
+
+fn node(host: &Host, details: bool) -> Vec<String> {
+    let (node, features) = (host.node, or_null(host.node.features.join(",")));
+    let busy = if node.jobs.is_empty() {
+        "IDLE"
+    } else if node.cpus_used < node.cpus {
+        "MIXED"
+    } else {
+        "ALLOCATED"
+    };
+    let state = match node.state {
+        NodeState::Up => busy.into(),
+        NodeState::Drained => format!("{busy}+DRAIN"),
+        NodeState::Silent => format!("{busy}+NOT_RESPONDING"),
+        NodeState::Down => "DOWN+NOT_RESPONDING".into(),
+    };
+    let mut lines = vec![
+        format!(
+            "NodeName={} Arch={} CoresPerSocket={} ",
+            node.name,
+            std::env::consts::ARCH,
+            node.cpus
+        ),
+        format!("CPUAlloc={} CPUEfctv={1} CPUTot={1} CPULoad=N/A", node.cpus_used, node.cpus),
+        format!("AvailableFeatures={features}"),
+        format!("ActiveFeatures={features}"),
+        format!("Gres={}", host.gres(false)),
+    ];
+    lines.extend(details.then(|| format!("GresUsed={}", host.gres(true))));
+    lines.extend([
+        format!("NodeAddr={0} NodeHostName={0} Version={VERSION}", node.name),
+        format!(
+            "RealMemory={} AllocMem={} FreeMem={} Sockets=1 Boards=1",
+            node.mem_mib, node.mem_used_mib, node.mem_free_mib
+        ),
+        format!(
+            "State={state} ThreadsPerCore=1 TmpDisk=0 Weight={} Owner=N/A MCS_label=N/A",
+            node.weight
+        ),
+        format!("Partitions={} ", node.partitions.join(",")),
+        format!(
+            "CfgTRES={}",
+            tres(node.cpus, node.mem_mib, &format!("billing={}", node.cpus), host.cards.len())
+        ),
+        format!(
+            "AllocTRES={}",
+            tres(
+                node.cpus_used,
+                node.mem_used_mib,
+                "",
+                host.cards.iter().filter(|card| !card.jobs.is_empty()).count()
+            )
+        ),
+    ]);
+    lines.extend(host.reason().map(|(user, reason)| format!("Reason={reason} [{user}]")));
+    lines
+}
+
+fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
+    let (lab, (nodes, ..)) = (lab(client)?, look::cluster(client)?);
+    let describe = |partition: &PartitionView| {
+        let members: Vec<_> =
+            nodes.iter().filter(|node| node.partitions.contains(&partition.name)).collect();
+        let (cpus, memory, gpus) = members.iter().fold((0, 0, 0), |(cpus, memory, gpus), node| {
+            (cpus + node.cpus, memory + node.mem_mib, gpus + node.gpus as usize)
+        });
+        vec![
+            format!("PartitionName={}", partition.name),
+            format!(
+                "AllowGroups=ALL AllowAccounts={} AllowQos=ALL",
+                partition.accounts.as_ref().map_or("ALL".into(), |names| names.join(","))
+            ),
+            format!(
+                "AllocNodes=ALL Default={} QoS={}",
+                if partition.is_default { "YES" } else { "NO" },
+                partition.qos.as_deref().unwrap_or("N/A")
+            ),
+            format!(
+                "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
+                lab.default_time.map_or("NONE".into(), long_span)
+            ),
+            format!(
+                "MaxNodes=UNLIMITED MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
+                lab.max_time(partition).map_or("UNLIMITED".into(), long_span)
+            ),
+            format!(
+                "Nodes={}",
+                or_null(compress_hosts(&members.iter().map(|node| &node.name).collect::<Vec<_>>()))
+            ),
+            format!(
+                "PriorityJobFactor=1 PriorityTier={} RootOnly=NO ReqResv=NO OverSubscribe=NO",
+                partition.tier.max(1)
+            ),
+            format!("OverTimeLimit=NONE PreemptMode={}", preempt_mode(&lab)),
+            format!(
+                "State=UP TotalCPUs={cpus} TotalNodes={} SelectTypeParameters=NONE",
+                members.len()
+            ),
+            "JobDefaults=(null)".into(),
+            format!(
+                "DefMemPerNode={} MaxMemPerNode=UNLIMITED",
+                lab.default_mem.map_or("UNLIMITED".into(), |size| size.0.to_string())
+            ),
+            format!(
+                "TRES={}",
+                tres(cpus, memory, &format!("node={},billing={cpus}", members.len()), gpus)
+            ),
+        ]
+    };
+    let found: Vec<Vec<String>> = lab
+        .partitions
+        .iter()
+        .filter(|partition| name.is_none_or(|name| *name == *partition.name))
+        .map(describe)
+        .collect();
+    if found.is_empty() {
+        say!("Partition {} not found", name.unwrap_or_default());
+        return Err(rota_core::internal::slurm::Fault { status: 1, lines: Vec::new() }.into());
+    }
+    Ok(found)
+}
+
+fn preempt_mode(lab: &LabView) -> &'static str {
+    let mut lists = lab
+        .partitions
+        .iter()
+        .map(|partition| &partition.preempts)
+        .chain(lab.qos.iter().map(|qos| &qos.preempts));
+    if lists.all(Vec::is_empty) { "OFF" } else { "REQUEUE" }
+}
+
+/// The settings that have a meaning here, or that clients ask for.
+fn config(lab: &LabView) -> Vec<String> {
+    let settings = [
+        ("AccountingStorageEnforce", "associations,limits,qos".into()),
+        ("AccountingStorageTRES", "cpu,mem,node,billing,gres/gpu".into()),
+        ("AccountingStorageType", "accounting_storage/slurmdbd".into()),
+        ("ClusterName", lab.name.to_string()),
+        ("DefMemPerNode", lab.default_mem.map_or("UNLIMITED".into(), |size| size.0.to_string())),
+        ("GresTypes", "gpu".into()),
+        ("JobRequeue", "1".into()),
+        ("KillWait", format!("{} sec", lab.grace.secs())),
+        ("MaxArraySize", MOST_TASKS.to_string()),
+        ("MinJobAge", format!("{} sec", MIN_JOB_AGE.secs())),
+        ("MpiDefault", "none".into()),
+        ("PreemptMode", preempt_mode(lab).into()),
+        ("PriorityDecayHalfLife", long_span(lab.half_life)),
+        (
+            "PriorityType",
+            if lab.order == Order::Fifo { "priority/basic" } else { "priority/multifactor" }.into(),
+        ),
+        (
+            "SchedulerType",
+            if lab.backfill == Backfill::None { "sched/builtin" } else { "sched/backfill" }.into(),
+        ),
+        ("SelectType", "select/cons_tres".into()),
+        ("SelectTypeParameters", "CR_CORE_MEMORY".into()),
+        ("SLURM_VERSION", VERSION.into()),
+    ];
+    let heading = format!("Configuration data as of {}", date(crate::sys::clock::wall_time()));
+    [heading]
+        .into_iter()
+        .chain(settings.map(|(key, value): (&str, String)| format!("{key:<23} = {value}")))
+        .collect()
+}

@@ -1,0 +1,183 @@
+//! `scontrol update`, of a job or of nodes.
+
+use anyhow::Result;
+use rota_core::internal::slurm::{Door, Given, parse_time};
+use rota_core::internal::{
+    Action, Job, JobOptions, JobRef, NodeChange, Span, TimeLimit, expand_hosts,
+};
+
+use super::{bare_fault, explain, keyword, refused};
+use crate::client::{Client, unexpected};
+use crate::wire::{Reply, Request};
+
+/// Each of Slurm's keys, and the option of `sbatch` that says the same.
+const KEYS: [(&str, &str); 21] = [
+    ("account", "account"),
+    ("comment", "comment"),
+    ("dependency", "dependency"),
+    ("eligibletime", "begin"),
+    ("starttime", "begin"),
+    ("excnodelist", "exclude"),
+    ("reqnodelist", "nodelist"),
+    ("features", "constraint"),
+    ("gres", "gres"),
+    ("trespernode", "gres"),
+    ("name", "job-name"),
+    ("jobname", "job-name"),
+    ("minmemorynode", "mem"),
+    ("numnodes", "nodes"),
+    ("partition", "partition"),
+    ("qos", "qos"),
+    ("timelimit", ""),
+    ("numcpus", ""),
+    ("mincpusnode", ""),
+    ("arraytaskthrottle", ""),
+    ("requeue", ""),
+];
+
+pub fn main(client: &Client, words: &[String]) -> Result<u8> {
+    let mut pairs: Vec<(String, &str)> = Vec::new();
+    let mut words = words.iter();
+    while let Some(word) = words.next() {
+        // `update job 12` is understood too.
+        let pair = word
+            .split_once('=')
+            .or_else(|| Some((word, words.next()?)).map(|(key, value)| (&**key, &**value)));
+        let (key, value) =
+            pair.ok_or_else(|| bare_fault(format!("Invalid input: {word}\nRequest aborted")))?;
+        pairs.push((key.into(), value));
+    }
+    let mut take = |names: &[&str]| {
+        pairs
+            .iter()
+            .position(|(key, _)| names.contains(&&*key.to_ascii_lowercase()))
+            .map(|at| pairs.remove(at).1)
+    };
+    if let Some(job) = take(&["jobid", "job"]) {
+        job.split(',').try_fold(0, |status, job| Ok(status.max(update_job(client, job, &pairs)?)))
+    } else if let Some(nodes) = take(&["nodename", "node"]) {
+        update_nodes(client, nodes, &pairs).map(|()| 0)
+    } else {
+        Err(bare_fault(
+            "No valid entity in update command\nRota's takes JobId= or NodeName=; partitions are set in rota.toml",
+        ))
+    }
+}
+
+fn update_job(client: &Client, name: &str, pairs: &[(String, &str)]) -> Result<u8> {
+    if let [(key, "0")] = pairs
+        && key.eq_ignore_ascii_case("priority")
+    {
+        return super::act(client, Action::Hold { lasting: None }, name);
+    }
+    let jobs = super::jobs_named(client, name)?;
+    let Some(first) = jobs.iter().find(|job| !job.state().is_final()).or(jobs.first()) else {
+        return Ok(refused(name, None));
+    };
+    let options = options(first, pairs)?;
+    let targets: Vec<JobRef> = name.parse().map_or_else(
+        |_| jobs.iter().flat_map(Job::singles).map(|job| job.id.into()).collect(),
+        |whole| vec![whole],
+    );
+    for job in targets {
+        match client.call(&Request::Update { job, options: options.clone().into() })? {
+            Reply::Accepted(accepted) => {
+                accepted.notes.iter().for_each(|text| note!("scontrol: {text}"))
+            }
+            other => return explain(name, unexpected(other)),
+        }
+    }
+    Ok(0)
+}
+
+fn options(job: &Job, pairs: &[(String, &str)]) -> Result<JobOptions> {
+    let (mut given, mut own) = (Given::new(Door::Sbatch), JobOptions::default());
+    for (key, value) in pairs {
+        let invalid = || bare_fault(format!("scontrol: error: Invalid {key} value"));
+        let found = keyword(key.trim_end_matches(['+', '-']), &KEYS.map(|(key, _)| key))
+            .and_then(|key| KEYS.iter().find(|(known, _)| *known == key));
+        match found {
+            Some(("timelimit", _)) => {
+                own.time = Some(time_limit(job, key, value).ok_or_else(invalid)?)
+            }
+            Some(("numcpus", _)) => {
+                own.cpus =
+                    Some(value.parse::<u32>().map_err(|_| invalid())?.div_ceil(job.request().nodes))
+            }
+            Some(("mincpusnode", _)) => own.cpus = Some(value.parse().map_err(|_| invalid())?),
+            Some(("arraytaskthrottle", _)) => {
+                own.throttle = Some(value.parse().map_err(|_| invalid())?)
+            }
+            Some(("requeue", _)) if *value == "0" => own.no_requeue = true,
+            Some(("dependency", _)) if ["", "0"].contains(value) => {
+                given.take([("dependency", "none".into())])
+            }
+            Some(("comment", _)) => own.comment = Some((*value).into()),
+            Some((_, option)) if !option.is_empty() => given.take([(*option, (*value).into())]),
+            _ => {
+                return Err(bare_fault(format!(
+                    "Update of this parameter is not supported: {key}={value}\nRequest aborted"
+                )));
+            }
+        }
+    }
+    let JobOptions { time, cpus, throttle, no_requeue, comment, .. } = own;
+    let options = crate::slurm::job_options(&given)
+        .map_err(|fault| bare_fault(format!("scontrol: error: {fault}")))?;
+    Ok(JobOptions { time, cpus, throttle, no_requeue, comment, slurm: None, ..options })
+}
+
+/// `TimeLimit=+30` and `TimeLimit-=30` count from the present one.
+fn time_limit(job: &Job, key: &str, value: &str) -> Option<TimeLimit> {
+    let sign = key
+        .chars()
+        .last()
+        .into_iter()
+        .chain(value.chars().next())
+        .find(|c| "+-".contains(*c))
+        .filter(|_| value != "-1");
+    let Some(sign) = sign else { return parse_time(value).ok() };
+    let (present, change) =
+        (job.request().time_limit?.0, parse_time(value.trim_start_matches(sign)).ok()?.0?.0);
+    Some(TimeLimit(Some(Span(if sign == '+' {
+        present + change
+    } else {
+        present.checked_sub(change)?
+    }))))
+}
+
+fn update_nodes(client: &Client, list: &str, pairs: &[(String, &str)]) -> Result<()> {
+    if let Some((key, value)) =
+        pairs.iter().find(|(key, _)| !["state", "reason"].contains(&&*key.to_ascii_lowercase()))
+    {
+        return Err(bare_fault(format!(
+            "Update of this parameter is not supported: {key}={value}\nRequest aborted"
+        )));
+    }
+    let get = |wanted: &str| {
+        pairs.iter().find(|(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, value)| *value)
+    };
+    let change = match (
+        keyword(get("state").unwrap_or_default(), &["drain", "down", "resume", "undrain", "idle"]),
+        get("reason"),
+    ) {
+        (Some("drain" | "down"), Some(reason)) => NodeChange::Drain { reason: reason.into() },
+        (Some("drain" | "down"), None) => {
+            return Err(bare_fault(
+                "You must specify a reason when DOWNING or DRAINING a node. Request denied",
+            ));
+        }
+        (Some(_), _) => NodeChange::Resume,
+        (None, _) => {
+            return Err(bare_fault(
+                "Invalid input: State is one of DRAIN, DOWN, RESUME, UNDRAIN and IDLE\nRequest aborted",
+            ));
+        }
+    };
+    let names =
+        expand_hosts(list).map_err(bare_fault)?.iter().map(|name| name.as_str().into()).collect();
+    match client.call(&Request::Nodes { names, change })? {
+        Reply::Notes(_) => Ok(()),
+        other => Err(bare_fault(format!("slurm_update error: {:#}", unexpected(other)))),
+    }
+}

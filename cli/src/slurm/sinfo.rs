@@ -1,0 +1,304 @@
+//! `sinfo`. Nodes that would print alike share a line.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use rota_core::internal::slurm::{Column, Fault, Parsed, ranges, short_span};
+use rota_core::internal::{
+    GpuView, LabView, NodeState, NodeView, PartitionView, compress_hosts, expand_hosts,
+};
+
+use super::facts::or_null;
+use crate::client::Client;
+use crate::commands::look;
+
+const OPTIONS: &str = "all/a clusters/M= dead/d exact/e format/o= Format/O= hide local long/l Node/N noconvert nodes/n= noheader/h partition/p= \
+    list-reasons/R responding/r states/t= summarize/s";
+
+pub(super) struct Host<'a> {
+    pub node: &'a NodeView,
+    pub cards: Vec<&'a GpuView>,
+}
+
+struct Row<'a> {
+    lab: &'a LabView,
+    partition: &'a PartitionView,
+    hosts: Vec<&'a Host<'a>>,
+}
+
+/// Its letter, its name, its heading, whether nodes that differ in it get lines of their own, and its value.
+type Field = (&'static str, &'static str, &'static str, bool, fn(&Row) -> String);
+
+const FIELDS: &[Field] = &[
+    ("a", "available", "AVAIL", false, |_| "up".into()),
+    ("A", "nodeai", "NODES(A/I)", false, |row| {
+        row.tally().split('/').take(2).collect::<Vec<_>>().join("/")
+    }),
+    ("b", "features_act", "ACTIVE_FEATURES", true, |row| {
+        or_null(row.hosts[0].node.features.join(","))
+    }),
+    ("c", "cpus", "CPUS", false, |row| row.least(|node| node.cpus)),
+    ("C", "cpusstate", "CPUS(A/I/O/T)", false, |row| {
+        let sum = |part: fn(&Host) -> i64| row.hosts.iter().map(|host| part(host)).sum::<i64>();
+        let (used, free, all) = (
+            sum(|host| host.node.cpus_used),
+            sum(|host| host.node.cpus_free),
+            sum(|host| host.node.cpus),
+        );
+        format!("{used}/{free}/{}/{all}", all - used - free)
+    }),
+    ("d", "disk", "TMP_DISK", false, |_| "0".into()),
+    ("D", "nodes", "NODES", false, |row| row.hosts.len().to_string()),
+    ("e", "freemem", "FREE_MEM", false, |row| row.least(|node| node.mem_free_mib)),
+    ("E", "reason", "REASON", true, |row| {
+        row.hosts[0].reason().map_or("none".into(), |(_, reason)| reason)
+    }),
+    ("f", "features", "AVAIL_FEATURES", true, |row| or_null(row.hosts[0].node.features.join(","))),
+    ("F", "nodeaiot", "NODES(A/I/O/T)", false, |row| row.tally()),
+    ("g", "groups", "GROUPS", false, |_| "all".into()),
+    ("G", "gres", "GRES", true, |row| row.hosts[0].gres(false)),
+    ("h", "oversubscribe", "OVERSUBSCRIBE", false, |_| "NO".into()),
+    ("H", "timestamp", "TIMESTAMP", false, |_| "Unknown".into()),
+    ("l", "time", "TIMELIMIT", true, |row| {
+        row.lab.max_time(row.partition).map_or("infinite".into(), short_span)
+    }),
+    ("L", "defaulttime", "DEFAULTTIME", false, |row| {
+        row.lab.default_time.map_or("n/a".into(), short_span)
+    }),
+    ("m", "memory", "MEMORY", false, |row| row.least(|node| node.mem_mib)),
+    ("n", "nodehost", "HOSTNAMES", true, |row| row.hosts[0].node.name.to_string()),
+    ("N", "nodelist", "NODELIST", false, |row| {
+        compress_hosts(&row.hosts.iter().map(|host| &host.node.name).collect::<Vec<_>>())
+    }),
+    ("o", "nodeaddr", "NODE_ADDR", true, |row| row.hosts[0].node.name.to_string()),
+    ("O", "cpusload", "CPU_LOAD", false, |_| "N/A".into()),
+    ("p", "prioritytier", "PRIO_TIER", true, |row| row.partition.tier.to_string()),
+    ("P", "partition", "PARTITION", true, |row| {
+        format!("{}{}", row.partition.name, if row.partition.is_default { "*" } else { "" })
+    }),
+    ("r", "root", "ROOT", false, |_| "no".into()),
+    ("R", "partitionname", "PARTITION", true, |row| row.partition.name.to_string()),
+    ("s", "size", "JOB_SIZE", false, |_| "1-infinite".into()),
+    ("t", "statecompact", "STATE", true, |row| row.hosts[0].state().1.into()),
+    ("T", "statelong", "STATE", true, |row| row.hosts[0].state().0.into()),
+    ("u", "user", "USER", true, |row| {
+        row.hosts[0].reason().map_or("Unknown".into(), |(user, _)| user)
+    }),
+    ("v", "version", "VERSION", false, |_| super::VERSION.into()),
+    ("w", "weight", "WEIGHT", true, |row| row.hosts[0].node.weight.to_string()),
+    ("X", "sockets", "SOCKETS", false, |_| "1".into()),
+    ("Y", "cores", "CORES", false, |row| row.least(|node| node.cpus)),
+    ("Z", "threads", "THREADS", false, |_| "1".into()),
+    ("z", "socketcorethread", "S:C:T", false, |row| format!("1:{}:1", row.least(|node| node.cpus))),
+    ("", "gresused", "GRES_USED", true, |row| row.hosts[0].gres(true)),
+    ("", "allocmem", "ALLOCMEM", true, |row| row.hosts[0].node.mem_used_mib.to_string()),
+];
+
+pub(super) fn hosts<'a>(nodes: &'a [NodeView], gpus: &'a [GpuView]) -> Vec<Host<'a>> {
+    let cards = |node: &NodeView| {
+        gpus.iter()
+            .filter(|gpu| gpu.id.rsplit_once(':').is_some_and(|(name, _)| *name == *node.name))
+            .collect()
+    };
+    nodes.iter().map(|node| Host { node, cards: cards(node) }).collect()
+}
+
+impl Host<'_> {
+    /// In full, and short.
+    pub fn state(&self) -> (&'static str, &'static str) {
+        match (self.node.state, self.node.jobs.is_empty()) {
+            (NodeState::Down, _) => ("down*", "down*"),
+            (NodeState::Silent, true) => ("idle*", "idle*"),
+            (NodeState::Silent, false) => ("mixed*", "mix*"),
+            (NodeState::Drained, true) => ("drained", "drain"),
+            (NodeState::Drained, false) => ("draining", "drng"),
+            (NodeState::Up, true) => ("idle", "idle"),
+            (NodeState::Up, false) if self.node.cpus_free > 0 => ("mixed", "mix"),
+            (NodeState::Up, false) => ("allocated", "alloc"),
+        }
+    }
+
+    /// Who took it out of use, and why.
+    pub fn reason(&self) -> Option<(String, String)> {
+        let silent = matches!(self.node.state, NodeState::Down | NodeState::Silent)
+            .then(|| "Not responding".into());
+        let text = self.node.reason.clone().or(silent)?;
+        let named = text
+            .strip_prefix("drained by ")
+            .map(|rest| rest.split_once(": ").unwrap_or((rest, "drained")));
+        Some(
+            named.map_or(("rota".into(), text.clone()), |(user, reason)| {
+                (user.into(), reason.into())
+            }),
+        )
+    }
+
+    /// `gpu:a100:2`, or of those in use `gpu:a100:1(IDX:0)`.
+    pub fn gres(&self, in_use: bool) -> String {
+        let mut kinds: Vec<&str> = self.cards.iter().map(|card| &*card.kind).collect();
+        kinds.sort_unstable();
+        kinds.dedup();
+        let of_kind = |kind: &&str| {
+            let cards = self
+                .cards
+                .iter()
+                .filter(|card| *card.kind == **kind && !(in_use && card.jobs.is_empty()));
+            let indices: Vec<u32> =
+                cards.filter_map(|card| card.id.rsplit(':').next()?.parse().ok()).collect();
+            let which = if indices.is_empty() { "N/A".into() } else { ranges(&indices) };
+            format!(
+                "gpu:{}{}{}",
+                if *kind == "gpu" { String::new() } else { format!("{kind}:") },
+                indices.len(),
+                if in_use { format!("(IDX:{which})") } else { String::new() }
+            )
+        };
+        let others = self
+            .node
+            .gres
+            .iter()
+            .filter(|_| !in_use)
+            .map(|(name, count)| format!("{name}:{count}"));
+        or_null(kinds.iter().map(of_kind).chain(others).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl Row<'_> {
+    /// With a `+` if some have more.
+    fn least(&self, figure: fn(&NodeView) -> i64) -> String {
+        let figures = || self.hosts.iter().map(|host| figure(host.node));
+        format!(
+            "{}{}",
+            figures().min().unwrap_or(0),
+            if figures().min() == figures().max() { "" } else { "+" }
+        )
+    }
+
+    /// Allocated, idle, other and total.
+    fn tally(&self) -> String {
+        let count = |wanted: &dyn Fn(&NodeView) -> bool| {
+            self.hosts.iter().filter(|host| wanted(host.node)).count()
+        };
+        let (busy, idle, all) = (
+            count(&|node| !node.jobs.is_empty()),
+            count(&|node| node.jobs.is_empty() && node.state == NodeState::Up),
+            count(&|_| true),
+        );
+        format!("{busy}/{idle}/{}/{all}", all - busy - idle)
+    }
+}
+
+pub fn main(words: &[OsString]) -> Result<u8> {
+    let Some((parsed, _)) = super::parse("sinfo", OPTIONS, words)? else { return Ok(0) };
+    let client = Client::find()?;
+    super::check_clusters(&client, &parsed)?;
+    let (lab, (nodes, gpus, _)) = (super::lab(&client)?, look::cluster(&client)?);
+    let (columns, hosts) = (columns(&parsed, &lab, &nodes)?, hosts(&nodes, &gpus));
+    let invalid = |column: &Column| {
+        Fault::new(1, format!("Invalid node format specification: {}", column.field))
+    };
+    let field = |column: &Column| {
+        FIELDS
+            .iter()
+            .find(|field| column.field == field.0 || column.field == field.1)
+            .ok_or(invalid(column))
+    };
+    let fields: Vec<Option<&Field>> = columns
+        .iter()
+        .map(|column| (!column.field.is_empty()).then(|| field(column)).transpose())
+        .collect::<Result<_, _>>()?;
+
+    let (selects, mut groups) = (selector(&parsed)?, Vec::<(Vec<String>, Row)>::new());
+    for partition in lab.partitions.iter().filter(|partition| {
+        parsed.list("partition").is_none_or(|names| names.contains(&&*partition.name))
+    }) {
+        for host in hosts
+            .iter()
+            .filter(|host| host.node.partitions.contains(&partition.name) && selects(host))
+        {
+            let row = Row { lab: &lab, partition, hosts: vec![host] };
+            let mut key: Vec<String> = fields
+                .iter()
+                .flatten()
+                .filter(|field| field.3 || parsed.has("exact") && "cmYz".contains(field.0))
+                .map(|field| field.4(&row))
+                .collect();
+            key.extend(
+                [&host.node.name, &partition.name]
+                    .iter()
+                    .filter(|_| parsed.has("Node"))
+                    .map(ToString::to_string),
+            );
+            match groups.iter_mut().find(|(other, _)| *other == key) {
+                Some((_, group))
+                    if group.hosts.iter().any(|other| other.node.name == host.node.name) => {}
+                Some((_, group)) => group.hosts.push(host),
+                None => groups.push((key, row)),
+            }
+        }
+    }
+    if parsed.has("Node") {
+        groups.sort_by_key(|(_, row)| {
+            nodes.iter().position(|node| node.name == row.hosts[0].node.name)
+        });
+    }
+    if parsed.has("long") && !parsed.has("noheader") {
+        super::print_time_of_day()?;
+    }
+    let heading = (!parsed.has("noheader"))
+        .then(|| super::line(&columns, |at| fields[at].map_or("", |field| field.2).into()));
+    super::print_lines(heading.into_iter().chain(groups.iter().map(|(_, row)| {
+        super::line(&columns, |at| fields[at].map(|field| field.4(row)).unwrap_or_default())
+    })))?;
+    Ok(0)
+}
+
+fn columns(parsed: &Parsed, lab: &LabView, nodes: &[NodeView]) -> Result<Vec<Column>, Fault> {
+    let p = lab.partitions.iter().map(|partition| partition.name.len() + 1).fold(9, usize::max);
+    let n = nodes.iter().map(|node| node.name.len()).fold(9, usize::max);
+    let usual = match (parsed.has("long"), parsed.has("Node")) {
+        _ if parsed.has("summarize") => format!("%{p}P %.5a %.10l %.16F %N"),
+        (true, _) if parsed.has("list-reasons") => "%20E %12u %19H %6t %N".into(),
+        _ if parsed.has("list-reasons") => "%20E %9u %19H %N".into(),
+        (true, true) => format!("%{n}N %.6D %.{p}P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E"),
+        (false, true) => format!("%{n}N %.6D %.{p}P %6t"),
+        (true, false) => format!("%{p}P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N"),
+        (false, false) => {
+            std::env::var("SINFO_FORMAT").unwrap_or(format!("%{p}P %.5a %.10l %.6D %.6t %N"))
+        }
+    };
+    let columns = parsed.last("Format").map_or_else(
+        || Column::by_letters(parsed.last("format").unwrap_or(&usual)),
+        Column::by_names,
+    );
+    columns.map_err(|why| Fault::new(1, format!("Invalid node format specification: {why}")))
+}
+
+fn selector(parsed: &Parsed) -> Result<impl Fn(&Host) -> bool, Fault> {
+    const STATES: [&str; 8] =
+        ["idle", "allocated", "mixed", "down", "drained", "draining", "completing", "no_respond"];
+    let names =
+        parsed.last("nodes").map(expand_hosts).transpose().map_err(|why| Fault::new(1, why))?;
+    let states: Option<Vec<String>> =
+        parsed.list("states").map(|list| list.iter().map(|state| state.to_lowercase()).collect());
+    if let Some(unknown) = states
+        .iter()
+        .flatten()
+        .find(|state| *state != "all" && !STATES.iter().any(|known| known.starts_with(*state)))
+    {
+        return Err(Fault::new(1, format!("Bad state string: {unknown}")));
+    }
+    Ok(move |host: &Host| {
+        let ((state, _), is_away) = (host.state(), host.state().0.ends_with('*'));
+        let has_state = |wanted: &String| {
+            wanted == "all"
+                || state.starts_with(wanted)
+                || is_away && wanted.starts_with("no_")
+                || state == "mixed" && ["idle", "alloc"].iter().any(|part| wanted.starts_with(part))
+        };
+        names.as_ref().is_none_or(|names| names.iter().any(|name| **name == *host.node.name))
+            && states.as_ref().is_none_or(|states| states.iter().any(has_state))
+            && (!parsed.has("list-reasons") || host.reason().is_some())
+            && !parsed.has(if is_away { "responding" } else { "dead" })
+    })
+}

@@ -1,0 +1,358 @@
+//! `squeue`.
+
+use std::cmp::Ordering;
+use std::ffi::OsString;
+
+use anyhow::Result;
+use rota_core::internal::slurm::{Column, Fault, Parsed, short_span, state_word};
+use rota_core::internal::{Job, JobState, Span, Status, Time, compress_hosts, expand_hosts};
+
+use super::facts::{self, Facts, Wanted, identity, or_null};
+use super::{bare_fault, date};
+use crate::client::Client;
+
+const OPTIONS: &str = "account/A= all/a array/r clusters/M= format/o= Format/O= hide iterate/i= jobs/j? job>jobs? local long/l me name/n= noconvert \
+    nodelist/w= nodes>nodelist= noheader/h partition/p= partitions>partition= priority/P qos/q= sort/S= start states/t= user/u= users>user=";
+
+const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
+const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+
+/// Its letter, its name, its heading and its value.
+type Field = (&'static str, &'static str, &'static str, fn(&Facts) -> String);
+
+fn time(at: Option<Time>) -> String {
+    at.map_or("N/A".into(), date)
+}
+
+fn limit(span: Option<Span>) -> String {
+    span.map_or("UNLIMITED".into(), short_span)
+}
+
+const FIELDS: &[Field] = &[
+    ("a", "account", "ACCOUNT", |job| job.job.spec.account.to_string()),
+    ("b", "tres-per-node", "TRES_PER_NODE", |job| job.gres().unwrap_or("N/A".into())),
+    ("c", "mincpus", "MIN_CPUS", |job| job.min_cpus().to_string()),
+    ("d", "mintmpdisk", "MIN_TMP_DISK", |_| "0".into()),
+    ("e", "endtime", "END_TIME", |job| {
+        job.expected_end().map_or(if job.run().is_some() { "NONE" } else { "N/A" }.into(), date)
+    }),
+    ("f", "feature", "FEATURES", |job| {
+        or_null(job.job.request().constraint.as_ref().map(ToString::to_string).unwrap_or_default())
+    }),
+    ("g", "groupname", "GROUP", |job| identity(&job.job.spec.user).2),
+    ("h", "oversubscribe", "OVER_SUBSCRIBE", |job| {
+        if job.job.request().exclusive { "NO" } else { "OK" }.into()
+    }),
+    ("i", "jobarrayid", "JOBID", |job| job.label()),
+    ("j", "name", "NAME", |job| job.job.spec.name.to_string()),
+    ("k", "comment", "COMMENT", |job| or_null(job.job.spec.comment.as_deref().unwrap_or_default())),
+    ("l", "timelimit", "TIME_LIMIT", |job| limit(job.job.request().time_limit)),
+    ("m", "minmemory", "MIN_MEMORY", |job| job.min_memory().0),
+    ("n", "reqnodes", "REQ_NODES", |job| compress_hosts(&job.job.request().nodelist)),
+    ("o", "command", "COMMAND", |job| job.command()),
+    ("p", "priority", "PRIORITY", |job| {
+        format!("{:.14}", f64::from(job.priority()) / f64::from(u32::MAX))
+    }),
+    ("q", "qos", "QOS", |job| job.job.spec.qos.to_string()),
+    ("r", "reason", "REASON", |job| job.reason().into()),
+    ("s", "selectjobinfo", "", |_| String::new()),
+    ("t", "statecompact", "ST", |job| job.state().1.into()),
+    ("u", "username", "USER", |job| job.job.spec.user.to_string()),
+    ("v", "reservation", "RESERVATION", |_| or_null("")),
+    ("w", "wckey", "WCKEY", |job| or_null(job.remark("wckey"))),
+    ("x", "excnodes", "EXC_NODES", |job| compress_hosts(&job.job.request().exclude)),
+    ("y", "nice", "NICE", |_| "0".into()),
+    ("z", "sct", "S:C:T", |_| "*:*:*".into()),
+    ("A", "jobid", "JOBID", |job| job.raw_id().to_string()),
+    ("B", "batchhost", "EXEC_HOST", |job| {
+        job.run().map_or("n/a".into(), |run| run.parts[0].node.to_string())
+    }),
+    ("C", "numcpus", "CPUS", |job| job.cpus().to_string()),
+    ("D", "numnodes", "NODES", |job| job.job.request().nodes.to_string()),
+    ("E", "dependency", "DEPENDENCY", |job| job.dependency()),
+    ("F", "arrayjobid", "ARRAY_JOB_ID", |job| job.job.origin().to_string()),
+    ("G", "groupid", "GROUP", |job| identity(&job.job.spec.user).1),
+    ("H", "sockets", "SOCKETS_PER_NODE", |_| "*".into()),
+    ("I", "cores", "CORES_PER_SOCKET", |_| "*".into()),
+    ("J", "threads", "THREADS_PER_CORE", |_| "*".into()),
+    ("K", "arraytaskid", "ARRAY_TASK_ID", |job| job.task_index().unwrap_or("N/A".into())),
+    ("L", "timeleft", "TIME_LEFT", |job| {
+        limit(
+            job.job.request().time_limit.map(|limit| Span(limit.0.saturating_sub(job.elapsed().0))),
+        )
+    }),
+    ("M", "timeused", "TIME", |job| short_span(job.elapsed())),
+    ("N", "nodelist", "NODELIST", |job| job.nodes()),
+    ("O", "contiguous", "CONTIGUOUS", |_| "0".into()),
+    ("P", "partition", "PARTITION", |job| facts::partition(&job.job)),
+    ("Q", "prioritylong", "PRIORITY", |job| job.priority().to_string()),
+    ("R", "reasonlist", "NODELIST(REASON)", |job| match job.job.state() {
+        JobState::Pending | JobState::Failed | JobState::Timeout | JobState::OutOfMemory => {
+            format!("({})", job.reason())
+        }
+        _ => job.nodes(),
+    }),
+    ("S", "starttime", "START_TIME", |job| time(job.start())),
+    ("T", "state", "STATE", |job| job.state().0.into()),
+    ("U", "userid", "UID", |job| identity(&job.job.spec.user).0),
+    ("V", "submittime", "SUBMIT_TIME", |job| date(job.job.submit)),
+    ("W", "licenses", "LICENSES", |_| or_null("")),
+    ("X", "corespec", "CORE_SPEC", |_| "N/A".into()),
+    ("Y", "schednodes", "SCHEDNODES", |_| or_null("")),
+    ("Z", "workdir", "WORK_DIR", |job| job.folder()),
+    ("", "gres", "TRES_PER_NODE", |job| job.gres().unwrap_or("N/A".into())),
+    ("", "tres", "TRES_ALLOC", |job| job.tres().join(",")),
+    ("", "tres-alloc", "TRES_ALLOC", |job| job.tres().join(",")),
+    ("", "tres-per-job", "TRES_PER_JOB", |job| {
+        Some(job.remark("gpus"))
+            .filter(|gpus| !gpus.is_empty())
+            .map_or("N/A".into(), |gpus| format!("gres:gpu:{gpus}"))
+    }),
+    ("", "tres-per-task", "TRES_PER_TASK", |job| {
+        job.slurm()
+            .and_then(|slurm| slurm.gpus_per_task.as_ref())
+            .map_or("N/A".into(), |gpus| format!("gres:gpu:{gpus}"))
+    }),
+    ("", "numtasks", "TASKS", |job| job.tasks().to_string()),
+    ("", "cpus-per-task", "CPUS_PER_TASK", |job| job.cpus_per_task().to_string()),
+    ("", "eligibletime", "ELIGIBLE_TIME", |job| time(job.eligible())),
+    ("", "pendingtime", "PENDING_TIME", |job| {
+        (job.run().map_or_else(crate::sys::clock::wall_time, |run| run.start) - job.job.submit)
+            .secs()
+            .to_string()
+    }),
+    ("", "exit_code", "EXIT_CODE", |job| {
+        Some(facts::exit_code(&job.job))
+            .map_or(0, |(code, signal)| u32::from(code) << 8 | u32::from(signal))
+            .to_string()
+    }),
+    ("", "requeue", "REQUEUE", |job| u8::from(job.job.spec.requeueable).to_string()),
+    ("", "restartcnt", "RESTART_COUNT", |job| {
+        (job.job.runs.len() - usize::from(job.run().is_some())).to_string()
+    }),
+    ("", "stdin", "STDIN", |job| job.stream(0)),
+    ("", "stdout", "STDOUT", |job| job.stream(1)),
+    ("", "stderr", "STDERR", |job| job.stream(2)),
+];
+
+pub fn main(words: &[OsString]) -> Result<u8> {
+    // `-j` takes a separate list too, although its value is optional.
+    let Some((mut parsed, operands)) = super::parse("squeue", OPTIONS, words)? else {
+        return Ok(0);
+    };
+    if let Some(stray) = operands.get(usize::from(parsed.has("jobs"))) {
+        return Err(Fault::new(1, format!("Unrecognized option: {stray}")).into());
+    }
+    parsed.options.extend(operands.into_iter().map(|list| ("jobs", list)));
+    let (client, columns) = (Client::find()?, columns(&parsed)?);
+    super::check_clusters(&client, &parsed)?;
+    // They may be a user of other nodes, so the list is still looked through.
+    let is_unknown = |user: &&str| {
+        user.parse::<u32>().is_err() && matches!(nix::unistd::User::from_name(user), Ok(None))
+    };
+    parsed
+        .list("user")
+        .into_iter()
+        .flatten()
+        .filter(is_unknown)
+        .for_each(|user| note!("squeue: error: Invalid user: {user}\n"));
+    let pause = parsed
+        .last("iterate")
+        .map(|secs| {
+            secs.parse()
+                .ok()
+                .filter(|&secs| secs > 0)
+                .ok_or(Fault::new(1, format!("--iterate={secs}")))
+        })
+        .transpose()?;
+    loop {
+        print(&client, &parsed, &columns)?;
+        let Some(secs) = pause else { return Ok(0) };
+        say!("");
+        std::thread::sleep(std::time::Duration::from_secs(secs));
+    }
+}
+
+fn columns(parsed: &Parsed) -> Result<Vec<(Column, Option<&'static Field>)>, Fault> {
+    let variable =
+        |name| std::env::var(name).ok().filter(|_| !parsed.has("long") && !parsed.has("start"));
+    let (letters, names) = match (parsed.last("format"), parsed.last("Format")) {
+        (None, None) => (variable("SQUEUE_FORMAT"), variable("SQUEUE_FORMAT2")),
+        (letters, names) => (letters.map(Into::into), names.map(String::from)),
+    };
+    let all = || {
+        FIELDS
+            .iter()
+            .filter(|field| !field.0.is_empty())
+            .map(|field| format!("%{}", field.0))
+            .collect::<Vec<_>>()
+            .join("|")
+    };
+    let columns = match (letters.as_deref(), &names) {
+        (Some("%all"), _) => Column::by_letters(&all()),
+        (Some(letters), _) => Column::by_letters(letters),
+        (None, Some(names)) => Column::by_names(names),
+        _ => Column::by_letters(if parsed.has("start") {
+            START
+        } else if parsed.has("long") {
+            LONG
+        } else {
+            USUAL
+        }),
+    };
+    let invalid = |what: &str| Fault::new(1, format!("Invalid job format specification: {what}"));
+    let with_field = |column: Column| match column.field.is_empty() {
+        true => Ok((column, None)),
+        false => {
+            field(&column.field).ok_or(invalid(&column.field)).map(|field| (column, Some(field)))
+        }
+    };
+    columns.map_err(|why| invalid(&why))?.into_iter().map(with_field).collect()
+}
+
+fn field(key: &str) -> Option<&'static Field> {
+    FIELDS.iter().find(|(letter, name, ..)| key == *letter || key == *name)
+}
+
+fn print(client: &Client, parsed: &Parsed, columns: &[(Column, Option<&Field>)]) -> Result<()> {
+    let states = states(parsed)?;
+    let with_ended = states.as_ref().is_none_or(|states| {
+        states.iter().any(|state| !["PENDING", "RUNNING", "COMPLETING"].contains(state))
+    });
+    let mut records = Vec::new();
+    match parsed.list("jobs").filter(|ids| !ids.is_empty()) {
+        None => records = facts::present(client, with_ended)?,
+        Some(ids) => {
+            for id in &ids {
+                records.extend(
+                    Wanted::parse(id)
+                        .ok_or(Fault::new(1, format!("Invalid job id: {id}")))?
+                        .find(client)?,
+                );
+            }
+            if ids.len() == 1 && records.is_empty() && !ids[0].contains('_') {
+                return Err(bare_fault("slurm_load_jobs error: Invalid job id specified"));
+            }
+        }
+    }
+    let selects = selector(parsed)?;
+    records.retain(|listed| selects(&listed.job));
+    let mut rows = facts::rows(client, records, parsed.has("array"));
+    rows.retain(|row| states.as_ref().is_none_or(|states| states.contains(&row.state().0)));
+    sort(
+        &mut rows,
+        parsed.last("sort").unwrap_or(if parsed.has("start") { "S" } else { "P,t,-p" }),
+    )?;
+
+    if !parsed.has("noheader") && (parsed.has("long") || parsed.has("iterate")) {
+        super::print_time_of_day()?;
+    }
+    let shapes: Vec<Column> = columns.iter().map(|(column, _)| column.clone()).collect();
+    let heading = (!parsed.has("noheader"))
+        .then(|| super::line(&shapes, |at| columns[at].1.map_or("", |field| field.2).into()));
+    super::print_lines(heading.into_iter().chain(rows.iter().map(|row| {
+        super::line(&shapes, |at| columns[at].1.map(|field| field.3(row)).unwrap_or_default())
+    })))
+}
+
+/// `None` is all.
+fn states(parsed: &Parsed) -> Result<Option<Vec<&'static str>>, Fault> {
+    let variable = std::env::var("SQUEUE_STATES").ok();
+    match parsed.list("states").or(variable.as_deref().map(|list| list.split(',').collect())) {
+        None if parsed.has("start") => Ok(Some(vec!["PENDING"])),
+        None => Ok(Some(vec!["PENDING", "RUNNING", "COMPLETING"])),
+        Some(list) if list.iter().any(|state| state.eq_ignore_ascii_case("all")) => Ok(None),
+        Some(list) => list
+            .iter()
+            .map(|state| {
+                state_word(state)
+                    .ok_or(Fault::new(1, format!("Invalid job state specified: {state}")))
+            })
+            .collect::<Result<_, _>>()
+            .map(Some),
+    }
+}
+
+/// The options that choose jobs, which `sacct`, `scancel` and `sprio` have too.
+pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> {
+    let users = if parsed.has("me") {
+        Some(vec![super::own_name()])
+    } else {
+        parsed.list("user").map(super::user_names)
+    };
+    let nodes = parsed
+        .list("nodelist")
+        .map(|list| expand_hosts(&list.join(",")))
+        .transpose()
+        .map_err(|why| Fault::new(1, why))?;
+    let [accounts, names, partitions, qos, keys] =
+        ["account", "name", "partition", "qos", "wckey"].map(|option| parsed.list(option));
+    Ok(move |job: &Job| {
+        let (spec, has) = (&job.spec, |list: &Option<Vec<&str>>, value: &str| {
+            list.as_ref().is_none_or(|list| list.contains(&value))
+        });
+        users.as_ref().is_none_or(|users| users.iter().any(|user| **user == *spec.user))
+            && has(&accounts, &spec.account)
+            && has(&names, &spec.name)
+            && has(&qos, &spec.qos)
+            && has(
+                &keys,
+                spec.slurm.as_ref().and_then(|slurm| slurm.remark("wckey")).unwrap_or_default(),
+            )
+            && (partitions.is_none()
+                || facts::partition(job).split(',').any(|name| has(&partitions, name)))
+            && nodes.as_ref().is_none_or(|nodes| {
+                job.status != Status::Pending
+                    && job.runs.last().is_some_and(|run| {
+                        run.nodes().any(|node| nodes.iter().any(|name| **name == **node))
+                    })
+            })
+    })
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Number(u64, u64),
+    Text(String),
+}
+
+fn sort(rows: &mut Vec<Facts>, order: &str) -> Result<(), Fault> {
+    let keys = order.split(',').filter(|key| !key.is_empty()).map(|key| {
+        let found = field(key.trim_start_matches(['+', '-']))
+            .ok_or(Fault::new(1, format!("Invalid sort specification: {key}")))?;
+        Ok((found, key.starts_with('-')))
+    });
+    let keys: Vec<(&Field, bool)> = keys.collect::<Result<_, Fault>>()?;
+    let key = |row: &Facts, field: &Field| match field.0 {
+        "i" => Key::Number(row.job.origin().0, row.job.id.0),
+        "p" | "Q" => Key::Number(row.priority().into(), 0),
+        "M" => Key::Number(row.elapsed().0, 0),
+        "l" => Key::Number(row.job.request().time_limit.map_or(u64::MAX, |limit| limit.0), 0),
+        "L" => Key::Number(
+            row.job
+                .request()
+                .time_limit
+                .map_or(u64::MAX, |limit| limit.0.saturating_sub(row.elapsed().0)),
+            0,
+        ),
+        "m" => Key::Number(row.memory().unwrap_or_default().0, 0),
+        _ => Some(field.3(row))
+            .map(|text| text.parse().map_or(Key::Text(text), |number| Key::Number(number, 0)))
+            .unwrap_or(Key::Number(0, 0)),
+    };
+    let mut keyed: Vec<(Vec<Key>, Facts)> = rows
+        .drain(..)
+        .map(|row| (keys.iter().map(|(field, _)| key(&row, field)).collect(), row))
+        .collect();
+    keyed.sort_by(|(a, _), (b, _)| {
+        let each = a
+            .iter()
+            .zip(b)
+            .zip(&keys)
+            .map(|((a, b), (_, falls))| if *falls { b.cmp(a) } else { a.cmp(b) });
+        each.fold(Ordering::Equal, Ordering::then)
+    });
+    rows.extend(keyed.into_iter().map(|(_, row)| row));
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! How a step's tasks, CPUs and cards lie over its job's nodes.
+
+use rota_core::internal::slurm::{Fault, Given, SlurmJob, spread};
+use rota_core::internal::{Gpus, GresList, Job, Run};
+
+use crate::slurm::variables::tasks_by_node;
+
+pub struct Layout {
+    /// The ranks in the job of the nodes that it may use.
+    pub candidates: Vec<usize>,
+    /// One for each node that it needs.
+    pub shares: Vec<Share>,
+    pub cpus_per_task: Option<u32>,
+    /// If each task has cards of its own.
+    pub gpus_per_task: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub tasks: u32,
+    pub cpus: u32,
+    /// `None` if it sees all the job's, and keeps them from no other step.
+    pub gpus: Option<u32>,
+}
+
+impl Layout {
+    /// If `is_whole_job`, the options have made the job, and are met by it.
+    pub fn new(given: &Given, job: &Job, run: &Run, is_whole_job: bool) -> Result<Layout, Fault> {
+        let refuse =
+            |why: &str| Fault::new(1, format!("Unable to create step for job {}: {why}", job.id));
+        let (own, jobs) = (
+            given.shape()?,
+            job.spec.slurm.as_deref().cloned().unwrap_or(SlurmJob::new(given.door)),
+        );
+        let (only, never, first) = (
+            given.hosts("nodelist")?,
+            given.hosts("exclude")?.unwrap_or_default(),
+            given.parsed::<usize>("relative")?,
+        );
+        if only.iter().flatten().any(|name| run.nodes().all(|node| node != name)) && !is_whole_job {
+            return Err(refuse("Requested node configuration is not available"));
+        }
+        let is_allowed = |&rank: &usize| {
+            only.as_ref().is_none_or(|only| only.contains(&run.parts[rank].node))
+                && !never.contains(&run.parts[rank].node)
+        };
+        let mut candidates: Vec<usize> =
+            (first.unwrap_or(0)..run.parts.len()).filter(is_allowed).collect();
+        let by_tasks = own.tasks.map(|tasks| tasks.div_ceil(own.tasks_per_node.unwrap_or(1)));
+        let asked = given.nodes()?.filter(|_| !is_whole_job);
+        let nodes = asked
+            .unwrap_or(candidates.len() as u32)
+            .min(if asked.is_some() { own.tasks } else { by_tasks }.unwrap_or(u32::MAX));
+        if nodes == 0 || nodes as usize > candidates.len() {
+            return Err(Fault::new(
+                1,
+                format!("Only allocated {} nodes asked for {}", candidates.len(), nodes.max(1)),
+            ));
+        }
+        candidates.truncate(if first.is_some() { nodes as usize } else { usize::MAX });
+
+        let in_gres = given
+            .parsed::<GresList>("gres")?
+            .map(|gres| gres.gpus.map_or(0, |gpus| gpus.count))
+            .filter(|&count| count > 0 || given.get("gres") == Some("none"));
+        let on_each = given.parsed::<Gpus>("gpus-per-node")?.map(|gpus| gpus.count).or(in_gres);
+        let in_all = given
+            .parsed::<Gpus>("gpus")?
+            .map(|gpus| gpus.count)
+            .or(on_each.map(|each| each.saturating_mul(nodes)));
+        let usual = || {
+            candidates.iter().take(nodes as usize).map(|&rank| tasks_by_node(job, run)[rank]).sum()
+        };
+        let tasks = own.task_count(nodes, in_all.unwrap_or(0)).unwrap_or_else(usual);
+        let gpus_per_task = own
+            .gpus_per_task
+            .or(jobs.gpus_per_task.filter(|_| in_all.is_none()))
+            .map(|gpus| gpus.count);
+        let most_tasks = spread(tasks, nodes, 0);
+        let cpus_per_task = own
+            .cpus_per_task
+            .or(jobs.cpus_per_task.filter(|each| each.saturating_mul(most_tasks) <= run.cpus));
+        let share = |nth| {
+            let tasks = spread(tasks, nodes, nth);
+            let cpus = tasks
+                .saturating_mul(cpus_per_task.unwrap_or(1))
+                .min(if own.overcommits || jobs.overcommits { run.cpus } else { u32::MAX });
+            Share {
+                tasks,
+                cpus,
+                gpus: gpus_per_task
+                    .map(|each| each.saturating_mul(tasks))
+                    .or(in_all.map(|all| spread(all, nodes, nth))),
+            }
+        };
+        let shares: Vec<Share> = (0..nodes).map(share).collect();
+        const MOST_TASKS: u32 = 4096;
+        if shares[0].cpus > run.cpus || tasks > MOST_TASKS {
+            return Err(refuse("More processors requested than permitted"));
+        }
+        if shares
+            .iter()
+            .zip(&candidates)
+            .any(|(share, &rank)| share.gpus.unwrap_or(0) as usize > run.parts[rank].cards.len())
+        {
+            return Err(refuse("Invalid generic resource (gres) specification"));
+        }
+        Ok(Layout { candidates, shares, cpus_per_task, gpus_per_task })
+    }
+
+    /// One task on the first node, with all that the job has there.
+    pub fn interactive() -> Layout {
+        Layout {
+            candidates: vec![0],
+            shares: vec![Share { tasks: 1, cpus: 0, gpus: None }],
+            cpus_per_task: None,
+            gpus_per_task: None,
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! `srun` and `salloc`. Outside a job, each first gets one that only holds its resources.
+
+mod allocation;
+mod layout;
+mod sinks;
+mod step;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use allocation::Allocation;
+use anyhow::Result;
+use rota_core::internal::slurm::{Door, Fault, Given};
+use rota_core::internal::{JobRef, JobState};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use step::Step;
+
+use super::submission;
+use crate::client::Client;
+use crate::wire::Detail;
+
+enum Event {
+    Signal(i32),
+    News(Result<Box<Detail>>),
+    /// A task's rank, and its exit code or why there is none.
+    TaskEnded(u32, Result<i32, String>),
+}
+
+/// What both commands work with.
+struct Session {
+    client: Client,
+    given: Given,
+    words: Vec<OsString>,
+    events: Sender<Event>,
+    inbox: Receiver<Event>,
+}
+
+impl Session {
+    fn begin(door: Door, words: &[OsString]) -> Result<Option<Session>> {
+        let Some((parsed, words)) = submission::parse(door, words)? else { return Ok(None) };
+        let (mut given, (events, inbox)) = (Given::new(door), mpsc::channel());
+        submission::complete(&mut given, parsed)?;
+        let hang_up =
+            (!crate::sys::processes::has_in_mask("self", "SigIgn:", SIGHUP)).then_some(SIGHUP);
+        let mut signals = signal_hook::iterator::Signals::new(
+            [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH]
+                .into_iter()
+                .chain(hang_up),
+        )?;
+        let caught = events.clone();
+        std::thread::spawn(move || {
+            signals.forever().all(|signal| caught.send(Event::Signal(signal)).is_ok())
+        });
+        Ok(Some(Session { client: Client::find()?, given, words, events, inbox }))
+    }
+
+    /// An error if a signal asks it to end meanwhile.
+    fn pause(&self, span: std::time::Duration) -> Result<(), Fault> {
+        match self.inbox.recv_timeout(span) {
+            Ok(Event::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT))) => {
+                Err(Fault::new(128 + signal as u8, "Cancelled while waiting"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn remark(&self, text: impl std::fmt::Display) {
+        if !self.given.has("quiet") {
+            note!("{}: {text}", self.given.door);
+        }
+    }
+}
+
+pub fn srun(words: &[OsString]) -> Result<u8> {
+    let Some(session) = Session::begin(Door::Srun, words)? else { return Ok(0) };
+    if session.words.is_empty() && !session.given.has("test-only") {
+        return Err(
+            Fault { status: 1, lines: vec!["fatal: No command given to execute.".into()] }.into()
+        );
+    }
+    let variable = || {
+        ["SLURM_JOB_ID", "SLURM_JOBID", "ROTA_JOB_ID"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|id| !id.is_empty()))
+    };
+    if let Some(id) = session
+        .given
+        .get("jobid")
+        .map(String::from)
+        .or_else(variable)
+        .filter(|_| !session.given.has("test-only"))
+    {
+        return Step::new(&session, &enter(&session, &id)?, false)?.run();
+    }
+    let Some(allocation) = Allocation::get(&session)? else { return Ok(0) };
+    let outcome = Step::new(&session, &allocation.detail, true).and_then(Step::run);
+    allocation.give_up(&session, outcome)
+}
+
+pub fn salloc(words: &[OsString]) -> Result<u8> {
+    let Some(mut session) = Session::begin(Door::Salloc, words)? else { return Ok(0) };
+    session
+        .given
+        .take((!session.given.has("job-name")).then(|| ("job-name", "interactive".into())));
+    if session.words.is_empty() {
+        session.words.push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
+    }
+    let Some(allocation) = Allocation::get(&session)? else { return Ok(0) };
+    let outcome = Step::interactive(&session, &allocation.detail, std::io::stdin().is_terminal())
+        .and_then(Step::run);
+    session.remark(format!("Relinquishing job allocation {}", allocation.detail.job.id));
+    allocation.give_up(&session, outcome)
+}
+
+/// The running job with this id, if it is the caller's.
+fn enter(session: &Session, id: &str) -> Result<Detail> {
+    let refuse = |why: &str| {
+        anyhow::Error::from(Fault::new(
+            1,
+            format!("Unable to confirm allocation for job {id}: {why}"),
+        ))
+    };
+    let found = id.parse::<JobRef>().ok().map(|job| session.client.detail(job));
+    let detail = match found {
+        Some(Err(error)) if super::topic(&error).is_none() => own_job(session, id).ok_or(error)?,
+        Some(Ok(detail)) => detail,
+        _ => return Err(refuse("Invalid job id specified")),
+    };
+    match detail.job.state() {
+        _ if detail.private.is_none() => Err(refuse("Access/permission denied")),
+        JobState::Running => Ok(detail),
+        JobState::Pending => Err(refuse("Job is pending execution")),
+        _ => Err(refuse("Job/step already completing or completed")),
+    }
+}
+
+/// A job outlives its server, so a step that it starts waits for that to come back.
+fn own_job(session: &Session, id: &str) -> Option<Detail> {
+    std::env::var("ROTA_JOB_ID").ok().filter(|own| own == id)?;
+    note!("srun: the server is away; waiting for it to come back");
+    loop {
+        session.pause(std::time::Duration::from_millis(500)).ok()?;
+        match session.client.detail(id.parse().ok()?) {
+            Err(error) if super::topic(&error).is_none() => {}
+            answer => return answer.ok(),
+        }
+    }
+}

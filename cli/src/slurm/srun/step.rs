@@ -1,0 +1,547 @@
+//! Running a step: reserving its part of the job, starting each task, and seeing them end.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use rota_core::internal::slurm::{Door, Fault, ranges, repeats};
+use rota_core::internal::{Job, Name, Run, Signal, compress_hosts};
+use signal_hook::consts::{SIGINT, SIGKILL, SIGWINCH};
+
+use super::layout::{Layout, Share};
+use super::sinks::{Files, Sink};
+use super::{Event, Session};
+use crate::client::Client;
+use crate::commands::relay::supervisor_of;
+use crate::payload::Naming;
+use crate::slurm::variables::{self, Variables, add};
+use crate::slurm::{facts, submission};
+
+use crate::supervisor::protocol::{FromSupervisor, Reservation, Stream, Task, ToSupervisor};
+use crate::sys;
+use crate::sys::terminal::{RawMode, Size};
+use crate::wire::{Detail, Place, frame};
+
+/// As long as a task waits to be rejoined.
+const REJOIN_PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct Step<'a> {
+    session: &'a Session,
+    job: &'a Job,
+    run: &'a Run,
+    /// By rank in the job.
+    doors: Vec<Doorway>,
+    layout: Layout,
+    key: u64,
+    has_terminal: bool,
+}
+
+/// The way to the job's supervisor on one node.
+#[derive(Clone)]
+struct Doorway {
+    client: Client,
+    job: Job,
+    place: Place,
+}
+
+/// One of the step's nodes. It is held while the connection is open.
+struct Seat {
+    rank: usize,
+    share: Share,
+    cards: Vec<u32>,
+    _held: UnixStream,
+}
+
+/// The present connection to a task.
+type Line = Arc<Mutex<UnixStream>>;
+
+impl Doorway {
+    fn open(&self, opening: &ToSupervisor) -> Result<UnixStream> {
+        let stream = supervisor_of(&self.client, &self.job, &self.place)
+            .with_context(|| format!("cannot reach job {} on {}", self.job.id, self.place.node))?;
+        frame::write(&stream, opening)?;
+        Ok(stream)
+    }
+
+    fn reserve(&self, wanted: Reservation) -> Result<Option<(u32, Vec<u32>, UnixStream)>> {
+        let stream = self.open(&ToSupervisor::Reserve(wanted))?;
+        match frame::read(&stream) {
+            Ok(FromSupervisor::Reserved(grant)) => {
+                Ok(grant.map(|(number, cards)| (number, cards, stream)))
+            }
+            Ok(FromSupervisor::Refused(why)) => Err(anyhow!(why)),
+            _ => Err(Fault::new(
+                1,
+                format!(
+                    "Unable to create step for job {}: Job/step already completing or completed",
+                    self.job.id
+                ),
+            )
+            .into()),
+        }
+    }
+}
+
+fn random() -> Result<u64> {
+    Ok(u64::from_ne_bytes(sys::random_bytes()?))
+}
+
+impl<'a> Step<'a> {
+    pub fn new(session: &'a Session, detail: &'a Detail, is_whole_job: bool) -> Result<Step<'a>> {
+        let mut step = Step::interactive(session, detail, session.given.has("pty"))?;
+        step.layout = Layout::new(&session.given, step.job, step.run, is_whole_job)?;
+        Ok(step)
+    }
+
+    pub fn interactive(
+        session: &'a Session,
+        detail: &'a Detail,
+        has_terminal: bool,
+    ) -> Result<Step<'a>> {
+        let (job, places) =
+            (&detail.job, detail.private.iter().flat_map(|private| &private.places));
+        let doors = places.filter(|place| place.in_last_run).map(|place| Doorway {
+            client: session.client.clone(),
+            job: job.clone(),
+            place: place.clone(),
+        });
+        let run = job.current_run().context("the job is not running")?;
+        Ok(Step {
+            session,
+            job,
+            run,
+            doors: doors.collect(),
+            layout: Layout::interactive(),
+            key: random()?,
+            has_terminal,
+        })
+    }
+
+    /// The highest of the tasks' exit codes.
+    pub fn run(self) -> Result<u8> {
+        let (given, seats) = (&self.session.given, self.take_seats()?);
+        let number = match given.door {
+            Door::Srun => self.doors[0]
+                .reserve(Reservation { key: random()?, cpus: 0, gpus: 0, takes_number: true })?
+                .map(|(number, ..)| number),
+            _ => None,
+        };
+        let (mut files, mut lines, mut nodes) = (Files::default(), Vec::new(), Vec::new());
+        let count = seats.iter().map(|seat| seat.share.tasks).sum();
+        let raw_mode = self.has_terminal.then(RawMode::enter);
+        for (nth, seat) in (0..).zip(&seats) {
+            let first = lines.len() as u32;
+            for rank in first..first + seat.share.tasks {
+                let (door, ranks) = (&self.doors[seat.rank], [number.unwrap_or(0), nth, rank]);
+                let sinks = self.sinks(&mut files, &door.place.node, ranks, count)?;
+                let task = self.task(&seats, number, (nth, rank, rank - first))?;
+                let (ticket, stream) = (task.ticket, door.open(&ToSupervisor::Step(task.into()))?);
+                let (line, door, events) = (
+                    Arc::new(Mutex::new(stream.try_clone()?)),
+                    door.clone(),
+                    self.session.events.clone(),
+                );
+                nodes.push(door.place.node.clone());
+                lines.push(line.clone());
+                std::thread::spawn(move || {
+                    events
+                        .send(Event::TaskEnded(rank, attend(stream, &line, (&door, ticket), sinks)))
+                        .ok()
+                });
+            }
+        }
+        self.feed(&lines)?;
+        let codes = self.await_tasks(&seats, &lines)?;
+        drop(raw_mode);
+        number.inspect(|_| report(&codes, &nodes));
+        Ok(codes.values().map(|&code| code as u8).max().unwrap_or(0))
+    }
+
+    /// Waits until enough of the job's nodes have room beside its other steps.
+    fn take_seats(&self) -> Result<Vec<Seat>> {
+        let (given, mut pause, began) =
+            (&self.session.given, Duration::from_millis(5), Instant::now());
+        // A step inside a step would wait for itself.
+        let overlaps = given.has("overlap")
+            || std::env::var_os("SLURM_OVERLAP").is_some()
+            || !given.has("jobid") && std::env::var_os("SLURM_STEP_ID").is_some();
+        let mut has_said = false;
+        loop {
+            let mut seats: Vec<Seat> = Vec::new();
+            for &rank in &self.layout.candidates {
+                let Some(&share) = self.layout.shares.get(seats.len()) else { break };
+                let (cpus, gpus) =
+                    if overlaps { (0, 0) } else { (share.cpus, share.gpus.unwrap_or(0)) };
+                let grant = self.doors[rank].reserve(Reservation {
+                    key: self.key,
+                    cpus,
+                    gpus,
+                    takes_number: false,
+                })?;
+                seats.extend(grant.map(|(_, cards, _held)| Seat {
+                    rank,
+                    share,
+                    cards: if overlaps { (0..share.gpus.unwrap_or(0)).collect() } else { cards },
+                    _held,
+                }));
+            }
+            if seats.len() == self.layout.shares.len() {
+                has_said
+                    .then(|| self.session.remark(format!("Step created for job {}", self.job.id)));
+                return Ok(seats);
+            }
+            drop(seats);
+            if given.has("immediate") {
+                return Err(Fault::new(
+                    1,
+                    format!(
+                        "Unable to create step for job {}: Requested nodes are busy",
+                        self.job.id
+                    ),
+                )
+                .into());
+            } else if began.elapsed() > Duration::from_secs(1)
+                && !std::mem::replace(&mut has_said, true)
+            {
+                self.session.remark(format!("Job {} step creation temporarily disabled, retrying (Requested nodes are busy)", self.job.id));
+            }
+            // Two steps that each got half of what they need must not try again at the same moment.
+            self.session.pause(pause.mul_f64(1.0 + (random()? % 100) as f64 / 100.0))?;
+            pause = (pause * 2).min(Duration::from_millis(200));
+        }
+    }
+
+    fn task(
+        &self,
+        seats: &[Seat],
+        number: Option<u32>,
+        (nth, rank, local): (u32, u32, u32),
+    ) -> Result<Task> {
+        let (given, seat) = (&self.session.given, &seats[nth as usize]);
+        let own = self.layout.gpus_per_task.map_or(&seat.cards[..], |each| {
+            seat.cards.chunks(each.max(1) as usize).nth(local as usize).unwrap_or_default()
+        });
+        let cards = seat.share.gpus.map(|_| own.to_vec());
+        let mut environment = submission::exported(given.get("export"));
+        // What the job has set comes back on each node, and what another job had must not.
+        let is_own_job =
+            std::env::var("SLURM_JOB_ID").is_ok_and(|id| id == self.job.id.to_string());
+        environment.retain(|(name, _)| is_own_job || !variables::is_a_jobs(name));
+        let mut all = variables::of_run(self.job, self.run, seat.rank);
+        number.inspect(|&number| {
+            self.describe(&mut all, seats, [number, nth, rank, local], cards.as_deref())
+        });
+        Ok(Task {
+            words: self.session.words.clone(),
+            terminal: (self.has_terminal && rank == 0).then(Size::current),
+            environment: Some(environment),
+            variables: all.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            folder: Some(self.folder()?.into()),
+            cards,
+            step: Some(self.key),
+            ticket: (!self.doors[seat.rank].place.is_here).then(random).transpose()?,
+        })
+    }
+
+    fn folder(&self) -> Result<std::path::PathBuf> {
+        Ok(std::path::absolute(self.session.given.get("chdir").unwrap_or("."))?)
+    }
+
+    fn describe(
+        &self,
+        all: &mut Variables,
+        seats: &[Seat],
+        [number, nth, rank, local]: [u32; 4],
+        cards: Option<&[u32]>,
+    ) {
+        let (seat, counts) =
+            (&seats[nth as usize], seats.iter().map(|seat| seat.share.tasks).collect::<Vec<u32>>());
+        let (held, names) = (
+            &self.run.parts[seat.rank].cards,
+            seats.iter().map(|seat| &self.run.parts[seat.rank].node).collect::<Vec<&Name>>(),
+        );
+        let indices = (0..)
+            .zip(held)
+            .filter(|(at, _)| cards.is_none_or(|cards| cards.contains(at)))
+            .map(|(_, card)| card.index.to_string());
+        let mut own = Variables::new();
+        add(&mut own, "STEP_ID STEPID", Some(number));
+        add(&mut own, "STEP_NODELIST", Some(compress_hosts(&names)));
+        add(&mut own, "STEP_NUM_NODES NNODES", Some(seats.len()));
+        add(&mut own, "STEP_NUM_TASKS NTASKS NPROCS", Some(counts.iter().sum::<u32>()));
+        add(&mut own, "STEP_TASKS_PER_NODE TASKS_PER_NODE", Some(repeats(&counts)));
+        add(
+            &mut own,
+            "STEP_GPUS",
+            Some(indices.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty()),
+        );
+        add(&mut own, "GPUS_ON_NODE", seat.share.gpus.filter(|_| !held.is_empty()));
+        add(&mut own, "NTASKS_PER_NODE", self.session.given.get("ntasks-per-node"));
+        add(&mut own, "CPUS_PER_TASK", self.layout.cpus_per_task);
+        add(&mut own, "PROCID", Some(rank));
+        add(&mut own, "LOCALID", Some(local));
+        add(&mut own, "NODEID", Some(nth));
+        add(
+            &mut own,
+            "GTIDS",
+            Some(
+                (rank - local..rank - local + seat.share.tasks)
+                    .map(|rank| rank.to_string())
+                    .collect::<Vec<_>>()
+                    .join(","),
+            ),
+        );
+        add(&mut own, "TASK_PID SRUN_COMM_PORT STEP_LAUNCHER_PORT", Some(0));
+        add(
+            &mut own,
+            "DISTRIBUTION",
+            Some(if counts.iter().all(|&count| count == 1) { "cyclic" } else { "block" }),
+        );
+        add(&mut own, "UMASK", Some(format!("{:04o}", sys::inherited::Inherited::current().umask)));
+        add(
+            &mut own,
+            "LAUNCH_NODE_IPADDR SRUN_COMM_HOST",
+            Some(self.run.meeting.as_ref().map_or("127.0.0.1", |meeting| &meeting.address)),
+        );
+        all.retain(|(name, _)| own.iter().all(|(set, _)| set != name));
+        all.extend(own);
+    }
+
+    /// For standard output and standard error.
+    fn sinks(
+        &self,
+        files: &mut Files,
+        node: &Name,
+        ranks: [u32; 3],
+        count: u32,
+    ) -> Result<[Sink; 2]> {
+        let given = &self.session.given;
+        let appends = if given.has("open-mode") {
+            submission::appends(given)?
+        } else {
+            self.job.runs.len() > 1
+                || std::env::var("SLURM_OPEN_MODE").is_ok_and(|mode| mode == "a")
+        };
+        let naming = Naming {
+            job: self.job,
+            name: &self.job.spec.name,
+            node: Some(node),
+            step: Some(ranks),
+        };
+        let mut sink = |pattern: Option<&str>, stream| {
+            let path = match pattern.filter(|pattern| {
+                !pattern.eq_ignore_ascii_case("all") && pattern.parse() != Ok(ranks[2])
+            }) {
+                Some(other)
+                    if other.eq_ignore_ascii_case("none") || other.parse::<u32>().is_ok() =>
+                {
+                    Some("/dev/null".into())
+                }
+                Some(pattern) => Some(self.folder()?.join(naming.expand(pattern.as_ref()))),
+                None => None,
+            };
+            let label = given
+                .has("label")
+                .then(|| format!("{:>1$}: ", ranks[2], (count - 1).to_string().len()));
+            let by_lines = count > 1 && !given.has("unbuffered") && !self.has_terminal;
+            anyhow::Ok(Sink::new(
+                path.map(|path| files.open(path, appends)).transpose()?,
+                stream,
+                label.or(by_lines.then(String::new)),
+            ))
+        };
+        Ok([
+            sink(given.get("output"), Stream::Out)?,
+            sink(given.get("error").or(given.get("output")), Stream::Err)?,
+        ])
+    }
+
+    /// Every task gets the input, unless `--input` names one, or there is a terminal.
+    fn feed(&self, lines: &[Line]) -> Result<()> {
+        let input = self
+            .session
+            .given
+            .get("input")
+            .filter(|input| !input.eq_ignore_ascii_case("all"))
+            .or(self.has_terminal.then_some("0"));
+        let (mut source, only): (Box<dyn Read + Send>, _) =
+            match input.map(|input| (input, input.parse::<usize>())) {
+                None => (Box::new(std::io::stdin()), None),
+                Some((_, Ok(rank))) => (Box::new(std::io::stdin()), Some(rank)),
+                Some((none, _)) if none.eq_ignore_ascii_case("none") => {
+                    (Box::new(std::io::empty()), None)
+                }
+                Some((path, _)) => (
+                    Box::new(
+                        std::fs::File::open(self.folder()?.join(path))
+                            .with_context(|| format!("cannot read {path}"))?,
+                    ),
+                    None,
+                ),
+            };
+        let (fed, others): (Vec<_>, Vec<_>) = lines
+            .iter()
+            .cloned()
+            .enumerate()
+            .partition(|(rank, _)| only.is_none_or(|only| only == *rank));
+        others.iter().for_each(|(_, line)| send(line, &ToSupervisor::InputEnd));
+        std::thread::spawn(move || {
+            crate::commands::relay::read_all(&mut source, |bytes| {
+                fed.iter().for_each(|(_, line)| send(line, &ToSupervisor::Input(bytes.into())))
+            });
+            fed.iter().for_each(|(_, line)| send(line, &ToSupervisor::InputEnd));
+        });
+        Ok(())
+    }
+
+    fn await_tasks(&self, seats: &[Seat], lines: &[Line]) -> Result<BTreeMap<u32, i32>> {
+        let given = &self.session.given;
+        let (mut codes, mut interrupted) = (BTreeMap::new(), false);
+        let patience = given
+            .parsed::<u64>("wait")?
+            .filter(|&secs| secs > 0)
+            .map(|secs| Duration::from_secs(secs.min(u32::MAX.into())));
+        let signal = |signal: i32| {
+            seats.iter().for_each(|seat| {
+                drop(self.doors[seat.rank].open(&ToSupervisor::SignalTasks {
+                    step: self.key,
+                    signal: Signal(signal as u8),
+                }))
+            })
+        };
+        let limit = given
+            .get("time")
+            .and_then(|text| rota_core::internal::slurm::parse_time(text).ok()?.0)
+            .filter(|limit| Some(*limit) != self.job.request().time_limit);
+        let mut deadline = limit.map(|limit| Instant::now() + Duration::from(limit));
+        while codes.len() < lines.len() {
+            match self.session.inbox.recv_timeout(
+                deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now())),
+            ) {
+                Ok(Event::TaskEnded(rank, outcome)) => {
+                    let code = outcome.unwrap_or_else(|why| {
+                        note!("{}: error: task {rank}: {why}", given.door);
+                        1
+                    });
+                    codes.insert(rank, code);
+                    let ends_all = code != 0
+                        && given.get("kill-on-bad-exit").is_some_and(|value| value != "0");
+                    deadline = deadline
+                        .into_iter()
+                        .chain(ends_all.then(Instant::now))
+                        .chain(patience.map(|span| Instant::now() + span))
+                        .min();
+                }
+                Ok(Event::Signal(SIGWINCH)) => {
+                    let line = lines[0].clone();
+                    self.has_terminal.then(|| {
+                        std::thread::spawn(move || {
+                            send(&line, &ToSupervisor::Resize(Size::current()))
+                        })
+                    });
+                }
+                Ok(Event::Signal(SIGINT)) if std::mem::replace(&mut interrupted, true) => {
+                    signal(SIGKILL)
+                }
+                Ok(Event::Signal(other)) => signal(other),
+                Ok(Event::News(_)) => {}
+                Err(_) => {
+                    signal(SIGKILL);
+                    deadline = None;
+                }
+            }
+        }
+        Ok(codes)
+    }
+}
+
+/// The reading side learns of a connection's end.
+fn send(line: &Line, message: &ToSupervisor) {
+    let _ = line.lock().map(|stream| frame::write(&*stream, message));
+}
+
+/// Passes one task's output on until it ends. With a ticket, it outlasts a restart of the server.
+fn attend(
+    mut stream: UnixStream,
+    line: &Line,
+    (door, ticket): (&Doorway, Option<u64>),
+    mut sinks: [Sink; 2],
+) -> Result<i32, String> {
+    let (mut refusal, mut lost) = (None, None);
+    let outcome = loop {
+        match (frame::read(&stream), ticket) {
+            (Ok(FromSupervisor::Output(from, bytes)), _) => {
+                lost = None;
+                if let Err(error) = sinks[usize::from(from == Stream::Err)].take(&bytes) {
+                    break Err(format!("cannot write its output: {}", sys::reason(&error)));
+                }
+            }
+            (Ok(FromSupervisor::Refused(why)), _) => refusal = Some(why),
+            (Ok(FromSupervisor::StepEnded(code)), _) => {
+                refusal.iter().for_each(|why| note!("srun: error: {}: {why}", door.place.node));
+                // Slurm gives the errno of a command that cannot be run.
+                break Ok(refusal.map_or(code, |_| {
+                    if code == 127 {
+                        libc::ENOENT
+                    } else if code == 126 {
+                        libc::EACCES
+                    } else {
+                        code
+                    }
+                }));
+            }
+            (Ok(_), _) => {}
+            (Err(_), Some(ticket))
+                if refusal.is_none()
+                    && lost.get_or_insert_with(Instant::now).elapsed() < REJOIN_PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_millis(250));
+                if door.client.detail(door.job.id.into()).is_ok_and(|now| {
+                    now.job.current_run().is_none() || now.job.run_id() != door.job.run_id()
+                }) {
+                    break Err("its job has ended".into());
+                }
+                if let Ok((new, copy)) = door
+                    .open(&ToSupervisor::Rejoin(ticket))
+                    .and_then(|new| Ok((new.try_clone()?, new)))
+                {
+                    stream = new;
+                    let _ = line.lock().map(|mut present| *present = copy);
+                }
+            }
+            (Err(_), _) => break Err(refusal.unwrap_or("the connection to it was lost".into())),
+        }
+    };
+    let _ = sinks.iter_mut().try_for_each(Sink::finish);
+    // Input that the task never read may fill the way, and must not hold up the end.
+    let _ = (
+        stream.set_nonblocking(true),
+        frame::write(&stream, &ToSupervisor::Stop),
+        stream.shutdown(std::net::Shutdown::Both),
+    );
+    outcome
+}
+
+fn report(codes: &BTreeMap<u32, i32>, nodes: &[Name]) {
+    let mut failures: BTreeMap<(&Name, i32), Vec<u32>> = BTreeMap::new();
+    codes.iter().filter(|(_, code)| **code != 0).for_each(|(&rank, &code)| {
+        failures.entry((&nodes[rank as usize], code)).or_default().push(rank)
+    });
+    for ((node, code), ranks) in failures {
+        let how = match facts::code_and_signal(code) {
+            (code, 0) => format!("Exited with exit code {code}"),
+            // SAFETY: for a signal below 32 it returns a constant string.
+            (_, signal) => unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal.into())) }
+                .to_string_lossy()
+                .into_owned(),
+        };
+        note!(
+            "srun: error: {node}: {} {}: {how}",
+            if ranks.len() > 1 { "tasks" } else { "task" },
+            ranges(&ranks)
+        );
+    }
+}

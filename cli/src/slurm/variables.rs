@@ -1,0 +1,127 @@
+//! The `SLURM_*` variables of a job.
+
+use std::ffi::OsStr;
+
+use rota_core::internal::slurm::{Door, SlurmJob, repeats, spread};
+use rota_core::internal::{HostMemory, Job, Run};
+
+use super::facts::node_list;
+use crate::payload::Submission;
+
+pub type Variables = Vec<(String, String)>;
+
+/// Whether it describes a job or a step, rather than being the user's own setting.
+pub fn is_a_jobs(name: &OsStr) -> bool {
+    const OWN: [&str; 4] =
+        ["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_BITSTR_LEN", "SLURM_MPI_TYPE"];
+    name.to_str().is_some_and(|name| {
+        name.starts_with("SLURMD_") || name.starts_with("SLURM_") && !OWN.contains(&name)
+    })
+}
+
+/// Adds `SLURM_` to each of the names, which spaces part.
+pub fn add(all: &mut Variables, names: &str, value: Option<impl ToString>) {
+    if let Some(value) = value.map(|value| value.to_string()) {
+        all.extend(names.split(' ').map(|name| (format!("SLURM_{name}"), value.clone())));
+    }
+}
+
+/// How many of its tasks each node has.
+pub fn tasks_by_node(job: &Job, run: &Run) -> Vec<u32> {
+    let nodes = run.parts.len() as u32;
+    let tasks =
+        job.spec.slurm.as_ref().and_then(|slurm| slurm.task_count(nodes, job.request().gpus));
+    (0..nodes).map(|rank| spread(tasks.unwrap_or(nodes), nodes, rank)).collect()
+}
+
+/// Those that any job has for a step, also one that did not come through Slurm's commands.
+pub fn of_run(job: &Job, run: &Run, rank: usize) -> Variables {
+    let (mut all, part) =
+        (vec![("SLURMD_NODENAME".into(), run.parts[rank].node.to_string())], &run.parts[rank]);
+    let cards: Vec<String> = part.cards.iter().map(|card| card.index.to_string()).collect();
+    add(&mut all, "JOB_ID JOBID", Some(job.id));
+    add(&mut all, "JOB_NAME", Some(&job.spec.name));
+    add(&mut all, "JOB_USER", Some(&job.spec.user));
+    add(&mut all, "JOB_ACCOUNT", Some(&run.account));
+    add(&mut all, "JOB_QOS", Some(&job.spec.qos));
+    add(&mut all, "JOB_PARTITION", Some(&run.partition));
+    add(&mut all, "JOB_NODELIST NODELIST", Some(node_list(run)));
+    add(&mut all, "JOB_NUM_NODES NNODES", Some(run.parts.len()));
+    add(&mut all, "CPUS_ON_NODE", Some(run.cpus));
+    add(&mut all, "JOB_CPUS_PER_NODE", Some(repeats(&vec![run.cpus; run.parts.len()])));
+    add(&mut all, "TASKS_PER_NODE", Some(repeats(&tasks_by_node(job, run))));
+    add(&mut all, "GPUS_ON_NODE", Some(cards.len()).filter(|&count| count > 0));
+    add(
+        &mut all,
+        "JOB_GPUS",
+        Some(cards.join(",")).filter(|list| {
+            !list.is_empty() && job.spec.slurm.as_ref().is_none_or(|slurm| slurm.door != Door::Srun)
+        }),
+    );
+    all
+}
+
+pub fn of_job(
+    job: &Job,
+    run: &Run,
+    rank: usize,
+    (cluster, submission): (&str, &Submission),
+) -> Variables {
+    let (mut all, node) = (of_run(job, run, rank), &run.parts[rank].node);
+    add(&mut all, "CLUSTER_NAME", Some(cluster));
+    add(&mut all, "JOB_UID", Some(submission.uid));
+    add(&mut all, "JOB_GID", Some(submission.gid));
+    add(&mut all, "RESTART_COUNT", Some(job.run_id().attempt).filter(|&count| count > 0));
+    add(
+        &mut all,
+        "JOB_DEPENDENCY",
+        Some(job.spec.dependency.to_string()).filter(|text| !text.is_empty()),
+    );
+    add(&mut all, "TOPOLOGY_ADDR", Some(node));
+    add(&mut all, "TOPOLOGY_ADDR_PATTERN", Some("node"));
+    add(&mut all, "WORKING_CLUSTER", Some(format!("{cluster}:localhost:0:0:0")));
+    add(&mut all, "PRIO_PROCESS", Some(submission.command.inherited.nice));
+    let Some(slurm) = &job.spec.slurm else { return all };
+    as_asked(&mut all, job, slurm);
+    if slurm.door != Door::Srun {
+        add(&mut all, "NODE_ALIASES", Some("(null)"));
+    }
+    if slurm.door == Door::Sbatch {
+        add(&mut all, "PROCID LOCALID NODEID GTIDS TASK_PID", Some(0));
+        all.extend([("ENVIRONMENT".into(), "BATCH".into()), ("HOSTNAME".into(), node.to_string())]);
+    }
+    all
+}
+
+/// Frameworks tell from which of these are unset how a job was asked for.
+fn as_asked(all: &mut Variables, job: &Job, slurm: &SlurmJob) {
+    let request = job.request();
+    add(all, "NTASKS NPROCS", slurm.task_count(request.nodes, request.gpus));
+    add(all, "NTASKS_PER_NODE", slurm.tasks_per_node);
+    add(all, "NTASKS_PER_GPU", slurm.tasks_per_gpu);
+    add(all, "CPUS_PER_TASK", slurm.cpus_per_task);
+    add(all, "CPUS_PER_GPU", slurm.cpus_per_gpu);
+    add(all, "GPUS", slurm.remark("gpus"));
+    add(all, "GPUS_PER_NODE", slurm.remark("gpus-per-node"));
+    add(all, "GPUS_PER_TASK", slurm.gpus_per_task.as_ref());
+    add(all, "OVERCOMMIT", slurm.overcommits.then_some(1));
+    match (slurm.mem_per_cpu, request.mem) {
+        (Some(each), Some(HostMemory::PerNode(size)))
+            if size.0 == each.0 * u64::from(request.cpus) =>
+        {
+            add(all, "MEM_PER_CPU", Some(each.0))
+        }
+        (_, Some(HostMemory::PerNode(size))) => add(all, "MEM_PER_NODE", Some(size.0)),
+        (_, Some(HostMemory::PerGpu(size))) => add(all, "MEM_PER_GPU", Some(size.0)),
+        (_, None) => {}
+    }
+    if let Some(task) = job.task {
+        let mut outline = slurm.remark("array").unwrap_or_default().split(['-', ':']);
+        add(all, "ARRAY_JOB_ID", Some(task.array));
+        add(all, "ARRAY_TASK_ID", Some(task.index));
+        add(all, "ARRAY_TASK_COUNT", Some(task.size));
+        ["MIN", "MAX", "STEP"]
+            .iter()
+            .for_each(|name| add(all, &format!("ARRAY_TASK_{name}"), outline.next()));
+    }
+}

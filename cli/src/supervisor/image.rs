@@ -1,0 +1,74 @@
+//! A program with its arguments and environment, ready for a forked child to become.
+
+use std::ffi::{CString, OsStr, OsString, c_char};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use crate::payload::Environment;
+
+/// If the environment has this, the process's own id is put in.
+const PID_VARIABLE: &str = "SLURM_TASK_PID";
+
+pub struct Image {
+    program: CString,
+    words: Vec<CString>,
+    variables: Vec<CString>,
+    pid_entry: Option<[u8; 32]>,
+    /// Room for both lists of pointers. As numbers, they may pass between threads.
+    pointers: Vec<usize>,
+}
+
+impl Image {
+    pub fn new(
+        program: &OsStr,
+        words: &[OsString],
+        environment: &Environment,
+    ) -> io::Result<Image> {
+        let settable =
+            environment.iter().filter(|(name, _)| !name.is_empty() && name != PID_VARIABLE);
+        Ok(Image {
+            program: CString::new(program.as_bytes())?,
+            words: words
+                .iter()
+                .map(|word| CString::new(word.as_bytes()))
+                .collect::<Result<_, _>>()?,
+            variables: settable
+                .map(|(name, value)| {
+                    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+                })
+                .collect::<Result<_, _>>()?,
+            pid_entry: environment.iter().any(|(name, _)| name == PID_VARIABLE).then_some([0; 32]),
+            pointers: Vec::with_capacity(words.len() + environment.len() + 2),
+        })
+    }
+
+    /// Returns only if it fails. It allocates nothing, so a forked child may call it.
+    pub fn execute(&mut self) -> io::Error {
+        if let Some(entry) = &mut self.pid_entry {
+            let _ = write!(&mut entry[..31], "{PID_VARIABLE}={}", std::process::id());
+        }
+        let address = |text: &CString| text.as_ptr().expose_provenance();
+        let variables = self
+            .variables
+            .iter()
+            .map(address)
+            .chain(self.pid_entry.iter().map(|entry| entry.as_ptr().expose_provenance()));
+        self.words
+            .iter()
+            .map(address)
+            .chain([0])
+            .chain(variables)
+            .chain([0])
+            .for_each(|pointer| self.pointers.push(pointer));
+        let (words, variables) = self.pointers.split_at(self.words.len() + 1);
+        // SAFETY: both lists end in null, and point to strings that end in 0 and outlive the call.
+        unsafe {
+            libc::execvpe(
+                self.program.as_ptr(),
+                words.as_ptr().cast::<*const c_char>(),
+                variables.as_ptr().cast::<*const c_char>(),
+            )
+        };
+        io::Error::last_os_error()
+    }
+}

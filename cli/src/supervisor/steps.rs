@@ -1,0 +1,74 @@
+//! A run's steps: their processes, and what each holds of the run's CPUs and cards.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::mpsc::Sender;
+
+use rustix::process::Pid;
+
+use super::protocol::Reservation;
+
+#[derive(Default)]
+pub struct Steps {
+    /// With the key of its reservation, and who waits for its exit code.
+    tasks: HashMap<Pid, (Option<u64>, Sender<i32>)>,
+    held: BTreeMap<u64, Held>,
+    numbered: u32,
+}
+
+struct Held {
+    cpus: u32,
+    cards: Vec<u32>,
+    is_connected: bool,
+}
+
+impl Steps {
+    /// The step's number and its cards, if that much is free.
+    pub fn reserve(
+        &mut self,
+        wanted: Reservation,
+        (cpus, gpus): (u32, u32),
+    ) -> Option<(u32, Vec<u32>)> {
+        self.held.retain(|&key, held| {
+            held.is_connected || self.tasks.values().any(|(step, _)| *step == Some(key))
+        });
+        let busy: u32 = self.held.values().map(|held| held.cpus).sum();
+        let free =
+            (0..gpus).filter(|card| self.held.values().all(|held| !held.cards.contains(card)));
+        let cards: Vec<u32> = free.take(wanted.gpus as usize).collect();
+        if wanted.cpus > cpus.saturating_sub(busy) || cards.len() < wanted.gpus as usize {
+            return None;
+        }
+        self.held.insert(
+            wanted.key,
+            Held { cpus: wanted.cpus, cards: cards.clone(), is_connected: true },
+        );
+        self.numbered += u32::from(wanted.takes_number);
+        Some((self.numbered.saturating_sub(1), cards))
+    }
+
+    pub fn release(&mut self, key: u64) {
+        self.held.entry(key).and_modify(|held| held.is_connected = false);
+    }
+
+    pub fn add(&mut self, task: Pid, step: Option<u64>, exited: Sender<i32>) {
+        self.tasks.insert(task, (step, exited));
+    }
+
+    pub fn ended(&mut self, task: Pid, code: i32) {
+        if let Some((_, exited)) = self.tasks.remove(&task) {
+            let _ = exited.send(code);
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Pid> {
+        self.tasks.keys().copied()
+    }
+
+    pub fn of(&self, key: u64) -> Vec<Pid> {
+        self.tasks
+            .iter()
+            .filter(|(_, (step, _))| *step == Some(key))
+            .map(|(&task, _)| task)
+            .collect()
+    }
+}

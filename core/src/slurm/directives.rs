@@ -1,0 +1,153 @@
+//! The `#SBATCH` lines of a script.
+
+use super::{Door, Fault, getopt, table};
+use crate::prelude::*;
+use crate::words::{listed, printable};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Directives {
+    /// In order, so that the last wins.
+    pub options: Vec<(&'static str, String)>,
+    pub warnings: Vec<String>,
+}
+
+/// They are read up to the first command. `#PBS` lines count too, below any `#SBATCH`, `with_pbs`.
+pub fn read_directives(script: &str, with_pbs: bool) -> Result<Directives, Fault> {
+    let (mut all, mut pbs, mut has_begun) = (Directives::default(), Directives::default(), false);
+    let mut ignored: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+    for (number, line) in (1..).zip(script.lines()) {
+        let (bare, at_line) = (line.trim_start(), |fault: Fault| fault.in_line(number));
+        let comment = bare.strip_prefix('#').map(str::trim_start);
+        match line.strip_prefix("#SBATCH") {
+            Some(_) if has_begun => {
+                ignored.entry("it comes after the first command").or_default().push(number)
+            }
+            Some(rest) => all.take(&words(rest).map_err(at_line)?, number).map_err(at_line)?,
+            None if bare.starts_with("#SBATCH") => {
+                ignored.entry("it is indented").or_default().push(number)
+            }
+            None if comment.is_some_and(is_misspelt) => {
+                ignored.entry("a directive begins with exactly `#SBATCH`").or_default().push(number)
+            }
+            None => {}
+        }
+        if let Some(rest) = line.strip_prefix("#PBS").filter(|_| with_pbs && !has_begun) {
+            pbs.take_pbs(&words(rest).map_err(at_line)?, number);
+        }
+        has_begun |= comment.is_none() && !bare.is_empty();
+    }
+    let ignored = ignored
+        .iter()
+        .map(|(why, lines)| format!("the directive in line {} is ignored: {why}", listed(lines)));
+    all.warnings.extend(ignored.chain(pbs.warnings));
+    if !all.options.iter().any(|(name, _)| *name == "ignore-pbs") {
+        all.options.splice(..0, pbs.options);
+    }
+    Ok(all)
+}
+
+fn is_misspelt(comment: &str) -> bool {
+    let (word, rest) = comment.trim_start_matches('!').split_at_checked(6).unwrap_or_default();
+    word.eq_ignore_ascii_case("sbatch") && rest.trim_start().starts_with('-')
+}
+
+/// As a shell would split it, with no expansion, and with `#` a comment even inside a word.
+fn words(line: &str) -> Result<Vec<String>, Fault> {
+    let (mut words, mut word, mut quote, mut chars) =
+        (Vec::new(), None::<String>, None, line.chars().peekable());
+    while let Some(c) = chars.next() {
+        match (c, quote) {
+            ('\\', _) => word
+                .get_or_insert_default()
+                .extend(chars.next_if(|next| quote.is_some() || !next.is_whitespace())),
+            (_, Some(open)) if c == open => quote = None,
+            ('"' | '\'', None) => (quote, word) = (Some(c), Some(word.unwrap_or_default())),
+            ('#', None) => break,
+            (_, None) if c.is_whitespace() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(c),
+        }
+    }
+    match quote {
+        Some(open) => Err(Fault {
+            status: 1,
+            lines: vec![format!("fatal: Unmatched `{open}` in [{}]", printable(line))],
+        }),
+        None => Ok(words.into_iter().chain(word).collect()),
+    }
+}
+
+impl Directives {
+    fn take(&mut self, words: &[String], number: usize) -> Result<(), Fault> {
+        let stray = |word: &str| {
+            Fault::new(255, format!("Invalid directive found in batch script: {}", printable(word)))
+        };
+        let dashed = words.iter().find(|word| word.starts_with(['–', '—', '−']));
+        let parsed = getopt(&table::of(Door::Sbatch), words, false)
+            .map_err(|fault| dashed.map_or(fault.clone(), |word| stray(word).because(fault)))?;
+        if let Some(word) = parsed.operands.first().map(|&at| &words[at]) {
+            let is_second_job = ["hetjob", "packjob", ":"].contains(&&**word);
+            if let Some((name, _)) = parsed.options.iter().find(|(_, value)| value == "=") {
+                return Err(Fault::new(255, format!("Invalid --{name} specification"))
+                    .because("leave out the spaces around `=`"));
+            }
+            return Err(if is_second_job {
+                Fault::new(1, "heterogeneous jobs are not supported")
+            } else {
+                stray(word)
+            });
+        }
+        let is_placeholder = |value: &str| {
+            value
+                .split_once('{')
+                .and_then(|(before, rest)| rest.split_once('}').filter(|_| !before.ends_with('$')))
+                .is_some()
+        };
+        for (name, value) in parsed
+            .options
+            .iter()
+            .filter(|(name, value)| !["wrap", "comment"].contains(name) && is_placeholder(value))
+        {
+            self.warnings.push(format!(
+                "line {number}: --{name}={} looks like a placeholder that was never filled in",
+                printable(value)
+            ));
+        }
+        self.options.extend(parsed.options);
+        Ok(())
+    }
+
+    fn take_pbs(&mut self, words: &[String], number: usize) {
+        let name = match words.first().map(|word| &**word) {
+            Some("-N") => "job-name",
+            Some("-A") => "account",
+            Some("-q") => "partition",
+            Some("-o") => "output",
+            Some("-e") => "error",
+            Some("-M") => "mail-user",
+            Some("-J" | "-t") => "array",
+            _ => "",
+        };
+        match words {
+            [_, value] if !name.is_empty() => self.options.push((name, value.clone())),
+            [flag, value]
+                if flag == "-l" && !value.contains(',') && value.starts_with("walltime=") =>
+            {
+                self.options.push(("time", value["walltime=".len()..].into()))
+            }
+            _ => self.warnings.push(format!(
+                "the #PBS directive in line {number} is ignored; write it with #SBATCH"
+            )),
+        }
+    }
+}
+
+impl Fault {
+    fn in_line(mut self, number: usize) -> Fault {
+        match &mut self.lines[..] {
+            [reason, _] => *reason += &format!(" (line {number})"),
+            [only] => *only = only.replacen("fatal: ", &format!("fatal: line {number}: "), 1),
+            _ => {}
+        }
+        self
+    }
+}

@@ -1,0 +1,136 @@
+//! Options as GNU's `getopt_long` reads them, unique prefixes included.
+
+use super::Fault;
+use crate::prelude::*;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Parsed {
+    /// By long name, in the order given. An option without a value has an empty one.
+    pub options: Vec<(&'static str, String)>,
+    /// The positions of the words that are no options.
+    pub operands: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    name: &'static str,
+    spelling: &'static str,
+    short: Option<char>,
+    takes: Option<char>,
+}
+
+/// An entry is `name/x=`, with a short form `x`; `=` needs a value and `?` may have one.
+/// `other>name` is another spelling. The first operand ends the options if `stops`.
+pub fn getopt(
+    table: &[&'static str],
+    words: &[impl AsRef<str>],
+    stops: bool,
+) -> Result<Parsed, Fault> {
+    let entries: Vec<Entry> =
+        table.iter().flat_map(|list| list.split_whitespace()).map(entry).collect();
+    let (mut parsed, mut rest) = (Parsed::default(), words.iter().map(AsRef::as_ref).enumerate());
+    while let Some((at, word)) = rest.next() {
+        let mut next = || rest.next().map(|(_, value)| String::from(value));
+        if word == "--" {
+            break;
+        } else if let Some(long) = word.strip_prefix("--") {
+            parsed.options.push(long_option(&entries, long, next)?);
+        } else if let Some(mut shorts) =
+            word.strip_prefix('-').filter(|shorts| !shorts.is_empty()).map(str::chars)
+        {
+            while let Some(short) = shorts.next() {
+                let found = entries
+                    .iter()
+                    .find(|entry| entry.short == Some(short))
+                    .ok_or_else(|| misuse(format!("invalid option -- '{short}'")))?;
+                let value =
+                    match found.takes.map(|takes| (takes, shorts.by_ref().collect::<String>())) {
+                        Some(('=', glued)) if glued.is_empty() => next().ok_or_else(|| {
+                            misuse(format!("option requires an argument -- '{short}'"))
+                        })?,
+                        glued => glued.unwrap_or_default().1,
+                    };
+                parsed.options.push((found.name, value));
+            }
+        } else if word.starts_with(['–', '—', '−']) {
+            return Err(Fault::new(
+                255,
+                format!(
+                    "`{word}` begins with an en dash or the like, as pasted from a web page; type hyphens"
+                ),
+            ));
+        } else {
+            parsed.operands.push(at);
+            if stops {
+                break;
+            }
+        }
+    }
+    parsed.operands.extend(rest.map(|(at, _)| at));
+    Ok(parsed)
+}
+
+pub(super) fn names(list: &'static str) -> impl Iterator<Item = &'static str> {
+    list.split_whitespace().map(|text| entry(text).name)
+}
+
+fn entry(text: &'static str) -> Entry {
+    let (text, takes) =
+        text.strip_suffix(['=', '?']).map_or((text, None), |bare| (bare, text.chars().last()));
+    let (text, short) =
+        text.split_once('/').map_or((text, None), |(long, short)| (long, short.chars().next()));
+    let (spelling, name) = text.split_once('>').unwrap_or((text, text));
+    Entry { name, spelling, short, takes }
+}
+
+fn long_option(
+    entries: &[Entry],
+    word: &str,
+    next: impl FnOnce() -> Option<String>,
+) -> Result<(&'static str, String), Fault> {
+    let (typed, value) =
+        word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
+    let mut candidates: Vec<&Entry> = entries
+        .iter()
+        .filter(|entry| !typed.is_empty() && entry.spelling.starts_with(typed))
+        .collect();
+    if let Some(exact) = candidates.iter().find(|entry| entry.spelling == typed) {
+        candidates = vec![exact];
+    }
+    let found =
+        *candidates.first().ok_or_else(|| misuse(format!("unrecognized option '--{word}'")))?;
+    if candidates.iter().any(|other| other.name != found.name) {
+        let all: BTreeSet<String> = candidates.iter().map(|entry| entry.spelling.into()).collect();
+        let all: String = all.iter().map(|spelling| format!(" '--{spelling}'")).collect();
+        return Err(misuse(format!("option '--{word}' is ambiguous; possibilities:{all}")));
+    }
+    let value = match (found.takes, value) {
+        (None, Some(_)) => {
+            return Err(misuse(format!("option '--{}' doesn't allow an argument", found.spelling)));
+        }
+        (Some('='), None) => next()
+            .ok_or_else(|| misuse(format!("option '--{}' requires an argument", found.spelling)))?,
+        (_, value) => value.unwrap_or_default().into(),
+    };
+    Ok((found.name, value))
+}
+
+fn misuse(line: String) -> Fault {
+    Fault { status: 255, lines: vec![line] }
+}
+
+impl Parsed {
+    pub fn has(&self, name: &str) -> bool {
+        self.last(name).is_some()
+    }
+
+    pub fn last(&self, name: &str) -> Option<&str> {
+        self.options.iter().rfind(|(given, _)| *given == name).map(|(_, value)| &**value)
+    }
+
+    /// The items of an option that takes a list, however often it is given; `None` if it is not.
+    pub fn list(&self, name: &str) -> Option<Vec<&str>> {
+        let values = self.options.iter().filter(|(given, _)| *given == name);
+        self.has(name).then(|| values.flat_map(|(_, value)| super::split_list(value)).collect())
+    }
+}

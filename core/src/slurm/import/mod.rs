@@ -1,0 +1,101 @@
+//! Turns a Slurm site's `slurm.conf`, `gres.conf` and accounts into `rota.toml`.
+//!
+//! Whatever the input, the result is a file that `Config::read` accepts. Each reader takes the
+//! fields that it understands out of their line and reports the rest, so that no setting is dropped
+//! in silence.
+
+mod accounts;
+mod devices;
+mod dump;
+mod gres;
+mod limits;
+mod nodes;
+mod partitions;
+mod qos;
+mod report;
+mod settings;
+mod syntax;
+mod table;
+
+use accounts::Accounts;
+use devices::Devices;
+use nodes::Nodes;
+use partitions::Partitions;
+use qos::QosList;
+use report::Report;
+use settings::Settings;
+use syntax::Line;
+
+use crate::prelude::*;
+
+const HEADING: &str =
+    "# Imported from Slurm by `rota config import-slurm`. Read it through before you use it.\n";
+
+/// A file's text, and what reports call it.
+#[derive(Clone, Copy, Debug)]
+pub struct Input<'a> {
+    pub name: &'a str,
+    pub text: &'a str,
+}
+
+/// Each entry of the two lists begins `NAME, line N: `.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Imported {
+    pub toml: String,
+    pub left_out: Vec<String>,
+    pub contradictions: Vec<String>,
+}
+
+/// The paths of the `Include` lines, as written.
+pub fn includes(conf: &str) -> Vec<String> {
+    syntax::includes(conf)
+}
+
+/// Each of `included` is named by the path in its `Include` line, or by a path that ends in it.
+/// `dump` is the output of `sacctmgr dump`, of `sacctmgr -P show qos`, or of both.
+///
+/// # Errors
+/// Only if `conf` is no `slurm.conf` at all.
+pub fn import(
+    conf: Input,
+    included: &[Input],
+    gres: Option<Input>,
+    dump: Option<Input>,
+) -> Result<Imported, String> {
+    let report = &mut Report::default();
+    let mut lines = syntax::read(conf, included, report);
+    let node_lines = take_lines(&mut lines, &["NodeName", "NodeSet"]);
+    let partition_lines = take_lines(&mut lines, &["PartitionName"]);
+    // In gres.conf too a line may begin with NodeName, but there it has a Name.
+    let has_nodes = node_lines.iter().any(|line| !line.has("Name"));
+    if !has_nodes && partition_lines.is_empty() && !lines.iter().any(settings::is_telling) {
+        return Err(format!(
+            "{} is not a slurm.conf: it has no ClusterName, nodes or partitions",
+            conf.name
+        ));
+    }
+    let gres_lines = gres.map_or_else(Vec::new, |gres| syntax::read(gres, included, report));
+    let mut dump_lines = dump.map_or_else(Vec::new, |dump| dump::read(dump, report));
+
+    let mut settings = Settings::read(lines, report);
+    let nodes = Nodes::read(node_lines, Devices::read(gres_lines, report), &settings, report);
+    let mut qos = QosList::read(take_lines(&mut dump_lines, &["QOS"]), &settings, &nodes, report);
+    let mut accounts = Accounts::read(dump_lines, &settings, &nodes, &mut qos, report);
+    let partitions =
+        Partitions::read(partition_lines, &settings, &nodes, &mut accounts, &mut qos, report);
+    settings.default_time = partitions.default_time(report);
+
+    let tables = [
+        settings.tables(&accounts.admins),
+        nodes.tables(),
+        partitions.tables(&settings),
+        qos.tables(),
+        accounts.tables(),
+    ];
+    let toml = tables.iter().flatten().fold(HEADING.to_owned(), |text, table| text + &table.text());
+    Ok(Imported { toml, left_out: report.left_out(), contradictions: report.contradictions() })
+}
+
+fn take_lines(lines: &mut Vec<Line>, heads: &[&str]) -> Vec<Line> {
+    lines.extract_if(.., |line| line.head.is_any(heads)).collect()
+}

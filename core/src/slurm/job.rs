@@ -1,0 +1,141 @@
+//! What a job keeps of having come through Slurm's commands, and how tasks become CPUs and cards.
+
+use crate::job::{Gpus, JobOptions};
+use crate::prelude::*;
+use crate::refusal::Refusal;
+use crate::units::Mib;
+use crate::words::worded_enum;
+
+worded_enum! {
+    /// `Submit` is `rota submit` of a script with directives.
+    Door { Sbatch = "sbatch", Srun = "srun", Salloc = "salloc", Submit = "submit" }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlurmJob {
+    pub door: Door,
+    pub tasks: Option<u32>,
+    pub tasks_per_node: Option<u32>,
+    pub tasks_per_gpu: Option<u32>,
+    pub cpus_per_task: Option<u32>,
+    pub cpus_per_gpu: Option<u32>,
+    pub gpus_per_task: Option<Gpus>,
+    pub mem_per_cpu: Option<Mib>,
+    /// Tasks may outnumber CPUs.
+    pub overcommits: bool,
+    /// Values that are only shown again or passed on, by their options' names.
+    pub remarks: BTreeMap<String, String>,
+}
+
+/// How many of `count` the one at `rank` gets; the first ones get one more.
+pub fn spread(count: u32, among: u32, rank: u32) -> u32 {
+    count.saturating_sub(rank).div_ceil(among.max(1))
+}
+
+impl SlurmJob {
+    pub fn new(door: Door) -> SlurmJob {
+        SlurmJob {
+            door,
+            tasks: None,
+            tasks_per_node: None,
+            tasks_per_gpu: None,
+            cpus_per_task: None,
+            cpus_per_gpu: None,
+            gpus_per_task: None,
+            mem_per_cpu: None,
+            overcommits: false,
+            remarks: BTreeMap::new(),
+        }
+    }
+
+    pub fn remark(&self, option: &str) -> Option<&str> {
+        self.remarks.get(option).map(|value| &**value)
+    }
+
+    /// `None` if no option gives or implies it; there is then one on each node.
+    pub fn task_count(&self, nodes: u32, gpus: u32) -> Option<u32> {
+        let by_gpus = self.tasks_per_gpu.map(|each| each.saturating_mul(gpus));
+        let by_share = self
+            .gpus_per_task
+            .as_ref()
+            .and_then(|each| gpus.checked_div(each.count))
+            .filter(|&tasks| tasks > nodes);
+        self.tasks
+            .or(self.tasks_per_node.map(|each| each.saturating_mul(nodes)))
+            .or(by_gpus)
+            .or(by_share)
+            .filter(|&tasks| tasks > 0)
+    }
+
+    /// The numbers of nodes that the options allow, fewest first.
+    pub(crate) fn node_counts(&self, options: &JobOptions) -> core::ops::RangeInclusive<u32> {
+        let named = options.nodelist.as_ref().map(|hosts| hosts.len() as u32);
+        let by_tasks =
+            self.tasks.zip(self.tasks_per_node).map(|(tasks, each)| tasks.div_ceil(each.max(1)));
+        let by_gpus = options
+            .gpus
+            .as_ref()
+            .zip(options.gpus_per_node.as_ref())
+            .map(|(all, each)| all.count.div_ceil(each.count.max(1)).max(1));
+        match options
+            .nodes
+            .or(named)
+            .or(by_tasks)
+            .or(by_gpus)
+            .map(|nodes| nodes.min(self.tasks.unwrap_or(nodes)))
+        {
+            Some(nodes) => nodes..=nodes,
+            None => {
+                1..=self.tasks.or(options.gpus.as_ref().map(|gpus| gpus.count)).unwrap_or(1).max(1)
+            }
+        }
+    }
+
+    /// The options, with what the tasks need of each of so many nodes.
+    pub(crate) fn sized(
+        &self,
+        options: &JobOptions,
+        nodes: u32,
+        usual_cpus: u32,
+    ) -> Result<JobOptions, Refusal> {
+        let mut sized = JobOptions { nodes: Some(nodes), ..options.clone() };
+        let asked = sized.gpus(nodes)?.map(|gpus| gpus.count);
+        let tasks = self.task_count(nodes, asked.unwrap_or(0));
+        let most_on_one = spread(tasks.unwrap_or(nodes), nodes, 0);
+        if self.tasks_per_node.is_some_and(|each| most_on_one > each) {
+            return Err(Refusal::Invalid(
+                "--ntasks is more than --nodes times --ntasks-per-node".into(),
+            ));
+        }
+        if let Some(each) = &self.gpus_per_task {
+            let needed = each.count.saturating_mul(most_on_one);
+            sized.gpu_type = sized.gpu_type.or(each.kind.clone());
+            match asked {
+                None => sized.gpus_per_node = Some(Gpus { count: needed, kind: None }),
+                Some(all) if all / nodes.max(1) < needed => {
+                    return Err(Refusal::Invalid(
+                        "the tasks need more GPUs than the job asks for".into(),
+                    ));
+                }
+                Some(_) => {}
+            }
+        } else if let (None, Some(each), Some(_)) = (asked, self.tasks_per_gpu, self.tasks) {
+            sized.gpus_per_node =
+                Some(Gpus { count: most_on_one.div_ceil(each.max(1)), kind: None });
+        }
+        let gpus_on_one = spread(sized.gpus(nodes)?.map_or(0, |gpus| gpus.count), nodes, 0);
+        let busy = if self.overcommits { 1 } else { most_on_one };
+        let by_tasks = (busy > 1 || self.cpus_per_task.is_some())
+            .then(|| busy.saturating_mul(self.cpus_per_task.unwrap_or(1)));
+        sized.cpus = sized.cpus.or(by_tasks.max(
+            self.cpus_per_gpu
+                .filter(|_| gpus_on_one > 0)
+                .map(|each| each.saturating_mul(gpus_on_one)),
+        ));
+        let for_cpus = self
+            .mem_per_cpu
+            .map(|each| Mib(each.0.saturating_mul(sized.cpus.unwrap_or(usual_cpus).into())));
+        sized.mem = sized.mem.or(for_cpus.filter(|_| sized.mem_per_gpu.is_none()));
+        Ok(sized)
+    }
+}

@@ -1,0 +1,45 @@
+//! Slurm's ways of writing things. Nothing here decides anything about a job.
+
+mod directives;
+mod format;
+mod getopt;
+pub mod import;
+mod job;
+mod options;
+mod table;
+mod values;
+
+pub use directives::{Directives, read_directives};
+pub use format::Column;
+pub use getopt::{Parsed, getopt};
+pub use job::{Door, SlurmJob, spread};
+pub use options::Given;
+pub use values::*;
+
+use crate::prelude::*;
+
+/// Why a command ends: lines that each follow the command's name, and its exit status.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub status: u8,
+    pub lines: Vec<String>,
+}
+
+impl Fault {
+    pub fn new(status: u8, error: impl Display) -> Fault {
+        Fault { status, lines: vec![format!("error: {error}")] }
+    }
+
+    /// Rota's reason, and then the line that Slurm's clients may look for.
+    pub fn because(self, reason: impl Display) -> Fault {
+        Fault { lines: [vec![format!("error: {reason}")], self.lines].concat(), ..self }
+    }
+}
+
+impl Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.lines.first().map_or("", |line| line.trim_start_matches("error: ")))
+    }
+}
+
+impl core::error::Error for Fault {}

@@ -1,0 +1,111 @@
+//! Times, sizes, states and lists, as Slurm reads and prints them.
+
+use crate::job::JobState;
+use crate::prelude::*;
+use crate::units::{Mib, Span, TimeLimit};
+
+/// Slurm's forms are rounded up to minutes. Rota's, as `90s`, are exact.
+pub fn parse_time(text: &str) -> Result<TimeLimit, String> {
+    let (TimeLimit(limit), is_exact) = (text.parse()?, text.contains(char::is_alphabetic));
+    Ok(TimeLimit(
+        limit.map(|span| if is_exact { span } else { Span(span.0.next_multiple_of(60_000)) }),
+    ))
+}
+
+fn fields(span: Span) -> [u64; 4] {
+    let secs = span.secs();
+    [secs / 86_400, secs / 3600 % 24, secs / 60 % 60, secs % 60]
+}
+
+/// `2:00`, `1:30:00` or `1-02:04:00`.
+pub fn short_span(span: Span) -> String {
+    match fields(span) {
+        [0, 0, minutes, secs] => format!("{minutes}:{secs:02}"),
+        [0, hours, minutes, secs] => format!("{hours}:{minutes:02}:{secs:02}"),
+        _ => long_span(span),
+    }
+}
+
+/// `00:02:00` or `1-02:04:00`.
+pub fn long_span(span: Span) -> String {
+    let [days, hours, minutes, secs] = fields(span);
+    format!(
+        "{}{hours:02}:{minutes:02}:{secs:02}",
+        if days > 0 { format!("{days}-") } else { String::new() }
+    )
+}
+
+/// In the largest unit that gives a whole number.
+pub fn exact_size(size: Mib) -> String {
+    match size.0 {
+        0 => "0".into(),
+        mib if mib % (1 << 20) == 0 => format!("{}T", mib >> 20),
+        _ => size.to_string(),
+    }
+}
+
+/// As in a list of TRES, where halves are shown too: `62.50G`.
+pub fn tres_size(size: Mib) -> String {
+    if size.0 > 1024 && size.0 % 1024 == 512 {
+        format!("{}.50G", size.0 >> 10)
+    } else {
+        exact_size(size)
+    }
+}
+
+/// A state's word, and its code.
+pub fn state_names(state: JobState) -> (&'static str, &'static str) {
+    match state {
+        JobState::Pending => ("PENDING", "PD"),
+        JobState::Running => ("RUNNING", "R"),
+        JobState::Completed => ("COMPLETED", "CD"),
+        JobState::Failed => ("FAILED", "F"),
+        JobState::Cancelled => ("CANCELLED", "CA"),
+        JobState::Timeout => ("TIMEOUT", "TO"),
+        JobState::OutOfMemory => ("OUT_OF_MEMORY", "OOM"),
+        JobState::NodeFail => ("NODE_FAIL", "NF"),
+        JobState::Preempted => ("PREEMPTED", "PR"),
+        JobState::Requeued => ("REQUEUED", "RQ"),
+    }
+}
+
+/// The word for a state that is given by word or code, also for one that no job of Rota's has.
+pub fn state_word(text: &str) -> Option<&'static str> {
+    const ALL: &str = "PENDING:PD RUNNING:R COMPLETING:CG COMPLETED:CD FAILED:F CANCELLED:CA TIMEOUT:TO OUT_OF_MEMORY:OOM \
+        NODE_FAIL:NF PREEMPTED:PR REQUEUED:RQ SUSPENDED:S CONFIGURING:CF BOOT_FAIL:BF DEADLINE:DL RESIZING:RS REVOKED:RV \
+        SPECIAL_EXIT:SE STOPPED:ST SIGNALING:SI STAGE_OUT:SO REQUEUE_HOLD:RH REQUEUE_FED:RF RESV_DEL_HOLD:RD";
+    let mut all = ALL.split_whitespace().filter_map(|pair| pair.split_once(':'));
+    all.find(|(word, code)| word.eq_ignore_ascii_case(text) || code.eq_ignore_ascii_case(text))
+        .map(|(word, _)| word)
+}
+
+/// Splits at the commas that are outside brackets, and leaves out what is empty.
+pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
+    let mut inside = false;
+    let items = text.split(move |c| {
+        inside = (inside || c == '[') && c != ']';
+        c == ',' && !inside
+    });
+    items.map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// `4(x2),2` for 4, 4 and 2.
+pub fn repeats(counts: &[u32]) -> String {
+    let each = counts.chunk_by(|a, b| a == b).map(|alike| {
+        if alike.len() > 1 {
+            format!("{}(x{})", alike[0], alike.len())
+        } else {
+            alike[0].to_string()
+        }
+    });
+    each.collect::<Vec<_>>().join(",")
+}
+
+/// Rising numbers as `0-3,7`.
+pub fn ranges(numbers: &[u32]) -> String {
+    let each = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    each.collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,137 @@
+//! The rules in force, for Slurm's commands to show.
+
+use super::AccountView;
+use crate::command::Caller;
+use crate::config::{Backfill, Order};
+use crate::prelude::*;
+use crate::state::State;
+use crate::units::{Mib, Span, Time};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LabView {
+    pub name: Name,
+    pub is_admin: bool,
+    pub admins: Vec<Name>,
+    pub partitions: Vec<PartitionView>,
+    pub qos: Vec<QosView>,
+    pub accounts: Vec<AccountView>,
+    pub limits: Vec<LimitView>,
+    pub default_accounts: BTreeMap<Name, Name>,
+    pub user_qos: BTreeMap<Name, Vec<Name>>,
+    /// By account, and by user in it: decayed CPU seconds, with a card weighed as many CPUs.
+    pub uses: BTreeMap<(Name, Option<Name>), u64>,
+    pub order: Order,
+    pub backfill: Backfill,
+    pub grace: Span,
+    pub half_life: Span,
+    pub default_time: Option<Span>,
+    pub default_mem: Option<Mib>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartitionView {
+    pub name: Name,
+    pub is_default: bool,
+    pub qos: Option<Name>,
+    pub accounts: Option<Vec<Name>>,
+    pub tier: i64,
+    pub preempts: Vec<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QosView {
+    pub name: Name,
+    pub priority: i64,
+    pub preempts: Vec<Name>,
+    pub over_partition: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LimitView {
+    /// `cluster`, or a kind and a name, as `account optics`.
+    pub scope: String,
+    /// Whose exception it is.
+    pub user: Option<Name>,
+    /// As `per_user.gpus`.
+    pub key: String,
+    /// A count, M or seconds.
+    pub max: Option<u64>,
+}
+
+impl State {
+    pub fn lab(&self, now: Time, caller: &Caller) -> LabView {
+        let config = &self.config;
+        let default = config
+            .partitions
+            .iter()
+            .min_by_key(|partition| !partition.is_default)
+            .map(|partition| &partition.name);
+        let limits = config.limits.iter().flat_map(|limit| {
+            let bounds = limit
+                .usual
+                .iter()
+                .map(|bound| (None, bound))
+                .chain(limit.except.iter().map(|(user, bound)| (Some(user.clone()), bound)));
+            bounds.map(|(user, bound)| LimitView {
+                scope: limit.scope.to_string(),
+                user,
+                key: limit.key(),
+                max: bound.max.map(|max| limit.resource.figure(max).0 / 1000),
+            })
+        });
+        let partitions = config.partitions.iter().map(|partition| PartitionView {
+            name: partition.name.clone(),
+            is_default: default == Some(&partition.name),
+            qos: partition.qos.clone(),
+            accounts: partition.accounts.clone(),
+            tier: partition.standing.level,
+            preempts: partition.standing.preempts.clone(),
+        });
+        let qos = config.qos.iter().map(|(name, qos)| QosView {
+            name: name.clone(),
+            priority: qos.standing.level,
+            preempts: qos.standing.preempts.clone(),
+            over_partition: qos.over_partition,
+        });
+        LabView {
+            name: config.name.clone(),
+            is_admin: self.is_admin(caller),
+            admins: config.admins.clone(),
+            partitions: partitions.collect(),
+            qos: qos.collect(),
+            accounts: self.accounts(),
+            limits: limits.collect(),
+            default_accounts: config.accounts.defaults.clone(),
+            user_qos: config.accounts.granted.clone(),
+            uses: self.ledger.seconds(config, now),
+            order: config.scheduler.order,
+            backfill: config.scheduler.backfill,
+            grace: config.scheduler.grace,
+            half_life: config.scheduler.half_life,
+            default_time: config.defaults.time_limit,
+            default_mem: config.defaults.host_memory(),
+        }
+    }
+}
+
+impl LabView {
+    pub fn limit(&self, scope: &str, user: Option<&str>, key: &str) -> Option<u64> {
+        self.limits
+            .iter()
+            .find(|limit| {
+                limit.scope == scope && limit.user.as_deref() == user && limit.key == key
+            })?
+            .max
+    }
+
+    /// The longest time limit that a partition allows.
+    pub fn max_time(&self, partition: &PartitionView) -> Option<Span> {
+        let scopes = [format!("partition {}", partition.name), "cluster".into()]
+            .into_iter()
+            .chain(partition.qos.iter().map(|qos| format!("qos {qos}")));
+        scopes
+            .filter_map(|scope| self.limit(&scope, None, "per_job.time"))
+            .min()
+            .map(Span::from_secs)
+    }
+}

@@ -1,0 +1,91 @@
+//! `srun`, over several nodes and beside other steps.
+
+use rota_tests::cluster::{Cluster, STUDENT};
+
+use super::*;
+
+fn student(lab: &Lab, line: &str) -> Output {
+    Output::of(&mut shell(lab, Some(STUDENT), line))
+}
+
+fn sorted(text: &str) -> Vec<&str> {
+    let mut lines: Vec<&str> = text.lines().collect();
+    lines.sort_unstable();
+    lines
+}
+
+#[test]
+fn a_script_runs_once_and_its_tasks_on_every_node() {
+    let lab = Cluster::with(2, "");
+    let tasks = "srun -l -o 'task-%N-%t' sh -c 'echo $SLURM_NODEID $SLURM_LOCALID $SLURM_NTASKS $CUDA_VISIBLE_DEVICES'";
+    lab.write("job.sh", format!("#!/bin/sh\n#SBATCH -N2 --ntasks-per-node=2 --gpus-per-task=1\necho \"$SLURM_JOB_NODELIST\" $SLURM_TASKS_PER_NODE\n{tasks}\nsrun -N1 -n1 -w ws2 printenv SLURMD_NODENAME\n"));
+    student(&lab, "sbatch -W job.sh").ok();
+    assert_eq!(lab.read("slurm-1.out"), "ws[1-2] 2(x2)\nws2\n");
+    assert_eq!(
+        ["ws1-0", "ws1-1", "ws2-2", "ws2-3"].map(|name| lab.read(&format!("task-{name}"))),
+        ["0: 0 0 4 0\n", "1: 0 1 4 1\n", "2: 1 0 4 0\n", "3: 1 1 4 1\n"]
+    );
+}
+
+#[test]
+fn alone_it_takes_the_nodes_that_its_tasks_need_and_gives_the_worst_status() {
+    let lab = Cluster::with(2, "");
+    let output = student(
+        &lab,
+        "echo in | srun -n4 --gpus-per-task=1 sh -c 'echo $(cat) $SLURMD_NODENAME; exit $SLURM_PROCID'",
+    );
+    assert_eq!(
+        (output.code, sorted(&output.out)),
+        (3, vec!["in ws1", "in ws1", "in ws2", "in ws2"])
+    );
+    assert!(
+        output.err.contains("srun: error: ws2: task 3: Exited with exit code 3"),
+        "{}",
+        output.err
+    );
+    assert_eq!(lab.show(1)["exit_code"], 3);
+    assert_eq!(student(&lab, "srun -x ws1 --exclusive --mem=0 printenv SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_MEM_PER_NODE").ok(), "ws2\n16\n131072\n");
+}
+
+#[test]
+fn steps_in_the_background_get_cards_of_their_own_and_wait_for_them() {
+    let lab = Lab::workstation();
+    lab.write("step.sh", format!("mkdir card-$CUDA_VISIBLE_DEVICES || exit; {}; rmdir card-$CUDA_VISIBLE_DEVICES; echo done", lab.gate("gate")));
+    sh(&lab, "sbatch -n3 -G2 --vram 24G --wrap 'for step in 1 2 3; do srun -Q -n1 -G1 sh step.sh & done; wait'").ok();
+    until("two steps run", || lab.path("card-2").exists() && lab.path("card-3").exists());
+    sh(&lab, "srun --jobid 1 -n1 -G1 --immediate true").fails(1, "Requested nodes are busy");
+    assert_eq!(
+        sh(&lab, "srun --jobid 1 -n1 --overlap printenv CUDA_VISIBLE_DEVICES").ok(),
+        "2,3\n"
+    );
+    lab.open("gate");
+    lab.ok("wait 1");
+    assert_eq!(lab.read("slurm-1.out"), "done\n".repeat(3));
+}
+
+#[test]
+fn a_step_on_another_node_outlasts_the_server_and_gets_its_signals() {
+    let mut lab = Cluster::with(2, "");
+    lab.write("task.sh", format!("trap 'touch $SLURMD_NODENAME.told' USR1; echo before; echo > $SLURMD_NODENAME.up; {}; echo after; exit 7", lab.gate("gate")));
+    student(&lab, "sbatch -N2 --wrap 'srun sh task.sh 2>/dev/null'").ok();
+    until("both have spoken", || lab.read("slurm-1.out") == "before\n".repeat(2));
+    lab.kill_server();
+    lab.start();
+    lab.await_node("ws2", "up");
+    student(&lab, "scancel -s USR1 1").ok();
+    until("both are told", || lab.path("ws1.told").exists() && lab.path("ws2.told").exists());
+    lab.open("gate");
+    assert_eq!(lab.await_state(1, "failed")["exit_code"], 7);
+    assert_eq!(sorted(&lab.read("slurm-1.out")), ["after", "after", "before", "before"]);
+}
+
+#[test]
+fn a_killed_srun_leaves_nothing_held() {
+    let lab = Lab::workstation();
+    let mut srun =
+        shell(&lab, None, &format!("exec srun -G1 sh -c '{}'", lab.gate("gate"))).spawn().unwrap();
+    let task = lab.at_gate("gate");
+    srun.kill().and_then(|()| srun.wait()).unwrap();
+    lab.await_state(1, "failed");
+    assert!(!is_alive(task));
+}
