@@ -68,6 +68,9 @@ impl Action {
     }
 }
 
+/// Keys such as `per_user.gpus`, each with a value, or with none to remove it.
+pub type LimitSettings = Vec<(String, Option<String>)>;
+
 /// A change to one account in `rota.toml`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AccountChange {
@@ -84,8 +87,7 @@ pub enum AccountChange {
     /// It becomes this member's default account.
     DefaultFor(String),
     Shares(u32),
-    /// Keys such as `per_user.gpus`, each with a value, or with none to remove it.
-    Limits(Vec<(String, Option<String>)>),
+    Limits(LimitSettings),
 }
 
 impl AccountChange {
@@ -110,13 +112,27 @@ impl AccountChange {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RuleChange {
     Account(String, AccountChange),
-    ClusterLimits(Vec<(String, Option<String>)>),
+    ClusterLimits(LimitSettings),
     /// `None` puts the account at the top.
     Parent(String, Option<String>),
     /// The QOS that an account, or a user, may ask for.
     AccountQos(String, Vec<String>),
     UserQos(String, Vec<String>),
     Qos(String, QosChange),
+    Partition(String, PartitionChange),
+}
+
+/// An empty list is every node or account.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PartitionChange {
+    Add,
+    Remove,
+    Nodes(Vec<String>),
+    Accounts(Vec<String>),
+    Qos(Option<String>),
+    Tier(i32),
+    Default(bool),
+    Limits(LimitSettings),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,7 +142,7 @@ pub enum QosChange {
     Priority(i32),
     Preempts(Vec<String>),
     OverPartition(bool),
-    Limits(Vec<(String, Option<String>)>),
+    Limits(LimitSettings),
 }
 
 /// Jobs by id, by filter, or by both at once.

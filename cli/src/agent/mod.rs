@@ -176,7 +176,9 @@ impl Agent {
                 let passing = async {
                     server.write_all(&frames.concat()).await?;
                     server.flush().await?;
-                    tokio::io::copy_bidirectional(&mut client, &mut server).await
+                    let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+                    // An orderly end tells the server that the client has gone, and not this node.
+                    server.shutdown().await
                 };
                 self.until_outage(passing).await;
             }

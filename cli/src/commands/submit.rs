@@ -75,6 +75,11 @@ pub fn submit(
     let Directives { options: directives, warnings } = read_directives(&text, false)?;
     let has_directives = !directives.is_empty();
     given.take(directives);
+    if has_directives && text.contains("SLURM_") {
+        note!(
+            "rota: warning: the script mentions SLURM_* variables, which only sbatch sets; see `rota slurm link`"
+        );
+    }
     warnings.iter().chain(&given.vet()?).for_each(|warning| note!("rota: warning: {warning}"));
     if let Some(name) = ["wait", "wrap", "test-only"].into_iter().find(|name| given.has(name)) {
         bail!("the script's --{name} is for sbatch; see `rota slurm link`");

@@ -45,7 +45,8 @@ impl Node {
         let opening @ (ToSupervisor::Attach
         | ToSupervisor::Step(_)
         | ToSupervisor::Reserve(_)
-        | ToSupervisor::Rejoin(_)
+        | ToSupervisor::Rejoin { .. }
+        | ToSupervisor::Tether(_)
         | ToSupervisor::SignalTasks { .. }) = frame::read_async(&mut client).await?
         else {
             return Ok(());

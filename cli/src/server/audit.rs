@@ -145,6 +145,7 @@ impl Engine {
             RuleChange::UserQos(user, _) => {
                 (vec![user.as_str().into()], None, format!("the QOS of {user}"))
             }
+            RuleChange::Partition(name, _) => (Vec::new(), None, format!("partition {name}")),
             RuleChange::Qos(name, _) => (Vec::new(), None, format!("QOS {name}")),
         };
         let what = format!(

@@ -5,7 +5,7 @@ use std::sync::Weak;
 use std::sync::mpsc::Sender;
 
 use rota_core::internal::{Caller, Name};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -15,9 +15,10 @@ use tokio::time::timeout;
 use super::engine::Event;
 use super::reach::Reach;
 use crate::daemon::REQUEST_PATIENCE;
+use crate::supervisor::protocol::ToSupervisor;
 use crate::sys;
 use crate::wire::link::Duplex;
-use crate::wire::{HELLO, Hello, Reply, Request, frame};
+use crate::wire::{HELLO, Hello, Reply, Request, Target, frame};
 
 pub type Replies = UnboundedSender<Reply>;
 
@@ -87,14 +88,29 @@ async fn converse(stream: &mut impl Duplex, peer: Peer, inbox: &Inbox) -> io::Re
         (_, Some(why)) => return Err(refusal(why.clone())),
     }
     if let Request::Reach { job, node, target } = request {
-        let (answer, reached) = oneshot::channel();
+        let ((answer, reached), is_local) = (oneshot::channel(), peer.node.is_none());
         inbox.send(Event::Reach(Reach { peer, job, node, target, answer }))?;
         let reached = timeout(REQUEST_PATIENCE, reached).await.ok().and_then(Result::ok);
         let mut node =
             reached.unwrap_or_else(|| Err("its node does not answer".into())).map_err(refusal)?;
         frame::write_async(&mut *stream, &Reply::Done).await?;
+        // A supervisor waits for a client that was only cut off, so it is told of one that has gone.
+        let parting = if matches!(target, Target::Supervisor) {
+            frame::encode(&ToSupervisor::Stop)?
+        } else {
+            Vec::new()
+        };
+        let (from_client, to_client) = tokio::io::split(stream);
+        let mut client = tokio::io::join(from_client.chain(&parting[..]), to_client);
         // What fails from here on is no longer ours to explain.
-        let _ = tokio::io::copy_bidirectional(stream, &mut node).await;
+        if tokio::io::copy_bidirectional(&mut client, &mut node).await.is_err() {
+            let _ = timeout(crate::daemon::PARTING, async {
+                let has_gone = tokio::io::copy(&mut client, &mut node).await.is_err() && is_local;
+                node.write_all(if has_gone { &parting } else { &[] }).await?;
+                node.shutdown().await
+            })
+            .await;
+        }
         return Ok(());
     }
     let awaits_exit = matches!(request, Request::Stop | Request::Import);
@@ -116,7 +132,7 @@ async fn converse(stream: &mut impl Duplex, peer: Peer, inbox: &Inbox) -> io::Re
         // The command returns when this connection closes, which the server's exit does.
         let _ = stream.read_u8().await;
     }
-    tokio::io::AsyncWriteExt::shutdown(stream).await
+    stream.shutdown().await
 }
 
 async fn read_request(stream: &mut impl Duplex) -> io::Result<Request> {

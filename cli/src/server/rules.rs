@@ -64,10 +64,7 @@ impl Engine {
                 RuleChange::Account(account, change) => {
                     trial.permit_change(caller, account, change)?
                 }
-                _ => trial.require_admin(
-                    caller,
-                    "change a QOS, the cluster's limits or an account's place",
-                )?,
+                _ => trial.require_admin(caller, "change that rule")?,
             }
             file.change(change)?;
             if let RuleChange::Account(

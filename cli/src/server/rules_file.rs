@@ -1,7 +1,9 @@
 //! Changing `rota.toml` on behalf of `rota account`, with its comments and layout kept.
 
 use anyhow::{Context, Result, bail};
-use rota_core::internal::{AccountChange, Accounts, DEFAULT_ACCOUNT, QosChange, RuleChange};
+use rota_core::internal::{
+    AccountChange, Accounts, DEFAULT_ACCOUNT, PartitionChange, QosChange, RuleChange,
+};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 pub struct RulesFile {
@@ -30,6 +32,30 @@ impl RulesFile {
             }
             RuleChange::AccountQos(account, names) => (["accounts", account], "qos", list(names)),
             RuleChange::UserQos(user, names) => (["users", user], "qos", list(names)),
+            RuleChange::Partition(name, change) => match change {
+                PartitionChange::Add => return self.table(&["partitions", name]).map(drop),
+                PartitionChange::Remove => {
+                    return self
+                        .table(&["partitions"])?
+                        .remove(name)
+                        .map(drop)
+                        .context("a lab needs a partition");
+                }
+                PartitionChange::Limits(settings) => {
+                    return self.set_limits(&["partitions", name], settings);
+                }
+                PartitionChange::Nodes(names) => (["partitions", name], "nodes", list(names)),
+                PartitionChange::Accounts(names) => (["partitions", name], "accounts", list(names)),
+                PartitionChange::Qos(qos) => {
+                    (["partitions", name], "qos", qos.as_ref().map(Value::from))
+                }
+                PartitionChange::Tier(tier) => {
+                    (["partitions", name], "tier", Some(i64::from(*tier).into()))
+                }
+                PartitionChange::Default(is_default) => {
+                    (["partitions", name], "default", is_default.then(|| true.into()))
+                }
+            },
             RuleChange::Qos(name, QosChange::Add) => return self.table(&["qos", name]).map(drop),
             RuleChange::Qos(name, QosChange::Remove) => {
                 return self

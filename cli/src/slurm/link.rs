@@ -38,7 +38,7 @@ pub fn main(Command::Link { folder }: Command) -> Result<()> {
     {
         true => note!("Slurm's commands are in {}.", whole.display()),
         false => note!(
-            "Slurm's commands are in {0}. To use them: export PATH={0}:$PATH",
+            "Slurm's commands are in {0}. To use them: export PATH={0}:$PATH\nPut that in a login profile, since a script with `bash -l` starts from a new PATH.",
             whole.display()
         ),
     }

@@ -275,9 +275,7 @@ impl Report<'_> {
             ("group", _) => identity(&job.spec.user).2,
             ("qos", _) => job.spec.qos.to_string(),
             ("priority", _) => row.priority().to_string(),
-            ("reason", _) => {
-                if job.status == Status::Pending { row.reason() } else { "None" }.into()
-            }
+            ("reason", _) => if row.run().is_none() { row.reason() } else { "None" }.into(),
             ("derivedexitcode", _) => "0:0".into(),
             ("comment", _) => job.spec.comment.as_deref().unwrap_or_default().into(),
             ("constraints", _) => {
@@ -342,10 +340,5 @@ fn state(job: &Job, is_batch: bool) -> String {
 }
 
 fn exit_code(job: &Job, is_batch: bool) -> (u8, u8) {
-    match &job.status {
-        Status::Ended(ending) if is_batch && is_stopped(ending.state) => {
-            facts::code_and_signal(ending.exit_code.unwrap_or(128 + libc::SIGTERM))
-        }
-        _ => facts::exit_code(job),
-    }
+    if is_batch { facts::commands_exit_code(job) } else { facts::exit_code(job) }
 }

@@ -9,7 +9,7 @@ use rota_core::internal::slurm::{Door, Fault, Given, read_directives};
 use rota_core::internal::{JobId, JobState};
 
 use super::{facts, submission};
-use crate::client::{Client, Update};
+use crate::client::Client;
 use crate::commands::submit::as_unix_text;
 use crate::payload::{LARGEST_SCRIPT, Mode, Payload};
 use crate::wire::Query;
@@ -97,7 +97,7 @@ fn read_script(path: Option<&OsString>) -> Result<Vec<u8>, Fault> {
 
 /// Of an array, the highest code.
 fn wait(client: &Client, id: JobId) -> Result<u8> {
-    client.follow(Query::Wait(id.into()), |update| drop::<Update>(update))?;
+    client.follow(Query::Wait(id.into()), drop)?;
     let codes = client.list(Query::Records(id.into()))?.into_iter().map(|listed| {
         match facts::exit_code(&listed.job) {
             (0, _) => u8::from(listed.job.state() != JobState::Completed),

@@ -443,7 +443,8 @@ fn the_supervisors_messages_keep_their_bytes() {
             To::Resize(SIZE),
             To::SignalStep(Signal(2)),
             To::Reserve(protocol::Reservation { key: 1, cpus: 2, gpus: 3, takes_number: true }),
-            To::Rejoin(4),
+            To::Rejoin { ticket: 4, received: 7 },
+            To::Tether(Some(8)),
             To::SignalTasks { step: 5, signal: Signal(6) },
         ],
     );

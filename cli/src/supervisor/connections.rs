@@ -4,21 +4,19 @@ use std::collections::HashMap;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use super::protocol::{FromSupervisor, ToSupervisor};
+use super::outlet::Outlet;
+use super::protocol::{FromSupervisor, REJOIN_PATIENCE, ToSupervisor};
 use super::streams::{Input, Outputs};
 use super::{Event, StepRequest};
 use crate::sys;
 use crate::wire::frame;
 
-/// How long a task that lost its connection waits for another. A server's restart takes less.
-const REJOIN_PATIENCE: Duration = Duration::from_secs(600);
-
 /// The way to each task that can be rejoined, by its client's user and its ticket.
-type Tickets = Arc<Mutex<HashMap<(u32, u64), Sender<UnixStream>>>>;
+type Tickets = Arc<Mutex<HashMap<(u32, u64), Sender<(UnixStream, u64)>>>>;
 
 pub fn accept(listener: UnixListener, events: Sender<Event>) {
     let tickets = Tickets::default();
@@ -41,7 +39,7 @@ fn serve(stream: &UnixStream, events: &Sender<Event>, tickets: &Tickets) -> io::
     let report =
         |event: Event| events.send(event).map_err(|_| io::Error::other("the job has ended"));
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-    let opening = frame::read(stream)?;
+    let opening: ToSupervisor = frame::read(stream)?;
     stream.set_read_timeout(None)?;
     match opening {
         ToSupervisor::Control if uid == sys::own_uid() => {
@@ -51,14 +49,17 @@ fn serve(stream: &UnixStream, events: &Sender<Event>, tickets: &Tickets) -> io::
             }
             report(Event::ServerWent)
         }
-        ToSupervisor::Attach => {
+        ToSupervisor::Attach | ToSupervisor::Tether(_) => {
+            let ticket = if let ToSupervisor::Tether(ticket) = opening { ticket } else { None };
             let (reply, answer) = mpsc::channel();
             report(Event::Attach { uid, client: stream.try_clone()?, reply })?;
             let input: Input =
                 answer.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
-            while let Some(message) = next_known(stream) {
-                input.apply(message);
-            }
+            Client::new(tickets, uid, ticket).hear(
+                stream.try_clone()?,
+                |_, _| {},
+                |message| drop(input.apply(message)),
+            );
             input.leave();
             Ok(())
         }
@@ -75,22 +76,23 @@ fn serve(stream: &UnixStream, events: &Sender<Event>, tickets: &Tickets) -> io::
         ToSupervisor::SignalTasks { step, signal } => {
             report(Event::SignalTasks { uid, step, signal })
         }
-        ToSupervisor::Rejoin(ticket) => {
+        ToSupervisor::Rejoin { ticket, received } => {
             let way = locked(tickets).get(&(uid, ticket)).cloned();
-            way.and_then(|way| way.send(stream.try_clone().ok()?).ok())
+            way.and_then(|way| way.send((stream.try_clone().ok()?, received)).ok())
                 .ok_or_else(|| io::Error::other("the task has gone"))
         }
         ToSupervisor::Step(task) => {
-            let ((way, rejoined), key) = (mpsc::channel(), task.ticket.map(|ticket| (uid, ticket)));
+            let ticket = task.ticket;
             let ((reply, answer), (exited, exit)) = (mpsc::channel(), mpsc::channel());
             report(Event::Step(StepRequest { uid, task, reply, exited }))?;
             match answer.recv().map_err(io::Error::other)? {
-                Ok(step) => {
-                    locked(tickets).extend(key.zip(Some(way)));
-                    let carried = carry_step(stream.try_clone()?, &rejoined, events, step, exit);
-                    locked(tickets).retain(|other, _| Some(*other) != key);
-                    carried
-                }
+                Ok(step) => carry_step(
+                    stream.try_clone()?,
+                    Client::new(tickets, uid, ticket),
+                    events,
+                    step,
+                    exit,
+                ),
                 Err((code, why)) => {
                     frame::write(stream, &FromSupervisor::Refused(why))?;
                     frame::write(stream, &FromSupervisor::StepEnded(code))
@@ -124,83 +126,72 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Where a task's output goes. While its client is away, the task is made to wait.
-#[derive(Default)]
-struct Outlet {
-    client: Mutex<Client>,
-    changed: Condvar,
+/// A client's connections, one after another.
+struct Client<'a> {
+    tickets: &'a Tickets,
+    key: Option<(u32, u64)>,
+    rejoined: mpsc::Receiver<(UnixStream, u64)>,
 }
 
-#[derive(Default)]
-struct Client {
-    stream: Option<Arc<UnixStream>>,
-    is_gone: bool,
-    /// What a client that rejoins may have missed.
-    exit_code: Option<i32>,
-}
-
-impl Outlet {
-    fn send(&self, message: &FromSupervisor) {
-        let mut failed: Option<Arc<UnixStream>> = None;
-        loop {
-            let is_useless = |client: &mut Client| {
-                !client.is_gone
-                    && client.stream.as_ref().is_none_or(|stream| {
-                        failed.as_ref().is_some_and(|failed| Arc::ptr_eq(failed, stream))
-                    })
-            };
-            let waited = self.changed.wait_while(locked(&self.client), is_useless);
-            match waited.ok().and_then(|client| client.stream.clone()) {
-                Some(stream) if frame::write(&*stream, message).is_err() => failed = Some(stream),
-                _ => return,
-            }
-        }
+impl Client<'_> {
+    fn new(tickets: &Tickets, uid: u32, ticket: Option<u64>) -> Client<'_> {
+        let ((way, rejoined), key) = (mpsc::channel(), ticket.map(|ticket| (uid, ticket)));
+        locked(tickets).extend(key.zip(Some(way)));
+        Client { tickets, key, rejoined }
     }
 
-    fn change(&self, stream: Option<Arc<UnixStream>>) -> Option<i32> {
-        let mut client = locked(&self.client);
-        (client.is_gone, client.stream) = (stream.is_none(), stream);
-        self.changed.notify_all();
-        client.exit_code
+    /// Passes on what it says until it has gone for good. Each connection comes with how many messages it has had.
+    fn hear(
+        self,
+        first: UnixStream,
+        connected: impl Fn(Arc<UnixStream>, u64),
+        heard: impl Fn(ToSupervisor),
+    ) {
+        let mut next = Some((first, 0));
+        while let Some((stream, received)) =
+            next.map(|(stream, received)| (Arc::new(stream), received))
+        {
+            connected(stream.clone(), received);
+            let mut messages = std::iter::from_fn(|| next_known(&stream));
+            let has_left =
+                messages.any(|message| (message == ToSupervisor::Stop, heard(message)).0);
+            // This frees a writer that waits for a client which no longer reads.
+            let _ = self.key.map(|_| stream.shutdown(std::net::Shutdown::Both));
+            // Without a ticket nobody holds the other end, and this returns at once.
+            next = (!has_left).then(|| self.rejoined.recv_timeout(REJOIN_PATIENCE).ok()).flatten();
+        }
+        locked(self.tickets).retain(|key, _| Some(*key) != self.key);
     }
 }
 
 fn carry_step(
     first: UnixStream,
-    rejoined: &mpsc::Receiver<UnixStream>,
+    client: Client,
     events: &Sender<Event>,
     step: Step,
     exit: mpsc::Receiver<i32>,
 ) -> io::Result<()> {
-    let (Step { pid, input, outputs, unfinished }, outlet) = (step, Arc::new(Outlet::default()));
+    let (Step { pid, input, outputs, unfinished }, outlet) =
+        (step, Arc::new(Outlet::new(client.key.is_some())));
     let (for_output, for_exit) = (outlet.clone(), outlet.clone());
     let pump = outputs
         .pump(move |from, bytes| for_output.send(&FromSupervisor::Output(from, bytes.into())))?;
     thread::Builder::new().spawn(move || {
-        let code = exit.recv().ok();
+        let code = exit.recv();
         pump.finish();
         code.into_iter().for_each(|code| for_exit.send(&FromSupervisor::StepEnded(code)));
-        locked(&for_exit.client).exit_code = code;
         drop(unfinished);
     })?;
-    let mut next = Some(first);
-    'clients: while let Some(stream) = next.map(Arc::new) {
-        if let Some(code) = outlet.change(Some(stream.clone())) {
-            let _ = frame::write(&*stream, &FromSupervisor::StepEnded(code));
-        }
-        while let Some(message) = next_known(&stream) {
-            match input.apply(message) {
-                Some(ToSupervisor::SignalStep(signal)) => {
-                    drop(events.send(Event::SignalStep(pid, signal)))
-                }
-                Some(ToSupervisor::Stop) => break 'clients,
-                _ => {}
+    client.hear(
+        first,
+        |stream, received| outlet.connect(stream, received),
+        |message| {
+            if let Some(ToSupervisor::SignalStep(signal)) = input.apply(message) {
+                let _ = events.send(Event::SignalStep(pid, signal));
             }
-        }
-        // Without a ticket nobody holds the other end, and this returns at once.
-        next = rejoined.recv_timeout(REJOIN_PATIENCE).ok();
-    }
-    outlet.change(None);
+        },
+    );
+    outlet.close();
     input.close();
     let _ = events.send(Event::SignalStep(pid, rota_core::internal::Signal(libc::SIGHUP as u8)));
     Ok(())

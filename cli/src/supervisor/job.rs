@@ -200,7 +200,15 @@ impl Job {
         let command = (self.exit_code.is_none() && to != Recipients::Steps).then_some(self.command);
         let tops = self.steps.all().chain(command);
         let targets: Vec<Pid> = match signal {
-            _ if to == Recipients::All => processes::descendants(&[getpid()]),
+            _ if to == Recipients::All => {
+                // An srun would pass it on to tasks that have had it.
+                let table = processes::Table::read();
+                table
+                    .descendants(&[getpid()])
+                    .into_iter()
+                    .filter(|&pid| table.get(pid).is_none_or(|stat| stat.name != "srun"))
+                    .collect()
+            }
             _ if to == Recipients::Command => command.into_iter().collect(),
             Signal::STOP | Signal::CONT => processes::descendants(&[getpid()]),
             Signal::USR1 | Signal::USR2 => {

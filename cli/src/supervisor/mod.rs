@@ -7,6 +7,7 @@ pub mod capture;
 mod connections;
 mod image;
 mod job;
+mod outlet;
 pub mod protocol;
 pub mod spawn;
 mod steps;

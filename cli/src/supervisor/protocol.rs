@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 use crate::payload::{Environment, Mode};
 use crate::sys::{clock, inherited::Inherited, socket, terminal::Size};
 
+/// How long a task that lost its connection waits for another. A server's restart takes less.
+pub const REJOIN_PATIENCE: Duration = Duration::from_secs(600);
+
 /// The first message tells what a connection is for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToSupervisor {
@@ -46,8 +49,13 @@ pub enum ToSupervisor {
     Requeue,
     /// Opens a connection that holds part of the job's resources for a step.
     Reserve(Reservation),
-    /// Opens a connection that takes over from the lost one of the task with this ticket.
-    Rejoin(u64),
+    /// Opens a connection that takes over from the lost one with this ticket, which had brought so many messages.
+    Rejoin {
+        ticket: u64,
+        received: u64,
+    },
+    /// As `Attach`, for a job that ends with its input. Its ticket does what a [`Task`]'s does.
+    Tether(Option<u64>),
     /// Opens a connection, and is all that it says.
     SignalTasks {
         step: u64,

@@ -209,6 +209,19 @@ fn check_bounds(request: &Request) -> Result<(), Refusal> {
     let unusable = |kind: &String| kind.len() > LONGEST_TYPE || kind.contains(char::is_control);
     if request.cpus == 0 {
         invalid("--cpus must be at least 1")
+    } else if (1..request.nodes as usize).contains(&request.nodelist.len()) {
+        invalid(
+            "--nodelist has all the nodes that the job may use, so it must name at least --nodes",
+        )
+    } else if request.nodes > 1
+        && request
+            .constraint
+            .as_ref()
+            .is_some_and(|wanted| ['[', '|'].iter().all(|&mark| wanted.to_string().contains(mark)))
+    {
+        invalid(
+            "[a|b] asks for the same feature on every node, which Rota cannot; name one, or write (a|b)",
+        )
     } else if request.share && request.vram.is_none() {
         invalid("--share needs --vram, to say how much of a card the job takes")
     } else if (1..request.nodes).contains(&request.gpus) {

@@ -136,6 +136,10 @@ fn pass_with_waiters(state: &State, now: Time) -> (Outcome<'_>, Waiters<'_>) {
 }
 
 impl<'a> Pass<'a> {
+    #[expect(
+        clippy::result_large_err,
+        reason = "waiting is the usual answer, and no larger than a start"
+    )]
     fn serve_line(&mut self) -> Vec<(&'a QueueKey, Verdict<'a>)> {
         let mut verdicts = Vec::new();
         while let Some(turn) = self.line.next() {
@@ -178,6 +182,10 @@ impl<'a> Pass<'a> {
     }
 
     /// A start in the first partition that allows one; failing that, a preemption.
+    #[expect(
+        clippy::result_large_err,
+        reason = "waiting is the usual answer, and no larger than a start"
+    )]
     fn decide(&mut self, turn: Turn<'a>) -> Result<Decision<'a>, Verdict<'a>> {
         let mut verdicts = Vec::new();
         for want in self.wants(turn.job).take(turn.partitions).collect::<Vec<_>>() {

@@ -241,7 +241,7 @@ impl Given {
     }
 
     pub fn shape(&self) -> Result<SlurmJob, Fault> {
-        let kept = ["gres", "gpus", "gpus-per-node", "wckey", "mail-user"]
+        let kept = ["gres", "gpus", "gpus-per-node", "gpu-bind", "wckey", "mail-user"]
             .into_iter()
             .filter_map(|name| Some((name.into(), self.get(name)?.into())));
         let mut remarks: BTreeMap<String, String> = kept.collect();

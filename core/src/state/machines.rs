@@ -55,7 +55,7 @@ impl State {
                 hardware.cards.iter().any(|new| new.uuid == old.uuid || new.pci == old.pci)
             };
             let mut missing = core::mem::take(&mut machine.hardware.cards);
-            missing.retain(|old| !is_replaced(old) && !(fresh && hardware.note.is_none()));
+            missing.retain(|old| !(is_replaced(old) || fresh && hardware.note.is_none()));
             machine.missing = missing.iter().map(|card| card.uuid.clone()).collect();
             hardware.cards.extend(missing);
             hardware.cards.sort_by(|a, b| (a.pci.len(), &a.pci).cmp(&(b.pci.len(), &b.pci)));

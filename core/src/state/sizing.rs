@@ -61,7 +61,21 @@ impl State {
         let least = |slot: usize| {
             self.jobs.cluster.nodes.iter().filter(suits).map(|node| node.installed.0[slot]).min()
         };
+        let takes_cards = options.exclusive
+            && options.slurm.is_some()
+            && options.gpus(1)?.is_none()
+            && asked.request.gpus == 0;
+        let cards = self
+            .jobs
+            .cluster
+            .nodes
+            .iter()
+            .filter(suits)
+            .map(|node| node.cards.iter().filter(|card| !card.info.is_slice).count() as u32)
+            .min();
         let request = Arc::make_mut(&mut spec.request);
+        request.gpus =
+            cards.filter(|_| takes_cards).map_or(request.gpus, |each| each * request.nodes);
         request.cpus =
             least(CPUS).filter(|_| options.exclusive).map_or(request.cpus, |cpus| cpus as u32);
         request.mem = least(MEM)

@@ -26,10 +26,7 @@ fn configure(lab: &Lab, more: &str) {
 fn a_special_partition_with_a_qos_of_one_gpu_preempts_once() {
     let Some(lab) = Lab::shared(TWO_CARDS) else { return };
     sh(&lab, "sacctmgr -i add account optics && sacctmgr -i add user ann account=optics && sacctmgr -i add qos special set GrpTRES=gres/gpu=1 Preempt=normal").ok();
-    configure(
-        &lab,
-        "\n[partitions.regular]\ndefault = true\n[partitions.special]\nqos = 'special'\naccounts = ['optics']\n",
-    );
+    sh(&lab, "scontrol create PartitionName=regular Nodes=ALL Default=YES && scontrol create PartitionName=special AllowAccounts=optics && scontrol update PartitionName=special QOS=special MaxTime=1-0").ok();
     (0..2).for_each(|_| assert!(sleeper(&lab, "gus", "--gres=gpu:1") > 0));
     let first = sleeper(&lab, "ann", "-p special,regular --gres=gpu:1");
     lab.await_state(first, "running");

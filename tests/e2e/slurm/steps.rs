@@ -44,7 +44,12 @@ fn alone_it_takes_the_nodes_that_its_tasks_need_and_gives_the_worst_status() {
         output.err
     );
     assert_eq!(lab.show(1)["exit_code"], 3);
-    assert_eq!(student(&lab, "srun -x ws1 --exclusive --mem=0 printenv SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_MEM_PER_NODE").ok(), "ws2\n16\n131072\n");
+    assert_eq!(student(&lab, "srun -x ws1 --exclusive --mem=0 printenv SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_MEM_PER_NODE CUDA_VISIBLE_DEVICES").ok(), "ws2\n16\n131072\n0,1\n");
+    assert_eq!(
+        student(&lab, "srun -n2 --gpus-per-task=1 --gpu-bind=none printenv CUDA_VISIBLE_DEVICES")
+            .ok(),
+        "0,1\n0,1\n"
+    );
 }
 
 #[test]
@@ -80,12 +85,59 @@ fn a_step_on_another_node_outlasts_the_server_and_gets_its_signals() {
 }
 
 #[test]
-fn a_killed_srun_leaves_nothing_held() {
+fn a_killed_srun_leaves_nothing_held_here_or_elsewhere() {
+    let lab = Cluster::with(2, "");
+    for (job, node) in [(1, "ws1"), (2, "ws2")] {
+        let gate = format!("gate-{node}");
+        let mut srun = shell(
+            &lab,
+            Some(STUDENT),
+            &format!("exec srun -w {node} -G1 sh -c '{}'", lab.gate(&gate)),
+        )
+        .spawn()
+        .unwrap();
+        let task = lab.at_gate(&gate);
+        srun.kill().and_then(|()| srun.wait()).unwrap();
+        lab.await_state(job, "failed");
+        assert!(!is_alive(task));
+    }
+}
+
+#[test]
+fn an_srun_of_its_own_loses_no_line_when_the_server_is_killed() {
+    let mut lab = Cluster::with(2, "");
+    lab.write("gate", "");
+    lab.write("count.sh", "n=0; while [ -e gate ]; do echo $((n += 1)); done; echo $n > last");
+    let mut srun = shell(&lab, Some(STUDENT), "srun -w ws2 sh count.sh > lines").spawn().unwrap();
+    for _ in 0..2 {
+        let before = lab.read("lines").len();
+        until("more has come", || lab.read("lines").len() > before + 20_000);
+        lab.kill_server();
+        lab.start();
+    }
+    lab.open("gate");
+    assert!(srun.wait().unwrap().success());
+    assert!(
+        lab.read("lines")
+            .lines()
+            .map(|line| line.parse::<u32>().unwrap())
+            .eq(1..=lab.await_line("last").parse().unwrap())
+    );
+    assert_eq!(lab.show(1)["state"], "completed");
+}
+
+#[test]
+fn a_signal_for_the_whole_job_reaches_a_task_once() {
     let lab = Lab::workstation();
-    let mut srun =
-        shell(&lab, None, &format!("exec srun -G1 sh -c '{}'", lab.gate("gate"))).spawn().unwrap();
-    let task = lab.at_gate("gate");
-    srun.kill().and_then(|()| srun.wait()).unwrap();
-    lab.await_state(1, "failed");
-    assert!(!is_alive(task));
+    lab.write(
+        "task.sh",
+        format!("trap 'echo told' USR1; trap 'echo last; exit' USR2; {}", lab.gate("gate")),
+    );
+    sh(&lab, "sbatch --wrap 'trap : USR1; srun sh task.sh 2>/dev/null & wait; wait'").ok();
+    lab.at_gate("gate");
+    sh(&lab, "scancel -f -s USR1 1").ok();
+    lab.await_line("slurm-1.out");
+    sh(&lab, "scancel -s USR2 1").ok();
+    lab.ok("wait 1");
+    assert_eq!(lab.read("slurm-1.out"), "told\nlast\n");
 }

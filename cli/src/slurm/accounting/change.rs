@@ -67,8 +67,14 @@ fn is_identifying(setting: &Setting) -> bool {
 }
 
 fn unsupported(Setting { key, value, .. }: &Setting, entity: &str) -> anyhow::Error {
+    let instead = match &**key {
+        "gracetime" => "; see `grace` under [scheduler] in rota.toml",
+        "adminlevel" => "; see `admins` under [cluster] in rota.toml",
+        "defaultqos" => "; a partition can have a QOS",
+        _ => "",
+    };
     bare_fault(format!(
-        " Unknown option: {key}={value}\n Rota has no such setting for {entity}, and nothing is changed"
+        " Unknown option: {key}={value}\n Rota has no such setting for {entity}, and nothing is changed{instead}"
     ))
 }
 
@@ -90,6 +96,19 @@ fn revised(present: &[Name], setting: &Setting) -> Vec<String> {
         .filter(|name| !named.contains(&(Some('-'), name)))
         .collect();
     all.into_iter().map(Into::into).collect()
+}
+
+fn granted(present: &[Name], setting: &Setting) -> Vec<String> {
+    let list = revised(present, setting);
+    if !list.iter().any(|name| name == "normal")
+        && (setting.sign.is_none() && !setting.value.starts_with(['+', '-'])
+            || setting.value.contains("normal"))
+    {
+        note!(
+            "sacctmgr: warning: a QOS can only be granted; `normal`, and what accounts above have, stay open"
+        );
+    }
+    list
 }
 
 impl<'a> Plan<'a> {
@@ -444,13 +463,13 @@ impl<'a> Plan<'a> {
                     self.changes.extend(tops.map(|account| {
                         RuleChange::AccountQos(
                             account.name.to_string(),
-                            revised(&account.qos, setting),
+                            granted(&account.qos, setting),
                         )
                     }));
                 }
                 "qos" | "qoslevel" => self.changes.push(RuleChange::AccountQos(
                     name.into(),
-                    revised(self.account(name).map_or(&[], |account| &account.qos), setting),
+                    granted(self.account(name).map_or(&[], |account| &account.qos), setting),
                 )),
                 _ => return Err(unsupported(setting, "accounts")),
             }
@@ -472,7 +491,7 @@ impl<'a> Plan<'a> {
                 }
                 ("qos" | "qoslevel", _) => self.changes.push(RuleChange::UserQos(
                     user.into(),
-                    revised(self.lab.user_qos.get(user).map_or(&[], |list| list), setting),
+                    granted(self.lab.user_qos.get(user).map_or(&[], |list| list), setting),
                 )),
                 ("defaultaccount", _)
                 | ("fairshare" | "share" | "shares", "1")

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rota_core::internal::slurm::{long_span, parse_time, tres_size};
-use rota_core::internal::{LabView, Mib, Span};
+use rota_core::internal::{LabView, LimitSettings, Mib, Span};
 
 use super::{Setting, bare_fault};
 
@@ -38,7 +38,7 @@ impl Holder<'_> {
     pub fn changes(
         &self,
         Setting { key: name, value, .. }: &Setting,
-    ) -> Result<Option<Vec<(String, Option<String>)>>> {
+    ) -> Result<Option<LimitSettings>> {
         let Some(key) = self.key(name) else { return Ok(None) };
         let invalid = |why: &str| bare_fault(format!(" Bad {name} value {value}: {why}"));
         let each: Vec<(String, &str)> = match key.ends_with('.') {

@@ -1,5 +1,6 @@
 //! `scontrol`.
 
+mod partitions;
 mod show;
 mod update;
 
@@ -15,9 +16,11 @@ use crate::client::Client;
 use crate::wire::Request;
 
 const OPTIONS: &str = "all/a clusters/M= details/d hide local oneliner/o quiet/Q help/h";
-const VERBS: [&str; 11] = [
+const VERBS: [&str; 13] = [
     "show",
     "update",
+    "create",
+    "delete",
     "hold",
     "uhold",
     "release",
@@ -48,7 +51,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     super::check_clusters(&client, &parsed)?;
     let action = match keyword(verb, &VERBS) {
         Some("show") => return show::main(&client, &parsed, rest).map(|()| 0),
-        Some("update") => return update::main(&client, rest),
+        Some(verb @ ("update" | "create" | "delete")) => return update::main(&client, verb, rest),
         Some("reconfigure") => return client.instruct(&Request::Reload).map(|()| 0),
         Some("version") => {
             return super::print_lines([format!("slurm-wlm {}", super::VERSION)]).map(|()| 0);

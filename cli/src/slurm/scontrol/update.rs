@@ -1,4 +1,4 @@
-//! `scontrol update`, of a job or of nodes.
+//! `scontrol update`, of a job or of nodes; a partition is passed on.
 
 use anyhow::Result;
 use rota_core::internal::slurm::{Door, Given, parse_time};
@@ -35,7 +35,7 @@ const KEYS: [(&str, &str); 21] = [
     ("requeue", ""),
 ];
 
-pub fn main(client: &Client, words: &[String]) -> Result<u8> {
+pub fn main(client: &Client, verb: &str, words: &[String]) -> Result<u8> {
     let mut pairs: Vec<(String, &str)> = Vec::new();
     let mut words = words.iter();
     while let Some(word) = words.next() {
@@ -53,13 +53,17 @@ pub fn main(client: &Client, words: &[String]) -> Result<u8> {
             .position(|(key, _)| names.contains(&&*key.to_ascii_lowercase()))
             .map(|at| pairs.remove(at).1)
     };
-    if let Some(job) = take(&["jobid", "job"]) {
+    if let Some(name) = take(&["partitionname"]) {
+        super::partitions::change(client, verb, name, &pairs).map(|()| 0)
+    } else if verb != "update" {
+        Err(bare_fault(format!("Invalid {verb} entity: Rota's takes PartitionName=")))
+    } else if let Some(job) = take(&["jobid", "job"]) {
         job.split(',').try_fold(0, |status, job| Ok(status.max(update_job(client, job, &pairs)?)))
     } else if let Some(nodes) = take(&["nodename", "node"]) {
         update_nodes(client, nodes, &pairs).map(|()| 0)
     } else {
         Err(bare_fault(
-            "No valid entity in update command\nRota's takes JobId= or NodeName=; partitions are set in rota.toml",
+            "No valid entity in update command\nRota's takes JobId=, NodeName= or PartitionName=",
         ))
     }
 }

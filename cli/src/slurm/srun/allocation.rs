@@ -1,24 +1,25 @@
 //! A job that only holds resources, for as long as this process wants them.
 
-use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rota_core::internal::slurm::{Door, Fault};
 use rota_core::internal::{Action, JobState, Status};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use super::line::{Doorway, Line};
 use super::{Event, Session};
 use crate::client::Update;
-use crate::commands::relay::supervisor_of;
+
 use crate::payload::{Mode, Payload};
 use crate::slurm::{scancel, submission};
-use crate::supervisor::protocol::ToSupervisor;
-use crate::wire::{Detail, Query, frame};
+use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
+use crate::wire::{Detail, Query};
 
 pub struct Allocation {
     pub detail: Box<Detail>,
     /// The job ends when this closes, so a client that is killed leaves nothing held.
-    lifeline: UnixStream,
+    lifeline: Arc<Line>,
 }
 
 impl Allocation {
@@ -88,23 +89,23 @@ impl Allocation {
         };
         has_waited.then(|| session.remark(format!("job {id} has been allocated resources")));
         is_salloc.then(|| session.remark(format!("Granted job allocation {id}")));
-        if mode == Mode::Batch { Ok(None) } else { Allocation::attach(session, detail).map(Some) }
+        let job = detail.job.clone();
+        let attached =
+            (mode != Mode::Batch).then(|| Allocation::attach(session, detail)).transpose();
+        attached.inspect_err(|_| drop(scancel::act(client, Action::Cancel, &[job])))
     }
 
     /// A start can be taken back before its launch, and then comes again, perhaps elsewhere.
     fn attach(session: &Session, mut detail: Box<Detail>) -> Result<Allocation> {
         loop {
-            let first = detail
-                .private
-                .iter()
-                .flat_map(|private| &private.places)
-                .find(|place| place.in_last_run)
-                .filter(|_| detail.job.current_run().is_some());
-            let reached =
-                first.and_then(|place| supervisor_of(&session.client, &detail.job, place).ok());
-            if let Some(lifeline) =
-                reached.filter(|stream| frame::write(stream, &ToSupervisor::Attach).is_ok())
+            if let Some(Ok(lifeline)) = Doorway::all(&session.client, &detail)
+                .first()
+                .map(|door| door.line(ToSupervisor::Tether))
             {
+                let kept = lifeline.clone();
+                std::thread::spawn(move || {
+                    kept.listen(|message| matches!(message, FromSupervisor::Ended(_)).then_some(()))
+                });
                 return Ok(Allocation { detail, lifeline });
             }
             session.pause(std::time::Duration::from_millis(200))?;
@@ -127,7 +128,7 @@ impl Allocation {
     /// Ends the job with the step's status, and waits until its resources are free.
     pub fn give_up(self, session: &Session, outcome: Result<u8>) -> Result<u8> {
         let (id, status) = (self.detail.job.id, *outcome.as_ref().unwrap_or(&1));
-        let _ = frame::write(&self.lifeline, &ToSupervisor::Input(format!("{status}\n").into()));
+        self.lifeline.send(&ToSupervisor::Input(format!("{status}\n").into()));
         let is_over = |detail: &Detail| {
             detail.job.current_run().is_none() || detail.job.run_id() != self.detail.job.run_id()
         };

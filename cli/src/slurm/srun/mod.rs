@@ -2,6 +2,7 @@
 
 mod allocation;
 mod layout;
+mod line;
 mod sinks;
 mod step;
 
@@ -41,6 +42,11 @@ impl Session {
         let Some((parsed, words)) = submission::parse(door, words)? else { return Ok(None) };
         let (mut given, (events, inbox)) = (Given::new(door), mpsc::channel());
         submission::complete(&mut given, parsed)?;
+        if let Some(folder) =
+            given.get("chdir").filter(|folder| !std::path::Path::new(folder).is_dir())
+        {
+            anyhow::bail!("there is no folder {folder}; make it, or give another with --chdir");
+        }
         let hang_up =
             (!crate::sys::processes::has_in_mask("self", "SigIgn:", SIGHUP)).then_some(SIGHUP);
         let mut signals = signal_hook::iterator::Signals::new(

@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rota_core::internal::slurm::{Door, Fault, ranges, repeats};
 use rota_core::internal::{Job, Name, Run, Signal, compress_hosts};
 use signal_hook::consts::{SIGINT, SIGKILL, SIGWINCH};
 
 use super::layout::{Layout, Share};
+use super::line::{Doorway, Line, random};
 use super::sinks::{Files, Sink};
 use super::{Event, Session};
-use crate::client::Client;
-use crate::commands::relay::supervisor_of;
+
 use crate::payload::Naming;
 use crate::slurm::variables::{self, Variables, add};
 use crate::slurm::{facts, submission};
@@ -23,10 +23,7 @@ use crate::slurm::{facts, submission};
 use crate::supervisor::protocol::{FromSupervisor, Reservation, Stream, Task, ToSupervisor};
 use crate::sys;
 use crate::sys::terminal::{RawMode, Size};
-use crate::wire::{Detail, Place, frame};
-
-/// As long as a task waits to be rejoined.
-const REJOIN_PATIENCE: Duration = Duration::from_secs(600);
+use crate::wire::Detail;
 
 pub struct Step<'a> {
     session: &'a Session,
@@ -39,54 +36,12 @@ pub struct Step<'a> {
     has_terminal: bool,
 }
 
-/// The way to the job's supervisor on one node.
-#[derive(Clone)]
-struct Doorway {
-    client: Client,
-    job: Job,
-    place: Place,
-}
-
 /// One of the step's nodes. It is held while the connection is open.
 struct Seat {
     rank: usize,
     share: Share,
     cards: Vec<u32>,
     _held: UnixStream,
-}
-
-/// The present connection to a task.
-type Line = Arc<Mutex<UnixStream>>;
-
-impl Doorway {
-    fn open(&self, opening: &ToSupervisor) -> Result<UnixStream> {
-        let stream = supervisor_of(&self.client, &self.job, &self.place)
-            .with_context(|| format!("cannot reach job {} on {}", self.job.id, self.place.node))?;
-        frame::write(&stream, opening)?;
-        Ok(stream)
-    }
-
-    fn reserve(&self, wanted: Reservation) -> Result<Option<(u32, Vec<u32>, UnixStream)>> {
-        let stream = self.open(&ToSupervisor::Reserve(wanted))?;
-        match frame::read(&stream) {
-            Ok(FromSupervisor::Reserved(grant)) => {
-                Ok(grant.map(|(number, cards)| (number, cards, stream)))
-            }
-            Ok(FromSupervisor::Refused(why)) => Err(anyhow!(why)),
-            _ => Err(Fault::new(
-                1,
-                format!(
-                    "Unable to create step for job {}: Job/step already completing or completed",
-                    self.job.id
-                ),
-            )
-            .into()),
-        }
-    }
-}
-
-fn random() -> Result<u64> {
-    Ok(u64::from_ne_bytes(sys::random_bytes()?))
 }
 
 impl<'a> Step<'a> {
@@ -101,19 +56,13 @@ impl<'a> Step<'a> {
         detail: &'a Detail,
         has_terminal: bool,
     ) -> Result<Step<'a>> {
-        let (job, places) =
-            (&detail.job, detail.private.iter().flat_map(|private| &private.places));
-        let doors = places.filter(|place| place.in_last_run).map(|place| Doorway {
-            client: session.client.clone(),
-            job: job.clone(),
-            place: place.clone(),
-        });
+        let (job, doors) = (&detail.job, Doorway::all(&session.client, detail));
         let run = job.current_run().context("the job is not running")?;
         Ok(Step {
             session,
             job,
             run,
-            doors: doors.collect(),
+            doors,
             layout: Layout::interactive(),
             key: random()?,
             has_terminal,
@@ -138,18 +87,14 @@ impl<'a> Step<'a> {
                 let (door, ranks) = (&self.doors[seat.rank], [number.unwrap_or(0), nth, rank]);
                 let sinks = self.sinks(&mut files, &door.place.node, ranks, count)?;
                 let task = self.task(&seats, number, (nth, rank, rank - first))?;
-                let (ticket, stream) = (task.ticket, door.open(&ToSupervisor::Step(task.into()))?);
-                let (line, door, events) = (
-                    Arc::new(Mutex::new(stream.try_clone()?)),
-                    door.clone(),
+                let (line, events) = (
+                    door.line(|ticket| ToSupervisor::Step(Task { ticket, ..task }.into()))?,
                     self.session.events.clone(),
                 );
                 nodes.push(door.place.node.clone());
                 lines.push(line.clone());
                 std::thread::spawn(move || {
-                    events
-                        .send(Event::TaskEnded(rank, attend(stream, &line, (&door, ticket), sinks)))
-                        .ok()
+                    events.send(Event::TaskEnded(rank, attend(&line, sinks))).ok()
                 });
             }
         }
@@ -221,9 +166,17 @@ impl<'a> Step<'a> {
         (nth, rank, local): (u32, u32, u32),
     ) -> Result<Task> {
         let (given, seat) = (&self.session.given, &seats[nth as usize]);
-        let own = self.layout.gpus_per_task.map_or(&seat.cards[..], |each| {
-            seat.cards.chunks(each.max(1) as usize).nth(local as usize).unwrap_or_default()
-        });
+        let is_unbound = given.get("gpu-bind").or(self
+            .job
+            .spec
+            .slurm
+            .as_ref()
+            .and_then(|slurm| slurm.remark("gpu-bind")))
+            == Some("none");
+        let own =
+            self.layout.gpus_per_task.filter(|_| !is_unbound).map_or(&seat.cards[..], |each| {
+                seat.cards.chunks(each.max(1) as usize).nth(local as usize).unwrap_or_default()
+            });
         let cards = seat.share.gpus.map(|_| own.to_vec());
         let mut environment = submission::exported(given.get("export"));
         // What the job has set comes back on each node, and what another job had must not.
@@ -242,7 +195,7 @@ impl<'a> Step<'a> {
             folder: Some(self.folder()?.into()),
             cards,
             step: Some(self.key),
-            ticket: (!self.doors[seat.rank].place.is_here).then(random).transpose()?,
+            ticket: None,
         })
     }
 
@@ -360,7 +313,7 @@ impl<'a> Step<'a> {
     }
 
     /// Every task gets the input, unless `--input` names one, or there is a terminal.
-    fn feed(&self, lines: &[Line]) -> Result<()> {
+    fn feed(&self, lines: &[Arc<Line>]) -> Result<()> {
         let input = self
             .session
             .given
@@ -387,17 +340,17 @@ impl<'a> Step<'a> {
             .cloned()
             .enumerate()
             .partition(|(rank, _)| only.is_none_or(|only| only == *rank));
-        others.iter().for_each(|(_, line)| send(line, &ToSupervisor::InputEnd));
+        others.iter().for_each(|(_, line)| line.send(&ToSupervisor::InputEnd));
         std::thread::spawn(move || {
             crate::commands::relay::read_all(&mut source, |bytes| {
-                fed.iter().for_each(|(_, line)| send(line, &ToSupervisor::Input(bytes.into())))
+                fed.iter().for_each(|(_, line)| line.send(&ToSupervisor::Input(bytes.into())))
             });
-            fed.iter().for_each(|(_, line)| send(line, &ToSupervisor::InputEnd));
+            fed.iter().for_each(|(_, line)| line.send(&ToSupervisor::InputEnd));
         });
         Ok(())
     }
 
-    fn await_tasks(&self, seats: &[Seat], lines: &[Line]) -> Result<BTreeMap<u32, i32>> {
+    fn await_tasks(&self, seats: &[Seat], lines: &[Arc<Line>]) -> Result<BTreeMap<u32, i32>> {
         let given = &self.session.given;
         let (mut codes, mut interrupted) = (BTreeMap::new(), false);
         let patience = given
@@ -439,7 +392,7 @@ impl<'a> Step<'a> {
                     let line = lines[0].clone();
                     self.has_terminal.then(|| {
                         std::thread::spawn(move || {
-                            send(&line, &ToSupervisor::Resize(Size::current()))
+                            line.send(&ToSupervisor::Resize(Size::current()))
                         })
                     });
                 }
@@ -458,71 +411,24 @@ impl<'a> Step<'a> {
     }
 }
 
-/// The reading side learns of a connection's end.
-fn send(line: &Line, message: &ToSupervisor) {
-    let _ = line.lock().map(|stream| frame::write(&*stream, message));
-}
-
-/// Passes one task's output on until it ends. With a ticket, it outlasts a restart of the server.
-fn attend(
-    mut stream: UnixStream,
-    line: &Line,
-    (door, ticket): (&Doorway, Option<u64>),
-    mut sinks: [Sink; 2],
-) -> Result<i32, String> {
-    let (mut refusal, mut lost) = (None, None);
-    let outcome = loop {
-        match (frame::read(&stream), ticket) {
-            (Ok(FromSupervisor::Output(from, bytes)), _) => {
-                lost = None;
-                if let Err(error) = sinks[usize::from(from == Stream::Err)].take(&bytes) {
-                    break Err(format!("cannot write its output: {}", sys::reason(&error)));
-                }
-            }
-            (Ok(FromSupervisor::Refused(why)), _) => refusal = Some(why),
-            (Ok(FromSupervisor::StepEnded(code)), _) => {
-                refusal.iter().for_each(|why| note!("srun: error: {}: {why}", door.place.node));
-                // Slurm gives the errno of a command that cannot be run.
-                break Ok(refusal.map_or(code, |_| {
-                    if code == 127 {
-                        libc::ENOENT
-                    } else if code == 126 {
-                        libc::EACCES
-                    } else {
-                        code
-                    }
-                }));
-            }
-            (Ok(_), _) => {}
-            (Err(_), Some(ticket))
-                if refusal.is_none()
-                    && lost.get_or_insert_with(Instant::now).elapsed() < REJOIN_PATIENCE =>
-            {
-                std::thread::sleep(Duration::from_millis(250));
-                if door.client.detail(door.job.id.into()).is_ok_and(|now| {
-                    now.job.current_run().is_none() || now.job.run_id() != door.job.run_id()
-                }) {
-                    break Err("its job has ended".into());
-                }
-                if let Ok((new, copy)) = door
-                    .open(&ToSupervisor::Rejoin(ticket))
-                    .and_then(|new| Ok((new.try_clone()?, new)))
-                {
-                    stream = new;
-                    let _ = line.lock().map(|mut present| *present = copy);
-                }
-            }
-            (Err(_), _) => break Err(refusal.unwrap_or("the connection to it was lost".into())),
-        }
-    };
+/// Passes one task's output on until it ends.
+fn attend(line: &Line, mut sinks: [Sink; 2]) -> Result<i32, String> {
+    let mut refusal = None;
+    let outcome = line.listen(|message| match message {
+        FromSupervisor::Output(from, bytes) => sinks[usize::from(from == Stream::Err)]
+            .take(&bytes)
+            .err()
+            .map(|error| Err(format!("cannot write its output: {}", sys::reason(&error)))),
+        FromSupervisor::Refused(why) => refusal.replace(why).and(None),
+        // Slurm gives the errno of a command that cannot be run.
+        FromSupervisor::StepEnded(127) if refusal.is_some() => Some(Ok(libc::ENOENT)),
+        FromSupervisor::StepEnded(126) if refusal.is_some() => Some(Ok(libc::EACCES)),
+        FromSupervisor::StepEnded(code) => Some(Ok(code)),
+        _ => None,
+    });
+    refusal.iter().for_each(|why| note!("srun: error: {}: {why}", line.door.place.node));
     let _ = sinks.iter_mut().try_for_each(Sink::finish);
-    // Input that the task never read may fill the way, and must not hold up the end.
-    let _ = (
-        stream.set_nonblocking(true),
-        frame::write(&stream, &ToSupervisor::Stop),
-        stream.shutdown(std::net::Shutdown::Both),
-    );
-    outcome
+    outcome.unwrap_or(Err("the connection to it was lost".into()))
 }
 
 fn report(codes: &BTreeMap<u32, i32>, nodes: &[Name]) {
