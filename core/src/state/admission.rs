@@ -44,8 +44,10 @@ impl State {
             wants.len() < spec.partitions.len()
                 && wants.iter().all(|want| want.partition.name != *name)
         });
+        let unsaid = if options.time.is_none() { " and without --time" } else { "" };
         notes.extend(
-            hopeless.map(|name| format!("as it is, the job cannot run in partition {name}")),
+            hopeless
+                .map(|name| format!("as it is{unsaid}, the job cannot run in partition {name}")),
         );
         notes.extend(self.preemption_notice(&wants));
         if options.slurm.as_ref().is_some_and(|slurm| slurm.remark("mail-type").is_some())

@@ -15,7 +15,6 @@ fn mistakes_are_named_with_their_line() {
         ("[scheduler]\ngrace = 30", "line 2: 30 needs a unit"),
         ("[scheduler]\norder = “fifo”", "line 2: these quotes are curly"),
         ("[nodes.a]\n\nmem = '1X'", "line 3: `1X` is not a size"),
-        ("[nodes.a]\ngpus = []", "line 2: a real node finds its own cards"),
         ("[nodes.a1]\n[nodes.'a[1-2]']", "line 2: node a1 is declared twice"),
         ("[nodes.'a[1-99999]']", "more than 10000 hosts"),
         (

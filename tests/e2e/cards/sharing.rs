@@ -112,7 +112,8 @@ fn use_is_measured_across_a_restart_and_a_smaller_card_is_suggested() {
     lab.write("cards", format!("{CARDS}busy GPU-a100 60\n"));
     lab.start();
     until("it has run long enough to judge", || {
-        lab.show(job)["efficiency"]["idle_seconds"].as_u64() >= Some(2)
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        lab.show(job)["runs"][0]["start"].as_u64().unwrap() + 3 <= now
     });
     lab.open("gate");
     let ended = lab.await_state(job, "completed");

@@ -28,9 +28,9 @@ fn a_special_partition_with_a_qos_of_one_gpu_preempts_once() {
     sh(&lab, "sacctmgr -i add account optics && sacctmgr -i add user ann account=optics && sacctmgr -i add qos special set GrpTRES=gres/gpu=1 Preempt=normal").ok();
     sh(&lab, "scontrol create PartitionName=regular Nodes=ALL Default=YES && scontrol create PartitionName=special AllowAccounts=optics && scontrol update PartitionName=special QOS=special MaxTime=1-0").ok();
     (0..2).for_each(|_| assert!(sleeper(&lab, "gus", "--gres=gpu:1") > 0));
-    let first = sleeper(&lab, "ann", "-p special,regular --gres=gpu:1");
+    let first = sleeper(&lab, "ann", "-p special,regular -t 1:00:00 --gres=gpu:1");
     lab.await_state(first, "running");
-    sleeper(&lab, "ann", "-p special,regular --gres=gpu:1");
+    sleeper(&lab, "ann", "-p special,regular -t 1:00:00 --gres=gpu:1");
     let rows = queue(&lab);
     assert!(
         rows.contains("3 special R None")

@@ -75,7 +75,9 @@ fn rota_submit_reads_directives_below_its_own_options() {
     lab.write("job.sh", "#!/bin/sh\r\n#SBATCH -J train -c 2 --mem=1.5G -t 1h --gres=gpu:2,vram:24G --hint=nomultithread\r\necho ${SLURM_JOB_ID-none} $ROTA_GPUS\r\n");
     let output = lab.run("submit --gpus 1 --time 2h job.sh");
     assert!(
-        output.err.lines().count() == 1 && output.err.contains("ignoring --hint"),
+        output.err.lines().count() == 2
+            && output.err.contains("only sbatch sets")
+            && output.err.contains("ignoring --hint"),
         "{}",
         output.err
     );
