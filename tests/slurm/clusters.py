@@ -48,6 +48,14 @@ limits.per_job = {{ time = "1h" }}
 users = ["{USER}"]
 """
 
+# With a policy there is also a partition `gpu`. prelude.sh replaces the script.
+SLURM_POLICY = "JobSubmitPlugins=lua\nPartitionName=gpu Nodes=node1\n"
+ROTA_POLICY = '[policy]\nscript = "etc/job_submit.lua"\n[partitions.gpu]\n'
+NO_RULES = """\
+function slurm_job_submit() return slurm.SUCCESS end
+function slurm_job_modify() return slurm.SUCCESS end
+"""
+
 
 @dataclass
 class Cluster:
@@ -117,11 +125,14 @@ class Cluster:
 def scratch() -> Iterator[Path]:
     # Not under TMPDIR, which may be too long for a socket's path.
     with tempfile.TemporaryDirectory(prefix="rota-diff-", dir="/tmp") as name:
-        yield Path(name).resolve()
+        home = Path(name).resolve()
+        (home / "etc").mkdir()
+        (home / "etc/job_submit.lua").write_text(NO_RULES)
+        yield home
 
 
 @contextmanager
-def slurm(port: int) -> Iterator[Cluster]:
+def slurm(port: int, policy: bool) -> Iterator[Cluster]:
     if os.getuid() != 0 or not SLURM_UP.exists():
         raise SystemExit("recording needs root and ../shared/slurm/slurm-up.sh")
     with scratch() as home:
@@ -135,8 +146,9 @@ def slurm(port: int) -> Iterator[Cluster]:
             .replace("Name=gpu", "Name=gpu Type=a100")
         )
         (home / "slurm-up.sh").write_text(script)
-        (home / "etc").mkdir()
-        (home / "etc/extra.conf").write_text(SLURM_CONF)
+        (home / "etc/extra.conf").write_text(SLURM_CONF + SLURM_POLICY * policy)
+        # Slurm's `require` does not look beside the script.
+        variables["LUA_PATH"] = f"{home}/etc/?.lua"
         try:
             # A starting MariaDB deletes the temporary files of any other in its TMPDIR.
             up = ["env", f"TMPDIR={home}", "bash", "slurm-up.sh", "up", home]
@@ -151,10 +163,10 @@ def slurm(port: int) -> Iterator[Cluster]:
 
 
 @contextmanager
-def rota(binary: Path) -> Iterator[Cluster]:
+def rota(binary: Path, policy: bool) -> Iterator[Cluster]:
     with scratch() as home, open(home / "server.log", "w") as log:
         cluster = Cluster(home, {"ROTA_HOME": str(home)}, [])
-        (home / "rota.toml").write_text(ROTA_TOML)
+        (home / "rota.toml").write_text(ROTA_TOML + ROTA_POLICY * policy)
         (home / "bin").mkdir()
         cluster.call(binary, "slurm", "link", home / "bin")
         server = cluster.start(binary, "serve", "--name", "node1", stderr=log)

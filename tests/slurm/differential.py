@@ -8,6 +8,7 @@
 
 FILTER is a regular expression, searched for in FILE/CASE. A key names a row or an anchor of
 docs/slurm.md. A real Slurm needs root and ../shared/slurm/slurm-up.sh.
+The cases of a file named policy* run with a job_submit.lua in force, which they write.
 """
 
 import argparse
@@ -31,21 +32,21 @@ Files = dict[str, list[Case]]
 
 
 def ask(
-    files: Files, start: Callable[[int], AbstractContextManager[Cluster]]
+    files: Files, start: Callable[[int, bool], AbstractContextManager[Cluster]]
 ) -> dict[str, Case]:
     """Each file has a cluster of its own, on which its cases run in turn."""
 
-    def one(number: int, cases: list[Case]) -> list[Case]:
-        with start(number) as cluster:
-            return [cluster.answer(case) for case in cases]
+    def one(number: int, file: str) -> list[Case]:
+        with start(number, file.startswith("policy")) as cluster:
+            return [cluster.answer(case) for case in files[file]]
 
     with ThreadPoolExecutor(len(files)) as pool:
-        answered = pool.map(one, range(len(files)), files.values())
+        answered = pool.map(one, range(len(files)), files)
         return {case.name: case for cases in answered for case in cases}
 
 
 def ask_slurm(files: Files) -> dict[str, Case]:
-    return ask(files, lambda number: clusters.slurm(FIRST_PORT + 3 * number))
+    return ask(files, lambda n, policy: clusters.slurm(FIRST_PORT + 3 * n, policy))
 
 
 def diff(expected: dict[str, list[str]], got: Case) -> list[str]:
@@ -135,7 +136,7 @@ def main() -> int:
             stored[name] = fresh
 
     known = read(DIFFERENCES)
-    answers = ask(files, lambda _: clusters.rota(args.rota.resolve()))
+    answers = ask(files, lambda _, policy: clusters.rota(args.rota.resolve(), policy))
     if args.accept:
         for name, got in answers.items():
             slurm = stored[name].answers

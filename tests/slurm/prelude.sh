@@ -76,6 +76,39 @@ files() {
   done
 }
 
+SUITE=${BASH_SOURCE[0]%/*}
+
+# policy FILE...: put that job_submit.lua and its modules in force. Slurm reads a script again
+# when its time, in whole seconds, has advanced.
+policy() {
+  local file=$HOME/etc/job_submit.lua before
+  before=$(stat -c %Y "$file")
+  cp "$@" "$HOME/etc" && touch -d "@$((before + 1))" "$file" || return
+  [[ -n ${SLURM_CONF-} ]] || scontrol reconfigure >/dev/null
+}
+
+# example NAME: a policy from examples/policies, with a number for the name that Slurm 22.05 lacks.
+example() {
+  cp "$SUITE/../../examples/policies/$1"/*.lua . &&
+    sed -i 's/slurm.ESLURM_INVALID_GRES/2072/' job_submit.lua && policy ./*.lua
+}
+
+# rule SUBMIT [MODIFY]: a policy with those bodies, which accepts if they do not return.
+rule() {
+  cat >job_submit.lua <<END
+local probe = require("probe")
+function slurm_job_submit(job, parts, uid) do $1 end return slurm.SUCCESS end
+function slurm_job_modify(job, rec, parts, uid) do ${2-} end return slurm.SUCCESS end
+END
+  policy job_submit.lua "$SUITE/probe.lua"
+}
+
+# seen COMMAND...: only what probe.lua says of it.
+seen() { "$@" 2>&1 | sed -n 's/.*seen: //p'; }
+
+# noted CHANGE: update job J, and print its comment. Slurm's scontrol drops a policy's messages.
+noted() { scontrol update "jobid=$J" "$1" && squeue -h -j "$J" -o %k | xargs -n 1; }
+
 empty_queue() { await cancelled_all; }
 cancelled_all() {
   prints '' squeue -h -o %i || { scancel -u "$USER" && prints '' squeue -h -o %i; }
