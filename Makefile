@@ -1,6 +1,7 @@
 CARGO ?= cargo
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 WASM := wasm32-unknown-unknown
+MODULES := web/pkg/rota_web_bg.wasm web/pkg/rota_web_lua_bg.wasm
 NPM := npm --prefix web --silent
 BROWSER := $(or $(CHROMIUM),$(shell command -v chromium || command -v chromium-browser))
 
@@ -52,6 +53,7 @@ lint: site
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(NPM) run lint
 	shellcheck .ci/run $$(git ls-files '*.sh')
+	luacheck --quiet $$(git ls-files '*.lua')
 	ruff check . && ruff format --check .
 	mypy --strict --ignore-missing-imports examples
 	for file in $$(git ls-files '*.mjs'); do node --check $$file || exit; done
@@ -68,17 +70,17 @@ site: wasm
 	@$(MAKE) --no-print-directory web/dist/index.html
 
 # A rebuilt site means a relinked binary, so it is built only when its sources have changed.
-web/dist/index.html: web/node_modules/.package-lock.json web/pkg/rota_web_bg.wasm $(wildcard web/*.html web/*.ts) $(shell find web/site web/lessons)
+web/dist/index.html: web/node_modules/.package-lock.json $(MODULES) $(wildcard web/*.html web/*.ts) $(shell find web/site web/lessons)
 	$(NPM) run build
 
 web/node_modules/.package-lock.json: web/package-lock.json
 	$(NPM) ci
 
 wasm: wasm-target
-	$(CARGO) build --locked --profile wasm -p rota-web --target $(WASM)
-	@$(MAKE) --no-print-directory web/pkg/rota_web_bg.wasm
+	$(CARGO) build --locked --profile wasm -p rota-web -p rota-web-lua --target $(WASM)
+	@$(MAKE) --no-print-directory $(MODULES)
 
-web/pkg/rota_web_bg.wasm: $(TARGET)/$(WASM)/wasm/rota_web.wasm web/bindgen/src/main.rs
+web/pkg/%_bg.wasm: $(TARGET)/$(WASM)/wasm/%.wasm web/bindgen/src/main.rs
 	$(CARGO) run --locked -p rota-bindgen -- $< web/pkg
 
 wasm-target:

@@ -25,6 +25,7 @@ mod gpu;
 mod instance;
 mod node;
 mod payload;
+mod policy;
 mod render;
 mod server;
 mod site;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
     let outcome = match std::env::args_os().nth(1) {
         Some(first) if first == supervisor::ARGUMENT => supervisor::main(),
         Some(first) if first == gpu::probe::ARGUMENT => gpu::probe::main(),
+        Some(first) if first == policy::worker::ARGUMENT => policy::worker::main(),
         _ => commands::main(),
     };
     outcome.unwrap_or_else(|error| {

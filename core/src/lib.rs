@@ -14,6 +14,7 @@ mod explain;
 mod hostlist;
 mod invariants;
 mod job;
+mod policy;
 mod record;
 mod refusal;
 mod schedule;
@@ -33,7 +34,8 @@ use prelude::*;
 /// An unmet `expect` is part of the result, under `unmet`.
 ///
 /// # Errors
-/// A scenario that cannot be read gives a message with the line at fault.
+/// A scenario that cannot be read gives a message with the line at fault. So does one with a
+/// `[policy]`, since this crate has no Lua.
 pub fn simulate(scenario: &str) -> Result<String, String> {
     let source = config::Source::new(sim::SCENARIO_NAME, scenario);
     let scenario = sim::Scenario::read(&source).map_err(|error| error.to_string())?;
@@ -61,6 +63,10 @@ pub mod internal {
     pub use crate::usage::*;
     pub use crate::view::*;
     pub use crate::words::*;
+
+    pub mod policy {
+        pub use crate::policy::*;
+    }
 
     pub mod slurm {
         pub use crate::slurm::*;

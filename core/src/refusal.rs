@@ -39,6 +39,8 @@ pub enum Topic {
     Hardware,
     /// With Slurm's code for it.
     Limit(String),
+    /// With what the script returned.
+    Policy(i64),
     Dependency,
     NotNow,
     UnknownJob,

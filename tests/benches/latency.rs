@@ -1,10 +1,10 @@
 //! How long Rota keeps a person or a card waiting, beside what a bare process costs in the same
 //! run. A job is `date`, so it reads the clock itself. Every commit is synced.
 
-use std::process::Command;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use rota_tests::{Lab, Output, WORKSTATION};
+use rota_tests::measure::{summary, time_ms};
+use rota_tests::{Lab, WORKSTATION};
 
 const SAMPLES: usize = 200;
 
@@ -14,18 +14,6 @@ fn now_ms() -> f64 {
 
 fn stamps_ms(text: &str) -> Vec<f64> {
     text.lines().map(|line| line.parse::<f64>().unwrap() * 1e3).collect()
-}
-
-fn time_ms(command: &mut Command) -> f64 {
-    let began = Instant::now();
-    Output::of(command).ok();
-    began.elapsed().as_secs_f64() * 1e3
-}
-
-/// The median and the 95th percentile.
-fn summary(mut samples: Vec<f64>) -> (f64, f64) {
-    samples.sort_by(f64::total_cmp);
-    (samples[samples.len() / 2], samples[samples.len() * 95 / 100])
 }
 
 fn main() {

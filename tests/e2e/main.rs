@@ -7,6 +7,7 @@ mod crashes;
 mod instances;
 mod interactive;
 mod jobs;
+mod policy;
 mod recipes;
 mod simulator;
 mod slurm;

@@ -23,10 +23,14 @@ fn every_scenario_meets_its_expectations() {
     }
 }
 
+pub fn has_wasm() -> bool {
+    let has_node = Command::new("node").arg("--version").output().is_ok();
+    has(has_node && checkout().join("web/pkg").exists(), "Node.js and `make wasm`")
+}
+
 #[test]
 fn wasm_gives_the_same_bytes() {
-    let has_node = Command::new("node").arg("--version").output().is_ok();
-    if !has(has_node && checkout().join("web/pkg").exists(), "Node.js and `make wasm`") {
+    if !has_wasm() {
         return;
     }
     let in_wasm = |file: &std::path::Path| {

@@ -87,10 +87,9 @@ policy() {
   [[ -n ${SLURM_CONF-} ]] || scontrol reconfigure >/dev/null
 }
 
-# example NAME: a policy from examples/policies, with a number for the name that Slurm 22.05 lacks.
+# example NAME: a policy from examples/policies.
 example() {
-  cp "$SUITE/../../examples/policies/$1"/*.lua . &&
-    sed -i 's/slurm.ESLURM_INVALID_GRES/2072/' job_submit.lua && policy ./*.lua
+  cp "$SUITE/../../examples/policies/$1"/*.lua . && policy ./*.lua
 }
 
 # rule SUBMIT [MODIFY]: a policy with those bodies, which accepts if they do not return.

@@ -124,6 +124,10 @@ export interface Overview {
   /** Everyone who could act. A role is as `admin` or `coordinates optics`, or empty. */
   people: { name: string; role: string }[];
   accounts: string[];
+  /** The submit policy, if it is written in the scenario. */
+  policy: string | null;
+  /** A case passes if it has no differences. */
+  cases: { name: string; differences: string[] }[];
 }
 
 export interface Waiting {

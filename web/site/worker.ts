@@ -1,5 +1,6 @@
 // Runs the WASM module off the page's thread. Answers stay JSON text, which is cheapest to pass.
 import * as rota from "../pkg/rota_web.js";
+import luaUrl from "../pkg/rota_web_lua_bg.wasm?url";
 import type { Edit, Fault } from "./api";
 
 export type Operations = typeof operations;
@@ -64,17 +65,36 @@ function faultIn(error: unknown): Fault | null {
   }
 }
 
-addEventListener("message", ({ data }: MessageEvent<Request>) => {
-  if (!("id" in data)) {
-    rota.initSync({ module: data });
+/** Lua is fetched when the module first says that it lacks it. */
+async function perform(name: keyof Operations, args: unknown[]): Promise<unknown> {
+  try {
+    return Reflect.apply(operations[name], null, args);
+  } catch (error) {
+    if (!faultIn(error)?.message.includes("needs Lua")) throw error;
+    const lua = await import("../pkg/rota_web_lua.js");
+    await lua.default({ module_or_path: luaUrl });
+    rota.use_lua(lua.run_lua);
+    return Reflect.apply(operations[name], null, args);
+  }
+}
+
+async function serve(request: Request): Promise<void> {
+  if (!("id" in request)) {
+    rota.initSync({ module: request });
     return;
   }
-  const { id, name, args } = data;
+  const { id, name, args } = request;
   serving = id;
   try {
-    reply({ kind: "done", id, value: Reflect.apply(operations[name], null, args) });
+    reply({ kind: "done", id, value: await perform(name, args) });
   } catch (error) {
     const fault = faultIn(error);
     reply(fault ? { kind: "fault", id, fault } : { kind: "crash", id, message: String(error) });
   }
+}
+
+let queue = Promise.resolve();
+
+addEventListener("message", ({ data }: MessageEvent<Request>) => {
+  queue = queue.then(() => serve(data));
 });

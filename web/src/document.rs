@@ -10,7 +10,7 @@ use wasm_bindgen::prelude::*;
 use crate::fault::Fault;
 
 /// The keys whose values are text, whatever they look like.
-const NAMES: [&str; 6] = ["name", "user", "account", "partition", "qos", "gpu_type"];
+const NAMES: [&str; 7] = ["name", "user", "account", "partition", "qos", "gpu_type", "source"];
 
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
@@ -39,8 +39,10 @@ pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {
     let mut document = parse(text)?;
     let instant = |secs: f64| ("at", Value::from(Span((secs * 1000.0).round() as u64).to_string()));
     match serde_json::from_str(edit)? {
-        Edit::Set { path, value } => set(&mut document, &path, value.trim())
-            .ok_or(format!("the scenario has no place for `{path}`"))?,
+        Edit::Set { path, value } => {
+            set(&mut document, &path, if value.contains('\n') { &value } else { value.trim() })
+                .ok_or(format!("the scenario has no place for `{path}`"))?
+        }
         Edit::Job { at, values } => {
             let mut given: Vec<(&str, &str)> = values
                 .iter()
@@ -73,7 +75,7 @@ pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {
 #[wasm_bindgen]
 pub fn rules_of(scenario: &str) -> Result<String, Fault> {
     let mut document = parse(scenario)?;
-    document.retain(|key, _| !["title", "jobs", "actions", "lesson"].contains(&key));
+    document.retain(|key, _| !["title", "jobs", "actions", "lesson", "cases"].contains(&key));
     Ok(document.to_string().trim().to_owned() + "\n")
 }
 

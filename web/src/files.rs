@@ -1,6 +1,6 @@
 //! Where scenarios come from: lessons, the generator, and files that people open.
 
-use rota_core::internal::{Lesson, Preset, Source, TraceOptions, Workload, decode, plain_lines};
+use rota_core::internal::{Lesson, Preset, TraceOptions, Workload, decode, plain_lines};
 use serde_json::json;
 use wasm_bindgen::prelude::*;
 
@@ -43,8 +43,8 @@ pub fn open_file(name: &str, bytes: Vec<u8>, rules: &str, options: &str) -> Resu
         let kind = if document::is_lesson(&text) { "lesson" } else { "scenario" };
         return to_json(&json!({ "kind": kind, "text": text, "notes": [] }));
     }
-    let mut trace =
-        Workload::read(name, &text, &options)?.under(&Source::new("the rules", rules), None)?;
+    let mut trace = Workload::read(name, &text, &options)?
+        .under(&crate::lua::source("the rules", rules), None)?;
     trace.notes.extend(
         trace
             .dropped

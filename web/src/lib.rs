@@ -1,20 +1,23 @@
 //! The simulator for JavaScript. It only passes text to and from `rota-core`.
 //!
-//! `simulate` is stable. The rest serves the playground, changes with it, and speaks the JSON that
+//! `simulate` and `use_lua` are stable. The rest serves the playground, changes with it, and speaks the JSON that
 //! `site/api.ts` describes.
 
 mod document;
 mod fault;
 mod files;
+mod lua;
 mod playground;
 
+use rota_core::internal::{SCENARIO_NAME, Scenario};
 use wasm_bindgen::prelude::*;
 
 /// Runs a scenario, given as TOML, and returns the JSON that `rota sim --json` prints.
 /// Throws an `Error` that names the line if the scenario cannot be read.
 #[wasm_bindgen]
 pub fn simulate(scenario: &str) -> Result<String, JsError> {
-    rota_core::simulate(scenario).map_err(|message| JsError::new(&message))
+    let scenario = Scenario::read(&lua::source(SCENARIO_NAME, scenario))?;
+    Ok(scenario.run(|_, _| {}).report().to_json())
 }
 
 fn to_json(value: &impl serde::Serialize) -> Result<String, fault::Fault> {

@@ -86,7 +86,7 @@ impl Playground {
 
 pub fn source(text: &str) -> Result<Source, Fault> {
     match text.len() {
-        ..=LONGEST_TEXT => Ok(Source::new(SCENARIO_NAME, text)),
+        ..=LONGEST_TEXT => Ok(crate::lua::source(SCENARIO_NAME, text)),
         _ => Err(too_large(&format!("{} MB of text", LONGEST_TEXT >> 20))),
     }
 }

@@ -16,6 +16,10 @@ async function setKnob(app, { path, value }) {
 }
 
 async function perform(app, edit) {
+  if (edit.kind === "script") {
+    await app.type(edit.value, "Submit policy");
+    return expect.poll(async () => (await app.download("scenario")).text).toContain(edit.value);
+  }
   if (edit.kind === "set") return setKnob(app, edit);
   await app.seek(`${edit.at}s`);
   if (edit.kind === "job") return app.addJob(edit.values);
@@ -80,4 +84,27 @@ test("the manual's lesson file can be dropped, sent as a link and solved", async
   await app.predict(1);
   await expect(app.region("Answer")).toContainText("Right");
   await expectVerdict(app, [{ kind: "set", path: "jobs.test.time", value: "30m" }], "Solved");
+});
+
+test("Lua is fetched only for a policy, and an edit runs its cases and the timeline", async ({
+  app,
+  context,
+}) => {
+  const fetched: string[] = [];
+  context.on("request", (request) => fetched.push(request.url()));
+  await app.visit("#lesson=caps");
+  await app.predict();
+  expect(fetched.filter((address) => address.includes("lua"))).toEqual([]);
+
+  await app.visit("#lesson=policy");
+  await app.predict();
+  await expect(app.metric("makespan")).toHaveText("18h");
+  const script = SOLUTIONS.policy.wrong[0].value;
+  await app.type(script, "Submit policy");
+  await expect(app.list("Cases")).toContainText("expected time_limit = 30, but got 120");
+  await expect(app.metric("makespan")).toHaveText("4h");
+  await app.type(script.replace("= 120", "= = 120"), "Submit policy");
+  await expect(app.page.locator(".cm-line.fault")).toContainText("= = 120");
+  await app.type(script.replace("if true", "while true do end if true"), "Submit policy");
+  await expect(app.list("Refused jobs")).toContainText("policy:2: it ran");
 });

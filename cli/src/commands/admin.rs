@@ -8,8 +8,10 @@ use rota_core::internal::{Config, NodeState, Scenario, Source, check_node_name};
 
 use crate::client::{Client, Exchange, unexpected};
 use crate::instance::Instance;
+use crate::policy;
 use crate::sys::text_file;
 use crate::wire::{Reply, Request};
+use rota_core::internal::policy::{Cases, Policy};
 
 #[derive(Args)]
 pub struct ServeArguments {
@@ -58,10 +60,13 @@ pub fn stop() -> Result<()> {
 pub fn config(command: ConfigCommand) -> Result<()> {
     match command {
         ConfigCommand::Check { file: Some(file) } => {
-            let source = Source::new(&file.display().to_string(), &text_file::read(&file)?);
+            let text = text_file::read(&file)?;
+            let source = Source::new(&file.display().to_string(), &text);
             match Scenario::is_one(&source) {
-                true => Scenario::read(&source).map(drop)?,
-                false => check_nodes(&Config::read(&source)?)?,
+                true if Cases::read(&source).is_ok_and(|cases| !cases.is_empty())
+                    && !text.contains("[[jobs]]") => {}
+                true => Scenario::read(&policy::equipped(source, None)).map(drop)?,
+                false => check(&Config::read(&source)?)?,
             }
             say!("{} is valid.", file.display());
         }
@@ -71,7 +76,7 @@ pub fn config(command: ConfigCommand) -> Result<()> {
                 !instance.is_node(),
                 "this machine is a node; the rules are on its server"
             );
-            check_nodes(&instance.read_config()?.0)?;
+            check(&instance.read_config()?.0)?;
             match instance.config.exists() {
                 true => say!("{} is valid.", instance.config.display()),
                 false => say!("There is no {}, so the defaults hold.", instance.config.display()),
@@ -87,7 +92,8 @@ pub fn config(command: ConfigCommand) -> Result<()> {
 }
 
 /// This host is a node without being declared: under its host name, or as its server calls it.
-fn check_nodes(config: &Config) -> Result<()> {
+fn check(config: &Config) -> Result<()> {
+    Policy::load(&config.policy, &policy::Workers::default())?;
     let running =
         Client::find().ok().filter(|client| matches!(client.connect_if_running(), Ok(Some(_))));
     let served = running

@@ -11,8 +11,11 @@ use super::look;
 use crate::client::Client;
 use crate::gpu::{NvidiaFault, prober::Prober};
 use crate::instance::{Instance, Kind};
+use crate::policy::Workers;
 use crate::render::{self, cluster::levels};
 use crate::sys;
+use rota_core::internal::Config;
+use rota_core::internal::policy::Policy;
 
 const LOW_SPACE: u64 = 1 << 30;
 
@@ -144,7 +147,10 @@ fn folder(instance: &Instance) -> Finding {
 }
 
 fn rules(instance: &Instance) -> Finding {
-    match instance.read_config() {
+    let loads = |(config, text): (Config, String)| {
+        Ok(Policy::load(&config.policy, &Workers::default()).map(|_| (config, text))?)
+    };
+    match instance.read_config().and_then(loads) {
         Ok(_) if instance.config.exists() => {
             fine("rules", format!("{} is valid", instance.config.display()))
         }

@@ -15,6 +15,7 @@ mod nodes;
 pub mod options;
 mod output;
 mod play;
+mod policy;
 pub mod relay;
 mod reports;
 mod run;
@@ -132,6 +133,9 @@ enum Command {
     /// Check or reload rota.toml, or make one from Slurm's files
     #[command(subcommand)]
     Config(admin::ConfigCommand),
+    /// Try, test or replay a submit policy in Lua
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Simulate a scenario, a trace, or this lab's history under other rules
     Sim(sim::Arguments),
     /// Serve the playground, which teaches scheduling in a browser
@@ -183,6 +187,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Exec(arguments) => return exec::main(arguments),
         Command::Wait { jobs } => return look::wait(&jobs),
         Command::Doctor(format) => return doctor::main(format.json),
+        Command::Policy(command) => return policy::main(command),
         Command::Sim(arguments) => return sim::main(arguments),
         Command::Submit(arguments) => submit::main(arguments),
         Command::Queue(arguments) => look::queue(arguments),

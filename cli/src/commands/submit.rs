@@ -70,8 +70,19 @@ pub fn submit(
             &format!("`{}` begins with a long dash; type two hyphens", words[0].display()),
         );
     }
-    let (mut given, text) =
-        (Given::new(Door::Submit), String::from_utf8_lossy(script.as_deref().unwrap_or_default()));
+    let (given, scripts) = directives_in(script.as_deref().unwrap_or_default())?;
+    let mut command = slurm::command_line(&given, job.chdir.take(), words, mode)?;
+    command.output = job.output.take().map(PathBuf::into_os_string).or(command.output);
+
+    let payload = Payload { command, script, environment: slurm::exported(given.get("export")) };
+    let mut options = job.into_options(scripts);
+    options.name.get_or_insert_with(|| default_name(&payload.command.words));
+    send(client, ("rota", false), options, payload)
+}
+
+/// What a script's `#SBATCH` lines ask for. Also prints any warning that they call for.
+pub fn directives_in(script: &[u8]) -> Result<(Given, JobOptions)> {
+    let (mut given, text) = (Given::new(Door::Submit), String::from_utf8_lossy(script));
     let Directives { options: directives, warnings } = read_directives(&text, false)?;
     let has_directives = !directives.is_empty();
     given.take(directives);
@@ -84,19 +95,14 @@ pub fn submit(
     if let Some(name) = ["wait", "wrap", "test-only"].into_iter().find(|name| given.has(name)) {
         bail!("the script's --{name} is for sbatch; see `rota slurm link`");
     }
-    let mut command = slurm::command_line(&given, job.chdir.take(), words, mode)?;
-    command.output = job.output.take().map(PathBuf::into_os_string).or(command.output);
-    let scripts = if has_directives { slurm::job_options(&given)? } else { JobOptions::default() };
-    let payload = Payload { command, script, environment: slurm::exported(given.get("export")) };
-    let mut options = job.into_options(scripts);
-    options.name.get_or_insert_with(|| default_name(&payload.command.words));
-    send(client, "rota", options, payload)
+    let options = if has_directives { slurm::job_options(&given)? } else { JobOptions::default() };
+    Ok((given, options))
 }
 
 /// Checks what can be checked here, and submits. Remarks are made in the name of `program`.
 pub fn send(
     client: &Client,
-    program: &str,
+    (program, is_quiet): (&str, bool),
     options: Box<JobOptions>,
     payload: Payload,
 ) -> Result<JobId> {
@@ -122,7 +128,7 @@ pub fn send(
     }
     match client.call(&Request::Submit { key: new_key()?, options, payload: payload.into() })? {
         Reply::Accepted(accepted) => {
-            accepted.notes.iter().for_each(|text| note!("{program}: {text}"));
+            accepted.notes.iter().filter(|_| !is_quiet).for_each(|text| note!("{program}: {text}"));
             Ok(accepted.id)
         }
         other => Err(unexpected(other)),
@@ -136,7 +142,7 @@ fn new_key() -> Result<SubmitKey> {
 }
 
 /// `None` if the word is a program rather than a script.
-fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
+pub fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     let read = File::open(path)
         .and_then(|file| file.take(LARGEST_SCRIPT as u64 + 1).read_to_end(&mut bytes));
@@ -218,7 +224,7 @@ fn check_output(folder: &Path, output: &Path) -> Result<()> {
 }
 
 /// `python train.py` is called train.py.
-fn default_name(words: &[OsString]) -> String {
+pub fn default_name(words: &[OsString]) -> String {
     let base = |word: &OsString| {
         Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned()
     };

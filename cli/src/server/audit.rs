@@ -113,7 +113,12 @@ impl Engine {
     }
 
     /// `before` is the configuration's earlier text.
-    pub(super) fn audit_reload(&mut self, caller: &Caller, before: &str) -> Result<()> {
+    pub(super) fn audit_reload(
+        &mut self,
+        caller: &Caller,
+        before: &str,
+        has_new_scripts: bool,
+    ) -> Result<()> {
         let what = format!(
             "rota.toml: was {}; is {}",
             lines_only_in(before, &self.config_text),
@@ -124,7 +129,8 @@ impl Engine {
             "reload",
             Vec::new(),
             None,
-            if before == self.config_text { "rota.toml, unchanged".into() } else { what },
+            if before == self.config_text { "rota.toml, unchanged".to_owned() } else { what }
+                + if has_new_scripts { "; the policy's scripts have changed" } else { "" },
         )
     }
 
@@ -245,7 +251,7 @@ fn name(first: JobRef, count: u32) -> String {
     if count > 1 { format!("{first} and the next {}", count - 1) } else { first.to_string() }
 }
 
-fn fields(job: &Job) -> [(&'static str, String); 10] {
+fn fields(job: &Job) -> [(&'static str, String); 11] {
     let (spec, or_none) = (&job.spec, |text: Option<String>| {
         text.filter(|text| !text.is_empty()).unwrap_or("none".into())
     });
@@ -260,5 +266,6 @@ fn fields(job: &Job) -> [(&'static str, String); 10] {
         ("start time", or_none(job.not_before.map(|begin| format!("@{}", begin.time.secs())))),
         ("warning", or_none(spec.warning.map(|warning| warning.to_string()))),
         ("requeue", spec.requeueable.to_string()),
+        ("throttle", or_none(job.task.and_then(|task| task.throttle).map(|most| most.to_string()))),
     ]
 }

@@ -32,14 +32,33 @@ const LONGEST_TIMER: Duration = Duration::from_secs(30);
 const SPACE_RECHECK: Duration = Duration::from_secs(1);
 
 pub enum Event {
-    Request { peer: Peer, request: Request, replies: Replies },
+    Request {
+        peer: Peer,
+        request: Request,
+        replies: Replies,
+    },
     Reach(Reach),
     Knock(Knock),
-    Report { node: Name, link: u64, report: Report },
-    Lost { node: Name, link: u64, why: String },
-    Snapshot { has_past: bool, answer: oneshot::Sender<Snapshot> },
+    Report {
+        node: Name,
+        link: u64,
+        report: Report,
+    },
+    Lost {
+        node: Name,
+        link: u64,
+        why: String,
+    },
+    Snapshot {
+        has_past: bool,
+        answer: oneshot::Sender<Snapshot>,
+    },
+    /// The rest of a request, after a part that was done on another thread.
+    Resume(Continuation),
     Stop,
 }
+
+pub type Continuation = Box<dyn FnOnce(&mut Engine, &mut Turn) -> Result<()> + Send>;
 
 pub struct Engine {
     pub(super) instance: Instance,
@@ -47,6 +66,7 @@ pub struct Engine {
     pub(super) store: Store,
     /// The text that the rules in force were read from.
     pub(super) config_text: String,
+    pub(super) gate: super::policy::Gate,
     pub(super) inbox: Inbox,
     pub(super) watchers: Vec<Watcher>,
 
@@ -174,6 +194,7 @@ impl Engine {
                 Event::Report { node, link, report } => self.take_report(&node, link, report, turn),
                 Event::Lost { node, link, why } => self.lose_link(&node, link, &why),
                 Event::Snapshot { has_past, answer } => turn.snapshots.push((has_past, answer)),
+                Event::Resume(rest) => rest(self, turn)?,
                 Event::Stop => turn.stopping = true,
             }
         }

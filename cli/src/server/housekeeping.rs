@@ -33,6 +33,7 @@ impl Engine {
         }
         self.store.forget_submit_keys(ago(SUBMIT_KEY_LIFE))?;
         if let Some(age) = retention.history {
+            self.store.forget_refused(ago(age))?;
             let awaited = self
                 .state
                 .live_jobs()

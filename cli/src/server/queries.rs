@@ -91,9 +91,23 @@ impl Engine {
                 Reply::StoredPage(next)
             }
             Query::Lab => Reply::Lab(self.state.lab(self.now, &peer.caller).into()),
-            Query::Try(options) => {
-                let (job, why) = self.state.try_submit(self.cx(), &peer.caller, &options)?;
-                Reply::Tried(job.into(), why)
+            Query::Try(..) => anyhow::bail!("that goes to the submit policy first"),
+            Query::Policy => {
+                self.state.require_admin(&peer.caller, "replay the lab's submissions")?;
+                let lab = serde_json::to_string(&self.state.lab_facts(
+                    |_| true,
+                    self.now,
+                    |job| self.uid_of(job),
+                ))?;
+                Reply::Policy {
+                    rules: self.config_text.clone(),
+                    programs: (&*self.gate.policy).into(),
+                    lab,
+                }
+            }
+            Query::Submissions(after) => {
+                self.state.require_admin(&peer.caller, "replay the lab's submissions")?;
+                Reply::Submissions(self.store.past_page(after)?)
             }
             Query::Accounts => Reply::Accounts(self.state.accounts()),
             Query::Audit { before } => {

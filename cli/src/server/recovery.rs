@@ -44,7 +44,11 @@ impl Engine {
         let is_simulated =
             state.config().nodes.get(&own_name).is_some_and(|node| node.simulated.is_some());
         state.set_server_node(&own_name);
+        let (gate, programs) =
+            super::policy::Gate::recover(&state.config().policy, &store.programs()?);
+        store.put_programs(&programs)?;
         let mut engine = Engine {
+            gate,
             own_node: Node::new(&instance, is_simulated)
                 .context("cannot make the folders for runs")?,
             own_name,
@@ -72,6 +76,12 @@ impl Engine {
             next_housekeeping: Instant::now(),
         };
         engine.take_own_name()?;
+        engine
+            .gate
+            .troubles
+            .clone()
+            .into_iter()
+            .try_for_each(|what| engine.audit_policy("policy", what))?;
         engine.check_nodes(engine.state.config(), false)?;
         engine.listener = engine.new_listener(engine.state.config().network.listen)?;
         engine.web = engine.new_web(engine.state.config().network.web)?;
@@ -101,6 +111,7 @@ impl Engine {
             }
         }
         self.check_nodes(self.state.config(), true).unwrap_or_else(|why| warn!("{why}"));
+        self.gate.troubles.iter().for_each(|what| warn!("{what}"));
     }
 
     fn connect_own_node(&mut self, turn: &mut Turn) {

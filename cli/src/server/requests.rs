@@ -1,13 +1,12 @@
 //! Requests that change something.
 
 use anyhow::{Result, anyhow};
-use rota_core::internal::{Accepted, Acted, JobOptions};
+use rota_core::internal::Acted;
 
 use super::connection::{Peer, Replies};
 use super::engine::{Engine, Turn};
-use crate::node::{DISCOVERY_PATIENCE, Depth};
-use crate::payload::Payload;
-use crate::wire::{Reply, Request, SubmitKey};
+use super::intake::{Hearing, Petition};
+use crate::wire::{Query, Reply, Request};
 
 impl Engine {
     /// An error is the store's. A refusal is a reply.
@@ -20,25 +19,32 @@ impl Engine {
     ) -> Result<()> {
         let caller = &peer.caller;
         let outcome: Result<Reply> = match request {
+            Request::Submit { key, options, payload } => {
+                return self.hear(
+                    Hearing {
+                        peer,
+                        options: *options,
+                        petition: Petition::Submit(key, *payload),
+                        replies,
+                    },
+                    turn,
+                );
+            }
+            Request::Update { job, options } => {
+                return self.hear(
+                    Hearing { peer, options: *options, petition: Petition::Update(job), replies },
+                    turn,
+                );
+            }
+            Request::Query(Query::Try(options, payload)) => {
+                return self.hear(
+                    Hearing { peer, options: *options, petition: Petition::Try(*payload), replies },
+                    turn,
+                );
+            }
             Request::Query(query) => {
                 turn.queries.push((peer, query, replies));
                 return Ok(());
-            }
-            Request::Submit { key, options, payload } => {
-                self.submit(&peer, &key, &options, *payload)?
-            }
-            Request::Update { job, options } => {
-                let updated = self.store.space.check(0).and_then(|()| {
-                    let before = self.state.representative(self.cx(), job)?;
-                    Ok((
-                        self.with_state(|state, cx| state.update(cx, caller, job, &options))?,
-                        before,
-                    ))
-                });
-                updated
-                    .iter()
-                    .try_for_each(|(_, before)| self.audit_update(caller, job, before))?;
-                updated.map(|(accepted, _)| Reply::Accepted(accepted))
             }
             Request::Act { action, selection } => {
                 let acted = self.with_state(|state, cx| state.act(cx, caller, action, &selection));
@@ -57,23 +63,10 @@ impl Engine {
                     .try_for_each(|change| self.audit_rule(caller, change, &before))?;
                 notes.map(Reply::Notes)
             }
-            Request::Reload => {
-                let before = self.config_text.clone();
-                let notes = self.reload(caller);
-                if let Ok(notes) = notes {
-                    self.audit_reload(caller, &before)?;
-                    let node = self.own_node.clone();
-                    // The answer waits for the drivers, so that the next command sees the cards. The engine does not.
-                    let answer = async move {
-                        let _ =
-                            tokio::time::timeout(DISCOVERY_PATIENCE, node.look(Depth::Anew)).await;
-                        replies.send(Reply::Notes(notes)).ok()
-                    };
-                    turn.after_commit.push(Box::new(|| drop(tokio::spawn(answer))));
-                    return Ok(());
-                }
-                notes.map(Reply::Notes)
-            }
+            Request::Reload => match self.begin_reload(caller, &replies) {
+                Ok(()) => return Ok(()),
+                Err(why) => Err(why),
+            },
             Request::Nodes { names, change } => {
                 let notes =
                     self.with_state(|state, cx| state.change_nodes(cx, caller, &names, &change));
@@ -122,28 +115,5 @@ impl Engine {
         };
         turn.replies.push((replies, outcome.unwrap_or_else(|why| Reply::refusal(&why))));
         Ok(())
-    }
-
-    /// The outer error is the store's, the inner one a refusal.
-    fn submit(
-        &mut self,
-        peer: &Peer,
-        key: &SubmitKey,
-        options: &JobOptions,
-        payload: Payload,
-    ) -> Result<Result<Reply>> {
-        if let Some(id) = self.store.submitted(&peer.caller.user, key)? {
-            return Ok(Ok(Reply::Accepted(Accepted { id, notes: Vec::new() })));
-        }
-        let accepted = (payload
-            .check()
-            .and_then(|()| self.store.space.check(payload.size() as u64)))
-        .and_then(|()| Ok(self.with_state(|state, cx| state.submit(cx, &peer.caller, options))?));
-        if let Ok(Accepted { id, .. }) = accepted {
-            let name = rota_core::internal::printable(options.name.as_deref().unwrap_or_default());
-            self.store.put_payload(id, (peer.node.clone(), peer.uid, peer.gid), name, payload)?;
-            self.store.note_submitted(&peer.caller.user, key, id)?;
-        }
-        Ok(accepted.map(Reply::Accepted))
     }
 }

@@ -1,29 +1,81 @@
 //! Putting new rules in force: from the file, or from `rota account` and into the file.
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::{AccountChange, Caller, Config, RuleChange, Source, listed};
+use rota_core::internal::policy::Policy;
+use rota_core::internal::{AccountChange, Caller, Config, ConfigError, RuleChange, Source, listed};
 
-use super::engine::Engine;
+use super::connection::Replies;
+use super::engine::{Engine, Turn};
 use super::rules_file::RulesFile;
+use crate::node::{DISCOVERY_PATIENCE, Depth};
+use crate::store::Programs;
+use crate::wire::Reply;
 use crate::wire::link::Order;
 
 const WOULD_BREAK: &str = "nothing is changed, since the rules would then be wrong";
 
 impl Engine {
-    /// Returns what the caller should know.
-    pub(super) fn reload(&mut self, caller: &Caller) -> Result<Vec<String>> {
+    /// Its scripts are loaded on another thread first.
+    pub(super) fn begin_reload(&mut self, caller: &Caller, replies: &Replies) -> Result<()> {
         self.state.require_admin(caller, "reload the configuration")?;
-        let vetted = self.instance.config_text().and_then(|text| {
-            let config = self.vet(&text)?;
-            Ok((
-                self.new_listener(config.network.listen)?,
-                self.new_web(config.network.web)?,
-                config,
-                text,
-            ))
-        });
-        let (listener, web, config, text) = vetted
-            .map_err(|why| anyhow!("{why:#}\nThe server keeps its present configuration."))?;
+        let text = self.instance.config_text().map_err(unchanged)?;
+        let (rules, caller, replies) =
+            (self.vet(&text).map_err(unchanged)?.policy, caller.clone(), replies.clone());
+        self.gate.aside(
+            (self.inbox.clone(), false),
+            move |_, workers| Policy::load(&rules, workers),
+            move |engine, turn, policy| match policy {
+                // `rota account` may have written it in the meantime.
+                Ok(_) if engine.instance.config_text().is_ok_and(|now| now != text) => {
+                    turn.replies.extend(
+                        engine
+                            .begin_reload(&caller, &replies)
+                            .err()
+                            .map(|why| (replies, Reply::refusal(&why))),
+                    );
+                    Ok(())
+                }
+                policy => engine.finish_reload(&caller, (text, policy), replies, turn),
+            },
+        );
+        Ok(())
+    }
+
+    fn finish_reload(
+        &mut self,
+        caller: &Caller,
+        (text, policy): (String, Result<Policy, ConfigError>),
+        replies: Replies,
+        turn: &mut Turn,
+    ) -> Result<()> {
+        let before = self.config_text.clone();
+        let (policy, notes) =
+            match policy.map_err(Into::into).and_then(|policy| Ok((policy, self.reload(text)?))) {
+                Ok(loaded) => loaded,
+                Err(why) => {
+                    turn.replies.push((replies, Reply::refusal(&unchanged(why))));
+                    return Ok(());
+                }
+            };
+        let programs = Programs::from(&policy);
+        self.audit_reload(caller, &before, programs != Programs::from(&*self.gate.policy))?;
+        self.store.put_programs(&programs)?;
+        self.gate.policy = policy.into();
+        let node = self.own_node.clone();
+        // The answer waits for the drivers, so that the next command sees the cards. The engine does not.
+        let answer = async move {
+            let _ = tokio::time::timeout(DISCOVERY_PATIENCE, node.look(Depth::Anew)).await;
+            replies.send(Reply::Notes(notes)).ok()
+        };
+        turn.after_commit.push(Box::new(|| drop(tokio::spawn(answer))));
+        Ok(())
+    }
+
+    /// Returns what the caller should know.
+    fn reload(&mut self, text: String) -> Result<Vec<String>> {
+        let config = self.vet(&text)?;
+        let (listener, web) =
+            (self.new_listener(config.network.listen)?, self.new_web(config.network.web)?);
         self.listener =
             listener.or(self.listener.take().filter(|_| config.network.listen.is_some()));
         self.web = web.or(self.web.take().filter(|_| config.network.web.is_some()));
@@ -150,4 +202,8 @@ impl Engine {
         self.next_housekeeping = std::time::Instant::now();
         Ok(())
     }
+}
+
+fn unchanged(why: anyhow::Error) -> anyhow::Error {
+    anyhow!("{why:#}\nThe server keeps its present configuration.")
 }

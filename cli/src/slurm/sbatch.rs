@@ -42,21 +42,16 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     submission::complete(&mut given, parsed)?;
     let (client, mut options) = (Client::find()?, submission::job_options(&given)?);
     options.name.get_or_insert(name);
-    if given.has("test-only") {
-        return submission::rehearse(&client, Door::Sbatch, options);
-    }
-    // Slurm shows this for a script that has no file.
-    words.extend(words.is_empty().then(|| "(null)".into()));
+
+    words.extend(words.is_empty().then(|| super::NO_FILE.into()));
     let mut command = submission::command_line(&given, None, words, Mode::Batch)?;
-    command.output.get_or_insert(
-        if options.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into(),
-    );
-    let id = submission::send(
-        &client,
-        &given,
-        options,
-        Payload { command, script: Some(script), environment: submission::environment(&given) },
-    )?;
+    command.output.get_or_insert(super::USUAL_OUTPUTS[usize::from(options.array.is_some())].into());
+    let payload =
+        Payload { command, script: Some(script), environment: submission::environment(&given) };
+    if given.has("test-only") {
+        return submission::rehearse(&client, Door::Sbatch, options, payload);
+    }
+    let id = submission::send(&client, &given, options, payload)?;
     match (given.has("quiet"), given.has("parsable")) {
         (_, true) => say!("{id}"),
         (false, _) => say!("Submitted batch job {id}"),

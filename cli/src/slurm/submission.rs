@@ -175,15 +175,34 @@ pub(super) fn send(
     options: JobOptions,
     payload: Payload,
 ) -> Result<JobId> {
-    submit::send(client, &given.door.to_string(), options.into(), payload)
+    submit::send(client, (&given.door.to_string(), given.has("quiet")), options.into(), payload)
         .map_err(|error| in_slurms_words(given.door, error))
 }
 
 /// `--test-only`.
-pub(super) fn rehearse(client: &Client, door: Door, options: JobOptions) -> Result<u8> {
-    let (job, why) = match client.ask(Query::Try(options.into()))? {
-        Reply::Tried(job, why) => (job, why),
-        other => return Err(in_slurms_words(door, unexpected(other))),
+pub(super) fn rehearse(
+    client: &Client,
+    door: Door,
+    options: JobOptions,
+    payload: Payload,
+) -> Result<u8> {
+    let (job, why) = match client.ask(Query::Try(options.into(), payload.into()))? {
+        Reply::Tried { job, why, notes } => {
+            notes.iter().for_each(|text| note!("{door}: {text}"));
+            (job, why)
+        }
+        other => {
+            let mut error = in_slurms_words(door, unexpected(other));
+            if let Some(last) =
+                error.downcast_mut::<Fault>().and_then(|fault| fault.lines.last_mut())
+            {
+                *last = format!(
+                    "\0allocation failure: {}",
+                    last.splitn(3, ": ").last().unwrap_or_default()
+                );
+            }
+            return Err(error);
+        }
     };
     let start = job
         .current_run()
@@ -226,6 +245,7 @@ fn in_slurms_words(door: Door, error: anyhow::Error) -> anyhow::Error {
             Some(code),
             "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
         ),
+        Some(Topic::Policy(code)) => (None, rota_core::internal::policy::code_words(code)),
         Some(Topic::Dependency) => (None, "Job dependency problem"),
         Some(Topic::NotNow) => (None, "Requested nodes are busy"),
         Some(_) => (None, "Invalid job description"),

@@ -54,6 +54,8 @@ pub(super) enum Line {
     Audit(u64, AuditEntry),
     Machine(Name, Machine),
     Trust(Trust),
+    Policy(super::Programs),
+    Refused(u64, Box<Manifest>),
     /// Shows that the file is whole.
     End {
         lines: usize,
@@ -156,6 +158,8 @@ fn line(key: &[u8], value: &[u8]) -> Result<Option<Line>> {
         keys::AUDIT => Line::Audit(number()?, AuditEntry::decode(value)?),
         keys::MACHINE => Line::Machine(str::from_utf8(rest)?.into(), Machine::decode(value)?),
         keys::TRUST => Line::Trust(Trust::decode(value)?),
+        keys::POLICY => Line::Policy(Record::decode(value)?),
+        keys::REFUSED => Line::Refused(number()?, Manifest::decode(value)?.into()),
         _ => return Ok(None),
     }))
 }

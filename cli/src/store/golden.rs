@@ -26,7 +26,7 @@ fn golden(name: &str, actual: &[u8]) -> Vec<u8> {
     let hex: String = actual.iter().map(|byte| format!("{byte:02x}")).collect();
     let line = format!("{name} {hex}");
     assert!(
-        include_str!("golden.txt").lines().any(|known| known == line),
+        std::fs::read_to_string("src/store/golden.txt").unwrap().lines().any(|known| known == line),
         "golden.txt lacks:\n{line}\n"
     );
     actual.into()
@@ -202,6 +202,7 @@ fn other_records_keep_their_bytes() {
         Meta {
             commits: 1,
             live_records: 2,
+            refusals: 11,
             audit_entries: 8,
             counters,
             clock: Clock { boot_id: "b".into(), booted_ms: 5 },
@@ -220,7 +221,22 @@ fn other_records_keep_their_bytes() {
     };
     let submission =
         Submission { from: Some("ws2".into()), uid: 1, gid: 2, name: "n".into(), command };
-    record("manifest", Manifest { submission, environment: [1; 32], script: Some([2; 32]) });
+    let asked = super::Asked { time: Time(3), fields: "{}".into(), door: Some(slurm::Door::Srun) };
+    let amendments = super::Amendments {
+        script: Some("s".into()),
+        variables: vec![("B".into(), Some("2".into()))],
+    };
+    record(
+        "manifest",
+        Manifest { submission, environment: [1; 32], script: Some([2; 32]), asked, amendments },
+    );
+    let program = policy::Program { main: "m".into(), files: [("m".into(), "t".into())].into() };
+    record(
+        "policy",
+        super::Programs(
+            [Role::Main, Role::Canary, Role::Shadow].map(|role| (role, program.clone())).into(),
+        ),
+    );
     record("script", Blob::Script(b"true".into()));
     record("environment", Blob::Environment(vec![("A".into(), "1".into())]));
     record("count", Count(300));

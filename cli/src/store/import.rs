@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rota_core::internal::{Changes, Job, JobId, Machine, Record};
 
 use super::export::{FORMAT, Line};
-use super::payloads::{Count, blob_key};
+use super::payloads::{Count, Manifest, blob_key};
 use super::{Meta, Store, key, keys, named, numbered, use_key};
 use crate::wire::tls::Digest;
 
@@ -83,13 +83,12 @@ impl Imported {
             }
             Line::Manifest(origin, manifest) => {
                 self.manifests.insert(origin);
-                manifest
-                    .script
-                    .iter()
-                    .chain([&manifest.environment])
-                    .for_each(|hash| *self.blob_users.entry(*hash).or_default() += 1);
-                (key(keys::MANIFEST, origin), manifest.encode())
+                (key(keys::MANIFEST, origin), self.counted(&manifest))
             }
+            Line::Refused(slot, manifest) => {
+                (numbered(keys::REFUSED, slot), self.counted(&manifest))
+            }
+            Line::Policy(programs) => (vec![keys::POLICY], programs.encode()),
             Line::Blob(hash, blob) => {
                 self.blobs.insert(hash);
                 (blob_key(keys::BLOB, &hash), blob.encode())
@@ -119,6 +118,16 @@ impl Imported {
             Line::RotaExport { .. } | Line::End { .. } => bail!("it holds two backups"),
         };
         store.kv.put(&key, &value)
+    }
+
+    /// Its bytes, once its blobs' users have been counted.
+    fn counted(&mut self, manifest: &Manifest) -> Vec<u8> {
+        manifest
+            .script
+            .iter()
+            .chain([&manifest.environment])
+            .for_each(|hash| *self.blob_users.entry(*hash).or_default() += 1);
+        manifest.encode()
     }
 
     fn finish(&mut self, store: &mut Store) -> Result<()> {

@@ -6,6 +6,7 @@ mod golden;
 mod import;
 mod kv;
 mod payloads;
+mod policy;
 mod space;
 mod trust;
 
@@ -19,6 +20,8 @@ pub use export::{Bookmark, Snapshot};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
 use payloads::Count;
+pub use payloads::{Amendments, Blob};
+pub use policy::{Asked, Past, PastPage, Programs};
 use rota_core::internal::{
     Archive, Changes, Counters, Job, JobId, Machine, Name, Record, RecordError, Status, Time, Use,
 };
@@ -36,6 +39,9 @@ mod keys {
     pub const LIVE: u8 = b'l';
     pub const ENDED: u8 = b'e';
     pub const MANIFEST: u8 = b'p';
+    /// A manifest too. It follows `MANIFEST`, so that one range has both.
+    pub const REFUSED: u8 = b'q';
+    pub const POLICY: u8 = b'o';
     pub const BLOB: u8 = b'b';
     pub const BLOB_USERS: u8 = b'u';
     pub const SUBMITTED: u8 = b's';
@@ -67,6 +73,7 @@ pub struct Meta {
     commits: u64,
     live_records: u64,
     audit_entries: u64,
+    refusals: u64,
     pub counters: Counters,
     pub clock: Clock,
     /// The name of the server's own node.
@@ -140,6 +147,7 @@ impl Store {
             commits: 0,
             live_records: 0,
             audit_entries: 0,
+            refusals: 0,
             counters: Counters::default(),
             clock: Clock::new(),
             node: None,
@@ -303,7 +311,7 @@ impl Store {
             records
                 .into_iter()
                 .try_for_each(|id| self.kv.remove(&key(keys::ENDED, id)).map(drop))?;
-            self.remove_payload(origin)?;
+            self.remove_manifest(&key(keys::MANIFEST, origin))?;
         }
         Ok(doomed)
     }

@@ -2,10 +2,10 @@
 //! its hash, with a count of its users.
 
 use anyhow::{Context, Result};
-use rota_core::internal::{JobId, Name, Record};
+use rota_core::internal::{JobId, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, key, keys};
+use super::{Asked, Store, key, keys};
 use crate::payload::{Environment, Payload, Submission};
 use crate::wire::tls::{Digest as Hash, digest};
 
@@ -14,10 +14,20 @@ pub(super) struct Manifest {
     pub submission: Submission,
     pub environment: Hash,
     pub script: Option<Hash>,
+    pub asked: Asked,
+    pub amendments: Amendments,
+}
+
+/// What a policy changed. The blobs stay as they came, for `rota policy replay`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amendments {
+    pub script: Option<String>,
+    /// `None` unsets.
+    pub variables: Vec<(String, Option<String>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Blob {
+pub enum Blob {
     Script(Vec<u8>),
     Environment(Environment),
 }
@@ -38,20 +48,30 @@ impl Record for Count {
 }
 
 impl Store {
+    /// The submission's command stands in for the payload's.
     pub fn put_payload(
         &mut self,
         origin: JobId,
-        (from, uid, gid): (Option<Name>, u32, u32),
-        name: String,
+        submission: Submission,
         payload: Payload,
+        asked: Asked,
+        amendments: Amendments,
     ) -> Result<()> {
-        let Payload { command, script, environment } = payload;
-        let manifest = Manifest {
-            submission: Submission { from, uid, gid, name, command },
-            environment: self.hold_blob(&Blob::Environment(environment))?,
-            script: script.map(|script| self.hold_blob(&Blob::Script(script))).transpose()?,
-        };
-        self.kv.put(&key(keys::MANIFEST, origin), &manifest.encode())
+        self.put_manifest(&key(keys::MANIFEST, origin), submission, payload, asked, amendments)
+    }
+
+    pub(super) fn put_manifest(
+        &mut self,
+        key: &[u8],
+        submission: Submission,
+        payload: Payload,
+        asked: Asked,
+        amendments: Amendments,
+    ) -> Result<()> {
+        let environment = self.hold_blob(&Blob::Environment(payload.environment))?;
+        let script =
+            payload.script.map(|script| self.hold_blob(&Blob::Script(script))).transpose()?;
+        self.kv.put(key, &Manifest { submission, environment, script, asked, amendments }.encode())
     }
 
     pub fn submission(&self, origin: JobId) -> Result<Submission> {
@@ -71,11 +91,15 @@ impl Store {
                 Blob::Script(found) => script = Some(found),
             }
         }
-        Ok((environment, script))
+        for (name, value) in manifest.amendments.variables {
+            environment.retain(|(other, _)| *other != *name);
+            environment.extend(value.map(|value| (name.into(), value.into())));
+        }
+        Ok((environment, manifest.amendments.script.map(Into::into).or(script)))
     }
 
-    pub(super) fn remove_payload(&mut self, origin: JobId) -> Result<()> {
-        let Some(manifest) = self.read::<Manifest>(&key(keys::MANIFEST, origin))? else {
+    pub(super) fn remove_manifest(&mut self, key: &[u8]) -> Result<()> {
+        let Some(manifest) = self.read::<Manifest>(key)? else {
             return Ok(());
         };
         for hash in manifest.script.iter().chain([&manifest.environment]) {
@@ -88,7 +112,7 @@ impl Store {
                 }
             }
         }
-        self.kv.remove(&key(keys::MANIFEST, origin)).map(drop)
+        self.kv.remove(key).map(drop)
     }
 
     fn manifest(&self, origin: JobId) -> Result<Manifest> {

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::AuditEntry;
 use crate::payload::{CommandLine, Payload};
-use crate::store::Bookmark;
+use crate::store::{Bookmark, PastPage, Programs};
 
 /// Raised with each release that changes a message.
 const VERSION: u32 = 1;
@@ -105,8 +105,11 @@ pub enum Query {
     Accounts,
     Lab,
     /// What would become of such a job: a [`Reply::Tried`].
-    Try(Box<JobOptions>),
+    Try(Box<JobOptions>, Box<Payload>),
     Rules,
+    Policy,
+    /// One page of past submissions, after the one with this key.
+    Submissions(Vec<u8>),
     /// One page of the audit log, newest first.
     Audit {
         before: u64,
@@ -126,7 +129,18 @@ pub enum Reply {
     /// A refusal of the scheduler's.
     RefusedFor(Topic, String),
     Lab(Box<LabView>),
-    Tried(Box<Job>, Why),
+    Tried {
+        job: Box<Job>,
+        why: Why,
+        notes: Vec<String>,
+    },
+    /// The text of the rules, the scripts in force, and their view of the lab as JSON.
+    Policy {
+        rules: String,
+        programs: Programs,
+        lab: String,
+    },
+    Submissions(PastPage),
     Accepted(Accepted),
     Acted(Acted),
     /// Part of a list, which a [`Reply::Done`] ends.

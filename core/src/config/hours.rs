@@ -29,7 +29,7 @@ impl Default for Zone {
 }
 
 impl Zone {
-    fn offset_at(self, time: Time) -> i64 {
+    pub(crate) fn offset_at(self, time: Time) -> i64 {
         self.change.filter(|&(at, _)| at <= time).map_or(self.offset, |(_, offset)| offset)
     }
 }

@@ -8,6 +8,7 @@ mod network;
 mod nodes;
 mod owners;
 mod partitions;
+mod policy;
 mod rules;
 mod source;
 pub(crate) mod value;
@@ -29,6 +30,8 @@ pub(crate) use nodes::MOST_CARDS;
 pub use nodes::{NodeConfig, check_node_name};
 pub(crate) use owners::{Owned, Owner};
 pub(crate) use partitions::{NORMAL_QOS, Partition};
+pub(crate) use policy::Spelling;
+pub use policy::{Allow, OnError, PolicyLimits, PolicyRules, Role, ScriptSource, ScriptText};
 pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
 use value::{Lapse, Text, given};
@@ -49,6 +52,7 @@ pub struct Config {
     pub network: Network,
     pub cards: CardRules,
     pub notify: Option<Notify>,
+    pub policy: PolicyRules,
     pub scheduler: Scheduler,
     pub retention: Retention,
     /// The request of a job that gives no options.
@@ -86,10 +90,15 @@ worded_enum!(Order { Fairshare = "fairshare", Fifo = "fifo" });
 worded_enum!(Backfill { Easy = "easy", None = "none", Conservative = "conservative" });
 worded_enum!(Placement { Pack = "pack", FirstFit = "first-fit", Spread = "spread" });
 
-/// The file as written. A scenario is the same file with `Jobs`, `Actions` and a `Lesson`.
+/// The file as written. A scenario is the same file with `Jobs`, `Actions`, a `Lesson` and `Cases`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct File<Jobs = IgnoredAny, Actions = IgnoredAny, Lesson = IgnoredAny> {
+pub(crate) struct File<
+    Jobs = IgnoredAny,
+    Actions = IgnoredAny,
+    Lesson = IgnoredAny,
+    Cases = IgnoredAny,
+> {
     #[serde(default)]
     cluster: network::ClusterTable,
     #[serde(default)]
@@ -99,6 +108,8 @@ pub(crate) struct File<Jobs = IgnoredAny, Actions = IgnoredAny, Lesson = Ignored
     #[serde(default)]
     cards: watch::CardsTable,
     notify: Option<Spanned<watch::NotifyTable>>,
+    #[serde(default)]
+    policy: policy::PolicyTable,
     defaults: Option<Spanned<DefaultsTable>>,
     #[serde(default)]
     nodes: Named<nodes::NodeTable>,
@@ -118,6 +129,7 @@ pub(crate) struct File<Jobs = IgnoredAny, Actions = IgnoredAny, Lesson = Ignored
     pub jobs: Option<Spanned<Jobs>>,
     pub actions: Option<Spanned<Actions>>,
     pub lesson: Option<Spanned<Lesson>>,
+    pub cases: Option<Spanned<Cases>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -161,7 +173,7 @@ impl Config {
         match file.scenario_part() {
             Some(part) => Err(source.error(
                 part,
-"[[jobs]], [[actions]] and [lesson] belong in a scenario; run this file with `rota sim`",
+"[[jobs]], [[actions]], [[cases]] and [lesson] belong in a file for `rota sim` or `rota policy test`",
             )),
             None => file.config(source, false),
         }
@@ -171,11 +183,15 @@ impl Config {
 impl File {
     /// Where it has something that only a scenario may have.
     pub(crate) fn scenario_part(&self) -> Option<core::ops::Range<usize>> {
-        [&self.jobs, &self.actions, &self.lesson].into_iter().flatten().next().map(Spanned::span)
+        [&self.jobs, &self.actions, &self.lesson, &self.cases]
+            .into_iter()
+            .flatten()
+            .next()
+            .map(Spanned::span)
     }
 }
 
-impl<Jobs, Actions, Lesson> File<Jobs, Actions, Lesson> {
+impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
     pub(crate) fn config(&self, source: &Source, simulated: bool) -> Result<Config, ConfigError> {
         let scheduler = &self.scheduler;
         let days = |count: u64| Span::from_secs(count * 24 * 3600);
@@ -195,6 +211,7 @@ impl<Jobs, Actions, Lesson> File<Jobs, Actions, Lesson> {
             admins: names::users(self.cluster.admins.as_ref(), source)?,
             network: self.cluster.network(),
             cards: self.cards.rules(),
+            policy: self.policy.rules(&accounts, source)?,
             notify: self
                 .notify
                 .as_ref()

@@ -144,7 +144,11 @@ fn untangled(tangled: &[Stretch]) -> Vec<Stretch> {
 
 impl Display for ArraySpec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let part = |s: &Stretch| format!("{}-{}:{}", s.first, s.last(), s.step);
+        let part = |s: &Stretch| match (s.count, s.step) {
+            (1, 1) => s.first.to_string(),
+            (_, 1) => format!("{}-{}", s.first, s.last()),
+            _ => format!("{}-{}:{}", s.first, s.last(), s.step),
+        };
         f.write_str(&self.stretches.iter().map(part).collect::<Vec<_>>().join(","))?;
         self.throttle.map_or(Ok(()), |most| write!(f, "%{most}"))
     }

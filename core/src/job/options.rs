@@ -34,6 +34,8 @@ pub struct JobOptions {
     pub dependency: Option<Dependency>,
     pub begin: Option<Begin>,
     pub hold: bool,
+    /// Only an admin can lift that hold.
+    pub held_by_policy: bool,
     pub immediate: bool,
     pub no_requeue: bool,
     pub signal: Option<Warning>,

@@ -54,6 +54,9 @@ struct Challenge {
     may_change: Vec<Spanned<String>>,
     #[serde(default, skip_serializing)]
     may_do: OneOrMany<Verb>,
+    /// The jobs that need not complete any more.
+    #[serde(default, skip_serializing)]
+    may_stop: OneOrMany<String>,
     /// Who may do that; anyone if it is empty.
     #[serde(default, rename = "as", skip_serializing)]
     actors: OneOrMany<String>,
@@ -188,7 +191,14 @@ impl Lesson {
             let jobs = attempt.jobs.iter().map(|one| &one.job).filter(|job| goal.concerns(job));
             goal.findings(&jobs.collect::<Vec<_>>())
         });
-        let goals: Vec<Finding> = goals.collect();
+        let cases = &attempt.scenario.cases;
+        let passed = cases.iter().filter(|case| case.differences.is_empty()).count();
+        let of_cases = (!cases.is_empty()).then(|| Finding {
+            text: "Every case of the policy passes".into(),
+            met: passed == cases.len(),
+            found: format!("{passed} of {}", cases.len()),
+        });
+        let goals: Vec<Finding> = goals.chain(of_cases).collect();
         let objections = [
             self.forbidden_changes(&values),
             self.forbidden_actions(&attempt.scenario),
@@ -196,8 +206,11 @@ impl Lesson {
         ];
         let objections: Vec<String> = objections.into_iter().flatten().collect();
         let settings = Choice::of_scheduler(&attempt.scenario.config);
+        // A table or a script is changed in an editor.
         let is_table = |path: &str| {
-            !path.contains('.') || self.values.keys().any(|key| key != path && is_within(key, path))
+            !path.contains('.')
+                || path == "policy.source"
+                || self.values.keys().any(|key| key != path && is_within(key, path))
         };
         let knobs = challenge
             .may_change
@@ -275,7 +288,10 @@ impl Lesson {
         let lost = listed(
             before
                 .iter()
-                .filter(|&(name, count)| after.get(name) < Some(count))
+                .filter(|&(name, count)| {
+                    after.get(name) < Some(count)
+                        && self.table.challenge.may_stop.0.iter().all(|other| **other != **name)
+                })
                 .map(|(name, _)| name),
         );
         (!lost.is_empty())

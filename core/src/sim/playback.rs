@@ -37,6 +37,8 @@ pub struct Overview {
     settings: Vec<Choice>,
     people: Vec<Person>,
     accounts: Vec<Name>,
+    policy: Option<String>,
+    cases: Vec<crate::policy::CaseResult>,
 }
 
 #[derive(Serialize)]
@@ -109,9 +111,19 @@ impl Playback {
             metrics: simulation.metrics(),
             refused: simulation.refused.iter().map(|(_, refusal)| refusal.clone()).collect(),
             actions: actions.collect(),
-            unmet: simulation.expectations().1,
+            // The page lists the cases by themselves, and theirs come last.
+            unmet: {
+                let mut unmet = simulation.expectations().1;
+                unmet.truncate(
+                    unmet.len()
+                        - scenario.cases.iter().map(|case| case.differences.len()).sum::<usize>(),
+                );
+                unmet
+            },
             settings: Choice::of_scheduler(&scenario.config).into(),
             people: self.people(),
+            policy: scenario.gate.as_ref().and_then(|gate| Some(gate.inline()?.into())),
+            cases: scenario.cases.clone(),
             accounts: scenario.config.accounts.all.keys().cloned().collect(),
         }
     }

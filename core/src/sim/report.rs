@@ -124,7 +124,17 @@ impl Simulation {
             scenario.actions.iter().zip(&self.actions).filter_map(|(action, (_, result))| {
                 action.expect.as_ref().map(|(place, expect)| (place, expect.differences(result)))
             });
-        let checked: Vec<(&String, Vec<String>)> = of_jobs.chain(of_actions).collect();
+        let of_cases = scenario.cases.iter().map(|case| {
+            (
+                &case.place,
+                case.differences
+                    .iter()
+                    .map(|what| format!("case `{}`: {what}", case.name))
+                    .collect(),
+            )
+        });
+        let checked: Vec<(&String, Vec<String>)> =
+            of_jobs.chain(of_actions).chain(of_cases).collect();
         let unmet = checked
             .iter()
             .flat_map(|(place, all)| all.iter().map(move |one| format!("{place}: {one}")));

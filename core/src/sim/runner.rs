@@ -210,7 +210,13 @@ impl Runner {
         let names = || [job.name()].into_iter().chain(label.as_deref());
         for copy in 0..job.count {
             let accepted = options.as_ref().map_err(Refusal::clone).and_then(|options| {
-                self.with_state(|state, cx| state.submit(cx, &caller(&job.user), options))
+                let gate = self.scenario.gate.as_ref();
+                let passed = gate
+                    .map(|gate| gate.pass(&self.state, self.now, job, options, (nth, copy)))
+                    .transpose()?;
+                self.with_state(|state, cx| {
+                    state.submit(cx, &caller(&job.user), passed.as_ref().unwrap_or(options))
+                })
             });
             let id = accepted.as_ref().ok().map(|accepted| accepted.id);
             names().for_each(|name| {

@@ -1,13 +1,16 @@
 //! A scenario: a lab's rules, with jobs, actions and what is expected of them.
 
 use super::expect::{ActionExpect, JobExpect};
+use super::policy::Gate;
 use super::tables::ScenarioFile;
 use crate::cluster::Hardware;
 use crate::command::Action;
 use crate::config::{Config, ConfigError, File, NORMAL_QOS, Source, Zone};
 use crate::job::{ArraySpec, Dependency, JobOptions};
+use crate::policy::CaseResult;
 use crate::prelude::*;
 use crate::units::{Span, Time};
+use alloc::rc::Rc;
 
 /// What a result calls the scenario when it cites a line, wherever the text came from.
 pub const SCENARIO_NAME: &str = "scenario";
@@ -20,6 +23,9 @@ pub struct Scenario {
     pub(super) config: Config,
     pub(super) jobs: Arc<[SimJob]>,
     pub(super) actions: Arc<[SimAction]>,
+    pub(super) gate: Option<Rc<Gate>>,
+    /// What came of its `[[cases]]`.
+    pub(super) cases: Vec<CaseResult>,
     /// Its jobs come from a record of the past, made under rules that need not be these.
     pub(super) recorded: bool,
     /// For a lab's own history, what its real nodes have.
@@ -37,6 +43,8 @@ pub(super) struct SimJob {
     /// One for all its copies and tasks, or one for each.
     pub work: Vec<Work>,
     pub count: u32,
+    /// A policy sees it without a script.
+    pub interactive: bool,
     pub options: JobOptions,
     pub dependency: Option<Dependency<String>>,
     /// With where it is written.
@@ -116,7 +124,12 @@ impl Scenario {
         if config.nodes.is_empty() {
             config.nodes = self.config.nodes.clone();
         }
-        Ok(Scenario { config: equipped(config, self.machines.as_ref())?, ..self.clone() })
+        Ok(Scenario {
+            gate: Gate::new(&config, rules)?,
+            cases: Vec::new(),
+            config: equipped(config, self.machines.as_ref())?,
+            ..self.clone()
+        })
     }
 
     /// The options that a job is submitted with. A recorded job does without an account, partition

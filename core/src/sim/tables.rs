@@ -4,6 +4,7 @@ use toml::Spanned;
 
 use super::expect::{ActionExpect, JobExpect};
 use super::lesson::LessonTable;
+use super::policy::Gate;
 use super::scenario::{MOST_JOBS, Scenario, SimAction, SimJob, When, Work};
 use crate::command::Action;
 use crate::config::value::{Lapse, OneOrMany, Text, WithUnit, given};
@@ -12,15 +13,17 @@ use crate::hostlist::Hosts;
 use crate::job::{
     ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, JobOptions, JobRef, Warning,
 };
+use crate::policy::{CaseTable, Cases};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time, TimeLimit, Vram};
 use crate::words::{counted, suggestion, worded_enum};
 
-pub(super) type ScenarioFile = File<Vec<Spanned<JobTable>>, Vec<Spanned<ActionTable>>, LessonTable>;
+pub(super) type ScenarioFile =
+    File<Vec<Spanned<JobTable>>, Vec<Spanned<ActionTable>>, LessonTable, Vec<Spanned<CaseTable>>>;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a job, as a [[jobs]] table")]
-pub(super) struct JobTable {
+pub(crate) struct JobTable {
     id: Option<u32>,
     name: Option<String>,
     user: Option<String>,
@@ -28,6 +31,7 @@ pub(super) struct JobTable {
     runs: Option<OneOrMany<WithUnit>>,
     exit_code: Option<OneOrMany<u8>>,
     count: Option<u32>,
+    interactive: Option<bool>,
     gpus: Option<Text<Gpus>>,
     gpus_per_node: Option<Text<Gpus>>,
     vram: Option<Text<Vram>>,
@@ -139,9 +143,18 @@ impl ScenarioFile {
                 table.into_inner().action(source, &names).map_err(|why| source.error(at, why))
             });
         let actions = actions.collect::<Result<_, _>>()?;
+        let (gate, first_case) =
+            (Gate::new(&config, source)?, self.cases.as_ref().map(Spanned::span));
+        let cases = match (&gate, first_case) {
+            (Some(gate), Some(_)) => gate.check(&Cases::new(config.clone(), self.cases, source)?),
+            (None, Some(at)) => return Err(source.error(at, "[[cases]] need a script in [policy]")),
+            _ => Vec::new(),
+        };
         let scenario = Scenario {
             title: self.title,
             config,
+            gate,
+            cases,
             jobs: jobs.into(),
             actions,
             recorded: false,
@@ -158,10 +171,10 @@ impl JobTable {
         self.name.as_deref().unwrap_or("job")
     }
 
-    fn job(self, source: &Source, names: &BTreeSet<String>) -> Result<SimJob, String> {
+    fn job(mut self, source: &Source, names: &BTreeSet<String>) -> Result<SimJob, String> {
         let (name, count) = (self.name().to_owned(), self.count.unwrap_or(1));
         let work = self.work()?;
-        let dependency = given(self.dependency);
+        let dependency = given(self.dependency.take());
         dependency
             .iter()
             .flat_map(|all| &all.conditions)
@@ -176,39 +189,64 @@ impl JobTable {
             work,
             count,
             dependency,
-            expect: self.expect.map(|expect| placed(source, expect)),
-            options: JobOptions {
-                name: Some(name),
-                gpus: given(self.gpus),
-                gpus_per_node: given(self.gpus_per_node),
-                vram: given(self.vram),
-                share: self.share == Some(true),
-                exclusive: self.exclusive == Some(true),
-                nodelist: given(self.nodelist).map(|hosts| hosts.0),
-                exclude: given(self.exclude).map(|hosts| hosts.0),
-                comment: None,
-                throttle: None,
-                slurm: None,
-                gpu_type: self.gpu_type,
-                constraint: given(self.constraint),
-                gres: given(self.gres),
-                cpus: self.cpus,
-                mem: given(self.mem),
-                mem_per_gpu: given(self.mem_per_gpu),
-                nodes: self.nodes,
-                time: given(self.time),
-                account: self.account,
-                partition: self.partition.map(|names| names.0.join(",")),
-                qos: self.qos,
-                array: given(self.array),
-                dependency: None,
-                begin: given(self.begin),
-                hold: self.hold == Some(true),
-                immediate: self.immediate == Some(true),
-                no_requeue: self.no_requeue == Some(true),
-                signal: given(self.signal),
-            },
+            expect: self.expect.take().map(|expect| placed(source, expect)),
+            interactive: self.interactive == Some(true),
+            options: JobOptions { name: Some(name), ..self.options() },
         })
+    }
+
+    /// The options of a case's job, and whether it is a batch job. An empty `name` gives it none.
+    pub(crate) fn for_case(self, name: &str) -> Result<(JobOptions, bool), String> {
+        let is_scheduled = self.id.is_some()
+            || self.at.is_some()
+            || self.runs.is_some()
+            || self.exit_code.is_some()
+            || self.count.is_some();
+        if is_scheduled || self.user.is_some() || self.expect.is_some() {
+            return Err(
+                "a case's job has only job options; `user` and `expect` stand beside it".into()
+            );
+        }
+        let dependency =
+            self.dependency.as_ref().map(|named| named.0.to_string().parse()).transpose()?;
+        let (name, is_batch) = (
+            self.name.clone().or((!name.is_empty()).then(|| name.into())),
+            self.interactive != Some(true),
+        );
+        Ok((JobOptions { name, dependency, ..self.options() }, is_batch))
+    }
+
+    /// All but the name and the dependency.
+    fn options(self) -> JobOptions {
+        JobOptions {
+            gpus: given(self.gpus),
+            gpus_per_node: given(self.gpus_per_node),
+            vram: given(self.vram),
+            share: self.share == Some(true),
+            exclusive: self.exclusive == Some(true),
+            nodelist: given(self.nodelist).map(|hosts| hosts.0),
+            exclude: given(self.exclude).map(|hosts| hosts.0),
+
+            gpu_type: self.gpu_type,
+            constraint: given(self.constraint),
+            gres: given(self.gres),
+            cpus: self.cpus,
+            mem: given(self.mem),
+            mem_per_gpu: given(self.mem_per_gpu),
+            nodes: self.nodes,
+            time: given(self.time),
+            account: self.account,
+            partition: self.partition.map(|names| names.0.join(",")),
+            qos: self.qos,
+            array: given(self.array),
+
+            begin: given(self.begin),
+            hold: self.hold == Some(true),
+            immediate: self.immediate == Some(true),
+            no_requeue: self.no_requeue == Some(true),
+            signal: given(self.signal),
+            ..JobOptions::default()
+        }
     }
 
     fn work(&self) -> Result<Vec<Work>, String> {

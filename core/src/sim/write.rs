@@ -61,6 +61,7 @@ pub(super) fn write_job(to: &mut String, job: &SimJob, options: &JobOptions) {
         ("qos", text(options.qos.as_ref())),
         ("at", text(Some(job.at - Time(0)))),
         ("count", bare(Some(job.count).filter(|&count| count > 1))),
+        ("interactive", bare(job.interactive.then_some(true))),
         ("array", text(options.array.as_ref())),
         ("nodes", bare(options.nodes)),
         ("gpus", bare(options.gpus.as_ref().map(|gpus| gpus.count))),

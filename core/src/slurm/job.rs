@@ -86,7 +86,16 @@ impl SlurmJob {
         {
             Some(nodes) => nodes..=nodes,
             None => {
-                1..=self.tasks.or(options.gpus.as_ref().map(|gpus| gpus.count)).unwrap_or(1).max(1)
+                let most = self
+                    .remark("max-nodes")
+                    .and_then(|count| count.parse().ok())
+                    .unwrap_or(u32::MAX);
+                1..=self
+                    .tasks
+                    .or(options.gpus.as_ref().map(|gpus| gpus.count))
+                    .unwrap_or(1)
+                    .min(most)
+                    .max(1)
             }
         }
     }

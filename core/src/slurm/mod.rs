@@ -32,7 +32,13 @@ impl Fault {
 
     /// Rota's reason, and then the line that Slurm's clients may look for.
     pub fn because(self, reason: impl Display) -> Fault {
-        Fault { lines: [vec![format!("error: {reason}")], self.lines].concat(), ..self }
+        let lines = reason
+            .to_string()
+            .split('\n')
+            .map(|line| format!("error: {line}"))
+            .chain(self.lines)
+            .collect();
+        Fault { lines, ..self }
     }
 }
 

@@ -48,7 +48,7 @@ pub struct State {
     changed_machines: BTreeSet<Name>,
     track_records: BTreeMap<Name, suspicion::TrackRecord>,
     readings: BTreeMap<(RunId, Name), Reading>,
-    zone: Zone,
+    pub(crate) zone: Zone,
     effects: Vec<Effect>,
 }
 

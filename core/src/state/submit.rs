@@ -1,6 +1,6 @@
 //! Taking in a job.
 
-use super::{Context, State};
+use super::{Context, MemoryArchive, State};
 use crate::command::{Accepted, Caller, Rank};
 use crate::config::NORMAL_QOS;
 use crate::explain::Why;
@@ -8,6 +8,7 @@ use crate::job::{ArraySpec, Given, Hold, Job, JobOptions, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::pass;
+use crate::units::Time;
 use crate::words::printable;
 
 const LONGEST_NAME: usize = 256;
@@ -27,29 +28,7 @@ impl State {
                 "a new array's throttle is part of --array, as in 0-99%4".into(),
             ));
         }
-        let spec_of = |options: &JobOptions| {
-            Ok(Spec {
-                user: caller.user.clone(),
-                name: job_name(options.name.as_deref().unwrap_or("job"))?,
-                account: self.config.accounts.default_of(&caller.user),
-                partitions: Arc::default(),
-                qos: NORMAL_QOS.into(),
-                request: Arc::new(options.request(&self.config.defaults)?),
-                dependency: self
-                    .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
-                requeueable: !options.no_requeue,
-                warning: options.signal,
-                given: Given::default().and(options),
-                from_untrusted: !caller.trusted && self.config.admins.contains(&caller.user),
-                comment: options.comment.as_deref().map(|text| printable(text).into()),
-                slurm: options.slurm.clone().map(Arc::new),
-                passed_over: Arc::default(),
-            })
-        };
-        let ((spec, mut notes), id) = (
-            self.spelled_out(options, |options| self.admit(cx.now, spec_of(options)?, options))?,
-            self.counters.next_id,
-        );
+        let ((spec, mut notes), id) = (self.admitted(cx, caller, options)?, self.counters.next_id);
         let job = Job {
             id,
             count: 1,
@@ -61,8 +40,12 @@ impl State {
             placed: cx.now,
             status: Status::Pending,
             hold: options.hold.then(|| Hold {
-                by: caller.user.clone(),
-                rank: Rank::User,
+                by: if options.held_by_policy {
+                    "the submit policy".into()
+                } else {
+                    caller.user.clone()
+                },
+                rank: if options.held_by_policy { Rank::Admin } else { Rank::User },
                 until: None,
                 beneath: None,
             }),
@@ -86,6 +69,69 @@ impl State {
             notes.extend(self.enqueue(cx, job, options));
         }
         Ok(Accepted { id, notes })
+    }
+
+    fn admitted(
+        &self,
+        cx: Context,
+        caller: &Caller,
+        options: &JobOptions,
+    ) -> Result<(Arc<Spec>, Vec<String>), Refusal> {
+        self.spelled_out(options, |options| {
+            self.admit(cx.now, self.new_spec(cx, caller, options)?, options)
+        })
+    }
+
+    fn new_spec(
+        &self,
+        cx: Context,
+        caller: &Caller,
+        options: &JobOptions,
+    ) -> Result<Spec, Refusal> {
+        Ok(Spec {
+            user: caller.user.clone(),
+            name: job_name(options.name.as_deref().unwrap_or("job"))?,
+            account: self.config.accounts.default_of(&caller.user),
+            partitions: Arc::default(),
+            qos: NORMAL_QOS.into(),
+            request: Arc::new(options.request(&self.config.defaults)?),
+            dependency: self
+                .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
+            requeueable: !options.no_requeue,
+            warning: options.signal,
+            given: Given::default().and(options),
+            from_untrusted: !caller.trusted && self.config.admins.contains(&caller.user),
+            comment: options.comment.as_deref().map(|text| printable(text).into()),
+            slurm: options.slurm.clone().map(Arc::new),
+            passed_over: Arc::default(),
+        })
+    }
+
+    /// How many cards the job would get, where tasks or whole nodes decide that. If the rules refuse its
+    /// account, partition or QOS, a policy may be about to mend those.
+    pub(crate) fn gpus_if_admitted(
+        &self,
+        now: Time,
+        user: &Name,
+        options: &JobOptions,
+    ) -> Option<u32> {
+        let (cx, caller) = (
+            Context { now, archive: &MemoryArchive::default() },
+            Caller::local(user.clone(), false),
+        );
+        let given = JobOptions { dependency: None, ..options.clone() };
+        let plain = || JobOptions {
+            account: None,
+            partition: None,
+            qos: None,
+            time: None,
+            ..given.clone()
+        };
+        let (spec, _) = self
+            .admitted(cx, &caller, &given)
+            .or_else(|_| self.admitted(cx, &caller, &plain()))
+            .ok()?;
+        Some(spec.request.gpus)
     }
 
     /// What would become of a job, as its record after a pass, and why it would wait. Nothing is changed.

@@ -42,7 +42,7 @@ fn mistakes_are_named_with_their_line() {
             "nodes.n.simulated = true\nowners = [{ account = 'default', node = 'n', gpus = [0] }]",
             "line 2: there is no card n:0",
         ),
-        ("[[jobs]]", "belong in a scenario"),
+        ("[[jobs]]", "belong in a file for"),
     ] {
         let error = Config::read(&Source::new("rota.toml", text))
             .and_then(|config| config.check_nodes(&[]))

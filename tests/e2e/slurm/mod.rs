@@ -28,7 +28,7 @@ fn shell(lab: &Lab, uid: Option<u32>, line: &str) -> Command {
     command
 }
 
-fn sh(lab: &Lab, line: &str) -> Output {
+pub fn sh(lab: &Lab, line: &str) -> Output {
     Output::of(&mut shell(lab, None, line))
 }
 

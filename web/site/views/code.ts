@@ -1,17 +1,20 @@
-// CodeMirror, set up for TOML with one fault marked at its line.
+// CodeMirror, set up for TOML or Lua with one fault marked at its line.
 import { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
 import { StreamLanguage, syntaxHighlighting } from "@codemirror/language";
+import { lua } from "@codemirror/legacy-modes/mode/lua";
 import { toml } from "@codemirror/legacy-modes/mode/toml";
 import { Annotation, StateEffect, StateField } from "@codemirror/state";
 import { Decoration, type DecorationSet, EditorView, keymap, lineNumbers } from "@codemirror/view";
 import { classHighlighter } from "@lezer/highlight";
 
 // The stock mode loses its place at a heading with brackets inside, as `[nodes."ws[1-2]"]`.
-const language = StreamLanguage.define({
+const tomlLanguage = StreamLanguage.define({
   ...toml,
   token: (stream, state) =>
     stream.sol() && stream.match(/^\[[\w.-]+".*"\]/) ? "atom" : toml.token(stream, state),
 });
+
+export type Language = "toml" | "lua";
 
 const fromPage = Annotation.define<boolean>();
 const setFault = StateEffect.define<DecorationSet>();
@@ -26,12 +29,12 @@ const fault = StateField.define<DecorationSet>({
 export class Code {
   private readonly view: EditorView;
 
-  constructor(parent: HTMLElement, label: string, typed: () => void) {
+  constructor(parent: HTMLElement, label: string, typed: () => void, language: Language) {
     const extensions = [
       lineNumbers(),
       history(),
       keymap.of([...defaultKeymap, ...historyKeymap]),
-      language,
+      language === "lua" ? StreamLanguage.define(lua) : tomlLanguage,
       syntaxHighlighting(classHighlighter),
       fault,
       EditorView.lineWrapping,

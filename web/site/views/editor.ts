@@ -1,9 +1,9 @@
-// A TOML text that runs as it is typed. The editor itself is fetched when it is first opened.
+// A text that runs as it is typed. The editor itself is fetched when it is first opened.
 import { disclosure, h } from "../dom";
 import { Failure, Stopped } from "../engine";
 import { type State, watch } from "../store";
 import { attempt, describe } from "../tasks";
-import type { Code } from "./code";
+import type { Code, Language } from "./code";
 
 const TYPING_PAUSE_MS = 350;
 
@@ -12,7 +12,8 @@ export function editor(
   keys: (keyof State)[],
   read: () => string,
   apply: (text: string) => Promise<void>,
-): HTMLElement {
+  language: Language = "toml",
+): HTMLDetailsElement {
   const host = h("div", { class: "editor" });
   const verdict = h("p", { class: "outcome bad", role: "status" });
   const element = disclosure(title, verdict, host);
@@ -50,7 +51,7 @@ export function editor(
     mark(null);
   };
   const load = async () => {
-    code = new (await import("./code")).Code(host, title, typed);
+    code = new (await import("./code")).Code(host, title, typed, language);
   };
   element.addEventListener("toggle", async () => {
     if (!code) loading ??= attempt("The editor did not load.", load);

@@ -13,6 +13,7 @@ import { inspector } from "./inspector";
 import { jobTable } from "./jobs";
 import { lessonPanel } from "./lesson";
 import { player } from "./player";
+import { policyPanel } from "./policy";
 import { queue } from "./queue";
 import { results } from "./results";
 import { settings } from "./settings";
@@ -97,6 +98,7 @@ export function stage(welcome: string): HTMLElement {
     "div",
     { class: "stack work" },
     toolbar(),
+    policyPanel(),
     board,
     results(downloads()),
     jobTable(),

@@ -83,7 +83,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     let lesson = arguments
         .lesson
         .as_deref()
-        .map(|file| anyhow::Ok(Lesson::read(&source_of(file)?)?))
+        .map(|file| anyhow::Ok(Lesson::read(&crate::policy::equipped(source_of(file)?, None))?))
         .transpose()?;
     workload.notes.iter().for_each(|text| note!("rota: {}", printable(text)));
     if let Some((file, text)) = arguments.save.as_deref().zip(workload.text) {
@@ -154,11 +154,11 @@ impl Arguments {
     }
 }
 
-fn source_of(file: &Path) -> Result<Source> {
+pub(super) fn source_of(file: &Path) -> Result<Source> {
     Ok(Source::new(&file.display().to_string(), &text_file::read(file)?))
 }
 
-fn write(file: &Path, text: &str) -> Result<()> {
+pub(super) fn write(file: &Path, text: &str) -> Result<()> {
     std::fs::write(file, text)
         .map_err(|error| anyhow!("cannot write {}: {}", file.display(), sys::reason(&error)))
 }

@@ -60,7 +60,7 @@ fn rules_in(file: &Path) -> Result<String> {
 
 fn with_settings(mut rules: Source, arguments: &Arguments) -> Result<Source> {
     arguments.set.iter().try_for_each(|assignment| rules.set(assignment))?;
-    Ok(rules)
+    Ok(crate::policy::equipped(rules, arguments.scenario.as_deref()))
 }
 
 fn scenario(arguments: &Arguments, text: String) -> Result<Workload> {
@@ -130,7 +130,8 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     records.retain(|_, job| Some(job.submit) >= arguments.since);
     let running = records.values().filter(|job| !job.state().is_final()).count();
     let views = records.values().flat_map(Job::singles).map(|job| JobView::new(&job, None));
-    let rules = Source::new("the present rules", &present);
+    let mut rules = Source::new("the present rules", &present);
+    rules.skips_policy = true;
     let jobs = core::Workload::of_history("This lab's history", clock::wall_time(), views)
         .map_err(Error::msg)?;
     let core::Trace { mut scenario, mut notes, .. } =
@@ -155,9 +156,16 @@ fn history(arguments: &Arguments) -> Result<Workload> {
                     file.display()
                 )
             }));
-            Some(Source::new(&file.display().to_string(), &text))
+            let mut proposed = Source::new(&file.display().to_string(), &text);
+            proposed.skips_policy = policy_in(&present) == policy_in(&text);
+            Some(proposed)
         }
-        None => (!arguments.set.is_empty()).then(|| rules.clone()),
+        None => (!arguments.set.is_empty()).then(|| {
+            let mut proposed = rules.clone();
+            proposed.skips_policy =
+                !arguments.set.iter().any(|setting| setting.starts_with("policy."));
+            proposed
+        }),
     };
     let other = proposed
         .map(|rules| anyhow::Ok(scenario.under(&with_settings(rules, arguments)?)?))
@@ -169,6 +177,13 @@ fn history(arguments: &Arguments) -> Result<Workload> {
             .map(|text| format!("under the proposed rules, {text}")),
     );
     Ok(Workload { scenario, rules, other, dropped: None, notes, text: None })
+}
+
+/// The jobs have been through the present script, so it is not applied again.
+fn policy_in(rules: &str) -> Option<[Option<String>; 2]> {
+    let document = plain_lines(rules).parse::<toml_edit::DocumentMut>().ok()?;
+    let policy = document.get("policy")?;
+    Some(["script", "source"].map(|key| Some(policy.get(key)?.as_str()?.into())))
 }
 
 /// The tables of one file that another lacks. Nodes are kept if it names none.

@@ -146,6 +146,7 @@ fn refused(job: &str, topic: Option<Topic>) -> u8 {
         Some(Topic::Account | Topic::PartitionAccess) => {
             "Invalid account or account/partition combination specified"
         }
+        Some(Topic::Policy(code)) => rota_core::internal::policy::code_words(code),
         Some(Topic::Qos) => "Invalid qos specification",
         Some(Topic::Dependency) => "Job dependency problem",
         Some(Topic::Hardware | Topic::Memory | Topic::Feature | Topic::Gres | Topic::Node) => {

@@ -32,18 +32,16 @@ impl Allocation {
             std::path::Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned()
         });
         options.name = options.name.or(program);
-        if given.has("test-only") {
-            return submission::rehearse(client, given.door, options).map(|_| None);
-        }
+
         let mode = if given.has("no-shell") { Mode::Batch } else { Mode::Attached };
         let mut command = submission::command_line(given, None, words.clone(), mode)?;
         command.output = (mode == Mode::Batch).then(|| "/dev/null".into());
-        let id = submission::send(
-            client,
-            given,
-            options,
-            Payload { command, script: None, environment: submission::environment(given) },
-        )?;
+        let payload =
+            Payload { command, script: None, environment: submission::environment(given) };
+        if given.has("test-only") {
+            return submission::rehearse(client, given.door, options, payload).map(|_| None);
+        }
+        let id = submission::send(client, given, options, payload)?;
         let (watcher, news) = (client.clone(), session.events.clone());
         std::thread::spawn(move || {
             let tell = |update| {

@@ -200,6 +200,7 @@ fn submission(
         at: time(first.submit),
         work,
         count: 1,
+        interactive: false,
         options,
         dependency: (singleton || !conditions.is_empty()).then_some(Dependency {
             conditions,

@@ -136,6 +136,8 @@ impl Workload {
             .and_then(|(config, _)| equipped(config, machines.as_ref()))
             .map_err(|error| error.to_string())?;
         let scenario = Scenario {
+            gate: super::policy::Gate::new(&config, &rules).map_err(|error| error.to_string())?,
+            cases: Vec::new(),
             title: Some(name),
             config,
             jobs: jobs.into(),

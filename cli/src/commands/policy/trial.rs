@@ -1,0 +1,220 @@
+//! `rota policy try`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Error, Result};
+use clap::{Args, Parser};
+use rota_core::internal::policy::{
+    Cases, Manner, Origin, Question, Ruling, SlurmCommand, code_name, shown,
+};
+use rota_core::internal::{JobOptions, Name, OnError, Role, Source, printable};
+use serde_json::{Value, json};
+
+use crate::commands::options::JobArguments;
+use crate::commands::{Json, sim::source_of, usage_error};
+use crate::instance::Instance;
+use crate::payload::{CommandLine, Mode};
+use crate::policy::{self, Workers};
+use crate::sys::{self, clock, inherited::Inherited};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A script with slurm_job_submit and slurm_job_modify
+    script: PathBuf,
+    /// Who submits [default: you]
+    #[arg(short, long)]
+    user: Option<String>,
+    /// The lab's partitions, cards and policy settings [default: this instance's rota.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// As from `rota run`: the job has no script
+    #[arg(long)]
+    interactive: bool,
+    /// Try this update of the job instead, as '--time 2d'
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    update: Option<String>,
+    #[command(flatten)]
+    format: Json,
+    /// The options of `rota submit`; or sbatch, srun or salloc with theirs
+    #[arg(last = true, value_name = "JOB OPTIONS")]
+    words: Vec<String>,
+}
+
+#[derive(Parser)]
+#[command(name = "rota policy try SCRIPT --", no_binary_name = true)]
+struct OwnOptions {
+    #[command(flatten)]
+    job: JobArguments,
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+struct Pretended {
+    options: JobOptions,
+    origin: Origin,
+    argv: Vec<String>,
+    script: Option<String>,
+}
+
+pub fn main(arguments: Arguments) -> Result<bool> {
+    let file = arguments
+        .config
+        .clone()
+        .or(Instance::find().ok().map(|instance| instance.config).filter(|file| file.exists()));
+    let mut rules = file.as_deref().map_or(Ok(Source::default()), source_of)?;
+    if Cases::read(&rules)?.config.nodes.is_empty() && arguments.update.is_some() {
+        rules.overlay("", super::test::ANY_NODE);
+    }
+    let (cases, workers) = (Cases::read(&rules)?, Workers::default());
+    let policy = super::with_script(&cases.config.policy, &arguments.script, &workers)?;
+    let (mut state, now) = (cases.idle_lab(), clock::wall_time());
+    state.set_zone(clock::zone(now));
+    let user: Name =
+        arguments.user.clone().unwrap_or_else(|| sys::user_name(sys::own_uid())).into();
+    let (uid, gid) = nix::unistd::User::from_name(&user)
+        .ok()
+        .flatten()
+        .map_or((1000, 1000), |user| (user.uid.into(), user.gid.into()));
+    let Pretended { mut options, origin, argv, script } = job(&arguments, (&user, uid, gid))?;
+    let mut question = state.made_up_question(&policy, now, &origin, &options);
+    (question.argv, question.script) = (argv, script.or(question.script));
+    question.environment = policy::variables(
+        &std::env::vars_os().filter(|_| policy::has_variables(&options)).collect(),
+    )
+    .into();
+    if let Some(line) = &arguments.update {
+        let words = shlex::split(line).context("a quote in --update is not closed")?;
+        let update = *OwnOptions::parse_from(words).job.into_options(JobOptions::default());
+        question =
+            state.made_up_update(question, &origin, &options, &update).map_err(Error::msg)?;
+        options = update;
+    }
+    let ruling = policy.decide(&workers, Role::Main, &question, &options, Manner::Rehearsal).ruling;
+    match arguments.format.json {
+        true => crate::render::print_json(&as_json(&question, &ruling))?,
+        false => print(&question, &ruling, policy.rules.on_error)?,
+    }
+    Ok(ruling.verdict() == "accepted")
+}
+
+/// Options that are not Rota's are tried as those of `sbatch`.
+fn job(
+    Arguments { words, interactive, .. }: &Arguments,
+    who: (&Name, u32, u32),
+) -> Result<Pretended> {
+    let mut command = CommandLine {
+        words: Vec::new(),
+        folder: std::env::current_dir()?.into(),
+        output: None,
+        errors: None,
+        input: None,
+        appends: false,
+        mode: if *interactive { Mode::Attached } else { Mode::Batch },
+        inherited: Inherited::current(),
+    };
+    let read = |path: Option<&str>| {
+        path.map(|path| sys::text_file::read(path.as_ref()).map_err(|why| why.to_string()))
+            .transpose()
+    };
+    let is_slurms =
+        words.first().is_some_and(|word| ["sbatch", "srun", "salloc"].contains(&&**word));
+    let OwnOptions { mut job, command: rest } =
+        match (OwnOptions::try_parse_from(words), SlurmCommand::read(words, read)) {
+            (Ok(own), _) if !is_slurms => own,
+            (_, Ok(slurm)) => {
+                command.words = slurm.operands.iter().map(Into::into).collect();
+                let origin = slurm.origin(policy::origin(
+                    who,
+                    &sys::host_name(),
+                    Some(&command),
+                    &slurm.options,
+                ));
+                return Ok(Pretended {
+                    origin,
+                    argv: policy::arguments(&command, &slurm.options),
+                    options: slurm.options,
+                    script: slurm.script,
+                });
+            }
+            (Err(error), _) if !is_slurms => error.exit(),
+            (_, Err(why)) => usage_error("policy", &why),
+        };
+    command.words = rest.into_iter().map(Into::into).collect();
+    command.output = job.output.take().map(Into::into);
+    command.folder = job
+        .chdir
+        .take()
+        .map_or(Ok(command.folder), |folder| std::path::absolute(folder).map(Into::into))?;
+    let script = command
+        .words
+        .first()
+        .and_then(|path| crate::commands::submit::read_script(path.as_ref()).ok().flatten());
+    let scripts = script
+        .as_deref()
+        .map(crate::commands::submit::directives_in)
+        .transpose()?
+        .map(|(_, options)| options);
+    let mut options = *job.into_options(scripts.unwrap_or_default());
+    let name = if command.words.is_empty() {
+        "job".into()
+    } else {
+        crate::commands::submit::default_name(&command.words)
+    };
+    options.name.get_or_insert(name);
+    Ok(Pretended {
+        origin: policy::origin(who, &sys::host_name(), Some(&command), &options),
+        argv: policy::arguments(&command, &options),
+        script: (!interactive).then(|| policy::script_text(&command, script.as_deref())),
+        options,
+    })
+}
+
+/// Each field and variable with its value before and after.
+fn changes(question: &Question, ruling: &Ruling) -> BTreeMap<String, [Value; 2]> {
+    let before = |field: &String| {
+        if field == "script" {
+            question.script.clone().into()
+        } else {
+            question.job.get(field).cloned().unwrap_or_default()
+        }
+    };
+    let fields =
+        ruling.changes.iter().map(|(field, new)| (field.clone(), [before(field), new.clone()]));
+    let variables = ruling.environment.iter().map(|(name, new)| {
+        (
+            format!("environment.{name}"),
+            [question.environment.get(name).cloned().into(), new.clone()],
+        )
+    });
+    fields.chain(variables).collect()
+}
+
+fn as_json(question: &Question, ruling: &Ruling) -> Value {
+    let changes: BTreeMap<_, _> = changes(question, ruling)
+        .into_iter()
+        .map(|(field, [from, to])| (field, json!({ "from": from, "to": to })))
+        .collect();
+    json!({
+        "verdict": ruling.verdict(), "code": ruling.code, "error": ruling.error, "messages": ruling.messages,
+        "log": ruling.log, "changes": changes, "submitted": question.job,
+    })
+}
+
+fn print(question: &Question, ruling: &Ruling, on_error: OnError) -> Result<()> {
+    match (&ruling.error, ruling.code) {
+        (Some(why), _) => say!("error, so a server would {on_error} the job\n  {why}"),
+        (None, 0) => say!("accepted"),
+        (None, code) => say!("refused ({})", code_name(code)),
+    }
+    for (label, lines) in [("message", &ruling.messages), ("log", &ruling.log)] {
+        for line in lines {
+            say!("  {label:<9}{line}");
+        }
+    }
+    for (field, [from, to]) in changes(question, ruling) {
+        let place = ruling.places.get(&field).map_or(String::new(), |place| format!("  ({place})"));
+        say!("  {:<9}{}: {} -> {}{place}", "change", printable(&field), shown(&from), shown(&to));
+    }
+    Ok(())
+}

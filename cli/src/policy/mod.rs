@@ -1,0 +1,188 @@
+//! Running submit policies, each call in a worker process: whatever a script does, it can be killed.
+
+mod files;
+mod reach;
+pub mod worker;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdin, ChildStdout, Stdio};
+use std::rc::Rc;
+use std::sync::{Mutex, PoisonError};
+
+use rota_core::internal::policy::{Call, Origin, PolicyHost, Program, Ruling};
+use rota_core::internal::slurm::Door;
+use rota_core::internal::{JobOptions, Name, SCENARIO_NAME, Source};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::payload::{CommandLine, Environment, Mode};
+use crate::sys;
+
+/// A worker keeps every program that it has seen.
+const MOST_PROGRAMS: usize = 8;
+
+#[derive(Default)]
+pub struct Workers {
+    idle: Mutex<Vec<Worker>>,
+    /// The file that a [`Source`] calls [`SCENARIO_NAME`].
+    scenario: Option<PathBuf>,
+}
+
+struct Worker {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    programs: BTreeSet<String>,
+}
+
+/// The rules, with what it takes to run their `[policy]`.
+pub fn equipped(mut rules: Source, scenario: Option<&Path>) -> Source {
+    rules.policy_host =
+        Some(Rc::new(Workers { scenario: scenario.map(Into::into), ..Workers::default() }));
+    rules
+}
+
+impl PolicyHost for Workers {
+    fn read(&self, beside: &str, path: &str) -> Result<Program, String> {
+        let beside =
+            self.scenario.as_deref().filter(|_| beside == SCENARIO_NAME).unwrap_or(beside.as_ref());
+        files::read(&beside.parent().unwrap_or("".as_ref()).join(path))
+            .map_err(|why| format!("{why:#}"))
+    }
+
+    fn run(&self, call: &Call) -> Ruling {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = std::iter::from_fn(|| idle().pop())
+            .find_map(|mut worker| matches!(worker.child.try_wait(), Ok(None)).then_some(worker));
+        let mut worker = match kept.map_or_else(Worker::start, Ok) {
+            Ok(worker) => worker,
+            Err(error) => {
+                return Ruling::failed(format!(
+                    "cannot start a process for it: {}",
+                    sys::reason(&error)
+                ));
+            }
+        };
+        let Some(ruling) = worker.ask(call) else {
+            return Ruling::failed(worker.cause_of_death(call));
+        };
+        // After an error it may hold much memory, or a command that hangs.
+        if ruling.error.is_none() && worker.programs.len() < MOST_PROGRAMS {
+            idle().push(worker);
+        }
+        ruling
+    }
+}
+
+impl Worker {
+    fn start() -> io::Result<Worker> {
+        let mut command = sys::this_program();
+        command.arg(worker::ARGUMENT).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.stderr(Stdio::null()).spawn()?;
+        let (input, output) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Worker { child, input, output: BufReader::new(output), programs: BTreeSet::new() })
+    }
+
+    /// It ends itself if the call takes too long.
+    fn ask(&mut self, call: &Call) -> Option<Ruling> {
+        let request = call.to_json(self.programs.insert(call.script.id.clone())) + "\n";
+        self.input.write_all(request.as_bytes()).ok()?;
+        let mut answer = Vec::new();
+        self.output.read_until(b'\n', &mut answer).ok()?;
+        answer.ends_with(b"\n").then(|| Ruling::from_json(&answer))
+    }
+
+    fn cause_of_death(&mut self, call: &Call) -> String {
+        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        let (main, limits) = (&call.script.program.main, call.rules.limits);
+        match self.child.wait().ok().and_then(|status| status.signal()) {
+            Some(libc::SIGALRM) => format!(
+                "{main}: one call to Lua's library ran for more than {}ms (policy.time)",
+                limits.millis
+            ),
+            Some(libc::SIGABRT) => format!(
+                "{main}: one call to Lua's library took far more than {}M of memory (policy.memory)",
+                limits.memory_mib
+            ),
+            _ => format!("{main}: the process that ran it died"),
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // Once it has been waited for, its id could be another's.
+        if let Ok(None) = self.child.try_wait() {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
+        }
+    }
+}
+
+fn text(word: &OsString) -> String {
+    word.to_string_lossy().into_owned()
+}
+
+/// `srun`, `salloc` and `rota run` are not.
+pub fn is_batch(command: &CommandLine, options: &JobOptions) -> bool {
+    command.mode == Mode::Batch && has_variables(options)
+}
+
+/// A script that has no file has no arguments.
+pub fn arguments(command: &CommandLine, options: &JobOptions) -> Vec<String> {
+    let mut words: Vec<String> =
+        command.words.iter().map(text).filter(|word| word != crate::slurm::NO_FILE).collect();
+    let door = options.slurm.as_ref().map_or(Door::Submit, |slurm| slurm.door);
+    words.truncate(door.arguments(words.len()));
+    words
+        .first_mut()
+        .filter(|_| door == Door::Sbatch)
+        .into_iter()
+        .for_each(|path| *path = text(&Path::new(&command.folder).join(&path).into()));
+    words
+}
+
+pub fn origin(
+    (user, uid, gid): (&Name, u32, u32),
+    host: &str,
+    command: Option<&CommandLine>,
+    options: &JobOptions,
+) -> Origin {
+    let is_batch = command.is_some_and(|command| is_batch(command, options));
+    let file = |pick: fn(&CommandLine) -> &Option<OsString>| {
+        let name = pick(command?)
+            .as_ref()
+            .filter(|name| !crate::slurm::USUAL_OUTPUTS.iter().any(|usual| name == usual))?;
+        Some(text(&Path::new(&command?.folder).join(name).into()))
+    };
+    Origin {
+        user: user.clone(),
+        uid,
+        gid,
+        host: host.into(),
+        argc: command.map_or(0, |command| arguments(command, options).len()),
+        folder: command.map(|command| text(&command.folder)),
+        output: file(|command| &command.output),
+        errors: file(|command| &command.errors),
+        input: file(|command| &command.input).or(is_batch.then(|| "/dev/null".into())),
+    }
+}
+
+/// A batch job that is a command gets the script that `sbatch --wrap` would make.
+pub fn script_text(command: &CommandLine, script: Option<&[u8]>) -> String {
+    let wrapped = || format!("#!/bin/sh\n{}\n", crate::render::shell_words(&command.words));
+    script.map_or_else(wrapped, |bytes| String::from_utf8_lossy(bytes).into_owned())
+}
+
+/// As in Slurm, a script sees none of those of `srun` and `salloc`.
+pub fn has_variables(options: &JobOptions) -> bool {
+    options.slurm.as_ref().is_none_or(|slurm| !matches!(slurm.door, Door::Srun | Door::Salloc))
+}
+
+pub fn variables(environment: &Environment) -> BTreeMap<String, String> {
+    environment.iter().map(|(name, value)| (text(name), text(value))).collect()
+}

@@ -1,0 +1,350 @@
+//! Submissions, updates and `--test-only`: each goes to the submit policy, and then to the scheduler.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use rota_core::internal::policy::{Decision, Fields, Manner, Question, Ruling};
+use rota_core::internal::{Accepted, Job, JobOptions, JobRef, Role, printable};
+
+use super::connection::{Peer, Replies};
+use super::engine::{Engine, Turn};
+use super::policy::decide;
+use crate::payload::{Payload, Submission};
+use crate::policy;
+use crate::store::{Amendments, Asked};
+use crate::wire::{Reply, SubmitKey};
+
+const MOST_UNLIKE_TASKS: usize = 16;
+
+pub enum Petition {
+    Submit(SubmitKey, Payload),
+    Try(Payload),
+    Update(JobRef),
+}
+
+pub struct Hearing {
+    pub peer: Peer,
+    pub options: JobOptions,
+    pub petition: Petition,
+    pub replies: Replies,
+}
+
+impl Engine {
+    /// An error is the store's. A refusal is a reply.
+    pub(super) fn hear(&mut self, hearing: Hearing, turn: &mut Turn) -> Result<()> {
+        if let Some(lane) = self.gate.lanes.get_mut(&hearing.peer.caller.user) {
+            lane.push_back(hearing);
+            return Ok(());
+        }
+        if self.answers_repeat(&hearing, turn)? {
+            return Ok(());
+        }
+        let (role, questions) = match self.questions(&hearing) {
+            Ok(asked) => asked,
+            Err(why) => {
+                turn.replies.push((hearing.replies, Reply::refusal(&why)));
+                return Ok(());
+            }
+        };
+        if !self.gate.policy.scripts.contains_key(&role) {
+            let decision =
+                Decision { ruling: Ruling::default(), outcome: Ok(hearing.options.clone()) };
+            return self.conclude(hearing, questions, decision, turn);
+        }
+        let manner = if matches!(hearing.petition, Petition::Try(_)) {
+            Manner::Rehearsal
+        } else {
+            Manner::Live
+        };
+        self.gate.lanes.insert(hearing.peer.caller.user.clone(), VecDeque::new());
+        self.gate.aside(
+            (self.inbox.clone(), false),
+            move |policy, workers| {
+                (
+                    decide(policy, workers, role, &questions, &hearing.options, manner),
+                    hearing,
+                    questions,
+                )
+            },
+            |engine, turn, (decision, hearing, questions)| {
+                engine.resume(hearing, questions, decision, turn)
+            },
+        );
+        Ok(())
+    }
+
+    fn resume(
+        &mut self,
+        hearing: Hearing,
+        questions: Vec<Question>,
+        decision: Decision,
+        turn: &mut Turn,
+    ) -> Result<()> {
+        let user = hearing.peer.caller.user.clone();
+        let mut lane = self.gate.lanes.remove(&user).unwrap_or_default();
+        // Two updates that each pass must not add up to what the script would refuse.
+        let is_stale = |job| {
+            !self.records(job).is_ok_and(|now| {
+                now.iter()
+                    .map(|job| Some(self.record_of(job)))
+                    .eq(questions.iter().map(|question| question.record.clone()))
+            })
+        };
+        match hearing.petition {
+            _ if hearing.replies.is_closed() => {}
+            Petition::Update(job) if is_stale(job) => lane.push_front(hearing),
+            _ => self.conclude(hearing, questions, decision, turn)?,
+        }
+        while !self.gate.lanes.contains_key(&user)
+            && let Some(next) = lane.pop_front()
+        {
+            if !next.replies.is_closed() {
+                self.hear(next, turn)?;
+            }
+        }
+        self.gate.lanes.entry(user).and_modify(|later| later.append(&mut lane));
+        Ok(())
+    }
+
+    fn record_of(&self, job: &Job) -> Fields {
+        let submission = self.store.submission(job.origin()).ok();
+        let mut record = self.state.job_record(job, self.uid_of(job));
+        record.extend(submission.map(|submission| {
+            ("work_dir".into(), submission.command.folder.to_string_lossy().into())
+        }));
+        record
+    }
+
+    fn answers_repeat(&self, hearing: &Hearing, turn: &mut Turn) -> Result<bool> {
+        let Petition::Submit(key, _) = &hearing.petition else { return Ok(false) };
+        let earlier = self.store.submitted(&hearing.peer.caller.user, key)?;
+        turn.replies.extend(earlier.map(|id| {
+            (hearing.replies.clone(), Reply::Accepted(Accepted { id, notes: Vec::new() }))
+        }));
+        Ok(earlier.is_some())
+    }
+
+    pub(super) fn uid_of(&self, job: &Job) -> u32 {
+        self.store.submission(job.origin()).map_or(u32::MAX, |submission| submission.uid)
+    }
+
+    /// One for each kind of task that has not ended.
+    fn records(&self, wanted: JobRef) -> Result<Vec<Job>> {
+        let mut jobs: Vec<Job> = Vec::new();
+        for job in
+            self.state.find(self.cx(), wanted)?.into_iter().filter(|job| !job.state().is_final())
+        {
+            if jobs.iter().all(|other| (&other.spec, other.state()) != (&job.spec, job.state())) {
+                ensure!(
+                    jobs.len() < MOST_UNLIKE_TASKS,
+                    "the array's tasks differ too much for the submit policy; update them one by one"
+                );
+                jobs.push(job);
+            }
+        }
+        Ok(jobs)
+    }
+
+    fn questions(
+        &mut self,
+        Hearing { peer, options, petition, .. }: &Hearing,
+    ) -> Result<(Role, Vec<Question>)> {
+        let (policy, config, now) = (&self.gate.policy, self.state.config(), self.now);
+        let (who, host) =
+            ((&peer.caller.user, peer.uid, peer.gid), peer.node.as_ref().unwrap_or(&self.own_name));
+        let lab = (!policy.scripts.is_empty()).then(|| {
+            self.state.lab_facts(|word| policy.mentions(word), now, |job| self.uid_of(job))
+        });
+        let blank = Question {
+            uid: peer.uid,
+            now: now.secs(),
+            lab: Arc::new(lab.unwrap_or_default()),
+            ..Question::default()
+        };
+        match petition {
+            Petition::Submit(_, payload) | Petition::Try(payload) => {
+                let (command, is_batch) =
+                    (&payload.command, policy::is_batch(&payload.command, options));
+                if let Petition::Submit(..) = petition {
+                    payload.check()?;
+                    self.store.space.check(payload.size() as u64)?;
+                }
+                let question = Question {
+                    job: policy::origin(who, host, Some(command), options).submission(
+                        &self.state,
+                        options,
+                        now,
+                    ),
+                    is_batch,
+                    argv: policy::arguments(command, options),
+                    script: (is_batch && policy.mentions("script"))
+                        .then(|| policy::script_text(command, payload.script.as_deref())),
+                    environment: if policy.mentions("environment") && policy::has_variables(options)
+                    {
+                        policy::variables(&payload.environment).into()
+                    } else {
+                        Arc::default()
+                    },
+                    ..blank
+                };
+                Ok((policy.role_for(config, who.0, options.account.as_deref()), vec![question]))
+            }
+            Petition::Update(_) if policy.scripts.is_empty() => Ok((Role::Main, Vec::new())),
+            &Petition::Update(wanted) => {
+                let first = self.state.representative(self.cx(), wanted)?;
+                self.state.require_owner(&peer.caller, &first, "change")?;
+                let origin = policy::origin(who, host, None, options);
+                let each = self.records(wanted)?.into_iter().map(|job| Question {
+                    job: origin.update(config, &job, options, now),
+                    record: Some(self.record_of(&job)),
+                    ..blank.clone()
+                });
+                Ok((
+                    policy.role_for(config, &first.spec.user, Some(&first.spec.account)),
+                    each.collect(),
+                ))
+            }
+        }
+    }
+
+    fn conclude(
+        &mut self,
+        hearing: Hearing,
+        questions: Vec<Question>,
+        decision: Decision,
+        turn: &mut Turn,
+    ) -> Result<()> {
+        let (Hearing { peer, options: given, petition, replies }, ruling) =
+            (hearing, decision.ruling.clone());
+        let outcome = if self.state.is_admin(&peer.caller) {
+            decision.outcome_with_line()
+        } else {
+            decision.outcome
+        };
+        let (user, is_real) = (&peer.caller.user, !matches!(petition, Petition::Try(_)));
+        let mut subject = format!("a submission of {user}");
+        let mut reply = match petition {
+            Petition::Submit(key, payload) => {
+                let fields = serde_json::to_string(&questions[0].job)?;
+                let asked = Asked {
+                    time: self.now,
+                    fields,
+                    door: given.slurm.as_ref().map(|slurm| slurm.door),
+                };
+                let accepted = self.submit(
+                    &peer,
+                    &key,
+                    (outcome.map_err(Into::into), &ruling),
+                    payload,
+                    asked,
+                )?;
+                subject = accepted
+                    .as_ref()
+                    .map_or(subject, |accepted| format!("job {} of {user}", accepted.id));
+                accepted.map(Reply::Accepted)
+            }
+            Petition::Update(job) => {
+                subject = format!("an update of job {job} by {user}");
+                outcome
+                    .map_or_else(
+                        |why| Ok(Err(why.into())),
+                        |options| self.update(&peer, job, &options),
+                    )?
+                    .map(Reply::Accepted)
+            }
+            Petition::Try(_) => {
+                let tried = outcome
+                    .and_then(|options| self.state.try_submit(self.cx(), &peer.caller, &options));
+                tried
+                    .map(|(job, why)| Reply::Tried { job: job.into(), why, notes: Vec::new() })
+                    .map_err(Into::into)
+            }
+        };
+        if let Ok(Reply::Accepted(Accepted { notes, .. }) | Reply::Tried { notes, .. }) = &mut reply
+        {
+            notes.splice(..0, ruling.messages.iter().cloned());
+        }
+        // Otherwise the user would be refused for options that they never gave.
+        if ruling.verdict() == "accepted" && !ruling.changes.is_empty() {
+            reply = reply.map_err(|why| {
+                why.context(format!("the submit policy has it {}, and then", ruling.summary()))
+            });
+        }
+        turn.replies.push((replies, reply.unwrap_or_else(|why| Reply::refusal(&why))));
+        if is_real {
+            self.record_ruling(&subject, &ruling)?;
+            self.ask_shadow(subject, questions, given, ruling);
+        }
+        Ok(())
+    }
+
+    /// The outer error is the store's, the inner one a refusal.
+    fn submit(
+        &mut self,
+        peer: &Peer,
+        key: &SubmitKey,
+        (options, ruling): (Result<JobOptions>, &Ruling),
+        payload: Payload,
+        asked: Asked,
+    ) -> Result<Result<Accepted>> {
+        let (from, command) = (peer.node.clone(), payload.command.clone());
+        let mut submission =
+            Submission { from, uid: peer.uid, gid: peer.gid, name: String::new(), command };
+        let options = match options {
+            Ok(options) => options,
+            Err(why) => {
+                return self.store.put_refused(submission, payload, asked).map(|()| Err(why));
+            }
+        };
+        let accepted = self.with_state(|state, cx| state.submit(cx, &peer.caller, &options));
+        if let Ok(Accepted { id, .. }) = accepted {
+            submission.name = printable(options.name.as_deref().unwrap_or_default());
+            let amendments =
+                amend(&mut submission, ruling, policy::is_batch(&payload.command, &options));
+            self.store.put_payload(id, submission, payload, asked, amendments)?;
+            self.store.note_submitted(&peer.caller.user, key, id)?;
+        }
+        Ok(accepted.map_err(Into::into))
+    }
+
+    fn update(
+        &mut self,
+        peer: &Peer,
+        job: JobRef,
+        options: &JobOptions,
+    ) -> Result<Result<Accepted>> {
+        let updated = self.store.space.check(0).and_then(|()| {
+            let before = self.state.representative(self.cx(), job)?;
+            Ok((self.with_state(|state, cx| state.update(cx, &peer.caller, job, options))?, before))
+        });
+        updated.iter().try_for_each(|(_, before)| self.audit_update(&peer.caller, job, before))?;
+        Ok(updated.map(|(accepted, _)| accepted))
+    }
+}
+
+/// Applies the changes that the scheduler never sees.
+fn amend(
+    Submission { command, .. }: &mut Submission,
+    ruling: &Ruling,
+    is_batch: bool,
+) -> Amendments {
+    let text = |value: &serde_json::Value| value.as_str().map(String::from);
+    let changed = |field: &str| ruling.changes.get(field).map(text);
+    command.folder = changed("work_dir").flatten().map_or(command.folder.clone(), Into::into);
+    for (field, file) in [
+        ("std_out", &mut command.output),
+        ("std_err", &mut command.errors),
+        ("std_in", &mut command.input),
+    ] {
+        *file =
+            changed(field).filter(|_| is_batch).map_or(file.take(), |path| path.map(Into::into));
+    }
+    let variables = ruling.environment.iter().map(|(name, value)| {
+        (name.clone(), text(value).or((!value.is_null()).then(|| value.to_string())))
+    });
+    Amendments {
+        script: changed("script").flatten().filter(|_| is_batch),
+        variables: variables.collect(),
+    }
+}

@@ -1,0 +1,137 @@
+//! What is kept for submit policies: the scripts that last loaded, and each submission as it was
+//! before any script saw it.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use anyhow::{Context, Result};
+use rota_core::internal::policy::{Policy, Program};
+use rota_core::internal::slurm::Door;
+use rota_core::internal::{JobId, Record, Role, Time};
+use serde::{Deserialize, Serialize};
+
+use super::payloads::{Blob, Manifest, blob_key};
+use super::{Store, keys, numbered};
+use crate::payload::{CommandLine, Payload, Submission};
+use crate::wire::tls::Digest;
+
+/// A refusal makes no job, so no limit on jobs bounds these.
+const MOST_REFUSED: u64 = 10_000;
+const LARGEST_REFUSED: usize = 32 << 10;
+const PAGE_RECORDS: usize = 500;
+const PAGE_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Programs(pub BTreeMap<Role, Program>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asked {
+    pub time: Time,
+    /// `job_desc`, as JSON.
+    pub fields: String,
+    pub door: Option<Door>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Past {
+    /// `None` if a policy refused it.
+    pub job: Option<JobId>,
+    pub asked: Asked,
+    pub command: CommandLine,
+    pub environment: Digest,
+    pub script: Option<Digest>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PastPage {
+    pub submissions: Vec<Past>,
+    pub blobs: BTreeMap<Digest, Blob>,
+    pub next: Option<Vec<u8>>,
+}
+
+impl Record for Programs {
+    const VERSION: u8 = 1;
+}
+
+impl From<&Policy> for Programs {
+    fn from(policy: &Policy) -> Programs {
+        Programs(
+            policy.scripts.iter().map(|(&role, script)| (role, script.program.clone())).collect(),
+        )
+    }
+}
+
+impl Store {
+    pub fn programs(&self) -> Result<Programs> {
+        Ok(self.read(&[keys::POLICY])?.unwrap_or_default())
+    }
+
+    pub fn put_programs(&mut self, programs: &Programs) -> Result<()> {
+        if self.programs()? == *programs {
+            Ok(())
+        } else {
+            self.kv.put(&[keys::POLICY], &programs.encode())
+        }
+    }
+
+    pub fn put_refused(
+        &mut self,
+        submission: Submission,
+        payload: Payload,
+        asked: Asked,
+    ) -> Result<()> {
+        if payload.size() + asked.fields.len() > LARGEST_REFUSED {
+            return Ok(());
+        }
+        self.meta.refusals += 1;
+        let key = numbered(keys::REFUSED, self.meta.refusals % MOST_REFUSED);
+        self.remove_manifest(&key)?;
+        self.put_manifest(&key, submission, payload, asked, Default::default())
+    }
+
+    pub fn forget_refused(&mut self, before: Time) -> Result<()> {
+        let all = self.kv.range(vec![keys::REFUSED]..vec![keys::REFUSED + 1]);
+        let all = all.map(|entry| {
+            entry.and_then(|(key, bytes)| Ok((key, Manifest::decode(&bytes)?.asked.time)))
+        });
+        let all: Vec<_> = all.collect::<Result<_>>()?;
+        all.iter()
+            .filter(|(_, time)| *time < before)
+            .try_for_each(|(key, _)| self.remove_manifest(key))
+    }
+
+    pub fn past_page(&self, after: Vec<u8>) -> Result<PastPage> {
+        let after = after.clamp(vec![keys::MANIFEST], vec![keys::REFUSED, u8::MAX]);
+        let (mut page, mut bytes) = (PastPage::default(), 0);
+        for entry in
+            self.kv.range((Bound::Excluded(after), Bound::Excluded(vec![keys::REFUSED + 1])))
+        {
+            let (key, value) = entry?;
+            let Manifest { submission, environment, script, asked, .. } = Manifest::decode(&value)?;
+            bytes += value.len();
+            for hash in script.iter().chain([&environment]) {
+                if !page.blobs.contains_key(hash) {
+                    let blob = self
+                        .kv
+                        .get(&blob_key(keys::BLOB, hash))?
+                        .context("a script or environment is missing")?;
+                    bytes += blob.len();
+                    page.blobs.insert(*hash, Blob::decode(&blob)?);
+                }
+            }
+            let job = (key[0] == keys::MANIFEST)
+                .then_some(JobId(u64::from_be_bytes(key[1..].try_into()?)));
+            page.submissions.push(Past {
+                job,
+                asked,
+                command: submission.command,
+                environment,
+                script,
+            });
+            if page.submissions.len() == PAGE_RECORDS || bytes > PAGE_BYTES {
+                return Ok(PastPage { next: Some(key.to_vec()), ..page });
+            }
+        }
+        Ok(page)
+    }
+}

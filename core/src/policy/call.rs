@@ -1,0 +1,270 @@
+//! What passes to and from the interpreter, as JSON.
+
+use serde_json::Value;
+
+use super::{Fields, LabFacts, codes, shown};
+use crate::config::{Allow, PolicyLimits, PolicyRules};
+use crate::prelude::*;
+use crate::words::{listed, printable};
+
+/// These are shown only to a script that has the word somewhere in its files.
+const COSTLY: [&str; 4] = ["script", "environment", "cards", "slurm.jobs"];
+
+pub trait PolicyHost {
+    /// A script with the Lua files beside it. `path` is relative to the file `beside`.
+    fn read(&self, beside: &str, path: &str) -> Result<Program, String>;
+
+    fn run(&self, call: &Call) -> Ruling;
+}
+
+/// A script and the files that it may require, as they were when it was loaded.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    pub main: String,
+    pub files: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Script {
+    pub program: Program,
+    /// Differs with the files.
+    pub id: String,
+    mentioned: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry<'a> {
+    /// Load it, and look for both functions.
+    Check,
+    Judge,
+    /// Give the lines that hold code.
+    Lines,
+    /// Name the tests in this file, or run one.
+    List(&'a str),
+    Test(&'a str, &'a str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    Live,
+    /// What it writes to files is dropped.
+    Rehearsal,
+    /// As `Rehearsal`, and the lines that it reaches are noted.
+    Covering,
+}
+
+/// A submission or an update, as a script is to see it.
+#[derive(Clone, Debug, Default)]
+pub struct Question {
+    pub uid: u32,
+    pub job: Fields,
+    /// For an update, the job as it is.
+    pub record: Option<Fields>,
+    pub is_batch: bool,
+    pub argv: Vec<String>,
+    pub script: Option<String>,
+    pub environment: Arc<BTreeMap<String, String>>,
+    /// In seconds since 1970.
+    pub now: u64,
+    pub lab: Arc<LabFacts>,
+    pub answers: Answers,
+}
+
+/// What a test has `io` and `os` find. `false` is a file that is missing, or a command that fails.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answers {
+    pub files: Fields,
+    pub commands: Fields,
+    pub env: Fields,
+}
+
+pub struct Call<'a> {
+    pub rules: &'a PolicyRules,
+    pub script: &'a Script,
+    pub entry: Entry<'a>,
+    pub question: &'a Question,
+    pub manner: Manner,
+}
+
+/// What a script did.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ruling {
+    pub code: i64,
+    /// An error or an overrun, after its file and line.
+    pub error: Option<String>,
+    pub messages: Vec<String>,
+    pub log: Vec<String>,
+    /// Null is a field or variable that it unset.
+    pub changes: Fields,
+    pub environment: Fields,
+    /// Where it last set each field.
+    pub places: BTreeMap<String, String>,
+    pub lines: BTreeMap<String, BTreeSet<u32>>,
+    pub tests: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    program: &'a str,
+    files: Option<&'a BTreeMap<String, String>>,
+    limits: PolicyLimits,
+    allow: &'a Allow,
+    writes: bool,
+    coverage: bool,
+    call: Arguments<'a>,
+}
+
+#[derive(Serialize)]
+struct Arguments<'a> {
+    entry: &'a str,
+    main: &'a str,
+    tests: Option<&'a str>,
+    test: Option<&'a str>,
+    codes: &'a str,
+    uid: u32,
+    now: u64,
+    zone: i64,
+    cluster: &'a str,
+    job: &'a Fields,
+    record: Option<&'a Fields>,
+    argv: Option<&'a [String]>,
+    partitions: &'a Fields,
+    script: Option<&'a str>,
+    environment: Option<&'a BTreeMap<String, String>>,
+    cards: Option<&'a [Value]>,
+    jobs: Option<&'a [Fields]>,
+    answers: Option<&'a Answers>,
+}
+
+impl Script {
+    pub fn new(program: Program, rules: &PolicyRules) -> Script {
+        let texts = || program.files.iter().flat_map(|(name, text)| [name, text]);
+        let bytes = texts().flat_map(|text| text.bytes().chain([0]));
+        let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+        });
+        // Code that it reads from the host could name anything.
+        let is_named =
+            |word: &&str| !rules.allow.read.is_empty() || texts().any(|text| text.contains(word));
+        Script {
+            id: format!("{hash:x}"),
+            mentioned: COSTLY.into_iter().filter(is_named).collect(),
+            program,
+        }
+    }
+
+    pub fn mentions(&self, word: &str) -> bool {
+        self.mentioned.contains(&word)
+    }
+}
+
+impl Call<'_> {
+    /// An interpreter needs a script's files only once.
+    pub fn to_json(&self, with_files: bool) -> String {
+        let (script, question, lab) = (self.script, self.question, &self.question.lab);
+        let (entry, tests, test) = match self.entry {
+            Entry::Check => ("check", None, None),
+            Entry::Judge => ("judge", None, None),
+            Entry::Lines => ("lines", None, None),
+            Entry::List(file) => ("list", Some(file), None),
+            Entry::Test(file, name) => ("test", Some(file), Some(name)),
+        };
+        let request = Request {
+            program: &script.id,
+            files: with_files.then_some(&script.program.files),
+            limits: self.rules.limits,
+            allow: &self.rules.allow,
+            writes: self.manner == Manner::Live,
+            coverage: self.manner == Manner::Covering,
+            call: Arguments {
+                entry,
+                main: &script.program.main,
+                tests,
+                test,
+                codes: codes::TABLE,
+                uid: question.uid,
+                now: question.now,
+                zone: lab.zone,
+                cluster: &lab.name,
+                job: &question.job,
+                record: question.record.as_ref(),
+                argv: Some(&question.argv[..]).filter(|words| !words.is_empty()),
+                partitions: &lab.partitions,
+                script: question.script.as_deref().filter(|_| script.mentions("script")),
+                environment: script.mentions("environment").then_some(&*question.environment),
+                cards: script.mentions("cards").then_some(&lab.cards[..]),
+                jobs: script.mentions("slurm.jobs").then_some(&lab.jobs[..]),
+                answers: Some(&question.answers).filter(|&answers| *answers != Answers::default()),
+            },
+        };
+        serde_json::to_string(&request).expect("a call is plain data")
+    }
+}
+
+impl Ruling {
+    pub fn failed(why: impl Display) -> Ruling {
+        Ruling { error: Some(why.to_string()), ..Ruling::default() }
+    }
+
+    pub fn from_json(text: &[u8]) -> Ruling {
+        serde_json::from_slice(text)
+            .unwrap_or_else(|why| Ruling::failed(format!("its answer makes no sense: {why}")))
+    }
+
+    /// Fit to print, and with no changes unless it accepts.
+    pub(super) fn tidied(mut self) -> Ruling {
+        for texts in [&mut self.messages, &mut self.log] {
+            *texts = texts
+                .iter()
+                .flat_map(|text| text.lines())
+                .map(|line| printable(&line.replace('\t', " ")))
+                .collect();
+        }
+        self.error = self.error.map(|why| printable(&why.replace(['\n', '\t'], " ")));
+        let is_accepted = self.code == 0 && self.error.is_none();
+        for changes in [&mut self.changes, &mut self.environment] {
+            changes.retain(|_, _| is_accepted);
+            changes
+                .values_mut()
+                .filter(|value| **value == false)
+                .for_each(|value| *value = Value::Null);
+        }
+        self
+    }
+
+    /// `accepted`, `refused` or `error`.
+    pub fn verdict(&self) -> &'static str {
+        match (&self.error, self.code) {
+            (Some(_), _) => "error",
+            (None, 0) => "accepted",
+            _ => "refused",
+        }
+    }
+
+    /// Whether the job fares the same. Wording does not count.
+    pub fn agrees_with(&self, other: &Ruling) -> bool {
+        (self.verdict(), &self.changes, &self.environment)
+            == (other.verdict(), &other.changes, &other.environment)
+    }
+
+    /// `accepted with time_limit = 60`, or `refused: give a time limit`.
+    pub fn summary(&self) -> String {
+        let variables = self.environment.keys().map(|name| format!("a new ${name}"));
+        let changes = listed(
+            self.changes
+                .iter()
+                .map(|(name, value)| format!("{name} = {}", shown(value)))
+                .chain(variables),
+        );
+        match (&self.error, self.code) {
+            (Some(why), _) => format!("error: {why}"),
+            (None, 0) if changes.is_empty() => "accepted as it is".into(),
+            (None, 0) => format!("accepted with {changes}"),
+            (None, code) if self.messages.is_empty() => {
+                format!("refused ({})", codes::name_of(code))
+            }
+            _ => format!("refused: {}", self.messages.join(" ")),
+        }
+    }
+}

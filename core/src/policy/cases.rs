@@ -1,0 +1,185 @@
+//! `[[cases]]`: who submits what, and what the policy should make of it.
+
+use serde::de::IgnoredAny;
+use toml::Spanned;
+
+use super::expect::Expect;
+use super::{Answers, Fields, Manner, Origin, Policy, PolicyHost, Question, SlurmCommand};
+use crate::config::value::Text;
+use crate::config::{Config, ConfigError, File, Source};
+use crate::job::JobOptions;
+use crate::prelude::*;
+use crate::sim::JobTable;
+use crate::state::State;
+use crate::units::Time;
+
+/// A file's rules and cases.
+#[derive(Clone, Debug)]
+pub struct Cases {
+    pub config: Config,
+    all: Vec<Case>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct CaseResult {
+    pub name: String,
+    pub place: String,
+    /// Each way in which it is not as expected.
+    pub differences: Vec<String>,
+    #[serde(skip)]
+    pub lines: BTreeMap<String, BTreeSet<u32>>,
+}
+
+#[derive(Clone, Debug)]
+struct Case {
+    name: String,
+    place: String,
+    origin: Origin,
+    options: JobOptions,
+    update: Option<JobOptions>,
+    script: Option<String>,
+    environment: BTreeMap<String, String>,
+    now: Time,
+    answers: Answers,
+    expect: Expect,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a case, as a [[cases]] table")]
+pub(crate) struct CaseTable {
+    name: String,
+    user: Option<String>,
+    uid: Option<u32>,
+    job: Option<JobTable>,
+    slurm: Option<String>,
+    update: Option<JobTable>,
+    script: Option<String>,
+    #[serde(default)]
+    environment: BTreeMap<String, String>,
+    now: Option<Text<jiff::civil::DateTime>>,
+    #[serde(default)]
+    files: Fields,
+    #[serde(default)]
+    commands: Fields,
+    #[serde(default)]
+    env: Fields,
+    expect: Expect,
+}
+
+impl Cases {
+    pub fn read(source: &Source) -> Result<Cases, ConfigError> {
+        let mut file: File<IgnoredAny, IgnoredAny, IgnoredAny, Vec<Spanned<CaseTable>>> =
+            source.read()?;
+        Cases::new(file.config(source, true)?, file.cases.take(), source)
+    }
+
+    pub(crate) fn new(
+        config: Config,
+        tables: Option<Spanned<Vec<Spanned<CaseTable>>>>,
+        source: &Source,
+    ) -> Result<Cases, ConfigError> {
+        let each = tables.into_iter().flat_map(Spanned::into_inner).map(|table| {
+            let at = table.span();
+            table.into_inner().case(source.place(at.clone())).map_err(|why| source.error(at, why))
+        });
+        Ok(Cases { config, all: each.collect::<Result<_, _>>()? })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn has_updates(&self) -> bool {
+        self.all.iter().any(|case| case.update.is_some())
+    }
+
+    /// The lab, with every node up and nothing running.
+    pub fn idle_lab(&self) -> State {
+        let mut state = State::new(self.config.clone());
+        state.set_zone(crate::config::Zone { offset: 0, change: None });
+        state.all_nodes_up();
+        state
+    }
+
+    pub fn run(&self, policy: &Policy, host: &dyn PolicyHost, manner: Manner) -> Vec<CaseResult> {
+        let state = self.idle_lab();
+        let each = self.all.iter().map(|case| {
+            let (differences, lines) = match case.question(&state, policy) {
+                Ok(question) => {
+                    let role = policy.role_for(
+                        &self.config,
+                        &case.origin.user,
+                        case.options.account.as_deref(),
+                    );
+                    let decision = policy.decide(
+                        host,
+                        role,
+                        &question,
+                        case.update.as_ref().unwrap_or(&case.options),
+                        manner,
+                    );
+                    (case.expect.differences(&question, &decision), decision.ruling.lines)
+                }
+                Err(why) => (vec![why], BTreeMap::new()),
+            };
+            CaseResult { name: case.name.clone(), place: case.place.clone(), differences, lines }
+        });
+        each.collect()
+    }
+}
+
+impl CaseTable {
+    fn case(self, place: String) -> Result<Case, String> {
+        let user = self.user.as_deref().unwrap_or("user").into();
+        let (options, mut origin, script) = match (self.job, &self.slurm) {
+            (Some(_), Some(_)) => return Err("a case has `job` or `slurm`, not both".into()),
+            (_, Some(line)) => {
+                let words = shlex::split(line).ok_or("a quote in `slurm` is not closed")?;
+                let command = SlurmCommand::read(&words, |_| Ok(self.script.clone()))?;
+                (
+                    command.options.clone(),
+                    command.origin(Origin::made_up(&user, command.is_batch())),
+                    command.script,
+                )
+            }
+            (job, None) => {
+                let (options, is_batch) = job.unwrap_or_default().for_case("job")?;
+                (options, Origin::made_up(&user, is_batch), self.script)
+            }
+        };
+
+        origin.uid = self.uid.unwrap_or(origin.uid);
+        let stamp = self
+            .now
+            .map(|now| jiff::tz::Offset::UTC.to_timestamp(now.0).map_err(|why| why.to_string()))
+            .transpose()?;
+        Ok(Case {
+            name: self.name,
+            place,
+            origin,
+            options,
+            update: self
+                .update
+                .map(|table| table.for_case("").map(|(options, _)| options))
+                .transpose()?,
+            script,
+            environment: self.environment,
+            now: Time(stamp.map_or(0, |stamp| stamp.as_millisecond().max(0) as u64)),
+            answers: Answers { files: self.files, commands: self.commands, env: self.env },
+            expect: self.expect,
+        })
+    }
+}
+
+impl Case {
+    fn question(&self, state: &State, policy: &Policy) -> Result<Question, String> {
+        let mut question = state.made_up_question(policy, self.now, &self.origin, &self.options);
+        question.script = self.script.clone().or(question.script);
+        (question.environment, question.answers) =
+            (self.environment.clone().into(), self.answers.clone());
+        match &self.update {
+            Some(update) => state.made_up_update(question, &self.origin, &self.options, update),
+            None => Ok(question),
+        }
+    }
+}

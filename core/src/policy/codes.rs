@@ -1,0 +1,56 @@
+//! The error codes that a script may return: Slurm's names and numbers, and what its clients print.
+
+use crate::prelude::*;
+
+pub(super) const ERROR: i64 = -1;
+
+/// The Lua runtime reads this too.
+pub(super) const TABLE: &str = "
+INVALID_PARTITION_NAME 2000 Invalid partition name specified
+ACCESS_DENIED 2002 Access/permission denied
+INVALID_NODE_COUNT 2006 Node count specification invalid
+JOB_MISSING_SIZE_SPECIFICATION 2008 Job size specification needs to be provided
+USER_ID_MISSING 2010 Invalid user id
+PATHNAME_TOO_LONG 2012 Pathname of a file, directory or other parameter too long
+BAD_TASK_COUNT 2025 Task count specification invalid
+INVALID_FEATURE 2029 Invalid feature specification
+NOT_SUPPORTED 2036 Requested operation not supported on this system
+INVALID_TASK_MEMORY 2044 Memory required by task is not available
+INVALID_ACCOUNT 2045 Invalid account or account/partition combination specified
+INVALID_LICENSES 2048 Invalid license specification
+ACCOUNTING_POLICY 2050 Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)
+INVALID_TIME_LIMIT 2051 Requested time limit is invalid (missing or exceeds some limit)
+RESERVATION_INVALID 2053 Requested reservation is invalid
+INVALID_QOS 2066 Invalid qos specification
+INVALID_CPU_COUNT 2069 CPU count specification invalid
+INVALID_GRES 2072 Invalid generic resource (gres) specification
+MISSING_TIME_LIMIT 8000 Time limit specification required, but not provided";
+
+fn rows() -> impl Iterator<Item = (&'static str, i64, &'static str)> {
+    TABLE.lines().filter_map(|line| {
+        let mut parts = line.splitn(3, ' ');
+        Some((parts.next()?, parts.next()?.parse().ok()?, parts.next()?))
+    })
+}
+
+pub fn words_for(code: i64) -> &'static str {
+    rows().find(|row| row.1 == code).map_or("Unspecified error", |row| row.2)
+}
+
+pub fn name_of(code: i64) -> String {
+    match (code, rows().find(|row| row.1 == code)) {
+        (_, Some((name, ..))) => format!("ESLURM_{name}"),
+        (0, _) => "SUCCESS".into(),
+        (ERROR, _) => "ERROR".into(),
+        _ => code.to_string(),
+    }
+}
+
+/// A number, or a name with or without its prefixes.
+pub(super) fn parse(text: &str) -> Option<i64> {
+    match text.trim_start_matches("slurm.").trim_start_matches("ESLURM_") {
+        "SUCCESS" => Some(0),
+        "ERROR" | "FAILURE" => Some(ERROR),
+        name => name.parse().ok().or(rows().find(|row| row.0 == name).map(|row| row.1)),
+    }
+}

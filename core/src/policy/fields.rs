@@ -1,0 +1,218 @@
+//! A job's options as the fields of Slurm's `job_desc`. What was not given is left out, and the
+//! runtime reads that as nil or `NO_VAL`.
+
+use serde_json::Value;
+
+use super::gpus;
+use crate::config::Config;
+use crate::hostlist::compress;
+use crate::job::{Begin, Job, JobOptions};
+use crate::prelude::*;
+use crate::slurm::{Door, SlurmJob};
+use crate::state::State;
+use crate::units::{Span, Time};
+use crate::words::printable;
+
+pub type Fields = serde_json::Map<String, Value>;
+
+pub(super) const INFINITE: u64 = u32::MAX as u64;
+
+/// From bit 0 of `mail_type` up.
+pub(super) const MAIL_BITS: [&str; 11] = [
+    "BEGIN",
+    "END",
+    "FAIL",
+    "REQUEUE",
+    "TIME_LIMIT",
+    "TIME_LIMIT_90",
+    "TIME_LIMIT_80",
+    "TIME_LIMIT_50",
+    "STAGE_OUT",
+    "ARRAY_TASKS",
+    "INVALID_DEPEND",
+];
+
+/// What a submission has besides its options.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub user: Name,
+    pub uid: u32,
+    pub gid: u32,
+    pub host: String,
+    pub argc: usize,
+    pub folder: Option<String>,
+    pub output: Option<String>,
+    pub errors: Option<String>,
+    pub input: Option<String>,
+}
+
+/// A value as Lua would write it.
+pub fn shown(value: &Value) -> String {
+    const LONGEST: usize = 120;
+    let text = if value.is_null() { "nil".into() } else { printable(&value.to_string()) };
+    if text.chars().count() > LONGEST {
+        text.chars().take(LONGEST).chain("...".chars()).collect()
+    } else {
+        text
+    }
+}
+
+pub(super) fn minutes(limit: Option<Span>) -> u64 {
+    limit.map_or(INFINITE, |span| span.0.div_ceil(60_000))
+}
+
+pub(super) fn gather<const N: usize>(entries: [(&str, Value); N]) -> Fields {
+    entries
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.into(), value))
+        .collect()
+}
+
+/// Unless the job came through Slurm's commands.
+pub(super) fn is_own(options: &JobOptions) -> bool {
+    options.slurm.as_ref().is_none_or(|slurm| slurm.door == Door::Submit)
+}
+
+impl Origin {
+    /// For a simulation or a test.
+    pub fn made_up(user: &Name, is_batch: bool) -> Origin {
+        let uid = if &**user == "root" { 0 } else { 1000 };
+        let (folder, input) = (Some(format!("/home/{user}")), is_batch.then(|| "/dev/null".into()));
+        Origin {
+            user: user.clone(),
+            uid,
+            gid: uid,
+            host: "localhost".into(),
+            folder,
+            input,
+            ..Origin::default()
+        }
+    }
+
+    pub fn submission(&self, state: &State, options: &JobOptions, now: Time) -> Fields {
+        let (config, mut fields) = (state.config(), self.common(state.config(), options, now));
+        let plain = SlurmJob::new(Door::Submit);
+        let slurm = options.slurm.as_ref().unwrap_or(&plain);
+        let nodes = options.nodes.or(options.nodelist.as_ref().map(|_| 1));
+        let tasks = slurm
+            .tasks
+            .or(slurm.tasks_per_node.map(|each| each.saturating_mul(nodes.unwrap_or(1))));
+        let cpus_each = options.cpus.or(slurm.cpus_per_task);
+        let cpus = tasks
+            .filter(|_| options.cpus.is_none())
+            .or(nodes)
+            .unwrap_or(1)
+            .saturating_mul(cpus_each.unwrap_or(1));
+        let mail = slurm.remark("mail-type").unwrap_or_default();
+        let mail: u32 = (0..)
+            .zip(MAIL_BITS)
+            .filter(|(_, word)| mail.split(',').any(|given| given == *word))
+            .map(|(bit, _)| 1 << bit)
+            .sum();
+        fields.extend(gather([
+            ("alloc_node", self.host.clone().into()),
+            ("argc", self.argc.into()),
+            ("work_dir", self.folder.clone().into()),
+            ("std_out", self.output.clone().into()),
+            ("std_err", self.errors.clone().into()),
+            ("std_in", self.input.clone().into()),
+            ("min_nodes", nodes.into()),
+            ("min_cpus", cpus.into()),
+            ("num_tasks", tasks.into()),
+            ("ntasks_per_node", slurm.tasks_per_node.into()),
+            ("ntasks_per_tres", slurm.tasks_per_gpu.into()),
+            ("cpus_per_task", cpus_each.into()),
+            ("pn_min_cpus", cpus_each.into()),
+            ("min_mem_per_cpu", slurm.mem_per_cpu.map(|size| size.0).into()),
+            (
+                "cpus_per_tres",
+                slurm
+                    .cpus_per_gpu
+                    .map(|count| config.policy.spelling.of(&format!("gpu:{count}")))
+                    .into(),
+            ),
+            ("mail_user", slurm.remark("mail-user").into()),
+            ("mail_type", Some(mail).filter(|&bits| bits > 0).into()),
+            ("wckey", slurm.remark("wckey").into()),
+            (
+                "total_gpus",
+                options
+                    .slurm
+                    .as_ref()
+                    .and_then(|_| state.gpus_if_admitted(now, &self.user, options))
+                    .into(),
+            ),
+        ]));
+        fields.extend(gpus::describe(config, options, config.defaults.gpus));
+        fields
+    }
+
+    /// Only what the update changes is set, and the GPUs that `job` would then have if it touches those.
+    pub fn update(&self, config: &Config, job: &Job, options: &JobOptions, now: Time) -> Fields {
+        let mut fields = self.common(config, options, now);
+        let request = options.request(job.request()).unwrap_or_else(|_| job.request().clone());
+        fields.extend(gather([
+            ("cpus_per_task", options.cpus.into()),
+            ("min_cpus", options.cpus.map(|each| each.saturating_mul(request.nodes)).into()),
+            ("array_inx", options.throttle.map(|most| format!("%{most}")).into()),
+        ]));
+        let (old, new) =
+            (gpus::of_request(config, job.request()), gpus::of_request(config, &request));
+        if old != new || options.gpus.is_some() || options.gres.is_some() || options.vram.is_some()
+        {
+            fields.insert("tres_per_node".into(), config.policy.spelling.of("gpu:0").into());
+            fields.extend(new);
+        }
+        fields
+    }
+
+    fn common(&self, config: &Config, options: &JobOptions, now: Time) -> Fields {
+        let text = |value: Option<String>| Value::from(value.filter(|text| !text.is_empty()));
+        let begin = options.begin.map(|begin| match begin {
+            Begin::At(time) => time.secs(),
+            Begin::After(span) => (now + span).secs(),
+        });
+        gather([
+            ("user_name", (*self.user).into()),
+            ("user_id", self.uid.into()),
+            ("group_id", self.gid.into()),
+            ("default_account", (*config.accounts.default_of(&self.user)).into()),
+            ("name", text(options.name.clone())),
+            ("account", text(options.account.clone())),
+            (
+                "partition",
+                text(
+                    options
+                        .partition
+                        .as_ref()
+                        .map(|list| list.split(',').map(str::trim).collect::<Vec<_>>().join(",")),
+                ),
+            ),
+            ("qos", text(options.qos.clone())),
+            ("comment", text(options.comment.clone())),
+            ("features", text(options.constraint.as_ref().map(ToString::to_string))),
+            ("dependency", text(options.dependency.as_ref().map(ToString::to_string))),
+            ("array_inx", text(options.array.as_ref().map(ToString::to_string))),
+            ("req_nodes", text(options.nodelist.as_ref().map(|hosts| compress(hosts)))),
+            ("exc_nodes", text(options.exclude.as_ref().map(|hosts| compress(hosts)))),
+            ("time_limit", options.time.map(|limit| minutes(limit.0)).into()),
+            ("begin_time", begin.into()),
+            ("min_nodes", options.nodes.into()),
+            ("max_nodes", options.nodes.into()),
+            ("pn_min_cpus", options.cpus.into()),
+            ("min_mem_per_node", options.mem.map(|size| size.0).into()),
+            (
+                "mem_per_tres",
+                options
+                    .mem_per_gpu
+                    .map(|size| config.policy.spelling.of(&format!("gpu:{}", size.0)))
+                    .into(),
+            ),
+            ("priority", options.hold.then_some(0).into()),
+            ("immediate", options.immediate.then_some(1).into()),
+            ("requeue", options.no_requeue.then_some(0).into()),
+            ("shared", options.exclusive.then_some(0).into()),
+        ])
+    }
+}

@@ -1,0 +1,123 @@
+//! Submissions and updates that nobody really makes, for `rota policy try` and for cases.
+
+use super::{Origin, Question};
+use crate::command::Caller;
+use crate::job::JobOptions;
+use crate::prelude::*;
+use crate::slurm::{Door, Given, getopt, read_directives};
+use crate::state::{Context, MemoryArchive, State};
+use crate::units::Time;
+
+/// `sbatch`, `srun` or `salloc`, with its options.
+pub struct SlurmCommand {
+    pub options: JobOptions,
+    pub script: Option<String>,
+    pub operands: Vec<String>,
+    given: Given,
+}
+
+impl SlurmCommand {
+    /// Without a command's name, the words are for `sbatch`. `script` gives the text of the one that they name, if any.
+    pub fn read(
+        words: &[String],
+        script: impl FnOnce(Option<&str>) -> Result<Option<String>, String>,
+    ) -> Result<SlurmCommand, String> {
+        let named =
+            words.first().and_then(|word| word.parse().ok()).filter(|&door| door != Door::Submit);
+        let (door, words) = named.map_or((Door::Sbatch, words), |door| (door, &words[1..]));
+        let (mut given, parsed) = (
+            Given::new(door),
+            getopt(&Given::table(door), words, true).map_err(|fault| fault.to_string())?,
+        );
+        let operands: Vec<String> = parsed.operands.iter().map(|&at| words[at].clone()).collect();
+        let script = match parsed.last("wrap") {
+            _ if door != Door::Sbatch => None,
+            Some(command) => Some(format!("#!/bin/sh\n{command}\n")),
+            None => script(operands.first().map(|path| &**path))?,
+        };
+        given.take(
+            read_directives(script.as_deref().unwrap_or_default(), true)
+                .map_err(|fault| fault.to_string())?
+                .options,
+        );
+        given.take(parsed.options);
+        let mut options = given
+            .vet()
+            .and_then(|_| given.job_options(|text| text.parse()))
+            .map_err(|fault| fault.to_string())?;
+        let program = operands.first().and_then(|path| path.rsplit('/').next());
+        options.name.get_or_insert_with(|| {
+            program.unwrap_or(if given.has("wrap") { "wrap" } else { "job" }).into()
+        });
+        Ok(SlurmCommand { options, script, operands, given })
+    }
+
+    pub fn is_batch(&self) -> bool {
+        self.given.door == Door::Sbatch
+    }
+
+    /// `from`, with the folder and files that the options name.
+    pub fn origin(&self, from: Origin) -> Origin {
+        let below = |folder: &Option<String>, option: &str| {
+            let path = self.given.get(option)?;
+            Some(
+                folder
+                    .as_ref()
+                    .filter(|_| !path.starts_with('/'))
+                    .map_or(path.into(), |folder| format!("{folder}/{path}")),
+            )
+        };
+        let folder = below(&from.folder, "chdir").or(from.folder);
+        let [output, errors, input] = ["output", "error", "input"]
+            .map(|option| below(&folder, option).filter(|_| self.is_batch()));
+        Origin {
+            argc: self.given.door.arguments(self.operands.len()),
+            folder,
+            output,
+            errors,
+            input: input.or(from.input),
+            ..from
+        }
+    }
+}
+
+impl Door {
+    /// How many of a command's words Slurm shows to a script.
+    pub fn arguments(self, words: usize) -> usize {
+        match self {
+            Door::Sbatch | Door::Submit => words,
+            Door::Srun => words.min(1),
+            Door::Salloc => 0,
+        }
+    }
+}
+
+impl State {
+    /// An update of a job that nobody really has. It is taken as it is given, with no policy.
+    pub fn made_up_update(
+        &self,
+        question: Question,
+        origin: &Origin,
+        job: &JobOptions,
+        update: &JobOptions,
+    ) -> Result<Question, String> {
+        let (mut state, archive) = (self.clone(), MemoryArchive::default());
+        if state.jobs.cluster.nodes.is_empty() {
+            return Err(
+                "an update needs a job, and the rules declare no node that could take one".into()
+            );
+        }
+        let cx = Context { now: Time(question.now * 1000), archive: &archive };
+        let submitted = state
+            .submit(cx, &Caller::local(origin.user.clone(), false), job)
+            .and_then(|accepted| state.representative(cx, accepted.id.into()));
+        let job = submitted.map_err(|why| format!("the job to update is refused: {why}"))?;
+        let record = state.job_record(&job, origin.uid);
+        Ok(Question {
+            job: origin.update(&self.config, &job, update, cx.now),
+            record: Some(record),
+            script: None,
+            ..question
+        })
+    }
+}

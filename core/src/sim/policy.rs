@@ -1,0 +1,83 @@
+//! A scenario's `[policy]`, between its jobs and the scheduler.
+
+use alloc::rc::Rc;
+use core::cell::RefCell;
+
+use super::scenario::SimJob;
+use crate::config::{Config, ConfigError, Role, ScriptText, Source};
+use crate::job::JobOptions;
+use crate::policy::{CaseResult, Cases, Manner, Origin, Policy, PolicyHost};
+use crate::prelude::*;
+use crate::refusal::Refusal;
+use crate::state::State;
+use crate::units::Time;
+
+pub(super) struct Gate {
+    policy: Policy,
+    host: Rc<dyn PolicyHost>,
+    /// By job and copy. Playback runs the scenario again, and must get what the first run got.
+    outcomes: RefCell<BTreeMap<(usize, u32), Result<JobOptions, Refusal>>>,
+}
+
+impl Gate {
+    /// `None` if no script decides anything.
+    pub fn new(config: &Config, source: &Source) -> Result<Option<Rc<Gate>>, ConfigError> {
+        let mut rules = config.policy.clone();
+        rules.scripts.retain(|&role, _| role != Role::Shadow && !source.skips_policy);
+        let Some(place) = rules.scripts.values().next().map(|script| script.place.clone()) else {
+            return Ok(None);
+        };
+        let host = source.policy_host.clone().ok_or(ConfigError {
+            place,
+            message: "a [policy] needs Lua, which is not loaded here".into(),
+        })?;
+        Ok(Some(Rc::new(Gate {
+            policy: Policy::load(&rules, &*host)?,
+            host,
+            outcomes: RefCell::default(),
+        })))
+    }
+
+    pub fn pass(
+        &self,
+        state: &State,
+        now: Time,
+        job: &SimJob,
+        options: &JobOptions,
+        (nth, copy): (usize, u32),
+    ) -> Result<JobOptions, Refusal> {
+        // Copies arrive together, so only the list of jobs can differ between them.
+        let key = (nth, if self.policy.mentions("slurm.jobs") { copy } else { 0 });
+        let decide = || {
+            let question = state.made_up_question(
+                &self.policy,
+                now,
+                &Origin::made_up(&job.user, !job.interactive),
+                options,
+            );
+            let role = self.policy.role_for(state.config(), &job.user, options.account.as_deref());
+            self.policy
+                .decide(&*self.host, role, &question, options, Manner::Rehearsal)
+                .outcome_with_line()
+        };
+        self.outcomes.borrow_mut().entry(key).or_insert_with(decide).clone()
+    }
+
+    pub fn check(&self, cases: &Cases) -> Vec<CaseResult> {
+        cases.run(&self.policy, &*self.host, Manner::Rehearsal)
+    }
+
+    /// The script, if it is written in the scenario.
+    pub fn inline(&self) -> Option<&str> {
+        match &self.policy.rules.scripts.get(&Role::Main)?.text {
+            ScriptText::Inline(text) => Some(text),
+            ScriptText::File { .. } => None,
+        }
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.policy.fmt(f)
+    }
+}
