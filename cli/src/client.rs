@@ -108,7 +108,7 @@ impl Client {
             let mut all = Vec::new();
             loop {
                 match exchange.next()? {
-                    Reply::Jobs(part) => all.extend(part),
+                    Reply::Jobs(part) => part.unpack_into(&mut all),
                     Reply::Done => return Ok(Ok(all)),
                     other => return Ok(Err(unexpected(other))),
                 }

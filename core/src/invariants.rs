@@ -2,6 +2,7 @@
 
 use crate::job::{Job, JobId};
 use crate::prelude::*;
+use crate::schedule::{Outcome, pass, quick_pass};
 use crate::state::State;
 
 impl State {
@@ -13,6 +14,21 @@ impl State {
             return Err("an index differs from what the records give".into());
         }
         Ok(())
+    }
+
+    /// Whether a pass that skips what cannot start decides as one that looks at every queue.
+    pub fn check_quick_pass(&self, now: crate::units::Time) -> Result<(), String> {
+        let decisions = |Outcome { board, lapsed, .. }: Outcome| {
+            let claims =
+                board.claims.into_iter().map(|claim| (claim.node, claim.holding, claim.victims));
+            (board.started, claims.collect::<Vec<_>>(), lapsed)
+        };
+        let (quick, full) = (decisions(quick_pass(self, now)), decisions(pass(self, now)));
+        if quick == full {
+            Ok(())
+        } else {
+            Err(format!("a quick pass gives {quick:?}, and a full one {full:?}"))
+        }
     }
 
     fn check_records(&self) -> Result<(), String> {

@@ -4,23 +4,11 @@
 use std::time::{Duration, Instant};
 
 use rota_tests::cluster::{Cluster, own_loopback};
+use rota_tests::measure::{cpu_seconds, peak_megabytes};
 
 const NODES: usize = 50;
 const JOBS: usize = 10_000;
 const AT_REST: Duration = Duration::from_secs(20);
-
-/// The time that its threads have run, without its children's.
-fn cpu_seconds(pid: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
-    ticks.map(|count| count.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
-fn peak_megabytes(pid: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
-}
 
 fn main() {
     let address = format!("{}:7682", own_loopback());

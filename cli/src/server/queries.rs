@@ -155,12 +155,15 @@ impl Engine {
         let turns: BTreeMap<JobId, u32> =
             self.state.turn_order(self.now).into_iter().zip(0..).collect();
         let mut listed = jobs
-            .map(|job| Listed {
-                job: self.state.measured(job.clone()),
-                is_idle: self.state.is_idle(job),
-                turn: turns.get(&job.id).copied(),
-                reason: survey.reason(job),
-                code: survey.code(job),
+            .map(|job| {
+                let (reason, code) = survey.reason_and_code(job).unzip();
+                Listed {
+                    job: self.state.measured(job.clone()),
+                    is_idle: self.state.is_idle(job),
+                    turn: turns.get(&job.id).copied(),
+                    reason,
+                    code,
+                }
             })
             .peekable();
         while listed.peek().is_some() {

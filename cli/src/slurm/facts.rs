@@ -24,7 +24,7 @@ pub struct Facts<'a> {
     listed_reason: Option<String>,
     turn: Option<u32>,
     client: &'a Client,
-    private: OnceCell<Option<Private>>,
+    private: OnceCell<Option<Box<Private>>>,
 }
 
 /// Jobs by id: `12`, `12_3` or `12_[1-5]`.
@@ -73,8 +73,9 @@ pub fn ended(job: Job) -> Listed {
 /// The jobs that wait or run, and if `with_ended` those that have just ended.
 pub fn present(client: &Client, with_ended: bool) -> Result<Vec<Listed>> {
     let mut all = client.list(Query::Queue(Default::default()))?;
-    let live: std::collections::BTreeSet<JobId> = all.iter().map(|listed| listed.job.id).collect();
     if with_ended {
+        let live: std::collections::BTreeSet<JobId> =
+            all.iter().map(|listed| listed.job.id).collect();
         crate::commands::look::each_page(client, &Default::default(), |page, _| {
             let before = all.len();
             all.extend(
@@ -92,7 +93,7 @@ fn is_recent(job: &Job) -> bool {
 
 /// In id order. Unless `unfolded`, neighbouring tasks that never started, and are alike, share a row.
 pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Facts<'_>> {
-    records.sort_by_key(|listed| listed.job.id);
+    records.sort_by_cached_key(|listed| listed.job.id);
     records.dedup_by_key(|listed| (listed.job.id, listed.job.count));
     let folds =
         |listed: &Listed| !unfolded && listed.job.task.is_some() && listed.job.runs.is_empty();
@@ -393,11 +394,12 @@ impl Facts<'_> {
 
     /// Something that only its owner and admins see.
     pub fn private(&self, pick: impl Fn(&Private) -> Option<std::ffi::OsString>) -> String {
-        let private =
-            self.private.get_or_init(|| self.client.detail(self.job.id.into()).ok()?.private);
+        let private = self
+            .private
+            .get_or_init(|| self.client.detail(self.job.id.into()).ok()?.private.map(Box::new));
         or_null(
             private
-                .as_ref()
+                .as_deref()
                 .and_then(pick)
                 .map(|text| rota_core::internal::printable(&text.to_string_lossy()))
                 .unwrap_or_default(),

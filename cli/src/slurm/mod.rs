@@ -184,8 +184,9 @@ fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
 
 /// One line of `squeue`, `sinfo` or `sprio`.
 fn line(columns: &[Column], value: impl Fn(usize) -> String) -> String {
-    columns.iter().enumerate().fold(String::new(), |line, (at, column)| {
-        line + &column.fit(&value(at), false) + &column.suffix
+    columns.iter().enumerate().fold(String::with_capacity(128), |mut line, (at, column)| {
+        column.fit(&value(at), false, &mut line);
+        line + &column.suffix
     })
 }
 
@@ -246,7 +247,10 @@ impl Sheet {
                     cells.map(|(_, cell)| cell).collect::<Vec<_>>().join(mark)
                         + if *ends { mark } else { "" }
                 }
-                None => cells.map(|(column, cell)| column.fit(&cell, marks) + " ").collect(),
+                None => cells.fold(String::new(), |mut line, (column, cell)| {
+                    column.fit(&cell, marks, &mut line);
+                    line + " "
+                }),
             }
         };
         let heading = self.has_header.then(|| join(&|_, heading| heading.replace('_', " "), false));

@@ -1,6 +1,6 @@
 //! `squeue`.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::ffi::OsString;
 
 use anyhow::Result;
@@ -317,7 +317,7 @@ enum Key {
     Text(String),
 }
 
-fn sort(rows: &mut Vec<Facts>, order: &str) -> Result<(), Fault> {
+fn sort(rows: &mut [Facts], order: &str) -> Result<(), Fault> {
     let keys = order.split(',').filter(|key| !key.is_empty()).map(|key| {
         let found = field(key.trim_start_matches(['+', '-']))
             .ok_or(Fault::new(1, format!("Invalid sort specification: {key}")))?;
@@ -341,18 +341,11 @@ fn sort(rows: &mut Vec<Facts>, order: &str) -> Result<(), Fault> {
             .map(|text| text.parse().map_or(Key::Text(text), |number| Key::Number(number, 0)))
             .unwrap_or(Key::Number(0, 0)),
     };
-    let mut keyed: Vec<(Vec<Key>, Facts)> = rows
-        .drain(..)
-        .map(|row| (keys.iter().map(|(field, _)| key(&row, field)).collect(), row))
-        .collect();
-    keyed.sort_by(|(a, _), (b, _)| {
-        let each = a
-            .iter()
-            .zip(b)
-            .zip(&keys)
-            .map(|((a, b), (_, falls))| if *falls { b.cmp(a) } else { a.cmp(b) });
-        each.fold(Ordering::Equal, Ordering::then)
+    rows.sort_by_cached_key(|row| {
+        let directed = |&(field, falls): &(&Field, bool)| {
+            if falls { Err(Reverse(key(row, field))) } else { Ok(key(row, field)) }
+        };
+        keys.iter().map(directed).collect::<Vec<_>>()
     });
-    rows.extend(keyed.into_iter().map(|(_, row)| row));
     Ok(())
 }

@@ -7,6 +7,8 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub const LARGEST_FRAME: usize = 16 << 20;
+/// Room for more is made only as it arrives.
+const TRUSTED_LENGTH: usize = 16 << 10;
 
 pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(io::Error::other)?;
@@ -22,8 +24,8 @@ pub fn write(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {
 pub fn read<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
     let mut header = [0; 4];
     from.read_exact(&mut header)?;
-    let (length, mut body) =
-        (checked(u32::from_le_bytes(header) as usize, LARGEST_FRAME)?, Vec::new());
+    let length = checked(u32::from_le_bytes(header) as usize, LARGEST_FRAME)?;
+    let mut body = Vec::with_capacity(length.min(TRUSTED_LENGTH));
     if from.take(length as u64).read_to_end(&mut body)? < length {
         return Err(ErrorKind::UnexpectedEof.into());
     }
@@ -53,7 +55,8 @@ pub async fn read_at_most<T: DeserializeOwned>(
 /// A whole frame with its header, to be passed on.
 pub async fn read_raw(mut from: impl AsyncRead + Unpin, most: usize) -> io::Result<Vec<u8>> {
     let length = from.read_u32_le().await?;
-    let mut frame = length.to_le_bytes().to_vec();
+    let mut frame = Vec::with_capacity(4 + TRUSTED_LENGTH.min(length as usize));
+    frame.extend(length.to_le_bytes());
     match from.take(checked(length as usize, most)? as u64).read_to_end(&mut frame).await? {
         read if read < length as usize => Err(ErrorKind::UnexpectedEof.into()),
         _ => Ok(frame),

@@ -6,6 +6,7 @@
 
 pub mod frame;
 pub mod link;
+mod listing;
 pub mod tls;
 pub mod token;
 
@@ -18,6 +19,8 @@ use rota_core::internal::{
     Topic, Why,
 };
 use serde::{Deserialize, Serialize};
+
+pub use listing::Listed;
 
 use crate::audit::AuditEntry;
 use crate::payload::{CommandLine, Payload};
@@ -144,7 +147,7 @@ pub enum Reply {
     Accepted(Accepted),
     Acted(Acted),
     /// Part of a list, which a [`Reply::Done`] ends.
-    Jobs(Vec<Listed>),
+    Jobs(listing::Listing),
     Page {
         jobs: Vec<Job>,
         /// What some could have asked for instead.
@@ -174,17 +177,6 @@ pub enum Reply {
         entries: Vec<AuditEntry>,
         next: Option<u64>,
     },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Listed {
-    pub job: Job,
-    /// Its position among the jobs that could start.
-    pub turn: Option<u32>,
-    pub is_idle: bool,
-    pub reason: Option<Reason>,
-    /// The reason as Slurm would give it.
-    pub code: Option<std::borrow::Cow<'static, str>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -57,6 +57,8 @@ pub(crate) struct Node {
     pub cards: Vec<Card>,
     /// Positions in `cards`, smallest card first.
     pub smallest_first: Vec<usize>,
+    /// Positions in `cards`.
+    pub first_of_each_class: Vec<usize>,
     /// The classes of the cards that nobody owns by name.
     pub unnamed_classes: Vec<usize>,
     pub shares: Vec<Share>,
@@ -255,6 +257,9 @@ format!("it finds {} and rota.toml lists {count}; only with `simulated = true` a
             note: hardware.note.iter().cloned().chain(surprise).reduce(|a, b| format!("{a}; {b}")),
             gres: config.gres.keys().cloned().collect(),
             unnamed_classes: unnamed.into_iter().collect(),
+            first_of_each_class: (0..installed.0.len())
+                .filter_map(|class| cards.iter().position(|card| card.class == class))
+                .collect(),
             shares: owners.iter().map(share).collect(),
             allowances: owners.iter().map(allowance).collect(),
             cards,

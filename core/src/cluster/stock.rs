@@ -59,6 +59,15 @@ impl Node {
         room.0.get(self.first_card_slot + card).map_or(0, |&slot| -slot)
     }
 
+    /// The cards that shared jobs hold any of.
+    pub fn open_cards<'a>(&self, room: &'a Amounts) -> impl Iterator<Item = usize> + use<'a> {
+        room.0[self.first_card_slot..]
+            .iter()
+            .enumerate()
+            .filter(|&(_, &slot)| slot < 0)
+            .map(|(card, _)| card)
+    }
+
     /// How many cards of a class nobody holds any of.
     pub fn stock(&self, room: &Amounts, class: usize) -> i64 {
         let slots = room.0[self.first_card_slot..].iter().zip(&self.cards);

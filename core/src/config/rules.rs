@@ -52,6 +52,16 @@ impl Config {
         before.map(|other| self.class(spec, other)).fold(self.class(spec, partition), Ord::min)
     }
 
+    pub(crate) fn is_owner(&self, spec: &Spec) -> bool {
+        self.owners.iter().any(|owner| self.accounts.is_within(&spec.account, &owner.account))
+    }
+
+    /// Whether the job could ever start where there is no room for it.
+    pub(crate) fn may_evict(&self, spec: &Spec) -> bool {
+        self.is_owner(spec)
+            || self.partitions_of(spec).any(|partition| self.preempts_any(spec, partition))
+    }
+
     pub(crate) fn preempts_any(&self, spec: &Spec, partition: &Partition) -> bool {
         let by_qos = self
             .qos

@@ -11,8 +11,12 @@ use crate::schedule::Wait;
 use crate::schedule::fit::{Misfit, Offer, Want};
 
 impl Survey<'_> {
-    pub fn code(&self, job: &Job) -> Option<Cow<'static, str>> {
-        Some(Cow::Borrowed(match self.obstacle(job)? {
+    pub fn reason_and_code(&self, job: &Job) -> Option<(super::Reason, Cow<'static, str>)> {
+        self.obstacle(job).map(|obstacle| (obstacle.reason(), self.code(job, obstacle)))
+    }
+
+    fn code(&self, job: &Job, obstacle: Obstacle) -> Cow<'static, str> {
+        Cow::Borrowed(match obstacle {
             Obstacle::Hold if job.hold.as_ref().is_some_and(|hold| hold.rank == Rank::User) => {
                 "JobHeldUser"
             }
@@ -29,9 +33,9 @@ impl Survey<'_> {
             Obstacle::Pass(Wait::Unavailable) => "ReqNodeNotAvail",
             Obstacle::Pass(Wait::Throttle(_)) => "JobArrayTaskLimit",
             Obstacle::Pass(Wait::Limit(breach)) => {
-                return Some(limit_code(&self.state.config.limits[breach.limit]).into());
+                return limit_code(&self.state.config.limits[breach.limit]).into();
             }
-        }))
+        })
     }
 }
 

@@ -181,7 +181,7 @@ impl State {
         // Beyond these, the order is no longer revised after each turn.
         const EXACT_TURNS: usize = 200;
         let (mut line, mut order) = (Line::new(self, now), Vec::new());
-        line.heads().into_iter().for_each(|turn| line.put_back(turn));
+        line.admit_rest();
         while let Some(turn) = line.next() {
             order.push(turn.job.id);
             if order.len() <= EXACT_TURNS {

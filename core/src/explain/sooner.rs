@@ -4,7 +4,7 @@ use super::Obstacle;
 use crate::config::Resource;
 use crate::job::{Job, Request, Spec};
 use crate::prelude::*;
-use crate::schedule::{Wait, pass};
+use crate::schedule::{Wait, quick_pass};
 use crate::state::State;
 use crate::units::{Mib, Span, Time, Vram};
 
@@ -23,7 +23,7 @@ pub(super) fn options(state: &State, now: Time, job: &Job, obstacle: Obstacle) -
     let mut starts_with = |spec: Spec| {
         trial.jobs.take(job.id);
         trial.jobs.put(Job { spec: Arc::new(spec), ..job.clone() });
-        pass(&trial, now).board.started.iter().any(|(_, held)| held.job == job.id)
+        quick_pass(&trial, now).board.started.iter().any(|(_, held)| held.job == job.id)
     };
     let alternatives = [
         shorter(state, now, job, wait),

@@ -154,6 +154,20 @@ impl<'a> Plan<'a> {
         })
     }
 
+    /// False only if [`Plan::repin`] could make no more room on the node than [`Plan::room`] gives.
+    pub fn might_make_way(&self, board: &Board, node: usize) -> bool {
+        let ([reservation], site) = (&self.reservations[..], &board.nodes[node]) else {
+            return false;
+        };
+        let has_choices = site.first_of_each_class.len() > 1
+            || reservation.want.request().share
+            || reservation.want.spans_nodes();
+        has_choices
+            || reservation.on(node).is_none()
+            || !board.claims.is_empty()
+            || self.repin(board, node, &site.installed).is_some()
+    }
+
     /// Books a job that starts now, and moves the lone reservation to where [`Plan::repin`] said.
     pub fn start(&mut self, node: usize, holding: &Holding, moved: Option<Vec<Pin>>) {
         self.timelines[node].hold(self.now, holding.end, &holding.take);

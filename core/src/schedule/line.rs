@@ -1,11 +1,11 @@
 //! The order of turns in a pass: by class, then by fair share if that is the order, then by place.
 //! A promoted job takes the turn of any job of its scope.
 
-use alloc::collections::{BinaryHeap, btree_set};
+use alloc::collections::{BinaryHeap, btree_map, btree_set};
 use core::cmp::Reverse;
 
 use super::fairshare::{Party, Standings};
-use super::queue::QueueKey;
+use super::queue::{QueueKey, Shape};
 use crate::config::{Class, Config, Order};
 use crate::job::{Job, JobId, Promotion, Spec};
 use crate::prelude::*;
@@ -26,9 +26,19 @@ pub(crate) struct Turn<'a> {
     queue: usize,
 }
 
+/// A queue that has been opened.
 struct Cursor<'a> {
     turn: Turn<'a>,
-    rest: btree_set::Iter<'a, (u64, JobId)>,
+    group: usize,
+    /// Its group's next queue is opened when it has its first turn.
+    leads: bool,
+    /// Its later records, once one has been asked for.
+    rest: Option<btree_set::Iter<'a, (u64, JobId)>>,
+}
+
+struct Group<'a> {
+    first: &'a Job,
+    unopened: btree_map::Iter<'a, (u64, JobId), Arc<QueueKey>>,
     party: Party,
     rank: u32,
 }
@@ -38,6 +48,7 @@ type Position = (Reverse<Class>, u32, u64, usize);
 
 pub(crate) struct Line<'a> {
     state: &'a State,
+    groups: Vec<Group<'a>>,
     cursors: Vec<Cursor<'a>>,
     heap: BinaryHeap<Reverse<Position>>,
     /// The queues in the heap whose jobs are promoted.
@@ -63,25 +74,22 @@ pub(crate) fn stage(config: &Config, spec: &Spec, from: usize) -> (Class, usize)
 }
 
 impl<'a> Line<'a> {
-    /// Every queue is out of the line at first; [`Line::heads`] gives their turns.
+    /// The line is empty until [`Line::admit`] or [`Line::admit_rest`].
     pub fn new(state: &'a State, now: Time) -> Line<'a> {
-        let mut cursors = Vec::with_capacity(state.jobs.queues.count());
-        for (key, queue) in &state.jobs.queues.0 {
-            let mut rest = queue.iter();
-            let Some(job) = rest.next().map(|&(_, id)| state.jobs.record(id)) else { continue };
-            let (class, partitions) = stage(&state.config, &job.spec, 0);
-            let turn = Turn { key, job, offset: 0, partitions, class, queue: cursors.len() };
-            cursors.push(Cursor {
-                turn,
-                rest,
-                party: (job.spec.account.clone(), Some(job.spec.user.clone())),
+        let groups = state.jobs.queues.groups().filter_map(|heads| {
+            let first = state.jobs.record(heads.keys().next()?.1);
+            Some(Group {
+                first,
+                unopened: heads.iter(),
+                party: (first.spec.account.clone(), Some(first.spec.user.clone())),
                 rank: 0,
-            });
-        }
-        let contested = cursors.iter().any(|cursor| cursor.party != cursors[0].party);
+            })
+        });
+        let groups: Vec<Group> = groups.collect();
+        let contested = groups.iter().any(|group| group.party != groups[0].party);
         let standings =
             (contested && state.config.scheduler.order == Order::Fairshare).then(|| {
-                let heads = cursors.iter().map(|cursor| cursor.turn.job);
+                let heads = groups.iter().map(|group| group.first);
                 Standings::new(
                     &state.config,
                     &state.ledger,
@@ -90,17 +98,90 @@ impl<'a> Line<'a> {
                     state.jobs.running(),
                 )
             });
-        let mut line =
-            Line { state, cursors, heap: BinaryHeap::new(), promoted: BTreeSet::new(), standings };
+        let mut line = Line {
+            state,
+            groups,
+            cursors: Vec::new(),
+            heap: BinaryHeap::new(),
+            promoted: BTreeSet::new(),
+            standings,
+        };
         line.rank();
         line
     }
 
-    pub fn heads(&self) -> Vec<Turn<'a>> {
-        self.cursors.iter().map(|cursor| cursor.turn).collect()
+    /// Opens every queue of the groups whose jobs pass the test.
+    pub fn admit(&mut self, test: impl Fn(&Spec) -> bool) {
+        for group in 0..self.groups.len() {
+            while test(&self.groups[group].first.spec) && self.open(group, false, |_, _| true) {}
+        }
+    }
+
+    /// The other queues are opened as their turns draw near.
+    pub fn admit_rest(&mut self) {
+        for group in 0..self.groups.len() {
+            self.open(group, true, |_, _| true);
+        }
+    }
+
+    /// Says whether the group had another queue that is wanted, by its place and shape.
+    fn open(&mut self, group: usize, leads: bool, is_wanted: impl Fn(u64, &Shape) -> bool) -> bool {
+        let Some((&(_, id), key)) =
+            self.groups[group].unopened.find(|((place, _), key)| is_wanted(*place, &key.shape))
+        else {
+            return false;
+        };
+        let job = self.state.jobs.record(id);
+        let (class, partitions) = stage(&self.state.config, &job.spec, 0);
+        let turn = Turn { key, job, offset: 0, partitions, class, queue: self.cursors.len() };
+        self.cursors.push(Cursor { turn, group, leads, rest: None });
+        self.put_back(turn);
+        true
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.heap.is_empty()
     }
 
     pub fn next(&mut self) -> Option<Turn<'a>> {
+        self.next_among(|_| true, |_| true)
+    }
+
+    /// Drops the turns that come before the next of a wanted shape, or of a job that is `always` wanted.
+    pub fn next_among(
+        &mut self,
+        is_wanted: impl Fn(&Shape) -> bool,
+        always: impl Fn(&Spec) -> bool,
+    ) -> Option<Turn<'a>> {
+        loop {
+            let turn = self.pop()?;
+            let (is_due, Cursor { group, leads, .. }) = (
+                is_wanted(&turn.key.shape) || always(&turn.job.spec),
+                &mut self.cursors[turn.queue],
+            );
+            let group = *group;
+            if core::mem::take(leads) {
+                // A queue is judged only when its turn has come, since a decision before that could make room.
+                let (rival, rank, is_plain) = (
+                    self.heap.peek().map(|next| next.0),
+                    self.groups[group].rank,
+                    self.promoted.is_empty(),
+                );
+                let is_next = |place: u64| {
+                    is_plain
+                        && rival.is_none_or(|rival| (Reverse(turn.class), rank, place, 0) < rival)
+                };
+                self.open(group, true, |place, shape| {
+                    is_due || is_wanted(shape) || !is_next(place)
+                });
+            }
+            if is_due {
+                return Some(turn);
+            }
+        }
+    }
+
+    fn pop(&mut self) -> Option<Turn<'a>> {
         let &Reverse((.., first)) = self.heap.peek()?;
         let queue = self.stand_in(first).unwrap_or(first);
         if queue == first {
@@ -116,7 +197,7 @@ impl<'a> Line<'a> {
         self.cursors[turn.queue].turn = turn;
         self.heap.push(Reverse((
             Reverse(turn.class),
-            self.cursors[turn.queue].rank,
+            self.groups[self.cursors[turn.queue].group].rank,
             turn.job.place + u64::from(turn.offset),
             turn.queue,
         )));
@@ -133,7 +214,10 @@ impl<'a> Line<'a> {
 
     /// Puts the queue back, with the record after this one at its head.
     pub fn skip_record(&mut self, turn: Turn<'a>) {
-        if let Some(&(_, id)) = self.cursors[turn.queue].rest.next() {
+        let rest = self.cursors[turn.queue]
+            .rest
+            .get_or_insert_with(|| self.state.jobs.queues.behind_head(turn.key));
+        if let Some(&(_, id)) = rest.next() {
             self.put_back(Turn { job: self.state.jobs.record(id), offset: 0, ..turn });
         }
     }
@@ -154,11 +238,11 @@ impl<'a> Line<'a> {
 
     fn rank(&mut self) {
         let Some(ranks) = self.standings.as_ref().map(Standings::ranks) else { return };
-        self.cursors.iter_mut().for_each(|cursor| cursor.rank = ranks[&cursor.party]);
+        self.groups.iter_mut().for_each(|group| group.rank = ranks[&group.party]);
         let entries = core::mem::take(&mut self.heap).into_iter();
         self.heap = entries
             .map(|Reverse((class, _, place, queue))| {
-                Reverse((class, self.cursors[queue].rank, place, queue))
+                Reverse((class, self.groups[self.cursors[queue].group].rank, place, queue))
             })
             .collect();
     }

@@ -14,6 +14,7 @@ mod parts;
 mod place;
 mod preempt;
 pub(crate) mod queue;
+mod sieve;
 mod timeline;
 
 pub(crate) use backfill::Reserved;
@@ -25,6 +26,7 @@ use parts::Seat;
 use place::{Choice, Waiters};
 use preempt::{Eviction, Right};
 use queue::QueueKey;
+use sieve::Sieve;
 
 use crate::cluster::Holding;
 use crate::config::Partition;
@@ -95,13 +97,33 @@ struct Pass<'a> {
     waiters: Waiters<'a>,
 }
 
+/// With a verdict on every queue.
 pub(crate) fn pass(state: &State, now: Time) -> Outcome<'_> {
-    pass_with_waiters(state, now).0
+    pass_with_waiters(state, Board::new(&state.config, &state.jobs.cluster.nodes, now), None).0
+}
+
+/// The same decisions, without the verdicts. It passes over the queues that cannot start.
+pub(crate) fn quick_pass(state: &State, now: Time) -> Outcome<'_> {
+    let (jobs, board) = (&state.jobs, Board::new(&state.config, &state.jobs.cluster.nodes, now));
+    let sieve = Sieve::new(jobs.queues.shapes(), &board);
+    let mut firsts = jobs
+        .queues
+        .groups()
+        .filter_map(|heads| heads.keys().next())
+        .map(|&(_, id)| jobs.record(id));
+    if sieve.is_empty()
+        && jobs.claimants().next().is_none()
+        && !firsts.any(|job| state.config.may_evict(&job.spec))
+    {
+        return Outcome { board, lapsed: Vec::new(), verdicts: Vec::new() };
+    }
+    pass_with_waiters(state, board, Some(sieve)).0
 }
 
 /// What is kept for preemptors and for waiting jobs after a pass, in the order of their rights.
 pub(crate) fn reservations(state: &State, now: Time) -> Vec<Reserved> {
-    let (Outcome { board, .. }, mut waiters) = pass_with_waiters(state, now);
+    let (Outcome { board, .. }, mut waiters) =
+        pass_with_waiters(state, Board::new(&state.config, &state.jobs.cluster.nodes, now), None);
     let claimed = board.claims.iter().map(|claim| Reserved {
         job: claim.holding.job,
         node: claim.node,
@@ -116,11 +138,16 @@ pub(crate) fn reservations(state: &State, now: Time) -> Vec<Reserved> {
     claimed.chain(waiters.reservations(&board)).collect()
 }
 
-fn pass_with_waiters(state: &State, now: Time) -> (Outcome<'_>, Waiters<'_>) {
+fn pass_with_waiters<'a>(
+    state: &'a State,
+    board: Board<'a>,
+    sieve: Option<Sieve<'a>>,
+) -> (Outcome<'a>, Waiters<'a>) {
+    let now = board.now;
     let mut pass = Pass {
         state,
         now,
-        board: Board::new(&state.config, &state.jobs.cluster.nodes, now),
+        board,
         line: Line::new(state, now),
         waiters: Waiters::new(now, state.config.scheduler.backfill),
     };
@@ -131,7 +158,7 @@ fn pass_with_waiters(state: &State, now: Time) -> (Outcome<'_>, Waiters<'_>) {
     // 3. Other jobs that have preempted get what is left of their claims.
     lapsed.extend(pass.honour_claims(false));
     // 4. Everyone has a turn.
-    let verdicts = pass.serve_line();
+    let verdicts = pass.serve_line(sieve);
     (Outcome { board: pass.board, lapsed, verdicts }, pass.waiters)
 }
 
@@ -140,9 +167,12 @@ impl<'a> Pass<'a> {
         clippy::result_large_err,
         reason = "waiting is the usual answer, and no larger than a start"
     )]
-    fn serve_line(&mut self) -> Vec<(&'a QueueKey, Verdict<'a>)> {
-        let mut verdicts = Vec::new();
-        while let Some(turn) = self.line.next() {
+    fn serve_line(&mut self, mut sieve: Option<Sieve<'a>>) -> Vec<(&'a QueueKey, Verdict<'a>)> {
+        let (config, mut verdicts) = (&self.state.config, Vec::new());
+        self.line.admit(|spec| config.may_evict(spec));
+        let has_evictors = !self.line.is_empty();
+        self.line.admit_rest();
+        while let Some(turn) = self.next_turn(sieve.as_mut(), has_evictors) {
             match self
                 .gate(turn.job, turn.offset)
                 .map_err(|wait| Verdict { wait, want: None })
@@ -161,6 +191,31 @@ impl<'a> Pass<'a> {
             }
         }
         verdicts
+    }
+
+    /// Once no job can get a reservation, one that cannot start has no effect on the others.
+    fn next_turn(&mut self, sieve: Option<&mut Sieve<'a>>, has_evictors: bool) -> Option<Turn<'a>> {
+        let (state, board) = (self.state, &self.board);
+        let Some(sieve) = sieve.filter(|_| !self.line.is_empty() && self.waiters.is_full(board))
+        else {
+            return self.line.next();
+        };
+        // A preemption or a reservation that moves can make room, so each decision calls for a new look.
+        let decisions = Some(board.started.len() + board.claims.len());
+        if sieve.as_of != decisions {
+            if decisions != Some(0) {
+                *sieve = Sieve::new(state.jobs.queues.shapes(), board);
+            }
+            self.waiters.sift(board, sieve);
+            sieve.as_of = decisions;
+        }
+        if sieve.is_empty() && !has_evictors {
+            return None;
+        }
+        self.line.next_among(
+            |shape| sieve.passes(shape),
+            |spec| has_evictors && state.config.may_evict(spec),
+        )
     }
 
     /// For the job at `offset` in this record.

@@ -24,16 +24,8 @@ pub(super) struct WaitingOwners<'a> {
 
 impl<'a> Pass<'a> {
     pub(super) fn serve_owners(&mut self) {
-        let config = &self.state.config;
-        let owns = |turn: &Turn| {
-            config
-                .owners
-                .iter()
-                .any(|owner| config.accounts.is_within(&turn.job.spec.account, &owner.account))
-        };
-        let (owners, mut others): (Vec<Turn>, Vec<Turn>) =
-            self.line.heads().into_iter().partition(owns);
-        owners.into_iter().for_each(|turn| self.line.put_back(turn));
+        let mut others = Vec::new();
+        self.line.admit(|spec| self.state.config.is_owner(spec));
         while let Some(turn) = self.line.next() {
             match self.gate(turn.job, turn.offset).map(|()| self.decide_as_owner(turn)) {
                 Ok(Some(decision)) => self.carry_out(turn, decision),

@@ -7,6 +7,7 @@ use super::fit::{Fit, Offer, Score, Want};
 use super::owners::WaitingOwners;
 use super::parts::Seat;
 use super::preempt::{Eviction, Right};
+use super::sieve::{Sieve, might_fit};
 use crate::cluster::Holding;
 use crate::cluster::amounts::Amounts;
 use crate::config::Backfill;
@@ -90,6 +91,29 @@ impl<'a> Waiters<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
+    }
+
+    /// Whether no further job could get a reservation.
+    pub fn is_full(&self, board: &Board) -> bool {
+        self.all.len()
+            >= match self.backfill {
+                Backfill::Easy => 1,
+                Backfill::Conservative => CONSERVATIVE_DEPTH,
+                Backfill::None => board.config.partitions.len(),
+            }
+    }
+
+    /// Keeps the shapes for which the waiting jobs might leave room.
+    pub fn sift(&mut self, board: &Board, sieve: &mut Sieve) {
+        let (now, mut movable) = (self.now, vec![None; board.nodes.len()]);
+        sieve.sift(board, |node, request| {
+            if self.backfill == Backfill::None {
+                return self.first_for(board, node).is_none();
+            }
+            let plan = self.plan(board);
+            might_fit(request, &board.nodes[node], &plan.room(node, now, request.time_limit))
+                || *movable[node].get_or_insert_with(|| plan.might_make_way(board, node))
+        });
     }
 
     /// Notes a job's right to a reservation, and says whether the next of its queue may have one.

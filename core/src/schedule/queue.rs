@@ -1,7 +1,7 @@
 //! The jobs that could start, queued by user and shape.
 //!
-//! When one job of a queue must wait, so must those behind it. A pass therefore costs the number
-//! of queues, not the number of jobs.
+//! When one job of a queue must wait, so must those behind it. The queues are also listed by group,
+//! in the order of their heads, and counted by shape. So a pass opens only those whose turn comes.
 
 use crate::job::{Job, JobId, Promotion, Request, Status};
 use crate::prelude::*;
@@ -9,24 +9,45 @@ use crate::prelude::*;
 /// Everything that can make one eligible job wait while another starts, apart from its place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueKey {
-    request: Arc<Request>,
+    group: Group,
+    /// In [`Queues`], equal shapes are one allocation.
+    pub shape: Arc<Shape>,
+    requeueable: bool,
+    from_untrusted: bool,
+    passed_over: Arc<[(Name, String)]>,
+    throttled_array: Option<JobId>,
+    singleton: Option<Name>,
+}
+
+/// Jobs that stand alike in the line but for their places.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
     user: Name,
     account: Name,
     partitions: Arc<[Name]>,
     qos: Name,
-    requeueable: bool,
-    from_untrusted: bool,
-    passed_over: Arc<[(Name, String)]>,
     promotion: Option<Promotion>,
-    throttled_array: Option<JobId>,
-    singleton: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Shape {
+    pub request: Arc<Request>,
+    pub partitions: Arc<[Name]>,
 }
 
 /// Records by their places.
 pub(crate) type Queue = BTreeSet<(u64, JobId)>;
 
+/// One group's queues, by their first records.
+pub(crate) type Heads = BTreeMap<(u64, JobId), Arc<QueueKey>>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Queues(pub BTreeMap<QueueKey, Queue>);
+pub(crate) struct Queues {
+    all: BTreeMap<Arc<QueueKey>, Queue>,
+    groups: BTreeMap<Group, Heads>,
+    /// Each with its number of queues.
+    shapes: BTreeMap<Arc<Shape>, usize>,
+}
 
 impl QueueKey {
     /// The job's queue, unless it is running, has a claim, or waits on a hold, a start time or
@@ -37,45 +58,89 @@ impl QueueKey {
             && job.hold.is_none()
             && job.not_before.is_none()
             && job.awaits.conditions.is_empty();
+        let spec = &job.spec;
         eligible.then(|| QueueKey {
-            request: job.spec.request.clone(),
-            user: job.spec.user.clone(),
-            account: job.spec.account.clone(),
-            partitions: job.spec.partitions.clone(),
-            qos: job.spec.qos.clone(),
-            requeueable: job.spec.requeueable,
-            from_untrusted: job.spec.from_untrusted,
-            passed_over: job.spec.passed_over.clone(),
-            promotion: job.promotion.clone(),
+            group: Group {
+                user: spec.user.clone(),
+                account: spec.account.clone(),
+                partitions: spec.partitions.clone(),
+                qos: spec.qos.clone(),
+                promotion: job.promotion.clone(),
+            },
+            shape: Arc::new(Shape {
+                request: spec.request.clone(),
+                partitions: spec.partitions.clone(),
+            }),
+            requeueable: spec.requeueable,
+            from_untrusted: spec.from_untrusted,
+            passed_over: spec.passed_over.clone(),
             throttled_array: job.task.and_then(|task| task.throttle.map(|_| task.array)),
-            singleton: job.awaits.singleton.then(|| job.spec.name.clone()),
+            singleton: job.awaits.singleton.then(|| spec.name.clone()),
         })
     }
 }
 
 impl Queues {
-    pub fn insert(&mut self, job: &Job) {
-        if let Some(key) = QueueKey::of(job) {
-            self.0.entry(key).or_default().insert((job.place, job.id));
+    /// Puts the record in its queue, or takes it out.
+    pub fn set(&mut self, job: &Job, present: bool) {
+        let Some(key) = QueueKey::of(job) else { return };
+        let (key, mut queue) =
+            self.all.remove_entry(&key).unwrap_or_else(|| (self.adopt(key), Queue::new()));
+        let heads = self.groups.entry(key.group.clone()).or_default();
+        queue.first().map(|head| heads.remove(head));
+        let _ = if present {
+            queue.insert((job.place, job.id))
+        } else {
+            queue.remove(&(job.place, job.id))
+        };
+        if let Some(&head) = queue.first() {
+            heads.insert(head, key.clone());
+            self.all.insert(key, queue);
+            return;
+        }
+        if heads.is_empty() {
+            self.groups.remove(&key.group);
+        }
+        match self.shapes.get_mut(&key.shape) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.shapes.remove(&key.shape)),
         }
     }
 
-    pub fn remove(&mut self, job: &Job) {
-        if let Some(key) = QueueKey::of(job)
-            && let Some(queue) = self.0.get_mut(&key)
-            && queue.remove(&(job.place, job.id))
-            && queue.is_empty()
-        {
-            self.0.remove(&key);
-        }
+    fn adopt(&mut self, key: QueueKey) -> Arc<QueueKey> {
+        let entry = self.shapes.entry(key.shape.clone());
+        let shape = entry.key().clone();
+        *entry.or_default() += 1;
+        Arc::new(QueueKey { shape, ..key })
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.all.len()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Queue> {
+        self.all.values()
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &Heads> {
+        self.groups.values()
+    }
+
+    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.shapes.keys().map(|shape| &**shape)
     }
 
     /// The records in one queue, in order.
-    pub fn members(&self, key: &QueueKey) -> impl Iterator<Item = JobId> {
-        self.0.get(key).into_iter().flatten().map(|&(_, id)| id)
+    pub fn members<'a>(&'a self, key: &QueueKey) -> impl Iterator<Item = JobId> + use<'a> {
+        self.all.get(key).into_iter().flatten().map(|&(_, id)| id)
+    }
+
+    pub fn behind_head(
+        &self,
+        key: &QueueKey,
+    ) -> alloc::collections::btree_set::Iter<'_, (u64, JobId)> {
+        let mut records = self.all.get(key).map(Queue::iter).unwrap_or_default();
+        records.next();
+        records
     }
 }

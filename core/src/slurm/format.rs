@@ -88,16 +88,19 @@ impl Column {
         ))
     }
 
-    /// The value, cut or padded. With `marks`, a cut value ends in `+`.
-    pub fn fit(&self, value: &str, marks: bool) -> String {
-        let width = self.width;
-        match value.chars().count() {
-            _ if width == 0 => value.into(),
-            length if length > width => {
-                value.chars().take(width - usize::from(marks)).chain(marks.then_some('+')).collect()
+    /// Adds the value, cut or padded. With `marks`, a cut value ends in `+`.
+    pub fn fit(&self, value: &str, marks: bool, line: &mut String) {
+        let pad = |line: &mut String, count: usize| line.extend(core::iter::repeat_n(' ', count));
+        match self.width.checked_sub(value.chars().count()) {
+            _ if self.width == 0 => *line += value,
+            None => line.extend(
+                value.chars().take(self.width - usize::from(marks)).chain(marks.then_some('+')),
+            ),
+            Some(room) => {
+                pad(line, if self.is_right { room } else { 0 });
+                *line += value;
+                pad(line, if self.is_right { 0 } else { room });
             }
-            _ if self.is_right => format!("{value:>width$}"),
-            _ => format!("{value:<width$}"),
         }
     }
 }

@@ -76,7 +76,7 @@ impl State {
 
     /// The waiting jobs that could never start under the present rules.
     pub fn stranded_jobs(&self) -> Vec<JobId> {
-        let stranded = self.jobs.queues.0.values().filter(|queue| {
+        let stranded = self.jobs.queues.all().filter(|queue| {
             queue.first().is_some_and(|&(_, id)| self.viable(&self.jobs.record(id).spec).is_err())
         });
         stranded

@@ -101,14 +101,14 @@ impl State {
                 config.limits[at].resource == Resource::Queued && checked.insert((at, &spec.user))
             }) {
                 let limit = &config.limits[at];
-                let counts = |job: &&Job| {
-                    (limit.per == Per::Total || job.spec.user == spec.user)
+                let is_counted = |other: &Spec| {
+                    (limit.per == Per::Total || other.user == spec.user)
                         && config
-                            .partitions_of(&job.spec)
-                            .any(|partition| config.counts_towards(limit, &job.spec, partition))
+                            .partitions_of(other)
+                            .any(|partition| config.counts_towards(limit, other, partition))
                 };
-                let used: u64 =
-                    self.jobs.all().filter(counts).map(|job| u64::from(job.count)).sum();
+                let (used, counts) =
+                    (self.jobs.headcount(spec, is_counted), |job: &&Job| is_counted(&job.spec));
                 let is_new = |job: &&Job| !self.live_job(job.id).is_some_and(|old| counts(&old));
                 let added: u64 = records
                     .iter()

@@ -4,7 +4,7 @@
 //! records alone, and a restored table equals the one that was stored.
 
 use crate::cluster::Cluster;
-use crate::job::{Job, JobId, Status, Task};
+use crate::job::{Job, JobId, Spec, Status, Task};
 use crate::prelude::*;
 use crate::schedule::queue::Queues;
 use crate::units::Time;
@@ -21,6 +21,8 @@ pub(crate) struct Jobs {
     waiters: BTreeSet<(JobId, JobId)>,
     /// User, name and record.
     named: BTreeSet<(Name, Name, JobId)>,
+    /// Jobs and records, by all that a limit on their number can go by.
+    headcounts: BTreeMap<Affiliation, (u64, u64)>,
     /// Live records that the driver has yet to store.
     changed: BTreeSet<JobId>,
     /// Ended records that the driver has yet to store.
@@ -28,6 +30,9 @@ pub(crate) struct Jobs {
     /// A record has changed since the scheduler last ran.
     pub touched: bool,
 }
+
+/// User, account, partitions and QOS.
+type Affiliation = (Name, Name, Arc<[Name]>, Name);
 
 impl Jobs {
     pub fn restore(cluster: Cluster, live: impl IntoIterator<Item = Job>) -> Jobs {
@@ -40,6 +45,7 @@ impl Jobs {
             timers: BTreeSet::new(),
             waiters: BTreeSet::new(),
             named: BTreeSet::new(),
+            headcounts: BTreeMap::new(),
             changed: BTreeSet::new(),
             ended: BTreeMap::new(),
             touched: false,
@@ -137,6 +143,32 @@ impl Jobs {
         self.timers.first().copied()
     }
 
+    /// How many of a user's records are live.
+    pub fn records_of(&self, user: &Name) -> u64 {
+        let own = self.headcounts.range((user.clone(), "".into(), Arc::default(), "".into())..);
+        own.take_while(|((other, ..), _)| other == user).map(|(_, &(_, records))| records).sum()
+    }
+
+    /// How many live jobs there are whose user, account, partitions and QOS pass the test. The rest of
+    /// what it is shown is that of `like`.
+    pub fn headcount(&self, like: &Spec, counts: impl Fn(&Spec) -> bool) -> u64 {
+        let mut spec = like.clone();
+        let counted = self.headcounts.iter().filter(|&(affiliation, _)| {
+            (spec.user, spec.account, spec.partitions, spec.qos) = affiliation.clone();
+            counts(&spec)
+        });
+        counted.map(|(_, &(jobs, _))| jobs).sum()
+    }
+
+    fn count(&mut self, Job { spec, count, .. }: &Job, present: bool) {
+        let affiliation =
+            (spec.user.clone(), spec.account.clone(), spec.partitions.clone(), spec.qos.clone());
+        let ((jobs, records), count) =
+            (self.headcounts.remove(&affiliation).unwrap_or_default(), u64::from(*count));
+        let new = if present { (jobs + count, records + 1) } else { (jobs - count, records - 1) };
+        self.headcounts.extend((new.1 > 0).then_some((affiliation, new)));
+    }
+
     fn index(&mut self, job: &Job, present: bool) {
         fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {
             let _ = if present { index.insert(entry) } else { index.remove(&entry) };
@@ -144,13 +176,13 @@ impl Jobs {
         if job.request().share {
             self.cluster.allow_sharing();
         }
+        self.queues.set(job, present);
         if present {
-            self.queues.insert(job);
-            self.cluster.occupy(job);
+            self.cluster.occupy(job)
         } else {
-            self.queues.remove(job);
-            self.cluster.vacate(job);
+            self.cluster.vacate(job)
         }
+        self.count(job, present);
         if job.status != Status::Pending {
             set(&mut self.running, job.id, present);
         }

@@ -9,7 +9,7 @@ use crate::job::{
 };
 use crate::prelude::*;
 use crate::schedule::board::{Board, Claimed};
-use crate::schedule::{Outcome, pass};
+use crate::schedule::{Outcome, quick_pass};
 use crate::units::Time;
 
 impl State {
@@ -21,7 +21,7 @@ impl State {
         self.give_up_overdue(cx);
         while self.jobs.queues.count() > 0 || self.jobs.claimants().next().is_some() {
             let Outcome { board: Board { started, mut claims, .. }, lapsed, .. } =
-                pass(self, cx.now);
+                quick_pass(self, cx.now);
             claims.retain(|claim| claim.victims.is_some());
             if started.is_empty() && claims.is_empty() && lapsed.is_empty() {
                 break;

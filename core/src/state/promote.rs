@@ -64,8 +64,7 @@ impl State {
         let heads = self
             .jobs
             .queues
-            .0
-            .values()
+            .all()
             .filter_map(|queue| queue.first())
             .map(|&(_, id)| self.jobs.record(id));
         let mut higher = heads

@@ -6,12 +6,14 @@ use crate::config::NORMAL_QOS;
 use crate::explain::Why;
 use crate::job::{ArraySpec, Given, Hold, Job, JobOptions, Spec, Status};
 use crate::prelude::*;
-use crate::refusal::Refusal;
-use crate::schedule::pass;
+use crate::refusal::{Refusal, Topic};
+use crate::schedule::quick_pass;
 use crate::units::Time;
 use crate::words::printable;
 
 const LONGEST_NAME: usize = 256;
+/// Whatever the lab's own limits, one user cannot take all of the server's memory.
+const MOST_RECORDS_EACH: u64 = 250_000;
 
 impl State {
     pub fn submit(
@@ -27,6 +29,12 @@ impl State {
             return Err(Refusal::Invalid(
                 "a new array's throttle is part of --array, as in 0-99%4".into(),
             ));
+        }
+        if self.jobs.records_of(&caller.user) >= MOST_RECORDS_EACH {
+            let why = format!(
+                "you have {MOST_RECORDS_EACH} separate jobs waiting, which is the most; an --array counts as one"
+            );
+            return Err(Refusal::About(Topic::Limit("AssocMaxSubmitJobLimit".into()), why));
         }
         let ((spec, mut notes), id) = (self.admitted(cx, caller, options)?, self.counters.next_id);
         let job = Job {
@@ -169,7 +177,7 @@ impl State {
     fn start_at_once(&mut self, cx: Context, id: crate::job::JobId) -> Result<(), Refusal> {
         self.wake_timers(cx.now);
         let (first, last) = self.ids_of(cx, id.into())?;
-        let mut starts = pass(self, cx.now).board.started;
+        let mut starts = quick_pass(self, cx.now).board.started;
         starts.retain(|(_, holding)| holding.job >= first);
         if starts.iter().filter(|(_, holding)| holding.rank == 0).count()
             <= last.since(first) as usize

@@ -63,7 +63,11 @@ pub fn formats(text: &str) {
     for column in all.iter().flatten().flatten() {
         let expected = if column.width == 0 { text.chars().count() } else { column.width };
         assert_eq!(
-            [false, true].map(|marks| column.fit(text, marks).chars().count()),
+            [false, true].map(|marks| {
+                let mut line = String::new();
+                column.fit(text, marks, &mut line);
+                line.chars().count()
+            }),
             [expected; 2]
         );
     }

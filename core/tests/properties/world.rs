@@ -109,6 +109,7 @@ impl World {
     }
 
     pub fn settle(&mut self) {
+        self.state.check_quick_pass(self.now).unwrap();
         self.state.schedule(Context { now: self.now, archive: &self.archive });
         self.effects.extend(self.state.take_effects());
         let changes = self.state.take_changes();

@@ -1,0 +1,73 @@
+//! A long list of jobs. Most of a sweep's differ from the one before only in their ids and times.
+
+use std::borrow::Cow;
+
+use rota_core::internal::{Job, JobId, Reason, Time};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listed {
+    pub job: Job,
+    /// Its position among the jobs that could start.
+    pub turn: Option<u32>,
+    pub is_idle: bool,
+    pub reason: Option<Reason>,
+    /// The reason as Slurm would give it.
+    pub code: Option<Cow<'static, str>>,
+}
+
+/// Each job, with the marks of those that follow it and are otherwise the same.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Listing(Vec<(Listed, Vec<Marks>)>);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Marks {
+    id: JobId,
+    submit: Time,
+    place: u64,
+    placed: Time,
+    turn: Option<u32>,
+}
+
+impl Marks {
+    fn of(Listed { job, turn, .. }: &Listed) -> Marks {
+        Marks { id: job.id, submit: job.submit, place: job.place, placed: job.placed, turn: *turn }
+    }
+
+    fn on(self, mut listed: Listed) -> Listed {
+        let job = &mut listed.job;
+        Marks {
+            id: job.id,
+            submit: job.submit,
+            place: job.place,
+            placed: job.placed,
+            turn: listed.turn,
+        } = self;
+        listed
+    }
+}
+
+impl FromIterator<Listed> for Listing {
+    fn from_iter<I: IntoIterator<Item = Listed>>(all: I) -> Listing {
+        let mut runs: Vec<(Listed, Vec<Marks>)> = Vec::new();
+        for listed in all {
+            let marks = Marks::of(&listed);
+            match runs.last_mut() {
+                Some((first, later)) if Marks::of(first).on(listed.clone()) == *first => {
+                    later.push(marks)
+                }
+                _ => runs.push((listed, Vec::new())),
+            }
+        }
+        Listing(runs)
+    }
+}
+
+impl Listing {
+    pub fn unpack_into(self, all: &mut Vec<Listed>) {
+        for (first, later) in self.0 {
+            all.push(first.clone());
+            all.extend(later.into_iter().map(|marks| marks.on(first.clone())));
+        }
+    }
+}
