@@ -36,6 +36,8 @@ pub struct CommandLine {
     pub input: Option<OsString>,
     /// Even a first run leaves what the files hold.
     pub appends: bool,
+    /// The variables that `--export` names. Only these follow a job to another cluster.
+    pub exported: Vec<OsString>,
     pub mode: Mode,
     pub inherited: Inherited,
 }
@@ -102,6 +104,7 @@ impl CommandLine {
             .chain(&self.output)
             .chain(&self.errors)
             .chain(&self.input)
+            .chain(&self.exported)
             .map(|word| word.len() + 1)
             .sum()
     }

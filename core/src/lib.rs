@@ -55,6 +55,7 @@ pub mod internal {
     pub use crate::job::*;
     pub use crate::record::*;
     pub use crate::refusal::*;
+    pub use crate::schedule::departures::Departure;
     pub use crate::schedule::fairshare::Use;
     pub use crate::sim::*;
     pub use crate::state::*;

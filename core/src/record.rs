@@ -63,7 +63,7 @@ impl Record for Job {
         indices_fit
             && self.id.0.max(self.place) < 1 << 62
             && running == self.current_run().is_some()
-            && (self.runs.is_empty() || others == 0)
+            && (self.runs.is_empty() && self.sent.is_none() || others == 0)
             && self.request().nodes > 0
             && self.runs.iter().all(|run| !run.parts.is_empty())
             && self.request().host_memory() <= Some(crate::units::Mib::LARGEST)

@@ -49,7 +49,7 @@ impl Usage {
         let mut counted_in = BTreeSet::new();
         for run in &job.runs {
             let (end, outcome) = run.end.unwrap_or((self.until, JobState::Running));
-            if end < self.from || run.start > self.until {
+            if run.is_remote() || end < self.from || run.start > self.until {
                 continue;
             }
             let account = Some(run.account.clone()).filter(|_| self.grouping != Grouping::User);

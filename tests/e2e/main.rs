@@ -4,6 +4,7 @@ mod bad_input;
 mod cards;
 mod cluster;
 mod crashes;
+mod forwarding;
 mod instances;
 mod interactive;
 mod jobs;

@@ -97,8 +97,10 @@ pub fn signal(SignalArguments { words, mut signal, all, filter }: SignalArgument
 }
 
 pub fn update(UpdateArguments { job, options }: UpdateArguments) -> Result<()> {
-    if options.output.is_some() || options.chdir.is_some() {
-        anyhow::bail!("--output and --chdir cannot be changed; cancel the job and submit it again");
+    if options.output.is_some() || options.chdir.is_some() || options.export.is_some() {
+        anyhow::bail!(
+            "--output, --chdir and --export cannot be changed; cancel the job and submit it again"
+        );
     }
     match Client::find()?
         .call(&Request::Update { job, options: options.into_options(Default::default()) })?

@@ -117,7 +117,8 @@ fn watch(file: &File, events: mpsc::Sender<Event>) -> io::Result<()> {
 
 fn copy(output: &mut Output, detail: &Detail, last_look: bool) -> Result<()> {
     if last_look && private_of(detail)?.places.is_empty() {
-        note!("rota: job {} is {}, and has no output", detail.job.label(), detail.job.state());
+        let why = detail.job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
+        note!("rota: job {} is {}{why}, and has no output", detail.job.label(), detail.job.state());
     }
     output.copy(detail, last_look)
 }

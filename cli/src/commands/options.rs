@@ -96,6 +96,9 @@ pub struct JobArguments {
     /// The folder to run in [default: this one]
     #[arg(short = 'D', long, value_name = "FOLDER")]
     pub chdir: Option<PathBuf>,
+    /// The variables that the job gets, as A,B=1 or ALL,B=1; a forwarded job gets only those named
+    #[arg(long, value_name = "VARIABLES")]
+    pub export: Option<String>,
 }
 
 impl JobArguments {

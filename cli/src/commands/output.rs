@@ -70,16 +70,15 @@ impl Output {
         let (private, job, mut trouble) = (private_of(detail)?, &detail.job, None);
         for place in &private.places {
             let mut log = self.logs.remove(&place.node).unwrap_or_default();
-            let path = match private.command.mode {
-                Mode::Batch => place.output_file.as_ref().map(PathBuf::from).unwrap_or_default(),
-                _ => capture_path(&self.client.instance.state(), job.id),
+            let is_remote = rota_core::internal::forwarding_partition(&place.node).is_some();
+            let is_capture = private.command.mode != Mode::Batch && !is_remote;
+            let path = match is_capture {
+                true => capture_path(&self.client.instance.state(), job.id),
+                false => place.output_file.as_ref().map(PathBuf::from).unwrap_or_default(),
             };
-            let reading = Reading {
-                job,
-                place,
-                path: &path,
-                is_capture: private.command.mode != Mode::Batch,
-            };
+            // An open connection looks at another cluster only now and then.
+            log.source.take_if(|_| is_remote && job.state().is_final());
+            let reading = Reading { job, place, path: &path, is_capture };
             // A connection that has been open for a while may have died, so it gets a second try.
             let was_open = log.source.is_some();
             let mut outcome = self.copy_from(&mut log, &reading)?;

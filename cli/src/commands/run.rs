@@ -177,7 +177,9 @@ impl Session {
             .flat_map(|private| &private.places)
             .find(|place| place.in_last_run)
             .cloned();
-        let first = first.filter(|_| job.current_run().is_some_and(|run| !run.is_preparing()));
+        let first = first.filter(|_| {
+            job.current_run().is_some_and(|run| !run.is_preparing() && !run.is_remote())
+        });
         (self.latest, self.server_away) = (Some(detail), false);
         self.copy_output()?;
         if job.current_run().is_none() {
@@ -186,6 +188,13 @@ impl Session {
             if let Some((_, outcome)) = left.filter(|_| job.status == Status::Pending) {
                 note!("rota: job {} is back in the queue ({outcome}), and starts over", self.id);
             }
+        }
+        if job.current_run().is_some_and(|run| run.is_remote()) && self.explained.take().is_some() {
+            note!(
+                "rota: job {} starts on {}, and gets no input there",
+                self.id,
+                render::jobs::place(&job)
+            );
         }
         match (&job.status, first) {
             (Status::Ended(_), _) if self.interrupted => {

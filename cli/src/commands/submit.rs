@@ -74,7 +74,9 @@ pub fn submit(
     let mut command = slurm::command_line(&given, job.chdir.take(), words, mode)?;
     command.output = job.output.take().map(PathBuf::into_os_string).or(command.output);
 
-    let payload = Payload { command, script, environment: slurm::exported(given.get("export")) };
+    let export = job.export.as_deref().or(given.get("export"));
+    command.exported = slurm::exported_names(export);
+    let payload = Payload { command, script, environment: slurm::exported(export) };
     let mut options = job.into_options(scripts);
     options.name.get_or_insert_with(|| default_name(&payload.command.words));
     send(client, ("rota", false), options, payload)
@@ -121,7 +123,10 @@ pub fn send(
         options.slurm.as_ref().is_some_and(|slurm| matches!(slurm.door, Door::Srun | Door::Salloc));
     match check_paths(&payload, has_steps_only) {
         Err(why) if options.dependency.is_some() => note!("{program}: warning: for now, {why}"),
-        Err(why) if super::look::cluster(client).is_ok_and(|(nodes, ..)| nodes.len() > 1) => {
+        Err(why)
+            if super::look::cluster(client).is_ok_and(|(nodes, ..)| nodes.len() > 1)
+                || may_be_forwarded(client, &options) =>
+        {
             note!("{program}: warning: on this machine, {why}")
         }
         checked => checked?,
@@ -133,6 +138,15 @@ pub fn send(
         }
         other => Err(unexpected(other)),
     }
+}
+
+fn may_be_forwarded(client: &Client, options: &JobOptions) -> bool {
+    let Ok(Reply::Lab(lab)) = client.ask(crate::wire::Query::Lab) else { return false };
+    lab.partitions.iter().filter(|partition| partition.forwards).any(|partition| {
+        options.partition.as_ref().map_or(partition.is_default, |names| {
+            names.split(',').any(|name| name.trim() == &*partition.name)
+        })
+    })
 }
 
 fn new_key() -> Result<SubmitKey> {

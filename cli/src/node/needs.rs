@@ -20,7 +20,7 @@ const MOST_LOOKS: u32 = 300;
 
 impl Needs {
     /// The uid and gid that the job has here. It may block.
-    pub(super) fn ids_here(&self) -> Result<(u32, u32), String> {
+    pub fn ids_here(&self) -> Result<(u32, u32), String> {
         let user = &*self.user;
         let by_name = || {
             User::from_name(user)

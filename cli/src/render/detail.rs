@@ -116,6 +116,16 @@ fn conditions(job: &Job) -> Vec<(&'static str, String)> {
     lines.extend(job.promotion.as_ref().map(|promotion| {
         ("Promoted", format!("within {}", promotion.scope.as_deref().unwrap_or("the cluster")))
     }));
+    lines.extend(job.sent.as_ref().map(|sent| {
+        (
+            "Forwarded",
+            format!(
+                "to {}{}",
+                sent.partition,
+                sent.id.map_or(String::new(), |id| format!(", as job {id}"))
+            ),
+        )
+    }));
     lines.extend(job.spec.warning.map(|warning| ("Warning", warning.to_string())));
     lines.extend((!job.spec.requeueable).then(|| ("Requeue", "never".into())));
     lines

@@ -33,7 +33,13 @@ pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
         Table::new(["JOB", "NAME~", "USER~", "ACCOUNT~", "STATE", "ASKS~", "TIME", "ON / WHY"]);
     let now = clock::wall_time();
     for Listed { job, reason, is_idle, .. } in &*jobs {
-        let state = if job.stop().is_some() { "stopping".into() } else { job.state().to_string() };
+        let state = if job.stop().is_some()
+            || job.sent.as_ref().is_some_and(|sent| sent.withdrawn.is_some())
+        {
+            "stopping".into()
+        } else {
+            job.state().to_string()
+        };
         let is_silent = |name: &Name| {
             nodes.iter().any(|node| node.name == *name && node.state == NodeState::Silent)
         };
@@ -47,7 +53,9 @@ pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
                     ""
                 }
         } else {
-            reason.map(|reason| reason.to_string()).unwrap_or_default()
+            let there =
+                job.sent.as_ref().map_or(String::new(), |sent| format!(" on {}", sent.partition));
+            reason.map(|reason| reason.to_string() + &there).unwrap_or_default()
         };
         let (name, user) = (job.spec.name.to_string(), job.spec.user.to_string());
         let account = if has_accounts { job.spec.account.to_string() } else { String::new() };

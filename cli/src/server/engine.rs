@@ -76,6 +76,7 @@ pub struct Engine {
     pub(super) listener: Option<Listener>,
     pub(super) web: Option<Web>,
     pub(super) notifier: Notifier,
+    pub(super) forwarding: super::forwarding::Forwarding,
     /// The outside processes that are being ended, and when each was last reported.
     pub(super) evicted: BTreeMap<(Name, u32), Time>,
     pub(super) links: BTreeMap<Name, Link>,
@@ -154,7 +155,7 @@ impl Engine {
     }
 
     pub(super) fn with_state<T>(&mut self, change: impl FnOnce(&mut State, Context) -> T) -> T {
-        self.stirred = true;
+        (self.stirred, self.forwarding.is_stale) = (true, true);
         change(&mut self.state, Context { now: self.now, archive: &self.store })
     }
 
@@ -198,6 +199,7 @@ impl Engine {
                 Event::Stop => turn.stopping = true,
             }
         }
+        self.send_departures();
         if self.stirred || self.deadline.is_some_and(|at| at <= self.now) {
             let paused = self.store.space.check(0).err().map(|full| full.to_string());
             if paused != self.paused {
@@ -229,6 +231,7 @@ impl Engine {
             .into_iter()
             .for_each(|(peer, query, replies)| self.answer(peer, query, replies));
         turn.reaches.into_iter().for_each(|reach| self.reach(reach));
+        self.call_clusters(&changes.jobs);
         turn.snapshots
             .into_iter()
             .for_each(|(has_past, to)| drop(to.send(self.snapshot(has_past))));
@@ -239,7 +242,12 @@ impl Engine {
             return SPACE_RECHECK;
         }
         let until = |at: Time| Duration::from(at - self.store.meta.clock.now()).min(LONGEST_TIMER);
-        let housekeeping = self.next_housekeeping.saturating_duration_since(Instant::now());
-        self.deadline.map_or(housekeeping, |at| until(at).min(housekeeping))
+        let chore = self
+            .forwarding
+            .next_wake()
+            .into_iter()
+            .fold(self.next_housekeeping, Instant::min)
+            .saturating_duration_since(Instant::now());
+        self.deadline.map_or(chore, |at| until(at).min(chore))
     }
 }

@@ -5,6 +5,7 @@ mod audit;
 mod cards;
 mod connection;
 mod engine;
+mod forwarding;
 mod housekeeping;
 mod intake;
 mod launch;

@@ -2,13 +2,18 @@
 //! still be lost.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
-use rota_core::internal::{Filter, Job, JobId, JobRef, JobState, Status};
+use rota_core::internal::{
+    Filter, Job, JobId, JobRef, JobState, Name, Status, forwarding_partition,
+};
 
 use super::connection::{Peer, Replies};
 use super::engine::Engine;
 
+use crate::forward::script::output_there;
 use crate::wire::{Detail, Listed, Place, Private, Query, Reply};
 
 /// Keeps a frame under its limit, and a long history from holding up the scheduler.
@@ -54,7 +59,9 @@ impl Engine {
             Query::Show(job) => Reply::Detail(self.detail(&peer, job, true)?),
             Query::Why(job) => {
                 let mut why = self.state.why(self.cx(), job)?;
-                let pending = self.state.representative(self.cx(), job)?.status == Status::Pending;
+                let job = self.state.representative(self.cx(), job)?;
+                let pending = job.status == Status::Pending && job.sent.is_none();
+                self.forwarding.retry_for(&job);
                 if let Some(paused) = self.paused.as_ref().filter(|_| pending) {
                     why.text = format!("No job starts for now: {paused}.");
                     why.reason = Some(rota_core::internal::Reason::NodeUnavailable);
@@ -217,6 +224,15 @@ impl Engine {
     fn private(&self, peer: &Peer, job: &Job) -> Result<Private> {
         let (submission, here) =
             (self.store.submission(job.origin())?, peer.node.as_ref().unwrap_or(&self.own_name));
+        let output_on = |node: Option<&Name>| {
+            let partition = node.and_then(|node| forwarding_partition(node));
+            match partition.and_then(|name| Some((name, self.state.config().forward(name)?))) {
+                Some((name, forward)) => {
+                    Some(OsString::from_vec(output_there(forward, job, &submission, name)))
+                }
+                None => submission.output_file(job, node).map(Into::into),
+            }
+        };
         let mut places: Vec<Place> = Vec::new();
         for (attempt, node) in job
             .runs
@@ -225,7 +241,7 @@ impl Engine {
             .flat_map(|(attempt, run)| run.nodes().map(move |node| (attempt, node)))
         {
             places.retain(|place| place.node != *node);
-            let output_file = submission.output_file(job, Some(node)).map(Into::into);
+            let output_file = output_on(Some(node));
             places.push(Place {
                 node: node.clone(),
                 is_here: node == here,
@@ -235,7 +251,7 @@ impl Engine {
         }
         let first = job.runs.last().and_then(|run| run.nodes().next());
         Ok(Private {
-            output_file: submission.output_file(job, first).map(Into::into),
+            output_file: output_on(first),
             error_file: submission.file(&submission.command.errors, job, first).map(Into::into),
             places,
             command: submission.command,

@@ -3,7 +3,7 @@
 //! slows only itself.
 
 use anyhow::{Context, Result, ensure};
-use rota_core::internal::{Caller, JobId, Name};
+use rota_core::internal::{Caller, JobId, Name, forwarding_partition};
 use tokio::sync::oneshot;
 
 use super::connection::Peer;
@@ -24,6 +24,21 @@ pub struct Reach {
 
 impl Engine {
     pub(super) fn reach(&mut self, reach: Reach) {
+        if let Some(partition) = forwarding_partition(&reach.node) {
+            let job = self.state.representative(self.cx(), reach.job.into()).map_err(Into::into);
+            let output = job.and_then(|job| {
+                ensure!(
+                    job.runs.iter().flat_map(|run| run.nodes()).any(|name| *name == reach.node),
+                    "it has not run there"
+                );
+                ensure!(
+                    matches!(reach.target, Target::Output),
+                    "a forwarded job cannot be entered from here"
+                );
+                self.remote_output(&reach.peer.caller.user, &job, partition)
+            });
+            return drop(reach.answer.send(output.map_err(|why| format!("{why:#}"))));
+        }
         match self.service(&reach) {
             Ok(service) if reach.node == self.own_name => {
                 let (ours, theirs) = tokio::io::duplex(256 << 10);

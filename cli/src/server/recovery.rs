@@ -62,6 +62,7 @@ impl Engine {
             listener: None,
             web: None,
             notifier: super::notify::Notifier::start(),
+            forwarding: Default::default(),
             evicted: BTreeMap::new(),
             links: BTreeMap::new(),
             passes: BTreeMap::new(),

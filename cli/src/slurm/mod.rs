@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use rota_core::internal::slurm::{Column, Fault, Parsed, getopt};
 use rota_core::internal::{LabView, Refusal, Time, Topic, printable};
-pub use submission::{command_line, exported, job_options};
+pub use submission::{command_line, exported, exported_names, job_options};
 
 use crate::client::{Client, unexpected};
 use crate::wire::{Query, Reply};

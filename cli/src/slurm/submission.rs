@@ -75,6 +75,7 @@ pub fn command_line(
         output,
         input: file("input"),
         appends: appends(given)?,
+        exported: exported_names(given.get("export")),
         mode,
         inherited: Inherited::current(),
     })
@@ -120,6 +121,17 @@ pub fn exported(export: Option<&str>) -> Environment {
     }
     set_variables(&mut environment, items.iter().filter_map(|item| item.split_once('=')).collect());
     environment
+}
+
+pub fn exported_names(export: Option<&str>) -> Vec<OsString> {
+    let names = export
+        .into_iter()
+        .flat_map(export_items)
+        .filter_map(|item| Some(item.split('=').next()?.to_owned()));
+    names
+        .filter(|name| !["", "ALL", "NONE", "NIL"].contains(&&*name.to_ascii_uppercase()))
+        .map(Into::into)
+        .collect()
 }
 
 /// Quotes keep a comma in a value.

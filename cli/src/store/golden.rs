@@ -129,6 +129,17 @@ fn job(status: Status) -> Job {
         not_before: Some(NotBefore { time: Time(9000), relative: true }),
         awaits: "after:1,afterok:2,afternotok:3,afterany:4,aftercorr:5,singleton".parse().unwrap(),
         promotion: Some(Promotion { scope: Some("physics".into()), serial: 22 }),
+        sent: Some(
+            Sent {
+                partition: "campus".into(),
+                since: Time(71),
+                id: Some(72),
+                reason: Some("Priority".into()),
+                expected_start: Some(Time(73)),
+                withdrawn: Some(("bo".into(), Time(74))),
+            }
+            .into(),
+        ),
         claim: Some(
             Claim { as_owner: true, partition: "b".into(), parts: vec![part("ws2")] }.into(),
         ),
@@ -215,6 +226,7 @@ fn other_records_keep_their_bytes() {
         output: Some("%j".into()),
         errors: Some("e".into()),
         input: Some("i".into()),
+        exported: vec!["SEED".into()],
         appends: true,
         mode: Mode::Terminal(SIZE),
         inherited: inherited(),

@@ -1,6 +1,7 @@
 //! `rota.toml`: a lab's rules, checked and with every default filled in.
 
 mod accounts;
+mod forward;
 mod hours;
 mod limits;
 mod names;
@@ -19,6 +20,8 @@ use toml::Spanned;
 
 pub(crate) use accounts::Account;
 pub use accounts::{Accounts, DEFAULT_ACCOUNT};
+pub use forward::Forward;
+pub(crate) use forward::RemoteCard;
 pub(crate) use hours::WEEK;
 pub use hours::Zone;
 pub(crate) use limits::{Limit, Per, Resource, Scope};

@@ -2,6 +2,8 @@
 
 use toml::Spanned;
 
+use super::forward::{Forward, ForwardTable};
+
 use super::limits::LimitsTable;
 use super::names::{Known, NameList, Named, in_file_order};
 use super::{ConfigError, Source};
@@ -23,6 +25,8 @@ pub(crate) struct Partition {
     pub qos: Option<Name>,
     /// `None` is every account.
     pub accounts: Option<Vec<Name>>,
+    /// Its jobs go to another cluster, and it has no nodes.
+    pub forward: Option<Forward>,
     pub standing: Standing,
 }
 
@@ -47,6 +51,7 @@ pub(super) struct PartitionTable {
     qos: Option<Spanned<String>>,
     accounts: Option<NameList>,
     tier: Option<i32>,
+    forward: Option<Spanned<ForwardTable>>,
     preempts: Option<NameList>,
     #[serde(default)]
     pub limits: LimitsTable,
@@ -62,7 +67,7 @@ pub(super) struct QosTable {
     pub limits: LimitsTable,
 }
 
-/// In file order; never empty.
+/// In file order, with those that forward last; never empty.
 pub(super) fn read_partitions(
     tables: &Named<PartitionTable>,
     (accounts, qos): (&Known, &Known),
@@ -81,6 +86,17 @@ pub(super) fn read_partitions(
             return Err(source
                 .error(second.span(), format!("partition {} is the default already", first.name)));
         }
+        let forward = table.forward.as_ref().map(|forward| {
+            let read =
+                match table.nodes.is_some() || table.preempts.is_some() || table.tier.is_some() {
+                    true => {
+                        Err("a partition that forwards has no `nodes`, `tier` or `preempts`".into())
+                    }
+                    false => forward.get_ref().clone().read(),
+                };
+            read.map_err(|why| source.error(forward.span(), why))
+        });
+        let forward = forward.transpose()?;
         partitions.push(Partition {
             name: known.one(name)?,
             place: source.place(name.span()),
@@ -88,26 +104,34 @@ pub(super) fn read_partitions(
                 .nodes
                 .as_ref()
                 .map(|list| Ok((node_names(list, source)?, source.place(list.span()))))
-                .transpose()?,
+                .transpose()?
+                .or(forward.as_ref().map(|_| Default::default())),
+            forward,
             is_default: default.is_some(),
             qos: table.qos.as_ref().map(|name| qos.one(name)).transpose()?,
             accounts: table.accounts.as_ref().map(|list| accounts.all(Some(list))).transpose()?,
             standing: standings.remove(name.get_ref().as_str()).unwrap_or_default(),
         });
     }
-    if partitions.is_empty() {
+    if partitions
+        .iter()
+        .all(|partition| partition.forward.is_some() && &*partition.name != DEFAULT_PARTITION)
+    {
+        let is_default = partitions.iter().all(|partition| !partition.is_default);
         let (name, place, standing) =
             (DEFAULT_PARTITION.into(), String::new(), Standing::default());
         partitions.push(Partition {
             name,
             place,
             nodes: None,
-            is_default: true,
+            is_default,
+            forward: None,
             qos: None,
             accounts: None,
             standing,
         });
     }
+    partitions.sort_by_key(|partition| partition.forward.is_some());
     Ok(partitions)
 }
 

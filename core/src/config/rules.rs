@@ -23,6 +23,14 @@ impl Config {
         })
     }
 
+    pub fn forward(&self, partition: &str) -> Option<&super::Forward> {
+        self.partition(partition)?.forward.as_ref()
+    }
+
+    pub fn forwards(&self) -> bool {
+        self.partitions.iter().any(|partition| partition.forward.is_some())
+    }
+
     pub(crate) fn partitions_of(&self, spec: &Spec) -> impl Iterator<Item = &Partition> {
         spec.partitions.iter().filter_map(|name| self.partition(name))
     }
@@ -88,6 +96,12 @@ impl Config {
     /// Whether a job in this partition counts towards the limit.
     pub(crate) fn counts_towards(&self, limit: &Limit, spec: &Spec, partition: &Partition) -> bool {
         match &limit.scope {
+            // The lab's caps are on the lab's hardware.
+            Scope::Cluster | Scope::Account(_)
+                if partition.forward.is_some() && limit.resource != Resource::Queued =>
+            {
+                false
+            }
             Scope::Cluster => true,
             Scope::Account(account) => self.accounts.is_within(&spec.account, account),
             Scope::Partition(name) => *name == partition.name,

@@ -17,7 +17,10 @@ const MOST_ROUNDS: usize = 2000;
 
 pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> Vec<JobId> {
     let mut ids: Vec<JobId> = match obstacle {
-        Obstacle::Hold | Obstacle::BeginTime | Obstacle::Pass(Wait::Unavailable) => Vec::new(),
+        Obstacle::Hold
+        | Obstacle::BeginTime
+        | Obstacle::Remote(_)
+        | Obstacle::Pass(Wait::Unavailable) => Vec::new(),
         Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => {
             let live = |(first, last)| {
                 state

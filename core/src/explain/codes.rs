@@ -23,6 +23,14 @@ impl Survey<'_> {
             Obstacle::Hold => "JobHeldAdmin",
             Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => "Dependency",
             Obstacle::BeginTime => "BeginTime",
+            Obstacle::Remote(reason) => {
+                match job.sent.as_ref().and_then(|sent| sent.id.and(sent.reason.clone())) {
+                    Some(code) => return code.into(),
+                    None if reason == super::Reason::NodeUnavailable => "ReqNodeNotAvail",
+                    None if reason == super::Reason::Limit => "QOSResourceLimit",
+                    None => "None",
+                }
+            }
             Obstacle::Preempting => "Resources",
             Obstacle::Pass(Wait::Resources)
                 if self.first_short.values().any(|&first| first == job.id) =>

@@ -40,7 +40,7 @@ pub(super) fn start_of(state: &State, cx: Context, job: &Job) -> Result<Time, Un
 /// A copy of the state that runs on by itself.
 pub(crate) struct Future {
     pub state: State,
-    now: Time,
+    pub now: Time,
     ends: BTreeSet<(Time, RunId)>,
     pub work: usize,
 }

@@ -5,6 +5,7 @@ mod blockers;
 mod codes;
 pub(crate) mod forecast;
 mod impossible;
+mod remote;
 mod rules;
 mod sooner;
 mod text;
@@ -70,6 +71,8 @@ pub(crate) enum Obstacle {
     Dependency,
     BeginTime,
     Preempting,
+    /// Another cluster.
+    Remote(Reason),
     Pass(Wait),
 }
 
@@ -94,6 +97,7 @@ impl Obstacle {
             Obstacle::Pass(Wait::Unavailable) => Reason::NodeUnavailable,
             Obstacle::Pass(Wait::Throttle(_) | Wait::Limit(_)) => Reason::Limit,
             Obstacle::Preempting => Reason::Preempting,
+            Obstacle::Remote(reason) => reason,
         }
     }
 }
@@ -111,6 +115,8 @@ impl<'a> Survey<'a> {
             None
         } else if self.outcome.board.claims.iter().any(|claim| claim.holding.job == job.id) {
             Some(Obstacle::Preempting)
+        } else if let Some(sent) = &job.sent {
+            Some(Obstacle::Remote(remote::reason(self.state, job, &sent.partition)))
         } else if job.hold.is_some() {
             Some(Obstacle::Hold)
         } else if !job.awaits.conditions.is_empty() {
@@ -121,7 +127,14 @@ impl<'a> Survey<'a> {
             Some(Obstacle::Pass(Wait::Singleton))
         } else {
             let verdict = self.verdicts.get(&QueueKey::of(job)?);
-            Some(Obstacle::Pass(verdict.map_or(Wait::Singleton, |verdict| verdict.wait)))
+            let wait = verdict.map_or(Wait::Singleton, |verdict| verdict.wait);
+            let has_no_home = || self.state.viable(&job.spec).is_ok_and(|wants| wants.is_empty());
+            match self.state.exit_for(&job.spec) {
+                Some(exit) if !matches!(wait, Wait::Throttle(_)) && has_no_home() => {
+                    Some(Obstacle::Remote(remote::reason(self.state, job, &exit.partition.name)))
+                }
+                _ => Some(Obstacle::Pass(wait)),
+            }
         }
     }
 
@@ -199,6 +212,9 @@ impl State {
         let Some(obstacle) = survey.obstacle(&job) else {
             return Ok(Why { text: text::not_waiting(self, &job, cx.now), ..Why::default() });
         };
+        if let Obstacle::Remote(reason) = obstacle {
+            return Ok(remote::why(self, cx.now, &job, reason));
+        }
         // New rules or less hardware can leave a job that no wait will help.
         let stranded =
             self.viable(&job.spec).err().filter(|_| matches!(obstacle, Obstacle::Pass(_)));
@@ -225,7 +241,11 @@ impl State {
             estimated_start: estimate.ok().map(Time::secs),
             sooner: sooner::options(self, cx.now, &job, obstacle),
         };
-        Ok(Why { text: text::waiting(&survey, cx.now, &job, obstacle, &why, estimate), ..why })
+        Ok(Why {
+            text: text::waiting(&survey, cx.now, &job, obstacle, &why, estimate)
+                + &remote::other_ways(self, cx, &job),
+            ..why
+        })
     }
 
     /// The job itself; of an array, the first task that waits, else runs, else did not complete.

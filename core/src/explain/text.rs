@@ -45,6 +45,7 @@ pub(super) fn waiting(
             .unwrap_or_default(),
         Obstacle::Pass(Wait::Limit(breach)) => over_limit(state, breach, job, why),
         Obstacle::Preempting => preempting(survey, job),
+        Obstacle::Remote(_) => String::new(),
         Obstacle::Pass(Wait::Priority { behind, start }) => {
             outranked(state, now, job, behind, start)
         }
@@ -87,7 +88,7 @@ pub(super) fn not_waiting(state: &State, job: &Job, now: Time) -> String {
                 "It is not waiting: it has run on {} for {}{stopping}.{}",
                 listed(run.nodes()),
                 (now - run.start).rough(),
-                silences.collect::<String>()
+                silences.collect::<String>() + &super::remote::afterword(state, job)
             )
         }
         (Status::Ended(ending), _) => {
@@ -119,6 +120,9 @@ impl Job {
             Some(Cause::OutOfMemory(why)) => printable(why),
             Some(Cause::Idle(span)) => {
                 format!("it was stopped, since its cards had been idle for {}", span.rough())
+            }
+            Some(Cause::NodeLost) if self.sent.is_some() => {
+                "the cluster has no record of how it ended".into()
             }
             Some(Cause::NodeLost) => "its node never said how it ended".into(),
             None if ending.state == crate::job::JobState::Timeout => {

@@ -10,6 +10,7 @@ mod dependency;
 mod history;
 mod id;
 mod options;
+mod remote;
 mod request;
 mod run;
 mod signal;
@@ -22,6 +23,7 @@ pub(crate) use history::MOST_DEEDS;
 pub use history::{Deed, Given};
 pub use id::{JobId, JobRef, RunId};
 pub use options::{Begin, Gpus, GresList, JobOptions};
+pub use remote::{News, Sent, Sighting, forwarding_partition};
 pub use request::{HostMemory, Request};
 pub use run::{Claim, HeldCard, Meeting, Part, Reading, Run, WHOLE_CARD};
 pub use signal::{Signal, Warning};
@@ -51,6 +53,8 @@ pub struct Job {
     pub promotion: Option<Promotion>,
     /// What it has preempted for, and gets as soon as that is free.
     pub claim: Option<Arc<Claim>>,
+    /// Where it was forwarded to. It is pending until it starts there.
+    pub sent: Option<Arc<Sent>>,
     pub runs: Vec<Run>,
     pub deeds: Vec<Deed>,
 }

@@ -5,6 +5,7 @@ mod backfill;
 pub(crate) mod board;
 mod cards;
 mod claims;
+pub(crate) mod departures;
 pub(crate) mod fairshare;
 pub(crate) mod fit;
 pub(crate) mod limits;
@@ -400,6 +401,9 @@ impl Wait {
 impl Job {
     /// Whether this job keeps a singleton of the same user and name from starting.
     pub(crate) fn excludes(&self, singleton: &Job) -> bool {
-        self.id < singleton.id || self.current_run().is_some() || self.claim.is_some()
+        self.id < singleton.id
+            || self.current_run().is_some()
+            || self.claim.is_some()
+            || self.sent.is_some()
     }
 }

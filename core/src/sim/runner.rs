@@ -8,7 +8,8 @@ use super::tables::split_copy;
 
 use crate::command::{Action, Caller, Effect, Finish, RunEnd, Selection};
 use crate::job::{
-    Condition, Dependency, Job, JobId, JobOptions, JobRef, RunId, Status, StopPurpose,
+    Condition, Dependency, Job, JobId, JobOptions, JobRef, JobState, News, RunId, Sighting, Status,
+    StopPurpose,
 };
 use crate::prelude::*;
 use crate::refusal::Refusal;
@@ -147,6 +148,9 @@ impl Runner {
         loop {
             self.with_state(State::schedule);
             self.carry_out_effects();
+            if self.forward() {
+                continue;
+            }
             if self.ends.keys().next().is_none_or(|&(at, _)| at > self.now) {
                 break;
             }
@@ -156,6 +160,38 @@ impl Runner {
     }
 
     /// A preempted job uses all its grace. Any other that is told to stop does so at once.
+    /// Another cluster starts each job at once. Says whether any job has left.
+    fn forward(&mut self) -> bool {
+        let (departures, now) = (self.state.departures(self.cx(self.now)), self.now);
+        for departure in &departures {
+            let seen = Sighting {
+                id: departure.job.0,
+                state: JobState::Running,
+                reason: None,
+                nodes: "remote".into(),
+                start: None,
+                end: None,
+                exit_code: None,
+            };
+            self.with_state(|state, cx| {
+                state.send(cx, departure);
+                state.hear_of(cx, departure.job, now, News::Seen(seen));
+            });
+            if let Some(job) = self.state.live_job(departure.job) {
+                let (at, finish) = natural_end(job, self.work_of(job), now);
+                self.ends.insert((at, job.run_id()), finish);
+            }
+        }
+        // It also confirms a cancellation at once.
+        let withdrawn: Vec<RunId> =
+            self.state.sent_jobs().filter(|job| job.stop().is_some()).map(Job::run_id).collect();
+        for run in withdrawn {
+            self.ends.retain(|&(_, other), _| other != run);
+            self.ends.insert((now, run), Finish::Stopped(None));
+        }
+        !departures.is_empty()
+    }
+
     fn carry_out_effects(&mut self) {
         for effect in self.state.take_effects() {
             let (Effect::Launch(run) | Effect::Stop(run) | Effect::Preempt(run)) = effect else {

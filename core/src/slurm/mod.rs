@@ -2,6 +2,7 @@
 
 mod directives;
 mod format;
+mod forward;
 mod getopt;
 pub mod import;
 mod job;
@@ -11,6 +12,7 @@ mod values;
 
 pub use directives::{Directives, read_directives};
 pub use format::Column;
+pub use forward::sbatch_options;
 pub use getopt::{Parsed, getopt};
 pub use job::{Door, SlurmJob, spread};
 pub use options::Given;

@@ -126,8 +126,10 @@ impl State {
                 .iter()
                 .find(|name| config.partition(name).is_none())
                 .map(|name| ("partition", name.clone()));
+            let exit = job.sent.as_ref().filter(|sent| config.forward(&sent.partition).is_none());
             account
                 .or(partition)
+                .or(exit.map(|sent| ("`forward` of partition", sent.partition.clone())))
                 .or((!config.qos.contains_key(&spec.qos)).then(|| ("QOS", spec.qos.clone())))
         };
         let Some(first) = self.jobs.all().find_map(lacking) else { return Ok(()) };

@@ -12,6 +12,9 @@ use crate::refusal::Refusal;
 use crate::units::Time;
 use crate::words::printable;
 
+pub(super) const FORWARDED: &str =
+    "it has been forwarded to another cluster, and can only be cancelled from here";
+
 impl State {
     pub fn check_filter(&self, filter: &Filter) -> Result<(), Refusal> {
         filter.account.as_deref().map_or(Ok(()), |account| self.check_account(account))
@@ -90,6 +93,16 @@ impl State {
                     "takes effect when"
                 }
             )
+        }));
+        let mut away = chosen
+            .iter()
+            .filter_map(|(job, _)| Some((&job.spec.user, &job.sent.as_ref()?.partition)));
+        let cut_off = away.find(|&(user, partition)| {
+            action == Action::Cancel
+                && self.troubles.contains_key(&(user.clone(), partition.clone()))
+        });
+        notes.extend(cut_off.map(|(_, partition)| {
+            format!("{partition} cannot be reached, so that takes effect when it can")
         }));
         if action == Action::Promote {
             notes.extend(self.promote(caller, &chosen));
@@ -200,6 +213,7 @@ impl State {
             });
         }
         match action {
+            Action::Cancel if job.sent.is_some() => job.withdraw(cx.now, by),
             Action::Cancel if running => self.stop(cx, job, StopPurpose::Cancel { by }),
             Action::Cancel => {
                 job.end(cx.now, JobState::Cancelled, None, Some(Cause::CancelledBy(by)))
@@ -251,7 +265,7 @@ impl State {
         job.status = Status::Pending;
         job.place = self.take_places(job.count);
         job.awaits = job.spec.dependency.clone();
-        job.promotion = None;
+        (job.promotion, job.sent) = (None, None);
     }
 }
 
@@ -259,6 +273,8 @@ impl State {
 fn obstacle(job: &Job, action: Action) -> Option<&'static str> {
     let cancelling = matches!(job.stop(), Some(Stop { purpose: StopPurpose::Cancel { .. }, .. }));
     match (action, &job.status) {
+        (Action::Cancel, Status::Pending | Status::Running(_)) => None,
+        (_, Status::Pending | Status::Running(_)) if job.sent.is_some() => Some(FORWARDED),
         (Action::Requeue { .. }, Status::Pending) => Some("it is in the queue already"),
         (Action::Requeue { .. }, _) if !job.spec.requeueable => Some("it has --no-requeue"),
         (Action::Requeue { .. }, _) if cancelling => {

@@ -41,7 +41,8 @@ impl State {
             wants.iter().map(|want| out_of_use(&self.jobs.cluster, want, now)).collect();
         notes.extend(unavailable.into_iter().flatten().take(1));
         let hopeless = spec.partitions.iter().filter(|&name| {
-            wants.len() < spec.partitions.len()
+            self.config.forward(name).is_none()
+                && wants.len() < spec.partitions.len()
                 && wants.iter().all(|want| want.partition.name != *name)
         });
         let unsaid = if options.time.is_none() { " and without --time" } else { "" };
@@ -49,6 +50,7 @@ impl State {
             hopeless
                 .map(|name| format!("as it is{unsaid}, the job cannot run in partition {name}")),
         );
+        notes.extend(self.exits(&spec).filter_map(|exit| self.check_exit(&spec, exit).err()));
         notes.extend(self.preemption_notice(&wants));
         if options.slurm.as_ref().is_some_and(|slurm| slurm.remark("mail-type").is_some())
             && self.config.notify.is_none()
@@ -64,27 +66,38 @@ impl State {
         Ok((spec, notes))
     }
 
-    /// The job's terms in each partition where it could ever run; at least one.
+    /// The job's terms in each of the lab's own partitions where it could ever run. There is one,
+    /// unless it can be forwarded.
     pub(crate) fn viable<'a>(&'a self, spec: &'a Arc<Spec>) -> Result<Vec<Want<'a>>, Refusal> {
         let (config, cluster) = (&self.config, &self.jobs.cluster);
-        let each = config.partitions_of(spec).map(|partition| {
-            let unlimited = Want::new(config, spec, partition);
-            impossible(cluster, &unlimited)
-                .map_or(Ok(()), |why| Err(Refusal::About(shortage(cluster, &unlimited), why)))?;
-            let alone_exceeds = |breach| {
-                let why = format!(
-                    "the job alone is more than a limit allows: {}",
-                    describe_limit(config, breach, spec)
-                );
-                Refusal::About(Topic::Limit(limit_code(&config.limits[breach.limit])), why)
-            };
-            let want = Tally::default().apply(config, unlimited).map_err(alone_exceeds)?;
-            let breach = want.blame(|want| want.fits_hardware(&cluster.nodes));
-            breach.map_or(Ok(want), |breach| Err(alone_exceeds(breach)))
-        });
+        let each = config.partitions_of(spec).filter(|partition| partition.forward.is_none()).map(
+            |partition| {
+                let unlimited = Want::new(config, spec, partition);
+                impossible(cluster, &unlimited).map_or(Ok(()), |why| {
+                    Err(Refusal::About(shortage(cluster, &unlimited), why))
+                })?;
+                let alone_exceeds = |breach| {
+                    let why = format!(
+                        "the job alone is more than a limit allows: {}",
+                        describe_limit(config, breach, spec)
+                    );
+                    Refusal::About(Topic::Limit(limit_code(&config.limits[breach.limit])), why)
+                };
+                let want = Tally::default().apply(config, unlimited).map_err(alone_exceeds)?;
+                let breach = want.blame(|want| want.fits_hardware(&cluster.nodes));
+                breach.map_or(Ok(want), |breach| Err(alone_exceeds(breach)))
+            },
+        );
         let (viable, hopeless): (Vec<_>, Vec<_>) = each.partition(Result::is_ok);
         match hopeless.into_iter().find_map(Result::err) {
-            why if viable.is_empty() => {
+            why if viable.is_empty()
+                && self.exits(spec).all(|exit| self.check_exit(spec, exit).is_err()) =>
+            {
+                let why = why.or_else(|| {
+                    self.exits(spec)
+                        .find_map(|exit| self.check_exit(spec, exit).err())
+                        .map(Refusal::Impossible)
+                });
                 Err(why.unwrap_or_else(|| Refusal::Impossible("its partition is gone".into())))
             }
             _ => Ok(viable.into_iter().flatten().collect()),
@@ -214,12 +227,13 @@ impl State {
             );
         }
         if named.is_empty() {
-            chosen.extend(
-                config
-                    .partitions
-                    .iter()
-                    .min_by_key(|partition| (!is_open(partition), !partition.is_default)),
-            );
+            chosen.extend(config.partitions.iter().min_by_key(|partition| {
+                (
+                    partition.forward.is_some() && !partition.is_default,
+                    !is_open(partition),
+                    !partition.is_default,
+                )
+            }));
         }
         let (open, closed): (Vec<&Partition>, Vec<&Partition>) =
             chosen.into_iter().partition(|partition| is_open(partition));

@@ -141,7 +141,9 @@ impl State {
         let Some(run) = job.runs.last_mut().filter(|run| run.end.is_none()) else { return cx.now };
         let at = at.min(cx.now).max(run.start);
         run.end = Some((at, outcome));
-        self.ledger.charge(&self.config, &job.spec, at - run.start, cx.now);
+        if !run.is_remote() {
+            self.ledger.charge(&self.config, &job.spec, at - run.start, cx.now);
+        }
         at
     }
 

@@ -14,7 +14,9 @@ pub(crate) struct Jobs {
     live: BTreeMap<JobId, Job>,
     pub queues: Queues,
     pub cluster: Cluster,
+    /// On the lab's own nodes.
     running: BTreeSet<JobId>,
+    sent: BTreeSet<JobId>,
     claimants: BTreeSet<JobId>,
     timers: BTreeSet<(Time, JobId)>,
     /// A job or array, and a record that waits on it.
@@ -41,6 +43,7 @@ impl Jobs {
             queues: Queues::default(),
             cluster,
             running: BTreeSet::new(),
+            sent: BTreeSet::new(),
             claimants: BTreeSet::new(),
             timers: BTreeSet::new(),
             waiters: BTreeSet::new(),
@@ -117,13 +120,18 @@ impl Jobs {
         self.running.iter().map(|&id| self.record(id))
     }
 
+    pub fn sent(&self) -> impl Iterator<Item = &Job> {
+        self.sent.iter().map(|&id| self.record(id))
+    }
+
     pub fn claimants(&self) -> impl Iterator<Item = &Job> {
         self.claimants.iter().map(|&id| self.record(id))
     }
 
+    /// Those that were sent may start at any moment, so they count too.
     pub fn running_tasks(&self, task: Task) -> impl Iterator<Item = JobId> {
         let (first, last) = task.ids();
-        self.running.range(first..=last).copied()
+        self.running.range(first..=last).chain(self.sent.range(first..=last)).copied()
     }
 
     /// The other records of this user and name, oldest first.
@@ -183,7 +191,9 @@ impl Jobs {
             self.cluster.vacate(job)
         }
         self.count(job, present);
-        if job.status != Status::Pending {
+        if job.sent.is_some() {
+            set(&mut self.sent, job.id, present);
+        } else if job.status != Status::Pending {
             set(&mut self.running, job.id, present);
         }
         if job.claim.is_some() {

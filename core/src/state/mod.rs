@@ -18,6 +18,7 @@ mod lookup;
 mod machines;
 mod promote;
 mod readings;
+mod remote;
 mod rights;
 mod silence;
 mod sizing;
@@ -27,6 +28,7 @@ mod update;
 
 pub(crate) use jobs::Jobs;
 pub use lookup::{Archive, MemoryArchive};
+pub(crate) use remote::CANCEL_PATIENCE;
 
 use crate::cluster::{Cluster, Machine, NodeReport};
 use crate::command::Effect;
@@ -48,6 +50,8 @@ pub struct State {
     changed_machines: BTreeSet<Name>,
     track_records: BTreeMap<Name, suspicion::TrackRecord>,
     readings: BTreeMap<(RunId, Name), Reading>,
+    /// By user and partition, why another cluster does not answer.
+    pub(crate) troubles: BTreeMap<(Name, Name), String>,
     pub(crate) zone: Zone,
     effects: Vec<Effect>,
 }
@@ -125,6 +129,7 @@ impl State {
             changed_machines: BTreeSet::new(),
             track_records: BTreeMap::new(),
             readings: BTreeMap::new(),
+            troubles: BTreeMap::new(),
             zone: Zone::default(),
             effects: Vec::new(),
         }

@@ -60,6 +60,7 @@ impl State {
             not_before: options.begin.and_then(|begin| begin.pending_at(cx.now)),
             promotion: None,
             claim: None,
+            sent: None,
             runs: Vec::new(),
             deeds: Vec::new(),
         };

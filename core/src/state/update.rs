@@ -200,6 +200,9 @@ fn obstacle(job: &Job, options: &JobOptions) -> Option<&'static str> {
         ..JobOptions::default()
     };
     match job.status {
+        Status::Pending | Status::Running(_) if job.sent.is_some() => {
+            Some(super::actions::FORWARDED)
+        }
         Status::Pending => None,
         Status::Running(_) if *options == while_running => None,
         Status::Running(_) => Some("only --time and --name can change while it runs"),

@@ -31,6 +31,7 @@ pub struct JobView {
     pub time_limit: Option<u64>,
     pub request: RequestView,
     pub runs: Vec<RunView>,
+    pub forwarded: Option<ForwardedView>,
     /// Of its last run, if that was measured.
     pub efficiency: Option<EfficiencyView>,
     pub options: OptionsView,
@@ -66,6 +67,14 @@ pub struct RunView {
     pub backfilled: bool,
     pub owned_gpus: u32,
     pub borrowed_gpus: u32,
+}
+
+/// Where a job was forwarded to, with that cluster's id for it and its reason to wait.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ForwardedView {
+    pub partition: Name,
+    pub id: Option<u64>,
+    pub reason: Option<String>,
 }
 
 impl JobView {
@@ -119,6 +128,11 @@ impl JobView {
                 gres: request.gres.clone(),
             },
             runs: job.runs.iter().map(RunView::new).collect(),
+            forwarded: job.sent.as_ref().map(|sent| ForwardedView {
+                partition: sent.partition.clone(),
+                id: sent.id,
+                reason: sent.reason.clone().filter(|_| ending.is_none()),
+            }),
             options: OptionsView::new(job),
             actions: job.deeds.iter().map(DeedView::new).collect(),
         }

@@ -32,6 +32,7 @@ pub struct LabView {
 pub struct PartitionView {
     pub name: Name,
     pub is_default: bool,
+    pub forwards: bool,
     pub qos: Option<Name>,
     pub accounts: Option<Vec<Name>>,
     pub tier: i64,
@@ -82,6 +83,7 @@ impl State {
         let partitions = config.partitions.iter().map(|partition| PartitionView {
             name: partition.name.clone(),
             is_default: default == Some(&partition.name),
+            forwards: partition.forward.is_some(),
             qos: partition.qos.clone(),
             accounts: partition.accounts.clone(),
             tier: partition.standing.level,

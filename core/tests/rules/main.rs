@@ -4,6 +4,7 @@ mod backfill;
 mod config;
 mod dependencies;
 mod fairshare;
+mod forwarding;
 mod limits;
 mod owners;
 mod placement;

@@ -110,6 +110,7 @@ fn job(
         errors: None,
         input: None,
         appends: false,
+        exported: Vec::new(),
         mode: if *interactive { Mode::Attached } else { Mode::Batch },
         inherited: Inherited::current(),
     };

@@ -1,0 +1,148 @@
+//! Why a job waits on another cluster, or has not yet left for one.
+
+use super::{Reason, Why, describe_limit};
+use crate::job::{Job, Sent};
+use crate::prelude::*;
+use crate::schedule::departures::{Exit, Holdup};
+use crate::state::{CANCEL_PATIENCE, Context, State};
+use crate::units::Time;
+
+/// The nearest of the lab's own reasons.
+pub(super) fn reason(state: &State, job: &Job, exit: &Name) -> Reason {
+    let sent = job.sent.as_deref();
+    match sent.and_then(|sent| sent.reason.as_deref()) {
+        _ if state.troubles.contains_key(&(job.spec.user.clone(), exit.clone())) => {
+            Reason::NodeUnavailable
+        }
+        None if sent.is_none()
+            && state.exit_for(&job.spec).is_some_and(|exit| holdup(state, job, exit).is_some()) =>
+        {
+            Reason::Limit
+        }
+        Some("Priority") => Reason::Priority,
+        Some("BeginTime") => Reason::BeginTime,
+        Some(code) if code.starts_with("JobHeld") => Reason::Held,
+        Some(code) if ["Limit", "QOS", "Assoc"].iter().any(|part| code.contains(part)) => {
+            Reason::Limit
+        }
+        Some(code)
+            if code.starts_with("ReqNodeNotAvail")
+                || code.contains([' '])
+                || code.ends_with("Down") =>
+        {
+            Reason::NodeUnavailable
+        }
+        _ => Reason::Resources,
+    }
+}
+
+/// For a job that waits on the cluster, or for it alone.
+pub(super) fn why(state: &State, now: Time, job: &Job, reason: Reason) -> Why {
+    let start = job.sent.as_ref().and_then(|sent| sent.expected_start).filter(|&start| start > now);
+    let text = match (job.sent.as_deref(), state.exit_for(&job.spec)) {
+        (Some(sent), _) => {
+            let outlook = start.map_or(String::new(), |start| {
+                format!(" The cluster expects to start it in {}.", (start - now).rough())
+            });
+            whereabouts(sent) + &outlook + &afterword(state, job)
+        }
+        (None, exit) => exit.map(|exit| leaving(state, job, exit)).unwrap_or_default(),
+    };
+    Why { reason: Some(reason), text, estimated_start: start.map(Time::secs), ..Why::default() }
+}
+
+/// What follows the lab's own answer, for a job that also names a forwarding partition.
+pub(super) fn other_ways(state: &State, cx: Context, job: &Job) -> String {
+    let refusals = state.exits(&job.spec).filter_map(|exit| {
+        let name = &exit.partition.name;
+        Some(format!(
+            " It cannot go to {name}, which refused it: {}.",
+            job.spec.refusal_by(name)?.trim_end_matches('.')
+        ))
+    });
+    let open = state.exit_for(&job.spec).map(|exit| {
+        if holdup(state, job, exit).is_some()
+            || state.departures(cx).iter().any(|departure| departure.job == job.id)
+        {
+            format!(" {}", leaving(state, job, exit))
+        } else {
+            format!(
+                " It goes to {} only if it is not expected to start here within {}.",
+                exit.partition.name, exit.forward.wait
+            )
+        }
+    });
+    refusals.chain(open).collect()
+}
+
+/// Its cancellation, and any trouble with the cluster.
+pub(super) fn afterword(state: &State, job: &Job) -> String {
+    let Some(sent) = job.sent.as_deref() else { return String::new() };
+    let withdrawn = sent.withdrawn.as_ref().map_or(String::new(), |(by, _)| {
+        format!(
+            " {by} has cancelled it, and it ends when {} confirms that. After {CANCEL_PATIENCE}, a second cancel gives up on the cluster.",
+            sent.partition
+        )
+    });
+    withdrawn + &trouble(state, job, &sent.partition)
+}
+
+fn whereabouts(Sent { partition, id, reason, .. }: &Sent) -> String {
+    match (id, reason) {
+        (Some(id), Some(reason)) => {
+            format!("It waits on {partition} as job {id}, for the reason {reason}.")
+        }
+        (Some(id), None) => format!("It waits on {partition} as job {id}."),
+        (None, Some(why)) => format!(
+            "{partition} has not taken it yet, and is asked again: {}.",
+            why.trim_end_matches('.')
+        ),
+        (None, None) => format!("It is being submitted to {partition}."),
+    }
+}
+
+fn holdup(state: &State, job: &Job, exit: Exit) -> Option<Holdup> {
+    state.holdup(&job.spec, exit, &state.away())
+}
+
+fn leaving(state: &State, job: &Job, exit: Exit) -> String {
+    let (name, user) = (&exit.partition.name, &job.spec.user);
+    let when = match holdup(state, job, exit) {
+        Some(Holdup::MostJobs) => format!(
+            "when {user} has fewer than {} jobs there (`most_jobs`)",
+            exit.forward.most_jobs
+        ),
+        Some(Holdup::Limit(breach)) => {
+            format!("when a limit has room: {}", describe_limit(&state.config, breach, &job.spec))
+        }
+        None => "as soon as that answers".into(),
+    };
+    format!("It can go to {name} {when}.{}", trouble(state, job, name))
+}
+
+fn trouble(state: &State, job: &Job, partition: &Name) -> String {
+    let user = &job.spec.user;
+    let Some((why, forward)) =
+        state.troubles.get(&(user.clone(), partition.clone())).zip(state.config.forward(partition))
+    else {
+        return String::new();
+    };
+    let own = match &forward.via[..] {
+        [program, rest @ ..] if program.rsplit('/').next() == Some("ssh") => {
+            let host = rest.last().map_or("HOST", |host| host);
+            format!(
+                " If it needs a login, {user} opens one on the server's machine with `ssh -fN {host}`, with `ControlMaster auto` \
+                 and a `ControlPath` for {host} in ~/.ssh/config."
+            )
+        }
+        via => format!(
+            " If it needs a login, {user} opens one on the server's machine, as with an ssh ControlMaster, so that `{} squeue` asks nothing.",
+            via.join(" ")
+        ),
+    };
+    let advice = forward.login.as_ref().map_or(own, |text| format!(" To log in: {text}"));
+    format!(
+        " For now, {partition} cannot be reached as {user}: {}. Rota keeps trying.{advice}",
+        why.trim_end_matches('.')
+    )
+}

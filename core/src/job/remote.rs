@@ -1,0 +1,56 @@
+//! A job that has been handed to a Slurm cluster.
+
+use super::{JobState, Run};
+use crate::prelude::*;
+use crate::units::Time;
+
+/// It is stored before the cluster is asked, so from then on the job may be there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sent {
+    pub partition: Name,
+    /// With the job's id, it names this sending on the cluster. So it never moves with the clock.
+    pub since: Time,
+    /// The cluster's id for it, once that is known.
+    pub id: Option<u64>,
+    /// While it waits: Slurm's code for why, or what keeps `sbatch` from taking it.
+    pub reason: Option<String>,
+    pub expected_start: Option<Time>,
+    /// Who has cancelled it, and when.
+    pub withdrawn: Option<(Name, Time)>,
+}
+
+/// What the cluster says of a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    /// It is not there yet, for a reason that may pass.
+    Delayed(String),
+    Refused(String),
+    /// It is not there, and never will be.
+    Unsent,
+    Seen(Sighting),
+    /// It was there, and nothing tells how it ended.
+    Forgotten,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub id: u64,
+    pub state: JobState,
+    pub reason: Option<String>,
+    /// Empty unless it has started.
+    pub nodes: String,
+    pub start: Option<Time>,
+    pub end: Option<Time>,
+    pub exit_code: Option<i32>,
+}
+
+/// The partition in a place such as `campus/gpu07`. No node of the lab has such a name.
+pub fn forwarding_partition(place: &str) -> Option<&str> {
+    place.split_once('/').map(|(partition, _)| partition)
+}
+
+impl Run {
+    pub fn is_remote(&self) -> bool {
+        self.nodes().any(|node| forwarding_partition(node).is_some())
+    }
+}

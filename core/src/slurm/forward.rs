@@ -1,0 +1,114 @@
+//! A job's request as options for another cluster's `sbatch`.
+
+use super::Door;
+use crate::config::{Forward, RemoteCard};
+use crate::job::{Request, Spec};
+use crate::prelude::*;
+use crate::words::listed;
+
+/// An error says why the job cannot be expressed there.
+pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, String> {
+    check_portable(spec)?;
+    let request = &spec.request;
+    let (kind, feature) = card_for(forward, request)?;
+    let gpus =
+        |count: u32| kind.as_ref().map_or(count.to_string(), |kind| format!("{kind}:{count}"));
+    let slurm = spec.slurm.as_deref();
+    let per_task =
+        slurm.and_then(|slurm| slurm.gpus_per_task.as_ref()).map(|each| gpus(each.count));
+    let for_job = request.gpus > 0 && per_task.is_none();
+    // Every Slurm knows --gres, and only some know --gpus.
+    let is_even = request.gpus.is_multiple_of(request.nodes);
+    let on_each = (for_job && is_even).then(|| format!("gpu:{}", gpus(request.gpus_at(0))));
+    let gres = on_each
+        .into_iter()
+        .chain(request.gres.iter().map(|(name, count)| format!("{name}:{count}")));
+    let constraint = match (request.constraint.as_ref().map(ToString::to_string), feature) {
+        (Some(own), Some(cards)) => Some(format!("({own})&({cards})")),
+        (own, cards) => own.or(cards),
+    };
+    let tasks = slurm.and_then(|slurm| slurm.task_count(request.nodes, request.gpus));
+    let cpus_per_gpu = slurm.and_then(|slurm| slurm.cpus_per_gpu);
+    let cpus_per_task = slurm.and_then(|slurm| slurm.cpus_per_task).or_else(|| {
+        let on_first = super::spread(tasks.unwrap_or(1), request.nodes, 0).max(1);
+        Some(request.cpus / on_first)
+            .filter(|&cpus| cpus > 1 && cpus_per_gpu.is_none() && !request.exclusive)
+    });
+    let warning = spec.warning.map(|warning| {
+        let whom = if warning.command_only || slurm.is_none() { "B:" } else { "" };
+        format!("{whom}{}@{}", warning.signal, warning.before.secs())
+    });
+    let number = |value: Option<u32>| value.map(|value| value.to_string());
+    let valued = [
+        ("job-name", Some(spec.name.to_string())),
+        ("nodes", number(Some(request.nodes))),
+        ("ntasks", number(tasks)),
+        ("ntasks-per-node", number(slurm.and_then(|slurm| slurm.tasks_per_node))),
+        ("cpus-per-task", number(cpus_per_task)),
+        ("cpus-per-gpu", number(cpus_per_gpu.filter(|_| cpus_per_task.is_none()))),
+        ("gres", gres.reduce(|all, one| format!("{all},{one}"))),
+        ("gpus", (for_job && !is_even).then(|| gpus(request.gpus))),
+        ("gpus-per-task", per_task),
+        ("gpu-bind", slurm.and_then(|slurm| slurm.remark("gpu-bind")).map(Into::into)),
+        ("constraint", constraint),
+        ("mem", request.host_memory().map(|size| format!("{}M", size.0))),
+        ("time", request.time_limit.map(|limit| limit.0.div_ceil(60_000).max(1).to_string())),
+        ("signal", warning),
+    ];
+    let flags = [
+        ("--exclusive", request.exclusive),
+        ("--no-requeue", !spec.requeueable),
+        ("--overcommit", slurm.is_some_and(|slurm| slurm.overcommits)),
+    ];
+    let own = valued.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
+    let flags = flags.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag.into());
+    Ok(forward.options.iter().cloned().chain(own).chain(flags).collect())
+}
+
+fn check_portable(spec: &Spec) -> Result<(), String> {
+    let door = spec.slurm.as_ref().map(|slurm| slurm.door);
+    let faults = [
+        (matches!(door, Some(Door::Srun | Door::Salloc)), "only batch jobs are forwarded"),
+        (!spec.request.nodelist.is_empty(), "--nodelist names the lab's own nodes"),
+        (
+            spec.request.nodes > 1 && door.is_none(),
+            "a job on several nodes must be an sbatch script that starts its tasks with srun",
+        ),
+        (spec.from_untrusted, "an admin's job must come from the server or a trusted node"),
+    ];
+    faults.into_iter().find(|&(is_so, _)| is_so).map_or(Ok(()), |(_, why)| Err(why.into()))
+}
+
+/// The type and the features to ask for: the smallest type that will do, or any feature that will.
+fn card_for(
+    forward: &Forward,
+    request: &Request,
+) -> Result<(Option<String>, Option<String>), String> {
+    let wanted = || request.gpu_type.iter().flat_map(|kinds| kinds.split('|'));
+    let is_of_type = |card: &&RemoteCard| {
+        let names = || card.kind.iter().chain(&card.feature);
+        request.gpu_type.is_none()
+            || wanted().any(|kind| names().any(|name| name.eq_ignore_ascii_case(kind)))
+    };
+    let has_memory = |card: &&RemoteCard| request.vram.is_none_or(|vram| vram.is_met_by(card.vram));
+    let mut suitable = forward.gpus.iter().filter(is_of_type).filter(has_memory).peekable();
+    match (suitable.peek().copied(), request.vram) {
+        (_, None) if request.gpu_type.is_none() => Ok((None, None)),
+        (None, None) => Ok((wanted().next().map(Into::into), None)),
+        (Some(RemoteCard { kind: kind @ Some(_), feature, .. }), _) => Ok((kind.clone(), feature.clone())),
+        (Some(_), _) => {
+            let features = suitable.filter(|card| card.kind.is_none()).filter_map(|card| card.feature.clone());
+            Ok((None, features.reduce(|all, one| format!("{all}|{one}"))))
+        }
+        (None, Some(_)) if forward.gpus.is_empty() => {
+            Err("--vram needs a table of the cluster's cards, `forward.gpus` in rota.toml; --gpu-type does not".into())
+        }
+        (None, Some(_)) => {
+            let offers = forward.gpus.iter().map(|card| {
+                let name = card.kind.as_ref().or(card.feature.as_ref()).map_or("cards", |name| name);
+                format!("{name} with {}", card.vram)
+            });
+            Err(format!("there is no {}, only {}", &request.describe_gpus(1)[2..], listed(offers)))
+        }
+    }
+}

@@ -1,0 +1,90 @@
+use rota_core::internal::slurm::sbatch_options;
+use rota_core::internal::*;
+
+use crate::*;
+
+const CAMPUS: &str = r#"[partitions.campus.forward]
+via = ["ssh", "campus"]
+options = ["-p", "gpu"]
+wait = "1h"
+folders = { "/home/%u" = "~", "/home/%u/data/" = "/scratch/%u" }
+gpus = [{ vram = "80G", feature = "h100" }, { vram = "48G", feature = "l40" }, { vram = "16G", type = "v100" }]
+"#;
+
+fn options_there(options: JobOptions) -> Result<String, String> {
+    let mut state = State::new(Config::read(&Source::new("rota.toml", CAMPUS)).unwrap());
+    let cx = Context { now: Time(0), archive: &MemoryArchive::default() };
+    let options = JobOptions { partition: Some("campus".into()), ..options };
+    let id = state
+        .submit(cx, &Caller::local("ann".into(), false), &options)
+        .map_err(|why| why.to_string())?
+        .id;
+    Ok(sbatch_options(
+        state.config().forward("campus").unwrap(),
+        &state.live_job(id).unwrap().spec,
+    )?
+    .join(" "))
+}
+
+#[test]
+fn gpu_memory_becomes_a_type_or_features() {
+    let asking =
+        |vram: &str| options_there(JobOptions { vram: vram.parse().ok(), ..JobOptions::default() });
+    assert_eq!(asking("12G").unwrap(), "-p gpu --job-name=job --nodes=1 --gres=gpu:v100:1");
+    assert!(asking("24G").unwrap().ends_with("--gres=gpu:1 --constraint=l40|h100"));
+    assert!(asking("96G").unwrap_err().contains("there is no GPU with 96G, only v100 with 16G"));
+    assert!(
+        options_there(JobOptions { nodes: Some(2), ..JobOptions::default() })
+            .unwrap_err()
+            .contains("srun")
+    );
+}
+
+#[test]
+fn folders_map_by_their_longest_whole_prefix() {
+    let config = Config::read(&Source::new("rota.toml", CAMPUS)).unwrap();
+    for (here, there) in
+        [("/home/ann", "~"), ("/home/ann/data/x", "/scratch/ann/x"), ("/home/anna", "/home/anna")]
+    {
+        assert_eq!(
+            config.forward("campus").unwrap().path_there("ann", here.as_bytes()),
+            there.as_bytes()
+        );
+    }
+}
+
+#[test]
+fn a_job_leaves_only_if_it_would_wait_too_long_and_only_if_it_names_the_partition() {
+    check(
+        &format!("{FOUR}\n{CAMPUS}"),
+        r#"{ gpus = 4, time = "30m", expect = { start = "0s" } },
+           { gpus = 4, time = "2h", partition = "campus,default", expect = { start = "30m" } },
+           { gpus = 4, time = "2h", partition = "default,campus", expect = { start = "0s" } },
+           { gpus = 8, time = "2h", partition = "default,campus", expect = { start = "0s" } },
+           { gpus = 4, time = "2h", expect = { start = "2h30m" } }"#,
+    );
+}
+
+#[test]
+fn a_job_stays_if_the_one_in_its_way_leaves() {
+    let report = check(
+        &format!("{FOUR}\n{CAMPUS}"),
+        r#"{ gpus = 2, time = "5h" }, { gpus = 4, time = "9h", partition = "default,campus" },
+           { gpus = 2, time = "9h", partition = "default,campus", expect = { start = "0s" } }"#,
+    );
+    assert_eq!(report.to_json().matches("campus/remote").count(), 1);
+}
+
+#[test]
+fn throttles_singletons_and_the_partitions_limits_hold_there_and_the_labs_cap_does_not() {
+    let rules = format!(
+        "{FOUR}\nlimits.per_user.gpus = 1\n[partitions.campus]\nlimits.per_user.gpus = 6\n{CAMPUS}"
+    );
+    check(
+        &rules,
+        r#"{ user = "a", gpus = 3, runs = "1h", partition = "campus", count = 3, expect = { start = ["0s", "0s", "1h"] } },
+           { user = "b", runs = "1h", partition = "campus", array = "0-2%2", expect = { start = ["0s", "0s", "1h"] } },
+           { user = "c", runs = "1h", partition = "campus", array = "0-1", dependency = "singleton", expect = { start = ["0s", "1h"] } },
+           { gpus = 7, runs = "1h", partition = "campus", expect = { refused = true } }"#,
+    );
+}
