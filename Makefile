@@ -36,7 +36,7 @@ test-browser:
 # Adds many more seeds and kills, and checks that need PyPI, C++, PoCL or QEMU; each script says what.
 test-all: test
 	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties --test parsers --test import_slurm
-	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e crashes
+	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e -- crashes disks
 	tests/installed-sweep.sh
 	tests/fuzz/run.sh
 	tests/slurm/clients.sh $(TARGET)/debug/rota

@@ -1,9 +1,7 @@
 //! What the processes of a server and of a node have in common.
 
-use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::io::Write;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -14,24 +12,24 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::instance::Instance;
+use crate::quota::{Quota, User};
 use crate::sys::{self, socket};
 use crate::wire::{HELLO, Reply, frame};
 
 /// How long a server that is going may take to let go, and to send its last replies.
 pub const PARTING: Duration = Duration::from_secs(5);
 pub const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
-const MOST_CONNECTIONS_PER_USER: usize = 2000;
 
 /// Listens on the instance's socket, and hands over each connection that may be served. Call it
 /// inside a runtime.
 pub fn accept_commands<F: Future<Output = ()> + Send + 'static>(
     instance: &Instance,
-    serve: impl Fn(UnixStream, UCred) -> F + Send + 'static,
+    serve: impl Fn(UnixStream, UCred, Quota) -> F + Send + 'static,
 ) -> Result<()> {
     let listener = socket::listen(&instance.socket())
         .with_context(|| format!("cannot listen on {}", instance.socket().display()))?;
     listener.set_nonblocking(true)?;
-    let (listener, mut open) = (UnixListener::from_std(listener)?, HashMap::<u32, Arc<()>>::new());
+    let listener = UnixListener::from_std(listener)?;
     tokio::spawn(async move {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -39,25 +37,17 @@ pub fn accept_commands<F: Future<Output = ()> + Send + 'static>(
                 continue;
             };
             let Ok(credentials) = stream.peer_cred() else { continue };
-            let counted = open.entry(credentials.uid()).or_default().clone();
-            let refusal = if !serves(credentials.uid()) {
-                format!(
+            let quota = match serves(credentials.uid()) {
+                true => Quota::claim(User::Local(credentials.uid())),
+                false => Err(format!(
                     "this server serves only {}; one that root starts serves everyone",
                     sys::user_name(sys::own_uid())
-                )
-            } else if Arc::strong_count(&counted) > MOST_CONNECTIONS_PER_USER {
-                format!(
-                    "you have {MOST_CONNECTIONS_PER_USER} commands waiting on the server; end some"
-                )
-            } else {
-                let serving = serve(stream, credentials);
-                tokio::spawn(async move {
-                    serving.await;
-                    drop(counted);
-                });
-                continue;
+                )),
             };
-            tokio::spawn(answer_once(stream, Reply::Refused(refusal)));
+            match quota {
+                Ok(quota) => tokio::spawn(serve(stream, credentials, quota)),
+                Err(why) => tokio::spawn(answer_once(stream, Reply::Refused(why))),
+            };
         }
     });
     Ok(())
@@ -69,6 +59,14 @@ pub async fn answer_once(mut stream: impl crate::wire::link::Duplex, reply: Repl
         frame::write_async(&mut stream, &HELLO).await,
         frame::write_async(&mut stream, &reply).await,
     );
+}
+
+/// Closing a TCP connection with bytes unread would reset it, and the reason could be lost.
+pub async fn turn_away(mut stream: impl crate::wire::link::Duplex, why: String) {
+    answer_once(&mut stream, Reply::Refused(why)).await;
+    let mut sink = tokio::io::sink();
+    let _ =
+        tokio::time::timeout(Duration::from_secs(1), tokio::io::copy(&mut stream, &mut sink)).await;
 }
 
 /// Ends when the process is asked to. Call it inside a runtime.

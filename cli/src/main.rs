@@ -26,6 +26,7 @@ mod instance;
 mod node;
 mod payload;
 mod policy;
+mod quota;
 mod render;
 mod server;
 mod site;

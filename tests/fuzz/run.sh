@@ -12,9 +12,14 @@ RUSTFLAGS="--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-
   -Cllvm-args=-sanitizer-coverage-trace-compares" \
   cargo build --quiet --release --target "$host" --target-dir "$target"
 
-for name in directives hosts arrays times sizes formats; do
+for name in directives hosts arrays times sizes formats traces cases; do
   mkdir -p "$target/corpus/$name"
-  ROTA_FUZZ=$name "$target/$host/release/rota-fuzz" "$target/corpus/$name" -dict=words.txt -max_len=200 \
+  seeds=../../core/tests/parsers/seeds/$name longest=200
+  if [ -d "$seeds" ]; then
+    cp "$seeds"/* "$target/corpus/$name"
+    longest=1500
+  fi
+  ROTA_FUZZ=$name "$target/$host/release/rota-fuzz" "$target/corpus/$name" -dict=words.txt -max_len="$longest" \
     -timeout=10 -max_total_time="${1:-10}" -artifact_prefix="$target/$name-" 2>"$target/$name.log" ||
     { tail -n 30 "$target/$name.log"; exit 1; }
   echo "ok      $name: $(tail -n 1 "$target/$name.log")"

@@ -2,6 +2,7 @@
 
 pub mod cards;
 pub mod cluster;
+pub mod history;
 pub mod measure;
 pub mod network;
 pub mod people;

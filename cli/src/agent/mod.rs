@@ -52,8 +52,8 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
     });
     let outcome = runtime.block_on(async {
         let (relaying, terminated) = (agent.clone(), daemon::termination()?);
-        daemon::accept_commands(instance, move |client, credentials| {
-            relaying.clone().relay(client, credentials)
+        daemon::accept_commands(instance, move |client, credentials, quota| {
+            relaying.clone().relay(client, credentials, quota)
         })?;
         tokio::select! {
             why = agent.work() => return Err(anyhow!(why)),
@@ -156,15 +156,21 @@ impl Agent {
     }
 
     /// The frames are passed on unread, since the client may be of a later version than this node.
-    async fn relay(self: Arc<Agent>, mut client: UnixStream, credentials: UCred) {
+    async fn relay(
+        self: Arc<Agent>,
+        mut client: UnixStream,
+        credentials: UCred,
+        quota: crate::quota::Quota,
+    ) {
         let (uid, gid) = (credentials.uid(), credentials.gid());
         let frames = async {
-            std::io::Result::Ok([
-                frame::read_raw(&mut client, link::LARGEST_GREETING).await?,
-                frame::read_raw(&mut client, frame::LARGEST_FRAME).await?,
-            ])
+            let hello = frame::read_raw(&mut client, link::LARGEST_GREETING).await?;
+            let (request, room) = quota.read(&mut client).await?;
+            std::io::Result::Ok(([hello, request], room))
         };
-        let Ok(Ok(frames)) = timeout(daemon::REQUEST_PATIENCE, frames).await else { return };
+        let Ok(Ok((frames, room))) = timeout(daemon::REQUEST_PATIENCE, frames).await else {
+            return;
+        };
         if matches!(frame::read(&frames[1][..]), Ok(Request::Stop)) {
             return self.stop_for(client, uid).await;
         }
@@ -176,6 +182,7 @@ impl Agent {
                 let passing = async {
                     server.write_all(&frames.concat()).await?;
                     server.flush().await?;
+                    drop((frames, room));
                     let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
                     // An orderly end tells the server that the client has gone, and not this node.
                     server.shutdown().await

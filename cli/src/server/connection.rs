@@ -9,15 +9,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::sync::oneshot;
+use tokio::sync::{SemaphorePermit, oneshot};
 use tokio::time::timeout;
 
 use super::engine::Event;
 use super::reach::Reach;
 use crate::daemon::REQUEST_PATIENCE;
+use crate::quota::Quota;
 use crate::supervisor::protocol::ToSupervisor;
 use crate::sys;
-use crate::wire::link::Duplex;
+use crate::wire::link::{Duplex, LARGEST_GREETING};
 use crate::wire::{HELLO, Hello, Reply, Request, Target, frame};
 
 pub type Replies = UnboundedSender<Reply>;
@@ -59,17 +60,17 @@ impl Peer {
     }
 }
 
-pub async fn serve_local(stream: UnixStream, credentials: UCred, inbox: Inbox) {
+pub async fn serve_local(stream: UnixStream, credentials: UCred, quota: Quota, inbox: Inbox) {
     let (uid, gid) = (credentials.uid(), credentials.gid());
     // The user database may be on the network.
     if let Ok(user) = tokio::task::spawn_blocking(move || sys::user_name(uid)).await {
         let caller = Caller::local(user.into(), uid == sys::own_uid());
-        serve(stream, Peer { caller, node: None, uid, gid, unvouched: None }, &inbox).await;
+        serve(stream, Peer { caller, node: None, uid, gid, unvouched: None }, quota, &inbox).await;
     }
 }
 
-pub async fn serve(mut stream: impl Duplex, peer: Peer, inbox: &Inbox) {
-    if let Err(error) = converse(&mut stream, peer, inbox).await
+pub async fn serve(mut stream: impl Duplex, peer: Peer, quota: Quota, inbox: &Inbox) {
+    if let Err(error) = converse(&mut stream, peer, &quota, inbox).await
         && error.kind() == ErrorKind::InvalidData
     {
         let _ = frame::write_async(&mut stream, &Reply::Refused(error.to_string())).await;
@@ -80,9 +81,14 @@ fn refusal(why: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why)
 }
 
-async fn converse(stream: &mut impl Duplex, peer: Peer, inbox: &Inbox) -> io::Result<()> {
+async fn converse(
+    stream: &mut impl Duplex,
+    peer: Peer,
+    quota: &Quota,
+    inbox: &Inbox,
+) -> io::Result<()> {
     frame::write_async(&mut *stream, &HELLO).await?;
-    let request = timeout(REQUEST_PATIENCE, read_request(stream)).await??;
+    let (request, _room) = timeout(REQUEST_PATIENCE, read_request(stream, quota)).await??;
     match (&request, &peer.unvouched) {
         (Request::Query(_), _) | (_, None) => {}
         (_, Some(why)) => return Err(refusal(why.clone())),
@@ -135,10 +141,14 @@ async fn converse(stream: &mut impl Duplex, peer: Peer, inbox: &Inbox) -> io::Re
     stream.shutdown().await
 }
 
-async fn read_request(stream: &mut impl Duplex) -> io::Result<Request> {
-    let client: Hello = frame::read_async(&mut *stream).await?;
-    match frame::read_async(stream).await {
-        Ok(Request::Stop) => Ok(Request::Stop),
+async fn read_request<'a>(
+    stream: &mut impl Duplex,
+    quota: &'a Quota,
+) -> io::Result<(Request, SemaphorePermit<'a>)> {
+    let client: Hello = frame::read_at_most(&mut *stream, LARGEST_GREETING).await?;
+    let read = quota.read(stream).await;
+    match read.and_then(|(bytes, room)| Ok((frame::decode(&bytes[4..])?, room))) {
+        stop @ Ok((Request::Stop, _)) => stop,
         _ if client != HELLO => Err(refusal(format!(
             "this command speaks protocol {} and the server {}; after an upgrade, restart the \
              server with `rota stop`, which leaves jobs running",

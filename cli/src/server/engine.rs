@@ -67,6 +67,7 @@ pub struct Engine {
     /// The text that the rules in force were read from.
     pub(super) config_text: String,
     pub(super) gate: super::policy::Gate,
+    pub(super) allowances: super::allowance::Allowances,
     pub(super) inbox: Inbox,
     pub(super) watchers: Vec<Watcher>,
 
@@ -142,7 +143,12 @@ impl Engine {
                 info!("stopping; running jobs go on");
                 return Ok(());
             }
-            first = match inbox.recv_timeout(self.time_to_sleep()) {
+            let shelving = self
+                .store
+                .shelve()
+                .context("the server stops, since it cannot store its history; jobs keep running");
+            let shelving = shelving.inspect_err(|why| error!("{why:#}"))?.unwrap_or(Duration::MAX);
+            first = match inbox.recv_timeout(self.time_to_sleep().min(shelving)) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 event => event.ok(),
             };

@@ -169,6 +169,7 @@ impl Engine {
                 if let Petition::Submit(..) = petition {
                     payload.check()?;
                     self.store.space.check(payload.size() as u64)?;
+                    self.allowances.check(who.0, &self.instance.state())?;
                 }
                 let question = Question {
                     job: policy::origin(who, host, Some(command), options).submission(
@@ -302,7 +303,8 @@ impl Engine {
             submission.name = printable(options.name.as_deref().unwrap_or_default());
             let amendments =
                 amend(&mut submission, ruling, policy::is_batch(&payload.command, &options));
-            self.store.put_payload(id, submission, payload, asked, amendments)?;
+            let added = self.store.put_payload(id, submission, payload, asked, amendments)?;
+            self.allowances.charge(&peer.caller.user, added);
             self.store.note_submitted(&peer.caller.user, key, id)?;
         }
         Ok(accepted.map_err(Into::into))

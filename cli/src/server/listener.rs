@@ -17,6 +17,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::connection::{self, Inbox, Peer};
 use super::engine::Event;
+use crate::quota::{Quota, User};
 use crate::sys;
 use crate::wire::frame;
 use crate::wire::link::{self, Admission, Connection, Greeting, Order, Purpose, Version};
@@ -186,9 +187,16 @@ async fn attend(
             inbox.send(Event::Lost { node, link, why })?;
         }
         Role::Command(peer) => {
+            let quota = match Quota::claim(User::Remote(peer.caller.user.clone())) {
+                Ok(quota) => quota,
+                Err(why) => {
+                    crate::daemon::turn_away(connection, why).await;
+                    return granted;
+                }
+            };
             let peer = tokio::task::spawn_blocking(move || vet(peer, claims_system)).await?;
             tokio::select! {
-                () = connection::serve(connection, peer, &inbox) => {}
+                () = connection::serve(connection, peer, quota, &inbox) => {}
                 _ = valid.changed() => {}
             }
         }

@@ -1,6 +1,7 @@
 //! The server. One thread, the engine, owns the scheduler and the store. A second serves the
 //! sockets of clients, nodes and supervisors, and the two speak through channels.
 
+mod allowance;
 mod audit;
 mod cards;
 mod connection;
@@ -55,8 +56,8 @@ pub fn serve(instance: Instance, name: Option<String>, on_demand: bool) -> Resul
         terminated.await;
         stopper.send(Event::Stop)
     });
-    daemon::accept_commands(&instance, move |stream, credentials| {
-        connection::serve_local(stream, credentials, inbox.clone())
+    daemon::accept_commands(&instance, move |stream, credentials, quota| {
+        connection::serve_local(stream, credentials, quota, inbox.clone())
     })?;
     daemon::start_log(&instance, on_demand)?;
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));

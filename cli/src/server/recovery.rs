@@ -49,6 +49,7 @@ impl Engine {
         store.put_programs(&programs)?;
         let mut engine = Engine {
             gate,
+            allowances: Default::default(),
             own_node: Node::new(&instance, is_simulated)
                 .context("cannot make the folders for runs")?,
             own_name,

@@ -2,6 +2,7 @@
 //!
 //! The records are sent page by page, and each page also brings what has changed among the earlier
 //! ones. So the whole is the state as of the last page, and no page holds the scheduler up.
+//! The volumes come last, and are left as they are in the meantime.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -12,9 +13,9 @@ use anyhow::{Context, Result};
 use rota_core::internal::{Job, JobId, Machine, Name, Record, Use};
 use serde::{Deserialize, Serialize};
 
-use super::kv::OVERFLOW;
+use super::kv::{Kv, OVERFLOW};
 use super::payloads::{Blob, Manifest};
-use super::{Meta, Store, Trust, keys};
+use super::{Meta, Store, Trust, keys, numbered};
 use crate::audit::AuditEntry;
 use crate::sys;
 use crate::wire::tls::Digest;
@@ -97,17 +98,36 @@ impl Store {
             .into_iter()
             .map(|key| Ok((key.clone(), self.kv.get(key)?)))
             .collect::<Result<Vec<Entry>>>()?;
-        let (mut bytes, from) = (0, mark.last_key.clone().min(vec![OVERFLOW - 1]));
         mark.changes_seen = journal.keys.len();
-        for entry in self.kv.range((Bound::Excluded(from), Bound::Excluded(vec![OVERFLOW]))) {
-            if bytes > PAGE_BYTES {
-                return Ok((entries, Some(mark)));
+        let mut bytes = 0;
+        // Says whether the page is full.
+        let mut fill = |kv: &Kv, prefix: &[u8], last_key: &mut Vec<u8>| {
+            let from =
+                last_key.strip_prefix(prefix).unwrap_or_default().to_vec().min(vec![keys::SHELVED]);
+            for entry in kv.range((Bound::Excluded(from), Bound::Excluded(vec![OVERFLOW]))) {
+                if bytes > PAGE_BYTES {
+                    return anyhow::Ok(true);
+                }
+                let (key, value) = entry?;
+                (bytes, *last_key) = (bytes + key.len() + value.len(), [prefix, &key].concat());
+                entries.push((last_key.clone(), Some(value)));
             }
-            let (key, value) = entry?;
-            (bytes, mark.last_key) = (bytes + key.len() + value.len(), key.to_vec());
-            entries.push((key.to_vec(), Some(value)));
+            Ok(false)
+        };
+        let mut is_full = fill(&self.kv, &[], &mut mark.last_key)?;
+        for &number in self.volumes.catalogue.commits.keys() {
+            let prefix = numbered(keys::SHELVED, number);
+            if !is_full && mark.last_key < numbered(keys::SHELVED, number + 1) {
+                is_full = self
+                    .volumes
+                    .read(number, |volume| fill(volume, &prefix, &mut mark.last_key))?;
+            }
         }
-        Ok((entries, None))
+        Ok((entries, is_full.then_some(mark)))
+    }
+
+    pub(super) fn is_exporting(&self) -> bool {
+        self.journal.as_ref().is_some_and(|journal| journal.last_read.elapsed() <= PATIENCE)
     }
 
     pub(super) fn note_changed_keys(&mut self) {
@@ -128,7 +148,18 @@ impl Snapshot {
         }
     }
 
-    pub fn write(&self, config: String, mut to: impl Write) -> Result<()> {
+    /// Puts the volumes' records among the others, where none of those hides them.
+    fn unshelve(&mut self) {
+        for (key, value) in self.0.split_off(&[keys::SHELVED][..]) {
+            let Some(key @ [kind, id @ ..]) = key.get(1 + size_of::<u64>()..) else { continue };
+            if *kind != keys::ENDED || !self.0.contains_key(&[&[keys::LIVE], id].concat()) {
+                self.0.entry(key.into()).or_insert(value);
+            }
+        }
+    }
+
+    pub fn write(mut self, config: String, mut to: impl Write) -> Result<()> {
+        self.unshelve();
         let opening = [Line::RotaExport { format: FORMAT }, Line::Config(config)].map(Ok);
         let records = self.0.iter().filter_map(|(key, value)| line(key, value).transpose());
         let mut put = |line: Line| {

@@ -240,6 +240,7 @@ fn other_records_keep_their_bytes() {
     record("script", Blob::Script(b"true".into()));
     record("environment", Blob::Environment(vec![("A".into(), "1".into())]));
     record("count", Count(300));
+    record("catalogue", super::volumes::Catalogue { commits: [(1, 2)].into(), end: 3 });
     record(
         "use",
         Use {

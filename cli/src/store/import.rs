@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rota_core::internal::{Changes, Job, JobId, Machine, Record};
 
 use super::export::{FORMAT, Line};
+use super::kv::{Kv, OVERFLOW};
 use super::payloads::{Count, Manifest, blob_key};
 use super::{Meta, Store, key, keys, named, numbered, use_key};
 use crate::wire::tls::Digest;
@@ -39,6 +40,8 @@ impl Imported {
     /// `folder` must not exist.
     pub fn read(from: impl BufRead, folder: &Path) -> Result<Imported> {
         let ((mut store, _), mut all) = (Store::open(folder)?, Imported::default());
+        // A database does not shrink, so the history passes through one that is thrown away.
+        let mut main = std::mem::replace(&mut store.kv, Kv::open(&folder.join("scratch"))?);
         let mut lines = (1..)
             .zip(from.lines())
             .filter(|(_, text)| !text.as_ref().is_ok_and(|text| text.trim().is_empty()))
@@ -67,6 +70,15 @@ impl Imported {
         }
         ensure!(lines.next().is_none(), "it goes on after its end");
         all.finish(&mut store)?;
+        store.shelve_all()?;
+        for (count, entry) in (1..).zip(store.kv.range(..vec![OVERFLOW])) {
+            let (key, value) = entry?;
+            main.put(&key, &value)?;
+            if count % LINES_PER_COMMIT == 0 {
+                main.commit()?;
+            }
+        }
+        main.commit()?;
         Ok(all)
     }
 
@@ -78,6 +90,8 @@ impl Imported {
                 self.origins.insert(job.origin());
                 let is_live = !job.state().is_final();
                 self.ended += if is_live { 0 } else { job.count.into() };
+                let is_new = store.kv.get(&key(keys::ENDED, job.id))?.is_none();
+                store.recent += usize::from(!is_live && is_new);
                 self.live.extend(is_live.then(|| Job::clone(&job)));
                 (key(if is_live { keys::LIVE } else { keys::ENDED }, job.id), job.encode())
             }
@@ -122,11 +136,7 @@ impl Imported {
 
     /// Its bytes, once its blobs' users have been counted.
     fn counted(&mut self, manifest: &Manifest) -> Vec<u8> {
-        manifest
-            .script
-            .iter()
-            .chain([&manifest.environment])
-            .for_each(|hash| *self.blob_users.entry(*hash).or_default() += 1);
+        manifest.blobs().for_each(|hash| *self.blob_users.entry(*hash).or_default() += 1);
         manifest.encode()
     }
 

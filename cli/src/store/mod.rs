@@ -3,19 +3,21 @@
 mod export;
 #[cfg(test)]
 mod golden;
+mod history;
 mod import;
 mod kv;
 mod payloads;
 mod policy;
 mod space;
 mod trust;
+mod volumes;
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 pub use export::{Bookmark, Snapshot};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
@@ -23,11 +25,12 @@ use payloads::Count;
 pub use payloads::{Amendments, Blob};
 pub use policy::{Asked, Past, PastPage, Programs};
 use rota_core::internal::{
-    Archive, Changes, Counters, Job, JobId, Machine, Name, Record, RecordError, Status, Time, Use,
+    Changes, Counters, Job, JobId, Machine, Name, Record, RecordError, Time, Use,
 };
 use serde::{Deserialize, Serialize};
 pub use space::Space;
 pub use trust::{Invitation, Trust};
+use volumes::Volumes;
 
 use crate::audit::AuditEntry;
 use crate::sys::{self, clock::Clock};
@@ -50,6 +53,9 @@ mod keys {
     /// A node's name follows.
     pub const MACHINE: u8 = b'n';
     pub const TRUST: u8 = b't';
+    pub const CATALOGUE: u8 = b'c';
+    /// Only in an export: a volume's number and one of its keys follow.
+    pub const SHELVED: u8 = b'v';
 }
 
 /// Holds the number of the last commit. sled drops what it cannot parse without a word, and this
@@ -58,6 +64,10 @@ const WITNESS: &str = "last-commit";
 
 pub struct Store {
     kv: Kv,
+    volumes: Volumes,
+    /// How many ended records the main database holds, and an id that none of them is below.
+    recent: usize,
+    oldest_recent: JobId,
     pub space: Space,
     pub meta: Meta,
     stored_meta: Meta,
@@ -173,6 +183,14 @@ impl Store {
 
         Ok((
             Store {
+                volumes: Volumes::new(
+                    &folder.join("db"),
+                    kv.read(&[keys::CATALOGUE])?.unwrap_or_default(),
+                ),
+                recent: kv
+                    .range(vec![keys::ENDED]..vec![keys::ENDED + 1])
+                    .try_fold(0, |count, entry| entry.map(|_| count + 1))?,
+                oldest_recent: JobId(0),
                 kv,
                 space,
                 meta,
@@ -192,7 +210,12 @@ impl Store {
             let ended = job.state().is_final();
             let was_live = self.kv.remove(&key(keys::LIVE, job.id))?;
             if !was_live {
-                self.kv.remove(&key(keys::ENDED, job.id))?;
+                self.recent -= usize::from(self.kv.remove(&key(keys::ENDED, job.id))?);
+                self.recall_manifest(job.origin())?;
+            }
+            if ended {
+                (self.recent, self.oldest_recent) =
+                    (self.recent + 1, self.oldest_recent.min(job.id));
             }
             self.kv
                 .put(&key(if ended { keys::ENDED } else { keys::LIVE }, job.id), &job.encode())?;
@@ -209,6 +232,10 @@ impl Store {
             }
         }
         self.meta.counters = changes.counters.clone();
+        self.commit_staged()
+    }
+
+    fn commit_staged(&mut self) -> Result<()> {
         if !self.kv.has_staged() && self.meta == self.stored_meta {
             return Ok(());
         }
@@ -223,11 +250,6 @@ impl Store {
             file.write_all_at(format!("{:020}\n", self.meta.commits).as_bytes(), 0)
         });
         Ok(())
-    }
-
-    /// Ended jobs with ids below `before`, newest first.
-    pub fn ended_before(&self, before: JobId) -> impl Iterator<Item = Result<Job>> {
-        self.ended_records(JobId(0), before).rev()
     }
 
     pub fn uses(&self) -> Result<Vec<Use>> {
@@ -281,67 +303,14 @@ impl Store {
         old.iter().try_for_each(|key| self.kv.remove(key).map(drop))
     }
 
-    /// Forgets the submissions whose jobs had all ended by this time, unless `in_use` keeps them.
-    /// Returns how many records went; it stops early after many, to keep the batch small.
-    pub fn forget_ended(&mut self, before: Time, in_use: impl Fn(&Job) -> bool) -> Result<usize> {
-        const BATCH: usize = 10_000;
-        let mut groups: Vec<(JobId, Option<Vec<JobId>>)> = Vec::new();
-        let mut doomed = 0;
-        for job in self.ended_records(JobId(0), JobId(u64::MAX)) {
-            let job = job?;
-            if groups.last().is_none_or(|(origin, _)| *origin != job.origin()) {
-                if doomed >= BATCH || job.submit > before {
-                    break;
-                }
-                groups.push((job.origin(), Some(Vec::new())));
-            }
-            let old = matches!(&job.status, Status::Ended(ending) if ending.at <= before);
-            match groups.last_mut() {
-                Some((_, Some(records))) if old && !in_use(&job) => {
-                    records.push(job.id);
-                    doomed += 1;
-                }
-                Some((_, records)) => doomed -= records.take().map_or(0, |spared| spared.len()),
-                None => {}
-            }
-        }
-        for (origin, records) in
-            groups.into_iter().filter_map(|(origin, records)| Some((origin, records?)))
-        {
-            records
-                .into_iter()
-                .try_for_each(|id| self.kv.remove(&key(keys::ENDED, id)).map(drop))?;
-            self.remove_manifest(&key(keys::MANIFEST, origin))?;
-        }
-        Ok(doomed)
-    }
-
-    fn ended_records(
-        &self,
-        from: JobId,
-        before: JobId,
-    ) -> impl DoubleEndedIterator<Item = Result<Job>> {
-        let records = self.kv.range(key(keys::ENDED, from)..key(keys::ENDED, before));
-        records.map(|entry| Ok(Job::decode(&entry?.1)?))
-    }
-
     fn read<T: Record>(&self, key: &[u8]) -> Result<Option<T>> {
-        Ok(self.kv.get(key)?.map(|bytes| T::decode(&bytes)).transpose()?)
+        self.kv.read(key)
     }
 }
 
-impl Archive for Store {
-    fn ended(&self, first: JobId, last: JobId) -> Vec<Job> {
-        let before = self.ended_records(JobId(0), first).next_back();
-        let records =
-            before.into_iter().chain(self.ended_records(first, JobId(last.0.saturating_add(1))));
-        let found: Result<Vec<Job>> = records.collect();
-        let mut found = found.context("cannot read the history").unwrap_or_else(|error| {
-            self.failed_read.replace(Some(error));
-            Vec::new()
-        });
-        found.retain(|job| job.last_id() >= first);
-        found
+impl Kv {
+    fn read<T: Record>(&self, key: &[u8]) -> Result<Option<T>> {
+        Ok(self.get(key)?.map(|bytes| T::decode(&bytes)).transpose()?)
     }
 }
 

@@ -1,10 +1,13 @@
 //! What jobs run. A sweep's jobs share one script and one environment, so each is stored once, by
 //! its hash, with a count of its users.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use rota_core::internal::{JobId, Record};
 use serde::{Deserialize, Serialize};
 
+use super::kv::Kv;
 use super::{Asked, Store, key, keys};
 use crate::payload::{Environment, Payload, Submission};
 use crate::wire::tls::{Digest as Hash, digest};
@@ -48,7 +51,7 @@ impl Record for Count {
 }
 
 impl Store {
-    /// The submission's command stands in for the payload's.
+    /// The submission's command stands in for the payload's. Returns how many bytes are new.
     pub fn put_payload(
         &mut self,
         origin: JobId,
@@ -56,7 +59,7 @@ impl Store {
         payload: Payload,
         asked: Asked,
         amendments: Amendments,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         self.put_manifest(&key(keys::MANIFEST, origin), submission, payload, asked, amendments)
     }
 
@@ -67,11 +70,18 @@ impl Store {
         payload: Payload,
         asked: Asked,
         amendments: Amendments,
-    ) -> Result<()> {
-        let environment = self.hold_blob(&Blob::Environment(payload.environment))?;
-        let script =
-            payload.script.map(|script| self.hold_blob(&Blob::Script(script))).transpose()?;
-        self.kv.put(key, &Manifest { submission, environment, script, asked, amendments }.encode())
+    ) -> Result<usize> {
+        let mut added = 0;
+        let mut hold = |blob: Blob| {
+            let bytes = blob.encode();
+            let (hash, length) = (digest(&bytes), bytes.len());
+            added += if self.kv.hold_blob(&hash, || Ok(bytes))? { length } else { 0 };
+            anyhow::Ok(hash)
+        };
+        let environment = hold(Blob::Environment(payload.environment))?;
+        let script = payload.script.map(|script| hold(Blob::Script(script))).transpose()?;
+        let manifest = Manifest { submission, environment, script, asked, amendments }.encode();
+        self.kv.put(key, &manifest).map(|()| added + manifest.len())
     }
 
     pub fn submission(&self, origin: JobId) -> Result<Submission> {
@@ -82,11 +92,8 @@ impl Store {
     pub fn contents(&self, origin: JobId) -> Result<(Environment, Option<Vec<u8>>)> {
         let manifest = self.manifest(origin)?;
         let (mut environment, mut script) = (Environment::new(), None);
-        for hash in manifest.script.iter().chain([&manifest.environment]) {
-            match self
-                .read(&blob_key(keys::BLOB, hash))?
-                .context("its script or environment is missing")?
-            {
+        for hash in manifest.blobs() {
+            match Blob::decode(&self.beside_manifest(origin, |kv| kv.blob(hash))?)? {
                 Blob::Environment(found) => environment = found,
                 Blob::Script(found) => script = Some(found),
             }
@@ -98,38 +105,65 @@ impl Store {
         Ok((environment, manifest.amendments.script.map(Into::into).or(script)))
     }
 
+    fn manifest(&self, origin: JobId) -> Result<Manifest> {
+        self.beside_manifest(origin, |kv| kv.read(&key(keys::MANIFEST, origin)))?
+            .with_context(|| format!("the command of job {origin} is missing"))
+    }
+}
+
+impl Manifest {
+    pub fn blobs(&self) -> impl Iterator<Item = &Hash> {
+        self.script.iter().chain([&self.environment])
+    }
+}
+
+impl Kv {
+    pub(super) fn blob(&self, hash: &Hash) -> Result<Vec<u8>> {
+        self.get(&blob_key(keys::BLOB, hash))?.context("a script or environment is missing")
+    }
+
+    /// With its blobs, unless it is here already.
+    pub(super) fn copy_manifest(&mut self, from: &Kv, key: &[u8]) -> Result<()> {
+        let (None, Some(bytes)) = (self.get(key)?, from.get(key)?) else { return Ok(()) };
+        for hash in Manifest::decode(&bytes)?.blobs() {
+            self.hold_blob(hash, || from.blob(hash))?;
+        }
+        self.put(key, &bytes)
+    }
+
+    /// Its size with those of its blobs that have not been `seen`.
+    pub(super) fn manifest_bytes(&self, key: &[u8], seen: &mut BTreeSet<Hash>) -> Result<usize> {
+        let Some(bytes) = self.get(key)? else { return Ok(0) };
+        let manifest = Manifest::decode(&bytes)?;
+        let mut unseen = manifest.blobs().filter(|&hash| seen.insert(*hash));
+        unseen.try_fold(bytes.len(), |sum, hash| Ok(sum + self.blob(hash)?.len()))
+    }
+
     pub(super) fn remove_manifest(&mut self, key: &[u8]) -> Result<()> {
         let Some(manifest) = self.read::<Manifest>(key)? else {
             return Ok(());
         };
-        for hash in manifest.script.iter().chain([&manifest.environment]) {
+        for hash in manifest.blobs() {
             let users = blob_key(keys::BLOB_USERS, hash);
             match self.read(&users)? {
-                Some(Count(count @ 2..)) => self.kv.put(&users, &Count(count - 1).encode())?,
+                Some(Count(count @ 2..)) => self.put(&users, &Count(count - 1).encode())?,
                 _ => {
-                    self.kv.remove(&users)?;
-                    self.kv.remove(&blob_key(keys::BLOB, hash))?;
+                    self.remove(&users)?;
+                    self.remove(&blob_key(keys::BLOB, hash))?;
                 }
             }
         }
-        self.kv.remove(key).map(drop)
+        self.remove(key).map(drop)
     }
 
-    fn manifest(&self, origin: JobId) -> Result<Manifest> {
-        self.read(&key(keys::MANIFEST, origin))?
-            .with_context(|| format!("the command of job {origin} is missing"))
-    }
-
-    fn hold_blob(&mut self, blob: &Blob) -> Result<Hash> {
-        let bytes = blob.encode();
-        let hash = digest(&bytes);
-        let users = blob_key(keys::BLOB_USERS, &hash);
+    /// Says whether it is new.
+    fn hold_blob(&mut self, hash: &Hash, bytes: impl FnOnce() -> Result<Vec<u8>>) -> Result<bool> {
+        let users = blob_key(keys::BLOB_USERS, hash);
         let Count(count) = self.read(&users)?.unwrap_or(Count(0));
         if count == 0 {
-            self.kv.put(&blob_key(keys::BLOB, &hash), &bytes)?;
+            self.put(&blob_key(keys::BLOB, hash), &bytes()?)?;
         }
-        self.kv.put(&users, &Count(count + 1).encode())?;
-        Ok(hash)
+        self.put(&users, &Count(count + 1).encode()).map(|()| count == 0)
     }
 }
 

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rota_core::internal::policy::{Policy, Program};
 use rota_core::internal::slurm::Door;
 use rota_core::internal::{JobId, Record, Role, Time};
 use serde::{Deserialize, Serialize};
 
-use super::payloads::{Blob, Manifest, blob_key};
+use super::payloads::{Blob, Manifest};
 use super::{Store, keys, numbered};
 use crate::payload::{CommandLine, Payload, Submission};
 use crate::wire::tls::Digest;
@@ -85,8 +85,8 @@ impl Store {
         }
         self.meta.refusals += 1;
         let key = numbered(keys::REFUSED, self.meta.refusals % MOST_REFUSED);
-        self.remove_manifest(&key)?;
-        self.put_manifest(&key, submission, payload, asked, Default::default())
+        self.kv.remove_manifest(&key)?;
+        self.put_manifest(&key, submission, payload, asked, Default::default()).map(drop)
     }
 
     pub fn forget_refused(&mut self, before: Time) -> Result<()> {
@@ -97,30 +97,43 @@ impl Store {
         let all: Vec<_> = all.collect::<Result<_>>()?;
         all.iter()
             .filter(|(_, time)| *time < before)
-            .try_for_each(|(key, _)| self.remove_manifest(key))
+            .try_for_each(|(key, _)| self.kv.remove_manifest(key))
     }
 
     pub fn past_page(&self, after: Vec<u8>) -> Result<PastPage> {
         let after = after.clamp(vec![keys::MANIFEST], vec![keys::REFUSED, u8::MAX]);
         let (mut page, mut bytes) = (PastPage::default(), 0);
-        for entry in
-            self.kv.range((Bound::Excluded(after), Bound::Excluded(vec![keys::REFUSED + 1])))
-        {
-            let (key, value) = entry?;
+        let next_id = match after.split_first() {
+            Some((&keys::MANIFEST, id)) => {
+                id.try_into().map_or(0, |id| u64::from_be_bytes(id).saturating_add(1))
+            }
+            _ => u64::MAX,
+        };
+        let accepted = self.everywhere(keys::MANIFEST, next_id..u64::MAX, false).map(|entry| {
+            entry.map(|(id, value)| (numbered(keys::MANIFEST, id), Some(JobId(id)), value))
+        });
+        let refused = (
+            Bound::Excluded(after.max(vec![keys::REFUSED])),
+            Bound::Excluded(vec![keys::REFUSED + 1]),
+        );
+        let refused = self
+            .kv
+            .range(refused)
+            .map(|entry| entry.map(|(key, value)| (key.to_vec(), None, value)));
+        for entry in accepted.chain(refused) {
+            let (key, job, value) = entry?;
             let Manifest { submission, environment, script, asked, .. } = Manifest::decode(&value)?;
             bytes += value.len();
             for hash in script.iter().chain([&environment]) {
                 if !page.blobs.contains_key(hash) {
-                    let blob = self
-                        .kv
-                        .get(&blob_key(keys::BLOB, hash))?
-                        .context("a script or environment is missing")?;
+                    let blob = match job {
+                        Some(origin) => self.beside_manifest(origin, |kv| kv.blob(hash))?,
+                        None => self.kv.blob(hash)?,
+                    };
                     bytes += blob.len();
                     page.blobs.insert(*hash, Blob::decode(&blob)?);
                 }
             }
-            let job = (key[0] == keys::MANIFEST)
-                .then_some(JobId(u64::from_be_bytes(key[1..].try_into()?)));
             page.submissions.push(Past {
                 job,
                 asked,
@@ -129,7 +142,7 @@ impl Store {
                 script,
             });
             if page.submissions.len() == PAGE_RECORDS || bytes > PAGE_BYTES {
-                return Ok(PastPage { next: Some(key.to_vec()), ..page });
+                return Ok(PastPage { next: Some(key), ..page });
             }
         }
         Ok(page)

@@ -73,7 +73,7 @@ fn checked(length: usize, most: usize) -> io::Result<usize> {
     }
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
+pub fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
     postcard::from_bytes(body)
         .map_err(|_| io::Error::new(ErrorKind::InvalidData, "a message is garbled"))
 }

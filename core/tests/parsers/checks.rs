@@ -72,3 +72,24 @@ pub fn formats(text: &str) {
         );
     }
 }
+
+/// A trace gives a fault or a workload, with nodes or without, and a small one runs to its end.
+pub fn traces(text: &str) {
+    for rules in ["", "nodes.a = { cpus = 16, gpus = [{ type = 'a', vram = '24G', count = 2 }] }"] {
+        let Ok(workload) = Workload::read("trace", text, &TraceOptions::default()) else { return };
+        let Ok(trace) = workload.under(&Source::new("rules", rules), None) else { continue };
+        if trace.scenario.size() <= 50 {
+            let report = trace.scenario.run(|_, _| {}).report();
+            assert!(report.jobs.len() as u64 <= trace.scenario.size());
+            assert!(trace.to_toml(rules).starts_with("title"));
+        }
+    }
+}
+
+/// A file of cases gives a fault, or a lab to try them in.
+pub fn cases(text: &str) {
+    match policy::Cases::read(&Source::new("cases", text)) {
+        Ok(cases) => assert!(cases.idle_lab().live_jobs().next().is_none()),
+        Err(fault) => assert!(fault.to_string().contains("cases"), "{fault}"),
+    }
+}

@@ -1,4 +1,4 @@
-//! The parsers of what Slurm's users write.
+//! The parsers of what Slurm's users write, of traces and of a policy's cases.
 
 mod checks;
 
@@ -43,8 +43,66 @@ fn directive() -> impl Strategy<Value = String> {
         .prop_map(|(option, value)| format!("#SBATCH {option}{value}\n"))
 }
 
+/// The files of a folder of `seeds`, which the fuzzer also starts from.
+fn seeds(folder: &str) -> Vec<String> {
+    let files =
+        std::fs::read_dir(format!("{}/tests/parsers/seeds/{folder}", env!("CARGO_MANIFEST_DIR")));
+    let mut texts: Vec<String> =
+        files.unwrap().map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    texts.sort();
+    texts
+}
+
+/// A seed in which some numbers have given way to odd ones.
+fn spoilt(folder: &str) -> impl Strategy<Value = String> + use<> {
+    let odd = select(vec![
+        "",
+        "0",
+        "-1",
+        "1e308",
+        "é",
+        "\"",
+        "\n",
+        "99999",
+        "4294967295",
+        "9223372036854775807",
+        "18446744073709551615",
+        "18446744073709551",
+    ]);
+    (select(seeds(folder)), vec((any::<prop::sample::Index>(), odd), 0..4)).prop_map(
+        |(text, changes)| {
+            let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+            let mut runs: Vec<&[u8]> = runs.collect();
+            let numbers: Vec<usize> =
+                (0..runs.len()).filter(|&at| runs[at][0].is_ascii_digit()).collect();
+            changes.iter().for_each(|(at, odd)| runs[*at.get(&numbers)] = odd.as_bytes());
+            String::from_utf8(runs.concat()).unwrap()
+        },
+    )
+}
+
+#[test]
+fn the_seeds_are_sound() {
+    for text in seeds("traces") {
+        Workload::read("trace", &text, &TraceOptions::default()).unwrap();
+    }
+    for text in seeds("cases") {
+        policy::Cases::read(&Source::new("cases", &text)).unwrap();
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn traces(text in spoilt("traces")) {
+        checks::traces(&text);
+    }
+
+    #[test]
+    fn cases(text in spoilt("cases")) {
+        checks::cases(&text);
+    }
 
     #[test]
     fn directives(lines in vec(directive(), 0..5)) {

@@ -13,6 +13,8 @@ static CHECK: LazyLock<fn(&str)> = LazyLock::new(|| match std::env::var("ROTA_FU
     Ok("times") => checks::times,
     Ok("sizes") => checks::sizes,
     Ok("formats") => checks::formats,
+    Ok("traces") => checks::traces,
+    Ok("cases") => checks::cases,
     other => panic!("ROTA_FUZZ names no target: {other:?}"),
 });
 

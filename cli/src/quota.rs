@@ -1,0 +1,60 @@
+//! What one user's connections may take of a server or a node.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use rota_core::internal::Name;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::wire::frame::{self, LARGEST_FRAME};
+
+const MOST_CONNECTIONS: usize = 2000;
+/// A request up to this size never waits. The limit on connections bounds these.
+const SMALL_REQUEST: u32 = 8 << 10;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum User {
+    Local(u32),
+    /// On all nodes together.
+    Remote(Name),
+}
+
+/// One connection's hold on its user's room for requests.
+pub struct Quota(Arc<Semaphore>);
+
+impl Quota {
+    pub fn claim(user: User) -> Result<Quota, String> {
+        static ALL: Mutex<BTreeMap<User, Weak<Semaphore>>> = Mutex::new(BTreeMap::new());
+        let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
+        let room = all.get(&user).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let room = Arc::new(Semaphore::new(2 * LARGEST_FRAME));
+            all.retain(|_, room| room.strong_count() > 0);
+            all.insert(user, Arc::downgrade(&room));
+            room
+        });
+        match Arc::strong_count(&room) <= MOST_CONNECTIONS {
+            true => Ok(Quota(room)),
+            false => {
+                Err(format!("you have {MOST_CONNECTIONS} commands waiting on the server; end some"))
+            }
+        }
+    }
+
+    /// Waits for room, then reads a whole frame. The room is taken until the permit is dropped.
+    pub async fn read(
+        &self,
+        mut from: impl AsyncRead + Unpin,
+    ) -> io::Result<(Vec<u8>, SemaphorePermit<'_>)> {
+        let length = from.read_u32_le().await?;
+        let is_large = length > SMALL_REQUEST && length as usize <= LARGEST_FRAME;
+        let room = self
+            .0
+            .acquire_many(if is_large { length } else { 0 })
+            .await
+            .map_err(io::Error::other)?;
+        let header = length.to_le_bytes();
+        Ok((frame::read_raw((&header[..]).chain(from), LARGEST_FRAME).await?, room))
+    }
+}

@@ -1,0 +1,325 @@
+//! Ended jobs. The newest are in the main database, and the rest move to volumes, so that start-up
+//! does not pay for them.
+//!
+//! No commit spans two databases, so these hold at every step:
+//! - A record is copied before it is removed, and one in the main database, live or ended, hides a
+//!   volume's of the same id.
+//! - A record in the main database has its manifest there. One in a volume has it in the volume of
+//!   its origin. A manifest's blobs are beside it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rota_core::internal::{Archive, Job, JobId, Record, Status, Time};
+
+use super::kv::Kv;
+use super::volumes::volume_of;
+use super::{Store, key, keys, numbered};
+
+/// So many records stay, which is a page of `rota history`.
+const RECENT: usize = 500;
+const RECORDS_PER_MOVE: usize = 250;
+const BYTES_PER_MOVE: usize = 4 << 20;
+
+type Entry = (u64, Vec<u8>);
+
+impl Store {
+    /// Ended jobs with ids below `before`, newest first.
+    pub fn ended_before(&self, before: JobId) -> impl Iterator<Item = Result<Job>> {
+        self.ended_records(0..before.0, true)
+    }
+
+    /// Moves a batch to the volumes if one is due, and says when to call it again. Call it between
+    /// commits. The server must exit if this fails.
+    pub fn shelve(&mut self) -> Result<Option<Duration>> {
+        let is_due = |store: &Store| store.recent >= RECENT + RECORDS_PER_MOVE;
+        if is_due(self) && !self.is_exporting() && self.space.check(BYTES_PER_MOVE as u64).is_ok() {
+            self.move_oldest(RECORDS_PER_MOVE)?;
+            if is_due(self) {
+                return Ok(Some(Duration::ZERO));
+            }
+        }
+        Ok(self.volumes.close_idle())
+    }
+
+    pub(super) fn shelve_all(&mut self) -> Result<()> {
+        while self.recent > RECENT {
+            self.move_oldest((self.recent - RECENT).min(20 * RECORDS_PER_MOVE))?;
+        }
+        Ok(())
+    }
+
+    fn move_oldest(&mut self, most: usize) -> Result<()> {
+        let (mut origins, mut jobs, mut bytes) = (BTreeSet::new(), Vec::new(), 0);
+        let mut blobs = BTreeSet::new();
+        for entry in
+            self.kv.range(key(keys::ENDED, self.oldest_recent)..vec![keys::ENDED + 1]).take(most)
+        {
+            let job = Job::decode(&entry?.1)?;
+            if origins.insert(job.origin()) {
+                bytes += self.kv.manifest_bytes(&key(keys::MANIFEST, job.origin()), &mut blobs)?;
+            }
+            jobs.push(job);
+            if bytes > BYTES_PER_MOVE {
+                break;
+            }
+        }
+        let last = jobs.last().context("the count of ended jobs is wrong")?;
+        for number in volumes_of(origins.iter().chain(jobs.iter().map(|job| &job.id))) {
+            self.volumes.write(number, |volume| {
+                for origin in origins.iter().filter(|origin| volume_of(origin.0) == number) {
+                    volume.copy_manifest(&self.kv, &key(keys::MANIFEST, *origin))?;
+                }
+                let mut here = jobs.iter().filter(|job| volume_of(job.id.0) == number);
+                here.try_for_each(|job| volume.put(&key(keys::ENDED, job.id), &job.encode()))
+            })?;
+        }
+        for job in &jobs {
+            self.kv.remove(&key(keys::ENDED, job.id))?;
+        }
+        for origin in origins {
+            let is_next = |kind, from| {
+                let next = self.kv.range(key(kind, from)..vec![kind + 1]).next().transpose()?;
+                anyhow::Ok(
+                    next.map(|(_, bytes)| Job::decode(&bytes))
+                        .transpose()?
+                        .is_some_and(|job| job.origin() == origin),
+                )
+            };
+            if !(is_next(keys::LIVE, origin)?
+                || origin == last.origin() && is_next(keys::ENDED, last.id.plus(1))?)
+            {
+                self.kv.remove_manifest(&key(keys::MANIFEST, origin))?;
+            }
+        }
+        (self.recent, self.oldest_recent) = (self.recent - jobs.len(), last.id);
+        let catalogue = &mut self.volumes.catalogue;
+        catalogue.end = catalogue.end.max(last.last_id().0.saturating_add(1));
+        self.kv.put(&[keys::CATALOGUE], &catalogue.encode())?;
+        self.commit_staged()
+    }
+
+    /// For a record that returns from a volume, as when an old job is requeued.
+    pub(super) fn recall_manifest(&mut self, origin: JobId) -> Result<()> {
+        let key = key(keys::MANIFEST, origin);
+        if self.may_be_shelved(origin) && self.kv.get(&key)?.is_none() {
+            self.volumes.read(volume_of(origin.0), |volume| self.kv.copy_manifest(volume, &key))?;
+        }
+        Ok(())
+    }
+
+    /// Reads from the database that has this submission's manifest and blobs.
+    pub(super) fn beside_manifest<T>(
+        &self,
+        origin: JobId,
+        read: impl FnOnce(&Kv) -> Result<T>,
+    ) -> Result<T> {
+        match self.may_be_shelved(origin) && self.kv.get(&key(keys::MANIFEST, origin))?.is_none() {
+            true => self.volumes.read(volume_of(origin.0), read),
+            false => read(&self.kv),
+        }
+    }
+
+    fn may_be_shelved(&self, id: JobId) -> bool {
+        let catalogue = &self.volumes.catalogue;
+        id.0 < catalogue.end && catalogue.commits.contains_key(&volume_of(id.0))
+    }
+
+    /// Forgets the submissions whose jobs had all ended by this time, unless `in_use` keeps them.
+    /// Returns how many records went; it stops early after many, to keep the batch small.
+    pub fn forget_ended(&mut self, before: Time, in_use: impl Fn(&Job) -> bool) -> Result<usize> {
+        const BATCH: usize = 10_000;
+        if self.is_exporting() {
+            return Ok(0);
+        }
+        self.volumes.delete_unlisted();
+        let mut groups: Vec<(JobId, Option<Vec<JobId>>)> = Vec::new();
+        let mut doomed = 0;
+        for job in self.ended_records(0..u64::MAX, false) {
+            let job = job?;
+            if groups.last().is_none_or(|(origin, _)| *origin != job.origin()) {
+                if doomed >= BATCH || job.submit > before {
+                    break;
+                }
+                groups.push((job.origin(), Some(Vec::new())));
+            }
+            let old = matches!(&job.status, Status::Ended(ending) if ending.at <= before);
+            match groups.last_mut() {
+                Some((_, Some(records))) if old && !in_use(&job) => {
+                    records.push(job.id);
+                    doomed += 1;
+                }
+                Some((_, records)) => doomed -= records.take().map_or(0, |spared| spared.len()),
+                None => {}
+            }
+        }
+        let (origins, records): (Vec<JobId>, Vec<Vec<JobId>>) =
+            groups.into_iter().filter_map(|(origin, records)| Some((origin, records?))).unzip();
+        self.forget(&origins, &records.concat())?;
+        Ok(doomed)
+    }
+
+    /// Later volumes go first, so that no record outlasts its manifest.
+    fn forget(&mut self, origins: &[JobId], records: &[JobId]) -> Result<()> {
+        let remove = |kv: &mut Kv, number: Option<u64>| {
+            let is_here = |id: &&JobId| number.is_none_or(|number| number == volume_of(id.0));
+            for &origin in origins.iter().filter(is_here) {
+                kv.remove_manifest(&key(keys::MANIFEST, origin))?;
+            }
+            records.iter().filter(is_here).try_fold(0, |count, &id| {
+                anyhow::Ok(count + usize::from(kv.remove(&key(keys::ENDED, id))?))
+            })
+        };
+        let shelved = origins
+            .iter()
+            .chain(records)
+            .filter(|id| self.volumes.catalogue.commits.contains_key(&volume_of(id.0)));
+        for number in volumes_of(shelved).into_iter().rev() {
+            self.volumes.write(number, |volume| remove(volume, Some(number)).map(drop))?;
+            let has = |volume: &Kv, kind| volume.range(vec![kind]..vec![kind + 1]).next().is_some();
+            if !self.volumes.read(number, |volume| {
+                Ok(has(volume, keys::ENDED) || has(volume, keys::MANIFEST))
+            })? {
+                self.volumes.catalogue.commits.remove(&number);
+            }
+            self.kv.put(&[keys::CATALOGUE], &self.volumes.catalogue.encode())?;
+        }
+        self.recent -= remove(&mut self.kv, None)?;
+        self.commit_staged()
+    }
+
+    fn ended_records(
+        &self,
+        ids: Range<u64>,
+        newest_first: bool,
+    ) -> impl Iterator<Item = Result<Job>> {
+        self.everywhere(keys::ENDED, ids, newest_first).map(|entry| Ok(Job::decode(&entry?.1)?))
+    }
+
+    /// The ended records or the manifests with these ids, wherever they are.
+    pub(super) fn everywhere(
+        &self,
+        kind: u8,
+        mut ids: Range<u64>,
+        newest_first: bool,
+    ) -> impl Iterator<Item = Result<Entry>> {
+        let mut most = 1;
+        let pages = std::iter::from_fn(move || {
+            let page = (!ids.is_empty()).then(|| self.page(kind, &mut ids, newest_first, most))?;
+            most = (most * 2).min(32);
+            Some(page.map_or_else(
+                |error| {
+                    ids = 0..0;
+                    vec![Err(error)]
+                },
+                |page| page.into_iter().map(Ok).collect(),
+            ))
+        });
+        pages.flatten()
+    }
+
+    /// Takes a stretch off one end of `ids`, within one volume, and returns all that it holds.
+    fn page(
+        &self,
+        kind: u8,
+        ids: &mut Range<u64>,
+        newest_first: bool,
+        most: usize,
+    ) -> Result<Vec<Entry>> {
+        let mut stretch = ids.clone();
+        let main = scan(&self.kv, kind, &mut stretch, newest_first, most)?;
+        let (catalogue, mut all) = (&self.volumes.catalogue, BTreeMap::new());
+        let shelved = stretch.start..stretch.end.min(catalogue.end);
+        if !shelved.is_empty() {
+            let mut listed =
+                catalogue.commits.range(volume_of(shelved.start)..=volume_of(shelved.end - 1));
+            if let Some((&number, _)) =
+                if newest_first { listed.next_back() } else { listed.next() }
+            {
+                let held = super::volumes::ids_of(number);
+                match newest_first {
+                    true => stretch.start = stretch.start.max(held.start),
+                    false => stretch.end = stretch.end.min(held.end),
+                }
+                all.extend(
+                    self.volumes.read(number, |volume| {
+                        scan(volume, kind, &mut stretch, newest_first, most)
+                    })?,
+                );
+            }
+        }
+        for id in all.keys().copied().filter(|_| kind == keys::ENDED).collect::<Vec<_>>() {
+            if self.kv.get(&numbered(keys::LIVE, id))?.is_some() {
+                all.remove(&id);
+            }
+        }
+        all.extend(main.into_iter().filter(|(id, _)| stretch.contains(id)));
+        Ok(if newest_first {
+            ids.end = stretch.start;
+            all.into_iter().rev().collect()
+        } else {
+            ids.start = stretch.end;
+            all.into_iter().collect()
+        })
+    }
+
+    fn overlapping(&self, first: JobId, last: JobId) -> Result<Vec<Job>> {
+        // A job that has waited or run for long must not cost the opening of a volume.
+        if first.0 < self.volumes.catalogue.end {
+            let live = self.kv.range(vec![keys::LIVE]..=key(keys::LIVE, first)).next_back();
+            if let Some((_, bytes)) = live.transpose()?
+                && Job::decode(&bytes)?.last_id() >= last
+            {
+                return Ok(Vec::new());
+            }
+        }
+        let mut found = Vec::new();
+        let main = self.kv.range(vec![keys::ENDED]..key(keys::ENDED, first)).next_back();
+        found.extend(main.transpose()?.map(|(_, bytes)| Job::decode(&bytes)).transpose()?);
+        found.retain(|job| job.last_id() >= first);
+        if found.is_empty() && first.0 < self.volumes.catalogue.end {
+            found.extend(self.ended_before(first).next().transpose()?);
+            found.retain(|job| job.last_id() >= first);
+        }
+        let within = self.ended_records(first.0..last.0.saturating_add(1), false);
+        found.into_iter().map(Ok).chain(within).collect()
+    }
+}
+
+impl Archive for Store {
+    fn ended(&self, first: JobId, last: JobId) -> Vec<Job> {
+        self.overlapping(first, last).context("cannot read the history").unwrap_or_else(|error| {
+            self.failed_read.replace(Some(error));
+            Vec::new()
+        })
+    }
+}
+
+fn volumes_of<'a>(ids: impl Iterator<Item = &'a JobId>) -> BTreeSet<u64> {
+    ids.map(|id| volume_of(id.0)).collect()
+}
+
+/// If there may be more, `ids` shrinks to the part that was read.
+fn scan(
+    kv: &Kv,
+    kind: u8,
+    ids: &mut Range<u64>,
+    newest_first: bool,
+    most: usize,
+) -> Result<Vec<Entry>> {
+    let mut entries = kv.range(numbered(kind, ids.start)..numbered(kind, ids.end));
+    let next = || if newest_first { entries.next_back() } else { entries.next() };
+    let found = std::iter::from_fn(next).take(most).map(|entry| {
+        let (key, value) = entry?;
+        Ok((u64::from_be_bytes(key[1..].try_into()?), value))
+    });
+    let found: Vec<Entry> = found.collect::<Result<_>>()?;
+    match found.get(most - 1) {
+        Some(&(id, _)) if newest_first => ids.start = id,
+        Some(&(id, _)) => ids.end = id + 1,
+        None => {}
+    }
+    Ok(found)
+}
