@@ -89,7 +89,7 @@ impl Store {
                 )
             };
             if !(is_next(keys::LIVE, origin)?
-                || origin == last.origin() && is_next(keys::ENDED, last.id.plus(1))?)
+                || origin == last.origin() && is_next(keys::ENDED, JobId(last.id.0 + 1))?)
             {
                 self.kv.remove_manifest(&key(keys::MANIFEST, origin))?;
             }

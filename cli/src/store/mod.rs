@@ -178,6 +178,9 @@ impl Store {
                 witness_path.display()
             );
         }
+        let recent = kv
+            .range(vec![keys::ENDED]..vec![keys::ENDED + 1])
+            .try_fold(0, |count, entry| entry.map(|_| count + 1))?;
         let stored_meta = meta.clone();
         meta.live_records = live.len() as u64;
 
@@ -187,9 +190,7 @@ impl Store {
                     &folder.join("db"),
                     kv.read(&[keys::CATALOGUE])?.unwrap_or_default(),
                 ),
-                recent: kv
-                    .range(vec![keys::ENDED]..vec![keys::ENDED + 1])
-                    .try_fold(0, |count, entry| entry.map(|_| count + 1))?,
+                recent,
                 oldest_recent: JobId(0),
                 kv,
                 space,
