@@ -73,10 +73,10 @@ fn a_user_has_one_limit_on_all_nodes_together() {
 fn one_users_scripts_cannot_fill_the_disk() {
     let Some(mut lab) = Lab::shared(WORKSTATION) else { return };
     lab.kill_server();
-    lab.server_prefix[4].insert_str(0, "mount -t tmpfs -o size=100m,mode=711 tmpfs home/state && ");
+    lab.server_prefix[4].insert_str(0, "mount -t tmpfs -o size=32m,mode=711 tmpfs home/state && ");
     lab.start();
     let submit = |user, nth| {
-        lab.write("large.sh", format!("# {nth}\n{}", "#".repeat(3 << 20)));
+        lab.write("large.sh", format!("# {nth}\n{}", "#".repeat(1 << 20)));
         lab.run_as(user, "submit --hold ../large.sh")
     };
     let refusal = (0..20).map(|nth| submit("ann", nth)).find(|answer| answer.code != 0).unwrap();

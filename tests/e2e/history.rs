@@ -87,7 +87,7 @@ fn a_damaged_volume_is_named_and_can_be_done_without() {
     lab.kill_server();
     lab.write("home/state/db/history/0/db", "");
     lab.start();
-    lab.run("history").fails(1, "history/0; if it is damaged");
+    lab.run("history --all").fails(1, "history/0; if it is damaged");
     std::fs::rename(lab.path("home/state/db/history/0"), lab.path("aside")).unwrap();
     assert_eq!(ended(&lab), ids[164..]);
 }

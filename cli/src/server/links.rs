@@ -197,6 +197,12 @@ impl Engine {
         let finish = match finish {
             Finish::NotLaunched { code, why } => Finish::NotLaunched { code, why: tame(&why) },
             Finish::Declined(why) => Finish::Declined(tame(&why)),
+            // The job can wait, since nothing starts until there is space again.
+            Finish::NodeFault(_)
+                if *node == self.own_name && self.store.space.check(0).is_err() =>
+            {
+                Finish::Postponed
+            }
             Finish::NodeFault(why) => Finish::NodeFault(tame(&why)),
             Finish::OutOfMemory { code, why } => Finish::OutOfMemory { code, why: tame(&why) },
             other => other,

@@ -302,7 +302,8 @@ impl GresList {
 
     pub(crate) fn is_resource_name(name: &str) -> bool {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        (1..=64).contains(&name.len()) && name.chars().all(allowed)
+        // `gres:2` would read as a resource named 2.
+        (1..=64).contains(&name.len()) && name.chars().all(allowed) && name != "gres"
     }
 }
 

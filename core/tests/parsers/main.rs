@@ -131,7 +131,7 @@ proptest! {
     }
 
     #[test]
-    fn sizes(text in "((gpu|vram|gpumem|shard|x)(:[a-z])?:)?[0-9]{1,14}(\\.[0-9]{1,3})?[kKmMgGtT]?(i?[bB])?") {
+    fn sizes(text in "((gpu|vram|gpumem|shard|gres:gres|x)(:[a-z])?:)?[0-9]{1,14}(\\.[0-9]{1,3})?[kKmMgGtT]?(i?[bB])?") {
         checks::sizes(&text);
     }
 
