@@ -97,6 +97,8 @@ pub struct Engine {
     pub(super) deadline: Option<Time>,
     /// Why nothing may be started for now.
     pub(super) paused: Option<String>,
+    /// Before this, the disk may have been full.
+    pub(super) space_since: Time,
     pub(super) next_housekeeping: Instant,
 }
 
@@ -208,6 +210,7 @@ impl Engine {
             let paused = self.store.space.check(0).err().map(|full| full.to_string());
             if paused != self.paused {
                 warn!("{}", paused.as_deref().unwrap_or("there is space again"));
+                self.space_since = self.now;
             }
             self.paused = paused;
             if self.paused.is_none() && !turn.stopping {

@@ -194,12 +194,14 @@ impl Engine {
     }
 
     pub(super) fn end_run(&mut self, node: &Name, run: RunId, finish: Finish, ago: Span) {
+        let at = Time(self.now.0.saturating_sub(ago.0));
         let finish = match finish {
             Finish::NotLaunched { code, why } => Finish::NotLaunched { code, why: tame(&why) },
             Finish::Declined(why) => Finish::Declined(tame(&why)),
-            // The job can wait, since nothing starts until there is space again.
+            // The disk may have been full. The job can wait: nothing starts while it is.
             Finish::NodeFault(_)
-                if *node == self.own_name && self.store.space.check(0).is_err() =>
+                if *node == self.own_name
+                    && (at <= self.space_since || self.store.space.check(0).is_err()) =>
             {
                 Finish::Postponed
             }
@@ -207,12 +209,7 @@ impl Engine {
             Finish::OutOfMemory { code, why } => Finish::OutOfMemory { code, why: tame(&why) },
             other => other,
         };
-        let end = RunEnd {
-            run,
-            node: Some(node.clone()),
-            at: Time(self.now.0.saturating_sub(ago.0)),
-            finish,
-        };
+        let end = RunEnd { run, node: Some(node.clone()), at, finish };
         self.with_state(|state, cx| state.run_ended(cx, end));
     }
 }

@@ -74,6 +74,7 @@ impl Engine {
             stirred: true,
             deadline: None,
             paused: None,
+            space_since: now,
             next_housekeeping: Instant::now(),
         };
         engine.take_own_name()?;
