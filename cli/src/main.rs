@@ -27,6 +27,7 @@ mod instance;
 mod node;
 mod payload;
 mod policy;
+mod quota;
 mod render;
 mod server;
 mod site;

@@ -3,6 +3,7 @@
 pub mod campus;
 pub mod cards;
 pub mod cluster;
+pub mod history;
 pub mod measure;
 pub mod network;
 pub mod people;

@@ -67,6 +67,7 @@ pub struct Engine {
     /// The text that the rules in force were read from.
     pub(super) config_text: String,
     pub(super) gate: super::policy::Gate,
+    pub(super) allowances: super::allowance::Allowances,
     pub(super) inbox: Inbox,
     pub(super) watchers: Vec<Watcher>,
 
@@ -97,6 +98,8 @@ pub struct Engine {
     pub(super) deadline: Option<Time>,
     /// Why nothing may be started for now.
     pub(super) paused: Option<String>,
+    /// Before this, the disk may have been full.
+    pub(super) space_since: Time,
     pub(super) next_housekeeping: Instant,
 }
 
@@ -143,7 +146,12 @@ impl Engine {
                 info!("stopping; running jobs go on");
                 return Ok(());
             }
-            first = match inbox.recv_timeout(self.time_to_sleep()) {
+            let shelving = self
+                .store
+                .shelve()
+                .context("the server stops, since it cannot store its history; jobs keep running");
+            let shelving = shelving.inspect_err(|why| error!("{why:#}"))?.unwrap_or(Duration::MAX);
+            first = match inbox.recv_timeout(self.time_to_sleep().min(shelving)) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 event => event.ok(),
             };
@@ -204,6 +212,7 @@ impl Engine {
             let paused = self.store.space.check(0).err().map(|full| full.to_string());
             if paused != self.paused {
                 warn!("{}", paused.as_deref().unwrap_or("there is space again"));
+                self.space_since = self.now;
             }
             self.paused = paused;
             if self.paused.is_none() && !turn.stopping {
