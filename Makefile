@@ -88,6 +88,7 @@ wasm-target:
 
 bench: build
 	ROTA_BIN=$(TARGET)/release/rota $(CARGO) bench --locked -p rota-tests
+	$(CARGO) bench --locked -p rota-core --bench packing
 	tests/benches/peers.py $(TARGET)/release/rota
 	CHROMIUM=$(BROWSER) ROTA_BIN=$(TARGET)/release/rota $(NPM) run bench
 

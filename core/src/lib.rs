@@ -56,6 +56,7 @@ pub mod internal {
     pub use crate::record::*;
     pub use crate::refusal::*;
     pub use crate::schedule::fairshare::Use;
+    pub use crate::schedule::predict::PastRun;
     pub use crate::sim::*;
     pub use crate::state::*;
     pub use crate::text::*;

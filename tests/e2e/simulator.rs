@@ -93,6 +93,18 @@ fn easy_backfill_on_kth_matches_the_published_result() {
 }
 
 #[test]
+fn short_first_on_kth_passes_the_best_published_result() {
+    let trace = checkout().join("../shared/traces/swf/KTH-SP2-1996-2.swf.gz");
+    if !has(trace.exists(), "the KTH-SP2 trace") {
+        return;
+    }
+    let line = format!("sim --trace {} --set scheduler.order=short-first", trace.display());
+    let metrics = &Lab::idle("").json(&line)["metrics"];
+    assert!(metrics["mean_bounded_slowdown"].as_f64().unwrap() < 45.8, "{metrics}");
+    assert!(metrics["max_wait"].as_u64().unwrap() <= 262_194 * 3 / 2, "{metrics}");
+}
+
+#[test]
 fn the_history_of_every_scenario_replays_exactly() {
     let lab = Lab::idle("");
     for file in scenarios() {

@@ -164,6 +164,7 @@ export interface Why {
   text: string;
   blocked_by: number[];
   estimated_start: number | null;
+  likely_start: number | null;
 }
 
 export interface Waits {

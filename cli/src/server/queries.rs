@@ -58,7 +58,7 @@ impl Engine {
                 if let Some(paused) = self.paused.as_ref().filter(|_| pending) {
                     why.text = format!("No job starts for now: {paused}.");
                     why.reason = Some(rota_core::internal::Reason::NodeUnavailable);
-                    why.estimated_start = None;
+                    (why.estimated_start, why.likely_start) = (None, None);
                 }
                 Reply::Why(why)
             }

@@ -119,6 +119,7 @@ fn job(status: Status) -> Job {
         submit: Time(1000),
         place: 21,
         placed: Time(1500),
+        due: Some(Time(1600)),
         status,
         hold: Some(Hold {
             by: "cora".into(),
@@ -248,6 +249,12 @@ fn other_records_keep_their_bytes() {
             amount: 1,
             at: Time(2),
             last_turn: Time(3),
+            runs: vec![rota_core::internal::PastRun {
+                ran: Span(4),
+                time_limit: Some(Span(5)),
+                gpus: 6,
+                cpus: 7,
+            }],
         },
     );
     record(

@@ -28,6 +28,8 @@ use crate::units::{Mib, Span, Time};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cluster {
     pub nodes: Vec<Node>,
+    /// All its cards, and all its CPUs.
+    pub size: (u64, u64),
     /// Its nodes have a slot for each card. No decision depends on that, but a pass is slower.
     pub has_sharing: bool,
     grace: Span,
@@ -127,7 +129,10 @@ impl Cluster {
         };
         let mut nodes: Vec<Node> = names.into_iter().map(node).collect();
         nodes.sort_by(|a, b| natural_order(&a.name, &b.name));
-        Cluster { nodes, has_sharing: false, grace: config.scheduler.grace }
+        let size = nodes.iter().fold((0, 0), |(cards, cpus), node| {
+            (cards + node.cards.len() as u64, cpus + node.installed.0[amounts::CPUS] as u64)
+        });
+        Cluster { nodes, size, has_sharing: false, grace: config.scheduler.grace }
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {

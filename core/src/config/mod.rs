@@ -77,6 +77,8 @@ pub struct Scheduler {
     pub half_life: Span,
     /// After this long without a turn, a user or account goes before its siblings.
     pub max_wait: Span,
+    /// Under `short-first`, no job that arrives this much later goes first.
+    pub max_delay: Span,
 }
 
 /// How long ended jobs are kept; `None` is for ever.
@@ -86,7 +88,7 @@ pub struct Retention {
     pub output: Option<Span>,
 }
 
-worded_enum!(Order { Fairshare = "fairshare", Fifo = "fifo" });
+worded_enum!(Order { Fairshare = "fairshare", Fifo = "fifo", ShortFirst = "short-first" });
 worded_enum!(Backfill { Easy = "easy", None = "none", Conservative = "conservative" });
 worded_enum!(Placement { Pack = "pack", FirstFit = "first-fit", Spread = "spread" });
 
@@ -142,6 +144,7 @@ struct SchedulerTable {
     short_job: Option<Lapse>,
     half_life: Option<Lapse>,
     max_wait: Option<Lapse>,
+    max_delay: Option<Lapse>,
 }
 
 #[derive(Default, Deserialize)]
@@ -227,6 +230,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
                 short_job: scheduler.short_job.map_or(Span::from_secs(3600), Lapse::span),
                 half_life: scheduler.half_life.map_or(days(7), Lapse::span),
                 max_wait: scheduler.max_wait.map_or(days(3), Lapse::span),
+                max_delay: scheduler.max_delay.map_or(days(2), Lapse::span),
             },
             retention: Retention {
                 history: given(self.retention.history).and_then(|keep| keep.0),

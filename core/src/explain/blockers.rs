@@ -53,7 +53,8 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
             records.insert(culprit.id);
             // Those in its queue that are also ahead would each take its place in turn.
             if let Some(key) = QueueKey::of(culprit).filter(|_| state.goes_by_place(culprit, job)) {
-                let ahead = |&id: &JobId| state.jobs.record(id).place < job.place;
+                let turn = |job: &Job| (state.due(job), job.place);
+                let ahead = |&id: &JobId| turn(state.jobs.record(id)) < turn(job);
                 records.extend(state.jobs.queues.members(&key).take_while(ahead));
             }
         }

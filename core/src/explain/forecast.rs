@@ -1,4 +1,5 @@
-//! When a job starts if nothing new arrives and every job runs to its time limit.
+//! When a job starts if nothing new arrives and every job runs to its time limit, or for as
+//! long as is likely.
 
 use crate::command::{Effect, Finish, RunEnd};
 use crate::job::{Job, JobId, RunId};
@@ -21,11 +22,31 @@ pub(super) enum Unknown {
     TooFar,
 }
 
+/// When a running job is taken to end, as seen at some time.
+type Ending = fn(&State, &Job, Time) -> Time;
+
 pub(super) fn start_of(state: &State, cx: Context, job: &Job) -> Result<Time, Unknown> {
+    start_with(state, cx, job, by_limit)
+}
+
+/// Never later than the `estimate` by time limits.
+pub(super) fn likely_start_of(
+    state: &State,
+    cx: Context,
+    job: &Job,
+    estimate: Result<Time, Unknown>,
+) -> Option<Time> {
+    let has_past = || state.jobs.all().any(|job| !state.ledger.past(&job.spec).is_empty());
+    let is_open = matches!(estimate, Ok(_) | Err(Unknown::NoLimit)) && has_past();
+    let likely = is_open.then(|| start_with(state, cx, job, by_past).ok()).flatten();
+    likely.into_iter().chain(estimate).min()
+}
+
+fn start_with(state: &State, cx: Context, job: &Job, ending: Ending) -> Result<Time, Unknown> {
     if job.hold.as_ref().is_some_and(|hold| hold.until.is_none()) {
         return Err(Unknown::Never);
     }
-    let mut future = Future::of(state.clone(), cx.now);
+    let mut future = Future::with(state.clone(), cx.now, ending);
     while future.work < MOST_WORK {
         if future.decide(cx.archive).contains(&job.id) {
             return Ok(future.now);
@@ -42,14 +63,20 @@ pub(crate) struct Future {
     pub state: State,
     now: Time,
     ends: BTreeSet<(Time, RunId)>,
+    ending: Ending,
     pub work: usize,
 }
 
 impl Future {
-    pub fn of(mut state: State, now: Time) -> Future {
+    pub fn of(state: State, now: Time) -> Future {
+        Future::with(state, now, by_limit)
+    }
+
+    fn with(mut state: State, now: Time, ending: Ending) -> Future {
         state.take_effects();
-        let ends = state.jobs.running().map(|job| end_of(&state, job)).collect();
-        Future { state, now, ends, work: 0 }
+        let ends =
+            state.jobs.running().map(|job| (ending(&state, job, now), job.run_id())).collect();
+        Future { state, now, ends, ending, work: 0 }
     }
 
     /// Runs the scheduler, and returns the jobs that it starts.
@@ -60,7 +87,11 @@ impl Future {
         for effect in self.state.take_effects() {
             if let Effect::Launch(run) | Effect::Stop(run) | Effect::Preempt(run) = effect {
                 self.ends.retain(|&(_, other)| other != run);
-                self.ends.extend(self.state.live_job(run.job).map(|job| end_of(&self.state, job)));
+                self.ends.extend(
+                    self.state
+                        .live_job(run.job)
+                        .map(|job| ((self.ending)(&self.state, job, self.now), job.run_id())),
+                );
                 started.extend((effect == Effect::Launch(run)).then_some(run.job));
             }
         }
@@ -88,8 +119,12 @@ impl Future {
     }
 }
 
-fn end_of(state: &State, job: &Job) -> (Time, RunId) {
-    (job.expected_end(state.config.scheduler.grace), job.run_id())
+fn by_limit(state: &State, job: &Job, _: Time) -> Time {
+    job.expected_end(state.config.scheduler.grace)
+}
+
+fn by_past(state: &State, job: &Job, now: Time) -> Time {
+    by_limit(state, job, now).min(state.likely_end(job, now).unwrap_or(Time::NEVER))
 }
 
 fn stalled(state: &State, id: JobId) -> Unknown {

@@ -44,7 +44,10 @@ pub struct Why {
     pub text: String,
     pub blocked_by: Vec<JobId>,
     pub limit: Option<LimitUse>,
+    /// Going by time limits.
     pub estimated_start: Option<u64>,
+    /// Going by each user's past runs.
+    pub likely_start: Option<u64>,
     /// Options for `rota update`, each of which would start it now.
     pub sooner: Vec<String>,
 }
@@ -217,15 +220,41 @@ impl State {
             });
         }
         let estimate = forecast::start_of(self, cx, &job);
+        let likely = forecast::likely_start_of(self, cx, &job, estimate);
         let why = Why {
             reason: Some(obstacle.reason()),
             text: String::new(),
             blocked_by: blockers::of(self, cx, &job, obstacle),
             limit: survey.limit_use(&job, obstacle),
             estimated_start: estimate.ok().map(Time::secs),
+            likely_start: likely.map(Time::secs),
             sooner: sooner::options(self, cx.now, &job, obstacle),
         };
-        Ok(Why { text: text::waiting(&survey, cx.now, &job, obstacle, &why, estimate), ..why })
+        Ok(Why {
+            text: text::waiting(&survey, cx.now, &job, obstacle, &why, (estimate, likely)),
+            ..why
+        })
+    }
+
+    /// For refusing `--immediate`. The full answer takes several copies of the state, so a large
+    /// cluster gives only the cause.
+    pub(crate) fn why_not_now(&self, cx: Context, wanted: JobRef) -> Result<String, Refusal> {
+        const MOST_NODES: usize = 128;
+        if self.jobs.cluster.nodes.len() > MOST_NODES {
+            let (job, survey) = (self.representative(cx, wanted)?, self.survey(cx.now));
+            if let Some(obstacle) = survey.obstacle(&job) {
+                let why = Why { limit: survey.limit_use(&job, obstacle), ..Why::default() };
+                return Ok(text::waiting(
+                    &survey,
+                    cx.now,
+                    &job,
+                    obstacle,
+                    &why,
+                    (Err(forecast::Unknown::Never), None),
+                ));
+            }
+        }
+        Ok(self.why(cx, wanted)?.text)
     }
 
     /// The job itself; of an array, the first task that waits, else runs, else did not complete.

@@ -128,6 +128,8 @@ pub(super) fn precedence(state: &State, first: &Job, second: &Job) -> Option<&'s
         Some("by promotion")
     } else if class(first) > class(second) {
         Some("by tier or QOS")
+    } else if state.due(first) < state.due(second) && first.place > second.place {
+        Some("as less expected work")
     } else {
         (state.config.scheduler.order == Order::Fairshare && !state.goes_by_place(first, second))
             .then_some("by fair share")

@@ -21,7 +21,7 @@ pub(super) fn waiting(
     job: &Job,
     obstacle: Obstacle,
     why: &Why,
-    estimate: Result<Time, Unknown>,
+    (estimate, likely): (Result<Time, Unknown>, Option<Time>),
 ) -> String {
     let (state, blockers) = (survey.state, &why.blocked_by);
     let cause = match obstacle {
@@ -65,12 +65,18 @@ pub(super) fn waiting(
             Some("Too many jobs come before it to say when it starts.".into())
         }
     };
+    let wait = |start: Time| (start - now).rough();
+    let likely = likely
+        .map(wait)
+        .filter(|&likely| Ok(likely) != estimate.map(wait))
+        .map(|likely| format!("Going by past runs, it is likely to start in {likely}."));
     let advice = (!why.sooner.is_empty())
         .then(|| format!("It would start now with {}.", why.sooner.join(", or with ")));
     let sentences = [cause]
         .into_iter()
         .chain(in_the_way(state, now, job, blockers))
         .chain(outlook)
+        .chain(likely)
         .chain(advice);
     sentences.collect::<Vec<_>>().join(" ")
 }

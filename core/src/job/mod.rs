@@ -42,6 +42,8 @@ pub struct Job {
     pub place: u64,
     /// When that place was taken. A promotion hands it on with the place.
     pub placed: Time,
+    /// Its turn under `short-first`, once a promotion has exchanged that.
+    pub due: Option<Time>,
     pub status: Status,
     pub hold: Option<Hold>,
     /// A start time that has not yet come.

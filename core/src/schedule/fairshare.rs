@@ -3,13 +3,14 @@
 //! An account's standing depends only on its own totals, never on which of its jobs ran. That is
 //! why a promotion inside it costs nobody outside a turn.
 
+use super::predict::{PastRun, REMEMBERED};
 use crate::config::Config;
 use crate::job::{Job, Request, Spec};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 
 /// A card weighs as much as this many CPUs.
-const GPU_WEIGHT: u64 = 32;
+pub(super) const GPU_WEIGHT: u64 = 32;
 /// A shared job weighs as its fraction of a card of this size, whichever card it gets.
 const USUAL_CARD: Mib = Mib(24 * 1024);
 
@@ -33,6 +34,8 @@ pub struct Use {
     pub at: Time,
     /// Its last start that passed nobody.
     pub last_turn: Time,
+    /// A user's last runs, oldest first.
+    pub runs: Vec<PastRun>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,10 +52,14 @@ fn parties<'a>(config: &'a Config, spec: &'a Spec) -> impl Iterator<Item = Party
 }
 
 fn weight(request: &Request) -> u64 {
+    card_weight(request) + u64::from(request.cpus) * u64::from(request.nodes)
+}
+
+pub(super) fn card_weight(request: &Request) -> u64 {
     let of_each = request
         .slice()
         .map_or(GPU_WEIGHT, |size| (GPU_WEIGHT * size.0).div_ceil(USUAL_CARD.0).min(GPU_WEIGHT));
-    u64::from(request.gpus) * of_each + u64::from(request.cpus) * u64::from(request.nodes)
+    u64::from(request.gpus) * of_each
 }
 
 /// What a run counts for at its end. Its early part has decayed by then; this form follows that
@@ -105,6 +112,22 @@ impl Ledger {
         });
     }
 
+    /// Call it after [`Ledger::charge`], which makes the user's entry.
+    pub fn learn(&mut self, spec: &Spec, ran: Span) {
+        if let Some(Use { runs, .. }) =
+            self.uses.get_mut(&(spec.account.clone(), Some(spec.user.clone())))
+        {
+            runs.push(PastRun::of(&spec.request, ran));
+            runs.drain(..runs.len().saturating_sub(REMEMBERED));
+        }
+    }
+
+    pub fn past(&self, spec: &Spec) -> &[PastRun] {
+        self.uses
+            .get(&(spec.account.clone(), Some(spec.user.clone())))
+            .map_or(&[], |entry| &entry.runs)
+    }
+
     pub fn shift(&mut self, millis: i64) {
         for (party, entry) in &mut self.uses {
             (entry.at, entry.last_turn) =
@@ -126,6 +149,7 @@ impl Ledger {
                 amount: 0,
                 at: Time(0),
                 last_turn: Time(0),
+                runs: Vec::new(),
             }));
             self.changed.insert(party);
         }

@@ -5,6 +5,7 @@
 
 use super::cards::Title;
 use super::limits::Cap;
+use super::mix::Mix;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Allowance, Node};
 use crate::config::{Config, Partition, Placement};
@@ -28,6 +29,8 @@ pub(crate) struct Want<'a> {
     pub barred: Vec<&'a Name>,
     /// The nodes of its earlier parts.
     pub placed: Vec<Name>,
+    /// Whom `pack` leaves room for.
+    pub mix: Option<&'a Mix>,
 }
 
 /// What a node has to give.
@@ -67,7 +70,7 @@ pub(crate) enum Misfit<'a> {
 }
 
 /// Ranks fits on different nodes; the lowest wins, and ties go to the first node by name.
-pub(crate) type Score = [i64; 10];
+pub(crate) type Score = [i64; 11];
 
 impl<'a> Offer<'a> {
     /// For a time when the owners use none of their shares.
@@ -103,6 +106,7 @@ impl<'a> Want<'a> {
             caps: Vec::new(),
             barred: Vec::new(),
             placed: Vec::new(),
+            mix: None,
         }
     }
 
@@ -187,8 +191,8 @@ impl<'a> Want<'a> {
                 let gpus_used = used(gpus, node.gpus_in(&node.capacity));
                 let cpus_used = used(cpus, node.capacity.0[CPUS]);
                 match fit.cards.len() {
-                    0 => [cpus_used, -cpus, gpus_used, 0, 0, 0, 0, 0, 0, 0],
-                    _ => [gpus_used, -gpus, cpus_used, 0, 0, 0, 0, 0, 0, 0],
+                    0 => [cpus_used, -cpus, gpus_used, 0, 0, 0, 0, 0, 0, 0, 0],
+                    _ => [gpus_used, -gpus, cpus_used, 0, 0, 0, 0, 0, 0, 0, 0],
                 }
             }
             Placement::Pack => {
@@ -213,6 +217,7 @@ impl<'a> Want<'a> {
                     opened,
                     self.looseness(offer, &fit.cards),
                     stranded,
+                    self.mix.map_or(0, |mix| mix.loss(node, free, &fit.take)),
                     gpus_left,
                     cpus_left,
                 ]

@@ -1,4 +1,4 @@
-//! The order of turns in a pass: by class, then by fair share if that is the order, then by place.
+//! The order of turns in a pass: by class, then by fair share or expected work, then by place.
 //! A promoted job takes the turn of any job of its scope.
 
 use alloc::collections::{BinaryHeap, btree_map, btree_set};
@@ -40,11 +40,11 @@ struct Group<'a> {
     first: &'a Job,
     unopened: btree_map::Iter<'a, (u64, JobId), Arc<QueueKey>>,
     party: Party,
-    rank: u32,
+    rank: u64,
 }
 
-/// Class, rank, place and queue. The least is next.
-type Position = (Reverse<Class>, u32, u64, usize);
+/// Class, rank or due time, place and queue. The least is next.
+type Position = (Reverse<Class>, u64, u64, usize);
 
 pub(crate) struct Line<'a> {
     state: &'a State,
@@ -117,8 +117,11 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// The other queues are opened as their turns draw near.
+    /// The other queues are opened as their turns draw near, where places tell when that is.
     pub fn admit_rest(&mut self) {
+        if self.state.config.scheduler.order == Order::ShortFirst {
+            return self.admit(|_| true);
+        }
         for group in 0..self.groups.len() {
             self.open(group, true, |_, _| true);
         }
@@ -197,7 +200,9 @@ impl<'a> Line<'a> {
         self.cursors[turn.queue].turn = turn;
         self.heap.push(Reverse((
             Reverse(turn.class),
-            self.groups[self.cursors[turn.queue].group].rank,
+            self.state
+                .due(turn.job)
+                .map_or(self.groups[self.cursors[turn.queue].group].rank, |due| due.0),
             turn.job.place + u64::from(turn.offset),
             turn.queue,
         )));
@@ -238,7 +243,7 @@ impl<'a> Line<'a> {
 
     fn rank(&mut self) {
         let Some(ranks) = self.standings.as_ref().map(Standings::ranks) else { return };
-        self.groups.iter_mut().for_each(|group| group.rank = ranks[&group.party]);
+        self.groups.iter_mut().for_each(|group| group.rank = ranks[&group.party].into());
         let entries = core::mem::take(&mut self.heap).into_iter();
         self.heap = entries
             .map(|Reverse((class, _, place, queue))| {

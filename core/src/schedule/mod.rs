@@ -9,9 +9,11 @@ pub(crate) mod fairshare;
 pub(crate) mod fit;
 pub(crate) mod limits;
 pub(crate) mod line;
+pub(crate) mod mix;
 mod owners;
 mod parts;
 mod place;
+pub(crate) mod predict;
 mod preempt;
 pub(crate) mod queue;
 mod sieve;
@@ -285,7 +287,11 @@ impl<'a> Pass<'a> {
             .kept
             .iter()
             .filter(|(_, kept)| !want.lineage.contains(&kept.account));
-        Want { barred: kept.map(|(uuid, _)| uuid).collect(), ..want }
+        Want {
+            barred: kept.map(|(uuid, _)| uuid).collect(),
+            mix: Some(&self.state.jobs.mix),
+            ..want
+        }
     }
 
     fn preempt(&mut self, want: &Want<'a>) -> Option<Decision<'a>> {

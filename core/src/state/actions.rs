@@ -247,7 +247,7 @@ impl State {
 
     /// Keeping its place would let a job outstay any time limit by requeueing itself.
     pub(super) fn send_to_back(&mut self, job: &mut Job, now: Time) {
-        job.placed = now;
+        (job.placed, job.due) = (now, None);
         job.status = Status::Pending;
         job.place = self.take_places(job.count);
         job.awaits = job.spec.dependency.clone();

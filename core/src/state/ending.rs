@@ -142,6 +142,12 @@ impl State {
         let at = at.min(cx.now).max(run.start);
         run.end = Some((at, outcome));
         self.ledger.charge(&self.config, &job.spec, at - run.start, cx.now);
+        if matches!(
+            outcome,
+            JobState::Completed | JobState::Failed | JobState::Timeout | JobState::OutOfMemory
+        ) {
+            self.ledger.learn(&job.spec, at - run.start);
+        }
         at
     }
 

@@ -6,6 +6,7 @@
 use crate::cluster::Cluster;
 use crate::job::{Job, JobId, Spec, Status, Task};
 use crate::prelude::*;
+use crate::schedule::mix::Mix;
 use crate::schedule::queue::Queues;
 use crate::units::Time;
 
@@ -13,6 +14,7 @@ use crate::units::Time;
 pub(crate) struct Jobs {
     live: BTreeMap<JobId, Job>,
     pub queues: Queues,
+    pub mix: Mix,
     pub cluster: Cluster,
     running: BTreeSet<JobId>,
     claimants: BTreeSet<JobId>,
@@ -39,6 +41,7 @@ impl Jobs {
         let mut jobs = Jobs {
             live: BTreeMap::new(),
             queues: Queues::default(),
+            mix: Mix::default(),
             cluster,
             running: BTreeSet::new(),
             claimants: BTreeSet::new(),
@@ -93,6 +96,14 @@ impl Jobs {
             self.put(record.within(last.plus(1), record.last_id()));
         }
         record.within(first, last)
+    }
+
+    /// Drops the records from this id on, which the driver has not yet seen.
+    pub fn forget_from(&mut self, first: JobId) {
+        while let Some((&id, _)) = self.live.range(first..).next() {
+            self.take(id);
+        }
+        self.ended.split_off(&first);
     }
 
     pub fn take_changed(&mut self) -> Vec<Job> {
@@ -177,6 +188,7 @@ impl Jobs {
             self.cluster.allow_sharing();
         }
         self.queues.set(job, present);
+        self.mix.set(job, present);
         if present {
             self.cluster.occupy(job)
         } else {

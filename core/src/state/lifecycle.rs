@@ -204,6 +204,7 @@ impl Job {
         });
         runs.chain([&mut self.submit, &mut self.placed])
             .chain(stop)
+            .chain(&mut self.due)
             .chain(self.deeds.iter_mut().map(|deed| &mut deed.at))
             .chain(self.hold.as_mut().and_then(|hold| hold.until.as_mut()))
             .chain(self.not_before.as_mut().filter(|at| at.relative).map(|at| &mut at.time))

@@ -237,9 +237,9 @@ impl State {
         if self.jobs.touched { now } else { self.counters.last_change }
     }
 
-    /// Whether two jobs' places decide which of them goes first.
+    /// Whether two jobs' places, and their turns under `short-first`, decide which of them goes first.
     pub(crate) fn goes_by_place(&self, one: &Job, other: &Job) -> bool {
-        self.config.scheduler.order == Order::Fifo
+        self.config.scheduler.order != Order::Fairshare
             || (&one.spec.user, &one.spec.account) == (&other.spec.user, &other.spec.account)
     }
 

@@ -33,7 +33,7 @@ impl State {
             outranked = outranked.or_else(|| self.higher_class_job(&scope, &job));
             match scope {
                 Scope::Cluster => job.promotion = Some(Promotion { scope: None, serial }),
-                Scope::Account(account) if self.config.scheduler.order != Order::Fifo => {
+                Scope::Account(account) if self.config.scheduler.order == Order::Fairshare => {
                     let depth = |scope: &Option<Name>| {
                         scope.as_ref().map_or(0, |name| self.config.accounts.lineage(name).len())
                     };
@@ -88,43 +88,45 @@ impl State {
     /// a job that is held is no turn, and must not become one for a job that could
     /// start.
     fn exchange_places(&mut self, scope: &Scope, class: Class, promoted: Vec<Job>) {
-        let (last, ids) = (
-            promoted.iter().map(|job| job.place).max(),
+        let turn = |job: &Job| (self.due(job), job.place);
+        let (latest, ids) = (
+            promoted.iter().map(turn).max(),
             promoted.iter().map(|job| job.id).collect::<BTreeSet<_>>(),
         );
         let any_unheld = promoted.iter().any(|job| job.hold.is_none());
-        let concerned = |job: &&Job| {
+        let concerned = self.jobs.all().filter(|job| {
             job.status == Status::Pending
                 && job.claim.is_none()
-                && Some(job.place) <= last
                 && (!any_unheld || job.hold.is_none())
-        };
-        let mut line: Vec<Job> = self
-            .jobs
-            .all()
-            .filter(concerned)
-            .filter(|job| self.is_in(scope, job) && self.class_of(job) == class)
-            .cloned()
-            .collect();
+                && self.is_in(scope, job)
+                && self.class_of(job) == class
+        });
+        let last =
+            concerned.clone().filter(|job| Some(turn(job)) <= latest).map(|job| job.place).max();
+        let mut line: Vec<Job> = concerned.filter(|job| Some(job.place) <= last).cloned().collect();
+        // Places and turns are both dealt in rising order, since a queue goes by place.
         line.sort_by_key(|job| job.place);
-        let mut places = line
+        let places: Vec<_> = line
             .iter()
             .flat_map(|job| {
                 (job.place..job.place + u64::from(job.count)).map(|place| (place, job.placed))
             })
-            .collect::<Vec<_>>()
-            .into_iter();
+            .collect();
+        line.sort_by_cached_key(turn);
+        let dues: Vec<_> = line
+            .iter()
+            .flat_map(|job| core::iter::repeat_n(self.due(job), job.count as usize))
+            .collect();
+        let mut turns =
+            places.into_iter().zip(dues).map(|((place, placed), due)| (place, placed, due));
         line.sort_by_key(|job| !ids.contains(&job.id));
         for job in line {
             self.jobs.take(job.id);
             let (new, mut offset): (Vec<_>, u32) =
-                (places.by_ref().take(job.count as usize).collect(), 0);
-            for run in new.chunk_by(|a, b| (a.0 + 1, a.1) == *b) {
-                self.jobs.put(Job {
-                    place: run[0].0,
-                    placed: run[0].1,
-                    ..job.slice(offset, run.len() as u32)
-                });
+                (turns.by_ref().take(job.count as usize).collect(), 0);
+            for run in new.chunk_by(|a, b| (a.0 + 1, a.1, a.2) == *b) {
+                let (place, placed, due) = run[0];
+                self.jobs.put(Job { place, placed, due, ..job.slice(offset, run.len() as u32) });
                 offset += run.len() as u32;
             }
         }

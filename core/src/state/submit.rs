@@ -46,6 +46,7 @@ impl State {
             submit: cx.now,
             place: self.counters.next_place,
             placed: cx.now,
+            due: None,
             status: Status::Pending,
             hold: options.hold.then(|| Hold {
                 by: if options.held_by_policy {
@@ -68,11 +69,15 @@ impl State {
             ..job.clone()
         }])?;
         if options.immediate {
-            // Tried on a copy, since a refusal must leave no trace.
-            let mut trial = self.clone();
-            trial.enqueue(cx, job, options);
-            trial.start_at_once(cx, id)?;
-            *self = trial;
+            self.wake_timers(cx.now);
+            let before = (self.counters.clone(), self.jobs.touched);
+            self.enqueue(cx, job, options);
+            if let Err(refusal) = self.start_at_once(cx, id) {
+                // A refusal must leave no trace.
+                self.jobs.forget_from(id);
+                (self.counters, self.jobs.touched) = before;
+                return Err(refusal);
+            }
         } else {
             notes.extend(self.enqueue(cx, job, options));
         }
@@ -175,14 +180,13 @@ impl State {
     /// Starts the job that was just queued, if a pass would. The pass's other starts are left to
     /// the next one, after whatever else happens at this instant.
     fn start_at_once(&mut self, cx: Context, id: crate::job::JobId) -> Result<(), Refusal> {
-        self.wake_timers(cx.now);
         let (first, last) = self.ids_of(cx, id.into())?;
         let mut starts = quick_pass(self, cx.now).board.started;
         starts.retain(|(_, holding)| holding.job >= first);
         if starts.iter().filter(|(_, holding)| holding.rank == 0).count()
             <= last.since(first) as usize
         {
-            return Err(Refusal::NotNow(self.why(cx, last.into())?.text));
+            return Err(Refusal::NotNow(self.why_not_now(cx, last.into())?));
         }
         self.start_all(cx, starts);
         Ok(())

@@ -99,7 +99,13 @@ pub fn lab(timed: bool) -> impl Strategy<Value = Lab> {
         select(&["", "partitions.side.tier = 2", "partitions.side.preempts = 'main'"][..]),
         select(&["priority = 0", "priority = 5", "preempts = 'normal'"][..]),
     );
-    (plain(&["fifo", "fairshare"]), prop::collection::vec(rule(), 0..4), optics, speech, ranks)
+    (
+        plain(&["fifo", "fairshare", "short-first"]),
+        prop::collection::vec(rule(), 0..4),
+        optics,
+        speech,
+        ranks,
+    )
         .prop_map(|(mut text, mut rules, optics, speech, (side, urgent))| {
             rules.sort_by_key(|rule| (rule.scope, rule.per, rule.key));
             rules.dedup_by_key(|rule| (rule.scope, rule.per, rule.key));

@@ -99,6 +99,7 @@ proptest! {
         for job in world.pending() {
             let why = world.state.why(world.cx(), job.id.into()).unwrap();
             prop_assert!(why.reason.is_some());
+            prop_assert!(why.estimated_start.is_none_or(|latest| why.likely_start.is_some_and(|at| (world.now.secs()..=latest).contains(&at))));
             prop_assert_eq!(why.estimated_start, next_start(&later, &job).map(Time::secs), "job {}: {}", job.id, why.text);
         }
     }

@@ -96,7 +96,7 @@ proptest! {
     /// The jobs are alike, so that a turn is a start time.
     #[test]
     fn a_promotion_moves_nobody_outside_its_scope(
-        lab in plain(&["fifo", "fairshare"]),
+        lab in plain(&["fifo", "fairshare", "short-first"]),
         jobs in prop::collection::vec((select(USERS), weighted(0.3, select(&["0-2", "0-6"][..])), select(&[0, 0, 60, 1500][..])), 10..30),
         promoter in select(&["cora", "cora", "ann", "bo"][..]),
         promoted in prop::collection::vec(5..50u64, 1..6),

@@ -97,7 +97,7 @@ fn field_case_7_promoted_jobs_take_their_accounts_turns() {
 
 #[test]
 fn a_user_promotes_only_past_their_own_jobs() {
-    for order in ["fifo", "fairshare"] {
+    for order in ["fifo", "fairshare", "short-first"] {
         check_with(
             &ONE.replace("fairshare", order),
             r#"{ user = "cy", gpus = 1, runs = "1h" }, { user = "bo", at = "1m", gpus = 1, runs = "1h", expect = { start = "1h" } },

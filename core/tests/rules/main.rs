@@ -8,6 +8,7 @@ mod limits;
 mod owners;
 mod placement;
 mod sharing;
+mod short_first;
 mod spanning;
 mod traces;
 

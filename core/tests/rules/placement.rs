@@ -57,3 +57,17 @@ fn defaults_fill_in_what_a_job_leaves_out() {
            { at = "5h", gpus = 0, time = "none", runs = "2h", expect = { state = "completed" } }"#,
     );
 }
+
+#[test]
+fn pack_leaves_the_cpus_that_the_jobs_around_need_beside_a_card() {
+    for (cpus, on) in [(2, "a"), (8, "b")] {
+        check(
+            r#"nodes.a = { cpus = 10, gpus = [{ type = "x", vram = "24G" }] }
+               nodes.b = { cpus = 32, gpus = [{ type = "x", vram = "24G" }] }"#,
+            &format!(
+                r#"{{ gpus = 1, cpus = {cpus}, runs = "1h", hold = true }},
+                   {{ cpus = 4, runs = "1m", expect = {{ on = "{on}" }} }}"#
+            ),
+        );
+    }
+}

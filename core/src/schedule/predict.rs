@@ -1,0 +1,84 @@
+//! How long jobs are likely to run, going by their user's last runs, and the order that follows.
+//! No job is stopped, and no reservation made, on a prediction.
+
+use crate::config::Order;
+use crate::job::{Job, Request};
+use crate::prelude::*;
+use crate::state::State;
+use crate::units::{Span, Time};
+
+/// How many runs of each user are remembered.
+pub(super) const REMEMBERED: usize = 8;
+
+/// What the order expects of a job with no limit, of a user with no past.
+const UNKNOWN_LENGTH: Span = Span::from_secs(24 * 3600);
+
+/// Small work is put back by this many times as long as it would take the whole cluster.
+const STRETCH: u128 = 192;
+
+/// A run that came to its own end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PastRun {
+    pub ran: Span,
+    pub time_limit: Option<Span>,
+    pub gpus: u32,
+    pub cpus: u32,
+}
+
+impl PastRun {
+    pub(super) fn of(request: &Request, ran: Span) -> PastRun {
+        PastRun { ran, time_limit: request.time_limit, gpus: request.gpus, cpus: request.cpus }
+    }
+
+    /// The same limit counts four times, and so does the same size.
+    fn likeness(&self, request: &Request) -> u128 {
+        let same_size = (self.gpus, self.cpus) == (request.gpus, request.cpus);
+        1 << (2 * u32::from(self.time_limit == request.time_limit) + 2 * u32::from(same_size))
+    }
+}
+
+/// The mean of the past runs that lasted as long as this one has, each counting twice as much as the
+/// one before it. A run that has outlasted them all is taken to be halfway.
+fn likely_length(past: &[PastRun], request: &Request, so_far: Span) -> Option<Span> {
+    let limit = request.time_limit.unwrap_or(Span(u64::MAX));
+    let lasting = past.iter().take(REMEMBERED).enumerate().filter(|(_, run)| run.ran >= so_far);
+    let (sum, weights) = lasting.fold((0, 0), |(sum, weights), (nth, run)| {
+        let weight = run.likeness(request) << nth;
+        (sum + weight * u128::from(run.ran.min(limit).0), weights + weight)
+    });
+    let mean = sum.checked_div(weights).map_or(so_far.0.saturating_mul(2), |mean| mean as u64);
+    (!past.is_empty()).then(|| Span(mean).min(limit))
+}
+
+impl State {
+    /// When a running job is likely to end, if its user has a past.
+    pub(crate) fn likely_end(&self, job: &Job, now: Time) -> Option<Time> {
+        let start = job.current_run()?.start;
+        Some(start + likely_length(self.ledger.past(&job.spec), job.request(), now - start)?)
+    }
+
+    /// Under `short-first`, a job stands in line as if it had arrived at this time: the more work,
+    /// the later, but by less than `max_delay`. So it ages without a look at the clock.
+    pub(crate) fn due(&self, job: &Job) -> Option<Time> {
+        let is_short_first = self.config.scheduler.order == Order::ShortFirst;
+        is_short_first.then(|| job.due.unwrap_or_else(|| job.placed + self.delay(job)))
+    }
+
+    fn delay(&self, job: &Job) -> Span {
+        let (request, most) = (job.request(), u128::from(self.config.scheduler.max_delay.0));
+
+        let likely = likely_length(self.ledger.past(&job.spec), request, Span::ZERO)
+            .or(request.time_limit)
+            .unwrap_or(UNKNOWN_LENGTH);
+        // Leaning on the limit tempers a bad guess, and one that a user has prepared.
+        let length =
+            (u128::from(likely.0) * u128::from(request.time_limit.unwrap_or(likely).0)).isqrt();
+        let (cards, cpus) = self.jobs.cluster.size;
+        let of_cards = length * u128::from(super::fairshare::card_weight(request))
+            / u128::from((cards * super::fairshare::GPU_WEIGHT).max(1));
+        let of_cpus =
+            length * u128::from(request.cpus) * u128::from(request.nodes) / u128::from(cpus.max(1));
+        let stretched = of_cards.max(of_cpus).saturating_mul(STRETCH).min(u64::MAX.into());
+        Span((most * stretched / (most + stretched).max(1)) as u64)
+    }
+}
