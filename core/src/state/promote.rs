@@ -94,16 +94,18 @@ impl State {
             promoted.iter().map(|job| job.id).collect::<BTreeSet<_>>(),
         );
         let any_unheld = promoted.iter().any(|job| job.hold.is_none());
-        let concerned = self.jobs.all().filter(|job| {
-            job.status == Status::Pending
-                && job.claim.is_none()
-                && (!any_unheld || job.hold.is_none())
-                && self.is_in(scope, job)
-                && self.class_of(job) == class
-        });
-        let last =
-            concerned.clone().filter(|job| Some(turn(job)) <= latest).map(|job| job.place).max();
-        let mut line: Vec<Job> = concerned.filter(|job| Some(job.place) <= last).cloned().collect();
+        let concerned = || {
+            self.jobs.all().filter(|job| {
+                job.status == Status::Pending
+                    && job.claim.is_none()
+                    && (!any_unheld || job.hold.is_none())
+                    && self.is_in(scope, job)
+                    && self.class_of(job) == class
+            })
+        };
+        let last = concerned().filter(|job| Some(turn(job)) <= latest).map(|job| job.place).max();
+        let mut line: Vec<Job> =
+            concerned().filter(|job| Some(job.place) <= last).cloned().collect();
         // Places and turns are both dealt in rising order, since a queue goes by place.
         line.sort_by_key(|job| job.place);
         let places: Vec<_> = line
