@@ -11,10 +11,10 @@ const PAST: &str = r#"{ user = "ann", gpus = 1, runs = "5h" }, { user = "bo", gp
 fn without_a_past_the_limit_and_the_size_tell_the_work() {
     check(
         &format!("{FOUR}\nscheduler = {{ order = 'short-first', backfill = 'none' }}"),
-        r#"{ gpus = 4, runs = "1h" }, { at = "1m", gpus = 4, runs = "1h", expect = { start = "4h" } },
-           { at = "2m", gpus = 4, time = "3h", runs = "1h", expect = { start = "3h" } },
-           { at = "3m", gpus = 3, time = "3h", runs = "1h", expect = { start = "2h" } },
-           { at = "4m", gpus = 4, time = "1h", runs = "1h", expect = { start = "1h" } }"#,
+        r#"{ gpus = 4, runs = "1h" }, { user = "u1", at = "1m", gpus = 4, runs = "1h", expect = { start = "4h" } },
+           { user = "u2", at = "2m", gpus = 4, time = "3h", runs = "1h", expect = { start = "3h" } },
+           { user = "u3", at = "3m", gpus = 3, time = "3h", runs = "1h", expect = { start = "2h" } },
+           { user = "u4", at = "4m", gpus = 4, time = "1h", runs = "1h", expect = { start = "1h" } }"#,
     );
 }
 
