@@ -57,6 +57,7 @@ pub mod internal {
     pub use crate::refusal::*;
     pub use crate::schedule::departures::Departure;
     pub use crate::schedule::fairshare::Use;
+    pub use crate::schedule::predict::PastRun;
     pub use crate::sim::*;
     pub use crate::state::*;
     pub use crate::text::*;

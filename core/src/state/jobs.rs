@@ -6,6 +6,7 @@
 use crate::cluster::Cluster;
 use crate::job::{Job, JobId, Spec, Status, Task};
 use crate::prelude::*;
+use crate::schedule::mix::Mix;
 use crate::schedule::queue::Queues;
 use crate::units::Time;
 
@@ -13,6 +14,7 @@ use crate::units::Time;
 pub(crate) struct Jobs {
     live: BTreeMap<JobId, Job>,
     pub queues: Queues,
+    pub mix: Mix,
     pub cluster: Cluster,
     /// On the lab's own nodes.
     running: BTreeSet<JobId>,
@@ -41,6 +43,7 @@ impl Jobs {
         let mut jobs = Jobs {
             live: BTreeMap::new(),
             queues: Queues::default(),
+            mix: Mix::default(),
             cluster,
             running: BTreeSet::new(),
             sent: BTreeSet::new(),
@@ -96,6 +99,14 @@ impl Jobs {
             self.put(record.within(last.plus(1), record.last_id()));
         }
         record.within(first, last)
+    }
+
+    /// Drops the records from this id on, which the driver has not yet seen.
+    pub fn forget_from(&mut self, first: JobId) {
+        while let Some((&id, _)) = self.live.range(first..).next() {
+            self.take(id);
+        }
+        self.ended.split_off(&first);
     }
 
     pub fn take_changed(&mut self) -> Vec<Job> {
@@ -185,6 +196,7 @@ impl Jobs {
             self.cluster.allow_sharing();
         }
         self.queues.set(job, present);
+        self.mix.set(job, present);
         if present {
             self.cluster.occupy(job)
         } else {
