@@ -18,15 +18,28 @@ const CACHE_BYTES: u64 = 16 << 20;
 /// Leads the keys of a value's later chunks. No other key begins with it.
 pub const OVERFLOW: u8 = b'~';
 
+/// `None` removes.
+type Batch = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+
 pub struct Kv {
-    db: sled::Db,
-    file: File,
-    /// The next batch; `None` removes.
-    staged: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    disk: Disk,
+    staged: Batch,
 }
 
-impl Kv {
-    pub fn open(folder: &Path) -> Result<Kv> {
+#[cfg(not(test))]
+type Disk = Sled;
+#[cfg(test)]
+mod simulated;
+#[cfg(test)]
+use simulated::Disk;
+
+struct Sled {
+    db: sled::Db,
+    file: File,
+}
+
+impl Sled {
+    fn open(folder: &Path) -> Result<Sled> {
         let config = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES);
         let db = config.open().map_err(|error| match error {
             sled::Error::Corruption { .. } => anyhow!(UNREADABLE),
@@ -36,7 +49,34 @@ impl Kv {
         for made in [folder.join("conf"), folder.into()] {
             File::open(made)?.sync_all()?;
         }
-        Ok(Kv { db, file, staged: BTreeMap::new() })
+        Ok(Sled { db, file })
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.db.get(key)?.map(|value| value.to_vec()))
+    }
+
+    fn range(&self, keys: impl RangeBounds<Vec<u8>>) -> sled::Iter {
+        self.db.range(keys)
+    }
+
+    fn write(&self, changes: Batch) -> Result<()> {
+        let mut batch = sled::Batch::default();
+        for (key, value) in changes {
+            match value {
+                Some(value) => batch.insert(key, value),
+                None => batch.remove(key),
+            }
+        }
+        self.db.apply_batch(batch)?;
+        self.db.flush()?;
+        Ok(self.file.sync_data()?)
+    }
+}
+
+impl Kv {
+    pub fn open(folder: &Path) -> Result<Kv> {
+        Ok(Kv { disk: Disk::open(folder)?, staged: BTreeMap::new() })
     }
 
     /// Sees what is staged.
@@ -49,7 +89,7 @@ impl Kv {
         &self,
         keys: impl RangeBounds<Vec<u8>>,
     ) -> impl DoubleEndedIterator<Item = Result<(sled::IVec, Vec<u8>)>> {
-        self.db.range(keys).map(|entry| {
+        self.disk.range(keys).map(|entry| {
             let (key, head) = entry?;
             let value = self.assemble(&key, &head)?;
             Ok((key, value))
@@ -88,22 +128,13 @@ impl Kv {
 
     /// After an error, reads may return what was never stored: the caller must not go on.
     pub fn commit(&mut self) -> Result<()> {
-        let mut batch = sled::Batch::default();
-        for (key, value) in std::mem::take(&mut self.staged) {
-            match value {
-                Some(value) => batch.insert(key, value),
-                None => batch.remove(key),
-            }
-        }
-        self.db.apply_batch(batch)?;
-        self.db.flush()?;
-        Ok(self.file.sync_data()?)
+        self.disk.write(std::mem::take(&mut self.staged))
     }
 
     fn raw(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         match self.staged.get(key) {
             Some(staged) => Ok(staged.clone()),
-            None => Ok(self.db.get(key)?.map(|value| value.to_vec())),
+            None => self.disk.get(key),
         }
     }
 

@@ -103,6 +103,10 @@ fn use_key(entry: &Use) -> Vec<u8> {
 impl Store {
     /// Opens the folder, or makes it, and returns the jobs that have not ended.
     pub fn open(folder: &Path) -> Result<(Store, Vec<Job>)> {
+        #[cfg(test)]
+        if sys::simulated::is_on() {
+            return Store::load(folder, Space::new(folder));
+        }
         let shown = folder.display();
         if sys::is_on_nfs(folder) {
             bail!("{shown} is on NFS, where a commit is not safe; set ROTA_HOME to a local folder");

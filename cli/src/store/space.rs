@@ -31,6 +31,11 @@ impl Space {
 
     /// Whether there is room to store this many bytes and go on working.
     pub fn check(&mut self, bytes: u64) -> Result<()> {
+        #[cfg(test)]
+        if let Some(is_full) = sys::simulated::with(|host| host.is_full) {
+            anyhow::ensure!(!is_full, "the disk is full");
+            return Ok(());
+        }
         let (ballast, free) = (self.folder.join("ballast"), sys::free_bytes(&self.folder)?);
         if free < LOW {
             let _ = fs::remove_file(&ballast);

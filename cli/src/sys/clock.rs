@@ -19,6 +19,10 @@ pub struct Clock {
 }
 
 pub fn wall_time() -> Time {
+    #[cfg(test)]
+    if let Some(time) = super::simulated::with(|host| host.wall_time) {
+        return time;
+    }
     Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
 }
 
@@ -37,12 +41,20 @@ pub fn zone(time: Time) -> Zone {
 }
 
 pub fn uptime_ms() -> i64 {
+    #[cfg(test)]
+    if let Some(uptime) = super::simulated::with(|host| host.uptime_ms) {
+        return uptime;
+    }
     let uptime = clock_gettime(ClockId::Boottime);
     uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000
 }
 
 impl Clock {
     pub fn new() -> Clock {
+        #[cfg(test)]
+        if let Some(boot_id) = super::simulated::with(|host| host.boots.to_string()) {
+            return Clock { boot_id, booted_ms: wall_time().0 as i64 - uptime_ms() };
+        }
         let boot_id =
             std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         Clock { boot_id: boot_id.trim().into(), booted_ms: wall_time().0 as i64 - uptime_ms() }

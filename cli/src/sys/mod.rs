@@ -5,6 +5,8 @@ pub mod clock;
 pub mod device_filter;
 pub mod inherited;
 pub mod processes;
+#[cfg(test)]
+pub mod simulated;
 pub mod socket;
 pub mod terminal;
 pub mod text_file;

@@ -1,0 +1,58 @@
+//! In tests: the simulated host's disk if this thread has one, and otherwise sled.
+
+use std::ops::RangeBounds;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use sled::IVec;
+
+use super::{Batch, Sled};
+use crate::sys::simulated::{self, Doom};
+
+type Entries = Box<dyn DoubleEndedIterator<Item = sled::Result<(IVec, IVec)>>>;
+
+pub struct Disk(Option<Sled>);
+
+impl Disk {
+    pub fn open(folder: &Path) -> Result<Disk> {
+        (!simulated::is_on()).then(|| Sled::open(folder)).transpose().map(Disk)
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        match &self.0 {
+            Some(sled) => sled.get(key),
+            None => Ok(simulated::with(|host| host.disk.get(key).cloned()).flatten()),
+        }
+    }
+
+    pub fn range(&self, keys: impl RangeBounds<Vec<u8>>) -> Entries {
+        if let Some(sled) = &self.0 {
+            return Box::new(sled.range(keys));
+        }
+        let found: Option<Vec<_>> = simulated::with(|host| {
+            // A map panics on a range that ends before it starts, and sled does not.
+            let from =
+                host.disk.range::<Vec<u8>, _>((keys.start_bound(), std::ops::Bound::Unbounded));
+            let within = from.take_while(|(key, _)| keys.contains(*key));
+            within.map(|(key, value)| Ok((key[..].into(), value[..].into()))).collect()
+        });
+        Box::new(found.unwrap_or_default().into_iter())
+    }
+
+    pub fn write(&self, batch: Batch) -> Result<()> {
+        if let Some(sled) = &self.0 {
+            return sled.write(batch);
+        }
+        let doom = simulated::with(|host| {
+            for (key, value) in batch.into_iter().filter(|_| host.doom != Some(Doom::Lost)) {
+                match value {
+                    Some(value) => host.disk.insert(key, value),
+                    None => host.disk.remove(&key),
+                };
+            }
+            host.doom.take()
+        });
+        ensure!(doom.flatten().is_none(), "the disk failed");
+        Ok(())
+    }
+}
