@@ -20,7 +20,6 @@ use super::queries::Watcher;
 use super::reach::{Answer, Reach};
 use super::web::{Snapshot, Web};
 use crate::instance::Instance;
-use crate::node::Node;
 use crate::store::{Store, Trust};
 use crate::wire::link::{Order, Report};
 use crate::wire::{Query, Reply, Request};
@@ -71,7 +70,7 @@ pub struct Engine {
     pub(super) watchers: Vec<Watcher>,
 
     pub(super) own_name: Name,
-    pub(super) own_node: Arc<Node>,
+    pub(super) own_node: Arc<super::OwnNode>,
     pub(super) trust: Trust,
     pub(super) listener: Option<Listener>,
     pub(super) web: Option<Web>,
@@ -234,7 +233,7 @@ impl Engine {
             .for_each(|(has_past, to)| drop(to.send(self.snapshot(has_past))));
     }
 
-    fn time_to_sleep(&self) -> Duration {
+    pub(super) fn time_to_sleep(&self) -> Duration {
         if self.paused.is_some() {
             return SPACE_RECHECK;
         }

@@ -19,6 +19,8 @@ mod recovery;
 mod requests;
 mod rules;
 mod rules_file;
+#[cfg(test)]
+mod simulation;
 mod web;
 
 use std::os::unix::process::CommandExt;
@@ -28,7 +30,12 @@ use anyhow::{Result, bail};
 use connection::Inbox;
 use engine::{Engine, Event};
 
+#[cfg(test)]
+use simulation::OwnNode;
+
 use crate::instance::Instance;
+#[cfg(not(test))]
+use crate::node::Node as OwnNode;
 use crate::{daemon, store, sys};
 
 pub fn serve(instance: Instance, name: Option<String>, on_demand: bool) -> Result<()> {

@@ -12,7 +12,7 @@ use super::connection::Inbox;
 use super::engine::{Engine, Event, Turn};
 use super::links::Link;
 use crate::instance::Instance;
-use crate::node::{self, Node};
+use crate::node;
 use crate::store::{IMPORTED_BOOT, Store};
 use crate::supervisor::protocol::RunFiles;
 use crate::sys::{self, clock::Clock};
@@ -49,7 +49,7 @@ impl Engine {
         store.put_programs(&programs)?;
         let mut engine = Engine {
             gate,
-            own_node: Node::new(&instance, is_simulated)
+            own_node: super::OwnNode::new(&instance, is_simulated)
                 .context("cannot make the folders for runs")?,
             own_name,
             trust: store.trust()?,

@@ -1,0 +1,218 @@
+//! Users' commands. A client that gets no answer asks again, as the real one does for a submission.
+
+use rota_core::internal::{
+    Action, Begin, Caller, Filter, Gpus, JobId, JobOptions, NodeChange, Selection, Span, TimeLimit,
+};
+use tokio::sync::mpsc::error::TryRecvError;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::lab::{USERS, node_name};
+use super::{SECOND, Step, World, host};
+use crate::payload::{CommandLine, Mode, Payload};
+use crate::server::connection::Peer;
+use crate::server::engine::Event;
+use crate::sys::inherited::Inherited;
+use crate::wire::{Reply, Request};
+
+pub struct Errand {
+    pub user: &'static str,
+    pub request: Request,
+    /// The submission that it concerns, by its position.
+    pub about: Option<usize>,
+    /// Whether the server has said that it is done.
+    pub is_acknowledged: bool,
+    /// The id that a submission was answered with.
+    pub id: Option<JobId>,
+    waiting: Vec<UnboundedReceiver<Reply>>,
+}
+
+pub fn peer(user: &str) -> Peer {
+    let caller = Caller::local(user.into(), user == "root");
+    Peer { caller, node: None, uid: 1000, gid: 1000, unvouched: None }
+}
+
+impl Errand {
+    pub fn options(&self) -> Option<&JobOptions> {
+        if let Request::Submit { options, .. } = &self.request { Some(options) } else { None }
+    }
+
+    pub fn action(&self) -> Option<Action> {
+        if let Request::Act { action, .. } = self.request { Some(action) } else { None }
+    }
+}
+
+impl World {
+    pub fn new_errand(&mut self) {
+        let known: Vec<(usize, JobId)> = self
+            .errands
+            .iter()
+            .enumerate()
+            .filter_map(|(at, errand)| Some((at, errand.id?)))
+            .collect();
+        let recent = &known[known.len().saturating_sub(4)..];
+        let earlier = (!recent.is_empty()).then(|| self.random.pick(recent));
+        match (self.random.below(12), earlier) {
+            (0..4, Some((about, id))) => {
+                let request = self.change(id);
+                self.begin(self.errands[about].user, request, Some(about));
+            }
+            (4, _) => {
+                let names = vec![node_name(self.random.below(self.nodes.len()))];
+                let give_up =
+                    if self.lab.gives_up { NodeChange::GiveUp } else { NodeChange::Resume };
+                let change =
+                    self.random.pick(&[NodeChange::Drain { reason: "fan".into() }, give_up]);
+                self.begin("root", Request::Nodes { names, change }, None);
+            }
+            _ => {
+                for _ in 0..self.random.between(1, 2) {
+                    let parent = earlier.filter(|_| self.random.one_in(4));
+                    let (user, request) =
+                        (self.random.pick(&USERS), self.submission(parent.map(|(_, id)| id)));
+                    self.begin(user, request, parent.map(|(about, _)| about));
+                }
+            }
+        }
+    }
+
+    /// Its name and its command are its position, by which the checks know it.
+    pub fn submission(&mut self, parent: Option<JobId>) -> Request {
+        let (random, serial) = (&mut self.random, self.errands.len());
+        let nodes =
+            if random.one_in(4) { random.between(1, self.nodes.len() as u64) as u32 } else { 1 };
+        let share = random.one_in(5);
+        let count = nodes * if share { 1 } else { random.pick(&[0, 1, 1, 1, 2]) };
+        let options = JobOptions {
+            name: Some(serial.to_string()),
+            nodes: Some(nodes),
+            gpus: Some(Gpus { count, kind: None }),
+            share,
+            vram: share.then(|| random.pick(&["6G", "10G", "16G"]).parse().unwrap()),
+            cpus: Some(random.pick(&[1, 1, 2, 5])),
+            time: random
+                .one_in(2)
+                .then(|| TimeLimit(Some(Span::from_secs(random.between(10, 200))))),
+            array: random
+                .one_in(5)
+                .then(|| random.pick(&["0-2", "1-5%2", "0-3%1"]).parse().unwrap()),
+            dependency: parent.map(|id| {
+                format!("{}:{id}", random.pick(&["afterok", "afterany"])).parse().unwrap()
+            }),
+            begin: random.one_in(10).then_some(Begin::After(Span::from_secs(40))),
+            hold: random.one_in(10),
+            immediate: random.one_in(20),
+            no_requeue: random.one_in(5),
+            ..JobOptions::default()
+        };
+        let command = CommandLine {
+            words: vec![serial.to_string().into()],
+            folder: "/".into(),
+            output: None,
+            errors: None,
+            input: None,
+            appends: false,
+            mode: Mode::Batch,
+            inherited: Inherited { umask: 0o22, nice: 0, soft_limits: Vec::new() },
+        };
+        let mut key = [0; 20];
+        key[..8].copy_from_slice(&host(|host| host.wall_time.0).to_be_bytes());
+        key[12..].copy_from_slice(&(serial as u64).to_be_bytes());
+        let payload = Payload { command, script: None, environment: Vec::new() };
+        Request::Submit { key, options: options.into(), payload: payload.into() }
+    }
+
+    pub fn change(&mut self, id: JobId) -> Request {
+        let lasting = self.random.one_in(2).then_some(Span::from_secs(30));
+        let action = match self.random.below(7) {
+            0 | 1 => Action::Cancel,
+            2 => Action::Hold { lasting },
+            3 => Action::Release,
+            4 | 5 => Action::Requeue { hold: self.random.one_in(4) },
+            _ => {
+                let (comment, time) =
+                    (Some("updated".into()), Some(TimeLimit(Some(Span::from_secs(10)))));
+                let options = JobOptions { comment, time, ..JobOptions::default() };
+                return Request::Update { job: id.into(), options: options.into() };
+            }
+        };
+        Request::Act {
+            action,
+            selection: Selection { jobs: vec![id.into()], filter: Filter::default() },
+        }
+    }
+
+    /// Undoes all that people have done to keep jobs waiting.
+    pub fn lift_holds(&mut self) {
+        for user in USERS {
+            let filter = Filter { user: Some(user.into()), ..Filter::default() };
+            let selection = Selection { jobs: Vec::new(), filter };
+            self.begin(user, Request::Act { action: Action::Release, selection }, None);
+        }
+        let drained = self.errands.iter().filter_map(|errand| match &errand.request {
+            Request::Nodes { names, change: NodeChange::Drain { .. } } => Some(names[0].clone()),
+            _ => None,
+        });
+        self.begin(
+            "root",
+            Request::Nodes { names: drained.collect(), change: NodeChange::Resume },
+            None,
+        );
+    }
+
+    fn begin(&mut self, user: &'static str, request: Request, about: Option<usize>) {
+        let (at, waiting) = (self.errands.len(), Vec::new());
+        self.errands.push(Errand {
+            user,
+            request,
+            about,
+            is_acknowledged: false,
+            id: None,
+            waiting,
+        });
+        self.within(10, Step::Ask(at));
+        if self.mishap(5) {
+            let longest = self.random.pick(&[10, 20 * SECOND]);
+            self.within(longest, Step::Ask(at));
+        }
+    }
+
+    pub fn ask(&mut self, at: usize) {
+        if self.server.is_none() {
+            return self.within(20 * SECOND, Step::Ask(at));
+        }
+        let ((replies, answers), errand) = (unbounded_channel(), &mut self.errands[at]);
+        errand.waiting.push(answers);
+        let (peer, request) = (peer(errand.user), errand.request.clone());
+        self.arrive(Event::Request { peer, request, replies });
+    }
+
+    /// A server that fails refuses everything, and such a refusal settles nothing.
+    pub fn collect_replies(&mut self, is_healthy: bool) {
+        for at in 0..self.errands.len() {
+            for mut answers in std::mem::take(&mut self.errands[at].waiting) {
+                match answers.try_recv() {
+                    Err(TryRecvError::Empty) => panic!("errand {at} is not answered"),
+                    Ok(Reply::Refused(_) | Reply::RefusedFor(..)) if is_healthy => {}
+                    Ok(reply @ (Reply::Accepted(_) | Reply::Acted(_) | Reply::Notes(_)))
+                        if !self.mishap(10) =>
+                    {
+                        self.acknowledge(at, reply)
+                    }
+                    // Some give up, and never learn what became of it.
+                    _ if self.mishap(4) => {}
+                    _ => self.within(5 * SECOND, Step::Ask(at)),
+                }
+            }
+        }
+    }
+
+    fn acknowledge(&mut self, at: usize, reply: Reply) {
+        self.trace(|| format!("errand {at}: {reply:?} to {:?}", self.errands[at].request));
+        let errand = &mut self.errands[at];
+        errand.is_acknowledged = true;
+        if let (Reply::Accepted(accepted), Some(_)) = (reply, errand.options()) {
+            let id = *errand.id.get_or_insert(accepted.id);
+            assert_eq!(id, accepted.id, "submission {at} has become two jobs");
+        }
+    }
+}
