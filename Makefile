@@ -37,6 +37,8 @@ test-browser:
 test-all: test
 	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties --test parsers --test import_slurm
 	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e crashes
+	ROTA_TEST_SCALE=50 $(CARGO) test --locked --workspace --bin rota simulation
+	tests/planted_bugs.py
 	tests/installed-sweep.sh
 	tests/fuzz/run.sh
 	tests/slurm/clients.sh $(TARGET)/debug/rota

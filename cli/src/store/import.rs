@@ -132,7 +132,9 @@ impl Imported {
 
     fn finish(&mut self, store: &mut Store) -> Result<()> {
         let meta = self.meta.take().filter(|meta| {
-            meta.counters.next_id.0 > self.last_id && meta.live_records == self.live.len() as u64
+            meta.is_sound()
+                && meta.counters.next_id.0 > self.last_id
+                && meta.live_records == self.live.len() as u64
         });
         let has_commands = self.origins.is_subset(&self.manifests)
             && self.blob_users.keys().all(|hash| self.blobs.contains(hash));

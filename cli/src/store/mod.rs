@@ -82,6 +82,13 @@ pub struct Meta {
 
 impl Record for Meta {
     const VERSION: u8 = 1;
+
+    /// Every count has room to grow.
+    fn is_sound(&self) -> bool {
+        let Counters { next_id, next_place, last_deed, .. } = self.counters;
+        let own = [self.commits, self.live_records, self.audit_entries, self.refusals];
+        own.into_iter().chain([next_id.0, next_place, last_deed]).all(|count| count < 1 << 61)
+    }
 }
 
 fn key(kind: u8, id: JobId) -> Vec<u8> {
@@ -344,7 +351,7 @@ impl Archive for Store {
             self.failed_read.replace(Some(error));
             Vec::new()
         });
-        found.retain(|job| job.last_id() >= first);
+        found.retain(|job| job.last_id() >= first && job.id <= last);
         found
     }
 }

@@ -99,11 +99,11 @@ impl World {
     fn midway(seed: u64) -> World {
         let mut world = World::new(seed);
         world.run_until(STORM / 2, u64::MAX);
-        world.calm();
+        world.is_calm = true;
         while world.server.is_none() {
             world.run_until(world.now + 60 * SECOND, 1);
         }
-        host(|host| host.is_full = false);
+        host(|host| (host.is_full, host.doom) = (false, None));
         world
     }
 
@@ -243,7 +243,7 @@ impl World {
 #[test]
 fn garbled_requests_and_reports_do_no_harm() {
     let samples = golden("node-reports", 0);
-    assert_all_pass(seeds(20), |seed| {
+    assert_all_pass(seeds(10), |seed| {
         let mut world = World::midway(seed);
         for _ in 0..200 {
             let (valid, user) = (world.valid_request(), world.random.pick(&["root", "ann"]));
@@ -259,22 +259,34 @@ fn garbled_requests_and_reports_do_no_harm() {
 
 #[test]
 fn a_garbled_record_is_refused_or_does_no_harm() {
-    assert_all_pass(seeds(20), |seed| {
-        World::midway(seed).survive(|random| {
-            host(|host| {
-                // Each kind of record is as likely as any other.
-                let mut kinds: BTreeMap<u8, Vec<&mut Vec<u8>>> = BTreeMap::new();
-                host.disk
-                    .iter_mut()
-                    .for_each(|(key, value)| kinds.entry(key[0]).or_default().push(value));
-                let nth = random.below(kinds.len());
-                let mut values = kinds.into_values().nth(nth).unwrap();
-                let value = values.swap_remove(random.below(values.len()));
-                *value = mutant(random, value);
-            });
-            true
-        })
-    });
+    assert_all_pass(seeds(10), garble_records);
+}
+
+#[test]
+fn a_count_at_its_largest_is_refused() {
+    assert_all_pass(48..49, garble_records);
+}
+
+#[test]
+fn an_ended_job_under_another_id_is_not_found() {
+    assert_all_pass(113..114, garble_records);
+}
+
+fn garble_records(seed: u64) {
+    World::midway(seed).survive(|random| {
+        host(|host| {
+            // Each kind of record is as likely as any other.
+            let mut kinds: BTreeMap<u8, Vec<&mut Vec<u8>>> = BTreeMap::new();
+            host.disk
+                .iter_mut()
+                .for_each(|(key, value)| kinds.entry(key[0]).or_default().push(value));
+            let nth = random.below(kinds.len());
+            let mut values = kinds.into_values().nth(nth).unwrap();
+            let value = values.swap_remove(random.below(values.len()));
+            *value = mutant(random, value);
+        });
+        true
+    })
 }
 
 #[test]
@@ -286,20 +298,20 @@ fn a_garbled_backup_is_refused_or_does_no_harm() {
         snapshot.write(world.lab.rules.1.clone(), &mut backup).unwrap();
         let import = |backup: &[u8]| {
             host(|host| host.disk.clear());
-            Imported::read(backup, HOME.as_ref()).is_ok()
+            Imported::read(backup, HOME.as_ref()).map(drop)
         };
-        assert!(import(&backup));
+        import(&backup).unwrap();
         // Those of lists are mostly the bytes of hashes.
         let numbers: Vec<usize> = (1..backup.len())
             .filter(|&at| backup[at - 1] == b':' && backup[at].is_ascii_digit())
             .collect();
         world.survive(|random| {
             if random.one_in(5) {
-                return import(&mutant(random, &backup));
+                return import(&mutant(random, &backup)).is_ok();
             }
             let (before, rest) = backup.split_at(random.pick(&numbers));
             let after = &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
-            import(&[before, random.pick(&EXTREMES).to_string().as_bytes(), after].concat())
+            import(&[before, random.pick(&EXTREMES).to_string().as_bytes(), after].concat()).is_ok()
         })
     });
 }

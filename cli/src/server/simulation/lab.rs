@@ -1,6 +1,8 @@
 //! A seed's machines and rules.
 
-use rota_core::internal::{CardInfo, Config, Hardware, Mib, Name, Source, Vendor};
+use rota_core::internal::{
+    CardInfo, Config, Enforcement, Hardware, Means, Mib, Name, Source, Vendor,
+};
 
 use super::random::Random;
 
@@ -77,6 +79,13 @@ impl Lab {
             is_unified: false,
         };
         let cards = (0..self.cards[node]).map(card).collect();
-        Hardware { cpus: CPUS, mem: Mib(64 << 10), cards, ..Hardware::default() }
+        let enforcement = Some(Enforcement {
+            devices: Means::Cgroup,
+            memory: Means::Cgroup,
+            cpus: Means::Cgroup,
+            vram: Means::Watched,
+            note: None,
+        });
+        Hardware { cpus: CPUS, mem: Mib(64 << 10), cards, enforcement, ..Hardware::default() }
     }
 }

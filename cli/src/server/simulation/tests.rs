@@ -24,7 +24,7 @@ pub fn assert_all_pass(seeds: Range<u64>, mut work: impl FnMut(u64)) {
 #[test]
 fn faults_lose_nothing_and_all_work_ends() {
     let (mut acknowledged, mut starts, mut crashes) = (0, 0, 0);
-    assert_all_pass(seeds(200), |seed| {
+    assert_all_pass(seeds(100), |seed| {
         let world = World::new(seed).run();
         acknowledged += world.errands.iter().filter(|errand| errand.is_acknowledged).count();
         starts += world.ledger.starts.len();
