@@ -139,6 +139,11 @@ impl Engine {
         };
         for run in self.state.jobs_on(node).iter().map(|job| job.run_id()) {
             match (found.remove(&run), vanished.clone()) {
+                // Word that the lack is over may have been lost. Taken now, it lapses as the node comes up.
+                (Some(Found::Ended(finish @ Finish::Declined(_), ago)), None) => {
+                    self.end_run(node, run, finish, ago);
+                    turn.orders.push((node.clone(), Order::Forget(run)));
+                }
                 (Some(Found::Alive), _) | (_, None) => turn.reassigned.push((node.clone(), run)),
                 (remains, Some(vanished)) => {
                     let (finish, ago) = match remains {

@@ -43,3 +43,8 @@ fn a_seed_reproduces_its_run() {
     };
     assert_all_pass(0..10, |seed| assert!(run(seed) == run(seed)));
 }
+
+#[test]
+fn a_node_that_declined_a_job_while_out_of_touch_is_tried_again() {
+    assert_all_pass(1201..1202, |seed| drop(World::new(seed).run()));
+}
