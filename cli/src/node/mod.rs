@@ -65,6 +65,9 @@ struct Told {
     hardware: Hardware,
     conditions: BTreeMap<Name, CardCondition>,
     readings: Readings,
+    /// An end is told once on each connection. A run that did not start gives its id to the next
+    /// try, which a second word would seem to end.
+    ends: BTreeSet<RunId>,
 }
 
 struct Tracked {
@@ -159,6 +162,7 @@ impl Node {
         });
         let runs = runs.collect();
         memory.told.readings = Readings::default();
+        memory.told.ends.clear();
         Report::Here {
             hardware: memory.told.hardware.clone(),
             runs,
@@ -180,6 +184,7 @@ impl Node {
             Order::Tell(run, message) => self.memory().tell(run, message),
             Order::Forget(run) => {
                 self.memory().runs.remove(&run);
+                self.memory().told.ends.remove(&run);
                 self.files(run).remove();
             }
             Order::Discover => drop(self.wishes.send(Wish::Look(Depth::Anew, Box::new(|| ())))),
@@ -204,7 +209,12 @@ impl Node {
     fn take_on(self: &Arc<Node>, run: RunId, assignment: Assignment) {
         let mut memory = self.memory();
         match memory.runs.get(&run) {
-            Some(Tracked { end: Some(end), .. }) => memory.report(ended(run, end)),
+            Some(Tracked { end: Some(end), .. }) => {
+                let report = ended(run, end);
+                if memory.told.ends.insert(run) {
+                    memory.report(report);
+                }
+            }
             Some(Tracked { orders, .. }) => {
                 let wishes =
                     assignment.stop.into_iter().chain(assignment.limit.map(ToSupervisor::SetLimit));
@@ -228,6 +238,7 @@ impl Node {
                     memory.publish_conditions();
                     let end = (record, reading);
                     memory.report(ended(run, &end));
+                    memory.told.ends.insert(run);
                     memory.runs.entry(run).and_modify(|tracked| tracked.end = Some(end));
                 });
             }

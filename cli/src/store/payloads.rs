@@ -128,7 +128,7 @@ impl Store {
         if count == 0 {
             self.kv.put(&blob_key(keys::BLOB, &hash), &bytes)?;
         }
-        self.kv.put(&users, &Count(count + 1).encode())?;
+        self.kv.put(&users, &Count(count.saturating_add(1)).encode())?;
         Ok(hash)
     }
 }

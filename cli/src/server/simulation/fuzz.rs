@@ -264,7 +264,7 @@ fn a_garbled_record_is_refused_or_does_no_harm() {
 
 #[test]
 fn a_count_at_its_largest_is_refused() {
-    assert_all_pass(48..49, garble_records);
+    [48, 211, 227].into_iter().for_each(|seed| assert_all_pass(seed..seed + 1, garble_records));
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl World {
         *orders = Orders::Link(link, sent);
         if self.nodes[node].wire == Some(wire) && !is_cut {
             self.nodes[node].is_admitted = true;
+            self.nodes[node].told.clear();
             self.report(node, self.here(node));
         } else {
             self.within(15 * SECOND, Step::ServerNotices(wire));
@@ -96,8 +97,7 @@ impl World {
             return;
         };
         let at = self.arrival(wire, 1);
-        // A run that did not start gives its id to the next try, so word of it must come only once
-        // for each order.
+        // A run that did not start gives its id to the next try, so word of it must come only once.
         let frees_id =
             matches!(&report, Report::Ended { finish, .. } if super::node::is_unstarted(finish));
         if !frees_id && self.mishap(10) {

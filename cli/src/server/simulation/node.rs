@@ -1,7 +1,7 @@
 //! A model of `crate::node` and its supervisors, with the same three layers: what the node's
 //! process remembers, the supervisors that outlive it, and the files that may outlive a boot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rota_core::internal::{Finish, Reading, RunId, Span};
 
@@ -24,6 +24,8 @@ pub struct Node {
     /// Each run's task, and its end once that has come.
     tracked: BTreeMap<RunId, (u64, Option<End>)>,
     tasks: BTreeMap<u64, Task>,
+    /// The ends that it has reported on this connection.
+    pub told: BTreeSet<RunId>,
     /// The serial of its watch on what it lacks.
     lack: Option<u64>,
     pub processes: BTreeMap<u64, Process>,
@@ -128,6 +130,7 @@ impl World {
 
     fn take_on(&mut self, node: usize, run: RunId, job: Assignment) {
         match self.nodes[node].tracked.get(&run) {
+            Some((_, Some(_))) if self.nodes[node].told.contains(&run) => {}
             Some((_, Some(end))) => self.report_end(node, run, end.clone()),
             Some(_) => job.stop.into_iter().for_each(|stop| self.tell(node, run, stop)),
             None => {
@@ -235,6 +238,7 @@ impl World {
     }
 
     fn report_end(&mut self, node: usize, run: RunId, (finish, at): End) {
+        self.nodes[node].told.insert(run);
         let (ago, reading) = (Span(self.now - at), Reading::default());
         self.report(node, Report::Ended { run, finish, ago, reading });
     }

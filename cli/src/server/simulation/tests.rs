@@ -48,3 +48,8 @@ fn a_seed_reproduces_its_run() {
 fn a_node_that_declined_a_job_while_out_of_touch_is_tried_again() {
     assert_all_pass(1201..1202, |seed| drop(World::new(seed).run()));
 }
+
+#[test]
+fn the_end_of_a_postponed_run_does_not_end_the_next_try() {
+    assert_all_pass(30259..30260, |seed| drop(World::new(seed).run()));
+}
