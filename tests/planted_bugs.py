@@ -24,17 +24,26 @@ BUGS = {
     "launch before the commit": (
         "engine.rs",
         COMMIT,
-        "if BUG && turn.orders.is_empty() "
-        "{ self.state.take_effects().into_iter().for_each(|effect| self.carry_out(effect)) } @",
+        """if BUG && turn.orders.is_empty() {
+            self.state.take_effects().into_iter().for_each(|effect| self.carry_out(effect))
+        } @""",
     ),
     "ignore a submission's key": ("intake.rs", "self.answers_repeat(", "!BUG && @"),
-    "launch again after a reboot": ("links.rs", "Some(known) if known == boot", "@ || BUG"),
+    "launch again after a reboot": (
+        "links.rs",
+        "Some(known) if known == boot",
+        "@ || BUG",
+    ),
     "forget a run before its end is committed": (
         "links.rs",
         "(Report::Ended { run, finish, ago, reading }, Some(strays)) => {",
         "@ if BUG { let _ = link.orders.send(Order::Forget(run)); }",
     ),
-    "give out the cards of a stray run": ("links.rs", "strays.extend((!is_over", "@ && !BUG"),
+    "give out the cards of a stray run": (
+        "links.rs",
+        "strays.extend((!is_over",
+        "@ && !BUG",
+    ),
     "not repeat orders to a node that is back": (
         "engine.rs",
         "turn.reassigned.iter()",
@@ -50,7 +59,9 @@ def plant(tree: Path) -> None:
         if text.count(piece) != 1:
             sys.exit(f"cannot plant '{name}': {file} must have `{piece}` once")
         switch = f'std::env::var("ROTA_PLANTED").is_ok_and(|bug| bug == "{name}")'
-        path.write_text(text.replace(piece, bug.replace("@", piece).replace("BUG", switch)))
+        path.write_text(
+            text.replace(piece, bug.replace("@", piece).replace("BUG", switch))
+        )
 
 
 def failing_seeds(command: list[str], bug: str) -> list[int]:
@@ -60,7 +71,10 @@ def failing_seeds(command: list[str], bug: str) -> list[int]:
     )
     if "running 1 test" not in done.stdout:
         sys.exit(done.stderr)
-    return [int(seed) for seed in re.findall(r"^seed (\d+) fails", done.stdout, re.MULTILINE)]
+    return [
+        int(seed)
+        for seed in re.findall(r"^seed (\d+) fails", done.stdout, re.MULTILINE)
+    ]
 
 
 def hunt(command: list[str]) -> None:
@@ -70,14 +84,18 @@ def hunt(command: list[str]) -> None:
         seeds = failing_seeds(command, bug)
         if not seeds:
             sys.exit(f"{bug}: not caught in {SEEDS} seeds")
-        print(f"{bug}: caught after {seeds[0] + 1} seeds, and by {len(seeds)} of {seeds[-1] + 1}")
+        print(f"{bug}: caught after {seeds[0] + 1} seeds")
 
 
 def main() -> None:
     tree = ROOT / "target/planted"
-    for name in ["cli", "core", "examples", "tests", "web"]:
+    for name in ["cli", "core", "tests", "web"]:
         shutil.rmtree(tree / name, ignore_errors=True)
-        shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns("node_modules", "target"))
+        shutil.copytree(
+            ROOT / name,
+            tree / name,
+            ignore=shutil.ignore_patterns("node_modules", "target"),
+        )
     for name in ["Cargo.toml", "Cargo.lock"]:
         shutil.copy2(ROOT / name, tree)
     plant(tree)
