@@ -290,10 +290,16 @@ impl Store {
 
 impl Archive for Store {
     fn ended(&self, first: JobId, last: JobId) -> Vec<Job> {
-        self.overlapping(first, last).context("cannot read the history").unwrap_or_else(|error| {
-            self.failed_read.replace(Some(error));
-            Vec::new()
-        })
+        let mut found = self
+            .overlapping(first, last)
+            .context("cannot read the history")
+            .unwrap_or_else(|error| {
+                self.failed_read.replace(Some(error));
+                Vec::new()
+            });
+        // A damaged record may lie under another's key.
+        found.retain(|job| job.last_id() >= first && job.id <= last);
+        found
     }
 }
 

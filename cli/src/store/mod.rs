@@ -92,6 +92,13 @@ pub struct Meta {
 
 impl Record for Meta {
     const VERSION: u8 = 1;
+
+    /// Every count has room to grow.
+    fn is_sound(&self) -> bool {
+        let Counters { next_id, next_place, last_deed, .. } = self.counters;
+        let own = [self.commits, self.live_records, self.audit_entries, self.refusals];
+        own.into_iter().chain([next_id.0, next_place, last_deed]).all(|count| count < 1 << 61)
+    }
 }
 
 fn key(kind: u8, id: JobId) -> Vec<u8> {
@@ -113,6 +120,10 @@ fn use_key(entry: &Use) -> Vec<u8> {
 impl Store {
     /// Opens the folder, or makes it, and returns the jobs that have not ended.
     pub fn open(folder: &Path) -> Result<(Store, Vec<Job>)> {
+        #[cfg(test)]
+        if sys::simulated::is_on() {
+            return Store::load(folder, Space::new(folder));
+        }
         let shown = folder.display();
         if sys::is_on_nfs(folder) {
             bail!("{shown} is on NFS, where a commit is not safe; set ROTA_HOME to a local folder");

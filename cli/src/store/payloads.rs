@@ -163,7 +163,7 @@ impl Kv {
         if count == 0 {
             self.put(&blob_key(keys::BLOB, hash), &bytes()?)?;
         }
-        self.put(&users, &Count(count + 1).encode()).map(|()| count == 0)
+        self.put(&users, &Count(count.saturating_add(1)).encode()).map(|()| count == 0)
     }
 }
 

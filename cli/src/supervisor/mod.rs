@@ -157,7 +157,11 @@ impl Supervisor {
     }
 
     fn start(&mut self, launch: Launch) -> Result<Job, Failure> {
-        let record = |file: File| file.write_all_at(&[0; END_FILE_BYTES], 0).map(|()| file);
+        // Left behind on a full disk, the file would say that the command may have started.
+        let undo = |_: &std::io::Error| drop(std::fs::remove_file(self.files.end()));
+        let record = |file: File| {
+            file.write_all_at(&[0; END_FILE_BYTES], 0).inspect_err(undo).map(|()| file)
+        };
         let end_file = File::create_new(self.files.end()).and_then(record);
         self.end_file =
             Some(end_file.map_err(|error| spawn::node_fault("cannot record the start", &error))?);
