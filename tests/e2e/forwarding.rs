@@ -56,7 +56,7 @@ impl<'a> Both<'a> {
         let mut lab = Lab::idle("");
         let (here, setup) = (lab.path("").display().to_string(), campus.setup());
         lab.write("home/rota.toml", format!(
-            "{WORKSTATION}[partitions.campus.forward]\nvia = {via:?}\nsetup = {setup:?}\noptions = ['-p', 'main']\npoll = '1s'\n\
+            "{WORKSTATION}features = ['nvme']\n[partitions.campus.forward]\nvia = {via:?}\nsetup = {setup:?}\noptions = ['-p', 'main']\npoll = '1s'\n\
              wait = '10m'\ngpus = [{{ vram = '80G' }}]\nfolders = {{ {here:?} = '~/work' }}"
         ));
         lab.start();
@@ -180,7 +180,7 @@ impl<'a> Both<'a> {
         let stays = lab.submit("-p default,campus --gpus 4 --time 1h -- true");
         let leaves = lab.submit("-p default,campus --gpus 4 -- true");
         assert_eq!(lab.await_state(leaves, "completed")["partition"], "campus");
-        let refused = lab.submit("-p default,campus --gpus 1 --cpus 16 --time 1h -- true");
+        let refused = lab.submit("-p default,campus --gpus 1 -C nvme --time 1h -- true");
         self.await_why(refused, "which refused it: sbatch: error:");
         lab.open("full");
         for job in [full, stays, refused] {

@@ -137,7 +137,9 @@ impl Engine {
             .filter_map(|job| Some((key_of(job)?, job)))
             .for_each(|(key, job)| away.entry(key).or_default().push(job));
         let mut lines = std::mem::take(&mut self.forwarding.lines);
-        away.keys().for_each(|key| drop(lines.entry(key.clone()).or_insert_with(Line::new)));
+        for key in away.keys() {
+            lines.entry(key.clone()).or_insert_with(Line::new);
+        }
         for job in changed
             .iter()
             .filter(|job| job.sent.as_ref().is_some_and(|sent| sent.withdrawn.is_some()))

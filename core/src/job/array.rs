@@ -167,8 +167,8 @@ mod tests {
     #[test]
     fn indices_are_sorted_and_unique() {
         assert_eq!(tidy("0-9:4%2"), "0-8:4%2");
-        assert_eq!(tidy("5,1-9:2,2-8:2"), "1-9:1");
-        assert_eq!(tidy("4294967295"), "4294967295-4294967295:1");
+        assert_eq!(tidy("5,1-9:2,2-8:2"), "1-9");
+        assert_eq!(tidy("4294967295"), "4294967295");
     }
 
     #[test]

@@ -178,18 +178,15 @@ impl State {
     /// The same, for those who run on until nothing more can happen. Desk hours never cease, but a
     /// week of them in which no job has changed is like any later one.
     pub(crate) fn next_fresh_deadline(&self, now: Time) -> Option<Time> {
-        let windows = self
-            .jobs
-            .cluster
-            .nodes
-            .iter()
-            .flat_map(|node| &node.windows)
-            .map(|window| window.until);
-        let last = windows.fold(self.counters.last_change, Time::max) + WEEK + WEEK;
+        let last = self.window_ends().fold(self.counters.last_change, Time::max) + WEEK + WEEK;
         self.next_timeout(now)
             .into_iter()
             .chain(self.next_desk_opening(now).filter(|&at| at <= last))
             .min()
+    }
+
+    fn window_ends(&self) -> impl Iterator<Item = Time> {
+        self.jobs.cluster.nodes.iter().flat_map(|node| &node.windows).map(|window| window.until)
     }
 
     fn next_desk_opening(&self, now: Time) -> Option<Time> {
@@ -198,13 +195,6 @@ impl State {
     }
 
     fn next_timeout(&self, now: Time) -> Option<Time> {
-        let windows = self
-            .jobs
-            .cluster
-            .nodes
-            .iter()
-            .flat_map(|node| &node.windows)
-            .map(|window| window.until);
         let guests =
             self.jobs.cluster.nodes.iter().filter(|_| self.jobs.queues.count() > 0).flat_map(
                 |node| {
@@ -219,7 +209,7 @@ impl State {
             .map(|(at, _)| at)
             .into_iter()
             .chain(kept)
-            .chain(guests.chain(windows).filter(|&at| at > now))
+            .chain(guests.chain(self.window_ends()).filter(|&at| at > now))
             .chain(self.next_giving_up())
             .min()
     }

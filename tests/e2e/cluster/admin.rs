@@ -83,8 +83,12 @@ fn export_and_import_give_the_same_queue_history_and_usage_and_the_nodes_rejoin(
     old.at_gate("gate");
     old.ok("drain ws1 --at now+9h --for 1h");
     let period = format!("usage --until @{}", old.show(running)["submit"]);
-    let outline =
-        |lab: &Lab| ["queue", "history", &period, "audit", "account"].map(|line| lab.json(line));
+    let outline = |lab: &Lab| {
+        let mut all = ["queue", "history", &period, "audit", "account"].map(|line| lab.json(line));
+        // What a running job has used so far is not stored.
+        all[0].as_array_mut().unwrap().iter_mut().for_each(|job| job["efficiency"] = json!(null));
+        all
+    };
     let before = outline(&old);
     old.ok("export backup");
     old.run("import backup").fails(1, "has had jobs");
