@@ -51,6 +51,30 @@ fn via_runs_as_the_jobs_user() {
     lab.await_state(job, "completed");
 }
 
+#[test]
+fn a_call_has_the_newest_credentials_and_does_not_wait_for_what_via_leaves_running() {
+    let mut lab = Lab::idle("");
+    let tunnel = format!(
+        "cd {}; ({}) >&2 & echo no agent at $SSH_AUTH_SOCK >&2",
+        lab.path("").display(),
+        lab.gate("tunnel")
+    );
+    lab.write(
+        "home/rota.toml",
+        format!("{WORKSTATION}[partitions.campus]\nforward.via = ['sh', '-c', {tunnel:?}]"),
+    );
+    lab.start();
+    for (socket, partition) in [("/old", "campus"), ("/new", "default")] {
+        Output::of(
+            lab.command(&format!("submit -p {partition} -- true")).env("SSH_AUTH_SOCK", socket),
+        )
+        .ok();
+        until("the call has it", || {
+            lab.json("why 1")["text"].to_string().contains(&format!("no agent at {socket}"))
+        });
+    }
+}
+
 impl<'a> Both<'a> {
     fn new(campus: &'a Campus, via: &[String], set_reachable: &'a dyn Fn(bool)) -> Both<'a> {
         let mut lab = Lab::idle("");
@@ -192,6 +216,7 @@ impl<'a> Both<'a> {
         let (lab, job) = (&self.lab, self.gated("", "exit 4"));
         (self.set_reachable)(false);
         self.await_why(job, "cannot be reached");
+        lab.run(&format!("logs {job}")).fails(1, "cannot be reached");
         let [later, dropped] = [(); 2].map(|()| lab.submit("-p campus -- true"));
         lab.ok(&format!("cancel {dropped}"));
         assert_eq!(lab.show(dropped)["state"], "cancelled");

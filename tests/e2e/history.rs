@@ -87,7 +87,9 @@ fn a_damaged_volume_is_named_and_can_be_done_without() {
     lab.kill_server();
     lab.write("home/state/db/history/0/db", "");
     lab.start();
-    lab.run("history --all").fails(1, "history/0; if it is damaged");
+    for line in ["history --all", "show 2", "cancel 2", "submit -d afterok:2 -- true"] {
+        lab.run(line).fails(1, "history/0; if it is damaged");
+    }
     std::fs::rename(lab.path("home/state/db/history/0"), lab.path("aside")).unwrap();
     assert_eq!(ended(&lab), ids[164..]);
 }

@@ -193,7 +193,7 @@ impl Output {
             .reach(job.id, &place.node, Target::Output)
             .map(|(node, inode)| (Source::Elsewhere(node), inode));
         reached.or_else(|why| {
-            if is_capture || why.not_found || !job.state().is_final() {
+            if is_capture || job.sent.is_some() || why.not_found || !job.state().is_final() {
                 Err(why)
             } else {
                 here().map_err(|_| why)

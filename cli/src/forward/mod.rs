@@ -19,6 +19,8 @@ use crate::wire::link::Needs;
 
 /// A call may be cut off at any point without harm.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// How long its pipes are read after it has ended. A tunnel that it started may keep them open.
+const LINGER: Duration = Duration::from_secs(1);
 const LONGEST_ANSWER: u64 = 64 << 20;
 const LONGEST_COMPLAINT: usize = 500;
 /// What a job's environment has of its user's credentials.
@@ -40,6 +42,7 @@ pub struct Said {
 }
 
 impl Route {
+    /// Of two values of a variable, the later counts.
     pub fn new(via: Vec<String>, user: Needs, mut environment: Environment) -> Route {
         environment.retain(|(name, _)| CREDENTIALS.iter().any(|wanted| name == wanted));
         Route { via, user, credentials: environment }
@@ -66,24 +69,31 @@ impl Route {
                 let _ = input.write_all(&script).await;
             }
         };
-        let exchange = async { tokio::join!(feed, drain(output), drain(errors), child.wait()) };
-        let Ok(((), output, errors, status)) = tokio::time::timeout(PATIENCE, exchange).await
-        else {
+        let (mut answer, mut words) = (Vec::new(), Vec::new());
+        let talk =
+            async { tokio::join!(feed, drain(output, &mut answer), drain(errors, &mut words)) };
+        let status = tokio::select! {
+            _ = talk => tokio::time::timeout(LINGER, child.wait()).await,
+            status = async { (tokio::time::timeout(PATIENCE, child.wait()).await, tokio::time::sleep(LINGER).await).0 } => status,
+        };
+        if status.is_err() {
             let _ = group.map(|group| {
                 rustix::process::kill_process_group(group, rustix::process::Signal::KILL)
             });
-            return Err(format!("no answer came in {} s", PATIENCE.as_secs()));
-        };
+        }
         let errors =
-            String::from_utf8_lossy(&errors).split_whitespace().collect::<Vec<_>>().join(" ");
+            String::from_utf8_lossy(&words).split_whitespace().collect::<Vec<_>>().join(" ");
         let complaint = match (
             &errors[errors.floor_char_boundary(errors.len().saturating_sub(LONGEST_COMPLAINT))..],
             status,
         ) {
-            ("", Ok(status)) => format!("`{}` gave no answer ({status})", self.via.join(" ")),
+            ("", Err(_)) => {
+                format!("`{}` gave no answer in {} s", self.via.join(" "), PATIENCE.as_secs())
+            }
+            ("", Ok(Ok(status))) => format!("`{}` gave no answer ({status})", self.via.join(" ")),
             (words, _) => printable(words),
         };
-        Ok(Said { output, complaint })
+        Ok(Said { output: answer, complaint })
     }
 
     fn start(&self, purpose: &str) -> Result<tokio::process::Child, String> {
@@ -119,11 +129,9 @@ impl Route {
     }
 }
 
-async fn drain(pipe: Option<impl AsyncRead + Unpin>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    if let Some(pipe) = pipe {
-        // What came before an error still counts.
-        let _ = pipe.take(LONGEST_ANSWER).read_to_end(&mut bytes).await;
+/// What was read stays in `bytes` if this is dropped or fails.
+async fn drain(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) {
+    if let Some(mut pipe) = pipe.map(|pipe| pipe.take(LONGEST_ANSWER)) {
+        while pipe.read_buf(bytes).await.is_ok_and(|count| count > 0) {}
     }
-    bytes
 }

@@ -12,8 +12,9 @@ trap '' HUP PIPE
 cd "${HOME:-/}" 2>/dev/null || cd / || exit
 gone=
 # sbatch's words when the controller may have taken the job, and when it may take it later.
-unheard='timed out|zero bytes|connection reset|receive failure'
-passing='unable to contact|connection|communication|temporarily|standby|munge|authentication|MaxSubmit|GrpSubmit'
+unheard='Socket timed out on|Zero Bytes were|Connection reset by peer|Connection timed out|(Message |\()(receive|send|shutdown) failure'
+passing='Unable to contact slurm controller|Communication connection failure|Connection refused|temporarily (unavailable|unable to accept)'
+passing="$passing|in standby mode|Munge (en|de)code failed|Protocol authentication error|(Max|Grp)SubmitJob"
 
 say() { printf '\nrota|%s\n' "$*"; }
 

@@ -196,6 +196,17 @@ impl Parcel<'_> {
                 ("SLURM_ARRAY_TASK_COUNT", task.size.to_string()),
             ];
             all.extend(slurms.into_iter().filter(|_| job.spec.slurm.is_some()));
+            let outline = job
+                .spec
+                .slurm
+                .iter()
+                .filter_map(|slurm| slurm.remark("array"))
+                .flat_map(|outline| outline.split(['-', ':']));
+            all.extend(
+                ["SLURM_ARRAY_TASK_MIN", "SLURM_ARRAY_TASK_MAX", "SLURM_ARRAY_TASK_STEP"]
+                    .into_iter()
+                    .zip(outline.map(Into::into)),
+            );
         }
         all
     }

@@ -52,6 +52,8 @@ pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
                 } else {
                     ""
                 }
+        } else if let Some(sent) = job.sent.as_ref().filter(|sent| sent.id.is_none()) {
+            format!("on its way to {}", sent.partition)
         } else {
             let there =
                 job.sent.as_ref().map_or(String::new(), |sent| format!(" on {}", sent.partition));

@@ -195,6 +195,8 @@ impl Engine {
                 // Whatever came after that would be lost with the state that is replaced.
                 _ if self.imports => {}
                 Event::Request { peer, request, replies } => {
+                    // So that a fault which is blamed on this request is its own.
+                    self.store.check_reads()?;
                     self.take_request(peer, request, replies, turn)?
                 }
                 Event::Reach(reach) => turn.reaches.push(reach),

@@ -18,6 +18,8 @@ use crate::wire::frame;
 use crate::wire::link::{Connection, Unavailable};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+/// An answer this recent shows that the cluster is there.
+const FRESH: Duration = Duration::from_millis(500);
 /// A call submits no more than this, so that it ends well within its time.
 const MOST_SUBMISSIONS: usize = 20;
 const FULL_SCRIPT: usize = 4 << 20;
@@ -30,6 +32,8 @@ type Key = (Name, Name);
 #[derive(Default)]
 pub struct Forwarding {
     lines: BTreeMap<Key, Line>,
+    /// Each user's newest job, which has their newest credentials.
+    newest: BTreeMap<Name, JobId>,
     /// The state has changed since the core was last asked who leaves.
     pub is_stale: bool,
     /// That can take a forecast, so it gets at most a tenth of the time.
@@ -39,6 +43,8 @@ pub struct Forwarding {
 struct Line {
     /// A job that would leave if the cluster answered.
     waiting: Option<JobId>,
+    /// It has answered since that job began to wait.
+    is_cleared: bool,
     /// When the last call ended, and why it failed if it did.
     last: Option<(Instant, Option<String>)>,
     pause: Duration,
@@ -58,6 +64,7 @@ impl Line {
     fn new() -> Line {
         Line {
             waiting: None,
+            is_cleared: false,
             last: None,
             pause: SHORTEST_PAUSE,
             next_call: Instant::now(),
@@ -106,7 +113,11 @@ impl Engine {
         }
         let departures =
             if self.paused.is_some() { Vec::new() } else { self.state.departures(self.cx()) };
-        self.forwarding.lines.values_mut().for_each(|line| line.waiting = None);
+        for line in self.forwarding.lines.values_mut() {
+            let is_fresh = line.last.as_ref().is_some_and(|(at, _)| began < *at + FRESH);
+            line.is_cleared = line.trouble().is_none() && (is_fresh || line.is_cleared);
+            line.waiting = None;
+        }
         (self.forwarding.is_stale, self.forwarding.rests_until) =
             (false, Some(began + began.elapsed() * 10));
         for departure in departures {
@@ -115,19 +126,27 @@ impl Engine {
                 .lines
                 .entry((departure.user.clone(), departure.partition.clone()))
                 .or_insert_with(Line::new);
-            if line.last.as_ref().is_some_and(|(_, trouble)| trouble.is_none()) {
+            if line.trouble().is_none() {
                 line.hurry();
+            }
+            if line.is_cleared {
                 self.with_state(|state, cx| state.send(cx, &departure));
             } else {
                 line.waiting = Some(departure.job);
             }
         }
+        self.forwarding.lines.values_mut().for_each(|line| line.is_cleared = false);
     }
 
     /// Call it once the turn is committed.
     pub(super) fn call_clusters(&mut self, changed: &[Job]) {
         if !self.state.config().forwards() {
             return self.forwarding = Forwarding::default();
+        }
+        for job in changed {
+            let newest =
+                self.forwarding.newest.entry(job.spec.user.clone()).or_insert(job.origin());
+            *newest = job.origin().max(*newest);
         }
         let key_of =
             |job: &Job| Some((job.spec.user.clone(), job.sent.as_ref()?.partition.clone()));
@@ -151,7 +170,7 @@ impl Engine {
             lines.iter_mut().filter(|(_, line)| !line.is_busy && line.next_call <= Instant::now())
         {
             let jobs = away.get(key).map_or(&[][..], Vec::as_slice);
-            match jobs.last().copied().or_else(|| self.state.live_job(line.waiting?)) {
+            match line.waiting.and_then(|id| self.state.live_job(id)).or(jobs.last().copied()) {
                 Some(newest) => {
                     (line.is_busy, line.next_call) =
                         (true, Instant::now() + Duration::from_secs(24 * 3600));
@@ -285,6 +304,7 @@ impl Engine {
         // What came up during the call is not kept waiting, unless the call failed.
         let usual = Instant::now() + line.pause;
         line.next_call = if trouble.is_some() { usual } else { line.next_call.min(usual) };
+        line.is_cleared = trouble.is_none() && line.waiting.is_some();
         (line.is_busy, line.last) = (false, Some((Instant::now(), trouble)));
         started
     }
@@ -293,7 +313,14 @@ impl Engine {
         let forward =
             self.state.config().forward(partition).context("the partition no longer forwards")?;
         let user = self.needs(job, &self.store.submission(job.origin())?, &self.own_name);
-        Ok(Route::new(forward.via.clone(), user, self.store.contents(job.origin())?.0))
+        let newest =
+            self.forwarding.newest.get(&job.spec.user).and_then(|&id| self.store.contents(id).ok());
+        let environments = [Some(self.store.contents(job.origin())?), newest].into_iter().flatten();
+        Ok(Route::new(
+            forward.via.clone(),
+            user,
+            environments.flat_map(|(variables, _)| variables).collect(),
+        ))
     }
 
     /// Serves a forwarded job's output as a node would.

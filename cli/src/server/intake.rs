@@ -307,7 +307,7 @@ impl Engine {
             self.allowances.charge(&peer.caller.user, added);
             self.store.note_submitted(&peer.caller.user, key, id)?;
         }
-        Ok(accepted.map_err(Into::into))
+        Ok(accepted.map_err(|why| self.store.blame(why.into())))
     }
 
     fn update(

@@ -31,7 +31,7 @@ pub struct Watcher {
 impl Engine {
     pub(super) fn answer(&mut self, peer: Peer, query: Query, replies: Replies) {
         if let Err(why) = self.try_answer(peer, query, &replies) {
-            let _ = replies.send(Reply::refusal(&why));
+            let _ = replies.send(Reply::refusal(&self.store.blame(why)));
         }
     }
 

@@ -113,7 +113,8 @@ impl Engine {
                 allowed.map(|()| Reply::Done).map_err(Into::into)
             }
         };
-        turn.replies.push((replies, outcome.unwrap_or_else(|why| Reply::refusal(&why))));
+        turn.replies
+            .push((replies, outcome.unwrap_or_else(|why| Reply::refusal(&self.store.blame(why)))));
         Ok(())
     }
 }

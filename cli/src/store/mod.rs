@@ -216,8 +216,18 @@ impl Store {
     }
 
     /// Stores the changes and all that is staged. The server must exit if this fails.
+    /// Fails if a decision may rest on history that could not be read.
+    pub fn check_reads(&self) -> Result<()> {
+        self.failed_read.take().map_or(Ok(()), Err)
+    }
+
+    /// A request that changed nothing, and met a fault in the history, fails alone and with that fault.
+    pub fn blame(&self, refusal: anyhow::Error) -> anyhow::Error {
+        self.failed_read.take().unwrap_or(refusal)
+    }
+
     pub fn commit(&mut self, changes: &Changes) -> Result<()> {
-        self.failed_read.take().map_or(Ok(()), Err)?;
+        self.check_reads()?;
         for job in &changes.jobs {
             let ended = job.state().is_final();
             let was_live = self.kv.remove(&key(keys::LIVE, job.id))?;

@@ -73,10 +73,22 @@ impl ForwardTable {
         };
         let faults = [
             (via.first().is_none_or(String::is_empty), "`via` names no program"),
+            (
+                via.len() == 1 && via[0].contains(' ') && !via[0].contains('/'),
+                "`via` is a list of words, as in [\"ssh\", \"campus\"]",
+            ),
+            (
+                options.iter().any(|word| is_reserved(word)),
+                "`options` may not have --array, --clusters, --comment, --test-only, --wait or --wrap, with which Rota would lose track of a job",
+            ),
             (poll < Span::from_secs(1), "`poll` is at least \"1s\""),
             (most_jobs == Some(0), "`most_jobs` is at least 1"),
             (
-                options.first().is_some_and(|first| !first.starts_with('-')),
+                options.first().is_some_and(|first| !first.starts_with('-'))
+                    || options.iter().any(|word| {
+                        word.starts_with('-')
+                            && word.split('=').next().is_some_and(|name| name.contains(' '))
+                    }),
                 "`options` are sbatch's, one word each, as in [\"-p\", \"gpu\"]",
             ),
             (
@@ -96,6 +108,13 @@ impl ForwardTable {
             (wait.map_or(Span::from_secs(1800), Lapse::span), most_jobs.unwrap_or(100));
         Ok(Forward { via, options, setup, poll, wait, most_jobs, login, gpus, folders })
     }
+}
+
+fn is_reserved(option: &str) -> bool {
+    let name = option.split('=').next().unwrap_or_default();
+    ["--array", "--cluster", "--clusters", "--comment", "--test-only", "--wait", "--wrap"]
+        .contains(&name)
+        || ["-a", "-M", "-W"].iter().any(|short| option.starts_with(short))
 }
 
 impl Forward {

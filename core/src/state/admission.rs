@@ -45,7 +45,10 @@ impl State {
                 && wants.len() < spec.partitions.len()
                 && wants.iter().all(|want| want.partition.name != *name)
         });
-        let unsaid = if options.time.is_none() { " and without --time" } else { "" };
+        let has_time_limits =
+            self.config.limits.iter().any(|limit| limit.resource == Resource::Time);
+        let unsaid =
+            if options.time.is_none() && has_time_limits { " and without --time" } else { "" };
         notes.extend(
             hopeless
                 .map(|name| format!("as it is{unsaid}, the job cannot run in partition {name}")),

@@ -81,6 +81,7 @@ impl State {
         request.mem = least(MEM)
             .filter(|_| all_memory)
             .map(|mib| HostMemory::PerNode(Mib(mib as u64)))
+            .or(all_memory.then_some(HostMemory::PerNode(Mib(0))))
             .or(request.mem);
         Ok(())
     }

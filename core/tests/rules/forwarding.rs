@@ -88,3 +88,21 @@ fn throttles_singletons_and_the_partitions_limits_hold_there_and_the_labs_cap_do
            { gpus = 7, runs = "1h", partition = "campus", expect = { refused = true } }"#,
     );
 }
+
+#[test]
+fn settings_that_could_not_work_are_refused_at_their_line() {
+    for setting in [
+        "via = []",
+        "via = ['ssh campus']",
+        "via = ['x'], options = ['-p gpu']",
+        "via = ['x'], options = ['-M', 'other']",
+        "via = ['x'], folders.a = '/b'",
+    ] {
+        let error = Config::read(&Source::new(
+            "rota.toml",
+            &format!("[partitions.campus]\nforward = {{ {setting} }}"),
+        ))
+        .unwrap_err();
+        assert_eq!(error.line(), Some(2), "{setting}");
+    }
+}

@@ -1,4 +1,4 @@
-//! Scripts that go wrong. The limits are the defaults, by which no call outlasts a second.
+//! Scripts that go wrong.
 
 use super::*;
 
@@ -24,10 +24,12 @@ fn a_runaway_is_stopped_in_bounded_memory_and_the_next_job_is_heard() {
         ["sh", "-c", "ulimit -d 250000; exec \"$@\"", "sh"].map(String::from).into();
     lab.start();
     for (body, saying) in RUNAWAYS {
+        // On a busy machine the time limit would come before the one that is tried.
+        let patience = if saying.contains("700ms") { "" } else { "time = '10s'" };
         lab = under(
             lab,
             &script(&format!("if job.name == 'bad' then {body} end"), ""),
-            "allow.run = 'sleep'",
+            &format!("allow.run = 'sleep'\n{patience}"),
         );
         lab.run("submit -J bad -- true").fails(1, saying);
         assert!(lab.ok("audit --json").contains(saying), "{body}");

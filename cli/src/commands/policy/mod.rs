@@ -16,7 +16,7 @@ use rota_core::internal::{PolicyRules, Role, ScriptSource, ScriptText};
 use crate::policy::Workers;
 
 #[derive(Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is one")]
+
 pub enum Command {
     /// Show what a script makes of one job, with no server; exit 1 unless it accepts
     Try(trial::Arguments),

@@ -35,11 +35,13 @@ pub struct Server {
     timer: Option<(u64, u64)>,
 }
 
+type Reporter = Box<dyn Fn(Report) + Send>;
+
 /// Takes the place of the server's own node, and only passes messages to and from its model.
 #[derive(Default)]
 pub struct OwnNode {
     pub(super) orders: Mutex<Vec<Order>>,
-    reporter: Mutex<Option<Box<dyn Fn(Report) + Send>>>,
+    reporter: Mutex<Option<Reporter>>,
 }
 
 impl OwnNode {
