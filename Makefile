@@ -5,13 +5,18 @@ MODULES := web/pkg/rota_web_bg.wasm web/pkg/rota_web_lua_bg.wasm
 NPM := npm --prefix web --silent
 BROWSER := $(or $(CHROMIUM),$(shell command -v chromium || command -v chromium-browser))
 
-.PHONY: build demo test test-slurm test-browser test-all test-gpu lint wasm wasm-target site site-if-able bench clean
+.PHONY: build demo dist test test-slurm test-browser test-all test-gpu lint wasm wasm-target site site-if-able bench clean
 
 build: site-if-able
 	$(CARGO) build --locked --release
 
 demo: build
 	$(TARGET)/release/rota demo
+
+# Unlike `build`, it fails without the site.
+dist: site
+	$(CARGO) build --locked --release
+	packaging/dist.sh $(TARGET)/release/rota dist
 
 test: site-if-able
 	$(CARGO) check --locked -p rota-no-std --features check
@@ -34,12 +39,13 @@ test-browser:
 	fi
 
 # Adds many more seeds and kills, and checks that need PyPI, C++, PoCL or QEMU; each script says what.
-test-all: test
+test-all: test dist
 	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties --test parsers --test import_slurm
 	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e -- crashes disks
 	ROTA_TEST_SCALE=50 $(CARGO) test --locked --workspace --bin rota simulation
 	tests/planted_bugs.py
 	tests/installed-sweep.sh
+	tests/dist.sh dist
 	tests/fuzz/run.sh
 	tests/slurm/clients.sh $(TARGET)/debug/rota
 	tests/gpu/opencl.sh $(TARGET)/debug/rota
@@ -54,10 +60,10 @@ lint: site
 	rustfmt --check --edition 2024 tests/fuzz/src/main.rs
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(NPM) run lint
-	shellcheck .ci/run $$(git ls-files '*.sh')
+	shellcheck .ci/run packaging/debian/* $$(git ls-files '*.sh')
 	luacheck --quiet $$(git ls-files '*.lua')
 	ruff check . && ruff format --check .
-	mypy --strict --ignore-missing-imports examples
+	mypy --strict --ignore-missing-imports examples packaging
 	for file in $$(git ls-files '*.mjs'); do node --check $$file || exit; done
 
 # Without npm or the WASM target all but the web pages works, and their tests say that they skip.
@@ -96,4 +102,4 @@ bench: build
 
 clean:
 	$(CARGO) clean
-	rm -rf web/pkg web/dist web/node_modules
+	rm -rf dist web/pkg web/dist web/node_modules

@@ -46,6 +46,10 @@ impl Instance {
         if system.config.exists() || system.is_node() {
             return Ok(system);
         }
+        Instance::own()
+    }
+
+    pub fn own() -> Result<Instance> {
         let mut state = xdg_folder("XDG_STATE_HOME", ".local/state")?.join("rota");
         if sys::is_on_nfs(&state) {
             state = private_folder(Path::new("/var/tmp"))?;

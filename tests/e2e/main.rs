@@ -11,6 +11,7 @@ mod history;
 mod instances;
 mod interactive;
 mod jobs;
+mod manual;
 mod policy;
 mod recipes;
 mod simulator;

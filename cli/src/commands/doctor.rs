@@ -49,6 +49,7 @@ pub fn main(json: bool) -> Result<ExitCode> {
     let mut findings = vec![driver(), folder(&client.instance)];
     findings.extend((!client.instance.is_node()).then(|| rules(&client.instance)));
     findings.extend(server(&client));
+    findings.extend((client.instance.kind == Kind::System).then(earlier_server).flatten());
     if json {
         render::print_json(&findings)?;
     }
@@ -165,6 +166,19 @@ fn rules(instance: &Instance) -> Finding {
             "correct the file, then run `rota config reload`",
         ),
     }
+}
+
+/// After `rota install`, commands no longer reach it, and its jobs seem to be gone.
+fn earlier_server() -> Option<Finding> {
+    let own = Instance::own().ok().filter(|own| sys::socket::connect(&own.socket()).is_ok())?;
+    let home = render::shell_words(&[&*own.home.to_string_lossy()]);
+    Some(found(
+        Verdict::Warning,
+        "server",
+        "your own server from before `rota install` still runs, and gives out the same cards"
+            .into(),
+        &format!("see its jobs with `ROTA_HOME={home} rota queue`, then `rota stop` it likewise"),
+    ))
 }
 
 fn server(client: &Client) -> Vec<Finding> {

@@ -16,6 +16,7 @@ pub mod options;
 mod output;
 mod play;
 mod policy;
+mod reference;
 pub mod relay;
 mod reports;
 mod run;
@@ -112,6 +113,8 @@ enum Command {
     Stop,
     /// Set this machine up for all its users, as a server or with --join as a node
     Install(install::Arguments),
+    /// Run what `rota install` set up, in the foreground, as the systemd unit does
+    Service,
     /// Print a token with which one more machine can join
     Invite(nodes::InviteArguments),
     /// Run this machine as a node in the foreground, or remove a node
@@ -145,6 +148,10 @@ enum Command {
     Slurm(crate::slurm::link::Command),
     /// Take a tour with real jobs, on a server of its own
     Demo,
+    /// Print a shell's completions, as for `source <(rota completions bash)`
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder, such as ~/.local/share/man/man1
+    Man { folder: PathBuf },
 }
 
 #[derive(Args)]
@@ -211,6 +218,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Serve(arguments) => admin::serve(arguments),
         Command::Stop => admin::stop(),
         Command::Install(arguments) => install::main(arguments),
+        Command::Service => install::service(),
         Command::Invite(arguments) => nodes::invite(arguments),
         Command::Node(arguments) => nodes::node(arguments),
         Command::Drain(arguments) => nodes::drain(arguments),
@@ -221,6 +229,8 @@ pub fn main() -> Result<ExitCode> {
         Command::Play(arguments) => play::main(arguments),
         Command::Slurm(command) => crate::slurm::link::main(command),
         Command::Demo => demo::main(),
+        Command::Completions { shell } => reference::completions(Cli::command(), shell),
+        Command::Man { folder } => reference::man(Cli::command(), &folder),
     }
     .map(|()| ExitCode::SUCCESS)
 }

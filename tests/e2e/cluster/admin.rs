@@ -176,14 +176,19 @@ fn install_sets_up_a_server_or_a_node_and_keeps_what_is_there() {
         .collect::<Vec<_>>()
         .join("\n");
     lab.write("first/etc/rota/rota.toml", &uncommented);
+    let copy = lab.path("first/usr/local/bin/rota");
+    lab.write("theirs", "a user's own");
+    std::fs::remove_file(&copy).unwrap();
+    std::os::unix::fs::symlink(lab.path("theirs"), &copy).unwrap();
     lab.ok("install --root first");
     assert_eq!(lab.read("first/etc/rota/rota.toml"), uncommented);
+    assert!(!copy.is_symlink() && lab.read("theirs") == "a user's own");
 
     lab.ok(&format!("install --root second --join {}", lab.token("ws2")));
     lab.ok("install --root second");
     let unit = lab.read("second/etc/systemd/system/rota.service");
     assert!(
-        unit.contains("ExecStart=/usr/local/bin/rota node\n")
+        unit.contains("ExecStart=/usr/local/bin/rota service\n")
             && lab.path("second/var/lib/rota/membership.json").exists()
     );
     if has(

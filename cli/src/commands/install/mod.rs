@@ -1,5 +1,9 @@
 //! `rota install`: the system instance, under systemd. Running it again upgrades.
+//!
+//! Where Rota's package is installed, the program and the unit are the package's, and only the
+//! rest is done here.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,7 +18,7 @@ pub const FIRST_CONFIG: &str = include_str!("rota.toml");
 const UNIT: &str = include_str!("rota.service");
 const UNIT_PATH: &str = "etc/systemd/system/rota.service";
 const PROGRAM: &str = "/usr/local/bin/rota";
-/// A package's copy is left to the package.
+const PACKAGED_UNIT_PATH: &str = "usr/lib/systemd/system/rota.service";
 const PACKAGED: &str = "/usr/bin/rota";
 
 #[derive(Args)]
@@ -48,11 +52,13 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
     let (instance, token) = (Instance::system(&root), joining.token()?);
     let is_node = token.is_some() || instance.is_node();
     ensure!(is_node || joining.server.is_none(), "--server is for a node; add --join TOKEN");
-    let program = if std::env::current_exe()? == Path::new(PACKAGED) { PACKAGED } else { PROGRAM };
-    let (copy, unit) = (
-        root.join(&program[1..]),
-        UNIT.replace("COMMAND", &format!("{program} {}", if is_node { "node" } else { "serve" })),
+    let is_packaged = root.join(PACKAGED_UNIT_PATH).exists();
+    ensure!(
+        !is_packaged || std::env::current_exe()? == root.join(&PACKAGED[1..]).canonicalize()?,
+        "Rota's package is installed here, and this is another copy; run `sudo {PACKAGED} install`, or first remove the package"
     );
+    let program = if is_packaged { PACKAGED } else { PROGRAM };
+    let unit = UNIT.replace(PACKAGED, PROGRAM);
 
     let mut steps = vec![step(format!("make {}", instance.home.display()), || {
         Ok(sys::ensure_folder(&instance.home, 0o755)?)
@@ -65,11 +71,6 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
         let enrolling = crate::agent::enrol(&instance, token, joining.server);
         steps.push(step(what, move || runtime.block_on(enrolling).map(drop)));
     }
-    if program == PROGRAM || !is_live {
-        steps.push(step(format!("copy this program to {}", copy.display()), || {
-            Ok(sys::replace_file(&copy, 0o755, &std::fs::read("/proc/self/exe")?)?)
-        }));
-    }
     if !is_node && instance.config.exists() {
         steps.push(step(format!("check and keep {}", instance.config.display()), || {
             instance.read_config().map(drop)
@@ -77,9 +78,21 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
     } else if !is_node {
         steps.push(file(instance.config.clone(), FIRST_CONFIG, dry_run));
     }
-    steps.push(file(root.join(UNIT_PATH), &unit, dry_run));
+    let (copy, unit_path) = (root.join(&PROGRAM[1..]), root.join(UNIT_PATH));
+    if is_packaged {
+        steps.extend(make_way_for_the_package(copy, unit_path));
+    } else {
+        steps.push(step(format!("copy this program to {}", copy.display()), move || {
+            // Root must not run, or write to, what a link leads to: it may be a user's file.
+            if copy.is_symlink() {
+                fs::remove_file(&copy)?;
+            }
+            Ok(sys::replace_file(&copy, 0o755, &fs::read("/proc/self/exe")?)?)
+        }));
+        steps.push(file(unit_path, &unit, dry_run));
+    }
     let has_systemd = Path::new("/run/systemd/system").is_dir();
-    for line in ["daemon-reload", "enable rota", "restart rota"]
+    for line in ["daemon-reload", "reenable rota", "restart rota"]
         .into_iter()
         .filter(|_| is_live && (has_systemd || dry_run))
     {
@@ -97,13 +110,38 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
     match (is_live && !dry_run, has_systemd, is_node) {
         (false, ..) => {}
         (_, false, _) => note!(
-            "systemd is not running here, so nothing was started. Have this run at boot: {program} {}",
-            if is_node { "node" } else { "serve" }
+            "systemd is not running here, so nothing was started. Have this run at boot: {program} service"
         ),
         (_, _, true) => note!("This machine is a node. `rota nodes` lists them all."),
         _ => note!("Everyone here can now submit. `sudo rota invite NAME` adds another machine."),
     }
     Ok(())
+}
+
+/// What an earlier `rota install` left would hide the package's files.
+fn make_way_for_the_package<'a>(copy: PathBuf, unit: PathBuf) -> Vec<Step<'a>> {
+    let mut steps = Vec::new();
+    if fs::read_to_string(&unit).is_ok_and(|text| text.contains(&format!("ExecStart={PROGRAM} "))) {
+        steps.push(step(format!("remove {}", unit.display()), move || Ok(fs::remove_file(unit)?)));
+    }
+    // Slurm's commands may be links to the copy.
+    if copy.symlink_metadata().is_ok_and(|found| found.is_file()) {
+        steps.push(step(format!("make {} a link to {PACKAGED}", copy.display()), move || {
+            fs::remove_file(&copy)?;
+            Ok(std::os::unix::fs::symlink(PACKAGED, copy)?)
+        }));
+    }
+    steps
+}
+
+/// One unit serves both kinds of machine, so a package can own it.
+pub fn service() -> Result<()> {
+    let instance = Instance::system(Path::new("/"));
+    if instance.is_node() {
+        return crate::agent::run(&instance, None, None);
+    }
+    ensure!(instance.config.exists(), "this machine is not set up; run `sudo rota install`");
+    crate::server::serve(instance, None, false)
 }
 
 fn file(path: PathBuf, text: &str, shown: bool) -> Step<'_> {
