@@ -49,7 +49,7 @@ test-all: test dist
 	tests/fuzz/run.sh
 	tests/slurm/clients.sh $(TARGET)/debug/rota
 	tests/gpu/opencl.sh $(TARGET)/debug/rota
-	tests/guest/run.sh $(TARGET)/debug/rota
+	tests/guest/run.sh $(TARGET)/debug/rota dist/*.deb
 
 # On a machine with NVIDIA cards. With ROTA_BIN, that binary is checked and nothing is built.
 test-gpu: $(if $(ROTA_BIN),,build)

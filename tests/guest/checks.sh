@@ -177,6 +177,17 @@ limited_cgroups() { grep -rlvx max /sys/fs/cgroup/rota --include=memory.max; }
 # A reload when no job keeps the controllers in use.
 confines_after_an_idle_reload() { systemctl daemon-reload && confines_a_new_job; }
 
+# The guest's own packages are only unpacked, so dpkg knows none of them.
+install_package() { dpkg --force-depends --install /opt/test/rota.deb; }
+set_up_package() { install_package && /usr/bin/rota install; }
+
+runs_the_package() {
+  [ "/proc/$(server)/exe" -ef /usr/bin/rota ] && systemctl is-enabled rota &&
+    [ /etc/systemd/system/multi-user.target.wants/rota.service -ef /usr/lib/systemd/system/rota.service ]
+}
+
+purges() { dpkg --purge rota && ! systemctl is-active rota && both_answer cpus 1; }
+
 set_up
 check "rota install starts and enables the service" installs || finish
 check "outside a job, a user has both cards and both CPUs" is_free_outside_a_job
@@ -196,4 +207,10 @@ check "the other is still held to its --mem" overruns second
 check "a job started after another reload is confined too" confines_after_an_idle_reload
 check "no ended job leaves its cgroup behind" eventually prints '' limited_cgroups
 check "rota doctor passes" rota doctor
+check "two more jobs start" start_both || finish
+check "they hold while the package takes over" survive_a_new_server set_up_package
+check "the service is then the package's" runs_the_package
+check "they hold through an upgrade of the package" survive_a_new_server install_package
+check "a purge stops the server and not the jobs" purges
+check "the package finds them again" survive set_up_package
 finish

@@ -13,15 +13,16 @@ die() {
   exit 1
 }
 
-[ $# = 1 ] && [ -x "$1" ] || die "usage: $0 ROTA_BINARY"
-rota=$(realpath "$1")
+[ $# = 2 ] && [ -x "$1" ] && [ -f "$2" ] || die "usage: $0 ROTA_BINARY PACKAGE"
+rota=$(realpath "$1") package=$2
 here=$(cd "$(dirname "$0")" && pwd)
 limit=${ROTA_GUEST_TIMEOUT:-600}
 for tool in qemu-system-x86_64 cpio cc strip apt-get dpkg-deb; do
   command -v "$tool" >/dev/null || die "the guest test needs $tool"
 done
 
-packages=(systemd bash dash coreutils util-linux mount grep sed jq libgcc-s1 base-files)
+packages=(systemd bash dash coreutils util-linux mount grep sed jq libgcc-s1 base-files
+  dpkg diffutils libc-bin usr-is-merged init-system-helpers perl-base)
 # The guest is of this machine's release, so that it can run what was built here.
 key=$({ cat /etc/os-release; echo "${packages[*]}"; } | cksum | cut -d' ' -f1)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rota-guest/$key
@@ -70,6 +71,7 @@ build_overlay() {
   local root=$work/overlay
   mkdir -p "$root"/{etc/systemd/system,opt/test,usr/local/bin}
   strip -o "$root/opt/test/rota" "$rota"
+  cp "$package" "$root/opt/test/rota.deb"
   cc -shared -fPIC -o "$root/opt/test/libnvidia-ml.so.1" "$here/../fixtures/nvml.c"
   install -m 755 "$here/checks.sh" "$here/probe.sh" "$root/opt/test"
   install -m 644 "$here/checks.service" "$root/etc/systemd/system"
