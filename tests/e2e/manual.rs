@@ -16,6 +16,8 @@ use rota_tests::*;
 const NOT_RUN: &[(&str, &str)] = &[
     ("make ", "it builds from source, as the run of these tests has"),
     ("cargo install ", "it builds from source; tests/installed-sweep.sh does that"),
+    ("ROTA_SEEDS=", "it builds a test that `make test` runs with other seeds"),
+    ("tests/planted_bugs.py", "it builds from source, once for each bug"),
     ("sudo apt install ./rota_", "it needs a release; tests/dist.sh types it"),
     ("sudo tar -xf rota-", "it needs a release; tests/dist.sh types it"),
     ("mkdir -p ~/.local && tar ", "it needs a release; tests/dist.sh types it"),
