@@ -186,7 +186,7 @@ runs_the_package() {
     [ /etc/systemd/system/multi-user.target.wants/rota.service -ef /usr/lib/systemd/system/rota.service ]
 }
 
-purges() { dpkg --purge rota && ! systemctl is-active rota && both_answer cpus 1; }
+purges() { dpkg --purge rota && hash -r && ! systemctl is-active rota && both_answer cpus 1; }
 
 set_up
 check "rota install starts and enables the service" installs || finish
