@@ -215,7 +215,6 @@ impl Store {
         ))
     }
 
-    /// Stores the changes and all that is staged. The server must exit if this fails.
     /// Fails if a decision may rest on history that could not be read.
     pub fn check_reads(&self) -> Result<()> {
         self.failed_read.take().map_or(Ok(()), Err)
@@ -226,6 +225,7 @@ impl Store {
         self.failed_read.take().unwrap_or(refusal)
     }
 
+    /// Stores the changes and all that is staged. The server must exit if this fails.
     pub fn commit(&mut self, changes: &Changes) -> Result<()> {
         self.check_reads()?;
         for job in &changes.jobs {
