@@ -29,16 +29,28 @@ Figures = dict[str, float]
 
 
 def run(*words: str | Path, **options: Any) -> str:
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+    return subprocess.run(
+        words, check=True, stdout=subprocess.PIPE, text=True, **options
+    ).stdout
 
 
 def measure(home: Path, variables: dict[str, str], *options: str) -> Figures:
     words = [SHARED / "measure.py", "--pid-dir", home / "pids", *options]
     report = json.loads(run(sys.executable, *words, env=os.environ | variables))
-    rates = {name: report[name]["jobs_per_s"]["median"] for name in ("throughput", "array") if name in report}
-    times = {name: report[name]["ms"]["median"] for name in ("sbatch", "start", "handover")}
+    rates = {
+        name: report[name]["jobs_per_s"]["median"]
+        for name in ("throughput", "array")
+        if name in report
+    }
+    times = {
+        name: report[name]["ms"]["median"] for name in ("sbatch", "start", "handover")
+    }
     squeue, memory = report["queue"]["squeue_ms"]["median"], report["memory"]["total"]
-    return times | rates | {"squeue": squeue, "rss": memory["rss_mib"], "pss": memory["pss_mib"]}
+    return (
+        times
+        | rates
+        | {"squeue": squeue, "rss": memory["rss_mib"], "pss": memory["pss_mib"]}
+    )
 
 
 def cpu_ms(pid: int) -> float:
@@ -70,7 +82,14 @@ def slurm(home: Path, profile: str) -> Figures:
         run(*script, "up", home, "--profile", profile, "--port", "17017")
         variables = {"SLURM_CONF": f"{home}/etc/slurm.conf", "PATH": "/usr/bin:/bin"}
         # One round of its array takes as long as all of Rota's tests.
-        return measure(home, variables, "--only", "memory,sbatch,start,handover,array,queue", "--repeat", "1" if profile == "default" else "2")
+        return measure(
+            home,
+            variables,
+            "--only",
+            "memory,sbatch,start,handover,array,queue",
+            "--repeat",
+            "1" if profile == "default" else "2",
+        )
     finally:
         run(*script, "down", home)
 
@@ -97,22 +116,45 @@ def task_spooler(home: Path) -> Figures:
 
     def tsp(*words: str) -> float:
         began = time.perf_counter()
-        subprocess.run(["tsp", *words], check=True, env=variables, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            ["tsp", *words], check=True, env=variables, stdout=subprocess.DEVNULL
+        )
         return (time.perf_counter() - began) * 1000
 
     try:
-        submits = [tsp("-n", "sh", "-c", f"{STAMP} >>{home}/begun; sleep 0.5; {STAMP} >>{home}/ended") for _ in range(10)]
+        submits = [
+            tsp(
+                "-n",
+                "sh",
+                "-c",
+                f"{STAMP} >>{home}/begun; sleep 0.5; {STAMP} >>{home}/ended",
+            )
+            for _ in range(10)
+        ]
         ended, begun = stamps(home / "ended", 10), stamps(home / "begun", 10)
         gaps = [(next_one - last) * 1000 for last, next_one in zip(ended, begun[1:])]
         tsp("-S", "8")
-        throughput = rate(home, lambda line: [tsp("-n", "sh", "-c", line) for _ in range(JOBS)])
-        return {"sbatch": statistics.median(submits), "handover": statistics.median(gaps), "throughput": throughput}
+        throughput = rate(
+            home, lambda line: [tsp("-n", "sh", "-c", line) for _ in range(JOBS)]
+        )
+        return {
+            "sbatch": statistics.median(submits),
+            "handover": statistics.median(gaps),
+            "throughput": throughput,
+        }
     finally:
         tsp("-K")
 
 
 def xargs(home: Path) -> Figures:
-    return {"array": rate(home, lambda line: run("xargs", "-P8", "-n1", "sh", "-c", line, input="x\n" * JOBS))}
+    return {
+        "array": rate(
+            home,
+            lambda line: run(
+                "xargs", "-P8", "-n1", "sh", "-c", line, input="x\n" * JOBS
+            ),
+        )
+    }
 
 
 ROWS = [
@@ -132,8 +174,16 @@ def main(binary: str, wanted: str = "rota,fast,default") -> None:
     if os.getuid() != 0 or not SHARED.exists() or not shutil.which("tsp"):
         print("SKIPPED the peers: they need root, ../shared/slurm and task-spooler")
         return
-    contenders: dict[str, Callable[[Path], Figures]] = {"rota": lambda home: rota(home, str(Path(binary).resolve())), "tsp": task_spooler, "xargs": xargs}
-    contenders |= {name: lambda home, name=name: slurm(home, name) for name in wanted.split(",") if name != "rota"}
+    contenders: dict[str, Callable[[Path], Figures]] = {
+        "rota": lambda home: rota(home, str(Path(binary).resolve())),
+        "tsp": task_spooler,
+        "xargs": xargs,
+    }
+    contenders |= {
+        name: lambda home, name=name: slurm(home, name)
+        for name in wanted.split(",")
+        if name != "rota"
+    }
     results = {}
     for name, contender in contenders.items():
         with tempfile.TemporaryDirectory(prefix="peers-") as home:
@@ -142,7 +192,10 @@ def main(binary: str, wanted: str = "rota,fast,default") -> None:
     print(" " * 24 + "".join(f"{name:>22}" for name in results))
     for key, label in ROWS:
         own = results["rota"][key]
-        cells = [f"{figures[key]:.2f} ({figures[key] / own:.2f}x)" if key in figures else "" for figures in results.values()]
+        cells = [
+            f"{figures[key]:.2f} ({figures[key] / own:.2f}x)" if key in figures else ""
+            for figures in results.values()
+        ]
         print(f"{label:<24}" + "".join(f"{cell:>22}" for cell in cells))
 
 
