@@ -86,6 +86,7 @@ MASKS = [
     (rf"\b({'|'.join(VARYING.split())})=\S+", r"\1=*"),
     (r"\bOS=.*", "OS=*"),
     (r"\S+/rota.toml, line \d+", "rota.toml, line *"),
+    (r" Going by past runs, .*?\.(?=\s|$)", ""),
     # Slurm prints these or not, as its threads race.
     (r"salloc: Job allocation \d+ has been revoked.\n|srun: Force Terminated .*\n", ""),
     (r"\bPriority=[1-9]\d*", "Priority=*"),

@@ -90,6 +90,12 @@ pub fn main() -> Result<ExitCode> {
     rustix::process::setsid()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     rustix::thread::set_name(NAME)?;
+    // An arena for each of its threads would take longer to map than all that they do.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a tunable of the allocator, and no other thread runs yet.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
 
     let (sender, events) = mpsc::channel();
     // Catching the last three keeps `pkill rota` from ending jobs along with the server.

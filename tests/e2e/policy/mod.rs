@@ -20,7 +20,12 @@ fn script(submit: &str, modify: &str) -> String {
 /// The lab, once it has reloaded with this script as `p.lua` and these lines after `[policy]`.
 fn under(lab: Lab, script: &str, settings: &str) -> Lab {
     lab.write("home/p.lua", script);
-    lab.write("home/rota.toml", format!("{WORKSTATION}[policy]\nscript = 'p.lua'\n{settings}"));
+    // A debug build on a busy machine can take longer than the usual limit.
+    let patience = if settings.contains("time =") { "" } else { "time = '20s'\n" };
+    lab.write(
+        "home/rota.toml",
+        format!("{WORKSTATION}[policy]\nscript = 'p.lua'\n{patience}{settings}"),
+    );
     lab.ok("config reload");
     lab
 }
