@@ -40,7 +40,7 @@ test("changes that cannot be kept bring a question before a reload", async ({ ap
 test("Back and Forward move among the views", async ({ app, page }) => {
   await app.visit();
   await app.button("Lessons").click();
-  await page.getByRole("link", { name: "Lesson 1" }).click();
+  await page.getByRole("link", { name: "Lesson 1 Head" }).click();
   await expect(app.button("Show what happens")).toBeVisible();
   await page.goBack();
   await expect(app.title()).toHaveText("Lessons");
