@@ -71,6 +71,7 @@ pub fn serve(instance: Instance, name: Option<String>, on_demand: bool) -> Resul
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
 
     engine.announce();
+    crate::sys::release_code();
     let (outcome, imports) = (engine.run(&incoming), engine.imports);
     let _ = std::fs::remove_file(instance.socket());
     drop((engine, incoming, replying));

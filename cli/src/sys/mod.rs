@@ -55,6 +55,21 @@ pub fn this_program() -> Command {
     command
 }
 
+/// Unmaps this program's code, most of which ran only at start-up. What runs again comes back from
+/// the page cache, and the rest is the kernel's to reuse.
+pub fn release_code() {
+    let here = release_code as fn() as usize;
+    let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let mut ranges = maps.lines().filter_map(|line| {
+        let (start, end) = line.split_once(" r-xp ")?.0.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    });
+    if let Some(code) = ranges.find(|range| range.contains(&here)) {
+        // SAFETY: the mapping is of the executable's file and is never written, so it reads the same afterwards.
+        unsafe { libc::madvise(code.start as *mut libc::c_void, code.len(), libc::MADV_DONTNEED) };
+    }
+}
+
 /// Makes a folder with exactly this mode, unless it exists, and makes its entry durable.
 pub fn ensure_folder(path: &Path, mode: u32) -> io::Result<()> {
     if path.is_dir() {
