@@ -32,7 +32,7 @@ impl Engine {
             store.meta.clock = clock;
         }
         let (mut state, now) = (
-            State::restore(config, store.meta.counters.clone(), live, store.uses()?),
+            State::restore(config, store.meta.counters.clone(), shrinking(live), store.uses()?),
             store.meta.clock.now(),
         );
         state
@@ -193,4 +193,15 @@ fn with_survivors(why: anyhow::Error, instance: &Instance) -> anyhow::Error {
             listed(jobs)
         ),
     }
+}
+
+/// Gives the list's memory back as it is read, so that a long queue is never held twice.
+fn shrinking<T>(mut list: Vec<T>) -> impl Iterator<Item = T> {
+    list.reverse();
+    std::iter::from_fn(move || {
+        if list.len().is_multiple_of(4096) {
+            list.shrink_to_fit();
+        }
+        list.pop()
+    })
 }

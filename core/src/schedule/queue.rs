@@ -115,6 +115,12 @@ impl Queues {
         Arc::new(QueueKey { shape, ..key })
     }
 
+    /// The job's request, as a queue holds it if one does.
+    pub fn known_request(&self, spec: &crate::job::Spec) -> Arc<Request> {
+        let shape = Shape { request: spec.request.clone(), partitions: spec.partitions.clone() };
+        self.shapes.get_key_value(&shape).map_or(&shape, |(known, _)| known).request.clone()
+    }
+
     pub fn count(&self) -> usize {
         self.all.len()
     }

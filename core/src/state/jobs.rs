@@ -3,6 +3,9 @@
 //! A record changes only by being taken out and put back, so each index is a function of the
 //! records alone, and a restored table equals the one that was stored.
 
+use alloc::boxed::Box;
+use core::borrow::Borrow;
+
 use crate::cluster::Cluster;
 use crate::job::{Job, JobId, Spec, Status, Task};
 use crate::prelude::*;
@@ -12,7 +15,8 @@ use crate::units::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Jobs {
-    live: BTreeMap<JobId, Job>,
+    /// Boxed, since ids rise and so leave the tree's nodes half empty.
+    live: BTreeMap<JobId, Box<Job>>,
     pub queues: Queues,
     pub mix: Mix,
     pub cluster: Cluster,
@@ -38,6 +42,10 @@ pub(crate) struct Jobs {
 /// User, account, partitions and QOS.
 type Affiliation = (Name, Name, Arc<[Name]>, Name);
 
+fn affiliation(spec: &Spec) -> Affiliation {
+    (spec.user.clone(), spec.account.clone(), spec.partitions.clone(), spec.qos.clone())
+}
+
 impl Jobs {
     pub fn restore(cluster: Cluster, live: impl IntoIterator<Item = Job>) -> Jobs {
         let mut jobs = Jobs {
@@ -56,7 +64,7 @@ impl Jobs {
             ended: BTreeMap::new(),
             touched: false,
         };
-        live.into_iter().for_each(|job| jobs.put(job));
+        live.into_iter().for_each(|job| jobs.put_new(job));
         jobs.changed.clear();
         jobs.touched = false;
         jobs
@@ -70,6 +78,18 @@ impl Jobs {
         self.cluster = cluster;
     }
 
+    /// In a long queue, it shares its names and its request with the jobs that have the same.
+    pub fn put_new(&mut self, mut job: Job) {
+        const LONG: usize = 1000;
+        if let Some(spec) = Arc::get_mut(&mut job.spec).filter(|_| self.live.len() > LONG) {
+            if let Some((known, _)) = self.headcounts.get_key_value(&affiliation(spec)) {
+                (spec.user, spec.account, spec.partitions, spec.qos) = known.clone();
+            }
+            spec.request = self.queues.known_request(spec);
+        }
+        self.put(job);
+    }
+
     pub fn put(&mut self, job: Job) {
         self.touched = true;
         if job.state().is_final() {
@@ -79,11 +99,11 @@ impl Jobs {
         self.ended.remove(&job.id);
         self.changed.insert(job.id);
         self.index(&job, true);
-        self.live.insert(job.id, job);
+        self.live.insert(job.id, Box::new(job));
     }
 
     pub fn take(&mut self, record: JobId) -> Option<Job> {
-        let job = self.live.remove(&record)?;
+        let job = *self.live.remove(&record)?;
         self.changed.remove(&record);
         self.index(&job, false);
         Some(job)
@@ -110,12 +130,13 @@ impl Jobs {
     }
 
     pub fn take_changed(&mut self) -> Vec<Job> {
-        let live = core::mem::take(&mut self.changed).into_iter().map(|id| self.live[&id].clone());
+        let live =
+            core::mem::take(&mut self.changed).into_iter().map(|id| Job::clone(&self.live[&id]));
         live.chain(core::mem::take(&mut self.ended).into_values()).collect()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Job> {
-        self.live.values()
+        self.live.values().map(|job| &**job)
     }
 
     /// The live record with this id, which an index has named.
@@ -180,8 +201,7 @@ impl Jobs {
     }
 
     fn count(&mut self, Job { spec, count, .. }: &Job, present: bool) {
-        let affiliation =
-            (spec.user.clone(), spec.account.clone(), spec.partitions.clone(), spec.qos.clone());
+        let affiliation = affiliation(spec);
         let ((jobs, records), count) =
             (self.headcounts.remove(&affiliation).unwrap_or_default(), u64::from(*count));
         let new = if present { (jobs + count, records + 1) } else { (jobs - count, records - 1) };
@@ -223,11 +243,15 @@ impl Jobs {
 }
 
 /// The records that hold any id from `first` to `last`.
-pub(super) fn overlapping(
-    records: &BTreeMap<JobId, Job>,
+pub(super) fn overlapping<J: Borrow<Job>>(
+    records: &BTreeMap<JobId, J>,
     first: JobId,
     last: JobId,
 ) -> impl DoubleEndedIterator<Item = &Job> {
-    let before = records.range(..first).next_back().filter(|(_, job)| job.last_id() >= first);
-    before.into_iter().chain(records.range(first..=last)).map(|(_, job)| job)
+    let before = records
+        .range(..first)
+        .next_back()
+        .map(|(_, job)| J::borrow(job))
+        .filter(|job| job.last_id() >= first);
+    before.into_iter().chain(records.range(first..=last).map(|(_, job)| J::borrow(job)))
 }

@@ -172,7 +172,7 @@ impl State {
             }
         } else {
             self.take_places(1);
-            self.jobs.put(job);
+            self.jobs.put_new(job);
         }
         self.counters.next_id = last.plus(1);
         self.review_conditions(cx, (first, last))
