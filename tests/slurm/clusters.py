@@ -50,7 +50,9 @@ users = ["{USER}"]
 
 # With a policy there is also a partition `gpu`. prelude.sh replaces the script.
 SLURM_POLICY = "JobSubmitPlugins=lua\nPartitionName=gpu Nodes=node1\n"
-ROTA_POLICY = '[policy]\nscript = "etc/job_submit.lua"\ntime = "20s"\n[partitions.gpu]\n'
+ROTA_POLICY = (
+    '[policy]\nscript = "etc/job_submit.lua"\ntime = "20s"\n[partitions.gpu]\n'
+)
 NO_RULES = """\
 function slurm_job_submit() return slurm.SUCCESS end
 function slurm_job_modify() return slurm.SUCCESS end
