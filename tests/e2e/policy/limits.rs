@@ -9,10 +9,10 @@ const RUNAWAYS: [(&str, &str); 8] = [
     ("local function f() return 1 + f() end f()", "p.lua:2: "),
     ("local s = 'x' while true do s = s .. s end", "p.lua:2: it "),
     ("coroutine.wrap(function() while true do end end)()", "p.lua"),
-    ("table.move({}, 1, 1e15, 2)", "ran for more than 3s"),
+    ("table.move({}, 1, 1e15, 2)", "ran for more than 3000ms"),
     (
         "io.popen('sleep 600')",
-        "p.lua:2: it ran for more than 3s (policy.time), waiting for `sleep 600`",
+        "p.lua:2: it ran for more than 3000ms (policy.time), waiting for `sleep 600`",
     ),
 ];
 
@@ -24,7 +24,7 @@ fn a_runaway_is_stopped_in_bounded_memory_and_the_next_job_is_heard() {
         ["sh", "-c", "ulimit -d 250000; exec \"$@\"", "sh"].map(String::from).into();
     lab.start();
     for (body, saying) in RUNAWAYS {
-        let patience = if saying.contains("3s") { "time = '3s'" } else { "" };
+        let patience = if saying.contains("3000ms") { "time = '3s'" } else { "" };
         lab = under(
             lab,
             &script(&format!("if job.name == 'bad' then {body} end"), ""),
