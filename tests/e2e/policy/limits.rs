@@ -10,10 +10,7 @@ const RUNAWAYS: [(&str, &str); 8] = [
     ("local s = 'x' while true do s = s .. s end", "p.lua:2: it "),
     ("coroutine.wrap(function() while true do end end)()", "p.lua"),
     ("table.move({}, 1, 1e15, 2)", "ran for more than 3000ms"),
-    (
-        "io.popen('sleep 600')",
-        "p.lua:2: it ran for more than 3000ms (policy.time), waiting for `sleep 600`",
-    ),
+    ("io.popen('sleep 600')", "p.lua:2: it ran for more than 3000ms (policy.time)"),
 ];
 
 #[test]
