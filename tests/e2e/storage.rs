@@ -83,13 +83,14 @@ fn a_large_script_and_environment_come_back_whole_after_a_kill() {
 fn retention_forgets_old_jobs_and_keeps_what_others_need() {
     let lab = Lab::workstation();
     lab.ok("run -- echo old");
-    let array = lab.submit("--hold --array 0-1 -- true");
+    let array = lab.submit("--hold --array 0-1 :: echo ran >ran");
     lab.ok(&format!("cancel {array}_0"));
     lab.write("home/rota.toml", format!("{WORKSTATION}\n[retention]\nhistory = \"0s\""));
     lab.ok("config reload");
     until("job 1 is forgotten", || lab.run("show 1").code == 1);
-    assert!(!lab.path("home/state/output/1").exists());
+    until("its output is gone", || !lab.path("home/state/output/1").exists());
     assert_eq!(lab.show(format!("{array}_0"))["state"], "cancelled");
     lab.ok(&format!("release {array}"));
-    lab.await_state(array + 2, "completed");
+    // Its record may be forgotten as soon as it ends.
+    assert_eq!(lab.await_line("ran"), "ran");
 }
