@@ -28,7 +28,10 @@ pub fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// Text from outside, with each character that could steer a terminal replaced.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if steers_terminal(c) { '?' } else { c }).collect()
+    match text.contains(steers_terminal) {
+        true => text.replace(steers_terminal, "?"),
+        false => text.into(),
+    }
 }
 
 fn steers_terminal(c: char) -> bool {

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use rota_tests::cluster::{Cluster, own_loopback};
-use rota_tests::measure::{cpu_seconds, peak_megabytes};
+use rota_tests::measure::{cpu_seconds, megabytes};
 
 const NODES: usize = 50;
 const JOBS: usize = 10_000;
@@ -29,7 +29,7 @@ fn main() {
     lab.ok(&format!("wait {}", jobs[JOBS - 1]));
     rota_tests::until("the queue is empty", || lab.list("queue").is_empty());
     let (seconds, cpu) = (began.elapsed().as_secs_f64(), cpu_seconds(server) - cpu);
-    let peak = peak_megabytes(server);
+    let peak = megabytes(server, "VmHWM");
     assert_eq!(lab.list("history").iter().filter(|job| job["state"] == "completed").count(), JOBS);
     assert!(!lab.read("server.log").contains("silent"));
 

@@ -5,16 +5,10 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use rota_tests::measure::{summary, time_ms};
+use rota_tests::measure::{megabytes, summary, time_ms};
 use rota_tests::{Lab, WORKSTATION};
 
 const RESTARTS: usize = 15;
-
-fn resident_mib(pid: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
-}
 
 /// One life of a server, which ends in a kill.
 fn life(lab: &Lab, old: u64) -> [f64; 6] {
@@ -27,10 +21,16 @@ fn life(lab: &Lab, old: u64) -> [f64; 6] {
     lab.ok("queue");
     let start = began.elapsed().as_secs_f64() * 1e3;
     let median = |line| summary((0..20).map(|_| time_ms(&mut lab.command(line))).collect()).0;
-    let (queue, idle) = (median("queue"), resident_mib(server.id()));
+    let (queue, idle) = (median("queue"), megabytes(server.id(), "VmRSS"));
     let show = time_ms(&mut lab.command(&format!("show {old}")));
-    let figures =
-        [start, queue, idle, show, resident_mib(server.id()), median("submit --hold -- true")];
+    let figures = [
+        start,
+        queue,
+        idle,
+        show,
+        megabytes(server.id(), "VmRSS"),
+        median("submit --hold -- true"),
+    ];
     server.kill().unwrap();
     server.wait().unwrap();
     figures
@@ -49,9 +49,9 @@ fn main() {
     let names = [
         "start to first answer, ms",
         "queue, ms",
-        "idle memory, MiB",
+        "idle memory, MB",
         "first show of an old job, ms",
-        "memory after that, MiB",
+        "memory after that, MB",
         "submit, ms",
     ];
     for (when, lives) in [("first life", &lives[..1]), ("later lives", &lives[1..])] {

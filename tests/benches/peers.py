@@ -67,7 +67,10 @@ def rota(home: Path, binary: str) -> Figures:
     with subprocess.Popen([binary, "serve", "--name", "ws1"], **quietly) as server:
         try:
             (home / "pids/rota").write_text(str(server.pid))
-            time.sleep(2)
+            time.sleep(1)
+            # It is idle as it would be in a lab: after a job, with the helper process for that.
+            run(binary, "run", "--", "true", stdin=subprocess.DEVNULL, **quietly)
+            time.sleep(1)
             before = cpu_ms(server.pid)
             time.sleep(10)
             idle = (cpu_ms(server.pid) - before) / 100

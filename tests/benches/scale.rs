@@ -5,7 +5,7 @@
 use std::io::{BufWriter, Write};
 
 use rota_tests::cluster::{Cluster, own_loopback};
-use rota_tests::measure::{peak_megabytes, summary, time_ms};
+use rota_tests::measure::{megabytes, summary, time_ms};
 use rota_tests::{Value, has_root, json, until};
 
 const NODES: usize = 50;
@@ -89,7 +89,7 @@ fn measure(jobs: usize, shape_of: fn(usize) -> usize) -> [f64; 3] {
         .collect();
     lab.ok("cancel 1_1");
     until("enough jobs have run", || lab.read("stamps").lines().count() > SAMPLES);
-    let peak = peak_megabytes(lab.server_pid());
+    let peak = megabytes(lab.server_pid(), "VmHWM");
     lab.ok(&format!("drain n[1-{NODES}]"));
     lab.ok("cancel 1");
     lab.run("wait 1");

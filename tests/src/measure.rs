@@ -24,8 +24,9 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     ticks.map(|count| count.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }
 
-pub fn peak_megabytes(pid: u32) -> f64 {
+/// A size in its status: `VmRSS`, or `VmHWM` for the peak.
+pub fn megabytes(pid: u32, key: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+    let size = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap();
+    size.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }

@@ -154,14 +154,12 @@ impl Confiner {
         }
     }
 
-    /// Takes a supervisor out of the service's cgroup, so that nothing done to the service reaches it.
-    pub fn release(&self, supervisor: u32) {
-        if let Some(group) =
-            self.base.as_ref().filter(|_| self.is_service).map(|base| base.child("supervisors"))
-        {
-            tokio::task::spawn_blocking(move || {
-                group.make().and_then(|()| group.set("cgroup.procs", supervisor))
-            });
+    /// Takes the supervisors' parent out of the service's cgroup, so that nothing done to the service
+    /// reaches them.
+    pub fn release(&self, nursery: u32) {
+        if let Some(base) = self.base.as_ref().filter(|_| self.is_service) {
+            let group = base.child("supervisors");
+            let _ = group.make().and_then(|()| group.set("cgroup.procs", nursery));
         }
     }
 }

@@ -28,6 +28,7 @@ pub use watcher::Depth;
 use watcher::Wish;
 
 use crate::instance::Instance;
+use crate::supervisor::nursery::Nursery;
 use crate::supervisor::protocol::{EndRecord, RunFiles, ToSupervisor};
 use crate::sys::{self, clock};
 use crate::wire::link::{Assignment, Found, Order, Readings, Report};
@@ -41,6 +42,7 @@ pub struct Node {
     instance: Instance,
     state: PathBuf,
     confiner: Confiner,
+    nursery: tokio::sync::Mutex<Option<Nursery>>,
     /// The CPUs that it may run on. A quota can make their `cpu_count` smaller.
     cpus: Vec<u32>,
     cpu_count: u32,
@@ -97,6 +99,7 @@ impl Node {
         let node = Arc::new(Node {
             instance: instance.clone(),
             confiner: Confiner::set_up(),
+            nursery: Default::default(),
             cpus: (0..rustix::thread::CpuSet::MAX_CPU)
                 .filter(|&cpu| allowed.is_set(cpu))
                 .map(|cpu| cpu as u32)

@@ -5,8 +5,7 @@
 //! command may have started. An end record in that file means that it is over.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::process::Stdio;
+use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{MARK_VARIABLE, Node};
+use crate::supervisor::nursery::{Birth, Nursery};
 use crate::supervisor::protocol::{EndRecord, FromSupervisor, RunFiles, ToSupervisor};
 use crate::sys::{self, processes, socket};
 use crate::wire::frame;
@@ -47,6 +47,7 @@ impl Node {
         }
         let mut announce = is_new.then_some(|| self.report(Report::Started(run)));
 
+        let mut trouble = String::from("its supervisor keeps dying");
         let finish = loop {
             let supervisor = match socket::connect(&files.socket()) {
                 Ok(stream) => stream,
@@ -62,24 +63,16 @@ impl Node {
                 }
                 Err(_) if job.stop.is_some() => break Finish::Stopped(None),
                 Err(_) if let Some(finish) = obstacle.take() => break finish,
+                Err(_) if spawns >= MOST_SPAWNS => break Finish::NodeFault(trouble),
                 Err(_) => {
                     spawns += 1;
-                    match spawn_supervisor(&files)
-                        .map(|pid| pid.into_iter().for_each(|pid| self.confiner.release(pid)))
-                    {
-                        Err(error) if spawns >= MOST_SPAWNS => {
-                            obstacle = Some(Finish::NodeFault(format!(
-                                "cannot start a supervisor: {}",
-                                sys::reason(&error)
-                            )))
+                    match self.spawn_supervisor(&files, spawns > 1).await {
+                        Ok(stream) => stream,
+                        Err(error) => {
+                            trouble = cannot_start(&sys::reason(&error));
+                            continue;
                         }
-                        Ok(()) if spawns > MOST_SPAWNS => {
-                            obstacle = Some(Finish::NodeFault("its supervisor keeps dying".into()))
-                        }
-                        Err(_) => tokio::time::sleep(PAUSE).await,
-                        Ok(()) => {}
                     }
-                    continue;
                 }
             };
             if obstacle.is_some() {
@@ -89,8 +82,10 @@ impl Node {
                 session = Some(id);
                 announce.take().into_iter().for_each(|announce| announce());
             };
-            if let Ok(record) = converse(supervisor, &mut job, started, &mut orders).await {
-                return record;
+            match converse(supervisor, &mut job, started, &mut orders).await {
+                Ok(Ok(record)) => return record,
+                Ok(Err(why)) => trouble = cannot_start(&why),
+                Err(_) => {}
             }
         };
         if let Some(group) = self.confiner.group_of(&files) {
@@ -98,26 +93,49 @@ impl Node {
         }
         EndRecord::now(finish)
     }
+
+    async fn spawn_supervisor(
+        &self,
+        files: &RunFiles,
+        is_retry: bool,
+    ) -> io::Result<net::UnixStream> {
+        if is_retry {
+            tokio::time::sleep(PAUSE).await;
+        }
+        let (ours, server) = net::UnixStream::pair()?;
+        let birth =
+            Birth { files: files.clone(), listener: socket::listen(&files.socket())?, server };
+        let mut slot = self.nursery.lock().await;
+        slot.take_if(|nursery| !nursery.is_alive());
+        let nursery = match &mut *slot {
+            Some(nursery) => nursery,
+            empty => {
+                empty.insert(Nursery::start(files).inspect(|new| self.confiner.release(new.id()))?)
+            }
+        };
+        loop {
+            match nursery.ask(&birth) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    tokio::time::sleep(PAUSE / 10).await
+                }
+                asked => return asked.map(|()| ours),
+            }
+        }
+    }
 }
 
-fn spawn_supervisor(files: &RunFiles) -> io::Result<Option<u32>> {
-    let listener = OwnedFd::from(socket::listen(&files.socket())?);
-    let mut command = sys::this_program();
-    command.arg(crate::supervisor::ARGUMENT).arg(&files.0).env_clear().current_dir("/");
-    command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
-    let mut child = tokio::process::Command::from(command).spawn()?;
-    let pid = child.id();
-    tokio::spawn(async move { child.wait().await });
-    Ok(pid)
+fn cannot_start(why: &str) -> String {
+    format!("cannot start a supervisor: {why}")
 }
 
 /// States what should be so, whatever the supervisor has heard before, then passes orders on.
+/// The inner error is the nursery's.
 async fn converse(
-    supervisor: std::os::unix::net::UnixStream,
+    supervisor: net::UnixStream,
     job: &mut Assignment,
     mut started: impl FnMut(i32),
     orders: &mut UnboundedReceiver<ToSupervisor>,
-) -> io::Result<EndRecord> {
+) -> io::Result<Result<EndRecord, String>> {
     supervisor.set_nonblocking(true)?;
     let (mut incoming, mut outgoing) = UnixStream::from_std(supervisor)?.into_split();
     let launch =
@@ -133,7 +151,8 @@ async fn converse(
     let end = async {
         loop {
             match frame::read_async(&mut incoming).await? {
-                FromSupervisor::Ended(record) => return Ok(record),
+                FromSupervisor::Ended(record) => return Ok(Ok(record)),
+                FromSupervisor::Refused(why) => return Ok(Err(why)),
                 FromSupervisor::Session(id) => started(id),
                 _ => {}
             }

@@ -19,7 +19,7 @@ const MOST_HINTS: usize = 3;
 pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
     queue_table(&mut jobs, nodes).print()?;
     mark_simulated(
-        jobs.iter().filter(|listed| listed.job.current_run().is_some()).map(|listed| &listed.job),
+        jobs.iter().filter(|listed| listed.job.current_run().is_some()).map(|listed| &*listed.job),
         nodes,
     )
 }

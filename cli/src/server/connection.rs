@@ -1,8 +1,10 @@
 //! Clients' connections: who is calling, what they ask, and the replies back to them.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::sync::Weak;
 use std::sync::mpsc::Sender;
+use std::sync::{Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use rota_core::internal::{Caller, Name};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -62,11 +64,24 @@ impl Peer {
 
 pub async fn serve_local(stream: UnixStream, credentials: UCred, quota: Quota, inbox: Inbox) {
     let (uid, gid) = (credentials.uid(), credentials.gid());
-    // The user database may be on the network.
-    if let Ok(user) = tokio::task::spawn_blocking(move || sys::user_name(uid)).await {
-        let caller = Caller::local(user.into(), uid == sys::own_uid());
+    if let Some(user) = user_name(uid).await {
+        let caller = Caller::local(user, uid == sys::own_uid());
         serve(stream, Peer { caller, node: None, uid, gid, unvouched: None }, quota, &inbox).await;
     }
+}
+
+/// The user database may be on the network, so it is asked on another thread, and once for a whole sweep.
+async fn user_name(uid: u32) -> Option<Name> {
+    const FRESH: Duration = Duration::from_secs(5);
+    static KNOWN: Mutex<BTreeMap<u32, (Name, Instant)>> = Mutex::new(BTreeMap::new());
+    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    known().retain(|_, (_, asked)| asked.elapsed() < FRESH);
+    if let Some((name, _)) = known().get(&uid) {
+        return Some(name.clone());
+    }
+    let name: Name = tokio::task::spawn_blocking(move || sys::user_name(uid)).await.ok()?.into();
+    known().insert(uid, (name.clone(), Instant::now()));
+    Some(name)
 }
 
 pub async fn serve(mut stream: impl Duplex, peer: Peer, quota: Quota, inbox: &Inbox) {

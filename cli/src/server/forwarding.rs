@@ -6,16 +6,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use rota_core::internal::{Job, JobId, Name, News, Time};
 use tracing::{info, warn};
 
 use super::engine::{Engine, Event};
-use crate::forward::answer::{self, Answer};
+use crate::forward::answer::Answer;
 use crate::forward::script::{self, Parcel, Script, quoted};
 use crate::forward::{Route, Said};
-use crate::wire::frame;
-use crate::wire::link::{Connection, Unavailable};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 /// An answer this recent shows that the cluster is there.
@@ -23,8 +21,6 @@ const FRESH: Duration = Duration::from_millis(500);
 /// A call submits no more than this, so that it ends well within its time.
 const MOST_SUBMISSIONS: usize = 20;
 const FULL_SCRIPT: usize = 4 << 20;
-/// Between two reads at the end of a job's output.
-const OUTPUT_PAUSE: Duration = Duration::from_secs(2);
 
 /// A user and a partition.
 type Key = (Name, Name);
@@ -90,6 +86,10 @@ impl Forwarding {
     pub fn next_wake(&self) -> Option<Instant> {
         let calls = self.lines.values().filter(|line| !line.is_busy).map(|line| line.next_call);
         calls.chain(self.is_stale.then(|| self.rests_until.unwrap_or_else(Instant::now))).min()
+    }
+
+    pub fn trouble(&self, key: &Key) -> Option<&String> {
+        self.lines.get(key)?.trouble()
     }
 
     /// Someone has asked about this job, and may just have logged in.
@@ -309,7 +309,7 @@ impl Engine {
         started
     }
 
-    fn route(&self, job: &Job, partition: &str) -> Result<Route> {
+    pub(super) fn route(&self, job: &Job, partition: &str) -> Result<Route> {
         let forward =
             self.state.config().forward(partition).context("the partition no longer forwards")?;
         let user = self.needs(job, &self.store.submission(job.origin())?, &self.own_name);
@@ -321,54 +321,5 @@ impl Engine {
             user,
             environments.flat_map(|(variables, _)| variables).collect(),
         ))
-    }
-
-    /// Serves a forwarded job's output as a node would.
-    pub(super) fn remote_output(
-        &mut self,
-        user: &Name,
-        job: &Job,
-        partition: &str,
-    ) -> Result<Connection> {
-        ensure!(
-            *user == job.spec.user,
-            "only its owner ({}) has the login that reads it",
-            job.spec.user
-        );
-        self.forwarding.retry_for(job);
-        if let Some(why) =
-            self.forwarding.lines.get(&(user.clone(), partition.into())).and_then(Line::trouble)
-        {
-            bail!("{partition} cannot be reached: {why}");
-        }
-        let (route, forward) = (
-            self.route(job, partition)?,
-            self.state.config().forward(partition).context("it no longer forwards")?.clone(),
-        );
-        let file =
-            script::output_there(&forward, job, &self.store.submission(job.origin())?, partition);
-        let (ours, mut client) = tokio::io::duplex(256 << 10);
-        tokio::spawn(async move {
-            let read = async |offset: u64| {
-                answer::piece(
-                    route.call("output", script::piece(&forward, &file, offset)).await,
-                    offset,
-                )
-            };
-            let first: Result<_, Unavailable> = read(0).await;
-            frame::write_async(&mut client, &first.as_ref().map(|_| 0u64)).await.ok()?;
-            let (mut at, mut latest, mut read_at) = (0, first.ok()?, Instant::now());
-            loop {
-                let offset: u64 = frame::read_at_most(&mut client, 16).await.ok()?;
-                if read_at.elapsed() >= OUTPUT_PAUSE || (offset != at && offset != latest.0) {
-                    (at, latest, read_at) = (offset, read(offset).await.ok()?, Instant::now());
-                }
-                let bytes = if offset == at { &latest.1[..] } else { &[] };
-                if frame::write_async(&mut client, &(latest.0, bytes)).await.is_err() {
-                    return Some(());
-                }
-            }
-        });
-        Ok(Box::new(ours))
     }
 }

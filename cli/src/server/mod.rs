@@ -18,6 +18,7 @@ mod policy;
 mod queries;
 mod reach;
 mod recovery;
+mod remote_output;
 mod requests;
 mod rules;
 mod rules_file;

@@ -165,11 +165,11 @@ impl Engine {
             .map(|job| {
                 let (reason, code) = survey.reason_and_code(job).unzip();
                 Listed {
-                    job: self.state.measured(job.clone()),
+                    job: self.state.measured(job.clone()).into(),
                     is_idle: self.state.is_idle(job),
                     turn: turns.get(&job.id).copied(),
                     reason,
-                    code,
+                    code: code.map(Into::into),
                 }
             })
             .peekable();

@@ -18,10 +18,10 @@ const TOP_PRIORITY: u32 = 1_000_000;
 
 /// One row: a job, or waiting tasks of one array.
 pub struct Facts<'a> {
-    pub job: Job,
+    pub job: Box<Job>,
     /// The indices, if it stands for tasks that have not started.
     pub indices: Option<String>,
-    listed_reason: Option<String>,
+    listed_reason: Option<Name>,
     turn: Option<u32>,
     client: &'a Client,
     private: OnceCell<Option<Box<Private>>>,
@@ -60,14 +60,14 @@ impl Wanted {
                 .job
                 .singles()
                 .filter(|job| job.task.is_some_and(|task| indices.contains(&task.index)))
-                .map(|job| Listed { job, ..listed.clone() })
+                .map(|job| Listed { job: job.into(), ..listed.clone() })
         });
         Ok(singles.collect())
     }
 }
 
 pub fn ended(job: Job) -> Listed {
-    Listed { job, turn: None, is_idle: false, reason: None, code: None }
+    Listed { job: job.into(), turn: None, is_idle: false, reason: None, code: None }
 }
 
 /// The jobs that wait or run, and if `with_ended` those that have just ended.
@@ -103,22 +103,26 @@ pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Fa
             && (a.job.origin(), a.job.state(), &a.code, &a.job.spec)
                 == (b.job.origin(), b.job.state(), &b.code, &b.job.spec)
     };
-    let mut rows = Vec::with_capacity(records.len());
-    for group in records.chunk_by(alike) {
+    let sizes: Vec<usize> = records.chunk_by(alike).map(<[Listed]>::len).collect();
+    let (mut rows, mut records) = (Vec::with_capacity(sizes.len()), records.into_iter());
+    for size in sizes {
+        let group = &records.as_slice()[..size];
         let (first, count) = (&group[0], group.iter().map(|listed| listed.job.count).sum::<u32>());
+        let is_last = first.job.task.is_some_and(|task| task.ids().1 == first.job.id);
+        let indices = (folds(first) && (count > 1 || is_last)).then(|| indices(group));
+        let Some(Listed { job, turn, code, .. }) = records.next() else { break };
+        records.by_ref().take(size - 1).for_each(drop);
         let row = |job, indices| Facts {
             job,
             indices,
-            listed_reason: first.code.as_deref().map(Into::into),
-            turn: first.turn,
+            listed_reason: code.clone(),
+            turn,
             client,
             private: OnceCell::new(),
         };
-        match folds(first)
-            && (count > 1 || first.job.task.is_some_and(|task| task.ids().1 == first.job.id))
-        {
-            true => rows.push(row(first.job.clone(), Some(indices(group)))),
-            false => rows.extend(first.job.singles().map(|job| row(job, None))),
+        match indices.is_some() || job.count == 1 {
+            true => rows.push(row(job, indices)),
+            false => rows.extend(job.singles().map(|job| row(job.into(), None))),
         }
     }
     rows

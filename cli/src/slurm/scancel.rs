@@ -44,7 +44,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     for wanted in &ids {
         records.extend(wanted.find(&client)?);
     }
-    let mut jobs: Vec<Job> = records.into_iter().map(|listed| listed.job).collect();
+    let mut jobs: Vec<Job> = records.into_iter().map(|listed| *listed.job).collect();
     jobs.retain(|job| {
         !job.state().is_final()
             && selects(job)

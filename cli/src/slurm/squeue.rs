@@ -1,6 +1,6 @@
 //! `squeue`.
 
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 use std::ffi::OsString;
 
 use anyhow::Result;
@@ -89,7 +89,7 @@ const FIELDS: &[Field] = &[
     ("Q", "prioritylong", "PRIORITY", |job| job.priority().to_string()),
     ("R", "reasonlist", "NODELIST(REASON)", |job| match job.job.state() {
         JobState::Pending | JobState::Failed | JobState::Timeout | JobState::OutOfMemory => {
-            format!("({})", job.reason())
+            ["(", job.reason(), ")"].concat()
         }
         _ => job.nodes(),
     }),
@@ -240,8 +240,8 @@ fn print(client: &Client, parsed: &Parsed, columns: &[(Column, Option<&Field>)])
     records.retain(|listed| selects(&listed.job));
     let mut rows = facts::rows(client, records, parsed.has("array"));
     rows.retain(|row| states.as_ref().is_none_or(|states| states.contains(&row.state().0)));
-    sort(
-        &mut rows,
+    let in_order = sorted(
+        &rows,
         parsed.last("sort").unwrap_or(if parsed.has("start") { "S" } else { "P,t,-p" }),
     )?;
 
@@ -251,7 +251,7 @@ fn print(client: &Client, parsed: &Parsed, columns: &[(Column, Option<&Field>)])
     let shapes: Vec<Column> = columns.iter().map(|(column, _)| column.clone()).collect();
     let heading = (!parsed.has("noheader"))
         .then(|| super::line(&shapes, |at| columns[at].1.map_or("", |field| field.2).into()));
-    super::print_lines(heading.into_iter().chain(rows.iter().map(|row| {
+    super::print_lines(heading.into_iter().chain(in_order.into_iter().map(|row| {
         super::line(&shapes, |at| columns[at].1.map(|field| field.3(row)).unwrap_or_default())
     })))
 }
@@ -317,7 +317,7 @@ enum Key {
     Text(String),
 }
 
-fn sort(rows: &mut [Facts], order: &str) -> Result<(), Fault> {
+fn sorted<'r, 'c>(rows: &'r [Facts<'c>], order: &str) -> Result<Vec<&'r Facts<'c>>, Fault> {
     let keys = order.split(',').filter(|key| !key.is_empty()).map(|key| {
         let found = field(key.trim_start_matches(['+', '-']))
             .ok_or(Fault::new(1, format!("Invalid sort specification: {key}")))?;
@@ -341,11 +341,17 @@ fn sort(rows: &mut [Facts], order: &str) -> Result<(), Fault> {
             .map(|text| text.parse().map_or(Key::Text(text), |number| Key::Number(number, 0)))
             .unwrap_or(Key::Number(0, 0)),
     };
-    rows.sort_by_cached_key(|row| {
-        let directed = |&(field, falls): &(&Field, bool)| {
-            if falls { Err(Reverse(key(row, field))) } else { Ok(key(row, field)) }
-        };
-        keys.iter().map(directed).collect::<Vec<_>>()
+    let columns: Vec<(Vec<Key>, bool)> = keys
+        .iter()
+        .map(|&(field, falls)| (rows.iter().map(|row| key(row, field)).collect(), falls))
+        .collect();
+    let mut order: Vec<usize> = (0..rows.len()).collect();
+    order.sort_by(|&one, &other| {
+        columns.iter().fold(Ordering::Equal, |so_far, (keys, falls)| {
+            so_far.then_with(|| {
+                if *falls { keys[other].cmp(&keys[one]) } else { keys[one].cmp(&keys[other]) }
+            })
+        })
     });
-    Ok(())
+    Ok(order.into_iter().map(|at| &rows[at]).collect())
 }

@@ -1,19 +1,23 @@
-//! sled, used only in the ways that keep a commit through a power cut.
-//!
-//! - `flush` does not reach the disk's cache, so every commit ends in `fdatasync`.
-//! - Large pages go to files that sled never syncs, so values are cut into chunks under 4K.
-//! - Transactions can deadlock, so one thread owns the database and writes only batches.
+//! Keys and values, changed in batches. sled's large pages go to files that it never syncs, so
+//! values are cut into chunks under 4K.
+
+mod disk;
+mod journal;
+#[cfg(test)]
+mod simulated;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::ops::RangeBounds;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+#[cfg(not(test))]
+use disk::Disk;
+#[cfg(test)]
+use simulated::Disk;
 
 const UNREADABLE: &str = "the database cannot be parsed";
 const CHUNK: usize = 4000;
-const CACHE_BYTES: u64 = 16 << 20;
 
 /// Leads the keys of a value's later chunks. No other key begins with it.
 pub const OVERFLOW: u8 = b'~';
@@ -26,57 +30,14 @@ pub struct Kv {
     staged: Batch,
 }
 
-#[cfg(not(test))]
-type Disk = Sled;
-#[cfg(test)]
-mod simulated;
-#[cfg(test)]
-use simulated::Disk;
-
-struct Sled {
-    db: sled::Db,
-    file: File,
-}
-
-impl Sled {
-    fn open(folder: &Path) -> Result<Sled> {
-        let config = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES);
-        let db = config.open().map_err(|error| match error {
-            sled::Error::Corruption { .. } => anyhow!(UNREADABLE),
-            other => other.into(),
-        })?;
-        let file = File::open(folder.join("db"))?;
-        for made in [folder.join("conf"), folder.into()] {
-            File::open(made)?.sync_all()?;
-        }
-        Ok(Sled { db, file })
-    }
-
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.db.get(key)?.map(|value| value.to_vec()))
-    }
-
-    fn range(&self, keys: impl RangeBounds<Vec<u8>>) -> sled::Iter {
-        self.db.range(keys)
-    }
-
-    fn write(&self, changes: Batch) -> Result<()> {
-        let mut batch = sled::Batch::default();
-        for (key, value) in changes {
-            match value {
-                Some(value) => batch.insert(key, value),
-                None => batch.remove(key),
-            }
-        }
-        self.db.apply_batch(batch)?;
-        self.db.flush()?;
-        Ok(self.file.sync_data()?)
-    }
-}
-
 impl Kv {
     pub fn open(folder: &Path) -> Result<Kv> {
-        Ok(Kv { disk: Disk::open(folder)?, staged: BTreeMap::new() })
+        Ok(Kv { disk: Disk::open(folder, false)?, staged: BTreeMap::new() })
+    }
+
+    /// For many small commits. The folder must always be opened this way.
+    pub fn open_with_journal(folder: &Path) -> Result<Kv> {
+        Ok(Kv { disk: Disk::open(folder, true)?, staged: BTreeMap::new() })
     }
 
     /// Sees what is staged.
@@ -89,7 +50,7 @@ impl Kv {
         &self,
         keys: impl RangeBounds<Vec<u8>>,
     ) -> impl DoubleEndedIterator<Item = Result<(sled::IVec, Vec<u8>)>> {
-        self.disk.range(keys).map(|entry| {
+        self.disk.range(&keys).map(|entry| {
             let (key, head) = entry?;
             let value = self.assemble(&key, &head)?;
             Ok((key, value))

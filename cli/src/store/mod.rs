@@ -159,7 +159,7 @@ impl Store {
         let witness_path = folder.join(WITNESS);
         let acknowledged =
             std::fs::read_to_string(&witness_path).ok().and_then(|text| text.trim().parse().ok());
-        let kv = Kv::open(&folder.join("db"))?;
+        let kv = Kv::open_with_journal(&folder.join("db"))?;
         let stored = kv.get(&[keys::META])?.map(|bytes| Meta::decode(&bytes)).transpose()?;
         if stored.is_none() && witness_path.exists() {
             bail!("its database has been emptied");

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use super::events::Post;
 use super::outlet::Outlet;
 use super::protocol::{FromSupervisor, REJOIN_PATIENCE, ToSupervisor};
 use super::streams::{Input, Outputs};
@@ -18,7 +19,7 @@ use crate::wire::frame;
 /// The way to each task that can be rejoined, by its client's user and its ticket.
 type Tickets = Arc<Mutex<HashMap<(u32, u64), Sender<(UnixStream, u64)>>>>;
 
-pub fn accept(listener: UnixListener, events: Sender<Event>) {
+pub fn accept(listener: UnixListener, events: Post) {
     let tickets = Tickets::default();
     loop {
         let Ok((stream, _)) = listener.accept() else {
@@ -34,10 +35,9 @@ pub fn accept(listener: UnixListener, events: Sender<Event>) {
     }
 }
 
-fn serve(stream: &UnixStream, events: &Sender<Event>, tickets: &Tickets) -> io::Result<()> {
+fn serve(stream: &UnixStream, events: &Post, tickets: &Tickets) -> io::Result<()> {
     let uid = rustix::net::sockopt::socket_peercred(stream)?.uid.as_raw();
-    let report =
-        |event: Event| events.send(event).map_err(|_| io::Error::other("the job has ended"));
+    let report = |event: Event| events.send(event);
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
     let opening: ToSupervisor = frame::read(stream)?;
     stream.set_read_timeout(None)?;
@@ -167,7 +167,7 @@ impl Client<'_> {
 fn carry_step(
     first: UnixStream,
     client: Client,
-    events: &Sender<Event>,
+    events: &Post,
     step: Step,
     exit: mpsc::Receiver<i32>,
 ) -> io::Result<()> {

@@ -1,12 +1,14 @@
 //! The supervisor: one small process for each run, which outlives the server.
 //!
 //! It starts the command at most once, enforces the time limit, leaves no process behind, and
-//! writes down how the run ended. Its standard input is the socket that it listens on.
+//! writes down how the run ended.
 
 pub mod capture;
 mod connections;
+mod events;
 mod image;
 mod job;
+pub mod nursery;
 mod outlet;
 pub mod protocol;
 pub mod spawn;
@@ -14,29 +16,30 @@ mod steps;
 mod streams;
 
 use std::fs::File;
-use std::os::fd::AsFd;
+
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
+use std::sync::mpsc::{self, Sender};
+
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use capture::Audience;
+use events::Events;
 use job::{Job, Stopping};
 use nix::sys::resource::{UsageWho, getrusage};
 use protocol::{EndRecord, FromSupervisor, Launch, Reservation, RunFiles, Task, ToSupervisor};
 use rota_core::internal::{Finish, Mib, Record, Signal};
 use rustix::process::Pid;
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+
 use spawn::Failure;
 pub use streams::CHUNK;
 
 use crate::sys::cgroup::Cgroup;
 use crate::wire::frame;
 
-/// The first argument that makes this binary a supervisor.
+/// The first argument that makes this binary a nursery of supervisors.
 pub const ARGUMENT: &str = "__supervise";
 
 /// As it shows in a list of processes.
@@ -74,7 +77,7 @@ struct StepRequest {
 
 struct Supervisor {
     files: RunFiles,
-    events: Receiver<Event>,
+    events: Events,
     servers: Vec<UnixStream>,
     audience: Audience,
     end_file: Option<File>,
@@ -84,43 +87,19 @@ struct Supervisor {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let files =
-        RunFiles(std::env::args_os().nth(2).context("this is for the server to call")?.into());
-    let listener = std::io::stdin().as_fd().try_clone_to_owned()?.into();
+    let Some(nursery::Birth { files, listener, server }) = nursery::serve()? else {
+        return Ok(ExitCode::SUCCESS);
+    };
     rustix::process::setsid()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     rustix::thread::set_name(NAME)?;
-    // An arena for each of its threads would take longer to map than all that they do.
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only sets a tunable of the allocator, and no other thread runs yet.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1)
-    };
-
-    let (sender, events) = mpsc::channel();
-    // Catching the last three keeps `pkill rota` from ending jobs along with the server.
-    let mut signals = signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP])?;
-    let for_signals = sender.clone();
-    thread::Builder::new().spawn(move || {
-        signals
-            .forever()
-            .try_for_each(|signal| {
-                for_signals.send(if signal == SIGTERM {
-                    Event::Terminated
-                } else {
-                    Event::ChildChanged
-                })
-            })
-            .ok()
-    })?;
-    thread::Builder::new().spawn(move || connections::accept(listener, sender))?;
-
+    let events = Events::new(listener, server.try_clone()?)?;
     let (unfinished_steps, steps_finished) = mpsc::channel();
     let audience = Audience::default();
     let mut supervisor = Supervisor {
         files,
         events,
-        servers: Vec::new(),
+        servers: vec![server],
         audience,
         end_file: None,
         unfinished_steps,
@@ -133,7 +112,8 @@ pub fn main() -> Result<ExitCode> {
         cgroup.iter().for_each(Cgroup::remove);
         let _ = steps_finished.recv_timeout(PATIENCE);
     }
-    Ok(ExitCode::SUCCESS)
+    // The libraries' exit handlers have nothing to do, and would each cost a page fault.
+    signal_hook::low_level::exit(0)
 }
 
 impl Supervisor {
@@ -141,7 +121,7 @@ impl Supervisor {
     fn run(&mut self) -> Option<Finish> {
         let mut early = Vec::new();
         let launch = loop {
-            match self.events.recv_timeout(PATIENCE).ok()? {
+            match self.events.next(Some(Instant::now() + PATIENCE))? {
                 Event::ServerCame(server) => self.servers.push(server),
                 Event::ServerWent => return None,
                 Event::Order(ToSupervisor::Launch(launch)) => break *launch,
@@ -182,12 +162,7 @@ impl Supervisor {
         self.name_session(&job);
         loop {
             let deadline = job.next_deadline().into_iter().chain(input_closes).min();
-            let event = early.next().or_else(|| match deadline {
-                Some(at) => {
-                    self.events.recv_timeout(at.saturating_duration_since(Instant::now())).ok()
-                }
-                None => self.events.recv().ok(),
-            });
+            let event = early.next().or_else(|| self.events.next(deadline));
             if matches!(&event, Some(Event::Attach { uid, .. }) if may_join(&job, *uid)) {
                 input_closes = None;
             } else if input_closes.take_if(|at| *at <= Instant::now()).is_some() {

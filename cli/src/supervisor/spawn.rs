@@ -185,7 +185,7 @@ pub fn spawn(
             // SAFETY: the default action runs no code of ours.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
-
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
         identity.assume()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         inherited.apply();

@@ -1,19 +1,17 @@
 //! A long list of jobs. Most of a sweep's differ from the one before only in their ids and times.
 
-use std::borrow::Cow;
-
-use rota_core::internal::{Job, JobId, Reason, Time};
+use rota_core::internal::{Job, JobId, Name, Reason, Time};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listed {
-    pub job: Job,
+    pub job: Box<Job>,
     /// Its position among the jobs that could start.
     pub turn: Option<u32>,
     pub is_idle: bool,
     pub reason: Option<Reason>,
     /// The reason as Slurm would give it.
-    pub code: Option<Cow<'static, str>>,
+    pub code: Option<Name>,
 }
 
 /// Each job, with the marks of those that follow it and are otherwise the same.
@@ -34,7 +32,7 @@ impl Marks {
         Marks { id: job.id, submit: job.submit, place: job.place, placed: job.placed, turn: *turn }
     }
 
-    fn on(self, mut listed: Listed) -> Listed {
+    fn on(self, listed: &mut Listed) {
         let job = &mut listed.job;
         Marks {
             id: job.id,
@@ -43,21 +41,23 @@ impl Marks {
             placed: job.placed,
             turn: listed.turn,
         } = self;
-        listed
     }
 }
 
 impl FromIterator<Listed> for Listing {
     fn from_iter<I: IntoIterator<Item = Listed>>(all: I) -> Listing {
         let mut runs: Vec<(Listed, Vec<Marks>)> = Vec::new();
-        for listed in all {
+        for mut listed in all {
             let marks = Marks::of(&listed);
-            match runs.last_mut() {
-                Some((first, later)) if Marks::of(first).on(listed.clone()) == *first => {
-                    later.push(marks)
+            if let Some((first, later)) = runs.last_mut() {
+                Marks::of(first).on(&mut listed);
+                if listed == *first {
+                    later.push(marks);
+                    continue;
                 }
-                _ => runs.push((listed, Vec::new())),
+                marks.on(&mut listed);
             }
+            runs.push((listed, Vec::new()));
         }
         Listing(runs)
     }
@@ -67,7 +67,11 @@ impl Listing {
     pub fn unpack_into(self, all: &mut Vec<Listed>) {
         for (first, later) in self.0 {
             all.push(first.clone());
-            all.extend(later.into_iter().map(|marks| marks.on(first.clone())));
+            all.extend(later.into_iter().map(|marks| {
+                let mut listed = first.clone();
+                marks.on(&mut listed);
+                listed
+            }));
         }
     }
 }

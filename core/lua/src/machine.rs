@@ -33,6 +33,8 @@ struct Watch {
     host: Rc<dyn Host>,
     deadline: Cell<f64>,
     is_late: Cell<bool>,
+    /// Of the latest call to the host.
+    fault: Cell<Option<String>>,
     reached: RefCell<Lines>,
 }
 
@@ -42,15 +44,18 @@ impl Machine {
             host: host.clone(),
             deadline: Cell::new(f64::INFINITY),
             is_late: Cell::new(false),
+            fault: Cell::new(None),
             reached: RefCell::default(),
         });
         let (mut runtime, mask) =
             (LuaRuntime::new()?, COUNT_MASK | if covers { LINE_MASK } else { 0 });
         debug::set_hook(runtime.state_mut(), Some(Box::new(hook(watch.clone()))), mask, 1);
-        let lua = runtime.into_lua();
+        let (lua, told) = (runtime.into_lua(), watch.clone());
         let reach =
             lua.create_function(move |lua, (verb, target, data): (String, Value, Value)| {
-                to_lua(lua, &host.reach(&verb, &text(&target)?, &text(&data)?))
+                let answer = host.reach(&verb, &text(&target)?, &text(&data)?);
+                told.fault.set(answer["fault"].as_str().map(Into::into));
+                to_lua(lua, &answer)
             })?;
         let parts = lua.create_table()?;
         for (name, source) in RUNTIME {
@@ -85,8 +90,11 @@ impl Machine {
         self.watch.deadline.set(self.watch.host.millis() + limits.millis as f64);
         let outcome = run.call::<_, ()>((&*request.program, call));
         self.watch.deadline.set(f64::INFINITY);
+        let (is_late, fault) = (self.watch.is_late.take(), self.watch.fault.take());
+        let overrun = sandbox.tripped().map(|reason| overrun(reason, is_late, limits));
+        // The host words the same limit, and adds what it was waiting for.
         let overrun =
-            sandbox.tripped().map(|reason| overrun(reason, self.watch.is_late.take(), limits));
+            overrun.map(|plain| fault.filter(|fault| fault.starts_with(&plain)).unwrap_or(plain));
         let unlimited = SandboxConfig {
             instruction_limit: Some(u64::MAX),
             memory_limit_bytes: None,

@@ -2,7 +2,7 @@
 
 use core::ops::{AddAssign, SubAssign};
 
-use crate::prelude::*;
+use smallvec::SmallVec;
 
 pub(crate) const CPUS: usize = 0;
 pub(crate) const MEM: usize = 1;
@@ -12,10 +12,25 @@ pub(crate) const FIRST_GRES: usize = 2;
 
 /// How much of each of one node's resources. An amount is negative when running jobs hold more
 /// than a node has after it shrank.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Amounts(pub Vec<i64>);
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Amounts(pub SmallVec<[i64; 4]>);
+
+/// The derived one would copy amount by amount.
+impl Clone for Amounts {
+    fn clone(&self) -> Amounts {
+        Amounts::of(&self.0)
+    }
+}
 
 impl Amounts {
+    pub fn of(amounts: &[i64]) -> Amounts {
+        Amounts(SmallVec::from_slice(amounts))
+    }
+
+    pub fn zero(width: usize) -> Amounts {
+        Amounts(SmallVec::from_elem(0, width))
+    }
+
     /// Lowers each amount to the other's, where that is lower.
     pub fn cap(&mut self, other: &[i64]) {
         self.0.iter_mut().zip(other).for_each(|(mine, &other)| *mine = other.min(*mine));

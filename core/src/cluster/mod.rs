@@ -136,7 +136,14 @@ impl Cluster {
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.nodes.binary_search_by(|node| natural_order(&node.name, name)).ok()
+        let order = |node: &Node| {
+            if *node.name == *name {
+                core::cmp::Ordering::Equal
+            } else {
+                natural_order(&node.name, name)
+            }
+        };
+        self.nodes.binary_search_by(order).ok()
     }
 
     pub fn allow_sharing(&mut self) {
@@ -215,7 +222,7 @@ format!("it finds {} and rota.toml lists {count}; only with `simulated = true` a
         // A typed figure caps a real node, and is never taken for more than the node has.
         let cpus = config.cpus.map_or(hardware.cpus, |most| most.min(hardware.cpus));
         let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
-        let mut installed = Amounts(vec![cpus.into(), mem.min(Mib::LARGEST).0 as i64]);
+        let mut installed = Amounts::of(&[cpus.into(), mem.min(Mib::LARGEST).0 as i64]);
         installed.0.extend(config.gres.values().map(|&count| i64::from(count)));
         let cards = cards(hardware, config, owners, report, &mut installed);
         let allowance = |owner: &&Owner| {
@@ -333,7 +340,8 @@ fn cards(
             (&card.info.model, card.info.vram, card.owner) == (&info.model, info.vram, owner)
         };
         let class = cards.iter().find(alike).map_or(installed.0.len(), |card| card.class);
-        installed.0.resize(installed.0.len().max(class + 1), 0);
+        let width = installed.0.len().max(class + 1);
+        installed.0.resize(width, 0);
         installed.0[class] += 1;
         let condition = report.conditions.get(&info.uuid).cloned().unwrap_or_default();
         let is_missing = config.simulated.is_none() && report.machine.missing.contains(&info.uuid);

@@ -8,12 +8,11 @@
 use super::Node;
 use super::amounts::{Amounts, CPUS, FIRST_GRES, MEM};
 use crate::job::Request;
-use crate::prelude::*;
 
 impl Node {
     /// What a request takes of this node when it is given these cards.
     pub fn take(&self, request: &Request, cards: &[usize]) -> Amounts {
-        let mut take = Amounts(vec![0; self.installed.0.len()]);
+        let mut take = Amounts::zero(self.installed.0.len());
         take.0[CPUS] =
             i64::from(request.cpus).max(if request.exclusive { self.installed.0[CPUS] } else { 0 });
         take.0[MEM] = request.host_memory().map_or(0, |size| size.0 as i64);

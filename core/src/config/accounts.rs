@@ -104,7 +104,8 @@ impl Accounts {
     }
 
     pub fn default_of(&self, user: &str) -> Name {
-        self.defaults.get(user).cloned().unwrap_or_else(|| DEFAULT_ACCOUNT.into())
+        let implicit = || self.lineage(DEFAULT_ACCOUNT).first();
+        self.defaults.get(user).or_else(implicit).cloned().unwrap_or_else(|| DEFAULT_ACCOUNT.into())
     }
 
     /// Whether any account lists the user.
@@ -117,7 +118,7 @@ impl Accounts {
             .all
             .get(account)
             .is_some_and(|account| account.users.iter().any(|name| **name == *user));
-        named || *self.default_of(user) == *account
+        named || self.defaults.get(user).map_or(DEFAULT_ACCOUNT, |name| name) == account
     }
 
     /// Empty for an account that no longer exists.

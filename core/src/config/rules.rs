@@ -1,7 +1,7 @@
 //! Questions that the scheduler asks of a configuration.
 
 use super::limits::{Bound, Limit, Resource, Scope};
-use super::partitions::{DEFAULT_PARTITION, NORMAL_QOS, Partition};
+use super::partitions::{DEFAULT_PARTITION, NORMAL_QOS, Partition, Standing};
 use super::{Config, ConfigError, owners};
 use crate::cluster::Hardware;
 use crate::job::Spec;
@@ -62,6 +62,21 @@ impl Config {
 
     pub(crate) fn is_owner(&self, spec: &Spec) -> bool {
         self.owners.iter().any(|owner| self.accounts.is_within(&spec.account, &owner.account))
+    }
+
+    /// Whether any job has a class but the default.
+    pub(crate) fn has_classes(&self) -> bool {
+        self.standings().any(|standing| standing.level != 0)
+    }
+
+    /// Whether [`Config::may_evict`] holds for any job.
+    pub(crate) fn has_evictors(&self) -> bool {
+        !self.owners.is_empty() || self.standings().any(|standing| !standing.preempts.is_empty())
+    }
+
+    fn standings(&self) -> impl Iterator<Item = &Standing> {
+        let of_partitions = self.partitions.iter().map(|partition| &partition.standing);
+        of_partitions.chain(self.qos.values().map(|qos| &qos.standing))
     }
 
     /// Whether the job could ever start where there is no room for it.

@@ -70,7 +70,12 @@ pub(super) fn waiting(
     let likely = likely
         .map(wait)
         .filter(|&likely| Ok(likely) != estimate.map(wait))
-        .map(|likely| format!("Going by past runs, it is likely to start in {likely}."));
+        .map(
+            |likely| {
+                if likely.secs() == 0 { "at any moment".into() } else { format!("in {likely}") }
+            },
+        )
+        .map(|when| format!("Going by past runs, it is likely to start {when}."));
     let advice = (!why.sooner.is_empty())
         .then(|| format!("It would start now with {}.", why.sooner.join(", or with ")));
     let sentences = [cause]

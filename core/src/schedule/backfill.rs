@@ -8,7 +8,7 @@
 use super::board::Board;
 use super::fit::{Fit, Offer, Want};
 use super::timeline::Timeline;
-use crate::cluster::amounts::Amounts;
+use crate::cluster::amounts::{Amounts, CPUS};
 use crate::cluster::{Holding, Node};
 
 use crate::job::JobId;
@@ -220,11 +220,14 @@ impl<'a> Plan<'a> {
 
     fn earliest(&self, board: &Board, want: &Want) -> Option<(Start, Vec<Pin>)> {
         let limit = want.request().time_limit;
-        let openings = |at: usize| {
-            self.timelines[at]
-                .times()
-                .iter()
-                .filter_map(move |&time| board.nodes[at].next_opening(want.spec, time))
+        let openings = |at: usize, cpus: i64| {
+            let steps = self.timelines[at].steps().filter(move |(_, free)| free[CPUS] >= cpus);
+            steps.filter_map(move |(time, _)| board.nodes[at].next_opening(want.spec, time))
+        };
+        // The step in which a closed node opens may have more than that in which it is found closed.
+        let least_cpus = |node: &Node| match node.windows.is_empty() && node.desk.is_none() {
+            true => want.request().cpus.into(),
+            false => i64::MIN,
         };
         let pins_at = |time: Time| {
             Some((
@@ -233,11 +236,12 @@ impl<'a> Plan<'a> {
             ))
         };
         if want.spans_nodes() {
-            let times: BTreeSet<Time> = (0..board.nodes.len()).flat_map(openings).collect();
+            let times: BTreeSet<Time> =
+                (0..board.nodes.len()).flat_map(|at| openings(at, i64::MIN)).collect();
             return times.into_iter().find_map(pins_at);
         }
         let mut earliest = Time::NEVER;
-        for (at, _) in
+        for (at, node) in
             board.nodes.iter().enumerate().filter(|(_, node)| want.fits_in(node, &node.capacity))
         {
             let fits = |&time: &Time| {
@@ -249,8 +253,10 @@ impl<'a> Plan<'a> {
                 })
                 .is_ok()
             };
-            earliest =
-                openings(at).take_while(|&time| time < earliest).find(fits).unwrap_or(earliest);
+            earliest = openings(at, least_cpus(node))
+                .take_while(|&time| time < earliest)
+                .find(fits)
+                .unwrap_or(earliest);
         }
         Some(earliest).filter(|&time| time < Time::NEVER).and_then(pins_at)
     }
@@ -317,7 +323,7 @@ fn best_pins(
                 idle
             };
             let fit = part.fit(offer).ok()?;
-            Some((part.score(offer, &fit), at, fit))
+            Some((part.score(board.nodes, offer, &fit), at, fit))
         });
         fits.min_by_key(|&(score, at, _)| (score, at)).map(|(_, at, fit)| (at, fit)).ok_or(())
     };

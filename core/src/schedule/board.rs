@@ -165,7 +165,7 @@ impl<'a> Board<'a> {
     ) -> Amounts {
         let site = &self.nodes[node];
         let is_whole = cards.iter().all(|&card| site.shared(&take, card) == 0);
-        let mut coming_back = Amounts(vec![0; take.0.len()]);
+        let mut coming_back = Amounts::zero(take.0.len());
         site.holdings
             .values()
             .filter(|held| self.is_leaving(held) || victims.contains(&held.job))

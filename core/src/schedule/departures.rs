@@ -39,12 +39,8 @@ impl State {
             return Vec::new();
         }
         let names_exit = |id: JobId| self.exits(&self.jobs.record(id).spec).next().is_some();
-        let queues = self
-            .jobs
-            .queues
-            .all()
-            .filter(|queue| queue.first().is_some_and(|&(_, id)| names_exit(id)));
-        let records = queues.flatten().map(|&(_, id)| self.jobs.record(id));
+        let queues = self.jobs.queues.all().filter(|queue| names_exit(queue.first()));
+        let records = queues.flat_map(|queue| queue.records()).map(|id| self.jobs.record(id));
         let mut candidates: Vec<(&Job, Exit)> =
             records.filter_map(|job| Some((job, self.exit_for(&job.spec)?))).collect();
         candidates.sort_by_key(|(job, _)| (job.promotion.is_none(), job.place));

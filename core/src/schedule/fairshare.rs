@@ -41,7 +41,8 @@ pub struct Use {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
     uses: BTreeMap<Party, Use>,
-    changed: BTreeSet<Party>,
+    /// The parties whose entries the driver has yet to store, some perhaps twice.
+    changed: Vec<Party>,
 }
 
 /// The parties that a job's use is booked to, from the top of the tree down.
@@ -83,7 +84,7 @@ impl Ledger {
     pub fn restore(uses: impl IntoIterator<Item = Use>) -> Ledger {
         let uses =
             uses.into_iter().map(|entry| ((entry.account.clone(), entry.user.clone()), entry));
-        Ledger { uses: uses.collect(), changed: BTreeSet::new() }
+        Ledger { uses: uses.collect(), changed: Vec::new() }
     }
 
     /// What is left of each party's use, in CPU seconds.
@@ -100,26 +101,18 @@ impl Ledger {
         self.edit(config, spec, |entry| entry.last_turn = now);
     }
 
-    pub fn charge(&mut self, config: &Config, spec: &Spec, ran: Span, now: Time) {
+    /// A run that came to its `own_end` is remembered for predictions.
+    pub fn charge(&mut self, config: &Config, spec: &Spec, ran: Span, own_end: bool, now: Time) {
         let half_life = config.scheduler.half_life;
+        let worth = worth(&spec.request, ran, half_life);
         self.edit(config, spec, |entry| {
-            entry.amount = entry.amount_at(now, half_life).saturating_add(worth(
-                &spec.request,
-                ran,
-                half_life,
-            ));
+            entry.amount = entry.amount_at(now, half_life).saturating_add(worth);
             entry.at = now;
+            if own_end && entry.user.is_some() {
+                entry.runs.drain(..entry.runs.len().saturating_sub(REMEMBERED - 1));
+                entry.runs.push(PastRun::of(&spec.request, ran));
+            }
         });
-    }
-
-    /// Call it after [`Ledger::charge`], which makes the user's entry.
-    pub fn learn(&mut self, spec: &Spec, ran: Span) {
-        if let Some(Use { runs, .. }) =
-            self.uses.get_mut(&(spec.account.clone(), Some(spec.user.clone())))
-        {
-            runs.push(PastRun::of(&spec.request, ran));
-            runs.drain(..runs.len().saturating_sub(REMEMBERED));
-        }
     }
 
     pub fn past(&self, spec: &Spec) -> &[PastRun] {
@@ -132,26 +125,34 @@ impl Ledger {
         for (party, entry) in &mut self.uses {
             (entry.at, entry.last_turn) =
                 (entry.at.shifted(millis), entry.last_turn.shifted(millis));
-            self.changed.insert(party.clone());
+            self.changed.push(party.clone());
         }
     }
 
     pub fn take_changed(&mut self) -> Vec<Use> {
-        core::mem::take(&mut self.changed).iter().map(|party| self.uses[party].clone()).collect()
+        let parties: BTreeSet<Party> = self.changed.drain(..).collect();
+        parties.iter().map(|party| self.uses[party].clone()).collect()
+    }
+
+    pub fn forget_changes(&mut self) {
+        self.changed.clear();
     }
 
     fn edit(&mut self, config: &Config, spec: &Spec, change: impl Fn(&mut Use)) {
         for party in parties(config, spec) {
-            let (account, user) = party.clone();
-            change(self.uses.entry(party.clone()).or_insert(Use {
-                account,
-                user,
+            let blank = |(account, user): &Party| Use {
+                account: account.clone(),
+                user: user.clone(),
                 amount: 0,
                 at: Time(0),
                 last_turn: Time(0),
                 runs: Vec::new(),
-            }));
-            self.changed.insert(party);
+            };
+            match self.uses.get_mut(&party) {
+                Some(entry) => change(entry),
+                None => change(self.uses.entry(party.clone()).or_insert_with_key(blank)),
+            }
+            self.changed.push(party);
         }
     }
 }

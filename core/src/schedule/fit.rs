@@ -180,8 +180,11 @@ impl<'a> Want<'a> {
         Ok(Fit { take, cards, owned: owned as u32, borrowed: borrowed as u32 })
     }
 
-    /// `offer` is what the node has before the job takes its part.
-    pub fn score(&self, offer: Offer, fit: &Fit) -> Score {
+    /// `offer` is what the node has before the job takes its part. A lone node needs no score.
+    pub fn score(&self, nodes: &[Node], offer: Offer, fit: &Fit) -> Score {
+        if nodes.len() == 1 {
+            return Score::default();
+        }
         let (node, free) = (offer.node, offer.room);
         let (gpus, cpus) = (node.gpus_in(free), free.0[CPUS]);
         match self.placement {

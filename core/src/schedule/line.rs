@@ -4,7 +4,7 @@
 use alloc::collections::{BinaryHeap, btree_map, btree_set};
 use core::cmp::Reverse;
 
-use super::fairshare::{Party, Standings};
+use super::fairshare::Standings;
 use super::queue::{QueueKey, Shape};
 use crate::config::{Class, Config, Order};
 use crate::job::{Job, JobId, Promotion, Spec};
@@ -39,7 +39,6 @@ struct Cursor<'a> {
 struct Group<'a> {
     first: &'a Job,
     unopened: btree_map::Iter<'a, (u64, JobId), Arc<QueueKey>>,
-    party: Party,
     rank: u64,
 }
 
@@ -48,6 +47,7 @@ type Position = (Reverse<Class>, u64, u64, usize);
 
 pub(crate) struct Line<'a> {
     state: &'a State,
+    has_classes: bool,
     groups: Vec<Group<'a>>,
     cursors: Vec<Cursor<'a>>,
     heap: BinaryHeap<Reverse<Position>>,
@@ -78,17 +78,17 @@ impl<'a> Line<'a> {
     pub fn new(state: &'a State, now: Time) -> Line<'a> {
         let groups = state.jobs.queues.groups().filter_map(|heads| {
             let first = state.jobs.record(heads.keys().next()?.1);
-            Some(Group {
-                first,
-                unopened: heads.iter(),
-                party: (first.spec.account.clone(), Some(first.spec.user.clone())),
-                rank: 0,
-            })
+            Some(Group { first, unopened: heads.iter(), rank: 0 })
         });
-        let groups: Vec<Group> = groups.collect();
-        let contested = groups.iter().any(|group| group.party != groups[0].party);
+        let mut all = Vec::with_capacity(state.jobs.queues.groups().len());
+        all.extend(groups);
+        let groups: Vec<Group> = all;
+        let is_contested = || {
+            let party = |group: &Group<'a>| (&group.first.spec.account, &group.first.spec.user);
+            groups.iter().any(|group| party(group) != party(&groups[0]))
+        };
         let standings =
-            (contested && state.config.scheduler.order == Order::Fairshare).then(|| {
+            (state.config.scheduler.order == Order::Fairshare && is_contested()).then(|| {
                 let heads = groups.iter().map(|group| group.first);
                 Standings::new(
                     &state.config,
@@ -100,9 +100,10 @@ impl<'a> Line<'a> {
             });
         let mut line = Line {
             state,
+            has_classes: state.config.has_classes(),
+            cursors: Vec::with_capacity(groups.len() + 2),
+            heap: BinaryHeap::with_capacity(groups.len()),
             groups,
-            cursors: Vec::new(),
-            heap: BinaryHeap::new(),
             promoted: BTreeSet::new(),
             standings,
         };
@@ -134,8 +135,12 @@ impl<'a> Line<'a> {
         else {
             return false;
         };
-        let job = self.state.jobs.record(id);
-        let (class, partitions) = stage(&self.state.config, &job.spec, 0);
+        let first = self.groups[group].first;
+        let job = if first.id == id { first } else { self.state.jobs.record(id) };
+        let (class, partitions) = match self.has_classes {
+            true => stage(&self.state.config, &job.spec, 0),
+            false => (Class::default(), job.spec.partitions.len()),
+        };
         let turn = Turn { key, job, offset: 0, partitions, class, queue: self.cursors.len() };
         self.cursors.push(Cursor { turn, group, leads, rest: None });
         self.put_back(turn);
@@ -243,7 +248,9 @@ impl<'a> Line<'a> {
 
     fn rank(&mut self) {
         let Some(ranks) = self.standings.as_ref().map(Standings::ranks) else { return };
-        self.groups.iter_mut().for_each(|group| group.rank = ranks[&group.party].into());
+        for Group { first: Job { spec, .. }, rank, .. } in &mut self.groups {
+            *rank = ranks[&(spec.account.clone(), Some(spec.user.clone()))].into();
+        }
         let entries = core::mem::take(&mut self.heap).into_iter();
         self.heap = entries
             .map(|Reverse((class, _, place, queue))| {

@@ -30,6 +30,7 @@ use place::{Choice, Waiters};
 use preempt::{Eviction, Right};
 use queue::QueueKey;
 use sieve::Sieve;
+use smallvec::SmallVec;
 
 use crate::cluster::Holding;
 use crate::config::Partition;
@@ -116,7 +117,7 @@ pub(crate) fn quick_pass(state: &State, now: Time) -> Outcome<'_> {
         .map(|&(_, id)| jobs.record(id));
     if sieve.is_empty()
         && jobs.claimants().next().is_none()
-        && !firsts.any(|job| state.config.may_evict(&job.spec))
+        && !(state.config.has_evictors() && firsts.any(|job| state.config.may_evict(&job.spec)))
     {
         return Outcome { board, lapsed: Vec::new(), verdicts: Vec::new() };
     }
@@ -171,8 +172,10 @@ impl<'a> Pass<'a> {
         reason = "waiting is the usual answer, and no larger than a start"
     )]
     fn serve_line(&mut self, mut sieve: Option<Sieve<'a>>) -> Vec<(&'a QueueKey, Verdict<'a>)> {
-        let (config, mut verdicts) = (&self.state.config, Vec::new());
-        self.line.admit(|spec| config.may_evict(spec));
+        let (config, mut verdicts, is_quick) = (&self.state.config, Vec::new(), sieve.is_some());
+        if config.has_evictors() {
+            self.line.admit(|spec| config.may_evict(spec));
+        }
         let has_evictors = !self.line.is_empty();
         self.line.admit_rest();
         while let Some(turn) = self.next_turn(sieve.as_mut(), has_evictors) {
@@ -189,7 +192,9 @@ impl<'a> Pass<'a> {
                     if want.is_some_and(|want| self.waiters.add(turn.id(), turn.job, want)) {
                         self.line.resume(turn);
                     }
-                    verdicts.push((turn.key, verdict));
+                    if !is_quick {
+                        verdicts.push((turn.key, verdict));
+                    }
                 }
             }
         }
@@ -245,8 +250,9 @@ impl<'a> Pass<'a> {
         reason = "waiting is the usual answer, and no larger than a start"
     )]
     fn decide(&mut self, turn: Turn<'a>) -> Result<Decision<'a>, Verdict<'a>> {
-        let mut verdicts = Vec::new();
-        for want in self.wants(turn.job).take(turn.partitions).collect::<Vec<_>>() {
+        let mut verdicts = SmallVec::<[Verdict; 1]>::new();
+        for partition in self.state.config.partitions_of(&turn.job.spec).take(turn.partitions) {
+            let want = self.want(turn.job, partition);
             verdicts.push(match want.map(|want| (self.waiters.place(&self.board, &want), want)) {
                 Ok((Ok(choices), want)) => {
                     return Ok(Decision {
@@ -258,15 +264,15 @@ impl<'a> Pass<'a> {
                 Err(breach) => Verdict { wait: Wait::Limit(breach), want: None },
             });
         }
-        let fits_later = self
-            .wants(turn.job)
-            .skip(turn.partitions)
-            .flatten()
-            .any(|want| self.board.has_room(&want));
-        let mut wants =
-            verdicts.iter().filter_map(|verdict| verdict.want.as_ref()).filter(|_| !fits_later);
-        if let Some(decision) = wants.find_map(|want| self.preempt(want)) {
-            return Ok(decision);
+        let fits_later = || {
+            let mut later = self.wants(turn.job).skip(turn.partitions).flatten();
+            later.any(|want| self.board.has_room(&want))
+        };
+        if self.state.config.has_evictors() && !fits_later() {
+            let mut wants = verdicts.iter().filter_map(|verdict| verdict.want.as_ref());
+            if let Some(decision) = wants.find_map(|want| self.preempt(want)) {
+                return Ok(decision);
+            }
         }
         let closest = verdicts.into_iter().min_by_key(|verdict| verdict.wait.distance());
         Err(closest.unwrap_or(Verdict { wait: Wait::Unavailable, want: None }))

@@ -46,11 +46,17 @@ impl<'a> Want<'a> {
         nodes: &[Node],
         offer: impl Fn(usize) -> Offer<'o>,
     ) -> Option<Want<'a>> {
+        if !self.spans_nodes() {
+            return (!self.fits_among(nodes, offer)).then(|| self.clone());
+        }
         self.gather(nodes, |part| part.first_fit(nodes, &offer).ok_or_else(|| part.clone())).err()
     }
 
     pub fn fits_among<'o>(&self, nodes: &[Node], offer: impl Fn(usize) -> Offer<'o>) -> bool {
-        self.gather(nodes, |part| part.first_fit(nodes, &offer).ok_or(())).is_ok()
+        match self.spans_nodes() {
+            true => self.gather(nodes, |part| part.first_fit(nodes, &offer).ok_or(())).is_ok(),
+            false => (0..nodes.len()).any(|at| self.fit(offer(at)).is_ok()),
+        }
     }
 
     /// Whether it would fit if every node were up and idle.

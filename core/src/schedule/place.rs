@@ -50,7 +50,12 @@ impl Choice {
 
     fn of(board: &Board, want: &Want, node: usize, offer: Offer) -> Option<Choice> {
         let fit = want.fit(offer).ok()?;
-        Some(Choice { score: want.score(board.offer(node), &fit), node, fit, moved: None })
+        Some(Choice {
+            score: want.score(board.nodes, board.offer(node), &fit),
+            node,
+            fit,
+            moved: None,
+        })
     }
 }
 
@@ -154,11 +159,11 @@ impl<'a> Waiters<'a> {
 
     pub fn place_part(&mut self, board: &Board, want: &Want) -> Result<Choice, Wait> {
         let mut owed = None;
-        let fits = free_fits(board, want)
-            .into_iter()
-            .map(|choice| self.beside_owners(board, want, choice));
-        let fits: Vec<Choice> =
-            fits.filter_map(|fit| fit.map_err(|wait| owed = Some(wait)).ok()).collect();
+        let mut fits = free_fits(board, want);
+        if !board.config.owners.is_empty() {
+            let left = fits.into_iter().map(|choice| self.beside_owners(board, want, choice));
+            fits = left.filter_map(|fit| fit.map_err(|wait| owed = Some(wait)).ok()).collect();
+        }
         let Some(&(first, ..)) = self.all.first().filter(|_| !fits.is_empty()) else {
             return Choice::best(fits).ok_or_else(|| owed.unwrap_or_else(|| shortage(board, want)));
         };

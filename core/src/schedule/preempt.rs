@@ -238,8 +238,12 @@ impl<'a> Site<'a> {
         }
         let sum = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));
         let (gpu_ms, cpu_ms) = victims.iter().map(|held| self.loss(held)).fold((0, 0), sum);
-        let cost =
-            (victims.len(), gpu_ms, cpu_ms, self.want.score(self.board.offer(self.node), &fit));
+        let cost = (
+            victims.len(),
+            gpu_ms,
+            cpu_ms,
+            self.want.score(self.board.nodes, self.board.offer(self.node), &fit),
+        );
         Some(Eviction {
             right: self.right,
             node: self.node,

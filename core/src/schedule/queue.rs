@@ -3,6 +3,8 @@
 //! When one job of a queue must wait, so must those behind it. The queues are also listed by group,
 //! in the order of their heads, and counted by shape. So a pass opens only those whose turn comes.
 
+use alloc::collections::btree_map::Entry;
+
 use crate::job::{Job, JobId, Promotion, Request, Status};
 use crate::prelude::*;
 
@@ -35,8 +37,12 @@ pub(crate) struct Shape {
     pub partitions: Arc<[Name]>,
 }
 
-/// Records by their places.
-pub(crate) type Queue = BTreeSet<(u64, JobId)>;
+/// Records by their places. Many queues have only one, which then takes no allocation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Queue {
+    head: (u64, JobId),
+    rest: BTreeSet<(u64, JobId)>,
+}
 
 /// One group's queues, by their first records.
 pub(crate) type Heads = BTreeMap<(u64, JobId), Arc<QueueKey>>;
@@ -81,38 +87,63 @@ impl QueueKey {
     }
 }
 
+impl Queue {
+    pub fn first(&self) -> JobId {
+        self.head.1
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = JobId> {
+        [&self.head].into_iter().chain(&self.rest).map(|&(_, id)| id)
+    }
+}
+
 impl Queues {
     /// Puts the record in its queue, or takes it out.
     pub fn set(&mut self, job: &Job, present: bool) {
         let Some(key) = QueueKey::of(job) else { return };
-        let (key, mut queue) =
-            self.all.remove_entry(&key).unwrap_or_else(|| (self.adopt(key), Queue::new()));
-        let heads = self.groups.entry(key.group.clone()).or_default();
-        queue.first().map(|head| heads.remove(head));
-        let _ = if present {
-            queue.insert((job.place, job.id))
-        } else {
-            queue.remove(&(job.place, job.id))
-        };
-        if let Some(&head) = queue.first() {
-            heads.insert(head, key.clone());
-            self.all.insert(key, queue);
+        let entry = (job.place, job.id);
+        match self.all.entry(Arc::new(key)) {
+            Entry::Vacant(vacant) if present => {
+                let mut key = vacant.into_key();
+                let known = self.shapes.entry(key.shape.clone());
+                Arc::make_mut(&mut key).shape = known.key().clone();
+                *known.or_default() += 1;
+                self.groups.entry(key.group.clone()).or_default().insert(entry, key.clone());
+                self.all.insert(key, Queue { head: entry, rest: BTreeSet::new() });
+            }
+            Entry::Vacant(_) => {}
+            Entry::Occupied(mut found) => {
+                let Queue { head, rest } = found.get_mut();
+                if entry > *head {
+                    let _ = if present { rest.insert(entry) } else { rest.remove(&entry) };
+                    return;
+                }
+                let new =
+                    if present { rest.insert(*head).then_some(entry) } else { rest.pop_first() };
+                let old = core::mem::replace(head, new.unwrap_or(entry));
+                let key = if new.is_some() { found.key().clone() } else { found.remove_entry().0 };
+                self.move_head(key, old, new);
+            }
+        }
+    }
+
+    /// Without a new head, the queue has gone.
+    fn move_head(&mut self, key: Arc<QueueKey>, old: (u64, JobId), new: Option<(u64, JobId)>) {
+        let Some(heads) = self.groups.get_mut(&key.group) else { return };
+        heads.remove(&old);
+        if let Some(new) = new {
+            heads.insert(new, key);
             return;
         }
         if heads.is_empty() {
             self.groups.remove(&key.group);
         }
-        match self.shapes.get_mut(&key.shape) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(self.shapes.remove(&key.shape)),
+        if let Entry::Occupied(mut count) = self.shapes.entry(key.shape.clone()) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
         }
-    }
-
-    fn adopt(&mut self, key: QueueKey) -> Arc<QueueKey> {
-        let entry = self.shapes.entry(key.shape.clone());
-        let shape = entry.key().clone();
-        *entry.or_default() += 1;
-        Arc::new(QueueKey { shape, ..key })
     }
 
     /// The job's request, as a queue holds it if one does.
@@ -129,7 +160,7 @@ impl Queues {
         self.all.values()
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = &Heads> {
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = &Heads> {
         self.groups.values()
     }
 
@@ -139,15 +170,13 @@ impl Queues {
 
     /// The records in one queue, in order.
     pub fn members<'a>(&'a self, key: &QueueKey) -> impl Iterator<Item = JobId> + use<'a> {
-        self.all.get(key).into_iter().flatten().map(|&(_, id)| id)
+        self.all.get(key).into_iter().flat_map(Queue::records)
     }
 
     pub fn behind_head(
         &self,
         key: &QueueKey,
     ) -> alloc::collections::btree_set::Iter<'_, (u64, JobId)> {
-        let mut records = self.all.get(key).map(Queue::iter).unwrap_or_default();
-        records.next();
-        records
+        self.all.get(key).map(|queue| queue.rest.iter()).unwrap_or_default()
     }
 }

@@ -19,7 +19,10 @@ pub(super) struct Sieve<'a> {
 
 impl<'a> Sieve<'a> {
     pub fn new(shapes: impl Iterator<Item = &'a Shape>, board: &Board) -> Sieve<'a> {
-        let mut sieve = Sieve { left: shapes.collect(), as_of: None };
+        let free_cpus = (0..board.nodes.len()).map(|at| board.offer(at).room.0[CPUS]);
+        let most = free_cpus.max().unwrap_or(0);
+        let left = shapes.filter(|shape| i64::from(shape.request.cpus) <= most).collect();
+        let mut sieve = Sieve { left, as_of: None };
         sieve.sift(board, |_, _| true);
         sieve.left.sort_unstable_by_key(|&shape| core::ptr::from_ref(shape));
         sieve
@@ -37,6 +40,9 @@ impl<'a> Sieve<'a> {
 
     /// Keeps the shapes for which enough nodes have room, and pass the further test.
     pub fn sift(&mut self, board: &Board, mut test: impl FnMut(usize, &Request) -> bool) {
+        if self.is_empty() {
+            return;
+        }
         let each = board
             .nodes
             .iter()

@@ -15,26 +15,39 @@ pub(crate) struct Timeline {
 impl Timeline {
     /// Starts at `now` with `free`, and gains each release at its time, which lies after `now`.
     pub fn new(now: Time, free: &Amounts, mut releases: Vec<(Time, &Amounts)>) -> Timeline {
-        let mut timeline = Timeline { times: vec![now], free: free.0.clone(), width: free.0.len() };
-        releases.sort_by_key(|&(at, _)| at);
-        for (at, amounts) in releases {
-            timeline.add(at, Time::NEVER, amounts, 1);
+        // With room for a reservation.
+        let (width, rows) = (free.0.len(), releases.len() + 3);
+        let (mut times, mut steps) = (Vec::with_capacity(rows), Vec::with_capacity(rows * width));
+        let (mut from, mut free) = (now, free.clone());
+        releases.sort_unstable_by_key(|&(at, _)| at);
+        for (at, amounts) in releases.into_iter().filter(|&(at, _)| at < Time::NEVER) {
+            if at > from {
+                times.push(core::mem::replace(&mut from, at));
+                steps.extend_from_slice(&free.0);
+            }
+            free += amounts;
         }
-        timeline
+        times.push(from);
+        steps.extend_from_slice(&free.0);
+        Timeline { times, free: steps, width }
     }
 
-    pub fn times(&self) -> &[Time] {
-        &self.times
+    /// When each step begins, and what is free during it.
+    pub fn steps(&self) -> impl Iterator<Item = (Time, &[i64])> {
+        self.times.iter().enumerate().map(|(row, &time)| (time, self.row(row)))
     }
 
     /// The least of each resource that is free at any moment from `from` until just before `to`.
     pub fn least(&self, from: Time, to: Time) -> Amounts {
         let first = self.times.partition_point(|&time| time <= from).saturating_sub(1);
-        let end = self.times.partition_point(|&time| time < to).max(first + 1);
-        let mut least = Amounts(vec![i64::MAX; self.width]);
-        let rows = &self.free[first * self.width..end * self.width];
-        rows.chunks(self.width).for_each(|row| least.cap(row));
+        let mut least = Amounts::of(self.row(first));
+        let later = (first + 1..self.times.len()).take_while(|&row| self.times[row] < to);
+        later.for_each(|row| least.cap(self.row(row)));
         least
+    }
+
+    fn row(&self, row: usize) -> &[i64] {
+        &self.free[row * self.width..][..self.width]
     }
 
     pub fn hold(&mut self, from: Time, to: Time, amounts: &Amounts) {
@@ -73,10 +86,10 @@ mod tests {
 
     #[test]
     fn a_window_has_the_least_of_its_steps() {
-        let two = Amounts(vec![2]);
+        let two = Amounts::of(&[2]);
         let mut timeline =
             Timeline::new(Time(0), &two, vec![(Time(10), &two), (Time::NEVER, &two)]);
-        timeline.hold(Time(15), Time(20), &Amounts(vec![3]));
+        timeline.hold(Time(15), Time(20), &Amounts::of(&[3]));
         let least = |from, to| timeline.least(Time(from), Time(to)).0[0];
         assert_eq!([least(0, 10), least(10, 15), least(10, 16), least(20, u64::MAX)], [2, 4, 1, 4]);
     }

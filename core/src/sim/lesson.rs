@@ -188,7 +188,7 @@ impl Lesson {
     pub fn judge(&self, source: &Source, attempt: &Simulation) -> Result<Verdict, ConfigError> {
         let (challenge, values) = (&self.table.challenge, values(source, &attempt.scenario)?);
         let goals = challenge.goals.get_ref().iter().map(Spanned::get_ref).flat_map(|goal| {
-            let jobs = attempt.jobs.iter().map(|one| &one.job).filter(|job| goal.concerns(job));
+            let jobs = attempt.jobs.iter().map(|one| &*one.job).filter(|job| goal.concerns(job));
             goal.findings(&jobs.collect::<Vec<_>>())
         });
         let cases = &attempt.scenario.cases;

@@ -50,8 +50,13 @@ impl State {
             }
         }
         let (grace, later) = (self.config.scheduler.grace, &future.state);
-        let expected =
-            later.jobs.ended.values().chain(later.live_jobs()).filter(|job| !job.runs.is_empty());
+        let expected = later
+            .jobs
+            .ended
+            .values()
+            .map(|job| &**job)
+            .chain(later.live_jobs())
+            .filter(|job| !job.runs.is_empty());
         let mut jobs: BTreeMap<JobId, Job> = past
             .iter()
             .filter(|job| !job.runs.is_empty())

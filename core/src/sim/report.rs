@@ -1,5 +1,7 @@
 //! What a simulation gives back.
 
+use alloc::boxed::Box;
+
 use super::compare::Comparison;
 use super::lesson::Verdict;
 use super::metrics::Metrics;
@@ -29,7 +31,7 @@ pub struct Simulation {
 }
 
 pub(super) struct Simulated {
-    pub job: Job,
+    pub job: Box<Job>,
     /// The position of the scenario's job, and of this one among its copies and tasks.
     pub nth: usize,
     pub within: usize,
@@ -86,14 +88,20 @@ impl ActionResult {
 impl Simulation {
     pub fn metrics(&self) -> Metrics {
         let gpus = self.cluster.nodes.iter().map(|node| node.cards.len()).sum();
-        Metrics::of(self.jobs.iter().map(|one| &one.job), gpus)
+        Metrics::of(self.jobs.iter().map(|one| &*one.job), gpus)
     }
 
     pub fn report(&self) -> Report {
+        let jobs = self.jobs.iter().map(|one| JobView::new(&one.job, one.reason)).collect();
+        Report { jobs, ..self.summary() }
+    }
+
+    /// The report without its jobs.
+    pub fn summary(&self) -> Report {
         let (expectations, unmet) = self.expectations();
         Report {
             title: self.scenario.title.clone(),
-            jobs: self.jobs.iter().map(|one| JobView::new(&one.job, one.reason)).collect(),
+            jobs: Vec::new(),
             refused: self.refused.iter().map(|(_, refusal)| refusal.clone()).collect(),
             actions: self.actions.iter().map(|(_, result)| result.clone()).collect(),
             metrics: self.metrics(),
@@ -117,7 +125,7 @@ impl Simulation {
             copies.entry(*nth).or_default().1.push(refusal);
         }
         let of_jobs = copies.iter().filter_map(|(&nth, (jobs, refusals))| {
-            let (place, expect) = scenario.jobs[nth].expect.as_ref()?;
+            let (place, expect) = scenario.jobs[nth].expect.as_deref()?;
             Some((place, expect.differences(jobs, refusals)))
         });
         let of_actions =
@@ -142,7 +150,7 @@ impl Simulation {
     }
 
     pub(super) fn job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.binary_search_by_key(&id, |one| one.job.id).ok().map(|at| &self.jobs[at].job)
+        self.jobs.binary_search_by_key(&id, |one| one.job.id).ok().map(|at| &*self.jobs[at].job)
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! At each instant: ends, then jobs, then actions; then the scheduler; then each `why`.
 
+use alloc::boxed::Box;
+
 use super::report::{ActionResult, Refused, Simulated, Simulation};
 use super::scenario::{Scenario, SimAction, SimJob, When, Work};
 use super::tables::split_copy;
@@ -38,6 +40,8 @@ pub(super) struct Runner {
     origins: BTreeMap<JobId, (usize, u32)>,
     /// Each submission under a name, with its number of jobs, and its id unless it was refused.
     by_name: BTreeMap<String, Vec<(u32, Option<JobId>)>>,
+    /// Whether any action or dependency will look there.
+    uses_names: bool,
     refused: Vec<(usize, Refused)>,
     actions: Vec<(Option<Time>, ActionResult)>,
     preemptions: BTreeMap<RunId, (Time, JobId)>,
@@ -90,6 +94,8 @@ impl Runner {
             ends: BTreeMap::new(),
             origins: BTreeMap::new(),
             by_name: BTreeMap::new(),
+            uses_names: !scenario.actions.is_empty()
+                || scenario.jobs.iter().any(|job| job.dependency.is_some()),
             refused: Vec::new(),
             actions: vec![Default::default(); scenario.actions.len()],
             preemptions: BTreeMap::new(),
@@ -156,7 +162,7 @@ impl Runner {
             }
             self.end_runs();
         }
-        self.archive.store(self.state.take_changes());
+        self.state.shed_ended(&mut self.archive);
     }
 
     /// A preempted job uses all its grace. Any other that is told to stop does so at once.
@@ -255,7 +261,7 @@ impl Runner {
                 })
             });
             let id = accepted.as_ref().ok().map(|accepted| accepted.id);
-            names().for_each(|name| {
+            names().filter(|_| self.uses_names).for_each(|name| {
                 self.by_name.entry(name.into()).or_default().push((job.tasks(), id))
             });
             match accepted {
@@ -371,17 +377,22 @@ impl Runner {
             (Some(self.now), answer.map_or_else(ActionResult::refused, ActionResult::answered));
     }
 
-    fn finish(self, instants: Vec<Time>) -> Simulation {
-        let survey = self.state.survey(self.now);
-        let mut records: Vec<&Job> =
-            self.archive.0.values().chain(self.state.live_jobs()).collect();
-        records.sort_by_key(|job| job.id);
-        let jobs = records.into_iter().flat_map(Job::singles).map(|job| {
+    fn finish(mut self, instants: Vec<Time>) -> Simulation {
+        let mut records = core::mem::take(&mut self.archive.0);
+        records.extend(self.state.live_jobs().map(|job| (job.id, job.clone().into())));
+        let (survey, mut jobs) = (self.state.survey(self.now), Vec::with_capacity(records.len()));
+        let mut add = |job: Box<Job>| {
             let (nth, within) = self.source_of(&job);
-            Simulated { nth, within, reason: survey.reason(&job), job }
-        });
+            jobs.push(Simulated { nth, within, reason: survey.reason(&job), job })
+        };
+        for record in records.into_values() {
+            match record.count {
+                1 => add(record),
+                _ => record.singles().map(Box::new).for_each(&mut add),
+            }
+        }
         Simulation {
-            jobs: jobs.collect(),
+            jobs,
             cluster: self.state.jobs.cluster.clone(),
             scenario: self.scenario,
             refused: self.refused,

@@ -10,6 +10,7 @@ use crate::job::{ArraySpec, Dependency, JobOptions};
 use crate::policy::CaseResult;
 use crate::prelude::*;
 use crate::units::{Span, Time};
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 
 /// What a result calls the scenario when it cites a line, wherever the text came from.
@@ -21,7 +22,7 @@ pub(super) const MOST_JOBS: u64 = 2_000_000;
 pub struct Scenario {
     pub title: Option<String>,
     pub(super) config: Config,
-    pub(super) jobs: Arc<[SimJob]>,
+    pub(super) jobs: Arc<Vec<SimJob>>,
     pub(super) actions: Arc<[SimAction]>,
     pub(super) gate: Option<Rc<Gate>>,
     /// What came of its `[[cases]]`.
@@ -48,7 +49,7 @@ pub(super) struct SimJob {
     pub options: JobOptions,
     pub dependency: Option<Dependency<String>>,
     /// With where it is written.
-    pub expect: Option<(String, JobExpect)>,
+    pub expect: Option<Box<(String, JobExpect)>>,
 }
 
 /// What a job does if it is left to run.

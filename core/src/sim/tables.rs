@@ -189,7 +189,7 @@ impl JobTable {
             work,
             count,
             dependency,
-            expect: self.expect.take().map(|expect| placed(source, expect)),
+            expect: self.expect.take().map(|expect| placed(source, expect).into()),
             interactive: self.interactive == Some(true),
             options: JobOptions { name: Some(name), ..self.options() },
         })

@@ -84,7 +84,7 @@ impl Simulation {
         Picture {
             cluster: &self.cluster,
             accounts: &self.scenario.config.accounts,
-            jobs: self.jobs.iter().map(|one| &one.job).collect(),
+            jobs: self.jobs.iter().map(|one| &*one.job).collect(),
             preemptions: &self.preemptions,
             origin: Time(0),
             edge: Time::NEVER,

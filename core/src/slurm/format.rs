@@ -90,7 +90,11 @@ impl Column {
 
     /// Adds the value, cut or padded. With `marks`, a cut value ends in `+`.
     pub fn fit(&self, value: &str, marks: bool, line: &mut String) {
-        let pad = |line: &mut String, count: usize| line.extend(core::iter::repeat_n(' ', count));
+        let pad = |line: &mut String, count: usize| {
+            const SPACES: &str = "                                ";
+            (0..count / SPACES.len()).for_each(|_| *line += SPACES);
+            *line += &SPACES[..count % SPACES.len()];
+        };
         match self.width.checked_sub(value.chars().count()) {
             _ if self.width == 0 => *line += value,
             None => line.extend(

@@ -76,12 +76,14 @@ impl State {
 
     /// The waiting jobs that could never start under the present rules.
     pub fn stranded_jobs(&self) -> Vec<JobId> {
-        let stranded = self.jobs.queues.all().filter(|queue| {
-            queue.first().is_some_and(|&(_, id)| self.viable(&self.jobs.record(id).spec).is_err())
-        });
+        let stranded = self
+            .jobs
+            .queues
+            .all()
+            .filter(|queue| self.viable(&self.jobs.record(queue.first()).spec).is_err());
         stranded
-            .flatten()
-            .map(|&(_, id)| self.jobs.record(id).origin())
+            .flat_map(|queue| queue.records())
+            .map(|id| self.jobs.record(id).origin())
             .collect::<BTreeSet<_>>()
             .into_iter()
             .collect()

@@ -91,8 +91,15 @@ impl State {
                 breach.map_or(Ok(want), |breach| Err(alone_exceeds(breach)))
             },
         );
-        let (viable, hopeless): (Vec<_>, Vec<_>) = each.partition(Result::is_ok);
-        match hopeless.into_iter().find_map(Result::err) {
+        let mut first_refusal = None;
+        let mut viable = Vec::new();
+        for want in each {
+            match want {
+                Ok(want) => viable.push(want),
+                Err(why) => first_refusal = first_refusal.or(Some(why)),
+            }
+        }
+        match first_refusal {
             why if viable.is_empty()
                 && self.exits(spec).all(|exit| self.check_exit(spec, exit).is_err()) =>
             {
@@ -103,7 +110,7 @@ impl State {
                 });
                 Err(why.unwrap_or_else(|| Refusal::Impossible("its partition is gone".into())))
             }
-            _ => Ok(viable.into_iter().flatten().collect()),
+            _ => Ok(viable),
         }
     }
 
@@ -174,6 +181,9 @@ impl State {
     }
 
     fn check_qos(&self, Spec { user, account, qos, .. }: &Spec) -> Result<(), Refusal> {
+        if &**qos == NORMAL_QOS {
+            return Ok(());
+        }
         let accounts = &self.config.accounts;
         let granted: BTreeSet<&str> = accounts
             .lineage(account)
@@ -286,7 +296,8 @@ impl State {
     }
 
     fn preemption_notice(&self, wants: &[Want]) -> Option<String> {
-        let (config, spec) = (&self.config, wants.first()?.spec);
+        let (config, spec) =
+            (&self.config, wants.first().filter(|_| self.config.has_evictors())?.spec);
         let mut lenders = BTreeSet::new();
         for (want, node) in wants
             .iter()

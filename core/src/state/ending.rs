@@ -17,8 +17,9 @@ impl State {
     /// Takes a node's word that a run is over there. Word of any but a present run is a repeat, and
     /// word of another node's is ignored.
     pub fn run_ended(&mut self, cx: Context, RunEnd { run, node, at, finish }: RunEnd) {
-        let Some(mut job) = self.job_in(run).cloned() else { return };
+        let Some(job) = self.job_in(run) else { return };
         if let Some(node) = node {
+            let mut job = job.clone();
             let Some(rank) = job.runs.last().and_then(|run| {
                 run.parts.iter().position(|part| part.node == node && part.finish.is_none())
             }) else {
@@ -39,9 +40,10 @@ impl State {
                 return self.jobs.put(job);
             }
         }
-        self.keep_cards(job.id, at.min(cx.now));
-        self.jobs.take(job.id);
-        self.conclude(cx, self.measured(job), at, finish);
+        self.keep_cards(run.job, at.min(cx.now));
+        if let Some(job) = self.jobs.take(run.job) {
+            self.conclude(cx, self.measured(job), at, finish);
+        }
     }
 
     /// Whether nothing of the run was launched, and another node might do.
@@ -123,10 +125,12 @@ impl State {
             _ if runs_again && job.spec.requeueable => job.status = Status::Pending,
             _ => job.end(at, outcome, exit_code, cause),
         }
-        self.jobs.put(job.clone());
-        match job.status {
-            Status::Pending => drop(self.review_conditions(cx, (job.id, job.id))),
-            _ => self.tell_waiters(cx, vec![job]),
+        let (id, waits_again) = (job.id, job.status == Status::Pending);
+        let news = self.jobs.has_waiters().then(|| job.clone());
+        self.jobs.put(job);
+        match waits_again {
+            true => drop(self.review_conditions(cx, (id, id))),
+            false => self.tell_waiters(cx, news.into_iter().collect()),
         }
     }
 
@@ -144,13 +148,11 @@ impl State {
         if run.is_remote() {
             return at;
         }
-        self.ledger.charge(&self.config, &job.spec, at - run.start, cx.now);
-        if matches!(
+        let own_end = matches!(
             outcome,
             JobState::Completed | JobState::Failed | JobState::Timeout | JobState::OutOfMemory
-        ) {
-            self.ledger.learn(&job.spec, at - run.start);
-        }
+        );
+        self.ledger.charge(&self.config, &job.spec, at - run.start, own_end, cx.now);
         at
     }
 

@@ -1,10 +1,10 @@
 //! The job records and every index on them.
 //!
-//! A record changes only by being taken out and put back, so each index is a function of the
+//! A record changes only while it is out of the indexes, so each index is a function of the
 //! records alone, and a restored table equals the one that was stored.
 
 use alloc::boxed::Box;
-use core::borrow::Borrow;
+use alloc::collections::btree_map::Entry;
 
 use crate::cluster::Cluster;
 use crate::job::{Job, JobId, Spec, Status, Task};
@@ -27,14 +27,14 @@ pub(crate) struct Jobs {
     timers: BTreeSet<(Time, JobId)>,
     /// A job or array, and a record that waits on it.
     waiters: BTreeSet<(JobId, JobId)>,
-    /// User, name and record.
-    named: BTreeSet<(Name, Name, JobId)>,
+    /// A hash of user and name, and the record.
+    named: BTreeSet<(u64, JobId)>,
     /// Jobs and records, by all that a limit on their number can go by.
     headcounts: BTreeMap<Affiliation, (u64, u64)>,
     /// Live records that the driver has yet to store.
     changed: BTreeSet<JobId>,
     /// Ended records that the driver has yet to store.
-    pub ended: BTreeMap<JobId, Job>,
+    pub ended: BTreeMap<JobId, Box<Job>>,
     /// A record has changed since the scheduler last ran.
     pub touched: bool,
 }
@@ -44,6 +44,18 @@ type Affiliation = (Name, Name, Arc<[Name]>, Name);
 
 fn affiliation(spec: &Spec) -> Affiliation {
     (spec.user.clone(), spec.account.clone(), spec.partitions.clone(), spec.qos.clone())
+}
+
+/// FNV-1a.
+fn name_hash(spec: &Spec) -> u64 {
+    let bytes = spec.user.bytes().chain([0]).chain(spec.name.bytes());
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}
+
+fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {
+    let _ = if present { index.insert(entry) } else { index.remove(&entry) };
 }
 
 impl Jobs {
@@ -93,7 +105,7 @@ impl Jobs {
     pub fn put(&mut self, job: Job) {
         self.touched = true;
         if job.state().is_final() {
-            self.ended.insert(job.id, job);
+            self.ended.insert(job.id, job.into());
             return;
         }
         self.ended.remove(&job.id);
@@ -121,6 +133,25 @@ impl Jobs {
         record.within(first, last)
     }
 
+    /// Gives a live job a record of its own.
+    pub fn isolate(&mut self, id: JobId) {
+        if let Some(record) = self.holding(id).filter(|record| record.count > 1).cloned() {
+            let alone = self.carve(&record, id, id);
+            self.put(alone);
+        }
+    }
+
+    /// For a change that leaves a record live, and its ids and spec as they are.
+    pub fn revise(&mut self, record: JobId, change: impl FnOnce(&mut Job)) {
+        let Some(mut job) = self.live.remove(&record) else { return };
+        self.index_status(&job, false);
+        change(&mut job);
+        self.index_status(&job, true);
+        self.live.insert(record, job);
+        self.changed.insert(record);
+        self.touched = true;
+    }
+
     /// Drops the records from this id on, which the driver has not yet seen.
     pub fn forget_from(&mut self, first: JobId) {
         while let Some((&id, _)) = self.live.range(first..).next() {
@@ -132,7 +163,13 @@ impl Jobs {
     pub fn take_changed(&mut self) -> Vec<Job> {
         let live =
             core::mem::take(&mut self.changed).into_iter().map(|id| Job::clone(&self.live[&id]));
-        live.chain(core::mem::take(&mut self.ended).into_values()).collect()
+        live.chain(core::mem::take(&mut self.ended).into_values().map(|job| *job)).collect()
+    }
+
+    /// A record that has come back to life stays there, hidden by the live one.
+    pub fn shed_ended(&mut self, archive: &mut BTreeMap<JobId, Box<Job>>) {
+        self.changed.clear();
+        archive.extend(core::iter::from_fn(|| self.ended.pop_first()));
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Job> {
@@ -142,6 +179,11 @@ impl Jobs {
     /// The live record with this id, which an index has named.
     pub fn record(&self, id: JobId) -> &Job {
         &self.live[&id]
+    }
+
+    /// The live record that holds this id.
+    pub fn holding(&self, id: JobId) -> Option<&Job> {
+        self.live.range(..=id).next_back().map(|(_, job)| &**job).filter(|job| job.last_id() >= id)
     }
 
     pub fn overlapping(&self, first: JobId, last: JobId) -> impl DoubleEndedIterator<Item = &Job> {
@@ -168,9 +210,13 @@ impl Jobs {
 
     /// The other records of this user and name, oldest first.
     pub fn namesakes(&self, job: &Job) -> impl Iterator<Item = &Job> {
-        let key = |id| (job.spec.user.clone(), job.spec.name.clone(), JobId(id));
-        let ids = self.named.range(key(0)..=key(u64::MAX)).map(|&(.., id)| id);
-        ids.filter(move |&id| id != job.id).map(|id| self.record(id))
+        let hash = name_hash(&job.spec);
+        let ids = self.named.range((hash, JobId(0))..=(hash, JobId(u64::MAX)));
+        ids.map(|&(_, id)| self.record(id)).filter(move |other| {
+            other.id != job.id
+                && other.spec.user == job.spec.user
+                && other.spec.name == job.spec.name
+        })
     }
 
     /// Each job or array from `first` to `last` that is waited on, with a record that waits.
@@ -179,14 +225,18 @@ impl Jobs {
         pairs.map(|&(target, waiter)| (target, self.record(waiter)))
     }
 
+    pub fn has_waiters(&self) -> bool {
+        !self.waiters.is_empty()
+    }
+
     pub fn next_timer(&self) -> Option<(Time, JobId)> {
         self.timers.first().copied()
     }
 
-    /// How many of a user's records are live.
-    pub fn records_of(&self, user: &Name) -> u64 {
-        let own = self.headcounts.range((user.clone(), "".into(), Arc::default(), "".into())..);
-        own.take_while(|((other, ..), _)| other == user).map(|(_, &(_, records))| records).sum()
+    /// Whether a user has this many live records.
+    pub fn has_as_many(&self, user: &Name, records: u64) -> bool {
+        let own = self.headcounts.iter().filter(|((other, ..), _)| other == user);
+        self.live.len() as u64 >= records && own.map(|(_, count)| count.1).sum::<u64>() >= records
     }
 
     /// How many live jobs there are whose user, account, partitions and QOS pass the test. The rest of
@@ -201,28 +251,37 @@ impl Jobs {
     }
 
     fn count(&mut self, Job { spec, count, .. }: &Job, present: bool) {
-        let affiliation = affiliation(spec);
-        let ((jobs, records), count) =
-            (self.headcounts.remove(&affiliation).unwrap_or_default(), u64::from(*count));
-        let new = if present { (jobs + count, records + 1) } else { (jobs - count, records - 1) };
-        self.headcounts.extend((new.1 > 0).then_some((affiliation, new)));
+        let count = u64::from(*count);
+        match self.headcounts.entry(affiliation(spec)) {
+            Entry::Occupied(last) if !present && last.get().1 == 1 => drop(last.remove()),
+            entry => {
+                let (jobs, records) = entry.or_default();
+                (*jobs, *records) = if present {
+                    (*jobs + count, *records + 1)
+                } else {
+                    (*jobs - count, *records - 1)
+                };
+            }
+        }
     }
 
     fn index(&mut self, job: &Job, present: bool) {
-        fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {
-            let _ = if present { index.insert(entry) } else { index.remove(&entry) };
-        }
         if job.request().share {
             self.cluster.allow_sharing();
         }
-        self.queues.set(job, present);
         self.mix.set(job, present);
+        self.count(job, present);
+        set(&mut self.named, (name_hash(&job.spec), job.id), present);
+        self.index_status(job, present);
+    }
+
+    fn index_status(&mut self, job: &Job, present: bool) {
+        self.queues.set(job, present);
         if present {
             self.cluster.occupy(job)
         } else {
             self.cluster.vacate(job)
         }
-        self.count(job, present);
         if job.sent.is_some() {
             set(&mut self.sent, job.id, present);
         } else if job.status != Status::Pending {
@@ -238,20 +297,19 @@ impl Jobs {
         for condition in &job.awaits.conditions {
             set(&mut self.waiters, (condition.on.id, job.id), present);
         }
-        set(&mut self.named, (job.spec.user.clone(), job.spec.name.clone(), job.id), present);
     }
 }
 
 /// The records that hold any id from `first` to `last`.
-pub(super) fn overlapping<J: Borrow<Job>>(
-    records: &BTreeMap<JobId, J>,
+pub(super) fn overlapping(
+    records: &BTreeMap<JobId, Box<Job>>,
     first: JobId,
     last: JobId,
 ) -> impl DoubleEndedIterator<Item = &Job> {
     let before = records
         .range(..first)
         .next_back()
-        .map(|(_, job)| J::borrow(job))
+        .map(|(_, job)| &**job)
         .filter(|job| job.last_id() >= first);
-    before.into_iter().chain(records.range(first..=last).map(|(_, job)| J::borrow(job)))
+    before.into_iter().chain(records.range(first..=last).map(|(_, job)| &**job))
 }

@@ -155,13 +155,8 @@ impl State {
             if !backfilled {
                 self.ledger.note_turn(&self.config, spec, cx.now);
             }
-            let record = self.live_job(id).expect("a pass starts only live jobs").clone();
-            let mut job = Job {
-                status: Status::Running(None),
-                claim: None,
-                ..self.jobs.carve(&record, id, id)
-            };
-            job.runs.push(Run {
+            self.jobs.isolate(id);
+            let run = Run {
                 start: cx.now,
                 account: spec.account.clone(),
                 partition: partition.clone(),
@@ -174,10 +169,16 @@ impl State {
                 meeting: None,
                 backfilled,
                 end: None,
+            };
+            self.jobs.revise(id, |job| {
+                (job.status, job.claim) = (Status::Running(None), None);
+                job.runs.reserve_exact(1);
+                job.runs.push(run);
+                self.effects.push(Effect::Launch(job.run_id()));
             });
-            self.effects.push(Effect::Launch(job.run_id()));
-            self.jobs.put(job.clone());
-            self.tell_waiters(cx, vec![job]);
+            if self.jobs.has_waiters() {
+                self.tell_waiters(cx, vec![self.jobs.record(id).clone()]);
+            }
         }
     }
 }

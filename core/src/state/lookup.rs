@@ -1,5 +1,7 @@
 //! Finding jobs, live or ended, by the ids that people write.
 
+use alloc::boxed::Box;
+
 use super::jobs::overlapping;
 use super::{Changes, Context, State};
 use crate::job::{Job, JobId, JobRef, Task};
@@ -13,7 +15,7 @@ pub trait Archive {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct MemoryArchive(pub BTreeMap<JobId, Job>);
+pub struct MemoryArchive(pub BTreeMap<JobId, Box<Job>>);
 
 impl Archive for MemoryArchive {
     fn ended(&self, first: JobId, last: JobId) -> Vec<Job> {
@@ -25,7 +27,7 @@ impl MemoryArchive {
     pub fn store(&mut self, changes: Changes) {
         for job in changes.jobs {
             match job.state().is_final() {
-                true => self.0.insert(job.id, job),
+                true => self.0.insert(job.id, job.into()),
                 false => self.0.remove(&job.id),
             };
         }

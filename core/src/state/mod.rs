@@ -166,6 +166,12 @@ impl State {
         }
     }
 
+    /// For a driver that stores nothing, in place of [`State::take_changes`].
+    pub(crate) fn shed_ended(&mut self, archive: &mut MemoryArchive) {
+        self.jobs.shed_ended(&mut archive.0);
+        self.ledger.forget_changes();
+    }
+
     pub fn take_effects(&mut self) -> Vec<Effect> {
         core::mem::take(&mut self.effects)
     }
@@ -225,7 +231,7 @@ impl State {
 
     /// The record that holds this id, if the job has not ended.
     pub fn live_job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.overlapping(id, id).next()
+        self.jobs.holding(id)
     }
 
     pub(crate) fn ordering_time(&self, now: Time) -> Time {
@@ -241,11 +247,8 @@ impl State {
     /// A copy to try things on, in which this job has a record of its own.
     pub(crate) fn isolated(&self, id: JobId) -> State {
         let mut copy = self.clone();
-        if let Some(record) = self.live_job(id) {
-            let alone = copy.jobs.carve(record, id, id);
-            copy.jobs.put(alone);
-            copy.jobs.touched = self.jobs.touched;
-        }
+        copy.jobs.isolate(id);
+        copy.jobs.touched = self.jobs.touched;
         copy
     }
 

@@ -61,12 +61,7 @@ impl State {
     }
 
     fn higher_class_job(&self, scope: &Scope, job: &Job) -> Option<JobRef> {
-        let heads = self
-            .jobs
-            .queues
-            .all()
-            .filter_map(|queue| queue.first())
-            .map(|&(_, id)| self.jobs.record(id));
+        let heads = self.jobs.queues.all().map(|queue| self.jobs.record(queue.first()));
         let mut higher = heads
             .filter(|other| *scope != Scope::Cluster && self.class_of(other) > self.class_of(job));
         higher.find(|other| self.is_in(scope, other)).map(Job::label)

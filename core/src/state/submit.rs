@@ -30,7 +30,7 @@ impl State {
                 "a new array's throttle is part of --array, as in 0-99%4".into(),
             ));
         }
-        if self.jobs.records_of(&caller.user) >= MOST_RECORDS_EACH {
+        if self.jobs.has_as_many(&caller.user, MOST_RECORDS_EACH) {
             let why = format!(
                 "you have {MOST_RECORDS_EACH} separate jobs waiting, which is the most; an --array counts as one"
             );
@@ -175,7 +175,7 @@ impl State {
             self.jobs.put_new(job);
         }
         self.counters.next_id = last.plus(1);
-        self.review_conditions(cx, (first, last))
+        if self.jobs.has_waiters() { self.review_conditions(cx, (first, last)) } else { Vec::new() }
     }
 
     /// Starts the job that was just queued, if a pass would. The pass's other starts are left to

@@ -26,7 +26,7 @@ proptest! {
     fn a_history_replays_exactly(past in lab(true), lab in lab(true), steps in steps()) {
         // What happened in one lab is only a source of jobs and actions for the other.
         let world = played(&past.text, &steps);
-        let records = world.archive.0.values().chain(world.state.live_jobs());
+        let records = world.archive.0.values().map(|job| &**job).chain(world.state.live_jobs());
         let jobs = records.flat_map(Job::singles).map(|job| JobView::new(&job, None));
         if let Some(first) = simulated(Workload::of_history("past", world.now, jobs), &lab.text).filter(|report| !report.jobs.is_empty()) {
             let again = simulated(Workload::read("first", &first.to_json(), &TraceOptions::default()), &lab.text).unwrap();

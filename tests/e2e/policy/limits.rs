@@ -10,7 +10,10 @@ const RUNAWAYS: [(&str, &str); 8] = [
     ("local s = 'x' while true do s = s .. s end", "p.lua:2: it "),
     ("coroutine.wrap(function() while true do end end)()", "p.lua"),
     ("table.move({}, 1, 1e15, 2)", "ran for more than 3000ms"),
-    ("io.popen('sleep 600')", "p.lua:2: it ran for more than 3000ms (policy.time)"),
+    (
+        "io.popen('sleep 600')",
+        "p.lua:2: it ran for more than 3000ms (policy.time), waiting for `sleep 600`",
+    ),
 ];
 
 #[test]
@@ -31,6 +34,13 @@ fn a_runaway_is_stopped_in_bounded_memory_and_the_next_job_is_heard() {
         assert!(lab.ok("audit --json").contains(saying), "{body}");
         lab.ok("run -- true");
     }
+}
+
+#[test]
+fn a_script_has_one_second_unless_the_rules_say_otherwise() {
+    let lab =
+        under(Lab::workstation(), &script("io.popen('sleep 600')", ""), "allow.run = 'sleep'");
+    lab.run("submit -- true").fails(1, "ran for more than 1000ms");
 }
 
 #[test]

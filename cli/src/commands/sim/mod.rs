@@ -92,11 +92,13 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
 
     let first = progress::run(&workload.scenario, "Simulating");
     let second = workload.other.map(|other| progress::run(&other, "Simulating the other rules"));
+    let (last, in_detail) =
+        (second.as_ref().unwrap_or(&first), arguments.scenario.is_some() && second.is_none());
     let mut report = Report {
         dropped: workload.dropped,
         comparison: second.as_ref().map(|second| Comparison::of(&first, second)),
         challenge: lesson.map(|lesson| lesson.judge(&workload.rules, &first)).transpose()?,
-        ..second.as_ref().unwrap_or(&first).report()
+        ..if in_detail || arguments.format.json { last.report() } else { last.summary() }
     };
     // A scenario's expectations are of its own rules, and a challenge is met by departing from them.
     if report.comparison.is_some() || report.challenge.is_some() {
@@ -112,13 +114,16 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     }
     match arguments.format.json {
         true => std::io::stdout().write_all(report.to_json().as_bytes())?,
-        false => render::sim::print(&report, arguments.scenario.is_some() && second.is_none())?,
+        false => render::sim::print(&report, in_detail)?,
     }
     report
         .unmet
         .iter()
         .for_each(|difference| note!("rota: {}", arguments.located(&printable(difference))));
-    let holds = report.unmet.is_empty() && report.challenge.is_none_or(|verdict| verdict.solved);
+    let holds =
+        report.unmet.is_empty() && report.challenge.as_ref().is_none_or(|verdict| verdict.solved);
+    // The process ends here, which is quicker than freeing each job.
+    std::mem::forget((first, second, report));
     Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -119,7 +119,7 @@ fn history(arguments: &Arguments) -> Result<Workload> {
         other => return Err(unexpected(other)),
     };
     // A job that ends between the two looks is in both.
-    let live = client.list(Query::Queue(Filter::default()))?.into_iter().map(|listed| listed.job);
+    let live = client.list(Query::Queue(Filter::default()))?.into_iter().map(|listed| *listed.job);
     let (waiting, started): (Vec<Job>, Vec<Job>) = live.partition(|job| job.runs.is_empty());
     let mut records: BTreeMap<_, Job> = started.into_iter().map(|job| (job.id, job)).collect();
     look::each_page(&client, &Filter::default(), |page, _| {

@@ -113,13 +113,13 @@ fn jobs_named(client: &Client, text: &str) -> Result<Vec<Job>> {
     let present = |wanted: &dyn Fn(&Job) -> bool| {
         Ok(facts::present(client, false)?
             .into_iter()
-            .map(|listed| listed.job)
+            .map(|listed| *listed.job)
             .filter(wanted)
             .collect())
     };
     match (keyword(key, &["jobid", "name", "jobname", "user"]), Wanted::parse(value)) {
         (Some("jobid"), Some(wanted)) => {
-            Ok(wanted.find(client)?.into_iter().map(|listed| listed.job).collect())
+            Ok(wanted.find(client)?.into_iter().map(|listed| *listed.job).collect())
         }
         (Some("name" | "jobname"), _) => present(&|job| *job.spec.name == *value),
         (Some("user"), _) => {

@@ -6,16 +6,16 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use sled::IVec;
 
-use super::{Batch, Sled};
+use super::{Batch, disk};
 use crate::sys::simulated::{self, Doom};
 
-type Entries = Box<dyn DoubleEndedIterator<Item = sled::Result<(IVec, IVec)>>>;
+type Entries<'a> = Box<dyn DoubleEndedIterator<Item = sled::Result<(IVec, IVec)>> + 'a>;
 
-pub struct Disk(Option<Sled>);
+pub struct Disk(Option<disk::Disk>);
 
 impl Disk {
-    pub fn open(folder: &Path) -> Result<Disk> {
-        (!simulated::is_on()).then(|| Sled::open(folder)).transpose().map(Disk)
+    pub fn open(folder: &Path, has_journal: bool) -> Result<Disk> {
+        (!simulated::is_on()).then(|| disk::Disk::open(folder, has_journal)).transpose().map(Disk)
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -25,9 +25,9 @@ impl Disk {
         }
     }
 
-    pub fn range(&self, keys: impl RangeBounds<Vec<u8>>) -> Entries {
+    pub fn range(&self, keys: &impl RangeBounds<Vec<u8>>) -> Entries<'_> {
         if let Some(sled) = &self.0 {
-            return Box::new(sled.range(keys));
+            return sled.range(keys);
         }
         let found: Option<Vec<_>> = simulated::with(|host| {
             // A map panics on a range that ends before it starts, and sled does not.
@@ -39,8 +39,8 @@ impl Disk {
         Box::new(found.unwrap_or_default().into_iter())
     }
 
-    pub fn write(&self, batch: Batch) -> Result<()> {
-        if let Some(sled) = &self.0 {
+    pub fn write(&mut self, batch: Batch) -> Result<()> {
+        if let Some(sled) = &mut self.0 {
             return sled.write(batch);
         }
         let doom = simulated::with(|host| {

@@ -63,34 +63,36 @@ impl Log {
     }
 
     pub fn jobs(&self, cpus: u32) -> (Vec<SimJob>, Dropped) {
-        let mut dropped = Dropped::default();
-        let jobs = self
-            .entries
-            .iter()
-            .filter(|entry| dropped.keeps(entry, cpus.into()))
-            .map(Entry::job)
-            .collect();
+        let (mut jobs, mut dropped) = (Vec::with_capacity(self.entries.len()), Dropped::default());
+        let mut users: BTreeMap<i64, Name> = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| dropped.keeps(entry, cpus.into())) {
+            let user =
+                users.entry(entry.user.max(0)).or_insert_with_key(|id| format!("u{id}").into());
+            jobs.push(entry.job(user.clone()));
+        }
         (jobs, dropped)
     }
 }
 
 /// A number with its fraction cut off, small enough for any sum of times.
 fn whole(field: &str) -> Option<i64> {
-    let number: f64 = field.parse().ok()?;
-    (-1e12..1e12).contains(&number).then_some(number as i64)
+    const MOST: i64 = 1_000_000_000_000;
+    let with_fraction =
+        || field.parse().ok().filter(|number: &f64| number.is_finite()).map(|number| number as i64);
+    field.parse().ok().or_else(with_fraction).filter(|number| (-MOST..MOST).contains(number))
 }
 
 impl Entry {
     fn parse(line: &str) -> Result<Entry, String> {
-        let fields: Vec<&str> = line.split_whitespace().collect();
-        if fields.len() < 9 {
-            let found = fields.len();
+        let (mut fields, words) = (["-1"; 12], line.split_ascii_whitespace());
+        let found = fields.iter_mut().zip(words).map(|(field, word)| *field = word).count();
+        if found < 9 {
             return Err(format!(
                 "a job in the Standard Workload Format has 18 fields, not {found}"
             ));
         }
         let field = |nth: usize| {
-            let text = fields.get(nth - 1).unwrap_or(&"-1");
+            let text = fields[nth - 1];
             let shown = || printable(&text.chars().take(20).collect::<String>());
             whole(text).ok_or_else(|| format!("field {nth} is `{}`, not a usable number", shown()))
         };
@@ -109,10 +111,10 @@ impl Entry {
         if self.asked > 0 { self.asked } else { self.got }
     }
 
-    fn job(&self) -> SimJob {
+    fn job(&self, user: Name) -> SimJob {
         let span = |secs: i64| Span::from_secs(secs as u64).min(Span::LONGEST);
         SimJob {
-            user: format!("u{}", self.user.max(0)).into(),
+            user,
             at: Time(0) + Span::from_secs(self.submit as u64),
             work: vec![Work { runs: span(self.run.min(self.estimate)), exit_code: 0 }],
             count: 1,

@@ -1,0 +1,143 @@
+//! sled, used only in the ways that keep a commit through a power cut, behind a journal if wanted.
+//!
+//! - `flush` does not reach the disk's cache, so every commit to sled ends in `fdatasync`.
+//! - Transactions can deadlock, so one thread owns the database and writes only batches.
+
+use std::fs::File;
+use std::ops::{Bound, RangeBounds};
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use rota_core::internal::Record;
+use sled::IVec;
+
+use super::journal::{Journal, Salt};
+use super::{Batch, OVERFLOW, UNREADABLE};
+use crate::sys;
+
+const CACHE_BYTES: u64 = 16 << 20;
+/// No chunk's key is this short.
+const SALT_KEY: [u8; 1] = [OVERFLOW];
+
+pub struct Disk {
+    db: sled::Db,
+    file: File,
+    journal: Option<Journal>,
+    /// What the journal has, and sled has not.
+    recent: Batch,
+}
+
+impl Disk {
+    pub fn open(folder: &Path, has_journal: bool) -> Result<Disk> {
+        let config = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES);
+        let db = config.open().map_err(|error| match error {
+            sled::Error::Corruption { .. } => anyhow!(UNREADABLE),
+            other => other.into(),
+        })?;
+        let file = File::open(folder.join("db"))?;
+        // Its last writer may have been killed between a new salt and the sync.
+        file.sync_data()?;
+        let salt = db.get(SALT_KEY)?.map(|bytes| Salt::decode(&bytes)).transpose()?;
+        let opened = has_journal.then(|| Journal::open(&folder.join("journal"), salt));
+        let (journal, recent) = opened.transpose()?.unzip();
+        for made in [folder.join("conf"), folder.into()] {
+            File::open(made)?.sync_all()?;
+        }
+        Ok(Disk { db, file, journal, recent: recent.unwrap_or_default() })
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.recent.get(key) {
+            Some(recent) => Ok(recent.clone()),
+            None => Ok(self.db.get(key)?.map(|value| value.to_vec())),
+        }
+    }
+
+    /// sled is asked for the stretches between the recent keys.
+    pub fn range(
+        &self,
+        keys: &impl RangeBounds<Vec<u8>>,
+    ) -> Box<dyn DoubleEndedIterator<Item = sled::Result<(IVec, IVec)>> + '_> {
+        let (start, end) = (keys.start_bound().cloned(), keys.end_bound().cloned());
+        // A map panics on a range that ends before it starts.
+        let from_start = self.recent.range((start.clone(), Bound::Unbounded));
+        let recent: Vec<_> = from_start.take_while(|(key, _)| keys.contains(*key)).collect();
+        Box::new((0..=recent.len()).flat_map(move |at| {
+            let beside = |(key, _): &(&Vec<u8>, _)| Bound::Excluded(key.to_vec());
+            let from = recent[..at].last().map_or_else(|| start.clone(), beside);
+            let to = recent.get(at).map_or_else(|| end.clone(), beside);
+            let next = recent
+                .get(at)
+                .and_then(|&(key, value)| Some(Ok((key[..].into(), value.as_deref()?.into()))));
+            self.db.range((from, to)).chain(next)
+        }))
+    }
+
+    pub fn write(&mut self, changes: Batch) -> Result<()> {
+        let is_journaled =
+            self.journal.as_mut().map_or(Ok(false), |journal| journal.append(&changes))?;
+        self.recent.extend(changes);
+        if is_journaled {
+            return Ok(());
+        }
+        let (mut batch, salt) = (sled::Batch::default(), Salt(sys::random_bytes()?));
+        for (key, value) in std::mem::take(&mut self.recent) {
+            match value {
+                Some(value) => batch.insert(key, value),
+                None => batch.remove(key),
+            }
+        }
+        if self.journal.is_some() {
+            batch.insert(&SALT_KEY, salt.encode());
+        }
+        self.db.apply_batch(batch)?;
+        self.db.flush()?;
+        self.file.sync_data()?;
+        self.journal.iter_mut().for_each(|journal| journal.restart(salt));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn it_reads_as_a_map_through_full_journals_and_restarts() {
+        let (folder, mut map) = (tempfile::tempdir().unwrap(), BTreeMap::new());
+        let (mut disk, mut seed) = (Disk::open(folder.path(), true).unwrap(), 1u64);
+        let mut below = |most: u64| {
+            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            ((seed >> 33) % most) as u8
+        };
+        for round in 0..300 {
+            let count = if round % 100 == 99 { 200 } else { below(6) };
+            let batch: Batch = (0..count)
+                .map(|nth| {
+                    (vec![below(120)], (below(4) > 0).then(|| vec![nth ^ round as u8; 3000]))
+                })
+                .collect();
+            map.extend(batch.clone());
+            disk.write(batch).unwrap();
+            if round % 70 == 0 {
+                drop(disk);
+                File::open(folder.path().join("db")).unwrap().lock().unwrap();
+                disk = Disk::open(folder.path(), true).unwrap();
+            }
+            let [start, end] = [(); 2].map(|()| {
+                [Bound::Included, Bound::Excluded][usize::from(below(2))](vec![below(120)])
+            });
+            let keys = (start, end);
+            let within = map.iter().filter(|(key, _)| keys.contains(*key));
+            let mut expected: Vec<(IVec, IVec)> = within
+                .filter_map(|(key, value)| Some((key[..].into(), value.clone()?.into())))
+                .collect();
+            assert!(disk.range(&keys).map(Result::unwrap).eq(expected.clone()), "{keys:?}");
+            expected.reverse();
+            assert!(disk.range(&keys).rev().map(Result::unwrap).eq(expected), "{keys:?}");
+            assert!(map.iter().all(|(key, value)| disk.get(key).unwrap() == *value));
+        }
+    }
+}

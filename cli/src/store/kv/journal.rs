@@ -1,0 +1,142 @@
+//! The latest commits, ahead of sled. A commit to sled takes three trips to the disk and several
+//! threads; one here is a single write into a file that has its blocks already.
+//!
+//! An entry is four bytes of length, a postcard batch, and a SHA-256 of the salt and the batch. sled
+//! gets a new salt with the batches that it takes over, which voids their entries in that same commit.
+//! As the salt is secret, nothing that a user has submitted can pass for an entry later.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::Result;
+use rota_core::internal::Record;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Batch;
+use crate::wire::frame;
+
+const BYTES: usize = 256 << 10;
+const SEAL_BYTES: usize = 32;
+
+/// Its version is the journal's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Salt(pub [u8; 16]);
+
+impl Record for Salt {
+    const VERSION: u8 = 1;
+}
+
+pub struct Journal {
+    file: File,
+    /// `None` until sled has had its first commit.
+    salt: Option<Salt>,
+    end: usize,
+}
+
+impl Journal {
+    /// Also gives the sum of its entries.
+    pub fn open(path: &Path, salt: Option<Salt>) -> Result<(Journal, Batch)> {
+        let file =
+            File::options().create(true).read(true).write(true).truncate(false).open(path)?;
+        let mut bytes = Vec::with_capacity(BYTES);
+        (&file).take(BYTES as u64).read_to_end(&mut bytes)?;
+        file.write_all_at(&vec![0; BYTES - bytes.len()], bytes.len() as u64)?;
+        // Its writer may have been killed before its own sync.
+        file.sync_all()?;
+        let (mut all, mut end) = (Batch::new(), 0);
+        while let Some(body) = salt.and_then(|salt| salt.unseal(&bytes[end..])) {
+            all.extend(frame::decode::<Batch>(body)?);
+            end += size_of::<u32>() + body.len() + SEAL_BYTES;
+        }
+        Ok((Journal { file, salt, end }, all))
+    }
+
+    /// Says whether it had room.
+    pub fn append(&mut self, batch: &Batch) -> Result<bool> {
+        let least: usize =
+            batch.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum();
+        let Some(salt) = self.salt.filter(|_| least < BYTES - self.end) else { return Ok(false) };
+        let mut entry = frame::encode(batch)?;
+        entry.extend(salt.seal(&entry[size_of::<u32>()..]));
+        if entry.len() > BYTES - self.end {
+            return Ok(false);
+        }
+        self.file.write_all_at(&entry, self.end as u64)?;
+        self.file.sync_data()?;
+        self.end += entry.len();
+        Ok(true)
+    }
+
+    /// Call it once sled has stored this salt, and all that the journal held.
+    pub fn restart(&mut self, salt: Salt) {
+        (self.salt, self.end) = (Some(salt), 0);
+    }
+}
+
+impl Salt {
+    fn seal(self, body: &[u8]) -> [u8; SEAL_BYTES] {
+        Sha256::new().chain_update(self.0).chain_update(body).finalize().into()
+    }
+
+    /// The body of the entry that these bytes begin with.
+    fn unseal(self, bytes: &[u8]) -> Option<&[u8]> {
+        let (length, rest) = bytes.split_first_chunk()?;
+        let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        rest.starts_with(&self.seal(body)).then_some(body)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const SALT: Option<Salt> = Some(Salt([7; 16]));
+
+    fn batch(key: u8) -> Batch {
+        [(vec![key], Some(vec![8, 9])), (vec![key, 0], None)].into()
+    }
+
+    fn written(keys: &[u8]) -> tempfile::NamedTempFile {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (mut journal, _) = Journal::open(file.path(), SALT).unwrap();
+        assert!(keys.iter().all(|&key| journal.append(&batch(key)).unwrap()));
+        file
+    }
+
+    #[test]
+    fn its_bytes_stay_as_released() {
+        let bytes = fs::read(written(&[5]).path()).unwrap();
+        let body = [2, 1, 5, 1, 2, 8, 9, 2, 5, 0, 0];
+        let seal = Sha256::digest([&[7; 16][..], &body].concat());
+        assert!(bytes.starts_with(&[&[11, 0, 0, 0][..], &body, &seal, &[0; 99]].concat()));
+        assert_eq!(SALT.unwrap().encode(), [&[1][..], &[7; 16]].concat());
+    }
+
+    #[test]
+    fn a_torn_entry_is_dropped_and_written_over() {
+        let length = 4 + 11 + SEAL_BYTES;
+        for at in length..2 * length {
+            let file = written(&[1, 2]);
+            let torn = !fs::read(file.path()).unwrap()[at];
+            file.as_file().write_all_at(&[torn], at as u64).unwrap();
+            let (mut journal, found) = Journal::open(file.path(), SALT).unwrap();
+            assert_eq!(found, batch(1));
+            journal.append(&batch(3)).unwrap();
+            let (_, found) = Journal::open(file.path(), SALT).unwrap();
+            assert_eq!(found, batch(1).into_iter().chain(batch(3)).collect());
+        }
+    }
+
+    #[test]
+    fn another_salt_voids_every_entry() {
+        let file = written(&[1, 2]);
+        for salt in [None, Some(Salt([8; 16]))] {
+            assert_eq!(Journal::open(file.path(), salt).unwrap().1, Batch::new());
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The process that supervisors are forked from, since executing this binary again would cost more
+//! than all else in a job's start. A node has one from its first run on, and it ends with the node.
+//! It holds nothing of any job, and no supervisor needs it once it has been born.
+
+use std::ffi::{OsStr, c_char};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{SigSet, Signal};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+
+use super::protocol::{FromSupervisor, RunFiles};
+use crate::sys;
+use crate::wire::frame;
+
+/// Of a run's stem: two numbers and a dot.
+const LONGEST_NAME: usize = 31;
+
+/// The node's end.
+pub struct Nursery {
+    socket: OwnedFd,
+    process: Child,
+}
+
+/// What a supervisor starts with.
+pub struct Birth {
+    pub files: RunFiles,
+    pub listener: UnixListener,
+    pub server: UnixStream,
+}
+
+impl Nursery {
+    /// For the runs whose files lie beside these.
+    pub fn start(files: &RunFiles) -> io::Result<Nursery> {
+        let (socket, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        let mut command = sys::this_program();
+        command.arg(super::ARGUMENT).arg(files.0.with_file_name(" ".repeat(LONGEST_NAME)));
+        command
+            .env_clear()
+            .current_dir("/")
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        Ok(Nursery { socket, process: command.spawn()? })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.process.try_wait(), Ok(None))
+    }
+
+    /// Fails with `WouldBlock` while many are being born.
+    pub fn ask(&self, Birth { files, listener, server }: &Birth) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let (mut passed, fds) =
+            (SendAncillaryBuffer::new(&mut space), [listener.as_fd(), server.as_fd()]);
+        passed.push(SendAncillaryMessage::ScmRights(&fds));
+        let name = [IoSlice::new(files.0.file_name().unwrap_or_default().as_bytes())];
+        net::sendmsg(&self.socket, &name, &mut passed, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+}
+
+/// Returns in each child, and with `None` once the node has gone. The process must have one thread.
+pub fn serve() -> Result<Option<Birth>> {
+    let pattern =
+        PathBuf::from(std::env::args_os().nth(2).context("this is for the server to call")?);
+    rustix::process::setsid()?;
+    rustix::thread::set_name(c"rota-nursery")?;
+    // So that `pkill rota` does not end jobs along with the server.
+    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])
+        .thread_block()?;
+    // An arena for each of a supervisor's threads would take longer to map than all that they do.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a tunable of the allocator, and no other thread runs.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+    leave_children_to_kernel(true);
+    sys::release_code();
+    while let Some(birth) = receive(rustix::stdio::stdin(), &pattern)? {
+        // SAFETY: this process has one thread, so its child finds no lock held.
+        match unsafe { libc::fork() } {
+            0 => {
+                leave_children_to_kernel(false);
+                // The node must find the socket closed if the nursery dies.
+                rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
+                show_as_last_argument(birth.files.0.as_os_str());
+                return Ok(Some(birth));
+            }
+            ..0 => {
+                let why = sys::reason(&io::Error::last_os_error());
+                let _ = frame::write(&birth.server, &FromSupervisor::Refused(why));
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+fn receive(from: BorrowedFd, pattern: &std::path::Path) -> io::Result<Option<Birth>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let (mut passed, mut name) = (RecvAncillaryBuffer::new(&mut space), [0; LONGEST_NAME]);
+    let length = rustix::io::retry_on_intr(|| {
+        net::recvmsg(from, &mut [IoSliceMut::new(&mut name)], &mut passed, RecvFlags::CMSG_CLOEXEC)
+    })?
+    .bytes;
+    let Some(RecvAncillaryMessage::ScmRights(mut fds)) = passed.drain().next() else {
+        return Ok(None);
+    };
+    let (listener, server) = fds.next().zip(fds.next()).ok_or(ErrorKind::InvalidData)?;
+    let files = RunFiles(pattern.with_file_name(OsStr::from_bytes(&name[..length])));
+    Ok(Some(Birth { files, listener: listener.into(), server: server.into() }))
+}
+
+fn leave_children_to_kernel(is_so: bool) {
+    // SAFETY: neither action runs any code of ours.
+    unsafe { libc::signal(libc::SIGCHLD, if is_so { libc::SIG_IGN } else { libc::SIG_DFL }) };
+}
+
+/// That is how `ps` and the node's census tell which run a supervisor has.
+fn show_as_last_argument(text: &OsStr) {
+    unsafe extern "C" {
+        static program_invocation_name: *mut c_char;
+    }
+    let mut lengths: Vec<usize> = std::env::args_os().map(|word| word.len() + 1).collect();
+    let mut bytes = text.as_bytes().to_vec();
+    bytes.resize(lengths.pop().map_or(0, |last| last - 1), 0);
+    // SAFETY: the name is the first argument, and Linux lays the arguments end to end in writable
+    // memory. Only the last one's own bytes are written, and no other thread can be reading them.
+    unsafe {
+        let last = program_invocation_name.add(lengths.iter().sum());
+        last.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+    }
+}
