@@ -70,7 +70,7 @@ def rota(home: Path, binary: str) -> Figures:
             time.sleep(1)
             # It is idle as it would be in a lab: after a job, with the helper process for that.
             run(binary, "run", "--", "true", stdin=subprocess.DEVNULL, **quietly)
-            time.sleep(1)
+            time.sleep(11)
             before = cpu_ms(server.pid)
             time.sleep(10)
             idle = (cpu_ms(server.pid) - before) / 100

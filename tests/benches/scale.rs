@@ -13,7 +13,7 @@ const USERS: usize = 200;
 const SHAPES: usize = 1000;
 const SAMPLES: usize = 200;
 
-fn lab() -> Cluster {
+fn lab(rules: &str) -> Cluster {
     let address = format!("{}:7682", own_loopback());
     let nodes = format!(
         "[nodes.'n[1-{NODES}]']\nsimulated = true\ncpus = 64\ngpus = [{{ type = 'a', vram = '24G', count = 8 }}]"
@@ -21,7 +21,7 @@ fn lab() -> Cluster {
     let mut lab = Cluster::of(
         &address,
         &format!(
-            "cluster.listen = '{address}'\nqos.first.priority = 1\naccounts.default.qos = 'first'\n{nodes}"
+            "cluster.listen = '{address}'\nqos.first.priority = 1\naccounts.default.qos = 'first'\n{rules}\n{nodes}"
         ),
     );
     lab.start();
@@ -29,8 +29,8 @@ fn lab() -> Cluster {
 }
 
 /// A backup with job 1, whose tasks hold every card, and as many copies of one other as asked for.
-fn write_backup(to: &Cluster, jobs: usize, shape_of: fn(usize) -> usize) {
-    let first = lab();
+fn write_backup(to: &Cluster, rules: &str, jobs: usize, shape_of: fn(usize) -> usize) {
+    let first = lab(rules);
     to.write("stamps", "");
     std::fs::set_permissions(
         to.path("stamps"),
@@ -77,9 +77,9 @@ fn write_backup(to: &Cluster, jobs: usize, shape_of: fn(usize) -> usize) {
 }
 
 /// The median submission and gap in ms, and the server's peak memory.
-fn measure(jobs: usize, shape_of: fn(usize) -> usize) -> [f64; 3] {
-    let mut lab = lab();
-    write_backup(&lab, jobs, shape_of);
+fn measure(rules: &str, jobs: usize, shape_of: fn(usize) -> usize) -> [f64; 3] {
+    let mut lab = lab(rules);
+    write_backup(&lab, rules, jobs, shape_of);
     lab.ok("import backup");
     (1..=NODES).for_each(|nth| lab.join(&format!("n{nth}"), ""));
     until("every card is held", || lab.list("gpus").iter().all(|card| card["state"] == "busy"));
@@ -107,14 +107,17 @@ fn main() {
     if !has_root() {
         return;
     }
-    let [submit, gap, _] = measure(2 * SAMPLES, |_| 0);
+    let [submit, gap, _] = measure("", 2 * SAMPLES, |_| 0);
     println!("{:<44}submit {submit:.1} ms, gap {gap:.1} ms", "a few hundred jobs of one shape:");
     let five_each: fn(usize) -> usize = |nth| nth % USERS * 5 + nth / USERS % 5;
-    for (name, shape_of) in [
-        ("100,000 jobs, five shapes for each user:", five_each),
-        ("100,000 jobs, no two of a user's alike:", |nth| (nth / USERS + nth % USERS * 5) % SHAPES),
+    for (name, rules, shape_of) in [
+        ("100,000 jobs, five shapes for each user:", "", five_each),
+        ("the same, under short-first:", "scheduler.order = 'short-first'", five_each),
+        ("100,000 jobs, no two of a user's alike:", "", |nth| {
+            (nth / USERS + nth % USERS * 5) % SHAPES
+        }),
     ] {
-        let [slow_submit, slow_gap, peak] = measure(100_000, shape_of);
+        let [slow_submit, slow_gap, peak] = measure(rules, 100_000, shape_of);
         println!(
             "{name:<44}submit {slow_submit:.1} ms ({:.2} times), gap {slow_gap:.1} ms ({:.2} times), server {peak:.0} MB",
             slow_submit / submit,

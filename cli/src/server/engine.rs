@@ -29,6 +29,8 @@ const MOST_EVENTS_PER_TURN: usize = 512;
 /// A start time given as a date must be noticed even if the clock is set in the meantime.
 const LONGEST_TIMER: Duration = Duration::from_secs(30);
 const SPACE_RECHECK: Duration = Duration::from_secs(1);
+/// After so long without a command or a change, the server gives back memory.
+const REST: Duration = Duration::from_secs(10);
 
 pub enum Event {
     Request {
@@ -122,7 +124,7 @@ pub(super) struct Turn {
 impl Engine {
     /// Returns when told to stop, or when the store fails.
     pub fn run(&mut self, inbox: &Receiver<Event>) -> Result<()> {
-        let mut first = None;
+        let (mut first, mut rests_at) = (None, None);
         loop {
             let mut turn = Turn::default();
             let events = first.into_iter().chain(inbox.try_iter().take(MOST_EVENTS_PER_TURN));
@@ -137,6 +139,11 @@ impl Engine {
                     .for_each(|(to, _)| drop(to.send(Reply::Refused(format!("{why:#}")))));
             })?;
             let stopping = turn.stopping;
+            if !(turn.replies.is_empty() && turn.queries.is_empty() && changes.jobs.is_empty()) {
+                rests_at = Some(Instant::now() + REST);
+            } else if rests_at.take_if(|at| *at <= Instant::now()).is_some() {
+                crate::sys::release_code();
+            }
             self.act(turn, &changes);
             if stopping {
                 self.watchers
@@ -150,7 +157,9 @@ impl Engine {
                 .shelve()
                 .context("the server stops, since it cannot store its history; jobs keep running");
             let shelving = shelving.inspect_err(|why| error!("{why:#}"))?.unwrap_or(Duration::MAX);
-            first = match inbox.recv_timeout(self.time_to_sleep().min(shelving)) {
+            let rest =
+                rests_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+            first = match inbox.recv_timeout(self.time_to_sleep().min(shelving).min(rest)) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 event => event.ok(),
             };

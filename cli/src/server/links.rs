@@ -183,7 +183,8 @@ impl Engine {
         match strays.len() {
             0 => self.bring_up(node),
             count => {
-                warn!("stopping {} on {node} that the server does not know", counted(count, "run"))
+                warn!("stopping {} on {node} that the server does not know", counted(count, "run"));
+                self.with_state(|state, _| state.node_clearing(node));
             }
         }
         if let Some(link) = self.links.get_mut(node) {
@@ -192,7 +193,6 @@ impl Engine {
         }
     }
 
-    /// It may have been given up while its strays were being stopped.
     fn bring_up(&mut self, node: &Name) {
         let boot = self.links.get(node).map(|link| link.boot.clone());
         self.with_state(|state, cx| state.node_up(cx.now, node, boot));

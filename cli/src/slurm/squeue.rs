@@ -167,8 +167,12 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         })
         .transpose()?;
     loop {
-        print(&client, &parsed, &columns)?;
-        let Some(secs) = pause else { return Ok(0) };
+        let rows = print(&client, &parsed, &columns)?;
+        let Some(secs) = pause else {
+            // The process ends here, which is quicker than freeing each row.
+            std::mem::forget(rows);
+            return Ok(0);
+        };
         say!("");
         std::thread::sleep(std::time::Duration::from_secs(secs));
     }
@@ -215,7 +219,11 @@ fn field(key: &str) -> Option<&'static Field> {
     FIELDS.iter().find(|(letter, name, ..)| key == *letter || key == *name)
 }
 
-fn print(client: &Client, parsed: &Parsed, columns: &[(Column, Option<&Field>)]) -> Result<()> {
+fn print<'a>(
+    client: &'a Client,
+    parsed: &Parsed,
+    columns: &[(Column, Option<&Field>)],
+) -> Result<Vec<Facts<'a>>> {
     let states = states(parsed)?;
     let with_ended = states.as_ref().is_none_or(|states| {
         states.iter().any(|state| !["PENDING", "RUNNING", "COMPLETING"].contains(state))
@@ -253,7 +261,8 @@ fn print(client: &Client, parsed: &Parsed, columns: &[(Column, Option<&Field>)])
         .then(|| super::line(&shapes, |at| columns[at].1.map_or("", |field| field.2).into()));
     super::print_lines(heading.into_iter().chain(in_order.into_iter().map(|row| {
         super::line(&shapes, |at| columns[at].1.map(|field| field.3(row)).unwrap_or_default())
-    })))
+    })))?;
+    Ok(rows)
 }
 
 /// `None` is all.

@@ -41,6 +41,8 @@ pub(crate) enum Presence {
     Down,
     /// Since when. It may still be running its jobs.
     Silent(Time),
+    /// It answers again, and is stopping runs that were given up.
+    Clearing,
     Up(Time),
 }
 

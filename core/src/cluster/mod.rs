@@ -288,6 +288,7 @@ format!("it finds {} and rota.toml lists {count}; only with `simulated = true` a
         match (self.presence, &self.drain) {
             (Presence::Down, _) => Some("is down".into()),
             (Presence::Silent(_), _) => Some("is silent".into()),
+            (Presence::Clearing, _) => Some("is stopping jobs that were given up".into()),
             (Presence::Up(_), Some(drain)) => {
                 Some(format!("{} {drain}", if drain.by.is_some() { "is" } else { "has" }))
             }

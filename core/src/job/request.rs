@@ -68,6 +68,11 @@ impl Request {
         (self.gpus - rank.min(self.gpus)).div_ceil(self.nodes)
     }
 
+    /// On any one of its nodes.
+    pub(crate) fn least_gpus(&self) -> u32 {
+        if self.nodes == 1 { self.gpus } else { self.gpus / self.nodes }
+    }
+
     /// The host memory that it reserves on each node.
     pub fn host_memory(&self) -> Option<Mib> {
         self.mem.map(|mem| match mem {

@@ -3,6 +3,8 @@
 //!
 //! [`Want::fit`]: super::fit::Want::fit
 
+use smallvec::SmallVec;
+
 use super::board::Board;
 use super::queue::Shape;
 use crate::cluster::Node;
@@ -48,9 +50,10 @@ impl<'a> Sieve<'a> {
             .iter()
             .enumerate()
             .map(|(at, node)| (cards_in(node, board.offer(at).room, true, |_| true), at));
-        let mut nodes: Vec<(i64, usize)> =
+        let mut nodes: SmallVec<[(i64, usize); 4]> =
             each.filter(|&(_, at)| board.offer(at).room.0[CPUS] > 0).collect();
         nodes.sort_unstable_by(|a, b| b.cmp(a));
+        let has_walls = board.config.partitions.iter().any(|partition| partition.nodes.is_some());
         self.left.retain(|Shape { request, partitions }| {
             let is_open = |node: &Node| {
                 request.allows_node(&node.name)
@@ -58,14 +61,14 @@ impl<'a> Sieve<'a> {
                         .constraint
                         .as_ref()
                         .is_none_or(|wanted| wanted.is_met_by(&node.features))
-                    && partitions
-                        .iter()
-                        .filter_map(|name| board.config.partition(name))
-                        .any(|partition| partition.has_node(&node.name))
+                    && (!has_walls
+                        || partitions
+                            .iter()
+                            .filter_map(|name| board.config.partition(name))
+                            .any(|partition| partition.has_node(&node.name)))
             };
-            let able = nodes
-                .iter()
-                .take_while(|&&(cards, _)| cards >= i64::from(request.gpus / request.nodes));
+            let able =
+                nodes.iter().take_while(|&&(cards, _)| cards >= i64::from(request.least_gpus()));
             let mut able = able.filter(|&&(_, at)| {
                 might_fit(request, &board.nodes[at], board.offer(at).room)
                     && is_open(&board.nodes[at])
@@ -87,7 +90,7 @@ pub(super) fn might_fit(request: &Request, node: &Node, room: &Amounts) -> bool 
             .all(|(name, &count)| node.gres_slot(name).is_some_and(|slot| has(slot, count.into())))
         && (request.gpus == 0
             || cards_in(node, room, request.share, |card| node.cards[card].info.suits(request))
-                >= i64::from(request.gpus / request.nodes))
+                >= i64::from(request.least_gpus()))
 }
 
 fn cards_in(node: &Node, room: &Amounts, with_shared: bool, suits: impl Fn(usize) -> bool) -> i64 {

@@ -40,9 +40,15 @@ impl Timeline {
     /// The least of each resource that is free at any moment from `from` until just before `to`.
     pub fn least(&self, from: Time, to: Time) -> Amounts {
         let first = self.times.partition_point(|&time| time <= from).saturating_sub(1);
+        let later = self.times[first + 1..].iter().take_while(|&&time| time < to).count();
+        let rows = &self.free[first * self.width..(first + 1 + later) * self.width];
         let mut least = Amounts::of(self.row(first));
-        let later = (first + 1..self.times.len()).take_while(|&row| self.times[row] < to);
-        later.for_each(|row| least.cap(self.row(row)));
+        for (slot, least) in least.0.iter_mut().enumerate() {
+            let mut at = slot + self.width;
+            while let Some(&free) = rows.get(at) {
+                (*least, at) = (free.min(*least), at + self.width);
+            }
+        }
         least
     }
 

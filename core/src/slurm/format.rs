@@ -95,7 +95,8 @@ impl Column {
             (0..count / SPACES.len()).for_each(|_| *line += SPACES);
             *line += &SPACES[..count % SPACES.len()];
         };
-        match self.width.checked_sub(value.chars().count()) {
+        let length = if value.is_ascii() { value.len() } else { value.chars().count() };
+        match self.width.checked_sub(length) {
             _ if self.width == 0 => *line += value,
             None => line.extend(
                 value.chars().take(self.width - usize::from(marks)).chain(marks.then_some('+')),

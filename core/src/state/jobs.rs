@@ -90,10 +90,13 @@ impl Jobs {
         self.cluster = cluster;
     }
 
-    /// In a long queue, it shares its names and its request with the jobs that have the same.
+    /// A sweep's jobs share one spec. In a long queue, others share what names and request they can.
     pub fn put_new(&mut self, mut job: Job) {
         const LONG: usize = 1000;
-        if let Some(spec) = Arc::get_mut(&mut job.spec).filter(|_| self.live.len() > LONG) {
+        let before = self.namesakes(&job).next_back().map(|other| &other.spec);
+        if let Some(spec) = before.filter(|&spec| *spec == job.spec).cloned() {
+            job.spec = spec;
+        } else if let Some(spec) = Arc::get_mut(&mut job.spec).filter(|_| self.live.len() > LONG) {
             if let Some((known, _)) = self.headcounts.get_key_value(&affiliation(spec)) {
                 (spec.user, spec.account, spec.partitions, spec.qos) = known.clone();
             }
@@ -209,7 +212,7 @@ impl Jobs {
     }
 
     /// The other records of this user and name, oldest first.
-    pub fn namesakes(&self, job: &Job) -> impl Iterator<Item = &Job> {
+    pub fn namesakes(&self, job: &Job) -> impl DoubleEndedIterator<Item = &Job> {
         let hash = name_hash(&job.spec);
         let ids = self.named.range((hash, JobId(0))..=(hash, JobId(u64::MAX)));
         ids.map(|&(_, id)| self.record(id)).filter(move |other| {

@@ -68,6 +68,11 @@ impl State {
         self.edit_node(node, |report| report.is_server = true);
     }
 
+    /// The node gets no job yet. Nor can it be given up, since it would go on with the runs that it is told of.
+    pub fn node_clearing(&mut self, node: &Name) {
+        self.edit_node(node, |report| report.presence = Presence::Clearing);
+    }
+
     /// The node may be given jobs: it runs nothing but what the scheduler knows of.
     pub fn node_up(&mut self, now: Time, node: &Name, boot: Option<String>) {
         self.edit_node(node, |report| {
@@ -224,6 +229,9 @@ impl State {
             }
             NodeChange::Close { .. } if report.machine.windows.len() >= MOST_WINDOWS => {
                 format!("{node} has {MOST_WINDOWS} windows already")
+            }
+            NodeChange::GiveUp if report.presence == Presence::Clearing => {
+                format!("{node} answers again; drain it, and requeue its jobs")
             }
             NodeChange::GiveUp if matches!(report.presence, Presence::Up(_)) => {
                 format!("{node} is up; drain it, and requeue its jobs")

@@ -65,10 +65,9 @@ impl State {
             runs: Vec::new(),
             deeds: Vec::new(),
         };
-        self.check_queued(&[Job {
-            count: options.array.as_ref().map_or(1, ArraySpec::size),
-            ..job.clone()
-        }])?;
+        let all = [Job { count: options.array.as_ref().map_or(1, ArraySpec::size), ..job }];
+        self.check_queued(&all)?;
+        let [job] = all.map(|all| Job { count: 1, ..all });
         if options.immediate {
             self.wake_timers(cx.now);
             let before = (self.counters.clone(), self.jobs.touched);

@@ -203,7 +203,7 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
     NodeView {
         name: node.name.clone(),
         state: match node.presence {
-            Presence::Down => NodeState::Down,
+            Presence::Down | Presence::Clearing => NodeState::Down,
             Presence::Silent(_) => NodeState::Silent,
             Presence::Up(_) if reason.is_some() => NodeState::Drained,
             Presence::Up(_) => NodeState::Up,
