@@ -56,6 +56,26 @@ fn field_case_34_a_damaged_database_is_named_and_never_taken_for_a_new_one() {
 }
 
 #[test]
+fn a_damaged_journal_is_noticed_and_what_is_left_can_be_used() {
+    let damages: [fn(Vec<u8>) -> Vec<u8>; 3] = [
+        |_| Vec::new(),
+        |bytes| bytes[..20].into(),
+        |bytes| [&bytes[..9], &[!bytes[9]], &bytes[10..]].concat(),
+    ];
+    for damage in damages {
+        let mut lab = Lab::workstation();
+        lab.submit("--hold -- true");
+        lab.kill_server();
+        let journal = "home/state/db/journal";
+        lab.write(journal, damage(fs::read(lab.path(journal)).unwrap()));
+        lab.run("serve").fails(1, "to go on with what is left");
+        fs::remove_file(lab.path("home/state/last-commit")).unwrap();
+        lab.start();
+        assert_eq!(lab.ok("run -- echo again"), "again\n");
+    }
+}
+
+#[test]
 fn field_case_34_empty_lesser_files_do_not_stop_the_server() {
     let mut lab = Lab::workstation();
     let job = lab.submit("--hold -- true");

@@ -1,9 +1,10 @@
 //! The latest commits, ahead of sled. A commit to sled takes three trips to the disk and several
 //! threads; one here is a single write into a file that has its blocks already.
 //!
-//! An entry is four bytes of length, a postcard batch, and a SHA-256 of the salt and the batch. sled
-//! gets a new salt with the batches that it takes over, which voids their entries in that same commit.
-//! As the salt is secret, nothing that a user has submitted can pass for an entry later.
+//! An entry is four bytes of length, a postcard batch, and a seal: the SHA-256 of the seal before it
+//! and the batch. A salt comes before the first. sled gets a new salt with the batches that it takes
+//! over, which voids their entries in that same commit. As the salt is secret, nothing that a user has
+//! submitted can pass for an entry later.
 
 use std::fs::File;
 use std::io::Read;
@@ -31,8 +32,8 @@ impl Record for Salt {
 
 pub struct Journal {
     file: File,
-    /// `None` until sled has had its first commit.
-    salt: Option<Salt>,
+    /// The last seal or the salt; `None` until sled has had its first commit.
+    last: Option<Vec<u8>>,
     end: usize,
 }
 
@@ -46,47 +47,49 @@ impl Journal {
         file.write_all_at(&vec![0; BYTES - bytes.len()], bytes.len() as u64)?;
         // Its writer may have been killed before its own sync.
         file.sync_all()?;
-        let (mut all, mut end) = (Batch::new(), 0);
-        while let Some(body) = salt.and_then(|salt| salt.unseal(&bytes[end..])) {
+        let (mut all, mut end, mut last) = (Batch::new(), 0, salt.as_ref().map(|salt| &salt.0[..]));
+        while let Some((body, seal)) = last.and_then(|last| unseal(last, &bytes[end..])) {
             all.extend(frame::decode::<Batch>(body)?);
             end += size_of::<u32>() + body.len() + SEAL_BYTES;
+            last = Some(seal);
         }
-        Ok((Journal { file, salt, end }, all))
+        Ok((Journal { file, last: last.map(Vec::from), end }, all))
     }
 
     /// Says whether it had room.
     pub fn append(&mut self, batch: &Batch) -> Result<bool> {
         let least: usize =
             batch.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum();
-        let Some(salt) = self.salt.filter(|_| least < BYTES - self.end) else { return Ok(false) };
+        let Some(last) = self.last.as_ref().filter(|_| least < BYTES - self.end) else {
+            return Ok(false);
+        };
         let mut entry = frame::encode(batch)?;
-        entry.extend(salt.seal(&entry[size_of::<u32>()..]));
+        let seal = seal(last, &entry[size_of::<u32>()..]);
+        entry.extend(seal);
         if entry.len() > BYTES - self.end {
             return Ok(false);
         }
         self.file.write_all_at(&entry, self.end as u64)?;
         self.file.sync_data()?;
-        self.end += entry.len();
+        (self.last, self.end) = (Some(seal.into()), self.end + entry.len());
         Ok(true)
     }
 
     /// Call it once sled has stored this salt, and all that the journal held.
     pub fn restart(&mut self, salt: Salt) {
-        (self.salt, self.end) = (Some(salt), 0);
+        (self.last, self.end) = (Some(salt.0.into()), 0);
     }
 }
 
-impl Salt {
-    fn seal(self, body: &[u8]) -> [u8; SEAL_BYTES] {
-        Sha256::new().chain_update(self.0).chain_update(body).finalize().into()
-    }
+fn seal(last: &[u8], body: &[u8]) -> [u8; SEAL_BYTES] {
+    Sha256::new().chain_update(last).chain_update(body).finalize().into()
+}
 
-    /// The body of the entry that these bytes begin with.
-    fn unseal(self, bytes: &[u8]) -> Option<&[u8]> {
-        let (length, rest) = bytes.split_first_chunk()?;
-        let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        rest.starts_with(&self.seal(body)).then_some(body)
-    }
+/// The body and the seal of the entry that these bytes begin with.
+fn unseal<'a>(last: &[u8], bytes: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    Some((body, rest.get(..SEAL_BYTES).filter(|found| *found == seal(last, body))?))
 }
 
 #[cfg(test)]
@@ -110,18 +113,21 @@ mod tests {
 
     #[test]
     fn its_bytes_stay_as_released() {
-        let bytes = fs::read(written(&[5]).path()).unwrap();
-        let body = [2, 1, 5, 1, 2, 8, 9, 2, 5, 0, 0];
-        let seal = Sha256::digest([&[7; 16][..], &body].concat());
-        assert!(bytes.starts_with(&[&[11, 0, 0, 0][..], &body, &seal, &[0; 99]].concat()));
+        let bytes = fs::read(written(&[5, 5]).path()).unwrap();
+        let (length, body) = (&[11, 0, 0, 0][..], [2, 1, 5, 1, 2, 8, 9, 2, 5, 0, 0]);
+        let first = Sha256::digest([&[7; 16][..], &body].concat());
+        let second = Sha256::digest([&first[..], &body].concat());
+        assert!(
+            bytes.starts_with(&[length, &body, &first, length, &body, &second, &[0; 99]].concat())
+        );
         assert_eq!(SALT.unwrap().encode(), [&[1][..], &[7; 16]].concat());
     }
 
     #[test]
-    fn a_torn_entry_is_dropped_and_written_over() {
+    fn a_damaged_entry_is_written_over_and_none_behind_it_comes_back() {
         let length = 4 + 11 + SEAL_BYTES;
         for at in length..2 * length {
-            let file = written(&[1, 2]);
+            let file = written(&[1, 2, 4]);
             let torn = !fs::read(file.path()).unwrap()[at];
             file.as_file().write_all_at(&[torn], at as u64).unwrap();
             let (mut journal, found) = Journal::open(file.path(), SALT).unwrap();
