@@ -71,7 +71,9 @@ pub struct Store {
     pub space: Space,
     pub meta: Meta,
     stored_meta: Meta,
-    witness: PathBuf,
+    witness_path: PathBuf,
+    /// Opened by the first commit.
+    witness: Option<File>,
     journal: Option<export::Journal>,
     /// A read that failed where no error could be returned. It fails the next commit.
     failed_read: RefCell<Option<anyhow::Error>>,
@@ -207,7 +209,8 @@ impl Store {
                 space,
                 meta,
                 stored_meta,
-                witness: witness_path,
+                witness_path,
+                witness: None,
                 journal: None,
                 failed_read: RefCell::default(),
             },
@@ -267,10 +270,12 @@ impl Store {
         self.kv.commit()?;
         self.stored_meta = self.meta.clone();
         // The commit stands whether or not this can be written.
-        let witness = File::options().create(true).write(true).truncate(false).open(&self.witness);
-        let _ = witness.and_then(|file| {
-            file.write_all_at(format!("{:020}\n", self.meta.commits).as_bytes(), 0)
-        });
+        let open =
+            || File::options().create(true).write(true).truncate(false).open(&self.witness_path);
+        self.witness = self.witness.take().or_else(|| open().ok());
+        if let Some(file) = &self.witness {
+            let _ = file.write_all_at(format!("{:020}\n", self.meta.commits).as_bytes(), 0);
+        }
         Ok(())
     }
 

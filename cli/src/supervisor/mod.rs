@@ -6,6 +6,7 @@
 pub mod capture;
 mod connections;
 mod events;
+mod fork;
 mod image;
 mod job;
 pub mod nursery;

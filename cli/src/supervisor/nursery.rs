@@ -1,9 +1,10 @@
 //! The process that supervisors are forked from, since executing this binary again would cost more
 //! than all else in a job's start. A node has one from its first run on, and it ends with the node.
-//! It holds nothing of any job, and no supervisor needs it once it has been born.
+//! It keeps one child ready for the next run. Neither holds anything of a job, and no supervisor
+//! needs the nursery.
 
 use std::ffi::{OsStr, c_char};
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +14,7 @@ use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
@@ -95,24 +97,44 @@ pub fn serve() -> Result<Option<Birth>> {
     };
     leave_children_to_kernel(true);
     sys::release_code();
-    while let Some(birth) = receive(rustix::stdio::stdin(), &pattern)? {
+    let node = rustix::stdio::stdin();
+    // By its first request, the node has moved this process out of the service's cgroup.
+    let mut patience = None;
+    while !news(node, patience.replace(Timespec::default()))?.contains(PollFlags::HUP) {
+        let (mut taken, ready) = io::pipe()?;
         // SAFETY: this process has one thread, so its child finds no lock held.
         match unsafe { libc::fork() } {
             0 => {
                 leave_children_to_kernel(false);
+                let birth = receive(node, &pattern)?;
                 // The node must find the socket closed if the nursery dies.
                 rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
-                show_as_last_argument(birth.files.0.as_os_str());
-                return Ok(Some(birth));
+                birth.iter().for_each(|birth| show_as_last_argument(birth.files.0.as_os_str()));
+                return Ok(birth);
             }
+            // It is tried again for the next request, which is refused if it still fails.
             ..0 => {
                 let why = sys::reason(&io::Error::last_os_error());
-                let _ = frame::write(&birth.server, &FromSupervisor::Refused(why));
+                if news(node, patience)?.contains(PollFlags::IN) {
+                    let Some(birth) = receive(node, &pattern)? else { break };
+                    let _ = frame::write(&birth.server, &FromSupervisor::Refused(why));
+                }
+                patience = None;
             }
-            _ => {}
+            _ => {
+                drop(ready);
+                let _ = taken.read_exact(&mut [0]);
+            }
         }
     }
     Ok(None)
+}
+
+/// What the node's socket has to tell. Without `patience`, it waits until that is something.
+fn news(node: BorrowedFd, patience: Option<Timespec>) -> io::Result<PollFlags> {
+    let mut fds = [PollFd::from_borrowed_fd(node, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut fds, patience.as_ref()))?;
+    Ok(fds[0].revents())
 }
 
 fn receive(from: BorrowedFd, pattern: &std::path::Path) -> io::Result<Option<Birth>> {

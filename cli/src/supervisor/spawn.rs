@@ -10,9 +10,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 
 use rustix::fs::{Access, OFlags};
 use rustix::process::{Gid, Pid, Signal, Uid};
@@ -151,16 +149,8 @@ pub fn spawn(
     let folder =
         CString::new(folder.clone().into_vec()).map_err(|error| cannot_run(error.into()))?;
     let mut image = Image::new(program.as_os_str(), words, environment).map_err(cannot_run)?;
-    let mut command = Command::new(program);
-    command.stdin(input).stdout(output).stderr(errors);
-
-    let (identity, inherited) = (identity.clone(), launch.inherited.clone());
-    let members = launch
-        .bounds
-        .cgroup()
-        .map(|group| File::options().write(true).open(group.0.join("cgroup.procs")));
-    let members =
-        members.transpose().map_err(|error| node_fault("cannot enter the job's cgroup", &error))?;
+    let cgroup = launch.bounds.cgroup().map(|group| File::open(group.0)).transpose();
+    let cgroup = cgroup.map_err(|error| node_fault("cannot enter the job's cgroup", &error))?;
     let mut cpus = CpuSet::new();
     launch
         .bounds
@@ -169,10 +159,10 @@ pub fn spawn(
         .map(|&cpu| cpu as usize)
         .filter(|&cpu| cpu < CpuSet::MAX_CPU)
         .for_each(|cpu| cpus.set(cpu));
-    let prepare = move || {
-        if let Some(members) = &members {
-            rustix::io::write(members, b"0")?;
-        }
+    let execute = || {
+        rustix::stdio::dup2_stdin(&input)?;
+        rustix::stdio::dup2_stdout(&output)?;
+        rustix::stdio::dup2_stderr(&errors)?;
         if cpus.count() > 0 {
             sched_setaffinity(None, &cpus)?;
         }
@@ -188,12 +178,10 @@ pub fn spawn(
         nix::sys::signal::SigSet::empty().thread_set_mask()?;
         identity.assume()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        inherited.apply();
+        launch.inherited.apply();
         rustix::process::chdir(&*folder)?;
         Err(image.execute())
     };
-    // SAFETY: between fork and exec, `prepare` only makes system calls on data made beforehand.
-    // It takes no lock and allocates nothing.
-    let child = unsafe { command.pre_exec(prepare) }.spawn().map_err(cannot_run)?;
-    Ok(Pid::from_child(&child))
+    // SAFETY: `execute` only makes system calls on data made beforehand.
+    unsafe { super::fork::start(cgroup.as_ref(), execute) }.map_err(cannot_run)
 }

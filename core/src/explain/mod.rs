@@ -14,7 +14,9 @@ pub(crate) use codes::{limit_code, shortage};
 pub(crate) use impossible::{impossible, out_of_use};
 pub(crate) use rules::describe_limit;
 
-use crate::job::{Job, JobId, JobRef, Status};
+use core::cell::Cell;
+
+use crate::job::{Job, JobId, JobRef, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::fit::Want;
@@ -87,6 +89,8 @@ pub struct Survey<'a> {
     verdicts: BTreeMap<&'a QueueKey, Verdict<'a>>,
     /// In each partition, the first job that waits for resources.
     first_short: BTreeMap<&'a Name, JobId>,
+    /// Of the last job that stood in line with nothing but its spec, as a sweep's all do.
+    last: Cell<Option<(Arc<Spec>, Wait)>>,
 }
 
 impl Obstacle {
@@ -128,16 +132,32 @@ impl<'a> Survey<'a> {
             Some(Obstacle::BeginTime)
         } else if job.awaits.singleton && self.state.jobs.namesakes(job).any(|o| o.excludes(job)) {
             Some(Obstacle::Pass(Wait::Singleton))
+        } else if job.task.is_some()
+            || job.promotion.is_some()
+            || job.awaits.singleton
+            || job.claim.is_some()
+        {
+            self.obstacle_in_line(job)
         } else {
-            let verdict = self.verdicts.get(&QueueKey::of(job)?);
-            let wait = verdict.map_or(Wait::Singleton, |verdict| verdict.wait);
-            let has_no_home = || self.state.viable(&job.spec).is_ok_and(|wants| wants.is_empty());
-            match self.state.exit_for(&job.spec) {
-                Some(exit) if !matches!(wait, Wait::Throttle(_)) && has_no_home() => {
-                    Some(Obstacle::Remote(remote::reason(self.state, job, &exit.partition.name)))
-                }
-                _ => Some(Obstacle::Pass(wait)),
+            let known = self.last.take().filter(|(spec, _)| Arc::ptr_eq(spec, &job.spec));
+            let obstacle =
+                known.map(|(_, wait)| Obstacle::Pass(wait)).or_else(|| self.obstacle_in_line(job));
+            if let Some(Obstacle::Pass(wait)) = obstacle {
+                self.last.set(Some((job.spec.clone(), wait)));
             }
+            obstacle
+        }
+    }
+
+    fn obstacle_in_line(&self, job: &Job) -> Option<Obstacle> {
+        let verdict = self.verdicts.get(&QueueKey::of(job)?);
+        let wait = verdict.map_or(Wait::Singleton, |verdict| verdict.wait);
+        let has_no_home = || self.state.viable(&job.spec).is_ok_and(|wants| wants.is_empty());
+        match self.state.exit_for(&job.spec) {
+            Some(exit) if !matches!(wait, Wait::Throttle(_)) && has_no_home() => {
+                Some(Obstacle::Remote(remote::reason(self.state, job, &exit.partition.name)))
+            }
+            _ => Some(Obstacle::Pass(wait)),
         }
     }
 
@@ -189,7 +209,7 @@ impl State {
             }
             verdicts.entry(key).or_insert(verdict);
         }
-        Survey { state: self, outcome, verdicts, first_short }
+        Survey { state: self, outcome, verdicts, first_short, last: Cell::new(None) }
     }
 
     /// The records that could start, in the order in which they would if each did in its turn.
