@@ -9,6 +9,7 @@ the same shell lines. It needs root, for Slurm, and Debian's task-spooler.
 
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -130,7 +131,7 @@ def task_spooler(home: Path) -> Figures:
                 "-n",
                 "sh",
                 "-c",
-                f"{STAMP} >>{home}/begun; sleep 0.5; {STAMP} >>{home}/ended",
+                f"{STAMP} >>{home}/begun; sleep {random.uniform(1, 2):.2f}; {STAMP} >>{home}/ended",
             )
             for _ in range(10)
         ]

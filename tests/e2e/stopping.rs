@@ -85,6 +85,35 @@ fn the_processes_of_a_dead_supervisor_are_killed() {
 }
 
 #[test]
+fn no_job_suffers_when_the_nursery_or_its_spare_child_is_killed() {
+    let lab = Lab::workstation();
+    let family = |of: u32| -> Vec<u32> {
+        let parent = format!("\nPPid:\t{of}\n");
+        let is_child = |id: &u32| {
+            std::fs::read_to_string(format!("/proc/{id}/status"))
+                .is_ok_and(|status| status.contains(&parent) && status.contains("rota-nursery"))
+        };
+        let processes = std::fs::read_dir("/proc").unwrap().flatten();
+        processes.filter_map(|it| it.file_name().to_str()?.parse().ok()).filter(is_child).collect()
+    };
+    let job = lab.gated("--gpus 1", "gate");
+    lab.at_gate("gate");
+    for is_spare in [true, false, true] {
+        until("a spare child", || {
+            family(lab.server_pid()).into_iter().flat_map(family).count() == 1
+        });
+        let nursery = family(lab.server_pid())[0];
+        let spare = family(nursery)[0];
+        signal(if is_spare { spare } else { nursery }, Signal::KILL);
+        until("its end", || !is_alive(if is_spare { spare } else { nursery }));
+        assert_eq!(lab.ok("run :: echo started"), "started\n");
+        until("the end of the old spare", || !is_alive(spare));
+    }
+    lab.open("gate");
+    assert_eq!(lab.await_state(job, "completed")["runs"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn usr1_goes_past_a_script_to_the_program_that_listens() {
     let lab = Lab::workstation();
     lab.write("program.sh", format!("trap 'exit 5' USR1; {}", lab.gate("gate")));

@@ -17,12 +17,10 @@ mod steps;
 mod streams;
 
 use std::fs::File;
-
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Sender};
-
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -33,7 +31,6 @@ use nix::sys::resource::{UsageWho, getrusage};
 use protocol::{EndRecord, FromSupervisor, Launch, Reservation, RunFiles, Task, ToSupervisor};
 use rota_core::internal::{Finish, Mib, Record, Signal};
 use rustix::process::Pid;
-
 use spawn::Failure;
 pub use streams::CHUNK;
 
