@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Rota beside Slurm, task-spooler and xargs, in one run.
 
-  peers.py ROTA [rota,fast,default]
+  peers.py ROTA [SLURM_PROFILE...]    (fast and default)
 
 Rota and Slurm are driven by ../shared/slurm/measure.py, on 8 CPUs and 4 made-up cards. The others run
-the same shell lines. It needs root, for Slurm, and Debian's task-spooler.
+the same shell lines. All are up at once and take turns, since a virtual machine's speed drifts from
+minute to minute. It needs root, for Slurm, and Debian's task-spooler.
 """
 
 import json
@@ -16,7 +17,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +30,20 @@ JOBS = 200
 NODE = "nodes.ws1 = { simulated = true, cpus = 8, mem = '64000M', gpus = [{ type = 'a', vram = '24G', count = 4 }] }"
 ON_LOOPBACK = ["unshare", "--uts", "sh", "-c", 'hostname localhost; exec "$@"', "sh"]
 
-Figures = dict[str, float]
+# A test's name in measure.py, its label, its rounds, and the way to its figure in the report.
+TESTS = [
+    ("idle", "idle CPU, % of a core", 1, []),
+    ("memory", "idle memory, RSS MiB", 1, ["total", "rss_mib"]),
+    ("sbatch", "one submission, ms", 15, ["ms", "median"]),
+    ("start", "submit to start, ms", 5, ["ms", "median"]),
+    ("handover", "gap between jobs, ms", 5, ["ms", "median"]),
+    ("throughput", "separate jobs a second", 9, ["jobs_per_s", "median"]),
+    ("array", "array tasks a second", 3, ["jobs_per_s", "median"]),
+    ("queue", "squeue of 10,000, ms", 1, ["squeue_ms", "median"]),
+]
+
+# One round of each test that it takes part in.
+Contender = dict[str, Callable[[], float]]
 
 
 def run(*words: str | Path, **options: Any) -> str:
@@ -35,31 +52,35 @@ def run(*words: str | Path, **options: Any) -> str:
     ).stdout
 
 
-def measure(home: Path, variables: dict[str, str], *options: str) -> Figures:
-    words = [SHARED / "measure.py", "--pid-dir", home / "pids", *options]
-    report = json.loads(run(sys.executable, *words, env=os.environ | variables))
-    rates = {
-        name: report[name]["jobs_per_s"]["median"]
-        for name in ("throughput", "array")
-        if name in report
+def through_sbatch(home: Path, variables: dict[str, str]) -> Contender:
+    def measure(test: str, rounds: int, way: list[str]) -> float:
+        words = [sys.executable, SHARED / "measure.py", "--pid-dir", home / "pids"]
+        options = ["--only", test, "--repeat", "1" if rounds > 1 else "5"]
+        found = json.loads(run(*words, *options, env=os.environ | variables))[test]
+        for key in way:
+            found = found[key]
+        return float(found)
+
+    return {
+        test: partial(measure, test, rounds, way)
+        for test, _, rounds, way in TESTS
+        if way
     }
-    times = {
-        name: report[name]["ms"]["median"] for name in ("sbatch", "start", "handover")
-    }
-    squeue, memory = report["queue"]["squeue_ms"]["median"], report["memory"]["total"]
-    return (
-        times
-        | rates
-        | {"squeue": squeue, "rss": memory["rss_mib"], "pss": memory["pss_mib"]}
-    )
 
 
-def cpu_ms(pid: int) -> float:
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(file.read_text().split()[0]) for file in threads) / 1e6
+def idle_percent(pid: int) -> float:
+    def cpu_ms() -> float:
+        threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+        return sum(int(file.read_text().split()[0]) for file in threads) / 1e6
+
+    time.sleep(11)
+    before = cpu_ms()
+    time.sleep(10)
+    return (cpu_ms() - before) / 100
 
 
-def rota(home: Path, binary: str) -> Figures:
+@contextmanager
+def rota(binary: Path, home: Path) -> Iterator[Contender]:
     variables = {"ROTA_HOME": str(home), "PATH": f"{home}/bin:/usr/bin:/bin"}
     (home / "rota.toml").write_text(NODE)
     (home / "pids").mkdir()
@@ -69,31 +90,24 @@ def rota(home: Path, binary: str) -> Figures:
         try:
             (home / "pids/rota").write_text(str(server.pid))
             time.sleep(1)
-            # It is idle as it would be in a lab: after a job, with the helper process for that.
+            # It is idle as it would be in a lab: after a job, with the helper processes for that.
             run(binary, "run", "--", "true", stdin=subprocess.DEVNULL, **quietly)
-            time.sleep(11)
-            before = cpu_ms(server.pid)
-            time.sleep(10)
-            idle = (cpu_ms(server.pid) - before) / 100
-            return measure(home, variables) | {"idle": idle}
+            idle = partial(idle_percent, server.pid)
+            yield through_sbatch(home, variables) | {"idle": idle}
         finally:
             server.terminate()
 
 
-def slurm(home: Path, profile: str) -> Figures:
+@contextmanager
+def slurm(profile: str, port: int, home: Path) -> Iterator[Contender]:
     script = [*ON_LOOPBACK, "bash", str(SHARED / "slurm-up.sh")]
     try:
-        run(*script, "up", home, "--profile", profile, "--port", "17017")
+        run(*script, "up", home, "--profile", profile, "--port", str(port))
         variables = {"SLURM_CONF": f"{home}/etc/slurm.conf", "PATH": "/usr/bin:/bin"}
-        # One round of its array takes as long as all of Rota's tests.
-        return measure(
-            home,
-            variables,
-            "--only",
-            "memory,sbatch,start,handover,array,queue",
-            "--repeat",
-            "1" if profile == "default" else "2",
-        )
+        tests = through_sbatch(home, variables)
+        # It would take longer than all the rest, to say what the array says.
+        del tests["throughput"]
+        yield tests
     finally:
         run(*script, "down", home)
 
@@ -107,15 +121,13 @@ def stamps(file: Path, count: int) -> list[float]:
 
 
 def rate(home: Path, submit_all: Callable[[str], object]) -> float:
-    def once() -> float:
-        began = time.time()
-        submit_all(f"{STAMP} >>{home}/done")
-        return JOBS / (max(stamps(home / "done", JOBS)) - began)
-
-    return statistics.median(once() for _ in range(3))
+    began = time.time()
+    submit_all(f"{STAMP} >>{home}/done")
+    return JOBS / (max(stamps(home / "done", JOBS)) - began)
 
 
-def task_spooler(home: Path) -> Figures:
+@contextmanager
+def task_spooler(home: Path) -> Iterator[Contender]:
     variables = os.environ | {"TS_SOCKET": f"{home}/socket", "TMPDIR": str(home)}
 
     def tsp(*words: str) -> float:
@@ -125,82 +137,75 @@ def task_spooler(home: Path) -> Figures:
         )
         return (time.perf_counter() - began) * 1000
 
-    try:
-        submits = [
-            tsp(
-                "-n",
-                "sh",
-                "-c",
-                f"{STAMP} >>{home}/begun; sleep {random.uniform(1, 2):.2f}; {STAMP} >>{home}/ended",
-            )
-            for _ in range(10)
-        ]
-        ended, begun = stamps(home / "ended", 10), stamps(home / "begun", 10)
-        gaps = [(next_one - last) * 1000 for last, next_one in zip(ended, begun[1:])]
+    submit = partial(tsp, "-n", "sh", "-c")
+
+    def submission() -> float:
+        """It cannot hold a job, so they wait behind one."""
+        tsp("-S", "1")
+        submit("sleep 1")
+        median = statistics.median(submit("true") for _ in range(50))
+        tsp("-w")
+        return median
+
+    def gap() -> float:
+        tsp("-S", "1")
+        for _ in range(4):
+            pause = f"sleep {random.uniform(1, 2):.2f}"
+            submit(f"{STAMP} >>{home}/begun; {pause}; {STAMP} >>{home}/ended")
+        ended, begun = stamps(home / "ended", 4), stamps(home / "begun", 4)
+        return statistics.median((b - e) * 1000 for e, b in zip(ended, begun[1:]))
+
+    def throughput() -> float:
         tsp("-S", "8")
-        throughput = rate(
-            home, lambda line: [tsp("-n", "sh", "-c", line) for _ in range(JOBS)]
-        )
-        return {
-            "sbatch": statistics.median(submits),
-            "handover": statistics.median(gaps),
-            "throughput": throughput,
-        }
+        return rate(home, lambda line: [submit(line) for _ in range(JOBS)])
+
+    try:
+        yield {"sbatch": submission, "handover": gap, "throughput": throughput}
     finally:
         tsp("-K")
 
 
-def xargs(home: Path) -> Figures:
-    return {
-        "array": rate(
-            home,
-            lambda line: run(
-                "xargs", "-P8", "-n1", "sh", "-c", line, input="x\n" * JOBS
-            ),
-        )
-    }
+@contextmanager
+def xargs(home: Path) -> Iterator[Contender]:
+    start = partial(run, "xargs", "-P8", "-n1", "sh", "-c", input="x\n" * JOBS)
+    yield {"array": partial(rate, home, start)}
 
 
-ROWS = [
-    ("sbatch", "one submission, ms"),
-    ("start", "submit to start, ms"),
-    ("handover", "gap between jobs, ms"),
-    ("throughput", "separate jobs a second"),
-    ("array", "array tasks a second"),
-    ("squeue", "squeue of 10,000, ms"),
-    ("rss", "idle memory, RSS MiB"),
-    ("pss", "idle memory, PSS MiB"),
-    ("idle", "idle CPU, % of a core"),
-]
+def compare(contenders: dict[str, Contender]) -> None:
+    print(" " * 24 + "".join(f"{name:>22}" for name in contenders))
+    for test, label, rounds, _ in TESTS:
+        samples = defaultdict(list)
+        for _ in range(rounds):
+            for name, tests in contenders.items():
+                if test in tests:
+                    samples[name].append(tests[test]())
+        medians = {name: statistics.median(all) for name, all in samples.items()}
+        cells = {
+            name: f"{median:.2f} ({median / medians['rota']:.2f}x)"
+            for name, median in medians.items()
+        }
+        row = "".join(f"{cells.get(name, ''):>22}" for name in contenders)
+        print(f"{label:<24}{row}", flush=True)
 
 
-def main(binary: str, wanted: str = "rota,fast,default") -> None:
+def main(binary: str, *profiles: str) -> None:
     if os.getuid() != 0 or not SHARED.exists() or not shutil.which("tsp"):
         print("SKIPPED the peers: they need root, ../shared/slurm and task-spooler")
         return
-    contenders: dict[str, Callable[[Path], Figures]] = {
-        "rota": lambda home: rota(home, str(Path(binary).resolve())),
+    starts = {
+        "rota": partial(rota, Path(binary).resolve()),
         "tsp": task_spooler,
         "xargs": xargs,
     }
-    contenders |= {
-        name: lambda home, name=name: slurm(home, name)
-        for name in wanted.split(",")
-        if name != "rota"
-    }
-    results = {}
-    for name, contender in contenders.items():
-        with tempfile.TemporaryDirectory(prefix="peers-") as home:
+    for nth, profile in enumerate(profiles or ["fast", "default"]):
+        starts[profile] = partial(slurm, profile, 17017 + 3 * nth)
+    with ExitStack() as stack:
+        contenders = {}
+        for name, start in starts.items():
+            home = stack.enter_context(tempfile.TemporaryDirectory(prefix="peers-"))
             os.chmod(home, 0o755)
-            results[name] = contender(Path(home))
-    print(" " * 24 + "".join(f"{name:>22}" for name in results))
-    for key, label in ROWS:
-        own = results["rota"][key]
-        cells = [
-            f"{figures[key]:.2f} ({figures[key] / own:.2f}x)" if key in figures else ""
-            for figures in results.values()
-        ]
-        print(f"{label:<24}" + "".join(f"{cell:>22}" for cell in cells))
+            contenders[name] = stack.enter_context(start(Path(home)))
+        compare(contenders)
 
 
 if __name__ == "__main__":
