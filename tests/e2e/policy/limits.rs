@@ -37,7 +37,7 @@ fn a_runaway_is_stopped_in_bounded_memory_and_the_next_job_is_heard() {
 }
 
 #[test]
-fn a_script_has_one_second_unless_the_rules_say_otherwise() {
+fn a_script_has_700_ms_unless_the_rules_say_otherwise() {
     let lab = Lab::workstation();
     lab.write("home/p.lua", script("io.popen('sleep 600')", ""));
     lab.write(
@@ -45,7 +45,7 @@ fn a_script_has_one_second_unless_the_rules_say_otherwise() {
         format!("{WORKSTATION}[policy]\nscript = 'p.lua'\nallow.run = 'sleep'"),
     );
     lab.ok("config reload");
-    lab.run("submit -- true").fails(1, "ran for more than 1000ms");
+    lab.run("submit -- true").fails(1, "ran for more than 700ms");
 }
 
 #[test]
