@@ -40,11 +40,6 @@ mod wire;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-// Loading the unwinder as a shared library would add a twentieth to every command.
-#[cfg(target_env = "gnu")]
-#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
-unsafe extern "C" {}
-
 fn main() -> ExitCode {
     if let Some(status) = slurm::main() {
         return status;

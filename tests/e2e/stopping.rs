@@ -114,6 +114,15 @@ fn no_job_suffers_when_the_nursery_or_its_spare_child_is_killed() {
 }
 
 #[test]
+fn a_job_starts_with_no_signal_ignored_or_blocked() {
+    let mut lab = Lab::idle(WORKSTATION);
+    lab.server_prefix = vec!["nohup".into()];
+    lab.start();
+    let status = lab.ok("run -- grep -E ^Sig(Ign|Blk) /proc/self/status");
+    assert_eq!(status, "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");
+}
+
+#[test]
 fn usr1_goes_past_a_script_to_the_program_that_listens() {
     let lab = Lab::workstation();
     lab.write("program.sh", format!("trap 'exit 5' USR1; {}", lab.gate("gate")));

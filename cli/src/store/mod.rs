@@ -182,12 +182,15 @@ impl Store {
         let whole =
             |commits: u64| meta.commits >= commits && meta.live_records == live.len() as u64;
         if let Some(commits) = acknowledged.filter(|&commits| !whole(commits)) {
+            let loss = match meta.commits < commits {
+                true => format!("only {} of its {commits} commits", meta.commits),
+                false => {
+                    format!("{} of its {} waiting or running jobs", live.len(), meta.live_records)
+                }
+            };
             bail!(
-                "it holds {} of {commits} commits and {} of {} waiting or running jobs (to go on \
-                 with what is left, delete {})",
-                meta.commits,
-                live.len(),
-                meta.live_records,
+                "it holds {loss} (to go on with what is left, delete {}; jobs may then be missing, \
+                 ended ones may run again, and ids may repeat)",
                 witness_path.display()
             );
         }

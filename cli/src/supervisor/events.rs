@@ -48,8 +48,12 @@ impl Events {
     pub fn new(listener: UnixListener, server: UnixStream) -> io::Result<Events> {
         let wanted = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
         let ((events, posted), bell) = (mpsc::channel(), eventfd(0, EventfdFlags::CLOEXEC)?.into());
+        let signals =
+            SignalFd::with_flags(&wanted, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        // A TERM that came while this was the nursery's spare is nothing to its job.
+        signals.read_signal()?;
         Ok(Events {
-            signals: SignalFd::with_flags(&wanted, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+            signals,
             server: Some(server),
             listener: Some(listener),
             post: Post { events, bell },

@@ -10,7 +10,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
-/// Returns once the child has executed a program, or with the error that stopped it.
+/// Returns once the child has executed a program. The inner error is that of `execute`.
 ///
 /// # Safety
 ///
@@ -18,7 +18,7 @@ const CLONE_INTO_CGROUP: u64 = 1 << 33;
 pub unsafe fn start(
     cgroup: Option<&File>,
     execute: impl FnOnce() -> io::Result<Infallible>,
-) -> io::Result<Pid> {
+) -> io::Result<io::Result<Pid>> {
     let (mut failure, mut report) = io::pipe()?;
     let inside = cgroup.and_then(|folder| {
         let mut arguments = [0u64; 11];
@@ -37,17 +37,22 @@ pub unsafe fn start(
     }
     let Some(child) = Pid::from_raw(id) else {
         let entered = cgroup.filter(|_| inside.is_none()).map_or(Ok(()), enter);
-        let Err(error) = entered.and_then(|()| execute());
-        let _ = report.write(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
+        let (sign, error) = match entered.map(|()| execute()) {
+            Ok(Err(error)) => (1, error),
+            Err(error) => (-1, error),
+        };
+        let _ = report.write(&(sign * error.raw_os_error().unwrap_or(libc::EINVAL)).to_ne_bytes());
         signal_hook::low_level::exit(1)
     };
     drop(report);
     let mut code = [0; 4];
     if failure.read_exact(&mut code).is_err() {
-        return Ok(child);
+        return Ok(Ok(child));
     }
     let _ = waitpid(Some(child), WaitOptions::empty());
-    Err(io::Error::from_raw_os_error(i32::from_ne_bytes(code)))
+    let code = i32::from_ne_bytes(code);
+    let error = io::Error::from_raw_os_error(code.abs());
+    if code < 0 { Err(error) } else { Ok(Err(error)) }
 }
 
 fn enter(cgroup: &File) -> io::Result<()> {
@@ -67,11 +72,11 @@ mod tests {
             let cgroup = File::open(folder.path()).unwrap();
             // SAFETY: it only makes a number into an error.
             let child = unsafe { start(Some(&cgroup), || Err(rustix::io::Errno::PERM.into())) };
-            child.unwrap_err().raw_os_error()
+            child.map(|run| run.unwrap_err().raw_os_error()).map_err(|error| error.raw_os_error())
         };
-        assert_eq!(error(), Some(libc::ENOENT));
+        assert_eq!(error(), Err(Some(libc::ENOENT)));
         std::fs::write(folder.path().join("cgroup.procs"), "").unwrap();
-        assert_eq!(error(), Some(libc::EPERM));
+        assert_eq!(error(), Ok(Some(libc::EPERM)));
         assert_eq!(std::fs::read(folder.path().join("cgroup.procs")).unwrap(), b"0");
     }
 }

@@ -59,8 +59,11 @@ impl Identity {
                 .map_err(|error| failure("cannot become the job's user", &error))
                 .and_then(|()| work())
         };
-        std::thread::scope(|scope| scope.spawn(as_user).join())
-            .unwrap_or_else(|_| Err((1, "the launch broke down".into())))
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, as_user);
+            let thread = thread.map_err(|error| node_fault("cannot start a thread", &error))?;
+            thread.join().unwrap_or_else(|_| Err((1, "the launch broke down".into())))
+        })
     }
 
     pub fn give(&self, fd: impl std::os::fd::AsFd) -> io::Result<()> {
@@ -170,10 +173,10 @@ pub fn spawn(
         if is_terminal {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
         }
-        // The server may have been started with signals ignored, as by nohup.
-        for signal in 1..32 {
-            // SAFETY: the default action runs no code of ours.
-            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // Signals may have been ignored, as by nohup. glibc ignores two that it lets nobody reset.
+        for signal in 1..=64 {
+            // SAFETY: the kernel's `sigaction`, all zeros, is the default action, which runs no code.
+            unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &[0u64; 4], 0usize, 8usize) };
         }
         nix::sys::signal::SigSet::empty().thread_set_mask()?;
         identity.assume()?;
@@ -183,5 +186,6 @@ pub fn spawn(
         Err(image.execute())
     };
     // SAFETY: `execute` only makes system calls on data made beforehand.
-    unsafe { super::fork::start(cgroup.as_ref(), execute) }.map_err(cannot_run)
+    let child = unsafe { super::fork::start(cgroup.as_ref(), execute) };
+    child.map_err(|error| node_fault("cannot start a process", &error))?.map_err(cannot_run)
 }

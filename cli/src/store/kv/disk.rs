@@ -105,6 +105,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_salt_is_found_where_a_release_left_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut journal, _) =
+            Journal::open(&folder.path().join("journal"), Some(Salt([7; 16]))).unwrap();
+        assert!(journal.append(&[(vec![1], Some(vec![2]))].into()).unwrap());
+        let mut bare = Disk::open(folder.path(), false).unwrap();
+        bare.write([(b"~".into(), Some([&[1][..], &[7; 16]].concat()))].into()).unwrap();
+        drop(bare);
+        File::open(folder.path().join("db")).unwrap().lock().unwrap();
+        assert_eq!(Disk::open(folder.path(), true).unwrap().get(&[1]).unwrap(), Some(vec![2]));
+    }
+
+    #[test]
     fn it_reads_as_a_map_through_full_journals_and_restarts() {
         let (folder, mut map) = (tempfile::tempdir().unwrap(), BTreeMap::new());
         let (mut disk, mut seed) = (Disk::open(folder.path(), true).unwrap(), 1u64);

@@ -120,7 +120,7 @@ mod tests {
         assert!(
             bytes.starts_with(&[length, &body, &first, length, &body, &second, &[0; 99]].concat())
         );
-        assert_eq!(SALT.unwrap().encode(), [&[1][..], &[7; 16]].concat());
+        assert_eq!(bytes.len(), 262_144);
     }
 
     #[test]
