@@ -274,8 +274,20 @@ impl<'a> Pass<'a> {
                 return Ok(decision);
             }
         }
-        let closest = verdicts.into_iter().min_by_key(|verdict| verdict.wait.distance());
-        Err(closest.unwrap_or(Verdict { wait: Wait::Unavailable, want: None }))
+        Err(self.closest(turn.job, verdicts))
+    }
+
+    /// Of the verdicts in the job's partitions, in their order. A partition in which it could
+    /// never run says nothing about its wait, unless there is no other.
+    fn closest(&self, job: &'a Job, verdicts: SmallVec<[Verdict<'a>; 1]>) -> Verdict<'a> {
+        let is_in_doubt = verdicts.len() > 1 && !verdicts.iter().any(|one| one.wait.reserves());
+        let viable = is_in_doubt.then(|| self.state.viable(&job.spec).ok()).flatten();
+        let never_runs_in = |partition: &Partition| {
+            !viable.iter().flatten().any(|want| want.partition.name == partition.name)
+        };
+        let each = self.state.config.partitions_of(&job.spec).zip(verdicts);
+        each.min_by_key(|(partition, verdict)| (never_runs_in(partition), verdict.wait.distance()))
+            .map_or(Verdict { wait: Wait::Unavailable, want: None }, |(_, verdict)| verdict)
     }
 
     fn wants(&self, job: &'a Job) -> impl Iterator<Item = Result<Want<'a>, Breach>> {
@@ -328,16 +340,27 @@ impl<'a> Pass<'a> {
             evictions.retain(|eviction| eviction.fit.owned > 0);
         }
         if config.preempts_any(want.spec, want.partition) {
+            let on_own = (config.is_owner(want.spec) && want.gpus() > 0).then(|| Want {
+                own_only: true,
+                may_borrow: false,
+                ..want.clone()
+            });
             let on_unowned =
                 (!config.owners.is_empty()).then(|| Want { may_borrow: false, ..want.clone() });
-            for want in on_unowned.iter().chain([want]) {
+            for want in on_own.iter().chain(&on_unowned).chain([want]) {
                 let nodes = 0..self.board.nodes.len();
                 evictions.extend(nodes.filter_map(|node| {
                     preempt::on_node(&self.board, want, node, Right::Class, self.now)
                 }));
             }
         }
-        evictions.sort_by_key(|eviction| eviction.cost);
+        // For the same harm it takes its own cards, or its account's next job would claim those
+        // as an owner, and with them what its victims give back.
+        evictions.sort_by_key(
+            |Eviction { cost: (victims, gpu_ms, cpu_ms, score), fit, .. }| {
+                (*victims, *gpu_ms, *cpu_ms, fit.owned == 0, *score)
+            },
+        );
         let limit = want.request().time_limit;
         evictions.into_iter().find(|eviction| self.waiters.can_spare(&self.board, eviction, limit))
     }

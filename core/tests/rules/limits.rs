@@ -102,3 +102,25 @@ fn a_second_partitions_limit_does_not_cut_a_job_short() {
         r#"{ partition = "short,long", runs = "5h", expect = { state = "completed" } }"#,
     );
 }
+
+#[test]
+fn why_passes_over_a_partition_in_which_the_job_could_never_run() {
+    for never in ["limits.total.gpus = 2", "limits.total.'gpus:a' = 2", "limits.per_user.cpus = 1"]
+    {
+        for order in ["small,main", "main,small"] {
+            let report = check_with(
+                &format!(
+                    "{FOUR}\npartitions = {{ small.{never}, main = {{ default = true, limits.total.gpus = 3 }} }}"
+                ),
+                &format!(
+                    "{{ gpus = 1, time = '1h' }},
+                     {{ name = 'wide', partition = '{order}', gpus = 3, cpus = 3, time = '1h', expect = {{ start = '1h' }} }}"
+                ),
+                "{ do = 'why', jobs = 'wide' }",
+            );
+            let why = report.actions[0].why.as_ref().unwrap();
+            assert_eq!(why.limit.as_ref().unwrap().scope, "partition main");
+            assert_eq!(why.blocked_by.iter().map(|job| job.0).collect::<Vec<_>>(), [1]);
+        }
+    }
+}

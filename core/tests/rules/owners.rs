@@ -216,3 +216,17 @@ fn a_guest_that_reaches_its_limit_during_the_grace_has_timed_out() {
            { user = "ann", at = "59m50s", gpus = 1, runs = "1h", expect = { start = "1h" } }"#,
     );
 }
+
+#[test]
+fn an_owner_that_preempts_by_partition_is_not_passed_by_its_own_next_job() {
+    check(
+        r#"scheduler.placement = "first-fit"
+           nodes.ws1 = { cpus = 4, gpus = [{ type = "a", vram = "16G", count = 2 }, { type = "b", vram = "40G" }] }
+           accounts.optics.users = "ann"
+           partitions = { main.default = true, side.preempts = "main" }
+           owners = [{ account = "optics", node = "ws1", gpus = [2] }]"#,
+        r#"{ user = "ann", runs = "5h", count = 4 },
+           { name = "first", user = "ann", at = "30s", partition = "side", gpus = 1, cpus = 2, runs = "1h", expect = { start = "1m", on = "ws1:2" } },
+           { name = "next", user = "ann", at = "30s", partition = "side", gpus = 1, cpus = 2, runs = "1h" }"#,
+    );
+}
