@@ -29,6 +29,8 @@ pub(crate) struct Want<'a> {
     pub barred: Vec<&'a Name>,
     /// The nodes of its earlier parts.
     pub placed: Vec<Name>,
+    /// It takes the first node that will do, whatever the placement.
+    pub unscored: bool,
     /// Whom `pack` leaves room for.
     pub mix: Option<&'a Mix>,
 }
@@ -106,6 +108,7 @@ impl<'a> Want<'a> {
             caps: Vec::new(),
             barred: Vec::new(),
             placed: Vec::new(),
+            unscored: false,
             mix: None,
         }
     }
@@ -182,7 +185,7 @@ impl<'a> Want<'a> {
 
     /// `offer` is what the node has before the job takes its part. A lone node needs no score.
     pub fn score(&self, nodes: &[Node], offer: Offer, fit: &Fit) -> Score {
-        if nodes.len() == 1 {
+        if nodes.len() == 1 || self.unscored {
             return Score::default();
         }
         let (node, free) = (offer.node, offer.room);

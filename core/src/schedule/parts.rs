@@ -20,8 +20,22 @@ impl<'a> Want<'a> {
         self.request().nodes > 1
     }
 
-    /// Chooses for each part in turn. The largest come first, so no choice shuts out a later one.
+    /// Chooses for each part in turn. The largest come first, so only a cap lets one choice shut
+    /// out a later one. It then takes the nodes in order, as [`Want::fits_among`] does.
     pub fn gather<T: Seat, E>(
+        &self,
+        nodes: &[Node],
+        mut choose: impl FnMut(&Want<'a>) -> Result<T, E>,
+    ) -> Result<Vec<T>, E> {
+        match self.gather_once(nodes, &mut choose) {
+            Err(_) if self.spans_nodes() && !self.caps.is_empty() => {
+                Want { unscored: true, ..self.clone() }.gather_once(nodes, choose)
+            }
+            seats => seats,
+        }
+    }
+
+    fn gather_once<T: Seat, E>(
         &self,
         nodes: &[Node],
         mut choose: impl FnMut(&Want<'a>) -> Result<T, E>,
@@ -49,12 +63,13 @@ impl<'a> Want<'a> {
         if !self.spans_nodes() {
             return (!self.fits_among(nodes, offer)).then(|| self.clone());
         }
-        self.gather(nodes, |part| part.first_fit(nodes, &offer).ok_or_else(|| part.clone())).err()
+        self.gather_once(nodes, |part| part.first_fit(nodes, &offer).ok_or_else(|| part.clone()))
+            .err()
     }
 
     pub fn fits_among<'o>(&self, nodes: &[Node], offer: impl Fn(usize) -> Offer<'o>) -> bool {
         match self.spans_nodes() {
-            true => self.gather(nodes, |part| part.first_fit(nodes, &offer).ok_or(())).is_ok(),
+            true => self.gather_once(nodes, |part| part.first_fit(nodes, &offer).ok_or(())).is_ok(),
             false => (0..nodes.len()).any(|at| self.fit(offer(at)).is_ok()),
         }
     }

@@ -67,8 +67,10 @@ proptest! {
             for (by, victims) in new_victims(&world, since) {
                 let (claimant, mut later) = (world.job(by), world.clone());
                 // It may start at once on what an earlier claim had withheld, which then waits for its victims.
+                // One that may not borrow can start on an owner's idle CPUs, which its victims make good.
                 if claimant.current_run().is_some() {
-                    prop_assert!(world.state.live_jobs().any(|other| other.claim.is_some()));
+                    let repays_an_owner = lab.owners > 0 && !claimant.spec.requeueable;
+                    prop_assert!(repays_an_owner || world.state.live_jobs().any(|other| other.claim.is_some()));
                     continue;
                 }
                 prop_assert!(claimant.claim.is_some(), "job {} preempted, and gave up its claim at once", by);

@@ -69,3 +69,13 @@ fn desk_hours_are_their_users_alone() {
         why.text
     );
 }
+
+#[test]
+fn the_best_node_for_one_part_does_not_use_up_the_limit_that_the_next_needs() {
+    check(
+        r#"nodes."ws[1-2]" = { cpus = 4, gpus = [{ type = "a", vram = "16G", count = 2 }, { type = "b", vram = "40G" }] }
+           limits.total.gpus = 3"#,
+        "{ gpus = 2, runs = '5h' },
+         { name = 'wide', nodes = 2, vram = '12G', share = true, runs = '1h', expect = { start = '0s' } }",
+    );
+}
