@@ -229,11 +229,34 @@ impl<'a> Site<'a> {
         Some(fit)
     }
 
+    /// Whether the fit needs what a victim would take back at once. One whose own cards are idle
+    /// starts again on those as an owner, ahead of a guest's claim, and so gives up only its cards.
+    fn is_undone(&self, victims: &[&Holding], fit: &Fit) -> bool {
+        let (config, offer) = (self.board.config, self.board.offer(self.node));
+        if self.right != Right::Class || fit.owned > 0 || offer.node.shares.is_empty() {
+            return false;
+        }
+        let (mut room, mut taken) = self.freed(victims);
+        for held in victims.iter().filter(|held| held.spec.requeueable) {
+            let Some(partition) = config.partition(&held.partition) else { continue };
+            let own = Want { own_only: true, ..Want::new(config, &held.spec, partition) };
+            let back = own.fit(Offer { room: &room, taken: Some(&taken), ..offer }).ok();
+            if let Some(back) = back.filter(|back| back.owned > 0 && !own.spans_nodes()) {
+                room -= &back.take;
+                back.cards.iter().for_each(|&card| taken[card] = !held.spec.request.share);
+            }
+        }
+        !offer.node.covers(&room, &fit.take)
+    }
+
     fn eviction(&self, victims: &[&Holding]) -> Option<Eviction> {
         let fit = self.fit(victims)?;
         let loses_a_card = |held: &&Holding| held.cards.iter().any(|card| fit.cards.contains(card));
 
-        if !self.is_due(&fit) || !(self.within_share || victims.iter().all(loses_a_card)) {
+        if !self.is_due(&fit)
+            || !(self.within_share || victims.iter().all(loses_a_card))
+            || self.is_undone(victims, &fit)
+        {
             return None;
         }
         let sum = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));
@@ -287,7 +310,7 @@ impl<'a> Site<'a> {
         for spared in order {
             let others: Vec<&Holding> =
                 victims.iter().copied().filter(|held| held.job != spared.job).collect();
-            if self.fit(&others).is_some() {
+            if self.fit(&others).is_some_and(|fit| !self.is_undone(&others, &fit)) {
                 victims = others;
             }
         }

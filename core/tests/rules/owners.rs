@@ -230,3 +230,19 @@ fn an_owner_that_preempts_by_partition_is_not_passed_by_its_own_next_job() {
            { name = "next", user = "ann", at = "30s", partition = "side", gpus = 1, cpus = 2, runs = "1h" }"#,
     );
 }
+
+#[test]
+fn nobody_is_stopped_for_cpus_that_it_would_take_back_as_an_owner() {
+    check(
+        r#"nodes.ws1 = { cpus = 8, gpus = [{ type = "a", vram = "24G", count = 3 }] }
+           accounts.optics.users = "ann"
+           partitions = { main.default = true, side.preempts = "main" }
+           owners = [{ account = "optics", node = "ws1", gpus = [0] }]"#,
+        r#"{ name = "small", user = "bo", runs = "9h", count = 2, expect = { start = "0s" } },
+           { name = "own", user = "ann", gpus = 1, runs = "1h", expect = { on = "ws1:0" } },
+           { name = "old", user = "bo", gpus = 1, runs = "9h" },
+           { name = "beside", user = "ann", at = "59m", gpus = 1, cpus = 4, runs = "5h", expect = { preempted = 0 } },
+           { name = "own-cpu", user = "ann", at = "1h", runs = "5h", expect = { start = "1h" } },
+           { name = "guest", user = "cy", at = "1h30s", partition = "side", no_requeue = true, runs = "1h", expect = { start = "61m" } }"#,
+    );
+}
