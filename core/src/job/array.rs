@@ -36,7 +36,7 @@ pub struct Task {
 
 impl Task {
     pub fn advanced(self, offset: u32) -> Task {
-        Task { index: self.index + offset * self.step, ..self }
+        Task { index: self.index.saturating_add(offset.saturating_mul(self.step)), ..self }
     }
 
     /// The first and last id of the array's tasks.

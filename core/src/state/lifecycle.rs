@@ -12,6 +12,9 @@ use crate::schedule::board::{Board, Claimed};
 use crate::schedule::{Outcome, quick_pass};
 use crate::units::Time;
 
+/// A claim that is made and lapses this often at one instant will not hold. Its job waits.
+const MOST_LAPSES: u32 = 16;
+
 impl State {
     /// Starts every job that can start, and preempts for those that may. A second call with nothing
     /// new in between does neither.
@@ -19,6 +22,7 @@ impl State {
         self.wake_timers(cx.now);
         self.forget_past_windows(cx.now);
         self.give_up_overdue(cx);
+        let mut lapses: BTreeMap<JobId, u32> = BTreeMap::new();
         while self.jobs.queues.count() > 0 || self.jobs.claimants().next().is_some() {
             let Outcome { board: Board { started, mut claims, .. }, lapsed, .. } =
                 quick_pass(self, cx.now);
@@ -26,12 +30,21 @@ impl State {
             if started.is_empty() && claims.is_empty() && lapsed.is_empty() {
                 break;
             }
-            lapsed.into_iter().for_each(|id| self.edit(cx, (id, id), |_, job| job.claim = None));
+            let mut goes_in_circles = false;
+            for id in lapsed {
+                let count = lapses.entry(id).or_default();
+                *count += 1;
+                goes_in_circles |= *count >= MOST_LAPSES;
+                self.edit(cx, (id, id), |_, job| job.claim = None);
+            }
             claims
                 .chunk_by(|a, b| a.holding.job == b.holding.job)
                 .for_each(|parts| self.preempt(cx, parts));
             // A start can meet an `after` condition, or move a reservation.
             self.start_all(cx, started);
+            if goes_in_circles {
+                break;
+            }
         }
         self.counters.last_change = self.ordering_time(cx.now);
         self.jobs.touched = false;

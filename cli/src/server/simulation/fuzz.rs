@@ -291,29 +291,41 @@ fn garble_records(seed: u64) {
 
 #[test]
 fn a_garbled_backup_is_refused_or_does_no_harm() {
-    assert_all_pass(seeds(10), |seed| {
-        let (mut world, mut snapshot, mut backup) =
-            (World::midway(seed), Snapshot::default(), Vec::new());
-        snapshot.apply(Store::open(HOME.as_ref()).unwrap().0.export_page(None).unwrap().0);
-        snapshot.write(world.lab.rules.1.clone(), &mut backup).unwrap();
-        let import = |backup: &[u8]| {
-            host(|host| host.disk.clear());
-            Imported::read(backup, HOME.as_ref()).map(drop)
-        };
-        import(&backup).unwrap();
-        // Those of lists are mostly the bytes of hashes.
-        let numbers: Vec<usize> = (1..backup.len())
-            .filter(|&at| backup[at - 1] == b':' && backup[at].is_ascii_digit())
-            .collect();
-        world.survive(|random| {
-            if random.one_in(5) {
-                return import(&mutant(random, &backup)).is_ok();
-            }
-            let (before, rest) = backup.split_at(random.pick(&numbers));
-            let after = &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
-            import(&[before, random.pick(&EXTREMES).to_string().as_bytes(), after].concat()).is_ok()
-        })
-    });
+    assert_all_pass(seeds(10), garble_backup);
+}
+
+#[test]
+fn a_garbled_backup_overflows_no_task_index() {
+    assert_all_pass(395..396, garble_backup);
+}
+
+#[test]
+fn a_claim_that_keeps_lapsing_does_not_hold_up_the_server() {
+    assert_all_pass(429..430, garble_backup);
+}
+
+fn garble_backup(seed: u64) {
+    let (mut world, mut snapshot, mut backup) =
+        (World::midway(seed), Snapshot::default(), Vec::new());
+    snapshot.apply(Store::open(HOME.as_ref()).unwrap().0.export_page(None).unwrap().0);
+    snapshot.write(world.lab.rules.1.clone(), &mut backup).unwrap();
+    let import = |backup: &[u8]| {
+        host(|host| host.disk.clear());
+        Imported::read(backup, HOME.as_ref()).map(drop)
+    };
+    import(&backup).unwrap();
+    // Those of lists are mostly the bytes of hashes.
+    let numbers: Vec<usize> = (1..backup.len())
+        .filter(|&at| backup[at - 1] == b':' && backup[at].is_ascii_digit())
+        .collect();
+    world.survive(|random| {
+        if random.one_in(5) {
+            return import(&mutant(random, &backup)).is_ok();
+        }
+        let (before, rest) = backup.split_at(random.pick(&numbers));
+        let after = &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
+        import(&[before, random.pick(&EXTREMES).to_string().as_bytes(), after].concat()).is_ok()
+    })
 }
 
 /// These never reach the engine.
