@@ -1,6 +1,6 @@
 //! The audit log's entries: who changed what, for whom.
 
-use rota_core::internal::{Caller, Name, Record, State, Time};
+use rota_core::internal::{Caller, Name, State, Time};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,10 +13,6 @@ pub struct AuditEntry {
     pub users: Vec<Name>,
     pub account: Option<Name>,
     pub what: String,
-}
-
-impl Record for AuditEntry {
-    const VERSION: u8 = 1;
 }
 
 impl AuditEntry {

@@ -21,6 +21,7 @@ mod audit;
 mod client;
 mod commands;
 mod daemon;
+mod formats;
 mod forward;
 mod gpu;
 mod instance;

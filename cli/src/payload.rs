@@ -5,8 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use rota_core::internal::{Job, Name, Record};
-use serde::{Deserialize, Serialize};
+use rota_core::internal::{Job, Name};
 
 use crate::sys::{inherited::Inherited, terminal::Size};
 
@@ -16,7 +15,7 @@ const LARGEST_COMMAND: usize = 512 << 10;
 
 pub type Environment = Vec<(OsString, OsString)>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Payload {
     pub command: CommandLine,
     pub script: Option<Vec<u8>>,
@@ -24,7 +23,7 @@ pub struct Payload {
 }
 
 /// The small part of a payload.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CommandLine {
     /// With a script, the first word is the path that it was read from.
     pub words: Vec<OsString>,
@@ -42,7 +41,7 @@ pub struct CommandLine {
     pub inherited: Inherited,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// `submit`: the job writes to its output file itself.
     Batch,
@@ -53,7 +52,7 @@ pub enum Mode {
 }
 
 /// A submission's command line, with who made it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Submission {
     /// The node that it came from, if not the server's own host. The ids are as known there.
     pub from: Option<Name>,
@@ -62,10 +61,6 @@ pub struct Submission {
     /// The job's first name. A later one does not move its output.
     pub name: String,
     pub command: CommandLine,
-}
-
-impl Record for Submission {
-    const VERSION: u8 = 1;
 }
 
 impl Payload {

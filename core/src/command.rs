@@ -27,7 +27,7 @@ worded_enum! {
     Rank { User = "user", Coordinator = "coordinator", Admin = "admin" }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Cancel,
     Hold {
@@ -47,7 +47,7 @@ pub enum Action {
 }
 
 /// Which of a job's processes a signal is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recipients {
     CommandAndSteps,
     All,
@@ -72,7 +72,7 @@ impl Action {
 pub type LimitSettings = Vec<(String, Option<String>)>;
 
 /// A change to one account in `rota.toml`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AccountChange {
     Add {
         parent: Option<String>,
@@ -109,7 +109,7 @@ impl AccountChange {
 }
 
 /// A change to `rota.toml`. All but the first kind are for admins.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RuleChange {
     Account(String, AccountChange),
     ClusterLimits(LimitSettings),
@@ -123,7 +123,7 @@ pub enum RuleChange {
 }
 
 /// An empty list is every node or account.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PartitionChange {
     Add,
     Remove,
@@ -135,7 +135,7 @@ pub enum PartitionChange {
     Limits(LimitSettings),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum QosChange {
     Add,
     Remove,
@@ -146,13 +146,13 @@ pub enum QosChange {
 }
 
 /// Jobs by id, by filter, or by both at once.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
     pub jobs: Vec<JobRef>,
     pub filter: Filter,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     pub user: Option<String>,
     pub account: Option<String>,
@@ -160,14 +160,14 @@ pub struct Filter {
 }
 
 /// The answer to a submission or an update.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Accepted {
     pub id: JobId,
     pub notes: Vec<String>,
 }
 
 /// The answer to an [`Action`].
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Acted {
     pub count: u64,
     /// By user and account, the first job and the count of each record that was acted on.
@@ -177,7 +177,7 @@ pub struct Acted {
 }
 
 /// A change to a node's availability.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeChange {
     Drain {
         reason: String,
@@ -220,7 +220,7 @@ pub struct RunEnd {
 }
 
 /// How a run ended. A command that a signal killed has the code 128 + the signal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finish {
     /// By itself.
     Exited(i32),

@@ -34,7 +34,7 @@ impl State {
     fn check_records(&self) -> Result<(), String> {
         let mut next = JobId(1);
         for job in self.jobs.all() {
-            if job.id < next || !crate::record::Record::is_sound(job) {
+            if job.id < next || !job.is_sound() {
                 return Err(format!("record {} is unsound, or overlaps another", job.id));
             }
             next = job.last_id().plus(1);

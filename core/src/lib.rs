@@ -15,7 +15,7 @@ mod hostlist;
 mod invariants;
 mod job;
 mod policy;
-mod record;
+
 mod refusal;
 mod schedule;
 mod sim;
@@ -53,7 +53,7 @@ pub mod internal {
         Hosts, MOST_HOSTS, compress as compress_hosts, expand as expand_hosts,
     };
     pub use crate::job::*;
-    pub use crate::record::*;
+
     pub use crate::refusal::*;
     pub use crate::schedule::departures::Departure;
     pub use crate::schedule::fairshare::Use;

@@ -26,7 +26,7 @@ pub enum Refusal {
 }
 
 /// What a refusal concerns, for a program to go by.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Topic {
     Account,
     Qos,

@@ -23,7 +23,7 @@ pub const ARGUMENT: &str = "__probe";
 
 pub const CARD_PATIENCE: Duration = Duration::from_millis(1500);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Question {
     /// Answered with a [`Sample`]. It waits this long for NVML to start, and leaves the `silent` unasked.
     Look { start_patience: Duration, silent: Vec<String> },
@@ -149,3 +149,6 @@ impl Probe {
         apart(move || ask(&nvml, &answering)).recv_timeout(2 * CARD_PATIENCE).ok()
     }
 }
+
+// A probe is always the same binary as its node.
+crate::formats::as_is!(Question, Sample, Layout);

@@ -11,7 +11,6 @@ use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use rota_core::internal::{Mib, Name, Vendor};
-use serde::de::DeserializeOwned;
 
 use super::probe::{ARGUMENT, CARD_PATIENCE, Question};
 use super::{Layout, NvidiaFault, Sample};
@@ -168,7 +167,7 @@ impl Prober {
         sample.filter(|_| !keeps_old)
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, question: &Question) -> Option<T> {
+    fn ask<T: crate::formats::Format>(&mut self, question: &Question) -> Option<T> {
         let answer = self.present.as_ref()?.ask(question, Duration::ZERO);
         if answer.is_none() {
             let broken = self.present.take();
@@ -202,7 +201,7 @@ impl Probe {
         self.ask(&Question::Look { start_patience, silent: silent.into() }, start_patience)
     }
 
-    fn ask<T: DeserializeOwned>(&self, question: &Question, extra: Duration) -> Option<T> {
+    fn ask<T: crate::formats::Format>(&self, question: &Question, extra: Duration) -> Option<T> {
         self.socket.set_read_timeout(Some(8 * CARD_PATIENCE + extra)).ok()?;
         frame::write(&self.socket, question).and_then(|()| frame::read(&self.socket)).ok()
     }

@@ -19,13 +19,14 @@ pub struct Meter {
     unsaved_ms: u64,
 }
 
-/// JSON, since a run outlives upgrades.
+/// JSON, in which any field may be missing, since a run outlives upgrades.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kept {
     /// The CPUs that it is pinned to.
     pub cpus: Vec<u32>,
     pub is_capped: bool,
+    #[serde(with = "crate::formats::json")]
     pub reading: Reading,
     was_unseen: bool,
     measured_ms: u64,

@@ -75,7 +75,11 @@ async fn send_output(path: PathBuf, owner: Needs, mut client: Connection) -> io:
         }),
         Err(why) => Err(Unavailable { not_found: false, why }),
     };
-    frame::write_async(&mut client, &opened.as_ref().map(|(inode, _)| inode)).await?;
+    frame::write_async(
+        &mut client,
+        &opened.as_ref().map(|(inode, _)| *inode).map_err(Clone::clone),
+    )
+    .await?;
     let file = Arc::new(opened.map_err(|_| ErrorKind::NotFound)?.1);
     loop {
         let (offset, file): (u64, _) = (frame::read_at_most(&mut client, 16).await?, file.clone());

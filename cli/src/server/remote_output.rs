@@ -44,7 +44,9 @@ impl Engine {
                 )
             };
             let first: Result<_, Unavailable> = read(0).await;
-            frame::write_async(&mut client, &first.as_ref().map(|_| 0u64)).await.ok()?;
+            frame::write_async(&mut client, &first.as_ref().map(|_| 0u64).map_err(Clone::clone))
+                .await
+                .ok()?;
             let (mut at, mut latest, mut read_at) = (0, first.ok()?, Instant::now());
             loop {
                 let offset: u64 = frame::read_at_most(&mut client, 16).await.ok()?;
@@ -52,7 +54,7 @@ impl Engine {
                     (at, latest, read_at) = (offset, read(offset).await.ok()?, Instant::now());
                 }
                 let bytes = if offset == at { &latest.1[..] } else { &[] };
-                if frame::write_async(&mut client, &(latest.0, bytes)).await.is_err() {
+                if frame::write_async(&mut client, &(latest.0, bytes.to_vec())).await.is_err() {
                     return Some(());
                 }
             }

@@ -10,20 +10,20 @@ use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Job, JobId, Machine, Name, Record, Use};
-use serde::{Deserialize, Serialize};
+use rota_core::internal::{Job, JobId, Machine, Name, Use};
 
 use super::kv::{Kv, OVERFLOW};
 use super::payloads::{Blob, Manifest};
 use super::{Meta, Store, Trust, keys, numbered};
 use crate::audit::AuditEntry;
+use crate::formats::{self, Columns, Record};
 use crate::sys;
 use crate::wire::tls::Digest;
 
 const PAGE_BYTES: usize = 1 << 20;
 /// An export that has asked for no page in this long is taken to have ended.
 const PATIENCE: Duration = Duration::from_secs(60);
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 
 /// The keys that have changed while any export was under way.
 pub(super) struct Journal {
@@ -32,17 +32,14 @@ pub(super) struct Journal {
     last_read: Instant,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Bookmark {
-    journal: [u8; 8],
-    changes_seen: usize,
-    last_key: Vec<u8>,
+    pub journal: [u8; 8],
+    pub changes_seen: usize,
+    pub last_key: Vec<u8>,
 }
 
-/// One line of a backup. Later releases must read it, so a field that is added needs a default.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Line {
+pub enum BackupLine {
     RotaExport {
         format: u32,
     },
@@ -61,6 +58,8 @@ pub(super) enum Line {
     End {
         lines: usize,
     },
+    /// The added fields of the next line.
+    Added(Columns),
 }
 
 type Entry = (Vec<u8>, Option<Vec<u8>>);
@@ -160,37 +159,41 @@ impl Snapshot {
 
     pub fn write(mut self, config: String, mut to: impl Write) -> Result<()> {
         self.unshelve();
-        let opening = [Line::RotaExport { format: FORMAT }, Line::Config(config)].map(Ok);
+        let opening =
+            [BackupLine::RotaExport { format: FORMAT }, BackupLine::Config(config)].map(Ok);
         let records = self.0.iter().filter_map(|(key, value)| line(key, value).transpose());
-        let mut put = |line: Line| {
-            serde_json::to_writer(&mut to, &line)
-                .map_err(std::io::Error::from)
-                .and_then(|()| to.write_all(b"\n"))
-        };
-        let lines = opening
-            .into_iter()
-            .chain(records)
-            .try_fold(0, |count, line| anyhow::Ok(put(line?).map(|()| count + 1)?))?;
-        put(Line::End { lines })?;
+        let mut lines = 0;
+        for line in opening.into_iter().chain(records) {
+            lines += put_line(&line?, &mut to)?;
+        }
+        put_line(&BackupLine::End { lines }, &mut to)?;
         Ok(to.flush()?)
     }
 }
 
+/// Returns how many lines it took.
+fn put_line(line: &BackupLine, to: &mut impl Write) -> std::io::Result<usize> {
+    let (twin, added) = formats::freeze(line);
+    let before = if added.is_empty() { 0 } else { put_line(&BackupLine::Added(added), to)? };
+    serde_json::to_writer(&mut *to, &twin)?;
+    to.write_all(b"\n").map(|()| before + 1)
+}
+
 /// `None` for what can be counted again, or matters only for seconds.
-fn line(key: &[u8], value: &[u8]) -> Result<Option<Line>> {
+fn line(key: &[u8], value: &[u8]) -> Result<Option<BackupLine>> {
     let (&kind, rest) = key.split_first().context("a key is empty")?;
     let number = || anyhow::Ok(u64::from_be_bytes(rest.try_into()?));
     Ok(Some(match kind {
-        keys::META => Line::Meta(Meta::decode(value)?),
-        keys::LIVE | keys::ENDED => Line::Job(Job::decode(value)?.into()),
-        keys::MANIFEST => Line::Manifest(JobId(number()?), Manifest::decode(value)?.into()),
-        keys::BLOB => Line::Blob(rest.try_into()?, Blob::decode(value)?),
-        keys::USE => Line::Use(Use::decode(value)?),
-        keys::AUDIT => Line::Audit(number()?, AuditEntry::decode(value)?),
-        keys::MACHINE => Line::Machine(str::from_utf8(rest)?.into(), Machine::decode(value)?),
-        keys::TRUST => Line::Trust(Trust::decode(value)?),
-        keys::POLICY => Line::Policy(Record::decode(value)?),
-        keys::REFUSED => Line::Refused(number()?, Manifest::decode(value)?.into()),
+        keys::META => BackupLine::Meta(Meta::decode(value)?),
+        keys::LIVE | keys::ENDED => BackupLine::Job(Job::decode(value)?.into()),
+        keys::MANIFEST => BackupLine::Manifest(JobId(number()?), Manifest::decode(value)?.into()),
+        keys::BLOB => BackupLine::Blob(rest.try_into()?, Blob::decode(value)?),
+        keys::USE => BackupLine::Use(Use::decode(value)?),
+        keys::AUDIT => BackupLine::Audit(number()?, AuditEntry::decode(value)?),
+        keys::MACHINE => BackupLine::Machine(str::from_utf8(rest)?.into(), Machine::decode(value)?),
+        keys::TRUST => BackupLine::Trust(Trust::decode(value)?),
+        keys::POLICY => BackupLine::Policy(Record::decode(value)?),
+        keys::REFUSED => BackupLine::Refused(number()?, Manifest::decode(value)?.into()),
         _ => return Ok(None),
     }))
 }

@@ -12,11 +12,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Archive, Job, JobId, Record, Status, Time};
+use rota_core::internal::{Archive, Job, JobId, Status, Time};
 
 use super::kv::Kv;
 use super::volumes::volume_of;
 use super::{Store, key, keys, numbered};
+use crate::formats::Record;
 
 /// So many records stay, which is a page of `rota history`.
 const RECENT: usize = 500;

@@ -6,12 +6,13 @@ use std::io::BufRead;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_core::internal::{Changes, Job, JobId, Machine, Record};
+use rota_core::internal::{Changes, Job, JobId, Machine};
 
-use super::export::{FORMAT, Line};
+use super::export::{BackupLine, FORMAT};
 use super::kv::{Kv, OVERFLOW};
 use super::payloads::{Count, Manifest, blob_key};
 use super::{Meta, Store, key, keys, named, numbered, use_key};
+use crate::formats::{self, Columns, Record, Thawed};
 use crate::wire::tls::Digest;
 
 /// What an imported node's boot reads as. The backup may be older than what the node has done, so a
@@ -20,6 +21,7 @@ pub const IMPORTED_BOOT: &str = "imported";
 
 pub const IN_USE: &str = "this server has had jobs or nodes of its own, which an import would replace; stop it and move its `state` folder aside first";
 
+const NEWER: &str = "it was written by a newer Rota; upgrade this one";
 const LINES_PER_COMMIT: usize = 5000;
 
 #[derive(Default)]
@@ -42,26 +44,27 @@ impl Imported {
         let ((mut store, _), mut all) = (Store::open(folder)?, Imported::default());
         // A database does not shrink, so the history passes through one that is thrown away.
         let mut main = std::mem::replace(&mut store.kv, Kv::open(&folder.join("scratch"))?);
+        let mut added = Columns::new();
         let mut lines = (1..)
             .zip(from.lines())
             .filter(|(_, text)| !text.as_ref().is_ok_and(|text| text.trim().is_empty()))
             .map(|(number, text)| {
-                let line = text.map_err(anyhow::Error::from).and_then(|text| {
-                    Ok(serde_json::from_str::<Line>(text.trim_start_matches('\u{feff}'))?)
-                });
+                let line = text.map_err(Into::into).and_then(|text| parse(&text, &mut added));
                 line.with_context(|| format!("line {number} is damaged"))
             });
         match lines.next() {
-            Some(Ok(Line::RotaExport { format: ..=FORMAT })) => {}
-            Some(Ok(Line::RotaExport { .. })) => {
-                bail!("it was written by a newer Rota; upgrade this one")
+            Some(Ok(BackupLine::RotaExport { format: ..=FORMAT })) => {}
+            Some(Ok(BackupLine::RotaExport { .. })) => {
+                bail!(NEWER)
             }
             _ => bail!("it is not what `rota export` writes"),
         }
         for count in 1.. {
             match lines.next().context("it is cut short")?? {
-                Line::End { lines: expected } if expected == count => break,
-                Line::End { lines: expected } => bail!("it has {count} of its {expected} lines"),
+                BackupLine::End { lines: expected } if expected == count => break,
+                BackupLine::End { lines: expected } => {
+                    bail!("it has {count} of its {expected} lines")
+                }
                 line => all.add(&mut store, line)?,
             }
             if count % LINES_PER_COMMIT == 0 {
@@ -82,9 +85,9 @@ impl Imported {
         Ok(all)
     }
 
-    fn add(&mut self, store: &mut Store, line: Line) -> Result<()> {
+    fn add(&mut self, store: &mut Store, line: BackupLine) -> Result<()> {
         let (key, value) = match line {
-            Line::Job(job) => {
+            BackupLine::Job(job) => {
                 ensure!(job.is_sound(), "job {} is damaged", job.id);
                 self.last_id = self.last_id.max(job.last_id().0);
                 self.origins.insert(job.origin());
@@ -95,21 +98,21 @@ impl Imported {
                 self.live.extend(is_live.then(|| Job::clone(&job)));
                 (key(if is_live { keys::LIVE } else { keys::ENDED }, job.id), job.encode())
             }
-            Line::Manifest(origin, manifest) => {
+            BackupLine::Manifest(origin, manifest) => {
                 self.manifests.insert(origin);
                 (key(keys::MANIFEST, origin), self.counted(&manifest))
             }
-            Line::Refused(slot, manifest) => {
+            BackupLine::Refused(slot, manifest) => {
                 (numbered(keys::REFUSED, slot), self.counted(&manifest))
             }
-            Line::Policy(programs) => (vec![keys::POLICY], programs.encode()),
-            Line::Blob(hash, blob) => {
+            BackupLine::Policy(programs) => (vec![keys::POLICY], programs.encode()),
+            BackupLine::Blob(hash, blob) => {
                 self.blobs.insert(hash);
                 (blob_key(keys::BLOB, &hash), blob.encode())
             }
-            Line::Use(entry) => (use_key(&entry), entry.encode()),
-            Line::Audit(serial, entry) => (numbered(keys::AUDIT, serial), entry.encode()),
-            Line::Machine(name, machine) => {
+            BackupLine::Use(entry) => (use_key(&entry), entry.encode()),
+            BackupLine::Audit(serial, entry) => (numbered(keys::AUDIT, serial), entry.encode()),
+            BackupLine::Machine(name, machine) => {
                 self.nodes.push(name.clone());
                 (
                     named(keys::MACHINE, &name),
@@ -120,16 +123,17 @@ impl Imported {
                     .encode(),
                 )
             }
-            Line::Trust(trust) => (vec![keys::TRUST], trust.encode()),
-            Line::Config(text) => {
+            BackupLine::Trust(trust) => (vec![keys::TRUST], trust.encode()),
+            BackupLine::Config(text) => {
                 self.config = text;
                 return Ok(());
             }
-            Line::Meta(meta) => {
+            BackupLine::Meta(meta) => {
                 self.meta = Some(meta);
                 return Ok(());
             }
-            Line::RotaExport { .. } | Line::End { .. } => bail!("it holds two backups"),
+            BackupLine::Added(_) => return Ok(()),
+            BackupLine::RotaExport { .. } | BackupLine::End { .. } => bail!("it holds two backups"),
         };
         store.kv.put(&key, &value)
     }
@@ -159,6 +163,18 @@ impl Imported {
             machines: Vec::new(),
         })
     }
+}
+
+/// `added` has the added fields that the line before gave for this one.
+fn parse(text: &str, added: &mut Columns) -> Result<BackupLine> {
+    let twin = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    let Thawed { value: mut line, has_unknown } =
+        formats::thaw(twin, std::mem::take(added)).context("the line before it does not fit it")?;
+    ensure!(!has_unknown, NEWER);
+    if let BackupLine::Added(columns) = &mut line {
+        *added = std::mem::take(columns);
+    }
+    Ok(line)
 }
 
 /// Puts the database in `imported` in the place of that in `state`, which holds nothing of value and

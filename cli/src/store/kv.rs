@@ -13,6 +13,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 #[cfg(not(test))]
 use disk::Disk;
+pub use journal::Salt;
 #[cfg(test)]
 use simulated::Disk;
 

@@ -1,8 +1,7 @@
 //! The server's durable state. Changes are staged, and one commit stores them all or none.
 
 mod export;
-#[cfg(test)]
-mod golden;
+
 mod history;
 mod import;
 mod kv;
@@ -18,21 +17,20 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-pub use export::{Bookmark, Snapshot};
+pub use export::{BackupLine, Bookmark, Snapshot};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
-use payloads::Count;
-pub use payloads::{Amendments, Blob};
+pub use kv::Salt;
+pub use payloads::{Amendments, Blob, Count, Manifest};
 pub use policy::{Asked, Past, PastPage, Programs};
-use rota_core::internal::{
-    Changes, Counters, Job, JobId, Machine, Name, Record, RecordError, Time, Use,
-};
-use serde::{Deserialize, Serialize};
+use rota_core::internal::{Changes, Counters, Job, JobId, Machine, Name, Time, Use};
 pub use space::Space;
 pub use trust::{Invitation, Trust};
+pub use volumes::Catalogue;
 use volumes::Volumes;
 
 use crate::audit::AuditEntry;
+use crate::formats::{Record, RecordError};
 use crate::sys::{self, clock::Clock};
 use crate::wire::SubmitKey;
 
@@ -79,24 +77,20 @@ pub struct Store {
     failed_read: RefCell<Option<anyhow::Error>>,
 }
 
-/// Its version is the version of the folder as a whole.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Meta {
-    commits: u64,
-    live_records: u64,
-    audit_entries: u64,
-    refusals: u64,
+    pub commits: u64,
+    pub live_records: u64,
+    pub audit_entries: u64,
+    pub refusals: u64,
     pub counters: Counters,
     pub clock: Clock,
     /// The name of the server's own node.
     pub node: Option<Name>,
 }
 
-impl Record for Meta {
-    const VERSION: u8 = 1;
-
-    /// Every count has room to grow.
-    fn is_sound(&self) -> bool {
+impl Meta {
+    pub fn has_room_to_count(&self) -> bool {
         let Counters { next_id, next_place, last_deed, .. } = self.counters;
         let own = [self.commits, self.live_records, self.audit_entries, self.refusals];
         own.into_iter().chain([next_id.0, next_place, last_deed]).all(|count| count < 1 << 61)
@@ -142,7 +136,7 @@ impl Store {
                 |error: &std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
             let in_sled =
                 matches!(error.downcast_ref(), Some(sled::Error::Io(error)) if denied(error));
-            if matches!(error.downcast_ref(), Some(RecordError::Newer { .. })) {
+            if matches!(error.downcast_ref(), Some(RecordError::Newer)) {
                 anyhow!("{shown} was written by a newer Rota ({error}); upgrade this one")
             } else if in_sled || error.downcast_ref().is_some_and(denied) {
                 anyhow!("you may not open {shown}; run the server as the user who owns it")
@@ -346,4 +340,18 @@ impl Kv {
 
 fn submission_key(user: &str, submit_key: &SubmitKey) -> Vec<u8> {
     [&[keys::SUBMITTED], &submit_key[..], user.as_bytes()].concat()
+}
+
+#[cfg(test)]
+#[test]
+fn a_folder_of_a_newer_format_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut store, _) = Store::open(folder.path()).unwrap();
+    store.kv.put(&[keys::META], &[3, 0]).unwrap();
+    store.kv.commit().unwrap();
+    drop(store);
+    // sled lets go of its lock on a thread of its own.
+    File::open(folder.path().join("db/db")).unwrap().lock().unwrap();
+    let error = Store::open(folder.path()).err().unwrap().to_string();
+    assert!(error.contains("written by a newer Rota"), "{error}");
 }

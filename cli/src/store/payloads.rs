@@ -4,16 +4,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use rota_core::internal::{JobId, Record};
-use serde::{Deserialize, Serialize};
+use rota_core::internal::JobId;
 
 use super::kv::Kv;
 use super::{Asked, Store, key, keys};
+use crate::formats::Record;
 use crate::payload::{Environment, Payload, Submission};
 use crate::wire::tls::{Digest as Hash, digest};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Manifest {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Manifest {
     pub submission: Submission,
     pub environment: Hash,
     pub script: Option<Hash>,
@@ -22,33 +22,21 @@ pub(super) struct Manifest {
 }
 
 /// What a policy changed. The blobs stay as they came, for `rota policy replay`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Amendments {
     pub script: Option<String>,
     /// `None` unsets.
     pub variables: Vec<(String, Option<String>)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blob {
     Script(Vec<u8>),
     Environment(Environment),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Count(pub u64);
-
-impl Record for Manifest {
-    const VERSION: u8 = 1;
-}
-
-impl Record for Blob {
-    const VERSION: u8 = 1;
-}
-
-impl Record for Count {
-    const VERSION: u8 = 1;
-}
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count(pub u64);
 
 impl Store {
     /// The submission's command stands in for the payload's. Returns how many bytes are new.

@@ -7,11 +7,11 @@ use std::ops::Bound;
 use anyhow::Result;
 use rota_core::internal::policy::{Policy, Program};
 use rota_core::internal::slurm::Door;
-use rota_core::internal::{JobId, Record, Role, Time};
-use serde::{Deserialize, Serialize};
+use rota_core::internal::{JobId, Role, Time};
 
 use super::payloads::{Blob, Manifest};
 use super::{Store, keys, numbered};
+use crate::formats::Record;
 use crate::payload::{CommandLine, Payload, Submission};
 use crate::wire::tls::Digest;
 
@@ -21,10 +21,10 @@ const LARGEST_REFUSED: usize = 32 << 10;
 const PAGE_RECORDS: usize = 500;
 const PAGE_BYTES: usize = 2 << 20;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Programs(pub BTreeMap<Role, Program>);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Asked {
     pub time: Time,
     /// `job_desc`, as JSON.
@@ -32,7 +32,7 @@ pub struct Asked {
     pub door: Option<Door>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Past {
     /// `None` if a policy refused it.
     pub job: Option<JobId>,
@@ -42,15 +42,11 @@ pub struct Past {
     pub script: Option<Digest>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct PastPage {
     pub submissions: Vec<Past>,
     pub blobs: BTreeMap<Digest, Blob>,
     pub next: Option<Vec<u8>>,
-}
-
-impl Record for Programs {
-    const VERSION: u8 = 1;
 }
 
 impl From<&Policy> for Programs {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rota_core::internal::{Name, Record, Time};
-use serde::{Deserialize, Serialize};
+use rota_core::internal::{Name, Time};
 
 use super::{Store, keys};
+use crate::formats::Record;
 use crate::wire::tls::{Certificate, Digest};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trust {
     /// Made when the server first listens.
     pub certificate: Option<Certificate>,
@@ -17,16 +17,12 @@ pub struct Trust {
     pub invitations: Vec<Invitation>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invitation {
     pub node: Name,
     pub secret: Digest,
     pub expires: Time,
     pub used: bool,
-}
-
-impl Record for Trust {
-    const VERSION: u8 = 1;
 }
 
 impl Store {

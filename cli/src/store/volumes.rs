@@ -11,12 +11,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rota_core::internal::Record;
-use serde::{Deserialize, Serialize};
 
 use super::keys;
 use super::kv::Kv;
 use super::payloads::Count;
+use crate::formats::Record;
 use crate::sys;
 
 const IDS_PER_VOLUME: u64 = 8192;
@@ -24,16 +23,12 @@ const MOST_OPEN: usize = 2;
 const IDLE: Duration = Duration::from_secs(5);
 
 /// Kept in the main database. A volume that it does not list holds nothing of value.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Catalogue {
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalogue {
     /// How many commits each volume has at least.
     pub commits: BTreeMap<u64, u64>,
     /// No volume knows of this id or a later one.
     pub end: u64,
-}
-
-impl Record for Catalogue {
-    const VERSION: u8 = 1;
 }
 
 pub(super) struct Volumes {

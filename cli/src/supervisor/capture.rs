@@ -80,7 +80,7 @@ impl Capture {
             }
             (true, true) => return,
         };
-        let Ok(frame) = frame::encode(&(stream, bytes)) else { return };
+        let Ok(frame) = frame::encode(&(stream, bytes.to_vec())) else { return };
         let crowds_state = |file: &File| {
             whole > SMALL
                 && rustix::fs::fstatvfs(file)

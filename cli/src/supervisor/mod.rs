@@ -29,11 +29,12 @@ use events::Events;
 use job::{Job, Stopping};
 use nix::sys::resource::{UsageWho, getrusage};
 use protocol::{EndRecord, FromSupervisor, Launch, Reservation, RunFiles, Task, ToSupervisor};
-use rota_core::internal::{Finish, Mib, Record, Signal};
+use rota_core::internal::{Finish, Mib, Signal};
 use rustix::process::Pid;
 use spawn::Failure;
 pub use streams::CHUNK;
 
+use crate::formats::Record;
 use crate::sys::cgroup::Cgroup;
 use crate::wire::frame;
 

@@ -8,11 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rota_core::internal::{
-    Finish, JobId, Mib, Recipients, Record, RunId, Signal, Span, Time, Warning,
-};
-use serde::{Deserialize, Serialize};
+use rota_core::internal::{Finish, JobId, Mib, Recipients, RunId, Signal, Span, Time, Warning};
 
+use crate::formats::Record;
 use crate::payload::{Environment, Mode};
 use crate::sys::{clock, inherited::Inherited, socket, terminal::Size};
 
@@ -20,7 +18,7 @@ use crate::sys::{clock, inherited::Inherited, socket, terminal::Size};
 pub const REJOIN_PATIENCE: Duration = Duration::from_secs(600);
 
 /// The first message tells what a connection is for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ToSupervisor {
     /// Opens the server's connection.
     Control,
@@ -64,7 +62,7 @@ pub enum ToSupervisor {
 }
 
 /// One process of a step.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Task {
     pub words: Vec<OsString>,
     pub terminal: Option<Size>,
@@ -82,7 +80,7 @@ pub struct Task {
 }
 
 /// It lasts until its connection has closed and its tasks have ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reservation {
     pub key: u64,
     pub cpus: u32,
@@ -91,7 +89,7 @@ pub struct Reservation {
     pub takes_number: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FromSupervisor {
     Ended(EndRecord),
     Refused(String),
@@ -105,13 +103,13 @@ pub enum FromSupervisor {
     Reserved(Option<(u32, Vec<u32>)>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
     Out,
     Err,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
     pub label: String,
     pub uid: u32,
@@ -141,7 +139,7 @@ pub struct Launch {
 }
 
 /// What the node has set up for a run.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
     pub cgroup: Option<OsString>,
     /// Empty if it is not pinned.
@@ -150,7 +148,7 @@ pub struct Bounds {
 }
 
 /// Kept in the run's `end` file until the server has committed it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EndRecord {
     pub finish: Finish,
     pub wall_time: Time,
@@ -171,10 +169,6 @@ impl EndRecord {
             was_interrupted: false,
         }
     }
-}
-
-impl Record for EndRecord {
-    const VERSION: u8 = 1;
 }
 
 /// A run's files share a stem, `runs/JOB.ATTEMPT`.

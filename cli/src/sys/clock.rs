@@ -5,13 +5,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use rota_core::internal::{Time, Zone};
 use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
 
 /// Smaller differences between the two clocks are noise from reading them one after the other.
 const SMALLEST_STEP_MS: i64 = 2000;
 
 /// Stored, so that a step is also seen if it came while the server was away.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Clock {
     pub boot_id: String,
     /// The wall time of the boot.

@@ -3,7 +3,6 @@
 
 use rustix::fs::Mode;
 use rustix::process::{self, Resource, Rlimit};
-use serde::{Deserialize, Serialize};
 
 /// Stored in this order. Add at the end.
 const LIMITS: [Resource; 8] = [
@@ -17,7 +16,7 @@ const LIMITS: [Resource; 8] = [
     Resource::As,
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inherited {
     pub umask: u32,
     pub nice: i32,

@@ -1,27 +1,27 @@
-//! Frames: four bytes of length, then a postcard value.
+//! Frames: four bytes of length, then a value in its frozen form.
 
 use std::io::{self, ErrorKind, Read, Write};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::formats::{self, Format};
 
 pub const LARGEST_FRAME: usize = 16 << 20;
 /// Room for more is made only as it arrives.
 const TRUSTED_LENGTH: usize = 16 << 10;
 
-pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(io::Error::other)?;
+pub fn encode(value: &impl Format) -> io::Result<Vec<u8>> {
+    let mut frame = formats::encode(value, vec![0; 4]);
     let length = checked(frame.len() - 4, LARGEST_FRAME)? as u32;
     frame[..4].copy_from_slice(&length.to_le_bytes());
     Ok(frame)
 }
 
-pub fn write(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {
+pub fn write(mut to: impl Write, value: &impl Format) -> io::Result<()> {
     to.write_all(&encode(value)?)
 }
 
-pub fn read<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
+pub fn read<T: Format>(mut from: impl Read) -> io::Result<T> {
     let mut header = [0; 4];
     from.read_exact(&mut header)?;
     let length = checked(u32::from_le_bytes(header) as usize, LARGEST_FRAME)?;
@@ -32,22 +32,16 @@ pub fn read<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
     decode(&body)
 }
 
-pub async fn write_async(
-    mut to: impl AsyncWrite + Unpin,
-    value: &impl Serialize,
-) -> io::Result<()> {
+pub async fn write_async(mut to: impl AsyncWrite + Unpin, value: &impl Format) -> io::Result<()> {
     to.write_all(&encode(value)?).await?;
     to.flush().await
 }
 
-pub async fn read_async<T: DeserializeOwned>(from: impl AsyncRead + Unpin) -> io::Result<T> {
+pub async fn read_async<T: Format>(from: impl AsyncRead + Unpin) -> io::Result<T> {
     read_at_most(from, LARGEST_FRAME).await
 }
 
-pub async fn read_at_most<T: DeserializeOwned>(
-    from: impl AsyncRead + Unpin,
-    most: usize,
-) -> io::Result<T> {
+pub async fn read_at_most<T: Format>(from: impl AsyncRead + Unpin, most: usize) -> io::Result<T> {
     let frame = read_raw(from, most).await?;
     decode(&frame[4..])
 }
@@ -73,7 +67,9 @@ fn checked(length: usize, most: usize) -> io::Result<usize> {
     }
 }
 
-pub fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
-    postcard::from_bytes(body)
-        .map_err(|_| io::Error::new(ErrorKind::InvalidData, "a message is garbled"))
+/// Fields that a later release has added are passed over.
+pub fn decode<T: Format>(body: &[u8]) -> io::Result<T> {
+    formats::decode(body)
+        .map(|thawed| thawed.value)
+        .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "a message is garbled"))
 }

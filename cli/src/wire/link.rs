@@ -12,16 +12,16 @@ use std::time::Duration;
 use rota_core::internal::{
     CardCondition, CardInfo, Finish, Hardware, JobId, Mib, Name, Reading, RunId, Span,
 };
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
 use super::frame;
+use crate::formats::Format;
 use crate::supervisor::protocol::{Launch, ToSupervisor};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Version(pub u32);
 
 pub const VERSION: Version = Version(1);
@@ -36,14 +36,14 @@ pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 pub type Connection = Box<dyn Duplex>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Greeting {
     pub node: Name,
     pub key: Secret,
     pub purpose: Purpose,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// To trade an invitation for the acceptance of its key.
     Join(Secret),
@@ -55,7 +55,7 @@ pub enum Purpose {
     Serve(u64),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Admission {
     /// With how long either side may go unheard.
     Granted(Span),
@@ -65,7 +65,7 @@ pub enum Admission {
     Barred(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
     /// See this run through: start it unless it has been started, and report its end. A repeat is
     /// harmless.
@@ -99,7 +99,7 @@ pub enum Order {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
     /// Or why it cannot be launched, if it has not been. The node fills in what only it knows.
     pub launch: Result<(Launch, Needs), String>,
@@ -114,7 +114,7 @@ pub struct Assignment {
 }
 
 /// What a run is to be held to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allotment {
     /// Of each card, if it shares.
     pub slice: Option<Mib>,
@@ -124,7 +124,7 @@ pub struct Allotment {
 }
 
 /// What a node must have to run a job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Needs {
     pub user: Name,
     /// The uid and gid, if it was submitted on this very node.
@@ -135,7 +135,7 @@ pub struct Needs {
 }
 
 /// The node first sends a `Result<u64, Unavailable>`, with a file's inode number.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Service {
     /// This file as the job's user reads it, or else the job's capture. Each offset that the client
     /// sends is answered with the file's size and a piece from there.
@@ -144,13 +144,13 @@ pub enum Service {
     Supervisor(RunId),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unavailable {
     pub not_found: bool,
     pub why: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {
     /// The first on each connection.
     Here {
@@ -186,7 +186,7 @@ pub enum Report {
 }
 
 /// What changes from second to second.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Readings {
     pub runs: Vec<(RunId, Reading)>,
     /// By UUID.
@@ -195,14 +195,14 @@ pub struct Readings {
     pub outside_for: Vec<(u32, Span)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     pub used: Option<Mib>,
     pub utilisation: Option<u8>,
 }
 
 /// What a node has of a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Found {
     Alive,
     /// Files, and neither a supervisor nor a record of its end.
@@ -212,7 +212,7 @@ pub enum Found {
 
 /// Sends and receives until the other side has gone unheard for `patience`, or there is nothing
 /// more to send. An empty message shows that a side is alive.
-pub async fn converse<In: DeserializeOwned, Out: Serialize>(
+pub async fn converse<In: Format, Out: Format>(
     connection: impl Duplex,
     patience: Duration,
     mut outgoing: UnboundedReceiver<Out>,

@@ -1,9 +1,8 @@
 //! A long list of jobs. Most of a sweep's differ from the one before only in their ids and times.
 
 use rota_core::internal::{Job, JobId, Name, Reason, Time};
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listed {
     pub job: Box<Job>,
     /// Its position among the jobs that could start.
@@ -15,16 +14,16 @@ pub struct Listed {
 }
 
 /// Each job, with the marks of those that follow it and are otherwise the same.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Listing(Vec<(Listed, Vec<Marks>)>);
+#[derive(Clone, Debug, Default)]
+pub struct Listing(pub Vec<(Listed, Vec<Marks>)>);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Marks {
-    id: JobId,
-    submit: Time,
-    place: u64,
-    placed: Time,
-    turn: Option<u32>,
+#[derive(Clone, Copy, Debug)]
+pub struct Marks {
+    pub id: JobId,
+    pub submit: Time,
+    pub place: u64,
+    pub placed: Time,
+    pub turn: Option<u32>,
 }
 
 impl Marks {

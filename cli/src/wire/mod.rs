@@ -6,7 +6,7 @@
 
 pub mod frame;
 pub mod link;
-mod listing;
+pub mod listing;
 pub mod tls;
 pub mod token;
 
@@ -18,7 +18,6 @@ use rota_core::internal::{
     JobRef, JobState, LabView, Name, NodeChange, NodeView, Reason, RuleChange, Selection, Span,
     Topic, Why,
 };
-use serde::{Deserialize, Serialize};
 
 pub use listing::Listed;
 
@@ -29,9 +28,9 @@ use crate::store::{Bookmark, PastPage, Programs};
 /// Raised with each release that changes a message.
 const VERSION: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
-    magic: [u8; 4],
+    pub magic: [u8; 4],
     pub version: u32,
 }
 
@@ -40,7 +39,7 @@ pub const HELLO: Hello = Hello { magic: *b"rota", version: VERSION };
 /// The time of a submission, then random bytes. A repeat with the same key gets the same job.
 pub type SubmitKey = [u8; 20];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Request {
     Stop,
     Reload,
@@ -82,13 +81,13 @@ pub enum Request {
     },
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub enum Target {
     Output,
     Supervisor,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Query {
     Queue(Filter),
     /// One page of ended jobs, newest first.
@@ -121,7 +120,7 @@ pub enum Query {
     Export(Option<Bookmark>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Reply {
     Done,
     Refused(String),
@@ -179,7 +178,7 @@ pub enum Reply {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Detail {
     pub job: Job,
     pub reason: Option<Reason>,
@@ -194,7 +193,7 @@ pub struct Detail {
     pub private: Option<Private>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Private {
     pub command: CommandLine,
     pub output_file: Option<OsString>,
@@ -203,7 +202,7 @@ pub struct Private {
     pub places: Vec<Place>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Place {
     pub node: Name,
     /// It is the caller's own host.

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use tokio_rustls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
@@ -23,7 +22,7 @@ pub type Digest = [u8; 32];
 /// The name in the certificate, which nobody checks.
 pub const SERVER_NAME: &str = "rota";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
     pub public: Vec<u8>,
     pub private: Vec<u8>,

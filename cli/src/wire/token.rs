@@ -6,7 +6,6 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use rota_core::internal::Name;
-use serde::{Deserialize, Serialize};
 
 use super::link::Secret;
 use super::tls::{Digest, digest};
@@ -15,7 +14,7 @@ const PREFIX: &str = "rota1.";
 /// Enough to tell a slip in copying from a refusal.
 const CHECK_BYTES: usize = 4;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Token {
     pub node: Name,
     /// The server's, as `HOST:PORT`, to be tried in turn.
@@ -27,7 +26,7 @@ pub struct Token {
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let body = postcard::to_allocvec(self).map_err(|_| fmt::Error)?;
+        let body = crate::formats::encode(self, Vec::new());
         write!(f, "{PREFIX}{}", BASE64.encode([&body, &digest(&body)[..CHECK_BYTES]].concat()))
     }
 }
@@ -44,7 +43,7 @@ impl FromStr for Token {
         let bytes = BASE64.decode(encoded).unwrap_or_default();
         let (body, check) = bytes.split_at(bytes.len().saturating_sub(CHECK_BYTES));
         let token =
-            postcard::from_bytes(body).ok().filter(|_| *check == digest(body)[..CHECK_BYTES]);
+            super::frame::decode(body).ok().filter(|_| *check == digest(body)[..CHECK_BYTES]);
         token.ok_or("the token is damaged or cut short; copy all of it")
     }
 }

@@ -5,7 +5,7 @@ use crate::prelude::*;
 use crate::units::Mib;
 use crate::words::{listed, worded_enum};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hardware {
     pub cpus: u32,
     pub mem: Mib,
@@ -43,7 +43,7 @@ pub struct Enforcement {
 }
 
 /// How a card stands at present, as far as that bears on giving it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Condition {
     /// Why it is unhealthy.
     pub trouble: Option<String>,

@@ -5,7 +5,7 @@ use crate::prelude::*;
 use crate::units::Time;
 
 /// The part that is stored, so that a node which is switched off stays known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Machine {
     pub hardware: Hardware,
     /// The cards in `hardware` that it no longer finds, by UUID.
@@ -17,7 +17,7 @@ pub struct Machine {
     pub windows: Vec<Window>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Drain {
     /// `None` if it drained itself.
     pub by: Option<Name>,
@@ -27,7 +27,7 @@ pub struct Drain {
 }
 
 /// A time set apart for maintenance.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Window {
     pub from: Time,
     pub until: Time,

@@ -22,7 +22,7 @@ struct Stretch {
 }
 
 /// Where a record's first job stands in its array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Task {
     pub array: JobId,
     /// How many tasks the whole array has.

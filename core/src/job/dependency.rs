@@ -5,7 +5,7 @@ use crate::words::worded_enum;
 pub(crate) const MOST_CONDITIONS: usize = 1000;
 
 /// What a job waits for. `T` names the other jobs: by id, or by name in a scenario.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dependency<T = JobRef> {
     pub conditions: Vec<Condition<T>>,
     /// One met condition is enough.
@@ -14,7 +14,7 @@ pub struct Dependency<T = JobRef> {
     pub singleton: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Condition<T = JobRef> {
     pub trigger: Trigger,
     pub on: T,

@@ -9,7 +9,7 @@ use crate::units::Time;
 pub(crate) const MOST_DEEDS: usize = 64;
 
 /// Which parts of a job its user chose. The rules of the day filled in the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Given {
     pub gpus: bool,
     pub cpus: bool,
@@ -23,7 +23,7 @@ pub struct Given {
 }
 
 /// A cancel, hold, release, requeue or promotion.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Deed {
     /// The same for all jobs of one command, and higher for a later one.
     pub serial: u64,

@@ -5,14 +5,14 @@ use crate::prelude::*;
 pub struct JobId(pub u64);
 
 /// A job as people write it: `12` (a job, or a whole array) or `12_3` (one task).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct JobRef {
     pub id: JobId,
     pub index: Option<u32>,
 }
 
 /// One start of one job. The first attempt is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId {
     pub job: JobId,
     pub attempt: u32,

@@ -33,7 +33,7 @@ use crate::prelude::*;
 use crate::units::{Span, Time};
 use crate::words::worded_enum;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
     pub id: JobId,
     pub count: u32,
@@ -62,7 +62,7 @@ pub struct Job {
 }
 
 /// What was submitted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub user: Name,
     pub name: Name,
@@ -82,11 +82,10 @@ pub struct Spec {
     pub slurm: Option<Arc<crate::slurm::SlurmJob>>,
     /// The nodes that could not take it, with the reason. A node that comes back is tried again, so
     /// this is not stored.
-    #[serde(skip)]
     pub passed_over: Arc<[(Name, String)]>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
     Pending,
     /// A job that was told to stop holds its resources until its node reports the end.
@@ -94,13 +93,13 @@ pub enum Status {
     Ended(Ending),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stop {
     pub since: Time,
     pub purpose: StopPurpose,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StopPurpose {
     Cancel {
         by: Name,
@@ -114,7 +113,7 @@ pub enum StopPurpose {
     Idle(Span),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ending {
     pub at: Time,
     pub state: JobState,
@@ -123,7 +122,7 @@ pub struct Ending {
 }
 
 /// Why a job ended, where its state and exit code do not say.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     CancelledBy(Name),
     Unmeetable(Condition),
@@ -138,7 +137,7 @@ pub enum Cause {
     Idle(Span),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub by: Name,
     pub rank: Rank,
@@ -147,7 +146,7 @@ pub struct Hold {
     pub beneath: Option<(Name, Rank)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NotBefore {
     pub time: Time,
     /// Given as a delay, so it moves along when the clock is set.
@@ -155,7 +154,7 @@ pub struct NotBefore {
 }
 
 /// The mark of a job that takes the turns of others.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Promotion {
     /// An account, or the whole cluster.
     pub scope: Option<Name>,
@@ -193,6 +192,23 @@ impl Job {
             Status::Running(_) => JobState::Running,
             Status::Ended(ending) => ending.state,
         }
+    }
+
+    /// Whether the scheduler could have made this record. One from a disk or a backup may be damaged.
+    pub fn is_sound(&self) -> bool {
+        let Some(others) = self.count.checked_sub(1) else { return false };
+        let indices_fit = self.task.map_or(others == 0, |task| {
+            let last = others.checked_mul(task.step).and_then(|far| far.checked_add(task.index));
+            last.is_some() && task.step > 0 && task.array < self.id && others < task.size
+        });
+        let running = self.state() == JobState::Running;
+        indices_fit
+            && self.id.0.max(self.place) < 1 << 62
+            && running == self.current_run().is_some()
+            && (self.runs.is_empty() && self.sent.is_none() || others == 0)
+            && self.request().nodes > 0
+            && self.runs.iter().all(|run| !run.parts.is_empty())
+            && self.request().host_memory() <= Some(crate::units::Mib::LARGEST)
     }
 
     pub fn request(&self) -> &Request {

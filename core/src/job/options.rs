@@ -12,7 +12,7 @@ const MOST_GRES: usize = 16;
 const MOST_NODES: u32 = 256;
 
 /// `None` and `false` mean "not given".
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobOptions {
     pub name: Option<String>,
     pub gpus: Option<Gpus>,
@@ -50,7 +50,7 @@ pub struct JobOptions {
 }
 
 /// `2`, or `a100:2`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gpus {
     pub count: u32,
     pub kind: Option<String>,
@@ -66,7 +66,7 @@ pub struct GresList {
     pub(crate) counts: BTreeMap<String, u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Begin {
     At(Time),
     After(Span),

@@ -5,7 +5,7 @@ use crate::prelude::*;
 use crate::units::Time;
 
 /// It is stored before the cluster is asked, so from then on the job may be there.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sent {
     pub partition: Name,
     /// With the job's id, it names this sending on the cluster. So it never moves with the clock.

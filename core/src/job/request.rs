@@ -4,7 +4,7 @@ use crate::units::{Mib, Span, Vram};
 use crate::words::counted;
 
 /// Everything about a job that bears on where and when it fits: its shape.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
     pub time_limit: Option<Span>,
     pub nodes: u32,
@@ -27,7 +27,7 @@ pub struct Request {
     pub exclusive: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HostMemory {
     PerNode(Mib),
     PerGpu(Mib),

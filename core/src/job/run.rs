@@ -9,7 +9,7 @@ use crate::units::{Mib, Span, Time};
 pub const WHOLE_CARD: u64 = 1000;
 
 /// One start of a job. It repeats what an update could change before the next.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub start: Time,
     pub account: Name,
@@ -26,7 +26,7 @@ pub struct Run {
 }
 
 /// What a job has of one node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
     pub node: Name,
     pub cards: Vec<HeldCard>,
@@ -42,7 +42,7 @@ pub struct Part {
 }
 
 /// What a job has used of one node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     /// The mean over its cards and its time. Unknown for a shared card.
     pub gpu_percent: Option<u8>,
@@ -56,21 +56,21 @@ pub struct Reading {
 }
 
 /// A card's index can change between boots; its UUID cannot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HeldCard {
     pub index: u32,
     pub uuid: Name,
 }
 
 /// Where the other parts reach the first.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Meeting {
     pub address: String,
     pub port: u16,
 }
 
 /// What a job has preempted for, and gets as soon as all of it is free.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     /// It is to some of its account's own share, and so comes before other owners' jobs.
     pub as_owner: bool,

@@ -12,7 +12,7 @@ const NAMES: [&str; 31] = [
 pub struct Signal(pub u8);
 
 /// A signal sent some time before the time limit, as in `USR1@90`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Warning {
     pub signal: Signal,
     pub before: Span,

@@ -25,7 +25,7 @@ const STEP_FACTOR: (u128, u128) = (64_132, 65_536);
 pub(crate) type Party = (Name, Option<Name>);
 
 /// One party's past.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Use {
     pub account: Name,
     pub user: Option<Name>,

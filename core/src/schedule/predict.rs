@@ -3,7 +3,6 @@
 
 use crate::config::Order;
 use crate::job::{Job, Request};
-use crate::prelude::*;
 use crate::state::State;
 use crate::units::{Span, Time};
 
@@ -17,7 +16,7 @@ const UNKNOWN_LENGTH: Span = Span::from_secs(24 * 3600);
 const STRETCH: u128 = 192;
 
 /// A run that came to its own end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PastRun {
     pub ran: Span,
     pub time_limit: Option<Span>,

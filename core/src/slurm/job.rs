@@ -11,7 +11,7 @@ worded_enum! {
     Door { Sbatch = "sbatch", Srun = "srun", Salloc = "salloc", Submit = "submit" }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SlurmJob {
     pub door: Door,
     pub tasks: Option<u32>,

@@ -57,7 +57,7 @@ pub struct State {
 }
 
 /// What is stored of the state besides its jobs and their use.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counters {
     pub next_id: JobId,
     pub next_place: u64,
@@ -70,7 +70,7 @@ pub struct Counters {
     pub kept: BTreeMap<Name, Kept>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kept {
     pub account: Name,
     pub until: Time,

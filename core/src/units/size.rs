@@ -17,7 +17,7 @@ const LEAST_PERCENT_OF_SOLD: u64 = 92;
 pub struct Mib(pub u64);
 
 /// A request for memory on each card.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Vram {
     pub size: Mib,
     /// Written in whole G, so it may be the size on the box.

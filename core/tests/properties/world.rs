@@ -11,9 +11,9 @@ pub struct World {
     pub state: State,
     pub now: Time,
     pub archive: MemoryArchive,
-    stored: BTreeMap<JobId, Vec<u8>>,
-    uses: BTreeMap<(Name, Option<Name>), Vec<u8>>,
-    counters: Vec<u8>,
+    stored: BTreeMap<JobId, Job>,
+    uses: BTreeMap<(Name, Option<Name>), Use>,
+    counters: Counters,
     /// Every order given to the nodes so far.
     pub effects: Vec<Effect>,
     /// Checked after every step.
@@ -32,7 +32,7 @@ fn with_nodes_up(mut state: State) -> State {
 impl World {
     pub fn new(lab: &str) -> World {
         let state = with_nodes_up(State::new(Config::read(&Source::new("lab", lab)).unwrap()));
-        let counters = Counters::default().encode();
+        let counters = Counters::default();
         World {
             state,
             now: Time(0),
@@ -45,19 +45,15 @@ impl World {
         }
     }
 
-    /// Throws the state away and loads it from the stored bytes.
+    /// Throws the state away and loads it from the stored records.
     pub fn restart(&mut self) {
-        let jobs = self
-            .stored
-            .values()
-            .map(|bytes| Job::decode(bytes).unwrap())
-            .filter(|job| !job.state().is_final());
-        let counters = Counters::decode(&self.counters).unwrap();
+        let jobs = self.stored.values().cloned().filter(|job| !job.state().is_final());
+        let counters = self.counters.clone();
         self.state = with_nodes_up(State::restore(
             self.state.config().clone(),
             counters,
             jobs,
-            self.uses.values().map(|bytes| Use::decode(bytes).unwrap()),
+            self.uses.values().cloned(),
         ));
     }
 
@@ -95,7 +91,7 @@ impl World {
             assert!(
                 self.state.take_changes().jobs.is_empty() && self.state.take_effects().is_empty()
             );
-            assert_eq!(self.state.take_changes().counters.encode(), self.counters);
+            assert_eq!(self.state.take_changes().counters, self.counters);
         }
         self.settle();
         answer
@@ -113,14 +109,14 @@ impl World {
         self.state.schedule(Context { now: self.now, archive: &self.archive });
         self.effects.extend(self.state.take_effects());
         let changes = self.state.take_changes();
-        self.stored.extend(changes.jobs.iter().map(|job| (job.id, job.encode())));
+        self.stored.extend(changes.jobs.iter().map(|job| (job.id, job.clone())));
         self.uses.extend(
             changes
                 .uses
                 .iter()
-                .map(|entry| ((entry.account.clone(), entry.user.clone()), entry.encode())),
+                .map(|entry| ((entry.account.clone(), entry.user.clone()), entry.clone())),
         );
-        self.counters = changes.counters.encode();
+        self.counters = changes.counters.clone();
         self.archive.store(changes);
         self.state.check_invariants().unwrap();
         self.rules.iter().for_each(|rule| rule.check(&self.state));

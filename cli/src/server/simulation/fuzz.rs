@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use rota_core::internal::{
-    AccountChange, Action, Begin, Filter, JobId, NodeChange, Record, RuleChange, Selection, Span,
+    AccountChange, Action, Begin, Filter, JobId, NodeChange, RuleChange, Selection, Span,
 };
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::clients::peer;
@@ -18,6 +17,7 @@ use super::random::Random;
 use super::server::HOME;
 use super::tests::{assert_all_pass, seeds};
 use super::{SECOND, STORM, Step, World, host};
+use crate::formats::{self, Format, Record, golden::released};
 use crate::server::engine::Event;
 use crate::store::{Imported, Snapshot, Store};
 use crate::supervisor::protocol::{EndRecord, FromSupervisor, ToSupervisor};
@@ -51,28 +51,21 @@ fn mutant(random: &mut Random, valid: &[u8]) -> Vec<u8> {
 }
 
 /// A mutant of the message, if the real decoder takes it.
-fn garbled<T: Serialize + DeserializeOwned>(random: &mut Random, valid: &T) -> Option<T> {
-    let body = mutant(random, &postcard::to_allocvec(valid).unwrap());
+fn garbled<T: Format>(random: &mut Random, valid: &T) -> Option<T> {
+    let body = mutant(random, &formats::encode(valid, Vec::new()));
     frame::read(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat()[..]).ok()
 }
 
-/// The messages on a line of `golden.txt`, which is an array or a list.
-fn golden<T: DeserializeOwned>(name: &str, header: usize) -> Vec<T> {
-    let bytes = golden_bytes(name);
+/// The messages on a line of released bytes, which is an array or a list.
+fn golden<T: Format>(name: &str, header: usize) -> Vec<T> {
+    let bytes = released(name);
     let (mut rest, mut all) = (&bytes[header..], Vec::new());
     while let Ok((message, later)) = postcard::take_from_bytes(rest) {
-        all.push(message);
+        all.push(T::thaw(message, &mut Default::default()));
         rest = later;
     }
     assert!(!all.is_empty(), "{name} does not decode");
     all
-}
-
-fn golden_bytes(name: &str) -> Vec<u8> {
-    let lines = include_str!("../../store/golden.txt").lines();
-    let (_, hex) =
-        lines.filter_map(|line| line.split_once(' ')).find(|(key, _)| *key == name).unwrap();
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
 }
 
 fn queries(id: JobId) -> Vec<Request> {
@@ -331,7 +324,7 @@ fn garble_backup(seed: u64) {
 /// These never reach the engine.
 #[test]
 fn a_garbled_message_is_refused_or_reads_back_the_same() {
-    fn fuzz<T: Serialize + DeserializeOwned + PartialEq>(random: &mut Random, samples: Vec<T>) {
+    fn fuzz<T: Format + PartialEq>(random: &mut Random, samples: Vec<T>) {
         for valid in samples.iter().cycle().take(500) {
             if let Some(message) = garbled(random, valid) {
                 let bytes = frame::encode(&message).unwrap();
@@ -348,7 +341,7 @@ fn a_garbled_message_is_refused_or_reads_back_the_same() {
         fuzz::<ToSupervisor>(random, golden("clients", 0));
         fuzz::<FromSupervisor>(random, golden("news", 0));
         for _ in 0..200 {
-            if let Ok(end) = EndRecord::decode(&mutant(random, &golden_bytes("end-v1"))) {
+            if let Ok(end) = EndRecord::decode(&mutant(random, &released("end-v1"))) {
                 assert_eq!(EndRecord::decode(&end.encode()), Ok(end));
             }
         }

@@ -8,11 +8,11 @@ use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use rota_core::internal::Record;
 use sled::IVec;
 
 use super::journal::{Journal, Salt};
 use super::{Batch, OVERFLOW, UNREADABLE};
+use crate::formats::Record;
 use crate::sys;
 
 const CACHE_BYTES: u64 = 16 << 20;

@@ -12,8 +12,6 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::Result;
-use rota_core::internal::Record;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Batch;
@@ -23,12 +21,8 @@ const BYTES: usize = 256 << 10;
 const SEAL_BYTES: usize = 32;
 
 /// Its version is the journal's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Salt(pub [u8; 16]);
-
-impl Record for Salt {
-    const VERSION: u8 = 1;
-}
 
 pub struct Journal {
     file: File,

@@ -1,17 +1,13 @@
-//! Golden bytes for all that outlives a release: stored records, and the messages of
-//! supervisors and nodes.
-//!
-//! `golden.txt` has a line for each sample. Lines of a released version are never changed; a new
-//! version adds its own, and the old ones must still decode.
+//! The bytes that each release wrote must decode to the values that they stood for, and those
+//! values must still be written the same, for older peers. `version-1.txt` is never changed.
 
 use std::fmt::Debug;
 
 use rota_core::internal::*;
-use serde::de::DeserializeOwned;
 
-use super::payloads::{Blob, Count, Manifest};
-use super::{Invitation, Meta, Store, Trust, keys};
+use super::{Format, Record, RecordError};
 use crate::payload::{CommandLine, Mode, Submission};
+use crate::store::{self, Blob, Count, Invitation, Manifest, Meta, Trust};
 use crate::supervisor::protocol::{
     self, Bounds, EndRecord, FromSupervisor, Launch, Stream, ToSupervisor,
 };
@@ -21,26 +17,27 @@ use crate::wire::tls::Certificate;
 const SIZE: Size = Size { rows: 24, columns: 80 };
 const WARNING: Warning = Warning { signal: Signal(10), before: Span(90_000), command_only: true };
 
-#[track_caller]
-fn golden(name: &str, actual: &[u8]) -> Vec<u8> {
-    let hex: String = actual.iter().map(|byte| format!("{byte:02x}")).collect();
-    let line = format!("{name} {hex}");
-    assert!(
-        std::fs::read_to_string("src/store/golden.txt").unwrap().lines().any(|known| known == line),
-        "golden.txt lacks:\n{line}\n"
-    );
-    actual.into()
+fn unhex(hex: &str) -> Vec<u8> {
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+}
+
+pub fn released(name: &str) -> Vec<u8> {
+    let mut lines = include_str!("version-1.txt").lines().filter_map(|line| line.split_once(' '));
+    unhex(lines.find(|(key, _)| *key == name).unwrap().1)
 }
 
 #[track_caller]
 fn record<T: Record + PartialEq + Debug>(name: &str, value: T) {
-    assert_eq!(T::decode(&golden(&format!("{name}-v{}", T::VERSION), &value.encode())), Ok(value));
+    let bytes = released(&format!("{name}-v1"));
+    assert_eq!(T::decode(&bytes).as_ref(), Ok(&value));
+    assert_eq!(value.encode(), bytes);
 }
 
 #[track_caller]
-fn message<T: serde::Serialize + DeserializeOwned + PartialEq + Debug>(name: &str, value: T) {
-    let bytes = golden(name, &postcard::to_allocvec(&value).unwrap());
-    assert_eq!(postcard::from_bytes(&bytes), Ok(value));
+fn message<T: Format + PartialEq + Debug>(name: &str, value: T) {
+    let bytes = released(name);
+    assert_eq!(super::decode::<T>(&bytes).unwrap().value, value);
+    assert_eq!(super::encode(&value, Vec::new()), bytes);
 }
 
 fn job(status: Status) -> Job {
@@ -196,7 +193,7 @@ fn job_records_keep_their_bytes() {
     ];
     message(
         "statuses-v1",
-        (running, ended, HostMemory::PerNode(Mib(1)), [Rank::User, Rank::Admin]),
+        ((running, ended), HostMemory::PerNode(Mib(1)), [Rank::User, Rank::Admin]),
     );
 }
 
@@ -234,8 +231,8 @@ fn other_records_keep_their_bytes() {
     };
     let submission =
         Submission { from: Some("ws2".into()), uid: 1, gid: 2, name: "n".into(), command };
-    let asked = super::Asked { time: Time(3), fields: "{}".into(), door: Some(slurm::Door::Srun) };
-    let amendments = super::Amendments {
+    let asked = store::Asked { time: Time(3), fields: "{}".into(), door: Some(slurm::Door::Srun) };
+    let amendments = store::Amendments {
         script: Some("s".into()),
         variables: vec![("B".into(), Some("2".into()))],
     };
@@ -246,14 +243,14 @@ fn other_records_keep_their_bytes() {
     let program = policy::Program { main: "m".into(), files: [("m".into(), "t".into())].into() };
     record(
         "policy",
-        super::Programs(
+        store::Programs(
             [Role::Main, Role::Canary, Role::Shadow].map(|role| (role, program.clone())).into(),
         ),
     );
     record("script", Blob::Script(b"true".into()));
     record("environment", Blob::Environment(vec![("A".into(), "1".into())]));
     record("count", Count(300));
-    record("catalogue", super::volumes::Catalogue { commits: [(1, 2)].into(), end: 3 });
+    record("catalogue", store::Catalogue { commits: [(1, 2)].into(), end: 3 });
     record(
         "use",
         Use {
@@ -516,16 +513,10 @@ fn the_supervisors_messages_keep_their_bytes() {
 }
 
 #[test]
-fn a_folder_of_a_newer_format_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    let (mut store, _) = Store::open(folder.path()).unwrap();
-    store.kv.put(&[keys::META], &[Meta::VERSION + 1, 0]).unwrap();
-    store.kv.commit().unwrap();
-    drop(store);
-    // sled lets go of its lock on a thread of its own.
-    std::fs::File::open(folder.path().join("db/db")).unwrap().lock().unwrap();
-    let error = Store::open(folder.path()).err().unwrap().to_string();
-    assert!(error.contains("written by a newer Rota"), "{error}");
+fn a_field_of_a_later_release_refuses_a_record_and_is_passed_over_in_a_message() {
+    let later = postcard::to_allocvec(&(300u64, vec![("Count.later", vec![vec![1u8]])])).unwrap();
+    assert_eq!(Count::decode(&[&[2], &later[..]].concat()), Err(RecordError::Newer));
+    assert_eq!(crate::wire::frame::decode::<Count>(&later).unwrap(), Count(300));
 }
 
 #[test]

@@ -1,0 +1,127 @@
+//! What a client and the server say to each other.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use rota_core::internal::slurm::SlurmJob;
+use rota_core::internal::*;
+
+use super::{as_is, frozen};
+use crate::audit::AuditEntry;
+use crate::payload::{CommandLine, Payload};
+use crate::store::{Asked, Blob, Bookmark, Past, PastPage, Programs};
+use crate::wire::listing::{Listing, Marks};
+use crate::wire::{
+    Detail, Hello, Listed, Place, Private, Query, Reply, Request, SubmitKey, Target, tls::Digest,
+    token::Token,
+};
+
+as_is!(ArraySpec, GresList, TimeLimit, Reason);
+// The core makes these only to be sent. One that gains a field needs a twin first.
+as_is!(Why, LabView, NodeView, GpuView, AccountView);
+
+frozen! {
+    struct Hello { magic: [u8; 4], version: u32 }
+
+    enum Request {
+        Stop, Reload, Submit { key: SubmitKey, options: Box<JobOptions>, payload: Box<Payload> },
+        Update { job: JobRef, options: Box<JobOptions> },
+        Act { action: Action, selection: Selection }, Rules(changes: Vec<RuleChange>),
+        Query(query: Query), Nodes { names: Vec<Name>, change: NodeChange },
+        Invite { name: String, lasting: Span }, RemoveNode { name: Name, force: bool }, Import,
+        Reach { job: JobId, node: Name, target: Target }
+    }
+    enum Target { Output, Supervisor }
+    enum Query {
+        Queue(filter: Filter), History { filter: Filter, before: Option<JobId> },
+        Records(job: JobRef), Show(job: JobRef), Why(job: JobRef), Watch(job: JobRef),
+        Wait(job: JobRef), Cluster, Accounts, Lab,
+        Try(options: Box<JobOptions>, payload: Box<Payload>), Rules, Policy,
+        Submissions(after: Vec<u8>), Audit { before: u64 }, Export(bookmark: Option<Bookmark>)
+    }
+    struct JobOptions {
+        name: Option<String>, gpus: Option<Gpus>, gpus_per_node: Option<Gpus>, vram: Option<Vram>,
+        share: bool, gpu_type: Option<String>, constraint: Option<Constraint>,
+        gres: Option<GresList>, cpus: Option<u32>, mem: Option<Mib>, mem_per_gpu: Option<Mib>,
+        nodes: Option<u32>, time: Option<TimeLimit>, account: Option<String>,
+        partition: Option<String>, qos: Option<String>, array: Option<ArraySpec>,
+        dependency: Option<Dependency>, begin: Option<Begin>, hold: bool, held_by_policy: bool,
+        immediate: bool, no_requeue: bool, signal: Option<Warning>, nodelist: Option<Vec<Name>>,
+        exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, throttle: Option<u32>,
+        slurm: Option<SlurmJob>
+    }
+    struct Selection { jobs: Vec<JobRef>, filter: Filter }
+    struct Filter { user: Option<String>, account: Option<String>, name: Option<String> }
+    struct Bookmark { journal: [u8; 8], changes_seen: usize, last_key: Vec<u8> }
+    enum NodeChange {
+        Drain { reason: String }, Close { from: Begin, lasting: Span, reason: String }, GiveUp,
+        Resume
+    }
+
+    enum RuleChange {
+        Account(account: String, change: AccountChange), ClusterLimits(settings: LimitSettings),
+        Parent(account: String, parent: Option<String>),
+        AccountQos(account: String, names: Vec<String>), UserQos(user: String, names: Vec<String>),
+        Qos(name: String, change: QosChange), Partition(name: String, change: PartitionChange)
+    }
+    enum AccountChange {
+        Add { parent: Option<String>, shares: Option<u32> }, Remove,
+        Members { coordinators: bool, add: bool, names: Vec<String> }, DefaultFor(user: String),
+        Shares(shares: u32), Limits(settings: LimitSettings)
+    }
+    enum PartitionChange {
+        Add, Remove, Nodes(names: Vec<String>), Accounts(names: Vec<String>),
+        Qos(name: Option<String>), Tier(tier: i32), Default(is_default: bool),
+        Limits(settings: LimitSettings)
+    }
+    enum QosChange {
+        Add, Remove, Priority(level: i32), Preempts(names: Vec<String>), OverPartition(lifts: bool),
+        Limits(settings: LimitSettings)
+    }
+
+    enum Reply {
+        Done, Refused(why: String), Away(why: String), Stopping,
+        RefusedFor(topic: Topic, why: String), Lab(lab: Box<LabView>),
+        Tried { job: Box<Job>, why: Why, notes: Vec<String> },
+        Policy { rules: String, programs: Programs, lab: String }, Submissions(page: PastPage),
+        Accepted(accepted: Accepted), Acted(acted: Acted), Jobs(listing: Listing),
+        Page { jobs: Vec<Job>, hints: BTreeMap<JobId, String>, next: Option<JobId> },
+        Detail(detail: Box<Detail>), Why(why: Why),
+        Cluster { nodes: Vec<NodeView>, gpus: Vec<GpuView>, holders: Vec<Job> },
+        Notes(notes: Vec<String>), Invited(token: Token),
+        Stored(entries: Vec<(Vec<u8>, Option<Vec<u8>>)>), StoredPage(next: Option<Bookmark>),
+        Accounts(accounts: Vec<AccountView>),
+        Rules { text: String, machines: BTreeMap<Name, Hardware> },
+        Audit { entries: Vec<AuditEntry>, next: Option<u64> }
+    }
+    enum Topic {
+        Account, Qos, Partition(name: Name), PartitionAccess, Node, Feature, Gres, Memory, Hardware,
+        Limit(code: String), Policy(code: i64), Dependency, NotNow, UnknownJob, Forbidden, Ended,
+        Started, WrongState, Other
+    }
+    struct Accepted { id: JobId, notes: Vec<String> }
+    struct Acted {
+        count: u64, jobs: BTreeMap<(Name, Name), Vec<(JobRef, u32)>>, notes: Vec<String>
+    }
+    struct Listing(Vec<(Listed, Vec<Marks>)>);
+    struct Listed {
+        job: Box<Job>, turn: Option<u32>, is_idle: bool, reason: Option<Reason>, code: Option<Name>
+    }
+    struct Marks { id: JobId, submit: Time, place: u64, placed: Time, turn: Option<u32> }
+    struct Detail {
+        job: Job, reason: Option<Reason>, tally: Vec<(JobState, u32)>, simulated: bool,
+        is_idle: bool, hint: Option<String>, private: Option<Private>
+    }
+    struct Private {
+        command: CommandLine, output_file: Option<OsString>, error_file: Option<OsString>,
+        places: Vec<Place>
+    }
+    struct Place { node: Name, is_here: bool, in_last_run: bool, output_file: Option<OsString> }
+    struct PastPage {
+        submissions: Vec<Past>, blobs: BTreeMap<Digest, Blob>, next: Option<Vec<u8>>
+    }
+    struct Past {
+        job: Option<JobId>, asked: Asked, command: CommandLine, environment: Digest,
+        script: Option<Digest>
+    }
+}

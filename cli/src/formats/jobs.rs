@@ -1,0 +1,114 @@
+//! A job's record, and what it runs.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use rota_core::internal::slurm::{Door, SlurmJob};
+use rota_core::internal::*;
+
+use super::{as_is, frozen};
+use crate::payload::{CommandLine, Environment, Mode, Payload, Submission};
+use crate::sys::{inherited::Inherited, terminal::Size};
+
+as_is!(JobId, Time, Span, Mib, Signal, Constraint, JobState, Rank, Trigger, Door);
+
+frozen! {
+    struct Job {
+        id: JobId, count: u32, task: Option<Task>, spec: Arc<Spec>, submit: Time, place: u64,
+        placed: Time, due: Option<Time>, status: Status, hold: Option<Hold>,
+        not_before: Option<NotBefore>, awaits: Dependency, promotion: Option<Promotion>,
+        claim: Option<Arc<Claim>>, sent: Option<Arc<Sent>>, runs: Vec<Run>, deeds: Vec<Deed>
+    }
+    struct JobRef { id: JobId, index: Option<u32> }
+    struct RunId { job: JobId, attempt: u32 }
+    struct Task { array: JobId, size: u32, index: u32, step: u32, throttle: Option<u32> }
+
+    struct Spec {
+        user: Name, name: Name, account: Name, partitions: Arc<[Name]>, qos: Name,
+        request: Arc<Request>, dependency: Dependency, requeueable: bool, warning: Option<Warning>,
+        given: Given, from_untrusted: bool, comment: Option<Name>, slurm: Option<Arc<SlurmJob>>;
+        unstored passed_over
+    }
+    struct Request {
+        time_limit: Option<Span>, nodes: u32, cpus: u32, gpus: u32, vram: Option<Vram>, share: bool,
+        gpu_type: Option<String>, mem: Option<HostMemory>, gres: BTreeMap<String, u32>,
+        constraint: Option<Constraint>, nodelist: Vec<Name>, exclude: Vec<Name>, exclusive: bool
+    }
+    struct Vram { size: Mib, whole_gib: bool }
+    enum HostMemory { PerNode(size: Mib), PerGpu(size: Mib) }
+    struct Dependency { conditions: Vec<Condition>, any: bool, singleton: bool }
+    struct Condition { trigger: Trigger, on: JobRef }
+    struct Warning { signal: Signal, before: Span, command_only: bool }
+    struct Given {
+        gpus: bool, cpus: bool, mem: bool, time: bool, account: bool, partition: bool, hold: bool,
+        immediate: bool, begin: Option<Begin>
+    }
+    enum Begin { At(time: Time), After(span: Span) }
+    struct SlurmJob {
+        door: Door, tasks: Option<u32>, tasks_per_node: Option<u32>, tasks_per_gpu: Option<u32>,
+        cpus_per_task: Option<u32>, cpus_per_gpu: Option<u32>, gpus_per_task: Option<Gpus>,
+        mem_per_cpu: Option<Mib>, overcommits: bool, remarks: BTreeMap<String, String>
+    }
+    struct Gpus { count: u32, kind: Option<String> }
+
+    enum Status { Pending, Running(stop: Option<Stop>), Ended(ending: Ending) }
+    struct Stop { since: Time, purpose: StopPurpose }
+    enum StopPurpose {
+        Cancel { by: Name }, Requeue, Preempt { by: JobId }, PartEnded(finish: Finish),
+        Idle(span: Span)
+    }
+    struct Ending { at: Time, state: JobState, exit_code: Option<i32>, cause: Option<Cause> }
+    enum Cause {
+        CancelledBy(user: Name), Unmeetable(condition: Condition), NotLaunched(why: String),
+        SupervisorLost, Reboot, NodeLost, FailedOn(node: Name), OutOfMemory(why: String),
+        Idle(span: Span)
+    }
+    struct Hold { by: Name, rank: Rank, until: Option<Time>, beneath: Option<(Name, Rank)> }
+    struct NotBefore { time: Time, relative: bool }
+    struct Promotion { scope: Option<Name>, serial: u64 }
+    struct Claim { as_owner: bool, partition: Name, parts: Vec<Part> }
+    struct Sent {
+        partition: Name, since: Time, id: Option<u64>, reason: Option<String>,
+        expected_start: Option<Time>, withdrawn: Option<(Name, Time)>
+    }
+
+    struct Run {
+        start: Time, account: Name, partition: Name, cpus: u32, parts: Vec<Part>,
+        meeting: Option<Meeting>, backfilled: bool, end: Option<(Time, JobState)>
+    }
+    struct Part {
+        node: Name, cards: Vec<HeldCard>, owned: u32, borrowed: u32, finish: Option<Finish>,
+        portion: u32, reading: Option<Reading>
+    }
+    struct HeldCard { index: u32, uuid: Name }
+    struct Meeting { address: String, port: u16 }
+    struct Reading {
+        gpu_percent: Option<u8>, peak_vram: Option<Mib>, peak_mem: Option<Mib>, idle: Span,
+        strayed: bool
+    }
+    enum Finish {
+        Exited(code: i32), TimedOut(code: i32), Stopped(code: Option<i32>),
+        NotLaunched { code: i32, why: String }, SupervisorLost, Rebooted, Declined(why: String),
+        NodeFault(why: String), GivenUp { requeue: bool }, OutOfMemory { code: i32, why: String },
+        Postponed
+    }
+
+    struct Deed { serial: u64, at: Time, by: Name, action: Action }
+    enum Action {
+        Cancel, Hold { lasting: Option<Span> }, Release, Requeue { hold: bool },
+        Signal { signal: Signal, to: Recipients }, Promote, LooseHold
+    }
+    enum Recipients { CommandAndSteps, All, Command, Steps }
+
+    struct Payload { command: CommandLine, script: Option<Vec<u8>>, environment: Environment }
+    struct Submission { from: Option<Name>, uid: u32, gid: u32, name: String, command: CommandLine }
+    struct CommandLine {
+        words: Vec<OsString>, folder: OsString, output: Option<OsString>, errors: Option<OsString>,
+        input: Option<OsString>, appends: bool, exported: Vec<OsString>, mode: Mode,
+        inherited: Inherited
+    }
+    enum Mode { Batch, Attached, Terminal(size: Size) }
+    struct Size { rows: u16, columns: u16 }
+    struct Inherited { umask: u32, nice: i32, soft_limits: Vec<Option<u64>> }
+}

@@ -1,0 +1,46 @@
+//! What is said to and by a supervisor, and the files of a run.
+
+use std::ffi::OsString;
+
+use rota_core::internal::{Finish, JobId, Mib, Recipients, Signal, Span, Time, Warning};
+
+use super::frozen;
+use crate::payload::{Environment, Mode};
+use crate::supervisor::protocol::*;
+use crate::sys::{inherited::Inherited, terminal::Size};
+
+frozen! {
+    enum ToSupervisor {
+        Control, Launch(launch: Box<Launch>), Stop, Signal { signal: Signal, to: Recipients },
+        SetLimit(limit: Option<Span>), Attach, Step(task: Box<Task>), Input(bytes: Vec<u8>),
+        InputEnd, Resize(size: Size), SignalStep(signal: Signal), Preempt, OutOfMemory(why: String),
+        Requeue, Reserve(wanted: Reservation), Rejoin { ticket: u64, received: u64 },
+        Tether(ticket: Option<u64>), SignalTasks { step: u64, signal: Signal }
+    }
+    enum FromSupervisor {
+        Ended(record: EndRecord), Refused(why: String), Grew, Output(stream: Stream, bytes: Vec<u8>),
+        StepEnded(code: i32), Session(id: i32), Reserved(grant: Option<(u32, Vec<u32>)>)
+    }
+    enum Stream { Out, Err }
+
+    struct Launch {
+        label: String, uid: u32, gid: u32, words: Vec<OsString>, script: Option<Vec<u8>>,
+        environment: Environment, folder: OsString, inherited: Inherited, mode: Mode,
+        takes_input: bool, output_file: Option<OsString>, empty_output_first: bool,
+        capture: Option<OsString>, time_limit: Option<Span>, warning: Option<Warning>, grace: Span,
+        bounds: Bounds, error_file: Option<(OsString, bool)>, input_file: Option<OsString>,
+        for_steps: (u32, u32), slurm_stamp: Option<(String, JobId)>
+    }
+    struct Bounds { cgroup: Option<OsString>, cpus: Vec<u32>, mem: Option<Mib> }
+    struct Task {
+        words: Vec<OsString>, terminal: Option<Size>, environment: Option<Environment>,
+        variables: Environment, folder: Option<OsString>, cards: Option<Vec<u32>>,
+        step: Option<u64>, ticket: Option<u64>
+    }
+    struct Reservation { key: u64, cpus: u32, gpus: u32, takes_number: bool }
+
+    struct EndRecord {
+        finish: Finish, wall_time: Time, uptime_ms: i64, peak_mem: Option<Mib>,
+        was_interrupted: bool
+    }
+}
