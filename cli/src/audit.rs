@@ -1,9 +1,8 @@
 //! The audit log's entries: who changed what, for whom.
 
 use rota_core::internal::{Caller, Name, State, Time};
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditEntry {
     pub time: Time,
     pub by: Name,
@@ -13,6 +12,8 @@ pub struct AuditEntry {
     pub users: Vec<Name>,
     pub account: Option<Name>,
     pub what: String,
+    /// The node that the command came from.
+    pub from: Option<Name>,
 }
 
 impl AuditEntry {

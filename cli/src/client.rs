@@ -7,13 +7,13 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::{JobId, JobRef, Name};
+use rota_core::internal::{JobId, JobRef, JobSet, Name, Refusal};
 
 use crate::instance::{Instance, Kind};
 use crate::node::MARK_VARIABLE;
 use crate::sys::{self, socket};
 use crate::wire::link::Unavailable;
-use crate::wire::{Detail, HELLO, Hello, Listed, Query, Reply, Request, Target, frame};
+use crate::wire::{CLIENT_HELLO, Detail, Hello, Listed, Query, Reply, Request, Target, frame};
 
 /// How long a command waits for a server that went away in the middle of it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -42,7 +42,7 @@ pub enum Update {
 pub fn unexpected(reply: Reply) -> anyhow::Error {
     match reply {
         Reply::Refused(why) => anyhow!(why),
-        Reply::RefusedFor(topic, why) => rota_core::internal::Refusal::About(topic, why).into(),
+        Reply::RefusedFor(topic, why) => Refusal::About(topic, why).into(),
         _ => anyhow!("the server's answer makes no sense; restart it with `rota stop`"),
     }
 }
@@ -66,6 +66,32 @@ impl Client {
             Reply::Detail(detail) => Ok(*detail),
             other => Err(unexpected(other)),
         }
+    }
+
+    /// The text of the rules. One who may not read the file gets what the server shows to everyone.
+    pub fn rules_text(&self) -> Result<String> {
+        let is_closed = File::open(&self.instance.config)
+            .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        if is_closed && let Ok(Reply::Rules { text, .. }) = self.ask(Query::Rules) {
+            return Ok(text);
+        }
+        self.instance.config_text()
+    }
+
+    /// One for each job of the set, or for a whole array.
+    pub fn members(&self, set: &JobSet) -> Result<Vec<JobRef>> {
+        if set.tasks.is_none() {
+            return Ok(vec![set.job]);
+        }
+        let records = self
+            .list(Query::Records(set.job))?
+            .into_iter()
+            .flat_map(|listed| set.within(*listed.job));
+        let tasks: Vec<JobRef> = records
+            .flat_map(|record| record.singles().map(|task| task.label()).collect::<Vec<_>>())
+            .collect();
+        anyhow::ensure!(!tasks.is_empty(), Refusal::NoSuchTasks(set.clone()));
+        Ok(tasks)
     }
 
     /// Prints the notes that come of a request.
@@ -264,7 +290,7 @@ impl Client {
 
 impl Exchange {
     pub fn begin(mut stream: UnixStream, request: &Request) -> io::Result<Exchange> {
-        let frames = [frame::encode(&HELLO)?, frame::encode(request)?].concat();
+        let frames = [frame::encode(&CLIENT_HELLO)?, frame::encode(request)?].concat();
         // A server that hung up may have said why first, and reading will show that.
         let _ = stream.write_all(&frames);
         Ok(Exchange { stream, greeted: None })
@@ -278,7 +304,7 @@ impl Exchange {
         match frame::read(&self.stream)? {
             Reply::Away(why) => Err(io::Error::new(ErrorKind::NotConnected, why)),
             reply @ (Reply::Done | Reply::Refused(_)) => Ok(reply),
-            reply if server == HELLO => Ok(reply),
+            reply if server.is_understood() => Ok(reply),
             _ => Err(io::Error::new(
                 ErrorKind::InvalidData,
                 "the server is of another version of Rota",

@@ -20,6 +20,17 @@ use crate::wire::{HELLO, Reply, frame};
 pub const PARTING: Duration = Duration::from_secs(5);
 pub const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 
+/// It keeps a thread for blocking work, since that work would panic if none could be started.
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_keep_alive(YEAR)
+        .build()?;
+    runtime.spawn_blocking(|| ());
+    Ok(runtime)
+}
+
 /// Listens on the instance's socket, and hands over each connection that may be served. Call it
 /// inside a runtime.
 pub fn accept_commands<F: Future<Output = ()> + Send + 'static>(

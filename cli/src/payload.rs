@@ -7,11 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use rota_core::internal::{Job, Name};
 
-use crate::sys::{inherited::Inherited, terminal::Size};
+use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
+pub const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 pub const LARGEST_SCRIPT: usize = 4 << 20;
 const LARGEST_ENVIRONMENT: usize = 1 << 20;
 const LARGEST_COMMAND: usize = 512 << 10;
+
+/// The default output of `sbatch`, for a job and for an array.
+pub const SLURM_OUTPUTS: [&str; 2] = ["slurm-%j.out", "slurm-%A_%a.out"];
 
 pub type Environment = Vec<(OsString, OsString)>;
 
@@ -39,6 +43,10 @@ pub struct CommandLine {
     pub exported: Vec<OsString>,
     pub mode: Mode,
     pub inherited: Inherited,
+    /// The very folder that the submitter had at that path.
+    pub folder_id: Option<FolderId>,
+    /// The whole path of the file that the script was read from.
+    pub script_path: Option<OsString>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +88,7 @@ impl Payload {
             let name = largest.map(|(name, _)| name.display().to_string()).unwrap_or_default();
             bail!("a job's environment is at most 1M; unset what it does not need, such as {name}");
         }
-        if self.command.size() + self.command.inherited.soft_limits.len() > LARGEST_COMMAND {
+        if self.command.size() > LARGEST_COMMAND {
             bail!("a job's command line is at most 512K; pass long lists in a file");
         }
         Ok(())
@@ -100,8 +108,13 @@ impl CommandLine {
             .chain(&self.errors)
             .chain(&self.input)
             .chain(&self.exported)
+            .chain(&self.script_path)
+            .chain(self.folder_id.iter().flat_map(|id| &id.entries).map(|(name, _)| name))
             .map(|word| word.len() + 1)
-            .sum()
+            .sum::<usize>()
+            + self.folder_id.as_ref().map_or(0, |id| id.boot_id.len())
+            + self.inherited.soft_limits.len()
+            + self.inherited.hard_limits.len()
     }
 }
 
@@ -112,7 +125,23 @@ impl Submission {
             (self.command.mode == Mode::Batch)
                 .then(|| Path::new(&self.command.folder).join(format!("rota-{}.out", job.label())))
         };
-        self.file(&self.command.output, job, node).or_else(default)
+        let mut path = self.file(&self.command.output, job, node).or_else(default)?;
+        if job.spec.outputs_taken > 0 {
+            let mut name = path.file_stem().unwrap_or_default().to_owned();
+            name.push(format!("-{}.out", u64::from(job.spec.outputs_taken) + 1));
+            path.set_file_name(name);
+        }
+        Some(path)
+    }
+
+    pub fn error_file(&self, job: &Job, node: Option<&Name>) -> Option<PathBuf> {
+        self.file(&self.command.errors, job, node)
+    }
+
+    /// Whether its output file's name is Rota's choice. Another server's job may have the same.
+    pub fn has_default_output(&self) -> bool {
+        let is_usual = |name: &OsString| SLURM_OUTPUTS.iter().any(|usual| name == usual);
+        self.command.mode == Mode::Batch && self.command.output.as_ref().is_none_or(is_usual)
     }
 
     /// Where one of its patterns leads.
@@ -233,12 +262,21 @@ pub fn find_program(
 }
 
 /// The program that runs a script, with its one argument if it has one, as the kernel reads `#!`.
+/// Without that line it is bash, which is what people write for.
 pub fn interpreter(script: &[u8]) -> Vec<OsString> {
     let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let named =
         first_line.strip_prefix(b"#!").map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-    let words = named.unwrap_or(b"/bin/sh").splitn(2, u8::is_ascii_whitespace);
+    let shell: &[u8] = if Path::new("/bin/bash").exists() { b"/bin/bash" } else { b"/bin/sh" };
+    let words = named.unwrap_or(shell).splitn(2, u8::is_ascii_whitespace);
     words.map(|word| OsStr::from_bytes(word.trim_ascii()).into()).collect()
+}
+
+/// Python holds back what it prints to a file or a pipe, and loses that when it is killed.
+pub fn unbuffer_python(environment: &mut Environment) {
+    if environment.iter().all(|(name, _)| name != UNBUFFERED) {
+        environment.push((UNBUFFERED.into(), "1".into()));
+    }
 }
 
 pub fn set_variables(

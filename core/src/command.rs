@@ -1,6 +1,6 @@
 //! What goes into the scheduler, and what comes out.
 
-use crate::job::{Begin, JobId, JobRef, RunId, Signal};
+use crate::job::{ArraySpec, Begin, EndFacts, JobId, JobRef, RunId, Signal};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 use crate::words::worded_enum;
@@ -13,12 +13,25 @@ pub struct Caller {
     pub owns_server: bool,
     /// False for a command from a node that is not trusted with an admin's or coordinator's rights.
     pub trusted: bool,
+    /// The node that the command came from, unless that is the server's own host.
+    pub node: Option<Name>,
+    /// That node does not speak for the user, who can then start and touch jobs only there.
+    pub is_confined: bool,
 }
 
 impl Caller {
     /// Someone on the server's own host.
     pub fn local(user: Name, owns_server: bool) -> Caller {
-        Caller { user, owns_server, trusted: true }
+        Caller { user, owns_server, trusted: true, node: None, is_confined: false }
+    }
+
+    /// Someone at a node, with the least rights.
+    pub fn at(node: Name, user: Name) -> Caller {
+        Caller { user, owns_server: false, trusted: false, node: Some(node), is_confined: true }
+    }
+
+    pub(crate) fn confined_to(&self) -> Option<&Name> {
+        if self.is_confined { self.node.as_ref() } else { None }
     }
 }
 
@@ -120,6 +133,8 @@ pub enum RuleChange {
     UserQos(String, Vec<String>),
     Qos(String, QosChange),
     Partition(String, PartitionChange),
+    /// A node's `speaks_for`.
+    SpeaksFor(String, Vec<String>),
 }
 
 /// An empty list is every node or account.
@@ -149,6 +164,8 @@ pub enum QosChange {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
     pub jobs: Vec<JobRef>,
+    /// Some tasks of each of these arrays.
+    pub tasks: Vec<(JobId, ArraySpec)>,
     pub filter: Filter,
 }
 
@@ -217,6 +234,7 @@ pub struct RunEnd {
     pub node: Option<Name>,
     pub at: Time,
     pub finish: Finish,
+    pub facts: EndFacts,
 }
 
 /// How a run ended. A command that a signal killed has the code 128 + the signal.
@@ -249,4 +267,16 @@ pub enum Finish {
     },
     /// A last look at its cards found one unfit, so it was not started.
     Postponed,
+    /// It was not started, and waits again.
+    PutOff(Hindrance),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hindrance {
+    /// The node lacks the very folder that the job was submitted from.
+    OtherFolder,
+    /// A file that the job did not make has the name of its default output file.
+    OutputTaken,
+    /// The node is short of something for now, and will say when to try again.
+    Shortage(String),
 }

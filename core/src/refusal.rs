@@ -1,4 +1,4 @@
-use crate::job::{JobRef, JobState};
+use crate::job::{JobRef, JobSet, JobState};
 use crate::prelude::*;
 
 /// Why a command was refused. A refused command changes nothing.
@@ -21,6 +21,11 @@ pub enum Refusal {
     UnknownDependency(JobRef),
     #[error("cannot {verb} job {job} ({state}): {way_out}")]
     WrongState { verb: &'static str, job: JobRef, state: JobState, way_out: &'static str },
+    #[error("{0} names no task; `rota show {array}` counts an array's tasks", array = .0.job)]
+    NoSuchTasks(JobSet),
+    /// The driver cannot read the record of an ended job that the command needs.
+    #[error("{0}")]
+    Unreadable(String),
     #[error("you may not {what}; {who} can")]
     Forbidden { what: String, who: String },
 }
@@ -55,10 +60,10 @@ impl Refusal {
     pub fn topic(&self) -> Topic {
         match self {
             Refusal::About(topic, _) => topic.clone(),
-            Refusal::Invalid(_) => Topic::Other,
+            Refusal::Invalid(_) | Refusal::Unreadable(_) => Topic::Other,
             Refusal::Impossible(_) => Topic::Hardware,
             Refusal::NotNow(_) => Topic::NotNow,
-            Refusal::UnknownJob(_) => Topic::UnknownJob,
+            Refusal::UnknownJob(_) | Refusal::NoSuchTasks(_) => Topic::UnknownJob,
             Refusal::UnknownDependency(_) => Topic::Dependency,
             Refusal::WrongState { state, .. } if state.is_final() => Topic::Ended,
             Refusal::WrongState { state: JobState::Running, verb, .. } if *verb != "requeue" => {

@@ -39,7 +39,7 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
     daemon::prepare_process(false)?;
     instance.create_home()?;
     let _lock = daemon::lock(instance)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = daemon::runtime()?;
     let membership = runtime.block_on(enrol(instance, token, server))?;
     let node = Node::new(instance, false).context("cannot make the folders for runs")?;
     daemon::start_log(instance, false)?;
@@ -174,9 +174,10 @@ impl Agent {
         if matches!(frame::read(&frames[1][..]), Ok(Request::Stop)) {
             return self.stop_for(client, uid).await;
         }
-        let identity =
-            tokio::task::spawn_blocking(move || (sys::user_name(uid), sys::is_system_account(uid)));
-        let Ok((user, is_system)) = identity.await else { return };
+        let identity = tokio::task::spawn_blocking(move || {
+            (sys::try_user_name(uid), sys::is_system_account(uid))
+        });
+        let Ok((Ok(user), is_system)) = identity.await else { return };
         match self.dialler.dial(Purpose::Command { user, uid, gid, is_system }).await {
             Ok((mut server, _)) => {
                 let passing = async {

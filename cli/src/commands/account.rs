@@ -34,7 +34,7 @@ enum Command {
     },
     /// Remove an account that has no jobs
     Remove { account: String },
-    /// Put users in an account; their default account stays what it was
+    /// Put users in an account; an admin's adding makes it a newcomer's default
     AddUser(Members),
     /// Take users out of an account
     RemoveUser(Members),

@@ -1,20 +1,29 @@
 //! The commands that act on jobs.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use rota_core::internal::{Action, JobRef, Recipients, Selection, Signal, counted};
+use rota_core::internal::{
+    Acted, Action, JobList, JobSet, Recipients, Selection, Signal, counted, printable,
+};
 
 use super::options::JobArguments;
+use super::submit::script_text;
 use super::{FilterArguments, usage_error};
 use crate::client::{Client, unexpected};
+use crate::formats::Record;
+use crate::store::Blob;
+use crate::wire::tls::digest;
 use crate::wire::{Reply, Request};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").required(true).multiple(true).args(["jobs", "user", "account", "name"]))]
 pub struct Targets {
-    /// Ids of jobs, whole arrays, or tasks (12_3)
-    #[arg(value_name = "JOB", value_delimiter = ',')]
-    jobs: Vec<JobRef>,
+    /// Ids of jobs, whole arrays, or tasks (12_3, 12_[4-10])
+    #[arg(value_name = "JOB")]
+    jobs: Vec<JobList>,
     #[command(flatten)]
     filter: FilterArguments,
 }
@@ -37,7 +46,7 @@ pub struct SignalArguments {
 
 #[derive(Args)]
 pub struct UpdateArguments {
-    job: JobRef,
+    job: JobSet,
     #[command(flatten)]
     options: JobArguments,
 }
@@ -45,12 +54,22 @@ pub struct UpdateArguments {
 pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
     let holds_a_user =
         matches!(action, Action::Hold { .. }) && jobs.is_empty() && filter.user.is_some();
-    let selection = Selection { jobs, filter: filter.into() };
-    let acted = match Client::find()?.call(&Request::Act { action, selection })? {
+    let (client, mut selection) =
+        (Client::find()?, Selection { filter: filter.into(), ..Selection::default() });
+    for JobSet { job, tasks } in jobs.into_iter().flat_map(|list| list.0) {
+        match tasks {
+            Some(tasks) => selection.tasks.push((job.id, tasks)),
+            None => selection.jobs.push(job),
+        }
+    }
+    let acted = match client.call(&Request::Act { action, selection })? {
         Reply::Acted(acted) => acted,
         other => return Err(unexpected(other)),
     };
     acted.notes.iter().for_each(|text| note!("rota: {text}"));
+    if let Action::Requeue { .. } = action {
+        warn_of_changed_scripts(&client, &acted);
+    }
     let done = match action {
         Action::Cancel => "Cancelled",
         Action::Hold { .. } | Action::LooseHold => "Holding",
@@ -69,12 +88,40 @@ pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
     Ok(())
 }
 
+/// A requeued job runs its script as it was submitted, which one who has just mended it does not expect.
+fn warn_of_changed_scripts(client: &Client, acted: &Acted) {
+    let (mut origins, mut told) = (BTreeSet::new(), BTreeSet::new());
+    for &(job, _) in acted.jobs.values().flatten().filter(|(job, _)| origins.insert(job.id)) {
+        let private = client.detail(job).ok().and_then(|detail| detail.private);
+        let Some((kept, path)) =
+            private.and_then(|private| private.script.zip(private.command.script_path))
+        else {
+            continue;
+        };
+        let is_file = Path::new(&path).is_file();
+        if is_file
+            && let Ok(text) = script_text(path.as_ref())
+            && digest(&Blob::Script(text).encode()) != kept
+            && told.insert(path.clone())
+        {
+            note!(
+                "rota: {} has changed since job {} was submitted, and the job runs the earlier text; submit it again to run the new one",
+                printable(&path.to_string_lossy()),
+                job.id
+            );
+        }
+    }
+}
+
 pub fn signal(SignalArguments { words, mut signal, all, filter }: SignalArguments) -> Result<()> {
     let mut jobs = Vec::new();
     for word in words {
         match (word.parse(), word.parse()) {
             (Ok(job), _) => jobs.push(job),
             (_, Ok(named)) if signal.is_none() => signal = Some(named),
+            (Err(why), _) if word.starts_with(|c: char| c.is_ascii_digit()) => {
+                usage_error("signal", &why)
+            }
             (Err(why), Ok(_)) | (_, Err(why)) => usage_error("signal", &why),
         }
     }
@@ -102,11 +149,23 @@ pub fn update(UpdateArguments { job, options }: UpdateArguments) -> Result<()> {
             "--output, --chdir and --export cannot be changed; cancel the job and submit it again"
         );
     }
-    match Client::find()?
-        .call(&Request::Update { job, options: options.into_options(Default::default()) })?
-    {
-        Reply::Accepted(accepted) => accepted.notes.iter().for_each(|text| note!("rota: {text}")),
-        other => return Err(unexpected(other)),
+    let (client, options) = (Client::find()?, options.into_options(Default::default()));
+    let (mut notes, mut refusal, mut is_changed) = (Vec::new(), None, false);
+    for task in client.members(&job)? {
+        match client.call(&Request::Update { job: task, options: options.clone() })? {
+            Reply::Accepted(accepted) => {
+                notes.extend(accepted.notes);
+                is_changed = true;
+            }
+            other => refusal = refusal.or(Some(unexpected(other))),
+        }
+    }
+    notes.dedup();
+    notes.iter().for_each(|text| note!("rota: {text}"));
+    match refusal {
+        Some(why) if is_changed => return Err(why.context("only some of the tasks were updated")),
+        Some(why) => return Err(why),
+        None => {}
     }
     note!("Updated job {job}.");
     Ok(())

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use rota_core::internal::{Config, NodeState, Scenario, Source, check_node_name};
+use rota_core::internal::{Config, Scenario, Source, check_node_name};
 
+use super::check::check;
 use crate::client::{Client, Exchange, unexpected};
 use crate::instance::Instance;
 use crate::policy;
 use crate::sys::text_file;
 use crate::wire::{Reply, Request};
-use rota_core::internal::policy::{Cases, Policy};
+use rota_core::internal::policy::Cases;
 
 #[derive(Args)]
 pub struct ServeArguments {
@@ -66,7 +67,7 @@ pub fn config(command: ConfigCommand) -> Result<()> {
                 true if Cases::read(&source).is_ok_and(|cases| !cases.is_empty())
                     && !text.contains("[[jobs]]") => {}
                 true => Scenario::read(&policy::equipped(source, None)).map(drop)?,
-                false => check(&Config::read(&source)?)?,
+                false => check(&Config::read(&source)?, &file)?,
             }
             say!("{} is valid.", file.display());
         }
@@ -76,7 +77,7 @@ pub fn config(command: ConfigCommand) -> Result<()> {
                 !instance.is_node(),
                 "this machine is a node; the rules are on its server"
             );
-            check(&instance.read_config()?.0)?;
+            check(&instance.read_config()?.0, &instance.config)?;
             match instance.config.exists() {
                 true => say!("{} is valid.", instance.config.display()),
                 false => say!("There is no {}, so the defaults hold.", instance.config.display()),
@@ -89,24 +90,4 @@ pub fn config(command: ConfigCommand) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// This host is a node without being declared: under its host name, or as its server calls it.
-fn check(config: &Config) -> Result<()> {
-    Policy::load(&config.policy, &policy::Workers::default())?;
-    let running =
-        Client::find().ok().filter(|client| matches!(client.connect_if_running(), Ok(Some(_))));
-    let served = running
-        .and_then(|client| super::look::cluster(&client).ok())
-        .into_iter()
-        .flat_map(|(nodes, ..)| nodes);
-    let mut own: Vec<_> =
-        served.filter(|node| node.state != NodeState::Down).map(|node| (node.name, None)).collect();
-    // A host that only checks a file of simulated nodes is no part of that lab.
-    if own.is_empty()
-        && (config.nodes.is_empty() || config.nodes.values().any(|node| node.simulated.is_none()))
-    {
-        own.push((crate::sys::host_name().into(), None));
-    }
-    Ok(config.check_nodes(&own)?)
 }

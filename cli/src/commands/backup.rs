@@ -2,15 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rota_core::internal::{Config, Counters, Source, State, counted};
+use rota_core::internal::{Config, Counters, ScriptText, Source, State, counted, plain_lines};
 
 use super::install::FIRST_CONFIG;
 use crate::client::{Client, Exchange, unexpected};
 use crate::instance::Instance;
-use crate::store::{self, Imported, Snapshot, Store};
+use crate::store::{self, Imported, Programs, Snapshot, Store};
 use crate::wire::{Query, Reply, Request};
 use crate::{daemon, sys};
 
@@ -76,12 +76,62 @@ pub fn import(file: Option<PathBuf>) -> Result<()> {
         .with_context(|| format!("cannot import {name}"))
         .and_then(|imported| adopt(&client, &imported).map(|()| imported));
     let imported = outcome.inspect_err(|_| drop(fs::remove_dir_all(&staged)))?;
-    let live: u32 = imported.live.iter().map(|job| job.count).sum();
-    note!("Imported {} and {} ended.", counted(live, "waiting or running job"), imported.ended);
+    report(&imported);
     if imported.nodes.len() > 1 {
         note!(
             "Keep the old server stopped. If this one has another address, run `rota install --server HOST:PORT` or `rota node --server HOST:PORT` on each node."
         );
+    }
+    Ok(())
+}
+
+fn report(imported: &Imported) {
+    let live: u32 = imported.live.iter().map(|job| job.count).sum();
+    note!("Imported {} and {} ended.", counted(live, "waiting or running job"), imported.ended);
+    if imported.held > 0 {
+        note!(
+            "Held {}, which may have run since the backup. `rota release --user NAME` lets a user's go on.",
+            counted(imported.held, "waiting job")
+        );
+    }
+    note!(
+        "Jobs that still run on a node are adopted, or left to finish if the backup does not know them; `rota audit` names those."
+    );
+    note!(
+        "The next job gets id {}, past any that may have been given since the backup.",
+        imported.next_id
+    );
+}
+
+/// Writes those files of the policy's scripts that are missing here.
+fn restore_scripts(config: &Config, rules: &Path, Programs(programs): &Programs) -> Result<()> {
+    for (role, source) in &config.policy.scripts {
+        let (ScriptText::File { path, .. }, Some(program)) = (&source.text, programs.get(role))
+        else {
+            continue;
+        };
+        let main = rules.with_file_name("").join(path);
+        if main.file_name() != Some(program.main.as_ref()) {
+            continue;
+        }
+        for (name, text) in &program.files {
+            let (file, is_below) = (
+                main.with_file_name(name),
+                Path::new(name).components().all(|part| matches!(part, Component::Normal(_))),
+            );
+            if is_below && !file.exists() {
+                sys::replace_file(&file, 0o644, text.as_bytes())
+                    .with_context(|| format!("cannot write {}", file.display()))?;
+                note!("Wrote the policy's {}.", file.display());
+            } else if is_below
+                && !sys::text_file::read(&file).is_ok_and(|here| plain_lines(&here) == **text)
+            {
+                note!(
+                    "rota: the policy's {} differs from the backup's, and is kept",
+                    file.display()
+                );
+            }
+        }
     }
     Ok(())
 }
@@ -113,11 +163,12 @@ fn adopt(client: &Client, imported: &Imported) -> Result<()> {
         instance.config.with_added_extension("imported")
     };
     let write_rules = |text: &str| {
-        sys::replace_file(&kept, 0o644, text.as_bytes())
+        sys::replace_file(&kept, if takes_rules { 0o644 } else { 0o600 }, text.as_bytes())
             .with_context(|| format!("cannot write {}", kept.display()))
     };
     // A running server reads the rules as soon as it has agreed.
     takes_rules.then(|| write_rules(&imported.config)).transpose()?;
+    restore_scripts(&config, &instance.config, &imported.programs)?;
     let replaced = match server {
         Some(server) => restart(instance, server),
         None => store::replace_state(&instance.state(), &instance.imported_state()),

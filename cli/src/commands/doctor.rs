@@ -15,6 +15,7 @@ use crate::policy::Workers;
 use crate::render::{self, cluster::levels};
 use crate::sys;
 use rota_core::internal::Config;
+use rota_core::internal::Source;
 use rota_core::internal::policy::Policy;
 
 const LOW_SPACE: u64 = 1 << 30;
@@ -151,7 +152,10 @@ fn rules(instance: &Instance) -> Finding {
     let loads = |(config, text): (Config, String)| {
         Ok(Policy::load(&config.policy, &Workers::default()).map(|_| (config, text))?)
     };
-    match instance.read_config().and_then(loads) {
+    let read = Client { instance: instance.clone() }.rules_text().and_then(|text| {
+        Ok((Config::read(&Source::new(&instance.config.display().to_string(), &text))?, text))
+    });
+    match read.and_then(loads) {
         Ok(_) if instance.config.exists() => {
             fine("rules", format!("{} is valid", instance.config.display()))
         }

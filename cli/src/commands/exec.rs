@@ -54,7 +54,7 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
     let supervisor = supervisor_of(&client, &detail.job, place)
         .with_context(|| format!("cannot enter job {job}"))?;
 
-    let ((events, inbox), relay) = (mpsc::channel(), Relay::default());
+    let ((events, inbox), relay) = (mpsc::channel(), Relay::new(false));
     catch_signals(events.clone(), Event::Signal)?;
     let raw_mode = pty.then(RawMode::enter);
     let term = std::env::var_os("TERM").filter(|_| pty);
@@ -66,6 +66,7 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
             variables: term.map(|term| ("TERM".into(), term)).into_iter().collect(),
             ..Task::default()
         })),
+        false,
     )?;
     std::thread::spawn(move || events.send(Event::Ended(copy_output(&supervisor))).ok());
     let mut interrupted = false;
@@ -97,7 +98,7 @@ fn copy_output(supervisor: &UnixStream) -> Result<i32> {
         {
             FromSupervisor::Output(stream, bytes) => stream.write(&bytes)?,
             FromSupervisor::Refused(why) => note!("rota: {why}"),
-            FromSupervisor::StepEnded(code) => return Ok(code),
+            FromSupervisor::StepEnded(code, _) => return Ok(code),
             _ => {}
         }
     }

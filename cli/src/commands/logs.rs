@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::JobRef;
+use rota_core::internal::{JobRef, JobSet};
 use rustix::fs::inotify;
 
 use super::output::{Output, private_of};
@@ -22,7 +22,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Arguments {
-    job: JobRef,
+    job: JobSet,
     /// Go on printing until the job ends
     #[arg(short, long)]
     follow: bool,
@@ -34,23 +34,32 @@ enum Event {
     Over(Result<()>),
 }
 
-pub fn main(Arguments { job, follow }: Arguments) -> Result<()> {
-    let client = Client::find()?;
+pub fn main(Arguments { job: set, follow }: Arguments) -> Result<()> {
+    let (client, job) = (Client::find()?, set.job);
+    client.members(&set)?;
     let detail = client.detail(job)?;
     if detail.tally.is_empty() {
         return if follow { follow_one(&client, job) } else { print_one(&client, &detail) };
     }
-    let tasks = client.list(Query::Records(job))?;
+    let tasks: Vec<_> = client
+        .list(Query::Records(job))?
+        .into_iter()
+        .flat_map(|listed| set.within(*listed.job))
+        .collect();
     let mut printed = None;
     for task in tasks
         .iter()
-        .filter(|listed| follow || !listed.job.runs.is_empty())
-        .flat_map(|listed| listed.job.singles())
+        .filter(|record| follow || !record.runs.is_empty())
+        .flat_map(|record| record.singles())
     {
         let detail = client.detail(task.label())?;
         // Tasks may share one file.
         let private = private_of(&detail)?;
-        let path = private.output_file.clone().filter(|_| private.command.mode == Mode::Batch);
+        let path = private
+            .output_file
+            .clone()
+            .filter(|_| private.command.mode == Mode::Batch)
+            .map(|output| (output, private.error_file.clone()));
         if path.is_none() || printed != path {
             note!("==> job {} <==", task.label());
             printed = path;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use rota_core::internal::{
-    Filter, GpuView, Job, JobId, JobRef, JobState, JobView, NodeView, Status,
+    Filter, GpuView, Job, JobId, JobList, JobSet, JobState, JobView, NodeView, Status,
 };
 
 use super::{FilterArguments, Json};
@@ -113,13 +113,16 @@ pub fn each_page(
     }
 }
 
-pub fn show(job: JobRef, json: bool) -> Result<()> {
-    let detail = Client::find()?.detail(job)?;
+pub fn show(set: &JobSet, json: bool) -> Result<()> {
+    let client = Client::find()?;
+    let detail = client.detail(client.members(set)?[0])?;
     if json { print_json(&render::detail::view(&detail)) } else { render::detail::print(&detail) }
 }
 
-pub fn why(job: JobRef, json: bool) -> Result<()> {
-    match Client::find()?.ask(Query::Why(job))? {
+pub fn why(set: &JobSet, json: bool) -> Result<()> {
+    let client = Client::find()?;
+    let job = client.members(set)?[0];
+    match client.ask(Query::Why(job))? {
         Reply::Why(why) if json => print_json(&why),
         Reply::Why(why) => {
             say!("{}", render::jobs::why(job, &why));
@@ -129,12 +132,17 @@ pub fn why(job: JobRef, json: bool) -> Result<()> {
     }
 }
 
-pub fn wait(jobs: &[JobRef]) -> Result<ExitCode> {
-    let client = Client::find()?;
-    // A mistyped id is reported now, not after the others have ended.
-    jobs.iter().skip(1).try_for_each(|&job| client.detail(job).map(drop))?;
+pub fn wait(lists: &[JobList]) -> Result<ExitCode> {
+    let (client, mut jobs) = (Client::find()?, Vec::new());
+    for set in lists.iter().flat_map(|list| &list.0) {
+        // A mistyped id is reported now, not after the others have ended.
+        if !jobs.is_empty() {
+            client.detail(set.job)?;
+        }
+        jobs.extend(client.members(set)?);
+    }
     let mut first_failure = None;
-    for &job in jobs {
+    for job in jobs {
         client.follow(Query::Wait(job), |update| match update {
             Update::Detail(detail) if detail.job.state() != JobState::Completed => {
                 let job = &detail.job;

@@ -4,9 +4,11 @@ mod account;
 mod act;
 mod admin;
 mod backup;
+mod check;
 mod demo;
 mod doctor;
 mod exec;
+pub mod feeder;
 mod import_slurm;
 mod install;
 mod logs;
@@ -30,7 +32,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use rota_core::internal::{Action, Filter, JobRef, Span};
+use rota_core::internal::{Action, Filter, JobList, JobSet, Span};
 
 /// Share a lab's GPU workstations fairly
 #[derive(Parser)]
@@ -63,7 +65,7 @@ enum Command {
     /// Wait for jobs to end; exit 0 if all completed, else with the first failure's status
     Wait {
         #[arg(required = true, value_name = "JOB")]
-        jobs: Vec<JobRef>,
+        jobs: Vec<JobList>,
     },
     /// Take jobs out of the queue, or stop them
     Cancel(act::Targets),
@@ -163,8 +165,8 @@ struct Json {
 
 #[derive(Args)]
 struct OneJob {
-    /// A job's id, as 12, or a task's, as 12_3
-    job: JobRef,
+    /// A job's id, as 12, or a task's, as 12_3; of 12_[4-10], the first
+    job: JobSet,
     #[command(flatten)]
     format: Json,
 }
@@ -199,8 +201,8 @@ pub fn main() -> Result<ExitCode> {
         Command::Submit(arguments) => submit::main(arguments),
         Command::Queue(arguments) => look::queue(arguments),
         Command::History(arguments) => look::history(arguments),
-        Command::Show(one) => look::show(one.job, one.format.json),
-        Command::Why(one) => look::why(one.job, one.format.json),
+        Command::Show(one) => look::show(&one.job, one.format.json),
+        Command::Why(one) => look::why(&one.job, one.format.json),
         Command::Logs(arguments) => logs::main(arguments),
         Command::Cancel(targets) => act::main(Action::Cancel, targets),
         Command::Hold { targets, lasting } => act::main(Action::Hold { lasting }, targets),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
-use rota_core::internal::{Begin, Name, NodeChange, Span, expand_hosts, listed};
+use rota_core::internal::{Begin, Name, NodeChange, RuleChange, Span, expand_hosts, listed};
 
 use super::options::parse_begin;
 use super::usage_error;
@@ -21,6 +21,9 @@ pub struct InviteArguments {
     /// Where the node finds the server [default: this host's name and addresses]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     server: Option<String>,
+    /// The users whose commands from it may start and touch jobs on other nodes too, or `everyone`
+    #[arg(long, value_name = "USERS", value_delimiter = ',')]
+    speaks_for: Vec<String>,
 }
 
 #[derive(Args)]
@@ -103,12 +106,20 @@ impl Nodes {
     }
 }
 
-pub fn invite(InviteArguments { name, expires, server }: InviteArguments) -> Result<()> {
-    let token =
-        match Client::find()?.call(&Request::Invite { name: name.clone(), lasting: expires })? {
-            Reply::Invited(token) => token,
-            other => return Err(unexpected(other)),
-        };
+pub fn invite(
+    InviteArguments { name, expires, server, speaks_for }: InviteArguments,
+) -> Result<()> {
+    let client = Client::find()?;
+    let token = match client.call(&Request::Invite { name: name.clone(), lasting: expires })? {
+        Reply::Invited(token) => token,
+        other => return Err(unexpected(other)),
+    };
+    if !speaks_for.is_empty() {
+        client.instruct(&Request::Rules(vec![RuleChange::SpeaksFor(
+            name.clone(),
+            speaks_for.clone(),
+        )]))?;
+    }
     say!(
         "{}",
         Token { addresses: server.map_or(token.addresses, |address| vec![address]), ..token }
@@ -116,6 +127,16 @@ pub fn invite(InviteArguments { name, expires, server }: InviteArguments) -> Res
     note!(
         "Within {expires}, on {name}: sudo rota install --join TOKEN. The token works once; keep it secret."
     );
+    if speaks_for.is_empty() {
+        note!(
+            "Whoever is root on {name} can pass for any user. So unless rota.toml says more, commands typed there can look, and can start and touch jobs only on {name}. If you trust its root, add --speaks-for everyone or --speaks-for ann,bo; that writes `speaks_for` under [nodes.{name}]."
+        );
+    } else {
+        note!(
+            "{name} speaks for {}, so whoever is root there can act as them on every node.",
+            listed(speaks_for)
+        );
+    }
     Ok(())
 }
 

@@ -87,6 +87,12 @@ pub struct JobArguments {
     /// Never start the job a second time, and so never borrow an owned card
     #[arg(long)]
     no_requeue: bool,
+    /// Let `rota run` start over even after it has used its input or written to a pipe
+    #[arg(long, conflicts_with = "no_requeue")]
+    requeue: bool,
+    /// Run on any node that has a folder of this path, even if it is not the same folder
+    #[arg(long)]
+    any_folder: bool,
     /// A warning before the time limit, as USR1@90
     #[arg(long, value_name = "SIGNAL@SECONDS")]
     signal: Option<Warning>,
@@ -134,7 +140,9 @@ impl JobArguments {
             begin: self.begin.or(script.begin),
             hold: self.hold || script.hold,
             immediate: self.immediate,
-            no_requeue: self.no_requeue || script.no_requeue,
+            no_requeue: self.no_requeue || script.no_requeue && !self.requeue,
+            requeue: self.requeue,
+            any_folder: self.any_folder,
             signal: self.signal.or(script.signal),
             ..script
         };

@@ -7,17 +7,18 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result, bail};
-use rota_core::internal::{Job, Name, printable};
+use rota_core::internal::{Job, Mib, Name, printable};
 
 use crate::client::Client;
 use crate::node::capture_path;
 use crate::payload::Mode;
-use crate::supervisor::capture::replay;
+use crate::supervisor::capture::{piece_of, replay};
 use crate::supervisor::protocol::Stream;
-use crate::sys;
-use crate::wire::link::Unavailable;
+
+use crate::wire::link::{Piece, Unavailable};
 use crate::wire::{Detail, Place, Private, Target, frame};
 
 /// A job's output, and how much of it has been printed.
@@ -25,7 +26,12 @@ pub struct Output {
     client: Client,
     /// Where a capture's two streams go, if not each to its own.
     to: Option<Stream>,
-    logs: BTreeMap<Name, Log>,
+    /// By node, and by whether it is the file of standard error.
+    logs: BTreeMap<(Name, bool), Log>,
+    /// Some of it could not be printed.
+    pub is_cut: bool,
+    /// Gets each offset that this node's capture has been read up to.
+    pub progress: Option<(Name, Sender<u64>)>,
 }
 
 #[derive(Default)]
@@ -45,17 +51,13 @@ enum Source {
 
 pub fn private_of(Detail { job, private, .. }: &Detail) -> Result<&Private> {
     private.as_ref().with_context(|| {
-        format!(
-            "only its owner ({}) or an admin may read the output of job {}",
-            job.spec.user,
-            job.label()
-        )
+        format!("only its owner ({}) or an admin may read the output of job {}, on its node or on a machine that speaks for them (`speaks_for`)", job.spec.user, job.label())
     })
 }
 
 impl Output {
     pub fn new(client: &Client, to: Option<Stream>) -> Output {
-        Output { client: client.clone(), to, logs: BTreeMap::new() }
+        Output { client: client.clone(), to, logs: BTreeMap::new(), is_cut: false, progress: None }
     }
 
     /// One that is open on this host, to be watched for writes.
@@ -68,17 +70,27 @@ impl Output {
     /// Prints what is new. With `last_look`, what cannot be read is an error.
     pub fn copy(&mut self, detail: &Detail, last_look: bool) -> Result<()> {
         let (private, job, mut trouble) = (private_of(detail)?, &detail.job, None);
-        for place in &private.places {
-            let mut log = self.logs.remove(&place.node).unwrap_or_default();
+        // Only a job's first node writes a file of errors.
+        let first = private.places.iter().find(|place| place.in_last_run);
+        let errors = first
+            .zip(private.error_file.as_ref())
+            .filter(|(place, file)| Some(*file) != place.output_file.as_ref());
+        let outputs = private.places.iter().map(|place| (place, None));
+        for (place, errors) in outputs.chain(errors.map(|(place, file)| (place, Some(file)))) {
+            let key = (place.node.clone(), errors.is_some());
+            let mut log = self.logs.remove(&key).unwrap_or_default();
             let is_remote = rota_core::internal::forwarding_partition(&place.node).is_some();
             let is_capture = private.command.mode != Mode::Batch && !is_remote;
             let path = match is_capture {
                 true => capture_path(&self.client.instance.state(), job.id),
-                false => place.output_file.as_ref().map(PathBuf::from).unwrap_or_default(),
+                false => {
+                    errors.or(place.output_file.as_ref()).map(PathBuf::from).unwrap_or_default()
+                }
             };
             // An open connection looks at another cluster only now and then.
             log.source.take_if(|_| is_remote && job.state().is_final());
-            let reading = Reading { job, place, path: &path, is_capture };
+            let target = if errors.is_some() { Target::Errors } else { Target::Output };
+            let reading = Reading { job, place, path: &path, is_capture, target };
             // A connection that has been open for a while may have died, so it gets a second try.
             let was_open = log.source.is_some();
             let mut outcome = self.copy_from(&mut log, &reading)?;
@@ -99,7 +111,7 @@ impl Output {
                 let note = job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
                 trouble = Some(format!("cannot read {file}{on}: {}{note}", printable(&why.why)));
             }
-            self.logs.insert(place.node.clone(), log);
+            self.logs.insert(key, log);
         }
         match trouble {
             Some(why) => bail!(why),
@@ -114,12 +126,22 @@ impl Output {
         reading: &Reading,
     ) -> io::Result<Result<(), Unavailable>> {
         while !log.is_done {
-            let (inode, (size, piece)) = match self.next_piece(log, reading) {
-                Ok(found) => found,
-                Err(why) => return Ok(Err(why)),
-            };
+            let (inode, Piece { size, bytes: piece, resumes_at }) =
+                match self.next_piece(log, reading) {
+                    Ok(found) => found,
+                    Err(why) => return Ok(Err(why)),
+                };
             if size < log.offset {
                 log.offset = 0;
+                continue;
+            }
+            if let Some(later) = resumes_at.filter(|&later| later > log.offset) {
+                let dropped = Mib((later - log.offset).div_ceil(1 << 20)).rough();
+                let mark = format!(
+                    "\nrota: about {dropped} of output was dropped here; --output keeps all of it\n"
+                );
+                self.to.unwrap_or(Stream::Err).write(mark.as_bytes())?;
+                (log.offset, self.is_cut) = (later, true);
                 continue;
             }
             if log.identity.is_none()
@@ -135,6 +157,11 @@ impl Output {
                 Stream::Out.write(&piece).map(|()| piece.len())?
             };
             log.offset += used as u64;
+            if let Some((_, progress)) =
+                self.progress.as_ref().filter(|(node, _)| *node == reading.place.node)
+            {
+                let _ = progress.send(log.offset);
+            }
             if used == 0 || log.offset >= size {
                 break;
             }
@@ -158,14 +185,12 @@ impl Output {
         twins.max().inspect(|&offset| log.offset = offset).is_some()
     }
 
-    fn next_piece(
-        &self,
-        log: &mut Log,
-        reading: &Reading,
-    ) -> Result<(u64, (u64, Vec<u8>)), Unavailable> {
+    fn next_piece(&self, log: &mut Log, reading: &Reading) -> Result<(u64, Piece), Unavailable> {
         let (source, inode) = log.source.take().map_or_else(|| self.open(reading), Ok)?;
         let piece = match &source {
-            Source::Here(file) => sys::piece_of(file, log.offset),
+            Source::Here(file) => {
+                piece_of(file, reading.is_capture.then_some(reading.path), log.offset)
+            }
             Source::Elsewhere(node) => {
                 frame::write(node, &log.offset).and_then(|()| frame::read(node))
             }
@@ -178,19 +203,28 @@ impl Output {
     /// A node that is away is no loss if the file is on a disk that this host has too.
     fn open(
         &self,
-        &Reading { job, place, path, is_capture }: &Reading,
+        &Reading { job, place, path, is_capture, target }: &Reading,
     ) -> Result<(Source, u64), Unavailable> {
         let here = || {
             File::open(path)
                 .and_then(|file| file.metadata().map(|found| (Source::Here(file), found.ino())))
                 .map_err(unavailable)
         };
-        if place.is_here {
-            return here();
+        // The capture of a job that has ended is the node's own.
+        let is_closed = || {
+            is_capture
+                && rustix::fs::access(path, rustix::fs::Access::READ_OK)
+                    == Err(rustix::io::Errno::ACCESS)
+        };
+        if place.is_here
+            && let found = here()
+            && (found.is_ok() || !is_closed())
+        {
+            return found;
         }
         let reached = self
             .client
-            .reach(job.id, &place.node, Target::Output)
+            .reach(job.id, &place.node, target)
             .map(|(node, inode)| (Source::Elsewhere(node), inode));
         reached.or_else(|why| {
             if is_capture || job.sent.is_some() || why.not_found || !job.state().is_final() {
@@ -207,6 +241,7 @@ struct Reading<'a> {
     place: &'a Place,
     path: &'a Path,
     is_capture: bool,
+    target: Target,
 }
 
 fn unavailable(error: io::Error) -> Unavailable {

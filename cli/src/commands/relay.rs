@@ -2,68 +2,71 @@
 
 use std::io::{self, IsTerminal, Read};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, mpsc::Sender};
+use std::sync::{Arc, Once, mpsc::Sender};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use rota_core::internal::{Job, printable};
+use rota_core::internal::{Job, Pipes, printable};
+use rustix::{fs::FileType, stdio};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 
+use super::feeder::Feeder;
 use crate::client::Client;
 use crate::supervisor::CHUNK;
 use crate::supervisor::protocol::{RunFiles, ToSupervisor};
 use crate::wire::{Place, Target, frame};
 
 /// The sending side of the connection to the present run's supervisor.
-#[derive(Clone, Default)]
-pub struct Relay(Arc<Mutex<Link>>);
-
-#[derive(Default)]
-struct Link {
-    supervisor: Option<Arc<Mutex<UnixStream>>>,
-    reading_input: bool,
-    input_ended: bool,
+#[derive(Clone)]
+pub struct Relay {
+    feeder: Arc<Feeder>,
+    reading_input: Arc<Once>,
 }
 
 impl Relay {
-    /// Sends the opening message, then all input. Input is left unread until the first call.
-    pub fn connect(&self, supervisor: &UnixStream, opening: &ToSupervisor) -> io::Result<()> {
-        frame::write(supervisor, opening)?;
-        let mut link = self.0.lock().map_err(|_| io::ErrorKind::Other)?;
-        link.supervisor = Some(Arc::new(Mutex::new(supervisor.try_clone()?)));
-        if link.input_ended {
-            frame::write(supervisor, &ToSupervisor::InputEnd)?;
-        }
-        if !std::mem::replace(&mut link.reading_input, true) {
-            let relay = self.clone();
-            thread::spawn(move || relay.forward_input());
-        }
-        Ok(())
+    /// With `resends`, no input is lost with a connection.
+    pub fn new(resends: bool) -> Relay {
+        Relay { feeder: Feeder::new(resends), reading_input: Arc::new(Once::new()) }
     }
 
-    pub fn has_more_input(&self) -> bool {
-        self.0.lock().is_ok_and(|link| !link.input_ended)
+    /// Sends the opening message, then all input. Input is left unread until the first call.
+    pub fn connect(
+        &self,
+        supervisor: &UnixStream,
+        opening: &ToSupervisor,
+        anew: bool,
+    ) -> io::Result<()> {
+        frame::write(supervisor, opening)?;
+        self.feeder.connect(supervisor.try_clone()?, anew);
+        let feeder = self.feeder.clone();
+        self.reading_input.call_once(|| {
+            thread::spawn(move || {
+                read_all(&mut io::stdin(), |bytes| feeder.feed(&bytes.into()));
+                feeder.end();
+            });
+        });
+        Ok(())
     }
 
     /// Does not wait, even behind input that the job is not reading.
     pub fn send_soon(&self, message: ToSupervisor) {
-        let relay = self.clone();
-        thread::spawn(move || relay.send(&message));
+        let feeder = self.feeder.clone();
+        thread::spawn(move || feeder.send(&message));
     }
+}
 
-    fn send(&self, message: &ToSupervisor) {
-        let supervisor = self.0.lock().ok().and_then(|link| link.supervisor.clone());
-        if let Some(Ok(stream)) = supervisor.as_deref().map(Mutex::lock) {
-            // The reading side learns of a supervisor's end.
-            let _ = frame::write(&*stream, message);
-        }
-    }
-
-    fn forward_input(&self) {
-        read_all(&mut io::stdin(), |bytes| self.send(&ToSupervisor::Input(bytes.into())));
-        let _ = self.0.lock().map(|mut link| link.input_ended = true);
-        self.send(&ToSupervisor::InputEnd);
+/// Which of this process's streams are pipes or files. A terminal and /dev/null are devices.
+pub fn own_pipes() -> Pipes {
+    let [input, output, errors] = [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(|fd| {
+        let found = rustix::fs::fstat(fd).ok()?;
+        (!FileType::from_raw_mode(found.st_mode).is_char_device())
+            .then_some((found.st_dev, found.st_ino))
+    });
+    Pipes {
+        input: input.is_some(),
+        output: output.is_some(),
+        errors: output.is_some() && errors == output,
     }
 }
 

@@ -80,6 +80,10 @@ pub fn usage(
         .collect();
     let until = until.unwrap_or(Time::NEVER).min(clock::wall_time());
     let mut usage = Usage::new(since, until, by);
+    match client.ask(Query::Usage { filter: filter.clone(), from: since, until })? {
+        Reply::Usage(forgotten) => forgotten.iter().for_each(|row| usage.add_row(row)),
+        other => return Err(unexpected(other)),
+    }
     look::each_page(&client, &filter, |page, _| {
         for job in &page {
             live.remove(&job.id);

@@ -1,22 +1,24 @@
 //! `rota run`: submit, say why the job waits, stream its output, and exit as it did.
 
 use std::ffi::OsString;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
 use rota_core::internal::{
-    Action, Finish, Job, JobId, JobState, Name, RunId, Selection, Status, Why,
+    Action, Finish, Job, JobId, JobState, Name, Pipes, RunId, Selection, Status, Why,
 };
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use super::options::JobArguments;
 use super::output::Output;
-use super::relay::{Relay, catch_signals, signalled, supervisor_of};
+use super::relay::{Relay, catch_signals, own_pipes, signalled, supervisor_of};
 use super::{look, submit, usage_error};
 use crate::client::{Client, Update};
 use crate::payload::Mode;
@@ -59,6 +61,7 @@ struct Session {
     id: JobId,
     pty: bool,
     events: Sender<Event>,
+    pipes: Pipes,
     relay: Relay,
     raw_mode: Option<RawMode>,
     latest: Option<Box<Detail>>,
@@ -90,13 +93,15 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
             .follow(Query::Watch(id.into()), |update| drop(news.send(Event::Server(update))));
         followed.map_err(|why| news.send(Event::Lost(why)).ok())
     });
+    let pipes = own_pipes();
     let mut session = Session {
         output: Output::new(&client, None),
         client,
         id,
         pty,
         events,
-        relay: Relay::default(),
+        relay: Relay::new(pipes.input),
+        pipes,
         raw_mode: None,
         latest: None,
         attached_to: None,
@@ -131,17 +136,14 @@ impl Session {
                 Ok(Event::Detached) if self.pty => {
                     note!("\r\nrota: the connection to job {} is lost; trying again\r", self.id)
                 }
-                Ok(Event::Detached) if self.relay.has_more_input() => note!(
-                    "rota: the connection to job {} was lost, which ends its input; its output goes on",
-                    self.id
-                ),
                 Ok(Event::Lost(why)) => return Err(why),
                 Ok(Event::Attached) if self.pty => {
                     self.raw_mode = self.raw_mode.take().or_else(RawMode::enter);
                     self.relay.send_soon(ToSupervisor::Resize(Size::current()));
                 }
                 Ok(Event::Supervisor(FromSupervisor::Ended(record))) => {
-                    self.finish = Some(record.finish)
+                    // The server knows better how a run with a broken pipe ends.
+                    self.finish = Some(record.finish).filter(|_| record.facts.pipe_fault.is_none())
                 }
                 Ok(Event::Attached | Event::Detached | Event::Supervisor(_)) => {
                     self.copy_output()?
@@ -164,7 +166,7 @@ impl Session {
                 let timed_out = matches!(self.finish, Some(Finish::TimedOut(0)));
                 let status =
                     if timed_out { ExitCode::FAILURE } else { ExitCode::from(*code as u8) };
-                return self.copy_output().map(|()| status);
+                return self.copy_output().map(|()| self.unless_cut(status));
             }
         }
     }
@@ -202,10 +204,12 @@ impl Session {
                 return Ok(Some(signalled(SIGINT)));
             }
             (Status::Ended(_), _) => {
-                if let Some(why) = job.ending_note() {
+                // The output has said what was killed.
+                if let Some(why) = job.ending_note().filter(|_| job.state() != JobState::Completed)
+                {
                     note!("rota: job {} ended as {}: {why}", self.id, job.state());
                 }
-                return Ok(Some(look::exit_status(&job)));
+                return Ok(Some(self.unless_cut(look::exit_status(&job))));
             }
             (Status::Running(_), Some(place))
                 if self
@@ -226,22 +230,34 @@ impl Session {
     fn attach(&mut self, job: Job, place: Place) {
         let (client, relay, events, wanted) =
             (self.client.clone(), self.relay.clone(), self.events.clone(), Arc::new(()));
-        let still_wanted = Arc::downgrade(&wanted);
+        let (still_wanted, mut anew) = (Arc::downgrade(&wanted), job.spec.repeats_pipes);
+        if self.pipes.output {
+            let (client, job, place, (progress, offsets)) =
+                (client.clone(), job.clone(), place.clone(), mpsc::channel());
+            self.output.progress = Some((place.node.clone(), progress));
+            thread::spawn(move || {
+                report_progress(&offsets, || supervisor_of(&client, &job, &place).ok())
+            });
+        }
         (self.attached_to, self.finish) = (Some((job.run_id(), place.node.clone(), wanted)), None);
         thread::spawn(move || {
             while still_wanted.strong_count() > 0 {
                 let supervisor = supervisor_of(&client, &job, &place)
                     .ok()
                     .filter(|_| still_wanted.strong_count() > 0);
+                let opening = ToSupervisor::Attach { is_direct: place.is_here };
                 if let Some(stream) =
-                    supervisor.filter(|stream| relay.connect(stream, &ToSupervisor::Attach).is_ok())
+                    supervisor.filter(|stream| relay.connect(stream, &opening, anew).is_ok())
                 {
+                    anew = false;
                     events.send(Event::Attached).ok()?;
                     while let Ok(news) = frame::read(&stream) {
                         let is_last =
                             matches!(news, FromSupervisor::Ended(_) | FromSupervisor::Refused(_));
                         events.send(Event::Supervisor(news)).ok().filter(|()| !is_last)?;
                     }
+                    // This frees the thread that feeds it.
+                    let _ = stream.shutdown(Shutdown::Both);
                     // The end of the job closes the connection too, and its news takes a moment.
                     thread::sleep(Duration::from_secs(1));
                     (!place.is_here && still_wanted.strong_count() > 0)
@@ -263,12 +279,22 @@ impl Session {
         places.all(|place| place.is_here || !place.in_last_run)
     }
 
-    /// Output that cannot be fetched does not change the exit status.
+    /// A pipe that has missed some of the output must not pass for whole.
+    fn unless_cut(&self, status: ExitCode) -> ExitCode {
+        if status == ExitCode::SUCCESS && self.pipes.output && self.output.is_cut {
+            note!("rota: job {} completed, but not all of its output has arrived here", self.id);
+            return ExitCode::FAILURE;
+        }
+        status
+    }
+
     fn copy_output(&mut self) -> Result<()> {
         let Some(detail) = &self.latest else { return Ok(()) };
-        let last_look = detail.job.state().is_final() && detail.job.ending_note().is_none();
+        let last_look = detail.job.state() == JobState::Completed
+            || detail.job.state().is_final() && detail.job.ending_note().is_none();
         match self.output.copy(detail, last_look) {
             Err(why) if !why.is::<std::io::Error>() => {
+                self.output.is_cut = true;
                 note!("rota: {why}; try `rota logs {}` later", self.id)
             }
             other => other?,
@@ -311,6 +337,26 @@ impl Session {
             note!(
                 "rota: job {id} goes on; `rota logs -f {id}` follows it and `rota cancel {id}` ends it"
             );
+        }
+    }
+}
+
+/// Tells a supervisor how far its output has been read, which lets it drop that part. Most jobs
+/// write too little for it to matter.
+fn report_progress(offsets: &Receiver<u64>, connect: impl Fn() -> Option<UnixStream>) {
+    const LEAST: u64 = 128 << 10;
+    /// A report can be lost with its connection, and the job may be waiting for it.
+    const REPEAT: Duration = Duration::from_secs(1);
+    let (mut read, mut supervisor) = (0, None);
+    loop {
+        match offsets.recv_timeout(REPEAT) {
+            Ok(offset) => read = offsets.try_iter().last().unwrap_or(offset),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+        if read >= LEAST {
+            supervisor = supervisor.or_else(&connect);
+            supervisor.take_if(|stream| frame::write(&*stream, &ToSupervisor::Read(read)).is_err());
         }
     }
 }

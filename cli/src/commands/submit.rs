@@ -16,7 +16,7 @@ use super::{Json, usage_error};
 use crate::client::{Client, unexpected};
 use crate::payload::{CommandLine, LARGEST_SCRIPT, Mode, Payload, find_program, interpreter};
 use crate::slurm;
-use crate::sys::{self, clock};
+use crate::sys::{self, clock, folder::FolderId};
 use crate::wire::{Reply, Request, SubmitKey};
 
 #[derive(Args)]
@@ -76,8 +76,12 @@ pub fn submit(
 
     let export = job.export.as_deref().or(given.get("export"));
     command.exported = slurm::exported_names(export);
+    command.script_path = script.as_ref().and_then(|_| whole_path(&command.words[0]));
     let payload = Payload { command, script, environment: slurm::exported(export) };
     let mut options = job.into_options(scripts);
+    if mode != Mode::Batch {
+        options.pipes = super::relay::own_pipes();
+    }
     options.name.get_or_insert_with(|| default_name(&payload.command.words));
     send(client, ("rota", false), options, payload)
 }
@@ -106,8 +110,10 @@ pub fn send(
     client: &Client,
     (program, is_quiet): (&str, bool),
     options: Box<JobOptions>,
-    payload: Payload,
+    mut payload: Payload,
 ) -> Result<JobId> {
+    payload.command.folder_id =
+        folder_id(payload.command.folder.as_ref(), options.dependency.is_some());
     payload.check()?;
     let CommandLine { words, folder, output, errors, .. } = &payload.command;
     let mut files = output
@@ -140,6 +146,18 @@ pub fn send(
     }
 }
 
+/// A folder that an earlier job may make is known by the nearest one above it.
+fn folder_id(folder: &Path, may_be_made: bool) -> Option<FolderId> {
+    let levels_up =
+        folder.ancestors().position(Path::is_dir).filter(|&levels| levels == 0 || may_be_made)?;
+    FolderId::of(folder, levels_up as u32).ok()
+}
+
+/// `None` for a script that came through a pipe.
+pub fn whole_path(script: &OsString) -> Option<OsString> {
+    Path::new(script).canonicalize().ok().filter(|path| path.is_file()).map(Into::into)
+}
+
 fn may_be_forwarded(client: &Client, options: &JobOptions) -> bool {
     let Ok(Reply::Lab(lab)) = client.ask(crate::wire::Query::Lab) else { return false };
     lab.partitions.iter().filter(|partition| partition.forwards).any(|partition| {
@@ -157,21 +175,23 @@ fn new_key() -> Result<SubmitKey> {
 
 /// `None` if the word is a program rather than a script.
 pub fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path)
-        .and_then(|file| file.take(LARGEST_SCRIPT as u64 + 1).read_to_end(&mut bytes));
-    if let Err(error) = read {
-        let on_path =
-            find_program(path.as_os_str(), Path::new("."), &std::env::vars_os().collect());
-        return on_path.map(|_| None).map_err(|_| {
-            let why = sys::reason(&error);
-            anyhow!("cannot read the script {}: {why}; a command goes after `--`", path.display())
-        });
-    }
-    if bytes.starts_with(b"\x7fELF") {
+    let script = match script_text(path) {
+        Ok(script) => script,
+        Err(error) => {
+            let on_path =
+                find_program(path.as_os_str(), Path::new("."), &std::env::vars_os().collect());
+            return on_path.map(|_| None).map_err(|_| {
+                let why = sys::reason(&error);
+                anyhow!(
+                    "cannot read the script {}: {why}; a command goes after `--`",
+                    path.display()
+                )
+            });
+        }
+    };
+    if script.starts_with(b"\x7fELF") {
         return Ok(None);
     }
-    let script = as_unix_text(bytes);
     if script.trim_ascii().is_empty() {
         bail!("the script {} is empty", path.display());
     }
@@ -180,6 +200,13 @@ pub fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 
     Ok(Some(script))
+}
+
+/// One byte more than the largest script is read.
+pub fn script_text(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LARGEST_SCRIPT as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(as_unix_text(bytes))
 }
 
 /// Undoes what an editor on Windows does to a script. One whose first line ends plainly is left

@@ -31,13 +31,14 @@ frozen! {
         Invite { name: String, lasting: Span }, RemoveNode { name: Name, force: bool }, Import,
         Reach { job: JobId, node: Name, target: Target }
     }
-    enum Target { Output, Supervisor }
+    enum Target { Output, Supervisor, Errors }
     enum Query {
         Queue(filter: Filter), History { filter: Filter, before: Option<JobId> },
         Records(job: JobRef), Show(job: JobRef), Why(job: JobRef), Watch(job: JobRef),
         Wait(job: JobRef), Cluster, Accounts, Lab,
         Try(options: Box<JobOptions>, payload: Box<Payload>), Rules, Policy,
-        Submissions(after: Vec<u8>), Audit { before: u64 }, Export(bookmark: Option<Bookmark>)
+        Submissions(after: Vec<u8>), Audit { before: u64 }, Export(bookmark: Option<Bookmark>),
+        Usage { filter: Filter, from: Time, until: Time }
     }
     struct JobOptions {
         name: Option<String>, gpus: Option<Gpus>, gpus_per_node: Option<Gpus>, vram: Option<Vram>,
@@ -48,9 +49,11 @@ frozen! {
         dependency: Option<Dependency>, begin: Option<Begin>, hold: bool, held_by_policy: bool,
         immediate: bool, no_requeue: bool, signal: Option<Warning>, nodelist: Option<Vec<Name>>,
         exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, throttle: Option<u32>,
-        slurm: Option<SlurmJob>
+        slurm: Option<SlurmJob>;
+        added any_folder: bool, requeue: bool, pipes: Pipes;
+        unstored folder, lacking_folder
     }
-    struct Selection { jobs: Vec<JobRef>, filter: Filter }
+    struct Selection { jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)> }
     struct Filter { user: Option<String>, account: Option<String>, name: Option<String> }
     struct Bookmark { journal: [u8; 8], changes_seen: usize, last_key: Vec<u8> }
     enum NodeChange {
@@ -62,7 +65,8 @@ frozen! {
         Account(account: String, change: AccountChange), ClusterLimits(settings: LimitSettings),
         Parent(account: String, parent: Option<String>),
         AccountQos(account: String, names: Vec<String>), UserQos(user: String, names: Vec<String>),
-        Qos(name: String, change: QosChange), Partition(name: String, change: PartitionChange)
+        Qos(name: String, change: QosChange), Partition(name: String, change: PartitionChange),
+        SpeaksFor(node: String, users: Vec<String>)
     }
     enum AccountChange {
         Add { parent: Option<String>, shares: Option<u32> }, Remove,
@@ -92,7 +96,7 @@ frozen! {
         Stored(entries: Vec<(Vec<u8>, Option<Vec<u8>>)>), StoredPage(next: Option<Bookmark>),
         Accounts(accounts: Vec<AccountView>),
         Rules { text: String, machines: BTreeMap<Name, Hardware> },
-        Audit { entries: Vec<AuditEntry>, next: Option<u64> }
+        Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>)
     }
     enum Topic {
         Account, Qos, Partition(name: Name), PartitionAccess, Node, Feature, Gres, Memory, Hardware,
@@ -114,7 +118,8 @@ frozen! {
     }
     struct Private {
         command: CommandLine, output_file: Option<OsString>, error_file: Option<OsString>,
-        places: Vec<Place>
+        places: Vec<Place>;
+        added script: Option<Digest>
     }
     struct Place { node: Name, is_here: bool, in_last_run: bool, output_file: Option<OsString> }
     struct PastPage {

@@ -9,7 +9,7 @@ use rota_core::internal::*;
 
 use super::{as_is, frozen};
 use crate::payload::{CommandLine, Environment, Mode, Payload, Submission};
-use crate::sys::{inherited::Inherited, terminal::Size};
+use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
 as_is!(JobId, Time, Span, Mib, Signal, Constraint, JobState, Rank, Trigger, Door);
 
@@ -28,6 +28,8 @@ frozen! {
         user: Name, name: Name, account: Name, partitions: Arc<[Name]>, qos: Name,
         request: Arc<Request>, dependency: Dependency, requeueable: bool, warning: Option<Warning>,
         given: Given, from_untrusted: bool, comment: Option<Name>, slurm: Option<Arc<SlurmJob>>;
+        added from: Option<Name>, is_confined: bool, folder: Option<u64>, any_folder: bool,
+        lacking_folder: Arc<[Name]>, pipes: Pipes, repeats_pipes: bool, outputs_taken: u32;
         unstored passed_over
     }
     struct Request {
@@ -50,15 +52,20 @@ frozen! {
         cpus_per_task: Option<u32>, cpus_per_gpu: Option<u32>, gpus_per_task: Option<Gpus>,
         mem_per_cpu: Option<Mib>, overcommits: bool, remarks: BTreeMap<String, String>
     }
+    struct Pipes { input: bool, output: bool, errors: bool }
     struct Gpus { count: u32, kind: Option<String> }
 
     enum Status { Pending, Running(stop: Option<Stop>), Ended(ending: Ending) }
-    struct Stop { since: Time, purpose: StopPurpose }
+    struct Stop { since: Time, purpose: StopPurpose; added requeues: bool }
     enum StopPurpose {
         Cancel { by: Name }, Requeue, Preempt { by: JobId }, PartEnded(finish: Finish),
         Idle(span: Span)
     }
-    struct Ending { at: Time, state: JobState, exit_code: Option<i32>, cause: Option<Cause> }
+    struct Ending {
+        at: Time, state: JobState, exit_code: Option<i32>, cause: Option<Cause>;
+        added by_signal: Option<bool>, killed: Vec<String>, pipe_fault: Option<PipeFault>
+    }
+    enum PipeFault { InputCut, OutputCut, InputUsed, OutputUsed }
     enum Cause {
         CancelledBy(user: Name), Unmeetable(condition: Condition), NotLaunched(why: String),
         SupervisorLost, Reboot, NodeLost, FailedOn(node: Name), OutOfMemory(why: String),
@@ -79,7 +86,8 @@ frozen! {
     }
     struct Part {
         node: Name, cards: Vec<HeldCard>, owned: u32, borrowed: u32, finish: Option<Finish>,
-        portion: u32, reading: Option<Reading>
+        portion: u32, reading: Option<Reading>;
+        added facts: Option<Arc<EndFacts>>
     }
     struct HeldCard { index: u32, uuid: Name }
     struct Meeting { address: String, port: u16 }
@@ -91,7 +99,11 @@ frozen! {
         Exited(code: i32), TimedOut(code: i32), Stopped(code: Option<i32>),
         NotLaunched { code: i32, why: String }, SupervisorLost, Rebooted, Declined(why: String),
         NodeFault(why: String), GivenUp { requeue: bool }, OutOfMemory { code: i32, why: String },
-        Postponed
+        Postponed, PutOff(hindrance: Hindrance)
+    }
+    enum Hindrance { OtherFolder, OutputTaken, Shortage(why: String) }
+    struct EndFacts {
+        by_signal: Option<bool>, killed: Vec<String>, unused: Pipes, pipe_fault: Option<PipeFault>
     }
 
     struct Deed { serial: u64, at: Time, by: Name, action: Action }
@@ -106,9 +118,16 @@ frozen! {
     struct CommandLine {
         words: Vec<OsString>, folder: OsString, output: Option<OsString>, errors: Option<OsString>,
         input: Option<OsString>, appends: bool, exported: Vec<OsString>, mode: Mode,
-        inherited: Inherited
+        inherited: Inherited;
+        added folder_id: Option<FolderId>, script_path: Option<OsString>
+    }
+    struct FolderId {
+        levels_up: u32, boot_id: String, device: u64, inode: u64, is_local: bool, born: Option<u64>,
+        entries: Vec<(OsString, u64)>
     }
     enum Mode { Batch, Attached, Terminal(size: Size) }
     struct Size { rows: u16, columns: u16 }
-    struct Inherited { umask: u32, nice: i32, soft_limits: Vec<Option<u64>> }
+    struct Inherited {
+        umask: u32, nice: i32, soft_limits: Vec<Option<u64>>; added hard_limits: Vec<Option<u64>>
+    }
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use rota_core::internal::{
-    CardCondition, CardInfo, Finish, Hardware, JobId, Mib, Name, Outsider, Reading, RunId, Span,
+    CardCondition, CardInfo, EndFacts, Finish, Hardware, Hindrance, JobId, Mib, Name, Outsider,
+    Reading, RunId, Span,
 };
 
 use super::frozen;
 use crate::supervisor::protocol::{Launch, ToSupervisor};
+use crate::sys::folder::FolderId;
 use crate::wire::link::*;
 use crate::wire::{tls::Digest, token::Token};
 
@@ -24,33 +26,48 @@ frozen! {
 
     enum Order {
         Run(run: RunId, assignment: Box<Assignment>),
-        Prepare { run: RunId, serial: u64, needs: Needs, empty: Option<OsString> },
+        Prepare {
+            run: RunId, serial: u64, needs: Needs, empty: Option<OsString>;
+            added unused_name: Option<OsString>
+        },
         Tell(run: RunId, message: ToSupervisor), Forget(run: RunId),
         Serve { ticket: u64, service: Service }, Discover, Tidy(age: Span), Dismiss,
-        Simulate(is_simulated: bool), Evict { pid: u32, by_force: bool }
+        Simulate(is_simulated: bool), Evict { pid: u32, by_force: bool },
+        Inspect(folders: Vec<(u64, Needs)>)
     }
     struct Assignment {
         launch: Result<(Launch, Needs), String>, may_decline: bool, stop: Option<ToSupervisor>,
-        limit: Option<Option<Span>>, cards: Vec<(u32, CardInfo)>, allotment: Allotment
+        limit: Option<Option<Span>>, cards: Vec<(u32, CardInfo)>, allotment: Allotment;
+        added grace: Span
     }
     struct Allotment { slice: Option<Mib>, mem: Option<Mib>, cpus: Option<u32> }
-    struct Needs { user: Name, ids: Option<(u32, u32)>, vouched: bool, folder: OsString }
+    struct Needs {
+        user: Name, ids: Option<(u32, u32)>, vouched: bool, folder: OsString;
+        added folder_id: Option<FolderId>
+    }
     enum Service {
         Output { job: JobId, file: Option<OsString>, owner: Needs }, Supervisor(run: RunId)
     }
     struct Unavailable { not_found: bool, why: String }
+    struct Piece { size: u64, bytes: Vec<u8>; added resumes_at: Option<u64> }
 
     enum Report {
         Here {
             hardware: Hardware, runs: Vec<(RunId, Found)>, conditions: BTreeMap<Name, CardCondition>
         },
-        Ended { run: RunId, finish: Finish, ago: Span, reading: Reading },
-        Prepared { run: RunId, serial: u64, port: Result<u16, String> },
+        Ended { run: RunId, finish: Finish, ago: Span, reading: Reading; added facts: EndFacts },
+        Prepared {
+            run: RunId, serial: u64, port: Result<u16, String>; added hindrance: Option<Hindrance>
+        },
         Supplied(reason: String), Conditions(conditions: BTreeMap<Name, CardCondition>),
         Hardware { hardware: Hardware, anew: bool }, Started(run: RunId),
-        Readings(readings: Readings)
+        Readings(readings: Readings), Inspected(is_there: BTreeMap<u64, bool>)
     }
-    enum Found { Alive, Remains, Ended(finish: Finish, ago: Span) }
+    enum Found {
+        Alive(; added held: Option<Held>), Remains,
+        Ended(finish: Finish, ago: Span; added facts: EndFacts)
+    }
+    struct Held { cards: Vec<Name>, age: Span }
     struct CardCondition { trouble: Option<String>, outside: Vec<Outsider>, withheld: Mib }
     struct Outsider { pid: u32, user: Option<Name>, vram_mib: Option<u64>, job: Option<JobId> }
     struct Readings {

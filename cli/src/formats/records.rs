@@ -11,8 +11,8 @@ use super::{Column, Format, Thawed, as_is, frozen};
 use crate::audit::AuditEntry;
 use crate::payload::{Environment, Submission};
 use crate::store::{
-    Amendments, Asked, BackupLine, Blob, Catalogue, Count, Invitation, Manifest, Meta, Programs,
-    Salt, Trust,
+    Amendments, Asked, BackupLine, Blob, Catalogue, Count, Erasure, Invitation, Manifest, Meta,
+    Programs, Salt, Trust,
 };
 use crate::supervisor::protocol::EndRecord;
 use crate::sys::clock::Clock;
@@ -94,13 +94,17 @@ impl Record for Programs {}
 impl Record for Salt {}
 impl Record for Trust {}
 impl Record for Use {}
+impl Record for UsageDay {}
+impl Record for Erasure {}
+impl Record for BTreeSet<JobId> {}
 
 as_is!(Distance, Vendor, Means, Role, Column, Cow<'static, str>);
 
 frozen! {
     struct Meta {
         commits: u64, live_records: u64, audit_entries: u64, refusals: u64, counters: Counters,
-        clock: Clock, node: Option<Name>
+        clock: Clock, node: Option<Name>;
+        added erases_from: Time, imported_below: u64
     }
     struct Counters {
         next_id: JobId, next_place: u64, last_deed: u64, last_change: Time,
@@ -114,8 +118,10 @@ frozen! {
 
     struct Manifest {
         submission: Submission, environment: Digest, script: Option<Digest>, asked: Asked,
-        amendments: Amendments
+        amendments: Amendments;
+        added is_erased: bool
     }
+    struct Erasure { next: u64, spared: BTreeSet<JobId> }
     struct Asked { time: Time, fields: String, door: Option<Door> }
     struct Amendments { script: Option<String>, variables: Vec<(String, Option<String>)> }
     enum Blob { Script(text: Vec<u8>), Environment(variables: Environment) }
@@ -128,12 +134,21 @@ frozen! {
     }
     struct PastRun { ran: Span, time_limit: Option<Span>, gpus: u32, cpus: u32 }
     struct AuditEntry {
-        time: Time, by: Name, action: String, users: Vec<Name>, account: Option<Name>, what: String
+        time: Time, by: Name, action: String, users: Vec<Name>, account: Option<Name>, what: String;
+        added from: Option<Name>
+    }
+    struct UsageDay { midnight: Time, from: Time, until: Time, carried: u64, row: UsageRow }
+    struct UsageRow {
+        account: Option<Name>, user: Option<Name>, jobs: u64, gpu_hours: f64, owned_gpu_hours: f64,
+        borrowed_gpu_hours: f64, lost_gpu_hours: f64, preemptions: u64, cpu_hours: f64,
+        gpu_percent: Option<f64>, measured_hours: f64, peak_vram_mib: Option<u64>,
+        peak_mem_mib: Option<u64>
     }
 
     struct Machine {
         hardware: Hardware, missing: BTreeSet<Name>, boot: Option<String>, drain: Option<Drain>,
-        windows: Vec<Window>
+        windows: Vec<Window>;
+        added pins: Option<Pins>
     }
     struct Hardware {
         cpus: u32, mem: Mib, cards: Vec<CardInfo>, note: Option<String>,
@@ -163,6 +178,6 @@ frozen! {
         Use(entry: Use), Audit(serial: u64, entry: AuditEntry),
         Machine(name: Name, machine: Machine), Trust(trust: Trust), Policy(programs: Programs),
         Refused(slot: u64, manifest: Box<Manifest>), End { lines: usize },
-        Added(columns: super::Columns)
+        Added(columns: super::Columns), Usage(day: UsageDay), Taken(at: Time)
     }
 }

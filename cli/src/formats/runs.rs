@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 
-use rota_core::internal::{Finish, JobId, Mib, Recipients, Signal, Span, Time, Warning};
+use rota_core::internal::{
+    EndFacts, Finish, JobId, Mib, Pipes, Recipients, Signal, Span, Time, Warning,
+};
 
 use super::frozen;
 use crate::payload::{Environment, Mode};
@@ -12,14 +14,18 @@ use crate::sys::{inherited::Inherited, terminal::Size};
 frozen! {
     enum ToSupervisor {
         Control, Launch(launch: Box<Launch>), Stop, Signal { signal: Signal, to: Recipients },
-        SetLimit(limit: Option<Span>), Attach, Step(task: Box<Task>), Input(bytes: Vec<u8>),
-        InputEnd, Resize(size: Size), SignalStep(signal: Signal), Preempt, OutOfMemory(why: String),
-        Requeue, Reserve(wanted: Reservation), Rejoin { ticket: u64, received: u64 },
-        Tether(ticket: Option<u64>), SignalTasks { step: u64, signal: Signal }
+        SetLimit(limit: Option<Span>), Attach { ; added is_direct: bool }, Step(task: Box<Task>),
+        Input(bytes: Vec<u8>), InputEnd, Resize(size: Size), SignalStep(signal: Signal), Preempt,
+        OutOfMemory(why: String), Requeue, Reserve(wanted: Reservation),
+        Rejoin { ticket: u64, received: u64 },
+        Tether(ticket: Option<u64>),
+        SignalTasks { step: u64, signal: Signal }, InputAt { offset: u64, bytes: Vec<u8> },
+        Read(offset: u64)
     }
     enum FromSupervisor {
         Ended(record: EndRecord), Refused(why: String), Grew, Output(stream: Stream, bytes: Vec<u8>),
-        StepEnded(code: i32), Session(id: i32), Reserved(grant: Option<(u32, Vec<u32>)>)
+        StepEnded(code: i32; added by_signal: Option<bool>), Session(id: i32),
+        Reserved(grant: Option<(u32, Vec<u32>)>)
     }
     enum Stream { Out, Err }
 
@@ -29,7 +35,8 @@ frozen! {
         takes_input: bool, output_file: Option<OsString>, empty_output_first: bool,
         capture: Option<OsString>, time_limit: Option<Span>, warning: Option<Warning>, grace: Span,
         bounds: Bounds, error_file: Option<(OsString, bool)>, input_file: Option<OsString>,
-        for_steps: (u32, u32), slurm_stamp: Option<(String, JobId)>
+        for_steps: (u32, u32), slurm_stamp: Option<(String, JobId)>;
+        added pipes: Pipes, claims_output: bool, script_copy: Option<OsString>
     }
     struct Bounds { cgroup: Option<OsString>, cpus: Vec<u32>, mem: Option<Mib> }
     struct Task {
@@ -41,6 +48,7 @@ frozen! {
 
     struct EndRecord {
         finish: Finish, wall_time: Time, uptime_ms: i64, peak_mem: Option<Mib>,
-        was_interrupted: bool
+        was_interrupted: bool;
+        added facts: EndFacts
     }
 }

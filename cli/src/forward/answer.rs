@@ -37,7 +37,7 @@ impl Answer {
         let sighting = |id: &str,
                         state: JobState,
                         [nodes, start, end]: [&str; 3],
-                        exit_code: Option<i32>,
+                        exit: Option<(i32, Option<bool>)>,
                         reason: &str| {
             let nodes = if ["None assigned", "(null)"].contains(&nodes) { "" } else { nodes };
             let reason = (!["", "None"].contains(&reason)).then(|| reason.into());
@@ -51,7 +51,8 @@ impl Answer {
                     nodes: nodes.into(),
                     start: time(start),
                     end: time(end),
-                    exit_code,
+                    exit_code: exit.map(|(code, _)| code),
+                    by_signal: exit.and_then(|(_, by_signal)| by_signal),
                 },
             ))
         };
@@ -87,7 +88,7 @@ impl Answer {
                         id,
                         state,
                         [nodes, start, end],
-                        code.parse().ok(),
+                        code.parse().ok().map(|code| (code, None)),
                         "",
                     ))
                 }
@@ -128,12 +129,13 @@ fn state(word: &str) -> JobState {
 }
 
 /// From `CODE:SIGNAL`, or from a status as `wait` gives it.
-fn exit_code(text: &str) -> Option<i32> {
+fn exit_code(text: &str) -> Option<(i32, Option<bool>)> {
     let (code, signal): (u8, u8) = match text.split_once(':') {
         Some((code, signal)) => (code.parse().ok()?, signal.parse().ok()?),
         None => text.parse::<u16>().ok().map(|status| ((status >> 8) as u8, status as u8))?,
     };
-    Some(if signal == 0 { code.into() } else { 128 + i32::from(signal & 127) })
+    let code = if signal == 0 { code.into() } else { 128 + i32::from(signal & 127) };
+    Some((code, (code > 128).then_some(signal != 0)))
 }
 
 /// A file's size, and the bytes from `offset` on.

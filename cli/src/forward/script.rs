@@ -120,6 +120,7 @@ impl Parcel<'_> {
             Some([option.as_bytes(), &path_word(&literal(&path?))].concat())
         }));
         let is_fresh = self.job.runs.is_empty()
+            && !self.submission.has_default_output()
             && self
                 .submission
                 .starts_afresh(self.job, |job| self.submission.output_file(job, None));
@@ -139,7 +140,9 @@ impl Parcel<'_> {
             r#"  [ ! -s "$mark/job" ] || [ "$(cat "$mark/job")" = "$SLURM_JOB_ID" ] || exit"#,
             [],
         );
-        let asked = environment.iter().filter(|(name, _)| command.exported.contains(name));
+        let asked = environment.iter().filter(|(name, _)| {
+            command.exported.contains(name) || name == crate::payload::UNBUFFERED
+        });
         let mut words: Vec<Vec<u8>> = self
             .variables()
             .into_iter()
@@ -185,6 +188,7 @@ impl Parcel<'_> {
         let job = self.job;
         let mut all =
             vec![("ROTA_JOB_ID", job.id.to_string()), ("ROTA_JOB_NAME", job.spec.name.to_string())];
+        all.push((crate::payload::UNBUFFERED, "1".into()));
         if let Some(task) = job.task {
             all.extend([
                 ("ROTA_ARRAY_ID", task.array.to_string()),

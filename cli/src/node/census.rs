@@ -57,9 +57,7 @@ impl CensusTaker {
             return census;
         }
         let (table, mut owners) = (processes::Table::read(), BTreeMap::new());
-        for (supervisor, run) in
-            table.named(supervisor::NAME).filter_map(|pid| Some((pid, self.run_of(pid)?)))
-        {
+        for (supervisor, run) in supervisors(&table, &self.runs_folder) {
             let members = table.descendants(&[supervisor]);
             if weighs {
                 census.memory.insert(
@@ -94,12 +92,18 @@ impl CensusTaker {
         }
         census
     }
+}
 
-    /// Anyone can take a supervisor's name, so its user is checked too.
-    fn run_of(&self, supervisor: Pid) -> Option<RunId> {
-        let stem = PathBuf::from(processes::arguments(supervisor).into_iter().nth(2)?);
-        let is_ours = stem.parent() == Some(&self.runs_folder)
-            && processes::owner(supervisor) == Some(sys::own_uid());
-        RunFiles::run_of(stem.file_name()?.to_str().filter(|_| is_ours)?)
-    }
+/// The supervisors of the runs in this folder. Anyone can take their name, so the user is checked too.
+pub fn supervisors(
+    table: &processes::Table,
+    runs_folder: &Path,
+) -> impl Iterator<Item = (Pid, RunId)> + use<> {
+    let found = table.named(supervisor::NAME).filter_map(|pid| {
+        let stem = PathBuf::from(processes::arguments(pid).into_iter().nth(2)?);
+        let is_ours =
+            stem.parent() == Some(runs_folder) && processes::owner(pid) == Some(sys::own_uid());
+        Some((pid, RunFiles::run_of(stem.file_name()?.to_str().filter(|_| is_ours)?)?))
+    });
+    found.collect::<Vec<_>>().into_iter()
 }

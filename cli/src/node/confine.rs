@@ -22,6 +22,8 @@ pub struct Confiner {
     filters_devices: bool,
     pub limits_memory: bool,
     limits_cpus: bool,
+    /// The most processes and threads that a job may have, if that can be enforced.
+    most_tasks: Option<u64>,
     /// Why it falls short.
     note: Option<String>,
     is_service: bool,
@@ -42,6 +44,7 @@ impl Confiner {
             attached
         });
         let (limits_memory, limits_cpus) = (base.hand_down("memory"), base.hand_down("cpuset"));
+        let most_tasks = base.hand_down("pids").then(share_of_tasks).flatten();
         let lacking: Vec<&str> = [("memory", limits_memory), ("cpuset", limits_cpus)]
             .iter()
             .filter(|(_, has)| !has)
@@ -60,6 +63,7 @@ impl Confiner {
             filters_devices: filter.is_ok(),
             limits_memory,
             limits_cpus,
+            most_tasks,
             note: notes.into_iter().flatten().reduce(|a, b| format!("{a}; {b}")),
             is_service: std::fs::read_to_string("/proc/self/cgroup")
                 .is_ok_and(|own| own.trim_end().ends_with(".service")),
@@ -75,7 +79,7 @@ impl Confiner {
             Some(given) => Cgroup(given.into()),
             None => {
                 let top = Cgroup::top().ok_or("cgroup v2 is not mounted")?;
-                let _ = ["memory", "cpuset"].map(|controller| top.hand_down(controller));
+                let _ = ["memory", "cpuset", "pids"].map(|controller| top.hand_down(controller));
                 top.child("rota")
             }
         };
@@ -129,8 +133,12 @@ impl Confiner {
         cards: Option<(&Sample, &[Name])>,
         mem: Option<Mib>,
         cpus: &[u32],
+        most_processes: Option<u64>,
     ) -> io::Result<()> {
         group.make()?;
+        if let Some(most) = self.most_tasks {
+            group.set("pids.max", most.min(most_processes.unwrap_or(most)).max(1))?;
+        }
         if let Some(mem) = mem.filter(|_| self.limits_memory) {
             group.set("memory.max", mem.0 << 20)?;
             // A machine without swap has no such file. A job that lost one process would limp on.
@@ -162,6 +170,14 @@ impl Confiner {
             let _ = group.make().and_then(|()| group.set("cgroup.procs", nursery));
         }
     }
+}
+
+/// A third of the machine's, which is what systemd allows one user.
+fn share_of_tasks() -> Option<u64> {
+    let most = |name: &str| {
+        std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse::<u64>().ok()
+    };
+    Some(most("pid_max")?.min(most("threads-max")?) / 3)
 }
 
 /// The devices of every other card, also of one that does not answer.

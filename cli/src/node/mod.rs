@@ -11,6 +11,8 @@ mod picture;
 mod prepare;
 mod run;
 mod service;
+mod survivors;
+mod watchdog;
 mod watcher;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,8 +22,11 @@ use std::time::Duration;
 
 use confine::Confiner;
 pub use environment::{MARK_VARIABLE, pass_to_step};
+use needs::Lack;
 use picture::Picture;
-use rota_core::internal::{CardCondition, Hardware, JobId, Name, Reading, RunId, Span};
+use rota_core::internal::{
+    CardCondition, Finish, Hardware, Hindrance, JobId, Name, Reading, RunId, Span,
+};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 pub use watcher::Depth;
@@ -35,12 +40,16 @@ use crate::wire::link::{Assignment, Found, Order, Readings, Report};
 
 /// How long a run's end is held back for its GPU memory. After that its cards are set aside.
 const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
+/// Each try on a file that hangs keeps a card for a while, so there is a long pause between them.
+const HANG_PAUSE: Duration = Duration::from_secs(60);
 /// How long a start or a reload waits for the drivers. Cards that answer later appear then.
 pub const DISCOVERY_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Node {
     instance: Instance,
     state: PathBuf,
+    /// Changes if the files of its runs are deleted.
+    runs_id: String,
     confiner: Confiner,
     nursery: tokio::sync::Mutex<Option<Nursery>>,
     /// The CPUs that it may run on. A quota can make their `cpu_count` smaller.
@@ -56,6 +65,9 @@ struct Memory {
     runs: BTreeMap<RunId, Tracked>,
     /// The reasons for declining jobs that are being watched.
     lacks: BTreeSet<String>,
+    /// The keys of the folders that are being looked at.
+    inspections: BTreeSet<u64>,
+    survivors: BTreeMap<RunId, survivors::Survivor>,
     picture: Picture,
     is_simulated: bool,
     told: Told,
@@ -87,13 +99,24 @@ pub fn runs_on_disk(state: &Path) -> BTreeSet<RunId> {
     files.filter_map(|file| RunFiles::run_of(file.file_name().to_str()?)).collect()
 }
 
+/// Users reach their own files in them by name, and cannot list them.
+fn make_folders(state: &Path) -> std::io::Result<()> {
+    ["runs", "output"].iter().try_for_each(|name| sys::ensure_folder(&state.join(name), 0o711))
+}
+
+/// It is kept as a link's target, which needs no room on a full disk.
+fn runs_id(state: &Path) -> Option<String> {
+    let (link, new) = (state.join("runs/id"), u64::from_le_bytes(sys::random_bytes().ok()?));
+    let _ = std::os::unix::fs::symlink(format!("{new:x}"), &link);
+    Some(link.read_link().ok()?.display().to_string())
+}
+
 impl Node {
-    /// Makes its folders, and takes a first look at the cards. Users reach their own files in them by name, and cannot list them.
+    /// Makes its folders, and takes a first look at the cards.
     pub fn new(instance: &Instance, is_simulated: bool) -> std::io::Result<Arc<Node>> {
         let state = instance.state();
-        ["runs", "output"]
-            .iter()
-            .try_for_each(|name| sys::ensure_folder(&state.join(name), 0o711))?;
+        make_folders(&state)?;
+        let survivors = survivors::find(&state);
         let ((wishes, wished), allowed) =
             (mpsc::channel(), rustix::thread::sched_getaffinity(None)?);
         let node = Arc::new(Node {
@@ -106,9 +129,13 @@ impl Node {
                 .collect(),
             cpu_count: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
             wishes,
-            memory: Mutex::new(Memory { is_simulated, ..Memory::default() }),
+            memory: Mutex::new(Memory { is_simulated, survivors, ..Memory::default() }),
+            runs_id: runs_id(&state).unwrap_or_default(),
             state,
         });
+        for (job, _) in node.idle_captures() {
+            node.take_capture_back(job);
+        }
         node.memory().picture.sample.nvidia_fault = Some(crate::gpu::NvidiaFault::NotAnswering);
         let (watched, census_taker) =
             (Arc::downgrade(&node), census::CensusTaker::new(&node.state));
@@ -124,10 +151,11 @@ impl Node {
         Ok(node)
     }
 
-    /// Differs after a reboot, and for a node that has other files to go by.
+    /// Its first line differs after a reboot and for a node in another folder, and its second once
+    /// the files of its runs have been deleted.
     pub fn boot(&self) -> String {
         let state = self.state.canonicalize().unwrap_or(self.state.clone());
-        format!("{} {}", clock::Clock::new().boot_id, state.display())
+        format!("{} {}\n{}", clock::Clock::new().boot_id, state.display(), self.runs_id)
     }
 
     /// Why it sees no cards, or not all of them.
@@ -146,8 +174,10 @@ impl Node {
         memory.reporter = Some(Box::new(reporter));
         let known = runs_on_disk(&self.state)
             .into_iter()
-            .chain(memory.runs.keys().copied())
+            .chain(memory.runs.keys().chain(memory.survivors.keys()).copied())
             .collect::<BTreeSet<RunId>>();
+        let mut holdings =
+            if known.is_empty() { BTreeMap::new() } else { survivors::holdings(&self.state) };
         let runs = known.into_iter().map(|run| {
             let (files, tracked) = (self.files(run), memory.runs.get(&run));
             let found = match tracked
@@ -155,9 +185,14 @@ impl Node {
             {
                 Some(end) if end.was_interrupted => Found::Remains,
                 // It may be of an earlier boot, which only the wall clock spans.
-                Some(end) => Found::Ended(end.finish, clock::wall_time() - end.wall_time),
-                None if tracked.is_some() || sys::socket::connect(&files.socket()).is_ok() => {
-                    Found::Alive
+                Some(end) => {
+                    Found::Ended(end.finish, clock::wall_time() - end.wall_time, end.facts)
+                }
+                None if tracked.is_some()
+                    || memory.survivors.contains_key(&run)
+                    || sys::socket::connect(&files.socket()).is_ok() =>
+                {
+                    Found::Alive(holdings.remove(&run))
                 }
                 None => Found::Remains,
             };
@@ -178,17 +213,27 @@ impl Node {
         let node = self.clone();
         match order {
             Order::Run(run, assignment) => self.take_on(run, *assignment),
-            Order::Prepare { run, serial, needs, empty } => drop(tokio::spawn(async move {
-                let port = needs::prepare(needs.clone(), empty)
-                    .await
-                    .inspect_err(|why| node.watch_lack(needs, why));
-                node.report(Report::Prepared { run, serial, port });
-            })),
+            Order::Prepare { run, serial, needs, empty, unused_name } => {
+                drop(tokio::spawn(async move {
+                    let port = needs::prepare(needs.clone(), empty, unused_name).await;
+                    let hindrance = match &port {
+                        Err(Lack::Hindered(hindrance)) => Some(hindrance.clone()),
+                        _ => None,
+                    };
+                    let port = port.map_err(|lack| {
+                        node.watch_lack(&needs, &lack);
+                        lack.reason().unwrap_or_default().into()
+                    });
+                    node.report(Report::Prepared { run, serial, port, hindrance });
+                }))
+            }
+            Order::Inspect(folders) => drop(tokio::spawn(node.inspect(folders))),
             Order::Tell(run, message) => self.memory().tell(run, message),
             Order::Forget(run) => {
                 self.memory().runs.remove(&run);
                 self.memory().told.ends.remove(&run);
                 self.files(run).remove();
+                self.take_capture_back(run.job);
             }
             Order::Discover => drop(self.wishes.send(Wish::Look(Depth::Anew, Box::new(|| ())))),
             Order::Simulate(is_simulated) => self.set_simulated(is_simulated),
@@ -227,6 +272,7 @@ impl Node {
                 let ((orders, told), node) = (unbounded_channel(), self.clone());
                 memory.runs.insert(run, Tracked { orders, end: None });
                 tokio::spawn(async move {
+                    let needs = assignment.launch.as_ref().ok().map(|(_, needs)| needs.clone());
                     let record = node.see_through(run, assignment, told).await;
                     node.await_gpu_memory(run).await;
                     let mut memory = node.memory();
@@ -239,10 +285,16 @@ impl Node {
                     reading.peak_mem = reading.peak_mem.max(record.peak_mem);
                     // The server must know how the cards stand before it gives them again.
                     memory.publish_conditions();
-                    let end = (record, reading);
+                    let (finish, end) = (record.finish.clone(), (record, reading));
                     memory.report(ended(run, &end));
                     memory.told.ends.insert(run);
                     memory.runs.entry(run).and_modify(|tracked| tracked.end = Some(end));
+                    drop(memory);
+                    if let Finish::PutOff(Hindrance::Shortage(why)) = finish {
+                        let pause =
+                            if why == watchdog::HANGS { HANG_PAUSE } else { needs::LOOK_AGAIN };
+                        node.watch(needs, &why, pause);
+                    }
                 });
             }
         }
@@ -268,15 +320,27 @@ impl Node {
         }
     }
 
-    fn remove_output(&self, age: Duration) {
+    /// The kept output of the jobs that have no run here.
+    fn idle_captures(&self) -> impl Iterator<Item = (JobId, std::fs::DirEntry)> + use<> {
         let busy: BTreeSet<JobId> =
             runs_on_disk(&self.state).into_iter().map(|run| run.job).collect();
-        for file in std::fs::read_dir(self.state.join("output")).into_iter().flatten().flatten() {
-            let job = file.file_name().to_str().and_then(|name| name.parse().ok()).map(JobId);
+        let files = std::fs::read_dir(self.state.join("output")).into_iter().flatten().flatten();
+        let captures =
+            files.filter_map(|file| Some((JobId(file.file_name().to_str()?.parse().ok()?), file)));
+        captures.filter(move |(job, _)| !busy.contains(job))
+    }
+
+    /// A capture is its user's only while the job runs, since their uid may pass to someone else.
+    fn take_capture_back(&self, job: JobId) {
+        let _ =
+            std::os::unix::fs::lchown(capture_path(&self.state, job), Some(sys::own_uid()), None);
+    }
+
+    fn remove_output(&self, age: Duration) {
+        for (_, file) in self.idle_captures() {
             let written = file.metadata().and_then(|found| found.modified());
-            let old = written.is_ok_and(|at| at.elapsed().is_ok_and(|since| since > age));
-            if old && job.is_some_and(|job| !busy.contains(&job)) {
-                let _ = std::fs::remove_file(file.path());
+            if written.is_ok_and(|at| at.elapsed().is_ok_and(|since| since > age)) {
+                crate::supervisor::capture::remove(&file.path());
             }
         }
     }
@@ -308,5 +372,11 @@ impl Memory {
 
 fn ended(run: RunId, (record, reading): &(EndRecord, Reading)) -> Report {
     let ago = Span((clock::uptime_ms() - record.uptime_ms).max(0) as u64);
-    Report::Ended { run, finish: record.finish.clone(), ago, reading: reading.clone() }
+    Report::Ended {
+        run,
+        finish: record.finish.clone(),
+        ago,
+        reading: reading.clone(),
+        facts: record.facts.clone(),
+    }
 }

@@ -11,6 +11,7 @@ use super::{Depth, Memory, Node, capture_path, needs};
 use crate::gpu::Sample;
 use crate::payload::Mode;
 use crate::supervisor::protocol::Bounds;
+use crate::supervisor::spawn::{node_fault, unlaunched};
 use crate::sys::{self, cgroup::Cgroup};
 use crate::wire::link::Assignment;
 
@@ -30,8 +31,7 @@ impl Node {
             Some(own) => own,
             None => needs::ids(needs.clone(), job.may_decline)
                 .await
-                .inspect_err(|why| self.watch_lack(needs.clone(), why))
-                .map_err(Finish::Declined)?,
+                .inspect_err(|lack| self.watch_lack(needs, lack))?,
         };
         let (sample, cpus) = self.admit(run, job).await?;
         let group = self.confine(run, job, sample.as_ref(), &cpus).await?;
@@ -47,8 +47,10 @@ impl Node {
         launch.bounds =
             Bounds { cgroup: group.map(|group| group.0.into()), cpus, mem: job.allotment.mem };
         let capture = (launch.mode != Mode::Batch).then(|| capture_path(&self.state, run.job));
-        // After an import, an id may come round again.
-        let _ = capture.as_ref().filter(|_| run.attempt == 0).map(std::fs::remove_file);
+        // A server that has started afresh gives its ids again.
+        if let (Some(path), 0) = (&capture, run.attempt) {
+            crate::supervisor::capture::remove(path);
+        }
         launch.capture = capture.map(Into::into);
         Ok(())
     }
@@ -103,13 +105,20 @@ impl Node {
     ) -> Result<Option<Cgroup>, Finish> {
         let Some(group) = self.confiner.group_of(&self.files(run)) else { return Ok(None) };
         let own = real_cards(&self.memory(), job);
+        let most_processes =
+            job.launch.as_ref().ok().and_then(|(launch, _)| launch.inherited.most_processes());
         self.confiner
-            .prepare(&group, sample.map(|sample| (sample, &own[..])), job.allotment.mem, cpus)
+            .prepare(
+                &group,
+                sample.map(|sample| (sample, &own[..])),
+                job.allotment.mem,
+                cpus,
+                most_processes,
+            )
             .map_err(|error| {
-                Finish::NodeFault(format!(
-                    "cannot set up the cgroup {}: {}",
-                    group.0.display(),
-                    sys::reason(&error)
+                unlaunched(node_fault(
+                    &format!("cannot set up the cgroup {}", group.0.display()),
+                    &error,
                 ))
             })?;
         let size = job.allotment.slice.filter(|_| sample.is_some_and(|sample| sample.can_cap));

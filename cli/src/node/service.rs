@@ -11,6 +11,7 @@ use rota_core::internal::RunId;
 
 use super::needs::patiently;
 use super::{Node, capture_path};
+use crate::supervisor::capture::piece_of;
 use crate::supervisor::protocol::ToSupervisor;
 use crate::supervisor::spawn::Identity;
 use crate::sys;
@@ -21,13 +22,11 @@ impl Node {
     pub async fn serve(self: Arc<Node>, service: Service, client: Connection) {
         // A client that has gone is nobody's concern.
         let _ = match service {
-            Service::Output { job, file, owner } => {
-                send_output(
-                    file.map_or_else(|| capture_path(&self.state, job), Into::into),
-                    owner,
-                    client,
-                )
-                .await
+            Service::Output { file: Some(file), owner, .. } => {
+                send_output(file.into(), Some(owner), client).await
+            }
+            Service::Output { job, .. } => {
+                send_output(capture_path(&self.state, job), None, client).await
             }
             Service::Supervisor(run) => self.connect_supervisor(run, client).await,
         };
@@ -42,7 +41,8 @@ impl Node {
         supervisor.set_nonblocking(true)?;
         let mut supervisor = tokio::net::UnixStream::from_std(supervisor)?;
         // The supervisor takes this process for the server, whose orders are not the client's to give.
-        let opening @ (ToSupervisor::Attach
+        let opening @ (ToSupervisor::Attach { .. }
+        | ToSupervisor::Read(_)
         | ToSupervisor::Step(_)
         | ToSupervisor::Reserve(_)
         | ToSupervisor::Rejoin { .. }
@@ -56,9 +56,15 @@ impl Node {
     }
 }
 
-async fn send_output(path: PathBuf, owner: Needs, mut client: Connection) -> io::Result<()> {
+/// A file is read as its `owner`. Without one it is a capture, which is the node's own.
+async fn send_output(
+    path: PathBuf,
+    owner: Option<Needs>,
+    mut client: Connection,
+) -> io::Result<()> {
+    let capture = owner.is_none().then(|| path.clone());
     let opened = patiently(move || {
-        let (uid, gid) = owner.ids_here()?;
+        let (uid, gid) = owner.map_or(Ok((sys::own_uid(), 0)), |owner| owner.ids_here())?;
         let open = || {
             Ok(File::options()
                 .read(true)
@@ -66,14 +72,16 @@ async fn send_output(path: PathBuf, owner: Needs, mut client: Connection) -> io:
                 .open(&path)
                 .and_then(|file| Ok((file.metadata()?.ino(), file))))
         };
-        Identity::new(uid, gid).run(open).map_err(|(_, why)| why)
+        Ok(Identity::new(uid, gid).run(open)?)
     });
     let opened = match opened.await {
         Ok(file) => file.map_err(|error| Unavailable {
             not_found: error.kind() == ErrorKind::NotFound,
             why: sys::reason(&error),
         }),
-        Err(why) => Err(Unavailable { not_found: false, why }),
+        Err(lack) => {
+            Err(Unavailable { not_found: false, why: lack.reason().unwrap_or_default().into() })
+        }
     };
     frame::write_async(
         &mut client,
@@ -83,10 +91,9 @@ async fn send_output(path: PathBuf, owner: Needs, mut client: Connection) -> io:
     let file = Arc::new(opened.map_err(|_| ErrorKind::NotFound)?.1);
     loop {
         let (offset, file): (u64, _) = (frame::read_at_most(&mut client, 16).await?, file.clone());
-        frame::write_async(
-            &mut client,
-            &tokio::task::spawn_blocking(move || sys::piece_of(&file, offset)).await??,
-        )
-        .await?;
+        let capture = capture.clone();
+        let piece =
+            tokio::task::spawn_blocking(move || piece_of(&file, capture.as_deref(), offset));
+        frame::write_async(&mut client, &piece.await??).await?;
     }
 }

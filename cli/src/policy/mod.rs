@@ -156,7 +156,7 @@ pub fn origin(
     let file = |pick: fn(&CommandLine) -> &Option<OsString>| {
         let name = pick(command?)
             .as_ref()
-            .filter(|name| !crate::slurm::USUAL_OUTPUTS.iter().any(|usual| name == usual))?;
+            .filter(|name| !crate::payload::SLURM_OUTPUTS.iter().any(|usual| name == usual))?;
         Some(text(&Path::new(&command?.folder).join(name).into()))
     };
     Origin {

@@ -64,7 +64,11 @@ pub fn print(detail: &Detail) -> Result<()> {
         ("State", state(detail)),
         ("Asks", job.request().to_string()),
         ("Time limit", job.request().time_limit.map_or("none".into(), |limit| limit.to_string())),
-        ("Submitted", date_and_time(job.submit)),
+        (
+            "Submitted",
+            date_and_time(job.submit)
+                + &job.spec.from.as_ref().map_or(String::new(), |node| format!(" on {node}")),
+        ),
     ]);
     lines.extend(conditions(job));
     lines.extend(runs(detail).map(|text| ("Run", text)));

@@ -130,6 +130,7 @@ pub fn audit(entries: &[AuditEntry], json: bool) -> Result<()> {
             serde_json::json!({
                 "time": entry.time.secs(),
                 "by": entry.by,
+                "from": entry.from,
                 "action": entry.action,
                 "users": entry.users,
                 "account": entry.account,
@@ -141,11 +142,12 @@ pub fn audit(entries: &[AuditEntry], json: bool) -> Result<()> {
         note!("The audit log has nothing that concerns you.");
         return Ok(());
     }
-    let mut table = Table::new(["WHEN", "BY", "DID", "FOR~", "WHAT"]);
+    let mut table = Table::new(["WHEN", "BY", "FROM~", "DID", "FOR~", "WHAT"]);
     for entry in entries {
         table.row([
             short_time(entry.time),
             entry.by.to_string(),
+            entry.from.as_deref().unwrap_or_default().into(),
             entry.action.clone(),
             entry.users.join(","),
             entry.what.clone(),

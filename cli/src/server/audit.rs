@@ -21,14 +21,21 @@ impl Engine {
         account: Option<Name>,
         what: String,
     ) -> Result<()> {
-        self.store.append_audit(&AuditEntry {
-            time: self.now,
-            by: by.clone(),
-            action: action.into(),
-            users,
-            account,
-            what,
-        })
+        let (time, by, action) = (self.now, by.clone(), action.into());
+        self.store.append_audit(&AuditEntry { time, by, action, users, account, what, from: None })
+    }
+
+    pub(super) fn audit_command(
+        &mut self,
+        caller: &Caller,
+        action: &str,
+        users: Vec<Name>,
+        account: Option<Name>,
+        what: String,
+    ) -> Result<()> {
+        let (time, by, action) = (self.now, caller.user.clone(), action.into());
+        let from = Some(caller.node.as_ref().unwrap_or(&self.own_name).clone());
+        self.store.append_audit(&AuditEntry { time, by, action, users, account, what, from })
     }
 
     /// One entry for each user and account whose jobs were acted on.
@@ -52,8 +59,8 @@ impl Engine {
                 .checked_sub(MOST_NAMED + 1)
                 .map_or(String::new(), |more| format!(" and {} more", more + 1));
             let what = format!("job {}{more}{detail}", named.join(", "));
-            self.audit(
-                &caller.user,
+            self.audit_command(
+                caller,
                 action.verb(),
                 vec![user.clone()],
                 Some(account.clone()),
@@ -80,8 +87,8 @@ impl Engine {
             "job {job}: {}",
             if changes.is_empty() { "no difference".into() } else { changes.join("; ") }
         );
-        self.audit(
-            &caller.user,
+        self.audit_command(
+            caller,
             "update",
             vec![before.spec.user.clone()],
             Some(before.spec.account.clone()),
@@ -103,8 +110,8 @@ impl Engine {
             NodeChange::GiveUp => ("drain", "as down".into()),
             NodeChange::Resume => ("resume", String::new()),
         };
-        self.audit(
-            &caller.user,
+        self.audit_command(
+            caller,
             action,
             Vec::new(),
             None,
@@ -124,8 +131,8 @@ impl Engine {
             lines_only_in(before, &self.config_text),
             lines_only_in(&self.config_text, before)
         );
-        self.audit(
-            &caller.user,
+        self.audit_command(
+            caller,
             "reload",
             Vec::new(),
             None,
@@ -152,6 +159,7 @@ impl Engine {
                 (vec![user.as_str().into()], None, format!("the QOS of {user}"))
             }
             RuleChange::Partition(name, _) => (Vec::new(), None, format!("partition {name}")),
+            RuleChange::SpeaksFor(name, _) => (Vec::new(), None, format!("node {name}")),
             RuleChange::Qos(name, _) => (Vec::new(), None, format!("QOS {name}")),
         };
         let what = format!(
@@ -159,7 +167,7 @@ impl Engine {
             lines_only_in(before, &self.config_text),
             lines_only_in(&self.config_text, before)
         );
-        self.audit(&caller.user, "account", users, account, what)
+        self.audit_command(caller, "account", users, account, what)
     }
 
     fn audit_change(
@@ -201,12 +209,12 @@ impl Engine {
             .chain(detail.as_deref())
             .collect::<Vec<_>>()
             .join(" ");
-        self.audit(&caller.user, "account", users, Some(account.into()), what)
+        self.audit_command(caller, "account", users, Some(account.into()), what)
     }
 
     pub(super) fn audit_preemptions(&mut self, changes: &Changes) -> Result<()> {
         for victim in &changes.jobs {
-            if let Some(&Stop { since, purpose: StopPurpose::Preempt { by } }) = victim.stop()
+            if let Some(&Stop { since, purpose: StopPurpose::Preempt { by }, .. }) = victim.stop()
                 && since == self.now
                 && let Some(preemptor) = self.state.live_job(by)
             {

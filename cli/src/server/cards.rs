@@ -28,7 +28,7 @@ impl Engine {
         hardware: Hardware,
         anew: bool,
         boot: Option<String>,
-    ) {
+    ) -> anyhow::Result<()> {
         let mut seen = BTreeSet::new();
         let cards = hardware.cards.iter().take(MOST_CARDS).map(|card| CardInfo {
             kind: short(&card.kind),
@@ -61,7 +61,13 @@ impl Engine {
         {
             warn!("{node}: {}", hardware.note.as_deref().unwrap_or("all its cards answer"));
         }
+        let known = self.state.moved_cards();
         self.with_state(|state, _| state.describe_node(node, hardware, anew, boot));
+        for what in self.state.moved_cards().into_iter().filter(|what| !known.contains(what)) {
+            warn!("{what}");
+            self.audit(node, "cards", Vec::new(), None, what)?;
+        }
+        Ok(())
     }
 
     pub(super) fn take_conditions(
@@ -87,7 +93,14 @@ impl Engine {
                 )
             },
         );
-        self.with_state(|state, _| state.set_conditions(node, tamed.collect()));
+        let mut conditions: BTreeMap<Name, CardCondition> = tamed.collect();
+        if let Some(link) = self.links.get_mut(node) {
+            link.conditions.clone_from(&conditions);
+        }
+        if let Some(link) = self.links.get(node) {
+            self.set_aside(node, &link.left_to_finish, &mut conditions);
+        }
+        self.with_state(|state, _| state.set_conditions(node, conditions));
     }
 
     pub(super) fn take_readings(

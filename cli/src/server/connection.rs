@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::Sender;
 use std::sync::{Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -21,7 +22,7 @@ use crate::quota::Quota;
 use crate::supervisor::protocol::ToSupervisor;
 use crate::sys;
 use crate::wire::link::{Duplex, LARGEST_GREETING};
-use crate::wire::{HELLO, Hello, Reply, Request, Target, frame};
+use crate::wire::{CLIENT_HELLO, HELLO, Hello, Reply, Request, Target, frame};
 
 pub type Replies = UnboundedSender<Reply>;
 
@@ -37,8 +38,7 @@ pub struct Inbox {
 #[derive(Clone)]
 pub struct Peer {
     pub caller: Caller,
-    /// `None` on the server's own host.
-    pub node: Option<Name>,
+
     pub uid: u32,
     pub gid: u32,
     /// Why they may only look, as anyone may.
@@ -55,7 +55,13 @@ impl Peer {
     /// Under a name that no user has.
     pub fn only_looking(self, why: String) -> Peer {
         Peer {
-            caller: Caller { user: "".into(), owns_server: false, trusted: false },
+            caller: Caller {
+                user: "".into(),
+                owns_server: false,
+                trusted: false,
+                is_confined: true,
+                ..self.caller
+            },
             unvouched: Some(why),
             ..self
         }
@@ -66,21 +72,27 @@ pub async fn serve_local(stream: UnixStream, credentials: UCred, quota: Quota, i
     let (uid, gid) = (credentials.uid(), credentials.gid());
     if let Some(user) = user_name(uid).await {
         let caller = Caller::local(user, uid == sys::own_uid());
-        serve(stream, Peer { caller, node: None, uid, gid, unvouched: None }, quota, &inbox).await;
+        serve(stream, Peer { caller, uid, gid, unvouched: None }, quota, &inbox).await;
     }
 }
 
-/// The user database may be on the network, so it is asked on another thread, and once for a whole sweep.
+/// The user database may be on the network, so it is asked on another thread, and once for a whole
+/// sweep. An edit of the local one counts at once, since it may give a uid to someone else.
 async fn user_name(uid: u32) -> Option<Name> {
     const FRESH: Duration = Duration::from_secs(5);
-    static KNOWN: Mutex<BTreeMap<u32, (Name, Instant)>> = Mutex::new(BTreeMap::new());
+    type Edit = Option<(u64, i64, i64)>;
+    static KNOWN: Mutex<BTreeMap<u32, (Name, Instant, Edit)>> = Mutex::new(BTreeMap::new());
     let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    known().retain(|_, (_, asked)| asked.elapsed() < FRESH);
-    if let Some((name, _)) = known().get(&uid) {
+    let edit = std::fs::metadata("/etc/passwd")
+        .ok()
+        .map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+    known().retain(|_, (_, asked, as_of)| asked.elapsed() < FRESH && *as_of == edit);
+    if let Some((name, ..)) = known().get(&uid) {
         return Some(name.clone());
     }
-    let name: Name = tokio::task::spawn_blocking(move || sys::user_name(uid)).await.ok()?.into();
-    known().insert(uid, (name.clone(), Instant::now()));
+    let name: Name =
+        tokio::task::spawn_blocking(move || sys::try_user_name(uid)).await.ok()?.ok()?.into();
+    known().insert(uid, (name.clone(), Instant::now(), edit));
     Some(name)
 }
 
@@ -109,7 +121,7 @@ async fn converse(
         (_, Some(why)) => return Err(refusal(why.clone())),
     }
     if let Request::Reach { job, node, target } = request {
-        let ((answer, reached), is_local) = (oneshot::channel(), peer.node.is_none());
+        let ((answer, reached), is_local) = (oneshot::channel(), peer.caller.node.is_none());
         inbox.send(Event::Reach(Reach { peer, job, node, target, answer }))?;
         let reached = timeout(REQUEST_PATIENCE, reached).await.ok().and_then(Result::ok);
         let mut node =
@@ -164,10 +176,10 @@ async fn read_request<'a>(
     let read = quota.read(stream).await;
     match read.and_then(|(bytes, room)| Ok((frame::decode(&bytes[4..])?, room))) {
         stop @ Ok((Request::Stop, _)) => stop,
-        _ if client != HELLO => Err(refusal(format!(
+        _ if !client.is_understood() => Err(refusal(format!(
             "this command speaks protocol {} and the server {}; after an upgrade, restart the \
              server with `rota stop`, which leaves jobs running",
-            client.version, HELLO.version
+            client.version, CLIENT_HELLO.version
         ))),
         request => request,
     }

@@ -79,6 +79,7 @@ pub struct Engine {
     pub(super) web: Option<Web>,
     pub(super) notifier: Notifier,
     pub(super) forwarding: super::forwarding::Forwarding,
+    pub(super) folders: super::folders::Folders,
     /// The outside processes that are being ended, and when each was last reported.
     pub(super) evicted: BTreeMap<(Name, u32), Time>,
     pub(super) links: BTreeMap<Name, Link>,
@@ -204,13 +205,13 @@ impl Engine {
                 // Whatever came after that would be lost with the state that is replaced.
                 _ if self.imports => {}
                 Event::Request { peer, request, replies } => {
-                    // So that a fault which is blamed on this request is its own.
-                    self.store.check_reads()?;
                     self.take_request(peer, request, replies, turn)?
                 }
                 Event::Reach(reach) => turn.reaches.push(reach),
                 Event::Knock(knock) => self.take_knock(knock, turn)?,
-                Event::Report { node, link, report } => self.take_report(&node, link, report, turn),
+                Event::Report { node, link, report } => {
+                    self.take_report(&node, link, report, turn)?
+                }
                 Event::Lost { node, link, why } => self.lose_link(&node, link, &why),
                 Event::Snapshot { has_past, answer } => turn.snapshots.push((has_past, answer)),
                 Event::Resume(rest) => rest(self, turn)?,
@@ -251,6 +252,7 @@ impl Engine {
             .for_each(|(peer, query, replies)| self.answer(peer, query, replies));
         turn.reaches.into_iter().for_each(|reach| self.reach(reach));
         self.call_clusters(&changes.jobs);
+        self.inspect_lacking();
         turn.snapshots
             .into_iter()
             .for_each(|(has_past, to)| drop(to.send(self.snapshot(has_past))));
@@ -265,6 +267,7 @@ impl Engine {
             .forwarding
             .next_wake()
             .into_iter()
+            .chain(self.folders.next_round)
             .fold(self.next_housekeeping, Instant::min)
             .saturating_duration_since(Instant::now());
         self.deadline.map_or(chore, |at| until(at).min(chore))

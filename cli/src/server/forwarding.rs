@@ -143,7 +143,7 @@ impl Engine {
         if !self.state.config().forwards() {
             return self.forwarding = Forwarding::default();
         }
-        for job in changed {
+        for job in changed.iter().filter(|job| !job.spec.is_confined) {
             let newest =
                 self.forwarding.newest.entry(job.spec.user.clone()).or_insert(job.origin());
             *newest = job.origin().max(*newest);

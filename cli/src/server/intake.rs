@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rota_core::internal::policy::{Decision, Fields, Manner, Question, Ruling};
-use rota_core::internal::{Accepted, Job, JobOptions, JobRef, Role, printable};
+use rota_core::internal::{Accepted, Job, JobOptions, JobRef, Name, Role, printable};
 
 use super::connection::{Peer, Replies};
-use super::engine::{Engine, Turn};
+use super::engine::{Engine, Event, Turn};
 use super::policy::decide;
 use crate::payload::{Payload, Submission};
 use crate::policy;
@@ -38,6 +38,21 @@ impl Engine {
             return Ok(());
         }
         if self.answers_repeat(&hearing, turn)? {
+            return Ok(());
+        }
+        if let Petition::Submit(_, payload) = &hearing.petition
+            && !hearing.options.any_folder
+            && let Some(answered) = self.inspect_folder(&hearing.peer, &payload.command)
+        {
+            let (user, inbox) = (hearing.peer.caller.user.clone(), self.inbox.clone());
+            self.gate.lanes.insert(user.clone(), [hearing].into());
+            tokio::spawn(async move {
+                answered.await;
+                inbox.send(Event::Resume(Box::new(move |engine, turn| {
+                    let lane = engine.gate.lanes.remove(&user).unwrap_or_default();
+                    engine.hear_lane(user, lane, turn)
+                })))
+            });
             return Ok(());
         }
         let (role, questions) = match self.questions(&hearing) {
@@ -96,6 +111,16 @@ impl Engine {
             Petition::Update(job) if is_stale(job) => lane.push_front(hearing),
             _ => self.conclude(hearing, questions, decision, turn)?,
         }
+        self.hear_lane(user, lane, turn)
+    }
+
+    /// Hears a user's commands that were held up, until one of them is held up again.
+    fn hear_lane(
+        &mut self,
+        user: Name,
+        mut lane: VecDeque<Hearing>,
+        turn: &mut Turn,
+    ) -> Result<()> {
         while !self.gate.lanes.contains_key(&user)
             && let Some(next) = lane.pop_front()
         {
@@ -151,8 +176,10 @@ impl Engine {
         Hearing { peer, options, petition, .. }: &Hearing,
     ) -> Result<(Role, Vec<Question>)> {
         let (policy, config, now) = (&self.gate.policy, self.state.config(), self.now);
-        let (who, host) =
-            ((&peer.caller.user, peer.uid, peer.gid), peer.node.as_ref().unwrap_or(&self.own_name));
+        let (who, host) = (
+            (&peer.caller.user, peer.uid, peer.gid),
+            peer.caller.node.as_ref().unwrap_or(&self.own_name),
+        );
         let lab = (!policy.scripts.is_empty()).then(|| {
             self.state.lab_facts(|word| policy.mentions(word), now, |job| self.uid_of(job))
         });
@@ -289,25 +316,27 @@ impl Engine {
         payload: Payload,
         asked: Asked,
     ) -> Result<Result<Accepted>> {
-        let (from, command) = (peer.node.clone(), payload.command.clone());
+        let (from, command) = (peer.caller.node.clone(), payload.command.clone());
         let mut submission =
             Submission { from, uid: peer.uid, gid: peer.gid, name: String::new(), command };
-        let options = match options {
+        let mut options = match options {
             Ok(options) => options,
             Err(why) => {
                 return self.store.put_refused(submission, payload, asked).map(|()| Err(why));
             }
         };
+        let amendments =
+            amend(&mut submission, ruling, policy::is_batch(&payload.command, &options));
+        options.folder = super::folders::key_of(&peer.caller.user, &submission.command);
+        options.lacking_folder = self.folders.lacking(options.folder);
         let accepted = self.with_state(|state, cx| state.submit(cx, &peer.caller, &options));
         if let Ok(Accepted { id, .. }) = accepted {
             submission.name = printable(options.name.as_deref().unwrap_or_default());
-            let amendments =
-                amend(&mut submission, ruling, policy::is_batch(&payload.command, &options));
             let added = self.store.put_payload(id, submission, payload, asked, amendments)?;
             self.allowances.charge(&peer.caller.user, added);
             self.store.note_submitted(&peer.caller.user, key, id)?;
         }
-        Ok(accepted.map_err(|why| self.store.blame(why.into())))
+        Ok(accepted.map_err(Into::into))
     }
 
     fn update(
@@ -333,7 +362,9 @@ fn amend(
 ) -> Amendments {
     let text = |value: &serde_json::Value| value.as_str().map(String::from);
     let changed = |field: &str| ruling.changes.get(field).map(text);
-    command.folder = changed("work_dir").flatten().map_or(command.folder.clone(), Into::into);
+    if let Some(folder) = changed("work_dir").flatten() {
+        (command.folder, command.folder_id) = (folder.into(), None);
+    }
     for (field, file) in [
         ("std_out", &mut command.output),
         ("std_err", &mut command.errors),

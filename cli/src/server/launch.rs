@@ -4,14 +4,16 @@
 //! it is ready, and only once that is committed is any told to launch.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rota_core::internal::slurm::Door;
 use rota_core::internal::{Effect, Finish, Job, Meeting, Name, Run, RunId, Span, StopPurpose};
 
 use super::engine::Engine;
-use crate::payload::{Environment, Mode, Submission, set_variables};
+use crate::payload::{Environment, Mode, Submission, set_variables, unbuffer_python};
 use crate::slurm::variables;
 use crate::supervisor::protocol::{Launch, ToSupervisor};
 use crate::wire::link::{Allotment, Assignment, Needs, Order};
@@ -67,6 +69,7 @@ impl Engine {
                 stop: stop.clone(),
                 limit: Some(job.request().time_limit),
                 cards: cards.unwrap_or_default(),
+                grace: self.state.config().scheduler.grace,
                 allotment: Allotment {
                     slice: job.request().slice(),
                     mem: job.request().host_memory(),
@@ -85,22 +88,18 @@ impl Engine {
             self.state.job_in(run).and_then(Job::current_run).is_some_and(Run::is_preparing)
         });
         self.preparations.insert(job.run_id(), Preparation { serial, ports: BTreeMap::new() });
+        let is_fresh = submission.starts_afresh(job, |job| submission.output_file(job, None));
         for node in run.nodes() {
-            let empty = submission
-                .output_file(job, Some(node))
-                .filter(|_| {
-                    job.spec.slurm.is_none()
-                        && submission.starts_afresh(job, |job| submission.output_file(job, None))
-                })
-                .map(Into::into);
+            let file = submission.output_file(job, Some(node)).map(Into::into);
+            let (empty, unused_name) = match (is_fresh, submission.has_default_output()) {
+                (true, true) => (None, file),
+                (true, false) if job.spec.slurm.is_none() => (file, None),
+                _ => (None, None),
+            };
+            let needs = self.needs(job, submission, node);
             self.order(
                 node,
-                Order::Prepare {
-                    run: job.run_id(),
-                    serial,
-                    needs: self.needs(job, submission, node),
-                    empty,
-                },
+                Order::Prepare { run: job.run_id(), serial, needs, empty, unused_name },
             );
         }
     }
@@ -110,7 +109,7 @@ impl Engine {
         node: &Name,
         id: RunId,
         serial: u64,
-        port: Result<u16, String>,
+        port: Result<u16, Finish>,
     ) {
         let run =
             self.state.job_in(id).filter(|job| job.stop().is_none()).and_then(Job::current_run);
@@ -123,13 +122,13 @@ impl Engine {
         };
         match port {
             Ok(port) => round.ports.insert(node.clone(), port),
-            Err(why) => return self.end_run(node, id, Finish::Declined(why), Span::ZERO),
+            Err(finish) => return self.end_run(node, id, (finish, Default::default()), Span::ZERO),
         };
         if let Some(&port) =
             round.ports.get(&run.parts[0].node).filter(|_| round.ports.len() == run.parts.len())
         {
             let meeting = Meeting { address: self.address_of_first(&run), port };
-            self.with_state(|state, cx| state.all_ready(cx, id, meeting));
+            self.with_state(|state, _| state.all_ready(id, meeting));
         }
     }
 
@@ -152,6 +151,11 @@ impl Engine {
             ids: came_from_it.then_some((submission.uid, submission.gid)),
             vouched: submission.from.is_some(),
             folder: submission.command.folder.clone(),
+            folder_id: if job.spec.needs_very_folder_on(node) {
+                self.very_folder(&submission.command)
+            } else {
+                None
+            },
         }
     }
 
@@ -164,6 +168,7 @@ impl Engine {
             .filter(|(name, _)| name == "PWD")
             .for_each(|(_, value)| value.clone_from(&submission.command.folder));
         describe_job(&mut environment, job, run, rank);
+        unbuffer_python(&mut environment);
         let door = job.spec.slurm.as_ref().map(|slurm| slurm.door);
         let is_slurms = door.is_some_and(|door| door != Door::Submit);
         environment.retain(|(name, _)| is_slurms || !name.as_bytes().starts_with(b"SLURM_"));
@@ -174,10 +179,9 @@ impl Engine {
             );
         }
         let waits = door.is_some_and(|door| rank > 0 || matches!(door, Door::Srun | Door::Salloc));
-        let error_file = |job: &Job| {
-            submission.file(&submission.command.errors, job, Some(node)).filter(|_| !waits)
-        };
+        let error_file = |job: &Job| submission.error_file(job, Some(node)).filter(|_| !waits);
         let is_only_writer = run.parts.len() == 1 || door.is_some();
+        let is_fresh = submission.starts_afresh(job, |job| submission.output_file(job, None));
         let needs = self.needs(job, &submission, node);
         let mut launch = Launch {
             label: job.label().to_string(),
@@ -192,8 +196,16 @@ impl Engine {
             },
             takes_input: rank == 0,
             output_file: submission.output_file(job, Some(node)).map(Into::into),
-            empty_output_first: is_only_writer
-                && submission.starts_afresh(job, |job| submission.output_file(job, None)),
+            empty_output_first: is_only_writer && is_fresh && !submission.has_default_output(),
+            claims_output: run.parts.len() == 1 && is_fresh && submission.has_default_output(),
+            // Slurm runs its copy from its own folder, and scripts for it expect that.
+            script_copy: submission
+                .command
+                .script_path
+                .as_ref()
+                .filter(|_| !is_slurms)
+                .map(|path| beside(path.as_ref(), job, rank).into()),
+            pipes: job.spec.pipes,
             error_file: error_file(job).map(|path| {
                 (path.into(), is_only_writer && submission.starts_afresh(job, error_file))
             }),
@@ -220,11 +232,19 @@ impl Engine {
     }
 }
 
+/// A hidden name beside the script, for this job's copy of it. Two servers may share the folder.
+fn beside(script: &Path, job: &Job, rank: usize) -> PathBuf {
+    let mut name = OsString::from(format!(".rota-{}-{rank}-{:x}-", job.id, job.submit.0));
+    name.push(script.file_name().unwrap_or_default());
+    script.with_file_name(name)
+}
+
 /// The command of a part that only holds its resources for steps. One that `listens` ends with the
-/// status that its client sends, or when that has gone.
-fn waiter(listens: bool) -> Vec<std::ffi::OsString> {
-    let wait =
-        if listens { "read -r status; exit ${status:-129}" } else { "exec /bin/sleep 2147483647" };
+/// code or the signal that its client sends, or of HUP when that has gone.
+fn waiter(listens: bool) -> Vec<OsString> {
+    const LISTEN: &str = "read -r code signal || signal=1; \
+        [ -z \"$signal\" ] || { ulimit -c 0; trap - $signal; kill -$signal $$; }; exit ${code:-129}";
+    let wait = if listens { LISTEN } else { "exec /bin/sleep 2147483647" };
     vec![
         "/bin/sh".into(),
         "-c".into(),

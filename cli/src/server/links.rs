@@ -3,16 +3,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_core::internal::{Finish, Hardware, Name, RunEnd, RunId, Span, Time, counted};
+use anyhow::Result;
+use rota_core::internal::{
+    CardCondition, EndFacts, Finish, Hardware, Hindrance, Name, Reading, RunEnd, RunId, Span, Time,
+    counted,
+};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tracing::{info, warn};
 
+use super::adoption::LeftToFinish;
 use super::cards::tame;
 use super::engine::{Engine, Turn};
 use super::listener::{Ends, Role};
 use crate::store::IMPORTED_BOOT;
 use crate::supervisor::protocol::ToSupervisor;
 use crate::wire::link::{Assignment, Found, Load, Order, Report};
+
+const MOST_KILLED: usize = 8;
 
 pub struct Link {
     pub serial: u64,
@@ -24,6 +31,9 @@ pub struct Link {
     strays: Option<BTreeSet<RunId>>,
     /// By UUID.
     pub loads: BTreeMap<Name, Load>,
+    pub left_to_finish: LeftToFinish,
+    /// As it last reported them.
+    pub conditions: BTreeMap<Name, CardCondition>,
 }
 
 impl Link {
@@ -33,7 +43,20 @@ impl Link {
         boot: String,
         ends: Option<Ends>,
     ) -> Link {
-        Link { serial, orders, boot, ends, strays: None, loads: BTreeMap::new() }
+        Link {
+            serial,
+            orders,
+            boot,
+            ends,
+            strays: None,
+            loads: BTreeMap::new(),
+            left_to_finish: BTreeMap::new(),
+            conditions: BTreeMap::new(),
+        }
+    }
+
+    pub fn inspects_folders(&self) -> bool {
+        self.strays.is_some() && self.ends.is_none_or(|ends| ends.version.0 >= 2)
     }
 
     pub fn order(&self, order: Order) {
@@ -81,44 +104,55 @@ impl Engine {
         self.with_state(|state, cx| state.node_silent(cx.now, node));
     }
 
-    pub(super) fn take_report(&mut self, node: &Name, link: u64, report: Report, turn: &mut Turn) {
+    /// An error is the store's.
+    pub(super) fn take_report(
+        &mut self,
+        node: &Name,
+        link: u64,
+        report: Report,
+        turn: &mut Turn,
+    ) -> Result<()> {
         let Some(link) = self.links.get_mut(node).filter(|present| present.serial == link) else {
-            return;
+            return Ok(());
         };
         match (report, &mut link.strays) {
             (Report::Here { hardware, runs, conditions }, None) => {
                 let boot = link.boot.clone();
-                self.reconcile(node, (hardware, boot), runs.into_iter().collect(), turn);
+                self.reconcile(node, (hardware, boot), runs.into_iter().collect(), turn)?;
                 self.take_conditions(node, conditions);
+                self.inspect_waiting_on(node, turn);
             }
             (Report::Here { .. }, _) | (_, None) => {}
-            (Report::Ended { run, finish, ago, reading }, Some(strays)) => {
-                match strays.remove(&run) {
-                    true if strays.is_empty() => self.bring_up(node),
-                    true => {}
-                    false => {
-                        self.take_reading(
-                            node,
-                            run,
-                            rota_core::internal::Reading { idle: Span::ZERO, ..reading },
-                            turn,
-                        );
-                        self.end_run(node, run, finish, ago)
-                    }
+            (Report::Ended { run, finish, ago, reading, facts }, Some(strays)) => {
+                if link.left_to_finish.remove(&run).is_some() {
+                    let conditions = link.conditions.clone();
+                    self.take_conditions(node, conditions);
+                    self.note_leftover(node, run, Some(&finish))?;
+                } else if !strays.remove(&run) {
+                    self.take_reading(node, run, Reading { idle: Span::ZERO, ..reading }, turn);
+                    self.end_run(node, run, (finish, facts), ago);
+                } else if strays.is_empty() {
+                    self.bring_up(node);
                 }
                 turn.orders.push((node.clone(), Order::Forget(run)));
             }
-            (Report::Prepared { run, serial, port }, _) => {
+            (Report::Prepared { run, serial, port, hindrance }, _) => {
+                let port =
+                    port.map_err(|why| hindrance.map_or(Finish::Declined(why), Finish::PutOff));
                 self.take_readiness(node, run, serial, port)
             }
+            (Report::Inspected(is_there), _) => self.take_folders(node, &is_there),
             (Report::Supplied(reason), _) => {
                 self.with_state(|state, _| state.try_again_on(node, Some(&tame(&reason))))
             }
             (Report::Conditions(conditions), _) => self.take_conditions(node, conditions),
-            (Report::Hardware { hardware, anew }, _) => self.describe(node, hardware, anew, None),
+            (Report::Hardware { hardware, anew }, _) => {
+                self.describe(node, hardware, anew, None)?
+            }
             (Report::Readings(readings), _) => self.take_readings(node, readings, turn),
             (Report::Started(run), _) => self.note_start(node, run, turn),
         }
+        Ok(())
     }
 
     fn reconcile(
@@ -127,59 +161,87 @@ impl Engine {
         (hardware, boot): (Hardware, String),
         mut found: BTreeMap<RunId, Found>,
         turn: &mut Turn,
-    ) {
+    ) -> Result<()> {
         turn.orders.push((node.clone(), Order::Simulate(self.is_simulated(node))));
         let known = self.state.machine(node).and_then(|machine| machine.boot.clone());
-        // After a reboot a run's files may not have reached the disk. One without an end record may
-        // have started, so it ends here, and is never launched under that attempt.
-        let vanished = match known.as_deref() {
-            Some(known) if known == boot => None,
-            Some(IMPORTED_BOOT) => Some(Finish::GivenUp { requeue: false }),
-            _ => Some(Finish::Rebooted),
-        };
+        let vanished = fate_of_missing_runs(known.as_deref(), &boot);
         for run in self.state.jobs_on(node).iter().map(|job| job.run_id()) {
             match (found.remove(&run), vanished.clone()) {
                 // Word that the lack is over may have been lost. Taken now, it lapses as the node comes up.
-                (Some(Found::Ended(finish @ Finish::Declined(_), ago)), None) => {
-                    self.end_run(node, run, finish, ago);
+                (
+                    Some(Found::Ended(
+                        finish @ (Finish::Declined(_) | Finish::PutOff(_)),
+                        ago,
+                        facts,
+                    )),
+                    None,
+                ) => {
+                    self.end_run(node, run, (finish, facts), ago);
                     turn.orders.push((node.clone(), Order::Forget(run)));
                 }
-                (Some(Found::Alive), _) | (_, None) => turn.reassigned.push((node.clone(), run)),
+                (Some(Found::Alive(_)), _) | (_, None) => turn.reassigned.push((node.clone(), run)),
                 (remains, Some(vanished)) => {
-                    let (finish, ago) = match remains {
+                    let (end, ago) = match remains {
                         // HUP, KILL and TERM: what a shutdown does to a job before it reaches the supervisor.
-                        Some(Found::Ended(Finish::Exited(129 | 137 | 143), ago))
+                        Some(Found::Ended(Finish::Exited(129 | 137 | 143), ago, facts))
                             if vanished == Finish::Rebooted =>
                         {
-                            (vanished, ago)
+                            ((vanished, facts), ago)
                         }
-                        Some(Found::Ended(finish, ago)) => (finish, ago),
-                        _ => (vanished, Span::ZERO),
+                        Some(Found::Ended(finish, ago, facts)) => ((finish, facts), ago),
+                        _ => ((vanished, EndFacts::default()), Span::ZERO),
                     };
-                    self.end_run(node, run, finish, ago);
+                    self.end_run(node, run, end, ago);
                     turn.orders.push((node.clone(), Order::Forget(run)));
                 }
             }
         }
+        self.describe(node, hardware, vanished.is_some(), Some(boot))?;
         // These were given up, or the state is from a backup. They may hold cards that count as free.
-        let mut strays = BTreeSet::new();
+        let (mut strays, mut left_to_finish) = (BTreeSet::new(), LeftToFinish::new());
         for (run, found) in found {
-            let stop = Assignment {
-                launch: Err("it is unknown to the server".into()),
-                may_decline: false,
-                stop: Some(ToSupervisor::Stop),
-                limit: None,
-                cards: Vec::new(),
-                allotment: Default::default(),
+            let is_spared = found != Found::Remains && self.began_after_backup(run);
+            let is_adopted = is_spared && self.adopt_run(node, run, &found);
+            let watch = |stop| {
+                Order::Run(
+                    run,
+                    Box::new(Assignment {
+                        launch: Err("it is unknown to the server".into()),
+                        may_decline: false,
+                        stop,
+                        limit: None,
+                        cards: Vec::new(),
+                        allotment: Default::default(),
+                        grace: self.state.config().scheduler.grace,
+                    }),
+                )
             };
-            let is_over = matches!(found, Found::Ended(..));
-            strays.extend((!is_over).then_some(run));
-            turn.orders.push((
-                node.clone(),
-                if is_over { Order::Forget(run) } else { Order::Run(run, stop.into()) },
-            ));
+            let order = match found {
+                Found::Ended(finish, ago, facts) => {
+                    if is_adopted {
+                        self.end_run(node, run, (finish, facts), ago);
+                    } else if is_spared {
+                        self.note_leftover(node, run, Some(&finish))?;
+                    }
+                    Order::Forget(run)
+                }
+                _ if is_adopted => {
+                    turn.reassigned.push((node.clone(), run));
+                    continue;
+                }
+                Found::Alive(held) if is_spared => {
+                    let order = watch(None);
+                    left_to_finish.insert(run, held.map(|held| held.cards));
+                    self.note_leftover(node, run, None)?;
+                    order
+                }
+                _ => {
+                    strays.insert(run);
+                    watch(Some(ToSupervisor::Stop))
+                }
+            };
+            turn.orders.push((node.clone(), order));
         }
-        self.describe(node, hardware, vanished.is_some(), Some(boot));
         match strays.len() {
             0 => self.bring_up(node),
             count => {
@@ -188,9 +250,10 @@ impl Engine {
             }
         }
         if let Some(link) = self.links.get_mut(node) {
-            link.strays = Some(strays);
+            (link.strays, link.left_to_finish) = (Some(strays), left_to_finish);
             link.ends.inspect(|ends| info!("{node} is connected from {}", ends.node));
         }
+        Ok(())
     }
 
     fn bring_up(&mut self, node: &Name) {
@@ -198,7 +261,14 @@ impl Engine {
         self.with_state(|state, cx| state.node_up(cx.now, node, boot));
     }
 
-    pub(super) fn end_run(&mut self, node: &Name, run: RunId, finish: Finish, ago: Span) {
+    pub(super) fn end_run(
+        &mut self,
+        node: &Name,
+        run: RunId,
+        (finish, mut facts): (Finish, EndFacts),
+        ago: Span,
+    ) {
+        facts.killed = facts.killed.iter().take(MOST_KILLED).map(|name| tame(name)).collect();
         let at = Time(self.now.0.saturating_sub(ago.0));
         let finish = match finish {
             Finish::NotLaunched { code, why } => Finish::NotLaunched { code, why: tame(&why) },
@@ -212,9 +282,30 @@ impl Engine {
             }
             Finish::NodeFault(why) => Finish::NodeFault(tame(&why)),
             Finish::OutOfMemory { code, why } => Finish::OutOfMemory { code, why: tame(&why) },
+            Finish::PutOff(Hindrance::Shortage(why)) => {
+                Finish::PutOff(Hindrance::Shortage(tame(&why)))
+            }
+            Finish::PutOff(Hindrance::OtherFolder) => {
+                self.folders.look_again_soon();
+                finish
+            }
             other => other,
         };
-        let end = RunEnd { run, node: Some(node.clone()), at, finish };
+        let end = RunEnd { run, node: Some(node.clone()), at, finish, facts };
         self.with_state(|state, cx| state.run_ended(cx, end));
+    }
+}
+
+/// How a run has ended of which a node has no record, or `None` if it cannot have started. After a
+/// reboot a run's files may not have reached the disk, and someone may have deleted them.
+fn fate_of_missing_runs(known_boot: Option<&str>, boot: &str) -> Option<Finish> {
+    let unknown = Finish::GivenUp { requeue: false };
+    let (mut known, mut present) = (known_boot.unwrap_or_default().lines(), boot.lines());
+    if known_boot == Some(IMPORTED_BOOT) {
+        Some(unknown)
+    } else if known.next() != present.next() || known_boot.is_none() {
+        Some(Finish::Rebooted)
+    } else {
+        known.zip(present).any(|(old, new)| old != new).then_some(unknown)
     }
 }

@@ -39,6 +39,8 @@ pub struct Listener {
 pub struct Ends {
     pub node: IpAddr,
     pub server: IpAddr,
+    /// Of the protocol, as the node speaks it.
+    pub version: Version,
 }
 
 pub struct Knock {
@@ -120,13 +122,11 @@ async fn greet(
     acceptor: TlsAcceptor,
 ) -> io::Result<(Connection, Greeting, Ends)> {
     stream.set_nodelay(true)?;
-    let ends = Ends {
-        node: stream.peer_addr()?.ip().to_canonical(),
-        server: stream.local_addr()?.ip().to_canonical(),
-    };
+    let (node, server) =
+        (stream.peer_addr()?.ip().to_canonical(), stream.local_addr()?.ip().to_canonical());
     let mut connection: Connection = Box::new(acceptor.accept(stream).await?);
     match read_greeting(&mut connection).await {
-        Ok(greeting) => Ok((connection, greeting, ends)),
+        Ok((version, greeting)) => Ok((connection, greeting, Ends { node, server, version })),
         Err(error) => {
             if error.kind() == ErrorKind::InvalidData {
                 turn_away(connection, Admission::Refused(error.to_string())).await?;
@@ -136,7 +136,7 @@ async fn greet(
     }
 }
 
-async fn read_greeting(connection: &mut Connection) -> io::Result<Greeting> {
+async fn read_greeting(connection: &mut Connection) -> io::Result<(Version, Greeting)> {
     let (Version(theirs), Version(oldest), Version(ours)) = (
         frame::read_at_most(&mut *connection, link::LARGEST_GREETING).await?,
         link::OLDEST,
@@ -151,7 +151,7 @@ async fn read_greeting(connection: &mut Connection) -> io::Result<Greeting> {
             ),
         ));
     }
-    frame::read_at_most(connection, link::LARGEST_GREETING).await
+    Ok((Version(theirs), frame::read_at_most(connection, link::LARGEST_GREETING).await?))
 }
 
 /// Closing with bytes unread would reset the connection, and the reason could be lost.
@@ -215,11 +215,10 @@ async fn attend(
 /// Root on a workstation is often a student, so no node speaks for root or a system account.
 fn vet(peer: Peer, claims_system: bool) -> Peer {
     let (user, own) = (peer.caller.user.clone(), sys::own_uid());
-    let here = nix::unistd::User::from_name(&user)
-        .ok()
-        .flatten()
-        .map(|found| found.uid.as_raw())
-        .or(user.parse().ok());
+    let Ok(found) = sys::looked_up(nix::unistd::User::from_name(&user)) else {
+        return peer.only_looking(format!("the server cannot look up {user} just now; try again"));
+    };
+    let here = found.map(|found| found.uid.as_raw()).or(user.parse().ok());
     let is_system = claims_system
         || peer.uid == 0
         || &*user == "root"

@@ -169,8 +169,8 @@ impl Engine {
 
     fn vouch(&self, node: &Name, user: &str, (uid, gid): (u32, u32)) -> Result<Peer, String> {
         check_user_name(user)?;
-        let unchecked = Caller { user: user.into(), owns_server: false, trusted: false };
-        let peer = Peer { caller: unchecked, node: Some(node.clone()), uid, gid, unvouched: None };
+        let peer =
+            Peer { caller: Caller::at(node.clone(), user.into()), uid, gid, unvouched: None };
         Ok(match self.state.vouched(node, user.into()) {
             Ok(caller) => Peer { caller, ..peer },
             Err(why) => peer.only_looking(why),

@@ -1,11 +1,13 @@
 //! The server. One thread, the engine, owns the scheduler and the store. A second serves the
 //! sockets of clients, nodes and supervisors, and the two speak through channels.
 
+mod adoption;
 mod allowance;
 mod audit;
 mod cards;
 mod connection;
 mod engine;
+mod folders;
 mod forwarding;
 mod housekeeping;
 mod intake;
@@ -15,6 +17,7 @@ mod listener;
 mod members;
 mod notify;
 mod policy;
+mod public_rules;
 mod queries;
 mod reach;
 mod recovery;
@@ -56,7 +59,7 @@ pub fn serve(instance: Instance, name: Option<String>, on_demand: bool) -> Resul
     let ((events, incoming), (replying, replies_sent)) = (mpsc::channel(), mpsc::channel());
     let replying = Arc::new(replying);
     let inbox = Inbox { events, replying: Arc::downgrade(&replying) };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = daemon::runtime()?;
     let handle = runtime.handle().clone();
     let _context = handle.enter();
     let mut engine = Engine::recover(instance.clone(), config, name, inbox.clone())?;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
 use rota_core::internal::{
-    Filter, Job, JobId, JobRef, JobState, Name, Status, forwarding_partition,
+    Filter, Grouping, Job, JobId, JobRef, JobState, Name, Status, Usage, forwarding_partition,
 };
 
 use super::connection::{Peer, Replies};
@@ -31,7 +31,7 @@ pub struct Watcher {
 impl Engine {
     pub(super) fn answer(&mut self, peer: Peer, query: Query, replies: Replies) {
         if let Err(why) = self.try_answer(peer, query, &replies) {
-            let _ = replies.send(Reply::refusal(&self.store.blame(why)));
+            let _ = replies.send(Reply::refusal(&why));
         }
     }
 
@@ -79,12 +79,29 @@ impl Engine {
                 return Ok(());
             }
             Query::Rules => {
-                Reply::Rules { text: self.config_text.clone(), machines: self.state.hardware() }
+                let text = if self.state.is_admin(&peer.caller) {
+                    self.config_text.clone()
+                } else {
+                    super::public_rules::redacted(&self.config_text)?
+                };
+                Reply::Rules { text, machines: self.state.hardware() }
+            }
+            Query::Usage { filter, from, until } => {
+                let mut usage = Usage::new(from, until, Grouping::Both);
+                for day in self.store.usage_days(until) {
+                    let day = day?;
+                    if let (Some(user), Some(account)) = (&day.row.user, &day.row.account)
+                        && self.state.selects_party(&filter, user, account)
+                    {
+                        usage.add_day(&day);
+                    }
+                }
+                Reply::Usage(usage.into_rows())
             }
             Query::Export(bookmark) => {
                 self.state.require_admin(&peer.caller, "export the server's state")?;
                 anyhow::ensure!(
-                    peer.node.is_none(),
+                    peer.caller.node.is_none(),
                     "a backup holds the server's key, so it is taken on the server's own host"
                 );
                 let (entries, next) = self.store.export_page(bookmark)?;
@@ -207,7 +224,7 @@ impl Engine {
             .filter_map(|name| self.state.config().nodes.get(name));
         let simulated = nodes.any(|node| node.simulated.is_some());
         drop(nodes);
-        let may_see = job.spec.user == peer.caller.user || self.state.is_admin(&peer.caller);
+        let may_see = self.state.require_owner(&peer.caller, &job, "see").is_ok();
         Ok(Box::new(Detail {
             reason: (with_reason && job.status == Status::Pending)
                 .then(|| self.state.survey(self.now).reason(&job))
@@ -222,8 +239,9 @@ impl Engine {
     }
 
     fn private(&self, peer: &Peer, job: &Job) -> Result<Private> {
-        let (submission, here) =
-            (self.store.submission(job.origin())?, peer.node.as_ref().unwrap_or(&self.own_name));
+        let crate::store::Manifest { submission, script, .. } =
+            self.store.manifest(job.origin())?;
+        let here = peer.caller.node.as_ref().unwrap_or(&self.own_name);
         let output_on = |node: Option<&Name>| {
             let partition = node.and_then(|node| forwarding_partition(node));
             match partition.and_then(|name| Some((name, self.state.config().forward(name)?))) {
@@ -252,9 +270,10 @@ impl Engine {
         let first = job.runs.last().and_then(|run| run.nodes().next());
         Ok(Private {
             output_file: output_on(first),
-            error_file: submission.file(&submission.command.errors, job, first).map(Into::into),
+            error_file: submission.error_file(job, first).map(Into::into),
             places,
             command: submission.command,
+            script,
         })
     }
 }

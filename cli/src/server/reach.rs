@@ -3,7 +3,7 @@
 //! slows only itself.
 
 use anyhow::{Context, Result, ensure};
-use rota_core::internal::{Caller, JobId, Name, forwarding_partition};
+use rota_core::internal::{JobId, Name, forwarding_partition};
 use tokio::sync::oneshot;
 
 use super::connection::Peer;
@@ -32,10 +32,11 @@ impl Engine {
                     "it has not run there"
                 );
                 ensure!(
-                    matches!(reach.target, Target::Output),
+                    matches!(reach.target, Target::Output | Target::Errors),
                     "a forwarded job cannot be entered from here"
                 );
-                self.remote_output(&reach.peer.caller.user, &job, partition)
+                self.state.require_reach_on(&reach.peer.caller, &job, &reach.node, false)?;
+                self.remote_output(&reach.peer.caller.user, &job, partition, reach.target)
             });
             return drop(reach.answer.send(output.map_err(|why| format!("{why:#}"))));
         }
@@ -62,17 +63,29 @@ impl Engine {
 
     fn service(&self, Reach { peer, job, node, target, .. }: &Reach) -> Result<Service> {
         let job = self.state.representative(self.cx(), (*job).into())?;
+        self.state.require_reach_on(
+            &peer.caller,
+            &job,
+            node,
+            matches!(target, Target::Supervisor),
+        )?;
         let service = match target {
-            Target::Output => {
+            Target::Output | Target::Errors => {
                 self.state.require_owner(&peer.caller, &job, "read the output of")?;
                 ensure!(
                     job.runs.iter().flat_map(|run| run.nodes()).any(|name| name == node),
                     "it has not run there"
                 );
                 let submission = self.store.submission(job.origin())?;
-                let file = submission
-                    .output_file(&job, Some(node))
-                    .filter(|_| submission.command.mode == Mode::Batch);
+                let file = match (target, submission.command.mode) {
+                    (Target::Errors, _) => Some(
+                        submission
+                            .error_file(&job, Some(node))
+                            .context("it has no file for errors")?,
+                    ),
+                    (_, Mode::Batch) => submission.output_file(&job, Some(node)),
+                    _ => None,
+                };
                 Service::Output {
                     job: job.id,
                     file: file.map(Into::into),
@@ -80,18 +93,18 @@ impl Engine {
                 }
             }
             Target::Supervisor => {
-                let is_root = peer.node.is_none() && peer.uid == 0;
+                let is_root = peer.caller.node.is_none() && peer.uid == 0;
                 ensure!(
                     peer.caller.user == job.spec.user || is_root,
                     "only its owner ({}) may enter it",
                     job.spec.user
                 );
-                // Root there can pass for anyone, and the step would be an admin's on a machine that trusts it.
+                // Root there can pass for anyone, and the step would have their rights on a machine that trusts it.
                 ensure!(
                     peer.caller.trusted
                         || !self.state.is_trusted(node)
-                        || !self.state.is_admin(&Caller::local(job.spec.user.clone(), false)),
-                    "an admin's job on {node} can be entered only from a trusted machine"
+                        || !self.state.has_rank(&job.spec.user),
+                    "an admin's or a coordinator's job on {node} can be entered only from a trusted machine"
                 );
                 job.current_run()
                     .filter(|run| run.busy_nodes().any(|name| name == node))

@@ -64,6 +64,7 @@ impl Engine {
             web: None,
             notifier: super::notify::Notifier::start(),
             forwarding: Default::default(),
+            folders: Default::default(),
             evicted: BTreeMap::new(),
             links: BTreeMap::new(),
             passes: BTreeMap::new(),
@@ -89,7 +90,8 @@ impl Engine {
         engine.listener = engine.new_listener(engine.state.config().network.listen)?;
         engine.web = engine.new_web(engine.state.config().network.web)?;
         let mut turn = Turn::default();
-        engine.connect_own_node(&mut turn);
+        engine.connect_own_node(&mut turn)?;
+        engine.guard_rules();
         let changes = engine.state.take_changes();
         engine.store.commit(&changes).context("cannot store the state")?;
         engine.act(turn, &changes);
@@ -117,7 +119,7 @@ impl Engine {
         self.gate.troubles.iter().for_each(|what| warn!("{what}"));
     }
 
-    fn connect_own_node(&mut self, turn: &mut Turn) {
+    fn connect_own_node(&mut self, turn: &mut Turn) -> Result<()> {
         let ((orders, mut incoming), link) =
             (tokio::sync::mpsc::unbounded_channel(), self.next_serial());
         let (node, name, inbox) =
@@ -127,12 +129,13 @@ impl Engine {
         let here = node.report_to(move |report| {
             drop(inbox.send(Event::Report { node: name.clone(), link, report }))
         });
-        self.take_report(&self.own_name.clone(), link, here, turn);
+        self.take_report(&self.own_name.clone(), link, here, turn)?;
         tokio::spawn(async move {
             while let Some(order) = incoming.recv().await {
                 node.obey(order);
             }
         });
+        Ok(())
     }
 
     /// After an import, a machine that was a node may be the server, and the old server a node.

@@ -7,6 +7,7 @@ use rota_core::internal::{Job, Name};
 
 use super::engine::Engine;
 use crate::forward::{answer, script};
+use crate::wire::Target;
 use crate::wire::frame;
 use crate::wire::link::{Connection, Unavailable};
 
@@ -19,6 +20,7 @@ impl Engine {
         user: &Name,
         job: &Job,
         partition: &str,
+        target: Target,
     ) -> Result<Connection> {
         ensure!(
             *user == job.spec.user,
@@ -33,8 +35,13 @@ impl Engine {
             self.route(job, partition)?,
             self.state.config().forward(partition).context("it no longer forwards")?.clone(),
         );
-        let file =
-            script::output_there(&forward, job, &self.store.submission(job.origin())?, partition);
+        let submission = self.store.submission(job.origin())?;
+        let file = match (target, submission.error_file(job, Some(&partition.into()))) {
+            (Target::Errors, Some(errors)) => {
+                forward.path_there(user, errors.as_os_str().as_encoded_bytes())
+            }
+            _ => script::output_there(&forward, job, &submission, partition),
+        };
         let (ours, mut client) = tokio::io::duplex(256 << 10);
         tokio::spawn(async move {
             let read = async |offset: u64| {

@@ -8,6 +8,8 @@ use super::engine::{Engine, Turn};
 use super::intake::{Hearing, Petition};
 use crate::wire::{Query, Reply, Request};
 
+const MOST_NAMED: usize = 100;
+
 impl Engine {
     /// An error is the store's. A refusal is a reply.
     pub(super) fn take_request(
@@ -49,10 +51,13 @@ impl Engine {
             Request::Act { action, selection } => {
                 let acted = self.with_state(|state, cx| state.act(cx, caller, action, &selection));
                 acted.iter().try_for_each(|acted| self.audit_action(caller, action, acted))?;
-                // The caller needs only the count, and a long list could overfill the frame.
-                acted
-                    .map(|acted| Reply::Acted(Acted { jobs: Default::default(), ..acted }))
-                    .map_err(Into::into)
+                // A long list could overfill the frame.
+                let shortened = |mut acted: Acted| {
+                    acted.jobs = acted.jobs.into_iter().take(MOST_NAMED).collect();
+                    acted.jobs.values_mut().for_each(|jobs| jobs.truncate(MOST_NAMED));
+                    Reply::Acted(acted)
+                };
+                acted.map(shortened).map_err(Into::into)
             }
             Request::Rules(changes) => {
                 let before = self.config_text.clone();
@@ -76,20 +81,20 @@ impl Engine {
             Request::Invite { name, lasting } => {
                 let token = self.invite(caller, &name, lasting);
                 token.iter().try_for_each(|_| {
-                    self.audit(&caller.user, "invite", Vec::new(), None, format!("node {name}"))
+                    self.audit_command(caller, "invite", Vec::new(), None, format!("node {name}"))
                 })?;
                 token.map(Reply::Invited)
             }
             Request::RemoveNode { name, force } => {
                 let notes = self.remove_node(caller, &name, force, turn);
                 notes.iter().try_for_each(|_| {
-                    self.audit(&caller.user, "remove", Vec::new(), None, format!("node {name}"))
+                    self.audit_command(caller, "remove", Vec::new(), None, format!("node {name}"))
                 })?;
                 notes.map(Reply::Notes)
             }
             Request::Import
                 if !caller.owns_server
-                    || peer.node.is_some()
+                    || peer.caller.node.is_some()
                     || !self.instance.imported_state().is_dir() =>
             {
                 Err(anyhow!("only the user who runs the server may import, on its own host"))
@@ -108,13 +113,12 @@ impl Engine {
                 let allowed = self.state.require_admin(caller, "stop the server");
                 turn.stopping |= allowed.is_ok();
                 allowed.iter().try_for_each(|()| {
-                    self.audit(&caller.user, "stop", Vec::new(), None, "the server".into())
+                    self.audit_command(caller, "stop", Vec::new(), None, "the server".into())
                 })?;
                 allowed.map(|()| Reply::Done).map_err(Into::into)
             }
         };
-        turn.replies
-            .push((replies, outcome.unwrap_or_else(|why| Reply::refusal(&self.store.blame(why)))));
+        turn.replies.push((replies, outcome.unwrap_or_else(|why| Reply::refusal(&why))));
         Ok(())
     }
 }

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use rota_core::internal::policy::Policy;
-use rota_core::internal::{AccountChange, Caller, Config, ConfigError, RuleChange, Source, listed};
+use rota_core::internal::{
+    AccountChange, Caller, Config, ConfigError, DEFAULT_ACCOUNT, RuleChange, Source, listed,
+};
 
 use super::connection::Replies;
-use super::engine::{Engine, Turn};
+use super::engine::{Engine, Event, Turn};
 use super::rules_file::RulesFile;
 use crate::node::{DISCOVERY_PATIENCE, Depth};
 use crate::store::Programs;
@@ -61,11 +63,15 @@ impl Engine {
         self.audit_reload(caller, &before, programs != Programs::from(&*self.gate.policy))?;
         self.store.put_programs(&programs)?;
         self.gate.policy = policy.into();
-        let node = self.own_node.clone();
+        let (node, inbox) = (self.own_node.clone(), self.inbox.clone());
         // The answer waits for the drivers, so that the next command sees the cards. The engine does not.
         let answer = async move {
             let _ = tokio::time::timeout(DISCOVERY_PATIENCE, node.look(Depth::Anew)).await;
-            replies.send(Reply::Notes(notes)).ok()
+            inbox.send(Event::Resume(Box::new(move |engine, turn| {
+                turn.replies
+                    .push((replies, Reply::Notes([notes, engine.state.moved_cards()].concat())));
+                Ok(())
+            })))
         };
         turn.after_commit.push(Box::new(|| drop(tokio::spawn(answer))));
         Ok(())
@@ -134,14 +140,21 @@ impl Engine {
                         AccountChange::DefaultFor(user.clone()),
                     ))
                 };
+                // A coordinator's adding must not take anyone out of the limits that they are under.
+                let is_newcomer = |user: &String| trial.is_admin(caller) && !old.names(user);
                 if *add {
-                    file.keep_defaults(names, old, &new)?
+                    let settled: Vec<String> =
+                        names.iter().filter(|user| !is_newcomer(user)).cloned().collect();
+                    file.keep_defaults(&settled, old, &new)?;
+                    file.unpin(DEFAULT_ACCOUNT, |user| {
+                        names.iter().any(|name| name == user && is_newcomer(name))
+                    });
+                    notes.extend(settled.iter().filter(|user| *old.default_of(user) != **account && !is_moved(user)).map(|user| {
+        format!("{user}'s default account stays {}; their jobs name this one with --account, or an admin runs `rota account set-default`", old.default_of(user))
+    }));
                 } else {
                     file.tidy_defaults(names, &new)
                 }
-                notes.extend(names.iter().filter(|user| *add && *old.default_of(user) != **account && !is_moved(user)).map(|user| {
-                    format!("{user}'s default account stays {}; their jobs name this one with --account, or an admin runs `rota account set-default`", old.default_of(user))
-                }));
             }
             let config = self.vet(&file.text()).context(WOULD_BREAK)?;
             trial.permit_new_defaults(caller, &config)?;
@@ -193,12 +206,20 @@ impl Engine {
                     .filter(|found| with_cards && found.note.is_none() && !found.cards.is_empty()),
             )
         });
-        Ok(config.check_nodes(&each.collect::<Vec<_>>())?)
+        Ok(self.state.with_present_indices(config).check_nodes(&each.collect::<Vec<_>>())?)
+    }
+
+    pub(super) fn guard_rules(&self) {
+        if self.state.config().notify.is_some() {
+            super::public_rules::keep_private(&self.instance.config);
+        }
     }
 
     fn adopt(&mut self, config: Config, text: String) -> Result<()> {
         self.with_state(|state, _| state.reconfigure(config))?;
         self.config_text = text;
+        self.guard_rules();
+        self.forget_folders();
         self.next_housekeeping = std::time::Instant::now();
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use rota_core::internal::{
-    AccountChange, Accounts, DEFAULT_ACCOUNT, PartitionChange, QosChange, RuleChange,
+    AccountChange, Accounts, DEFAULT_ACCOUNT, PartitionChange, QosChange, RuleChange, SpeaksFor,
 };
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
@@ -31,6 +31,13 @@ impl RulesFile {
                 (["accounts", account], "parent", parent.as_ref().map(Value::from))
             }
             RuleChange::AccountQos(account, names) => (["accounts", account], "qos", list(names)),
+            RuleChange::SpeaksFor(node, users) => {
+                let value = match &users[..] {
+                    [one] if one == SpeaksFor::EVERYONE => Some(one.into()),
+                    _ => list(users),
+                };
+                (["nodes", node], "speaks_for", value)
+            }
             RuleChange::UserQos(user, names) => (["users", user], "qos", list(names)),
             RuleChange::Partition(name, change) => match change {
                 PartitionChange::Add => return self.table(&["partitions", name]).map(drop),
@@ -143,7 +150,7 @@ impl RulesFile {
         });
     }
 
-    fn unpin(&mut self, account: &str, leaves: impl Fn(&str) -> bool) {
+    pub fn unpin(&mut self, account: &str, leaves: impl Fn(&str) -> bool) {
         let Some(users) = self.document.get_mut("users").and_then(Item::as_table_like_mut) else {
             return;
         };

@@ -159,7 +159,7 @@ pub fn exit_code(job: &Job) -> (u8, u8) {
     match &job.status {
         Status::Ended(ending) if ending.state == JobState::OutOfMemory => (0, 125),
         Status::Ended(ending) if ending.state == JobState::Failed => {
-            code_and_signal(ending.exit_code.unwrap_or(1))
+            code_and_signal((ending.exit_code.unwrap_or(1), ending.by_signal))
         }
         _ => (0, 0),
     }
@@ -171,7 +171,7 @@ pub fn commands_exit_code(job: &Job) -> (u8, u8) {
         Status::Ended(ending)
             if ending.state != JobState::OutOfMemory && last_run(job).is_some() =>
         {
-            code_and_signal(ending.exit_code.unwrap_or(128 + libc::SIGTERM))
+            code_and_signal((ending.exit_code.unwrap_or(128 + libc::SIGTERM), ending.by_signal))
         }
         _ => exit_code(job),
     }
@@ -182,9 +182,9 @@ pub fn last_run(job: &Job) -> Option<&Run> {
     job.runs.last().filter(|run| run.end.is_none_or(|(_, outcome)| outcome == job.state()))
 }
 
-/// Rota keeps one number for both, as a shell does.
-pub fn code_and_signal(code: i32) -> (u8, u8) {
-    if (129..160).contains(&code) { (0, code as u8 - 128) } else { (code as u8, 0) }
+pub fn code_and_signal((code, by_signal): (i32, Option<bool>)) -> (u8, u8) {
+    rota_core::internal::Signal::from_exit_code(code, by_signal)
+        .map_or((code as u8, 0), |signal| (0, signal.0))
 }
 
 pub fn or_null(text: impl Into<String>) -> String {

@@ -32,8 +32,6 @@ const VERSION: &str = "22.05.8";
 
 /// What Slurm shows as the command of a script that has no file.
 pub const NO_FILE: &str = "(null)";
-/// For a job, and for an array.
-pub const USUAL_OUTPUTS: [&str; 2] = ["slurm-%j.out", "slurm-%A_%a.out"];
 
 type Main = fn(&[OsString]) -> Result<u8>;
 

@@ -202,7 +202,7 @@ fn earlier_runs(job: &Job) -> impl Iterator<Item = Job> {
         let (at, state) = job.runs[nth].end?;
         Some(Job {
             runs: job.runs[..=nth].into(),
-            status: Status::Ended(Ending { at, state, exit_code: None, cause: None }),
+            status: Status::Ended(Ending::new(at, state, None, None)),
             ..job.clone()
         })
     })

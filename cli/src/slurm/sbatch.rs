@@ -43,9 +43,13 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let (client, mut options) = (Client::find()?, submission::job_options(&given)?);
     options.name.get_or_insert(name);
 
+    let script_path = words.first().and_then(crate::commands::submit::whole_path);
     words.extend(words.is_empty().then(|| super::NO_FILE.into()));
     let mut command = submission::command_line(&given, None, words, Mode::Batch)?;
-    command.output.get_or_insert(super::USUAL_OUTPUTS[usize::from(options.array.is_some())].into());
+    command.script_path = script_path;
+    command
+        .output
+        .get_or_insert(crate::payload::SLURM_OUTPUTS[usize::from(options.array.is_some())].into());
     let payload =
         Payload { command, script: Some(script), environment: submission::environment(&given) };
     if given.has("test-only") {

@@ -78,6 +78,8 @@ pub fn command_line(
         exported: exported_names(given.get("export")),
         mode,
         inherited: Inherited::current(),
+        folder_id: None,
+        script_path: None,
     })
 }
 

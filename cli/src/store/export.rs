@@ -10,7 +10,7 @@ use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Job, JobId, Machine, Name, Use};
+use rota_core::internal::{Job, JobId, Machine, Name, Time, UsageDay, Use};
 
 use super::kv::{Kv, OVERFLOW};
 use super::payloads::{Blob, Manifest};
@@ -60,6 +60,9 @@ pub enum BackupLine {
     },
     /// The added fields of the next line.
     Added(Columns),
+    Usage(UsageDay),
+    /// When the backup was taken.
+    Taken(Time),
 }
 
 type Entry = (Vec<u8>, Option<Vec<u8>>);
@@ -159,8 +162,12 @@ impl Snapshot {
 
     pub fn write(mut self, config: String, mut to: impl Write) -> Result<()> {
         self.unshelve();
-        let opening =
-            [BackupLine::RotaExport { format: FORMAT }, BackupLine::Config(config)].map(Ok);
+        let opening = [
+            BackupLine::RotaExport { format: FORMAT },
+            BackupLine::Taken(sys::clock::wall_time()),
+            BackupLine::Config(config),
+        ]
+        .map(Ok);
         let records = self.0.iter().filter_map(|(key, value)| line(key, value).transpose());
         let mut lines = 0;
         for line in opening.into_iter().chain(records) {
@@ -189,6 +196,7 @@ fn line(key: &[u8], value: &[u8]) -> Result<Option<BackupLine>> {
         keys::MANIFEST => BackupLine::Manifest(JobId(number()?), Manifest::decode(value)?.into()),
         keys::BLOB => BackupLine::Blob(rest.try_into()?, Blob::decode(value)?),
         keys::USE => BackupLine::Use(Use::decode(value)?),
+        keys::USAGE => BackupLine::Usage(UsageDay::decode(value)?),
         keys::AUDIT => BackupLine::Audit(number()?, AuditEntry::decode(value)?),
         keys::MACHINE => BackupLine::Machine(str::from_utf8(rest)?.into(), Machine::decode(value)?),
         keys::TRUST => BackupLine::Trust(Trust::decode(value)?),

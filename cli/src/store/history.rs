@@ -9,13 +9,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Archive, Job, JobId, Status, Time};
+use rota_core::internal::{Archive, Job, JobId, Refusal, Status, Time};
 
 use super::kv::Kv;
-use super::volumes::volume_of;
+use super::volumes::{despite_volumes, volume_of};
 use super::{Store, key, keys, numbered};
 use crate::formats::Record;
 
@@ -23,6 +23,8 @@ use crate::formats::Record;
 const RECENT: usize = 500;
 const RECORDS_PER_MOVE: usize = 250;
 const BYTES_PER_MOVE: usize = 4 << 20;
+
+const AFTER_FAULT: Duration = Duration::from_secs(60);
 
 type Entry = (u64, Vec<u8>);
 
@@ -36,9 +38,11 @@ impl Store {
     /// commits. The server must exit if this fails.
     pub fn shelve(&mut self) -> Result<Option<Duration>> {
         let is_due = |store: &Store| store.recent >= RECENT + RECORDS_PER_MOVE;
-        if is_due(self) && !self.is_exporting() && self.space.check(BYTES_PER_MOVE as u64).is_ok() {
-            self.move_oldest(RECORDS_PER_MOVE)?;
-            if is_due(self) {
+        let may_move = is_due(self) && self.shelves_from <= Instant::now() && !self.is_exporting();
+        if may_move && self.space.check(BYTES_PER_MOVE as u64).is_ok() {
+            if despite_volumes(self.move_oldest(RECORDS_PER_MOVE))?.is_none() {
+                self.shelves_from = Instant::now() + AFTER_FAULT;
+            } else if is_due(self) {
                 return Ok(Some(Duration::ZERO));
             }
         }
@@ -130,13 +134,18 @@ impl Store {
 
     /// Forgets the submissions whose jobs had all ended by this time, unless `in_use` keeps them.
     /// Returns how many records went; it stops early after many, to keep the batch small.
-    pub fn forget_ended(&mut self, before: Time, in_use: impl Fn(&Job) -> bool) -> Result<usize> {
+    pub fn forget_ended(
+        &mut self,
+        before: Time,
+        zone_offset: i64,
+        in_use: impl Fn(&Job) -> bool,
+    ) -> Result<usize> {
         const BATCH: usize = 10_000;
         if self.is_exporting() {
             return Ok(0);
         }
         self.volumes.delete_unlisted();
-        let mut groups: Vec<(JobId, Option<Vec<JobId>>)> = Vec::new();
+        let mut groups: Vec<(JobId, Option<Vec<Job>>)> = Vec::new();
         let mut doomed = 0;
         for job in self.ended_records(0..u64::MAX, false) {
             let job = job?;
@@ -149,16 +158,19 @@ impl Store {
             let old = matches!(&job.status, Status::Ended(ending) if ending.at <= before);
             match groups.last_mut() {
                 Some((_, Some(records))) if old && !in_use(&job) => {
-                    records.push(job.id);
+                    records.push(job);
                     doomed += 1;
                 }
                 Some((_, records)) => doomed -= records.take().map_or(0, |spared| spared.len()),
                 None => {}
             }
         }
-        let (origins, records): (Vec<JobId>, Vec<Vec<JobId>>) =
+        let (origins, records): (Vec<JobId>, Vec<Vec<Job>>) =
             groups.into_iter().filter_map(|(origin, records)| Some((origin, records?))).unzip();
-        self.forget(&origins, &records.concat())?;
+        if doomed > 0 {
+            self.keep_usage(records.iter().flatten(), zone_offset)?;
+            self.forget(&origins, &records.iter().flatten().map(|job| job.id).collect::<Vec<_>>())?;
+        }
         Ok(doomed)
     }
 
@@ -188,10 +200,11 @@ impl Store {
             self.kv.put(&[keys::CATALOGUE], &self.volumes.catalogue.encode())?;
         }
         self.recent -= remove(&mut self.kv, None)?;
+        self.kv.remove(&[keys::COUNTED])?;
         self.commit_staged()
     }
 
-    fn ended_records(
+    pub(super) fn ended_records(
         &self,
         ids: Range<u64>,
         newest_first: bool,
@@ -290,18 +303,30 @@ impl Store {
 }
 
 impl Archive for Store {
-    fn ended(&self, first: JobId, last: JobId) -> Vec<Job> {
-        let mut found = self
-            .overlapping(first, last)
-            .context("cannot read the history")
-            .unwrap_or_else(|error| {
-                self.failed_read.replace(Some(error));
-                Vec::new()
-            });
+    fn ended(&self, first: JobId, last: JobId) -> Result<Vec<Job>, Refusal> {
+        let mut found = self.overlapping(first, last).map_err(unreadable)?;
         // A damaged record may lie under another's key.
         found.retain(|job| job.last_id() >= first && job.id <= last);
-        found
+        Ok(found)
     }
+
+    fn check_repeatable(&self, job: &Job) -> Result<(), Refusal> {
+        if self.manifest(job.origin()).map_err(unreadable)?.is_erased {
+            let way_out =
+                "its environment has been erased ([retention] in rota.toml); submit it again";
+            return Err(Refusal::WrongState {
+                verb: "requeue",
+                job: job.label(),
+                state: job.state(),
+                way_out,
+            });
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(why: anyhow::Error) -> Refusal {
+    Refusal::Unreadable(format!("{why:#}"))
 }
 
 fn volumes_of<'a>(ids: impl Iterator<Item = &'a JobId>) -> BTreeSet<u64> {

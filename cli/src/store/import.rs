@@ -6,13 +6,14 @@ use std::io::BufRead;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_core::internal::{Changes, Job, JobId, Machine};
+use rota_core::internal::{Changes, Job, JobId, Machine, Time};
 
 use super::export::{BackupLine, FORMAT};
 use super::kv::{Kv, OVERFLOW};
 use super::payloads::{Count, Manifest, blob_key};
 use super::{Meta, Store, key, keys, named, numbered, use_key};
 use crate::formats::{self, Columns, Record, Thawed};
+use crate::sys::clock::wall_time;
 use crate::wire::tls::Digest;
 
 /// What an imported node's boot reads as. The backup may be older than what the node has done, so a
@@ -30,6 +31,11 @@ pub struct Imported {
     pub live: Vec<Job>,
     pub ended: u64,
     pub nodes: Vec<rota_core::internal::Name>,
+    /// The waiting jobs that may have run since, and are now held.
+    pub held: u64,
+    pub next_id: u64,
+    pub programs: super::Programs,
+    taken: Option<Time>,
     meta: Option<Meta>,
     last_id: u64,
     origins: BTreeSet<JobId>,
@@ -87,8 +93,11 @@ impl Imported {
 
     fn add(&mut self, store: &mut Store, line: BackupLine) -> Result<()> {
         let (key, value) = match line {
-            BackupLine::Job(job) => {
+            BackupLine::Job(mut job) => {
                 ensure!(job.is_sound(), "job {} is damaged", job.id);
+                if job.hold_if_it_may_have_run(wall_time()) {
+                    self.held += u64::from(job.count);
+                }
                 self.last_id = self.last_id.max(job.last_id().0);
                 self.origins.insert(job.origin());
                 let is_live = !job.state().is_final();
@@ -105,7 +114,15 @@ impl Imported {
             BackupLine::Refused(slot, manifest) => {
                 (numbered(keys::REFUSED, slot), self.counted(&manifest))
             }
-            BackupLine::Policy(programs) => (vec![keys::POLICY], programs.encode()),
+            BackupLine::Policy(programs) => {
+                self.programs = programs;
+                (vec![keys::POLICY], self.programs.encode())
+            }
+            BackupLine::Usage(day) => (super::usage::usage_key(&day), day.encode()),
+            BackupLine::Taken(at) => {
+                self.taken = Some(at);
+                return Ok(());
+            }
             BackupLine::Blob(hash, blob) => {
                 self.blobs.insert(hash);
                 (blob_key(keys::BLOB, &hash), blob.encode())
@@ -153,6 +170,10 @@ impl Imported {
         let has_commands = self.origins.is_subset(&self.manifests)
             && self.blob_users.keys().all(|hash| self.blobs.contains(hash));
         store.meta = meta.filter(|_| has_commands).context("its parts do not agree")?;
+        let Meta { counters, clock, imported_below, .. } = &mut store.meta;
+        let taken = self.taken.unwrap_or(counters.last_change.max(clock.at_uptime(0)));
+        counters.skip_ids(wall_time() - taken);
+        (*imported_below, self.next_id) = (counters.next_id.0, counters.next_id.0);
         for (hash, &users) in &self.blob_users {
             store.kv.put(&blob_key(keys::BLOB_USERS, hash), &Count(users).encode())?;
         }

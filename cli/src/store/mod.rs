@@ -1,5 +1,6 @@
 //! The server's durable state. Changes are staged, and one commit stores them all or none.
 
+mod erasure;
 mod export;
 
 mod history;
@@ -9,14 +10,16 @@ mod payloads;
 mod policy;
 mod space;
 mod trust;
+mod usage;
 mod volumes;
 
-use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
+pub use erasure::Erasure;
 pub use export::{BackupLine, Bookmark, Snapshot};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
@@ -26,8 +29,8 @@ pub use policy::{Asked, Past, PastPage, Programs};
 use rota_core::internal::{Changes, Counters, Job, JobId, Machine, Name, Time, Use};
 pub use space::Space;
 pub use trust::{Invitation, Trust};
-pub use volumes::Catalogue;
 use volumes::Volumes;
+pub use volumes::{Catalogue, despite_volumes};
 
 use crate::audit::AuditEntry;
 use crate::formats::{Record, RecordError};
@@ -52,6 +55,11 @@ mod keys {
     pub const MACHINE: u8 = b'n';
     pub const TRUST: u8 = b't';
     pub const CATALOGUE: u8 = b'c';
+    /// A day's midnight follows, then an account and a user.
+    pub const USAGE: u8 = b'd';
+    /// The ended jobs that are in `USAGE` and not yet forgotten.
+    pub const COUNTED: u8 = b'k';
+    pub const ERASURE: u8 = b'r';
     /// Only in an export: a volume's number and one of its keys follow.
     pub const SHELVED: u8 = b'v';
 }
@@ -73,8 +81,8 @@ pub struct Store {
     /// Opened by the first commit.
     witness: Option<File>,
     journal: Option<export::Journal>,
-    /// A read that failed where no error could be returned. It fails the next commit.
-    failed_read: RefCell<Option<anyhow::Error>>,
+    /// After a volume could not be written, nothing moves there before this.
+    shelves_from: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +95,11 @@ pub struct Meta {
     pub clock: Clock,
     /// The name of the server's own node.
     pub node: Option<Name>,
+    /// When a release that erases environments first opened it. Older jobs count as ending then. Since it
+    /// is always set, it also makes version 1 refuse the folder.
+    pub erases_from: Time,
+    /// The jobs with lower ids came from a backup, or from the lab that went on after it.
+    pub imported_below: u64,
 }
 
 impl Meta {
@@ -168,6 +181,8 @@ impl Store {
             counters: Counters::default(),
             clock: Clock::new(),
             node: None,
+            erases_from: Time(0),
+            imported_below: 0,
         };
         let mut meta = stored.unwrap_or_else(fresh);
         let records = kv.range(vec![keys::LIVE]..vec![keys::LIVE + 1]);
@@ -193,6 +208,9 @@ impl Store {
             .try_fold(0, |count, entry| entry.map(|_| count + 1))?;
         let stored_meta = meta.clone();
         meta.live_records = live.len() as u64;
+        if meta.erases_from == Time(0) {
+            meta.erases_from = sys::clock::wall_time();
+        }
 
         Ok((
             Store {
@@ -209,25 +227,14 @@ impl Store {
                 witness_path,
                 witness: None,
                 journal: None,
-                failed_read: RefCell::default(),
+                shelves_from: Instant::now(),
             },
             live,
         ))
     }
 
-    /// Fails if a decision may rest on history that could not be read.
-    pub fn check_reads(&self) -> Result<()> {
-        self.failed_read.take().map_or(Ok(()), Err)
-    }
-
-    /// A request that changed nothing, and met a fault in the history, fails alone and with that fault.
-    pub fn blame(&self, refusal: anyhow::Error) -> anyhow::Error {
-        self.failed_read.take().unwrap_or(refusal)
-    }
-
     /// Stores the changes and all that is staged. The server must exit if this fails.
     pub fn commit(&mut self, changes: &Changes) -> Result<()> {
-        self.check_reads()?;
         for job in &changes.jobs {
             let ended = job.state().is_final();
             let was_live = self.kv.remove(&key(keys::LIVE, job.id))?;

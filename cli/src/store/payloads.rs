@@ -19,6 +19,8 @@ pub struct Manifest {
     pub script: Option<Hash>,
     pub asked: Asked,
     pub amendments: Amendments,
+    /// Its environment has been replaced by an empty one.
+    pub is_erased: bool,
 }
 
 /// What a policy changed. The blobs stay as they came, for `rota policy replay`.
@@ -68,7 +70,9 @@ impl Store {
         };
         let environment = hold(Blob::Environment(payload.environment))?;
         let script = payload.script.map(|script| hold(Blob::Script(script))).transpose()?;
-        let manifest = Manifest { submission, environment, script, asked, amendments }.encode();
+        let manifest =
+            Manifest { submission, environment, script, asked, amendments, is_erased: false }
+                .encode();
         self.kv.put(key, &manifest).map(|()| added + manifest.len())
     }
 
@@ -93,7 +97,7 @@ impl Store {
         Ok((environment, manifest.amendments.script.map(Into::into).or(script)))
     }
 
-    fn manifest(&self, origin: JobId) -> Result<Manifest> {
+    pub fn manifest(&self, origin: JobId) -> Result<Manifest> {
         self.beside_manifest(origin, |kv| kv.read(&key(keys::MANIFEST, origin)))?
             .with_context(|| format!("the command of job {origin} is missing"))
     }
@@ -131,17 +135,31 @@ impl Kv {
         let Some(manifest) = self.read::<Manifest>(key)? else {
             return Ok(());
         };
-        for hash in manifest.blobs() {
-            let users = blob_key(keys::BLOB_USERS, hash);
-            match self.read(&users)? {
-                Some(Count(count @ 2..)) => self.put(&users, &Count(count - 1).encode())?,
-                _ => {
-                    self.remove(&users)?;
-                    self.remove(&blob_key(keys::BLOB, hash))?;
-                }
+        manifest.blobs().try_for_each(|hash| self.release_blob(hash))?;
+        self.remove(key).map(drop)
+    }
+
+    pub(super) fn erase_environment(&mut self, key: &[u8]) -> Result<()> {
+        let Some(mut manifest) = self.read::<Manifest>(key)?.filter(|manifest| !manifest.is_erased)
+        else {
+            return Ok(());
+        };
+        let empty = Blob::Environment(Environment::new()).encode();
+        let old = std::mem::replace(&mut manifest.environment, digest(&empty));
+        self.hold_blob(&manifest.environment, || Ok(empty))?;
+        self.release_blob(&old)?;
+        (manifest.amendments.variables, manifest.is_erased) = (Vec::new(), true);
+        self.put(key, &manifest.encode())
+    }
+
+    fn release_blob(&mut self, hash: &Hash) -> Result<()> {
+        let users = blob_key(keys::BLOB_USERS, hash);
+        match self.read(&users)? {
+            Some(Count(count @ 2..)) => self.put(&users, &Count(count - 1).encode()),
+            _ => {
+                self.remove(&users).and_then(|_| self.remove(&blob_key(keys::BLOB, hash))).map(drop)
             }
         }
-        self.remove(key).map(drop)
     }
 
     /// Says whether it is new.

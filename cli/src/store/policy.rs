@@ -86,14 +86,17 @@ impl Store {
     }
 
     pub fn forget_refused(&mut self, before: Time) -> Result<()> {
+        let mut old = self.refusal_times()?.into_iter().filter(|(_, time)| *time < before);
+        old.try_for_each(|(key, _)| self.kv.remove_manifest(&key))
+    }
+
+    /// By key.
+    pub(super) fn refusal_times(&self) -> Result<Vec<(sled::IVec, Time)>> {
         let all = self.kv.range(vec![keys::REFUSED]..vec![keys::REFUSED + 1]);
-        let all = all.map(|entry| {
+        all.map(|entry| {
             entry.and_then(|(key, bytes)| Ok((key, Manifest::decode(&bytes)?.asked.time)))
-        });
-        let all: Vec<_> = all.collect::<Result<_>>()?;
-        all.iter()
-            .filter(|(_, time)| *time < before)
-            .try_for_each(|(key, _)| self.kv.remove_manifest(key))
+        })
+        .collect()
     }
 
     pub fn past_page(&self, after: Vec<u8>) -> Result<PastPage> {

@@ -38,6 +38,27 @@ pub(super) struct Volumes {
     open: RefCell<Vec<(u64, Kv, Instant)>>,
 }
 
+/// Marks an error that leaves the main database sound.
+#[derive(Debug)]
+struct VolumeFault;
+
+impl std::fmt::Display for VolumeFault {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("cannot use the history")
+    }
+}
+
+/// For chores, which can wait: a volume's fault is logged and gives `None`.
+pub fn despite_volumes<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(why) if why.is::<VolumeFault>() => {
+            tracing::warn!("{why:#}");
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}
+
 pub(super) fn volume_of(id: u64) -> u64 {
     id / IDS_PER_VOLUME
 }
@@ -99,13 +120,14 @@ impl Volumes {
                 let surplus = open.len().saturating_sub(MOST_OPEN - 1);
                 open.drain(..surplus);
                 self.open(&folder, self.commits(number)).with_context(|| {
-                    format!("cannot open {}; if it is damaged, move it aside to go on without the old jobs in it", folder.display())
-                })?
+                    format!("cannot open {}; if it is damaged, move it aside to go on without the old jobs in it", folder.display()) }).context(VolumeFault)?
             }
         };
-        let outcome = work(&mut kv);
+        // After an error it is closed, since it may hold half of a change.
+        let outcome =
+            work(&mut kv).with_context(|| folder.display().to_string()).context(VolumeFault)?;
         open.push((number, kv, Instant::now()));
-        outcome
+        Ok(outcome)
     }
 
     fn open(&self, folder: &Path, commits: u64) -> Result<Kv> {

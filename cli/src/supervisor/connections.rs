@@ -4,15 +4,19 @@ use std::collections::HashMap;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use rota_core::internal::Signal;
+
 use super::events::Post;
+use super::input::Input;
 use super::outlet::Outlet;
-use super::protocol::{FromSupervisor, REJOIN_PATIENCE, ToSupervisor};
-use super::streams::{Input, Outputs};
-use super::{Event, StepRequest};
+use super::protocol::{FromSupervisor, REJOIN_PATIENCE, Stream, ToSupervisor};
+use super::steps::Exit;
+use super::streams::Outputs;
+use super::{Event, StepRequest, locked};
 use crate::sys;
 use crate::wire::frame;
 
@@ -49,20 +53,32 @@ fn serve(stream: &UnixStream, events: &Post, tickets: &Tickets) -> io::Result<()
             }
             report(Event::ServerWent)
         }
-        ToSupervisor::Attach | ToSupervisor::Tether(_) => {
+        ToSupervisor::Attach { .. } | ToSupervisor::Tether(_) => {
             let ticket = if let ToSupervisor::Tether(ticket) = opening { ticket } else { None };
             let (reply, answer) = mpsc::channel();
             report(Event::Attach { uid, client: stream.try_clone()?, reply })?;
-            let input: Input =
+            let (input, is_piped): (Input, bool) =
                 answer.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
-            Client::new(tickets, uid, ticket).hear(
+            let _turn = is_piped.then(|| input.take_turn());
+            report(Event::InputResumed)?;
+            let has_left = Client::new(tickets, uid, ticket).hear(
                 stream.try_clone()?,
                 |_, _| {},
-                |message| drop(input.apply(message)),
+                |message| {
+                    if input.apply(message).is_none() && input.has_gap() {
+                        let _ = report(Event::InputLost { may_resume: false });
+                    }
+                },
             );
-            input.leave();
-            Ok(())
+            report(Event::InputLost {
+                may_resume: !has_left && opening == ToSupervisor::Attach { is_direct: false },
+            })
         }
+        ToSupervisor::Read(mut offset) => loop {
+            report(Event::Read { uid, offset })?;
+            let Some(ToSupervisor::Read(later)) = next_known(stream) else { return Ok(()) };
+            offset = later;
+        },
         ToSupervisor::Reserve(wanted) => {
             let (reply, answer) = mpsc::channel();
             report(Event::Reserve { uid, wanted, reply })?;
@@ -95,7 +111,7 @@ fn serve(stream: &UnixStream, events: &Post, tickets: &Tickets) -> io::Result<()
                 ),
                 Err((code, why)) => {
                     frame::write(stream, &FromSupervisor::Refused(why))?;
-                    frame::write(stream, &FromSupervisor::StepEnded(code))
+                    frame::write(stream, &FromSupervisor::StepEnded(code.max(1), None))
                 }
             }
         }
@@ -122,10 +138,6 @@ pub struct Step {
     pub unfinished: Sender<()>,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A client's connections, one after another.
 struct Client<'a> {
     tickets: &'a Tickets,
@@ -140,27 +152,28 @@ impl Client<'_> {
         Client { tickets, key, rejoined }
     }
 
-    /// Passes on what it says until it has gone for good. Each connection comes with how many messages it has had.
+    /// Passes on what it says until it has gone for good, and says whether it took its leave. Each
+    /// connection comes with how many messages it has had.
     fn hear(
         self,
         first: UnixStream,
         connected: impl Fn(Arc<UnixStream>, u64),
         heard: impl Fn(ToSupervisor),
-    ) {
-        let mut next = Some((first, 0));
+    ) -> bool {
+        let (mut next, mut has_left) = (Some((first, 0)), false);
         while let Some((stream, received)) =
             next.map(|(stream, received)| (Arc::new(stream), received))
         {
             connected(stream.clone(), received);
             let mut messages = std::iter::from_fn(|| next_known(&stream));
-            let has_left =
-                messages.any(|message| (message == ToSupervisor::Stop, heard(message)).0);
+            has_left = messages.any(|message| (message == ToSupervisor::Stop, heard(message)).0);
             // This frees a writer that waits for a client which no longer reads.
             let _ = self.key.map(|_| stream.shutdown(std::net::Shutdown::Both));
             // Without a ticket nobody holds the other end, and this returns at once.
             next = (!has_left).then(|| self.rejoined.recv_timeout(REJOIN_PATIENCE).ok()).flatten();
         }
         locked(self.tickets).retain(|key, _| Some(*key) != self.key);
+        has_left
     }
 }
 
@@ -169,7 +182,7 @@ fn carry_step(
     client: Client,
     events: &Post,
     step: Step,
-    exit: mpsc::Receiver<i32>,
+    exit: mpsc::Receiver<Exit>,
 ) -> io::Result<()> {
     let (Step { pid, input, outputs, unfinished }, outlet) =
         (step, Arc::new(Outlet::new(client.key.is_some())));
@@ -179,20 +192,26 @@ fn carry_step(
     thread::Builder::new().spawn(move || {
         let code = exit.recv();
         pump.finish();
-        code.into_iter().for_each(|code| for_exit.send(&FromSupervisor::StepEnded(code)));
+        if let Ok((code, by_signal)) = code {
+            for_exit.send(&FromSupervisor::StepEnded(code, by_signal));
+        }
         drop(unfinished);
     })?;
     client.hear(
         first,
         |stream, received| outlet.connect(stream, received),
         |message| {
-            if let Some(ToSupervisor::SignalStep(signal)) = input.apply(message) {
-                let _ = events.send(Event::SignalStep(pid, signal));
-            }
-        },
-    );
+    let had_gap = input.has_gap();
+    if let Some(ToSupervisor::SignalStep(signal)) = input.apply(message) {
+        let _ = events.send(Event::SignalStep(pid, signal));
+    }
+    if input.has_gap() && !had_gap {
+        let why = b"srun: error: some input was lost with the connection, so the task is killed\n";
+        outlet.send(&FromSupervisor::Output(Stream::Err, why.into()));
+        let _ = events.send(Event::SignalStep(pid, Signal(libc::SIGKILL as u8)));
+    }
+},
+);
     outlet.close();
-    input.close();
-    let _ = events.send(Event::SignalStep(pid, rota_core::internal::Signal(libc::SIGHUP as u8)));
-    Ok(())
+    events.send(Event::HangUp(pid, input))
 }

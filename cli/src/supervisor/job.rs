@@ -1,26 +1,31 @@
 //! A started job: its processes, its time limit, and how it is brought to an end.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{self as core, Finish, Recipients, Span};
+use rota_core::internal::{
+    self as core, EndFacts, Finish, PipeFault, Pipes, Recipients, Span, listed, printable,
+};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
 
 use super::capture::{Audience, Capture};
 use super::connections::Step;
-use super::protocol::{Launch, RunFiles, Stream, Task};
-use super::spawn::{
-    ChildStreams, Failure, Identity, check_folder, failure, node_fault, open_input, open_output,
-    script_words, spawn,
-};
-use super::steps::Steps;
-use super::streams::{self, Input, Pump};
+use super::files::{ScriptCopy, place_script};
+use super::input::Input;
+use super::notes::Notes;
+use super::protocol::{Launch, RunFiles, Task};
+use super::spawn::{Failure, Identity, SHORTAGE, check_folder, failure, node_fault, spawn};
+use super::steps::{Exit, Steps};
+use super::streams::{self, Pump};
+use super::termination::{self, Spared};
 use crate::payload::Mode;
 use crate::sys::{cgroup::Cgroup, processes};
 
+/// How long what a command leaves behind may take to end by itself, as `tee` does.
+const SETTLING: Duration = Duration::from_secs(1);
+const MOST_NAMED: usize = 8;
+/// Between two looks at a job whose piped input is lost.
+const INPUT_RECHECK: Duration = Duration::from_millis(250);
 /// How long what a command leaves behind may tidy up, when the command ended by itself.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 /// KILL is repeated, since a process may have forked while the others were being found.
@@ -42,20 +47,21 @@ pub struct Job {
     /// A TERM that is put off, so that a warning can take effect first.
     term_at: Option<Instant>,
     kill_at: Option<Instant>,
+    spared: Option<Spared>,
+    /// The command has ended, and what it has left is ended at this time.
+    settled_at: Option<Instant>,
+    /// No client feeds its input, and from this time on none is expected.
+    input_lost_at: Option<Instant>,
     exit_code: Option<i32>,
+    facts: EndFacts,
+    _script: Option<ScriptCopy>,
 }
 
 pub enum Stopping {
     Told,
     TimeLimit,
     OutOfMemory(String),
-}
-
-/// Where the supervisor's own remarks on a job go.
-struct Notes {
-    file: Option<File>,
-    errors: Option<File>,
-    capture: Option<Capture>,
+    InputCut,
 }
 
 impl Job {
@@ -65,46 +71,25 @@ impl Job {
         audience: &Audience,
     ) -> Result<Job, Failure> {
         let identity = Identity::new(launch.uid, launch.gid);
-        let words = match launch.script.take() {
-            Some(script) => {
-                spool(&script, files, &identity)
-                    .map_err(|error| node_fault("cannot spool the script", &error))?;
-                script_words(&script, &files.script(), launch.words.get(1..).unwrap_or_default())
-            }
-            None => launch.words.clone(),
-        };
         launch.inherited.apply_umask();
-        let (file, errors, source) = identity.run(|| {
-            check_folder(&launch.folder)?;
-            let file = launch
-                .output_file
-                .as_ref()
-                .map(|path| open_output(path.as_ref(), launch.empty_output_first))
-                .transpose()?;
-            let errors = launch
-                .error_file
-                .as_ref()
-                .map(|(path, empty_first)| open_output(path.as_ref(), *empty_first))
-                .transpose()?;
-            Ok((
-                file,
-                errors,
-                launch.input_file.as_ref().map(|path| open_input(path.as_ref())).transpose()?,
-            ))
+        let (mut notes, source) = Notes::open(&launch, &identity, audience)?;
+        let begin = || {
+            let (words, script) = place_script(&mut launch, files, &identity)?;
+            let (streams, input, pump) = notes
+                .streams(launch.mode, source, &identity)
+                .map_err(|error| node_fault("cannot connect the output", &error))?;
+            let command =
+                spawn(&launch, &identity, (&words, &launch.environment, &launch.folder), streams)?;
+            Ok((command, input, pump, script))
+        };
+        let (command, input, pump, script) = begin().inspect_err(|(code, why): &Failure| {
+            if *code != SHORTAGE {
+                notes.say(why);
+            } else if let (true, Some(path)) = (launch.claims_output, &launch.output_file) {
+                // The next try claims the name again.
+                let _ = identity.run(|| Ok(std::fs::remove_file(path).is_ok()));
+            }
         })?;
-        let capture = launch
-            .capture
-            .as_ref()
-            .map(|path| Capture::open(path.as_ref(), &identity, audience.clone()));
-        let capture =
-            capture.transpose().map_err(|error| node_fault("cannot keep the output", &error))?;
-        let mut notes = Notes { file, errors, capture };
-        let (streams, input, pump) = notes
-            .streams(launch.mode, source, &identity)
-            .map_err(|error| node_fault("cannot connect the output", &error))?;
-        let command =
-            spawn(&launch, &identity, (&words, &launch.environment, &launch.folder), streams)
-                .inspect_err(|(_, why)| notes.say(why))?;
         input.iter().filter(|_| !launch.takes_input).for_each(Input::close);
         Ok(Job {
             launch,
@@ -119,17 +104,22 @@ impl Job {
             stopping: None,
             term_at: None,
             kill_at: None,
+            spared: None,
+            settled_at: None,
+            input_lost_at: None,
             exit_code: None,
+            facts: EndFacts::default(),
+            _script: script,
         })
     }
 
     pub fn start_step(
         &mut self,
         task: &Task,
-        exited: Sender<i32>,
+        exited: Sender<Exit>,
         unfinished: Sender<()>,
     ) -> Result<Step, Failure> {
-        if self.kill_at.is_some() {
+        if self.is_ending() {
             return Err((1, format!("job {} is ending", self.launch.label)));
         }
         let (streams, input, outputs) = streams::connect(task.terminal, &self.identity)
@@ -142,6 +132,7 @@ impl Job {
             task.cards.as_deref(),
         );
         crate::payload::set_variables(&mut environment, task.variables.clone());
+        crate::payload::unbuffer_python(&mut environment);
         // The submitter's folder need not be on every node.
         let folder = task
             .folder
@@ -157,6 +148,12 @@ impl Job {
         Ok(Step { pid, input, outputs, unfinished })
     }
 
+    /// Says how long to wait for a client to feed its input, or that one does.
+    pub fn await_input(&mut self, patience: Option<Duration>) {
+        self.input_lost_at =
+            patience.filter(|_| self.input.is_some()).map(|span| Instant::now() + span);
+    }
+
     pub fn set_limit(&mut self, limit: Option<Span>) {
         self.launch.time_limit = limit;
         self.warned &= self.warning_time().is_some_and(|at| at <= Instant::now());
@@ -164,7 +161,7 @@ impl Job {
 
     /// TERM to every process now, and KILL when the grace is over.
     pub fn stop(&mut self, why: Stopping, slurms_words: &str) {
-        if self.kill_at.is_none() {
+        if !self.is_ending() {
             self.stamp(slurms_words);
             self.stopping = Some(why);
             self.terminate(self.launch.grace.into());
@@ -182,7 +179,7 @@ impl Job {
     /// A program that handles only its warning would die of TERM, so TERM waits for as long as the
     /// warning was meant to give, or for most of the grace.
     pub fn preempt(&mut self) {
-        let Some(warning) = self.launch.warning.filter(|_| self.kill_at.is_none()) else {
+        let Some(warning) = self.launch.warning.filter(|_| !self.is_ending()) else {
             return self.stop(Stopping::Told, " DUE TO PREEMPTION");
         };
         let (now, grace) = (Instant::now(), Duration::from(self.launch.grace));
@@ -233,19 +230,11 @@ impl Job {
 
     /// The line that tools look for in the output of a job that was stopped.
     fn stamp(&mut self, why: &str) {
-        if let Some(((node, id), file)) = self
-            .launch
-            .slurm_stamp
-            .as_ref()
-            .zip(self.notes.errors.as_mut().or(self.notes.file.as_mut()))
-        {
+        if let Some((node, id)) = &self.launch.slurm_stamp {
             let now = crate::slurm::date(crate::sys::clock::wall_time());
-            let _ = file.write_all(
-                format!(
-                    "slurmstepd-{node}: error: *** JOB {id} ON {node} CANCELLED AT {now}{why} ***\n"
-                )
-                .as_bytes(),
-            );
+            self.notes.write(&format!(
+                "slurmstepd-{node}: error: *** JOB {id} ON {node} CANCELLED AT {now}{why} ***\n"
+            ));
         }
     }
 
@@ -266,13 +255,18 @@ impl Job {
 
     pub fn next_deadline(&self) -> Option<Instant> {
         let warning = self.warning_time().filter(|_| !self.warned);
-        self.term_at.or(self.kill_at).or(warning.into_iter().chain(self.limit_time()).min())
+        let running = warning.into_iter().chain(self.limit_time()).chain(self.input_lost_at).min();
+        let next = self.term_at.or(self.kill_at).or(self.settled_at).or(running);
+        next.into_iter().chain(self.spared.as_ref().map(|spared| spared.next_look)).min()
     }
 
     /// Does what is due, and says how the job finished once none of its processes is left.
-    pub fn advance(&mut self) -> Option<Finish> {
+    pub fn advance(&mut self) -> Option<(Finish, EndFacts)> {
         let (any_left, now) = (self.reap(), Instant::now());
         let due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
+        if any_left {
+            self.spared.take_if(|spared| spared.next_look <= now && spared.advance());
+        }
         match (self.exit_code, self.launch.warning) {
             (Some(code), _) if !any_left => return Some(self.finish(code)),
             _ if self.term_at.is_some() && (due(self.term_at) || self.exit_code.is_some()) => {
@@ -287,8 +281,9 @@ impl Job {
                 self.kill_at = Some(now + KILL_AGAIN);
             }
             _ if self.kill_at.is_some() => {}
-            (Some(_), _) => self.terminate(LEFTOVER_GRACE.min(self.launch.grace.into())),
+            (Some(_), _) => self.end_leftovers(),
             _ if due(self.limit_time()) => self.stop(Stopping::TimeLimit, " DUE TO TIME LIMIT"),
+            _ if due(self.input_lost_at) => self.go_without_input(),
             (_, Some(warning)) if !self.warned && due(self.warning_time()) => self.warn(warning),
             _ => {}
         }
@@ -305,18 +300,59 @@ impl Job {
         self.started.checked_add(Duration::from(after).max(Duration::from_secs(1)))
     }
 
+    fn is_ending(&self) -> bool {
+        self.kill_at.is_some() || self.exit_code.is_some()
+    }
+
+    /// Only piped input can be cut. A terminal stays, for a client that only lost its connection.
+    fn go_without_input(&mut self) {
+        self.input_lost_at = None;
+        match self.input.as_ref().filter(|input| input.is_open_pipe()) {
+            None => {}
+            Some(input) if !self.launch.pipes.input => input.close(),
+            Some(input) if input.is_starved() => self.stop(Stopping::InputCut, ""),
+            Some(_) => self.await_input(Some(INPUT_RECHECK)),
+        }
+    }
+
+    /// Names and ends what the command has left running, apart from its steps.
+    fn end_leftovers(&mut self) {
+        let (table, steps) = (processes::Table::read(), self.steps.all().collect::<Vec<Pid>>());
+        let in_steps = [table.descendants(&steps), steps.clone()].concat();
+        let all = table.descendants(&[getpid()]).into_iter().filter(|pid| !in_steps.contains(pid));
+        let left: Vec<_> = all
+            .filter_map(|pid| Some((pid, table.get(pid).filter(|stat| stat.is_alive)?)))
+            .collect();
+        if !left.is_empty()
+            && *self.settled_at.get_or_insert(Instant::now() + SETTLING) > Instant::now()
+        {
+            return;
+        }
+        for (_, stat) in &left {
+            if !self.facts.killed.contains(&stat.name) && self.facts.killed.len() < MOST_NAMED {
+                self.facts.killed.push(stat.name.clone());
+            }
+        }
+        self.terminate(LEFTOVER_GRACE.min(self.launch.grace.into()));
+        processes::send(&steps, Signal::HUP);
+        if !left.is_empty() {
+            let names = listed(
+                left.iter().map(|(pid, stat)| format!("{} (process {pid})", printable(&stat.name))),
+            );
+            let text = format!(
+                "the command of job {} ended and left {names} running, which was killed; end a script with `wait` to let it finish",
+                self.launch.label
+            );
+            self.notes.say(&text);
+            self.notes.capture.iter().for_each(Capture::stop_waiting_for_reader);
+            self.notes.capture.iter().for_each(|capture| capture.remark(&text));
+        }
+    }
+
     fn terminate(&mut self, grace: Duration) {
-        let all = processes::descendants(&[getpid()]);
-        processes::send(&all, Signal::TERM);
-        processes::send(&all, Signal::CONT);
-        // An interactive shell ignores TERM, and ends when its terminal hangs up.
-        let shell = matches!(self.launch.mode, Mode::Terminal(_)) && self.exit_code.is_none();
-        let steps =
-            self.steps.all().filter(|_| self.exit_code.is_some() && self.stopping.is_none());
-        processes::send(
-            &steps.chain(shell.then_some(self.command)).collect::<Vec<Pid>>(),
-            Signal::HUP,
-        );
+        let has_terminal =
+            matches!(self.launch.mode, Mode::Terminal(_)) && self.exit_code.is_none();
+        self.spared = termination::terminate(has_terminal.then_some(self.command));
         self.kill_at = Some(Instant::now() + grace);
     }
 
@@ -330,10 +366,11 @@ impl Job {
             };
             let code =
                 status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+            let by_signal = (code > Some(128)).then_some(status.signaled());
             if pid == self.command && self.exit_code.is_none() {
-                self.exit_code = code;
+                (self.exit_code, self.facts.by_signal) = (code, by_signal);
             } else if let Some(code) = code {
-                self.steps.ended(pid, code);
+                self.steps.ended(pid, (code, by_signal));
             }
         }
     }
@@ -349,15 +386,29 @@ impl Job {
         })
     }
 
-    fn finish(&mut self, code: i32) -> Finish {
-        self.notes.capture.iter().for_each(Capture::stop_waiting_for_space);
+    fn finish(&mut self, code: i32) -> (Finish, EndFacts) {
+        self.notes.capture.iter().for_each(Capture::stop_waiting_for_reader);
         self.pump.take().into_iter().for_each(Pump::finish);
+        if let Some((unused, is_cut)) = self.notes.capture.as_ref().map(Capture::close) {
+            let input =
+                self.input.as_ref().is_none_or(|input| input.received() == 0 && !input.has_gap());
+            self.facts.unused = Pipes { input, ..unused };
+            self.facts.pipe_fault = is_cut.then_some(PipeFault::OutputCut);
+        }
+        (self.outcome(code), std::mem::take(&mut self.facts))
+    }
+
+    fn outcome(&mut self, code: i32) -> Finish {
         match self
             .stopping
             .take()
             .or_else(|| self.killed_by_kernel().filter(|_| code != 0).map(Stopping::OutOfMemory))
         {
             None => Finish::Exited(code),
+            Some(Stopping::InputCut) => {
+                self.facts.pipe_fault = Some(PipeFault::InputCut);
+                Finish::Exited(code)
+            }
             Some(Stopping::OutOfMemory(why)) => {
                 self.notes.say(&format!("job {} ran out of memory: {why}", self.launch.label));
                 Finish::OutOfMemory { code, why }
@@ -375,52 +426,4 @@ impl Job {
             }
         }
     }
-}
-
-impl Notes {
-    /// A batch job writes straight to its file. Any other goes through a pump.
-    fn streams(
-        &self,
-        mode: Mode,
-        source: Option<File>,
-        identity: &Identity,
-    ) -> std::io::Result<(ChildStreams, Option<Input>, Option<Pump>)> {
-        let mut file = self.file.as_ref().map(File::try_clone).transpose()?;
-        let Some(capture) = self.capture.clone() else {
-            let file = file.map_or_else(|| File::create("/dev/null"), Ok)?;
-            let errors = self.errors.as_ref().unwrap_or(&file).try_clone()?;
-            let fds = [
-                source.map_or_else(|| File::open("/dev/null"), Ok)?.into(),
-                file.into(),
-                errors.into(),
-            ];
-            return Ok((ChildStreams { fds, is_terminal: false }, None, None));
-        };
-        let terminal = if let Mode::Terminal(size) = mode { Some(size) } else { None };
-        let (streams, input, outputs) = streams::connect(terminal, identity)?;
-        let pump = outputs.pump(move |stream, bytes| {
-            capture.write(stream, bytes);
-            if let Some(Err(error)) = file.as_mut().map(|file| file.write_all(bytes)) {
-                file = None;
-                capture.write(
-                    Stream::Err,
-                    format!("rota: cannot write to --output: {error}\n").as_bytes(),
-                );
-            }
-        })?;
-        Ok((streams, Some(input), Some(pump)))
-    }
-
-    /// Writes to the output file. `rota run` makes its own report.
-    fn say(&mut self, text: &str) {
-        if let Some(file) = self.errors.as_mut().or(self.file.as_mut()) {
-            let _ = writeln!(file, "rota: {text}");
-        }
-    }
-}
-
-fn spool(script: &[u8], files: &RunFiles, identity: &Identity) -> std::io::Result<()> {
-    let mut file = File::options().write(true).create_new(true).mode(0o700).open(files.script())?;
-    file.write_all(script)?;
-    identity.give(&file)
 }

@@ -6,32 +6,39 @@
 pub mod capture;
 mod connections;
 mod events;
+pub mod files;
 mod fork;
 mod image;
+mod input;
 mod job;
+mod notes;
 pub mod nursery;
 mod outlet;
 pub mod protocol;
 pub mod spawn;
 mod steps;
 mod streams;
+mod termination;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use capture::Audience;
 use events::Events;
+use input::Input;
 use job::{Job, Stopping};
 use nix::sys::resource::{UsageWho, getrusage};
 use protocol::{EndRecord, FromSupervisor, Launch, Reservation, RunFiles, Task, ToSupervisor};
-use rota_core::internal::{Finish, Mib, Signal};
+use rota_core::internal::{EndFacts, Finish, Mib, Signal};
 use rustix::process::Pid;
 use spawn::Failure;
+pub use steps::Exit;
 pub use streams::CHUNK;
 
 use crate::formats::Record;
@@ -57,12 +64,34 @@ enum Event {
     ServerCame(UnixStream),
     ServerWent,
     Order(ToSupervisor),
-    Attach { uid: u32, client: UnixStream, reply: Sender<Result<streams::Input, &'static str>> },
+    Attach {
+        uid: u32,
+        client: UnixStream,
+        reply: Sender<Result<(Input, bool), &'static str>>,
+    },
+    InputResumed,
+    InputLost {
+        may_resume: bool,
+    },
+    Read {
+        uid: u32,
+        offset: u64,
+    },
+    /// A step's client has gone.
+    HangUp(Pid, Input),
     Step(StepRequest),
     SignalStep(Pid, Signal),
-    Reserve { uid: u32, wanted: Reservation, reply: Sender<Option<(u32, Vec<u32>)>> },
+    Reserve {
+        uid: u32,
+        wanted: Reservation,
+        reply: Sender<Option<(u32, Vec<u32>)>>,
+    },
     Release(u64),
-    SignalTasks { uid: u32, step: u64, signal: Signal },
+    SignalTasks {
+        uid: u32,
+        step: u64,
+        signal: Signal,
+    },
     ChildChanged,
     Terminated,
 }
@@ -71,7 +100,7 @@ struct StepRequest {
     uid: u32,
     task: Box<Task>,
     reply: Sender<Result<connections::Step, Failure>>,
-    exited: Sender<i32>,
+    exited: Sender<Exit>,
 }
 
 struct Supervisor {
@@ -105,9 +134,9 @@ pub fn main() -> Result<ExitCode> {
         cgroup: None,
         terminated: None,
     };
-    if let Some(finish) = supervisor.run() {
+    if let Some((finish, facts)) = supervisor.run() {
         let cgroup = supervisor.cgroup.take();
-        supervisor.report(finish);
+        supervisor.report(finish, facts);
         cgroup.iter().for_each(Cgroup::remove);
         let _ = steps_finished.recv_timeout(PATIENCE);
     }
@@ -117,27 +146,22 @@ pub fn main() -> Result<ExitCode> {
 
 impl Supervisor {
     /// `None` if the command was not started, and another supervisor may still start it.
-    fn run(&mut self) -> Option<Finish> {
+    fn run(&mut self) -> Option<(Finish, EndFacts)> {
         let mut early = Vec::new();
         let launch = loop {
             match self.events.next(Some(Instant::now() + PATIENCE))? {
                 Event::ServerCame(server) => self.servers.push(server),
                 Event::ServerWent => return None,
                 Event::Order(ToSupervisor::Launch(launch)) => break *launch,
-                Event::Order(
-                    ToSupervisor::Stop | ToSupervisor::Preempt | ToSupervisor::Requeue,
-                ) => {
-                    return Some(Finish::Stopped(None));
+                Event::Order(order) if order.is_stop() => {
+                    return Some((Finish::Stopped(None), EndFacts::default()));
                 }
                 other => early.push(other),
             }
         };
         match self.start(launch) {
             Ok(job) => Some(self.supervise(job, early)),
-            Err((spawn::NODE_FAULT, why)) => Some(Finish::NodeFault(why)),
-            Err((code, why)) => {
-                Some(Finish::NotLaunched { code, why: why.chars().take(800).collect() })
-            }
+            Err(failure) => Some((spawn::unlaunched(failure), EndFacts::default())),
         }
     }
 
@@ -154,19 +178,13 @@ impl Supervisor {
         Job::start(launch, &self.files, &self.audience)
     }
 
-    fn supervise(&mut self, mut job: Job, early: Vec<Event>) -> Finish {
-        // If the client died while the job waited, the job must not wait for input for ever.
-        let mut input_closes = job.input.is_some().then(|| Instant::now() + PATIENCE);
+    fn supervise(&mut self, mut job: Job, early: Vec<Event>) -> (Finish, EndFacts) {
+        // Its client may have died while it waited.
+        job.await_input(Some(PATIENCE));
         let mut early = early.into_iter();
         self.name_session(&job);
         loop {
-            let deadline = job.next_deadline().into_iter().chain(input_closes).min();
-            let event = early.next().or_else(|| self.events.next(deadline));
-            if matches!(&event, Some(Event::Attach { uid, .. }) if may_join(&job, *uid)) {
-                input_closes = None;
-            } else if input_closes.take_if(|at| *at <= Instant::now()).is_some() {
-                job.input.iter().for_each(streams::Input::leave);
-            }
+            let event = early.next().or_else(|| self.events.next(job.next_deadline()));
             if matches!(event, Some(Event::Terminated)) {
                 self.terminated = Some(Instant::now());
             }
@@ -197,7 +215,22 @@ impl Supervisor {
                     self.audience.add(client);
                     self.audience.tell(&FromSupervisor::Grew);
                 }
-                let _ = reply.send(input);
+                let _ = reply.send(input.map(|input| (input, job.launch.pipes.input)));
+            }
+            Event::InputResumed => job.await_input(None),
+            Event::InputLost { may_resume } => {
+                let waits = may_resume && job.launch.pipes.input;
+                job.await_input(Some(if waits {
+                    protocol::REJOIN_PATIENCE
+                } else {
+                    Duration::ZERO
+                }));
+            }
+            Event::Read { uid, offset } if may_join(job, uid) => self.audience.note_read(offset),
+            Event::HangUp(step, input) => {
+                // In this order, or it would take what it has had for all of its input.
+                job.signal_step(step, Signal(libc::SIGHUP as u8));
+                input.close();
             }
             Event::Step(request) => {
                 let _ = request.reply.send(match may_join(job, request.uid) {
@@ -215,7 +248,7 @@ impl Supervisor {
             Event::SignalTasks { uid, step, signal } if may_join(job, uid) => {
                 job.signal_tasks(step, signal)
             }
-            Event::Reserve { .. } | Event::SignalTasks { .. } => {}
+            Event::Reserve { .. } | Event::SignalTasks { .. } | Event::Read { .. } => {}
             Event::Order(_) | Event::ServerWent | Event::ChildChanged | Event::Terminated => {}
         }
     }
@@ -226,12 +259,13 @@ impl Supervisor {
         }
     }
 
-    fn report(self, finish: Finish) {
+    fn report(self, finish: Finish, facts: EndFacts) {
         let largest_kib =
             getrusage(UsageWho::RUSAGE_CHILDREN).map_or(0, |usage| usage.max_rss() as u64);
         let record = EndRecord {
             peak_mem: (largest_kib > 0).then(|| Mib(largest_kib.div_ceil(1024))),
             was_interrupted: self.terminated.is_some_and(|at| at.elapsed() < SHUTDOWN),
+            facts,
             ..EndRecord::now(finish)
         };
         if let (Some(file), Ok(bytes)) = (&self.end_file, frame::encode(&record.encode())) {
@@ -250,4 +284,8 @@ impl Supervisor {
 
 fn may_join(job: &Job, uid: u32) -> bool {
     uid == job.launch.uid || uid == 0
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

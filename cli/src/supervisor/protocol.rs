@@ -1,14 +1,16 @@
 //! What is said to and by a supervisor, and the files of a run.
 //!
-//! A supervisor outlives upgrades, so servers and clients of any later version talk to it. Add
-//! variants at the end and change nothing else; a supervisor refuses what it does not know.
+//! A supervisor outlives upgrades, so servers and clients of any later version talk to it. It
+//! passes over the fields and orders that it does not know, and refuses such an opening.
 
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rota_core::internal::{Finish, JobId, Mib, Recipients, RunId, Signal, Span, Time, Warning};
+use rota_core::internal::{
+    EndFacts, Finish, JobId, Mib, Pipes, Recipients, RunId, Signal, Span, Time, Warning,
+};
 
 use crate::formats::Record;
 use crate::payload::{Environment, Mode};
@@ -30,8 +32,10 @@ pub enum ToSupervisor {
         to: Recipients,
     },
     SetLimit(Option<Span>),
-    /// Opens the connection of `rota run`.
-    Attach,
+    /// Opens the connection of `rota run`. A direct one closes only when the client has gone.
+    Attach {
+        is_direct: bool,
+    },
     /// Opens the connection of `rota exec`, or of one of `srun`'s tasks. The process is hung up on when
     /// it closes.
     Step(Box<Task>),
@@ -59,6 +63,20 @@ pub enum ToSupervisor {
         step: u64,
         signal: Signal,
     },
+    /// Piped input that may have been sent before, on a connection that was lost.
+    InputAt {
+        offset: u64,
+        bytes: Vec<u8>,
+    },
+    /// How far a client has read the kept output. These have a connection of their own, since input
+    /// may be blocked until they arrive.
+    Read(u64),
+}
+
+impl ToSupervisor {
+    pub fn is_stop(&self) -> bool {
+        matches!(self, ToSupervisor::Stop | ToSupervisor::Preempt | ToSupervisor::Requeue)
+    }
 }
 
 /// One process of a step.
@@ -96,7 +114,8 @@ pub enum FromSupervisor {
     /// The captured output has grown.
     Grew,
     Output(Stream, Vec<u8>),
-    StepEnded(i32),
+    /// With whether the code stands for a signal.
+    StepEnded(i32, Option<bool>),
     /// The id of the command's session, for the server to clear should the supervisor die.
     Session(i32),
     /// The step's number and its cards, unless other steps have too much.
@@ -136,6 +155,11 @@ pub struct Launch {
     pub for_steps: (u32, u32),
     /// For a job that came through Slurm's commands: the node and id that its messages name.
     pub slurm_stamp: Option<(String, JobId)>,
+    pub pipes: Pipes,
+    /// The output file must not exist yet.
+    pub claims_output: bool,
+    /// Where to put the script, if not among the run's files.
+    pub script_copy: Option<OsString>,
 }
 
 /// What the node has set up for a run.
@@ -157,6 +181,7 @@ pub struct EndRecord {
     pub peak_mem: Option<Mib>,
     /// The supervisor was told to end too, as everything is at a shutdown.
     pub was_interrupted: bool,
+    pub facts: EndFacts,
 }
 
 impl EndRecord {
@@ -167,7 +192,13 @@ impl EndRecord {
             uptime_ms: clock::uptime_ms(),
             peak_mem: None,
             was_interrupted: false,
+            facts: EndFacts::default(),
         }
+    }
+
+    pub fn read(end_file: &std::fs::File) -> Option<EndRecord> {
+        let bytes: Vec<u8> = crate::wire::frame::read(end_file).ok()?;
+        EndRecord::decode(&bytes).ok()
     }
 }
 
@@ -215,9 +246,7 @@ impl RunFiles {
     }
 
     pub fn read_end(&self) -> Option<EndRecord> {
-        let bytes: Vec<u8> =
-            crate::wire::frame::read(std::fs::File::open(self.end()).ok()?).ok()?;
-        EndRecord::decode(&bytes).ok()
+        EndRecord::read(&std::fs::File::open(self.end()).ok()?)
     }
 
     pub fn remove(&self) {

@@ -5,14 +5,15 @@
 //! after the child has dropped root.
 
 use std::ffi::{CString, OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::Path;
 
-use rustix::fs::{Access, OFlags};
+use rota_core::internal::{Finish, Hindrance};
+use rustix::fs::Access;
 use rustix::process::{Gid, Pid, Signal, Uid};
 use rustix::thread::{
     CpuSet, sched_setaffinity, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
@@ -79,15 +80,27 @@ impl Identity {
     }
 }
 
-/// In place of an exit code: the job is not to blame.
+/// In place of an exit code, where the job is not to blame.
 pub const NODE_FAULT: i32 = -1;
+pub const SHORTAGE: i32 = -2;
+pub const OUTPUT_TAKEN: i32 = -3;
 
 pub fn node_fault(what: &str, error: &io::Error) -> Failure {
-    (NODE_FAULT, failure(what, error).1)
+    let (code, why) = failure(what, error);
+    (code.min(NODE_FAULT), why)
 }
 
 pub fn failure(what: &str, error: &io::Error) -> Failure {
-    (1, format!("{what}: {}", sys::reason(error)))
+    (if sys::is_shortage(error) { SHORTAGE } else { 1 }, format!("{what}: {}", sys::reason(error)))
+}
+
+pub fn unlaunched((code, why): Failure) -> Finish {
+    match code {
+        NODE_FAULT => Finish::NodeFault(why),
+        SHORTAGE => Finish::PutOff(Hindrance::Shortage(why)),
+        OUTPUT_TAKEN => Finish::PutOff(Hindrance::OutputTaken),
+        code => Finish::NotLaunched { code, why: why.chars().take(800).collect() },
+    }
 }
 
 /// Call it as the user.
@@ -95,38 +108,6 @@ pub fn check_folder(folder: &OsStr) -> Result<(), Failure> {
     rustix::fs::access(Path::new(folder).join("."), Access::EXEC_OK).map_err(|error| {
         failure(&format!("cannot enter the job's folder {}", folder.display()), &error.into())
     })
-}
-
-/// Opens the job's output file, and makes its folders. Call it as the user.
-pub fn open_output(path: &Path, empty_first: bool) -> Result<File, Failure> {
-    let open = || {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        // A named pipe that nobody reads must fail, not hang the supervisor.
-        let empty = if empty_first { libc::O_TRUNC } else { 0 };
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY | empty;
-        let file = File::options().create(true).append(true).custom_flags(flags).open(path)?;
-        rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
-        Ok(file)
-    };
-    open()
-        .map_err(|error| failure(&format!("cannot write the output to {}", path.display()), &error))
-}
-
-/// Call it as the user.
-pub fn open_input(path: &Path) -> Result<File, Failure> {
-    let file =
-        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
-    file.and_then(|file| Ok(rustix::fs::fcntl_setfl(&file, OFlags::empty()).map(|()| file)?))
-        .map_err(|error| failure(&format!("cannot read the input from {}", path.display()), &error))
-}
-
-/// The words that run a spooled script. Its interpreter is named, since the spool may be on a
-/// disk that allows no execution.
-pub fn script_words(script: &[u8], path: &Path, arguments: &[OsString]) -> Vec<OsString> {
-    let mut words = crate::payload::interpreter(script);
-    words.push(path.into());
-    words.extend_from_slice(arguments);
-    words
 }
 
 /// Starts a command in a session of its own. Call it on the main thread: the child is killed
@@ -147,6 +128,7 @@ pub fn spawn(
                 name.display()
             ),
         ),
+        _ if sys::is_shortage(&error) => failure("cannot start a process", &error),
         _ => (126, format!("cannot run {}: {}", name.display(), sys::reason(&error))),
     };
     let folder =

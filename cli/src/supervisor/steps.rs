@@ -7,10 +7,13 @@ use rustix::process::Pid;
 
 use super::protocol::Reservation;
 
+/// An exit code as a shell gives it. Above 128, it comes with whether it stands for a signal.
+pub type Exit = (i32, Option<bool>);
+
 #[derive(Default)]
 pub struct Steps {
     /// With the key of its reservation, and who waits for its exit code.
-    tasks: HashMap<Pid, (Option<u64>, Sender<i32>)>,
+    tasks: HashMap<Pid, (Option<u64>, Sender<Exit>)>,
     held: BTreeMap<u64, Held>,
     numbered: u32,
 }
@@ -50,13 +53,13 @@ impl Steps {
         self.held.entry(key).and_modify(|held| held.is_connected = false);
     }
 
-    pub fn add(&mut self, task: Pid, step: Option<u64>, exited: Sender<i32>) {
+    pub fn add(&mut self, task: Pid, step: Option<u64>, exited: Sender<Exit>) {
         self.tasks.insert(task, (step, exited));
     }
 
-    pub fn ended(&mut self, task: Pid, code: i32) {
+    pub fn ended(&mut self, task: Pid, exit: Exit) {
         if let Some((_, exited)) = self.tasks.remove(&task) {
-            let _ = exited.send(code);
+            let _ = exited.send(exit);
         }
     }
 

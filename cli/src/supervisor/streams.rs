@@ -1,14 +1,15 @@
 //! The pipes or the terminal between a supervisor and a process that someone is attached to.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::protocol::{Stream, ToSupervisor};
+use super::input::Input;
+use super::protocol::Stream;
 use super::spawn::{ChildStreams, Identity};
 use crate::sys::terminal::{Size, open_pty};
 
@@ -17,13 +18,6 @@ pub const CHUNK: usize = 64 << 10;
 /// What is still read after the process has ended. Pipes hold less; one that something else
 /// keeps filling must not hold up the end.
 const CHUNKS_AFTER_END: usize = 64;
-
-/// Our end of a process's input. It may be fed from any thread.
-#[derive(Clone)]
-pub struct Input {
-    file: Arc<Mutex<Option<Arc<File>>>>,
-    is_terminal: bool,
-}
 
 /// Our ends of a process's output.
 pub struct Outputs(Vec<(Stream, File)>);
@@ -56,46 +50,9 @@ pub fn connect(
     // Opening /dev/stdout or /dev/tty takes the right to the pipe or terminal behind it.
     fds.iter().try_for_each(|fd| identity.give(fd))?;
     let is_terminal = terminal.is_some();
-    let input = Input { file: Arc::new(Mutex::new(Some(Arc::new(input.into())))), is_terminal };
+    let input = Input::new(input.into(), is_terminal);
     let outputs = Outputs(outputs.into_iter().map(|(stream, fd)| (stream, fd.into())).collect());
     Ok((ChildStreams { fds, is_terminal }, input, outputs))
-}
-
-impl Input {
-    /// Applies a message about input, and gives back any other. It blocks while the process does
-    /// not read.
-    pub fn apply(&self, message: ToSupervisor) -> Option<ToSupervisor> {
-        const END_OF_FILE_KEY: &[u8] = b"\x04";
-        let file = self.file.lock().ok().and_then(|file| file.clone());
-        // A process that has closed its input simply gets no more.
-        let _ = match (message, file) {
-            (ToSupervisor::Input(bytes), Some(file)) => (&*file).write_all(&bytes),
-            (ToSupervisor::Resize(size), Some(file)) => size.apply(&*file),
-            (ToSupervisor::InputEnd, Some(file)) if self.is_terminal => {
-                (&*file).write_all(END_OF_FILE_KEY)
-            }
-            (ToSupervisor::InputEnd, _) => {
-                self.close();
-                Ok(())
-            }
-            (ToSupervisor::Input(_) | ToSupervisor::Resize(_), None) => Ok(()),
-            (other, _) => return Some(other),
-        };
-        None
-    }
-
-    /// Its client has gone. A terminal stays, for one that only lost its connection.
-    pub fn leave(&self) {
-        if !self.is_terminal {
-            self.close();
-        }
-    }
-
-    pub fn close(&self) {
-        if let Ok(mut file) = self.file.lock() {
-            *file = None;
-        }
-    }
 }
 
 impl Outputs {

@@ -3,6 +3,7 @@
 pub mod cgroup;
 pub mod clock;
 pub mod device_filter;
+pub mod folder;
 pub mod inherited;
 pub mod processes;
 #[cfg(test)]
@@ -24,8 +25,25 @@ pub fn own_uid() -> u32 {
 
 /// The login name, or the number for a user that the system does not know.
 pub fn user_name(uid: u32) -> String {
-    let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
-    user.map_or_else(|| uid.to_string(), |user| user.name)
+    try_user_name(uid).unwrap_or_else(|_| uid.to_string())
+}
+
+/// The same, but a passing shortage is an error, so that nobody is taken for a number.
+pub fn try_user_name(uid: u32) -> io::Result<String> {
+    let user = looked_up(nix::unistd::User::from_uid(uid.into()))?;
+    Ok(user.map_or_else(|| uid.to_string(), |user| user.name))
+}
+
+/// The user database gives many errors for a user whom it does not know.
+pub fn looked_up<T>(answer: nix::Result<Option<T>>) -> io::Result<Option<T>> {
+    answer
+        .map_err(io::Error::from)
+        .or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(None) })
+}
+
+/// Whether the machine is out of descriptors, processes or memory for now.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN | libc::ENOMEM))
 }
 
 /// Root, a service's account, or `nobody`.

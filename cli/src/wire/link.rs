@@ -10,7 +10,8 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use rota_core::internal::{
-    CardCondition, CardInfo, Finish, Hardware, JobId, Mib, Name, Reading, RunId, Span,
+    CardCondition, CardInfo, EndFacts, Finish, Hardware, Hindrance, JobId, Mib, Name, Reading,
+    RunId, Span,
 };
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -20,11 +21,12 @@ use tokio::time::timeout;
 use super::frame;
 use crate::formats::Format;
 use crate::supervisor::protocol::{Launch, ToSupervisor};
+use crate::sys::folder::FolderId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Version(pub u32);
 
-pub const VERSION: Version = Version(1);
+pub const VERSION: Version = Version(2);
 pub const OLDEST: Version = Version(1);
 
 /// For all that is read before the other side is known.
@@ -76,6 +78,8 @@ pub enum Order {
         serial: u64,
         needs: Needs,
         empty: Option<OsString>,
+        /// An output file that must not exist yet.
+        unused_name: Option<OsString>,
     },
     Tell(RunId, ToSupervisor),
     /// Its end is committed.
@@ -97,6 +101,8 @@ pub enum Order {
         pid: u32,
         by_force: bool,
     },
+    /// Say whether it has each of these very folders, by their keys. It came with version 2.
+    Inspect(Vec<(u64, Needs)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,6 +117,7 @@ pub struct Assignment {
     pub limit: Option<Option<Span>>,
     pub cards: Vec<(u32, CardInfo)>,
     pub allotment: Allotment,
+    pub grace: Span,
 }
 
 /// What a run is to be held to.
@@ -132,16 +139,27 @@ pub struct Needs {
     /// It was submitted on another node's word, which is not good for a system account.
     pub vouched: bool,
     pub folder: OsString,
+    /// The very folder that it must be, unless any of that path will do.
+    pub folder_id: Option<FolderId>,
 }
 
 /// The node first sends a `Result<u64, Unavailable>`, with a file's inode number.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Service {
     /// This file as the job's user reads it, or else the job's capture. Each offset that the client
-    /// sends is answered with the file's size and a piece from there.
+    /// sends is answered with a [`Piece`].
     Output { job: JobId, file: Option<OsString>, owner: Needs },
     /// Whatever a client may say to the run's supervisor.
     Supervisor(RunId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// Of the whole file.
+    pub size: u64,
+    pub bytes: Vec<u8>,
+    /// The bytes from the offset up to here have been dropped.
+    pub resumes_at: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -164,12 +182,14 @@ pub enum Report {
         finish: Finish,
         ago: Span,
         reading: Reading,
+        facts: EndFacts,
     },
     /// The answer to [`Order::Prepare`]: a free port, or what it lacks.
     Prepared {
         run: RunId,
         serial: u64,
         port: Result<u16, String>,
+        hindrance: Option<Hindrance>,
     },
     /// What it gave as its reason to decline a job may no longer hold.
     Supplied(String),
@@ -183,6 +203,8 @@ pub enum Report {
     /// Its command has started.
     Started(RunId),
     Readings(Readings),
+    /// The answer to [`Order::Inspect`], without the folders that did not answer.
+    Inspected(BTreeMap<u64, bool>),
 }
 
 /// What changes from second to second.
@@ -204,10 +226,18 @@ pub struct Load {
 /// What a node has of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Found {
-    Alive,
+    Alive(Option<Held>),
     /// Files, and neither a supervisor nor a record of its end.
     Remains,
-    Ended(Finish, Span),
+    Ended(Finish, Span, EndFacts),
+}
+
+/// What a live run's processes show of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Held {
+    /// By UUID.
+    pub cards: Vec<Name>,
+    pub age: Span,
 }
 
 /// Sends and receives until the other side has gone unheard for `patience`, or there is nothing

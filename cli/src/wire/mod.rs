@@ -16,7 +16,7 @@ use std::ffi::OsString;
 use rota_core::internal::{
     Accepted, AccountView, Acted, Action, Filter, GpuView, Hardware, Job, JobId, JobOptions,
     JobRef, JobState, LabView, Name, NodeChange, NodeView, Reason, RuleChange, Selection, Span,
-    Topic, Why,
+    Time, Topic, UsageRow, Why,
 };
 
 pub use listing::Listed;
@@ -25,16 +25,22 @@ use crate::audit::AuditEntry;
 use crate::payload::{CommandLine, Payload};
 use crate::store::{Bookmark, PastPage, Programs};
 
-/// Raised with each release that changes a message.
-const VERSION: u32 = 1;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
     pub magic: [u8; 4],
     pub version: u32,
 }
 
-pub const HELLO: Hello = Hello { magic: *b"rota", version: VERSION };
+/// A server names the oldest version that it serves, which the commands on older nodes speak.
+pub const HELLO: Hello = Hello { magic: *b"rota", version: 1 };
+/// Raised with each release that adds to a request, so that no older server passes over an option.
+pub const CLIENT_HELLO: Hello = Hello { version: 2, ..HELLO };
+
+impl Hello {
+    pub fn is_understood(self) -> bool {
+        self.magic == HELLO.magic && (HELLO.version..=CLIENT_HELLO.version).contains(&self.version)
+    }
+}
 
 /// The time of a submission, then random bytes. A repeat with the same key gets the same job.
 pub type SubmitKey = [u8; 20];
@@ -85,6 +91,8 @@ pub enum Request {
 pub enum Target {
     Output,
     Supervisor,
+    /// The file that standard error has of its own.
+    Errors,
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +126,12 @@ pub enum Query {
     },
     /// One page of everything that is stored, as [`Reply::Stored`] and then [`Reply::StoredPage`].
     Export(Option<Bookmark>),
+    /// What the jobs that the history has forgotten used in this period.
+    Usage {
+        filter: Filter,
+        from: Time,
+        until: Time,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -176,6 +190,7 @@ pub enum Reply {
         entries: Vec<AuditEntry>,
         next: Option<u64>,
     },
+    Usage(Vec<UsageRow>),
 }
 
 #[derive(Clone, Debug)]
@@ -200,6 +215,8 @@ pub struct Private {
     pub error_file: Option<OsString>,
     /// Each node that it has run on. Those of its last run come last, by rank.
     pub places: Vec<Place>,
+    /// The digest of its script as a [`crate::store::Blob`].
+    pub script: Option<tls::Digest>,
 }
 
 #[derive(Clone, Debug)]

@@ -13,11 +13,13 @@ const MOST_SKIPPED: usize = 64;
 pub(crate) enum Closure<'a> {
     /// The node's `users` leaves the job's user out.
     NotListed,
-    /// The job would gain an admin's rights there.
+    /// The job would gain an admin's or a coordinator's rights there.
     Trusted,
     /// The job is longer than this, the longest time between this user's desk hours.
     TooLong(&'a Name, Span),
     PassedOver(&'a str),
+    /// It lacks the very folder that the job was submitted from.
+    OtherFolder,
     Window(&'a Window),
     Desk(&'a Name, (Time, Time)),
 }
@@ -51,6 +53,9 @@ impl Node {
             return Some(Closure::TooLong(&desk.user, desk.hours.longest_gap()));
         }
         let start = start?;
+        if spec.lacking_folder.contains(&self.name) && spec.needs_very_folder_on(&self.name) {
+            return Some(Closure::OtherFolder);
+        }
         if let Some((_, why)) = spec.passed_over.iter().find(|(node, _)| *node == self.name) {
             return Some(Closure::PassedOver(why));
         }

@@ -1,6 +1,7 @@
 //! What the scheduler knows of a node besides its configuration.
 
 use super::{Condition, Hardware};
+use crate::config::Pins;
 use crate::prelude::*;
 use crate::units::Time;
 
@@ -15,6 +16,8 @@ pub struct Machine {
     pub drain: Option<Drain>,
     /// By their starts.
     pub windows: Vec<Window>,
+    /// `None` until it has had cards.
+    pub pins: Option<Pins>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

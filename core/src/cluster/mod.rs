@@ -18,7 +18,7 @@ pub use machine::{Drain, Machine, Window};
 pub(crate) use machine::{NodeReport, Presence};
 pub(crate) use shares::{Allowance, Share, Tenancy};
 
-use crate::config::{Config, Desk, NodeConfig, Owned, Owner, Zone};
+use crate::config::{CardList, Config, Desk, NodeConfig, Owned, Owner, Zone};
 use crate::hostlist::natural_order;
 use crate::job::{Job, JobId, Spec};
 use crate::prelude::*;
@@ -54,6 +54,8 @@ pub(crate) struct Node {
     pub weight: u32,
     pub features: Vec<String>,
     pub note: Option<String>,
+    /// The cards in the rules that have moved or gone, in words.
+    pub moved_cards: Vec<String>,
     pub gres: Vec<String>,
     /// In index order, without those that the configuration leaves out.
     pub cards: Vec<Card>,
@@ -219,13 +221,25 @@ impl Node {
         let surprise = expected.map(|expected| expected.cards.len()).filter(|&count| count != hardware.cards.len()).map(|count| {
 format!("it finds {} and rota.toml lists {count}; only with `simulated = true` are those taken as given", crate::words::counted(hardware.cards.len(), "card"))
 });
+        let pins = if config.simulated.is_some() { None } else { report.machine.pins.as_ref() };
+        let lists =
+            owners.iter().filter_map(|owner| owner.card_list()).chain([&config.exclude_gpus]);
+        let is_known = !hardware.cards.is_empty() && (has_spoken || config.simulated.is_some());
+        let moved_cards: Vec<String> = if is_known {
+            lists.flat_map(|list| list.surprises(name, &hardware.cards, pins)).collect()
+        } else {
+            Vec::new()
+        };
+        let owners: Vec<Owner> =
+            owners.iter().map(|owner| owner.resolved(&hardware.cards, pins)).collect();
+        let excluded = config.exclude_gpus.resolved(&hardware.cards, pins);
         // A typed figure caps a real node, and is never taken for more than the node has.
         let cpus = config.cpus.map_or(hardware.cpus, |most| most.min(hardware.cpus));
         let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
         let mut installed = Amounts::of(&[cpus.into(), mem.min(Mib::LARGEST).0 as i64]);
         installed.0.extend(config.gres.values().map(|&count| i64::from(count)));
-        let cards = cards(hardware, config, owners, report, &mut installed);
-        let allowance = |owner: &&Owner| {
+        let cards = cards(hardware, config, (&owners, &excluded), report, &mut installed);
+        let allowance = |owner: &Owner| {
             let [count, cpus, mem] =
                 owner.amounts([cards.len() as u64, cpus.into(), mem.0]).map(|amount| amount as i64);
             Allowance {
@@ -234,7 +248,7 @@ format!("it finds {} and rota.toml lists {count}; only with `simulated = true` a
                 mem,
             }
         };
-        let share = |&&Owner { ref account, keep, guest_min_run, ref place, .. }: &&Owner| Share {
+        let share = |&Owner { ref account, keep, guest_min_run, ref place, .. }: &Owner| Share {
             account: account.clone(),
             keep,
             guest_min_run,
@@ -266,7 +280,14 @@ format!("it finds {} and rota.toml lists {count}; only with `simulated = true` a
             simulated: config.simulated.is_some(),
             weight: config.weight,
             features: config.features.clone(),
-            note: hardware.note.iter().cloned().chain(surprise).reduce(|a, b| format!("{a}; {b}")),
+            note: hardware
+                .note
+                .iter()
+                .cloned()
+                .chain(surprise)
+                .chain(moved_cards.clone())
+                .reduce(|a, b| format!("{a}; {b}")),
+            moved_cards,
             gres: config.gres.keys().cloned().collect(),
             unnamed_classes: unnamed.into_iter().collect(),
             first_of_each_class: (0..installed.0.len())
@@ -326,14 +347,13 @@ format!("it finds {} and rota.toml lists {count}; only with `simulated = true` a
 fn cards(
     hardware: &Hardware,
     config: &NodeConfig,
-    owners: &[&Owner],
+    (owners, excluded): (&[Owner], &CardList),
     report: &NodeReport,
     installed: &mut Amounts,
 ) -> Vec<Card> {
     let mut cards: Vec<Card> = Vec::new();
     for (index, info) in (0u32..).zip(&hardware.cards) {
-        let names_it = |entry: &String| entry.parse() == Ok(index) || *info.uuid == **entry;
-        if config.exclude_gpus.iter().any(names_it) {
+        if excluded.indices().any(|named| named == index) {
             continue;
         }
         let owner = owners.iter().position(|owner| owner.names(index));

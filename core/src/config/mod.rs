@@ -1,6 +1,7 @@
 //! `rota.toml`: a lab's rules, checked and with every default filled in.
 
 mod accounts;
+mod cards;
 mod forward;
 mod hours;
 mod limits;
@@ -10,6 +11,7 @@ mod nodes;
 mod owners;
 mod partitions;
 mod policy;
+mod retention;
 mod rules;
 mod source;
 pub(crate) mod value;
@@ -20,6 +22,8 @@ use toml::Spanned;
 
 pub(crate) use accounts::Account;
 pub use accounts::{Accounts, DEFAULT_ACCOUNT};
+pub(crate) use cards::CardList;
+pub use cards::Pins;
 pub use forward::Forward;
 pub(crate) use forward::RemoteCard;
 pub(crate) use hours::WEEK;
@@ -30,11 +34,12 @@ pub use names::{check_name, check_user_name};
 pub use network::Network;
 pub(crate) use nodes::Desk;
 pub(crate) use nodes::MOST_CARDS;
-pub use nodes::{NodeConfig, check_node_name};
+pub use nodes::{NodeConfig, SpeaksFor, check_node_name};
 pub(crate) use owners::{Owned, Owner};
 pub(crate) use partitions::{NORMAL_QOS, Partition};
 pub(crate) use policy::Spelling;
 pub use policy::{Allow, OnError, PolicyLimits, PolicyRules, Role, ScriptSource, ScriptText};
+pub use retention::Retention;
 pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
 use value::{Lapse, Text, given};
@@ -53,6 +58,8 @@ pub struct Config {
     pub(crate) shard: Mib,
     pub(crate) admins: Vec<Name>,
     pub network: Network,
+    /// Absolute paths whose copies on different nodes count as one folder.
+    pub same_folders: Vec<String>,
     pub cards: CardRules,
     pub notify: Option<Notify>,
     pub policy: PolicyRules,
@@ -84,13 +91,6 @@ pub struct Scheduler {
     pub max_delay: Span,
 }
 
-/// How long ended jobs are kept; `None` is for ever.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Retention {
-    pub history: Option<Span>,
-    pub output: Option<Span>,
-}
-
 worded_enum!(Order { Fairshare = "fairshare", Fifo = "fifo", ShortFirst = "short-first" });
 worded_enum!(Backfill { Easy = "easy", None = "none", Conservative = "conservative" });
 worded_enum!(Placement { Pack = "pack", FirstFit = "first-fit", Spread = "spread" });
@@ -109,7 +109,7 @@ pub(crate) struct File<
     #[serde(default)]
     scheduler: SchedulerTable,
     #[serde(default)]
-    retention: RetentionTable,
+    retention: retention::RetentionTable,
     #[serde(default)]
     cards: watch::CardsTable,
     notify: Option<Spanned<watch::NotifyTable>>,
@@ -150,13 +150,6 @@ struct SchedulerTable {
     max_delay: Option<Lapse>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-struct RetentionTable {
-    history: Option<Text<Keep>>,
-    output: Option<Text<Keep>>,
-}
-
 /// A duration, or `forever` or `never`.
 #[derive(Clone, Copy)]
 struct Keep(Option<Span>);
@@ -181,8 +174,39 @@ impl Config {
                 part,
 "[[jobs]], [[actions]], [[cases]] and [lesson] belong in a file for `rota sim` or `rota policy test`",
             )),
-            None => file.config(source, false),
+            None => file.config(source, false), }
+    }
+
+    /// The lists that name cards of this node.
+    pub(crate) fn card_lists(&self, node: &Name) -> impl Iterator<Item = &CardList> {
+        let owned = self
+            .owners
+            .iter()
+            .filter(move |owner| owner.node == *node)
+            .filter_map(Owner::card_list);
+        owned.chain(self.nodes.get(node).map(|node| &node.exclude_gpus))
+    }
+
+    /// Everyone whom the rules name.
+    pub fn named_users(&self) -> BTreeSet<&str> {
+        let accounts = self
+            .accounts
+            .all
+            .values()
+            .flat_map(|account| account.users.iter().chain(&account.coordinators));
+        let mut users: BTreeSet<&str> = (self.admins.iter().chain(accounts))
+            .chain(self.accounts.defaults.keys().chain(self.accounts.granted.keys()))
+            .chain(self.limits.iter().flat_map(|limit| limit.except.keys()))
+            .map(|name| &**name)
+            .collect();
+        for node in self.nodes.values() {
+            users.extend(node.users.iter().flatten().map(String::as_str));
+            users.extend(node.desk.as_ref().map(|desk| &*desk.user));
+            if let SpeaksFor::Users(listed) = &node.speaks_for {
+                users.extend(listed.iter().map(String::as_str));
+            }
         }
+        users
     }
 }
 
@@ -235,10 +259,14 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
                 max_wait: scheduler.max_wait.map_or(days(3), Lapse::span),
                 max_delay: scheduler.max_delay.map_or(days(2), Lapse::span),
             },
-            retention: Retention {
-                history: given(self.retention.history).and_then(|keep| keep.0),
-                output: given(self.retention.output).map_or(Some(days(30)), |keep| keep.0),
-            },
+            retention: self.retention.retention(),
+            same_folders: self
+                .cluster
+                .same_folders
+                .0
+                .iter()
+                .map(|folder| folder.0.clone())
+                .collect(),
             defaults: self.defaults.as_ref().map_or(Ok(Request::default()), |table| {
                 table.get_ref().clone().request().map_err(|why| source.error(table.span(), why))
             })?,

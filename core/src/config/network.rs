@@ -4,7 +4,7 @@ use core::net::SocketAddr;
 
 use super::Keep;
 use super::names::NameList;
-use super::value::{Lapse, Text, given};
+use super::value::{Lapse, OneOrMany, Text, given};
 use crate::prelude::*;
 use crate::units::Span;
 
@@ -34,6 +34,8 @@ pub(super) struct ClusterTable {
     give_up_after: Option<Text<Keep>>,
     partner_wait: Option<Lapse>,
     drain_after: Option<u32>,
+    #[serde(default)]
+    pub same_folders: OneOrMany<Folder>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,5 +66,19 @@ impl FromStr for Address {
         numeric.parse().map(Address).map_err(|_| {
             format!("`{text}` is not an IP address and port; write both, as \"127.0.0.1:7000\"")
         })
+    }
+}
+
+pub(super) struct Folder(pub String);
+
+impl FromStr for Folder {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Folder, String> {
+        if text.starts_with('/') && !text.contains('*') {
+            Ok(Folder(text.into()))
+        } else {
+            Err(format!("`{text}` is not a folder's whole path; write it as \"/datasets\""))
+        }
     }
 }

@@ -3,6 +3,7 @@
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
+use super::cards::{CardList, CardName};
 use super::hours::Hours;
 use super::names::{Named, check_user_name, in_file_order};
 use super::value::{OneOrMany, Text, given};
@@ -31,15 +32,33 @@ pub struct NodeConfig {
     pub(crate) features: Vec<String>,
     pub(crate) weight: u32,
     pub(crate) gres: BTreeMap<String, u32>,
-    /// Indices or UUIDs.
-    pub(crate) exclude_gpus: Vec<String>,
+    pub(crate) exclude_gpus: CardList,
     /// Commands from it carry an admin's and a coordinator's rights.
     pub(crate) trusted: bool,
-    /// The only users whose commands it may pass on, and whose jobs it may run.
+    pub(crate) speaks_for: SpeaksFor,
+    /// The only users whose jobs it may run.
     pub(crate) users: Option<Vec<String>>,
     pub(crate) desk: Option<Desk>,
     /// Where the other nodes of a job reach it.
     pub address: Option<String>,
+}
+
+/// The users whose commands from a node count on the other nodes too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SpeaksFor {
+    Everyone,
+    Users(Vec<String>),
+}
+
+impl SpeaksFor {
+    pub const EVERYONE: &str = "everyone";
+
+    pub(crate) fn includes(&self, user: &str) -> bool {
+        match self {
+            SpeaksFor::Everyone => true,
+            SpeaksFor::Users(users) => users.iter().any(|listed| listed == user),
+        }
+    }
 }
 
 /// The hours in which a node is one user's alone.
@@ -75,6 +94,7 @@ pub(super) struct NodeTable {
     #[serde(default)]
     links: Vec<Vec<usize>>,
     trusted: Option<bool>,
+    speaks_for: Option<OneOrMany<String>>,
     users: Option<OneOrMany<String>>,
     desk: Option<DeskTable>,
     address: Option<String>,
@@ -103,7 +123,8 @@ impl Default for NodeConfig {
             features: Vec::new(),
             weight: 1,
             gres: BTreeMap::new(),
-            exclude_gpus: Vec::new(),
+            exclude_gpus: CardList::default(),
+            speaks_for: SpeaksFor::Users(Vec::new()),
             trusted: false,
             users: None,
             desk: None,
@@ -170,16 +191,26 @@ impl NodeTable {
         let expected =
             (!simulated && self.gpus.is_some()).then(|| self.hardware(name)).transpose()?;
         let simulated = simulated.then(|| self.hardware(name)).transpose()?;
-        let names_a_card = |card: &&String| match (card.parse::<usize>(), &simulated) {
-            (Ok(index), Some(hardware)) => index < hardware.cards.len(),
-            (index, _) => index.is_ok() || card.starts_with("GPU-") || card.starts_with("MIG-"),
+        let card_count = simulated.as_ref().map_or(usize::MAX, |hardware| hardware.cards.len());
+        let excluded = self.exclude_gpus.0.iter().map(|card| match card.parse() {
+            Ok(CardName::Index(index)) if index as usize >= card_count => Err(card),
+            parsed => parsed.map_err(|_| card),
+        });
+        let names = excluded.collect::<Result<_, _>>().map_err(|bad| {
+            format!("`{bad}` in exclude_gpus is no index or UUID of a card of {name}")
+        })?;
+        let speaks_for = match (&self.speaks_for, &self.users) {
+            (Some(list), _) if list.0.iter().any(|name| name == SpeaksFor::EVERYONE) => {
+                SpeaksFor::Everyone
+            }
+            (Some(list), _) | (None, Some(list)) => SpeaksFor::Users(list.0.clone()),
+            (None, None) if self.trusted == Some(true) => SpeaksFor::Everyone,
+            (None, None) => SpeaksFor::Users(Vec::new()),
         };
-        if let Some(bad) = self.exclude_gpus.0.iter().find(|card| !names_a_card(card)) {
-            return Err(format!("`{bad}` in exclude_gpus is no index or UUID of a card of {name}"));
-        }
         let users = self
             .users
             .iter()
+            .chain(&self.speaks_for)
             .flat_map(|users| &users.0)
             .chain(self.desk.as_ref().map(|desk| &desk.user));
         users.map(String::as_str).try_for_each(check_user_name)?;
@@ -198,7 +229,8 @@ impl NodeTable {
             features: self.features.0.clone(),
             weight: self.weight.unwrap_or(1),
             gres: self.gres.as_ref().map(|gres| gres.0.clone()).unwrap_or_default(),
-            exclude_gpus: self.exclude_gpus.0.clone(),
+            exclude_gpus: CardList { subject: "exclude_gpus".into(), names },
+            speaks_for,
         })
     }
 

@@ -2,11 +2,12 @@
 
 use toml::Spanned;
 
+use super::cards::{CardList, CardName, Pins};
 use super::names::{Known, NameList};
 use super::partitions::node_names;
 use super::value::{Lapse, Text, given};
 use super::{ConfigError, Source};
-use crate::cluster::Hardware;
+use crate::cluster::{CardInfo, Hardware};
 use crate::prelude::*;
 use crate::units::{Mib, Span};
 use crate::words::counted;
@@ -28,7 +29,7 @@ pub(crate) struct Owner {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Owned {
-    Named(BTreeSet<u32>),
+    Named(CardList),
     Any(u32),
     WholeNode,
 }
@@ -38,7 +39,7 @@ pub(crate) enum Owned {
 pub(super) struct OwnerTable {
     account: Spanned<String>,
     node: NameList,
-    gpus: Option<Spanned<BTreeSet<u32>>>,
+    gpus: Option<Spanned<Vec<Text<CardName>>>>,
     count: Option<Spanned<u32>>,
     cpus: Option<u32>,
     mem: Option<Text<Mib>>,
@@ -57,7 +58,16 @@ pub(super) fn read(
             (Some(_), Some(count)) => {
                 return Err(source.error(count.span(), "give `gpus` or `count`, not both"));
             }
-            (Some(gpus), None) => (Owned::Named(gpus.get_ref().clone()), gpus.span()),
+            (Some(gpus), None) => {
+                let names = gpus.get_ref().iter().map(|name| name.0.clone()).collect();
+                (
+                    Owned::Named(CardList {
+                        subject: table.account.get_ref().as_str().into(),
+                        names,
+                    }),
+                    gpus.span(),
+                )
+            }
             (None, Some(count)) => (Owned::Any(*count.get_ref()), count.span()),
             (None, None) => (Owned::WholeNode, table.node.span()),
         };
@@ -90,7 +100,7 @@ impl Owner {
                 "{first} has an entry for {node} already ({place}); list all its cards there"
             )),
             (Owned::Named(these), Owned::Named(those)) => {
-                let card = these.intersection(those).next()?;
+                let card = these.names.intersection(&those.names).next()?;
                 Some(format!(
                     "card {node}:{card} has two owners: {first} ({place}) and {}",
                     self.account
@@ -104,9 +114,19 @@ impl Owner {
         }
     }
 
+    pub fn card_list(&self) -> Option<&CardList> {
+        if let Owned::Named(list) = &self.cards { Some(list) } else { None }
+    }
+
+    /// With its cards given by their present indices.
+    pub fn resolved(&self, cards: &[CardInfo], pins: Option<&Pins>) -> Owner {
+        let named = self.card_list().map(|list| Owned::Named(list.resolved(cards, pins)));
+        Owner { cards: named.unwrap_or_else(|| self.cards.clone()), ..self.clone() }
+    }
+
     pub fn names(&self, index: u32) -> bool {
         match &self.cards {
-            Owned::Named(indices) => indices.contains(&index),
+            Owned::Named(list) => list.names.contains(&CardName::Index(index)),
             Owned::Any(_) => false,
             Owned::WholeNode => true,
         }
@@ -115,7 +135,7 @@ impl Owner {
     /// Its cards, CPUs and memory on a node that has `whole` of each.
     pub fn amounts(&self, whole: [u64; 3]) -> [u64; 3] {
         let cards = match &self.cards {
-            Owned::Named(indices) => indices.len() as u64,
+            Owned::Named(list) => list.names.len() as u64,
             Owned::Any(count) => u64::from(*count),
             Owned::WholeNode => whole[0],
         };
@@ -135,11 +155,15 @@ pub(super) fn check<'a>(
 ) -> Result<(), ConfigError> {
     let whole = [hardware.cards.len() as u64, hardware.cpus.into(), hardware.mem.0];
     let mut owned = [0; 3];
-    for owner in owners {
+    let owners: Vec<Owner> = owners.map(|owner| owner.resolved(&hardware.cards, None)).collect();
+    for (nth, owner) in owners.iter().enumerate() {
         let fault = |message| Err(ConfigError { place: owner.place.clone(), message });
         let (node, cards) = (&owner.node, counted(whole[0], "card"));
-        if let Owned::Named(indices) = &owner.cards
-            && let Some(index) = indices.last().filter(|&&index| u64::from(index) >= whole[0])
+        if let Some(why) = owners[..nth].iter().find_map(|earlier| owner.clash_with(earlier)) {
+            return fault(why);
+        }
+        if let Some(list) = owner.card_list()
+            && let Some(index) = list.indices().last().filter(|&index| u64::from(index) >= whole[0])
         {
             return fault(format!(
                 "there is no card {node}:{index}; {node} has {cards}, counted from 0"

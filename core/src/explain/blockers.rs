@@ -28,7 +28,7 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
                     .overlapping(first, last)
                     .flat_map(move |job| job.within(first, last).ids())
             };
-            state.awaited(cx, job, &job.awaits).into_iter().flat_map(live).collect()
+            state.awaited(cx, job, &job.awaits).into_iter().flatten().flat_map(live).collect()
         }
         Obstacle::Pass(_) | Obstacle::Preempting => by_removal(state.isolated(job.id), cx, job),
     };

@@ -112,7 +112,7 @@ impl Future {
             let finish = if stopped { Finish::Stopped(None) } else { Finish::Exited(0) };
             self.state.run_ended(
                 Context { now: self.now, archive },
-                RunEnd { run, node: None, at, finish },
+                RunEnd { run, node: None, at, finish, facts: Default::default() },
             );
         }
         self.now < horizon

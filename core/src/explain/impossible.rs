@@ -166,6 +166,33 @@ pub(super) fn troubles(nodes: &[Node], want: &Want, now: Time) -> impl Iterator<
         })
 }
 
+/// Says so if nodes that could run the job are closed to it because of its folder.
+pub(crate) fn kept_off_by_folder(nodes: &[Node], wants: &[Want], now: Time) -> Option<String> {
+    let is_kept_off = |node: &&Node| {
+        wants.iter().any(|want| {
+            node.closure(want.spec, Some(now)) == Some(Closure::OtherFolder)
+                && want.fits_in(node, &node.installed)
+        })
+    };
+    let names: Vec<&Name> = nodes.iter().filter(is_kept_off).map(|node| &node.name).collect();
+    (!names.is_empty()).then(|| other_folder(&names))
+}
+
+fn other_folder(nodes: &[&Name]) -> String {
+    format!(
+        "{} {} not have the very folder that the job was submitted from (--any-folder takes any folder of that path)",
+        listed(nodes),
+        if nodes.len() == 1 { "does" } else { "do" }
+    )
+}
+
+/// Why a job from this node runs only there.
+pub(crate) fn confinement(node: &str, user: &str) -> String {
+    format!(
+        "A job submitted on {node} runs only there, unless an admin adds {user} to `speaks_for` under [nodes.{node}]"
+    )
+}
+
 fn closed(Node { name, .. }: &Node, closure: Closure, now: Time) -> String {
     let when = match closure.times() {
         Some((from, _)) if from > now => {
@@ -176,12 +203,15 @@ fn closed(Node { name, .. }: &Node, closure: Closure, now: Time) -> String {
     };
     match closure {
         Closure::Trusted => {
-            format!("{name} runs an admin's job only if it came from the server or a trusted node")
+            format!(
+                "{name} runs an admin's or a coordinator's job only if it came from the server or a trusted node"
+            )
         }
         Closure::NotListed => format!("{name} runs only the jobs of its `users`"),
         Closure::TooLong(user, gap) => format!(
             "{name} takes jobs of others than {user} only between desk hours, with a --time of at most {gap}"
         ),
+        Closure::OtherFolder => other_folder(&[name]),
         Closure::PassedOver(why) => format!("{name} is passed over ({why})"),
         Closure::Window(window) if window.reason.is_empty() => {
             format!("{name} has maintenance {when}")

@@ -11,7 +11,7 @@ mod sooner;
 mod text;
 
 pub(crate) use codes::{limit_code, shortage};
-pub(crate) use impossible::{impossible, out_of_use};
+pub(crate) use impossible::{confinement, impossible, kept_off_by_folder, out_of_use};
 pub(crate) use rules::describe_limit;
 
 use core::cell::Cell;

@@ -3,10 +3,10 @@
 use super::forecast::Unknown;
 use super::impossible::troubles;
 use super::rules::{over_limit, ownership, precedence, preempting};
-use super::{Obstacle, Survey, Why, out_of_use};
+use super::{Obstacle, Survey, Why, confinement, kept_off_by_folder, out_of_use};
 
 use crate::cluster::Presence;
-use crate::job::{Cause, Job, JobId, Status, StopPurpose, Trigger};
+use crate::job::{Cause, Ending, Job, JobId, JobState, PipeFault, Status, StopPurpose, Trigger};
 use crate::prelude::*;
 use crate::schedule::Wait;
 use crate::schedule::board::Board;
@@ -47,7 +47,10 @@ pub(super) fn waiting(
         Obstacle::Preempting => preempting(survey, job),
         Obstacle::Remote(_) => String::new(),
         Obstacle::Pass(Wait::Priority { behind, start }) => {
+            let wants = state.viable(&job.spec).unwrap_or_default();
+            let folder = kept_off_by_folder(&state.jobs.cluster.nodes, &wants, now);
             outranked(state, now, job, behind, start)
+                + &folder.map_or(String::new(), |why| format!(" Besides, {why}."))
         }
         Obstacle::Pass(Wait::Unavailable) => unavailable(state, now, job),
     };
@@ -78,8 +81,20 @@ pub(super) fn waiting(
         .map(|when| format!("Going by past runs, it is likely to start {when}."));
     let advice = (!why.sooner.is_empty())
         .then(|| format!("It would start now with {}.", why.sooner.join(", or with ")));
+    let is_confined = job.spec.is_confined
+        && matches!(
+            obstacle,
+            Obstacle::Pass(Wait::Resources | Wait::Priority { .. } | Wait::Unavailable)
+        );
+    let confined = job
+        .spec
+        .from
+        .iter()
+        .filter(|_| is_confined)
+        .map(|node| confinement(node, &job.spec.user) + ".");
     let sentences = [cause]
         .into_iter()
+        .chain(confined)
         .chain(in_the_way(state, now, job, blockers))
         .chain(outlook)
         .chain(likely)
@@ -117,6 +132,39 @@ impl Job {
     /// What its state and exit code leave unsaid about its end.
     pub fn ending_note(&self) -> Option<String> {
         let Status::Ended(ending) = &self.status else { return None };
+        let killed = (!ending.killed.is_empty()).then(|| {
+            format!(
+                "its command ended and left {} running, which was killed",
+                printable(&listed(&ending.killed))
+            )
+        });
+        let cause = ending
+            .pipe_fault
+            .map(|fault| self.pipe_note(fault))
+            .or_else(|| self.cause_note(ending));
+        cause.into_iter().chain(killed).reduce(|cause, killed| format!("{cause}; {killed}"))
+    }
+
+    fn pipe_note(&self, fault: PipeFault) -> String {
+        let harm = match fault {
+            PipeFault::InputCut => {
+                return "its input was cut short when the connection to `rota run` was lost".into();
+            }
+            PipeFault::OutputCut => {
+                return "some of its output was lost, since its node could not store it".into();
+            }
+            PipeFault::InputUsed => "lose the input that it has been given",
+            PipeFault::OutputUsed => "repeat its piped output",
+        };
+        let event = match self.runs.last().and_then(|run| run.end) {
+            Some((_, JobState::Preempted)) => "it was preempted",
+            Some((_, JobState::Requeued)) => "it was requeued",
+            _ => "its node failed",
+        };
+        format!("{event}, and starting over would {harm}; --requeue allows that")
+    }
+
+    fn cause_note(&self, ending: &Ending) -> Option<String> {
         Some(match &ending.cause {
             Some(Cause::CancelledBy(user)) => format!("{user} cancelled it"),
             Some(Cause::Unmeetable(condition)) => {
@@ -136,12 +184,13 @@ impl Job {
                 "the cluster has no record of how it ended".into()
             }
             Some(Cause::NodeLost) => "its node never said how it ended".into(),
-            None if ending.state == crate::job::JobState::Timeout => {
+            None if ending.state == JobState::Timeout => {
                 format!("it reached its time limit of {}", self.request().time_limit?)
             }
-            None if ending.state == crate::job::JobState::Failed => {
-                let signal = ending.exit_code.filter(|code| (129..160).contains(code))? - 128;
-                format!("killed by SIG{}, going by its exit code", crate::job::Signal(signal as u8))
+            None if ending.state == JobState::Failed => {
+                let doubt =
+                    if ending.by_signal.is_none() { ", going by its exit code" } else { "" };
+                format!("killed by SIG{}{doubt}", ending.signal()?)
             }
             None => return None,
         })

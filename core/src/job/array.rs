@@ -52,6 +52,13 @@ impl ArraySpec {
             .flat_map(|stretch| (0..stretch.count).map(|nth| stretch.first + nth * stretch.step))
     }
 
+    pub(crate) fn contains(&self, index: u32) -> bool {
+        let at = self.stretches.partition_point(|stretch| stretch.last() < index);
+        self.stretches.get(at).is_some_and(|stretch| {
+            index.checked_sub(stretch.first).is_some_and(|far| far.is_multiple_of(stretch.step))
+        })
+    }
+
     pub(crate) fn size(&self) -> u32 {
         self.stretches.iter().map(|stretch| stretch.count).sum()
     }

@@ -52,8 +52,9 @@ impl FromStr for JobRef {
     type Err = String;
 
     fn from_str(text: &str) -> Result<JobRef, String> {
-        let invalid =
-            |_| format!("`{text}` is not a job id; write 12, or 12_3 for an array's task");
+        let invalid = |_| {
+            format!("`{text}` is not a job id; write 12, or 12_3 or 12_[4-10] for an array's tasks")
+        };
         let (id, index) = text.split_once('_').map_or((text, None), |(id, at)| (id, Some(at)));
         Ok(JobRef {
             id: JobId(id.parse().map_err(invalid)?),

@@ -7,18 +7,21 @@
 mod array;
 mod constraint;
 mod dependency;
+mod ending;
 mod history;
 mod id;
 mod options;
 mod remote;
 mod request;
 mod run;
+mod set;
 mod signal;
 
 pub use array::{ArraySpec, MOST_TASKS, Task};
 pub use constraint::Constraint;
 pub(crate) use dependency::MOST_CONDITIONS;
 pub use dependency::{Condition, Dependency, Trigger};
+pub use ending::{Cause, EndFacts, Ending, PipeFault, Pipes};
 pub(crate) use history::MOST_DEEDS;
 pub use history::{Deed, Given};
 pub use id::{JobId, JobRef, RunId};
@@ -26,6 +29,7 @@ pub use options::{Begin, Gpus, GresList, JobOptions};
 pub use remote::{News, Sent, Sighting, forwarding_partition};
 pub use request::{HostMemory, Request};
 pub use run::{Claim, HeldCard, Meeting, Part, Reading, Run, WHOLE_CARD};
+pub use set::{JobList, JobSet};
 pub use signal::{Signal, Warning};
 
 use crate::command::{Finish, Rank};
@@ -76,13 +80,28 @@ pub struct Spec {
     pub requeueable: bool,
     pub warning: Option<Warning>,
     pub given: Given,
-    /// An admin's job from a node that is not trusted. It would have an admin's rights on one that is.
+    /// An admin's or a coordinator's job from a node that is not trusted. It would have their rights
+    /// on one that is.
     pub from_untrusted: bool,
     pub comment: Option<Name>,
     pub slurm: Option<Arc<crate::slurm::SlurmJob>>,
     /// The nodes that could not take it, with the reason. A node that comes back is tried again, so
     /// this is not stored.
     pub passed_over: Arc<[(Name, String)]>,
+    /// The node that it was submitted on.
+    pub from: Option<Name>,
+    /// That node does not speak for its user, so its `nodelist` has been narrowed to that node.
+    pub is_confined: bool,
+    /// A key for the folder that it was submitted from, if that is known.
+    pub folder: Option<u64>,
+    pub any_folder: bool,
+    /// The nodes that have been found to lack that very folder.
+    pub lacking_folder: Arc<[Name]>,
+    pub pipes: Pipes,
+    /// It may start over even after it has used its pipes.
+    pub repeats_pipes: bool,
+    /// How many names for its default output file were found taken.
+    pub outputs_taken: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,6 +116,8 @@ pub enum Status {
 pub struct Stop {
     pub since: Time,
     pub purpose: StopPurpose,
+    /// It was requeued while being preempted, so it waits again however it ends.
+    pub requeues: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,30 +131,6 @@ pub enum StopPurpose {
     },
     /// It has come to this end on one of its nodes.
     PartEnded(Finish),
-    Idle(Span),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ending {
-    pub at: Time,
-    pub state: JobState,
-    pub exit_code: Option<i32>,
-    pub cause: Option<Cause>,
-}
-
-/// Why a job ended, where its state and exit code do not say.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cause {
-    CancelledBy(Name),
-    Unmeetable(Condition),
-    NotLaunched(String),
-    SupervisorLost,
-    Reboot,
-    NodeLost,
-    /// Of several nodes, this one's part failed first.
-    FailedOn(Name),
-    OutOfMemory(String),
-    /// Its cards stood idle for this long.
     Idle(Span),
 }
 
@@ -231,6 +228,10 @@ impl Job {
 
     pub fn current_run(&self) -> Option<&Run> {
         self.runs.last().filter(|run| run.end.is_none())
+    }
+
+    pub fn has_run_on(&self, node: &Name) -> bool {
+        self.runs.iter().flat_map(Run::nodes).any(|name| name == node)
     }
 
     pub fn run_id(&self) -> RunId {

@@ -1,6 +1,6 @@
 //! Job options as someone gave them, and how they become a [`Request`].
 
-use super::{ArraySpec, Constraint, Dependency, HostMemory, NotBefore, Request, Warning};
+use super::{ArraySpec, Constraint, Dependency, HostMemory, NotBefore, Pipes, Request, Warning};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::units::{Mib, Span, Time, TimeLimit, Vram};
@@ -47,6 +47,12 @@ pub struct JobOptions {
     /// For an update: how many of the array's tasks may run at once; 0 is any number.
     pub throttle: Option<u32>,
     pub slurm: Option<crate::slurm::SlurmJob>,
+    pub any_folder: bool,
+    pub requeue: bool,
+    pub pipes: Pipes,
+    /// The server fills these in, for the fields of the same names in a [`super::Spec`].
+    pub folder: Option<u64>,
+    pub lacking_folder: Arc<[Name]>,
 }
 
 /// `2`, or `a100:2`.
@@ -143,6 +149,8 @@ impl JobOptions {
             "hold" => self.hold = flag()?,
             "immediate" => self.immediate = flag()?,
             "no_requeue" => self.no_requeue = flag()?,
+            "requeue" => self.requeue = flag()?,
+            "any_folder" => self.any_folder = flag()?,
             "exclusive" => self.exclusive = flag()?,
             "nodelist" => self.nodelist = hosts()?,
             "exclude" => self.exclude = hosts()?,
@@ -172,6 +180,9 @@ impl JobOptions {
     }
 
     fn check_supported(&self) -> Result<(), Refusal> {
+        if self.requeue && self.no_requeue {
+            return invalid("give --requeue or --no-requeue, not both");
+        }
         if self.nodes.is_some_and(|nodes| !(1..=MOST_NODES).contains(&nodes)) {
             return invalid(&format!("--nodes lies between 1 and {MOST_NODES}"));
         }

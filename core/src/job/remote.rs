@@ -42,6 +42,7 @@ pub struct Sighting {
     pub start: Option<Time>,
     pub end: Option<Time>,
     pub exit_code: Option<i32>,
+    pub by_signal: Option<bool>,
 }
 
 /// The partition in a place such as `campus/gpu07`. No node of the lab has such a name.

@@ -1,6 +1,6 @@
 //! Where a job runs, or is about to.
 
-use super::JobState;
+use super::{EndFacts, JobState};
 use crate::command::Finish;
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
@@ -35,6 +35,7 @@ pub struct Part {
     pub borrowed: u32,
     /// Kept only while other parts go on.
     pub finish: Option<Finish>,
+    pub facts: Option<Arc<EndFacts>>,
     /// All its cards, in thousandths; a shared one counts as its fraction.
     pub portion: u32,
     /// What its node measured. While it runs, the stored record lacks this.
@@ -76,6 +77,14 @@ pub struct Claim {
     pub as_owner: bool,
     pub partition: Name,
     pub parts: Vec<Part>,
+}
+
+impl Part {
+    /// One without cards.
+    pub(crate) fn on(node: Name) -> Part {
+        let (cards, finish, facts, reading) = (Vec::new(), None, None, None);
+        Part { node, cards, owned: 0, borrowed: 0, finish, facts, portion: 0, reading }
+    }
 }
 
 impl Run {

@@ -20,6 +20,14 @@ pub struct Warning {
     pub command_only: bool,
 }
 
+impl Signal {
+    /// The signal that a shell reports with this code. Where `by_signal` is unknown, it is guessed.
+    pub fn from_exit_code(code: i32, by_signal: Option<bool>) -> Option<Signal> {
+        let is_signal = by_signal.unwrap_or(code < 160) && (129..256).contains(&code);
+        is_signal.then(|| Signal((code - 128) as u8))
+    }
+}
+
 impl FromStr for Signal {
     type Err = String;
 

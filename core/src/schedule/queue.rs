@@ -17,6 +17,8 @@ pub(crate) struct QueueKey {
     requeueable: bool,
     from_untrusted: bool,
     passed_over: Arc<[(Name, String)]>,
+    /// The nodes that its folder keeps it from.
+    lacking_folder: Vec<Name>,
     throttled_array: Option<JobId>,
     singleton: Option<Name>,
 }
@@ -81,6 +83,12 @@ impl QueueKey {
             requeueable: spec.requeueable,
             from_untrusted: spec.from_untrusted,
             passed_over: spec.passed_over.clone(),
+            lacking_folder: spec
+                .lacking_folder
+                .iter()
+                .filter(|node| spec.needs_very_folder_on(node))
+                .cloned()
+                .collect(),
             throttled_array: job.task.and_then(|task| task.throttle.map(|_| task.array)),
             singleton: job.awaits.singleton.then(|| spec.name.clone()),
         })

@@ -145,7 +145,10 @@ impl Runner {
         while let Some(entry) = self.ends.first_entry().filter(|entry| entry.key().0 <= self.now) {
             let ((at, run), finish) = entry.remove_entry();
             self.with_state(|state, cx| {
-                state.run_ended(cx, RunEnd { run, node: None, at, finish })
+                state.run_ended(
+                    cx,
+                    RunEnd { run, node: None, at, finish, facts: Default::default() },
+                )
             });
         }
     }
@@ -178,6 +181,7 @@ impl Runner {
                 start: None,
                 end: None,
                 exit_code: None,
+                by_signal: None,
             };
             self.with_state(|state, cx| {
                 state.send(cx, departure);

@@ -69,12 +69,23 @@ fn check_portable(spec: &Spec) -> Result<(), String> {
     let door = spec.slurm.as_ref().map(|slurm| slurm.door);
     let faults = [
         (matches!(door, Some(Door::Srun | Door::Salloc)), "only batch jobs are forwarded"),
+        (
+            spec.is_confined,
+            "a job is forwarded only from a machine that speaks for its user (`speaks_for`)",
+        ),
+        (
+            spec.pipes.input,
+            "a forwarded job gets no input; add </dev/null to say that it needs none",
+        ),
         (!spec.request.nodelist.is_empty(), "--nodelist names the lab's own nodes"),
         (
             spec.request.nodes > 1 && door.is_none(),
             "a job on several nodes must be an sbatch script that starts its tasks with srun",
         ),
-        (spec.from_untrusted, "an admin's job must come from the server or a trusted node"),
+        (
+            spec.from_untrusted,
+            "an admin's or a coordinator's job must come from the server or a trusted node",
+        ),
     ];
     faults.into_iter().find(|&(is_so, _)| is_so).map_or(Ok(()), |(_, why)| Err(why.into()))
 }

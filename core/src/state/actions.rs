@@ -4,7 +4,7 @@ use super::{Context, State};
 use crate::cluster::Presence;
 use crate::command::{Acted, Action, Caller, Effect, Filter, Rank, Selection};
 use crate::job::{
-    Cause, Deed, Hold, Job, JobId, JobOptions, JobRef, JobState, MOST_DEEDS, Spec, Status, Stop,
+    Cause, Deed, Hold, Job, JobId, JobOptions, JobSet, JobState, MOST_DEEDS, Spec, Status, Stop,
     StopPurpose,
 };
 use crate::prelude::*;
@@ -22,12 +22,16 @@ impl State {
 
     /// An account stands for those below it too.
     pub fn selects(&self, filter: &Filter, job: &Job) -> bool {
-        filter.user.as_ref().is_none_or(|user| *user == *job.spec.user)
-            && filter.name.as_ref().is_none_or(|name| printable(name) == *job.spec.name)
+        filter.name.as_ref().is_none_or(|name| printable(name) == *job.spec.name)
+            && self.selects_party(filter, &job.spec.user, &job.spec.account)
+    }
+
+    pub fn selects_party(&self, filter: &Filter, user: &str, account: &str) -> bool {
+        filter.user.as_ref().is_none_or(|wanted| wanted == user)
             && filter
                 .account
                 .as_ref()
-                .is_none_or(|account| self.config.accounts.is_within(&job.spec.account, account))
+                .is_none_or(|wanted| self.config.accounts.is_within(account, wanted))
     }
 
     /// Acts on the selected jobs whose state allows it. An unknown id or a lack of rights refuses
@@ -44,7 +48,13 @@ impl State {
         } else {
             (action, false)
         };
-        let (mut chosen, skipped) = match &selection.jobs[..] {
+        let tasks = selection
+            .tasks
+            .iter()
+            .map(|(array, tasks)| JobSet { job: (*array).into(), tasks: Some(tasks.clone()) });
+        let named: Vec<JobSet> =
+            selection.jobs.iter().map(|&job| job.into()).chain(tasks).collect();
+        let (mut chosen, skipped) = match &named[..] {
             [] => (self.choose_by_filter(caller, action, &selection.filter)?, Vec::new()),
             named => self.choose_by_id(cx, caller, action, named, &selection.filter)?,
         };
@@ -56,7 +66,7 @@ impl State {
         chosen.dedup_by(|(later, _), (kept, _)| later.id <= kept.last_id());
 
         if let Action::Requeue { .. } = action {
-            self.readmit(cx.now, &mut chosen)?;
+            self.readmit(cx, &mut chosen)?;
         }
 
         let ranges: Vec<(JobId, JobId)> =
@@ -67,7 +77,7 @@ impl State {
             jobs.entry((admitted.spec.user.clone(), admitted.spec.account.clone()))
                 .or_default()
                 .push((admitted.label(), admitted.count));
-            self.edit(cx, ids, |state, job| {
+            self.edit(ids, |state, job| {
                 job.spec = admitted.spec.clone();
                 state.apply(cx, action, caller, if is_loose { Rank::User } else { *rank }, job);
             });
@@ -109,7 +119,7 @@ impl State {
         }
         for &ids in &ranges {
             match action {
-                Action::Cancel => self.tell_waiters(cx, self.records(cx, ids)),
+                Action::Cancel => self.tell_waiters(cx, self.records_in_memory(ids)),
                 Action::Requeue { .. } => notes.extend(self.review_conditions(cx, ids)),
                 _ => {}
             }
@@ -118,13 +128,19 @@ impl State {
     }
 
     /// An ended job comes back under today's rules, as if it were submitted again.
-    fn readmit(&self, now: Time, chosen: &mut [(Job, Rank)]) -> Result<(), Refusal> {
-        let mut ended = Vec::new();
+    fn readmit(&mut self, cx: Context, chosen: &mut [(Job, Rank)]) -> Result<(), Refusal> {
+        let (mut ended, mut records) = (Vec::new(), Vec::new());
         for (job, _) in chosen.iter_mut().filter(|(job, _)| job.state().is_final()) {
-            job.spec = self.admit(now, Spec::clone(&job.spec), &JobOptions::default())?.0;
+            cx.archive.check_repeatable(job)?;
+            records.extend(self.records(cx, (job.id, job.last_id()))?);
+            job.spec = self.admit(cx.now, Spec::clone(&job.spec), &JobOptions::default())?.0;
             ended.push(job.clone());
         }
-        self.check_queued(&ended)
+        self.check_queued(&ended)?;
+        for record in records {
+            self.jobs.put(record);
+        }
+        Ok(())
     }
 
     /// Other people's jobs are passed over, unless they are all that matches.
@@ -158,13 +174,21 @@ impl State {
         cx: Context,
         caller: &Caller,
         action: Action,
-        named: &[JobRef],
+        named: &[JobSet],
         filter: &Filter,
     ) -> Result<(Vec<(Job, Rank)>, Vec<Refusal>), Refusal> {
         let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
-        for &wanted in named {
+        for wanted in named {
             let (before, mut wrong_state) = (chosen.len(), None);
-            for job in self.find(cx, wanted)?.into_iter().filter(|job| self.selects(filter, job)) {
+            let found: Vec<Job> = self
+                .find(cx, wanted.job)?
+                .into_iter()
+                .flat_map(|record| wanted.within(record))
+                .collect();
+            if found.is_empty() {
+                return Err(Refusal::NoSuchTasks(wanted.clone()));
+            }
+            for job in found.into_iter().filter(|job| self.selects(filter, job)) {
                 let verb = action.verb();
                 self.require(caller, &job, Rank::User, verb)?;
                 match obstacle(&job, action) {
@@ -192,12 +216,13 @@ impl State {
             action,
             Action::Hold { .. } | Action::Release | Action::Requeue { hold: true }
         );
-        match job.hold.as_ref().filter(|_| touches_hold) {
+        let rank = match job.hold.as_ref().filter(|_| touches_hold) {
             Some(hold) => {
                 self.require(caller, job, hold.rank, &format!("lift {}'s hold on", hold.by))
             }
             None => self.require(caller, job, Rank::User, action.verb()),
-        }
+        }?;
+        self.require_reach(caller, job, action.verb(), true).map(|()| rank)
     }
 
     fn apply(&mut self, cx: Context, action: Action, caller: &Caller, rank: Rank, job: &mut Job) {
@@ -236,9 +261,13 @@ impl State {
                 if hold {
                     job.hold = Some(Hold { by, rank, until: None, beneath: None });
                 }
-                match running {
-                    true => self.stop(cx, job, StopPurpose::Requeue),
-                    false => self.send_to_back(job, cx.now),
+                match &mut job.status {
+                    // A job that requeues itself on its warning, as Lightning does, was still preempted.
+                    Status::Running(Some(
+                        stop @ Stop { purpose: StopPurpose::Preempt { .. }, .. },
+                    )) => stop.requeues = true,
+                    Status::Running(_) => self.stop(cx, job, StopPurpose::Requeue),
+                    _ => self.send_to_back(job, cx.now),
                 }
             }
             Action::Signal { signal, to } => {
@@ -255,7 +284,7 @@ impl State {
         } else {
             Effect::Stop
         };
-        job.status = Status::Running(Some(Stop { since, purpose }));
+        job.status = Status::Running(Some(Stop { since, purpose, requeues: false }));
         self.effects.push(effect(job.run_id()));
     }
 

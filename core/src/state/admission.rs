@@ -2,11 +2,13 @@
 
 use super::State;
 use crate::config::{NORMAL_QOS, Partition, Per, Resource};
-use crate::explain::{describe_limit, impossible, limit_code, out_of_use, shortage};
+use crate::explain::{
+    describe_limit, impossible, kept_off_by_folder, limit_code, out_of_use, shortage,
+};
 use crate::job::{Job, JobOptions, Spec};
 use crate::prelude::*;
 use crate::refusal::{Refusal, Topic};
-use crate::schedule::fit::Want;
+use crate::schedule::fit::{Offer, Want};
 use crate::schedule::limits::Tally;
 use crate::units::{Span, Time};
 use crate::words::{counted, listed, suggestion};
@@ -39,7 +41,22 @@ impl State {
         let wants = self.viable(&spec)?;
         let unavailable: Option<Vec<String>> =
             wants.iter().map(|want| out_of_use(&self.jobs.cluster, want, now)).collect();
-        notes.extend(unavailable.into_iter().flatten().take(1));
+        notes.extend(unavailable.into_iter().flatten().next().or_else(|| {
+            let nodes = &self.jobs.cluster.nodes;
+            let has_room = |want: &Want| {
+                let free = |at: usize| Offer {
+                    start: Some(now),
+                    ..Offer::later(&nodes[at], &nodes[at].free)
+                };
+                want.unplaced(nodes, free).is_none()
+            };
+            let may_wait = || options.array.is_some() || !wants.iter().any(has_room);
+            if spec.lacking_folder.is_empty() || !may_wait() {
+                None
+            } else {
+                kept_off_by_folder(nodes, &wants, now)
+            }
+        }));
         let hopeless = spec.partitions.iter().filter(|&name| {
             self.config.forward(name).is_none()
                 && wants.len() < spec.partitions.len()

@@ -22,7 +22,7 @@ impl State {
         }
         for Condition { on, .. } in &mut dependency.conditions {
             if let Target::One(job) =
-                self.resolve(cx, *on).ok_or(Refusal::UnknownDependency(*on))?
+                self.resolve(cx, *on)?.ok_or(Refusal::UnknownDependency(*on))?
             {
                 *on = job.id.into();
             }
@@ -33,34 +33,52 @@ impl State {
     /// Met conditions and ended jobs count too, since `requeue` can bring both back.
     pub(super) fn check_acyclic(&self, cx: Context, job: &Job) -> Result<(), Refusal> {
         let mut seen = BTreeSet::new();
-        let mut next = self.awaited(cx, job, &job.spec.dependency);
+        let mut next = self.awaited(cx, job, &job.spec.dependency)?;
         while let Some((first, last)) = next.pop() {
             if first <= job.last_id() && job.id <= last {
                 let why = format!("job {} would wait for itself; name other jobs", job.label());
                 return Err(Refusal::Invalid(why));
             }
             for other in
-                self.records(cx, (first, last)).iter().filter(|other| seen.insert(other.id))
+                self.records(cx, (first, last))?.iter().filter(|other| seen.insert(other.id))
             {
-                next.extend(self.awaited(cx, other, &other.spec.dependency));
+                next.extend(self.awaited(cx, other, &other.spec.dependency)?);
             }
         }
         Ok(())
     }
 
     /// The ids of all that the job waits on.
-    pub(crate) fn awaited(&self, cx: Context, job: &Job, dependency: &Dependency) -> Vec<Ids> {
-        let named = dependency.conditions.iter().filter_map(|condition| {
+    pub(crate) fn awaited(
+        &self,
+        cx: Context,
+        job: &Job,
+        dependency: &Dependency,
+    ) -> Result<Vec<Ids>, Refusal> {
+        let mut named = Vec::new();
+        for condition in &dependency.conditions {
             let own_task =
                 job.task.filter(|_| condition.trigger == Trigger::AfterCorr && job.count == 1);
             let partner =
                 crate::job::JobRef { index: own_task.map(|task| task.index), ..condition.on };
-            Some(self.resolve(cx, partner).or_else(|| self.resolve(cx, condition.on))?.ids())
-        });
+            let target = match self.resolve(cx, partner)? {
+                None => self.resolve(cx, condition.on)?,
+                found => found,
+            };
+            named.extend(target.map(|target| target.ids()));
+        }
         let namesakes =
             dependency.singleton.then(|| self.jobs.namesakes(job)).into_iter().flatten();
         let earlier = namesakes.filter(|other| other.excludes(job));
-        named.chain(earlier.map(|other| (other.id, other.last_id()))).collect()
+        named.extend(earlier.map(|other| (other.id, other.last_id())));
+        Ok(named)
+    }
+
+    /// Looks again at the conditions that may have been left open because the archive could not be read.
+    pub fn review_open_conditions(&mut self, cx: Context) {
+        if core::mem::take(&mut self.has_open_conditions) {
+            self.review_conditions(cx, (JobId(0), JobId(u64::MAX)));
+        }
     }
 
     /// Settles whatever the past has decided for jobs whose conditions are new, and says so if
@@ -71,7 +89,8 @@ impl State {
         let mut cancelled = Vec::new();
         for waiter in waiters.cloned().collect::<Vec<Job>>() {
             for &condition in &waiter.awaits.conditions {
-                self.review(cx, &waiter, condition, None, &mut cancelled);
+                self.has_open_conditions |=
+                    self.review(cx, &waiter, condition, None, &mut cancelled).is_err();
             }
         }
         let note = cancelled.first().map(|job| {
@@ -91,7 +110,8 @@ impl State {
                 .collect();
             for (target, waiter) in waiting {
                 for &condition in waiter.awaits.conditions.iter().filter(|c| c.on.id == target) {
-                    self.review(cx, &waiter, condition, Some(&changed), &mut news);
+                    self.has_open_conditions |=
+                        self.review(cx, &waiter, condition, Some(&changed), &mut news).is_err();
                 }
             }
         }
@@ -105,14 +125,15 @@ impl State {
         condition: Condition,
         changed: Option<&Job>,
         cancelled: &mut Vec<Job>,
-    ) {
+    ) -> Result<(), Refusal> {
         // An array's tasks bring news one by one, and each would otherwise cost a look in the
         // archive.
         let known = changed.and_then(|job| job.task).filter(|task| task.array == condition.on.id);
-        let target = known.map(Target::Array).or_else(|| self.resolve(cx, condition.on));
+        let target = known
+            .map_or_else(|| self.resolve(cx, condition.on), |task| Ok(Some(Target::Array(task))))?;
         if let (Trigger::AfterCorr, Some(Target::Array(array))) = (condition.trigger, &target) {
-            let tasks =
-                changed.map_or_else(|| self.records(cx, array.ids()), |one| vec![one.clone()]);
+            let tasks = changed
+                .map_or_else(|| self.records(cx, array.ids()), |one| Ok(vec![one.clone()]))?;
             for ended in tasks.iter().filter(|task| task.state().is_final()) {
                 for ids in corresponding(waiter, ended) {
                     self.settle(
@@ -127,29 +148,37 @@ impl State {
         }
         // Under `aftercorr`, what has no partner is left to wait for the whole array. A job that
         // the history has forgotten was waited for long ago.
-        let met =
-            target.map_or(Some(true), |target| self.verdict(cx, condition.trigger, target.ids()));
+        let met = target
+            .map_or(Ok(Some(true)), |target| self.verdict(cx, condition.trigger, target.ids()))?;
         if let Some(met) = met {
             self.settle(cx, (waiter.id, waiter.last_id()), condition, met, cancelled);
         }
+        Ok(())
     }
 
     /// Whether the trigger is met by these jobs, once that is decided.
-    fn verdict(&self, cx: Context, trigger: Trigger, (first, last): Ids) -> Option<bool> {
+    fn verdict(
+        &self,
+        cx: Context,
+        trigger: Trigger,
+        (first, last): Ids,
+    ) -> Result<Option<bool>, Refusal> {
         if trigger == Trigger::After {
             let unstarted = self.jobs.overlapping(first, last).rev().any(|job| job.runs.is_empty());
-            return (!unstarted).then_some(true);
+            return Ok((!unstarted).then_some(true));
         }
         if self.any_live((first, last)) {
-            return None;
+            return Ok(None);
         }
-        let all_ok =
-            || self.records(cx, (first, last)).iter().all(|job| job.state() == JobState::Completed);
-        Some(match trigger {
+        let all_ok = || {
+            let records = self.records(cx, (first, last));
+            records.map(|records| records.iter().all(|job| job.state() == JobState::Completed))
+        };
+        Ok(Some(match trigger {
             Trigger::After | Trigger::AfterAny => true,
-            Trigger::AfterOk | Trigger::AfterCorr => all_ok(),
-            Trigger::AfterNotOk => !all_ok(),
-        })
+            Trigger::AfterOk | Trigger::AfterCorr => all_ok()?,
+            Trigger::AfterNotOk => !all_ok()?,
+        }))
     }
 
     fn settle(

@@ -3,8 +3,8 @@
 
 use super::{Context, Kept, State};
 use crate::cluster::Tenancy;
-use crate::command::{Finish, RunEnd};
-use crate::job::{Cause, Job, JobId, JobState, Run, RunId, Spec, Status, StopPurpose};
+use crate::command::{Finish, Hindrance, RunEnd};
+use crate::job::{Cause, EndFacts, Job, JobId, JobState, Run, RunId, Spec, Status, StopPurpose};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -16,8 +16,9 @@ impl State {
 
     /// Takes a node's word that a run is over there. Word of any but a present run is a repeat, and
     /// word of another node's is ignored.
-    pub fn run_ended(&mut self, cx: Context, RunEnd { run, node, at, finish }: RunEnd) {
+    pub fn run_ended(&mut self, cx: Context, RunEnd { run, node, at, finish, facts }: RunEnd) {
         let Some(job) = self.job_in(run) else { return };
+        let facts = if was_started(&finish) { facts } else { EndFacts::unstarted() };
         if let Some(node) = node {
             let mut job = job.clone();
             let Some(rank) = job.runs.last().and_then(|run| {
@@ -27,10 +28,11 @@ impl State {
             };
             self.judge_node(cx.now, &node, &job, &finish);
             if self.starts_elsewhere(&job, &finish) {
-                return self.pass_over(cx, &job, node, finish);
+                return self.pass_over(&job, node, finish);
             }
             if let Some(run) = job.runs.last_mut().filter(|run| run.busy_nodes().count() > 1) {
                 run.parts[rank].finish = Some(finish.clone());
+                run.parts[rank].facts = Some(facts.into());
                 // A script in Slurm's manner runs on the first node, and the others only wait for its steps.
                 let ends_all = finish != Finish::Exited(0) || job.spec.slurm.is_some();
                 if ends_all && job.stop().is_none() {
@@ -42,14 +44,14 @@ impl State {
         }
         self.keep_cards(run.job, at.min(cx.now));
         if let Some(job) = self.jobs.take(run.job) {
-            self.conclude(cx, self.measured(job), at, finish);
+            self.conclude(cx, self.measured(job), at, (finish, facts));
         }
     }
 
     /// Whether nothing of the run was launched, and another node might do.
     fn starts_elsewhere(&self, job: &Job, finish: &Finish) -> bool {
         let unlaunched = match finish {
-            Finish::Declined(_) | Finish::NodeFault(_) | Finish::Postponed => {
+            Finish::Declined(_) | Finish::NodeFault(_) | Finish::Postponed | Finish::PutOff(_) => {
                 job.current_run().is_some_and(|run| run.meeting.is_none())
             }
             Finish::Rebooted | Finish::GivenUp { .. } => {
@@ -59,13 +61,31 @@ impl State {
         };
         unlaunched
             && job.stop().is_none()
-            && (self.has_several_nodes() || *finish == Finish::Postponed)
+            && (self.has_several_nodes() || matches!(finish, Finish::Postponed | Finish::PutOff(_)))
     }
 
     /// What the node lacks for one task of an array, it lacks for all.
-    fn pass_over(&mut self, cx: Context, job: &Job, node: Name, finish: Finish) {
-        self.edit(cx, (job.id, job.id), |state, job| state.take_back(job));
-        let (Finish::Declined(why) | Finish::NodeFault(why)) = finish else { return };
+    fn pass_over(&mut self, job: &Job, node: Name, finish: Finish) {
+        self.edit((job.id, job.id), |state, job| state.take_back(job));
+        let why = match finish {
+            Finish::Declined(why)
+            | Finish::NodeFault(why)
+            | Finish::PutOff(Hindrance::Shortage(why)) => why,
+            Finish::PutOff(Hindrance::OtherFolder) => {
+                self.take_folders(
+                    &node,
+                    &job.spec.folder.map(|key| (key, false)).into_iter().collect(),
+                );
+                return;
+            }
+            Finish::PutOff(Hindrance::OutputTaken) => {
+                return self.edit((job.id, job.id), |_, job| {
+                    let spec = Arc::make_mut(&mut job.spec);
+                    spec.outputs_taken = spec.outputs_taken.saturating_add(1);
+                });
+            }
+            _ => return,
+        };
         let (first, last) = job.task.map_or((job.id, job.id), |task| task.ids());
         let is_new = |other: &&Job| other.spec.passed_over.iter().all(|(on, _)| *on != node);
         for record in
@@ -85,11 +105,12 @@ impl State {
         }
     }
 
-    fn conclude(&mut self, cx: Context, mut job: Job, at: Time, last: Finish) {
+    fn conclude(&mut self, cx: Context, mut job: Job, at: Time, last: (Finish, EndFacts)) {
         self.forget_readings(&job);
-        let (finish, node) = overall(&mut job, last);
+        let (finish, facts, node) = overall(&mut job, last);
         let (state, exit_code, cause) = natural_end(&finish);
         let cause = cause.or(node.filter(|_| state == JobState::Failed).map(Cause::FailedOn));
+        let requeues = job.stop().is_some_and(|stop| stop.requeues);
         let (outcome, cause) = match job.stop().map(|stop| &stop.purpose) {
             Some(StopPurpose::Cancel { by }) => {
                 (JobState::Cancelled, Some(Cause::CancelledBy(by.clone())))
@@ -104,26 +125,51 @@ impl State {
             Some(StopPurpose::Preempt { .. })
                 if matches!(
                     finish,
-                    Finish::Stopped(_) | Finish::Declined(_) | Finish::NodeFault(_)
-                ) =>
+                    Finish::Stopped(_)
+                        | Finish::Declined(_)
+                        | Finish::NodeFault(_)
+                        | Finish::PutOff(_)
+                ) || requeues =>
             {
                 let limit =
                     job.current_run().map(|run| run.start.after_limit(job.request().time_limit));
                 let had_its_time = limit.is_some_and(|limit| limit <= at.min(cx.now));
-                (if had_its_time { JobState::Timeout } else { JobState::Preempted }, None)
+                match (had_its_time, requeues) {
+                    (false, _) => (JobState::Preempted, None),
+                    (true, false) => (JobState::Timeout, None),
+                    (true, true) => (JobState::Requeued, None),
+                }
             }
             _ => (state, cause),
         };
         let at = self.close_run(cx, &mut job, at, outcome);
         let is_gone = matches!(
             finish,
-            Finish::Rebooted | Finish::Postponed | Finish::GivenUp { requeue: true }
+            Finish::Rebooted
+                | Finish::Postponed
+                | Finish::PutOff(_)
+                | Finish::GivenUp { requeue: true }
         );
-        let runs_again = outcome == JobState::Preempted || is_gone && outcome == JobState::NodeFail;
-        match outcome {
-            JobState::Requeued => self.send_to_back(&mut job, cx.now),
-            _ if runs_again && job.spec.requeueable => job.status = Status::Pending,
-            _ => job.end(at, outcome, exit_code, cause),
+        let is_interrupted =
+            outcome == JobState::Preempted || is_gone && outcome == JobState::NodeFail;
+        let starts_over = outcome == JobState::Requeued || is_interrupted && job.spec.requeueable;
+        let pipe_fault = match outcome {
+            _ if starts_over && job.spec.repeats_pipes => None,
+            _ if starts_over => job.spec.pipes.spent(facts.unused),
+            JobState::Completed | JobState::Failed => facts.pipe_fault,
+            _ => None,
+        };
+        if !starts_over || pipe_fault.is_some() {
+            let state = if pipe_fault.is_some() { JobState::Failed } else { outcome };
+            job.end(at, state, exit_code, cause);
+            if let Status::Ended(ending) = &mut job.status {
+                (ending.by_signal, ending.killed, ending.pipe_fault) =
+                    (facts.by_signal, facts.killed, pipe_fault);
+            }
+        } else if outcome == JobState::Requeued {
+            self.send_to_back(&mut job, cx.now);
+        } else {
+            job.status = Status::Pending;
         }
         let (id, waits_again) = (job.id, job.status == Status::Pending);
         let news = self.jobs.has_waiters().then(|| job.clone());
@@ -186,13 +232,13 @@ impl State {
 
 /// One finish for all parts. A lost node comes first, since that is what the others died of.
 /// Of several nodes, it also gives the one that finished so.
-fn overall(job: &mut Job, last: Finish) -> (Finish, Option<Name>) {
+fn overall(job: &mut Job, last: (Finish, EndFacts)) -> (Finish, EndFacts, Option<Name>) {
     let first_failure = job.stop().and_then(|stop| {
         if let StopPurpose::PartEnded(finish) = &stop.purpose { Some(finish.clone()) } else { None }
     });
     let weight = |finish: &Finish| match finish {
         Finish::GivenUp { requeue: false } => 6,
-        Finish::GivenUp { .. } | Finish::Rebooted | Finish::Postponed => 5,
+        Finish::GivenUp { .. } | Finish::Rebooted | Finish::Postponed | Finish::PutOff(_) => 5,
         Finish::SupervisorLost => 4,
         _ if Some(finish) == first_failure.as_ref() => 3,
         Finish::Exited(0) => 0,
@@ -205,9 +251,35 @@ fn overall(job: &mut Job, last: Finish) -> (Finish, Option<Name>) {
         .filter(|run| run.parts.len() > 1)
         .into_iter()
         .flat_map(|run| &mut run.parts);
-    let each =
-        parts.map(|part| (part.finish.take().unwrap_or(last.clone()), Some(part.node.clone())));
-    each.min_by_key(|(finish, _)| core::cmp::Reverse(weight(finish))).unwrap_or((last, None))
+    let mut each: Vec<_> = parts
+        .map(|part| {
+            let (finish, facts) = match part.finish.take() {
+                Some(finish) => {
+                    (finish, part.facts.take().map(Arc::unwrap_or_clone).unwrap_or_default())
+                }
+                None => last.clone(),
+            };
+            (finish, facts, Some(part.node.clone()))
+        })
+        .collect();
+    each.sort_by_key(|(finish, ..)| core::cmp::Reverse(weight(finish)));
+    let joined = each.into_iter().reduce(|mut decisive, (_, facts, _)| {
+        decisive.1.absorb(facts);
+        decisive
+    });
+    joined.unwrap_or((last.0, last.1, None))
+}
+
+fn was_started(finish: &Finish) -> bool {
+    !matches!(
+        finish,
+        Finish::Stopped(None)
+            | Finish::NotLaunched { .. }
+            | Finish::Declined(_)
+            | Finish::NodeFault(_)
+            | Finish::Postponed
+            | Finish::PutOff(_)
+    )
 }
 
 /// The state, exit code and cause of a job that nobody stopped.
@@ -229,6 +301,14 @@ fn natural_end(finish: &Finish) -> (JobState, Option<i32>, Option<Cause>) {
             None,
             Some(Cause::NotLaunched("a card was unfit when it was to start".into())),
         ),
+        Finish::PutOff(ref hindrance) => {
+            let why = match hindrance {
+                Hindrance::OtherFolder => "a node lacked the folder that it was submitted from",
+                Hindrance::OutputTaken => "the name of its output file was taken",
+                Hindrance::Shortage(why) => why,
+            };
+            (JobState::NodeFail, None, Some(Cause::NotLaunched(why.into())))
+        }
         Finish::SupervisorLost => (JobState::NodeFail, None, Some(Cause::SupervisorLost)),
         Finish::Rebooted => (JobState::NodeFail, None, Some(Cause::Reboot)),
         Finish::GivenUp { .. } => (JobState::NodeFail, None, Some(Cause::NodeLost)),

@@ -35,7 +35,7 @@ impl State {
                 let count = lapses.entry(id).or_default();
                 *count += 1;
                 goes_in_circles |= *count >= MOST_LAPSES;
-                self.edit(cx, (id, id), |_, job| job.claim = None);
+                self.edit((id, id), |_, job| job.claim = None);
             }
             claims
                 .chunk_by(|a, b| a.holding.job == b.holding.job)
@@ -51,11 +51,11 @@ impl State {
     }
 
     /// All nodes of a run are ready for it, so it may be launched on each.
-    pub fn all_ready(&mut self, cx: Context, run: RunId, meeting: Meeting) {
+    pub fn all_ready(&mut self, run: RunId, meeting: Meeting) {
         if self.job_in(run).is_some_and(|job| {
             job.stop().is_none() && job.current_run().is_some_and(Run::is_preparing)
         }) {
-            self.edit(cx, (run.job, run.job), |_, job| {
+            self.edit((run.job, run.job), |_, job| {
                 job.runs.last_mut().into_iter().for_each(|run| run.meeting = Some(meeting.clone()))
             });
             self.effects.push(Effect::Launch(run));
@@ -67,7 +67,7 @@ impl State {
         for &victim in
             parts.iter().flat_map(|part| &part.victims).flatten().collect::<BTreeSet<_>>()
         {
-            self.edit(cx, (victim, victim), |state, job| {
+            self.edit((victim, victim), |state, job| {
                 // One that was started a moment ago, and is not launched yet, simply does not start.
                 if state.effects.contains(&Effect::Launch(job.run_id())) {
                     state.take_back(job);
@@ -82,7 +82,7 @@ impl State {
             partition: first.holding.partition.clone(),
             parts,
         });
-        self.edit(cx, (by, by), |_, job| job.claim = Some(claim.clone()));
+        self.edit((by, by), |_, job| job.claim = Some(claim.clone()));
     }
 
     /// Undoes a start of which nothing has been launched. The job keeps its place.
@@ -106,12 +106,11 @@ impl State {
             .sum();
         Part {
             portion,
-            reading: None,
-            node: node.name.clone(),
+
             cards: cards.collect(),
             owned: holding.owned,
             borrowed: holding.borrowed,
-            finish: None,
+            ..Part::on(node.name.clone())
         }
     }
 
@@ -204,7 +203,7 @@ impl Job {
         exit_code: Option<i32>,
         cause: Option<Cause>,
     ) {
-        self.status = Status::Ended(Ending { at, state, exit_code, cause });
+        self.status = Status::Ended(Ending::new(at, state, exit_code, cause));
         self.claim = None;
     }
 

@@ -11,15 +11,20 @@ use crate::refusal::Refusal;
 /// Where ended jobs are kept.
 pub trait Archive {
     /// The whole records of ended jobs that hold any id from `first` to `last`.
-    fn ended(&self, first: JobId, last: JobId) -> Vec<Job>;
+    fn ended(&self, first: JobId, last: JobId) -> Result<Vec<Job>, Refusal>;
+
+    /// Refuses an ended job of which too little is kept to run it again.
+    fn check_repeatable(&self, _job: &Job) -> Result<(), Refusal> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemoryArchive(pub BTreeMap<JobId, Box<Job>>);
 
 impl Archive for MemoryArchive {
-    fn ended(&self, first: JobId, last: JobId) -> Vec<Job> {
-        overlapping(&self.0, first, last).cloned().collect()
+    fn ended(&self, first: JobId, last: JobId) -> Result<Vec<Job>, Refusal> {
+        Ok(overlapping(&self.0, first, last).cloned().collect())
     }
 }
 
@@ -54,70 +59,96 @@ impl Target {
 impl State {
     /// The job, or every task of the array, as records in id order.
     pub fn find(&self, cx: Context, wanted: JobRef) -> Result<Vec<Job>, Refusal> {
-        match self.resolve(cx, wanted).ok_or(Refusal::UnknownJob(wanted))? {
+        match self.resolve(cx, wanted)?.ok_or(Refusal::UnknownJob(wanted))? {
             Target::One(job) => Ok(vec![job]),
-            Target::Array(task) => Ok(self.records(cx, task.ids())),
+            Target::Array(task) => self.records(cx, task.ids()),
         }
     }
 
     /// The first and last id of the job or array.
     pub fn ids_of(&self, cx: Context, wanted: JobRef) -> Result<(JobId, JobId), Refusal> {
-        Ok(self.resolve(cx, wanted).ok_or(Refusal::UnknownJob(wanted))?.ids())
+        Ok(self.resolve(cx, wanted)?.ok_or(Refusal::UnknownJob(wanted))?.ids())
     }
 
     pub fn any_live(&self, (first, last): (JobId, JobId)) -> bool {
         self.jobs.overlapping(first, last).next().is_some()
     }
 
-    pub(crate) fn resolve(&self, cx: Context, wanted: JobRef) -> Option<Target> {
-        if let Some(job) = self.one(cx, wanted.id) {
-            return wanted.index.is_none().then_some(Target::One(job));
-        }
-        let task = self.one(cx, wanted.id.plus(1))?.task.filter(|task| task.array == wanted.id)?;
-        let Some(index) = wanted.index else { return Some(Target::Array(task)) };
+    pub(crate) fn resolve(&self, cx: Context, wanted: JobRef) -> Result<Option<Target>, Refusal> {
+        // An array with a live first task is found without the archive, which may be damaged.
+        let is_its_task = |job: &&Job| job.task.is_some_and(|task| task.array == wanted.id);
+        let first = match self.live_job(wanted.id.plus(1)).filter(is_its_task) {
+            Some(record) => record.task,
+            None => match self.one(cx, wanted.id)? {
+                Some(job) => return Ok(wanted.index.is_none().then_some(Target::One(job))),
+                None => self
+                    .one(cx, wanted.id.plus(1))?
+                    .as_ref()
+                    .filter(is_its_task)
+                    .and_then(|job| job.task),
+            },
+        };
+        let Some(task) = first else { return Ok(None) };
+        let Some(index) = wanted.index else { return Ok(Some(Target::Array(task))) };
         // Indices rise with ids.
         let (mut low, mut high) = task.ids();
         while low <= high {
-            let job = self.one(cx, JobId(low.0.midpoint(high.0)))?;
-            match job.task?.index.cmp(&index) {
-                core::cmp::Ordering::Less => low = job.id.plus(1),
-                core::cmp::Ordering::Greater => high = JobId(job.id.0 - 1),
-                core::cmp::Ordering::Equal => return Some(Target::One(job)),
+            let Some(job) = self.one(cx, JobId(low.0.midpoint(high.0)))? else { break };
+            match job.task.map(|task| task.index.cmp(&index)) {
+                Some(core::cmp::Ordering::Less) => low = job.id.plus(1),
+                Some(core::cmp::Ordering::Greater) => high = JobId(job.id.0 - 1),
+                Some(core::cmp::Ordering::Equal) => return Ok(Some(Target::One(job))),
+                None => break,
             }
         }
-        None
+        Ok(None)
     }
 
-    fn one(&self, cx: Context, id: JobId) -> Option<Job> {
-        match self.live_job(id) {
+    fn one(&self, cx: Context, id: JobId) -> Result<Option<Job>, Refusal> {
+        Ok(match self.live_job(id) {
             Some(record) => Some(record.within(id, id)),
-            None => Some(self.records(cx, (id, id)).first()?.within(id, id)),
-        }
+            None => self.records(cx, (id, id))?.first().map(|record| record.within(id, id)),
+        })
     }
 
     /// The whole records that hold any of these ids.
-    pub(crate) fn records(&self, cx: Context, (first, last): (JobId, JobId)) -> Vec<Job> {
-        let fresh =
-            overlapping(&self.jobs.ended, first, last).chain(self.jobs.overlapping(first, last));
-        // The first part of a split record keeps its id, so a stale record always has a fresh
-        // one of the same id, in this range or before it.
-        let stale =
-            |job: &Job| self.jobs.ended.contains_key(&job.id) || self.live_job(job.id).is_some();
-        let mut records = cx.archive.ended(first, last);
-        records.retain(|job| !stale(job));
-        records.extend(fresh.cloned());
+    pub(crate) fn records(
+        &self,
+        cx: Context,
+        (first, last): (JobId, JobId),
+    ) -> Result<Vec<Job>, Refusal> {
+        let mut records = self.records_in_memory((first, last));
+        let held = records
+            .iter()
+            .map(|job| u64::from(job.last_id().min(last).since(job.id.max(first))) + 1);
+        if held.sum::<u64>() <= last.0 - first.0 {
+            // The first part of a split record keeps its id, so a stale record always has a fresh
+            // one of the same id, in this range or before it.
+            let is_current = |job: &Job| {
+                !self.jobs.ended.contains_key(&job.id) && self.live_job(job.id).is_none()
+            };
+            records.extend(cx.archive.ended(first, last)?.into_iter().filter(is_current));
+            records.sort_by_key(|job| job.id);
+        }
+        Ok(records)
+    }
+
+    /// Those that are live, or that the driver has yet to store.
+    pub(super) fn records_in_memory(&self, (first, last): (JobId, JobId)) -> Vec<Job> {
+        let ended = overlapping(&self.jobs.ended, first, last);
+        let mut records: Vec<Job> =
+            ended.chain(self.jobs.overlapping(first, last)).cloned().collect();
         records.sort_by_key(|job| job.id);
         records
     }
 
-    /// Changes every job in this range of ids, splitting records at its ends.
+    /// Changes every job in memory in this range of ids, splitting records at its ends.
     pub(super) fn edit(
         &mut self,
-        cx: Context,
         (first, last): (JobId, JobId),
         mut change: impl FnMut(&mut State, &mut Job),
     ) {
-        for record in self.records(cx, (first, last)) {
+        for record in self.records_in_memory((first, last)) {
             let mut job = self.jobs.carve(&record, first, last);
             change(self, &mut job);
             self.jobs.put(job);

@@ -27,6 +27,7 @@ impl State {
                 if machine.boot.is_some() { Presence::Silent(now) } else { Presence::Down };
             self.reports.insert(name, NodeReport { machine, presence, ..NodeReport::default() });
         }
+        self.pin_cards(None);
         self.rebuild_cluster();
     }
 
@@ -65,6 +66,7 @@ impl State {
 
     /// This node is the server's own host.
     pub fn set_server_node(&mut self, node: &Name) {
+        self.server_node = Some(node.clone());
         self.edit_node(node, |report| report.is_server = true);
     }
 
@@ -280,6 +282,7 @@ impl State {
         let report = self.reports.entry(node.clone()).or_default();
         let (before, result) = (report.machine.clone(), change(report));
         self.changed_machines.extend((report.machine != before).then(|| node.clone()));
+        self.pin_cards(Some(node));
         self.rebuild_cluster();
         result
     }

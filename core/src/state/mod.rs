@@ -10,12 +10,15 @@
 mod accounts;
 mod actions;
 mod admission;
+mod backup;
 mod depend;
 mod ending;
+mod folders;
 mod jobs;
 mod lifecycle;
 mod lookup;
 mod machines;
+mod pins;
 mod promote;
 mod readings;
 mod remote;
@@ -54,6 +57,10 @@ pub struct State {
     pub(crate) troubles: BTreeMap<(Name, Name), String>,
     pub(crate) zone: Zone,
     effects: Vec<Effect>,
+    /// The server's own host.
+    server_node: Option<Name>,
+    /// Some job's condition may be decided by a record that has not been read.
+    has_open_conditions: bool,
 }
 
 /// What is stored of the state besides its jobs and their use.
@@ -132,6 +139,8 @@ impl State {
             troubles: BTreeMap::new(),
             zone: Zone::default(),
             effects: Vec::new(),
+            server_node: None,
+            has_open_conditions: true,
         }
     }
 
@@ -147,6 +156,7 @@ impl State {
         self.counters
             .kept
             .retain(|_, kept| self.config.owners.iter().any(|owner| owner.account == kept.account));
+        self.pin_cards(None);
         self.rebuild_cluster();
         Ok(())
     }

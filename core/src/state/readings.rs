@@ -31,7 +31,7 @@ impl State {
                 .release_idle_after
                 .is_some_and(|most| idle >= most && idle > Span::ZERO)
         {
-            self.edit(cx, (run.job, run.job), |state, job| {
+            self.edit((run.job, run.job), |state, job| {
                 state.stop(cx, job, StopPurpose::Idle(idle))
             });
         }

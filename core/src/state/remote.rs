@@ -23,7 +23,7 @@ impl State {
             expected_start: None,
             withdrawn: None,
         };
-        self.edit(cx, (*job, *job), |_, job| job.sent = Some(sent.clone().into()));
+        self.edit((*job, *job), |_, job| job.sent = Some(sent.clone().into()));
     }
 
     /// Those that have not ended.
@@ -94,8 +94,11 @@ impl Job {
         if since + CANCEL_PATIENCE <= now {
             self.end_there(now, JobState::Cancelled, None, Some(Cause::CancelledBy(by)));
         } else if self.current_run().is_some() {
-            self.status =
-                Status::Running(Some(Stop { since, purpose: StopPurpose::Cancel { by } }));
+            self.status = Status::Running(Some(Stop {
+                since,
+                purpose: StopPurpose::Cancel { by },
+                requeues: false,
+            }));
         }
     }
 
@@ -108,22 +111,13 @@ impl Job {
         sent.expected_start = seen.start.filter(|_| waits).map(|new| is_known(new).unwrap_or(new));
         if !waits && !seen.nodes.is_empty() && self.current_run().is_none() {
             let node = format!("{}/{}", sent.partition, printable(&seen.nodes)).into();
-            let part = Part {
-                node,
-                cards: Vec::new(),
-                owned: 0,
-                borrowed: 0,
-                finish: None,
-                portion: 0,
-                reading: None,
-            };
             self.status = Status::Running(None);
             self.runs.push(Run {
                 start: seen.start.unwrap_or(now).max(sent.since).min(now),
                 account: self.spec.account.clone(),
                 partition: sent.partition.clone(),
                 cpus: self.spec.request.cpus,
-                parts: vec![part],
+                parts: vec![Part::on(node)],
                 meeting: None,
                 backfilled: false,
                 end: None,
@@ -149,6 +143,9 @@ impl Job {
                     exit_code,
                     cause,
                 );
+                if let Status::Ended(ending) = &mut self.status {
+                    ending.by_signal = seen.by_signal;
+                }
             }
         }
     }

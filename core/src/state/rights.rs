@@ -2,6 +2,7 @@
 
 use super::State;
 use crate::command::{Caller, Rank};
+use crate::config::NodeConfig;
 use crate::job::Job;
 use crate::prelude::*;
 use crate::refusal::Refusal;
@@ -11,18 +12,66 @@ impl State {
         caller.trusted && (caller.owns_server || self.config.admins.contains(&caller.user))
     }
 
-    /// The caller that a node speaks for, if the rules let it.
-    pub fn vouched(&self, node: &str, user: Name) -> Result<Caller, String> {
-        let rules = self.config.nodes.get(node);
-        match rules.and_then(|rules| rules.users.as_ref()) {
-            Some(users) if users.iter().all(|listed| **listed != *user) => {
-                Err(format!("{user} is not among the `users` of {node}"))
+    /// Whether the user has rights over other people's jobs, on a machine that is trusted with them.
+    pub fn has_rank(&self, user: &Name) -> bool {
+        let mut accounts = self.config.accounts.all.values();
+        self.config.admins.contains(user)
+            || accounts.any(|account| account.coordinators.contains(user))
+    }
+
+    /// The caller that a node says is at its keyboard, or why they may only look.
+    pub fn vouched(&self, node: &Name, user: Name) -> Result<Caller, String> {
+        let least = Caller::at(node.clone(), user);
+        match self.config.nodes.get(node) {
+            Some(rules) if rules.speaks_for.includes(&least.user) => {
+                Ok(Caller { trusted: rules.trusted, is_confined: false, ..least })
             }
-            _ => Ok(Caller {
-                user,
-                owns_server: false,
-                trusted: rules.is_some_and(|rules| rules.trusted),
-            }),
+            Some(NodeConfig { users: Some(users), .. })
+                if users.iter().all(|listed| **listed != *least.user) =>
+            {
+                Err(format!("{} is not among the `users` of {node}", least.user))
+            }
+            _ => Ok(least),
+        }
+    }
+
+    /// Keeps a confined caller to the jobs on their node. `starts` is for what could start the job anew.
+    pub(super) fn require_reach(
+        &self,
+        caller: &Caller,
+        job: &Job,
+        verb: &str,
+        starts: bool,
+    ) -> Result<(), Refusal> {
+        let Some(node) = caller.confined_to() else { return Ok(()) };
+        let is_there = match job.current_run() {
+            Some(run) => run.nodes().any(|name| name == node),
+            None => job.request().nodelist == [node.clone()] || !starts && job.has_run_on(node),
+        };
+        if is_there {
+            Ok(())
+        } else {
+            Err(beyond_reach(caller, &format!("{verb} job {}", job.label())))
+        }
+    }
+
+    /// For what reaches into the job on one of its nodes. A script in Slurm's manner starts its steps
+    /// from its first node.
+    pub fn require_reach_on(
+        &self,
+        caller: &Caller,
+        job: &Job,
+        node: &Name,
+        is_step: bool,
+    ) -> Result<(), Refusal> {
+        let first = job.current_run().and_then(|run| run.nodes().next());
+        match caller.confined_to() {
+            Some(own)
+                if own != node && !(is_step && job.spec.slurm.is_some() && first == Some(own)) =>
+            {
+                Err(beyond_reach(caller, &format!("reach job {} on {node}", job.label())))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -33,15 +82,7 @@ impl State {
 
     /// Says so if all that the caller lacks is a trusted node.
     pub(super) fn forbid(&self, caller: &Caller, what: String, who: String) -> Refusal {
-        let has_rank = caller.owns_server
-            || self.config.admins.contains(&caller.user)
-            || self
-                .config
-                .accounts
-                .all
-                .values()
-                .any(|account| account.coordinators.contains(&caller.user));
-        let place = if has_rank && !caller.trusted {
+        let place = if (caller.owns_server || self.has_rank(&caller.user)) && !caller.trusted {
             ", on the server or a node with `trusted = true`,"
         } else {
             ""
@@ -77,7 +118,7 @@ impl State {
     /// For what touches the job's own work, which is no business of a coordinator's.
     pub fn require_owner(&self, caller: &Caller, job: &Job, verb: &str) -> Result<(), Refusal> {
         if caller.user == job.spec.user || self.is_admin(caller) {
-            return Ok(());
+            return self.require_reach(caller, job, verb, false);
         }
         let who = format!("its owner ({}) or {}", job.spec.user, self.admins());
         Err(self.forbid(caller, format!("{verb} job {}", job.label()), who))
@@ -124,4 +165,13 @@ impl State {
         let named = self.config.admins.iter().map(|name| &**name).filter(|&name| name != "root");
         format!("an admin ({})", ["root"].into_iter().chain(named).collect::<Vec<_>>().join(", "))
     }
+}
+
+pub(super) fn beyond_reach(caller: &Caller, what: &str) -> Refusal {
+    let (node, user) = (caller.node.as_deref().unwrap_or_default(), &caller.user);
+    let why = format!(
+        "you may not {what} from {node}, where commands reach only the jobs on {node}; do it on the \
+         server, or ask an admin to add {user} to `speaks_for` under [nodes.{node}]"
+    );
+    Refusal::About(crate::refusal::Topic::Forbidden, why)
 }

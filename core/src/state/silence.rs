@@ -65,6 +65,7 @@ impl State {
                 node: Some(node.clone()),
                 at: cx.now,
                 finish: Finish::GivenUp { requeue },
+                facts: Default::default(),
             },
         );
     }

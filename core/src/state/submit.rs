@@ -3,8 +3,8 @@
 use super::{Context, MemoryArchive, State};
 use crate::command::{Accepted, Caller, Rank};
 use crate::config::NORMAL_QOS;
-use crate::explain::Why;
-use crate::job::{ArraySpec, Given, Hold, Job, JobOptions, Spec, Status};
+use crate::explain::{Why, confinement};
+use crate::job::{ArraySpec, Given, Hold, Job, JobOptions, Request, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::{Refusal, Topic};
 use crate::schedule::quick_pass;
@@ -90,8 +90,19 @@ impl State {
         caller: &Caller,
         options: &JobOptions,
     ) -> Result<(Arc<Spec>, Vec<String>), Refusal> {
-        self.spelled_out(options, |options| {
+        let admitted = self.spelled_out(options, |options| {
             self.admit(cx.now, self.new_spec(cx, caller, options)?, options)
+        });
+        admitted.map_err(|refusal| match (refusal.topic(), caller.confined_to()) {
+            (
+                topic @ (Topic::Hardware
+                | Topic::Memory
+                | Topic::Gres
+                | Topic::Feature
+                | Topic::Node),
+                Some(node),
+            ) => Refusal::About(topic, format!("{refusal}. {}", confinement(node, &caller.user))),
+            _ => refusal,
         })
     }
 
@@ -107,16 +118,24 @@ impl State {
             account: self.config.accounts.default_of(&caller.user),
             partitions: Arc::default(),
             qos: NORMAL_QOS.into(),
-            request: Arc::new(options.request(&self.config.defaults)?),
+            request: Arc::new(confined(caller, options.request(&self.config.defaults)?)?),
             dependency: self
                 .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
             requeueable: !options.no_requeue,
             warning: options.signal,
             given: Given::default().and(options),
-            from_untrusted: !caller.trusted && self.config.admins.contains(&caller.user),
+            from_untrusted: !caller.trusted && self.has_rank(&caller.user),
             comment: options.comment.as_deref().map(|text| printable(text).into()),
             slurm: options.slurm.clone().map(Arc::new),
             passed_over: Arc::default(),
+            from: caller.node.clone().or_else(|| self.server_node.clone()),
+            is_confined: caller.is_confined,
+            folder: options.folder,
+            any_folder: options.any_folder,
+            lacking_folder: options.lacking_folder.clone(),
+            pipes: options.pipes,
+            repeats_pipes: options.requeue,
+            outputs_taken: 0,
         })
     }
 
@@ -198,4 +217,15 @@ pub(super) fn job_name(name: &str) -> Result<Name, Refusal> {
         return Err(Refusal::Invalid(format!("a job's name has 1 to {LONGEST_NAME} bytes")));
     }
     Ok(printable(name).into())
+}
+
+/// The request, narrowed to the caller's node if they are confined to it.
+pub(super) fn confined(caller: &Caller, request: Request) -> Result<Request, Refusal> {
+    match caller.confined_to() {
+        None => Ok(request),
+        Some(node) if request.allows_node(node) && request.nodes == 1 => {
+            Ok(Request { nodelist: vec![node.clone()], ..request })
+        }
+        Some(_) => Err(super::rights::beyond_reach(caller, "start a job on another node")),
+    }
 }

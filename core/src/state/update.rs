@@ -1,11 +1,11 @@
 //! Changing a job that has been submitted.
 
-use super::submit::job_name;
+use super::submit::{confined, job_name};
 use super::{Context, State};
 use crate::command::{Accepted, Caller, Effect, Rank};
 use crate::config::Resource;
 use crate::explain::describe_limit;
-use crate::job::{Dependency, Job, JobOptions, JobRef, Spec, Status};
+use crate::job::{Dependency, Job, JobOptions, JobRef, Request, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::board::Board;
@@ -45,8 +45,13 @@ impl State {
         }
         let (mut changed, mut notes) = (Vec::new(), Vec::new());
         for mut job in able {
-            let spec = updated_spec(&job, options, awaits.as_ref())?;
+            self.require_reach(caller, &job, "change", true)?;
+            let mut spec = updated_spec(&job, options, awaits.as_ref())?;
             if job.status == Status::Pending {
+                if options.nodelist.is_some() || caller.is_confined {
+                    spec.request = Arc::new(confined(caller, Request::clone(&spec.request))?);
+                    spec.is_confined = caller.is_confined;
+                }
                 notes = self.change_waiting(cx, caller, &mut job, spec, options)?;
             } else {
                 self.permit_longer_run(cx, caller, &job, &spec, &changed)?;
@@ -75,7 +80,7 @@ impl State {
                     ));
                 }
             }
-            self.edit(cx, (job.id, job.last_id()), |_, stored| *stored = job.clone());
+            self.edit((job.id, job.last_id()), |_, stored| *stored = job.clone());
         }
         notes.extend(self.review_conditions(cx, ids));
         let running = unable.iter().filter(|job| job.current_run().is_some()).count();
@@ -165,7 +170,9 @@ fn updated_spec(
         name: options.name.as_deref().map_or(Ok(job.spec.name.clone()), job_name)?,
         request: Arc::new(options.request(job.request())?),
         dependency: dependency.unwrap_or(&job.spec.dependency).clone(),
-        requeueable: job.spec.requeueable && !options.no_requeue,
+        requeueable: options.requeue || job.spec.requeueable && !options.no_requeue,
+        repeats_pipes: job.spec.repeats_pipes || options.requeue,
+        any_folder: job.spec.any_folder || options.any_folder,
         warning: options.signal.or(job.spec.warning),
         given: job.spec.given.and(options),
         comment: options

@@ -26,6 +26,11 @@ pub struct JobView {
     pub comment: Option<Name>,
     pub held_by: Option<Name>,
     pub exit_code: Option<i32>,
+    /// The signal that killed its command.
+    pub signal: Option<u8>,
+    /// The node that it was submitted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Name>,
     pub submit: u64,
     pub end: Option<u64>,
     pub time_limit: Option<u64>,
@@ -112,6 +117,8 @@ impl JobView {
             comment: job.spec.comment.clone(),
             held_by: job.hold.as_ref().filter(|_| ending.is_none()).map(|hold| hold.by.clone()),
             exit_code: ending.and_then(|ending| ending.exit_code),
+            signal: ending.and_then(|ending| Some(ending.signal()?.0)),
+            from: job.spec.from.clone(),
             submit: job.submit.secs(),
             end: ending.map(|ending| ending.at.secs()),
             time_limit: request.time_limit.map(Span::secs),
@@ -236,6 +243,8 @@ impl OptionsView {
             ("hold", text(given.hold.then_some(true))),
             ("immediate", text(given.immediate.then_some(true))),
             ("no_requeue", text((!spec.requeueable).then_some(true))),
+            ("requeue", text(spec.repeats_pipes.then_some(true))),
+            ("any_folder", text(spec.any_folder.then_some(true))),
             ("signal", text(spec.warning)),
         ];
         OptionsView(all.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect())

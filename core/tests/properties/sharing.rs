@@ -8,7 +8,7 @@ fn new_victims(world: &World, since: usize) -> BTreeMap<JobId, Vec<Job>> {
     for effect in &world.effects[since..] {
         if let Effect::Preempt(run) = effect
             && let victim = world.job(run.job)
-            && let Some(&Stop { since, purpose: StopPurpose::Preempt { by } }) = victim.stop()
+            && let Some(&Stop { since, purpose: StopPurpose::Preempt { by }, .. }) = victim.stop()
             && since == world.now
         {
             victims.entry(by).or_default().push(victim);

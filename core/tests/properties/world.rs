@@ -100,7 +100,7 @@ impl World {
     pub fn end(&mut self, run: RunId, finish: Finish) {
         self.state.run_ended(
             Context { now: self.now, archive: &self.archive },
-            RunEnd { run, node: None, at: self.now, finish },
+            RunEnd { run, node: None, at: self.now, finish, facts: EndFacts::default() },
         );
     }
 

@@ -11,9 +11,9 @@ use rota_core::internal::policy::{
 use rota_core::internal::{JobOptions, Name, OnError, Role, Source, printable};
 use serde_json::{Value, json};
 
+use crate::client::Client;
 use crate::commands::options::JobArguments;
 use crate::commands::{Json, sim::source_of, usage_error};
-use crate::instance::Instance;
 use crate::payload::{CommandLine, Mode};
 use crate::policy::{self, Workers};
 use crate::sys::{self, clock, inherited::Inherited};
@@ -58,11 +58,14 @@ struct Pretended {
 }
 
 pub fn main(arguments: Arguments) -> Result<bool> {
-    let file = arguments
-        .config
-        .clone()
-        .or(Instance::find().ok().map(|instance| instance.config).filter(|file| file.exists()));
-    let mut rules = file.as_deref().map_or(Ok(Source::default()), source_of)?;
+    let mut rules = match (&arguments.config, Client::find()) {
+        (Some(file), _) => source_of(file)?,
+        (None, Ok(client)) if client.instance.config.exists() => {
+            let name = client.instance.config.display().to_string();
+            Source::new(&name, &client.rules_text()?)
+        }
+        _ => Source::default(),
+    };
     if Cases::read(&rules)?.config.nodes.is_empty() && arguments.update.is_some() {
         rules.overlay("", super::test::ANY_NODE);
     }
@@ -110,6 +113,8 @@ fn job(
         errors: None,
         input: None,
         appends: false,
+        folder_id: None,
+        script_path: None,
         exported: Vec::new(),
         mode: if *interactive { Mode::Attached } else { Mode::Batch },
         inherited: Inherited::current(),

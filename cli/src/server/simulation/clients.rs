@@ -28,7 +28,7 @@ pub struct Errand {
 
 pub fn peer(user: &str) -> Peer {
     let caller = Caller::local(user.into(), user == "root");
-    Peer { caller, node: None, uid: 1000, gid: 1000, unvouched: None }
+    Peer { caller, uid: 1000, gid: 1000, unvouched: None }
 }
 
 impl Errand {
@@ -111,9 +111,16 @@ impl World {
             errors: None,
             input: None,
             appends: false,
+            folder_id: None,
+            script_path: None,
             exported: Vec::new(),
             mode: Mode::Batch,
-            inherited: Inherited { umask: 0o22, nice: 0, soft_limits: Vec::new() },
+            inherited: Inherited {
+                umask: 0o22,
+                nice: 0,
+                soft_limits: Vec::new(),
+                hard_limits: Vec::new(),
+            },
         };
         let mut key = [0; 20];
         key[..8].copy_from_slice(&host(|host| host.wall_time.0).to_be_bytes());
@@ -138,7 +145,11 @@ impl World {
         };
         Request::Act {
             action,
-            selection: Selection { jobs: vec![id.into()], filter: Filter::default() },
+            selection: Selection {
+                tasks: Vec::new(),
+                jobs: vec![id.into()],
+                filter: Filter::default(),
+            },
         }
     }
 
@@ -146,7 +157,7 @@ impl World {
     pub fn lift_holds(&mut self) {
         for user in USERS {
             let filter = Filter { user: Some(user.into()), ..Filter::default() };
-            let selection = Selection { jobs: Vec::new(), filter };
+            let selection = Selection { tasks: Vec::new(), jobs: Vec::new(), filter };
             self.begin(user, Request::Act { action: Action::Release, selection }, None);
         }
         let drained = self.errands.iter().filter_map(|errand| match &errand.request {

@@ -126,7 +126,8 @@ impl World {
     fn valid_request(&mut self) -> Request {
         let (id, names) = (self.some_job(), vec![node_name(0)]);
         let (from, lasting) = (Begin::After(Span(9)), Span(9));
-        let selection = Selection { jobs: vec![id.into()], filter: Filter::default() };
+        let selection =
+            Selection { tasks: Vec::new(), jobs: vec![id.into()], filter: Filter::default() };
         let mut all = vec![
             self.random.pick(&queries(id)),
             Request::Act {

@@ -49,7 +49,11 @@ impl World {
         let address = |last: usize| Ipv4Addr::new(192, 0, 2, last as u8).into();
         self.arrive(Event::Knock(Knock {
             greeting: Greeting { node: node_name(node), key: KEY, purpose },
-            ends: Ends { node: address(node), server: address(0) },
+            ends: Ends {
+                version: crate::wire::link::VERSION,
+                node: address(node),
+                server: address(0),
+            },
             answer,
         }));
     }

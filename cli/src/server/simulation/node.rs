@@ -74,8 +74,10 @@ impl World {
     pub fn here(&self, node: usize) -> Report {
         let Node { tracked, files, processes, .. } = &self.nodes[node];
         let found = |(_, end): &(u64, Option<End>), is_alive| match end {
-            Some((finish, at)) => Found::Ended(finish.clone(), Span(self.now - at)),
-            None if is_alive => Found::Alive,
+            Some((finish, at)) => {
+                Found::Ended(finish.clone(), Span(self.now - at), Default::default())
+            }
+            None if is_alive => Found::Alive(None),
             None => Found::Remains,
         };
         let on_disk =
@@ -118,7 +120,7 @@ impl World {
             }
             Inside::Prepared(run, serial) => {
                 let port = if self.mishap(10) { Err(self.watch_lack(node)) } else { Ok(29500) };
-                self.report(node, Report::Prepared { run, serial, port });
+                self.report(node, Report::Prepared { run, serial, port, hindrance: None });
             }
             Inside::Supplied(watch) => {
                 if self.nodes[node].lack.take_if(|present| *present == watch).is_some() {
@@ -240,7 +242,7 @@ impl World {
     fn report_end(&mut self, node: usize, run: RunId, (finish, at): End) {
         self.nodes[node].told.insert(run);
         let (ago, reading) = (Span(self.now - at), Reading::default());
-        self.report(node, Report::Ended { run, finish, ago, reading });
+        self.report(node, Report::Ended { run, finish, ago, reading, facts: Default::default() });
     }
 
     fn watch_lack(&mut self, node: usize) -> String {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rota_core::internal::slurm::{Door, Fault};
-use rota_core::internal::{Action, JobState, Status};
+use rota_core::internal::{Action, JobState, Signal, Status};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::line::{Doorway, Line};
@@ -13,6 +13,7 @@ use crate::client::Update;
 
 use crate::payload::{Mode, Payload};
 use crate::slurm::{scancel, submission};
+use crate::supervisor::Exit;
 use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
 use crate::wire::{Detail, Query};
 
@@ -124,9 +125,12 @@ impl Allocation {
     }
 
     /// Ends the job with the step's status, and waits until its resources are free.
-    pub fn give_up(self, session: &Session, outcome: Result<u8>) -> Result<u8> {
-        let (id, status) = (self.detail.job.id, *outcome.as_ref().unwrap_or(&1));
-        self.lifeline.send(&ToSupervisor::Input(format!("{status}\n").into()));
+    pub fn give_up(self, session: &Session, outcome: Result<Exit>) -> Result<u8> {
+        let (id, (code, by_signal)) = (self.detail.job.id, *outcome.as_ref().unwrap_or(&(1, None)));
+        let signal = Signal::from_exit_code(code, by_signal)
+            .map_or(String::new(), |signal| signal.0.to_string());
+        self.lifeline.feeder.feed(&format!("{code} {signal}\n").as_bytes().into());
+        let outcome = outcome.map(|(code, _)| code as u8);
         let is_over = |detail: &Detail| {
             detail.job.current_run().is_none() || detail.job.run_id() != self.detail.job.run_id()
         };

@@ -9,6 +9,7 @@ use rota_core::internal::Job;
 use rota_core::internal::slurm::Fault;
 
 use crate::client::Client;
+use crate::commands::feeder::Feeder;
 use crate::commands::relay::supervisor_of;
 use crate::supervisor::protocol::{FromSupervisor, REJOIN_PATIENCE, Reservation, ToSupervisor};
 use crate::wire::{Detail, Place, frame};
@@ -24,9 +25,9 @@ pub struct Doorway {
 pub struct Line {
     pub door: Doorway,
     ticket: Option<u64>,
-    /// The present connection, for each direction.
+    /// The present connection.
     reading: Mutex<UnixStream>,
-    writing: Mutex<UnixStream>,
+    pub feeder: Arc<Feeder>,
 }
 
 pub fn random() -> Result<u64> {
@@ -56,12 +57,9 @@ impl Doorway {
     pub fn line(&self, opening: impl FnOnce(Option<u64>) -> ToSupervisor) -> Result<Arc<Line>> {
         let ticket = (!self.place.is_here).then(random).transpose()?;
         let stream = self.open(&opening(ticket))?;
-        Ok(Arc::new(Line {
-            door: self.clone(),
-            ticket,
-            writing: stream.try_clone()?.into(),
-            reading: stream.into(),
-        }))
+        let feeder = Feeder::new(ticket.is_some());
+        feeder.connect(stream.try_clone()?, false);
+        Ok(Arc::new(Line { door: self.clone(), ticket, feeder, reading: stream.into() }))
     }
 
     /// The step's number, its cards, and the connection that holds them.
@@ -91,11 +89,6 @@ impl Doorway {
 }
 
 impl Line {
-    /// It waits while the connection is being made again.
-    pub fn send(&self, message: &ToSupervisor) {
-        let _ = self.writing.lock().map(|stream| frame::write(&*stream, message));
-    }
-
     /// Gives `take` each message until that has a result. `None` if the other side has gone first.
     pub fn listen<T>(&self, mut take: impl FnMut(FromSupervisor) -> Option<T>) -> Option<T> {
         let (mut stream, mut received, mut was_refused) = (self.reading.lock().ok()?, 0, false);
@@ -105,10 +98,21 @@ impl Line {
                     (received, was_refused) =
                         (received + 1, matches!(message, FromSupervisor::Refused(_)));
                     if let Some(result) = take(message) {
-                        break result;
+                        break Some(result);
                     }
                 }
-                Err(_) => *stream = self.rejoin(self.ticket.filter(|_| !was_refused)?, received)?,
+                Err(_) => {
+                    // This frees the thread that feeds it.
+                    let _ = stream.shutdown(std::net::Shutdown::Both);
+                    let Some(again) = self
+                        .ticket
+                        .filter(|_| !was_refused)
+                        .and_then(|ticket| self.rejoin(ticket, received))
+                    else {
+                        break None;
+                    };
+                    *stream = again;
+                }
             }
         };
         // Input that was never read may fill the way, and must not hold up the end.
@@ -117,15 +121,15 @@ impl Line {
             frame::write(&*stream, &ToSupervisor::Stop),
             stream.shutdown(std::net::Shutdown::Both),
         );
-        Some(result)
+        self.feeder.close();
+        result
     }
-
     fn rejoin(&self, ticket: u64, received: u64) -> Option<UnixStream> {
-        let (mut writing, lost) = (self.writing.lock().ok()?, Instant::now());
+        let lost = Instant::now();
         while lost.elapsed() < REJOIN_PATIENCE && !self.door.has_ended() {
             std::thread::sleep(Duration::from_millis(250));
             if let Ok(stream) = self.door.open(&ToSupervisor::Rejoin { ticket, received }) {
-                *writing = stream.try_clone().ok()?;
+                self.feeder.connect(stream.try_clone().ok()?, false);
                 return Some(stream);
             }
         }

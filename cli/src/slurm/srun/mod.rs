@@ -19,13 +19,14 @@ use step::Step;
 
 use super::submission;
 use crate::client::Client;
+use crate::supervisor::Exit;
 use crate::wire::Detail;
 
 enum Event {
     Signal(i32),
     News(Result<Box<Detail>>),
     /// A task's rank, and its exit code or why there is none.
-    TaskEnded(u32, Result<i32, String>),
+    TaskEnded(u32, Result<Exit, String>),
 }
 
 /// What both commands work with.
@@ -97,7 +98,9 @@ pub fn srun(words: &[OsString]) -> Result<u8> {
         .or_else(variable)
         .filter(|_| !session.given.has("test-only"))
     {
-        return Step::new(&session, &enter(&session, &id)?, false)?.run();
+        return Step::new(&session, &enter(&session, &id)?, false)?
+            .run()
+            .map(|(code, _)| code as u8);
     }
     let Some(allocation) = Allocation::get(&session)? else { return Ok(0) };
     let outcome = Step::new(&session, &allocation.detail, true).and_then(Step::run);

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
+use crate::supervisor::files::{Existing, open_output};
 use crate::supervisor::protocol::Stream;
-use crate::supervisor::spawn::open_output;
 
 /// A line is held back until its end, so that tasks do not break each other's; but not beyond this.
 const LONGEST_LINE: usize = 64 << 10;
@@ -31,7 +31,9 @@ impl Files {
         if let Some(file) = self.0.get(&path) {
             return Ok(file.clone());
         }
-        let file = Arc::new(open_output(&path, !appends).map_err(|(_, why)| anyhow!(why))?);
+        let file = Arc::new(
+            open_output(&path, Existing::emptied_if(!appends)).map_err(|(_, why)| anyhow!(why))?,
+        );
         Ok(self.0.entry(path).or_insert(file).clone())
     }
 }

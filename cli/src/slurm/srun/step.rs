@@ -20,6 +20,7 @@ use crate::payload::Naming;
 use crate::slurm::variables::{self, Variables, add};
 use crate::slurm::{facts, submission};
 
+use crate::supervisor::Exit;
 use crate::supervisor::protocol::{FromSupervisor, Reservation, Stream, Task, ToSupervisor};
 use crate::sys;
 use crate::sys::terminal::{RawMode, Size};
@@ -70,7 +71,7 @@ impl<'a> Step<'a> {
     }
 
     /// The highest of the tasks' exit codes.
-    pub fn run(self) -> Result<u8> {
+    pub fn run(self) -> Result<Exit> {
         let (given, seats) = (&self.session.given, self.take_seats()?);
         let number = match given.door {
             Door::Srun => self.doors[0]
@@ -102,7 +103,7 @@ impl<'a> Step<'a> {
         let codes = self.await_tasks(&seats, &lines)?;
         drop(raw_mode);
         number.inspect(|_| report(&codes, &nodes));
-        Ok(codes.values().map(|&code| code as u8).max().unwrap_or(0))
+        Ok(codes.into_values().max().unwrap_or_default())
     }
 
     /// Waits until enough of the job's nodes have room beside its other steps.
@@ -340,17 +341,18 @@ impl<'a> Step<'a> {
             .cloned()
             .enumerate()
             .partition(|(rank, _)| only.is_none_or(|only| only == *rank));
-        others.iter().for_each(|(_, line)| line.send(&ToSupervisor::InputEnd));
+        others.iter().for_each(|(_, line)| line.feeder.end());
         std::thread::spawn(move || {
             crate::commands::relay::read_all(&mut source, |bytes| {
-                fed.iter().for_each(|(_, line)| line.send(&ToSupervisor::Input(bytes.into())))
+                let bytes = bytes.into();
+                fed.iter().for_each(|(_, line)| line.feeder.feed(&bytes))
             });
-            fed.iter().for_each(|(_, line)| line.send(&ToSupervisor::InputEnd));
+            fed.iter().for_each(|(_, line)| line.feeder.end());
         });
         Ok(())
     }
 
-    fn await_tasks(&self, seats: &[Seat], lines: &[Arc<Line>]) -> Result<BTreeMap<u32, i32>> {
+    fn await_tasks(&self, seats: &[Seat], lines: &[Arc<Line>]) -> Result<BTreeMap<u32, Exit>> {
         let given = &self.session.given;
         let (mut codes, mut interrupted) = (BTreeMap::new(), false);
         let patience = given
@@ -377,10 +379,10 @@ impl<'a> Step<'a> {
                 Ok(Event::TaskEnded(rank, outcome)) => {
                     let code = outcome.unwrap_or_else(|why| {
                         note!("{}: error: task {rank}: {why}", given.door);
-                        1
+                        (1, None)
                     });
                     codes.insert(rank, code);
-                    let ends_all = code != 0
+                    let ends_all = code.0 != 0
                         && given.get("kill-on-bad-exit").is_some_and(|value| value != "0");
                     deadline = deadline
                         .into_iter()
@@ -392,7 +394,7 @@ impl<'a> Step<'a> {
                     let line = lines[0].clone();
                     self.has_terminal.then(|| {
                         std::thread::spawn(move || {
-                            line.send(&ToSupervisor::Resize(Size::current()))
+                            line.feeder.send(&ToSupervisor::Resize(Size::current()))
                         })
                     });
                 }
@@ -412,7 +414,7 @@ impl<'a> Step<'a> {
 }
 
 /// Passes one task's output on until it ends.
-fn attend(line: &Line, mut sinks: [Sink; 2]) -> Result<i32, String> {
+fn attend(line: &Line, mut sinks: [Sink; 2]) -> Result<Exit, String> {
     let mut refusal = None;
     let outcome = line.listen(|message| match message {
         FromSupervisor::Output(from, bytes) => sinks[usize::from(from == Stream::Err)]
@@ -421,9 +423,9 @@ fn attend(line: &Line, mut sinks: [Sink; 2]) -> Result<i32, String> {
             .map(|error| Err(format!("cannot write its output: {}", sys::reason(&error)))),
         FromSupervisor::Refused(why) => refusal.replace(why).and(None),
         // Slurm gives the errno of a command that cannot be run.
-        FromSupervisor::StepEnded(127) if refusal.is_some() => Some(Ok(libc::ENOENT)),
-        FromSupervisor::StepEnded(126) if refusal.is_some() => Some(Ok(libc::EACCES)),
-        FromSupervisor::StepEnded(code) => Some(Ok(code)),
+        FromSupervisor::StepEnded(127, _) if refusal.is_some() => Some(Ok((libc::ENOENT, None))),
+        FromSupervisor::StepEnded(126, _) if refusal.is_some() => Some(Ok((libc::EACCES, None))),
+        FromSupervisor::StepEnded(code, by_signal) => Some(Ok((code, by_signal))),
         _ => None,
     });
     refusal.iter().for_each(|why| note!("srun: error: {}: {why}", line.door.place.node));
@@ -431,15 +433,15 @@ fn attend(line: &Line, mut sinks: [Sink; 2]) -> Result<i32, String> {
     outcome.unwrap_or(Err("the connection to it was lost".into()))
 }
 
-fn report(codes: &BTreeMap<u32, i32>, nodes: &[Name]) {
-    let mut failures: BTreeMap<(&Name, i32), Vec<u32>> = BTreeMap::new();
-    codes.iter().filter(|(_, code)| **code != 0).for_each(|(&rank, &code)| {
+fn report(codes: &BTreeMap<u32, Exit>, nodes: &[Name]) {
+    let mut failures: BTreeMap<(&Name, Exit), Vec<u32>> = BTreeMap::new();
+    codes.iter().filter(|(_, code)| code.0 != 0).for_each(|(&rank, &code)| {
         failures.entry((&nodes[rank as usize], code)).or_default().push(rank)
     });
     for ((node, code), ranks) in failures {
         let how = match facts::code_and_signal(code) {
             (code, 0) => format!("Exited with exit code {code}"),
-            // SAFETY: for a signal below 32 it returns a constant string.
+            // SAFETY: it returns a string that lasts until this thread's next call.
             (_, signal) => unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal.into())) }
                 .to_string_lossy()
                 .into_owned(),

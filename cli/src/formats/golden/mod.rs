@@ -1,6 +1,8 @@
 //! The bytes that each release wrote must decode to the values that they stood for, and those
 //! values must still be written the same, for older peers. `version-1.txt` is never changed.
 
+mod added;
+
 use std::fmt::Debug;
 
 use rota_core::internal::*;
@@ -64,6 +66,7 @@ fn job(status: Status) -> Job {
         borrowed: 2,
         finish: Some(Finish::Exited(3)),
         portion: 250,
+        facts: None,
         reading: Some(reading()),
     };
     let running = matches!(status, Status::Running(_));
@@ -83,6 +86,14 @@ fn job(status: Status) -> Job {
             requeueable: true,
             warning: Some(WARNING),
             passed_over: Default::default(),
+            from: None,
+            is_confined: false,
+            folder: None,
+            any_folder: false,
+            lacking_folder: Default::default(),
+            pipes: Pipes::default(),
+            repeats_pipes: false,
+            outputs_taken: 0,
             from_untrusted: true,
             comment: Some("c".into()),
             slurm: Some(
@@ -166,7 +177,8 @@ fn job(status: Status) -> Job {
 #[test]
 fn job_records_keep_their_bytes() {
     record("job", job(Status::Pending));
-    let stop = |purpose| Status::Running(Some(Stop { since: Time(2500), purpose }));
+    let stop =
+        |purpose| Status::Running(Some(Stop { since: Time(2500), purpose, requeues: false }));
     let unmet = Condition { trigger: Trigger::AfterOk, on: JobId(2).into() };
     let endings = [
         (JobState::Completed, None),
@@ -180,9 +192,8 @@ fn job_records_keep_their_bytes() {
         (JobState::Failed, Some(Cause::OutOfMemory("m".into()))),
         (JobState::Failed, Some(Cause::Idle(Span(1)))),
     ];
-    let ended = endings.map(|(state, cause)| {
-        Status::Ended(Ending { at: Time(3000), state, exit_code: Some(7), cause })
-    });
+    let ended =
+        endings.map(|(state, cause)| Status::Ended(Ending::new(Time(3000), state, Some(7), cause)));
     let running = [
         Status::Running(None),
         stop(StopPurpose::Cancel { by: "bo".into() }),
@@ -216,6 +227,8 @@ fn other_records_keep_their_bytes() {
             counters,
             clock: Clock { boot_id: "b".into(), booted_ms: 5 },
             node: Some("ws1".into()),
+            erases_from: Time(0),
+            imported_below: 0,
         },
     );
     let command = CommandLine {
@@ -227,6 +240,8 @@ fn other_records_keep_their_bytes() {
         exported: vec!["SEED".into()],
         appends: true,
         mode: Mode::Terminal(SIZE),
+        folder_id: None,
+        script_path: None,
         inherited: inherited(),
     };
     let submission =
@@ -238,7 +253,14 @@ fn other_records_keep_their_bytes() {
     };
     record(
         "manifest",
-        Manifest { submission, environment: [1; 32], script: Some([2; 32]), asked, amendments },
+        Manifest {
+            submission,
+            environment: [1; 32],
+            script: Some([2; 32]),
+            asked,
+            amendments,
+            is_erased: false,
+        },
     );
     let program = policy::Program { main: "m".into(), files: [("m".into(), "t".into())].into() };
     record(
@@ -276,6 +298,7 @@ fn other_records_keep_their_bytes() {
             users: vec!["u".into()],
             account: Some("a".into()),
             what: "w".into(),
+            from: None,
         },
     );
     record("end", end_record());
@@ -292,6 +315,7 @@ fn other_records_keep_their_bytes() {
             missing: ["u".into()].into(),
             boot: Some("b".into()),
             drain: Some(drain),
+            pins: None,
             windows,
         },
     );
@@ -366,12 +390,19 @@ fn a_nodes_messages_keep_their_bytes() {
     );
     let (run, needs) = (
         RunId { job: JobId(1), attempt: 2 },
-        Needs { user: "u".into(), ids: Some((1, 2)), vouched: true, folder: "/".into() },
+        Needs {
+            user: "u".into(),
+            ids: Some((1, 2)),
+            vouched: true,
+            folder: "/".into(),
+            folder_id: None,
+        },
     );
     let cards = vec![(4, hardware().cards.remove(0))];
     let assignment = Assignment {
         launch: Ok((launch(), needs.clone())),
         may_decline: true,
+        grace: Span::ZERO,
         stop: None,
         limit: Some(Some(Span(3))),
         cards,
@@ -381,7 +412,13 @@ fn a_nodes_messages_keep_their_bytes() {
         "node-orders",
         [
             Order::Run(run, assignment.into()),
-            Order::Prepare { run, serial: 3, needs: needs.clone(), empty: Some("o".into()) },
+            Order::Prepare {
+                run,
+                serial: 3,
+                needs: needs.clone(),
+                empty: Some("o".into()),
+                unused_name: None,
+            },
             Order::Tell(run, ToSupervisor::Stop),
             Order::Forget(run),
             Order::Serve {
@@ -396,9 +433,13 @@ fn a_nodes_messages_keep_their_bytes() {
             Order::Evict { pid: 7, by_force: true },
         ],
     );
-    let runs = [Found::Alive, Found::Remains, Found::Ended(Finish::Exited(1), Span(2))]
-        .map(|found| (run, found))
-        .into();
+    let runs = [
+        Found::Alive(None),
+        Found::Remains,
+        Found::Ended(Finish::Exited(1), Span(2), EndFacts::default()),
+    ]
+    .map(|found| (run, found))
+    .into();
     let outside =
         vec![Outsider { pid: 1, user: Some("u".into()), vram_mib: Some(2), job: Some(JobId(3)) }];
     let condition = CardCondition { trouble: Some("t".into()), outside, withheld: Mib(4) };
@@ -407,8 +448,14 @@ fn a_nodes_messages_keep_their_bytes() {
         "node-reports",
         [
             Report::Here { hardware: hardware(), runs, conditions: Default::default() },
-            Report::Ended { run, finish: Finish::Exited(1), ago: Span(2), reading: reading() },
-            Report::Prepared { run, serial: 3, port: Ok(4) },
+            Report::Ended {
+                run,
+                finish: Finish::Exited(1),
+                ago: Span(2),
+                reading: reading(),
+                facts: EndFacts::default(),
+            },
+            Report::Prepared { run, serial: 3, port: Ok(4), hindrance: None },
             Report::Supplied("s".into()),
             Report::Conditions([("u".into(), condition)].into()),
             Report::Hardware { hardware: hardware(), anew: true },
@@ -423,7 +470,7 @@ fn a_nodes_messages_keep_their_bytes() {
 }
 
 fn inherited() -> Inherited {
-    Inherited { umask: 0o22, nice: 5, soft_limits: vec![Some(1024), None] }
+    Inherited { umask: 0o22, nice: 5, soft_limits: vec![Some(1024), None], hard_limits: Vec::new() }
 }
 
 fn end_record() -> EndRecord {
@@ -433,6 +480,7 @@ fn end_record() -> EndRecord {
         uptime_ms: 2,
         peak_mem: Some(Mib(3)),
         was_interrupted: true,
+        facts: EndFacts::default(),
     }
 }
 
@@ -469,7 +517,7 @@ fn the_supervisors_messages_keep_their_bytes() {
     message(
         "clients",
         [
-            To::Attach,
+            To::Attach { is_direct: false },
             step,
             To::Input(vec![1]),
             To::InputEnd,
@@ -489,7 +537,7 @@ fn the_supervisors_messages_keep_their_bytes() {
             From::Refused("no".into()),
             From::Grew,
             From::Output(Stream::Err, vec![1]),
-            From::StepEnded(3),
+            From::StepEnded(3, None),
             From::Session(4),
             From::Reserved(Some((5, vec![6]))),
         ],
@@ -510,6 +558,24 @@ fn the_supervisors_messages_keep_their_bytes() {
             Finish::Postponed,
         ],
     );
+}
+
+/// These were recorded between a client and a server of version 1.
+#[test]
+fn the_clients_messages_keep_their_bytes() {
+    fn again<T: Format>(bytes: &[u8]) -> Vec<u8> {
+        super::encode(&super::decode::<T>(bytes).unwrap().value, Vec::new())
+    }
+    let lines = std::fs::read_to_string("../tests/fixtures/v1/client-messages.txt").unwrap();
+    for line in lines.lines() {
+        let (name, hex) = line.rsplit_once(' ').unwrap();
+        let again = if name.starts_with("request") {
+            again::<crate::wire::Request>
+        } else {
+            again::<crate::wire::Reply>
+        };
+        assert!(again(&unhex(hex)) == unhex(hex), "{name}");
+    }
 }
 
 #[test]
@@ -555,5 +621,8 @@ fn launch() -> Launch {
         input_file: Some("i".into()),
         for_steps: (10, 11),
         slurm_stamp: Some(("n".into(), JobId(12))),
+        pipes: Pipes::default(),
+        claims_output: false,
+        script_copy: None,
     }
 }

@@ -1,0 +1,81 @@
+//! What `rota config check` finds wrong with rules that are well formed.
+
+use std::path::Path;
+
+use anyhow::Result;
+use nix::unistd::User;
+use rota_core::internal::policy::Policy;
+use rota_core::internal::{Config, Name, NodeState, NodeView};
+
+use crate::client::Client;
+use crate::payload::find_program;
+use crate::{policy, sys};
+
+/// This host is a node without being declared: under its host name, or as its server calls it.
+pub fn check(config: &Config, file: &Path) -> Result<()> {
+    Policy::load(&config.policy, &policy::Workers::default())?;
+    let running =
+        Client::find().ok().filter(|client| matches!(client.connect_if_running(), Ok(Some(_))));
+    let served =
+        running.and_then(|client| super::look::cluster(&client).ok()).map(|(nodes, ..)| nodes);
+    let up = served.iter().flatten().filter(|node| node.state != NodeState::Down);
+    let mut own: Vec<_> = up.map(|node| (node.name.clone(), None)).collect();
+    // A host that only checks a file of simulated nodes is no part of that lab.
+    if own.is_empty()
+        && (config.nodes.is_empty() || config.nodes.values().any(|node| node.simulated.is_none()))
+    {
+        own.push((sys::host_name().into(), None));
+    }
+    config.check_nodes(&own)?;
+    let warnings = unknown_users(config)
+        .chain(unknown_nodes(config, served.as_deref()))
+        .chain(missing_hook(config, file));
+    warnings.for_each(|warning| note!("rota: warning: {warning}"));
+    Ok(())
+}
+
+fn unknown_users(config: &Config) -> impl Iterator<Item = String> {
+    let is_unknown =
+        |user: &&str| user.parse::<u32>().is_err() && matches!(User::from_name(user), Ok(None));
+    config
+        .named_users()
+        .into_iter()
+        .filter(is_unknown)
+        .map(|user| format!("this machine has no user {user}"))
+}
+
+/// A misspelt name leaves the real node without its rules.
+fn unknown_nodes(config: &Config, served: Option<&[NodeView]>) -> Vec<String> {
+    let has_joined = |node: &&NodeView| node.state != NodeState::Down || node.enforcement.is_some();
+    let joined: Vec<&Name> =
+        served.into_iter().flatten().filter(has_joined).map(|node| &node.name).collect();
+    let unruled: Vec<&Name> =
+        joined.iter().copied().filter(|&name| !config.nodes.contains_key(name)).collect();
+    let hint = match &unruled[..] {
+        [] => String::new(),
+        names => format!(", and there is no table for {}", rota_core::internal::listed(names)),
+    };
+    let each = config.nodes.iter().filter_map(|(name, node)| match served {
+        Some(_) if joined.contains(&name) => None,
+        Some(_) => Some(format!("no node {name} has ever joined{hint}")),
+        None if node.simulated.is_some() || **name == *sys::host_name() => None,
+        None => {
+            Some(format!("without a running server, it is unknown whether there is a node {name}"))
+        }
+    });
+    each.collect()
+}
+
+/// Of a line for the shell, only a first word that is a path can be judged.
+fn missing_hook(config: &Config, file: &Path) -> Option<String> {
+    let program = match &config.notify.as_ref()?.command[..] {
+        [shell, flag, line] if shell == "/bin/sh" && flag == "-c" => shlex::split(line)?
+            .into_iter()
+            .next()
+            .filter(|word| word.starts_with(['/', '.']) && word.len() > 1)?,
+        words => words.first()?.clone(),
+    };
+    let folder = std::path::absolute(file).ok()?.parent()?.to_owned();
+    let (_, why) = find_program(program.as_ref(), &folder, &std::env::vars_os().collect()).err()?;
+    Some(format!("the [notify] command cannot run: {why}"))
+}

@@ -1,0 +1,185 @@
+//! A sample of each field and variant that came after version 1. A new one adds a line to
+//! `version-2.txt`, and the test prints that line. No line is changed once it has been released.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use rota_core::internal::*;
+
+use super::{end_record, job, launch, released, unhex};
+use crate::audit::AuditEntry;
+use crate::formats::{Format, Record, decode, encode};
+use crate::store::{Erasure, Manifest, Meta};
+use crate::supervisor::protocol::{EndRecord, FromSupervisor, Launch, ToSupervisor};
+use crate::sys::folder::FolderId;
+use crate::wire::link::{Assignment, Found, Held, Needs, Order, Piece, Report};
+use crate::wire::{Private, Query, Request, Target};
+
+const PIPES: Pipes = Pipes { input: true, output: false, errors: true };
+const RUN: RunId = RunId { job: JobId(1), attempt: 2 };
+
+#[track_caller]
+fn sample<T: Format + Debug>(name: &str, value: T) {
+    let bytes = encode(&value, Vec::new());
+    let mut lines = include_str!("version-2.txt").lines().filter_map(|line| line.split_once(' '));
+    let known = lines.find(|(key, _)| *key == name).map(|(_, hex)| unhex(hex));
+    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    assert!(known.as_ref() == Some(&bytes), "version-2.txt lacks:\n{name} {hex}\n");
+    assert_eq!(format!("{:?}", decode::<T>(&bytes).unwrap().value), format!("{value:?}"));
+}
+
+fn old<T: Record>(name: &str) -> T {
+    T::decode(&released(name)).unwrap()
+}
+
+fn facts() -> EndFacts {
+    let (killed, pipe_fault) = (vec!["python".into()], Some(PipeFault::OutputCut));
+    EndFacts { by_signal: Some(true), killed, unused: PIPES, pipe_fault }
+}
+
+fn folder_id() -> Option<FolderId> {
+    let (boot_id, born, entries) = ("b".into(), Some(4), vec![("e".into(), 5)]);
+    Some(FolderId { levels_up: 1, boot_id, device: 2, inode: 3, is_local: true, born, entries })
+}
+
+fn needs() -> Needs {
+    Needs {
+        user: "u".into(),
+        ids: None,
+        vouched: false,
+        folder: "/".into(),
+        folder_id: folder_id(),
+    }
+}
+
+#[test]
+fn added_fields_of_a_job_keep_their_bytes() {
+    let stop = Stop { since: Time(1), purpose: StopPurpose::Requeue, requeues: true };
+    let mut running = job(Status::Running(Some(stop)));
+    running.runs[0].parts[0].facts = Some(facts().into());
+    running.spec = Arc::new(Spec {
+        from: Some("ws2".into()),
+        is_confined: true,
+        folder: Some(7),
+        any_folder: true,
+        lacking_folder: ["ws3".into()].into(),
+        pipes: PIPES,
+        repeats_pipes: true,
+        outputs_taken: 2,
+        ..Spec::clone(&running.spec)
+    });
+    assert_eq!(Job::decode(&running.encode()).as_ref(), Ok(&running));
+    // Each has its own values, though only one has any.
+    sample("jobs", vec![job(Status::Pending), running, job(Status::Running(None))]);
+    let endings =
+        [PipeFault::InputCut, PipeFault::InputUsed, PipeFault::OutputUsed].map(|fault| Ending {
+            by_signal: Some(false),
+            killed: vec!["a".into()],
+            pipe_fault: Some(fault),
+            ..Ending::new(Time(1), JobState::Failed, Some(130), None)
+        });
+    sample("endings", endings);
+    let hindrances =
+        [Hindrance::OtherFolder, Hindrance::OutputTaken, Hindrance::Shortage("s".into())];
+    sample("put-off", hindrances.map(Finish::PutOff));
+}
+
+#[test]
+fn added_fields_of_other_records_keep_their_bytes() {
+    sample("meta", Meta { erases_from: Time(1), imported_below: 2, ..old("meta-v1") });
+    let mut manifest = Manifest { is_erased: true, ..old("manifest-v1") };
+    let command = &mut manifest.submission.command;
+    (command.folder_id, command.script_path) = (folder_id(), Some("/s".into()));
+    command.inherited.hard_limits = vec![None, Some(9)];
+    let (command, script) = (command.clone(), Some([6; 32]));
+    sample("manifest", manifest);
+    sample(
+        "private",
+        Private { command, output_file: None, error_file: None, places: Vec::new(), script },
+    );
+    sample("audit", AuditEntry { from: Some("ws2".into()), ..old("audit-v1") });
+    let pins = Some([("optics 1".into(), [(1, "GPU-1".into())].into())].into());
+    sample("machine", Machine { pins, ..old("machine-v1") });
+    sample("erasure", Erasure { next: 3, spared: BTreeSet::from([JobId(2)]) });
+    let row = UsageRow {
+        account: Some("a".into()),
+        user: Some("u".into()),
+        jobs: 1,
+        gpu_hours: 2.0,
+        owned_gpu_hours: 3.0,
+        borrowed_gpu_hours: 4.0,
+        lost_gpu_hours: 5.0,
+        preemptions: 6,
+        cpu_hours: 7.0,
+        gpu_percent: Some(8.0),
+        measured_hours: 9.0,
+        peak_vram_mib: Some(10),
+        peak_mem_mib: Some(11),
+    };
+    sample("usage", UsageDay { midnight: Time(1), from: Time(2), until: Time(3), carried: 4, row });
+}
+
+#[test]
+fn added_fields_of_a_supervisor_keep_their_bytes() {
+    sample(
+        "launch",
+        Launch { pipes: PIPES, claims_output: true, script_copy: Some("c".into()), ..launch() },
+    );
+    sample("end", EndRecord { facts: facts(), ..end_record() });
+    let input = ToSupervisor::InputAt { offset: 1, bytes: vec![2] };
+    sample("clients", [ToSupervisor::Attach { is_direct: true }, input, ToSupervisor::Read(3)]);
+    sample("step-ended", FromSupervisor::StepEnded(130, Some(false)));
+}
+
+#[test]
+fn added_fields_of_a_node_keep_their_bytes() {
+    let assignment = Assignment {
+        launch: Err("e".into()),
+        may_decline: false,
+        stop: None,
+        limit: None,
+        cards: Vec::new(),
+        allotment: Default::default(),
+        grace: Span(3),
+    };
+    let prepare = Order::Prepare {
+        run: RUN,
+        serial: 1,
+        needs: needs(),
+        empty: None,
+        unused_name: Some("o".into()),
+    };
+    sample(
+        "node-orders",
+        [Order::Run(RUN, assignment.into()), prepare, Order::Inspect(vec![(2, needs())])],
+    );
+    let (finish, ago, reading) = (Finish::Exited(1), Span(2), Reading::default());
+    let held = Held { cards: vec!["GPU-1".into()], age: Span(4) };
+    sample("found", [Found::Alive(Some(held)), Found::Ended(finish.clone(), ago, facts())]);
+    let prepared = Report::Prepared {
+        run: RUN,
+        serial: 1,
+        port: Ok(2),
+        hindrance: Some(Hindrance::OtherFolder),
+    };
+    let ended = Report::Ended { run: RUN, finish, ago, reading, facts: facts() };
+    sample("node-reports", [ended, prepared, Report::Inspected([(1, true)].into())]);
+    sample("piece", Piece { size: 1, bytes: vec![2], resumes_at: Some(3) });
+}
+
+#[test]
+fn added_fields_of_a_request_keep_their_bytes() {
+    let options =
+        JobOptions { any_folder: true, requeue: true, pipes: PIPES, ..JobOptions::default() };
+    let selection =
+        Selection { tasks: vec![(JobId(1), "2-3".parse().unwrap())], ..Selection::default() };
+    let requests = [
+        Request::Update { job: JobId(1).into(), options: options.into() },
+        Request::Act { action: Action::Cancel, selection },
+        Request::Rules(vec![RuleChange::SpeaksFor("ws2".into(), vec!["ann".into()])]),
+        Request::Query(Query::Usage { filter: Filter::default(), from: Time(1), until: Time(2) }),
+        Request::Reach { job: JobId(1), node: "ws2".into(), target: Target::Errors },
+    ];
+    sample("requests", requests);
+}

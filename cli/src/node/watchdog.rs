@@ -1,0 +1,77 @@
+//! Ending a run whose supervisor cannot, as when it hangs on the job's folder.
+
+use std::time::Duration;
+
+use rota_core::internal::{Finish, Hindrance, Span};
+use tokio::time::Instant;
+
+use crate::supervisor::protocol::ToSupervisor;
+use crate::wire::link::Assignment;
+
+/// How long a start may take before the job goes back to the queue.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a supervisor that has started nothing may take to heed a stop or a time limit.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long one that has may take after the grace. Large processes are slow to die.
+const KILL_TIMEOUT: Duration = Duration::from_secs(15);
+const KILLED: i32 = 128 + libc::SIGKILL;
+pub const HANGS: &str = "the job's folder or output file does not answer there";
+
+/// Its times count from when this node began to watch, so it is never early.
+pub struct Watchdog {
+    since: Instant,
+    has_started: bool,
+    grace: Duration,
+    stopped: Option<Instant>,
+    /// With when it was set.
+    limit: Option<(Span, Instant)>,
+}
+
+impl Watchdog {
+    pub fn new(job: &Assignment) -> Watchdog {
+        let now = Instant::now();
+        Watchdog {
+            since: now,
+            has_started: false,
+            grace: job.grace.into(),
+            stopped: job.stop.as_ref().map(|_| now),
+            limit: job.limit.flatten().map(|limit| (limit, now)),
+        }
+    }
+
+    pub fn note_start(&mut self) {
+        if !std::mem::replace(&mut self.has_started, true) {
+            self.since = Instant::now();
+        }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.has_started
+    }
+
+    pub fn note(&mut self, order: &ToSupervisor) {
+        if order.is_stop() {
+            self.stopped.get_or_insert_with(Instant::now);
+        } else if let ToSupervisor::SetLimit(limit) = order {
+            self.limit = limit.map(|limit| (limit, Instant::now()));
+        }
+    }
+
+    /// When to give up on the supervisor, and how the run has then finished.
+    pub fn deadline(&self) -> Option<(Instant, Finish)> {
+        let margin = if self.has_started { self.grace + KILL_TIMEOUT } else { ANSWER_TIMEOUT };
+        let stop = self
+            .stopped
+            .map(|at| (at + margin, Finish::Stopped(self.has_started.then_some(KILLED))));
+        let limit = self.limit.and_then(|(limit, set)| {
+            Some((
+                self.since.checked_add(limit.into())?.max(set) + margin,
+                Finish::TimedOut(KILLED),
+            ))
+        });
+        let start = (!self.has_started).then(|| {
+            (self.since + START_TIMEOUT, Finish::PutOff(Hindrance::Shortage(HANGS.into())))
+        });
+        [stop, limit, start].into_iter().flatten().min_by_key(|&(at, _)| at)
+    }
+}

@@ -1,0 +1,85 @@
+//! Erasing the environments of jobs that ended long ago, since those hold people's secrets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use rota_core::internal::{JobId, Status, Time};
+
+use super::payloads::Manifest;
+use super::volumes::volume_of;
+use super::{Store, key, keys};
+use crate::formats::Record;
+
+const SUBMISSIONS_PER_BATCH: usize = 1000;
+
+/// How far the erasing has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Erasure {
+    /// Each submission below this id has been looked at.
+    pub next: u64,
+    /// Those of them that had not ended for long enough.
+    pub spared: BTreeSet<JobId>,
+}
+
+impl Store {
+    /// Erases those of the submissions that are not `live`, and whose jobs had all ended by this time.
+    /// Says whether there may be more. Call it between commits.
+    pub fn erase_environments(&mut self, before: Time, live: &BTreeSet<JobId>) -> Result<bool> {
+        if self.is_exporting() || before < self.meta.erases_from {
+            return Ok(false);
+        }
+        let known: Erasure = self.read(&[keys::ERASURE])?.unwrap_or_default();
+        let (mut erasure, mut has_more) = (known.clone(), false);
+        for (count, entry) in
+            (1..).zip(self.everywhere(keys::MANIFEST, known.next..u64::MAX, false))
+        {
+            let (origin, bytes) = entry?;
+            has_more = count > SUBMISSIONS_PER_BATCH;
+            if has_more || Manifest::decode(&bytes)?.asked.time > before {
+                break;
+            }
+            erasure.spared.insert(JobId(origin));
+            erasure.next = origin.saturating_add(1);
+        }
+        let mut due: BTreeMap<u64, Vec<JobId>> = BTreeMap::new();
+        for &origin in erasure.spared.difference(live) {
+            if self.had_ended_by(origin, before)? {
+                due.entry(volume_of(origin.0)).or_default().push(origin);
+            }
+        }
+        for (number, origins) in due {
+            let erase = |kv: &mut super::Kv| {
+                origins
+                    .iter()
+                    .try_for_each(|&origin| kv.erase_environment(&key(keys::MANIFEST, origin)))
+            };
+            if self.volumes.catalogue.commits.contains_key(&number) {
+                self.volumes.write(number, erase)?;
+                self.kv.put(&[keys::CATALOGUE], &self.volumes.catalogue.encode())?;
+            }
+            erase(&mut self.kv)?;
+            erasure.spared.retain(|origin| origins.binary_search(origin).is_err());
+        }
+        for (key, time) in self.refusal_times()? {
+            if time <= before {
+                self.kv.erase_environment(&key)?;
+            }
+        }
+        if erasure != known {
+            self.kv.put(&[keys::ERASURE], &erasure.encode())?;
+        }
+        self.commit_staged().map(|()| has_more)
+    }
+
+    fn had_ended_by(&self, origin: JobId, before: Time) -> Result<bool> {
+        for job in self.ended_records(origin.0..u64::MAX, false) {
+            let job = job?;
+            if job.origin() != origin {
+                break;
+            } else if !matches!(&job.status, Status::Ended(ending) if ending.at <= before) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

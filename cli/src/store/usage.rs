@@ -1,0 +1,47 @@
+//! Daily sums of what forgotten jobs used, so that usage outlives the history.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use rota_core::internal::{Job, JobId, Time, UsageDay};
+
+use super::{Store, keys, numbered};
+use crate::formats::Record;
+
+impl Store {
+    /// In order, the days that begin before this time.
+    pub fn usage_days(&self, until: Time) -> impl Iterator<Item = Result<UsageDay>> {
+        let days =
+            self.kv.range(vec![keys::USAGE]..numbered(keys::USAGE, until.0.saturating_add(1)));
+        days.map(|entry| Ok(UsageDay::decode(&entry?.1)?))
+    }
+
+    /// Commits the sums of jobs that are about to be forgotten. Their ids are noted with those, so
+    /// that none is counted again if the forgetting is interrupted.
+    pub(super) fn keep_usage<'a>(
+        &mut self,
+        jobs: impl Iterator<Item = &'a Job>,
+        zone_offset: i64,
+    ) -> Result<()> {
+        let mut counted: BTreeSet<JobId> = self.read(&[keys::COUNTED])?.unwrap_or_default();
+        let mut days: BTreeMap<Vec<u8>, UsageDay> = BTreeMap::new();
+        for day in
+            jobs.filter(|job| counted.insert(job.id)).flat_map(|job| UsageDay::of(job, zone_offset))
+        {
+            days.entry(usage_key(&day)).and_modify(|sum| sum.absorb(&day)).or_insert(day);
+        }
+        for (key, mut day) in days {
+            if let Some(earlier) = self.read(&key)? {
+                day.absorb(&earlier);
+            }
+            self.kv.put(&key, &day.encode())?;
+        }
+        self.kv.put(&[keys::COUNTED], &counted.encode())?;
+        self.commit_staged()
+    }
+}
+
+pub(super) fn usage_key(UsageDay { midnight, row, .. }: &UsageDay) -> Vec<u8> {
+    let names = [&row.account, &row.user].map(|name| name.as_deref().unwrap_or_default()).join(" ");
+    [&numbered(keys::USAGE, midnight.0), names.as_bytes()].concat()
+}

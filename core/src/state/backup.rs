@@ -1,0 +1,87 @@
+//! Going on from a backup, which knows nothing of what the lab has done since it was taken.
+
+use super::{Context, Counters, State};
+use crate::command::Rank;
+use crate::job::{Dependency, HeldCard, Hold, Job, JobId, Part, Run, RunId, Status};
+use crate::prelude::*;
+use crate::units::{Span, Time};
+
+/// Two arrays of the largest size.
+const IDS_SKIPPED: u64 = 2_000_000;
+/// One more id is skipped for so much of a backup's age, so a second import gives other ids again.
+const AGE_PER_ID: Span = Span(100);
+
+impl Counters {
+    /// Passes over the ids that may have been given since a backup of this age.
+    pub fn skip_ids(&mut self, age: Span) {
+        self.next_id = JobId(self.next_id.0 + IDS_SKIPPED + age.0 / AGE_PER_ID.0);
+    }
+}
+
+impl Job {
+    /// Holds a backup's job if it waits and may have run since, and says whether it did.
+    pub fn hold_if_it_may_have_run(&mut self, now: Time) -> bool {
+        let is_due = self.not_before.is_none_or(|begin| begin.time <= now);
+        let stays_held =
+            self.hold.as_ref().is_some_and(|hold| hold.until.is_none_or(|at| at > now));
+        if self.status != Status::Pending || self.sent.is_some() || !is_due || stays_held {
+            return false;
+        }
+        let beneath = self.hold.take().and_then(|hold| hold.beneath);
+        let (by, rank) = beneath.unwrap_or(("the import".into(), Rank::User));
+        (self.hold, self.claim) = (Some(Hold { by, rank, until: None, beneath: None }), None);
+        true
+    }
+}
+
+impl State {
+    /// Takes a run that a node began after the backup for the next run of its waiting job, and says
+    /// whether that was possible. `cards` are UUIDs.
+    pub fn adopt(
+        &mut self,
+        cx: Context,
+        run: RunId,
+        node: &Name,
+        cards: &[Name],
+        start: Time,
+    ) -> bool {
+        let waiting = self.live_job(run.job).filter(|job| {
+            job.status == Status::Pending
+                && job.sent.is_none()
+                && job.request().nodes == 1
+                && job.runs.len() == run.attempt as usize
+        });
+        let Some((job, node)) = waiting.zip(self.jobs.cluster.node(node)) else { return false };
+        let found = cards.iter().map(|uuid| Some(&node.cards[node.card_at(uuid)?]));
+        let Some(held) = found.collect::<Option<Vec<_>>>() else { return false };
+        if held.iter().any(|card| card.job.is_some()) {
+            return false;
+        }
+        let part = Part {
+            cards: held
+                .iter()
+                .map(|card| HeldCard { index: card.index, uuid: card.info.uuid.clone() })
+                .collect(),
+            portion: held.iter().map(|card| card.info.portion(job.request()) as u32).sum(),
+            ..Part::on(node.name.clone())
+        };
+        let Some(partition) = job.spec.partitions.first().cloned() else { return false };
+        let adopted = Run {
+            start: start.max(job.submit).min(cx.now),
+            account: job.spec.account.clone(),
+            partition,
+            cpus: job.request().cpus,
+            parts: vec![part],
+            meeting: None,
+            backfilled: false,
+            end: None,
+        };
+        self.edit((run.job, run.job), |_, job| {
+            (job.hold, job.claim, job.not_before) = (None, None, None);
+            (job.status, job.awaits) = (Status::Running(None), Dependency::default());
+            job.runs.push(adopted.clone());
+        });
+        self.tell_waiters(cx, vec![self.jobs.record(run.job).clone()]);
+        true
+    }
+}

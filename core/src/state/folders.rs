@@ -1,0 +1,45 @@
+//! A job runs only where its folder is the very one that it was submitted from. The nodes say
+//! where that is not so.
+
+use super::State;
+use crate::job::{Job, Spec, Status};
+use crate::prelude::*;
+
+impl Spec {
+    /// Whether it may run on this node only in the very folder that it was submitted from.
+    pub fn needs_very_folder_on(&self, node: &Name) -> bool {
+        self.folder.is_some()
+            && !self.any_folder
+            && self.from.as_ref() != Some(node)
+            && !self.request.nodelist.contains(node)
+    }
+
+    pub(super) fn with_folder_on(&self, node: &Name, is_there: bool) -> Arc<Spec> {
+        let mut nodes: BTreeSet<Name> = self.lacking_folder.iter().cloned().collect();
+        if is_there {
+            nodes.remove(node);
+        } else {
+            nodes.insert(node.clone());
+        }
+        Arc::new(Spec { lacking_folder: nodes.into_iter().collect(), ..self.clone() })
+    }
+}
+
+impl State {
+    /// Takes a node's word on whether it has each of these folders, by [`Spec::folder`], and says
+    /// whether that was news.
+    pub fn take_folders(&mut self, node: &Name, is_there: &BTreeMap<u64, bool>) -> bool {
+        let news = |job: &Job| {
+            let is_there = *is_there.get(&job.spec.folder?)?;
+            let is_news = is_there == job.spec.lacking_folder.contains(node);
+            (is_news && job.status == Status::Pending).then_some((job.id, is_there))
+        };
+        let changes: Vec<_> = self.jobs.all().filter_map(news).collect();
+        for &(id, is_there) in &changes {
+            if let Some(job) = self.jobs.take(id) {
+                self.jobs.put_new(Job { spec: job.spec.with_folder_on(node, is_there), ..job });
+            }
+        }
+        !changes.is_empty()
+    }
+}
