@@ -43,6 +43,7 @@ test-all: test dist
 	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties --test parsers --test import_slurm
 	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e -- crashes disks
 	ROTA_TEST_SCALE=50 $(CARGO) test --locked --workspace --bin rota simulation
+	ROTA_BIN=$(TARGET)/debug/rota tests/upgrade.sh
 	tests/planted_bugs.py
 	tests/installed-sweep.sh
 	tests/dist.sh dist
