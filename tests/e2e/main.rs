@@ -23,3 +23,13 @@ mod stopping;
 mod storage;
 mod upgrade;
 mod users;
+
+mod damage;
+mod grace;
+mod misspellings;
+mod neighbours;
+mod patience;
+mod retention;
+mod secrets;
+mod speaking;
+mod stalls;

@@ -138,6 +138,12 @@ has_no_card() {
   ends_with cardless 0 && return "$status"
 }
 
+# shellcheck disable=SC2016 # The job's shell expands it.
+has_a_bound_on_processes() {
+  ann rota run -- sh -c 'cat "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/pids.max"' </dev/null |
+    grep -Ex '[0-9]+'
+}
+
 opens_only_its_card() {
   case $(ask "$1" card) in
     "${uuids[0]}") prints 'open denied' ask "$1" devices ;;
@@ -194,6 +200,7 @@ check "outside a job, a user has both cards and both CPUs" is_free_outside_a_job
 check "devices, memory and CPUs are said to be enforced by cgroups" prints 'cgroup cgroup cgroup' enforcement
 check "a job over its --mem ends as out_of_memory, and its neighbour lives" dies_alone
 check "a job without a card can open none" has_no_card
+check "a job has a pids.max" has_a_bound_on_processes
 check "two jobs start, with a card and a CPU each" start_both || finish
 check "--cpus 1 holds after taskset" both_answer cpus 1
 check "each opens its own card and not the other" both_open_only_their_cards
