@@ -15,7 +15,6 @@ mod hostlist;
 mod invariants;
 mod job;
 mod policy;
-
 mod refusal;
 mod schedule;
 mod sim;
@@ -53,7 +52,6 @@ pub mod internal {
         Hosts, MOST_HOSTS, compress as compress_hosts, expand as expand_hosts,
     };
     pub use crate::job::*;
-
     pub use crate::refusal::*;
     pub use crate::schedule::departures::Departure;
     pub use crate::schedule::fairshare::Use;

@@ -14,9 +14,8 @@ use crate::instance::{Instance, Kind};
 use crate::policy::Workers;
 use crate::render::{self, cluster::levels};
 use crate::sys;
-use rota_core::internal::Config;
-use rota_core::internal::Source;
 use rota_core::internal::policy::Policy;
+use rota_core::internal::{Config, Source};
 
 const LOW_SPACE: u64 = 1 << 30;
 

@@ -17,7 +17,6 @@ use crate::node::capture_path;
 use crate::payload::Mode;
 use crate::supervisor::capture::{piece_of, replay};
 use crate::supervisor::protocol::Stream;
-
 use crate::wire::link::{Piece, Unavailable};
 use crate::wire::{Detail, Place, Private, Target, frame};
 

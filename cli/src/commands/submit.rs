@@ -70,7 +70,7 @@ pub fn submit(
             &format!("`{}` begins with a long dash; type two hyphens", words[0].display()),
         );
     }
-    let (given, scripts) = directives_in(script.as_deref().unwrap_or_default())?;
+    let (given, scripts) = directives_in(script.as_deref().unwrap_or_default(), job.is_array())?;
     let mut command = slurm::command_line(&given, job.chdir.take(), words, mode)?;
     command.output = job.output.take().map(PathBuf::into_os_string).or(command.output);
 
@@ -87,14 +87,16 @@ pub fn submit(
 }
 
 /// What a script's `#SBATCH` lines ask for. Also prints any warning that they call for.
-pub fn directives_in(script: &[u8]) -> Result<(Given, JobOptions)> {
+pub fn directives_in(script: &[u8], is_array: bool) -> Result<(Given, JobOptions)> {
     let (mut given, text) = (Given::new(Door::Submit), String::from_utf8_lossy(script));
     let Directives { options: directives, warnings } = read_directives(&text, false)?;
     let has_directives = !directives.is_empty();
     given.take(directives);
-    if has_directives && text.contains("SLURM_") {
+    let is_array = is_array || given.has("array");
+    if has_directives && text.contains("SLURM_") && !slurm::variables::are_needed(script, is_array)
+    {
         note!(
-            "rota: warning: the script mentions SLURM_* variables, which only sbatch sets; see `rota slurm link`"
+            "rota: warning: the script seems able to do without SLURM_* variables, which only sbatch sets for such a script; see `rota slurm link`"
         );
     }
     warnings.iter().chain(&given.vet()?).for_each(|warning| note!("rota: warning: {warning}"));

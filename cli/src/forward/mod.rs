@@ -100,8 +100,7 @@ impl Route {
         let (uid, gid) = self
             .user
             .ids_here()
-            .map_err(|(_, why)| why)
-            .map_err(|why| format!("the server cannot act for them: {why}"))?;
+            .map_err(|(_, why)| format!("the server cannot act for them: {why}"))?;
         let (program, arguments) = self.via.split_first().ok_or("`via` names no program")?;
         let mut command = Command::new(program);
         command.args(arguments).arg(format!("sh -s rota-{purpose}")).current_dir("/");

@@ -38,7 +38,6 @@ pub struct Inbox {
 #[derive(Clone)]
 pub struct Peer {
     pub caller: Caller,
-
     pub uid: u32,
     pub gid: u32,
     /// Why they may only look, as anyone may.

@@ -172,7 +172,8 @@ impl Engine {
         let door = job.spec.slurm.as_ref().map(|slurm| slurm.door);
         let is_slurms = door.is_some_and(|door| door != Door::Submit);
         environment.retain(|(name, _)| is_slurms || !name.as_bytes().starts_with(b"SLURM_"));
-        if is_slurms {
+        let is_needed = |script: &Vec<u8>| variables::are_needed(script, job.task.is_some());
+        if is_slurms || door.is_some() && script.as_ref().is_some_and(is_needed) {
             set_variables(
                 &mut environment,
                 variables::of_job(job, run, rank, (&self.state.config().name, &submission)),

@@ -19,6 +19,17 @@ pub fn is_a_jobs(name: &OsStr) -> bool {
     })
 }
 
+/// Whether a script with `#SBATCH` lines would go wrong under `rota submit` without these variables.
+/// One that can do without is spared them, since frameworks act on them.
+pub fn are_needed(script: &[u8], is_array: bool) -> bool {
+    let text = String::from_utf8_lossy(script);
+    let lacks_default = |rest: &str| {
+        let after = rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        !after.trim_start_matches(':').starts_with(['-', '=', '+'])
+    };
+    is_array || text.contains("$SLURM") || text.split("${SLURM").skip(1).any(lacks_default)
+}
+
 /// Adds `SLURM_` to each of the names, which spaces part.
 pub fn add(all: &mut Variables, names: &str, value: Option<impl ToString>) {
     if let Some(value) = value.map(|value| value.to_string()) {

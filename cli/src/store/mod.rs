@@ -2,7 +2,6 @@
 
 mod erasure;
 mod export;
-
 mod history;
 mod import;
 mod kv;

@@ -20,6 +20,9 @@ use super::{Event, StepRequest, locked};
 use crate::sys;
 use crate::wire::frame;
 
+const INPUT_LOST: &str =
+    "srun: error: some input was lost with the connection, so the task is killed\n";
+
 /// The way to each task that can be rejoined, by its client's user and its ticket.
 type Tickets = Arc<Mutex<HashMap<(u32, u64), Sender<(UnixStream, u64)>>>>;
 
@@ -201,17 +204,16 @@ fn carry_step(
         first,
         |stream, received| outlet.connect(stream, received),
         |message| {
-    let had_gap = input.has_gap();
-    if let Some(ToSupervisor::SignalStep(signal)) = input.apply(message) {
-        let _ = events.send(Event::SignalStep(pid, signal));
-    }
-    if input.has_gap() && !had_gap {
-        let why = b"srun: error: some input was lost with the connection, so the task is killed\n";
-        outlet.send(&FromSupervisor::Output(Stream::Err, why.into()));
-        let _ = events.send(Event::SignalStep(pid, Signal(libc::SIGKILL as u8)));
-    }
-},
-);
+            let had_gap = input.has_gap();
+            if let Some(ToSupervisor::SignalStep(signal)) = input.apply(message) {
+                let _ = events.send(Event::SignalStep(pid, signal));
+            }
+            if input.has_gap() && !had_gap {
+                outlet.send(&FromSupervisor::Output(Stream::Err, INPUT_LOST.into()));
+                let _ = events.send(Event::SignalStep(pid, Signal(libc::SIGKILL as u8)));
+            }
+        },
+    );
     outlet.close();
     events.send(Event::HangUp(pid, input))
 }

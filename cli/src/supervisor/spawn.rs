@@ -9,7 +9,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
-
 use std::path::Path;
 
 use rota_core::internal::{Finish, Hindrance};

@@ -13,7 +13,6 @@ use rota_core::internal::{
     CardCondition, CardInfo, EndFacts, Finish, Hardware, Hindrance, JobId, Mib, Name, Reading,
     RunId, Span,
 };
-
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;

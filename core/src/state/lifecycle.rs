@@ -106,7 +106,6 @@ impl State {
             .sum();
         Part {
             portion,
-
             cards: cards.collect(),
             owned: holding.owned,
             borrowed: holding.borrowed,

@@ -83,3 +83,14 @@ fn logs_fetches_the_error_file_from_another_node() {
     assert_logs_has_both_files(&lab, "-w ws2");
     assert!(!lab.path("project/err").exists());
 }
+
+#[test]
+fn a_submitted_sbatch_script_gets_the_variables_that_it_needs() {
+    let lab = Lab::workstation();
+    lab.write("scratch.sh", "#SBATCH -c 2\necho scratch/${SLURM_JOB_ID}/$SLURM_CPUS_PER_TASK\n");
+    lab.ok(&format!("wait {}", lab.submit("scratch.sh")));
+    assert_eq!(lab.read("rota-1.out"), "scratch/1/2\n");
+    lab.write("sweep.sh", "#SBATCH --array=4-5\necho ${SLURM_ARRAY_TASK_ID:-0}\n");
+    lab.ok(&format!("wait {}", lab.submit("sweep.sh")));
+    assert_eq!([lab.read("rota-2_4.out"), lab.read("rota-2_5.out")], ["4\n", "5\n"]);
+}

@@ -158,7 +158,7 @@ fn job(
         .and_then(|path| crate::commands::submit::read_script(path.as_ref()).ok().flatten());
     let scripts = script
         .as_deref()
-        .map(crate::commands::submit::directives_in)
+        .map(|script| crate::commands::submit::directives_in(script, job.is_array()))
         .transpose()?
         .map(|(_, options)| options);
     let mut options = *job.into_options(scripts.unwrap_or_default());

@@ -124,6 +124,7 @@ impl Line {
         self.feeder.close();
         result
     }
+
     fn rejoin(&self, ticket: u64, received: u64) -> Option<UnixStream> {
         let lost = Instant::now();
         while lost.elapsed() < REJOIN_PATIENCE && !self.door.has_ended() {
