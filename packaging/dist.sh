@@ -46,7 +46,7 @@ gzip -9n "$usr"/share/man/man1/*
 for pair in bash:bash-completion/completions/rota zsh:zsh/site-functions/_rota fish:fish/vendor_completions.d/rota.fish; do
   "$rota" completions "${pair%%:*}" | install -Dm644 /dev/stdin "$usr/share/${pair#*:}"
 done
-cp -r README.md LICENSE-* docs "$doc"
+cp -r README.md CHANGELOG.md LICENSE-* docs "$doc"
 { git ls-files examples 2>/dev/null || find examples -type f; } | xargs cp --parents -t "$doc"
 packaging/notices.py >"$doc/THIRD-PARTY"
 cp cli/src/commands/install/rota.service "$doc"

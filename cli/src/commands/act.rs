@@ -88,7 +88,8 @@ pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
     Ok(())
 }
 
-/// A requeued job runs its script as it was submitted, which one who has just mended it does not expect.
+/// A requeued job runs its script as it was submitted, which one who has just mended it does not
+/// expect.
 fn warn_of_changed_scripts(client: &Client, acted: &Acted) {
     let (mut origins, mut told) = (BTreeSet::new(), BTreeSet::new());
     for &(job, _) in acted.jobs.values().flatten().filter(|(job, _)| origins.insert(job.id)) {

@@ -34,8 +34,8 @@ impl Feeder {
         Arc::new(Feeder { state: Mutex::default(), changed: Condvar::new(), resends })
     }
 
-    /// Does not wait, even behind input that the process is not reading. With `anew`, the process is
-    /// another one, whose input begins with what is still kept.
+    /// Does not wait, even behind input that the process is not reading. With `anew`, the process
+    /// is another one, whose input begins with what is still kept.
     pub fn connect(self: &Arc<Feeder>, supervisor: UnixStream, anew: bool) {
         let feeder = self.clone();
         std::thread::spawn(move || {

@@ -50,7 +50,12 @@ enum Source {
 
 pub fn private_of(Detail { job, private, .. }: &Detail) -> Result<&Private> {
     private.as_ref().with_context(|| {
-        format!("only its owner ({}) or an admin may read the output of job {}, on its node or on a machine that speaks for them (`speaks_for`)", job.spec.user, job.label())
+        format!(
+            "only its owner ({}) or an admin may read the output of job {}, on its node or on a \
+             machine that speaks for them (`speaks_for`)",
+            job.spec.user,
+            job.label()
+        )
     })
 }
 

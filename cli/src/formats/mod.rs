@@ -4,10 +4,11 @@
 //! the twin meets postcard or JSON. postcard does not describe itself, so a twin's fields never
 //! change and its variants are only appended to.
 //!
-//! A new field is listed after `added` in its type's declaration, with a sample in `golden/added.rs`. Its
-//! values travel behind the twin, under the field's name. So old bytes give the field its default,
-//! an older supervisor, node or client reads a message without it, and an older server refuses a
-//! record that has it. A new variant may be sent only to a peer whose version knows it.
+//! A new field is listed after `added` in its type's declaration, with a sample in
+//! `golden/added.rs`. Its values travel behind the twin, under the field's name. So old bytes give
+//! the field its default, an older supervisor, node or client reads a message without it, and an
+//! older server refuses a record that has it. A new variant may be sent only to a peer whose
+//! version knows it.
 
 mod client;
 #[cfg(test)]

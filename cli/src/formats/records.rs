@@ -24,7 +24,8 @@ pub enum RecordError {
     Damaged,
 }
 
-/// A value that is stored. Its first byte is 1 if it has no added field, as in version 1, and else 2.
+/// A value that is stored. Its first byte is 1 if it has no added field, as in version 1, and else
+/// 2.
 pub trait Record: Format {
     /// Whether the decoded value is one that could have been written.
     fn is_sound(&self) -> bool {

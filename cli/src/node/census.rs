@@ -94,7 +94,8 @@ impl CensusTaker {
     }
 }
 
-/// The supervisors of the runs in this folder. Anyone can take their name, so the user is checked too.
+/// The supervisors of the runs in this folder. Anyone can take their name, so the user is checked
+/// too.
 pub fn supervisors(
     table: &processes::Table,
     runs_folder: &Path,

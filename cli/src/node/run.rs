@@ -223,7 +223,8 @@ impl Node {
         }
     }
 
-    /// Says whether it did. Unless `even_if_started`, one that has a process or cannot be seen is spared.
+    /// Says whether it did. Unless `even_if_started`, one that has a process or cannot be seen is
+    /// spared.
     fn kill_supervisor(&self, run: RunId, even_if_started: bool) -> bool {
         let table = processes::Table::read();
         let found = supervisors(&table, &self.state.join("runs")).find(|&(_, other)| other == run);

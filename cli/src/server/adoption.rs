@@ -37,7 +37,8 @@ impl Engine {
         self.with_state(|state, cx| state.adopt(cx, run, node, cards, start))
     }
 
-    /// Such a job has no record here, so the audit log is its only trace. Without a `finish` it runs on.
+    /// Such a job has no record here, so the audit log is its only trace. Without a `finish` it
+    /// runs on.
     pub(super) fn note_leftover(
         &mut self,
         node: &Name,

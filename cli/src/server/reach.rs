@@ -99,7 +99,8 @@ impl Engine {
                     "only its owner ({}) may enter it",
                     job.spec.user
                 );
-                // Root there can pass for anyone, and the step would have their rights on a machine that trusts it.
+                // Root there can pass for anyone, and the step would have their rights on a machine
+                // that trusts it.
                 ensure!(
                     peer.caller.trusted
                         || !self.state.is_trusted(node)

@@ -140,7 +140,8 @@ impl Engine {
                         AccountChange::DefaultFor(user.clone()),
                     ))
                 };
-                // A coordinator's adding must not take anyone out of the limits that they are under.
+                // A coordinator's adding must not take anyone out of the limits that they are
+                // under.
                 let is_newcomer = |user: &String| trial.is_admin(caller) && !old.names(user);
                 if *add {
                     let settled: Vec<String> =
@@ -149,9 +150,15 @@ impl Engine {
                     file.unpin(DEFAULT_ACCOUNT, |user| {
                         names.iter().any(|name| name == user && is_newcomer(name))
                     });
-                    notes.extend(settled.iter().filter(|user| *old.default_of(user) != **account && !is_moved(user)).map(|user| {
-        format!("{user}'s default account stays {}; their jobs name this one with --account, or an admin runs `rota account set-default`", old.default_of(user))
-    }));
+                    for user in settled.iter().filter(|user| !is_moved(user)) {
+                        let default = old.default_of(user);
+                        if *default != **account {
+                            notes.push(format!(
+                                "{user}'s default account stays {default}; their jobs name this one \
+                                 with --account, or an admin runs `rota account set-default`"
+                            ));
+                        }
+                    }
                 } else {
                     file.tidy_defaults(names, &new)
                 }

@@ -19,8 +19,8 @@ pub fn is_a_jobs(name: &OsStr) -> bool {
     })
 }
 
-/// Whether a script with `#SBATCH` lines would go wrong under `rota submit` without these variables.
-/// One that can do without is spared them, since frameworks act on them.
+/// Whether a script with `#SBATCH` lines would go wrong under `rota submit` without these
+/// variables. One that can do without is spared them, since frameworks act on them.
 pub fn are_needed(script: &[u8], is_array: bool) -> bool {
     let text = String::from_utf8_lossy(script);
     let lacks_default = |rest: &str| {

@@ -22,8 +22,8 @@ pub struct Erasure {
 }
 
 impl Store {
-    /// Erases those of the submissions that are not `live`, and whose jobs had all ended by this time.
-    /// Says whether there may be more. Call it between commits.
+    /// Erases those of the submissions that are not `live`, and whose jobs had all ended by this
+    /// time. Says whether there may be more. Call it between commits.
     pub fn erase_environments(&mut self, before: Time, live: &BTreeSet<JobId>) -> Result<bool> {
         if self.is_exporting() || before < self.meta.erases_from {
             return Ok(false);

@@ -94,8 +94,8 @@ pub struct Meta {
     pub clock: Clock,
     /// The name of the server's own node.
     pub node: Option<Name>,
-    /// When a release that erases environments first opened it. Older jobs count as ending then. Since it
-    /// is always set, it also makes version 1 refuse the folder.
+    /// When a release that erases environments first opened it. Older jobs count as ending then.
+    /// Since it is always set, it also makes version 1 refuse the folder.
     pub erases_from: Time,
     /// The jobs with lower ids came from a backup, or from the lab that went on after it.
     pub imported_below: u64,

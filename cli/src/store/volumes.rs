@@ -119,8 +119,16 @@ impl Volumes {
             None => {
                 let surplus = open.len().saturating_sub(MOST_OPEN - 1);
                 open.drain(..surplus);
-                self.open(&folder, self.commits(number)).with_context(|| {
-                    format!("cannot open {}; if it is damaged, move it aside to go on without the old jobs in it", folder.display()) }).context(VolumeFault)?
+                let advice = || {
+                    format!(
+                        "cannot open {}; if it is damaged, move it aside to go on without the old \
+                         jobs in it",
+                        folder.display()
+                    )
+                };
+                self.open(&folder, self.commits(number))
+                    .with_context(advice)
+                    .context(VolumeFault)?
             }
         };
         // After an error it is closed, since it may hold half of a change.

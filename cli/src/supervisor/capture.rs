@@ -1,9 +1,9 @@
 //! The kept output of `rota run`: a file of frames, each with its stream.
 //!
 //! The client reads the file itself and is only told when it has grown, so a client that is late or
-//! dead does not hold the job up. The file has a budget. Past that, a hole is punched in its middle,
-//! and a small file beside it says where. Only while a client is passing the output to a pipe does
-//! the job wait for it instead, as it would for the pipe.
+//! dead does not hold the job up. The file has a budget. Past that, a hole is punched in its
+//! middle, and a small file beside it says where. Only while a client is passing the output to a
+//! pipe does the job wait for it instead, as it would for the pipe.
 
 use std::collections::VecDeque;
 use std::fs::{File, Permissions};

@@ -172,9 +172,11 @@ impl Config {
         match file.scenario_part() {
             Some(part) => Err(source.error(
                 part,
-"[[jobs]], [[actions]], [[cases]] and [lesson] belong in a file for `rota sim` or `rota policy test`",
+                "[[jobs]], [[actions]], [[cases]] and [lesson] belong in a file for `rota sim` or \
+                 `rota policy test`",
             )),
-            None => file.config(source, false), }
+            None => file.config(source, false),
+        }
     }
 
     /// The lists that name cards of this node.

@@ -34,7 +34,8 @@ pub enum Cause {
     Idle(Span),
 }
 
-/// The streams of a `rota run` that are pipes or files, and so can be neither cut nor repeated unseen.
+/// The streams of a `rota run` that are pipes or files, and so can be neither cut nor repeated
+/// unseen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pipes {
     pub input: bool,

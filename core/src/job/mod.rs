@@ -80,8 +80,8 @@ pub struct Spec {
     pub requeueable: bool,
     pub warning: Option<Warning>,
     pub given: Given,
-    /// An admin's or a coordinator's job from a node that is not trusted. It would have their rights
-    /// on one that is.
+    /// An admin's or a coordinator's job from a node that is not trusted. It would have their
+    /// rights on one that is.
     pub from_untrusted: bool,
     pub comment: Option<Name>,
     pub slurm: Option<Arc<crate::slurm::SlurmJob>>,
@@ -191,7 +191,8 @@ impl Job {
         }
     }
 
-    /// Whether the scheduler could have made this record. One from a disk or a backup may be damaged.
+    /// Whether the scheduler could have made this record. One from a disk or a backup may be
+    /// damaged.
     pub fn is_sound(&self) -> bool {
         let Some(others) = self.count.checked_sub(1) else { return false };
         let indices_fit = self.task.map_or(others == 0, |task| {

@@ -262,7 +262,8 @@ impl State {
                     job.hold = Some(Hold { by, rank, until: None, beneath: None });
                 }
                 match &mut job.status {
-                    // A job that requeues itself on its warning, as Lightning does, was still preempted.
+                    // A job that requeues itself on its warning, as Lightning does, was still
+                    // preempted.
                     Status::Running(Some(
                         stop @ Stop { purpose: StopPurpose::Preempt { .. }, .. },
                     )) => stop.requeues = true,

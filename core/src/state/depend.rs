@@ -74,7 +74,8 @@ impl State {
         Ok(named)
     }
 
-    /// Looks again at the conditions that may have been left open because the archive could not be read.
+    /// Looks again at the conditions that may have been left open because the archive could not be
+    /// read.
     pub fn review_open_conditions(&mut self, cx: Context) {
         if core::mem::take(&mut self.has_open_conditions) {
             self.review_conditions(cx, (JobId(0), JobId(u64::MAX)));

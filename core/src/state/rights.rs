@@ -12,7 +12,8 @@ impl State {
         caller.trusted && (caller.owns_server || self.config.admins.contains(&caller.user))
     }
 
-    /// Whether the user has rights over other people's jobs, on a machine that is trusted with them.
+    /// Whether the user has rights over other people's jobs, on a machine that is trusted with
+    /// them.
     pub fn has_rank(&self, user: &Name) -> bool {
         let mut accounts = self.config.accounts.all.values();
         self.config.admins.contains(user)
@@ -35,7 +36,8 @@ impl State {
         }
     }
 
-    /// Keeps a confined caller to the jobs on their node. `starts` is for what could start the job anew.
+    /// Keeps a confined caller to the jobs on their node. `starts` is for what could start the job
+    /// anew.
     pub(super) fn require_reach(
         &self,
         caller: &Caller,
@@ -55,8 +57,8 @@ impl State {
         }
     }
 
-    /// For what reaches into the job on one of its nodes. A script in Slurm's manner starts its steps
-    /// from its first node.
+    /// For what reaches into the job on one of its nodes. A script in Slurm's manner starts its
+    /// steps from its first node.
     pub fn require_reach_on(
         &self,
         caller: &Caller,
