@@ -31,18 +31,18 @@ BUGS = {
     "ignore a submission's key": ("intake.rs", "self.answers_repeat(", "!BUG && @"),
     "launch again after a reboot": (
         "links.rs",
-        "Some(known) if known == boot",
-        "@ || BUG",
+        "known.next() != present.next()",
+        "@ && !BUG",
     ),
     "forget a run before its end is committed": (
         "links.rs",
-        "(Report::Ended { run, finish, ago, reading }, Some(strays)) => {",
+        "(Report::Ended { run, finish, ago, reading, facts }, Some(strays)) => {",
         "@ if BUG { let _ = link.orders.send(Order::Forget(run)); }",
     ),
     "give out the cards of a stray run": (
         "links.rs",
-        "strays.extend((!is_over",
-        "@ && !BUG",
+        "strays.insert(run);",
+        "if !BUG { @ }",
     ),
     "not repeat orders to a node that is back": (
         "engine.rs",

@@ -78,6 +78,14 @@ impl Cluster {
         self.await_node(node, "up");
     }
 
+    /// For a node of [`Cluster::idle`]'s rules.
+    pub fn let_speak_for_everyone(&self, node: &str) {
+        let table = format!("nodes.{node} = {{ ");
+        let opened = format!("{table}speaks_for = 'everyone', ");
+        self.write("home/rota.toml", self.read("home/rota.toml").replace(&table, &opened));
+        self.ok("config reload");
+    }
+
     /// As whoever runs the tests.
     pub fn command_on(&self, node: &str, line: &str) -> Command {
         let mut command = self.command_of(self.path("rota"), line);

@@ -90,7 +90,8 @@ fn report(imported: &Imported) {
     note!("Imported {} and {} ended.", counted(live, "waiting or running job"), imported.ended);
     if imported.held > 0 {
         note!(
-            "Held {}, which may have run since the backup. `rota release --user NAME` lets a user's go on.",
+            "The import has held {}, which may have run since the backup. Check each, and then \
+             release or cancel it.",
             counted(imported.held, "waiting job")
         );
     }
@@ -144,7 +145,10 @@ fn adopt(client: &Client, imported: &Imported) -> Result<()> {
     } else {
         Source::new(&instance.config.display().to_string(), &present)
     };
-    let config = Config::read(&rules)?;
+    let config = match Config::read(&rules) {
+        Err(why) if takes_rules => bail!("{why}\nMend that in the backup's \"config\" line."),
+        read => read?,
+    };
     State::restore(config.clone(), Counters::default(), imported.live.clone(), [])
         .check_jobs_survive(&config)
         .context("the rules here do not suit the backup's jobs")?;

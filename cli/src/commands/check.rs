@@ -1,6 +1,7 @@
 //! What `rota config check` finds wrong with rules that are well formed.
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 use nix::unistd::User;
@@ -66,13 +67,22 @@ fn unknown_nodes(config: &Config, served: Option<&[NodeView]>) -> Vec<String> {
     each.collect()
 }
 
-/// Of a line for the shell, only a first word that is a path can be judged.
+/// Of a line for the shell, only a plain first word can be judged.
 fn missing_hook(config: &Config, file: &Path) -> Option<String> {
     let program = match &config.notify.as_ref()?.command[..] {
-        [shell, flag, line] if shell == "/bin/sh" && flag == "-c" => shlex::split(line)?
-            .into_iter()
-            .next()
-            .filter(|word| word.starts_with(['/', '.']) && word.len() > 1)?,
+        [shell, flag, line] if shell == "/bin/sh" && flag == "-c" => {
+            let word = shlex::split(line)?.into_iter().next()?;
+            let is_plain = word.chars().all(|c| c.is_alphanumeric() || "/._- ".contains(c));
+            let is_known = || {
+                let asked =
+                    Command::new(shell).args([flag, "command -v -- \"$0\"", &word]).output();
+                asked.is_ok_and(|answer| answer.status.success())
+            };
+            if !is_plain || !word.contains('/') && is_known() {
+                return None;
+            }
+            word
+        }
         words => words.first()?.clone(),
     };
     let folder = std::path::absolute(file).ok()?.parent()?.to_owned();

@@ -216,9 +216,8 @@ impl Output {
         };
         // The capture of a job that has ended is the node's own.
         let is_closed = || {
-            is_capture
-                && rustix::fs::access(path, rustix::fs::Access::READ_OK)
-                    == Err(rustix::io::Errno::ACCESS)
+            let access = rustix::fs::access(path, rustix::fs::Access::READ_OK);
+            is_capture && (job.state().is_final() || access == Err(rustix::io::Errno::ACCESS))
         };
         if place.is_here
             && let found = here()

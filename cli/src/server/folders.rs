@@ -64,11 +64,24 @@ impl Folders {
 
 impl Engine {
     /// What a node must find at the job's path, unless the rules count all copies as one.
-    pub(super) fn very_folder(&self, command: &CommandLine) -> Option<FolderId> {
+    fn very_folder(&self, command: &CommandLine) -> Option<FolderId> {
         let folder = Path::new(&command.folder);
         let is_listed =
             self.state.config().same_folders.iter().any(|same| folder.starts_with(same));
         if is_listed { None } else { command.folder_id.clone() }
+    }
+
+    /// A node where the job has run has had the folder. A reboot since has changed only its device.
+    pub(super) fn very_folder_for(
+        &self,
+        job: &Job,
+        command: &CommandLine,
+        node: &Name,
+    ) -> Option<FolderId> {
+        let id = self.very_folder(command)?;
+        let has_had_it =
+            job.runs.iter().any(|run| run.end.is_some() && run.nodes().any(|on| on == node));
+        Some(FolderId { is_local: id.is_local && !has_had_it, ..id })
     }
 
     /// Asks about a new job's folder. If the job should wait, gives what ends at the next answer.
@@ -78,7 +91,10 @@ impl Engine {
         command: &CommandLine,
     ) -> Option<impl Future<Output = ()> + use<>> {
         let origin = peer.caller.node.as_ref().unwrap_or(&self.own_name);
-        let nodes: Vec<&Name> = self.inspecting_nodes().filter(|&node| node != origin).collect();
+        let nodes: Vec<&Name> = self
+            .inspecting_nodes()
+            .filter(|&node| node != origin && self.may_run_jobs_of(node, &peer.caller.user))
+            .collect();
         if nodes.is_empty() || peer.caller.is_confined {
             return None;
         }
@@ -124,7 +140,9 @@ impl Engine {
 
     /// Asks a node that has just come about the waiting jobs' folders.
     pub(super) fn inspect_waiting_on(&self, node: &Name, turn: &mut super::engine::Turn) {
-        let waiting = self.waiting_by_folder(|job| job.spec.needs_very_folder_on(node));
+        let waiting = self.waiting_by_folder(|job| {
+            job.spec.needs_very_folder_on(node) && self.may_run_jobs_of(node, &job.spec.user)
+        });
         let asked = self.needs_of(waiting.into_iter().take(MOST_PER_ROUND), node);
         if !asked.is_empty() && self.inspecting_nodes().any(|able| able == node) {
             turn.orders.push((node.clone(), Order::Inspect(asked)));
@@ -175,10 +193,15 @@ impl Engine {
     ) -> Vec<(u64, Needs)> {
         let each = jobs.filter_map(|(key, job)| {
             let submission = self.store.submission(job.origin()).ok()?;
-            let folder_id = self.very_folder(&submission.command);
+            let folder_id = self.very_folder_for(job, &submission.command, node);
             Some((key, Needs { folder_id, ..self.needs(job, &submission, node) }))
         });
         each.collect()
+    }
+
+    /// Any other node learns nothing of the user's folders.
+    fn may_run_jobs_of(&self, node: &Name, user: &str) -> bool {
+        self.state.config().nodes.get(node).is_none_or(|rules| rules.lists(user))
     }
 
     fn inspecting_nodes(&self) -> impl Iterator<Item = &Name> {

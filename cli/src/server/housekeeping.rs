@@ -31,7 +31,9 @@ impl Engine {
         if let Some(age) = retention.output.into_iter().chain(retention.history).min() {
             self.links.keys().for_each(|node| self.order(node, Order::Tidy(age)));
         }
-        if self.store.space.check(0).is_ok() && self.forget(zone.offset)? {
+        if self.store.is_exporting() {
+            self.next_housekeeping = Instant::now() + 10 * BATCH_PAUSE;
+        } else if self.store.space.check(0).is_ok() && self.forget(zone.offset)? {
             self.next_housekeeping = Instant::now() + BATCH_PAUSE;
         }
         self.with_state(|state, cx| state.review_open_conditions(cx));

@@ -152,7 +152,7 @@ impl Engine {
             vouched: submission.from.is_some(),
             folder: submission.command.folder.clone(),
             folder_id: if job.spec.needs_very_folder_on(node) {
-                self.very_folder(&submission.command)
+                self.very_folder_for(job, &submission.command, node)
             } else {
                 None
             },

@@ -23,9 +23,9 @@ pub struct Erasure {
 
 impl Store {
     /// Erases those of the submissions that are not `live`, and whose jobs had all ended by this
-    /// time. Says whether there may be more. Call it between commits.
+    /// time. Says whether there may be more. Call it between commits, and not during an export.
     pub fn erase_environments(&mut self, before: Time, live: &BTreeSet<JobId>) -> Result<bool> {
-        if self.is_exporting() || before < self.meta.erases_from {
+        if before < self.meta.erases_from {
             return Ok(false);
         }
         let known: Erasure = self.read(&[keys::ERASURE])?.unwrap_or_default();

@@ -30,6 +30,8 @@ pub(super) struct Journal {
     id: [u8; 8],
     keys: Vec<Vec<u8>>,
     last_read: Instant,
+    /// How many exports have yet to get their last page.
+    readers: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -82,8 +84,10 @@ impl Store {
             id,
             keys: Vec::new(),
             last_read: Instant::now(),
+            readers: 0,
         });
         journal.last_read = Instant::now();
+        journal.readers += usize::from(bookmark.is_none());
         let mut mark = bookmark.unwrap_or(Bookmark {
             journal: journal.id,
             changes_seen: journal.keys.len(),
@@ -125,10 +129,12 @@ impl Store {
                     .read(number, |volume| fill(volume, &prefix, &mut mark.last_key))?;
             }
         }
+        journal.readers = journal.readers.saturating_sub(usize::from(!is_full));
+        self.journal.take_if(|journal| journal.readers == 0);
         Ok((entries, is_full.then_some(mark)))
     }
 
-    pub(super) fn is_exporting(&self) -> bool {
+    pub fn is_exporting(&self) -> bool {
         self.journal.as_ref().is_some_and(|journal| journal.last_read.elapsed() <= PATIENCE)
     }
 

@@ -133,7 +133,8 @@ impl Store {
     }
 
     /// Forgets the submissions whose jobs had all ended by this time, unless `in_use` keeps them.
-    /// Returns how many records went; it stops early after many, to keep the batch small.
+    /// Returns how many records went; it stops early after many, to keep the batch small. Do
+    /// not call it during an export.
     pub fn forget_ended(
         &mut self,
         before: Time,
@@ -141,9 +142,6 @@ impl Store {
         in_use: impl Fn(&Job) -> bool,
     ) -> Result<usize> {
         const BATCH: usize = 10_000;
-        if self.is_exporting() {
-            return Ok(0);
-        }
         self.volumes.delete_unlisted();
         let mut groups: Vec<(JobId, Option<Vec<Job>>)> = Vec::new();
         let mut doomed = 0;

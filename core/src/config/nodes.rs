@@ -43,6 +43,13 @@ pub struct NodeConfig {
     pub address: Option<String>,
 }
 
+impl NodeConfig {
+    /// Whether its `users` leaves room for this one.
+    pub fn lists(&self, user: &str) -> bool {
+        self.users.as_ref().is_none_or(|users| users.iter().any(|listed| listed == user))
+    }
+}
+
 /// The users whose commands from a node count on the other nodes too.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SpeaksFor {

@@ -2,7 +2,6 @@
 
 use super::State;
 use crate::command::{Caller, Rank};
-use crate::config::NodeConfig;
 use crate::job::Job;
 use crate::prelude::*;
 use crate::refusal::Refusal;
@@ -27,9 +26,7 @@ impl State {
             Some(rules) if rules.speaks_for.includes(&least.user) => {
                 Ok(Caller { trusted: rules.trusted, is_confined: false, ..least })
             }
-            Some(NodeConfig { users: Some(users), .. })
-                if users.iter().all(|listed| **listed != *least.user) =>
-            {
+            Some(rules) if !rules.lists(&least.user) => {
                 Err(format!("{} is not among the `users` of {node}", least.user))
             }
             _ => Ok(least),

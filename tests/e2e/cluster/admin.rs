@@ -62,7 +62,8 @@ fn a_node_that_fails_job_after_job_drains_itself_and_a_broken_sweep_drains_none(
 #[test]
 fn a_node_that_cannot_launch_costs_no_job() {
     let lab = Cluster::with(2, "");
-    std::fs::remove_dir(lab.path("ws2/state/runs")).unwrap();
+    std::fs::remove_dir_all(lab.path("ws2/state/runs")).unwrap();
+    lab.write("ws2/state/runs", "not a folder");
     lab.ok("drain ws1");
     let jobs: Vec<String> = (0..6).map(|_| lab.submit("-- true").to_string()).collect();
     lab.await_node("ws2", "drained");
@@ -89,7 +90,11 @@ fn export_and_import_give_the_same_queue_history_and_usage_and_the_nodes_rejoin(
         all[0].as_array_mut().unwrap().iter_mut().for_each(|job| job["efficiency"] = json!(null));
         all
     };
-    let before = outline(&old);
+    let mut before = outline(&old);
+    // The tasks may have run since the backup.
+    for task in before[0].as_array_mut().unwrap().iter_mut().filter(|job| !job["array"].is_null()) {
+        (task["held_by"], task["reason"]) = (json!("the import"), json!("held"));
+    }
     old.ok("export backup");
     old.run("import backup").fails(1, "has had jobs");
     old.kill_server();
@@ -118,7 +123,7 @@ fn export_and_import_give_the_same_queue_history_and_usage_and_the_nodes_rejoin(
             old.open("gate");
             assert_eq!(new.await_state(running, "failed")["exit_code"], 7);
             new.ok("resume ws1");
-            new.ok(&format!("release {held}"));
+            new.ok(&format!("release {held} {tasks}"));
             new.ok(&format!("wait {held} {tasks}"));
             assert_eq!(new.ok(&format!("logs {held}")), "travelled\n");
         }

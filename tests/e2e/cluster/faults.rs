@@ -72,7 +72,8 @@ fn whatever_dies_at_whatever_stage_of_a_launch_the_job_runs_once() {
                     "{name}"
                 );
                 until("the node has forgotten it", || {
-                    std::fs::read_dir(lab.path("ws2/state/runs")).unwrap().count() == 0
+                    let mut files = std::fs::read_dir(lab.path("ws2/state/runs")).unwrap();
+                    files.all(|file| file.unwrap().file_name() == "id")
                 });
             }
         }
@@ -252,6 +253,7 @@ fn field_case_32_a_clock_step_on_either_side_loses_no_node_and_no_job() {
 #[test]
 fn a_job_outlives_an_upgrade_of_everything_with_its_status_and_output() {
     let mut lab = Cluster::with(3, "");
+    lab.let_speak_for_everyone("ws3");
     let line = format!(
         "run --constraint ws2 :: echo before; {}; seq 50000; echo oops >&2; exit 6",
         lab.gate("gate")

@@ -7,6 +7,7 @@ use rota_tests::*;
 #[test]
 fn commands_at_one_node_reach_a_job_on_another() {
     let lab = Cluster::with(3, "");
+    lab.let_speak_for_everyone("ws3");
     for target in ["ws1", "ws2", "ws3"] {
         let mut run = lab.user_on(
             "ws3",
@@ -92,14 +93,15 @@ fn without_a_shared_disk_the_script_travels_and_a_node_that_lacks_something_is_p
     );
     lab.start();
     ["ws2", "ws3"].into_iter().for_each(|node| lab.join(node, ""));
-    let job = lab.submit("--constraint ws2|ws3 --chdir project/data project/data/script.sh");
+    lab.let_speak_for_everyone("ws3");
+    let anywhere = "--any-folder --constraint ws2|ws3 --chdir project/data";
+    let job = lab.submit(&format!("{anywhere} project/data/script.sh"));
     lab.ok(&format!("wait {job}"));
     assert_eq!(
         (lab.ok(&format!("logs {job}")), lab.read("project/data/rota-1.out")),
         ("on ws3\n".into(), String::new())
     );
-    let both =
-        lab.submit("--nodes 2 --constraint ws2|ws3 --chdir project/data :: touch ../../started");
+    let both = lab.submit(&format!("--nodes 2 {anywhere} :: touch ../../started"));
     let hers = lab.run_on("ws3", "submit --constraint ws1|ws2 -- true").ok();
     for (job, saying) in
         [(both.to_string(), "cannot enter the job's folder"), (hers, "it has no user ann")]
