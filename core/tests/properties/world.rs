@@ -47,7 +47,7 @@ impl World {
 
     /// Throws the state away and loads it from the stored records.
     pub fn restart(&mut self) {
-        let jobs = self.stored.values().cloned().filter(|job| !job.state().is_final());
+        let jobs = self.stored.values().filter(|job| !job.state().is_final()).cloned();
         let counters = self.counters.clone();
         self.state = with_nodes_up(State::restore(
             self.state.config().clone(),
