@@ -18,9 +18,10 @@ pub struct AuditEntry {
 
 impl AuditEntry {
     /// People see what they did and what was done to them, coordinators what happened in their
-    /// accounts, and admins all.
+    /// accounts, and admins all. A reload quotes the rules, which may hold a token, so even its
+    /// maker sees it only with an admin's rights.
     pub fn is_visible_to(&self, caller: &Caller, state: &State) -> bool {
-        self.by == caller.user
+        (self.by == caller.user && self.action != "reload")
             || self.users.contains(&caller.user)
             || state.oversees(caller, self.account.as_deref().unwrap_or_default())
     }

@@ -10,6 +10,7 @@ use rota_core::internal::{Job, Name};
 use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
 pub const UNBUFFERED: &str = "PYTHONUNBUFFERED";
+const COPY_MARK: &str = ".rota-";
 pub const LARGEST_SCRIPT: usize = 4 << 20;
 const LARGEST_ENVIRONMENT: usize = 1 << 20;
 const LARGEST_COMMAND: usize = 512 << 10;
@@ -262,14 +263,30 @@ pub fn find_program(
 }
 
 /// The program that runs a script, with its one argument if it has one, as the kernel reads `#!`.
-/// Without that line it is bash, which is what people write for.
 pub fn interpreter(script: &[u8]) -> Vec<OsString> {
     let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let named =
         first_line.strip_prefix(b"#!").map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-    let shell: &[u8] = if Path::new("/bin/bash").exists() { b"/bin/bash" } else { b"/bin/sh" };
-    let words = named.unwrap_or(shell).splitn(2, u8::is_ascii_whitespace);
+    let words = named.unwrap_or(shell().as_bytes()).splitn(2, u8::is_ascii_whitespace);
     words.map(|word| OsStr::from_bytes(word.trim_ascii()).into()).collect()
+}
+
+/// For a script without `#!`. Bash is what people write for.
+pub fn shell() -> &'static str {
+    if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
+}
+
+/// A hidden name beside the script, for this job's copy of it. Two servers may share the folder.
+pub fn copy_beside(script: &Path, job: &Job, rank: usize) -> PathBuf {
+    let mut name = OsString::from(format!("{COPY_MARK}{}-{rank}-{:x}-", job.id, job.submit.0));
+    name.push(script.file_name().unwrap_or_default());
+    script.with_file_name(name)
+}
+
+/// The script that this is a job's copy of. A job that submits `$0` names its copy.
+pub fn original_of(copy: &Path) -> Option<PathBuf> {
+    let rest = copy.file_name()?.as_bytes().strip_prefix(COPY_MARK.as_bytes())?;
+    Some(copy.with_file_name(OsStr::from_bytes(rest.splitn(4, |&byte| byte == b'-').nth(3)?)))
 }
 
 /// Python holds back what it prints to a file or a pipe, and loses that when it is killed.

@@ -95,6 +95,37 @@ fn tee_outlives_a_program_that_saves_on_a_terminal() {
 }
 
 #[test]
+fn tee_outlives_a_program_that_saves_through_a_named_pipe() {
+    let lab = with_a_trainer();
+    lab.submit("--gpus 1 :: mkfifo pipe; tee log < pipe & sh train.sh > pipe");
+    lab.at_gate("work");
+    lab.ok("cancel 1");
+    saves(&lab, "log");
+}
+
+#[test]
+fn a_program_saves_though_the_reader_of_its_output_is_stopped() {
+    for job in [
+        "result=$(sh train.sh); echo > went-on",
+        "result=$(sh train.sh | cat); echo > went-on",
+        "sh train.sh | bash -c 'trap : EXIT; while read line; do :; done'",
+        "python3 -c \"from subprocess import *; run(['sh', 'train.sh'], stdout=PIPE)\"",
+    ] {
+        let lab = with_a_trainer();
+        // It prints more than a pipe holds.
+        lab.write("train.sh", lab.read("train.sh").replace("echo saving;", "seq 99999 &&"));
+        lab.write("job.sh", job);
+        lab.submit("job.sh");
+        lab.at_gate("work");
+        lab.ok("cancel 1");
+        lab.at_gate("told");
+        lab.open("told");
+        ended(&lab, 1);
+        assert!(lab.path("saved").exists() && !lab.path("went-on").exists(), "{job}");
+    }
+}
+
+#[test]
 fn a_spared_reader_is_stopped_once_the_program_has_ended() {
     let lab = with_a_trainer();
     lab.write("reader.sh", format!("{}\n", lab.gate("reader")));

@@ -190,3 +190,13 @@ fn show_and_audit_say_which_machine_a_command_came_from() {
     assert_eq!(cancels.map(|entry| &entry["from"]).collect::<Vec<_>>(), ["ws1", "ws2"]);
     assert!(lab.ok("audit").lines().last().unwrap().contains("ws2"));
 }
+
+#[test]
+fn an_admin_at_a_node_is_not_shown_the_token_that_their_reload_brought() {
+    let Some(lab) = cluster(2, &format!("admins = ['{STUDENT}']")) else { return };
+    let rules = lab.read("home/rota.toml");
+    lab.write("home/rota.toml", rules + "\n[notify]\ncommand = ['true', 'hunter2']\n");
+    lab.run_on(SERVER, "config reload").ok();
+    assert!(lab.run_on(SERVER, "audit").ok().contains("hunter2"));
+    assert!(!lab.run_on("ws2", "audit --json").ok().contains("hunter2"));
+}

@@ -1,7 +1,7 @@
 //! `rota export` and `rota import`.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter};
+use std::io::{self, BufRead, BufReader, BufWriter, Read};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -41,6 +41,11 @@ pub fn export(file: Option<PathBuf>) -> Result<()> {
     match file.filter(|file| file != Path::new("-")) {
         None => snapshot.write(config, BufWriter::new(io::stdout().lock()))?,
         Some(file) => {
+            ensure!(
+                !holds_something_else(&file),
+                "{} exists, and is no backup; name another file",
+                file.display()
+            );
             let mut bytes = Vec::new();
             snapshot.write(config, &mut bytes)?;
             sys::replace_file(&file, 0o600, &bytes).map_err(|error| {
@@ -50,6 +55,15 @@ pub fn export(file: Option<PathBuf>) -> Result<()> {
     }
     note!("The backup holds the server's key and everyone's environments; keep it private.");
     Ok(())
+}
+
+fn holds_something_else(file: &Path) -> bool {
+    const OPENING: &[u8] = b"{\"rota_export\"";
+    let mut start = [0; OPENING.len()];
+
+    file.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
+        && (File::open(file).and_then(|mut old| old.read_exact(&mut start)).is_err()
+            || start != OPENING)
 }
 
 /// The state is built beside the present one, so a bad file changes nothing.
@@ -167,7 +181,12 @@ fn adopt(client: &Client, imported: &Imported) -> Result<()> {
         instance.config.with_added_extension("imported")
     };
     let write_rules = |text: &str| {
-        sys::replace_file(&kept, if takes_rules { 0o644 } else { 0o600 }, text.as_bytes())
+        // A hook's command may hold a token. A file that is there keeps its mode.
+        let is_secret = !takes_rules || config.notify.is_some();
+        if is_secret {
+            crate::server::keep_private(&kept);
+        }
+        sys::replace_file(&kept, if is_secret { 0o600 } else { 0o644 }, text.as_bytes())
             .with_context(|| format!("cannot write {}", kept.display()))
     };
     // A running server reads the rules as soon as it has agreed.

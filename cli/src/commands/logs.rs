@@ -127,7 +127,11 @@ fn watch(file: &File, events: mpsc::Sender<Event>) -> io::Result<()> {
 fn copy(output: &mut Output, detail: &Detail, last_look: bool) -> Result<()> {
     if last_look && private_of(detail)?.places.is_empty() {
         let why = detail.job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
-        note!("rota: job {} is {}{why}, and has no output", detail.job.label(), detail.job.state());
+        let output = match detail.job.may_have_run() {
+            true => "may have run after the backup; look for its output in its folder",
+            false => "has no output",
+        };
+        note!("rota: job {} is {}{why}, and {output}", detail.job.label(), detail.job.state());
     }
     output.copy(detail, last_look)
 }

@@ -51,8 +51,8 @@ enum Source {
 pub fn private_of(Detail { job, private, .. }: &Detail) -> Result<&Private> {
     private.as_ref().with_context(|| {
         format!(
-            "only its owner ({}) or an admin may read the output of job {}, on its node or on a \
-             machine that speaks for them (`speaks_for`)",
+            "only its owner ({}) or an admin may read the output of job {}; at a node, even they \
+             can read only that node's jobs, unless its `speaks_for` names them",
             job.spec.user,
             job.label()
         )
@@ -113,7 +113,12 @@ impl Output {
                     path.display().to_string()
                 };
                 let note = job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
-                trouble = Some(format!("cannot read {file}{on}: {}{note}", printable(&why.why)));
+                let hint = match reading.is_capture && why.not_found {
+                    true => "; the output of `rota run` is in no backup",
+                    false => "",
+                };
+                trouble =
+                    Some(format!("cannot read {file}{on}: {}{hint}{note}", printable(&why.why)));
             }
             self.logs.insert(key, log);
         }

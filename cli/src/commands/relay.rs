@@ -1,6 +1,7 @@
 //! Passing the user's keyboard and signals on to a job or a step.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Once, mpsc::Sender};
 use std::thread;
@@ -8,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rota_core::internal::{Job, Pipes, printable};
-use rustix::{fs::FileType, stdio};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::{fs::FileType, io::Errno, stdio};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 
 use super::feeder::Feeder;
@@ -42,7 +44,7 @@ impl Relay {
         let feeder = self.feeder.clone();
         self.reading_input.call_once(|| {
             thread::spawn(move || {
-                read_all(&mut io::stdin(), |bytes| feeder.feed(&bytes.into()));
+                read_all(io::stdin(), |bytes| feeder.feed(&bytes.into()));
                 feeder.end();
             });
         });
@@ -56,13 +58,17 @@ impl Relay {
     }
 }
 
-/// Which of this process's streams are pipes or files. A terminal and /dev/null are devices.
+/// Its device and inode, unless it is a device, as a terminal and /dev/null are.
+fn pipe_or_file(fd: BorrowedFd) -> Option<(u64, u64)> {
+    let found = rustix::fs::fstat(fd).ok()?;
+    (!FileType::from_raw_mode(found.st_mode).is_char_device())
+        .then_some((found.st_dev, found.st_ino))
+}
+
+/// Which of this process's streams are pipes or files.
 pub fn own_pipes() -> Pipes {
-    let [input, output, errors] = [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(|fd| {
-        let found = rustix::fs::fstat(fd).ok()?;
-        (!FileType::from_raw_mode(found.st_mode).is_char_device())
-            .then_some((found.st_dev, found.st_ino))
-    });
+    let [input, output, errors] =
+        [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(pipe_or_file);
     Pipes {
         input: input.is_some(),
         output: output.is_some(),
@@ -70,18 +76,26 @@ pub fn own_pipes() -> Pipes {
     }
 }
 
-/// Passes on all input, from a terminal also once the process has come to the foreground.
-pub fn read_all(source: &mut impl Read, mut pass: impl FnMut(&[u8])) {
+/// Passes on all input, from a terminal also once the process has come to the foreground. If a pipe
+/// or a file cannot be read, the process exits, since the job must not take that for its end.
+pub fn read_all(source: impl AsFd, mut pass: impl FnMut(&[u8])) {
     // SAFETY: ignoring a signal runs no code. With this one ignored, a read from the terminal
     // fails in the background instead of stopping the process.
     unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
-    let mut buffer = vec![0; CHUNK];
+    let (source, mut buffer) = (source.as_fd(), vec![0; CHUNK]);
     loop {
-        match source.read(&mut buffer) {
-            Ok(length @ 1..) => pass(&buffer[..length]),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(_) if io::stdin().is_terminal() => thread::sleep(Duration::from_millis(500)),
-            _ => break,
+        match rustix::io::read(source, &mut buffer) {
+            Ok(0) => break,
+            Ok(length) => pass(&buffer[..length]),
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&source, PollFlags::IN)], None)),
+            Err(_) if source.is_terminal() => thread::sleep(Duration::from_millis(500)),
+            // A terminal that has hung up, or what `nohup` leaves.
+            Err(_) if pipe_or_file(source).is_none() => break,
+            Err(error) => {
+                note!("rota: cannot read the job's input: {}", crate::sys::reason(&error.into()));
+                std::process::exit(1)
+            }
         }
     }
 }

@@ -59,10 +59,13 @@ pub fn main(Arguments { format, words, job }: Arguments) -> Result<()> {
 pub fn submit(
     client: &Client,
     mut job: JobArguments,
-    words: Vec<OsString>,
+    mut words: Vec<OsString>,
     script: Option<Vec<u8>>,
     mode: Mode,
 ) -> Result<JobId> {
+    if let Some(original) = script.as_ref().and(crate::payload::original_of(words[0].as_ref())) {
+        words[0] = original.into();
+    }
     if words[0].to_string_lossy().starts_with(['–', '—']) {
         let verb = if mode == Mode::Batch { "submit" } else { "run" };
         usage_error(

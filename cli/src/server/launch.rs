@@ -6,14 +6,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rota_core::internal::slurm::Door;
 use rota_core::internal::{Effect, Finish, Job, Meeting, Name, Run, RunId, Span, StopPurpose};
 
 use super::engine::Engine;
-use crate::payload::{Environment, Mode, Submission, set_variables, unbuffer_python};
+use crate::payload::{Environment, Mode, Submission, copy_beside, set_variables, unbuffer_python};
 use crate::slurm::variables;
 use crate::supervisor::protocol::{Launch, ToSupervisor};
 use crate::wire::link::{Allotment, Assignment, Needs, Order};
@@ -205,7 +204,7 @@ impl Engine {
                 .script_path
                 .as_ref()
                 .filter(|_| !is_slurms)
-                .map(|path| beside(path.as_ref(), job, rank).into()),
+                .map(|path| copy_beside(path.as_ref(), job, rank).into()),
             pipes: job.spec.pipes,
             error_file: error_file(job).map(|path| {
                 (path.into(), is_only_writer && submission.starts_afresh(job, error_file))
@@ -231,13 +230,6 @@ impl Engine {
         }
         Ok((launch, needs))
     }
-}
-
-/// A hidden name beside the script, for this job's copy of it. Two servers may share the folder.
-fn beside(script: &Path, job: &Job, rank: usize) -> PathBuf {
-    let mut name = OsString::from(format!(".rota-{}-{rank}-{:x}-", job.id, job.submit.0));
-    name.push(script.file_name().unwrap_or_default());
-    script.with_file_name(name)
 }
 
 /// The command of a part that only holds its resources for steps. One that `listens` ends with the

@@ -35,6 +35,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Result, bail};
 use connection::Inbox;
 use engine::{Engine, Event};
+pub use public_rules::keep_private;
 
 #[cfg(test)]
 use simulation::OwnNode;

@@ -1,16 +1,18 @@
 //! A program with its arguments and environment, ready for a forked child to become.
 
-use std::ffi::{CString, OsStr, OsString, c_char};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use crate::payload::Environment;
+use crate::payload::{Environment, shell};
 
 /// If the environment has this, the process's own id is put in.
 const PID_VARIABLE: &str = "SLURM_TASK_PID";
 
 pub struct Image {
     program: CString,
+    /// It runs a script that names no interpreter.
+    shell: CString,
     words: Vec<CString>,
     variables: Vec<CString>,
     pid_entry: Option<[u8; 32]>,
@@ -28,6 +30,7 @@ impl Image {
             environment.iter().filter(|(name, _)| !name.is_empty() && name != PID_VARIABLE);
         Ok(Image {
             program: CString::new(program.as_bytes())?,
+            shell: CString::new(shell().as_bytes())?,
             words: words
                 .iter()
                 .map(|word| CString::new(word.as_bytes()))
@@ -38,7 +41,7 @@ impl Image {
                 })
                 .collect::<Result<_, _>>()?,
             pid_entry: environment.iter().any(|(name, _)| name == PID_VARIABLE).then_some([0; 32]),
-            pointers: Vec::with_capacity(words.len() + environment.len() + 2),
+            pointers: Vec::with_capacity(words.len() + environment.len() + 3),
         })
     }
 
@@ -53,22 +56,24 @@ impl Image {
             .iter()
             .map(address)
             .chain(self.pid_entry.iter().map(|entry| entry.as_ptr().expose_provenance()));
-        self.words
-            .iter()
-            .map(address)
+        ([&self.shell].into_iter().chain(&self.words).map(address))
             .chain([0])
             .chain(variables)
             .chain([0])
             .for_each(|pointer| self.pointers.push(pointer));
-        let (words, variables) = self.pointers.split_at(self.words.len() + 1);
-        // SAFETY: both lists end in null, and point to strings that end in 0 and outlive the call.
-        unsafe {
-            libc::execvpe(
-                self.program.as_ptr(),
-                words.as_ptr().cast::<*const c_char>(),
-                variables.as_ptr().cast::<*const c_char>(),
-            )
+        let (words, variables) = self.pointers.split_at_mut(self.words.len() + 2);
+        let execute = |program: &CString, words: &[usize]| {
+            let [words, variables] = [words, variables].map(|list| list.as_ptr().cast());
+            // SAFETY: both lists end in null, and point to strings that end in 0 and outlive the call.
+            unsafe { libc::execve(program.as_ptr(), words, variables) };
+            io::Error::last_os_error()
         };
-        io::Error::last_os_error()
+        match execute(&self.program, &words[1..]) {
+            error if error.raw_os_error() == Some(libc::ENOEXEC) => {
+                words[1] = address(&self.program);
+                execute(&self.shell, words)
+            }
+            error => error,
+        }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -13,7 +13,7 @@ use rustix::process::getpid;
 
 use super::locked;
 use super::protocol::ToSupervisor;
-use crate::sys::processes;
+use crate::sys::{pipes::Pipe, processes};
 
 /// Our end of it. It may be fed from any thread.
 #[derive(Clone)]
@@ -79,9 +79,9 @@ impl Input {
         else {
             return false;
         };
-        let inode = pipe.metadata().map_or(0, |found| found.ino());
         let mut all = processes::descendants(&[getpid()]).into_iter();
-        self.received() > 0 || all.any(|pid| processes::is_reading_pipe(pid, inode))
+        self.received() > 0
+            || Pipe::of(&*pipe).is_some_and(|pipe| all.any(|pid| pipe.is_awaited_by(pid)))
     }
 
     pub fn close(&self) {

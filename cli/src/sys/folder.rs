@@ -2,7 +2,7 @@
 //!
 //! A folder on a machine's own disk is another's only if that one mounts it. A network file system
 //! shows the same inode numbers everywhere. Those could be equal by chance, so the folder's birth
-//! time and a few of its entries must agree too.
+//! time must agree too, and one of a few entries.
 
 use std::ffi::OsString;
 use std::io;
@@ -49,7 +49,14 @@ impl FolderId {
         let folder = above(path, levels_up);
         let found = folder.join(".").metadata()?;
         let born = found.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        let entries = folder.read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES);
+        let listed = folder.read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES);
+        let mut entries: Vec<(OsString, u64)> =
+            listed.map(|entry| (entry.file_name(), entry.ino())).collect();
+        // An editor replaces a file when it saves, and a small folder may have no other.
+        if (1..MOST_ENTRIES).contains(&entries.len()) {
+            let parent = folder.join("..").metadata().ok().filter(|it| it.dev() == found.dev());
+            entries.extend(parent.map(|parent| ("..".into(), parent.ino())));
+        }
         Ok(FolderId {
             levels_up,
             boot_id: super::clock::Clock::new().boot_id,
@@ -57,7 +64,7 @@ impl FolderId {
             inode: found.ino(),
             is_local: LOCAL_TYPES.contains(&(rustix::fs::statfs(folder)?.f_type as u32)),
             born: born.map(|since| since.as_secs()).filter(|&seconds| seconds > 0),
-            entries: entries.map(|entry| (entry.file_name(), entry.ino())).collect(),
+            entries,
         })
     }
 
@@ -111,6 +118,17 @@ mod tests {
         assert!(served.is_same(&on("ws2", false, None), data_is_left));
         assert!(on("ws2", false, None).is_same(&on("ws3", false, None), data_is_left));
         assert!(!served.is_same(&on("ws2", true, Some(5)), data_is_left));
+    }
+
+    #[test]
+    fn a_mounted_folder_stays_the_same_when_its_only_file_is_saved_anew() {
+        let folder = tempfile::tempdir().unwrap();
+        let (script, saved) = (folder.path().join("job.sh"), folder.path().join("job.sh~"));
+        std::fs::write(&script, "old").unwrap();
+        let mounted = FolderId { is_local: false, ..FolderId::of(folder.path(), 0).unwrap() };
+        std::fs::write(&saved, "new").unwrap();
+        std::fs::rename(saved, script).unwrap();
+        assert!(mounted.is_at(folder.path()).unwrap());
     }
 
     #[test]

@@ -5,6 +5,7 @@ pub mod clock;
 pub mod device_filter;
 pub mod folder;
 pub mod inherited;
+pub mod pipes;
 pub mod processes;
 #[cfg(test)]
 pub mod simulated;

@@ -106,29 +106,6 @@ pub fn variable(pid: Pid, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(value).into_owned())
 }
 
-/// The inode number of the pipe that it has at this descriptor. It touches no file that could hang.
-pub fn pipe_at(pid: Pid, fd: u64) -> Option<u64> {
-    let target = fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()?;
-    target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok()
-}
-
-/// Whether any of its threads waits in a read from this pipe.
-pub fn is_reading_pipe(pid: Pid, inode: u64) -> bool {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads.filter_map(|thread| fs::read_to_string(thread.path().join("syscall")).ok()).any(
-        |call| {
-            let mut words = call.split(' ');
-            let is_read = matches!(
-                words.next().map(str::parse),
-                Some(Ok(libc::SYS_read | libc::SYS_readv | libc::SYS_splice))
-            );
-            let fd =
-                words.next().and_then(|hex| u64::from_str_radix(hex.strip_prefix("0x")?, 16).ok());
-            is_read && fd.and_then(|fd| pipe_at(pid, fd)) == Some(inode)
-        },
-    )
-}
-
 /// Opens a file that the process has open, even if it has been deleted.
 pub fn reopen(pid: Pid, path: &std::path::Path) -> Option<fs::File> {
     let name = format!("/{}", path.file_name()?.display());

@@ -206,8 +206,12 @@ fn held(state: &State, now: Time, job: &Job) -> String {
     let lasting =
         hold.until.map_or(String::new(), |at| format!(" for {} more", (at - now).rough()));
     let who = state.holders_of(hold.rank, job);
+    let doubt = match job.may_have_run() {
+        true => ", since it may have run after the backup and left its results",
+        false => "",
+    };
     format!(
-        "It is held by {}{lasting}; {who} can lift that with `rota release {}`.",
+        "It is held by {}{lasting}{doubt}; {who} can lift that with `rota release {}`.",
         hold.by,
         job.label()
     )

@@ -61,9 +61,15 @@ impl State {
         if let ([], [refusal, ..]) = (&chosen[..], &skipped[..]) {
             return Err(refusal.clone());
         }
-        // A task may be named both by itself and through its array.
+        // The named sets of tasks may overlap.
         chosen.sort_by_key(|(job, _)| (job.id, core::cmp::Reverse(job.count)));
-        chosen.dedup_by(|(later, _), (kept, _)| later.id <= kept.last_id());
+        chosen.dedup_by(|(later, _), (kept, _)| {
+            let is_covered = later.last_id() <= kept.last_id();
+            if !is_covered {
+                *later = later.within(kept.last_id().plus(1), later.last_id());
+            }
+            is_covered
+        });
 
         if let Action::Requeue { .. } = action {
             self.readmit(cx, &mut chosen)?;

@@ -334,7 +334,12 @@ impl State {
                 .any(|other| other.standing.preempts.contains(&want.partition.name))
                 || config.qos.values().any(|qos| qos.standing.preempts.iter().any(by_qos))
         };
-        let fate = if spec.requeueable { "starts over later" } else { "ends" };
+        let is_piped = (spec.pipes.input || spec.pipes.output) && !spec.repeats_pipes;
+        let fate = match spec.requeueable {
+            true if is_piped => "fails if it has used its pipes, unless it has --requeue",
+            true => "starts over later",
+            false => "ends",
+        };
         let then = format!("it then has {} to save its work, and {fate}", config.scheduler.grace);
         match (lenders.is_empty(), wants.iter().any(outranked)) {
             (false, _) => Some(format!(

@@ -2,10 +2,12 @@
 
 use super::{Context, Counters, State};
 use crate::command::Rank;
-use crate::job::{Dependency, HeldCard, Hold, Job, JobId, Part, Run, RunId, Status};
+use crate::job::{Dependency, HeldCard, Hold, Job, JobId, JobState, Part, Run, RunId, Status};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
+/// Who holds the jobs that may have run since.
+const IMPORT: &str = "the import";
 /// Two arrays of the largest size.
 const IDS_SKIPPED: u64 = 2_000_000;
 /// One more id is skipped for so much of a backup's age, so a second import gives other ids again.
@@ -28,9 +30,20 @@ impl Job {
             return false;
         }
         let beneath = self.hold.take().and_then(|hold| hold.beneath);
-        let (by, rank) = beneath.unwrap_or(("the import".into(), Rank::User));
+        let (by, rank) = beneath.unwrap_or((IMPORT.into(), Rank::User));
         (self.hold, self.claim) = (Some(Hold { by, rank, until: None, beneath: None }), None);
         true
+    }
+
+    /// Whether the import holds it.
+    pub fn may_have_run(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| &*hold.by == IMPORT)
+    }
+
+    /// Whether it is for this job's user to judge how `other` went. After an import, a job that
+    /// has gone or is cancelled may well have completed since the backup.
+    pub(super) fn leaves_to_its_user(&self, other: &Job) -> bool {
+        self.may_have_run() && matches!(other.state(), JobState::NodeFail | JobState::Cancelled)
     }
 }
 

@@ -136,21 +136,17 @@ impl State {
             let tasks = changed
                 .map_or_else(|| self.records(cx, array.ids()), |one| Ok(vec![one.clone()]))?;
             for ended in tasks.iter().filter(|task| task.state().is_final()) {
+                let met = ended.state() == JobState::Completed || waiter.leaves_to_its_user(ended);
                 for ids in corresponding(waiter, ended) {
-                    self.settle(
-                        cx,
-                        ids,
-                        condition,
-                        ended.state() == JobState::Completed,
-                        cancelled,
-                    );
+                    self.settle(cx, ids, condition, met, cancelled);
                 }
             }
         }
         // Under `aftercorr`, what has no partner is left to wait for the whole array. A job that
         // the history has forgotten was waited for long ago.
-        let met = target
-            .map_or(Ok(Some(true)), |target| self.verdict(cx, condition.trigger, target.ids()))?;
+        let met = target.map_or(Ok(Some(true)), |target| {
+            self.verdict(cx, waiter, condition.trigger, target.ids())
+        })?;
         if let Some(met) = met {
             self.settle(cx, (waiter.id, waiter.last_id()), condition, met, cancelled);
         }
@@ -161,6 +157,7 @@ impl State {
     fn verdict(
         &self,
         cx: Context,
+        waiter: &Job,
         trigger: Trigger,
         (first, last): Ids,
     ) -> Result<Option<bool>, Refusal> {
@@ -171,14 +168,14 @@ impl State {
         if self.any_live((first, last)) {
             return Ok(None);
         }
-        let all_ok = || {
-            let records = self.records(cx, (first, last));
-            records.map(|records| records.iter().all(|job| job.state() == JobState::Completed))
-        };
+        let records = || self.records(cx, (first, last));
+        let is_ok = |job: &Job| job.state() == JobState::Completed;
         Ok(Some(match trigger {
             Trigger::After | Trigger::AfterAny => true,
-            Trigger::AfterOk | Trigger::AfterCorr => all_ok()?,
-            Trigger::AfterNotOk => !all_ok()?,
+            Trigger::AfterOk | Trigger::AfterCorr => {
+                records()?.iter().all(|job| is_ok(job) || waiter.leaves_to_its_user(job))
+            }
+            Trigger::AfterNotOk => !records()?.iter().all(is_ok),
         }))
     }
 

@@ -48,6 +48,11 @@ fn a_job_that_may_have_run_since_comes_back_held_for_its_user_to_release() {
     let back = lab.show(job);
     assert!(back["state"] == "pending" && !back["held_by"].is_null(), "{back}");
     assert!(said.contains("held"), "{said}");
+    for verb in ["why", "logs"] {
+        let Output { out, err, .. } = lab.run_as("ann", &format!("{verb} {job}"));
+        let words = (out + &err).split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(words.contains("may have run after the backup"), "{words}");
+    }
     assert_eq!(lab.read("ann/runs"), "ran\n");
     lab.run_as("ann", &format!("release {job}")).ok();
     lab.ok(&format!("wait {job}"));
@@ -110,4 +115,61 @@ fn the_policys_files_come_back() {
     let new = new.started();
     new.ok("config reload");
     new.run("submit -- true").fails(1, "not today");
+}
+
+#[test]
+fn a_pipeline_whose_head_has_ended_since_goes_on() {
+    let mut lab = Lab::workstation();
+    let head = lab.gated("", "head");
+    let middle = lab.submit(&format!("--dependency afterok:{head} :: {}", lab.gate("middle")));
+    let tail = lab.submit(&format!("--dependency afterok:{middle} -- true"));
+    lab.ok("export backup");
+    lab.open("head");
+    lab.at_gate("middle");
+    restore(&mut lab);
+    lab.await_state(head, "node_fail");
+    assert_eq!(lab.show(middle)["state"], "running");
+    lab.ok(&format!("release {tail}"));
+    assert_eq!(lab.show(tail)["state"], "pending");
+    lab.open("middle");
+    lab.ok(&format!("wait {tail}"));
+}
+
+#[test]
+fn a_held_job_outlives_the_cancel_of_one_that_it_waits_for_but_not_its_failure() {
+    let old = Lab::workstation();
+    old.gated("--gpus 4", "gate");
+    let (done, failing) = (old.submit("--gpus 1 -- true"), old.submit("--gpus 1 -- false"));
+    let [kept, doomed] =
+        [done, failing].map(|on| old.submit(&format!("--dependency afterok:{on} -- true")));
+    old.ok("export backup");
+    let new = restore_elsewhere(&old).0.started();
+    new.ok(&format!("cancel {done}"));
+    new.ok(&format!("release {failing}"));
+    new.await_state(doomed, "cancelled");
+    assert_eq!(new.show(kept)["held_by"], "the import");
+    new.ok(&format!("release {kept}"));
+    new.ok(&format!("wait {kept}"));
+}
+
+#[test]
+fn imported_rules_with_a_hook_are_closed_to_other_users_before_any_server_starts() {
+    let old = Lab::with(&format!("{WORKSTATION}[notify]\ncommand = ['true', 'token']\n"));
+    old.ok("export backup");
+    let (new, _) = restore_elsewhere(&old);
+    let rules = new.path("home/rota.toml").metadata().unwrap();
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&rules) & 0o044, 0);
+}
+
+#[test]
+fn a_backup_replaces_an_earlier_one_and_no_other_file() {
+    let lab = Lab::workstation();
+    lab.write("backup", "");
+    lab.ok("export backup");
+    lab.ok("export backup");
+    for text in ["x", "print('a script that is longer than the opening of a backup')"] {
+        lab.write("save.py", text);
+        lab.run("export save.py").fails(1, "is no backup");
+        assert_eq!(lab.read("save.py"), text);
+    }
 }

@@ -46,6 +46,13 @@ fn tasks_in_brackets_are_held_released_cancelled_and_awaited() {
 }
 
 #[test]
+fn every_task_of_sets_that_overlap_is_acted_on_once() {
+    let lab = with_array("0-9");
+    let cancel = lab.run("cancel 2_[0-3] 2_[2-6] 2_[3-4] 2_[5-7] 2_1");
+    assert_eq!((&*cancel.err, &*waiting(&lab)), ("Cancelled 8 jobs.\n", "1 2_8 2_9"));
+}
+
+#[test]
 fn what_queue_prints_for_an_array_is_accepted() {
     for (tasks, all) in
         [("0-3", "2_0 2_1 2_2 2_3"), ("0-2%2", "2_0 2_1 2_2"), ("0-4:2", "2_0 2_2 2_4")]

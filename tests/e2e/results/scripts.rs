@@ -42,6 +42,20 @@ fn a_script_that_names_no_interpreter_runs_under_bash() {
     lab.write("job.sh", "source venv/bin/activate\necho $PYTHON ${BASH_VERSION:+bash}\n");
     lab.ok(&format!("wait {}", lab.submit("job.sh")));
     assert_eq!(lab.ok("logs 1"), "ours bash\n");
+    lab.write("job.sh", format!("{}echo \"$@\"\n", lab.read("job.sh")));
+    Output::of(&mut lab.command_of("chmod", "+x job.sh")).ok();
+    assert_eq!(lab.ok("run -- ./job.sh a b"), "ours bash\na b\n");
+}
+
+#[test]
+fn a_script_that_submits_itself_keeps_its_name_and_its_neighbours() {
+    let lab = Lab::workstation();
+    lab.write("sub/data", "data");
+    let again = "[ $ROTA_JOB_ID = 15 ] || $ROTA submit \"$0\"";
+    lab.write("sub/job.sh", format!("cat \"$(dirname \"$0\")/data\"\n{again}\n"));
+    lab.submit("sub/job.sh");
+    (1..=15).for_each(|job| drop(lab.ok(&format!("wait {job}"))));
+    assert_eq!((&*lab.ok("logs 15"), &lab.show(15)["name"]), ("data", &lab.show(1)["name"]));
 }
 
 #[test]

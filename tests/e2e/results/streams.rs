@@ -97,6 +97,13 @@ fn a_run_that_has_written_its_output_does_not_start_over() {
 }
 
 #[test]
+fn the_notice_of_preemption_promises_a_piped_run_no_new_start() {
+    let lab = with_tiers();
+    assert!(lab.run("run --gpus 1 -- true").err.contains("fails if it has used its pipes"));
+    assert!(lab.run("run --gpus 1 --requeue -- true").err.contains("starts over later"));
+}
+
+#[test]
 fn a_run_starts_over_if_it_has_used_neither_stream_or_asks_to() {
     for (options, before, seen) in [("", ":", "end\n"), ("--requeue", "echo a", "a\na\nend\n")] {
         let lab = with_tiers();
@@ -146,6 +153,47 @@ fn when_its_client_dies_only_a_job_that_wants_more_input_fails() {
     assert_failed_after_one_run(&lab, &["input"]);
     lab.open("gate");
     lab.ok("wait 2");
+}
+
+#[test]
+fn a_job_that_watches_for_input_from_a_dead_client_fails() {
+    for selector in ["Select", "Poll", "Epoll"] {
+        let lab = Lab::workstation();
+        let watch = format!(
+            "from selectors import *\nit = {selector}Selector()\nit.register(0, EVENT_READ)\n\
+             print(flush=True)\nit.select()\n"
+        );
+        lab.write("watch.py", watch);
+        let client = Client::start(&lab, lab.command("run -- python3 watch.py"));
+        until("it has begun", || !lab.read("seen").is_empty());
+        drop(client);
+        lab.await_state(1, "failed");
+        assert_failed_after_one_run(&lab, &["input"]);
+    }
+}
+
+#[test]
+fn input_that_does_not_block_is_read_to_its_end() {
+    for client in [run_count, srun_count] {
+        let lab = Cluster::with(2, "");
+        let (reading, mut writing) = std::io::pipe().unwrap();
+        rustix::io::ioctl_fionbio(&reading, true).unwrap();
+        let seen = File::create(lab.path("seen")).unwrap();
+        let mut client = Client(client(&lab).stdin(reading).stdout(seen).spawn().unwrap());
+        writing.write_all(b"line\n").unwrap();
+        until("the job has had input", || lab.path("begun").exists());
+        writing.write_all(b"line\nline\n").unwrap();
+        drop(writing);
+        assert_eq!((client.succeeds(), &*lab.read("seen")), (true, "3\n"));
+    }
+}
+
+#[test]
+fn input_that_cannot_be_read_is_not_taken_for_an_empty_one() {
+    let lab = Lab::workstation();
+    let folder = File::open(lab.path("home")).unwrap();
+    Output::of(lab.command("run -- wc -l").stdin(folder)).fails(1, "cannot read the job's input");
+    lab.await_state(1, "failed");
 }
 
 /// Feeds 30 lines to [`COUNT`] on ws2, and breaks the link after the first 10. If it `loses`, the

@@ -1,7 +1,7 @@
 //! Running a step: reserving its part of the job, starting each task, and seeing them end.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -321,12 +321,12 @@ impl<'a> Step<'a> {
             .get("input")
             .filter(|input| !input.eq_ignore_ascii_case("all"))
             .or(self.has_terminal.then_some("0"));
-        let (mut source, only): (Box<dyn Read + Send>, _) =
+        let (source, only): (Box<dyn AsFd + Send>, _) =
             match input.map(|input| (input, input.parse::<usize>())) {
                 None => (Box::new(std::io::stdin()), None),
                 Some((_, Ok(rank))) => (Box::new(std::io::stdin()), Some(rank)),
                 Some((none, _)) if none.eq_ignore_ascii_case("none") => {
-                    (Box::new(std::io::empty()), None)
+                    (Box::new(std::fs::File::open("/dev/null")?), None)
                 }
                 Some((path, _)) => (
                     Box::new(
@@ -343,7 +343,7 @@ impl<'a> Step<'a> {
             .partition(|(rank, _)| only.is_none_or(|only| only == *rank));
         others.iter().for_each(|(_, line)| line.feeder.end());
         std::thread::spawn(move || {
-            crate::commands::relay::read_all(&mut source, |bytes| {
+            crate::commands::relay::read_all(source, |bytes| {
                 let bytes = bytes.into();
                 fed.iter().for_each(|(_, line)| line.feeder.feed(&bytes))
             });
