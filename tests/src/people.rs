@@ -49,9 +49,10 @@ impl Lab {
 
     /// The checkout may be closed to other users.
     pub fn share_binary(&self) {
-        fs::hard_link(binary(), self.path("rota"))
-            .or_else(|_| fs::copy(binary(), self.path("rota")).map(drop))
-            .unwrap();
+        if fs::hard_link(binary(), self.path("rota")).is_err() {
+            // Were it written here, another test's fork could hold it open, and it could not be run.
+            crate::Output::of(Command::new("cp").arg(binary()).arg(self.path("rota"))).ok();
+        }
     }
 
     pub fn command_as(&self, user: &str, line: &str) -> Command {
