@@ -76,14 +76,12 @@ fn field_case_33_jobs_end_and_run_on_while_the_server_is_dead() {
 #[test]
 fn jobs_outlive_a_stop_and_an_upgrade() {
     let mut lab = Lab::idle(WORKSTATION);
-    let install =
-        |lab: &Lab| Output::of(lab.command_of("install", "").arg(binary()).arg("rota")).ok();
-    install(&lab);
+    lab.install(binary(), "rota");
     lab.start_from(&lab.path("rota"));
     let mut client =
         lab.command(&format!("run :: {}; exit 6", lab.gate("attached"))).spawn().unwrap();
     let job = lab.gated("--gpus 1", "batch");
-    install(&lab);
+    lab.install(binary(), "rota");
     lab.ok("run -- true");
     let _ = (lab.at_gate("attached"), lab.at_gate("batch"));
     lab.stop_server();

@@ -32,7 +32,7 @@ fn old_lab() -> (Cluster, Process) {
     let address = format!("{}:7682", own_loopback());
     let mut lab = Cluster::of(&address, &format!("cluster.listen = '{address}'{NODES}"));
     let old = std::env::var_os("ROTA_V1_BIN").expect("ROTA_V1_BIN names the binary of version 1");
-    Output::of(lab.command_of("install", "").arg(old).arg("rota")).ok();
+    lab.install(old, "rota");
     Output::of(&mut lab.command_on(SERVER, "slurm link bin")).ok();
     let log = File::create(lab.path("server.log")).unwrap();
     let server = Process(lab.command_on(SERVER, "serve --name ws1").stderr(log).spawn().unwrap());

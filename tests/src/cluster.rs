@@ -153,7 +153,7 @@ impl Cluster {
 
     /// A new file in the place of the one that the nodes run, as an upgrade leaves it.
     pub fn replace_binary(&self) {
-        Output::of(self.command_of("install", "").arg(binary()).arg("rota")).ok();
+        self.install(binary(), "rota");
     }
 }
 

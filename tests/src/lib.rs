@@ -177,6 +177,12 @@ impl Lab {
         fs::rename(path.with_added_extension("new"), path).unwrap();
     }
 
+    /// Copies a program to a new file. Another process writes it: were it written here, another
+    /// test's fork could hold it open, and it could not be run.
+    pub fn install(&self, program: impl AsRef<Path>, name: &str) {
+        Output::of(self.command_of("install", "").arg(program.as_ref()).arg(name)).ok();
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }

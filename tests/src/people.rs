@@ -50,8 +50,7 @@ impl Lab {
     /// The checkout may be closed to other users.
     pub fn share_binary(&self) {
         if fs::hard_link(binary(), self.path("rota")).is_err() {
-            // Were it written here, another test's fork could hold it open, and it could not be run.
-            crate::Output::of(Command::new("cp").arg(binary()).arg(self.path("rota"))).ok();
+            self.install(binary(), "rota");
         }
     }
 

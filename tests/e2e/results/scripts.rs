@@ -43,7 +43,7 @@ fn a_script_that_names_no_interpreter_runs_under_bash() {
     lab.ok(&format!("wait {}", lab.submit("job.sh")));
     assert_eq!(lab.ok("logs 1"), "ours bash\n");
     lab.write("job.sh", format!("{}echo \"$@\"\n", lab.read("job.sh")));
-    Output::of(&mut lab.command_of("install", "job.sh program")).ok();
+    lab.install("job.sh", "program");
     assert_eq!(lab.ok("run -- ./program a b"), "ours bash\na b\n");
 }
 
