@@ -109,7 +109,8 @@ pub(crate) struct Holding {
     pub start: Time,
     pub end: Time,
     pub backfilled: bool,
-    pub stopping: bool,
+    /// When it was told to stop.
+    pub stopped: Option<Time>,
     /// An admin put it ahead of every tier and QOS, so none of them preempts it.
     pub put_first: bool,
 }
@@ -178,7 +179,7 @@ impl Cluster {
                 start: run.start,
                 end: job.expected_end(self.grace),
                 backfilled: run.backfilled,
-                stopping: job.stop().is_some(),
+                stopped: job.stop().map(|stop| stop.since),
                 put_first: job
                     .promotion
                     .as_ref()

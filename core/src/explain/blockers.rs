@@ -1,13 +1,13 @@
 //! The jobs in a job's way: with them gone, it would start now.
 
 use super::{Obstacle, Survey};
-use crate::cluster::{Holding, Tenancy};
+use crate::cluster::Holding;
 use crate::config::Per;
 use crate::job::{Job, JobId};
 use crate::prelude::*;
 use crate::schedule::Wait;
 use crate::schedule::board::Board;
-use crate::schedule::fit::{Offer, Want};
+use crate::schedule::fit::Want;
 use crate::schedule::limits::{Breach, share_of};
 use crate::schedule::queue::QueueKey;
 use crate::state::{Context, State};
@@ -112,16 +112,11 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
     }
 }
 
-/// What runs, starts or has a claim on the node.
-fn all_on<'a>(board: &'a Board, node: usize) -> impl Iterator<Item = &'a Holding> {
-    board.holdings(node).chain(board.claims_on(node).map(|claim| &claim.holding))
-}
-
 /// The jobs that count towards a limit on this one.
 pub(super) fn counted_by(board: &Board, breach: Breach, job: &Job) -> Vec<JobId> {
     let limit = &board.config.limits[breach.limit];
     let all = (0..board.nodes.len())
-        .flat_map(|node| all_on(board, node).map(move |held| (&board.nodes[node], held)));
+        .flat_map(|node| board.all_on(node).map(move |held| (&board.nodes[node], held)));
     let shares_it = |held: &Holding| {
         limit.per == Per::Total || (limit.per == Per::User && held.spec.user == job.spec.user)
     };
@@ -132,30 +127,11 @@ pub(super) fn counted_by(board: &Board, breach: Breach, job: &Job) -> Vec<JobId>
 
 /// The jobs whose end would soonest make room on this node, and no more of them than it takes.
 fn holders<'a>(board: &'a Board, want: &Want, at: usize) -> Option<Vec<&'a Holding>> {
-    let node = &board.nodes[at];
     let fits_beside = |staying: &[&Holding]| {
-        let (mut room, mut taken) = (
-            node.capacity.clone(),
-            node.cards.iter().map(|card| card.set_aside.is_some()).collect::<Vec<bool>>(),
-        );
-        for held in staying {
-            room -= &held.take;
-            held.cards
-                .iter()
-                .filter(|_| !held.spec.request.share)
-                .for_each(|&card| taken[card] = true);
-        }
-        let tenancy = Tenancy::of(node, staying.iter().copied(), &board.config.accounts);
-        want.fit(Offer {
-            node,
-            room: &room,
-            taken: Some(&taken),
-            unused: &tenancy.unused,
-            start: Some(board.now),
-        })
-        .is_ok()
+        let goes = |held: &Holding| staying.iter().all(|stays| stays.job != held.job);
+        want.fit(board.vacancy_without(at, goes).offer()).is_ok()
     };
-    let mut all: Vec<&Holding> = all_on(board, at).collect();
+    let mut all: Vec<&Holding> = board.all_on(at).collect();
     all.sort_by_key(|held| core::cmp::Reverse((held.end, held.start, held.job)));
     let (mut staying, mut going) = (Vec::new(), Vec::new());
     for held in fits_beside(&[]).then_some(all)? {

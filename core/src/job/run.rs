@@ -73,8 +73,9 @@ pub struct Meeting {
 /// What a job has preempted for, and gets as soon as all of it is free.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
-    /// It is to some of its account's own share, and so comes before other owners' jobs.
+    /// It is to some of its account's own share.
     pub as_owner: bool,
+    pub made: Time,
     pub partition: Name,
     pub parts: Vec<Part>,
 }

@@ -3,7 +3,7 @@
 use super::fit::{Offer, Want};
 use super::limits::Tally;
 use crate::cluster::amounts::Amounts;
-use crate::cluster::{Holding, Node, Tenancy};
+use crate::cluster::{Allowance, Holding, Node, Tenancy};
 use crate::config::Config;
 use crate::job::JobId;
 use crate::prelude::*;
@@ -32,6 +32,22 @@ pub(crate) struct Claimed {
     pub as_owner: bool,
     /// For a claim that this pass makes, the jobs to stop.
     pub victims: Option<Vec<JobId>>,
+}
+
+/// What a node could give beside some jobs.
+pub(crate) struct Vacancy<'a> {
+    pub node: &'a Node,
+    room: Amounts,
+    pub taken: Vec<bool>,
+    unused: Vec<Allowance>,
+    now: Time,
+}
+
+impl Vacancy<'_> {
+    pub fn offer(&self) -> Offer<'_> {
+        let Vacancy { node, room, taken, unused, now } = self;
+        Offer { node, room, taken: Some(taken), unused, start: Some(*now) }
+    }
 }
 
 impl<'a> Board<'a> {
@@ -71,6 +87,28 @@ impl<'a> Board<'a> {
         }
     }
 
+    /// A copy of [`Board::offer`].
+    pub fn vacancy(&self, at: usize) -> Vacancy<'a> {
+        let (room, taken) = (self.free[at].clone(), self.taken[at].clone());
+        let unused = self.tenancies[at].unused.clone();
+        Vacancy { node: &self.nodes[at], room, taken, unused, now: self.now }
+    }
+
+    /// What the node could give once some jobs have gone and every claim has started.
+    pub fn vacancy_without(&self, at: usize, goes: impl Fn(&Holding) -> bool) -> Vacancy<'a> {
+        let (node, staying) = (&self.nodes[at], || self.all_on(at).filter(|held| !goes(held)));
+        let mut room = node.capacity.clone();
+        let mut taken: Vec<bool> = node.cards.iter().map(|card| card.set_aside.is_some()).collect();
+        for held in staying() {
+            room -= &held.take;
+            for &card in &held.cards {
+                taken[card] |= !held.spec.request.share;
+            }
+        }
+        let unused = Tenancy::of(node, staying(), &self.config.accounts).unused;
+        Vacancy { node, room, taken, unused, now: self.now }
+    }
+
     /// Whether the job could start now if nobody else were waiting.
     pub fn has_room(&self, want: &Want) -> bool {
         want.fits_among(self.nodes, |node| self.offer(node))
@@ -86,6 +124,11 @@ impl<'a> Board<'a> {
         self.claims.iter().filter(move |claim| claim.node == node)
     }
 
+    /// What runs, starts or has a claim on the node.
+    pub fn all_on(&self, node: usize) -> impl Iterator<Item = &Holding> {
+        self.holdings(node).chain(self.claims_on(node).map(|claim| &claim.holding))
+    }
+
     /// The jobs that are not running yet, but start in this pass or have a claim.
     pub fn coming(&self) -> impl Iterator<Item = &Holding> {
         self.started
@@ -97,7 +140,7 @@ impl<'a> Board<'a> {
 
     /// Whether a job was told to stop, before this pass or in it.
     pub fn is_leaving(&self, held: &Holding) -> bool {
-        held.stopping
+        held.stopped.is_some()
             || self
                 .claims
                 .iter()
@@ -106,17 +149,13 @@ impl<'a> Board<'a> {
                 .any(|&victim| victim == held.job)
     }
 
-    /// What limits will have in use once these jobs, and the others leaving the nodes, have gone.
-    pub fn tally_after(&self, nodes: &[usize], victims: &[JobId]) -> Tally {
+    /// What limits will have in use once some jobs have gone and every claim has started.
+    pub fn tally_without(&self, goes: impl Fn(&Holding) -> bool) -> Tally {
         let mut tally = Tally::default();
-        for (at, site) in self.nodes.iter().enumerate().filter(|_| !self.config.limits.is_empty()) {
-            let goes = |held: &&Holding| {
-                nodes.contains(&at) && (self.is_leaving(held) || victims.contains(&held.job))
-            };
-            let staying = self.holdings(at).filter(|held| !goes(held));
-            staying
-                .chain(self.claims_on(at).map(|claim| &claim.holding))
-                .for_each(|held| tally.add(self.config, site, held));
+        for (at, node) in self.nodes.iter().enumerate().filter(|_| !self.config.limits.is_empty()) {
+            for held in self.all_on(at).filter(|held| !goes(held)) {
+                tally.add(self.config, node, held);
+            }
         }
         tally
     }
@@ -140,36 +179,32 @@ impl<'a> Board<'a> {
         &mut self,
         node: usize,
         holding: Holding,
-        as_owner: bool,
+        (made, as_owner): (Time, bool),
         victims: Option<Vec<JobId>>,
     ) {
-        let withheld = self.withholding(
-            node,
-            holding.take.clone(),
-            &holding.cards,
-            victims.as_deref().unwrap_or_default(),
-        );
+        let goes = |held: &Holding| match &victims {
+            Some(victims) => self.is_leaving(held) || victims.contains(&held.job),
+            None => held.stopped.is_some_and(|since| since <= made),
+        };
+        let withheld = self.withholding(node, holding.take.clone(), &holding.cards, goes);
         self.book(node, &holding, &withheld);
         self.claims.push(Claimed { node, holding, withheld, as_owner, victims });
         self.review_tenancy(node);
     }
 
-    /// The part of a claim that must come out of what is free now, since neither its victims nor
-    /// other leaving jobs will give it back.
+    /// The part of a claim that must come out of what is free now, since the jobs that go will not
+    /// give it back.
     pub fn withholding(
         &self,
         node: usize,
         mut take: Amounts,
         cards: &[usize],
-        victims: &[JobId],
+        goes: impl Fn(&Holding) -> bool,
     ) -> Amounts {
         let site = &self.nodes[node];
         let is_whole = cards.iter().all(|&card| site.shared(&take, card) == 0);
         let mut coming_back = Amounts::zero(take.0.len());
-        site.holdings
-            .values()
-            .filter(|held| self.is_leaving(held) || victims.contains(&held.job))
-            .for_each(|held| coming_back += &held.take);
+        site.holdings.values().filter(|held| goes(held)).for_each(|held| coming_back += &held.take);
         self.claims_on(node)
             .for_each(|earlier| coming_back -= &earlier.holding.take.less(&earlier.withheld));
         take.0
@@ -199,7 +234,7 @@ impl<'a> Board<'a> {
     }
 
     fn review_tenancy(&mut self, node: usize) {
-        let holdings = self.holdings(node).chain(self.claims_on(node).map(|claim| &claim.holding));
-        self.tenancies[node] = Tenancy::of(&self.nodes[node], holdings, &self.config.accounts);
+        self.tenancies[node] =
+            Tenancy::of(&self.nodes[node], self.all_on(node), &self.config.accounts);
     }
 }

@@ -1,97 +1,77 @@
-//! The claims of jobs that have preempted: each starts, stays booked, or lapses.
+//! The claims of jobs that have preempted. A claim is the first of all rights, so nothing that a
+//! pass decides can undo one. It lapses only if the lab has changed under it, as by a reload or a
+//! drain.
 
 use super::Pass;
-use super::fit::Fit;
-use crate::cluster::Holding;
-use crate::job::{Job, JobId};
+use super::board::Vacancy;
+use super::cards::Title;
+use super::fit::{Fit, Want};
+use super::limits::Tally;
+use crate::cluster::{Holding, Node};
+use crate::job::{Claim, Job, JobId, Part};
 use crate::prelude::*;
 
 impl<'a> Pass<'a> {
-    /// Takes either the owners' claims or the others, and returns those that have lapsed.
-    pub(super) fn honour_claims(&mut self, of_owners: bool) -> Vec<JobId> {
-        let (mut lapsed, mut open) = (Vec::new(), Vec::new());
+    /// Starts or books each claim, oldest first, and returns those that have lapsed. A claim counts
+    /// only on jobs that were stopping when it was made, so no later one makes it wait longer.
+    pub(super) fn honour_claims(&mut self) -> Vec<JobId> {
         let claimants = self.state.jobs.claimants();
-        for job in claimants
-            .filter(|job| job.claim.as_ref().is_some_and(|claim| claim.as_owner == of_owners))
-        {
-            match self.claimed(job, false) {
-                Some(parts) if parts.iter().all(|(node, holding)| self.is_free(*node, holding)) => {
-                    self.line.count_start(&job.spec, false);
-                    parts.into_iter().for_each(|(node, holding)| self.board.start(node, holding));
+        let mut claims: Vec<(&Job, &Claim)> =
+            claimants.filter_map(|job| Some((job, job.claim.as_deref()?))).collect();
+        claims.sort_by_key(|(job, claim)| (claim.made, job.id));
+        let mut lapsed = Vec::new();
+        for (job, claim) in claims {
+            let board = &self.board;
+            let goes = |held: &Holding| held.stopped.is_some_and(|since| since <= claim.made);
+            if let Some(parts) = self.claimed(job, claim, &board.tally, |at| board.vacancy(at)) {
+                self.line.count_start(&job.spec, false);
+                for (node, holding) in parts {
+                    self.board.start(node, holding);
                 }
-                _ => open.push(job),
-            }
-        }
-        for job in open {
-            match self.claimed(job, true).filter(|parts| self.will_be_free(parts)) {
-                Some(parts) => parts
-                    .into_iter()
-                    .for_each(|(node, holding)| self.board.claim(node, holding, of_owners, None)),
-                None => lapsed.push(job.id),
+            } else if let Some(parts) = self.claimed(job, claim, &board.tally_without(goes), |at| {
+                board.vacancy_without(at, goes)
+            }) {
+                for (node, holding) in parts {
+                    self.board.claim(node, holding, (claim.made, claim.as_owner), None);
+                }
+            } else {
+                lapsed.push(job.id);
             }
         }
         lapsed
     }
 
-    /// What the job's claim is to, if the cards are still there and the rules allow it: now, or
-    /// `later` when the leaving jobs have gone.
-    fn claimed(&self, job: &'a Job, later: bool) -> Option<Vec<(usize, Holding)>> {
-        let (config, claim) =
-            (&self.state.config, job.claim.as_ref().filter(|_| self.gate(job, 0).is_ok())?);
-        let want = self.unlimited(job, config.partition(&claim.partition)?);
-        let (mut parts, mut given) = (Vec::new(), Vec::new());
-        for (rank, part) in claim.parts.iter().enumerate() {
-            let at = self.state.jobs.cluster.position(&part.node)?;
-            let node = Some(&self.board.nodes[at]).filter(|node| {
-                node.absence().is_none() && node.closure(&job.spec, Some(self.now)).is_none()
-            })?;
-            let cards: Vec<usize> =
-                part.cards.iter().map(|held| node.card_at(&held.uuid)).collect::<Option<_>>()?;
-            given.extend(cards.iter().map(|&card| &node.cards[card].info));
-            let fit = Fit {
-                take: node.take(want.request(), &cards),
-                cards,
-                owned: part.owned,
-                borrowed: part.borrowed,
-            };
-            parts.push((at, self.holding(job.id, rank, &want, fit)));
-        }
-        let nodes: Vec<usize> = parts.iter().map(|&(node, _)| node).collect();
-        let after = later.then(|| self.board.tally_after(&nodes, &[]));
-        after.as_ref().unwrap_or(&self.board.tally).admits(config, &want, &given).then_some(parts)
+    /// What the job would hold, if this much were in use and vacant.
+    fn claimed(
+        &self,
+        job: &'a Job,
+        claim: &Claim,
+        tally: &Tally,
+        vacancy: impl Fn(usize) -> Vacancy<'a>,
+    ) -> Option<Vec<(usize, Holding)>> {
+        let config = &self.state.config;
+        self.gate(job, 0).ok()?;
+        let partition = config.partition(&claim.partition)?;
+        let want = Want { barred: Vec::new(), ..self.unlimited(job, partition) };
+        let want = tally.apply(config, want).ok()?;
+        let parts = want.gather(self.board.nodes, |next| {
+            let part = claim.parts.get(next.placed.len()).ok_or(())?;
+            let at = self.state.jobs.cluster.position(&part.node).ok_or(())?;
+            Ok::<_, ()>((at, fit_claimed(next, part, vacancy(at)).ok_or(())?))
+        });
+        let held = |(rank, (at, fit))| (at, self.holding(job.id, rank, &want, fit));
+        Some(parts.ok()?.into_iter().enumerate().map(held).collect())
     }
+}
 
-    fn is_free(&self, node: usize, holding: &Holding) -> bool {
-        let offer = self.board.offer(node);
-        let is_clear =
-            |card: usize| holding.spec.request.share || offer.node.shared(offer.room, card) <= 0;
-        offer.node.covers(offer.room, &holding.take)
-            && offer.taken.is_some_and(|taken| {
-                holding.cards.iter().all(|&card| !taken[card] && is_clear(card))
-            })
+/// Offers the job only the cards that it has claimed. What it borrows by amount was settled when it
+/// claimed them, so a guest that has started since does not turn it into a borrower.
+fn fit_claimed(want: &Want, part: &Part, mut vacancy: Vacancy) -> Option<Fit> {
+    let node: &Node = vacancy.node;
+    for (card, taken) in node.cards.iter().zip(&mut vacancy.taken) {
+        let is_claimed = part.cards.iter().any(|claimed| claimed.uuid == card.info.uuid);
+        *taken |= !is_claimed || (!want.may_borrow && want.title(node, card) == Title::Other);
     }
-
-    /// Whether the jobs that are leaving are all that it waits for.
-    fn will_be_free(&self, parts: &[(usize, Holding)]) -> bool {
-        let board = &self.board;
-        let clears = |&(node, ref holding): &(usize, Holding)| {
-            let staying = board.holdings(node).filter(|held| !board.is_leaving(held));
-            let mut rivals = staying.chain(board.claims_on(node).map(|claim| &claim.holding));
-            !rivals.any(|held| {
-                !(held.spec.request.share && holding.spec.request.share)
-                    && held.cards.iter().any(|card| holding.cards.contains(card))
-            }) && holding
-                .cards
-                .iter()
-                .all(|&card| board.nodes[node].cards[card].set_aside.is_none())
-                && board.nodes[node].covers(
-                    board.offer(node).room,
-                    &board.withholding(node, holding.take.clone(), &holding.cards, &[]),
-                )
-        };
-        parts.iter().all(clears)
-            && parts
-                .iter()
-                .any(|&(node, _)| board.holdings(node).any(|held| board.is_leaving(held)))
-    }
+    let fit = Want { may_borrow: true, ..want.clone() }.fit(vacancy.offer()).ok()?;
+    Some(Fit { owned: part.owned, borrowed: part.borrowed, ..fit })
 }

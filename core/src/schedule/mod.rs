@@ -1,11 +1,24 @@
 //! One scheduling pass. It reads the state and changes nothing: it says which jobs start, which
 //! are preempted, and for each queue why its other jobs wait.
+//!
+//! There is one order of rights: the claims of jobs that have preempted, oldest first; then owners
+//! on what they own; then the line. Each is served from what those before it leave, and whether a
+//! job fits what is left is always for [`Want::fit`] to say.
+//!
+//! So a job preempts only for a start. It claims all that it needs as it stops its victims, no right
+//! comes before a claim, and the claim is kept by the function that it was made by. An owner that
+//! arrives in the meantime lets the claimant start, and reclaims then.
+//!
+//! [`State::schedule`] repeats the pass until it decides nothing, and that ends. Claims lapse only
+//! before the first pass, and a start that follows a claim is never taken back, so each job claims at
+//! most once. Any other start is taken back only by a new claim, so there are only so many starts.
 
 mod backfill;
 pub(crate) mod board;
 mod cards;
 mod claims;
 pub(crate) mod departures;
+mod evict;
 pub(crate) mod fairshare;
 pub(crate) mod fit;
 pub(crate) mod limits;
@@ -147,26 +160,33 @@ fn pass_with_waiters<'a>(
     board: Board<'a>,
     sieve: Option<Sieve<'a>>,
 ) -> (Outcome<'a>, Waiters<'a>) {
-    let now = board.now;
-    let mut pass = Pass {
-        state,
-        now,
-        board,
-        line: Line::new(state, now),
-        waiters: Waiters::new(now, state.config.scheduler.backfill),
-    };
-    // 1. Owners that have preempted get what they claimed.
-    let mut lapsed = pass.honour_claims(true);
-    // 2. Owners take what they own, ahead of every guest.
+    let mut pass = Pass::new(state, board);
+    let lapsed = pass.honour_claims();
     pass.serve_owners();
-    // 3. Other jobs that have preempted get what is left of their claims.
-    lapsed.extend(pass.honour_claims(false));
-    // 4. Everyone has a turn.
     let verdicts = pass.serve_line(sieve);
     (Outcome { board: pass.board, lapsed, verdicts }, pass.waiters)
 }
 
+/// The jobs whose claims can no longer be met.
+pub(crate) fn lapsed_claims(state: &State, now: Time) -> Vec<JobId> {
+    if state.jobs.claimants().next().is_none() {
+        return Vec::new();
+    }
+    Pass::new(state, Board::new(&state.config, &state.jobs.cluster.nodes, now)).honour_claims()
+}
+
 impl<'a> Pass<'a> {
+    fn new(state: &'a State, board: Board<'a>) -> Pass<'a> {
+        let (now, backfill) = (board.now, state.config.scheduler.backfill);
+        Pass {
+            state,
+            now,
+            board,
+            line: Line::new(state, now),
+            waiters: Waiters::new(now, backfill),
+        }
+    }
+
     #[expect(
         clippy::result_large_err,
         reason = "waiting is the usual answer, and no larger than a start"
@@ -313,58 +333,6 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn preempt(&mut self, want: &Want<'a>) -> Option<Decision<'a>> {
-        let config = &self.state.config;
-        if config.owners.is_empty() && !config.preempts_any(want.spec, want.partition) {
-            return None;
-        }
-        let parts = want.gather(self.board.nodes, |part| {
-            let free = want
-                .spans_nodes()
-                .then(|| self.waiters.place_part(&self.board, part).ok())
-                .flatten();
-            free.map(Taking::Free).or_else(|| self.eviction(part).map(Taking::Evict)).ok_or(())
-        });
-        Some(Decision { want: want.clone(), parts: parts.ok()? })
-    }
-
-    /// What it takes beyond its own share must be spare. A job that reclaims never borrows, or
-    /// owners could evict each other in a circle.
-    fn eviction(&mut self, want: &Want<'a>) -> Option<Eviction> {
-        let (config, mut evictions) = (&self.state.config, Vec::new());
-        if !config.owners.is_empty() {
-            if let Some(eviction) = self.reclaim_own(want) {
-                return Some(eviction);
-            }
-            evictions = self.reclaims(&Want { may_borrow: false, ..want.clone() });
-            evictions.retain(|eviction| eviction.fit.owned > 0);
-        }
-        if config.preempts_any(want.spec, want.partition) {
-            let on_own = (config.is_owner(want.spec) && want.gpus() > 0).then(|| Want {
-                own_only: true,
-                may_borrow: false,
-                ..want.clone()
-            });
-            let on_unowned =
-                (!config.owners.is_empty()).then(|| Want { may_borrow: false, ..want.clone() });
-            for want in on_own.iter().chain(&on_unowned).chain([want]) {
-                let nodes = 0..self.board.nodes.len();
-                evictions.extend(nodes.filter_map(|node| {
-                    preempt::on_node(&self.board, want, node, Right::Class, self.now)
-                }));
-            }
-        }
-        // For the same harm it takes its own cards, or its account's next job would claim those
-        // as an owner, and with them what its victims give back.
-        evictions.sort_by_key(
-            |Eviction { cost: (victims, gpu_ms, cpu_ms, score), fit, .. }| {
-                (*victims, *gpu_ms, *cpu_ms, fit.owned == 0, *score)
-            },
-        );
-        let limit = want.request().time_limit;
-        evictions.into_iter().find(|eviction| self.waiters.can_spare(&self.board, eviction, limit))
-    }
-
     fn carry_out(&mut self, turn: Turn<'a>, Decision { want, parts }: Decision<'a>) {
         self.line.count_start(&turn.job.spec, !self.waiters.is_empty());
         let evictions = || {
@@ -383,7 +351,7 @@ impl<'a> Pass<'a> {
             };
             let holding = self.holding(turn.id(), rank, &want, fit);
             if evicts {
-                self.board.claim(node, holding, as_owner, Some(victims));
+                self.board.claim(node, holding, (self.now, as_owner), Some(victims));
                 self.waiters.replan();
             } else {
                 self.waiters.book_start(node, &holding, moved);
@@ -412,7 +380,7 @@ impl<'a> Pass<'a> {
             start: self.now,
             end: self.now.after_limit(want.request().time_limit),
             backfilled: !self.waiters.is_empty(),
-            stopping: false,
+            stopped: None,
             // A pass never preempts its own starts.
             put_first: false,
         }

@@ -5,6 +5,7 @@ use super::backfill::Plan;
 use super::board::Board;
 use super::fit::Want;
 use super::line::Turn;
+use super::parts::Seat;
 use super::place::{Choice, free_fits};
 use super::preempt::{self, Eviction, Right};
 use super::{Decision, Pass, Taking, Wait};
@@ -54,6 +55,7 @@ impl<'a> Pass<'a> {
             let own = Want { own_only: true, ..want.clone() };
             let parts = own.gather(self.board.nodes, |part| {
                 self.own_and_free(part)
+                    .filter(|free| preempt::is_open_after_grace(&self.board, part, free.seat().0))
                     .or_else(|| self.reclaim_own(part).map(Taking::Evict))
                     .ok_or(())
             });
@@ -87,7 +89,9 @@ impl<'a> Pass<'a> {
                     .iter()
                     .map(|&card| &self.board.nodes[*node].cards[card].info)
                     .collect();
-                self.board.tally_after(&[*node], victims).admits(config, &own, &cards)
+                let goes =
+                    |held: &Holding| self.board.is_leaving(held) || victims.contains(&held.job);
+                self.board.tally_without(goes).admits(config, &own, &cards)
             };
             let eviction = self
                 .reclaims(&own)
@@ -112,7 +116,7 @@ impl<'a> Pass<'a> {
             .enumerate()
             .flat_map(|(at, node)| want.shares(node).map(move |share| (at, share)));
         let evictions = shares.filter_map(|(node, share)| {
-            preempt::on_node(&self.board, want, node, Right::Owner(share), self.now)
+            preempt::on_node(&self.board, want, node, Right::Owner(share), &[])
         });
         let ready = self.now + self.state.config.scheduler.grace + Span(1);
         let leaves_enough = |Eviction { node, fit, .. }: &Eviction| {

@@ -214,9 +214,11 @@ impl<'a> Waiters<'a> {
 
     /// Whether the waiting jobs can spare what a preemptor takes. Of an owner's reclaim, that is
     /// only the part that is free now; otherwise it is also what the victims would have given back.
-    pub fn can_spare(&mut self, board: &Board, eviction: &Eviction, limit: Option<Span>) -> bool {
+    pub fn can_spare(&mut self, board: &Board, eviction: &Eviction, want: &Want) -> bool {
+        let limit = want.request().time_limit;
         let (&Eviction { node, ref fit, ref victims, right, .. }, now) = (eviction, self.now);
-        let from_free = board.withholding(node, fit.take.clone(), &fit.cards, victims);
+        let goes = |held: &Holding| board.is_leaving(held) || victims.contains(&held.job);
+        let from_free = board.withholding(node, fit.take.clone(), &fit.cards, goes);
         let is_all_own = right != Right::Class && from_free.0.iter().all(|&amount| amount == 0);
         if self.all.is_empty() || is_all_own {
             return true;

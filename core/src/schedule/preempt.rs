@@ -3,9 +3,9 @@
 
 use super::board::Board;
 use super::fit::{Fit, Offer, Score, Want};
-use crate::cluster::Holding;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
-use crate::job::JobId;
+use crate::cluster::{Holding, Tenancy};
+use crate::job::{JobId, Spec};
 use crate::prelude::*;
 use crate::units::Time;
 
@@ -51,12 +51,10 @@ pub(crate) fn on_node(
     want: &Want,
     node: usize,
     right: Right,
-    now: Time,
+    spared: &[JobId],
 ) -> Option<Eviction> {
-    let offer = board.offer(node);
-    // It must be able to start whenever its victims have gone.
-    let ready = now + board.config.scheduler.grace;
-    if want.fit(Offer::idle(offer.node, ready)).is_err() {
+    let (offer, now) = (board.offer(node), board.now);
+    if !is_open_after_grace(board, want, node) {
         return None;
     }
     let asked = offer.node.take(want.request(), &[]);
@@ -80,12 +78,28 @@ pub(crate) fn on_node(
     let (leaving, mut candidates): (Vec<&Holding>, Vec<&Holding>) =
         eligible.partition(|held| board.is_leaving(held));
     site.count_on(&leaving);
-    candidates.retain(|held| site.may_stop(held));
+    candidates.retain(|held| site.may_stop(held) && !spared.contains(&held.job));
     candidates.sort_by_key(|held| (site.loss(held), core::cmp::Reverse(held.job)));
     // With nobody leaving, a fit without victims is a plain start that something else forbids.
     let least = usize::from(leaving.is_empty());
     site.fit(&candidates).filter(|_| least == 0 || site.fit(&[]).is_none())?;
     site.best_set(&candidates, least)
+}
+
+/// A job that claims the node must be able to start there whenever its victims have gone.
+pub(super) fn is_open_after_grace(board: &Board, want: &Want, node: usize) -> bool {
+    want.fit(Offer::idle(&board.nodes[node], board.now + board.config.scheduler.grace)).is_ok()
+}
+
+/// Whether a job could reclaim from `want` on this node. As a victim, it would come back to do so.
+/// An owner of any card may reclaim even from a job that borrows nothing.
+pub(super) fn lends(board: &Board, job: &Spec, want: &Want, at: usize) -> bool {
+    let Offer { node, unused, .. } = board.offer(at);
+    (0..node.shares.len()).any(|share| {
+        !want.owns(node, share)
+            && board.config.accounts.is_within(&job.account, &node.shares[share].account)
+            && (want.may_borrow || (want.gpus() > 0 && unused[share].any_cards > 0))
+    })
 }
 
 impl<'a> Site<'a> {
@@ -98,17 +112,12 @@ impl<'a> Site<'a> {
                 let outranked = |theirs| {
                     config.preempts((self.want.spec, self.want.partition), (&held.spec, theirs))
                 };
-                // A victim that owns part of the node would come back for whatever was borrowed of
-                // it.
-                let lends = |share: usize| {
-                    !self.want.owns(node, share)
-                        && config
-                            .accounts
-                            .is_within(&held.spec.account, &node.shares[share].account)
-                };
-                let would_return = self.want.may_borrow && (0..node.shares.len()).any(lends);
+                // A job across nodes is stopped on all, so its share of any one protects it.
+                let is_tenant_of = |tenancy: &Tenancy| tenancy.tenants.contains_key(&held.job);
                 tenant.is_none()
-                    && !would_return
+                    && (held.spec.request.nodes == 1
+                        || !self.board.tenancies.iter().any(is_tenant_of))
+                    && !lends(self.board, &held.spec, self.want, self.node)
                     && !held.put_first
                     && config.partition(&held.partition).is_some_and(outranked)
             }
@@ -230,7 +239,7 @@ impl<'a> Site<'a> {
     }
 
     /// Whether the fit needs what a victim would take back at once. One whose own cards are idle
-    /// starts again on those as an owner, ahead of a guest's claim, and so gives up only its cards.
+    /// starts again on those as an owner, and so gives up only its cards.
     fn is_undone(&self, victims: &[&Holding], fit: &Fit) -> bool {
         let (config, offer) = (self.board.config, self.board.offer(self.node));
         if self.right != Right::Class || fit.owned > 0 || offer.node.shares.is_empty() {

@@ -26,7 +26,7 @@ pub struct Simulation {
     /// Each with its time, if that came.
     pub(super) actions: Vec<(Option<Time>, ActionResult)>,
     /// When each preempted run was told to stop, and for which job.
-    pub(super) preemptions: BTreeMap<RunId, (Time, JobId)>,
+    pub preemptions: BTreeMap<RunId, (Time, JobId)>,
     pub(super) instants: Vec<Time>,
 }
 

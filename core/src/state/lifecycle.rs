@@ -9,11 +9,8 @@ use crate::job::{
 };
 use crate::prelude::*;
 use crate::schedule::board::{Board, Claimed};
-use crate::schedule::{Outcome, quick_pass};
+use crate::schedule::{Outcome, lapsed_claims, quick_pass};
 use crate::units::Time;
-
-/// A claim that is made and lapses this often at one instant will not hold. Its job waits.
-const MOST_LAPSES: u32 = 16;
 
 impl State {
     /// Starts every job that can start, and preempts for those that may. A second call with nothing
@@ -22,29 +19,26 @@ impl State {
         self.wake_timers(cx.now);
         self.forget_past_windows(cx.now);
         self.give_up_overdue(cx);
-        let mut lapses: BTreeMap<JobId, u32> = BTreeMap::new();
+        for id in lapsed_claims(self, cx.now) {
+            self.edit((id, id), |_, job| job.claim = None);
+        }
+        // The jobs that have started on a claim. `crate::schedule` says why the loop ends.
+        let mut settled: BTreeSet<JobId> = BTreeSet::new();
         while self.jobs.queues.count() > 0 || self.jobs.claimants().next().is_some() {
             let Outcome { board: Board { started, mut claims, .. }, lapsed, .. } =
                 quick_pass(self, cx.now);
+            debug_assert!(lapsed.is_empty(), "a pass has undone the claims of {lapsed:?}");
             claims.retain(|claim| claim.victims.is_some());
-            if started.is_empty() && claims.is_empty() && lapsed.is_empty() {
+            if started.is_empty() && claims.is_empty() {
                 break;
             }
-            let mut goes_in_circles = false;
-            for id in lapsed {
-                let count = lapses.entry(id).or_default();
-                *count += 1;
-                goes_in_circles |= *count >= MOST_LAPSES;
-                self.edit((id, id), |_, job| job.claim = None);
+            let starting = |id: &JobId| started.iter().any(|(_, held)| held.job == *id);
+            settled.extend(self.jobs.claimants().map(|job| job.id).filter(starting));
+            for parts in claims.chunk_by(|a, b| a.holding.job == b.holding.job) {
+                self.preempt(cx, parts, &settled);
             }
-            claims
-                .chunk_by(|a, b| a.holding.job == b.holding.job)
-                .for_each(|parts| self.preempt(cx, parts));
             // A start can meet an `after` condition, or move a reservation.
             self.start_all(cx, started);
-            if goes_in_circles {
-                break;
-            }
         }
         self.counters.last_change = self.ordering_time(cx.now);
         self.jobs.touched = false;
@@ -62,14 +56,16 @@ impl State {
         }
     }
 
-    fn preempt(&mut self, cx: Context, parts: &[Claimed]) {
+    fn preempt(&mut self, cx: Context, parts: &[Claimed], settled: &BTreeSet<JobId>) {
         let (first, by) = (&parts[0], parts[0].holding.job);
         for &victim in
             parts.iter().flat_map(|part| &part.victims).flatten().collect::<BTreeSet<_>>()
         {
             self.edit((victim, victim), |state, job| {
                 // One that was started a moment ago, and is not launched yet, simply does not start.
-                if state.effects.contains(&Effect::Launch(job.run_id())) {
+                if !settled.contains(&victim)
+                    && state.effects.contains(&Effect::Launch(job.run_id()))
+                {
                     state.take_back(job);
                 } else {
                     state.stop(cx, job, StopPurpose::Preempt { by });
@@ -79,6 +75,7 @@ impl State {
         let parts = parts.iter().map(|part| self.part(part.node, &part.holding)).collect();
         let claim = Arc::new(Claim {
             as_owner: first.as_owner,
+            made: cx.now,
             partition: first.holding.partition.clone(),
             parts,
         });
@@ -217,6 +214,7 @@ impl Job {
         runs.chain([&mut self.submit, &mut self.placed])
             .chain(stop)
             .chain(&mut self.due)
+            .chain(self.claim.as_mut().map(|claim| &mut Arc::make_mut(claim).made))
             .chain(self.deeds.iter_mut().map(|deed| &mut deed.at))
             .chain(self.hold.as_mut().and_then(|hold| hold.until.as_mut()))
             .chain(self.not_before.as_mut().filter(|at| at.relative).map(|at| &mut at.time))

@@ -150,7 +150,13 @@ fn job(status: Status) -> Job {
             .into(),
         ),
         claim: Some(
-            Claim { as_owner: true, partition: "b".into(), parts: vec![part("ws2")] }.into(),
+            Claim {
+                as_owner: true,
+                made: Time(0),
+                partition: "b".into(),
+                parts: vec![part("ws2")],
+            }
+            .into(),
         ),
         runs: vec![Run {
             start: Time(2000),
