@@ -18,12 +18,12 @@ impl State {
 
     /// Whether a pass that skips what cannot start decides as one that looks at every queue.
     pub fn check_quick_pass(&self, now: crate::units::Time) -> Result<(), String> {
-        let decisions = |Outcome { board, lapsed, .. }: Outcome| {
+        let decisions = |Outcome { board, lapsed, turns, .. }: Outcome| {
             let claims =
                 board.claims.into_iter().map(|claim| (claim.node, claim.holding, claim.victims));
-            (board.started, claims.collect::<Vec<_>>(), lapsed)
+            (board.started, claims.collect::<Vec<_>>(), lapsed, turns)
         };
-        let (quick, full) = (decisions(quick_pass(self, now)), decisions(pass(self, now)));
+        let (quick, full) = (decisions(quick_pass(self, now)), decisions(pass(self, now).0));
         if quick == full {
             Ok(())
         } else {

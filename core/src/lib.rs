@@ -56,6 +56,7 @@ pub mod internal {
     pub use crate::schedule::departures::Departure;
     pub use crate::schedule::fairshare::Use;
     pub use crate::schedule::predict::PastRun;
+    pub use crate::schedule::turns::{KeptTurn, KeptTurns};
     pub use crate::sim::*;
     pub use crate::state::*;
     pub use crate::text::*;

@@ -142,6 +142,8 @@ export interface Reservation {
   id: number;
   start: number | null;
   end: number | null;
+  /** The prediction that it is planned on, if it has no `start`. */
+  likely_start: number | null;
   at: Stretch[];
 }
 

@@ -47,15 +47,20 @@ pub fn queue(QueueArguments { filter, format }: QueueArguments) -> Result<()> {
     let client = Client::find()?;
     let jobs = client.list(Query::Queue(filter.into()))?;
     if format.json {
-        return print_json_list(jobs.iter().flat_map(|Listed { job, reason, .. }| {
-            job.singles().map(|job| JobView::new(&job, *reason))
-        }));
+        return print_json_list(views(&jobs));
     }
     if jobs.is_empty() {
         note!("No jobs are waiting or running.");
         return Ok(());
     }
     render::jobs::queue(jobs, &cluster(&client)?.0)
+}
+
+/// One for each job of the records.
+pub fn views(records: &[Listed]) -> impl Iterator<Item = JobView> {
+    records
+        .iter()
+        .flat_map(|Listed { job, reason, .. }| job.singles().map(|job| JobView::new(&job, *reason)))
 }
 
 pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments) -> Result<()> {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::Args;
 use rota_core::internal::{
-    Action, Finish, Job, JobId, JobState, Name, Pipes, RunId, Selection, Status, Why,
+    Action, Finish, Job, JobId, JobState, Name, Pipes, Reason, RunId, Selection, Status, Why,
 };
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
@@ -49,6 +49,8 @@ pub struct Arguments {
 
 enum Event {
     Server(Update),
+    /// `None` if there is nothing new to say.
+    Why(Option<Why>),
     Lost(anyhow::Error),
     Attached,
     Detached,
@@ -68,8 +70,9 @@ struct Session {
     /// Dropping the last part ends the attempts to attach.
     attached_to: Option<(RunId, Name, Arc<()>)>,
     output: Output,
-    explained_at: Instant,
-    explained: Option<Why>,
+    /// `None` while a question is under way.
+    explained_at: Option<Instant>,
+    explained: Option<Reason>,
     server_away: bool,
     /// The supervisor's word on the present run.
     finish: Option<Finish>,
@@ -105,7 +108,7 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
         raw_mode: None,
         latest: None,
         attached_to: None,
-        explained_at: Instant::now(),
+        explained_at: Some(Instant::now()),
         explained: None,
         server_away: false,
         finish: None,
@@ -136,6 +139,7 @@ impl Session {
                 Ok(Event::Detached) if self.pty => {
                     note!("\r\nrota: the connection to job {} is lost; trying again\r", self.id)
                 }
+                Ok(Event::Why(why)) => self.say_why(why),
                 Ok(Event::Lost(why)) => return Err(why),
                 Ok(Event::Attached) if self.pty => {
                     self.raw_mode = self.raw_mode.take().or_else(RawMode::enter);
@@ -156,7 +160,9 @@ impl Session {
                     self.leave();
                     return Ok(signalled(signal));
                 }
-                Err(_) if self.explained_at.elapsed() >= EXPLAIN_AGAIN => self.explain(),
+                Err(_) if self.explained_at.is_some_and(|at| at.elapsed() >= EXPLAIN_AGAIN) => {
+                    self.explain()
+                }
                 Err(_) => self.copy_output()?,
             }
             // The job's status arrives even while there is no server.
@@ -302,19 +308,32 @@ impl Session {
         Ok(())
     }
 
-    /// Speaks only when the answer has changed.
+    fn is_pending(&self) -> bool {
+        self.latest.as_ref().is_some_and(|detail| detail.job.state() == JobState::Pending)
+    }
+
+    /// Asks on another thread, since a busy server answers those who wait for it first.
     fn explain(&mut self) {
-        self.explained_at = Instant::now();
-        let pending =
-            self.latest.as_ref().is_some_and(|detail| detail.job.state() == JobState::Pending);
-        let answer =
-            (pending && !self.server_away).then(|| self.client.ask(Query::Why(self.id.into())));
-        let Some(Ok(Reply::Why(why @ Why { reason: Some(_), .. }))) = answer else { return };
-        let same = |old: &Why| (old.reason, &old.blocked_by) == (why.reason, &why.blocked_by);
-        if !self.explained.as_ref().is_some_and(same) {
-            note!("rota: {}", render::jobs::why(self.id.into(), &why));
+        if self.explained_at.take().is_none() {
+            return;
         }
-        self.explained = Some(why);
+        if !self.is_pending() || self.server_away {
+            return self.say_why(None);
+        }
+        let (client, events) = (self.client.clone(), self.events.clone());
+        let question = Query::WhyStill(self.id.into(), self.explained);
+        thread::spawn(move || match client.ask(question) {
+            Ok(Reply::Why(why)) => events.send(Event::Why(Some(why))).ok(),
+            _ => events.send(Event::Why(None)).ok(),
+        });
+    }
+
+    fn say_why(&mut self, why: Option<Why>) {
+        self.explained_at = Some(Instant::now());
+        if let Some(why) = why.filter(|why| why.reason.is_some() && self.is_pending()) {
+            note!("rota: {}", render::jobs::why(self.id.into(), &why));
+            self.explained = why.reason;
+        }
     }
 
     fn cancel(&mut self) -> Result<()> {

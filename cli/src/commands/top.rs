@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::{Filter, JobView, printable};
+use rota_core::internal::{Filter, GpuView, NodeView, printable};
+use serde::{Serialize, Serializer};
 use signal_hook::consts::SIGWINCH;
 
 use super::{Json, look, relay};
 use crate::client::Client;
 use crate::render::top::{Lab, Line, clipped, frame};
 use crate::sys::terminal::{RawMode, Size};
-use crate::wire::Query;
+use crate::wire::{Listed, Query};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const ENTER_SCREEN: &str = "\x1b[?1049h\x1b[?25l";
@@ -28,6 +29,19 @@ pub struct Arguments {
     format: Json,
 }
 
+#[derive(Serialize)]
+struct Frame<'a> {
+    gpus: &'a [GpuView],
+    #[serde(serialize_with = "each_job")]
+    jobs: &'a [Listed],
+    nodes: &'a [NodeView],
+}
+
+/// One by one, since a record may stand for a million.
+fn each_job<S: Serializer>(records: &[Listed], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(look::views(records))
+}
+
 enum Event {
     Seen(Result<Lab>),
     Scroll(isize),
@@ -39,14 +53,11 @@ pub fn main(Arguments { once, format }: Arguments) -> Result<()> {
     let client = Client::find()?;
     let mut lab = see(&client)?;
     if format.json {
-        let jobs: Vec<JobView> = lab
-            .jobs
-            .iter()
-            .flat_map(|listed| listed.job.singles().map(|job| JobView::new(&job, listed.reason)))
-            .collect();
-        return crate::render::print_json(
-            &serde_json::json!({ "gpus": lab.gpus, "nodes": lab.nodes, "jobs": jobs }),
-        );
+        return crate::render::print_json(&Frame {
+            gpus: &lab.gpus,
+            jobs: &lab.jobs,
+            nodes: &lab.nodes,
+        });
     }
     if once || !io::stdout().is_terminal() {
         for (line, _) in

@@ -38,7 +38,8 @@ frozen! {
         Wait(job: JobRef), Cluster, Accounts, Lab,
         Try(options: Box<JobOptions>, payload: Box<Payload>), Rules, Policy,
         Submissions(after: Vec<u8>), Audit { before: u64 }, Export(bookmark: Option<Bookmark>),
-        Usage { filter: Filter, from: Time, until: Time }
+        Usage { filter: Filter, from: Time, until: Time },
+        WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>)
     }
     struct JobOptions {
         name: Option<String>, gpus: Option<Gpus>, gpus_per_node: Option<Gpus>, vram: Option<Vram>,
@@ -96,7 +97,8 @@ frozen! {
         Stored(entries: Vec<(Vec<u8>, Option<Vec<u8>>)>), StoredPage(next: Option<Bookmark>),
         Accounts(accounts: Vec<AccountView>),
         Rules { text: String, machines: BTreeMap<Name, Hardware> },
-        Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>)
+        Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>),
+        Starts(starts: BTreeMap<JobId, Time>)
     }
     enum Topic {
         Account, Qos, Partition(name: Name), PartitionAccess, Node, Feature, Gres, Memory, Hardware,

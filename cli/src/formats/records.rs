@@ -109,8 +109,11 @@ frozen! {
     }
     struct Counters {
         next_id: JobId, next_place: u64, last_deed: u64, last_change: Time,
-        kept: BTreeMap<Name, Kept>
+        kept: BTreeMap<Name, Kept>;
+        added turns: KeptTurns
     }
+    struct KeptTurns { all: Vec<KeptTurn>, by_age: Option<u64> }
+    struct KeptTurn { place: u64, since: Time, nodes: Vec<Name> }
     struct Kept { account: Name, until: Time }
     struct Clock { boot_id: String, booted_ms: i64 }
     struct Catalogue { commits: BTreeMap<u64, u64>, end: u64 }

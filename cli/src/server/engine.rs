@@ -61,6 +61,8 @@ pub enum Event {
 
 pub type Continuation = Box<dyn FnOnce(&mut Engine, &mut Turn) -> Result<()> + Send>;
 
+pub type Look = Box<dyn FnOnce(&mut Engine)>;
+
 pub struct Engine {
     pub(super) instance: Instance,
     pub(super) state: State,
@@ -79,6 +81,7 @@ pub struct Engine {
     pub(super) web: Option<Web>,
     pub(super) notifier: Notifier,
     pub(super) forwarding: super::forwarding::Forwarding,
+    pub(super) questions: super::questions::Questions,
     pub(super) folders: super::folders::Folders,
     /// The outside processes that are being ended, and when each was last reported.
     pub(super) evicted: BTreeMap<(Name, u32), Time>,
@@ -110,6 +113,8 @@ pub struct Engine {
 pub(super) struct Turn {
     pub replies: Vec<(Replies, Reply)>,
     pub queries: Vec<(Peer, Query, Replies)>,
+    /// The next parts of long answers.
+    pub looks: Vec<Look>,
     pub orders: Vec<(Name, Order)>,
     /// Runs that a node which has just come must hear of again.
     pub reassigned: Vec<(Name, RunId)>,
@@ -220,6 +225,7 @@ impl Engine {
         }
         self.send_departures();
         if self.stirred || self.deadline.is_some_and(|at| at <= self.now) {
+            self.questions.forget_state();
             let paused = self.store.space.check(0).err().map(|full| full.to_string());
             if paused != self.paused {
                 warn!("{}", paused.as_deref().unwrap_or("there is space again"));
@@ -250,6 +256,8 @@ impl Engine {
         turn.queries
             .into_iter()
             .for_each(|(peer, query, replies)| self.answer(peer, query, replies));
+        turn.looks.into_iter().for_each(|look| look(self));
+        self.take_up_questions();
         turn.reaches.into_iter().for_each(|reach| self.reach(reach));
         self.call_clusters(&changes.jobs);
         self.inspect_lacking();
@@ -268,6 +276,7 @@ impl Engine {
             .next_wake()
             .into_iter()
             .chain(self.folders.next_round)
+            .chain(self.questions.next_wake())
             .fold(self.next_housekeeping, Instant::min)
             .saturating_duration_since(Instant::now());
         self.deadline.map_or(chore, |at| until(at).min(chore))

@@ -250,9 +250,9 @@ impl Engine {
         } else {
             decision.outcome
         };
-        let (user, is_real) = (&peer.caller.user, !matches!(petition, Petition::Try(_)));
+        let user = &peer.caller.user;
         let mut subject = format!("a submission of {user}");
-        let mut reply = match petition {
+        let reply = match petition {
             Petition::Submit(key, payload) => {
                 let fields = serde_json::to_string(&questions[0].job)?;
                 let asked = Asked {
@@ -282,28 +282,24 @@ impl Engine {
                     .map(Reply::Accepted)
             }
             Petition::Try(_) => {
-                let tried = outcome
-                    .and_then(|options| self.state.try_submit(self.cx(), &peer.caller, &options));
-                tried
-                    .map(|(job, why)| Reply::Tried { job: job.into(), why, notes: Vec::new() })
-                    .map_err(Into::into)
+                let caller = peer.caller.clone();
+                self.questions.add(replies, false, move |facts| {
+                    let tried = outcome
+                        .and_then(|options| facts.state.try_submit(facts.cx, &caller, &options));
+                    let reply = tried.map(|(job, why)| Reply::Tried {
+                        job: job.into(),
+                        why,
+                        notes: Vec::new(),
+                    });
+                    with_ruling(reply.map_err(Into::into), &ruling)
+                });
+                return Ok(());
             }
         };
-        if let Ok(Reply::Accepted(Accepted { notes, .. }) | Reply::Tried { notes, .. }) = &mut reply
-        {
-            notes.splice(..0, ruling.messages.iter().cloned());
-        }
-        // Otherwise the user would be refused for options that they never gave.
-        if ruling.verdict() == "accepted" && !ruling.changes.is_empty() {
-            reply = reply.map_err(|why| {
-                why.context(format!("the submit policy has it {}, and then", ruling.summary()))
-            });
-        }
+        let reply = with_ruling(reply, &ruling);
         turn.replies.push((replies, reply.unwrap_or_else(|why| Reply::refusal(&why))));
-        if is_real {
-            self.record_ruling(&subject, &ruling)?;
-            self.ask_shadow(subject, questions, given, ruling);
-        }
+        self.record_ruling(&subject, &ruling)?;
+        self.ask_shadow(subject, questions, given, ruling);
         Ok(())
     }
 
@@ -380,4 +376,18 @@ fn amend(
         script: changed("script").flatten().filter(|_| is_batch),
         variables: variables.collect(),
     }
+}
+
+/// Adds what the submit policy said. Without that, a user could be refused for options that they
+/// never gave.
+fn with_ruling(mut reply: Result<Reply>, ruling: &Ruling) -> Result<Reply> {
+    if let Ok(Reply::Accepted(Accepted { notes, .. }) | Reply::Tried { notes, .. }) = &mut reply {
+        notes.splice(..0, ruling.messages.iter().cloned());
+    }
+    if ruling.verdict() != "accepted" || ruling.changes.is_empty() {
+        return reply;
+    }
+    reply.map_err(|why| {
+        why.context(format!("the submit policy has it {}, and then", ruling.summary()))
+    })
 }

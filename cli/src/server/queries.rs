@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
 use rota_core::internal::{
-    Filter, Grouping, Job, JobId, JobRef, JobState, Name, Status, Usage, forwarding_partition,
+    Filter, Grouping, Job, JobId, JobRef, JobState, Name, Reason, Status, Usage, Why,
+    forwarding_partition,
 };
 
 use super::connection::{Peer, Replies};
@@ -49,25 +50,22 @@ impl Engine {
         let reply = match query {
             Query::Queue(filter) => {
                 self.state.check_filter(&filter)?;
-                self.list(
-                    self.state.live_jobs().filter(|job| self.state.selects(&filter, job)),
-                    replies,
-                )
+                let jobs = self.state.live_jobs().filter(|job| self.state.selects(&filter, job));
+                self.list(jobs, &self.turns(), replies);
+                Reply::Done
             }
-            Query::Records(job) => self.list(self.state.find(self.cx(), job)?.iter(), replies),
+            Query::Records(job) => return self.list_records(job, replies.clone()),
             Query::History { filter, before } => self.history_page(&filter, before)?,
             Query::Show(job) => Reply::Detail(self.detail(&peer, job, true)?),
-            Query::Why(job) => {
-                let mut why = self.state.why(self.cx(), job)?;
-                let job = self.state.representative(self.cx(), job)?;
-                let pending = job.status == Status::Pending && job.sent.is_none();
-                self.forwarding.retry_for(&job);
-                if let Some(paused) = self.paused.as_ref().filter(|_| pending) {
-                    why.text = format!("No job starts for now: {paused}.");
-                    why.reason = Some(rota_core::internal::Reason::NodeUnavailable);
-                    (why.estimated_start, why.likely_start) = (None, None);
-                }
-                Reply::Why(why)
+            Query::Why(job) => return self.ask_why(job, None, replies),
+            Query::WhyStill(job, known) => return self.ask_why(job, Some(known), replies),
+            Query::Starts(jobs) => {
+                let is_paused = self.paused.is_some();
+                self.questions.add(replies.clone(), false, move |facts| {
+                    let jobs = if is_paused { &[] } else { &jobs[..] };
+                    Ok(Reply::Starts(facts.forecasts.starts(facts.state, facts.cx, jobs)))
+                });
+                return Ok(());
             }
             Query::Watch(job) | Query::Wait(job) => {
                 let (ids, every_change) =
@@ -162,6 +160,34 @@ impl Engine {
         Ok(())
     }
 
+    /// With `known`, the asker is patient, and wants no answer that has that reason.
+    fn ask_why(
+        &mut self,
+        wanted: JobRef,
+        known: Option<Option<Reason>>,
+        to: &Replies,
+    ) -> Result<()> {
+        let job = self.state.representative(self.cx(), wanted)?;
+        self.forwarding.retry_for(&job);
+        let paused =
+            self.paused.clone().filter(|_| job.status == Status::Pending && job.sent.is_none());
+        self.questions.add(to.clone(), known.is_some(), move |facts| {
+            let reason = match paused {
+                Some(_) => Some(Reason::NodeUnavailable),
+                None => facts.survey.reason(&facts.state.representative(facts.cx, wanted)?),
+            };
+            Ok(match paused {
+                _ if known == Some(reason) => Reply::Done,
+                Some(paused) => {
+                    let text = format!("No job starts for now: {paused}.");
+                    Reply::Why(Why { reason, text, ..Why::default() })
+                }
+                None => Reply::Why(facts.survey.why(facts.cx, wanted, facts.forecasts)?),
+            })
+        });
+        Ok(())
+    }
+
     /// Sends what the watcher wants to know now, and says whether more is to come.
     fn tell(&self, watcher: &Watcher) -> bool {
         let live = self.state.any_live(watcher.ids);
@@ -174,10 +200,17 @@ impl Engine {
         live
     }
 
-    fn list<'a>(&self, jobs: impl Iterator<Item = &'a Job>, replies: &Replies) -> Reply {
+    pub(super) fn turns(&self) -> BTreeMap<JobId, u32> {
+        self.state.turn_order(self.now).into_iter().zip(0..).collect()
+    }
+
+    pub(super) fn list<'a>(
+        &self,
+        jobs: impl Iterator<Item = &'a Job>,
+        turns: &BTreeMap<JobId, u32>,
+        replies: &Replies,
+    ) {
         let survey = self.state.survey(self.now);
-        let turns: BTreeMap<JobId, u32> =
-            self.state.turn_order(self.now).into_iter().zip(0..).collect();
         let mut listed = jobs
             .map(|job| {
                 let (reason, code) = survey.reason_and_code(job).unzip();
@@ -193,7 +226,6 @@ impl Engine {
         while listed.peek().is_some() {
             let _ = replies.send(Reply::Jobs(listed.by_ref().take(RECORDS_PER_FRAME).collect()));
         }
-        Reply::Done
     }
 
     fn history_page(&self, filter: &Filter, before: Option<JobId>) -> Result<Reply> {

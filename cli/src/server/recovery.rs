@@ -65,6 +65,7 @@ impl Engine {
             notifier: super::notify::Notifier::start(),
             forwarding: Default::default(),
             folders: Default::default(),
+            questions: Default::default(),
             evicted: BTreeMap::new(),
             links: BTreeMap::new(),
             passes: BTreeMap::new(),

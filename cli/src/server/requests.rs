@@ -1,14 +1,11 @@
 //! Requests that change something.
 
 use anyhow::{Result, anyhow};
-use rota_core::internal::Acted;
 
 use super::connection::{Peer, Replies};
 use super::engine::{Engine, Turn};
 use super::intake::{Hearing, Petition};
 use crate::wire::{Query, Reply, Request};
-
-const MOST_NAMED: usize = 100;
 
 impl Engine {
     /// An error is the store's. A refusal is a reply.
@@ -49,15 +46,7 @@ impl Engine {
                 return Ok(());
             }
             Request::Act { action, selection } => {
-                let acted = self.with_state(|state, cx| state.act(cx, caller, action, &selection));
-                acted.iter().try_for_each(|acted| self.audit_action(caller, action, acted))?;
-                // A long list could overfill the frame.
-                let shortened = |mut acted: Acted| {
-                    acted.jobs = acted.jobs.into_iter().take(MOST_NAMED).collect();
-                    acted.jobs.values_mut().for_each(|jobs| jobs.truncate(MOST_NAMED));
-                    Reply::Acted(acted)
-                };
-                acted.map(shortened).map_err(Into::into)
+                return self.begin_action((peer.caller, replies), action, &selection, turn);
             }
             Request::Rules(changes) => {
                 let before = self.config_text.clone();

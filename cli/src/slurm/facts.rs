@@ -1,6 +1,8 @@
 //! A job as Slurm would describe it, for `squeue`, `sacct` and `scontrol`.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use anyhow::Result;
 use rota_core::internal::slurm::{SlurmJob, exact_size, state_names, tres_size};
@@ -25,6 +27,41 @@ pub struct Facts<'a> {
     turn: Option<u32>,
     client: &'a Client,
     private: OnceCell<Option<Box<Private>>>,
+    estimates: Rc<Estimates>,
+}
+
+/// The expected starts of a listing's rows. One question gets them all, if any is shown.
+struct Estimates {
+    jobs: Vec<JobId>,
+    starts: OnceCell<BTreeMap<JobId, Time>>,
+}
+
+impl Estimates {
+    fn of(records: &[Listed], unfolded: bool) -> Estimates {
+        // No forecast reaches further.
+        const MOST_JOBS: usize = 30_000;
+        let mut waiting: Vec<&Listed> =
+            records.iter().filter(|listed| listed.job.status == Status::Pending).collect();
+        waiting.sort_by_key(|listed| listed.turn);
+        let firsts = waiting.iter().map(|listed| listed.job.id);
+        let others =
+            waiting.iter().flat_map(|Listed { job, .. }| job.id.0 + 1..=job.last_id().0).map(JobId);
+        Estimates {
+            jobs: firsts
+                .chain(others.take(if unfolded { MOST_JOBS } else { 0 }))
+                .take(MOST_JOBS)
+                .collect(),
+            starts: OnceCell::new(),
+        }
+    }
+
+    fn start_of(&self, client: &Client, job: JobId) -> Option<Time> {
+        let ask = || match client.ask(Query::Starts(self.jobs.clone())) {
+            Ok(Reply::Starts(starts)) => starts,
+            _ => BTreeMap::new(),
+        };
+        self.starts.get_or_init(ask).get(&job).copied()
+    }
 }
 
 /// Jobs by id: `12`, `12_3` or `12_[1-5]`.
@@ -104,6 +141,7 @@ pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Fa
                 == (b.job.origin(), b.job.state(), &b.code, &b.job.spec)
     };
     let sizes: Vec<usize> = records.chunk_by(alike).map(<[Listed]>::len).collect();
+    let estimates = Rc::new(Estimates::of(&records, unfolded));
     let (mut rows, mut records) = (Vec::with_capacity(sizes.len()), records.into_iter());
     for size in sizes {
         let group = &records.as_slice()[..size];
@@ -119,6 +157,7 @@ pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Fa
             turn,
             client,
             private: OnceCell::new(),
+            estimates: estimates.clone(),
         };
         match indices.is_some() || job.count == 1 {
             true => rows.push(row(job, indices)),
@@ -337,18 +376,11 @@ impl Facts<'_> {
 
     /// When it started, or is expected to.
     pub fn start(&self) -> Option<Time> {
-        let estimate = || match self.client.ask(Query::Why(self.job.id.into())) {
-            Ok(Reply::Why(why)) => why.estimated_start.map(|secs| Time(secs * 1000)),
-            _ => None,
-        };
-        // Each estimate costs the server a look ahead.
-        const MOST_ESTIMATES: u32 = 100;
-        let is_near = self.turn.is_some_and(|turn| turn < MOST_ESTIMATES);
         self.run()
             .map(|run| run.start)
             .or(self.end())
             .or(self.job.not_before.map(|begin| begin.time))
-            .or_else(|| is_near.then(estimate)?)
+            .or_else(|| self.estimates.start_of(self.client, self.job.id))
     }
 
     pub fn expected_end(&self) -> Option<Time> {

@@ -132,6 +132,11 @@ pub enum Query {
         from: Time,
         until: Time,
     },
+    /// [`Query::Why`] from a command that waits with the job, and can wait for the answer too. It is
+    /// [`Reply::Done`] if the job's reason is still this.
+    WhyStill(JobRef, Option<Reason>),
+    /// When these waiting jobs start, going by time limits.
+    Starts(Vec<JobId>),
 }
 
 #[derive(Clone, Debug)]
@@ -191,6 +196,7 @@ pub enum Reply {
         next: Option<u64>,
     },
     Usage(Vec<UsageRow>),
+    Starts(BTreeMap<JobId, Time>),
 }
 
 #[derive(Clone, Debug)]

@@ -202,6 +202,14 @@ impl Cluster {
         }
     }
 
+    /// Whether a job runs that has no time limit.
+    pub fn has_endless_job(&self) -> bool {
+        self.nodes
+            .iter()
+            .flat_map(|node| node.holdings.values())
+            .any(|held| held.end == Time::NEVER)
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.position(name).map(|at| &self.nodes[at])
     }
@@ -219,9 +227,11 @@ impl Node {
         let (has_spoken, expected) = (hardware.enforcement.is_some(), config.expected.as_ref());
         let hardware =
             config.simulated.as_ref().or(expected.filter(|_| !has_spoken)).unwrap_or(hardware);
-        let surprise = expected.map(|expected| expected.cards.len()).filter(|&count| count != hardware.cards.len()).map(|count| {
-format!("it finds {} and rota.toml lists {count}; only with `simulated = true` are those taken as given", crate::words::counted(hardware.cards.len(), "card"))
-});
+        let listed = expected.map(|expected| expected.cards.len());
+        let surprise = listed.filter(|&count| count > 0 && count != hardware.cards.len()).map(|count| {
+            let found = crate::words::counted(hardware.cards.len(), "card");
+            format!("it finds {found} and rota.toml lists {count}; only with `simulated = true` are those taken as given")
+        });
         let pins = if config.simulated.is_some() { None } else { report.machine.pins.as_ref() };
         let lists =
             owners.iter().filter_map(|owner| owner.card_list()).chain([&config.exclude_gpus]);

@@ -92,7 +92,9 @@ pub struct Scheduler {
 }
 
 worded_enum!(Order { Fairshare = "fairshare", Fifo = "fifo", ShortFirst = "short-first" });
-worded_enum!(Backfill { Easy = "easy", None = "none", Conservative = "conservative" });
+worded_enum! {
+    Backfill { Easy = "easy", None = "none", Conservative = "conservative", Predict = "predict" }
+}
 worded_enum!(Placement { Pack = "pack", FirstFit = "first-fit", Spread = "spread" });
 
 /// The file as written. A scenario is the same file with `Jobs`, `Actions`, a `Lesson` and `Cases`.
@@ -253,7 +255,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
                 .transpose()?,
             scheduler: Scheduler {
                 order: given(scheduler.order).unwrap_or(Order::Fairshare),
-                backfill: given(scheduler.backfill).unwrap_or(Backfill::Easy),
+                backfill: given(scheduler.backfill).unwrap_or(Backfill::Predict),
                 placement: given(scheduler.placement).unwrap_or(Placement::Pack),
                 grace: scheduler.grace.map_or(Span::from_secs(30), Lapse::span),
                 short_job: scheduler.short_job.map_or(Span::from_secs(3600), Lapse::span),

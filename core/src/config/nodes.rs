@@ -195,8 +195,8 @@ impl NodeTable {
         if !simulated && !self.links.is_empty() {
             return Err("a real node finds its own links; remove `links`".into());
         }
-        let expected =
-            (!simulated && self.gpus.is_some()).then(|| self.hardware(name)).transpose()?;
+        let is_described = self.gpus.is_some() || self.cpus.is_some() || self.mem.is_some();
+        let expected = (!simulated && is_described).then(|| self.hardware(name)).transpose()?;
         let simulated = simulated.then(|| self.hardware(name)).transpose()?;
         let card_count = simulated.as_ref().map_or(usize::MAX, |hardware| hardware.cards.len());
         let excluded = self.exclude_gpus.0.iter().map(|card| match card.parse() {

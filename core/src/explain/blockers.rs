@@ -2,18 +2,21 @@
 
 use super::{Obstacle, Survey};
 use crate::cluster::Holding;
-use crate::config::Per;
 use crate::job::{Job, JobId};
 use crate::prelude::*;
 use crate::schedule::Wait;
 use crate::schedule::board::Board;
 use crate::schedule::fit::Want;
-use crate::schedule::limits::{Breach, share_of};
-use crate::schedule::queue::QueueKey;
+use crate::schedule::limits::{Breach, counts_against, share_of};
+use crate::schedule::line::Line;
+use crate::schedule::queue::{Queue, QueueKey};
 use crate::state::{Context, State};
+use crate::units::Time;
 
-/// Each round costs a pass. Only a line of more unlike jobs than this gets a partial answer.
-const MOST_ROUNDS: usize = 2000;
+/// Each round costs a pass. After so many, every job that is ahead in the line counts as in the way.
+const EXACT_ROUNDS: usize = 12;
+/// Only a job that far more running jobs than this keep out in turn gets a partial answer.
+const MOST_ROUNDS: usize = 200;
 
 pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> Vec<JobId> {
     let mut ids: Vec<JobId> = match obstacle {
@@ -40,7 +43,7 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
 /// Cancels whatever a pass blames, until a pass starts the job.
 fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
     let mut removed = Vec::new();
-    for _ in 0..MOST_ROUNDS {
+    for round in 1..=MOST_ROUNDS {
         let mut culprits = culprits(&state.survey(cx.now), job);
         if culprits.is_empty() {
             // One pass starts it, but the next could take that start back for a preemptor.
@@ -61,6 +64,9 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
                 records.extend(state.jobs.queues.members(&key).take_while(ahead));
             }
         }
+        if round % EXACT_ROUNDS == 0 && !records.is_empty() {
+            records.extend(ahead_in_line(&state, cx.now, job));
+        }
         records.remove(&job.id);
         if records.is_empty() {
             break;
@@ -70,6 +76,24 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
         state.end_as_cancelled(cx, gone);
     }
     removed
+}
+
+/// Cancelling a job leaves its user's standing as it is, so under fair share that user's later
+/// jobs are ahead too.
+fn ahead_in_line(state: &State, now: Time, job: &Job) -> Vec<JobId> {
+    let (mut line, mut ahead) = (Line::new(state, now), Vec::new());
+    line.admit_rest();
+    let own = QueueKey::of(job);
+    while let Some(turn) = line.next().filter(|turn| turn.job.id != job.id) {
+        ahead.push(turn.job.id);
+        line.skip_record(turn);
+    }
+    // An owner is served before the line.
+    let is_owners =
+        |other: &&Job| state.config.is_owner(&other.spec) && !state.config.is_owner(&job.spec);
+    let waiting = state.jobs.queues.all().flat_map(Queue::records).map(|id| state.jobs.record(id));
+    ahead.extend(waiting.filter(is_owners).map(|other| other.id));
+    if own.is_some() { ahead } else { Vec::new() }
 }
 
 fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
@@ -94,7 +118,9 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
                 on_each.min_by_key(|held| (held.iter().map(|held| held.end).max(), held.len()));
             soonest.into_iter().flatten().map(|held| held.job).collect()
         }
-        Some(Obstacle::Pass(Wait::Priority { behind, .. })) => vec![behind],
+        Some(Obstacle::Pass(
+            Wait::Priority { behind, .. } | Wait::LimitReserved { behind, .. },
+        )) => vec![behind],
         Some(Obstacle::Pass(Wait::Limit(breach))) => counted_by(board, breach, job),
         Some(Obstacle::Pass(Wait::Throttle(_))) => {
             let in_array = |id: &JobId| {
@@ -117,11 +143,10 @@ pub(super) fn counted_by(board: &Board, breach: Breach, job: &Job) -> Vec<JobId>
     let limit = &board.config.limits[breach.limit];
     let all = (0..board.nodes.len())
         .flat_map(|node| board.all_on(node).map(move |held| (&board.nodes[node], held)));
-    let shares_it = |held: &Holding| {
-        limit.per == Per::Total || (limit.per == Per::User && held.spec.user == job.spec.user)
-    };
-    let counted =
-        all.filter(|(node, held)| shares_it(held) && share_of(board.config, limit, node, held) > 0);
+    let counted = all.filter(|(node, held)| {
+        counts_against(limit, &held.spec, &job.spec)
+            && share_of(board.config, limit, node, held) > 0
+    });
     counted.map(|(_, held)| held.job).collect::<BTreeSet<_>>().into_iter().collect()
 }
 

@@ -37,7 +37,9 @@ impl Survey<'_> {
             {
                 "Resources"
             }
-            Obstacle::Pass(Wait::Resources | Wait::Priority { .. }) => "Priority",
+            Obstacle::Pass(
+                Wait::Resources | Wait::Priority { .. } | Wait::LimitReserved { .. },
+            ) => "Priority",
             Obstacle::Pass(Wait::Unavailable) => "ReqNodeNotAvail",
             Obstacle::Pass(Wait::Throttle(_)) => "JobArrayTaskLimit",
             Obstacle::Pass(Wait::Limit(breach)) => {

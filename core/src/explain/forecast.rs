@@ -7,14 +7,15 @@ use crate::prelude::*;
 use crate::state::{Archive, Context, State};
 use crate::units::Time;
 
-/// Bounds the time for which one question keeps the scheduler. A step costs about as much as
-/// there are queues and running jobs, and a little for itself.
-pub(crate) const MOST_WORK: usize = 500_000;
+/// Bounds the time that a forecast takes. A step costs about as much as there are queues and
+/// running jobs, and a little for itself; several times that where jobs may preempt.
+const MOST_WORK: usize = 500_000;
 const WORK_PER_STEP: usize = 20;
+const EVICTORS_WEIGHT: usize = 3;
 
 /// Why there is no estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Unknown {
+pub(crate) enum Unknown {
     /// It was still waiting when only jobs without a limit were left running.
     NoLimit,
     /// It waits for a person, a node or a failure.
@@ -25,37 +26,82 @@ pub(super) enum Unknown {
 /// When a running job is taken to end, as seen at some time.
 type Ending = fn(&State, &Job, Time) -> Time;
 
-pub(super) fn start_of(state: &State, cx: Context, job: &Job) -> Result<Time, Unknown> {
-    start_with(state, cx, job, by_limit)
+/// The forecasts of one state, for all who ask about it. Each runs only as far as it has been asked to.
+#[derive(Default)]
+pub struct Forecasts {
+    by_limit: Option<Forecast>,
+    by_past: Option<Forecast>,
 }
 
-/// Never later than the `estimate` by time limits.
-pub(super) fn likely_start_of(
-    state: &State,
-    cx: Context,
-    job: &Job,
-    estimate: Result<Time, Unknown>,
-) -> Option<Time> {
-    let has_past = || state.jobs.all().any(|job| !state.ledger.past(&job.spec).is_empty());
-    let is_open = matches!(estimate, Ok(_) | Err(Unknown::NoLimit)) && has_past();
-    let likely = is_open.then(|| start_with(state, cx, job, by_past).ok()).flatten();
-    likely.into_iter().chain(estimate).min()
+struct Forecast {
+    future: Future,
+    /// The next start of each job, so far.
+    starts: BTreeMap<JobId, Time>,
+    has_stalled: bool,
 }
 
-fn start_with(state: &State, cx: Context, job: &Job, ending: Ending) -> Result<Time, Unknown> {
-    if job.hold.as_ref().is_some_and(|hold| hold.until.is_none()) {
-        return Err(Unknown::Never);
+impl Forecasts {
+    /// When each of these waiting jobs starts, going by time limits, if that is known.
+    pub fn starts(&mut self, state: &State, cx: Context, jobs: &[JobId]) -> BTreeMap<JobId, Time> {
+        let waiting = jobs.iter().filter_map(|&id| Some(state.live_job(id)?.within(id, id)));
+        waiting.filter_map(|job| Some((job.id, self.start_of(state, cx, &job).ok()?))).collect()
     }
-    let mut future = Future::with(state.clone(), cx.now, ending);
-    while future.work < MOST_WORK {
-        if future.decide(cx.archive).contains(&job.id) {
-            return Ok(future.now);
+
+    pub(crate) fn start_of(
+        &mut self,
+        state: &State,
+        cx: Context,
+        job: &Job,
+    ) -> Result<Time, Unknown> {
+        self.by_limit.get_or_insert_with(|| Forecast::of(state, cx.now, by_limit)).start_of(cx, job)
+    }
+
+    /// Never later than the start by time limits.
+    pub(crate) fn likely_start_of(
+        &mut self,
+        state: &State,
+        cx: Context,
+        job: &Job,
+    ) -> Option<Time> {
+        let estimate = self.start_of(state, cx, job);
+        let has_past = || state.jobs.all().any(|job| !state.ledger.past(&job.spec).is_empty());
+        if !matches!(estimate, Ok(_) | Err(Unknown::NoLimit))
+            || (self.by_past.is_none() && !has_past())
+        {
+            return estimate.ok();
         }
-        if future.state.live_job(job.id).is_none() || !future.advance(cx.archive, Time::NEVER) {
-            return Err(stalled(&future.state, job.id));
+        let forecast = self.by_past.get_or_insert_with(|| Forecast::of(state, cx.now, by_past));
+        forecast.start_of(cx, job).into_iter().chain(estimate).min()
+    }
+}
+
+impl Forecast {
+    fn of(state: &State, now: Time, ending: Ending) -> Forecast {
+        let future = Future::with(state.clone(), now, ending);
+        Forecast { future, starts: BTreeMap::new(), has_stalled: false }
+    }
+
+    fn start_of(&mut self, cx: Context, job: &Job) -> Result<Time, Unknown> {
+        if job.hold.as_ref().is_some_and(|hold| hold.until.is_none()) {
+            return Err(Unknown::Never);
+        }
+        let future = &mut self.future;
+        loop {
+            if let Some(&start) = self.starts.get(&job.id) {
+                return Ok(start.max(cx.now));
+            }
+            if future.state.live_job(job.id).is_none() || self.has_stalled {
+                return Err(stalled(&future.state, job.id));
+            }
+            if future.is_spent() {
+                return Err(Unknown::TooFar);
+            }
+            for id in future.decide(cx.archive) {
+                self.starts.entry(id).or_insert(future.now);
+            }
+            self.has_stalled = !future.advance(cx.archive, Time::NEVER);
         }
     }
-    Err(Unknown::TooFar)
 }
 
 /// A copy of the state that runs on by itself.
@@ -64,7 +110,7 @@ pub(crate) struct Future {
     pub now: Time,
     ends: BTreeSet<(Time, RunId)>,
     ending: Ending,
-    pub work: usize,
+    work: usize,
 }
 
 impl Future {
@@ -79,9 +125,14 @@ impl Future {
         Future { state, now, ends, ending, work: 0 }
     }
 
+    pub fn is_spent(&self) -> bool {
+        self.work >= MOST_WORK
+    }
+
     /// Runs the scheduler, and returns the jobs that it starts.
     pub fn decide(&mut self, archive: &dyn Archive) -> Vec<JobId> {
-        self.work += WORK_PER_STEP + self.state.jobs.queues.count() + self.ends.len();
+        let weight = if self.state.config.has_evictors() { EVICTORS_WEIGHT } else { 1 };
+        self.work += weight * (WORK_PER_STEP + self.state.jobs.queues.count() + self.ends.len());
         self.state.schedule(Context { now: self.now, archive });
         let mut started = Vec::new();
         for effect in self.state.take_effects() {

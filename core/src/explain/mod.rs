@@ -11,6 +11,7 @@ mod sooner;
 mod text;
 
 pub(crate) use codes::{limit_code, shortage};
+pub use forecast::Forecasts;
 pub(crate) use impossible::{confinement, impossible, kept_off_by_folder, out_of_use};
 pub(crate) use rules::describe_limit;
 
@@ -22,7 +23,7 @@ use crate::refusal::Refusal;
 use crate::schedule::fit::Want;
 use crate::schedule::line::Line;
 use crate::schedule::queue::QueueKey;
-use crate::schedule::{Outcome, Verdict, Wait, pass};
+use crate::schedule::{Outcome, Reserved, Verdict, Wait, pass};
 use crate::state::{Context, State};
 use crate::units::{Figure, Time};
 use crate::words::worded_enum;
@@ -85,6 +86,7 @@ pub(crate) enum Obstacle {
 pub struct Survey<'a> {
     state: &'a State,
     outcome: Outcome<'a>,
+    pub(crate) reserved: Vec<Reserved>,
     /// The first verdict on each queue.
     verdicts: BTreeMap<&'a QueueKey, Verdict<'a>>,
     /// In each partition, the first job that waits for resources.
@@ -100,7 +102,7 @@ impl Obstacle {
             Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => Reason::Dependency,
             Obstacle::BeginTime => Reason::BeginTime,
             Obstacle::Pass(Wait::Resources) => Reason::Resources,
-            Obstacle::Pass(Wait::Priority { .. }) => Reason::Priority,
+            Obstacle::Pass(Wait::Priority { .. } | Wait::LimitReserved { .. }) => Reason::Priority,
             Obstacle::Pass(Wait::Unavailable) => Reason::NodeUnavailable,
             Obstacle::Pass(Wait::Throttle(_) | Wait::Limit(_)) => Reason::Limit,
             Obstacle::Preempting => Reason::Preempting,
@@ -196,9 +198,19 @@ impl<'a> Survey<'a> {
 
 impl State {
     pub fn survey(&self, now: Time) -> Survey<'_> {
-        let (mut outcome, mut verdicts) = (pass(self, now), BTreeMap::new());
+        let ((mut outcome, reserved), mut verdicts) = (pass(self, now), BTreeMap::new());
         let mut first_short = BTreeMap::new();
-        for (key, verdict) in core::mem::take(&mut outcome.verdicts) {
+        for (key, mut verdict) in core::mem::take(&mut outcome.verdicts) {
+            if matches!(verdict.wait, Wait::Limit(_) | Wait::Throttle(_))
+                && self
+                    .jobs
+                    .queues
+                    .members(key)
+                    .next()
+                    .is_some_and(|head| self.lacks_nodes(head, now))
+            {
+                verdict.wait = Wait::Unavailable;
+            }
             if let Some((want, head)) = verdict
                 .want
                 .as_ref()
@@ -209,7 +221,15 @@ impl State {
             }
             verdicts.entry(key).or_insert(verdict);
         }
-        Survey { state: self, outcome, verdicts, first_short, last: Cell::new(None) }
+        Survey { state: self, outcome, reserved, verdicts, first_short, last: Cell::new(None) }
+    }
+
+    /// Whether it could not start even if nothing ran. A limit is then not what it waits for.
+    fn lacks_nodes(&self, record: JobId, now: Time) -> bool {
+        let (cluster, spec) = (&self.jobs.cluster, &self.jobs.record(record).spec);
+        self.viable(spec).is_ok_and(|wants| {
+            !wants.is_empty() && wants.iter().all(|want| out_of_use(cluster, want, now).is_some())
+        })
     }
 
     /// The records that could start, in the order in which they would if each did in its turn.
@@ -230,68 +250,25 @@ impl State {
 
     /// For a whole array, the answer for its next task.
     pub fn why(&self, cx: Context, wanted: JobRef) -> Result<Why, Refusal> {
-        let job = self.representative(cx, wanted)?;
-        let survey = self.survey(cx.now);
-        let Some(obstacle) = survey.obstacle(&job) else {
-            return Ok(Why { text: text::not_waiting(self, &job, cx.now), ..Why::default() });
-        };
-        if let Obstacle::Remote(reason) = obstacle {
-            return Ok(remote::why(self, cx.now, &job, reason));
-        }
-        // New rules or less hardware can leave a job that no wait will help.
-        let stranded =
-            self.viable(&job.spec).err().filter(|_| matches!(obstacle, Obstacle::Pass(_)));
-        if let Some(cause) = stranded {
-            let (limit, sooner) =
-                (survey.limit_use(&job, obstacle), sooner::options(self, cx.now, &job, obstacle));
-            let text = format!(
-                "It can never start as things are: {cause}. Change it with `rota update`, or cancel it."
-            );
-            return Ok(Why {
-                reason: Some(obstacle.reason()),
-                text,
-                limit,
-                sooner,
-                ..Why::default()
-            });
-        }
-        let estimate = forecast::start_of(self, cx, &job);
-        let likely = forecast::likely_start_of(self, cx, &job, estimate);
-        let why = Why {
-            reason: Some(obstacle.reason()),
-            text: String::new(),
-            blocked_by: blockers::of(self, cx, &job, obstacle),
-            limit: survey.limit_use(&job, obstacle),
-            estimated_start: estimate.ok().map(Time::secs),
-            likely_start: likely.map(Time::secs),
-            sooner: sooner::options(self, cx.now, &job, obstacle),
-        };
-        Ok(Why {
-            text: text::waiting(&survey, cx.now, &job, obstacle, &why, (estimate, likely))
-                + &remote::other_ways(self, cx, &job),
-            ..why
-        })
+        self.survey(cx.now).why(cx, wanted, &mut Forecasts::default())
     }
 
-    /// For refusing `--immediate`. The full answer takes several copies of the state, so a large
-    /// cluster gives only the cause.
+    /// For refusing `--immediate`, which keeps the scheduler. The full answer takes several copies
+    /// of the state, so a large cluster or a long queue gives only the cause.
     pub(crate) fn why_not_now(&self, cx: Context, wanted: JobRef) -> Result<String, Refusal> {
         const MOST_NODES: usize = 128;
-        if self.jobs.cluster.nodes.len() > MOST_NODES {
-            let (job, survey) = (self.representative(cx, wanted)?, self.survey(cx.now));
-            if let Some(obstacle) = survey.obstacle(&job) {
+        const MOST_JOBS: u32 = 100;
+        let (job, survey) = (self.representative(cx, wanted)?, self.survey(cx.now));
+        let mut counts = self.jobs.all().map(|job| job.count);
+        let is_short = counts.try_fold(MOST_JOBS, u32::checked_sub).is_some();
+        match survey.obstacle(&job) {
+            Some(obstacle) if self.jobs.cluster.nodes.len() > MOST_NODES || !is_short => {
                 let why = Why { limit: survey.limit_use(&job, obstacle), ..Why::default() };
-                return Ok(text::waiting(
-                    &survey,
-                    cx.now,
-                    &job,
-                    obstacle,
-                    &why,
-                    (Err(forecast::Unknown::Never), None),
-                ));
+                let unknown = (Err(forecast::Unknown::Never), None);
+                Ok(text::waiting(&survey, cx.now, &job, obstacle, &why, unknown))
             }
+            _ => Ok(survey.why(cx, wanted, &mut Forecasts::default())?.text),
         }
-        Ok(self.why(cx, wanted)?.text)
     }
 
     /// The job itself; of an array, the first task that waits, else runs, else did not complete.
@@ -305,5 +282,57 @@ impl State {
         };
         let record = records.iter().min_by_key(urgency).ok_or(Refusal::UnknownJob(wanted))?;
         Ok(record.slice(0, 1))
+    }
+}
+
+impl Survey<'_> {
+    /// As [`State::why`], for many who ask about one state.
+    pub fn why(
+        &self,
+        cx: Context,
+        wanted: JobRef,
+        forecasts: &mut Forecasts,
+    ) -> Result<Why, Refusal> {
+        let state = self.state;
+        let job = state.representative(cx, wanted)?;
+        let Some(obstacle) = self.obstacle(&job) else {
+            return Ok(Why { text: text::not_waiting(state, &job, cx.now), ..Why::default() });
+        };
+        if let Obstacle::Remote(reason) = obstacle {
+            return Ok(remote::why(state, cx.now, &job, reason));
+        }
+        // New rules or less hardware can leave a job that no wait will help.
+        let stranded =
+            state.viable(&job.spec).err().filter(|_| matches!(obstacle, Obstacle::Pass(_)));
+        if let Some(cause) = stranded {
+            let (limit, sooner) =
+                (self.limit_use(&job, obstacle), sooner::options(state, cx.now, &job, obstacle));
+            let text = format!(
+                "It can never start as things are: {cause}. Change it with `rota update`, or cancel it."
+            );
+            return Ok(Why {
+                reason: Some(obstacle.reason()),
+                text,
+                limit,
+                sooner,
+                ..Why::default()
+            });
+        }
+        let estimate = forecasts.start_of(state, cx, &job);
+        let likely = forecasts.likely_start_of(state, cx, &job);
+        let why = Why {
+            reason: Some(obstacle.reason()),
+            text: String::new(),
+            blocked_by: blockers::of(state, cx, &job, obstacle),
+            limit: self.limit_use(&job, obstacle),
+            estimated_start: estimate.ok().map(Time::secs),
+            likely_start: likely.map(Time::secs),
+            sooner: sooner::options(state, cx.now, &job, obstacle),
+        };
+        Ok(Why {
+            text: text::waiting(self, cx.now, &job, obstacle, &why, (estimate, likely))
+                + &remote::other_ways(state, cx, &job),
+            ..why
+        })
     }
 }

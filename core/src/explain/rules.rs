@@ -128,6 +128,10 @@ pub(super) fn precedence(state: &State, first: &Job, second: &Job) -> Option<&'s
         Some("by promotion")
     } else if class(first) > class(second) {
         Some("by tier or QOS")
+    } else if state.config.scheduler.order == Order::Fairshare
+        && state.counters.turns.all.iter().any(|turn| turn.place == first.place)
+    {
+        Some("having kept its turn")
     } else if state.due(first) < state.due(second) && first.place > second.place {
         Some("as less expected work")
     } else {

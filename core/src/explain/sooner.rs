@@ -4,7 +4,7 @@ use super::Obstacle;
 use crate::config::Resource;
 use crate::job::{Job, Request, Spec};
 use crate::prelude::*;
-use crate::schedule::{Wait, quick_pass};
+use crate::schedule::{Start, Wait, quick_pass};
 use crate::state::State;
 use crate::units::{Mib, Span, Time, Vram};
 
@@ -14,7 +14,11 @@ const MOST_TRIES: usize = 8;
 /// Options for `rota update`, each enough by itself.
 pub(super) fn options(state: &State, now: Time, job: &Job, obstacle: Obstacle) -> Vec<String> {
     let Obstacle::Pass(
-        wait @ (Wait::Resources | Wait::Priority { .. } | Wait::Limit(_) | Wait::Unavailable),
+        wait @ (Wait::Resources
+        | Wait::Priority { .. }
+        | Wait::LimitReserved { .. }
+        | Wait::Limit(_)
+        | Wait::Unavailable),
     ) = obstacle
     else {
         return Vec::new();
@@ -43,8 +47,14 @@ fn asking(job: &Job, request: Request) -> Spec {
 
 fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec)> {
     let most = match wait {
-        Wait::Priority { start: Some(Time::NEVER), .. } => state.config.scheduler.short_job,
-        Wait::Priority { start: Some(at), .. } => at - now,
+        Wait::Priority { start: Some(start), .. } | Wait::LimitReserved { start, .. } => {
+            let short_job = state.config.scheduler.short_job;
+            match start {
+                Start::At(at) => at - now,
+                Start::Predicted(window) => window.longest().max(short_job),
+                Start::Unknown => short_job,
+            }
+        }
         Wait::Limit(breach) if state.config.limits[breach.limit].resource == Resource::Time => {
             Span(breach.max.saturating_sub(breach.used))
         }

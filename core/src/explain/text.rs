@@ -2,15 +2,16 @@
 
 use super::forecast::Unknown;
 use super::impossible::troubles;
-use super::rules::{over_limit, ownership, precedence, preempting};
+use super::rules::{describe_limit, over_limit, ownership, precedence, preempting};
 use super::{Obstacle, Survey, Why, confinement, kept_off_by_folder, out_of_use};
 
 use crate::cluster::Presence;
 use crate::job::{Cause, Ending, Job, JobId, JobState, PipeFault, Status, StopPurpose, Trigger};
 use crate::prelude::*;
-use crate::schedule::Wait;
 use crate::schedule::board::Board;
 use crate::schedule::fit::{Misfit, Offer, Want};
+use crate::schedule::limits::Breach;
+use crate::schedule::{Start, Wait};
 use crate::state::State;
 use crate::units::{Mib, Span, Time};
 use crate::words::{counted, listed, printable};
@@ -49,8 +50,15 @@ pub(super) fn waiting(
         Obstacle::Pass(Wait::Priority { behind, start }) => {
             let wants = state.viable(&job.spec).unwrap_or_default();
             let folder = kept_off_by_folder(&state.jobs.cluster.nodes, &wants, now);
-            outranked(state, now, job, behind, start)
+            outranked(survey, job, behind, start, "that room")
                 + &folder.map_or(String::new(), |why| format!(" Besides, {why}."))
+        }
+        Obstacle::Pass(Wait::LimitReserved { behind, start, limit }) => {
+            let max = state.config.limits[limit].bound(&job.spec.user).and_then(|bound| bound.max);
+            let breach = Breach { limit, used: 0, max: max.unwrap_or_default() };
+            let rule = describe_limit(&state.config, breach, &job.spec);
+            outranked(survey, job, behind, Some(start), "what is left of a limit")
+                + &format!(" That limit: {rule}.")
         }
         Obstacle::Pass(Wait::Unavailable) => unavailable(state, now, job),
     };
@@ -95,6 +103,7 @@ pub(super) fn waiting(
     let sentences = [cause]
         .into_iter()
         .chain(confined)
+        .chain(passing(survey, job))
         .chain(in_the_way(state, now, job, blockers))
         .chain(outlook)
         .chain(likely)
@@ -279,18 +288,54 @@ fn lack_of_room(board: &Board, want: &Want) -> String {
     format!("It needs {needs}{within}, and {node}{closest} has {have} free for it.")
 }
 
-fn outranked(state: &State, now: Time, job: &Job, behind: JobId, start: Option<Time>) -> String {
+fn outranked(
+    survey: &Survey,
+    job: &Job,
+    behind: JobId,
+    start: Option<Start>,
+    what: &str,
+) -> String {
+    let (state, board) = (survey.state, &survey.outcome.board);
     let because = state
         .live_job(behind)
         .and_then(|first| precedence(state, first, job))
         .map_or(String::new(), |why| format!(" ({why})"));
-    let first =
-        format!("There is room for it, but job {} comes first{because}", label(state, behind));
+    let behind = label(state, behind);
+    let first = format!("There is room for it, but job {behind} comes first{because}");
     match start {
         None => format!("{first}, and backfill is off."),
-        Some(Time::NEVER) => format!("{first} and keeps that room."),
-        Some(at) => format!("{first} and needs that room in {}.", (at - now).rough()),
+        Some(Start::Unknown) => format!("{first} and keeps {what}."),
+        Some(Start::At(at)) => format!("{first} and needs {what} in {}.", (at - board.now).rough()),
+        Some(Start::Predicted(window)) if window.longest().secs() == 0 => format!(
+            "{first} and keeps {what}. The jobs that it waits for could end at any moment, so no job passes it on a prediction."
+        ),
+        Some(Start::Predicted(window)) => {
+            let basis = match state.ledger.past(&job.spec) {
+                [] => format!("as {} has no past runs", job.spec.user),
+                _ => format!("going by {}'s past runs", job.spec.user),
+            };
+            format!(
+                "{first} and keeps {what}. A job may pass if it is likely to end within {}, and this one is taken to last {}, {basis}.",
+                window.longest().rough(),
+                board.length(&job.spec).likely.rough()
+            )
+        }
     }
+}
+
+/// What a job is told whose reservation others may pass on a prediction.
+fn passing(survey: &Survey, job: &Job) -> Option<String> {
+    let own = || survey.reserved.iter().filter(|reserved| reserved.job == job.id);
+    let Start::Predicted(window) = own().next()?.start else { return None };
+    let nodes = listed(own().map(|reserved| &survey.outcome.board.nodes[reserved.node].name));
+    let short_job = survey.state.config.scheduler.short_job;
+    let by_prediction = match window.longest().rough() {
+        Span::ZERO => String::new(),
+        longest => format!(", or is likely to end within {longest}"),
+    };
+    Some(format!(
+        "It has reserved room on {nodes}, which a later job gets only if it has a time limit of at most {short_job}{by_prediction}."
+    ))
 }
 
 fn unavailable(state: &State, now: Time, job: &Job) -> String {

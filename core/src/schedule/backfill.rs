@@ -1,19 +1,27 @@
-//! Reservations: the capacity that waiting jobs keep from later ones. EASY backfill makes one,
-//! conservative backfill many. They are made afresh in each pass, by node and class of card.
+//! Reservations: the capacity that waiting jobs keep from later ones. They are made afresh in each
+//! pass, by node and class of card.
 //!
-//! A reservation has a start if the time limits of running jobs give it one. If not, it is kept
-//! from every job but short ones. It then counts on all running jobs ending, except the long ones
-//! that passed it: were it to count on those too, each pass would find room for another.
+//! A reservation has a start if the time limits of running jobs give it one, and then no job passes
+//! it that could delay that start. If they do not, it is kept from every job but those with a short
+//! limit, and under `predict` those that are [likely](super::likely) to end in time. Without
+//! predictions it counts on all running jobs ending, except the long ones that passed it: were it to
+//! count on those too, each pass would find room for another.
 
 use super::board::Board;
 use super::fit::{Fit, Offer, Want};
+use super::likely::{self, Window};
+use super::limit_reservations::Needs;
+use super::predict::Length;
 use super::timeline::Timeline;
+use super::turns::Waiter;
 use crate::cluster::amounts::{Amounts, CPUS};
 use crate::cluster::{Holding, Node};
-
 use crate::job::JobId;
 use crate::prelude::*;
 use crate::units::{Span, Time};
+
+/// May give a running job an earlier end than its own.
+pub(super) type Sooner<'s> = &'s dyn Fn(&Node, &Holding) -> Time;
 
 pub(crate) struct Plan<'a> {
     now: Time,
@@ -27,14 +35,20 @@ struct Reservation<'a> {
     id: JobId,
     want: Want<'a>,
     start: Start,
+    /// Unless the start is known: by node, what will be free once the jobs that it waits for have
+    /// ended.
+    rooms: Vec<Amounts>,
     /// One for each of its nodes.
     pins: Vec<Pin>,
 }
 
-enum Start {
+/// When a waiting job needs what it has reserved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Start {
+    /// Going by time limits.
     At(Time),
-    /// By node, what will be free once the jobs that it waits for have ended.
-    Unknown(Vec<Amounts>),
+    Predicted(Window),
+    Unknown,
 }
 
 /// Where a reservation lies on one node.
@@ -47,59 +61,83 @@ pub(crate) struct Reserved {
     pub take: Amounts,
     /// Empty unless its very cards are settled.
     pub cards: Vec<usize>,
-    pub start: Option<Time>,
+    pub start: Start,
+}
+
+impl Start {
+    pub fn time(self) -> Option<Time> {
+        if let Start::At(at) = self { Some(at) } else { None }
+    }
+
+    /// Whether a job that starts `delay` after `now` counts as ending in time.
+    pub(super) fn lets_pass(self, now: Time, delay: Span, length: Length, short_job: Span) -> bool {
+        let is_short = length.limit.is_some_and(|limit| limit <= short_job);
+        match self {
+            Start::At(at) => (now + delay).after_limit(length.limit) <= at,
+            Start::Predicted(window) => {
+                is_short || delay.0.saturating_add(length.likely.0) <= window.longest().0
+            }
+            Start::Unknown => is_short,
+        }
+    }
 }
 
 impl<'a> Plan<'a> {
-    /// `sooner` may give a running job an earlier end than its own.
-    pub fn new(board: &Board, now: Time, sooner: impl Fn(&Node, &Holding) -> Time) -> Plan<'a> {
-        let timeline = |node: usize| {
-            // A job that is past its limit is in its grace, and could end at any moment.
-            let end = |held: &Holding| {
-                board.end_of(held, now).min(sooner(&board.nodes[node], held)).max(now + Span(1))
-            };
-            let ends = board.holdings(node).map(|held| (end(held), &held.take));
-            let mut timeline = Timeline::new(now, board.offer(node).room, ends.collect());
-            for claim in board.claims_on(node) {
-                let ready = board
-                    .holdings(node)
-                    .filter(|held| board.is_leaving(held))
-                    .map(end)
-                    .max()
-                    .unwrap_or(now);
-                timeline.release(ready, Time::NEVER, &claim.withheld);
-                timeline.hold(
-                    ready,
-                    ready.after_limit(claim.holding.spec.request.time_limit),
-                    &claim.holding.take,
-                );
-            }
-            timeline
+    pub fn new(board: &Board, sooner: Sooner) -> Plan<'a> {
+        let timeline = |at: usize| {
+            let end = |held: &Holding| board.end_of(held).min(sooner(&board.nodes[at], held));
+            board.timeline(at, end, |spec| spec.request.time_limit)
         };
-        let timelines = (0..board.nodes.len()).map(timeline).collect();
         Plan {
-            now,
+            now: board.now,
             short_job: board.config.scheduler.short_job,
-            timelines,
+            timelines: (0..board.nodes.len()).map(timeline).collect(),
             reservations: Vec::new(),
         }
     }
 
-    /// Reserves at the earliest time that earlier reservations allow.
-    pub fn reserve(&mut self, board: &Board, id: JobId, submit: Time, want: Want<'a>) {
-        let found = self.earliest(board, &want).or_else(|| self.eventually(board, &want, submit));
-        if let Some((start, pins)) = found {
-            if let Start::At(at) = start {
-                let end = at.after_limit(want.request().time_limit);
-                pins.iter().for_each(|(node, fit)| self.timelines[*node].hold(at, end, &fit.take));
-            }
-            self.reservations.push(Reservation { id, want, start, pins });
+    /// Reserves at the earliest time that earlier reservations allow. Under `predict`, a known start
+    /// is the last to be reserved, as under `easy`.
+    pub(super) fn reserve(&mut self, board: &Board, waiter: &Waiter<'a>, sooner: Sooner) {
+        let is_known = |held: &Reservation| held.start.time().is_some();
+        if board.predictor.is_some() && self.reservations.iter().any(is_known) {
+            return;
         }
+        let (want, needs) = (&waiter.want, Needs::of(board, waiter));
+        let length = board.length(want.spec);
+        let known =
+            self.earliest(board, want, length, needs.met_at(board, |held| board.end_of(held)));
+        let found = match known {
+            Some((at, pins)) => Some((Start::At(at), Vec::new(), pins)),
+            None if board.predictor.is_some() => {
+                let cap = |node: usize, room: &mut Amounts| self.cap(room, node, self.now, length);
+                likely::reserve(board, waiter, &needs, sooner, cap)
+                    .map(|(window, rooms, pins)| (Start::Predicted(window), rooms, pins))
+            }
+            None => self
+                .eventually(board, want, waiter.job.placed)
+                .map(|(rooms, pins)| (Start::Unknown, rooms, pins)),
+        };
+        let Some((start, rooms, pins)) = found else { return };
+        if let Start::At(at) = start {
+            for (node, fit) in &pins {
+                self.timelines[*node].hold(at, at.after_limit(length.limit), &fit.take);
+            }
+        }
+        self.reservations.push(Reservation {
+            id: waiter.id,
+            want: want.clone(),
+            start,
+            rooms,
+            pins,
+        });
     }
 
     /// What a job may take of a node from `start` on without touching any reservation.
-    pub fn room(&self, node: usize, start: Time, limit: Option<Span>) -> Amounts {
-        self.room_on(&self.timelines[node], node, start, limit)
+    pub fn room(&self, node: usize, start: Time, length: Length) -> Amounts {
+        let mut room = self.timelines[node].least(start, start.after_limit(length.limit));
+        self.cap(&mut room, node, start, length);
+        room
     }
 
     /// As [`Plan::room`], if these running jobs were gone by `start`.
@@ -108,44 +146,47 @@ impl<'a> Plan<'a> {
         node: usize,
         gone: impl Iterator<Item = &'h Holding>,
         start: Time,
-        limit: Option<Span>,
+        length: Length,
     ) -> Amounts {
         let mut timeline = self.timelines[node].clone();
-        gone.filter(|held| held.end > start)
-            .for_each(|held| timeline.release(start, held.end, &held.take));
-        self.room_on(&timeline, node, start, limit)
+        for held in gone.filter(|held| held.end > start) {
+            timeline.release(start, held.end, &held.take);
+        }
+        let mut room = timeline.least(start, start.after_limit(length.limit));
+        self.cap(&mut room, node, start, length);
+        room
     }
 
-    fn room_on(
-        &self,
-        timeline: &Timeline,
-        node: usize,
-        start: Time,
-        limit: Option<Span>,
-    ) -> Amounts {
-        let end = start.after_limit(limit);
-        let mut room = timeline.least(start, end);
-        if self.is_long(start, end) {
-            for reservation in &self.reservations {
-                if let (Start::Unknown(eventual), Some(take)) =
-                    (&reservation.start, reservation.on(node))
-                {
-                    room.cap(&eventual[node].less(take).0);
-                }
+    /// Lowers `room` to what the reservations without a known start leave to such a job.
+    fn cap(&self, room: &mut Amounts, node: usize, start: Time, length: Length) {
+        for held in self.in_the_way(node, start, length).filter(|held| !held.rooms.is_empty()) {
+            if let Some(take) = held.on(node) {
+                room.cap(&held.rooms[node].less(take).0);
             }
         }
-        room
+    }
+
+    fn in_the_way(
+        &self,
+        node: usize,
+        start: Time,
+        length: Length,
+    ) -> impl Iterator<Item = &Reservation<'a>> {
+        self.reservations.iter().filter(move |held| {
+            held.on(node).is_some()
+                && !held.start.lets_pass(self.now, start - self.now, length, self.short_job)
+        })
     }
 
     /// Where else a lone reservation could lie, with the same start, if `take` went for good.
     pub fn repin(&self, board: &Board, node: usize, take: &Amounts) -> Option<Vec<Pin>> {
-        let [reservation @ Reservation { want, start, .. }] = &self.reservations[..] else {
+        let [reservation @ Reservation { want, start, rooms, .. }] = &self.reservations[..] else {
             return None;
         };
         best_pins(board, want, start.time(), |other| {
             let mut room = match start {
-                Start::At(at) => self.room(other, *at, want.request().time_limit),
-                Start::Unknown(eventual) => eventual[other].clone(),
+                Start::At(at) => self.room(other, *at, Length::of_limit(want.request().time_limit)),
+                _ => rooms[other].clone(),
             };
             if let (Start::At(_), Some(own)) = (start, reservation.on(other)) {
                 room += own;
@@ -169,36 +210,41 @@ impl<'a> Plan<'a> {
     }
 
     /// Books a job that starts now, and moves the lone reservation to where [`Plan::repin`] said.
-    pub fn start(&mut self, node: usize, holding: &Holding, moved: Option<Vec<Pin>>) {
-        self.timelines[node].hold(self.now, holding.end, &holding.take);
-        let long = self.is_long(holding.start, holding.end);
-        for reservation in &mut self.reservations {
-            if let (Start::Unknown(eventual), true) = (&mut reservation.start, long) {
-                eventual[node] -= &holding.take;
+    pub fn start(&mut self, board: &Board, node: usize, held: &Holding, moved: Option<Vec<Pin>>) {
+        self.timelines[node].hold(self.now, held.end, &held.take);
+        for Reservation { start, rooms, .. } in &mut self.reservations {
+            if let Some(room) = rooms.get_mut(node)
+                && !start.lets_pass(self.now, Span::ZERO, board.length(&held.spec), self.short_job)
+            {
+                *room -= &held.take;
             }
         }
         if let (Some(new), [reservation]) = (moved, &mut self.reservations[..]) {
             if let Start::At(at) = reservation.start {
                 let end = at.after_limit(reservation.want.request().time_limit);
-                reservation
-                    .pins
-                    .iter()
-                    .for_each(|(node, old)| self.timelines[*node].release(at, end, &old.take));
-                new.iter().for_each(|(node, new)| self.timelines[*node].hold(at, end, &new.take));
+                for (node, old) in &reservation.pins {
+                    self.timelines[*node].release(at, end, &old.take);
+                }
+                for (node, new) in &new {
+                    self.timelines[*node].hold(at, end, &new.take);
+                }
             }
             reservation.pins = new;
         }
     }
 
     /// The first job whose reservation a start on this node would run into, and its start.
-    pub fn first_in_the_way(&self, node: usize, limit: Option<Span>) -> Option<(JobId, Time)> {
-        let end = self.now.after_limit(limit);
-        self.reservations.iter().filter(|held| held.on(node).is_some()).find_map(|held| match held
-            .start
-        {
-            Start::At(at) => (at < end).then_some((held.id, at)),
-            Start::Unknown(_) => self.is_long(self.now, end).then_some((held.id, Time::NEVER)),
-        })
+    pub fn first_in_the_way(&self, node: usize, length: Length) -> Option<(JobId, Start)> {
+        self.in_the_way(node, self.now, length).next().map(|held| (held.id, held.start))
+    }
+
+    pub fn start_of(&self, id: JobId) -> Option<Start> {
+        self.reservations.iter().find(|held| held.id == id).map(|held| held.start)
+    }
+
+    pub fn nodes_of(&self, id: JobId) -> impl Iterator<Item = usize> {
+        let own = self.reservations.iter().filter(move |held| held.id == id);
+        own.flat_map(|held| &held.pins).map(|&(node, _)| node)
     }
 
     pub fn reserved(&self) -> Vec<Reserved> {
@@ -208,21 +254,25 @@ impl<'a> Plan<'a> {
                 node: *node,
                 take: fit.take.clone(),
                 cards: Vec::new(),
-                start: start.time(),
+                start: *start,
             })
         });
         each.collect()
     }
 
-    fn is_long(&self, start: Time, end: Time) -> bool {
-        end - start > self.short_job
-    }
-
-    fn earliest(&self, board: &Board, want: &Want) -> Option<(Start, Vec<Pin>)> {
-        let limit = want.request().time_limit;
+    /// The first start from `from` on that time limits guarantee.
+    fn earliest(
+        &self,
+        board: &Board,
+        want: &Want,
+        length: Length,
+        from: Time,
+    ) -> Option<(Time, Vec<Pin>)> {
         let openings = |at: usize, cpus: i64| {
             let steps = self.timelines[at].steps().filter(move |(_, free)| free[CPUS] >= cpus);
-            steps.filter_map(move |(time, _)| board.nodes[at].next_opening(want.spec, time))
+            steps.filter_map(move |(time, _)| {
+                board.nodes[at].next_opening(want.spec, time.max(from))
+            })
         };
         // The step in which a closed node opens may have more than that in which it is found closed.
         let least_cpus = |node: &Node| match node.windows.is_empty() && node.desk.is_none() {
@@ -230,11 +280,11 @@ impl<'a> Plan<'a> {
             false => i64::MIN,
         };
         let pins_at = |time: Time| {
-            Some((
-                Start::At(time),
-                best_pins(board, want, Some(time), |node| self.room(node, time, limit))?,
-            ))
+            Some((time, best_pins(board, want, Some(time), |node| self.room(node, time, length))?))
         };
+        if from == Time::NEVER {
+            return None;
+        }
         if want.spans_nodes() {
             let times: BTreeSet<Time> =
                 (0..board.nodes.len()).flat_map(|at| openings(at, i64::MIN)).collect();
@@ -245,13 +295,13 @@ impl<'a> Plan<'a> {
             board.nodes.iter().enumerate().filter(|(_, node)| want.fits_in(node, &node.capacity))
         {
             let fits = |&time: &Time| {
-                want.fit(Offer {
-                    room: &self.room(at, time, limit),
+                want.try_fit(Offer {
+                    room: &self.room(at, time, length),
                     taken: None,
                     start: Some(time),
                     ..board.offer(at)
                 })
-                .is_ok()
+                .is_some()
             };
             earliest = openings(at, least_cpus(node))
                 .take_while(|&time| time < earliest)
@@ -261,42 +311,42 @@ impl<'a> Plan<'a> {
         Some(earliest).filter(|&time| time < Time::NEVER).and_then(pins_at)
     }
 
-    fn eventually(&self, board: &Board, want: &Want, submit: Time) -> Option<(Start, Vec<Pin>)> {
+    fn eventually(
+        &self,
+        board: &Board,
+        want: &Want,
+        submit: Time,
+    ) -> Option<(Vec<Amounts>, Vec<Pin>)> {
         let mut rooms: Vec<Amounts> = board.nodes.iter().map(|n| n.capacity.clone()).collect();
         let mut passers = Vec::new();
         for (node, room) in rooms.iter_mut().enumerate() {
             for held in board.holdings(node) {
-                if held.backfilled && held.start >= submit && self.is_long(held.start, held.end) {
+                if held.backfilled && held.start >= submit && held.end - held.start > self.short_job
+                {
                     *room -= &held.take;
                     passers.push((node, held));
                 }
             }
         }
         // It starts beside the job before it if it can, and otherwise after that one has ended.
-        if let Some(Reservation { start: Start::Unknown(before), pins, .. }) =
-            self.reservations.iter().rfind(|held| matches!(held.start, Start::Unknown(_)))
-        {
-            let mut beside = before.clone();
-            pins.iter().for_each(|(node, fit)| beside[*node] -= &fit.take);
+        if let Some(before) = self.reservations.iter().rfind(|held| held.start == Start::Unknown) {
+            let mut beside = before.rooms.clone();
+            for (node, fit) in &before.pins {
+                beside[*node] -= &fit.take;
+            }
             if let Some(pins) = best_pins(board, want, None, |node| beside[node].clone()) {
-                return Some((Start::Unknown(beside), pins));
+                return Some((beside, pins));
             }
         }
         // Jobs may have passed before it came to the front. It waits for the oldest of those.
         passers.sort_by_key(|(_, held)| core::cmp::Reverse((held.start, held.job)));
         loop {
             if let Some(pins) = best_pins(board, want, None, |node| rooms[node].clone()) {
-                return Some((Start::Unknown(rooms), pins));
+                return Some((rooms, pins));
             }
             let (node, held) = passers.pop()?;
             rooms[node] += &held.take;
         }
-    }
-}
-
-impl Start {
-    fn time(&self) -> Option<Time> {
-        if let Start::At(at) = self { Some(*at) } else { None }
     }
 }
 
@@ -307,7 +357,7 @@ impl Reservation<'_> {
 }
 
 /// With a `start`, owners are taken to use as much of their shares as they do now; else none.
-fn best_pins(
+pub(super) fn best_pins(
     board: &Board,
     want: &Want,
     start: Option<Time>,
@@ -322,7 +372,7 @@ fn best_pins(
             } else {
                 idle
             };
-            let fit = part.fit(offer).ok()?;
+            let fit = part.try_fit(offer)?;
             Some((part.score(board.nodes, offer, &fit), at, fit))
         });
         fits.min_by_key(|&(score, at, _)| (score, at)).map(|(_, at, fit)| (at, fit)).ok_or(())

@@ -2,17 +2,22 @@
 
 use super::fit::{Offer, Want};
 use super::limits::Tally;
+use super::predict::Predictor;
+use super::timeline::Timeline;
 use crate::cluster::amounts::Amounts;
 use crate::cluster::{Allowance, Holding, Node, Tenancy};
 use crate::config::Config;
-use crate::job::JobId;
+use crate::job::{JobId, Spec};
 use crate::prelude::*;
-use crate::units::Time;
+use crate::state::State;
+use crate::units::{Span, Time};
 
 pub(crate) struct Board<'a> {
     pub config: &'a Config,
     pub nodes: &'a [Node],
     pub now: Time,
+    /// Only under `predict`.
+    pub predictor: Option<Predictor<'a>>,
     free: Vec<Amounts>,
     taken: Vec<Vec<bool>>,
     pub tenancies: Vec<Tenancy>,
@@ -51,7 +56,8 @@ impl Vacancy<'_> {
 }
 
 impl<'a> Board<'a> {
-    pub fn new(config: &'a Config, nodes: &'a [Node], now: Time) -> Board<'a> {
+    pub fn new(state: &'a State, now: Time) -> Board<'a> {
+        let (config, nodes) = (&*state.config, &state.jobs.cluster.nodes[..]);
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
@@ -63,6 +69,7 @@ impl<'a> Board<'a> {
             config,
             nodes,
             now,
+            predictor: state.predictor(now),
             free: nodes.iter().map(|node| node.free.clone()).collect(),
             taken: nodes.iter().map(taken).collect(),
             tenancies: nodes
@@ -160,13 +167,41 @@ impl<'a> Board<'a> {
         tally
     }
 
-    /// When a running job should be gone, as seen at `now`.
-    pub fn end_of(&self, held: &Holding, now: Time) -> Time {
-        if self.is_leaving(held) {
-            held.end.min(now + self.config.scheduler.grace)
-        } else {
-            held.end
+    /// When a running job should be gone. One that is past its limit is in its grace, and could end
+    /// at any moment.
+    pub fn end_of(&self, held: &Holding) -> Time {
+        let grace = self.config.scheduler.grace;
+        let end = if self.is_leaving(held) { held.end.min(self.now + grace) } else { held.end };
+        end.max(self.now + Span(1))
+    }
+
+    /// What the node has free over time, if its jobs end and its claims last as these say.
+    pub(super) fn timeline(
+        &self,
+        at: usize,
+        end: impl Fn(&Holding) -> Time,
+        length: impl Fn(&Spec) -> Option<Span>,
+    ) -> Timeline {
+        let end = |held: &Holding| end(held).max(self.now + Span(1));
+        let ends = self.holdings(at).map(|held| (end(held), &held.take));
+        let mut timeline = Timeline::new(self.now, &self.free[at], ends.collect());
+        for Claimed { holding, withheld, .. } in self.claims_on(at) {
+            let leaving = self.holdings(at).filter(|held| self.is_leaving(held));
+            let ready = leaving.map(end).max().unwrap_or(self.now);
+            timeline.release(ready, Time::NEVER, withheld);
+            timeline.hold(ready, ready.after_limit(length(&holding.spec)), &holding.take);
         }
+        timeline
+    }
+
+    /// Grows whenever anything is booked.
+    pub fn decisions(&self) -> usize {
+        self.started.len() + self.claims.len()
+    }
+
+    /// Whether the pass has started a job or made a claim.
+    pub fn has_decided(&self) -> bool {
+        !self.started.is_empty() || self.claims.iter().any(|claim| claim.victims.is_some())
     }
 
     pub fn start(&mut self, node: usize, holding: Holding) {

@@ -50,7 +50,7 @@ impl<'a> Pass<'a> {
         vacancy: impl Fn(usize) -> Vacancy<'a>,
     ) -> Option<Vec<(usize, Holding)>> {
         let config = &self.state.config;
-        self.gate(job, 0).ok()?;
+        self.throttle(job).ok()?;
         let partition = config.partition(&claim.partition)?;
         let want = Want { barred: Vec::new(), ..self.unlimited(job, partition) };
         let want = tally.apply(config, want).ok()?;

@@ -2,7 +2,7 @@
 
 use super::limits::{Breach, of_request};
 use crate::config::{Forward, Partition, Per, Resource};
-use crate::explain::forecast::{Future, MOST_WORK};
+use crate::explain::forecast::Future;
 use crate::job::{Job, JobId, Request, Spec, WHOLE_CARD};
 use crate::prelude::*;
 use crate::slurm::sbatch_options;
@@ -201,7 +201,7 @@ fn starts_by(state: State, cx: Context, last: Time) -> BTreeMap<JobId, Time> {
         for id in future.decide(cx.archive) {
             starts.entry(id).or_insert(future.now);
         }
-        if future.work >= MOST_WORK || !future.advance(cx.archive, last + Span(1)) {
+        if future.is_spent() || !future.advance(cx.archive, last + Span(1)) {
             return starts;
         }
     }

@@ -39,6 +39,7 @@ impl<'a> Pass<'a> {
                 parts.iter().any(|part| preempt::lends(&self.board, spec, want, part.seat().0))
             };
             let mut victims = parts.iter().flat_map(Taking::victims);
+            assert!(victims.clone().all(|victim| !spared.contains(victim)));
             match victims.find(would_return) {
                 Some(&victim) => spared.push(victim),
                 None => return Some(parts),
@@ -67,10 +68,10 @@ impl<'a> Pass<'a> {
     ) -> Option<Eviction> {
         let (config, mut evictions) = (&self.state.config, Vec::new());
         if may_reclaim && config.is_owner(want.spec) {
-            if let Some(eviction) = self.reclaim_own(want) {
+            if let Some(eviction) = self.reclaim_own(want, spared) {
                 return Some(eviction);
             }
-            evictions = self.reclaims(&Want { may_borrow: false, ..want.clone() });
+            evictions = self.reclaims(&Want { may_borrow: false, ..want.clone() }, spared);
             evictions.retain(|eviction| eviction.fit.owned > 0);
         }
         if config.preempts_any(want.spec, want.partition) {

@@ -3,6 +3,10 @@
 //! An account's standing depends only on its own totals, never on which of its jobs ran. That is
 //! why a promotion inside it costs nobody outside a turn.
 
+use core::cmp::Ordering;
+
+use smallvec::SmallVec;
+
 use super::predict::{PastRun, REMEMBERED};
 use crate::config::Config;
 use crate::job::{Job, Request, Spec};
@@ -161,10 +165,20 @@ impl Ledger {
 pub(crate) struct Standings<'a> {
     config: &'a Config,
     now: Time,
-    parties: BTreeMap<Party, Standing>,
+    parties: Vec<Standing<'a>>,
+    /// Positions in `parties`.
+    known: BTreeMap<PartyName<'a>, usize>,
+    /// For each of the jobs that it was made from, its parties from the top of the tree down.
+    paths: Vec<SmallVec<[usize; 4]>>,
 }
 
-struct Standing {
+/// A user, if any, and an account. Users' names differ sooner.
+type PartyName<'a> = (Option<&'a Name>, &'a Name);
+
+struct Standing<'a> {
+    name: PartyName<'a>,
+    parent: Option<usize>,
+    shares: u64,
     used: u64,
     last_turn: Time,
     first_placed: Time,
@@ -175,27 +189,25 @@ struct Standing {
 type Key = (Time, u64, Time, u64);
 
 impl<'a> Standings<'a> {
-    pub fn new<'j>(
+    pub fn new(
         config: &'a Config,
         ledger: &Ledger,
         now: Time,
-        heads: impl Iterator<Item = &'j Job>,
-        running: impl Iterator<Item = &'j Job>,
+        heads: impl Iterator<Item = &'a Job>,
+        running: impl Iterator<Item = &'a Job>,
     ) -> Standings<'a> {
-        let half_life = config.scheduler.half_life;
-        let mut standings = Standings { config, now, parties: BTreeMap::new() };
+        let (parties, known, paths) = Default::default();
+        let mut standings = Standings { config, now, parties, known, paths };
         for job in heads {
-            for party in parties(config, &job.spec) {
-                let standing = standings.parties.entry(party).or_insert_with_key(|party| {
-                    let past = ledger.uses.get(party);
-                    let (used, last_turn) = past.map_or((0, Time(0)), |past| {
-                        (past.amount_at(now, half_life), past.last_turn)
-                    });
-                    Standing { used, last_turn, first_placed: job.placed, first_place: job.place }
-                });
+            let user = standings.enter(ledger, (Some(&job.spec.user), &job.spec.account));
+            let mut path: SmallVec<[usize; 4]> = standings.upwards(user).collect();
+            for &party in &path {
+                let standing = &mut standings.parties[party];
                 standing.first_placed = standing.first_placed.min(job.placed);
                 standing.first_place = standing.first_place.min(job.place);
             }
+            path.reverse();
+            standings.paths.push(path);
         }
         for (job, run) in running.filter_map(|job| Some((job, job.current_run()?))) {
             standings.count_running(&job.spec, now - run.start, false);
@@ -203,48 +215,76 @@ impl<'a> Standings<'a> {
         standings
     }
 
-    pub fn count_running(&mut self, spec: &Spec, ran: Span, takes_turn: bool) {
+    /// Adds the party and those above it, unless they are known.
+    fn enter(&mut self, ledger: &Ledger, name @ (user, account): PartyName<'a>) -> usize {
+        if let Some(&known) = self.known.get(&name) {
+            return known;
+        }
+        let accounts = &self.config.accounts;
+        let above = accounts.lineage(account).get(usize::from(user.is_none()));
+        let parent = above.map(|above| self.enter(ledger, (None, above)));
+        let past = ledger.uses.get(&(account.clone(), user.cloned()));
+        let shares = if user.is_none() { accounts.all.get(account) } else { None };
+        self.parties.push(Standing {
+            name,
+            parent,
+            shares: shares.map_or(1, |account| account.shares.into()),
+            used: past.map_or(0, |past| past.amount_at(self.now, self.config.scheduler.half_life)),
+            last_turn: past.map_or(Time(0), |past| past.last_turn),
+            first_placed: Time::NEVER,
+            first_place: u64::MAX,
+        });
+        self.known.insert(name, self.parties.len() - 1);
+        self.parties.len() - 1
+    }
+
+    fn upwards(&self, party: usize) -> impl Iterator<Item = usize> {
+        core::iter::successors(Some(party), |&below| self.parties[below].parent)
+    }
+
+    pub fn count_running(&mut self, spec: &'a Spec, ran: Span, takes_turn: bool) {
         let used = worth(&spec.request, ran, self.config.scheduler.half_life)
             .saturating_add(weight(&spec.request) * RUNNING_BONUS.0);
-        for party in parties(self.config, spec) {
-            if let Some(standing) = self.parties.get_mut(&party) {
-                standing.used = standing.used.saturating_add(used);
-                standing.last_turn = if takes_turn { self.now } else { standing.last_turn };
-            }
+        let lowest = self.known.get(&(Some(&spec.user), &spec.account)).or_else(|| {
+            let mut lineage = self.config.accounts.lineage(&spec.account).iter();
+            lineage.find_map(|account| self.known.get(&(None, account)))
+        });
+        let mut next = lowest.copied();
+        while let Some(standing) = next.map(|party| &mut self.parties[party]) {
+            standing.used = standing.used.saturating_add(used);
+            standing.last_turn = if takes_turn { self.now } else { standing.last_turn };
+            next = standing.parent;
         }
     }
 
-    /// Each waiting user's position, by account and user; 0 goes first.
-    pub fn ranks(&self) -> BTreeMap<&Party, u32> {
-        let users = self.parties.keys().filter(|(_, user)| user.is_some());
-        let mut paths: Vec<(Vec<(Key, &Party)>, &Party)> =
-            users.map(|party| (self.path(party), party)).collect();
-        paths.sort_unstable();
-        paths.into_iter().map(|(_, party)| party).zip(0..).collect()
-    }
-
-    fn path(&self, user: &Party) -> Vec<(Key, &Party)> {
-        let accounts =
-            self.config.accounts.lineage(&user.0).iter().rev().map(|name| (name.clone(), None));
-        let found =
-            accounts.chain([user.clone()]).filter_map(|party| self.parties.get_key_value(&party));
-        found.map(|(party, standing)| (self.key(party, standing), party)).collect()
+    /// For each of the jobs that it was made from, the position of its user; 0 goes first.
+    pub fn ranks(&self) -> Vec<u64> {
+        let key = |standing: &Standing<'a>| (self.key(standing), standing.name.1, standing.name.0);
+        let keys: Vec<(Key, &Name, Option<&Name>)> = self.parties.iter().map(key).collect();
+        let compare = |one: usize, other: usize| {
+            let mut levels = self.paths[one].iter().zip(&self.paths[other]);
+            let first_apart = levels.find(|(one, other)| one != other);
+            first_apart.map_or(Ordering::Equal, |(&one, &other)| keys[one].cmp(&keys[other]))
+        };
+        let mut order: Vec<usize> = (0..self.paths.len()).collect();
+        order.sort_unstable_by(|&one, &other| compare(one, other));
+        let mut ranks = vec![0; order.len()];
+        for (rank, alike) in (0..).zip(order.chunk_by(|&a, &b| self.paths[a] == self.paths[b])) {
+            for &nth in alike {
+                ranks[nth] = rank;
+            }
+        }
+        ranks
     }
 
     /// Ageing goes by a party's wait for a turn, not by each job's: a long sweep would otherwise
     /// age as a whole, and fair share would turn into order of arrival.
-    fn key(&self, (account, user): &Party, standing: &Standing) -> Key {
+    fn key(&self, standing: &Standing) -> Key {
         let since = standing.last_turn.max(standing.first_placed);
         let starving =
             if self.now - since >= self.config.scheduler.max_wait { since } else { Time::NEVER };
-        let shares = self
-            .config
-            .accounts
-            .all
-            .get(account)
-            .filter(|_| user.is_none())
-            .map_or(1, |account| account.shares);
-        let place = if user.is_some() || standing.used == 0 { standing.first_place } else { 0 };
-        (starving, standing.used.div_ceil(shares.into()), standing.last_turn, place)
+        let is_user = standing.name.0.is_some();
+        let place = if is_user || standing.used == 0 { standing.first_place } else { 0 };
+        (starving, standing.used.div_ceil(standing.shares), standing.last_turn, place)
     }
 }

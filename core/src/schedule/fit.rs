@@ -137,6 +137,18 @@ impl<'a> Want<'a> {
         self.fit(Offer::later(node, room)).is_ok()
     }
 
+    /// [`Want::fit`] for those who need no reason. Most offers plainly have too few cards or CPUs.
+    pub fn try_fit(&self, offer: Offer) -> Option<Fit> {
+        let (Offer { node, room, .. }, request) = (offer, self.request());
+        let has_cards = || {
+            let classes = node.first_of_each_class.iter().map(|&card| node.cards[card].class);
+            let whole: i64 = classes.map(|class| node.stock(room, class).max(0)).sum();
+            let open = if request.share { node.open_cards(room).count() as i64 } else { 0 };
+            whole + open >= self.gpus().into()
+        };
+        if room.0[CPUS] < request.cpus.into() || !has_cards() { None } else { self.fit(offer).ok() }
+    }
+
     pub fn fit(&self, offer: Offer) -> Result<Fit, Misfit<'a>> {
         let (Offer { node, room, .. }, request) = (offer, self.request());
         if !self.partition.has_node(&node.name)

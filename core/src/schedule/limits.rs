@@ -3,7 +3,7 @@
 //! A limit counts what a job is given. For a card's type or memory that is known only with the
 //! card, so such a limit becomes a [`Cap`] on the choice of cards.
 
-use super::fit::Want;
+use super::fit::{Offer, Want};
 use crate::cluster::{CardInfo, Holding, Node};
 use crate::config::{Config, Limit, Partition, Per, Resource};
 use crate::job::{Request, Spec, WHOLE_CARD};
@@ -30,6 +30,13 @@ pub(crate) struct Cap<'a> {
 pub(crate) struct Tally(BTreeMap<(usize, Option<Name>), u64>);
 
 impl Cap<'_> {
+    /// Whether the choice of cards could matter to it.
+    fn may_bind(&self) -> bool {
+        let most = u64::from(self.request.gpus) * WHOLE_CARD;
+        of_request(self.resource, self.request).is_none()
+            && (*self.resource == Resource::Vram || self.state.used + most > self.state.max)
+    }
+
     /// Takes these cards as given already.
     pub fn count<'c>(&mut self, cards: impl Iterator<Item = &'c CardInfo>) {
         self.state.used += of_cards(self.resource, self.request, cards);
@@ -60,7 +67,7 @@ impl Tally {
             request: &spec.request,
             state,
         });
-        want.caps = caps.filter(|cap| of_request(cap.resource, want.request()).is_none()).collect();
+        want.caps = caps.filter(Cap::may_bind).collect();
         Ok(want)
     }
 
@@ -101,6 +108,19 @@ impl Tally {
 }
 
 impl Want<'_> {
+    /// How much of the limit it would use on the first idle nodes that suit.
+    pub(super) fn least_use(&self, limit: &Limit, nodes: &[Node]) -> u64 {
+        of_request(&limit.resource, self.request()).unwrap_or_else(|| {
+            let idle = |at: usize| Offer::later(&nodes[at], &nodes[at].capacity);
+            let parts = self.gather(nodes, |part| part.first_fit(nodes, idle).ok_or(()));
+            let cards = parts
+                .iter()
+                .flatten()
+                .flat_map(|(at, fit)| fit.cards.iter().map(|&card| &nodes[*at].cards[card].info));
+            of_cards(&limit.resource, self.request(), cards)
+        })
+    }
+
     /// The cap to blame, if the job would pass this test without caps and fails it with them.
     pub fn blame(&self, fits: impl Fn(&Want) -> bool) -> Option<Breach> {
         self.first_fatal(|_| None, fits)
@@ -147,6 +167,11 @@ pub(crate) fn share_of(config: &Config, limit: &Limit, node: &Node, held: &Holdi
         (_, Some(whole)) if held.rank == 0 => whole,
         _ => 0,
     }
+}
+
+/// Whether what one job uses of the limit, if anything, leaves less to the other.
+pub(crate) fn counts_against(limit: &Limit, one: &Spec, other: &Spec) -> bool {
+    limit.per == Per::Total || (limit.per == Per::User && one.user == other.user)
 }
 
 fn whose(limit: &Limit, user: &Name) -> Option<Name> {

@@ -21,6 +21,8 @@ pub(crate) mod departures;
 mod evict;
 pub(crate) mod fairshare;
 pub(crate) mod fit;
+mod likely;
+mod limit_reservations;
 pub(crate) mod limits;
 pub(crate) mod line;
 pub(crate) mod mix;
@@ -32,11 +34,12 @@ mod preempt;
 pub(crate) mod queue;
 mod sieve;
 mod timeline;
+pub(crate) mod turns;
 
-pub(crate) use backfill::Reserved;
-use board::Board;
-use fit::{Fit, Want};
-use limits::Breach;
+pub(crate) use backfill::{Reserved, Start};
+use board::{Board, Claimed};
+use fit::{Fit, Offer, Want};
+use limits::{Breach, Tally};
 use line::{Line, Turn};
 use parts::Seat;
 use place::{Choice, Waiters};
@@ -44,6 +47,7 @@ use preempt::{Eviction, Right};
 use queue::QueueKey;
 use sieve::Sieve;
 use smallvec::SmallVec;
+use turns::{KeptTurns, Waiter};
 
 use crate::cluster::Holding;
 use crate::config::Partition;
@@ -55,11 +59,16 @@ use crate::units::Time;
 /// Why an eligible job does not start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
-    /// It would fit, but an earlier job comes first. That job's start is `None` without backfill,
-    /// and [`Time::NEVER`] if it is unknown.
+    /// It would fit, but an earlier job comes first. That job's start is `None` without backfill.
     Priority {
         behind: JobId,
-        start: Option<Time>,
+        start: Option<Start>,
+    },
+    /// It would fit, but an earlier job has reserved what is left of this limit.
+    LimitReserved {
+        behind: JobId,
+        start: Start,
+        limit: usize,
     },
     /// Running jobs hold what it needs.
     Resources,
@@ -83,6 +92,8 @@ pub(crate) struct Outcome<'a> {
     pub board: Board<'a>,
     /// Jobs whose claims can no longer be met.
     pub lapsed: Vec<JobId>,
+    /// `None` if no job had room, which leaves them as they are.
+    pub turns: Option<KeptTurns>,
     pub verdicts: Vec<(&'a QueueKey, Verdict<'a>)>,
 }
 
@@ -112,59 +123,39 @@ struct Pass<'a> {
     board: Board<'a>,
     line: Line<'a>,
     waiters: Waiters<'a>,
+    /// Only in a quick pass.
+    sieve: Option<Sieve<'a>>,
+    /// The jobs that have had a turn, and may reserve limits.
+    unstarted: Vec<Turn<'a>>,
 }
 
-/// With a verdict on every queue.
-pub(crate) fn pass(state: &State, now: Time) -> Outcome<'_> {
-    pass_with_waiters(state, Board::new(&state.config, &state.jobs.cluster.nodes, now), None).0
+/// With a verdict on every queue, and what is kept for preemptors and for waiting jobs afterwards, in
+/// the order of their rights.
+pub(crate) fn pass(state: &State, now: Time) -> (Outcome<'_>, Vec<Reserved>) {
+    let (outcome, mut waiters) = Pass::new(state, Board::new(state, now), None).run();
+    let board = &outcome.board;
+    let claimed = board.claims.iter().map(|Claimed { node, holding, .. }| {
+        let leaving = board.holdings(*node).filter(|held| board.is_leaving(held));
+        Reserved {
+            job: holding.job,
+            node: *node,
+            take: holding.take.clone(),
+            cards: holding.cards.clone(),
+            start: Start::At(leaving.map(|held| board.end_of(held)).fold(now, Time::max)),
+        }
+    });
+    let reserved = claimed.chain(waiters.reservations(board)).collect();
+    (outcome, reserved)
 }
 
 /// The same decisions, without the verdicts. It passes over the queues that cannot start.
 pub(crate) fn quick_pass(state: &State, now: Time) -> Outcome<'_> {
-    let (jobs, board) = (&state.jobs, Board::new(&state.config, &state.jobs.cluster.nodes, now));
-    let sieve = Sieve::new(jobs.queues.shapes(), &board);
-    let mut firsts = jobs
-        .queues
-        .groups()
-        .filter_map(|heads| heads.keys().next())
-        .map(|&(_, id)| jobs.record(id));
-    if sieve.is_empty()
-        && jobs.claimants().next().is_none()
-        && !(state.config.has_evictors() && firsts.any(|job| state.config.may_evict(&job.spec)))
-    {
-        return Outcome { board, lapsed: Vec::new(), verdicts: Vec::new() };
+    let board = Board::new(state, now);
+    let mut sieve = Sieve::new(state, &board);
+    if state.jobs.claimants().next().is_none() && sieve.is_empty(&board) {
+        return Outcome { board, lapsed: Vec::new(), turns: None, verdicts: Vec::new() };
     }
-    pass_with_waiters(state, board, Some(sieve)).0
-}
-
-/// What is kept for preemptors and for waiting jobs after a pass, in the order of their rights.
-pub(crate) fn reservations(state: &State, now: Time) -> Vec<Reserved> {
-    let (Outcome { board, .. }, mut waiters) =
-        pass_with_waiters(state, Board::new(&state.config, &state.jobs.cluster.nodes, now), None);
-    let claimed = board.claims.iter().map(|claim| Reserved {
-        job: claim.holding.job,
-        node: claim.node,
-        take: claim.holding.take.clone(),
-        cards: claim.holding.cards.clone(),
-        start: board
-            .holdings(claim.node)
-            .filter(|held| board.is_leaving(held))
-            .map(|held| board.end_of(held, now))
-            .max(),
-    });
-    claimed.chain(waiters.reservations(&board)).collect()
-}
-
-fn pass_with_waiters<'a>(
-    state: &'a State,
-    board: Board<'a>,
-    sieve: Option<Sieve<'a>>,
-) -> (Outcome<'a>, Waiters<'a>) {
-    let mut pass = Pass::new(state, board);
-    let lapsed = pass.honour_claims();
-    pass.serve_owners();
-    let verdicts = pass.serve_line(sieve);
-    (Outcome { board: pass.board, lapsed, verdicts }, pass.waiters)
+    Pass::new(state, board, Some(sieve)).run().0
 }
 
 /// The jobs whose claims can no longer be met.
@@ -172,78 +163,123 @@ pub(crate) fn lapsed_claims(state: &State, now: Time) -> Vec<JobId> {
     if state.jobs.claimants().next().is_none() {
         return Vec::new();
     }
-    Pass::new(state, Board::new(&state.config, &state.jobs.cluster.nodes, now)).honour_claims()
+    Pass::new(state, Board::new(state, now), None).honour_claims()
 }
 
 impl<'a> Pass<'a> {
-    fn new(state: &'a State, board: Board<'a>) -> Pass<'a> {
-        let (now, backfill) = (board.now, state.config.scheduler.backfill);
+    fn new(state: &'a State, board: Board<'a>, sieve: Option<Sieve<'a>>) -> Pass<'a> {
+        let (now, waiters) = (board.now, Waiters::new(&board));
         Pass {
             state,
             now,
             board,
             line: Line::new(state, now),
-            waiters: Waiters::new(now, backfill),
+            waiters,
+            sieve,
+            unstarted: Vec::new(),
         }
     }
 
-    #[expect(
-        clippy::result_large_err,
-        reason = "waiting is the usual answer, and no larger than a start"
-    )]
-    fn serve_line(&mut self, mut sieve: Option<Sieve<'a>>) -> Vec<(&'a QueueKey, Verdict<'a>)> {
-        let (config, mut verdicts, is_quick) = (&self.state.config, Vec::new(), sieve.is_some());
+    fn run(mut self) -> (Outcome<'a>, Waiters<'a>) {
+        let with_room = match &self.sieve {
+            Some(sieve) => sieve.with_room.clone(),
+            None => Sieve::new(self.state, &self.board).with_room,
+        };
+        let lapsed = self.honour_claims();
+        self.serve_owners();
+        let verdicts = self.serve_line();
+        let turns = (!with_room.is_empty()).then(|| self.turns_to_keep(&with_room));
+        (Outcome { board: self.board, lapsed, turns, verdicts }, self.waiters)
+    }
+
+    fn serve_line(&mut self) -> Vec<(&'a QueueKey, Verdict<'a>)> {
+        let (config, mut verdicts) = (&self.state.config, Vec::new());
         if config.has_evictors() {
             self.line.admit(|spec| config.may_evict(spec));
         }
-        let has_evictors = !self.line.is_empty();
         self.line.admit_rest();
-        while let Some(turn) = self.next_turn(sieve.as_mut(), has_evictors) {
-            match self
-                .gate(turn.job, turn.offset)
-                .map_err(|wait| Verdict { wait, want: None })
-                .and_then(|()| self.decide(turn))
+        while let Some(turn) = self.next_turn() {
+            let decided = match self.gate(turn.job, turn.offset) {
+                Ok(()) => self.decide(turn),
+                Err(wait) => Err(Verdict { wait, want: None }),
+            };
+            let verdict = match decided {
+                Ok(decision) => {
+                    self.carry_out(turn, decision);
+                    continue;
+                }
+                Err(verdict) => verdict,
+            };
+            self.note_unstarted(turn);
+            if let Some(sieve) = self.sieve.as_mut().filter(|_| self.waiters.is_full())
+                && verdict.wait.reserves()
+                && verdict.want.as_ref().is_some_and(|want| want.caps.is_empty())
             {
-                Ok(decision) => self.carry_out(turn, decision),
-                Err(Verdict { wait: Wait::Singleton, .. }) => self.line.skip_record(turn),
-                Err(_) if !turn.is_last() => self.line.step_down(turn),
-                Err(verdict) => {
-                    let want = verdict.want.clone().filter(|_| verdict.wait.reserves());
-                    if want.is_some_and(|want| self.waiters.add(turn.id(), turn.job, want)) {
-                        self.line.resume(turn);
-                    }
-                    if !is_quick {
-                        verdicts.push((turn.key, verdict));
-                    }
+                sieve.note_refusal(&self.board, turn);
+            }
+            if verdict.wait == Wait::Singleton {
+                self.line.skip_record(turn);
+            } else if !turn.is_last() {
+                self.line.step_down(turn);
+            } else {
+                self.reserve(turn, &verdict);
+                if self.sieve.is_none() {
+                    verdicts.push((turn.key, verdict));
                 }
             }
         }
         verdicts
     }
 
-    /// Once no job can get a reservation, one that cannot start has no effect on the others.
-    fn next_turn(&mut self, sieve: Option<&mut Sieve<'a>>, has_evictors: bool) -> Option<Turn<'a>> {
-        let (state, board) = (self.state, &self.board);
-        let Some(sieve) = sieve.filter(|_| !self.line.is_empty() && self.waiters.is_full(board))
-        else {
-            return self.line.next();
+    /// A job with a kept turn goes on reserving its nodes while a job that passed it fills a limit.
+    fn reserve(&mut self, turn: Turn<'a>, verdict: &Verdict<'a>) {
+        let kept = self.line.kept_turn(&turn);
+        let want = match verdict.wait {
+            Wait::Priority { .. } | Wait::Resources => verdict.want.clone(),
+            Wait::Limit(_) if kept.is_some() => self.want_alone(turn.job),
+            _ => None,
         };
-        // A preemption or a reservation that moves can make room, so each decision calls for a new look.
-        let decisions = Some(board.started.len() + board.claims.len());
-        if sieve.as_of != decisions {
-            if decisions != Some(0) {
-                *sieve = Sieve::new(state.jobs.queues.shapes(), board);
+        let Some(want) = want else { return };
+        let mut waiter = Waiter::new(turn.id(), turn.job, want, self.board.as_of());
+        if let Some(kept) = kept {
+            (waiter.since, waiter.nodes, waiter.has_kept_turn) = (kept.since, &kept.nodes, true);
+        }
+        if self.waiters.add(&self.board, waiter) {
+            self.line.resume(turn);
+        }
+    }
+
+    /// Its terms in the first partition where it could start if nothing ran.
+    fn want_alone(&self, job: &'a Job) -> Option<Want<'a>> {
+        let (config, nodes) = (&self.state.config, self.board.nodes);
+        let each = config.partitions_of(&job.spec).map(|partition| self.unlimited(job, partition));
+        each.filter_map(|want| Tally::default().apply(config, want).ok())
+            .find(|want| want.fits_among(nodes, |at| Offer::idle(&nodes[at], self.now)))
+    }
+
+    /// Once no job can get a reservation of nodes, one that cannot start can only reserve a limit.
+    fn next_turn(&mut self) -> Option<Turn<'a>> {
+        loop {
+            let (board, waiters) = (&self.board, &mut self.waiters);
+            let Some(sieve) = self.sieve.as_mut().filter(|_| waiters.is_full()) else {
+                return self.line.next();
+            };
+            if self.line.is_empty() {
+                return None;
             }
-            self.waiters.sift(board, sieve);
-            sieve.as_of = decisions;
+            sieve.renew(board);
+            if !core::mem::replace(&mut sieve.allows_for_waiters, true) {
+                waiters.sift(board, sieve);
+            }
+            if sieve.is_empty(board) {
+                return None;
+            }
+            let turn = self.line.next_among(|shape| sieve.has_room(shape))?;
+            if sieve.passes(board, turn) || waiters.owners.includes(turn.id()) {
+                return Some(turn);
+            }
+            self.note_unstarted(turn);
         }
-        if sieve.is_empty() && !has_evictors {
-            return None;
-        }
-        self.line.next_among(
-            |shape| sieve.passes(shape),
-            |spec| has_evictors && state.config.may_evict(spec),
-        )
     }
 
     /// For the job at `offset` in this record.
@@ -255,6 +291,11 @@ impl<'a> Pass<'a> {
                 return Err(Wait::Singleton);
             }
         }
+        self.throttle(job)
+    }
+
+    fn throttle(&self, job: &Job) -> Result<(), Wait> {
+        let jobs = &self.state.jobs;
         let Some((task, most)) = job.task.and_then(|task| Some((task, task.throttle?))) else {
             return Ok(());
         };
@@ -275,23 +316,34 @@ impl<'a> Pass<'a> {
             let want = self.want(turn.job, partition);
             verdicts.push(match want.map(|want| (self.waiters.place(&self.board, &want), want)) {
                 Ok((Ok(choices), want)) => {
-                    return Ok(Decision {
-                        want,
-                        parts: choices.into_iter().map(Taking::Free).collect(),
-                    });
+                    let parts = choices.into_iter().map(Taking::Free).collect();
+                    let decision = Decision { want, parts };
+                    match self.objection(turn, &decision) {
+                        Some(wait) => Verdict { wait, want: Some(decision.want) },
+                        None => return Ok(decision),
+                    }
                 }
                 Ok((Err(wait), want)) => Verdict { wait, want: Some(want) },
                 Err(breach) => Verdict { wait: Wait::Limit(breach), want: None },
             });
         }
+        let may_preempt = self.state.config.has_evictors()
+            && self.sieve.as_mut().is_none_or(|sieve| sieve.has_victims(&self.board, turn));
         let fits_later = || {
             let mut later = self.wants(turn.job).skip(turn.partitions).flatten();
             later.any(|want| self.board.has_room(&want))
         };
-        if self.state.config.has_evictors() && !fits_later() {
-            let mut wants = verdicts.iter().filter_map(|verdict| verdict.want.as_ref());
-            if let Some(decision) = wants.find_map(|want| self.preempt(want)) {
-                return Ok(decision);
+        if may_preempt && !fits_later() {
+            for Verdict { wait, want } in &mut verdicts {
+                let is_open = !matches!(wait, Wait::LimitReserved { .. });
+                if let Some(decision) =
+                    want.as_ref().filter(|_| is_open).and_then(|want| self.preempt(want))
+                {
+                    match self.objection(turn, &decision) {
+                        Some(objection) => *wait = objection,
+                        None => return Ok(decision),
+                    }
+                }
             }
         }
         Err(self.closest(turn.job, verdicts))
@@ -335,6 +387,9 @@ impl<'a> Pass<'a> {
 
     fn carry_out(&mut self, turn: Turn<'a>, Decision { want, parts }: Decision<'a>) {
         self.line.count_start(&turn.job.spec, !self.waiters.is_empty());
+        if self.waiters.is_empty() {
+            self.line.started_in_turn.push(turn.place());
+        }
         let evictions = || {
             parts.iter().filter_map(|part| {
                 if let Taking::Evict(eviction) = part { Some(eviction) } else { None }
@@ -354,7 +409,7 @@ impl<'a> Pass<'a> {
                 self.board.claim(node, holding, (self.now, as_owner), Some(victims));
                 self.waiters.replan();
             } else {
-                self.waiters.book_start(node, &holding, moved);
+                self.waiters.book_start(&self.board, node, &holding, moved);
                 self.board.start(node, holding);
             }
         }
@@ -395,7 +450,7 @@ impl Wait {
     fn distance(self) -> u8 {
         match self {
             Wait::Priority { .. } | Wait::Resources => 0,
-            Wait::Limit(_) => 1,
+            Wait::Limit(_) | Wait::LimitReserved { .. } => 1,
             _ => 2,
         }
     }

@@ -1,46 +1,75 @@
 //! The owners' part of a pass: they take what they own ahead of every guest, and among themselves
 //! in the order of the line.
 
+use core::cell::RefCell;
+
 use super::backfill::Plan;
 use super::board::Board;
 use super::fit::Want;
 use super::line::Turn;
 use super::parts::Seat;
 use super::place::{Choice, free_fits};
+use super::predict::Length;
 use super::preempt::{self, Eviction, Right};
+use super::turns::Waiter;
 use super::{Decision, Pass, Taking, Wait};
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Holding, Node};
 use crate::config::{Backfill, Per};
-use crate::job::{Job, JobId};
+use crate::job::{Job, JobId, Spec};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
 /// For each owner, the first job that fits its share and cannot have it yet. It reserves that
 /// share, whatever its place among guests, for the time when it can reclaim it.
+#[derive(Default)]
 pub(super) struct WaitingOwners<'a> {
-    now: Time,
-    all: Vec<(JobId, &'a Job, Want<'a>)>,
+    all: Vec<(Waiter<'a>, RefCell<OwnPlan<'a>>)>,
 }
+
+/// An owner's reservation, with the number of the pass's decisions that it allows for.
+type OwnPlan<'a> = Option<(usize, Plan<'a>)>;
 
 impl<'a> Pass<'a> {
     pub(super) fn serve_owners(&mut self) {
         let mut others = Vec::new();
         self.line.admit(|spec| self.state.config.is_owner(spec));
         while let Some(turn) = self.line.next() {
-            match self.gate(turn.job, turn.offset).map(|()| self.decide_as_owner(turn)) {
-                Ok(Some(decision)) => self.carry_out(turn, decision),
-                Err(Wait::Singleton) => self.line.skip_record(turn),
-                _ => others.push(turn),
+            let gate = self.gate(turn.job, turn.offset);
+            let decision = if gate.is_ok() { self.decide_as_owner(turn) } else { None };
+            match decision {
+                Some(decision) if self.objection(turn, &decision).is_none() => {
+                    self.carry_out(turn, decision)
+                }
+                _ if gate == Err(Wait::Singleton) => self.line.skip_record(turn),
+                _ => {
+                    self.note_unstarted(turn);
+                    others.push(turn);
+                }
             }
         }
-        others.into_iter().for_each(|turn| self.line.put_back(turn));
+        self.unstarted.clear();
+        if let Some(sieve) = &mut self.sieve {
+            sieve.forget_refusals();
+        }
+        for turn in others {
+            self.line.put_back(turn);
+        }
     }
 
     /// If free resources elsewhere suit, it waits for its turn at those before it reclaims.
     fn decide_as_owner(&mut self, turn: Turn<'a>) -> Option<Decision<'a>> {
+        let (mut has_room, mut has_victims) = (true, true);
+        if let Some(sieve) = &mut self.sieve {
+            has_victims = sieve.has_victims(&self.board, turn);
+            has_room = sieve.has_room(&turn.key.shape);
+            let is_hopeless = !(has_room || has_victims) || sieve.has_refused(&self.board, turn);
+            if is_hopeless && self.waiters.owners.has_one_of(&self.board, &turn.job.spec) {
+                return None;
+            }
+        }
         let wants: Vec<Want> = self.wants(turn.job).flatten().collect();
-        for want in &wants {
+        for want in wants.iter().filter(|_| has_room) {
             let own = Want { own_only: true, ..want.clone() };
             if let Ok(parts) =
                 own.gather(self.board.nodes, |part| self.own_and_free(part).ok_or(()))
@@ -56,14 +85,22 @@ impl<'a> Pass<'a> {
             let parts = own.gather(self.board.nodes, |part| {
                 self.own_and_free(part)
                     .filter(|free| preempt::is_open_after_grace(&self.board, part, free.seat().0))
-                    .or_else(|| self.reclaim_own(part).map(Taking::Evict))
+                    .or_else(|| self.reclaim_own(part, &[]).map(Taking::Evict))
                     .ok_or(())
             });
             Some(Decision { parts: parts.ok()?, want: own })
         };
-        let decision =
-            wants.iter().find_map(reclaim).or_else(|| self.reclaim_under_limit(turn.job));
+        let mut decision = None;
+        if has_victims {
+            decision =
+                wants.iter().find_map(reclaim).or_else(|| self.reclaim_under_limit(turn.job));
+        }
         if decision.is_none() {
+            if let Some(sieve) = &mut self.sieve
+                && matches!(&wants[..], [want] if want.caps.is_empty())
+            {
+                sieve.note_refusal(&self.board, turn);
+            }
             self.waiters.owners.add(&self.board, turn, wants);
         }
         decision
@@ -94,7 +131,7 @@ impl<'a> Pass<'a> {
                 self.board.tally_without(goes).admits(config, &own, &cards)
             };
             let eviction = self
-                .reclaims(&own)
+                .reclaims(&own, &[])
                 .into_iter()
                 .filter(admitted)
                 .min_by_key(|eviction| eviction.cost)?;
@@ -102,13 +139,13 @@ impl<'a> Pass<'a> {
         })
     }
 
-    pub(super) fn reclaim_own(&self, want: &Want) -> Option<Eviction> {
-        self.reclaims(&Want { own_only: true, ..want.clone() })
+    pub(super) fn reclaim_own(&self, want: &Want, spared: &[JobId]) -> Option<Eviction> {
+        self.reclaims(&Want { own_only: true, ..want.clone() }, spared)
             .into_iter()
             .min_by_key(|eviction| eviction.cost)
     }
 
-    pub(super) fn reclaims(&self, want: &Want) -> Vec<Eviction> {
+    pub(super) fn reclaims(&self, want: &Want, spared: &[JobId]) -> Vec<Eviction> {
         let shares = self
             .board
             .nodes
@@ -116,7 +153,7 @@ impl<'a> Pass<'a> {
             .enumerate()
             .flat_map(|(at, node)| want.shares(node).map(move |share| (at, share)));
         let evictions = shares.filter_map(|(node, share)| {
-            preempt::on_node(&self.board, want, node, Right::Owner(share), &[])
+            preempt::on_node(&self.board, want, node, Right::Owner(share), spared)
         });
         let ready = self.now + self.state.config.scheduler.grace + Span(1);
         let leaves_enough = |Eviction { node, fit, .. }: &Eviction| {
@@ -130,26 +167,37 @@ impl<'a> Pass<'a> {
 }
 
 impl<'a> WaitingOwners<'a> {
-    pub fn new(now: Time) -> WaitingOwners<'a> {
-        WaitingOwners { now, all: Vec::new() }
+    fn add(&mut self, board: &Board, turn: Turn<'a>, wants: Vec<Want<'a>>) {
+        let fits_share = |want: &Want| {
+            let fits =
+                |node: &Node| is_within_share(want, node) && want.fits_in(node, &node.capacity);
+            board.nodes.iter().any(fits)
+        };
+        if !self.has_one_of(board, &turn.job.spec)
+            && let Some(want) =
+                wants.into_iter().map(|want| Want { own_only: true, ..want }).find(fits_share)
+        {
+            self.all.push((
+                Waiter::new(turn.id(), turn.job, want, turn.job.placed),
+                RefCell::default(),
+            ));
+        }
     }
 
-    fn add(&mut self, board: &Board, turn: Turn<'a>, wants: Vec<Want<'a>>) {
-        let owner = |want: &Want<'a>| {
-            want.lineage
-                .iter()
-                .find(|&account| board.config.owners.iter().any(|owner| owner.account == *account))
+    pub fn includes(&self, id: JobId) -> bool {
+        self.all.iter().any(|(waiter, _)| waiter.id == id)
+    }
+
+    /// Whether a job of the same owner waits already.
+    fn has_one_of(&self, board: &Board, job: &Spec) -> bool {
+        let owner = |job: &Spec| {
+            let owns =
+                |name: &&Name| board.config.owners.iter().any(|owner| owner.account == **name);
+            board.config.accounts.lineage(&job.account).iter().find(owns)
         };
-        let mut own = wants.into_iter().map(|want| Want { own_only: true, ..want });
-        if let Some(want) = own.find(|want| {
-            board
-                .nodes
-                .iter()
-                .any(|node| is_within_share(want, node) && want.fits_in(node, &node.capacity))
-        }) && self.all.iter().all(|(.., earlier)| owner(earlier) != owner(&want))
-        {
-            self.all.push((turn.id(), turn.job, want));
-        }
+        let all = || self.all.iter().map(|(waiter, _)| &waiter.job.spec);
+        all().any(|other| other.account == job.account)
+            || all().any(|other| owner(other) == owner(job))
     }
 
     /// What each waiting owner leaves of the node to a job that starts at `start`, and what that
@@ -162,47 +210,47 @@ impl<'a> WaitingOwners<'a> {
         start: Time,
     ) -> impl Iterator<Item = (Amounts, Wait)> {
         let (node, settings) = (&board.nodes[at], board.config.scheduler);
-        let earlier = self.all.iter().take_while(|(.., own)| !Arc::ptr_eq(own.spec, want.spec));
-        earlier.filter_map(move |(id, job, own)| {
-            let share = own.shares(node).next()?;
-            let (is_guest, least_run) = (
-                !want.owns(node, share) && want.spec.requeueable,
-                node.shares[share].guest_min_run,
-            );
-            let limit = match want.request().time_limit {
+        let earlier = self.all.iter().take_while(|(own, _)| !Arc::ptr_eq(own.want.spec, want.spec));
+        earlier.filter_map(move |(waiter, plan)| {
+            let share = waiter.want.shares(node).next()?;
+            let is_guest = !want.owns(node, share) && want.spec.requeueable;
+            let least_run = node.shares[share].guest_min_run;
+            let length = match board.length(want.spec) {
                 _ if is_guest && least_run == Span::ZERO => return None,
-                limit if is_guest => {
-                    limit.into_iter().chain([Span(least_run.0 + settings.grace.0)]).min()
+                Length { limit, likely } if is_guest => {
+                    let stay = Span(least_run.0 + settings.grace.0);
+                    Length {
+                        limit: limit.into_iter().chain([stay]).min(),
+                        likely: likely.min(stay),
+                    }
                 }
-                limit => limit,
+                _ if settings.backfill == Backfill::None => Length::of_limit(None),
+                length => length,
             };
-            let mut plan =
-                Plan::new(board, self.now, |node, held| self.eviction_time(board, own, node, held));
-            plan.reserve(board, *id, job.placed, own.clone());
-            let strict = settings.backfill == Backfill::None && !is_guest;
-            let (behind, reserved) = plan.first_in_the_way(at, limit.filter(|_| !strict))?;
-            Some((
-                plan.room(at, start, limit.filter(|_| !strict)),
-                Wait::Priority { behind, start: Some(reserved) },
-            ))
+            let sooner =
+                |node: &Node, held: &Holding| eviction_time(board, &waiter.want, node, held);
+            let mut plan = plan.borrow_mut();
+            plan.take_if(|(as_of, _)| *as_of != board.decisions());
+            let (_, plan) = plan.get_or_insert_with(|| {
+                let mut plan = Plan::new(board, &sooner);
+                plan.reserve(board, waiter, &sooner);
+                (board.decisions(), plan)
+            });
+            let (behind, reserved) = plan.first_in_the_way(at, length)?;
+            Some((plan.room(at, start, length), Wait::Priority { behind, start: Some(reserved) }))
         })
     }
+}
 
-    /// When the owner could be rid of this job by preemption.
-    fn eviction_time(&self, board: &Board, own: &Want, node: &Node, held: &Holding) -> Time {
-        let when = own.shares(node).filter_map(|share| {
-            let is_guest = held.spec.requeueable
-                && !board
-                    .config
-                    .accounts
-                    .is_within(&held.spec.account, &node.shares[share].account);
-            is_guest.then(|| {
-                (held.start + node.shares[share].guest_min_run).max(self.now)
-                    + board.config.scheduler.grace
-            })
-        });
-        when.min().unwrap_or(Time::NEVER)
-    }
+/// When the owner could be rid of this job by preemption.
+fn eviction_time(board: &Board, own: &Want, node: &Node, held: &Holding) -> Time {
+    let when = own.shares(node).map(|share| &node.shares[share]).filter_map(|share| {
+        let is_guest = held.spec.requeueable
+            && !board.config.accounts.is_within(&held.spec.account, &share.account);
+        let stopped = (held.start + share.guest_min_run).max(board.now);
+        is_guest.then(|| stopped + board.config.scheduler.grace)
+    });
+    when.min().unwrap_or(Time::NEVER)
 }
 
 /// A job that needs more than is owned waits its turn like anyone's.

@@ -70,7 +70,7 @@ impl<'a> Want<'a> {
     pub fn fits_among<'o>(&self, nodes: &[Node], offer: impl Fn(usize) -> Offer<'o>) -> bool {
         match self.spans_nodes() {
             true => self.gather_once(nodes, |part| part.first_fit(nodes, &offer).ok_or(())).is_ok(),
-            false => (0..nodes.len()).any(|at| self.fit(offer(at)).is_ok()),
+            false => (0..nodes.len()).any(|at| self.try_fit(offer(at)).is_some()),
         }
     }
 
@@ -79,11 +79,11 @@ impl<'a> Want<'a> {
         self.fits_among(nodes, |at| Offer::later(&nodes[at], &nodes[at].installed))
     }
 
-    fn first_fit<'o>(
+    pub(super) fn first_fit<'o>(
         &self,
         nodes: &[Node],
         offer: impl Fn(usize) -> Offer<'o>,
     ) -> Option<(usize, Fit)> {
-        (0..nodes.len()).find_map(|at| Some((at, self.fit(offer(at)).ok()?)))
+        (0..nodes.len()).find_map(|at| Some((at, self.try_fit(offer(at))?)))
     }
 }

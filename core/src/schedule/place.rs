@@ -1,17 +1,19 @@
 //! Where a job can start now, given the jobs before it that are waiting.
 
 use super::Wait;
-use super::backfill::{Pin, Plan, Reserved};
+use super::backfill::{Pin, Plan, Reserved, Start};
 use super::board::Board;
 use super::fit::{Fit, Offer, Score, Want};
 use super::owners::WaitingOwners;
 use super::parts::Seat;
+use super::predict::{LEAST_LENGTH, Length};
 use super::preempt::{Eviction, Right};
 use super::sieve::{Sieve, might_fit};
-use crate::cluster::Holding;
+use super::turns::Waiter;
 use crate::cluster::amounts::Amounts;
+use crate::cluster::{Holding, Node};
 use crate::config::Backfill;
-use crate::job::{Job, JobId};
+use crate::job::JobId;
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -36,10 +38,14 @@ impl Seat for Choice {
 pub(super) struct Waiters<'a> {
     now: Time,
     backfill: Backfill,
-    all: Vec<(JobId, &'a Job, Want<'a>)>,
+    /// How many of them reserve.
+    depth: usize,
+    all: Vec<Waiter<'a>>,
     /// Making a reservation is put off until a later job would fit, since in most passes none does.
     reserved: usize,
     plan: Option<Plan<'a>>,
+    /// Each waiting job with a node of its reservation, as of the last start.
+    passed: Vec<(JobId, usize)>,
     pub owners: WaitingOwners<'a>,
 }
 
@@ -49,7 +55,7 @@ impl Choice {
     }
 
     fn of(board: &Board, want: &Want, node: usize, offer: Offer) -> Option<Choice> {
-        let fit = want.fit(offer).ok()?;
+        let fit = want.try_fit(offer)?;
         Some(Choice {
             score: want.score(board.nodes, board.offer(node), &fit),
             node,
@@ -83,15 +89,32 @@ fn shortage(board: &Board, want: &Want) -> Wait {
 }
 
 impl<'a> Waiters<'a> {
-    pub fn new(now: Time, backfill: Backfill) -> Waiters<'a> {
+    pub fn new(board: &Board) -> Waiters<'a> {
+        let (now, backfill) = (board.now, board.config.scheduler.backfill);
+        let depth = match backfill {
+            Backfill::Predict if board.has_lasting_job() => 2,
+            Backfill::Predict | Backfill::Easy => 1,
+            Backfill::Conservative => CONSERVATIVE_DEPTH,
+            Backfill::None => board.config.partitions.len(),
+        };
         Waiters {
             now,
             backfill,
+            depth,
             all: Vec::new(),
             reserved: 0,
             plan: None,
-            owners: WaitingOwners::new(now),
+            passed: Vec::new(),
+            owners: WaitingOwners::default(),
         }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Waiter<'a>> {
+        self.all.iter()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.depth
     }
 
     pub fn is_empty(&self) -> bool {
@@ -99,13 +122,8 @@ impl<'a> Waiters<'a> {
     }
 
     /// Whether no further job could get a reservation.
-    pub fn is_full(&self, board: &Board) -> bool {
-        self.all.len()
-            >= match self.backfill {
-                Backfill::Easy => 1,
-                Backfill::Conservative => CONSERVATIVE_DEPTH,
-                Backfill::None => board.config.partitions.len(),
-            }
+    pub fn is_full(&self) -> bool {
+        self.all.len() >= self.depth
     }
 
     /// Keeps the shapes for which the waiting jobs might leave room.
@@ -116,26 +134,53 @@ impl<'a> Waiters<'a> {
                 return self.first_for(board, node).is_none();
             }
             let plan = self.plan(board);
-            might_fit(request, &board.nodes[node], &plan.room(node, now, request.time_limit))
+            // A shape does not say whose job it is, so any prediction is possible.
+            let length = Length { limit: request.time_limit, likely: LEAST_LENGTH };
+            might_fit(request, &board.nodes[node], &plan.room(node, now, length))
                 || *movable[node].get_or_insert_with(|| plan.might_make_way(board, node))
         });
     }
 
     /// Notes a job's right to a reservation, and says whether the next of its queue may have one.
-    pub fn add(&mut self, id: JobId, job: &'a Job, want: Want<'a>) -> bool {
-        let has_right = match self.backfill {
-            Backfill::Easy => self.all.is_empty(),
-            Backfill::Conservative => self.all.len() < CONSERVATIVE_DEPTH,
-            Backfill::None => {
-                self.all.iter().all(|(.., other)| other.partition.name != want.partition.name)
-            }
-        };
-        // Behind a throttled task or a singleton, the next job waits on more than resources.
-        let gated = job.awaits.singleton || job.task.is_some_and(|task| task.throttle.is_some());
-        if has_right {
-            self.all.push((id, job, want));
+    pub fn add(&mut self, board: &Board, waiter: Waiter<'a>) -> bool {
+        if self.is_full() || !self.leave_room_for(board, &waiter.want) {
+            return false;
         }
-        has_right && !gated && self.backfill == Backfill::Conservative
+        // Behind a throttled task or a singleton, the next job waits on more than resources.
+        let job = waiter.job;
+        let gated = job.awaits.singleton || job.task.is_some_and(|task| task.throttle.is_some());
+        self.all.push(waiter);
+        !gated && self.backfill == Backfill::Conservative
+    }
+
+    /// Whether a further reservation would be of any use to this job. Under `predict` it would not if
+    /// the job needs all that the first one does, on the same nodes.
+    pub fn leave_room_for(&self, board: &Board, want: &Want) -> bool {
+        let size = |want: &Want| match want.gpus() {
+            0 => (0, want.request().cpus),
+            gpus => (gpus, 0),
+        };
+        let suits = |want: &Want, node: &Node| want.fits_in(node, &node.capacity);
+        self.all.iter().all(|Waiter { want: earlier, .. }| match self.backfill {
+            Backfill::None => earlier.partition.name != want.partition.name,
+            Backfill::Predict => {
+                size(want) < size(earlier)
+                    || board.nodes.iter().any(|node| suits(want, node) && !suits(earlier, node))
+            }
+            Backfill::Easy | Backfill::Conservative => true,
+        })
+    }
+
+    /// When the job's reservation begins.
+    pub fn start_of(&mut self, board: &Board, id: JobId) -> Option<Start> {
+        self.plan(board).start_of(id)
+    }
+
+    /// Where the job's reservation lies, if a job has passed it in this pass; else where it lay.
+    pub fn nodes_of(&self, board: &Board, waiter: &Waiter) -> Vec<Name> {
+        let passed = self.passed.iter().filter(|(id, _)| *id == waiter.id);
+        let nodes: Vec<Name> = passed.map(|&(_, at)| board.nodes[at].name.clone()).collect();
+        if nodes.is_empty() { waiter.nodes.into() } else { nodes }
     }
 
     pub fn place(&mut self, board: &Board, want: &Want) -> Result<Vec<Choice>, Wait> {
@@ -146,7 +191,7 @@ impl<'a> Waiters<'a> {
         let behind = self
             .all
             .first()
-            .map(|&(behind, ..)| Wait::Priority { behind, start: Some(Time::NEVER) });
+            .map(|first| Wait::Priority { behind: first.id, start: Some(Start::Unknown) });
         want.gather(board.nodes, |part| {
             self.place_part(board, part).map_err(|wait| match wait {
                 Wait::Resources | Wait::Unavailable if want.spans_nodes() => {
@@ -164,7 +209,7 @@ impl<'a> Waiters<'a> {
             let left = fits.into_iter().map(|choice| self.beside_owners(board, want, choice));
             fits = left.filter_map(|fit| fit.map_err(|wait| owed = Some(wait)).ok()).collect();
         }
-        let Some(&(first, ..)) = self.all.first().filter(|_| !fits.is_empty()) else {
+        let Some(&Waiter { id: first, .. }) = self.all.first().filter(|_| !fits.is_empty()) else {
             return Choice::best(fits).ok_or_else(|| owed.unwrap_or_else(|| shortage(board, want)));
         };
         if self.backfill == Backfill::None {
@@ -174,13 +219,13 @@ impl<'a> Waiters<'a> {
                 fits.into_iter().filter(|choice| self.first_for(board, choice.node).is_none());
             return Choice::best(open).ok_or(Wait::Priority { behind, start: None });
         }
-        let (now, limit) = (self.now, want.request().time_limit);
+        let (now, length) = (self.now, board.length(want.spec));
         let plan = self.plan(board);
-        let in_the_way = fits.iter().find_map(|choice| plan.first_in_the_way(choice.node, limit));
-        let (behind, start) = in_the_way.unwrap_or((first, Time::NEVER));
+        let in_the_way = fits.iter().find_map(|choice| plan.first_in_the_way(choice.node, length));
+        let (behind, start) = in_the_way.unwrap_or((first, Start::Unknown));
         // The choice itself if the reservations allow it or can move; else other cards of its node.
         let allowed = fits.into_iter().filter_map(|choice| {
-            let (node, room) = (choice.node, plan.room(choice.node, now, limit));
+            let (node, room) = (choice.node, plan.room(choice.node, now, length));
             if board.nodes[node].covers(&room, &choice.fit.take) {
                 return Some(choice);
             }
@@ -215,7 +260,7 @@ impl<'a> Waiters<'a> {
     /// Whether the waiting jobs can spare what a preemptor takes. Of an owner's reclaim, that is
     /// only the part that is free now; otherwise it is also what the victims would have given back.
     pub fn can_spare(&mut self, board: &Board, eviction: &Eviction, want: &Want) -> bool {
-        let limit = want.request().time_limit;
+        let length = board.length(want.spec);
         let (&Eviction { node, ref fit, ref victims, right, .. }, now) = (eviction, self.now);
         let goes = |held: &Holding| board.is_leaving(held) || victims.contains(&held.job);
         let from_free = board.withholding(node, fit.take.clone(), &fit.cards, goes);
@@ -228,16 +273,23 @@ impl<'a> Waiters<'a> {
         }
         let (plan, ready) = (self.plan(board), now + board.config.scheduler.grace + Span(1));
         let gone = board.holdings(node).filter(|held| victims.contains(&held.job));
-        board.nodes[node].covers(&plan.room(node, now, limit), &from_free)
+        board.nodes[node].covers(&plan.room(node, now, length), &from_free)
             && (right != Right::Class
                 || board.nodes[node]
-                    .covers(&plan.room_without(node, gone, ready, limit), &fit.take))
+                    .covers(&plan.room_without(node, gone, ready, length), &fit.take))
     }
 
-    pub fn book_start(&mut self, node: usize, holding: &Holding, moved: Option<Vec<Pin>>) {
-        if let Some(plan) = &mut self.plan {
-            plan.start(node, holding, moved);
-        }
+    pub fn book_start(
+        &mut self,
+        board: &Board,
+        at: usize,
+        held: &Holding,
+        moved: Option<Vec<Pin>>,
+    ) {
+        let Some(plan) = &mut self.plan else { return };
+        plan.start(board, at, held, moved);
+        let ids = self.all.iter().map(|waiter| waiter.id).filter(|_| board.predictor.is_some());
+        self.passed = ids.flat_map(|id| plan.nodes_of(id).map(move |at| (id, at))).collect();
     }
 
     /// A preemption changes when running jobs end, so the reservations are made again.
@@ -253,14 +305,14 @@ impl<'a> Waiters<'a> {
     fn first_for(&self, board: &Board, node: usize) -> Option<JobId> {
         self.all
             .iter()
-            .find(|(.., want)| want.partition.has_node(&board.nodes[node].name))
-            .map(|&(id, ..)| id)
+            .find(|waiter| waiter.want.partition.has_node(&board.nodes[node].name))
+            .map(|waiter| waiter.id)
     }
 
     fn plan(&mut self, board: &Board) -> &Plan<'a> {
-        let plan = self.plan.get_or_insert_with(|| Plan::new(board, self.now, |_, _| Time::NEVER));
-        for (id, job, want) in &self.all[self.reserved..] {
-            plan.reserve(board, *id, job.placed, want.clone());
+        let plan = self.plan.get_or_insert_with(|| Plan::new(board, &|_, _| Time::NEVER));
+        for waiter in &self.all[self.reserved..] {
+            plan.reserve(board, waiter, &|_, _| Time::NEVER);
         }
         self.reserved = self.all.len();
         plan

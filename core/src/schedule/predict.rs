@@ -1,10 +1,24 @@
 //! How long jobs are likely to run, going by their user's last runs, and the order that follows.
-//! No job is stopped, and no reservation made, on a prediction.
+//! No job is stopped on a prediction, and no start that time limits promise is put at risk.
 
-use crate::config::Order;
-use crate::job::{Job, Request};
+use super::board::Board;
+use super::fairshare::Ledger;
+use crate::cluster::Holding;
+use crate::config::{Backfill, Order};
+use crate::job::{Job, Request, Spec};
 use crate::state::State;
 use crate::units::{Span, Time};
+
+/// What backfill expects of a job of a user with no past, unless its limit is shorter.
+const FIRST_LENGTH: Span = Span::from_secs(2 * 3600);
+
+/// A job that could end at any moment is planned to end in a millisecond, and nothing ends sooner.
+pub(super) const LEAST_LENGTH: Span = Span(2);
+
+/// While no job changes, predictions are renewed after this long, and then after twice as long each
+/// time, up to the given number of times.
+const FIRST_RENEWAL: Span = Span::from_secs(300);
+const RENEWALS: u32 = 16;
 
 /// How many runs of each user are remembered.
 pub(super) const REMEMBERED: usize = 8;
@@ -22,6 +36,57 @@ pub struct PastRun {
     pub time_limit: Option<Span>,
     pub gpus: u32,
     pub cpus: u32,
+}
+
+/// How long a job may run, and how long it is likely to.
+#[derive(Clone, Copy)]
+pub(crate) struct Length {
+    pub limit: Option<Span>,
+    pub likely: Span,
+}
+
+/// Backfill's predictions. They stand still between renewals, so that a restart or an extra pass
+/// changes no decision.
+#[derive(Clone, Copy)]
+pub(crate) struct Predictor<'a> {
+    ledger: &'a Ledger,
+    as_of: Time,
+}
+
+impl Length {
+    /// Without a prediction.
+    pub fn of_limit(limit: Option<Span>) -> Length {
+        Length { limit, likely: limit.unwrap_or(Span(u64::MAX)) }
+    }
+}
+
+impl Board<'_> {
+    /// The time of its predictions.
+    pub fn as_of(&self) -> Time {
+        self.predictor.map_or(self.now, |predictor| predictor.as_of)
+    }
+
+    pub fn length(&self, spec: &Spec) -> Length {
+        let by_limit = Length::of_limit(spec.request.time_limit);
+        let Some(Predictor { ledger, .. }) = self.predictor else { return by_limit };
+        let likely = likely_length(ledger.past(spec), &spec.request, Span::ZERO);
+        Length {
+            likely: likely.unwrap_or(FIRST_LENGTH).min(by_limit.likely).max(LEAST_LENGTH),
+            ..by_limit
+        }
+    }
+
+    /// Never later than [`Board::end_of`].
+    pub(super) fn likely_end(&self, held: &Holding) -> Time {
+        let Some(Predictor { ledger, as_of }) = self.predictor else { return self.end_of(held) };
+        let so_far = as_of - held.start;
+        let left = match likely_length(ledger.past(&held.spec), &held.spec.request, so_far) {
+            _ if self.is_leaving(held) => Span::ZERO,
+            Some(length) => Span(length.0.saturating_sub(so_far.0)),
+            None => so_far.max(Span(FIRST_LENGTH.0.saturating_sub(so_far.0))),
+        };
+        self.now + left.min(held.end - as_of.max(held.start))
+    }
 }
 
 impl PastRun {
@@ -50,6 +115,27 @@ fn likely_length(past: &[PastRun], request: &Request, so_far: Span) -> Option<Sp
 }
 
 impl State {
+    pub(crate) fn predictor(&self, now: Time) -> Option<Predictor<'_>> {
+        let predicts = self.config.scheduler.backfill == Backfill::Predict;
+        predicts.then(|| {
+            let renewed = self.renewals(now).take_while(|&at| at <= now).last();
+            Predictor { ledger: &self.ledger, as_of: renewed.unwrap_or(self.ordering_time(now)) }
+        })
+    }
+
+    /// A job that runs on is expected to run for longer still, which may let another pass.
+    pub(crate) fn next_renewal(&self, now: Time) -> Option<Time> {
+        let matters = self.config.scheduler.backfill == Backfill::Predict
+            && self.jobs.queues.count() > 1
+            && self.jobs.cluster.has_endless_job();
+        self.renewals(now).take_while(|_| matters).find(|&at| at > now)
+    }
+
+    fn renewals(&self, now: Time) -> impl Iterator<Item = Time> {
+        let changed = self.ordering_time(now);
+        (0..RENEWALS).map(move |nth| changed + Span(FIRST_RENEWAL.0 << nth))
+    }
+
     /// When a running job is likely to end, if its user has a past.
     pub(crate) fn likely_end(&self, job: &Job, now: Time) -> Option<Time> {
         let start = job.current_run()?.start;

@@ -54,9 +54,6 @@ pub(crate) fn on_node(
     spared: &[JobId],
 ) -> Option<Eviction> {
     let (offer, now) = (board.offer(node), board.now);
-    if !is_open_after_grace(board, want, node) {
-        return None;
-    }
     let asked = offer.node.take(want.request(), &[]);
     let within_share = match right {
         Right::Owner(share) => {
@@ -77,8 +74,11 @@ pub(crate) fn on_node(
     let eligible = offer.node.holdings.values().filter(|held| site.may_take_from(held));
     let (leaving, mut candidates): (Vec<&Holding>, Vec<&Holding>) =
         eligible.partition(|held| board.is_leaving(held));
-    site.count_on(&leaving);
     candidates.retain(|held| site.may_stop(held) && !spared.contains(&held.job));
+    if (leaving.is_empty() && candidates.is_empty()) || !is_open_after_grace(board, want, node) {
+        return None;
+    }
+    site.count_on(&leaving);
     candidates.sort_by_key(|held| (site.loss(held), core::cmp::Reverse(held.job)));
     // With nobody leaving, a fit without victims is a plain start that something else forbids.
     let least = usize::from(leaving.is_empty());
@@ -219,7 +219,7 @@ impl<'a> Site<'a> {
         let (room, taken) = self.freed(victims);
         let (offer, is_owner) = (self.board.offer(self.node), self.right != Right::Class);
         let fit_with =
-            |taken: &[bool]| self.want.fit(Offer { room: &room, taken: Some(taken), ..offer }).ok();
+            |taken: &[bool]| self.want.try_fit(Offer { room: &room, taken: Some(taken), ..offer });
         let (mut fit, mut taken) = (fit_with(&taken)?, taken);
         for card in (0..taken.len())
             .rev()

@@ -93,6 +93,15 @@ impl QueueKey {
             singleton: job.awaits.singleton.then(|| spec.name.clone()),
         })
     }
+
+    /// Whether the jobs of two queues of one pass ask for the same on the same terms, whoever asks.
+    pub fn is_like(&self, other: &QueueKey) -> bool {
+        Arc::ptr_eq(&self.shape, &other.shape)
+            && (&self.group.account, &self.group.qos) == (&other.group.account, &other.group.qos)
+            && (self.requeueable, self.from_untrusted) == (other.requeueable, other.from_untrusted)
+            && (&self.passed_over, &self.lacking_folder)
+                == (&other.passed_over, &other.lacking_folder)
+    }
 }
 
 impl Queue {

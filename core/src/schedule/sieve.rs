@@ -1,48 +1,134 @@
-//! Which shapes might still start in a pass, whoever asks for them. It decides nothing: it only spares
-//! a pass the queues for which [`Want::fit`] would say no. The property tests hold the two together.
+//! Which queues might still start or preempt in a pass. It decides nothing: it only spares a pass
+//! those for which [`Want::fit`] would say no. The property tests hold the two together.
 //!
 //! [`Want::fit`]: super::fit::Want::fit
 
 use smallvec::SmallVec;
 
 use super::board::Board;
-use super::queue::Shape;
-use crate::cluster::Node;
+use super::line::Turn;
+use super::queue::{QueueKey, Shape};
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
-use crate::job::Request;
+use crate::cluster::{Holding, Node};
+use crate::job::{Request, Spec};
 use crate::prelude::*;
+use crate::state::State;
+use crate::units::Span;
 
 pub(super) struct Sieve<'a> {
-    /// By address, for looking up.
-    left: Vec<&'a Shape>,
-    /// After how many of the pass's decisions the waiting jobs were last allowed for.
-    pub as_of: Option<usize>,
+    state: &'a State,
+    /// The shapes that might start on what is free. By address, for looking up.
+    pub with_room: Vec<&'a Shape>,
+    pub allows_for_waiters: bool,
+    /// For each kind of job that has been asked about.
+    prospects: Vec<Prospect<'a>>,
+    any_has_victims: Option<bool>,
+    /// The queues that have found neither room nor victims, each with its job's likely length.
+    refused: Vec<(&'a QueueKey, Span)>,
+    /// The number of the pass's decisions that it allows for.
+    as_of: usize,
+}
+
+/// What the jobs of one account, QOS and list of partitions could have by preempting.
+struct Prospect<'a> {
+    like: &'a Spec,
+    /// Each node with a possible victim, and its room without them all. For a job that needs cards,
+    /// and for one that does not.
+    rooms: [Vec<(usize, Amounts)>; 2],
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(shapes: impl Iterator<Item = &'a Shape>, board: &Board) -> Sieve<'a> {
+    pub fn new(state: &'a State, board: &Board) -> Sieve<'a> {
         let free_cpus = (0..board.nodes.len()).map(|at| board.offer(at).room.0[CPUS]);
-        let most = free_cpus.max().unwrap_or(0);
-        let left = shapes.filter(|shape| i64::from(shape.request.cpus) <= most).collect();
-        let mut sieve = Sieve { left, as_of: None };
+        let (most, shapes) = (free_cpus.max().unwrap_or(0), state.jobs.queues.shapes());
+        let mut sieve = Sieve {
+            state,
+            with_room: shapes.filter(|shape| i64::from(shape.request.cpus) <= most).collect(),
+            allows_for_waiters: false,
+            prospects: Vec::new(),
+            any_has_victims: None,
+            refused: Vec::new(),
+            as_of: board.decisions(),
+        };
         sieve.sift(board, |_, _| true);
-        sieve.left.sort_unstable_by_key(|&shape| core::ptr::from_ref(shape));
+        sieve.with_room.sort_unstable_by_key(|&shape| core::ptr::from_ref(shape));
         sieve
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.left.is_empty()
+    /// A preemption or a reservation that moves can make room, so each decision calls for a new look.
+    pub fn renew(&mut self, board: &Board) {
+        if self.as_of != board.decisions() {
+            *self = Sieve::new(self.state, board);
+        }
     }
 
-    pub fn passes(&self, shape: &Shape) -> bool {
-        self.left
-            .binary_search_by_key(&core::ptr::from_ref(shape), |&other| core::ptr::from_ref(other))
-            .is_ok()
+    pub fn is_empty(&mut self, board: &Board) -> bool {
+        if !self.with_room.is_empty() || !board.config.has_evictors() {
+            return self.with_room.is_empty();
+        }
+        let jobs = &self.state.jobs;
+        let any = self.any_has_victims.unwrap_or_else(|| {
+            jobs.queues.groups().any(|heads| {
+                let Some(&(_, first)) = heads.keys().next() else { return false };
+                let prospect = self.prospect(board, &jobs.record(first).spec);
+                prospect.rooms.iter().any(|rooms| !rooms.is_empty())
+                    && heads.values().any(|key| prospect.suits(board, &key.shape.request))
+            })
+        });
+        !*self.any_has_victims.insert(any)
+    }
+
+    pub fn passes(&mut self, board: &Board, turn: Turn<'a>) -> bool {
+        (self.has_room(&turn.key.shape)
+            || (board.config.has_evictors() && self.has_victims(board, turn)))
+            && !self.has_refused(board, turn)
+    }
+
+    /// Notes that the job cannot start, and that no limit has a part in that. The same then goes for
+    /// other users' jobs that are like it, unless a node tells users apart.
+    pub fn note_refusal(&mut self, board: &Board, turn: Turn<'a>) {
+        let is_personal = |node: &Node| node.users.is_some() || node.desk.is_some();
+        if turn.job.spec.partitions.len() == 1 && !board.nodes.iter().any(is_personal) {
+            self.renew(board);
+            self.refused.push((turn.key, board.length(&turn.job.spec).likely));
+        }
+    }
+
+    pub fn has_refused(&self, board: &Board, turn: Turn<'a>) -> bool {
+        let mut alike = self.refused.iter().filter(|(key, _)| key.is_like(turn.key));
+        alike.any(|&(_, likely)| likely <= board.length(&turn.job.spec).likely)
+    }
+
+    /// Owners are served on other terms than the line.
+    pub fn forget_refusals(&mut self) {
+        self.refused.clear();
+    }
+
+    pub fn has_room(&self, shape: &Shape) -> bool {
+        let address = |shape: &Shape| core::ptr::from_ref(shape);
+        self.with_room.binary_search_by_key(&address(shape), |other| address(other)).is_ok()
+    }
+
+    pub fn has_victims(&mut self, board: &Board, turn: Turn<'a>) -> bool {
+        self.renew(board);
+        self.prospect(board, &turn.job.spec).suits(board, turn.job.request())
+    }
+
+    fn prospect(&mut self, board: &Board, spec: &'a Spec) -> &Prospect<'a> {
+        let known = self.prospects.iter().position(|Prospect { like, .. }| {
+            (&like.account, &like.qos, &like.partitions)
+                == (&spec.account, &spec.qos, &spec.partitions)
+        });
+        let nth = known.unwrap_or_else(|| {
+            self.prospects.push(Prospect::of(board, spec));
+            self.prospects.len() - 1
+        });
+        &self.prospects[nth]
     }
 
     /// Keeps the shapes for which enough nodes have room, and pass the further test.
     pub fn sift(&mut self, board: &Board, mut test: impl FnMut(usize, &Request) -> bool) {
-        if self.is_empty() {
+        if self.with_room.is_empty() {
             return;
         }
         let each = board
@@ -54,7 +140,7 @@ impl<'a> Sieve<'a> {
             each.filter(|&(_, at)| board.offer(at).room.0[CPUS] > 0).collect();
         nodes.sort_unstable_by(|a, b| b.cmp(a));
         let has_walls = board.config.partitions.iter().any(|partition| partition.nodes.is_some());
-        self.left.retain(|Shape { request, partitions }| {
+        self.with_room.retain(|Shape { request, partitions }| {
             let is_open = |node: &Node| {
                 request.allows_node(&node.name)
                     && request
@@ -76,6 +162,64 @@ impl<'a> Sieve<'a> {
             });
             able.nth(request.nodes as usize - 1).is_some()
         });
+    }
+}
+
+impl<'a> Prospect<'a> {
+    fn of(board: &Board, like: &'a Spec) -> Prospect<'a> {
+        let (config, mut rooms) = (board.config, [Vec::new(), Vec::new()]);
+        let lineage = config.accounts.lineage(&like.account);
+        let by_class =
+            config.partitions_of(like).any(|partition| config.preempts_any(like, partition));
+        for (at, node) in board.nodes.iter().enumerate() {
+            let shares = || {
+                (0..node.shares.len()).filter(|&nth| lineage.contains(&node.shares[nth].account))
+            };
+            if !by_class && shares().next().is_none() {
+                continue;
+            }
+            let is_guest = |held: &Holding, share: usize| {
+                board.is_leaving(held)
+                    || !config.accounts.is_within(&held.spec.account, &node.shares[share].account)
+            };
+            let is_outranked = |held: &Holding| {
+                let theirs = config.partition(&held.partition);
+                by_class
+                    && !board.tenancies[at].tenants.contains_key(&held.job)
+                    && config.partitions_of(like).any(|own| {
+                        theirs.is_some_and(|theirs| {
+                            config.preempts((like, own), (&held.spec, theirs))
+                        })
+                    })
+            };
+            let has_cards_left = shares().any(|share| {
+                let mut named = node.cards.iter().filter(|card| card.owner == Some(share));
+                board.offer(at).unused[share].any_cards > 0
+                    || named.any(|card| {
+                        card.job.is_none_or(|job| is_guest(&node.holdings[&job], share))
+                    })
+            });
+            let mut without: [Option<Amounts>; 2] = [None, None];
+            for held in node.holdings.values() {
+                let (outranked, guest) =
+                    (is_outranked(held), shares().any(|share| is_guest(held, share)));
+                for (room, may_reclaim) in without.iter_mut().zip([has_cards_left, true]) {
+                    if outranked || (guest && may_reclaim) {
+                        *room.get_or_insert_with(|| board.offer(at).room.clone()) += &held.take;
+                    }
+                }
+            }
+            for (rooms, room) in rooms.iter_mut().zip(without) {
+                rooms.extend(room.map(|room| (at, room)));
+            }
+        }
+        Prospect { like, rooms }
+    }
+
+    /// Of a job across nodes, it looks only for the part that preempts.
+    fn suits(&self, board: &Board, request: &Request) -> bool {
+        let rooms = &self.rooms[usize::from(request.least_gpus() == 0)];
+        rooms.iter().any(|(at, room)| might_fit(request, &board.nodes[*at], room))
     }
 }
 

@@ -2,10 +2,10 @@
 
 use super::timeline::{Picture, Timeline};
 use crate::explain::Reason;
-use crate::explain::forecast::{Future, MOST_WORK};
+use crate::explain::forecast::{Forecasts, Future};
 use crate::job::{Job, JobId, JobState, Status};
 use crate::prelude::*;
-use crate::state::{MemoryArchive, State};
+use crate::state::{Context, MemoryArchive, State};
 use crate::units::{Span, Time};
 
 const AHEAD: Span = Span::from_secs(24 * 3600);
@@ -32,7 +32,10 @@ struct Waiting {
     asks: String,
     reason: Option<Reason>,
     count: u32,
+    /// Going by time limits.
     start: Option<u64>,
+    /// Going by past runs, if it has no `start` on the timeline.
+    likely_start: Option<u64>,
 }
 
 impl State {
@@ -42,7 +45,7 @@ impl State {
             (MemoryArchive::default(), Future::of(self.clone(), now), BTreeSet::new());
         loop {
             starts.extend(future.decide(&archive));
-            if future.work > MOST_WORK
+            if future.is_spent()
                 || starts.len() > MOST_EXPECTED
                 || !future.advance(&archive, now + AHEAD)
             {
@@ -93,18 +96,22 @@ impl State {
         };
 
         let survey = self.survey(now);
-        let waiting = self.waiting_in_order(now).take(MOST_WAITING).map(|job| Waiting {
-            id: job.id,
-            label: job.label().to_string(),
-            name: job.spec.name.clone(),
-            user: job.spec.user.clone(),
-            asks: job.request().to_string(),
-            reason: survey.reason(job),
-            count: job.count,
-            start: jobs
-                .get(&job.id)
-                .and_then(|later| later.runs.get(job.runs.len()))
-                .map(|run| (run.start - origin).secs()),
+        let (cx, mut forecasts) = (Context { now, archive: &archive }, Forecasts::default());
+        let waiting = self.waiting_in_order(now).take(MOST_WAITING).map(|job| {
+            let next_run = jobs.get(&job.id).and_then(|later| later.runs.get(job.runs.len()));
+            let likely =
+                if next_run.is_none() { forecasts.likely_start_of(self, cx, job) } else { None };
+            Waiting {
+                id: job.id,
+                label: job.label().to_string(),
+                name: job.spec.name.clone(),
+                user: job.spec.user.clone(),
+                asks: job.request().to_string(),
+                reason: survey.reason(job),
+                count: job.count,
+                start: next_run.map(|run| (run.start - origin).secs()),
+                likely_start: likely.map(|start| (start - origin).secs()),
+            }
         });
         Outlook {
             origin: origin.secs(),

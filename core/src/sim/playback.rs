@@ -9,7 +9,7 @@ use super::timeline::{Layout, Stretch, Timeline, seconds};
 use crate::explain::{Reason, Why};
 use crate::job::{Job, JobId, JobState, RunId, Status};
 use crate::prelude::*;
-use crate::schedule::reservations;
+use crate::schedule::Start;
 use crate::units::Time;
 use crate::words::{counted, listed};
 
@@ -81,6 +81,8 @@ struct Reservation {
     id: JobId,
     start: Option<f64>,
     end: Option<f64>,
+    /// The prediction that it is planned on, if it has no `start`.
+    likely_start: Option<f64>,
     at: Vec<Stretch>,
 }
 
@@ -138,13 +140,17 @@ impl Playback {
             let promoted = job.promotion.is_some() || last == Some(crate::command::Action::Promote);
             job.ids().map(move |id| Waiting { id, reason, promoted })
         });
-        let reserved = reservations(state, at);
-        let placed = reserved.iter().zip(self.layout.place(state, &reserved)).map(
-            |(reserved, (at, end))| Reservation {
+        let reserved = &survey.reserved;
+        let placed = reserved.iter().zip(self.layout.place(state, reserved)).map(
+            |(reserved, (stretches, end))| Reservation {
                 id: reserved.job,
-                start: reserved.start.map(seconds),
+                start: reserved.start.time().map(seconds),
                 end: (end < Time::NEVER).then(|| seconds(end)),
-                at,
+                likely_start: match reserved.start {
+                    Start::Predicted(window) => Some(seconds(at + window.likely)),
+                    _ => None,
+                },
+                at: stretches,
             },
         );
         let latest = passed.checked_sub(1).map(|last| self.simulation.instants[last]);

@@ -283,12 +283,12 @@ impl Layout {
                 (&state.jobs.cluster.nodes[reserved.node], self.nodes[reserved.node]);
             let request =
                 state.live_job(reserved.job).map(Job::request).cloned().unwrap_or_default();
-            let start = reserved.start.unwrap_or(Time::NEVER);
+            let start = reserved.start.time().unwrap_or(Time::NEVER);
             let end = start.after_limit(request.time_limit);
             let overlapping = reservations.iter().zip(&placed).filter(|(other, (_, until))| {
-                match other.start.zip(reserved.start) {
+                match other.start.time().zip(reserved.start.time()) {
                     Some((from, _)) => from < end && start < *until,
-                    None => other.start == reserved.start,
+                    None => other.start.time() == reserved.start.time(),
                 }
             });
             let kept: Vec<Stretch> = overlapping.flat_map(|(_, (at, _))| at).copied().collect();
@@ -326,8 +326,9 @@ fn cards_for(node: &Node, reserved: &Reserved, is_kept: impl Fn(usize) -> bool) 
     }
     let holder = |card: usize| node.holders(card).max_by_key(|held| held.end);
     let is_late = |card: usize| {
-        holder(card)
-            .is_some_and(|held| reserved.start.map_or(held.backfilled, |start| held.end > start))
+        holder(card).is_some_and(|held| {
+            reserved.start.time().map_or(held.backfilled, |start| held.end > start)
+        })
     };
     let (mut cards, mut left): (Vec<usize>, _) =
         ((0..node.cards.len()).collect(), reserved.take.clone());

@@ -2,11 +2,8 @@
 
 use super::{Context, State};
 use crate::cluster::Presence;
-use crate::command::{Acted, Action, Caller, Effect, Filter, Rank, Selection};
-use crate::job::{
-    Cause, Deed, Hold, Job, JobId, JobOptions, JobSet, JobState, MOST_DEEDS, Spec, Status, Stop,
-    StopPurpose,
-};
+use crate::command::{Acted, Action, Caller, Effect, Filter, Rank};
+use crate::job::{Cause, Deed, Hold, Job, JobId, JobState, MOST_DEEDS, Status, Stop, StopPurpose};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::units::Time;
@@ -34,52 +31,27 @@ impl State {
                 .is_none_or(|wanted| self.config.accounts.is_within(account, wanted))
     }
 
-    /// Acts on the selected jobs whose state allows it. An unknown id or a lack of rights refuses
-    /// the whole command, and so does naming only jobs in the wrong state.
-    pub fn act(
+    /// The jobs are in id order, and each is in a state that allows the action.
+    pub(super) fn act_on(
         &mut self,
         cx: Context,
         caller: &Caller,
         action: Action,
-        selection: &Selection,
+        is_loose: bool,
+        chosen: &[(Job, Rank)],
     ) -> Result<Acted, Refusal> {
-        let (action, is_loose) = if action == Action::LooseHold {
-            (Action::Hold { lasting: None }, true)
-        } else {
-            (action, false)
-        };
-        let tasks = selection
-            .tasks
-            .iter()
-            .map(|(array, tasks)| JobSet { job: (*array).into(), tasks: Some(tasks.clone()) });
-        let named: Vec<JobSet> =
-            selection.jobs.iter().map(|&job| job.into()).chain(tasks).collect();
-        let (mut chosen, skipped) = match &named[..] {
-            [] => (self.choose_by_filter(caller, action, &selection.filter)?, Vec::new()),
-            named => self.choose_by_id(cx, caller, action, named, &selection.filter)?,
-        };
-        if let ([], [refusal, ..]) = (&chosen[..], &skipped[..]) {
-            return Err(refusal.clone());
+        let mut returning = Vec::new();
+        for (job, _) in chosen.iter().filter(|(job, _)| job.state().is_final()) {
+            returning.extend(self.records(cx, (job.id, job.last_id()))?);
         }
-        // The named sets of tasks may overlap.
-        chosen.sort_by_key(|(job, _)| (job.id, core::cmp::Reverse(job.count)));
-        chosen.dedup_by(|(later, _), (kept, _)| {
-            let is_covered = later.last_id() <= kept.last_id();
-            if !is_covered {
-                *later = later.within(kept.last_id().plus(1), later.last_id());
-            }
-            is_covered
-        });
-
-        if let Action::Requeue { .. } = action {
-            self.readmit(cx, &mut chosen)?;
+        for record in returning {
+            self.jobs.put(record);
         }
-
         let ranges: Vec<(JobId, JobId)> =
             chosen.iter().map(|(job, _)| (job.id, job.last_id())).collect();
         let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
         self.counters.last_deed += u64::from(!chosen.is_empty());
-        for (&ids, (admitted, rank)) in ranges.iter().zip(&chosen) {
+        for (&ids, (admitted, rank)) in ranges.iter().zip(chosen) {
             jobs.entry((admitted.spec.user.clone(), admitted.spec.account.clone()))
                 .or_default()
                 .push((admitted.label(), admitted.count));
@@ -89,7 +61,7 @@ impl State {
             });
         }
 
-        let mut notes: Vec<String> = skipped.iter().map(ToString::to_string).collect();
+        let mut notes: Vec<String> = Vec::new();
         let nodes =
             chosen.iter().filter_map(|(job, _)| job.current_run()).flat_map(|run| run.busy_nodes());
         let silent: BTreeSet<&Name> = nodes
@@ -121,7 +93,7 @@ impl State {
             format!("{partition} cannot be reached, so that takes effect when it can")
         }));
         if action == Action::Promote {
-            notes.extend(self.promote(caller, &chosen));
+            notes.extend(self.promote(caller, chosen));
         }
         for &ids in &ranges {
             match action {
@@ -133,88 +105,13 @@ impl State {
         Ok(Acted { count: chosen.iter().map(|(job, _)| u64::from(job.count)).sum(), jobs, notes })
     }
 
-    /// An ended job comes back under today's rules, as if it were submitted again.
-    fn readmit(&mut self, cx: Context, chosen: &mut [(Job, Rank)]) -> Result<(), Refusal> {
-        let (mut ended, mut records) = (Vec::new(), Vec::new());
-        for (job, _) in chosen.iter_mut().filter(|(job, _)| job.state().is_final()) {
-            cx.archive.check_repeatable(job)?;
-            records.extend(self.records(cx, (job.id, job.last_id()))?);
-            job.spec = self.admit(cx.now, Spec::clone(&job.spec), &JobOptions::default())?.0;
-            ended.push(job.clone());
-        }
-        self.check_queued(&ended)?;
-        for record in records {
-            self.jobs.put(record);
-        }
-        Ok(())
-    }
-
-    /// Other people's jobs are passed over, unless they are all that matches.
-    fn choose_by_filter(
-        &self,
-        caller: &Caller,
-        action: Action,
-        filter: &Filter,
-    ) -> Result<Vec<(Job, Rank)>, Refusal> {
-        if *filter == Filter::default() {
-            return Err(Refusal::Invalid("name a job, or give --user, --account or --name".into()));
-        }
-        self.check_filter(filter)?;
-        let (mut chosen, mut forbidden) = (Vec::new(), None);
-        for job in self
-            .jobs
-            .all()
-            .filter(|job| self.selects(filter, job) && obstacle(job, action).is_none())
-        {
-            match self.permit(caller, action, job) {
-                Ok(rank) => chosen.push((job.clone(), rank)),
-                Err(refusal) => forbidden = forbidden.or(Some(refusal)),
-            }
-        }
-        forbidden.filter(|_| chosen.is_empty()).map_or(Ok(chosen), Err)
-    }
-
-    #[expect(clippy::type_complexity, reason = "the chosen jobs, and why others were skipped")]
-    fn choose_by_id(
-        &self,
-        cx: Context,
-        caller: &Caller,
-        action: Action,
-        named: &[JobSet],
-        filter: &Filter,
-    ) -> Result<(Vec<(Job, Rank)>, Vec<Refusal>), Refusal> {
-        let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
-        for wanted in named {
-            let (before, mut wrong_state) = (chosen.len(), None);
-            let found: Vec<Job> = self
-                .find(cx, wanted.job)?
-                .into_iter()
-                .flat_map(|record| wanted.within(record))
-                .collect();
-            if found.is_empty() {
-                return Err(Refusal::NoSuchTasks(wanted.clone()));
-            }
-            for job in found.into_iter().filter(|job| self.selects(filter, job)) {
-                let verb = action.verb();
-                self.require(caller, &job, Rank::User, verb)?;
-                match obstacle(&job, action) {
-                    Some(way_out) => {
-                        let (job, state) = (job.label(), job.state());
-                        wrong_state = Some(Refusal::WrongState { verb, job, state, way_out });
-                    }
-                    None => {
-                        let rank = self.permit(caller, action, &job)?;
-                        chosen.push((job, rank));
-                    }
-                }
-            }
-            skipped.extend(wrong_state.filter(|_| chosen.len() == before));
-        }
-        Ok((chosen, skipped))
-    }
-
     /// Lifting or replacing a hold takes the rank of its maker.
-    fn permit(&self, caller: &Caller, action: Action, job: &Job) -> Result<Rank, Refusal> {
+    pub(super) fn permit(
+        &self,
+        caller: &Caller,
+        action: Action,
+        job: &Job,
+    ) -> Result<Rank, Refusal> {
         if let Action::Signal { .. } = action {
             self.require_owner(caller, job, action.verb())?;
         }
@@ -306,7 +203,7 @@ impl State {
 }
 
 /// Why the job's state does not allow the action.
-fn obstacle(job: &Job, action: Action) -> Option<&'static str> {
+pub(super) fn obstacle(job: &Job, action: Action) -> Option<&'static str> {
     let cancelling = matches!(job.stop(), Some(Stop { purpose: StopPurpose::Cancel { .. }, .. }));
     match (action, &job.status) {
         (Action::Cancel, Status::Pending | Status::Running(_)) => None,

@@ -25,12 +25,16 @@ impl State {
         // The jobs that have started on a claim. `crate::schedule` says why the loop ends.
         let mut settled: BTreeSet<JobId> = BTreeSet::new();
         while self.jobs.queues.count() > 0 || self.jobs.claimants().next().is_some() {
-            let Outcome { board: Board { started, mut claims, .. }, lapsed, .. } =
+            let Outcome { board: Board { started, mut claims, .. }, lapsed, turns, .. } =
                 quick_pass(self, cx.now);
             debug_assert!(lapsed.is_empty(), "a pass has undone the claims of {lapsed:?}");
             claims.retain(|claim| claim.victims.is_some());
-            if started.is_empty() && claims.is_empty() {
+            let turns = turns.filter(|turns| *turns != self.counters.turns);
+            if started.is_empty() && claims.is_empty() && turns.is_none() {
                 break;
+            }
+            if let Some(turns) = turns {
+                self.counters.turns = turns;
             }
             let starting = |id: &JobId| started.iter().any(|(_, held)| held.job == *id);
             settled.extend(self.jobs.claimants().map(|job| job.id).filter(starting));
@@ -115,6 +119,7 @@ impl State {
     pub fn clock_was_set(&mut self, millis: i64) {
         self.ledger.shift(millis);
         self.shift_silences(millis);
+        self.counters.turns.all.iter_mut().for_each(|turn| turn.since = turn.since.shifted(millis));
         self.counters.kept.values_mut().for_each(|kept| kept.until = kept.until.shifted(millis));
         let records: Vec<JobId> = self.jobs.all().map(|job| job.id).collect();
         for id in records {

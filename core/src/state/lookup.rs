@@ -8,6 +8,9 @@ use crate::job::{Job, JobId, JobRef, Task};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 
+/// The first and the last.
+type Ids = (JobId, JobId);
+
 /// Where ended jobs are kept.
 pub trait Archive {
     /// The whole records of ended jobs that hold any id from `first` to `last`.
@@ -131,6 +134,21 @@ impl State {
             records.sort_by_key(|job| job.id);
         }
         Ok(records)
+    }
+
+    /// The records of the first `most` of these ids, and the ids that are left. The last record may
+    /// hold more.
+    pub fn first_records(
+        &self,
+        cx: Context,
+        (first, last): Ids,
+        most: usize,
+    ) -> Result<(Vec<Job>, Option<Ids>), Refusal> {
+        let reach = JobId(first.0.saturating_add(most as u64 - 1)).min(last);
+        let records = self.records(cx, (first, reach))?;
+        let records: Vec<Job> = records.iter().map(|record| record.within(first, last)).collect();
+        let read = records.last().map_or(reach, |record| reach.max(record.last_id()));
+        Ok((records, (read < last).then(|| (read.plus(1), last))))
     }
 
     /// Those that are live, or that the driver has yet to store.

@@ -23,6 +23,7 @@ mod promote;
 mod readings;
 mod remote;
 mod rights;
+mod selection;
 mod silence;
 mod sizing;
 mod submit;
@@ -32,6 +33,7 @@ mod update;
 pub(crate) use jobs::Jobs;
 pub use lookup::{Archive, MemoryArchive};
 pub(crate) use remote::CANCEL_PATIENCE;
+pub use selection::Acting;
 
 use crate::cluster::{Cluster, Machine, NodeReport};
 use crate::command::Effect;
@@ -40,6 +42,7 @@ use crate::job::{Job, JobId, Reading, RunId};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::schedule::fairshare::{Ledger, Use};
+use crate::schedule::turns::KeptTurns;
 use crate::units::Time;
 
 #[derive(Clone, Debug)]
@@ -75,6 +78,7 @@ pub struct Counters {
     pub last_change: Time,
     /// By UUID, the cards that are closed to guests for a while.
     pub kept: BTreeMap<Name, Kept>,
+    pub turns: KeptTurns,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,6 +113,7 @@ impl Default for Counters {
             last_deed: 0,
             last_change: Time(0),
             kept: BTreeMap::new(),
+            turns: KeptTurns::default(),
         }
     }
 }
@@ -227,6 +232,7 @@ impl State {
             .chain(kept)
             .chain(guests.chain(self.window_ends()).filter(|&at| at > now))
             .chain(self.next_giving_up())
+            .chain(self.next_renewal(now))
             .min()
     }
 

@@ -148,7 +148,7 @@ impl State {
         else {
             return Ok(());
         };
-        let tally = Board::new(config, &cluster.nodes, cx.now).tally;
+        let tally = Board::new(self, cx.now).tally;
         let breach = tally
             .breaches(config, &spec, partition)
             .find(|breach| config.limits[breach.limit].resource == Resource::Time);

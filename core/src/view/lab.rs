@@ -21,6 +21,7 @@ pub struct LabView {
     /// By account, and by user in it: decayed CPU seconds, with a card weighed as many CPUs.
     pub uses: BTreeMap<(Name, Option<Name>), u64>,
     pub order: Order,
+    /// `predict` goes as `easy`, since the commands on an older node know no other word for it.
     pub backfill: Backfill,
     pub grace: Span,
     pub half_life: Span,
@@ -107,7 +108,10 @@ impl State {
             user_qos: config.accounts.granted.clone(),
             uses: self.ledger.seconds(config, now),
             order: config.scheduler.order,
-            backfill: config.scheduler.backfill,
+            backfill: match config.scheduler.backfill {
+                Backfill::Predict => Backfill::Easy,
+                other => other,
+            },
             grace: config.scheduler.grace,
             half_life: config.scheduler.half_life,
             default_time: config.defaults.time_limit,

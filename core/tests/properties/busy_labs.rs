@@ -69,7 +69,11 @@ fn scenario() -> impl Strategy<Value = String> {
 
 /// The first thing that is wrong with how the scenario runs.
 fn fault(text: &str) -> Option<String> {
-    let simulation = Scenario::read(&Source::new("lab", text)).unwrap().run(|_, _| {});
+    let mut reports = 0;
+    let simulation = Scenario::read(&Source::new("lab", text)).unwrap().run(|_, _| {
+        reports += 1;
+        assert!(reports < 40, "jobs preempt each other for ever:\n{text}");
+    });
     let report = simulation.report();
     let job = |id: JobId| report.jobs.iter().find(|job| job.id == id).unwrap();
     if let Some(left) = report.jobs.iter().find(|job| job.state == JobState::Pending) {

@@ -5,6 +5,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use rota_core::internal::*;
 
+use crate::lab::{NODES, Rules, rules};
+
 pub const USERS: &[&str] = &["ann", "bo", "cy", "di", "eve"];
 
 #[derive(Clone)]
@@ -15,6 +17,10 @@ pub enum Step {
     /// The nth running job exits with this code.
     End(usize, i32),
     Pass(Span),
+    Reload(Rules),
+    Node(&'static str, NodeChange),
+    /// A node that is not simulated reports, with this many CPUs, unless it has before.
+    Join(&'static str, u32),
 }
 
 /// One line for each step, without the options that were not given.
@@ -28,6 +34,9 @@ impl std::fmt::Debug for Step {
             }
             Step::End(nth, code) => format!("running job #{nth} exits with {code}"),
             Step::Pass(span) => format!("{span} pass"),
+            Step::Reload(rules) => return write!(f, "reload {rules:?}"),
+            Step::Node(node, change) => format!("{node}: {change:?}"),
+            Step::Join(node, cpus) => format!("{node} joins with {cpus} CPUs"),
         };
         let given = |part: &&str| !part.ends_with(": None") && !part.ends_with(": false");
         f.write_str(
@@ -51,12 +60,12 @@ pub fn request() -> impl Strategy<Value = JobOptions> {
     (
         weighted(0.8, parsed(&["1", "1", "2", "3"])),
         weighted(0.2, parsed(&["16G", "24G"])),
-        weighted(0.3, 1..5u32),
+        weighted(0.3, prop_oneof![9 => 1..5u32, 1 => Just(14)]),
         weighted(0.2, parsed(&["8G", "24G"])),
-        weighted(0.85, parsed(&["10m", "1h", "2h", "5h"])),
+        weighted(0.7, parsed(&["10m", "1h", "2h", "5h"])),
         weighted(0.1, parsed(&["fast"])),
         weighted(0.1, parsed(&["licence"])),
-        weighted(0.15, Just(2)),
+        weighted(0.2, 2..4u32),
         weighted(0.25, parsed(&["4G", "7G", "12G"])),
     )
         .prop_map(|(gpus, vram, cpus, mem, time, constraint, gres, nodes, slice)| JobOptions {
@@ -123,11 +132,12 @@ fn options() -> impl Strategy<Value = JobOptions> {
 pub fn time_passing() -> impl Strategy<Value = Step> {
     prop_oneof![
         (0..8usize, 0..2i32).prop_map(|(nth, code)| Step::End(nth, code)),
-        parsed(&["1m", "20m", "1h"]).prop_map(Step::Pass)
+        parsed(&["10s", "1m", "20m", "1h", "1h", "30h"]).prop_map(Step::Pass)
     ]
 }
 
-pub fn steps() -> impl Strategy<Value = Vec<Step>> {
+/// `timed` is as for the rules that are reloaded.
+pub fn steps(timed: bool) -> impl Strategy<Value = Vec<Step>> {
     let actor = || select(&["root", "root", "ann", "cora"][..]);
     let actions = vec![
         Action::Cancel,
@@ -141,11 +151,22 @@ pub fn steps() -> impl Strategy<Value = Vec<Step>> {
         .prop_map(|jobs| Selection { jobs, ..Selection::default() });
     let change = (placed_request(), weighted(0.3, dependency()))
         .prop_map(|(request, dependency)| JobOptions { dependency, ..request });
+    let (from, lasting) = ("now+1h".parse().unwrap(), Span::from_secs(3600));
+    let node_changes = vec![
+        NodeChange::Drain { reason: String::new() },
+        NodeChange::Close { from, lasting, reason: String::new() },
+        NodeChange::Resume,
+    ];
     let step = prop_oneof![
-        8 => (select(USERS), options()).prop_map(|(user, options)| Step::Submit(user, options)),
+        10 => (select(USERS), options()).prop_map(|(user, options)| Step::Submit(user, options)),
         1 => (actor(), job_ref(), change).prop_map(|(user, job, options)| Step::Update(user, job, options)),
         3 => (actor(), select(actions), selection).prop_map(|(user, action, jobs)| Step::Act(user, action, jobs)),
         3 => time_passing(),
+        2 => prop_oneof![
+            rules(timed).prop_map(Step::Reload),
+            (select(NODES), select(node_changes)).prop_map(|(node, change)| Step::Node(node, change)),
+            (select(NODES), select(&[2, 8, 16][..])).prop_map(|(node, cpus)| Step::Join(node, cpus)),
+        ],
     ];
-    prop::collection::vec(step, 1..50)
+    prop::collection::vec(step, 1..70)
 }

@@ -15,7 +15,6 @@ accounts.speech.users = ['ann', 'cy']
 accounts.physics.coordinators = ['cora']
 partitions.main.default = true
 partitions.main.qos = 'global'
-partitions.side.nodes = 'a'
 qos.global.priority = 0
 ";
 
@@ -28,6 +27,9 @@ pub struct Rule {
     max: u64,
 }
 
+/// The names that nodes can have. The first is always there, and is simulated.
+pub const NODES: &[&str] = &["a", "b", "c", "d", "e", "f"];
+
 #[derive(Clone, Debug)]
 pub struct Lab {
     pub text: String,
@@ -35,24 +37,42 @@ pub struct Lab {
     pub owners: usize,
 }
 
-fn node(name: &'static str) -> impl Strategy<Value = String> {
+/// A lab without its nodes. LAST stands for the last of those that are simulated.
+#[derive(Clone, Debug)]
+pub struct Rules(Lab);
+
+fn node() -> impl Strategy<Value = String> {
     (4..12u32, 2..4u32, 1..3u32, any::<bool>()).prop_map(move |(cpus, small, big, fast)| {
         let features = if fast { "features = 'fast', gres = 'licence:2', " } else { "" };
         let cards = format!("{{ type = 'small', vram = '16G', count = {small} }}, {{ type = 'big', vram = '40G', count = {big} }}");
-        format!("nodes.{name} = {{ simulated = true, links = [[0, 1]], cpus = {cpus}, mem = '48G', {features}gpus = [{cards}] }}\n")
+        format!("{{ simulated = true, links = [[0, 1]], cpus = {cpus}, mem = '48G', {features}gpus = [{cards}] }}")
+    })
+}
+
+/// One to six. Those that are `late` come last, and may have less than is declared when they report.
+fn nodes(late: usize) -> impl Strategy<Value = String> {
+    let declared =
+        select(&["{ cpus = 16 }", "{ gpus = [{ type = 'big', vram = '40G', count = 2 }] }"][..]);
+    let simulated = prop_oneof![1..3usize, 3..=6 - late]
+        .prop_flat_map(|count| prop::collection::vec(node(), count));
+    (simulated, prop::collection::vec(declared, 0..=late)).prop_map(|(simulated, late)| {
+        let tables = simulated.iter().map(String::as_str).chain(late);
+        NODES.iter().zip(tables).map(|(name, table)| format!("nodes.{name} = {table}\n")).collect()
+    })
+}
+
+fn scheduler(order: &'static [&'static str]) -> impl Strategy<Value = String> {
+    let backfill = select(&["predict", "predict", "predict", "easy", "conservative", "none"][..]);
+    let placement = select(&["pack", "pack", "first-fit", "spread"][..]);
+    (select(order), backfill, placement).prop_map(|(order, backfill, placement)| {
+        format!("scheduler = {{ order = '{order}', backfill = '{backfill}', placement = '{placement}', max_wait = '3h' }}{PEOPLE}")
     })
 }
 
 /// Hardware, backfill and placement, with no rules between people.
 pub fn plain(order: &'static [&'static str]) -> impl Strategy<Value = String> {
-    let rules = (
-        select(order),
-        select(&["easy", "easy", "conservative", "none"][..]),
-        select(&["pack", "pack", "first-fit", "spread"][..]),
-    );
-    (rules, node("a"), weighted(0.5, node("b"))).prop_map(|((order, backfill, placement), a, b)| {
-        format!("scheduler = {{ order = '{order}', backfill = '{backfill}', placement = '{placement}', max_wait = '3h' }}\n{a}{}{PEOPLE}", b.unwrap_or_default())
-    })
+    (scheduler(order), nodes(0))
+        .prop_map(|(scheduler, nodes)| format!("{scheduler}{nodes}partitions.side.nodes = 'a'\n"))
 }
 
 fn rule() -> impl Strategy<Value = Rule> {
@@ -88,25 +108,45 @@ fn rule() -> impl Strategy<Value = Rule> {
 
 /// With `timed`, owners may keep cards and spare young guests.
 pub fn lab(timed: bool) -> impl Strategy<Value = Lab> {
+    (rules(timed), nodes(2)).prop_map(|(rules, nodes)| rules.on(&nodes))
+}
+
+impl Rules {
+    /// For the nodes that a lab's text declares.
+    pub fn on(&self, lab: &str) -> Lab {
+        let nodes: Vec<&str> = lab.lines().filter(|line| line.starts_with("nodes.")).collect();
+        let last = NODES[nodes.iter().rposition(|line| line.contains("simulated")).unwrap()];
+        let text = format!("{}{}\n", self.0.text.replace("LAST", last), nodes.join("\n"));
+        Lab { text, ..self.0.clone() }
+    }
+}
+
+pub fn rules(timed: bool) -> impl Strategy<Value = Rules> {
     let extra =
         if timed { &["", "", ", keep = '15m'", ", guest_min_run = '15m'"][..] } else { &[""][..] };
     let optics = weighted(
         0.6,
         (select(&["gpus = [0]", "gpus = [2]", "count = 1", "gpus = [0, 2]"][..]), select(extra)),
     );
-    let speech = weighted(0.3, select(&["gpus = [1]", "count = 1"][..]));
+    let speech = weighted(
+        0.3,
+        select(
+            &["node = 'a', gpus = [1]", "node = 'LAST', gpus = [1]", "node = 'LAST', count = 1"][..],
+        ),
+    );
     let ranks = (
         select(&["", "partitions.side.tier = 2", "partitions.side.preempts = 'main'"][..]),
         select(&["priority = 0", "priority = 5", "preempts = 'normal'"][..]),
+        select(&["'a'", "'LAST'"][..]),
     );
     (
-        plain(&["fifo", "fairshare", "short-first"]),
+        scheduler(&["fifo", "fairshare", "short-first"]),
         prop::collection::vec(rule(), 0..4),
         optics,
         speech,
         ranks,
     )
-        .prop_map(|(mut text, mut rules, optics, speech, (side, urgent))| {
+        .prop_map(|(mut text, mut rules, optics, speech, (side, urgent, side_nodes))| {
             rules.sort_by_key(|rule| (rule.scope, rule.per, rule.key));
             rules.dedup_by_key(|rule| (rule.scope, rule.per, rule.key));
             for Rule { scope, per, key, max } in &rules {
@@ -117,10 +157,10 @@ pub fn lab(timed: bool) -> impl Strategy<Value = Lab> {
             });
             let owners: Vec<String> = optics
                 .into_iter()
-                .chain(speech.map(|cards| format!("{{ account = 'speech', node = 'a', {cards} }}")))
+                .chain(speech.map(|cards| format!("{{ account = 'speech', {cards} }}")))
                 .collect();
-            text += &format!("{side}\nqos.urgent.{urgent}\nowners = [{}]\n", owners.join(", "));
-            Lab { text, rules, owners: owners.len() }
+            text += &format!("partitions.side.nodes = {side_nodes}\n{side}\nqos.urgent.{urgent}\nowners = [{}]\n", owners.join(", "));
+            Rules(Lab { text, rules, owners: owners.len() })
         })
 }
 

@@ -11,7 +11,7 @@ mod world;
 use std::collections::{BTreeMap, BTreeSet};
 
 use generate::*;
-use lab::{lab, plain};
+use lab::{NODES, lab, plain};
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -57,11 +57,17 @@ fn next_start(later: &World, job: &Job) -> Option<Time> {
     later.job(job.id).runs.get(job.runs.len()).map(|run| run.start)
 }
 
+/// New rules or a smaller node can leave a job that no wait will help. `why` must say so.
+fn is_stranded(world: &World, job: &Job) -> bool {
+    let why = world.state.why(world.cx(), job.id.into()).unwrap();
+    why.text.starts_with("It can never start as things are")
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn restoring_at_any_step_changes_no_later_decision(lab in lab(true), steps in steps()) {
+    fn restoring_at_any_step_changes_no_later_decision(lab in lab(true), steps in steps(true)) {
         let (mut steady, mut restarted) = (World::new(&lab.text), World::new(&lab.text));
         for step in &steps {
             restarted.restart();
@@ -74,16 +80,22 @@ proptest! {
     }
 
     #[test]
-    fn every_job_ends_and_each_run_is_launched_once(lab in lab(true), steps in steps()) {
+    fn every_job_ends_and_each_run_is_launched_once(lab in lab(true), steps in steps(true)) {
         let mut world = played(&lab.text, &steps);
         let live: Vec<JobId> = world.state.live_jobs().flat_map(Job::singles).map(|job| job.id).collect();
         as_root(&mut world, Action::Release, live);
         world.settle();
+        for node in NODES {
+            let _ = world.apply(&Step::Node(node, NodeChange::Resume));
+            world.apply(&Step::Join(node, 8)).unwrap();
+        }
         for _ in 0..1000 {
             world.run_until(Time::NEVER);
-            if world.state.running_jobs().next().is_none() {
+            let stranded: Vec<JobId> = world.pending().iter().filter(|job| is_stranded(&world, job)).map(|job| job.id).collect();
+            if stranded.is_empty() && world.state.running_jobs().next().is_none() {
                 break;
             }
+            as_root(&mut world, Action::Cancel, stranded);
             world.apply(&Step::End(0, 0)).unwrap();
         }
         prop_assert_eq!(world.state.live_jobs().collect::<Vec<_>>(), Vec::<&Job>::new());
@@ -93,7 +105,7 @@ proptest! {
     }
 
     #[test]
-    fn whys_estimate_is_exact_if_nothing_else_arrives(lab in lab(true), steps in steps()) {
+    fn whys_estimate_is_exact_if_nothing_else_arrives(lab in lab(true), steps in steps(true)) {
         let world = played(&lab.text, &steps);
         let mut later = world.clone();
         later.run_until(Time::NEVER);
@@ -106,11 +118,11 @@ proptest! {
     }
 
     #[test]
-    fn removing_the_blockers_that_why_names_starts_the_job(lab in lab(false), steps in steps()) {
+    fn removing_the_blockers_that_why_names_starts_the_job(lab in lab(false), steps in steps(false)) {
         let world = played(&lab.text, &steps);
         for job in world.pending() {
             let why = world.state.why(world.cx(), job.id.into()).unwrap();
-            if matches!(why.reason, Some(Reason::Resources | Reason::Priority | Reason::Limit | Reason::Preempting)) {
+            if matches!(why.reason, Some(Reason::Resources | Reason::Priority | Reason::Limit | Reason::Preempting)) && !is_stranded(&world, &job) {
                 let mut cleared = world.clone();
                 as_root(&mut cleared, Action::Cancel, why.blocked_by.clone());
                 end_runs(&mut cleared, &why.blocked_by);

@@ -23,7 +23,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_history_replays_exactly(past in lab(true), lab in lab(true), steps in steps()) {
+    fn a_history_replays_exactly(past in lab(true), lab in lab(true), steps in steps(true)) {
         // What happened in one lab is only a source of jobs and actions for the other.
         let world = played(&past.text, &steps);
         let records = world.archive.0.values().map(|job| &**job).chain(world.state.live_jobs());

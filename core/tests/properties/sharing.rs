@@ -51,7 +51,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn no_limit_is_ever_exceeded(lab in lab(true), steps in steps()) {
+    fn no_limit_is_ever_exceeded(lab in lab(true), steps in steps(true)) {
         let mut world = World::new(&lab.text);
         world.rules = lab.rules;
         steps.iter().for_each(|step| drop(world.apply(step)));
@@ -59,14 +59,15 @@ proptest! {
     }
 
     #[test]
-    fn no_preemption_is_needless(lab in lab(true), steps in steps()) {
+    fn no_preemption_is_needless(mut lab in lab(true), steps in steps(true)) {
         let mut world = World::new(&lab.text);
         for step in &steps {
             let since = world.effects.len();
-            let _ = world.apply(step);
+            if let (Ok(_), Step::Reload(rules)) = (world.apply(step), step) {
+                lab = rules.on(&lab.text);
+            }
             for (by, victims) in new_victims(&world, since) {
                 let (claimant, mut later) = (world.job(by), world.clone());
-                // It may start at once on what an earlier claim had withheld, which then waits for its victims.
                 // One that may not borrow can start on an owner's idle CPUs, which its victims make good.
                 if claimant.current_run().is_some() {
                     let repays_an_owner = lab.owners > 0 && !claimant.spec.requeueable;
@@ -75,12 +76,7 @@ proptest! {
                 }
                 prop_assert!(claimant.claim.is_some(), "job {} preempted, and gave up its claim at once", by);
                 later.run_until(world.now + world.state.config().scheduler.grace);
-                // An owner's job that becomes able to start in the meantime comes before a guest's claim.
-                let is_owners = |job: &&Job| ["optics", "speech"].contains(&&*job.spec.account) && job.claim.is_none();
-                let moved_on = |job: &Job| next_start(&later, job).is_some() || later.job(job.id).claim.is_some();
-                let is_guest = lab.owners > 0 && !claimant.claim.as_ref().unwrap().as_owner;
-                let overtaken = is_guest && world.pending().iter().filter(is_owners).any(moved_on);
-                prop_assert!(overtaken || next_start(&later, &claimant).is_some(), "job {} preempted, and did not start", by);
+                prop_assert!(next_start(&later, &claimant).is_some(), "job {} preempted, and did not start", by);
                 // What a job must leave to other owners is beyond this sum.
                 let is_simple = lab.owners == 0 || (lab.owners == 1 && claimant.spec.requeueable);
                 for victim in victims.iter().filter(|_| is_simple) {

@@ -9,6 +9,8 @@ use crate::generate::Step;
 #[derive(Clone)]
 pub struct World {
     pub state: State,
+    lab: String,
+    machines: BTreeMap<Name, Machine>,
     pub now: Time,
     pub archive: MemoryArchive,
     stored: BTreeMap<JobId, Job>,
@@ -24,17 +26,41 @@ pub fn caller(user: &str) -> Caller {
     Caller::local(user.into(), user == "root")
 }
 
-fn with_nodes_up(mut state: State) -> State {
-    state.all_nodes_up();
+fn config(lab: &str) -> Config {
+    Config::read(&Source::new("lab", lab)).unwrap()
+}
+
+fn with_nodes_up(mut state: State, now: Time) -> State {
+    for (name, node) in state.config().nodes.clone() {
+        if node.simulated.is_some() || state.machine(&name).is_some_and(has_joined) {
+            state.node_up(now, &name, Some("boot".into()));
+        }
+    }
     state
+}
+
+fn has_joined(machine: &Machine) -> bool {
+    machine.hardware.enforcement.is_some()
+}
+
+/// What a real node says of itself.
+fn hardware(node: &str, cpus: u32) -> Hardware {
+    let gpus = "[{ type = 'big', vram = '40G', count = 2 }]";
+    let like =
+        config(&format!("nodes.{node} = {{ simulated = true, cpus = {cpus}, gpus = {gpus} }}"));
+    let [devices, memory, cpus, vram] = [Means::Watched; 4];
+    let enforcement = Some(Enforcement { devices, memory, cpus, vram, note: None });
+    Hardware { enforcement, ..like.nodes[node].simulated.clone().unwrap() }
 }
 
 impl World {
     pub fn new(lab: &str) -> World {
-        let state = with_nodes_up(State::new(Config::read(&Source::new("lab", lab)).unwrap()));
+        let state = with_nodes_up(State::new(config(lab)), Time(0));
         let counters = Counters::default();
-        World {
+        let mut world = World {
             state,
+            lab: lab.into(),
+            machines: BTreeMap::new(),
             now: Time(0),
             archive: MemoryArchive::default(),
             stored: BTreeMap::new(),
@@ -42,19 +68,19 @@ impl World {
             counters,
             effects: Vec::new(),
             rules: Vec::new(),
-        }
+        };
+        world.settle();
+        world
     }
 
     /// Throws the state away and loads it from the stored records.
     pub fn restart(&mut self) {
         let jobs = self.stored.values().filter(|job| !job.state().is_final()).cloned();
         let counters = self.counters.clone();
-        self.state = with_nodes_up(State::restore(
-            self.state.config().clone(),
-            counters,
-            jobs,
-            self.uses.values().cloned(),
-        ));
+        let config = self.state.config().clone();
+        let mut state = State::restore(config, counters, jobs, self.uses.values().cloned());
+        state.restore_machines(self.now, self.machines.clone());
+        self.state = with_nodes_up(state, self.now);
     }
 
     pub fn cx(&self) -> Context<'_> {
@@ -84,6 +110,23 @@ impl World {
             }
             Step::Pass(span) => {
                 self.run_until(self.now + *span);
+                Ok(String::new())
+            }
+            Step::Reload(rules) => {
+                // Tighter limits stop nothing that runs.
+                self.rules.clear();
+                state.reconfigure(config(&rules.on(&self.lab).text)).map(|()| String::new())
+            }
+            Step::Node(node, change) => state
+                .change_nodes(cx, &caller("root"), &[(*node).into()], change)
+                .map(|notes| notes.concat()),
+            &Step::Join(node, cpus) => {
+                let is_real =
+                    state.config().nodes.get(node).is_some_and(|node| node.simulated.is_none());
+                if is_real && !state.machine(node).is_some_and(has_joined) {
+                    state.describe_node(&node.into(), hardware(node, cpus), true, None);
+                    state.node_up(cx.now, &node.into(), Some("boot".into()));
+                }
                 Ok(String::new())
             }
         };
@@ -116,6 +159,8 @@ impl World {
                 .iter()
                 .map(|entry| ((entry.account.clone(), entry.user.clone()), entry.clone())),
         );
+        let machines = changes.machines.iter().cloned();
+        self.machines.extend(machines.map(|(name, machine)| (name, machine.unwrap())));
         self.counters = changes.counters.clone();
         self.archive.store(changes);
         self.state.check_invariants().unwrap();

@@ -36,8 +36,9 @@ fn only_short_jobs_pass_an_unknown_start() {
                {{ cpus = 2, runs = "9h", expect = {{ start = "0s" }} }}"#
         )
     };
-    check(FOUR, &jobs("6h"));
-    check(&format!("{FOUR}\nscheduler.short_job = '2h'"), &jobs("0s"));
+    let easy = format!("{FOUR}\nscheduler.backfill = 'easy'");
+    check(&easy, &jobs("6h"));
+    check(&format!("{easy}\nscheduler.short_job = '2h'"), &jobs("0s"));
 }
 
 #[test]

@@ -53,6 +53,8 @@ export interface Queued {
   count: number;
   /** When it is expected to start, going by time limits. */
   start: number | null;
+  /** Going by past runs, if it has no `start`. */
+  likely_start: number | null;
 }
 
 export interface Live {

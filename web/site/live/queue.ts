@@ -6,10 +6,12 @@ import type { Cluster, Panel } from "./cluster";
 
 const HEADINGS = ["Job", "User", "Asks for", "Reason", "Expected start"];
 
-function startOf({ start }: Queued, { clock, now }: Cluster): string {
-  if (start === null) return "unknown";
-  if (start <= now) return "any moment";
-  return `${clock.at(start)}, in ${duration(Math.ceil((start - now) / 60) * 60, 2)}`;
+function startOf({ start, likely_start }: Queued, { clock, now }: Cluster): string {
+  const at = start ?? likely_start;
+  if (at === null) return "unknown";
+  const doubt = start === null ? "likely " : "";
+  if (at <= now) return `${doubt}any moment`;
+  return `${doubt}${clock.at(at)}, in ${duration(Math.ceil((at - now) / 60) * 60, 2)}`;
 }
 
 function row(job: Queued, cluster: Cluster): HTMLElement {
@@ -28,7 +30,8 @@ function footnote({ waiting, waiting_count }: Cluster): HTMLElement {
     "p",
     {},
     rest > 0 && `And ${count(rest)} more. `,
-    "Expected starts go by time limits, and move as jobs end or arrive. For the full reason, run ",
+    "Expected starts go by time limits, and likely ones by each user's past runs. ",
+    "Both move as jobs end or arrive. For the full reason, run ",
     h("code", {}, "rota why JOB"),
     ".",
   );

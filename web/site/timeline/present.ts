@@ -36,13 +36,14 @@ function paintClosures(pen: Pen, frame: Frame, time: number, theme: Theme): void
 }
 
 function paintReservations(pen: Pen, frame: Frame, present: Present, theme: Theme): void {
-  for (const { id, start, end, at } of present.reservations) {
+  for (const { id, start, end, likely_start, at } of present.reservations) {
     let label = `reserved for ${present.jobs.get(id)?.name}`;
-    if (start === null) label += ", start unknown";
+    if (start === null) label += likely_start === null ? ", start unknown" : ", start predicted";
     for (const stretch of at) {
       const row = frame.layout.rows[stretch[0]];
       if (!row) continue;
-      const from = start ?? frame.timeAt(frame.width - 220);
+      const edge = frame.timeAt(frame.width - 220);
+      const from = start ?? Math.min(likely_start ?? edge, Math.max(edge, present.time ?? 0));
       const box = frame.box(
         row,
         fractionOf(row.lane, stretch),

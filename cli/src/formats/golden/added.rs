@@ -14,7 +14,7 @@ use crate::store::{Erasure, Manifest, Meta};
 use crate::supervisor::protocol::{EndRecord, FromSupervisor, Launch, ToSupervisor};
 use crate::sys::folder::FolderId;
 use crate::wire::link::{Assignment, Found, Held, Needs, Order, Piece, Report};
-use crate::wire::{Private, Query, Request, Target};
+use crate::wire::{Private, Query, Reply, Request, Target};
 
 const PIPES: Pipes = Pipes { input: true, output: false, errors: true };
 const RUN: RunId = RunId { job: JobId(1), attempt: 2 };
@@ -88,6 +88,11 @@ fn added_fields_of_a_job_keep_their_bytes() {
 #[test]
 fn added_fields_of_other_records_keep_their_bytes() {
     sample("meta", Meta { erases_from: Time(1), imported_below: 2, ..old("meta-v1") });
+    let kept = KeptTurn { place: 1, since: Time(2), nodes: vec!["ws2".into()] };
+    let turns = KeptTurns { all: vec![kept], by_age: Some(3) };
+    sample("counters", Counters { turns, ..Counters::default() });
+    let claim = Claim { as_owner: false, made: Time(1), partition: "p".into(), parts: Vec::new() };
+    sample("claim", claim);
     let mut manifest = Manifest { is_erased: true, ..old("manifest-v1") };
     let command = &mut manifest.submission.command;
     (command.folder_id, command.script_path) = (folder_id(), Some("/s".into()));
@@ -170,6 +175,9 @@ fn added_fields_of_a_node_keep_their_bytes() {
 
 #[test]
 fn added_fields_of_a_request_keep_their_bytes() {
+    let still = Query::WhyStill(JobId(1).into(), Some(Reason::Limit));
+    sample("questions", [still, Query::Starts(vec![JobId(2)])]);
+    sample("starts", Reply::Starts([(JobId(1), Time(2))].into()));
     let options =
         JobOptions { any_folder: true, requeue: true, pipes: PIPES, ..JobOptions::default() };
     let selection =

@@ -217,6 +217,7 @@ fn job_records_keep_their_bytes() {
 #[test]
 fn other_records_keep_their_bytes() {
     let counters = Counters {
+        turns: KeptTurns::default(),
         next_id: JobId(3),
         next_place: 4,
         last_deed: 9,

@@ -82,6 +82,8 @@ fn queries(id: JobId) -> Vec<Request> {
         Query::Submissions(vec![b'p']),
         Query::Audit { before: 9 },
         Query::Export(None),
+        Query::WhyStill(job, None),
+        Query::Starts(vec![id]),
     ];
     of_job.into_iter().chain(others).map(Request::Query).collect()
 }
@@ -108,6 +110,7 @@ impl World {
         });
         events.into_iter().for_each(|event| self.arrive(event));
         self.turn();
+        self.await_questions();
     }
 
     fn request(&mut self, user: &str, request: Request) {

@@ -131,6 +131,16 @@ impl World {
         self.arrive(event);
     }
 
+    /// Questions are answered on a real thread, which needs turns of the engine.
+    pub fn await_questions(&mut self) {
+        while let Some(server) =
+            self.server.as_ref().filter(|server| server.engine.questions.is_busy)
+        {
+            self.arrive(server.inbox.recv().unwrap());
+            self.turn();
+        }
+    }
+
     pub fn turn(&mut self) {
         let Some(mut server) = self.server.take() else { return };
         self.cancel_turns(&mut server);

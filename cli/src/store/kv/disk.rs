@@ -4,6 +4,7 @@
 //! - Transactions can deadlock, so one thread owns the database and writes only batches.
 
 use std::fs::File;
+use std::iter::Peekable;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 
@@ -53,24 +54,12 @@ impl Disk {
         }
     }
 
-    /// sled is asked for the stretches between the recent keys.
     pub fn range(
         &self,
         keys: &impl RangeBounds<Vec<u8>>,
     ) -> Box<dyn DoubleEndedIterator<Item = sled::Result<(IVec, IVec)>> + '_> {
-        let (start, end) = (keys.start_bound().cloned(), keys.end_bound().cloned());
-        // A map panics on a range that ends before it starts.
-        let from_start = self.recent.range((start.clone(), Bound::Unbounded));
-        let recent: Vec<_> = from_start.take_while(|(key, _)| keys.contains(*key)).collect();
-        Box::new((0..=recent.len()).flat_map(move |at| {
-            let beside = |(key, _): &(&Vec<u8>, _)| Bound::Excluded(key.to_vec());
-            let from = recent[..at].last().map_or_else(|| start.clone(), beside);
-            let to = recent.get(at).map_or_else(|| end.clone(), beside);
-            let next = recent
-                .get(at)
-                .and_then(|&(key, value)| Some(Ok((key[..].into(), value.as_deref()?.into()))));
-            self.db.range((from, to)).chain(next)
-        }))
+        let keys = (keys.start_bound().cloned(), keys.end_bound().cloned());
+        Box::new(Range { disk: self, keys, stored: [None, None] })
     }
 
     pub fn write(&mut self, changes: Batch) -> Result<()> {
@@ -95,6 +84,74 @@ impl Disk {
         self.file.sync_data()?;
         self.journal.iter_mut().for_each(|journal| journal.restart(salt));
         Ok(())
+    }
+}
+
+/// sled's entries and the recent ones, merged as they are read. Most readers want only a few, while
+/// thousands may be recent.
+struct Range<'a> {
+    disk: &'a Disk,
+    /// Those that are left.
+    keys: (Bound<Vec<u8>>, Bound<Vec<u8>>),
+    /// From the front and from the back.
+    stored: [Option<Peekable<Entries>>; 2],
+}
+
+type Entries = Box<dyn Iterator<Item = sled::Result<(IVec, IVec)>>>;
+
+impl Range<'_> {
+    fn step(&mut self, from_back: bool) -> Option<sled::Result<(IVec, IVec)>> {
+        loop {
+            let (Disk { db, recent, .. }, keys) = (self.disk, &mut self.keys);
+            let stored = self.stored[usize::from(from_back)].get_or_insert_with(|| {
+                let entries = db.range(keys.clone());
+                if from_back { Box::new(entries.rev()) as Entries } else { Box::new(entries) }
+                    .peekable()
+            });
+            // A map panics on a range that ends before it starts.
+            let recent = match from_back {
+                true => recent.range((Bound::Unbounded, keys.1.clone())).next_back(),
+                false => recent.range((keys.0.clone(), Bound::Unbounded)).next(),
+            };
+            let comes_first = |key: &[u8]| {
+                recent.is_none_or(
+                    |(other, _)| if from_back { key >= &other[..] } else { key <= &other[..] },
+                )
+            };
+            let next =
+                stored.next_if(|entry| entry.as_ref().map_or(true, |(key, _)| comes_first(key)));
+            let (key, value) = match (next.transpose(), recent) {
+                (Err(error), _) => return Some(Err(error)),
+                (Ok(Some((key, value))), _) if recent.is_none_or(|(other, _)| *other != *key) => {
+                    (key.to_vec(), Some(value))
+                }
+                (_, recent) => {
+                    recent.map(|(key, value)| (key.clone(), value.as_deref().map(IVec::from)))?
+                }
+            };
+            if !keys.contains(&key) {
+                return None;
+            }
+            let found = value.map(|value| Ok((key[..].into(), value)));
+            *(if from_back { &mut keys.1 } else { &mut keys.0 }) = Bound::Excluded(key);
+            if found.is_some() {
+                return found;
+            }
+        }
+    }
+}
+
+impl Iterator for Range<'_> {
+    type Item = sled::Result<(IVec, IVec)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.step(false)
+    }
+}
+
+impl DoubleEndedIterator for Range<'_> {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.step(true)
     }
 }
 

@@ -72,6 +72,9 @@ pub struct Trace {
 impl Workload {
     /// Tells the format from the text.
     pub fn read(name: &str, text: &str, options: &TraceOptions) -> Result<Workload, String> {
+        if is_too_long(text) {
+            return Err(format!("{name} holds more than {MOST_JOBS} rows; take a shorter period"));
+        }
         let (text, mut notes) = (plain_lines(text), Vec::new());
         let content = if history::is_one(&text) {
             history::read(name, &text)?
@@ -261,4 +264,14 @@ fn pool_for(jobs: &mut [SimJob], notes: &mut Vec<String>) -> String {
         false => format!("cpus = {count}"),
     };
     format!("[nodes.pool]\n{hardware}\nmem = \"100000T\"\n")
+}
+
+/// Tells without keeping any row. A table may have a line of headings besides.
+fn is_too_long(text: &str) -> bool {
+    let (text, most) = (text.trim_start_matches('\u{feff}'), MOST_JOBS as usize);
+    if history::is_one(text) {
+        return text.matches("\"submit\"").nth(most).is_some();
+    }
+    let lines = text.split(['\n', '\r']).map(str::trim_start);
+    lines.filter(|line| !line.is_empty() && !line.starts_with("; ")).nth(most + 1).is_some()
 }

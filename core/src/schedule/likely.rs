@@ -1,0 +1,136 @@
+//! A reservation whose start no time limit gives. Under `predict` it is planned on predicted ends,
+//! and a job may pass it if that job is likely to end first.
+//!
+//! Predictions are often wrong, so a job that passes must not open the way for the next. It is
+//! taken to end at any moment until it has run for as long as the waiting job had waited when it
+//! passed. So if no job runs for longer than some time, nothing passes after twice that time, and
+//! the waiting job starts within three times. A job that runs for days lets others pass throughout.
+
+use super::backfill::{Pin, Sooner, best_pins};
+use super::board::Board;
+use super::fit::{Offer, Want};
+use super::limit_reservations::Needs;
+use super::timeline::Timeline;
+use super::turns::Waiter;
+use crate::cluster::Holding;
+use crate::cluster::amounts::{Amounts, CPUS};
+use crate::prelude::*;
+use crate::units::{Span, Time};
+
+/// The jobs in a waiting job's way may end at any moment, and it then waits for those that passed.
+const LONGEST_PASS: Span = Span::from_secs(24 * 3600);
+
+/// A reservation moves to other nodes only if its wait there is this many times shorter.
+const WORTH_A_MOVE: u64 = 4;
+
+/// How far off a predicted start is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window {
+    pub likely: Span,
+    /// Leaving out the jobs that have only just passed.
+    pub trusted: Span,
+}
+
+impl Window {
+    /// The longest predicted length that may pass.
+    pub fn longest(self) -> Span {
+        self.trusted.min(LONGEST_PASS)
+    }
+
+    /// Whether a running job counts as gone at the start. One that is too long to pass does not,
+    /// or each pass would find room for another.
+    pub(super) fn is_gone(self, held: &Holding, left: Span, since: Time) -> bool {
+        left <= self.trusted && (held.start < since || left <= LONGEST_PASS)
+    }
+}
+
+impl Board<'_> {
+    /// Whether a job with no limit has run for so long that the first reservation may stand for days.
+    /// A second job then reserves too, or small jobs would keep it out for all that time.
+    pub(super) fn has_lasting_job(&self) -> bool {
+        let mut running = self.nodes.iter().flat_map(|node| node.holdings.values());
+        running.any(|held| held.end == Time::NEVER && self.as_of() - held.start >= LONGEST_PASS)
+    }
+
+    /// The predicted end, or now for a job that has only just passed one that waits `since` then.
+    pub(super) fn trusted_end(&self, held: &Holding, since: Time) -> Time {
+        let is_trusted = self.as_of() - held.start >= held.start - since;
+        if is_trusted { self.likely_end(held) } else { self.now }
+    }
+}
+
+/// The window, what each node will have free at its end, and where the job goes. `cap` lowers a
+/// node's room to what earlier reservations leave.
+pub(super) fn reserve(
+    board: &Board,
+    waiter: &Waiter,
+    needs: &Needs,
+    sooner: Sooner,
+    cap: impl Fn(usize, &mut Amounts),
+) -> Option<(Window, Vec<Amounts>, Vec<Pin>)> {
+    let (want, since, nodes) = (&waiter.want, waiter.since, 0..board.nodes.len());
+    let timeline = |at: usize, end: &dyn Fn(&Holding) -> Time| {
+        let end = |held: &Holding| end(held).min(sooner(&board.nodes[at], held));
+        (at, board.timeline(at, end, |spec| Some(board.length(spec).likely)))
+    };
+    let trusted_end = |held: &Holding| board.trusted_end(held, since);
+    let (likely_from, trusted_from) =
+        (needs.met_at(board, |held| board.likely_end(held)), needs.met_at(board, trusted_end));
+    let plan_among = |nodes: &mut dyn Iterator<Item = usize>| {
+        let suits = |&at: &usize| want.fit(Offer::idle(&board.nodes[at], Time::NEVER)).is_ok();
+        let each = nodes.filter(suits).map(|at| timeline(at, &|held| board.likely_end(held)));
+        let (likely, pins) = first_fit(board, want, &each.collect::<Vec<_>>(), likely_from, &cap)?;
+        let each = pins.iter().map(|&(at, _)| timeline(at, &trusted_end));
+        let trusted = first_fit(board, want, &each.collect::<Vec<_>>(), trusted_from, &cap);
+        let trusted = trusted.map_or(likely, |(at, _)| at.min(likely));
+        Some((Window { likely: likely - board.now, trusted: trusted - board.now }, pins))
+    };
+    let mut kept = nodes.clone().filter(|&at| waiter.nodes.contains(&board.nodes[at].name));
+    // A move wastes what has drained. None is made while only jobs that have just passed are in the way.
+    let (window, pins) = match plan_among(&mut kept) {
+        Some(here) if here.0.trusted <= Span(1) || board.nodes.len() == 1 => here,
+        Some(here) => plan_among(&mut nodes.clone())
+            .filter(|(there, _)| there.likely.0.saturating_mul(WORTH_A_MOVE) < here.0.likely.0)
+            .unwrap_or(here),
+        None => plan_among(&mut nodes.clone())?,
+    };
+    let room = |at: usize| {
+        let (node, mut room) = (&board.nodes[at], board.nodes[at].capacity.clone());
+        for held in board.all_on(at) {
+            let left = board.likely_end(held).min(sooner(node, held)) - board.now;
+            if !window.is_gone(held, left, since) {
+                room -= &held.take;
+            }
+        }
+        room
+    };
+    Some((window, nodes.map(room).collect(), pins))
+}
+
+/// The first time from `from` on at which the job fits these nodes.
+fn first_fit(
+    board: &Board,
+    want: &Want,
+    timelines: &[(usize, Timeline)],
+    from: Time,
+    cap: impl Fn(usize, &mut Amounts),
+) -> Option<(Time, Vec<Pin>)> {
+    let steps = timelines.iter().flat_map(|(_, timeline)| timeline.steps());
+    let enough = steps.filter(|(_, free)| free[CPUS] >= want.request().cpus.into());
+    let mut times: Vec<Time> = enough.map(|(time, _)| time.max(from)).collect();
+    times.sort_unstable();
+    times.dedup();
+    let pins_at = |time: Time| {
+        best_pins(board, want, None, |at| {
+            let Ok(nth) = timelines.binary_search_by_key(&at, |&(at, _)| at) else {
+                return Amounts::zero(board.nodes[at].installed.0.len());
+            };
+            let mut room = timelines[nth].1.least(time, Time::NEVER);
+            cap(at, &mut room);
+            room
+        })
+    };
+    // What stays free from a time on only grows with that time.
+    let &time = times.get(times.partition_point(|&time| pins_at(time).is_none()))?;
+    Some((time, pins_at(time)?))
+}

@@ -1,0 +1,233 @@
+//! A command on jobs, from choosing them to acting on them.
+//!
+//! It goes in steps, so that a driver can serve others in between. Nothing is changed until every
+//! job has been chosen and checked. A command that takes more than one step looks at each job again
+//! before it acts, since the job may have started or ended in the meantime.
+
+use alloc::collections::VecDeque;
+use core::cmp::Reverse;
+
+use super::actions::obstacle;
+use super::{Context, State};
+use crate::command::{Acted, Action, Caller, Filter, Rank, Selection};
+use crate::job::{Job, JobId, JobOptions, JobSet, Spec};
+use crate::prelude::*;
+use crate::refusal::Refusal;
+
+/// A command under way.
+pub struct Acting {
+    caller: Caller,
+    action: Action,
+    /// Anyone with rights over the job may lift its hold.
+    is_loose: bool,
+    filter: Filter,
+    /// The most records that one step looks at.
+    stride: usize,
+    unread: VecDeque<JobSet>,
+    reading: Option<Reading>,
+    /// Once all have been read, in the reverse of the order in which to act on them.
+    chosen: Vec<(Job, Rank)>,
+    skipped: Vec<Refusal>,
+    is_checked: bool,
+    steps: usize,
+}
+
+/// One named job or array, while it is being read.
+struct Reading {
+    wanted: JobSet,
+    /// The ids that are left.
+    ids: (JobId, JobId),
+    has_any: bool,
+    chosen_before: usize,
+    wrong_state: Option<Refusal>,
+}
+
+impl Acting {
+    pub fn is_done(&self) -> bool {
+        self.is_checked && self.chosen.is_empty()
+    }
+}
+
+impl State {
+    /// Acts on the selected jobs whose state allows it. An unknown id or a lack of rights refuses
+    /// the whole command, and so does naming only jobs in the wrong state.
+    pub fn act(
+        &mut self,
+        cx: Context,
+        caller: &Caller,
+        action: Action,
+        selection: &Selection,
+    ) -> Result<Acted, Refusal> {
+        let mut acting = self.begin_acting(caller, action, selection, usize::MAX)?;
+        self.go_on_acting(cx, &mut acting)
+    }
+
+    /// As [`State::act`], in steps of about `stride` records each.
+    pub fn begin_acting(
+        &self,
+        caller: &Caller,
+        action: Action,
+        Selection { jobs, tasks, filter }: &Selection,
+        stride: usize,
+    ) -> Result<Acting, Refusal> {
+        let is_loose = action == Action::LooseHold;
+        let action = if is_loose { Action::Hold { lasting: None } } else { action };
+        let tasks = tasks
+            .iter()
+            .map(|(array, tasks)| JobSet { job: (*array).into(), tasks: Some(tasks.clone()) });
+        let unread: VecDeque<JobSet> = jobs.iter().map(|&job| job.into()).chain(tasks).collect();
+        let chosen = if unread.is_empty() {
+            self.choose_by_filter(caller, action, filter)?
+        } else {
+            Vec::new()
+        };
+        Ok(Acting {
+            caller: caller.clone(),
+            action,
+            is_loose,
+            filter: filter.clone(),
+            // A promotion orders its jobs all at once.
+            stride: if action == Action::Promote { usize::MAX } else { stride },
+            unread,
+            reading: None,
+            chosen,
+            skipped: Vec::new(),
+            is_checked: false,
+            steps: 0,
+        })
+    }
+
+    /// Takes one step, and says what it has done.
+    pub fn go_on_acting(&mut self, cx: Context, acting: &mut Acting) -> Result<Acted, Refusal> {
+        acting.steps += 1;
+        if !acting.is_checked {
+            if !self.read_named(cx, acting)? {
+                return Ok(Acted::default());
+            }
+            self.check_chosen(acting)?;
+        }
+        let mut now = acting.chosen.split_off(acting.chosen.len().saturating_sub(acting.stride));
+        now.sort_by_key(|(job, _)| job.id);
+        if acting.steps > 1 {
+            for (job, _) in core::mem::take(&mut now) {
+                for record in self.records(cx, (job.id, job.last_id()))? {
+                    let job = record.within(job.id, job.last_id());
+                    if obstacle(&job, acting.action).is_none() {
+                        now.push(self.choose(cx, acting, job)?);
+                    }
+                }
+            }
+            self.check_requeued(acting.action, &now)?;
+        }
+        let mut acted = self.act_on(cx, &acting.caller, acting.action, acting.is_loose, &now)?;
+        acted.notes.splice(..0, acting.skipped.drain(..).map(|why| why.to_string()));
+        Ok(acted)
+    }
+
+    /// Says whether all have been read.
+    fn read_named(&self, cx: Context, acting: &mut Acting) -> Result<bool, Refusal> {
+        let mut left = acting.stride;
+        while left > 0 {
+            let mut reading = match (acting.reading.take(), acting.unread.front()) {
+                (Some(reading), _) => reading,
+                (None, None) => return Ok(true),
+                (None, Some(wanted)) => {
+                    let (wanted, chosen_before) = (wanted.clone(), acting.chosen.len());
+                    acting.unread.pop_front();
+                    let ids = self.ids_of(cx, wanted.job)?;
+                    Reading { wanted, ids, has_any: false, chosen_before, wrong_state: None }
+                }
+            };
+            let (records, rest) = self.first_records(cx, reading.ids, left)?;
+            left = left.saturating_sub(records.len().max(1));
+            for job in records.into_iter().flat_map(|record| reading.wanted.within(record)) {
+                reading.has_any = true;
+                if !self.selects(&acting.filter, &job) {
+                    continue;
+                }
+                let verb = acting.action.verb();
+                self.require(&acting.caller, &job, Rank::User, verb)?;
+                if let Some(way_out) = obstacle(&job, acting.action) {
+                    let (job, state) = (job.label(), job.state());
+                    reading.wrong_state = Some(Refusal::WrongState { verb, job, state, way_out });
+                } else {
+                    let chosen = self.choose(cx, acting, job)?;
+                    acting.chosen.push(chosen);
+                }
+            }
+            match rest {
+                Some(ids) => acting.reading = Some(Reading { ids, ..reading }),
+                None if !reading.has_any => return Err(Refusal::NoSuchTasks(reading.wanted)),
+                None if acting.chosen.len() > reading.chosen_before => {}
+                None => acting.skipped.extend(reading.wrong_state),
+            }
+        }
+        Ok(acting.reading.is_none() && acting.unread.is_empty())
+    }
+
+    /// An ended job comes back under today's rules, as if it were submitted again.
+    fn choose(&self, cx: Context, acting: &Acting, mut job: Job) -> Result<(Job, Rank), Refusal> {
+        let rank = self.permit(&acting.caller, acting.action, &job)?;
+        if job.state().is_final() {
+            cx.archive.check_repeatable(&job)?;
+            job.spec = self.admit(cx.now, Spec::clone(&job.spec), &JobOptions::default())?.0;
+        }
+        Ok((job, rank))
+    }
+
+    fn check_chosen(&self, acting: &mut Acting) -> Result<(), Refusal> {
+        let chosen = &mut acting.chosen;
+        if let ([], [refusal, ..]) = (&chosen[..], &acting.skipped[..]) {
+            return Err(refusal.clone());
+        }
+        // The named sets of tasks may overlap.
+        chosen.sort_by_key(|(job, _)| (job.id, Reverse(job.count)));
+        chosen.dedup_by(|(later, _), (kept, _)| {
+            let is_covered = later.last_id() <= kept.last_id();
+            if !is_covered {
+                *later = later.within(kept.last_id().plus(1), later.last_id());
+            }
+            is_covered
+        });
+        self.check_requeued(acting.action, chosen)?;
+        // Jobs leave the queue from its back, and before any that run are stopped, so that none
+        // starts in the place of one that has just gone. They enter it in order.
+        match acting.action {
+            Action::Requeue { .. } | Action::Release => chosen.reverse(),
+            _ => chosen.sort_by_key(|(job, _)| job.current_run().is_none()),
+        }
+        acting.is_checked = true;
+        Ok(())
+    }
+
+    fn check_requeued(&self, action: Action, chosen: &[(Job, Rank)]) -> Result<(), Refusal> {
+        let jobs = chosen.iter().map(|(job, _)| job);
+        let ended: Vec<Job> = jobs.filter(|job| job.state().is_final()).cloned().collect();
+        if matches!(action, Action::Requeue { .. }) { self.check_queued(&ended) } else { Ok(()) }
+    }
+
+    /// Other people's jobs are passed over, unless they are all that matches.
+    fn choose_by_filter(
+        &self,
+        caller: &Caller,
+        action: Action,
+        filter: &Filter,
+    ) -> Result<Vec<(Job, Rank)>, Refusal> {
+        if *filter == Filter::default() {
+            return Err(Refusal::Invalid("name a job, or give --user, --account or --name".into()));
+        }
+        self.check_filter(filter)?;
+        let (mut chosen, mut forbidden) = (Vec::new(), None);
+        for job in self
+            .jobs
+            .all()
+            .filter(|job| self.selects(filter, job) && obstacle(job, action).is_none())
+        {
+            match self.permit(caller, action, job) {
+                Ok(rank) => chosen.push((job.clone(), rank)),
+                Err(refusal) => forbidden = forbidden.or(Some(refusal)),
+            }
+        }
+        forbidden.filter(|_| chosen.is_empty()).map_or(Ok(chosen), Err)
+    }
+}
