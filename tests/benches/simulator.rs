@@ -1,6 +1,7 @@
 //! How the simulator's time grows with its jobs, and its replay of KTH-SP2 beside a reference in Python.
 
 use rota_tests::measure::{summary, time_ms};
+use rota_tests::workloads::scenario_with_rules;
 use rota_tests::{Lab, checkout, has};
 
 const ONE_EASY_RUN: &str = "import sys, time, easy_ref
@@ -19,10 +20,23 @@ fn main() {
             many / few
         );
     }
+    for (name, gap) in [("all at once", 0), ("one every two minutes", 120)] {
+        let [few, many] = [1000, 10_000].map(|jobs| {
+            lab.write("rules.toml", scenario_with_rules(jobs, gap));
+            median("sim rules.toml")
+        });
+        println!(
+            "the lab with rules, {name}: 1,000 jobs in {few:.0} ms, 10,000 in {many:.0} ms: {:.1} times",
+            many / few
+        );
+    }
     let traces = checkout().join("../shared/traces");
     if has(traces.exists(), "the public traces") {
         let log = traces.join("swf/KTH-SP2-1996-2.swf.gz");
-        let own = median(&format!("sim --trace {} --set scheduler.order=fifo", log.display()));
+        let own = median(&format!(
+            "sim --trace {} --set scheduler.order=fifo --set scheduler.backfill=easy",
+            log.display()
+        ));
         let reference = (0..3).map(|_| {
             rota_tests::Output::of(
                 lab.command_of("python3", "-B -c")

@@ -240,9 +240,12 @@ impl Store {
         newest_first: bool,
         most: usize,
     ) -> Result<Vec<Entry>> {
-        let mut stretch = ids.clone();
-        let main = scan(&self.kv, kind, &mut stretch, newest_first, most)?;
-        let (catalogue, mut all) = (&self.volumes.catalogue, BTreeMap::new());
+        let (catalogue, mut all, mut stretch) =
+            (&self.volumes.catalogue, BTreeMap::new(), ids.clone());
+        if newest_first && stretch.end > catalogue.end {
+            // The latest jobs must not cost the opening of a volume.
+            stretch.start = stretch.start.max(catalogue.end);
+        }
         let shelved = stretch.start..stretch.end.min(catalogue.end);
         if !shelved.is_empty() {
             let mut listed =
@@ -262,12 +265,15 @@ impl Store {
                 );
             }
         }
+        // Only now, with the stretch short, since a scan steps over each key that was just removed.
+        let main = scan(&self.kv, kind, &mut stretch, newest_first, most)?;
+        all.retain(|id, _| stretch.contains(id));
         for id in all.keys().copied().filter(|_| kind == keys::ENDED).collect::<Vec<_>>() {
             if self.kv.get(&numbered(keys::LIVE, id))?.is_some() {
                 all.remove(&id);
             }
         }
-        all.extend(main.into_iter().filter(|(id, _)| stretch.contains(id)));
+        all.extend(main);
         Ok(if newest_first {
             ids.end = stretch.start;
             all.into_iter().rev().collect()
@@ -278,25 +284,12 @@ impl Store {
     }
 
     fn overlapping(&self, first: JobId, last: JobId) -> Result<Vec<Job>> {
-        // A job that has waited or run for long must not cost the opening of a volume.
-        if first.0 < self.volumes.catalogue.end {
-            let live = self.kv.range(vec![keys::LIVE]..=key(keys::LIVE, first)).next_back();
-            if let Some((_, bytes)) = live.transpose()?
-                && Job::decode(&bytes)?.last_id() >= last
-            {
-                return Ok(Vec::new());
-            }
-        }
-        let mut found = Vec::new();
-        let main = self.kv.range(vec![keys::ENDED]..key(keys::ENDED, first)).next_back();
-        found.extend(main.transpose()?.map(|(_, bytes)| Job::decode(&bytes)).transpose()?);
-        found.retain(|job| job.last_id() >= first);
-        if found.is_empty() && first.0 < self.volumes.catalogue.end {
-            found.extend(self.ended_before(first).next().transpose()?);
-            found.retain(|job| job.last_id() >= first);
-        }
         let within = self.ended_records(first.0..last.0.saturating_add(1), false);
-        found.into_iter().map(Ok).chain(within).collect()
+        let mut found: Vec<Job> = within.collect::<Result<_>>()?;
+        if found.first().is_none_or(|job| job.id > first) {
+            found.splice(..0, self.ended_before(first).next().transpose()?);
+        }
+        Ok(found)
     }
 }
 

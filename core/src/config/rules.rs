@@ -69,7 +69,7 @@ impl Config {
         self.standings().any(|standing| standing.level != 0)
     }
 
-    /// Whether [`Config::may_evict`] holds for any job.
+    /// Whether any job could ever start where there is no room for it.
     pub(crate) fn has_evictors(&self) -> bool {
         !self.owners.is_empty() || self.standings().any(|standing| !standing.preempts.is_empty())
     }
@@ -77,12 +77,6 @@ impl Config {
     fn standings(&self) -> impl Iterator<Item = &Standing> {
         let of_partitions = self.partitions.iter().map(|partition| &partition.standing);
         of_partitions.chain(self.qos.values().map(|qos| &qos.standing))
-    }
-
-    /// Whether the job could ever start where there is no room for it.
-    pub(crate) fn may_evict(&self, spec: &Spec) -> bool {
-        self.is_owner(spec)
-            || self.partitions_of(spec).any(|partition| self.preempts_any(spec, partition))
     }
 
     pub(crate) fn preempts_any(&self, spec: &Spec, partition: &Partition) -> bool {

@@ -82,7 +82,7 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
 /// jobs are ahead too.
 fn ahead_in_line(state: &State, now: Time, job: &Job) -> Vec<JobId> {
     let (mut line, mut ahead) = (Line::new(state, now), Vec::new());
-    line.admit_rest();
+    line.admit(|_| true);
     let own = QueueKey::of(job);
     while let Some(turn) = line.next().filter(|turn| turn.job.id != job.id) {
         ahead.push(turn.job.id);

@@ -7,11 +7,11 @@ use crate::prelude::*;
 use crate::state::{Archive, Context, State};
 use crate::units::Time;
 
-/// Bounds the time that a forecast takes. A step costs about as much as there are queues and
-/// running jobs, and a little for itself; several times that where jobs may preempt.
+/// Bounds the time that one answer takes. A step costs about as much as there are queues and
+/// running jobs, and some for itself, most of all where jobs may preempt.
 const MOST_WORK: usize = 500_000;
 const WORK_PER_STEP: usize = 20;
-const EVICTORS_WEIGHT: usize = 3;
+const WORK_WITH_EVICTORS: usize = 500;
 
 /// Why there is no estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +35,8 @@ pub struct Forecasts {
 
 struct Forecast {
     future: Future,
-    /// The next start of each job, so far.
-    starts: BTreeMap<JobId, Time>,
+    /// The next start of each job so far, and the work that it took to get there.
+    starts: BTreeMap<JobId, (Time, usize)>,
     has_stalled: bool,
 }
 
@@ -53,7 +53,9 @@ impl Forecasts {
         cx: Context,
         job: &Job,
     ) -> Result<Time, Unknown> {
-        self.by_limit.get_or_insert_with(|| Forecast::of(state, cx.now, by_limit)).start_of(cx, job)
+        self.by_limit
+            .get_or_insert_with(|| Forecast::of(state, cx.now, by_limit))
+            .start_of(cx, job, MOST_WORK)
     }
 
     /// Never later than the start by time limits.
@@ -70,8 +72,13 @@ impl Forecasts {
         {
             return estimate.ok();
         }
+        let spent = self.by_limit.as_ref().map_or(0, |forecast| forecast.work_for(job.id));
         let forecast = self.by_past.get_or_insert_with(|| Forecast::of(state, cx.now, by_past));
-        forecast.start_of(cx, job).into_iter().chain(estimate).min()
+        forecast
+            .start_of(cx, job, MOST_WORK.saturating_sub(spent))
+            .into_iter()
+            .chain(estimate)
+            .min()
     }
 }
 
@@ -81,23 +88,27 @@ impl Forecast {
         Forecast { future, starts: BTreeMap::new(), has_stalled: false }
     }
 
-    fn start_of(&mut self, cx: Context, job: &Job) -> Result<Time, Unknown> {
+    fn work_for(&self, job: JobId) -> usize {
+        self.starts.get(&job).map_or(self.future.work, |&(_, work)| work)
+    }
+
+    fn start_of(&mut self, cx: Context, job: &Job, most_work: usize) -> Result<Time, Unknown> {
         if job.hold.as_ref().is_some_and(|hold| hold.until.is_none()) {
             return Err(Unknown::Never);
         }
         let future = &mut self.future;
         loop {
-            if let Some(&start) = self.starts.get(&job.id) {
+            if let Some(&(start, _)) = self.starts.get(&job.id) {
                 return Ok(start.max(cx.now));
             }
             if future.state.live_job(job.id).is_none() || self.has_stalled {
                 return Err(stalled(&future.state, job.id));
             }
-            if future.is_spent() {
+            if future.work >= most_work {
                 return Err(Unknown::TooFar);
             }
             for id in future.decide(cx.archive) {
-                self.starts.entry(id).or_insert(future.now);
+                self.starts.entry(id).or_insert((future.now, future.work));
             }
             self.has_stalled = !future.advance(cx.archive, Time::NEVER);
         }
@@ -131,8 +142,8 @@ impl Future {
 
     /// Runs the scheduler, and returns the jobs that it starts.
     pub fn decide(&mut self, archive: &dyn Archive) -> Vec<JobId> {
-        let weight = if self.state.config.has_evictors() { EVICTORS_WEIGHT } else { 1 };
-        self.work += weight * (WORK_PER_STEP + self.state.jobs.queues.count() + self.ends.len());
+        let own = if self.state.config.has_evictors() { WORK_WITH_EVICTORS } else { WORK_PER_STEP };
+        self.work += own + self.state.jobs.queues.count() + self.ends.len();
         self.state.schedule(Context { now: self.now, archive });
         let mut started = Vec::new();
         for effect in self.state.take_effects() {

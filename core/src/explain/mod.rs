@@ -237,7 +237,7 @@ impl State {
         // Beyond these, the order is no longer revised after each turn.
         const EXACT_TURNS: usize = 200;
         let (mut line, mut order) = (Line::new(self, now), Vec::new());
-        line.admit_rest();
+        line.admit(|_| true);
         while let Some(turn) = line.next() {
             order.push(turn.job.id);
             if order.len() <= EXACT_TURNS {

@@ -11,7 +11,8 @@ use super::parts::Seat;
 use super::turns::Waiter;
 use super::{Decision, Pass, Wait};
 use crate::cluster::Holding;
-use crate::job::{Job, Spec};
+use crate::config::Limit;
+use crate::job::Spec;
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -111,20 +112,10 @@ impl<'a> Needs<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn note_unstarted(&mut self, turn: Turn<'a>) {
-        if turn.is_early && self.reserves_limits() {
-            self.unstarted.push(turn);
-        }
-    }
-
-    fn reserves_limits(&self) -> bool {
-        self.board.predictor.is_some() && !self.state.config.limits.is_empty()
-    }
-
     /// Why the decision must not be carried out, if an earlier job has reserved a limit that it uses.
     /// That is a job with a reservation of nodes, or one for which the limit has no room now.
     pub(super) fn objection(&mut self, turn: Turn<'a>, decision: &Decision<'a>) -> Option<Wait> {
-        if !self.reserves_limits() {
+        if self.board.predictor.is_none() || self.state.config.limits.is_empty() {
             return None;
         }
         let Decision { want, parts } = decision;
@@ -134,10 +125,10 @@ impl<'a> Pass<'a> {
         let parts: Vec<(usize, Holding)> =
             parts.iter().map(Seat::seat).enumerate().map(held).collect();
         let config = &self.state.config;
-        let is_rival = |other: &Job| {
-            let mut limits = config.limits_on(want.spec, want.partition);
-            limits.any(|(limit, _)| counts_against(&config.limits[limit], want.spec, &other.spec))
-        };
+        let shared: Vec<&Limit> =
+            config.limits_on(want.spec, want.partition).map(|(at, _)| &config.limits[at]).collect();
+        let is_rival =
+            |other: &Spec| shared.iter().any(|limit| counts_against(limit, want.spec, other));
         let object = |board: &Board, waiter: &Waiter, start: Option<Start>| {
             let needs = Needs::of(board, waiter);
             let start = start.or_else(|| needs.start(board, waiter.since))?;
@@ -145,23 +136,18 @@ impl<'a> Pass<'a> {
             Some(Wait::LimitReserved { behind: waiter.id, start, limit })
         };
         let on_nodes: Vec<Waiter> =
-            self.waiters.all().filter(|one| is_rival(one.job)).cloned().collect();
+            self.waiters.all().filter(|one| is_rival(&one.job.spec)).cloned().collect();
         for waiter in &on_nodes {
             let start = self.waiters.start_of(&self.board, waiter.id);
             if let Some(wait) = object(&self.board, waiter, start) {
                 return Some(wait);
             }
         }
-        let others = self.unstarted.iter().filter(|other| {
-            other.id() != turn.id()
-                && is_rival(other.job)
-                && on_nodes.iter().all(|waiter| waiter.id != other.id())
-                && self.gate(other.job, other.offset).is_ok()
+        let mut others = self.line.ahead_of(turn, is_rival).filter(|job| {
+            on_nodes.iter().all(|waiter| waiter.id != job.id) && self.gate(job, 0).is_ok()
         });
-        others.into_iter().find_map(|other| {
-            let waiter =
-                Waiter::new(other.id(), other.job, self.want_alone(other.job)?, other.job.placed);
-            object(&self.board, &waiter, None)
+        others.find_map(|job| {
+            object(&self.board, &Waiter::new(job.id, job, self.want_alone(job)?, job.placed), None)
         })
     }
 }

@@ -1,11 +1,12 @@
 //! The order of turns in a pass: by class, then by fair share or expected work, then by place.
-//! Under fair share a [kept turn](super::turns) comes first in its class. A promoted job takes the turn of any job of its scope.
+//! Under fair share a [kept turn](super::turns) comes first in its class. A promoted job takes the
+//! turn of any job of its scope.
 
 use alloc::collections::{BinaryHeap, btree_map, btree_set};
 use core::cmp::Reverse;
 
 use super::fairshare::Standings;
-use super::queue::{QueueKey, Shape};
+use super::queue::{Heads, QueueKey};
 use super::turns::KeptTurn;
 use crate::config::{Class, Config, Order};
 use crate::job::{Job, JobId, Promotion, Spec};
@@ -13,8 +14,7 @@ use crate::prelude::*;
 use crate::state::State;
 use crate::units::{Span, Time};
 
-/// How many of each group's first queues can reserve a limit, or get a turn by age. A pass looks at
-/// these even if they have no room.
+/// How many of each group's first queues can reserve a limit, or get a turn by age.
 pub(super) const EARLY_QUEUES: usize = 4;
 
 /// One job's turn. Its queue leaves the line with it, until it is put back.
@@ -27,8 +27,6 @@ pub(crate) struct Turn<'a> {
     /// How many of its partitions it may use in this turn. It gets another for those of a lower
     /// class, so that naming a high one does not move it up in the rest.
     pub partitions: usize,
-    /// Its queue is one of its group's [`EARLY_QUEUES`].
-    pub is_early: bool,
     class: Class,
     queue: usize,
 }
@@ -39,20 +37,25 @@ struct Cursor<'a> {
     group: usize,
     /// Its group's next queue is opened when it has its first turn.
     leads: bool,
-    /// It was opened only as its turn drew near.
-    is_lazy: bool,
     /// Its later records, once one has been asked for.
     rest: Option<btree_set::Iter<'a, (u64, JobId)>>,
 }
 
 struct Group<'a> {
     first: &'a Job,
+    heads: &'a Heads,
     unopened: btree_map::Iter<'a, (u64, JobId), Arc<QueueKey>>,
-    opened: usize,
-    /// How many of its queues have been passed over or opened, at least, by the time that its kept
-    /// turns have come.
-    up_to_kept: usize,
+    is_admitted: bool,
     rank: u64,
+}
+
+/// A queue whose turn has come, before it is opened.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    pub id: JobId,
+    pub key: &'a QueueKey,
+    /// Of a job with the same user, account, QOS and partitions.
+    pub like: &'a Spec,
 }
 
 /// Class, rank or due time, place and queue. The least is next.
@@ -69,11 +72,15 @@ pub(crate) struct Line<'a> {
     standings: Option<Standings<'a>>,
     /// The kept turns whose jobs still wait, each with the place that has it in this pass.
     kept: Vec<(u64, &'a KeptTurn)>,
-    /// The places of the jobs that have passed nobody.
-    pub started_in_turn: Vec<u64>,
+    /// The places of the jobs that have started or preempted, each with whether it passed nobody.
+    pub served: BTreeMap<u64, bool>,
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    pub fn candidate(&self) -> Candidate<'a> {
+        Candidate { id: self.id(), key: self.key, like: &self.job.spec }
+    }
+
     pub fn id(&self) -> JobId {
         self.job.id.plus(self.offset)
     }
@@ -94,26 +101,26 @@ pub(crate) fn stage(config: &Config, spec: &Spec, from: usize) -> (Class, usize)
     (class, classes().position(|other| other < class).unwrap_or(spec.partitions.len()))
 }
 
+impl<'a> Group<'a> {
+    fn head_at(&self, place: u64) -> Option<(JobId, &'a QueueKey)> {
+        let mut found = self.heads.range((place, JobId(0))..=(place, JobId(u64::MAX)));
+        found.next().map(|(&(_, id), key)| (id, &**key))
+    }
+}
+
 impl<'a> Line<'a> {
-    /// The line is empty until [`Line::admit`] or [`Line::admit_rest`].
+    /// The line is empty until [`Line::admit`].
     pub fn new(state: &'a State, now: Time) -> Line<'a> {
-        let groups = state.jobs.queues.groups().filter_map(|heads| {
+        let mut groups = Vec::with_capacity(state.jobs.queues.groups().len());
+        groups.extend(state.jobs.queues.groups().filter_map(|heads| {
             let first = state.jobs.record(heads.keys().next()?.1);
-            Some(Group { first, unopened: heads.iter(), opened: 0, up_to_kept: 0, rank: 0 })
+            Some(Group { first, heads, unopened: heads.iter(), is_admitted: false, rank: 0 })
+        }));
+        let turns = state.counters.turns.all.iter().filter(|turn| {
+            state.predictor(now).is_some()
+                && groups.iter().any(|group| group.head_at(turn.place).is_some())
         });
-        let mut all = Vec::with_capacity(state.jobs.queues.groups().len());
-        all.extend(groups);
-        let mut groups: Vec<Group> = all;
-        let mut kept = Vec::new();
-        for turn in state.counters.turns.all.iter().filter(|_| state.predictor(now).is_some()) {
-            let after = (turn.place, JobId(u64::MAX));
-            for (group, heads) in groups.iter_mut().zip(state.jobs.queues.groups()) {
-                if heads.range((turn.place, JobId(0))..=after).next().is_some() {
-                    group.up_to_kept = group.up_to_kept.max(heads.range(..=after).count());
-                    kept.push((turn.place, turn));
-                }
-            }
-        }
+        let kept = turns.map(|turn| (turn.place, turn)).collect();
         let is_contested = || {
             let party = |group: &Group<'a>| (&group.first.spec.account, &group.first.spec.user);
             groups.iter().any(|group| party(group) != party(&groups[0]))
@@ -138,52 +145,72 @@ impl<'a> Line<'a> {
             promoted: BTreeSet::new(),
             standings,
             kept,
-            started_in_turn: Vec::new(),
+            served: BTreeMap::new(),
         };
         line.rank();
         line
     }
 
-    /// Opens every queue of the groups whose jobs pass the test.
+    /// Starts over with the groups whose jobs pass the test, and without the jobs that have been served.
+    /// A queue is opened as its turn draws near, where places tell when that is.
     pub fn admit(&mut self, test: impl Fn(&Spec) -> bool) {
-        for group in 0..self.groups.len() {
-            while test(&self.groups[group].first.spec) && self.open(group, false, |_, _| true) {}
+        let is_lazy = self.state.config.scheduler.order != Order::ShortFirst;
+        self.cursors.clear();
+        self.heap.clear();
+        self.promoted.clear();
+        for nth in 0..self.groups.len() {
+            let group = &mut self.groups[nth];
+            (group.unopened, group.is_admitted) = (group.heads.iter(), test(&group.first.spec));
+            if !group.is_admitted {
+                continue;
+            }
+            for kept in 0..self.kept.len() {
+                if let Some((id, key)) = self.groups[nth].head_at(self.kept[kept].1.place) {
+                    self.open(nth, id, key, false);
+                }
+            }
+            while self.open_next(nth, is_lazy, |_, _| true) && !is_lazy {}
         }
     }
 
-    /// The other queues are opened as their turns draw near, where places tell when that is.
-    pub fn admit_rest(&mut self) {
-        if self.state.config.scheduler.order == Order::ShortFirst {
-            return self.admit(|_| true);
+    /// Says whether the group had another queue that is wanted, by its place.
+    fn open_next(
+        &mut self,
+        nth: usize,
+        leads: bool,
+        mut is_wanted: impl FnMut(u64, Candidate<'a>) -> bool,
+    ) -> bool {
+        while let Some((&(place, id), key)) = self.groups[nth].unopened.next() {
+            let (like, is_served) =
+                (&self.groups[nth].first.spec, self.served.contains_key(&place));
+            if self.kept.iter().any(|(_, kept)| kept.place == place) {
+                continue;
+            }
+            // Behind jobs that have been served, its place says nothing of when its turn comes.
+            if is_served || is_wanted(place, Candidate { id, key, like }) {
+                self.open(nth, id, key, leads && !is_served);
+                if !is_served {
+                    return true;
+                }
+            }
         }
-        let early = if self.state.config.limits.is_empty() { 0 } else { EARLY_QUEUES };
-        for group in 0..self.groups.len() {
-            while self.groups[group].opened < early.max(self.groups[group].up_to_kept)
-                && self.open(group, false, |_, _| true)
-            {}
-            self.open(group, true, |_, _| true);
-        }
+        false
     }
 
-    /// Says whether the group had another queue that is wanted, by its place and shape.
-    fn open(&mut self, group: usize, leads: bool, is_wanted: impl Fn(u64, &Shape) -> bool) -> bool {
-        let Some((&(_, id), key)) =
-            self.groups[group].unopened.find(|((place, _), key)| is_wanted(*place, &key.shape))
-        else {
-            return false;
-        };
+    fn open(&mut self, group: usize, id: JobId, key: &'a QueueKey, leads: bool) {
         let first = self.groups[group].first;
         let job = if first.id == id { first } else { self.state.jobs.record(id) };
-        let (class, partitions) = match self.has_classes {
-            true => stage(&self.state.config, &job.spec, 0),
-            false => (Class::default(), job.spec.partitions.len()),
-        };
-        self.groups[group].opened += 1;
-        let (is_early, queue) = (self.groups[group].opened <= EARLY_QUEUES, self.cursors.len());
-        let turn = Turn { key, job, offset: 0, partitions, is_early, class, queue };
-        self.cursors.push(Cursor { turn, group, leads, is_lazy: leads, rest: None });
+        let (class, partitions) = self.first_stage(&job.spec);
+        let turn = Turn { key, job, offset: 0, partitions, class, queue: self.cursors.len() };
+        self.cursors.push(Cursor { turn, group, leads, rest: None });
         self.put_back(turn);
-        true
+    }
+
+    fn first_stage(&self, spec: &Spec) -> (Class, usize) {
+        match self.has_classes {
+            true => stage(&self.state.config, spec, 0),
+            false => (Class::default(), spec.partitions.len()),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -194,33 +221,57 @@ impl<'a> Line<'a> {
         self.next_among(|_| true)
     }
 
-    /// Drops the turns that come before the next of a wanted shape. It drops none of a queue that was
-    /// opened ahead of its turn.
-    pub fn next_among(&mut self, is_wanted: impl Fn(&Shape) -> bool) -> Option<Turn<'a>> {
+    /// Drops the turns that come before the next that is wanted.
+    pub fn next_among(
+        &mut self,
+        mut is_wanted: impl FnMut(Candidate<'a>) -> bool,
+    ) -> Option<Turn<'a>> {
         loop {
             let turn = self.pop()?;
-            let Cursor { group, leads, is_lazy, .. } = &mut self.cursors[turn.queue];
-            let is_due = !*is_lazy || is_wanted(&turn.key.shape);
+            let is_due = is_wanted(turn.candidate());
+            let Cursor { group, leads, .. } = &mut self.cursors[turn.queue];
             let group = *group;
             if core::mem::take(leads) {
                 // A queue is judged only when its turn has come, since a decision before that could make room.
-                let (rival, rank, is_plain) = (
-                    self.heap.peek().map(|next| next.0),
-                    self.groups[group].rank,
-                    self.promoted.is_empty(),
-                );
+                let rival = self.heap.peek().map(|next| next.0);
+                let (rank, is_plain) = (self.groups[group].rank, self.promoted.is_empty());
                 let is_next = |place: u64| {
                     is_plain
                         && rival.is_none_or(|rival| (Reverse(turn.class), rank, place, 0) < rival)
                 };
-                self.open(group, true, |place, shape| {
-                    is_due || is_wanted(shape) || !is_next(place)
+                self.open_next(group, true, |place, next| {
+                    is_due || !is_next(place) || is_wanted(next)
                 });
             }
             if is_due {
                 return Some(turn);
             }
         }
+    }
+
+    /// The heads of the [`EARLY_QUEUES`] that come before this turn and have not been served, in the
+    /// groups whose jobs pass the test.
+    pub fn ahead_of(
+        &self,
+        turn: Turn<'a>,
+        test: impl Fn(&Spec) -> bool,
+    ) -> impl Iterator<Item = &'a Job> {
+        let Reverse((class, rank, place, _)) = self.position(turn.queue);
+        let rivals = self.groups.iter().filter(move |group| {
+            group.is_admitted
+                && (turn.job.promotion.is_none() || group.first.promotion.is_some())
+                && test(&group.first.spec)
+        });
+        rivals.flat_map(move |group| {
+            let heads =
+                group.heads.keys().take(EARLY_QUEUES).map(|&(_, id)| self.state.jobs.record(id));
+            heads.filter(move |job| {
+                let own_class = Reverse(self.first_stage(&job.spec).0);
+                (own_class, self.rank_of(group, job, job.place), job.place) < (class, rank, place)
+                    && job.id != turn.job.id
+                    && !self.served.contains_key(&job.place)
+            })
+        })
     }
 
     fn pop(&mut self) -> Option<Turn<'a>> {
@@ -255,7 +306,12 @@ impl<'a> Line<'a> {
         self.kept.iter().map(|&(_, kept)| kept)
     }
 
-    pub fn put_back(&mut self, turn: Turn<'a>) {
+    /// Passes over the jobs that have been served.
+    fn put_back(&mut self, mut turn: Turn<'a>) {
+        while self.served.contains_key(&turn.place()) {
+            let Some(next) = self.after(turn) else { return };
+            turn = next;
+        }
         self.cursors[turn.queue].turn = turn;
         self.heap.push(self.position(turn.queue));
         self.promoted.extend(turn.job.promotion.as_ref().map(|_| turn.queue));
@@ -263,30 +319,37 @@ impl<'a> Line<'a> {
 
     fn position(&self, queue: usize) -> Reverse<Position> {
         let Cursor { turn, group, .. } = &self.cursors[queue];
-        let kept = self.kept.iter().position(|(place, _)| *place == turn.place());
-        let rank = match kept {
-            Some(nth) if self.state.config.scheduler.order == Order::Fairshare => nth as u64,
-            _ => self.state.due(turn.job).map_or(self.groups[*group].rank, |due| due.0),
-        };
+        let rank = self.rank_of(&self.groups[*group], turn.job, turn.place());
         Reverse((Reverse(turn.class), rank, turn.place(), queue))
+    }
+
+    fn rank_of(&self, group: &Group, job: &Job, place: u64) -> u64 {
+        match self.kept.iter().position(|&(kept, _)| kept == place) {
+            Some(nth) if self.state.config.scheduler.order == Order::Fairshare => nth as u64,
+            _ => self.state.due(job).map_or(group.rank, |due| due.0),
+        }
     }
 
     /// Puts the queue back, with the job after this one at its head.
     pub fn resume(&mut self, turn: Turn<'a>) {
-        match turn.offset + 1 {
-            offset if offset < turn.job.count => self.put_back(Turn { offset, ..turn }),
-            _ => self.skip_record(turn),
+        if let Some(next) = self.after(turn) {
+            self.put_back(next);
         }
     }
 
     /// Puts the queue back, with the record after this one at its head.
     pub fn skip_record(&mut self, turn: Turn<'a>) {
-        let rest = self.cursors[turn.queue]
-            .rest
-            .get_or_insert_with(|| self.state.jobs.queues.behind_head(turn.key));
-        if let Some(&(_, id)) = rest.next() {
-            self.put_back(Turn { job: self.state.jobs.record(id), offset: 0, ..turn });
+        self.resume(Turn { offset: turn.job.count - 1, ..turn });
+    }
+
+    fn after(&mut self, turn: Turn<'a>) -> Option<Turn<'a>> {
+        if turn.offset + 1 < turn.job.count {
+            return Some(Turn { offset: turn.offset + 1, ..turn });
         }
+        let rest = &mut self.cursors[turn.queue].rest;
+        let &(_, id) =
+            rest.get_or_insert_with(|| self.state.jobs.queues.behind_head(turn.key)).next()?;
+        Some(Turn { job: self.state.jobs.record(id), offset: 0, ..turn })
     }
 
     /// Gives the job a turn among the class of its next partitions.

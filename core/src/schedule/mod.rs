@@ -125,8 +125,6 @@ struct Pass<'a> {
     waiters: Waiters<'a>,
     /// Only in a quick pass.
     sieve: Option<Sieve<'a>>,
-    /// The jobs that have had a turn, and may reserve limits.
-    unstarted: Vec<Turn<'a>>,
 }
 
 /// With a verdict on every queue, and what is kept for preemptors and for waiting jobs afterwards, in
@@ -169,15 +167,7 @@ pub(crate) fn lapsed_claims(state: &State, now: Time) -> Vec<JobId> {
 impl<'a> Pass<'a> {
     fn new(state: &'a State, board: Board<'a>, sieve: Option<Sieve<'a>>) -> Pass<'a> {
         let (now, waiters) = (board.now, Waiters::new(&board));
-        Pass {
-            state,
-            now,
-            board,
-            line: Line::new(state, now),
-            waiters,
-            sieve,
-            unstarted: Vec::new(),
-        }
+        Pass { state, now, board, line: Line::new(state, now), waiters, sieve }
     }
 
     fn run(mut self) -> (Outcome<'a>, Waiters<'a>) {
@@ -193,11 +183,8 @@ impl<'a> Pass<'a> {
     }
 
     fn serve_line(&mut self) -> Vec<(&'a QueueKey, Verdict<'a>)> {
-        let (config, mut verdicts) = (&self.state.config, Vec::new());
-        if config.has_evictors() {
-            self.line.admit(|spec| config.may_evict(spec));
-        }
-        self.line.admit_rest();
+        let mut verdicts = Vec::new();
+        self.line.admit(|_| true);
         while let Some(turn) = self.next_turn() {
             let decided = match self.gate(turn.job, turn.offset) {
                 Ok(()) => self.decide(turn),
@@ -210,7 +197,6 @@ impl<'a> Pass<'a> {
                 }
                 Err(verdict) => verdict,
             };
-            self.note_unstarted(turn);
             if let Some(sieve) = self.sieve.as_mut().filter(|_| self.waiters.is_full())
                 && verdict.wait.reserves()
                 && verdict.want.as_ref().is_some_and(|want| want.caps.is_empty())
@@ -257,29 +243,22 @@ impl<'a> Pass<'a> {
             .find(|want| want.fits_among(nodes, |at| Offer::idle(&nodes[at], self.now)))
     }
 
-    /// Once no job can get a reservation of nodes, one that cannot start can only reserve a limit.
+    /// Once no job can get a reservation, one that cannot start has no effect on the others.
     fn next_turn(&mut self) -> Option<Turn<'a>> {
-        loop {
-            let (board, waiters) = (&self.board, &mut self.waiters);
-            let Some(sieve) = self.sieve.as_mut().filter(|_| waiters.is_full()) else {
-                return self.line.next();
-            };
-            if self.line.is_empty() {
-                return None;
-            }
-            sieve.renew(board);
-            if !core::mem::replace(&mut sieve.allows_for_waiters, true) {
-                waiters.sift(board, sieve);
-            }
-            if sieve.is_empty(board) {
-                return None;
-            }
-            let turn = self.line.next_among(|shape| sieve.has_room(shape))?;
-            if sieve.passes(board, turn) || waiters.owners.includes(turn.id()) {
-                return Some(turn);
-            }
-            self.note_unstarted(turn);
+        let (board, waiters) = (&self.board, &mut self.waiters);
+        let Some(sieve) =
+            self.sieve.as_mut().filter(|_| waiters.is_full() && !self.line.is_empty())
+        else {
+            return self.line.next();
+        };
+        sieve.renew(board);
+        if !core::mem::replace(&mut sieve.allows_for_waiters, true) {
+            waiters.sift(board, sieve);
         }
+        if sieve.is_empty(board) {
+            return None;
+        }
+        self.line.next_among(|next| sieve.passes(board, next) || waiters.owners.includes(next.id))
     }
 
     /// For the job at `offset` in this record.
@@ -328,7 +307,10 @@ impl<'a> Pass<'a> {
             });
         }
         let may_preempt = self.state.config.has_evictors()
-            && self.sieve.as_mut().is_none_or(|sieve| sieve.has_victims(&self.board, turn));
+            && self
+                .sieve
+                .as_mut()
+                .is_none_or(|sieve| sieve.has_victims(&self.board, turn.candidate()));
         let fits_later = || {
             let mut later = self.wants(turn.job).skip(turn.partitions).flatten();
             later.any(|want| self.board.has_room(&want))
@@ -387,9 +369,7 @@ impl<'a> Pass<'a> {
 
     fn carry_out(&mut self, turn: Turn<'a>, Decision { want, parts }: Decision<'a>) {
         self.line.count_start(&turn.job.spec, !self.waiters.is_empty());
-        if self.waiters.is_empty() {
-            self.line.started_in_turn.push(turn.place());
-        }
+        self.line.served.insert(turn.place(), self.waiters.is_empty());
         let evictions = || {
             parts.iter().filter_map(|part| {
                 if let Taking::Evict(eviction) = part { Some(eviction) } else { None }

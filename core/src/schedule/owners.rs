@@ -32,43 +32,54 @@ type OwnPlan<'a> = Option<(usize, Plan<'a>)>;
 
 impl<'a> Pass<'a> {
     pub(super) fn serve_owners(&mut self) {
-        let mut others = Vec::new();
+        if self.state.config.owners.is_empty() {
+            return;
+        }
         self.line.admit(|spec| self.state.config.is_owner(spec));
-        while let Some(turn) = self.line.next() {
-            let gate = self.gate(turn.job, turn.offset);
-            let decision = if gate.is_ok() { self.decide_as_owner(turn) } else { None };
-            match decision {
-                Some(decision) if self.objection(turn, &decision).is_none() => {
-                    self.carry_out(turn, decision)
+        while let Some(turn) = self.next_owner() {
+            match self.gate(turn.job, turn.offset) {
+                Ok(()) => {}
+                Err(Wait::Singleton) => {
+                    self.line.skip_record(turn);
+                    continue;
                 }
-                _ if gate == Err(Wait::Singleton) => self.line.skip_record(turn),
-                _ => {
-                    self.note_unstarted(turn);
-                    others.push(turn);
+                Err(_) => continue,
+            }
+            let wants: Vec<Want> = self.wants(turn.job).flatten().collect();
+            let is_uncapped = matches!(&wants[..], [want] if want.caps.is_empty());
+            match (self.decide_as_owner(turn, wants), &mut self.sieve) {
+                (None, Some(sieve)) if is_uncapped => sieve.note_refusal(&self.board, turn),
+                (None, _) => {}
+                (Some(decision), _) => {
+                    if self.objection(turn, &decision).is_none() {
+                        self.carry_out(turn, decision);
+                    }
                 }
             }
         }
-        self.unstarted.clear();
         if let Some(sieve) = &mut self.sieve {
             sieve.forget_refusals();
         }
-        for turn in others {
-            self.line.put_back(turn);
-        }
+    }
+
+    /// Once one of an owner's jobs waits, another that cannot start has no effect.
+    fn next_owner(&mut self) -> Option<Turn<'a>> {
+        let (board, waiting) = (&self.board, &self.waiters.owners);
+        let Some(sieve) = &mut self.sieve else { return self.line.next() };
+        sieve.renew(board);
+        self.line.next_among(|next| {
+            !sieve.has_refused(board, next)
+                && (sieve.passes(board, next) || !waiting.has_one_of(board, next.like))
+        })
     }
 
     /// If free resources elsewhere suit, it waits for its turn at those before it reclaims.
-    fn decide_as_owner(&mut self, turn: Turn<'a>) -> Option<Decision<'a>> {
+    fn decide_as_owner(&mut self, turn: Turn<'a>, wants: Vec<Want<'a>>) -> Option<Decision<'a>> {
         let (mut has_room, mut has_victims) = (true, true);
         if let Some(sieve) = &mut self.sieve {
-            has_victims = sieve.has_victims(&self.board, turn);
+            has_victims = sieve.has_victims(&self.board, turn.candidate());
             has_room = sieve.has_room(&turn.key.shape);
-            let is_hopeless = !(has_room || has_victims) || sieve.has_refused(&self.board, turn);
-            if is_hopeless && self.waiters.owners.has_one_of(&self.board, &turn.job.spec) {
-                return None;
-            }
         }
-        let wants: Vec<Want> = self.wants(turn.job).flatten().collect();
         for want in wants.iter().filter(|_| has_room) {
             let own = Want { own_only: true, ..want.clone() };
             if let Ok(parts) =
@@ -96,11 +107,6 @@ impl<'a> Pass<'a> {
                 wants.iter().find_map(reclaim).or_else(|| self.reclaim_under_limit(turn.job));
         }
         if decision.is_none() {
-            if let Some(sieve) = &mut self.sieve
-                && matches!(&wants[..], [want] if want.caps.is_empty())
-            {
-                sieve.note_refusal(&self.board, turn);
-            }
             self.waiters.owners.add(&self.board, turn, wants);
         }
         decision

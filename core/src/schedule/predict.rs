@@ -67,9 +67,14 @@ impl Board<'_> {
     }
 
     pub fn length(&self, spec: &Spec) -> Length {
-        let by_limit = Length::of_limit(spec.request.time_limit);
+        self.length_as(spec, &spec.request)
+    }
+
+    /// Of another request by the same user.
+    pub fn length_as(&self, spec: &Spec, request: &Request) -> Length {
+        let by_limit = Length::of_limit(request.time_limit);
         let Some(Predictor { ledger, .. }) = self.predictor else { return by_limit };
-        let likely = likely_length(ledger.past(spec), &spec.request, Span::ZERO);
+        let likely = likely_length(ledger.past(spec), request, Span::ZERO);
         Length {
             likely: likely.unwrap_or(FIRST_LENGTH).min(by_limit.likely).max(LEAST_LENGTH),
             ..by_limit

@@ -6,14 +6,14 @@
 use smallvec::SmallVec;
 
 use super::board::Board;
-use super::line::Turn;
+use super::line::{Candidate, Turn};
 use super::queue::{QueueKey, Shape};
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Holding, Node};
 use crate::job::{Request, Spec};
 use crate::prelude::*;
 use crate::state::State;
-use crate::units::Span;
+use crate::units::{Span, Time};
 
 pub(super) struct Sieve<'a> {
     state: &'a State,
@@ -22,6 +22,9 @@ pub(super) struct Sieve<'a> {
     pub allows_for_waiters: bool,
     /// For each kind of job that has been asked about.
     prospects: Vec<Prospect<'a>>,
+    /// A group's queues are asked about in a row.
+    last_asked: Option<(&'a Spec, usize)>,
+    has_evictors: bool,
     any_has_victims: Option<bool>,
     /// The queues that have found neither room nor victims, each with its job's likely length.
     refused: Vec<(&'a QueueKey, Span)>,
@@ -46,6 +49,8 @@ impl<'a> Sieve<'a> {
             with_room: shapes.filter(|shape| i64::from(shape.request.cpus) <= most).collect(),
             allows_for_waiters: false,
             prospects: Vec::new(),
+            last_asked: None,
+            has_evictors: board.config.has_evictors(),
             any_has_victims: None,
             refused: Vec::new(),
             as_of: board.decisions(),
@@ -63,7 +68,7 @@ impl<'a> Sieve<'a> {
     }
 
     pub fn is_empty(&mut self, board: &Board) -> bool {
-        if !self.with_room.is_empty() || !board.config.has_evictors() {
+        if !self.with_room.is_empty() || !self.has_evictors {
             return self.with_room.is_empty();
         }
         let jobs = &self.state.jobs;
@@ -78,10 +83,9 @@ impl<'a> Sieve<'a> {
         !*self.any_has_victims.insert(any)
     }
 
-    pub fn passes(&mut self, board: &Board, turn: Turn<'a>) -> bool {
-        (self.has_room(&turn.key.shape)
-            || (board.config.has_evictors() && self.has_victims(board, turn)))
-            && !self.has_refused(board, turn)
+    pub fn passes(&mut self, board: &Board, next: Candidate<'a>) -> bool {
+        (self.has_room(&next.key.shape) || (self.has_evictors && self.has_victims(board, next)))
+            && !self.has_refused(board, next)
     }
 
     /// Notes that the job cannot start, and that no limit has a part in that. The same then goes for
@@ -90,13 +94,20 @@ impl<'a> Sieve<'a> {
         let is_personal = |node: &Node| node.users.is_some() || node.desk.is_some();
         if turn.job.spec.partitions.len() == 1 && !board.nodes.iter().any(is_personal) {
             self.renew(board);
-            self.refused.push((turn.key, board.length(&turn.job.spec).likely));
+            // No reservation is planned on predictions while every job has a limit.
+            let mut all = (0..board.nodes.len()).flat_map(|at| board.all_on(at));
+            let is_predicted = all.any(|held| held.end == Time::NEVER);
+            let likely =
+                if is_predicted { board.length(&turn.job.spec).likely } else { Span::ZERO };
+            self.refused.push((turn.key, likely));
         }
     }
 
-    pub fn has_refused(&self, board: &Board, turn: Turn<'a>) -> bool {
-        let mut alike = self.refused.iter().filter(|(key, _)| key.is_like(turn.key));
-        alike.any(|&(_, likely)| likely <= board.length(&turn.job.spec).likely)
+    pub fn has_refused(&self, board: &Board, Candidate { key, like, .. }: Candidate) -> bool {
+        let mut alike = self.refused.iter().filter(|(refused, _)| refused.is_like(key));
+        alike.any(|&(_, likely)| {
+            likely == Span::ZERO || likely <= board.length_as(like, &key.shape.request).likely
+        })
     }
 
     /// Owners are served on other terms than the line.
@@ -109,12 +120,15 @@ impl<'a> Sieve<'a> {
         self.with_room.binary_search_by_key(&address(shape), |other| address(other)).is_ok()
     }
 
-    pub fn has_victims(&mut self, board: &Board, turn: Turn<'a>) -> bool {
+    pub fn has_victims(&mut self, board: &Board, next: Candidate<'a>) -> bool {
         self.renew(board);
-        self.prospect(board, &turn.job.spec).suits(board, turn.job.request())
+        self.prospect(board, next.like).suits(board, &next.key.shape.request)
     }
 
     fn prospect(&mut self, board: &Board, spec: &'a Spec) -> &Prospect<'a> {
+        if let Some((_, nth)) = self.last_asked.filter(|&(last, _)| core::ptr::eq(last, spec)) {
+            return &self.prospects[nth];
+        }
         let known = self.prospects.iter().position(|Prospect { like, .. }| {
             (&like.account, &like.qos, &like.partitions)
                 == (&spec.account, &spec.qos, &spec.partitions)
@@ -123,6 +137,7 @@ impl<'a> Sieve<'a> {
             self.prospects.push(Prospect::of(board, spec));
             self.prospects.len() - 1
         });
+        self.last_asked = Some((spec, nth));
         &self.prospects[nth]
     }
 

@@ -72,7 +72,8 @@ impl Pass<'_> {
             let kept = self.waiters.all().filter(|waiter| waiter.has_kept_turn);
             let nodes = |waiter: &Waiter| self.waiters.nodes_of(board, waiter);
             turns.all = kept.map(|one| new(one.place(), one.since, nodes(one))).collect();
-            turns.by_age.take_if(|place| self.line.started_in_turn.iter().any(|at| at != place));
+            let mut served = self.line.served.iter();
+            turns.by_age.take_if(|place| served.any(|(at, &is_in_turn)| is_in_turn && at != place));
         }
         let most = self.waiters.depth();
         if turns.all.len() < most

@@ -1,6 +1,7 @@
 //! The scheduling rules, each as a small scenario with what is expected of it.
 
 mod backfill;
+mod claims;
 mod config;
 mod dependencies;
 mod fairshare;
@@ -8,6 +9,7 @@ mod forwarding;
 mod limits;
 mod owners;
 mod placement;
+mod predict;
 mod sharing;
 mod short_first;
 mod spanning;

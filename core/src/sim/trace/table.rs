@@ -58,9 +58,8 @@ pub(super) fn read(
         ));
     }
     notes.extend(
-        (!has(Field::Time)).then(|| {
-            "it has no time limits, so backfill has only predictions to go by".into()
-        }),
+        (!has(Field::Time))
+            .then(|| "it has no time limits, so backfill has only predictions to go by".into()),
     );
     notes.extend(
         (!has(Field::Gpus) && !has(Field::Tres) && !has(Field::Gres))

@@ -1,0 +1,122 @@
+//! A job preempts only for a start.
+
+use crate::*;
+use rota_core::internal::*;
+
+const TWO: &str = "
+nodes.'ws[1-2]' = { simulated = true, gpus = [{ type = 'a', vram = '24G', count = 4 }] }
+qos.deadline.preempts = 'normal'
+accounts = { optics.users = 'ann', vision = { users = 'bo', qos = 'deadline' } }
+";
+
+fn with_owner(owned: &str) -> String {
+    format!("{TWO}owners = [{{ account = 'optics', node = 'ws1', {owned} }}]")
+}
+
+#[test]
+fn nobody_is_stopped_who_would_return_for_another_of_the_nodes() {
+    check(
+        &with_owner(""),
+        "{ user = 'ann', gpus = 1, time = '8h' }, { user = 'ann', gpus = 4, runs = '11h', expect = { preempted = 0 } },
+         { user = 'bo', at = '481m', qos = 'deadline', nodes = 2, gpus = 4, runs = '20m', expect = { start = '11h' } }",
+    );
+}
+
+#[test]
+fn another_victim_is_stopped_in_its_place() {
+    check(
+        &with_owner(""),
+        "{ user = 'ann', gpus = 4, runs = '1h' }, { user = 'cy', gpus = 2, runs = '9h', expect = { preempted = 1 } },
+         { user = 'ann', at = '30m', gpus = 2, runs = '9h', expect = { preempted = 0 } },
+         { user = 'bo', at = '2h', qos = 'deadline', nodes = 2, gpus = 4, runs = '20m', expect = { start = '2h30s' } }",
+    );
+}
+
+#[test]
+fn an_owner_that_arrives_during_the_grace_reclaims_after_the_start() {
+    check(
+        &with_owner(""),
+        "{ user = 'bo', qos = 'deadline', gpus = 4, runs = '9h' }, { user = 'cy', gpus = 4, runs = '9h', expect = { on = 'ws1' } },
+         { user = 'bo', at = '1h', qos = 'deadline', gpus = 4, runs = '1h', expect = { start = '1h30s', preempted = 1 } },
+         { user = 'ann', at = '1h10s', gpus = 4, runs = '1h', expect = { start = '1h1m' } }",
+    );
+}
+
+#[test]
+fn a_job_across_nodes_is_safe_from_a_qos_by_its_share_of_one() {
+    check(
+        &with_owner(""),
+        "{ user = 'ann', nodes = 2, gpus = 8, runs = '5h', expect = { preempted = 0 } },
+         { user = 'bo', at = '1h', qos = 'deadline', gpus = 1, runs = '1h', expect = { start = '5h' } }",
+    );
+}
+
+#[test]
+fn a_later_namesake_does_not_undo_a_singletons_claim() {
+    check(
+        TWO,
+        "{ user = 'cy', gpus = 4, runs = '9h', count = 2 },
+         { name = 'x', user = 'bo', at = '1h', qos = 'deadline', dependency = 'singleton', gpus = 4, runs = '1h', expect = { start = '1h30s' } },
+         { name = 'x', user = 'bo', at = '1h10s', runs = '1h' }",
+    );
+}
+
+/// A state that is driven by hand, at one instant.
+struct Lab(State);
+
+impl Lab {
+    fn config(rules: &str) -> Config {
+        Config::read(&Source::new("lab", rules)).unwrap()
+    }
+
+    fn with<T>(&mut self, step: impl FnOnce(&mut State, Context) -> T) -> T {
+        let cx = Context { now: Time(1), archive: &MemoryArchive::default() };
+        let answer = step(&mut self.0, cx);
+        self.0.schedule(cx);
+        self.0.take_effects();
+        answer
+    }
+
+    fn submit(&mut self, user: &str, options: JobOptions) -> Result<JobId, Refusal> {
+        let caller = Caller::local(user.into(), false);
+        self.with(|state, cx| state.submit(cx, &caller, &options).map(|accepted| accepted.id))
+    }
+
+    fn why(&mut self, job: JobId) -> Why {
+        self.with(|state, cx| state.why(cx, job.into()).unwrap())
+    }
+}
+
+#[test]
+fn a_claim_lapses_when_a_reload_takes_its_node_out_of_the_partition() {
+    let rules = |node: &str| Lab::config(&format!("{TWO}partitions.main.nodes = '{node}'"));
+    let mut lab = Lab(State::new(rules("ws1")));
+    lab.0.all_nodes_up();
+    let four = JobOptions { gpus: "4".parse().ok(), ..JobOptions::default() };
+    lab.submit("cy", four.clone()).unwrap();
+    let urgent = lab.submit("bo", JobOptions { qos: Some("deadline".into()), ..four }).unwrap();
+    assert_eq!(lab.why(urgent).reason, Some(Reason::Preempting));
+    lab.with(|state, _| state.reconfigure(rules("ws2")).unwrap());
+    let run = lab.0.live_job(urgent).unwrap().current_run().unwrap();
+    assert_eq!(run.place(), "ws2:0,1,2,3");
+}
+
+#[test]
+fn a_job_waits_for_a_declared_cpu_node_and_is_told_if_that_turns_out_smaller() {
+    let mut lab = Lab(State::new(Lab::config("nodes.big.cpus = 64")));
+    let cpus = |cpus| JobOptions { cpus: Some(cpus), ..JobOptions::default() };
+    assert!(lab.submit("ann", cpus(65)).unwrap_err().to_string().contains("the most is 64"));
+    let (large, small) =
+        (lab.submit("ann", cpus(48)).unwrap(), lab.submit("ann", cpus(32)).unwrap());
+    assert!(lab.why(large).text.contains("big is down"));
+    let [devices, memory, pinning, vram] = [Means::Watched; 4];
+    let enforcement = Some(Enforcement { devices, memory, cpus: pinning, vram, note: None });
+    lab.with(|state, cx| {
+        let hardware = Hardware { cpus: 32, mem: Mib(1024), enforcement, ..Hardware::default() };
+        state.describe_node(&"big".into(), hardware, true, None);
+        state.node_up(cx.now, &"big".into(), None);
+    });
+    let told = "It can never start as things are: no node has 48 CPUs; the most is 32, on big";
+    assert!(lab.why(large).text.starts_with(told));
+    assert!(lab.0.live_job(small).unwrap().current_run().is_some());
+}
