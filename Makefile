@@ -40,7 +40,8 @@ test-browser:
 
 # Adds many more seeds and kills, and checks that need PyPI, C++, PoCL or QEMU; each script says what.
 test-all: test dist
-	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties --test parsers --test import_slurm
+	ROTA_TEST_SCALE=20 $(CARGO) test --locked --workspace --test properties --test parsers --test import_slurm -- --skip busy_labs
+	ROTA_TEST_SCALE=50 $(CARGO) test --locked --workspace --test properties busy_labs
 	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e -- crashes disks
 	ROTA_TEST_SCALE=50 $(CARGO) test --locked --workspace --bin rota simulation
 	ROTA_BIN=$(TARGET)/debug/rota tests/upgrade.sh

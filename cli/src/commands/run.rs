@@ -50,7 +50,7 @@ pub struct Arguments {
 enum Event {
     Server(Update),
     /// `None` if there is nothing new to say.
-    Why(Option<Why>),
+    Why(Option<Box<Why>>),
     Lost(anyhow::Error),
     Attached,
     Detached,
@@ -323,12 +323,12 @@ impl Session {
         let (client, events) = (self.client.clone(), self.events.clone());
         let question = Query::WhyStill(self.id.into(), self.explained);
         thread::spawn(move || match client.ask(question) {
-            Ok(Reply::Why(why)) => events.send(Event::Why(Some(why))).ok(),
+            Ok(Reply::Why(why)) => events.send(Event::Why(Some(why.into()))).ok(),
             _ => events.send(Event::Why(None)).ok(),
         });
     }
 
-    fn say_why(&mut self, why: Option<Why>) {
+    fn say_why(&mut self, why: Option<Box<Why>>) {
         self.explained_at = Some(Instant::now());
         if let Some(why) = why.filter(|why| why.reason.is_some() && self.is_pending()) {
             note!("rota: {}", render::jobs::why(self.id.into(), &why));

@@ -62,7 +62,7 @@ impl Engine {
             warn!("{node}: {}", hardware.note.as_deref().unwrap_or("all its cards answer"));
         }
         let known = self.state.moved_cards();
-        self.with_state(|state, _| state.describe_node(node, hardware, anew, boot));
+        self.with_state(|state, cx| state.describe_node(cx, node, hardware, anew, boot));
         for what in self.state.moved_cards().into_iter().filter(|what| !known.contains(what)) {
             warn!("{what}");
             self.audit(node, "cards", Vec::new(), None, what)?;

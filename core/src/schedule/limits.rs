@@ -23,6 +23,8 @@ pub(crate) struct Cap<'a> {
     request: &'a Request,
     /// The breach that it is, should no cards fit under it.
     pub state: Breach,
+    /// What the job's later parts will need of it at least.
+    later: u64,
 }
 
 /// What is used of each limit: in total, or by each user.
@@ -42,9 +44,18 @@ impl Cap<'_> {
         self.state.used += of_cards(self.resource, self.request, cards);
     }
 
+    /// Leaves enough for so many more cards, if they are the cheapest that suit.
+    pub fn leave_for(&mut self, cards: u32, nodes: &[Node]) {
+        let all = nodes.iter().flat_map(|node| &node.cards).map(|card| &card.info);
+        let suitable = all.filter(|card| card.suits(self.request));
+        let least =
+            suitable.map(|card| of_cards(self.resource, self.request, [card].into_iter())).min();
+        self.later = u64::from(cards) * least.unwrap_or(0);
+    }
+
     pub fn allows<'c>(&self, cards: impl Iterator<Item = &'c CardInfo>) -> bool {
         let taken = of_cards(self.resource, self.request, cards);
-        taken == 0 || self.state.used + taken <= self.state.max
+        taken == 0 || self.state.used + taken + self.later <= self.state.max
     }
 }
 
@@ -66,6 +77,7 @@ impl Tally {
             resource: &config.limits[state.limit].resource,
             request: &spec.request,
             state,
+            later: 0,
         });
         want.caps = caps.filter(Cap::may_bind).collect();
         Ok(want)

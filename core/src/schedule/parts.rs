@@ -40,16 +40,22 @@ impl<'a> Want<'a> {
         nodes: &[Node],
         mut choose: impl FnMut(&Want<'a>) -> Result<T, E>,
     ) -> Result<Vec<T>, E> {
-        let (mut seats, mut next) = (vec![choose(self)?], Cow::Borrowed(self));
-        while let Some((at, fit)) =
-            seats.last().filter(|_| seats.len() < self.request().nodes as usize).map(Seat::seat)
-        {
-            let (node, next) = (&nodes[at], next.to_mut());
-            next.placed.push(node.name.clone());
-            next.caps
-                .iter_mut()
-                .for_each(|cap| cap.count(fit.cards.iter().map(|&card| &node.cards[card].info)));
-            seats.push(choose(next)?);
+        if !self.spans_nodes() {
+            return Ok(vec![choose(self)?]);
+        }
+        let (mut seats, mut next, mut cards_left) = (Vec::new(), self.clone(), self.request().gpus);
+        for _ in 0..self.request().nodes {
+            cards_left -= next.gpus();
+            for cap in &mut next.caps {
+                cap.leave_for(cards_left, nodes);
+            }
+            let seat = choose(&next)?;
+            let (at, fit) = seat.seat();
+            next.placed.push(nodes[at].name.clone());
+            for cap in &mut next.caps {
+                cap.count(fit.cards.iter().map(|&card| &nodes[at].cards[card].info));
+            }
+            seats.push(seat);
         }
         Ok(seats)
     }

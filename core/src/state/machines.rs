@@ -6,7 +6,7 @@ use crate::cluster::{
 };
 use crate::command::{Caller, NodeChange};
 use crate::config::Zone;
-use crate::job::{Job, Spec};
+use crate::job::{Cause, Job, JobId, JobState, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::units::{Span, Time};
@@ -46,11 +46,13 @@ impl State {
     /// for it. It is forgotten only by a `fresh` look, at a boot or a reload, that finds no trouble.
     pub fn describe_node(
         &mut self,
+        cx: Context,
         node: &Name,
         mut hardware: Hardware,
         fresh: bool,
         boot: Option<String>,
     ) {
+        let admitted = self.admitted_on_trust(node, &hardware);
         self.edit_node(node, |NodeReport { machine, .. }| {
             let is_replaced = |old: &CardInfo| {
                 hardware.cards.iter().any(|new| new.uuid == old.uuid || new.pci == old.pci)
@@ -62,6 +64,36 @@ impl State {
             hardware.cards.sort_by(|a, b| (a.pci.len(), &a.pci).cmp(&(b.pci.len(), &b.pci)));
             (machine.hardware, machine.boot) = (hardware, boot.or(machine.boot.take()));
         });
+        self.refuse_late(cx, node, admitted);
+    }
+
+    /// The waiting jobs that could run, going by what `rota.toml` declares of a node that reports for
+    /// the first time. If the node lacks cards, that may be a fault, and its jobs wait for the repair.
+    fn admitted_on_trust(&self, node: &Name, found: &Hardware) -> Vec<JobId> {
+        let is_first = self.machine(node).is_none_or(|known| known.hardware.enforcement.is_none());
+        let expected = self.config.nodes.get(node).and_then(|declared| declared.expected.as_ref());
+        if !is_first || expected.is_none_or(|expected| expected.cards.len() > found.cards.len()) {
+            return Vec::new();
+        }
+        let waiting =
+            self.jobs.all().filter(|job| job.status == Status::Pending && job.sent.is_none());
+        waiting.filter(|job| self.viable(&job.spec).is_ok()).map(|job| job.id).collect()
+    }
+
+    /// Ends those of these jobs that would have been refused, had the node been known.
+    fn refuse_late(&mut self, cx: Context, node: &Name, admitted: Vec<JobId>) {
+        let mut refused = Vec::new();
+        for id in admitted {
+            if let Err(why) = self.viable(&self.jobs.record(id).spec)
+                && let Some(mut job) = self.jobs.take(id)
+            {
+                let why = format!("it can never start, now that {node} has joined: {why}");
+                job.end(cx.now, JobState::Failed, Some(1), Some(Cause::NotLaunched(why)));
+                self.jobs.put(job.clone());
+                refused.push(job);
+            }
+        }
+        self.tell_waiters(cx, refused);
     }
 
     /// This node is the server's own host.

@@ -124,7 +124,7 @@ impl World {
                 let is_real =
                     state.config().nodes.get(node).is_some_and(|node| node.simulated.is_none());
                 if is_real && !state.machine(node).is_some_and(has_joined) {
-                    state.describe_node(&node.into(), hardware(node, cpus), true, None);
+                    state.describe_node(cx, &node.into(), hardware(node, cpus), true, None);
                     state.node_up(cx.now, &node.into(), Some("boot".into()));
                 }
                 Ok(String::new())

@@ -102,7 +102,7 @@ fn a_claim_lapses_when_a_reload_takes_its_node_out_of_the_partition() {
 }
 
 #[test]
-fn a_job_waits_for_a_declared_cpu_node_and_is_told_if_that_turns_out_smaller() {
+fn a_job_waits_for_a_declared_cpu_node_and_fails_if_that_turns_out_smaller() {
     let mut lab = Lab(State::new(Lab::config("nodes.big.cpus = 64")));
     let cpus = |cpus| JobOptions { cpus: Some(cpus), ..JobOptions::default() };
     assert!(lab.submit("ann", cpus(65)).unwrap_err().to_string().contains("the most is 64"));
@@ -113,10 +113,18 @@ fn a_job_waits_for_a_declared_cpu_node_and_is_told_if_that_turns_out_smaller() {
     let enforcement = Some(Enforcement { devices, memory, cpus: pinning, vram, note: None });
     lab.with(|state, cx| {
         let hardware = Hardware { cpus: 32, mem: Mib(1024), enforcement, ..Hardware::default() };
-        state.describe_node(&"big".into(), hardware, true, None);
+        state.describe_node(cx, &"big".into(), hardware, true, None);
         state.node_up(cx.now, &"big".into(), None);
     });
-    let told = "It can never start as things are: no node has 48 CPUs; the most is 32, on big";
-    assert!(lab.why(large).text.starts_with(told));
+    let told =
+        "failed: it can never start, now that big has joined: no node has 48 CPUs; the most is 32";
+    assert!(lab.why(large).text.contains(told));
     assert!(lab.0.live_job(small).unwrap().current_run().is_some());
+}
+
+#[test]
+fn owners_and_preemptors_across_nodes_come_to_an_end() {
+    let source = Source::new("lab", include_str!("endless-pass.toml"));
+    let report = Scenario::read(&source).unwrap().run(|_, _| {}).report();
+    assert!(report.jobs.iter().all(|job| job.state == JobState::Completed));
 }

@@ -79,3 +79,14 @@ fn the_best_node_for_one_part_does_not_use_up_the_limit_that_the_next_needs() {
          { name = 'wide', nodes = 2, vram = '12G', share = true, runs = '1h', expect = { start = '0s' } }",
     );
 }
+
+#[test]
+fn a_large_card_for_one_part_does_not_use_up_the_memory_that_the_next_needs() {
+    check(
+        r#"nodes.ws1.gpus = [{ type = "b", vram = "40G" }]
+           nodes."ws[2-3]".gpus = [{ type = "a", vram = "16G" }]
+           scheduler.placement = "first-fit"
+           limits.total.vram = "48G""#,
+        "{ nodes = 2, gpus = 2, runs = '1h', expect = { start = '0s', on = ['ws2', 'ws3'] } }",
+    );
+}

@@ -40,12 +40,11 @@ impl Lab {
              accounts.campus.users = ['gus']\n",
             if gives_up { "20s" } else { "never" },
             random.pick(&["fifo", "fairshare"]),
-            random.pick(&["easy", "conservative", "none"]),
+            random.pick(&["predict", "predict", "easy", "conservative", "none"]),
         );
-        // With its CPUs, or a job could be admitted for more than a node turns out to have.
         for (node, count) in cards.iter().enumerate() {
             text += &format!(
-                "[nodes.ws{node}]\ncpus = {CPUS}\ngpus = [{{ type = 'a', vram = '24G', count = {count} }}]\n"
+                "[nodes.ws{node}]\ngpus = [{{ type = 'a', vram = '24G', count = {count} }}]\n"
             );
             if random.one_in(2) {
                 let part = random.pick(&[
