@@ -45,6 +45,18 @@ fn a_long_command_that_is_refused_changes_nothing() {
 }
 
 #[test]
+fn a_stop_waits_for_a_long_command() {
+    let mut lab = Lab::workstation();
+    let array = split_array(&lab, "--begin now+9d -- true");
+    let mut cancel = lab.command(&format!("cancel {array}")).spawn().unwrap();
+    until("it has begun", || lab.show(array + TASKS as u64)["state"] == "cancelled");
+    lab.stop_server();
+    assert!(cancel.wait().unwrap().success());
+    lab.start();
+    assert!(lab.list("queue").is_empty());
+}
+
+#[test]
 fn sacct_lists_each_task_of_a_split_array_once() {
     let lab = Lab::workstation();
     std::os::unix::fs::symlink(binary(), lab.path("sacct")).unwrap();

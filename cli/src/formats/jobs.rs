@@ -74,7 +74,7 @@ frozen! {
     struct Hold { by: Name, rank: Rank, until: Option<Time>, beneath: Option<(Name, Rank)> }
     struct NotBefore { time: Time, relative: bool }
     struct Promotion { scope: Option<Name>, serial: u64 }
-    struct Claim { as_owner: bool, partition: Name, parts: Vec<Part>; added made: Time }
+    struct Claim { as_owner: bool, partition: Name, parts: Vec<Part>; added made: Option<Time> }
     struct Sent {
         partition: Name, since: Time, id: Option<u64>, reason: Option<String>,
         expected_start: Option<Time>, withdrawn: Option<(Name, Time)>

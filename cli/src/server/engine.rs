@@ -91,6 +91,8 @@ pub struct Engine {
     /// The clients that wait for a node to dial in.
     pub(super) tickets: BTreeMap<u64, (Name, Answer)>,
     pub(super) preparations: BTreeMap<RunId, Preparation>,
+    /// Those that take several turns. A stop waits for them.
+    pub(super) commands_under_way: usize,
     pub(super) last_serial: u64,
     /// It has stopped in order to start again on an imported state.
     pub(super) imports: bool,
@@ -151,7 +153,9 @@ impl Engine {
                 crate::sys::release_code();
             }
             self.act(turn, &changes);
-            if stopping {
+            if stopping && self.commands_under_way > 0 {
+                let _ = self.inbox.send(Event::Stop);
+            } else if stopping {
                 self.watchers
                     .drain(..)
                     .for_each(|watcher| drop(watcher.replies.send(Reply::Stopping)));

@@ -73,7 +73,11 @@ impl Engine {
         if command.acting.is_done() {
             turn.replies.push((command.replies, Reply::Acted(command.so_far)));
         } else if so_far.count > 0 || !command.replies.is_closed() {
-            self.next_turn(move |engine, turn| engine.take_step(command, turn));
+            self.commands_under_way += 1;
+            self.next_turn(move |engine, turn| {
+                engine.commands_under_way -= 1;
+                engine.take_step(command, turn)
+            });
         }
         Ok(())
     }

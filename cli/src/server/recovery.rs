@@ -72,6 +72,7 @@ impl Engine {
             tickets: BTreeMap::new(),
             preparations: BTreeMap::new(),
             watchers: Vec::new(),
+            commands_under_way: 0,
             last_serial: 0,
             imports: false,
             stirred: true,

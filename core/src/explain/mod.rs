@@ -258,7 +258,9 @@ impl State {
     pub(crate) fn why_not_now(&self, cx: Context, wanted: JobRef) -> Result<String, Refusal> {
         const MOST_NODES: usize = 128;
         const MOST_JOBS: u32 = 100;
-        let (job, survey) = (self.representative(cx, wanted)?, self.survey(cx.now));
+        let (job, mut survey) = (self.representative(cx, wanted)?, self.survey(cx.now));
+        // A job that is refused reserves nothing.
+        survey.reserved.clear();
         let mut counts = self.jobs.all().map(|job| job.count);
         let is_short = counts.try_fold(MOST_JOBS, u32::checked_sub).is_some();
         match survey.obstacle(&job) {
@@ -271,14 +273,14 @@ impl State {
         }
     }
 
-    /// The job itself; of an array, the first task that waits, else runs, else did not complete.
+    /// The job itself; of an array, the task that is next to start, else the first that runs, else did not complete.
     pub fn representative(&self, cx: Context, wanted: JobRef) -> Result<Job, Refusal> {
         let records = self.find(cx, wanted)?;
         let urgency = |job: &&Job| match job.status {
-            Status::Pending => 0,
-            Status::Running(_) => 1,
-            Status::Ended(_) if job.state() != crate::job::JobState::Completed => 2,
-            Status::Ended(_) => 3,
+            Status::Pending => (0, job.hold.is_some(), job.place),
+            Status::Running(_) => (1, false, 0),
+            Status::Ended(_) if job.state() != crate::job::JobState::Completed => (2, false, 0),
+            Status::Ended(_) => (3, false, 0),
         };
         let record = records.iter().min_by_key(urgency).ok_or(Refusal::UnknownJob(wanted))?;
         Ok(record.slice(0, 1))

@@ -131,7 +131,7 @@ pub(super) fn precedence(state: &State, first: &Job, second: &Job) -> Option<&'s
     } else if state.config.scheduler.order == Order::Fairshare
         && state.counters.turns.all.iter().any(|turn| turn.place == first.place)
     {
-        Some("having kept its turn")
+        Some("by a kept turn")
     } else if state.due(first) < state.due(second) && first.place > second.place {
         Some("as less expected work")
     } else {

@@ -77,7 +77,14 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec
             asking(job, Request { time_limit: Some(limit), ..job.request().clone() }),
         )
     };
-    limit.map(option).into_iter().collect()
+    // A predicted window moves a little with every change, the update itself included.
+    let is_predicted = matches!(
+        wait,
+        Wait::Priority { start: Some(Start::Predicted(_)), .. }
+            | Wait::LimitReserved { start: Start::Predicted(_), .. }
+    );
+    let short_job = is_predicted.then_some(state.config.scheduler.short_job);
+    limit.into_iter().chain(short_job).map(option).collect()
 }
 
 fn smaller_cards(state: &State, job: &Job) -> Vec<(String, Spec)> {

@@ -66,6 +66,10 @@ pub(super) fn waiting(
         (Ok(start), _) if blockers.is_empty() => {
             Some(format!("It should start in {}.", (start - now).rough()))
         }
+        (Ok(start), _) if state.jobs.cluster.has_endless_job() => Some(format!(
+            "It should start in {}, if jobs run to their time limits and those with none run on.",
+            (start - now).rough()
+        )),
         (Ok(start), _) => {
             Some(format!("It should start in {}, going by time limits.", (start - now).rough()))
         }
@@ -89,6 +93,9 @@ pub(super) fn waiting(
         .map(|when| format!("Going by past runs, it is likely to start {when}."));
     let advice = (!why.sooner.is_empty())
         .then(|| format!("It would start now with {}.", why.sooner.join(", or with ")));
+    let has_past = !state.ledger.past(&job.spec).is_empty();
+    let warning = (has_past && why.sooner.iter().any(|option| option.starts_with("--time")))
+        .then(|| "A job is stopped at its limit, so give one only if it is enough.".into());
     let is_confined = job.spec.is_confined
         && matches!(
             obstacle,
@@ -107,7 +114,8 @@ pub(super) fn waiting(
         .chain(in_the_way(state, now, job, blockers))
         .chain(outlook)
         .chain(likely)
-        .chain(advice);
+        .chain(advice)
+        .chain(warning);
     sentences.collect::<Vec<_>>().join(" ")
 }
 
@@ -219,8 +227,11 @@ fn held(state: &State, now: Time, job: &Job) -> String {
         true => ", since it may have run after the backup and left its results",
         false => "",
     };
+    let all = job.task.map_or(String::new(), |task| {
+        format!(", or `rota release {}` for all its array", task.array)
+    });
     format!(
-        "It is held by {}{lasting}{doubt}; {who} can lift that with `rota release {}`.",
+        "It is held by {}{lasting}{doubt}; {who} can lift that with `rota release {}`{all}.",
         hold.by,
         job.label()
     )
@@ -314,10 +325,16 @@ fn outranked(
                 [] => format!("as {} has no past runs", job.spec.user),
                 _ => format!("going by {}'s past runs", job.spec.user),
             };
+            let (longest, length) = (window.longest().rough(), board.length(&job.spec));
+            let likely = length.likely.rough();
+            let basis = if length.limit == Some(length.likely) {
+                "which is its limit".into()
+            } else {
+                basis
+            };
+            let nearly = if longest == likely { "just under " } else { "" };
             format!(
-                "{first} and keeps {what}. A job may pass if it is likely to end within {}, and this one is taken to last {}, {basis}.",
-                window.longest().rough(),
-                board.length(&job.spec).likely.rough()
+                "{first} and keeps {what}. A job may pass if it is likely to end within {nearly}{longest}, and this one is taken to last {likely}, {basis}."
             )
         }
     }

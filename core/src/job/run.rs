@@ -75,7 +75,8 @@ pub struct Meeting {
 pub struct Claim {
     /// It is to some of its account's own share.
     pub as_owner: bool,
-    pub made: Time,
+    /// `None` in format version 1.
+    pub made: Option<Time>,
     pub partition: Name,
     pub parts: Vec<Part>,
 }

@@ -96,13 +96,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Reserves at the earliest time that earlier reservations allow. Under `predict`, a known start
-    /// is the last to be reserved, as under `easy`.
+    /// Reserves at the earliest time that earlier reservations allow.
     pub(super) fn reserve(&mut self, board: &Board, waiter: &Waiter<'a>, sooner: Sooner) {
-        let is_known = |held: &Reservation| held.start.time().is_some();
-        if board.predictor.is_some() && self.reservations.iter().any(is_known) {
-            return;
-        }
         let (want, needs) = (&waiter.want, Needs::of(board, waiter));
         let length = board.length(want.spec);
         let known =
@@ -178,11 +173,15 @@ impl<'a> Plan<'a> {
         })
     }
 
-    /// Where else a lone reservation could lie, with the same start, if `take` went for good.
+    /// Where else a lone reservation could lie, with the same start, if `take` went for good. A
+    /// predicted start is too unsure to give up a node for.
     pub fn repin(&self, board: &Board, node: usize, take: &Amounts) -> Option<Vec<Pin>> {
         let [reservation @ Reservation { want, start, rooms, .. }] = &self.reservations[..] else {
             return None;
         };
+        if let Start::Predicted(_) = start {
+            return None;
+        }
         best_pins(board, want, start.time(), |other| {
             let mut room = match start {
                 Start::At(at) => self.room(other, *at, Length::of_limit(want.request().time_limit)),

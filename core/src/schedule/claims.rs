@@ -10,6 +10,7 @@ use super::limits::Tally;
 use crate::cluster::{Holding, Node};
 use crate::job::{Claim, Job, JobId, Part};
 use crate::prelude::*;
+use crate::units::Time;
 
 impl<'a> Pass<'a> {
     /// Starts or books each claim, oldest first, and returns those that have lapsed. A claim counts
@@ -21,8 +22,8 @@ impl<'a> Pass<'a> {
         claims.sort_by_key(|(job, claim)| (claim.made, job.id));
         let mut lapsed = Vec::new();
         for (job, claim) in claims {
-            let board = &self.board;
-            let goes = |held: &Holding| held.stopped.is_some_and(|since| since <= claim.made);
+            let (board, made) = (&self.board, claim.made.unwrap_or(Time::NEVER));
+            let goes = |held: &Holding| held.stopped.is_some_and(|since| since <= made);
             if let Some(parts) = self.claimed(job, claim, &board.tally, |at| board.vacancy(at)) {
                 self.line.count_start(&job.spec, false);
                 for (node, holding) in parts {
@@ -32,7 +33,7 @@ impl<'a> Pass<'a> {
                 board.vacancy_without(at, goes)
             }) {
                 for (node, holding) in parts {
-                    self.board.claim(node, holding, (claim.made, claim.as_owner), None);
+                    self.board.claim(node, holding, (made, claim.as_owner), None);
                 }
             } else {
                 lapsed.push(job.id);

@@ -18,10 +18,11 @@ use crate::prelude::*;
 use crate::units::{Span, Time};
 
 /// The jobs in a waiting job's way may end at any moment, and it then waits for those that passed.
-const LONGEST_PASS: Span = Span::from_secs(24 * 3600);
+pub(super) const LONGEST_PASS: Span = Span::from_secs(24 * 3600);
 
-/// A reservation moves to other nodes only if its wait there is this many times shorter.
-const WORTH_A_MOVE: u64 = 4;
+/// A reservation moves only if its wait is this many times as long as any job in the way on the other
+/// nodes runs in all. It is then behind a job of another kind, and not merely unlucky.
+const WORTH_A_MOVE: u64 = 2;
 
 /// How far off a predicted start is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,9 +90,18 @@ pub(super) fn reserve(
     // A move wastes what has drained. None is made while only jobs that have just passed are in the way.
     let (window, pins) = match plan_among(&mut kept) {
         Some(here) if here.0.trusted <= Span(1) || board.nodes.len() == 1 => here,
-        Some(here) => plan_among(&mut nodes.clone())
-            .filter(|(there, _)| there.likely.0.saturating_mul(WORTH_A_MOVE) < here.0.likely.0)
-            .unwrap_or(here),
+        Some(here) => {
+            let is_worth_it = |(there, pins): &(Window, Vec<Pin>)| {
+                let running = pins.iter().flat_map(|&(at, _)| board.holdings(at));
+                let times = running
+                    .map(|held| (board.as_of() - held.start, board.likely_end(held) - board.now));
+                let in_the_way = times.filter(|&(_, left)| left <= there.likely);
+                let longest = in_the_way.map(|(ran, left)| ran.0.saturating_add(left.0)).max();
+                longest.unwrap_or(0).max(there.likely.0).saturating_mul(WORTH_A_MOVE)
+                    < here.0.likely.0
+            };
+            plan_among(&mut nodes.clone()).filter(is_worth_it).unwrap_or(here)
+        }
         None => plan_among(&mut nodes.clone())?,
     };
     let room = |at: usize| {

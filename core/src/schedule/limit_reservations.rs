@@ -8,6 +8,7 @@ use super::likely::Window;
 use super::limits::{counts_against, share_of};
 use super::line::Turn;
 use super::parts::Seat;
+use super::predict::Length;
 use super::turns::Waiter;
 use super::{Decision, Pass, Wait};
 use crate::cluster::Holding;
@@ -72,14 +73,31 @@ impl<'a> Needs<'a> {
 
     /// When its limits have room, unless they have now.
     fn start(&self, board: &Board, since: Time) -> Option<Start> {
-        let trusted_end = |held: &Holding| board.trusted_end(held, since);
         match self.met_at(board, |held| board.end_of(held)) {
-            Time::NEVER => Some(Start::Predicted(Window {
-                likely: self.met_at(board, |held| board.likely_end(held)) - board.now,
-                trusted: self.met_at(board, trusted_end) - board.now,
-            })),
+            Time::NEVER => Some(Start::Predicted(self.window(board, since))),
             at => (at > board.now).then_some(Start::At(at)),
         }
+    }
+
+    fn window(&self, board: &Board, since: Time) -> Window {
+        Window {
+            likely: self.met_at(board, |held| board.likely_end(held)) - board.now,
+            trusted: self.met_at(board, |held| board.trusted_end(held, since)) - board.now,
+        }
+    }
+
+    /// `easy` promises nothing under a limit, so a job may pass on a prediction even if the start is
+    /// known. Otherwise one long time limit would shut a user out of an idle lab.
+    fn lets_pass(&self, board: &Board, length: Length, (start, since): (Start, Time)) -> bool {
+        let short_job = board.config.scheduler.short_job;
+        let passes = |start: Start| start.lets_pass(board.now, Span::ZERO, length, short_job);
+        let Start::At(at) = start else { return passes(start) };
+        let waits_for_nodes = at > self.met_at(board, |held| board.end_of(held));
+        let window = match waits_for_nodes {
+            true => Window { likely: at - board.now, trusted: at - board.now },
+            false => self.window(board, since),
+        };
+        passes(start) || (length.limit.is_none() && passes(Start::Predicted(window)))
     }
 
     /// The first limit of which a job with these parts would leave too little at `start`.
@@ -89,9 +107,7 @@ impl<'a> Needs<'a> {
         parts: &[(usize, Holding)],
         (start, since): (Start, Time),
     ) -> Option<usize> {
-        let (length, short_job) =
-            (board.length(&parts[0].1.spec), board.config.scheduler.short_job);
-        if start.lets_pass(board.now, Span::ZERO, length, short_job) {
+        if self.lets_pass(board, board.length(&parts[0].1.spec), (start, since)) {
             return None;
         }
         let stays = |held: &Holding| match start {

@@ -255,10 +255,15 @@ impl<'a> Pass<'a> {
         if !core::mem::replace(&mut sieve.allows_for_waiters, true) {
             waiters.sift(board, sieve);
         }
-        if sieve.is_empty(board) {
+        if !waiters.leave_nodes() && sieve.is_empty(board) {
             return None;
         }
-        self.line.next_among(|next| sieve.passes(board, next) || waiters.owners.includes(next.id))
+        self.line.next_among(|next| {
+            sieve.passes(board, next)
+                || waiters.owners.includes(next.id)
+                || (waiters.might_reserve(board, &next.key.shape.request)
+                    && !sieve.has_refused(board, next))
+        })
     }
 
     /// For the job at `offset` in this record.

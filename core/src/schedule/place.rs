@@ -12,8 +12,8 @@ use super::sieve::{Sieve, might_fit};
 use super::turns::Waiter;
 use crate::cluster::amounts::Amounts;
 use crate::cluster::{Holding, Node};
-use crate::config::Backfill;
-use crate::job::JobId;
+use crate::config::{Backfill, Order};
+use crate::job::{JobId, Request};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -41,6 +41,11 @@ pub(super) struct Waiters<'a> {
     /// How many of them reserve.
     depth: usize,
     all: Vec<Waiter<'a>>,
+    /// A job also reserves if it could use a node that none of them could. Kept turns and missing
+    /// limits make reservations stand for long, and that must not hold up the rest of the lab.
+    is_by_node: bool,
+    /// Those nodes.
+    unwanted: Vec<usize>,
     /// Making a reservation is put off until a later job would fit, since in most passes none does.
     reserved: usize,
     plan: Option<Plan<'a>>,
@@ -72,6 +77,10 @@ pub(super) fn free_fits(board: &Board, want: &Want) -> Vec<Choice> {
         .collect()
 }
 
+fn suits(want: &Want, node: &Node) -> bool {
+    node.absence().is_none() && want.fits_in(node, &node.capacity)
+}
+
 /// Why there is no free fit.
 fn shortage(board: &Board, want: &Want) -> Wait {
     let when_idle = |want: &Want| {
@@ -97,7 +106,16 @@ impl<'a> Waiters<'a> {
             Backfill::Conservative => CONSERVATIVE_DEPTH,
             Backfill::None => board.config.partitions.len(),
         };
+        let is_as_easy = board.config.scheduler.order != Order::Fairshare
+            && board
+                .nodes
+                .iter()
+                .flat_map(|node| node.holdings.values())
+                .all(|held| held.end < Time::NEVER);
+        let is_by_node = backfill == Backfill::Predict && !is_as_easy && board.nodes.len() > 1;
         Waiters {
+            unwanted: if is_by_node { (0..board.nodes.len()).collect() } else { Vec::new() },
+            is_by_node,
             now,
             backfill,
             depth,
@@ -113,17 +131,23 @@ impl<'a> Waiters<'a> {
         self.all.iter()
     }
 
-    pub fn depth(&self) -> usize {
-        self.depth
-    }
-
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
     }
 
-    /// Whether no further job could get a reservation.
+    /// Whether no further job could get a reservation, unless it [`Waiters::might_reserve`].
     pub fn is_full(&self) -> bool {
         self.all.len() >= self.depth
+    }
+
+    pub fn leave_nodes(&self) -> bool {
+        !self.unwanted.is_empty()
+    }
+
+    pub fn might_reserve(&self, board: &Board, request: &Request) -> bool {
+        self.unwanted
+            .iter()
+            .any(|&at| might_fit(request, &board.nodes[at], &board.nodes[at].capacity))
     }
 
     /// Keeps the shapes for which the waiting jobs might leave room.
@@ -143,9 +167,11 @@ impl<'a> Waiters<'a> {
 
     /// Notes a job's right to a reservation, and says whether the next of its queue may have one.
     pub fn add(&mut self, board: &Board, waiter: Waiter<'a>) -> bool {
-        if self.is_full() || !self.leave_room_for(board, &waiter.want) {
+        if !self.admits(board, &waiter.want, |_| true) {
             return false;
         }
+        let (nodes, want) = (board.nodes, &waiter.want);
+        self.unwanted.retain(|&at| nodes[at].absence().is_none() && !suits(want, &nodes[at]));
         // Behind a throttled task or a singleton, the next job waits on more than resources.
         let job = waiter.job;
         let gated = job.awaits.singleton || job.task.is_some_and(|task| task.throttle.is_some());
@@ -153,22 +179,25 @@ impl<'a> Waiters<'a> {
         !gated && self.backfill == Backfill::Conservative
     }
 
-    /// Whether a further reservation would be of any use to this job. Under `predict` it would not if
-    /// the job needs all that the first one does, on the same nodes.
-    pub fn leave_room_for(&self, board: &Board, want: &Want) -> bool {
+    /// Whether the job gets a reservation after the waiting jobs that count. Under `predict` a second
+    /// one on the same nodes is of use only to a smaller job.
+    pub fn admits(&self, board: &Board, want: &Want, counts: impl Fn(&Waiter) -> bool) -> bool {
         let size = |want: &Want| match want.gpus() {
             0 => (0, want.request().cpus),
             gpus => (gpus, 0),
         };
-        let suits = |want: &Want, node: &Node| want.fits_in(node, &node.capacity);
-        self.all.iter().all(|Waiter { want: earlier, .. }| match self.backfill {
-            Backfill::None => earlier.partition.name != want.partition.name,
+        let earlier = || self.all.iter().filter(|one| counts(one)).map(|one| &one.want);
+        let has_depth = earlier().count() < self.depth;
+        match self.backfill {
+            Backfill::Easy | Backfill::Conservative => has_depth,
+            Backfill::None => earlier().all(|other| other.partition.name != want.partition.name),
             Backfill::Predict => {
-                size(want) < size(earlier)
-                    || board.nodes.iter().any(|node| suits(want, node) && !suits(earlier, node))
+                let is_its_own =
+                    |node: &Node| suits(want, node) && !earlier().any(|other| suits(other, node));
+                (has_depth && earlier().all(|other| size(want) < size(other)))
+                    || (self.is_by_node && board.nodes.iter().any(is_its_own))
             }
-            Backfill::Easy | Backfill::Conservative => true,
-        })
+        }
     }
 
     /// When the job's reservation begins.

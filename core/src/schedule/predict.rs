@@ -3,6 +3,7 @@
 
 use super::board::Board;
 use super::fairshare::Ledger;
+use super::likely::LONGEST_PASS;
 use crate::cluster::Holding;
 use crate::config::{Backfill, Order};
 use crate::job::{Job, Request, Spec};
@@ -74,6 +75,10 @@ impl Board<'_> {
     pub fn length_as(&self, spec: &Spec, request: &Request) -> Length {
         let by_limit = Length::of_limit(request.time_limit);
         let Some(Predictor { ledger, .. }) = self.predictor else { return by_limit };
+        // A limit of days announces the real run that the short ones before it were tests for.
+        if request.time_limit > Some(LONGEST_PASS) {
+            return by_limit;
+        }
         let likely = likely_length(ledger.past(spec), request, Span::ZERO);
         Length {
             likely: likely.unwrap_or(FIRST_LENGTH).min(by_limit.likely).max(LEAST_LENGTH),
@@ -132,7 +137,7 @@ impl State {
     pub(crate) fn next_renewal(&self, now: Time) -> Option<Time> {
         let matters = self.config.scheduler.backfill == Backfill::Predict
             && self.jobs.queues.count() > 1
-            && self.jobs.cluster.has_endless_job();
+            && (self.jobs.cluster.has_endless_job() || !self.config.limits.is_empty());
         self.renewals(now).take_while(|_| matters).find(|&at| at > now)
     }
 

@@ -8,9 +8,11 @@
 use super::Pass;
 use super::board::Board;
 use super::fit::{Misfit, Offer, Want};
+use super::limits::{Breach, of_request};
 use super::line::EARLY_QUEUES;
 use super::queue::Shape;
-use crate::config::Order;
+use crate::cluster::Holding;
+use crate::config::{Order, Per};
 use crate::job::{Job, JobId, Request};
 use crate::prelude::*;
 use crate::units::{Span, Time};
@@ -75,19 +77,14 @@ impl Pass<'_> {
             let mut served = self.line.served.iter();
             turns.by_age.take_if(|place| served.any(|(at, &is_in_turn)| is_in_turn && at != place));
         }
-        let most = self.waiters.depth();
-        if turns.all.len() < most
-            && turns.by_age.is_none()
+        if turns.by_age.is_none()
             && let Some(job) = self.oldest_gatherer(&turns, rivals)
         {
             turns.by_age = Some(job.place);
             turns.all.push(new(job.place, self.now, Vec::new()));
         }
         for waiter in self.waiters.all().filter(|waiter| !waiter.has_kept_turn) {
-            if turns.all.len() < most
-                && !turns.has(waiter.place())
-                && gathers(board, &waiter.want, rivals)
-            {
+            if !turns.has(waiter.place()) && gathers(board, &waiter.want, rivals) {
                 let nodes = self.waiters.nodes_of(board, waiter);
                 turns.all.push(new(waiter.place(), self.now, nodes));
             }
@@ -110,14 +107,27 @@ impl Pass<'_> {
         let mut shapes = BTreeSet::new();
         let unlike = old.into_iter().filter(|(_, shape)| shapes.insert(Arc::as_ptr(shape)));
         unlike.take(OLDEST_SHAPES).map(|(job, _)| job).find(|job| {
-            let mut wants = self.wants(job).flatten();
+            let is_admitted =
+                |want: &Want| self.waiters.admits(board, want, |other| other.has_kept_turn);
+            let gathers_room = |want: Result<Want, Breach>| match want {
+                Ok(want) => {
+                    !board.has_room(&want) && gathers(board, &want, rivals) && is_admitted(&want)
+                }
+                // Under a limit of the user's own, their order is that of their places.
+                Err(breach) => {
+                    let limit = &state.config.limits[breach.limit];
+                    let asked = |request: &Request| of_request(&limit.resource, request);
+                    let is_smaller = |rival: &&Shape| {
+                        (Some(1)..asked(job.request())).contains(&asked(&rival.request))
+                    };
+                    limit.per == Per::Total
+                        && rivals.iter().any(is_smaller)
+                        && self.want_alone(job).is_some_and(|want| is_admitted(&want))
+                }
+            };
             board.coming().all(|held| held.job != job.id)
                 && self.gate(job, 0).is_ok()
-                && wants.any(|want| {
-                    !board.has_room(&want)
-                        && gathers(board, &want, rivals)
-                        && (turns.all.is_empty() || self.waiters.leave_room_for(board, &want))
-                })
+                && self.wants(job).any(gathers_room)
         })
     }
 }
@@ -129,9 +139,18 @@ impl KeptTurns {
 }
 
 /// Whether some of what the job needs is free, or was before this pass, and a job that needs less of
-/// it had room.
+/// it had room. A job of one card that can take the place of one of its user's is part of a sweep.
 fn gathers(board: &Board, want: &Want, rivals: &[&Shape]) -> bool {
     let own = want.request();
+    let follows = |held: &Holding| {
+        let other = &held.spec.request;
+        held.spec.user == want.spec.user
+            && (other.gpus, other.slice()) == (own.gpus, own.slice())
+            && (other.cpus >= own.cpus && other.host_memory() >= own.host_memory())
+    };
+    if own.gpus == 1 && (0..board.nodes.len()).any(|at| board.holdings(at).any(follows)) {
+        return false;
+    }
     let is_rivalled = |amount: &dyn Fn(&Request) -> u64| {
         rivals.iter().any(|rival| (1..amount(own)).contains(&amount(&rival.request)))
     };

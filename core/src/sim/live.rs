@@ -35,6 +35,7 @@ struct Waiting {
     /// Going by time limits.
     start: Option<u64>,
     /// Going by past runs, if it has no `start` on the timeline.
+    #[serde(skip_serializing_if = "Option::is_none")]
     likely_start: Option<u64>,
 }
 

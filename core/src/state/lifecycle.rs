@@ -79,7 +79,7 @@ impl State {
         let parts = parts.iter().map(|part| self.part(part.node, &part.holding)).collect();
         let claim = Arc::new(Claim {
             as_owner: first.as_owner,
-            made: cx.now,
+            made: Some(cx.now),
             partition: first.holding.partition.clone(),
             parts,
         });
@@ -219,7 +219,7 @@ impl Job {
         runs.chain([&mut self.submit, &mut self.placed])
             .chain(stop)
             .chain(&mut self.due)
-            .chain(self.claim.as_mut().map(|claim| &mut Arc::make_mut(claim).made))
+            .chain(self.claim.as_mut().and_then(|claim| Arc::make_mut(claim).made.as_mut()))
             .chain(self.deeds.iter_mut().map(|deed| &mut deed.at))
             .chain(self.hold.as_mut().and_then(|hold| hold.until.as_mut()))
             .chain(self.not_before.as_mut().filter(|at| at.relative).map(|at| &mut at.time))

@@ -6,7 +6,7 @@ use crate::cluster::{
 };
 use crate::command::{Caller, NodeChange};
 use crate::config::Zone;
-use crate::job::{Cause, Job, JobId, JobState, Spec, Status};
+use crate::job::{Cause, Job, JobId, JobState, Request, Spec, Status};
 use crate::prelude::*;
 use crate::refusal::Refusal;
 use crate::units::{Span, Time};
@@ -52,7 +52,7 @@ impl State {
         fresh: bool,
         boot: Option<String>,
     ) {
-        let admitted = self.admitted_on_trust(node, &hardware);
+        let admitted = self.admitted_on_trust(node);
         self.edit_node(node, |NodeReport { machine, .. }| {
             let is_replaced = |old: &CardInfo| {
                 hardware.cards.iter().any(|new| new.uuid == old.uuid || new.pci == old.pci)
@@ -68,11 +68,11 @@ impl State {
     }
 
     /// The waiting jobs that could run, going by what `rota.toml` declares of a node that reports for
-    /// the first time. If the node lacks cards, that may be a fault, and its jobs wait for the repair.
-    fn admitted_on_trust(&self, node: &Name, found: &Hardware) -> Vec<JobId> {
+    /// the first time.
+    fn admitted_on_trust(&self, node: &Name) -> Vec<JobId> {
         let is_first = self.machine(node).is_none_or(|known| known.hardware.enforcement.is_none());
         let expected = self.config.nodes.get(node).and_then(|declared| declared.expected.as_ref());
-        if !is_first || expected.is_none_or(|expected| expected.cards.len() > found.cards.len()) {
+        if !is_first || expected.is_none() {
             return Vec::new();
         }
         let waiting =
@@ -80,11 +80,18 @@ impl State {
         waiting.filter(|job| self.viable(&job.spec).is_ok()).map(|job| job.id).collect()
     }
 
-    /// Ends those of these jobs that would have been refused, had the node been known.
+    /// Ends those of these jobs that would have been refused, had the node's CPUs and memory been known.
+    /// A card that is missing may be a fault, so its jobs wait for the repair.
     fn refuse_late(&mut self, cx: Context, node: &Name, admitted: Vec<JobId>) {
         let mut refused = Vec::new();
         for id in admitted {
-            if let Err(why) = self.viable(&self.jobs.record(id).spec)
+            let spec = &self.jobs.record(id).spec;
+            let has_its_cards = || {
+                let request =
+                    Arc::new(Request { cpus: 1, mem: None, ..Request::clone(&spec.request) });
+                self.viable(&Arc::new(Spec { request, ..Spec::clone(spec) })).is_ok()
+            };
+            if let Some(why) = self.viable(spec).err().filter(|_| has_its_cards())
                 && let Some(mut job) = self.jobs.take(id)
             {
                 let why = format!("it can never start, now that {node} has joined: {why}");

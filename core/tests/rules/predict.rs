@@ -154,3 +154,85 @@ fn short_jobs_pass_under_a_cap_and_in_an_owners_share_too() {
         );
     }
 }
+
+#[test]
+fn a_job_that_declares_days_does_not_pass_on_its_short_tests() {
+    check(
+        &fair(),
+        "{ user = 'cy', gpus = 1, runs = '5m', count = 3 }, { user = 'ann', gpus = 1, runs = '8h' },
+         { user = 'bo', at = '3h', gpus = 4, runs = '1h', expect = { start = '8h' } },
+         { user = 'cy', at = '4h', gpus = 1, time = '7d', runs = '6d', expect = { start = '9h' } }",
+    );
+}
+
+#[test]
+fn a_kept_turn_on_one_node_leaves_a_reservation_for_another() {
+    let node = |kind: &str| {
+        format!("nodes.{kind}.gpus = [{{ type = '{kind}', vram = '24G', count = 4 }}]\n")
+    };
+    let stream: String = (0..100)
+        .map(|n| format!("{{ user = 'cy', at = '{}h', gpus = 'small:1', time = '8h' }},", 2 * n))
+        .collect();
+    check(
+        &(node("big") + &node("small") + FAIR),
+        &format!(
+            "{{ user = 'di', gpus = 'big:1', time = '14d' }}, {{ user = 'ann', at = '1m', gpus = 'big:4', time = '1h' }},
+             {{ user = 'di', at = '2m', gpus = 'big:1', time = '10m' }}, {stream}
+             {{ user = 'bo', at = '1h', gpus = 'small:4', time = '1h', expect = {{ start = '8h' }} }}"
+        ),
+    );
+}
+
+#[test]
+fn a_reservation_leaves_its_node_only_for_a_notebook() {
+    let stream: String = (0..200)
+        .map(|n| {
+            format!(
+                "{{ user = 'cy', at = '{}m', gpus = 1, runs = '{}m' }},",
+                10 + 7 * n,
+                100 + n * 37 % 200
+            )
+        })
+        .collect();
+    let report = check(
+        &fair().replace("nodes.ws1", "nodes.'ws[1-2]'"),
+        &format!(
+            "{{ user = 'ann', gpus = 1, runs = '14d', expect = {{ on = 'ws1' }} }}, {stream}
+             {{ name = 'large', user = 'bo', at = '1h', gpus = 4, runs = '1h', expect = {{ on = 'ws2' }} }}"
+        ),
+    );
+    let large = report.jobs.iter().find(|job| &*job.name == "large").unwrap();
+    assert!(large.runs[0].start < 24 * 3600);
+}
+
+#[test]
+fn a_long_limit_under_a_cap_does_not_keep_short_jobs_out() {
+    check(
+        &format!("{}\nlimits.per_user.gpus = 4", fair().replace("nodes.ws1", "nodes.'ws[1-2]'")),
+        "{ user = 'ann', gpus = 1, time = '14d' }, { user = 'ann', at = '1m', gpus = 4, time = '1h', expect = { start = '14d' } },
+         { user = 'ann', at = '3h', gpus = 1, runs = '10m', expect = { start = '3h' } }",
+    );
+}
+
+#[test]
+fn a_turn_by_age_also_comes_under_a_limit_that_others_fill() {
+    let stream: String = (0..300)
+        .map(|n| format!("{{ user = 'u{n}', at = '{}m', gpus = 1, time = '1h' }},", 6000 + 10 * n))
+        .collect();
+    check(
+        &format!("{}\nlimits.total.gpus = 4", fair()),
+        &format!(
+            "{{ user = 'bo', gpus = 4, runs = '100h' }}, {stream}
+             {{ user = 'bo', at = '101h', gpus = 4, time = '1h', expect = {{ start = '126h' }} }}"
+        ),
+    );
+}
+
+#[test]
+fn a_sweep_that_is_short_of_cpus_keeps_no_turn() {
+    check(
+        &fair(),
+        "{ user = 'ann', gpus = 1, cpus = 5, time = '2h', count = 30 }, { user = 'cy', at = '1m', time = '10m' },
+         { user = 'bo', at = '1h', gpus = 1, cpus = 5, time = '1h', expect = { start = '2h' } }",
+    );
+}

@@ -54,7 +54,7 @@ export interface Queued {
   /** When it is expected to start, going by time limits. */
   start: number | null;
   /** Going by past runs, if it has no `start`. */
-  likely_start: number | null;
+  likely_start?: number;
 }
 
 export interface Live {

@@ -7,7 +7,7 @@ import type { Cluster, Panel } from "./cluster";
 const HEADINGS = ["Job", "User", "Asks for", "Reason", "Expected start"];
 
 function startOf({ start, likely_start }: Queued, { clock, now }: Cluster): string {
-  const at = start ?? likely_start;
+  const at = start ?? likely_start ?? null;
   if (at === null) return "unknown";
   const doubt = start === null ? "likely " : "";
   if (at <= now) return `${doubt}any moment`;

@@ -91,7 +91,8 @@ fn added_fields_of_other_records_keep_their_bytes() {
     let kept = KeptTurn { place: 1, since: Time(2), nodes: vec!["ws2".into()] };
     let turns = KeptTurns { all: vec![kept], by_age: Some(3) };
     sample("counters", Counters { turns, ..Counters::default() });
-    let claim = Claim { as_owner: false, made: Time(1), partition: "p".into(), parts: Vec::new() };
+    let claim =
+        Claim { as_owner: false, made: Some(Time(1)), partition: "p".into(), parts: Vec::new() };
     sample("claim", claim);
     let mut manifest = Manifest { is_erased: true, ..old("manifest-v1") };
     let command = &mut manifest.submission.command;

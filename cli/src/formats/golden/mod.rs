@@ -150,13 +150,8 @@ fn job(status: Status) -> Job {
             .into(),
         ),
         claim: Some(
-            Claim {
-                as_owner: true,
-                made: Time(0),
-                partition: "b".into(),
-                parts: vec![part("ws2")],
-            }
-            .into(),
+            Claim { as_owner: true, made: None, partition: "b".into(), parts: vec![part("ws2")] }
+                .into(),
         ),
         runs: vec![Run {
             start: Time(2000),
