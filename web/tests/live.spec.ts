@@ -43,6 +43,17 @@ test("the queue gives reasons and expected starts, in turn", async ({ live }) =>
   await expect(live.region("Queue")).toContainText("And 3 more.");
 });
 
+test("a start that only past runs give is marked as likely", async ({ live }) => {
+  const cluster = busy();
+  const waiting = cluster.waiting.map((job) => ({
+    ...job,
+    start: null,
+    likely_start: cluster.now + 7200,
+  }));
+  await live.visit({ ...cluster, waiting });
+  await expect(live.queue().first()).toHaveText(/resources.*likely 16:00, in 2h/);
+});
+
 test("the timeline tells expected runs from real ones, and promises no end without a limit", async ({
   live,
 }) => {

@@ -1,5 +1,7 @@
 //! The default backfill, where time limits are missing.
 
+use rota_core::internal::{Playback, Time};
+
 use crate::*;
 
 const FAIR: &str = "scheduler.order = 'fairshare'";
@@ -235,4 +237,14 @@ fn a_sweep_that_is_short_of_cpus_keeps_no_turn() {
         "{ user = 'ann', gpus = 1, cpus = 5, time = '2h', count = 30 }, { user = 'cy', at = '1m', time = '10m' },
          { user = 'bo', at = '1h', gpus = 1, cpus = 5, time = '1h', expect = { start = '2h' } }",
     );
+}
+
+#[test]
+fn the_timeline_has_the_prediction_that_a_reservation_is_planned_on() {
+    let jobs = "jobs = [{ gpus = 1, runs = '5d' }, { at = '3h', gpus = 4, runs = '1h' }]";
+    let scenario = Scenario::read(&Source::new("lab", &format!("{FOUR}\n{jobs}"))).unwrap();
+    let moment = Playback::new(scenario.run(|_, _| {})).moment(Time(3 * 3_600_000));
+    let reservation = &serde_json::to_value(moment).unwrap()["reservations"][0];
+    assert!(reservation["start"].is_null());
+    assert_eq!(reservation["likely_start"], 6.0 * 3600.0);
 }
