@@ -137,6 +137,7 @@ impl State {
     pub(crate) fn next_renewal(&self, now: Time) -> Option<Time> {
         let matters = self.config.scheduler.backfill == Backfill::Predict
             && self.jobs.queues.count() > 1
+            && self.jobs.running().next().is_some()
             && (self.jobs.cluster.has_endless_job() || !self.config.limits.is_empty());
         self.renewals(now).take_while(|_| matters).find(|&at| at > now)
     }
