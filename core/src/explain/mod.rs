@@ -309,8 +309,10 @@ impl Survey<'_> {
         if let Some(cause) = stranded {
             let (limit, sooner) =
                 (self.limit_use(&job, obstacle), sooner::options(state, cx.now, &job, obstacle));
+            let missing = text::missing_cards(state).filter(|_| job.request().gpus > 0);
+            let missing = missing.unwrap_or_default();
             let text = format!(
-                "It can never start as things are: {cause}. Change it with `rota update`, or cancel it."
+                "It can never start as things are: {cause}. {missing}Change it with `rota update`, or cancel it."
             );
             return Ok(Why {
                 reason: Some(obstacle.reason()),

@@ -387,3 +387,15 @@ fn doing(state: &State, now: Time, job: &Job, waiter: &Job) -> String {
         (end, _) => format!("{} left at most", (end - now).rough()),
     }
 }
+
+/// A sentence on the first node that has fewer cards than were declared, which a repair may bring back.
+pub(super) fn missing_cards(state: &State) -> Option<String> {
+    state.config.nodes.iter().find_map(|(name, node)| {
+        let declared = node.expected.as_ref()?.cards.len();
+        let hardware = &state.machine(name)?.hardware;
+        let found = hardware.cards.len();
+        (hardware.enforcement.is_some() && found < declared).then(|| {
+            format!("{name} finds {found} of the {declared} cards that rota.toml gives it. ")
+        })
+    })
+}

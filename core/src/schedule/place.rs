@@ -41,11 +41,11 @@ pub(super) struct Waiters<'a> {
     /// How many of them reserve.
     depth: usize,
     all: Vec<Waiter<'a>>,
-    /// A job also reserves if it could use a node that none of them could. Kept turns and missing
+    /// The depth counts for each node, among the jobs that could use it. Kept turns and missing
     /// limits make reservations stand for long, and that must not hold up the rest of the lab.
     is_by_node: bool,
-    /// Those nodes.
-    unwanted: Vec<usize>,
+    /// The nodes for which it has not been reached.
+    shallow: Vec<usize>,
     /// Making a reservation is put off until a later job would fit, since in most passes none does.
     reserved: usize,
     plan: Option<Plan<'a>>,
@@ -77,7 +77,7 @@ pub(super) fn free_fits(board: &Board, want: &Want) -> Vec<Choice> {
         .collect()
 }
 
-fn suits(want: &Want, node: &Node) -> bool {
+pub(super) fn suits(want: &Want, node: &Node) -> bool {
     node.absence().is_none() && want.fits_in(node, &node.capacity)
 }
 
@@ -114,7 +114,7 @@ impl<'a> Waiters<'a> {
                 .all(|held| held.end < Time::NEVER);
         let is_by_node = backfill == Backfill::Predict && !is_as_easy && board.nodes.len() > 1;
         Waiters {
-            unwanted: if is_by_node { (0..board.nodes.len()).collect() } else { Vec::new() },
+            shallow: if is_by_node { (0..board.nodes.len()).collect() } else { Vec::new() },
             is_by_node,
             now,
             backfill,
@@ -141,11 +141,11 @@ impl<'a> Waiters<'a> {
     }
 
     pub fn leave_nodes(&self) -> bool {
-        !self.unwanted.is_empty()
+        !self.shallow.is_empty()
     }
 
     pub fn might_reserve(&self, board: &Board, request: &Request) -> bool {
-        self.unwanted
+        self.shallow
             .iter()
             .any(|&at| might_fit(request, &board.nodes[at], &board.nodes[at].capacity))
     }
@@ -170,12 +170,15 @@ impl<'a> Waiters<'a> {
         if !self.admits(board, &waiter.want, |_| true) {
             return false;
         }
-        let (nodes, want) = (board.nodes, &waiter.want);
-        self.unwanted.retain(|&at| nodes[at].absence().is_none() && !suits(want, &nodes[at]));
         // Behind a throttled task or a singleton, the next job waits on more than resources.
         let job = waiter.job;
         let gated = job.awaits.singleton || job.task.is_some_and(|task| task.throttle.is_some());
         self.all.push(waiter);
+        self.shallow.retain(|&at| {
+            let node = &board.nodes[at];
+            let rivals = self.all.iter().filter(|one| suits(&one.want, node));
+            node.absence().is_none() && rivals.count() < self.depth
+        });
         !gated && self.backfill == Backfill::Conservative
     }
 
@@ -187,15 +190,17 @@ impl<'a> Waiters<'a> {
             gpus => (gpus, 0),
         };
         let earlier = || self.all.iter().filter(|one| counts(one)).map(|one| &one.want);
-        let has_depth = earlier().count() < self.depth;
         match self.backfill {
-            Backfill::Easy | Backfill::Conservative => has_depth,
+            Backfill::Easy | Backfill::Conservative => earlier().count() < self.depth,
             Backfill::None => earlier().all(|other| other.partition.name != want.partition.name),
             Backfill::Predict => {
-                let is_its_own =
-                    |node: &Node| suits(want, node) && !earlier().any(|other| suits(other, node));
-                (has_depth && earlier().all(|other| size(want) < size(other)))
-                    || (self.is_by_node && board.nodes.iter().any(is_its_own))
+                let may_follow = |is_rival: &dyn Fn(&Want) -> bool| {
+                    let mut rivals = earlier().filter(|other| is_rival(other)).zip(1..);
+                    rivals.all(|(other, nth)| nth < self.depth && size(want) < size(other))
+                };
+                let has_depth =
+                    |node: &Node| suits(want, node) && may_follow(&|other| suits(other, node));
+                may_follow(&|_| true) || (self.is_by_node && board.nodes.iter().any(has_depth))
             }
         }
     }

@@ -10,8 +10,9 @@ use super::board::Board;
 use super::fit::{Misfit, Offer, Want};
 use super::limits::{Breach, of_request};
 use super::line::EARLY_QUEUES;
+use super::place::suits;
 use super::queue::Shape;
-use crate::cluster::Holding;
+use crate::cluster::{Holding, Node};
 use crate::config::{Order, Per};
 use crate::job::{Job, JobId, Request};
 use crate::prelude::*;
@@ -83,10 +84,19 @@ impl Pass<'_> {
             turns.by_age = Some(job.place);
             turns.all.push(new(job.place, self.now, Vec::new()));
         }
-        for waiter in self.waiters.all().filter(|waiter| !waiter.has_kept_turn) {
-            if !turns.has(waiter.place()) && gathers(board, &waiter.want, rivals) {
+        // To keep a turn is not to gain one, over an earlier job that wants the same nodes.
+        let mut earlier: Vec<&Want> = Vec::new();
+        for waiter @ Waiter { want, .. } in self.waiters.all() {
+            if waiter.has_kept_turn || turns.has(waiter.place()) {
+                continue;
+            }
+            let is_contested =
+                |node: &Node| earlier.iter().any(|other| suits(other, node)) && suits(want, node);
+            if gathers(board, want, rivals) && !board.nodes.iter().any(is_contested) {
                 let nodes = self.waiters.nodes_of(board, waiter);
                 turns.all.push(new(waiter.place(), self.now, nodes));
+            } else {
+                earlier.push(want);
             }
         }
         turns

@@ -89,7 +89,10 @@ impl State {
             let has_its_cards = || {
                 let request =
                     Arc::new(Request { cpus: 1, mem: None, ..Request::clone(&spec.request) });
-                self.viable(&Arc::new(Spec { request, ..Spec::clone(spec) })).is_ok()
+                let least = Arc::new(Spec { request, ..Spec::clone(spec) });
+                let mut joined = self.jobs.cluster.nodes.iter().filter(|one| one.name == *node);
+                let wants = self.viable(&least).unwrap_or_default();
+                joined.any(|node| wants.iter().any(|want| want.fits_in(node, &node.installed)))
             };
             if let Some(why) = self.viable(spec).err().filter(|_| has_its_cards())
                 && let Some(mut job) = self.jobs.take(id)

@@ -101,6 +101,34 @@ fn a_claim_lapses_when_a_reload_takes_its_node_out_of_the_partition() {
     assert_eq!(run.place(), "ws2:0,1,2,3");
 }
 
+fn join_without_cards(lab: &mut Lab, node: &str, cpus: u32) {
+    let [devices, memory, pinning, vram] = [Means::Watched; 4];
+    let enforcement = Some(Enforcement { devices, memory, cpus: pinning, vram, note: None });
+    lab.with(|state, cx| {
+        let hardware = Hardware { cpus, mem: Mib(1024), enforcement, ..Hardware::default() };
+        state.describe_node(cx, &node.into(), hardware, true, None);
+        state.node_up(cx.now, &node.into(), None);
+    });
+}
+
+#[test]
+fn a_job_waits_for_the_cards_that_its_node_does_not_find() {
+    let mut lab = Lab(State::new(Lab::config(
+        "nodes.ws1 = { simulated = true, cpus = 1, gpus = [{ type = 'a', vram = '24G' }] }
+         nodes.ws2 = { cpus = 2, gpus = [{ type = 'a', vram = '24G', count = 2 }] }",
+    )));
+    let options = JobOptions { gpus: "1".parse().ok(), cpus: Some(2), ..JobOptions::default() };
+    let job = lab.submit("ann", options).unwrap();
+    join_without_cards(&mut lab, "ws2", 2);
+    let why = lab.why(job);
+    assert!(why.reason.is_some());
+    assert!(
+        why.text.contains("ws2 finds 0 of the 2 cards that rota.toml gives it"),
+        "{}",
+        why.text
+    );
+}
+
 #[test]
 fn a_job_waits_for_a_declared_cpu_node_and_fails_if_that_turns_out_smaller() {
     let mut lab = Lab(State::new(Lab::config("nodes.big.cpus = 64")));
@@ -109,13 +137,7 @@ fn a_job_waits_for_a_declared_cpu_node_and_fails_if_that_turns_out_smaller() {
     let (large, small) =
         (lab.submit("ann", cpus(48)).unwrap(), lab.submit("ann", cpus(32)).unwrap());
     assert!(lab.why(large).text.contains("big is down"));
-    let [devices, memory, pinning, vram] = [Means::Watched; 4];
-    let enforcement = Some(Enforcement { devices, memory, cpus: pinning, vram, note: None });
-    lab.with(|state, cx| {
-        let hardware = Hardware { cpus: 32, mem: Mib(1024), enforcement, ..Hardware::default() };
-        state.describe_node(cx, &"big".into(), hardware, true, None);
-        state.node_up(cx.now, &"big".into(), None);
-    });
+    join_without_cards(&mut lab, "big", 32);
     let told =
         "failed: it can never start, now that big has joined: no node has 48 CPUs; the most is 32";
     assert!(lab.why(large).text.contains(told));

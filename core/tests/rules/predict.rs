@@ -5,6 +5,8 @@ use rota_core::internal::{Playback, Time};
 use crate::*;
 
 const FAIR: &str = "scheduler.order = 'fairshare'";
+const BIG_AND_SMALL: &str = "nodes.big.gpus = [{ type = 'big', vram = '24G', count = 4 }]
+    nodes.small.gpus = [{ type = 'small', vram = '24G', count = 4 }]\n";
 
 /// The default order on one node of four cards.
 fn fair() -> String {
@@ -169,18 +171,41 @@ fn a_job_that_declares_days_does_not_pass_on_its_short_tests() {
 
 #[test]
 fn a_kept_turn_on_one_node_leaves_a_reservation_for_another() {
-    let node = |kind: &str| {
-        format!("nodes.{kind}.gpus = [{{ type = '{kind}', vram = '24G', count = 4 }}]\n")
-    };
     let stream: String = (0..100)
         .map(|n| format!("{{ user = 'cy', at = '{}h', gpus = 'small:1', time = '8h' }},", 2 * n))
         .collect();
     check(
-        &(node("big") + &node("small") + FAIR),
+        &format!("{BIG_AND_SMALL}{FAIR}"),
         &format!(
             "{{ user = 'di', gpus = 'big:1', time = '14d' }}, {{ user = 'ann', at = '1m', gpus = 'big:4', time = '1h' }},
              {{ user = 'di', at = '2m', gpus = 'big:1', time = '10m' }}, {stream}
              {{ user = 'bo', at = '1h', gpus = 'small:4', time = '1h', expect = {{ start = '8h' }} }}"
+        ),
+    );
+}
+
+#[test]
+fn a_job_that_gathers_cards_elsewhere_does_not_get_before_the_first_in_line() {
+    check(
+        &format!("{BIG_AND_SMALL}{FAIR}"),
+        "{ user = 'di', gpus = 'small:1', time = '60d' }, { user = 'ann', gpus = 'big:4', time = '2h' },
+         { user = 'bo', at = '10m', gpus = 'big:1', time = '1h', expect = { start = '2h' } },
+         { user = 'ann', at = '30m', gpus = 4, time = '2h', count = 300 },
+         { user = 'cy', at = '40m', gpus = 'small:1', time = '10m' }",
+    );
+}
+
+#[test]
+fn a_queue_for_another_node_leaves_the_smaller_job_its_reservation() {
+    let stream: String = (24..200)
+        .map(|n| format!("{{ user = 'cy', at = '{n}h', gpus = 'big:1', runs = '170m' }},"))
+        .collect();
+    check(
+        BIG_AND_SMALL,
+        &format!(
+            "{{ user = 'di', gpus = 'big:1', runs = '20d' }}, {{ user = 'ann', at = '1m', gpus = 'big:4', runs = '1h' }},
+             {{ user = 'ann', at = '2m', gpus = 'small:4', runs = '5h', count = 100 }}, {stream}
+             {{ user = 'bo', at = '47h30m', gpus = 'big:3', runs = '1h', expect = {{ start = '49h50m' }} }}"
         ),
     );
 }
