@@ -12,6 +12,7 @@ const NODES: usize = 50;
 const USERS: usize = 200;
 const SHAPES: usize = 1000;
 const SAMPLES: usize = 200;
+const OWNER: &str = "accounts.optics = {}\nowners = [{ account = 'optics', node = 'n50' }]";
 
 fn lab(rules: &str) -> Cluster {
     let address = format!("{}:7682", own_loopback());
@@ -82,6 +83,9 @@ fn measure(rules: &str, jobs: usize, shape_of: fn(usize) -> usize) -> [f64; 3] {
     write_backup(&lab, rules, jobs, shape_of);
     lab.ok("import backup");
     (1..=NODES).for_each(|nth| lab.join(&format!("n{nth}"), ""));
+    // An import holds the jobs that were waiting.
+    lab.ok("release 1");
+    lab.ok("release --name sh");
     until("every card is held", || lab.list("gpus").iter().all(|card| card["state"] == "busy"));
     std::thread::sleep(std::time::Duration::from_secs(3));
     let submits = (0..SAMPLES)
@@ -113,6 +117,7 @@ fn main() {
     for (name, rules, shape_of) in [
         ("100,000 jobs, five shapes for each user:", "", five_each),
         ("the same, under short-first:", "scheduler.order = 'short-first'", five_each),
+        ("the same, with a node that has an owner:", OWNER, five_each),
         ("100,000 jobs, no two of a user's alike:", "", |nth| {
             (nth / USERS + nth % USERS * 5) % SHAPES
         }),
