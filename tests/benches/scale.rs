@@ -82,10 +82,12 @@ fn measure(rules: &str, jobs: usize, shape_of: fn(usize) -> usize) -> [f64; 3] {
     let mut lab = lab(rules);
     write_backup(&lab, rules, jobs, shape_of);
     lab.ok("import backup");
-    (1..=NODES).for_each(|nth| lab.join(&format!("n{nth}"), ""));
-    // An import holds the jobs that were waiting.
+    // An import holds the jobs that were waiting. The restart keeps their release out of the peak.
     lab.ok("release 1");
     lab.ok("release --name sh");
+    lab.stop_server();
+    lab.start();
+    (1..=NODES).for_each(|nth| lab.join(&format!("n{nth}"), ""));
     until("every card is held", || lab.list("gpus").iter().all(|card| card["state"] == "busy"));
     std::thread::sleep(std::time::Duration::from_secs(3));
     let submits = (0..SAMPLES)

@@ -150,8 +150,10 @@ impl<'a> Waiters<'a> {
             .any(|&at| might_fit(request, &board.nodes[at], &board.nodes[at].capacity))
     }
 
-    /// Keeps the shapes for which the waiting jobs might leave room.
+    /// Keeps the shapes for which the waiting jobs might leave room, and the shallow nodes that some
+    /// shape might reserve. A node that nobody wants must not send the pass down the whole line.
     pub fn sift(&mut self, board: &Board, sieve: &mut Sieve) {
+        self.shallow.retain(|&at| sieve.is_wanted(&board.nodes[at]));
         let (now, mut movable) = (self.now, vec![None; board.nodes.len()]);
         sieve.sift(board, |node, request| {
             if self.backfill == Backfill::None {

@@ -115,6 +115,11 @@ impl<'a> Sieve<'a> {
         self.refused.clear();
     }
 
+    /// Whether any waiting job might fit the node if nothing ran there.
+    pub fn is_wanted(&self, node: &Node) -> bool {
+        self.state.jobs.queues.shapes().any(|shape| might_fit(&shape.request, node, &node.capacity))
+    }
+
     pub fn has_room(&self, shape: &Shape) -> bool {
         let address = |shape: &Shape| core::ptr::from_ref(shape);
         self.with_room.binary_search_by_key(&address(shape), |other| address(other)).is_ok()
