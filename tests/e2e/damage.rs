@@ -1,4 +1,4 @@
-//! Parts of the state folder that are deleted or damaged while the server is down.
+//! Parts of the state folder, and backups, that are deleted or damaged while the server is down.
 
 use rota_tests::*;
 
@@ -104,4 +104,14 @@ fn retention_that_meets_a_damaged_volume_leaves_the_server_up() {
     lab.kill_server();
     lab.start();
     lab.ok("run -- true");
+}
+
+#[test]
+fn a_backup_with_more_gpu_memory_than_can_be_asked_for_is_refused() {
+    let (old, new) = (Lab::workstation(), Lab::workstation());
+    old.submit("--hold --share --vram 4321M -- true");
+    let backup = old.ok("export");
+    assert!(backup.contains(r#""size":4321"#), "{backup}");
+    new.write("backup", backup.replace(r#""size":4321"#, &format!(r#""size":{}"#, 1u64 << 63)));
+    new.run("import backup").fails(1, "job 1 is damaged");
 }

@@ -108,15 +108,8 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
             leaving.map(|held| held.job).collect()
         }
         Some(Obstacle::Pass(Wait::Resources)) => {
-            let part = survey
-                .want(job)
-                .and_then(|want| want.unplaced(board.nodes, |node| board.offer(node)));
-            let on_each = part.iter().flat_map(|want| {
-                (0..board.nodes.len()).filter_map(|node| holders(board, want, node))
-            });
-            let soonest =
-                on_each.min_by_key(|held| (held.iter().map(|held| held.end).max(), held.len()));
-            soonest.into_iter().flatten().map(|held| held.job).collect()
+            let holders = survey.want(job).and_then(|want| holders(board, &want));
+            holders.into_iter().flatten().map(|held| held.job).collect()
         }
         Some(Obstacle::Pass(
             Wait::Priority { behind, .. } | Wait::LimitReserved { behind, .. },
@@ -150,19 +143,38 @@ pub(super) fn counted_by(board: &Board, breach: Breach, job: &Job) -> Vec<JobId>
     counted.map(|(_, held)| held.job).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// The jobs whose end would soonest make room on this node, and no more of them than it takes.
-fn holders<'a>(board: &'a Board, want: &Want, at: usize) -> Option<Vec<&'a Holding>> {
-    let fits_beside = |staying: &[&Holding]| {
-        let goes = |held: &Holding| staying.iter().all(|stays| stays.job != held.job);
-        want.fit(board.vacancy_without(at, goes).offer()).is_ok()
-    };
-    let mut all: Vec<&Holding> = board.all_on(at).collect();
+/// The jobs whose end would soonest make room for the first part that has none.
+fn holders<'a>(board: &'a Board, want: &Want) -> Option<Vec<&'a Holding>> {
+    let (part, nodes) = (want.unplaced(board.nodes, |at| board.offer(at))?, 0..board.nodes.len());
+    let on_each = nodes.clone().filter_map(|at| {
+        let fits = |goes: Goes| part.fit(board.vacancy_without(at, goes).offer()).is_ok();
+        fewest(board.all_on(at).collect(), fits)
+    });
+    on_each.min_by_key(|held| (held.iter().map(|held| held.end).max(), held.len())).or_else(|| {
+        // Under a limit, the cards that are left for an earlier part can shut out this one.
+        let fits = |goes: Goes| {
+            let vacancies: Vec<_> =
+                nodes.clone().map(|at| board.vacancy_without(at, goes)).collect();
+            want.fits_among(board.nodes, |at| vacancies[at].offer())
+        };
+        fewest(nodes.clone().flat_map(|at| board.all_on(at)).collect(), fits)
+    })
+}
+
+type Goes<'a> = &'a dyn Fn(&Holding) -> bool;
+
+/// No more of these jobs than must go for a fit, and those that end soonest.
+fn fewest(mut all: Vec<&Holding>, fits: impl Fn(Goes) -> bool) -> Option<Vec<&Holding>> {
+    if !fits(&|_| true) {
+        return None;
+    }
     all.sort_by_key(|held| core::cmp::Reverse((held.end, held.start, held.job)));
-    let (mut staying, mut going) = (Vec::new(), Vec::new());
-    for held in fits_beside(&[]).then_some(all)? {
-        staying.push(held);
-        if !fits_beside(&staying) {
-            going.extend(staying.pop());
+    let (mut staying, mut going) = (BTreeSet::new(), Vec::new());
+    for held in all {
+        staying.insert(held.job);
+        if !fits(&|other| !staying.contains(&other.job)) {
+            staying.remove(&held.job);
+            going.push(held);
         }
     }
     Some(going).filter(|going| !going.is_empty())

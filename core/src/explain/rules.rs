@@ -39,6 +39,7 @@ fn of_share(board: &Board, now: Time, want: &Want, at: usize, share: usize) -> O
     let (node, tenancy) = (&board.nodes[at], &board.tenancies[at]);
     let (Share { account, place, guest_min_run, .. }, name) = (&node.shares[share], &node.name);
     if !want.owns(node, share) {
+        want.fit(board.offer(at)).err()?;
         Want { may_borrow: true, ..want.clone() }.fit(board.offer(at)).ok()?;
         let rule = "with --no-requeue it never borrows";
         return Some(format!("What is free on {name} belongs to {account} ({place}), and {rule}."));

@@ -34,7 +34,7 @@ pub use signal::{Signal, Warning};
 
 use crate::command::{Finish, Rank};
 use crate::prelude::*;
-use crate::units::{Span, Time};
+use crate::units::{Mib, Span, Time};
 use crate::words::worded_enum;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -206,7 +206,8 @@ impl Job {
             && (self.runs.is_empty() && self.sent.is_none() || others == 0)
             && self.request().nodes > 0
             && self.runs.iter().all(|run| !run.parts.is_empty())
-            && self.request().host_memory() <= Some(crate::units::Mib::LARGEST)
+            && self.request().host_memory() <= Some(Mib::LARGEST)
+            && self.request().vram.is_none_or(|vram| vram.size <= Mib::LARGEST)
     }
 
     pub fn request(&self) -> &Request {

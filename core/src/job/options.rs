@@ -243,6 +243,8 @@ fn check_bounds(request: &Request) -> Result<(), Refusal> {
         invalid(&format!("a GPU type is at most {LONGEST_TYPE} bytes of plain text"))
     } else if request.host_memory() > Some(Mib::LARGEST) {
         invalid("that is more host memory than any machine has")
+    } else if request.vram.is_some_and(|vram| vram.size > Mib::LARGEST) {
+        invalid("that is more GPU memory than any card has")
     } else if request.time_limit.is_some_and(|span| span == Span::ZERO || span > Span::LONGEST) {
         invalid("a time limit lies between 1ms and 100 years")
     } else {

@@ -258,14 +258,24 @@ impl<'a> Site<'a> {
         !offer.node.covers(&room, &fit.take)
     }
 
+    /// Whether the victim would be stopped only to leave an owner's CPUs or memory idle. It could
+    /// start again on them at once. Only a job that can never borrow may ask that much.
+    fn is_spare(&self, victim: &Holding, victims: &[&Holding], fit: &Fit) -> bool {
+        if self.right != Right::Class || self.want.may_borrow || !self.want.spec.requeueable {
+            return false;
+        }
+        let others: Vec<&Holding> =
+            victims.iter().copied().filter(|held| held.job != victim.job).collect();
+        self.board.nodes[self.node].covers(&self.freed(&others).0, &fit.take)
+    }
+
     fn eviction(&self, victims: &[&Holding]) -> Option<Eviction> {
         let fit = self.fit(victims)?;
-        let loses_a_card = |held: &&Holding| held.cards.iter().any(|card| fit.cards.contains(card));
-
-        if !self.is_due(&fit)
-            || !(self.within_share || victims.iter().all(loses_a_card))
-            || self.is_undone(victims, &fit)
-        {
+        let is_needed = |held: &&Holding| {
+            held.cards.iter().any(|card| fit.cards.contains(card))
+                || (self.within_share && !self.is_spare(held, victims, &fit))
+        };
+        if !self.is_due(&fit) || !victims.iter().all(is_needed) || self.is_undone(victims, &fit) {
             return None;
         }
         let sum = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));

@@ -150,3 +150,17 @@ fn owners_and_preemptors_across_nodes_come_to_an_end() {
     let report = Scenario::read(&source).unwrap().run(|_, _| {}).report();
     assert!(report.jobs.iter().all(|job| job.state == JobState::Completed));
 }
+
+/// Both running jobs are the owner's, and neither is on its share, so the urgent job cannot borrow.
+#[test]
+fn nobody_is_stopped_only_to_leave_an_owners_cpus_idle() {
+    crate::check(
+        "nodes.ws1 = { cpus = 4, mem = '64G', gpus = [{ type = 'small', vram = '8G' }, { type = 'big', vram = '24G' }] }
+         owners = [{ account = 'optics', node = 'ws1', gpus = [0] }]
+         accounts = { optics.users = ['ann'], default.qos = 'urgent' }
+         qos.urgent.preempts = 'normal'",
+        "{ user = 'ann', vram = '20G', time = '9h', expect = { preempted = 1 } },
+         { user = 'ann', cpus = 2, mem = '40G', time = '2h', expect = { preempted = 0 } },
+         { user = 'bo', at = '1h', qos = 'urgent', vram = '20G', time = '1h', expect = { start = '2h30s' } }",
+    );
+}

@@ -90,3 +90,31 @@ fn a_large_card_for_one_part_does_not_use_up_the_memory_that_the_next_needs() {
         "{ nodes = 2, gpus = 2, runs = '1h', expect = { start = '0s', on = ['ws2', 'ws3'] } }",
     );
 }
+
+#[test]
+fn why_names_the_jobs_on_both_nodes_when_a_limit_ties_the_parts_together() {
+    let report = check_with(
+        "nodes.a = { cpus = 8, gpus = [{ type = 'small', vram = '16G' }, { type = 'big', vram = '40G' }] }
+         nodes.b = { cpus = 1, gpus = [{ type = 'big', vram = '40G' }] }
+         limits.total.'gpus:big' = 1",
+        "{ gpus = 'small:1', time = '1h' }, { nodelist = 'b', time = '2h' },
+         { name = 'wide', nodes = 2, gpus = 2, time = '1h', expect = { start = '2h' } }",
+        "{ do = 'why', jobs = 'wide' }",
+    );
+    let why = report.actions[0].why.as_ref().unwrap();
+    assert_eq!(why.blocked_by.iter().map(|job| job.0).collect::<Vec<_>>(), [1, 2]);
+}
+
+#[test]
+fn why_blames_no_owner_on_a_node_that_has_room() {
+    let report = check_with(
+        &format!(
+            "{THREE}\naccounts.optics = {{}}\nowners = [{{ account = 'optics', node = 'ws3' }}]"
+        ),
+        "{ nodes = 2, gpus = 4, time = '1h' },
+         { name = 'wide', nodes = 2, gpus = 4, time = '1h', expect = { start = '1h' } }",
+        "{ do = 'why', jobs = 'wide' }",
+    );
+    let text = &report.actions[0].why.as_ref().unwrap().text;
+    assert!(text.contains("there is room on 1 of them") && !text.contains("borrows"), "{text}");
+}
