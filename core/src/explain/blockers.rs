@@ -100,13 +100,7 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
     let (board, jobs) = (&survey.outcome.board, &survey.state.jobs);
     let coming = || board.coming().map(|held| held.job);
     match survey.obstacle(job) {
-        Some(Obstacle::Preempting) => {
-            let claims = board.claims.iter().filter(|claim| claim.holding.job == job.id);
-            let leaving = claims
-                .flat_map(|claim| board.holdings(claim.node))
-                .filter(|held| board.is_leaving(held));
-            leaving.map(|held| held.job).collect()
-        }
+        Some(Obstacle::Preempting) => leaving_for(board, job),
         Some(Obstacle::Pass(Wait::Resources)) => {
             let holders = survey.want(job).and_then(|want| holders(board, &want));
             holders.into_iter().flatten().map(|held| held.job).collect()
@@ -129,6 +123,27 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
         }
         _ => Vec::new(),
     }
+}
+
+/// The stopping jobs that a claim waits for: those on its nodes, and then those that share a limit with it.
+fn leaving_for(board: &Board, job: &Job) -> Vec<JobId> {
+    let claims = || board.claims.iter().filter(|claim| claim.holding.job == job.id);
+    let leaving = |at: usize| board.holdings(at).filter(|held| board.is_leaving(held));
+    let on_its_nodes: Vec<JobId> =
+        claims().flat_map(|claim| leaving(claim.node)).map(|held| held.job).collect();
+    if !on_its_nodes.is_empty() {
+        return on_its_nodes;
+    }
+    let shares_limit = |at: usize, held: &Holding| {
+        board.config.limits.iter().any(|limit| {
+            let uses = |at: usize, held| share_of(board.config, limit, &board.nodes[at], held) > 0;
+            counts_against(limit, &held.spec, &job.spec)
+                && uses(at, held)
+                && claims().any(|claim| uses(claim.node, &claim.holding))
+        })
+    };
+    let on_each = |at: usize| leaving(at).filter(move |held| shares_limit(at, held));
+    (0..board.nodes.len()).flat_map(on_each).map(|held| held.job).collect()
 }
 
 /// The jobs that count towards a limit on this one.

@@ -101,6 +101,20 @@ fn a_claim_lapses_when_a_reload_takes_its_node_out_of_the_partition() {
     assert_eq!(run.place(), "ws2:0,1,2,3");
 }
 
+#[test]
+fn why_names_a_job_that_is_leaving_a_claimants_limit_on_another_node() {
+    let mut lab = Lab(State::new(Lab::config(TWO)));
+    lab.0.all_nodes_up();
+    let four = JobOptions { gpus: "4".parse().ok(), ..JobOptions::default() };
+    let urgent = JobOptions { qos: Some("deadline".into()), ..four.clone() };
+    let victims = [(); 2].map(|()| lab.submit("cy", four.clone()).unwrap());
+    let urgent = [(); 2].map(|()| lab.submit("bo", urgent.clone()).unwrap());
+    let capped = Lab::config(&format!("{TWO}limits.total.gpus = 8"));
+    lab.with(|state, _| state.reconfigure(capped).unwrap());
+    // The first claim and both victims count towards the limit, which leaves nothing for the second.
+    assert_eq!(urgent.map(|job| lab.why(job).blocked_by), [&victims[..1], &victims]);
+}
+
 fn join_without_cards(lab: &mut Lab, node: &str, cpus: u32) {
     let [devices, memory, pinning, vram] = [Means::Watched; 4];
     let enforcement = Some(Enforcement { devices, memory, cpus: pinning, vram, note: None });
