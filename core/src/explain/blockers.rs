@@ -102,7 +102,7 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
     match survey.obstacle(job) {
         Some(Obstacle::Preempting) => leaving_for(board, job),
         Some(Obstacle::Pass(Wait::Resources)) => {
-            let holders = survey.want(job).and_then(|want| holders(board, &want));
+            let holders = survey.want(job).and_then(|want| holders(board, want));
             holders.into_iter().flatten().map(|held| held.job).collect()
         }
         Some(Obstacle::Pass(
