@@ -14,6 +14,7 @@ const JOBS: u64 = 5000;
 const CLIENTS: u64 = 200;
 /// Each client asks twice in this time.
 const WINDOW: Duration = Duration::from_secs(35);
+const PAUSE: Duration = Duration::from_millis(200);
 
 fn job(lab: &Cluster, verb: &str, nth: u64) -> Command {
     let (uid, options) = job_with_rules(nth);
@@ -22,6 +23,16 @@ fn job(lab: &Cluster, verb: &str, nth: u64) -> Command {
         lab.command_of(lab.path("rota"), &format!("{verb} {options} -D / {output} -- sleep 900"));
     command.uid(uid).gid(uid).env("PATH", "/usr/bin:/bin");
     command
+}
+
+/// The median and the slowest of submissions at a steady pace.
+fn paced(mut submit: impl FnMut() -> f64) -> (f64, f64) {
+    let (began, mut times) = (Instant::now(), Vec::new());
+    while began.elapsed() < WINDOW {
+        times.push(submit());
+        std::thread::sleep(PAUSE);
+    }
+    (summary(times.clone()).0, times.into_iter().fold(0.0, f64::max))
 }
 
 fn main() {
@@ -41,24 +52,25 @@ fn main() {
         time_ms(&mut job(&lab, "submit", count))
     };
     let filling: Vec<f64> = (CLIENTS..JOBS).map(|_| submit()).collect();
-    let quiet = summary(filling[filling.len() - 200..].to_vec()).0;
+    let back_to_back = summary(filling[filling.len() - 200..].to_vec()).0;
+    // A machine that has paused is slower to wake, with or without clients.
+    let (quiet, slowest_quiet) = paced(&mut submit);
+    println!(
+        "a quiet submission: {back_to_back:.1} ms back to back; after a pause {quiet:.1} ms, the slowest {slowest_quiet:.1} ms"
+    );
 
     let start = |nth: u64| {
         job(&lab, "run", JOBS + nth).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
     };
+    let total = lab.list("queue").len() as u64 + CLIENTS;
     let mut clients: Vec<Child> = (0..CLIENTS).map(start).collect();
-    until("every client has its job", || lab.list("queue").len() as u64 == JOBS);
-    let (began, cpu, mut submits) = (Instant::now(), cpu_seconds(lab.server_pid()), Vec::new());
-    while began.elapsed() < WINDOW {
-        submits.push(submit());
-        std::thread::sleep(Duration::from_millis(200));
-    }
-    let slowest = submits.iter().copied().fold(0.0, f64::max);
+    until("every client has its job", || lab.list("queue").len() as u64 == total);
+    let cpu = cpu_seconds(lab.server_pid());
+    let (median, slowest) = paced(&mut submit);
     println!(
-        "a submission: {quiet:.1} ms when quiet; with the clients {:.1} ms, the slowest of {} {slowest:.1} ms ({:.1} times); the server takes {:.0}% of a core",
-        summary(submits.clone()).0,
-        submits.len(),
+        "with the clients: {median:.1} ms, the slowest {slowest:.1} ms ({:.1} times a quiet one, {:.1} times one back to back); the server takes {:.0}% of a core",
         slowest / quiet,
+        slowest / back_to_back,
         100.0 * (cpu_seconds(lab.server_pid()) - cpu) / WINDOW.as_secs_f64()
     );
 
