@@ -87,7 +87,7 @@ frozen! {
     struct Part {
         node: Name, cards: Vec<HeldCard>, owned: u32, borrowed: u32, finish: Option<Finish>,
         portion: u32, reading: Option<Reading>;
-        added facts: Option<Arc<EndFacts>>
+        added facts: Option<Arc<EndFacts>>, seniority: Option<u32>
     }
     struct HeldCard { index: u32, uuid: Name }
     struct Meeting { address: String, port: u16 }

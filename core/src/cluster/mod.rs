@@ -106,6 +106,8 @@ pub(crate) struct Holding {
     pub cards: Vec<usize>,
     pub owned: u32,
     pub borrowed: u32,
+    /// As in [`crate::job::Part`].
+    pub seniority: Option<u32>,
     pub start: Time,
     pub end: Time,
     pub backfilled: bool,
@@ -176,6 +178,7 @@ impl Cluster {
                 cards,
                 owned: part.owned,
                 borrowed: part.borrowed,
+                seniority: part.seniority,
                 start: run.start,
                 end: job.expected_end(self.grace),
                 backfilled: run.backfilled,

@@ -50,8 +50,9 @@ impl Allowance {
 }
 
 impl Tenancy {
-    /// Older jobs are the first to count as tenants. An owner's job on other people's cards alone
-    /// is a guest like any other.
+    /// The jobs that were given a share have it first, in the order in which they were given it. What
+    /// they leave goes to the account's other jobs, oldest first. An owner's job on other people's
+    /// cards alone is a guest like any other.
     pub fn of<'a>(
         node: &Node,
         holdings: impl Iterator<Item = &'a Holding>,
@@ -62,7 +63,7 @@ impl Tenancy {
             return tenancy;
         }
         let mut holdings: Vec<&Holding> = holdings.collect();
-        holdings.sort_by_key(|held| (held.start, held.job));
+        holdings.sort_by_key(|held| (held.seniority.unwrap_or(u32::MAX), held.start, held.job));
         for (share, left) in tenancy.unused.iter_mut().enumerate() {
             for held in holdings
                 .iter()

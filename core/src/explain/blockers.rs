@@ -125,7 +125,8 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
     }
 }
 
-/// The stopping jobs that a claim waits for: those on its nodes, and then those that share a limit with it.
+/// The stopping jobs that a claim waits for: those on its nodes or, if there are none, those that share
+/// a limit with it.
 fn leaving_for(board: &Board, job: &Job) -> Vec<JobId> {
     let claims = || board.claims.iter().filter(|claim| claim.holding.job == job.id);
     let leaving = |at: usize| board.holdings(at).filter(|held| board.is_leaving(held));

@@ -33,6 +33,9 @@ pub struct Part {
     /// How many of the cards are its own account's, and how many another's.
     pub owned: u32,
     pub borrowed: u32,
+    /// If it was started or claimed on its account's share of the node, its place among the jobs that
+    /// were. The lowest has the first right to the share. Format version 1 lacks it.
+    pub seniority: Option<u32>,
     /// Kept only while other parts go on.
     pub finish: Option<Finish>,
     pub facts: Option<Arc<EndFacts>>,
@@ -84,8 +87,8 @@ pub struct Claim {
 impl Part {
     /// One without cards.
     pub(crate) fn on(node: Name) -> Part {
-        let (cards, finish, facts, reading) = (Vec::new(), None, None, None);
-        Part { node, cards, owned: 0, borrowed: 0, finish, facts, portion: 0, reading }
+        let (cards, seniority, finish, facts, reading) = (Vec::new(), None, None, None, None);
+        Part { node, cards, owned: 0, borrowed: 0, seniority, finish, facts, portion: 0, reading }
     }
 }
 

@@ -204,6 +204,15 @@ impl<'a> Board<'a> {
         !self.started.is_empty() || self.claims.iter().any(|claim| claim.victims.is_some())
     }
 
+    /// The next place on its account's share of the node, if a new holding would be on that share.
+    pub fn seniority_for(&self, node: usize, new: &Holding) -> Option<u32> {
+        let with_it = self.all_on(node).chain([new]);
+        let tenancy = Tenancy::of(&self.nodes[node], with_it, &self.config.accounts);
+        tenancy.tenants.get(&new.job)?;
+        let last = self.all_on(node).filter_map(|held| held.seniority).max();
+        Some(last.map_or(0, |last| last.saturating_add(1)))
+    }
+
     pub fn start(&mut self, node: usize, holding: Holding) {
         self.book(node, &holding, &holding.take);
         self.started.push((node, holding));

@@ -60,7 +60,10 @@ impl<'a> Pass<'a> {
             let at = self.state.jobs.cluster.position(&part.node).ok_or(())?;
             Ok::<_, ()>((at, fit_claimed(next, part, vacancy(at)).ok_or(())?))
         });
-        let held = |(rank, (at, fit))| (at, self.holding(job.id, rank, &want, fit));
+        let held = |(rank, (at, fit))| {
+            let holding = self.holding(job.id, rank, &want, fit);
+            (at, Holding { seniority: claim.parts[rank].seniority, ..holding })
+        };
         Some(parts.ok()?.into_iter().enumerate().map(held).collect())
     }
 }

@@ -137,7 +137,8 @@ impl<'a> Pass<'a> {
                 Taking::Free(Choice { node, fit, moved, .. }) => (node, fit, moved, Vec::new()),
                 Taking::Evict(Eviction { node, fit, victims, .. }) => (node, fit, None, victims),
             };
-            let holding = self.holding(turn.id(), rank, &want, fit);
+            let mut holding = self.holding(turn.id(), rank, &want, fit);
+            holding.seniority = self.board.seniority_for(node, &holding);
             if evicts {
                 self.board.claim(node, holding, (self.now, as_owner), Some(victims));
                 self.waiters.replan();
@@ -165,6 +166,7 @@ impl<'a> Pass<'a> {
             cards,
             owned,
             borrowed,
+            seniority: None,
             start: self.now,
             end: self.now.after_limit(want.request().time_limit),
             backfilled: !self.waiters.is_empty(),

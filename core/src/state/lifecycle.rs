@@ -110,6 +110,7 @@ impl State {
             cards: cards.collect(),
             owned: holding.owned,
             borrowed: holding.borrowed,
+            seniority: holding.seniority,
             ..Part::on(node.name.clone())
         }
     }

@@ -90,6 +90,9 @@ fn fault(text: &str) -> Option<String> {
         if !lost.nodes.iter().any(|node| run.nodes.contains(node)) {
             return Some(format!("job {victim} is preempted for {by}, which starts elsewhere"));
         }
+        if lost.owned_gpus > 0 && &*job(by).account == "default" {
+            return Some(format!("job {victim} loses its own card to {by}, which owns nothing"));
+        }
         let undone = simulation.preemptions.get(&RunId { job: by, attempt });
         if undone.is_some_and(|&(at, other)| other == victim && at.secs() == run.start) {
             return Some(format!("job {victim} is preempted for {by}, and stops it as it starts"));

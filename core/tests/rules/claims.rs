@@ -43,6 +43,66 @@ fn an_owner_that_arrives_during_the_grace_reclaims_after_the_start() {
 }
 
 #[test]
+fn a_victim_whose_share_comes_free_during_the_grace_reclaims_after_the_start() {
+    check(
+        &with_owner("count = 1"),
+        "{ user = 'ann', gpus = 1, runs = '1h10s', expect = { on = 'ws1' } },
+         { user = 'bo', qos = 'deadline', gpus = 4, runs = '9h' },
+         { user = 'ann', at = '1m', gpus = 2, runs = '9h', expect = { preempted = 1 } },
+         { user = 'bo', at = '1h', qos = 'deadline', gpus = 3, runs = '1h', expect = { start = '1h30s', preempted = 1 } }",
+    );
+}
+
+/// Ann's account owns four of twelve CPUs, and this many cards.
+fn with_share(cards: u32) -> String {
+    format!(
+        "nodes.ws1 = {{ simulated = true, cpus = 12, gpus = [{{ type = 'a', vram = '24G', count = 4 }}] }}
+         qos = {{ deadline.preempts = ['normal', 'high'], high.priority = 10 }}
+         accounts.optics = {{ users = 'ann', qos = ['normal', 'high', 'deadline'] }}
+         accounts.vision = {{ users = 'bo', qos = 'deadline' }}
+         owners = [{{ account = 'optics', node = 'ws1', count = {cards}, cpus = 4 }}]"
+    )
+}
+
+#[test]
+fn a_job_that_starts_during_the_grace_does_not_take_the_share_that_was_reclaimed() {
+    for (gpus, urgent) in [(1, "gpus = 3"), (0, "cpus = 8")] {
+        for at in ["1h", "1h10s"] {
+            check(
+                &with_share(1),
+                &format!(
+                    "{{ user = 'cy', cpus = 11, runs = '9h' }},
+                     {{ user = 'ann', at = '{at}', cpus = 1, gpus = {gpus}, runs = '2h', expect = {{ preempted = 1 }} }},
+                     {{ user = 'ann', at = '1h', qos = 'high', cpus = 4, gpus = {gpus}, runs = '1h', expect = {{ start = '1h30s', preempted = 0 }} }},
+                     {{ user = 'bo', at = '70m', qos = 'deadline', no_requeue = true, {urgent}, runs = '1h' }}"
+                ),
+            );
+        }
+    }
+}
+
+#[test]
+fn of_two_jobs_that_start_together_the_first_served_keeps_the_share() {
+    check(
+        &with_share(2),
+        "{ user = 'ann', gpus = 2, runs = '2h' },
+         { user = 'ann', qos = 'high', gpus = 1, runs = '1h', expect = { preempted = 0 } },
+         { user = 'bo', at = '10m', qos = 'deadline', no_requeue = true, gpus = 2, runs = '1h' }",
+    );
+}
+
+#[test]
+fn an_older_guest_does_not_take_the_share_from_a_job_that_started_on_it() {
+    check(
+        &with_share(1),
+        "{ user = 'ann', cpus = 2, runs = '30m' },
+         { user = 'ann', at = '1m', cpus = 4, runs = '9h', expect = { preempted = 1 } },
+         { user = 'ann', at = '2m', cpus = 2, runs = '9h', expect = { preempted = 0 } },
+         { user = 'bo', at = '1h', qos = 'deadline', no_requeue = true, cpus = 8, runs = '1h' }",
+    );
+}
+
+#[test]
 fn a_job_across_nodes_is_safe_from_a_qos_by_its_share_of_one() {
     check(
         &with_owner(""),

@@ -72,6 +72,7 @@ fn added_fields_of_a_job_keep_their_bytes() {
     assert_eq!(Job::decode(&running.encode()).as_ref(), Ok(&running));
     // Each has its own values, though only one has any.
     sample("jobs", vec![job(Status::Pending), running, job(Status::Running(None))]);
+    sample("part", Part { seniority: Some(1), ..job(Status::Pending).runs[0].parts[0].clone() });
     let endings =
         [PipeFault::InputCut, PipeFault::InputUsed, PipeFault::OutputUsed].map(|fault| Ending {
             by_signal: Some(false),

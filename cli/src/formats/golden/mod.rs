@@ -64,6 +64,7 @@ fn job(status: Status) -> Job {
         cards: cards.clone(),
         owned: 1,
         borrowed: 2,
+        seniority: None,
         finish: Some(Finish::Exited(3)),
         portion: 250,
         facts: None,
