@@ -34,13 +34,16 @@ impl<'a> Pass<'a> {
         let mut spared = Vec::new();
         loop {
             let parts = self.take_nodes(want, &spared)?;
+            let all: Vec<JobId> = parts.iter().flat_map(Taking::victims).copied().collect();
             let would_return = |victim: &&JobId| {
+                let others: Vec<JobId> = all.iter().copied().filter(|id| id != *victim).collect();
                 let spec = &self.state.jobs.record(**victim).spec;
-                parts.iter().any(|part| preempt::lends(&self.board, spec, want, part.seat().0))
+                parts
+                    .iter()
+                    .any(|part| preempt::lends(&self.board, spec, want, part.seat().0, &others))
             };
-            let mut victims = parts.iter().flat_map(Taking::victims);
-            assert!(victims.clone().all(|victim| !spared.contains(victim)));
-            match victims.find(would_return) {
+            assert!(all.iter().all(|victim| !spared.contains(victim)));
+            match all.iter().find(would_return) {
                 Some(&victim) => spared.push(victim),
                 None => return Some(parts),
             }

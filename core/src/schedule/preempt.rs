@@ -92,13 +92,24 @@ pub(super) fn is_open_after_grace(board: &Board, want: &Want, node: usize) -> bo
 }
 
 /// Whether a job could reclaim from `want` on this node. As a victim, it would come back to do so.
-/// An owner of any card may reclaim even from a job that borrows nothing.
-pub(super) fn lends(board: &Board, job: &Spec, want: &Want, at: usize) -> bool {
+/// An owner of any card may reclaim even from a job that borrows nothing, if its share is unused or
+/// has a tenant that is leaving or among the `others` to be stopped.
+pub(super) fn lends(board: &Board, job: &Spec, want: &Want, at: usize, others: &[JobId]) -> bool {
     let Offer { node, unused, .. } = board.offer(at);
+    let comes_free = |share: usize| {
+        let tenants = &board.tenancies[at].tenants;
+        node.allowances[share].any_cards > 0
+            && board.holdings(at).any(|held| {
+                !held.cards.is_empty()
+                    && tenants.get(&held.job).is_some_and(|tenant| tenant.share == share)
+                    && (board.is_leaving(held) || others.contains(&held.job))
+            })
+    };
     (0..node.shares.len()).any(|share| {
         !want.owns(node, share)
             && board.config.accounts.is_within(&job.account, &node.shares[share].account)
-            && (want.may_borrow || (want.gpus() > 0 && unused[share].any_cards > 0))
+            && (want.may_borrow
+                || (want.gpus() > 0 && (unused[share].any_cards > 0 || comes_free(share))))
     })
 }
 
@@ -117,7 +128,7 @@ impl<'a> Site<'a> {
                 tenant.is_none()
                     && (held.spec.request.nodes == 1
                         || !self.board.tenancies.iter().any(is_tenant_of))
-                    && !lends(self.board, &held.spec, self.want, self.node)
+                    && !lends(self.board, &held.spec, self.want, self.node, &[])
                     && !held.put_first
                     && config.partition(&held.partition).is_some_and(outranked)
             }

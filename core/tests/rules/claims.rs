@@ -23,6 +23,36 @@ fn nobody_is_stopped_who_would_return_for_another_of_the_nodes() {
 }
 
 #[test]
+fn nobody_is_stopped_who_would_return_for_the_share_of_another_victim() {
+    check(
+        "nodes.ws1 = { simulated = true, gpus = [{ type = 'a', vram = '24G', count = 2 }] }
+         nodes.ws2 = { simulated = true, gpus = [{ type = 'a', vram = '24G', count = 3 }] }
+         qos.deadline.preempts = 'normal'
+         accounts = { optics.users = 'ann', vision = { users = 'bo', qos = 'deadline' } }
+         owners = [{ account = 'vision', node = 'ws1', gpus = [0] }, { account = 'optics', node = 'ws2', count = 1 }]",
+        "{ user = 'cy', gpus = 1, nodelist = 'ws1', runs = '30m' },
+         { user = 'ann', at = '1m', nodes = 2, gpus = 2, runs = '9h' },
+         { user = 'ann', at = '2m', gpus = 2, runs = '2h', expect = { on = 'ws2', preempted = 0 } },
+         { user = 'bo', at = '1h', qos = 'deadline', nodes = 2, gpus = 4, runs = '20m', expect = { preempted = 0 } }",
+    );
+}
+
+#[test]
+fn nobody_is_stopped_who_would_return_for_the_share_of_a_job_that_is_stopping() {
+    check(
+        "nodes.ws1 = { simulated = true, gpus = [{ type = 'a', vram = '24G', count = 3 }] }
+         nodes.ws2 = { simulated = true, gpus = [{ type = 'a', vram = '24G', count = 1 }] }
+         qos.deadline.preempts = 'normal'
+         accounts = { optics.users = 'ann', plasma.users = 'cy', vision = { users = 'bo', qos = 'deadline' } }
+         owners = [{ account = 'optics', node = 'ws1', count = 1 }, { account = 'plasma', node = 'ws2' }]",
+        "{ user = 'ann', nodes = 2, gpus = 2, runs = '9h' },
+         { user = 'ann', at = '1m', gpus = 2, runs = '2h', expect = { preempted = 0 } },
+         { user = 'cy', at = '1h', gpus = 1, runs = '9h' },
+         { user = 'bo', at = '1h10s', qos = 'deadline', no_requeue = true, gpus = 2, runs = '20m' }",
+    );
+}
+
+#[test]
 fn another_victim_is_stopped_in_its_place() {
     check(
         &with_owner(""),
