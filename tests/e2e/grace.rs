@@ -140,6 +140,26 @@ fn a_spared_reader_is_stopped_once_the_program_has_ended() {
 }
 
 #[test]
+fn a_data_loaders_workers_outlive_the_trainer_that_saves() {
+    let worker = "sh -c 'printf pt_data_worker > /proc/$$/comm; . ./worker.sh'";
+    let fork_server = "sh -c \"$0; true\" 'from multiprocessing.forkserver import main'";
+    for start in [worker.to_owned(), fork_server.replace("$0", &worker.replace('$', "\\$"))] {
+        let lab = with_a_trainer();
+        lab.write("worker.sh", lab.gate("worker"));
+        lab.write("other.sh", lab.gate("other"));
+        lab.write("train.sh", format!("{start} &\nsh other.sh &\n{}", lab.read("train.sh")));
+        lab.submit("--gpus 1 -- sh train.sh");
+        let [worker, other, _] = ["worker", "other", "work"].map(|gate| lab.at_gate(gate));
+        lab.ok("cancel 1");
+        lab.at_gate("told");
+        soon("its other child has ended", || !is_alive(other));
+        assert!(is_alive(worker), "{start}");
+        saves(&lab, "rota-1.out");
+        assert!(!is_alive(worker), "{start}");
+    }
+}
+
+#[test]
 fn python_is_unbuffered_unless_the_submitter_has_said_otherwise() {
     let lab = Lab::workstation();
     let run = || lab.command("run :: echo ${PYTHONUNBUFFERED-unset}");

@@ -1,4 +1,4 @@
-//! Sending TERM to a job's processes without cutting the pipes of one that is saving its work.
+//! Sending TERM to a job's processes without harming one that is saving its work.
 //!
 //! In `python train.py | tee log`, TERM would kill `tee` at once, and the first line that Python's
 //! handler prints would kill Python. So a process without a handler is spared while it reads the
@@ -7,6 +7,9 @@
 //!
 //! Any other reader, such as a launcher or the shell in `r=$(python train.py)`, gets its TERM, or
 //! it would go on to its next command. The supervisor then reads the pipe in its place.
+//!
+//! PyTorch raises an exception in the trainer as soon as one of its data loader's workers is killed,
+//! even in the middle of `torch.save`. So those are spared while a trainer with a handler lives.
 
 use std::fs::File;
 use std::io;
@@ -35,14 +38,25 @@ pub struct Spared {
 
 /// `on_terminal` is the command, if it has a terminal.
 pub fn terminate(on_terminal: Option<Pid>) -> Option<Spared> {
-    let all = processes::descendants(&[getpid()]);
+    let table = processes::Table::read();
+    let all = table.descendants(&[getpid()]);
     let has = |pid: Pid, mask: &str, signal: i32| has_in_mask(&pid.to_string(), mask, signal);
     let is_shell =
         |pid: Pid| has(pid, "SigIgn:", libc::SIGTTOU) && has(pid, "SigIgn:", libc::SIGTSTP);
-    let (handlers, mut plain): (Vec<Pid>, Vec<Pid>) = all.iter().partition(|&&pid| {
+    let (mut handlers, mut plain): (Vec<Pid>, Vec<Pid>) = all.iter().partition(|&&pid| {
         has(pid, "SigCgt:", libc::SIGTERM) || has(pid, "SigIgn:", libc::SIGTERM)
     });
     let (mut savers, mut spared, mut needed) = (Vec::new(), Vec::new(), Vec::new());
+    for &worker in &all {
+        if let Some((trainer, helper)) = trainer_of(&table, worker)
+            && handlers.contains(&trainer)
+        {
+            savers.push(trainer);
+            spared.push(helper);
+            spared.extend(table.descendants(&[helper]));
+        }
+    }
+    handlers.retain(|pid| !spared.contains(pid));
     let ends: Vec<(Pid, u64, Pipe)> = (all.iter())
         .flat_map(|&pid| pipes::read_by(pid).map(move |(fd, pipe)| (pid, fd, pipe)))
         .collect();
@@ -76,6 +90,19 @@ pub fn terminate(on_terminal: Option<Pid>) -> Option<Spared> {
     let shell = on_terminal.filter(|&command| is_shell(command));
     let rest = Spared { processes: spared, savers, held, shell, next_look: Instant::now() };
     (!rest.savers.is_empty() || shell.is_some()).then_some(rest)
+}
+
+/// For a worker of a data loader: the trainer, and its child that is the worker or has started it.
+/// PyTorch has given its workers this name since version 2.5.
+fn trainer_of(table: &processes::Table, worker: Pid) -> Option<(Pid, Pid)> {
+    if table.get(worker)?.name != "pt_data_worker" {
+        return None;
+    }
+    let parent = table.parent(worker)?;
+    let is_fork_server = processes::arguments(parent)
+        .iter()
+        .any(|word| word.as_encoded_bytes().starts_with(b"from multiprocessing.forkserver"));
+    Some(if is_fork_server { (table.parent(parent)?, parent) } else { (parent, worker) })
 }
 
 impl Spared {

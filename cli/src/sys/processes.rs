@@ -28,6 +28,10 @@ impl Table {
         self.0.get(&pid.as_raw_pid())
     }
 
+    pub fn parent(&self, pid: Pid) -> Option<Pid> {
+        Pid::from_raw(self.get(pid)?.parent)
+    }
+
     pub fn named(&self, name: &CStr) -> impl Iterator<Item = Pid> {
         self.matching(move |stat| stat.name.as_bytes() == name.to_bytes())
     }
