@@ -291,8 +291,13 @@ pub fn original_of(copy: &Path) -> Option<PathBuf> {
 
 /// Python holds back what it prints to a file or a pipe, and loses that when it is killed.
 pub fn unbuffer_python(environment: &mut Environment) {
-    if environment.iter().all(|(name, _)| name != UNBUFFERED) {
-        environment.push((UNBUFFERED.into(), "1".into()));
+    set_default(environment, UNBUFFERED, "1");
+}
+
+/// Sets a variable unless the submitter has.
+pub fn set_default(environment: &mut Environment, name: &str, value: &str) {
+    if environment.iter().all(|(set, _)| set != name) {
+        environment.push((name.into(), value.into()));
     }
 }
 

@@ -6,7 +6,7 @@ use rota_core::internal::{CardInfo, Vendor};
 
 use crate::gpu::Sample;
 use crate::instance::{Instance, Kind};
-use crate::payload::Environment;
+use crate::payload::{Environment, set_default};
 
 /// Tells a run's processes from all others, should its supervisor die.
 pub const MARK_VARIABLE: &str = "ROTA_RUN";
@@ -45,6 +45,13 @@ pub fn complete(environment: &mut Environment, sight: &Sight, mark: &str, instan
     );
 }
 
+/// JAX and TensorFlow take most of a card when they start, unless they are told to take only what
+/// they need. On a shared card that would get the job killed, and could starve its neighbours first.
+pub fn allocate_on_demand(environment: &mut Environment) {
+    set_default(environment, "XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+    set_default(environment, "TF_FORCE_GPU_ALLOW_GROWTH", "true");
+}
+
 /// Gives a step the job's own variables, whatever its client had. With `cards`, the masks keep only
 /// those at these positions.
 pub fn pass_to_step(job: &Environment, step: &mut Environment, cards: Option<&[u32]>) {
@@ -57,13 +64,15 @@ pub fn pass_to_step(job: &Environment, step: &mut Environment, cards: Option<&[u
         "ROCR_VISIBLE_DEVICES",
         "ZE_AFFINITY_MASK",
     ];
-    const OTHERS: [&str; 6] = [
+    const OTHERS: [&str; 8] = [
         "HIP_VISIBLE_DEVICES",
         "GPU_DEVICE_ORDINAL",
         "CUDA_DEVICE_ORDER",
         "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
         "ZE_FLAT_DEVICE_HIERARCHY",
         "HOSTNAME",
+        "XLA_PYTHON_CLIENT_PREALLOCATE",
+        "TF_FORCE_GPU_ALLOW_GROWTH",
     ];
     let has_amd =
         job.iter().any(|(name, value)| name == "ROCR_VISIBLE_DEVICES" && !value.is_empty());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_core::internal::{CardCondition, Mib, Outsider, RunId};
+use rota_core::internal::{CardCondition, Mib, Outsider, RunId, Vendor};
 
 use super::census::Census;
 use crate::gpu::{Card, Process};
@@ -167,7 +167,13 @@ impl<'a> Occupancy<'a> {
         self.card.memory.and_then(|memory| memory.reserved).map_or(0, |size| size.0)
     }
 
-    pub fn taken(&self) -> u64 {
+    /// The figure that the maker's own tool shows. NVIDIA's leaves out what the driver reserves.
+    pub fn in_use(&self) -> u64 {
+        let hidden = if self.card.info.vendor == Vendor::Nvidia { self.reserved() } else { 0 };
+        self.taken().saturating_sub(hidden)
+    }
+
+    fn taken(&self) -> u64 {
         self.card.memory.map_or(self.explained_mib, |memory| memory.taken.0)
     }
 }

@@ -106,7 +106,7 @@ impl Picture {
             (
                 card.info.uuid.clone(),
                 Load {
-                    used: is_known.then(|| self.examine(card, |card| Mib(card.taken()))),
+                    used: is_known.then(|| self.examine(card, |card| Mib(card.in_use()))),
                     utilisation: card.utilisation,
                 },
             )

@@ -44,6 +44,9 @@ impl Node {
             mark,
             &self.instance,
         );
+        if job.allotment.slice.is_some() {
+            environment::allocate_on_demand(&mut launch.environment);
+        }
         launch.bounds =
             Bounds { cgroup: group.map(|group| group.0.into()), cpus, mem: job.allotment.mem };
         let capture = (launch.mode != Mode::Batch).then(|| capture_path(&self.state, run.job));

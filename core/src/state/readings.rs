@@ -10,6 +10,10 @@ use crate::units::{Mib, Span};
 const HEADROOM_PERCENT: u64 = 115;
 /// A shorter run has probably not shown what it needs.
 const TELLING_RUN: Span = Span::from_secs(2);
+/// CUDA takes up to this much just by starting. A run shorter than `TELLING_IDLE_RUN` that was seen
+/// with no more has probably done its work between two samples.
+const CUDA_CONTEXT: Mib = Mib(1024);
+const TELLING_IDLE_RUN: Span = Span::from_secs(60);
 
 impl State {
     /// Takes a node's reading, and says whether the job has just come to count as idle. One that
@@ -78,12 +82,12 @@ impl State {
 
     /// What to ask for next time, if a smaller card or part of one would have done.
     pub fn hint_for(&self, job: &Job) -> Option<String> {
-        let run = job.runs.last().filter(|run| {
-            run.end.is_some_and(|(end, outcome)| {
-                outcome == crate::job::JobState::Completed && end - run.start >= TELLING_RUN
-            })
-        })?;
-        let peak = run.reading()?.peak_vram?;
+        let run = job.runs.last()?;
+        let ((end, outcome), peak) = (run.end?, run.reading()?.peak_vram?);
+        let least = if peak <= CUDA_CONTEXT { TELLING_IDLE_RUN } else { TELLING_RUN };
+        if outcome != crate::job::JobState::Completed || end - run.start < least {
+            return None;
+        }
         if peak == Mib(0) {
             return Some("it never used its GPU; leave that out, and it starts sooner".into());
         }

@@ -2,6 +2,7 @@
 
 mod confinement;
 mod discovery;
+mod h100;
 mod health;
 mod outside;
 mod seeing;
