@@ -1,6 +1,9 @@
 //! The audit log's entries: who changed what, for whom.
 
-use rota_core::internal::{Caller, Name, State, Time};
+use rota_core::command::Caller;
+use rota_core::state::State;
+use rota_core::units::Time;
+use rota_core::words::Name;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditEntry {

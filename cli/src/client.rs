@@ -7,10 +7,11 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::{JobId, JobRef, JobSet, Name, Refusal};
+use rota_core::job::{JobId, JobRef, JobSet, Refusal};
+use rota_core::words::Name;
 
 use crate::instance::{Instance, Kind};
-use crate::node::MARK_VARIABLE;
+use crate::payload::MARK_VARIABLE;
 use crate::sys::{self, socket};
 use crate::wire::link::Unavailable;
 use crate::wire::{CLIENT_HELLO, Detail, Hello, Listed, Query, Reply, Request, Target, frame};
@@ -18,7 +19,7 @@ use crate::wire::{CLIENT_HELLO, Detail, Hello, Listed, Query, Reply, Request, Ta
 /// How long a command waits for a server that went away in the middle of it.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How long it waits for a node to open a file, or to send a piece of it.
-const NODE_PATIENCE: Duration = Duration::from_secs(40);
+const NODE_TIMEOUT: Duration = Duration::from_secs(40);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -115,7 +116,7 @@ impl Client {
                 self.connect()?,
                 &Request::Reach { job, node: node.clone(), target },
             )?;
-            exchange.stream.set_read_timeout(Some(NODE_PATIENCE))?;
+            exchange.stream.set_read_timeout(Some(NODE_TIMEOUT))?;
             match exchange.next()? {
                 Reply::Done => Ok((
                     frame::read::<Result<u64, Unavailable>>(&exchange.stream)?,

@@ -18,7 +18,7 @@ use crate::wire::{HELLO, Reply, frame};
 
 /// How long a server that is going may take to let go, and to send its last replies.
 pub const PARTING: Duration = Duration::from_secs(5);
-pub const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// It keeps a thread for blocking work, since that work would panic if none could be started.
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use rota_core::internal::{Config, Source};
+use rota_core::config::{Config, Source};
 
 use crate::sys;
 

@@ -23,6 +23,8 @@ mod commands;
 mod daemon;
 mod formats;
 mod forward;
+#[cfg(test)]
+mod golden;
 mod gpu;
 mod instance;
 mod node;

@@ -5,7 +5,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use rota_core::internal::{Job, Name};
+use rota_core::job::Job;
+use rota_core::words::{Name, printable};
 
 use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
@@ -309,4 +310,21 @@ pub fn set_variables(
         variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
     environment.retain(|(name, _)| variables.iter().all(|(set, _)| name != set));
     environment.extend(variables);
+}
+
+/// What Slurm shows as the command of a script that has no file.
+pub const NO_FILE: &str = "(null)";
+
+/// Tells a run's processes from all others, should its supervisor die.
+pub const MARK_VARIABLE: &str = "ROTA_RUN";
+
+/// Words as one would type them to a shell.
+pub fn shell_words(words: &[impl AsRef<OsStr>]) -> String {
+    let quoted = words.iter().map(|word| {
+        let word = printable(&word.as_ref().to_string_lossy());
+        let plain = !word.is_empty()
+            && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,%+@".contains(c));
+        if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    });
+    quoted.collect::<Vec<_>>().join(" ")
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use rota_core::internal::Name;
+use rota_core::words::Name;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::wire::frame::{self, LARGEST_FRAME};
 
-const MOST_CONNECTIONS: usize = 2000;
+const MAX_CONNECTIONS: usize = 2000;
 /// A request up to this size never waits. The limit on connections bounds these.
 const SMALL_REQUEST: u32 = 8 << 10;
 
@@ -34,10 +34,10 @@ impl Quota {
             all.insert(user, Arc::downgrade(&room));
             room
         });
-        match Arc::strong_count(&room) <= MOST_CONNECTIONS {
+        match Arc::strong_count(&room) <= MAX_CONNECTIONS {
             true => Ok(Quota(room)),
             false => {
-                Err(format!("you have {MOST_CONNECTIONS} commands waiting on the server; end some"))
+                Err(format!("you have {MAX_CONNECTIONS} commands waiting on the server; end some"))
             }
         }
     }

@@ -1,9 +1,8 @@
 //! What goes into the scheduler, and what comes out.
 
-use crate::job::{ArraySpec, Begin, EndFacts, JobId, JobRef, RunId, Signal};
+use crate::job::{ArraySpec, Begin, EndFacts, Finish, JobId, JobRef, Recipients, RunId, Signal};
 use crate::prelude::*;
 use crate::units::{Span, Time};
-use crate::words::worded_enum;
 
 /// Who gave a command, as established by whoever drives the scheduler.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,52 +31,6 @@ impl Caller {
 
     pub(crate) fn confined_to(&self) -> Option<&Name> {
         if self.is_confined { self.node.as_ref() } else { None }
-    }
-}
-
-worded_enum! {
-    /// A caller's standing towards one job, lowest first.
-    Rank { User = "user", Coordinator = "coordinator", Admin = "admin" }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Cancel,
-    Hold {
-        lasting: Option<Span>,
-    },
-    Release,
-    Requeue {
-        hold: bool,
-    },
-    Signal {
-        signal: Signal,
-        to: Recipients,
-    },
-    Promote,
-    /// A hold that the job's user can lift, whoever makes it.
-    LooseHold,
-}
-
-/// Which of a job's processes a signal is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Recipients {
-    CommandAndSteps,
-    All,
-    Command,
-    Steps,
-}
-
-impl Action {
-    pub fn verb(self) -> &'static str {
-        match self {
-            Action::Cancel => "cancel",
-            Action::Hold { .. } | Action::LooseHold => "hold",
-            Action::Release => "release",
-            Action::Promote => "promote",
-            Action::Requeue { .. } => "requeue",
-            Action::Signal { .. } => "signal",
-        }
     }
 }
 
@@ -235,48 +188,4 @@ pub struct RunEnd {
     pub at: Time,
     pub finish: Finish,
     pub facts: EndFacts,
-}
-
-/// How a run ended. A command that a signal killed has the code 128 + the signal.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Finish {
-    /// By itself.
-    Exited(i32),
-    /// After it reached its time limit.
-    TimedOut(i32),
-    /// After it was told to stop; without a code if the command had not begun.
-    Stopped(Option<i32>),
-    NotLaunched {
-        code: i32,
-        why: String,
-    },
-    SupervisorLost,
-    Rebooted,
-    /// The node lacks its user or its folder, and did not start it.
-    Declined(String),
-    /// The node could not start it, through no fault of the job's.
-    NodeFault(String),
-    /// Its node has not said how it ended, and is no longer waited for.
-    GivenUp {
-        requeue: bool,
-    },
-    /// It was killed for taking more memory than it asked for.
-    OutOfMemory {
-        code: i32,
-        why: String,
-    },
-    /// A last look at its cards found one unfit, so it was not started.
-    Postponed,
-    /// It was not started, and waits again.
-    PutOff(Hindrance),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hindrance {
-    /// The node lacks the very folder that the job was submitted from.
-    OtherFolder,
-    /// A file that the job did not make has the name of its default output file.
-    OutputTaken,
-    /// The node is short of something for now, and will say when to try again.
-    Shortage(String),
 }

@@ -4,7 +4,7 @@ use core::cmp::Ordering;
 
 use crate::prelude::*;
 
-pub const MOST_HOSTS: usize = 10_000;
+pub const MAX_HOSTS: usize = 10_000;
 const LONGEST_NAME: usize = 64;
 
 /// A set of nodes, as written in a host list.
@@ -31,7 +31,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
     });
     let mut names = Vec::new();
     for pattern in patterns {
-        let room = MOST_HOSTS - names.len();
+        let room = MAX_HOSTS - names.len();
         names.extend(expand_one(pattern.trim(), room).map_err(|why| format!("`{list}` {why}"))?);
     }
     names.iter().try_for_each(|name| check_name(name))?;
@@ -115,7 +115,7 @@ fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, String> {
 }
 
 fn too_many() -> String {
-    format!("names more than {MOST_HOSTS} hosts")
+    format!("names more than {MAX_HOSTS} hosts")
 }
 
 /// Orders names as people count them: `ws2` comes before `ws10`.

@@ -58,7 +58,7 @@ impl State {
             {
                 return Err(format!("job {} does not have the cards that it asked for", job.id));
             }
-            let room = |(card, (_, info)): (String, &(u32, crate::cluster::CardInfo))| {
+            let room = |(card, (_, info)): (String, &(u32, crate::hardware::CardInfo))| {
                 let used: &mut u64 = given.entry(card).or_default();
                 *used += job.request().slice().unwrap_or(info.vram).0.max(1);
                 *used <= info.vram.0.max(1)
@@ -82,7 +82,7 @@ impl State {
 
 fn is_satisfied<'a>(
     job: &Job,
-    mut cards: impl ExactSizeIterator<Item = &'a crate::cluster::CardInfo>,
+    mut cards: impl ExactSizeIterator<Item = &'a crate::hardware::CardInfo>,
 ) -> bool {
     cards.len() == job.request().gpus as usize && cards.all(|card| card.suits(job.request()))
 }

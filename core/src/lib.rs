@@ -7,24 +7,43 @@
 
 extern crate alloc;
 
-mod cluster;
-mod command;
-mod config;
-mod explain;
-mod hostlist;
+// These modules are what the `rota` binary is built from. They change from release to release.
+#[doc(hidden)]
+pub mod cluster;
+#[doc(hidden)]
+pub mod command;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod explain;
+#[doc(hidden)]
+pub mod hardware;
+#[doc(hidden)]
+pub mod hostlist;
+#[doc(hidden)]
+pub mod job;
+#[doc(hidden)]
+pub mod policy;
+#[doc(hidden)]
+pub mod schedule;
+#[doc(hidden)]
+pub mod sim;
+#[doc(hidden)]
+pub mod slurm;
+#[doc(hidden)]
+pub mod state;
+#[doc(hidden)]
+pub mod text;
+#[doc(hidden)]
+pub mod units;
+#[doc(hidden)]
+pub mod usage;
+#[doc(hidden)]
+pub mod view;
+#[doc(hidden)]
+pub mod words;
+
 mod invariants;
-mod job;
-mod policy;
-mod refusal;
-mod schedule;
-mod sim;
-mod slurm;
-mod state;
-mod text;
-mod units;
-mod usage;
-mod view;
-mod words;
 
 use prelude::*;
 
@@ -36,42 +55,9 @@ use prelude::*;
 /// A scenario that cannot be read gives a message with the line at fault. So does one with a
 /// `[policy]`, since this crate has no Lua.
 pub fn simulate(scenario: &str) -> Result<String, String> {
-    let source = config::Source::new(sim::SCENARIO_NAME, scenario);
+    let source = sim::ScenarioSource::new(sim::SCENARIO_NAME, scenario);
     let scenario = sim::Scenario::read(&source).map_err(|error| error.to_string())?;
     Ok(scenario.run(|_, _| {}).report().to_json())
-}
-
-/// What the `rota` binary is built from. It changes from release to release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::cluster::*;
-    pub use crate::command::*;
-    pub use crate::config::*;
-    pub use crate::explain::*;
-    pub use crate::hostlist::{
-        Hosts, MOST_HOSTS, compress as compress_hosts, expand as expand_hosts,
-    };
-    pub use crate::job::*;
-    pub use crate::refusal::*;
-    pub use crate::schedule::departures::Departure;
-    pub use crate::schedule::fairshare::Use;
-    pub use crate::schedule::predict::PastRun;
-    pub use crate::schedule::turns::{KeptTurn, KeptTurns};
-    pub use crate::sim::*;
-    pub use crate::state::*;
-    pub use crate::text::*;
-    pub use crate::units::*;
-    pub use crate::usage::*;
-    pub use crate::view::*;
-    pub use crate::words::*;
-
-    pub mod policy {
-        pub use crate::policy::*;
-    }
-
-    pub mod slurm {
-        pub use crate::slurm::*;
-    }
 }
 
 mod prelude {

@@ -76,12 +76,12 @@ impl UsageDay {
     /// An ended job's days, in a time zone that is so many milliseconds ahead of UTC.
     pub fn of(job: &Job, offset: i64) -> Vec<UsageDay> {
         /// Only a damaged record has a longer run.
-        const MOST_DAYS: usize = 10_000;
+        const MAX_DAYS: usize = 10_000;
         let midnight = |at: Time| Time(at.0.saturating_sub(at.shifted(offset).0 % DAY_MS));
         let mut spans: BTreeMap<Time, (Time, Time)> = BTreeMap::new();
         for run in &job.runs {
             let end = run.end.map_or(run.start, |(at, _)| at.max(run.start));
-            let days = (midnight(run.start).0..=end.0).step_by(DAY_MS as usize).take(MOST_DAYS);
+            let days = (midnight(run.start).0..=end.0).step_by(DAY_MS as usize).take(MAX_DAYS);
             for day in days.map(Time).filter(|&day| day < end || day <= run.start) {
                 let (from, until) =
                     (run.start.max(day), end.min(Time(day.0.saturating_add(DAY_MS))));

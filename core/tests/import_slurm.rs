@@ -3,8 +3,9 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use rota_core::internal::slurm::import::{Imported, Input, import, includes};
-use rota_core::internal::{Config, Source, expand_hosts};
+use rota_core::config::{Config, Source};
+use rota_core::hostlist::expand as expand_hosts;
+use rota_core::slurm::import::{Imported, Input, import, includes};
 
 const LAB: [&str; 3] = [
     include_str!("sites/lab/slurm.conf"),

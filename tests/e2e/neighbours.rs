@@ -15,7 +15,7 @@ use crate::patience::soon;
 
 const DISK: u64 = 100 << 20;
 /// A tenth of the disk, with some slack.
-const MOST_KEPT: u64 = DISK / 7;
+const MAX_KEPT: u64 = DISK / 7;
 /// `seq` prints 22M for it.
 const LINES: usize = 3_000_000;
 
@@ -51,7 +51,7 @@ fn kept(lab: &Lab) -> u64 {
 
 #[track_caller]
 fn keeps_the_start_and_the_end(lab: &Lab) {
-    assert!(kept(lab) <= MOST_KEPT, "{}M are kept", kept(lab) >> 20);
+    assert!(kept(lab) <= MAX_KEPT, "{}M are kept", kept(lab) >> 20);
     let log = lab.run_as("ann", "logs 1").ok();
     assert!(log.starts_with("1\n2\n3\n") && log.ends_with(&format!("\n{LINES}\n")));
     assert_eq!(log.lines().filter(|line| line.contains("dropped")).count(), 1);
@@ -90,7 +90,7 @@ fn a_slow_client_gets_every_byte_of_an_output_too_long_to_keep() {
     let mut client = unread(lab, &format!("seq {LINES}"));
     let (mut pipe, mut got) = (client.0.stdout.take().unwrap(), Vec::new());
     while (&mut pipe).take(64 << 10).read_to_end(&mut got).unwrap() > 0 {
-        assert!(kept(lab) <= MOST_KEPT, "{}M are kept", kept(lab) >> 20);
+        assert!(kept(lab) <= MAX_KEPT, "{}M are kept", kept(lab) >> 20);
     }
     assert!(client.0.wait().unwrap().success());
     let whole = Output::of(&mut lab.command_of("seq", &LINES.to_string())).ok();

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rota_core::internal::{Span, plain_lines};
+use rota_core::text::plain_lines;
+use rota_core::units::Span;
 use serde::Deserialize;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, TableLike, Value};
 use wasm_bindgen::prelude::*;

@@ -1,6 +1,6 @@
 //! What the playground's functions throw.
 
-use rota_core::internal::ConfigError;
+use rota_core::config::ConfigError;
 use wasm_bindgen::{JsError, JsValue};
 
 #[derive(Debug, serde::Serialize)]

@@ -1,6 +1,7 @@
 //! Where scenarios come from: lessons, the generator, and files that people open.
 
-use rota_core::internal::{Lesson, Preset, TraceOptions, Workload, decode, plain_lines};
+use rota_core::sim::{Lesson, Preset, TraceOptions, Workload};
+use rota_core::text::{decode, plain_lines};
 use serde_json::json;
 use wasm_bindgen::prelude::*;
 

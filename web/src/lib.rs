@@ -9,7 +9,7 @@ mod files;
 mod lua;
 mod playground;
 
-use rota_core::internal::{SCENARIO_NAME, Scenario};
+use rota_core::sim::{SCENARIO_NAME, Scenario};
 use wasm_bindgen::prelude::*;
 
 /// Runs a scenario, given as TOML, and returns the JSON that `rota sim --json` prints.

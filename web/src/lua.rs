@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use js_sys::Function;
-use rota_core::internal::Source;
-use rota_core::internal::policy::{Call, PolicyHost, Program, Ruling};
+use rota_core::policy::{Call, PolicyHost, Program, Ruling};
+use rota_core::sim::ScenarioSource;
 use wasm_bindgen::prelude::*;
 
 struct Lua(Function);
@@ -22,8 +22,8 @@ pub fn use_lua(
     LUA.set(Some(Rc::new(Lua(run))));
 }
 
-pub fn source(name: &str, text: &str) -> Source {
-    let mut source = Source::new(name, text);
+pub fn source(name: &str, text: &str) -> ScenarioSource {
+    let mut source = ScenarioSource::new(name, text);
     source.policy_host = LUA.with_borrow(Clone::clone);
     source
 }

@@ -1,22 +1,23 @@
 //! One scenario that has run, and the questions that the page asks of it.
 
 use js_sys::Function;
-use rota_core::internal::{
-    Comparison, JobId, Lesson, Overview, Playback, SCENARIO_NAME, Scenario, Simulation, Source,
-    Time,
+use rota_core::job::JobId;
+use rota_core::sim::{
+    Comparison, Lesson, Overview, Playback, SCENARIO_NAME, Scenario, ScenarioSource, Simulation,
 };
+use rota_core::units::Time;
 use wasm_bindgen::prelude::*;
 
 use crate::fault::Fault;
 use crate::to_json;
 
 const LONGEST_TEXT: usize = 20 << 20;
-const MOST_JOBS: u64 = 200_000;
-const MOST_LANES: usize = 5000;
+const MAX_JOBS: u64 = 200_000;
+const MAX_LANES: usize = 5000;
 
 #[wasm_bindgen]
 pub struct Playground {
-    source: Source,
+    source: ScenarioSource,
     playback: Playback,
 }
 
@@ -84,7 +85,7 @@ impl Playground {
     }
 }
 
-pub fn source(text: &str) -> Result<Source, Fault> {
+pub fn source(text: &str) -> Result<ScenarioSource, Fault> {
     match text.len() {
         ..=LONGEST_TEXT => Ok(crate::lua::source(SCENARIO_NAME, text)),
         _ => Err(too_large(&format!("{} MB of text", LONGEST_TEXT >> 20))),
@@ -97,10 +98,10 @@ fn too_large(most: &str) -> Fault {
 }
 
 fn run(scenario: &Scenario, progress: &Function) -> Result<Simulation, Fault> {
-    if scenario.size() > MOST_JOBS {
+    if scenario.size() > MAX_JOBS {
         return Err(too_large("200,000 jobs"));
     }
-    if scenario.lanes() > MOST_LANES {
+    if scenario.lanes() > MAX_LANES {
         return Err(too_large("5,000 cards and nodes"));
     }
     Ok(scenario.run(|done, total| {

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use rota_core::internal::{Name, Span, printable};
+use rota_core::units::Span;
+use rota_core::words::{Name, printable};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -18,8 +19,8 @@ use crate::wire::link::{self, Admission, Connection, Greeting, Purpose, Secret};
 use crate::wire::token::Token;
 use crate::wire::{frame, tls};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
-const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Kept as JSON. A later release may add fields.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,7 +130,7 @@ impl Dialler {
         let admission = async {
             frame::write_async(&mut connection, &link::VERSION).await?;
             frame::write_async(&mut connection, &greeting).await?;
-            timeout(ANSWER_PATIENCE, frame::read_at_most(&mut connection, link::LARGEST_GREETING))
+            timeout(ANSWER_TIMEOUT, frame::read_at_most(&mut connection, link::LARGEST_GREETING))
                 .await?
         };
         match admission.await {
@@ -165,9 +166,9 @@ impl Dialler {
     }
 
     async fn connect_to(&self, address: &str) -> io::Result<Connection> {
-        let stream = timeout(CONNECT_PATIENCE, TcpStream::connect(address)).await??;
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
         stream.set_nodelay(true)?;
         let name = tls::SERVER_NAME.try_into().map_err(io::Error::other)?;
-        Ok(Box::new(timeout(3 * CONNECT_PATIENCE, self.connector.connect(name, stream)).await??))
+        Ok(Box::new(timeout(3 * CONNECT_TIMEOUT, self.connector.connect(name, stream)).await??))
     }
 }

@@ -168,7 +168,7 @@ impl Agent {
             let (request, room) = quota.read(&mut client).await?;
             std::io::Result::Ok(([hello, request], room))
         };
-        let Ok(Ok((frames, room))) = timeout(daemon::REQUEST_PATIENCE, frames).await else {
+        let Ok(Ok((frames, room))) = timeout(daemon::REQUEST_TIMEOUT, frames).await else {
             return;
         };
         if matches!(frame::read(&frames[1][..]), Ok(Request::Stop)) {

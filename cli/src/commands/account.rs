@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use rota_core::internal::{AccountChange, RuleChange};
+use rota_core::command::{AccountChange, RuleChange};
 
 use super::Json;
 use crate::client::{Client, unexpected};

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use rota_core::internal::{
-    Acted, Action, JobList, JobSet, Recipients, Selection, Signal, counted, printable,
-};
+use rota_core::command::{Acted, Selection};
+use rota_core::job::{Action, JobList, JobSet, Recipients, Signal};
+use rota_core::words::{counted, printable};
 
 use super::options::JobArguments;
 use super::submit::script_text;
 use super::{FilterArguments, usage_error};
 use crate::client::{Client, unexpected};
 use crate::formats::Record;
-use crate::store::Blob;
+use crate::wire::stored::Blob;
 use crate::wire::tls::digest;
 use crate::wire::{Reply, Request};
 

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use rota_core::internal::{Config, Scenario, Source, check_node_name};
+use rota_core::config::{Config, check_node_name};
+use rota_core::sim::Scenario;
 
 use super::check::check;
 use crate::client::{Client, Exchange, unexpected};
@@ -12,7 +13,7 @@ use crate::instance::Instance;
 use crate::policy;
 use crate::sys::text_file;
 use crate::wire::{Reply, Request};
-use rota_core::internal::policy::Cases;
+use rota_core::policy::Cases;
 
 #[derive(Args)]
 pub struct ServeArguments {
@@ -62,7 +63,7 @@ pub fn config(command: ConfigCommand) -> Result<()> {
     match command {
         ConfigCommand::Check { file: Some(file) } => {
             let text = text_file::read(&file)?;
-            let source = Source::new(&file.display().to_string(), &text);
+            let source = rota_core::sim::ScenarioSource::new(&file.display().to_string(), &text);
             match Scenario::is_one(&source) {
                 true if Cases::read(&source).is_ok_and(|cases| !cases.is_empty())
                     && !text.contains("[[jobs]]") => {}

@@ -5,12 +5,16 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rota_core::internal::{Config, Counters, ScriptText, Source, State, counted, plain_lines};
+use rota_core::config::{Config, ScriptText, Source};
+use rota_core::state::{Counters, State};
+use rota_core::text::plain_lines;
+use rota_core::words::counted;
 
 use super::install::FIRST_CONFIG;
 use crate::client::{Client, Exchange, unexpected};
 use crate::instance::Instance;
-use crate::store::{self, Imported, Programs, Snapshot, Store};
+use crate::store::{self, Imported, Snapshot, Store};
+use crate::wire::stored::Programs;
 use crate::wire::{Query, Reply, Request};
 use crate::{daemon, sys};
 

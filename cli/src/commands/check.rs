@@ -5,8 +5,10 @@ use std::process::Command;
 
 use anyhow::Result;
 use nix::unistd::User;
-use rota_core::internal::policy::Policy;
-use rota_core::internal::{Config, Name, NodeState, NodeView};
+use rota_core::config::Config;
+use rota_core::policy::Policy;
+use rota_core::view::{NodeState, NodeView};
+use rota_core::words::Name;
 
 use crate::client::Client;
 use crate::payload::find_program;
@@ -54,7 +56,7 @@ fn unknown_nodes(config: &Config, served: Option<&[NodeView]>) -> Vec<String> {
         joined.iter().copied().filter(|&name| !config.nodes.contains_key(name)).collect();
     let hint = match &unruled[..] {
         [] => String::new(),
-        names => format!(", and there is no table for {}", rota_core::internal::listed(names)),
+        names => format!(", and there is no table for {}", rota_core::words::listed(names)),
     };
     let each = config.nodes.iter().filter_map(|(name, node)| match served {
         Some(_) if joined.contains(&name) => None,

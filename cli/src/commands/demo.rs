@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rota_core::internal::Mib;
+use rota_core::units::Mib;
 
 use super::await_that;
 use crate::gpu::prober::Prober;
@@ -133,7 +133,7 @@ impl Tour {
     }
 
     fn typed(&self, arguments: &[&str]) -> Result<Command> {
-        say!("\n$ rota {}", crate::render::shell_words(arguments));
+        say!("\n$ rota {}", crate::payload::shell_words(arguments));
         Ok(self.rota(arguments))
     }
 

@@ -4,7 +4,9 @@ use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use rota_core::internal::{GpuState, GpuView, Means, NodeState, NodeView, counted};
+use rota_core::hardware::Means;
+use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
+use rota_core::words::counted;
 use serde::Serialize;
 
 use super::look;
@@ -14,8 +16,8 @@ use crate::instance::{Instance, Kind};
 use crate::policy::Workers;
 use crate::render::{self, cluster::levels};
 use crate::sys;
-use rota_core::internal::policy::Policy;
-use rota_core::internal::{Config, Source};
+use rota_core::config::{Config, Source};
+use rota_core::policy::Policy;
 
 const LOW_SPACE: u64 = 1 << 30;
 
@@ -141,7 +143,7 @@ fn folder(instance: &Instance) -> Finding {
             "folders",
             format!(
                 "{shown} is on a local disk, with {} free",
-                rota_core::internal::Mib(free >> 20).rough()
+                rota_core::units::Mib(free >> 20).rough()
             ),
         ),
     }
@@ -174,7 +176,7 @@ fn rules(instance: &Instance) -> Finding {
 /// After `rota install`, commands no longer reach it, and its jobs seem to be gone.
 fn earlier_server() -> Option<Finding> {
     let own = Instance::own().ok().filter(|own| sys::socket::connect(&own.socket()).is_ok())?;
-    let home = render::shell_words(&[&*own.home.to_string_lossy()]);
+    let home = crate::payload::shell_words(&[&*own.home.to_string_lossy()]);
     Some(found(
         Verdict::Warning,
         "server",

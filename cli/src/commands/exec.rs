@@ -7,14 +7,15 @@ use std::sync::mpsc;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use rota_core::internal::{JobRef, Signal, listed};
+use rota_core::job::{JobRef, Signal};
+use rota_core::words::listed;
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use super::relay::{Relay, catch_signals, signalled, supervisor_of};
 use crate::client::Client;
-use crate::supervisor::protocol::{FromSupervisor, Task, ToSupervisor};
 use crate::sys::terminal::{RawMode, Size};
 use crate::wire::frame;
+use crate::wire::run::{FromSupervisor, Task, ToSupervisor};
 
 #[derive(Args)]
 #[command(override_usage = "rota exec JOB [--pty] -- COMMAND...")]

@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use crate::supervisor::protocol::ToSupervisor;
 use crate::wire::frame;
+use crate::wire::run::ToSupervisor;
 
 /// More than the sockets between here and a supervisor hold.
 const KEPT_BYTES: usize = 16 << 20;

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use rota_core::internal::printable;
-use rota_core::internal::slurm::import::{Input, import, includes};
+use rota_core::slurm::import::{Input, import, includes};
+use rota_core::words::printable;
 
 use crate::sys::text_file;
 
-const MOST_INCLUDES: usize = 100;
+const MAX_INCLUDES: usize = 100;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -46,7 +46,7 @@ pub fn main(Arguments { slurm_conf, gres, accounts }: Arguments) -> Result<()> {
     let (gres, dump, mut included) = (gres?, dump?, Vec::<File>::new());
     let mut wanted: Vec<String> =
         gres.iter().chain([&conf]).flat_map(|file| includes(&file.text)).collect();
-    while let Some(name) = wanted.pop().filter(|_| included.len() < MOST_INCLUDES) {
+    while let Some(name) = wanted.pop().filter(|_| included.len() < MAX_INCLUDES) {
         // The files may have been copied from their cluster into one folder. One that is not found is reported.
         let places = [
             slurm_conf.with_file_name(&name),

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::{JobRef, JobSet};
+use rota_core::job::{JobRef, JobSet};
 use rustix::fs::inotify;
 
 use super::output::{Output, private_of};
 use crate::client::{Client, Update};
 use crate::payload::Mode;
-use crate::supervisor::protocol::Stream;
+use crate::wire::run::Stream;
 use crate::wire::{Detail, Query};
 
 /// For a file that is on another node, does not exist yet, or that inotify cannot watch.

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::{
-    Filter, GpuView, Job, JobId, JobList, JobSet, JobState, JobView, NodeView, Status,
-};
+use rota_core::command::Filter;
+use rota_core::job::{Job, JobId, JobList, JobSet, JobState, Status};
+use rota_core::view::{GpuView, JobView, NodeView};
 
 use super::{FilterArguments, Json};
 use crate::client::{Client, Update, unexpected};

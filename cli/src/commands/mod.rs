@@ -32,7 +32,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use rota_core::internal::{Action, Filter, JobList, JobSet, Span};
+use rota_core::command::Filter;
+use rota_core::job::{Action, JobList, JobSet};
+use rota_core::units::Span;
 
 /// Share a lab's GPU workstations fairly
 #[derive(Parser)]

@@ -2,7 +2,11 @@
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
-use rota_core::internal::{Begin, Name, NodeChange, RuleChange, Span, expand_hosts, listed};
+use rota_core::command::{NodeChange, RuleChange};
+use rota_core::hostlist::expand as expand_hosts;
+use rota_core::job::Begin;
+use rota_core::units::Span;
+use rota_core::words::{Name, listed};
 
 use super::options::parse_begin;
 use super::usage_error;

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 use jiff::{Timestamp, Zoned, civil};
-use rota_core::internal::{
-    ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, Hosts, JobOptions, Mib, Time,
-    TimeLimit, Vram, Warning,
+use rota_core::hostlist::Hosts;
+use rota_core::job::{
+    ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, JobOptions, Warning,
 };
+use rota_core::units::{Mib, Time, TimeLimit, Vram};
 
 #[derive(Args)]
 #[command(next_help_heading = "Job options")]
@@ -206,7 +207,7 @@ fn local_time(text: &str, now: &Zoned) -> Option<Timestamp> {
 
 #[cfg(test)]
 mod tests {
-    use rota_core::internal::Span;
+    use rota_core::units::Span;
 
     use super::*;
 

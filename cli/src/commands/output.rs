@@ -10,14 +10,16 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result, bail};
-use rota_core::internal::{Job, Mib, Name, printable};
+use rota_core::job::Job;
+use rota_core::units::Mib;
+use rota_core::words::{Name, printable};
 
 use crate::client::Client;
 use crate::node::capture_path;
 use crate::payload::Mode;
 use crate::supervisor::capture::{piece_of, replay};
-use crate::supervisor::protocol::Stream;
 use crate::wire::link::{Piece, Unavailable};
+use crate::wire::run::Stream;
 use crate::wire::{Detail, Place, Private, Target, frame};
 
 /// A job's output, and how much of it has been printed.
@@ -83,7 +85,7 @@ impl Output {
         for (place, errors) in outputs.chain(errors.map(|(place, file)| (place, Some(file)))) {
             let key = (place.node.clone(), errors.is_some());
             let mut log = self.logs.remove(&key).unwrap_or_default();
-            let is_remote = rota_core::internal::forwarding_partition(&place.node).is_some();
+            let is_remote = rota_core::job::forwarding_partition(&place.node).is_some();
             let is_capture = private.command.mode != Mode::Batch && !is_remote;
             let path = match is_capture {
                 true => capture_path(&self.client.instance.state(), job.id),

@@ -8,7 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use rota_core::internal::{Job, Pipes, printable};
+use rota_core::job::{Job, Pipes};
+use rota_core::words::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::{fs::FileType, io::Errno, stdio};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
@@ -16,7 +17,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 use super::feeder::Feeder;
 use crate::client::Client;
 use crate::supervisor::CHUNK;
-use crate::supervisor::protocol::{RunFiles, ToSupervisor};
+use crate::wire::run::{RunFiles, ToSupervisor};
 use crate::wire::{Place, Target, frame};
 
 /// The sending side of the connection to the present run's supervisor.

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use clap::Args;
 use jiff::Zoned;
-use rota_core::internal::{Filter, Grouping, Span, Time, Usage};
+use rota_core::command::Filter;
+use rota_core::units::{Span, Time};
+use rota_core::usage::{Grouping, Usage};
 
 use super::options::parse_date;
 use super::{Json, look, usage_error};

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::{
-    Action, Finish, Job, JobId, JobState, Name, Pipes, Reason, RunId, Selection, Status, Why,
-};
+use rota_core::command::Selection;
+use rota_core::explain::{Reason, Why};
+use rota_core::job::{Action, Finish, Job, JobId, JobState, Pipes, RunId, Status};
+use rota_core::words::Name;
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use super::options::JobArguments;
@@ -24,7 +25,7 @@ use crate::client::{Client, Update};
 use crate::payload::Mode;
 use crate::render;
 
-use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
+use crate::wire::run::{FromSupervisor, ToSupervisor};
 
 use crate::sys::terminal::{RawMode, Size};
 use crate::wire::{Detail, Place, Query, Reply, Request, frame};

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use rota_core::internal::slurm::{Directives, Door, Given, read_directives};
-use rota_core::internal::{JobId, JobOptions, printable};
+use rota_core::job::{JobId, JobOptions, SubmitCommand};
+use rota_core::slurm::{Directives, Given, read_directives};
+use rota_core::words::printable;
 
 use super::options::JobArguments;
 use super::{Json, usage_error};
@@ -91,12 +92,14 @@ pub fn submit(
 
 /// What a script's `#SBATCH` lines ask for. Also prints any warning that they call for.
 pub fn directives_in(script: &[u8], is_array: bool) -> Result<(Given, JobOptions)> {
-    let (mut given, text) = (Given::new(Door::Submit), String::from_utf8_lossy(script));
+    let (mut given, text) = (Given::new(SubmitCommand::Submit), String::from_utf8_lossy(script));
     let Directives { options: directives, warnings } = read_directives(&text, false)?;
     let has_directives = !directives.is_empty();
     given.take(directives);
     let is_array = is_array || given.has("array");
-    if has_directives && text.contains("SLURM_") && !slurm::variables::are_needed(script, is_array)
+    if has_directives
+        && text.contains("SLURM_")
+        && !rota_core::slurm::variables::are_needed(script, is_array)
     {
         note!(
             "rota: warning: the script seems able to do without SLURM_* variables, which only sbatch sets for such a script; see `rota slurm link`"
@@ -130,8 +133,9 @@ pub fn send(
     }
     // A job that waits for another may need what that one has yet to make, and another node may
     // have what this one lacks.
-    let has_steps_only =
-        options.slurm.as_ref().is_some_and(|slurm| matches!(slurm.door, Door::Srun | Door::Salloc));
+    let has_steps_only = options.slurm.as_ref().is_some_and(|slurm| {
+        matches!(slurm.submit_command, SubmitCommand::Srun | SubmitCommand::Salloc)
+    });
     match check_paths(&payload, has_steps_only) {
         Err(why) if options.dependency.is_some() => note!("{program}: warning: for now, {why}"),
         Err(why)
@@ -217,7 +221,7 @@ pub fn script_text(path: &Path) -> std::io::Result<Vec<u8>> {
 /// Undoes what an editor on Windows does to a script. One whose first line ends plainly is left
 /// alone, since it may hold data.
 pub fn as_unix_text(bytes: Vec<u8>) -> Vec<u8> {
-    let bytes = rota_core::internal::from_utf16(&bytes).map_or(bytes, String::into_bytes);
+    let bytes = rota_core::text::from_utf16(&bytes).map_or(bytes, String::into_bytes);
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
     let first_end = bytes.iter().find(|byte| b"\r\n".contains(byte));
     if first_end != Some(&b'\r') {

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::{Filter, GpuView, NodeView, printable};
+use rota_core::command::Filter;
+use rota_core::view::{GpuView, NodeView};
+use rota_core::words::printable;
 use serde::{Serialize, Serializer};
 use signal_hook::consts::SIGWINCH;
 

@@ -4,21 +4,29 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use rota_core::internal::slurm::{Door, SlurmJob};
-use rota_core::internal::*;
+use rota_core::job::{
+    Action, ArraySpec, Begin, Cause, Claim, Condition, Constraint, Dependency, EndFacts, Ending,
+    Finish, Given, Gpus, GresList, HeldCard, Hindrance, Hold, HostMemory, Job, JobEvent, JobId,
+    JobOptions, JobRef, JobState, Meeting, NotBefore, Part, PipeFault, Pipes, Promotion, Rank,
+    Reading, Recipients, Request, Run, RunId, Sent, Signal, SlurmJob, Spec, Status, Stop,
+    StopPurpose, SubmitCommand, Task, Trigger, Warning,
+};
+use rota_core::units::{Mib, Span, Time, TimeLimit, Vram};
+use rota_core::words::Name;
 
 use super::{as_is, frozen};
 use crate::payload::{CommandLine, Environment, Mode, Payload, Submission};
 use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
-as_is!(JobId, Time, Span, Mib, Signal, Constraint, JobState, Rank, Trigger, Door);
+as_is!(JobId, Time, Span, Mib, Signal, Constraint, JobState, Rank, Trigger, SubmitCommand);
 
 frozen! {
     struct Job {
         id: JobId, count: u32, task: Option<Task>, spec: Arc<Spec>, submit: Time, place: u64,
         placed: Time, due: Option<Time>, status: Status, hold: Option<Hold>,
         not_before: Option<NotBefore>, awaits: Dependency, promotion: Option<Promotion>,
-        claim: Option<Arc<Claim>>, sent: Option<Arc<Sent>>, runs: Vec<Run>, deeds: Vec<Deed>
+        claim: Option<Arc<Claim>>, sent: Option<Arc<Sent>>, runs: Vec<Run>,
+        #[serde(rename = "deeds")] events: Vec<JobEvent>
     }
     struct JobRef { id: JobId, index: Option<u32> }
     struct RunId { job: JobId, attempt: u32 }
@@ -37,6 +45,19 @@ frozen! {
         gpu_type: Option<String>, mem: Option<HostMemory>, gres: BTreeMap<String, u32>,
         constraint: Option<Constraint>, nodelist: Vec<Name>, exclude: Vec<Name>, exclusive: bool
     }
+    struct JobOptions {
+        name: Option<String>, gpus: Option<Gpus>, gpus_per_node: Option<Gpus>, vram: Option<Vram>,
+        share: bool, gpu_type: Option<String>, constraint: Option<Constraint>,
+        gres: Option<GresList>, cpus: Option<u32>, mem: Option<Mib>, mem_per_gpu: Option<Mib>,
+        nodes: Option<u32>, time: Option<TimeLimit>, account: Option<String>,
+        partition: Option<String>, qos: Option<String>, array: Option<ArraySpec>,
+        dependency: Option<Dependency>, begin: Option<Begin>, hold: bool, held_by_policy: bool,
+        immediate: bool, no_requeue: bool, signal: Option<Warning>, nodelist: Option<Vec<Name>>,
+        exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, throttle: Option<u32>,
+        slurm: Option<SlurmJob>;
+        added any_folder: bool, requeue: bool, pipes: Pipes;
+        unstored folder, lacking_folder
+    }
     struct Vram { size: Mib, whole_gib: bool }
     enum HostMemory { PerNode(size: Mib), PerGpu(size: Mib) }
     struct Dependency { conditions: Vec<Condition>, any: bool, singleton: bool }
@@ -48,7 +69,8 @@ frozen! {
     }
     enum Begin { At(time: Time), After(span: Span) }
     struct SlurmJob {
-        door: Door, tasks: Option<u32>, tasks_per_node: Option<u32>, tasks_per_gpu: Option<u32>,
+        #[serde(rename = "door")] submit_command: SubmitCommand,
+        tasks: Option<u32>, tasks_per_node: Option<u32>, tasks_per_gpu: Option<u32>,
         cpus_per_task: Option<u32>, cpus_per_gpu: Option<u32>, gpus_per_task: Option<Gpus>,
         mem_per_cpu: Option<Mib>, overcommits: bool, remarks: BTreeMap<String, String>
     }
@@ -106,7 +128,7 @@ frozen! {
         by_signal: Option<bool>, killed: Vec<String>, unused: Pipes, pipe_fault: Option<PipeFault>
     }
 
-    struct Deed { serial: u64, at: Time, by: Name, action: Action }
+    struct JobEvent { serial: u64, at: Time, by: Name, action: Action }
     enum Action {
         Cancel, Hold { lasting: Option<Span> }, Release, Requeue { hold: bool },
         Signal { signal: Signal, to: Recipients }, Promote, LooseHold

@@ -10,13 +10,8 @@
 //! older server refuses a record that has it. A new variant may be sent only to a peer whose
 //! version knows it.
 
-mod client;
-#[cfg(test)]
-pub mod golden;
 mod jobs;
-mod link;
 mod records;
-mod runs;
 mod twins;
 
 use std::borrow::Cow;

@@ -1,22 +1,21 @@
-//! What the database holds besides jobs, and the lines of a backup.
+//! How a stored record is encoded, and the twins of what the core stores besides jobs.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_core::internal::policy::Program;
-use rota_core::internal::slurm::Door;
-use rota_core::internal::*;
+use rota_core::cluster::{Drain, Machine, Window};
+use rota_core::config::{Pins, Role};
+use rota_core::hardware::{CardInfo, Distance, Enforcement, Hardware, Means, Vendor};
+use rota_core::job::{Job, JobId};
+use rota_core::schedule::{KeptTurn, KeptTurns, PastRun, Use};
+use rota_core::state::{Counters, Kept};
+use rota_core::units::{Mib, Span, Time};
+use rota_core::usage::{UsageDay, UsageRow};
+use rota_core::words::Name;
 
 use super::{Column, Format, Thawed, as_is, frozen};
 use crate::audit::AuditEntry;
-use crate::payload::{Environment, Submission};
-use crate::store::{
-    Amendments, Asked, BackupLine, Blob, Catalogue, Count, Erasure, Invitation, Manifest, Meta,
-    Programs, Salt, Trust,
-};
-use crate::supervisor::protocol::EndRecord;
 use crate::sys::clock::Clock;
-use crate::wire::tls::{Certificate, Digest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordError {
@@ -78,37 +77,18 @@ impl Record for Job {
     }
 }
 
-impl Record for Meta {
-    fn is_sound(&self) -> bool {
-        self.has_room_to_count()
-    }
-}
-
 impl Record for AuditEntry {}
-impl Record for Blob {}
-impl Record for Catalogue {}
-impl Record for Count {}
-impl Record for EndRecord {}
 impl Record for Machine {}
-impl Record for Manifest {}
-impl Record for Programs {}
-impl Record for Salt {}
-impl Record for Trust {}
 impl Record for Use {}
 impl Record for UsageDay {}
-impl Record for Erasure {}
 impl Record for BTreeSet<JobId> {}
 
 as_is!(Distance, Vendor, Means, Role, Column, Cow<'static, str>);
 
 frozen! {
-    struct Meta {
-        commits: u64, live_records: u64, audit_entries: u64, refusals: u64, counters: Counters,
-        clock: Clock, node: Option<Name>;
-        added erases_from: Time, imported_below: u64
-    }
     struct Counters {
-        next_id: JobId, next_place: u64, last_deed: u64, last_change: Time,
+        next_id: JobId, next_place: u64, #[serde(rename = "last_deed")] last_event: u64,
+        last_change: Time,
         kept: BTreeMap<Name, Kept>;
         added turns: KeptTurns
     }
@@ -116,21 +96,7 @@ frozen! {
     struct KeptTurn { place: u64, since: Time, nodes: Vec<Name> }
     struct Kept { account: Name, until: Time }
     struct Clock { boot_id: String, booted_ms: i64 }
-    struct Catalogue { commits: BTreeMap<u64, u64>, end: u64 }
-    struct Count(u64);
-    struct Salt([u8; 16]);
 
-    struct Manifest {
-        submission: Submission, environment: Digest, script: Option<Digest>, asked: Asked,
-        amendments: Amendments;
-        added is_erased: bool
-    }
-    struct Erasure { next: u64, spared: BTreeSet<JobId> }
-    struct Asked { time: Time, fields: String, door: Option<Door> }
-    struct Amendments { script: Option<String>, variables: Vec<(String, Option<String>)> }
-    enum Blob { Script(text: Vec<u8>), Environment(variables: Environment) }
-    struct Programs(BTreeMap<Role, Program>);
-    struct Program { main: String, files: BTreeMap<String, String> }
 
     struct Use {
         account: Name, user: Option<Name>, amount: u64, at: Time, last_turn: Time,
@@ -168,20 +134,5 @@ frozen! {
     struct Drain { by: Option<Name>, reason: String, doubt: Option<(Name, Name)> }
     struct Window { from: Time, until: Time, reason: String }
 
-    struct Trust {
-        certificate: Option<Certificate>, members: BTreeMap<Name, Digest>,
-        invitations: Vec<Invitation>
-    }
-    struct Certificate { public: Vec<u8>, private: Vec<u8> }
-    struct Invitation { node: Name, secret: Digest, expires: Time, used: bool }
 
-    #[serde(rename_all = "snake_case")]
-    enum BackupLine {
-        RotaExport { format: u32 }, Config(text: String), Meta(meta: Meta), Job(job: Box<Job>),
-        Manifest(origin: JobId, manifest: Box<Manifest>), Blob(hash: Digest, blob: Blob),
-        Use(entry: Use), Audit(serial: u64, entry: AuditEntry),
-        Machine(name: Name, machine: Machine), Trust(trust: Trust), Policy(programs: Programs),
-        Refused(slot: u64, manifest: Box<Manifest>), End { lines: usize },
-        Added(columns: super::Columns), Usage(day: UsageDay), Taken(at: Time)
-    }
 }

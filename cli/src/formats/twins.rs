@@ -11,7 +11,8 @@ use super::{Added, Format};
 
 /// Declares a type's twin, and the conversions to and from it. A field that the declaration lacks
 /// is a compile error. Fields after `added` came later than the twin, and those after `unstored`
-/// are never written.
+/// are never written. A backup is JSON and has the fields' names, so a field that is renamed keeps
+/// its stored name with `#[serde(rename)]`.
 macro_rules! frozen {
     () => {};
     (struct $name:ident($inner:ty); $($rest:tt)*) => {
@@ -29,7 +30,7 @@ macro_rules! frozen {
         $crate::formats::frozen!($($rest)*);
     };
     (struct $name:ident {
-        $($field:ident: $type:ty),*
+        $($(#[$field_meta:meta])* $field:ident: $type:ty),*
         $(; added $($new:ident: $new_type:ty),+)?
         $(; unstored $($unstored:ident),+)?
     } $($rest:tt)*) => {
@@ -37,7 +38,7 @@ macro_rules! frozen {
             use $crate::formats::{Added, Format, Twin};
 
             #[derive(serde::Serialize, serde::Deserialize)]
-            pub struct Frozen { $($field: Twin<$type>),* }
+            pub struct Frozen { $($(#[$field_meta])* $field: Twin<$type>),* }
 
             impl Format for $name {
                 type Twin = Frozen;

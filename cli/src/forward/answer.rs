@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rota_core::internal::{JobState, News, Sighting, Time};
+use rota_core::job::{JobState, News, Sighting};
+use rota_core::units::Time;
 
 use super::Said;
 use super::script::LARGEST_PIECE;

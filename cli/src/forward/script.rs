@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rota_core::internal::slurm::sbatch_options;
-use rota_core::internal::{Forward, Job, Sent};
+use rota_core::config::Forward;
+use rota_core::job::{Job, Sent};
+use rota_core::slurm::sbatch_options;
 
 use crate::payload::{Environment, Mode, Submission, interpreter};
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use rota_core::internal::{Distance, Mib, Name, Vendor};
+use rota_core::hardware::{Distance, Vendor};
+use rota_core::units::Mib;
+use rota_core::words::Name;
 
 use super::{
     Card, Inquiry, Memory, Process, drm_files, field, number, numbered, read, read_number,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use rota_core::internal::{Mib, Vendor};
+use rota_core::hardware::Vendor;
+use rota_core::units::Mib;
 
 use super::{Card, Inquiry, Process, drm_files, field, numbered, read, read_number, system_path};
 

@@ -11,7 +11,9 @@ pub mod prober;
 
 use std::path::{Path, PathBuf};
 
-use rota_core::internal::{CardInfo, Distance, Mib, Name, Vendor, printable};
+use rota_core::hardware::{CardInfo, Distance, Vendor};
+use rota_core::units::Mib;
+use rota_core::words::{Name, printable};
 use serde::{Deserialize, Serialize};
 
 /// Every card that answered, at one moment.

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rota_core::internal::{Distance, Mib, Name, Vendor, printable};
+use rota_core::hardware::{Distance, Vendor};
+use rota_core::units::Mib;
+use rota_core::words::{Name, printable};
 
 use super::nvml::{self, Device, Error, List, Nvml};
 use super::{Card, Inquiry, Layout, Memory, NvidiaFault, Process, field, read, system_path};
 
-const MOST_CARDS: u32 = 256;
+const MAX_CARDS: u32 = 256;
 
 pub fn start() -> Result<Arc<Nvml>, NvidiaFault> {
     Nvml::start().map(Arc::new).map_err(fault)
@@ -41,7 +43,7 @@ pub fn inquiries(nvml: &Arc<Nvml>) -> Result<Vec<Inquiry>, NvidiaFault> {
             })
         })
     };
-    Ok((0..nvml.count().map_err(fault)?.min(MOST_CARDS)).map(inquiry).collect())
+    Ok((0..nvml.count().map_err(fault)?.min(MAX_CARDS)).map(inquiry).collect())
 }
 
 /// An answer that Rota can do without. A card can be lost between any two calls.

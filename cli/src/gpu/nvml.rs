@@ -11,7 +11,7 @@ use nvml_wrapper_sys::bindings::{
 };
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
-const MOST_PROCESSES: c_uint = 1 << 16;
+const MAX_PROCESSES: c_uint = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Error(pub c_uint);
@@ -80,12 +80,12 @@ macro_rules! processes {
     ($device:expr, $name:ident, $type:ty) => {{
         let mut count: c_uint = 32;
         loop {
-            count = count.saturating_mul(2).clamp(64, MOST_PROCESSES);
+            count = count.saturating_mul(2).clamp(64, MAX_PROCESSES);
             // SAFETY: the type is a plain C structure, for which zeros are valid.
             let mut found = vec![unsafe { zeroed::<$type>() }; count as usize];
             let room = count;
             match call!($device.nvml, $name($device.handle, &raw mut count, found.as_mut_ptr())) {
-                Err(INSUFFICIENT_SIZE) if room < MOST_PROCESSES => count = count.max(room),
+                Err(INSUFFICIENT_SIZE) if room < MAX_PROCESSES => count = count.max(room),
                 answer => {
                     let each = found.iter().take(count as usize);
                     break answer.map(|()| {
@@ -243,9 +243,9 @@ impl<'a> Device<'a> {
 
     /// The bus id at the end of each active NVLink; `None` for a switch.
     pub fn link_ends(self) -> Vec<Option<String>> {
-        const MOST_LINKS: u32 = 36;
+        const MAX_LINKS: u32 = 36;
         const SWITCH: c_uint = 2;
-        let active = (0..MOST_LINKS).filter(|&link| {
+        let active = (0..MAX_LINKS).filter(|&link| {
             get!(self.nvml, nvmlDeviceGetNvLinkState(self.handle, link) -> c_uint) == Ok(1)
         });
         let end = |link| {

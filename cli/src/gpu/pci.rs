@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use rota_core::internal::{Distance, Name};
+use rota_core::hardware::Distance;
+use rota_core::words::Name;
 
 use super::{Layout, read, system_path};
 

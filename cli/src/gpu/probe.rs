@@ -11,7 +11,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use anyhow::Result;
-use rota_core::internal::{Mib, Name, Vendor};
+use rota_core::hardware::Vendor;
+use rota_core::units::Mib;
+use rota_core::words::Name;
 use serde::{Deserialize, Serialize};
 
 use super::nvml::Nvml;
@@ -21,7 +23,7 @@ use crate::wire::frame;
 /// The first argument that makes this binary a probe.
 pub const ARGUMENT: &str = "__probe";
 
-pub const CARD_PATIENCE: Duration = Duration::from_millis(1500);
+pub const CARD_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Question {
@@ -85,7 +87,7 @@ impl Probe {
         }
         let of_nvidia = self.nvml.clone().and_then(|nvml| {
             apart(move || nvidia::inquiries(&nvml))
-                .recv_timeout(CARD_PATIENCE)
+                .recv_timeout(CARD_TIMEOUT)
                 .unwrap_or(Err(NvidiaFault::NotAnswering))
         });
         let mut sample = Sample {
@@ -104,7 +106,7 @@ impl Probe {
                 sample.has_doubtful_indices |= nth < nvidia_count;
                 continue;
             }
-            match apart(ask).recv_timeout(CARD_PATIENCE) {
+            match apart(ask).recv_timeout(CARD_TIMEOUT) {
                 Ok(Ok(cards)) => {
                     self.answering.extend((nth < nvidia_count).then_some(nth));
                     if nth < nvidia_count && cards.iter().all(|card| !card.is_offered) {
@@ -146,7 +148,7 @@ impl Probe {
         ask: impl FnOnce(&Nvml, &[u32]) -> T + Send + 'static,
     ) -> Option<T> {
         let (nvml, answering) = (self.nvml.clone().ok()?, self.answering.clone());
-        apart(move || ask(&nvml, &answering)).recv_timeout(2 * CARD_PATIENCE).ok()
+        apart(move || ask(&nvml, &answering)).recv_timeout(2 * CARD_TIMEOUT).ok()
     }
 }
 

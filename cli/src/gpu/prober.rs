@@ -10,9 +10,11 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{Mib, Name, Vendor};
+use rota_core::hardware::Vendor;
+use rota_core::units::Mib;
+use rota_core::words::Name;
 
-use super::probe::{ARGUMENT, CARD_PATIENCE, Question};
+use super::probe::{ARGUMENT, CARD_TIMEOUT, Question};
 use super::{Layout, NvidiaFault, Sample};
 use crate::sys;
 use crate::wire::frame;
@@ -20,11 +22,11 @@ use crate::wire::frame;
 const RENEWAL: Duration = Duration::from_millis(2500);
 /// How long a new probe is waited for while there is an old one to go by.
 const GLANCE: Duration = Duration::from_millis(200);
-const START_PATIENCE: Duration = Duration::from_secs(3);
+const START_TIMEOUT: Duration = Duration::from_secs(3);
 /// Without persistence mode, waking eight cards can take this long.
 const LONGEST_START: Duration = Duration::from_secs(60);
 /// A process that hangs in a driver cannot be killed, and more of them would help nobody.
-const MOST_UNDEAD: usize = 16;
+const MAX_UNDEAD: usize = 16;
 
 struct Probe {
     child: Child,
@@ -93,7 +95,7 @@ impl Prober {
     /// Tries one of the cards that have hung, if that is due. It can take a while.
     pub fn retry_silent(&mut self) {
         if self.silent.is_empty()
-            || self.killed.len() >= MOST_UNDEAD / 2
+            || self.killed.len() >= MAX_UNDEAD / 2
             || self.next_renewal.is_some_and(|at| at > Instant::now())
         {
             return;
@@ -114,7 +116,7 @@ impl Prober {
     }
 
     fn start_patience(&self) -> Duration {
-        START_PATIENCE.max(3 * self.start_time).min(LONGEST_START / 3)
+        START_TIMEOUT.max(3 * self.start_time).min(LONGEST_START / 3)
     }
 
     /// The new probe's sample, if it has taken over.
@@ -133,7 +135,7 @@ impl Prober {
             Some(sample) => (overdue?, Some(sample), None),
             None => {
                 let new =
-                    young.or_else(|| (self.killed.len() < MOST_UNDEAD).then(Probe::start)?.ok())?;
+                    young.or_else(|| (self.killed.len() < MAX_UNDEAD).then(Probe::start)?.ok())?;
                 let patience = if waits || !has_old && overdue.is_none() {
                     self.start_patience().saturating_sub(new.born.elapsed())
                 } else {
@@ -202,7 +204,7 @@ impl Probe {
     }
 
     fn ask<T: crate::formats::Format>(&self, question: &Question, extra: Duration) -> Option<T> {
-        self.socket.set_read_timeout(Some(8 * CARD_PATIENCE + extra)).ok()?;
+        self.socket.set_read_timeout(Some(8 * CARD_TIMEOUT + extra)).ok()?;
         frame::write(&self.socket, question).and_then(|()| frame::read(&self.socket)).ok()
     }
 }

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use rota_core::internal::{Mib, Name, RunId};
+use rota_core::job::RunId;
+use rota_core::units::Mib;
+use rota_core::words::Name;
 use rustix::process::Pid;
 
 use crate::gpu::Sample;
-use crate::supervisor::{self, protocol::RunFiles};
+use crate::supervisor::{self};
 use crate::sys::{self, processes};
+use crate::wire::run::RunFiles;
 
 #[derive(Clone, Default)]
 pub struct Census {

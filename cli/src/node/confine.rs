@@ -8,13 +8,15 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-use rota_core::internal::{Enforcement, Means, Mib, Name};
+use rota_core::hardware::{Enforcement, Means};
+use rota_core::units::Mib;
+use rota_core::words::Name;
 use sha2::{Digest, Sha256};
 
 use crate::gpu::{self, Sample};
-use crate::supervisor::protocol::RunFiles;
 use crate::sys::cgroup::Cgroup;
 use crate::sys::{self, device_filter};
+use crate::wire::run::RunFiles;
 
 #[derive(Default)]
 pub struct Confiner {

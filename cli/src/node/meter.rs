@@ -1,11 +1,13 @@
 //! What one run has used so far. It is kept in a file, so that a restart forgets nothing.
 
-use rota_core::internal::{Mib, Name, Reading, RunId, Span};
+use rota_core::job::{Reading, RunId};
+use rota_core::units::{Mib, Span};
+use rota_core::words::Name;
 use serde::{Deserialize, Serialize};
 
 use super::occupancy::Occupancy;
-use crate::supervisor::protocol::RunFiles;
 use crate::wire::link::Allotment;
+use crate::wire::run::RunFiles;
 
 /// The driver's cap and its list of processes need not count alike.
 const CAPPED_TOLERANCE_MIB: u64 = 512;

@@ -21,12 +21,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use confine::Confiner;
-pub use environment::{MARK_VARIABLE, pass_to_step};
 use needs::Lack;
 use picture::Picture;
-use rota_core::internal::{
-    CardCondition, Finish, Hardware, Hindrance, JobId, Name, Reading, RunId, Span,
-};
+use rota_core::hardware::{CardCondition, Hardware};
+use rota_core::job::{Finish, Hindrance, JobId, Reading, RunId};
+use rota_core::units::Span;
+use rota_core::words::Name;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 pub use watcher::Depth;
@@ -34,16 +34,16 @@ use watcher::Wish;
 
 use crate::instance::Instance;
 use crate::supervisor::nursery::Nursery;
-use crate::supervisor::protocol::{EndRecord, RunFiles, ToSupervisor};
 use crate::sys::{self, clock};
 use crate::wire::link::{Assignment, Found, Order, Readings, Report};
+use crate::wire::run::{EndRecord, RunFiles, ToSupervisor};
 
 /// How long a run's end is held back for its GPU memory. After that its cards are set aside.
-const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
+const MEMORY_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each try on a file that hangs keeps a card for a while, so there is a long pause between them.
 const HANG_PAUSE: Duration = Duration::from_secs(60);
 /// How long a start or a reload waits for the drivers. Cards that answer later appear then.
-pub const DISCOVERY_PATIENCE: Duration = Duration::from_secs(4);
+pub const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Node {
     instance: Instance,
@@ -146,7 +146,7 @@ impl Node {
         let _ = node
             .wishes
             .send(Wish::Look(Depth::Fresh, Box::new(move || done.send(()).unwrap_or(()))));
-        let _ = looked.recv_timeout(DISCOVERY_PATIENCE);
+        let _ = looked.recv_timeout(DISCOVERY_TIMEOUT);
         node.publish(&mut node.memory(), false);
         Ok(node)
     }
@@ -309,7 +309,7 @@ impl Node {
             .get(&run)
             .map(|meter| meter.cards.clone())
             .unwrap_or_default();
-        let (deadline, mut pause) = (Instant::now() + MEMORY_PATIENCE, Duration::from_millis(5));
+        let (deadline, mut pause) = (Instant::now() + MEMORY_TIMEOUT, Duration::from_millis(5));
         while !cards.is_empty() {
             self.look(Depth::Glance).await;
             if !self.memory().picture.has_leftover(&cards) || Instant::now() >= deadline {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::unistd::User;
-use rota_core::internal::{Finish, Hindrance};
+use rota_core::job::{Finish, Hindrance};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -22,10 +22,10 @@ use crate::wire::link::{Needs, Report};
 const PATIENCE: Duration = Duration::from_secs(20);
 pub const LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// After this many looks the server is told anyway, and asks again if a job still waits.
-const MOST_LOOKS: u32 = 300;
+const MAX_LOOKS: u32 = 300;
 
 /// A submission is waiting for the answer.
-const INSPECTION_PATIENCE: Duration = Duration::from_millis(1500);
+const INSPECTION_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Why a job cannot start here.
 pub enum Lack {
@@ -166,7 +166,7 @@ impl Node {
         };
         let (looks, deadline) = (
             folders.into_iter().map(look).collect::<Vec<_>>(),
-            Instant::now() + INSPECTION_PATIENCE,
+            Instant::now() + INSPECTION_TIMEOUT,
         );
         let mut is_there = BTreeMap::new();
         for look in looks {
@@ -189,7 +189,7 @@ impl Node {
         }
         let (node, reason) = (self.clone(), reason.to_owned());
         tokio::spawn(async move {
-            for _ in 0..MOST_LOOKS {
+            for _ in 0..MAX_LOOKS {
                 sleep(std::mem::replace(&mut pause, LOOK_AGAIN)).await;
                 let Some(needs) = needs.clone() else { break };
                 // One look at a time, however long it hangs.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rota_core::internal::{CardCondition, Mib, Outsider, RunId, Vendor};
+use rota_core::hardware::{CardCondition, Outsider, Vendor};
+use rota_core::job::RunId;
+use rota_core::units::Mib;
 
 use super::census::Census;
 use crate::gpu::{Card, Process};

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{CardCondition, Hardware, Mib, Name, RunId, Span, Vendor};
+use rota_core::hardware::{CardCondition, Hardware, Vendor};
+use rota_core::job::RunId;
+use rota_core::units::{Mib, Span};
+use rota_core::words::Name;
 
 use super::census::Census;
 use super::confine::Confiner;
@@ -84,7 +87,7 @@ impl Picture {
         let mut enforcement = confiner
             .enforcement(&self.sample, self.sample.can_cap && all_capped && !self.cap_refused);
         if is_simulated {
-            enforcement.devices = rota_core::internal::Means::Variables;
+            enforcement.devices = rota_core::hardware::Means::Variables;
         }
         Hardware {
             cpus,

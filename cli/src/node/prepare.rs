@@ -3,17 +3,19 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
-use rota_core::internal::{Finish, Name, RunId, Vendor};
+use rota_core::hardware::Vendor;
+use rota_core::job::{Finish, RunId};
+use rota_core::words::Name;
 
 use super::environment::{self, Sight};
 use super::meter::Meter;
 use super::{Depth, Memory, Node, capture_path, needs};
 use crate::gpu::Sample;
 use crate::payload::Mode;
-use crate::supervisor::protocol::Bounds;
 use crate::supervisor::spawn::{node_fault, unlaunched};
 use crate::sys::{self, cgroup::Cgroup};
 use crate::wire::link::Assignment;
+use crate::wire::run::Bounds;
 
 impl Node {
     pub(super) async fn prepare(

@@ -10,24 +10,25 @@ use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rota_core::internal::{Finish, RunId};
+use crate::payload::MARK_VARIABLE;
+use rota_core::job::{Finish, RunId};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::Node;
 use super::census::supervisors;
 use super::watchdog::Watchdog;
-use super::{MARK_VARIABLE, Node};
 use crate::supervisor::nursery::{Birth, Nursery};
-use crate::supervisor::protocol::{EndRecord, FromSupervisor, RunFiles, ToSupervisor};
 use crate::supervisor::spawn::{SHORTAGE, node_fault, unlaunched};
 use crate::sys::{processes, socket};
 use crate::wire::frame;
 use crate::wire::link::{Assignment, Report};
+use crate::wire::run::{EndRecord, FromSupervisor, RunFiles, ToSupervisor};
 
-const MOST_SPAWNS: u32 = 3;
+const MAX_SPAWNS: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(100);
 
 const CANNOT_START: &str = "cannot start a supervisor";
@@ -85,7 +86,7 @@ impl Node {
                 }
                 Err(_) if job.stop.is_some() => break Finish::Stopped(None),
                 Err(_) if let Some(finish) = obstacle.take() => break finish,
-                Err(_) if spawns >= MOST_SPAWNS => break trouble,
+                Err(_) if spawns >= MAX_SPAWNS => break trouble,
                 Err(_) => {
                     spawns += 1;
                     match self.spawn_supervisor(&files, spawns > 1).await {

@@ -7,16 +7,16 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rota_core::internal::RunId;
+use rota_core::job::RunId;
 
 use super::needs::patiently;
 use super::{Node, capture_path};
 use crate::supervisor::capture::piece_of;
-use crate::supervisor::protocol::ToSupervisor;
 use crate::supervisor::spawn::Identity;
 use crate::sys;
 use crate::wire::frame;
 use crate::wire::link::{Connection, Needs, Service, Unavailable};
+use crate::wire::run::ToSupervisor;
 
 impl Node {
     pub async fn serve(self: Arc<Node>, service: Service, client: Connection) {

@@ -5,15 +5,17 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use rota_core::internal::{Finish, Name, RunId, Span};
+use rota_core::job::{Finish, RunId};
+use rota_core::units::Span;
+use rota_core::words::Name;
 use rustix::process::{Pid, Signal};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, timeout};
 
 use super::census::supervisors;
-use crate::supervisor::protocol::{EndRecord, RunFiles, ToSupervisor};
 use crate::sys::{self, processes};
 use crate::wire::link::{Assignment, Held};
+use crate::wire::run::{EndRecord, RunFiles, ToSupervisor};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 

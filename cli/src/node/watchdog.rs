@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use rota_core::internal::{Finish, Hindrance, Span};
+use rota_core::job::{Finish, Hindrance};
+use rota_core::units::Span;
 use tokio::time::Instant;
 
-use crate::supervisor::protocol::ToSupervisor;
 use crate::wire::link::Assignment;
+use crate::wire::run::ToSupervisor;
 
 /// How long a start may take before the job goes back to the queue.
 const START_TIMEOUT: Duration = Duration::from_secs(30);

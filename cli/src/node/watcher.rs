@@ -6,7 +6,9 @@ use std::sync::Weak;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{Mib, Name, RunId};
+use rota_core::job::RunId;
+use rota_core::units::Mib;
+use rota_core::words::Name;
 use rustix::process::{Pid, Signal};
 use tokio::sync::oneshot;
 
@@ -14,9 +16,9 @@ use super::census::CensusTaker;
 use super::{Memory, Node};
 use crate::gpu::Sample;
 use crate::gpu::prober::Prober;
-use crate::supervisor::protocol::ToSupervisor;
 use crate::sys::processes;
 use crate::wire::link::Report;
+use crate::wire::run::ToSupervisor;
 
 const TICK: Duration = Duration::from_secs(1);
 

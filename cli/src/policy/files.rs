@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rota_core::internal::plain_lines;
-use rota_core::internal::policy::Program;
+use rota_core::policy::Program;
+use rota_core::text::plain_lines;
 
 use crate::sys::text_file;
 
 const LARGEST_PROGRAM: u64 = 1 << 20;
 /// The script may lie in a folder of much else.
-const MOST_ENTRIES: usize = 5000;
+const MAX_ENTRIES: usize = 5000;
 const DEEPEST: usize = 4;
 
 pub fn read(script: &Path) -> Result<Program> {
@@ -52,7 +52,7 @@ fn lua_files(folder: &Path) -> BTreeMap<String, u64> {
     let (mut found, mut folders, mut seen) = (BTreeMap::new(), VecDeque::from([PathBuf::new()]), 0);
     while let Some(below) = folders.pop_front() {
         for entry in
-            folder.join(&below).read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES - seen)
+            folder.join(&below).read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES - seen)
         {
             seen += 1;
             let (path, is_hidden) = (

@@ -13,21 +13,22 @@ use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use std::rc::Rc;
 use std::sync::{Mutex, PoisonError};
 
-use rota_core::internal::policy::{Call, Origin, PolicyHost, Program, Ruling};
-use rota_core::internal::slurm::Door;
-use rota_core::internal::{JobOptions, Name, SCENARIO_NAME, Source};
+use rota_core::job::{JobOptions, SubmitCommand};
+use rota_core::policy::{Call, Origin, PolicyHost, Program, Ruling};
+use rota_core::sim::{SCENARIO_NAME, ScenarioSource};
+use rota_core::words::Name;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::payload::{CommandLine, Environment, Mode};
 use crate::sys;
 
 /// A worker keeps every program that it has seen.
-const MOST_PROGRAMS: usize = 8;
+const MAX_PROGRAMS: usize = 8;
 
 #[derive(Default)]
 pub struct Workers {
     idle: Mutex<Vec<Worker>>,
-    /// The file that a [`Source`] calls [`SCENARIO_NAME`].
+    /// The file that a [`ScenarioSource`] calls [`SCENARIO_NAME`].
     scenario: Option<PathBuf>,
 }
 
@@ -39,7 +40,7 @@ struct Worker {
 }
 
 /// The rules, with what it takes to run their `[policy]`.
-pub fn equipped(mut rules: Source, scenario: Option<&Path>) -> Source {
+pub fn equipped(mut rules: ScenarioSource, scenario: Option<&Path>) -> ScenarioSource {
     rules.policy_host =
         Some(Rc::new(Workers { scenario: scenario.map(Into::into), ..Workers::default() }));
     rules
@@ -70,7 +71,7 @@ impl PolicyHost for Workers {
             return Ruling::failed(worker.cause_of_death(call));
         };
         // After an error it may hold much memory, or a command that hangs.
-        if ruling.error.is_none() && worker.programs.len() < MOST_PROGRAMS {
+        if ruling.error.is_none() && worker.programs.len() < MAX_PROGRAMS {
             idle().push(worker);
         }
         ruling
@@ -135,12 +136,13 @@ pub fn is_batch(command: &CommandLine, options: &JobOptions) -> bool {
 /// A script that has no file has no arguments.
 pub fn arguments(command: &CommandLine, options: &JobOptions) -> Vec<String> {
     let mut words: Vec<String> =
-        command.words.iter().map(text).filter(|word| word != crate::slurm::NO_FILE).collect();
-    let door = options.slurm.as_ref().map_or(Door::Submit, |slurm| slurm.door);
-    words.truncate(door.arguments(words.len()));
+        command.words.iter().map(text).filter(|word| word != crate::payload::NO_FILE).collect();
+    let submit_command =
+        options.slurm.as_ref().map_or(SubmitCommand::Submit, |slurm| slurm.submit_command);
+    words.truncate(submit_command.arguments(words.len()));
     words
         .first_mut()
-        .filter(|_| door == Door::Sbatch)
+        .filter(|_| submit_command == SubmitCommand::Sbatch)
         .into_iter()
         .for_each(|path| *path = text(&Path::new(&command.folder).join(&path).into()));
     words
@@ -174,13 +176,15 @@ pub fn origin(
 
 /// A batch job that is a command gets the script that `sbatch --wrap` would make.
 pub fn script_text(command: &CommandLine, script: Option<&[u8]>) -> String {
-    let wrapped = || format!("#!/bin/sh\n{}\n", crate::render::shell_words(&command.words));
+    let wrapped = || format!("#!/bin/sh\n{}\n", crate::payload::shell_words(&command.words));
     script.map_or_else(wrapped, |bytes| String::from_utf8_lossy(bytes).into_owned())
 }
 
 /// As in Slurm, a script sees none of those of `srun` and `salloc`.
 pub fn has_variables(options: &JobOptions) -> bool {
-    options.slurm.as_ref().is_none_or(|slurm| !matches!(slurm.door, Door::Srun | Door::Salloc))
+    options.slurm.as_ref().is_none_or(|slurm| {
+        !matches!(slurm.submit_command, SubmitCommand::Srun | SubmitCommand::Salloc)
+    })
 }
 
 pub fn variables(environment: &Environment) -> BTreeMap<String, String> {

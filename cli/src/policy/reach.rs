@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use rota_core::internal::Allow;
+use rota_core::config::Allow;
 use serde_json::{Value, json};
 
 const LARGEST_READ: u64 = 4 << 20;

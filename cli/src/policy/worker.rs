@@ -11,7 +11,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rota_core::internal::Allow;
+use rota_core::config::Allow;
 use rota_lua::{Host, Interpreter, Request};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;

@@ -1,10 +1,11 @@
 //! `rota gpus` and `rota nodes`.
 
 use anyhow::Result;
-use rota_core::internal::{
-    Enforcement, GpuState, GpuView, Job, Means, Mib, Name, NodeState, NodeView, Span, Time, listed,
-    printable,
-};
+use rota_core::hardware::{Enforcement, Means};
+use rota_core::job::Job;
+use rota_core::units::{Mib, Span, Time};
+use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
+use rota_core::words::{Name, listed, printable};
 
 use super::jobs::time_used;
 use super::short_time;

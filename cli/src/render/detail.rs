@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use crate::payload::shell_words;
 use anyhow::Result;
-use rota_core::internal::{Job, JobState, JobView, Status, StopPurpose, printable};
+use rota_core::job::{Job, JobState, Status, StopPurpose};
+use rota_core::view::JobView;
+use rota_core::words::printable;
 use serde::Serialize;
 
-use super::{date_and_time, shell_words};
+use super::date_and_time;
 use crate::sys::clock;
 use crate::wire::Detail;
 

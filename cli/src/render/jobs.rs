@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rota_core::internal::{
-    DEFAULT_ACCOUNT, Job, JobId, JobRef, Mib, Name, NodeState, NodeView, Request, Run, Span,
-    Status, Time, Why, printable,
-};
+use rota_core::config::DEFAULT_ACCOUNT;
+use rota_core::explain::Why;
+use rota_core::job::{Job, JobId, JobRef, Request, Run, Status};
+use rota_core::units::{Mib, Span, Time};
+use rota_core::view::{NodeState, NodeView};
+use rota_core::words::{Name, printable};
 
 use super::table::Table;
 use super::{short_time, wrapped};
 use crate::sys::clock;
 use crate::wire::Listed;
 
-const MOST_HINTS: usize = 3;
+const MAX_HINTS: usize = 3;
 
 /// Running jobs, then those that could start in the order of their turns, then the rest.
 pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
@@ -109,7 +111,7 @@ pub fn history(jobs: &[Job], hints: &BTreeMap<JobId, String>, nodes: &[NodeView]
     hinted
         .iter()
         .rev()
-        .take(MOST_HINTS)
+        .take(MAX_HINTS)
         .rev()
         .for_each(|(job, hint)| note!("hint: job {}: {}", job.label(), printable(hint)));
     mark_simulated(jobs.iter(), nodes)
@@ -172,7 +174,7 @@ fn mark_simulated<'a>(jobs: impl Iterator<Item = &'a Job>, nodes: &[NodeView]) -
         .map(|node| &*node.name)
         .collect();
     if !simulated.is_empty() {
-        say!("(simulated: {})", rota_core::internal::listed(simulated));
+        say!("(simulated: {})", rota_core::words::listed(simulated));
     }
     Ok(())
 }

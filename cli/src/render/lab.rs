@@ -3,7 +3,10 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use rota_core::internal::{AccountView, Mib, Name, Span, Time, UsageRow, printable};
+use rota_core::units::{Mib, Span, Time};
+use rota_core::usage::UsageRow;
+use rota_core::view::AccountView;
+use rota_core::words::{Name, printable};
 
 use super::table::Table;
 use super::{date_and_time, print_json_list, short_time, wrapped};

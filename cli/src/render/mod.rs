@@ -9,12 +9,13 @@ pub mod sim;
 mod table;
 pub mod top;
 
-use std::ffi::OsStr;
 use std::io::{self, BufWriter, Write};
 
+use crate::sys::clock::local;
 use anyhow::Result;
-use jiff::{Timestamp, Zoned, tz::TimeZone};
-use rota_core::internal::{Time, printable};
+use jiff::Zoned;
+use rota_core::units::Time;
+use rota_core::words::printable;
 use serde::{Serialize, Serializer};
 
 use crate::sys::terminal::Size;
@@ -43,12 +44,6 @@ fn width() -> usize {
     Size::of(io::stdout()).map_or(80, |size| size.columns.into())
 }
 
-pub fn local(time: Time) -> Zoned {
-    Timestamp::from_millisecond(time.0.try_into().unwrap_or(i64::MAX))
-        .unwrap_or(Timestamp::MAX)
-        .to_zoned(TimeZone::system())
-}
-
 fn date_and_time(time: Time) -> String {
     local(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
@@ -62,17 +57,6 @@ fn short_time(time: Time) -> String {
         _ => "%Y-%m-%d",
     };
     then.strftime(format).to_string()
-}
-
-/// Words as one would type them to a shell.
-pub fn shell_words(words: &[impl AsRef<OsStr>]) -> String {
-    let quoted = words.iter().map(|word| {
-        let word = printable(&word.as_ref().to_string_lossy());
-        let plain = !word.is_empty()
-            && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,%+@".contains(c));
-        if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
-    });
-    quoted.collect::<Vec<_>>().join(" ")
 }
 
 /// Breaks a text into indented lines.

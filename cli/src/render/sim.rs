@@ -1,15 +1,17 @@
 //! A simulation's report.
 
 use anyhow::Result;
-use rota_core::internal::{
-    Comparison, JobState, JobView, Metrics, Party, Report, Span, Verdict, Waits, counted, printable,
-};
+use rota_core::job::JobState;
+use rota_core::sim::{Comparison, Metrics, Party, Report, Verdict, Waits};
+use rota_core::units::Span;
+use rota_core::view::JobView;
+use rota_core::words::{counted, printable};
 
 use super::table::Table;
 use super::wrapped;
 
 /// More rows than this are for `--json`.
-const MOST_ROWS: usize = 60;
+const MAX_ROWS: usize = 60;
 
 /// The headings of [`party_row`], after the first.
 pub(super) const PARTY_HEADINGS: [&str; 5] =
@@ -48,7 +50,7 @@ pub fn print(report: &Report, in_detail: bool) -> Result<()> {
 
 /// Refusals, one for each reason, and answers.
 pub(super) fn remarks(report: &Report, with_actions: bool) -> Vec<String> {
-    const MOST_REASONS: usize = 10;
+    const MAX_REASONS: usize = 10;
     let mut refused: Vec<_> = report.refused.iter().collect();
     refused.sort_by_key(|job| &job.message);
     let reasons = refused.chunk_by(|a, b| a.message == b.message).map(|alike| {
@@ -59,8 +61,8 @@ pub(super) fn remarks(report: &Report, with_actions: bool) -> Vec<String> {
         format!("{who} refused: {}.", alike[0].message.trim_end_matches('.'))
     });
     let mut remarks: Vec<String> = reasons.collect();
-    if remarks.len() > MOST_REASONS {
-        remarks.truncate(MOST_REASONS);
+    if remarks.len() > MAX_REASONS {
+        remarks.truncate(MAX_REASONS);
         remarks.push(format!(
             "In all, {} are refused; --json lists them.",
             counted(refused.len(), "job")
@@ -72,7 +74,7 @@ pub(super) fn remarks(report: &Report, with_actions: bool) -> Vec<String> {
         remarks
             .extend(action.why.as_ref().map(|why| format!("Action {nth} asks why: {}", why.text)));
     }
-    remarks.truncate(MOST_ROWS);
+    remarks.truncate(MAX_ROWS);
     remarks
 }
 
@@ -92,7 +94,7 @@ fn jobs(jobs: &[JobView]) -> Result<()> {
         "PREEMPTED",
         "ON~",
     ]);
-    for job in jobs.iter().take(MOST_ROWS) {
+    for job in jobs.iter().take(MAX_ROWS) {
         let time = |secs: Option<u64>| secs.map_or("-".into(), duration);
         let place = job
             .runs
@@ -114,8 +116,8 @@ fn jobs(jobs: &[JobView]) -> Result<()> {
         ]);
     }
     table.print()?;
-    if jobs.len() > MOST_ROWS {
-        say!("and {}; --json lists them all", counted(jobs.len() - MOST_ROWS, "more job"));
+    if jobs.len() > MAX_ROWS {
+        say!("and {}; --json lists them all", counted(jobs.len() - MAX_ROWS, "more job"));
     }
     Ok(())
 }

@@ -1,6 +1,9 @@
 //! One frame of `rota top`.
 
-use rota_core::internal::{GpuState, GpuView, Job, Mib, NodeView, Status, counted};
+use rota_core::job::{Job, Status};
+use rota_core::units::Mib;
+use rota_core::view::{GpuState, GpuView, NodeView};
+use rota_core::words::counted;
 use unicode_width::UnicodeWidthChar;
 
 use super::cluster::{card_notes, kind, node_notes, occupants, size, state};

@@ -4,7 +4,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rota_core::internal::{CardCondition, Finish, Name, RunId, Span, Time};
+use rota_core::hardware::CardCondition;
+use rota_core::job::{Finish, RunId};
+use rota_core::units::{Span, Time};
+use rota_core::words::Name;
 use tracing::warn;
 
 use super::engine::Engine;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use rota_core::internal::Name;
+use rota_core::words::Name;
 
 use crate::sys;
 

@@ -1,16 +1,16 @@
 //! Writing the audit log. An entry is committed together with the change that it tells of.
 
 use anyhow::Result;
-use rota_core::internal::{
-    AccountChange, Acted, Action, Caller, Changes, Job, JobRef, Name, NodeChange, RuleChange, Stop,
-    StopPurpose, listed,
-};
+use rota_core::command::{AccountChange, Acted, Caller, NodeChange, RuleChange};
+use rota_core::job::{Action, Job, JobRef, Stop, StopPurpose};
+use rota_core::state::Changes;
+use rota_core::words::{Name, listed};
 
 use super::engine::Engine;
 use crate::audit::AuditEntry;
 
 /// An entry names at most this many jobs.
-const MOST_NAMED: usize = 200;
+const MAX_NAMED: usize = 200;
 
 impl Engine {
     pub(super) fn audit(
@@ -53,10 +53,10 @@ impl Engine {
         };
         for ((user, account), jobs) in &acted.jobs {
             let named: Vec<String> =
-                jobs.iter().take(MOST_NAMED).map(|(first, count)| name(*first, *count)).collect();
+                jobs.iter().take(MAX_NAMED).map(|(first, count)| name(*first, *count)).collect();
             let more = jobs
                 .len()
-                .checked_sub(MOST_NAMED + 1)
+                .checked_sub(MAX_NAMED + 1)
                 .map_or(String::new(), |more| format!(" and {} more", more + 1));
             let what = format!("job {}{more}{detail}", named.join(", "));
             self.audit_command(

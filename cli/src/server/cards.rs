@@ -3,18 +3,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_core::internal::{
-    CardCondition, CardInfo, Enforcement, GpuView, Happening, Hardware, Mib, Name, Outsider,
-    Reading, RunId, printable,
-};
+use rota_core::config::Happening;
+use rota_core::hardware::{CardCondition, CardInfo, Enforcement, Hardware, Outsider};
+use rota_core::job::{Reading, RunId};
+use rota_core::units::Mib;
+use rota_core::view::GpuView;
+use rota_core::words::{Name, printable};
 use tracing::{info, warn};
 
 use super::engine::{Engine, Turn};
 use crate::wire::link::{Order, Readings};
 
-const MOST_CARDS: usize = 1024;
-const MOST_DISTANCES: usize = 4096;
-const MOST_OUTSIDERS: usize = 32;
+const MAX_CARDS: usize = 1024;
+const MAX_DISTANCES: usize = 4096;
+const MAX_OUTSIDERS: usize = 32;
 const LONGEST_TEXT: usize = 800;
 
 impl Engine {
@@ -30,7 +32,7 @@ impl Engine {
         boot: Option<String>,
     ) -> anyhow::Result<()> {
         let mut seen = BTreeSet::new();
-        let cards = hardware.cards.iter().take(MOST_CARDS).map(|card| CardInfo {
+        let cards = hardware.cards.iter().take(MAX_CARDS).map(|card| CardInfo {
             kind: short(&card.kind),
             model: short(&card.model),
             vram: card.vram.min(Mib::LARGEST),
@@ -45,7 +47,7 @@ impl Engine {
             distances: hardware
                 .distances
                 .iter()
-                .take(MOST_DISTANCES)
+                .take(MAX_DISTANCES)
                 .map(|(a, b, distance)| (short(a), short(b), *distance))
                 .collect(),
             enforcement: hardware
@@ -80,9 +82,9 @@ impl Engine {
             vram_mib: one.vram_mib.map(|mib| mib.min(Mib::LARGEST.0)),
             ..*one
         };
-        let tamed = conditions.iter().take(MOST_CARDS).map(
+        let tamed = conditions.iter().take(MAX_CARDS).map(
             |(uuid, CardCondition { trouble, outside, withheld })| {
-                let outside = outside.iter().take(MOST_OUTSIDERS).map(outsider).collect();
+                let outside = outside.iter().take(MAX_OUTSIDERS).map(outsider).collect();
                 (
                     short(uuid),
                     CardCondition {
@@ -122,7 +124,7 @@ impl Engine {
                 }
             }
         }
-        self.evicted.retain(|_, last| self.now - *last < rota_core::internal::Span::from_secs(10));
+        self.evicted.retain(|_, last| self.now - *last < rota_core::units::Span::from_secs(10));
         if let Some(link) = self.links.get_mut(node) {
             link.loads = cards;
         }
@@ -143,7 +145,7 @@ impl Engine {
             peak_mem: bounded(reading.peak_mem),
             ..reading
         };
-        let cx = rota_core::internal::Context { now: self.now, archive: &self.store };
+        let cx = rota_core::state::Context { now: self.now, archive: &self.store };
         if reading != Reading::default() && self.state.take_reading(cx, run, node, reading) {
             turn.happenings.push((Happening::Idle, run));
         }

@@ -7,7 +7,8 @@ use std::sync::mpsc::Sender;
 use std::sync::{Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{Caller, Name};
+use rota_core::command::Caller;
+use rota_core::words::Name;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
@@ -17,11 +18,11 @@ use tokio::time::timeout;
 
 use super::engine::Event;
 use super::reach::Reach;
-use crate::daemon::REQUEST_PATIENCE;
+use crate::daemon::REQUEST_TIMEOUT;
 use crate::quota::Quota;
-use crate::supervisor::protocol::ToSupervisor;
 use crate::sys;
 use crate::wire::link::{Duplex, LARGEST_GREETING};
+use crate::wire::run::ToSupervisor;
 use crate::wire::{CLIENT_HELLO, HELLO, Hello, Reply, Request, Target, frame};
 
 pub type Replies = UnboundedSender<Reply>;
@@ -114,7 +115,7 @@ async fn converse(
     inbox: &Inbox,
 ) -> io::Result<()> {
     frame::write_async(&mut *stream, &HELLO).await?;
-    let (request, _room) = timeout(REQUEST_PATIENCE, read_request(stream, quota)).await??;
+    let (request, _room) = timeout(REQUEST_TIMEOUT, read_request(stream, quota)).await??;
     match (&request, &peer.unvouched) {
         (Request::Query(_), _) | (_, None) => {}
         (_, Some(why)) => return Err(refusal(why.clone())),
@@ -122,7 +123,7 @@ async fn converse(
     if let Request::Reach { job, node, target } = request {
         let ((answer, reached), is_local) = (oneshot::channel(), peer.caller.node.is_none());
         inbox.send(Event::Reach(Reach { peer, job, node, target, answer }))?;
-        let reached = timeout(REQUEST_PATIENCE, reached).await.ok().and_then(Result::ok);
+        let reached = timeout(REQUEST_TIMEOUT, reached).await.ok().and_then(Result::ok);
         let mut node =
             reached.unwrap_or_else(|| Err("its node does not answer".into())).map_err(refusal)?;
         frame::write_async(&mut *stream, &Reply::Done).await?;

@@ -7,7 +7,11 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use rota_core::internal::{Changes, Context, Happening, Job, Name, RunId, State, Time};
+use rota_core::config::Happening;
+use rota_core::job::{Job, RunId};
+use rota_core::state::{Changes, Context, State};
+use rota_core::units::Time;
+use rota_core::words::Name;
 use tokio::sync::{oneshot, watch};
 use tracing::{error, info, warn};
 
@@ -24,7 +28,7 @@ use crate::store::{Store, Trust};
 use crate::wire::link::{Order, Report};
 use crate::wire::{Query, Reply, Request};
 
-const MOST_EVENTS_PER_TURN: usize = 512;
+const MAX_EVENTS_PER_TURN: usize = 512;
 
 /// A start time given as a date must be noticed even if the clock is set in the meantime.
 const LONGEST_TIMER: Duration = Duration::from_secs(30);
@@ -135,7 +139,7 @@ impl Engine {
         let (mut first, mut rests_at) = (None, None);
         loop {
             let mut turn = Turn::default();
-            let events = first.into_iter().chain(inbox.try_iter().take(MOST_EVENTS_PER_TURN));
+            let events = first.into_iter().chain(inbox.try_iter().take(MAX_EVENTS_PER_TURN));
             let changes = self.decide(events, &mut turn).context(
                 "the server stops, since it cannot store its state; jobs keep running. Check the \
                  disk and its free space, then start it again",
@@ -255,7 +259,7 @@ impl Engine {
         turn.reassigned.iter().for_each(|(node, run)| self.assign(*run, Some(node)));
         effects.into_iter().for_each(|effect| self.carry_out(effect));
         turn.replies.into_iter().for_each(|(to, reply)| drop(to.send(reply)));
-        turn.after_commit.into_iter().for_each(|deed| deed());
+        turn.after_commit.into_iter().for_each(|event| event());
         self.tell_watchers(&changes.jobs);
         turn.queries
             .into_iter()

@@ -8,7 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{Job, Name, Status};
+use rota_core::job::{Job, Status};
+use rota_core::words::Name;
 use tokio::sync::watch;
 
 use super::connection::Peer;
@@ -21,7 +22,7 @@ use crate::wire::tls::digest;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// For how long an answer serves later submissions, and how soon a lack is looked into again.
 const FRESH: Duration = Duration::from_secs(5);
-const MOST_PER_ROUND: usize = 256;
+const MAX_PER_ROUND: usize = 256;
 
 #[derive(Default)]
 pub struct Folders {
@@ -143,7 +144,7 @@ impl Engine {
         let waiting = self.waiting_by_folder(|job| {
             job.spec.needs_very_folder_on(node) && self.may_run_jobs_of(node, &job.spec.user)
         });
-        let asked = self.needs_of(waiting.into_iter().take(MOST_PER_ROUND), node);
+        let asked = self.needs_of(waiting.into_iter().take(MAX_PER_ROUND), node);
         if !asked.is_empty() && self.inspecting_nodes().any(|able| able == node) {
             turn.orders.push((node.clone(), Order::Inspect(asked)));
         }
@@ -157,7 +158,7 @@ impl Engine {
         let mut waiting = self.waiting_by_folder(|job| !job.spec.lacking_folder.is_empty());
         let later = waiting.split_off(&self.folders.next_key);
         let round: Vec<(u64, &Job)> =
-            later.into_iter().chain(waiting).take(MOST_PER_ROUND).collect();
+            later.into_iter().chain(waiting).take(MAX_PER_ROUND).collect();
         let nodes: BTreeSet<&Name> =
             round.iter().flat_map(|(_, job)| job.spec.lacking_folder.iter()).collect();
         for node in self.inspecting_nodes().filter(|node| nodes.contains(node)) {

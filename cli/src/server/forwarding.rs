@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Job, JobId, Name, News, Time};
+use rota_core::job::{Job, JobId, News};
+use rota_core::units::Time;
+use rota_core::words::Name;
 use tracing::{info, warn};
 
 use super::engine::{Engine, Event};
@@ -19,7 +21,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 /// An answer this recent shows that the cluster is there.
 const FRESH: Duration = Duration::from_millis(500);
 /// A call submits no more than this, so that it ends well within its time.
-const MOST_SUBMISSIONS: usize = 20;
+const MAX_SUBMISSIONS: usize = 20;
 const FULL_SCRIPT: usize = 4 << 20;
 
 /// A user and a partition.
@@ -243,7 +245,7 @@ impl Engine {
                 Some(id) => script
                     .line("track", parcel.address().into_iter().chain([quoted(id.to_string())])),
                 None if sent.withdrawn.is_some() => script.line("withdraw", parcel.address()),
-                None if submitted == MOST_SUBMISSIONS || script.len() > FULL_SCRIPT => continue,
+                None if submitted == MAX_SUBMISSIONS || script.len() > FULL_SCRIPT => continue,
                 None => match parcel.submission(self.store.contents(job.origin())?) {
                     Ok(words) => {
                         script.line("submit", words);

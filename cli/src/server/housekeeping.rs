@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rota_core::internal::{Job, JobId, Span, Time};
+use rota_core::job::{Job, JobId};
+use rota_core::units::{Span, Time};
 
 use super::engine::Engine;
 use crate::store::despite_volumes;

@@ -4,18 +4,22 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use rota_core::internal::policy::{Decision, Fields, Manner, Question, Ruling};
-use rota_core::internal::{Accepted, Job, JobOptions, JobRef, Name, Role, printable};
+use rota_core::command::Accepted;
+use rota_core::config::Role;
+use rota_core::job::{Job, JobOptions, JobRef};
+use rota_core::policy::{Decision, Fields, Manner, Question, Ruling};
+use rota_core::words::{Name, printable};
 
 use super::connection::{Peer, Replies};
 use super::engine::{Engine, Event, Turn};
 use super::policy::decide;
 use crate::payload::{Payload, Submission};
 use crate::policy;
-use crate::store::{Amendments, Asked};
+use crate::store::Amendments;
+use crate::wire::stored::Asked;
 use crate::wire::{Reply, SubmitKey};
 
-const MOST_UNLIKE_TASKS: usize = 16;
+const MAX_UNLIKE_TASKS: usize = 16;
 
 pub enum Petition {
     Submit(SubmitKey, Payload),
@@ -162,7 +166,7 @@ impl Engine {
         {
             if jobs.iter().all(|other| (&other.spec, other.state()) != (&job.spec, job.state())) {
                 ensure!(
-                    jobs.len() < MOST_UNLIKE_TASKS,
+                    jobs.len() < MAX_UNLIKE_TASKS,
                     "the array's tasks differ too much for the submit policy; update them one by one"
                 );
                 jobs.push(job);
@@ -258,7 +262,7 @@ impl Engine {
                 let asked = Asked {
                     time: self.now,
                     fields,
-                    door: given.slurm.as_ref().map(|slurm| slurm.door),
+                    submit_command: given.slurm.as_ref().map(|slurm| slurm.submit_command),
                 };
                 let accepted = self.submit(
                     &peer,

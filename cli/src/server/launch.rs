@@ -8,14 +8,16 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
-use rota_core::internal::slurm::Door;
-use rota_core::internal::{Effect, Finish, Job, Meeting, Name, Run, RunId, Span, StopPurpose};
+use rota_core::command::Effect;
+use rota_core::job::{Finish, Job, Meeting, Run, RunId, SlurmVariables, StopPurpose};
+use rota_core::units::Span;
+use rota_core::words::Name;
 
 use super::engine::Engine;
 use crate::payload::{Environment, Mode, Submission, copy_beside, set_variables, unbuffer_python};
-use crate::slurm::variables;
-use crate::supervisor::protocol::{Launch, ToSupervisor};
 use crate::wire::link::{Allotment, Assignment, Needs, Order};
+use crate::wire::run::{Launch, ToSupervisor};
+use rota_core::slurm::variables;
 
 /// One round of asking a run's nodes.
 pub struct Preparation {
@@ -92,7 +94,7 @@ impl Engine {
             let file = submission.output_file(job, Some(node)).map(Into::into);
             let (empty, unused_name) = match (is_fresh, submission.has_default_output()) {
                 (true, true) => (None, file),
-                (true, false) if job.spec.slurm.is_none() => (file, None),
+                (true, false) if !job.spec.conventions().has_head_node => (file, None),
                 _ => (None, None),
             };
             let needs = self.needs(job, submission, node);
@@ -168,19 +170,36 @@ impl Engine {
             .for_each(|(_, value)| value.clone_from(&submission.command.folder));
         describe_job(&mut environment, job, run, rank);
         unbuffer_python(&mut environment);
-        let door = job.spec.slurm.as_ref().map(|slurm| slurm.door);
-        let is_slurms = door.is_some_and(|door| door != Door::Submit);
-        environment.retain(|(name, _)| is_slurms || !name.as_bytes().starts_with(b"SLURM_"));
-        let is_needed = |script: &Vec<u8>| variables::are_needed(script, job.task.is_some());
-        if is_slurms || door.is_some() && script.as_ref().is_some_and(is_needed) {
+        let conventions = job.spec.conventions();
+        if conventions.slurm_variables != SlurmVariables::Always {
+            environment.retain(|(name, _)| !name.as_bytes().starts_with(b"SLURM_"));
+        }
+        let gets_slurm_variables = match (conventions.slurm_variables, &script) {
+            (SlurmVariables::Always, _) => true,
+            (SlurmVariables::IfScriptNeedsThem, Some(script)) => {
+                variables::are_needed(script, job.task.is_some())
+            }
+            _ => false,
+        };
+        if gets_slurm_variables {
             set_variables(
                 &mut environment,
-                variables::of_job(job, run, rank, (&self.state.config().name, &submission)),
+                variables::of_job(
+                    job,
+                    run,
+                    rank,
+                    &variables::Submitter {
+                        cluster: &self.state.config().name,
+                        uid: submission.uid,
+                        gid: submission.gid,
+                        nice: submission.command.inherited.nice,
+                    },
+                ),
             );
         }
-        let waits = door.is_some_and(|door| rank > 0 || matches!(door, Door::Srun | Door::Salloc));
+        let waits = conventions.only_holds_nodes || conventions.has_head_node && rank > 0;
         let error_file = |job: &Job| submission.error_file(job, Some(node)).filter(|_| !waits);
-        let is_only_writer = run.parts.len() == 1 || door.is_some();
+        let is_only_writer = run.parts.len() == 1 || conventions.has_head_node;
         let is_fresh = submission.starts_afresh(job, |job| submission.output_file(job, None));
         let needs = self.needs(job, &submission, node);
         let mut launch = Launch {
@@ -198,12 +217,11 @@ impl Engine {
             output_file: submission.output_file(job, Some(node)).map(Into::into),
             empty_output_first: is_only_writer && is_fresh && !submission.has_default_output(),
             claims_output: run.parts.len() == 1 && is_fresh && submission.has_default_output(),
-            // Slurm runs its copy from its own folder, and scripts for it expect that.
             script_copy: submission
                 .command
                 .script_path
                 .as_ref()
-                .filter(|_| !is_slurms)
+                .filter(|_| !conventions.runs_spooled_script)
                 .map(|path| copy_beside(path.as_ref(), job, rank).into()),
             pipes: job.spec.pipes,
             error_file: error_file(job).map(|path| {
@@ -214,7 +232,8 @@ impl Engine {
                 .filter(|_| !waits)
                 .map(Into::into),
             for_steps: (run.cpus, run.parts[rank].cards.len() as u32),
-            slurm_stamp: is_slurms.then(|| (node.to_string(), job.id)),
+            signal_relay: Some(rota_core::slurm::STEP_LAUNCHER.into()),
+            slurm_stamp: conventions.stamps_output.then(|| (node.to_string(), job.id)),
             capture: None,
             bounds: Default::default(),
             time_limit: job.request().time_limit,
@@ -280,7 +299,9 @@ fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize
             .iter()
             .flat_map(|(names, value)| names.iter().map(|&name| (name, value.clone())));
         // A script that was written for Slurm starts torchrun in its own way.
-        ours.extend(all.filter(|(name, _)| job.spec.slurm.is_none() || name.starts_with("ROTA_")));
+        ours.extend(all.filter(|(name, _)| {
+            !job.spec.conventions().has_head_node || name.starts_with("ROTA_")
+        }));
     }
     environment.retain(|(name, _)| {
         !STALE.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))

@@ -4,10 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use rota_core::internal::{
-    CardCondition, EndFacts, Finish, Hardware, Hindrance, Name, Reading, RunEnd, RunId, Span, Time,
-    counted,
-};
+use rota_core::command::RunEnd;
+use rota_core::hardware::{CardCondition, Hardware};
+use rota_core::job::{EndFacts, Finish, Hindrance, Reading, RunId};
+use rota_core::units::{Span, Time};
+use rota_core::words::{Name, counted};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tracing::{info, warn};
 
@@ -16,10 +17,10 @@ use super::cards::tame;
 use super::engine::{Engine, Turn};
 use super::listener::{Ends, Role};
 use crate::store::IMPORTED_BOOT;
-use crate::supervisor::protocol::ToSupervisor;
 use crate::wire::link::{Assignment, Found, Load, Order, Report};
+use crate::wire::run::ToSupervisor;
 
-const MOST_KILLED: usize = 8;
+const MAX_KILLED: usize = 8;
 
 pub struct Link {
     pub serial: u64,
@@ -268,7 +269,7 @@ impl Engine {
         (finish, mut facts): (Finish, EndFacts),
         ago: Span,
     ) {
-        facts.killed = facts.killed.iter().take(MOST_KILLED).map(|name| tame(name)).collect();
+        facts.killed = facts.killed.iter().take(MAX_KILLED).map(|name| tame(name)).collect();
         let at = Time(self.now.0.saturating_sub(ago.0));
         let finish = match finish {
             Finish::NotLaunched { code, why } => Finish::NotLaunched { code, why: tame(&why) },

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use rota_core::internal::Span;
+use rota_core::units::Span;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -22,9 +22,9 @@ use crate::sys;
 use crate::wire::frame;
 use crate::wire::link::{self, Admission, Connection, Greeting, Order, Purpose, Version};
 
-const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Beyond these the oldest is dropped, so stalled connections cannot keep a node out.
-const MOST_UNGREETED: usize = 512;
+const MAX_UNGREETED: usize = 512;
 
 /// It stops listening when it is dropped. Connections that are open stay so.
 pub struct Listener {
@@ -104,12 +104,12 @@ async fn accept(listener: TcpListener, acceptor: TlsAcceptor, inbox: Inbox) {
         };
         ungreeted.retain(|task| !task.is_finished());
         ungreeted
-            .drain(..ungreeted.len().saturating_sub(MOST_UNGREETED))
+            .drain(..ungreeted.len().saturating_sub(MAX_UNGREETED))
             .for_each(|task| task.abort());
         let (acceptor, inbox) = (acceptor.clone(), inbox.clone());
         let greeting = async move {
             let (connection, greeting, ends) =
-                timeout(GREETING_PATIENCE, greet(stream, acceptor)).await??;
+                timeout(GREETING_TIMEOUT, greet(stream, acceptor)).await??;
             tokio::spawn(attend(connection, greeting, ends, inbox));
             io::Result::Ok(())
         };
@@ -228,6 +228,6 @@ fn vet(peer: Peer, claims_system: bool) -> Peer {
         0 if is_system => peer.only_looking(format!("a node does not speak for {user} or any other system account; run this as yourself, or on the server")),
         1.. if here != Some(own) => peer.only_looking(format!("this server serves only {}; one that root starts serves everyone", sys::user_name(own))),
         0 => peer,
-        _ => Peer { caller: rota_core::internal::Caller { owns_server: true, ..peer.caller }, ..peer },
+        _ => Peer { caller: rota_core::command::Caller { owns_server: true, ..peer.caller }, ..peer },
     }
 }

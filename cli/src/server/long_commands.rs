@@ -4,7 +4,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rota_core::internal::{Acted, Acting, Action, Caller, JobId, JobRef, Selection, counted};
+use rota_core::command::{Acted, Caller, Selection};
+use rota_core::job::{Action, JobId, JobRef};
+use rota_core::state::Acting;
+use rota_core::words::counted;
 
 use super::connection::Replies;
 use super::engine::{Engine, Event, Turn};
@@ -12,7 +15,7 @@ use crate::wire::Reply;
 
 const RECORDS_PER_STEP: usize = 500;
 /// A longer list could overfill the frame.
-const MOST_NAMED: usize = 100;
+const MAX_NAMED: usize = 100;
 
 struct Command {
     acting: Acting,
@@ -60,14 +63,14 @@ impl Engine {
         self.audit_action(&command.caller, command.action, &acted)?;
         so_far.count += acted.count;
         for note in acted.notes {
-            if so_far.notes.len() < MOST_NAMED && !so_far.notes.contains(&note) {
+            if so_far.notes.len() < MAX_NAMED && !so_far.notes.contains(&note) {
                 so_far.notes.push(note);
             }
         }
         for (party, jobs) in acted.jobs {
-            if so_far.jobs.len() < MOST_NAMED || so_far.jobs.contains_key(&party) {
+            if so_far.jobs.len() < MAX_NAMED || so_far.jobs.contains_key(&party) {
                 let named = so_far.jobs.entry(party).or_default();
-                named.extend(jobs.into_iter().take(MOST_NAMED - named.len()));
+                named.extend(jobs.into_iter().take(MAX_NAMED - named.len()));
             }
         }
         if command.acting.is_done() {

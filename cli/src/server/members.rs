@@ -3,7 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::{Caller, Job, Name, Span, check_node_name, check_user_name, listed};
+use rota_core::command::Caller;
+use rota_core::config::{check_node_name, check_user_name};
+use rota_core::job::Job;
+use rota_core::units::Span;
+use rota_core::words::{Name, listed};
 use tokio::sync::watch;
 use tracing::info;
 
@@ -18,7 +22,7 @@ use crate::wire::token::Token;
 
 /// How long an old token is told from a wrong one.
 const REMEMBERED: Span = Span::from_secs(30 * 24 * 3600);
-const MOST_INVITATIONS: usize = 2000;
+const MAX_INVITATIONS: usize = 2000;
 
 impl Engine {
     /// `None` if the present listener will do.
@@ -53,7 +57,7 @@ impl Engine {
         };
         let invitations = &mut self.trust.invitations;
         invitations.retain(|old| old.expires + REMEMBERED > self.now);
-        invitations.drain(..invitations.len().saturating_sub(MOST_INVITATIONS));
+        invitations.drain(..invitations.len().saturating_sub(MAX_INVITATIONS));
         invitations.push(Invitation {
             node: name.into(),
             secret: digest(&token.secret),

@@ -3,7 +3,12 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use rota_core::internal::{Changes, Effect, Happening, Job, JobState, JobView, Name, RunId};
+use rota_core::command::Effect;
+use rota_core::config::Happening;
+use rota_core::job::{Job, JobState, RunId};
+use rota_core::state::Changes;
+use rota_core::view::JobView;
+use rota_core::words::Name;
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
@@ -12,7 +17,7 @@ use tracing::warn;
 use super::engine::{Engine, Turn};
 use crate::sys;
 
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Notifier {
@@ -40,7 +45,7 @@ struct Notice {
 impl Notifier {
     /// Call it inside a runtime.
     pub fn start() -> Notifier {
-        let (queue, calls) = channel(MOST_WAITING);
+        let (queue, calls) = channel(MAX_WAITING);
         tokio::spawn(work(calls));
         Notifier { queue, is_dropping: false }
     }
@@ -109,7 +114,7 @@ impl Engine {
                 .try_send(Call { command: hook.command.clone(), folder, input })
                 .is_err();
             if is_full && !self.notifier.is_dropping {
-                warn!("{MOST_WAITING} events wait for the notify command; later ones are dropped");
+                warn!("{MAX_WAITING} events wait for the notify command; later ones are dropped");
             }
             self.notifier.is_dropping = is_full;
         }

@@ -7,8 +7,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::Result;
-use rota_core::internal::policy::{Decision, Manner, Policy, Program, Question, Ruling, Script};
-use rota_core::internal::{JobOptions, Name, PolicyRules, Refusal, Role, ScriptText};
+use rota_core::config::{PolicyRules, Role, ScriptText};
+use rota_core::job::{JobOptions, Refusal};
+use rota_core::policy::{Decision, Manner, Policy, Program, Question, Ruling, Script};
+use rota_core::words::Name;
 use tokio::sync::{Mutex, Semaphore};
 use tracing::{info, warn};
 
@@ -16,9 +18,9 @@ use super::connection::Inbox;
 use super::engine::{Engine, Event, Turn};
 use super::intake::Hearing;
 use crate::policy::Workers;
-use crate::store::Programs;
+use crate::wire::stored::Programs;
 
-const MOST_AT_ONCE: usize = 8;
+const MAX_AT_ONCE: usize = 8;
 /// A shadow that falls further behind misses submissions.
 const SHADOW_BACKLOG: usize = 1000;
 /// As the audit log has it.
@@ -76,7 +78,7 @@ impl Gate {
             );
         }
         let (room, backlog) =
-            (Semaphore::new(MOST_AT_ONCE).into(), Semaphore::new(SHADOW_BACKLOG).into());
+            (Semaphore::new(MAX_AT_ONCE).into(), Semaphore::new(SHADOW_BACKLOG).into());
         (
             Gate {
                 policy: policy.into(),

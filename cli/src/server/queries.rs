@@ -6,10 +6,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
-use rota_core::internal::{
-    Filter, Grouping, Job, JobId, JobRef, JobState, Name, Reason, Status, Usage, Why,
-    forwarding_partition,
-};
+use rota_core::command::Filter;
+use rota_core::explain::{Reason, Why};
+use rota_core::job::{Job, JobId, JobRef, JobState, Status, forwarding_partition};
+use rota_core::usage::{Grouping, Usage};
+use rota_core::words::Name;
 
 use super::connection::{Peer, Replies};
 use super::engine::Engine;

@@ -12,7 +12,10 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rota_core::internal::{Archive, Context, Forecasts, Job, JobId, Refusal, State, Survey, Time};
+use rota_core::explain::{Forecasts, Survey};
+use rota_core::job::{Job, JobId, Refusal};
+use rota_core::state::{Archive, Context, State};
+use rota_core::units::Time;
 
 use super::connection::{Inbox, Replies};
 use super::engine::{Engine, Event};

@@ -3,7 +3,8 @@
 //! slows only itself.
 
 use anyhow::{Context, Result, ensure};
-use rota_core::internal::{JobId, Name, forwarding_partition};
+use rota_core::job::{JobId, forwarding_partition};
+use rota_core::words::Name;
 use tokio::sync::oneshot;
 
 use super::connection::Peer;

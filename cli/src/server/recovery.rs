@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::{Config, JobId, Name, RunId, State, counted, listed};
+use rota_core::config::Config;
+use rota_core::job::{JobId, RunId};
+use rota_core::state::State;
+use rota_core::words::{Name, counted, listed};
 use tracing::{info, warn};
 
 use super::connection::Inbox;
@@ -14,8 +17,8 @@ use super::links::Link;
 use crate::instance::Instance;
 use crate::node;
 use crate::store::{IMPORTED_BOOT, Store};
-use crate::supervisor::protocol::RunFiles;
 use crate::sys::{self, clock::Clock};
+use crate::wire::run::RunFiles;
 
 impl Engine {
     /// Call it inside a runtime.

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_core::internal::{Job, Name};
+use rota_core::job::Job;
+use rota_core::words::Name;
 
 use super::engine::Engine;
 use crate::forward::{answer, script};
-use crate::wire::Target;
-use crate::wire::frame;
 use crate::wire::link::{Connection, Unavailable};
+use crate::wire::{Target, frame};
 
 /// Between two reads at the end of a job's output.
 const OUTPUT_PAUSE: Duration = Duration::from_secs(2);

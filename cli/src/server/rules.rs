@@ -1,18 +1,18 @@
 //! Putting new rules in force: from the file, or from `rota account` and into the file.
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_core::internal::policy::Policy;
-use rota_core::internal::{
-    AccountChange, Caller, Config, ConfigError, DEFAULT_ACCOUNT, RuleChange, Source, listed,
-};
+use rota_core::command::{AccountChange, Caller, RuleChange};
+use rota_core::config::{Config, ConfigError, DEFAULT_ACCOUNT, Source};
+use rota_core::policy::Policy;
+use rota_core::words::listed;
 
 use super::connection::Replies;
 use super::engine::{Engine, Event, Turn};
 use super::rules_file::RulesFile;
-use crate::node::{DISCOVERY_PATIENCE, Depth};
-use crate::store::Programs;
+use crate::node::{DISCOVERY_TIMEOUT, Depth};
 use crate::wire::Reply;
 use crate::wire::link::Order;
+use crate::wire::stored::Programs;
 
 const WOULD_BREAK: &str = "nothing is changed, since the rules would then be wrong";
 
@@ -66,7 +66,7 @@ impl Engine {
         let (node, inbox) = (self.own_node.clone(), self.inbox.clone());
         // The answer waits for the drivers, so that the next command sees the cards. The engine does not.
         let answer = async move {
-            let _ = tokio::time::timeout(DISCOVERY_PATIENCE, node.look(Depth::Anew)).await;
+            let _ = tokio::time::timeout(DISCOVERY_TIMEOUT, node.look(Depth::Anew)).await;
             inbox.send(Event::Resume(Box::new(move |engine, turn| {
                 turn.replies
                     .push((replies, Reply::Notes([notes, engine.state.moved_cards()].concat())));
@@ -109,10 +109,10 @@ impl Engine {
         caller: &Caller,
         changes: &[RuleChange],
     ) -> Result<Vec<String>> {
-        const MOST_CHANGES: usize = 1000;
+        const MAX_CHANGES: usize = 1000;
         anyhow::ensure!(
-            changes.len() <= MOST_CHANGES,
-            "that is more than {MOST_CHANGES} changes at once"
+            changes.len() <= MAX_CHANGES,
+            "that is more than {MAX_CHANGES} changes at once"
         );
         let (path, mut file) = (self.instance.config.clone(), RulesFile::parse(&self.config_text)?);
         // Each change is judged as things are after the one before.

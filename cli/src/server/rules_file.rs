@@ -1,9 +1,8 @@
 //! Changing `rota.toml` on behalf of `rota account`, with its comments and layout kept.
 
 use anyhow::{Context, Result, bail};
-use rota_core::internal::{
-    AccountChange, Accounts, DEFAULT_ACCOUNT, PartitionChange, QosChange, RuleChange, SpeaksFor,
-};
+use rota_core::command::{AccountChange, PartitionChange, QosChange, RuleChange};
+use rota_core::config::{Accounts, DEFAULT_ACCOUNT, SpeaksFor};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 pub struct RulesFile {

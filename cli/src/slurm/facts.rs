@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{SlurmJob, exact_size, state_names, tres_size};
-use rota_core::internal::{
-    ArraySpec, Cause, HostMemory, Job, JobId, JobRef, JobState, Mib, Name, Run, Span, Status, Time,
-    Topic, compress_hosts,
+use rota_core::hostlist::compress as compress_hosts;
+use rota_core::job::{
+    ArraySpec, Cause, HostMemory, Job, JobId, JobRef, JobState, Run, SlurmJob, Status, Topic,
 };
+use rota_core::slurm::{exact_size, state_names, tres_size};
+use rota_core::units::{Mib, Span, Time};
+use rota_core::words::Name;
 
 use crate::client::Client;
 use crate::wire::{Listed, Private, Query, Reply};
@@ -39,7 +41,7 @@ struct Estimates {
 impl Estimates {
     fn of(records: &[Listed], unfolded: bool) -> Estimates {
         // No forecast reaches further.
-        const MOST_JOBS: usize = 30_000;
+        const MAX_JOBS: usize = 30_000;
         let mut waiting: Vec<&Listed> =
             records.iter().filter(|listed| listed.job.status == Status::Pending).collect();
         waiting.sort_by_key(|listed| listed.turn);
@@ -48,8 +50,8 @@ impl Estimates {
             waiting.iter().flat_map(|Listed { job, .. }| job.id.0 + 1..=job.last_id().0).map(JobId);
         Estimates {
             jobs: firsts
-                .chain(others.take(if unfolded { MOST_JOBS } else { 0 }))
-                .take(MOST_JOBS)
+                .chain(others.take(if unfolded { MAX_JOBS } else { 0 }))
+                .take(MAX_JOBS)
                 .collect(),
             starts: OnceCell::new(),
         }
@@ -178,7 +180,7 @@ fn indices(group: &[Listed]) -> String {
     let step = all.get(1).map_or(1, |second| second - all[0]);
     match all.len() > 10 && step > 1 && all.windows(2).all(|pair| pair[1] - pair[0] == step) {
         true => format!("{}-{}:{step}{throttle}", all[0], all[all.len() - 1]),
-        false => rota_core::internal::slurm::ranges(&all) + &throttle,
+        false => rota_core::slurm::ranges(&all) + &throttle,
     }
 }
 
@@ -222,7 +224,7 @@ pub fn last_run(job: &Job) -> Option<&Run> {
 }
 
 pub fn code_and_signal((code, by_signal): (i32, Option<bool>)) -> (u8, u8) {
-    rota_core::internal::Signal::from_exit_code(code, by_signal)
+    rota_core::job::Signal::from_exit_code(code, by_signal)
         .map_or((code as u8, 0), |signal| (0, signal.0))
 }
 
@@ -437,7 +439,7 @@ impl Facts<'_> {
             private
                 .as_deref()
                 .and_then(pick)
-                .map(|text| rota_core::internal::printable(&text.to_string_lossy()))
+                .map(|text| rota_core::words::printable(&text.to_string_lossy()))
                 .unwrap_or_default(),
         )
     }
@@ -447,7 +449,7 @@ impl Facts<'_> {
             let (program, arguments) = private.command.words.split_first()?;
             let is_script = self
                 .slurm()
-                .is_some_and(|slurm| slurm.door == rota_core::internal::slurm::Door::Sbatch)
+                .is_some_and(|slurm| slurm.submit_command == rota_core::job::SubmitCommand::Sbatch)
                 && program != "(null)";
             let program = if is_script {
                 std::path::Path::new(&private.command.folder).join(program).into()

@@ -13,15 +13,17 @@ mod squeue;
 mod srun;
 mod standing;
 mod submission;
-pub mod variables;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Column, Fault, Parsed, getopt};
-use rota_core::internal::{LabView, Refusal, Time, Topic, printable};
+use rota_core::job::{Refusal, Topic};
+use rota_core::slurm::{Column, Fault, Parsed, getopt};
+use rota_core::units::Time;
+use rota_core::view::LabView;
+use rota_core::words::printable;
 pub use submission::{command_line, exported, exported_names, job_options};
 
 use crate::client::{Client, unexpected};
@@ -29,9 +31,6 @@ use crate::wire::{Query, Reply};
 
 /// The release whose behaviour these commands follow. Clients choose their options by it.
 const VERSION: &str = "22.05.8";
-
-/// What Slurm shows as the command of a script that has no file.
-pub const NO_FILE: &str = "(null)";
 
 type Main = fn(&[OsString]) -> Result<u8>;
 
@@ -165,7 +164,7 @@ fn own_name() -> String {
 }
 
 pub fn date(time: Time) -> String {
-    crate::render::local(time).strftime("%Y-%m-%dT%H:%M:%S").to_string()
+    crate::sys::clock::local(time).strftime("%Y-%m-%dT%H:%M:%S").to_string()
 }
 
 /// The line above a long listing.

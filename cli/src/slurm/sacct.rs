@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{
-    Door, Fault, Parsed, long_span, state_names, state_word, tres_size,
-};
-use rota_core::internal::{Cause, Ending, Filter, Job, JobState, Span, Status, Time};
+use rota_core::command::Filter;
+use rota_core::job::{Cause, Ending, Job, JobState, Status, SubmitCommand};
+use rota_core::slurm::{Fault, Parsed, long_span, state_names, state_word, tres_size};
+use rota_core::units::{Span, Time};
 
 use super::facts::{self, Facts, Wanted, identity};
 use super::{Sheet, date};
@@ -70,7 +70,9 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let has_batch = |row: &Facts| {
         !parsed.has("allocations")
             && row.run().is_some()
-            && row.slurm().is_none_or(|slurm| matches!(slurm.door, Door::Sbatch | Door::Submit))
+            && row.slurm().is_none_or(|slurm| {
+                matches!(slurm.submit_command, SubmitCommand::Sbatch | SubmitCommand::Submit)
+            })
     };
     let names_any = |wanted: fn(&str) -> bool| {
         parsed.list("jobs").is_none_or(|ids| ids.into_iter().any(wanted))

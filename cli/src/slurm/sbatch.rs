@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Door, Fault, Given, read_directives};
-use rota_core::internal::{JobId, JobState};
+use rota_core::job::{JobId, JobState, SubmitCommand};
+use rota_core::slurm::{Fault, Given, read_directives};
 
 use super::{facts, submission};
 use crate::client::Client;
@@ -15,7 +15,9 @@ use crate::payload::{LARGEST_SCRIPT, Mode, Payload};
 use crate::wire::Query;
 
 pub fn main(words: &[OsString]) -> Result<u8> {
-    let Some((parsed, mut words)) = submission::parse(Door::Sbatch, words)? else { return Ok(0) };
+    let Some((parsed, mut words)) = submission::parse(SubmitCommand::Sbatch, words)? else {
+        return Ok(0);
+    };
     let (name, script) = match (parsed.last("wrap"), words.first()) {
         (Some(_), Some(_)) => {
             return Err(Fault::new(1, "Script arguments not permitted with --wrap option").into());
@@ -27,7 +29,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         ),
         (None, None) => ("sbatch".into(), read_script(None)?),
     };
-    let mut given = Given::new(Door::Sbatch);
+    let mut given = Given::new(SubmitCommand::Sbatch);
     if !parsed.has("wrap") {
         let directives =
             read_directives(&String::from_utf8_lossy(&script), !parsed.has("ignore-pbs"))?;
@@ -44,7 +46,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     options.name.get_or_insert(name);
 
     let script_path = words.first().and_then(crate::commands::submit::whole_path);
-    words.extend(words.is_empty().then(|| super::NO_FILE.into()));
+    words.extend(words.is_empty().then(|| crate::payload::NO_FILE.into()));
     let mut command = submission::command_line(&given, None, words, Mode::Batch)?;
     command.script_path = script_path;
     command
@@ -53,7 +55,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let payload =
         Payload { command, script: Some(script), environment: submission::environment(&given) };
     if given.has("test-only") {
-        return submission::rehearse(&client, Door::Sbatch, options, payload);
+        return submission::rehearse(&client, SubmitCommand::Sbatch, options, payload);
     }
     let id = submission::send(&client, &given, options, payload)?;
     match (given.has("quiet"), given.has("parsable")) {

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Fault, Parsed, split_list, state_names, state_word};
-use rota_core::internal::{Action, Job, JobRef, Recipients, Selection, Signal, Status, Topic};
+use rota_core::command::Selection;
+use rota_core::job::{Action, Job, JobRef, Recipients, Signal, Status, Topic};
+use rota_core::slurm::{Fault, Parsed, split_list, state_names, state_word};
 
 use super::facts::{self, Wanted};
 use crate::client::{Client, unexpected};

@@ -3,10 +3,9 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Column, Fault, Parsed, ranges, short_span};
-use rota_core::internal::{
-    GpuView, LabView, NodeState, NodeView, PartitionView, compress_hosts, expand_hosts,
-};
+use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
+use rota_core::slurm::{Column, Fault, Parsed, ranges, short_span};
+use rota_core::view::{GpuView, LabView, NodeState, NodeView, PartitionView};
 
 use super::facts::or_null;
 use crate::client::Client;

@@ -4,8 +4,10 @@ use std::cmp::Ordering;
 use std::ffi::OsString;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Column, Fault, Parsed, short_span, state_word};
-use rota_core::internal::{Job, JobState, Span, Status, Time, compress_hosts, expand_hosts};
+use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
+use rota_core::job::{Job, JobState, Status};
+use rota_core::slurm::{Column, Fault, Parsed, short_span, state_word};
+use rota_core::units::{Span, Time};
 
 use super::facts::{self, Facts, Wanted, identity, or_null};
 use super::{bare_fault, date};

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Column, Fault};
-use rota_core::internal::{LabView, Name};
+use rota_core::slurm::{Column, Fault};
+use rota_core::view::LabView;
+use rota_core::words::Name;
 
 use super::Sheet;
 use super::facts::{self, Facts};

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use rota_core::internal::slurm::{Door, Fault, Given, Parsed, getopt};
-use rota_core::internal::{JobId, JobOptions, Topic};
+use rota_core::job::{JobId, JobOptions, SubmitCommand, Topic};
+use rota_core::slurm::{Fault, Given, Parsed, getopt};
 
 use crate::client::{Client, unexpected};
 use crate::commands::{options::parse_begin, submit};
@@ -15,8 +15,11 @@ use crate::sys::{self, inherited::Inherited};
 use crate::wire::{Query, Reply};
 
 /// The options, and the words after them; `None` once `--help` or `--version` is answered.
-pub(super) fn parse(door: Door, words: &[OsString]) -> Result<Option<(Parsed, Vec<OsString>)>> {
-    let table = Given::table(door);
+pub(super) fn parse(
+    submit_command: SubmitCommand,
+    words: &[OsString],
+) -> Result<Option<(Parsed, Vec<OsString>)>> {
+    let table = Given::table(submit_command);
     let parsed = getopt(&table, &super::texts(words), true)?;
     if words[..parsed.operands.first().copied().unwrap_or(words.len())]
         .iter()
@@ -28,7 +31,8 @@ pub(super) fn parse(door: Door, words: &[OsString]) -> Result<Option<(Parsed, Ve
     if rest.first().is_some_and(|word| word == ":") {
         return Err(Fault::new(1, "heterogeneous jobs are not supported").into());
     }
-    Ok((!super::is_answered(&door.to_string(), &table[..2], &parsed)?).then_some((parsed, rest)))
+    Ok((!super::is_answered(&submit_command.to_string(), &table[..2], &parsed)?)
+        .then_some((parsed, rest)))
 }
 
 /// Adds the variables' options, and above them the command line's.
@@ -36,7 +40,7 @@ pub(super) fn complete(given: &mut Given, parsed: Parsed) -> Result<()> {
     given.take_variables(|name| std::env::var(name).ok());
     given.take(parsed.options);
     if let Some(warning) = given.vet()?.filter(|_| !given.has("quiet")) {
-        note!("{}: warning: {warning}", given.door);
+        note!("{}: warning: {warning}", given.submit_command);
     }
     Ok(())
 }
@@ -158,7 +162,9 @@ pub(super) fn environment(given: &Given) -> Environment {
             .get("export")
             .is_some_and(|list| name.to_str().is_some_and(|name| list.contains(name)))
     };
-    environment.retain(|(name, _)| !super::variables::is_a_jobs(name) || is_given(name));
+    environment.retain(|(name, _)| {
+        !rota_core::slurm::variables::is_a_jobs(&name.to_string_lossy()) || is_given(name)
+    });
     let mut variables = vec![
         ("SLURM_SUBMIT_DIR", std::env::current_dir().unwrap_or_default().into_os_string()),
         ("SLURM_SUBMIT_HOST", sys::host_name().into()),
@@ -176,8 +182,9 @@ pub(super) fn environment(given: &Given) -> Environment {
             .map(|mode| ("SLURM_OPEN_MODE", mode.to_lowercase().into())),
     );
     variables.extend(
-        (given.door == Door::Sbatch && environment.iter().all(|(name, _)| name != "TMPDIR"))
-            .then(|| ("TMPDIR", "/tmp".into())),
+        (given.submit_command == SubmitCommand::Sbatch
+            && environment.iter().all(|(name, _)| name != "TMPDIR"))
+        .then(|| ("TMPDIR", "/tmp".into())),
     );
     set_variables(&mut environment, variables);
     environment
@@ -189,24 +196,29 @@ pub(super) fn send(
     options: JobOptions,
     payload: Payload,
 ) -> Result<JobId> {
-    submit::send(client, (&given.door.to_string(), given.has("quiet")), options.into(), payload)
-        .map_err(|error| in_slurms_words(given.door, error))
+    submit::send(
+        client,
+        (&given.submit_command.to_string(), given.has("quiet")),
+        options.into(),
+        payload,
+    )
+    .map_err(|error| in_slurms_words(given.submit_command, error))
 }
 
 /// `--test-only`.
 pub(super) fn rehearse(
     client: &Client,
-    door: Door,
+    submit_command: SubmitCommand,
     options: JobOptions,
     payload: Payload,
 ) -> Result<u8> {
     let (job, why) = match client.ask(Query::Try(options.into(), payload.into()))? {
         Reply::Tried { job, why, notes } => {
-            notes.iter().for_each(|text| note!("{door}: {text}"));
+            notes.iter().for_each(|text| note!("{submit_command}: {text}"));
             (job, why)
         }
         other => {
-            let mut error = in_slurms_words(door, unexpected(other));
+            let mut error = in_slurms_words(submit_command, unexpected(other));
             if let Some(last) =
                 error.downcast_mut::<Fault>().and_then(|fault| fault.lines.last_mut())
             {
@@ -221,19 +233,19 @@ pub(super) fn rehearse(
     let start = job
         .current_run()
         .map(|run| run.start)
-        .or(why.estimated_start.map(|secs| rota_core::internal::Time(secs * 1000)));
+        .or(why.estimated_start.map(|secs| rota_core::units::Time(secs * 1000)));
     let nodes = job.current_run().map_or("(not yet known)".into(), super::facts::node_list);
     let (start, cpus) =
         (start.map_or("Unknown".into(), super::date), job.request().cpus * job.request().nodes);
     note!(
-        "{door}: Job {} to start at {start} using {cpus} processors on nodes {nodes} in partition {}",
+        "{submit_command}: Job {} to start at {start} using {cpus} processors on nodes {nodes} in partition {}",
         job.origin(),
         super::facts::partition(&job)
     );
     Ok(0)
 }
 
-fn in_slurms_words(door: Door, error: anyhow::Error) -> anyhow::Error {
+fn in_slurms_words(submit_command: SubmitCommand, error: anyhow::Error) -> anyhow::Error {
     const UNAVAILABLE: &str = "Requested node configuration is not available";
     let (before, text) = match super::topic(&error) {
         Some(Topic::Account | Topic::PartitionAccess) => {
@@ -259,15 +271,15 @@ fn in_slurms_words(door: Door, error: anyhow::Error) -> anyhow::Error {
             Some(code),
             "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
         ),
-        Some(Topic::Policy(code)) => (None, rota_core::internal::policy::code_words(code)),
+        Some(Topic::Policy(code)) => (None, rota_core::policy::code_words(code)),
         Some(Topic::Dependency) => (None, "Job dependency problem"),
         Some(Topic::NotNow) => (None, "Requested nodes are busy"),
         Some(_) => (None, "Invalid job description"),
         None => return error,
     };
-    let failed = match door {
-        Door::Srun => "Unable to allocate resources",
-        Door::Salloc => "Job submit/allocate failed",
+    let failed = match submit_command {
+        SubmitCommand::Srun => "Unable to allocate resources",
+        SubmitCommand::Salloc => "Job submit/allocate failed",
         _ => "Batch job submission failed",
     };
     before

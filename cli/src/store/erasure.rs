@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use rota_core::internal::{JobId, Status, Time};
+use rota_core::job::{JobId, Status};
+use rota_core::units::Time;
 
 use super::payloads::Manifest;
 use super::volumes::volume_of;

@@ -10,14 +10,20 @@ use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Job, JobId, Machine, Name, Time, UsageDay, Use};
+use rota_core::cluster::Machine;
+use rota_core::job::{Job, JobId};
+use rota_core::schedule::Use;
+use rota_core::units::Time;
+use rota_core::usage::UsageDay;
+use rota_core::words::Name;
 
 use super::kv::{Kv, OVERFLOW};
-use super::payloads::{Blob, Manifest};
+use super::payloads::Manifest;
 use super::{Meta, Store, Trust, keys, numbered};
 use crate::audit::AuditEntry;
 use crate::formats::{self, Columns, Record};
 use crate::sys;
+use crate::wire::stored::{Blob, Bookmark, Programs};
 use crate::wire::tls::Digest;
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -34,13 +40,6 @@ pub(super) struct Journal {
     readers: usize,
 }
 
-#[derive(Clone, Debug)]
-pub struct Bookmark {
-    pub journal: [u8; 8],
-    pub changes_seen: usize,
-    pub last_key: Vec<u8>,
-}
-
 pub enum BackupLine {
     RotaExport {
         format: u32,
@@ -54,7 +53,7 @@ pub enum BackupLine {
     Audit(u64, AuditEntry),
     Machine(Name, Machine),
     Trust(Trust),
-    Policy(super::Programs),
+    Policy(Programs),
     Refused(u64, Box<Manifest>),
     /// Shows that the file is whole.
     End {

@@ -12,7 +12,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rota_core::internal::{Archive, Job, JobId, Refusal, Status, Time};
+use rota_core::job::{Job, JobId, Refusal, Status};
+use rota_core::state::Archive;
+use rota_core::units::Time;
 
 use super::kv::Kv;
 use super::volumes::{despite_volumes, volume_of};

@@ -6,7 +6,10 @@ use std::io::BufRead;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_core::internal::{Changes, Job, JobId, Machine, Time};
+use rota_core::cluster::Machine;
+use rota_core::job::{Job, JobId};
+use rota_core::state::Changes;
+use rota_core::units::Time;
 
 use super::export::{BackupLine, FORMAT};
 use super::kv::{Kv, OVERFLOW};
@@ -14,6 +17,7 @@ use super::payloads::{Count, Manifest, blob_key};
 use super::{Meta, Store, key, keys, named, numbered, use_key};
 use crate::formats::{self, Columns, Record, Thawed};
 use crate::sys::clock::wall_time;
+use crate::wire::stored::Programs;
 use crate::wire::tls::Digest;
 
 /// What an imported node's boot reads as. The backup may be older than what the node has done, so a
@@ -30,11 +34,11 @@ pub struct Imported {
     pub config: String,
     pub live: Vec<Job>,
     pub ended: u64,
-    pub nodes: Vec<rota_core::internal::Name>,
+    pub nodes: Vec<rota_core::words::Name>,
     /// The waiting jobs that may have run since, and are now held.
     pub held: u64,
     pub next_id: u64,
-    pub programs: super::Programs,
+    pub programs: Programs,
     taken: Option<Time>,
     meta: Option<Meta>,
     last_id: u64,

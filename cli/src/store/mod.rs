@@ -2,6 +2,7 @@
 
 mod erasure;
 mod export;
+mod frozen;
 mod history;
 mod import;
 mod kv;
@@ -19,13 +20,17 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 pub use erasure::Erasure;
-pub use export::{BackupLine, Bookmark, Snapshot};
+pub use export::{BackupLine, Snapshot};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
 pub use kv::Salt;
-pub use payloads::{Amendments, Blob, Count, Manifest};
-pub use policy::{Asked, Past, PastPage, Programs};
-use rota_core::internal::{Changes, Counters, Job, JobId, Machine, Name, Time, Use};
+pub use payloads::{Amendments, Count, Manifest};
+use rota_core::cluster::Machine;
+use rota_core::job::{Job, JobId};
+use rota_core::schedule::Use;
+use rota_core::state::{Changes, Counters};
+use rota_core::units::Time;
+use rota_core::words::Name;
 pub use space::Space;
 pub use trust::{Invitation, Trust};
 use volumes::Volumes;
@@ -103,9 +108,9 @@ pub struct Meta {
 
 impl Meta {
     pub fn has_room_to_count(&self) -> bool {
-        let Counters { next_id, next_place, last_deed, .. } = self.counters;
+        let Counters { next_id, next_place, last_event, .. } = self.counters;
         let own = [self.commits, self.live_records, self.audit_entries, self.refusals];
-        own.into_iter().chain([next_id.0, next_place, last_deed]).all(|count| count < 1 << 61)
+        own.into_iter().chain([next_id.0, next_place, last_event]).all(|count| count < 1 << 61)
     }
 }
 

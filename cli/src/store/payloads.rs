@@ -4,12 +4,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use rota_core::internal::JobId;
+use rota_core::job::JobId;
 
 use super::kv::Kv;
-use super::{Asked, Store, key, keys};
+use super::{Store, key, keys};
 use crate::formats::Record;
 use crate::payload::{Environment, Payload, Submission};
+use crate::wire::stored::{Asked, Blob};
 use crate::wire::tls::{Digest as Hash, digest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,12 +30,6 @@ pub struct Amendments {
     pub script: Option<String>,
     /// `None` unsets.
     pub variables: Vec<(String, Option<String>)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Blob {
-    Script(Vec<u8>),
-    Environment(Environment),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,61 +1,23 @@
 //! What is kept for submit policies: the scripts that last loaded, and each submission as it was
 //! before any script saw it.
 
-use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use anyhow::Result;
-use rota_core::internal::policy::{Policy, Program};
-use rota_core::internal::slurm::Door;
-use rota_core::internal::{JobId, Role, Time};
+use rota_core::job::JobId;
+use rota_core::units::Time;
 
-use super::payloads::{Blob, Manifest};
+use super::payloads::Manifest;
 use super::{Store, keys, numbered};
 use crate::formats::Record;
-use crate::payload::{CommandLine, Payload, Submission};
-use crate::wire::tls::Digest;
+use crate::payload::{Payload, Submission};
+use crate::wire::stored::{Asked, Blob, Past, PastPage, Programs};
 
 /// A refusal makes no job, so no limit on jobs bounds these.
-const MOST_REFUSED: u64 = 10_000;
+const MAX_REFUSED: u64 = 10_000;
 const LARGEST_REFUSED: usize = 32 << 10;
 const PAGE_RECORDS: usize = 500;
 const PAGE_BYTES: usize = 2 << 20;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Programs(pub BTreeMap<Role, Program>);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Asked {
-    pub time: Time,
-    /// `job_desc`, as JSON.
-    pub fields: String,
-    pub door: Option<Door>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Past {
-    /// `None` if a policy refused it.
-    pub job: Option<JobId>,
-    pub asked: Asked,
-    pub command: CommandLine,
-    pub environment: Digest,
-    pub script: Option<Digest>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct PastPage {
-    pub submissions: Vec<Past>,
-    pub blobs: BTreeMap<Digest, Blob>,
-    pub next: Option<Vec<u8>>,
-}
-
-impl From<&Policy> for Programs {
-    fn from(policy: &Policy) -> Programs {
-        Programs(
-            policy.scripts.iter().map(|(&role, script)| (role, script.program.clone())).collect(),
-        )
-    }
-}
 
 impl Store {
     pub fn programs(&self) -> Result<Programs> {
@@ -80,7 +42,7 @@ impl Store {
             return Ok(());
         }
         self.meta.refusals += 1;
-        let key = numbered(keys::REFUSED, self.meta.refusals % MOST_REFUSED);
+        let key = numbered(keys::REFUSED, self.meta.refusals % MAX_REFUSED);
         self.kv.remove_manifest(&key)?;
         self.put_manifest(&key, submission, payload, asked, Default::default()).map(drop)
     }

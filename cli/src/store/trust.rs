@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rota_core::internal::{Name, Time};
+use rota_core::units::Time;
+use rota_core::words::Name;
 
 use super::{Store, keys};
 use crate::formats::Record;

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use rota_core::internal::{Job, JobId, Time, UsageDay};
+use rota_core::job::{Job, JobId};
+use rota_core::units::Time;
+use rota_core::usage::UsageDay;
 
 use super::{Store, keys, numbered};
 use crate::formats::Record;

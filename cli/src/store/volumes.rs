@@ -19,7 +19,7 @@ use crate::formats::Record;
 use crate::sys;
 
 const IDS_PER_VOLUME: u64 = 8192;
-const MOST_OPEN: usize = 2;
+const MAX_OPEN: usize = 2;
 const IDLE: Duration = Duration::from_secs(5);
 
 /// Kept in the main database. A volume that it does not list holds nothing of value.
@@ -117,7 +117,7 @@ impl Volumes {
         let mut kv = match open.iter().position(|(other, ..)| *other == number) {
             Some(at) => open.remove(at).1,
             None => {
-                let surplus = open.len().saturating_sub(MOST_OPEN - 1);
+                let surplus = open.len().saturating_sub(MAX_OPEN - 1);
                 open.drain(..surplus);
                 let advice = || {
                     format!(

@@ -16,26 +16,26 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rota_core::internal::Pipes;
+use rota_core::job::Pipes;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::net::{SendFlags, send};
 
-use super::protocol::{FromSupervisor, Stream};
 use super::spawn::Identity;
 use super::{PATIENCE, locked};
 use crate::sys;
 use crate::wire::frame;
 use crate::wire::link::Piece;
+use crate::wire::run::{FromSupervisor, Stream};
 
 /// A capture's budget is a tenth of the disk's free space, within these bounds.
-const MOST_KEPT: u64 = 1 << 30;
+const MAX_KEPT: u64 = 1 << 30;
 const LEAST_KEPT: u64 = 1 << 20;
 /// With less free than this, each capture has the least budget.
 const KEEP_FREE: u64 = 64 << 20;
 /// The least distance between two places where a hole may end.
 const STRIDE: u64 = 32 << 10;
 /// How much waits in memory while the disk is full.
-const MOST_UNWRITTEN: usize = 16 << 20;
+const MAX_UNWRITTEN: usize = 16 << 20;
 const PAUSE: Duration = Duration::from_millis(10);
 
 /// The attached clients.
@@ -156,7 +156,7 @@ impl Capture {
 
 impl Log {
     fn append(&mut self, stream: Stream, bytes: &[u8]) {
-        let is_full = self.unwritten.len() > MOST_UNWRITTEN && !self.flush();
+        let is_full = self.unwritten.len() > MAX_UNWRITTEN && !self.flush();
         let (stream, bytes) = match (is_full, std::mem::replace(&mut self.is_dropping, is_full)) {
             (false, _) => (stream, bytes),
             (true, false) => {
@@ -191,8 +191,7 @@ impl Log {
             return true;
         }
         let free = fstatvfs(&self.file).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
-        let budget =
-            if free < KEEP_FREE { LEAST_KEPT } else { ((free + kept) / 10).min(MOST_KEPT) };
+        let budget = if free < KEEP_FREE { LEAST_KEPT } else { ((free + kept) / 10).min(MAX_KEPT) };
         let past = |offset: u64| self.marks.partition_point(|&mark| mark < offset);
         let head =
             self.hole.as_ref().map(|hole| hole.start).or(self.marks.get(past(budget / 2)).copied());

@@ -8,17 +8,17 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use rota_core::internal::Signal;
+use rota_core::job::Signal;
 
 use super::events::Post;
 use super::input::Input;
 use super::outlet::Outlet;
-use super::protocol::{FromSupervisor, REJOIN_PATIENCE, Stream, ToSupervisor};
 use super::steps::Exit;
 use super::streams::Outputs;
 use super::{Event, StepRequest, locked};
 use crate::sys;
 use crate::wire::frame;
+use crate::wire::run::{FromSupervisor, REJOIN_TIMEOUT, Stream, ToSupervisor};
 
 const INPUT_LOST: &str =
     "srun: error: some input was lost with the connection, so the task is killed\n";
@@ -173,7 +173,7 @@ impl Client<'_> {
             // This frees a writer that waits for a client which no longer reads.
             let _ = self.key.map(|_| stream.shutdown(std::net::Shutdown::Both));
             // Without a ticket nobody holds the other end, and this returns at once.
-            next = (!has_left).then(|| self.rejoined.recv_timeout(REJOIN_PATIENCE).ok()).flatten();
+            next = (!has_left).then(|| self.rejoined.recv_timeout(REJOIN_TIMEOUT).ok()).flatten();
         }
         locked(self.tickets).retain(|key, _| Some(*key) != self.key);
         has_left

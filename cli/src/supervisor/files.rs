@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rustix::fs::OFlags;
 
-use super::protocol::{Launch, RunFiles};
 use super::spawn::{Failure, Identity, OUTPUT_TAKEN, failure, node_fault};
+use crate::wire::run::{Launch, RunFiles};
 
 /// A named pipe that has no other end must fail, not hang the supervisor.
 const NEVER_WAIT: i32 = libc::O_NONBLOCK | libc::O_NOCTTY;

@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use rustix::process::getpid;
 
 use super::locked;
-use super::protocol::ToSupervisor;
 use crate::sys::{pipes::Pipe, processes};
+use crate::wire::run::ToSupervisor;
 
 /// Our end of it. It may be fed from any thread.
 #[derive(Clone)]

@@ -3,9 +3,9 @@
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{
-    self as core, EndFacts, Finish, PipeFault, Pipes, Recipients, Span, listed, printable,
-};
+use rota_core::job::{EndFacts, Finish, PipeFault, Pipes, Recipients};
+use rota_core::units::Span;
+use rota_core::words::{listed, printable};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
 
 use super::capture::{Audience, Capture};
@@ -13,17 +13,17 @@ use super::connections::Step;
 use super::files::{ScriptCopy, place_script};
 use super::input::Input;
 use super::notes::Notes;
-use super::protocol::{Launch, RunFiles, Task};
 use super::spawn::{Failure, Identity, SHORTAGE, check_folder, failure, node_fault, spawn};
 use super::steps::{Exit, Steps};
 use super::streams::{self, Pump};
 use super::termination::{self, Spared};
 use crate::payload::Mode;
-use crate::sys::{cgroup::Cgroup, processes};
+use crate::sys::{cgroup::Cgroup, clock, processes};
+use crate::wire::run::{Launch, RunFiles, Task};
 
 /// How long what a command leaves behind may take to end by itself, as `tee` does.
 const SETTLING: Duration = Duration::from_secs(1);
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 /// Between two looks at a job whose piped input is lost.
 const INPUT_RECHECK: Duration = Duration::from_millis(250);
 /// How long what a command leaves behind may tidy up, when the command ended by itself.
@@ -126,7 +126,7 @@ impl Job {
             .map_err(|error| failure("cannot connect the step", &error))?;
         let mut environment =
             task.environment.clone().unwrap_or_else(|| self.launch.environment.clone());
-        crate::node::pass_to_step(
+        super::steps::pass_to_step(
             &self.launch.environment,
             &mut environment,
             task.cards.as_deref(),
@@ -192,18 +192,21 @@ impl Job {
 
     /// To the command and the steps. A script that would die of USR1 or USR2 passes them to the
     /// programs in it that listen, and stopping or continuing a script means all of it.
-    pub fn signal(&self, signal: core::Signal, to: Recipients) {
+    pub fn signal(&self, signal: rota_core::job::Signal, to: Recipients) {
         let Some(signal) = Signal::from_named_raw(signal.0.into()) else { return };
         let command = (self.exit_code.is_none() && to != Recipients::Steps).then_some(self.command);
         let tops = self.steps.all().chain(command);
         let targets: Vec<Pid> = match signal {
             _ if to == Recipients::All => {
-                // An srun would pass it on to tasks that have had it.
                 let table = processes::Table::read();
                 table
                     .descendants(&[getpid()])
                     .into_iter()
-                    .filter(|&pid| table.get(pid).is_none_or(|stat| stat.name != "srun"))
+                    .filter(|&pid| {
+                        table.get(pid).is_none_or(|stat| {
+                            Some(&stat.name) != self.launch.signal_relay.as_ref()
+                        })
+                    })
                     .collect()
             }
             _ if to == Recipients::Command => command.into_iter().collect(),
@@ -216,7 +219,7 @@ impl Job {
         processes::send(&targets, signal);
     }
 
-    fn warn(&mut self, warning: core::Warning) {
+    fn warn(&mut self, warning: rota_core::job::Warning) {
         self.warned = true;
         self.signal(
             warning.signal,
@@ -231,7 +234,7 @@ impl Job {
     /// The line that tools look for in the output of a job that was stopped.
     fn stamp(&mut self, why: &str) {
         if let Some((node, id)) = &self.launch.slurm_stamp {
-            let now = crate::slurm::date(crate::sys::clock::wall_time());
+            let now = clock::local(clock::wall_time()).strftime("%Y-%m-%dT%H:%M:%S");
             self.notes.write(&format!(
                 "slurmstepd-{node}: error: *** JOB {id} ON {node} CANCELLED AT {now}{why} ***\n"
             ));
@@ -239,13 +242,13 @@ impl Job {
     }
 
     /// Tasks that are being stopped have had their TERM, and a second could cut their tidying short.
-    pub fn signal_tasks(&self, step: u64, signal: core::Signal) {
+    pub fn signal_tasks(&self, step: u64, signal: rota_core::job::Signal) {
         if self.kill_at.is_none() || i32::from(signal.0) != libc::SIGTERM {
             self.steps.of(step).into_iter().for_each(|task| self.signal_step(task, signal));
         }
     }
 
-    pub fn signal_step(&self, step: Pid, signal: core::Signal) {
+    pub fn signal_step(&self, step: Pid, signal: rota_core::job::Signal) {
         if let Some(signal) = Signal::from_named_raw(signal.0.into())
             .filter(|_| self.steps.all().any(|task| task == step))
         {
@@ -329,7 +332,7 @@ impl Job {
             return;
         }
         for (_, stat) in &left {
-            if !self.facts.killed.contains(&stat.name) && self.facts.killed.len() < MOST_NAMED {
+            if !self.facts.killed.contains(&stat.name) && self.facts.killed.len() < MAX_NAMED {
                 self.facts.killed.push(stat.name.clone());
             }
         }

@@ -14,7 +14,6 @@ mod job;
 mod notes;
 pub mod nursery;
 mod outlet;
-pub mod protocol;
 pub mod spawn;
 mod steps;
 mod streams;
@@ -28,14 +27,17 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::wire::run::{
+    EndRecord, FromSupervisor, Launch, Reservation, RunFiles, Task, ToSupervisor,
+};
 use anyhow::Result;
 use capture::Audience;
 use events::Events;
 use input::Input;
 use job::{Job, Stopping};
 use nix::sys::resource::{UsageWho, getrusage};
-use protocol::{EndRecord, FromSupervisor, Launch, Reservation, RunFiles, Task, ToSupervisor};
-use rota_core::internal::{EndFacts, Finish, Mib, Signal};
+use rota_core::job::{EndFacts, Finish, Signal};
+use rota_core::units::Mib;
 use rustix::process::Pid;
 use spawn::Failure;
 pub use steps::Exit;
@@ -221,7 +223,7 @@ impl Supervisor {
             Event::InputLost { may_resume } => {
                 let waits = may_resume && job.launch.pipes.input;
                 job.await_input(Some(if waits {
-                    protocol::REJOIN_PATIENCE
+                    crate::wire::run::REJOIN_TIMEOUT
                 } else {
                     Duration::ZERO
                 }));

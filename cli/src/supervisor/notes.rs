@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use super::capture::{Audience, Capture};
 use super::files::{Existing, open_input, open_output};
 use super::input::Input;
-use super::protocol::Launch;
 use super::spawn::{ChildStreams, Failure, Identity, check_folder, node_fault};
 use super::streams::{self, Pump};
 use crate::payload::Mode;
+use crate::wire::run::Launch;
 
 pub struct Notes {
     file: Option<File>,

@@ -20,9 +20,9 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 
-use super::protocol::{FromSupervisor, RunFiles};
 use crate::sys;
 use crate::wire::frame;
+use crate::wire::run::{FromSupervisor, RunFiles};
 
 /// Of a run's stem: two numbers and a dot.
 const LONGEST_NAME: usize = 31;

@@ -6,8 +6,8 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use super::protocol::{FromSupervisor, Stream};
 use crate::wire::frame;
+use crate::wire::run::{FromSupervisor, Stream};
 
 /// More than the sockets between here and a client hold.
 const KEPT_BYTES: usize = 16 << 20;

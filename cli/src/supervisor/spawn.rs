@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use rota_core::internal::{Finish, Hindrance};
+use rota_core::job::{Finish, Hindrance};
 use rustix::fs::Access;
 use rustix::process::{Gid, Pid, Signal, Uid};
 use rustix::thread::{
@@ -19,9 +19,9 @@ use rustix::thread::{
 };
 
 use super::image::Image;
-use super::protocol::Launch;
 use crate::payload::{Environment, find_program};
 use crate::sys;
+use crate::wire::run::Launch;
 
 /// A shell's exit code for a failure to start, and the reason.
 pub type Failure = (i32, String);

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::mpsc::Sender;
 
+use crate::payload::Environment;
 use rustix::process::Pid;
 
-use super::protocol::Reservation;
+use crate::wire::run::Reservation;
 
 /// An exit code as a shell gives it. Above 128, it comes with whether it stands for a signal.
 pub type Exit = (i32, Option<bool>);
@@ -74,4 +75,56 @@ impl Steps {
             .map(|(&task, _)| task)
             .collect()
     }
+}
+
+/// Gives a step the job's own variables, whatever its client had. With `cards`, the masks keep only
+/// those at these positions.
+pub fn pass_to_step(job: &Environment, step: &mut Environment, cards: Option<&[u32]>) {
+    const LISTS: [&str; 7] = [
+        "ROTA_GPUS",
+        "ROTA_GPU_UUIDS",
+        "ROTA_GPU_PCI_IDS",
+        "CUDA_VISIBLE_DEVICES",
+        "NVIDIA_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "ZE_AFFINITY_MASK",
+    ];
+    const OTHERS: [&str; 8] = [
+        "HIP_VISIBLE_DEVICES",
+        "GPU_DEVICE_ORDINAL",
+        "CUDA_DEVICE_ORDER",
+        "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
+        "ZE_FLAT_DEVICE_HIERARCHY",
+        "HOSTNAME",
+        "XLA_PYTHON_CLIENT_PREALLOCATE",
+        "TF_FORCE_GPU_ALLOW_GROWTH",
+    ];
+    let has_amd =
+        job.iter().any(|(name, value)| name == "ROCR_VISIBLE_DEVICES" && !value.is_empty());
+    let own = job.iter().filter_map(|(name, value)| {
+        let (name, text) = (name.to_str()?, value.to_string_lossy());
+        let is_relative = has_amd
+            && ["HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "CUDA_VISIBLE_DEVICES"]
+                .contains(&name);
+        let value = match cards.filter(|_| !["", "void", "-1"].contains(&&*text)) {
+            Some(cards) if is_relative => {
+                (0..cards.len()).map(|nth| nth.to_string()).collect::<Vec<_>>().join(",").into()
+            }
+            Some([]) if name == "NVIDIA_VISIBLE_DEVICES" => "void".into(),
+            Some([]) if name == "ZE_AFFINITY_MASK" => "-1".into(),
+            Some(cards) if LISTS.contains(&name) || name == OTHERS[0] => cards
+                .iter()
+                .filter_map(|&at| text.split(',').nth(at as usize))
+                .collect::<Vec<_>>()
+                .join(",")
+                .into(),
+            _ => value.clone(),
+        };
+        (LISTS.contains(&name)
+            || OTHERS.contains(&name)
+            || name.starts_with("ROTA_")
+            || name.starts_with("SLURM"))
+        .then_some((name, value))
+    });
+    crate::payload::set_variables(step, own.collect());
 }

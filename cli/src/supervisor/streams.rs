@@ -8,9 +8,9 @@ use std::thread::{self, JoinHandle};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::input::Input;
-use super::protocol::Stream;
 use super::spawn::{ChildStreams, Identity};
 use crate::sys::terminal::{Size, open_pty};
+use crate::wire::run::Stream;
 
 pub const CHUNK: usize = 64 << 10;
 

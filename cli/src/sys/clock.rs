@@ -3,7 +3,9 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rota_core::internal::{Time, Zone};
+use jiff::{Timestamp, Zoned, tz::TimeZone};
+use rota_core::config::Zone;
+use rota_core::units::Time;
 use rustix::time::{ClockId, clock_gettime};
 
 /// Smaller differences between the two clocks are noise from reading them one after the other.
@@ -75,4 +77,10 @@ impl Clock {
             step
         })
     }
+}
+
+pub fn local(time: Time) -> Zoned {
+    Timestamp::from_millisecond(time.0.try_into().unwrap_or(i64::MAX))
+        .unwrap_or(Timestamp::MAX)
+        .to_zoned(TimeZone::system())
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-const MOST_ENTRIES: usize = 4;
+const MAX_ENTRIES: usize = 4;
 
 /// The `statfs` types of ext4, XFS, Btrfs, ZFS, F2FS, bcachefs, tmpfs, ramfs, overlayfs, FAT, exFAT
 /// and NTFS.
@@ -49,11 +49,11 @@ impl FolderId {
         let folder = above(path, levels_up);
         let found = folder.join(".").metadata()?;
         let born = found.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        let listed = folder.read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES);
+        let listed = folder.read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES);
         let mut entries: Vec<(OsString, u64)> =
             listed.map(|entry| (entry.file_name(), entry.ino())).collect();
         // An editor replaces a file when it saves, and a small folder may have no other.
-        if (1..MOST_ENTRIES).contains(&entries.len()) {
+        if (1..MAX_ENTRIES).contains(&entries.len()) {
             let parent = folder.join("..").metadata().ok().filter(|it| it.dev() == found.dev());
             entries.extend(parent.map(|parent| ("..".into(), parent.ino())));
         }

@@ -55,9 +55,9 @@ pub fn is_system_account(uid: u32) -> bool {
     uid == 0 || uid < least.unwrap_or(1000) || uid == NOBODY || uid == u32::MAX
 }
 
-pub fn host_memory() -> rota_core::internal::Mib {
+pub fn host_memory() -> rota_core::units::Mib {
     let system = rustix::system::sysinfo();
-    rota_core::internal::Mib((system.totalram as u64 * u64::from(system.mem_unit)) >> 20)
+    rota_core::units::Mib((system.totalram as u64 * u64::from(system.mem_unit)) >> 20)
 }
 
 pub fn host_name() -> String {

@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxFlags};
 use rustix::process::Pid;
 
 /// Of the descriptors in one `select` or `poll`, only so many are looked at.
-const MOST_WATCHED: u64 = 1024;
+const MAX_WATCHED: u64 = 1024;
 
 /// A pipe, named or not.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,12 +92,12 @@ fn awaited(pid: Pid, call: &str) -> Option<Vec<u64>> {
     Some(match number {
         libc::SYS_read | libc::SYS_readv | libc::SYS_splice => vec![first],
         libc::SYS_pselect6 => {
-            let count = first.min(MOST_WATCHED);
+            let count = first.min(MAX_WATCHED);
             let set = memory(second, count.div_ceil(8))?;
             (0..count).filter(|fd| set[*fd as usize / 8] >> (fd % 8) & 1 == 1).collect()
         }
         libc::SYS_ppoll => {
-            let list = memory(first, second.min(MOST_WATCHED) * 8)?;
+            let list = memory(first, second.min(MAX_WATCHED) * 8)?;
             // Each `pollfd` begins with its descriptor.
             let fds = list.as_chunks::<4>().0.iter().step_by(2);
             fds.map(|&fd| u32::from_ne_bytes(fd).into()).collect()

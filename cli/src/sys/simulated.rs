@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use rota_core::internal::Time;
+use rota_core::units::Time;
 
 pub struct Host {
     pub wall_time: Time,

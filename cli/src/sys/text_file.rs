@@ -18,7 +18,7 @@ pub fn read(path: &Path) -> Result<String> {
     if bytes.starts_with(&[0x1f, 0x8b]) {
         bytes = read_bounded(MultiGzDecoder::new(&bytes[..])).map_err(failed)?;
     }
-    rota_core::internal::decode(bytes)
+    rota_core::text::decode(bytes)
         .ok_or_else(|| anyhow!("{} is not a text file; save it as UTF-8", path.display()))
 }
 

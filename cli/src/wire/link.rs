@@ -9,18 +9,18 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use rota_core::internal::{
-    CardCondition, CardInfo, EndFacts, Finish, Hardware, Hindrance, JobId, Mib, Name, Reading,
-    RunId, Span,
-};
+use rota_core::hardware::{CardCondition, CardInfo, Hardware};
+use rota_core::job::{EndFacts, Finish, Hindrance, JobId, Reading, RunId};
+use rota_core::units::{Mib, Span};
+use rota_core::words::Name;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
 use super::frame;
 use crate::formats::Format;
-use crate::supervisor::protocol::{Launch, ToSupervisor};
 use crate::sys::folder::FolderId;
+use crate::wire::run::{Launch, ToSupervisor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Version(pub u32);

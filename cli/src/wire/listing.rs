@@ -1,6 +1,9 @@
 //! A long list of jobs. Most of a sweep's differ from the one before only in their ids and times.
 
-use rota_core::internal::{Job, JobId, Name, Reason, Time};
+use rota_core::explain::Reason;
+use rota_core::job::{Job, JobId};
+use rota_core::units::Time;
+use rota_core::words::Name;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listed {

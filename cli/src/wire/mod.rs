@@ -5,25 +5,31 @@
 //! stop any other.
 
 pub mod frame;
+mod frozen;
 pub mod link;
 pub mod listing;
+pub mod run;
+pub mod stored;
 pub mod tls;
 pub mod token;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use rota_core::internal::{
-    Accepted, AccountView, Acted, Action, Filter, GpuView, Hardware, Job, JobId, JobOptions,
-    JobRef, JobState, LabView, Name, NodeChange, NodeView, Reason, RuleChange, Selection, Span,
-    Time, Topic, UsageRow, Why,
-};
+use rota_core::command::{Accepted, Acted, Filter, NodeChange, RuleChange, Selection};
+use rota_core::explain::{Reason, Why};
+use rota_core::hardware::Hardware;
+use rota_core::job::{Action, Job, JobId, JobOptions, JobRef, JobState, Topic};
+use rota_core::units::{Span, Time};
+use rota_core::usage::UsageRow;
+use rota_core::view::{AccountView, GpuView, LabView, NodeView};
+use rota_core::words::Name;
 
 pub use listing::Listed;
 
 use crate::audit::AuditEntry;
 use crate::payload::{CommandLine, Payload};
-use crate::store::{Bookmark, PastPage, Programs};
+use crate::wire::stored::{Bookmark, PastPage, Programs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
@@ -221,7 +227,7 @@ pub struct Private {
     pub error_file: Option<OsString>,
     /// Each node that it has run on. Those of its last run come last, by rank.
     pub places: Vec<Place>,
-    /// The digest of its script as a [`crate::store::Blob`].
+    /// The digest of its script as a [`crate::wire::stored::Blob`].
     pub script: Option<tls::Digest>,
 }
 
@@ -236,7 +242,7 @@ pub struct Place {
 
 impl Reply {
     pub fn refusal(why: &anyhow::Error) -> Reply {
-        match why.downcast_ref::<rota_core::internal::Refusal>() {
+        match why.downcast_ref::<rota_core::job::Refusal>() {
             Some(refusal) => Reply::RefusedFor(refusal.topic(), format!("{why:#}")),
             None => Reply::Refused(format!("{why:#}")),
         }

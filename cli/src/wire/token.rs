@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use rota_core::internal::Name;
+use rota_core::words::Name;
 
 use super::link::Secret;
 use super::tls::{Digest, digest};

@@ -18,7 +18,7 @@ const LINE_MASK: i32 = 4;
 const COUNT_MASK: i32 = 8;
 const INSTRUCTIONS_PER_LOOK: u32 = 8;
 /// The garbage of earlier calls counts towards the limit on memory, so there is never more.
-const MOST_GARBAGE_KIB: f64 = 4096.0;
+const MAX_GARBAGE_KIB: f64 = 4096.0;
 
 pub struct Machine {
     pub covers: bool,
@@ -72,7 +72,7 @@ impl Machine {
         if self.defined.insert(request.program.clone()) {
             function("define")?.call::<_, ()>((&*request.program, to_lua(lua, &json!(files))?))?;
         }
-        if lua.gc().count()? > MOST_GARBAGE_KIB {
+        if lua.gc().count()? > MAX_GARBAGE_KIB {
             lua.gc_collect();
         }
         let (run, report, call) =

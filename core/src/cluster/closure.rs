@@ -7,7 +7,7 @@ use crate::prelude::*;
 use crate::units::{Span, Time};
 
 /// More windows and desk hours than these in a row count as "never".
-const MOST_SKIPPED: usize = 64;
+const MAX_SKIPPED: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Closure<'a> {
@@ -70,7 +70,7 @@ impl Node {
 
     /// The first time from `start` on at which it is open to the job.
     pub fn next_opening(&self, spec: &Spec, mut start: Time) -> Option<Time> {
-        for _ in 0..MOST_SKIPPED {
+        for _ in 0..MAX_SKIPPED {
             match self.closure(spec, Some(start)) {
                 Some(closure) => start = closure.times()?.1,
                 None => return Some(start),

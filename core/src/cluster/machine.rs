@@ -1,7 +1,7 @@
 //! What the scheduler knows of a node besides its configuration.
 
-use super::{Condition, Hardware};
 use crate::config::Pins;
+use crate::hardware::{CardCondition, Hardware};
 use crate::prelude::*;
 use crate::units::Time;
 
@@ -55,7 +55,7 @@ pub(crate) struct NodeReport {
     pub presence: Presence,
     pub is_server: bool,
     /// By UUID.
-    pub conditions: BTreeMap<Name, Condition>,
+    pub conditions: BTreeMap<Name, CardCondition>,
 }
 
 impl Display for Drain {

@@ -3,17 +3,13 @@
 
 pub(crate) mod amounts;
 mod closure;
-mod hardware;
 mod machine;
 mod shares;
 mod stock;
 
+use crate::hardware::{CardInfo, Distance, Enforcement, Hardware, Outsider};
 use amounts::{Amounts, FIRST_GRES};
 pub(crate) use closure::Closure;
-use hardware::Condition;
-pub use hardware::{
-    CardInfo, Condition as CardCondition, Distance, Enforcement, Hardware, Means, Outsider, Vendor,
-};
 pub use machine::{Drain, Machine, Window};
 pub(crate) use machine::{NodeReport, Presence};
 pub(crate) use shares::{Allowance, Share, Tenancy};

@@ -3,7 +3,7 @@
 //! An index changes when an earlier card is pulled. So each node keeps [`Pins`], which say what a
 //! list's indices meant when the node first saw that list.
 
-use crate::cluster::CardInfo;
+use crate::hardware::CardInfo;
 use crate::prelude::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

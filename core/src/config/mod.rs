@@ -33,7 +33,7 @@ use names::{Known, Named};
 pub use names::{check_name, check_user_name};
 pub use network::Network;
 pub(crate) use nodes::Desk;
-pub(crate) use nodes::MOST_CARDS;
+pub(crate) use nodes::MAX_CARDS;
 pub use nodes::{NodeConfig, SpeaksFor, check_node_name};
 pub(crate) use owners::{Owned, Owner};
 pub(crate) use partitions::{NORMAL_QOS, Partition};

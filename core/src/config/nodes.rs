@@ -8,16 +8,16 @@ use super::hours::Hours;
 use super::names::{Named, check_user_name, in_file_order};
 use super::value::{OneOrMany, Text, given};
 use super::{ConfigError, Source};
-use crate::cluster::{CardInfo, Distance, Hardware};
+use crate::hardware::{CardInfo, Distance, Hardware};
 use crate::hostlist;
 use crate::job::{Constraint, GresList};
 use crate::prelude::*;
 use crate::units::{Mib, Vram};
 
-pub(crate) const MOST_CARDS: usize = 1024;
-const MOST_SIMULATED_CARDS: usize = 100_000;
-const MOST_LINKED: usize = 16;
-const MOST_NODES: usize = 10_000;
+pub(crate) const MAX_CARDS: usize = 1024;
+const MAX_SIMULATED_CARDS: usize = 100_000;
+const MAX_LINKED: usize = 16;
+const MAX_NODES: usize = 10_000;
 
 /// What the configuration says of one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -168,17 +168,17 @@ pub(super) fn read(
                 .as_ref()
                 .or(node.expected.as_ref())
                 .map_or(0, |hardware| hardware.cards.len());
-            if cards > MOST_SIMULATED_CARDS {
+            if cards > MAX_SIMULATED_CARDS {
                 return Err(fault(format!(
-                    "there are more than {MOST_SIMULATED_CARDS} simulated cards"
+                    "there are more than {MAX_SIMULATED_CARDS} simulated cards"
                 )));
             }
             if nodes.insert(Name::from(&*name), node).is_some() {
                 return Err(fault(format!("node {name} is declared twice")));
             }
         }
-        if nodes.len() > MOST_NODES {
-            return Err(fault(format!("there are more than {MOST_NODES} nodes")));
+        if nodes.len() > MAX_NODES {
+            return Err(fault(format!("there are more than {MAX_NODES} nodes")));
         }
     }
     Ok(nodes)
@@ -252,9 +252,9 @@ impl NodeTable {
                     table.kind
                 ));
             }
-            if count == 0 || count > MOST_CARDS - cards.len() {
+            if count == 0 || count > MAX_CARDS - cards.len() {
                 return Err(format!(
-                    "a `count` is at least 1, and a node has at most {MOST_CARDS} cards"
+                    "a `count` is at least 1, and a node has at most {MAX_CARDS} cards"
                 ));
             }
             for _ in 0..count {
@@ -271,9 +271,9 @@ impl NodeTable {
             let linked: Option<Vec<&Name>> =
                 group.iter().map(|&index| Some(&cards.get(index)?.pci)).collect();
             let linked = linked
-                .filter(|_| self.links.iter().map(Vec::len).sum::<usize>() <= MOST_LINKED)
+                .filter(|_| self.links.iter().map(Vec::len).sum::<usize>() <= MAX_LINKED)
                 .ok_or_else(|| {
-                    format!("`links` names up to {MOST_LINKED} cards of {node}, counted from 0")
+                    format!("`links` names up to {MAX_LINKED} cards of {node}, counted from 0")
                 })?;
             for (nth, &one) in linked.iter().enumerate() {
                 distances.extend(

@@ -7,7 +7,7 @@ use super::names::{Known, NameList};
 use super::partitions::node_names;
 use super::value::{Lapse, Text, given};
 use super::{ConfigError, Source};
-use crate::cluster::{CardInfo, Hardware};
+use crate::hardware::{CardInfo, Hardware};
 use crate::prelude::*;
 use crate::units::{Mib, Span};
 use crate::words::counted;

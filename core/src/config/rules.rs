@@ -3,7 +3,7 @@
 use super::limits::{Bound, Limit, Resource, Scope};
 use super::partitions::{DEFAULT_PARTITION, NORMAL_QOS, Partition, Standing};
 use super::{Config, ConfigError, owners};
-use crate::cluster::Hardware;
+use crate::hardware::Hardware;
 use crate::job::Spec;
 use crate::prelude::*;
 use crate::words::suggestion;

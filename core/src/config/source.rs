@@ -4,24 +4,18 @@
 //! Each layer is parsed behind padding as long as all the earlier ones, so a byte offset tells
 //! its layer even after the tables are merged.
 
-use alloc::rc::Rc;
 use core::ops::Range;
 
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use crate::policy::PolicyHost;
 use crate::prelude::*;
 use crate::words::{nearest, printable};
 
 #[derive(Clone, Default)]
 pub struct Source {
     layers: Vec<Layer>,
-    /// What runs its `[policy]` in a simulation.
-    pub policy_host: Option<Rc<dyn PolicyHost>>,
-    /// The jobs have been through its `[policy]` already.
-    pub skips_policy: bool,
 }
 
 #[derive(Clone, Debug)]

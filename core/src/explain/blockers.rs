@@ -5,18 +5,18 @@ use crate::cluster::Holding;
 use crate::job::{Job, JobId};
 use crate::prelude::*;
 use crate::schedule::Wait;
-use crate::schedule::board::Board;
-use crate::schedule::fit::Want;
+use crate::schedule::fit::PlacementRequest;
 use crate::schedule::limits::{Breach, counts_against, share_of};
-use crate::schedule::line::Line;
+use crate::schedule::order::QueueOrder;
 use crate::schedule::queue::{Queue, QueueKey};
+use crate::schedule::snapshot::PassSnapshot;
 use crate::state::{Context, State};
 use crate::units::Time;
 
 /// Each round costs a pass. After so many, every job that is ahead in the line counts as in the way.
 const EXACT_ROUNDS: usize = 12;
 /// Only a job that far more running jobs than this keep out in turn gets a partial answer.
-const MOST_ROUNDS: usize = 200;
+const MAX_ROUNDS: usize = 200;
 
 pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> Vec<JobId> {
     let mut ids: Vec<JobId> = match obstacle {
@@ -43,7 +43,7 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
 /// Cancels whatever a pass blames, until a pass starts the job.
 fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
     let mut removed = Vec::new();
-    for round in 1..=MOST_ROUNDS {
+    for round in 1..=MAX_ROUNDS {
         let mut culprits = culprits(&state.survey(cx.now), job);
         if culprits.is_empty() {
             // One pass starts it, but the next could take that start back for a preemptor.
@@ -81,7 +81,7 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
 /// Cancelling a job leaves its user's standing as it is, so under fair share that user's later
 /// jobs are ahead too.
 fn ahead_in_line(state: &State, now: Time, job: &Job) -> Vec<JobId> {
-    let (mut line, mut ahead) = (Line::new(state, now), Vec::new());
+    let (mut line, mut ahead) = (QueueOrder::new(state, now), Vec::new());
     line.admit(|_| true);
     let own = QueueKey::of(job);
     while let Some(turn) = line.next().filter(|turn| turn.job.id != job.id) {
@@ -127,7 +127,7 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
 
 /// The stopping jobs that a claim waits for: those on its nodes or, if there are none, those that share
 /// a limit with it.
-fn leaving_for(board: &Board, job: &Job) -> Vec<JobId> {
+fn leaving_for(board: &PassSnapshot, job: &Job) -> Vec<JobId> {
     let claims = || board.claims.iter().filter(|claim| claim.holding.job == job.id);
     let leaving = |at: usize| board.holdings(at).filter(|held| board.is_leaving(held));
     let on_its_nodes: Vec<JobId> =
@@ -148,7 +148,7 @@ fn leaving_for(board: &Board, job: &Job) -> Vec<JobId> {
 }
 
 /// The jobs that count towards a limit on this one.
-pub(super) fn counted_by(board: &Board, breach: Breach, job: &Job) -> Vec<JobId> {
+pub(super) fn counted_by(board: &PassSnapshot, breach: Breach, job: &Job) -> Vec<JobId> {
     let limit = &board.config.limits[breach.limit];
     let all = (0..board.nodes.len())
         .flat_map(|node| board.all_on(node).map(move |held| (&board.nodes[node], held)));
@@ -160,7 +160,7 @@ pub(super) fn counted_by(board: &Board, breach: Breach, job: &Job) -> Vec<JobId>
 }
 
 /// The jobs whose end would soonest make room for the first part that has none.
-fn holders<'a>(board: &'a Board, want: &Want) -> Option<Vec<&'a Holding>> {
+fn holders<'a>(board: &'a PassSnapshot, want: &PlacementRequest) -> Option<Vec<&'a Holding>> {
     let (part, nodes) = (want.unplaced(board.nodes, |at| board.offer(at))?, 0..board.nodes.len());
     let on_each = nodes.clone().filter_map(|at| {
         let fits = |goes: Goes| part.fit(board.vacancy_without(at, goes).offer()).is_ok();

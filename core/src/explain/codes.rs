@@ -2,13 +2,11 @@
 
 use super::{Obstacle, Survey};
 use crate::cluster::Cluster;
-use crate::command::Rank;
 use crate::config::{Limit, Per, Resource, Scope};
-use crate::job::Job;
+use crate::job::{Job, Rank, Topic};
 use crate::prelude::*;
-use crate::refusal::Topic;
 use crate::schedule::Wait;
-use crate::schedule::fit::{Misfit, Offer, Want};
+use crate::schedule::fit::{Misfit, Offer, PlacementRequest};
 
 impl Survey<'_> {
     pub fn reason_and_code(&self, job: &Job) -> Option<(super::Reason, Cow<'static, str>)> {
@@ -81,7 +79,7 @@ pub(crate) fn limit_code(limit: &Limit) -> String {
 }
 
 /// What the nodes lack for a job that none could run.
-pub(crate) fn shortage(cluster: &Cluster, want: &Want) -> Topic {
+pub(crate) fn shortage(cluster: &Cluster, want: &PlacementRequest) -> Topic {
     let misfits =
         cluster.nodes.iter().filter_map(|node| want.fit(Offer::later(node, &node.installed)).err());
     match misfits.max() {

@@ -1,15 +1,15 @@
 //! When a job starts if nothing new arrives and every job runs to its time limit, or for as
 //! long as is likely.
 
-use crate::command::{Effect, Finish, RunEnd};
-use crate::job::{Job, JobId, RunId};
+use crate::command::{Effect, RunEnd};
+use crate::job::{Finish, Job, JobId, RunId};
 use crate::prelude::*;
 use crate::state::{Archive, Context, State};
 use crate::units::Time;
 
 /// Bounds the time that one answer takes. A step costs about as much as there are queues and
 /// running jobs, and some for itself, most of all where jobs may preempt.
-const MOST_WORK: usize = 500_000;
+const MAX_WORK: usize = 500_000;
 const WORK_PER_STEP: usize = 20;
 const WORK_WITH_EVICTORS: usize = 500;
 
@@ -55,7 +55,7 @@ impl Forecasts {
     ) -> Result<Time, Unknown> {
         self.by_limit
             .get_or_insert_with(|| Forecast::of(state, cx.now, by_limit))
-            .start_of(cx, job, MOST_WORK)
+            .start_of(cx, job, MAX_WORK)
     }
 
     /// Never later than the start by time limits.
@@ -74,11 +74,7 @@ impl Forecasts {
         }
         let spent = self.by_limit.as_ref().map_or(0, |forecast| forecast.work_for(job.id));
         let forecast = self.by_past.get_or_insert_with(|| Forecast::of(state, cx.now, by_past));
-        forecast
-            .start_of(cx, job, MOST_WORK.saturating_sub(spent))
-            .into_iter()
-            .chain(estimate)
-            .min()
+        forecast.start_of(cx, job, MAX_WORK.saturating_sub(spent)).into_iter().chain(estimate).min()
     }
 }
 
@@ -137,7 +133,7 @@ impl Future {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.work >= MOST_WORK
+        self.work >= MAX_WORK
     }
 
     /// Runs the scheduler, and returns the jobs that it starts.

@@ -4,24 +4,25 @@ use crate::cluster::{Card, Closure, Cluster, Node};
 
 use crate::job::Request;
 use crate::prelude::*;
-use crate::schedule::fit::{Misfit, Offer, Want};
+use crate::schedule::fit::{Misfit, Offer, PlacementRequest};
 use crate::units::{Mib, Time};
 use crate::words::{counted, listed, suggestion};
 
 /// `None` if some known node, up or down, has what the request needs.
-pub(crate) fn impossible(cluster: &Cluster, want: &Want) -> Option<String> {
+pub(crate) fn impossible(cluster: &Cluster, want: &PlacementRequest) -> Option<String> {
     if want.fits_hardware(&cluster.nodes) {
         return None;
     }
-    let why = lacking(cluster, &Want { may_borrow: true, ..want.clone() }).unwrap_or_else(|| {
-        "the job would have to borrow what others own, and a job with --no-requeue never does"
-            .into()
-    });
+    let why = lacking(cluster, &PlacementRequest { may_borrow: true, ..want.clone() })
+        .unwrap_or_else(|| {
+            "the job would have to borrow what others own, and a job with --no-requeue never does"
+                .into()
+        });
     let narrowed = cluster.nodes.iter().any(|node| !want.partition.has_node(&node.name));
     Some(if narrowed { format!("in partition {}, {why}", want.partition.name) } else { why })
 }
 
-fn lacking(cluster: &Cluster, want: &Want) -> Option<String> {
+fn lacking(cluster: &Cluster, want: &PlacementRequest) -> Option<String> {
     let (request, nodes) = (want.request(), &cluster.nodes);
     let want = &want.unplaced(nodes, |at| Offer::later(&nodes[at], &nodes[at].installed))?;
     if let placed @ [_, ..] = &want.placed[..] {
@@ -133,14 +134,18 @@ fn no_card(nodes: &[&Node], request: &Request) -> String {
 }
 
 /// `None` unless all that could run the request is down, closed to it or set aside.
-pub(crate) fn out_of_use(cluster: &Cluster, want: &Want, now: Time) -> Option<String> {
+pub(crate) fn out_of_use(cluster: &Cluster, want: &PlacementRequest, now: Time) -> Option<String> {
     let nodes = &cluster.nodes;
     let part = want.unplaced(nodes, |at| Offer::idle(&nodes[at], now))?;
     Some(format!("what the job needs is out of use: {}", listed(troubles(nodes, &part, now))))
 }
 
 /// Why each node that has the hardware cannot give it now, whatever runs there.
-pub(super) fn troubles(nodes: &[Node], want: &Want, now: Time) -> impl Iterator<Item = String> {
+pub(super) fn troubles(
+    nodes: &[Node],
+    want: &PlacementRequest,
+    now: Time,
+) -> impl Iterator<Item = String> {
     let has_hardware = |node: &&Node| {
         matches!(want.fit(Offer::later(node, &node.installed)), Ok(_) | Err(Misfit::Closed))
     };
@@ -167,7 +172,11 @@ pub(super) fn troubles(nodes: &[Node], want: &Want, now: Time) -> impl Iterator<
 }
 
 /// Says so if nodes that could run the job are closed to it because of its folder.
-pub(crate) fn kept_off_by_folder(nodes: &[Node], wants: &[Want], now: Time) -> Option<String> {
+pub(crate) fn kept_off_by_folder(
+    nodes: &[Node],
+    wants: &[PlacementRequest],
+    now: Time,
+) -> Option<String> {
     let is_kept_off = |node: &&Node| {
         wants.iter().any(|want| {
             node.closure(want.spec, Some(now)) == Some(Closure::OtherFolder)

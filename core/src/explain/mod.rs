@@ -17,11 +17,10 @@ pub(crate) use rules::describe_limit;
 
 use core::cell::Cell;
 
-use crate::job::{Job, JobId, JobRef, Spec, Status};
+use crate::job::{Job, JobId, JobRef, Refusal, Spec, Status};
 use crate::prelude::*;
-use crate::refusal::Refusal;
-use crate::schedule::fit::Want;
-use crate::schedule::line::Line;
+use crate::schedule::fit::PlacementRequest;
+use crate::schedule::order::QueueOrder;
 use crate::schedule::queue::QueueKey;
 use crate::schedule::{Outcome, Reserved, Verdict, Wait, pass};
 use crate::state::{Context, State};
@@ -164,7 +163,7 @@ impl<'a> Survey<'a> {
     }
 
     /// The job's terms where it came closest to starting.
-    fn want(&self, job: &Job) -> Option<&Want<'a>> {
+    fn want(&self, job: &Job) -> Option<&PlacementRequest<'a>> {
         self.verdicts.get(&QueueKey::of(job)?)?.want.as_ref()
     }
 
@@ -236,7 +235,7 @@ impl State {
     pub fn turn_order(&self, now: Time) -> Vec<JobId> {
         // Beyond these, the order is no longer revised after each turn.
         const EXACT_TURNS: usize = 200;
-        let (mut line, mut order) = (Line::new(self, now), Vec::new());
+        let (mut line, mut order) = (QueueOrder::new(self, now), Vec::new());
         line.admit(|_| true);
         while let Some(turn) = line.next() {
             order.push(turn.job.id);
@@ -256,15 +255,15 @@ impl State {
     /// For refusing `--immediate`, which keeps the scheduler. The full answer takes several copies
     /// of the state, so a large cluster or a long queue gives only the cause.
     pub(crate) fn why_not_now(&self, cx: Context, wanted: JobRef) -> Result<String, Refusal> {
-        const MOST_NODES: usize = 128;
-        const MOST_JOBS: u32 = 100;
+        const MAX_NODES: usize = 128;
+        const MAX_JOBS: u32 = 100;
         let (job, mut survey) = (self.representative(cx, wanted)?, self.survey(cx.now));
         // A job that is refused reserves nothing.
         survey.reserved.clear();
         let mut counts = self.jobs.all().map(|job| job.count);
-        let is_short = counts.try_fold(MOST_JOBS, u32::checked_sub).is_some();
+        let is_short = counts.try_fold(MAX_JOBS, u32::checked_sub).is_some();
         match survey.obstacle(&job) {
-            Some(obstacle) if self.jobs.cluster.nodes.len() > MOST_NODES || !is_short => {
+            Some(obstacle) if self.jobs.cluster.nodes.len() > MAX_NODES || !is_short => {
                 let why = Why { limit: survey.limit_use(&job, obstacle), ..Why::default() };
                 let unknown = (Err(forecast::Unknown::Never), None);
                 Ok(text::waiting(&survey, cx.now, &job, obstacle, &why, unknown))

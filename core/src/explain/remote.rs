@@ -4,7 +4,7 @@ use super::{Reason, Why, describe_limit};
 use crate::job::{Job, Sent};
 use crate::prelude::*;
 use crate::schedule::departures::{Exit, Holdup};
-use crate::state::{CANCEL_PATIENCE, Context, State};
+use crate::state::{CANCEL_TIMEOUT, Context, State};
 use crate::units::Time;
 
 /// The nearest of the lab's own reasons.
@@ -80,7 +80,7 @@ pub(super) fn afterword(state: &State, job: &Job) -> String {
     let Some(sent) = job.sent.as_deref() else { return String::new() };
     let withdrawn = sent.withdrawn.as_ref().map_or(String::new(), |(by, _)| {
         format!(
-            " {by} has cancelled it, and it ends when {} confirms that. After {CANCEL_PATIENCE}, a second cancel gives up on the cluster.",
+            " {by} has cancelled it, and it ends when {} confirms that. After {CANCEL_TIMEOUT}, a second cancel gives up on the cluster.",
             sent.partition
         )
     });

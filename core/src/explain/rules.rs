@@ -6,16 +6,16 @@ use crate::cluster::{Allowance, Node, Share};
 use crate::config::{Config, Order, Per, Scope};
 use crate::job::{Job, JobId, Spec};
 use crate::prelude::*;
-use crate::schedule::board::Board;
-use crate::schedule::fit::Want;
+use crate::schedule::fit::PlacementRequest;
 use crate::schedule::limits::{Breach, of_request};
-use crate::schedule::line::stage;
+use crate::schedule::order::stage;
+use crate::schedule::snapshot::PassSnapshot;
 use crate::state::{Kept, State};
 use crate::units::{Mib, Time};
 use crate::words::{counted, listed};
 
 /// What owners have to do with a wait for resources, if anything.
-pub(super) fn ownership(survey: &Survey, now: Time, want: &Want) -> String {
+pub(super) fn ownership(survey: &Survey, now: Time, want: &PlacementRequest) -> String {
     let nodes = survey.outcome.board.nodes.iter().enumerate();
     let sentences =
         nodes.filter(|(_, node)| want.partition.has_node(&node.name)).flat_map(|(at, node)| {
@@ -26,7 +26,12 @@ pub(super) fn ownership(survey: &Survey, now: Time, want: &Want) -> String {
     sentences.map(|sentence| format!(" {sentence}")).collect()
 }
 
-fn kept_cards(state: &State, now: Time, want: &Want, node: &Node) -> impl Iterator<Item = String> {
+fn kept_cards(
+    state: &State,
+    now: Time,
+    want: &PlacementRequest,
+    node: &Node,
+) -> impl Iterator<Item = String> {
     let barred = node.cards.iter().filter(|card| want.barred.contains(&&card.info.uuid));
     barred.filter(|card| card.info.suits(want.request())).filter_map(move |card| {
         let Kept { account, until } = state.counters.kept.get(&card.info.uuid)?;
@@ -35,12 +40,18 @@ fn kept_cards(state: &State, now: Time, want: &Want, node: &Node) -> impl Iterat
     })
 }
 
-fn of_share(board: &Board, now: Time, want: &Want, at: usize, share: usize) -> Option<String> {
+fn of_share(
+    board: &PassSnapshot,
+    now: Time,
+    want: &PlacementRequest,
+    at: usize,
+    share: usize,
+) -> Option<String> {
     let (node, tenancy) = (&board.nodes[at], &board.tenancies[at]);
     let (Share { account, place, guest_min_run, .. }, name) = (&node.shares[share], &node.name);
     if !want.owns(node, share) {
         want.fit(board.offer(at)).err()?;
-        Want { may_borrow: true, ..want.clone() }.fit(board.offer(at)).ok()?;
+        PlacementRequest { may_borrow: true, ..want.clone() }.fit(board.offer(at)).ok()?;
         let rule = "with --no-requeue it never borrows";
         return Some(format!("What is free on {name} belongs to {account} ({place}), and {rule}."));
     }

@@ -9,7 +9,7 @@ use crate::state::State;
 use crate::units::{Mib, Span, Time, Vram};
 
 /// The most values of one option that are tried.
-const MOST_TRIES: usize = 8;
+const MAX_TRIES: usize = 8;
 
 /// Options for `rota update`, each enough by itself.
 pub(super) fn options(state: &State, now: Time, job: &Job, obstacle: Obstacle) -> Vec<String> {
@@ -36,7 +36,7 @@ pub(super) fn options(state: &State, now: Time, job: &Job, obstacle: Obstacle) -
         elsewhere(state, job),
     ];
     let found = alternatives.into_iter().filter_map(|tries| {
-        tries.into_iter().take(MOST_TRIES).find(|(_, spec)| starts_with(spec.clone()))
+        tries.into_iter().take(MAX_TRIES).find(|(_, spec)| starts_with(spec.clone()))
     });
     found.map(|(option, _)| option).collect()
 }
@@ -126,7 +126,7 @@ fn fewer(job: &Job) -> Vec<(String, Spec)> {
     };
     let gpus = (request.nodes..request.gpus)
         .rev()
-        .take(MOST_TRIES / 2)
+        .take(MAX_TRIES / 2)
         .map(|gpus| (format!("--gpus {gpus}"), asking(job, Request { gpus, ..request.clone() })));
     let cpus = halves(request.cpus)
         .map(|cpus| (format!("--cpus {cpus}"), asking(job, Request { cpus, ..request.clone() })));

@@ -8,9 +8,9 @@ use super::{Obstacle, Survey, Why, confinement, kept_off_by_folder, out_of_use};
 use crate::cluster::Presence;
 use crate::job::{Cause, Ending, Job, JobId, JobState, PipeFault, Status, StopPurpose, Trigger};
 use crate::prelude::*;
-use crate::schedule::board::Board;
-use crate::schedule::fit::{Misfit, Offer, Want};
+use crate::schedule::fit::{Misfit, Offer, PlacementRequest};
 use crate::schedule::limits::Breach;
+use crate::schedule::snapshot::PassSnapshot;
 use crate::schedule::{Start, Wait};
 use crate::state::State;
 use crate::units::{Mib, Span, Time};
@@ -252,13 +252,13 @@ fn awaiting(state: &State, job: &Job) -> String {
     format!("It waits for {one_of}{}.", listed(conditions))
 }
 
-fn shortfall(survey: &Survey, now: Time, want: &Want) -> String {
+fn shortfall(survey: &Survey, now: Time, want: &PlacementRequest) -> String {
     let others = listed(troubles(survey.outcome.board.nodes, want, now));
     let others = if others.is_empty() { others } else { format!(" Besides, {others}.") };
     lack_of_room(&survey.outcome.board, want) + &others
 }
 
-fn lack_of_room(board: &Board, want: &Want) -> String {
+fn lack_of_room(board: &PassSnapshot, want: &PlacementRequest) -> String {
     let request = want.request();
     if let Some(part) =
         want.unplaced(board.nodes, |node| board.offer(node)).filter(|_| want.spans_nodes())

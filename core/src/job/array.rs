@@ -2,10 +2,10 @@ use super::JobId;
 use crate::prelude::*;
 use crate::words::serde_as_text;
 
-pub const MOST_TASKS: u32 = 1_000_000;
+pub const MAX_TASKS: u32 = 1_000_000;
 
 /// Each stretch of evenly spaced indices is a record of its own.
-const MOST_STRETCHES: usize = 10_000;
+const MAX_STRETCHES: usize = 10_000;
 
 /// The indices of an array, as in `0-99:2,200%4`: rising, and each only once.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,16 +111,16 @@ impl FromStr for ArraySpec {
             let (first, last, step) = parse_range(part.trim()).ok_or_else(invalid)?;
             let count = u64::from((last - first) / step) + 1;
             size += count;
-            if size > MOST_TASKS.into() {
-                return Err(format!("an array has at most {MOST_TASKS} tasks; submit several"));
+            if size > MAX_TASKS.into() {
+                return Err(format!("an array has at most {MAX_TASKS} tasks; submit several"));
             }
             stretches.push(Stretch { first, step, count: count as u32 });
         }
         if !stretches.is_sorted_by(|a, b| a.last() < b.first) {
             stretches = untangled(&stretches);
         }
-        if stretches.len() > MOST_STRETCHES {
-            return Err(format!("an array has at most {MOST_STRETCHES} ranges; submit several"));
+        if stretches.len() > MAX_STRETCHES {
+            return Err(format!("an array has at most {MAX_STRETCHES} ranges; submit several"));
         }
         Ok(ArraySpec { stretches, throttle })
     }

@@ -2,7 +2,7 @@ use super::JobRef;
 use crate::prelude::*;
 use crate::words::worded_enum;
 
-pub(crate) const MOST_CONDITIONS: usize = 1000;
+pub(crate) const MAX_CONDITIONS: usize = 1000;
 
 /// What a job waits for. `T` names the other jobs: by id, or by name in a scenario.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -109,3 +109,47 @@ impl EndFacts {
         self.pipe_fault = self.pipe_fault.or(other.pipe_fault);
     }
 }
+
+/// How a run ended. A command that a signal killed has the code 128 + the signal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finish {
+    /// By itself.
+    Exited(i32),
+    /// After it reached its time limit.
+    TimedOut(i32),
+    /// After it was told to stop; without a code if the command had not begun.
+    Stopped(Option<i32>),
+    NotLaunched {
+        code: i32,
+        why: String,
+    },
+    SupervisorLost,
+    Rebooted,
+    /// The node lacks its user or its folder, and did not start it.
+    Declined(String),
+    /// The node could not start it, through no fault of the job's.
+    NodeFault(String),
+    /// Its node has not said how it ended, and is no longer waited for.
+    GivenUp {
+        requeue: bool,
+    },
+    /// It was killed for taking more memory than it asked for.
+    OutOfMemory {
+        code: i32,
+        why: String,
+    },
+    /// A last look at its cards found one unfit, so it was not started.
+    Postponed,
+    /// It was not started, and waits again.
+    PutOff(Hindrance),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hindrance {
+    /// The node lacks the very folder that the job was submitted from.
+    OtherFolder,
+    /// A file that the job did not make has the name of its default output file.
+    OutputTaken,
+    /// The node is short of something for now, and will say when to try again.
+    Shortage(String),
+}

@@ -1,12 +1,12 @@
 //! What a record keeps so that its job can be replayed under other rules. No decision reads it.
 
 use super::{Begin, JobOptions};
-use crate::command::Action;
+use crate::job::Action;
 use crate::prelude::*;
 use crate::units::Time;
 
-/// A record forgets its oldest deeds beyond these.
-pub(crate) const MOST_DEEDS: usize = 64;
+/// A record forgets its oldest events beyond these.
+pub(crate) const MAX_EVENTS: usize = 64;
 
 /// Which parts of a job its user chose. The rules of the day filled in the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct Given {
 
 /// A cancel, hold, release, requeue or promotion.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Deed {
+pub struct JobEvent {
     /// The same for all jobs of one command, and higher for a later one.
     pub serial: u64,
     pub at: Time,

@@ -4,35 +4,42 @@
 //! That is how an array stays a range: its tasks leave the record one by one, as they start or
 //! as someone acts on them. Records split and never merge.
 
+mod action;
 mod array;
 mod constraint;
+mod conventions;
 mod dependency;
 mod ending;
 mod history;
 mod id;
 mod options;
+mod refusal;
 mod remote;
 mod request;
 mod run;
 mod set;
 mod signal;
+mod slurm;
 
-pub use array::{ArraySpec, MOST_TASKS, Task};
+pub use action::{Action, Rank, Recipients};
+pub use array::{ArraySpec, MAX_TASKS, Task};
 pub use constraint::Constraint;
-pub(crate) use dependency::MOST_CONDITIONS;
+pub use conventions::{Conventions, SlurmVariables};
+pub(crate) use dependency::MAX_CONDITIONS;
 pub use dependency::{Condition, Dependency, Trigger};
-pub use ending::{Cause, EndFacts, Ending, PipeFault, Pipes};
-pub(crate) use history::MOST_DEEDS;
-pub use history::{Deed, Given};
+pub use ending::{Cause, EndFacts, Ending, Finish, Hindrance, PipeFault, Pipes};
+pub(crate) use history::MAX_EVENTS;
+pub use history::{Given, JobEvent};
 pub use id::{JobId, JobRef, RunId};
 pub use options::{Begin, Gpus, GresList, JobOptions};
+pub use refusal::{Refusal, Topic};
 pub use remote::{News, Sent, Sighting, forwarding_partition};
 pub use request::{HostMemory, Request};
 pub use run::{Claim, HeldCard, Meeting, Part, Reading, Run, WHOLE_CARD};
 pub use set::{JobList, JobSet};
 pub use signal::{Signal, Warning};
+pub use slurm::{SlurmJob, SubmitCommand, spread};
 
-use crate::command::{Finish, Rank};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 use crate::words::worded_enum;
@@ -62,7 +69,7 @@ pub struct Job {
     /// Where it was forwarded to. It is pending until it starts there.
     pub sent: Option<Arc<Sent>>,
     pub runs: Vec<Run>,
-    pub deeds: Vec<Deed>,
+    pub events: Vec<JobEvent>,
 }
 
 /// What was submitted.
@@ -84,7 +91,7 @@ pub struct Spec {
     /// rights on one that is.
     pub from_untrusted: bool,
     pub comment: Option<Name>,
-    pub slurm: Option<Arc<crate::slurm::SlurmJob>>,
+    pub slurm: Option<Arc<crate::job::SlurmJob>>,
     /// The nodes that could not take it, with the reason. A node that comes back is tried again, so
     /// this is not stored.
     pub passed_over: Arc<[(Name, String)]>,

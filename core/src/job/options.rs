@@ -1,15 +1,15 @@
 //! Job options as someone gave them, and how they become a [`Request`].
 
 use super::{ArraySpec, Constraint, Dependency, HostMemory, NotBefore, Pipes, Request, Warning};
+use crate::job::Refusal;
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::units::{Mib, Span, Time, TimeLimit, Vram};
 use crate::words::serde_as_text;
 
 const LONGEST_TYPE: usize = 128;
 const LONGEST_REMARKS: usize = 2048;
-const MOST_GRES: usize = 16;
-const MOST_NODES: u32 = 256;
+const MAX_GRES: usize = 16;
+const MAX_NODES: u32 = 256;
 
 /// `None` and `false` mean "not given".
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub struct JobOptions {
     pub comment: Option<String>,
     /// For an update: how many of the array's tasks may run at once; 0 is any number.
     pub throttle: Option<u32>,
-    pub slurm: Option<crate::slurm::SlurmJob>,
+    pub slurm: Option<crate::job::SlurmJob>,
     pub any_folder: bool,
     pub requeue: bool,
     pub pipes: Pipes,
@@ -183,8 +183,8 @@ impl JobOptions {
         if self.requeue && self.no_requeue {
             return invalid("give --requeue or --no-requeue, not both");
         }
-        if self.nodes.is_some_and(|nodes| !(1..=MOST_NODES).contains(&nodes)) {
-            return invalid(&format!("--nodes lies between 1 and {MOST_NODES}"));
+        if self.nodes.is_some_and(|nodes| !(1..=MAX_NODES).contains(&nodes)) {
+            return invalid(&format!("--nodes lies between 1 and {MAX_NODES}"));
         }
         let remarks = self
             .slurm
@@ -348,8 +348,8 @@ impl FromStr for GresList {
                 let count = count.parse().ok().filter(|_| GresList::is_resource_name(name));
                 list.counts.insert(name.into(), count.ok_or_else(invalid)?).is_some()
             };
-            if repeated || list.counts.len() > MOST_GRES {
-                return Err(format!("name each resource once, and at most {MOST_GRES} in all"));
+            if repeated || list.counts.len() > MAX_GRES {
+                return Err(format!("name each resource once, and at most {MAX_GRES} in all"));
             }
         }
         Ok(list)

@@ -1,7 +1,7 @@
 //! Where a job runs, or is about to.
 
 use super::{EndFacts, JobState};
-use crate::command::Finish;
+use crate::job::Finish;
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 

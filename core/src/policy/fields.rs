@@ -6,9 +6,8 @@ use serde_json::Value;
 use super::gpus;
 use crate::config::Config;
 use crate::hostlist::compress;
-use crate::job::{Begin, Job, JobOptions};
+use crate::job::{Begin, Job, JobOptions, SlurmJob, SubmitCommand};
 use crate::prelude::*;
-use crate::slurm::{Door, SlurmJob};
 use crate::state::State;
 use crate::units::{Span, Time};
 use crate::words::printable;
@@ -71,7 +70,7 @@ pub(super) fn gather<const N: usize>(entries: [(&str, Value); N]) -> Fields {
 
 /// Unless the job came through Slurm's commands.
 pub(super) fn is_own(options: &JobOptions) -> bool {
-    options.slurm.as_ref().is_none_or(|slurm| slurm.door == Door::Submit)
+    options.slurm.as_ref().is_none_or(|slurm| slurm.submit_command == SubmitCommand::Submit)
 }
 
 impl Origin {
@@ -92,7 +91,7 @@ impl Origin {
 
     pub fn submission(&self, state: &State, options: &JobOptions, now: Time) -> Fields {
         let (config, mut fields) = (state.config(), self.common(state.config(), options, now));
-        let plain = SlurmJob::new(Door::Submit);
+        let plain = SlurmJob::new(SubmitCommand::Submit);
         let slurm = options.slurm.as_ref().unwrap_or(&plain);
         let nodes = options.nodes.or(options.nodelist.as_ref().map(|_| 1));
         let tasks = slurm

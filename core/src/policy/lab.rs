@@ -13,7 +13,7 @@ use crate::units::Time;
 
 const NO_VAL: u64 = INFINITE - 1;
 /// `slurm.jobs` has the oldest so many.
-const MOST_JOBS: usize = 5000;
+const MAX_JOBS: usize = 5000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LabFacts {
@@ -37,7 +37,7 @@ impl State {
             self.config.partitions.iter().map(|partition| {
                 (partition.name.to_string(), self.partition_fields(partition).into())
             });
-        let jobs = self.jobs.all().take(if mentions("slurm.jobs") { MOST_JOBS } else { 0 });
+        let jobs = self.jobs.all().take(if mentions("slurm.jobs") { MAX_JOBS } else { 0 });
         LabFacts {
             name: self.config.name.to_string(),
             zone: self.zone.offset_at(now) / 1000,

@@ -10,24 +10,23 @@ mod amend;
 mod call;
 mod cases;
 mod codes;
+mod dry_run;
 mod expect;
 mod fields;
 mod gpus;
 mod lab;
-mod pretence;
 
 pub use call::{Answers, Call, Entry, Manner, PolicyHost, Program, Question, Ruling, Script};
 pub(crate) use cases::CaseTable;
 pub use cases::{CaseResult, Cases};
 pub use codes::{name_of as code_name, words_for as code_words};
+pub use dry_run::SlurmCommand;
 pub use fields::{Fields, Origin, shown};
 pub use lab::LabFacts;
-pub use pretence::SlurmCommand;
 
 use crate::config::{Config, ConfigError, OnError, PolicyRules, Role, ScriptSource, ScriptText};
-use crate::job::JobOptions;
+use crate::job::{JobOptions, Refusal, Topic};
 use crate::prelude::*;
-use crate::refusal::{Refusal, Topic};
 
 /// What messages call a script that is written in the configuration.
 const INLINE_NAME: &str = "policy";

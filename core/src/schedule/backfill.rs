@@ -7,11 +7,11 @@
 //! predictions it counts on all running jobs ending, except the long ones that passed it: were it to
 //! count on those too, each pass would find room for another.
 
-use super::board::Board;
-use super::fit::{Fit, Offer, Want};
+use super::fit::{Fit, Offer, PlacementRequest};
 use super::likely::{self, Window};
 use super::limit_reservations::Needs;
 use super::predict::Length;
+use super::snapshot::PassSnapshot;
 use super::timeline::Timeline;
 use super::turns::Waiter;
 use crate::cluster::amounts::{Amounts, CPUS};
@@ -33,7 +33,7 @@ pub(crate) struct Plan<'a> {
 
 struct Reservation<'a> {
     id: JobId,
-    want: Want<'a>,
+    want: PlacementRequest<'a>,
     start: Start,
     /// Unless the start is known: by node, what will be free once the jobs that it waits for have
     /// ended.
@@ -83,7 +83,7 @@ impl Start {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(board: &Board, sooner: Sooner) -> Plan<'a> {
+    pub fn new(board: &PassSnapshot, sooner: Sooner) -> Plan<'a> {
         let timeline = |at: usize| {
             let end = |held: &Holding| board.end_of(held).min(sooner(&board.nodes[at], held));
             board.timeline(at, end, |spec| spec.request.time_limit)
@@ -97,7 +97,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Reserves at the earliest time that earlier reservations allow.
-    pub(super) fn reserve(&mut self, board: &Board, waiter: &Waiter<'a>, sooner: Sooner) {
+    pub(super) fn reserve(&mut self, board: &PassSnapshot, waiter: &Waiter<'a>, sooner: Sooner) {
         let (want, needs) = (&waiter.want, Needs::of(board, waiter));
         let length = board.length(want.spec);
         let known =
@@ -175,7 +175,7 @@ impl<'a> Plan<'a> {
 
     /// Where else a lone reservation could lie, with the same start, if `take` went for good. A
     /// predicted start is too unsure to give up a node for.
-    pub fn repin(&self, board: &Board, node: usize, take: &Amounts) -> Option<Vec<Pin>> {
+    pub fn repin(&self, board: &PassSnapshot, node: usize, take: &Amounts) -> Option<Vec<Pin>> {
         let [reservation @ Reservation { want, start, rooms, .. }] = &self.reservations[..] else {
             return None;
         };
@@ -195,7 +195,7 @@ impl<'a> Plan<'a> {
     }
 
     /// False only if [`Plan::repin`] could make no more room on the node than [`Plan::room`] gives.
-    pub fn might_make_way(&self, board: &Board, node: usize) -> bool {
+    pub fn might_make_way(&self, board: &PassSnapshot, node: usize) -> bool {
         let ([reservation], site) = (&self.reservations[..], &board.nodes[node]) else {
             return false;
         };
@@ -209,7 +209,13 @@ impl<'a> Plan<'a> {
     }
 
     /// Books a job that starts now, and moves the lone reservation to where [`Plan::repin`] said.
-    pub fn start(&mut self, board: &Board, node: usize, held: &Holding, moved: Option<Vec<Pin>>) {
+    pub fn start(
+        &mut self,
+        board: &PassSnapshot,
+        node: usize,
+        held: &Holding,
+        moved: Option<Vec<Pin>>,
+    ) {
         self.timelines[node].hold(self.now, held.end, &held.take);
         for Reservation { start, rooms, .. } in &mut self.reservations {
             if let Some(room) = rooms.get_mut(node)
@@ -262,8 +268,8 @@ impl<'a> Plan<'a> {
     /// The first start from `from` on that time limits guarantee.
     fn earliest(
         &self,
-        board: &Board,
-        want: &Want,
+        board: &PassSnapshot,
+        want: &PlacementRequest,
         length: Length,
         from: Time,
     ) -> Option<(Time, Vec<Pin>)> {
@@ -312,8 +318,8 @@ impl<'a> Plan<'a> {
 
     fn eventually(
         &self,
-        board: &Board,
-        want: &Want,
+        board: &PassSnapshot,
+        want: &PlacementRequest,
         submit: Time,
     ) -> Option<(Vec<Amounts>, Vec<Pin>)> {
         let mut rooms: Vec<Amounts> = board.nodes.iter().map(|n| n.capacity.clone()).collect();
@@ -357,12 +363,12 @@ impl Reservation<'_> {
 
 /// With a `start`, owners are taken to use as much of their shares as they do now; else none.
 pub(super) fn best_pins(
-    board: &Board,
-    want: &Want,
+    board: &PassSnapshot,
+    want: &PlacementRequest,
     start: Option<Time>,
     room_on: impl Fn(usize) -> Amounts,
 ) -> Option<Vec<Pin>> {
-    let best = |part: &Want| {
+    let best = |part: &PlacementRequest| {
         let fits = board.nodes.iter().enumerate().filter_map(|(at, node)| {
             let room = room_on(at);
             let idle = Offer { room: &room, ..Offer::idle(node, start.unwrap_or(Time::NEVER)) };

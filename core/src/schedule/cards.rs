@@ -2,9 +2,10 @@
 
 use core::cmp::Reverse;
 
-use super::fit::{Misfit, Offer, Want};
-use crate::cluster::{Card, Distance, Node};
+use super::fit::{Misfit, Offer, PlacementRequest};
+use crate::cluster::{Card, Node};
 use crate::config::Placement;
+use crate::hardware::Distance;
 use crate::prelude::*;
 
 /// Whose a card is by name, from one job's point of view.
@@ -19,7 +20,7 @@ pub(super) enum Title {
 /// it leaves. The least is best.
 type Spread = (Distance, u32, u32);
 
-impl<'a> Want<'a> {
+impl<'a> PlacementRequest<'a> {
     pub(super) fn title(&self, node: &Node, card: &Card) -> Title {
         card.owner.map_or(Title::Unnamed, |share| {
             if self.owns(node, share) { Title::Own } else { Title::Other }

@@ -3,10 +3,10 @@
 //! drain.
 
 use super::Pass;
-use super::board::Vacancy;
 use super::cards::Title;
-use super::fit::{Fit, Want};
+use super::fit::{Fit, PlacementRequest};
 use super::limits::Tally;
+use super::snapshot::Vacancy;
 use crate::cluster::{Holding, Node};
 use crate::job::{Claim, Job, JobId, Part};
 use crate::prelude::*;
@@ -53,7 +53,7 @@ impl<'a> Pass<'a> {
         let config = &self.state.config;
         self.throttle(job).ok()?;
         let partition = config.partition(&claim.partition)?;
-        let want = Want { barred: Vec::new(), ..self.unlimited(job, partition) };
+        let want = PlacementRequest { barred: Vec::new(), ..self.unlimited(job, partition) };
         let want = tally.apply(config, want).ok()?;
         let parts = want.gather(self.board.nodes, |next| {
             let part = claim.parts.get(next.placed.len()).ok_or(())?;
@@ -70,12 +70,12 @@ impl<'a> Pass<'a> {
 
 /// Offers the job only the cards that it has claimed. What it borrows by amount was settled when it
 /// claimed them, so a guest that has started since does not turn it into a borrower.
-fn fit_claimed(want: &Want, part: &Part, mut vacancy: Vacancy) -> Option<Fit> {
+fn fit_claimed(want: &PlacementRequest, part: &Part, mut vacancy: Vacancy) -> Option<Fit> {
     let node: &Node = vacancy.node;
     for (card, taken) in node.cards.iter().zip(&mut vacancy.taken) {
         let is_claimed = part.cards.iter().any(|claimed| claimed.uuid == card.info.uuid);
         *taken |= !is_claimed || (!want.may_borrow && want.title(node, card) == Title::Other);
     }
-    let fit = Want { may_borrow: true, ..want.clone() }.fit(vacancy.offer()).ok()?;
+    let fit = PlacementRequest { may_borrow: true, ..want.clone() }.fit(vacancy.offer()).ok()?;
     Some(Fit { owned: part.owned, borrowed: part.borrowed, ..fit })
 }

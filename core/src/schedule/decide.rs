@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::fit::{Fit, Want};
+use super::fit::{Fit, PlacementRequest};
 use super::limits::Breach;
-use super::line::Turn;
+use super::order::Turn;
 use super::place::Choice;
 use super::preempt::{Eviction, Right};
 use super::{Decision, Pass, Taking, Verdict, Wait};
@@ -97,23 +97,26 @@ impl<'a> Pass<'a> {
             .map_or(Verdict { wait: Wait::Unavailable, want: None }, |(_, verdict)| verdict)
     }
 
-    pub(super) fn wants(&self, job: &'a Job) -> impl Iterator<Item = Result<Want<'a>, Breach>> {
+    pub(super) fn wants(
+        &self,
+        job: &'a Job,
+    ) -> impl Iterator<Item = Result<PlacementRequest<'a>, Breach>> {
         self.state.config.partitions_of(&job.spec).map(move |partition| self.want(job, partition))
     }
 
-    fn want(&self, job: &'a Job, partition: &'a Partition) -> Result<Want<'a>, Breach> {
+    fn want(&self, job: &'a Job, partition: &'a Partition) -> Result<PlacementRequest<'a>, Breach> {
         self.board.tally.apply(&self.state.config, self.unlimited(job, partition))
     }
 
-    pub(super) fn unlimited(&self, job: &'a Job, partition: &'a Partition) -> Want<'a> {
-        let want = Want::new(&self.state.config, &job.spec, partition);
+    pub(super) fn unlimited(&self, job: &'a Job, partition: &'a Partition) -> PlacementRequest<'a> {
+        let want = PlacementRequest::new(&self.state.config, &job.spec, partition);
         let kept = self
             .state
             .counters
             .kept
             .iter()
             .filter(|(_, kept)| !want.lineage.contains(&kept.account));
-        Want {
+        PlacementRequest {
             barred: kept.map(|(uuid, _)| uuid).collect(),
             mix: Some(&self.state.jobs.mix),
             ..want
@@ -154,7 +157,7 @@ impl<'a> Pass<'a> {
         &self,
         job: JobId,
         rank: usize,
-        want: &Want,
+        want: &PlacementRequest,
         Fit { cards, take, owned, borrowed }: Fit,
     ) -> Holding {
         Holding {

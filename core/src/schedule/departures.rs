@@ -10,7 +10,7 @@ use crate::state::{Context, State};
 use crate::units::{Span, Time};
 
 /// A job that leaves may let those behind it start here, so the first few are taken out one by one.
-const MOST_FORECASTS: usize = 4;
+const MAX_FORECASTS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Departure {
@@ -91,7 +91,7 @@ impl State {
         let mut staying = BTreeSet::new();
         let Some(longest) = undecided.iter().map(|&(_, wait)| wait).max() else { return staying };
         let (mut lab, mut gone) = (self.clone(), BTreeSet::new());
-        while gone.len() < MOST_FORECASTS {
+        while gone.len() < MAX_FORECASTS {
             let starts = starts_by(lab.clone(), cx, cx.now + longest);
             let in_time = undecided.iter().flat_map(|(job, wait)| {
                 starts

@@ -1,6 +1,6 @@
 //! A job's turn in the line when it fits nowhere: whether it may stop others, and by which right.
 
-use super::fit::Want;
+use super::fit::PlacementRequest;
 use super::parts::Seat;
 use super::preempt::{self, Eviction, Right};
 use super::{Decision, Pass, Taking};
@@ -9,7 +9,7 @@ use crate::prelude::*;
 
 impl<'a> Pass<'a> {
     /// A job that reclaims on any node borrows on none, or owners could evict each other in a circle.
-    pub(super) fn preempt(&mut self, want: &Want<'a>) -> Option<Decision<'a>> {
+    pub(super) fn preempt(&mut self, want: &PlacementRequest<'a>) -> Option<Decision<'a>> {
         let config = &self.state.config;
         let by_class = config.preempts_any(want.spec, want.partition);
         if !by_class && !config.is_owner(want.spec) {
@@ -19,18 +19,19 @@ impl<'a> Pass<'a> {
             let eviction = self.eviction(want, true, &[])?;
             return Some(Decision { want: want.clone(), parts: vec![Taking::Evict(eviction)] });
         }
-        let parts = match self.take_for_good(&Want { may_borrow: false, ..want.clone() }) {
-            None if by_class && want.may_borrow && !config.owners.is_empty() => {
-                self.take_for_good(want)
-            }
-            parts => parts,
-        };
+        let parts =
+            match self.take_for_good(&PlacementRequest { may_borrow: false, ..want.clone() }) {
+                None if by_class && want.may_borrow && !config.owners.is_empty() => {
+                    self.take_for_good(want)
+                }
+                parts => parts,
+            };
         Some(Decision { want: want.clone(), parts: parts? })
     }
 
     /// Spares each job that owns part of another of the nodes, since it would return as an owner
     /// and stop the job that it was stopped for.
-    fn take_for_good(&mut self, want: &Want<'a>) -> Option<Vec<Taking>> {
+    fn take_for_good(&mut self, want: &PlacementRequest<'a>) -> Option<Vec<Taking>> {
         let mut spared = Vec::new();
         loop {
             let parts = self.take_nodes(want, &spared)?;
@@ -50,7 +51,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn take_nodes(&mut self, want: &Want<'a>, spared: &[JobId]) -> Option<Vec<Taking>> {
+    fn take_nodes(&mut self, want: &PlacementRequest<'a>, spared: &[JobId]) -> Option<Vec<Taking>> {
         let parts = want.gather(self.board.nodes, |part| {
             let free = self.waiters.place_part(&self.board, part).ok();
             match free.filter(|choice| preempt::is_open_after_grace(&self.board, part, choice.node))
@@ -65,7 +66,7 @@ impl<'a> Pass<'a> {
     /// What it takes beyond its own share must be spare.
     fn eviction(
         &mut self,
-        want: &Want<'a>,
+        want: &PlacementRequest<'a>,
         may_reclaim: bool,
         spared: &[JobId],
     ) -> Option<Eviction> {
@@ -74,17 +75,15 @@ impl<'a> Pass<'a> {
             if let Some(eviction) = self.reclaim_own(want, spared) {
                 return Some(eviction);
             }
-            evictions = self.reclaims(&Want { may_borrow: false, ..want.clone() }, spared);
+            evictions =
+                self.reclaims(&PlacementRequest { may_borrow: false, ..want.clone() }, spared);
             evictions.retain(|eviction| eviction.fit.owned > 0);
         }
         if config.preempts_any(want.spec, want.partition) {
-            let on_own = (config.is_owner(want.spec) && want.gpus() > 0).then(|| Want {
-                own_only: true,
-                may_borrow: false,
-                ..want.clone()
-            });
+            let on_own = (config.is_owner(want.spec) && want.gpus() > 0)
+                .then(|| PlacementRequest { own_only: true, may_borrow: false, ..want.clone() });
             let on_unowned = (want.may_borrow && !config.owners.is_empty())
-                .then(|| Want { may_borrow: false, ..want.clone() });
+                .then(|| PlacementRequest { may_borrow: false, ..want.clone() });
             for want in on_own.iter().chain(&on_unowned).chain([want]) {
                 let nodes = 0..self.board.nodes.len();
                 evictions.extend(nodes.filter_map(|node| {

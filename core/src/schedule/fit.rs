@@ -1,6 +1,6 @@
 //! Whether a job fits a node, and which of several fits is best.
 //!
-//! [`Want::fit`] is the only place that decides the first. Submission, the pass, reservations,
+//! [`PlacementRequest::fit`] is the only place that decides the first. Submission, the pass, reservations,
 //! preemption and `why` differ only in what they offer it.
 
 use super::cards::Title;
@@ -15,7 +15,7 @@ use crate::units::Time;
 
 /// What a job wants of its next node, on the terms that hold for it in one partition.
 #[derive(Clone)]
-pub(crate) struct Want<'a> {
+pub(crate) struct PlacementRequest<'a> {
     pub spec: &'a Arc<Spec>,
     pub partition: &'a Partition,
     pub placement: Placement,
@@ -95,10 +95,14 @@ impl<'a> Offer<'a> {
     }
 }
 
-impl<'a> Want<'a> {
+impl<'a> PlacementRequest<'a> {
     /// Without limits or kept cards.
-    pub fn new(config: &'a Config, spec: &'a Arc<Spec>, partition: &'a Partition) -> Want<'a> {
-        Want {
+    pub fn new(
+        config: &'a Config,
+        spec: &'a Arc<Spec>,
+        partition: &'a Partition,
+    ) -> PlacementRequest<'a> {
+        PlacementRequest {
             spec,
             partition,
             placement: config.scheduler.placement,
@@ -137,7 +141,7 @@ impl<'a> Want<'a> {
         self.fit(Offer::later(node, room)).is_ok()
     }
 
-    /// [`Want::fit`] for those who need no reason. Most offers plainly have too few cards or CPUs.
+    /// [`PlacementRequest::fit`] for those who need no reason. Most offers plainly have too few cards or CPUs.
     pub fn try_fit(&self, offer: Offer) -> Option<Fit> {
         let (Offer { node, room, .. }, request) = (offer, self.request());
         let has_cards = || {

@@ -7,9 +7,9 @@
 //! the waiting job starts within three times. A job that runs for days lets others pass throughout.
 
 use super::backfill::{Pin, Sooner, best_pins};
-use super::board::Board;
-use super::fit::{Offer, Want};
+use super::fit::{Offer, PlacementRequest};
 use super::limit_reservations::Needs;
+use super::snapshot::PassSnapshot;
 use super::timeline::Timeline;
 use super::turns::Waiter;
 use crate::cluster::Holding;
@@ -45,7 +45,7 @@ impl Window {
     }
 }
 
-impl Board<'_> {
+impl PassSnapshot<'_> {
     /// Whether a job with no limit has run for so long that the first reservation may stand for days.
     /// A second job then reserves too, or small jobs would keep it out for all that time.
     pub(super) fn has_lasting_job(&self) -> bool {
@@ -63,7 +63,7 @@ impl Board<'_> {
 /// The window, what each node will have free at its end, and where the job goes. `cap` lowers a
 /// node's room to what earlier reservations leave.
 pub(super) fn reserve(
-    board: &Board,
+    board: &PassSnapshot,
     waiter: &Waiter,
     needs: &Needs,
     sooner: Sooner,
@@ -119,8 +119,8 @@ pub(super) fn reserve(
 
 /// The first time from `from` on at which the job fits these nodes.
 fn first_fit(
-    board: &Board,
-    want: &Want,
+    board: &PassSnapshot,
+    want: &PlacementRequest,
     timelines: &[(usize, Timeline)],
     from: Time,
     cap: impl Fn(usize, &mut Amounts),

@@ -2,13 +2,13 @@
 //! jobs under one cap would keep a large one out for as long as they came.
 
 use super::backfill::Start;
-use super::board::Board;
 use super::fit::Fit;
 use super::likely::Window;
 use super::limits::{counts_against, share_of};
-use super::line::Turn;
+use super::order::Turn;
 use super::parts::Seat;
 use super::predict::Length;
+use super::snapshot::PassSnapshot;
 use super::turns::Waiter;
 use super::{Decision, Pass, Wait};
 use crate::cluster::Holding;
@@ -25,7 +25,7 @@ pub(super) struct Needs<'a> {
 }
 
 impl<'a> Needs<'a> {
-    pub fn of(board: &Board, Waiter { want, .. }: &Waiter<'a>) -> Needs<'a> {
+    pub fn of(board: &PassSnapshot, Waiter { want, .. }: &Waiter<'a>) -> Needs<'a> {
         let limits = board.config.limits_on(want.spec, want.partition);
         let shared = limits.filter(|&(limit, _)| {
             board.predictor.is_some()
@@ -39,7 +39,7 @@ impl<'a> Needs<'a> {
     }
 
     /// When every limit has room, if running jobs end as `end` says.
-    pub fn met_at(&self, board: &Board, end: impl Fn(&Holding) -> Time) -> Time {
+    pub fn met_at(&self, board: &PassSnapshot, end: impl Fn(&Holding) -> Time) -> Time {
         let each = self.others_may_use.iter().filter_map(|&(limit, most)| {
             let mut ends: Vec<(Time, u64)> =
                 self.users(board, limit).map(|(held, used)| (end(held), used)).collect();
@@ -56,7 +56,7 @@ impl<'a> Needs<'a> {
     /// The jobs that use some of a limit, and how much.
     fn users<'b>(
         &self,
-        board: &'b Board,
+        board: &'b PassSnapshot,
         limit: usize,
     ) -> impl Iterator<Item = (&'b Holding, u64)> {
         let all =
@@ -65,21 +65,21 @@ impl<'a> Needs<'a> {
             .filter(|&(_, used)| used > 0)
     }
 
-    fn share(&self, board: &Board, limit: usize, at: usize, held: &Holding) -> u64 {
+    fn share(&self, board: &PassSnapshot, limit: usize, at: usize, held: &Holding) -> u64 {
         let limit = &board.config.limits[limit];
         let is_counted = counts_against(limit, &held.spec, self.spec);
         if is_counted { share_of(board.config, limit, &board.nodes[at], held) } else { 0 }
     }
 
     /// When its limits have room, unless they have now.
-    fn start(&self, board: &Board, since: Time) -> Option<Start> {
+    fn start(&self, board: &PassSnapshot, since: Time) -> Option<Start> {
         match self.met_at(board, |held| board.end_of(held)) {
             Time::NEVER => Some(Start::Predicted(self.window(board, since))),
             at => (at > board.now).then_some(Start::At(at)),
         }
     }
 
-    fn window(&self, board: &Board, since: Time) -> Window {
+    fn window(&self, board: &PassSnapshot, since: Time) -> Window {
         Window {
             likely: self.met_at(board, |held| board.likely_end(held)) - board.now,
             trusted: self.met_at(board, |held| board.trusted_end(held, since)) - board.now,
@@ -88,7 +88,12 @@ impl<'a> Needs<'a> {
 
     /// `easy` promises nothing under a limit, so a job may pass on a prediction even if the start is
     /// known. Otherwise one long time limit would shut a user out of an idle lab.
-    fn lets_pass(&self, board: &Board, length: Length, (start, since): (Start, Time)) -> bool {
+    fn lets_pass(
+        &self,
+        board: &PassSnapshot,
+        length: Length,
+        (start, since): (Start, Time),
+    ) -> bool {
         let short_job = board.config.scheduler.short_job;
         let passes = |start: Start| start.lets_pass(board.now, Span::ZERO, length, short_job);
         let Start::At(at) = start else { return passes(start) };
@@ -103,7 +108,7 @@ impl<'a> Needs<'a> {
     /// The first limit of which a job with these parts would leave too little at `start`.
     fn spoiled_by(
         &self,
-        board: &Board,
+        board: &PassSnapshot,
         parts: &[(usize, Holding)],
         (start, since): (Start, Time),
     ) -> Option<usize> {
@@ -145,7 +150,7 @@ impl<'a> Pass<'a> {
             config.limits_on(want.spec, want.partition).map(|(at, _)| &config.limits[at]).collect();
         let is_rival =
             |other: &Spec| shared.iter().any(|limit| counts_against(limit, want.spec, other));
-        let object = |board: &Board, waiter: &Waiter, start: Option<Start>| {
+        let object = |board: &PassSnapshot, waiter: &Waiter, start: Option<Start>| {
             let needs = Needs::of(board, waiter);
             let start = start.or_else(|| needs.start(board, waiter.since))?;
             let limit = needs.spoiled_by(board, &parts, (start, waiter.since))?;

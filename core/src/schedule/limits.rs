@@ -3,9 +3,10 @@
 //! A limit counts what a job is given. For a card's type or memory that is known only with the
 //! card, so such a limit becomes a [`Cap`] on the choice of cards.
 
-use super::fit::{Offer, Want};
-use crate::cluster::{CardInfo, Holding, Node};
+use super::fit::{Offer, PlacementRequest};
+use crate::cluster::{Holding, Node};
 use crate::config::{Config, Limit, Partition, Per, Resource};
+use crate::hardware::CardInfo;
 use crate::job::{Request, Spec, WHOLE_CARD};
 use crate::prelude::*;
 
@@ -70,7 +71,11 @@ impl Tally {
     }
 
     /// Puts the job's caps on `want`, or says which limit it would pass whatever cards it got.
-    pub fn apply<'a>(&self, config: &'a Config, mut want: Want<'a>) -> Result<Want<'a>, Breach> {
+    pub fn apply<'a>(
+        &self,
+        config: &'a Config,
+        mut want: PlacementRequest<'a>,
+    ) -> Result<PlacementRequest<'a>, Breach> {
         self.breaches(config, want.spec, want.partition).next().map_or(Ok(()), Err)?;
         let spec: &'a Spec = want.spec;
         let caps = self.states(config, spec, want.partition).map(|state| Cap {
@@ -84,7 +89,7 @@ impl Tally {
     }
 
     /// Whether the job may have these cards.
-    pub fn admits(&self, config: &Config, want: &Want, cards: &[&CardInfo]) -> bool {
+    pub fn admits(&self, config: &Config, want: &PlacementRequest, cards: &[&CardInfo]) -> bool {
         self.apply(config, want.clone())
             .is_ok_and(|want| want.caps.iter().all(|cap| cap.allows(cards.iter().copied())))
     }
@@ -119,7 +124,7 @@ impl Tally {
     }
 }
 
-impl Want<'_> {
+impl PlacementRequest<'_> {
     /// How much of the limit it would use on the first idle nodes that suit.
     pub(super) fn least_use(&self, limit: &Limit, nodes: &[Node]) -> u64 {
         of_request(&limit.resource, self.request()).unwrap_or_else(|| {
@@ -134,12 +139,12 @@ impl Want<'_> {
     }
 
     /// The cap to blame, if the job would pass this test without caps and fails it with them.
-    pub fn blame(&self, fits: impl Fn(&Want) -> bool) -> Option<Breach> {
+    pub fn blame(&self, fits: impl Fn(&PlacementRequest) -> bool) -> Option<Breach> {
         self.first_fatal(|_| None, fits)
     }
 
-    /// As [`Want::blame`], but only for what other jobs use: with nothing used, it would pass.
-    pub fn blame_use(&self, fits: impl Fn(&Want) -> bool) -> Option<Breach> {
+    /// As [`PlacementRequest::blame`], but only for what other jobs use: with nothing used, it would pass.
+    pub fn blame_use(&self, fits: impl Fn(&PlacementRequest) -> bool) -> Option<Breach> {
         self.first_fatal(|cap| Some(Cap { state: Breach { used: 0, ..cap.state }, ..cap }), fits)
     }
 
@@ -147,11 +152,11 @@ impl Want<'_> {
     fn first_fatal(
         &self,
         eased: impl Fn(Cap) -> Option<Cap>,
-        fits: impl Fn(&Want) -> bool,
+        fits: impl Fn(&PlacementRequest) -> bool,
     ) -> Option<Breach> {
         let with = |restored: usize| {
             let rest = self.caps[restored..].iter().filter_map(|&cap| eased(cap));
-            fits(&Want {
+            fits(&PlacementRequest {
                 caps: self.caps[..restored].iter().copied().chain(rest).collect(),
                 ..self.clone()
             })

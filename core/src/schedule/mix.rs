@@ -4,8 +4,9 @@
 
 use core::cmp::Reverse;
 
+use crate::cluster::Node;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
-use crate::cluster::{CardInfo, Node};
+use crate::hardware::CardInfo;
 use crate::job::{HostMemory, Job, Request, WHOLE_CARD};
 use crate::prelude::*;
 

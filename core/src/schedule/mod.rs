@@ -3,7 +3,7 @@
 //!
 //! There is one order of rights: the claims of jobs that have preempted, oldest first; then owners
 //! on what they own; then the line. Each is served from what those before it leave, and whether a
-//! job fits what is left is always for [`Want::fit`] to say.
+//! job fits what is left is always for [`PlacementRequest::fit`] to say.
 //!
 //! So a job preempts only for a start. It claims all that it needs as it stops its victims, no right
 //! comes before a claim, and the claim is kept by the function that it was made by. An owner that
@@ -14,7 +14,6 @@
 //! most once. Any other start is taken back only by a new claim, so there are only so many starts.
 
 mod backfill;
-pub(crate) mod board;
 mod cards;
 mod claims;
 mod decide;
@@ -25,29 +24,35 @@ pub(crate) mod fit;
 mod likely;
 mod limit_reservations;
 pub(crate) mod limits;
-pub(crate) mod line;
 pub(crate) mod mix;
+pub(crate) mod order;
 mod owners;
 mod parts;
 mod place;
 pub(crate) mod predict;
 mod preempt;
 pub(crate) mod queue;
-mod sieve;
+mod shape_filter;
+pub(crate) mod snapshot;
 mod timeline;
 pub(crate) mod turns;
 
 pub(crate) use backfill::{Reserved, Start};
-use board::{Board, Claimed};
-use fit::{Fit, Offer, Want};
+pub use departures::Departure;
+pub use fairshare::Use;
+pub use predict::PastRun;
+pub use turns::{KeptTurn, KeptTurns};
+
+use fit::{Fit, Offer, PlacementRequest};
 use limits::{Breach, Tally};
-use line::{Line, Turn};
+use order::{QueueOrder, Turn};
 use parts::Seat;
 use place::{Choice, Waiters};
 use preempt::Eviction;
 use queue::QueueKey;
-use sieve::Sieve;
-use turns::{KeptTurns, Waiter};
+use shape_filter::ShapeFilter;
+use snapshot::{Claimed, PassSnapshot};
+use turns::Waiter;
 
 use crate::job::{Job, JobId};
 use crate::prelude::*;
@@ -83,11 +88,11 @@ pub(crate) enum Wait {
 #[derive(Clone)]
 pub(crate) struct Verdict<'a> {
     pub wait: Wait,
-    pub want: Option<Want<'a>>,
+    pub want: Option<PlacementRequest<'a>>,
 }
 
 pub(crate) struct Outcome<'a> {
-    pub board: Board<'a>,
+    pub board: PassSnapshot<'a>,
     /// Jobs whose claims can no longer be met.
     pub lapsed: Vec<JobId>,
     /// `None` if no job had room, which leaves them as they are.
@@ -96,7 +101,7 @@ pub(crate) struct Outcome<'a> {
 }
 
 struct Decision<'a> {
-    want: Want<'a>,
+    want: PlacementRequest<'a>,
     parts: Vec<Taking>,
 }
 
@@ -118,17 +123,17 @@ impl Seat for Taking {
 struct Pass<'a> {
     state: &'a State,
     now: Time,
-    board: Board<'a>,
-    line: Line<'a>,
+    board: PassSnapshot<'a>,
+    line: QueueOrder<'a>,
     waiters: Waiters<'a>,
     /// Only in a quick pass.
-    sieve: Option<Sieve<'a>>,
+    sieve: Option<ShapeFilter<'a>>,
 }
 
 /// With a verdict on every queue, and what is kept for preemptors and for waiting jobs afterwards, in
 /// the order of their rights.
 pub(crate) fn pass(state: &State, now: Time) -> (Outcome<'_>, Vec<Reserved>) {
-    let (outcome, mut waiters) = Pass::new(state, Board::new(state, now), None).run();
+    let (outcome, mut waiters) = Pass::new(state, PassSnapshot::new(state, now), None).run();
     let board = &outcome.board;
     let claimed = board.claims.iter().map(|Claimed { node, holding, .. }| {
         let leaving = board.holdings(*node).filter(|held| board.is_leaving(held));
@@ -146,8 +151,8 @@ pub(crate) fn pass(state: &State, now: Time) -> (Outcome<'_>, Vec<Reserved>) {
 
 /// The same decisions, without the verdicts. It passes over the queues that cannot start.
 pub(crate) fn quick_pass(state: &State, now: Time) -> Outcome<'_> {
-    let board = Board::new(state, now);
-    let mut sieve = Sieve::new(state, &board);
+    let board = PassSnapshot::new(state, now);
+    let mut sieve = ShapeFilter::new(state, &board);
     if state.jobs.claimants().next().is_none() && sieve.is_empty(&board) {
         return Outcome { board, lapsed: Vec::new(), turns: None, verdicts: Vec::new() };
     }
@@ -159,19 +164,19 @@ pub(crate) fn lapsed_claims(state: &State, now: Time) -> Vec<JobId> {
     if state.jobs.claimants().next().is_none() {
         return Vec::new();
     }
-    Pass::new(state, Board::new(state, now), None).honour_claims()
+    Pass::new(state, PassSnapshot::new(state, now), None).honour_claims()
 }
 
 impl<'a> Pass<'a> {
-    fn new(state: &'a State, board: Board<'a>, sieve: Option<Sieve<'a>>) -> Pass<'a> {
+    fn new(state: &'a State, board: PassSnapshot<'a>, sieve: Option<ShapeFilter<'a>>) -> Pass<'a> {
         let (now, waiters) = (board.now, Waiters::new(&board));
-        Pass { state, now, board, line: Line::new(state, now), waiters, sieve }
+        Pass { state, now, board, line: QueueOrder::new(state, now), waiters, sieve }
     }
 
     fn run(mut self) -> (Outcome<'a>, Waiters<'a>) {
         let with_room = match &self.sieve {
             Some(sieve) => sieve.with_room.clone(),
-            None => Sieve::new(self.state, &self.board).with_room,
+            None => ShapeFilter::new(self.state, &self.board).with_room,
         };
         let lapsed = self.honour_claims();
         self.serve_owners();
@@ -234,7 +239,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Its terms in the first partition where it could start if nothing ran.
-    fn want_alone(&self, job: &'a Job) -> Option<Want<'a>> {
+    fn want_alone(&self, job: &'a Job) -> Option<PlacementRequest<'a>> {
         let (config, nodes) = (&self.state.config, self.board.nodes);
         let each = config.partitions_of(&job.spec).map(|partition| self.unlimited(job, partition));
         each.filter_map(|want| Tally::default().apply(config, want).ok())

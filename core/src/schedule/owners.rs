@@ -4,13 +4,13 @@
 use core::cell::RefCell;
 
 use super::backfill::Plan;
-use super::board::Board;
-use super::fit::Want;
-use super::line::Turn;
+use super::fit::PlacementRequest;
+use super::order::Turn;
 use super::parts::Seat;
 use super::place::{Choice, free_fits};
 use super::predict::Length;
 use super::preempt::{self, Eviction, Right};
+use super::snapshot::PassSnapshot;
 use super::turns::Waiter;
 use super::{Decision, Pass, Taking, Wait};
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
@@ -45,7 +45,7 @@ impl<'a> Pass<'a> {
                 }
                 Err(_) => continue,
             }
-            let wants: Vec<Want> = self.wants(turn.job).flatten().collect();
+            let wants: Vec<PlacementRequest> = self.wants(turn.job).flatten().collect();
             let is_uncapped = matches!(&wants[..], [want] if want.caps.is_empty());
             match (self.decide_as_owner(turn, wants), &mut self.sieve) {
                 (None, Some(sieve)) if is_uncapped => sieve.note_refusal(&self.board, turn),
@@ -74,14 +74,18 @@ impl<'a> Pass<'a> {
     }
 
     /// If free resources elsewhere suit, it waits for its turn at those before it reclaims.
-    fn decide_as_owner(&mut self, turn: Turn<'a>, wants: Vec<Want<'a>>) -> Option<Decision<'a>> {
+    fn decide_as_owner(
+        &mut self,
+        turn: Turn<'a>,
+        wants: Vec<PlacementRequest<'a>>,
+    ) -> Option<Decision<'a>> {
         let (mut has_room, mut has_victims) = (true, true);
         if let Some(sieve) = &mut self.sieve {
             has_victims = sieve.has_victims(&self.board, turn.candidate());
             has_room = sieve.has_room(&turn.key.shape);
         }
         for want in wants.iter().filter(|_| has_room) {
-            let own = Want { own_only: true, ..want.clone() };
+            let own = PlacementRequest { own_only: true, ..want.clone() };
             if let Ok(parts) =
                 own.gather(self.board.nodes, |part| self.own_and_free(part).ok_or(()))
             {
@@ -91,8 +95,8 @@ impl<'a> Pass<'a> {
                 return None;
             }
         }
-        let reclaim = |want: &Want<'a>| {
-            let own = Want { own_only: true, ..want.clone() };
+        let reclaim = |want: &PlacementRequest<'a>| {
+            let own = PlacementRequest { own_only: true, ..want.clone() };
             let parts = own.gather(self.board.nodes, |part| {
                 self.own_and_free(part)
                     .filter(|free| preempt::is_open_after_grace(&self.board, part, free.seat().0))
@@ -112,7 +116,7 @@ impl<'a> Pass<'a> {
         decision
     }
 
-    fn own_and_free(&self, own: &Want) -> Option<Taking> {
+    fn own_and_free(&self, own: &PlacementRequest) -> Option<Taking> {
         let fits = free_fits(&self.board, own).into_iter();
         Choice::best(
             fits.filter_map(|choice| self.waiters.beside_owners(&self.board, own, choice).ok()),
@@ -125,7 +129,7 @@ impl<'a> Pass<'a> {
         let config = &self.state.config;
         config.limits.iter().find(|limit| limit.per == Per::Total && job.request().nodes == 1)?;
         config.partitions_of(&job.spec).find_map(|partition| {
-            let own = Want { own_only: true, ..self.unlimited(job, partition) };
+            let own = PlacementRequest { own_only: true, ..self.unlimited(job, partition) };
             let admitted = |Eviction { node, fit, victims, .. }: &Eviction| {
                 let cards: Vec<_> = fit
                     .cards
@@ -145,13 +149,17 @@ impl<'a> Pass<'a> {
         })
     }
 
-    pub(super) fn reclaim_own(&self, want: &Want, spared: &[JobId]) -> Option<Eviction> {
-        self.reclaims(&Want { own_only: true, ..want.clone() }, spared)
+    pub(super) fn reclaim_own(
+        &self,
+        want: &PlacementRequest,
+        spared: &[JobId],
+    ) -> Option<Eviction> {
+        self.reclaims(&PlacementRequest { own_only: true, ..want.clone() }, spared)
             .into_iter()
             .min_by_key(|eviction| eviction.cost)
     }
 
-    pub(super) fn reclaims(&self, want: &Want, spared: &[JobId]) -> Vec<Eviction> {
+    pub(super) fn reclaims(&self, want: &PlacementRequest, spared: &[JobId]) -> Vec<Eviction> {
         let shares = self
             .board
             .nodes
@@ -173,15 +181,17 @@ impl<'a> Pass<'a> {
 }
 
 impl<'a> WaitingOwners<'a> {
-    fn add(&mut self, board: &Board, turn: Turn<'a>, wants: Vec<Want<'a>>) {
-        let fits_share = |want: &Want| {
+    fn add(&mut self, board: &PassSnapshot, turn: Turn<'a>, wants: Vec<PlacementRequest<'a>>) {
+        let fits_share = |want: &PlacementRequest| {
             let fits =
                 |node: &Node| is_within_share(want, node) && want.fits_in(node, &node.capacity);
             board.nodes.iter().any(fits)
         };
         if !self.has_one_of(board, &turn.job.spec)
-            && let Some(want) =
-                wants.into_iter().map(|want| Want { own_only: true, ..want }).find(fits_share)
+            && let Some(want) = wants
+                .into_iter()
+                .map(|want| PlacementRequest { own_only: true, ..want })
+                .find(fits_share)
         {
             self.all.push((
                 Waiter::new(turn.id(), turn.job, want, turn.job.placed),
@@ -195,7 +205,7 @@ impl<'a> WaitingOwners<'a> {
     }
 
     /// Whether a job of the same owner waits already.
-    fn has_one_of(&self, board: &Board, job: &Spec) -> bool {
+    fn has_one_of(&self, board: &PassSnapshot, job: &Spec) -> bool {
         let owner = |job: &Spec| {
             let owns =
                 |name: &&Name| board.config.owners.iter().any(|owner| owner.account == **name);
@@ -210,8 +220,8 @@ impl<'a> WaitingOwners<'a> {
     /// job waits for if it is not enough. A guest counts only until it could be preempted.
     pub fn rooms(
         &self,
-        board: &Board,
-        want: &Want,
+        board: &PassSnapshot,
+        want: &PlacementRequest,
         at: usize,
         start: Time,
     ) -> impl Iterator<Item = (Amounts, Wait)> {
@@ -249,7 +259,12 @@ impl<'a> WaitingOwners<'a> {
 }
 
 /// When the owner could be rid of this job by preemption.
-fn eviction_time(board: &Board, own: &Want, node: &Node, held: &Holding) -> Time {
+fn eviction_time(
+    board: &PassSnapshot,
+    own: &PlacementRequest,
+    node: &Node,
+    held: &Holding,
+) -> Time {
     let when = own.shares(node).map(|share| &node.shares[share]).filter_map(|share| {
         let is_guest = held.spec.requeueable
             && !board.config.accounts.is_within(&held.spec.account, &share.account);
@@ -260,7 +275,7 @@ fn eviction_time(board: &Board, own: &Want, node: &Node, held: &Holding) -> Time
 }
 
 /// A job that needs more than is owned waits its turn like anyone's.
-fn is_within_share(want: &Want, node: &Node) -> bool {
+fn is_within_share(want: &PlacementRequest, node: &Node) -> bool {
     let asked = node.take(want.request(), &[]);
     want.shares(node)
         .map(|share| node.allowances[share])

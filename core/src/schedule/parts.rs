@@ -1,6 +1,6 @@
 //! Finding a node for each part of a job: all, or none. A job on one node has one part.
 
-use super::fit::{Fit, Offer, Want};
+use super::fit::{Fit, Offer, PlacementRequest};
 use crate::cluster::Node;
 use crate::prelude::*;
 
@@ -15,21 +15,21 @@ impl Seat for (usize, Fit) {
     }
 }
 
-impl<'a> Want<'a> {
+impl<'a> PlacementRequest<'a> {
     pub fn spans_nodes(&self) -> bool {
         self.request().nodes > 1
     }
 
     /// Chooses for each part in turn. The largest come first, so only a cap lets one choice shut
-    /// out a later one. It then takes the nodes in order, as [`Want::fits_among`] does.
+    /// out a later one. It then takes the nodes in order, as [`PlacementRequest::fits_among`] does.
     pub fn gather<T: Seat, E>(
         &self,
         nodes: &[Node],
-        mut choose: impl FnMut(&Want<'a>) -> Result<T, E>,
+        mut choose: impl FnMut(&PlacementRequest<'a>) -> Result<T, E>,
     ) -> Result<Vec<T>, E> {
         match self.gather_once(nodes, &mut choose) {
             Err(_) if self.spans_nodes() && !self.caps.is_empty() => {
-                Want { unscored: true, ..self.clone() }.gather_once(nodes, choose)
+                PlacementRequest { unscored: true, ..self.clone() }.gather_once(nodes, choose)
             }
             seats => seats,
         }
@@ -38,7 +38,7 @@ impl<'a> Want<'a> {
     fn gather_once<T: Seat, E>(
         &self,
         nodes: &[Node],
-        mut choose: impl FnMut(&Want<'a>) -> Result<T, E>,
+        mut choose: impl FnMut(&PlacementRequest<'a>) -> Result<T, E>,
     ) -> Result<Vec<T>, E> {
         if !self.spans_nodes() {
             return Ok(vec![choose(self)?]);
@@ -65,7 +65,7 @@ impl<'a> Want<'a> {
         &self,
         nodes: &[Node],
         offer: impl Fn(usize) -> Offer<'o>,
-    ) -> Option<Want<'a>> {
+    ) -> Option<PlacementRequest<'a>> {
         if !self.spans_nodes() {
             return (!self.fits_among(nodes, offer)).then(|| self.clone());
         }

@@ -2,13 +2,13 @@
 
 use super::Wait;
 use super::backfill::{Pin, Plan, Reserved, Start};
-use super::board::Board;
-use super::fit::{Fit, Offer, Score, Want};
+use super::fit::{Fit, Offer, PlacementRequest, Score};
 use super::owners::WaitingOwners;
 use super::parts::Seat;
 use super::predict::{LEAST_LENGTH, Length};
 use super::preempt::{Eviction, Right};
-use super::sieve::{Sieve, might_fit};
+use super::shape_filter::{ShapeFilter, might_fit};
+use super::snapshot::PassSnapshot;
 use super::turns::Waiter;
 use crate::cluster::amounts::Amounts;
 use crate::cluster::{Holding, Node};
@@ -59,7 +59,12 @@ impl Choice {
         choices.into_iter().min_by_key(|choice| (choice.score, choice.node))
     }
 
-    fn of(board: &Board, want: &Want, node: usize, offer: Offer) -> Option<Choice> {
+    fn of(
+        board: &PassSnapshot,
+        want: &PlacementRequest,
+        node: usize,
+        offer: Offer,
+    ) -> Option<Choice> {
         let fit = want.try_fit(offer)?;
         Some(Choice {
             score: want.score(board.nodes, board.offer(node), &fit),
@@ -71,19 +76,19 @@ impl Choice {
 }
 
 /// The best fit on each node that has room now, whoever else is waiting.
-pub(super) fn free_fits(board: &Board, want: &Want) -> Vec<Choice> {
+pub(super) fn free_fits(board: &PassSnapshot, want: &PlacementRequest) -> Vec<Choice> {
     (0..board.nodes.len())
         .filter_map(|node| Choice::of(board, want, node, board.offer(node)))
         .collect()
 }
 
-pub(super) fn suits(want: &Want, node: &Node) -> bool {
+pub(super) fn suits(want: &PlacementRequest, node: &Node) -> bool {
     node.absence().is_none() && want.fits_in(node, &node.capacity)
 }
 
 /// Why there is no free fit.
-fn shortage(board: &Board, want: &Want) -> Wait {
-    let when_idle = |want: &Want| {
+fn shortage(board: &PassSnapshot, want: &PlacementRequest) -> Wait {
+    let when_idle = |want: &PlacementRequest| {
         want.fits_among(board.nodes, |node| Offer::idle(&board.nodes[node], board.now))
     };
     match want
@@ -98,7 +103,7 @@ fn shortage(board: &Board, want: &Want) -> Wait {
 }
 
 impl<'a> Waiters<'a> {
-    pub fn new(board: &Board) -> Waiters<'a> {
+    pub fn new(board: &PassSnapshot) -> Waiters<'a> {
         let (now, backfill) = (board.now, board.config.scheduler.backfill);
         let depth = match backfill {
             Backfill::Predict if board.has_lasting_job() => 2,
@@ -144,7 +149,7 @@ impl<'a> Waiters<'a> {
         !self.shallow.is_empty()
     }
 
-    pub fn might_reserve(&self, board: &Board, request: &Request) -> bool {
+    pub fn might_reserve(&self, board: &PassSnapshot, request: &Request) -> bool {
         self.shallow
             .iter()
             .any(|&at| might_fit(request, &board.nodes[at], &board.nodes[at].capacity))
@@ -152,7 +157,7 @@ impl<'a> Waiters<'a> {
 
     /// Keeps the shapes for which the waiting jobs might leave room, and the shallow nodes that some
     /// shape might reserve. A node that nobody wants must not send the pass down the whole line.
-    pub fn sift(&mut self, board: &Board, sieve: &mut Sieve) {
+    pub fn sift(&mut self, board: &PassSnapshot, sieve: &mut ShapeFilter) {
         self.shallow.retain(|&at| sieve.is_wanted(&board.nodes[at]));
         let (now, mut movable) = (self.now, vec![None; board.nodes.len()]);
         sieve.sift(board, |node, request| {
@@ -168,7 +173,7 @@ impl<'a> Waiters<'a> {
     }
 
     /// Notes a job's right to a reservation, and says whether the next of its queue may have one.
-    pub fn add(&mut self, board: &Board, waiter: Waiter<'a>) -> bool {
+    pub fn add(&mut self, board: &PassSnapshot, waiter: Waiter<'a>) -> bool {
         if !self.admits(board, &waiter.want, |_| true) {
             return false;
         }
@@ -186,8 +191,13 @@ impl<'a> Waiters<'a> {
 
     /// Whether the job gets a reservation after the waiting jobs that count. Under `predict` a second
     /// one on the same nodes is of use only to a smaller job.
-    pub fn admits(&self, board: &Board, want: &Want, counts: impl Fn(&Waiter) -> bool) -> bool {
-        let size = |want: &Want| match want.gpus() {
+    pub fn admits(
+        &self,
+        board: &PassSnapshot,
+        want: &PlacementRequest,
+        counts: impl Fn(&Waiter) -> bool,
+    ) -> bool {
+        let size = |want: &PlacementRequest| match want.gpus() {
             0 => (0, want.request().cpus),
             gpus => (gpus, 0),
         };
@@ -196,7 +206,7 @@ impl<'a> Waiters<'a> {
             Backfill::Easy | Backfill::Conservative => earlier().count() < self.depth,
             Backfill::None => earlier().all(|other| other.partition.name != want.partition.name),
             Backfill::Predict => {
-                let may_follow = |is_rival: &dyn Fn(&Want) -> bool| {
+                let may_follow = |is_rival: &dyn Fn(&PlacementRequest) -> bool| {
                     let mut rivals = earlier().filter(|other| is_rival(other)).zip(1..);
                     rivals.all(|(other, nth)| nth < self.depth && size(want) < size(other))
                 };
@@ -208,18 +218,22 @@ impl<'a> Waiters<'a> {
     }
 
     /// When the job's reservation begins.
-    pub fn start_of(&mut self, board: &Board, id: JobId) -> Option<Start> {
+    pub fn start_of(&mut self, board: &PassSnapshot, id: JobId) -> Option<Start> {
         self.plan(board).start_of(id)
     }
 
     /// Where the job's reservation lies, if a job has passed it in this pass; else where it lay.
-    pub fn nodes_of(&self, board: &Board, waiter: &Waiter) -> Vec<Name> {
+    pub fn nodes_of(&self, board: &PassSnapshot, waiter: &Waiter) -> Vec<Name> {
         let passed = self.passed.iter().filter(|(id, _)| *id == waiter.id);
         let nodes: Vec<Name> = passed.map(|&(_, at)| board.nodes[at].name.clone()).collect();
         if nodes.is_empty() { waiter.nodes.into() } else { nodes }
     }
 
-    pub fn place(&mut self, board: &Board, want: &Want) -> Result<Vec<Choice>, Wait> {
+    pub fn place(
+        &mut self,
+        board: &PassSnapshot,
+        want: &PlacementRequest,
+    ) -> Result<Vec<Choice>, Wait> {
         if want.spans_nodes() && !board.has_room(want) {
             return Err(shortage(board, want));
         }
@@ -238,7 +252,11 @@ impl<'a> Waiters<'a> {
         })
     }
 
-    pub fn place_part(&mut self, board: &Board, want: &Want) -> Result<Choice, Wait> {
+    pub fn place_part(
+        &mut self,
+        board: &PassSnapshot,
+        want: &PlacementRequest,
+    ) -> Result<Choice, Wait> {
         let mut owed = None;
         let mut fits = free_fits(board, want);
         if !board.config.owners.is_empty() {
@@ -278,8 +296,8 @@ impl<'a> Waiters<'a> {
     /// The choice, or other cards of its node, as the owners that wait there allow.
     pub fn beside_owners(
         &self,
-        board: &Board,
-        want: &Want,
+        board: &PassSnapshot,
+        want: &PlacementRequest,
         mut choice: Choice,
     ) -> Result<Choice, Wait> {
         let offer = board.offer(choice.node);
@@ -295,7 +313,12 @@ impl<'a> Waiters<'a> {
 
     /// Whether the waiting jobs can spare what a preemptor takes. Of an owner's reclaim, that is
     /// only the part that is free now; otherwise it is also what the victims would have given back.
-    pub fn can_spare(&mut self, board: &Board, eviction: &Eviction, want: &Want) -> bool {
+    pub fn can_spare(
+        &mut self,
+        board: &PassSnapshot,
+        eviction: &Eviction,
+        want: &PlacementRequest,
+    ) -> bool {
         let length = board.length(want.spec);
         let (&Eviction { node, ref fit, ref victims, right, .. }, now) = (eviction, self.now);
         let goes = |held: &Holding| board.is_leaving(held) || victims.contains(&held.job);
@@ -317,7 +340,7 @@ impl<'a> Waiters<'a> {
 
     pub fn book_start(
         &mut self,
-        board: &Board,
+        board: &PassSnapshot,
         at: usize,
         held: &Holding,
         moved: Option<Vec<Pin>>,
@@ -333,19 +356,19 @@ impl<'a> Waiters<'a> {
         (self.plan, self.reserved) = (None, 0);
     }
 
-    pub fn reservations(&mut self, board: &Board) -> Vec<Reserved> {
+    pub fn reservations(&mut self, board: &PassSnapshot) -> Vec<Reserved> {
         if self.backfill == Backfill::None { Vec::new() } else { self.plan(board).reserved() }
     }
 
     /// Without backfill, a waiting job closes every node of its partition.
-    fn first_for(&self, board: &Board, node: usize) -> Option<JobId> {
+    fn first_for(&self, board: &PassSnapshot, node: usize) -> Option<JobId> {
         self.all
             .iter()
             .find(|waiter| waiter.want.partition.has_node(&board.nodes[node].name))
             .map(|waiter| waiter.id)
     }
 
-    fn plan(&mut self, board: &Board) -> &Plan<'a> {
+    fn plan(&mut self, board: &PassSnapshot) -> &Plan<'a> {
         let plan = self.plan.get_or_insert_with(|| Plan::new(board, &|_, _| Time::NEVER));
         for waiter in &self.all[self.reserved..] {
             plan.reserve(board, waiter, &|_, _| Time::NEVER);

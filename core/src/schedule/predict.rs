@@ -1,9 +1,9 @@
 //! How long jobs are likely to run, going by their user's last runs, and the order that follows.
 //! No job is stopped on a prediction, and no start that time limits promise is put at risk.
 
-use super::board::Board;
 use super::fairshare::Ledger;
 use super::likely::LONGEST_PASS;
+use super::snapshot::PassSnapshot;
 use crate::cluster::Holding;
 use crate::config::{Backfill, Order};
 use crate::job::{Job, Request, Spec};
@@ -61,7 +61,7 @@ impl Length {
     }
 }
 
-impl Board<'_> {
+impl PassSnapshot<'_> {
     /// The time of its predictions.
     pub fn as_of(&self) -> Time {
         self.predictor.map_or(self.now, |predictor| predictor.as_of)
@@ -86,7 +86,7 @@ impl Board<'_> {
         }
     }
 
-    /// Never later than [`Board::end_of`].
+    /// Never later than [`PassSnapshot::end_of`].
     pub(super) fn likely_end(&self, held: &Holding) -> Time {
         let Some(Predictor { ledger, as_of }) = self.predictor else { return self.end_of(held) };
         let so_far = as_of - held.start;

@@ -1,8 +1,8 @@
 //! Choosing whom to stop so that a job can start: as few as will do, with the least work lost,
 //! and nobody unless the job then fits.
 
-use super::board::Board;
-use super::fit::{Fit, Offer, Score, Want};
+use super::fit::{Fit, Offer, PlacementRequest, Score};
+use super::snapshot::PassSnapshot;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Holding, Tenancy};
 use crate::job::{JobId, Spec};
@@ -10,7 +10,7 @@ use crate::prelude::*;
 use crate::units::Time;
 
 /// How many sets of victims are tried on a node before the search settles for a good one.
-const MOST_SETS: usize = 4000;
+const MAX_SETS: usize = 4000;
 
 /// By what right a job preempts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,8 +33,8 @@ pub(crate) struct Eviction {
 
 /// One node, as one job could take it.
 struct Site<'a> {
-    board: &'a Board<'a>,
-    want: &'a Want<'a>,
+    board: &'a PassSnapshot<'a>,
+    want: &'a PlacementRequest<'a>,
     node: usize,
     right: Right,
     now: Time,
@@ -47,8 +47,8 @@ struct Site<'a> {
 }
 
 pub(crate) fn on_node(
-    board: &Board,
-    want: &Want,
+    board: &PassSnapshot,
+    want: &PlacementRequest,
     node: usize,
     right: Right,
     spared: &[JobId],
@@ -87,14 +87,24 @@ pub(crate) fn on_node(
 }
 
 /// A job that claims the node must be able to start there whenever its victims have gone.
-pub(super) fn is_open_after_grace(board: &Board, want: &Want, node: usize) -> bool {
+pub(super) fn is_open_after_grace(
+    board: &PassSnapshot,
+    want: &PlacementRequest,
+    node: usize,
+) -> bool {
     want.fit(Offer::idle(&board.nodes[node], board.now + board.config.scheduler.grace)).is_ok()
 }
 
 /// Whether a job could reclaim from `want` on this node. As a victim, it would come back to do so.
 /// An owner of any card may reclaim even from a job that borrows nothing, if its share is unused or
 /// has a tenant that is leaving or among the `others` to be stopped.
-pub(super) fn lends(board: &Board, job: &Spec, want: &Want, at: usize, others: &[JobId]) -> bool {
+pub(super) fn lends(
+    board: &PassSnapshot,
+    job: &Spec,
+    want: &PlacementRequest,
+    at: usize,
+    others: &[JobId],
+) -> bool {
     let Offer { node, unused, .. } = board.offer(at);
     let comes_free = |share: usize| {
         let tenants = &board.tenancies[at].tenants;
@@ -259,7 +269,10 @@ impl<'a> Site<'a> {
         let (mut room, mut taken) = self.freed(victims);
         for held in victims.iter().filter(|held| held.spec.requeueable) {
             let Some(partition) = config.partition(&held.partition) else { continue };
-            let own = Want { own_only: true, ..Want::new(config, &held.spec, partition) };
+            let own = PlacementRequest {
+                own_only: true,
+                ..PlacementRequest::new(config, &held.spec, partition)
+            };
             let back = own.fit(Offer { room: &room, taken: Some(&taken), ..offer }).ok();
             if let Some(back) = back.filter(|back| back.owned > 0 && !own.spans_nodes()) {
                 room -= &back.take;
@@ -316,7 +329,7 @@ impl<'a> Site<'a> {
                 best =
                     best.into_iter().chain(self.eviction(&victims)).min_by_key(|found| found.cost);
                 tried += 1;
-                if tried >= MOST_SETS {
+                if tried >= MAX_SETS {
                     return best.or_else(|| self.good_set(candidates));
                 }
                 if !next_set(&mut set, candidates.len()) {

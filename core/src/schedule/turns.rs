@@ -6,12 +6,12 @@
 //! but only every second one. A job that gathers nothing keeps nothing, so a sweep cannot shut out a newcomer.
 
 use super::Pass;
-use super::board::Board;
-use super::fit::{Misfit, Offer, Want};
+use super::fit::{Misfit, Offer, PlacementRequest};
 use super::limits::{Breach, of_request};
-use super::line::EARLY_QUEUES;
+use super::order::EARLY_QUEUES;
 use super::place::suits;
 use super::queue::Shape;
+use super::snapshot::PassSnapshot;
 use crate::cluster::{Holding, Node};
 use crate::config::{Order, Per};
 use crate::job::{Job, JobId, Request};
@@ -43,7 +43,7 @@ pub struct KeptTurn {
 pub(super) struct Waiter<'a> {
     pub id: JobId,
     pub job: &'a Job,
-    pub want: Want<'a>,
+    pub want: PlacementRequest<'a>,
     /// Since when later jobs have been passing it.
     pub since: Time,
     pub nodes: &'a [Name],
@@ -52,7 +52,7 @@ pub(super) struct Waiter<'a> {
 
 impl<'a> Waiter<'a> {
     /// One whose turn is not kept.
-    pub fn new(id: JobId, job: &'a Job, want: Want<'a>, since: Time) -> Waiter<'a> {
+    pub fn new(id: JobId, job: &'a Job, want: PlacementRequest<'a>, since: Time) -> Waiter<'a> {
         Waiter { id, job, want, since, nodes: &[], has_kept_turn: false }
     }
 
@@ -85,7 +85,7 @@ impl Pass<'_> {
             turns.all.push(new(job.place, self.now, Vec::new()));
         }
         // To keep a turn is not to gain one, over an earlier job that wants the same nodes.
-        let mut earlier: Vec<&Want> = Vec::new();
+        let mut earlier: Vec<&PlacementRequest> = Vec::new();
         for waiter @ Waiter { want, .. } in self.waiters.all() {
             if waiter.has_kept_turn || turns.has(waiter.place()) {
                 continue;
@@ -117,9 +117,10 @@ impl Pass<'_> {
         let mut shapes = BTreeSet::new();
         let unlike = old.into_iter().filter(|(_, shape)| shapes.insert(Arc::as_ptr(shape)));
         unlike.take(OLDEST_SHAPES).map(|(job, _)| job).find(|job| {
-            let is_admitted =
-                |want: &Want| self.waiters.admits(board, want, |other| other.has_kept_turn);
-            let gathers_room = |want: Result<Want, Breach>| match want {
+            let is_admitted = |want: &PlacementRequest| {
+                self.waiters.admits(board, want, |other| other.has_kept_turn)
+            };
+            let gathers_room = |want: Result<PlacementRequest, Breach>| match want {
                 Ok(want) => {
                     !board.has_room(&want) && gathers(board, &want, rivals) && is_admitted(&want)
                 }
@@ -150,7 +151,7 @@ impl KeptTurns {
 
 /// Whether some of what the job needs is free, or was before this pass, and a job that needs less of
 /// it had room. A job of one card that can take the place of one of its user's is part of a sweep.
-fn gathers(board: &Board, want: &Want, rivals: &[&Shape]) -> bool {
+fn gathers(board: &PassSnapshot, want: &PlacementRequest, rivals: &[&Shape]) -> bool {
     let own = want.request();
     let follows = |held: &Holding| {
         let other = &held.spec.request;

@@ -9,7 +9,7 @@ use crate::units::{Span, Time};
 use crate::words::counted;
 
 /// Of a thousand copies that go wrong, the first few tell the story.
-const MOST_REPORTED: usize = 5;
+const MAX_REPORTED: usize = 5;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, as { start = \"1h\" }")]
@@ -57,7 +57,7 @@ impl JobExpect {
             let name = job.spec.name.clone();
             self.of_one(nth, job).into_iter().map(move |what| format!("job `{name}`{copy} {what}"))
         };
-        copies.iter().enumerate().flat_map(of_copy).take(MOST_REPORTED).collect()
+        copies.iter().enumerate().flat_map(of_copy).take(MAX_REPORTED).collect()
     }
 
     fn of_one(&self, nth: usize, job: &Job) -> Vec<String> {

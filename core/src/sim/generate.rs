@@ -8,7 +8,7 @@ use crate::prelude::*;
 use crate::units::{Mib, Span, Time, TimeLimit, Vram};
 use crate::words::worded_enum;
 
-const MOST_JOBS: u32 = 200_000;
+const MAX_JOBS: u32 = 200_000;
 const MINUTE: u64 = 60;
 const HOUR: u64 = 3600;
 
@@ -68,8 +68,8 @@ impl Preset {
 
     /// A scenario with this many jobs.
     pub fn generate(self, seed: u32, size: u32) -> Result<String, String> {
-        if !(1..=MOST_JOBS).contains(&size) {
-            return Err(format!("a generated workload has 1 to {MOST_JOBS} jobs"));
+        if !(1..=MAX_JOBS).contains(&size) {
+            return Err(format!("a generated workload has 1 to {MAX_JOBS} jobs"));
         }
         let mut text = format!("title = \"{} (seed {seed})\"\n\n{LAB}\n", self.about());
         let (mut random, mut now, mut made) = (Random(seed.into()), 0, 0);

@@ -3,11 +3,12 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::ScenarioSource;
 use super::report::Simulation;
 use super::scenario::{Scenario, SimAction};
 use super::tables::{ScenarioFile, Verb};
 use crate::config::value::{Lapse, OneOrMany};
-use crate::config::{Backfill, Config, ConfigError, Order, Placement, Source};
+use crate::config::{Backfill, Config, ConfigError, Order, Placement};
 use crate::job::{Job, JobState, Status};
 use crate::prelude::*;
 use crate::units::{Span, Time};
@@ -121,7 +122,7 @@ impl Choice {
 }
 
 impl LessonTable {
-    pub fn check(&self, scenario: &Scenario, source: &Source) -> Result<(), ConfigError> {
+    pub fn check(&self, scenario: &Scenario, source: &ScenarioSource) -> Result<(), ConfigError> {
         let Prediction { choices, answer, .. } = &self.prediction;
         if choices.len() < 2 || !choices.contains(answer.get_ref()) {
             return Err(
@@ -164,7 +165,7 @@ impl LessonTable {
 }
 
 impl Lesson {
-    pub fn read(source: &Source) -> Result<Lesson, ConfigError> {
+    pub fn read(source: &ScenarioSource) -> Result<Lesson, ConfigError> {
         let (original, table) = source.read::<ScenarioFile>()?.scenario(source)?;
         let (title, table) =
             original.title.clone().zip(table).ok_or_else(|| {
@@ -185,7 +186,11 @@ impl Lesson {
     }
 
     /// Judges a run of the scenario in `source`.
-    pub fn judge(&self, source: &Source, attempt: &Simulation) -> Result<Verdict, ConfigError> {
+    pub fn judge(
+        &self,
+        source: &ScenarioSource,
+        attempt: &Simulation,
+    ) -> Result<Verdict, ConfigError> {
         let (challenge, values) = (&self.table.challenge, values(source, &attempt.scenario)?);
         let goals = challenge.goals.get_ref().iter().map(Spanned::get_ref).flat_map(|goal| {
             let jobs = attempt.jobs.iter().map(|one| &*one.job).filter(|job| goal.concerns(job));
@@ -245,7 +250,7 @@ impl Lesson {
 
     fn forbidden_actions(&self, attempt: &Scenario) -> Option<String> {
         let Challenge { may_do, actors, .. } = &self.table.challenge;
-        let deeds = |scenario: &Scenario| {
+        let events = |scenario: &Scenario| {
             scenario
                 .actions
                 .iter()
@@ -253,8 +258,8 @@ impl Lesson {
                 .cloned()
                 .collect::<Vec<SimAction>>()
         };
-        let mut added = deeds(attempt);
-        for own in deeds(&self.original) {
+        let mut added = events(attempt);
+        for own in events(&self.original) {
             let same = |other: &SimAction| {
                 (other.when, &other.user, other.action, &other.jobs)
                     == (own.when, &own.user, own.action, &own.jobs)
@@ -376,7 +381,7 @@ fn is_within(path: &str, table: &str) -> bool {
     path.strip_prefix(table).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-fn values(source: &Source, scenario: &Scenario) -> Result<Values, ConfigError> {
+fn values(source: &ScenarioSource, scenario: &Scenario) -> Result<Values, ConfigError> {
     let mut values = Values::new();
     collect_table(&mut values, "", &source.tree()?);
     values.extend(

@@ -10,8 +10,8 @@ use crate::units::{Span, Time};
 
 const AHEAD: Span = Span::from_secs(24 * 3600);
 const LEAST_AHEAD: Span = Span::from_secs(600);
-const MOST_WAITING: usize = 200;
-const MOST_EXPECTED: usize = 2000;
+const MAX_WAITING: usize = 200;
+const MAX_EXPECTED: usize = 2000;
 
 #[derive(Serialize)]
 pub struct Outlook {
@@ -47,7 +47,7 @@ impl State {
         loop {
             starts.extend(future.decide(&archive));
             if future.is_spent()
-                || starts.len() > MOST_EXPECTED
+                || starts.len() > MAX_EXPECTED
                 || !future.advance(&archive, now + AHEAD)
             {
                 break;
@@ -98,7 +98,7 @@ impl State {
 
         let survey = self.survey(now);
         let (cx, mut forecasts) = (Context { now, archive: &archive }, Forecasts::default());
-        let waiting = self.waiting_in_order(now).take(MOST_WAITING).map(|job| {
+        let waiting = self.waiting_in_order(now).take(MAX_WAITING).map(|job| {
             let next_run = jobs.get(&job.id).and_then(|later| later.runs.get(job.runs.len()));
             let likely =
                 if next_run.is_none() { forecasts.likely_start_of(self, cx, job) } else { None };

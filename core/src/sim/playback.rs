@@ -13,8 +13,8 @@ use crate::schedule::Start;
 use crate::units::Time;
 use crate::words::{counted, listed};
 
-const MOST_WAITING: usize = 200;
-const MOST_HAPPENED: usize = 12;
+const MAX_WAITING: usize = 200;
+const MAX_HAPPENED: usize = 12;
 /// Going back costs a run from the nearest of this many copies of the state.
 const CHECKPOINTS: usize = 6;
 
@@ -136,8 +136,8 @@ impl Playback {
         let pending = || state.live_jobs().filter(|job| job.status == Status::Pending);
         let (survey, records) = (state.survey(at), state.waiting_in_order(at));
         let waiting = records.flat_map(|job| {
-            let (reason, last) = (survey.reason(job), job.deeds.last().map(|deed| deed.action));
-            let promoted = job.promotion.is_some() || last == Some(crate::command::Action::Promote);
+            let (reason, last) = (survey.reason(job), job.events.last().map(|event| event.action));
+            let promoted = job.promotion.is_some() || last == Some(crate::job::Action::Promote);
             job.ids().map(move |id| Waiting { id, reason, promoted })
         });
         let reserved = &survey.reserved;
@@ -157,7 +157,7 @@ impl Playback {
         Moment {
             at: seconds(at),
             running: state.running_jobs().map(|job| job.id).collect(),
-            waiting: waiting.take(MOST_WAITING).collect(),
+            waiting: waiting.take(MAX_WAITING).collect(),
             waiting_count: pending().map(|job| u64::from(job.count)).sum(),
             reservations: placed.collect(),
             happened: latest.map(|at| self.happened(at)).unwrap_or_default(),
@@ -233,12 +233,12 @@ impl Playback {
                 (job.submit == at)
                     .then(|| (1, format!("{} submits {}.", job.spec.user, called(job)))),
             );
-            for deed in job.deeds.iter().filter(|deed| deed.at == at) {
-                news.push((2, format!("{} {}s {}.", deed.by, deed.action.verb(), called(job))));
+            for event in job.events.iter().filter(|event| event.at == at) {
+                news.push((2, format!("{} {}s {}.", event.by, event.action.verb(), called(job))));
             }
             if job.runs.is_empty()
                 && matches!(&job.status, Status::Ended(ending) if ending.at == at)
-                && job.deeds.iter().all(|deed| deed.at != at)
+                && job.events.iter().all(|event| event.at != at)
             {
                 news.push((
                     0,
@@ -290,7 +290,7 @@ impl Playback {
         news.extend(refused.map(|(_, refusal)| (1, format!("{} is refused.", refusal.name))));
         news.sort_by_key(|&(stage, _)| stage);
         // Decisions come last, and matter most.
-        let skipped = news.len().saturating_sub(MOST_HAPPENED);
+        let skipped = news.len().saturating_sub(MAX_HAPPENED);
         let summary = (skipped > 0).then(|| format!("After {}:", counted(skipped, "other event")));
         summary
             .into_iter()

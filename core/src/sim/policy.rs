@@ -3,12 +3,12 @@
 use alloc::rc::Rc;
 use core::cell::RefCell;
 
+use super::ScenarioSource;
 use super::scenario::SimJob;
-use crate::config::{Config, ConfigError, Role, ScriptText, Source};
-use crate::job::JobOptions;
+use crate::config::{Config, ConfigError, Role, ScriptText};
+use crate::job::{JobOptions, Refusal};
 use crate::policy::{CaseResult, Cases, Manner, Origin, Policy, PolicyHost};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::state::State;
 use crate::units::Time;
 
@@ -21,7 +21,7 @@ pub(super) struct Gate {
 
 impl Gate {
     /// `None` if no script decides anything.
-    pub fn new(config: &Config, source: &Source) -> Result<Option<Rc<Gate>>, ConfigError> {
+    pub fn new(config: &Config, source: &ScenarioSource) -> Result<Option<Rc<Gate>>, ConfigError> {
         let mut rules = config.policy.clone();
         rules.scripts.retain(|&role, _| role != Role::Shadow && !source.skips_policy);
         let Some(place) = rules.scripts.values().next().map(|script| script.place.clone()) else {

@@ -9,9 +9,8 @@ use super::scenario::Scenario;
 use super::trace::Dropped;
 use crate::cluster::Cluster;
 use crate::explain::{Reason, Why};
-use crate::job::{Job, JobId, RunId};
+use crate::job::{Job, JobId, Refusal, RunId};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::units::Time;
 use crate::view::JobView;
 

@@ -8,13 +8,12 @@ use super::report::{ActionResult, Refused, Simulated, Simulation};
 use super::scenario::{Scenario, SimAction, SimJob, When, Work};
 use super::tables::split_copy;
 
-use crate::command::{Action, Caller, Effect, Finish, RunEnd, Selection};
+use crate::command::{Caller, Effect, RunEnd, Selection};
 use crate::job::{
-    Condition, Dependency, Job, JobId, JobOptions, JobRef, JobState, News, RunId, Sighting, Status,
-    StopPurpose,
+    Action, Condition, Dependency, Finish, Job, JobId, JobOptions, JobRef, JobState, News, Refusal,
+    RunId, Sighting, Status, StopPurpose,
 };
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::state::{Context, MemoryArchive, State};
 use crate::units::Time;
 

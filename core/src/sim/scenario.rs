@@ -1,12 +1,12 @@
 //! A scenario: a lab's rules, with jobs, actions and what is expected of them.
 
+use super::ScenarioSource;
 use super::expect::{ActionExpect, JobExpect};
 use super::policy::Gate;
 use super::tables::ScenarioFile;
-use crate::cluster::Hardware;
-use crate::command::Action;
-use crate::config::{Config, ConfigError, File, NORMAL_QOS, Source, Zone};
-use crate::job::{ArraySpec, Dependency, JobOptions};
+use crate::config::{Config, ConfigError, File, NORMAL_QOS, Zone};
+use crate::hardware::Hardware;
+use crate::job::{Action, ArraySpec, Dependency, JobOptions};
 use crate::policy::CaseResult;
 use crate::prelude::*;
 use crate::units::{Span, Time};
@@ -16,7 +16,7 @@ use alloc::rc::Rc;
 /// What a result calls the scenario when it cites a line, wherever the text came from.
 pub const SCENARIO_NAME: &str = "scenario";
 
-pub(super) const MOST_JOBS: u64 = 2_000_000;
+pub(super) const MAX_JOBS: u64 = 2_000_000;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -95,12 +95,12 @@ impl SimJob {
 }
 
 impl Scenario {
-    pub fn read(source: &Source) -> Result<Scenario, ConfigError> {
+    pub fn read(source: &ScenarioSource) -> Result<Scenario, ConfigError> {
         Ok(source.read::<ScenarioFile>()?.scenario(source)?.0)
     }
 
     /// Whether a file has the parts that only a scenario may have.
-    pub fn is_one(source: &Source) -> bool {
+    pub fn is_one(source: &ScenarioSource) -> bool {
         source.read::<File>().is_ok_and(|file| file.scenario_part().is_some())
     }
 
@@ -120,7 +120,7 @@ impl Scenario {
     }
 
     /// The same jobs and actions under other rules. Rules that name no node keep the present ones.
-    pub fn under(&self, rules: &Source) -> Result<Scenario, ConfigError> {
+    pub fn under(&self, rules: &ScenarioSource) -> Result<Scenario, ConfigError> {
         let mut config = rules.read::<File>()?.config(rules, self.machines.is_none())?;
         if config.nodes.is_empty() {
             config.nodes = self.config.nodes.clone();

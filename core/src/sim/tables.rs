@@ -2,16 +2,16 @@
 
 use toml::Spanned;
 
+use super::ScenarioSource;
 use super::expect::{ActionExpect, JobExpect};
 use super::lesson::LessonTable;
 use super::policy::Gate;
-use super::scenario::{MOST_JOBS, Scenario, SimAction, SimJob, When, Work};
-use crate::command::Action;
+use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, When, Work};
 use crate::config::value::{Lapse, OneOrMany, Text, WithUnit, given};
-use crate::config::{ConfigError, File, Source};
+use crate::config::{ConfigError, File};
 use crate::hostlist::Hosts;
 use crate::job::{
-    ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, JobOptions, JobRef, Warning,
+    Action, ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, JobOptions, JobRef, Warning,
 };
 use crate::policy::{CaseTable, Cases};
 use crate::prelude::*;
@@ -109,7 +109,7 @@ impl Verb {
 impl ScenarioFile {
     pub(super) fn scenario(
         self,
-        source: &Source,
+        source: &ScenarioSource,
     ) -> Result<(Scenario, Option<Spanned<LessonTable>>), ConfigError> {
         let config = self.config(source, true)?;
         if config.nodes.is_empty() {
@@ -132,8 +132,8 @@ impl ScenarioFile {
                 .job(source, &names)
                 .map_err(|why| source.error(at.clone(), why))?;
             total += job.size();
-            if total > MOST_JOBS {
-                return Err(source.error(at, format!("a scenario has at most {MOST_JOBS} jobs")));
+            if total > MAX_JOBS {
+                return Err(source.error(at, format!("a scenario has at most {MAX_JOBS} jobs")));
             }
             jobs.push(job);
         }
@@ -171,7 +171,7 @@ impl JobTable {
         self.name.as_deref().unwrap_or("job")
     }
 
-    fn job(mut self, source: &Source, names: &BTreeSet<String>) -> Result<SimJob, String> {
+    fn job(mut self, source: &ScenarioSource, names: &BTreeSet<String>) -> Result<SimJob, String> {
         let (name, count) = (self.name().to_owned(), self.count.unwrap_or(1));
         let work = self.work()?;
         let dependency = given(self.dependency.take());
@@ -276,7 +276,11 @@ impl JobTable {
 }
 
 impl ActionTable {
-    fn action(self, source: &Source, names: &BTreeSet<String>) -> Result<SimAction, String> {
+    fn action(
+        self,
+        source: &ScenarioSource,
+        names: &BTreeSet<String>,
+    ) -> Result<SimAction, String> {
         let (verb, lasting) = (self.verb.0, self.lasting.map(Lapse::span));
         self.jobs.0.iter().try_for_each(|name| check_name(name, names))?;
         if self.jobs.0.is_empty() {
@@ -307,7 +311,7 @@ fn instant(at: Option<Lapse>) -> Time {
     Time(0) + at.map_or(Span::ZERO, Lapse::span)
 }
 
-fn placed<T>(source: &Source, value: Spanned<T>) -> (String, T) {
+fn placed<T>(source: &ScenarioSource, value: Spanned<T>) -> (String, T) {
     (source.place(value.span()), value.into_inner())
 }
 

@@ -1,9 +1,8 @@
 //! Jobs laid out in lanes, for whoever draws it. Times are seconds.
 
 use super::report::Simulation;
-use crate::cluster::Cluster;
-use crate::cluster::Node;
 use crate::cluster::amounts::CPUS;
+use crate::cluster::{Cluster, Node};
 use crate::config::Accounts;
 use crate::job::{Job, JobId, JobState, Run, RunId, Status};
 use crate::prelude::*;

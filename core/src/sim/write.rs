@@ -3,8 +3,7 @@
 use core::fmt::Write;
 
 use super::scenario::{Scenario, SimAction, SimJob, When, Work};
-use crate::command::Action;
-use crate::job::{Begin, JobOptions};
+use crate::job::{Action, Begin, JobOptions};
 use crate::prelude::*;
 use crate::units::Time;
 

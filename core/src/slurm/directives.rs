@@ -1,6 +1,7 @@
 //! The `#SBATCH` lines of a script.
 
-use super::{Door, Fault, getopt, table};
+use super::{Fault, getopt, table};
+use crate::job::SubmitCommand;
 use crate::prelude::*;
 use crate::words::{listed, printable};
 
@@ -82,7 +83,7 @@ impl Directives {
             Fault::new(255, format!("Invalid directive found in batch script: {}", printable(word)))
         };
         let dashed = words.iter().find(|word| word.starts_with(['–', '—', '−']));
-        let parsed = getopt(&table::of(Door::Sbatch), words, false)
+        let parsed = getopt(&table::of(SubmitCommand::Sbatch), words, false)
             .map_err(|fault| dashed.map_or(fault.clone(), |word| stray(word).because(fault)))?;
         if let Some(word) = parsed.operands.first().map(|&at| &words[at]) {
             let is_second_job = ["hetjob", "packjob", ":"].contains(&&**word);

@@ -1,8 +1,7 @@
 //! A job's request as options for another cluster's `sbatch`.
 
-use super::Door;
 use crate::config::{Forward, RemoteCard};
-use crate::job::{Request, Spec};
+use crate::job::{Request, Spec, SubmitCommand};
 use crate::prelude::*;
 use crate::words::listed;
 
@@ -30,7 +29,7 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
     let tasks = slurm.and_then(|slurm| slurm.task_count(request.nodes, request.gpus));
     let cpus_per_gpu = slurm.and_then(|slurm| slurm.cpus_per_gpu);
     let cpus_per_task = slurm.and_then(|slurm| slurm.cpus_per_task).or_else(|| {
-        let on_first = super::spread(tasks.unwrap_or(1), request.nodes, 0).max(1);
+        let on_first = crate::job::spread(tasks.unwrap_or(1), request.nodes, 0).max(1);
         Some(request.cpus / on_first)
             .filter(|&cpus| cpus > 1 && cpus_per_gpu.is_none() && !request.exclusive)
     });
@@ -66,9 +65,12 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
 }
 
 fn check_portable(spec: &Spec) -> Result<(), String> {
-    let door = spec.slurm.as_ref().map(|slurm| slurm.door);
+    let submit_command = spec.slurm.as_ref().map(|slurm| slurm.submit_command);
     let faults = [
-        (matches!(door, Some(Door::Srun | Door::Salloc)), "only batch jobs are forwarded"),
+        (
+            matches!(submit_command, Some(SubmitCommand::Srun | SubmitCommand::Salloc)),
+            "only batch jobs are forwarded",
+        ),
         (
             spec.is_confined,
             "a job is forwarded only from a machine that speaks for its user (`speaks_for`)",
@@ -79,7 +81,7 @@ fn check_portable(spec: &Spec) -> Result<(), String> {
         ),
         (!spec.request.nodelist.is_empty(), "--nodelist names the lab's own nodes"),
         (
-            spec.request.nodes > 1 && door.is_none(),
+            spec.request.nodes > 1 && submit_command.is_none(),
             "a job on several nodes must be an sbatch script that starts its tasks with srun",
         ),
         (

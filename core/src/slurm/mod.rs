@@ -5,16 +5,15 @@ mod format;
 mod forward;
 mod getopt;
 pub mod import;
-mod job;
 mod options;
 mod table;
 mod values;
+pub mod variables;
 
 pub use directives::{Directives, read_directives};
 pub use format::Column;
 pub use forward::sbatch_options;
 pub use getopt::{Parsed, getopt};
-pub use job::{Door, SlurmJob, spread};
 pub use options::Given;
 pub use values::*;
 
@@ -51,3 +50,6 @@ impl Display for Fault {
 }
 
 impl core::error::Error for Fault {}
+
+/// The command that starts steps, and passes on to their tasks the signals that it gets.
+pub const STEP_LAUNCHER: &str = "srun";

@@ -1,8 +1,8 @@
 //! From the options of `sbatch`, `srun` and `salloc` to Rota's.
 
-use super::{Door, Fault, SlurmJob, getopt, parse_time, table};
+use super::{Fault, getopt, parse_time, table};
 use crate::hostlist::Hosts;
-use crate::job::{Begin, GresList, JobOptions};
+use crate::job::{Begin, GresList, JobOptions, SlurmJob, SubmitCommand};
 use crate::prelude::*;
 use crate::words::{listed, printable};
 
@@ -12,17 +12,17 @@ const LONGEST_REMARK: usize = 1024;
 /// Each option's last value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Given {
-    pub door: Door,
+    pub submit_command: SubmitCommand,
     values: BTreeMap<&'static str, String>,
 }
 
 impl Given {
-    pub fn new(door: Door) -> Given {
-        Given { door, values: BTreeMap::new() }
+    pub fn new(submit_command: SubmitCommand) -> Given {
+        Given { submit_command, values: BTreeMap::new() }
     }
 
-    pub fn table(door: Door) -> [&'static str; 10] {
-        table::of(door)
+    pub fn table(submit_command: SubmitCommand) -> [&'static str; 10] {
+        table::of(submit_command)
     }
 
     /// Lays these over what it has.
@@ -41,17 +41,17 @@ impl Given {
     }
 
     pub fn take_variables(&mut self, variable: impl Fn(&str) -> Option<String>) {
-        let prefix = match self.door {
-            Door::Sbatch => "SBATCH",
-            Door::Salloc => "SALLOC",
-            Door::Srun => {
+        let prefix = match self.submit_command {
+            SubmitCommand::Sbatch => "SBATCH",
+            SubmitCommand::Salloc => "SALLOC",
+            SubmitCommand::Srun => {
                 return self.take(
                     variable("SRUN_CPUS_PER_TASK")
                         .filter(|value| !value.is_empty())
                         .map(|value| ("cpus-per-task", value)),
                 );
             }
-            Door::Submit => return,
+            SubmitCommand::Submit => return,
         };
         self.take(table::VARIABLES.iter().filter_map(|&(suffix, name)| {
             Some((name, variable(&format!("{prefix}_{suffix}")).filter(|value| !value.is_empty())?))
@@ -254,7 +254,7 @@ impl Given {
             return Err(Fault::new(255, format!("--{name} has at most {LONGEST_REMARK} bytes")));
         }
         Ok(SlurmJob {
-            door: self.door,
+            submit_command: self.submit_command,
             tasks: self.count("ntasks")?,
             tasks_per_node: self.count("ntasks-per-node")?,
             tasks_per_gpu: self.count("ntasks-per-gpu")?,

@@ -1,7 +1,7 @@
 //! The options of `sbatch`, `srun` and `salloc`, as [`getopt`](super::getopt) takes them, and what
 //! becomes of each. `docs/slurm.md` has the same lists.
 
-use super::Door;
+use crate::job::SubmitCommand;
 
 const COMMON: &str = "account/A= begin/b= chdir/D= workdir>chdir= comment= constraint/C= cpus-per-gpu= \
     cpus-per-task/c= dependency/d= exclude/x= exclusive? gpus/G= gpus-per-node= gpus-per-task= gres= help/h \
@@ -46,11 +46,11 @@ pub const REFUSED: [(&str, &str); 7] = [
     ),
 ];
 
-pub fn of(door: Door) -> [&'static str; 10] {
-    let own = match door {
-        Door::Sbatch | Door::Submit => BATCH,
-        Door::Srun => RUN,
-        Door::Salloc => ALLOCATE,
+pub fn of(submit_command: SubmitCommand) -> [&'static str; 10] {
+    let own = match submit_command {
+        SubmitCommand::Sbatch | SubmitCommand::Submit => BATCH,
+        SubmitCommand::Srun => RUN,
+        SubmitCommand::Salloc => ALLOCATE,
     };
     core::array::from_fn(|at| if at < 3 { [COMMON, own, IDLE][at] } else { REFUSED[at - 3].0 })
 }

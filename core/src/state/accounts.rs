@@ -3,9 +3,8 @@
 use super::State;
 use crate::command::{AccountChange, Caller};
 use crate::config::{Config, check_name, check_user_name};
-use crate::job::{Job, JobId};
+use crate::job::{Job, JobId, Refusal};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::words::{listed, suggestion};
 
 impl State {

@@ -2,10 +2,12 @@
 
 use super::{Context, State};
 use crate::cluster::Presence;
-use crate::command::{Acted, Action, Caller, Effect, Filter, Rank};
-use crate::job::{Cause, Deed, Hold, Job, JobId, JobState, MOST_DEEDS, Status, Stop, StopPurpose};
+use crate::command::{Acted, Caller, Effect, Filter};
+use crate::job::{
+    Action, Cause, Hold, Job, JobEvent, JobId, JobState, MAX_EVENTS, Rank, Refusal, Status, Stop,
+    StopPurpose,
+};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::units::Time;
 use crate::words::printable;
 
@@ -50,7 +52,7 @@ impl State {
         let ranges: Vec<(JobId, JobId)> =
             chosen.iter().map(|(job, _)| (job.id, job.last_id())).collect();
         let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        self.counters.last_deed += u64::from(!chosen.is_empty());
+        self.counters.last_event += u64::from(!chosen.is_empty());
         for (&ids, (admitted, rank)) in ranges.iter().zip(chosen) {
             jobs.entry((admitted.spec.user.clone(), admitted.spec.account.clone()))
                 .or_default()
@@ -132,9 +134,9 @@ impl State {
         let by = caller.user.clone();
         let running = job.current_run().is_some();
         if !matches!(action, Action::Signal { .. }) {
-            job.deeds.drain(..job.deeds.len().saturating_sub(MOST_DEEDS - 1));
-            job.deeds.push(Deed {
-                serial: self.counters.last_deed,
+            job.events.drain(..job.events.len().saturating_sub(MAX_EVENTS - 1));
+            job.events.push(JobEvent {
+                serial: self.counters.last_event,
                 at: cx.now,
                 by: by.clone(),
                 action,

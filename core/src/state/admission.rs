@@ -5,10 +5,9 @@ use crate::config::{NORMAL_QOS, Partition, Per, Resource};
 use crate::explain::{
     describe_limit, impossible, kept_off_by_folder, limit_code, out_of_use, shortage,
 };
-use crate::job::{Job, JobOptions, Spec};
+use crate::job::{Job, JobOptions, Refusal, Spec, Topic};
 use crate::prelude::*;
-use crate::refusal::{Refusal, Topic};
-use crate::schedule::fit::{Offer, Want};
+use crate::schedule::fit::{Offer, PlacementRequest};
 use crate::schedule::limits::Tally;
 use crate::units::{Span, Time};
 use crate::words::{counted, listed, suggestion};
@@ -43,7 +42,7 @@ impl State {
             wants.iter().map(|want| out_of_use(&self.jobs.cluster, want, now)).collect();
         notes.extend(unavailable.into_iter().flatten().next().or_else(|| {
             let nodes = &self.jobs.cluster.nodes;
-            let has_room = |want: &Want| {
+            let has_room = |want: &PlacementRequest| {
                 let free = |at: usize| Offer {
                     start: Some(now),
                     ..Offer::later(&nodes[at], &nodes[at].free)
@@ -88,11 +87,14 @@ impl State {
 
     /// The job's terms in each of the lab's own partitions where it could ever run. There is one,
     /// unless it can be forwarded.
-    pub(crate) fn viable<'a>(&'a self, spec: &'a Arc<Spec>) -> Result<Vec<Want<'a>>, Refusal> {
+    pub(crate) fn viable<'a>(
+        &'a self,
+        spec: &'a Arc<Spec>,
+    ) -> Result<Vec<PlacementRequest<'a>>, Refusal> {
         let (config, cluster) = (&self.config, &self.jobs.cluster);
         let each = config.partitions_of(spec).filter(|partition| partition.forward.is_none()).map(
             |partition| {
-                let unlimited = Want::new(config, spec, partition);
+                let unlimited = PlacementRequest::new(config, spec, partition);
                 impossible(cluster, &unlimited).map_or(Ok(()), |why| {
                     Err(Refusal::About(shortage(cluster, &unlimited), why))
                 })?;
@@ -312,7 +314,7 @@ impl State {
         ))
     }
 
-    fn preemption_notice(&self, wants: &[Want]) -> Option<String> {
+    fn preemption_notice(&self, wants: &[PlacementRequest]) -> Option<String> {
         let (config, spec) =
             (&self.config, wants.first().filter(|_| self.config.has_evictors())?.spec);
         let mut lenders = BTreeSet::new();
@@ -325,7 +327,7 @@ impl State {
                 .filter(|&share| !want.owns(node, share) && want.fits_in(node, &node.installed));
             lenders.extend(theirs.map(|share| &node.shares[share].account));
         }
-        let outranked = |want: &Want| {
+        let outranked = |want: &PlacementRequest| {
             let by_qos =
                 |name: &Name| *name == spec.qos || want.partition.qos.as_ref() == Some(name);
             config

@@ -1,8 +1,9 @@
 //! Going on from a backup, which knows nothing of what the lab has done since it was taken.
 
 use super::{Context, Counters, State};
-use crate::command::Rank;
-use crate::job::{Dependency, HeldCard, Hold, Job, JobId, JobState, Part, Run, RunId, Status};
+use crate::job::{
+    Dependency, HeldCard, Hold, Job, JobId, JobState, Part, Rank, Run, RunId, Status,
+};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 

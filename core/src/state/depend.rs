@@ -3,9 +3,10 @@
 
 use super::lookup::Target;
 use super::{Context, State};
-use crate::job::{Cause, Condition, Dependency, Job, JobId, JobState, MOST_CONDITIONS, Trigger};
+use crate::job::{
+    Cause, Condition, Dependency, Job, JobId, JobState, MAX_CONDITIONS, Refusal, Trigger,
+};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 
 type Ids = (JobId, JobId);
 
@@ -16,8 +17,8 @@ impl State {
         cx: Context,
         mut dependency: Dependency,
     ) -> Result<Dependency, Refusal> {
-        if dependency.conditions.len() > MOST_CONDITIONS {
-            let why = format!("a job depends on at most {MOST_CONDITIONS} others; use an array");
+        if dependency.conditions.len() > MAX_CONDITIONS {
+            let why = format!("a job depends on at most {MAX_CONDITIONS} others; use an array");
             return Err(Refusal::Invalid(why));
         }
         for Condition { on, .. } in &mut dependency.conditions {

@@ -3,8 +3,10 @@
 
 use super::{Context, Kept, State};
 use crate::cluster::Tenancy;
-use crate::command::{Finish, Hindrance, RunEnd};
-use crate::job::{Cause, EndFacts, Job, JobId, JobState, Run, RunId, Spec, Status, StopPurpose};
+use crate::command::RunEnd;
+use crate::job::{
+    Cause, EndFacts, Finish, Hindrance, Job, JobId, JobState, Run, RunId, Spec, Status, StopPurpose,
+};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -33,8 +35,7 @@ impl State {
             if let Some(run) = job.runs.last_mut().filter(|run| run.busy_nodes().count() > 1) {
                 run.parts[rank].finish = Some(finish.clone());
                 run.parts[rank].facts = Some(facts.into());
-                // A script in Slurm's manner runs on the first node, and the others only wait for its steps.
-                let ends_all = finish != Finish::Exited(0) || job.spec.slurm.is_some();
+                let ends_all = finish != Finish::Exited(0) || job.spec.conventions().has_head_node;
                 if ends_all && job.stop().is_none() {
                     self.stop(cx, &mut job, StopPurpose::PartEnded(finish));
                 }

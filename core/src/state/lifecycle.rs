@@ -8,7 +8,7 @@ use crate::job::{
     StopPurpose,
 };
 use crate::prelude::*;
-use crate::schedule::board::{Board, Claimed};
+use crate::schedule::snapshot::{Claimed, PassSnapshot};
 use crate::schedule::{Outcome, lapsed_claims, quick_pass};
 use crate::units::Time;
 
@@ -25,7 +25,7 @@ impl State {
         // The jobs that have started on a claim. `crate::schedule` says why the loop ends.
         let mut settled: BTreeSet<JobId> = BTreeSet::new();
         while self.jobs.queues.count() > 0 || self.jobs.claimants().next().is_some() {
-            let Outcome { board: Board { started, mut claims, .. }, lapsed, turns, .. } =
+            let Outcome { board: PassSnapshot { started, mut claims, .. }, lapsed, turns, .. } =
                 quick_pass(self, cx.now);
             debug_assert!(lapsed.is_empty(), "a pass has undone the claims of {lapsed:?}");
             claims.retain(|claim| claim.victims.is_some());
@@ -221,7 +221,7 @@ impl Job {
             .chain(stop)
             .chain(&mut self.due)
             .chain(self.claim.as_mut().and_then(|claim| Arc::make_mut(claim).made.as_mut()))
-            .chain(self.deeds.iter_mut().map(|deed| &mut deed.at))
+            .chain(self.events.iter_mut().map(|event| &mut event.at))
             .chain(self.hold.as_mut().and_then(|hold| hold.until.as_mut()))
             .chain(self.not_before.as_mut().filter(|at| at.relative).map(|at| &mut at.time))
     }

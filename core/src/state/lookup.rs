@@ -4,9 +4,8 @@ use alloc::boxed::Box;
 
 use super::jobs::overlapping;
 use super::{Changes, Context, State};
-use crate::job::{Job, JobId, JobRef, Task};
+use crate::job::{Job, JobId, JobRef, Refusal, Task};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 
 /// The first and the last.
 type Ids = (JobId, JobId);

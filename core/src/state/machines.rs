@@ -1,19 +1,17 @@
 //! Nodes come, are drained, and go.
 
 use super::{Context, State};
-use crate::cluster::{
-    CardCondition, CardInfo, Drain, Hardware, Machine, NodeReport, Presence, Window,
-};
+use crate::cluster::{Drain, Machine, NodeReport, Presence, Window};
 use crate::command::{Caller, NodeChange};
 use crate::config::Zone;
-use crate::job::{Cause, Job, JobId, JobState, Request, Spec, Status};
+use crate::hardware::{CardCondition, CardInfo, Hardware};
+use crate::job::{Cause, Job, JobId, JobState, Refusal, Request, Spec, Status};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::units::{Span, Time};
 use crate::words::{listed, printable, suggestion};
 
 const LONGEST_REASON: usize = 200;
-const MOST_WINDOWS: usize = 32;
+const MAX_WINDOWS: usize = 32;
 
 impl State {
     /// Takes the stored records of the nodes. Each is silent until it speaks.
@@ -271,8 +269,8 @@ impl State {
             {
                 "that time has passed".into()
             }
-            NodeChange::Close { .. } if report.machine.windows.len() >= MOST_WINDOWS => {
-                format!("{node} has {MOST_WINDOWS} windows already")
+            NodeChange::Close { .. } if report.machine.windows.len() >= MAX_WINDOWS => {
+                format!("{node} has {MAX_WINDOWS} windows already")
             }
             NodeChange::GiveUp if report.presence == Presence::Clearing => {
                 format!("{node} answers again; drain it, and requeue its jobs")

@@ -32,15 +32,14 @@ mod update;
 
 pub(crate) use jobs::Jobs;
 pub use lookup::{Archive, MemoryArchive};
-pub(crate) use remote::CANCEL_PATIENCE;
+pub(crate) use remote::CANCEL_TIMEOUT;
 pub use selection::Acting;
 
 use crate::cluster::{Cluster, Machine, NodeReport};
 use crate::command::Effect;
 use crate::config::{Config, Order, WEEK, Zone};
-use crate::job::{Job, JobId, Reading, RunId};
+use crate::job::{Job, JobId, Reading, Refusal, RunId};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::schedule::fairshare::{Ledger, Use};
 use crate::schedule::turns::KeptTurns;
 use crate::units::Time;
@@ -72,7 +71,7 @@ pub struct Counters {
     pub next_id: JobId,
     pub next_place: u64,
     /// The serial of the latest command on jobs.
-    pub last_deed: u64,
+    pub last_event: u64,
     /// When a job last changed. Fair share is reckoned as of then, so the order of the line does
     /// not depend on when a pass happens to run.
     pub last_change: Time,
@@ -110,7 +109,7 @@ impl Default for Counters {
         Counters {
             next_id: JobId(1),
             next_place: 0,
-            last_deed: 0,
+            last_event: 0,
             last_change: Time(0),
             kept: BTreeMap::new(),
             turns: KeptTurns::default(),

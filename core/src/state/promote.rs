@@ -1,11 +1,11 @@
 //! Promotion: jobs go first within a scope, and the scope keeps the turns that it had.
 
 use super::State;
-use crate::command::{Caller, Rank};
+use crate::command::Caller;
 use crate::config::{Class, Order};
-use crate::job::{Job, JobRef, Promotion, Status};
+use crate::job::{Job, JobRef, Promotion, Rank, Status};
 use crate::prelude::*;
-use crate::schedule::line::stage;
+use crate::schedule::order::stage;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Scope {

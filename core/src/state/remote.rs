@@ -10,7 +10,7 @@ use crate::units::{Span, Time};
 use crate::words::printable;
 
 /// After this, a second cancel ends a job without the cluster's word.
-pub(crate) const CANCEL_PATIENCE: Span = Span::from_secs(600);
+pub(crate) const CANCEL_TIMEOUT: Span = Span::from_secs(600);
 
 impl State {
     /// Takes a job out of the lab's queue. Store the change before the cluster is asked.
@@ -91,7 +91,7 @@ impl Job {
     pub(super) fn withdraw(&mut self, now: Time, by: Name) {
         let Some(sent) = self.sent.as_mut() else { return };
         let since = Arc::make_mut(sent).withdrawn.get_or_insert((by.clone(), now)).1;
-        if since + CANCEL_PATIENCE <= now {
+        if since + CANCEL_TIMEOUT <= now {
             self.end_there(now, JobState::Cancelled, None, Some(Cause::CancelledBy(by)));
         } else if self.current_run().is_some() {
             self.status = Status::Running(Some(Stop {

@@ -1,10 +1,9 @@
 //! Who may do what.
 
 use super::State;
-use crate::command::{Caller, Rank};
-use crate::job::Job;
+use crate::command::Caller;
+use crate::job::{Job, Rank, Refusal};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 
 impl State {
     pub fn is_admin(&self, caller: &Caller) -> bool {
@@ -66,7 +65,8 @@ impl State {
         let first = job.current_run().and_then(|run| run.nodes().next());
         match caller.confined_to() {
             Some(own)
-                if own != node && !(is_step && job.spec.slurm.is_some() && first == Some(own)) =>
+                if own != node
+                    && !(is_step && job.spec.conventions().has_head_node && first == Some(own)) =>
             {
                 Err(beyond_reach(caller, &format!("reach job {} on {node}", job.label())))
             }
@@ -172,5 +172,5 @@ pub(super) fn beyond_reach(caller: &Caller, what: &str) -> Refusal {
         "you may not {what} from {node}, where commands reach only the jobs on {node}; do it on the \
          server, or ask an admin to add {user} to `speaks_for` under [nodes.{node}]"
     );
-    Refusal::About(crate::refusal::Topic::Forbidden, why)
+    Refusal::About(crate::job::Topic::Forbidden, why)
 }

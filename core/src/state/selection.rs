@@ -9,10 +9,9 @@ use core::cmp::Reverse;
 
 use super::actions::obstacle;
 use super::{Context, State};
-use crate::command::{Acted, Action, Caller, Filter, Rank, Selection};
-use crate::job::{Job, JobId, JobOptions, JobSet, Spec};
+use crate::command::{Acted, Caller, Filter, Selection};
+use crate::job::{Action, Job, JobId, JobOptions, JobSet, Rank, Refusal, Spec};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 
 /// A command under way.
 pub struct Acting {

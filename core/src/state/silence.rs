@@ -3,8 +3,8 @@
 
 use super::{Context, State};
 use crate::cluster::Presence;
-use crate::command::{Finish, RunEnd};
-use crate::job::{Job, RunId};
+use crate::command::RunEnd;
+use crate::job::{Finish, Job, RunId};
 use crate::prelude::*;
 use crate::units::Time;
 

@@ -2,10 +2,9 @@
 
 use super::State;
 use crate::cluster::amounts::{CPUS, MEM};
-use crate::job::{HostMemory, JobOptions, Spec};
+use crate::job::{HostMemory, JobOptions, Refusal, Spec, Topic};
 use crate::prelude::*;
-use crate::refusal::{Refusal, Topic};
-use crate::schedule::fit::Want;
+use crate::schedule::fit::PlacementRequest;
 use crate::units::{Mib, Vram};
 
 impl State {
@@ -55,7 +54,7 @@ impl State {
         let (config, asked) = (&self.config, Arc::new(spec.clone()));
         let suits = |node: &&crate::cluster::Node| {
             config.partitions_of(&asked).any(|partition| {
-                Want::new(config, &asked, partition).fits_in(node, &node.installed)
+                PlacementRequest::new(config, &asked, partition).fits_in(node, &node.installed)
             })
         };
         let least = |slot: usize| {

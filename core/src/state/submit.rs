@@ -1,19 +1,20 @@
 //! Taking in a job.
 
 use super::{Context, MemoryArchive, State};
-use crate::command::{Accepted, Caller, Rank};
+use crate::command::{Accepted, Caller};
 use crate::config::NORMAL_QOS;
 use crate::explain::{Why, confinement};
-use crate::job::{ArraySpec, Given, Hold, Job, JobOptions, Request, Spec, Status};
+use crate::job::{
+    ArraySpec, Given, Hold, Job, JobOptions, Rank, Refusal, Request, Spec, Status, Topic,
+};
 use crate::prelude::*;
-use crate::refusal::{Refusal, Topic};
 use crate::schedule::quick_pass;
 use crate::units::Time;
 use crate::words::printable;
 
 const LONGEST_NAME: usize = 256;
 /// Whatever the lab's own limits, one user cannot take all of the server's memory.
-const MOST_RECORDS_EACH: u64 = 250_000;
+const MAX_RECORDS_EACH: u64 = 250_000;
 
 impl State {
     pub fn submit(
@@ -30,9 +31,9 @@ impl State {
                 "a new array's throttle is part of --array, as in 0-99%4".into(),
             ));
         }
-        if self.jobs.has_as_many(&caller.user, MOST_RECORDS_EACH) {
+        if self.jobs.has_as_many(&caller.user, MAX_RECORDS_EACH) {
             let why = format!(
-                "you have {MOST_RECORDS_EACH} separate jobs waiting, which is the most; an --array counts as one"
+                "you have {MAX_RECORDS_EACH} separate jobs waiting, which is the most; an --array counts as one"
             );
             return Err(Refusal::About(Topic::Limit("AssocMaxSubmitJobLimit".into()), why));
         }
@@ -63,7 +64,7 @@ impl State {
             claim: None,
             sent: None,
             runs: Vec::new(),
-            deeds: Vec::new(),
+            events: Vec::new(),
         };
         let all = [Job { count: options.array.as_ref().map_or(1, ArraySpec::size), ..job }];
         self.check_queued(&all)?;

@@ -6,8 +6,7 @@
 
 use super::State;
 use crate::cluster::Drain;
-use crate::command::Finish;
-use crate::job::Job;
+use crate::job::{Finish, Job};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 

@@ -2,13 +2,12 @@
 
 use super::submit::{confined, job_name};
 use super::{Context, State};
-use crate::command::{Accepted, Caller, Effect, Rank};
+use crate::command::{Accepted, Caller, Effect};
 use crate::config::Resource;
 use crate::explain::describe_limit;
-use crate::job::{Dependency, Job, JobOptions, JobRef, Request, Spec, Status};
+use crate::job::{Dependency, Job, JobOptions, JobRef, Rank, Refusal, Request, Spec, Status};
 use crate::prelude::*;
-use crate::refusal::Refusal;
-use crate::schedule::board::Board;
+use crate::schedule::snapshot::PassSnapshot;
 use crate::units::Span;
 use crate::words::counted;
 
@@ -148,7 +147,7 @@ impl State {
         else {
             return Ok(());
         };
-        let tally = Board::new(self, cx.now).tally;
+        let tally = PassSnapshot::new(self, cx.now).tally;
         let breach = tally
             .breaches(config, &spec, partition)
             .find(|breach| config.limits[breach.limit].resource == Resource::Time);

@@ -1,8 +1,9 @@
 //! Cards, nodes and accounts.
 
 use crate::cluster::amounts::{CPUS, MEM};
-use crate::cluster::{CardInfo, Enforcement, Node, Outsider, Presence, Vendor};
+use crate::cluster::{Node, Presence};
 use crate::config::{Config, Scope};
+use crate::hardware::{CardInfo, Enforcement, Outsider, Vendor};
 use crate::job::{JobId, Part};
 use crate::prelude::*;
 use crate::state::State;

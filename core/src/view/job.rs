@@ -1,10 +1,10 @@
 //! Jobs.
 
-use crate::command::Action;
 use crate::config::NORMAL_QOS;
 use crate::explain::Reason;
 use crate::job::{
-    Begin, Cause, Deed, GresList, HostMemory, Job, JobId, JobRef, JobState, Reading, Run, Status,
+    Action, Begin, Cause, GresList, HostMemory, Job, JobEvent, JobId, JobRef, JobState, Reading,
+    Run, Status,
 };
 use crate::prelude::*;
 use crate::units::{Span, TimeLimit};
@@ -141,7 +141,7 @@ impl JobView {
                 reason: sent.reason.clone().filter(|_| ending.is_none()),
             }),
             options: OptionsView::new(job),
-            actions: job.deeds.iter().map(DeedView::new).collect(),
+            actions: job.events.iter().map(DeedView::new).collect(),
         }
     }
 
@@ -252,17 +252,17 @@ impl OptionsView {
 }
 
 impl DeedView {
-    fn new(deed: &Deed) -> DeedView {
+    fn new(event: &JobEvent) -> DeedView {
         DeedView {
-            serial: deed.serial,
-            at: deed.at.secs(),
-            user: deed.by.clone(),
-            verb: deed.action.verb().into(),
-            lasting: match deed.action {
+            serial: event.serial,
+            at: event.at.secs(),
+            user: event.by.clone(),
+            verb: event.action.verb().into(),
+            lasting: match event.action {
                 Action::Hold { lasting } => lasting.map(Span::secs),
                 _ => None,
             },
-            hold: deed.action == Action::Requeue { hold: true },
+            hold: event.action == Action::Requeue { hold: true },
         }
     }
 }

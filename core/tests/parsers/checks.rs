@@ -1,12 +1,19 @@
 //! What must hold of each parser for any text. The property tests and the fuzz targets both call these.
 
-use rota_core::internal::slurm::*;
-use rota_core::internal::*;
+use rota_core::command::Caller;
+use rota_core::config::{Config, Source};
+use rota_core::hostlist::{MAX_HOSTS, compress as compress_hosts, expand as expand_hosts};
+use rota_core::job::{ArraySpec, GresList, Job, MAX_TASKS, SubmitCommand};
+use rota_core::sim::{ScenarioSource, TraceOptions, Workload};
+use rota_core::slurm::*;
+use rota_core::state::{Context, Counters, MemoryArchive, State};
+use rota_core::units::{Mib, Span, Time, TimeLimit};
+use rota_core::{policy, slurm};
 
 /// A script gives options or a fault, and the options give a job or a refusal.
 pub fn directives(script: &str) {
     let Ok(found) = read_directives(script, true) else { return };
-    let mut given = slurm::Given::new(Door::Sbatch);
+    let mut given = slurm::Given::new(SubmitCommand::Sbatch);
     given.take(found.options);
     let Ok(options) = given.vet().and_then(|_| given.job_options(|text| text.parse())) else {
         return;
@@ -28,15 +35,14 @@ pub fn directives(script: &str) {
 
 pub fn hosts(list: &str) {
     let Ok(names) = expand_hosts(list) else { return };
-    assert!(names.len() <= MOST_HOSTS);
+    assert!(names.len() <= MAX_HOSTS);
     assert_eq!(expand_hosts(&compress_hosts(&names)), Ok(names));
 }
 
 pub fn arrays(text: &str) {
     let Ok(array) = text.parse::<ArraySpec>() else { return };
     assert!(
-        array.indices().count() <= MOST_TASKS as usize
-            && array.indices().is_sorted_by(|a, b| a < b)
+        array.indices().count() <= MAX_TASKS as usize && array.indices().is_sorted_by(|a, b| a < b)
     );
     assert!(array.to_string().parse::<ArraySpec>().unwrap().indices().eq(array.indices()));
 }
@@ -77,7 +83,9 @@ pub fn formats(text: &str) {
 pub fn traces(text: &str) {
     for rules in ["", "nodes.a = { cpus = 16, gpus = [{ type = 'a', vram = '24G', count = 2 }] }"] {
         let Ok(workload) = Workload::read("trace", text, &TraceOptions::default()) else { return };
-        let Ok(trace) = workload.under(&Source::new("rules", rules), None) else { continue };
+        let Ok(trace) = workload.under(&ScenarioSource::new("rules", rules), None) else {
+            continue;
+        };
         if trace.scenario.size() <= 50 {
             let report = trace.scenario.run(|_, _| {}).report();
             assert!(report.jobs.len() as u64 <= trace.scenario.size());

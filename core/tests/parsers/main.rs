@@ -6,8 +6,12 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use rota_core::internal::slurm::*;
-use rota_core::internal::*;
+use rota_core::config::Source;
+use rota_core::hostlist::{MAX_HOSTS, expand as expand_hosts};
+use rota_core::job::ArraySpec;
+use rota_core::policy;
+use rota_core::sim::{TraceOptions, Workload};
+use rota_core::slurm::*;
 
 fn seeded() -> ProptestConfig {
     let scale: u32 = std::env::var("ROTA_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
@@ -143,7 +147,7 @@ proptest! {
 
 #[test]
 fn lists_past_the_limits_are_refused_before_they_are_expanded() {
-    assert_eq!(expand_hosts("a[1-10000]").unwrap().len(), MOST_HOSTS);
+    assert_eq!(expand_hosts("a[1-10000]").unwrap().len(), MAX_HOSTS);
     for list in ["a[0-10000]", "a[1-4000000000]", "[1-9999][1-9999][1-9999]"] {
         assert!(expand_hosts(list).unwrap_err().contains("more than 10000 hosts"));
     }

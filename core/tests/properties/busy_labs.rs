@@ -2,6 +2,8 @@
 //! nodes. The checks read only the simulator's report, and a failure prints a scenario for `rota sim`.
 
 use crate::*;
+use rota_core::job::JobState;
+use rota_core::sim::{Scenario, ScenarioSource};
 
 const GRACE: u64 = 30;
 
@@ -70,7 +72,7 @@ fn scenario() -> impl Strategy<Value = String> {
 /// The first thing that is wrong with how the scenario runs.
 fn fault(text: &str) -> Option<String> {
     let mut reports = 0;
-    let simulation = Scenario::read(&Source::new("lab", text)).unwrap().run(|_, _| {
+    let simulation = Scenario::read(&ScenarioSource::new("lab", text)).unwrap().run(|_, _| {
         reports += 1;
         assert!(reports < 40, "jobs preempt each other for ever:\n{text}");
     });

@@ -3,7 +3,10 @@
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
-use rota_core::internal::*;
+use rota_core::command::{NodeChange, Selection};
+use rota_core::job::{Action, Dependency, JobId, JobOptions, JobRef};
+use rota_core::units::Span;
+use rota_core::words::listed;
 
 use crate::lab::{NODES, Rules, rules};
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
-use rota_core::internal::*;
+use rota_core::job::Job;
+use rota_core::state::State;
 
 /// ann is in two accounts, cy in one, and di in none. cora coordinates physics.
 const PEOPLE: &str = "

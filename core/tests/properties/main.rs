@@ -16,7 +16,11 @@ use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use rota_core::internal::*;
+use rota_core::command::{Effect, NodeChange, Selection};
+use rota_core::explain::Reason;
+use rota_core::job::{Action, Finish, Job, JobId, RunId};
+use rota_core::state::Context;
+use rota_core::units::Time;
 use world::{World, caller};
 
 fn seeded() -> ProptestConfig {

@@ -1,7 +1,9 @@
 //! A simulated history, replayed under unchanged rules, is the same history.
 
 use proptest::prelude::*;
-use rota_core::internal::*;
+use rota_core::job::Job;
+use rota_core::sim::{Report, ScenarioSource, TraceOptions, Workload};
+use rota_core::view::JobView;
 
 use crate::generate::steps;
 use crate::lab::lab;
@@ -11,7 +13,7 @@ fn simulated(workload: Result<Workload, String>, rules: &str) -> Option<Report> 
     Some(
         workload
             .ok()?
-            .under(&Source::new("lab", rules), None)
+            .under(&ScenarioSource::new("lab", rules), None)
             .unwrap()
             .scenario
             .run(|_, _| {})

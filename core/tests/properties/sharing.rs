@@ -1,6 +1,9 @@
 //! Limits, preemption and promotion.
 
 use crate::*;
+use rota_core::job::{JobOptions, Request, Stop, StopPurpose};
+use rota_core::units::Span;
+use rota_core::view::NodeView;
 
 /// The jobs that were told to stop at this instant, by the job that they make way for.
 fn new_victims(world: &World, since: usize) -> BTreeMap<JobId, Vec<Job>> {

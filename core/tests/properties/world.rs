@@ -2,7 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rota_core::internal::*;
+use rota_core::cluster::Machine;
+use rota_core::command::{Caller, Effect, RunEnd};
+use rota_core::config::{Config, Source};
+use rota_core::hardware::{Enforcement, Hardware, Means};
+use rota_core::job::{EndFacts, Finish, Job, JobId, Refusal, RunId, Status};
+use rota_core::schedule::Use;
+use rota_core::state::{Context, Counters, MemoryArchive, State};
+use rota_core::units::Time;
+use rota_core::words::Name;
 
 use crate::generate::Step;
 

@@ -1,7 +1,14 @@
 //! A job preempts only for a start.
 
 use crate::*;
-use rota_core::internal::*;
+use rota_core::command::Caller;
+use rota_core::config::{Config, Source};
+use rota_core::explain::{Reason, Why};
+use rota_core::hardware::{Enforcement, Hardware, Means};
+use rota_core::job::{JobId, JobOptions, JobState, Refusal};
+use rota_core::sim::{Scenario, ScenarioSource};
+use rota_core::state::{Context, MemoryArchive, State};
+use rota_core::units::{Mib, Time};
 
 const TWO: &str = "
 nodes.'ws[1-2]' = { simulated = true, gpus = [{ type = 'a', vram = '24G', count = 4 }] }
@@ -250,7 +257,7 @@ fn a_job_waits_for_a_declared_cpu_node_and_fails_if_that_turns_out_smaller() {
 
 #[test]
 fn owners_and_preemptors_across_nodes_come_to_an_end() {
-    let source = Source::new("lab", include_str!("endless-pass.toml"));
+    let source = ScenarioSource::new("lab", include_str!("endless-pass.toml"));
     let report = Scenario::read(&source).unwrap().run(|_, _| {}).report();
     assert!(report.jobs.iter().all(|job| job.state == JobState::Completed));
 }

@@ -1,4 +1,4 @@
-use rota_core::internal::{Config, Source};
+use rota_core::config::{Config, Source};
 
 #[test]
 fn mistakes_are_named_with_their_line() {

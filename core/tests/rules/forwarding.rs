@@ -1,5 +1,9 @@
-use rota_core::internal::slurm::sbatch_options;
-use rota_core::internal::*;
+use rota_core::command::Caller;
+use rota_core::config::{Config, Source};
+use rota_core::job::JobOptions;
+use rota_core::slurm::sbatch_options;
+use rota_core::state::{Context, MemoryArchive, State};
+use rota_core::units::Time;
 
 use crate::*;
 

@@ -16,7 +16,7 @@ fn field_case_6_three_accounts_and_two_partitions_do_not_beat_a_cap() {
     let why =
         check_with(&rules, &jobs, r#"{ do = "why", jobs = "c" }"#).actions[0].why.clone().unwrap();
     let limit = why.limit.unwrap();
-    let two = rota_core::internal::Figure::whole(2);
+    let two = rota_core::units::Figure::whole(2);
     assert_eq!(
         (&*limit.scope, &*limit.resource, limit.used, limit.max),
         ("cluster", "gpus", two, two)

@@ -15,7 +15,7 @@ mod short_first;
 mod spanning;
 mod traces;
 
-use rota_core::internal::{Report, Scenario, Source};
+use rota_core::sim::{Report, Scenario, ScenarioSource};
 
 /// One node with four alike cards.
 const FOUR: &str =
@@ -24,7 +24,7 @@ const FOUR: &str =
 /// Runs `jobs` and `actions`, given as inline tables, in arrival order unless the rules say more.
 #[track_caller]
 fn check_with(rules: &str, jobs: &str, actions: &str) -> Report {
-    let mut source = Source::new("order", "scheduler.order = 'fifo'");
+    let mut source = ScenarioSource::new("order", "scheduler.order = 'fifo'");
     source.overlay("rules", rules);
     source.overlay("workload", &format!("jobs = [{jobs}]\nactions = [{actions}]"));
     let report = Scenario::read(&source).unwrap().run(|_, _| {}).report();

@@ -1,6 +1,7 @@
 //! The default backfill, where time limits are missing.
 
-use rota_core::internal::{Playback, Time};
+use rota_core::sim::Playback;
+use rota_core::units::Time;
 
 use crate::*;
 
@@ -267,7 +268,7 @@ fn a_sweep_that_is_short_of_cpus_keeps_no_turn() {
 #[test]
 fn the_timeline_has_the_prediction_that_a_reservation_is_planned_on() {
     let jobs = "jobs = [{ gpus = 1, runs = '5d' }, { at = '3h', gpus = 4, runs = '1h' }]";
-    let scenario = Scenario::read(&Source::new("lab", &format!("{FOUR}\n{jobs}"))).unwrap();
+    let scenario = Scenario::read(&ScenarioSource::new("lab", &format!("{FOUR}\n{jobs}"))).unwrap();
     let moment = Playback::new(scenario.run(|_, _| {})).moment(Time(3 * 3_600_000));
     let reservation = &serde_json::to_value(moment).unwrap()["reservations"][0];
     assert!(reservation["start"].is_null());

@@ -1,6 +1,6 @@
 //! Shared cards, and cards that are linked.
 
-use rota_core::internal::Figure;
+use rota_core::units::Figure;
 
 use crate::{FOUR, check, check_with};
 

@@ -1,6 +1,6 @@
 //! Tables of jobs, as people save them.
 
-use rota_core::internal::{DateOrder, Preset, Report, Scenario, Source, TraceOptions, Workload};
+use rota_core::sim::{DateOrder, Preset, Report, Scenario, ScenarioSource, TraceOptions, Workload};
 
 const RULES: &str = "nodes.ws1 = { cpus = 16, gpus = [{ type = 'a', vram = '24G', count = 2 }] }";
 const CLEAN: &str = "submit,duration,gpus,user
@@ -10,8 +10,8 @@ const CLEAN: &str = "submit,duration,gpus,user
 ";
 
 fn replay_with(text: &str, options: TraceOptions) -> Result<Report, String> {
-    let trace =
-        Workload::read("jobs", text, &options)?.under(&Source::new("rules", RULES), None)?;
+    let trace = Workload::read("jobs", text, &options)?
+        .under(&ScenarioSource::new("rules", RULES), None)?;
     Ok(Report { dropped: trace.dropped, ..trace.scenario.run(|_, _| {}).report() })
 }
 
@@ -111,9 +111,9 @@ fn a_dump_of_sacct_gives_its_jobs_without_their_steps() {
 fn a_trace_saved_as_a_scenario_gives_the_same_jobs() {
     let trace = Workload::read("jobs", CLEAN, &TraceOptions::default())
         .unwrap()
-        .under(&Source::default(), None)
+        .under(&ScenarioSource::default(), None)
         .unwrap();
-    let saved = Scenario::read(&Source::new("saved", &trace.to_toml(""))).unwrap();
+    let saved = Scenario::read(&ScenarioSource::new("saved", &trace.to_toml(""))).unwrap();
     assert_eq!(saved.run(|_, _| {}).report(), trace.scenario.run(|_, _| {}).report());
 }
 
@@ -124,7 +124,8 @@ fn each_preset_makes_a_lab_that_queues_and_goes_by_its_seed() {
         assert!(
             text == preset.generate(3, 300).unwrap() && text != preset.generate(4, 300).unwrap()
         );
-        let report = Scenario::read(&Source::new("made", &text)).unwrap().run(|_, _| {}).report();
+        let report =
+            Scenario::read(&ScenarioSource::new("made", &text)).unwrap().run(|_, _| {}).report();
         assert!(
             report.metrics.jobs == 300
                 && report.refused.is_empty()
@@ -183,7 +184,10 @@ fn a_limit_can_be_set_on_an_account_that_only_the_trace_names() {
     )
     .unwrap();
     let trace = jobs
-        .under(&Source::new("rules", &format!("{RULES}\naccounts.x.limits.total.gpus = 1")), None)
+        .under(
+            &ScenarioSource::new("rules", &format!("{RULES}\naccounts.x.limits.total.gpus = 1")),
+            None,
+        )
         .unwrap();
     assert_eq!(trace.scenario.run(|_, _| {}).metrics().max_wait, 60);
 }

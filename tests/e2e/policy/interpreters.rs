@@ -4,10 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use mlua::LuaSerdeExt;
-use rota_core::internal::Source;
-use rota_core::internal::policy::{
-    Call, Cases, Entry, Manner, Policy, PolicyHost, Program, Ruling,
-};
+use rota_core::config::Source;
+use rota_core::policy::{Call, Cases, Entry, Manner, Policy, PolicyHost, Program, Ruling};
 
 use super::*;
 
@@ -54,12 +52,12 @@ fn calls() -> Vec<(String, Ruling)> {
             "[[cases]]\nname = ''\nnow = '2027-03-01T09:30'\ncommands.'id -Gn user' = 'a b'\nexpect = {{}}\n{keys}\n"
         )
     };
-    for door in ["sbatch -A default", "srun -p cpu"] {
+    for submit_command in ["sbatch -A default", "srun -p cpu"] {
         for gpus in
             ["", "--gres=gpu:2", "-G a100:1", "-n 3 --gpus-per-task=1", "--vram 24G", "--vram 90G"]
         {
             for rest in ["", "-t 45 --mem=2G", "-t 3-0", "-t 0 -c 4 --mem-per-cpu=501"] {
-                add(format!("slurm = '{door} {gpus} {rest}'"));
+                add(format!("slurm = '{submit_command} {gpus} {rest}'"));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Test results as JUnit XML.
 
-use rota_core::internal::printable;
+use rota_core::words::printable;
 
 use super::test::Suite;
 

@@ -10,8 +10,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::Subcommand;
-use rota_core::internal::policy::Policy;
-use rota_core::internal::{PolicyRules, Role, ScriptSource, ScriptText};
+use rota_core::config::{PolicyRules, Role, ScriptSource, ScriptText};
+use rota_core::policy::Policy;
 
 use crate::policy::Workers;
 

@@ -6,19 +6,21 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::internal::policy::{Fields, LabFacts, Manner, Policy, Question, Ruling, Script};
-use rota_core::internal::slurm::SlurmJob;
-use rota_core::internal::{
-    Config, Counters, JobId, JobOptions, Source, State, Time, counted, listed, printable,
-};
+use rota_core::config::{Config, Source};
+use rota_core::job::{JobId, JobOptions, SlurmJob};
+use rota_core::policy::{Fields, LabFacts, Manner, Policy, Question, Ruling, Script};
+use rota_core::state::{Counters, State};
+use rota_core::units::Time;
+use rota_core::words::{counted, listed, printable};
 use serde::Serialize;
 
 use crate::client::{Client, unexpected};
 use crate::commands::Json;
 use crate::commands::reports::past_time;
 use crate::policy::{self, Workers};
-use crate::store::{Blob, Past, PastPage, Programs, Store};
+use crate::store::Store;
 use crate::sys::clock;
+use crate::wire::stored::{Blob, Past, PastPage, Programs};
 use crate::wire::{Query, Reply};
 
 #[derive(Args)]
@@ -175,8 +177,10 @@ fn questions(page: &PastPage, policy: &Policy, lab: &Arc<LabFacts>) -> Result<Ve
                     Arc::default()
                 }
             };
-            let options =
-                JobOptions { slurm: asked.door.map(SlurmJob::new), ..JobOptions::default() };
+            let options = JobOptions {
+                slurm: asked.submit_command.map(SlurmJob::new),
+                ..JobOptions::default()
+            };
             let is_batch = policy::is_batch(command, &options);
             Ok(Question {
                 is_batch,
@@ -243,7 +247,7 @@ impl Archive {
 }
 
 fn print(count: usize, differences: &[Difference]) -> Result<()> {
-    const MOST_KINDS_EACH: usize = 5;
+    const MAX_KINDS_EACH: usize = 5;
     let mut by_user: BTreeMap<&str, BTreeMap<[&str; 2], Vec<&Difference>>> = BTreeMap::new();
     for difference in differences {
         by_user
@@ -256,7 +260,7 @@ fn print(count: usize, differences: &[Difference]) -> Result<()> {
     for (user, kinds) in &by_user {
         let mut kinds: Vec<_> = kinds.iter().collect();
         kinds.sort_by_key(|(_, alike)| std::cmp::Reverse(alike.len()));
-        for ([old, new], alike) in kinds.iter().take(MOST_KINDS_EACH) {
+        for ([old, new], alike) in kinds.iter().take(MAX_KINDS_EACH) {
             let each = alike.iter().map(|one| {
                 one.job.map_or(format!("{} (never queued)", printable(&one.name)), |id| {
                     format!("job {id}")
@@ -269,7 +273,7 @@ fn print(count: usize, differences: &[Difference]) -> Result<()> {
                 listed(each)
             );
         }
-        if let Some(rest) = kinds.get(MOST_KINDS_EACH..).filter(|rest| !rest.is_empty()) {
+        if let Some(rest) = kinds.get(MAX_KINDS_EACH..).filter(|rest| !rest.is_empty()) {
             say!(
                 "{} has {} more; --json lists them all",
                 printable(user),

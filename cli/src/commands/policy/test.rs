@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use clap::Args;
-use rota_core::internal::policy::{
-    CaseResult, Cases, Entry, Manner, Origin, Policy, PolicyHost, Question,
-};
-use rota_core::internal::{JobOptions, Role, Source, Time, counted, printable};
+use rota_core::config::Role;
+use rota_core::job::JobOptions;
+use rota_core::policy::{CaseResult, Cases, Entry, Manner, Origin, Policy, PolicyHost, Question};
+use rota_core::sim::ScenarioSource;
+use rota_core::units::Time;
+use rota_core::words::{counted, printable};
 use serde::Serialize;
 
 use crate::commands::{Json, sim};
@@ -165,8 +167,11 @@ fn tests_in(place: &Path) -> Result<Vec<PathBuf>> {
 
 impl Session<'_> {
     fn run(&mut self, file: &Path) -> Result<Vec<CaseResult>> {
-        let mut rules =
-            self.arguments.config.as_deref().map_or(Ok(Source::default()), sim::source_of)?;
+        let mut rules = self
+            .arguments
+            .config
+            .as_deref()
+            .map_or(Ok(ScenarioSource::default()), sim::source_of)?;
         if !is_lua(file) {
             rules.overlay(&file.display().to_string(), &text_file::read(file)?);
         }
@@ -278,7 +283,7 @@ impl Session<'_> {
 }
 
 fn print(suites: &[Suite], coverage: &BTreeMap<(String, String), Coverage>) -> Result<()> {
-    const MOST_SHOWN: usize = 20;
+    const MAX_SHOWN: usize = 20;
     for Suite { file, cases } in suites {
         say!("{}", printable(file));
         for CaseResult { name, place, differences, .. } in cases {
@@ -299,18 +304,16 @@ fn print(suites: &[Suite], coverage: &BTreeMap<(String, String), Coverage>) -> R
             counted(*lines, "line"),
             if unreached.is_empty() { "." } else { ". No case reaches:" }
         );
-        for (number, line) in (1..)
-            .zip(text.lines())
-            .filter(|(number, _)| unreached.contains(number))
-            .take(MOST_SHOWN)
+        for (number, line) in
+            (1..).zip(text.lines()).filter(|(number, _)| unreached.contains(number)).take(MAX_SHOWN)
         {
             say!("{number:>6}  {}", printable(line.trim()));
         }
-        if unreached.len() > MOST_SHOWN {
+        if unreached.len() > MAX_SHOWN {
             say!(
                 "        and lines {}",
-                rota_core::internal::slurm::ranges(
-                    &unreached.iter().skip(MOST_SHOWN).copied().collect::<Vec<_>>()
+                rota_core::slurm::ranges(
+                    &unreached.iter().skip(MAX_SHOWN).copied().collect::<Vec<_>>()
                 )
             );
         }

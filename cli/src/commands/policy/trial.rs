@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Error, Result};
 use clap::{Args, Parser};
-use rota_core::internal::policy::{
-    Cases, Manner, Origin, Question, Ruling, SlurmCommand, code_name, shown,
-};
-use rota_core::internal::{JobOptions, Name, OnError, Role, Source, printable};
+use rota_core::config::{OnError, Role};
+use rota_core::job::JobOptions;
+use rota_core::policy::{Cases, Manner, Origin, Question, Ruling, SlurmCommand, code_name, shown};
+use rota_core::sim::ScenarioSource;
+use rota_core::words::{Name, printable};
 use serde_json::{Value, json};
 
 use crate::client::Client;
@@ -62,9 +63,9 @@ pub fn main(arguments: Arguments) -> Result<bool> {
         (Some(file), _) => source_of(file)?,
         (None, Ok(client)) if client.instance.config.exists() => {
             let name = client.instance.config.display().to_string();
-            Source::new(&name, &client.rules_text()?)
+            ScenarioSource::new(&name, &client.rules_text()?)
         }
-        _ => Source::default(),
+        _ => ScenarioSource::default(),
     };
     if Cases::read(&rules)?.config.nodes.is_empty() && arguments.update.is_some() {
         rules.overlay("", super::test::ANY_NODE);

@@ -9,9 +9,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::{ArgGroup, Args};
-use rota_core::internal::{
-    Comparison, DateOrder, Lesson, Preset, Report, SCENARIO_NAME, Source, Time, printable,
+use rota_core::sim::{
+    Comparison, DateOrder, Lesson, Preset, Report, SCENARIO_NAME, ScenarioSource,
 };
+use rota_core::units::Time;
+use rota_core::words::printable;
 
 use super::Json;
 use super::reports::past_time;
@@ -159,8 +161,8 @@ impl Arguments {
     }
 }
 
-pub(super) fn source_of(file: &Path) -> Result<Source> {
-    Ok(Source::new(&file.display().to_string(), &text_file::read(file)?))
+pub(super) fn source_of(file: &Path) -> Result<ScenarioSource> {
+    Ok(ScenarioSource::new(&file.display().to_string(), &text_file::read(file)?))
 }
 
 pub(super) fn write(file: &Path, text: &str) -> Result<()> {

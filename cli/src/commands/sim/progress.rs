@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant};
 
-use rota_core::internal::{Scenario, Simulation};
+use rota_core::sim::{Scenario, Simulation};
 
 const QUIET_AT_FIRST: Duration = Duration::from_secs(1);
 

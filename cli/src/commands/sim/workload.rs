@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Error, Result, ensure};
-use rota_core::internal::{
-    self as core, Dropped, Filter, Job, JobView, SCENARIO_NAME, Scenario, Source, TraceOptions,
-    Zone, counted, listed, plain_lines,
-};
+use rota_core::command::Filter;
+use rota_core::config::Zone;
+use rota_core::job::Job;
+use rota_core::sim::{Dropped, SCENARIO_NAME, Scenario, ScenarioSource, TraceOptions};
+use rota_core::text::plain_lines;
+use rota_core::view::JobView;
+use rota_core::words::{counted, listed};
 
 use super::{Arguments, source_of};
 use crate::client::{Client, unexpected};
@@ -17,7 +20,7 @@ use crate::wire::{Query, Reply};
 
 pub struct Workload {
     pub scenario: Scenario,
-    pub rules: Source,
+    pub rules: ScenarioSource,
     /// The same jobs under the rules to compare with.
     pub other: Option<Scenario>,
     pub dropped: Option<Dropped>,
@@ -58,13 +61,13 @@ fn rules_in(file: &Path) -> Result<String> {
     text_file::read(file)
 }
 
-fn with_settings(mut rules: Source, arguments: &Arguments) -> Result<Source> {
+fn with_settings(mut rules: ScenarioSource, arguments: &Arguments) -> Result<ScenarioSource> {
     arguments.set.iter().try_for_each(|assignment| rules.set(assignment))?;
     Ok(crate::policy::equipped(rules, arguments.scenario.as_deref()))
 }
 
 fn scenario(arguments: &Arguments, text: String) -> Result<Workload> {
-    let mut rules = Source::new(SCENARIO_NAME, &text);
+    let mut rules = ScenarioSource::new(SCENARIO_NAME, &text);
     if let Some(file) = &arguments.config {
         ensure!(
             arguments.save.is_none(),
@@ -89,10 +92,14 @@ fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
         only: arguments.only.clone(),
         columns: arguments.column.clone(),
     };
-    let jobs = core::Workload::read(&file.display().to_string(), &text_file::read(file)?, &options)
-        .map_err(Error::msg)?;
+    let jobs = rota_core::sim::Workload::read(
+        &file.display().to_string(),
+        &text_file::read(file)?,
+        &options,
+    )
+    .map_err(Error::msg)?;
     let rules = with_settings(
-        arguments.config.as_deref().map_or(Ok(Source::default()), source_of)?,
+        arguments.config.as_deref().map_or(Ok(ScenarioSource::default()), source_of)?,
         arguments,
     )?;
     let trace = jobs.under(&rules, None).map_err(Error::msg)?;
@@ -130,11 +137,12 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     records.retain(|_, job| Some(job.submit) >= arguments.since);
     let running = records.values().filter(|job| !job.state().is_final()).count();
     let views = records.values().flat_map(Job::singles).map(|job| JobView::new(&job, None));
-    let mut rules = Source::new("the present rules", &present);
+    let mut rules = ScenarioSource::new("the present rules", &present);
     rules.skips_policy = true;
-    let jobs = core::Workload::of_history("This lab's history", clock::wall_time(), views)
-        .map_err(Error::msg)?;
-    let core::Trace { mut scenario, mut notes, .. } =
+    let jobs =
+        rota_core::sim::Workload::of_history("This lab's history", clock::wall_time(), views)
+            .map_err(Error::msg)?;
+    let rota_core::sim::Trace { mut scenario, mut notes, .. } =
         jobs.under(&rules, Some(machines)).map_err(Error::msg)?;
     let first = records.values().map(|job| job.submit).min().unwrap_or_default();
     scenario.zone = Zone { offset: clock::zone(first).offset + first.0 as i64, change: None };
@@ -156,7 +164,7 @@ fn history(arguments: &Arguments) -> Result<Workload> {
                     file.display()
                 )
             }));
-            let mut proposed = Source::new(&file.display().to_string(), &text);
+            let mut proposed = ScenarioSource::new(&file.display().to_string(), &text);
             proposed.skips_policy = policy_in(&present) == policy_in(&text);
             Some(proposed)
         }

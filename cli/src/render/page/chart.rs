@@ -1,6 +1,9 @@
 //! A timeline as SVG: a lane for each card, and a bar for each run.
 
-use rota_core::internal::{JobState, Name, Span, Timeline, TimelineJob, TimelineRun};
+use rota_core::job::JobState;
+use rota_core::sim::{Timeline, TimelineJob, TimelineRun};
+use rota_core::units::Span;
+use rota_core::words::Name;
 
 use super::escaped;
 
@@ -11,7 +14,7 @@ const LETTER_WIDTH: f64 = 6.5;
 /// `style.css` has a colour for each.
 const COLOURS: usize = 8;
 /// With more jobs than this, the bars have no tooltips.
-const MOST_DESCRIBED: usize = 20_000;
+const MAX_DESCRIBED: usize = 20_000;
 
 /// Each pattern's id, its drawing, and what it means.
 const MARKS: [(&str, &str, &str); 3] = [
@@ -21,13 +24,13 @@ const MARKS: [(&str, &str, &str); 3] = [
 ];
 
 pub fn legend(timelines: &[Timeline]) -> String {
-    const MOST_USERS: usize = 24;
+    const MAX_USERS: usize = 24;
     let swatch = |fill: &str, text: &str| {
         format!(
             "<span><svg width=24 height=14><rect width=24 height=14 {fill} /></svg> {text}</span>\n"
         )
     };
-    let users = timelines[0].users.iter().take(MOST_USERS).enumerate();
+    let users = timelines[0].users.iter().take(MAX_USERS).enumerate();
     let users =
         users.map(|(nth, user)| swatch(&format!("class=u{}", nth % COLOURS), &escaped(user)));
     let marks =
@@ -160,7 +163,7 @@ impl Chart<'_> {
                 );
             }
         }
-        if self.timeline.jobs.len() > MOST_DESCRIBED {
+        if self.timeline.jobs.len() > MAX_DESCRIBED {
             return svg + "\n";
         }
         let (waited, ran) = (duration(run.start - job.submit), duration(run.end - run.start));

@@ -2,7 +2,8 @@
 
 mod chart;
 
-use rota_core::internal::{Party, Report, Timeline, printable};
+use rota_core::sim::{Party, Report, Timeline};
+use rota_core::words::printable;
 
 use super::sim::{PARTY_HEADINGS, figures, party_row, remarks};
 

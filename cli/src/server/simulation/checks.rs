@@ -3,7 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_core::internal::{Action, Finish, Job, JobId, JobOptions, JobState, Name, RunId};
+use rota_core::job::{Action, Finish, Job, JobId, JobOptions, JobState, RunId};
+use rota_core::words::Name;
 
 use super::World;
 use super::clients::Errand;
@@ -198,7 +199,7 @@ impl World {
         let may_stay_cancelled =
             !self.was_asked(about, |action| matches!(action, Action::Requeue { .. }));
         jobs.iter().any(|job| {
-            job.deeds.iter().any(|deed| deed.action == action)
+            job.events.iter().any(|event| event.action == action)
                 && (action != Action::Cancel
                     || !may_stay_cancelled
                     || job.state() == JobState::Cancelled)

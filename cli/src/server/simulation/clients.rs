@@ -1,8 +1,8 @@
 //! Users' commands. A client that gets no answer asks again, as the real one does for a submission.
 
-use rota_core::internal::{
-    Action, Begin, Caller, Filter, Gpus, JobId, JobOptions, NodeChange, Selection, Span, TimeLimit,
-};
+use rota_core::command::{Caller, Filter, NodeChange, Selection};
+use rota_core::job::{Action, Begin, Gpus, JobId, JobOptions};
+use rota_core::units::{Span, TimeLimit};
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 

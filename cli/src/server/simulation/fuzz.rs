@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use nix::sys::resource::{UsageWho, getrusage};
-use rota_core::internal::{
-    AccountChange, Action, Begin, Filter, JobId, NodeChange, RuleChange, Selection, Span,
-};
+use rota_core::command::{AccountChange, Filter, NodeChange, RuleChange, Selection};
+use rota_core::job::{Action, Begin, JobId};
+use rota_core::units::Span;
 
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -17,11 +17,12 @@ use super::random::Random;
 use super::server::HOME;
 use super::tests::{assert_all_pass, seeds};
 use super::{SECOND, STORM, Step, World, host};
-use crate::formats::{self, Format, Record, golden::released};
+use crate::formats::{self, Format, Record};
+use crate::golden::released;
 use crate::server::engine::Event;
 use crate::store::{Imported, Snapshot, Store};
-use crate::supervisor::protocol::{EndRecord, FromSupervisor, ToSupervisor};
 use crate::wire::link::{Greeting, Order, Report};
+use crate::wire::run::{EndRecord, FromSupervisor, ToSupervisor};
 use crate::wire::{Query, Request, frame};
 
 const LARGEST_PROCESS_KIB: i64 = 1 << 20;
@@ -150,7 +151,7 @@ impl World {
             key[8..16].copy_from_slice(&self.serial().to_be_bytes());
             options.dependency.take_if(|_| !self.random.one_in(4));
             let changes =
-                rota_core::internal::JobOptions { array: None, hold: false, ..*options.clone() };
+                rota_core::job::JobOptions { array: None, hold: false, ..*options.clone() };
             all.push(Request::Update { job: id.into(), options: changes.into() });
             all.push(Request::Query(Query::Try(options.clone(), payload.clone())));
         }

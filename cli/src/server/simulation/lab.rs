@@ -1,8 +1,9 @@
 //! A seed's machines and rules.
 
-use rota_core::internal::{
-    CardInfo, Config, Enforcement, Hardware, Means, Mib, Name, Source, Vendor,
-};
+use rota_core::config::{Config, Source};
+use rota_core::hardware::{CardInfo, Enforcement, Hardware, Means, Vendor};
+use rota_core::units::Mib;
+use rota_core::words::Name;
 
 use super::random::Random;
 

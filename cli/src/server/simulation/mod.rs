@@ -23,7 +23,8 @@ use lab::Lab;
 use network::Wire;
 use node::Node;
 use random::Random;
-use rota_core::internal::{RunId, Time};
+use rota_core::job::RunId;
+use rota_core::units::Time;
 pub use server::OwnNode;
 use server::Server;
 
@@ -33,7 +34,7 @@ use crate::wire::link::{Order, Report};
 const SECOND: u64 = 1000;
 /// Users and faults are at work until then.
 const STORM: u64 = 300 * SECOND;
-const MOST_STEPS: u64 = 100_000;
+const MAX_STEPS: u64 = 100_000;
 
 /// Nodes, wires and errands go by their positions. Node 0 is the server's own.
 #[derive(Debug)]
@@ -120,9 +121,9 @@ impl World {
     }
 
     fn run(mut self) -> World {
-        assert!(self.run_until(u64::MAX, MOST_STEPS), "it never comes to rest");
+        assert!(self.run_until(u64::MAX, MAX_STEPS), "it never comes to rest");
         self.lift_holds();
-        assert!(self.run_until(u64::MAX, MOST_STEPS), "it never comes to rest");
+        assert!(self.run_until(u64::MAX, MAX_STEPS), "it never comes to rest");
         self.check_end();
         self
     }

@@ -3,12 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_core::internal::{Finish, Reading, RunId, Span};
+use rota_core::job::{Finish, Reading, RunId};
+use rota_core::units::Span;
 
 use super::checks::Start;
 use super::{Inside, SECOND, Step, World};
-use crate::supervisor::protocol::ToSupervisor;
 use crate::wire::link::{Assignment, Found, Order, Report};
+use crate::wire::run::ToSupervisor;
 
 const LACK: &str = "it lacks the folder";
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::{Duration, Instant};
 
-use rota_core::internal::State;
+use rota_core::state::State;
 use tokio::runtime::{Builder, Runtime};
 
 use super::lab::node_name;

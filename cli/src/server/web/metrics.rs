@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicU64;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use rota_core::internal::{GpuState, GpuView, JobState, NodeState, NodeView, Status, printable};
+use rota_core::job::{JobState, Status};
+use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
+use rota_core::words::printable;
 
 use super::Snapshot;
 
@@ -97,7 +99,7 @@ pub fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
         nodes.iter().flat_map(|one| one_of(node(one), states, one.state)),
     );
 
-    let whose = |job: &rota_core::internal::Job| {
+    let whose = |job: &rota_core::job::Job| {
         vec![("user", job.spec.user.to_string()), ("account", job.spec.account.to_string())]
     };
     let none = [JobState::Pending, JobState::Running].map(|state| (state, 0));

@@ -12,7 +12,11 @@ use axum::extract::State as Shared;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use rota_core::internal::{GpuView, Job, JobId, NodeView, Outlook, Span, State, Status, Time};
+use rota_core::job::{Job, JobId, Status};
+use rota_core::sim::Outlook;
+use rota_core::state::State;
+use rota_core::units::{Span, Time};
+use rota_core::view::{GpuView, NodeView};
 use serde::Serialize;
 use tokio::sync::{Mutex, oneshot};
 use tokio::task::AbortHandle;
@@ -22,7 +26,7 @@ use super::engine::{Engine, Event};
 use crate::{site, sys};
 
 const PAST: Span = Span::from_secs(24 * 3600);
-const MOST_PAST_JOBS: usize = 2000;
+const MAX_PAST_JOBS: usize = 2000;
 /// However many people watch, the engine is asked no more often than this.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
@@ -101,11 +105,8 @@ impl Engine {
     pub(super) fn snapshot(&self, has_past: bool) -> Snapshot {
         let is_recent =
             |job: &Job| matches!(&job.status, Status::Ended(ending) if ending.at + PAST > self.now);
-        let ended = self.store.ended_before(JobId(u64::MAX)).take(if has_past {
-            MOST_PAST_JOBS
-        } else {
-            0
-        });
+        let ended =
+            self.store.ended_before(JobId(u64::MAX)).take(if has_past { MAX_PAST_JOBS } else { 0 });
         Snapshot {
             state: self.state.clone(),
             now: self.now,

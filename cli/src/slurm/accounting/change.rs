@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rota_core::internal::slurm::Parsed;
-use rota_core::internal::{AccountChange, AccountView, LabView, Name, QosChange, RuleChange};
+use rota_core::command::{AccountChange, QosChange, RuleChange};
+use rota_core::slurm::Parsed;
+use rota_core::view::{AccountView, LabView};
+use rota_core::words::Name;
 
 use super::limits::Holder;
 use super::{Command, ROOT, Setting, accounts, bare_fault, scope_of};
@@ -34,7 +36,7 @@ pub fn main(
     if !plan.ignored.is_empty() {
         note!(
             "sacctmgr: warning: ignoring {}, which Rota has no use for",
-            rota_core::internal::listed(&plan.ignored)
+            rota_core::words::listed(&plan.ignored)
         );
     }
     if plan.changes.is_empty() {

@@ -1,8 +1,10 @@
 //! Slurm's limits and Rota's, each way.
 
 use anyhow::Result;
-use rota_core::internal::slurm::{long_span, parse_time, tres_size};
-use rota_core::internal::{LabView, LimitSettings, Mib, Span};
+use rota_core::command::LimitSettings;
+use rota_core::slurm::{long_span, parse_time, tres_size};
+use rota_core::units::{Mib, Span};
+use rota_core::view::LabView;
 
 use super::{Setting, bare_fault};
 

@@ -7,7 +7,9 @@ mod show;
 use std::ffi::OsString;
 
 use anyhow::Result;
-use rota_core::internal::{AccountView, DEFAULT_ACCOUNT, LabView, Name};
+use rota_core::config::DEFAULT_ACCOUNT;
+use rota_core::view::{AccountView, LabView};
+use rota_core::words::Name;
 
 use super::bare_fault;
 use super::scontrol::keyword;

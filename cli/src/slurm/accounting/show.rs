@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rota_core::internal::slurm::Parsed;
-use rota_core::internal::{AccountView, LabView, Name, QosView};
+use rota_core::slurm::Parsed;
+use rota_core::view::{AccountView, LabView, QosView};
+use rota_core::words::Name;
 
 use super::limits::Holder;
 use super::{Command, ROOT, accounts, bare_fault, default_account, scope_of};

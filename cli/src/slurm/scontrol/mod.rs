@@ -7,8 +7,8 @@ mod update;
 use std::ffi::OsString;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Fault, split_list};
-use rota_core::internal::{Action, Job, Status, Topic};
+use rota_core::job::{Action, Job, Status, Topic};
+use rota_core::slurm::{Fault, split_list};
 
 use super::facts::{self, Wanted};
 use super::{bare_fault, scancel};
@@ -146,7 +146,7 @@ fn refused(job: &str, topic: Option<Topic>) -> u8 {
         Some(Topic::Account | Topic::PartitionAccess) => {
             "Invalid account or account/partition combination specified"
         }
-        Some(Topic::Policy(code)) => rota_core::internal::policy::code_words(code),
+        Some(Topic::Policy(code)) => rota_core::policy::code_words(code),
         Some(Topic::Qos) => "Invalid qos specification",
         Some(Topic::Dependency) => "Job dependency problem",
         Some(Topic::Hardware | Topic::Memory | Topic::Feature | Topic::Gres | Topic::Node) => {

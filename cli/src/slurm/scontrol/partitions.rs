@@ -1,8 +1,8 @@
 //! `scontrol create`, `update` and `delete` of a partition. Unlike Slurm's, they last: they edit `rota.toml`.
 
 use anyhow::Result;
-use rota_core::internal::slurm::{parse_time, split_list};
-use rota_core::internal::{PartitionChange, RuleChange};
+use rota_core::command::{PartitionChange, RuleChange};
+use rota_core::slurm::{parse_time, split_list};
 
 use super::bare_fault;
 use crate::client::Client;

@@ -1,11 +1,12 @@
 //! `scontrol show`.
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Door, Parsed, long_span, ranges, tres_size};
-use rota_core::internal::{
-    Backfill, HostMemory, LabView, MOST_TASKS, Mib, NodeState, Order, PartitionView, Time,
-    compress_hosts, expand_hosts,
-};
+use rota_core::config::{Backfill, Order};
+use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
+use rota_core::job::{HostMemory, MAX_TASKS, SubmitCommand};
+use rota_core::slurm::{Parsed, long_span, ranges, tres_size};
+use rota_core::units::{Mib, Time};
+use rota_core::view::{LabView, NodeState, PartitionView};
 
 use super::{bare_fault, keyword};
 use crate::client::Client;
@@ -102,8 +103,9 @@ fn job(row: &Facts, details: bool) -> Vec<String> {
             task.throttle.map_or(String::new(), |most| format!("ArrayTaskThrottle={most} "))
         )
     });
-    let is_batch =
-        row.slurm().is_none_or(|slurm| matches!(slurm.door, Door::Sbatch | Door::Submit));
+    let is_batch = row.slurm().is_none_or(|slurm| {
+        matches!(slurm.submit_command, SubmitCommand::Sbatch | SubmitCommand::Submit)
+    });
     let (slurm, eligible) = (row.slurm(), time(row.eligible()));
     let cards = row.run().filter(|_| details).into_iter().flat_map(|run| &run.parts).map(|part| {
         let indices: Vec<u32> = part.cards.iter().map(|card| card.index).collect();
@@ -258,7 +260,7 @@ fn nodes(client: &Client, list: Option<&str>, details: bool) -> Result<Vec<Vec<S
             .map(|host| node(host, details))
             .ok_or_else(|| {
                 let _ = print_lines([format!("Node {name} not found")]);
-                rota_core::internal::slurm::Fault { status: 1, lines: Vec::new() }.into()
+                rota_core::slurm::Fault { status: 1, lines: Vec::new() }.into()
             })
     };
     expand_hosts(list).map_err(bare_fault)?.iter().map(named).collect()
@@ -390,7 +392,7 @@ fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
         .collect();
     if found.is_empty() {
         say!("Partition {} not found", name.unwrap_or_default());
-        return Err(rota_core::internal::slurm::Fault { status: 1, lines: Vec::new() }.into());
+        return Err(rota_core::slurm::Fault { status: 1, lines: Vec::new() }.into());
     }
     Ok(found)
 }
@@ -415,7 +417,7 @@ fn config(lab: &LabView) -> Vec<String> {
         ("GresTypes", "gpu".into()),
         ("JobRequeue", "1".into()),
         ("KillWait", format!("{} sec", lab.grace.secs())),
-        ("MaxArraySize", MOST_TASKS.to_string()),
+        ("MaxArraySize", MAX_TASKS.to_string()),
         ("MinJobAge", format!("{} sec", MIN_JOB_AGE.secs())),
         ("MpiDefault", "none".into()),
         ("PreemptMode", preempt_mode(lab).into()),

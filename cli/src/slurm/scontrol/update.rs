@@ -1,10 +1,11 @@
 //! `scontrol update`, of a job or of nodes; a partition is passed on.
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Door, Given, parse_time};
-use rota_core::internal::{
-    Action, Job, JobOptions, JobRef, NodeChange, Span, TimeLimit, expand_hosts,
-};
+use rota_core::command::NodeChange;
+use rota_core::hostlist::expand as expand_hosts;
+use rota_core::job::{Action, Job, JobOptions, JobRef, SubmitCommand};
+use rota_core::slurm::{Given, parse_time};
+use rota_core::units::{Span, TimeLimit};
 
 use super::{bare_fault, explain, keyword, refused};
 use crate::client::{Client, unexpected};
@@ -95,7 +96,7 @@ fn update_job(client: &Client, name: &str, pairs: &[(String, &str)]) -> Result<u
 }
 
 fn options(job: &Job, pairs: &[(String, &str)]) -> Result<JobOptions> {
-    let (mut given, mut own) = (Given::new(Door::Sbatch), JobOptions::default());
+    let (mut given, mut own) = (Given::new(SubmitCommand::Sbatch), JobOptions::default());
     for (key, value) in pairs {
         let invalid = || bare_fault(format!("scontrol: error: Invalid {key} value"));
         let found = keyword(key.trim_end_matches(['+', '-']), &KEYS.map(|(key, _)| key))

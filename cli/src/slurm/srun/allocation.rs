@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rota_core::internal::slurm::{Door, Fault};
-use rota_core::internal::{Action, JobState, Signal, Status};
+use rota_core::job::{Action, JobState, Signal, Status, SubmitCommand};
+use rota_core::slurm::Fault;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::line::{Doorway, Line};
@@ -14,7 +14,7 @@ use crate::client::Update;
 use crate::payload::{Mode, Payload};
 use crate::slurm::{scancel, submission};
 use crate::supervisor::Exit;
-use crate::supervisor::protocol::{FromSupervisor, ToSupervisor};
+use crate::wire::run::{FromSupervisor, ToSupervisor};
 use crate::wire::{Detail, Query};
 
 pub struct Allocation {
@@ -27,7 +27,7 @@ impl Allocation {
     /// `None` if the options ask for nothing to be run.
     pub fn get(session: &Session) -> Result<Option<Allocation>> {
         let (Session { client, given, words, .. }, is_salloc) =
-            (session, session.given.door == Door::Salloc);
+            (session, session.given.submit_command == SubmitCommand::Salloc);
         let mut options = submission::job_options(given)?;
         let program = words.first().map(|word| {
             std::path::Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned()
@@ -40,7 +40,8 @@ impl Allocation {
         let payload =
             Payload { command, script: None, environment: submission::environment(given) };
         if given.has("test-only") {
-            return submission::rehearse(client, given.door, options, payload).map(|_| None);
+            return submission::rehearse(client, given.submit_command, options, payload)
+                .map(|_| None);
         }
         let id = submission::send(client, given, options, payload)?;
         let (watcher, news) = (client.clone(), session.events.clone());
@@ -99,7 +100,7 @@ impl Allocation {
         loop {
             if let Some(Ok(lifeline)) = Doorway::all(&session.client, &detail)
                 .first()
-                .map(|door| door.line(ToSupervisor::Tether))
+                .map(|submit_command| submit_command.line(ToSupervisor::Tether))
             {
                 let kept = lifeline.clone();
                 std::thread::spawn(move || {
@@ -157,7 +158,7 @@ impl Allocation {
         }
         note!(
             "{}: error: job {id} ended as {ending}{}",
-            session.given.door,
+            session.given.submit_command,
             job.ending_note().map_or(String::new(), |note| format!(": {note}"))
         );
         outcome.map(|status| status.max(1))

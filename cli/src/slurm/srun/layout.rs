@@ -1,9 +1,9 @@
 //! How a step's tasks, CPUs and cards lie over its job's nodes.
 
-use rota_core::internal::slurm::{Fault, Given, SlurmJob, spread};
-use rota_core::internal::{Gpus, GresList, Job, Run};
+use rota_core::job::{Gpus, GresList, Job, Run, SlurmJob, spread};
+use rota_core::slurm::{Fault, Given};
 
-use crate::slurm::variables::tasks_by_node;
+use rota_core::slurm::variables::tasks_by_node;
 
 pub struct Layout {
     /// The ranks in the job of the nodes that it may use.
@@ -30,7 +30,7 @@ impl Layout {
             |why: &str| Fault::new(1, format!("Unable to create step for job {}: {why}", job.id));
         let (own, jobs) = (
             given.shape()?,
-            job.spec.slurm.as_deref().cloned().unwrap_or(SlurmJob::new(given.door)),
+            job.spec.slurm.as_deref().cloned().unwrap_or(SlurmJob::new(given.submit_command)),
         );
         let (only, never, first) = (
             given.hosts("nodelist")?,
@@ -94,8 +94,8 @@ impl Layout {
             }
         };
         let shares: Vec<Share> = (0..nodes).map(share).collect();
-        const MOST_TASKS: u32 = 4096;
-        if shares[0].cpus > run.cpus || tasks > MOST_TASKS {
+        const MAX_TASKS: u32 = 4096;
+        if shares[0].cpus > run.cpus || tasks > MAX_TASKS {
             return Err(refuse("More processors requested than permitted"));
         }
         if shares

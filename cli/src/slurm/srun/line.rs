@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use rota_core::internal::Job;
-use rota_core::internal::slurm::Fault;
+use rota_core::job::Job;
+use rota_core::slurm::Fault;
 
 use crate::client::Client;
 use crate::commands::feeder::Feeder;
 use crate::commands::relay::supervisor_of;
-use crate::supervisor::protocol::{FromSupervisor, REJOIN_PATIENCE, Reservation, ToSupervisor};
+use crate::wire::run::{FromSupervisor, REJOIN_TIMEOUT, Reservation, ToSupervisor};
 use crate::wire::{Detail, Place, frame};
 
 /// The way to the job's supervisor on one node.
@@ -23,7 +23,7 @@ pub struct Doorway {
 }
 
 pub struct Line {
-    pub door: Doorway,
+    pub submit_command: Doorway,
     ticket: Option<u64>,
     /// The present connection.
     reading: Mutex<UnixStream>,
@@ -59,7 +59,7 @@ impl Doorway {
         let stream = self.open(&opening(ticket))?;
         let feeder = Feeder::new(ticket.is_some());
         feeder.connect(stream.try_clone()?, false);
-        Ok(Arc::new(Line { door: self.clone(), ticket, feeder, reading: stream.into() }))
+        Ok(Arc::new(Line { submit_command: self.clone(), ticket, feeder, reading: stream.into() }))
     }
 
     /// The step's number, its cards, and the connection that holds them.
@@ -127,9 +127,10 @@ impl Line {
 
     fn rejoin(&self, ticket: u64, received: u64) -> Option<UnixStream> {
         let lost = Instant::now();
-        while lost.elapsed() < REJOIN_PATIENCE && !self.door.has_ended() {
+        while lost.elapsed() < REJOIN_TIMEOUT && !self.submit_command.has_ended() {
             std::thread::sleep(Duration::from_millis(250));
-            if let Ok(stream) = self.door.open(&ToSupervisor::Rejoin { ticket, received }) {
+            if let Ok(stream) = self.submit_command.open(&ToSupervisor::Rejoin { ticket, received })
+            {
                 self.feeder.connect(stream.try_clone().ok()?, false);
                 return Some(stream);
             }

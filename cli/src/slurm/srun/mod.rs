@@ -12,8 +12,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use allocation::Allocation;
 use anyhow::Result;
-use rota_core::internal::slurm::{Door, Fault, Given};
-use rota_core::internal::{JobRef, JobState};
+use rota_core::job::{JobRef, JobState, SubmitCommand};
+use rota_core::slurm::{Fault, Given};
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use step::Step;
 
@@ -39,9 +39,11 @@ struct Session {
 }
 
 impl Session {
-    fn begin(door: Door, words: &[OsString]) -> Result<Option<Session>> {
-        let Some((parsed, words)) = submission::parse(door, words)? else { return Ok(None) };
-        let (mut given, (events, inbox)) = (Given::new(door), mpsc::channel());
+    fn begin(submit_command: SubmitCommand, words: &[OsString]) -> Result<Option<Session>> {
+        let Some((parsed, words)) = submission::parse(submit_command, words)? else {
+            return Ok(None);
+        };
+        let (mut given, (events, inbox)) = (Given::new(submit_command), mpsc::channel());
         submission::complete(&mut given, parsed)?;
         if let Some(folder) =
             given.get("chdir").filter(|folder| !std::path::Path::new(folder).is_dir())
@@ -74,13 +76,13 @@ impl Session {
 
     fn remark(&self, text: impl std::fmt::Display) {
         if !self.given.has("quiet") {
-            note!("{}: {text}", self.given.door);
+            note!("{}: {text}", self.given.submit_command);
         }
     }
 }
 
 pub fn srun(words: &[OsString]) -> Result<u8> {
-    let Some(session) = Session::begin(Door::Srun, words)? else { return Ok(0) };
+    let Some(session) = Session::begin(SubmitCommand::Srun, words)? else { return Ok(0) };
     if session.words.is_empty() && !session.given.has("test-only") {
         return Err(
             Fault { status: 1, lines: vec!["fatal: No command given to execute.".into()] }.into()
@@ -108,7 +110,7 @@ pub fn srun(words: &[OsString]) -> Result<u8> {
 }
 
 pub fn salloc(words: &[OsString]) -> Result<u8> {
-    let Some(mut session) = Session::begin(Door::Salloc, words)? else { return Ok(0) };
+    let Some(mut session) = Session::begin(SubmitCommand::Salloc, words)? else { return Ok(0) };
     session
         .given
         .take((!session.given.has("job-name")).then(|| ("job-name", "interactive".into())));

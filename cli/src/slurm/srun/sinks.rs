@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 
 use crate::supervisor::files::{Existing, open_output};
-use crate::supervisor::protocol::Stream;
+use crate::wire::run::Stream;
 
 /// A line is held back until its end, so that tasks do not break each other's; but not beyond this.
 const LONGEST_LINE: usize = 64 << 10;

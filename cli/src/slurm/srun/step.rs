@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rota_core::internal::slurm::{Door, Fault, ranges, repeats};
-use rota_core::internal::{Job, Name, Run, Signal, compress_hosts};
+use rota_core::hostlist::compress as compress_hosts;
+use rota_core::job::{Job, Run, Signal, SubmitCommand};
+use rota_core::slurm::{Fault, ranges, repeats};
+use rota_core::words::Name;
 use signal_hook::consts::{SIGINT, SIGKILL, SIGWINCH};
 
 use super::layout::{Layout, Share};
@@ -17,14 +19,14 @@ use super::sinks::{Files, Sink};
 use super::{Event, Session};
 
 use crate::payload::Naming;
-use crate::slurm::variables::{self, Variables, add};
 use crate::slurm::{facts, submission};
+use rota_core::slurm::variables::{self, Variables, add};
 
 use crate::supervisor::Exit;
-use crate::supervisor::protocol::{FromSupervisor, Reservation, Stream, Task, ToSupervisor};
 use crate::sys;
 use crate::sys::terminal::{RawMode, Size};
 use crate::wire::Detail;
+use crate::wire::run::{FromSupervisor, Reservation, Stream, Task, ToSupervisor};
 
 pub struct Step<'a> {
     session: &'a Session,
@@ -73,8 +75,8 @@ impl<'a> Step<'a> {
     /// The highest of the tasks' exit codes.
     pub fn run(self) -> Result<Exit> {
         let (given, seats) = (&self.session.given, self.take_seats()?);
-        let number = match given.door {
-            Door::Srun => self.doors[0]
+        let number = match given.submit_command {
+            SubmitCommand::Srun => self.doors[0]
                 .reserve(Reservation { key: random()?, cpus: 0, gpus: 0, takes_number: true })?
                 .map(|(number, ..)| number),
             _ => None,
@@ -85,14 +87,16 @@ impl<'a> Step<'a> {
         for (nth, seat) in (0..).zip(&seats) {
             let first = lines.len() as u32;
             for rank in first..first + seat.share.tasks {
-                let (door, ranks) = (&self.doors[seat.rank], [number.unwrap_or(0), nth, rank]);
-                let sinks = self.sinks(&mut files, &door.place.node, ranks, count)?;
+                let (submit_command, ranks) =
+                    (&self.doors[seat.rank], [number.unwrap_or(0), nth, rank]);
+                let sinks = self.sinks(&mut files, &submit_command.place.node, ranks, count)?;
                 let task = self.task(&seats, number, (nth, rank, rank - first))?;
                 let (line, events) = (
-                    door.line(|ticket| ToSupervisor::Step(Task { ticket, ..task }.into()))?,
+                    submit_command
+                        .line(|ticket| ToSupervisor::Step(Task { ticket, ..task }.into()))?,
                     self.session.events.clone(),
                 );
-                nodes.push(door.place.node.clone());
+                nodes.push(submit_command.place.node.clone());
                 lines.push(line.clone());
                 std::thread::spawn(move || {
                     events.send(Event::TaskEnded(rank, attend(&line, sinks))).ok()
@@ -183,7 +187,8 @@ impl<'a> Step<'a> {
         // What the job has set comes back on each node, and what another job had must not.
         let is_own_job =
             std::env::var("SLURM_JOB_ID").is_ok_and(|id| id == self.job.id.to_string());
-        environment.retain(|(name, _)| is_own_job || !variables::is_a_jobs(name));
+        environment
+            .retain(|(name, _)| is_own_job || !variables::is_a_jobs(&name.to_string_lossy()));
         let mut all = variables::of_run(self.job, self.run, seat.rank);
         number.inspect(|&number| {
             self.describe(&mut all, seats, [number, nth, rank, local], cards.as_deref())
@@ -369,7 +374,7 @@ impl<'a> Step<'a> {
         };
         let limit = given
             .get("time")
-            .and_then(|text| rota_core::internal::slurm::parse_time(text).ok()?.0)
+            .and_then(|text| rota_core::slurm::parse_time(text).ok()?.0)
             .filter(|limit| Some(*limit) != self.job.request().time_limit);
         let mut deadline = limit.map(|limit| Instant::now() + Duration::from(limit));
         while codes.len() < lines.len() {
@@ -378,7 +383,7 @@ impl<'a> Step<'a> {
             ) {
                 Ok(Event::TaskEnded(rank, outcome)) => {
                     let code = outcome.unwrap_or_else(|why| {
-                        note!("{}: error: task {rank}: {why}", given.door);
+                        note!("{}: error: task {rank}: {why}", given.submit_command);
                         (1, None)
                     });
                     codes.insert(rank, code);
@@ -428,7 +433,7 @@ fn attend(line: &Line, mut sinks: [Sink; 2]) -> Result<Exit, String> {
         FromSupervisor::StepEnded(code, by_signal) => Some(Ok((code, by_signal))),
         _ => None,
     });
-    refusal.iter().for_each(|why| note!("srun: error: {}: {why}", line.door.place.node));
+    refusal.iter().for_each(|why| note!("srun: error: {}: {why}", line.submit_command.place.node));
     let _ = sinks.iter_mut().try_for_each(Sink::finish);
     outcome.unwrap_or(Err("the connection to it was lost".into()))
 }

@@ -6,7 +6,7 @@ use crate::units::Span;
 use crate::words::{listed, printable, worded_enum};
 
 /// A title or notes may stand above the headings, for up to this many lines.
-const MOST_TITLE_LINES: usize = 50;
+const MAX_TITLE_LINES: usize = 50;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 worded_enum! {
@@ -115,7 +115,7 @@ impl Header {
             named.push((field.trim().parse::<Field>()?, heading));
         }
         let (mut offset, mut candidates) = (0, Vec::new());
-        for (line, content) in (1..=MOST_TITLE_LINES).zip(text.split_inclusive('\n')) {
+        for (line, content) in (1..=MAX_TITLE_LINES).zip(text.split_inclusive('\n')) {
             offset += content.len();
             let split =
                 |delimiter| Some((delimiter, rows::split(content, delimiter, line).next()?.cells));

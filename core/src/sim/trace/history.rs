@@ -7,8 +7,7 @@
 use serde::de::IgnoredAny;
 
 use super::{Content, Workload, rebase};
-use crate::command::Action;
-use crate::job::{Begin, Condition, Dependency, Gpus, JobId, JobOptions, JobRef, JobState};
+use crate::job::{Action, Begin, Condition, Dependency, Gpus, JobId, JobOptions, JobRef, JobState};
 use crate::prelude::*;
 use crate::sim::scenario::{SimAction, SimJob, When, Work};
 use crate::sim::tables::Verb;
@@ -214,23 +213,25 @@ fn submission(
 fn actions(past: &[Past]) -> Result<Vec<SimAction>, String> {
     // Of one command, the waiting jobs go first: they may depend on the running ones.
     let mut all: BTreeMap<(u64, Option<JobId>), SimAction> = BTreeMap::new();
-    for (job, deed) in past.iter().flat_map(|job| job.actions.iter().map(move |deed| (job, deed))) {
+    for (job, event) in
+        past.iter().flat_map(|job| job.actions.iter().map(move |event| (job, event)))
+    {
         let action =
-            deed.verb.parse::<Verb>()?.action(deed.lasting.map(|secs| span(0, secs)), deed.hold);
+            event.verb.parse::<Verb>()?.action(event.lasting.map(|secs| span(0, secs)), event.hold);
         let ended_by_it = |run: &PastRun| {
             run.outcome == Some(JobState::Cancelled)
-                && run.start < deed.at
-                && Some(deed.at) <= run.end
+                && run.start < event.at
+                && Some(event.at) <= run.end
         };
         let attempt =
             job.runs.iter().position(ended_by_it).filter(|_| action == Some(Action::Cancel));
-        let when = attempt.map_or(When::At(time(deed.at)), |attempt| When::Into {
+        let when = attempt.map_or(When::At(time(event.at)), |attempt| When::Into {
             attempt: attempt as u32,
-            after: span(job.runs[attempt].start, deed.at),
+            after: span(job.runs[attempt].start, event.at),
         });
         let blank =
-            || SimAction { when, user: deed.user.clone(), action, jobs: Vec::new(), expect: None };
-        all.entry((deed.serial, attempt.map(|_| job.id)))
+            || SimAction { when, user: event.user.clone(), action, jobs: Vec::new(), expect: None };
+        all.entry((event.serial, attempt.map(|_| job.id)))
             .or_insert_with(blank)
             .jobs
             .push(job.handle());

@@ -11,10 +11,11 @@ mod table;
 
 pub use dates::DateOrder;
 
-use super::scenario::{MOST_JOBS, Scenario, SimAction, SimJob, equipped};
+use super::ScenarioSource;
+use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, equipped};
 use super::write::quoted;
-use crate::cluster::Hardware;
-use crate::config::{Config, ConfigError, File, MOST_CARDS, Source};
+use crate::config::{Config, ConfigError, File, MAX_CARDS};
+use crate::hardware::Hardware;
 use crate::job::JobOptions;
 use crate::prelude::*;
 use crate::text::plain_lines;
@@ -61,7 +62,7 @@ enum Content {
 pub struct Trace {
     pub scenario: Scenario,
     /// With the accounts that were made up for it.
-    pub rules: Source,
+    pub rules: ScenarioSource,
     pub dropped: Option<Dropped>,
     /// What was assumed.
     pub notes: Vec<String>,
@@ -73,7 +74,7 @@ impl Workload {
     /// Tells the format from the text.
     pub fn read(name: &str, text: &str, options: &TraceOptions) -> Result<Workload, String> {
         if is_too_long(text) {
-            return Err(format!("{name} holds more than {MOST_JOBS} rows; take a shorter period"));
+            return Err(format!("{name} holds more than {MAX_JOBS} rows; take a shorter period"));
         }
         let (text, mut notes) = (plain_lines(text), Vec::new());
         let content = if history::is_one(&text) {
@@ -95,11 +96,11 @@ impl Workload {
     /// node in the rules, the jobs run on one pool.
     pub fn under(
         self,
-        rules: &Source,
+        rules: &ScenarioSource,
         machines: Option<BTreeMap<Name, Hardware>>,
     ) -> Result<Trace, String> {
         let Workload { name, content, mut notes } = self;
-        let read = |source: &Source| -> Result<(Config, bool), ConfigError> {
+        let read = |source: &ScenarioSource| -> Result<(Config, bool), ConfigError> {
             let file: File = source.read()?;
             Ok((file.config(source, machines.is_none())?, file.scenario_part().is_some()))
         };
@@ -125,8 +126,8 @@ impl Workload {
             }
             Content::History(jobs, actions) => (jobs, actions, None, !needs_pool),
         };
-        if jobs.iter().map(SimJob::size).sum::<u64>() > MOST_JOBS {
-            return Err(format!("{name} holds more than {MOST_JOBS} jobs; take a shorter period"));
+        if jobs.iter().map(SimJob::size).sum::<u64>() > MAX_JOBS {
+            return Err(format!("{name} holds more than {MAX_JOBS} jobs; take a shorter period"));
         }
         if !is_sized {
             pool = pool_for(&mut jobs, &mut notes);
@@ -249,7 +250,7 @@ fn pool_for(jobs: &mut [SimJob], notes: &mut Vec<String>) -> String {
     });
     let mean = (jobs.iter().map(|job| size(job) * work(job)).sum::<u128>() * 100)
         .div_ceil(POOL_LOAD * u128::from((last - first).0.max(1)));
-    let most = if by_cards { MOST_CARDS as u128 } else { u32::MAX.into() };
+    let most = if by_cards { MAX_CARDS as u128 } else { u32::MAX.into() };
     let count = jobs.iter().map(size).fold(mean, u128::max).clamp(1, most);
     let vram =
         jobs.iter().filter_map(|job| Some(job.options.vram?.size)).fold(Mib(24 * 1024), Mib::max);
@@ -268,7 +269,7 @@ fn pool_for(jobs: &mut [SimJob], notes: &mut Vec<String>) -> String {
 
 /// Tells without keeping any row. A table may have a line of headings besides.
 fn is_too_long(text: &str) -> bool {
-    let (text, most) = (text.trim_start_matches('\u{feff}'), MOST_JOBS as usize);
+    let (text, most) = (text.trim_start_matches('\u{feff}'), MAX_JOBS as usize);
     if history::is_one(text) {
         return text.matches("\"submit\"").nth(most).is_some();
     }

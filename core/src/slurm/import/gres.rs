@@ -3,7 +3,7 @@
 use super::report::{Place, Report};
 use super::syntax::Field;
 use super::table::{Table, inline, quoted};
-use crate::config::MOST_CARDS;
+use crate::config::MAX_CARDS;
 use crate::job::{Constraint, GresList};
 use crate::prelude::*;
 use crate::units::Vram;
@@ -51,7 +51,7 @@ impl Resource {
                 Err(format!("`{name}` cannot name a resource"))
             }
             None => count(amount)
-                .filter(|&count| name != GPU || count as usize <= MOST_CARDS)
+                .filter(|&count| name != GPU || count as usize <= MAX_CARDS)
                 .map(Amount::Count)
                 .ok_or_else(|| format!("`{amount}` is not a count of {name} that a node can have")),
         };
@@ -181,8 +181,8 @@ pub(super) fn write(node: &str, resources: &[Resource], table: &mut Table, repor
 fn cards(node: &str, resources: &[Resource], report: &mut Report) -> Vec<String> {
     let gpus: Vec<&Resource> = resources.iter().filter(|r| r.is_gpu() && r.figure() > 0).collect();
     let sizes: Vec<&Resource> = resources.iter().filter(|r| r.card_memory().is_some()).collect();
-    if gpus.iter().map(|gpu| gpu.figure()).sum::<u64>() > MOST_CARDS as u64 {
-        report.conflict_on(node, &gpus[0].at, format!("a node has at most {MOST_CARDS} cards"));
+    if gpus.iter().map(|gpu| gpu.figure()).sum::<u64>() > MAX_CARDS as u64 {
+        report.conflict_on(node, &gpus[0].at, format!("a node has at most {MAX_CARDS} cards"));
         return Vec::new();
     }
     for size in &sizes {

@@ -13,7 +13,7 @@ use crate::units::Mib;
 use crate::words::counted;
 
 /// As many as a configuration may declare.
-const MOST_NODES: usize = 10_000;
+const MAX_NODES: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Nodes {
@@ -62,8 +62,8 @@ impl Nodes {
     ) -> Option<Vec<Holder>> {
         let head = line.head.clone();
         let names = report.checked(&head, hostlist::expand(&head.value))?;
-        if self.declared.len() + names.len() > MOST_NODES {
-            report.omit_field(&head, format!("Rota takes at most {MOST_NODES} nodes"));
+        if self.declared.len() + names.len() > MAX_NODES {
+            report.omit_field(&head, format!("Rota takes at most {MAX_NODES} nodes"));
             return None;
         }
         let resources = self.resources(&mut line, settings, report);

@@ -61,7 +61,7 @@ pub(crate) struct Candidate<'a> {
 /// Class, rank or due time, place and queue. The least is next.
 type Position = (Reverse<Class>, u64, u64, usize);
 
-pub(crate) struct Line<'a> {
+pub(crate) struct QueueOrder<'a> {
     state: &'a State,
     has_classes: bool,
     groups: Vec<Group<'a>>,
@@ -108,9 +108,9 @@ impl<'a> Group<'a> {
     }
 }
 
-impl<'a> Line<'a> {
-    /// The line is empty until [`Line::admit`].
-    pub fn new(state: &'a State, now: Time) -> Line<'a> {
+impl<'a> QueueOrder<'a> {
+    /// The line is empty until [`QueueOrder::admit`].
+    pub fn new(state: &'a State, now: Time) -> QueueOrder<'a> {
         let mut groups = Vec::with_capacity(state.jobs.queues.groups().len());
         groups.extend(state.jobs.queues.groups().filter_map(|heads| {
             let first = state.jobs.record(heads.keys().next()?.1);
@@ -136,7 +136,7 @@ impl<'a> Line<'a> {
                     state.jobs.running(),
                 )
             });
-        let mut line = Line {
+        let mut line = QueueOrder {
             state,
             has_classes: state.config.has_classes(),
             cursors: Vec::with_capacity(groups.len() + 2),

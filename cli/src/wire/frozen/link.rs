@@ -3,19 +3,23 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use rota_core::internal::{
-    CardCondition, CardInfo, EndFacts, Finish, Hardware, Hindrance, JobId, Mib, Name, Outsider,
-    Reading, RunId, Span,
-};
+use rota_core::hardware::{CardCondition, CardInfo, Hardware, Outsider};
+use rota_core::job::{EndFacts, Finish, Hindrance, JobId, Reading, RunId};
+use rota_core::units::{Mib, Span};
+use rota_core::words::Name;
 
-use super::frozen;
-use crate::supervisor::protocol::{Launch, ToSupervisor};
+use crate::formats::frozen;
 use crate::sys::folder::FolderId;
 use crate::wire::link::*;
-use crate::wire::{tls::Digest, token::Token};
+use crate::wire::run::{Launch, ToSupervisor};
+use crate::wire::{
+    tls::{Certificate, Digest},
+    token::Token,
+};
 
 frozen! {
     struct Token { node: Name, addresses: Vec<String>, fingerprint: Digest, secret: Secret }
+    struct Certificate { public: Vec<u8>, private: Vec<u8> }
     struct Version(u32);
     struct Greeting { node: Name, key: Secret, purpose: Purpose }
     enum Purpose {

@@ -1,6 +1,6 @@
 //! A pass's working copy of the cluster: what is free once its decisions so far are carried out.
 
-use super::fit::{Offer, Want};
+use super::fit::{Offer, PlacementRequest};
 use super::limits::Tally;
 use super::predict::Predictor;
 use super::timeline::Timeline;
@@ -12,7 +12,7 @@ use crate::prelude::*;
 use crate::state::State;
 use crate::units::{Span, Time};
 
-pub(crate) struct Board<'a> {
+pub(crate) struct PassSnapshot<'a> {
     pub config: &'a Config,
     pub nodes: &'a [Node],
     pub now: Time,
@@ -55,8 +55,8 @@ impl Vacancy<'_> {
     }
 }
 
-impl<'a> Board<'a> {
-    pub fn new(state: &'a State, now: Time) -> Board<'a> {
+impl<'a> PassSnapshot<'a> {
+    pub fn new(state: &'a State, now: Time) -> PassSnapshot<'a> {
         let (config, nodes) = (&*state.config, &state.jobs.cluster.nodes[..]);
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
@@ -65,7 +65,7 @@ impl<'a> Board<'a> {
         for node in nodes.iter().filter(|_| !config.limits.is_empty()) {
             node.holdings.values().for_each(|held| tally.add(config, node, held));
         }
-        Board {
+        PassSnapshot {
             config,
             nodes,
             now,
@@ -94,7 +94,7 @@ impl<'a> Board<'a> {
         }
     }
 
-    /// A copy of [`Board::offer`].
+    /// A copy of [`PassSnapshot::offer`].
     pub fn vacancy(&self, at: usize) -> Vacancy<'a> {
         let (room, taken) = (self.free[at].clone(), self.taken[at].clone());
         let unused = self.tenancies[at].unused.clone();
@@ -117,7 +117,7 @@ impl<'a> Board<'a> {
     }
 
     /// Whether the job could start now if nobody else were waiting.
-    pub fn has_room(&self, want: &Want) -> bool {
+    pub fn has_room(&self, want: &PlacementRequest) -> bool {
         want.fits_among(self.nodes, |node| self.offer(node))
     }
 

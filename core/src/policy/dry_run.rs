@@ -2,9 +2,9 @@
 
 use super::{Origin, Question};
 use crate::command::Caller;
-use crate::job::JobOptions;
+use crate::job::{JobOptions, SubmitCommand};
 use crate::prelude::*;
-use crate::slurm::{Door, Given, getopt, read_directives};
+use crate::slurm::{Given, getopt, read_directives};
 use crate::state::{Context, MemoryArchive, State};
 use crate::units::Time;
 
@@ -22,16 +22,20 @@ impl SlurmCommand {
         words: &[String],
         script: impl FnOnce(Option<&str>) -> Result<Option<String>, String>,
     ) -> Result<SlurmCommand, String> {
-        let named =
-            words.first().and_then(|word| word.parse().ok()).filter(|&door| door != Door::Submit);
-        let (door, words) = named.map_or((Door::Sbatch, words), |door| (door, &words[1..]));
+        let named = words
+            .first()
+            .and_then(|word| word.parse().ok())
+            .filter(|&submit_command| submit_command != SubmitCommand::Submit);
+        let (submit_command, words) = named
+            .map_or((SubmitCommand::Sbatch, words), |submit_command| (submit_command, &words[1..]));
         let (mut given, parsed) = (
-            Given::new(door),
-            getopt(&Given::table(door), words, true).map_err(|fault| fault.to_string())?,
+            Given::new(submit_command),
+            getopt(&Given::table(submit_command), words, true)
+                .map_err(|fault| fault.to_string())?,
         );
         let operands: Vec<String> = parsed.operands.iter().map(|&at| words[at].clone()).collect();
         let script = match parsed.last("wrap") {
-            _ if door != Door::Sbatch => None,
+            _ if submit_command != SubmitCommand::Sbatch => None,
             Some(command) => Some(format!("#!/bin/sh\n{command}\n")),
             None => script(operands.first().map(|path| &**path))?,
         };
@@ -53,7 +57,7 @@ impl SlurmCommand {
     }
 
     pub fn is_batch(&self) -> bool {
-        self.given.door == Door::Sbatch
+        self.given.submit_command == SubmitCommand::Sbatch
     }
 
     /// `from`, with the folder and files that the options name.
@@ -71,7 +75,7 @@ impl SlurmCommand {
         let [output, errors, input] = ["output", "error", "input"]
             .map(|option| below(&folder, option).filter(|_| self.is_batch()));
         Origin {
-            argc: self.given.door.arguments(self.operands.len()),
+            argc: self.given.submit_command.arguments(self.operands.len()),
             folder,
             output,
             errors,
@@ -81,13 +85,13 @@ impl SlurmCommand {
     }
 }
 
-impl Door {
+impl SubmitCommand {
     /// How many of a command's words Slurm shows to a script.
     pub fn arguments(self, words: usize) -> usize {
         match self {
-            Door::Sbatch | Door::Submit => words,
-            Door::Srun => words.min(1),
-            Door::Salloc => 0,
+            SubmitCommand::Sbatch | SubmitCommand::Submit => words,
+            SubmitCommand::Srun => words.min(1),
+            SubmitCommand::Salloc => 0,
         }
     }
 }

@@ -5,15 +5,28 @@ mod added;
 
 use std::fmt::Debug;
 
-use rota_core::internal::*;
-
-use super::{Format, Record, RecordError};
-use crate::payload::{CommandLine, Mode, Submission};
-use crate::store::{self, Blob, Count, Invitation, Manifest, Meta, Trust};
-use crate::supervisor::protocol::{
-    self, Bounds, EndRecord, FromSupervisor, Launch, Stream, ToSupervisor,
+use rota_core::cluster::{Drain, Machine, Window};
+use rota_core::config::Role;
+use rota_core::hardware::{
+    CardCondition, CardInfo, Distance, Enforcement, Hardware, Means, Outsider, Vendor,
 };
+use rota_core::job::{
+    Action, Begin, Cause, Claim, Condition, EndFacts, Ending, Finish, Given, HeldCard, Hold,
+    HostMemory, Job, JobEvent, JobId, JobState, Meeting, NotBefore, Part, Pipes, Promotion, Rank,
+    Reading, Recipients, Request, Run, RunId, Sent, Signal, Spec, Status, Stop, StopPurpose, Task,
+    Trigger, Warning,
+};
+use rota_core::policy;
+use rota_core::schedule::{KeptTurns, Use};
+use rota_core::state::{Counters, Kept};
+use rota_core::units::{Mib, Span, Time};
+
+use crate::formats::{self, Format, Record, RecordError};
+use crate::payload::{CommandLine, Mode, Submission};
+use crate::store::{self, Count, Invitation, Manifest, Meta, Trust};
 use crate::sys::{clock::Clock, inherited::Inherited, terminal::Size};
+use crate::wire::run::{self, Bounds, EndRecord, FromSupervisor, Launch, Stream, ToSupervisor};
+use crate::wire::stored::Blob;
 use crate::wire::tls::Certificate;
 
 const SIZE: Size = Size { rows: 24, columns: 80 };
@@ -38,8 +51,8 @@ fn record<T: Record + PartialEq + Debug>(name: &str, value: T) {
 #[track_caller]
 fn message<T: Format + PartialEq + Debug>(name: &str, value: T) {
     let bytes = released(name);
-    assert_eq!(super::decode::<T>(&bytes).unwrap().value, value);
-    assert_eq!(super::encode(&value, Vec::new()), bytes);
+    assert_eq!(formats::decode::<T>(&bytes).unwrap().value, value);
+    assert_eq!(formats::encode(&value, Vec::new()), bytes);
 }
 
 fn job(status: Status) -> Job {
@@ -98,8 +111,8 @@ fn job(status: Status) -> Job {
             from_untrusted: true,
             comment: Some("c".into()),
             slurm: Some(
-                slurm::SlurmJob {
-                    door: slurm::Door::Salloc,
+                rota_core::job::SlurmJob {
+                    submit_command: rota_core::job::SubmitCommand::Salloc,
                     tasks: Some(1),
                     tasks_per_node: Some(2),
                     tasks_per_gpu: Some(3),
@@ -164,14 +177,14 @@ fn job(status: Status) -> Job {
             backfilled: true,
             end,
         }],
-        deeds: [
+        events: [
             Action::Cancel,
             Action::Hold { lasting: Some(Span(1)) },
             Action::Release,
             Action::Requeue { hold: true },
             Action::Promote,
         ]
-        .map(|action| Deed { serial: 2, at: Time(3), by: "bo".into(), action })
+        .map(|action| JobEvent { serial: 2, at: Time(3), by: "bo".into(), action })
         .into(),
     }
 }
@@ -216,7 +229,7 @@ fn other_records_keep_their_bytes() {
         turns: KeptTurns::default(),
         next_id: JobId(3),
         next_place: 4,
-        last_deed: 9,
+        last_event: 9,
         last_change: Time(6),
         kept: [("GPU-1".into(), Kept { account: "a".into(), until: Time(7) })].into(),
     };
@@ -249,7 +262,11 @@ fn other_records_keep_their_bytes() {
     };
     let submission =
         Submission { from: Some("ws2".into()), uid: 1, gid: 2, name: "n".into(), command };
-    let asked = store::Asked { time: Time(3), fields: "{}".into(), door: Some(slurm::Door::Srun) };
+    let asked = crate::wire::stored::Asked {
+        time: Time(3),
+        fields: "{}".into(),
+        submit_command: Some(rota_core::job::SubmitCommand::Srun),
+    };
     let amendments = store::Amendments {
         script: Some("s".into()),
         variables: vec![("B".into(), Some("2".into()))],
@@ -268,7 +285,7 @@ fn other_records_keep_their_bytes() {
     let program = policy::Program { main: "m".into(), files: [("m".into(), "t".into())].into() };
     record(
         "policy",
-        store::Programs(
+        crate::wire::stored::Programs(
             [Role::Main, Role::Canary, Role::Shadow].map(|role| (role, program.clone())).into(),
         ),
     );
@@ -284,7 +301,7 @@ fn other_records_keep_their_bytes() {
             amount: 1,
             at: Time(2),
             last_turn: Time(3),
-            runs: vec![rota_core::internal::PastRun {
+            runs: vec![rota_core::schedule::PastRun {
                 ran: Span(4),
                 time_limit: Some(Span(5)),
                 gpus: 6,
@@ -491,7 +508,7 @@ fn end_record() -> EndRecord {
 fn the_supervisors_messages_keep_their_bytes() {
     use ToSupervisor as To;
     let step = To::Step(
-        protocol::Task {
+        run::Task {
             words: vec!["ls".into()],
             terminal: Some(SIZE),
             environment: Some(Vec::new()),
@@ -526,7 +543,7 @@ fn the_supervisors_messages_keep_their_bytes() {
             To::InputEnd,
             To::Resize(SIZE),
             To::SignalStep(Signal(2)),
-            To::Reserve(protocol::Reservation { key: 1, cpus: 2, gpus: 3, takes_number: true }),
+            To::Reserve(run::Reservation { key: 1, cpus: 2, gpus: 3, takes_number: true }),
             To::Rejoin { ticket: 4, received: 7 },
             To::Tether(Some(8)),
             To::SignalTasks { step: 5, signal: Signal(6) },
@@ -567,7 +584,7 @@ fn the_supervisors_messages_keep_their_bytes() {
 #[test]
 fn the_clients_messages_keep_their_bytes() {
     fn again<T: Format>(bytes: &[u8]) -> Vec<u8> {
-        super::encode(&super::decode::<T>(bytes).unwrap().value, Vec::new())
+        formats::encode(&formats::decode::<T>(bytes).unwrap().value, Vec::new())
     }
     let lines = std::fs::read_to_string("../tests/fixtures/v1/client-messages.txt").unwrap();
     for line in lines.lines() {
@@ -623,6 +640,7 @@ fn launch() -> Launch {
         error_file: Some(("e".into(), true)),
         input_file: Some("i".into()),
         for_steps: (10, 11),
+        signal_relay: None,
         slurm_stamp: Some(("n".into(), JobId(12))),
         pipes: Pipes::default(),
         claims_output: false,

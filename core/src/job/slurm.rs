@@ -1,19 +1,18 @@
 //! What a job keeps of having come through Slurm's commands, and how tasks become CPUs and cards.
 
-use crate::job::{Gpus, JobOptions};
+use crate::job::{Gpus, JobOptions, Refusal};
 use crate::prelude::*;
-use crate::refusal::Refusal;
 use crate::units::Mib;
 use crate::words::worded_enum;
 
 worded_enum! {
     /// `Submit` is `rota submit` of a script with directives.
-    Door { Sbatch = "sbatch", Srun = "srun", Salloc = "salloc", Submit = "submit" }
+    SubmitCommand { Sbatch = "sbatch", Srun = "srun", Salloc = "salloc", Submit = "submit" }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SlurmJob {
-    pub door: Door,
+    pub submit_command: SubmitCommand,
     pub tasks: Option<u32>,
     pub tasks_per_node: Option<u32>,
     pub tasks_per_gpu: Option<u32>,
@@ -33,9 +32,9 @@ pub fn spread(count: u32, among: u32, rank: u32) -> u32 {
 }
 
 impl SlurmJob {
-    pub fn new(door: Door) -> SlurmJob {
+    pub fn new(submit_command: SubmitCommand) -> SlurmJob {
         SlurmJob {
-            door,
+            submit_command,
             tasks: None,
             tasks_per_node: None,
             tasks_per_gpu: None,

@@ -8,16 +8,15 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rota_core::internal::{
-    EndFacts, Finish, JobId, Mib, Pipes, Recipients, RunId, Signal, Span, Time, Warning,
-};
+use rota_core::job::{EndFacts, Finish, JobId, Pipes, Recipients, RunId, Signal, Warning};
+use rota_core::units::{Mib, Span, Time};
 
 use crate::formats::Record;
 use crate::payload::{Environment, Mode};
 use crate::sys::{clock, inherited::Inherited, socket, terminal::Size};
 
 /// How long a task that lost its connection waits for another. A server's restart takes less.
-pub const REJOIN_PATIENCE: Duration = Duration::from_secs(600);
+pub const REJOIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The first message tells what a connection is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -155,6 +154,9 @@ pub struct Launch {
     pub for_steps: (u32, u32),
     /// For a job that came through Slurm's commands: the node and id that its messages name.
     pub slurm_stamp: Option<(String, JobId)>,
+    /// The name of a program that passes signals on to the job's steps. A signal for all of the
+    /// job's processes leaves it out, or the steps would get that signal twice.
+    pub signal_relay: Option<String>,
     pub pipes: Pipes,
     /// The output file must not exist yet.
     pub claims_output: bool,

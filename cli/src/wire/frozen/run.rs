@@ -2,14 +2,15 @@
 
 use std::ffi::OsString;
 
-use rota_core::internal::{
-    EndFacts, Finish, JobId, Mib, Pipes, Recipients, Signal, Span, Time, Warning,
-};
+use rota_core::job::{EndFacts, Finish, JobId, Pipes, Recipients, Signal, Warning};
+use rota_core::units::{Mib, Span, Time};
 
-use super::frozen;
+use crate::formats::{Record, frozen};
 use crate::payload::{Environment, Mode};
-use crate::supervisor::protocol::*;
 use crate::sys::{inherited::Inherited, terminal::Size};
+use crate::wire::run::*;
+
+impl Record for EndRecord {}
 
 frozen! {
     enum ToSupervisor {
@@ -36,7 +37,8 @@ frozen! {
         capture: Option<OsString>, time_limit: Option<Span>, warning: Option<Warning>, grace: Span,
         bounds: Bounds, error_file: Option<(OsString, bool)>, input_file: Option<OsString>,
         for_steps: (u32, u32), slurm_stamp: Option<(String, JobId)>;
-        added pipes: Pipes, claims_output: bool, script_copy: Option<OsString>
+        added pipes: Pipes, claims_output: bool, script_copy: Option<OsString>,
+        signal_relay: Option<String>
     }
     struct Bounds { cgroup: Option<OsString>, cpus: Vec<u32>, mem: Option<Mib> }
     struct Task {

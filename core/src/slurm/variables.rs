@@ -1,22 +1,17 @@
 //! The `SLURM_*` variables of a job.
 
-use std::ffi::OsStr;
-
-use rota_core::internal::slurm::{Door, SlurmJob, repeats, spread};
-use rota_core::internal::{HostMemory, Job, Run};
-
-use super::facts::node_list;
-use crate::payload::Submission;
+use super::repeats;
+use crate::hostlist;
+use crate::job::{HostMemory, Job, Run, SlurmJob, SubmitCommand, spread};
+use crate::prelude::*;
 
 pub type Variables = Vec<(String, String)>;
 
 /// Whether it describes a job or a step, rather than being the user's own setting.
-pub fn is_a_jobs(name: &OsStr) -> bool {
+pub fn is_a_jobs(name: &str) -> bool {
     const OWN: [&str; 4] =
         ["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_BITSTR_LEN", "SLURM_MPI_TYPE"];
-    name.to_str().is_some_and(|name| {
-        name.starts_with("SLURMD_") || name.starts_with("SLURM_") && !OWN.contains(&name)
-    })
+    name.starts_with("SLURMD_") || name.starts_with("SLURM_") && !OWN.contains(&name)
 }
 
 /// Whether a script with `#SBATCH` lines would go wrong under `rota submit` without these
@@ -56,7 +51,11 @@ pub fn of_run(job: &Job, run: &Run, rank: usize) -> Variables {
     add(&mut all, "JOB_ACCOUNT", Some(&run.account));
     add(&mut all, "JOB_QOS", Some(&job.spec.qos));
     add(&mut all, "JOB_PARTITION", Some(&run.partition));
-    add(&mut all, "JOB_NODELIST NODELIST", Some(node_list(run)));
+    add(
+        &mut all,
+        "JOB_NODELIST NODELIST",
+        Some(hostlist::compress(&run.nodes().collect::<Vec<&Name>>())),
+    );
     add(&mut all, "JOB_NUM_NODES NNODES", Some(run.parts.len()));
     add(&mut all, "CPUS_ON_NODE", Some(run.cpus));
     add(&mut all, "JOB_CPUS_PER_NODE", Some(repeats(&vec![run.cpus; run.parts.len()])));
@@ -66,22 +65,31 @@ pub fn of_run(job: &Job, run: &Run, rank: usize) -> Variables {
         &mut all,
         "JOB_GPUS",
         Some(cards.join(",")).filter(|list| {
-            !list.is_empty() && job.spec.slurm.as_ref().is_none_or(|slurm| slurm.door != Door::Srun)
+            !list.is_empty()
+                && job
+                    .spec
+                    .slurm
+                    .as_ref()
+                    .is_none_or(|slurm| slurm.submit_command != SubmitCommand::Srun)
         }),
     );
     all
 }
 
-pub fn of_job(
-    job: &Job,
-    run: &Run,
-    rank: usize,
-    (cluster, submission): (&str, &Submission),
-) -> Variables {
+/// What the variables say of a submission, beyond the job's record.
+pub struct Submitter<'a> {
+    pub cluster: &'a str,
+    pub uid: u32,
+    pub gid: u32,
+    pub nice: i32,
+}
+
+pub fn of_job(job: &Job, run: &Run, rank: usize, submitter: &Submitter) -> Variables {
+    let Submitter { cluster, uid, gid, nice } = *submitter;
     let (mut all, node) = (of_run(job, run, rank), &run.parts[rank].node);
     add(&mut all, "CLUSTER_NAME", Some(cluster));
-    add(&mut all, "JOB_UID", Some(submission.uid));
-    add(&mut all, "JOB_GID", Some(submission.gid));
+    add(&mut all, "JOB_UID", Some(uid));
+    add(&mut all, "JOB_GID", Some(gid));
     add(&mut all, "RESTART_COUNT", Some(job.run_id().attempt).filter(|&count| count > 0));
     add(
         &mut all,
@@ -91,13 +99,13 @@ pub fn of_job(
     add(&mut all, "TOPOLOGY_ADDR", Some(node));
     add(&mut all, "TOPOLOGY_ADDR_PATTERN", Some("node"));
     add(&mut all, "WORKING_CLUSTER", Some(format!("{cluster}:localhost:0:0:0")));
-    add(&mut all, "PRIO_PROCESS", Some(submission.command.inherited.nice));
+    add(&mut all, "PRIO_PROCESS", Some(nice));
     let Some(slurm) = &job.spec.slurm else { return all };
     as_asked(&mut all, job, slurm);
-    if slurm.door != Door::Srun {
+    if slurm.submit_command != SubmitCommand::Srun {
         add(&mut all, "NODE_ALIASES", Some("(null)"));
     }
-    if slurm.door == Door::Sbatch {
+    if slurm.submit_command == SubmitCommand::Sbatch {
         add(&mut all, "PROCID LOCALID NODEID GTIDS TASK_PID", Some(0));
         all.extend([("ENVIRONMENT".into(), "BATCH".into()), ("HOSTNAME".into(), node.to_string())]);
     }

@@ -3,18 +3,32 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use rota_core::internal::slurm::SlurmJob;
-use rota_core::internal::*;
+use rota_core::command::{
+    Accepted, AccountChange, Acted, Filter, LimitSettings, NodeChange, PartitionChange, QosChange,
+    RuleChange, Selection,
+};
+use rota_core::config::Role;
+use rota_core::explain::{Reason, Why};
+use rota_core::hardware::Hardware;
+use rota_core::job::{
+    Action, ArraySpec, Begin, GresList, Job, JobId, JobOptions, JobRef, JobState, SubmitCommand,
+    Topic,
+};
+use rota_core::units::{Span, Time, TimeLimit};
+use rota_core::usage::UsageRow;
+use rota_core::view::{AccountView, GpuView, LabView, NodeView};
+use rota_core::words::Name;
 
-use super::{as_is, frozen};
 use crate::audit::AuditEntry;
-use crate::payload::{CommandLine, Payload};
-use crate::store::{Asked, Blob, Bookmark, Past, PastPage, Programs};
+use crate::formats::{as_is, frozen};
+use crate::payload::{CommandLine, Environment, Payload};
 use crate::wire::listing::{Listing, Marks};
+use crate::wire::stored::{Asked, Blob, Bookmark, Past, PastPage, Programs};
 use crate::wire::{
     Detail, Hello, Listed, Place, Private, Query, Reply, Request, SubmitKey, Target, tls::Digest,
     token::Token,
 };
+use rota_core::policy::Program;
 
 as_is!(ArraySpec, GresList, TimeLimit, Reason);
 // The core makes these only to be sent. One that gains a field needs a twin first.
@@ -40,19 +54,6 @@ frozen! {
         Submissions(after: Vec<u8>), Audit { before: u64 }, Export(bookmark: Option<Bookmark>),
         Usage { filter: Filter, from: Time, until: Time },
         WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>)
-    }
-    struct JobOptions {
-        name: Option<String>, gpus: Option<Gpus>, gpus_per_node: Option<Gpus>, vram: Option<Vram>,
-        share: bool, gpu_type: Option<String>, constraint: Option<Constraint>,
-        gres: Option<GresList>, cpus: Option<u32>, mem: Option<Mib>, mem_per_gpu: Option<Mib>,
-        nodes: Option<u32>, time: Option<TimeLimit>, account: Option<String>,
-        partition: Option<String>, qos: Option<String>, array: Option<ArraySpec>,
-        dependency: Option<Dependency>, begin: Option<Begin>, hold: bool, held_by_policy: bool,
-        immediate: bool, no_requeue: bool, signal: Option<Warning>, nodelist: Option<Vec<Name>>,
-        exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, throttle: Option<u32>,
-        slurm: Option<SlurmJob>;
-        added any_folder: bool, requeue: bool, pipes: Pipes;
-        unstored folder, lacking_folder
     }
     struct Selection { jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)> }
     struct Filter { user: Option<String>, account: Option<String>, name: Option<String> }
@@ -124,6 +125,12 @@ frozen! {
         added script: Option<Digest>
     }
     struct Place { node: Name, is_here: bool, in_last_run: bool, output_file: Option<OsString> }
+    struct Asked {
+        time: Time, fields: String, #[serde(rename = "door")] submit_command: Option<SubmitCommand>
+    }
+    enum Blob { Script(text: Vec<u8>), Environment(variables: Environment) }
+    struct Programs(BTreeMap<Role, Program>);
+    struct Program { main: String, files: BTreeMap<String, String> }
     struct PastPage {
         submissions: Vec<Past>, blobs: BTreeMap<Digest, Blob>, next: Option<Vec<u8>>
     }

@@ -44,7 +44,7 @@ pub struct Enforcement {
 
 /// How a card stands at present, as far as that bears on giving it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Condition {
+pub struct CardCondition {
     /// Why it is unhealthy.
     pub trouble: Option<String>,
     pub outside: Vec<Outsider>,
@@ -62,7 +62,7 @@ pub struct Outsider {
     pub job: Option<JobId>,
 }
 
-impl Condition {
+impl CardCondition {
     /// Why the card cannot be given.
     pub fn objection(&self) -> Option<String> {
         let each = self.outside.iter().map(|Outsider { pid, user, vram_mib, job }| {

@@ -5,15 +5,25 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use rota_core::internal::*;
+use rota_core::cluster::Machine;
+use rota_core::command::{Filter, RuleChange, Selection};
+use rota_core::explain::Reason;
+use rota_core::job::{
+    Action, Claim, EndFacts, Ending, Finish, Hindrance, Job, JobId, JobOptions, JobState, Part,
+    PipeFault, Pipes, Reading, RunId, Spec, Status, Stop, StopPurpose,
+};
+use rota_core::schedule::{KeptTurn, KeptTurns};
+use rota_core::state::Counters;
+use rota_core::units::{Span, Time};
+use rota_core::usage::{UsageDay, UsageRow};
 
 use super::{end_record, job, launch, released, unhex};
 use crate::audit::AuditEntry;
 use crate::formats::{Format, Record, decode, encode};
 use crate::store::{Erasure, Manifest, Meta};
-use crate::supervisor::protocol::{EndRecord, FromSupervisor, Launch, ToSupervisor};
 use crate::sys::folder::FolderId;
 use crate::wire::link::{Assignment, Found, Held, Needs, Order, Piece, Report};
+use crate::wire::run::{EndRecord, FromSupervisor, Launch, ToSupervisor};
 use crate::wire::{Private, Query, Reply, Request, Target};
 
 const PIPES: Pipes = Pipes { input: true, output: false, errors: true };
@@ -129,6 +139,7 @@ fn added_fields_of_other_records_keep_their_bytes() {
 
 #[test]
 fn added_fields_of_a_supervisor_keep_their_bytes() {
+    sample("launch-with-relay", Launch { signal_relay: Some("srun".into()), ..launch() });
     sample(
         "launch",
         Launch { pipes: PIPES, claims_output: true, script_copy: Some("c".into()), ..launch() },

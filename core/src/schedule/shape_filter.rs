@@ -1,13 +1,13 @@
 //! Which queues might still start or preempt in a pass. It decides nothing: it only spares a pass
-//! those for which [`Want::fit`] would say no. The property tests hold the two together.
+//! those for which [`PlacementRequest::fit`] would say no. The property tests hold the two together.
 //!
-//! [`Want::fit`]: super::fit::Want::fit
+//! [`PlacementRequest::fit`]: super::fit::PlacementRequest::fit
 
 use smallvec::SmallVec;
 
-use super::board::Board;
-use super::line::{Candidate, Turn};
+use super::order::{Candidate, Turn};
 use super::queue::{QueueKey, Shape};
+use super::snapshot::PassSnapshot;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Holding, Node};
 use crate::job::{Request, Spec};
@@ -15,7 +15,7 @@ use crate::prelude::*;
 use crate::state::State;
 use crate::units::{Span, Time};
 
-pub(super) struct Sieve<'a> {
+pub(super) struct ShapeFilter<'a> {
     state: &'a State,
     /// The shapes that might start on what is free. By address, for looking up.
     pub with_room: Vec<&'a Shape>,
@@ -40,11 +40,11 @@ struct Prospect<'a> {
     rooms: [Vec<(usize, Amounts)>; 2],
 }
 
-impl<'a> Sieve<'a> {
-    pub fn new(state: &'a State, board: &Board) -> Sieve<'a> {
+impl<'a> ShapeFilter<'a> {
+    pub fn new(state: &'a State, board: &PassSnapshot) -> ShapeFilter<'a> {
         let free_cpus = (0..board.nodes.len()).map(|at| board.offer(at).room.0[CPUS]);
         let (most, shapes) = (free_cpus.max().unwrap_or(0), state.jobs.queues.shapes());
-        let mut sieve = Sieve {
+        let mut sieve = ShapeFilter {
             state,
             with_room: shapes.filter(|shape| i64::from(shape.request.cpus) <= most).collect(),
             allows_for_waiters: false,
@@ -61,13 +61,13 @@ impl<'a> Sieve<'a> {
     }
 
     /// A preemption or a reservation that moves can make room, so each decision calls for a new look.
-    pub fn renew(&mut self, board: &Board) {
+    pub fn renew(&mut self, board: &PassSnapshot) {
         if self.as_of != board.decisions() {
-            *self = Sieve::new(self.state, board);
+            *self = ShapeFilter::new(self.state, board);
         }
     }
 
-    pub fn is_empty(&mut self, board: &Board) -> bool {
+    pub fn is_empty(&mut self, board: &PassSnapshot) -> bool {
         if !self.with_room.is_empty() || !self.has_evictors {
             return self.with_room.is_empty();
         }
@@ -83,14 +83,14 @@ impl<'a> Sieve<'a> {
         !*self.any_has_victims.insert(any)
     }
 
-    pub fn passes(&mut self, board: &Board, next: Candidate<'a>) -> bool {
+    pub fn passes(&mut self, board: &PassSnapshot, next: Candidate<'a>) -> bool {
         (self.has_room(&next.key.shape) || (self.has_evictors && self.has_victims(board, next)))
             && !self.has_refused(board, next)
     }
 
     /// Notes that the job cannot start, and that no limit has a part in that. The same then goes for
     /// other users' jobs that are like it, unless a node tells users apart.
-    pub fn note_refusal(&mut self, board: &Board, turn: Turn<'a>) {
+    pub fn note_refusal(&mut self, board: &PassSnapshot, turn: Turn<'a>) {
         let is_personal = |node: &Node| node.users.is_some() || node.desk.is_some();
         if turn.job.spec.partitions.len() == 1 && !board.nodes.iter().any(is_personal) {
             self.renew(board);
@@ -103,7 +103,11 @@ impl<'a> Sieve<'a> {
         }
     }
 
-    pub fn has_refused(&self, board: &Board, Candidate { key, like, .. }: Candidate) -> bool {
+    pub fn has_refused(
+        &self,
+        board: &PassSnapshot,
+        Candidate { key, like, .. }: Candidate,
+    ) -> bool {
         let mut alike = self.refused.iter().filter(|(refused, _)| refused.is_like(key));
         alike.any(|&(_, likely)| {
             likely == Span::ZERO || likely <= board.length_as(like, &key.shape.request).likely
@@ -125,12 +129,12 @@ impl<'a> Sieve<'a> {
         self.with_room.binary_search_by_key(&address(shape), |other| address(other)).is_ok()
     }
 
-    pub fn has_victims(&mut self, board: &Board, next: Candidate<'a>) -> bool {
+    pub fn has_victims(&mut self, board: &PassSnapshot, next: Candidate<'a>) -> bool {
         self.renew(board);
         self.prospect(board, next.like).suits(board, &next.key.shape.request)
     }
 
-    fn prospect(&mut self, board: &Board, spec: &'a Spec) -> &Prospect<'a> {
+    fn prospect(&mut self, board: &PassSnapshot, spec: &'a Spec) -> &Prospect<'a> {
         if let Some((_, nth)) = self.last_asked.filter(|&(last, _)| core::ptr::eq(last, spec)) {
             return &self.prospects[nth];
         }
@@ -147,7 +151,7 @@ impl<'a> Sieve<'a> {
     }
 
     /// Keeps the shapes for which enough nodes have room, and pass the further test.
-    pub fn sift(&mut self, board: &Board, mut test: impl FnMut(usize, &Request) -> bool) {
+    pub fn sift(&mut self, board: &PassSnapshot, mut test: impl FnMut(usize, &Request) -> bool) {
         if self.with_room.is_empty() {
             return;
         }
@@ -186,7 +190,7 @@ impl<'a> Sieve<'a> {
 }
 
 impl<'a> Prospect<'a> {
-    fn of(board: &Board, like: &'a Spec) -> Prospect<'a> {
+    fn of(board: &PassSnapshot, like: &'a Spec) -> Prospect<'a> {
         let (config, mut rooms) = (board.config, [Vec::new(), Vec::new()]);
         let lineage = config.accounts.lineage(&like.account);
         let by_class =
@@ -237,7 +241,7 @@ impl<'a> Prospect<'a> {
     }
 
     /// Of a job across nodes, it looks only for the part that preempts.
-    fn suits(&self, board: &Board, request: &Request) -> bool {
+    fn suits(&self, board: &PassSnapshot, request: &Request) -> bool {
         let rooms = &self.rooms[usize::from(request.least_gpus() == 0)];
         rooms.iter().any(|(at, room)| might_fit(request, &board.nodes[*at], room))
     }

@@ -1,0 +1,68 @@
+//! The frozen twins of the store's own records, and of the lines of a backup.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rota_core::cluster::Machine;
+use rota_core::job::{Job, JobId};
+use rota_core::schedule::Use;
+use rota_core::state::Counters;
+use rota_core::units::Time;
+use rota_core::usage::UsageDay;
+use rota_core::words::Name;
+
+use super::{
+    Amendments, BackupLine, Catalogue, Count, Erasure, Invitation, Manifest, Meta, Salt, Trust,
+};
+use crate::audit::AuditEntry;
+use crate::formats::{Record, frozen};
+use crate::payload::Submission;
+use crate::sys::clock::Clock;
+use crate::wire::stored::{Asked, Blob, Programs};
+use crate::wire::tls::{Certificate, Digest};
+
+impl Record for Meta {
+    fn is_sound(&self) -> bool {
+        self.has_room_to_count()
+    }
+}
+
+impl Record for Blob {}
+impl Record for Catalogue {}
+impl Record for Count {}
+impl Record for Manifest {}
+impl Record for Programs {}
+impl Record for Salt {}
+impl Record for Trust {}
+impl Record for Erasure {}
+
+frozen! {
+    struct Meta {
+        commits: u64, live_records: u64, audit_entries: u64, refusals: u64, counters: Counters,
+        clock: Clock, node: Option<Name>;
+        added erases_from: Time, imported_below: u64
+    }
+    struct Catalogue { commits: BTreeMap<u64, u64>, end: u64 }
+    struct Count(u64);
+    struct Salt([u8; 16]);
+    struct Manifest {
+        submission: Submission, environment: Digest, script: Option<Digest>, asked: Asked,
+        amendments: Amendments;
+        added is_erased: bool
+    }
+    struct Erasure { next: u64, spared: BTreeSet<JobId> }
+    struct Amendments { script: Option<String>, variables: Vec<(String, Option<String>)> }
+    struct Trust {
+        certificate: Option<Certificate>, members: BTreeMap<Name, Digest>,
+        invitations: Vec<Invitation>
+    }
+    struct Invitation { node: Name, secret: Digest, expires: Time, used: bool }
+    #[serde(rename_all = "snake_case")]
+    enum BackupLine {
+        RotaExport { format: u32 }, Config(text: String), Meta(meta: Meta), Job(job: Box<Job>),
+        Manifest(origin: JobId, manifest: Box<Manifest>), Blob(hash: Digest, blob: Blob),
+        Use(entry: Use), Audit(serial: u64, entry: AuditEntry),
+        Machine(name: Name, machine: Machine), Trust(trust: Trust), Policy(programs: Programs),
+        Refused(slot: u64, manifest: Box<Manifest>), End { lines: usize },
+        Added(columns: crate::formats::Columns), Usage(day: UsageDay), Taken(at: Time)
+    }
+}
