@@ -3,6 +3,7 @@
 use toml::Spanned;
 
 use super::forward::{Forward, ForwardTable};
+use crate::job::NORMAL_QOS;
 
 use super::limits::LimitsTable;
 use super::names::{Known, NameList, Named, in_file_order};
@@ -12,8 +13,6 @@ use crate::prelude::*;
 
 /// The one partition of a lab that declares none.
 pub(crate) const DEFAULT_PARTITION: &str = "default";
-/// The QOS of a job that asks for none.
-pub(crate) const NORMAL_QOS: &str = "normal";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Partition {

@@ -1,10 +1,10 @@
 //! Questions that the scheduler asks of a configuration.
 
 use super::limits::{Bound, Limit, Resource, Scope};
-use super::partitions::{DEFAULT_PARTITION, NORMAL_QOS, Partition, Standing};
+use super::partitions::{DEFAULT_PARTITION, Partition, Standing};
 use super::{Config, ConfigError, owners};
 use crate::hardware::Hardware;
-use crate::job::Spec;
+use crate::job::{NORMAL_QOS, Spec};
 use crate::prelude::*;
 use crate::words::suggestion;
 

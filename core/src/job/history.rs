@@ -1,9 +1,8 @@
 //! What a record keeps so that its job can be replayed under other rules. No decision reads it.
 
-use super::{Begin, JobOptions};
-use crate::job::Action;
+use super::{Action, Begin, Gpus, GresList, HostMemory, JobOptions, NORMAL_QOS, Spec};
 use crate::prelude::*;
-use crate::units::Time;
+use crate::units::{Time, TimeLimit};
 
 /// A record forgets its oldest events beyond these.
 pub(crate) const MAX_EVENTS: usize = 64;
@@ -45,6 +44,45 @@ impl Given {
             hold: self.hold || options.hold,
             immediate: self.immediate || options.immediate,
             begin: options.begin.or(self.begin),
+        }
+    }
+}
+
+impl Spec {
+    /// The options that would ask for this job again, apart from its name and its array.
+    pub(crate) fn as_options(&self) -> JobOptions {
+        let (request, given) = (&self.request, self.given);
+        let hosts = |names: &[Name]| (!names.is_empty()).then(|| names.to_vec());
+        let (mem, mem_per_gpu) = match request.mem {
+            _ if !given.mem => (None, None),
+            Some(HostMemory::PerGpu(size)) => (None, Some(size)),
+            _ => (Some(request.host_memory().unwrap_or_default()), None),
+        };
+        JobOptions {
+            nodes: (request.nodes > 1).then_some(request.nodes),
+            gpus: given.gpus.then_some(Gpus { count: request.gpus, kind: None }),
+            vram: request.vram,
+            share: request.share,
+            gpu_type: request.gpu_type.clone(),
+            nodelist: hosts(&request.nodelist),
+            exclude: hosts(&request.exclude),
+            exclusive: request.exclusive,
+            constraint: request.constraint.clone(),
+            gres: (!request.gres.is_empty())
+                .then(|| GresList { counts: request.gres.clone(), ..GresList::default() }),
+            cpus: given.cpus.then_some(request.cpus),
+            mem,
+            mem_per_gpu,
+            time: given.time.then_some(TimeLimit(request.time_limit)),
+            account: given.account.then(|| self.account.to_string()),
+            partition: given.partition.then(|| self.partitions.join(",")),
+            qos: (&*self.qos != NORMAL_QOS).then(|| self.qos.to_string()),
+            dependency: Some(self.dependency.clone()),
+            begin: given.begin,
+            hold: given.hold,
+            immediate: given.immediate,
+            no_requeue: !self.requeueable,
+            ..JobOptions::stored_in(self)
         }
     }
 }

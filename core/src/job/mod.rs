@@ -31,7 +31,7 @@ pub use ending::{Cause, EndFacts, Ending, Finish, Hindrance, PipeFault, Pipes};
 pub(crate) use history::MAX_EVENTS;
 pub use history::{Given, JobEvent};
 pub use id::{JobId, JobRef, RunId};
-pub use options::{Begin, Gpus, GresList, JobOptions};
+pub use options::{Begin, Gpus, GresList, JOB_OPTIONS, JobOption, JobOptions, OptionKind};
 pub use refusal::{Refusal, Topic};
 pub use remote::{News, Sent, Sighting, forwarding_partition};
 pub use request::{HostMemory, Request};
@@ -43,6 +43,9 @@ pub use slurm::{SlurmJob, SubmitCommand, spread};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 use crate::words::worded_enum;
+
+/// The QOS of a job that asks for none.
+pub(crate) const NORMAL_QOS: &str = "normal";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
@@ -73,7 +76,7 @@ pub struct Job {
 }
 
 /// What was submitted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spec {
     pub user: Name,
     pub name: Name,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::fields::{Fields, INFINITE, MAIL_BITS, shown};
 use super::{Question, Ruling, gpus};
 use crate::hostlist::Hosts;
-use crate::job::{Begin, JobOptions};
+use crate::job::{Begin, JOB_OPTIONS, JobOptions, OptionKind};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time, TimeLimit};
 
@@ -120,13 +120,7 @@ fn set(
             return remark("mail-type", (bits > 0).then(|| words.join(",")));
         }
         "max_nodes" => drop(remark("max-nodes", number(value)?.map(|most| most.to_string()))),
-        "name" => options.name = text(),
-        "account" => options.account = text(),
-        "partition" => options.partition = text(),
-        "qos" => options.qos = text(),
         "comment" => options.comment = text(),
-        "features" => options.constraint = parsed(value)?,
-        "dependency" => options.dependency = parsed(value)?,
         "array_inx" => {
             options.array = parsed(value)?;
             let outline = options.array.as_ref().map(|array| ("array".into(), array.outline()));
@@ -144,7 +138,6 @@ fn set(
             options.begin =
                 number(value)?.map(|secs| Begin::At(Time(0) + Span::from_secs(secs.into())))
         }
-        "min_nodes" => options.nodes = number(value)?,
         "min_mem_per_node" => {
             options.mem = number(value)?.map(|mib| Mib(mib.into()));
             options.mem_per_gpu.take_if(|_| options.mem.is_some());
@@ -168,7 +161,16 @@ fn set(
         "work_dir" if !is_update && value.as_str().is_none_or(|path| !path.starts_with('/')) => {
             return Err("a job's folder is a whole path".into());
         }
-
+        _ if let Some(option) =
+            JOB_OPTIONS.iter().find(|option| option.policy_field == Some(field)) =>
+        {
+            let text = match option.kind {
+                OptionKind::Flag => value.as_bool().map(|flag| flag.to_string()),
+                OptionKind::Count => number(value)?.map(|count| count.to_string()),
+                OptionKind::Text | OptionKind::Parsed => text(),
+            };
+            (option.set)(options, text.as_deref())?
+        }
         _ => return Ok(SIZES.contains(&field) || !is_update && OF_THE_COMMAND.contains(&field)),
     }
     Ok(true)

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{Fields, LabFacts, codes, shown};
 use crate::config::{Allow, PolicyLimits, PolicyRules};
+use crate::job::{JOB_OPTIONS, OptionKind};
 use crate::prelude::*;
 use crate::words::{listed, printable};
 
@@ -122,6 +123,8 @@ struct Arguments<'a> {
     tests: Option<&'a str>,
     test: Option<&'a str>,
     codes: &'a str,
+    /// The Lua type of each field of `job_desc` that the table of job options declares.
+    option_types: BTreeMap<&'a str, &'a str>,
     uid: u32,
     now: u64,
     zone: i64,
@@ -183,6 +186,10 @@ impl Call<'_> {
                 tests,
                 test,
                 codes: codes::TABLE,
+                option_types: JOB_OPTIONS
+                    .iter()
+                    .filter_map(|option| Some((option.policy_field?, lua_type(option.kind))))
+                    .collect(),
                 uid: question.uid,
                 now: question.now,
                 zone: lab.zone,
@@ -266,5 +273,13 @@ impl Ruling {
             }
             _ => format!("refused: {}", self.messages.join(" ")),
         }
+    }
+}
+
+fn lua_type(kind: OptionKind) -> &'static str {
+    match kind {
+        OptionKind::Flag => "boolean",
+        OptionKind::Count => "number",
+        OptionKind::Text | OptionKind::Parsed => "string",
     }
 }

@@ -6,10 +6,9 @@ use toml::Spanned;
 use super::expect::Expect;
 use super::{Answers, Fields, Manner, Origin, Policy, PolicyHost, Question, SlurmCommand};
 use crate::config::value::Text;
-use crate::config::{Config, ConfigError, File, Source};
+use crate::config::{Config, ConfigError, File, JobTable, Source};
 use crate::job::JobOptions;
 use crate::prelude::*;
-use crate::sim::JobTable;
 use crate::state::State;
 use crate::units::Time;
 
@@ -50,9 +49,9 @@ pub(crate) struct CaseTable {
     name: String,
     user: Option<String>,
     uid: Option<u32>,
-    job: Option<JobTable>,
+    job: Option<JobTable<IgnoredAny>>,
     slurm: Option<String>,
-    update: Option<JobTable>,
+    update: Option<JobTable<IgnoredAny>>,
     script: Option<String>,
     #[serde(default)]
     environment: BTreeMap<String, String>,
@@ -143,7 +142,7 @@ impl CaseTable {
                 )
             }
             (job, None) => {
-                let (options, is_batch) = job.unwrap_or_default().for_case("job")?;
+                let (options, is_batch) = job.unwrap_or_default().for_case(Some("job"))?;
                 (options, Origin::made_up(&user, is_batch), self.script)
             }
         };
@@ -160,7 +159,7 @@ impl CaseTable {
             options,
             update: self
                 .update
-                .map(|table| table.for_case("").map(|(options, _)| options))
+                .map(|table| table.for_case(None).map(|(options, _)| options))
                 .transpose()?,
             script,
             environment: self.environment,

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::gpus;
 use crate::config::Config;
 use crate::hostlist::compress;
-use crate::job::{Begin, Job, JobOptions, SlurmJob, SubmitCommand};
+use crate::job::{Begin, Job, JobOptions, OptionKind, SlurmJob, SubmitCommand};
 use crate::prelude::*;
 use crate::state::State;
 use crate::units::{Span, Time};
@@ -172,32 +172,16 @@ impl Origin {
             Begin::At(time) => time.secs(),
             Begin::After(span) => (now + span).secs(),
         });
-        gather([
+        let mut fields = gather([
             ("user_name", (*self.user).into()),
             ("user_id", self.uid.into()),
             ("group_id", self.gid.into()),
             ("default_account", (*config.accounts.default_of(&self.user)).into()),
-            ("name", text(options.name.clone())),
-            ("account", text(options.account.clone())),
-            (
-                "partition",
-                text(
-                    options
-                        .partition
-                        .as_ref()
-                        .map(|list| list.split(',').map(str::trim).collect::<Vec<_>>().join(",")),
-                ),
-            ),
-            ("qos", text(options.qos.clone())),
             ("comment", text(options.comment.clone())),
-            ("features", text(options.constraint.as_ref().map(ToString::to_string))),
-            ("dependency", text(options.dependency.as_ref().map(ToString::to_string))),
-            ("array_inx", text(options.array.as_ref().map(ToString::to_string))),
             ("req_nodes", text(options.nodelist.as_ref().map(|hosts| compress(hosts)))),
             ("exc_nodes", text(options.exclude.as_ref().map(|hosts| compress(hosts)))),
             ("time_limit", options.time.map(|limit| minutes(limit.0)).into()),
             ("begin_time", begin.into()),
-            ("min_nodes", options.nodes.into()),
             ("max_nodes", options.nodes.into()),
             ("pn_min_cpus", options.cpus.into()),
             ("min_mem_per_node", options.mem.map(|size| size.0).into()),
@@ -212,6 +196,21 @@ impl Origin {
             ("immediate", options.immediate.then_some(1).into()),
             ("requeue", options.no_requeue.then_some(0).into()),
             ("shared", options.exclusive.then_some(0).into()),
-        ])
+        ]);
+        for (option, text) in options.given() {
+            let Some(field) = option.policy_field else { continue };
+            let value: Value = match option.kind {
+                OptionKind::Flag => true.into(),
+                OptionKind::Count => text.parse::<u32>().ok().into(),
+                _ if text.is_empty() => continue,
+                // Scripts compare the partitions of the list with their names.
+                _ if option.key == "partition" => {
+                    text.split(',').map(str::trim).collect::<Vec<_>>().join(",").into()
+                }
+                _ => text.into(),
+            };
+            fields.insert(field.into(), value);
+        }
+        fields
     }
 }

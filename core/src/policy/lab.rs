@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::fields::{Fields, INFINITE, gather, minutes};
 use super::{Policy, Question};
-use crate::config::{NORMAL_QOS, Partition, Per, Resource, Scope};
+use crate::config::{Partition, Per, Resource, Scope};
 use crate::hostlist::compress;
-use crate::job::{Job, JobOptions, Status};
+use crate::job::{Job, JobOptions, NORMAL_QOS, Status};
 use crate::prelude::*;
 use crate::state::State;
 use crate::units::Time;

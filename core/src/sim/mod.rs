@@ -26,6 +26,5 @@ pub use playback::{Moment, Overview, Playback};
 pub use report::{ActionResult, Refused, Report, Simulation};
 pub use scenario::{SCENARIO_NAME, Scenario};
 pub use source::ScenarioSource;
-pub(crate) use tables::JobTable;
 pub use timeline::{Lane, Timeline, TimelineJob, TimelineRun};
 pub use trace::{DateOrder, Dropped, Trace, TraceOptions, Workload};

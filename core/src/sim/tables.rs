@@ -7,63 +7,20 @@ use super::expect::{ActionExpect, JobExpect};
 use super::lesson::LessonTable;
 use super::policy::Gate;
 use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, When, Work};
-use crate::config::value::{Lapse, OneOrMany, Text, WithUnit, given};
-use crate::config::{ConfigError, File};
-use crate::hostlist::Hosts;
-use crate::job::{
-    Action, ArraySpec, Begin, Constraint, Dependency, Gpus, GresList, JobOptions, JobRef, Warning,
-};
+use crate::config::value::{Lapse, OneOrMany, Text};
+use crate::config::{ConfigError, File, JobTable};
+use crate::job::{Action, ArraySpec, JobOptions, JobRef};
 use crate::policy::{CaseTable, Cases};
 use crate::prelude::*;
-use crate::units::{Mib, Span, Time, TimeLimit, Vram};
+use crate::units::{Span, Time};
 use crate::words::{counted, suggestion, worded_enum};
 
-pub(super) type ScenarioFile =
-    File<Vec<Spanned<JobTable>>, Vec<Spanned<ActionTable>>, LessonTable, Vec<Spanned<CaseTable>>>;
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a job, as a [[jobs]] table")]
-pub(crate) struct JobTable {
-    id: Option<u32>,
-    name: Option<String>,
-    user: Option<String>,
-    at: Option<Lapse>,
-    runs: Option<OneOrMany<WithUnit>>,
-    exit_code: Option<OneOrMany<u8>>,
-    count: Option<u32>,
-    interactive: Option<bool>,
-    gpus: Option<Text<Gpus>>,
-    gpus_per_node: Option<Text<Gpus>>,
-    vram: Option<Text<Vram>>,
-    share: Option<bool>,
-    exclusive: Option<bool>,
-    nodelist: Option<Text<Hosts>>,
-    exclude: Option<Text<Hosts>>,
-    gpu_type: Option<String>,
-    constraint: Option<Text<Constraint>>,
-    gres: Option<Text<GresList>>,
-    cpus: Option<u32>,
-    mem: Option<Text<Mib>>,
-    mem_per_gpu: Option<Text<Mib>>,
-    nodes: Option<u32>,
-    time: Option<Text<TimeLimit>>,
-    account: Option<String>,
-    partition: Option<OneOrMany<String>>,
-    qos: Option<String>,
-    array: Option<Text<ArraySpec>>,
-    dependency: Option<Text<Dependency<String>>>,
-    begin: Option<Text<Begin>>,
-    hold: Option<bool>,
-    immediate: Option<bool>,
-    no_requeue: Option<bool>,
-    signal: Option<Text<Warning>>,
-    // A simulated job has no files, so these two cannot bear on the result.
-    #[serde(rename = "output")]
-    _output: Option<String>,
-    #[serde(rename = "chdir")]
-    _chdir: Option<String>,
-    expect: Option<Spanned<JobExpect>>,
-}
+pub(super) type ScenarioFile = File<
+    Vec<Spanned<JobTable<JobExpect>>>,
+    Vec<Spanned<ActionTable>>,
+    LessonTable,
+    Vec<Spanned<CaseTable>>,
+>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an action, as an [[actions]] table")]
@@ -166,15 +123,15 @@ impl ScenarioFile {
     }
 }
 
-impl JobTable {
+impl JobTable<JobExpect> {
     fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or("job")
+        self.options.name.as_deref().unwrap_or("job")
     }
 
     fn job(mut self, source: &ScenarioSource, names: &BTreeSet<String>) -> Result<SimJob, String> {
         let (name, count) = (self.name().to_owned(), self.count.unwrap_or(1));
         let work = self.work()?;
-        let dependency = given(self.dependency.take());
+        let dependency = self.dependency.take();
         dependency
             .iter()
             .flat_map(|all| &all.conditions)
@@ -191,74 +148,20 @@ impl JobTable {
             dependency,
             expect: self.expect.take().map(|expect| placed(source, expect).into()),
             interactive: self.interactive == Some(true),
-            options: JobOptions { name: Some(name), ..self.options() },
+            options: JobOptions { name: Some(name), ..self.options },
         })
-    }
-
-    /// The options of a case's job, and whether it is a batch job. An empty `name` gives it none.
-    pub(crate) fn for_case(self, name: &str) -> Result<(JobOptions, bool), String> {
-        let is_scheduled = self.id.is_some()
-            || self.at.is_some()
-            || self.runs.is_some()
-            || self.exit_code.is_some()
-            || self.count.is_some();
-        if is_scheduled || self.user.is_some() || self.expect.is_some() {
-            return Err(
-                "a case's job has only job options; `user` and `expect` stand beside it".into()
-            );
-        }
-        let dependency =
-            self.dependency.as_ref().map(|named| named.0.to_string().parse()).transpose()?;
-        let (name, is_batch) = (
-            self.name.clone().or((!name.is_empty()).then(|| name.into())),
-            self.interactive != Some(true),
-        );
-        Ok((JobOptions { name, dependency, ..self.options() }, is_batch))
-    }
-
-    /// All but the name and the dependency.
-    fn options(self) -> JobOptions {
-        JobOptions {
-            gpus: given(self.gpus),
-            gpus_per_node: given(self.gpus_per_node),
-            vram: given(self.vram),
-            share: self.share == Some(true),
-            exclusive: self.exclusive == Some(true),
-            nodelist: given(self.nodelist).map(|hosts| hosts.0),
-            exclude: given(self.exclude).map(|hosts| hosts.0),
-
-            gpu_type: self.gpu_type,
-            constraint: given(self.constraint),
-            gres: given(self.gres),
-            cpus: self.cpus,
-            mem: given(self.mem),
-            mem_per_gpu: given(self.mem_per_gpu),
-            nodes: self.nodes,
-            time: given(self.time),
-            account: self.account,
-            partition: self.partition.map(|names| names.0.join(",")),
-            qos: self.qos,
-            array: given(self.array),
-
-            begin: given(self.begin),
-            hold: self.hold == Some(true),
-            immediate: self.immediate == Some(true),
-            no_requeue: self.no_requeue == Some(true),
-            signal: given(self.signal),
-            ..JobOptions::default()
-        }
     }
 
     fn work(&self) -> Result<Vec<Work>, String> {
         let runs: Vec<Span> = match &self.runs {
             Some(list) => list.0.iter().map(|&span| Text(span).span()).collect(),
-            None => given(self.time).and_then(|limit| limit.0).into_iter().collect(),
+            None => self.options.time.and_then(|limit| limit.0).into_iter().collect(),
         };
         if runs.is_empty() {
             return Err(format!("job `{}` needs `runs`: how long it really takes", self.name()));
         }
         let codes = self.exit_code.as_ref().map_or(&[0][..], |list| &list.0);
-        let tasks = self.array.as_ref().map_or(1, |array| array.0.size());
+        let tasks = self.options.array.as_ref().map_or(1, ArraySpec::size);
         let size = u64::from(self.count.unwrap_or(1)) * u64::from(tasks);
         if let Some((key, _)) = [("runs", runs.len()), ("exit_code", codes.len())]
             .into_iter()

@@ -3,7 +3,7 @@
 use core::fmt::Write;
 
 use super::scenario::{Scenario, SimAction, SimJob, When, Work};
-use crate::job::{Action, Begin, JobOptions};
+use crate::job::{Action, JobOptions, OptionKind};
 use crate::prelude::*;
 use crate::units::Time;
 
@@ -47,11 +47,8 @@ pub(super) fn write_job(to: &mut String, job: &SimJob, options: &JobOptions) {
         [one] => value(one),
         all => list(all.iter().map(value)),
     };
-    let begin = options.begin.map(|begin| match begin {
-        Begin::At(at) => (at - Time(0)).to_string(),
-        Begin::After(span) => format!("now+{span}"),
-    });
-    let keys = [
+    const FIRST: [&str; 4] = ["name", "account", "partition", "qos"];
+    let mut keys = vec![
         ("id", bare(job.id)),
         ("name", text(Some(job.name()))),
         ("user", text(Some(&job.user))),
@@ -59,38 +56,20 @@ pub(super) fn write_job(to: &mut String, job: &SimJob, options: &JobOptions) {
         ("partition", text(options.partition.as_ref())),
         ("qos", text(options.qos.as_ref())),
         ("at", text(Some(job.at - Time(0)))),
-        ("count", bare(Some(job.count).filter(|&count| count > 1))),
+        ("count", bare((job.count > 1).then_some(job.count))),
         ("interactive", bare(job.interactive.then_some(true))),
-        ("array", text(options.array.as_ref())),
-        ("nodes", bare(options.nodes)),
-        ("gpus", bare(options.gpus.as_ref().map(|gpus| gpus.count))),
-        ("vram", text(options.vram)),
-        ("share", bare(options.share.then_some(true))),
-        ("exclusive", bare(options.exclusive.then_some(true))),
-        ("nodelist", options.nodelist.as_ref().map(|hosts| quoted(&hosts.join(",")))),
-        ("exclude", options.exclude.as_ref().map(|hosts| quoted(&hosts.join(",")))),
-        ("gpu_type", text(options.gpu_type.as_ref())),
-        ("constraint", text(options.constraint.as_ref())),
-        ("gres", text(options.gres.as_ref())),
-        ("cpus", bare(options.cpus)),
-        ("mem", text(options.mem)),
-        ("mem_per_gpu", text(options.mem_per_gpu)),
-        ("time", text(options.time)),
-        ("runs", Some(each(|work| quoted(&work.runs.to_string())))),
-        (
-            "exit_code",
-            job.work
-                .iter()
-                .any(|work| work.exit_code > 0)
-                .then(|| each(|work| work.exit_code.to_string())),
-        ),
-        ("dependency", text(job.dependency.as_ref())),
-        ("begin", text(begin)),
-        ("signal", text(options.signal)),
-        ("hold", bare(options.hold.then_some(true))),
-        ("immediate", bare(options.immediate.then_some(true))),
-        ("no_requeue", bare(options.no_requeue.then_some(true))),
     ];
+    for (option, value) in options.given().filter(|(option, _)| !FIRST.contains(&option.key)) {
+        let is_bare = matches!(option.kind, OptionKind::Flag | OptionKind::Count)
+            || option.key == "gpus" && value.parse::<u32>().is_ok();
+        keys.push((option.key, Some(if is_bare { value } else { quoted(&value) })));
+    }
+    let fails = job.work.iter().any(|work| work.exit_code > 0);
+    keys.extend([
+        ("runs", Some(each(|work| quoted(&work.runs.to_string())))),
+        ("exit_code", fails.then(|| each(|work| work.exit_code.to_string()))),
+        ("dependency", text(job.dependency.as_ref())),
+    ]);
     write_table(to, "jobs", &keys);
 }
 

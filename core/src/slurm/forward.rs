@@ -1,7 +1,7 @@
 //! A job's request as options for another cluster's `sbatch`.
 
 use crate::config::{Forward, RemoteCard};
-use crate::job::{Request, Spec, SubmitCommand};
+use crate::job::{OptionKind, Request, Spec, SubmitCommand};
 use crate::prelude::*;
 use crate::words::listed;
 
@@ -54,14 +54,19 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
         ("time", request.time_limit.map(|limit| limit.0.div_ceil(60_000).max(1).to_string())),
         ("signal", warning),
     ];
-    let flags = [
-        ("--exclusive", request.exclusive),
-        ("--no-requeue", !spec.requeueable),
-        ("--overcommit", slurm.is_some_and(|slurm| slurm.overcommits)),
-    ];
-    let own = valued.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
-    let flags = flags.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag.into());
-    Ok(forward.options.iter().cloned().chain(own).chain(flags).collect())
+    let mut all = forward.options.clone();
+    all.extend(valued.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))));
+    for (option, value) in spec.as_options().given() {
+        match (option.sbatch_option, option.kind) {
+            (Some(name), OptionKind::Flag) => all.push(format!("--{name}")),
+            (Some(name), _) => all.push(format!("--{name}={value}")),
+            (None, _) => {}
+        }
+    }
+    if slurm.is_some_and(|slurm| slurm.overcommits) {
+        all.push("--overcommit".into());
+    }
+    Ok(all)
 }
 
 fn check_portable(spec: &Spec) -> Result<(), String> {

@@ -1,11 +1,11 @@
 //! Whether the lab's rules let a job in. Submission, update and requeue all come through here.
 
 use super::State;
-use crate::config::{NORMAL_QOS, Partition, Per, Resource};
+use crate::config::{Partition, Per, Resource};
 use crate::explain::{
     describe_limit, impossible, kept_off_by_folder, limit_code, out_of_use, shortage,
 };
-use crate::job::{Job, JobOptions, Refusal, Spec, Topic};
+use crate::job::{Job, JobOptions, NORMAL_QOS, Refusal, Spec, Topic};
 use crate::prelude::*;
 use crate::schedule::fit::{Offer, PlacementRequest};
 use crate::schedule::limits::Tally;

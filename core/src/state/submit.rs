@@ -2,10 +2,10 @@
 
 use super::{Context, MemoryArchive, State};
 use crate::command::{Accepted, Caller};
-use crate::config::NORMAL_QOS;
 use crate::explain::{Why, confinement};
 use crate::job::{
-    ArraySpec, Given, Hold, Job, JobOptions, Rank, Refusal, Request, Spec, Status, Topic,
+    ArraySpec, Given, Hold, Job, JobOptions, NORMAL_QOS, Rank, Refusal, Request, Spec, Status,
+    Topic,
 };
 use crate::prelude::*;
 use crate::schedule::quick_pass;
@@ -113,31 +113,28 @@ impl State {
         caller: &Caller,
         options: &JobOptions,
     ) -> Result<Spec, Refusal> {
-        Ok(Spec {
+        let mut spec = Spec {
             user: caller.user.clone(),
             name: job_name(options.name.as_deref().unwrap_or("job"))?,
             account: self.config.accounts.default_of(&caller.user),
-            partitions: Arc::default(),
             qos: NORMAL_QOS.into(),
             request: Arc::new(confined(caller, options.request(&self.config.defaults)?)?),
             dependency: self
                 .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
             requeueable: !options.no_requeue,
-            warning: options.signal,
             given: Given::default().and(options),
             from_untrusted: !caller.trusted && self.has_rank(&caller.user),
             comment: options.comment.as_deref().map(|text| printable(text).into()),
             slurm: options.slurm.clone().map(Arc::new),
-            passed_over: Arc::default(),
             from: caller.node.clone().or_else(|| self.server_node.clone()),
             is_confined: caller.is_confined,
             folder: options.folder,
-            any_folder: options.any_folder,
             lacking_folder: options.lacking_folder.clone(),
             pipes: options.pipes,
-            repeats_pipes: options.requeue,
-            outputs_taken: 0,
-        })
+            ..Spec::default()
+        };
+        options.store_in(&mut spec);
+        Ok(spec)
     }
 
     /// How many cards the job would get, where tasks or whole nodes decide that. If the rules refuse its

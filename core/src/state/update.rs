@@ -165,14 +165,11 @@ fn updated_spec(
     options: &JobOptions,
     dependency: Option<&Dependency>,
 ) -> Result<Spec, Refusal> {
-    Ok(Spec {
+    let mut spec = Spec {
         name: options.name.as_deref().map_or(Ok(job.spec.name.clone()), job_name)?,
         request: Arc::new(options.request(job.request())?),
         dependency: dependency.unwrap_or(&job.spec.dependency).clone(),
         requeueable: options.requeue || job.spec.requeueable && !options.no_requeue,
-        repeats_pipes: job.spec.repeats_pipes || options.requeue,
-        any_folder: job.spec.any_folder || options.any_folder,
-        warning: options.signal.or(job.spec.warning),
         given: job.spec.given.and(options),
         comment: options
             .comment
@@ -180,7 +177,9 @@ fn updated_spec(
             .map(|text| crate::words::printable(text).into())
             .or(job.spec.comment.clone()),
         ..Spec::clone(&job.spec)
-    })
+    };
+    options.store_in(&mut spec);
+    Ok(spec)
 }
 
 fn check_updatable(options: &JobOptions) -> Result<(), Refusal> {

@@ -1,13 +1,11 @@
 //! Jobs.
 
-use crate::config::NORMAL_QOS;
 use crate::explain::Reason;
 use crate::job::{
-    Action, Begin, Cause, GresList, HostMemory, Job, JobEvent, JobId, JobRef, JobState, Reading,
-    Run, Status,
+    Action, Begin, Cause, Job, JobEvent, JobId, JobRef, JobState, Reading, Run, Status,
 };
 use crate::prelude::*;
-use crate::units::{Span, TimeLimit};
+use crate::units::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct JobView {
@@ -40,7 +38,7 @@ pub struct JobView {
     /// Of its last run, if that was measured.
     pub efficiency: Option<EfficiencyView>,
     pub options: OptionsView,
-    pub actions: Vec<DeedView>,
+    pub actions: Vec<JobEventView>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,7 +139,7 @@ impl JobView {
                 reason: sent.reason.clone().filter(|_| ending.is_none()),
             }),
             options: OptionsView::new(job),
-            actions: job.events.iter().map(DeedView::new).collect(),
+            actions: job.events.iter().map(JobEventView::new).collect(),
         }
     }
 
@@ -192,7 +190,7 @@ pub struct OptionsView(pub BTreeMap<Cow<'static, str>, String>);
 
 /// Something that a person did to the job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeedView {
+pub struct JobEventView {
     pub serial: u64,
     pub at: u64,
     pub user: Name,
@@ -207,53 +205,23 @@ pub struct DeedView {
 
 impl OptionsView {
     fn new(job: &Job) -> OptionsView {
-        fn text(value: Option<impl Display>) -> Option<String> {
-            value.map(|value| value.to_string()).filter(|text| !text.is_empty())
+        let options = job.spec.as_options();
+        let mut all: BTreeMap<_, String> =
+            options.given().map(|(option, value)| (option.key.into(), value)).collect();
+        all.retain(|_, value| !value.is_empty());
+        if let Some(Begin::At(time)) = options.begin {
+            all.insert("begin".into(), format!("@{}", time.secs()));
         }
-        let (spec, request, given) = (&job.spec, job.request(), job.spec.given);
-        let gres = || GresList { counts: request.gres.clone(), ..GresList::default() };
-        let memory = match request.mem {
-            Some(HostMemory::PerGpu(size)) => ("mem_per_gpu", size),
-            _ => ("mem", request.host_memory().unwrap_or_default()),
-        };
-        let begin = given.begin.map(|begin| match begin {
-            Begin::At(time) => format!("@{}", time.secs()),
-            Begin::After(span) => format!("now+{span}"),
-        });
-        let all = [
-            ("nodes", text(Some(request.nodes).filter(|&nodes| nodes > 1))),
-            ("gpus", text(given.gpus.then_some(request.gpus))),
-            ("vram", text(request.vram)),
-            ("share", text(request.share.then_some(true))),
-            ("gpu_type", request.gpu_type.clone()),
-            ("nodelist", text(Some(request.nodelist.join(",")))),
-            ("exclude", text(Some(request.exclude.join(",")))),
-            ("exclusive", text(request.exclusive.then_some(true))),
-            ("constraint", text(request.constraint.as_ref())),
-            ("gres", text((!request.gres.is_empty()).then(gres))),
-            ("cpus", text(given.cpus.then_some(request.cpus))),
-            (memory.0, text(given.mem.then_some(memory.1))),
-            ("time", text(given.time.then_some(TimeLimit(request.time_limit)))),
-            ("account", text(given.account.then_some(&spec.account))),
-            ("partition", given.partition.then(|| spec.partitions.join(","))),
-            ("qos", text(Some(&spec.qos).filter(|&qos| &**qos != NORMAL_QOS))),
-            ("throttle", text(job.task.and_then(|task| task.throttle))),
-            ("dependency", text(Some(&spec.dependency))),
-            ("begin", begin),
-            ("hold", text(given.hold.then_some(true))),
-            ("immediate", text(given.immediate.then_some(true))),
-            ("no_requeue", text((!spec.requeueable).then_some(true))),
-            ("requeue", text(spec.repeats_pipes.then_some(true))),
-            ("any_folder", text(spec.any_folder.then_some(true))),
-            ("signal", text(spec.warning)),
-        ];
-        OptionsView(all.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect())
+        if let Some(throttle) = job.task.and_then(|task| task.throttle) {
+            all.insert("throttle".into(), throttle.to_string());
+        }
+        OptionsView(all)
     }
 }
 
-impl DeedView {
-    fn new(event: &JobEvent) -> DeedView {
-        DeedView {
+impl JobEventView {
+    fn new(event: &JobEvent) -> JobEventView {
+        JobEventView {
             serial: event.serial,
             at: event.at.secs(),
             user: event.by.clone(),

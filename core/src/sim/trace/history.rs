@@ -12,7 +12,7 @@ use crate::prelude::*;
 use crate::sim::scenario::{SimAction, SimJob, When, Work};
 use crate::sim::tables::Verb;
 use crate::units::{Mib, Span, Time, TimeLimit, Vram};
-use crate::view::{ArrayView, DeedView, JobView, OptionsView};
+use crate::view::{ArrayView, JobEventView, JobView, OptionsView};
 use crate::words::printable;
 
 /// Times before this count from the start of a simulation, and stay as they are.
@@ -35,7 +35,7 @@ struct Past {
     runs: Vec<PastRun>,
     options: Option<OptionsView>,
     #[serde(default)]
-    actions: Vec<DeedView>,
+    actions: Vec<JobEventView>,
 }
 
 #[derive(Deserialize)]

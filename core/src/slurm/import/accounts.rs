@@ -10,7 +10,8 @@ use super::report::Report;
 use super::settings::Settings;
 use super::syntax::{Field, Line};
 use super::table::Table;
-use crate::config::{DEFAULT_ACCOUNT, NORMAL_QOS, Per, check_user_name};
+use crate::config::{DEFAULT_ACCOUNT, Per, check_user_name};
+use crate::job::NORMAL_QOS;
 use crate::prelude::*;
 
 /// Root's position among the accounts.

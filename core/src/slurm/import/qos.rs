@@ -6,7 +6,7 @@ use super::report::Report;
 use super::settings::{Preemption, Settings, check_preempt_mode};
 use super::syntax::{Field, Line};
 use super::table::Table;
-use crate::config::NORMAL_QOS;
+use crate::job::NORMAL_QOS;
 use crate::prelude::*;
 
 #[derive(Default)]

@@ -1,0 +1,150 @@
+//! A job as a TOML table, in a scenario or in a policy's case. Its keys are the job options, and a
+//! few that say how a simulated job behaves.
+
+use core::marker::PhantomData;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
+use toml::Spanned;
+
+use super::value::{Lapse, OneOrMany, Text, WithUnit};
+use crate::job::{Dependency, JOB_OPTIONS, JobOption, JobOptions, OptionKind};
+use crate::prelude::*;
+
+/// A simulated job has no files, so `output` and `chdir` cannot bear on the result.
+const OWN_KEYS: [&str; 10] =
+    ["id", "user", "at", "runs", "exit_code", "count", "interactive", "output", "chdir", "expect"];
+
+pub(crate) struct JobTable<Expect> {
+    /// All but the dependency.
+    pub options: JobOptions,
+    /// In a scenario, a dependency may name its jobs.
+    pub dependency: Option<Dependency<String>>,
+    pub id: Option<u32>,
+    pub user: Option<String>,
+    pub at: Option<Lapse>,
+    pub runs: Option<OneOrMany<WithUnit>>,
+    pub exit_code: Option<OneOrMany<u8>>,
+    pub count: Option<u32>,
+    pub interactive: Option<bool>,
+    pub expect: Option<Spanned<Expect>>,
+}
+
+impl<Expect> Default for JobTable<Expect> {
+    fn default() -> Self {
+        JobTable {
+            options: JobOptions::default(),
+            dependency: None,
+            id: None,
+            user: None,
+            at: None,
+            runs: None,
+            exit_code: None,
+            count: None,
+            interactive: None,
+            expect: None,
+        }
+    }
+}
+
+impl<Expect> JobTable<Expect> {
+    /// The options of a case's job, and whether it is a batch job.
+    pub fn for_case(self, default_name: Option<&str>) -> Result<(JobOptions, bool), String> {
+        let is_scheduled = self.id.is_some()
+            || self.at.is_some()
+            || self.runs.is_some()
+            || self.exit_code.is_some()
+            || self.count.is_some();
+        if is_scheduled || self.user.is_some() || self.expect.is_some() {
+            return Err(
+                "a case's job has only job options; `user` and `expect` stand beside it".into()
+            );
+        }
+        let mut options = self.options;
+        options.dependency = self.dependency.map(|named| named.to_string().parse()).transpose()?;
+        options.name = options.name.or(default_name.map(Into::into));
+        Ok((options, self.interactive != Some(true)))
+    }
+}
+
+impl<'de, Expect: Deserialize<'de>> Deserialize<'de> for JobTable<Expect> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(TableVisitor(PhantomData))
+    }
+}
+
+struct TableVisitor<Expect>(PhantomData<Expect>);
+
+impl<'de, Expect: Deserialize<'de>> Visitor<'de> for TableVisitor<Expect> {
+    type Value = JobTable<Expect>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a job, as a [[jobs]] table")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+        let mut table = JobTable::default();
+        while let Some(Text(key)) = map.next_key()? {
+            match key {
+                Key::Own("id") => table.id = map.next_value()?,
+                Key::Own("user") => table.user = map.next_value()?,
+                Key::Own("at") => table.at = map.next_value()?,
+                Key::Own("runs") => table.runs = map.next_value()?,
+                Key::Own("exit_code") => table.exit_code = map.next_value()?,
+                Key::Own("count") => table.count = map.next_value()?,
+                Key::Own("interactive") => table.interactive = map.next_value()?,
+                Key::Own("expect") => table.expect = map.next_value()?,
+                Key::Own(_) => drop(map.next_value::<String>()?),
+                Key::Option(JobOption { key: "dependency", .. }) => {
+                    table.dependency = Some(map.next_value::<Text<_>>()?.0)
+                }
+                Key::Option(JobOption { key: "partition", .. }) => {
+                    table.options.partition =
+                        Some(map.next_value::<OneOrMany<String>>()?.0.join(","))
+                }
+                Key::Option(option) => {
+                    map.next_value_seed(Value { option, into: &mut table.options })?
+                }
+            }
+        }
+        Ok(table)
+    }
+}
+
+enum Key {
+    Own(&'static str),
+    Option(&'static JobOption),
+}
+
+impl FromStr for Key {
+    type Err = String;
+
+    /// The error has serde's form, from which [`super::Source`] suggests the nearest key.
+    fn from_str(text: &str) -> Result<Key, String> {
+        let own = || OWN_KEYS.into_iter().find(|&key| key == text).map(Key::Own);
+        JobOption::by_key(text).map(Key::Option).or_else(own).ok_or_else(|| {
+            let keys = OWN_KEYS.into_iter().chain(JOB_OPTIONS.iter().map(|option| option.key));
+            let keys: Vec<String> = keys.map(|key| format!("`{key}`")).collect();
+            format!("unknown field `{text}`, expected one of {}", keys.join(", "))
+        })
+    }
+}
+
+/// Reads an option's value. An error that arises here is given the value's line.
+struct Value<'a> {
+    option: &'static JobOption,
+    into: &'a mut JobOptions,
+}
+
+impl<'de> DeserializeSeed<'de> for Value<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
+        let text = match self.option.kind {
+            OptionKind::Flag => bool::deserialize(from)?.to_string(),
+            OptionKind::Count => u32::deserialize(from)?.to_string(),
+            OptionKind::Text => String::deserialize(from)?,
+            OptionKind::Parsed => Text::<String>::deserialize(from)?.0,
+        };
+        (self.option.set)(self.into, Some(&text)).map_err(Error::custom)
+    }
+}

@@ -1,0 +1,121 @@
+//! The table of job options.
+//!
+//! Each option is declared here once. The command line, scenarios, policy cases, a job's JSON,
+//! submit policies and forwarding all read [`JOB_OPTIONS`], and have no lists of their own.
+//! `CONTRIBUTING.md` walks through adding one.
+
+mod request;
+mod table;
+mod values;
+
+pub use table::{JobOption, OptionKind};
+pub use values::{Begin, Gpus, GresList};
+
+use super::{ArraySpec, Constraint, Dependency, Pipes, SlurmJob, Warning};
+use crate::prelude::*;
+use crate::units::{Mib, TimeLimit, Vram};
+
+// A doc comment is the option's line in `--help`. The methods of `JobOption` explain the rest.
+table::job_options! {
+    /// A name for the job [default: the command's]
+    name: Option<String> => short('J').alias("job-name").policy("name");
+    /// How many GPUs, on all its nodes together
+    gpus: Option<Gpus> => short('G').value("N");
+    /// How many GPUs on each node
+    gpus_per_node: Option<Gpus> => value("N");
+    /// Memory on each card, as 24G; implies one GPU
+    vram: Option<Vram> => value("SIZE");
+    /// Share the card with other such jobs, and take no more than --vram of it
+    share: bool;
+    /// A type that `rota gpus` lists, or several as 'a100|h100'; implies one GPU
+    gpu_type: Option<String> => value("TYPE");
+    /// Features that the node must have, joined with & and |
+    constraint: Option<Constraint> => short('C').value("FEATURES").policy("features");
+    /// Counted resources, as licence:2
+    gres: Option<GresList> => value("LIST");
+    /// How many CPUs [default: 1]
+    cpus: Option<u32> => short('c').value("N");
+    /// Host memory, as 32G
+    mem: Option<Mib> => value("SIZE");
+    /// Host memory for each GPU; for memory on the card, see --vram
+    mem_per_gpu: Option<Mib> => value("SIZE").conflicts_with("mem");
+    /// Run only on these nodes, as ws[1-3]
+    nodelist: Option<Vec<Name>> => short('w').value("NODES");
+    /// Run on none of these nodes
+    exclude: Option<Vec<Name>> => short('x').value("NODES");
+    /// Take all CPUs of each node, so that no other job runs there
+    exclusive: bool => sbatch("exclusive");
+    /// How many nodes; the command runs once on each [default: 1]
+    nodes: Option<u32> => short('N').value("N").policy("min_nodes");
+    /// A time limit, as 90s, 1h30m or 2-12:00:00; a job with one can start sooner
+    time: Option<TimeLimit> => short('t').value("DURATION");
+    /// One of your accounts [default: the first that names you]
+    account: Option<String> => short('A').policy("account");
+    /// One partition, or several as a,b; it runs in the first that can start it
+    partition: Option<String> => short('p').policy("partition");
+    /// A QOS that your account may ask for
+    qos: Option<String> => short('q').policy("qos");
+    /// One task for each index, in $ROTA_ARRAY_INDEX; 0-99%4 runs four at a time
+    array: Option<ArraySpec> => short('a').value("INDICES").policy("array_inx");
+    /// Wait for other jobs: after, afterok, afternotok, afterany or aftercorr, then :JOB; or singleton
+    dependency: Option<Dependency> => short('d').value("CONDITIONS").policy("dependency");
+    /// Start no earlier than 18:00, 2027-01-31T09:00 or now+2h
+    begin: Option<Begin> => short('b').value("WHEN");
+    /// Wait until `rota release`
+    hold: bool => short('H');
+    /// Refuse the job if it cannot start now
+    immediate: bool;
+    /// Never start the job a second time, and so never borrow an owned card
+    no_requeue: bool => sbatch("no-requeue");
+    /// Let `rota run` start over even after it has used its input or written to a pipe
+    requeue: bool, stored in repeats_pipes => conflicts_with("no_requeue");
+    /// Run on any node that has a folder of this path, even if it is not the same folder
+    any_folder: bool, stored in any_folder;
+    /// A warning before the time limit, as USR1@90
+    signal: Option<Warning>, stored in warning => value("SIGNAL@SECONDS");
+
+    @not_typed
+    /// Only an admin can lift the job's hold.
+    held_by_policy: bool,
+    comment: Option<String>,
+    /// For an update: how many of the array's tasks may run at once; 0 is any number.
+    throttle: Option<u32>,
+    slurm: Option<SlurmJob>,
+    pipes: Pipes,
+    /// The server fills in this field and the next, for those of the same names in a `Spec`.
+    folder: Option<u64>,
+    lacking_folder: Arc<[Name]>,
+}
+
+impl JobOptions {
+    /// Gives one option by its key. A key of a later release is refused.
+    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let option = JobOption::by_key(key)
+            .ok_or_else(|| format!("`{key}` is not an option that this Rota knows"))?;
+        (option.set)(self, Some(value)).map_err(|why| format!("`{value}`: {why}"))
+    }
+
+    /// The options that are given, each with its value as text.
+    pub fn given(&self) -> impl Iterator<Item = (&'static JobOption, String)> {
+        JOB_OPTIONS.iter().filter_map(|option| Some((option, (option.get)(self)?)))
+    }
+
+    /// These options, laid over those of a script's `#SBATCH` lines. Where there are several ways
+    /// to ask for one thing, any of them here replaces all of the script's.
+    pub fn over_script(self, mut script: JobOptions) -> JobOptions {
+        if self.gpus.is_some() || self.gpus_per_node.is_some() {
+            script.gpus = None;
+            script.gpus_per_node = None;
+            script.gres = script.gres.map(GresList::without_gpus);
+        }
+        if self.vram.is_some() {
+            script.gres = script.gres.map(GresList::without_vram);
+        }
+        if self.mem.is_some() || self.mem_per_gpu.is_some() {
+            script.mem = None;
+            script.mem_per_gpu = None;
+        }
+        script.no_requeue &= !self.requeue;
+        self.over(JobOptions { cpus: None, immediate: false, ..script })
+    }
+}

@@ -1,0 +1,156 @@
+//! The values of `--gpus`, `--gres` and `--begin`.
+
+use crate::job::NotBefore;
+use crate::prelude::*;
+use crate::units::{Span, Time, Vram};
+use crate::words::serde_as_text;
+
+const MAX_GRES: usize = 16;
+
+/// `2`, or `a100:2`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gpus {
+    pub count: u32,
+    pub kind: Option<String>,
+}
+
+/// Counted resources, as in `licence:2,scratch`. `gpu:2` and `gpu:a100:2` mean GPUs,
+/// `vram:24G` and its other names the memory of each, and `shard:4` part of one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GresList {
+    pub gpus: Option<Gpus>,
+    pub(crate) vram: Option<Vram>,
+    pub(crate) shards: Option<u32>,
+    pub(crate) counts: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Begin {
+    At(Time),
+    After(Span),
+}
+
+impl Begin {
+    /// The start time, unless it has already come.
+    pub(crate) fn pending_at(self, now: Time) -> Option<NotBefore> {
+        let not_before = match self {
+            Begin::At(time) => NotBefore { time, relative: false },
+            Begin::After(span) => NotBefore { time: now + span, relative: true },
+        };
+        (not_before.time > now).then_some(not_before)
+    }
+
+    /// Reads `now`, `now+1h` and `+1h`. A bare number there is in seconds, as in Slurm.
+    pub fn parse_delay(text: &str) -> Option<Result<Begin, String>> {
+        if text == "now" {
+            return Some(Ok(Begin::After(Span::ZERO)));
+        }
+        let delay = text.strip_prefix("now").unwrap_or(text).strip_prefix('+')?;
+        let secs = delay.parse::<u32>().map(|secs| Span::from_secs(secs.into()));
+        Some(secs.or_else(|_| delay.parse()).map(Begin::After))
+    }
+}
+
+/// In a scenario, a plain duration counts from the start of the simulation.
+impl FromStr for Begin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Begin, String> {
+        Begin::parse_delay(text).unwrap_or_else(|| Ok(Begin::At(Time(0) + text.parse()?)))
+    }
+}
+
+impl FromStr for Gpus {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Gpus, String> {
+        let (kind, count) = text.rsplit_once(':').map_or((None, text), |(k, n)| (Some(k), n));
+        let count = count.parse().ok().filter(|_| kind != Some(""));
+        let count = count.ok_or_else(|| format!("`{text}` is not a number of GPUs"))?;
+        Ok(Gpus { count, kind: kind.map(Into::into) })
+    }
+}
+
+impl Display for Gpus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.kind.iter().try_for_each(|kind| write!(f, "{kind}:"))?;
+        self.count.fmt(f)
+    }
+}
+
+impl GresList {
+    pub fn without_gpus(self) -> GresList {
+        GresList { gpus: None, ..self }
+    }
+
+    pub fn without_vram(self) -> GresList {
+        GresList { vram: None, ..self }
+    }
+
+    fn is_gpu_memory(name: &str) -> bool {
+        ["vram", "gpumem", "gpumemory", "vmem"].iter().any(|known| known.eq_ignore_ascii_case(name))
+    }
+
+    pub(crate) fn is_resource_name(name: &str) -> bool {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        // `gres:2` would read as a resource named 2.
+        (1..=64).contains(&name.len()) && name.chars().all(allowed) && name != "gres"
+    }
+}
+
+impl FromStr for GresList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<GresList, String> {
+        let mut list = GresList::default();
+        for part in text.split(',').map(str::trim).filter(|_| text != "none") {
+            let invalid = || format!("`{part}` is not a counted resource; write NAME:COUNT");
+            let bare = part.strip_prefix("gres/").or(part.strip_prefix("gres:")).unwrap_or(part);
+            let (name, count) = bare.split_once([':', '=']).unwrap_or((bare, "1"));
+            let repeated = if name == "gpu" {
+                if count.split(':').any(GresList::is_gpu_memory) {
+                    return Err(format!(
+                        "`{part}` has a colon where a comma belongs, as in gpu:1,vram:24G"
+                    ));
+                }
+                let typed_only = count.contains(char::is_alphabetic) && !count.contains(':');
+                let gpus = if typed_only { format!("{count}:1").parse() } else { count.parse() };
+                list.gpus.replace(gpus?).is_some()
+            } else if GresList::is_gpu_memory(name) {
+                list.vram.replace(count.trim_start_matches("no_consume:").parse()?).is_some()
+            } else if name == "shard" {
+                list.shards
+                    .replace(count.parse().ok().filter(|&count| count > 0).ok_or_else(invalid)?)
+                    .is_some()
+            } else {
+                let count = count.parse().ok().filter(|_| GresList::is_resource_name(name));
+                list.counts.insert(name.into(), count.ok_or_else(invalid)?).is_some()
+            };
+            if repeated || list.counts.len() > MAX_GRES {
+                return Err(format!("name each resource once, and at most {MAX_GRES} in all"));
+            }
+        }
+        Ok(list)
+    }
+}
+
+impl Display for GresList {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut parts: Vec<String> = self.gpus.iter().map(|gpus| format!("gpu:{gpus}")).collect();
+        parts.extend(self.vram.map(|vram| format!("vram:{vram}")));
+        parts.extend(self.shards.map(|count| format!("shard:{count}")));
+        parts.extend(self.counts.iter().map(|(name, count)| format!("{name}:{count}")));
+        if parts.is_empty() { f.write_str("none") } else { f.write_str(&parts.join(",")) }
+    }
+}
+
+serde_as_text!(GresList);
+
+impl Display for Begin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Begin::At(time) => (time - Time(0)).fmt(f),
+            Begin::After(span) => write!(f, "now+{span}"),
+        }
+    }
+}
