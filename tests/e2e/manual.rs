@@ -2,7 +2,9 @@
 //!
 //! Each page gets throwaway machines (`tests/machine`), whose cards are the stand-in driver's. Every
 //! line of its `sh` blocks is run in order and must succeed, unless `NOT_RUN` says why not. A line
-//! that begins with `sudo` is root's, and one whose comment begins `on ws2` is typed there.
+//! that begins with `sudo` is root's, one whose comment begins `on ws2` is typed there, and one
+//! whose comment is `as bo` is typed by that user. The walk-throughs also show output, in a `text`
+//! block after the commands, and that is compared with what the commands print.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -45,9 +47,22 @@ struct Story {
     before: &'static str,
     /// The reader's, likewise.
     after: &'static str,
+    output: Shown,
 }
 
-const PLAIN: Story = Story { machines: 1, cards: 2, reader: "ann", before: "", after: "" };
+/// How a page's `text` blocks must agree with the output of the `sh` block before each.
+#[derive(Clone, Copy, PartialEq)]
+enum Shown {
+    /// They are not output.
+    Unchecked,
+    /// Their words are all printed, in that order. A page may leave some output out.
+    Exactly,
+    /// Likewise, apart from times and measured memory, which differ from run to run.
+    ApartFromMeasures,
+}
+
+const PLAIN: Story =
+    Story { machines: 1, cards: 2, reader: "ann", before: "", after: "", output: Shown::Unchecked };
 
 fn story(page: &str) -> Story {
     match page {
@@ -57,6 +72,31 @@ fn story(page: &str) -> Story {
             after: "rota wait 1 2; grep -x 'python train.py on 0' rota-2.out; test ! -e /etc/rota",
             ..PLAIN
         },
+        "docs/train.md" => Story {
+            before: r#"mv 1.python train.py; ln -sf /usr/bin/python3 /usr/local/bin/python
+                printf '%s\n' '[nodes.ws1]' 'simulated = true' \
+                  'gpus = [{ type = "rtx3090", vram = "24G" }, { type = "a100", vram = "80G" }]' >ws1
+                install -D ws1 /etc/rota/rota.toml; rota install
+                as bo rota submit --name pretrain --vram 40G --time 4h -- sleep 4h"#,
+            after: "grep -x 'epoch 3' rota-4.out; test -e logs/2.out
+                    rota why 10 | grep 'waiting (dependency)'",
+            output: Shown::ApartFromMeasures,
+            ..PLAIN
+        },
+        "docs/run-a-lab.md" => Story {
+            reader: "pat",
+            before: r#"mv ./*.toml rules.toml
+                printf '%s\n' '[nodes.ws1]' 'simulated = true' \
+                  'gpus = [{ type = "rtx4090", vram = "24G", count = 4 }]' >ws1
+                install -D ws1 /etc/rota/rota.toml"#,
+            after: r#"rota show 22 --json | grep '"state": "running"'; test -s backup.jsonl
+                      rota nodes 2>&1 | grep 'maintenance.*new fan'"#,
+            output: Shown::ApartFromMeasures,
+            ..PLAIN
+        },
+        "docs/teach.md" => {
+            Story { before: "mv ./*.toml lesson.toml", output: Shown::Exactly, ..PLAIN }
+        }
         "docs/install.md" => Story {
             machines: 3,
             before: "as ann rota run -- true",
@@ -127,12 +167,29 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 
-fn commands(page: &str) -> Vec<String> {
-    let text: String =
-        blocks(page).filter(|&(language, _)| language == "sh").map(|(_, text)| text).collect();
-    let text = text.replace("\\\n", " ");
+fn lines_of(block: &str) -> Vec<String> {
+    let text = block.replace("\\\n", " ");
     let lines = text.lines().map(str::trim);
     lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from).collect()
+}
+
+fn commands(page: &str) -> Vec<String> {
+    let blocks = blocks(page).filter(|&(language, _)| language == "sh");
+    blocks.flat_map(|(_, text)| lines_of(text)).collect()
+}
+
+/// Whether the word is a time or a size in megabytes, such as `3s/4h`, `09:43` or `10M`.
+fn is_measure(word: &str) -> bool {
+    word.starts_with(|first: char| first.is_ascii_digit())
+        && word.contains(['s', 'm', 'h', ':', 'M'])
+}
+
+/// The first word that the page shows and the commands did not print in its place.
+fn not_printed<'a>(shown: &'a str, printed: &str, how: Shown) -> Option<&'a str> {
+    let mut printed = printed.split_whitespace();
+    let mut words =
+        shown.split_whitespace().filter(|word| how == Shown::Exactly || !is_measure(word));
+    words.find(|&word| !printed.any(|other| other == word))
 }
 
 fn entry(list: &[(&str, &'static str)], line: &str) -> Option<&'static str> {
@@ -195,9 +252,8 @@ impl Drop for Machines {
 }
 
 fn follow(name: &str, page: &str) {
-    let (story, mut lines) = (story(name), commands(page));
-    lines.retain(|line| entry(NOT_RUN, line).is_none());
-    if lines.is_empty() {
+    let (story, is_run) = (story(name), |line: &String| entry(NOT_RUN, line).is_none());
+    if !commands(page).iter().any(is_run) {
         return;
     }
     let Some(mut machines) = Machines::boot(story) else { return };
@@ -216,17 +272,22 @@ fn follow(name: &str, page: &str) {
 
     succeed(machines.shell(0, "root", reader, story.before), story.before);
     let mut last_output = String::new();
-    for line in &lines {
+    let mut type_line = |line: &str| {
         let host = line.split_once("# on ws").and_then(|(_, rest)| rest[..1].parse::<usize>().ok());
-        let user = if line.starts_with("sudo ") { "root" } else { reader };
-        let typed = line.replace("TOKEN", last_output.trim());
-        let mut command = machines.shell(host.unwrap_or(1) - 1, user, reader, &typed);
+        let person = line.split_once("# as ").map_or(reader, |(_, person)| person);
+        let user = if line.starts_with("sudo ") { "root" } else { person };
+        let mut typed = line.replace("TOKEN", last_output.trim());
+        if story.output != Shown::Unchecked {
+            // A terminal shows both streams.
+            typed.insert_str(0, "exec 2>&1; ");
+        }
+        let mut command = machines.shell(host.unwrap_or(1) - 1, user, person, &typed);
         let Some(check) = entry(LASTING, line) else {
             last_output = succeed(command, line);
-            continue;
+            return last_output.clone();
         };
         if line.starts_with("rota play") && !has(checkout().join("web/dist").exists(), "the site") {
-            continue;
+            return String::new();
         }
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         until(&format!("`{line}` is at work"), || {
@@ -234,6 +295,17 @@ fn follow(name: &str, page: &str) {
             Output::of(&mut machines.shell(0, "root", reader, check)).code == 0
         });
         machines.lasting.push(child);
+        String::new()
+    };
+    let mut printed = String::new();
+    for (language, text) in blocks(page) {
+        if language == "sh" {
+            printed =
+                lines_of(text).into_iter().filter(is_run).map(|line| type_line(&line)).collect();
+        } else if language == "text" && story.output != Shown::Unchecked {
+            let word = not_printed(text, &printed, story.output);
+            assert_eq!(word, None, "{name} shows\n{text}\nbut the commands print\n{printed}");
+        }
     }
     succeed(machines.shell(0, reader, reader, story.after), story.after);
 }
@@ -248,7 +320,7 @@ fn no_block_escapes_and_no_excuse_is_stale() {
     let pages = pages();
     for (name, page) in &pages {
         for (language, text) in blocks(page) {
-            let is_known = ["sh", "toml", "lua", "json", "text"].contains(&language);
+            let is_known = ["sh", "toml", "lua", "python", "json", "text"].contains(&language);
             let has_commands = text.lines().any(|line| {
                 let line = line.trim_start_matches(['$', ' ']);
                 line.starts_with("sudo ") || line.starts_with("rota ") && line.is_ascii()
@@ -259,6 +331,33 @@ fn no_block_escapes_and_no_excuse_is_stale() {
     let lines: Vec<String> = pages.iter().flat_map(|(_, page)| commands(page)).collect();
     for (start, _) in NOT_RUN.iter().chain(LASTING) {
         assert!(lines.iter().any(|line| line.starts_with(start)), "no page has `{start}`");
+    }
+}
+
+/// The anchors that GitHub gives a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.split("```").step_by(2).flat_map(str::lines);
+    let titles = headings.filter_map(|line| line.strip_prefix('#'));
+    let anchor = |title: &str| {
+        let title = title.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        title.replace(|sign: char| !sign.is_alphanumeric() && sign != '-', "")
+    };
+    titles.map(anchor).collect()
+}
+
+#[test]
+fn every_link_to_a_section_finds_it() {
+    for (name, page) in pages() {
+        let path = checkout().join(&name);
+        for link in page.split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
+            let Some((file, anchor)) = link.split_once('#') else { continue };
+            if file.contains("://") {
+                continue;
+            }
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let target = fs::read_to_string(target).unwrap_or_default();
+            assert!(anchors(&target).iter().any(|known| known == anchor), "{name}: {link}");
+        }
     }
 }
 
