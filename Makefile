@@ -10,8 +10,10 @@ BROWSER := $(or $(CHROMIUM),$(shell command -v chromium || command -v chromium-b
 build: site-if-able
 	$(CARGO) build --locked --release
 
-demo: build
-	$(TARGET)/release/rota demo
+# The tour needs neither the web pages nor an optimised binary, and `make test` reuses this build.
+demo:
+	$(CARGO) build --locked --workspace --bin rota
+	$(TARGET)/debug/rota demo
 
 # Unlike `build`, it fails without the site.
 dist: site

@@ -33,7 +33,7 @@ ON_LOOPBACK = ["unshare", "--uts", "sh", "-c", 'hostname localhost; exec "$@"', 
 # A test's name in measure.py, its label, its rounds, and the way to its figure in the report.
 TESTS = [
     ("idle", "idle CPU, % of a core", 1, []),
-    ("memory", "idle memory, RSS MiB", 1, ["total", "rss_mib"]),
+    ("memory", "idle memory, PSS MiB", 1, ["total", "pss_mib"]),
     ("sbatch", "one submission, ms", 15, ["ms", "median"]),
     ("start", "submit to start, ms", 5, ["ms", "median"]),
     ("handover", "gap between jobs, ms", 5, ["ms", "median"]),

@@ -14,6 +14,7 @@ mod history;
 mod instances;
 mod interactive;
 mod jobs;
+mod layers;
 mod long_commands;
 mod lost_work;
 mod manual;

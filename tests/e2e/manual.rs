@@ -16,7 +16,7 @@ use rota_tests::*;
 
 /// How a line begins, and why it is not run here.
 const NOT_RUN: &[(&str, &str)] = &[
-    ("make ", "it builds from source, as the run of these tests has"),
+    ("make", "it builds from source, as the run of these tests has"),
     ("cargo install ", "it builds from source; tests/installed-sweep.sh does that"),
     ("ROTA_SEEDS=", "it builds a test that `make test` runs with other seeds"),
     ("tests/planted_bugs.py", "it builds from source, once for each bug"),

@@ -21,6 +21,11 @@ declare("number", job.NO_VAL16, [[boards_per_node core_spec cores_per_socket cpu
 declare("number", 0, "begin_time bitflags contiguous end_time immediate mail_type")
 declare("number", nil, "min_mem_per_cpu min_mem_per_node vram_mib")
 
+-- Adds the fields that Rota's table of job options declares, with their types.
+function job.declare(types)
+  for name, kind in pairs(types) do TYPES[name] = kind end
+end
+
 -- Without these, the job would not be what the script meant.
 local UNSUPPORTED = { licenses = true, reservation = true, burst_buffer = true, container = true }
 local BEARS_ON_GPUS = { tres_per_job = true, tres_per_node = true, tres_per_task = true }

@@ -101,6 +101,7 @@ return {
 
   run = function(id, call)
     result, said, before = { places = {} }, parts.slurm.listen(), nil
+    job.declare(call.option_types)
     local globals = globals_for(programs[id], call)
     if call.tests then equip(globals, call) end
     globals.dofile(call.main)
