@@ -92,7 +92,7 @@ impl Instance {
         self.home.join("state")
     }
 
-    /// Empty if there is no file.
+    /// The text of the configuration, which is empty if there is no file.
     pub fn config_text(&self) -> Result<String> {
         let absent =
             self.config.symlink_metadata().is_err_and(|e| e.kind() == std::io::ErrorKind::NotFound);

@@ -1,4 +1,4 @@
-//! What a job runs. The scheduler never sees it.
+//! What a job runs. The scheduler never sees any of this.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -13,8 +13,8 @@ use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 pub const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 const COPY_MARK: &str = ".rota-";
 pub const LARGEST_SCRIPT: usize = 4 << 20;
-const LARGEST_ENVIRONMENT: usize = 1 << 20;
-const LARGEST_COMMAND: usize = 512 << 10;
+const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
+const MAX_COMMAND_BYTES: usize = 512 << 10;
 
 /// The default output of `sbatch`, for a job and for an array.
 pub const SLURM_OUTPUTS: [&str; 2] = ["slurm-%j.out", "slurm-%A_%a.out"];
@@ -64,11 +64,11 @@ pub enum Mode {
 /// A submission's command line, with who made it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Submission {
-    /// The node that it came from, if not the server's own host. The ids are as known there.
+    /// The node that the submission came from, if not the server's own host. The ids are as known there.
     pub from: Option<Name>,
     pub uid: u32,
     pub gid: u32,
-    /// The job's first name. A later one does not move its output.
+    /// The job's first name. A later name does not move its output.
     pub name: String,
     pub command: CommandLine,
 }
@@ -85,12 +85,12 @@ impl Payload {
         if self.script.as_ref().is_some_and(|script| script.len() > LARGEST_SCRIPT) {
             bail!("a script is at most 4M; keep data in a file of its own");
         }
-        if self.environment_size() > LARGEST_ENVIRONMENT {
+        if self.environment_size() > MAX_ENVIRONMENT_BYTES {
             let largest = self.environment.iter().max_by_key(|(_, value)| value.len());
             let name = largest.map(|(name, _)| name.display().to_string()).unwrap_or_default();
             bail!("a job's environment is at most 1M; unset what it does not need, such as {name}");
         }
-        if self.command.size() > LARGEST_COMMAND {
+        if self.command.size() > MAX_COMMAND_BYTES {
             bail!("a job's command line is at most 512K; pass long lists in a file");
         }
         Ok(())
@@ -140,13 +140,13 @@ impl Submission {
         self.file(&self.command.errors, job, node)
     }
 
-    /// Whether its output file's name is Rota's choice. Another server's job may have the same.
+    /// Whether the output file's name is Rota's choice, which another server's job may have too.
     pub fn has_default_output(&self) -> bool {
         let is_usual = |name: &OsString| SLURM_OUTPUTS.iter().any(|usual| name == usual);
         self.command.mode == Mode::Batch && self.command.output.as_ref().is_none_or(is_usual)
     }
 
-    /// Where one of its patterns leads.
+    /// The path that one of the command line's patterns stands for.
     pub fn file(
         &self,
         pattern: &Option<OsString>,
@@ -178,12 +178,12 @@ impl Naming<'_> {
     /// Slurm's patterns; `%4j` pads with zeros. A backslash turns them all off.
     pub fn expand(&self, pattern: &OsStr) -> OsString {
         const NO_INDEX: u32 = u32::MAX - 1;
-        let (job, [_, node_rank, task_rank]) = (self.job, self.step.unwrap_or_default());
+        let job = self.job;
+        let [_, node_rank, task_rank] = self.step.unwrap_or_default();
         let (mut rest, mut expanded) = (pattern.as_bytes(), Vec::new());
         if rest.contains(&b'\\') {
-            return OsString::from_vec(
-                rest.iter().copied().filter(|&byte| byte != b'\\').collect(),
-            );
+            expanded.extend(rest.iter().filter(|&&byte| byte != b'\\'));
+            return OsString::from_vec(expanded);
         }
         while let Some(at) = rest.iter().position(|&byte| byte == b'%') {
             expanded.extend(&rest[..at]);
@@ -195,13 +195,10 @@ impl Naming<'_> {
                 (Some(b'J'), Some([step, ..])) => format!("{}.{step}", number(job.id.0)),
                 (Some(b'j' | b'J'), _) => number(job.id.0),
                 (Some(b'A'), _) => number(job.origin().0),
-                (Some(b'a'), _) => number(
-                    job.task
-                        .map(|task| task.index)
-                        .or(job.spec.slurm.as_ref().map(|_| NO_INDEX))
-                        .unwrap_or(0)
-                        .into(),
-                ),
+                (Some(b'a'), _) => {
+                    let otherwise = if job.spec.slurm.is_some() { NO_INDEX } else { 0 };
+                    number(job.task.map_or(otherwise, |task| task.index).into())
+                }
                 (Some(b's'), step) => step.map_or("batch".into(), |[step, ..]| number(step.into())),
                 (Some(b'n'), _) => number(node_rank.into()),
                 (Some(b't'), _) => number(task_rank.into()),
@@ -272,7 +269,7 @@ pub fn interpreter(script: &[u8]) -> Vec<OsString> {
     words.map(|word| OsStr::from_bytes(word.trim_ascii()).into()).collect()
 }
 
-/// For a script without `#!`. Bash is what people write for.
+/// The shell for a script without `#!`. Bash is what people write for.
 pub fn shell() -> &'static str {
     if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
 }

@@ -17,9 +17,10 @@ pub fn is_built() -> bool {
 }
 
 pub async fn file(uri: Uri, request: HeaderMap) -> Response {
-    let wanted = Some(uri.path().trim_start_matches('/'))
-        .filter(|path| !path.is_empty())
-        .unwrap_or("index.html");
+    let wanted = match uri.path().trim_start_matches('/') {
+        "" => "index.html",
+        path => path,
+    };
     let Some(&(path, packed)) = FILES.iter().find(|(path, _)| *path == wanted) else {
         return (StatusCode::NOT_FOUND, "There is no such page.\n").into_response();
     };

@@ -8,14 +8,14 @@ use rota_core::units::Mib;
 use rota_core::words::Name;
 
 use super::{
-    Card, Inquiry, Memory, Process, drm_files, field, number, numbered, read, read_number,
+    Card, DriverQuery, Process, VramUse, drm_files, field, number, numbered, read, read_number,
     system_path,
 };
 
 /// Integrated graphics report the little that the firmware sets aside for them.
-const SMALLEST_CARD: Mib = Mib(3 * 1024);
+const MIN_CARD_VRAM: Mib = Mib(3 * 1024);
 
-const LARGEST_DESKTOP: Mib = Mib(2 * 1024);
+const MAX_DESKTOP_VRAM: Mib = Mib(2 * 1024);
 
 struct KfdNode {
     ordinal: u32,
@@ -23,7 +23,7 @@ struct KfdNode {
     properties: String,
 }
 
-/// ROCm counts them in this order, and skips those that it may not read.
+/// ROCm counts the cards in this order, and skips those that it may not read.
 fn nodes() -> impl Iterator<Item = KfdNode> {
     let all = numbered(&system_path("sys/devices/virtual/kfd/kfd/topology/nodes"), "").into_iter();
     all.filter_map(|(ordinal, folder)| {
@@ -36,11 +36,10 @@ fn nodes() -> impl Iterator<Item = KfdNode> {
     .filter(|node| node.get("simd_count") > 0)
 }
 
-pub fn inquiries() -> impl Iterator<Item = Inquiry> {
-    nodes().map(|node| {
-        Inquiry::new(format!("the AMD card at {}", node.pci()), move || {
-            node.describe().map(|card| vec![card])
-        })
+pub fn queries() -> impl Iterator<Item = DriverQuery> {
+    nodes().map(|node| DriverQuery {
+        about: format!("the AMD card at {}", node.pci()),
+        ask: Box::new(move || Ok(vec![node.describe()?])),
     })
 }
 
@@ -49,7 +48,8 @@ pub fn links() -> Vec<(Name, Name, Distance)> {
     let mut hives: BTreeMap<u64, Vec<Name>> = BTreeMap::new();
     let mut links = Vec::new();
     for node in nodes().filter(|node| node.get("hive_id") != 0) {
-        let (hive, pci) = (hives.entry(node.get("hive_id")).or_default(), Name::from(node.pci()));
+        let hive = hives.entry(node.get("hive_id")).or_default();
+        let pci = Name::from(node.pci());
         links.extend(hive.iter().map(|other| (other.clone(), pci.clone(), Distance::Linked)));
         hive.push(pci);
     }
@@ -63,13 +63,8 @@ impl KfdNode {
 
     fn pci(&self) -> String {
         let location = self.get("location_id");
-        format!(
-            "{:04x}:{:02x}:{:02x}.{}",
-            self.get("domain"),
-            location >> 8 & 0xff,
-            location >> 3 & 0x1f,
-            location & 7
-        )
+        let (bus, device, function) = (location >> 8 & 0xff, location >> 3 & 0x1f, location & 7);
+        format!("{:04x}:{bus:02x}:{device:02x}.{function}", self.get("domain"))
     }
 
     fn describe(&self) -> Result<Card, String> {
@@ -88,22 +83,18 @@ impl KfdNode {
         // KFD lists no desktop, so what it does not list counts as one, up to a point.
         let listed: u64 =
             processes.iter().filter_map(|process| process.vram).map(|size| size.0).sum();
-        card.memory = size("mem_info_vram_used").map(|taken| Memory {
+        card.memory = size("mem_info_vram_used").map(|taken| VramUse {
             taken,
-            reserved: Some(Mib(taken.0.saturating_sub(listed)).min(LARGEST_DESKTOP)),
+            reserved: Some(Mib(taken.0.saturating_sub(listed)).min(MAX_DESKTOP_VRAM)),
         });
         card.utilisation =
             read_number(device.join("gpu_busy_percent")).map(|percent| percent.min(100) as u8);
-        card.devices = [system_path(&format!("dev/dri/renderD{minor}"))]
-            .into_iter()
-            .chain(drm_files(&device))
-            .collect();
-        Ok(Card {
-            ordinal: self.ordinal,
-            is_offered: total >= SMALLEST_CARD,
-            processes: Some(processes),
-            ..card
-        })
+        card.devices = vec![system_path(&format!("dev/dri/renderD{minor}"))];
+        card.devices.extend(drm_files(&device));
+        card.ordinal = self.ordinal;
+        card.is_offered = total >= MIN_CARD_VRAM;
+        card.processes = Some(processes);
+        Ok(card)
     }
 
     /// `AMD Instinct MI210` is `mi210`. A card without a name goes by its target, as `gfx1100`.

@@ -6,21 +6,24 @@ use std::path::{Path, PathBuf};
 use rota_core::hardware::Vendor;
 use rota_core::units::Mib;
 
-use super::{Card, Inquiry, Process, drm_files, field, numbered, read, read_number, system_path};
+use super::{
+    Card, DriverQuery, Process, drm_files, field, numbered, read, read_number, system_path,
+};
 
 const INTEL: u64 = 0x8086;
 
-pub fn inquiries() -> impl Iterator<Item = Inquiry> {
+pub fn queries() -> impl Iterator<Item = DriverQuery> {
     numbered(&system_path("sys/class/drm"), "card").into_iter().filter_map(|(_, folder)| {
-        let device = folder
-            .join("device")
-            .canonicalize()
-            .ok()
-            .filter(|device| read_number(device.join("vendor")) == Some(INTEL))?;
+        let device = folder.join("device").canonicalize().ok()?;
+        if read_number(device.join("vendor")) != Some(INTEL) {
+            return None;
+        }
         let pci = device.file_name()?.to_str()?.to_owned();
-        Some(Inquiry::new(format!("the Intel card at {pci}"), move || {
-            Ok(vec![describe(&folder, &device, &pci)])
-        }))
+        let about = format!("the Intel card at {pci}");
+        Some(DriverQuery {
+            about,
+            ask: Box::new(move || Ok(vec![describe(&folder, &device, &pci)])),
+        })
     })
 }
 
@@ -35,7 +38,8 @@ fn describe(folder: &Path, device: &Path, pci: &str) -> Card {
     let mut card =
         Card::new(Vendor::Intel, (&kind, &model), vram, &format!("GPU-intel-{pci}"), pci);
     // Integrated graphics sit on the first bus.
-    (card.is_offered, card.devices) = (!pci.starts_with("0000:00:"), drm_files(device));
+    card.is_offered = !pci.starts_with("0000:00:");
+    card.devices = drm_files(device);
     card.processes = card.is_offered.then(|| processes(pci, &card.devices));
     card
 }
@@ -69,9 +73,8 @@ fn processes(pci: &str, files: &[PathBuf]) -> Vec<Process> {
             .filter(|info| field(info, "drm-pdev:") == Some(pci));
         let clients: BTreeMap<Option<String>, String> =
             infos.map(|info| (field(&info, "drm-client-id:").map(Into::into), info)).collect();
-        let vram =
-            Mib(clients.values().map(|info| resident_bytes(info)).fold(0, u64::saturating_add)
-                >> 20);
+        let bytes = clients.values().map(|info| resident_bytes(info)).fold(0, u64::saturating_add);
+        let vram = Mib(bytes >> 20);
         let computes = clients.values().any(|info| has_computed(info));
         (vram > Mib(0)).then_some(Process { pid, vram: Some(vram), computes, draws: !computes })
     };

@@ -43,20 +43,20 @@ pub enum NvidiaFault {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Card {
     pub info: CardInfo,
-    /// Its vendor's libraries count cards in this order. MIG slices have their card's.
+    /// The vendor's libraries count cards in this order. MIG slices have their card's.
     pub ordinal: u32,
-    /// Integrated graphics and a card that is cut into slices are not, though masks count them.
+    /// Integrated graphics and a card that is cut into slices are not offered, but masks count them.
     pub is_offered: bool,
-    /// The device files that a job needs for it, apart from those that all cards share.
+    /// The device files that a job needs for the card, on_thread from those that all cards share.
     pub devices: Vec<PathBuf>,
-    pub memory: Option<Memory>,
+    pub memory: Option<VramUse>,
     /// `None` if the driver does not say.
     pub processes: Option<Vec<Process>>,
     pub utilisation: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Memory {
+pub struct VramUse {
     /// All that is not free.
     pub taken: Mib,
     /// How much of that is known to be no listed process's, if the driver says.
@@ -107,13 +107,13 @@ impl Sample {
 
 impl Card {
     fn new(vendor: Vendor, (kind, model): (&str, &str), vram: Mib, uuid: &str, pci: &str) -> Card {
-        let tame = |text: &str| Name::from(printable(text.trim()));
+        let sanitize = |text: &str| Name::from(printable(text.trim()));
         let info = CardInfo {
-            kind: tame(kind),
-            model: tame(model),
+            kind: sanitize(kind),
+            model: sanitize(model),
             vram,
-            uuid: tame(uuid),
-            pci: tame(pci),
+            uuid: sanitize(uuid),
+            pci: sanitize(pci),
             vendor,
             is_slice: false,
             is_unified: false,
@@ -142,6 +142,11 @@ impl std::fmt::Display for NvidiaFault {
     }
 }
 
+/// Whether a driver that can cap a cgroup's memory can do so on this card.
+pub fn takes_cap(card: &CardInfo) -> bool {
+    card.vendor == Vendor::Nvidia && !card.is_slice
+}
+
 /// A path under `/sys`, `/dev` or `/proc/driver`. `ROTA_SYSTEM_ROOT` puts them elsewhere.
 pub fn system_path(path: &str) -> PathBuf {
     Path::new(&std::env::var_os("ROTA_SYSTEM_ROOT").unwrap_or("/".into())).join(path)
@@ -149,8 +154,7 @@ pub fn system_path(path: &str) -> PathBuf {
 
 /// The entries of a folder that are named by this prefix and a number, in the numbers' order.
 pub fn numbered(folder: &Path, prefix: &str) -> Vec<(u32, PathBuf)> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut found: Vec<(u32, PathBuf)> = entries
+    let mut found: Vec<(u32, PathBuf)> = crate::sys::entries(folder)
         .filter_map(|entry| {
             Some((entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok()?, entry.path()))
         })
@@ -190,17 +194,9 @@ fn drm_files(device: &Path) -> Vec<PathBuf> {
     of("renderD").chain(of("card")).collect()
 }
 
-/// One question to a driver, which may never be answered.
-struct Inquiry {
+/// One query to a driver, which may never be answered.
+struct DriverQuery {
+    /// The card, as messages name it.
     about: String,
     ask: Box<dyn FnOnce() -> Result<Vec<Card>, String> + Send>,
-}
-
-impl Inquiry {
-    fn new(
-        about: String,
-        ask: impl FnOnce() -> Result<Vec<Card>, String> + Send + 'static,
-    ) -> Inquiry {
-        Inquiry { about, ask: Box::new(ask) }
-    }
 }

@@ -1,6 +1,7 @@
 //! NVIDIA cards and their MIG slices. A call that a driver lacks turns off only what needs it.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use rota_core::units::Mib;
 use rota_core::words::{Name, printable};
 
 use super::nvml::{self, Device, Error, List, Nvml};
-use super::{Card, Inquiry, Layout, Memory, NvidiaFault, Process, field, read, system_path};
+use super::{Card, DriverQuery, Layout, NvidiaFault, Process, VramUse, field, read, system_path};
 
 const MAX_CARDS: u32 = 256;
 
@@ -31,19 +32,20 @@ fn fault(error: Error) -> NvidiaFault {
     })
 }
 
-pub fn inquiries(nvml: &Arc<Nvml>) -> Result<Vec<Inquiry>, NvidiaFault> {
-    let inquiry = |index| {
+pub fn queries(nvml: &Arc<Nvml>) -> Result<Vec<DriverQuery>, NvidiaFault> {
+    let query = |index| {
         let nvml = nvml.clone();
-        Inquiry::new(format!("NVIDIA card {index}"), move || {
+        let ask = Box::new(move || {
             nvml.device(index).and_then(describe).map_err(|error| match error {
                 nvml::GPU_IS_LOST => "is lost, and may have fallen off the bus".into(),
                 nvml::RESET_REQUIRED => "needs a reset".into(),
                 nvml::BLOCKED => "is closed to Rota by the system".into(),
                 Error(code) => format!("does not work (NVML error {code})"),
             })
-        })
+        });
+        DriverQuery { about: format!("NVIDIA card {index}"), ask }
     };
-    Ok((0..nvml.count().map_err(fault)?.min(MAX_CARDS)).map(inquiry).collect())
+    Ok((0..nvml.count().map_err(fault)?.min(MAX_CARDS)).map(query).collect())
 }
 
 /// An answer that Rota can do without. A card can be lost between any two calls.
@@ -56,29 +58,27 @@ fn optional<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
 
 /// The card, and then its slices.
 fn describe(device: Device) -> Result<Vec<Card>, Error> {
-    let (model, pci, minor) =
-        (device.name()?, sysfs_address(&device.bus_id()?), optional(device.minor())?);
+    let model = device.name()?;
+    let pci = sysfs_address(&device.bus_id()?);
+    let minor = optional(device.minor())?;
     let mut card =
         Card::new(Vendor::Nvidia, (&short_name(&model), &model), Mib(0), &device.uuid()?, &pci);
-    card.devices.extend(minor.map(|minor| system_path(&format!("dev/nvidia{minor}"))));
+    if let Some(minor) = minor {
+        card.devices.push(system_path(&format!("dev/nvidia{minor}")));
+    }
     let Some(slices) = device.slices() else { return Ok(vec![measured(card, device)?]) };
     let mut all = vec![Card { is_offered: false, ..card.clone() }];
     for slice in slices {
         let name = optional(slice.name())?.unwrap_or_default();
         let profile = name.split_once("MIG ").map_or("mig", |(_, profile)| profile);
-        let mut part = Card::new(
-            Vendor::Nvidia,
-            (&format!("{}_{profile}", card.info.kind), &format!("{model} MIG {profile}")),
-            Mib(0),
-            &slice.uuid()?,
-            &pci,
-        );
-        let gates = minor
-            .zip(slice.instances().ok())
-            .into_iter()
-            .flat_map(|(minor, instances)| capability_files(minor, instances));
-        (part.info.is_slice, part.devices) =
-            (true, card.devices.iter().cloned().chain(gates).collect());
+        let kind = format!("{}_{profile}", card.info.kind);
+        let model = format!("{model} MIG {profile}");
+        let mut part = Card::new(Vendor::Nvidia, (&kind, &model), Mib(0), &slice.uuid()?, &pci);
+        part.info.is_slice = true;
+        part.devices.clone_from(&card.devices);
+        if let (Some(minor), Ok(instances)) = (minor, slice.instances()) {
+            part.devices.extend(capability_files(minor, instances));
+        }
         all.push(measured(part, slice)?);
     }
     Ok(all)
@@ -86,15 +86,14 @@ fn describe(device: Device) -> Result<Vec<Card>, Error> {
 
 fn measured(mut card: Card, device: Device) -> Result<Card, Error> {
     match device.memory() {
-        Ok((total, taken, reserved)) => {
+        Ok(nvml::Bytes { total, taken, reserved }) => {
             card.info.vram = Mib(total >> 20);
-            card.memory = Some(Memory {
-                taken: Mib(taken >> 20),
-                reserved: reserved.map(|bytes| Mib(bytes >> 20)),
-            });
+            let reserved = reserved.map(|bytes| Mib(bytes >> 20));
+            card.memory = Some(VramUse { taken: Mib(taken >> 20), reserved });
         }
         Err(nvml::NOT_SUPPORTED) => {
-            (card.info.is_unified, card.info.vram) = (true, crate::sys::host_memory())
+            card.info.is_unified = true;
+            card.info.vram = crate::sys::host_memory();
         }
         Err(error) => return Err(error),
     }
@@ -103,15 +102,11 @@ fn measured(mut card: Card, device: Device) -> Result<Card, Error> {
         let found = optional(device.processes(list))?;
         is_known |= list == List::Compute && found.is_some();
         for (pid, bytes) in found.into_iter().flatten() {
-            let process = processes.entry(pid).or_insert(Process {
-                pid,
-                vram: None,
-                computes: false,
-                draws: false,
-            });
+            let new = Process { pid, vram: None, computes: false, draws: false };
+            let process = processes.entry(pid).or_insert(new);
             process.vram = process.vram.max(bytes.map(|bytes| Mib(bytes >> 20)));
-            *(if list == List::Graphics { &mut process.draws } else { &mut process.computes }) =
-                true;
+            process.draws |= list == List::Graphics;
+            process.computes |= list != List::Graphics;
         }
     }
     card.processes = (is_known || !processes.is_empty()).then(|| processes.into_values().collect());
@@ -121,13 +116,10 @@ fn measured(mut card: Card, device: Device) -> Result<Card, Error> {
 
 fn capability_files(minor: u32, (gpu, compute): (u32, u32)) -> impl Iterator<Item = PathBuf> {
     [format!("gi{gpu}"), format!("gi{gpu}/ci{compute}")].into_iter().filter_map(move |instance| {
-        let text = read(system_path(&format!(
-            "proc/driver/nvidia/capabilities/gpu{minor}/mig/{instance}/access"
-        )))?;
-        Some(system_path(&format!(
-            "dev/nvidia-caps/nvidia-cap{}",
-            field(&text, "DeviceFileMinor:")?
-        )))
+        let access = format!("proc/driver/nvidia/capabilities/gpu{minor}/mig/{instance}/access");
+        let text = read(system_path(&access))?;
+        let number = field(&text, "DeviceFileMinor:")?;
+        Some(system_path(&format!("dev/nvidia-caps/nvidia-cap{number}")))
     })
 }
 
@@ -140,17 +132,18 @@ fn devices<'a>(nvml: &'a Nvml, answering: &[u32]) -> Vec<(Name, Device<'a>)> {
 }
 
 pub fn layout(nvml: &Nvml, answering: &[u32]) -> Layout {
-    let (all, mut layout) = (devices(nvml, answering), Layout::default());
-    let ends: Vec<Vec<Option<String>>> = all
-        .iter()
-        .map(|(_, device)| {
-            device.link_ends().into_iter().map(|end| end.map(|id| sysfs_address(&id))).collect()
-        })
-        .collect();
+    let all = devices(nvml, answering);
+    let mut layout = Layout::default();
+    let ends_of = |(_, device): &(Name, Device)| -> Vec<Option<String>> {
+        device.link_ends().into_iter().map(|end| end.map(|id| sysfs_address(&id))).collect()
+    };
+    let ends: Vec<_> = all.iter().map(ends_of).collect();
     for (nth, (pci, device)) in all.iter().enumerate() {
-        layout.near_cpus.extend(
-            device.near_cpus().ok().filter(|cpus| !cpus.is_empty()).map(|cpus| (pci.clone(), cpus)),
-        );
+        if let Ok(cpus) = device.near_cpus()
+            && !cpus.is_empty()
+        {
+            layout.near_cpus.push((pci.clone(), cpus));
+        }
         for (other_nth, (other_pci, other)) in all[..nth].iter().enumerate() {
             let by_switch = ends[nth].contains(&None) && ends[other_nth].contains(&None);
             let distance = match device.common_ancestor(*other) {
@@ -169,13 +162,7 @@ pub fn layout(nvml: &Nvml, answering: &[u32]) -> Layout {
     layout
 }
 
-pub fn cap(
-    nvml: &Nvml,
-    answering: &[u32],
-    pci: &str,
-    cgroup: &std::ffi::CString,
-    size: Mib,
-) -> bool {
+pub fn cap(nvml: &Nvml, answering: &[u32], pci: &str, cgroup: &CStr, size: Mib) -> bool {
     devices(nvml, answering)
         .iter()
         .any(|(address, device)| **address == *pci && device.cap(cgroup, size.0 << 20).is_ok())

@@ -2,7 +2,7 @@
 //! without it. `nvml-wrapper` has only the newest version of each call, and so its raw bindings are
 //! used: an old driver has only the older ones.
 
-use std::ffi::{CString, c_char, c_uint, c_ulong};
+use std::ffi::{CStr, c_char, c_uint, c_ulong};
 use std::mem::zeroed;
 
 use nvml_wrapper_sys::bindings::{
@@ -46,6 +46,15 @@ pub struct Nvml {
 pub struct Device<'a> {
     nvml: &'a Nvml,
     handle: nvmlDevice_t,
+}
+
+/// A card's memory.
+pub struct Bytes {
+    pub total: u64,
+    /// All that is not free.
+    pub taken: u64,
+    /// The part of `taken` that the driver has reserved.
+    pub reserved: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -169,18 +178,17 @@ impl<'a> Device<'a> {
         get!(self.nvml, nvmlDeviceGetMinorNumber(self.handle) -> c_uint)
     }
 
-    /// In bytes: the total, what is not free, and how much of that the driver has reserved.
-    pub fn memory(self) -> Result<(u64, u64, Option<u64>)> {
+    pub fn memory(self) -> Result<Bytes> {
         let version = size_of::<nvmlMemory_v2_t>() as c_uint | 2 << 24;
         let mut memory = nvmlMemory_v2_t { version, total: 0, reserved: 0, free: 0, used: 0 };
         match call!(self.nvml, nvmlDeviceGetMemoryInfo_v2(self.handle, &raw mut memory)) {
-            Ok(()) => Ok((
-                memory.total,
-                memory.used.saturating_add(memory.reserved),
-                Some(memory.reserved),
-            )),
+            Ok(()) => Ok(Bytes {
+                total: memory.total,
+                taken: memory.used.saturating_add(memory.reserved),
+                reserved: Some(memory.reserved),
+            }),
             Err(newer) => get!(self.nvml, nvmlDeviceGetMemoryInfo(self.handle) -> nvmlMemory_t)
-                .map(|memory| (memory.total, memory.used, None))
+                .map(|memory| Bytes { total: memory.total, taken: memory.used, reserved: None })
                 .map_err(|older| if older == FUNCTION_NOT_FOUND { newer } else { older }),
         }
     }
@@ -220,16 +228,18 @@ impl<'a> Device<'a> {
             .map(|rates| rates.gpu)
     }
 
-    /// `None` unless it is in MIG mode.
+    /// `None` unless the card is in MIG mode.
     pub fn slices(self) -> Option<Vec<Device<'a>>> {
-        let mut present = 0;
-        get!(self.nvml, nvmlDeviceGetMigMode(self.handle, &raw mut present) -> c_uint)
-            .ok()
-            .filter(|_| present == 1)?;
-        let most = get!(self.nvml, nvmlDeviceGetMaxMigDeviceCount(self.handle) -> c_uint)
-            .unwrap_or(0)
-            .min(64);
-        let handles = (0..most).filter_map(|index| get!(self.nvml, nvmlDeviceGetMigDeviceHandleByIndex(self.handle, index) -> nvmlDevice_t).ok());
+        let Device { nvml, handle } = self;
+        let mut mode = 0;
+        get!(nvml, nvmlDeviceGetMigMode(handle, &raw mut mode) -> c_uint).ok()?;
+        if mode != 1 {
+            return None;
+        }
+        let count = get!(nvml, nvmlDeviceGetMaxMigDeviceCount(handle) -> c_uint).unwrap_or(0);
+        let handles = (0..count.min(64)).filter_map(|index| {
+            get!(nvml, nvmlDeviceGetMigDeviceHandleByIndex(handle, index) -> nvmlDevice_t).ok()
+        });
         Some(handles.map(|handle| Device { handle, ..self }).collect())
     }
 
@@ -245,16 +255,22 @@ impl<'a> Device<'a> {
     pub fn link_ends(self) -> Vec<Option<String>> {
         const MAX_LINKS: u32 = 36;
         const SWITCH: c_uint = 2;
-        let active = (0..MAX_LINKS).filter(|&link| {
-            get!(self.nvml, nvmlDeviceGetNvLinkState(self.handle, link) -> c_uint) == Ok(1)
-        });
-        let end = |link| {
-            match get!(self.nvml, nvmlDeviceGetNvLinkRemoteDeviceType(self.handle, link) -> c_uint) {
-            Ok(SWITCH) => Ok(None),
-            _ => get!(self.nvml, nvmlDeviceGetNvLinkRemotePciInfo_v2(self.handle, link) -> nvmlPciInfo_t).map(|pci| Some(text(&pci.busId))),
+        let Device { nvml, handle } = self;
+        let mut ends = Vec::new();
+        for link in 0..MAX_LINKS {
+            if get!(nvml, nvmlDeviceGetNvLinkState(handle, link) -> c_uint) != Ok(1) {
+                continue;
+            }
+            if get!(nvml, nvmlDeviceGetNvLinkRemoteDeviceType(handle, link) -> c_uint) == Ok(SWITCH)
+            {
+                ends.push(None);
+            } else if let Ok(pci) =
+                get!(nvml, nvmlDeviceGetNvLinkRemotePciInfo_v2(handle, link) -> nvmlPciInfo_t)
+            {
+                ends.push(Some(text(&pci.busId)));
+            }
         }
-        };
-        active.flat_map(end).collect()
+        ends
     }
 
     /// An `nvmlGpuTopologyLevel_t`.
@@ -272,11 +288,9 @@ impl<'a> Device<'a> {
     }
 
     /// A soft limit would have to be cleared before the cgroup is removed, so none is set.
-    pub fn cap(self, cgroup: &CString, hard_bytes: u64) -> Result<()> {
-        let (function, limits) = (
-            self.nvml.set_limits.ok_or(FUNCTION_NOT_FOUND)?,
-            Limits { cgroup: cgroup.as_ptr(), soft_bytes: 0, hard_bytes },
-        );
+    pub fn cap(self, cgroup: &CStr, hard_bytes: u64) -> Result<()> {
+        let function = self.nvml.set_limits.ok_or(FUNCTION_NOT_FOUND)?;
+        let limits = Limits { cgroup: cgroup.as_ptr(), soft_bytes: 0, hard_bytes };
         // SAFETY: the handle is this library's, and the structure and its string outlive the call.
         check(unsafe { function(self.handle, &raw const limits) })
     }

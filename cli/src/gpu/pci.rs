@@ -15,17 +15,14 @@ impl Layout {
         });
         let found: Vec<(&Name, PathBuf)> = found.collect();
         for (nth, &(pci, ref folder)) in found.iter().enumerate() {
-            if self.near_cpus.iter().all(|(known, _)| known != pci) {
-                self.near_cpus.extend(
-                    read(folder.join("local_cpulist")).map(|list| (pci.clone(), cpus_in(&list))),
-                );
+            if self.near_cpus.iter().all(|(known, _)| known != pci)
+                && let Some(list) = read(folder.join("local_cpulist"))
+            {
+                self.near_cpus.push((pci.clone(), cpus_in(&list)));
             }
             for &(other_pci, ref other) in &found[..nth] {
-                if !self
-                    .distances
-                    .iter()
-                    .any(|(a, b, _)| [(a, b), (b, a)].contains(&(pci, other_pci)))
-                {
+                let mut known = self.distances.iter();
+                if !known.any(|(a, b, _)| [(a, b), (b, a)].contains(&(pci, other_pci))) {
                     self.distances.push((other_pci.clone(), pci.clone(), distance(folder, other)));
                 }
             }

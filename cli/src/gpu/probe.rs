@@ -17,7 +17,7 @@ use rota_core::words::Name;
 use serde::{Deserialize, Serialize};
 
 use super::nvml::Nvml;
-use super::{Inquiry, Layout, NvidiaFault, Sample, amd, intel, nvidia};
+use super::{DriverQuery, Layout, NvidiaFault, Sample, amd, intel, nvidia};
 use crate::wire::frame;
 
 /// The first argument that makes this binary a probe.
@@ -26,9 +26,9 @@ pub const ARGUMENT: &str = "__probe";
 pub const CARD_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Question {
-    /// Answered with a [`Sample`]. It waits this long for NVML to start, and leaves the `silent` unasked.
-    Look { start_patience: Duration, silent: Vec<String> },
+pub enum Request {
+    /// Answered with a [`Sample`], after at most this wait for NVML. The `hung` cards are not asked.
+    Sample { start_timeout: Duration, hung: Vec<String> },
     /// Answered with the [`Layout`] of the last sample's cards.
     Layout,
     /// Answered with whether the cap is in force.
@@ -38,7 +38,7 @@ pub enum Question {
 struct Probe {
     starting: Receiver<Result<Arc<Nvml>, NvidiaFault>>,
     nvml: Result<Arc<Nvml>, NvidiaFault>,
-    /// Of the last sample: NVML's indices, and every card's address.
+    /// NVML's indices of the cards in the last sample, and the addresses of all its cards.
     answering: Vec<u32>,
     addresses: Vec<Name>,
 }
@@ -47,18 +47,18 @@ pub fn main() -> Result<ExitCode> {
     let node = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::thread::set_name(c"rota-probe")?;
     let mut probe = Probe {
-        starting: apart(nvidia::start),
+        starting: on_thread(nvidia::start),
         nvml: Err(NvidiaFault::NotAnswering),
         answering: Vec::new(),
         addresses: Vec::new(),
     };
-    while let Ok(question) = frame::read(&node) {
-        let sent = match question {
-            Question::Look { start_patience, silent } => {
-                frame::write(&node, &probe.look(start_patience, &silent))
+    while let Ok(request) = frame::read(&node) {
+        let sent = match request {
+            Request::Sample { start_timeout, hung } => {
+                frame::write(&node, &probe.sample(start_timeout, &hung))
             }
-            Question::Layout => frame::write(&node, &probe.layout()),
-            Question::Cap { pci, cgroup, size } => {
+            Request::Layout => frame::write(&node, &probe.layout()),
+            Request::Cap { pci, cgroup, size } => {
                 let capped = probe.ask_nvml(move |nvml, answering| {
                     nvidia::cap(nvml, answering, &pci, &cgroup, size)
                 });
@@ -73,7 +73,7 @@ pub fn main() -> Result<ExitCode> {
     signal_hook::low_level::exit(0)
 }
 
-fn apart<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
+fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
     let (sender, answer) = mpsc::channel();
     // Without a thread there is no answer, as from a driver that hangs.
     let _ = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
@@ -81,12 +81,12 @@ fn apart<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiv
 }
 
 impl Probe {
-    fn look(&mut self, start_patience: Duration, silent: &[String]) -> Sample {
-        if let Ok(started) = self.starting.recv_timeout(start_patience) {
+    fn sample(&mut self, start_timeout: Duration, hung: &[String]) -> Sample {
+        if let Ok(started) = self.starting.recv_timeout(start_timeout) {
             self.nvml = started;
         }
         let of_nvidia = self.nvml.clone().and_then(|nvml| {
-            apart(move || nvidia::inquiries(&nvml))
+            on_thread(move || nvidia::queries(&nvml))
                 .recv_timeout(CARD_TIMEOUT)
                 .unwrap_or(Err(NvidiaFault::NotAnswering))
         });
@@ -97,20 +97,22 @@ impl Probe {
         };
         let of_nvidia = of_nvidia.unwrap_or_default();
         let nvidia_count = of_nvidia.len() as u32;
-        let inquiries = of_nvidia.into_iter().chain(amd::inquiries()).chain(intel::inquiries());
+        let queries = of_nvidia.into_iter().chain(amd::queries()).chain(intel::queries());
 
         self.answering.clear();
-        for (nth, Inquiry { about, ask }) in (0..).zip(inquiries) {
-            if silent.contains(&about) {
+        for (nth, DriverQuery { about, ask }) in (0..).zip(queries) {
+            if hung.contains(&about) {
                 sample.notes.push(format!("{about} does not answer"));
                 sample.has_doubtful_indices |= nth < nvidia_count;
                 continue;
             }
-            match apart(ask).recv_timeout(CARD_TIMEOUT) {
+            match on_thread(ask).recv_timeout(CARD_TIMEOUT) {
                 Ok(Ok(cards)) => {
-                    self.answering.extend((nth < nvidia_count).then_some(nth));
-                    if nth < nvidia_count && cards.iter().all(|card| !card.is_offered) {
-                        sample.notes.push(format!("{about} is in MIG mode and has no slices"));
+                    if nth < nvidia_count {
+                        self.answering.push(nth);
+                        if cards.iter().all(|card| !card.is_offered) {
+                            sample.notes.push(format!("{about} is in MIG mode and has no slices"));
+                        }
                     }
                     sample.cards.extend(cards);
                 }
@@ -148,9 +150,9 @@ impl Probe {
         ask: impl FnOnce(&Nvml, &[u32]) -> T + Send + 'static,
     ) -> Option<T> {
         let (nvml, answering) = (self.nvml.clone().ok()?, self.answering.clone());
-        apart(move || ask(&nvml, &answering)).recv_timeout(2 * CARD_TIMEOUT).ok()
+        on_thread(move || ask(&nvml, &answering)).recv_timeout(2 * CARD_TIMEOUT).ok()
     }
 }
 
 // A probe is always the same binary as its node.
-crate::formats::as_is!(Question, Sample, Layout);
+crate::formats::as_is!(Request, Sample, Layout);

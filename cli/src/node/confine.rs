@@ -4,29 +4,31 @@
 //! rewrites a service's device rules at each reload.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use rota_core::hardware::{Enforcement, Means};
-use rota_core::units::Mib;
 use rota_core::words::Name;
 use sha2::{Digest, Sha256};
 
+use super::launcher::Grant;
 use crate::gpu::{self, Sample};
 use crate::sys::cgroup::Cgroup;
 use crate::sys::{self, device_filter};
+use crate::wire::link::Assignment;
 use crate::wire::run::RunFiles;
 
 #[derive(Default)]
 pub struct Confiner {
     base: Option<Cgroup>,
     filters_devices: bool,
-    pub limits_memory: bool,
+    limits_memory: bool,
     limits_cpus: bool,
     /// The most processes and threads that a job may have, if that can be enforced.
-    most_tasks: Option<u64>,
-    /// Why it falls short.
+    max_tasks: Option<u64>,
+    /// Why enforcement falls short.
     note: Option<String>,
     is_service: bool,
 }
@@ -37,39 +39,37 @@ impl Confiner {
             Ok(base) => base,
             Err(why) => return Confiner { note: Some(why), ..Confiner::default() },
         };
-        let filter = device_filter::denying(&[]).and_then(|program| {
-            let trial = base.child(&format!("trial-{}", std::process::id()));
-            let attached = trial
-                .make()
-                .and_then(|()| device_filter::attach(&program, &std::fs::File::open(&trial.0)?));
-            trial.remove();
-            attached
-        });
-        let (limits_memory, limits_cpus) = (base.hand_down("memory"), base.hand_down("cpuset"));
-        let most_tasks = base.hand_down("pids").then(share_of_tasks).flatten();
-        let lacking: Vec<&str> = [("memory", limits_memory), ("cpuset", limits_cpus)]
-            .iter()
-            .filter(|(_, has)| !has)
-            .map(|&(name, _)| name)
-            .collect();
-        let notes = [
-            filter
-                .as_ref()
-                .err()
-                .map(|error| format!("the kernel refuses a device filter: {}", sys::reason(error))),
-            (!lacking.is_empty())
-                .then(|| format!("cgroup v2 has no {} controller here", lacking.join(" or "))),
-        ];
+        let filter = try_device_filter(&base);
+        let limits_memory = base.enable_controller("memory");
+        let limits_cpus = base.enable_controller("cpuset");
+        let max_tasks = if base.enable_controller("pids") { share_of_tasks() } else { None };
+        let mut notes = Vec::new();
+        if let Err(error) = &filter {
+            notes.push(format!("the kernel refuses a device filter: {}", sys::reason(error)));
+        }
+        let lacking = match (limits_memory, limits_cpus) {
+            (true, true) => None,
+            (false, true) => Some("memory"),
+            (true, false) => Some("cpuset"),
+            (false, false) => Some("memory or cpuset"),
+        };
+        if let Some(lacking) = lacking {
+            notes.push(format!("cgroup v2 has no {lacking} controller here"));
+        }
         Confiner {
             base: Some(base),
             filters_devices: filter.is_ok(),
             limits_memory,
             limits_cpus,
-            most_tasks,
-            note: notes.into_iter().flatten().reduce(|a, b| format!("{a}; {b}")),
-            is_service: std::fs::read_to_string("/proc/self/cgroup")
+            max_tasks,
+            note: (!notes.is_empty()).then(|| notes.join("; ")),
+            is_service: fs::read_to_string("/proc/self/cgroup")
                 .is_ok_and(|own| own.trim_end().ends_with(".service")),
         }
+    }
+
+    pub fn limits_memory(&self) -> bool {
+        self.limits_memory
     }
 
     fn base() -> Result<Cgroup, String> {
@@ -81,7 +81,9 @@ impl Confiner {
             Some(given) => Cgroup(given.into()),
             None => {
                 let top = Cgroup::top().ok_or("cgroup v2 is not mounted")?;
-                let _ = ["memory", "cpuset", "pids"].map(|controller| top.hand_down(controller));
+                for controller in ["memory", "cpuset", "pids"] {
+                    top.enable_controller(controller);
+                }
                 top.child("rota")
             }
         };
@@ -94,96 +96,94 @@ impl Confiner {
 
     pub fn enforcement(&self, sample: &Sample, driver_caps: bool) -> Enforcement {
         let choose = |has, otherwise| if has { Means::Cgroup } else { otherwise };
-        let lacks_files = self.filters_devices && !self.hides_others(sample);
-        let notes = self
-            .note
-            .iter()
-            .map(String::as_str)
-            .chain(lacks_files.then_some("the cards' device files are not in /dev"));
+        let mut notes = Vec::from_iter(self.note.as_deref());
+        if self.filters_devices && !self.hides_others(sample) {
+            notes.push("the cards' device files are not in /dev");
+        }
         Enforcement {
             devices: choose(self.hides_others(sample), Means::Variables),
             memory: choose(self.limits_memory, Means::Watched),
             cpus: choose(self.limits_cpus, Means::Affinity),
             vram: if driver_caps && self.base.is_some() { Means::Driver } else { Means::Watched },
-            note: Some(notes.collect::<Vec<&str>>().join("; ")).filter(|text| !text.is_empty()),
+            note: (!notes.is_empty()).then(|| notes.join("; ")),
         }
     }
 
     /// Whether a job's libraries will find its own cards alone, and so count them from 0.
     pub fn hides_others(&self, sample: &Sample) -> bool {
-        self.filters_devices
-            && sample
-                .cards
-                .iter()
-                .all(|card| card.devices.first().and_then(device_number).is_some())
+        let has_file = |card: &gpu::Card| card.devices.first().and_then(device_number).is_some();
+        self.filters_devices && sample.cards.iter().all(has_file)
     }
 
     /// Several instances may share a machine, so the name holds a hash of the run's path.
     pub fn group_of(&self, files: &RunFiles) -> Option<Cgroup> {
-        let hash = Sha256::digest(files.0.as_os_str().as_encoded_bytes());
-        Some(self.base.as_ref()?.child(&format!(
-            "{}-{}",
-            files.0.file_name()?.display(),
-            &format!("{hash:x}")[..10]
-        )))
+        let hash = format!("{:x}", Sha256::digest(files.0.as_os_str().as_encoded_bytes()));
+        let name = format!("{}-{}", files.0.file_name()?.display(), &hash[..10]);
+        Some(self.base.as_ref()?.child(&name))
     }
 
-    /// Without `cards`, as on a simulated node, no device is hidden.
-    pub fn prepare(
-        &self,
-        group: &Cgroup,
-        cards: Option<(&Sample, &[Name])>,
-        mem: Option<Mib>,
-        cpus: &[u32],
-        most_processes: Option<u64>,
-    ) -> io::Result<()> {
+    /// Makes the run's group and sets its limits. On a simulated node, no device is hidden.
+    pub fn prepare(&self, group: &Cgroup, job: &Assignment, grant: &Grant) -> io::Result<()> {
         group.make()?;
-        if let Some(most) = self.most_tasks {
-            group.set("pids.max", most.min(most_processes.unwrap_or(most)).max(1))?;
+        if let Some(max) = self.max_tasks {
+            let own =
+                job.launch.as_ref().ok().and_then(|(launch, _)| launch.inherited.max_processes());
+            group.set("pids.max", max.min(own.unwrap_or(max)).max(1))?;
         }
-        if let Some(mem) = mem.filter(|_| self.limits_memory) {
+        if self.limits_memory
+            && let Some(mem) = job.allotment.mem
+        {
             group.set("memory.max", mem.0 << 20)?;
-            // A machine without swap has no such file. A job that lost one process would limp on.
-            let _ = (group.set("memory.swap.max", 0), group.set("memory.oom.group", 1));
+            // A machine without swap has no such file.
+            let _ = group.set("memory.swap.max", 0);
+            // A job that lost only one of its processes would limp on.
+            let _ = group.set("memory.oom.group", 1);
         }
-        if self.limits_cpus && !cpus.is_empty() {
-            group.set(
-                "cpuset.cpus",
-                cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(","),
-            )?;
+        if self.limits_cpus && !grant.cpus.is_empty() {
+            group.set("cpuset.cpus", sys::comma_list(&grant.cpus))?;
         }
-        let denied = cards
-            .filter(|(sample, _)| self.hides_others(sample))
-            .map_or(Vec::new(), |(sample, own)| others(sample, own));
-        match denied.is_empty() {
-            true => Ok(()),
-            false => device_filter::attach(
-                &device_filter::denying(&denied)?,
-                &std::fs::File::open(&group.0)?,
-            ),
+        if let Some(sample) = &grant.sample
+            && self.hides_others(sample)
+        {
+            let denied = other_devices(sample, &grant.cards);
+            if !denied.is_empty() {
+                device_filter::attach(&device_filter::denying(&denied)?, &File::open(&group.0)?)?;
+            }
         }
+        Ok(())
     }
 
-    /// Takes the supervisors' parent out of the service's cgroup, so that nothing done to the service
-    /// reaches them.
-    pub fn release(&self, nursery: u32) {
-        if let Some(base) = self.base.as_ref().filter(|_| self.is_service) {
+    /// Takes the fork server out of the service's cgroup, so that nothing done to the service
+    /// reaches the supervisors.
+    pub fn move_out_of_service(&self, fork_server: u32) {
+        if self.is_service
+            && let Some(base) = &self.base
+        {
             let group = base.child("supervisors");
-            let _ = group.make().and_then(|()| group.set("cgroup.procs", nursery));
+            let _ = group.make().and_then(|()| group.set("cgroup.procs", fork_server));
         }
     }
 }
 
-/// A third of the machine's, which is what systemd allows one user.
+fn try_device_filter(base: &Cgroup) -> io::Result<()> {
+    let program = device_filter::denying(&[])?;
+    let trial = base.child(&format!("trial-{}", std::process::id()));
+    let attached =
+        trial.make().and_then(|()| device_filter::attach(&program, &File::open(&trial.0)?));
+    trial.remove();
+    attached
+}
+
+/// A third of the machine's tasks, which is what systemd allows one user.
 fn share_of_tasks() -> Option<u64> {
-    let most = |name: &str| {
-        std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse::<u64>().ok()
+    let limit = |name: &str| {
+        fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse::<u64>().ok()
     };
-    Some(most("pid_max")?.min(most("threads-max")?) / 3)
+    Some(limit("pid_max")?.min(limit("threads-max")?) / 3)
 }
 
 /// The devices of every other card, also of one that does not answer.
-fn others(sample: &Sample, own: &[Name]) -> Vec<(u32, u32)> {
+fn other_devices(sample: &Sample, own: &[Name]) -> Vec<(u32, u32)> {
     let numbers = |own_only: bool| {
         let cards =
             sample.cards.iter().filter(move |card| !own_only || own.contains(&card.info.uuid));

@@ -2,44 +2,45 @@
 
 use std::collections::BTreeSet;
 
-use crate::payload::{Environment, MARK_VARIABLE, set_default};
 use rota_core::hardware::{CardInfo, Vendor};
 
 use crate::gpu::Sample;
 use crate::instance::{Instance, Kind};
+use crate::payload::{Environment, MARK_VARIABLE, set_default, set_variables};
+use crate::sys::comma_list;
 
 /// Variables that describe other cards, or another server, if the submitter has them.
 const STALE: [&str; 4] =
     ["GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROTA_HOME"];
 
 /// A job's cards, and what else its libraries will find.
-pub struct Sight<'a> {
+pub struct VisibleCards<'a> {
     pub cards: &'a [(u32, CardInfo)],
     /// `None` on a simulated node.
     pub sample: Option<&'a Sample>,
-    /// They will find no other card.
+    /// The libraries will find no other card.
     pub is_confined: bool,
 }
 
-pub fn complete(environment: &mut Environment, sight: &Sight, mark: &str, instance: &Instance) {
-    let list = |item: fn(&(u32, CardInfo)) -> String| {
-        sight.cards.iter().map(item).collect::<Vec<_>>().join(",")
-    };
+pub fn complete(
+    environment: &mut Environment,
+    visible: &VisibleCards,
+    mark: &str,
+    instance: &Instance,
+) {
     let mut ours = vec![
-        ("ROTA_GPUS", list(|(index, _)| index.to_string())),
-        ("ROTA_GPU_UUIDS", list(|(_, card)| card.uuid.to_string())),
-        ("ROTA_GPU_PCI_IDS", list(|(_, card)| card.pci.to_string())),
+        ("ROTA_GPUS", comma_list(visible.cards.iter().map(|(index, _)| index))),
+        ("ROTA_GPU_UUIDS", comma_list(visible.cards.iter().map(|(_, card)| &card.uuid))),
+        ("ROTA_GPU_PCI_IDS", comma_list(visible.cards.iter().map(|(_, card)| &card.pci))),
         (MARK_VARIABLE, mark.into()),
     ];
-    ours.extend(sight.masks());
-    environment.retain(|(name, _)| {
-        !STALE.iter().chain(ours.iter().map(|(set, _)| set)).any(|gone| name == gone)
-    });
-    environment.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
+    ours.extend(visible.masks());
+    environment.retain(|(name, _)| !STALE.iter().any(|stale| name == stale));
+    set_variables(environment, ours);
     // A job must find its server from any folder and any node.
-    environment.extend(
-        (instance.kind == Kind::Named).then(|| ("ROTA_HOME".into(), instance.home.clone().into())),
-    );
+    if instance.kind == Kind::Named {
+        environment.push(("ROTA_HOME".into(), instance.home.clone().into()));
+    }
 }
 
 /// JAX and TensorFlow take most of a card when they start, unless they are told to take only what
@@ -49,18 +50,14 @@ pub fn allocate_on_demand(environment: &mut Environment) {
     set_default(environment, "TF_FORCE_GPU_ALLOW_GROWTH", "true");
 }
 
-impl Sight<'_> {
+impl VisibleCards<'_> {
     fn masks(&self) -> Vec<(&'static str, String)> {
         let has = |vendor| self.sample.is_some_and(|sample| sample.has(vendor));
-        let (cuda, rocr, level_zero) =
-            (self.mask(Vendor::Nvidia), self.mask(Vendor::Amd), self.mask(Vendor::Intel));
+        let [cuda, rocr, level_zero] =
+            [Vendor::Nvidia, Vendor::Amd, Vendor::Intel].map(|vendor| self.mask(vendor));
         // HIP's and OpenCL's masks count within what ROCR's has left.
-        let left = (0..self.of(Vendor::Amd).count())
-            .map(|nth| nth.to_string())
-            .collect::<Vec<_>>()
-            .join(",");
-        let uuids =
-            self.of(Vendor::Nvidia).map(|(_, card)| &*card.uuid).collect::<Vec<_>>().join(",");
+        let left = comma_list(0..self.of(Vendor::Amd).count());
+        let uuids = comma_list(self.of(Vendor::Nvidia).map(|(_, card)| &card.uuid));
         let or =
             |mask: &str, otherwise: &str| if mask.is_empty() { otherwise } else { mask }.to_owned();
         let mut masks = vec![
@@ -107,14 +104,14 @@ impl Sight<'_> {
                 card.info.vendor == vendor && (!self.is_confined || is_own(&card.info))
             });
         let ordinals: BTreeSet<u32> = found.map(|card| card.ordinal).collect();
-        let entry = |(index, info): &(u32, CardInfo)| match self
-            .sample
-            .and_then(|sample| sample.card(&info.uuid))
-        {
-            _ if info.is_slice || vendor == Vendor::Nvidia && is_doubtful => info.uuid.to_string(),
-            Some(card) => ordinals.range(..card.ordinal).count().to_string(),
-            None => index.to_string(),
-        };
-        self.of(vendor).map(entry).collect::<Vec<_>>().join(",")
+        comma_list(self.of(vendor).map(|(index, info)| {
+            if info.is_slice || vendor == Vendor::Nvidia && is_doubtful {
+                return info.uuid.to_string();
+            }
+            match self.sample.and_then(|sample| sample.card(&info.uuid)) {
+                Some(card) => ordinals.range(..card.ordinal).count().to_string(),
+                None => index.to_string(),
+            }
+        }))
     }
 }

@@ -1,4 +1,4 @@
-//! What one run has used so far. It is kept in a file, so that a restart forgets nothing.
+//! What one run has used so far. The figures are kept in a file, so that a restart forgets nothing.
 
 use rota_core::job::{Reading, RunId};
 use rota_core::units::{Mib, Span};
@@ -11,12 +11,12 @@ use crate::wire::run::RunFiles;
 
 /// The driver's cap and its list of processes need not count alike.
 const CAPPED_TOLERANCE_MIB: u64 = 512;
-const SAVE_EVERY_MS: u64 = 5_000;
+const SAVE_INTERVAL_MS: u64 = 5_000;
 
 pub struct Meter {
-    pub cards: Vec<Name>,
-    pub allotment: Allotment,
-    pub kept: Kept,
+    cards: Vec<Name>,
+    allotment: Allotment,
+    saved: Saved,
     files: RunFiles,
     unsaved_ms: u64,
 }
@@ -24,12 +24,12 @@ pub struct Meter {
 /// JSON, in which any field may be missing, since a run outlives upgrades.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Kept {
-    /// The CPUs that it is pinned to.
-    pub cpus: Vec<u32>,
-    pub is_capped: bool,
+struct Saved {
+    /// The CPUs that the run is pinned to.
+    cpus: Vec<u32>,
+    is_capped: bool,
     #[serde(with = "crate::formats::json")]
-    pub reading: Reading,
+    reading: Reading,
     was_unseen: bool,
     measured_ms: u64,
     percent_ms: u64,
@@ -37,29 +37,58 @@ pub struct Kept {
 
 impl Meter {
     pub fn new(files: RunFiles, cards: Vec<Name>, allotment: Allotment) -> Meter {
-        let kept =
+        let saved =
             std::fs::read(files.meter()).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Meter { cards, allotment, kept: kept.unwrap_or_default(), files, unsaved_ms: 0 }
+        Meter { cards, allotment, saved: saved.unwrap_or_default(), files, unsaved_ms: 0 }
     }
 
-    /// Counts the time that has passed as spent like this.
+    pub fn cards(&self) -> &[Name] {
+        &self.cards
+    }
+
+    pub fn slice(&self) -> Option<Mib> {
+        self.allotment.slice
+    }
+
+    pub fn cpus(&self) -> &[u32] {
+        &self.saved.cpus
+    }
+
+    pub fn reading(&self) -> Reading {
+        self.saved.reading.clone()
+    }
+
+    pub fn note_pinned(&mut self, cpus: &[u32]) {
+        if !cpus.is_empty() {
+            self.saved.cpus = cpus.into();
+            self.save();
+        }
+    }
+
+    pub fn note_cap(&mut self, is_capped: bool) {
+        self.saved.is_capped = is_capped;
+        self.save();
+    }
+
+    /// Takes in a sample, which stands for all the time that has `passed` since the last.
     pub fn note(
         &mut self,
         run: RunId,
         cards: &[&Occupancy],
         memory: Option<Mib>,
-        strays: bool,
+        uses_other_card: bool,
         passed: Span,
     ) {
-        let (before, kept) = (self.kept_figures(), &mut self.kept);
-        let reading = &mut kept.reading;
+        let before = self.peaks();
+        let saved = &mut self.saved;
+        let reading = &mut saved.reading;
         reading.peak_mem = reading.peak_mem.max(memory);
         reading.peak_vram =
             reading.peak_vram.max(cards.iter().filter_map(|card| card.memory_of(run)).max());
         // Having seen nothing says little if there were times when nothing could be seen.
-        kept.was_unseen |= cards.iter().any(|card| card.memory_of(run).is_none());
-        reading.peak_vram.take_if(|peak| kept.was_unseen && *peak == Mib(0));
-        reading.strayed |= strays;
+        saved.was_unseen |= cards.iter().any(|card| card.memory_of(run).is_none());
+        reading.peak_vram.take_if(|peak| saved.was_unseen && *peak == Mib(0));
+        reading.strayed |= uses_other_card;
         let is_idle = !cards.is_empty()
             && cards.len() == self.cards.len()
             && cards.iter().all(|card| card.is_idle_for(run));
@@ -67,44 +96,42 @@ impl Meter {
         let percents: Vec<u64> =
             cards.iter().filter_map(|card| card.utilisation_of(run)).map(Into::into).collect();
         if let Some(mean) = percents.iter().sum::<u64>().checked_div(percents.len() as u64) {
-            (kept.measured_ms, kept.percent_ms) =
-                (kept.measured_ms + passed.0, kept.percent_ms + mean * passed.0);
-            reading.gpu_percent = (kept.percent_ms + kept.measured_ms / 2)
-                .checked_div(kept.measured_ms)
+            saved.measured_ms += passed.0;
+            saved.percent_ms += mean * passed.0;
+            reading.gpu_percent = (saved.percent_ms + saved.measured_ms / 2)
+                .checked_div(saved.measured_ms)
                 .map(|mean| mean as u8);
         }
         self.unsaved_ms += passed.0;
-        if self.unsaved_ms >= SAVE_EVERY_MS || self.kept_figures() != before {
+        if self.unsaved_ms >= SAVE_INTERVAL_MS || self.peaks() != before {
             self.save();
         }
     }
 
-    fn kept_figures(&self) -> (Option<Mib>, Option<Mib>, bool) {
-        (self.kept.reading.peak_vram, self.kept.reading.peak_mem, self.kept.reading.strayed)
+    fn peaks(&self) -> (Option<Mib>, Option<Mib>, bool) {
+        (self.saved.reading.peak_vram, self.saved.reading.peak_mem, self.saved.reading.strayed)
     }
 
-    /// Why it must be stopped. `memory` is given only where no cgroup limits that.
+    /// Why the run must be stopped. `memory` is given only where no cgroup limits that.
     pub fn overrun(&self, run: RunId, cards: &[&Occupancy], memory: Option<Mib>) -> Option<String> {
-        let tolerance = if self.kept.is_capped { CAPPED_TOLERANCE_MIB } else { 0 };
-        let on_card =
-            cards.iter().filter_map(|card| card.charge_of(run)).max().zip(self.allotment.slice);
-        let on_card =
-            on_card.filter(|&(used, asked)| used > asked.0 + tolerance).map(|(used, asked)| {
-                format!(
-                    "it took {} of GPU memory on a shared card, and asked for {asked} (--vram)",
-                    Mib(used)
-                )
-            });
-        let on_host = memory.zip(self.allotment.mem).filter(|(used, asked)| used > asked);
-        on_card.or(on_host.map(|(used, asked)| {
-            format!("it took {used} of host memory, and asked for {asked} (--mem)")
-        }))
+        let tolerance = if self.saved.is_capped { CAPPED_TOLERANCE_MIB } else { 0 };
+        if let Some(asked) = self.allotment.slice
+            && let Some(used) = cards.iter().filter_map(|card| card.charge_of(run)).max().map(Mib)
+            && used.0 > asked.0 + tolerance
+        {
+            return Some(format!(
+                "it took {used} of GPU memory on a shared card, and asked for {asked} (--vram)"
+            ));
+        }
+        let (used, asked) = memory.zip(self.allotment.mem).filter(|(used, asked)| used > asked)?;
+        Some(format!("it took {used} of host memory, and asked for {asked} (--mem)"))
     }
 
-    /// It is not worth a sync, nor a complaint if it fails.
-    pub fn save(&mut self) {
+    /// The figures are not worth a sync, nor a complaint if they cannot be written.
+    fn save(&mut self) {
         self.unsaved_ms = 0;
-        let _ =
-            serde_json::to_vec(&self.kept).map(|bytes| std::fs::write(self.files.meter(), bytes));
+        if let Ok(bytes) = serde_json::to_vec(&self.saved) {
+            let _ = std::fs::write(self.files.meter(), bytes);
+        }
     }
 }

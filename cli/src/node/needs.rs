@@ -1,65 +1,77 @@
 //! Whether this machine has a job's user and folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::net::TcpListener;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::unistd::User;
-use rota_core::job::{Finish, Hindrance};
+use rota_core::job::{Finish, Hindrance, RunId};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Node;
+use super::state::SharedState;
 use crate::supervisor::files::{Existing, open_output};
 use crate::supervisor::spawn::{Failure, Identity, SHORTAGE, check_folder, failure};
-use crate::sys;
+use crate::sys::{self, locked};
 use crate::wire::link::{Needs, Report};
 
 /// The user database and the folder may both be on a network that hangs.
-const PATIENCE: Duration = Duration::from_secs(20);
-pub const LOOK_AGAIN: Duration = Duration::from_secs(2);
-/// After this many looks the server is told anyway, and asks again if a job still waits.
-const MAX_LOOKS: u32 = 300;
+const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
+pub const RECHECK_PAUSE: Duration = Duration::from_secs(2);
+/// After this many checks the server is told anyway, and asks again if a job still waits.
+const MAX_RECHECKS: u32 = 300;
 
 /// A submission is waiting for the answer.
 const INSPECTION_TIMEOUT: Duration = Duration::from_millis(1500);
 
+pub struct NeedsChecker {
+    state: Arc<SharedState>,
+    /// The reasons for declining jobs that are being checked again.
+    watched: Mutex<BTreeSet<String>>,
+    /// The keys of the folders that are being inspected.
+    inspections: Mutex<BTreeSet<u64>>,
+}
+
 /// Why a job cannot start here.
-pub enum Lack {
-    /// Its user or its folder.
+pub enum Unmet {
+    /// The job's user or folder is not here.
     Missing(String),
     Hindered(Hindrance),
 }
 
-impl Lack {
+impl Unmet {
     pub fn reason(&self) -> Option<&str> {
         match self {
-            Lack::Missing(why) | Lack::Hindered(Hindrance::Shortage(why)) => Some(why),
-            Lack::Hindered(_) => None,
+            Unmet::Missing(why) | Unmet::Hindered(Hindrance::Shortage(why)) => Some(why),
+            Unmet::Hindered(_) => None,
         }
     }
 }
 
-impl From<Failure> for Lack {
-    fn from((code, why): Failure) -> Lack {
-        if code == SHORTAGE { Lack::Hindered(Hindrance::Shortage(why)) } else { Lack::Missing(why) }
+impl From<Failure> for Unmet {
+    fn from((code, why): Failure) -> Unmet {
+        if code == SHORTAGE {
+            Unmet::Hindered(Hindrance::Shortage(why))
+        } else {
+            Unmet::Missing(why)
+        }
     }
 }
 
-impl From<Lack> for Finish {
-    fn from(lack: Lack) -> Finish {
-        match lack {
-            Lack::Missing(why) => Finish::Declined(why),
-            Lack::Hindered(hindrance) => Finish::PutOff(hindrance),
+impl From<Unmet> for Finish {
+    fn from(unmet: Unmet) -> Finish {
+        match unmet {
+            Unmet::Missing(why) => Finish::Declined(why),
+            Unmet::Hindered(hindrance) => Finish::PutOff(hindrance),
         }
     }
 }
 
 impl Needs {
-    /// The uid and gid that the job has here. It may block.
+    /// The uid and gid that the job has here. This may block.
     pub fn ids_here(&self) -> Result<(u32, u32), Failure> {
         let user = &*self.user;
         let find = || {
@@ -90,7 +102,7 @@ impl Needs {
         Err((1, why))
     }
 
-    fn check(&self) -> Result<(u32, u32), Lack> {
+    fn check(&self) -> Result<(u32, u32), Unmet> {
         let (uid, gid) = self.ids_here()?;
         Identity::new(uid, gid)
             .run(|| {
@@ -100,7 +112,7 @@ impl Needs {
                         Err(error) if sys::is_shortage(&error) => {
                             return Err(failure("cannot look at the job's folder", &error));
                         }
-                        _ => return Ok(Err(Lack::Hindered(Hindrance::OtherFolder))),
+                        _ => return Ok(Err(Unmet::Hindered(Hindrance::OtherFolder))),
                     }
                 }
                 check_folder(&self.folder).map(|()| Ok((uid, gid)))
@@ -109,37 +121,34 @@ impl Needs {
     }
 }
 
-pub(super) async fn patiently<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Lack> + Send + 'static,
-) -> Result<T, Lack> {
-    let done = timeout(PATIENCE, spawn_blocking(work)).await;
+pub async fn with_timeout<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Unmet> + Send + 'static,
+) -> Result<T, Unmet> {
+    let done = timeout(CHECK_TIMEOUT, spawn_blocking(work)).await;
     done.ok().and_then(Result::ok).unwrap_or_else(|| {
         Err((SHORTAGE, "its user database or file system does not answer".into()).into())
     })
 }
 
-pub(super) async fn ids(needs: Needs, with_folder: bool) -> Result<(u32, u32), Lack> {
-    patiently(move || if with_folder { needs.check() } else { Ok(needs.ids_here()?) }).await
-}
-
 /// Empties the output now, since on a shared disk it may hold another node's by the launch. Returns
 /// a port that is free.
-pub(super) async fn prepare(
+async fn prepare_output_and_port(
     needs: Needs,
     empty: Option<OsString>,
     unused_name: Option<OsString>,
-) -> Result<u16, Lack> {
-    patiently(move || {
+) -> Result<u16, Unmet> {
+    with_timeout(move || {
         let (uid, gid) = needs.check()?;
-        let exists = |path: &&OsString| Path::new(path).symlink_metadata().is_ok();
+        let exists = |path: &OsString| Path::new(path).symlink_metadata().is_ok();
         let is_taken = Identity::new(uid, gid).run(|| {
-            // If this fails, so does the launch, with the reason.
-            let _ =
-                empty.iter().find(exists).map(|path| open_output(path.as_ref(), Existing::Emptied));
-            Ok(unused_name.iter().any(|path| exists(&path)))
+            if let Some(path) = empty.filter(exists) {
+                // If this fails, so does the launch, with the reason.
+                let _ = open_output(path.as_ref(), Existing::Truncate);
+            }
+            Ok(unused_name.as_ref().is_some_and(exists))
         })?;
         if is_taken {
-            return Err(Lack::Hindered(Hindrance::OutputTaken));
+            return Err(Unmet::Hindered(Hindrance::OutputTaken));
         }
         let bound = TcpListener::bind(("0.0.0.0", 0)).and_then(|listener| listener.local_addr());
         Ok(bound.map_err(|error| failure("it has no free port", &error))?.port())
@@ -147,59 +156,106 @@ pub(super) async fn prepare(
     .await
 }
 
-impl Node {
-    /// Reports which of these folders it has. One that hangs is looked at by one thread only.
-    pub(super) async fn inspect(self: Arc<Node>, mut folders: Vec<(u64, Needs)>) {
-        folders.retain(|&(key, _)| self.memory().inspections.insert(key));
-        let look = |(key, needs): (u64, Needs)| {
-            let node = self.clone();
-            spawn_blocking(move || {
-                let found = needs.check();
-                node.memory().inspections.remove(&key);
-                match found {
-                    Err(Lack::Hindered(Hindrance::Shortage(_))) => None,
-                    found => {
-                        Some((key, !matches!(found, Err(Lack::Hindered(Hindrance::OtherFolder)))))
-                    }
-                }
-            })
-        };
-        let (looks, deadline) = (
-            folders.into_iter().map(look).collect::<Vec<_>>(),
-            Instant::now() + INSPECTION_TIMEOUT,
-        );
-        let mut is_there = BTreeMap::new();
-        for look in looks {
-            is_there.extend(timeout_at(deadline, look).await.ok().and_then(Result::ok).flatten());
+impl NeedsChecker {
+    pub fn new(state: &Arc<SharedState>) -> Arc<NeedsChecker> {
+        let state = state.clone();
+        Arc::new(NeedsChecker { state, watched: Mutex::default(), inspections: Mutex::default() })
+    }
+
+    /// The uid and gid for a launch. A need that is unmet is watched from now on.
+    pub async fn ids(
+        self: &Arc<Self>,
+        needs: &Needs,
+        with_folder: bool,
+    ) -> Result<(u32, u32), Unmet> {
+        if let Some((uid, gid)) = needs.ids
+            && uid == sys::own_uid()
+            && !needs.vouched
+            && !with_folder
+        {
+            return Ok((uid, gid));
         }
-        self.report(Report::Inspected(is_there));
+        let copy = needs.clone();
+        let ids =
+            with_timeout(move || if with_folder { copy.check() } else { Ok(copy.ids_here()?) });
+        ids.await.inspect_err(|unmet| self.watch_unmet(needs, unmet))
+    }
+
+    /// Answers an `Order::Prepare`.
+    pub async fn prepare(
+        self: Arc<Self>,
+        run: RunId,
+        serial: u64,
+        needs: Needs,
+        empty: Option<OsString>,
+        unused_name: Option<OsString>,
+    ) {
+        let (port, hindrance) =
+            match prepare_output_and_port(needs.clone(), empty, unused_name).await {
+                Ok(port) => (Ok(port), None),
+                Err(unmet) => {
+                    self.watch_unmet(&needs, &unmet);
+                    let why = unmet.reason().unwrap_or_default().into();
+                    (
+                        Err(why),
+                        if let Unmet::Hindered(hindrance) = unmet { Some(hindrance) } else { None },
+                    )
+                }
+            };
+        self.state.report(Report::Prepared { run, serial, port, hindrance });
+    }
+
+    /// Reports which of these folders the node has. A folder that hangs holds only one thread.
+    pub async fn inspect(self: Arc<Self>, mut folders: Vec<(u64, Needs)>) {
+        folders.retain(|&(key, _)| locked(&self.inspections).insert(key));
+        let mut checks = Vec::new();
+        for (key, needs) in folders {
+            let checker = self.clone();
+            checks.push(spawn_blocking(move || {
+                let found = needs.check();
+                locked(&checker.inspections).remove(&key);
+                (key, found)
+            }));
+        }
+        let deadline = Instant::now() + INSPECTION_TIMEOUT;
+        let mut is_there = BTreeMap::new();
+        for check in checks {
+            if let Ok(Ok((key, found))) = timeout_at(deadline, check).await
+                && !matches!(found, Err(Unmet::Hindered(Hindrance::Shortage(_))))
+            {
+                is_there
+                    .insert(key, !matches!(found, Err(Unmet::Hindered(Hindrance::OtherFolder))));
+            }
+        }
+        self.state.report(Report::Inspected(is_there));
     }
 
     /// Tells the server when what a job was declined for is there.
-    pub(super) fn watch_lack(self: &Arc<Node>, needs: &Needs, lack: &Lack) {
-        if let Some(reason) = lack.reason() {
-            self.watch(Some(needs.clone()), reason, LOOK_AGAIN);
+    fn watch_unmet(self: &Arc<Self>, needs: &Needs, unmet: &Unmet) {
+        if let Some(reason) = unmet.reason() {
+            self.watch(Some(needs.clone()), reason, RECHECK_PAUSE);
         }
     }
 
     /// Tells the server to try again after a pause, and once these needs are met.
-    pub(super) fn watch(self: &Arc<Node>, needs: Option<Needs>, reason: &str, mut pause: Duration) {
-        if !self.memory().lacks.insert(reason.into()) {
+    pub fn watch(self: &Arc<Self>, needs: Option<Needs>, reason: &str, mut pause: Duration) {
+        if !locked(&self.watched).insert(reason.into()) {
             return;
         }
-        let (node, reason) = (self.clone(), reason.to_owned());
+        let checker = self.clone();
+        let reason = reason.to_owned();
         tokio::spawn(async move {
-            for _ in 0..MAX_LOOKS {
-                sleep(std::mem::replace(&mut pause, LOOK_AGAIN)).await;
+            for _ in 0..MAX_RECHECKS {
+                sleep(std::mem::replace(&mut pause, RECHECK_PAUSE)).await;
                 let Some(needs) = needs.clone() else { break };
-                // One look at a time, however long it hangs.
-                let is_lacking = move || needs.check().is_err_and(|lack| lack.reason().is_some());
+                // One check at a time, however long it hangs.
+                let is_lacking = move || needs.check().is_err_and(|unmet| unmet.reason().is_some());
                 if matches!(spawn_blocking(is_lacking).await, Ok(false)) {
                     break;
                 }
             }
-            node.memory().lacks.remove(&reason);
-            node.report(Report::Supplied(reason));
+            locked(&checker.watched).remove(&reason);
+            checker.state.report(Report::Supplied(reason));
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Who is on one card, and what follows from that. It is arithmetic on a sample, with no I/O.
+//! Who is on one card, and what follows from that. This is arithmetic on a sample, with no I/O.
 
 use std::collections::BTreeMap;
 
@@ -6,26 +6,29 @@ use rota_core::hardware::{CardCondition, Outsider, Vendor};
 use rota_core::job::RunId;
 use rota_core::units::Mib;
 
-use super::census::Census;
+use super::process_scan::ProcessScan;
 use crate::gpu::{Card, Process};
 
 /// A desktop's programs open compute contexts too, as a browser does for video.
-const LARGEST_DESKTOP_PROGRAM: Mib = Mib(1024);
+const MAX_DESKTOP_PROGRAM: Mib = Mib(1024);
 /// Beyond this and a quarter of the card, a program that only draws is a game or a render.
-const LARGEST_DRAWING: Mib = Mib(4 * 1024);
+const MAX_DRAWING: Mib = Mib(4 * 1024);
 /// What a driver may hold beside what it calls reserved.
 const SLACK_MIB: u64 = 512;
 
+/// The runs that were given a card, each with the memory that it asked for if it shares.
+pub type Assigned = BTreeMap<RunId, Option<Mib>>;
+
 pub struct Occupancy<'a> {
     card: &'a Card,
-    /// The runs that were given it, each with the memory it asked for if it shares.
-    tenants: &'a BTreeMap<RunId, Option<Mib>>,
-    /// What each tenant's processes have. One without a process is missing.
-    pub used_by: BTreeMap<RunId, u64>,
-    pub outside: Vec<Outsider>,
-    pub strays: Vec<RunId>,
-    /// Listed, and not to be found.
-    ghosts: Vec<Process>,
+    assigned: Assigned,
+    /// The MiB that each assigned run's processes have. A run without a process is missing.
+    used_by: BTreeMap<RunId, u64>,
+    outside: Vec<Outsider>,
+    /// The runs that use the card although they were not given it.
+    unassigned: Vec<RunId>,
+    /// The processes that the driver lists and `/proc` does not.
+    unresolved: Vec<Process>,
     desktop_mib: u64,
     /// All that living processes have.
     explained_mib: u64,
@@ -35,44 +38,43 @@ impl<'a> Occupancy<'a> {
     /// A run that is not `known` has yet to be assigned again after a restart, and is let be.
     pub fn of(
         card: &'a Card,
-        census: &Census,
-        tenants: &'a BTreeMap<RunId, Option<Mib>>,
+        scan: &ProcessScan,
+        assigned: Assigned,
         known: impl Fn(RunId) -> bool,
     ) -> Occupancy<'a> {
         let mut all = Occupancy {
             card,
-            tenants,
+            assigned,
             used_by: BTreeMap::new(),
             outside: Vec::new(),
-            strays: Vec::new(),
-            ghosts: Vec::new(),
+            unassigned: Vec::new(),
+            unresolved: Vec::new(),
             desktop_mib: 0,
             explained_mib: 0,
         };
         for process in card.processes.iter().flatten() {
-            let (resident, mib) =
-                (census.residents.get(&process.pid), process.vram.map_or(0, |size| size.0));
-            let is_desktop = !process.computes
-                && mib <= LARGEST_DRAWING.0.max(card.info.vram.0 / 4)
-                || process.draws && process.vram < Some(LARGEST_DESKTOP_PROGRAM)
-                || resident.is_some_and(|resident| resident.name.starts_with("nvidia-cuda-mps"));
-            match (resident, resident.and_then(|resident| resident.run)) {
-                (_, Some(run)) if tenants.contains_key(&run) => {
+            let info = scan.processes.get(&process.pid);
+            let mib = process.vram.map_or(0, |size| size.0);
+            let is_desktop = !process.computes && mib <= MAX_DRAWING.0.max(card.info.vram.0 / 4)
+                || process.draws && process.vram < Some(MAX_DESKTOP_PROGRAM)
+                || info.is_some_and(|info| info.name.starts_with("nvidia-cuda-mps"));
+            match (info, info.and_then(|info| info.run)) {
+                (_, Some(run)) if all.assigned.contains_key(&run) => {
                     *all.used_by.entry(run).or_default() += mib
                 }
                 (_, Some(run)) if !known(run) => {}
                 _ if is_desktop => all.desktop_mib += mib,
-                (Some(resident), run) => {
-                    all.strays.extend(run);
+                (Some(info), run) => {
+                    all.unassigned.extend(run);
                     all.outside.push(Outsider {
                         pid: process.pid,
-                        user: Some(resident.user.clone()),
+                        user: Some(info.user.clone()),
                         vram_mib: process.vram.map(|size| size.0),
                         job: run.map(|run| run.job),
                     });
                 }
                 (None, _) => {
-                    all.ghosts.push(*process);
+                    all.unresolved.push(*process);
                     continue;
                 }
             }
@@ -81,17 +83,27 @@ impl<'a> Occupancy<'a> {
         all
     }
 
+    pub fn outsiders(&self) -> &[Outsider] {
+        &self.outside
+    }
+
+    pub fn has_unassigned(&self, run: RunId) -> bool {
+        self.unassigned.contains(&run)
+    }
+
     pub fn condition(&self) -> CardCondition {
-        // A tenant's own processes may be out of sight, as when Rota runs in a container.
-        let trouble =
-            self.leftover().filter(|_| self.tenants.is_empty() && self.outside.is_empty());
+        // An assigned run's own processes may be out of sight, as when Rota runs in a container.
+        let is_vacant = self.assigned.is_empty() && self.outside.is_empty();
+        let trouble = if is_vacant { self.leftover() } else { None };
         let floor = self.reserved() + self.desktop_mib;
         let asked =
-            |run: &RunId| self.tenants.get(run).copied().flatten().map_or(u64::MAX, |size| size.0);
-        let paid_for = match self.is_blind() {
-            _ if self.tenants.values().any(Option::is_none) => u64::MAX,
-            true => self.tenants.keys().map(asked).sum(),
-            false => self.used_by.iter().map(|(run, &mib)| mib.min(asked(run))).sum(),
+            |run: &RunId| self.assigned.get(run).copied().flatten().map_or(u64::MAX, |size| size.0);
+        let paid_for = if self.assigned.values().any(Option::is_none) {
+            u64::MAX
+        } else if self.has_unknown_processes() {
+            self.assigned.keys().map(asked).sum()
+        } else {
+            self.used_by.iter().map(|(run, &mib)| mib.min(asked(run))).sum()
         };
         CardCondition {
             trouble,
@@ -102,46 +114,47 @@ impl<'a> Occupancy<'a> {
 
     /// Why memory that no living process has is still in use.
     pub fn leftover(&self) -> Option<String> {
-        if let Some(ghost) = self.ghosts.iter().max_by_key(|ghost| ghost.vram) {
-            let size = ghost.vram.map_or("memory".into(), Mib::rough);
+        if let Some(process) = self.unresolved.iter().max_by_key(|process| process.vram) {
+            let size = process.vram.map_or("memory".into(), Mib::rough);
             return Some(format!(
                 "{size} is still held by process {}, which has ended or is out of sight; see nvidia-smi",
-                ghost.pid
+                process.pid
             ));
         }
         let memory = self.card.memory?;
         let is_exact = memory.reserved.is_some() && self.desktop_mib == 0;
         let slack =
             if is_exact { SLACK_MIB } else { (4 * SLACK_MIB).max(self.card.info.vram.0 / 25) };
-        let is_figured = self.card.processes.iter().flatten().all(|process| process.vram.is_some());
+        let has_all_sizes =
+            self.card.processes.iter().flatten().all(|process| process.vram.is_some());
         let excess = memory.taken.0.saturating_sub(self.reserved() + self.explained_mib);
-        (is_figured && excess > slack).then(|| {
-            format!(
-                "{} is still in use, by no process that the driver lists; see nvidia-smi",
-                Mib(excess).rough()
-            )
-        })
+        let size = (has_all_sizes && excess > slack).then(|| Mib(excess).rough())?;
+        Some(format!("{size} is still in use, by no process that the driver lists; see nvidia-smi"))
     }
 
-    /// A tenant's GPU memory, if that can be told.
+    /// An assigned run's GPU memory, if that can be told.
     pub fn memory_of(&self, run: RunId) -> Option<Mib> {
         match self.used_by.get(&run) {
             Some(&mib) if mib > 0 => Some(Mib(mib)),
-            // Its work may be in a container, which is no descendant of it.
+            // The run's work may be in a container, whose processes do not descend from it.
             _ if self.has_alone(run)
                 && self.card.memory.is_some()
-                && (self.is_blind() || !self.outside.is_empty() || self.leftover().is_some()) =>
+                && (self.has_unknown_processes()
+                    || !self.outside.is_empty()
+                    || self.leftover().is_some()) =>
             {
                 Some(Mib(self.taken().saturating_sub(self.reserved() + self.desktop_mib)))
             }
-            None if !self.is_blind() && self.outside.is_empty() => Some(Mib(0)),
+            None if !self.has_unknown_processes() && self.outside.is_empty() => Some(Mib(0)),
             _ => None,
         }
     }
 
-    /// What a sharer is answerable for. Where the driver gives no sizes, that is known only while it is alone.
+    /// The MiB that count against a sharing run. Where the driver gives no sizes, they are known
+    /// only while the run is alone on the card.
     pub fn charge_of(&self, run: RunId) -> Option<u64> {
-        let is_alone = self.tenants.len() == 1 && self.ghosts.is_empty() && self.outside.is_empty();
+        let is_alone =
+            self.assigned.len() == 1 && self.unresolved.is_empty() && self.outside.is_empty();
         let rest = || self.taken().saturating_sub(self.reserved() + self.desktop_mib + SLACK_MIB);
         self.used_by.get(&run).map(|&mib| if mib == 0 && is_alone { rest() } else { mib })
     }
@@ -154,15 +167,15 @@ impl<'a> Occupancy<'a> {
 
     /// A card's figure cannot be divided among those who share it.
     pub fn utilisation_of(&self, run: RunId) -> Option<u8> {
-        self.card.utilisation.filter(|_| self.has_alone(run))
+        if self.has_alone(run) { self.card.utilisation } else { None }
     }
 
     fn has_alone(&self, run: RunId) -> bool {
-        self.tenants.get(&run) == Some(&None)
+        self.assigned.get(&run) == Some(&None)
     }
 
-    fn is_blind(&self) -> bool {
-        self.card.processes.is_none() || !self.ghosts.is_empty()
+    fn has_unknown_processes(&self) -> bool {
+        self.card.processes.is_none() || !self.unresolved.is_empty()
     }
 
     fn reserved(&self) -> u64 {

@@ -7,53 +7,45 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rota_core::job::RunId;
-
-use super::needs::patiently;
-use super::{Node, capture_path};
+use super::folders::Folders;
+use super::needs::with_timeout;
 use crate::supervisor::capture::piece_of;
 use crate::supervisor::spawn::Identity;
 use crate::sys;
 use crate::wire::frame;
 use crate::wire::link::{Connection, Needs, Service, Unavailable};
-use crate::wire::run::ToSupervisor;
+use crate::wire::run::{RunFiles, ToSupervisor};
 
-impl Node {
-    pub async fn serve(self: Arc<Node>, service: Service, client: Connection) {
-        // A client that has gone is nobody's concern.
-        let _ = match service {
-            Service::Output { file: Some(file), owner, .. } => {
-                send_output(file.into(), Some(owner), client).await
-            }
-            Service::Output { job, .. } => {
-                send_output(capture_path(&self.state, job), None, client).await
-            }
-            Service::Supervisor(run) => self.connect_supervisor(run, client).await,
-        };
+pub async fn serve(folders: &Folders, service: Service, client: Connection) -> io::Result<()> {
+    match service {
+        Service::Output { file: Some(file), owner, .. } => {
+            send_output(file.into(), Some(owner), client).await
+        }
+        Service::Output { job, .. } => send_output(folders.capture(job), None, client).await,
+        Service::Supervisor(run) => connect_supervisor(folders.files(run), client).await,
     }
+}
 
-    async fn connect_supervisor(&self, run: RunId, mut client: Connection) -> io::Result<()> {
-        let files = self.files(run);
-        let found = tokio::task::spawn_blocking(move || files.await_supervisor()).await?;
-        let gone = || Unavailable { not_found: true, why: "it has just ended".into() };
-        frame::write_async(&mut client, &found.as_ref().map(|_| 0u64).ok_or_else(gone)).await?;
-        let supervisor = found.ok_or(ErrorKind::NotFound)?;
-        supervisor.set_nonblocking(true)?;
-        let mut supervisor = tokio::net::UnixStream::from_std(supervisor)?;
-        // The supervisor takes this process for the server, whose orders are not the client's to give.
-        let opening @ (ToSupervisor::Attach { .. }
-        | ToSupervisor::Read(_)
-        | ToSupervisor::Step(_)
-        | ToSupervisor::Reserve(_)
-        | ToSupervisor::Rejoin { .. }
-        | ToSupervisor::Tether(_)
-        | ToSupervisor::SignalTasks { .. }) = frame::read_async(&mut client).await?
-        else {
-            return Ok(());
-        };
-        frame::write_async(&mut supervisor, &opening).await?;
-        tokio::io::copy_bidirectional(&mut client, &mut supervisor).await.map(drop)
-    }
+async fn connect_supervisor(files: RunFiles, mut client: Connection) -> io::Result<()> {
+    let found = tokio::task::spawn_blocking(move || files.await_supervisor()).await?;
+    let gone = || Unavailable { not_found: true, why: "it has just ended".into() };
+    frame::write_async(&mut client, &found.as_ref().map(|_| 0u64).ok_or_else(gone)).await?;
+    let supervisor = found.ok_or(ErrorKind::NotFound)?;
+    supervisor.set_nonblocking(true)?;
+    let mut supervisor = tokio::net::UnixStream::from_std(supervisor)?;
+    // The supervisor takes this process for the server, whose orders are not the client's to give.
+    let opening @ (ToSupervisor::Attach { .. }
+    | ToSupervisor::Read(_)
+    | ToSupervisor::Step(_)
+    | ToSupervisor::Reserve(_)
+    | ToSupervisor::Rejoin { .. }
+    | ToSupervisor::Tether(_)
+    | ToSupervisor::SignalTasks { .. }) = frame::read_async(&mut client).await?
+    else {
+        return Ok(());
+    };
+    frame::write_async(&mut supervisor, &opening).await?;
+    tokio::io::copy_bidirectional(&mut client, &mut supervisor).await.map(drop)
 }
 
 /// A file is read as its `owner`. Without one it is a capture, which is the node's own.
@@ -63,35 +55,30 @@ async fn send_output(
     mut client: Connection,
 ) -> io::Result<()> {
     let capture = owner.is_none().then(|| path.clone());
-    let opened = patiently(move || {
+    let opened = with_timeout(move || {
         let (uid, gid) = owner.map_or(Ok((sys::own_uid(), 0)), |owner| owner.ids_here())?;
         let open = || {
-            Ok(File::options()
-                .read(true)
-                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-                .open(&path)
-                .and_then(|file| Ok((file.metadata()?.ino(), file))))
+            let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+            let file = File::options().read(true).custom_flags(flags).open(&path)?;
+            io::Result::Ok((file.metadata()?.ino(), file))
         };
-        Ok(Identity::new(uid, gid).run(open)?)
+        Ok(Identity::new(uid, gid).run(|| Ok(open()))?)
     });
     let opened = match opened.await {
         Ok(file) => file.map_err(|error| Unavailable {
             not_found: error.kind() == ErrorKind::NotFound,
             why: sys::reason(&error),
         }),
-        Err(lack) => {
-            Err(Unavailable { not_found: false, why: lack.reason().unwrap_or_default().into() })
+        Err(unmet) => {
+            Err(Unavailable { not_found: false, why: unmet.reason().unwrap_or_default().into() })
         }
     };
-    frame::write_async(
-        &mut client,
-        &opened.as_ref().map(|(inode, _)| *inode).map_err(Clone::clone),
-    )
-    .await?;
+    let answer = opened.as_ref().map(|(inode, _)| *inode).map_err(Clone::clone);
+    frame::write_async(&mut client, &answer).await?;
     let file = Arc::new(opened.map_err(|_| ErrorKind::NotFound)?.1);
     loop {
-        let (offset, file): (u64, _) = (frame::read_at_most(&mut client, 16).await?, file.clone());
-        let capture = capture.clone();
+        let offset: u64 = frame::read_at_most(&mut client, 16).await?;
+        let (file, capture) = (file.clone(), capture.clone());
         let piece =
             tokio::task::spawn_blocking(move || piece_of(&file, capture.as_deref(), offset));
         frame::write_async(&mut client, &piece.await??).await?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
 use std::time::Duration;
 
 use rota_core::job::{Finish, RunId};
@@ -12,72 +11,73 @@ use rustix::process::{Pid, Signal};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, timeout};
 
-use super::census::supervisors;
+use super::folders::Folders;
+use super::process_scan::supervisors;
 use crate::sys::{self, processes};
 use crate::wire::link::{Assignment, Held};
-use crate::wire::run::{EndRecord, RunFiles, ToSupervisor};
+use crate::wire::run::{EndRecord, ToSupervisor};
 
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A supervisor whose socket has been deleted. It still keeps the time limit and records the end.
 pub struct Survivor {
     pid: Pid,
-    born: u64,
+    start_ticks: u64,
     end_file: File,
 }
 
-/// Each gets an end file again, so that its run can never be taken for a new one.
-pub fn find(state: &Path) -> BTreeMap<RunId, Survivor> {
+/// Each survivor gets an end file again, so that its run can never be taken for a new one.
+pub fn find(folders: &Folders) -> BTreeMap<RunId, Survivor> {
     let table = processes::Table::read();
-    let found = supervisors(&table, &state.join("runs")).filter_map(|(pid, run)| {
-        let files = RunFiles::new(state, run);
+    let found = supervisors(&table, folders).into_iter().filter_map(|(pid, run)| {
+        let files = folders.files(run);
         if files.socket().exists() {
             return None;
         }
-        let end_file = processes::reopen(pid, &files.0.with_added_extension("end"))?;
+        let end_file = processes::reopen(pid, &files.end())?;
         let _ = File::create_new(files.end());
-        Some((run, Survivor { pid, born: table.get(pid)?.born, end_file }))
+        Some((run, Survivor { pid, start_ticks: table.get(pid)?.start_ticks, end_file }))
     });
     found.collect()
 }
 
 /// What each live run holds, as far as its processes show that.
-pub fn holdings(state: &Path) -> BTreeMap<RunId, Held> {
+pub fn holdings(folders: &Folders) -> BTreeMap<RunId, Held> {
     let table = processes::Table::read();
-    let found = supervisors(&table, &state.join("runs")).filter_map(|(pid, run)| {
+    let found = supervisors(&table, folders).into_iter().filter_map(|(pid, run)| {
         let members = table.descendants(&[pid]);
         let lists: Vec<String> =
             members.iter().filter_map(|&pid| processes::variable(pid, "ROTA_GPU_UUIDS")).collect();
         let longest = lists.iter().max_by_key(|list| list.len())?;
-        let born = members.iter().filter_map(|&pid| Some(table.get(pid)?.born)).min()?;
-        let born_ms = born * 1000 / rustix::param::clock_ticks_per_second();
+        let start_ticks =
+            members.iter().filter_map(|&pid| Some(table.get(pid)?.start_ticks)).min()?;
+        let start_ms = start_ticks * 1000 / rustix::param::clock_ticks_per_second();
         let cards = longest.split_terminator(',').map(Name::from).collect();
-        Some((
-            run,
-            Held { cards, age: Span((sys::clock::uptime_ms() as u64).saturating_sub(born_ms)) },
-        ))
+        let age = Span((sys::clock::uptime_ms() as u64).saturating_sub(start_ms));
+        Some((run, Held { cards, age }))
     });
     found.collect()
 }
 
 impl Survivor {
     /// Carries out the orders that the supervisor can no longer hear, until it has ended.
-    pub async fn see_through(
+    pub async fn run_to_end(
         &self,
         job: &Assignment,
         orders: &mut UnboundedReceiver<ToSupervisor>,
     ) -> Option<EndRecord> {
-        let (mut order, mut kill_at) = (job.stop.clone(), None);
-        while processes::stat(self.pid).is_some_and(|stat| stat.born == self.born && stat.is_alive)
-        {
+        let mut order = job.stop.clone();
+        let mut kill_at = None;
+        let is_running =
+            |stat: processes::Stat| stat.start_ticks == self.start_ticks && stat.is_alive;
+        while processes::stat(self.pid).is_some_and(is_running) {
             let send = |signal| processes::send(&processes::descendants(&[self.pid]), signal);
             match order {
                 _ if kill_at.is_some_and(|at| at <= Instant::now()) => send(Signal::KILL),
                 Some(ToSupervisor::OutOfMemory(_)) => send(Signal::KILL),
                 Some(ToSupervisor::Signal { signal, .. }) => {
-                    let command = processes::descendants(&[self.pid]).first().copied();
-                    if let Some((command, signal)) =
-                        command.zip(Signal::from_named_raw(signal.0.into()))
+                    if let Some(&command) = processes::descendants(&[self.pid]).first()
+                        && let Some(signal) = Signal::from_named_raw(signal.0.into())
                     {
                         processes::send(&processes::listeners(command, signal), signal);
                     }
@@ -88,7 +88,7 @@ impl Survivor {
                 }
                 _ => {}
             }
-            order = match timeout(LOOK_AGAIN, orders.recv()).await {
+            order = match timeout(POLL_INTERVAL, orders.recv()).await {
                 Ok(None) => return None,
                 next => next.ok().flatten(),
             };

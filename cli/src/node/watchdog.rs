@@ -13,18 +13,18 @@ use crate::wire::run::ToSupervisor;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a supervisor that has started nothing may take to heed a stop or a time limit.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long one that has may take after the grace. Large processes are slow to die.
+/// How long a started run may take to end after its grace. Large processes are slow to die.
 const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 const KILLED: i32 = 128 + libc::SIGKILL;
 pub const HANGS: &str = "the job's folder or output file does not answer there";
 
-/// Its times count from when this node began to watch, so it is never early.
+/// The deadlines count from when this node began to watch, so they are never early.
 pub struct Watchdog {
     since: Instant,
     has_started: bool,
     grace: Duration,
     stopped: Option<Instant>,
-    /// With when it was set.
+    /// The time limit, and when it was set.
     limit: Option<(Span, Instant)>,
 }
 
@@ -35,13 +35,14 @@ impl Watchdog {
             since: now,
             has_started: false,
             grace: job.grace.into(),
-            stopped: job.stop.as_ref().map(|_| now),
+            stopped: job.stop.is_some().then_some(now),
             limit: job.limit.flatten().map(|limit| (limit, now)),
         }
     }
 
     pub fn note_start(&mut self) {
-        if !std::mem::replace(&mut self.has_started, true) {
+        if !self.has_started {
+            self.has_started = true;
             self.since = Instant::now();
         }
     }
@@ -61,14 +62,11 @@ impl Watchdog {
     /// When to give up on the supervisor, and how the run has then finished.
     pub fn deadline(&self) -> Option<(Instant, Finish)> {
         let margin = if self.has_started { self.grace + KILL_TIMEOUT } else { ANSWER_TIMEOUT };
-        let stop = self
-            .stopped
-            .map(|at| (at + margin, Finish::Stopped(self.has_started.then_some(KILLED))));
+        let exit_code = self.has_started.then_some(KILLED);
+        let stop = self.stopped.map(|at| (at + margin, Finish::Stopped(exit_code)));
         let limit = self.limit.and_then(|(limit, set)| {
-            Some((
-                self.since.checked_add(limit.into())?.max(set) + margin,
-                Finish::TimedOut(KILLED),
-            ))
+            let at = self.since.checked_add(limit.into())?.max(set);
+            Some((at + margin, Finish::TimedOut(KILLED)))
         });
         let start = (!self.has_started).then(|| {
             (self.since + START_TIMEOUT, Finish::PutOff(Hindrance::Shortage(HANGS.into())))

@@ -18,22 +18,22 @@ const SUBMISSIONS_PER_BATCH: usize = 1000;
 pub struct Erasure {
     /// Each submission below this id has been looked at.
     pub next: u64,
-    /// Those of them that had not ended for long enough.
+    /// The submissions below `next` that had not ended for long enough.
     pub spared: BTreeSet<JobId>,
 }
 
 impl Store {
-    /// Erases those of the submissions that are not `live`, and whose jobs had all ended by this
-    /// time. Says whether there may be more. Call it between commits, and not during an export.
+    /// Erases the environments of the submissions that are not `live`, and whose jobs had all ended
+    /// by `before`. Says whether there may be more. Call it between commits, and not during an export.
     pub fn erase_environments(&mut self, before: Time, live: &BTreeSet<JobId>) -> Result<bool> {
         if before < self.meta.erases_from {
             return Ok(false);
         }
-        let known: Erasure = self.read(&[keys::ERASURE])?.unwrap_or_default();
-        let (mut erasure, mut has_more) = (known.clone(), false);
-        for (count, entry) in
-            (1..).zip(self.everywhere(keys::MANIFEST, known.next..u64::MAX, false))
-        {
+        let known: Erasure = self.kv.read(&[keys::ERASURE])?.unwrap_or_default();
+        let mut erasure = known.clone();
+        let mut has_more = false;
+        let manifests = self.scan_history(keys::MANIFEST, known.next..u64::MAX, false);
+        for (count, entry) in (1..).zip(manifests) {
             let (origin, bytes) = entry?;
             has_more = count > SUBMISSIONS_PER_BATCH;
             if has_more || Manifest::decode(&bytes)?.asked.time > before {
@@ -50,13 +50,14 @@ impl Store {
         }
         for (number, origins) in due {
             let erase = |kv: &mut super::Kv| {
-                origins
-                    .iter()
-                    .try_for_each(|&origin| kv.erase_environment(&key(keys::MANIFEST, origin)))
+                for &origin in &origins {
+                    kv.erase_environment(&key(keys::MANIFEST, origin))?;
+                }
+                Ok(())
             };
-            if self.volumes.catalogue.commits.contains_key(&number) {
+            if self.volumes.is_listed(number) {
                 self.volumes.write(number, erase)?;
-                self.kv.put(&[keys::CATALOGUE], &self.volumes.catalogue.encode())?;
+                self.stage_catalogue()?;
             }
             erase(&mut self.kv)?;
             erasure.spared.retain(|origin| origins.binary_search(origin).is_err());

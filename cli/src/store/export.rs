@@ -9,7 +9,7 @@ use std::io::Write;
 use std::ops::Bound;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
 use rota_core::schedule::Use;
@@ -28,11 +28,11 @@ use crate::wire::tls::Digest;
 
 const PAGE_BYTES: usize = 1 << 20;
 /// An export that has asked for no page in this long is taken to have ended.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const FORMAT: u32 = 2;
 
 /// The keys that have changed while any export was under way.
-pub(super) struct Journal {
+pub(super) struct ChangeLog {
     id: [u8; 8],
     keys: Vec<Vec<u8>>,
     last_read: Instant,
@@ -79,31 +79,30 @@ impl Store {
         bookmark: Option<Bookmark>,
     ) -> Result<(Vec<Entry>, Option<Bookmark>)> {
         let id = sys::random_bytes()?;
-        let journal = self.journal.get_or_insert_with(|| Journal {
+        let log = self.change_log.get_or_insert_with(|| ChangeLog {
             id,
             keys: Vec::new(),
             last_read: Instant::now(),
             readers: 0,
         });
-        journal.last_read = Instant::now();
-        journal.readers += usize::from(bookmark.is_none());
+        log.last_read = Instant::now();
+        log.readers += usize::from(bookmark.is_none());
         let mut mark = bookmark.unwrap_or(Bookmark {
-            journal: journal.id,
-            changes_seen: journal.keys.len(),
+            journal: log.id,
+            changes_seen: log.keys.len(),
             last_key: Vec::new(),
         });
-        let changed = journal
-            .keys
-            .get(mark.changes_seen..)
-            .filter(|_| mark.journal == journal.id)
-            .context("the export was interrupted; start it again")?;
+        let changed = match log.keys.get(mark.changes_seen..) {
+            Some(changed) if mark.journal == log.id => changed,
+            _ => bail!("the export was interrupted; start it again"),
+        };
         let changed: BTreeSet<&Vec<u8>> =
             changed.iter().filter(|&key| *key <= mark.last_key).collect();
         let mut entries = changed
             .into_iter()
             .map(|key| Ok((key.clone(), self.kv.get(key)?)))
             .collect::<Result<Vec<Entry>>>()?;
-        mark.changes_seen = journal.keys.len();
+        mark.changes_seen = log.keys.len();
         let mut bytes = 0;
         // Says whether the page is full.
         let mut fill = |kv: &Kv, prefix: &[u8], last_key: &mut Vec<u8>| {
@@ -114,13 +113,14 @@ impl Store {
                     return anyhow::Ok(true);
                 }
                 let (key, value) = entry?;
-                (bytes, *last_key) = (bytes + key.len() + value.len(), [prefix, &key].concat());
+                bytes += key.len() + value.len();
+                *last_key = [prefix, &key].concat();
                 entries.push((last_key.clone(), Some(value)));
             }
             Ok(false)
         };
         let mut is_full = fill(&self.kv, &[], &mut mark.last_key)?;
-        for &number in self.volumes.catalogue.commits.keys() {
+        for &number in self.volumes.catalogue().commits.keys() {
             let prefix = numbered(keys::SHELVED, number);
             if !is_full && mark.last_key < numbered(keys::SHELVED, number + 1) {
                 is_full = self
@@ -128,19 +128,19 @@ impl Store {
                     .read(number, |volume| fill(volume, &prefix, &mut mark.last_key))?;
             }
         }
-        journal.readers = journal.readers.saturating_sub(usize::from(!is_full));
-        self.journal.take_if(|journal| journal.readers == 0);
+        log.readers = log.readers.saturating_sub(usize::from(!is_full));
+        self.change_log.take_if(|log| log.readers == 0);
         Ok((entries, is_full.then_some(mark)))
     }
 
     pub fn is_exporting(&self) -> bool {
-        self.journal.as_ref().is_some_and(|journal| journal.last_read.elapsed() <= PATIENCE)
+        self.change_log.as_ref().is_some_and(|log| log.last_read.elapsed() <= PAGE_TIMEOUT)
     }
 
     pub(super) fn note_changed_keys(&mut self) {
-        self.journal.take_if(|journal| journal.last_read.elapsed() > PATIENCE);
-        if let Some(journal) = &mut self.journal {
-            journal.keys.extend(self.kv.staged_keys().cloned());
+        self.change_log.take_if(|log| log.last_read.elapsed() > PAGE_TIMEOUT);
+        if let Some(log) = &mut self.change_log {
+            log.keys.extend(self.kv.staged_keys().cloned());
         }
     }
 }
@@ -183,7 +183,7 @@ impl Snapshot {
     }
 }
 
-/// Returns how many lines it took.
+/// Returns the number of lines written, since added fields take one of their own.
 fn put_line(line: &BackupLine, to: &mut impl Write) -> std::io::Result<usize> {
     let (twin, added) = formats::freeze(line);
     let before = if added.is_empty() { 0 } else { put_line(&BackupLine::Added(added), to)? };

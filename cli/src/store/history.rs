@@ -17,16 +17,16 @@ use rota_core::state::Archive;
 use rota_core::units::Time;
 
 use super::kv::Kv;
-use super::volumes::{despite_volumes, volume_of};
+use super::volumes::{despite_volumes, ids_of, volume_of};
 use super::{Store, key, keys, numbered};
 use crate::formats::Record;
 
-/// So many records stay, which is a page of `rota history`.
-const RECENT: usize = 500;
+/// This many ended records stay in the main database, which is a page of `rota history`.
+const KEPT_IN_MAIN: usize = 500;
 const RECORDS_PER_MOVE: usize = 250;
 const BYTES_PER_MOVE: usize = 4 << 20;
 
-const AFTER_FAULT: Duration = Duration::from_secs(60);
+const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(60);
 
 type Entry = (u64, Vec<u8>);
 
@@ -39,11 +39,11 @@ impl Store {
     /// Moves a batch to the volumes if one is due, and says when to call it again. Call it between
     /// commits. The server must exit if this fails.
     pub fn shelve(&mut self) -> Result<Option<Duration>> {
-        let is_due = |store: &Store| store.recent >= RECENT + RECORDS_PER_MOVE;
+        let is_due = |store: &Store| store.recent >= KEPT_IN_MAIN + RECORDS_PER_MOVE;
         let may_move = is_due(self) && self.shelves_from <= Instant::now() && !self.is_exporting();
         if may_move && self.space.check(BYTES_PER_MOVE as u64).is_ok() {
             if despite_volumes(self.move_oldest(RECORDS_PER_MOVE))?.is_none() {
-                self.shelves_from = Instant::now() + AFTER_FAULT;
+                self.shelves_from = Instant::now() + PAUSE_AFTER_FAULT;
             } else if is_due(self) {
                 return Ok(Some(Duration::ZERO));
             }
@@ -52,18 +52,19 @@ impl Store {
     }
 
     pub(super) fn shelve_all(&mut self) -> Result<()> {
-        while self.recent > RECENT {
-            self.move_oldest((self.recent - RECENT).min(20 * RECORDS_PER_MOVE))?;
+        while self.recent > KEPT_IN_MAIN {
+            self.move_oldest((self.recent - KEPT_IN_MAIN).min(20 * RECORDS_PER_MOVE))?;
         }
         Ok(())
     }
 
-    fn move_oldest(&mut self, most: usize) -> Result<()> {
-        let (mut origins, mut jobs, mut bytes) = (BTreeSet::new(), Vec::new(), 0);
+    fn move_oldest(&mut self, max: usize) -> Result<()> {
+        let mut origins = BTreeSet::new();
         let mut blobs = BTreeSet::new();
-        for entry in
-            self.kv.range(key(keys::ENDED, self.oldest_recent)..vec![keys::ENDED + 1]).take(most)
-        {
+        let mut jobs = Vec::new();
+        let mut bytes = 0;
+        let oldest = self.kv.range(key(keys::ENDED, self.oldest_recent)..vec![keys::ENDED + 1]);
+        for entry in oldest.take(max) {
             let job = Job::decode(&entry?.1)?;
             if origins.insert(job.origin()) {
                 bytes += self.kv.manifest_bytes(&key(keys::MANIFEST, job.origin()), &mut blobs)?;
@@ -79,8 +80,10 @@ impl Store {
                 for origin in origins.iter().filter(|origin| volume_of(origin.0) == number) {
                     volume.copy_manifest(&self.kv, &key(keys::MANIFEST, *origin))?;
                 }
-                let mut here = jobs.iter().filter(|job| volume_of(job.id.0) == number);
-                here.try_for_each(|job| volume.put(&key(keys::ENDED, job.id), &job.encode()))
+                for job in jobs.iter().filter(|job| volume_of(job.id.0) == number) {
+                    volume.put(&key(keys::ENDED, job.id), &job.encode())?;
+                }
+                Ok(())
             })?;
         }
         for job in &jobs {
@@ -89,11 +92,8 @@ impl Store {
         for origin in origins {
             let is_next = |kind, from| {
                 let next = self.kv.range(key(kind, from)..vec![kind + 1]).next().transpose()?;
-                anyhow::Ok(
-                    next.map(|(_, bytes)| Job::decode(&bytes))
-                        .transpose()?
-                        .is_some_and(|job| job.origin() == origin),
-                )
+                let Some((_, bytes)) = next else { return anyhow::Ok(false) };
+                Ok(Job::decode(&bytes)?.origin() == origin)
             };
             if !(is_next(keys::LIVE, origin)?
                 || origin == last.origin() && is_next(keys::ENDED, JobId(last.id.0 + 1))?)
@@ -101,17 +101,17 @@ impl Store {
                 self.kv.remove_manifest(&key(keys::MANIFEST, origin))?;
             }
         }
-        (self.recent, self.oldest_recent) = (self.recent - jobs.len(), last.id);
-        let catalogue = &mut self.volumes.catalogue;
-        catalogue.end = catalogue.end.max(last.last_id().0.saturating_add(1));
-        self.kv.put(&[keys::CATALOGUE], &catalogue.encode())?;
+        self.recent -= jobs.len();
+        self.oldest_recent = last.id;
+        self.volumes.note_moved(last.last_id().0);
+        self.stage_catalogue()?;
         self.commit_staged()
     }
 
-    /// For a record that returns from a volume, as when an old job is requeued.
+    /// Copies a manifest back, for a record that returns from a volume, as when an old job is requeued.
     pub(super) fn recall_manifest(&mut self, origin: JobId) -> Result<()> {
         let key = key(keys::MANIFEST, origin);
-        if self.may_be_shelved(origin) && self.kv.get(&key)?.is_none() {
+        if self.is_manifest_shelved(origin)? {
             self.volumes.read(volume_of(origin.0), |volume| self.kv.copy_manifest(volume, &key))?;
         }
         Ok(())
@@ -123,15 +123,21 @@ impl Store {
         origin: JobId,
         read: impl FnOnce(&Kv) -> Result<T>,
     ) -> Result<T> {
-        match self.may_be_shelved(origin) && self.kv.get(&key(keys::MANIFEST, origin))?.is_none() {
-            true => self.volumes.read(volume_of(origin.0), read),
-            false => read(&self.kv),
+        if self.is_manifest_shelved(origin)? {
+            self.volumes.read(volume_of(origin.0), read)
+        } else {
+            read(&self.kv)
         }
     }
 
-    fn may_be_shelved(&self, id: JobId) -> bool {
-        let catalogue = &self.volumes.catalogue;
-        id.0 < catalogue.end && catalogue.commits.contains_key(&volume_of(id.0))
+    fn is_manifest_shelved(&self, origin: JobId) -> Result<bool> {
+        Ok(origin.0 < self.volumes.catalogue().end
+            && self.volumes.is_listed(volume_of(origin.0))
+            && self.kv.get(&key(keys::MANIFEST, origin))?.is_none())
+    }
+
+    pub(super) fn stage_catalogue(&mut self) -> Result<()> {
+        self.kv.put(&[keys::CATALOGUE], &self.volumes.catalogue().encode())
     }
 
     /// Forgets the submissions whose jobs had all ended by this time, unless `in_use` keeps them.
@@ -146,11 +152,11 @@ impl Store {
         const BATCH: usize = 10_000;
         self.volumes.delete_unlisted();
         let mut groups: Vec<(JobId, Option<Vec<Job>>)> = Vec::new();
-        let mut doomed = 0;
+        let mut expired = 0;
         for job in self.ended_records(0..u64::MAX, false) {
             let job = job?;
             if groups.last().is_none_or(|(origin, _)| *origin != job.origin()) {
-                if doomed >= BATCH || job.submit > before {
+                if expired >= BATCH || job.submit > before {
                     break;
                 }
                 groups.push((job.origin(), Some(Vec::new())));
@@ -159,19 +165,19 @@ impl Store {
             match groups.last_mut() {
                 Some((_, Some(records))) if old && !in_use(&job) => {
                     records.push(job);
-                    doomed += 1;
+                    expired += 1;
                 }
-                Some((_, records)) => doomed -= records.take().map_or(0, |spared| spared.len()),
+                Some((_, records)) => expired -= records.take().map_or(0, |kept| kept.len()),
                 None => {}
             }
         }
         let (origins, records): (Vec<JobId>, Vec<Vec<Job>>) =
             groups.into_iter().filter_map(|(origin, records)| Some((origin, records?))).unzip();
-        if doomed > 0 {
+        if expired > 0 {
             self.keep_usage(records.iter().flatten(), zone_offset)?;
             self.forget(&origins, &records.iter().flatten().map(|job| job.id).collect::<Vec<_>>())?;
         }
-        Ok(doomed)
+        Ok(expired)
     }
 
     /// Later volumes go first, so that no record outlasts its manifest.
@@ -181,23 +187,25 @@ impl Store {
             for &origin in origins.iter().filter(is_here) {
                 kv.remove_manifest(&key(keys::MANIFEST, origin))?;
             }
-            records.iter().filter(is_here).try_fold(0, |count, &id| {
-                anyhow::Ok(count + usize::from(kv.remove(&key(keys::ENDED, id))?))
-            })
-        };
-        let shelved = origins
-            .iter()
-            .chain(records)
-            .filter(|id| self.volumes.catalogue.commits.contains_key(&volume_of(id.0)));
-        for number in volumes_of(shelved).into_iter().rev() {
-            self.volumes.write(number, |volume| remove(volume, Some(number)).map(drop))?;
-            let has = |volume: &Kv, kind| volume.range(vec![kind]..vec![kind + 1]).next().is_some();
-            if !self.volumes.read(number, |volume| {
-                Ok(has(volume, keys::ENDED) || has(volume, keys::MANIFEST))
-            })? {
-                self.volumes.catalogue.commits.remove(&number);
+            let mut removed = 0;
+            for &id in records.iter().filter(is_here) {
+                removed += usize::from(kv.remove(&key(keys::ENDED, id))?);
             }
-            self.kv.put(&[keys::CATALOGUE], &self.volumes.catalogue.encode())?;
+            anyhow::Ok(removed)
+        };
+        let is_empty = |volume: &Kv| {
+            Ok([keys::ENDED, keys::MANIFEST]
+                .into_iter()
+                .all(|kind| volume.all(kind).next().is_none()))
+        };
+        let mut numbers = volumes_of(origins.iter().chain(records));
+        numbers.retain(|&number| self.volumes.is_listed(number));
+        for number in numbers.into_iter().rev() {
+            self.volumes.write(number, |volume| remove(volume, Some(number)).map(drop))?;
+            if self.volumes.read(number, is_empty)? {
+                self.volumes.unlist(number);
+            }
+            self.stage_catalogue()?;
         }
         self.recent -= remove(&mut self.kv, None)?;
         self.kv.remove(&[keys::COUNTED])?;
@@ -209,27 +217,30 @@ impl Store {
         ids: Range<u64>,
         newest_first: bool,
     ) -> impl Iterator<Item = Result<Job>> {
-        self.everywhere(keys::ENDED, ids, newest_first).map(|entry| Ok(Job::decode(&entry?.1)?))
+        self.scan_history(keys::ENDED, ids, newest_first).map(|entry| Ok(Job::decode(&entry?.1)?))
     }
 
     /// The ended records or the manifests with these ids, wherever they are.
-    pub(super) fn everywhere(
+    pub(super) fn scan_history(
         &self,
         kind: u8,
         mut ids: Range<u64>,
         newest_first: bool,
     ) -> impl Iterator<Item = Result<Entry>> {
-        let mut most = 1;
+        let mut max = 1;
         let pages = std::iter::from_fn(move || {
-            let page = (!ids.is_empty()).then(|| self.page(kind, &mut ids, newest_first, most))?;
-            most = (most * 2).min(32);
-            Some(page.map_or_else(
-                |error| {
+            if ids.is_empty() {
+                return None;
+            }
+            let page = self.page(kind, &mut ids, newest_first, max);
+            max = (max * 2).min(32);
+            Some(match page {
+                Ok(page) => page.into_iter().map(Ok).collect(),
+                Err(error) => {
                     ids = 0..0;
                     vec![Err(error)]
-                },
-                |page| page.into_iter().map(Ok).collect(),
-            ))
+                }
+            })
         });
         pages.flatten()
     }
@@ -240,10 +251,11 @@ impl Store {
         kind: u8,
         ids: &mut Range<u64>,
         newest_first: bool,
-        most: usize,
+        max: usize,
     ) -> Result<Vec<Entry>> {
-        let (catalogue, mut all, mut stretch) =
-            (&self.volumes.catalogue, BTreeMap::new(), ids.clone());
+        let catalogue = self.volumes.catalogue();
+        let mut stretch = ids.clone();
+        let mut all = BTreeMap::new();
         if newest_first && stretch.end > catalogue.end {
             // The latest jobs must not cost the opening of a volume.
             stretch.start = stretch.start.max(catalogue.end);
@@ -252,27 +264,27 @@ impl Store {
         if !shelved.is_empty() {
             let mut listed =
                 catalogue.commits.range(volume_of(shelved.start)..=volume_of(shelved.end - 1));
-            if let Some((&number, _)) =
-                if newest_first { listed.next_back() } else { listed.next() }
-            {
-                let held = super::volumes::ids_of(number);
-                match newest_first {
-                    true => stretch.start = stretch.start.max(held.start),
-                    false => stretch.end = stretch.end.min(held.end),
+            let nearest = if newest_first { listed.next_back() } else { listed.next() };
+            if let Some((&number, _)) = nearest {
+                let held = ids_of(number);
+                if newest_first {
+                    stretch.start = stretch.start.max(held.start);
+                } else {
+                    stretch.end = stretch.end.min(held.end);
                 }
-                all.extend(
-                    self.volumes.read(number, |volume| {
-                        scan(volume, kind, &mut stretch, newest_first, most)
-                    })?,
-                );
+                let read = |volume: &Kv| scan(volume, kind, &mut stretch, newest_first, max);
+                all.extend(self.volumes.read(number, read)?);
             }
         }
-        // Only now, with the stretch short, since a scan steps over each key that was just removed.
-        let main = scan(&self.kv, kind, &mut stretch, newest_first, most)?;
+        // The main database is scanned only now that the stretch is short, since a scan steps over
+        // each key that was just removed.
+        let main = scan(&self.kv, kind, &mut stretch, newest_first, max)?;
         all.retain(|id, _| stretch.contains(id));
-        for id in all.keys().copied().filter(|_| kind == keys::ENDED).collect::<Vec<_>>() {
-            if self.kv.get(&numbered(keys::LIVE, id))?.is_some() {
-                all.remove(&id);
+        if kind == keys::ENDED {
+            for id in Vec::from_iter(all.keys().copied()) {
+                if self.kv.get(&numbered(keys::LIVE, id))?.is_some() {
+                    all.remove(&id);
+                }
             }
         }
         all.extend(main);
@@ -326,22 +338,22 @@ fn volumes_of<'a>(ids: impl Iterator<Item = &'a JobId>) -> BTreeSet<u64> {
     ids.map(|id| volume_of(id.0)).collect()
 }
 
-/// If there may be more, `ids` shrinks to the part that was read.
+/// Reads up to `max` entries. If there may be more, `ids` shrinks to the part that was read.
 fn scan(
     kv: &Kv,
     kind: u8,
     ids: &mut Range<u64>,
     newest_first: bool,
-    most: usize,
+    max: usize,
 ) -> Result<Vec<Entry>> {
     let mut entries = kv.range(numbered(kind, ids.start)..numbered(kind, ids.end));
     let next = || if newest_first { entries.next_back() } else { entries.next() };
-    let found = std::iter::from_fn(next).take(most).map(|entry| {
+    let found = std::iter::from_fn(next).take(max).map(|entry| {
         let (key, value) = entry?;
         Ok((u64::from_be_bytes(key[1..].try_into()?), value))
     });
     let found: Vec<Entry> = found.collect::<Result<_>>()?;
-    match found.get(most - 1) {
+    match found.get(max - 1) {
         Some(&(id, _)) if newest_first => ids.start = id,
         Some(&(id, _)) => ids.end = id + 1,
         None => {}

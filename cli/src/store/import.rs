@@ -8,7 +8,6 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
-use rota_core::state::Changes;
 use rota_core::units::Time;
 
 use super::export::{BackupLine, FORMAT};
@@ -49,9 +48,10 @@ pub struct Imported {
 }
 
 impl Imported {
-    /// `folder` must not exist.
+    /// Reads a backup into `folder`, which must not exist.
     pub fn read(from: impl BufRead, folder: &Path) -> Result<Imported> {
-        let ((mut store, _), mut all) = (Store::open(folder)?, Imported::default());
+        let (mut store, _) = Store::open(folder)?;
+        let mut all = Imported::default();
         // A database does not shrink, so the history passes through one that is thrown away.
         let mut main = std::mem::replace(&mut store.kv, Kv::open(&folder.join("scratch"))?);
         let mut added = Columns::new();
@@ -64,9 +64,7 @@ impl Imported {
             });
         match lines.next() {
             Some(Ok(BackupLine::RotaExport { format: ..=FORMAT })) => {}
-            Some(Ok(BackupLine::RotaExport { .. })) => {
-                bail!(NEWER)
-            }
+            Some(Ok(BackupLine::RotaExport { .. })) => bail!(NEWER),
             _ => bail!("it is not what `rota export` writes"),
         }
         for count in 1.. {
@@ -108,7 +106,9 @@ impl Imported {
                 self.ended += if is_live { 0 } else { job.count.into() };
                 let is_new = store.kv.get(&key(keys::ENDED, job.id))?.is_none();
                 store.recent += usize::from(!is_live && is_new);
-                self.live.extend(is_live.then(|| Job::clone(&job)));
+                if is_live {
+                    self.live.push(Job::clone(&job));
+                }
                 (key(if is_live { keys::LIVE } else { keys::ENDED }, job.id), job.encode())
             }
             BackupLine::Manifest(origin, manifest) => {
@@ -135,14 +135,8 @@ impl Imported {
             BackupLine::Audit(serial, entry) => (numbered(keys::AUDIT, serial), entry.encode()),
             BackupLine::Machine(name, machine) => {
                 self.nodes.push(name.clone());
-                (
-                    named(keys::MACHINE, &name),
-                    Machine {
-                        boot: machine.boot.as_ref().map(|_| IMPORTED_BOOT.into()),
-                        ..machine
-                    }
-                    .encode(),
-                )
+                let boot = machine.boot.is_some().then(|| IMPORTED_BOOT.into());
+                (named(keys::MACHINE, &name), Machine { boot, ..machine }.encode())
             }
             BackupLine::Trust(trust) => (vec![keys::TRUST], trust.encode()),
             BackupLine::Config(text) => {
@@ -159,9 +153,11 @@ impl Imported {
         store.kv.put(&key, &value)
     }
 
-    /// Its bytes, once its blobs' users have been counted.
+    /// Counts the manifest among the users of its blobs, and returns its bytes.
     fn counted(&mut self, manifest: &Manifest) -> Vec<u8> {
-        manifest.blobs().for_each(|hash| *self.blob_users.entry(*hash).or_default() += 1);
+        for hash in manifest.blobs() {
+            *self.blob_users.entry(*hash).or_default() += 1;
+        }
         manifest.encode()
     }
 
@@ -173,7 +169,8 @@ impl Imported {
         });
         let has_commands = self.origins.is_subset(&self.manifests)
             && self.blob_users.keys().all(|hash| self.blobs.contains(hash));
-        store.meta = meta.filter(|_| has_commands).context("its parts do not agree")?;
+        let (Some(meta), true) = (meta, has_commands) else { bail!("its parts do not agree") };
+        store.meta = meta;
         let Meta { counters, clock, imported_below, .. } = &mut store.meta;
         let taken = self.taken.unwrap_or(counters.last_change.max(clock.at_uptime(0)));
         counters.skip_ids(wall_time() - taken);
@@ -181,12 +178,7 @@ impl Imported {
         for (hash, &users) in &self.blob_users {
             store.kv.put(&blob_key(keys::BLOB_USERS, hash), &Count(users).encode())?;
         }
-        store.commit(&Changes {
-            counters: store.meta.counters.clone(),
-            jobs: Vec::new(),
-            uses: Vec::new(),
-            machines: Vec::new(),
-        })
+        store.commit_staged()
     }
 }
 
@@ -208,7 +200,7 @@ pub fn replace_state(state: &Path, imported: &Path) -> Result<()> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
     crate::sys::ensure_folder(state, 0o711)?;
     crate::sys::ensure_folder(&state.join("db"), 0o700)?;
-    let _ = fs::remove_file(state.join(super::WITNESS));
+    let _ = fs::remove_file(state.join(super::LAST_COMMIT_FILE));
     renameat_with(CWD, imported.join("db"), CWD, state.join("db"), RenameFlags::EXCHANGE)
         .with_context(|| format!("cannot replace {}", state.display()))?;
     File::open(state)?.sync_all()?;

@@ -17,13 +17,15 @@ pub use journal::Salt;
 #[cfg(test)]
 use simulated::Disk;
 
+use crate::formats::Record;
+
 const UNREADABLE: &str = "the database cannot be parsed";
 const CHUNK: usize = 4000;
 
 /// Leads the keys of a value's later chunks. No other key begins with it.
 pub const OVERFLOW: u8 = b'~';
 
-/// `None` removes.
+/// A value of `None` removes its key.
 type Batch = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 pub struct Kv {
@@ -44,6 +46,19 @@ impl Kv {
     /// Sees what is staged.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.raw(key)?.map(|head| self.assemble(key, &head)).transpose()
+    }
+
+    pub fn read<T: Record>(&self, key: &[u8]) -> Result<Option<T>> {
+        Ok(self.get(key)?.map(|bytes| T::decode(&bytes)).transpose()?)
+    }
+
+    /// The committed entries whose keys begin with this byte.
+    pub fn all(&self, kind: u8) -> impl Iterator<Item = Result<(sled::IVec, Vec<u8>)>> {
+        self.range(vec![kind]..vec![kind + 1])
+    }
+
+    pub fn read_all<T: Record>(&self, kind: u8) -> Result<Vec<T>> {
+        self.all(kind).map(|entry| Ok(T::decode(&entry?.1)?)).collect()
     }
 
     /// Sees only what is committed.
@@ -104,8 +119,8 @@ impl Kv {
         let (later, first) = split_head(head)?;
         let mut value = first.to_vec();
         for nth in 0..later {
-            value
-                .extend(self.raw(&overflow_key(key, nth))?.context("part of a record is missing")?);
+            let chunk = self.raw(&overflow_key(key, nth))?;
+            value.extend(chunk.context("part of a record is missing")?);
         }
         Ok(value)
     }

@@ -70,7 +70,7 @@ mod keys {
 
 /// Holds the number of the last commit. sled drops what it cannot parse without a word, and this
 /// file is how that is noticed. It is written after the commit, so it is never ahead.
-const WITNESS: &str = "last-commit";
+const LAST_COMMIT_FILE: &str = "last-commit";
 
 pub struct Store {
     kv: Kv,
@@ -81,10 +81,10 @@ pub struct Store {
     pub space: Space,
     pub meta: Meta,
     stored_meta: Meta,
-    witness_path: PathBuf,
+    last_commit_path: PathBuf,
     /// Opened by the first commit.
-    witness: Option<File>,
-    journal: Option<export::Journal>,
+    last_commit_file: Option<File>,
+    change_log: Option<export::ChangeLog>,
     /// After a volume could not be written, nothing moves there before this.
     shelves_from: Instant,
 }
@@ -99,8 +99,8 @@ pub struct Meta {
     pub clock: Clock,
     /// The name of the server's own node.
     pub node: Option<Name>,
-    /// When a release that erases environments first opened it. Older jobs count as ending then.
-    /// Since it is always set, it also makes version 1 refuse the folder.
+    /// When a release that erases environments first opened the folder. Older jobs count as ending
+    /// then. Since this is always set, it also makes version 1 refuse the folder.
     pub erases_from: Time,
     /// The jobs with lower ids came from a backup, or from the lab that went on after it.
     pub imported_below: u64,
@@ -141,11 +141,10 @@ impl Store {
         if sys::is_on_nfs(folder) {
             bail!("{shown} is on NFS, where a commit is not safe; set ROTA_HOME to a local folder");
         }
-        (sys::ensure_folder(folder, 0o711)
-            .and_then(|()| sys::ensure_folder(&folder.join("db"), 0o700)))
-        .map_err(|error| {
-            anyhow!("cannot use {shown} as the state folder: {}", sys::reason(&error))
-        })?;
+        let unusable =
+            |error| anyhow!("cannot use {shown} as the state folder: {}", sys::reason(&error));
+        sys::ensure_folder(folder, 0o711).map_err(unusable)?;
+        sys::ensure_folder(&folder.join("db"), 0o700).map_err(unusable)?;
         let mut space = Space::new(folder);
         let full = space.check(0).err();
         kv::quietly_catching_panics(|| Store::load(folder, space)).flatten().map_err(|error| {
@@ -169,12 +168,13 @@ impl Store {
     }
 
     fn load(folder: &Path, space: Space) -> Result<(Store, Vec<Job>)> {
-        let witness_path = folder.join(WITNESS);
-        let acknowledged =
-            std::fs::read_to_string(&witness_path).ok().and_then(|text| text.trim().parse().ok());
+        let last_commit_path = folder.join(LAST_COMMIT_FILE);
+        let acknowledged = std::fs::read_to_string(&last_commit_path)
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
         let kv = Kv::open_with_journal(&folder.join("db"))?;
-        let stored = kv.get(&[keys::META])?.map(|bytes| Meta::decode(&bytes)).transpose()?;
-        if stored.is_none() && witness_path.exists() {
+        let stored: Option<Meta> = kv.read(&[keys::META])?;
+        if stored.is_none() && last_commit_path.exists() {
             bail!("its database has been emptied");
         }
         let fresh = || Meta {
@@ -189,52 +189,43 @@ impl Store {
             imported_below: 0,
         };
         let mut meta = stored.unwrap_or_else(fresh);
-        let records = kv.range(vec![keys::LIVE]..vec![keys::LIVE + 1]);
-        let live: Vec<Job> =
-            records.map(|entry| Ok(Job::decode(&entry?.1)?)).collect::<Result<_>>()?;
+        let live: Vec<Job> = kv.read_all(keys::LIVE)?;
         let whole =
             |commits: u64| meta.commits >= commits && meta.live_records == live.len() as u64;
         if let Some(commits) = acknowledged.filter(|&commits| !whole(commits)) {
-            let loss = match meta.commits < commits {
-                true => format!("only {} of its {commits} commits", meta.commits),
-                false => {
-                    format!("{} of its {} waiting or running jobs", live.len(), meta.live_records)
-                }
+            let loss = if meta.commits < commits {
+                format!("only {} of its {commits} commits", meta.commits)
+            } else {
+                format!("{} of its {} waiting or running jobs", live.len(), meta.live_records)
             };
             bail!(
                 "it holds {loss} (to go on with what is left, delete {}; jobs may then be missing, \
                  ended ones may run again, and ids may repeat)",
-                witness_path.display()
+                last_commit_path.display()
             );
         }
-        let recent = kv
-            .range(vec![keys::ENDED]..vec![keys::ENDED + 1])
-            .try_fold(0, |count, entry| entry.map(|_| count + 1))?;
+        let recent = kv.all(keys::ENDED).try_fold(0, |count, entry| entry.map(|_| count + 1))?;
         let stored_meta = meta.clone();
         meta.live_records = live.len() as u64;
         if meta.erases_from == Time(0) {
             meta.erases_from = sys::clock::wall_time();
         }
 
-        Ok((
-            Store {
-                volumes: Volumes::new(
-                    &folder.join("db"),
-                    kv.read(&[keys::CATALOGUE])?.unwrap_or_default(),
-                ),
-                recent,
-                oldest_recent: JobId(0),
-                kv,
-                space,
-                meta,
-                stored_meta,
-                witness_path,
-                witness: None,
-                journal: None,
-                shelves_from: Instant::now(),
-            },
-            live,
-        ))
+        let catalogue = kv.read(&[keys::CATALOGUE])?.unwrap_or_default();
+        let store = Store {
+            volumes: Volumes::new(&folder.join("db"), catalogue),
+            recent,
+            oldest_recent: JobId(0),
+            kv,
+            space,
+            meta,
+            stored_meta,
+            last_commit_path,
+            last_commit_file: None,
+            change_log: None,
+            shelves_from: Instant::now(),
+        };
+        Ok((store, live))
     }
 
     /// Stores the changes and all that is staged. The server must exit if this fails.
@@ -247,11 +238,11 @@ impl Store {
                 self.recall_manifest(job.origin())?;
             }
             if ended {
-                (self.recent, self.oldest_recent) =
-                    (self.recent + 1, self.oldest_recent.min(job.id));
+                self.recent += 1;
+                self.oldest_recent = self.oldest_recent.min(job.id);
             }
-            self.kv
-                .put(&key(if ended { keys::ENDED } else { keys::LIVE }, job.id), &job.encode())?;
+            let kind = if ended { keys::ENDED } else { keys::LIVE };
+            self.kv.put(&key(kind, job.id), &job.encode())?;
             self.meta.live_records =
                 self.meta.live_records + u64::from(!ended) - u64::from(was_live);
         }
@@ -278,34 +269,33 @@ impl Store {
         self.kv.commit()?;
         self.stored_meta = self.meta.clone();
         // The commit stands whether or not this can be written.
-        let open =
-            || File::options().create(true).write(true).truncate(false).open(&self.witness_path);
-        self.witness = self.witness.take().or_else(|| open().ok());
-        if let Some(file) = &self.witness {
+        if self.last_commit_file.is_none() {
+            let file = File::options()
+                .create(true)
+                .write(true)
+                .truncate(false)
+                .open(&self.last_commit_path);
+            self.last_commit_file = file.ok();
+        }
+        if let Some(file) = &self.last_commit_file {
             let _ = file.write_all_at(format!("{:020}\n", self.meta.commits).as_bytes(), 0);
         }
         Ok(())
     }
 
     pub fn uses(&self) -> Result<Vec<Use>> {
-        self.kv
-            .range(vec![keys::USE]..vec![keys::USE + 1])
-            .map(|entry| Ok(Use::decode(&entry?.1)?))
-            .collect()
+        self.kv.read_all(keys::USE)
     }
 
     pub fn machines(&self) -> Result<Vec<(Name, Machine)>> {
-        let records = self.kv.range(vec![keys::MACHINE]..vec![keys::MACHINE + 1]);
-        records
-            .map(|entry| {
-                entry.and_then(|(key, bytes)| {
-                    Ok((str::from_utf8(&key[1..])?.into(), Machine::decode(&bytes)?))
-                })
-            })
-            .collect()
+        let machines = self.kv.all(keys::MACHINE).map(|entry| {
+            let (key, bytes) = entry?;
+            Ok((str::from_utf8(&key[1..])?.into(), Machine::decode(&bytes)?))
+        });
+        machines.collect()
     }
 
-    /// Whether it has ever had a job or a node besides its own.
+    /// Whether the server has ever had a job or a node besides its own.
     pub fn is_in_use(&self) -> Result<bool> {
         Ok(self.meta.counters.next_id > Counters::default().next_id
             || !self.trust()?.members.is_empty())
@@ -324,7 +314,7 @@ impl Store {
     }
 
     pub fn submitted(&self, user: &str, submit_key: &SubmitKey) -> Result<Option<JobId>> {
-        Ok(self.read(&submission_key(user, submit_key))?.map(|Count(id)| JobId(id)))
+        Ok(self.kv.read(&submission_key(user, submit_key))?.map(|Count(id)| JobId(id)))
     }
 
     pub fn note_submitted(&mut self, user: &str, submit_key: &SubmitKey, id: JobId) -> Result<()> {
@@ -335,17 +325,10 @@ impl Store {
     pub fn forget_submit_keys(&mut self, before: Time) -> Result<()> {
         let old = self.kv.range(vec![keys::SUBMITTED]..numbered(keys::SUBMITTED, before.0));
         let old: Vec<sled::IVec> = old.map(|entry| Ok(entry?.0)).collect::<Result<_>>()?;
-        old.iter().try_for_each(|key| self.kv.remove(key).map(drop))
-    }
-
-    fn read<T: Record>(&self, key: &[u8]) -> Result<Option<T>> {
-        self.kv.read(key)
-    }
-}
-
-impl Kv {
-    fn read<T: Record>(&self, key: &[u8]) -> Result<Option<T>> {
-        Ok(self.get(key)?.map(|bytes| T::decode(&bytes)).transpose()?)
+        for key in old {
+            self.kv.remove(&key)?;
+        }
+        Ok(())
     }
 }
 

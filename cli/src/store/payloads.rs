@@ -20,7 +20,7 @@ pub struct Manifest {
     pub script: Option<Hash>,
     pub asked: Asked,
     pub amendments: Amendments,
-    /// Its environment has been replaced by an empty one.
+    /// The environment has been replaced by an empty one.
     pub is_erased: bool,
 }
 
@@ -28,7 +28,7 @@ pub struct Manifest {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Amendments {
     pub script: Option<String>,
-    /// `None` unsets.
+    /// A value of `None` unsets its variable.
     pub variables: Vec<(String, Option<String>)>,
 }
 
@@ -87,7 +87,9 @@ impl Store {
         }
         for (name, value) in manifest.amendments.variables {
             environment.retain(|(other, _)| *other != *name);
-            environment.extend(value.map(|value| (name.into(), value.into())));
+            if let Some(value) = value {
+                environment.push((name.into(), value.into()));
+            }
         }
         Ok((environment, manifest.amendments.script.map(Into::into).or(script)))
     }
@@ -109,7 +111,7 @@ impl Kv {
         self.get(&blob_key(keys::BLOB, hash))?.context("a script or environment is missing")
     }
 
-    /// With its blobs, unless it is here already.
+    /// Copies a manifest and its blobs, unless the manifest is here already.
     pub(super) fn copy_manifest(&mut self, from: &Kv, key: &[u8]) -> Result<()> {
         let (None, Some(bytes)) = (self.get(key)?, from.get(key)?) else { return Ok(()) };
         for hash in Manifest::decode(&bytes)?.blobs() {
@@ -118,7 +120,7 @@ impl Kv {
         self.put(key, &bytes)
     }
 
-    /// Its size with those of its blobs that have not been `seen`.
+    /// The size of a manifest and those of its blobs that have not been `seen`.
     pub(super) fn manifest_bytes(&self, key: &[u8], seen: &mut BTreeSet<Hash>) -> Result<usize> {
         let Some(bytes) = self.get(key)? else { return Ok(0) };
         let manifest = Manifest::decode(&bytes)?;
@@ -127,23 +129,23 @@ impl Kv {
     }
 
     pub(super) fn remove_manifest(&mut self, key: &[u8]) -> Result<()> {
-        let Some(manifest) = self.read::<Manifest>(key)? else {
-            return Ok(());
-        };
-        manifest.blobs().try_for_each(|hash| self.release_blob(hash))?;
+        let Some(manifest) = self.read::<Manifest>(key)? else { return Ok(()) };
+        for hash in manifest.blobs() {
+            self.release_blob(hash)?;
+        }
         self.remove(key).map(drop)
     }
 
     pub(super) fn erase_environment(&mut self, key: &[u8]) -> Result<()> {
-        let Some(mut manifest) = self.read::<Manifest>(key)?.filter(|manifest| !manifest.is_erased)
-        else {
+        let Some(mut manifest @ Manifest { is_erased: false, .. }) = self.read(key)? else {
             return Ok(());
         };
         let empty = Blob::Environment(Environment::new()).encode();
         let old = std::mem::replace(&mut manifest.environment, digest(&empty));
         self.hold_blob(&manifest.environment, || Ok(empty))?;
         self.release_blob(&old)?;
-        (manifest.amendments.variables, manifest.is_erased) = (Vec::new(), true);
+        manifest.amendments.variables.clear();
+        manifest.is_erased = true;
         self.put(key, &manifest.encode())
     }
 
@@ -152,12 +154,13 @@ impl Kv {
         match self.read(&users)? {
             Some(Count(count @ 2..)) => self.put(&users, &Count(count - 1).encode()),
             _ => {
-                self.remove(&users).and_then(|_| self.remove(&blob_key(keys::BLOB, hash))).map(drop)
+                self.remove(&users)?;
+                self.remove(&blob_key(keys::BLOB, hash)).map(drop)
             }
         }
     }
 
-    /// Says whether it is new.
+    /// Counts one more user of the blob, and says whether the blob is new.
     fn hold_blob(&mut self, hash: &Hash, bytes: impl FnOnce() -> Result<Vec<u8>>) -> Result<bool> {
         let users = blob_key(keys::BLOB_USERS, hash);
         let Count(count) = self.read(&users)?.unwrap_or(Count(0));

@@ -15,13 +15,13 @@ use crate::wire::stored::{Asked, Blob, Past, PastPage, Programs};
 
 /// A refusal makes no job, so no limit on jobs bounds these.
 const MAX_REFUSED: u64 = 10_000;
-const LARGEST_REFUSED: usize = 32 << 10;
+const MAX_REFUSED_BYTES: usize = 32 << 10;
 const PAGE_RECORDS: usize = 500;
 const PAGE_BYTES: usize = 2 << 20;
 
 impl Store {
     pub fn programs(&self) -> Result<Programs> {
-        Ok(self.read(&[keys::POLICY])?.unwrap_or_default())
+        Ok(self.kv.read(&[keys::POLICY])?.unwrap_or_default())
     }
 
     pub fn put_programs(&mut self, programs: &Programs) -> Result<()> {
@@ -38,7 +38,7 @@ impl Store {
         payload: Payload,
         asked: Asked,
     ) -> Result<()> {
-        if payload.size() + asked.fields.len() > LARGEST_REFUSED {
+        if payload.size() + asked.fields.len() > MAX_REFUSED_BYTES {
             return Ok(());
         }
         self.meta.refusals += 1;
@@ -48,17 +48,21 @@ impl Store {
     }
 
     pub fn forget_refused(&mut self, before: Time) -> Result<()> {
-        let mut old = self.refusal_times()?.into_iter().filter(|(_, time)| *time < before);
-        old.try_for_each(|(key, _)| self.kv.remove_manifest(&key))
+        for (key, time) in self.refusal_times()? {
+            if time < before {
+                self.kv.remove_manifest(&key)?;
+            }
+        }
+        Ok(())
     }
 
-    /// By key.
+    /// The key of each refused submission, and when it was made.
     pub(super) fn refusal_times(&self) -> Result<Vec<(sled::IVec, Time)>> {
-        let all = self.kv.range(vec![keys::REFUSED]..vec![keys::REFUSED + 1]);
-        all.map(|entry| {
-            entry.and_then(|(key, bytes)| Ok((key, Manifest::decode(&bytes)?.asked.time)))
-        })
-        .collect()
+        let times = self.kv.all(keys::REFUSED).map(|entry| {
+            let (key, bytes) = entry?;
+            Ok((key, Manifest::decode(&bytes)?.asked.time))
+        });
+        times.collect()
     }
 
     pub fn past_page(&self, after: Vec<u8>) -> Result<PastPage> {
@@ -70,17 +74,12 @@ impl Store {
             }
             _ => u64::MAX,
         };
-        let accepted = self.everywhere(keys::MANIFEST, next_id..u64::MAX, false).map(|entry| {
+        let accepted = self.scan_history(keys::MANIFEST, next_id..u64::MAX, false).map(|entry| {
             entry.map(|(id, value)| (numbered(keys::MANIFEST, id), Some(JobId(id)), value))
         });
-        let refused = (
-            Bound::Excluded(after.max(vec![keys::REFUSED])),
-            Bound::Excluded(vec![keys::REFUSED + 1]),
-        );
-        let refused = self
-            .kv
-            .range(refused)
-            .map(|entry| entry.map(|(key, value)| (key.to_vec(), None, value)));
+        let from = Bound::Excluded(after.max(vec![keys::REFUSED]));
+        let refused = self.kv.range((from, Bound::Excluded(vec![keys::REFUSED + 1])));
+        let refused = refused.map(|entry| entry.map(|(key, value)| (key.to_vec(), None, value)));
         for entry in accepted.chain(refused) {
             let (key, job, value) = entry?;
             let Manifest { submission, environment, script, asked, .. } = Manifest::decode(&value)?;
@@ -95,13 +94,8 @@ impl Store {
                     page.blobs.insert(*hash, Blob::decode(&blob)?);
                 }
             }
-            page.submissions.push(Past {
-                job,
-                asked,
-                command: submission.command,
-                environment,
-                script,
-            });
+            let command = submission.command;
+            page.submissions.push(Past { job, asked, command, environment, script });
             if page.submissions.len() == PAGE_RECORDS || bytes > PAGE_BYTES {
                 return Ok(PastPage { next: Some(key), ..page });
             }

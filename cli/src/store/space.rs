@@ -11,10 +11,10 @@ use anyhow::{Result, bail};
 
 use crate::sys;
 
-const BALLAST: u64 = 4 << 20;
-const LOW: u64 = 2 << 20;
+const BALLAST_BYTES: u64 = 4 << 20;
+const MIN_FREE: u64 = 2 << 20;
 /// With this much free, the ballast is taken on again and work goes on.
-const ENOUGH: u64 = 8 << 20;
+const RESUME_FREE: u64 = 8 << 20;
 
 pub struct Space {
     folder: PathBuf,
@@ -23,7 +23,8 @@ pub struct Space {
 
 impl Space {
     pub fn new(folder: &Path) -> Space {
-        let has_ballast = folder.join("ballast").metadata().is_ok_and(|file| file.len() == BALLAST);
+        let has_ballast =
+            folder.join("ballast").metadata().is_ok_and(|file| file.len() == BALLAST_BYTES);
         let mut space = Space { folder: folder.into(), has_ballast };
         let _ = space.check(0);
         space
@@ -36,15 +37,16 @@ impl Space {
             anyhow::ensure!(!is_full, "the disk is full");
             return Ok(());
         }
-        let (ballast, free) = (self.folder.join("ballast"), sys::free_bytes(&self.folder)?);
-        if free < LOW {
+        let ballast = self.folder.join("ballast");
+        let free = sys::free_bytes(&self.folder)?;
+        if free < MIN_FREE {
             let _ = fs::remove_file(&ballast);
             self.has_ballast = false;
-        } else if !self.has_ballast && free >= ENOUGH {
+        } else if !self.has_ballast && free >= RESUME_FREE {
             self.has_ballast = make_ballast(&ballast).is_ok();
         }
         // sled rewrites a page as it grows, so a value costs a multiple of its size.
-        if !self.has_ballast || free < LOW + 4 * bytes {
+        if !self.has_ballast || free < MIN_FREE + 4 * bytes {
             bail!("the disk that holds {} is full; free some space on it", self.folder.display());
         }
         Ok(())
@@ -53,6 +55,6 @@ impl Space {
 
 fn make_ballast(path: &Path) -> std::io::Result<()> {
     let mut file = File::create(path)?;
-    rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, BALLAST)
-        .or_else(|_| file.write_all(&vec![0xa5; BALLAST as usize]))
+    rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, BALLAST_BYTES)
+        .or_else(|_| file.write_all(&vec![0xa5; BALLAST_BYTES as usize]))
 }

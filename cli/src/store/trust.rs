@@ -28,7 +28,7 @@ pub struct Invitation {
 
 impl Store {
     pub fn trust(&self) -> Result<Trust> {
-        Ok(self.read(&[keys::TRUST])?.unwrap_or_default())
+        Ok(self.kv.read(&[keys::TRUST])?.unwrap_or_default())
     }
 
     pub fn put_trust(&mut self, trust: &Trust) -> Result<()> {

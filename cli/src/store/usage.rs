@@ -25,15 +25,17 @@ impl Store {
         jobs: impl Iterator<Item = &'a Job>,
         zone_offset: i64,
     ) -> Result<()> {
-        let mut counted: BTreeSet<JobId> = self.read(&[keys::COUNTED])?.unwrap_or_default();
+        let mut counted: BTreeSet<JobId> = self.kv.read(&[keys::COUNTED])?.unwrap_or_default();
         let mut days: BTreeMap<Vec<u8>, UsageDay> = BTreeMap::new();
-        for day in
-            jobs.filter(|job| counted.insert(job.id)).flat_map(|job| UsageDay::of(job, zone_offset))
-        {
-            days.entry(usage_key(&day)).and_modify(|sum| sum.absorb(&day)).or_insert(day);
+        for job in jobs {
+            if counted.insert(job.id) {
+                for day in UsageDay::of(job, zone_offset) {
+                    days.entry(usage_key(&day)).and_modify(|sum| sum.absorb(&day)).or_insert(day);
+                }
+            }
         }
         for (key, mut day) in days {
-            if let Some(earlier) = self.read(&key)? {
+            if let Some(earlier) = self.kv.read(&key)? {
                 day.absorb(&earlier);
             }
             self.kv.put(&key, &day.encode())?;

@@ -20,9 +20,9 @@ use crate::sys;
 
 const IDS_PER_VOLUME: u64 = 8192;
 const MAX_OPEN: usize = 2;
-const IDLE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Kept in the main database. A volume that it does not list holds nothing of value.
+/// The list of volumes, kept in the main database. An unlisted volume holds nothing of value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalogue {
     /// How many commits each volume has at least.
@@ -33,9 +33,15 @@ pub struct Catalogue {
 
 pub(super) struct Volumes {
     folder: PathBuf,
-    pub catalogue: Catalogue,
-    /// With the time of the last use, the latest last.
-    open: RefCell<Vec<(u64, Kv, Instant)>>,
+    catalogue: Catalogue,
+    /// The volume that was used last comes last.
+    open: RefCell<Vec<OpenVolume>>,
+}
+
+struct OpenVolume {
+    number: u64,
+    kv: Kv,
+    last_used: Instant,
 }
 
 /// Marks an error that leaves the main database sound.
@@ -72,6 +78,22 @@ impl Volumes {
         Volumes { folder: database.join("history"), catalogue, open: RefCell::default() }
     }
 
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    pub fn is_listed(&self, number: u64) -> bool {
+        self.catalogue.commits.contains_key(&number)
+    }
+
+    pub fn unlist(&mut self, number: u64) {
+        self.catalogue.commits.remove(&number);
+    }
+
+    pub fn note_moved(&mut self, last_id: u64) {
+        self.catalogue.end = self.catalogue.end.max(last_id.saturating_add(1));
+    }
+
     /// `work` must not use another volume.
     pub fn read<T>(&self, number: u64, work: impl FnOnce(&Kv) -> Result<T>) -> Result<T> {
         self.with(number, |kv| work(kv))
@@ -89,18 +111,18 @@ impl Volumes {
         Ok(())
     }
 
-    /// Says when to call it again.
+    /// Closes the idle volumes, and says when to call it again.
     pub fn close_idle(&mut self) -> Option<Duration> {
         let open = self.open.get_mut();
-        open.retain(|(_, _, used)| used.elapsed() < IDLE);
-        (!open.is_empty()).then_some(IDLE)
+        open.retain(|volume| volume.last_used.elapsed() < IDLE_TIMEOUT);
+        (!open.is_empty()).then_some(IDLE_TIMEOUT)
     }
 
     /// Call it only when the catalogue is as it is stored.
     pub fn delete_unlisted(&mut self) {
         let listed = &self.catalogue.commits;
-        self.open.get_mut().retain(|(number, ..)| listed.contains_key(number));
-        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+        self.open.get_mut().retain(|volume| listed.contains_key(&volume.number));
+        for entry in sys::entries(&self.folder) {
             let number = entry.file_name().to_str().and_then(|name| name.parse().ok());
             if number.is_some_and(|number| !listed.contains_key(&number)) {
                 let _ = fs::remove_dir_all(entry.path());
@@ -113,9 +135,10 @@ impl Volumes {
     }
 
     fn with<T>(&self, number: u64, work: impl FnOnce(&mut Kv) -> Result<T>) -> Result<T> {
-        let (mut open, folder) = (self.open.borrow_mut(), self.folder.join(number.to_string()));
-        let mut kv = match open.iter().position(|(other, ..)| *other == number) {
-            Some(at) => open.remove(at).1,
+        let mut open = self.open.borrow_mut();
+        let folder = self.folder.join(number.to_string());
+        let mut kv = match open.iter().position(|volume| volume.number == number) {
+            Some(at) => open.remove(at).kv,
             None => {
                 let surplus = open.len().saturating_sub(MAX_OPEN - 1);
                 open.drain(..surplus);
@@ -131,10 +154,10 @@ impl Volumes {
                     .context(VolumeFault)?
             }
         };
-        // After an error it is closed, since it may hold half of a change.
+        // After an error the volume is closed, since it may hold half of a change.
         let outcome =
             work(&mut kv).with_context(|| folder.display().to_string()).context(VolumeFault)?;
-        open.push((number, kv, Instant::now()));
+        open.push(OpenVolume { number, kv, last_used: Instant::now() });
         Ok(outcome)
     }
 
@@ -165,7 +188,8 @@ impl Volumes {
 
 /// sled lets go of a closed database's lock on a thread of its own.
 fn await_release(folder: &Path) -> Result<()> {
-    let (file, began) = (File::open(folder.join("db"))?, Instant::now());
+    let file = File::open(folder.join("db"))?;
+    let began = Instant::now();
     while file.try_lock().is_err() {
         ensure!(began.elapsed() < Duration::from_secs(30), "it is locked");
         std::thread::sleep(Duration::from_millis(1));

@@ -20,27 +20,27 @@ use rota_core::job::Pipes;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::net::{SendFlags, send};
 
+use super::CLIENT_TIMEOUT;
 use super::spawn::Identity;
-use super::{PATIENCE, locked};
-use crate::sys;
+use crate::sys::{self, locked};
 use crate::wire::frame;
 use crate::wire::link::Piece;
 use crate::wire::run::{FromSupervisor, Stream};
 
 /// A capture's budget is a tenth of the disk's free space, within these bounds.
 const MAX_KEPT: u64 = 1 << 30;
-const LEAST_KEPT: u64 = 1 << 20;
+const MIN_KEPT: u64 = 1 << 20;
 /// With less free than this, each capture has the least budget.
-const KEEP_FREE: u64 = 64 << 20;
+const MIN_FREE: u64 = 64 << 20;
 /// The least distance between two places where a hole may end.
 const STRIDE: u64 = 32 << 10;
 /// How much waits in memory while the disk is full.
 const MAX_UNWRITTEN: usize = 16 << 20;
 const PAUSE: Duration = Duration::from_millis(10);
 
-/// The attached clients.
+/// The clients of `rota run` that are told when the capture grows.
 #[derive(Clone, Default)]
-pub struct Audience {
+pub struct AttachedClients {
     clients: Arc<Mutex<Vec<UnixStream>>>,
     /// The offset up to which the output has been read.
     read: Arc<AtomicU64>,
@@ -49,7 +49,7 @@ pub struct Audience {
 #[derive(Clone)]
 pub struct Capture {
     log: Arc<Mutex<Log>>,
-    audience: Audience,
+    attached: AttachedClients,
     pipes: Pipes,
     opened: Instant,
     has_ended: Arc<AtomicBool>,
@@ -69,7 +69,7 @@ struct Log {
     unused: Pipes,
 }
 
-impl Audience {
+impl AttachedClients {
     pub fn add(&self, client: UnixStream) {
         locked(&self.clients).push(client);
     }
@@ -78,9 +78,9 @@ impl Audience {
         self.read.fetch_max(offset, Ordering::Relaxed);
     }
 
-    /// Never waits. A client whose buffer is full has enough unread news already.
-    pub fn tell(&self, news: &FromSupervisor) {
-        if let Ok(frame) = frame::encode(news) {
+    /// Never waits. A client whose buffer is full has enough unread messages already.
+    pub fn tell(&self, message: &FromSupervisor) {
+        if let Ok(frame) = frame::encode(message) {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
             locked(&self.clients)
                 .retain(|client| send(client, &frame, flags) != Err(rustix::io::Errno::PIPE));
@@ -92,7 +92,7 @@ impl Capture {
     pub fn open(
         path: &Path,
         identity: &Identity,
-        audience: Audience,
+        attached: AttachedClients,
         pipes: Pipes,
     ) -> io::Result<Capture> {
         let file = File::options().create(true).append(true).mode(0o600).open(path)?;
@@ -108,8 +108,8 @@ impl Capture {
             has_lost_output: false,
             unused: Pipes::ALL,
         };
-        let (log, has_ended) = (Arc::new(Mutex::new(log)), Arc::default());
-        Ok(Capture { log, audience, pipes, opened: Instant::now(), has_ended })
+        let log = Arc::new(Mutex::new(log));
+        Ok(Capture { log, attached, pipes, opened: Instant::now(), has_ended: Arc::default() })
     }
 
     /// Adds some of the job's own output.
@@ -121,12 +121,13 @@ impl Capture {
         }
         log.append(stream, bytes);
         loop {
-            self.audience.tell(&FromSupervisor::Grew);
+            self.attached.tell(&FromSupervisor::Grew);
             // A client has a moment to attach.
             let has_reader = self.pipes.output
-                && (self.opened.elapsed() < PATIENCE || !locked(&self.audience.clients).is_empty());
+                && (self.opened.elapsed() < CLIENT_TIMEOUT
+                    || !locked(&self.attached.clients).is_empty());
             let read =
-                if has_reader { self.audience.read.load(Ordering::Relaxed) } else { u64::MAX };
+                if has_reader { self.attached.read.load(Ordering::Relaxed) } else { u64::MAX };
             if log.keep_to_budget(read) || self.has_ended.load(Ordering::Relaxed) {
                 return;
             }
@@ -137,7 +138,7 @@ impl Capture {
     /// Adds a line of the supervisor's.
     pub fn remark(&self, text: &str) {
         locked(&self.log).append(Stream::Err, format!("rota: {text}\n").as_bytes());
-        self.audience.tell(&FromSupervisor::Grew);
+        self.attached.tell(&FromSupervisor::Grew);
     }
 
     pub fn stop_waiting_for_reader(&self) {
@@ -146,8 +147,9 @@ impl Capture {
 
     /// Says which streams the job has not written to, and whether a pipe has missed any output.
     pub fn close(&self) -> (Pipes, bool) {
-        let (mut log, began) = (locked(&self.log), Instant::now());
-        while !log.flush() && began.elapsed() < PATIENCE {
+        let mut log = locked(&self.log);
+        let began = Instant::now();
+        while !log.flush() && began.elapsed() < CLIENT_TIMEOUT {
             std::thread::sleep(10 * PAUSE);
         }
         (log.unused, self.pipes.output && (log.has_lost_output || !log.unwritten.is_empty()))
@@ -187,16 +189,19 @@ impl Log {
     fn keep_to_budget(&mut self, read: u64) -> bool {
         let kept =
             self.size - self.hole.as_ref().map_or(0, |hole| hole.end - hole.start).min(self.size);
-        if kept <= LEAST_KEPT {
+        if kept <= MIN_KEPT {
             return true;
         }
         let free = fstatvfs(&self.file).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
-        let budget = if free < KEEP_FREE { LEAST_KEPT } else { ((free + kept) / 10).min(MAX_KEPT) };
+        let budget = if free < MIN_FREE { MIN_KEPT } else { ((free + kept) / 10).min(MAX_KEPT) };
+        if kept <= budget {
+            return true;
+        }
         let past = |offset: u64| self.marks.partition_point(|&mark| mark < offset);
         let head =
             self.hole.as_ref().map(|hole| hole.start).or(self.marks.get(past(budget / 2)).copied());
-        let Some(head) = head.filter(|_| kept > budget) else { return true };
-        let tail = budget.saturating_sub(head).max(LEAST_KEPT / 2);
+        let Some(head) = head else { return true };
+        let tail = budget.saturating_sub(head).max(MIN_KEPT / 2);
         // A little more than needed goes, so that most writes make no hole.
         let wanted = self.size.saturating_sub(tail - tail / 8);
         let end = wanted.min(read);
@@ -241,7 +246,8 @@ fn hole_of(capture: &Path) -> Option<Range<u64>> {
 }
 
 pub fn remove(capture: &Path) {
-    let _ = (std::fs::remove_file(capture), std::fs::remove_file(hole_path(capture)));
+    let _ = std::fs::remove_file(capture);
+    let _ = std::fs::remove_file(hole_path(capture));
 }
 
 /// Up to 1M of an output file from `offset` on. A capture's path is given, for its hole.

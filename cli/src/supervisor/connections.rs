@@ -10,23 +10,24 @@ use std::time::Duration;
 
 use rota_core::job::Signal;
 
-use super::events::Post;
+use super::events::EventSender;
 use super::input::Input;
-use super::outlet::Outlet;
+use super::step_output::StepOutput;
 use super::steps::Exit;
 use super::streams::Outputs;
-use super::{Event, StepRequest, locked};
-use crate::sys;
+use super::{Event, StepRequest};
+use crate::sys::{self, locked};
 use crate::wire::frame;
 use crate::wire::run::{FromSupervisor, REJOIN_TIMEOUT, Stream, ToSupervisor};
 
 const INPUT_LOST: &str =
     "srun: error: some input was lost with the connection, so the task is killed\n";
 
-/// The way to each task that can be rejoined, by its client's user and its ticket.
+/// For each task that can be rejoined, by its client's user and ticket: where to send a new
+/// connection, with the number of messages that the client has had.
 type Tickets = Arc<Mutex<HashMap<(u32, u64), Sender<(UnixStream, u64)>>>>;
 
-pub fn accept(listener: UnixListener, events: Post) {
+pub fn accept(listener: UnixListener, events: EventSender) {
     let tickets = Tickets::default();
     loop {
         let Ok((stream, _)) = listener.accept() else {
@@ -42,7 +43,7 @@ pub fn accept(listener: UnixListener, events: Post) {
     }
 }
 
-fn serve(stream: &UnixStream, events: &Post, tickets: &Tickets) -> io::Result<()> {
+fn serve(stream: &UnixStream, events: &EventSender, tickets: &Tickets) -> io::Result<()> {
     let uid = rustix::net::sockopt::socket_peercred(stream)?.uid.as_raw();
     let report = |event: Event| events.send(event);
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
@@ -50,11 +51,11 @@ fn serve(stream: &UnixStream, events: &Post, tickets: &Tickets) -> io::Result<()
     stream.set_read_timeout(None)?;
     match opening {
         ToSupervisor::Control if uid == sys::own_uid() => {
-            report(Event::ServerCame(stream.try_clone()?))?;
+            report(Event::ServerConnected(stream.try_clone()?))?;
             while let Some(order) = next_known(stream) {
                 report(Event::Order(order))?;
             }
-            report(Event::ServerWent)
+            report(Event::ServerDisconnected)
         }
         ToSupervisor::Attach { .. } | ToSupervisor::Tether(_) => {
             let ticket = if let ToSupervisor::Tether(ticket) = opening { ticket } else { None };
@@ -64,18 +65,15 @@ fn serve(stream: &UnixStream, events: &Post, tickets: &Tickets) -> io::Result<()
                 answer.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
             let _turn = is_piped.then(|| input.take_turn());
             report(Event::InputResumed)?;
-            let has_left = Client::new(tickets, uid, ticket).hear(
-                stream.try_clone()?,
-                |_, _| {},
-                |message| {
-                    if input.apply(message).is_none() && input.has_gap() {
-                        let _ = report(Event::InputLost { may_resume: false });
-                    }
-                },
-            );
-            report(Event::InputLost {
-                may_resume: !has_left && opening == ToSupervisor::Attach { is_direct: false },
-            })
+            let apply = |message| {
+                if input.apply(message).is_none() && input.has_gap() {
+                    let _ = report(Event::InputLost { may_resume: false });
+                }
+            };
+            let client = Client::new(tickets, uid, ticket);
+            let has_left = client.receive(stream.try_clone()?, |_, _| {}, apply);
+            let may_resume = !has_left && opening == ToSupervisor::Attach { is_direct: false };
+            report(Event::InputLost { may_resume })
         }
         ToSupervisor::Read(mut offset) => loop {
             report(Event::Read { uid, offset })?;
@@ -96,22 +94,21 @@ fn serve(stream: &UnixStream, events: &Post, tickets: &Tickets) -> io::Result<()
             report(Event::SignalTasks { uid, step, signal })
         }
         ToSupervisor::Rejoin { ticket, received } => {
-            let way = locked(tickets).get(&(uid, ticket)).cloned();
-            way.and_then(|way| way.send((stream.try_clone().ok()?, received)).ok())
+            let sender = locked(tickets).get(&(uid, ticket)).cloned();
+            sender
+                .and_then(|sender| sender.send((stream.try_clone().ok()?, received)).ok())
                 .ok_or_else(|| io::Error::other("the task has gone"))
         }
         ToSupervisor::Step(task) => {
             let ticket = task.ticket;
-            let ((reply, answer), (exited, exit)) = (mpsc::channel(), mpsc::channel());
+            let (reply, answer) = mpsc::channel();
+            let (exited, exit) = mpsc::channel();
             report(Event::Step(StepRequest { uid, task, reply, exited }))?;
             match answer.recv().map_err(io::Error::other)? {
-                Ok(step) => carry_step(
-                    stream.try_clone()?,
-                    Client::new(tickets, uid, ticket),
-                    events,
-                    step,
-                    exit,
-                ),
+                Ok(step) => {
+                    let client = Client::new(tickets, uid, ticket);
+                    carry_step(stream.try_clone()?, client, events, step, exit)
+                }
                 Err((code, why)) => {
                     frame::write(stream, &FromSupervisor::Refused(why))?;
                     frame::write(stream, &FromSupervisor::StepEnded(code.max(1), None))
@@ -150,30 +147,40 @@ struct Client<'a> {
 
 impl Client<'_> {
     fn new(tickets: &Tickets, uid: u32, ticket: Option<u64>) -> Client<'_> {
-        let ((way, rejoined), key) = (mpsc::channel(), ticket.map(|ticket| (uid, ticket)));
-        locked(tickets).extend(key.zip(Some(way)));
+        let (sender, rejoined) = mpsc::channel();
+        let key = ticket.map(|ticket| (uid, ticket));
+        if let Some(key) = key {
+            locked(tickets).insert(key, sender);
+        }
         Client { tickets, key, rejoined }
     }
 
-    /// Passes on what it says until it has gone for good, and says whether it took its leave. Each
-    /// connection comes with how many messages it has had.
-    fn hear(
+    /// Handles the client's messages until it has gone for good, and says whether it left with a
+    /// `Stop`. Each connection is passed to `connected`, with how many messages the client has had.
+    fn receive(
         self,
         first: UnixStream,
         connected: impl Fn(Arc<UnixStream>, u64),
-        heard: impl Fn(ToSupervisor),
+        handle: impl Fn(ToSupervisor),
     ) -> bool {
-        let (mut next, mut has_left) = (Some((first, 0)), false);
-        while let Some((stream, received)) =
-            next.map(|(stream, received)| (Arc::new(stream), received))
-        {
+        let mut next = Ok((first, 0));
+        let mut has_left = false;
+        while let Ok((stream, received)) = next {
+            let stream = Arc::new(stream);
             connected(stream.clone(), received);
-            let mut messages = std::iter::from_fn(|| next_known(&stream));
-            has_left = messages.any(|message| (message == ToSupervisor::Stop, heard(message)).0);
-            // This frees a writer that waits for a client which no longer reads.
-            let _ = self.key.map(|_| stream.shutdown(std::net::Shutdown::Both));
-            // Without a ticket nobody holds the other end, and this returns at once.
-            next = (!has_left).then(|| self.rejoined.recv_timeout(REJOIN_TIMEOUT).ok()).flatten();
+            while !has_left && let Some(message) = next_known(&stream) {
+                has_left = message == ToSupervisor::Stop;
+                handle(message);
+            }
+            if self.key.is_some() {
+                // This frees a writer that waits for a client which no longer reads.
+                let _ = stream.shutdown(std::net::Shutdown::Both);
+            }
+            if has_left {
+                break;
+            }
+            // Without a ticket nobody holds the sender, and this returns at once.
+            next = self.rejoined.recv_timeout(REJOIN_TIMEOUT);
         }
         locked(self.tickets).retain(|key, _| Some(*key) != self.key);
         has_left
@@ -183,13 +190,13 @@ impl Client<'_> {
 fn carry_step(
     first: UnixStream,
     client: Client,
-    events: &Post,
+    events: &EventSender,
     step: Step,
     exit: mpsc::Receiver<Exit>,
 ) -> io::Result<()> {
-    let (Step { pid, input, outputs, unfinished }, outlet) =
-        (step, Arc::new(Outlet::new(client.key.is_some())));
-    let (for_output, for_exit) = (outlet.clone(), outlet.clone());
+    let Step { pid, input, outputs, unfinished } = step;
+    let output = Arc::new(StepOutput::new(client.key.is_some()));
+    let (for_output, for_exit) = (output.clone(), output.clone());
     let pump = outputs
         .pump(move |from, bytes| for_output.send(&FromSupervisor::Output(from, bytes.into())))?;
     thread::Builder::new().spawn(move || {
@@ -200,20 +207,20 @@ fn carry_step(
         }
         drop(unfinished);
     })?;
-    client.hear(
+    client.receive(
         first,
-        |stream, received| outlet.connect(stream, received),
+        |stream, received| output.connect(stream, received),
         |message| {
             let had_gap = input.has_gap();
             if let Some(ToSupervisor::SignalStep(signal)) = input.apply(message) {
                 let _ = events.send(Event::SignalStep(pid, signal));
             }
             if input.has_gap() && !had_gap {
-                outlet.send(&FromSupervisor::Output(Stream::Err, INPUT_LOST.into()));
+                output.send(&FromSupervisor::Output(Stream::Err, INPUT_LOST.into()));
                 let _ = events.send(Event::SignalStep(pid, Signal(libc::SIGKILL as u8)));
             }
         },
     );
-    outlet.close();
+    output.close();
     events.send(Event::HangUp(pid, input))
 }

@@ -1,5 +1,5 @@
-//! What a supervisor waits for. It has no second thread until someone connects, as to most jobs
-//! nobody does.
+//! What a supervisor waits for. A supervisor has no second thread until someone connects, and to
+//! most jobs nobody does.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,30 +16,36 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use super::{Event, connections};
 use crate::wire::frame;
 
-/// While it is short of memory or threads.
+/// The pause while the process is short of memory or threads.
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Events {
     signals: SignalFd,
-    /// The connection that it was born with.
+    /// The connection that the fork server handed over.
     server: Option<UnixStream>,
-    /// Until a thread has taken it over.
+    /// `None` once a thread accepts the connections.
     listener: Option<UnixListener>,
-    post: Post,
-    posted: Receiver<Event>,
+    sender: EventSender,
+    received: Receiver<Event>,
 }
 
-/// The other threads' way to the main one.
+struct Readable {
+    signals: bool,
+    callers: bool,
+    server: bool,
+}
+
+/// Sends events from other threads to the main one, and wakes it.
 #[derive(Clone)]
-pub struct Post {
+pub struct EventSender {
     events: Sender<Event>,
-    bell: Arc<OwnedFd>,
+    wakeup: Arc<OwnedFd>,
 }
 
-impl Post {
+impl EventSender {
     pub fn send(&self, event: Event) -> io::Result<()> {
         self.events.send(event).map_err(|_| io::Error::other("the job has ended"))?;
-        Ok(rustix::io::write(&self.bell, &1u64.to_ne_bytes()).map(drop)?)
+        Ok(rustix::io::write(&self.wakeup, &1u64.to_ne_bytes()).map(drop)?)
     }
 }
 
@@ -47,44 +53,49 @@ impl Events {
     /// CHLD and TERM must be blocked.
     pub fn new(listener: UnixListener, server: UnixStream) -> io::Result<Events> {
         let wanted = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
-        let ((events, posted), bell) = (mpsc::channel(), eventfd(0, EventfdFlags::CLOEXEC)?.into());
+        let (events, received) = mpsc::channel();
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC)?.into();
         let signals =
             SignalFd::with_flags(&wanted, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        // A TERM that came while this was the nursery's spare is nothing to its job.
+        // A TERM that came while this was the fork server's spare child was not meant for the job.
         signals.read_signal()?;
         Ok(Events {
             signals,
             server: Some(server),
             listener: Some(listener),
-            post: Post { events, bell },
-            posted,
+            sender: EventSender { events, wakeup },
+            received,
         })
     }
 
     /// `None` at the deadline, or after a pause in which it may have passed.
     pub fn next(&mut self, deadline: Option<Instant>) -> Option<Event> {
         loop {
-            if let Ok(event) = self.posted.try_recv() {
+            if let Ok(event) = self.received.try_recv() {
                 return Some(event);
             }
-            let [signal, caller, server] = self.wait(deadline)?;
-            if signal && let Ok(Some(signal)) = self.signals.read_signal() {
+            let readable = self.wait(deadline)?;
+            if readable.signals
+                && let Ok(Some(signal)) = self.signals.read_signal()
+            {
                 let is_term = signal.ssi_signo == Signal::SIGTERM as u32;
                 return Some(if is_term { Event::Terminated } else { Event::ChildChanged });
             }
-            if let Some(stream) = self.server.as_ref().filter(|_| server) {
+            if readable.server
+                && let Some(stream) = &self.server
+            {
                 let order = frame::read(stream).inspect_err(|_| self.server = None);
-                return Some(order.map_or(Event::ServerWent, Event::Order));
+                return Some(order.map_or(Event::ServerDisconnected, Event::Order));
             }
-            if caller && self.hear_caller().is_err() {
+            if readable.callers && self.serve_callers().is_err() {
                 thread::sleep(PAUSE);
                 return None;
             }
         }
     }
 
-    fn wait(&self, deadline: Option<Instant>) -> Option<[bool; 3]> {
-        let callers = self.listener.as_ref().map_or(self.post.bell.as_fd(), AsFd::as_fd);
+    fn wait(&self, deadline: Option<Instant>) -> Option<Readable> {
+        let callers = self.listener.as_ref().map_or(self.sender.wakeup.as_fd(), AsFd::as_fd);
         let all =
             [self.signals.as_fd(), callers].into_iter().chain(self.server.iter().map(AsFd::as_fd));
         let mut fds: Vec<PollFd> =
@@ -96,15 +107,17 @@ impl Events {
             Ok(_) => {}
             Err(_) => thread::sleep(PAUSE),
         }
-        Some([0, 1, 2].map(|at| fds.get(at).is_some_and(|fd| !fd.revents().is_empty())))
+        let is_ready = |at: usize| fds.get(at).is_some_and(|fd| !fd.revents().is_empty());
+        Some(Readable { signals: is_ready(0), callers: is_ready(1), server: is_ready(2) })
     }
 
-    fn hear_caller(&mut self) -> io::Result<()> {
+    /// Starts the thread that accepts connections, or else clears a wakeup from that thread.
+    fn serve_callers(&mut self) -> io::Result<()> {
         let Some(listener) = &self.listener else {
-            return Ok(rustix::io::read(&self.post.bell, &mut [0; 8]).map(drop)?);
+            return Ok(rustix::io::read(&self.sender.wakeup, &mut [0; 8]).map(drop)?);
         };
-        let (listener, post) = (listener.try_clone()?, self.post.clone());
-        thread::Builder::new().spawn(move || connections::accept(listener, post))?;
+        let (listener, sender) = (listener.try_clone()?, self.sender.clone());
+        thread::Builder::new().spawn(move || connections::accept(listener, sender))?;
         self.listener = None;
         Ok(())
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::fs::OFlags;
 
 use super::spawn::{Failure, Identity, OUTPUT_TAKEN, failure, node_fault};
+use crate::payload::{interpreter, set_variables};
 use crate::wire::run::{Launch, RunFiles};
 
 /// A named pipe that has no other end must fail, not hang the supervisor.
@@ -18,9 +19,9 @@ const NEVER_WAIT: i32 = libc::O_NONBLOCK | libc::O_NOCTTY;
 /// What becomes of an output file that is there already.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Existing {
-    Kept,
-    Emptied,
-    Refused,
+    Append,
+    Truncate,
+    Refuse,
 }
 
 /// A script's copy in the user's own folder. It is removed when this is dropped.
@@ -31,7 +32,7 @@ pub struct ScriptCopy {
 
 impl Existing {
     pub fn emptied_if(is_so: bool) -> Existing {
-        if is_so { Existing::Emptied } else { Existing::Kept }
+        if is_so { Existing::Truncate } else { Existing::Append }
     }
 }
 
@@ -40,9 +41,9 @@ pub fn open_output(path: &Path, existing: Existing) -> Result<File, Failure> {
     let open = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let flags = match existing {
-            Existing::Kept => 0,
-            Existing::Emptied => libc::O_TRUNC,
-            Existing::Refused => libc::O_EXCL,
+            Existing::Append => 0,
+            Existing::Truncate => libc::O_TRUNC,
+            Existing::Refuse => libc::O_EXCL,
         };
         let file = File::options()
             .create(true)
@@ -54,7 +55,7 @@ pub fn open_output(path: &Path, existing: Existing) -> Result<File, Failure> {
     };
     open().map_err(|error: io::Error| match error.kind() {
         ErrorKind::AlreadyExists
-            if existing == Existing::Refused && path.symlink_metadata().is_ok() =>
+            if existing == Existing::Refuse && path.symlink_metadata().is_ok() =>
         {
             (OUTPUT_TAKEN, String::new())
         }
@@ -62,10 +63,14 @@ pub fn open_output(path: &Path, existing: Existing) -> Result<File, Failure> {
     })
 }
 
-/// Call it as the user.
+/// Opens an input file. Call it as the user.
 pub fn open_input(path: &Path) -> Result<File, Failure> {
-    let file = File::options().read(true).custom_flags(NEVER_WAIT).open(path);
-    file.and_then(|file| Ok(rustix::fs::fcntl_setfl(&file, OFlags::empty()).map(|()| file)?))
+    let open = || {
+        let file = File::options().read(true).custom_flags(NEVER_WAIT).open(path)?;
+        rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+        Ok(file)
+    };
+    open()
         .map_err(|error| failure(&format!("cannot read the input from {}", path.display()), &error))
 }
 
@@ -80,7 +85,7 @@ pub fn place_script(
     let mut copy = None;
     if let Some(path) = launch.script_copy.as_ref().map(PathBuf::from) {
         let write = || {
-            // An earlier run's is still there if its machine went down.
+            // An earlier run's copy is still there if its machine went down.
             let _ = fs::remove_file(&path);
             Ok(write_script(&path, &script).inspect_err(|_| drop(fs::remove_file(&path))).is_ok())
         };
@@ -89,11 +94,9 @@ pub fn place_script(
         } else if let Some(folder) = path.parent() {
             let known = launch.environment.iter().rfind(|(name, _)| name == "PYTHONPATH");
             let folders = known.into_iter().flat_map(|(_, list)| std::env::split_paths(list));
-            let list = std::env::join_paths([folder.into()].into_iter().chain(folders));
-            crate::payload::set_variables(
-                &mut launch.environment,
-                list.map(|list| ("PYTHONPATH", list)).into_iter().collect(),
-            );
+            if let Ok(list) = std::env::join_paths([folder.into()].into_iter().chain(folders)) {
+                set_variables(&mut launch.environment, vec![("PYTHONPATH", list)]);
+            }
         }
     }
     if copy.is_none() {
@@ -101,8 +104,8 @@ pub fn place_script(
             .and_then(|file| identity.give(&file))
             .map_err(|error| node_fault("cannot spool the script", &error))?;
     }
-    // Its interpreter is named, since the copy may be on a disk that allows no execution.
-    let mut words = crate::payload::interpreter(&script);
+    // The interpreter is named, since the copy may be on a disk that allows no execution.
+    let mut words = interpreter(&script);
     words.push(copy.as_ref().map_or_else(|| files.script(), |copy| copy.path.clone()).into());
     words.extend(launch.words.iter().skip(1).cloned());
     Ok((words, copy))

@@ -22,8 +22,9 @@ pub unsafe fn start(
     let (mut failure, mut report) = io::pipe()?;
     let inside = cgroup.and_then(|folder| {
         let mut arguments = [0u64; 11];
-        (arguments[0], arguments[4], arguments[10]) =
-            (CLONE_INTO_CGROUP, libc::SIGCHLD as u64, folder.as_raw_fd() as u64);
+        arguments[0] = CLONE_INTO_CGROUP;
+        arguments[4] = libc::SIGCHLD as u64;
+        arguments[10] = folder.as_raw_fd() as u64;
         // SAFETY: these are `clone_args` with flags, exit_signal and cgroup set, which makes it a
         // fork. The child goes on below, where it only makes system calls.
         let id = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) };
@@ -36,7 +37,8 @@ pub unsafe fn start(
         return Err(io::Error::last_os_error());
     }
     let Some(child) = Pid::from_raw(id) else {
-        let entered = cgroup.filter(|_| inside.is_none()).map_or(Ok(()), enter);
+        let entered = if inside.is_some() { Ok(()) } else { cgroup.map_or(Ok(()), enter) };
+        // The sign tells the parent which of the two steps failed.
         let (sign, error) = match entered.map(|()| execute()) {
             Ok(Err(error)) => (1, error),
             Err(error) => (-1, error),

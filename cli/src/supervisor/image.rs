@@ -11,7 +11,7 @@ const PID_VARIABLE: &str = "SLURM_TASK_PID";
 
 pub struct Image {
     program: CString,
-    /// It runs a script that names no interpreter.
+    /// Runs a script that names no interpreter.
     shell: CString,
     words: Vec<CString>,
     variables: Vec<CString>,
@@ -28,18 +28,15 @@ impl Image {
     ) -> io::Result<Image> {
         let settable =
             environment.iter().filter(|(name, _)| !name.is_empty() && name != PID_VARIABLE);
+        let entry = |(name, value): &(OsString, OsString)| {
+            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+        };
+        let c_words = words.iter().map(|word| CString::new(word.as_bytes()));
         Ok(Image {
             program: CString::new(program.as_bytes())?,
             shell: CString::new(shell().as_bytes())?,
-            words: words
-                .iter()
-                .map(|word| CString::new(word.as_bytes()))
-                .collect::<Result<_, _>>()?,
-            variables: settable
-                .map(|(name, value)| {
-                    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
-                })
-                .collect::<Result<_, _>>()?,
+            words: c_words.collect::<Result<_, _>>()?,
+            variables: settable.map(entry).collect::<Result<_, _>>()?,
             pid_entry: environment.iter().any(|(name, _)| name == PID_VARIABLE).then_some([0; 32]),
             pointers: Vec::with_capacity(words.len() + environment.len() + 3),
         })
@@ -51,16 +48,16 @@ impl Image {
             let _ = write!(&mut entry[..31], "{PID_VARIABLE}={}", std::process::id());
         }
         let address = |text: &CString| text.as_ptr().expose_provenance();
-        let variables = self
-            .variables
-            .iter()
-            .map(address)
-            .chain(self.pid_entry.iter().map(|entry| entry.as_ptr().expose_provenance()));
-        ([&self.shell].into_iter().chain(&self.words).map(address))
-            .chain([0])
-            .chain(variables)
-            .chain([0])
-            .for_each(|pointer| self.pointers.push(pointer));
+        // The pointers of an earlier call would dangle if the image has moved since.
+        self.pointers.clear();
+        self.pointers.push(address(&self.shell));
+        self.pointers.extend(self.words.iter().map(address));
+        self.pointers.push(0);
+        self.pointers.extend(self.variables.iter().map(address));
+        if let Some(entry) = &self.pid_entry {
+            self.pointers.push(entry.as_ptr().expose_provenance());
+        }
+        self.pointers.push(0);
         let (words, variables) = self.pointers.split_at_mut(self.words.len() + 2);
         let execute = |program: &CString, words: &[usize]| {
             let [words, variables] = [words, variables].map(|list| list.as_ptr().cast());

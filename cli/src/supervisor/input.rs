@@ -5,17 +5,15 @@
 
 use std::fs::File;
 use std::io::Write;
-
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::process::getpid;
 
-use super::locked;
-use crate::sys::{pipes::Pipe, processes};
+use crate::sys::{locked, pipes::Pipe, processes};
 use crate::wire::run::ToSupervisor;
 
-/// Our end of it. It may be fed from any thread.
+/// The supervisor's end of the pipe or terminal, which any thread may feed.
 #[derive(Clone)]
 pub struct Input(Arc<Shared>);
 
@@ -30,8 +28,13 @@ struct Shared {
 
 impl Input {
     pub fn new(file: File, is_terminal: bool) -> Input {
-        let (file, received, has_gap) = (Mutex::new(Some(file.into())), 0.into(), false.into());
-        Input(Arc::new(Shared { file, is_terminal, received, has_gap, turn: Mutex::new(()) }))
+        Input(Arc::new(Shared {
+            file: Mutex::new(Some(file.into())),
+            is_terminal,
+            received: 0.into(),
+            has_gap: false.into(),
+            turn: Mutex::new(()),
+        }))
     }
 
     /// Keeps a new connection's bytes behind those that are left in an old one.
@@ -50,9 +53,7 @@ impl Input {
                 None => self.0.has_gap.store(true, Ordering::Relaxed),
             },
             ToSupervisor::InputEnd if self.has_gap() => {}
-            ToSupervisor::InputEnd if self.0.is_terminal => {
-                let _ = self.file().map(|file| (&*file).write_all(END_OF_FILE_KEY));
-            }
+            ToSupervisor::InputEnd if self.0.is_terminal => self.write_uncounted(END_OF_FILE_KEY),
             ToSupervisor::InputEnd => self.close(),
             ToSupervisor::Resize(size) => drop(self.file().map(|file| size.apply(&*file))),
             other => return Some(other),
@@ -68,7 +69,7 @@ impl Input {
         self.0.has_gap.load(Ordering::Relaxed)
     }
 
-    /// Whether it is a pipe that has not been ended.
+    /// Whether the input is a pipe that has not been ended.
     pub fn is_open_pipe(&self) -> bool {
         !self.0.is_terminal && self.file().is_some()
     }
@@ -88,11 +89,17 @@ impl Input {
         *locked(&self.0.file) = None;
     }
 
-    /// A process that has closed its input simply gets no more.
     fn write(&self, bytes: &[u8]) {
         if !self.has_gap() {
             self.0.received.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-            let _ = self.file().map(|file| (&*file).write_all(bytes));
+            self.write_uncounted(bytes);
+        }
+    }
+
+    /// A process that has closed its input simply gets no more.
+    fn write_uncounted(&self, bytes: &[u8]) {
+        if let Some(file) = self.file() {
+            let _ = (&*file).write_all(bytes);
         }
     }
 

@@ -8,49 +8,51 @@ use rota_core::units::Span;
 use rota_core::words::{listed, printable};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
 
-use super::capture::{Audience, Capture};
+use super::capture::AttachedClients;
 use super::connections::Step;
 use super::files::{ScriptCopy, place_script};
 use super::input::Input;
-use super::notes::Notes;
-use super::spawn::{Failure, Identity, SHORTAGE, check_folder, failure, node_fault, spawn};
-use super::steps::{Exit, Steps};
+use super::output::JobOutput;
+use super::spawn::{
+    Failure, Identity, Program, SHORTAGE, check_folder, failure, node_fault, spawn,
+};
+use super::steps::{Exit, Steps, pass_to_step};
 use super::streams::{self, Pump};
-use super::termination::{self, Spared};
-use crate::payload::Mode;
-use crate::sys::{cgroup::Cgroup, clock, processes};
-use crate::wire::run::{Launch, RunFiles, Task};
+use super::termination::{self, Termination};
+use crate::payload::{Mode, set_variables, unbuffer_python};
+use crate::sys::{clock, processes};
+use crate::wire::run::{Launch, Reservation, RunFiles, Task};
 
 /// How long what a command leaves behind may take to end by itself, as `tee` does.
-const SETTLING: Duration = Duration::from_secs(1);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_NAMED: usize = 8;
-/// Between two looks at a job whose piped input is lost.
-const INPUT_RECHECK: Duration = Duration::from_millis(250);
+/// The pause between two checks of a job whose piped input is lost.
+const INPUT_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long what a command leaves behind may tidy up, when the command ended by itself.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 /// KILL is repeated, since a process may have forked while the others were being found.
-const KILL_AGAIN: Duration = Duration::from_millis(100);
+const KILL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Job {
-    pub launch: Launch,
+    launch: Launch,
     identity: Identity,
-    pub command: Pid,
-    pub steps: Steps,
-    pub input: Option<Input>,
+    command: Pid,
+    steps: Steps,
+    input: Option<Input>,
     pump: Option<Pump>,
-    notes: Notes,
-    /// On a clock that stands still while the machine sleeps.
+    output: JobOutput,
+    /// Measured on a clock that stands still while the machine sleeps.
     started: Instant,
     warned: bool,
-    /// Why it is being stopped, if it did not end first.
+    /// Why the job is being stopped, if it did not end first.
     stopping: Option<Stopping>,
     /// A TERM that is put off, so that a warning can take effect first.
     term_at: Option<Instant>,
     kill_at: Option<Instant>,
-    spared: Option<Spared>,
+    termination: Option<Termination>,
     /// The command has ended, and what it has left is ended at this time.
     settled_at: Option<Instant>,
-    /// No client feeds its input, and from this time on none is expected.
+    /// No client feeds the job's input, and from this time on none is expected.
     input_lost_at: Option<Instant>,
     exit_code: Option<i32>,
     facts: EndFacts,
@@ -68,29 +70,36 @@ impl Job {
     pub fn start(
         mut launch: Launch,
         files: &RunFiles,
-        audience: &Audience,
+        attached: &AttachedClients,
     ) -> Result<Job, Failure> {
         let identity = Identity::new(launch.uid, launch.gid);
         launch.inherited.apply_umask();
-        let (mut notes, source) = Notes::open(&launch, &identity, audience)?;
+        let (mut output, source) = JobOutput::open(&launch, &identity, attached)?;
         let begin = || {
             let (words, script) = place_script(&mut launch, files, &identity)?;
-            let (streams, input, pump) = notes
+            let (streams, input, pump) = output
                 .streams(launch.mode, source, &identity)
                 .map_err(|error| node_fault("cannot connect the output", &error))?;
+            let Launch { environment, folder, .. } = &launch;
             let command =
-                spawn(&launch, &identity, (&words, &launch.environment, &launch.folder), streams)?;
+                spawn(&launch, &identity, Program { words: &words, environment, folder }, streams)?;
             Ok((command, input, pump, script))
         };
         let (command, input, pump, script) = begin().inspect_err(|(code, why): &Failure| {
             if *code != SHORTAGE {
-                notes.say(why);
-            } else if let (true, Some(path)) = (launch.claims_output, &launch.output_file) {
+                output.say(why);
+            } else if launch.claims_output
+                && let Some(path) = &launch.output_file
+            {
                 // The next try claims the name again.
                 let _ = identity.run(|| Ok(std::fs::remove_file(path).is_ok()));
             }
         })?;
-        input.iter().filter(|_| !launch.takes_input).for_each(Input::close);
+        if !launch.takes_input
+            && let Some(input) = &input
+        {
+            input.close();
+        }
         Ok(Job {
             launch,
             identity,
@@ -98,19 +107,45 @@ impl Job {
             steps: Steps::default(),
             input,
             pump,
-            notes,
+            output,
             started: Instant::now(),
             warned: false,
             stopping: None,
             term_at: None,
             kill_at: None,
-            spared: None,
+            termination: None,
             settled_at: None,
             input_lost_at: None,
             exit_code: None,
             facts: EndFacts::default(),
             _script: script,
         })
+    }
+
+    /// The id of the command's session.
+    pub fn session(&self) -> i32 {
+        self.command.as_raw_pid()
+    }
+
+    /// Whether this user may attach to the job and run steps in it.
+    pub fn admits(&self, uid: u32) -> bool {
+        uid == self.launch.uid || uid == 0
+    }
+
+    pub fn input_for(&self, uid: u32) -> Option<Input> {
+        if self.admits(uid) { self.input.clone() } else { None }
+    }
+
+    pub fn has_piped_input(&self) -> bool {
+        self.launch.pipes.input
+    }
+
+    pub fn reserve(&mut self, wanted: Reservation) -> Option<(u32, Vec<u32>)> {
+        self.steps.reserve(wanted, self.launch.for_steps)
+    }
+
+    pub fn release(&mut self, key: u64) {
+        self.steps.release(key);
     }
 
     pub fn start_step(
@@ -126,32 +161,25 @@ impl Job {
             .map_err(|error| failure("cannot connect the step", &error))?;
         let mut environment =
             task.environment.clone().unwrap_or_else(|| self.launch.environment.clone());
-        super::steps::pass_to_step(
-            &self.launch.environment,
-            &mut environment,
-            task.cards.as_deref(),
-        );
-        crate::payload::set_variables(&mut environment, task.variables.clone());
-        crate::payload::unbuffer_python(&mut environment);
+        pass_to_step(&self.launch.environment, &mut environment, task.cards.as_deref());
+        set_variables(&mut environment, task.variables.clone());
+        unbuffer_python(&mut environment);
         // The submitter's folder need not be on every node.
-        let folder = task
-            .folder
-            .as_ref()
-            .filter(|folder| self.identity.run(|| check_folder(folder)).is_ok());
-        let pid = spawn(
-            &self.launch,
-            &self.identity,
-            (&task.words, &environment, folder.unwrap_or(&self.launch.folder)),
-            streams,
-        )?;
+        let folder = match &task.folder {
+            Some(folder) if self.identity.run(|| check_folder(folder)).is_ok() => folder,
+            _ => &self.launch.folder,
+        };
+        let program = Program { words: &task.words, environment: &environment, folder };
+        let pid = spawn(&self.launch, &self.identity, program, streams)?;
         self.steps.add(pid, task.step, exited);
         Ok(Step { pid, input, outputs, unfinished })
     }
 
-    /// Says how long to wait for a client to feed its input, or that one does.
-    pub fn await_input(&mut self, patience: Option<Duration>) {
-        self.input_lost_at =
-            patience.filter(|_| self.input.is_some()).map(|span| Instant::now() + span);
+    /// Sets how long to wait for a client to feed the job's input. `None` means that one does.
+    pub fn await_input(&mut self, timeout: Option<Duration>) {
+        if self.input.is_some() {
+            self.input_lost_at = timeout.map(|span| Instant::now() + span);
+        }
     }
 
     pub fn set_limit(&mut self, limit: Option<Span>) {
@@ -160,15 +188,15 @@ impl Job {
     }
 
     /// TERM to every process now, and KILL when the grace is over.
-    pub fn stop(&mut self, why: Stopping, slurms_words: &str) {
+    pub fn stop(&mut self, why: Stopping, slurm_reason: &str) {
         if !self.is_ending() {
-            self.stamp(slurms_words);
+            self.stamp(slurm_reason);
             self.stopping = Some(why);
             self.terminate(self.launch.grace.into());
         }
     }
 
-    /// It gets no grace, since it may be starving its neighbours.
+    /// The job gets no grace, since it may be starving its neighbours.
     pub fn kill_for_memory(&mut self, why: String) {
         if self.exit_code.is_none() {
             self.stopping.get_or_insert(Stopping::OutOfMemory(why));
@@ -179,10 +207,14 @@ impl Job {
     /// A program that handles only its warning would die of TERM, so TERM waits for as long as the
     /// warning was meant to give, or for most of the grace.
     pub fn preempt(&mut self) {
-        let Some(warning) = self.launch.warning.filter(|_| !self.is_ending()) else {
+        if self.is_ending() {
+            return;
+        }
+        let Some(warning) = self.launch.warning else {
             return self.stop(Stopping::Told, " DUE TO PREEMPTION");
         };
-        let (now, grace) = (Instant::now(), Duration::from(self.launch.grace));
+        let now = Instant::now();
+        let grace = Duration::from(self.launch.grace);
         self.stamp(" DUE TO PREEMPTION");
         self.warn(warning);
         self.stopping = Some(Stopping::Told);
@@ -190,7 +222,7 @@ impl Job {
         self.kill_at = Some(now + grace);
     }
 
-    /// To the command and the steps. A script that would die of USR1 or USR2 passes them to the
+    /// Signals the command and the steps. A script that would die of USR1 or USR2 passes them to the
     /// programs in it that listen, and stopping or continuing a script means all of it.
     pub fn signal(&self, signal: rota_core::job::Signal, to: Recipients) {
         let Some(signal) = Signal::from_named_raw(signal.0.into()) else { return };
@@ -199,15 +231,10 @@ impl Job {
         let targets: Vec<Pid> = match signal {
             _ if to == Recipients::All => {
                 let table = processes::Table::read();
-                table
-                    .descendants(&[getpid()])
-                    .into_iter()
-                    .filter(|&pid| {
-                        table.get(pid).is_none_or(|stat| {
-                            Some(&stat.name) != self.launch.signal_relay.as_ref()
-                        })
-                    })
-                    .collect()
+                let relay = self.launch.signal_relay.as_ref();
+                let mut all = table.descendants(&[getpid()]);
+                all.retain(|&pid| table.get(pid).is_none_or(|stat| Some(&stat.name) != relay));
+                all
             }
             _ if to == Recipients::Command => command.into_iter().collect(),
             Signal::STOP | Signal::CONT => processes::descendants(&[getpid()]),
@@ -221,21 +248,19 @@ impl Job {
 
     fn warn(&mut self, warning: rota_core::job::Warning) {
         self.warned = true;
-        self.signal(
-            warning.signal,
-            match self.launch.slurm_stamp {
-                _ if warning.command_only => Recipients::Command,
-                Some(_) => Recipients::Steps,
-                None => Recipients::CommandAndSteps,
-            },
-        );
+        let to = match self.launch.slurm_stamp {
+            _ if warning.command_only => Recipients::Command,
+            Some(_) => Recipients::Steps,
+            None => Recipients::CommandAndSteps,
+        };
+        self.signal(warning.signal, to);
     }
 
-    /// The line that tools look for in the output of a job that was stopped.
+    /// Writes the line that Slurm's tools look for in the output of a job that was stopped.
     fn stamp(&mut self, why: &str) {
         if let Some((node, id)) = &self.launch.slurm_stamp {
             let now = clock::local(clock::wall_time()).strftime("%Y-%m-%dT%H:%M:%S");
-            self.notes.write(&format!(
+            self.output.write(&format!(
                 "slurmstepd-{node}: error: *** JOB {id} ON {node} CANCELLED AT {now}{why} ***\n"
             ));
         }
@@ -244,13 +269,15 @@ impl Job {
     /// Tasks that are being stopped have had their TERM, and a second could cut their tidying short.
     pub fn signal_tasks(&self, step: u64, signal: rota_core::job::Signal) {
         if self.kill_at.is_none() || i32::from(signal.0) != libc::SIGTERM {
-            self.steps.of(step).into_iter().for_each(|task| self.signal_step(task, signal));
+            for task in self.steps.of(step) {
+                self.signal_step(task, signal);
+            }
         }
     }
 
     pub fn signal_step(&self, step: Pid, signal: rota_core::job::Signal) {
-        if let Some(signal) = Signal::from_named_raw(signal.0.into())
-            .filter(|_| self.steps.all().any(|task| task == step))
+        if self.steps.all().any(|task| task == step)
+            && let Some(signal) = Signal::from_named_raw(signal.0.into())
         {
             let _ = kill_process_group(step, signal);
         }
@@ -260,28 +287,31 @@ impl Job {
         let warning = self.warning_time().filter(|_| !self.warned);
         let running = warning.into_iter().chain(self.limit_time()).chain(self.input_lost_at).min();
         let next = self.term_at.or(self.kill_at).or(self.settled_at).or(running);
-        next.into_iter().chain(self.spared.as_ref().map(|spared| spared.next_look)).min()
+        next.into_iter().chain(self.termination.as_ref().map(Termination::next_poll)).min()
     }
 
     /// Does what is due, and says how the job finished once none of its processes is left.
     pub fn advance(&mut self) -> Option<(Finish, EndFacts)> {
-        let (any_left, now) = (self.reap(), Instant::now());
+        let any_left = self.reap();
+        let now = Instant::now();
         let due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
         if any_left {
-            self.spared.take_if(|spared| spared.next_look <= now && spared.advance());
+            self.termination
+                .take_if(|termination| termination.next_poll() <= now && termination.advance());
         }
         match (self.exit_code, self.launch.warning) {
             (Some(code), _) if !any_left => return Some(self.finish(code)),
             _ if self.term_at.is_some() && (due(self.term_at) || self.exit_code.is_some()) => {
                 self.term_at = None;
-                self.terminate(
-                    self.kill_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now)),
-                );
+                let grace = self.kill_at.unwrap_or(now).saturating_duration_since(now);
+                self.terminate(grace);
             }
             _ if due(self.kill_at) => {
-                self.launch.bounds.cgroup().iter().for_each(Cgroup::kill);
+                if let Some(cgroup) = self.launch.bounds.cgroup() {
+                    cgroup.kill();
+                }
                 processes::send(&processes::descendants(&[getpid()]), Signal::KILL);
-                self.kill_at = Some(now + KILL_AGAIN);
+                self.kill_at = Some(now + KILL_INTERVAL);
             }
             _ if self.kill_at.is_some() => {}
             (Some(_), _) => self.end_leftovers(),
@@ -314,20 +344,19 @@ impl Job {
             None => {}
             Some(input) if !self.launch.pipes.input => input.close(),
             Some(input) if input.is_starved() => self.stop(Stopping::InputCut, ""),
-            Some(_) => self.await_input(Some(INPUT_RECHECK)),
+            Some(_) => self.await_input(Some(INPUT_POLL_INTERVAL)),
         }
     }
 
     /// Names and ends what the command has left running, apart from its steps.
     fn end_leftovers(&mut self) {
-        let (table, steps) = (processes::Table::read(), self.steps.all().collect::<Vec<Pid>>());
+        let table = processes::Table::read();
+        let steps: Vec<Pid> = self.steps.all().collect();
         let in_steps = [table.descendants(&steps), steps.clone()].concat();
         let all = table.descendants(&[getpid()]).into_iter().filter(|pid| !in_steps.contains(pid));
-        let left: Vec<_> = all
-            .filter_map(|pid| Some((pid, table.get(pid).filter(|stat| stat.is_alive)?)))
-            .collect();
+        let left: Vec<_> = all.filter_map(|pid| Some((pid, table.get_alive(pid)?))).collect();
         if !left.is_empty()
-            && *self.settled_at.get_or_insert(Instant::now() + SETTLING) > Instant::now()
+            && *self.settled_at.get_or_insert(Instant::now() + SETTLE_TIMEOUT) > Instant::now()
         {
             return;
         }
@@ -346,16 +375,18 @@ impl Job {
                 "the command of job {} ended and left {names} running, which was killed; end a script with `wait` to let it finish",
                 self.launch.label
             );
-            self.notes.say(&text);
-            self.notes.capture.iter().for_each(Capture::stop_waiting_for_reader);
-            self.notes.capture.iter().for_each(|capture| capture.remark(&text));
+            self.output.say(&text);
+            if let Some(capture) = self.output.capture() {
+                capture.stop_waiting_for_reader();
+                capture.remark(&text);
+            }
         }
     }
 
     fn terminate(&mut self, grace: Duration) {
         let has_terminal =
             matches!(self.launch.mode, Mode::Terminal(_)) && self.exit_code.is_none();
-        self.spared = termination::terminate(has_terminal.then_some(self.command));
+        self.termination = termination::terminate(has_terminal.then_some(self.command));
         self.kill_at = Some(Instant::now() + grace);
     }
 
@@ -379,20 +410,27 @@ impl Job {
     }
 
     fn killed_by_kernel(&self) -> Option<String> {
-        let group =
-            self.launch.bounds.cgroup().filter(|group| group.memory_event("oom_kill") > 0)?;
-        Some(match self.launch.bounds.mem.filter(|_| group.memory_event("oom") > 0) {
-            Some(asked) => {
+        let group = self.launch.bounds.cgroup()?;
+        if group.memory_event("oom_kill") == 0 {
+            return None;
+        }
+        Some(match self.launch.bounds.mem {
+            Some(asked) if group.memory_event("oom") > 0 => {
                 format!("it needed more than the {asked} of host memory that it asked for (--mem)")
             }
-            None => "its machine had no host memory left, and the kernel chose it".into(),
+            _ => "its machine had no host memory left, and the kernel chose it".into(),
         })
     }
 
     fn finish(&mut self, code: i32) -> (Finish, EndFacts) {
-        self.notes.capture.iter().for_each(Capture::stop_waiting_for_reader);
-        self.pump.take().into_iter().for_each(Pump::finish);
-        if let Some((unused, is_cut)) = self.notes.capture.as_ref().map(Capture::close) {
+        if let Some(capture) = self.output.capture() {
+            capture.stop_waiting_for_reader();
+        }
+        if let Some(pump) = self.pump.take() {
+            pump.finish();
+        }
+        if let Some(capture) = self.output.capture() {
+            let (unused, is_cut) = capture.close();
             let input =
                 self.input.as_ref().is_none_or(|input| input.received() == 0 && !input.has_gap());
             self.facts.unused = Pipes { input, ..unused };
@@ -402,28 +440,26 @@ impl Job {
     }
 
     fn outcome(&mut self, code: i32) -> Finish {
-        match self
-            .stopping
-            .take()
-            .or_else(|| self.killed_by_kernel().filter(|_| code != 0).map(Stopping::OutOfMemory))
-        {
+        if self.stopping.is_none() && code != 0 {
+            self.stopping = self.killed_by_kernel().map(Stopping::OutOfMemory);
+        }
+        let label = &self.launch.label;
+        match self.stopping.take() {
             None => Finish::Exited(code),
             Some(Stopping::InputCut) => {
                 self.facts.pipe_fault = Some(PipeFault::InputCut);
                 Finish::Exited(code)
             }
             Some(Stopping::OutOfMemory(why)) => {
-                self.notes.say(&format!("job {} ran out of memory: {why}", self.launch.label));
+                self.output.say(&format!("job {label} ran out of memory: {why}"));
                 Finish::OutOfMemory { code, why }
             }
             Some(Stopping::Told) => Finish::Stopped(Some(code)),
             Some(Stopping::TimeLimit) => {
                 let limit = self.launch.time_limit.unwrap_or_default();
                 if self.launch.slurm_stamp.is_none() {
-                    self.notes.say(&format!(
-                        "job {} was stopped at its time limit of {limit}",
-                        self.launch.label
-                    ));
+                    self.output
+                        .say(&format!("job {label} was stopped at its time limit of {limit}"));
                 }
                 Finish::TimedOut(code)
             }

@@ -1,6 +1,6 @@
 //! The supervisor: one small process for each run, which outlives the server.
 //!
-//! It starts the command at most once, enforces the time limit, leaves no process behind, and
+//! A supervisor starts the command at most once, enforces the time limit, leaves no process behind, and
 //! writes down how the run ended.
 
 pub mod capture;
@@ -8,13 +8,13 @@ mod connections;
 mod events;
 pub mod files;
 mod fork;
+pub mod fork_server;
 mod image;
 mod input;
 mod job;
-mod notes;
-pub mod nursery;
-mod outlet;
+mod output;
 pub mod spawn;
+mod step_output;
 mod steps;
 mod streams;
 mod termination;
@@ -24,14 +24,10 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::wire::run::{
-    EndRecord, FromSupervisor, Launch, Reservation, RunFiles, Task, ToSupervisor,
-};
 use anyhow::Result;
-use capture::Audience;
+use capture::AttachedClients;
 use events::Events;
 use input::Input;
 use job::{Job, Stopping};
@@ -46,25 +42,28 @@ pub use streams::CHUNK;
 use crate::formats::Record;
 use crate::sys::cgroup::Cgroup;
 use crate::wire::frame;
+use crate::wire::run::{
+    EndRecord, FromSupervisor, Launch, REJOIN_TIMEOUT, Reservation, RunFiles, Task, ToSupervisor,
+};
 
-/// The first argument that makes this binary a nursery of supervisors.
+/// The first argument that makes this binary the fork server of supervisors.
 pub const ARGUMENT: &str = "__supervise";
 
-/// As it shows in a list of processes.
+/// A supervisor's name in a list of processes.
 pub const NAME: &std::ffi::CStr = c"rota-supervisor";
 
 /// A run that ends this soon after its supervisor was told to is taken to have been told too.
-const SHUTDOWN: Duration = Duration::from_secs(120);
+const SHUTDOWN_WINDOW: Duration = Duration::from_secs(120);
 
-/// Written at the start, so that a disk that fills up later cannot lose the end.
+/// The end file gets this size at the start, so that a disk that fills up later cannot lose the end.
 const END_FILE_BYTES: usize = 4096;
 
 /// How long a run waits for its orders, and then for the client that feeds its input.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 enum Event {
-    ServerCame(UnixStream),
-    ServerWent,
+    ServerConnected(UnixStream),
+    ServerDisconnected,
     Order(ToSupervisor),
     Attach {
         uid: u32,
@@ -109,7 +108,7 @@ struct Supervisor {
     files: RunFiles,
     events: Events,
     servers: Vec<UnixStream>,
-    audience: Audience,
+    attached: AttachedClients,
     end_file: Option<File>,
     unfinished_steps: Sender<()>,
     cgroup: Option<Cgroup>,
@@ -117,7 +116,7 @@ struct Supervisor {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let Some(nursery::Birth { files, listener, server }) = nursery::serve()? else {
+    let Some(fork_server::Handover { files, listener, server }) = fork_server::serve()? else {
         return Ok(ExitCode::SUCCESS);
     };
     rustix::process::setsid()?;
@@ -125,12 +124,12 @@ pub fn main() -> Result<ExitCode> {
     rustix::thread::set_name(NAME)?;
     let events = Events::new(listener, server.try_clone()?)?;
     let (unfinished_steps, steps_finished) = mpsc::channel();
-    let audience = Audience::default();
+    let attached = AttachedClients::default();
     let mut supervisor = Supervisor {
         files,
         events,
         servers: vec![server],
-        audience,
+        attached,
         end_file: None,
         unfinished_steps,
         cgroup: None,
@@ -139,8 +138,10 @@ pub fn main() -> Result<ExitCode> {
     if let Some((finish, facts)) = supervisor.run() {
         let cgroup = supervisor.cgroup.take();
         supervisor.report(finish, facts);
-        cgroup.iter().for_each(Cgroup::remove);
-        let _ = steps_finished.recv_timeout(PATIENCE);
+        if let Some(cgroup) = cgroup {
+            cgroup.remove();
+        }
+        let _ = steps_finished.recv_timeout(CLIENT_TIMEOUT);
     }
     // The libraries' exit handlers have nothing to do, and would each cost a page fault.
     signal_hook::low_level::exit(0)
@@ -151,9 +152,9 @@ impl Supervisor {
     fn run(&mut self) -> Option<(Finish, EndFacts)> {
         let mut early = Vec::new();
         let launch = loop {
-            match self.events.next(Some(Instant::now() + PATIENCE))? {
-                Event::ServerCame(server) => self.servers.push(server),
-                Event::ServerWent => return None,
+            match self.events.next(Some(Instant::now() + CLIENT_TIMEOUT))? {
+                Event::ServerConnected(server) => self.servers.push(server),
+                Event::ServerDisconnected => return None,
                 Event::Order(ToSupervisor::Launch(launch)) => break *launch,
                 Event::Order(order) if order.is_stop() => {
                     return Some((Finish::Stopped(None), EndFacts::default()));
@@ -168,42 +169,44 @@ impl Supervisor {
     }
 
     fn start(&mut self, launch: Launch) -> Result<Job, Failure> {
-        // Left behind on a full disk, the file would say that the command may have started.
-        let undo = |_: &std::io::Error| drop(std::fs::remove_file(self.files.end()));
-        let record = |file: File| {
-            file.write_all_at(&[0; END_FILE_BYTES], 0).inspect_err(undo).map(|()| file)
-        };
-        let end_file = File::create_new(self.files.end()).and_then(record);
-        self.end_file =
-            Some(end_file.map_err(|error| spawn::node_fault("cannot record the start", &error))?);
+        let cannot_record = |error| spawn::node_fault("cannot record the start", &error);
+        let end_file = File::create_new(self.files.end()).map_err(cannot_record)?;
+        if let Err(error) = end_file.write_all_at(&[0; END_FILE_BYTES], 0) {
+            // Left behind on a full disk, the file would say that the command may have started.
+            let _ = std::fs::remove_file(self.files.end());
+            return Err(cannot_record(error));
+        }
+        self.end_file = Some(end_file);
         self.cgroup = launch.bounds.cgroup();
-        Job::start(launch, &self.files, &self.audience)
+        Job::start(launch, &self.files, &self.attached)
     }
 
     fn supervise(&mut self, mut job: Job, early: Vec<Event>) -> (Finish, EndFacts) {
-        // Its client may have died while it waited.
-        job.await_input(Some(PATIENCE));
+        // The job's client may have died while the job was queued.
+        job.await_input(Some(CLIENT_TIMEOUT));
         let mut early = early.into_iter();
-        self.name_session(&job);
+        self.report_session(&job);
         loop {
             let event = early.next().or_else(|| self.events.next(job.next_deadline()));
             if matches!(event, Some(Event::Terminated)) {
                 self.terminated = Some(Instant::now());
             }
-            // First, so that a command that has just ended is not taken for one that was stopped.
+            // The job advances first, so that a command that has just ended is not taken for one that was stopped.
             if let Some(finish) = job.advance() {
                 return finish;
             }
-            event.into_iter().for_each(|event| self.handle(&mut job, event));
+            if let Some(event) = event {
+                self.handle(&mut job, event);
+            }
         }
     }
 
     fn handle(&mut self, job: &mut Job, event: Event) {
         const NOT_YOURS: &str = "only a job's owner may enter it";
         match event {
-            Event::ServerCame(server) => {
+            Event::ServerConnected(server) => {
                 self.servers = vec![server];
-                self.name_session(job);
+                self.report_session(job);
             }
             Event::Order(ToSupervisor::Stop) => job.stop(Stopping::Told, ""),
             Event::Order(ToSupervisor::Requeue) => job.stop(Stopping::Told, " DUE TO JOB REQUEUE"),
@@ -212,52 +215,47 @@ impl Supervisor {
             Event::Order(ToSupervisor::SetLimit(limit)) => job.set_limit(limit),
             Event::Order(ToSupervisor::Signal { signal, to }) => job.signal(signal, to),
             Event::Attach { uid, client, reply } => {
-                let input = job.input.clone().filter(|_| may_join(job, uid)).ok_or(NOT_YOURS);
+                let input = job.input_for(uid).ok_or(NOT_YOURS);
                 if input.is_ok() {
-                    self.audience.add(client);
-                    self.audience.tell(&FromSupervisor::Grew);
+                    self.attached.add(client);
+                    self.attached.tell(&FromSupervisor::Grew);
                 }
-                let _ = reply.send(input.map(|input| (input, job.launch.pipes.input)));
+                let _ = reply.send(input.map(|input| (input, job.has_piped_input())));
             }
             Event::InputResumed => job.await_input(None),
             Event::InputLost { may_resume } => {
-                let waits = may_resume && job.launch.pipes.input;
-                job.await_input(Some(if waits {
-                    crate::wire::run::REJOIN_TIMEOUT
-                } else {
-                    Duration::ZERO
-                }));
+                let waits = may_resume && job.has_piped_input();
+                job.await_input(Some(if waits { REJOIN_TIMEOUT } else { Duration::ZERO }));
             }
-            Event::Read { uid, offset } if may_join(job, uid) => self.audience.note_read(offset),
+            Event::Read { uid, offset } if job.admits(uid) => self.attached.note_read(offset),
             Event::HangUp(step, input) => {
-                // In this order, or it would take what it has had for all of its input.
+                // The signal goes first, or the step would take what it has had for all of its input.
                 job.signal_step(step, Signal(libc::SIGHUP as u8));
                 input.close();
             }
-            Event::Step(request) => {
-                let _ = request.reply.send(match may_join(job, request.uid) {
-                    true => {
-                        job.start_step(&request.task, request.exited, self.unfinished_steps.clone())
-                    }
-                    false => Err((1, NOT_YOURS.into())),
-                });
+            Event::Step(StepRequest { uid, task, reply, exited }) if job.admits(uid) => {
+                let _ = reply.send(job.start_step(&task, exited, self.unfinished_steps.clone()));
             }
+            Event::Step(request) => drop(request.reply.send(Err((1, NOT_YOURS.into())))),
             Event::SignalStep(step, signal) => job.signal_step(step, signal),
-            Event::Reserve { uid, wanted, reply } if may_join(job, uid) => {
-                drop(reply.send(job.steps.reserve(wanted, job.launch.for_steps)))
+            Event::Reserve { uid, wanted, reply } if job.admits(uid) => {
+                let _ = reply.send(job.reserve(wanted));
             }
-            Event::Release(key) => job.steps.release(key),
-            Event::SignalTasks { uid, step, signal } if may_join(job, uid) => {
+            Event::Release(key) => job.release(key),
+            Event::SignalTasks { uid, step, signal } if job.admits(uid) => {
                 job.signal_tasks(step, signal)
             }
             Event::Reserve { .. } | Event::SignalTasks { .. } | Event::Read { .. } => {}
-            Event::Order(_) | Event::ServerWent | Event::ChildChanged | Event::Terminated => {}
+            Event::Order(_)
+            | Event::ServerDisconnected
+            | Event::ChildChanged
+            | Event::Terminated => {}
         }
     }
 
-    fn name_session(&self, job: &Job) {
+    fn report_session(&self, job: &Job) {
         for server in &self.servers {
-            let _ = frame::write(server, &FromSupervisor::Session(job.command.as_raw_pid()));
+            let _ = frame::write(server, &FromSupervisor::Session(job.session()));
         }
     }
 
@@ -266,28 +264,22 @@ impl Supervisor {
             getrusage(UsageWho::RUSAGE_CHILDREN).map_or(0, |usage| usage.max_rss() as u64);
         let record = EndRecord {
             peak_mem: (largest_kib > 0).then(|| Mib(largest_kib.div_ceil(1024))),
-            was_interrupted: self.terminated.is_some_and(|at| at.elapsed() < SHUTDOWN),
+            was_interrupted: self.terminated.is_some_and(|at| at.elapsed() < SHUTDOWN_WINDOW),
             facts,
             ..EndRecord::now(finish)
         };
         if let (Some(file), Ok(bytes)) = (&self.end_file, frame::encode(&record.encode())) {
             let _ = file.write_all_at(&bytes, 0);
         }
-        let news = FromSupervisor::Ended(record);
-        let heard = self.servers.iter().any(|server| frame::write(server, &news).is_ok());
-        self.audience.tell(&news);
+        let message = FromSupervisor::Ended(record);
+        let heard = self.servers.iter().any(|server| frame::write(server, &message).is_ok());
+        self.attached.tell(&message);
         // A server that has heard stores the end itself, sooner than a sync here would.
-        if let Some(file) = self.end_file.filter(|_| !heard) {
-            let folder = self.files.0.parent().map(File::open);
-            let _ = (file.sync_all(), folder.map(|folder| folder?.sync_all()));
+        if !heard && let Some(file) = self.end_file {
+            let _ = file.sync_all();
+            if let Some(Ok(folder)) = self.files.0.parent().map(File::open) {
+                let _ = folder.sync_all();
+            }
         }
     }
-}
-
-fn may_join(job: &Job, uid: u32) -> bool {
-    uid == job.launch.uid || uid == 0
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -28,7 +28,20 @@ pub type Failure = (i32, String);
 
 /// Who the job runs as; `None` if that is the supervisor's own user.
 #[derive(Clone)]
-pub struct Identity(Option<(Uid, Gid, Vec<Gid>)>);
+pub struct Identity(Option<Credentials>);
+
+#[derive(Clone)]
+struct Credentials {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
+}
+
+pub struct Program<'a> {
+    pub words: &'a [OsString],
+    pub environment: &'a Environment,
+    pub folder: &'a OsString,
+}
 
 /// The child's standard input, output and error.
 pub struct ChildStreams {
@@ -38,12 +51,13 @@ pub struct ChildStreams {
 
 impl Identity {
     pub fn new(uid: u32, gid: u32) -> Identity {
-        Identity((uid != sys::own_uid()).then(|| {
-            let name = CString::new(sys::user_name(uid)).unwrap_or_default();
-            let groups = nix::unistd::getgrouplist(&name, gid.into()).unwrap_or_default();
-            let groups = groups.into_iter().map(|group| Gid::from_raw(group.as_raw())).collect();
-            (Uid::from_raw(uid), Gid::from_raw(gid), groups)
-        }))
+        if uid == sys::own_uid() {
+            return Identity(None);
+        }
+        let name = CString::new(sys::user_name(uid)).unwrap_or_default();
+        let groups = nix::unistd::getgrouplist(&name, gid.into()).unwrap_or_default();
+        let groups = groups.into_iter().map(|group| Gid::from_raw(group.as_raw())).collect();
+        Identity(Some(Credentials { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups }))
     }
 
     /// Does the work with the user's rights, on a thread that ends with it.
@@ -55,9 +69,8 @@ impl Identity {
             return work();
         }
         let as_user = || {
-            self.assume()
-                .map_err(|error| failure("cannot become the job's user", &error))
-                .and_then(|()| work())
+            self.assume().map_err(|error| failure("cannot become the job's user", &error))?;
+            work()
         };
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().spawn_scoped(scope, as_user);
@@ -66,21 +79,22 @@ impl Identity {
         })
     }
 
+    /// Makes the user the owner of an open file.
     pub fn give(&self, fd: impl std::os::fd::AsFd) -> io::Result<()> {
-        self.0.as_ref().map_or(Ok(()), |(uid, ..)| Ok(rustix::fs::fchown(fd, Some(*uid), None)?))
+        self.0.as_ref().map_or(Ok(()), |user| Ok(rustix::fs::fchown(fd, Some(user.uid), None)?))
     }
 
     /// Drops root for good, in the calling thread alone.
     fn assume(&self) -> io::Result<()> {
-        let Some((uid, gid, groups)) = &self.0 else { return Ok(()) };
+        let Some(Credentials { uid, gid, groups }) = &self.0 else { return Ok(()) };
         set_thread_groups(groups)?;
         set_thread_res_gid(*gid, *gid, *gid)?;
         Ok(set_thread_res_uid(*uid, *uid, *uid)?)
     }
 }
 
-/// In place of an exit code, where the job is not to blame.
-pub const NODE_FAULT: i32 = -1;
+/// These stand in a [`Failure`] in place of an exit code, where the job is not to blame.
+const NODE_FAULT: i32 = -1;
 pub const SHORTAGE: i32 = -2;
 pub const OUTPUT_TAKEN: i32 = -3;
 
@@ -102,7 +116,7 @@ pub fn unlaunched((code, why): Failure) -> Finish {
     }
 }
 
-/// Call it as the user.
+/// Fails unless the calling thread's user can enter the folder.
 pub fn check_folder(folder: &OsStr) -> Result<(), Failure> {
     rustix::fs::access(Path::new(folder).join("."), Access::EXEC_OK).map_err(|error| {
         failure(&format!("cannot enter the job's folder {}", folder.display()), &error.into())
@@ -114,7 +128,7 @@ pub fn check_folder(folder: &OsStr) -> Result<(), Failure> {
 pub fn spawn(
     launch: &Launch,
     identity: &Identity,
-    (words, environment, folder): (&[OsString], &Environment, &OsString),
+    Program { words, environment, folder }: Program,
     ChildStreams { fds: [input, output, errors], is_terminal }: ChildStreams,
 ) -> Result<Pid, Failure> {
     let name = words.first().ok_or((127, "there is no command".to_owned()))?;
@@ -136,13 +150,9 @@ pub fn spawn(
     let cgroup = launch.bounds.cgroup().map(|group| File::open(group.0)).transpose();
     let cgroup = cgroup.map_err(|error| node_fault("cannot enter the job's cgroup", &error))?;
     let mut cpus = CpuSet::new();
-    launch
-        .bounds
-        .cpus
-        .iter()
-        .map(|&cpu| cpu as usize)
-        .filter(|&cpu| cpu < CpuSet::MAX_CPU)
-        .for_each(|cpu| cpus.set(cpu));
+    for &cpu in launch.bounds.cpus.iter().filter(|&&cpu| (cpu as usize) < CpuSet::MAX_CPU) {
+        cpus.set(cpu as usize);
+    }
     let execute = || {
         rustix::stdio::dup2_stdin(&input)?;
         rustix::stdio::dup2_stdout(&output)?;

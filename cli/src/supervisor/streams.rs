@@ -34,11 +34,8 @@ pub fn connect(
     let (fds, input, outputs): ([OwnedFd; 3], OwnedFd, Vec<(Stream, OwnedFd)>) = match terminal {
         Some(size) => {
             let (ours, theirs) = open_pty(size)?;
-            (
-                [theirs.try_clone()?, theirs.try_clone()?, theirs],
-                ours.try_clone()?,
-                vec![(Stream::Out, ours)],
-            )
+            let fds = [theirs.try_clone()?, theirs.try_clone()?, theirs];
+            (fds, ours.try_clone()?, vec![(Stream::Out, ours)])
         }
         None => {
             let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);
@@ -47,7 +44,9 @@ pub fn connect(
         }
     };
     // Opening /dev/stdout or /dev/tty takes the right to the pipe or terminal behind it.
-    fds.iter().try_for_each(|fd| identity.give(fd))?;
+    for fd in &fds {
+        identity.give(fd)?;
+    }
     let is_terminal = terminal.is_some();
     let input = Input::new(input.into(), is_terminal);
     let outputs = Outputs(outputs.into_iter().map(|(stream, fd)| (stream, fd.into())).collect());
@@ -62,11 +61,14 @@ impl Outputs {
     }
 
     fn copy(mut self, ended: &io::PipeReader, mut sink: impl FnMut(Stream, &[u8])) {
-        let (mut buffer, mut chunks_left) = (vec![0; CHUNK], None::<usize>);
+        let mut buffer = vec![0; CHUNK];
+        let mut chunks_left: Option<usize> = None;
         while !self.0.is_empty() && chunks_left != Some(0) {
             let mut fds: Vec<PollFd> =
                 self.0.iter().map(|(_, file)| PollFd::new(file, PollFlags::IN)).collect();
-            fds.extend(chunks_left.is_none().then(|| PollFd::new(ended, PollFlags::IN)));
+            if chunks_left.is_none() {
+                fds.push(PollFd::new(ended, PollFlags::IN));
+            }
             match poll(&mut fds, chunks_left.map(|_| &Timespec { tv_sec: 0, tv_nsec: 0 })) {
                 Ok(0) => return,
                 Ok(_) => {}

@@ -20,7 +20,7 @@ impl Cgroup {
         Cgroup(self.0.join(name))
     }
 
-    /// Jobs can read their limits there, whatever the server's umask.
+    /// Makes the group, with a mode that lets jobs read their limits whatever the server's umask.
     pub fn make(&self) -> io::Result<()> {
         match fs::create_dir(&self.0) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
@@ -38,8 +38,8 @@ impl Cgroup {
         fs::read_to_string(self.0.join(key)).unwrap_or_default()
     }
 
-    /// Whether its children have this controller, after trying to give it to them.
-    pub fn hand_down(&self, controller: &str) -> bool {
+    /// Tries to give the group's children this controller, and says whether they have it.
+    pub fn enable_controller(&self, controller: &str) -> bool {
         let lists = |key| self.get(key).split_whitespace().any(|name| name == controller);
         lists("cgroup.subtree_control")
             || lists("cgroup.controllers")
@@ -54,12 +54,12 @@ impl Cgroup {
             .unwrap_or(0)
     }
 
-    /// Kernels before 5.14 lack this, so it is never the only means.
+    /// Kernels before 5.14 lack `cgroup.kill`, so callers also signal each process.
     pub fn kill(&self) {
         let _ = self.set("cgroup.kill", 1);
     }
 
-    /// Kills what is left in it. A process that will not die keeps the group.
+    /// Kills what is left in the group, and removes it. A process that will not die keeps the group.
     pub fn remove(&self) {
         for pause_ms in [1, 2, 5, 20, 100, 400, 1500] {
             match fs::remove_dir(&self.0) {

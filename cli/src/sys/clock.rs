@@ -9,9 +9,9 @@ use rota_core::units::Time;
 use rustix::time::{ClockId, clock_gettime};
 
 /// Smaller differences between the two clocks are noise from reading them one after the other.
-const SMALLEST_STEP_MS: i64 = 2000;
+const MIN_STEP_MS: i64 = 2000;
 
-/// Stored, so that a step is also seen if it came while the server was away.
+/// The clock is stored, so that a step is also seen if it came while the server was away.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Clock {
     pub boot_id: String,
@@ -29,15 +29,12 @@ pub fn wall_time() -> Time {
 
 /// This machine's time zone, around the given time.
 pub fn zone(time: Time) -> Zone {
-    let (zone, at) = (
-        jiff::tz::TimeZone::system(),
-        jiff::Timestamp::from_millisecond(time.0 as i64).unwrap_or_default(),
-    );
+    let zone = TimeZone::system();
+    let at = Timestamp::from_millisecond(time.0 as i64).unwrap_or_default();
     let millis = |offset: jiff::tz::Offset| i64::from(offset.seconds()) * 1000;
-    let change = zone
-        .following(at)
-        .next()
-        .map(|next| (Time(next.timestamp().as_millisecond() as u64), millis(next.offset())));
+    let next = zone.following(at).next();
+    let change =
+        next.map(|next| (Time(next.timestamp().as_millisecond() as u64), millis(next.offset())));
     Zone { offset: millis(zone.to_offset(at)), change }
 }
 
@@ -72,10 +69,11 @@ impl Clock {
     /// If the wall clock has been set, follows it and says by how many milliseconds.
     pub fn follow_step(&mut self) -> Option<i64> {
         let step = wall_time().0 as i64 - self.now().0 as i64;
-        (step.abs() >= SMALLEST_STEP_MS).then(|| {
-            self.booted_ms += step;
-            step
-        })
+        if step.abs() < MIN_STEP_MS {
+            return None;
+        }
+        self.booted_ms += step;
+        Some(step)
     }
 }
 

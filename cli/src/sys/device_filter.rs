@@ -70,27 +70,28 @@ pub fn denying(devices: &[(u32, u32)]) -> io::Result<OwnedFd> {
         instructions: program.as_ptr() as u64,
         licence: c"MIT".as_ptr() as u64,
     };
-    let fd = bpf(PROG_LOAD, &load)?;
-    // SAFETY: the kernel has just made this descriptor, and nothing else has it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+    // SAFETY: `load` points to the program and the licence, which outlive the call. The result is a
+    // new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &load)?) })
 }
 
-/// It replaces any earlier one, and lasts as long as the cgroup.
+/// The program replaces any earlier one, and lasts as long as the cgroup.
 pub fn attach(program: &OwnedFd, cgroup: &std::fs::File) -> io::Result<()> {
-    bpf(
-        PROG_ATTACH,
-        &Attach {
-            cgroup: cgroup.as_raw_fd(),
-            program: program.as_raw_fd(),
-            kind: ATTACH_CGROUP_DEVICE,
-            flags: 0,
-        },
-    )
-    .map(drop)
+    let attach = Attach {
+        cgroup: cgroup.as_raw_fd(),
+        program: program.as_raw_fd(),
+        kind: ATTACH_CGROUP_DEVICE,
+        flags: 0,
+    };
+    // SAFETY: `attach` holds two open descriptors and no pointer.
+    unsafe { bpf(PROG_ATTACH, &attach) }.map(drop)
 }
 
-fn bpf<T>(command: libc::c_int, attributes: &T) -> io::Result<i32> {
-    // SAFETY: these two commands only read the attributes, whose size is given, and what they point to.
+/// # Safety
+///
+/// The command must only read its attributes, and any address among those must be valid.
+unsafe fn bpf<T>(command: libc::c_int, attributes: &T) -> io::Result<i32> {
+    // SAFETY: the attributes' size is given, and the caller vouches for the rest.
     match unsafe {
         libc::syscall(libc::SYS_bpf, command, std::ptr::from_ref(attributes), size_of::<T>())
     } {

@@ -40,7 +40,7 @@ pub struct FolderId {
     pub is_local: bool,
     /// In seconds, where the file system tells.
     pub born: Option<u64>,
-    /// Some names in it, each with its inode number.
+    /// Some names in the folder, each with its inode number.
     pub entries: Vec<(OsString, u64)>,
 }
 
@@ -49,13 +49,15 @@ impl FolderId {
         let folder = above(path, levels_up);
         let found = folder.join(".").metadata()?;
         let born = found.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        let listed = folder.read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES);
+        let listed = super::entries(folder).take(MAX_ENTRIES);
         let mut entries: Vec<(OsString, u64)> =
             listed.map(|entry| (entry.file_name(), entry.ino())).collect();
         // An editor replaces a file when it saves, and a small folder may have no other.
-        if (1..MAX_ENTRIES).contains(&entries.len()) {
-            let parent = folder.join("..").metadata().ok().filter(|it| it.dev() == found.dev());
-            entries.extend(parent.map(|parent| ("..".into(), parent.ino())));
+        if (1..MAX_ENTRIES).contains(&entries.len())
+            && let Ok(parent) = folder.join("..").metadata()
+            && parent.dev() == found.dev()
+        {
+            entries.push(("..".into(), parent.ino()));
         }
         Ok(FolderId {
             levels_up,
@@ -70,7 +72,8 @@ impl FolderId {
 
     /// Whether this machine has that folder at this path.
     pub fn is_at(&self, path: &Path) -> io::Result<bool> {
-        let (here, folder) = (FolderId::of(path, self.levels_up)?, above(path, self.levels_up));
+        let here = FolderId::of(path, self.levels_up)?;
+        let folder = above(path, self.levels_up);
         let inode_of =
             |name: &OsString| folder.join(name).symlink_metadata().ok().map(|found| found.ino());
         Ok(self.is_same(&here, inode_of))

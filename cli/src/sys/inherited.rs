@@ -4,7 +4,7 @@
 use rustix::fs::Mode;
 use rustix::process::{self, Resource, Rlimit};
 
-/// Stored in this order. Add at the end.
+/// The limits are stored in this order, so a new one goes at the end.
 const LIMITS: [Resource; 16] = [
     Resource::Nofile,
     Resource::Stack,
@@ -45,8 +45,8 @@ impl Inherited {
         }
     }
 
-    /// Its `ulimit -u`.
-    pub fn most_processes(&self) -> Option<u64> {
+    /// The submitter's `ulimit -u`.
+    pub fn max_processes(&self) -> Option<u64> {
         *self.soft_limits.get(LIMITS.iter().position(|&resource| resource == Resource::Nproc)?)?
     }
 

@@ -19,6 +19,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub fn own_uid() -> u32 {
     rustix::process::geteuid().as_raw()
@@ -29,7 +30,7 @@ pub fn user_name(uid: u32) -> String {
     try_user_name(uid).unwrap_or_else(|_| uid.to_string())
 }
 
-/// The same, but a passing shortage is an error, so that nobody is taken for a number.
+/// As [`user_name`], but a passing shortage is an error, so that nobody is taken for a number.
 pub fn try_user_name(uid: u32) -> io::Result<String> {
     let user = looked_up(nix::unistd::User::from_uid(uid.into()))?;
     Ok(user.map_or_else(|| uid.to_string(), |user| user.name))
@@ -103,6 +104,11 @@ pub fn release_code() {
     }
 }
 
+/// A folder's entries. One that cannot be read has none.
+pub fn entries<P: AsRef<Path>>(folder: P) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
 /// Makes a folder with exactly this mode, unless it exists, and makes its entry durable.
 pub fn ensure_folder(path: &Path, mode: u32) -> io::Result<()> {
     if path.is_dir() {
@@ -120,13 +126,14 @@ pub fn ensure_folder(path: &Path, mode: u32) -> io::Result<()> {
     File::open(parent).map_or(Ok(()), |parent| parent.sync_all())
 }
 
-/// Replaces the file at once and for good. It keeps its owner, its mode and any link to it; a new
+/// Replaces the file atomically and durably. It keeps its owner, its mode and any link to it; a new
 /// one gets `mode`.
 pub fn replace_file(path: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     ensure_folder(folder, 0o755)?;
-    let (mut new, old) = (tempfile::NamedTempFile::new_in(folder)?, path.metadata().ok());
+    let mut new = tempfile::NamedTempFile::new_in(folder)?;
+    let old = path.metadata().ok();
     if let Some(old) = &old {
         // Only root can give a file away, and only root needs to.
         let _ = std::os::unix::fs::fchown(&new, Some(old.uid()), Some(old.gid()));
@@ -164,6 +171,16 @@ pub fn random_bytes<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
     Ok(bytes)
+}
+
+/// Locks a mutex, even one whose last holder panicked.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A list as the kernel and the vendors' masks take it: `0,1,4`.
+pub fn comma_list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
 /// The system's words for an error, without its number.

@@ -26,7 +26,7 @@ impl Pipe {
         Pipe::find(CWD, &format!("/proc/{pid}/fd/{fd}"))
     }
 
-    /// It asks no file server, which could hang.
+    /// Asks no file server, which could hang.
     fn find(base: impl AsFd, path: &str) -> Option<Pipe> {
         let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
         let found =
@@ -51,17 +51,16 @@ impl Pipe {
 
     /// Whether any of the process's threads sleeps until this pipe has something to read.
     pub fn is_awaited_by(self, pid: Pid) -> bool {
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        threads
+        super::entries(format!("/proc/{pid}/task"))
             .filter_map(|thread| fs::read_to_string(thread.path().join("syscall")).ok())
             .flat_map(|call| awaited(pid, &call).unwrap_or_default())
             .any(|fd| Pipe::at(pid, fd) == Some(self))
     }
 }
 
-/// The pipes that it has open for reading, each after its descriptor.
+/// The pipes that a process has open for reading, each after its descriptor.
 pub fn read_by(pid: Pid) -> impl Iterator<Item = (u64, Pipe)> {
-    let fds = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let fds = super::entries(format!("/proc/{pid}/fd"));
     // The link's own mode says how the file was opened.
     fds.filter(|fd| fd.metadata().is_ok_and(|link| link.mode() & libc::S_IRUSR != 0))
         .filter_map(|fd| fd.file_name().to_str()?.parse().ok())

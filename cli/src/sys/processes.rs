@@ -13,8 +13,8 @@ pub struct Table(BTreeMap<i32, Stat>);
 pub struct Stat {
     pub name: String,
     pub is_alive: bool,
-    /// In clock ticks since the boot.
-    pub born: u64,
+    /// When the process started, in clock ticks since the boot.
+    pub start_ticks: u64,
     parent: i32,
     session: i32,
 }
@@ -26,6 +26,10 @@ impl Table {
 
     pub fn get(&self, pid: Pid) -> Option<&Stat> {
         self.0.get(&pid.as_raw_pid())
+    }
+
+    pub fn get_alive(&self, pid: Pid) -> Option<&Stat> {
+        self.get(pid).filter(|stat| stat.is_alive)
     }
 
     pub fn parent(&self, pid: Pid) -> Option<Pid> {
@@ -40,7 +44,9 @@ impl Table {
     pub fn descendants(&self, roots: &[Pid]) -> Vec<Pid> {
         let (mut found, mut next) = (Vec::new(), roots.to_vec());
         // The table is not read at one instant, so an id that was used again could make a cycle.
-        while let Some(parent) = next.pop().filter(|_| found.len() <= self.0.len()) {
+        while found.len() <= self.0.len()
+            && let Some(parent) = next.pop()
+        {
             let before = found.len();
             found.extend(self.matching(|stat| stat.parent == parent.as_raw_pid()));
             next.extend(&found[before..]);
@@ -54,6 +60,16 @@ impl Table {
             .filter(move |(_, stat)| wanted(stat))
             .filter_map(|(&pid, _)| Pid::from_raw(pid))
     }
+}
+
+/// `None` for a number that no process can have.
+pub fn pid(number: u32) -> Option<Pid> {
+    Pid::from_raw(number.try_into().ok()?)
+}
+
+/// A `true` holds until the caller itself starts a thread.
+pub fn is_single_threaded() -> std::io::Result<bool> {
+    Ok(fs::read_dir("/proc/self/task")?.count() == 1)
 }
 
 pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
@@ -72,7 +88,7 @@ pub fn arguments(pid: Pid) -> Vec<OsString> {
         .collect()
 }
 
-/// What it has that the kernel could not simply drop, with shared pages divided among the sharers.
+/// The memory that the kernel could not simply drop, with shared pages divided among the sharers.
 pub fn own_memory_kib(pid: Pid) -> u64 {
     let sum = |file, keys: [&str; 2]| {
         let text = read(pid, file);
@@ -150,8 +166,8 @@ pub fn send(pids: &[Pid], signal: Signal) {
 }
 
 fn all() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+    super::entries("/proc")
+        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
 pub fn stat(pid: Pid) -> Option<Stat> {
@@ -164,7 +180,7 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         name: name.into(),
         // A process whose first thread has ended shows as a zombie too.
         is_alive: *fields.first()? != "Z" || *fields.get(17)? != "1",
-        born: fields.get(19)?.parse().ok()?,
+        start_ticks: fields.get(19)?.parse().ok()?,
         parent: fields[1].parse().ok()?,
         session: fields[3].parse().ok()?,
     })

@@ -11,7 +11,7 @@ pub struct Host {
     pub boots: u32,
     pub disk: BTreeMap<Vec<u8>, Vec<u8>>,
     pub is_full: bool,
-    /// The next commit does not return, and its batch comes to this.
+    /// The next commit does not return, and its batch is lost or stored.
     pub doom: Option<Doom>,
 }
 

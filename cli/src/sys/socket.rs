@@ -10,7 +10,7 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 
 /// An address holds 108 bytes.
-const LONGEST_ADDRESS: usize = 100;
+const MAX_ADDRESS_BYTES: usize = 100;
 
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
     by_short_path(path, |path| UnixStream::connect(path))
@@ -32,7 +32,7 @@ pub fn is_unanswered(error: &io::Error) -> bool {
 
 fn by_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match path.parent().zip(path.file_name()) {
-        Some((folder, name)) if path.as_os_str().len() > LONGEST_ADDRESS => {
+        Some((folder, name)) if path.as_os_str().len() > MAX_ADDRESS_BYTES => {
             let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
             act(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
         }

@@ -1,6 +1,6 @@
 //! Both ends of a terminal: the user's, and the one that a job is given.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
@@ -40,12 +40,12 @@ pub fn open_pty(size: Size) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((ours, theirs))
 }
 
-/// While it lives, every key goes to the job unread.
+/// While this value lives, every key goes to the job unread.
 pub struct RawMode(Termios);
 
 impl RawMode {
     pub fn enter() -> Option<RawMode> {
-        let before = termios::tcgetattr(io::stdin()).ok().filter(|_| io::stdin().is_terminal())?;
+        let before = termios::tcgetattr(io::stdin()).ok()?;
         let mut raw = before.clone();
         raw.make_raw();
         termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw).ok()?;

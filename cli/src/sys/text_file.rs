@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::reason;
 
-const LARGEST: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 /// The file's text. It may be compressed with gzip.
 pub fn read(path: &Path) -> Result<String> {
@@ -24,8 +24,8 @@ pub fn read(path: &Path) -> Result<String> {
 
 fn read_bounded(from: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    match from.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 {
-        ..=LARGEST => Ok(bytes),
+    match from.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+        ..=MAX_BYTES => Ok(bytes),
         _ => Err(io::Error::other("it holds more than 1G")),
     }
 }

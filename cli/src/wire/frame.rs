@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::formats::{self, Format};
 
 pub const LARGEST_FRAME: usize = 16 << 20;
-/// Room for more is made only as it arrives.
+/// Room for a longer frame is made only as its bytes arrive.
 const TRUSTED_LENGTH: usize = 16 << 10;
 
 pub fn encode(value: &impl Format) -> io::Result<Vec<u8>> {
@@ -41,30 +41,28 @@ pub async fn read_async<T: Format>(from: impl AsyncRead + Unpin) -> io::Result<T
     read_at_most(from, LARGEST_FRAME).await
 }
 
-pub async fn read_at_most<T: Format>(from: impl AsyncRead + Unpin, most: usize) -> io::Result<T> {
-    let frame = read_raw(from, most).await?;
+pub async fn read_at_most<T: Format>(from: impl AsyncRead + Unpin, max: usize) -> io::Result<T> {
+    let frame = read_raw(from, max).await?;
     decode(&frame[4..])
 }
 
 /// A whole frame with its header, to be passed on.
-pub async fn read_raw(mut from: impl AsyncRead + Unpin, most: usize) -> io::Result<Vec<u8>> {
+pub async fn read_raw(mut from: impl AsyncRead + Unpin, max: usize) -> io::Result<Vec<u8>> {
     let length = from.read_u32_le().await?;
     let mut frame = Vec::with_capacity(4 + TRUSTED_LENGTH.min(length as usize));
     frame.extend(length.to_le_bytes());
-    match from.take(checked(length as usize, most)? as u64).read_to_end(&mut frame).await? {
+    match from.take(checked(length as usize, max)? as u64).read_to_end(&mut frame).await? {
         read if read < length as usize => Err(ErrorKind::UnexpectedEof.into()),
         _ => Ok(frame),
     }
 }
 
-fn checked(length: usize, most: usize) -> io::Result<usize> {
-    match length <= most {
-        true => Ok(length),
-        false => Err(io::Error::new(
-            ErrorKind::InvalidData,
-            format!("a message of {length} bytes is too large; the most is {most}"),
-        )),
+fn checked(length: usize, max: usize) -> io::Result<usize> {
+    if length > max {
+        let why = format!("a message of {length} bytes is too large; the most is {max}");
+        return Err(io::Error::new(ErrorKind::InvalidData, why));
     }
+    Ok(length)
 }
 
 /// Fields that a later release has added are passed over.

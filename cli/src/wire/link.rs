@@ -28,7 +28,7 @@ pub struct Version(pub u32);
 pub const VERSION: Version = Version(2);
 pub const OLDEST: Version = Version(1);
 
-/// For all that is read before the other side is known.
+/// The bound on all that is read before the other side is known.
 pub const LARGEST_GREETING: usize = 8 << 10;
 
 pub type Secret = [u8; 32];
@@ -60,7 +60,7 @@ pub enum Purpose {
 pub enum Admission {
     /// With how long either side may go unheard.
     Granted(Span),
-    /// For now.
+    /// The node may try again later.
     Refused(String),
     /// Trying again will not help.
     Barred(String),
@@ -68,7 +68,7 @@ pub enum Admission {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// See this run through: start it unless it has been started, and report its end. A repeat is
+    /// Take this run to its end: start it unless it has been started, and report its end. A repeat is
     /// harmless.
     Run(RunId, Box<Assignment>),
     /// Say whether a run on several nodes could start here, and start nothing.
@@ -81,7 +81,7 @@ pub enum Order {
         unused_name: Option<OsString>,
     },
     Tell(RunId, ToSupervisor),
-    /// Its end is committed.
+    /// The run's end is committed.
     Forget(RunId),
     Serve {
         ticket: u64,
@@ -91,22 +91,22 @@ pub enum Order {
     Discover,
     /// Remove kept output that is older than this.
     Tidy(Span),
-    /// It has been removed from the cluster, and must stop its runs.
+    /// The node has been removed from the cluster, and must stop its runs.
     Dismiss,
-    /// Whether the configuration gives its cards. It comes before any run.
+    /// Whether the configuration gives the node's cards. This comes before any run.
     Simulate(bool),
     /// End this outside process.
     Evict {
         pid: u32,
         by_force: bool,
     },
-    /// Say whether it has each of these very folders, by their keys. It came with version 2.
+    /// Say whether the node has each of these very folders, by their keys. New in version 2.
     Inspect(Vec<(u64, Needs)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
-    /// Or why it cannot be launched, if it has not been. The node fills in what only it knows.
+    /// The launch, or why there can be none. The node fills in what only it knows.
     pub launch: Result<(Launch, Needs), String>,
     /// Whether to make sure of the folder first, since another node might have it.
     pub may_decline: bool,
@@ -122,7 +122,7 @@ pub struct Assignment {
 /// What a run is to be held to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allotment {
-    /// Of each card, if it shares.
+    /// The memory on each card, if the run shares its cards.
     pub slice: Option<Mib>,
     pub mem: Option<Mib>,
     /// A job that named no number is not pinned.
@@ -133,12 +133,12 @@ pub struct Allotment {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Needs {
     pub user: Name,
-    /// The uid and gid, if it was submitted on this very node.
+    /// The uid and gid, if the job was submitted on this very node.
     pub ids: Option<(u32, u32)>,
-    /// It was submitted on another node's word, which is not good for a system account.
+    /// The job was submitted on another node's word, which is not good for a system account.
     pub vouched: bool,
     pub folder: OsString,
-    /// The very folder that it must be, unless any of that path will do.
+    /// The very folder that must be at that path, unless any will do.
     pub folder_id: Option<FolderId>,
 }
 
@@ -154,7 +154,7 @@ pub enum Service {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Piece {
-    /// Of the whole file.
+    /// The size of the whole file.
     pub size: u64,
     pub bytes: Vec<u8>,
     /// The bytes from the offset up to here have been dropped.
@@ -169,13 +169,13 @@ pub struct Unavailable {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {
-    /// The first on each connection.
+    /// The first report on each connection.
     Here {
         hardware: Hardware,
         runs: Vec<(RunId, Found)>,
         conditions: BTreeMap<Name, CardCondition>,
     },
-    /// With how long ago, since two machines' clocks need not agree.
+    /// The end is dated by how long `ago` it was, since two machines' clocks need not agree.
     Ended {
         run: RunId,
         finish: Finish,
@@ -183,23 +183,23 @@ pub enum Report {
         reading: Reading,
         facts: EndFacts,
     },
-    /// The answer to [`Order::Prepare`]: a free port, or what it lacks.
+    /// The answer to [`Order::Prepare`]: a free port, or what the node lacks.
     Prepared {
         run: RunId,
         serial: u64,
         port: Result<u16, String>,
         hindrance: Option<Hindrance>,
     },
-    /// What it gave as its reason to decline a job may no longer hold.
+    /// What the node gave as its reason to decline a job may no longer hold.
     Supplied(String),
-    /// By UUID.
+    /// Each card's condition, by UUID.
     Conditions(BTreeMap<Name, CardCondition>),
     /// `anew` answers an [`Order::Discover`].
     Hardware {
         hardware: Hardware,
         anew: bool,
     },
-    /// Its command has started.
+    /// The run's command has started.
     Started(RunId),
     Readings(Readings),
     /// The answer to [`Order::Inspect`], without the folders that did not answer.
@@ -210,7 +210,7 @@ pub enum Report {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Readings {
     pub runs: Vec<(RunId, Reading)>,
-    /// By UUID.
+    /// Each card's load, by UUID.
     pub cards: BTreeMap<Name, Load>,
     /// For how long each outside process has been seen.
     pub outside_for: Vec<(u32, Span)>,
@@ -234,31 +234,31 @@ pub enum Found {
 /// What a live run's processes show of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Held {
-    /// By UUID.
+    /// The cards' UUIDs.
     pub cards: Vec<Name>,
     pub age: Span,
 }
 
-/// Sends and receives until the other side has gone unheard for `patience`, or there is nothing
+/// Sends and receives until the other side has gone unheard for `idle_timeout`, or there is nothing
 /// more to send. An empty message shows that a side is alive.
 pub async fn converse<In: Format, Out: Format>(
     connection: impl Duplex,
-    patience: Duration,
+    idle_timeout: Duration,
     mut outgoing: UnboundedReceiver<Out>,
     mut incoming: impl FnMut(In),
 ) -> io::Result<()> {
     let (mut reader, mut writer) = tokio::io::split(connection);
     let listen = async {
         loop {
-            timeout(patience, frame::read_async::<Option<In>>(&mut reader))
-                .await??
-                .into_iter()
-                .for_each(&mut incoming);
+            let next = frame::read_async::<Option<In>>(&mut reader);
+            if let Some(message) = timeout(idle_timeout, next).await?? {
+                incoming(message);
+            }
         }
     };
     let speak = async {
         loop {
-            let message = match timeout(patience / 3, outgoing.recv()).await {
+            let message = match timeout(idle_timeout / 3, outgoing.recv()).await {
                 Ok(None) => return Ok(()),
                 message => message.ok().flatten(),
             };

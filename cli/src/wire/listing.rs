@@ -8,7 +8,7 @@ use rota_core::words::Name;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listed {
     pub job: Box<Job>,
-    /// Its position among the jobs that could start.
+    /// The job's position among the jobs that could start.
     pub turn: Option<u32>,
     pub is_idle: bool,
     pub reason: Option<Reason>,
@@ -34,7 +34,7 @@ impl Marks {
         Marks { id: job.id, submit: job.submit, place: job.place, placed: job.placed, turn: *turn }
     }
 
-    fn on(self, listed: &mut Listed) {
+    fn apply_to(self, listed: &mut Listed) {
         let job = &mut listed.job;
         Marks {
             id: job.id,
@@ -52,12 +52,12 @@ impl FromIterator<Listed> for Listing {
         for mut listed in all {
             let marks = Marks::of(&listed);
             if let Some((first, later)) = runs.last_mut() {
-                Marks::of(first).on(&mut listed);
+                Marks::of(first).apply_to(&mut listed);
                 if listed == *first {
                     later.push(marks);
                     continue;
                 }
-                marks.on(&mut listed);
+                marks.apply_to(&mut listed);
             }
             runs.push((listed, Vec::new()));
         }
@@ -71,7 +71,7 @@ impl Listing {
             all.push(first.clone());
             all.extend(later.into_iter().map(|marks| {
                 let mut listed = first.clone();
-                marks.on(&mut listed);
+                marks.apply_to(&mut listed);
                 listed
             }));
         }

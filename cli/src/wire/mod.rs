@@ -1,8 +1,8 @@
 //! What a client and the server say to each other.
 //!
 //! A connection carries one request. Each side first sends a [`Hello`] frame. [`Hello`],
-//! [`Request::Stop`], [`Reply::Done`], [`Reply::Refused`] and [`Reply::Away`] never change, so that any version can
-//! stop any other.
+//! [`Request::Stop`], [`Reply::Done`], [`Reply::Refused`] and [`Reply::Away`] never change, so that
+//! any version can stop any other.
 
 pub mod frame;
 mod frozen;
@@ -68,7 +68,7 @@ pub enum Request {
         action: Action,
         selection: Selection,
     },
-    /// All or none.
+    /// The changes are made all or none.
     Rules(Vec<RuleChange>),
     Query(Query),
     Nodes {
@@ -189,7 +189,7 @@ pub enum Reply {
     Invited(token::Token),
     /// Keys, each with its value unless it has been removed.
     Stored(Vec<(Vec<u8>, Option<Vec<u8>>)>),
-    /// `None` after the last.
+    /// Where the next page starts, or `None` after the last.
     StoredPage(Option<Bookmark>),
     Accounts(Vec<AccountView>),
     /// The text of the rules in force, and what each node has said of itself.
@@ -211,12 +211,12 @@ pub struct Detail {
     pub reason: Option<Reason>,
     /// If a whole array was named, how many of its tasks are in each state.
     pub tally: Vec<(JobState, u32)>,
-    /// Whether its last run was on a simulated node.
+    /// Whether the job's last run was on a simulated node.
     pub simulated: bool,
     pub is_idle: bool,
-    /// What it could have asked for instead.
+    /// What the job could have asked for instead.
     pub hint: Option<String>,
-    /// For its owner and for admins.
+    /// Given only to the job's owner and to admins.
     pub private: Option<Private>,
 }
 
@@ -225,7 +225,7 @@ pub struct Private {
     pub command: CommandLine,
     pub output_file: Option<OsString>,
     pub error_file: Option<OsString>,
-    /// Each node that it has run on. Those of its last run come last, by rank.
+    /// Each node that the job has run on. Those of its last run come last, by rank.
     pub places: Vec<Place>,
     /// The digest of its script as a [`crate::wire::stored::Blob`].
     pub script: Option<tls::Digest>,
@@ -234,7 +234,7 @@ pub struct Private {
 #[derive(Clone, Debug)]
 pub struct Place {
     pub node: Name,
-    /// It is the caller's own host.
+    /// The node is the caller's own host.
     pub is_here: bool,
     pub in_last_run: bool,
     pub output_file: Option<OsString>,

@@ -44,20 +44,21 @@ pub enum ToSupervisor {
     SignalStep(Signal),
     /// As `Stop`, but the job's warning signal comes first.
     Preempt,
-    /// Kill it at once, for this reason.
+    /// Kill the job at once, for this reason.
     OutOfMemory(String),
     /// As `Stop`, for a job that goes back to the queue.
     Requeue,
     /// Opens a connection that holds part of the job's resources for a step.
     Reserve(Reservation),
-    /// Opens a connection that takes over from the lost one with this ticket, which had brought so many messages.
+    /// Opens a connection that takes over from the lost one with this ticket, on which the client
+    /// had `received` messages.
     Rejoin {
         ticket: u64,
         received: u64,
     },
     /// As `Attach`, for a job that ends with its input. Its ticket does what a [`Task`]'s does.
     Tether(Option<u64>),
-    /// Opens a connection, and is all that it says.
+    /// Signals a step's tasks. This is the only message on its connection.
     SignalTasks {
         step: u64,
         signal: Signal,
@@ -83,20 +84,21 @@ impl ToSupervisor {
 pub struct Task {
     pub words: Vec<OsString>,
     pub terminal: Option<Size>,
-    /// In place of the job's, apart from what Rota has set there.
+    /// Replaces the job's environment, apart from what Rota has set there.
     pub environment: Option<Environment>,
-    /// These come last.
+    /// Variables that are set last, over any environment.
     pub variables: Environment,
     pub folder: Option<OsString>,
-    /// Positions among the job's cards, unless it sees them all.
+    /// Positions among the job's cards, unless the task sees them all.
     pub cards: Option<Vec<u32>>,
     /// The key of its [`Reservation`].
     pub step: Option<u64>,
-    /// With one, it outlasts its connection for a while, unless that ends with [`ToSupervisor::Stop`].
+    /// A task with a ticket outlasts its connection for [`REJOIN_TIMEOUT`], unless the connection
+    /// ends with [`ToSupervisor::Stop`].
     pub ticket: Option<u64>,
 }
 
-/// It lasts until its connection has closed and its tasks have ended.
+/// A step's part of the job's resources, held until its connection has closed and its tasks have ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reservation {
     pub key: u64,
@@ -113,7 +115,7 @@ pub enum FromSupervisor {
     /// The captured output has grown.
     Grew,
     Output(Stream, Vec<u8>),
-    /// With whether the code stands for a signal.
+    /// The exit code, and whether it stands for a signal.
     StepEnded(i32, Option<bool>),
     /// The id of the command's session, for the server to clear should the supervisor die.
     Session(i32),
@@ -138,7 +140,7 @@ pub struct Launch {
     pub folder: OsString,
     pub inherited: Inherited,
     pub mode: Mode,
-    /// Only the first node of a job does.
+    /// Only the first node of a job takes input.
     pub takes_input: bool,
     pub output_file: Option<OsString>,
     pub empty_output_first: bool,
@@ -147,7 +149,7 @@ pub struct Launch {
     pub warning: Option<Warning>,
     pub grace: Span,
     pub bounds: Bounds,
-    /// With whether to empty it first.
+    /// The path, and whether to empty the file first.
     pub error_file: Option<(OsString, bool)>,
     pub input_file: Option<OsString>,
     /// The CPUs and cards that steps divide among them.
@@ -168,7 +170,7 @@ pub struct Launch {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
     pub cgroup: Option<OsString>,
-    /// Empty if it is not pinned.
+    /// Empty if the run is not pinned.
     pub cpus: Vec<u32>,
     pub mem: Option<Mib>,
 }
@@ -179,7 +181,7 @@ pub struct EndRecord {
     pub finish: Finish,
     pub wall_time: Time,
     pub uptime_ms: i64,
-    /// Of its largest process.
+    /// The peak memory of the run's largest process.
     pub peak_mem: Option<Mib>,
     /// The supervisor was told to end too, as everything is at a shutdown.
     pub was_interrupted: bool,
@@ -234,17 +236,23 @@ impl RunFiles {
         self.0.with_added_extension("script")
     }
 
-    /// What the node has measured of it.
+    /// What the node has measured of the run.
     pub fn meter(&self) -> PathBuf {
         self.0.with_added_extension("meter")
     }
 
     /// A job counts as running from its commit, a moment before its supervisor listens.
     pub fn await_supervisor(&self) -> Option<UnixStream> {
-        let pauses = (0..14).map(|doublings| Duration::from_micros(250 << doublings));
-        pauses.take_while(|_| self.read_end().is_none()).find_map(|pause| {
-            socket::connect(&self.socket()).map_err(|_| std::thread::sleep(pause)).ok()
-        })
+        for doublings in 0..14 {
+            if self.read_end().is_some() {
+                break;
+            }
+            if let Ok(supervisor) = socket::connect(&self.socket()) {
+                return Some(supervisor);
+            }
+            std::thread::sleep(Duration::from_micros(250 << doublings));
+        }
+        None
     }
 
     pub fn read_end(&self) -> Option<EndRecord> {

@@ -29,7 +29,10 @@ pub struct Certificate {
 }
 
 #[derive(Debug)]
-struct Pinned(Digest, WebPkiSupportedAlgorithms);
+struct Pinned {
+    fingerprint: Digest,
+    algorithms: WebPkiSupportedAlgorithms,
+}
 
 pub fn digest(bytes: &[u8]) -> Digest {
     Sha256::digest(bytes).into()
@@ -54,13 +57,13 @@ impl Certificate {
 }
 
 pub fn connector(fingerprint: Digest) -> Result<TlsConnector> {
-    let verifier = Arc::new(Pinned(fingerprint, provider().signature_verification_algorithms));
-    let config =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(
-        config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth(),
-    )
-    .into())
+    let algorithms = provider().signature_verification_algorithms;
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Pinned { fingerprint, algorithms }))
+        .with_no_client_auth();
+    Ok(Arc::new(config).into())
 }
 
 #[allow(
@@ -87,10 +90,10 @@ impl ServerCertVerifier for Pinned {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match digest(certificate) == self.0 {
-            true => Ok(ServerCertVerified::assertion()),
-            false => Err(CertificateError::ApplicationVerificationFailure.into()),
+        if digest(certificate) != self.fingerprint {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
         }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -99,7 +102,7 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signed, &self.1)
+        verify_tls12_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -108,10 +111,10 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signed, &self.1)
+        verify_tls13_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.1.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }

@@ -17,9 +17,9 @@ const CHECK_BYTES: usize = 4;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Token {
     pub node: Name,
-    /// The server's, as `HOST:PORT`, to be tried in turn.
+    /// The server's addresses, as `HOST:PORT`, to be tried in turn.
     pub addresses: Vec<String>,
-    /// Of the server's certificate.
+    /// The digest of the server's certificate.
     pub fingerprint: Digest,
     pub secret: Secret,
 }
@@ -42,9 +42,10 @@ impl FromStr for Token {
             .ok_or("that is not a token; `rota invite NAME` on the server prints one")?;
         let bytes = BASE64.decode(encoded).unwrap_or_default();
         let (body, check) = bytes.split_at(bytes.len().saturating_sub(CHECK_BYTES));
-        let token =
-            super::frame::decode(body).ok().filter(|_| *check == digest(body)[..CHECK_BYTES]);
-        token.ok_or("the token is damaged or cut short; copy all of it")
+        match super::frame::decode(body) {
+            Ok(token) if *check == digest(body)[..CHECK_BYTES] => Ok(token),
+            _ => Err("the token is damaged or cut short; copy all of it"),
+        }
     }
 }
 

@@ -36,15 +36,19 @@ impl Disk {
             other => other.into(),
         })?;
         let file = File::open(folder.join("db"))?;
-        // Its last writer may have been killed between a new salt and the sync.
+        // The last writer may have been killed between a new salt and the sync.
         file.sync_data()?;
         let salt = db.get(SALT_KEY)?.map(|bytes| Salt::decode(&bytes)).transpose()?;
-        let opened = has_journal.then(|| Journal::open(&folder.join("journal"), salt));
-        let (journal, recent) = opened.transpose()?.unzip();
+        let (journal, recent) = if has_journal {
+            let (journal, recent) = Journal::open(&folder.join("journal"), salt)?;
+            (Some(journal), recent)
+        } else {
+            (None, Batch::new())
+        };
         for made in [folder.join("conf"), folder.into()] {
             File::open(made)?.sync_all()?;
         }
-        Ok(Disk { db, file, journal, recent: recent.unwrap_or_default() })
+        Ok(Disk { db, file, journal, recent })
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -69,7 +73,8 @@ impl Disk {
         if is_journaled {
             return Ok(());
         }
-        let (mut batch, salt) = (sled::Batch::default(), Salt(sys::random_bytes()?));
+        let salt = Salt(sys::random_bytes()?);
+        let mut batch = sled::Batch::default();
         for (key, value) in std::mem::take(&mut self.recent) {
             match value {
                 Some(value) => batch.insert(key, value),
@@ -82,7 +87,9 @@ impl Disk {
         self.db.apply_batch(batch)?;
         self.db.flush()?;
         self.file.sync_data()?;
-        self.journal.iter_mut().for_each(|journal| journal.restart(salt));
+        if let Some(journal) = &mut self.journal {
+            journal.restart(salt);
+        }
         Ok(())
     }
 }
@@ -91,9 +98,9 @@ impl Disk {
 /// thousands may be recent.
 struct Range<'a> {
     disk: &'a Disk,
-    /// Those that are left.
+    /// The keys that have not been read yet.
     keys: (Bound<Vec<u8>>, Bound<Vec<u8>>),
-    /// From the front and from the back.
+    /// sled's entries, from the front and from the back.
     stored: [Option<Peekable<Entries>>; 2],
 }
 
@@ -102,16 +109,18 @@ type Entries = Box<dyn Iterator<Item = sled::Result<(IVec, IVec)>>>;
 impl Range<'_> {
     fn step(&mut self, from_back: bool) -> Option<sled::Result<(IVec, IVec)>> {
         loop {
-            let (Disk { db, recent, .. }, keys) = (self.disk, &mut self.keys);
+            let Disk { db, recent, .. } = self.disk;
+            let keys = &mut self.keys;
             let stored = self.stored[usize::from(from_back)].get_or_insert_with(|| {
                 let entries = db.range(keys.clone());
                 if from_back { Box::new(entries.rev()) as Entries } else { Box::new(entries) }
                     .peekable()
             });
             // A map panics on a range that ends before it starts.
-            let recent = match from_back {
-                true => recent.range((Bound::Unbounded, keys.1.clone())).next_back(),
-                false => recent.range((keys.0.clone(), Bound::Unbounded)).next(),
+            let recent = if from_back {
+                recent.range((Bound::Unbounded, keys.1.clone())).next_back()
+            } else {
+                recent.range((keys.0.clone(), Bound::Unbounded)).next()
             };
             let comes_first = |key: &[u8]| {
                 recent.is_none_or(

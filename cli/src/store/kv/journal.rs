@@ -20,7 +20,7 @@ use crate::wire::frame;
 const BYTES: usize = 256 << 10;
 const SEAL_BYTES: usize = 32;
 
-/// Its version is the journal's.
+/// The format version that is stored with the salt is also the journal's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Salt(pub [u8; 16]);
 
@@ -32,16 +32,17 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Also gives the sum of its entries.
+    /// Returns the journal, and all its entries merged into one batch.
     pub fn open(path: &Path, salt: Option<Salt>) -> Result<(Journal, Batch)> {
         let file =
             File::options().create(true).read(true).write(true).truncate(false).open(path)?;
         let mut bytes = Vec::with_capacity(BYTES);
         (&file).take(BYTES as u64).read_to_end(&mut bytes)?;
         file.write_all_at(&vec![0; BYTES - bytes.len()], bytes.len() as u64)?;
-        // Its writer may have been killed before its own sync.
+        // The last writer may have been killed before its own sync.
         file.sync_all()?;
-        let (mut all, mut end, mut last) = (Batch::new(), 0, salt.as_ref().map(|salt| &salt.0[..]));
+        let (mut all, mut end) = (Batch::new(), 0);
+        let mut last = salt.as_ref().map(|salt| &salt.0[..]);
         while let Some((body, seal)) = last.and_then(|last| unseal(last, &bytes[end..])) {
             all.extend(frame::decode::<Batch>(body)?);
             end += size_of::<u32>() + body.len() + SEAL_BYTES;
@@ -50,13 +51,14 @@ impl Journal {
         Ok((Journal { file, last: last.map(Vec::from), end }, all))
     }
 
-    /// Says whether it had room.
+    /// Says whether the journal had room for the batch.
     pub fn append(&mut self, batch: &Batch) -> Result<bool> {
-        let least: usize =
+        let min_bytes: usize =
             batch.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum();
-        let Some(last) = self.last.as_ref().filter(|_| least < BYTES - self.end) else {
+        let Some(last) = &self.last else { return Ok(false) };
+        if min_bytes >= BYTES - self.end {
             return Ok(false);
-        };
+        }
         let mut entry = frame::encode(batch)?;
         let seal = seal(last, &entry[size_of::<u32>()..]);
         entry.extend(seal);

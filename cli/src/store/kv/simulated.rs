@@ -15,7 +15,11 @@ pub struct Disk(Option<disk::Disk>);
 
 impl Disk {
     pub fn open(folder: &Path, has_journal: bool) -> Result<Disk> {
-        (!simulated::is_on()).then(|| disk::Disk::open(folder, has_journal)).transpose().map(Disk)
+        Ok(Disk(if simulated::is_on() {
+            None
+        } else {
+            Some(disk::Disk::open(folder, has_journal)?)
+        }))
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -44,7 +48,8 @@ impl Disk {
             return sled.write(batch);
         }
         let doom = simulated::with(|host| {
-            for (key, value) in batch.into_iter().filter(|_| host.doom != Some(Doom::Lost)) {
+            let stored = if host.doom == Some(Doom::Lost) { Batch::new() } else { batch };
+            for (key, value) in stored {
                 match value {
                     Some(value) => host.disk.insert(key, value),
                     None => host.disk.remove(&key),

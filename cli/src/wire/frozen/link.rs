@@ -26,7 +26,7 @@ frozen! {
         Join(secret: Secret), Work { boot: String },
         Command { user: String, uid: u32, gid: u32, is_system: bool }, Serve(ticket: u64)
     }
-    enum Admission { Granted(patience: Span), Refused(why: String), Barred(why: String) }
+    enum Admission { Granted(idle_timeout: Span), Refused(why: String), Barred(why: String) }
 
     enum Order {
         Run(run: RunId, assignment: Box<Assignment>),

@@ -1,9 +1,10 @@
 //! Where a job's output goes, and the supervisor's own remarks with it.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 
-use super::capture::{Audience, Capture};
+use super::capture::{AttachedClients, Capture};
 use super::files::{Existing, open_input, open_output};
 use super::input::Input;
 use super::spawn::{ChildStreams, Failure, Identity, check_folder, node_fault};
@@ -11,31 +12,28 @@ use super::streams::{self, Pump};
 use crate::payload::Mode;
 use crate::wire::run::Launch;
 
-pub struct Notes {
+pub struct JobOutput {
     file: Option<File>,
     errors: Option<File>,
-    pub capture: Option<Capture>,
+    capture: Option<Capture>,
 }
 
-impl Notes {
+impl JobOutput {
     /// Also opens the file that is the job's input.
     pub fn open(
         launch: &Launch,
         identity: &Identity,
-        audience: &Audience,
-    ) -> Result<(Notes, Option<File>), Failure> {
+        attached: &AttachedClients,
+    ) -> Result<(JobOutput, Option<File>), Failure> {
         let (file, errors, source) = identity.run(|| {
             check_folder(&launch.folder)?;
             let existing = if launch.claims_output {
-                Existing::Refused
+                Existing::Refuse
             } else {
                 Existing::emptied_if(launch.empty_output_first)
             };
-            let file = launch
-                .output_file
-                .as_ref()
-                .map(|path| open_output(path.as_ref(), existing))
-                .transpose()?;
+            let file = launch.output_file.as_ref().map(|path| open_output(path.as_ref(), existing));
+            let file = file.transpose()?;
             let errors = launch.error_file.as_ref().map(|(path, empty_first)| {
                 open_output(path.as_ref(), Existing::emptied_if(*empty_first))
             });
@@ -44,13 +42,15 @@ impl Notes {
         })?;
         // Only the first node has a client attached.
         let pipes = if launch.takes_input { launch.pipes } else { Default::default() };
-        let capture = launch
-            .capture
-            .as_ref()
-            .map(|path| Capture::open(path.as_ref(), identity, audience.clone(), pipes));
-        let capture =
-            capture.transpose().map_err(|error| node_fault("cannot keep the output", &error))?;
-        Ok((Notes { file, errors, capture }, source))
+        let open =
+            |path: &OsString| Capture::open(path.as_ref(), identity, attached.clone(), pipes);
+        let capture = launch.capture.as_ref().map(open).transpose();
+        let capture = capture.map_err(|error| node_fault("cannot keep the output", &error))?;
+        Ok((JobOutput { file, errors, capture }, source))
+    }
+
+    pub fn capture(&self) -> Option<&Capture> {
+        self.capture.as_ref()
     }
 
     /// A batch job writes straight to its file. Any other goes through a pump.
@@ -64,11 +64,8 @@ impl Notes {
         let Some(capture) = self.capture.clone() else {
             let file = file.map_or_else(|| File::create("/dev/null"), Ok)?;
             let errors = self.errors.as_ref().unwrap_or(&file).try_clone()?;
-            let fds = [
-                source.map_or_else(|| File::open("/dev/null"), Ok)?.into(),
-                file.into(),
-                errors.into(),
-            ];
+            let source = source.map_or_else(|| File::open("/dev/null"), Ok)?;
+            let fds = [source, file, errors].map(Into::into);
             return Ok((ChildStreams { fds, is_terminal: false }, None, None));
         };
         let terminal = if let Mode::Terminal(size) = mode { Some(size) } else { None };

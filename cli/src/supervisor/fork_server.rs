@@ -1,7 +1,7 @@
 //! The process that supervisors are forked from, since executing this binary again would cost more
 //! than all else in a job's start. A node has one from its first run on, and it ends with the node.
-//! It keeps one child ready for the next run. Neither holds anything of a job, and no supervisor
-//! needs the nursery.
+//! The fork server keeps one child ready for the next run. Neither holds anything of a job, and a
+//! running supervisor does not need the fork server.
 
 use std::ffi::{OsStr, c_char};
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
@@ -12,7 +12,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
@@ -24,25 +24,25 @@ use crate::sys;
 use crate::wire::frame;
 use crate::wire::run::{FromSupervisor, RunFiles};
 
-/// Of a run's stem: two numbers and a dot.
-const LONGEST_NAME: usize = 31;
+/// The stem of a run's files is two numbers and a dot.
+const MAX_NAME_BYTES: usize = 31;
 
-/// The node's end.
-pub struct Nursery {
+/// The node's handle on its fork server.
+pub struct ForkServer {
     socket: OwnedFd,
     process: Child,
 }
 
 /// What a supervisor starts with.
-pub struct Birth {
+pub struct Handover {
     pub files: RunFiles,
     pub listener: UnixListener,
     pub server: UnixStream,
 }
 
-impl Nursery {
-    /// For the runs whose files lie beside these.
-    pub fn start(files: &RunFiles) -> io::Result<Nursery> {
+impl ForkServer {
+    /// Starts a fork server for the runs whose files lie beside these.
+    pub fn start(files: &RunFiles) -> io::Result<ForkServer> {
         let (socket, theirs) = net::socketpair(
             AddressFamily::UNIX,
             SocketType::SEQPACKET,
@@ -50,14 +50,14 @@ impl Nursery {
             None,
         )?;
         let mut command = sys::this_program();
-        command.arg(super::ARGUMENT).arg(files.0.with_file_name(" ".repeat(LONGEST_NAME)));
+        command.arg(super::ARGUMENT).arg(files.0.with_file_name(" ".repeat(MAX_NAME_BYTES)));
         command
             .env_clear()
             .current_dir("/")
             .stdin(theirs)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        Ok(Nursery { socket, process: command.spawn()? })
+        Ok(ForkServer { socket, process: command.spawn()? })
     }
 
     pub fn id(&self) -> u32 {
@@ -68,11 +68,14 @@ impl Nursery {
         matches!(self.process.try_wait(), Ok(None))
     }
 
-    /// Fails with `WouldBlock` while many are being born.
-    pub fn ask(&self, Birth { files, listener, server }: &Birth) -> io::Result<()> {
+    /// Fails with `WouldBlock` while many requests are waiting.
+    pub fn request_supervisor(
+        &self,
+        Handover { files, listener, server }: &Handover,
+    ) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let (mut passed, fds) =
-            (SendAncillaryBuffer::new(&mut space), [listener.as_fd(), server.as_fd()]);
+        let fds = [listener.as_fd(), server.as_fd()];
+        let mut passed = SendAncillaryBuffer::new(&mut space);
         passed.push(SendAncillaryMessage::ScmRights(&fds));
         let name = [IoSlice::new(files.0.file_name().unwrap_or_default().as_bytes())];
         net::sendmsg(&self.socket, &name, &mut passed, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
@@ -80,13 +83,15 @@ impl Nursery {
     }
 }
 
-/// Returns in each child, and with `None` once the node has gone. The process must have one thread.
-pub fn serve() -> Result<Option<Birth>> {
+/// Returns in each child, and with `None` once the node has gone. Fails if the process has a second
+/// thread. Nothing here starts one, so that one check covers every fork.
+pub fn serve() -> Result<Option<Handover>> {
     let pattern =
         PathBuf::from(std::env::args_os().nth(2).context("this is for the server to call")?);
+    ensure!(sys::processes::is_single_threaded()?, "a fork server must have only one thread");
     rustix::process::setsid()?;
     rustix::thread::set_name(c"rota-nursery")?;
-    // So that `pkill rota` does not end jobs along with the server.
+    // These are blocked so that `pkill rota` does not end jobs along with the server.
     SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])
         .thread_block()?;
     // An arena for each of a supervisor's threads would take longer to map than all that they do.
@@ -96,30 +101,32 @@ pub fn serve() -> Result<Option<Birth>> {
         libc::mallopt(libc::M_ARENA_MAX, 1)
     };
     leave_children_to_kernel(true);
-    sys::release_code();
     let node = rustix::stdio::stdin();
     // By its first request, the node has moved this process out of the service's cgroup.
-    let mut patience = None;
-    while !news(node, patience.replace(Timespec::default()))?.contains(PollFlags::HUP) {
+    let mut timeout = None;
+    while !poll_node(node, timeout.replace(Timespec::default()))?.contains(PollFlags::HUP) {
         let (mut taken, ready) = io::pipe()?;
         // SAFETY: this process has one thread, so its child finds no lock held.
         match unsafe { libc::fork() } {
             0 => {
                 leave_children_to_kernel(false);
-                let birth = receive(node, &pattern)?;
-                // The node must find the socket closed if the nursery dies.
+                let handover = receive(node, &pattern)?;
+                // The node must find the socket closed if the fork server dies.
                 rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
-                birth.iter().for_each(|birth| show_as_last_argument(birth.files.0.as_os_str()));
-                return Ok(birth);
+                if let Some(handover) = &handover {
+                    // SAFETY: a child that has just been forked has one thread.
+                    unsafe { show_as_last_argument(handover.files.0.as_os_str()) };
+                }
+                return Ok(handover);
             }
-            // It is tried again for the next request, which is refused if it still fails.
+            // The fork is tried again for the next request, which is refused if it still fails.
             ..0 => {
                 let why = sys::reason(&io::Error::last_os_error());
-                if news(node, patience)?.contains(PollFlags::IN) {
-                    let Some(birth) = receive(node, &pattern)? else { break };
-                    let _ = frame::write(&birth.server, &FromSupervisor::Refused(why));
+                if poll_node(node, timeout)?.contains(PollFlags::IN) {
+                    let Some(handover) = receive(node, &pattern)? else { break };
+                    let _ = frame::write(&handover.server, &FromSupervisor::Refused(why));
                 }
-                patience = None;
+                timeout = None;
             }
             _ => {
                 drop(ready);
@@ -130,16 +137,17 @@ pub fn serve() -> Result<Option<Birth>> {
     Ok(None)
 }
 
-/// What the node's socket has to tell. Without `patience`, it waits until that is something.
-fn news(node: BorrowedFd, patience: Option<Timespec>) -> io::Result<PollFlags> {
+/// What the node's socket has to tell. Without `timeout`, it waits until that is something.
+fn poll_node(node: BorrowedFd, timeout: Option<Timespec>) -> io::Result<PollFlags> {
     let mut fds = [PollFd::from_borrowed_fd(node, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| poll(&mut fds, patience.as_ref()))?;
+    rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
     Ok(fds[0].revents())
 }
 
-fn receive(from: BorrowedFd, pattern: &std::path::Path) -> io::Result<Option<Birth>> {
+fn receive(from: BorrowedFd, pattern: &std::path::Path) -> io::Result<Option<Handover>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let (mut passed, mut name) = (RecvAncillaryBuffer::new(&mut space), [0; LONGEST_NAME]);
+    let mut passed = RecvAncillaryBuffer::new(&mut space);
+    let mut name = [0; MAX_NAME_BYTES];
     let length = rustix::io::retry_on_intr(|| {
         net::recvmsg(from, &mut [IoSliceMut::new(&mut name)], &mut passed, RecvFlags::CMSG_CLOEXEC)
     })?
@@ -149,7 +157,7 @@ fn receive(from: BorrowedFd, pattern: &std::path::Path) -> io::Result<Option<Bir
     };
     let (listener, server) = fds.next().zip(fds.next()).ok_or(ErrorKind::InvalidData)?;
     let files = RunFiles(pattern.with_file_name(OsStr::from_bytes(&name[..length])));
-    Ok(Some(Birth { files, listener: listener.into(), server: server.into() }))
+    Ok(Some(Handover { files, listener: listener.into(), server: server.into() }))
 }
 
 fn leave_children_to_kernel(is_so: bool) {
@@ -157,8 +165,12 @@ fn leave_children_to_kernel(is_so: bool) {
     unsafe { libc::signal(libc::SIGCHLD, if is_so { libc::SIG_IGN } else { libc::SIG_DFL }) };
 }
 
-/// That is how `ps` and the node's census tell which run a supervisor has.
-fn show_as_last_argument(text: &OsStr) {
+/// Overwrites the last argument, by which `ps` and the node tell which run a supervisor has.
+///
+/// # Safety
+///
+/// No other thread may be reading the process's arguments.
+unsafe fn show_as_last_argument(text: &OsStr) {
     unsafe extern "C" {
         static program_invocation_name: *mut c_char;
     }
@@ -166,7 +178,7 @@ fn show_as_last_argument(text: &OsStr) {
     let mut bytes = text.as_bytes().to_vec();
     bytes.resize(lengths.pop().map_or(0, |last| last - 1), 0);
     // SAFETY: the name is the first argument, and Linux lays the arguments end to end in writable
-    // memory. Only the last one's own bytes are written, and no other thread can be reading them.
+    // memory. Only the last one's own bytes are written, and the caller rules out other readers.
     unsafe {
         let last = program_invocation_name.add(lengths.iter().sum());
         last.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());

@@ -1,4 +1,4 @@
-//! Seeing one run through, from wherever an earlier server left it.
+//! Taking a run to its end, from wherever an earlier node left it.
 //!
 //! Three facts decide what to do, and none can be wrong after a crash. A socket that answers has
 //! a supervisor behind it, since it is bound here and handed over. An end file means that the
@@ -10,18 +10,21 @@ use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::payload::MARK_VARIABLE;
 use rota_core::job::{Finish, RunId};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
-use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::{Mutex, Notify};
 
-use super::Node;
-use super::census::supervisors;
+use super::confine::Confiner;
+use super::folders::Folders;
+use super::launcher::Launcher;
+use super::process_scan::supervisors;
+use super::state::SharedState;
 use super::watchdog::Watchdog;
-use crate::supervisor::nursery::{Birth, Nursery};
+use crate::payload::MARK_VARIABLE;
+use crate::supervisor::fork_server::{ForkServer, Handover};
 use crate::supervisor::spawn::{SHORTAGE, node_fault, unlaunched};
 use crate::sys::{processes, socket};
 use crate::wire::frame;
@@ -33,43 +36,63 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 const CANNOT_START: &str = "cannot start a supervisor";
 
-/// How a conversation with a supervisor ended.
-enum Parting {
+pub struct Runner {
+    folders: Folders,
+    state: Arc<SharedState>,
+    confiner: Arc<Confiner>,
+    launcher: Launcher,
+    fork_server: Mutex<Option<ForkServer>>,
+}
+
+/// How a control connection to a supervisor ended.
+enum Outcome {
     Ended(EndRecord),
-    /// With the nursery's reason.
+    /// The fork server could make no supervisor, for this reason.
     NotForked(String),
-    /// It was overdue.
+    /// The supervisor was overdue.
     Killed(Finish),
 }
 
-impl Node {
-    pub(super) async fn see_through(
-        self: &Arc<Node>,
+impl Runner {
+    pub fn new(
+        folders: &Folders,
+        state: &Arc<SharedState>,
+        confiner: Arc<Confiner>,
+        launcher: Launcher,
+    ) -> Runner {
+        let (folders, state) = (folders.clone(), state.clone());
+        Runner { folders, state, confiner, launcher, fork_server: Mutex::default() }
+    }
+
+    pub async fn run_to_end(
+        &self,
         run: RunId,
         mut job: Assignment,
         mut orders: UnboundedReceiver<ToSupervisor>,
     ) -> EndRecord {
-        let (files, mut spawns, mut session) = (self.files(run), 0, None);
+        let files = self.folders.files(run);
         // The path of the run's files is unique on this machine.
         let mark = files.0.display().to_string();
-        let survivor = self.memory().survivors.remove(&run);
+        let survivor = self.state.lock().runs.take_survivor(run);
         // A run that has started is past being declined.
         let is_new = survivor.is_none() && !files.end().exists();
         let mut obstacle = if is_new {
-            self.prepare(run, &mark, &mut job).await.err()
+            self.launcher.prepare(run, &mark, &mut job).await.err()
         } else {
             Some(Finish::SupervisorLost)
         };
         if obstacle.is_some() && (!is_new || files.socket().exists()) {
-            self.start_meter(&mut self.memory(), run, &job);
+            self.state.lock().snapshot.meter(run, &job, &self.folders);
         }
-        let mut announce = is_new.then_some(|| self.report(Report::Started(run)));
 
         if let Some(survivor) = survivor
-            && let Some(record) = survivor.see_through(&job, &mut orders).await
+            && let Some(record) = survivor.run_to_end(&job, &mut orders).await
         {
             return record;
         }
+        let mut must_report_start = is_new;
+        let mut spawns = 0;
+        let mut session = None;
         let mut trouble = Finish::NodeFault("its supervisor keeps dying".into());
         let finish = loop {
             let supervisor = match socket::connect(&files.socket()) {
@@ -103,14 +126,16 @@ impl Node {
             }
             let started = |id| {
                 session = Some(id);
-                announce.take().into_iter().for_each(|announce| announce());
+                if std::mem::take(&mut must_report_start) {
+                    self.state.report(Report::Started(run));
+                }
             };
-            match self.converse(run, supervisor, &mut job, started, &mut orders).await {
-                Ok(Parting::Ended(record)) => return record,
-                Ok(Parting::NotForked(why)) => {
+            match self.control(run, supervisor, &mut job, started, &mut orders).await {
+                Ok(Outcome::Ended(record)) => return record,
+                Ok(Outcome::NotForked(why)) => {
                     trouble = unlaunched((SHORTAGE, format!("{CANNOT_START}: {why}")))
                 }
-                Ok(Parting::Killed(finish)) => {
+                Ok(Outcome::Killed(finish)) => {
                     kill_orphans(&mark, session).await;
                     break finish;
                 }
@@ -131,59 +156,59 @@ impl Node {
         if is_retry {
             tokio::time::sleep(PAUSE).await;
         }
-        super::make_folders(&self.state)?;
+        self.folders.ensure()?;
         let (ours, server) = net::UnixStream::pair()?;
-        let birth =
-            Birth { files: files.clone(), listener: socket::listen(&files.socket())?, server };
-        let mut slot = self.nursery.lock().await;
-        slot.take_if(|nursery| !nursery.is_alive());
-        let nursery = match &mut *slot {
-            Some(nursery) => nursery,
+        let handover =
+            Handover { files: files.clone(), listener: socket::listen(&files.socket())?, server };
+        let mut slot = self.fork_server.lock().await;
+        slot.take_if(|fork_server| !fork_server.is_alive());
+        let fork_server = match &mut *slot {
+            Some(fork_server) => fork_server,
             empty => {
-                empty.insert(Nursery::start(files).inspect(|new| self.confiner.release(new.id()))?)
+                let new = ForkServer::start(files)?;
+                self.confiner.move_out_of_service(new.id());
+                empty.insert(new)
             }
         };
         loop {
-            match nursery.ask(&birth) {
+            match fork_server.request_supervisor(&handover) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     tokio::time::sleep(PAUSE / 10).await
                 }
-                asked => return asked.map(|()| ours),
+                sent => return sent.map(|()| ours),
             }
         }
     }
 
     /// States what should be so, whatever the supervisor has heard before, then passes orders on.
-    async fn converse(
+    async fn control(
         &self,
         run: RunId,
         supervisor: net::UnixStream,
         job: &mut Assignment,
         mut started: impl FnMut(i32),
         orders: &mut UnboundedReceiver<ToSupervisor>,
-    ) -> io::Result<Parting> {
+    ) -> io::Result<Outcome> {
         supervisor.set_nonblocking(true)?;
         let (mut incoming, mut outgoing) = UnixStream::from_std(supervisor)?.into_split();
-        let launch = job
-            .launch
-            .as_ref()
-            .ok()
-            .map(|(launch, _)| ToSupervisor::Launch(Box::new(launch.clone())));
-        let wish = job.stop.clone().or(launch);
-        let opening = [ToSupervisor::Control]
-            .into_iter()
-            .chain(wish)
-            .chain(job.limit.map(ToSupervisor::SetLimit));
-        let frames =
-            opening.map(|message| frame::encode(&message)).collect::<io::Result<Vec<_>>>()?;
-        outgoing.write_all(&frames.concat()).await?;
+        let mut opening = frame::encode(&ToSupervisor::Control)?;
+        if let Some(stop) = &job.stop {
+            opening.extend(frame::encode(stop)?);
+        } else if let Ok((launch, _)) = &job.launch {
+            opening.extend(frame::encode(&ToSupervisor::Launch(Box::new(launch.clone())))?);
+        }
+        if let Some(limit) = job.limit {
+            opening.extend(frame::encode(&ToSupervisor::SetLimit(limit))?);
+        }
+        outgoing.write_all(&opening).await?;
 
-        let (mut watchdog, has_session) = (Watchdog::new(job), Notify::new());
+        let mut watchdog = Watchdog::new(job);
+        let has_session = Notify::new();
         let end = async {
             loop {
                 match frame::read_async(&mut incoming).await? {
-                    FromSupervisor::Ended(record) => return Ok(Parting::Ended(record)),
-                    FromSupervisor::Refused(why) => return Ok(Parting::NotForked(why)),
+                    FromSupervisor::Ended(record) => return Ok(Outcome::Ended(record)),
+                    FromSupervisor::Refused(why) => return Ok(Outcome::NotForked(why)),
                     FromSupervisor::Session(id) => {
                         started(id);
                         has_session.notify_one();
@@ -216,7 +241,7 @@ impl Node {
                 }
                 Some(finish) = overdue => {
                     if self.kill_supervisor(run, watchdog.has_started()) {
-                        return Ok(Parting::Killed(finish));
+                        return Ok(Outcome::Killed(finish));
                     }
                     watchdog.note_start();
                 }
@@ -224,11 +249,11 @@ impl Node {
         }
     }
 
-    /// Says whether it did. Unless `even_if_started`, one that has a process or cannot be seen is
-    /// spared.
+    /// Says whether the run is now over. Unless `even_if_started`, a supervisor that has a process or
+    /// cannot be found is left alone.
     fn kill_supervisor(&self, run: RunId, even_if_started: bool) -> bool {
         let table = processes::Table::read();
-        let found = supervisors(&table, &self.state.join("runs")).find(|&(_, other)| other == run);
+        let found = supervisors(&table, &self.folders).into_iter().find(|&(_, other)| other == run);
         let Some((supervisor, _)) = found else { return even_if_started };
         let members = table.descendants(&[supervisor]);
         let kills = even_if_started || members.is_empty();
@@ -245,7 +270,9 @@ async fn kill_orphans(mark: &str, mut session: Option<i32>) {
     const ROUNDS: u32 = 50;
     for _ in 0..ROUNDS {
         let mut found = processes::marked_with(&format!("{MARK_VARIABLE}={mark}"));
-        found.extend(session.take().into_iter().flat_map(processes::in_session));
+        if let Some(session) = session.take() {
+            found.extend(processes::in_session(session));
+        }
         if found.is_empty() {
             return;
         }

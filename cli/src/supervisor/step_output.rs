@@ -4,15 +4,16 @@
 use std::collections::VecDeque;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 
+use crate::sys::locked;
 use crate::wire::frame;
 use crate::wire::run::{FromSupervisor, Stream};
 
 /// More than the sockets between here and a client hold.
-const KEPT_BYTES: usize = 16 << 20;
+const MAX_KEPT_BYTES: usize = 16 << 20;
 
-pub struct Outlet {
+pub struct StepOutput {
     state: Mutex<State>,
     changed: Condvar,
     can_be_rejoined: bool,
@@ -28,9 +29,9 @@ struct State {
     dropped: u64,
 }
 
-impl Outlet {
-    pub fn new(can_be_rejoined: bool) -> Outlet {
-        Outlet { state: Mutex::default(), changed: Condvar::new(), can_be_rejoined }
+impl StepOutput {
+    pub fn new(can_be_rejoined: bool) -> StepOutput {
+        StepOutput { state: Mutex::default(), changed: Condvar::new(), can_be_rejoined }
     }
 
     pub fn send(&self, message: &FromSupervisor) {
@@ -42,40 +43,35 @@ impl Outlet {
         if self.can_be_rejoined {
             state.kept_bytes += frame.len();
             state.kept.push_back(frame);
-            while state.kept_bytes > KEPT_BYTES
+            while state.kept_bytes > MAX_KEPT_BYTES
                 && let Some(oldest) = state.kept.pop_front()
             {
-                (state.kept_bytes, state.dropped) =
-                    (state.kept_bytes - oldest.len(), state.dropped + 1);
+                state.kept_bytes -= oldest.len();
+                state.dropped += 1;
             }
         }
     }
 
-    /// The client has had so many messages.
+    /// Takes a new connection from the client, which has had `received` messages.
     pub fn connect(&self, client: Arc<UnixStream>, received: u64) {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        const OUTPUT_LOST: &[u8] = b"\nsrun: error: some output was lost with the connection\n";
+        let mut state = locked(&self.state);
         if received < state.dropped {
-            let _ = frame::write(
-                &*client,
-                &FromSupervisor::Output(
-                    Stream::Err,
-                    b"\nsrun: error: some output was lost with the connection\n".into(),
-                ),
-            );
+            let _ =
+                frame::write(&*client, &FromSupervisor::Output(Stream::Err, OUTPUT_LOST.into()));
             state.dropped = received + 1;
         }
-        let _ = state
-            .kept
-            .iter()
-            .skip(received.saturating_sub(state.dropped) as usize)
-            .try_for_each(|frame| (&*client).write_all(frame));
+        for frame in state.kept.iter().skip(received.saturating_sub(state.dropped) as usize) {
+            if (&*client).write_all(frame).is_err() {
+                break;
+            }
+        }
         state.client = Some(client);
         self.changed.notify_all();
     }
 
     pub fn close(&self) {
-        *self.state.lock().unwrap_or_else(PoisonError::into_inner) =
-            State { is_closed: true, ..State::default() };
+        *locked(&self.state) = State { is_closed: true, ..State::default() };
         self.changed.notify_all();
     }
 }

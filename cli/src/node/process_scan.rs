@@ -1,0 +1,96 @@
+//! A scan of `/proc`: whose each process on a card is, and how much host memory each run has.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use rota_core::job::RunId;
+use rota_core::units::Mib;
+use rota_core::words::Name;
+use rustix::process::Pid;
+
+use super::folders::Folders;
+use crate::gpu::Sample;
+use crate::supervisor;
+use crate::sys::{self, processes};
+use crate::wire::run::RunFiles;
+
+#[derive(Default)]
+pub struct ProcessScan {
+    /// The processes on the cards. One that is missing has ended, or is outside this container.
+    pub processes: BTreeMap<u32, ProcessInfo>,
+    /// The host memory of the runs that were measured in this scan.
+    pub memory: BTreeMap<RunId, Mib>,
+}
+
+pub struct ProcessInfo {
+    pub user: Name,
+    pub name: String,
+    /// Tells the process from a later one with its id.
+    pub start_ticks: u64,
+    pub run: Option<RunId>,
+}
+
+pub struct ProcessScanner {
+    folders: Folders,
+    /// A cache, since the user database may be on the network.
+    users: BTreeMap<u32, Name>,
+    next_measurement: Instant,
+}
+
+impl ProcessScanner {
+    pub fn new(folders: &Folders) -> ProcessScanner {
+        let folders = folders.clone();
+        ProcessScanner { folders, users: BTreeMap::new(), next_measurement: Instant::now() }
+    }
+
+    pub fn scan(&mut self, sample: &Sample, with_memory: bool) -> ProcessScan {
+        let on_cards = sample.cards.iter().flat_map(|card| card.processes.iter().flatten());
+        let on_cards: Vec<Pid> = on_cards.filter_map(|one| processes::pid(one.pid)).collect();
+        let mut scan = ProcessScan::default();
+        let began = Instant::now();
+        let measures = with_memory && began >= self.next_measurement;
+        if on_cards.is_empty() && !measures {
+            return scan;
+        }
+        let table = processes::Table::read();
+        let mut runs = BTreeMap::new();
+        for (supervisor, run) in supervisors(&table, &self.folders) {
+            let members = table.descendants(&[supervisor]);
+            if measures {
+                let kib: u64 = members.iter().map(|&pid| processes::own_memory_kib(pid)).sum();
+                scan.memory.insert(run, Mib(kib >> 10));
+            }
+            runs.extend(members.into_iter().map(|pid| (pid.as_raw_pid(), run)));
+        }
+        if measures {
+            // The kernel walks every page of a process for this, which must not become the node's work.
+            self.next_measurement = began + 20 * began.elapsed();
+        }
+        for pid in on_cards {
+            let Some(stat) = table.get_alive(pid) else { continue };
+            let Some(uid) = processes::owner(pid) else { continue };
+            let info = ProcessInfo {
+                user: self.users.entry(uid).or_insert_with(|| sys::user_name(uid).into()).clone(),
+                name: stat.name.clone(),
+                start_ticks: stat.start_ticks,
+                run: runs.get(&pid.as_raw_pid()).copied(),
+            };
+            scan.processes.insert(pid.as_raw_pid() as u32, info);
+        }
+        scan
+    }
+}
+
+/// The supervisors of this node's runs. Anyone can take their name, so the user is checked too.
+pub fn supervisors(table: &processes::Table, folders: &Folders) -> Vec<(Pid, RunId)> {
+    let runs_folder = folders.runs();
+    let found = table.named(supervisor::NAME).filter_map(|pid| {
+        let stem = PathBuf::from(processes::arguments(pid).into_iter().nth(2)?);
+        if stem.parent() != Some(&runs_folder) || processes::owner(pid) != Some(sys::own_uid()) {
+            return None;
+        }
+        Some((pid, RunFiles::run_of(stem.file_name()?.to_str()?)?))
+    });
+    found.collect()
+}
