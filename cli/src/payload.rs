@@ -64,7 +64,7 @@ pub enum Mode {
 /// A submission's command line, with who made it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Submission {
-    /// The node that the submission came from, if not the server's own host. The ids are as known there.
+    /// The submitter's node, if not the server's own host. The ids are as known there.
     pub from: Option<Name>,
     pub uid: u32,
     pub gid: u32,

@@ -47,7 +47,7 @@ pub struct Card {
     pub ordinal: u32,
     /// Integrated graphics and a card that is cut into slices are not offered, but masks count them.
     pub is_offered: bool,
-    /// The device files that a job needs for the card, on_thread from those that all cards share.
+    /// The device files that a job needs for the card, apart from those that all cards share.
     pub devices: Vec<PathBuf>,
     pub memory: Option<VramUse>,
     /// `None` if the driver does not say.

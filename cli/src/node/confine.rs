@@ -13,7 +13,6 @@ use rota_core::hardware::{Enforcement, Means};
 use rota_core::words::Name;
 use sha2::{Digest, Sha256};
 
-use super::launcher::Grant;
 use crate::gpu::{self, Sample};
 use crate::sys::cgroup::Cgroup;
 use crate::sys::{self, device_filter};
@@ -31,6 +30,16 @@ pub struct Confiner {
     /// Why enforcement falls short.
     note: Option<String>,
     is_service: bool,
+}
+
+/// What an admitted run is given.
+pub struct Grant {
+    /// The latest sample, unless the node is simulated.
+    pub sample: Option<Sample>,
+    /// The UUIDs of the run's real cards.
+    pub cards: Vec<Name>,
+    /// The CPUs to pin the run to.
+    pub cpus: Vec<u32>,
 }
 
 impl Confiner {

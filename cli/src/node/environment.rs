@@ -60,14 +60,12 @@ impl VisibleCards<'_> {
         let uuids = comma_list(self.of(Vendor::Nvidia).map(|(_, card)| &card.uuid));
         let or =
             |mask: &str, otherwise: &str| if mask.is_empty() { otherwise } else { mask }.to_owned();
+        // Ray wants CUDA's value to equal HIP's, which is safe where it can name no NVIDIA card.
+        let without_cuda = if has(Vendor::Nvidia) && !self.is_confined { "" } else { &left };
         let mut masks = vec![
             // CUDA's own order is fastest first, in which an index could mean another card.
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
-            // Ray wants CUDA's value to equal HIP's, which is safe where it can name no NVIDIA card.
-            (
-                "CUDA_VISIBLE_DEVICES",
-                or(&cuda, if has(Vendor::Nvidia) && !self.is_confined { "" } else { &left }),
-            ),
+            ("CUDA_VISIBLE_DEVICES", or(&cuda, without_cuda)),
             ("NVIDIA_VISIBLE_DEVICES", or(&uuids, "void")),
             // An empty mask hides nothing from Level Zero; an ordinal that no card has hides all.
             ("ZE_AFFINITY_MASK", or(&level_zero, "-1")),

@@ -4,15 +4,14 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use rota_core::job::{Finish, RunId};
-use rota_core::words::Name;
 
-use super::confine::Confiner;
+use super::confine::{Confiner, Grant};
 use super::environment::{self, VisibleCards};
 use super::folders::Folders;
 use super::needs::NeedsChecker;
 use super::sampler::{SampleMode, Sampler};
 use super::state::SharedState;
-use crate::gpu::{self, Sample};
+use crate::gpu;
 use crate::instance::Instance;
 use crate::payload::Mode;
 use crate::supervisor::capture;
@@ -21,44 +20,17 @@ use crate::sys::cgroup::Cgroup;
 use crate::wire::link::Assignment;
 use crate::wire::run::Bounds;
 
+/// The parts of the node that a launch uses. A launcher has no state of its own.
 pub struct Launcher {
-    instance: Instance,
-    folders: Folders,
-    state: Arc<SharedState>,
-    confiner: Arc<Confiner>,
-    sampler: Sampler,
-    needs: Arc<NeedsChecker>,
-}
-
-/// What an admitted run is given.
-pub struct Grant {
-    /// The latest sample, unless the node is simulated.
-    pub sample: Option<Sample>,
-    /// The UUIDs of the run's real cards.
-    pub cards: Vec<Name>,
-    /// The CPUs to pin the run to.
-    pub cpus: Vec<u32>,
+    pub instance: Instance,
+    pub folders: Folders,
+    pub state: Arc<SharedState>,
+    pub confiner: Arc<Confiner>,
+    pub sampler: Sampler,
+    pub needs: Arc<NeedsChecker>,
 }
 
 impl Launcher {
-    pub fn new(
-        instance: &Instance,
-        folders: &Folders,
-        state: &Arc<SharedState>,
-        confiner: &Arc<Confiner>,
-        sampler: &Sampler,
-        needs: &Arc<NeedsChecker>,
-    ) -> Launcher {
-        Launcher {
-            instance: instance.clone(),
-            folders: folders.clone(),
-            state: state.clone(),
-            confiner: confiner.clone(),
-            sampler: sampler.clone(),
-            needs: needs.clone(),
-        }
-    }
-
     /// Completes the assignment's launch, or says how the run finishes without one.
     pub async fn prepare(
         &self,

@@ -2,7 +2,7 @@
 //! of its own, and `rota node` has one at the end of a connection.
 //!
 //! [`Node`] hands each order to one of its parts. No part sees the node: each has private fields,
-//! and its constructor names the other parts that it may use.
+//! and holds only the other parts that it may use.
 
 mod confine;
 mod environment;
@@ -29,7 +29,7 @@ use confine::Confiner;
 use folders::Folders;
 pub use folders::{capture_path, runs_on_disk};
 use launcher::Launcher;
-use needs::NeedsChecker;
+use needs::{NeedsChecker, Unmet};
 use node_snapshot::NodeSnapshot;
 use rota_core::job::{Finish, Hindrance, RunId};
 use run_table::RunTable;
@@ -37,7 +37,7 @@ use runner::Runner;
 use rustix::process::Signal;
 pub use sampler::SampleMode as Depth;
 use sampler::{SampleMode, Sampler};
-use state::SharedState;
+use state::{NodeState, SharedState};
 
 use crate::instance::Instance;
 use crate::sys::{clock, processes};
@@ -67,8 +67,14 @@ impl Node {
         sampler.sample_blocking(DISCOVERY_TIMEOUT);
         state.lock().publish(false);
         let needs = NeedsChecker::new(&state);
-        let launcher = Launcher::new(instance, &folders, &state, &confiner, &sampler, &needs);
-        let runner = Runner::new(&folders, &state, confiner, launcher);
+        let runner = Runner::new(Launcher {
+            instance: instance.clone(),
+            folders: folders.clone(),
+            state: state.clone(),
+            confiner,
+            sampler: sampler.clone(),
+            needs: needs.clone(),
+        });
         Ok(Arc::new(Node { folders, state, sampler, needs, runner }))
     }
 
@@ -100,7 +106,13 @@ impl Node {
         match order {
             Order::Run(run, assignment) => self.assign(run, *assignment),
             Order::Prepare { run, serial, needs, empty, unused_name } => {
-                tokio::spawn(self.needs.clone().prepare(run, serial, needs, empty, unused_name));
+                let node = self.clone();
+                tokio::spawn(async move {
+                    let port = node.needs.prepare(needs, empty, unused_name).await;
+                    let hindrance = port.as_ref().err().and_then(Unmet::hindrance);
+                    let port = port.map_err(|unmet| unmet.reason().unwrap_or_default().into());
+                    node.state.report(Report::Prepared { run, serial, port, hindrance });
+                });
             }
             Order::Inspect(folders) => drop(tokio::spawn(self.needs.clone().inspect(folders))),
             Order::Tell(run, message) => self.state.lock().runs.tell(run, message),
@@ -136,7 +148,8 @@ impl Node {
     }
 
     fn assign(self: &Arc<Node>, run: RunId, assignment: Assignment) {
-        let Some(orders) = self.state.lock().assign(run, &assignment) else { return };
+        let NodeState { runs, reporter, .. } = &mut *self.state.lock();
+        let Some(orders) = runs.assign(run, &assignment, reporter) else { return };
         let node = self.clone();
         tokio::spawn(async move {
             let needs = assignment.launch.as_ref().ok().map(|(_, needs)| needs.clone());

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::unistd::User;
-use rota_core::job::{Finish, Hindrance, RunId};
+use rota_core::job::{Finish, Hindrance};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -43,6 +43,10 @@ pub enum Unmet {
 }
 
 impl Unmet {
+    pub fn hindrance(&self) -> Option<Hindrance> {
+        if let Unmet::Hindered(hindrance) = self { Some(hindrance.clone()) } else { None }
+    }
+
     pub fn reason(&self) -> Option<&str> {
         match self {
             Unmet::Missing(why) | Unmet::Hindered(Hindrance::Shortage(why)) => Some(why),
@@ -130,79 +134,50 @@ pub async fn with_timeout<T: Send + 'static>(
     })
 }
 
-/// Empties the output now, since on a shared disk it may hold another node's by the launch. Returns
-/// a port that is free.
-async fn prepare_output_and_port(
-    needs: Needs,
-    empty: Option<OsString>,
-    unused_name: Option<OsString>,
-) -> Result<u16, Unmet> {
-    with_timeout(move || {
-        let (uid, gid) = needs.check()?;
-        let exists = |path: &OsString| Path::new(path).symlink_metadata().is_ok();
-        let is_taken = Identity::new(uid, gid).run(|| {
-            if let Some(path) = empty.filter(exists) {
-                // If this fails, so does the launch, with the reason.
-                let _ = open_output(path.as_ref(), Existing::Truncate);
-            }
-            Ok(unused_name.as_ref().is_some_and(exists))
-        })?;
-        if is_taken {
-            return Err(Unmet::Hindered(Hindrance::OutputTaken));
-        }
-        let bound = TcpListener::bind(("0.0.0.0", 0)).and_then(|listener| listener.local_addr());
-        Ok(bound.map_err(|error| failure("it has no free port", &error))?.port())
-    })
-    .await
-}
-
 impl NeedsChecker {
     pub fn new(state: &Arc<SharedState>) -> Arc<NeedsChecker> {
         let state = state.clone();
         Arc::new(NeedsChecker { state, watched: Mutex::default(), inspections: Mutex::default() })
     }
 
-    /// The uid and gid for a launch. A need that is unmet is watched from now on.
+    /// The uid and gid for a launch.
     pub async fn ids(
         self: &Arc<Self>,
         needs: &Needs,
         with_folder: bool,
     ) -> Result<(u32, u32), Unmet> {
-        if let Some((uid, gid)) = needs.ids
-            && uid == sys::own_uid()
-            && !needs.vouched
-            && !with_folder
-        {
-            return Ok((uid, gid));
+        match needs.ids {
+            Some(ids) if ids.0 == sys::own_uid() && !needs.vouched && !with_folder => Ok(ids),
+            _ if with_folder => self.check_or_watch(needs, Needs::check).await,
+            _ => self.check_or_watch(needs, |needs| Ok(needs.ids_here()?)).await,
         }
-        let copy = needs.clone();
-        let ids =
-            with_timeout(move || if with_folder { copy.check() } else { Ok(copy.ids_here()?) });
-        ids.await.inspect_err(|unmet| self.watch_unmet(needs, unmet))
     }
 
-    /// Answers an `Order::Prepare`.
+    /// Empties the output now, since on a shared disk it may hold another node's by the launch.
+    /// Returns a port that is free.
     pub async fn prepare(
-        self: Arc<Self>,
-        run: RunId,
-        serial: u64,
+        self: &Arc<Self>,
         needs: Needs,
         empty: Option<OsString>,
         unused_name: Option<OsString>,
-    ) {
-        let (port, hindrance) =
-            match prepare_output_and_port(needs.clone(), empty, unused_name).await {
-                Ok(port) => (Ok(port), None),
-                Err(unmet) => {
-                    self.watch_unmet(&needs, &unmet);
-                    let why = unmet.reason().unwrap_or_default().into();
-                    (
-                        Err(why),
-                        if let Unmet::Hindered(hindrance) = unmet { Some(hindrance) } else { None },
-                    )
+    ) -> Result<u16, Unmet> {
+        let prepare = move |needs: &Needs| {
+            let (uid, gid) = needs.check()?;
+            let exists = |path: &OsString| Path::new(path).symlink_metadata().is_ok();
+            let is_taken = Identity::new(uid, gid).run(|| {
+                if let Some(path) = empty.filter(exists) {
+                    // If this fails, so does the launch, with the reason.
+                    let _ = open_output(path.as_ref(), Existing::Truncate);
                 }
-            };
-        self.state.report(Report::Prepared { run, serial, port, hindrance });
+                Ok(unused_name.as_ref().is_some_and(exists))
+            })?;
+            if is_taken {
+                return Err(Unmet::Hindered(Hindrance::OutputTaken));
+            }
+            let bound = TcpListener::bind(("0.0.0.0", 0)).and_then(|port| port.local_addr());
+            Ok(bound.map_err(|error| failure("it has no free port", &error))?.port())
+        };
+        self.check_or_watch(&needs, prepare).await
     }
 
     /// Reports which of these folders the node has. A folder that hangs holds only one thread.
@@ -220,21 +195,28 @@ impl NeedsChecker {
         let deadline = Instant::now() + INSPECTION_TIMEOUT;
         let mut is_there = BTreeMap::new();
         for check in checks {
-            if let Ok(Ok((key, found))) = timeout_at(deadline, check).await
-                && !matches!(found, Err(Unmet::Hindered(Hindrance::Shortage(_))))
-            {
-                is_there
-                    .insert(key, !matches!(found, Err(Unmet::Hindered(Hindrance::OtherFolder))));
-            }
+            let Ok(Ok((key, found))) = timeout_at(deadline, check).await else { continue };
+            match found {
+                Err(Unmet::Hindered(Hindrance::Shortage(_))) => continue,
+                Err(Unmet::Hindered(Hindrance::OtherFolder)) => is_there.insert(key, false),
+                _ => is_there.insert(key, true),
+            };
         }
         self.state.report(Report::Inspected(is_there));
     }
 
-    /// Tells the server when what a job was declined for is there.
-    fn watch_unmet(self: &Arc<Self>, needs: &Needs, unmet: &Unmet) {
-        if let Some(reason) = unmet.reason() {
+    /// Runs a check that may block. If a need is unmet, the server is told once it is met.
+    async fn check_or_watch<T: Send + 'static>(
+        self: &Arc<Self>,
+        needs: &Needs,
+        check: impl FnOnce(&Needs) -> Result<T, Unmet> + Send + 'static,
+    ) -> Result<T, Unmet> {
+        let copy = needs.clone();
+        let outcome = with_timeout(move || check(&copy)).await;
+        if let Some(reason) = outcome.as_ref().err().and_then(Unmet::reason) {
             self.watch(Some(needs.clone()), reason, RECHECK_PAUSE);
         }
+        outcome
     }
 
     /// Tells the server to try again after a pause, and once these needs are met.

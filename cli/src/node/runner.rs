@@ -54,13 +54,9 @@ enum Outcome {
 }
 
 impl Runner {
-    pub fn new(
-        folders: &Folders,
-        state: &Arc<SharedState>,
-        confiner: Arc<Confiner>,
-        launcher: Launcher,
-    ) -> Runner {
-        let (folders, state) = (folders.clone(), state.clone());
+    pub fn new(launcher: Launcher) -> Runner {
+        let folders = launcher.folders.clone();
+        let (state, confiner) = (launcher.state.clone(), launcher.confiner.clone());
         Runner { folders, state, confiner, launcher, fork_server: Mutex::default() }
     }
 

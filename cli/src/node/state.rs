@@ -4,14 +4,13 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rota_core::job::RunId;
-use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::node_snapshot::NodeSnapshot;
 use super::reporter::Reporter;
 use super::run_table::RunTable;
 use crate::sys::locked;
-use crate::wire::link::{Assignment, Report};
-use crate::wire::run::{EndRecord, ToSupervisor};
+use crate::wire::link::Report;
+use crate::wire::run::EndRecord;
 
 pub struct SharedState(Mutex<NodeState>);
 
@@ -39,15 +38,6 @@ impl SharedState {
 impl NodeState {
     pub fn publish(&mut self, anew: bool) {
         self.reporter.publish(&self.snapshot, anew);
-    }
-
-    /// Returns the queue of the run's orders if the run is new, and so needs a task.
-    pub fn assign(
-        &mut self,
-        run: RunId,
-        job: &Assignment,
-    ) -> Option<UnboundedReceiver<ToSupervisor>> {
-        self.runs.assign(run, job, &self.reporter)
     }
 
     pub fn end_run(&mut self, run: RunId, record: EndRecord) {

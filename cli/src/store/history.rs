@@ -108,7 +108,7 @@ impl Store {
         self.commit_staged()
     }
 
-    /// Copies a manifest back, for a record that returns from a volume, as when an old job is requeued.
+    /// Copies a manifest back from its volume, as when an old job is requeued.
     pub(super) fn recall_manifest(&mut self, origin: JobId) -> Result<()> {
         let key = key(keys::MANIFEST, origin);
         if self.is_manifest_shelved(origin)? {

@@ -162,15 +162,15 @@ impl Imported {
     }
 
     fn finish(&mut self, store: &mut Store) -> Result<()> {
-        let meta = self.meta.take().filter(|meta| {
-            meta.is_sound()
-                && meta.counters.next_id.0 > self.last_id
-                && meta.live_records == self.live.len() as u64
-        });
         let has_commands = self.origins.is_subset(&self.manifests)
             && self.blob_users.keys().all(|hash| self.blobs.contains(hash));
-        let (Some(meta), true) = (meta, has_commands) else { bail!("its parts do not agree") };
-        store.meta = meta;
+        let agrees = |meta: &Meta| {
+            has_commands
+                && meta.is_sound()
+                && meta.counters.next_id.0 > self.last_id
+                && meta.live_records == self.live.len() as u64
+        };
+        store.meta = self.meta.take().filter(agrees).context("its parts do not agree")?;
         let Meta { counters, clock, imported_below, .. } = &mut store.meta;
         let taken = self.taken.unwrap_or(counters.last_change.max(clock.at_uptime(0)));
         counters.skip_ids(wall_time() - taken);

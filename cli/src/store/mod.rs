@@ -270,12 +270,7 @@ impl Store {
         self.stored_meta = self.meta.clone();
         // The commit stands whether or not this can be written.
         if self.last_commit_file.is_none() {
-            let file = File::options()
-                .create(true)
-                .write(true)
-                .truncate(false)
-                .open(&self.last_commit_path);
-            self.last_commit_file = file.ok();
+            self.last_commit_file = sys::open_to_overwrite(&self.last_commit_path).ok();
         }
         if let Some(file) = &self.last_commit_file {
             let _ = file.write_all_at(format!("{:020}\n", self.meta.commits).as_bytes(), 0);

@@ -218,11 +218,7 @@ impl Log {
     /// The hole is announced first, so that no reader takes its zeros for frames.
     fn punch(&mut self, hole: Range<u64>) {
         let announce = || {
-            let file = File::options()
-                .create(true)
-                .write(true)
-                .truncate(false)
-                .open(hole_path(&self.path))?;
+            let file = sys::open_to_overwrite(&hole_path(&self.path))?;
             file.set_permissions(Permissions::from_mode(0o644))?;
             file.write_all_at(&[hole.start.to_le_bytes(), hole.end.to_le_bytes()].concat(), 0)
         };

@@ -207,20 +207,17 @@ fn carry_step(
         }
         drop(unfinished);
     })?;
-    client.receive(
-        first,
-        |stream, received| output.connect(stream, received),
-        |message| {
-            let had_gap = input.has_gap();
-            if let Some(ToSupervisor::SignalStep(signal)) = input.apply(message) {
-                let _ = events.send(Event::SignalStep(pid, signal));
-            }
-            if input.has_gap() && !had_gap {
-                output.send(&FromSupervisor::Output(Stream::Err, INPUT_LOST.into()));
-                let _ = events.send(Event::SignalStep(pid, Signal(libc::SIGKILL as u8)));
-            }
-        },
-    );
+    let handle = |message| {
+        let had_gap = input.has_gap();
+        if let Some(ToSupervisor::SignalStep(signal)) = input.apply(message) {
+            let _ = events.send(Event::SignalStep(pid, signal));
+        }
+        if input.has_gap() && !had_gap {
+            output.send(&FromSupervisor::Output(Stream::Err, INPUT_LOST.into()));
+            let _ = events.send(Event::SignalStep(pid, Signal(libc::SIGKILL as u8)));
+        }
+    };
+    client.receive(first, |stream, received| output.connect(stream, received), handle);
     output.close();
-    events.send(Event::HangUp(pid, input))
+    events.send(Event::StepClientGone(pid, input))
 }

@@ -284,7 +284,7 @@ impl Job {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        let warning = self.warning_time().filter(|_| !self.warned);
+        let warning = if self.warned { None } else { self.warning_time() };
         let running = warning.into_iter().chain(self.limit_time()).chain(self.input_lost_at).min();
         let next = self.term_at.or(self.kill_at).or(self.settled_at).or(running);
         next.into_iter().chain(self.termination.as_ref().map(Termination::next_poll)).min()

@@ -1,7 +1,7 @@
 //! The supervisor: one small process for each run, which outlives the server.
 //!
-//! A supervisor starts the command at most once, enforces the time limit, leaves no process behind, and
-//! writes down how the run ended.
+//! A supervisor starts the command at most once, enforces the time limit, leaves no process behind,
+//! and writes down how the run ended.
 
 pub mod capture;
 mod connections;
@@ -46,7 +46,7 @@ use crate::wire::run::{
     EndRecord, FromSupervisor, Launch, REJOIN_TIMEOUT, Reservation, RunFiles, Task, ToSupervisor,
 };
 
-/// The first argument that makes this binary the fork server of supervisors.
+/// The first argument that makes this binary a fork server.
 pub const ARGUMENT: &str = "__supervise";
 
 /// A supervisor's name in a list of processes.
@@ -55,7 +55,7 @@ pub const NAME: &std::ffi::CStr = c"rota-supervisor";
 /// A run that ends this soon after its supervisor was told to is taken to have been told too.
 const SHUTDOWN_WINDOW: Duration = Duration::from_secs(120);
 
-/// The end file gets this size at the start, so that a disk that fills up later cannot lose the end.
+/// The end file gets this size at the start, so that a full disk cannot lose the end later.
 const END_FILE_BYTES: usize = 4096;
 
 /// How long a run waits for its orders, and then for the client that feeds its input.
@@ -65,34 +65,16 @@ enum Event {
     ServerConnected(UnixStream),
     ServerDisconnected,
     Order(ToSupervisor),
-    Attach {
-        uid: u32,
-        client: UnixStream,
-        reply: Sender<Result<(Input, bool), &'static str>>,
-    },
+    Attach { uid: u32, client: UnixStream, reply: Sender<Result<(Input, bool), &'static str>> },
     InputResumed,
-    InputLost {
-        may_resume: bool,
-    },
-    Read {
-        uid: u32,
-        offset: u64,
-    },
-    /// A step's client has gone.
-    HangUp(Pid, Input),
+    InputLost { may_resume: bool },
+    Read { uid: u32, offset: u64 },
+    StepClientGone(Pid, Input),
     Step(StepRequest),
     SignalStep(Pid, Signal),
-    Reserve {
-        uid: u32,
-        wanted: Reservation,
-        reply: Sender<Option<(u32, Vec<u32>)>>,
-    },
+    Reserve { uid: u32, wanted: Reservation, reply: Sender<Option<(u32, Vec<u32>)>> },
     Release(u64),
-    SignalTasks {
-        uid: u32,
-        step: u64,
-        signal: Signal,
-    },
+    SignalTasks { uid: u32, step: u64, signal: Signal },
     ChildChanged,
     Terminated,
 }
@@ -124,12 +106,11 @@ pub fn main() -> Result<ExitCode> {
     rustix::thread::set_name(NAME)?;
     let events = Events::new(listener, server.try_clone()?)?;
     let (unfinished_steps, steps_finished) = mpsc::channel();
-    let attached = AttachedClients::default();
     let mut supervisor = Supervisor {
         files,
         events,
         servers: vec![server],
-        attached,
+        attached: AttachedClients::default(),
         end_file: None,
         unfinished_steps,
         cgroup: None,
@@ -191,7 +172,7 @@ impl Supervisor {
             if matches!(event, Some(Event::Terminated)) {
                 self.terminated = Some(Instant::now());
             }
-            // The job advances first, so that a command that has just ended is not taken for one that was stopped.
+            // The job advances first, so that a command that has just ended does not count as stopped.
             if let Some(finish) = job.advance() {
                 return finish;
             }
@@ -228,7 +209,7 @@ impl Supervisor {
                 job.await_input(Some(if waits { REJOIN_TIMEOUT } else { Duration::ZERO }));
             }
             Event::Read { uid, offset } if job.admits(uid) => self.attached.note_read(offset),
-            Event::HangUp(step, input) => {
+            Event::StepClientGone(step, input) => {
                 // The signal goes first, or the step would take what it has had for all of its input.
                 job.signal_step(step, Signal(libc::SIGHUP as u8));
                 input.close();

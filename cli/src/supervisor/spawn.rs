@@ -134,13 +134,10 @@ pub fn spawn(
     let name = words.first().ok_or((127, "there is no command".to_owned()))?;
     let program = identity.run(|| find_program(name, folder.as_ref(), environment))?;
     let cannot_run = |error: io::Error| match error.kind() {
-        io::ErrorKind::NotFound => (
-            127,
-            format!(
-                "cannot run {}: the interpreter on its first line is missing, or the line ends in CRLF",
-                name.display()
-            ),
-        ),
+        io::ErrorKind::NotFound => {
+            let why = "the interpreter on its first line is missing, or the line ends in CRLF";
+            (127, format!("cannot run {}: {why}", name.display()))
+        }
         _ if sys::is_shortage(&error) => failure("cannot start a process", &error),
         _ => (126, format!("cannot run {}: {}", name.display(), sys::reason(&error))),
     };

@@ -9,7 +9,7 @@
 //! it would go on to its next command. The supervisor then reads the pipe in its place.
 //!
 //! PyTorch raises an exception in the trainer as soon as one of its data loader's workers is killed,
-//! even in the middle of `torch.save`. So the workers get no TERM while a trainer with a handler lives.
+//! even in the middle of `torch.save`. So the workers' TERM waits for a trainer with a handler.
 
 use std::fs::File;
 use std::io;

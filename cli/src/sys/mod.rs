@@ -146,6 +146,11 @@ pub fn replace_file(path: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
+/// Opens or makes a file for writing, and leaves what it holds.
+pub fn open_to_overwrite(path: &Path) -> io::Result<File> {
+    File::options().create(true).write(true).truncate(false).open(path)
+}
+
 /// The file's size, and up to 1M of it from `offset` on.
 pub fn piece_of(file: &File, offset: u64) -> io::Result<(u64, Vec<u8>)> {
     let size = file.metadata()?.len();

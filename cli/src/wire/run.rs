@@ -98,7 +98,7 @@ pub struct Task {
     pub ticket: Option<u64>,
 }
 
-/// A step's part of the job's resources, held until its connection has closed and its tasks have ended.
+/// A step's part of the job's resources, held until its connection and its tasks have ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reservation {
     pub key: u64,
