@@ -14,7 +14,7 @@ pub struct Caller {
     pub trusted: bool,
     /// The node that the command came from, unless that is the server's own host.
     pub node: Option<Name>,
-    /// That node does not speak for the user, who can then start and touch jobs only there.
+    /// `node` does not speak for the user, who can then start and touch jobs only there.
     pub is_confined: bool,
 }
 
@@ -50,7 +50,7 @@ pub enum AccountChange {
         add: bool,
         names: Vec<String>,
     },
-    /// It becomes this member's default account.
+    /// Makes the account this member's default.
     DefaultFor(String),
     Shares(u32),
     Limits(LimitSettings),
@@ -90,7 +90,7 @@ pub enum RuleChange {
     SpeaksFor(String, Vec<String>),
 }
 
-/// An empty list is every node or account.
+/// A change to one partition. An empty list means every node or account.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PartitionChange {
     Add,
@@ -136,7 +136,7 @@ pub struct Accepted {
     pub notes: Vec<String>,
 }
 
-/// The answer to an [`Action`].
+/// The answer to an [`Action`](crate::job::Action).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Acted {
     pub count: u64,
@@ -183,7 +183,7 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunEnd {
     pub run: RunId,
-    /// `None` speaks for all of its nodes.
+    /// `None` means that the run is over on all of its nodes.
     pub node: Option<Name>,
     pub at: Time,
     pub finish: Finish,

@@ -5,6 +5,7 @@ use crate::prelude::*;
 use crate::units::Mib;
 use crate::words::{listed, worded_enum};
 
+/// What a node has.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hardware {
     pub cpus: u32,
@@ -13,7 +14,7 @@ pub struct Hardware {
     pub cards: Vec<CardInfo>,
     /// Why there are no cards, or why some are missing.
     pub note: Option<String>,
-    /// Between cards, by their PCI addresses. Any other pair is [`Distance::Far`].
+    /// The distances between cards, by PCI address. Any other pair is [`Distance::Far`].
     pub distances: Vec<(Name, Name, Distance)>,
     /// `None` for a node that has never run.
     pub enforcement: Option<Enforcement>,
@@ -31,21 +32,22 @@ worded_enum! {
     Means { Cgroup = "cgroup", Driver = "driver", Watched = "watched", Affinity = "affinity", Variables = "variables" }
 }
 
+/// The means by which a node holds jobs to each kind of resource.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Enforcement {
     pub devices: Means,
     pub memory: Means,
     pub cpus: Means,
-    /// For shared cards.
+    /// The memory of shared cards.
     pub vram: Means,
-    /// Why it is not `cgroup` throughout.
+    /// Why the means is not `cgroup` throughout.
     pub note: Option<String>,
 }
 
-/// How a card stands at present, as far as that bears on giving it.
+/// A card's present state, as far as that bears on giving it to a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CardCondition {
-    /// Why it is unhealthy.
+    /// Why the card is unhealthy.
     pub trouble: Option<String>,
     pub outside: Vec<Outsider>,
     /// What the driver, a desktop or an overrun takes of the memory that shared jobs could have.
@@ -58,25 +60,26 @@ pub struct Outsider {
     pub pid: u32,
     pub user: Option<Name>,
     pub vram_mib: Option<u64>,
-    /// The job that it belongs to, if it has strayed from one.
+    /// The job that the process belongs to, if that job was given other cards.
     pub job: Option<JobId>,
 }
 
 impl CardCondition {
     /// Why the card cannot be given.
     pub fn objection(&self) -> Option<String> {
-        let each = self.outside.iter().map(|Outsider { pid, user, vram_mib, job }| {
-            let whose = job
-                .map(|job| format!("job {job}"))
-                .or(user.as_ref().map(ToString::to_string))
-                .map_or(String::new(), |whose| format!(" of {whose}"));
-            format!(
-                "process {pid}{whose}{}",
-                vram_mib.map_or(String::new(), |mib| format!(" with {}", Mib(mib).rough()))
-            )
+        if self.trouble.is_some() || self.outside.is_empty() {
+            return self.trouble.clone();
+        }
+        let processes = self.outside.iter().map(|Outsider { pid, user, vram_mib, job }| {
+            let whose = match (job, user) {
+                (Some(job), _) => format!(" of job {job}"),
+                (None, Some(user)) => format!(" of {user}"),
+                (None, None) => String::new(),
+            };
+            let size = vram_mib.map_or(String::new(), |mib| format!(" with {}", Mib(mib).rough()));
+            format!("process {pid}{whose}{size}")
         });
-        self.trouble.clone().or((!self.outside.is_empty())
-            .then(|| format!("in use by {}, which Rota did not put there", listed(each))))
+        Some(format!("in use by {}, which Rota did not put there", listed(processes)))
     }
 }
 
@@ -84,7 +87,7 @@ impl CardCondition {
 pub struct CardInfo {
     /// The short name that jobs ask for, as `rtx3090`.
     pub kind: Name,
-    /// The maker's full name for it.
+    /// The maker's full name for the card.
     pub model: Name,
     pub vram: Mib,
     pub uuid: Name,
@@ -92,15 +95,15 @@ pub struct CardInfo {
     pub vendor: Vendor,
     /// A MIG slice. A process sees only one.
     pub is_slice: bool,
-    /// It has no memory of its own, and uses the host's.
+    /// The card has no memory of its own, and uses the host's.
     pub is_unified: bool,
 }
 
 impl CardInfo {
     /// A card with an address and a UUID that depend on nothing but its node, type and index.
     pub(crate) fn simulated(node: &str, index: usize, kind: &str, vram: Mib) -> CardInfo {
-        let fnv = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-        let node = node.bytes().chain(kind.bytes()).fold(0x811c_9dc5, fnv);
+        let fnv32 = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        let node = node.bytes().chain(kind.bytes()).fold(0x811c_9dc5, fnv32);
         let slot = index + 1;
         CardInfo {
             kind: kind.into(),
@@ -136,15 +139,11 @@ impl CardInfo {
         fn letters(name: &str) -> impl Iterator<Item = char> {
             name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
         }
-        let names = [&self.kind, &self.model];
         // A slice also goes by its profile alone, as 1g.10gb.
-        let profile = self.kind.rsplit('_').next().filter(|_| self.is_slice);
-        wanted.split('|').any(|one| {
-            names
-                .iter()
-                .map(|name| &***name)
-                .chain(profile)
-                .any(|name| letters(name).eq(letters(one)))
-        })
+        let profile = if self.is_slice { self.kind.rsplit('_').next() } else { None };
+        let names = [Some(&*self.kind), Some(&*self.model), profile];
+        wanted
+            .split('|')
+            .any(|one| names.iter().flatten().any(|name| letters(name).eq(letters(one))))
     }
 }

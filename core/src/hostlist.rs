@@ -3,9 +3,10 @@
 use core::cmp::Ordering;
 
 use crate::prelude::*;
+use crate::text::split_outside_brackets;
 
 pub const MAX_HOSTS: usize = 10_000;
-const LONGEST_NAME: usize = 64;
+const MAX_NAME_LEN: usize = 64;
 
 /// A set of nodes, as written in a host list.
 #[derive(Clone, Debug)]
@@ -24,55 +25,59 @@ impl FromStr for Hosts {
 
 /// Every name in the list, in the order written.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
-    let mut inside = false;
-    let patterns = list.split(|c| {
-        inside = (inside || c == '[') && c != ']';
-        c == ',' && !inside
-    });
     let mut names = Vec::new();
-    for pattern in patterns {
+    for pattern in split_outside_brackets(list) {
         let room = MAX_HOSTS - names.len();
         names.extend(expand_one(pattern.trim(), room).map_err(|why| format!("`{list}` {why}"))?);
     }
-    names.iter().try_for_each(|name| check_name(name))?;
+    names.iter().try_for_each(|name| check_node_name(name))?;
     Ok(names)
 }
 
 /// The shortest usual way to write these names, in their order.
 pub fn compress(names: &[impl AsRef<str>]) -> String {
-    let split = |name| {
-        let stem = str::trim_end_matches(name, |c: char| c.is_ascii_digit());
-        name[stem.len()..]
-            .parse::<u32>()
-            .map_or((name, "", 0), |number| (stem, &name[stem.len()..], number))
-    };
-    let all: Vec<(&str, &str, u32)> = names.iter().map(|name| split(name.as_ref())).collect();
-    let list = |alike: &[(&str, &str, u32)]| {
-        let follows = |a: &(_, &str, u32), b: &(_, &str, u32)| {
-            b.1 == format!("{:01$}", u64::from(a.2) + 1, a.1.len())
-        };
-        let ranges = alike.chunk_by(follows).map(|run| match run {
-            [first, .., last] => format!("{}-{}", first.1, last.1),
-            _ => run[0].1.into(),
+    let names: Vec<Numbered> = names.iter().map(|name| Numbered::of(name.as_ref())).collect();
+    let pattern = |group: &[Numbered]| {
+        let ranges = group.chunk_by(Numbered::precedes).map(|run| match run {
+            [first, .., last] => format!("{}-{}", first.digits, last.digits),
+            _ => run[0].digits.into(),
         });
         let ranges = ranges.collect::<Vec<String>>().join(",");
-        if alike.len() > 1 {
-            format!("{}[{ranges}]", alike[0].0)
-        } else {
-            format!("{}{ranges}", alike[0].0)
-        }
+        let stem = group[0].stem;
+        if group.len() > 1 { format!("{stem}[{ranges}]") } else { format!("{stem}{ranges}") }
     };
-    all.chunk_by(|a, b| a.0 == b.0 && !a.1.is_empty() && !b.1.is_empty())
-        .map(list)
-        .collect::<Vec<_>>()
-        .join(",")
+    let groups =
+        names.chunk_by(|a, b| a.stem == b.stem && !a.digits.is_empty() && !b.digits.is_empty());
+    groups.map(pattern).collect::<Vec<_>>().join(",")
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), String> {
+/// A name split before its final number, as `gpu` and `08`. Without one, `digits` is empty.
+struct Numbered<'a> {
+    stem: &'a str,
+    digits: &'a str,
+    number: u32,
+}
+
+impl Numbered<'_> {
+    fn of(name: &str) -> Numbered<'_> {
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let digits = &name[stem.len()..];
+        match digits.parse() {
+            Ok(number) => Numbered { stem, digits, number },
+            Err(_) => Numbered { stem: name, digits: "", number: 0 },
+        }
+    }
+
+    fn precedes(&self, next: &Self) -> bool {
+        next.digits == format!("{:01$}", u64::from(self.number) + 1, self.digits.len())
+    }
+}
+
+pub fn check_node_name(name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if name.is_empty() || name.len() > LONGEST_NAME || !name.chars().all(allowed) {
+    if name.is_empty() || name.len() > MAX_NAME_LEN || !name.chars().all(allowed) {
         return Err(format!(
-            "`{name}` cannot name a node; use up to {LONGEST_NAME} letters, digits, `-`, `_` or `.`"
+            "`{name}` cannot name a node; use up to {MAX_NAME_LEN} letters, digits, `-`, `_` or `.`"
         ));
     }
     Ok(())
@@ -82,8 +87,8 @@ fn expand_one(mut pattern: &str, room: usize) -> Result<Vec<String>, String> {
     let mut names = vec![String::new()];
     while let Some((prefix, rest)) = pattern.split_once('[') {
         let (ranges, rest) = rest.split_once(']').ok_or("has a `[` that is never closed")?;
-        if names[0].len() + prefix.len() > LONGEST_NAME {
-            return Err(format!("makes names of more than {LONGEST_NAME} characters"));
+        if names[0].len() + prefix.len() > MAX_NAME_LEN {
+            return Err(format!("makes names of more than {MAX_NAME_LEN} characters"));
         }
         let numbers = numbers(ranges, room / names.len())?;
         let numbered = |name| numbers.iter().map(move |number| format!("{name}{prefix}{number}"));
@@ -93,8 +98,8 @@ fn expand_one(mut pattern: &str, room: usize) -> Result<Vec<String>, String> {
     if names.len() > room {
         return Err(too_many());
     }
-    // Enough of an overlong tail is kept for `check_name` to refuse it.
-    let tail: String = pattern.chars().take(LONGEST_NAME + 1).collect();
+    // Enough of an overlong tail is kept for `check_node_name` to refuse it.
+    let tail: String = pattern.chars().take(MAX_NAME_LEN + 1).collect();
     Ok(names.into_iter().map(|name| name + &tail).collect())
 }
 
@@ -104,7 +109,7 @@ fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, String> {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         let width = low.len();
         let (low, high) = (low.parse::<u32>().ok().zip(high.parse::<u32>().ok()))
-            .filter(|(low, high)| low <= high && width <= LONGEST_NAME)
+            .filter(|(low, high)| low <= high && width <= MAX_NAME_LEN)
             .ok_or_else(|| format!("has `{range}` where a range such as 1-4 belongs"))?;
         if (high - low) as usize >= room - numbers.len() {
             return Err(too_many());

@@ -44,6 +44,7 @@ pub struct UsageDay {
     pub row: UsageRow,
 }
 
+/// A usage report for one period, while it is being added up.
 pub struct Usage {
     from: Time,
     until: Time,
@@ -52,7 +53,7 @@ pub struct Usage {
 }
 
 impl UsageRow {
-    /// Adds this fraction of the other's hours, and all else of it.
+    /// Adds `fraction` of the other row's hours, and the whole of its counts and peaks.
     fn add(&mut self, other: &UsageRow, fraction: f64) {
         if let Some(percent) = other.gpu_percent {
             let weight = other.measured_hours * fraction;
@@ -73,7 +74,7 @@ impl UsageRow {
 }
 
 impl UsageDay {
-    /// An ended job's days, in a time zone that is so many milliseconds ahead of UTC.
+    /// An ended job's days, in a time zone that is `offset` milliseconds ahead of UTC.
     pub fn of(job: &Job, offset: i64) -> Vec<UsageDay> {
         /// Only a damaged record has a longer run.
         const MAX_DAYS: usize = 10_000;
@@ -83,13 +84,14 @@ impl UsageDay {
             let end = run.end.map_or(run.start, |(at, _)| at.max(run.start));
             let days = (midnight(run.start).0..=end.0).step_by(DAY_MS as usize).take(MAX_DAYS);
             for day in days.map(Time).filter(|&day| day < end || day <= run.start) {
-                let (from, until) =
-                    (run.start.max(day), end.min(Time(day.0.saturating_add(DAY_MS))));
+                let from = run.start.max(day);
+                let until = end.min(Time(day.0.saturating_add(DAY_MS)));
                 let span = spans.entry(day).or_insert((from, until));
                 *span = (span.0.min(from), span.1.max(until));
             }
         }
-        let (mut days, mut accounts) = (Vec::new(), BTreeSet::new());
+        let mut days = Vec::new();
+        let mut accounts = BTreeSet::new();
         for (midnight, (from, until)) in spans {
             let mut usage = Usage::new(from, until, Grouping::Both);
             usage.add(job);
@@ -101,7 +103,7 @@ impl UsageDay {
         days
     }
 
-    /// Takes in another of the same day, user and account.
+    /// Adds another sum of the same day, user and account.
     pub fn absorb(&mut self, other: &UsageDay) {
         (self.from, self.until) = (self.from.min(other.from), self.until.max(other.until));
         self.carried = self.carried.saturating_add(other.carried);
@@ -124,8 +126,8 @@ impl Usage {
                 continue;
             }
             let hours = (end.min(self.until) - run.start.max(self.from)).0 as f64 / HOUR_MS;
-            let (gpu_hours, reading) =
-                (hours * run.card_equivalents(), run.reading().unwrap_or_default());
+            let gpu_hours = hours * run.card_equivalents();
+            let reading = run.reading().unwrap_or_default();
             let per_card = gpu_hours / f64::from(run.gpus().max(1));
             let was_preempted = outcome == JobState::Preempted;
             let counted_as = (self.grouping != Grouping::User).then_some(&run.account);
@@ -149,18 +151,16 @@ impl Usage {
 
     /// Counts a day in proportion to how much of it lies in the period. Days must come in order.
     pub fn add_day(&mut self, day: &UsageDay) {
-        let (inside, whole) =
-            (day.until.min(self.until) - day.from.max(self.from), day.until - day.from);
+        let inside = day.until.min(self.until) - day.from.max(self.from);
+        let whole = day.until - day.from;
         if day.until < self.from || day.from > self.until || inside.0 == 0 && whole.0 > 0 {
             return;
         }
         let sum = self.row_for(&day.row);
         let counted = if sum.jobs > 0 { day.carried } else { 0 };
         let fraction = if whole.0 == 0 { 1.0 } else { inside.0 as f64 / whole.0 as f64 };
-        sum.add(
-            &UsageRow { jobs: day.row.jobs.saturating_sub(counted), ..day.row.clone() },
-            fraction,
-        );
+        let jobs = day.row.jobs.saturating_sub(counted);
+        sum.add(&UsageRow { jobs, ..day.row.clone() }, fraction);
     }
 
     /// Counts a row of the same period.

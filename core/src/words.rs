@@ -28,10 +28,7 @@ pub fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// Text from outside, with each character that could steer a terminal replaced.
 pub fn printable(text: &str) -> String {
-    match text.contains(steers_terminal) {
-        true => text.replace(steers_terminal, "?"),
-        false => text.into(),
-    }
+    if text.contains(steers_terminal) { text.replace(steers_terminal, "?") } else { text.into() }
 }
 
 fn steers_terminal(c: char) -> bool {
@@ -62,7 +59,7 @@ fn edit_distance(from: &[char], to: &str) -> usize {
     row[from.len()]
 }
 
-/// Makes a type travel and rest as its text, so that decoding checks it as parsing does.
+/// Serialises a type as its text, so that decoding checks it as parsing does.
 macro_rules! serde_as_text {
     ($type:ty) => {
         impl serde::Serialize for $type {

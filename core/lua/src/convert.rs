@@ -13,12 +13,16 @@ pub fn to_lua(lua: &Lua, json: &Json) -> Result<Value> {
         Json::String(text) => Value::String(lua.create_string(text)?),
         Json::Array(items) => {
             let table = lua.create_table()?;
-            (1i64..).zip(items).try_for_each(|(at, item)| table.raw_set(at, to_lua(lua, item)?))?;
+            for (at, item) in (1i64..).zip(items) {
+                table.raw_set(at, to_lua(lua, item)?)?;
+            }
             Value::Table(table)
         }
         Json::Object(entries) => {
             let table = lua.create_table()?;
-            entries.iter().try_for_each(|(key, item)| table.raw_set(&**key, to_lua(lua, item)?))?;
+            for (key, item) in entries {
+                table.raw_set(&**key, to_lua(lua, item)?)?;
+            }
             Value::Table(table)
         }
     })
@@ -36,11 +40,10 @@ pub fn to_json(value: &Value) -> Result<Json> {
                 let mut entries = serde_json::Map::new();
                 for (key, item) in table.raw_pairs()? {
                     let key = text(&key)?;
-                    entries.extend(
-                        Some(to_json(&item)?)
-                            .filter(|item| !item.is_null())
-                            .map(|item| (key, item)),
-                    );
+                    let item = to_json(&item)?;
+                    if !item.is_null() {
+                        entries.insert(key, item);
+                    }
                 }
                 if entries.is_empty() { Json::Null } else { entries.into() }
             }

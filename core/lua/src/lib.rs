@@ -33,8 +33,8 @@ pub trait Host {
     /// A clock that never goes back.
     fn millis(&self) -> f64;
 
-    /// Does `read`, `write`, `append`, `remove`, `run` or `env`. The answer has `data` and `status`; or
-    /// a `failure` for the script to handle; or a `fault` that ends it.
+    /// Does `read`, `write`, `append`, `remove`, `run` or `env`. The answer has `data` and
+    /// `status`; or a `failure` for the script to handle; or a `fault` that ends the script.
     fn reach(&self, verb: &str, target: &str, data: &str) -> Value;
 }
 
@@ -58,7 +58,7 @@ pub struct Limits {
 pub struct Interpreter {
     host: Rc<dyn Host>,
     programs: BTreeMap<String, BTreeMap<String, String>>,
-    /// It keeps compiled code from call to call, and is replaced after an error.
+    /// The Lua state keeps compiled code from call to call, and is replaced after an error.
     machine: Option<Machine>,
 }
 
@@ -77,7 +77,7 @@ impl Interpreter {
         if request.call["entry"] == "lines" {
             return json!({ "lines": lines::of_files(files) });
         }
-        let kept = self.machine.take().filter(|machine| machine.covers == request.coverage);
+        let kept = self.machine.take().filter(|machine| machine.coverage == request.coverage);
         let machine = kept.map_or_else(|| Machine::new(self.host.clone(), request.coverage), Ok);
         let answer = machine.and_then(|mut machine| {
             let answer = machine.run(&request, files)?;

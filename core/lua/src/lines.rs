@@ -22,7 +22,7 @@ fn of_text(text: &str) -> Option<BTreeSet<i32>> {
     let LuaValue::Function(LuaClosure::Lua(chunk)) = state.pop() else { return None };
     let mut lines = BTreeSet::new();
     gather(&chunk.proto, &mut lines);
-    // The compiler gives these the jumps and returns that it adds itself.
+    // The compiler gives `end` and `else` lines the jumps and returns that it adds itself.
     let rows: Vec<&str> =
         text.lines().map(|row| row.split("--").next().unwrap_or(row).trim()).collect();
     let is_code =
@@ -37,7 +37,11 @@ fn gather(function: &LuaProto, lines: &mut BTreeSet<i32>) {
         let absolute = function.abslineinfo.iter().find(|entry| step == i8::MIN && entry.pc == pc);
         line = absolute.map_or(line + i32::from(step), |entry| entry.line);
         // Collecting `...` comes before any hook.
-        lines.extend((pc > 0 || !function.is_vararg).then_some(line));
+        if pc > 0 || !function.is_vararg {
+            lines.insert(line);
+        }
     }
-    function.p.iter().for_each(|inner| gather(inner, lines));
+    for inner in &function.p {
+        gather(inner, lines);
+    }
 }

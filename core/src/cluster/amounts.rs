@@ -1,21 +1,26 @@
-//! Resource vectors.
+//! Resource vectors: one number for each resource of a node, in these slots.
+//!
+//! | Slot | Holds |
+//! |---|---|
+//! | [`CPUS`], [`MEM`] | CPUs, and host memory in MiB |
+//! | from [`FIRST_GRES`] | A count for each of the node's `gres`, at `Node::gres_slot` |
+//! | next | A count of whole cards for each class, at `Card::class` |
+//! | last, once any job shares a card | MiB of each card, as `stock.rs` describes |
 
-use core::ops::{AddAssign, SubAssign};
+use core::ops::{AddAssign, Deref, DerefMut, SubAssign};
 
 use smallvec::SmallVec;
 
 pub(crate) const CPUS: usize = 0;
 pub(crate) const MEM: usize = 1;
-/// The node's generic resources follow, then one count for each class of its cards, then
-/// the slots for shared cards.
 pub(crate) const FIRST_GRES: usize = 2;
 
-/// How much of each of one node's resources. An amount is negative when running jobs hold more
-/// than a node has after it shrank.
+/// How much of each of one node's resources, indexed by slot, as `free[CPUS]`. An amount is
+/// negative when running jobs hold more than a node has after it shrank.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Amounts(pub SmallVec<[i64; 4]>);
 
-/// The derived one would copy amount by amount.
+/// The derived `Clone` would copy amount by amount.
 impl Clone for Amounts {
     fn clone(&self) -> Amounts {
         Amounts::of(&self.0)
@@ -33,7 +38,9 @@ impl Amounts {
 
     /// Lowers each amount to the other's, where that is lower.
     pub fn cap(&mut self, other: &[i64]) {
-        self.0.iter_mut().zip(other).for_each(|(mine, &other)| *mine = other.min(*mine));
+        for (mine, &other) in self.iter_mut().zip(other) {
+            *mine = other.min(*mine);
+        }
     }
 
     pub fn less(&self, other: &Amounts) -> Amounts {
@@ -43,14 +50,32 @@ impl Amounts {
     }
 }
 
+impl Deref for Amounts {
+    type Target = [i64];
+
+    fn deref(&self) -> &[i64] {
+        &self.0
+    }
+}
+
+impl DerefMut for Amounts {
+    fn deref_mut(&mut self) -> &mut [i64] {
+        &mut self.0
+    }
+}
+
 impl AddAssign<&Amounts> for Amounts {
     fn add_assign(&mut self, other: &Amounts) {
-        self.0.iter_mut().zip(&other.0).for_each(|(mine, other)| *mine += other);
+        for (mine, other) in self.iter_mut().zip(&other.0) {
+            *mine += other;
+        }
     }
 }
 
 impl SubAssign<&Amounts> for Amounts {
     fn sub_assign(&mut self, other: &Amounts) {
-        self.0.iter_mut().zip(&other.0).for_each(|(mine, other)| *mine -= other);
+        for (mine, other) in self.iter_mut().zip(&other.0) {
+            *mine -= other;
+        }
     }
 }

@@ -9,23 +9,26 @@ use crate::units::{Span, Time};
 /// More windows and desk hours than these in a row count as "never".
 const MAX_SKIPPED: usize = 64;
 
+/// Why a node is closed to a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Closure<'a> {
     /// The node's `users` leaves the job's user out.
     NotListed,
-    /// The job would gain an admin's or a coordinator's rights there.
+    /// The job came from an untrusted node, and would gain an admin's or coordinator's rights.
     Trusted,
-    /// The job is longer than this, the longest time between this user's desk hours.
+    /// The job is longer than the longest gap between the named user's desk hours.
     TooLong(&'a Name, Span),
+    /// The node has declined the job before, for this reason.
     PassedOver(&'a str),
-    /// It lacks the very folder that the job was submitted from.
+    /// The node lacks the very folder that the job was submitted from.
     OtherFolder,
     Window(&'a Window),
+    /// The job would run into the named user's desk hours, which begin and end at these times.
     Desk(&'a Name, (Time, Time)),
 }
 
 impl Closure<'_> {
-    /// When it begins and ends, if time alone will lift it.
+    /// When the closure begins and ends, if time alone will lift it.
     pub fn times(self) -> Option<(Time, Time)> {
         match self {
             Closure::Window(window) => Some((window.from, window.until)),
@@ -36,8 +39,8 @@ impl Closure<'_> {
 }
 
 impl Node {
-    /// Without a `start`, only what holds for good. With [`Time::NEVER`], also what holds until
-    /// further notice.
+    /// Why the node is closed to a job that starts at `start`. Without a `start`, only permanent
+    /// reasons count. With [`Time::NEVER`], so do those that hold until further notice.
     pub fn closure<'a>(&'a self, spec: &'a Spec, start: Option<Time>) -> Option<Closure<'a>> {
         if self.users.as_ref().is_some_and(|users| users.iter().all(|user| **user != *spec.user)) {
             return Some(Closure::NotListed);
@@ -45,10 +48,10 @@ impl Node {
         if spec.from_untrusted && self.trusted {
             return Some(Closure::Trusted);
         }
-        let (desk, limit) =
-            (self.desk.as_ref().filter(|desk| desk.user != spec.user), spec.request.time_limit);
-        if let Some(desk) =
-            desk.filter(|desk| limit.unwrap_or(Span(u64::MAX)) > desk.hours.longest_gap())
+        let desk = self.desk.as_ref().filter(|desk| desk.user != spec.user);
+        let limit = spec.request.time_limit;
+        if let Some(desk) = desk
+            && limit.unwrap_or(Span(u64::MAX)) > desk.hours.longest_gap()
         {
             return Some(Closure::TooLong(&desk.user, desk.hours.longest_gap()));
         }
@@ -62,13 +65,12 @@ impl Node {
         let window = self.windows.iter().find(|window| window.until > start).map(Closure::Window);
         let hours = desk
             .and_then(|desk| Some(Closure::Desk(&desk.user, desk.hours.next(start, self.zone)?)));
-        let first = window.into_iter().chain(hours).min_by_key(|closure| closure.times());
-        first.filter(|closure| {
-            closure.times().is_some_and(|(from, _)| from < start.after_limit(limit))
-        })
+        let first = window.into_iter().chain(hours).min_by_key(|closure| closure.times())?;
+        let (from, _) = first.times()?;
+        (from < start.after_limit(limit)).then_some(first)
     }
 
-    /// The first time from `start` on at which it is open to the job.
+    /// The first time from `start` on at which the node is open to the job.
     pub fn next_opening(&self, spec: &Spec, mut start: Time) -> Option<Time> {
         for _ in 0..MAX_SKIPPED {
             match self.closure(spec, Some(start)) {

@@ -5,27 +5,28 @@ use crate::hardware::{CardCondition, Hardware};
 use crate::prelude::*;
 use crate::units::Time;
 
-/// The part that is stored, so that a node which is switched off stays known.
+/// What is stored of a node, so that a node which is switched off stays known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Machine {
     pub hardware: Hardware,
-    /// The cards in `hardware` that it no longer finds, by UUID.
+    /// The cards in `hardware` that the node no longer finds, by UUID.
     pub missing: BTreeSet<Name>,
-    /// Which of its boots it last spoke from; `None` once it has been given up.
+    /// The id of the boot that the node last spoke from; `None` once it has been given up.
     pub boot: Option<String>,
     pub drain: Option<Drain>,
-    /// By their starts.
+    /// Maintenance windows, in the order of their starts.
     pub windows: Vec<Window>,
-    /// `None` until it has had cards.
+    /// `None` until the node has had cards.
     pub pins: Option<Pins>,
 }
 
+/// Why a node takes no new jobs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Drain {
-    /// `None` if it drained itself.
+    /// The admin who drained the node; `None` if it drained itself.
     pub by: Option<Name>,
     pub reason: String,
-    /// The user and name of the jobs that failed on it, if the fault might be theirs.
+    /// The user and name of the jobs that failed on the node, if the fault might be theirs.
     pub doubt: Option<(Name, Name)>,
 }
 
@@ -37,24 +38,26 @@ pub struct Window {
     pub reason: String,
 }
 
+/// Whether the server is in touch with a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Presence {
-    /// It has never been heard, or has been given up.
+    /// The node has never connected, or has been given up.
     #[default]
     Down,
-    /// Since when. It may still be running its jobs.
+    /// Nothing has come from the node since this time. It may still be running its jobs.
     Silent(Time),
-    /// It answers again, and is stopping runs that were given up.
+    /// The node answers again, and is stopping runs that were given up.
     Clearing,
     Up(Time),
 }
 
+/// All that is known of a node apart from its configuration, whether stored or not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeReport {
     pub machine: Machine,
     pub presence: Presence,
     pub is_server: bool,
-    /// By UUID.
+    /// The state of each card, by UUID.
     pub conditions: BTreeMap<Name, CardCondition>,
 }
 

@@ -7,14 +7,14 @@ mod machine;
 mod shares;
 mod stock;
 
-use crate::hardware::{CardInfo, Distance, Enforcement, Hardware, Outsider};
-use amounts::{Amounts, FIRST_GRES};
+use amounts::{Amounts, CPUS, FIRST_GRES};
 pub(crate) use closure::Closure;
 pub use machine::{Drain, Machine, Window};
 pub(crate) use machine::{NodeReport, Presence};
 pub(crate) use shares::{Allowance, Share, Tenancy};
 
-use crate::config::{CardList, Config, Desk, NodeConfig, Owned, Owner, Zone};
+use crate::config::{Config, Desk, NodeConfig, NodeSize, Owned, Owner, Zone};
+use crate::hardware::{CardInfo, Distance, Enforcement, Hardware, Outsider};
 use crate::hostlist::natural_order;
 use crate::job::{Job, JobId, Spec};
 use crate::prelude::*;
@@ -24,13 +24,14 @@ use crate::units::{Mib, Span, Time};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cluster {
     pub nodes: Vec<Node>,
-    /// All its cards, and all its CPUs.
+    /// How many cards and how many CPUs the nodes have in all.
     pub size: (u64, u64),
-    /// Its nodes have a slot for each card. No decision depends on that, but a pass is slower.
+    /// Amounts have a slot for each card. No decision depends on that, but a pass is slower.
     pub has_sharing: bool,
     grace: Span,
 }
 
+/// A node as a pass sees it: its configuration, its last report and what jobs hold of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Node {
     pub name: Name,
@@ -39,11 +40,12 @@ pub(crate) struct Node {
     pub windows: Vec<Window>,
     pub desk: Option<Desk>,
     pub zone: Zone,
+    /// The only users whose jobs the node may run.
     pub users: Option<Vec<String>>,
-    /// Commands on it can carry an admin's rights.
+    /// Commands from the node can carry an admin's rights.
     pub trusted: bool,
     pub enforcement: Option<Enforcement>,
-    /// Between positions in `cards`, row by row. Empty if nothing is known.
+    /// A matrix over positions in `cards`, row by row. Empty if no distance is known.
     distances: Vec<Distance>,
     first_card_slot: usize,
     pub simulated: bool,
@@ -52,21 +54,23 @@ pub(crate) struct Node {
     pub note: Option<String>,
     /// The cards in the rules that have moved or gone, in words.
     pub moved_cards: Vec<String>,
+    /// The names of the node's counted resources, in the order of their slots.
     pub gres: Vec<String>,
-    /// In index order, without those that the configuration leaves out.
+    /// The cards in index order, without those that the configuration leaves out.
     pub cards: Vec<Card>,
     /// Positions in `cards`, smallest card first.
     pub smallest_first: Vec<usize>,
-    /// Positions in `cards`.
+    /// For each class, the position in `cards` of its first card.
     pub first_of_each_class: Vec<usize>,
     /// The classes of the cards that nobody owns by name.
     pub unnamed_classes: Vec<usize>,
+    /// One for each account that owns part of the node.
     pub shares: Vec<Share>,
-    /// By share.
+    /// What each of `shares` owns by amount.
     pub allowances: Vec<Allowance>,
-    /// All that it has.
+    /// All that the node has.
     pub installed: Amounts,
-    /// All that it could give today: nothing unless it is up and not drained, and no card that is set aside.
+    /// `installed` less the cards that are set aside; nothing unless the node is up and undrained.
     pub capacity: Amounts,
     pub free: Amounts,
     pub holdings: BTreeMap<JobId, Holding>,
@@ -76,16 +80,16 @@ pub(crate) struct Node {
 pub(crate) struct Card {
     pub index: u32,
     pub info: CardInfo,
-    /// Its slot in [`Amounts`], which it shares with the cards that no job can tell from it.
+    /// The card's slot in [`Amounts`], shared with the cards that no job can tell from it.
     pub class: usize,
-    /// The share that names it.
+    /// The position in `Node::shares` of the share that names the card.
     pub owner: Option<usize>,
-    /// Why it cannot be given.
+    /// Why the card cannot be given.
     pub set_aside: Option<String>,
     pub outside: Vec<Outsider>,
-    /// What shared jobs may have of it now.
+    /// How much of the card's memory shared jobs may have now.
     pub shareable: Mib,
-    /// The job that has all of it.
+    /// The job that has the whole card.
     pub job: Option<JobId>,
 }
 
@@ -102,38 +106,33 @@ pub(crate) struct Holding {
     pub cards: Vec<usize>,
     pub owned: u32,
     pub borrowed: u32,
-    /// As in [`crate::job::Part`].
+    /// `owned`, `borrowed` and `seniority` are as in [`crate::job::Part`].
     pub seniority: Option<u32>,
     pub start: Time,
     pub end: Time,
     pub backfilled: bool,
-    /// When it was told to stop.
+    /// When the run was told to stop.
     pub stopped: Option<Time>,
-    /// An admin put it ahead of every tier and QOS, so none of them preempts it.
+    /// An admin put the job ahead of every tier and QOS, so none of them preempts it.
     pub put_first: bool,
 }
 
 impl Cluster {
     pub fn new(config: &Config, reports: &BTreeMap<Name, NodeReport>, zone: Zone) -> Cluster {
         let names: BTreeSet<&Name> = config.nodes.keys().chain(reports.keys()).collect();
-        let (undeclared, unheard) = (NodeConfig::default(), NodeReport::default());
+        let undeclared = NodeConfig::default();
+        let unreported = NodeReport::default();
         let node = |name: &Name| {
-            let owners: Vec<&Owner> =
-                config.owners.iter().filter(|owner| owner.node == *name).collect();
-            Node::new(
-                name,
-                config.nodes.get(name).unwrap_or(&undeclared),
-                &owners,
-                reports.get(name).unwrap_or(&unheard),
-                zone,
-            )
+            let owners = config.owners.iter().filter(|owner| owner.node == *name);
+            let declared = config.nodes.get(name).unwrap_or(&undeclared);
+            let report = reports.get(name).unwrap_or(&unreported);
+            Node::new(name, declared, &owners.collect::<Vec<_>>(), report, zone)
         };
         let mut nodes: Vec<Node> = names.into_iter().map(node).collect();
         nodes.sort_by(|a, b| natural_order(&a.name, &b.name));
-        let size = nodes.iter().fold((0, 0), |(cards, cpus), node| {
-            (cards + node.cards.len() as u64, cpus + node.installed.0[amounts::CPUS] as u64)
-        });
-        Cluster { nodes, size, has_sharing: false, grace: config.scheduler.grace }
+        let cards = nodes.iter().map(|node| node.cards.len() as u64).sum();
+        let cpus = nodes.iter().map(|node| node.installed[CPUS] as u64).sum();
+        Cluster { nodes, size: (cards, cpus), has_sharing: false, grace: config.scheduler.grace }
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -148,23 +147,28 @@ impl Cluster {
     }
 
     pub fn allow_sharing(&mut self) {
-        if !core::mem::replace(&mut self.has_sharing, true) {
-            self.nodes.iter_mut().for_each(Node::add_card_slots);
+        if !self.has_sharing {
+            self.has_sharing = true;
+            for node in &mut self.nodes {
+                node.add_card_slots();
+            }
         }
     }
 
     /// Books what a job holds, if it is running.
     pub fn occupy(&mut self, job: &Job) {
         let Some(run) = job.current_run() else { return };
+        let put_first = job.promotion.as_ref().is_some_and(|promotion| promotion.scope.is_none());
         for (rank, part) in run.parts.iter().enumerate() {
             let Some(at) = self.position(&part.node) else { continue };
             let node = &mut self.nodes[at];
             let cards: Vec<usize> =
                 part.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
-            cards
-                .iter()
-                .filter(|_| !job.request().share)
-                .for_each(|&card| node.cards[card].job = Some(job.id));
+            if !job.request().share {
+                for &card in &cards {
+                    node.cards[card].job = Some(job.id);
+                }
+            }
             let holding = Holding {
                 job: job.id,
                 rank,
@@ -179,10 +183,7 @@ impl Cluster {
                 end: job.expected_end(self.grace),
                 backfilled: run.backfilled,
                 stopped: job.stop().map(|stop| stop.since),
-                put_first: job
-                    .promotion
-                    .as_ref()
-                    .is_some_and(|promotion| promotion.scope.is_none()),
+                put_first,
             };
             node.free -= &holding.take;
             node.holdings.insert(job.id, holding);
@@ -191,22 +192,23 @@ impl Cluster {
 
     /// Undoes [`Cluster::occupy`].
     pub fn vacate(&mut self, job: &Job) {
-        for name in job.current_run().into_iter().flat_map(|run| run.nodes()) {
+        let Some(run) = job.current_run() else { return };
+        for name in run.nodes() {
             let Some(at) = self.position(name) else { continue };
             let node = &mut self.nodes[at];
             if let Some(holding) = node.holdings.remove(&job.id) {
                 node.free += &holding.take;
-                holding.cards.iter().for_each(|&card| node.cards[card].job = None);
+                for card in holding.cards {
+                    node.cards[card].job = None;
+                }
             }
         }
     }
 
     /// Whether a job runs that has no time limit.
     pub fn has_endless_job(&self) -> bool {
-        self.nodes
-            .iter()
-            .flat_map(|node| node.holdings.values())
-            .any(|held| held.end == Time::NEVER)
+        let mut holdings = self.nodes.iter().flat_map(|node| node.holdings.values());
+        holdings.any(|held| held.end == Time::NEVER)
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -222,53 +224,49 @@ impl Node {
         report: &NodeReport,
         zone: Zone,
     ) -> Node {
-        let Machine { hardware, drain, windows, .. } = &report.machine;
-        let (has_spoken, expected) = (hardware.enforcement.is_some(), config.expected.as_ref());
-        let hardware =
-            config.simulated.as_ref().or(expected.filter(|_| !has_spoken)).unwrap_or(hardware);
-        let listed = expected.map(|expected| expected.cards.len());
-        let surprise = listed.filter(|&count| count > 0 && count != hardware.cards.len()).map(|count| {
-            let found = crate::words::counted(hardware.cards.len(), "card");
-            format!("it finds {found} and rota.toml lists {count}; only with `simulated = true` are those taken as given")
-        });
-        let pins = if config.simulated.is_some() { None } else { report.machine.pins.as_ref() };
-        let lists =
-            owners.iter().filter_map(|owner| owner.card_list()).chain([&config.exclude_gpus]);
-        let is_known = !hardware.cards.is_empty() && (has_spoken || config.simulated.is_some());
-        let moved_cards: Vec<String> = if is_known {
-            lists.flat_map(|list| list.surprises(name, &hardware.cards, pins)).collect()
-        } else {
-            Vec::new()
+        let Machine { hardware: reported, drain, windows, .. } = &report.machine;
+        let simulated = config.simulated.is_some();
+        let has_reported = reported.enforcement.is_some();
+        let hardware = match (&config.simulated, &config.expected) {
+            (Some(simulated), _) => simulated,
+            (None, Some(expected)) if !has_reported => expected,
+            _ => reported,
         };
+        let pins = if simulated { None } else { report.machine.pins.as_ref() };
+        let mut moved_cards = Vec::new();
+        if !hardware.cards.is_empty() && (has_reported || simulated) {
+            let lists = owners.iter().filter_map(|owner| owner.card_list());
+            for list in lists.chain([&config.exclude_gpus]) {
+                moved_cards.extend(list.moved_or_gone(name, &hardware.cards, pins));
+            }
+        }
         let owners: Vec<Owner> =
             owners.iter().map(|owner| owner.resolved(&hardware.cards, pins)).collect();
-        let excluded = config.exclude_gpus.resolved(&hardware.cards, pins);
+        let excluded: Vec<u32> =
+            config.exclude_gpus.resolved(&hardware.cards, pins).indices().collect();
         // A typed figure caps a real node, and is never taken for more than the node has.
         let cpus = config.cpus.map_or(hardware.cpus, |most| most.min(hardware.cpus));
         let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
         let mut installed = Amounts::of(&[cpus.into(), mem.min(Mib::LARGEST).0 as i64]);
         installed.0.extend(config.gres.values().map(|&count| i64::from(count)));
-        let cards = cards(hardware, config, (&owners, &excluded), report, &mut installed);
+        let cards = cards(hardware, simulated, &owners, &excluded, report, &mut installed);
+        let whole = NodeSize { cards: cards.len() as u64, cpus: cpus.into(), mem: mem.0 };
         let allowance = |owner: &Owner| {
-            let [count, cpus, mem] =
-                owner.amounts([cards.len() as u64, cpus.into(), mem.0]).map(|amount| amount as i64);
-            Allowance {
-                any_cards: if matches!(owner.cards, Owned::Any(_)) { count } else { 0 },
-                cpus,
-                mem,
-            }
+            let NodeSize { cards, cpus, mem } = owner.owned_size(whole);
+            let any_cards = if matches!(owner.cards, Owned::Any(_)) { cards as i64 } else { 0 };
+            Allowance { any_cards, cpus: cpus as i64, mem: mem as i64 }
         };
-        let share = |&Owner { ref account, keep, guest_min_run, ref place, .. }: &Owner| Share {
-            account: account.clone(),
-            keep,
-            guest_min_run,
-            place: place.clone(),
+        let share = |owner: &Owner| Share {
+            account: owner.account.clone(),
+            keep: owner.keep,
+            guest_min_run: owner.guest_min_run,
+            place: owner.place.clone(),
         };
         let unnamed: BTreeSet<usize> =
             cards.iter().filter(|card| card.owner.is_none()).map(|card| card.class).collect();
         let mut capacity = installed.clone();
         for card in cards.iter().filter(|card| card.set_aside.is_some()) {
-            capacity.0[card.class] -= 1;
+            capacity[card.class] -= 1;
         }
         if !matches!(report.presence, Presence::Up(_)) || drain.is_some() {
             capacity.0.fill(0);
@@ -284,19 +282,13 @@ impl Node {
             zone,
             users: config.users.clone(),
             trusted: config.trusted || report.is_server,
-            enforcement: report.machine.hardware.enforcement.clone(),
+            enforcement: reported.enforcement.clone(),
             distances: distances(hardware, &cards),
             first_card_slot: installed.0.len(),
-            simulated: config.simulated.is_some(),
+            simulated,
             weight: config.weight,
             features: config.features.clone(),
-            note: hardware
-                .note
-                .iter()
-                .cloned()
-                .chain(surprise)
-                .chain(moved_cards.clone())
-                .reduce(|a, b| format!("{a}; {b}")),
+            note: note(hardware, config, &moved_cards),
             moved_cards,
             gres: config.gres.keys().cloned().collect(),
             unnamed_classes: unnamed.into_iter().collect(),
@@ -314,7 +306,7 @@ impl Node {
         }
     }
 
-    /// Why it gives nothing for now, as what follows its name.
+    /// Why the node gives nothing for now, in words that follow its name.
     pub fn absence(&self) -> Option<String> {
         match (self.presence, &self.drain) {
             (Presence::Down, _) => Some("is down".into()),
@@ -353,17 +345,35 @@ impl Node {
     }
 }
 
+/// What an admin should know of the node's cards.
+fn note(hardware: &Hardware, config: &NodeConfig, moved_cards: &[String]) -> Option<String> {
+    let mut notes = Vec::from_iter(hardware.note.clone());
+    let count = config.expected.as_ref().map_or(0, |expected| expected.cards.len());
+    if count > 0 && count != hardware.cards.len() {
+        let found = crate::words::counted(hardware.cards.len(), "card");
+        notes.push(format!(
+            "it finds {found} and rota.toml lists {count}; \
+             only with `simulated = true` are those taken as given"
+        ));
+    }
+    notes.extend_from_slice(moved_cards);
+    (!notes.is_empty()).then(|| notes.join("; "))
+}
+
 /// The cards that may be given, with a slot added to `installed` for each class of them.
 fn cards(
     hardware: &Hardware,
-    config: &NodeConfig,
-    (owners, excluded): (&[Owner], &CardList),
+    simulated: bool,
+    owners: &[Owner],
+    excluded: &[u32],
     report: &NodeReport,
     installed: &mut Amounts,
 ) -> Vec<Card> {
+    const MISSING: &str =
+        "the driver no longer lists it; if it is gone for good, run `rota config reload`";
     let mut cards: Vec<Card> = Vec::new();
     for (index, info) in (0u32..).zip(&hardware.cards) {
-        if excluded.indices().any(|named| named == index) {
+        if excluded.contains(&index) {
             continue;
         }
         let owner = owners.iter().position(|owner| owner.names(index));
@@ -373,30 +383,17 @@ fn cards(
         let class = cards.iter().find(alike).map_or(installed.0.len(), |card| card.class);
         let width = installed.0.len().max(class + 1);
         installed.0.resize(width, 0);
-        installed.0[class] += 1;
+        installed[class] += 1;
         let condition = report.conditions.get(&info.uuid).cloned().unwrap_or_default();
-        let is_missing = config.simulated.is_none() && report.machine.missing.contains(&info.uuid);
-        let missing = is_missing.then(|| {
-            hardware.note.clone().unwrap_or(
-                "the driver no longer lists it; if it is gone for good, run `rota config reload`"
-                    .into(),
-            )
-        });
-        let (set_aside, shareable) = (
-            missing.or(condition.objection()),
-            Mib(info.vram.0.saturating_sub(condition.withheld.0)),
-        );
+        let set_aside = if !simulated && report.machine.missing.contains(&info.uuid) {
+            Some(hardware.note.as_deref().unwrap_or(MISSING).into())
+        } else {
+            condition.objection()
+        };
+        let shareable = Mib(info.vram.0.saturating_sub(condition.withheld.0));
         let outside = if condition.trouble.is_none() { condition.outside } else { Vec::new() };
-        cards.push(Card {
-            index,
-            info: info.clone(),
-            class,
-            owner,
-            set_aside,
-            outside,
-            shareable,
-            job: None,
-        });
+        let info = info.clone();
+        cards.push(Card { index, info, class, owner, set_aside, outside, shareable, job: None });
     }
     cards
 }
@@ -405,14 +402,11 @@ fn distances(hardware: &Hardware, cards: &[Card]) -> Vec<Distance> {
     let mut matrix = Vec::new();
     let at =
         |pci: &Name| cards.iter().position(|card| card.info.pci == *pci && !card.info.is_slice);
-    for (one, other, distance) in hardware
-        .distances
-        .iter()
-        .filter_map(|(one, other, distance)| Some((at(one)?, at(other)?, *distance)))
-    {
+    for (one, other, distance) in &hardware.distances {
+        let (Some(one), Some(other)) = (at(one), at(other)) else { continue };
         matrix.resize(cards.len() * cards.len(), Distance::Far);
-        (matrix[one * cards.len() + other], matrix[other * cards.len() + one]) =
-            (distance, distance);
+        matrix[one * cards.len() + other] = *distance;
+        matrix[other * cards.len() + one] = *distance;
     }
     matrix
 }

@@ -7,7 +7,7 @@ use crate::job::JobId;
 use crate::prelude::*;
 use crate::units::Span;
 
-/// One account's part of a node. Its named cards point here.
+/// One account's part of a node. The fields are as in [`crate::config::Owner`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Share {
     pub account: Name,
@@ -16,7 +16,7 @@ pub(crate) struct Share {
     pub place: String,
 }
 
-/// The parts of a share that are owned by amount, not by name.
+/// What a share owns by amount and not by name: cards, CPUs, and memory in MiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Allowance {
     pub any_cards: i64,
@@ -27,15 +27,17 @@ pub(crate) struct Allowance {
 /// Which jobs on a node run on their own account's share.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tenancy {
-    /// By share.
+    /// What those jobs leave of each share, in the order of `Node::shares`.
     pub unused: Vec<Allowance>,
     pub tenants: BTreeMap<JobId, Tenant>,
 }
 
+/// A job's use of its own account's share.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tenant {
+    /// A position in `Node::shares`.
     pub share: usize,
-    /// It takes more than is owned, so it is a guest for the rest.
+    /// The job takes more than is owned, so it is a guest for the rest.
     pub overdrawn: bool,
 }
 
@@ -50,9 +52,9 @@ impl Allowance {
 }
 
 impl Tenancy {
-    /// The jobs that were given a share have it first, in the order in which they were given it. What
-    /// they leave goes to the account's other jobs, oldest first. An owner's job on other people's
-    /// cards alone is a guest like any other.
+    /// The jobs that were given a share have it first, in the order in which they were given it.
+    /// What they leave goes to the account's other jobs, oldest first. An owner's job on other
+    /// people's cards alone is a guest like any other.
     pub fn of<'a>(
         node: &Node,
         holdings: impl Iterator<Item = &'a Holding>,
@@ -65,15 +67,15 @@ impl Tenancy {
         let mut holdings: Vec<&Holding> = holdings.collect();
         holdings.sort_by_key(|held| (held.seniority.unwrap_or(u32::MAX), held.start, held.job));
         for (share, left) in tenancy.unused.iter_mut().enumerate() {
-            for held in holdings
-                .iter()
-                .filter(|held| accounts.is_within(&held.spec.account, &node.shares[share].account))
+            let owner = &node.shares[share].account;
+            for held in holdings.iter().filter(|held| accounts.is_within(&held.spec.account, owner))
             {
                 let cards = |owner| {
                     held.cards.iter().filter(|&&card| node.cards[card].owner == owner).count()
                         as i64
                 };
-                let (unnamed, cpus, mem) = (cards(None), held.take.0[CPUS], held.take.0[MEM]);
+                let unnamed = cards(None);
+                let (cpus, mem) = (held.take[CPUS], held.take[MEM]);
                 let within = cpus <= left.cpus && mem <= left.mem;
                 let by_amount =
                     if held.cards.is_empty() { within } else { unnamed > 0 && left.any_cards > 0 };

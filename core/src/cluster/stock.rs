@@ -13,25 +13,24 @@ impl Node {
     /// What a request takes of this node when it is given these cards.
     pub fn take(&self, request: &Request, cards: &[usize]) -> Amounts {
         let mut take = Amounts::zero(self.installed.0.len());
-        take.0[CPUS] =
-            i64::from(request.cpus).max(if request.exclusive { self.installed.0[CPUS] } else { 0 });
-        take.0[MEM] = request.host_memory().map_or(0, |size| size.0 as i64);
+        take[CPUS] =
+            i64::from(request.cpus).max(if request.exclusive { self.installed[CPUS] } else { 0 });
+        take[MEM] = request.host_memory().map_or(0, |size| size.0 as i64);
         for (name, &count) in &request.gres {
             if let Some(slot) = self.gres_slot(name) {
-                take.0[slot] = count.into();
+                take[slot] = count.into();
             }
         }
         for &at in cards {
             if self.cards[at].info.is_unified {
-                take.0[MEM] += request.vram.map_or(0, |vram| vram.size.0 as i64);
+                take[MEM] += request.vram.map_or(0, |vram| vram.size.0 as i64);
             }
             match request.slice() {
-                None => take.0[self.cards[at].class] += 1,
-                Some(size) => take
-                    .0
-                    .get_mut(self.first_card_slot + at)
-                    .into_iter()
-                    .for_each(|slot| *slot += size.0 as i64),
+                None => take[self.cards[at].class] += 1,
+                Some(size) if let Some(slot) = take.get_mut(self.first_card_slot + at) => {
+                    *slot += size.0 as i64
+                }
+                Some(_) => {}
             }
         }
         take
@@ -42,43 +41,41 @@ impl Node {
         let mut take = self.take(request, cards);
         for at in cards.iter().copied().filter(|&at| self.cards[at].set_aside.is_some()) {
             match request.slice() {
-                None => take.0[self.cards[at].class] -= 1,
+                None => take[self.cards[at].class] -= 1,
                 Some(_) => self.clear_slot(&mut take, at),
             }
         }
         take
     }
 
+    /// Zeroes a card's slot for shared memory, if there are such slots.
     pub fn clear_slot(&self, amounts: &mut Amounts, card: usize) {
-        amounts.0.get_mut(self.first_card_slot + card).into_iter().for_each(|slot| *slot = 0);
+        if let Some(slot) = amounts.get_mut(self.first_card_slot + card) {
+            *slot = 0;
+        }
     }
 
-    /// The M that shared jobs hold of a card.
+    /// The MiB that shared jobs hold of a card. `room` is what is free, now or in a plan.
     pub fn shared(&self, room: &Amounts, card: usize) -> i64 {
         room.0.get(self.first_card_slot + card).map_or(0, |&slot| -slot)
     }
 
     /// The cards that shared jobs hold any of.
     pub fn open_cards<'a>(&self, room: &'a Amounts) -> impl Iterator<Item = usize> + use<'a> {
-        room.0[self.first_card_slot..]
-            .iter()
-            .enumerate()
-            .filter(|&(_, &slot)| slot < 0)
-            .map(|(card, _)| card)
+        let slots = room[self.first_card_slot..].iter().enumerate();
+        slots.filter(|&(_, &slot)| slot < 0).map(|(card, _)| card)
     }
 
-    /// How many cards of a class nobody holds any of.
+    /// How many cards of a class are wholly free in `room`.
     pub fn stock(&self, room: &Amounts, class: usize) -> i64 {
-        let slots = room.0[self.first_card_slot..].iter().zip(&self.cards);
-        room.0[class]
-            - slots.filter(|&(&slot, card)| slot < 0 && card.class == class).count() as i64
+        let slots = room[self.first_card_slot..].iter().zip(&self.cards);
+        room[class] - slots.filter(|&(&slot, card)| slot < 0 && card.class == class).count() as i64
     }
 
-    /// How many such cards there are of any class.
+    /// How many cards of any class are wholly free in `room`.
     pub fn gpus_in(&self, room: &Amounts) -> i64 {
-        (FIRST_GRES + self.gres.len()..self.first_card_slot)
-            .map(|class| self.stock(room, class))
-            .sum()
+        let classes = FIRST_GRES + self.gres.len()..self.first_card_slot;
+        classes.map(|class| self.stock(room, class)).sum()
     }
 
     /// Whether there is enough of everything that `wanted` takes.
@@ -96,15 +93,15 @@ impl Node {
     }
 
     pub fn is_overcommitted(&self) -> bool {
-        self.free.0[..self.first_card_slot].iter().any(|&left| left < 0)
+        self.free[..self.first_card_slot].iter().any(|&left| left < 0)
             || self.cards.iter().any(|card| self.stock(&self.free, card.class) < 0)
     }
 
     pub(super) fn add_card_slots(&mut self) {
         let width = self.first_card_slot + self.cards.len();
         let takes = self.holdings.values_mut().map(|held| &mut held.take);
-        takes
-            .chain([&mut self.installed, &mut self.capacity, &mut self.free])
-            .for_each(|amounts| amounts.0.resize(width, 0));
+        for amounts in takes.chain([&mut self.installed, &mut self.capacity, &mut self.free]) {
+            amounts.0.resize(width, 0);
+        }
     }
 }

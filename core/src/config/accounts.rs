@@ -10,23 +10,23 @@ use crate::prelude::*;
 /// The account of everyone whom no other names.
 pub const DEFAULT_ACCOUNT: &str = "default";
 
-const DEEPEST: usize = 32;
+pub(crate) const MAX_ACCOUNT_DEPTH: usize = 32;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Account {
-    /// Itself, its parent, and so on up.
+    /// The account itself, its parent, and so on up.
     pub lineage: Vec<Name>,
     pub users: Vec<Name>,
     pub coordinators: Vec<Name>,
     pub shares: u32,
-    /// What it may ask for by its own table.
+    /// The QOS that the account's own table lets it ask for.
     pub qos: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Accounts {
     pub(crate) all: BTreeMap<Name, Account>,
-    /// For each user whom an account names.
+    /// The default account of each user whom an account names.
     pub(crate) defaults: BTreeMap<Name, Name>,
     /// The QOS that a user may ask for in any account.
     pub(crate) granted: BTreeMap<Name, Vec<Name>>,
@@ -55,16 +55,12 @@ impl Accounts {
     pub(super) fn read(
         tables: &Named<AccountTable>,
         user_tables: &Named<UserTable>,
-        (known, qos): (&Known, &Known),
+        known: &Known,
+        qos: &Known,
         source: &Source,
     ) -> Result<Accounts, ConfigError> {
-        let implicit = Account {
-            lineage: vec![DEFAULT_ACCOUNT.into()],
-            users: Vec::new(),
-            coordinators: Vec::new(),
-            shares: 1,
-            qos: Vec::new(),
-        };
+        let implicit =
+            Account { lineage: vec![DEFAULT_ACCOUNT.into()], shares: 1, ..Account::default() };
         let mut accounts = Accounts {
             all: [(DEFAULT_ACCOUNT.into(), implicit)].into(),
             defaults: BTreeMap::new(),
@@ -87,16 +83,15 @@ impl Accounts {
             accounts.all.insert(account.lineage[0].clone(), account);
         }
         for (user, table) in user_tables {
+            let user = user.get_ref().as_str();
             if table.qos.is_some() {
-                accounts
-                    .granted
-                    .insert(user.get_ref().as_str().into(), qos.all(table.qos.as_ref())?);
+                accounts.granted.insert(user.into(), qos.all(table.qos.as_ref())?);
             }
             let Some(default_account) = &table.default_account else { continue };
-            let (user, account) = (user.get_ref().as_str(), known.one(default_account)?);
+            let account = known.one(default_account)?;
             if &*account != DEFAULT_ACCOUNT && !accounts.has_member(&account, user) {
-                return Err(source
-                    .error(default_account.span(), format!("{user} is not in account {account}")));
+                let why = format!("{user} is not in account {account}");
+                return Err(source.error(default_account.span(), why));
             }
             accounts.defaults.insert(user.into(), account);
         }
@@ -114,14 +109,12 @@ impl Accounts {
     }
 
     pub(crate) fn has_member(&self, account: &str, user: &str) -> bool {
-        let named = self
-            .all
-            .get(account)
-            .is_some_and(|account| account.users.iter().any(|name| **name == *user));
+        let users = self.all.get(account).map_or(&[][..], |account| &account.users);
+        let named = users.iter().any(|name| **name == *user);
         named || self.defaults.get(user).map_or(DEFAULT_ACCOUNT, |name| name) == account
     }
 
-    /// Empty for an account that no longer exists.
+    /// The account, its parent, and so on up. Empty for an account that no longer exists.
     pub(crate) fn lineage(&self, account: &str) -> &[Name] {
         self.all.get(account).map_or(&[], |account| &account.lineage)
     }
@@ -150,16 +143,14 @@ fn lineage(
 ) -> Result<Vec<Name>, ConfigError> {
     let mut lineage = vec![known.one(name)?];
     while let Some(parent) = lineage.last().and_then(|last| tables.get(&**last)?.parent.as_ref()) {
+        let fault = |why: String| Err(source.error(parent.span(), why));
         let above = known.one(parent)?;
         if let Some(from) = lineage.iter().position(|name| *name == above) {
             let cycle = lineage[from..].join(" -> ");
-            return Err(source
-                .error(parent.span(), format!("the parents form a cycle: {cycle} -> {above}")));
+            return fault(format!("the parents form a cycle: {cycle} -> {above}"));
         }
-        if lineage.len() == DEEPEST {
-            return Err(
-                source.error(parent.span(), format!("accounts nest at most {DEEPEST} deep"))
-            );
+        if lineage.len() == MAX_ACCOUNT_DEPTH {
+            return fault(format!("accounts nest at most {MAX_ACCOUNT_DEPTH} deep"));
         }
         lineage.push(above);
     }

@@ -23,8 +23,15 @@ pub(crate) struct CardList {
 /// By [`CardList::key`], the UUID that each index stands for.
 pub type Pins = BTreeMap<String, BTreeMap<u32, Name>>;
 
+/// A name in a list, with the UUID that it stands for if that is settled, and its present index.
+struct Followed<'a> {
+    name: &'a CardName,
+    uuid: Option<&'a Name>,
+    index: Option<u32>,
+}
+
 impl CardList {
-    /// It changes when someone edits the indices, which then count as the cards stand.
+    /// The list's key in [`Pins`]. Editing the indices changes the key, so they are pinned anew.
     pub fn key(&self) -> String {
         self.indices().fold(self.subject.to_string(), |key, index| format!("{key} {index}"))
     }
@@ -38,13 +45,18 @@ impl CardList {
 
     /// The same cards by their present indices, without those that are gone.
     pub fn resolved(&self, cards: &[CardInfo], pins: Option<&Pins>) -> CardList {
-        let found = self.follow(cards, pins).filter_map(|(.., index)| index);
+        let found = self.follow(cards, pins).filter_map(|card| card.index);
         CardList { subject: self.subject.clone(), names: found.map(CardName::Index).collect() }
     }
 
-    /// What it names that has moved or gone, in words.
-    pub fn surprises(&self, node: &str, cards: &[CardInfo], pins: Option<&Pins>) -> Vec<String> {
-        let each = self.follow(cards, pins).filter_map(|(name, uuid, index)| {
+    /// A sentence for each card of the list that has moved or gone.
+    pub fn moved_or_gone(
+        &self,
+        node: &str,
+        cards: &[CardInfo],
+        pins: Option<&Pins>,
+    ) -> Vec<String> {
+        let each = self.follow(cards, pins).filter_map(|Followed { name, uuid, index }| {
             let (subject, uuid) = (&self.subject, uuid?);
             let meant = match name {
                 CardName::Index(written) if index == Some(*written) => return None,
@@ -60,23 +72,22 @@ impl CardList {
         each.collect()
     }
 
-    /// Each name, with the UUID that it stands for if that is settled, and its present index.
     fn follow<'a>(
         &'a self,
         cards: &'a [CardInfo],
         pins: Option<&'a Pins>,
-    ) -> impl Iterator<Item = (&'a CardName, Option<&'a Name>, Option<u32>)> {
+    ) -> impl Iterator<Item = Followed<'a>> {
         let pinned = pins.filter(|pins| !pins.is_empty()).and_then(|pins| pins.get(&self.key()));
         self.names.iter().map(move |name| {
             let uuid = match name {
                 CardName::Uuid(uuid) => uuid,
                 CardName::Index(index) => match pinned.and_then(|pinned| pinned.get(index)) {
                     Some(uuid) => uuid,
-                    None => return (name, None, Some(*index)),
+                    None => return Followed { name, uuid: None, index: Some(*index) },
                 },
             };
             let at = cards.iter().position(|card| card.uuid.eq_ignore_ascii_case(uuid));
-            (name, Some(uuid), at.map(|at| at as u32))
+            Followed { name, uuid: Some(uuid), index: at.map(|at| at as u32) }
         })
     }
 }

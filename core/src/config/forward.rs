@@ -8,19 +8,20 @@ use crate::units::{Mib, Span};
 pub struct Forward {
     /// A command that takes one shell command line as its last argument.
     pub via: Vec<String>,
-    /// For every `sbatch`, before the job's own.
+    /// Options for every `sbatch`, before the job's own.
     pub options: Vec<String>,
     /// A line for the cluster's shell, run before Slurm's commands.
     pub setup: Option<String>,
-    /// The longest pause between two looks at the cluster.
+    /// The longest pause between two polls of the cluster.
     pub poll: Span,
-    /// A job that is expected to start here within this stays.
+    /// A job that is expected to start in the lab within this time is not forwarded.
     pub(crate) wait: Span,
-    /// Of one user, on the cluster at once.
+    /// The most jobs that one user may have on the cluster at once.
     pub(crate) most_jobs: usize,
     pub(crate) login: Option<String>,
-    /// Smallest first.
+    /// The cluster's types of card, smallest first.
     pub(crate) gpus: Vec<RemoteCard>,
+    /// From a path in the lab to its path on the cluster.
     folders: BTreeMap<String, String>,
 }
 
@@ -71,6 +72,8 @@ impl ForwardTable {
             here.starts_with('/')
                 && (there.starts_with('/') || there == "~" || there.starts_with("~/"))
         };
+        let has_space =
+            |word: &String| word.split('=').next().is_some_and(|name| name.contains(' '));
         let faults = [
             (via.first().is_none_or(String::is_empty), "`via` names no program"),
             (
@@ -85,10 +88,7 @@ impl ForwardTable {
             (most_jobs == Some(0), "`most_jobs` is at least 1"),
             (
                 options.first().is_some_and(|first| !first.starts_with('-'))
-                    || options.iter().any(|word| {
-                        word.starts_with('-')
-                            && word.split('=').next().is_some_and(|name| name.contains(' '))
-                    }),
+                    || options.iter().any(|word| word.starts_with('-') && has_space(word)),
                 "`options` are sbatch's, one word each, as in [\"-p\", \"gpu\"]",
             ),
             (
@@ -104,8 +104,8 @@ impl ForwardTable {
         if let Some((_, why)) = faults.into_iter().find(|&(is_so, _)| is_so) {
             return Err(why.into());
         }
-        let (wait, most_jobs) =
-            (wait.map_or(Span::from_secs(1800), Lapse::span), most_jobs.unwrap_or(100));
+        let wait = wait.map_or(Span::from_secs(1800), Lapse::span);
+        let most_jobs = most_jobs.unwrap_or(100);
         Ok(Forward { via, options, setup, poll, wait, most_jobs, login, gpus, folders })
     }
 }

@@ -9,15 +9,16 @@ pub(crate) const WEEK: Span = Span(7 * DAY);
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-/// Milliseconds from Monday's midnight: rising, apart, and within one week.
+/// Stretches in milliseconds from Monday's midnight: rising, apart, and within one week.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hours(Vec<(u64, u64)>);
 
-/// How far the lab's clocks are ahead of [`Time`], in milliseconds.
+/// The lab's time zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Zone {
+    /// How far the lab's clocks are ahead of [`Time`], in milliseconds.
     pub offset: i64,
-    /// The next change of that, as for summer time.
+    /// When the offset next changes, as for summer time, and its new value.
     pub change: Option<(Time, i64)>,
 }
 
@@ -40,7 +41,9 @@ impl Hours {
         spans.sort_unstable();
         spans.dedup_by(|later, earlier| {
             let touches = later.0 <= earlier.1;
-            earlier.1 = if touches { earlier.1.max(later.1) } else { earlier.1 };
+            if touches {
+                earlier.1 = earlier.1.max(later.1);
+            }
             touches
         });
         Hours(spans)
@@ -88,22 +91,25 @@ impl FromStr for Hours {
         else {
             return Err(format!("`{text}` is not hours; write \"Mon-Fri 09:00-18:00\""));
         };
-        let spans = days.into_iter().flat_map(|day: u64| match day * DAY {
-            midnight if from < until => vec![(midnight + from, midnight + until)],
-            midnight => vec![
-                (midnight + from, midnight + DAY),
-                ((midnight + DAY) % WEEK.0, (midnight + DAY) % WEEK.0 + until),
-            ],
-        });
-        Ok(Hours::joined(&[Hours(spans.filter(|(from, until)| from < until).collect())]))
+        let mut spans = Vec::new();
+        for midnight in days.into_iter().map(|day: u64| day * DAY) {
+            if from < until {
+                spans.push((midnight + from, midnight + until));
+            } else {
+                let next = (midnight + DAY) % WEEK.0;
+                spans.extend([(midnight + from, midnight + DAY), (next, next + until)]);
+            }
+        }
+        spans.retain(|(from, until)| from < until);
+        Ok(Hours::joined(&[Hours(spans)]))
     }
 }
 
 fn parse_days(list: &str) -> Option<Vec<u64>> {
     let day = |word: &str| {
-        DAYS.iter()
-            .position(|name| word.trim().len() >= 3 && name.starts_with(word.trim()))
-            .map(|at| at as u64)
+        let word = word.trim();
+        let at = DAYS.iter().position(|name| word.len() >= 3 && name.starts_with(word))?;
+        Some(at as u64)
     };
     let mut days = Vec::new();
     for range in list.split(',') {
@@ -116,8 +122,8 @@ fn parse_days(list: &str) -> Option<Vec<u64>> {
 
 fn parse_clock(text: &str) -> Option<u64> {
     let (hour, minute) = text.trim().split_once(':').unwrap_or((text.trim(), "0"));
-    let (hour, minute) =
-        (hour.parse::<u8>().ok()?, minute.parse::<u8>().ok().filter(|&minute| minute < 60)?);
+    let hour: u8 = hour.parse().ok()?;
+    let minute: u8 = minute.parse().ok().filter(|&minute| minute < 60)?;
     Some((u64::from(hour) * 60 + u64::from(minute)) * MINUTE).filter(|&at| at <= DAY)
 }
 

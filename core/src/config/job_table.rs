@@ -10,18 +10,22 @@ use super::value::{Lapse, OneOrMany, Text, WithUnit};
 use crate::job::{Dependency, JOB_OPTIONS, JobOption, JobOptions, OptionKind};
 use crate::prelude::*;
 
-/// A simulated job has no files, so `output` and `chdir` cannot bear on the result.
+/// The keys that are not job options. `output` and `chdir` are read and dropped, since a simulated
+/// job has no files.
 const OWN_KEYS: [&str; 10] =
     ["id", "user", "at", "runs", "exit_code", "count", "interactive", "output", "chdir", "expect"];
 
+/// `Expect` is the type of the `expect` key, which only the simulator knows.
 pub(crate) struct JobTable<Expect> {
-    /// All but the dependency.
+    /// Every option but the dependency.
     pub options: JobOptions,
-    /// In a scenario, a dependency may name its jobs.
+    /// The dependency stays text here, since a scenario may give its jobs by name.
     pub dependency: Option<Dependency<String>>,
     pub id: Option<u32>,
     pub user: Option<String>,
+    /// When the job is submitted.
     pub at: Option<Lapse>,
+    /// How long the job would run.
     pub runs: Option<OneOrMany<WithUnit>>,
     pub exit_code: Option<OneOrMany<u8>>,
     pub count: Option<u32>,
@@ -47,7 +51,7 @@ impl<Expect> Default for JobTable<Expect> {
 }
 
 impl<Expect> JobTable<Expect> {
-    /// The options of a case's job, and whether it is a batch job.
+    /// The options of a policy case's job, and whether it is a batch job.
     pub fn for_case(self, default_name: Option<&str>) -> Result<(JobOptions, bool), String> {
         let is_scheduled = self.id.is_some()
             || self.at.is_some()
@@ -129,7 +133,7 @@ impl FromStr for Key {
     }
 }
 
-/// Reads an option's value. An error that arises here is given the value's line.
+/// Reads one option's value. Parsing inside the deserializer gives an error the value's line.
 struct Value<'a> {
     option: &'static JobOption,
     into: &'a mut JobOptions,

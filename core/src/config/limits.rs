@@ -17,6 +17,7 @@ pub(crate) struct Limit {
     pub scope: Scope,
     pub per: Per,
     pub resource: Resource,
+    /// The bound for everyone who is not in `except`.
     pub usual: Option<Bound>,
     pub except: BTreeMap<Name, Bound>,
 }
@@ -25,10 +26,11 @@ pub(crate) struct Limit {
 pub(crate) struct Bound {
     /// `None` is "unlimited". GPUs are in thousandths, sizes in M, and times in milliseconds.
     pub max: Option<u64>,
-    /// Where it is written.
+    /// Where the bound is written, as `rota.toml, line 12`.
     pub place: String,
 }
 
+/// Whose jobs a limit counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Cluster,
@@ -88,7 +90,8 @@ impl LimitsTable {
                     .map_err(|why| source.error(key.span(), why))?;
                 let known =
                     limits.iter().position(|limit| limit.per == per && limit.resource == resource);
-                let at = known.unwrap_or_else(|| {
+                let at = known.unwrap_or(limits.len());
+                if known.is_none() {
                     limits.push(Limit {
                         scope: scope.clone(),
                         per,
@@ -96,8 +99,7 @@ impl LimitsTable {
                         usual: None,
                         except: BTreeMap::new(),
                     });
-                    limits.len() - 1
-                });
+                }
                 let bound = Bound { max, place: source.place(key.span()) };
                 match user {
                     Some(user) => limits[at].except.insert(user.as_str().into(), bound),
@@ -146,14 +148,14 @@ impl Limit {
         self.except.get(user).or(self.usual.as_ref())
     }
 
-    /// Its key in the file, below its scope's table.
+    /// The limit's key in the file, below its scope's table.
     pub fn key(&self) -> String {
         format!("{}.{}", self.per, self.resource)
     }
 }
 
 impl Resource {
-    /// An amount of it, in words.
+    /// An amount of the resource, in words.
     pub fn amount(&self, amount: u64) -> String {
         match self {
             Resource::Gpus => Figure(amount).of("GPU"),
@@ -168,7 +170,7 @@ impl Resource {
         }
     }
 
-    /// An amount of it as JSON gives it: a count, M or seconds.
+    /// An amount of the resource as JSON gives it: a count, MiB or seconds.
     pub fn figure(&self, amount: u64) -> Figure {
         match self {
             _ if self.counts_cards() => Figure(amount),

@@ -21,9 +21,9 @@ mod watch;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-pub(crate) use accounts::Account;
+pub(crate) use accounts::{Account, MAX_ACCOUNT_DEPTH};
 pub use accounts::{Accounts, DEFAULT_ACCOUNT};
-pub(crate) use cards::CardList;
+use cards::CardList;
 pub use cards::Pins;
 pub use forward::Forward;
 pub(crate) use forward::RemoteCard;
@@ -34,10 +34,9 @@ pub(crate) use limits::{Limit, Per, Resource, Scope};
 use names::{Known, Named};
 pub use names::{check_name, check_user_name};
 pub use network::Network;
-pub(crate) use nodes::Desk;
-pub(crate) use nodes::MAX_CARDS;
-pub use nodes::{NodeConfig, SpeaksFor, check_node_name};
-pub(crate) use owners::{Owned, Owner};
+pub(crate) use nodes::{Desk, MAX_CARDS, MAX_NODES, is_gpu_type_name};
+pub use nodes::{NodeConfig, SpeaksFor};
+pub(crate) use owners::{NodeSize, Owned, Owner};
 pub(crate) use partitions::Partition;
 pub(crate) use policy::Spelling;
 pub use policy::{Allow, OnError, PolicyLimits, PolicyRules, Role, ScriptSource, ScriptText};
@@ -47,6 +46,7 @@ pub use source::{ConfigError, Source};
 use value::{Lapse, Text, given};
 pub use watch::{CardRules, Happening, Notify};
 
+pub use crate::hostlist::check_node_name;
 use crate::job::{Gpus, HostMemory, JobOptions, NORMAL_QOS, Request};
 use crate::prelude::*;
 use crate::units::{Mib, Span, TimeLimit};
@@ -54,7 +54,7 @@ use crate::words::worded_enum;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
-    /// As Slurm's commands give it.
+    /// The cluster's name, as Slurm's commands give it.
     pub name: Name,
     /// What `--gres shard:1` takes of a card.
     pub(crate) shard: Mib,
@@ -83,7 +83,7 @@ pub struct Scheduler {
     pub backfill: Backfill,
     pub placement: Placement,
     pub grace: Span,
-    /// The longest time limit that may pass a job whose start is unknown.
+    /// The longest time limit with which a job may pass another whose start is unknown.
     pub short_job: Span,
     /// How fast fair share forgets.
     pub half_life: Span,
@@ -154,11 +154,7 @@ struct SchedulerTable {
     max_delay: Option<Lapse>,
 }
 
-/// A duration, or `forever` or `never`.
-#[derive(Clone, Copy)]
-struct Keep(Option<Span>);
-
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct DefaultsTable {
     gpus: Option<u32>,
@@ -185,21 +181,16 @@ impl Config {
 
     /// The lists that name cards of this node.
     pub(crate) fn card_lists(&self, node: &Name) -> impl Iterator<Item = &CardList> {
-        let owned = self
-            .owners
-            .iter()
-            .filter(move |owner| owner.node == *node)
-            .filter_map(Owner::card_list);
+        let owners = self.owners.iter().filter(move |owner| owner.node == *node);
+        let owned = owners.filter_map(Owner::card_list);
         owned.chain(self.nodes.get(node).map(|node| &node.exclude_gpus))
     }
 
     /// Everyone whom the rules name.
     pub fn named_users(&self) -> BTreeSet<&str> {
-        let accounts = self
-            .accounts
-            .all
-            .values()
-            .flat_map(|account| account.users.iter().chain(&account.coordinators));
+        let accounts = self.accounts.all.values();
+        let accounts =
+            accounts.flat_map(|account| account.users.iter().chain(&account.coordinators));
         let mut users: BTreeSet<&str> = (self.admins.iter().chain(accounts))
             .chain(self.accounts.defaults.keys().chain(self.accounts.granted.keys()))
             .chain(self.limits.iter().flat_map(|limit| limit.except.keys()))
@@ -217,68 +208,34 @@ impl Config {
 }
 
 impl File {
-    /// Where it has something that only a scenario may have.
+    /// Where the file has something that only a scenario may have.
     pub(crate) fn scenario_part(&self) -> Option<core::ops::Range<usize>> {
-        [&self.jobs, &self.actions, &self.lesson, &self.cases]
-            .into_iter()
-            .flatten()
-            .next()
-            .map(Spanned::span)
+        let parts = [&self.jobs, &self.actions, &self.lesson, &self.cases];
+        parts.into_iter().flatten().next().map(Spanned::span)
     }
 }
 
 impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
     pub(crate) fn config(&self, source: &Source, simulated: bool) -> Result<Config, ConfigError> {
-        let scheduler = &self.scheduler;
-        let days = |count: u64| Span::from_secs(count * 24 * 3600);
         let accounts = Known::new("account", &self.accounts, Some(DEFAULT_ACCOUNT), source)?;
         let qos = Known::new("QOS", &self.qos, Some(NORMAL_QOS), source)?;
+        let shard = self.defaults.as_ref().and_then(|table| given(table.get_ref().shard));
+        let name = |name: &String| check_name(name).map(|()| Name::from(&**name));
         Ok(Config {
-            name: self.cluster.name.as_ref().map_or(Ok("rota".into()), |name| {
-                check_name(name.get_ref())
-                    .map(|()| name.get_ref().as_str().into())
-                    .map_err(|why| source.error(name.span(), why))
-            })?,
-            shard: self
-                .defaults
-                .as_ref()
-                .and_then(|table| given(table.get_ref().shard))
-                .map_or(Mib(1024), |vram| vram.size),
+            name: source.convert(&self.cluster.name, name)?.unwrap_or("rota".into()),
+            shard: shard.map_or(Mib(1024), |vram| vram.size),
             admins: names::users(self.cluster.admins.as_ref(), source)?,
             network: self.cluster.network(),
             cards: self.cards.rules(),
             policy: self.policy.rules(&accounts, source)?,
-            notify: self
-                .notify
-                .as_ref()
-                .map(|table| {
-                    table.get_ref().notify().map_err(|why| source.error(table.span(), why))
-                })
-                .transpose()?,
-            scheduler: Scheduler {
-                order: given(scheduler.order).unwrap_or(Order::Fairshare),
-                backfill: given(scheduler.backfill).unwrap_or(Backfill::Predict),
-                placement: given(scheduler.placement).unwrap_or(Placement::Pack),
-                grace: scheduler.grace.map_or(Span::from_secs(30), Lapse::span),
-                short_job: scheduler.short_job.map_or(Span::from_secs(3600), Lapse::span),
-                half_life: scheduler.half_life.map_or(days(7), Lapse::span),
-                max_wait: scheduler.max_wait.map_or(days(3), Lapse::span),
-                max_delay: scheduler.max_delay.map_or(days(2), Lapse::span),
-            },
+            notify: source.convert(&self.notify, watch::NotifyTable::notify)?,
+            scheduler: self.scheduler.scheduler(),
             retention: self.retention.retention(),
-            same_folders: self
-                .cluster
-                .same_folders
-                .0
-                .iter()
-                .map(|folder| folder.0.clone())
-                .collect(),
-            defaults: self.defaults.as_ref().map_or(Ok(Request::default()), |table| {
-                table.get_ref().clone().request().map_err(|why| source.error(table.span(), why))
-            })?,
+            same_folders: self.cluster.same_folders(),
+            defaults: source.convert(&self.defaults, DefaultsTable::request)?.unwrap_or_default(),
             nodes: nodes::read(&self.nodes, source, simulated)?,
-            accounts: Accounts::read(&self.accounts, &self.users, (&accounts, &qos), source)?,
-            partitions: partitions::read_partitions(&self.partitions, (&accounts, &qos), source)?,
+            accounts: Accounts::read(&self.accounts, &self.users, &accounts, &qos, source)?,
+            partitions: partitions::read_partitions(&self.partitions, &accounts, &qos, source)?,
             qos: partitions::read_qos(&self.qos, &qos, source)?,
             limits: self.all_limits(source)?,
             owners: owners::read(&self.owners, &accounts, source)?,
@@ -287,26 +244,38 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
 
     fn all_limits(&self, source: &Source) -> Result<Vec<Limit>, ConfigError> {
         let name = |name: &Spanned<String>| Name::from(name.get_ref().as_str());
-        let tables = [(Scope::Cluster, &self.limits)]
-            .into_iter()
-            .chain(
-                self.accounts.iter().map(|(key, table)| (Scope::Account(name(key)), &table.limits)),
-            )
-            .chain(
-                self.partitions
-                    .iter()
-                    .map(|(key, table)| (Scope::Partition(name(key)), &table.limits)),
-            )
-            .chain(self.qos.iter().map(|(key, table)| (Scope::Qos(name(key)), &table.limits)));
-        Ok(tables
-            .map(|(scope, table)| table.read(scope, source))
-            .collect::<Result<Vec<_>, _>>()?
-            .concat())
+        let mut limits = self.limits.read(Scope::Cluster, source)?;
+        for (key, table) in &self.accounts {
+            limits.extend(table.limits.read(Scope::Account(name(key)), source)?);
+        }
+        for (key, table) in &self.partitions {
+            limits.extend(table.limits.read(Scope::Partition(name(key)), source)?);
+        }
+        for (key, table) in &self.qos {
+            limits.extend(table.limits.read(Scope::Qos(name(key)), source)?);
+        }
+        Ok(limits)
+    }
+}
+
+impl SchedulerTable {
+    fn scheduler(&self) -> Scheduler {
+        let days = |count: u64| Span::from_secs(count * 24 * 3600);
+        Scheduler {
+            order: given(self.order).unwrap_or(Order::Fairshare),
+            backfill: given(self.backfill).unwrap_or(Backfill::Predict),
+            placement: given(self.placement).unwrap_or(Placement::Pack),
+            grace: self.grace.map_or(Span::from_secs(30), Lapse::span),
+            short_job: self.short_job.map_or(Span::from_secs(3600), Lapse::span),
+            half_life: self.half_life.map_or(days(7), Lapse::span),
+            max_wait: self.max_wait.map_or(days(3), Lapse::span),
+            max_delay: self.max_delay.map_or(days(2), Lapse::span),
+        }
     }
 }
 
 impl DefaultsTable {
-    fn request(self) -> Result<Request, String> {
+    fn request(&self) -> Result<Request, String> {
         let options = JobOptions {
             gpus: self.gpus.map(|count| Gpus { count, kind: None }),
             cpus: self.cpus,
@@ -322,16 +291,5 @@ impl DefaultsTable {
             return Err("[defaults] takes `mem` or `mem_per_gpu`, not both".into());
         }
         Ok(request)
-    }
-}
-
-impl FromStr for Keep {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Keep, String> {
-        match text {
-            "forever" | "never" => Ok(Keep(None)),
-            _ => text.parse().map(|span| Keep(Some(Text(span).span()))),
-        }
     }
 }

@@ -10,7 +10,7 @@ use crate::words::suggestion;
 pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 pub(super) type NameList = Spanned<OneOrMany<String>>;
 
-/// For accounts, partitions and QOS.
+/// Checks the name of a cluster, account, partition or QOS.
 pub fn check_name(name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
     if !name.starts_with(char::is_alphanumeric) || name.len() > 64 || !name.chars().all(allowed) {
@@ -35,7 +35,7 @@ pub(super) fn in_file_order<T>(tables: &Named<T>) -> Vec<(&Spanned<String>, &T)>
     tables
 }
 
-/// The names of one kind of thing.
+/// The declared names of one kind of thing, against which references are checked.
 pub(super) struct Known<'a> {
     kind: &'static str,
     names: BTreeSet<&'a str>,
@@ -78,10 +78,6 @@ impl<'a> Known<'a> {
 pub(super) fn users(list: Option<&NameList>, source: &Source) -> Result<Vec<Name>, ConfigError> {
     let Some(list) = list else { return Ok(Vec::new()) };
     let checked = |name: &String| check_user_name(name).map(|()| name.as_str().into());
-    list.get_ref()
-        .0
-        .iter()
-        .map(checked)
-        .collect::<Result<_, _>>()
-        .map_err(|why| source.error(list.span(), why))
+    let names: Result<_, _> = list.get_ref().0.iter().map(checked).collect();
+    names.map_err(|why| source.error(list.span(), why))
 }

@@ -2,20 +2,19 @@
 
 use core::net::SocketAddr;
 
-use super::Keep;
 use super::names::NameList;
-use super::value::{Lapse, OneOrMany, Text, given};
+use super::value::{Lapse, OneOrMany, SpanOrNever, Text, given};
 use crate::prelude::*;
 use crate::units::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Network {
     pub listen: Option<SocketAddr>,
-    /// For the live page and the metrics.
+    /// The address of the live page and the metrics.
     pub web: Option<SocketAddr>,
     /// How long a node may go unheard before it counts as silent.
     pub silent_after: Span,
-    /// How long after that its jobs may start elsewhere; `None` is never.
+    /// How long a node may be silent before its jobs may start elsewhere; `None` is never.
     pub give_up_after: Option<Span>,
     /// How long a job on several nodes waits for one that is silent.
     pub partner_wait: Span,
@@ -31,26 +30,28 @@ pub(super) struct ClusterTable {
     listen: Option<Text<Address>>,
     web: Option<Text<Address>>,
     silent_after: Option<Lapse>,
-    give_up_after: Option<Text<Keep>>,
+    give_up_after: Option<Text<SpanOrNever>>,
     partner_wait: Option<Lapse>,
     drain_after: Option<u32>,
     #[serde(default)]
-    pub same_folders: OneOrMany<Folder>,
+    same_folders: OneOrMany<Folder>,
 }
 
 #[derive(Clone, Copy)]
 struct Address(SocketAddr);
 
 impl ClusterTable {
+    pub fn same_folders(&self) -> Vec<String> {
+        self.same_folders.0.iter().map(|folder| folder.0.clone()).collect()
+    }
+
     pub fn network(&self) -> Network {
+        let silent_after = self.silent_after.map_or(Span::from_secs(15), Lapse::span);
         Network {
             listen: given(self.listen).map(|address| address.0),
             web: given(self.web).map(|address| address.0),
-            silent_after: self
-                .silent_after
-                .map_or(Span::from_secs(15), Lapse::span)
-                .max(Span::from_secs(1)),
-            give_up_after: given(self.give_up_after).and_then(|keep| keep.0),
+            silent_after: silent_after.max(Span::from_secs(1)),
+            give_up_after: given(self.give_up_after).and_then(|wait| wait.0),
             partner_wait: self.partner_wait.map_or(Span::from_secs(45), Lapse::span),
             drain_after: self.drain_after.unwrap_or(5),
         }
@@ -69,7 +70,7 @@ impl FromStr for Address {
     }
 }
 
-pub(super) struct Folder(pub String);
+struct Folder(String);
 
 impl FromStr for Folder {
     type Err = String;

@@ -17,7 +17,7 @@ use crate::units::{Mib, Vram};
 pub(crate) const MAX_CARDS: usize = 1024;
 const MAX_SIMULATED_CARDS: usize = 100_000;
 const MAX_LINKED: usize = 16;
-const MAX_NODES: usize = 10_000;
+pub(crate) const MAX_NODES: usize = 10_000;
 
 /// What the configuration says of one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,18 +33,18 @@ pub struct NodeConfig {
     pub(crate) weight: u32,
     pub(crate) gres: BTreeMap<String, u32>,
     pub(crate) exclude_gpus: CardList,
-    /// Commands from it carry an admin's and a coordinator's rights.
+    /// Commands from the node carry an admin's and a coordinator's rights.
     pub(crate) trusted: bool,
     pub(crate) speaks_for: SpeaksFor,
-    /// The only users whose jobs it may run.
+    /// The only users whose jobs the node may run.
     pub(crate) users: Option<Vec<String>>,
     pub(crate) desk: Option<Desk>,
-    /// Where the other nodes of a job reach it.
+    /// Where the other nodes of a job reach this node.
     pub address: Option<String>,
 }
 
 impl NodeConfig {
-    /// Whether its `users` leaves room for this one.
+    /// Whether the node's `users` setting lets this user's jobs run.
     pub fn lists(&self, user: &str) -> bool {
         self.users.as_ref().is_none_or(|users| users.iter().any(|listed| listed == user))
     }
@@ -68,7 +68,7 @@ impl SpeaksFor {
     }
 }
 
-/// The hours in which a node is one user's alone.
+/// Desk hours: the times of the week in which a workstation runs only one user's jobs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Desk {
     pub user: Name,
@@ -140,8 +140,8 @@ impl Default for NodeConfig {
     }
 }
 
-pub fn check_node_name(name: &str) -> Result<(), String> {
-    hostlist::check_name(name)
+pub(crate) fn is_gpu_type_name(name: &str) -> bool {
+    Constraint::is_feature_name(name) && !name.contains(':')
 }
 
 pub(super) fn read(
@@ -149,29 +149,24 @@ pub(super) fn read(
     source: &Source,
     all_simulated: bool,
 ) -> Result<BTreeMap<Name, NodeConfig>, ConfigError> {
-    let (mut nodes, mut cards) = (BTreeMap::new(), 0);
+    let mut nodes = BTreeMap::new();
+    let mut cards = 0;
     for (list, table) in in_file_order(tables) {
         let fault = |why: String| source.error(list.span(), why);
         let simulated = all_simulated || table.simulated == Some(true);
-        if let Some(gpus) = table
-            .gpus
-            .as_ref()
-            .filter(|gpus| simulated && gpus.get_ref().iter().any(|card| card.vram.is_none()))
+        if let Some(gpus) = &table.gpus
+            && simulated
+            && gpus.get_ref().iter().any(|card| card.vram.is_none())
         {
-            let why = "a simulated card needs its `vram`";
-            return Err(source.error(gpus.span(), why));
+            return Err(source.error(gpus.span(), "a simulated card needs its `vram`"));
         }
         for name in hostlist::expand(list.get_ref()).map_err(fault)? {
             let node = table.node(&name, simulated).map_err(fault)?;
-            cards += node
-                .simulated
-                .as_ref()
-                .or(node.expected.as_ref())
-                .map_or(0, |hardware| hardware.cards.len());
+            let hardware = node.simulated.as_ref().or(node.expected.as_ref());
+            cards += hardware.map_or(0, |hardware| hardware.cards.len());
             if cards > MAX_SIMULATED_CARDS {
-                return Err(fault(format!(
-                    "there are more than {MAX_SIMULATED_CARDS} simulated cards"
-                )));
+                let why = format!("there are more than {MAX_SIMULATED_CARDS} simulated cards");
+                return Err(fault(why));
             }
             if nodes.insert(Name::from(&*name), node).is_some() {
                 return Err(fault(format!("node {name} is declared twice")));
@@ -196,8 +191,8 @@ impl NodeTable {
             return Err("a real node finds its own links; remove `links`".into());
         }
         let is_described = self.gpus.is_some() || self.cpus.is_some() || self.mem.is_some();
-        let expected = (!simulated && is_described).then(|| self.hardware(name)).transpose()?;
-        let simulated = simulated.then(|| self.hardware(name)).transpose()?;
+        let hardware = if simulated || is_described { Some(self.hardware(name)?) } else { None };
+        let (simulated, expected) = if simulated { (hardware, None) } else { (None, hardware) };
         let card_count = simulated.as_ref().map_or(usize::MAX, |hardware| hardware.cards.len());
         let excluded = self.exclude_gpus.0.iter().map(|card| match card.parse() {
             Ok(CardName::Index(index)) if index as usize >= card_count => Err(card),
@@ -214,13 +209,10 @@ impl NodeTable {
             (None, None) if self.trusted == Some(true) => SpeaksFor::Everyone,
             (None, None) => SpeaksFor::Users(Vec::new()),
         };
-        let users = self
-            .users
-            .iter()
-            .chain(&self.speaks_for)
-            .flat_map(|users| &users.0)
-            .chain(self.desk.as_ref().map(|desk| &desk.user));
-        users.map(String::as_str).try_for_each(check_user_name)?;
+        let listed = self.users.iter().chain(&self.speaks_for).flat_map(|users| &users.0);
+        for user in listed.chain(self.desk.as_ref().map(|desk| &desk.user)) {
+            check_user_name(user)?;
+        }
         Ok(NodeConfig {
             trusted: self.trusted == Some(true),
             users: self.users.as_ref().map(|users| users.0.clone()),
@@ -244,43 +236,34 @@ impl NodeTable {
     /// Unless it says otherwise, a simulated node has 8 CPUs and 64G for each card.
     fn hardware(&self, node: &str) -> Result<Hardware, String> {
         let mut cards = Vec::new();
-        for table in self.gpus.iter().flat_map(Spanned::get_ref) {
-            let count = table.count.unwrap_or(1) as usize;
-            if !Constraint::is_feature_name(&table.kind) || table.kind.contains(':') {
-                return Err(format!(
-                    "`{}` cannot name a GPU type; write it as rtx3090",
-                    table.kind
-                ));
+        for CardTable { kind, vram, count } in self.gpus.iter().flat_map(Spanned::get_ref) {
+            let count = count.unwrap_or(1) as usize;
+            if !is_gpu_type_name(kind) {
+                return Err(format!("`{kind}` cannot name a GPU type; write it as rtx3090"));
             }
             if count == 0 || count > MAX_CARDS - cards.len() {
-                return Err(format!(
-                    "a `count` is at least 1, and a node has at most {MAX_CARDS} cards"
-                ));
+                let why =
+                    format!("a `count` is at least 1, and a node has at most {MAX_CARDS} cards");
+                return Err(why);
             }
+            let vram = given(*vram).map_or(Mib(0), |vram| vram.size);
             for _ in 0..count {
-                cards.push(CardInfo::simulated(
-                    node,
-                    cards.len(),
-                    &table.kind,
-                    given(table.vram).map_or(Mib(0), |vram| vram.size),
-                ));
+                cards.push(CardInfo::simulated(node, cards.len(), kind, vram));
             }
         }
+        let links = || self.links.iter().flatten();
+        if links().count() > MAX_LINKED || links().any(|&index| index >= cards.len()) {
+            return Err(format!(
+                "`links` names up to {MAX_LINKED} cards of {node}, counted from 0"
+            ));
+        }
+        let pci = |index: usize| cards[index].pci.clone();
         let mut distances = Vec::new();
         for group in &self.links {
-            let linked: Option<Vec<&Name>> =
-                group.iter().map(|&index| Some(&cards.get(index)?.pci)).collect();
-            let linked = linked
-                .filter(|_| self.links.iter().map(Vec::len).sum::<usize>() <= MAX_LINKED)
-                .ok_or_else(|| {
-                    format!("`links` names up to {MAX_LINKED} cards of {node}, counted from 0")
-                })?;
-            for (nth, &one) in linked.iter().enumerate() {
-                distances.extend(
-                    linked[..nth]
-                        .iter()
-                        .map(|&other| (other.clone(), one.clone(), Distance::Linked)),
-                );
+            for (nth, &one) in group.iter().enumerate() {
+                let pairs =
+                    group[..nth].iter().map(|&other| (pci(other), pci(one), Distance::Linked));
+                distances.extend(pairs);
             }
         }
         let units = cards.len().max(1) as u32;
@@ -313,10 +296,10 @@ impl<'de> Visitor<'de> for GresVisitor {
     fn visit_str<E: Error>(self, text: &str) -> Result<GresTable, E> {
         let list: GresList =
             if text.is_empty() { "none" } else { text }.parse().map_err(E::custom)?;
-        match list.gpus.is_some() || list.vram.is_some() || list.shards.is_some() {
-            true => Err(E::custom("cards and their memory belong under `gpus`, not `gres`")),
-            false => Ok(GresTable(list.counts)),
+        if list.gpus.is_some() || list.vram.is_some() || list.shards.is_some() {
+            return Err(E::custom("cards and their memory belong under `gpus`, not `gres`"));
         }
+        Ok(GresTable(list.counts))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<GresTable, A::Error> {

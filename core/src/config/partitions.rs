@@ -3,34 +3,34 @@
 use toml::Spanned;
 
 use super::forward::{Forward, ForwardTable};
-use crate::job::NORMAL_QOS;
-
 use super::limits::LimitsTable;
 use super::names::{Known, NameList, Named, in_file_order};
 use super::{ConfigError, Source};
 use crate::hostlist;
+use crate::job::NORMAL_QOS;
 use crate::prelude::*;
 
 /// The one partition of a lab that declares none.
 pub(crate) const DEFAULT_PARTITION: &str = "default";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Partition {
     pub name: Name,
     pub place: String,
-    /// `None` is every node.
+    /// The nodes, and the place where they are listed. `None` is every node.
     pub nodes: Option<(BTreeSet<Name>, String)>,
     pub is_default: bool,
     pub qos: Option<Name>,
     /// `None` is every account.
     pub accounts: Option<Vec<Name>>,
-    /// Its jobs go to another cluster, and it has no nodes.
+    /// The cluster that the partition's jobs go to. Such a partition has no nodes.
     pub forward: Option<Forward>,
     pub standing: Standing,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Qos {
+    /// The QOS's limits replace the like limits of a partition's QOS.
     pub over_partition: bool,
     pub standing: Standing,
 }
@@ -66,45 +66,39 @@ pub(super) struct QosTable {
     pub limits: LimitsTable,
 }
 
-/// In file order, with those that forward last; never empty.
+/// The partitions in file order, with those that forward last; never empty.
 pub(super) fn read_partitions(
     tables: &Named<PartitionTable>,
-    (accounts, qos): (&Known, &Known),
+    accounts: &Known,
+    qos: &Known,
     source: &Source,
 ) -> Result<Vec<Partition>, ConfigError> {
     let known = Known::new("partition", tables, None, source)?;
-    let declared = tables.iter().map(|(name, table)| {
-        (name.get_ref().as_str(), table.tier.unwrap_or(0), table.preempts.as_ref())
-    });
+    let declared =
+        tables.iter().map(|(name, table)| Declared::new(name, table.tier, &table.preempts));
     let mut standings = standings(declared.collect(), &known, source)?;
     let mut partitions: Vec<Partition> = Vec::new();
     for (name, table) in in_file_order(tables) {
         let default = table.default.as_ref().filter(|default| *default.get_ref());
-        if let Some((second, first)) = default.zip(partitions.iter().find(|other| other.is_default))
+        if let Some(second) = default
+            && let Some(first) = partitions.iter().find(|other| other.is_default)
         {
-            return Err(source
-                .error(second.span(), format!("partition {} is the default already", first.name)));
+            let why = format!("partition {} is the default already", first.name);
+            return Err(source.error(second.span(), why));
         }
-        let forward = table.forward.as_ref().map(|forward| {
-            let read =
-                match table.nodes.is_some() || table.preempts.is_some() || table.tier.is_some() {
-                    true => {
-                        Err("a partition that forwards has no `nodes`, `tier` or `preempts`".into())
-                    }
-                    false => forward.get_ref().clone().read(),
-                };
-            read.map_err(|why| source.error(forward.span(), why))
-        });
-        let forward = forward.transpose()?;
+        let forward = source.convert(&table.forward, |forward| {
+            if table.nodes.is_some() || table.preempts.is_some() || table.tier.is_some() {
+                return Err("a partition that forwards has no `nodes`, `tier` or `preempts`".into());
+            }
+            forward.clone().read()
+        })?;
         partitions.push(Partition {
             name: known.one(name)?,
             place: source.place(name.span()),
-            nodes: table
-                .nodes
-                .as_ref()
-                .map(|list| Ok((node_names(list, source)?, source.place(list.span()))))
-                .transpose()?
-                .or(forward.as_ref().map(|_| Default::default())),
+            nodes: match &table.nodes {
+                Some(list) => Some((node_names(list, source)?, source.place(list.span()))),
+                None => forward.is_some().then(Default::default),
+            },
             forward,
             is_default: default.is_some(),
             qos: table.qos.as_ref().map(|name| qos.one(name)).transpose()?,
@@ -112,23 +106,10 @@ pub(super) fn read_partitions(
             standing: standings.remove(name.get_ref().as_str()).unwrap_or_default(),
         });
     }
-    if partitions
-        .iter()
-        .all(|partition| partition.forward.is_some() && &*partition.name != DEFAULT_PARTITION)
-    {
+    if partitions.iter().all(|one| one.forward.is_some() && &*one.name != DEFAULT_PARTITION) {
         let is_default = partitions.iter().all(|partition| !partition.is_default);
-        let (name, place, standing) =
-            (DEFAULT_PARTITION.into(), String::new(), Standing::default());
-        partitions.push(Partition {
-            name,
-            place,
-            nodes: None,
-            is_default,
-            forward: None,
-            qos: None,
-            accounts: None,
-            standing,
-        });
+        let name = DEFAULT_PARTITION.into();
+        partitions.push(Partition { name, is_default, ..Partition::default() });
     }
     partitions.sort_by_key(|partition| partition.forward.is_some());
     Ok(partitions)
@@ -139,17 +120,17 @@ pub(super) fn read_qos(
     known: &Known,
     source: &Source,
 ) -> Result<BTreeMap<Name, Qos>, ConfigError> {
-    let declared = tables.iter().map(|(name, table)| {
-        (name.get_ref().as_str(), table.priority.unwrap_or(0), table.preempts.as_ref())
-    });
-    let implicit = (!tables.contains_key(NORMAL_QOS)).then_some((NORMAL_QOS, 0, None));
-    let standings = standings(declared.chain(implicit).collect(), known, source)?;
-    let lifts =
-        |name: &str| tables.get(name).is_some_and(|table| table.over_partition == Some(true));
-    Ok(standings
-        .into_iter()
-        .map(|(name, standing)| (name.clone(), Qos { over_partition: lifts(&name), standing }))
-        .collect())
+    let declared =
+        tables.iter().map(|(name, table)| Declared::new(name, table.priority, &table.preempts));
+    let mut declared: Vec<Declared> = declared.collect();
+    if !tables.contains_key(NORMAL_QOS) {
+        declared.push(Declared { name: NORMAL_QOS, level: 0, preempts: None });
+    }
+    let qos = |(name, standing): (Name, Standing)| {
+        let over_partition = tables.get(&*name).and_then(|table| table.over_partition);
+        (name, Qos { over_partition: over_partition == Some(true), standing })
+    };
+    Ok(standings(declared, known, source)?.into_iter().map(qos).collect())
 }
 
 pub(super) fn node_names(list: &NameList, source: &Source) -> Result<BTreeSet<Name>, ConfigError> {
@@ -158,21 +139,33 @@ pub(super) fn node_names(list: &NameList, source: &Source) -> Result<BTreeSet<Na
     Ok(names.iter().map(|name| name.as_str().into()).collect())
 }
 
-/// `preempts` is a list of names, or `true` for all with a lower level.
+/// What a table says towards its [`Standing`].
+struct Declared<'a> {
+    name: &'a str,
+    level: i32,
+    /// A list of names, or `true` for all with a lower level.
+    preempts: Option<&'a NameList>,
+}
+
+impl<'a> Declared<'a> {
+    fn new(name: &'a Spanned<String>, level: Option<i32>, list: &'a Option<NameList>) -> Self {
+        Declared { name: name.get_ref(), level: level.unwrap_or(0), preempts: list.as_ref() }
+    }
+}
+
 fn standings(
-    declared: Vec<(&str, i32, Option<&NameList>)>,
+    declared: Vec<Declared>,
     known: &Known,
     source: &Source,
 ) -> Result<BTreeMap<Name, Standing>, ConfigError> {
     let mut all = BTreeMap::new();
-    for &(name, level, list) in &declared {
+    for &Declared { name, level, preempts: list } in &declared {
         let preempts = match list.map(|list| &list.get_ref().0[..]) {
             Some([word]) if word == "false" => Vec::new(),
-            Some([word]) if word == "true" => declared
-                .iter()
-                .filter(|other| other.1 < level)
-                .map(|other| other.0.into())
-                .collect(),
+            Some([word]) if word == "true" => {
+                let lower = declared.iter().filter(|other| other.level < level);
+                lower.map(|other| other.name.into()).collect()
+            }
             _ => known.all(list)?,
         };
         all.insert(Name::from(name), Standing { level: level.into(), preempts });
@@ -180,7 +173,7 @@ fn standings(
     // Without a cycle, levels settle in fewer rounds than there are names.
     for round in 0..=declared.len() {
         let mut raised = None;
-        for &(name, _, list) in &declared {
+        for &Declared { name, preempts: list, .. } in &declared {
             let least = all[name].preempts.iter().map(|victim| all[victim].level + 1).max();
             if let Some((least, standing)) =
                 least.zip(all.get_mut(name)).filter(|(least, own)| own.level < *least)
@@ -189,15 +182,10 @@ fn standings(
                 raised = list;
             }
         }
-        match raised {
-            None => break,
-            Some(list) if round == declared.len() => {
-                return Err(source.error(
-                    list.span(),
-                    "`preempts` forms a cycle, so jobs would preempt each other for ever",
-                ));
-            }
-            Some(_) => {}
+        let Some(list) = raised else { break };
+        if round == declared.len() {
+            let why = "`preempts` forms a cycle, so jobs would preempt each other for ever";
+            return Err(source.error(list.span(), why));
         }
     }
     Ok(all)

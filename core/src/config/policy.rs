@@ -1,12 +1,14 @@
 //! The `[policy]` table.
 
+use core::ops::RangeInclusive;
+
 use toml::Spanned;
 
 use super::names::{self, Known, NameList};
 use super::value::{Lapse, OneOrMany, Text, given};
 use super::{ConfigError, Source};
 use crate::prelude::*;
-use crate::units::{Mib, Span};
+use crate::units::Mib;
 use crate::words::worded_enum;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +38,7 @@ pub enum ScriptText {
     Inline(String),
 }
 
-/// What `io` and `os` may reach.
+/// The paths, commands and variables that a script's `io` and `os` may reach.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allow {
     pub read: Vec<String>,
@@ -52,9 +54,15 @@ pub struct PolicyLimits {
     pub millis: u64,
 }
 
-worded_enum!(Role { Main = "script", Canary = "canary", Shadow = "shadow" });
+worded_enum! {
+    /// The main script decides; a canary decides for some users; a shadow is only compared.
+    Role { Main = "script", Canary = "canary", Shadow = "shadow" }
+}
 worded_enum!(OnError { Refuse = "refuse", Accept = "accept" });
-worded_enum!(Spelling { Colon = "gres:gpu", Slash = "gres/gpu", Bare = "gpu" });
+worded_enum! {
+    /// How GPUs are written in `tres_per_node`, which differs between Slurm's releases.
+    Spelling { Colon = "gres:gpu", Slash = "gres/gpu", Bare = "gpu" }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
@@ -94,15 +102,15 @@ struct AllowTable {
 impl PolicyTable {
     pub fn rules(&self, accounts: &Known, source: &Source) -> Result<PolicyRules, ConfigError> {
         if let (Some(_), Some(second)) = (&self.script, &self.source) {
-            return Err(
-                source.error(second.span(), "[policy] takes `script` or `source`, not both")
-            );
+            let why = "[policy] takes `script` or `source`, not both";
+            return Err(source.error(second.span(), why));
         }
         let canary = self.canary.as_ref();
         let canary_users = names::users(canary.and_then(|table| table.users.as_ref()), source)?;
         let canary_accounts = accounts.all(canary.and_then(|table| table.accounts.as_ref()))?;
-        if let Some(table) =
-            canary.filter(|_| canary_users.is_empty() && canary_accounts.is_empty())
+        if let Some(table) = canary
+            && canary_users.is_empty()
+            && canary_accounts.is_empty()
         {
             return Err(source.error(table.script.span(), "a canary needs `users` or `accounts`"));
         }
@@ -111,26 +119,26 @@ impl PolicyTable {
             (Role::Canary, canary.map(|table| &table.script)),
             (Role::Shadow, self.shadow.as_ref()),
         ];
-        let files = files.into_iter().filter_map(|(role, path)| {
-            let (path, at) = (path?.get_ref().clone(), path?.span());
-            Some((role, at.clone(), ScriptText::File { path, beside: source.file_at(at) }))
-        });
-        let inline = self
-            .source
-            .iter()
-            .map(|text| (Role::Main, text.span(), ScriptText::Inline(text.get_ref().clone())));
-        let scripts = files
-            .chain(inline)
-            .map(|(role, at, text)| (role, ScriptSource { place: source.place(at), text }));
+        let mut scripts = BTreeMap::new();
+        for (role, path) in files {
+            let Some(path) = path else { continue };
+            let beside = source.file_at(path.span());
+            let text = ScriptText::File { path: path.get_ref().clone(), beside };
+            scripts.insert(role, ScriptSource { place: source.place(path.span()), text });
+        }
+        if let Some(inline) = &self.source {
+            let text = ScriptText::Inline(inline.get_ref().clone());
+            scripts.insert(Role::Main, ScriptSource { place: source.place(inline.span()), text });
+        }
         Ok(PolicyRules {
-            scripts: scripts.collect(),
+            scripts,
             canary_users,
             canary_accounts,
             on_error: given(self.on_error).unwrap_or(OnError::Refuse),
             spelling: given(self.gres_spelling).unwrap_or(Spelling::Colon),
             allow: Allow {
-                read: paths(self.allow.read.as_ref(), source)?,
-                write: paths(self.allow.write.as_ref(), source)?,
+                read: source.convert(&self.allow.read, whole_paths)?.unwrap_or_default(),
+                write: source.convert(&self.allow.write, whole_paths)?.unwrap_or_default(),
                 run: self.allow.run.0.clone(),
                 env: self.allow.env.0.clone(),
             },
@@ -139,38 +147,30 @@ impl PolicyTable {
     }
 
     fn limits(&self, source: &Source) -> Result<PolicyLimits, ConfigError> {
-        let within = |given: Option<(u64, core::ops::Range<usize>)>,
-                      [least, usual, most]: [u64; 3],
-                      words: &str| match given {
-            Some((value, at)) if !(least..=most).contains(&value) => Err(source.error(at, words)),
-            _ => Ok(given.map_or(usual, |(value, _)| value)),
+        let within = |value: u64, range: RangeInclusive<u64>, why: &'static str| {
+            if range.contains(&value) { Ok(value) } else { Err(why) }
         };
+        let instructions = source.convert(&self.instructions, |&count| {
+            let why = "`instructions` lies between 10,000 and 1,000,000,000";
+            within(count, 10_000..=1_000_000_000, why)
+        })?;
+        let memory_mib = source.convert(&self.memory, |&Text(Mib(size))| {
+            within(size, 8..=1024, "`memory` lies between 8M and 1G")
+        })?;
+        let millis = source.convert(&self.time, |time| {
+            within(time.span().0, 10..=20_000, "`time` lies between 10ms and 20s")
+        })?;
         Ok(PolicyLimits {
-            instructions: within(
-                self.instructions.as_ref().map(|count| (*count.get_ref(), count.span())),
-                [10_000, 2_000_000, 1_000_000_000],
-                "`instructions` lies between 10,000 and 1,000,000,000",
-            )?,
-            memory_mib: within(
-                self.memory.as_ref().map(|size| (size.get_ref().0.0, size.span())),
-                [8, 32, 1024],
-                "`memory` lies between 8M and 1G",
-            )?,
-            millis: within(
-                self.time.as_ref().map(|time| (time.get_ref().span().0, time.span())),
-                [10, 700, Span::from_secs(20).0],
-                "`time` lies between 10ms and 20s",
-            )?,
+            instructions: instructions.unwrap_or(2_000_000),
+            memory_mib: memory_mib.unwrap_or(32),
+            millis: millis.unwrap_or(700),
         })
     }
 }
 
-fn paths(list: Option<&NameList>, source: &Source) -> Result<Vec<String>, ConfigError> {
-    let Some(list) = list else { return Ok(Vec::new()) };
-    match list.get_ref().0.iter().find(|path| !path.starts_with('/')) {
-        Some(path) => {
-            Err(source.error(list.span(), format!("`{path}` must be a whole path, from /")))
-        }
-        None => Ok(list.get_ref().0.clone()),
+fn whole_paths(OneOrMany(paths): &OneOrMany<String>) -> Result<Vec<String>, String> {
+    match paths.iter().find(|path| !path.starts_with('/')) {
+        Some(path) => Err(format!("`{path}` must be a whole path, from /")),
+        None => Ok(paths.clone()),
     }
 }

@@ -53,13 +53,11 @@ impl FromStr for Period {
             _ if units.contains(&"m") && !units.iter().any(|unit| unit.starts_with(['h', 's'])) => {
                 Err(format!("the m in `{text}` could be minutes or months; {advice}"))
             }
-            _ => text.parse().map(|span| Period(Some(span))).map_err(|why| {
-                if lower.contains("mo") {
-                    format!("months differ in length; {advice}")
-                } else {
-                    why
-                }
-            }),
+            _ => match text.parse() {
+                Ok(span) => Ok(Period(Some(span))),
+                Err(_) if lower.contains("mo") => Err(format!("months differ in length; {advice}")),
+                Err(why) => Err(why),
+            },
         }
     }
 }

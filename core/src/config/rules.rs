@@ -15,12 +15,12 @@ impl Config {
     /// A job from before the lab had partitions belongs to the default one.
     pub(crate) fn partition(&self, name: &str) -> Option<&Partition> {
         let named = self.partitions.iter().find(|partition| *partition.name == *name);
-        named.or_else(|| {
-            self.partitions
-                .iter()
-                .min_by_key(|partition| !partition.is_default)
-                .filter(|_| name == DEFAULT_PARTITION)
-        })
+        if named.is_none() && name == DEFAULT_PARTITION { self.default_partition() } else { named }
+    }
+
+    /// The partition that is marked as the default, or else the first.
+    pub(crate) fn default_partition(&self) -> Option<&Partition> {
+        self.partitions.iter().min_by_key(|partition| !partition.is_default)
     }
 
     pub fn forward(&self, partition: &str) -> Option<&super::Forward> {
@@ -41,21 +41,27 @@ impl Config {
         })
     }
 
-    /// The QOS that gives a job its priority and its place in preemption: its own, or else its
-    /// partition's.
+    /// The name of the QOS that gives a job its priority and its place in preemption: its own, or
+    /// else its partition's.
     fn ruling_qos<'a>(&self, spec: &'a Spec, partition: &'a Partition) -> &'a Name {
-        partition.qos.as_ref().filter(|_| &*spec.qos == NORMAL_QOS).unwrap_or(&spec.qos)
+        match &partition.qos {
+            Some(qos) if &*spec.qos == NORMAL_QOS => qos,
+            _ => &spec.qos,
+        }
+    }
+
+    fn qos_standing(&self, spec: &Spec, partition: &Partition) -> Option<&Standing> {
+        self.qos.get(self.ruling_qos(spec, partition)).map(|qos| &qos.standing)
     }
 
     pub(crate) fn class(&self, spec: &Spec, partition: &Partition) -> Class {
-        let priority =
-            self.qos.get(self.ruling_qos(spec, partition)).map_or(0, |qos| qos.standing.level);
+        let priority = self.qos_standing(spec, partition).map_or(0, |qos| qos.level);
         (partition.standing.level, priority)
     }
 
-    /// Partitions are tried in the order named, so a job ranks no higher in one than in those
-    /// before.
-    pub(crate) fn class_in_line(&self, spec: &Spec, partition: &Partition) -> Class {
+    /// The class by which a job is queued. Partitions are tried in the order named, so a job ranks
+    /// no higher in one than in those before.
+    fn class_in_line(&self, spec: &Spec, partition: &Partition) -> Class {
         let before = self.partitions_of(spec).take_while(|other| other.name != partition.name);
         before.map(|other| self.class(spec, other)).fold(self.class(spec, partition), Ord::min)
     }
@@ -80,10 +86,7 @@ impl Config {
     }
 
     pub(crate) fn preempts_any(&self, spec: &Spec, partition: &Partition) -> bool {
-        let by_qos = self
-            .qos
-            .get(self.ruling_qos(spec, partition))
-            .is_some_and(|qos| !qos.standing.preempts.is_empty());
+        let by_qos = self.qos_standing(spec, partition).is_some_and(|qos| !qos.preempts.is_empty());
         by_qos || !partition.standing.preempts.is_empty()
     }
 
@@ -94,10 +97,8 @@ impl Config {
         (victim, theirs): (&Spec, &Partition),
     ) -> bool {
         let named = |name: &Name| *name == victim.qos || name == self.ruling_qos(victim, theirs);
-        let by_qos = self
-            .qos
-            .get(self.ruling_qos(spec, partition))
-            .is_some_and(|qos| qos.standing.preempts.iter().any(named));
+        let qos = self.qos_standing(spec, partition);
+        let by_qos = qos.is_some_and(|qos| qos.preempts.iter().any(named));
         (by_qos || partition.standing.preempts.contains(&theirs.name))
             && self.class_in_line(spec, partition) > self.class(victim, theirs)
     }
@@ -144,12 +145,8 @@ impl Config {
 
     /// Whether the file would be wrong, or go on listing the node, if the node were unknown.
     pub fn names_node(&self, node: &str) -> bool {
-        let in_partition = self
-            .partitions
-            .iter()
-            .filter_map(|partition| partition.nodes.as_ref())
-            .any(|(names, _)| names.contains(node));
-        in_partition
+        let mut listed = self.partitions.iter().filter_map(|partition| partition.nodes.as_ref());
+        listed.any(|(names, _)| names.contains(node))
             || self.nodes.contains_key(node)
             || self.owners.iter().any(|owner| *owner.node == *node)
     }
@@ -169,16 +166,14 @@ impl Config {
             listed.chain(self.owners.iter().map(|owner| (&owner.node, &owner.place)))
         {
             if !nodes.contains_key(&**name) {
-                let message = format!(
-                    "there is no node `{name}`{}. [nodes.{name}] would declare it",
-                    suggestion(name, nodes.keys().copied())
-                );
+                let nearest = suggestion(name, nodes.keys().copied());
+                let message =
+                    format!("there is no node `{name}`{nearest}. [nodes.{name}] would declare it");
                 return Err(ConfigError { place: place.clone(), message });
             }
         }
-        for (&name, hardware) in
-            nodes.iter().filter_map(|(name, hardware)| Some((name, (*hardware)?)))
-        {
+        for (&name, hardware) in &nodes {
+            let Some(hardware) = hardware else { continue };
             owners::check(self.owners.iter().filter(|owner| *owner.node == *name), hardware)?;
         }
         let all_known: Option<Vec<&Hardware>> = nodes.into_values().collect();
@@ -193,10 +188,8 @@ impl Config {
                 && let Some(Bound { place, .. }) =
                     limit.usual.iter().chain(limit.except.values()).next()
             {
-                let message = format!(
-                    "there is no card of type `{kind}`{}",
-                    suggestion(kind, cards().map(|card| &*card.kind))
-                );
+                let nearest = suggestion(kind, cards().map(|card| &*card.kind));
+                let message = format!("there is no card of type `{kind}`{nearest}");
                 return Err(ConfigError { place: place.clone(), message });
             }
         }

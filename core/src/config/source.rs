@@ -30,7 +30,7 @@ struct Layer {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {message}")]
 pub struct ConfigError {
-    /// As `rota.toml, line 12`.
+    /// Where the fault is, as `rota.toml, line 12`.
     pub place: String,
     pub message: String,
 }
@@ -86,6 +86,16 @@ impl Source {
         ConfigError { place: self.place(at), message: printable(&message.to_string()) }
     }
 
+    /// Converts an optional value of the file. An error is placed at the value's line.
+    pub(super) fn convert<T, U, E: Display>(
+        &self,
+        value: &Option<Spanned<T>>,
+        convert: impl FnOnce(&T) -> Result<U, E>,
+    ) -> Result<Option<U>, ConfigError> {
+        let Some(value) = value else { return Ok(None) };
+        convert(value.get_ref()).map(Some).map_err(|why| self.error(value.span(), why))
+    }
+
     pub(crate) fn place(&self, at: Range<usize>) -> String {
         match self.layer(at.start) {
             Some(layer) if layer.is_file => {
@@ -97,11 +107,10 @@ impl Source {
         }
     }
 
-    /// Empty for a setting that is in no file.
+    /// The name of the file that holds this place; empty for a setting that is in no file.
     pub(crate) fn file_at(&self, at: Range<usize>) -> String {
-        self.layer(at.start)
-            .filter(|layer| layer.is_file)
-            .map_or(String::new(), |layer| layer.name.clone())
+        let file = self.layer(at.start).filter(|layer| layer.is_file);
+        file.map_or(String::new(), |layer| layer.name.clone())
     }
 
     fn layer(&self, offset: usize) -> Option<&Layer> {
@@ -121,20 +130,17 @@ impl Source {
         let message = (message.replace("unknown variant", "unknown value"))
             .replace("missing field", "missing key")
             .replace("expected u32", "expected a whole number");
-        let at_fault = self.layer(at.start).and_then(|layer| layer.padded.get(at.start..));
+        let text = self.layer(at.start).map(|layer| &layer.padded);
+        let at_fault = text.and_then(|text| text.get(at.start..));
         if at_fault.is_some_and(|text| text.starts_with(['“', '”', '‘', '’'])) {
             return self.error(at, "these quotes are curly; type straight ones (\")");
         }
-        let line = self
-            .layer(at.start)
-            .and_then(|layer| layer.padded.get(..at.start)?.rsplit('\n').next());
+        let line = text.and_then(|text| text.get(..at.start)?.rsplit('\n').next());
         let odd_space =
             |text: &str| text.split('\n').next().is_some_and(|line| line.contains('\u{a0}'));
         let pasted = line.into_iter().chain(at_fault).any(odd_space);
-        self.error(
-            at,
-            message + if pasted { " (this line has a no-break space; retype it)" } else { "" },
-        )
+        let hint = if pasted { " (this line has a no-break space; retype it)" } else { "" };
+        self.error(at, message + hint)
     }
 }
 

@@ -11,11 +11,15 @@ use crate::units::Span;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Text<T>(pub T);
 
-/// A duration. A bare number is refused: Slurm would read it as minutes, most people as seconds.
+/// A duration in TOML. A bare number is refused: to Slurm it is minutes, to most people seconds.
 pub(crate) type Lapse = Text<WithUnit>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WithUnit(Span);
+
+/// A duration, or `forever` or `never`.
+#[derive(Clone, Copy)]
+pub(super) struct SpanOrNever(pub Option<Span>);
 
 /// One value, or a list of them.
 #[derive(Clone, Debug)]
@@ -43,14 +47,25 @@ impl FromStr for WithUnit {
     }
 }
 
-/// Visits a scalar, or a list of scalars if `.0` allows.
-struct Scalars<T>(bool, PhantomData<T>);
+impl FromStr for SpanOrNever {
+    type Err = String;
 
-impl<'de, T: FromStr<Err: Display>> Visitor<'de> for Scalars<T> {
+    fn from_str(text: &str) -> Result<SpanOrNever, String> {
+        match text {
+            "forever" | "never" => Ok(SpanOrNever(None)),
+            _ => text.parse().map(|WithUnit(span)| SpanOrNever(Some(span))),
+        }
+    }
+}
+
+/// Visits a scalar, and also a list of scalars if `LIST` is set.
+struct Scalars<T, const LIST: bool>(PhantomData<T>);
+
+impl<'de, T: FromStr<Err: Display>, const LIST: bool> Visitor<'de> for Scalars<T, LIST> {
     type Value = Vec<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if self.0 { "a string or a list of strings" } else { "a string or a number" })
+        f.write_str(if LIST { "a string or a list of strings" } else { "a string or a number" })
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Vec<T>, E> {
@@ -70,7 +85,7 @@ impl<'de, T: FromStr<Err: Display>> Visitor<'de> for Scalars<T> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
-        if !self.0 {
+        if !LIST {
             return Err(Error::invalid_type(serde::de::Unexpected::Seq, &self));
         }
         let mut values = Vec::new();
@@ -83,14 +98,14 @@ impl<'de, T: FromStr<Err: Display>> Visitor<'de> for Scalars<T> {
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut one = from.deserialize_any(Scalars(false, PhantomData))?;
+        let mut one = from.deserialize_any(Scalars::<T, false>(PhantomData))?;
         one.pop().map(Text).ok_or_else(|| Error::custom("a value is missing"))
     }
 }
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Scalars(true, PhantomData)).map(OneOrMany)
+        from.deserialize_any(Scalars::<T, true>(PhantomData)).map(OneOrMany)
     }
 }
 

@@ -1,12 +1,11 @@
 //! The `[cards]` and `[notify]` tables: what is done about cards that are misused, and who hears.
 
-use super::Keep;
-use super::value::{OneOrMany, Text, given};
+use super::value::{OneOrMany, SpanOrNever, Text, given};
 use crate::prelude::*;
 use crate::units::Span;
 use crate::words::worded_enum;
 
-/// `None` is never.
+/// How long a misuse of a card may last before Rota acts. `None` is never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CardRules {
     pub idle_after: Option<Span>,
@@ -27,9 +26,9 @@ worded_enum! {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct CardsTable {
-    idle_after: Option<Text<Patience>>,
-    release_idle_after: Option<Text<Patience>>,
-    kill_outside_after: Option<Text<Patience>>,
+    idle_after: Option<Text<Timeout>>,
+    release_idle_after: Option<Text<Timeout>>,
+    kill_outside_after: Option<Text<Timeout>>,
 }
 
 #[derive(Deserialize)]
@@ -39,19 +38,19 @@ pub(super) struct NotifyTable {
     events: Option<OneOrMany<Happening>>,
 }
 
-/// Many write 0 to mean "off", and here it would mean "at once".
+/// A duration other than 0. Many write 0 to mean "off", and here it would mean "at once".
 #[derive(Clone, Copy)]
-struct Patience(Option<Span>);
+struct Timeout(Option<Span>);
 
-impl FromStr for Patience {
+impl FromStr for Timeout {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Patience, String> {
+    fn from_str(text: &str) -> Result<Timeout, String> {
         match text.parse()? {
-            Keep(Some(Span::ZERO)) => {
+            SpanOrNever(Some(Span::ZERO)) => {
                 Err("0 would act at once; write a time such as \"10m\", or \"never\"".into())
             }
-            Keep(span) => Ok(Patience(span)),
+            SpanOrNever(span) => Ok(Timeout(span)),
         }
     }
 }
@@ -59,17 +58,17 @@ impl FromStr for Patience {
 impl CardsTable {
     pub fn rules(&self) -> CardRules {
         CardRules {
-            idle_after: given(self.idle_after).map_or(Some(Span::from_secs(1800)), |keep| keep.0),
-            release_idle_after: given(self.release_idle_after).and_then(|keep| keep.0),
-            kill_outside_after: given(self.kill_outside_after).and_then(|keep| keep.0),
+            idle_after: given(self.idle_after).map_or(Some(Span::from_secs(1800)), |wait| wait.0),
+            release_idle_after: given(self.release_idle_after).and_then(|wait| wait.0),
+            kill_outside_after: given(self.kill_outside_after).and_then(|wait| wait.0),
         }
     }
 }
 
 impl NotifyTable {
-    /// One string is a line for the shell.
+    /// A `command` of one string is a line for the shell.
     pub fn notify(&self) -> Result<Notify, &'static str> {
-        use Happening::*;
+        use Happening::{End, Failure, Idle, Preemption, Start};
         let command = match &self.command.0[..] {
             words if words.first().is_none_or(|first| first.trim().is_empty()) => {
                 return Err("`command` names no program");
@@ -77,12 +76,8 @@ impl NotifyTable {
             [line] => vec!["/bin/sh".into(), "-c".into(), line.clone()],
             words => words.into(),
         };
-        Ok(Notify {
-            command,
-            events: self
-                .events
-                .as_ref()
-                .map_or(vec![Start, End, Failure, Preemption, Idle], |events| events.0.clone()),
-        })
+        let all = || vec![Start, End, Failure, Preemption, Idle];
+        let events = self.events.as_ref().map_or_else(all, |events| events.0.clone());
+        Ok(Notify { command, events })
     }
 }

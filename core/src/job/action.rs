@@ -6,7 +6,7 @@ use crate::units::Span;
 use crate::words::worded_enum;
 
 worded_enum! {
-    /// A caller's standing towards one job, lowest first.
+    /// A caller's rights over one job, lowest first.
     Rank { User = "user", Coordinator = "coordinator", Admin = "admin" }
 }
 

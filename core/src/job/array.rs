@@ -1,5 +1,8 @@
+//! Job arrays: their indices, and a task's place among them.
+
 use super::JobId;
 use crate::prelude::*;
+use crate::text::split_optional;
 use crate::words::serde_as_text;
 
 pub const MAX_TASKS: u32 = 1_000_000;
@@ -35,6 +38,7 @@ pub struct Task {
 }
 
 impl Task {
+    /// The task that comes `offset` jobs later in the same record.
     pub fn advanced(self, offset: u32) -> Task {
         Task { index: self.index.saturating_add(offset.saturating_mul(self.step)), ..self }
     }
@@ -47,9 +51,7 @@ impl Task {
 
 impl ArraySpec {
     pub fn indices(&self) -> impl Iterator<Item = u32> {
-        self.stretches
-            .iter()
-            .flat_map(|stretch| (0..stretch.count).map(|nth| stretch.first + nth * stretch.step))
+        self.stretches.iter().flat_map(|stretch| stretch.indices())
     }
 
     pub(crate) fn contains(&self, index: u32) -> bool {
@@ -63,22 +65,14 @@ impl ArraySpec {
         self.stretches.iter().map(|stretch| stretch.count).sum()
     }
 
-    /// Its least and greatest index, and its step: `0-98:2`.
+    /// The least and greatest index, and the step if that is even: `0-98:2`.
     pub(crate) fn outline(&self) -> String {
         let (first, last) = (self.stretches[0], self.stretches[self.stretches.len() - 1]);
-        let steps: BTreeSet<u32> = self
-            .stretches
-            .iter()
-            .filter(|stretch| stretch.count > 1)
-            .map(|stretch| stretch.step)
-            .chain(self.stretches.windows(2).map(|pair| pair[1].first - pair[0].last()))
-            .collect();
-        format!(
-            "{}-{}:{}",
-            first.first,
-            last.last(),
-            steps.first().filter(|_| steps.len() == 1).unwrap_or(&1)
-        )
+        let within = self.stretches.iter().filter(|one| one.count > 1).map(|one| one.step);
+        let between = self.stretches.windows(2).map(|pair| pair[1].first - pair[0].last());
+        let steps: BTreeSet<u32> = within.chain(between).collect();
+        let step = if steps.len() == 1 { steps.first().unwrap_or(&1) } else { &1 };
+        format!("{}-{}:{step}", first.first, last.last())
     }
 
     /// The first task and the count of each record of the array with this id.
@@ -91,6 +85,10 @@ impl ArraySpec {
 }
 
 impl Stretch {
+    fn indices(self) -> impl Iterator<Item = u32> {
+        (0..self.count).map(move |nth| self.first + nth * self.step)
+    }
+
     fn last(self) -> u32 {
         self.first + (self.count - 1) * self.step
     }
@@ -101,7 +99,7 @@ impl FromStr for ArraySpec {
 
     fn from_str(text: &str) -> Result<ArraySpec, String> {
         let invalid = || format!("`{text}` is not an array; write 0-9, 1,3,5, 0-99:10 or 0-99%4");
-        let (list, throttle) = text.split_once('%').map_or((text, None), |(l, t)| (l, Some(t)));
+        let (list, throttle) = split_optional(text, '%');
         let throttle = throttle
             .map(|most| most.trim().parse().ok().filter(|&most| most > 0).ok_or_else(invalid))
             .transpose()?;
@@ -117,7 +115,7 @@ impl FromStr for ArraySpec {
             stretches.push(Stretch { first, step, count: count as u32 });
         }
         if !stretches.is_sorted_by(|a, b| a.last() < b.first) {
-            stretches = untangled(&stretches);
+            stretches = sorted_and_merged(&stretches);
         }
         if stretches.len() > MAX_STRETCHES {
             return Err(format!("an array has at most {MAX_STRETCHES} ranges; submit several"));
@@ -133,9 +131,8 @@ fn parse_range(part: &str) -> Option<(u32, u32, u32)> {
     (first <= last && step > 0).then_some((first, last, step))
 }
 
-fn untangled(tangled: &[Stretch]) -> Vec<Stretch> {
-    let indices: BTreeSet<u32> =
-        tangled.iter().flat_map(|s| (0..s.count).map(|i| s.first + i * s.step)).collect();
+fn sorted_and_merged(written: &[Stretch]) -> Vec<Stretch> {
+    let indices: BTreeSet<u32> = written.iter().flat_map(|stretch| stretch.indices()).collect();
     let mut stretches: Vec<Stretch> = Vec::new();
     for index in indices {
         match stretches.last_mut() {

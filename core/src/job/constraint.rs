@@ -1,8 +1,11 @@
+//! `--constraint`: an expression over a node's features.
+
 use crate::prelude::*;
+use crate::text::split_while;
 use crate::words::serde_as_text;
 
-/// Also bounds the depth of the recursion below.
-const LONGEST: usize = 256;
+/// The bound on a constraint's text also bounds the depth of the parser's recursion.
+const MAX_LEN: usize = 256;
 
 /// Features that a node must have, as in `nvme&(a100|h100)`. `&` binds tighter than `|`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +51,9 @@ struct Parser<'a>(&'a str);
 impl Parser<'_> {
     fn eat(&mut self, marks: &[char]) -> bool {
         self.0 = self.0.trim_start();
-        self.0.strip_prefix(marks).map(|rest| self.0 = rest).is_some()
+        let rest = self.0.strip_prefix(marks);
+        self.0 = rest.unwrap_or(self.0);
+        rest.is_some()
     }
 
     fn joined(&mut self, marks: &[char], next: fn(&mut Self) -> Option<Term>) -> Option<Vec<Term>> {
@@ -70,13 +75,13 @@ impl Parser<'_> {
     fn atom(&mut self) -> Option<Term> {
         for (open, close) in [('(', ')'), ('[', ']')] {
             if self.eat(&[open]) {
-                return self.any().filter(|_| self.eat(&[close]));
+                let term = self.any()?;
+                return self.eat(&[close]).then_some(term);
             }
         }
-        let end = self.0.find(|c| !in_feature_name(c)).unwrap_or(self.0.len());
-        let (name, rest) = self.0.split_at(end);
+        let (name, rest) = split_while(self.0, in_feature_name);
         self.0 = rest;
-        (end > 0).then(|| Term::Feature(name.into()))
+        (!name.is_empty()).then(|| Term::Feature(name.into()))
     }
 }
 
@@ -84,8 +89,8 @@ impl FromStr for Constraint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Constraint, String> {
-        if text.len() > LONGEST {
-            return Err(format!("a constraint has at most {LONGEST} bytes"));
+        if text.len() > MAX_LEN {
+            return Err(format!("a constraint has at most {MAX_LEN} bytes"));
         }
         let mut parser = Parser(text);
         match parser.any() {

@@ -1,3 +1,5 @@
+//! `--dependency`: the other jobs that a job waits for.
+
 use super::JobRef;
 use crate::prelude::*;
 use crate::words::worded_enum;
@@ -10,7 +12,7 @@ pub struct Dependency<T = JobRef> {
     pub conditions: Vec<Condition<T>>,
     /// One met condition is enough.
     pub any: bool,
-    /// It also waits for the user's earlier jobs of the same name.
+    /// The job also waits for the user's earlier jobs of the same name.
     pub singleton: bool,
 }
 
@@ -22,7 +24,7 @@ pub struct Condition<T = JobRef> {
 
 worded_enum! {
     Trigger {
-        /// It has started, or was cancelled before it could.
+        /// The other job has started, or was cancelled before it could.
         After = "after",
         AfterOk = "afterok",
         AfterNotOk = "afternotok",
@@ -47,7 +49,9 @@ impl<T: Display> Display for Condition<T> {
 impl<T: Display> Display for Dependency<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut parts: Vec<String> = self.conditions.iter().map(ToString::to_string).collect();
-        parts.extend(self.singleton.then(|| "singleton".into()));
+        if self.singleton {
+            parts.push("singleton".into());
+        }
         f.write_str(&parts.join(if self.any { "?" } else { "," }))
     }
 }

@@ -8,12 +8,12 @@ use crate::units::{Span, Time};
 pub struct Ending {
     pub at: Time,
     pub state: JobState,
-    /// As a shell gives it, so 128 + the signal if one killed the command.
+    /// The code as a shell gives it, so 128 + the signal if one killed the command.
     pub exit_code: Option<i32>,
     pub cause: Option<Cause>,
     /// For an exit code that looks like a signal's, whether it is one, if that is known.
     pub by_signal: Option<bool>,
-    /// The programs that its command left running, and that were killed.
+    /// The programs that the command left running, and that were killed.
     pub killed: Vec<String>,
     pub pipe_fault: Option<PipeFault>,
 }
@@ -22,6 +22,7 @@ pub struct Ending {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     CancelledBy(Name),
+    /// This dependency can no longer be met.
     Unmeetable(Condition),
     NotLaunched(String),
     SupervisorLost,
@@ -30,12 +31,11 @@ pub enum Cause {
     /// Of several nodes, this one's part failed first.
     FailedOn(Name),
     OutOfMemory(String),
-    /// Its cards stood idle for this long.
+    /// The job's cards stood idle for this long.
     Idle(Span),
 }
 
-/// The streams of a `rota run` that are pipes or files, and so can be neither cut nor repeated
-/// unseen.
+/// Which streams of a `rota run` are pipes or files. Those must not be cut or repeated silently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pipes {
     pub input: bool,
@@ -47,17 +47,17 @@ pub struct Pipes {
 /// Why a `rota run` failed, whatever its command returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PipeFault {
-    /// It wanted more input than reached it.
+    /// The job wanted more input than reached it.
     InputCut,
-    /// Some of its output could not be stored on the way to its client.
+    /// Some output could not be stored on the way to the client.
     OutputCut,
-    /// It would have started over without the input that it had been given.
+    /// The job would have started over without the input that it had been given.
     InputUsed,
-    /// It would have started over, and written its output twice.
+    /// The job would have started over, and written its output twice.
     OutputUsed,
 }
 
-/// What a supervisor saw of a run's end, beside how it finished. The default knows nothing.
+/// What a supervisor saw of a run's end, beside its [`Finish`]. The default is "nothing known".
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EndFacts {
     pub by_signal: Option<bool>,
@@ -69,8 +69,7 @@ pub struct EndFacts {
 
 impl Ending {
     pub fn new(at: Time, state: JobState, exit_code: Option<i32>, cause: Option<Cause>) -> Ending {
-        let (by_signal, killed, pipe_fault) = (None, Vec::new(), None);
-        Ending { at, state, exit_code, cause, by_signal, killed, pipe_fault }
+        Ending { at, state, exit_code, cause, by_signal: None, killed: vec![], pipe_fault: None }
     }
 
     /// The signal that killed the command.
@@ -95,12 +94,12 @@ impl Pipes {
 }
 
 impl EndFacts {
-    /// Those of a run whose command was never started.
+    /// The facts of a run whose command was never started.
     pub(crate) fn unstarted() -> EndFacts {
         EndFacts { unused: Pipes::ALL, ..EndFacts::default() }
     }
 
-    /// Adds those of another of the run's nodes.
+    /// Adds the facts from another of the run's nodes.
     pub(crate) fn absorb(&mut self, other: EndFacts) {
         self.killed.extend(other.killed);
         self.unused.input &= other.unused.input;
@@ -113,11 +112,11 @@ impl EndFacts {
 /// How a run ended. A command that a signal killed has the code 128 + the signal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finish {
-    /// By itself.
+    /// The command ended by itself.
     Exited(i32),
-    /// After it reached its time limit.
+    /// The command ended after it reached its time limit.
     TimedOut(i32),
-    /// After it was told to stop; without a code if the command had not begun.
+    /// The run was told to stop. There is no code if the command had not begun.
     Stopped(Option<i32>),
     NotLaunched {
         code: i32,
@@ -125,25 +124,26 @@ pub enum Finish {
     },
     SupervisorLost,
     Rebooted,
-    /// The node lacks its user or its folder, and did not start it.
+    /// The node lacks the job's user or folder, and did not start it.
     Declined(String),
-    /// The node could not start it, through no fault of the job's.
+    /// The node could not start the run, through no fault of the job's.
     NodeFault(String),
-    /// Its node has not said how it ended, and is no longer waited for.
+    /// The node has not said how the run ended, and is no longer waited for.
     GivenUp {
         requeue: bool,
     },
-    /// It was killed for taking more memory than it asked for.
+    /// The command was killed for taking more memory than it asked for.
     OutOfMemory {
         code: i32,
         why: String,
     },
-    /// A last look at its cards found one unfit, so it was not started.
+    /// The check before the launch found a card unfit, so the run was not started.
     Postponed,
-    /// It was not started, and waits again.
+    /// The run was not started, and the job waits again.
     PutOff(Hindrance),
 }
 
+/// Why a node put off a launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hindrance {
     /// The node lacks the very folder that the job was submitted from.

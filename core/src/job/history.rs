@@ -4,10 +4,10 @@ use super::{Action, Begin, Gpus, GresList, HostMemory, JobOptions, NORMAL_QOS, S
 use crate::prelude::*;
 use crate::units::{Time, TimeLimit};
 
-/// A record forgets its oldest events beyond these.
+/// A record keeps only this many of its latest events.
 pub(crate) const MAX_EVENTS: usize = 64;
 
-/// Which parts of a job its user chose. The rules of the day filled in the others.
+/// Which options the user gave explicitly. The configuration of the day filled in the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Given {
     pub gpus: bool,
@@ -32,6 +32,7 @@ pub struct JobEvent {
 }
 
 impl Given {
+    /// Also marks the options that a submission or an update gives.
     pub(crate) fn and(self, options: &JobOptions) -> Given {
         let in_gres = options.gres.as_ref().is_some_and(|gres| gres.gpus.is_some());
         Given {

@@ -1,4 +1,7 @@
+//! The ids of jobs and of their runs.
+
 use crate::prelude::*;
+use crate::text::split_optional;
 
 /// An array takes one id for itself and the next ones for its tasks, in index order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -55,7 +58,7 @@ impl FromStr for JobRef {
         let invalid = |_| {
             format!("`{text}` is not a job id; write 12, or 12_3 or 12_[4-10] for an array's tasks")
         };
-        let (id, index) = text.split_once('_').map_or((text, None), |(id, at)| (id, Some(at)));
+        let (id, index) = split_optional(text, '_');
         Ok(JobRef {
             id: JobId(id.parse().map_err(invalid)?),
             index: index.map(str::parse).transpose().map_err(invalid)?,

@@ -47,18 +47,20 @@ use crate::words::worded_enum;
 /// The QOS of a job that asks for none.
 pub(crate) const NORMAL_QOS: &str = "normal";
 
+/// The record of one job, or of `count` tasks of an array from `id` on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
     pub id: JobId,
     pub count: u32,
+    /// The first job's place in its array, if it is in one.
     pub task: Option<Task>,
     pub spec: Arc<Spec>,
     pub submit: Time,
-    /// Its place in the line; lower is earlier. The record's other jobs have the next places.
+    /// The job's place in the queue; lower is earlier. The record's other jobs follow it.
     pub place: u64,
-    /// When that place was taken. A promotion hands it on with the place.
+    /// When `place` was taken. A promotion hands this time on with the place.
     pub placed: Time,
-    /// Its turn under `short-first`, once a promotion has exchanged that.
+    /// The job's turn under `short-first`, if a promotion has exchanged it for another job's.
     pub due: Option<Time>,
     pub status: Status,
     pub hold: Option<Hold>,
@@ -67,50 +69,52 @@ pub struct Job {
     /// The conditions that are not yet met.
     pub awaits: Dependency,
     pub promotion: Option<Promotion>,
-    /// What it has preempted for, and gets as soon as that is free.
+    /// What the job has preempted for, and gets as soon as that is free.
     pub claim: Option<Arc<Claim>>,
-    /// Where it was forwarded to. It is pending until it starts there.
+    /// The job's submission to another cluster. The job is pending until it starts there.
     pub sent: Option<Arc<Sent>>,
+    /// Each start of the job, oldest first.
     pub runs: Vec<Run>,
     pub events: Vec<JobEvent>,
 }
 
-/// What was submitted.
+/// What was submitted, with defaults filled in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spec {
     pub user: Name,
     pub name: Name,
     pub account: Name,
-    /// It runs in the first of these that can start it.
+    /// The job runs in the first of these partitions that can start it.
     pub partitions: Arc<[Name]>,
     pub qos: Name,
     pub request: Arc<Request>,
-    /// What it waited for at first, and waits for again after `requeue`.
+    /// What the job waited for at first, and waits for again after `requeue`.
     pub dependency: Dependency,
     pub requeueable: bool,
     pub warning: Option<Warning>,
     pub given: Given,
-    /// An admin's or a coordinator's job from a node that is not trusted. It would have their
-    /// rights on one that is.
+    /// The job is an admin's or a coordinator's, from a node that is not trusted. It would have
+    /// their rights on a trusted node, so it may not run on one.
     pub from_untrusted: bool,
     pub comment: Option<Name>,
-    pub slurm: Option<Arc<crate::job::SlurmJob>>,
-    /// The nodes that could not take it, with the reason. A node that comes back is tried again, so
-    /// this is not stored.
+    pub slurm: Option<Arc<SlurmJob>>,
+    /// The nodes that declined the job, each with its reason. A node that comes back is tried
+    /// again, so this is not stored.
     pub passed_over: Arc<[(Name, String)]>,
-    /// The node that it was submitted on.
+    /// The node that the job was submitted on.
     pub from: Option<Name>,
-    /// That node does not speak for its user, so its `nodelist` has been narrowed to that node.
+    /// The node in `from` does not speak for the user, so `nodelist` has been narrowed to it.
     pub is_confined: bool,
-    /// A key for the folder that it was submitted from, if that is known.
+    /// A key for the folder that the job was submitted from, if that is known.
     pub folder: Option<u64>,
+    /// Any folder of the same path will do.
     pub any_folder: bool,
     /// The nodes that have been found to lack that very folder.
     pub lacking_folder: Arc<[Name]>,
     pub pipes: Pipes,
-    /// It may start over even after it has used its pipes.
+    /// The job may start over even after it has used its pipes.
     pub repeats_pipes: bool,
-    /// How many names for its default output file were found taken.
+    /// How many names for the default output file were found taken.
     pub outputs_taken: u32,
 }
 
@@ -122,11 +126,12 @@ pub enum Status {
     Ended(Ending),
 }
 
+/// An order to stop a run that has not yet ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stop {
     pub since: Time,
     pub purpose: StopPurpose,
-    /// It was requeued while being preempted, so it waits again however it ends.
+    /// The job was requeued while being preempted, so it waits again however the run ends.
     pub requeues: bool,
 }
 
@@ -139,14 +144,16 @@ pub enum StopPurpose {
     Preempt {
         by: JobId,
     },
-    /// It has come to this end on one of its nodes.
+    /// The run has come to this end on one of its nodes.
     PartEnded(Finish),
+    /// The job's cards stood idle for this long.
     Idle(Span),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub by: Name,
+    /// The least rank that can lift the hold.
     pub rank: Rank,
     pub until: Option<Time>,
     /// The maker and rank of a lower hold with no end, which is back when this one runs out.
@@ -156,16 +163,16 @@ pub struct Hold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NotBefore {
     pub time: Time,
-    /// Given as a delay, so it moves along when the clock is set.
+    /// The time was given as a delay, so it moves along when the clock is set.
     pub relative: bool,
 }
 
 /// The mark of a job that takes the turns of others.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Promotion {
-    /// An account, or the whole cluster.
+    /// The account within which the job goes first; `None` is the whole cluster.
     pub scope: Option<Name>,
-    /// Later promotions have higher ones, and go first.
+    /// A later promotion has a higher serial, and goes first.
     pub serial: u64,
 }
 
@@ -228,7 +235,7 @@ impl Job {
         self.id.plus(self.count - 1)
     }
 
-    /// The id that its submission returned: its array's, or its own.
+    /// The id that the submission returned: the array's, or the job's own.
     pub fn origin(&self) -> JobId {
         self.task.map_or(self.id, |task| task.array)
     }
@@ -257,7 +264,7 @@ impl Job {
         }
     }
 
-    /// When its present run should be over, going by its limit and by any order to stop.
+    /// When the present run should be over, going by its limit and by any order to stop.
     pub fn expected_end(&self, grace: Span) -> Time {
         let Some(run) = self.current_run() else { return Time::NEVER };
         let by_limit = run.start.after_limit(self.request().time_limit);

@@ -4,40 +4,42 @@ use super::{JobState, Run};
 use crate::prelude::*;
 use crate::units::Time;
 
-/// It is stored before the cluster is asked, so from then on the job may be there.
+/// A job's submission to another cluster. This record is stored before the cluster is asked, so
+/// from then on the job may be there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sent {
     pub partition: Name,
-    /// With the job's id, it names this sending on the cluster. So it never moves with the clock.
+    /// With the job's id, this time names the submission there, so it never moves with the clock.
     pub since: Time,
-    /// The cluster's id for it, once that is known.
+    /// The cluster's id for the job, once that is known.
     pub id: Option<u64>,
-    /// While it waits: Slurm's code for why, or what keeps `sbatch` from taking it.
+    /// Why the job waits: Slurm's reason code, or what keeps `sbatch` from taking it.
     pub reason: Option<String>,
     pub expected_start: Option<Time>,
-    /// Who has cancelled it, and when.
+    /// Who has cancelled the job, and when.
     pub withdrawn: Option<(Name, Time)>,
 }
 
-/// What the cluster says of a job.
+/// What a poll of the other cluster finds out about a forwarded job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum News {
-    /// It is not there yet, for a reason that may pass.
+    /// The job is not there yet, for a reason that may pass.
     Delayed(String),
     Refused(String),
-    /// It is not there, and never will be.
+    /// The job is not there, and never will be.
     Unsent,
     Seen(Sighting),
-    /// It was there, and nothing tells how it ended.
+    /// The job was there, and nothing tells how it ended.
     Forgotten,
 }
 
+/// A forwarded job as the other cluster's Slurm lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sighting {
     pub id: u64,
     pub state: JobState,
     pub reason: Option<String>,
-    /// Empty unless it has started.
+    /// The job's host list; empty unless it has started.
     pub nodes: String,
     pub start: Option<Time>,
     pub end: Option<Time>,

@@ -1,4 +1,7 @@
+//! What a job asks for.
+
 use super::Constraint;
+use crate::hostlist::compress;
 use crate::prelude::*;
 use crate::units::{Mib, Span, Vram};
 use crate::words::counted;
@@ -8,22 +11,22 @@ use crate::words::counted;
 pub struct Request {
     pub time_limit: Option<Span>,
     pub nodes: u32,
-    /// On each node, as are `mem` and `gres`.
+    /// `cpus`, `mem` and `gres` are for each node.
     pub cpus: u32,
-    /// For the whole job, spread as evenly as they go.
+    /// The cards of the whole job, spread over its nodes as evenly as they go.
     pub gpus: u32,
     pub vram: Option<Vram>,
-    /// It takes only `vram` of each card, beside other such jobs.
+    /// The job takes only `vram` of each card, beside other such jobs.
     pub share: bool,
     /// One type, or several joined by `|`.
     pub gpu_type: Option<String>,
     pub mem: Option<HostMemory>,
     pub gres: BTreeMap<String, u32>,
     pub constraint: Option<Constraint>,
-    /// The only nodes that it may have, unless empty; and those that it may not.
+    /// The only nodes that the job may have, unless the list is empty.
     pub nodelist: Vec<Name>,
     pub exclude: Vec<Name>,
-    /// It takes all CPUs of each node. `cpus` is then what the smallest that suits has.
+    /// The job takes all CPUs of each node. `cpus` is then what the smallest suitable node has.
     pub exclusive: bool,
 }
 
@@ -54,26 +57,26 @@ impl Default for Request {
 }
 
 impl Request {
-    /// What it takes of each card, unless that is all.
+    /// The memory that a shared job takes of each card; `None` for a job on whole cards.
     pub fn slice(&self) -> Option<Mib> {
-        self.vram.filter(|_| self.share).map(|vram| vram.size)
+        if self.share { self.vram.map(|vram| vram.size) } else { None }
     }
 
     pub(crate) fn allows_node(&self, node: &Name) -> bool {
         (self.nodelist.is_empty() || self.nodelist.contains(node)) && !self.exclude.contains(node)
     }
 
-    /// The first nodes get one more if the cards do not divide evenly.
+    /// The cards on the node at `rank`. The first nodes get one more if they do not divide evenly.
     pub(crate) fn gpus_at(&self, rank: u32) -> u32 {
         (self.gpus - rank.min(self.gpus)).div_ceil(self.nodes)
     }
 
-    /// On any one of its nodes.
+    /// The fewest cards that any of the job's nodes gives.
     pub(crate) fn least_gpus(&self) -> u32 {
         if self.nodes == 1 { self.gpus } else { self.gpus / self.nodes }
     }
 
-    /// The host memory that it reserves on each node.
+    /// The host memory that the job reserves on each node.
     pub fn host_memory(&self) -> Option<Mib> {
         self.mem.map(|mem| match mem {
             HostMemory::PerNode(size) => size,
@@ -84,40 +87,43 @@ impl Request {
     /// `2 a100 GPUs with 38G`.
     pub(crate) fn describe_gpus(&self, count: u32) -> String {
         let noun = self.gpu_type.as_ref().map_or("GPU".into(), |kind| format!("{kind} GPU"));
-        let memory = self.vram.map_or(String::new(), |vram| format!(" with {vram}"));
-        match self.slice() {
-            Some(size) => format!(
-                "{size} of {}{}",
-                if count > 1 { "each of " } else { "" },
-                counted(count, &format!("shared {noun}"))
-            ),
-            None => counted(count, &noun) + &memory,
+        match (self.slice(), self.vram) {
+            (Some(size), _) => {
+                let each = if count > 1 { "each of " } else { "" };
+                format!("{size} of {each}{}", counted(count, &format!("shared {noun}")))
+            }
+            (None, Some(vram)) => format!("{} with {vram}", counted(count, &noun)),
+            (None, None) => counted(count, &noun),
         }
     }
 }
 
 impl Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut parts = Vec::new();
-        parts.extend((self.gpus > 0).then(|| self.describe_gpus(self.gpus)));
-        let spread = if self.nodes > 1 {
-            format!("{} nodes, each with ", self.nodes)
-        } else {
-            String::new()
-        };
-        parts.push(spread + &counted(self.cpus, "CPU"));
-        parts.extend(self.host_memory().map(|size| format!("{size} of host memory")));
-        parts.extend(self.gres.iter().map(|(name, count)| format!("{name}:{count}")));
-        parts.extend(self.constraint.iter().map(|wanted| format!("a node with {wanted}")));
-        parts.extend(self.exclusive.then(|| "the node to itself".into()));
-        parts.extend(
-            (!self.nodelist.is_empty())
-                .then(|| format!("on {}", crate::hostlist::compress(&self.nodelist))),
-        );
-        parts.extend(
-            (!self.exclude.is_empty())
-                .then(|| format!("not on {}", crate::hostlist::compress(&self.exclude))),
-        );
-        f.write_str(&parts.join(", "))
+        if self.gpus > 0 {
+            write!(f, "{}, ", self.describe_gpus(self.gpus))?;
+        }
+        if self.nodes > 1 {
+            write!(f, "{} nodes, each with ", self.nodes)?;
+        }
+        f.write_str(&counted(self.cpus, "CPU"))?;
+        if let Some(size) = self.host_memory() {
+            write!(f, ", {size} of host memory")?;
+        }
+        for (name, count) in &self.gres {
+            write!(f, ", {name}:{count}")?;
+        }
+        if let Some(wanted) = &self.constraint {
+            write!(f, ", a node with {wanted}")?;
+        }
+        if self.exclusive {
+            f.write_str(", the node to itself")?;
+        }
+        for (words, nodes) in [("on", &self.nodelist), ("not on", &self.exclude)] {
+            if !nodes.is_empty() {
+                write!(f, ", {words} {}", compress(nodes))?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,61 +1,61 @@
 //! Where a job runs, or is about to.
 
-use super::{EndFacts, JobState};
-use crate::job::Finish;
+use super::{EndFacts, Finish, JobState};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 
 /// Portions of cards are counted in thousandths.
 pub const WHOLE_CARD: u64 = 1000;
 
-/// One start of a job. It repeats what an update could change before the next.
+/// One start of a job. A run keeps its own copy of what an update could change before the next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub start: Time,
     pub account: Name,
     pub partition: Name,
-    /// On each node.
+    /// The CPUs on each node.
     pub cpus: u32,
-    /// By rank; never empty. All are held until the last has ended.
+    /// One for each node, by rank; never empty. All are held until the last has ended.
     pub parts: Vec<Part>,
     /// A run on several nodes gets this when all are ready, and is launched on none before.
     pub meeting: Option<Meeting>,
-    /// It started while an earlier job was waiting for resources.
+    /// The run started while an earlier job was waiting for resources.
     pub backfilled: bool,
+    /// When the run ended, and its outcome.
     pub end: Option<(Time, JobState)>,
 }
 
-/// What a job has of one node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What a run or a claim has of one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Part {
     pub node: Name,
     pub cards: Vec<HeldCard>,
-    /// How many of the cards are its own account's, and how many another's.
+    /// How many of the cards the job's own account owns, and how many another account does.
     pub owned: u32,
     pub borrowed: u32,
-    /// If it was started or claimed on its account's share of the node, its place among the jobs that
-    /// were. The lowest has the first right to the share. Format version 1 lacks it.
+    /// The job's place among those that were started or claimed on their account's share of the
+    /// node. The lowest has the first right to the share. Format version 1 lacks this field.
     pub seniority: Option<u32>,
-    /// Kept only while other parts go on.
+    /// How the run ended on this node. `finish` and `facts` are kept only while other parts go on.
     pub finish: Option<Finish>,
     pub facts: Option<Arc<EndFacts>>,
-    /// All its cards, in thousandths; a shared one counts as its fraction.
+    /// All the part's cards, in thousandths; a shared one counts as its fraction.
     pub portion: u32,
-    /// What its node measured. While it runs, the stored record lacks this.
+    /// What the node measured. The stored record lacks this until the run ends.
     pub reading: Option<Reading>,
 }
 
 /// What a job has used of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
-    /// The mean over its cards and its time. Unknown for a shared card.
+    /// The mean utilisation over the job's cards and time. Unknown for a shared card.
     pub gpu_percent: Option<u8>,
-    /// On any one card.
+    /// The most memory used on any one card.
     pub peak_vram: Option<Mib>,
     pub peak_mem: Option<Mib>,
-    /// For how long none of its cards has done anything for it.
+    /// For how long none of the job's cards has done anything for it.
     pub idle: Span,
-    /// It has used a card that it was not given.
+    /// The job has used a card that it was not given.
     pub strayed: bool,
 }
 
@@ -66,7 +66,7 @@ pub struct HeldCard {
     pub uuid: Name,
 }
 
-/// Where the other parts reach the first.
+/// The rendezvous address, at which a run's other nodes reach its first.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Meeting {
     pub address: String,
@@ -76,19 +76,18 @@ pub struct Meeting {
 /// What a job has preempted for, and gets as soon as all of it is free.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
-    /// It is to some of its account's own share.
+    /// The claim is to some of the share that the job's account owns.
     pub as_owner: bool,
-    /// `None` in format version 1.
+    /// When the claim was made; `None` in format version 1.
     pub made: Option<Time>,
     pub partition: Name,
     pub parts: Vec<Part>,
 }
 
 impl Part {
-    /// One without cards.
+    /// A part without cards.
     pub(crate) fn on(node: Name) -> Part {
-        let (cards, seniority, finish, facts, reading) = (Vec::new(), None, None, None, None);
-        Part { node, cards, owned: 0, borrowed: 0, seniority, finish, facts, portion: 0, reading }
+        Part { node, ..Part::default() }
     }
 }
 
@@ -106,7 +105,7 @@ impl Run {
         self.parts.iter().map(|part| &part.node)
     }
 
-    /// The nodes on which it has not ended.
+    /// The nodes on which the run has not ended.
     pub fn busy_nodes(&self) -> impl Iterator<Item = &Name> {
         self.parts.iter().filter(|part| part.finish.is_none()).map(|part| &part.node)
     }
@@ -123,31 +122,25 @@ impl Run {
         self.parts.iter().map(|part| part.cards.len() as u32).sum()
     }
 
-    /// How many cards' worth it holds.
+    /// How many cards' worth the run holds.
     pub fn card_equivalents(&self) -> f64 {
         self.parts.iter().map(|part| f64::from(part.portion)).sum::<f64>() / WHOLE_CARD as f64
     }
 
-    /// Of all its nodes together.
+    /// The readings of all the run's nodes together.
     pub fn reading(&self) -> Option<Reading> {
         let all = || self.parts.iter().filter_map(|part| part.reading.as_ref());
+        all().next()?;
         let percents: Vec<usize> =
             all().filter_map(|reading| reading.gpu_percent).map(Into::into).collect();
-        all().next().map(|_| Reading {
-            gpu_percent: percents
-                .iter()
-                .sum::<usize>()
-                .checked_div(percents.len())
-                .map(|mean| mean as u8),
+        let mean = percents.iter().sum::<usize>().checked_div(percents.len());
+        let busy = self.parts.iter().filter(|part| part.finish.is_none());
+        let idle = busy.map(|part| part.reading.as_ref().map_or(Span::ZERO, |one| one.idle)).min();
+        Some(Reading {
+            gpu_percent: mean.map(|mean| mean as u8),
             peak_vram: all().filter_map(|reading| reading.peak_vram).max(),
             peak_mem: all().filter_map(|reading| reading.peak_mem).max(),
-            idle: self
-                .parts
-                .iter()
-                .filter(|part| part.finish.is_none())
-                .map(|part| part.reading.as_ref().map_or(Span::ZERO, |reading| reading.idle))
-                .min()
-                .unwrap_or_default(),
+            idle: idle.unwrap_or_default(),
             strayed: all().any(|reading| reading.strayed),
         })
     }
@@ -160,6 +153,7 @@ impl Run {
         self.parts.iter().map(|part| part.borrowed).sum()
     }
 
+    /// Whether a run on several nodes still waits for all of them to be ready.
     pub fn is_preparing(&self) -> bool {
         self.parts.len() > 1 && self.meeting.is_none()
     }

@@ -2,6 +2,7 @@
 
 use super::{ArraySpec, Job, JobRef};
 use crate::prelude::*;
+use crate::text::split_outside_brackets;
 
 /// `12` or `12_3`; or some tasks of an array, as in `12_[4-10]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,7 +16,7 @@ pub struct JobSet {
 pub struct JobList(pub Vec<JobSet>);
 
 impl JobSet {
-    /// The parts of one of its job's records that belong to it.
+    /// The parts of a record of `self.job` that belong to the set.
     pub fn within(&self, record: Job) -> Vec<Job> {
         let Some(wanted) = &self.tasks else { return vec![record] };
         let Some(task) = record.task.filter(|task| task.array == self.job.id) else {
@@ -38,7 +39,7 @@ impl From<JobRef> for JobSet {
 impl Display for JobSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.job)?;
-        self.tasks.iter().try_for_each(|tasks| write!(f, "_[{tasks}]"))
+        self.tasks.as_ref().map_or(Ok(()), |tasks| write!(f, "_[{tasks}]"))
     }
 }
 
@@ -61,12 +62,8 @@ impl FromStr for JobList {
     type Err = String;
 
     fn from_str(text: &str) -> Result<JobList, String> {
-        let mut is_in_brackets = false;
-        let words = text.split(|c: char| {
-            is_in_brackets = c == '[' || is_in_brackets && c != ']';
-            c == ',' && !is_in_brackets
-        });
-        let sets = words.map(str::parse).collect::<Result<Vec<JobSet>, String>>()?;
+        let sets: Vec<JobSet> =
+            split_outside_brackets(text).map(str::parse).collect::<Result<_, _>>()?;
         for pair in sets.windows(2) {
             if let (Some(index), JobSet { job: JobRef { id, index: None }, tasks: None }) =
                 (pair[0].job.index, &pair[1])

@@ -1,3 +1,5 @@
+//! Signals, and the warning that a job can ask for before its time limit.
+
 use crate::prelude::*;
 use crate::units::Span;
 

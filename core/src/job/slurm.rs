@@ -10,6 +10,7 @@ worded_enum! {
     SubmitCommand { Sbatch = "sbatch", Srun = "srun", Salloc = "salloc", Submit = "submit" }
 }
 
+/// The options of Slurm's that Rota's own lack. [`SlurmJob::sized`] turns them into a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SlurmJob {
     pub submit_command: SubmitCommand,
@@ -26,7 +27,7 @@ pub struct SlurmJob {
     pub remarks: BTreeMap<String, String>,
 }
 
-/// How many of `count` the one at `rank` gets; the first ones get one more.
+/// The part of `count` that goes to the node at `rank`. The first nodes get the remainder.
 pub fn spread(count: u32, among: u32, rank: u32) -> u32 {
     count.saturating_sub(rank).div_ceil(among.max(1))
 }
@@ -51,19 +52,13 @@ impl SlurmJob {
         self.remarks.get(option).map(|value| &**value)
     }
 
-    /// `None` if no option gives or implies it; there is then one on each node.
+    /// How many tasks the job has. `None` if no option implies a count: each node then has one.
     pub fn task_count(&self, nodes: u32, gpus: u32) -> Option<u32> {
+        let by_nodes = self.tasks_per_node.map(|each| each.saturating_mul(nodes));
         let by_gpus = self.tasks_per_gpu.map(|each| each.saturating_mul(gpus));
-        let by_share = self
-            .gpus_per_task
-            .as_ref()
-            .and_then(|each| gpus.checked_div(each.count))
-            .filter(|&tasks| tasks > nodes);
-        self.tasks
-            .or(self.tasks_per_node.map(|each| each.saturating_mul(nodes)))
-            .or(by_gpus)
-            .or(by_share)
-            .filter(|&tasks| tasks > 0)
+        let by_share = self.gpus_per_task.as_ref().and_then(|each| gpus.checked_div(each.count));
+        let by_share = by_share.filter(|&tasks| tasks > nodes);
+        self.tasks.or(by_nodes).or(by_gpus).or(by_share).filter(|&tasks| tasks > 0)
     }
 
     /// The numbers of nodes that the options allow, fewest first.
@@ -71,49 +66,31 @@ impl SlurmJob {
         let named = options.nodelist.as_ref().map(|hosts| hosts.len() as u32);
         let by_tasks =
             self.tasks.zip(self.tasks_per_node).map(|(tasks, each)| tasks.div_ceil(each.max(1)));
-        let by_gpus = options
-            .gpus
-            .as_ref()
-            .zip(options.gpus_per_node.as_ref())
-            .map(|(all, each)| all.count.div_ceil(each.count.max(1)).max(1));
-        match options
-            .nodes
-            .or(named)
-            .or(by_tasks)
-            .or(by_gpus)
-            .map(|nodes| nodes.min(self.tasks.unwrap_or(nodes)))
-        {
-            Some(nodes) => nodes..=nodes,
-            None => {
-                let most = self
-                    .remark("max-nodes")
-                    .and_then(|count| count.parse().ok())
-                    .unwrap_or(u32::MAX);
-                1..=self
-                    .tasks
-                    .or(options.gpus.as_ref().map(|gpus| gpus.count))
-                    .unwrap_or(1)
-                    .min(most)
-                    .max(1)
-            }
+        let gpus = options.gpus.as_ref().map(|gpus| gpus.count);
+        let per_node = options.gpus_per_node.as_ref().map(|each| each.count.max(1));
+        let by_gpus = gpus.zip(per_node).map(|(all, each)| all.div_ceil(each).max(1));
+        if let Some(nodes) = options.nodes.or(named).or(by_tasks).or(by_gpus) {
+            let nodes = nodes.min(self.tasks.unwrap_or(nodes));
+            return nodes..=nodes;
         }
+        let most = self.remark("max-nodes").and_then(|count| count.parse().ok());
+        1..=self.tasks.or(gpus).unwrap_or(1).min(most.unwrap_or(u32::MAX)).max(1)
     }
 
-    /// The options, with what the tasks need of each of so many nodes.
+    /// The options, with the CPUs, GPUs and memory that the tasks need on each of `nodes` nodes.
     pub(crate) fn sized(
         &self,
         options: &JobOptions,
         nodes: u32,
         usual_cpus: u32,
     ) -> Result<JobOptions, Refusal> {
+        let invalid = |why: &str| Err(Refusal::Invalid(why.into()));
         let mut sized = JobOptions { nodes: Some(nodes), ..options.clone() };
         let asked = sized.gpus(nodes)?.map(|gpus| gpus.count);
         let tasks = self.task_count(nodes, asked.unwrap_or(0));
         let most_on_one = spread(tasks.unwrap_or(nodes), nodes, 0);
         if self.tasks_per_node.is_some_and(|each| most_on_one > each) {
-            return Err(Refusal::Invalid(
-                "--ntasks is more than --nodes times --ntasks-per-node".into(),
-            ));
+            return invalid("--ntasks is more than --nodes times --ntasks-per-node");
         }
         if let Some(each) = &self.gpus_per_task {
             let needed = each.count.saturating_mul(most_on_one);
@@ -121,9 +98,7 @@ impl SlurmJob {
             match asked {
                 None => sized.gpus_per_node = Some(Gpus { count: needed, kind: None }),
                 Some(all) if all / nodes.max(1) < needed => {
-                    return Err(Refusal::Invalid(
-                        "the tasks need more GPUs than the job asks for".into(),
-                    ));
+                    return invalid("the tasks need more GPUs than the job asks for");
                 }
                 Some(_) => {}
             }
@@ -135,15 +110,14 @@ impl SlurmJob {
         let busy = if self.overcommits { 1 } else { most_on_one };
         let by_tasks = (busy > 1 || self.cpus_per_task.is_some())
             .then(|| busy.saturating_mul(self.cpus_per_task.unwrap_or(1)));
-        sized.cpus = sized.cpus.or(by_tasks.max(
-            self.cpus_per_gpu
-                .filter(|_| gpus_on_one > 0)
-                .map(|each| each.saturating_mul(gpus_on_one)),
-        ));
-        let for_cpus = self
-            .mem_per_cpu
-            .map(|each| Mib(each.0.saturating_mul(sized.cpus.unwrap_or(usual_cpus).into())));
-        sized.mem = sized.mem.or(for_cpus.filter(|_| sized.mem_per_gpu.is_none()));
+        let by_gpus = match self.cpus_per_gpu {
+            Some(each) if gpus_on_one > 0 => Some(each.saturating_mul(gpus_on_one)),
+            _ => None,
+        };
+        sized.cpus = sized.cpus.or(by_tasks.max(by_gpus));
+        if let (Some(each), None, None) = (self.mem_per_cpu, sized.mem, sized.mem_per_gpu) {
+            sized.mem = Some(Mib(each.0.saturating_mul(sized.cpus.unwrap_or(usual_cpus).into())));
+        }
         Ok(sized)
     }
 }

@@ -6,13 +6,15 @@ use super::{Fields, LabFacts, codes, shown};
 use crate::config::{Allow, PolicyLimits, PolicyRules};
 use crate::job::{JOB_OPTIONS, OptionKind};
 use crate::prelude::*;
+use crate::text::fnv1a;
 use crate::words::{listed, printable};
 
-/// These are shown only to a script that has the word somewhere in its files.
+/// Facts that are costly to gather, and are shown only to a script whose files have the word.
 const COSTLY: [&str; 4] = ["script", "environment", "cards", "slurm.jobs"];
 
+/// Whatever reads scripts and runs Lua for the core: worker processes, or an interpreter at hand.
 pub trait PolicyHost {
-    /// A script with the Lua files beside it. `path` is relative to the file `beside`.
+    /// Reads a script with the Lua files beside it. `path` is relative to the file `beside`.
     fn read(&self, beside: &str, path: &str) -> Result<Program, String>;
 
     fn run(&self, call: &Call) -> Ruling;
@@ -28,15 +30,18 @@ pub struct Program {
 #[derive(Clone, Debug)]
 pub struct Script {
     pub program: Program,
-    /// Differs with the files.
+    /// A hash of the files.
     pub id: String,
+    /// The words of [`COSTLY`] that the script may use.
     mentioned: Vec<&'static str>,
 }
 
+/// What a call asks the interpreter to do with a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry<'a> {
-    /// Load it, and look for both functions.
+    /// Load the script, and look for both of its functions.
     Check,
+    /// Run the function for a submission or an update.
     Judge,
     /// Give the lines that hold code.
     Lines,
@@ -45,12 +50,13 @@ pub enum Entry<'a> {
     Test(&'a str, &'a str),
 }
 
+/// Whether a call is real or a dry run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manner {
     Live,
-    /// What it writes to files is dropped.
+    /// What the script writes to files is dropped.
     Rehearsal,
-    /// As `Rehearsal`, and the lines that it reaches are noted.
+    /// As `Rehearsal`, and the lines that the script reaches are noted.
     Covering,
 }
 
@@ -58,6 +64,7 @@ pub enum Manner {
 #[derive(Clone, Debug, Default)]
 pub struct Question {
     pub uid: u32,
+    /// The fields of `job_desc`.
     pub job: Fields,
     /// For an update, the job as it is.
     pub record: Option<Fields>,
@@ -65,13 +72,13 @@ pub struct Question {
     pub argv: Vec<String>,
     pub script: Option<String>,
     pub environment: Arc<BTreeMap<String, String>>,
-    /// In seconds since 1970.
+    /// The time in seconds since 1970.
     pub now: u64,
     pub lab: Arc<LabFacts>,
     pub answers: Answers,
 }
 
-/// What a test has `io` and `os` find. `false` is a file that is missing, or a command that fails.
+/// What a test makes `io` and `os` find. `false` is a missing file, or a command that fails.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answers {
     pub files: Fields,
@@ -87,20 +94,23 @@ pub struct Call<'a> {
     pub manner: Manner,
 }
 
-/// What a script did.
+/// What a call of a script returned, said and changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ruling {
+    /// The script's return code. 0 accepts the job.
     pub code: i64,
-    /// An error or an overrun, after its file and line.
+    /// An error or an exceeded limit, led by its file and line.
     pub error: Option<String>,
+    /// What the script said to the user.
     pub messages: Vec<String>,
     pub log: Vec<String>,
-    /// Null is a field or variable that it unset.
+    /// The changed fields of `job_desc`. Here and in `environment`, null means "unset".
     pub changes: Fields,
     pub environment: Fields,
-    /// Where it last set each field.
+    /// The file and line at which the script last set each field.
     pub places: BTreeMap<String, String>,
+    /// By file, the lines that were reached, or with [`Entry::Lines`] those that hold code.
     pub lines: BTreeMap<String, BTreeSet<u32>>,
     pub tests: Vec<String>,
 }
@@ -143,18 +153,11 @@ struct Arguments<'a> {
 impl Script {
     pub fn new(program: Program, rules: &PolicyRules) -> Script {
         let texts = || program.files.iter().flat_map(|(name, text)| [name, text]);
-        let bytes = texts().flat_map(|text| text.bytes().chain([0]));
-        let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-        });
-        // Code that it reads from the host could name anything.
+        let id = format!("{:x}", fnv1a(texts().flat_map(|text| text.bytes().chain([0]))));
+        // Code that the script reads from the host could name anything.
         let is_named =
             |word: &&str| !rules.allow.read.is_empty() || texts().any(|text| text.contains(word));
-        Script {
-            id: format!("{hash:x}"),
-            mentioned: COSTLY.into_iter().filter(is_named).collect(),
-            program,
-        }
+        Script { id, mentioned: COSTLY.into_iter().filter(is_named).collect(), program }
     }
 
     pub fn mentions(&self, word: &str) -> bool {
@@ -163,9 +166,10 @@ impl Script {
 }
 
 impl Call<'_> {
-    /// An interpreter needs a script's files only once.
+    /// An interpreter needs a script's files only once, so later calls can leave them out.
     pub fn to_json(&self, with_files: bool) -> String {
-        let (script, question, lab) = (self.script, self.question, &self.question.lab);
+        let Call { script, question, .. } = *self;
+        let lab = &question.lab;
         let (entry, tests, test) = match self.entry {
             Entry::Check => ("check", None, None),
             Entry::Judge => ("judge", None, None),
@@ -198,7 +202,7 @@ impl Call<'_> {
                 record: question.record.as_ref(),
                 argv: Some(&question.argv[..]).filter(|words| !words.is_empty()),
                 partitions: &lab.partitions,
-                script: question.script.as_deref().filter(|_| script.mentions("script")),
+                script: if script.mentions("script") { question.script.as_deref() } else { None },
                 environment: script.mentions("environment").then_some(&*question.environment),
                 cards: script.mentions("cards").then_some(&lab.cards[..]),
                 jobs: script.mentions("slurm.jobs").then_some(&lab.jobs[..]),
@@ -219,23 +223,22 @@ impl Ruling {
             .unwrap_or_else(|why| Ruling::failed(format!("its answer makes no sense: {why}")))
     }
 
-    /// Fit to print, and with no changes unless it accepts.
-    pub(super) fn tidied(mut self) -> Ruling {
+    /// The ruling with text that is safe to print, and with no changes unless it accepts the job.
+    pub(super) fn sanitized(mut self) -> Ruling {
         for texts in [&mut self.messages, &mut self.log] {
-            *texts = texts
-                .iter()
-                .flat_map(|text| text.lines())
-                .map(|line| printable(&line.replace('\t', " ")))
-                .collect();
+            let lines = texts.iter().flat_map(|text| text.lines());
+            *texts = lines.map(|line| printable(&line.replace('\t', " "))).collect();
         }
         self.error = self.error.map(|why| printable(&why.replace(['\n', '\t'], " ")));
-        let is_accepted = self.code == 0 && self.error.is_none();
-        for changes in [&mut self.changes, &mut self.environment] {
-            changes.retain(|_, _| is_accepted);
-            changes
-                .values_mut()
-                .filter(|value| **value == false)
-                .for_each(|value| *value = Value::Null);
+        if self.code != 0 || self.error.is_some() {
+            self.changes.clear();
+            self.environment.clear();
+        }
+        // A Lua table cannot hold nil, so the runtime says "unset" with `false`.
+        for value in self.changes.values_mut().chain(self.environment.values_mut()) {
+            if *value == false {
+                *value = Value::Null;
+            }
         }
         self
     }
@@ -258,18 +261,14 @@ impl Ruling {
     /// `accepted with time_limit = 60`, or `refused: give a time limit`.
     pub fn summary(&self) -> String {
         let variables = self.environment.keys().map(|name| format!("a new ${name}"));
-        let changes = listed(
-            self.changes
-                .iter()
-                .map(|(name, value)| format!("{name} = {}", shown(value)))
-                .chain(variables),
-        );
+        let fields = self.changes.iter().map(|(name, value)| format!("{name} = {}", shown(value)));
+        let changes = listed(fields.chain(variables));
         match (&self.error, self.code) {
             (Some(why), _) => format!("error: {why}"),
             (None, 0) if changes.is_empty() => "accepted as it is".into(),
             (None, 0) => format!("accepted with {changes}"),
             (None, code) if self.messages.is_empty() => {
-                format!("refused ({})", codes::name_of(code))
+                format!("refused ({})", codes::code_name(code))
             }
             _ => format!("refused: {}", self.messages.join(" ")),
         }

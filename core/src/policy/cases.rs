@@ -23,7 +23,7 @@ pub struct Cases {
 pub struct CaseResult {
     pub name: String,
     pub place: String,
-    /// Each way in which it is not as expected.
+    /// Each way in which the result is not as expected.
     pub differences: Vec<String>,
     #[serde(skip)]
     pub lines: BTreeMap<String, BTreeSet<u32>>,
@@ -105,19 +105,11 @@ impl Cases {
         let each = self.all.iter().map(|case| {
             let (differences, lines) = match case.question(&state, policy) {
                 Ok(question) => {
-                    let role = policy.role_for(
-                        &self.config,
-                        &case.origin.user,
-                        case.options.account.as_deref(),
-                    );
-                    let decision = policy.decide(
-                        host,
-                        role,
-                        &question,
-                        case.update.as_ref().unwrap_or(&case.options),
-                        manner,
-                    );
-                    (case.expect.differences(&question, &decision), decision.ruling.lines)
+                    let account = case.options.account.as_deref();
+                    let role = policy.role_for(&self.config, &case.origin.user, account);
+                    let options = case.update.as_ref().unwrap_or(&case.options);
+                    let ruling = policy.decide(host, role, &question, options, manner).ruling;
+                    (case.expect.differences(&question, &ruling), ruling.lines)
                 }
                 Err(why) => (vec![why], BTreeMap::new()),
             };
@@ -135,35 +127,27 @@ impl CaseTable {
             (_, Some(line)) => {
                 let words = shlex::split(line).ok_or("a quote in `slurm` is not closed")?;
                 let command = SlurmCommand::read(&words, |_| Ok(self.script.clone()))?;
-                (
-                    command.options.clone(),
-                    command.origin(Origin::made_up(&user, command.is_batch())),
-                    command.script,
-                )
+                let origin = command.origin(Origin::made_up(&user, command.is_batch()));
+                (command.options, origin, command.script)
             }
             (job, None) => {
                 let (options, is_batch) = job.unwrap_or_default().for_case(Some("job"))?;
                 (options, Origin::made_up(&user, is_batch), self.script)
             }
         };
-
         origin.uid = self.uid.unwrap_or(origin.uid);
-        let stamp = self
-            .now
-            .map(|now| jiff::tz::Offset::UTC.to_timestamp(now.0).map_err(|why| why.to_string()))
-            .transpose()?;
+        let now = self.now.map(|now| jiff::tz::Offset::UTC.to_timestamp(now.0));
+        let now = now.transpose().map_err(|why| why.to_string())?;
+        let update = self.update.map(|table| table.for_case(None)).transpose()?;
         Ok(Case {
             name: self.name,
             place,
             origin,
             options,
-            update: self
-                .update
-                .map(|table| table.for_case(None).map(|(options, _)| options))
-                .transpose()?,
+            update: update.map(|(options, _)| options),
             script,
             environment: self.environment,
-            now: Time(stamp.map_or(0, |stamp| stamp.as_millisecond().max(0) as u64)),
+            now: Time(now.map_or(0, |now| now.as_millisecond().max(0) as u64)),
             answers: Answers { files: self.files, commands: self.commands, env: self.env },
             expect: self.expect,
         })
@@ -174,8 +158,8 @@ impl Case {
     fn question(&self, state: &State, policy: &Policy) -> Result<Question, String> {
         let mut question = state.made_up_question(policy, self.now, &self.origin, &self.options);
         question.script = self.script.clone().or(question.script);
-        (question.environment, question.answers) =
-            (self.environment.clone().into(), self.answers.clone());
+        question.environment = self.environment.clone().into();
+        question.answers = self.answers.clone();
         match &self.update {
             Some(update) => state.made_up_update(question, &self.origin, &self.options, update),
             None => Ok(question),

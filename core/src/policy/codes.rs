@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 pub(super) const ERROR: i64 = -1;
 
-/// The Lua runtime reads this too.
+/// Each row has a name, a number and a text. The Lua runtime reads this table too.
 pub(super) const TABLE: &str = "
 INVALID_PARTITION_NAME 2000 Invalid partition name specified
 ACCESS_DENIED 2002 Access/permission denied
@@ -26,31 +26,38 @@ INVALID_CPU_COUNT 2069 CPU count specification invalid
 INVALID_GRES 2072 Invalid generic resource (gres) specification
 MISSING_TIME_LIMIT 8000 Time limit specification required, but not provided";
 
-fn rows() -> impl Iterator<Item = (&'static str, i64, &'static str)> {
+struct Row {
+    name: &'static str,
+    code: i64,
+    words: &'static str,
+}
+
+fn rows() -> impl Iterator<Item = Row> {
     TABLE.lines().filter_map(|line| {
         let mut parts = line.splitn(3, ' ');
-        Some((parts.next()?, parts.next()?.parse().ok()?, parts.next()?))
+        Some(Row { name: parts.next()?, code: parts.next()?.parse().ok()?, words: parts.next()? })
     })
 }
 
-pub fn words_for(code: i64) -> &'static str {
-    rows().find(|row| row.1 == code).map_or("Unspecified error", |row| row.2)
+/// What Slurm's clients print for a code.
+pub fn code_words(code: i64) -> &'static str {
+    rows().find(|row| row.code == code).map_or("Unspecified error", |row| row.words)
 }
 
-pub fn name_of(code: i64) -> String {
-    match (code, rows().find(|row| row.1 == code)) {
-        (_, Some((name, ..))) => format!("ESLURM_{name}"),
+pub fn code_name(code: i64) -> String {
+    match (code, rows().find(|row| row.code == code)) {
+        (_, Some(row)) => format!("ESLURM_{}", row.name),
         (0, _) => "SUCCESS".into(),
         (ERROR, _) => "ERROR".into(),
         _ => code.to_string(),
     }
 }
 
-/// A number, or a name with or without its prefixes.
+/// Reads a number, or a name with or without its prefixes.
 pub(super) fn parse(text: &str) -> Option<i64> {
     match text.trim_start_matches("slurm.").trim_start_matches("ESLURM_") {
         "SUCCESS" => Some(0),
         "ERROR" | "FAILURE" => Some(ERROR),
-        name => name.parse().ok().or(rows().find(|row| row.0 == name).map(|row| row.1)),
+        name => name.parse().ok().or(rows().find(|row| row.name == name).map(|row| row.code)),
     }
 }

@@ -4,7 +4,7 @@ use super::{Origin, Question};
 use crate::command::Caller;
 use crate::job::{JobOptions, SubmitCommand};
 use crate::prelude::*;
-use crate::slurm::{Given, getopt, read_directives};
+use crate::slurm::{Fault, Given, getopt, read_directives};
 use crate::state::{Context, MemoryArchive, State};
 use crate::units::Time;
 
@@ -17,38 +17,30 @@ pub struct SlurmCommand {
 }
 
 impl SlurmCommand {
-    /// Without a command's name, the words are for `sbatch`. `script` gives the text of the one that they name, if any.
+    /// Without a command's name, the words are for `sbatch`. `script` gives the text of the script
+    /// that they name, if any.
     pub fn read(
         words: &[String],
         script: impl FnOnce(Option<&str>) -> Result<Option<String>, String>,
     ) -> Result<SlurmCommand, String> {
-        let named = words
-            .first()
-            .and_then(|word| word.parse().ok())
-            .filter(|&submit_command| submit_command != SubmitCommand::Submit);
-        let (submit_command, words) = named
-            .map_or((SubmitCommand::Sbatch, words), |submit_command| (submit_command, &words[1..]));
-        let (mut given, parsed) = (
-            Given::new(submit_command),
-            getopt(&Given::table(submit_command), words, true)
-                .map_err(|fault| fault.to_string())?,
-        );
+        let (submit_command, words) = match words.first().map(|word| word.parse()) {
+            Some(Ok(named)) if named != SubmitCommand::Submit => (named, &words[1..]),
+            _ => (SubmitCommand::Sbatch, words),
+        };
+        let worded = |fault: Fault| fault.to_string();
+        let parsed = getopt(&Given::table(submit_command), words, true).map_err(worded)?;
         let operands: Vec<String> = parsed.operands.iter().map(|&at| words[at].clone()).collect();
         let script = match parsed.last("wrap") {
             _ if submit_command != SubmitCommand::Sbatch => None,
             Some(command) => Some(format!("#!/bin/sh\n{command}\n")),
             None => script(operands.first().map(|path| &**path))?,
         };
-        given.take(
-            read_directives(script.as_deref().unwrap_or_default(), true)
-                .map_err(|fault| fault.to_string())?
-                .options,
-        );
+        let directives = read_directives(script.as_deref().unwrap_or_default(), true);
+        let mut given = Given::new(submit_command);
+        given.take(directives.map_err(worded)?.options);
         given.take(parsed.options);
-        let mut options = given
-            .vet()
-            .and_then(|_| given.job_options(|text| text.parse()))
-            .map_err(|fault| fault.to_string())?;
+        given.vet().map_err(worded)?;
+        let mut options = given.job_options(|text| text.parse()).map_err(worded)?;
         let program = operands.first().and_then(|path| path.rsplit('/').next());
         options.name.get_or_insert_with(|| {
             program.unwrap_or(if given.has("wrap") { "wrap" } else { "job" }).into()
@@ -64,16 +56,14 @@ impl SlurmCommand {
     pub fn origin(&self, from: Origin) -> Origin {
         let below = |folder: &Option<String>, option: &str| {
             let path = self.given.get(option)?;
-            Some(
-                folder
-                    .as_ref()
-                    .filter(|_| !path.starts_with('/'))
-                    .map_or(path.into(), |folder| format!("{folder}/{path}")),
-            )
+            Some(match folder {
+                Some(folder) if !path.starts_with('/') => format!("{folder}/{path}"),
+                _ => path.into(),
+            })
         };
         let folder = below(&from.folder, "chdir").or(from.folder);
-        let [output, errors, input] = ["output", "error", "input"]
-            .map(|option| below(&folder, option).filter(|_| self.is_batch()));
+        let file = |option| if self.is_batch() { below(&folder, option) } else { None };
+        let [output, errors, input] = ["output", "error", "input"].map(file);
         Origin {
             argc: self.given.submit_command.arguments(self.operands.len()),
             folder,
@@ -97,7 +87,7 @@ impl SubmitCommand {
 }
 
 impl State {
-    /// An update of a job that nobody really has. It is taken as it is given, with no policy.
+    /// An update of a job that nobody really has. That job is submitted with no policy.
     pub fn made_up_update(
         &self,
         question: Question,
@@ -105,12 +95,12 @@ impl State {
         job: &JobOptions,
         update: &JobOptions,
     ) -> Result<Question, String> {
-        let (mut state, archive) = (self.clone(), MemoryArchive::default());
-        if state.jobs.cluster.nodes.is_empty() {
-            return Err(
-                "an update needs a job, and the rules declare no node that could take one".into()
-            );
+        if self.jobs.cluster.nodes.is_empty() {
+            let why = "an update needs a job, and the rules declare no node that could take one";
+            return Err(why.into());
         }
+        let mut state = self.clone();
+        let archive = MemoryArchive::default();
         let cx = Context { now: Time(question.now * 1000), archive: &archive };
         let submitted = state
             .submit(cx, &Caller::local(origin.user.clone(), false), job)

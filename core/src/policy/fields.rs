@@ -16,7 +16,7 @@ pub type Fields = serde_json::Map<String, Value>;
 
 pub(super) const INFINITE: u64 = u32::MAX as u64;
 
-/// From bit 0 of `mail_type` up.
+/// The mail types, from bit 0 of `mail_type` up.
 pub(super) const MAIL_BITS: [&str; 11] = [
     "BEGIN",
     "END",
@@ -45,12 +45,18 @@ pub struct Origin {
     pub input: Option<String>,
 }
 
+/// A value that a script may not give to a field.
+pub(super) struct BadField<'a> {
+    pub field: &'a str,
+    pub why: String,
+}
+
 /// A value as Lua would write it.
 pub fn shown(value: &Value) -> String {
-    const LONGEST: usize = 120;
+    const MAX_CHARS: usize = 120;
     let text = if value.is_null() { "nil".into() } else { printable(&value.to_string()) };
-    if text.chars().count() > LONGEST {
-        text.chars().take(LONGEST).chain("...".chars()).collect()
+    if text.chars().count() > MAX_CHARS {
+        text.chars().take(MAX_CHARS).chain("...".chars()).collect()
     } else {
         text
     }
@@ -60,55 +66,53 @@ pub(super) fn minutes(limit: Option<Span>) -> u64 {
     limit.map_or(INFINITE, |span| span.0.div_ceil(60_000))
 }
 
+/// The entries as fields, without those that are null.
 pub(super) fn gather<const N: usize>(entries: [(&str, Value); N]) -> Fields {
-    entries
-        .into_iter()
-        .filter(|(_, value)| !value.is_null())
-        .map(|(name, value)| (name.into(), value))
-        .collect()
+    let given = entries.into_iter().filter(|(_, value)| !value.is_null());
+    given.map(|(name, value)| (name.into(), value)).collect()
 }
 
-/// Unless the job came through Slurm's commands.
-pub(super) fn is_own(options: &JobOptions) -> bool {
+/// Whether the job came through Rota's own commands, and not through Slurm's.
+pub(super) fn is_native(options: &JobOptions) -> bool {
     options.slurm.as_ref().is_none_or(|slurm| slurm.submit_command == SubmitCommand::Submit)
 }
 
 impl Origin {
-    /// For a simulation or a test.
+    /// An origin for a simulation or a test.
     pub fn made_up(user: &Name, is_batch: bool) -> Origin {
         let uid = if &**user == "root" { 0 } else { 1000 };
-        let (folder, input) = (Some(format!("/home/{user}")), is_batch.then(|| "/dev/null".into()));
         Origin {
             user: user.clone(),
             uid,
             gid: uid,
             host: "localhost".into(),
-            folder,
-            input,
+            folder: Some(format!("/home/{user}")),
+            input: is_batch.then(|| "/dev/null".into()),
             ..Origin::default()
         }
     }
 
+    /// The `job_desc` of a submission.
     pub fn submission(&self, state: &State, options: &JobOptions, now: Time) -> Fields {
-        let (config, mut fields) = (state.config(), self.common(state.config(), options, now));
+        let config = state.config();
+        let mut fields = self.common(config, options, now);
         let plain = SlurmJob::new(SubmitCommand::Submit);
         let slurm = options.slurm.as_ref().unwrap_or(&plain);
         let nodes = options.nodes.or(options.nodelist.as_ref().map(|_| 1));
-        let tasks = slurm
-            .tasks
-            .or(slurm.tasks_per_node.map(|each| each.saturating_mul(nodes.unwrap_or(1))));
+        let by_nodes = slurm.tasks_per_node.map(|each| each.saturating_mul(nodes.unwrap_or(1)));
+        let tasks = slurm.tasks.or(by_nodes);
         let cpus_each = options.cpus.or(slurm.cpus_per_task);
-        let cpus = tasks
-            .filter(|_| options.cpus.is_none())
-            .or(nodes)
-            .unwrap_or(1)
-            .saturating_mul(cpus_each.unwrap_or(1));
-        let mail = slurm.remark("mail-type").unwrap_or_default();
-        let mail: u32 = (0..)
-            .zip(MAIL_BITS)
-            .filter(|(_, word)| mail.split(',').any(|given| given == *word))
-            .map(|(bit, _)| 1 << bit)
-            .sum();
+        // Rota's --cpus counts for each node, and Slurm's --cpus-per-task for each task.
+        let units = if options.cpus.is_some() { nodes } else { tasks.or(nodes) };
+        let cpus = units.unwrap_or(1).saturating_mul(cpus_each.unwrap_or(1));
+        let types = slurm.remark("mail-type").unwrap_or_default();
+        let bits = (0..).zip(MAIL_BITS).filter(|(_, word)| types.split(',').any(|it| it == *word));
+        let mail: u32 = bits.map(|(bit, _)| 1 << bit).sum();
+        let spelling = config.policy.spelling;
+        let total_gpus = match options.slurm {
+            Some(_) => state.gpus_if_admitted(now, &self.user, options),
+            None => None,
+        };
         fields.extend(gather([
             ("alloc_node", self.host.clone().into()),
             ("argc", self.argc.into()),
@@ -124,30 +128,18 @@ impl Origin {
             ("cpus_per_task", cpus_each.into()),
             ("pn_min_cpus", cpus_each.into()),
             ("min_mem_per_cpu", slurm.mem_per_cpu.map(|size| size.0).into()),
-            (
-                "cpus_per_tres",
-                slurm
-                    .cpus_per_gpu
-                    .map(|count| config.policy.spelling.of(&format!("gpu:{count}")))
-                    .into(),
-            ),
+            ("cpus_per_tres", slurm.cpus_per_gpu.map(|count| spelling.gpu(count)).into()),
             ("mail_user", slurm.remark("mail-user").into()),
             ("mail_type", Some(mail).filter(|&bits| bits > 0).into()),
             ("wckey", slurm.remark("wckey").into()),
-            (
-                "total_gpus",
-                options
-                    .slurm
-                    .as_ref()
-                    .and_then(|_| state.gpus_if_admitted(now, &self.user, options))
-                    .into(),
-            ),
+            ("total_gpus", total_gpus.into()),
         ]));
         fields.extend(gpus::describe(config, options, config.defaults.gpus));
         fields
     }
 
-    /// Only what the update changes is set, and the GPUs that `job` would then have if it touches those.
+    /// The `job_desc` of an update. It has only what the update changes, and the GPUs that `job`
+    /// would then have if the update touches those.
     pub fn update(&self, config: &Config, job: &Job, options: &JobOptions, now: Time) -> Fields {
         let mut fields = self.common(config, options, now);
         let request = options.request(job.request()).unwrap_or_else(|_| job.request().clone());
@@ -156,11 +148,11 @@ impl Origin {
             ("min_cpus", options.cpus.map(|each| each.saturating_mul(request.nodes)).into()),
             ("array_inx", options.throttle.map(|most| format!("%{most}")).into()),
         ]));
-        let (old, new) =
-            (gpus::of_request(config, job.request()), gpus::of_request(config, &request));
+        let old = gpus::of_request(config, job.request());
+        let new = gpus::of_request(config, &request);
         if old != new || options.gpus.is_some() || options.gres.is_some() || options.vram.is_some()
         {
-            fields.insert("tres_per_node".into(), config.policy.spelling.of("gpu:0").into());
+            fields.insert("tres_per_node".into(), config.policy.spelling.gpu(0).into());
             fields.extend(new);
         }
         fields
@@ -168,6 +160,7 @@ impl Origin {
 
     fn common(&self, config: &Config, options: &JobOptions, now: Time) -> Fields {
         let text = |value: Option<String>| Value::from(value.filter(|text| !text.is_empty()));
+        let spelling = config.policy.spelling;
         let begin = options.begin.map(|begin| match begin {
             Begin::At(time) => time.secs(),
             Begin::After(span) => (now + span).secs(),
@@ -185,13 +178,7 @@ impl Origin {
             ("max_nodes", options.nodes.into()),
             ("pn_min_cpus", options.cpus.into()),
             ("min_mem_per_node", options.mem.map(|size| size.0).into()),
-            (
-                "mem_per_tres",
-                options
-                    .mem_per_gpu
-                    .map(|size| config.policy.spelling.of(&format!("gpu:{}", size.0)))
-                    .into(),
-            ),
+            ("mem_per_tres", options.mem_per_gpu.map(|size| spelling.gpu(size.0)).into()),
             ("priority", options.hold.then_some(0).into()),
             ("immediate", options.immediate.then_some(1).into()),
             ("requeue", options.no_requeue.then_some(0).into()),

@@ -3,16 +3,17 @@
 use serde_json::Value;
 
 use super::fields::{Fields, INFINITE, gather, minutes};
-use super::{Policy, Question};
+use super::{Origin, Policy, Question, gpus};
+use crate::cluster::amounts::CPUS;
 use crate::config::{Partition, Per, Resource, Scope};
 use crate::hostlist::compress;
-use crate::job::{Job, JobOptions, NORMAL_QOS, Status};
+use crate::job::{Gpus, Job, JobOptions, NORMAL_QOS, Status};
 use crate::prelude::*;
 use crate::state::State;
-use crate::units::Time;
+use crate::units::{Mib, Span, Time};
 
 const NO_VAL: u64 = INFINITE - 1;
-/// `slurm.jobs` has the oldest so many.
+/// `slurm.jobs` lists at most this many jobs, the oldest.
 const MAX_JOBS: usize = 5000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,15 +34,12 @@ impl State {
         now: Time,
         uid_of: impl Fn(&Job) -> u32,
     ) -> LabFacts {
-        let partitions =
-            self.config.partitions.iter().map(|partition| {
-                (partition.name.to_string(), self.partition_fields(partition).into())
-            });
+        let partition = |one: &Partition| (one.name.to_string(), self.partition_fields(one).into());
         let jobs = self.jobs.all().take(if mentions("slurm.jobs") { MAX_JOBS } else { 0 });
         LabFacts {
             name: self.config.name.to_string(),
             zone: self.zone.offset_at(now) / 1000,
-            partitions: partitions.collect(),
+            partitions: self.config.partitions.iter().map(partition).collect(),
             cards: if mentions("cards") { self.card_fields() } else { Vec::new() },
             jobs: jobs.map(|job| self.job_record(job, uid_of(job))).collect(),
         }
@@ -52,10 +50,10 @@ impl State {
         &self,
         policy: &Policy,
         now: Time,
-        origin: &super::Origin,
+        origin: &Origin,
         options: &JobOptions,
     ) -> Question {
-        let uid_of = |job: &Job| super::Origin::made_up(&job.spec.user, true).uid;
+        let uid_of = |job: &Job| Origin::made_up(&job.spec.user, true).uid;
         Question {
             uid: origin.uid,
             job: origin.submission(self, options, now),
@@ -67,8 +65,10 @@ impl State {
         }
     }
 
+    /// A job as the fields of Slurm's `job_rec`.
     pub fn job_record(&self, job: &Job, uid: u32) -> Fields {
         let (spec, request) = (&job.spec, job.request());
+        let has_time = request.time_limit.is_some() || spec.given.time;
         let mut fields = gather([
             ("job_id", job.id.0.into()),
             ("job_state", u32::from(job.status != Status::Pending).into()),
@@ -82,15 +82,7 @@ impl State {
             ("qos", (*spec.qos).into()),
             ("comment", spec.comment.as_deref().into()),
             ("features", request.constraint.as_ref().map(ToString::to_string).into()),
-            (
-                "time_limit",
-                if request.time_limit.is_none() && !spec.given.time {
-                    NO_VAL
-                } else {
-                    minutes(request.time_limit)
-                }
-                .into(),
-            ),
+            ("time_limit", if has_time { minutes(request.time_limit) } else { NO_VAL }.into()),
             ("min_nodes", request.nodes.into()),
             ("min_cpus", request.cpus.saturating_mul(request.nodes).into()),
             ("pn_min_cpus", request.cpus.into()),
@@ -100,20 +92,13 @@ impl State {
             ("submit_time", job.submit.secs().into()),
             ("start_time", job.current_run().map_or(0, |run| run.start.secs()).into()),
         ]);
-        fields.extend(super::gpus::of_request(&self.config, request));
-        let for_job = spec
-            .slurm
-            .as_ref()
-            .filter(|slurm| slurm.remark("gres").is_none())
-            .and_then(|slurm| slurm.remark("gpus"));
-        if let Some(gpus) = for_job.filter(|text| {
-            text.parse::<crate::job::Gpus>().is_ok_and(|gpus| gpus.count == request.gpus)
-        }) {
+        fields.extend(gpus::of_request(&self.config, request));
+        if let Some(slurm) = &spec.slurm
+            && let (None, Some(text)) = (slurm.remark("gres"), slurm.remark("gpus"))
+            && text.parse::<Gpus>().is_ok_and(|gpus| gpus.count == request.gpus)
+        {
             fields.remove("tres_per_node");
-            fields.insert(
-                "tres_per_job".into(),
-                self.config.policy.spelling.of(&format!("gpu:{gpus}")).into(),
-            );
+            fields.insert("tres_per_job".into(), self.config.policy.spelling.gpu(text).into());
         }
         fields
     }
@@ -130,31 +115,18 @@ impl State {
         let limits = config.limits.iter().filter(|limit| {
             (limit.per, &limit.resource) == (Per::Job, &Resource::Time) && binds(&limit.scope)
         });
-        let max_time =
-            limits.filter_map(|limit| limit.usual.as_ref()?.max).min().map(crate::units::Span);
-        let is_default = config
-            .partitions
-            .iter()
-            .min_by_key(|other| !other.is_default)
-            .is_some_and(|first| first.name == partition.name);
+        let max_time = limits.filter_map(|limit| limit.usual.as_ref()?.max).min().map(Span);
+        let default_time = config.defaults.time_limit.map_or(NO_VAL, |limit| minutes(Some(limit)));
+        let is_default = config.default_partition().is_some_and(|one| one.name == partition.name);
         gather([
             ("name", (*partition.name).into()),
             ("flag_default", u32::from(is_default).into()),
             ("nodes", compress(&nodes().map(|node| node.name.clone()).collect::<Vec<_>>()).into()),
             ("total_nodes", nodes().count().into()),
-            (
-                "total_cpus",
-                nodes()
-                    .map(|node| node.installed.0[crate::cluster::amounts::CPUS])
-                    .sum::<i64>()
-                    .into(),
-            ),
+            ("total_cpus", nodes().map(|node| node.installed[CPUS]).sum::<i64>().into()),
             ("total_gpus", nodes().map(|node| node.cards.len()).sum::<usize>().into()),
             ("max_time", minutes(max_time).into()),
-            (
-                "default_time",
-                config.defaults.time_limit.map_or(NO_VAL, |limit| minutes(Some(limit))).into(),
-            ),
+            ("default_time", default_time.into()),
             ("min_nodes", 0.into()),
             ("max_nodes", INFINITE.into()),
             ("max_cpus_per_node", INFINITE.into()),
@@ -170,18 +142,13 @@ impl State {
             let node = card.id.rsplit_once(':').map_or("", |(node, _)| node);
             let partitions =
                 self.config.partitions.iter().filter(|partition| partition.has_node(node));
+            let sold_as = Mib(card.vram_mib).sold_as().map_or(card.vram_mib, |size| size.0);
             gather([
                 ("id", card.id.clone().into()),
                 ("node", node.into()),
                 ("type", (*card.kind).into()),
                 ("vram_mib", card.vram_mib.into()),
-                (
-                    "sold_as_mib",
-                    crate::units::Mib(card.vram_mib)
-                        .sold_as()
-                        .map_or(card.vram_mib, |size| size.0)
-                        .into(),
-                ),
+                ("sold_as_mib", sold_as.into()),
                 ("state", card.state.to_string().into()),
                 ("owner", card.owner.as_deref().into()),
                 ("partitions", partitions.map(|partition| &*partition.name).collect()),

@@ -16,10 +16,12 @@ mod fields;
 mod gpus;
 mod lab;
 
+use serde_json::Value;
+
 pub use call::{Answers, Call, Entry, Manner, PolicyHost, Program, Question, Ruling, Script};
 pub(crate) use cases::CaseTable;
 pub use cases::{CaseResult, Cases};
-pub use codes::{name_of as code_name, words_for as code_words};
+pub use codes::{code_name, code_words};
 pub use dry_run::SlurmCommand;
 pub use fields::{Fields, Origin, shown};
 pub use lab::LabFacts;
@@ -46,7 +48,7 @@ pub struct Decision {
 }
 
 impl Policy {
-    /// Fails unless every script loads.
+    /// Loads the scripts that the rules name, and fails unless all of them load.
     pub fn load(rules: &PolicyRules, host: &dyn PolicyHost) -> Result<Policy, ConfigError> {
         let mut policy = Policy { rules: rules.clone(), scripts: BTreeMap::new() };
         for (&role, source) in &rules.scripts {
@@ -67,24 +69,22 @@ impl Policy {
                 files: [(INLINE_NAME.into(), text.clone())].into(),
             }),
         };
-        let checked = program.and_then(|program| {
-            let (script, question) = (Script::new(program, &self.rules), Question::default());
-            let fault =
-                host.run(&self.call(&script, Entry::Check, &question, Manner::Rehearsal)).error;
-            fault.map_or(Ok(script), |why| Err(format!("the policy does not load: {why}")))
-        });
-        checked.map_err(|message| ConfigError { place: source.place.clone(), message })
+        let fault = |message| ConfigError { place: source.place.clone(), message };
+        let script = Script::new(program.map_err(fault)?, &self.rules);
+        let question = Question::default();
+        match host.run(&self.call(&script, Entry::Check, &question, Manner::Rehearsal)).error {
+            Some(why) => Err(fault(format!("the policy does not load: {why}"))),
+            None => Ok(script),
+        }
     }
 
     /// The same rules with this one script for everyone.
     pub fn with_only(&self, program: Program) -> Policy {
-        Policy {
-            rules: self.rules.clone(),
-            scripts: [(Role::Main, Script::new(program, &self.rules))].into(),
-        }
+        let script = Script::new(program, &self.rules);
+        Policy { rules: self.rules.clone(), scripts: [(Role::Main, script)].into() }
     }
 
-    /// Whether any script could look at something that is costly to show it.
+    /// Whether any script may use this fact, which is costly to gather.
     pub fn mentions(&self, word: &str) -> bool {
         self.scripts.values().any(|script| script.mentions(word))
     }
@@ -92,12 +92,9 @@ impl Policy {
     /// The role of the script that decides on this user's job.
     pub fn role_for(&self, config: &Config, user: &str, account: Option<&str>) -> Role {
         let account = account.map_or_else(|| config.accounts.default_of(user), Into::into);
-        let is_named = self.rules.canary_users.iter().any(|name| **name == *user)
-            || self
-                .rules
-                .canary_accounts
-                .iter()
-                .any(|name| config.accounts.is_within(&account, name));
+        let PolicyRules { canary_users, canary_accounts, .. } = &self.rules;
+        let is_named = canary_users.iter().any(|name| **name == *user)
+            || canary_accounts.iter().any(|name| config.accounts.is_within(&account, name));
         if is_named && self.scripts.contains_key(&Role::Canary) { Role::Canary } else { Role::Main }
     }
 
@@ -113,17 +110,17 @@ impl Policy {
 
     /// Fields that were stored under another `gres_spelling`, as they would be shown now.
     pub fn respelled(&self, mut fields: Fields) -> Fields {
-        for (_, value) in fields
-            .iter_mut()
-            .filter(|(name, _)| name.starts_with("tres_per") || name.ends_with("_per_tres"))
-        {
-            *value =
-                value.as_str().map_or(value.clone(), |list| self.rules.spelling.of(list).into());
+        for (name, value) in &mut fields {
+            if let Value::String(list) = value
+                && (name.starts_with("tres_per") || name.ends_with("_per_tres"))
+            {
+                *list = self.rules.spelling.of(list);
+            }
         }
         fields
     }
 
-    /// Where the role has no script, the job passes as it is.
+    /// Runs the role's script on a job. If the role has no script, the job passes as it is.
     pub fn decide(
         &self,
         host: &dyn PolicyHost,
@@ -132,46 +129,37 @@ impl Policy {
         options: &JobOptions,
         manner: Manner,
     ) -> Decision {
-        let ruling = self
-            .scripts
-            .get(&role)
-            .map(|script| host.run(&self.call(script, Entry::Judge, question, manner)));
-        let mut ruling = ruling.unwrap_or_default().tidied();
+        let run = |script| host.run(&self.call(script, Entry::Judge, question, manner));
+        let mut ruling = self.scripts.get(&role).map(run).unwrap_or_default().sanitized();
+        let refusal = |code, why| Err(Refusal::About(Topic::Policy(code), why));
         if ruling.code != 0 {
-            let said = ruling.messages.join("\n");
-            let why = if said.is_empty() {
-                format!("the lab's submit policy refuses the job ({})", code_name(ruling.code))
-            } else {
-                said
-            };
-            return Decision {
-                outcome: Err(Refusal::About(Topic::Policy(ruling.code), why)),
-                ruling,
-            };
+            let mut why = ruling.messages.join("\n");
+            if why.is_empty() {
+                why =
+                    format!("the lab's submit policy refuses the job ({})", code_name(ruling.code));
+            }
+            return Decision { outcome: refusal(ruling.code, why), ruling };
         }
-        let outcome = match ruling
-            .error
-            .clone()
-            .map_or_else(|| amend::apply(options, question, &mut ruling), Err)
-        {
-            Ok(options) => Ok(options),
-            Err(why) => {
-                ruling = Ruling { error: Some(why), ..ruling }.tidied();
-                match self.rules.on_error {
-                    OnError::Accept => Ok(options.clone()),
-                    OnError::Refuse => Err(Refusal::About(
-                        Topic::Policy(codes::ERROR),
-                        "the lab's submit policy failed on this job, so it is refused; an admin finds the line in `rota audit`".into(),
-                    )),
-                }
+        if ruling.error.is_none() {
+            match amend::apply(options, question, &mut ruling) {
+                Ok(options) => return Decision { ruling, outcome: Ok(options) },
+                Err(why) => ruling.error = Some(why),
+            }
+        }
+        let outcome = match self.rules.on_error {
+            OnError::Accept => Ok(options.clone()),
+            OnError::Refuse => {
+                let why = "the lab's submit policy failed on this job, so it is refused; \
+                    an admin finds the line in `rota audit`";
+                refusal(codes::ERROR, why.into())
             }
         };
-        Decision { ruling, outcome }
+        Decision { ruling: ruling.sanitized(), outcome }
     }
 }
 
 impl Decision {
-    /// For those who may see where the script failed.
+    /// The outcome for someone who may see where the script failed.
     pub fn outcome_with_line(self) -> Result<JobOptions, Refusal> {
         self.outcome.map_err(|refusal| match self.ruling.error {
             Some(why) => Refusal::About(

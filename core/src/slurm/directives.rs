@@ -7,32 +7,36 @@ use crate::words::{listed, printable};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Directives {
-    /// In order, so that the last wins.
+    /// The options by long name, in the order written, so that the last wins.
     pub options: Vec<(&'static str, String)>,
     pub warnings: Vec<String>,
 }
 
-/// They are read up to the first command. `#PBS` lines count too, below any `#SBATCH`, `with_pbs`.
+/// Reads the directives up to the script's first command. With `with_pbs`, `#PBS` lines count too,
+/// but any `#SBATCH` line overrides them.
 pub fn read_directives(script: &str, with_pbs: bool) -> Result<Directives, Fault> {
-    let (mut all, mut pbs, mut has_begun) = (Directives::default(), Directives::default(), false);
+    let mut all = Directives::default();
+    let mut pbs = Directives::default();
+    let mut has_begun = false;
     let mut ignored: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (number, line) in (1..).zip(script.lines()) {
-        let (bare, at_line) = (line.trim_start(), |fault: Fault| fault.in_line(number));
+        let bare = line.trim_start();
+        let at_line = |fault: Fault| fault.in_line(number);
+        let mut ignore = |why| ignored.entry(why).or_default().push(number);
         let comment = bare.strip_prefix('#').map(str::trim_start);
         match line.strip_prefix("#SBATCH") {
-            Some(_) if has_begun => {
-                ignored.entry("it comes after the first command").or_default().push(number)
-            }
+            Some(_) if has_begun => ignore("it comes after the first command"),
             Some(rest) => all.take(&words(rest).map_err(at_line)?, number).map_err(at_line)?,
-            None if bare.starts_with("#SBATCH") => {
-                ignored.entry("it is indented").or_default().push(number)
-            }
+            None if bare.starts_with("#SBATCH") => ignore("it is indented"),
             None if comment.is_some_and(is_misspelt) => {
-                ignored.entry("a directive begins with exactly `#SBATCH`").or_default().push(number)
+                ignore("a directive begins with exactly `#SBATCH`")
             }
             None => {}
         }
-        if let Some(rest) = line.strip_prefix("#PBS").filter(|_| with_pbs && !has_begun) {
+        if with_pbs
+            && !has_begun
+            && let Some(rest) = line.strip_prefix("#PBS")
+        {
             pbs.take_pbs(&words(rest).map_err(at_line)?, number);
         }
         has_begun |= comment.is_none() && !bare.is_empty();
@@ -52,10 +56,12 @@ fn is_misspelt(comment: &str) -> bool {
     word.eq_ignore_ascii_case("sbatch") && rest.trim_start().starts_with('-')
 }
 
-/// As a shell would split it, with no expansion, and with `#` a comment even inside a word.
+/// Splits a line as a shell would, with no expansion, and with `#` a comment even inside a word.
 fn words(line: &str) -> Result<Vec<String>, Fault> {
-    let (mut words, mut word, mut quote, mut chars) =
-        (Vec::new(), None::<String>, None, line.chars().peekable());
+    let mut words = Vec::new();
+    let mut word: Option<String> = None;
+    let mut quote = None;
+    let mut chars = line.chars().peekable();
     while let Some(c) = chars.next() {
         match (c, quote) {
             ('\\', _) => word
@@ -69,22 +75,19 @@ fn words(line: &str) -> Result<Vec<String>, Fault> {
         }
     }
     match quote {
-        Some(open) => Err(Fault {
-            status: 1,
-            lines: vec![format!("fatal: Unmatched `{open}` in [{}]", printable(line))],
-        }),
+        Some(open) => Err(Fault::fatal(format!("Unmatched `{open}` in [{}]", printable(line)))),
         None => Ok(words.into_iter().chain(word).collect()),
     }
 }
 
 impl Directives {
     fn take(&mut self, words: &[String], number: usize) -> Result<(), Fault> {
-        let stray = |word: &str| {
+        let invalid = |word: &str| {
             Fault::new(255, format!("Invalid directive found in batch script: {}", printable(word)))
         };
         let dashed = words.iter().find(|word| word.starts_with(['–', '—', '−']));
         let parsed = getopt(&table::of(SubmitCommand::Sbatch), words, false)
-            .map_err(|fault| dashed.map_or(fault.clone(), |word| stray(word).because(fault)))?;
+            .map_err(|fault| dashed.map_or(fault.clone(), |word| invalid(word).because(fault)))?;
         if let Some(word) = parsed.operands.first().map(|&at| &words[at]) {
             let is_second_job = ["hetjob", "packjob", ":"].contains(&&**word);
             if let Some((name, _)) = parsed.options.iter().find(|(_, value)| value == "=") {
@@ -94,24 +97,18 @@ impl Directives {
             return Err(if is_second_job {
                 Fault::new(1, "heterogeneous jobs are not supported")
             } else {
-                stray(word)
+                invalid(word)
             });
         }
         let is_placeholder = |value: &str| {
-            value
-                .split_once('{')
-                .and_then(|(before, rest)| rest.split_once('}').filter(|_| !before.ends_with('$')))
-                .is_some()
+            let open = value.split_once('{');
+            open.is_some_and(|(before, rest)| rest.contains('}') && !before.ends_with('$'))
         };
-        for (name, value) in parsed
-            .options
-            .iter()
-            .filter(|(name, value)| !["wrap", "comment"].contains(name) && is_placeholder(value))
-        {
-            self.warnings.push(format!(
-                "line {number}: --{name}={} looks like a placeholder that was never filled in",
-                printable(value)
-            ));
+        for (name, value) in &parsed.options {
+            if !["wrap", "comment"].contains(name) && is_placeholder(value) {
+                let why = "looks like a placeholder that was never filled in";
+                self.warnings.push(format!("line {number}: --{name}={} {why}", printable(value)));
+            }
         }
         self.options.extend(parsed.options);
         Ok(())

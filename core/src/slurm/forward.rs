@@ -5,11 +5,11 @@ use crate::job::{OptionKind, Request, Spec, SubmitCommand};
 use crate::prelude::*;
 use crate::words::listed;
 
-/// An error says why the job cannot be expressed there.
+/// The options that ask the other cluster for this job. An error says why none can.
 pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, String> {
     check_portable(spec)?;
     let request = &spec.request;
-    let (kind, feature) = card_for(forward, request)?;
+    let CardChoice { kind, feature } = card_for(forward, request)?;
     let gpus =
         |count: u32| kind.as_ref().map_or(count.to_string(), |kind| format!("{kind}:{count}"));
     let slurm = spec.slurm.as_deref();
@@ -44,7 +44,7 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
         ("ntasks", number(tasks)),
         ("ntasks-per-node", number(slurm.and_then(|slurm| slurm.tasks_per_node))),
         ("cpus-per-task", number(cpus_per_task)),
-        ("cpus-per-gpu", number(cpus_per_gpu.filter(|_| cpus_per_task.is_none()))),
+        ("cpus-per-gpu", if cpus_per_task.is_none() { number(cpus_per_gpu) } else { None }),
         ("gres", gres.reduce(|all, one| format!("{all},{one}"))),
         ("gpus", (for_job && !is_even).then(|| gpus(request.gpus))),
         ("gpus-per-task", per_task),
@@ -97,11 +97,14 @@ fn check_portable(spec: &Spec) -> Result<(), String> {
     faults.into_iter().find(|&(is_so, _)| is_so).map_or(Ok(()), |(_, why)| Err(why.into()))
 }
 
+#[derive(Default)]
+struct CardChoice {
+    kind: Option<String>,
+    feature: Option<String>,
+}
+
 /// The type and the features to ask for: the smallest type that will do, or any feature that will.
-fn card_for(
-    forward: &Forward,
-    request: &Request,
-) -> Result<(Option<String>, Option<String>), String> {
+fn card_for(forward: &Forward, request: &Request) -> Result<CardChoice, String> {
     let wanted = || request.gpu_type.iter().flat_map(|kinds| kinds.split('|'));
     let is_of_type = |card: &&RemoteCard| {
         let names = || card.kind.iter().chain(&card.feature);
@@ -111,19 +114,25 @@ fn card_for(
     let has_memory = |card: &&RemoteCard| request.vram.is_none_or(|vram| vram.is_met_by(card.vram));
     let mut suitable = forward.gpus.iter().filter(is_of_type).filter(has_memory).peekable();
     match (suitable.peek().copied(), request.vram) {
-        (_, None) if request.gpu_type.is_none() => Ok((None, None)),
-        (None, None) => Ok((wanted().next().map(Into::into), None)),
-        (Some(RemoteCard { kind: kind @ Some(_), feature, .. }), _) => Ok((kind.clone(), feature.clone())),
+        (_, None) if request.gpu_type.is_none() => Ok(CardChoice::default()),
+        (None, None) => Ok(CardChoice { kind: wanted().next().map(Into::into), feature: None }),
+        (Some(RemoteCard { kind: kind @ Some(_), feature, .. }), _) => {
+            Ok(CardChoice { kind: kind.clone(), feature: feature.clone() })
+        }
         (Some(_), _) => {
-            let features = suitable.filter(|card| card.kind.is_none()).filter_map(|card| card.feature.clone());
-            Ok((None, features.reduce(|all, one| format!("{all}|{one}"))))
+            let untyped = suitable.filter(|card| card.kind.is_none());
+            let features = untyped.filter_map(|card| card.feature.clone());
+            let feature = features.reduce(|all, one| format!("{all}|{one}"));
+            Ok(CardChoice { kind: None, feature })
         }
         (None, Some(_)) if forward.gpus.is_empty() => {
-            Err("--vram needs a table of the cluster's cards, `forward.gpus` in rota.toml; --gpu-type does not".into())
+            let why = "--vram needs a table of the cluster's cards, `forward.gpus` in rota.toml; \
+                --gpu-type does not";
+            Err(why.into())
         }
         (None, Some(_)) => {
             let offers = forward.gpus.iter().map(|card| {
-                let name = card.kind.as_ref().or(card.feature.as_ref()).map_or("cards", |name| name);
+                let name = card.kind.as_deref().or(card.feature.as_deref()).unwrap_or("cards");
                 format!("{name} with {}", card.vram)
             });
             Err(format!("there is no {}, only {}", &request.describe_gpus(1)[2..], listed(offers)))

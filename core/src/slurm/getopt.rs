@@ -2,10 +2,11 @@
 
 use super::Fault;
 use crate::prelude::*;
+use crate::text::split_optional;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Parsed {
-    /// By long name, in the order given. An option without a value has an empty one.
+    /// The options by long name, in the order given. One without a value has an empty one.
     pub options: Vec<(&'static str, String)>,
     /// The positions of the words that are no options.
     pub operands: Vec<usize>,
@@ -16,6 +17,7 @@ struct Entry {
     name: &'static str,
     spelling: &'static str,
     short: Option<char>,
+    /// `=` if the option needs a value, and `?` if it may have one.
     takes: Option<char>,
 }
 
@@ -28,37 +30,31 @@ pub fn getopt(
 ) -> Result<Parsed, Fault> {
     let entries: Vec<Entry> =
         table.iter().flat_map(|list| list.split_whitespace()).map(entry).collect();
-    let (mut parsed, mut rest) = (Parsed::default(), words.iter().map(AsRef::as_ref).enumerate());
+    let mut parsed = Parsed::default();
+    let mut rest = words.iter().map(AsRef::as_ref).enumerate();
     while let Some((at, word)) = rest.next() {
         let mut next = || rest.next().map(|(_, value)| String::from(value));
         if word == "--" {
             break;
         } else if let Some(long) = word.strip_prefix("--") {
             parsed.options.push(long_option(&entries, long, next)?);
-        } else if let Some(mut shorts) =
-            word.strip_prefix('-').filter(|shorts| !shorts.is_empty()).map(str::chars)
-        {
+        } else if let Some(shorts) = word.strip_prefix('-').filter(|shorts| !shorts.is_empty()) {
+            let mut shorts = shorts.chars();
             while let Some(short) = shorts.next() {
-                let found = entries
-                    .iter()
-                    .find(|entry| entry.short == Some(short))
-                    .ok_or_else(|| misuse(format!("invalid option -- '{short}'")))?;
-                let value =
-                    match found.takes.map(|takes| (takes, shorts.by_ref().collect::<String>())) {
-                        Some(('=', glued)) if glued.is_empty() => next().ok_or_else(|| {
-                            misuse(format!("option requires an argument -- '{short}'"))
-                        })?,
-                        glued => glued.unwrap_or_default().1,
-                    };
+                let found = entries.iter().find(|entry| entry.short == Some(short));
+                let found = found.ok_or_else(|| misuse(format!("invalid option -- '{short}'")))?;
+                let value = match found.takes {
+                    None => String::new(),
+                    Some('=') if shorts.as_str().is_empty() => next().ok_or_else(|| {
+                        misuse(format!("option requires an argument -- '{short}'"))
+                    })?,
+                    Some(_) => shorts.by_ref().collect(),
+                };
                 parsed.options.push((found.name, value));
             }
         } else if word.starts_with(['–', '—', '−']) {
-            return Err(Fault::new(
-                255,
-                format!(
-                    "`{word}` begins with an en dash or the like, as pasted from a web page; type hyphens"
-                ),
-            ));
+            let why = "begins with an en dash or the like, as pasted from a web page; type hyphens";
+            return Err(Fault::new(255, format!("`{word}` {why}")));
         } else {
             parsed.operands.push(at);
             if stops {
@@ -77,10 +73,9 @@ pub(super) fn names(list: &'static str) -> impl Iterator<Item = &'static str> {
 fn entry(text: &'static str) -> Entry {
     let (text, takes) =
         text.strip_suffix(['=', '?']).map_or((text, None), |bare| (bare, text.chars().last()));
-    let (text, short) =
-        text.split_once('/').map_or((text, None), |(long, short)| (long, short.chars().next()));
+    let (text, short) = split_optional(text, '/');
     let (spelling, name) = text.split_once('>').unwrap_or((text, text));
-    Entry { name, spelling, short, takes }
+    Entry { name, spelling, short: short.and_then(|short| short.chars().next()), takes }
 }
 
 fn long_option(
@@ -88,12 +83,9 @@ fn long_option(
     word: &str,
     next: impl FnOnce() -> Option<String>,
 ) -> Result<(&'static str, String), Fault> {
-    let (typed, value) =
-        word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
-    let mut candidates: Vec<&Entry> = entries
-        .iter()
-        .filter(|entry| !typed.is_empty() && entry.spelling.starts_with(typed))
-        .collect();
+    let (typed, value) = split_optional(word, '=');
+    let matches = |entry: &&Entry| !typed.is_empty() && entry.spelling.starts_with(typed);
+    let mut candidates: Vec<&Entry> = entries.iter().filter(matches).collect();
     if let Some(exact) = candidates.iter().find(|entry| entry.spelling == typed) {
         candidates = vec![exact];
     }
@@ -128,7 +120,7 @@ impl Parsed {
         self.options.iter().rfind(|(given, _)| *given == name).map(|(_, value)| &**value)
     }
 
-    /// The items of an option that takes a list, however often it is given; `None` if it is not.
+    /// The items of an option that takes a list, however often it is given; `None` if it never is.
     pub fn list(&self, name: &str) -> Option<Vec<&str>> {
         let values = self.options.iter().filter(|(given, _)| *given == name);
         self.has(name).then(|| values.flat_map(|(_, value)| super::split_list(value)).collect())

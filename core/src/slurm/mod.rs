@@ -15,11 +15,14 @@ pub use format::Column;
 pub use forward::sbatch_options;
 pub use getopt::{Parsed, getopt};
 pub use options::Given;
-pub use values::*;
+pub use values::{
+    exact_size, long_span, parse_time, ranges, repeats, short_span, split_list, state_names,
+    state_word, tres_size,
+};
 
 use crate::prelude::*;
 
-/// Why a command ends: lines that each follow the command's name, and its exit status.
+/// Why a command fails: lines that each follow the command's name, and its exit status.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub status: u8,
@@ -31,15 +34,15 @@ impl Fault {
         Fault { status, lines: vec![format!("error: {error}")] }
     }
 
-    /// Rota's reason, and then the line that Slurm's clients may look for.
-    pub fn because(self, reason: impl Display) -> Fault {
-        let lines = reason
-            .to_string()
-            .split('\n')
-            .map(|line| format!("error: {line}"))
-            .chain(self.lines)
-            .collect();
-        Fault { lines, ..self }
+    fn fatal(error: impl Display) -> Fault {
+        Fault { status: 1, lines: vec![format!("fatal: {error}")] }
+    }
+
+    /// Puts Rota's reason before the line that Slurm's clients may look for.
+    pub fn because(mut self, reason: impl Display) -> Fault {
+        let reason = reason.to_string();
+        self.lines.splice(..0, reason.split('\n').map(|line| format!("error: {line}")));
+        self
     }
 }
 

@@ -2,14 +2,24 @@
 
 use super::{Fault, getopt, parse_time, table};
 use crate::hostlist::Hosts;
-use crate::job::{Begin, GresList, JobOptions, SlurmJob, SubmitCommand};
+use crate::job::{Begin, JobOptions, SlurmJob, SubmitCommand};
 use crate::prelude::*;
 use crate::words::{listed, printable};
 
 const MAIL_TYPES: &str = "NONE ALL INVALID_DEPEND BEGIN END FAIL REQUEUE STAGE_OUT TIME_LIMIT TIME_LIMIT_90 TIME_LIMIT_80 TIME_LIMIT_50 ARRAY_TASKS";
-const LONGEST_REMARK: usize = 1024;
+const MAX_REMARK_LEN: usize = 1024;
 
-/// Each option's last value.
+/// Values of ignored options that ask for what Rota does anyway, and so need no warning.
+const HARMLESS: [(&str, &str); 6] = [
+    ("cpu-bind", "none"),
+    ("cpu-bind", "q"),
+    ("cpu-bind", "quiet"),
+    ("gpu-bind", "none"),
+    ("nice", "0"),
+    ("distribution", "block"),
+];
+
+/// The options given to `sbatch`, `srun` or `salloc`, by long name, each with its last value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Given {
     pub submit_command: SubmitCommand,
@@ -25,13 +35,12 @@ impl Given {
         table::of(submit_command)
     }
 
-    /// Lays these over what it has.
+    /// Adds options, which override those that were given earlier.
     pub fn take(&mut self, options: impl IntoIterator<Item = (&'static str, String)>) {
         for (name, mut value) in options {
             match name {
-                "mail-type" => {
-                    value =
-                        self.get(name).map_or(value.clone(), |earlier| format!("{earlier},{value}"))
+                "mail-type" if let Some(earlier) = self.get(name) => {
+                    value = format!("{earlier},{value}")
                 }
                 "requeue" => drop(self.values.remove("no-requeue")),
                 _ => {}
@@ -40,20 +49,15 @@ impl Given {
         }
     }
 
+    /// Adds the options that environment variables such as `SBATCH_ACCOUNT` give.
     pub fn take_variables(&mut self, variable: impl Fn(&str) -> Option<String>) {
-        let prefix = match self.submit_command {
-            SubmitCommand::Sbatch => "SBATCH",
-            SubmitCommand::Salloc => "SALLOC",
-            SubmitCommand::Srun => {
-                return self.take(
-                    variable("SRUN_CPUS_PER_TASK")
-                        .filter(|value| !value.is_empty())
-                        .map(|value| ("cpus-per-task", value)),
-                );
-            }
+        let (prefix, options): (_, &[_]) = match self.submit_command {
+            SubmitCommand::Sbatch => ("SBATCH", &table::VARIABLES),
+            SubmitCommand::Salloc => ("SALLOC", &table::VARIABLES),
+            SubmitCommand::Srun => ("SRUN", &[("CPUS_PER_TASK", "cpus-per-task")]),
             SubmitCommand::Submit => return,
         };
-        self.take(table::VARIABLES.iter().filter_map(|&(suffix, name)| {
+        self.take(options.iter().filter_map(|&(suffix, name)| {
             Some((name, variable(&format!("{prefix}_{suffix}")).filter(|value| !value.is_empty())?))
         }));
     }
@@ -67,31 +71,25 @@ impl Given {
     }
 
     pub fn count(&self, name: &str) -> Result<Option<u32>, Fault> {
-        let read = |text: &str| {
-            text.parse().ok().filter(|&count| count > 0).ok_or_else(|| {
-                Fault::new(
-                    1,
-                    format!("Invalid numeric value \"{}\" for --{name}.", printable(text)),
-                )
-            })
-        };
-        self.get(name).map(read).transpose()
+        let Some(text) = self.get(name) else { return Ok(None) };
+        if let Ok(count @ 1..) = text.parse() {
+            return Ok(Some(count));
+        }
+        Err(Fault::new(1, format!("Invalid numeric value \"{}\" for --{name}.", printable(text))))
     }
 
     pub fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Fault> {
         self.read(name, |text| text.parse().map_err(|why: T::Err| why.to_string()))
     }
 
-    /// Of a range, the least.
+    /// The value of `--nodes`, or the least of its range.
     pub fn nodes(&self) -> Result<Option<u32>, Fault> {
         self.read("nodes", |text| {
             let (least, most) = text.split_once('-').unwrap_or((text, text));
-            let counts = least
-                .parse::<u32>()
-                .ok()
-                .zip(most.parse::<u32>().ok())
-                .filter(|&(least, most)| 0 < least && least <= most);
-            counts.map(|(least, _)| least).ok_or(format!("\"{text}\" is not a valid node count"))
+            match (least.parse::<u32>(), most.parse::<u32>()) {
+                (Ok(least @ 1..), Ok(most)) if least <= most => Ok(least),
+                _ => Err(format!("\"{text}\" is not a valid node count")),
+            }
         })
     }
 
@@ -99,7 +97,7 @@ impl Given {
         Ok(self.unless_empty::<Hosts>(name)?.map(|hosts| hosts.0))
     }
 
-    /// A template leaves such a value empty to mean none.
+    /// As `parsed`, for an option that a template leaves empty to mean "none".
     fn unless_empty<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Fault> {
         if self.get(name) == Some("") { Ok(None) } else { self.parsed(name) }
     }
@@ -139,14 +137,12 @@ impl Given {
             }
         }
         let is_other = |name, usual: &[&str]| {
-            self.get(name)
-                .is_some_and(|value| !usual.contains(&value.split(':').next().unwrap_or(value)))
+            let value = self.get(name).and_then(|value| value.split(':').next());
+            value.is_some_and(|value| !usual.contains(&value))
         };
         if is_other("mpi", &["none"]) {
-            return refuse(
-                "MPI's PMI (--mpi)",
-                "start MPI programs with mpirun in the job, or give --mpi=none",
-            );
+            let instead = "start MPI programs with mpirun in the job, or give --mpi=none";
+            return refuse("MPI's PMI (--mpi)", instead);
         } else if is_other("distribution", &["block", "*"]) {
             return refuse("any --distribution but block", "tasks are numbered node by node");
         } else if is_other("gpu-bind", &["none", "closest", "verbose"]) {
@@ -159,42 +155,25 @@ impl Given {
             return Err(Fault::new(1, "Batch job submission failed: Invalid --nice value")
                 .because("`scontrol top` or `rota promote` moves a job forward"));
         }
-        let mut idle: BTreeSet<&str> =
-            getopt::names(table::IDLE).filter(|name| self.has(name)).collect();
-        // These values ask for what Rota does anyway.
-        idle.retain(|&name| {
-            ![
-                ("cpu-bind", "none"),
-                ("cpu-bind", "q"),
-                ("cpu-bind", "quiet"),
-                ("gpu-bind", "none"),
-                ("nice", "0"),
-                ("distribution", "block"),
-            ]
-            .contains(&(name, self.get(name).unwrap_or_default()))
-        });
-        idle.extend(is_other("kill-on-invalid-dep", &["yes"]).then_some("kill-on-invalid-dep"));
-        Ok((!idle.is_empty()).then(|| {
-            format!(
-                "ignoring {}, which Rota has no use for",
-                listed(idle.iter().map(|name| format!("--{name}")))
-            )
-        }))
+        let is_given =
+            |&name: &&str| self.get(name).is_some_and(|it| !HARMLESS.contains(&(name, it)));
+        let mut ignored: BTreeSet<&str> = getopt::names(table::IGNORED).filter(is_given).collect();
+        if is_other("kill-on-invalid-dep", &["yes"]) {
+            ignored.insert("kill-on-invalid-dep");
+        }
+        let names = listed(ignored.iter().map(|name| format!("--{name}")));
+        Ok((!ignored.is_empty()).then(|| format!("ignoring {names}, which Rota has no use for")))
     }
 
-    /// `begin` reads a date, which takes a clock and a time zone.
+    /// The caller gives `begin` to read a date, since that takes a clock and a time zone.
     pub fn job_options(
         &self,
         begin: impl Fn(&str) -> Result<Begin, String>,
     ) -> Result<JobOptions, Fault> {
         let text = |name| self.get(name).filter(|value| !value.is_empty()).map(String::from);
         if ["mem", "mem-per-cpu", "mem-per-gpu"].iter().filter(|name| self.has(name)).count() > 1 {
-            return Err(Fault {
-                status: 1,
-                lines: vec![
-                    "fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.".into(),
-                ],
-            });
+            let why = "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.";
+            return Err(Fault::fatal(why));
         }
         let mut options = JobOptions {
             name: text("job-name"),
@@ -204,7 +183,7 @@ impl Given {
             share: self.has("share"),
             gpu_type: text("gpu-type"),
             constraint: self.unless_empty("constraint")?,
-            gres: self.parsed::<GresList>("gres")?,
+            gres: self.parsed("gres")?,
             mem: self.parsed("mem")?,
             mem_per_gpu: self.parsed("mem-per-gpu")?,
             nodes: self.nodes()?,
@@ -222,12 +201,8 @@ impl Given {
             immediate: self.has("immediate"),
             no_requeue: self.has("no-requeue"),
             signal: self.read("signal", |text| {
-                text.replacen(
-                    "R:",
-                    "",
-                    usize::from(text.starts_with("R:") || text.starts_with("BR:")),
-                )
-                .parse()
+                let has_reservation = text.starts_with("R:") || text.starts_with("BR:");
+                text.replacen("R:", "", usize::from(has_reservation)).parse()
             })?,
             comment: text("comment"),
             ..JobOptions::default()
@@ -240,18 +215,17 @@ impl Given {
         Ok(options)
     }
 
+    /// The job's tasks and remarks, which Rota's own options cannot express.
     pub fn shape(&self) -> Result<SlurmJob, Fault> {
         let kept = ["gres", "gpus", "gpus-per-node", "gpu-bind", "wckey", "mail-user"]
             .into_iter()
             .filter_map(|name| Some((name.into(), self.get(name)?.into())));
         let mut remarks: BTreeMap<String, String> = kept.collect();
-        remarks.extend(
-            self.read("mail-type", mail_types)?
-                .filter(|types| !types.is_empty())
-                .map(|types| ("mail-type".into(), types)),
-        );
-        if let Some((name, _)) = remarks.iter().find(|(_, value)| value.len() > LONGEST_REMARK) {
-            return Err(Fault::new(255, format!("--{name} has at most {LONGEST_REMARK} bytes")));
+        if let Some(types) = self.read("mail-type", mail_types)?.filter(|types| !types.is_empty()) {
+            remarks.insert("mail-type".into(), types);
+        }
+        if let Some((name, _)) = remarks.iter().find(|(_, value)| value.len() > MAX_REMARK_LEN) {
+            return Err(Fault::new(255, format!("--{name} has at most {MAX_REMARK_LEN} bytes")));
         }
         Ok(SlurmJob {
             submit_command: self.submit_command,
@@ -273,14 +247,13 @@ fn mail_types(text: &str) -> Result<String, String> {
     let upper = text.to_ascii_uppercase();
     let known: Vec<&str> =
         upper.split(',').filter(|word| MAIL_TYPES.split(' ').any(|known| known == *word)).collect();
-    let wanted = known.rsplit(|&word| word == "NONE").next().unwrap_or_default();
-    let each = MAIL_TYPES
-        .split(' ')
-        .skip(2)
-        .enumerate()
-        .filter(|&(at, word)| wanted.contains(&word) || at < 6 && wanted.contains(&"ALL"));
-    match known.is_empty() {
-        true => Err(format!("`{text}` is no mail type; write BEGIN, END, FAIL or ALL")),
-        false => Ok(each.map(|(_, word)| word).collect::<Vec<_>>().join(",")),
+    if known.is_empty() {
+        return Err(format!("`{text}` is no mail type; write BEGIN, END, FAIL or ALL"));
     }
+    let wanted = known.rsplit(|&word| word == "NONE").next().unwrap_or_default();
+    // After NONE and ALL come the six types that ALL stands for.
+    let each = MAIL_TYPES.split(' ').skip(2).enumerate();
+    let each =
+        each.filter(|&(at, word)| wanted.contains(&word) || at < 6 && wanted.contains(&"ALL"));
+    Ok(each.map(|(_, word)| word).collect::<Vec<_>>().join(","))
 }

@@ -17,8 +17,8 @@ const RUN: &str = "error/e= exact export= immediate/I? input/i= jobid= kill-on-b
 
 const ALLOCATE: &str = "immediate/I? no-shell";
 
-/// These ask for nothing that Rota has a use for, and a job computes the same without them.
-pub const IDLE: &str = "accel-bind= acctg-freq= bell no-bell cluster-constraint= clusters/M= contiguous \
+/// Options that are ignored with a warning. A job computes the same without them.
+pub const IGNORED: &str = "accel-bind= acctg-freq= bell no-bell cluster-constraint= clusters/M= contiguous \
     core-spec/S= cores-per-socket= cpu-bind= cpu_bind>cpu-bind= cpu-freq= delay-boot= disable-status/X \
     extra-node-info/B= get-user-env? gpu-bind= gpu-freq= gres-flags= hint= mcs-label= mem-bind= \
     mem_bind>mem-bind= network= nice? no-kill/k? ntasks-per-core= ntasks-per-socket= oversubscribe/s power= \
@@ -26,7 +26,7 @@ pub const IDLE: &str = "accel-bind= acctg-freq= bell no-bell cluster-constraint=
     spread-job switches= thread-spec= threads/T= threads-per-core= time-min= tmp= use-min-nodes verbose/v \
     wait-all-nodes= distribution/m=";
 
-/// Ignoring these would change the result. Each list has what to do instead.
+/// Options that would change the result if they were ignored, with what to do instead.
 pub const REFUSED: [(&str, &str); 7] = [
     (
         "container= container-image= container-mounts= container-workdir= container-name= image=",
@@ -52,7 +52,7 @@ pub fn of(submit_command: SubmitCommand) -> [&'static str; 10] {
         SubmitCommand::Srun => RUN,
         SubmitCommand::Salloc => ALLOCATE,
     };
-    core::array::from_fn(|at| if at < 3 { [COMMON, own, IDLE][at] } else { REFUSED[at - 3].0 })
+    core::array::from_fn(|at| if at < 3 { [COMMON, own, IGNORED][at] } else { REFUSED[at - 3].0 })
 }
 
 /// What follows `SBATCH_` or `SALLOC_` in a variable's name, and its option.

@@ -2,14 +2,14 @@
 
 use crate::job::JobState;
 use crate::prelude::*;
+use crate::text::split_outside_brackets;
 use crate::units::{Mib, Span, TimeLimit};
 
 /// Slurm's forms are rounded up to minutes. Rota's, as `90s`, are exact.
 pub fn parse_time(text: &str) -> Result<TimeLimit, String> {
-    let (TimeLimit(limit), is_exact) = (text.parse()?, text.contains(char::is_alphabetic));
-    Ok(TimeLimit(
-        limit.map(|span| if is_exact { span } else { Span(span.0.next_multiple_of(60_000)) }),
-    ))
+    let TimeLimit(limit) = text.parse()?;
+    let step = if text.contains(char::is_alphabetic) { 1 } else { 60_000 };
+    Ok(TimeLimit(limit.map(|span| Span(span.0.next_multiple_of(step)))))
 }
 
 fn fields(span: Span) -> [u64; 4] {
@@ -29,13 +29,11 @@ pub fn short_span(span: Span) -> String {
 /// `00:02:00` or `1-02:04:00`.
 pub fn long_span(span: Span) -> String {
     let [days, hours, minutes, secs] = fields(span);
-    format!(
-        "{}{hours:02}:{minutes:02}:{secs:02}",
-        if days > 0 { format!("{days}-") } else { String::new() }
-    )
+    let days = if days > 0 { format!("{days}-") } else { String::new() };
+    format!("{days}{hours:02}:{minutes:02}:{secs:02}")
 }
 
-/// In the largest unit that gives a whole number.
+/// A size in the largest unit that gives a whole number.
 pub fn exact_size(size: Mib) -> String {
     match size.0 {
         0 => "0".into(),
@@ -44,7 +42,7 @@ pub fn exact_size(size: Mib) -> String {
     }
 }
 
-/// As in a list of TRES, where halves are shown too: `62.50G`.
+/// A size as in a list of TRES, where halves are shown too: `62.50G`.
 pub fn tres_size(size: Mib) -> String {
     if size.0 > 1024 && size.0 % 1024 == 512 {
         format!("{}.50G", size.0 >> 10)
@@ -81,22 +79,14 @@ pub fn state_word(text: &str) -> Option<&'static str> {
 
 /// Splits at the commas that are outside brackets, and leaves out what is empty.
 pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
-    let mut inside = false;
-    let items = text.split(move |c| {
-        inside = (inside || c == '[') && c != ']';
-        c == ',' && !inside
-    });
-    items.map(str::trim).filter(|item| !item.is_empty())
+    split_outside_brackets(text).map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// `4(x2),2` for 4, 4 and 2.
 pub fn repeats(counts: &[u32]) -> String {
-    let each = counts.chunk_by(|a, b| a == b).map(|alike| {
-        if alike.len() > 1 {
-            format!("{}(x{})", alike[0], alike.len())
-        } else {
-            alike[0].to_string()
-        }
+    let each = counts.chunk_by(|a, b| a == b).map(|alike| match alike {
+        [count] => count.to_string(),
+        _ => format!("{}(x{})", alike[0], alike.len()),
     });
     each.collect::<Vec<_>>().join(",")
 }

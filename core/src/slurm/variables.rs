@@ -7,7 +7,7 @@ use crate::prelude::*;
 
 pub type Variables = Vec<(String, String)>;
 
-/// Whether it describes a job or a step, rather than being the user's own setting.
+/// Whether a variable describes a job or a step, rather than being the user's own setting.
 pub fn is_a_jobs(name: &str) -> bool {
     const OWN: [&str; 4] =
         ["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_BITSTR_LEN", "SLURM_MPI_TYPE"];
@@ -25,7 +25,7 @@ pub fn are_needed(script: &[u8], is_array: bool) -> bool {
     is_array || text.contains("$SLURM") || text.split("${SLURM").skip(1).any(lacks_default)
 }
 
-/// Adds `SLURM_` to each of the names, which spaces part.
+/// Sets `SLURM_NAME` for each of the space-separated `names`, if there is a value.
 pub fn add(all: &mut Variables, names: &str, value: Option<impl ToString>) {
     if let Some(value) = value.map(|value| value.to_string()) {
         all.extend(names.split(' ').map(|name| (format!("SLURM_{name}"), value.clone())));
@@ -40,10 +40,11 @@ pub fn tasks_by_node(job: &Job, run: &Run) -> Vec<u32> {
     (0..nodes).map(|rank| spread(tasks.unwrap_or(nodes), nodes, rank)).collect()
 }
 
-/// Those that any job has for a step, also one that did not come through Slurm's commands.
+/// The variables that any job has for a step, even if it did not come through Slurm's commands.
 pub fn of_run(job: &Job, run: &Run, rank: usize) -> Variables {
-    let (mut all, part) =
-        (vec![("SLURMD_NODENAME".into(), run.parts[rank].node.to_string())], &run.parts[rank]);
+    let part = &run.parts[rank];
+    let mut all = vec![("SLURMD_NODENAME".into(), part.node.to_string())];
+    let nodes: Vec<&Name> = run.nodes().collect();
     let cards: Vec<String> = part.cards.iter().map(|card| card.index.to_string()).collect();
     add(&mut all, "JOB_ID JOBID", Some(job.id));
     add(&mut all, "JOB_NAME", Some(&job.spec.name));
@@ -51,28 +52,16 @@ pub fn of_run(job: &Job, run: &Run, rank: usize) -> Variables {
     add(&mut all, "JOB_ACCOUNT", Some(&run.account));
     add(&mut all, "JOB_QOS", Some(&job.spec.qos));
     add(&mut all, "JOB_PARTITION", Some(&run.partition));
-    add(
-        &mut all,
-        "JOB_NODELIST NODELIST",
-        Some(hostlist::compress(&run.nodes().collect::<Vec<&Name>>())),
-    );
+    add(&mut all, "JOB_NODELIST NODELIST", Some(hostlist::compress(&nodes)));
     add(&mut all, "JOB_NUM_NODES NNODES", Some(run.parts.len()));
     add(&mut all, "CPUS_ON_NODE", Some(run.cpus));
     add(&mut all, "JOB_CPUS_PER_NODE", Some(repeats(&vec![run.cpus; run.parts.len()])));
     add(&mut all, "TASKS_PER_NODE", Some(repeats(&tasks_by_node(job, run))));
     add(&mut all, "GPUS_ON_NODE", Some(cards.len()).filter(|&count| count > 0));
-    add(
-        &mut all,
-        "JOB_GPUS",
-        Some(cards.join(",")).filter(|list| {
-            !list.is_empty()
-                && job
-                    .spec
-                    .slurm
-                    .as_ref()
-                    .is_none_or(|slurm| slurm.submit_command != SubmitCommand::Srun)
-        }),
-    );
+    let command = job.spec.slurm.as_ref().map(|slurm| slurm.submit_command);
+    if !cards.is_empty() && command != Some(SubmitCommand::Srun) {
+        add(&mut all, "JOB_GPUS", Some(cards.join(",")));
+    }
     all
 }
 
@@ -86,16 +75,14 @@ pub struct Submitter<'a> {
 
 pub fn of_job(job: &Job, run: &Run, rank: usize, submitter: &Submitter) -> Variables {
     let Submitter { cluster, uid, gid, nice } = *submitter;
-    let (mut all, node) = (of_run(job, run, rank), &run.parts[rank].node);
+    let mut all = of_run(job, run, rank);
+    let node = &run.parts[rank].node;
+    let dependency = job.spec.dependency.to_string();
     add(&mut all, "CLUSTER_NAME", Some(cluster));
     add(&mut all, "JOB_UID", Some(uid));
     add(&mut all, "JOB_GID", Some(gid));
     add(&mut all, "RESTART_COUNT", Some(job.run_id().attempt).filter(|&count| count > 0));
-    add(
-        &mut all,
-        "JOB_DEPENDENCY",
-        Some(job.spec.dependency.to_string()).filter(|text| !text.is_empty()),
-    );
+    add(&mut all, "JOB_DEPENDENCY", Some(dependency).filter(|text| !text.is_empty()));
     add(&mut all, "TOPOLOGY_ADDR", Some(node));
     add(&mut all, "TOPOLOGY_ADDR_PATTERN", Some("node"));
     add(&mut all, "WORKING_CLUSTER", Some(format!("{cluster}:localhost:0:0:0")));
@@ -112,7 +99,7 @@ pub fn of_job(job: &Job, run: &Run, rank: usize, submitter: &Submitter) -> Varia
     all
 }
 
-/// Frameworks tell from which of these are unset how a job was asked for.
+/// Adds the variables that repeat the options. Frameworks go by which of them are unset.
 fn as_asked(all: &mut Variables, job: &Job, slurm: &SlurmJob) {
     let request = job.request();
     add(all, "NTASKS NPROCS", slurm.task_count(request.nodes, request.gpus));
@@ -139,8 +126,8 @@ fn as_asked(all: &mut Variables, job: &Job, slurm: &SlurmJob) {
         add(all, "ARRAY_JOB_ID", Some(task.array));
         add(all, "ARRAY_TASK_ID", Some(task.index));
         add(all, "ARRAY_TASK_COUNT", Some(task.size));
-        ["MIN", "MAX", "STEP"]
-            .iter()
-            .for_each(|name| add(all, &format!("ARRAY_TASK_{name}"), outline.next()));
+        for name in ["ARRAY_TASK_MIN", "ARRAY_TASK_MAX", "ARRAY_TASK_STEP"] {
+            add(all, name, outline.next());
+        }
     }
 }

@@ -19,11 +19,8 @@ impl Figure {
 
 impl Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(
-            format!("{}.{:03}", self.0 / 1000, self.0 % 1000)
-                .trim_end_matches('0')
-                .trim_end_matches('.'),
-        )
+        let decimal = format!("{}.{:03}", self.0 / 1000, self.0 % 1000);
+        f.pad(decimal.trim_end_matches('0').trim_end_matches('.'))
     }
 }
 
@@ -40,10 +37,9 @@ impl Serialize for Figure {
 impl<'de> Deserialize<'de> for Figure {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Figure, D::Error> {
         if from.is_human_readable() {
-            f64::deserialize(from).map(|number| (number * 1000.0 + 0.5) as u64)
+            f64::deserialize(from).map(|number| Figure((number * 1000.0 + 0.5) as u64))
         } else {
-            u64::deserialize(from)
+            u64::deserialize(from).map(Figure)
         }
-        .map(Figure)
     }
 }

@@ -22,5 +22,5 @@ pub(crate) fn scaled(number: &str, unit: u64) -> Option<u64> {
 
 /// Splits `1.5g` into `1.5` and `g`.
 fn split_number(text: &str) -> (&str, &str) {
-    text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
+    crate::text::split_while(text, |c| c.is_ascii_digit() || c == '.')
 }

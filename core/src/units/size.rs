@@ -10,7 +10,7 @@ const SOLD_AS_GIB: [u64; 28] = [
 ];
 
 /// ECC and the driver take some of a card's memory. A T4 keeps the least: 15079M of 16G.
-const LEAST_PERCENT_OF_SOLD: u64 = 92;
+const MIN_PERCENT_OF_SOLD: u64 = 92;
 
 /// An amount of memory, in mebibytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,20 +20,20 @@ pub struct Mib(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Vram {
     pub size: Mib,
-    /// Written in whole G, so it may be the size on the box.
+    /// The size was written in whole G, so it may be the size that the card is sold as.
     pub whole_gib: bool,
 }
 
 impl Mib {
     pub const LARGEST: Mib = Mib(1 << 40);
 
-    /// The size on the box of a card that reports this much.
+    /// The size on the box of a card that reports this much memory.
     pub fn sold_as(self) -> Option<Mib> {
         let sold = SOLD_AS_GIB.iter().map(|gib| gib * GIB).find(|&sold| sold >= self.0)?;
-        (self.0 * 100 >= sold * LEAST_PERCENT_OF_SOLD).then_some(Mib(sold))
+        (self.0 * 100 >= sold * MIN_PERCENT_OF_SOLD).then_some(Mib(sold))
     }
 
-    /// Short enough for a table: a tenth of a G is the finest step, rounded down.
+    /// The size, short enough for a table: a tenth of a G is the finest step, rounded down.
     pub fn rough(self) -> String {
         match (self.0 / GIB, self.0 % GIB * 10 / GIB) {
             (0, _) => self.to_string(),

@@ -2,6 +2,7 @@ use core::ops::{Add, Sub};
 
 use super::{scaled, split_number};
 use crate::prelude::*;
+use crate::text::split_while;
 
 const SECOND: u64 = 1000;
 const MINUTE: u64 = 60 * SECOND;
@@ -135,9 +136,7 @@ fn with_units(mut text: &str) -> Option<u64> {
     let mut total = 0u64;
     while !text.is_empty() {
         let (number, rest) = split_number(text);
-        let rest = rest.trim_start();
-        let (word, rest) =
-            rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+        let (word, rest) = split_while(rest.trim_start(), |c| c.is_ascii_alphabetic());
         let unit = match word {
             "ms" => 1,
             "s" | "sec" | "secs" | "second" | "seconds" => SECOND,
@@ -162,9 +161,13 @@ fn clock_form(text: &str) -> Option<u64> {
         (None, 3) => &[HOUR, MINUTE, SECOND],
         _ => return None,
     };
-    fields.iter().zip(units).try_fold(0u64, |total, (field, &unit)| {
-        Some(total.saturating_add(scaled(field, unit).filter(|_| !field.contains('.'))?))
-    })
+    if text.contains('.') {
+        return None;
+    }
+    fields
+        .iter()
+        .zip(units)
+        .try_fold(0u64, |total, (field, &unit)| Some(total.saturating_add(scaled(field, unit)?)))
 }
 
 #[cfg(test)]

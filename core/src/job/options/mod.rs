@@ -15,7 +15,9 @@ use super::{ArraySpec, Constraint, Dependency, Pipes, SlurmJob, Warning};
 use crate::prelude::*;
 use crate::units::{Mib, TimeLimit, Vram};
 
-// A doc comment is the option's line in `--help`. The methods of `JobOption` explain the rest.
+// A row is `key: Type`, then optionally `, stored in FIELD` (of `Spec`) and `=> method(..)` (of
+// `JobOption`). Its doc comment is its line in `--help`. After `@not_typed` come the fields that
+// are no options on Rota's command line.
 table::job_options! {
     /// A name for the job [default: the command's]
     name: Option<String> => short('J').alias("job-name").policy("name");
@@ -82,26 +84,26 @@ table::job_options! {
     throttle: Option<u32>,
     slurm: Option<SlurmJob>,
     pipes: Pipes,
-    /// The server fills in this field and the next, for those of the same names in a `Spec`.
+    /// The server fills in `folder` and `lacking_folder`, which are as in `Spec`.
     folder: Option<u64>,
     lacking_folder: Arc<[Name]>,
 }
 
 impl JobOptions {
-    /// Gives one option by its key. A key of a later release is refused.
+    /// Sets one option by its key. A key that only a later release knows is refused.
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let option = JobOption::by_key(key)
             .ok_or_else(|| format!("`{key}` is not an option that this Rota knows"))?;
         (option.set)(self, Some(value)).map_err(|why| format!("`{value}`: {why}"))
     }
 
-    /// The options that are given, each with its value as text.
+    /// The options that were given, each with its value as text.
     pub fn given(&self) -> impl Iterator<Item = (&'static JobOption, String)> {
         JOB_OPTIONS.iter().filter_map(|option| Some((option, (option.get)(self)?)))
     }
 
     /// These options, laid over those of a script's `#SBATCH` lines. Where there are several ways
-    /// to ask for one thing, any of them here replaces all of the script's.
+    /// to ask for one thing, any of them on the command line replaces all of the script's.
     pub fn over_script(self, mut script: JobOptions) -> JobOptions {
         if self.gpus.is_some() || self.gpus_per_node.is_some() {
             script.gpus = None;

@@ -4,8 +4,8 @@ use crate::job::{Gpus, HostMemory, JobOptions, Refusal, Request};
 use crate::prelude::*;
 use crate::units::{Mib, Span};
 
-const LONGEST_TYPE: usize = 128;
-const LONGEST_REMARKS: usize = 2048;
+const MAX_TYPE_LEN: usize = 128;
+const MAX_REMARKS_LEN: usize = 2048;
 const MAX_NODES: u32 = 256;
 
 impl JobOptions {
@@ -19,17 +19,16 @@ impl JobOptions {
         }
         let kind = one_of("GPU type", [&self.gpu_type, gpus.as_ref().map_or(&None, |g| &g.kind)])?;
         request.gpu_type = kind.or(request.gpu_type);
-        request.vram =
-            one_of("GPU memory", [&self.vram, &self.gres.as_ref().and_then(|gres| gres.vram)])?
-                .or(request.vram);
+        let in_gres = self.gres.as_ref().and_then(|gres| gres.vram);
+        request.vram = one_of("GPU memory", [&self.vram, &in_gres])?.or(request.vram);
         request.exclusive |= self.exclusive;
         request.nodelist = self.nodelist.clone().unwrap_or(request.nodelist);
         request.exclude = self.exclude.clone().unwrap_or(request.exclude);
         request.share |= self.share;
         let implied = u32::from(request.vram.is_some() || request.gpu_type.is_some());
-        let unsaid =
+        let default_gpus =
             if request.gpus.max(implied) > 0 { request.gpus.max(request.nodes) } else { 0 };
-        request.gpus = gpus.map_or(unsaid, |gpus| gpus.count);
+        request.gpus = gpus.map_or(default_gpus, |gpus| gpus.count);
         request.cpus = self.cpus.unwrap_or(request.cpus);
         request.time_limit = self.time.map_or(request.time_limit, |limit| limit.0);
         request.constraint = self.constraint.clone().or(request.constraint);
@@ -54,17 +53,18 @@ impl JobOptions {
 
     /// Advice that holds whether or not the job is accepted.
     pub fn hint(&self) -> Option<String> {
-        const SMALLEST_LIKELY_CARD: Mib = Mib(6 * 1024);
+        const MIN_LIKELY_CARD: Mib = Mib(6 * 1024);
         if let Some(Mib(size @ 1..100)) = self.mem.or(self.mem_per_gpu) {
             return Some(format!("that is {size}M of host memory; for gigabytes, write {size}G"));
         }
-        let size = self.mem_per_gpu.filter(|_| self.vram.is_none())?;
-        size.sold_as().filter(|&sold| sold >= SMALLEST_LIKELY_CARD).map(|_| {
+        let size = self.mem_per_gpu?;
+        let looks_like_vram = self.vram.is_none() && size.sold_as()? >= MIN_LIKELY_CARD;
+        looks_like_vram.then(|| {
             format!("--mem-per-gpu is host memory; for memory on the card, use --vram {size}")
         })
     }
 
-    /// For the whole job. As in Slurm, `--gres` counts for each node.
+    /// The GPUs of the whole job. As in Slurm, `--gres` counts for each node.
     pub(crate) fn gpus(&self, nodes: u32) -> Result<Option<Gpus>, Refusal> {
         let in_gres = self.gres.as_ref().and_then(|gres| gres.gpus.clone());
         let [each, in_gres] = [self.gpus_per_node.clone(), in_gres]
@@ -79,17 +79,13 @@ impl JobOptions {
         if self.nodes.is_some_and(|nodes| !(1..=MAX_NODES).contains(&nodes)) {
             return invalid(&format!("--nodes lies between 1 and {MAX_NODES}"));
         }
-        let remarks = self
-            .slurm
-            .iter()
-            .flat_map(|slurm| &slurm.remarks)
-            .map(|(name, value)| name.len() + value.len());
-        if remarks.chain(self.comment.as_ref().map(String::len)).sum::<usize>() > LONGEST_REMARKS {
+        let remarks = self.slurm.iter().flat_map(|slurm| &slurm.remarks);
+        let length: usize = remarks.map(|(name, value)| name.len() + value.len()).sum();
+        if length + self.comment.as_ref().map_or(0, String::len) > MAX_REMARKS_LEN {
             return invalid(&format!(
-                "a job's comment and other remarks have at most {LONGEST_REMARKS} bytes"
+                "a job's comment and other remarks have at most {MAX_REMARKS_LEN} bytes"
             ));
         }
-
         Ok(())
     }
 }
@@ -112,19 +108,16 @@ fn one_of<T: Clone + PartialEq + Display, const N: usize>(
 }
 
 fn check_bounds(request: &Request) -> Result<(), Refusal> {
-    let unusable = |kind: &String| kind.len() > LONGEST_TYPE || kind.contains(char::is_control);
+    let unusable = |kind: &String| kind.len() > MAX_TYPE_LEN || kind.contains(char::is_control);
+    let is_matching_or = |text: String| text.contains('[') && text.contains('|');
+    let constraint = request.constraint.as_ref();
     if request.cpus == 0 {
         invalid("--cpus must be at least 1")
     } else if (1..request.nodes as usize).contains(&request.nodelist.len()) {
         invalid(
             "--nodelist has all the nodes that the job may use, so it must name at least --nodes",
         )
-    } else if request.nodes > 1
-        && request
-            .constraint
-            .as_ref()
-            .is_some_and(|wanted| ['[', '|'].iter().all(|&mark| wanted.to_string().contains(mark)))
-    {
+    } else if request.nodes > 1 && constraint.map(ToString::to_string).is_some_and(is_matching_or) {
         invalid(
             "[a|b] asks for the same feature on every node, which Rota cannot; name one, or write (a|b)",
         )
@@ -133,7 +126,7 @@ fn check_bounds(request: &Request) -> Result<(), Refusal> {
     } else if (1..request.nodes).contains(&request.gpus) {
         invalid("--gpus counts the whole job, and each node needs one; see --gpus-per-node")
     } else if request.gpu_type.as_ref().is_some_and(unusable) {
-        invalid(&format!("a GPU type is at most {LONGEST_TYPE} bytes of plain text"))
+        invalid(&format!("a GPU type is at most {MAX_TYPE_LEN} bytes of plain text"))
     } else if request.host_memory() > Some(Mib::LARGEST) {
         invalid("that is more host memory than any machine has")
     } else if request.vram.is_some_and(|vram| vram.size > Mib::LARGEST) {

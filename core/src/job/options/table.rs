@@ -16,6 +16,7 @@ pub struct JobOption {
     pub set: fn(&mut JobOptions, Option<&str>) -> Result<(), String>,
     /// The option's value as `set` would read it, if the option is given.
     pub get: fn(&JobOptions) -> Option<String>,
+    // The builder methods below explain the remaining fields.
     pub short: Option<char>,
     pub alias: Option<&'static str>,
     pub value_name: Option<&'static str>,
@@ -24,7 +25,7 @@ pub struct JobOption {
     pub sbatch_option: Option<&'static str>,
 }
 
-/// How a value is written in TOML and shown to Lua.
+/// The kind of an option's value, which says how it is written in TOML and shown to Lua.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OptionKind {
     Flag,
@@ -59,13 +60,13 @@ impl JobOption {
         JobOption { conflicts_with: Some(key), ..self }
     }
 
-    /// The field of `job_desc` through which a submit policy reads and sets the value as it is.
+    /// The field of `job_desc` through which a submit policy reads and sets the value unchanged.
     /// An option that Slurm shows in another unit or form is translated in `policy/`.
     pub(super) const fn policy(self, field: &'static str) -> JobOption {
         JobOption { policy_field: Some(field), ..self }
     }
 
-    /// The option of `sbatch` that gets the value as it is when a job is forwarded. An option that
+    /// The option of `sbatch` that gets the value unchanged when a job is forwarded. An option that
     /// needs another form there is translated in `slurm/forward.rs`.
     pub(super) const fn sbatch(self, name: &'static str) -> JobOption {
         JobOption { sbatch_option: Some(name), ..self }
@@ -150,7 +151,7 @@ macro_rules! job_options {
             $($(#[$meta])* pub $field: $field_type,)+
         }
 
-        /// In the order of `--help`.
+        /// Every job option, in the order of `--help`.
         pub const JOB_OPTIONS: &[JobOption] = &[$(
             JobOption {
                 key: stringify!($key),
@@ -171,17 +172,17 @@ macro_rules! job_options {
         ),+];
 
         impl JobOptions {
-            /// Each option as it is here if it is given, and otherwise as it is in `base`.
+            /// Takes each option from `self` if it is given there, and otherwise from `base`.
             pub fn over(self, base: JobOptions) -> JobOptions {
                 JobOptions { $($key: table::OptionValue::or(self.$key, base.$key),)+ ..base }
             }
 
-            /// Copies the given options that are stored as they are.
+            /// Copies each given option that is `stored in` a field of the spec to that field.
             pub(crate) fn store_in(&self, spec: &mut crate::job::Spec) {
                 $($(spec.$stored = table::OptionValue::or(Clone::clone(&self.$key), Clone::clone(&spec.$stored));)?)+
             }
 
-            /// The options that are stored as they are.
+            /// Reads back the options that are `stored in` fields of the spec.
             pub(crate) fn stored_in(spec: &crate::job::Spec) -> JobOptions {
                 JobOptions { $($($key: Clone::clone(&spec.$stored),)?)+ ..JobOptions::default() }
             }

@@ -24,6 +24,7 @@ pub struct GresList {
     pub(crate) counts: BTreeMap<String, u32>,
 }
 
+/// When a job may start at the earliest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Begin {
     At(Time),
@@ -65,15 +66,18 @@ impl FromStr for Gpus {
 
     fn from_str(text: &str) -> Result<Gpus, String> {
         let (kind, count) = text.rsplit_once(':').map_or((None, text), |(k, n)| (Some(k), n));
-        let count = count.parse().ok().filter(|_| kind != Some(""));
-        let count = count.ok_or_else(|| format!("`{text}` is not a number of GPUs"))?;
-        Ok(Gpus { count, kind: kind.map(Into::into) })
+        match count.parse() {
+            Ok(count) if kind != Some("") => Ok(Gpus { count, kind: kind.map(Into::into) }),
+            _ => Err(format!("`{text}` is not a number of GPUs")),
+        }
     }
 }
 
 impl Display for Gpus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.kind.iter().try_for_each(|kind| write!(f, "{kind}:"))?;
+        if let Some(kind) = &self.kind {
+            write!(f, "{kind}:")?;
+        }
         self.count.fmt(f)
     }
 }
@@ -87,7 +91,7 @@ impl GresList {
         GresList { vram: None, ..self }
     }
 
-    fn is_gpu_memory(name: &str) -> bool {
+    pub(crate) fn is_gpu_memory(name: &str) -> bool {
         ["vram", "gpumem", "gpumemory", "vmem"].iter().any(|known| known.eq_ignore_ascii_case(name))
     }
 
@@ -103,7 +107,10 @@ impl FromStr for GresList {
 
     fn from_str(text: &str) -> Result<GresList, String> {
         let mut list = GresList::default();
-        for part in text.split(',').map(str::trim).filter(|_| text != "none") {
+        if text == "none" {
+            return Ok(list);
+        }
+        for part in text.split(',').map(str::trim) {
             let invalid = || format!("`{part}` is not a counted resource; write NAME:COUNT");
             let bare = part.strip_prefix("gres/").or(part.strip_prefix("gres:")).unwrap_or(part);
             let (name, count) = bare.split_once([':', '=']).unwrap_or((bare, "1"));
@@ -119,12 +126,12 @@ impl FromStr for GresList {
             } else if GresList::is_gpu_memory(name) {
                 list.vram.replace(count.trim_start_matches("no_consume:").parse()?).is_some()
             } else if name == "shard" {
-                list.shards
-                    .replace(count.parse().ok().filter(|&count| count > 0).ok_or_else(invalid)?)
-                    .is_some()
+                let count = count.parse().ok().filter(|&count| count > 0).ok_or_else(invalid)?;
+                list.shards.replace(count).is_some()
+            } else if GresList::is_resource_name(name) {
+                list.counts.insert(name.into(), count.parse().map_err(|_| invalid())?).is_some()
             } else {
-                let count = count.parse().ok().filter(|_| GresList::is_resource_name(name));
-                list.counts.insert(name.into(), count.ok_or_else(invalid)?).is_some()
+                return Err(invalid());
             };
             if repeated || list.counts.len() > MAX_GRES {
                 return Err(format!("name each resource once, and at most {MAX_GRES} in all"));

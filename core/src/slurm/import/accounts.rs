@@ -10,22 +10,22 @@ use super::report::Report;
 use super::settings::Settings;
 use super::syntax::{Field, Line};
 use super::table::Table;
-use crate::config::{DEFAULT_ACCOUNT, Per, check_user_name};
+use crate::config::{DEFAULT_ACCOUNT, MAX_ACCOUNT_DEPTH, Per, check_user_name};
 use crate::job::NORMAL_QOS;
 use crate::prelude::*;
 
 /// Root's position among the accounts.
 const ROOT: usize = 0;
-/// As deep as a configuration's accounts may nest.
-const DEEPEST: usize = 32;
+/// Keys that mean nothing to Rota, and are reported in one summary line.
 const PLUMBING: [&str; 4] = ["Description", "Organization", "Comment", "Classification"];
 
 pub(super) struct Accounts {
-    /// Each comes after its parent.
+    /// Each account comes after its parent.
     all: Vec<Account>,
     positions: BTreeMap<String, usize>,
     users: BTreeMap<String, User>,
     pub admins: BTreeSet<String>,
+    /// Whether there was a dump at all.
     dumped: bool,
 }
 
@@ -33,6 +33,7 @@ pub(super) struct Accounts {
 struct Account {
     name: String,
     parent: Option<usize>,
+    /// A partition names the account, and no dump defines it.
     only_named: bool,
     users: BTreeSet<String>,
     coordinators: BTreeSet<String>,
@@ -131,9 +132,12 @@ impl Accounts {
         table.set_text("parent", parent.map(|parent| &self.all[parent].name));
         table.set_list("users", &account.users);
         table.set_list("coordinators", &account.coordinators);
-        account.shares.into_iter().for_each(|shares| table.set("shares", shares));
-        let from_root = self.all[ROOT].qos.iter().filter(|_| account.parent == Some(ROOT));
-        table.set_list("qos", account.qos.iter().chain(from_root).collect::<BTreeSet<_>>());
+        table.set_number("shares", account.shares);
+        let mut qos: BTreeSet<&String> = account.qos.iter().collect();
+        if account.parent == Some(ROOT) {
+            qos.extend(&self.all[ROOT].qos);
+        }
+        table.set_list("qos", qos);
         account.limits.write("limits.", &mut table);
         table
     }
@@ -143,9 +147,11 @@ impl Accounts {
         let implied = (1..self.all.len()).find(|&nth| self.all[nth].users.contains(name));
         let default = user.default_account.filter(|&nth| nth != implied.unwrap_or(ROOT));
         table.set_text("default_account", default.map(|nth| &self.all[nth].name));
-        let root = &self.all[ROOT];
-        let from_root = root.qos.iter().filter(|_| root.users.contains(name));
-        table.set_list("qos", user.qos.iter().chain(from_root).collect::<BTreeSet<_>>());
+        let mut qos: BTreeSet<&String> = user.qos.iter().collect();
+        if self.all[ROOT].users.contains(name) {
+            qos.extend(&self.all[ROOT].qos);
+        }
+        table.set_list("qos", qos);
         table.if_filled()
     }
 }
@@ -172,8 +178,9 @@ impl Reader<'_> {
         };
         if self.accounts.positions.contains_key(&name) {
             return self.report.conflict_in(&line.head, "it is defined already");
-        } else if self.accounts.lineage(parent).count() > DEEPEST {
-            return self.report.omit_field(&line.head, format!("at most {DEEPEST} accounts nest"));
+        } else if self.accounts.lineage(parent).count() > MAX_ACCOUNT_DEPTH {
+            let why = format!("at most {MAX_ACCOUNT_DEPTH} accounts nest");
+            return self.report.omit_field(&line.head, why);
         }
         let shares = line.take(&["Fairshare", "Shares"]).and_then(|field| {
             // A dump writes `parent` as the largest 31-bit number.

@@ -21,7 +21,7 @@ struct Device {
 }
 
 /// A node, as far as `gres.conf` concerns it.
-pub(super) struct Holder {
+pub(super) struct NodeGres {
     pub name: String,
     /// Several nodes may be parts of one machine.
     pub host: String,
@@ -34,8 +34,10 @@ impl Devices {
     }
 
     /// Reports what disagrees, and gives nodes the types and sizes that only `gres.conf` has.
-    pub fn compare(mut self, nodes: &mut [Holder], types: &mut Spellings, report: &mut Report) {
-        self.0.iter_mut().for_each(|device| types.unify(&mut device.resource, report));
+    pub fn compare(mut self, nodes: &mut [NodeGres], types: &mut Spellings, report: &mut Report) {
+        for device in &mut self.0 {
+            types.unify(&mut device.resource, report);
+        }
         self.place_local_devices(nodes, report);
         let mut by_node: BTreeMap<&str, Vec<&Device>> = BTreeMap::new();
         for device in &self.0 {
@@ -67,11 +69,11 @@ impl Devices {
     }
 
     /// Gives each line without `NodeName` to the one node that it can mean.
-    fn place_local_devices(&mut self, nodes: &[Holder], report: &mut Report) {
+    fn place_local_devices(&mut self, nodes: &[NodeGres], report: &mut Report) {
         let mut reported = BTreeSet::new();
         for device in self.0.iter_mut().filter(|device| device.nodes.is_none()) {
             let Resource { at, name, .. } = &device.resource;
-            let has_it = |node: &&Holder| match device.resource.card_memory() {
+            let has_it = |node: &&NodeGres| match device.resource.card_memory() {
                 Some(_) => node.resources.iter().any(Resource::is_gpu),
                 None => nodes.len() == 1 || node.resources.iter().any(|own| own.name == *name),
             };
@@ -119,8 +121,10 @@ impl Device {
         let files = paths.len().max(1).to_string();
         let amount = count.as_ref().map_or(&*files, |count| &count.value);
         let kind = kind.as_ref().map(|kind| &*kind.value);
-        let resource = Resource::new(&name, (&name.value, kind, amount), report)?;
-        if let Some(count) = count.filter(|_| resource.is_gpu() && !paths.is_empty())
+        let resource = Resource::new(&name, &name.value, kind, amount, report)?;
+        if let Some(count) = count
+            && resource.is_gpu()
+            && !paths.is_empty()
             && resource.figure() != paths.len() as u64
         {
             report.conflict_in(&count, format!("File names {}", counted(paths.len(), "device")));
@@ -136,7 +140,7 @@ fn paths(file: &Field) -> Result<Vec<String>, String> {
     Ok(names.iter().map(|name| name.replace("_._", "/")).collect())
 }
 
-impl Holder {
+impl NodeGres {
     /// `listed` is all that `gres.conf` has of one resource on this node.
     fn compare(&mut self, listed: &[&Resource], report: &mut Report) {
         let Some(&first) = listed.first() else { return };
@@ -165,13 +169,13 @@ impl Holder {
     }
 }
 
-/// As `gpu:a100:2,gpu:v100:1`, in one order whatever the order given.
+/// The totals as `gpu:a100:2,gpu:v100:1`, in one order whatever the order given.
 fn tally(resources: &[&Resource], by_type: bool) -> String {
     let mut totals: BTreeMap<String, u64> = BTreeMap::new();
     for resource in resources {
-        let name = match resource.kind.as_ref().filter(|_| by_type) {
-            Some(kind) => format!("{}:{kind}", resource.name),
-            None => resource.name.clone(),
+        let name = match &resource.kind {
+            Some(kind) if by_type => format!("{}:{kind}", resource.name),
+            _ => resource.name.clone(),
         };
         let total = totals.entry(name).or_default();
         *total = match resource.card_memory() {

@@ -12,11 +12,14 @@ use crate::text::plain_lines;
 const KINDS: [&str; 5] = ["Cluster", "Parent", "Account", "User", "QOS"];
 
 pub(super) fn read(input: Input, report: &mut Report) -> Vec<Line> {
-    let (file, text) = (report.open(input.name), plain_lines(input.text));
-    let (mut lines, mut columns) = (Vec::new(), Vec::new());
+    let file = report.open(input.name);
+    let text = plain_lines(input.text);
+    let mut lines = Vec::new();
+    let mut columns = Vec::new();
     for (number, text) in (1..).zip(text.lines()) {
+        let at = file.on_line(number);
         // `sacctmgr dump` also shows each line on the terminal, after its own name.
-        let (at, text) = (file.on_line(number), text.trim().trim_start_matches("sacctmgr: "));
+        let text = text.trim().trim_start_matches("sacctmgr: ");
         if text.is_empty() || text.starts_with('#') {
             continue;
         } else if text.to_ascii_lowercase().starts_with("name|") {
@@ -55,7 +58,10 @@ fn field(at: &Place, key: &str, value: &str) -> Field {
 
 /// Splits at colons, but not those in quotes, in a time, or in `gres/gpu:a100=2`.
 fn parts(text: &str) -> Vec<&str> {
-    let (mut parts, mut start, mut word, mut quote) = (Vec::new(), 0, 0, None);
+    let mut parts = Vec::new();
+    // Where the present part and the present word begin.
+    let (mut start, mut word) = (0, 0);
+    let mut quote = None;
     for (at, c) in text.char_indices() {
         match (c, quote) {
             (_, Some(open)) => quote = (c != open).then_some(open),

@@ -3,18 +3,17 @@
 use super::report::{Place, Report};
 use super::syntax::Field;
 use super::table::{Table, inline, quoted};
-use crate::config::MAX_CARDS;
-use crate::job::{Constraint, GresList};
+use crate::config::{MAX_CARDS, is_gpu_type_name};
+use crate::job::GresList;
 use crate::prelude::*;
 use crate::units::Vram;
 
 const GPU: &str = "gpu";
-const MEMORY_NAMES: [&str; 4] = ["vmem", "gpumem", "gpumemory", "vram"];
 
 #[derive(Clone, Debug)]
 pub(super) struct Resource {
     pub at: Place,
-    /// In lower case.
+    /// The resource's name in lower case.
     pub name: String,
     pub kind: Option<String>,
     pub amount: Amount,
@@ -31,22 +30,23 @@ pub(super) enum Amount {
 pub(super) struct Spellings(BTreeMap<String, (String, Place)>);
 
 impl Resource {
-    /// `None`, with a report, for what Rota cannot hold.
+    /// Gives `None`, and reports why, for a resource that Rota cannot hold.
     pub fn new(
         field: &Field,
-        (name, kind, amount): (&str, Option<&str>, &str),
+        name: &str,
+        kind: Option<&str>,
+        amount: &str,
         report: &mut Report,
     ) -> Option<Resource> {
         let name = name.to_lowercase();
         if name == "mps" || name == "shard" {
-            report
-                .omit(&field.at, format!("{name}: jobs share a card with --share, with no set-up"));
+            let text = format!("{name}: jobs share a card with --share, with no set-up");
+            report.omit(&field.at, text);
             return None;
         }
-        let bad_kind = kind.filter(|kind| !Constraint::is_feature_name(kind) || kind.contains(':'));
-        let amount = match bad_kind {
+        let amount = match kind.filter(|kind| !is_gpu_type_name(kind)) {
             Some(kind) => Err(format!("`{kind}` cannot name a type")),
-            None if MEMORY_NAMES.contains(&&*name) => amount.parse().map(Amount::CardMemory),
+            None if GresList::is_gpu_memory(&name) => amount.parse().map(Amount::CardMemory),
             None if !GresList::is_resource_name(&name) => {
                 Err(format!("`{name}` cannot name a resource"))
             }
@@ -63,7 +63,7 @@ impl Resource {
         self.name == GPU
     }
 
-    /// Memory is in M.
+    /// The count, or the memory in MiB.
     pub fn figure(&self) -> u64 {
         match self.amount {
             Amount::Count(count) => count.into(),
@@ -89,10 +89,9 @@ impl Spellings {
         let (first, place) =
             self.0.entry(kind.to_lowercase()).or_insert_with(|| (kind.clone(), at.clone()));
         if first != kind {
-            report.conflict(
-                at,
-                format!("GPU type `{kind}` is `{first}` at {place}; Rota takes them as one type"),
-            );
+            let text =
+                format!("GPU type `{kind}` is `{first}` at {place}; Rota takes them as one type");
+            report.conflict(at, text);
             kind.clone_from(first);
         }
     }
@@ -105,7 +104,10 @@ impl Spellings {
 /// The value of `Gres=`: a list of `NAME[:TYPE][:no_consume][:COUNT]`.
 pub(super) fn parse(field: &Field, report: &mut Report) -> Vec<Resource> {
     let mut resources = Vec::new();
-    for item in field.items().filter(|_| !field.says(&["(null)", "none"])) {
+    if field.says(&["(null)", "none"]) {
+        return resources;
+    }
+    for item in field.items() {
         let is_flag = |word: &str| word.eq_ignore_ascii_case("no_consume");
         let words: Vec<&str> = item.split(':').filter(|word| !is_flag(word)).collect();
         let parts: Vec<&[&str]> = words.chunk_by(|a, b| !begins_resource(a, b)).collect();
@@ -114,7 +116,7 @@ pub(super) fn parse(field: &Field, report: &mut Report) -> Vec<Resource> {
             report.conflict_in(field, format!("a colon where a comma belongs; read as {meant}"));
         }
         for part in parts {
-            let read = match *part {
+            let (name, kind, amount) = match *part {
                 [name] => (name, None, "1"),
                 [name, amount] if is_amount(amount) => (name, None, amount),
                 [name, kind] => (name, Some(kind), "1"),
@@ -124,13 +126,13 @@ pub(super) fn parse(field: &Field, report: &mut Report) -> Vec<Resource> {
                     continue;
                 }
             };
-            let is_memory = MEMORY_NAMES.contains(&&*read.0.to_lowercase());
+            let is_memory = GresList::is_gpu_memory(name);
             if is_memory && !part.last().is_some_and(|word| is_amount(word)) {
-                report.conflict_in(field, format!("{} has no size", read.0));
+                report.conflict_in(field, format!("{name} has no size"));
             } else if !is_memory && item.split(':').any(is_flag) && words.len() == part.len() {
                 report.omit(&field.at, format!("{item}: make what is never used up a feature"));
             } else {
-                resources.extend(Resource::new(field, read, report));
+                resources.extend(Resource::new(field, name, kind, amount, report));
             }
         }
     }
@@ -139,7 +141,7 @@ pub(super) fn parse(field: &Field, report: &mut Report) -> Vec<Resource> {
 
 /// Whether `word` is a name that should have had a comma before it.
 fn begins_resource(before: &str, word: &str) -> bool {
-    MEMORY_NAMES.contains(&&*word.to_lowercase()) || (is_amount(before) && !is_amount(word))
+    GresList::is_gpu_memory(word) || (is_amount(before) && !is_amount(word))
 }
 
 fn is_amount(word: &str) -> bool {
@@ -148,7 +150,7 @@ fn is_amount(word: &str) -> bool {
     unit.len() < word.len() && units.contains(&&*unit.to_ascii_lowercase())
 }
 
-/// Each suffix is a power of 1024.
+/// Reads a count. Each suffix is a power of 1024.
 fn count(text: &str) -> Option<u32> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let unit = text[digits.len()..].to_ascii_lowercase();

@@ -8,7 +8,7 @@ use crate::config::Per;
 use crate::prelude::*;
 use crate::units::{Mib, Span, TimeLimit};
 
-/// Stands for a list of trackable resources, each of which has its own key.
+/// In place of a key: the value is a list of trackable resources, each with its own key.
 const TRES: &str = "";
 
 /// Slurm's spellings of each limit, with Rota's table and key.
@@ -27,7 +27,7 @@ pub(super) struct Limit {
     pub field: Field,
     pub per: Per,
     pub key: String,
-    /// A count, M or milliseconds.
+    /// A count, MiB or milliseconds.
     pub max: u64,
 }
 
@@ -79,7 +79,7 @@ fn tres<'a>(
     Some((key, amount))
 }
 
-/// `None` is no limit.
+/// Reads a limit's value. `None` is no limit.
 fn amount(key: &str, text: &str) -> Result<Option<u64>, String> {
     match key {
         _ if text == "-1" || text.eq_ignore_ascii_case("unlimited") => Ok(None),

@@ -25,6 +25,7 @@ use qos::QosList;
 use report::Report;
 use settings::Settings;
 use syntax::Line;
+pub use syntax::includes;
 
 use crate::prelude::*;
 
@@ -38,17 +39,12 @@ pub struct Input<'a> {
     pub text: &'a str,
 }
 
-/// Each entry of the two lists begins `NAME, line N: `.
+/// The result of an import. Each entry of the two lists begins `NAME, line N: `.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Imported {
     pub toml: String,
     pub left_out: Vec<String>,
     pub contradictions: Vec<String>,
-}
-
-/// The paths of the `Include` lines, as written.
-pub fn includes(conf: &str) -> Vec<String> {
-    syntax::includes(conf)
 }
 
 /// Each of `included` is named by the path in its `Include` line, or by a path that ends in it.
@@ -68,10 +64,10 @@ pub fn import(
     let partition_lines = take_lines(&mut lines, &["PartitionName"]);
     // In gres.conf too a line may begin with NodeName, but there it has a Name.
     let has_nodes = node_lines.iter().any(|line| !line.has("Name"));
-    if !has_nodes && partition_lines.is_empty() && !lines.iter().any(settings::is_telling) {
+    if !has_nodes && partition_lines.is_empty() && !lines.iter().any(settings::marks_slurm_conf) {
+        let name = conf.name;
         return Err(format!(
-            "{} is not a slurm.conf: it has no ClusterName, nodes or partitions",
-            conf.name
+            "{name} is not a slurm.conf: it has no ClusterName, nodes or partitions"
         ));
     }
     let gres_lines = gres.map_or_else(Vec::new, |gres| syntax::read(gres, included, report));

@@ -1,25 +1,23 @@
 //! The `NodeName` and `NodeSet` lines.
 
-use super::devices::{Devices, Holder};
+use super::devices::{Devices, NodeGres};
 use super::gres::{self, Resource, Spellings};
 use super::report::{Place, Report};
 use super::settings::Settings;
 use super::syntax::{Field, Line};
 use super::table::{Table, host_list};
+use crate::config::MAX_NODES;
 use crate::hostlist;
 use crate::job::Constraint;
 use crate::prelude::*;
 use crate::units::Mib;
 use crate::words::counted;
 
-/// As many as a configuration may declare.
-const MAX_NODES: usize = 10_000;
-
 #[derive(Default)]
 pub(super) struct Nodes {
     /// Each node's line, as a position in `lines`.
     declared: BTreeMap<String, usize>,
-    lines: Vec<Shape>,
+    lines: Vec<NodeLine>,
     sets: BTreeMap<String, Vec<String>>,
     pub gpu_types: Spellings,
     /// Nodes that are alike, with what their table holds.
@@ -27,7 +25,7 @@ pub(super) struct Nodes {
 }
 
 /// What one line says of all its nodes.
-struct Shape {
+struct NodeLine {
     at: Place,
     cpus: Option<u32>,
     mem: Option<Mib>,
@@ -44,13 +42,17 @@ impl Nodes {
         report: &mut Report,
     ) -> Nodes {
         let (sets, lines): (Vec<_>, Vec<_>) = lines.into_iter().partition(|l| l.head.is("NodeSet"));
-        let (mut nodes, mut defaults, mut holders) = (Nodes::default(), Vec::new(), Vec::new());
+        let mut nodes = Nodes::default();
+        let mut defaults = Vec::new();
+        let mut gres = Vec::new();
         for line in lines.into_iter().filter_map(|line| line.over(&mut defaults)) {
-            holders.extend(nodes.declare(line, settings, report).into_iter().flatten());
+            gres.extend(nodes.declare(line, settings, report).unwrap_or_default());
         }
-        sets.into_iter().for_each(|line| nodes.declare_set(line, report));
-        devices.compare(&mut holders, &mut nodes.gpu_types, report);
-        nodes.group(holders, report);
+        for line in sets {
+            nodes.declare_set(line, report);
+        }
+        devices.compare(&mut gres, &mut nodes.gpu_types, report);
+        nodes.group(gres, report);
         nodes
     }
 
@@ -59,7 +61,7 @@ impl Nodes {
         mut line: Line,
         settings: &Settings,
         report: &mut Report,
-    ) -> Option<Vec<Holder>> {
+    ) -> Option<Vec<NodeGres>> {
         let head = line.head.clone();
         let names = report.checked(&head, hostlist::expand(&head.value))?;
         if self.declared.len() + names.len() > MAX_NODES {
@@ -71,20 +73,20 @@ impl Nodes {
             report.plumbing(&field);
             one_each(&field, &names, report)
         });
-        let shape = Shape::read(line, &names, report);
-        let mut holders = Vec::new();
+        let line = NodeLine::read(line, &names, report);
+        let mut nodes = Vec::new();
         for name in names {
             if let Some(&first) = self.declared.get(&name) {
-                let at = &self.lines.get(first).unwrap_or(&shape).at;
+                let at = &self.lines.get(first).unwrap_or(&line).at;
                 report.conflict_on(&name, &head.at, format!("declared already, at {at}"));
                 continue;
             }
             self.declared.insert(name.clone(), self.lines.len());
-            let host = hosts.as_ref().unwrap_or(&shape.addresses).get(&name).unwrap_or(&name);
-            holders.push(Holder { host: host.clone(), name, resources: resources.clone() });
+            let host = hosts.as_ref().unwrap_or(&line.addresses).get(&name).unwrap_or(&name);
+            nodes.push(NodeGres { host: host.clone(), name, resources: resources.clone() });
         }
-        self.lines.push(shape);
-        Some(holders)
+        self.lines.push(line);
+        Some(nodes)
     }
 
     fn resources(
@@ -132,9 +134,9 @@ impl Nodes {
         names.into_iter().collect()
     }
 
-    fn group(&mut self, holders: Vec<Holder>, report: &mut Report) {
+    fn group(&mut self, nodes: Vec<NodeGres>, report: &mut Report) {
         let mut by_body: BTreeMap<String, usize> = BTreeMap::new();
-        for node in holders {
+        for node in nodes {
             let table = self.lines[self.declared[&node.name]].table(&node, report);
             let nth = *by_body.entry(table.body().into()).or_insert(self.groups.len());
             match self.groups.get_mut(nth) {
@@ -159,9 +161,9 @@ impl Nodes {
     }
 }
 
-impl Shape {
-    fn read(mut line: Line, names: &[String], report: &mut Report) -> Shape {
-        let shape = Shape {
+impl NodeLine {
+    fn read(mut line: Line, names: &[String], report: &mut Report) -> NodeLine {
+        let read = NodeLine {
             at: line.head.at.clone(),
             cpus: cpus(&mut line, report),
             mem: memory(&mut line, report),
@@ -175,16 +177,16 @@ impl Shape {
             report.omit_field(&state, "a node takes jobs once it joins, until `rota drain`");
         }
         line.finish(&["Port", "BcastAddr", "TmpDisk", "Reason"], "a node", report);
-        shape
+        read
     }
 
-    fn table(&self, node: &Holder, report: &mut Report) -> Table {
+    fn table(&self, node: &NodeGres, report: &mut Report) -> Table {
         let mut table = Table::new("nodes");
-        self.cpus.into_iter().for_each(|cpus| table.set("cpus", cpus));
+        table.set_number("cpus", self.cpus);
         table.set_text("mem", self.mem);
         gres::write(&node.name, &node.resources, &mut table, report);
         table.set_list("features", &self.features);
-        self.weight.into_iter().for_each(|weight| table.set("weight", weight));
+        table.set_number("weight", self.weight);
         table.set_text("address", self.addresses.get(&node.name).filter(|a| **a != node.name));
         table
     }

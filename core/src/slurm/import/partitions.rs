@@ -40,7 +40,8 @@ impl Partitions {
         qos: &mut QosList,
         report: &mut Report,
     ) -> Partitions {
-        let (mut partitions, mut defaults) = (Partitions { all: vec![], default: None }, vec![]);
+        let mut partitions = Partitions { all: Vec::new(), default: None };
+        let mut defaults = Vec::new();
         for mut line in lines.into_iter().filter_map(|line| line.over(&mut defaults)) {
             if let Some(first) = partitions.all.iter().find(|other| other.name == line.head.value) {
                 report.conflict_in(&line.head, format!("declared already, at {}", first.at));
@@ -137,12 +138,15 @@ impl Partition {
             Preemption::ByPartition => line.take(&["PreemptMode"]),
             _ => None,
         };
-        mode.iter().for_each(|mode| check_preempt_mode(mode, report));
+        if let Some(mode) = &mode {
+            check_preempt_mode(mode, report);
+        }
         let mut time = |key| {
             let field = line.take(&[key])?;
             Some((field.parsed::<TimeLimit>(report)?.0?, field))
         };
-        let (max_time, mut default_time) = (time("MaxTime").map(|max| max.0), time("DefaultTime"));
+        let max_time = time("MaxTime").map(|(max, _)| max);
+        let mut default_time = time("DefaultTime");
         if let Some((_, field)) = default_time.take_if(|time| max_time.is_some_and(|m| m < time.0))
         {
             report.conflict_in(&field, format!("this is longer than the MaxTime of {name}"));
@@ -161,7 +165,7 @@ impl Partition {
     }
 }
 
-/// Every account is below root.
+/// Whether `AllowAccounts` admits everyone. Every account is below root.
 fn allows_all(accounts: &Field) -> bool {
     accounts.says(&["ALL"]) || accounts.items().any(|name| name.eq_ignore_ascii_case("root"))
 }

@@ -18,6 +18,7 @@ pub(super) struct QosList {
 
 #[derive(Default)]
 struct Qos {
+    /// Slurm's files name the QOS, and do not define it.
     only_named: bool,
     priority: i32,
     preempts: BTreeSet<String>,
@@ -48,7 +49,9 @@ impl QosList {
         }
         for (name, field) in victims {
             if settings.preemption == Preemption::ByQos {
-                field.items().for_each(|victim| list.let_preempt(&name, victim, &field, report));
+                for victim in field.items() {
+                    list.let_preempt(&name, victim, &field, report);
+                }
             } else {
                 report.conflict_in(&field, "slurm.conf does not turn on preemption by QOS");
             }
@@ -84,12 +87,14 @@ impl QosList {
 
     /// Whether a chain of preemptions leads from one to the other.
     fn reaches(&self, from: &str, to: &str) -> bool {
-        let (mut seen, mut next) = (BTreeSet::new(), vec![from]);
+        let mut seen = BTreeSet::new();
+        let mut next = vec![from];
         while let Some(name) = next.pop() {
-            if let Some(qos) = self.all.get(name).filter(|_| !seen.contains(name)) {
+            if seen.insert(name)
+                && let Some(qos) = self.all.get(name)
+            {
                 next.extend(qos.preempts.iter().map(String::as_str));
             }
-            seen.insert(name);
         }
         seen.contains(to)
     }

@@ -20,7 +20,7 @@ pub(super) struct Report {
     files: usize,
     left_out: Entries,
     contradictions: Entries,
-    /// By key in lower case.
+    /// The fields that only matter to Slurm's daemons, by key in lower case.
     plumbing: BTreeMap<String, (Place, String)>,
 }
 
@@ -51,7 +51,7 @@ impl Report {
         self.omit(&field.at, format!("{field}: {why}"));
     }
 
-    /// A field that only matters to Slurm's daemons. All of these make one entry.
+    /// Notes a field that only matters to Slurm's daemons. All such fields make one entry.
     pub fn plumbing(&mut self, field: &Field) {
         let first = || (field.at.clone(), field.key.clone());
         self.plumbing.entry(field.key.to_lowercase()).or_insert_with(first);

@@ -45,14 +45,14 @@ const PLUMBING: &str = "slurmctld slurmd slurmuser slurmsched controlmachine con
 pub(super) struct Settings {
     pub name: Option<String>,
     pub preemption: Preemption,
-    /// `GresTypes`, in lower case.
+    /// The value of `GresTypes`, in lower case.
     pub resources: Option<Vec<String>>,
     pub default_time: Option<Span>,
     fair_share: bool,
     backfills: bool,
     grace: Option<Span>,
     half_life: Option<Span>,
-    /// With its key under `[defaults]`.
+    /// The default for memory, with its key under `[defaults]`.
     default_memory: Option<(&'static str, Mib)>,
 }
 
@@ -68,7 +68,7 @@ pub(super) enum Preemption {
 struct Unread(Vec<Field>);
 
 /// Whether the line shows that its file is a `slurm.conf`.
-pub(super) fn is_telling(line: &Line) -> bool {
+pub(super) fn marks_slurm_conf(line: &Line) -> bool {
     line.head.is_any(&["ClusterName", "SlurmctldHost", "ControlMachine"])
 }
 
@@ -105,7 +105,9 @@ impl Settings {
             half_life: unread.half_life(report),
             default_memory: unread.default_memory(report),
         };
-        unread.0.iter().for_each(|field| leave_out(field, report));
+        for field in &unread.0 {
+            leave_out(field, report);
+        }
         settings
     }
 
@@ -175,7 +177,7 @@ impl Unread {
     fn fair_share(&mut self, report: &mut Report) -> bool {
         let basic = self.take("PriorityType", report).is_some_and(|kind| kind.mentions("basic"));
         let weight = self.take("PriorityWeightFairshare", report).filter(|weight| !weight.is_off());
-        if let Some(weight) = weight.as_ref().filter(|_| basic) {
+        if basic && let Some(weight) = &weight {
             report.conflict_in(weight, "PriorityType=priority/basic has no fair share");
         }
         weight.is_some() && !basic

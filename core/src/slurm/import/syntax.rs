@@ -4,9 +4,9 @@ use super::Input;
 use super::report::{Place, Report};
 use crate::config::check_name;
 use crate::prelude::*;
-use crate::text::plain_lines;
+use crate::text::{plain_lines, split_while};
 
-const DEEPEST_INCLUDE: usize = 16;
+const MAX_INCLUDE_DEPTH: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(super) struct Field {
@@ -15,7 +15,7 @@ pub(super) struct Field {
     pub value: String,
 }
 
-/// The first field says what the line describes.
+/// A line's fields. The first, `head`, says what the line describes.
 #[derive(Clone, Debug)]
 pub(super) struct Line {
     pub head: Field,
@@ -120,7 +120,8 @@ impl Line {
     }
 }
 
-pub(super) fn includes(text: &str) -> Vec<String> {
+/// The paths of the `Include` lines, as written.
+pub fn includes(text: &str) -> Vec<String> {
     joined(text).iter().filter_map(Joined::included).map(str::to_owned).collect()
 }
 
@@ -137,21 +138,25 @@ fn read_nested(
     report: &mut Report,
 ) -> Vec<Line> {
     seen.insert(input.name.into());
-    let (file, mut lines) = (report.open(input.name), Vec::new());
+    let file = report.open(input.name);
+    let mut lines = Vec::new();
     for line in joined(input.text) {
         let Some(path) = line.included() else {
             let mut fields = line.fields(&file, report).into_iter();
-            lines.extend(fields.next().map(|head| Line { head, fields: fields.collect() }));
+            if let Some(head) = fields.next() {
+                lines.push(Line { head, fields: fields.collect() });
+            }
             continue;
         };
-        let (at, tail) = (file.on_line(line.number), format!("/{}", path.trim_start_matches("./")));
+        let at = file.on_line(line.number);
+        let tail = format!("/{}", path.trim_start_matches("./"));
         let exact = included.iter().find(|other| other.name == path);
         match exact.or_else(|| included.iter().find(|other| other.name.ends_with(&tail))) {
             None => report.omit(&at, format!("Include {path}: the file was not read")),
             Some(other) if seen.contains(other.name) => {
                 report.conflict(&at, format!("Include {path}: the file is included already"));
             }
-            Some(_) if depth == DEEPEST_INCLUDE => {
+            Some(_) if depth == MAX_INCLUDE_DEPTH => {
                 report.omit(&at, format!("Include {path}: files nest at most {depth} deep"));
             }
             Some(&other) => lines.extend(read_nested(other, included, seen, depth + 1, report)),
@@ -161,18 +166,19 @@ fn read_nested(
 }
 
 fn joined(text: &str) -> Vec<Joined> {
-    let (mut lines, mut continued): (Vec<Joined>, _) = (Vec::new(), false);
+    let mut lines: Vec<Joined> = Vec::new();
+    let mut continued = false;
     for (number, line) in (1..).zip(plain_lines(text).lines()) {
         let comment = line.match_indices('#').find(|(at, _)| !line[..*at].ends_with('\\'));
         let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end().replace("\\#", "#");
         let text = line.strip_suffix('\\').unwrap_or(&line);
-        match lines.last_mut().filter(|_| continued) {
-            Some(last) => {
+        match lines.last_mut() {
+            Some(last) if continued => {
                 last.breaks.push(last.text.len());
                 // A list goes on after its comma, however the next line is indented.
                 last.text += if last.text.ends_with(',') { text.trim_start() } else { text };
             }
-            None => lines.push(Joined { text: text.into(), number, breaks: Vec::new() }),
+            _ => lines.push(Joined { text: text.into(), number, breaks: Vec::new() }),
         }
         continued = line.ends_with('\\');
     }
@@ -186,11 +192,12 @@ impl Joined {
     }
 
     fn fields(&self, file: &Place, report: &mut Report) -> Vec<Field> {
-        let (mut rest, mut fields) = (self.text.trim_start(), Vec::new());
+        let mut rest = self.text.trim_start();
+        let mut fields = Vec::new();
         while !rest.is_empty() {
             let offset = self.text.len() - rest.len();
             let at = file.on_line(self.number + self.breaks.partition_point(|&at| at <= offset));
-            let (key, after) = split_before(rest, |c| c == '=' || c.is_whitespace());
+            let (key, after) = split_while(rest, |c| c != '=' && !c.is_whitespace());
             let Some(after) = after.trim_start().strip_prefix('=') else {
                 report.conflict(&at, format!("`{key:.100}` is not KEY=VALUE, and is skipped"));
                 // Prose gets one entry, not one for each word.
@@ -211,11 +218,7 @@ fn value(text: &str) -> (&str, &str) {
     if let Some(quoted) = trimmed.strip_prefix('"') {
         return quoted.split_once('"').unwrap_or((quoted, ""));
     }
-    let (word, after) = split_before(trimmed, char::is_whitespace);
+    let (word, after) = split_while(trimmed, |c| !c.is_whitespace());
     let is_next_field = trimmed.len() < text.len() && word.contains('=');
     if is_next_field { ("", text) } else { (word, after) }
-}
-
-fn split_before(text: &str, ends: impl Fn(char) -> bool) -> (&str, &str) {
-    text.split_at(text.find(ends).unwrap_or(text.len()))
 }
