@@ -30,7 +30,9 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
         let room = MAX_HOSTS - names.len();
         names.extend(expand_one(pattern.trim(), room).map_err(|why| format!("`{list}` {why}"))?);
     }
-    names.iter().try_for_each(|name| check_node_name(name))?;
+    for name in &names {
+        check_node_name(name)?;
+    }
     Ok(names)
 }
 

@@ -102,8 +102,8 @@ impl JobOptions {
         JOB_OPTIONS.iter().filter_map(|option| Some((option, (option.get)(self)?)))
     }
 
-    /// These options, laid over those of a script's `#SBATCH` lines. Where there are several ways
-    /// to ask for one thing, any of them on the command line replaces all of the script's.
+    /// Lays the command line's options over a script's `#SBATCH` lines. Where there are several
+    /// ways to ask for one thing, any of them on the command line replaces all of the script's.
     pub fn over_script(self, mut script: JobOptions) -> JobOptions {
         if self.gpus.is_some() || self.gpus_per_node.is_some() {
             script.gpus = None;
