@@ -12,42 +12,48 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TEST = "server::simulation::tests::faults_lose_nothing_and_all_work_ends"
 SEEDS = 1000
-COMMIT = "self.store.commit(&changes)?;"
+COMMIT = "shared.store.commit(&changes)?;"
 
 # The file in cli/src/server, a piece of it, and what takes its place. @ is the piece itself.
 BUGS = {
     "answer before the commit": (
-        "engine.rs",
+        "engine/mod.rs",
         COMMIT,
-        "if BUG { turn.replies.drain(..).for_each(|(to, reply)| drop(to.send(reply))) } @",
+        "if BUG { for (to, reply) in shared.outbox.replies.drain(..) { drop(to.send(reply)) } } @",
     ),
     "launch before the commit": (
-        "engine.rs",
+        "engine/mod.rs",
         COMMIT,
-        """if BUG && turn.orders.is_empty() {
-            self.state.take_effects().into_iter().for_each(|effect| self.carry_out(effect))
+        """if BUG && shared.outbox.orders.is_empty() {
+            for effect in shared.change_without_pass(|state, _| state.take_effects()) {
+                self.launches.carry_out(shared, &self.links, effect)
+            }
         } @""",
     ),
-    "ignore a submission's key": ("intake.rs", "self.answers_repeat(", "!BUG && @"),
+    "ignore a submission's key": (
+        "intake/mod.rs",
+        "cx.shared.store.submitted(&user, key)?",
+        "@ && !BUG",
+    ),
     "launch again after a reboot": (
-        "links.rs",
+        "links/reconcile.rs",
         "known.next() != present.next()",
         "@ && !BUG",
     ),
     "forget a run before its end is committed": (
-        "links.rs",
-        "(Report::Ended { run, finish, ago, reading, facts }, Some(strays)) => {",
-        "@ if BUG { let _ = link.orders.send(Order::Forget(run)); }",
+        "links/mod.rs",
+        "if link.left_to_finish.remove(&run).is_some() {",
+        "if BUG { let _ = link.orders.send(Order::Forget(run)); } @",
     ),
     "give out the cards of a stray run": (
-        "links.rs",
-        "strays.insert(run);",
+        "links/reconcile.rs",
+        "self.unknown_runs.insert(run);",
         "if !BUG { @ }",
     ),
     "not repeat orders to a node that is back": (
-        "engine.rs",
-        "turn.reassigned.iter()",
-        "@.filter(|_| !BUG)",
+        "engine/mod.rs",
+        "in outbox.reassigned",
+        "@.into_iter().filter(|_| !BUG)",
     ),
 }
 

@@ -14,13 +14,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::instance::Instance;
 use crate::quota::{Quota, User};
 use crate::sys::{self, socket};
-use crate::wire::{HELLO, Reply, frame};
+use crate::wire::link::Duplex;
+use crate::wire::{HELLO, Hello, Reply, frame};
 
 /// How long a server that is going may take to let go, and to send its last replies.
-pub const PARTING: Duration = Duration::from_secs(5);
+pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// It keeps a thread for blocking work, since that work would panic if none could be started.
+/// The runtime keeps a thread for blocking work, since that work would panic if none could be started.
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -48,13 +49,9 @@ pub fn accept_commands<F: Future<Output = ()> + Send + 'static>(
                 continue;
             };
             let Ok(credentials) = stream.peer_cred() else { continue };
-            let quota = match serves(credentials.uid()) {
-                true => Quota::claim(User::Local(credentials.uid())),
-                false => Err(format!(
-                    "this server serves only {}; one that root starts serves everyone",
-                    sys::user_name(sys::own_uid())
-                )),
-            };
+            let uid = credentials.uid();
+            let quota =
+                if serves(uid) { Quota::claim(User::Local(uid)) } else { Err(serves_only_owner()) };
             match quota {
                 Ok(quota) => tokio::spawn(serve(stream, credentials, quota)),
                 Err(why) => tokio::spawn(answer_once(stream, Reply::Refused(why))),
@@ -64,26 +61,24 @@ pub fn accept_commands<F: Future<Output = ()> + Send + 'static>(
     Ok(())
 }
 
-/// For a client that has not been greeted.
-pub async fn answer_once(mut stream: impl crate::wire::link::Duplex, reply: Reply) {
-    let _ = (
-        frame::write_async(&mut stream, &HELLO).await,
-        frame::write_async(&mut stream, &reply).await,
-    );
+/// Greets a client and sends it one reply.
+pub async fn answer_once(mut stream: impl Duplex, reply: Reply) {
+    let _ = frame::write_async(&mut stream, &HELLO).await;
+    let _ = frame::write_async(&mut stream, &reply).await;
 }
 
 /// Closing a TCP connection with bytes unread would reset it, and the reason could be lost.
-pub async fn turn_away(mut stream: impl crate::wire::link::Duplex, why: String) {
+pub async fn refuse(mut stream: impl Duplex, why: String) {
     answer_once(&mut stream, Reply::Refused(why)).await;
     let mut sink = tokio::io::sink();
     let _ =
         tokio::time::timeout(Duration::from_secs(1), tokio::io::copy(&mut stream, &mut sink)).await;
 }
 
-/// Ends when the process is asked to. Call it inside a runtime.
+/// A future that ends when the process gets TERM or INT. Call it inside a runtime.
 pub fn termination() -> Result<impl Future<Output = ()>> {
-    let (mut term, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut term = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = term.recv() => {}
@@ -99,7 +94,9 @@ pub fn prepare_process(on_demand: bool) -> Result<()> {
         let _ = rustix::process::setsid();
         rustix::thread::set_name(c"rota")?;
         let mut every_cpu = CpuSet::new();
-        (0..CpuSet::MAX_CPU).for_each(|cpu| every_cpu.set(cpu));
+        for cpu in 0..CpuSet::MAX_CPU {
+            every_cpu.set(cpu);
+        }
         let _ = rustix::thread::sched_setaffinity(None, &every_cpu);
     }
     std::env::set_current_dir("/")?;
@@ -109,9 +106,13 @@ pub fn prepare_process(on_demand: bool) -> Result<()> {
     let inherited: Vec<i32> =
         listed.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect();
     for fd in inherited.into_iter().filter(|&fd| fd > 2) {
-        // SAFETY: nothing in this process owns a descriptor yet, and it has one thread. The
-        // listing's own descriptor is closed already, which makes that call fail harmlessly.
-        unsafe { libc::close(fd) };
+        // SAFETY: F_GETFD only reads a flag. Every descriptor that this program opens is closed on
+        // exec, so one without that flag was inherited, and nothing here owns it.
+        unsafe {
+            if libc::fcntl(fd, libc::F_GETFD) == 0 {
+                libc::close(fd);
+            }
+        }
     }
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -120,10 +121,11 @@ pub fn prepare_process(on_demand: bool) -> Result<()> {
 
 /// The lock's file holds the id of the process that has it.
 pub fn lock(instance: &Instance) -> Result<File> {
-    let (home, path) = (instance.home.display(), instance.home.join("server.lock"));
+    let home = instance.home.display();
+    let path = instance.home.join("server.lock");
     let file = File::options().create(true).write(true).truncate(false).open(&path);
     let mut file = file.with_context(|| format!("cannot write to {home}"))?;
-    let deadline = Instant::now() + PARTING;
+    let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
     loop {
         match file.try_lock() {
             Ok(()) => break,
@@ -147,17 +149,17 @@ pub fn lock(instance: &Instance) -> Result<File> {
 /// A server that was just killed still takes connections for a moment, but greets nobody.
 fn answers(instance: &Instance) -> bool {
     socket::connect(&instance.socket()).is_ok_and(|server| {
-        let _ = server.set_read_timeout(Some(PARTING));
-        crate::wire::frame::read::<crate::wire::Hello>(&server).is_ok()
+        let _ = server.set_read_timeout(Some(SHUTDOWN_TIMEOUT));
+        frame::read::<Hello>(&server).is_ok()
     })
 }
 
 /// On demand, closing the old standard error tells the waiting command that the server is ready.
 pub fn start_log(instance: &Instance, on_demand: bool) -> Result<()> {
-    const LARGEST_LOG: u64 = 8 << 20;
+    const MAX_LOG_BYTES: u64 = 8 << 20;
     if on_demand {
         let path = instance.log();
-        if path.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
+        if path.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
             let _ = std::fs::rename(&path, path.with_added_extension("old"));
         }
         let log = File::options()
@@ -174,4 +176,10 @@ pub fn start_log(instance: &Instance, on_demand: bool) -> Result<()> {
 
 pub fn serves(uid: u32) -> bool {
     [0, uid].contains(&sys::own_uid())
+}
+
+/// The refusal for a user whom the server does not serve.
+pub fn serves_only_owner() -> String {
+    let owner = sys::user_name(sys::own_uid());
+    format!("this server serves only {owner}; one that root starts serves everyone")
 }

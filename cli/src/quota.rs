@@ -11,13 +11,13 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::wire::frame::{self, LARGEST_FRAME};
 
 const MAX_CONNECTIONS: usize = 2000;
-/// A request up to this size never waits. The limit on connections bounds these.
+/// A request up to this size never waits. The limit on connections bounds their sum.
 const SMALL_REQUEST: u32 = 8 << 10;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum User {
     Local(u32),
-    /// On all nodes together.
+    /// A user's connections from all nodes count together.
     Remote(Name),
 }
 
@@ -34,12 +34,12 @@ impl Quota {
             all.insert(user, Arc::downgrade(&room));
             room
         });
-        match Arc::strong_count(&room) <= MAX_CONNECTIONS {
-            true => Ok(Quota(room)),
-            false => {
-                Err(format!("you have {MAX_CONNECTIONS} commands waiting on the server; end some"))
-            }
+        if Arc::strong_count(&room) > MAX_CONNECTIONS {
+            return Err(format!(
+                "you have {MAX_CONNECTIONS} commands waiting on the server; end some"
+            ));
         }
+        Ok(Quota(room))
     }
 
     /// Waits for room, then reads a whole frame. The room is taken until the permit is dropped.
@@ -49,11 +49,8 @@ impl Quota {
     ) -> io::Result<(Vec<u8>, SemaphorePermit<'_>)> {
         let length = from.read_u32_le().await?;
         let is_large = length > SMALL_REQUEST && length as usize <= LARGEST_FRAME;
-        let room = self
-            .0
-            .acquire_many(if is_large { length } else { 0 })
-            .await
-            .map_err(io::Error::other)?;
+        let wanted = if is_large { length } else { 0 };
+        let room = self.0.acquire_many(wanted).await.map_err(io::Error::other)?;
         let header = length.to_le_bytes();
         Ok((frame::read_raw((&header[..]).chain(from), LARGEST_FRAME).await?, room))
     }

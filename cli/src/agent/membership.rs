@@ -38,8 +38,8 @@ pub struct Dialler {
     preferred: AtomicUsize,
 }
 
-pub enum Failure {
-    /// For now.
+pub enum DialError {
+    /// A later try may succeed.
     Unreachable(String),
     Barred(String),
 }
@@ -55,11 +55,9 @@ impl Membership {
         }
         let bytes =
             std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let path = path.display();
         serde_json::from_slice(&bytes).with_context(|| {
-            format!(
-                "{} is damaged; delete it, remove the node on the server, and join again",
-                path.display()
-            )
+            format!("{path} is damaged; delete it, remove the node on the server, and join again")
         })
     }
 
@@ -97,7 +95,7 @@ impl Membership {
             key,
         };
         membership.save_as(&pending)?;
-        if let Err(Failure::Unreachable(why) | Failure::Barred(why)) =
+        if let Err(DialError::Unreachable(why) | DialError::Barred(why)) =
             Dialler::new(membership.clone())?.dial(Purpose::Join(token.secret)).await
         {
             bail!("cannot join: {why}");
@@ -123,8 +121,8 @@ impl Dialler {
     }
 
     /// The connection, and how long either side may go unheard on it.
-    pub async fn dial(&self, purpose: Purpose) -> Result<(Connection, Span), Failure> {
-        let mut connection = self.connect().await.map_err(Failure::Unreachable)?;
+    pub async fn dial(&self, purpose: Purpose) -> Result<(Connection, Span), DialError> {
+        let mut connection = self.connect().await.map_err(DialError::Unreachable)?;
         let greeting =
             Greeting { node: self.membership.node.clone(), key: self.membership.key, purpose };
         let admission = async {
@@ -134,12 +132,12 @@ impl Dialler {
                 .await?
         };
         match admission.await {
-            Ok(Admission::Granted(patience)) => Ok((connection, patience)),
+            Ok(Admission::Granted(silence_timeout)) => Ok((connection, silence_timeout)),
             Ok(Admission::Refused(why)) => {
-                Err(Failure::Unreachable(format!("the server refuses: {}", printable(&why))))
+                Err(DialError::Unreachable(format!("the server refuses: {}", printable(&why))))
             }
-            Ok(Admission::Barred(why)) => Err(Failure::Barred(printable(&why))),
-            Err(error) => Err(Failure::Unreachable(format!(
+            Ok(Admission::Barred(why)) => Err(DialError::Barred(printable(&why))),
+            Err(error) => Err(DialError::Unreachable(format!(
                 "the server did not answer: {}",
                 link::parting(&error)
             ))),
@@ -147,7 +145,8 @@ impl Dialler {
     }
 
     async fn connect(&self) -> Result<Connection, String> {
-        let (addresses, mut failures) = (&self.membership.addresses, Vec::new());
+        let addresses = &self.membership.addresses;
+        let mut failures = Vec::new();
         let first = self.preferred.load(Ordering::Relaxed);
         for (nth, address) in addresses.iter().enumerate().cycle().skip(first).take(addresses.len())
         {

@@ -7,24 +7,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use membership::{Dialler, Failure, Membership};
+use membership::{DialError, Dialler, Membership};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use crate::daemon;
 use crate::instance::Instance;
 use crate::node::Node;
+use crate::quota::Quota;
 use crate::sys;
-use crate::wire::link::{self, Order, Purpose};
+use crate::wire::link::{self, Connection, Order, Purpose};
 use crate::wire::token::Token;
 use crate::wire::{Reply, Request, frame};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 struct Agent {
     node: Arc<Node>,
@@ -43,7 +44,9 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
     let membership = runtime.block_on(enrol(instance, token, server))?;
     let node = Node::new(instance, false).context("cannot make the folders for runs")?;
     daemon::start_log(instance, false)?;
-    node.note().iter().for_each(|note| warn!("{note}"));
+    if let Some(note) = node.note() {
+        warn!("{note}");
+    }
     let agent = Arc::new(Agent {
         node,
         dialler: Dialler::new(membership)?,
@@ -51,12 +54,13 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
         stop: Notify::new(),
     });
     let outcome = runtime.block_on(async {
-        let (relaying, terminated) = (agent.clone(), daemon::termination()?);
+        let terminated = daemon::termination()?;
+        let relaying = agent.clone();
         daemon::accept_commands(instance, move |client, credentials, quota| {
             relaying.clone().relay(client, credentials, quota)
         })?;
         tokio::select! {
-            why = agent.work() => return Err(anyhow!(why)),
+            why = agent.stay_connected() => return Err(anyhow!(why)),
             () = terminated => {}
             () = agent.stop.notified() => {}
         }
@@ -74,63 +78,67 @@ pub async fn enrol(
     token: Option<Token>,
     server: Option<String>,
 ) -> Result<Membership> {
-    match (token, server) {
-        (Some(token), None) => Membership::join(instance, token).await,
-        (Some(token), Some(server)) => {
-            Membership::join(instance, Token { addresses: vec![server], ..token }).await
+    if let Some(mut token) = token {
+        if let Some(server) = server {
+            token.addresses = vec![server];
         }
-        (None, None) => Membership::load(instance),
-        (None, Some(server)) => {
-            let mut membership = Membership::load(instance)?;
-            membership.addresses = vec![server];
-            membership.save(instance).map(|()| membership)
-        }
+        return Membership::join(instance, token).await;
     }
+    let mut membership = Membership::load(instance)?;
+    if let Some(server) = server {
+        membership.addresses = vec![server];
+        membership.save(instance)?;
+    }
+    Ok(membership)
 }
 
 impl Agent {
-    /// Returns only when the server will have no more of this node, with the reason.
-    async fn work(self: &Arc<Agent>) -> String {
-        let (mut pause, mut said) = (Duration::ZERO, String::new());
+    /// Returns only when the server bars or dismisses this node, with the reason.
+    async fn stay_connected(self: &Arc<Agent>) -> String {
+        let mut pause = Duration::ZERO;
+        let mut last_warning = String::new();
         loop {
             sleep(pause).await;
-            pause = (pause * 2).clamp(Duration::from_millis(50), LONGEST_PAUSE);
+            pause = (pause * 2).clamp(Duration::from_millis(50), MAX_PAUSE);
             let trouble = match self.dialler.dial(Purpose::Work { boot: self.node.boot() }).await {
-                Ok((connection, patience)) => {
+                Ok((connection, silence_timeout)) => {
                     info!("connected to the server as node {}", self.dialler.membership.node);
-                    let (began, mut dismissed) = (tokio::time::Instant::now(), false);
-                    let (reports, outgoing) = unbounded_channel();
-                    let later = reports.clone();
-                    let _ =
-                        reports.send(self.node.report_to(move |report| drop(later.send(report))));
-                    let ended =
-                        link::converse(connection, patience.into(), outgoing, |order: Order| {
-                            dismissed |= order == Order::Dismiss;
-                            self.obey(order);
-                        });
-                    let why =
-                        ended.await.err().map(|error| link::parting(&error)).unwrap_or_default();
-                    self.outages.send_replace(());
-                    if dismissed {
-                        return self.wind_up().await;
+                    let began = Instant::now();
+                    let Some(why) = self.work(connection, silence_timeout.into()).await else {
+                        return self.await_last_run().await;
+                    };
+                    if began.elapsed() > MAX_PAUSE {
+                        pause = Duration::ZERO;
                     }
-                    (pause, said) = (
-                        if began.elapsed() > LONGEST_PAUSE { Duration::ZERO } else { pause },
-                        String::new(),
-                    );
+                    last_warning.clear();
                     format!("lost the server: {why}")
                 }
-                Err(Failure::Unreachable(why)) => why,
-                Err(Failure::Barred(why)) => return why,
+                Err(DialError::Unreachable(why)) => why,
+                Err(DialError::Barred(why)) => return why,
             };
-            if trouble != said {
+            if trouble != last_warning {
                 warn!("{trouble}; trying again, and running jobs go on");
-                said = trouble;
+                last_warning = trouble;
             }
         }
     }
 
-    async fn wind_up(&self) -> String {
+    /// Obeys and reports until the connection ends. Returns why, or `None` if the node was dismissed.
+    async fn work(self: &Arc<Agent>, server: Connection, timeout: Duration) -> Option<String> {
+        let (reports, outgoing) = unbounded_channel();
+        let later = reports.clone();
+        let _ = reports.send(self.node.report_to(move |report| drop(later.send(report))));
+        let mut is_dismissed = false;
+        let ended = link::converse(server, timeout, outgoing, |order: Order| {
+            is_dismissed |= order == Order::Dismiss;
+            self.obey(order);
+        });
+        let why = ended.await.err().map(|error| link::parting(&error)).unwrap_or_default();
+        self.outages.send_replace(());
+        (!is_dismissed).then_some(why)
+    }
+
+    async fn await_last_run(&self) -> String {
         while self.node.has_live_runs() {
             sleep(Duration::from_millis(100)).await;
         }
@@ -156,12 +164,7 @@ impl Agent {
     }
 
     /// The frames are passed on unread, since the client may be of a later version than this node.
-    async fn relay(
-        self: Arc<Agent>,
-        mut client: UnixStream,
-        credentials: UCred,
-        quota: crate::quota::Quota,
-    ) {
+    async fn relay(self: Arc<Agent>, mut client: UnixStream, credentials: UCred, quota: Quota) {
         let (uid, gid) = (credentials.uid(), credentials.gid());
         let frames = async {
             let hello = frame::read_raw(&mut client, link::LARGEST_GREETING).await?;
@@ -190,18 +193,15 @@ impl Agent {
                 };
                 self.until_outage(passing).await;
             }
-            Err(Failure::Unreachable(why)) => daemon::answer_once(client, Reply::Away(why)).await,
-            Err(Failure::Barred(why)) => daemon::answer_once(client, Reply::Refused(why)).await,
+            Err(DialError::Unreachable(why)) => daemon::answer_once(client, Reply::Away(why)).await,
+            Err(DialError::Barred(why)) => daemon::answer_once(client, Reply::Refused(why)).await,
         }
     }
 
     async fn stop_for(&self, mut client: UnixStream, uid: u32) {
         if uid != sys::own_uid() {
-            return daemon::answer_once(
-                client,
-                Reply::Refused("here, `rota stop` stops this node, which only root may do".into()),
-            )
-            .await;
+            let why = "here, `rota stop` stops this node, which only root may do";
+            return daemon::answer_once(client, Reply::Refused(why.into())).await;
         }
         daemon::answer_once(&mut client, Reply::Done).await;
         self.stop.notify_one();

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use rota_core::job::{JobState, News, Sighting};
 use rota_core::units::Time;
 
-use super::Said;
-use super::script::LARGEST_PIECE;
+use super::CallOutput;
+use super::script::MAX_PIECE_BYTES;
 use crate::wire::link::Unavailable;
 
 #[derive(Default)]
 pub struct Answer {
-    /// By token.
+    /// What became of each submission, by token.
     submissions: BTreeMap<String, News>,
-    /// By id: from squeue, sacct, and the jobs' own notes.
+    /// Jobs by id, as seen in squeue, sacct, and the jobs' own notes.
     queue: BTreeMap<u64, Sighting>,
     past: BTreeMap<u64, Sighting>,
     exits: BTreeMap<u64, Sighting>,
@@ -23,10 +23,16 @@ pub struct Answer {
     pub is_whole: bool,
 }
 
+#[derive(Clone, Copy)]
+struct ExitCode {
+    code: i32,
+    by_signal: Option<bool>,
+}
+
 impl Answer {
     /// The cluster's times are moved onto our clock.
     pub fn read(output: &[u8], now: Time) -> Answer {
-        let (text, mut answer) = (String::from_utf8_lossy(output), Answer::default());
+        let text = String::from_utf8_lossy(output);
         let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         let lines = || whole_lines.clone().filter_map(|line| line.trim_end().strip_prefix("rota|"));
         let theirs: Option<i64> = lines().find_map(|line| line.strip_prefix("now|")?.parse().ok());
@@ -35,67 +41,56 @@ impl Answer {
                 text.parse::<i64>().ok().filter(|&seconds| seconds > 0)?.checked_sub(theirs?)?;
             Some(Time(now.0.saturating_add_signed(seconds.clamp(-(1 << 32), 1 << 32) * 1000)))
         };
-        let sighting = |id: &str,
-                        state: JobState,
-                        [nodes, start, end]: [&str; 3],
-                        exit: Option<(i32, Option<bool>)>,
-                        reason: &str| {
-            let nodes = if ["None assigned", "(null)"].contains(&nodes) { "" } else { nodes };
-            let reason = (!["", "None"].contains(&reason)).then(|| reason.into());
-            let id = id.parse().ok()?;
-            Some((
-                id,
-                Sighting {
-                    id,
-                    state,
-                    reason,
-                    nodes: nodes.into(),
-                    start: time(start),
-                    end: time(end),
-                    exit_code: exit.map(|(code, _)| code),
-                    by_signal: exit.and_then(|(_, by_signal)| by_signal),
-                },
-            ))
+        let sighting = |id: &str, state, [nodes, start, end]: [&str; 3], exit: Option<ExitCode>| {
+            Some(Sighting {
+                id: id.parse().ok()?,
+                state,
+                reason: None,
+                nodes: if ["None assigned", "(null)"].contains(&nodes) { "" } else { nodes }.into(),
+                start: time(start),
+                end: time(end),
+                exit_code: exit.map(|exit| exit.code),
+                by_signal: exit.and_then(|exit| exit.by_signal),
+            })
         };
-        answer.is_whole = theirs.is_some();
-        for line in lines() {
+        let mut answer = Answer { is_whole: theirs.is_some(), ..Answer::default() };
+        let mut read_line = |line: &str| {
             let words = || line.splitn(3, '|').nth(2).unwrap_or_default().trim().to_owned();
-            let mut tell =
-                |token: &str, news: News| drop(answer.submissions.insert(token.into(), news));
+            let mut tell = |token: &str, news| drop(answer.submissions.insert(token.into(), news));
             match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
-                ["taken", token, id] => sighting(id, JobState::Pending, [""; 3], None, "")
-                    .into_iter()
-                    .for_each(|(_, seen)| tell(token, News::Seen(seen))),
+                ["taken", token, id] => {
+                    tell(token, News::Seen(sighting(id, JobState::Pending, [""; 3], None)?))
+                }
                 ["refused", token, ..] => tell(token, News::Refused(words())),
                 ["delayed", token, ..] => tell(token, News::Delayed(words())),
                 ["unsent", token] => tell(token, News::Unsent),
-                ["queue", id, word, nodes, start, end, status, reason, ..] => answer.queue.extend(
-                    sighting(id, state(word), [nodes, start, end], exit_code(status), reason),
-                ),
-                ["past", id, word, nodes, start, end, status] => answer.past.extend(sighting(
-                    id,
-                    state(word),
-                    [nodes, start, end],
-                    exit_code(status),
-                    "",
-                )),
+                ["queue", id, word, nodes, start, end, status, reason, ..] => {
+                    let seen = sighting(id, state(word), [nodes, start, end], exit_code(status))?;
+                    let reason = (!["", "None"].contains(&reason)).then(|| reason.into());
+                    answer.queue.insert(seen.id, Sighting { reason, ..seen });
+                }
+                ["past", id, word, nodes, start, end, status] => {
+                    let seen = sighting(id, state(word), [nodes, start, end], exit_code(status))?;
+                    answer.past.insert(seen.id, seen);
+                }
                 ["exit", id, nodes, start, end, code, was_stopped] => {
                     let state = match (code, was_stopped) {
                         ("0", "") => JobState::Completed,
                         (_, "") => JobState::Failed,
                         _ => JobState::Cancelled,
                     };
-                    answer.exits.extend(sighting(
-                        id,
-                        state,
-                        [nodes, start, end],
-                        code.parse().ok().map(|code| (code, None)),
-                        "",
-                    ))
+                    let exit = code.parse().ok().map(|code| ExitCode { code, by_signal: None });
+                    let seen = sighting(id, state, [nodes, start, end], exit)?;
+                    answer.exits.insert(seen.id, seen);
                 }
                 ["complete"] => answer.is_complete = true,
-                _ => {}
+                _ => return None,
             }
+            Some(())
+        };
+        for line in lines() {
+            // A line that cannot be read is passed over.
+            read_line(line);
         }
         answer
     }
@@ -103,12 +98,14 @@ impl Answer {
     /// `id` is what was known before the call.
     pub fn news(&self, token: &str, id: Option<u64>) -> Option<News> {
         let Some(id) = id else { return self.submissions.get(token).cloned() };
+        if !self.is_whole {
+            return None;
+        }
         let ended = self.past.get(&id).filter(|seen| seen.state.is_final());
-        let own_word = self.exits.get(&id).filter(|_| self.is_complete);
-        match self.queue.get(&id).or(ended).or(own_word).filter(|_| self.is_whole) {
+        let own_note = if self.is_complete { self.exits.get(&id) } else { None };
+        match self.queue.get(&id).or(ended).or(own_note) {
             Some(seen) => Some(News::Seen(seen.clone())),
-            None => (self.is_whole && self.is_complete && !self.past.contains_key(&id))
-                .then_some(News::Forgotten),
+            None => (self.is_complete && !self.past.contains_key(&id)).then_some(News::Forgotten),
         }
     }
 }
@@ -130,19 +127,19 @@ fn state(word: &str) -> JobState {
 }
 
 /// From `CODE:SIGNAL`, or from a status as `wait` gives it.
-fn exit_code(text: &str) -> Option<(i32, Option<bool>)> {
+fn exit_code(text: &str) -> Option<ExitCode> {
     let (code, signal): (u8, u8) = match text.split_once(':') {
         Some((code, signal)) => (code.parse().ok()?, signal.parse().ok()?),
         None => text.parse::<u16>().ok().map(|status| ((status >> 8) as u8, status as u8))?,
     };
     let code = if signal == 0 { code.into() } else { 128 + i32::from(signal & 127) };
-    Some((code, (code > 128).then_some(signal != 0)))
+    Some(ExitCode { code, by_signal: (code > 128).then_some(signal != 0) })
 }
 
 /// A file's size, and the bytes from `offset` on.
-pub fn piece(Said { output, complaint }: Said, offset: u64) -> Result<(u64, Vec<u8>), Unavailable> {
+pub fn piece(call: CallOutput, offset: u64) -> Result<(u64, Vec<u8>), Unavailable> {
     let mut passed = 0;
-    for line in output.split_inclusive(|&byte| byte == b'\n') {
+    for line in call.bytes.split_inclusive(|&byte| byte == b'\n') {
         passed += line.len();
         let text = String::from_utf8_lossy(line);
         if text == "rota|missing\n" {
@@ -152,11 +149,11 @@ pub fn piece(Said { output, complaint }: Said, offset: u64) -> Result<(u64, Vec<
             .strip_prefix("rota|size|")
             .and_then(|size| size.strip_suffix('\n')?.parse::<u64>().ok())
         {
-            let length = size.saturating_sub(offset).min(LARGEST_PIECE) as usize;
-            return Ok((size, output[passed..].iter().copied().take(length).collect()));
+            let length = size.saturating_sub(offset).min(MAX_PIECE_BYTES) as usize;
+            return Ok((size, call.bytes[passed..].iter().copied().take(length).collect()));
         }
     }
-    Err(Unavailable { not_found: false, why: complaint })
+    Err(Unavailable { not_found: false, why: call.error })
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use rota_core::words::printable;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::time::{sleep, timeout};
 
 use crate::payload::Environment;
 use crate::supervisor::spawn::Identity;
@@ -18,11 +19,11 @@ use crate::sys;
 use crate::wire::link::Needs;
 
 /// A call may be cut off at any point without harm.
-const PATIENCE: Duration = Duration::from_secs(120);
-/// How long its pipes are read after it has ended. A tunnel that it started may keep them open.
-const LINGER: Duration = Duration::from_secs(1);
-const LONGEST_ANSWER: u64 = 64 << 20;
-const LONGEST_COMPLAINT: usize = 500;
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a call's pipes are read after it has ended. A tunnel that it started may keep them open.
+const PIPE_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_OUTPUT_BYTES: u64 = 64 << 20;
+const MAX_ERROR_BYTES: usize = 500;
 /// What a job's environment has of its user's credentials.
 const CREDENTIALS: [&str; 2] = ["SSH_AUTH_SOCK", "KRB5CCNAME"];
 /// What another user's call gets of the server's environment.
@@ -35,10 +36,11 @@ pub struct Route {
     credentials: Environment,
 }
 
-/// A call's output, and the end of what it said on standard error.
-pub struct Said {
-    pub output: Vec<u8>,
-    pub complaint: String,
+#[derive(Default)]
+pub struct CallOutput {
+    pub bytes: Vec<u8>,
+    /// The end of its standard error, or why the call failed.
+    pub error: String,
 }
 
 impl Route {
@@ -49,13 +51,13 @@ impl Route {
     }
 
     /// `purpose` shows in the process list and in the logs of `via`.
-    pub async fn call(&self, purpose: &'static str, script: Vec<u8>) -> Said {
+    pub async fn call(&self, purpose: &'static str, script: Vec<u8>) -> CallOutput {
         self.try_call(purpose, script)
             .await
-            .unwrap_or_else(|complaint| Said { output: Vec::new(), complaint })
+            .unwrap_or_else(|error| CallOutput { bytes: Vec::new(), error })
     }
 
-    async fn try_call(&self, purpose: &'static str, script: Vec<u8>) -> Result<Said, String> {
+    async fn try_call(&self, purpose: &'static str, script: Vec<u8>) -> Result<CallOutput, String> {
         let route = self.clone();
         let mut child = tokio::task::spawn_blocking(move || route.start(purpose))
             .await
@@ -65,35 +67,37 @@ impl Route {
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async {
             if let Some(mut input) = input {
-                // One that does not read it has its own reasons to give.
+                // A command that does not read the script says why on standard error.
                 let _ = input.write_all(&script).await;
             }
         };
-        let (mut answer, mut words) = (Vec::new(), Vec::new());
+        let (mut bytes, mut stderr) = (Vec::new(), Vec::new());
         let talk =
-            async { tokio::join!(feed, drain(output, &mut answer), drain(errors, &mut words)) };
+            async { tokio::join!(feed, drain(output, &mut bytes), drain(errors, &mut stderr)) };
+        let end = async {
+            let status = timeout(CALL_TIMEOUT, child.wait()).await;
+            sleep(PIPE_TIMEOUT).await;
+            status
+        };
         let status = tokio::select! {
-            _ = talk => tokio::time::timeout(LINGER, child.wait()).await,
-            status = async { (tokio::time::timeout(PATIENCE, child.wait()).await, tokio::time::sleep(LINGER).await).0 } => status,
+            _ = talk => timeout(PIPE_TIMEOUT, child.wait()).await,
+            status = end => status,
         };
-        if status.is_err() {
-            let _ = group.map(|group| {
-                rustix::process::kill_process_group(group, rustix::process::Signal::KILL)
-            });
+        if status.is_err()
+            && let Some(group) = group
+        {
+            let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         }
-        let errors =
-            String::from_utf8_lossy(&words).split_whitespace().collect::<Vec<_>>().join(" ");
-        let complaint = match (
-            &errors[errors.floor_char_boundary(errors.len().saturating_sub(LONGEST_COMPLAINT))..],
-            status,
-        ) {
-            ("", Err(_)) => {
-                format!("`{}` gave no answer in {} s", self.via.join(" "), PATIENCE.as_secs())
-            }
-            ("", Ok(Ok(status))) => format!("`{}` gave no answer ({status})", self.via.join(" ")),
-            (words, _) => printable(words),
+        let text =
+            String::from_utf8_lossy(&stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        let tail = &text[text.floor_char_boundary(text.len().saturating_sub(MAX_ERROR_BYTES))..];
+        let via = self.via.join(" ");
+        let error = match (tail, status) {
+            ("", Err(_)) => format!("`{via}` gave no answer in {} s", CALL_TIMEOUT.as_secs()),
+            ("", Ok(Ok(status))) => format!("`{via}` gave no answer ({status})"),
+            _ => printable(tail),
         };
-        Ok(Said { output: answer, complaint })
+        Ok(CallOutput { bytes, error })
     }
 
     fn start(&self, purpose: &str) -> Result<tokio::process::Child, String> {
@@ -105,16 +109,12 @@ impl Route {
         let mut command = Command::new(program);
         command.args(arguments).arg(format!("sh -s rota-{purpose}")).current_dir("/");
         if uid != sys::own_uid() {
-            let home = nix::unistd::User::from_uid(uid.into())
-                .ok()
-                .flatten()
-                .map_or("/".into(), |user| user.dir);
+            let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
             command.env_clear().envs(
                 std::env::vars_os().filter(|(name, _)| SHARED.iter().any(|shared| name == shared)),
             );
-            command
-                .env("HOME", home)
-                .envs(["USER", "LOGNAME"].map(|name| (name, &*self.user.user)));
+            command.env("HOME", user.map_or("/".into(), |user| user.dir));
+            command.envs(["USER", "LOGNAME"].map(|name| (name, &*self.user.user)));
         }
         command.envs(self.credentials.iter().cloned()).env("SSH_ASKPASS_REQUIRE", "never");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -133,7 +133,7 @@ impl Route {
 
 /// What was read stays in `bytes` if this is dropped or fails.
 async fn drain(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) {
-    if let Some(mut pipe) = pipe.map(|pipe| pipe.take(LONGEST_ANSWER)) {
+    if let Some(mut pipe) = pipe.map(|pipe| pipe.take(MAX_OUTPUT_BYTES)) {
         while pipe.read_buf(bytes).await.is_ok_and(|count| count > 0) {}
     }
 }

@@ -10,13 +10,13 @@ use rota_core::slurm::sbatch_options;
 
 use crate::payload::{Environment, Mode, Submission, interpreter};
 
-pub const LARGEST_PIECE: u64 = 1 << 20;
+pub const MAX_PIECE_BYTES: u64 = 1 << 20;
 
 /// One call to `remote.sh`.
 pub struct Script(Vec<u8>);
 
 /// A job as the cluster knows it.
-pub struct Parcel<'a> {
+pub struct RemoteJob<'a> {
     pub job: &'a Job,
     pub sent: &'a Sent,
     pub submission: &'a Submission,
@@ -42,7 +42,7 @@ impl Script {
         self.0.len()
     }
 
-    /// In braces, so that none of it runs unless all of it arrives.
+    /// The script goes in braces, so that none of it runs unless all of it arrives.
     pub fn finish(self) -> Vec<u8> {
         [b"{\n", &self.0[..], b"} </dev/null\n"].concat()
     }
@@ -68,12 +68,12 @@ pub fn piece(forward: &Forward, file: &[u8], offset: u64) -> Vec<u8> {
     let mut script = Script::new(forward);
     script.line(
         "piece",
-        [path_word(file), quoted(offset.to_string()), quoted(LARGEST_PIECE.to_string())],
+        [path_word(file), quoted(offset.to_string()), quoted(MAX_PIECE_BYTES.to_string())],
     );
     script.finish()
 }
 
-impl Parcel<'_> {
+impl RemoteJob<'_> {
     /// The token and the folder, with which every function about a job begins.
     pub fn address(&self) -> Vec<Vec<u8>> {
         vec![
@@ -95,19 +95,11 @@ impl Parcel<'_> {
             self.submission.file(pattern, self.job, Some(&self.sent.partition))
         };
         let output = output_there(self.forward, self.job, self.submission, &self.sent.partition);
-        let (errors, input) = (
-            file(&command.errors).map(|path| self.there(&path)),
-            file(&command.input).map(|path| self.there(&path)),
-        );
+        let errors = file(&command.errors).map(|path| self.there(&path));
+        let input = file(&command.input).map(|path| self.there(&path));
         let folder_of = |file: &[u8]| {
-            path_word(
-                &file[..file
-                    .iter()
-                    .rposition(|&byte| byte == b'/')
-                    .unwrap_or(0)
-                    .max(1)
-                    .min(file.len())],
-            )
+            let slash = file.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
+            path_word(&file[..slash.max(1).min(file.len())])
         };
         let mut words = self.address();
         words.extend([
@@ -133,9 +125,10 @@ impl Parcel<'_> {
         self.forward.path_there(&self.job.spec.user, path.as_os_str().as_bytes())
     }
 
-    /// It runs the job once only, and notes its end for a cluster that keeps no accounts.
+    /// The script runs the job once only, and notes its end for a cluster that keeps no accounts.
     fn batch_script(&self, environment: &Environment, script: Option<Vec<u8>>) -> Vec<u8> {
-        let (command, mut text) = (&self.submission.command, Script(Vec::new()));
+        let command = &self.submission.command;
+        let mut text = Script(Vec::new());
         text.line(r#"(set -C && echo "$SLURM_JOB_ID" >"$mark/job") 2>/dev/null ||"#, []);
         text.line(
             r#"  [ ! -s "$mark/job" ] || [ "$(cat "$mark/job")" = "$SLURM_JOB_ID" ] || exit"#,
@@ -144,11 +137,9 @@ impl Parcel<'_> {
         let asked = environment.iter().filter(|(name, _)| {
             command.exported.contains(name) || name == crate::payload::UNBUFFERED
         });
-        let mut words: Vec<Vec<u8>> = self
-            .variables()
-            .into_iter()
-            .map(|(name, value)| quoted(format!("{name}={value}")))
-            .collect();
+        let ours = self.variables().into_iter();
+        let mut words: Vec<_> =
+            ours.map(|(name, value)| quoted(format!("{name}={value}"))).collect();
         words.extend(
             asked.map(|(name, value)| quoted([name.as_bytes(), b"=", value.as_bytes()].concat())),
         );
@@ -159,27 +150,22 @@ impl Parcel<'_> {
                 r#"file=$(mktemp) && printf >"$file""#,
                 [quoted(as_format(script)), b"|| exit".into()],
             );
-            words.extend(
-                interpreter(script)
-                    .iter()
-                    .map(|word| quoted(word.as_bytes()))
-                    .chain([br#""$file""#.into()]),
-            );
+            words.extend(interpreter(script).iter().map(|word| quoted(word.as_bytes())));
+            words.push(br#""$file""#.into());
         } else if let Some(program) = command.words.first() {
             words.push(path_word(&self.there(Path::new(program))));
         }
         words.extend(command.words.iter().skip(1).map(|word| quoted(word.as_bytes())));
         // A warning comes to this shell's process, so the command must take its place.
-        text.line(
-            if self.job.spec.warning.is_some() {
-                "exec env"
-            } else {
-                "began=$(date +%s); trap ended=1 TERM; ended=; env"
-            },
-            words,
-        );
+        if self.job.spec.warning.is_some() {
+            text.line("exec env", words);
+        } else {
+            text.line("began=$(date +%s); trap ended=1 TERM; ended=; env", words);
+        }
         text.line("status=$?", []);
-        script.iter().for_each(|_| text.line(r#"rm -f "$file""#, []));
+        if script.is_some() {
+            text.line(r#"rm -f "$file""#, []);
+        }
         text.line(r#"echo "$SLURM_JOB_NODELIST|$began|$(date +%s)|$status|$ended" 2>/dev/null >"$mark/exit"; exit "$status""#, []);
         text.0
     }
@@ -190,28 +176,16 @@ impl Parcel<'_> {
         let mut all =
             vec![("ROTA_JOB_ID", job.id.to_string()), ("ROTA_JOB_NAME", job.spec.name.to_string())];
         all.push((crate::payload::UNBUFFERED, "1".into()));
-        if let Some(task) = job.task {
-            all.extend([
-                ("ROTA_ARRAY_ID", task.array.to_string()),
-                ("ROTA_ARRAY_INDEX", task.index.to_string()),
-            ]);
-            let slurms = [
-                ("SLURM_ARRAY_JOB_ID", task.array.to_string()),
-                ("SLURM_ARRAY_TASK_ID", task.index.to_string()),
-                ("SLURM_ARRAY_TASK_COUNT", task.size.to_string()),
-            ];
-            all.extend(slurms.into_iter().filter(|_| job.spec.slurm.is_some()));
-            let outline = job
-                .spec
-                .slurm
-                .iter()
-                .filter_map(|slurm| slurm.remark("array"))
-                .flat_map(|outline| outline.split(['-', ':']));
-            all.extend(
-                ["SLURM_ARRAY_TASK_MIN", "SLURM_ARRAY_TASK_MAX", "SLURM_ARRAY_TASK_STEP"]
-                    .into_iter()
-                    .zip(outline.map(Into::into)),
-            );
+        let Some(task) = job.task else { return all };
+        all.push(("ROTA_ARRAY_ID", task.array.to_string()));
+        all.push(("ROTA_ARRAY_INDEX", task.index.to_string()));
+        let Some(slurm) = &job.spec.slurm else { return all };
+        all.push(("SLURM_ARRAY_JOB_ID", task.array.to_string()));
+        all.push(("SLURM_ARRAY_TASK_ID", task.index.to_string()));
+        all.push(("SLURM_ARRAY_TASK_COUNT", task.size.to_string()));
+        if let Some(outline) = slurm.remark("array") {
+            let names = ["SLURM_ARRAY_TASK_MIN", "SLURM_ARRAY_TASK_MAX", "SLURM_ARRAY_TASK_STEP"];
+            all.extend(names.into_iter().zip(outline.split(['-', ':']).map(Into::into)));
         }
         all
     }

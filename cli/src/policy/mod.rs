@@ -1,7 +1,7 @@
 //! Running submit policies, each call in a worker process: whatever a script does, it can be killed.
 
+mod access;
 mod files;
-mod reach;
 pub mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -48,8 +48,10 @@ pub fn equipped(mut rules: ScenarioSource, scenario: Option<&Path>) -> ScenarioS
 
 impl PolicyHost for Workers {
     fn read(&self, beside: &str, path: &str) -> Result<Program, String> {
-        let beside =
-            self.scenario.as_deref().filter(|_| beside == SCENARIO_NAME).unwrap_or(beside.as_ref());
+        let beside = match &self.scenario {
+            Some(scenario) if beside == SCENARIO_NAME => scenario,
+            _ => Path::new(beside),
+        };
         files::read(&beside.parent().unwrap_or("".as_ref()).join(path))
             .map_err(|why| format!("{why:#}"))
     }
@@ -61,16 +63,14 @@ impl PolicyHost for Workers {
         let mut worker = match kept.map_or_else(Worker::start, Ok) {
             Ok(worker) => worker,
             Err(error) => {
-                return Ruling::failed(format!(
-                    "cannot start a process for it: {}",
-                    sys::reason(&error)
-                ));
+                let why = sys::reason(&error);
+                return Ruling::failed(format!("cannot start a process for it: {why}"));
             }
         };
         let Some(ruling) = worker.ask(call) else {
             return Ruling::failed(worker.cause_of_death(call));
         };
-        // After an error it may hold much memory, or a command that hangs.
+        // After an error the worker may hold much memory, or a command that hangs.
         if ruling.error.is_none() && worker.programs.len() < MAX_PROGRAMS {
             idle().push(worker);
         }
@@ -88,7 +88,7 @@ impl Worker {
         Ok(Worker { child, input, output: BufReader::new(output), programs: BTreeSet::new() })
     }
 
-    /// It ends itself if the call takes too long.
+    /// The worker ends itself if the call takes too long.
     fn ask(&mut self, call: &Call) -> Option<Ruling> {
         let request = call.to_json(self.programs.insert(call.script.id.clone())) + "\n";
         self.input.write_all(request.as_bytes()).ok()?;
@@ -116,7 +116,7 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        // Once it has been waited for, its id could be another's.
+        // Once the child has been waited for, its id could be another's.
         if let Ok(None) = self.child.try_wait() {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
             let _ = self.child.wait();
@@ -128,7 +128,7 @@ fn text(word: &OsString) -> String {
     word.to_string_lossy().into_owned()
 }
 
-/// `srun`, `salloc` and `rota run` are not.
+/// The jobs of `srun`, `salloc` and `rota run` are not batch jobs.
 pub fn is_batch(command: &CommandLine, options: &JobOptions) -> bool {
     command.mode == Mode::Batch && has_variables(options)
 }
@@ -140,11 +140,11 @@ pub fn arguments(command: &CommandLine, options: &JobOptions) -> Vec<String> {
     let submit_command =
         options.slurm.as_ref().map_or(SubmitCommand::Submit, |slurm| slurm.submit_command);
     words.truncate(submit_command.arguments(words.len()));
-    words
-        .first_mut()
-        .filter(|_| submit_command == SubmitCommand::Sbatch)
-        .into_iter()
-        .for_each(|path| *path = text(&Path::new(&command.folder).join(&path).into()));
+    if submit_command == SubmitCommand::Sbatch
+        && let Some(path) = words.first_mut()
+    {
+        *path = text(&Path::new(&command.folder).join(&path).into());
+    }
     words
 }
 
@@ -180,7 +180,7 @@ pub fn script_text(command: &CommandLine, script: Option<&[u8]>) -> String {
     script.map_or_else(wrapped, |bytes| String::from_utf8_lossy(bytes).into_owned())
 }
 
-/// As in Slurm, a script sees none of those of `srun` and `salloc`.
+/// As in Slurm, a script sees no variables of the jobs of `srun` and `salloc`.
 pub fn has_variables(options: &JobOptions) -> bool {
     options.slurm.as_ref().is_none_or(|slurm| {
         !matches!(slurm.submit_command, SubmitCommand::Srun | SubmitCommand::Salloc)

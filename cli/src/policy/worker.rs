@@ -17,7 +17,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::reach;
+use super::access;
 
 pub const ARGUMENT: &str = "__policy";
 
@@ -25,16 +25,16 @@ const ALARM_DELAY_MS: u64 = 150;
 const OWN_MEMORY_MIB: u64 = 96;
 
 #[derive(Clone, Default, Deserialize)]
-struct Leave {
+struct Permissions {
     allow: Allow,
     writes: bool,
 }
 
-struct Machine {
-    born: Instant,
-    leave: RefCell<Leave>,
+struct WorkerHost {
+    started: Instant,
+    permissions: RefCell<Permissions>,
     /// When the call began, and how long it may take.
-    allowance: Cell<(Instant, Duration)>,
+    time_limit: Cell<(Instant, Duration)>,
 }
 
 pub fn main() -> Result<ExitCode> {
@@ -42,26 +42,22 @@ pub fn main() -> Result<ExitCode> {
     // SAFETY: the default action runs no code of ours.
     unsafe { libc::signal(libc::SIGALRM, libc::SIG_DFL) };
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    let born = Instant::now();
-    let machine = Rc::new(Machine {
-        born,
-        leave: RefCell::default(),
-        allowance: Cell::new((born, Duration::ZERO)),
+    let started = Instant::now();
+    let host = Rc::new(WorkerHost {
+        started,
+        permissions: RefCell::default(),
+        time_limit: Cell::new((started, Duration::ZERO)),
     });
-    let mut interpreter = Interpreter::new(machine.clone());
+    let mut interpreter = Interpreter::new(host.clone());
     for line in io::stdin().lock().lines() {
         let line = line?;
         let request: Request = serde_json::from_str(&line)?;
-        machine.leave.replace(serde_json::from_str(&line)?);
-        machine.allowance.set((Instant::now(), Duration::from_millis(request.limits.millis)));
-        let (maximum, bytes) = (
-            getrlimit(Resource::Data).maximum,
-            (4 * request.limits.memory_mib + OWN_MEMORY_MIB) << 20,
-        );
-        setrlimit(
-            Resource::Data,
-            Rlimit { current: Some(bytes.min(maximum.unwrap_or(bytes))), maximum },
-        )?;
+        host.permissions.replace(serde_json::from_str(&line)?);
+        host.time_limit.set((Instant::now(), Duration::from_millis(request.limits.millis)));
+        let maximum = getrlimit(Resource::Data).maximum;
+        let bytes = (4 * request.limits.memory_mib + OWN_MEMORY_MIB) << 20;
+        let current = Some(bytes.min(maximum.unwrap_or(bytes)));
+        setrlimit(Resource::Data, Rlimit { current, maximum })?;
         set_alarm(request.limits.millis + ALARM_DELAY_MS);
         let answer = interpreter.run(request).to_string() + "\n";
         set_alarm(0);
@@ -76,23 +72,23 @@ fn set_alarm(millis: u64) {
         tv_usec: (millis % 1000 * 1000) as _,
     };
     let timer = libc::itimerval { it_interval: after(0), it_value: after(millis) };
-    // SAFETY: it reads `timer`, which outlives the call, and is given nowhere to write.
+    // SAFETY: setitimer reads `timer`, which outlives the call, and is given nowhere to write.
     unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, std::ptr::null_mut()) };
 }
 
-impl Host for Machine {
+impl Host for WorkerHost {
     fn millis(&self) -> f64 {
-        self.born.elapsed().as_secs_f64() * 1e3
+        self.started.elapsed().as_secs_f64() * 1e3
     }
 
-    /// On a thread, since a command or a network file system may hang.
+    /// The access runs on another thread, since a command or a network file system may hang.
     fn reach(&self, verb: &str, target: &str, data: &str) -> Value {
-        let (Leave { allow, writes }, (began, most)) =
-            (self.leave.borrow().clone(), self.allowance.get());
-        let ((done, answer), words) = (mpsc::channel(), [verb, target, data].map(String::from));
-        let _ = std::thread::Builder::new().spawn(move || {
-            done.send(reach::reach(&allow, writes, &words[0], &words[1], &words[2]))
-        });
+        let Permissions { allow, writes } = self.permissions.borrow().clone();
+        let (began, most) = self.time_limit.get();
+        let [verb, path, data] = [verb, target, data].map(String::from);
+        let (done, answer) = mpsc::channel();
+        let _ = std::thread::Builder::new()
+            .spawn(move || done.send(access::perform(&allow, writes, &verb, &path, &data)));
         answer.recv_timeout(most.saturating_sub(began.elapsed())).unwrap_or_else(|_| {
             json!({ "fault": format!("it ran for more than {}ms (policy.time), waiting for `{target}`", most.as_millis()) })
         })

@@ -6,233 +6,183 @@ use rota_core::job::{Action, Job, JobRef, Stop, StopPurpose};
 use rota_core::state::Changes;
 use rota_core::words::{Name, listed};
 
-use super::engine::Engine;
+use super::shared::Shared;
 use crate::audit::AuditEntry;
 
 /// An entry names at most this many jobs.
 const MAX_NAMED: usize = 200;
 
-impl Engine {
-    pub(super) fn audit(
-        &mut self,
-        by: &Name,
-        action: &str,
-        users: Vec<Name>,
-        account: Option<Name>,
-        what: String,
-    ) -> Result<()> {
-        let (time, by, action) = (self.now, by.clone(), action.into());
-        self.store.append_audit(&AuditEntry { time, by, action, users, account, what, from: None })
-    }
+fn entry(shared: &Shared, by: Name, action: &str, what: String) -> AuditEntry {
+    let (time, action) = (shared.now, action.into());
+    AuditEntry { time, by, action, users: Vec::new(), account: None, what, from: None }
+}
 
-    pub(super) fn audit_command(
-        &mut self,
-        caller: &Caller,
-        action: &str,
-        users: Vec<Name>,
-        account: Option<Name>,
-        what: String,
-    ) -> Result<()> {
-        let (time, by, action) = (self.now, caller.user.clone(), action.into());
-        let from = Some(caller.node.as_ref().unwrap_or(&self.own_name).clone());
-        self.store.append_audit(&AuditEntry { time, by, action, users, account, what, from })
-    }
+fn command_entry(shared: &Shared, caller: &Caller, action: &str, what: String) -> AuditEntry {
+    let from = Some(shared.host_of(caller).clone());
+    AuditEntry { from, ..entry(shared, caller.user.clone(), action, what) }
+}
 
-    /// One entry for each user and account whose jobs were acted on.
-    pub(super) fn audit_action(
-        &mut self,
-        caller: &Caller,
-        action: Action,
-        acted: &Acted,
-    ) -> Result<()> {
-        let detail = match action {
-            Action::Hold { lasting: Some(span) } => format!(" for {span}"),
-            Action::Requeue { hold: true } => ", held".into(),
-            Action::Signal { signal, .. } => format!(" with {signal}"),
-            _ => String::new(),
+fn append_about(shared: &mut Shared, user: &Name, account: &Name, entry: AuditEntry) -> Result<()> {
+    let (users, account) = (vec![user.clone()], Some(account.clone()));
+    shared.store.append_audit(&AuditEntry { users, account, ..entry })
+}
+
+/// Something that no command did, and that concerns no user or account.
+pub fn event(shared: &mut Shared, by: Name, action: &str, what: String) -> Result<()> {
+    shared.store.append_audit(&entry(shared, by, action, what))
+}
+
+/// A command that concerns no user or account.
+pub fn command(shared: &mut Shared, caller: &Caller, action: &str, what: String) -> Result<()> {
+    shared.store.append_audit(&command_entry(shared, caller, action, what))
+}
+
+/// What the policy reports is dropped while the disk is full.
+pub fn policy(shared: &mut Shared, action: &str, what: String) -> Result<()> {
+    if shared.store.space.check(0).is_err() {
+        return Ok(());
+    }
+    event(shared, "the policy".into(), action, what)
+}
+
+/// One entry for each user and account whose jobs were acted on.
+pub fn action(shared: &mut Shared, caller: &Caller, action: Action, acted: &Acted) -> Result<()> {
+    let detail = match action {
+        Action::Hold { lasting: Some(span) } => format!(" for {span}"),
+        Action::Requeue { hold: true } => ", held".into(),
+        Action::Signal { signal, .. } => format!(" with {signal}"),
+        _ => String::new(),
+    };
+    for ((user, account), jobs) in &acted.jobs {
+        let named: Vec<String> =
+            jobs.iter().take(MAX_NAMED).map(|(first, count)| name(*first, *count)).collect();
+        let more = match jobs.len() - named.len() {
+            0 => String::new(),
+            more => format!(" and {more} more"),
         };
-        for ((user, account), jobs) in &acted.jobs {
-            let named: Vec<String> =
-                jobs.iter().take(MAX_NAMED).map(|(first, count)| name(*first, *count)).collect();
-            let more = jobs
-                .len()
-                .checked_sub(MAX_NAMED + 1)
-                .map_or(String::new(), |more| format!(" and {} more", more + 1));
-            let what = format!("job {}{more}{detail}", named.join(", "));
-            self.audit_command(
-                caller,
-                action.verb(),
-                vec![user.clone()],
-                Some(account.clone()),
-                what,
-            )?;
+        let what = format!("job {}{more}{detail}", named.join(", "));
+        append_about(shared, user, account, command_entry(shared, caller, action.verb(), what))?;
+    }
+    Ok(())
+}
+
+pub fn update(shared: &mut Shared, caller: &Caller, job: JobRef, before: &Job) -> Result<()> {
+    let Ok(after) = shared.job(before.id.into()) else { return Ok(()) };
+    let changes = fields(before).into_iter().zip(fields(&after)).filter(|(old, new)| old != new);
+    let changes: Vec<String> =
+        changes.map(|((key, old), (_, new))| format!("{key} from {old} to {new}")).collect();
+    let changes = if changes.is_empty() { "no difference".into() } else { changes.join("; ") };
+    let entry = command_entry(shared, caller, "update", format!("job {job}: {changes}"));
+    append_about(shared, &before.spec.user, &before.spec.account, entry)
+}
+
+pub fn nodes(
+    shared: &mut Shared,
+    caller: &Caller,
+    names: &[Name],
+    change: &NodeChange,
+) -> Result<()> {
+    let (action, detail) = match change {
+        NodeChange::Drain { reason } => ("drain", reason.clone()),
+        NodeChange::Close { lasting, reason, .. } => ("drain", format!("for {lasting} {reason}")),
+        NodeChange::GiveUp => ("drain", "as down".into()),
+        NodeChange::Resume => ("resume", String::new()),
+    };
+    command(shared, caller, action, format!("{} {detail}", listed(names)).trim_end().into())
+}
+
+/// `before` and `after` are the texts of the configuration.
+pub fn reload(
+    shared: &mut Shared,
+    caller: &Caller,
+    before: &str,
+    after: &str,
+    has_new_scripts: bool,
+) -> Result<()> {
+    let mut what = "rota.toml, unchanged".to_owned();
+    if before != after {
+        what = format!("rota.toml: {}", difference(before, after));
+    }
+    if has_new_scripts {
+        what += "; the policy's scripts have changed";
+    }
+    command(shared, caller, "reload", what)
+}
+
+/// `before` and `after` are the texts of the configuration.
+pub fn rule(
+    shared: &mut Shared,
+    caller: &Caller,
+    change: &RuleChange,
+    before: &str,
+    after: &str,
+) -> Result<()> {
+    let changed = |subject: String| format!("{subject}: {}", difference(before, after));
+    let what = match change {
+        RuleChange::Account(account, change) => account_change(account, change, before, after),
+        RuleChange::ClusterLimits(_) => changed("the cluster's limits".into()),
+        RuleChange::Parent(account, _) | RuleChange::AccountQos(account, _) => {
+            changed(format!("account {account}"))
         }
-        Ok(())
-    }
-
-    pub(super) fn audit_update(
-        &mut self,
-        caller: &Caller,
-        job: JobRef,
-        before: &Job,
-    ) -> Result<()> {
-        let Ok(after) = self.state.representative(self.cx(), before.id.into()) else {
-            return Ok(());
-        };
-        let changes =
-            fields(before).into_iter().zip(fields(&after)).filter(|(old, new)| old != new);
-        let changes: Vec<String> =
-            changes.map(|((key, old), (_, new))| format!("{key} from {old} to {new}")).collect();
-        let what = format!(
-            "job {job}: {}",
-            if changes.is_empty() { "no difference".into() } else { changes.join("; ") }
-        );
-        self.audit_command(
-            caller,
-            "update",
-            vec![before.spec.user.clone()],
-            Some(before.spec.account.clone()),
-            what,
-        )
-    }
-
-    pub(super) fn audit_nodes(
-        &mut self,
-        caller: &Caller,
-        names: &[Name],
-        change: &NodeChange,
-    ) -> Result<()> {
-        let (action, detail) = match change {
-            NodeChange::Drain { reason } => ("drain", reason.clone()),
-            NodeChange::Close { lasting, reason, .. } => {
-                ("drain", format!("for {lasting} {reason}"))
-            }
-            NodeChange::GiveUp => ("drain", "as down".into()),
-            NodeChange::Resume => ("resume", String::new()),
-        };
-        self.audit_command(
-            caller,
-            action,
-            Vec::new(),
-            None,
-            format!("{} {detail}", listed(names)).trim_end().into(),
-        )
-    }
-
-    /// `before` is the configuration's earlier text.
-    pub(super) fn audit_reload(
-        &mut self,
-        caller: &Caller,
-        before: &str,
-        has_new_scripts: bool,
-    ) -> Result<()> {
-        let what = format!(
-            "rota.toml: was {}; is {}",
-            lines_only_in(before, &self.config_text),
-            lines_only_in(&self.config_text, before)
-        );
-        self.audit_command(
-            caller,
-            "reload",
-            Vec::new(),
-            None,
-            if before == self.config_text { "rota.toml, unchanged".to_owned() } else { what }
-                + if has_new_scripts { "; the policy's scripts have changed" } else { "" },
-        )
-    }
-
-    pub(super) fn audit_rule(
-        &mut self,
-        caller: &Caller,
-        change: &RuleChange,
-        before: &str,
-    ) -> Result<()> {
-        let (users, account, subject) = match change {
-            RuleChange::Account(account, change) => {
-                return self.audit_change(caller, account, change, before);
-            }
-            RuleChange::ClusterLimits(_) => (Vec::new(), None, "the cluster's limits".into()),
-            RuleChange::Parent(account, _) | RuleChange::AccountQos(account, _) => {
-                (Vec::new(), Some(account.as_str().into()), format!("account {account}"))
-            }
-            RuleChange::UserQos(user, _) => {
-                (vec![user.as_str().into()], None, format!("the QOS of {user}"))
-            }
-            RuleChange::Partition(name, _) => (Vec::new(), None, format!("partition {name}")),
-            RuleChange::SpeaksFor(name, _) => (Vec::new(), None, format!("node {name}")),
-            RuleChange::Qos(name, _) => (Vec::new(), None, format!("QOS {name}")),
-        };
-        let what = format!(
-            "{subject}: was {}; is {}",
-            lines_only_in(before, &self.config_text),
-            lines_only_in(&self.config_text, before)
-        );
-        self.audit_command(caller, "account", users, account, what)
-    }
-
-    fn audit_change(
-        &mut self,
-        caller: &Caller,
-        account: &str,
-        change: &AccountChange,
-        before: &str,
-    ) -> Result<()> {
-        let (users, detail) = match change {
-            AccountChange::Add { parent, .. } => {
-                (Vec::new(), parent.as_ref().map(|parent| format!("below {parent}")))
-            }
-            AccountChange::Remove => (Vec::new(), None),
-            AccountChange::Members { names, .. } => {
-                (names.iter().map(|name| name.as_str().into()).collect(), None)
-            }
-            AccountChange::DefaultFor(user) => (vec![user.as_str().into()], None),
-            AccountChange::Shares(shares) => (
-                Vec::new(),
-                Some(format!("to {shares}; was {}", lines_only_in(before, &self.config_text))),
-            ),
-            AccountChange::Limits(settings) => {
-                let each = settings
-                    .iter()
-                    .map(|(key, value)| format!("{key}={}", value.as_deref().unwrap_or("none")));
-                (
-                    Vec::new(),
-                    Some(format!(
-                        "to {}; was {}",
-                        each.collect::<Vec<_>>().join(" "),
-                        lines_only_in(before, &self.config_text)
-                    )),
-                )
-            }
-        };
-        let what = [change.verb(), account]
-            .into_iter()
-            .chain(detail.as_deref())
-            .collect::<Vec<_>>()
-            .join(" ");
-        self.audit_command(caller, "account", users, Some(account.into()), what)
-    }
-
-    pub(super) fn audit_preemptions(&mut self, changes: &Changes) -> Result<()> {
-        for victim in &changes.jobs {
-            if let Some(&Stop { since, purpose: StopPurpose::Preempt { by }, .. }) = victim.stop()
-                && since == self.now
-                && let Some(preemptor) = self.state.live_job(by)
-            {
-                let (user, what) = (
-                    preemptor.spec.user.clone(),
-                    format!("job {} for job {}", victim.label(), preemptor.label()),
-                );
-                self.audit(
-                    &user,
-                    "preempt",
-                    vec![victim.spec.user.clone()],
-                    Some(victim.spec.account.clone()),
-                    what,
-                )?;
-            }
+        RuleChange::UserQos(user, _) => changed(format!("the QOS of {user}")),
+        RuleChange::Partition(name, _) => changed(format!("partition {name}")),
+        RuleChange::SpeaksFor(name, _) => changed(format!("node {name}")),
+        RuleChange::Qos(name, _) => changed(format!("QOS {name}")),
+    };
+    let users = match change {
+        RuleChange::Account(_, AccountChange::Members { names, .. }) => {
+            names.iter().map(|name| name.as_str().into()).collect()
         }
-        Ok(())
+        RuleChange::Account(_, AccountChange::DefaultFor(user)) | RuleChange::UserQos(user, _) => {
+            vec![user.as_str().into()]
+        }
+        _ => Vec::new(),
+    };
+    let account = match change {
+        RuleChange::Account(name, _)
+        | RuleChange::Parent(name, _)
+        | RuleChange::AccountQos(name, _) => Some(name.as_str().into()),
+        _ => None,
+    };
+    let entry = command_entry(shared, caller, "account", what);
+    shared.store.append_audit(&AuditEntry { users, account, ..entry })
+}
+
+fn account_change(account: &str, change: &AccountChange, before: &str, after: &str) -> String {
+    let detail = match change {
+        AccountChange::Add { parent: Some(parent), .. } => format!(" below {parent}"),
+        AccountChange::Shares(shares) => {
+            format!(" to {shares}; was {}", lines_only_in(before, after))
+        }
+        AccountChange::Limits(settings) => {
+            let each = settings
+                .iter()
+                .map(|(key, value)| format!("{key}={}", value.as_deref().unwrap_or("none")));
+            let settings = each.collect::<Vec<_>>().join(" ");
+            format!(" to {settings}; was {}", lines_only_in(before, after))
+        }
+        _ => String::new(),
+    };
+    format!("{} {account}{detail}", change.verb())
+}
+
+/// One entry for each preemption that began in this turn.
+pub fn preemptions(shared: &mut Shared, changes: &Changes) -> Result<()> {
+    for victim in &changes.jobs {
+        if let Some(&Stop { since, purpose: StopPurpose::Preempt { by }, .. }) = victim.stop()
+            && since == shared.now
+            && let Some(preemptor) = shared.state().live_job(by)
+        {
+            let what = format!("job {} for job {}", victim.label(), preemptor.label());
+            let entry = entry(shared, preemptor.spec.user.clone(), "preempt", what);
+            append_about(shared, &victim.spec.user, &victim.spec.account, entry)?;
+        }
     }
+    Ok(())
+}
+
+fn difference(before: &str, after: &str) -> String {
+    format!("was {}; is {}", lines_only_in(before, after), lines_only_in(after, before))
 }
 
 /// The first few lines of one text that the other lacks, each after its table's heading.
@@ -260,9 +210,9 @@ fn name(first: JobRef, count: u32) -> String {
 }
 
 fn fields(job: &Job) -> [(&'static str, String); 11] {
-    let (spec, or_none) = (&job.spec, |text: Option<String>| {
-        text.filter(|text| !text.is_empty()).unwrap_or("none".into())
-    });
+    let spec = &job.spec;
+    let or_none =
+        |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("none".into());
     [
         ("name", spec.name.to_string()),
         ("request", spec.request.to_string()),

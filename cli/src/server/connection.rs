@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::sync::mpsc::Sender;
-use std::sync::{Mutex, PoisonError, Weak};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rota_core::command::Caller;
@@ -16,24 +15,16 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{SemaphorePermit, oneshot};
 use tokio::time::timeout;
 
-use super::engine::Event;
-use super::reach::Reach;
-use crate::daemon::REQUEST_TIMEOUT;
+use super::message::{Inbox, Message};
+use super::tunnels::TunnelRequest;
+use crate::daemon::{REQUEST_TIMEOUT, SHUTDOWN_TIMEOUT};
 use crate::quota::Quota;
 use crate::sys;
-use crate::wire::link::{Duplex, LARGEST_GREETING};
+use crate::wire::link::{Connection, Duplex, LARGEST_GREETING};
 use crate::wire::run::ToSupervisor;
 use crate::wire::{CLIENT_HELLO, HELLO, Hello, Reply, Request, Target, frame};
 
 pub type Replies = UnboundedSender<Reply>;
-
-/// The way to the engine.
-#[derive(Clone)]
-pub struct Inbox {
-    pub events: Sender<Event>,
-    /// A connection holds this while it has a reply to send, and a stopping server waits for it.
-    pub replying: Weak<Sender<()>>,
-}
 
 /// Who is at the other end, as the kernel or their node says.
 #[derive(Clone)]
@@ -41,30 +32,17 @@ pub struct Peer {
     pub caller: Caller,
     pub uid: u32,
     pub gid: u32,
-    /// Why they may only look, as anyone may.
-    pub unvouched: Option<String>,
-}
-
-impl Inbox {
-    pub fn send(&self, event: Event) -> io::Result<()> {
-        self.events.send(event).map_err(|_| ErrorKind::BrokenPipe.into())
-    }
+    /// Why the peer may only read, as anyone may.
+    pub read_only: Option<String>,
 }
 
 impl Peer {
-    /// Under a name that no user has.
-    pub fn only_looking(self, why: String) -> Peer {
-        Peer {
-            caller: Caller {
-                user: "".into(),
-                owns_server: false,
-                trusted: false,
-                is_confined: true,
-                ..self.caller
-            },
-            unvouched: Some(why),
-            ..self
-        }
+    /// The peer then goes by a name that no user has.
+    pub fn into_read_only(self, why: String) -> Peer {
+        let user = "".into();
+        let caller =
+            Caller { user, owns_server: false, trusted: false, is_confined: true, ..self.caller };
+        Peer { caller, read_only: Some(why), ..self }
     }
 }
 
@@ -72,7 +50,7 @@ pub async fn serve_local(stream: UnixStream, credentials: UCred, quota: Quota, i
     let (uid, gid) = (credentials.uid(), credentials.gid());
     if let Some(user) = user_name(uid).await {
         let caller = Caller::local(user, uid == sys::own_uid());
-        serve(stream, Peer { caller, uid, gid, unvouched: None }, quota, &inbox).await;
+        serve(stream, Peer { caller, uid, gid, read_only: None }, quota, &inbox).await;
     }
 }
 
@@ -97,7 +75,7 @@ async fn user_name(uid: u32) -> Option<Name> {
 }
 
 pub async fn serve(mut stream: impl Duplex, peer: Peer, quota: Quota, inbox: &Inbox) {
-    if let Err(error) = converse(&mut stream, peer, &quota, inbox).await
+    if let Err(error) = serve_request(&mut stream, peer, &quota, inbox).await
         && error.kind() == ErrorKind::InvalidData
     {
         let _ = frame::write_async(&mut stream, &Reply::Refused(error.to_string())).await;
@@ -108,48 +86,32 @@ fn refusal(why: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why)
 }
 
-async fn converse(
+async fn serve_request(
     stream: &mut impl Duplex,
     peer: Peer,
     quota: &Quota,
     inbox: &Inbox,
 ) -> io::Result<()> {
     frame::write_async(&mut *stream, &HELLO).await?;
-    let (request, _room) = timeout(REQUEST_TIMEOUT, read_request(stream, quota)).await??;
-    match (&request, &peer.unvouched) {
-        (Request::Query(_), _) | (_, None) => {}
-        (_, Some(why)) => return Err(refusal(why.clone())),
+    let (request, _permit) = timeout(REQUEST_TIMEOUT, read_request(stream, quota)).await??;
+    if let Some(why) = &peer.read_only
+        && !matches!(request, Request::Query(_))
+    {
+        return Err(refusal(why.clone()));
     }
     if let Request::Reach { job, node, target } = request {
-        let ((answer, reached), is_local) = (oneshot::channel(), peer.caller.node.is_none());
-        inbox.send(Event::Reach(Reach { peer, job, node, target, answer }))?;
-        let reached = timeout(REQUEST_TIMEOUT, reached).await.ok().and_then(Result::ok);
-        let mut node =
-            reached.unwrap_or_else(|| Err("its node does not answer".into())).map_err(refusal)?;
-        frame::write_async(&mut *stream, &Reply::Done).await?;
-        // A supervisor waits for a client that was only cut off, so it is told of one that has gone.
-        let parting = if matches!(target, Target::Supervisor) {
-            frame::encode(&ToSupervisor::Stop)?
-        } else {
-            Vec::new()
+        let is_local = peer.caller.node.is_none();
+        let (client, opened) = oneshot::channel();
+        inbox.send(Message::Tunnel(TunnelRequest { peer, job, node, target, client }))?;
+        let Ok(Ok(opened)) = timeout(REQUEST_TIMEOUT, opened).await else {
+            return Err(refusal("its node does not answer".into()));
         };
-        let (from_client, to_client) = tokio::io::split(stream);
-        let mut client = tokio::io::join(from_client.chain(&parting[..]), to_client);
-        // What fails from here on is no longer ours to explain.
-        if tokio::io::copy_bidirectional(&mut client, &mut node).await.is_err() {
-            let _ = timeout(crate::daemon::PARTING, async {
-                let has_gone = tokio::io::copy(&mut client, &mut node).await.is_err() && is_local;
-                node.write_all(if has_gone { &parting } else { &[] }).await?;
-                node.shutdown().await
-            })
-            .await;
-        }
-        return Ok(());
+        return splice(stream, opened.map_err(refusal)?, target, is_local).await;
     }
     let awaits_exit = matches!(request, Request::Stop | Request::Import);
     let Some(replying) = inbox.replying.upgrade() else { return Ok(()) };
     let (replies, mut answers) = unbounded_channel();
-    inbox.send(Event::Request { peer, request, replies })?;
+    inbox.send(Message::Request { peer, request, replies })?;
     loop {
         tokio::select! {
             biased;
@@ -168,13 +130,38 @@ async fn converse(
     stream.shutdown().await
 }
 
+/// Passes bytes between a client and a tunnel until either has gone.
+async fn splice(
+    stream: &mut impl Duplex,
+    mut node: Connection,
+    target: Target,
+    is_local: bool,
+) -> io::Result<()> {
+    frame::write_async(&mut *stream, &Reply::Done).await?;
+    // A supervisor waits for a client that was only cut off, so it is told of one that has gone.
+    let is_supervisor = matches!(target, Target::Supervisor);
+    let last_frame = if is_supervisor { frame::encode(&ToSupervisor::Stop)? } else { Vec::new() };
+    let (from_client, to_client) = tokio::io::split(stream);
+    let mut client = tokio::io::join(from_client.chain(&last_frame[..]), to_client);
+    // The client reads no more replies, so a failure from here on cannot be explained to it.
+    if tokio::io::copy_bidirectional(&mut client, &mut node).await.is_err() {
+        let closing = async {
+            let has_gone = tokio::io::copy(&mut client, &mut node).await.is_err() && is_local;
+            node.write_all(if has_gone { &last_frame } else { &[] }).await?;
+            node.shutdown().await
+        };
+        let _ = timeout(SHUTDOWN_TIMEOUT, closing).await;
+    }
+    Ok(())
+}
+
 async fn read_request<'a>(
     stream: &mut impl Duplex,
     quota: &'a Quota,
 ) -> io::Result<(Request, SemaphorePermit<'a>)> {
     let client: Hello = frame::read_at_most(&mut *stream, LARGEST_GREETING).await?;
     let read = quota.read(stream).await;
-    match read.and_then(|(bytes, room)| Ok((frame::decode(&bytes[4..])?, room))) {
+    match read.and_then(|(bytes, permit)| Ok((frame::decode(&bytes[4..])?, permit))) {
         stop @ Ok((Request::Stop, _)) => stop,
         _ if !client.is_understood() => Err(refusal(format!(
             "this command speaks protocol {} and the server {}; after an upgrade, restart the \

@@ -7,59 +7,75 @@ use anyhow::Result;
 use rota_core::job::{Job, JobId};
 use rota_core::units::{Span, Time};
 
-use super::engine::Engine;
+use super::links::Links;
+use super::shared::Shared;
 use crate::store::despite_volumes;
 use crate::wire::link::Order;
 
-const INTERVAL: Duration = Duration::from_secs(3600);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(3600);
 /// Between two batches, each of which is committed in a turn of its own.
 const BATCH_PAUSE: Duration = Duration::from_millis(100);
 /// A client repeats a submission within seconds, if at all.
 const SUBMIT_KEY_LIFE: Span = Span::from_secs(24 * 3600);
 
-impl Engine {
-    /// Call it before a turn's events: it goes by what is stored.
-    pub(super) fn keep_house(&mut self) -> Result<()> {
-        if Instant::now() < self.next_housekeeping {
-            return Ok(());
-        }
-        let (retention, zone) = (self.state.config().retention, crate::sys::clock::zone(self.now));
-        let shortest = retention.history.into_iter().chain(retention.environment).min();
-        self.next_housekeeping = Instant::now()
-            + shortest
-                .map_or(INTERVAL, |age| Duration::from(age).clamp(10 * BATCH_PAUSE, INTERVAL));
-        self.state.set_zone(zone);
-        if let Some(age) = retention.output.into_iter().chain(retention.history).min() {
-            self.links.keys().for_each(|node| self.order(node, Order::Tidy(age)));
-        }
-        if self.store.is_exporting() {
-            self.next_housekeeping = Instant::now() + 10 * BATCH_PAUSE;
-        } else if self.store.space.check(0).is_ok() && self.forget(zone.offset)? {
-            self.next_housekeeping = Instant::now() + BATCH_PAUSE;
-        }
-        self.with_state(|state, cx| state.review_open_conditions(cx));
-        Ok(())
+pub struct Housekeeping {
+    due: Instant,
+}
+
+impl Housekeeping {
+    pub fn due_in(delay: Duration) -> Housekeeping {
+        Housekeeping { due: Instant::now() + delay }
     }
 
-    /// Says whether there may be more.
-    fn forget(&mut self, zone_offset: i64) -> Result<bool> {
-        let (retention, now) = (self.state.config().retention, self.now);
-        let ago = |span: Span| Time(now.0.saturating_sub(span.0));
-        let (mut needed, mut has_more) =
-            (self.state.live_jobs().map(Job::origin).collect::<BTreeSet<JobId>>(), false);
-        if let Some(age) = retention.environment {
-            has_more |=
-                despite_volumes(self.store.erase_environments(ago(age), &needed))? == Some(true);
-        }
-        if let Some(age) = retention.history {
-            let awaited = self.state.live_jobs().flat_map(|job| &job.awaits.conditions);
-            needed.extend(awaited.map(|condition| condition.on.id));
-            let forgotten = self
-                .store
-                .forget_ended(ago(age), zone_offset, |job| needed.contains(&job.origin()));
-            has_more |= despite_volumes(forgotten)? > Some(0);
-            self.store.forget_refused(ago(age))?;
-        }
-        self.store.forget_submit_keys(ago(SUBMIT_KEY_LIFE)).map(|()| has_more)
+    pub fn next_wake(&self) -> Instant {
+        self.due
     }
+
+    /// Call it before a turn's messages, since it goes by what is stored.
+    pub fn run_if_due(&mut self, shared: &mut Shared, links: &Links) -> Result<()> {
+        if Instant::now() < self.due {
+            return Ok(());
+        }
+        let zone = crate::sys::clock::zone(shared.now);
+        shared.change_without_pass(|state, _| state.set_zone(zone));
+        let retention = shared.config().retention;
+        if let Some(age) = retention.output.into_iter().chain(retention.history).min() {
+            for node in links.connected() {
+                links.order(node, Order::Tidy(age));
+            }
+        }
+        let shortest = retention.history.into_iter().chain(retention.environment).min();
+        let interval = shortest.map_or(MAX_INTERVAL, Duration::from);
+        self.due = Instant::now() + interval.clamp(MIN_INTERVAL, MAX_INTERVAL);
+        if shared.store.is_exporting() {
+            self.due = Instant::now() + MIN_INTERVAL;
+        } else if shared.store.space.check(0).is_ok() && forget_batch(shared, zone.offset)? {
+            self.due = Instant::now() + BATCH_PAUSE;
+        }
+        shared.change(|state, cx| state.review_open_conditions(cx));
+        Ok(())
+    }
+}
+
+/// Says whether there may be more to forget.
+fn forget_batch(shared: &mut Shared, zone_offset: i64) -> Result<bool> {
+    let (retention, now) = (shared.config().retention, shared.now);
+    let ago = |span: Span| Time(now.0.saturating_sub(span.0));
+    let mut needed: BTreeSet<JobId> = shared.state().live_jobs().map(Job::origin).collect();
+    let mut has_more = false;
+    if let Some(age) = retention.environment {
+        let erased = shared.store.erase_environments(ago(age), &needed);
+        has_more |= despite_volumes(erased)? == Some(true);
+    }
+    if let Some(age) = retention.history {
+        let awaited = shared.state().live_jobs().flat_map(|job| &job.awaits.conditions);
+        needed.extend(awaited.map(|condition| condition.on.id));
+        let is_needed = |job: &Job| needed.contains(&job.origin());
+        let forgotten = shared.store.forget_ended(ago(age), zone_offset, is_needed);
+        has_more |= despite_volumes(forgotten)? > Some(0);
+        shared.store.forget_refused(ago(age))?;
+    }
+    shared.store.forget_submit_keys(ago(SUBMIT_KEY_LIFE))?;
+    Ok(has_more)
 }

@@ -6,93 +6,73 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use rota_core::command::Caller;
 use rota_core::units::Span;
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::connection::{self, Inbox, Peer};
-use super::engine::Event;
+use super::connection::{self, Peer};
+use super::message::{Inbox, Message};
+use super::ports::Port;
+use super::tunnels::{BUFFER_BYTES, TunnelClient};
 use crate::quota::{Quota, User};
-use crate::sys;
 use crate::wire::frame;
 use crate::wire::link::{self, Admission, Connection, Greeting, Order, Purpose, Version};
+use crate::{daemon, sys};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
-/// Beyond these the oldest is dropped, so stalled connections cannot keep a node out.
+/// Beyond this many the oldest connection is dropped, so that stalled ones cannot keep a node out.
 const MAX_UNGREETED: usize = 512;
-
-/// It stops listening when it is dropped. Connections that are open stay so.
-pub struct Listener {
-    /// As configured, and as bound.
-    pub wanted: SocketAddr,
-    pub address: SocketAddr,
-    task: AbortHandle,
-}
 
 /// A connection's two ends, as the server sees them.
 #[derive(Clone, Copy)]
-pub struct Ends {
+pub struct Endpoints {
     pub node: IpAddr,
     pub server: IpAddr,
-    /// Of the protocol, as the node speaks it.
+    /// The version of the protocol that the node speaks.
     pub version: Version,
 }
 
-pub struct Knock {
+pub struct NodeHandshake {
     pub greeting: Greeting,
-    pub ends: Ends,
-    pub answer: oneshot::Sender<Result<Pass, Admission>>,
+    pub endpoints: Endpoints,
+    pub answer: oneshot::Sender<Result<Grant, Admission>>,
 }
 
 /// What the engine lets a connection do.
-pub struct Pass {
-    pub role: Role,
-    pub patience: Span,
-    /// Closes when its node is lost or removed.
+pub struct Grant {
+    pub role: ConnectionRole,
+    pub silence_timeout: Span,
+    /// Closes when the node is lost or removed.
     pub valid: watch::Receiver<()>,
 }
 
-pub enum Role {
+pub enum ConnectionRole {
     Joined,
     Work { link: u64, orders: UnboundedReceiver<Order> },
     Command(Peer),
-    Serve(oneshot::Sender<Result<Connection, String>>),
+    Serve(TunnelClient),
 }
 
-impl Listener {
-    /// Call it inside a runtime.
-    pub fn open(wanted: SocketAddr, acceptor: TlsAcceptor, inbox: Inbox) -> Result<Listener> {
-        let socket = if wanted.is_ipv4() {
-            tokio::net::TcpSocket::new_v4()
-        } else {
-            tokio::net::TcpSocket::new_v6()
-        };
-        let listener = socket.and_then(|socket| {
-            socket
-                .set_reuseaddr(true)
-                .and_then(|()| socket.bind(wanted))
-                .and_then(|()| socket.listen(1024))
-        });
-        let listener = listener.map_err(|error| {
-            anyhow!("cannot listen on {wanted} (`listen` under [cluster]): {}", sys::reason(&error))
-        })?;
-        Ok(Listener {
-            wanted,
-            address: listener.local_addr()?,
-            task: tokio::spawn(accept(listener, acceptor, inbox)).abort_handle(),
-        })
-    }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
+/// Call it inside a runtime.
+pub fn listen(configured: SocketAddr, acceptor: TlsAcceptor, inbox: Inbox) -> Result<Port> {
+    let bind = || {
+        let socket = if configured.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(configured)?;
+        socket.listen(1024)
+    };
+    let listener = bind().map_err(|error| {
+        anyhow!("cannot listen on {configured} (`listen` under [cluster]): {}", sys::reason(&error))
+    })?;
+    let bound = listener.local_addr()?;
+    let task = tokio::spawn(accept(listener, acceptor, inbox)).abort_handle();
+    Ok(Port { configured, bound, task })
 }
 
 async fn accept(listener: TcpListener, acceptor: TlsAcceptor, inbox: Inbox) {
@@ -103,14 +83,14 @@ async fn accept(listener: TcpListener, acceptor: TlsAcceptor, inbox: Inbox) {
             continue;
         };
         ungreeted.retain(|task| !task.is_finished());
-        ungreeted
-            .drain(..ungreeted.len().saturating_sub(MAX_UNGREETED))
-            .for_each(|task| task.abort());
+        for oldest in ungreeted.drain(..ungreeted.len().saturating_sub(MAX_UNGREETED)) {
+            oldest.abort();
+        }
         let (acceptor, inbox) = (acceptor.clone(), inbox.clone());
         let greeting = async move {
-            let (connection, greeting, ends) =
+            let (connection, greeting, endpoints) =
                 timeout(GREETING_TIMEOUT, greet(stream, acceptor)).await??;
-            tokio::spawn(attend(connection, greeting, ends, inbox));
+            tokio::spawn(serve(connection, greeting, endpoints, inbox));
             io::Result::Ok(())
         };
         ungreeted.push_back(tokio::spawn(greeting).abort_handle());
@@ -120,16 +100,16 @@ async fn accept(listener: TcpListener, acceptor: TlsAcceptor, inbox: Inbox) {
 async fn greet(
     stream: TcpStream,
     acceptor: TlsAcceptor,
-) -> io::Result<(Connection, Greeting, Ends)> {
+) -> io::Result<(Connection, Greeting, Endpoints)> {
     stream.set_nodelay(true)?;
     let (node, server) =
         (stream.peer_addr()?.ip().to_canonical(), stream.local_addr()?.ip().to_canonical());
     let mut connection: Connection = Box::new(acceptor.accept(stream).await?);
     match read_greeting(&mut connection).await {
-        Ok((version, greeting)) => Ok((connection, greeting, Ends { node, server, version })),
+        Ok((version, greeting)) => Ok((connection, greeting, Endpoints { node, server, version })),
         Err(error) => {
             if error.kind() == ErrorKind::InvalidData {
-                turn_away(connection, Admission::Refused(error.to_string())).await?;
+                refuse(connection, Admission::Refused(error.to_string())).await?;
             }
             Err(error)
         }
@@ -137,25 +117,20 @@ async fn greet(
 }
 
 async fn read_greeting(connection: &mut Connection) -> io::Result<(Version, Greeting)> {
-    let (Version(theirs), Version(oldest), Version(ours)) = (
-        frame::read_at_most(&mut *connection, link::LARGEST_GREETING).await?,
-        link::OLDEST,
-        link::VERSION,
-    );
+    let Version(theirs) = frame::read_at_most(&mut *connection, link::LARGEST_GREETING).await?;
+    let (Version(oldest), Version(ours)) = (link::OLDEST, link::VERSION);
     if !(oldest..=ours).contains(&theirs) {
         let behind = if theirs > ours { "the server first" } else { "the node" };
-        return Err(io::Error::new(
-            ErrorKind::InvalidData,
-            format!(
-                "the node speaks version {theirs} of the protocol and the server {ours}; upgrade {behind}"
-            ),
-        ));
+        let why = format!(
+            "the node speaks version {theirs} of the protocol and the server {ours}; upgrade {behind}"
+        );
+        return Err(io::Error::new(ErrorKind::InvalidData, why));
     }
     Ok((Version(theirs), frame::read_at_most(connection, link::LARGEST_GREETING).await?))
 }
 
 /// Closing with bytes unread would reset the connection, and the reason could be lost.
-async fn turn_away(mut connection: Connection, why: Admission) -> io::Result<()> {
+async fn refuse(mut connection: Connection, why: Admission) -> io::Result<()> {
     frame::write_async(&mut connection, &why).await?;
     connection.shutdown().await?;
     timeout(Duration::from_secs(1), tokio::io::copy(&mut connection, &mut tokio::io::sink()))
@@ -163,45 +138,48 @@ async fn turn_away(mut connection: Connection, why: Admission) -> io::Result<()>
         .map(drop)
 }
 
-async fn attend(
+async fn serve(
     mut connection: Connection,
     greeting: Greeting,
-    ends: Ends,
+    endpoints: Endpoints,
     inbox: Inbox,
 ) -> io::Result<()> {
-    let ((answer, answered), node) = (oneshot::channel(), greeting.node.clone());
+    let (answer, answered) = oneshot::channel();
+    let node = greeting.node.clone();
     let claims_system = matches!(greeting.purpose, Purpose::Command { is_system: true, .. });
-    inbox.send(Event::Knock(Knock { greeting, ends, answer }))?;
-    let Pass { role, patience, mut valid } = match answered.await.map_err(io::Error::other)? {
-        Ok(pass) => pass,
-        Err(why) => return turn_away(connection, why).await,
-    };
-    let granted = frame::write_async(&mut connection, &Admission::Granted(patience)).await;
+    inbox.send(Message::Handshake(NodeHandshake { greeting, endpoints, answer }))?;
+    let Grant { role, silence_timeout, mut valid } =
+        match answered.await.map_err(io::Error::other)? {
+            Ok(grant) => grant,
+            Err(why) => return refuse(connection, why).await,
+        };
+    let granted = frame::write_async(&mut connection, &Admission::Granted(silence_timeout)).await;
     match role {
-        Role::Joined => {}
-        Role::Work { link, orders } => {
-            let ended = link::converse(connection, patience.into(), orders, |report| {
-                drop(inbox.send(Event::Report { node: node.clone(), link, report }))
+        ConnectionRole::Joined => {}
+        ConnectionRole::Work { link, orders } => {
+            let ended = link::converse(connection, silence_timeout.into(), orders, |report| {
+                drop(inbox.send(Message::Report { node: node.clone(), link, report }))
             });
             let why = ended.await.err().map(|error| link::parting(&error)).unwrap_or_default();
-            inbox.send(Event::Lost { node, link, why })?;
+            inbox.send(Message::LinkLost { node, link, why })?;
         }
-        Role::Command(peer) => {
+        ConnectionRole::Command(peer) => {
             let quota = match Quota::claim(User::Remote(peer.caller.user.clone())) {
                 Ok(quota) => quota,
                 Err(why) => {
-                    crate::daemon::turn_away(connection, why).await;
+                    daemon::refuse(connection, why).await;
                     return granted;
                 }
             };
-            let peer = tokio::task::spawn_blocking(move || vet(peer, claims_system)).await?;
+            let peer =
+                tokio::task::spawn_blocking(move || check_identity(peer, claims_system)).await?;
             tokio::select! {
                 () = connection::serve(connection, peer, quota, &inbox) => {}
                 _ = valid.changed() => {}
             }
         }
-        Role::Serve(client) => {
-            let (mut ours, theirs) = tokio::io::duplex(256 << 10);
+        ConnectionRole::Serve(client) => {
+            let (mut ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
             let _ = client.send(Ok(Box::new(theirs)));
             tokio::select! {
                 _ = tokio::io::copy_bidirectional(&mut ours, &mut connection) => {}
@@ -213,21 +191,26 @@ async fn attend(
 }
 
 /// Root on a workstation is often a student, so no node speaks for root or a system account.
-fn vet(peer: Peer, claims_system: bool) -> Peer {
+fn check_identity(peer: Peer, claims_system: bool) -> Peer {
     let (user, own) = (peer.caller.user.clone(), sys::own_uid());
     let Ok(found) = sys::looked_up(nix::unistd::User::from_name(&user)) else {
-        return peer.only_looking(format!("the server cannot look up {user} just now; try again"));
+        return peer
+            .into_read_only(format!("the server cannot look up {user} just now; try again"));
     };
     let here = found.map(|found| found.uid.as_raw()).or(user.parse().ok());
     let is_system = claims_system
         || peer.uid == 0
         || &*user == "root"
         || here.is_some_and(sys::is_system_account);
-    match own {
-        _ if peer.unvouched.is_some() => peer,
-        0 if is_system => peer.only_looking(format!("a node does not speak for {user} or any other system account; run this as yourself, or on the server")),
-        1.. if here != Some(own) => peer.only_looking(format!("this server serves only {}; one that root starts serves everyone", sys::user_name(own))),
-        0 => peer,
-        _ => Peer { caller: rota_core::command::Caller { owns_server: true, ..peer.caller }, ..peer },
+    if peer.read_only.is_some() || own == 0 && !is_system {
+        peer
+    } else if own == 0 {
+        peer.into_read_only(format!(
+            "a node does not speak for {user} or any other system account; run this as yourself, or on the server"
+        ))
+    } else if here == Some(own) {
+        Peer { caller: Caller { owns_server: true, ..peer.caller }, ..peer }
+    } else {
+        peer.into_read_only(daemon::serves_only_owner())
     }
 }

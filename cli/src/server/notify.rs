@@ -14,11 +14,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tracing::warn;
 
-use super::engine::{Engine, Turn};
+use super::shared::{Outbox, Shared};
 use crate::sys;
 
 const MAX_WAITING: usize = 4096;
-const PATIENCE: Duration = Duration::from_secs(30);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Notifier {
     queue: Sender<Call>,
@@ -46,78 +46,70 @@ impl Notifier {
     /// Call it inside a runtime.
     pub fn start() -> Notifier {
         let (queue, calls) = channel(MAX_WAITING);
-        tokio::spawn(work(calls));
+        tokio::spawn(run_all(calls));
         Notifier { queue, is_dropping: false }
-    }
-}
-
-impl Engine {
-    pub(super) fn note_start(&self, node: &Name, run: RunId, turn: &mut Turn) {
-        if let Some(job) = self
-            .state
-            .job_in(run)
-            .filter(|job| job.current_run().is_some_and(|run| run.parts[0].node == *node))
-        {
-            turn.starts.extend(self.state.config().notify.is_some().then(|| job.clone()));
-        }
     }
 
     /// Call it once the turn is committed.
-    pub(super) fn notify(&mut self, turn: &Turn, changes: &Changes, effects: &[Effect]) {
-        let Some(hook) = &self.state.config().notify else { return };
-        let preempted = effects.iter().filter_map(|effect| {
-            if let Effect::Preempt(run) = effect {
-                Some((Happening::Preemption, *run))
-            } else {
-                None
+    pub fn notify(
+        &mut self,
+        shared: &Shared,
+        outbox: &Outbox,
+        changes: &Changes,
+        effects: &[Effect],
+    ) {
+        let Some(hook) = &shared.config().notify else { return };
+        let mut tell = |event, job: &Job| {
+            if hook.events.contains(&event) || mail(event, job).is_some() {
+                self.enqueue(shared, hook.command.clone(), event, job);
             }
-        });
-        let running = turn
-            .happenings
-            .iter()
-            .copied()
-            .chain(preempted)
-            .filter_map(|(event, run)| Some((event, self.state.job_in(run)?)));
-        let ended = changes.jobs.iter().filter(|job| job.state().is_final()).map(|job| {
-            (
-                if has_failed(job) && hook.events.contains(&Happening::Failure) {
-                    Happening::Failure
-                } else {
-                    Happening::End
-                },
-                job,
-            )
-        });
-        let all = turn.starts.iter().map(|job| (Happening::Start, job)).chain(running).chain(ended);
-        for (event, job) in
-            all.filter(|(event, job)| hook.events.contains(event) || mail(*event, job).is_some())
-        {
-            let job: Job = self.state.measured(job.clone());
-            let notice = Notice {
-                event,
-                time: self.now.secs(),
-                job: JobView::new(&job, None),
-                count: job.count,
-                mail: mail(event, &job),
-            };
-            let input = [serde_json::to_vec(&notice).unwrap_or_default(), b"\n".into()].concat();
-            let folder = self
-                .instance
-                .config
-                .parent()
-                .filter(|folder| folder.is_dir())
-                .unwrap_or("/".as_ref())
-                .into();
-            let is_full = self
-                .notifier
-                .queue
-                .try_send(Call { command: hook.command.clone(), folder, input })
-                .is_err();
-            if is_full && !self.notifier.is_dropping {
-                warn!("{MAX_WAITING} events wait for the notify command; later ones are dropped");
-            }
-            self.notifier.is_dropping = is_full;
+        };
+        for job in &outbox.started {
+            tell(Happening::Start, job);
         }
+        for job in outbox.gone_idle.iter().filter_map(|&run| shared.state().job_in(run)) {
+            tell(Happening::Idle, job);
+        }
+        for effect in effects {
+            if let Effect::Preempt(run) = effect
+                && let Some(job) = shared.state().job_in(*run)
+            {
+                tell(Happening::Preemption, job);
+            }
+        }
+        for job in changes.jobs.iter().filter(|job| job.state().is_final()) {
+            let is_failure = has_failed(job) && hook.events.contains(&Happening::Failure);
+            tell(if is_failure { Happening::Failure } else { Happening::End }, job);
+        }
+    }
+
+    fn enqueue(&mut self, shared: &Shared, command: Vec<String>, event: Happening, job: &Job) {
+        let job: Job = shared.state().measured(job.clone());
+        let notice = Notice {
+            event,
+            time: shared.now.secs(),
+            job: JobView::new(&job, None),
+            count: job.count,
+            mail: mail(event, &job),
+        };
+        let input = [serde_json::to_vec(&notice).unwrap_or_default(), b"\n".into()].concat();
+        let folder = shared.instance.config.parent().filter(|folder| folder.is_dir());
+        let folder = folder.unwrap_or("/".as_ref()).into();
+        let is_full = self.queue.try_send(Call { command, folder, input }).is_err();
+        if is_full && !self.is_dropping {
+            warn!("{MAX_WAITING} events wait for the notify command; later ones are dropped");
+        }
+        self.is_dropping = is_full;
+    }
+}
+
+/// A run's start is told once, when its first node reports it.
+pub fn note_start(shared: &mut Shared, node: &Name, run: RunId) {
+    if shared.config().notify.is_some()
+        && let Some(job) = shared.state().job_in(run)
+        && job.current_run().is_some_and(|run| run.parts[0].node == *node)
+    {
+        shared.outbox.started.push(job.clone());
     }
 }
 
@@ -144,15 +136,15 @@ fn mail(event: Happening, job: &Job) -> Option<String> {
         .then(|| slurm.remark("mail-user").unwrap_or(&job.spec.user).into())
 }
 
-async fn work(mut calls: Receiver<Call>) {
+async fn run_all(mut calls: Receiver<Call>) {
     while let Some(call) = calls.recv().await {
-        if let Err(why) = make(call).await {
+        if let Err(why) = run(call).await {
             warn!("the notify command {why}");
         }
     }
 }
 
-async fn make(Call { command, folder, input }: Call) -> Result<(), String> {
+async fn run(Call { command, folder, input }: Call) -> Result<(), String> {
     let Some((program, arguments)) = command.split_first() else { return Ok(()) };
     let mut command = tokio::process::Command::new(program);
     command
@@ -167,20 +159,20 @@ async fn make(Call { command, folder, input }: Call) -> Result<(), String> {
     let group = child.id().and_then(|pid| rustix::process::Pid::from_raw(pid as i32));
     let ending = async {
         if let Some(mut pipe) = child.stdin.take() {
-            // It need not read it.
+            // The command need not read its input.
             let _ = pipe.write_all(&input).await;
         }
         child.wait().await
     };
-    match tokio::time::timeout(PATIENCE, ending).await {
+    match tokio::time::timeout(COMMAND_TIMEOUT, ending).await {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(Ok(status)) => Err(format!("failed ({status})")),
         Ok(Err(error)) => Err(sys::reason(&error)),
         Err(_) => {
-            let _ = group.map(|group| {
-                rustix::process::kill_process_group(group, rustix::process::Signal::KILL)
-            });
-            Err(format!("was killed after {} s", PATIENCE.as_secs()))
+            if let Some(group) = group {
+                let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
+            }
+            Err(format!("was killed after {} s", COMMAND_TIMEOUT.as_secs()))
         }
     }
 }

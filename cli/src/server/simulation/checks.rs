@@ -7,7 +7,7 @@ use rota_core::job::{Action, Finish, Job, JobId, JobOptions, JobState, RunId};
 use rota_core::words::Name;
 
 use super::World;
-use super::clients::Errand;
+use super::clients::UserCommand;
 use super::lab::{CPUS, VRAM, node_name};
 use super::server::HOME;
 use crate::store::Store;
@@ -27,7 +27,7 @@ pub struct Start {
     run: RunId,
     rank: String,
     /// The position of its submission.
-    errand: usize,
+    command: usize,
     cards: Vec<Name>,
     vram_mib: u64,
     /// The connection that ordered it.
@@ -44,7 +44,7 @@ impl Start {
             node,
             run,
             rank: rank.display().to_string(),
-            errand: launch.words[0].to_str().unwrap().parse().unwrap(),
+            command: launch.words[0].to_str().unwrap().parse().unwrap(),
             cards: job.cards.iter().map(|(_, card)| card.uuid.clone()).collect(),
             vram_mib: job.allotment.slice.unwrap_or(VRAM).0,
             wire,
@@ -53,7 +53,7 @@ impl Start {
     }
 }
 
-/// Of `1-5%2`.
+/// The number of tasks in an array such as `1-5%2`.
 fn task_count(array: &str) -> u32 {
     let ends: Vec<u32> = array.split(['-', '%']).map(|number| number.parse().unwrap()).collect();
     ends[1] - ends[0] + 1
@@ -61,7 +61,7 @@ fn task_count(array: &str) -> u32 {
 
 impl World {
     fn options(&self, start: &Start) -> &JobOptions {
-        self.errands[start.errand].options().unwrap()
+        self.commands[start.command].options().unwrap()
     }
 
     fn running(&self) -> impl Iterator<Item = &Start> {
@@ -76,8 +76,11 @@ impl World {
     }
 
     fn was_asked(&self, about: usize, wanted: impl Fn(Action) -> bool) -> bool {
-        let concerns = |errand: &&Errand| errand.action().is_some_and(&wanted);
-        self.errands.iter().filter(concerns).any(|errand| errand.about.is_none_or(|at| at == about))
+        let concerns = |command: &&UserCommand| command.action().is_some_and(&wanted);
+        self.commands
+            .iter()
+            .filter(concerns)
+            .any(|command| command.about.is_none_or(|at| at == about))
     }
 
     /// Judges the latest start.
@@ -96,13 +99,13 @@ impl World {
         let is_replaced = |action| matches!(action, Action::Hold { .. });
         assert!(
             !options.hold
-                || self.was_asked(new.errand, is_release)
-                || self.was_asked(new.errand, is_replaced),
+                || self.was_asked(new.command, is_release)
+                || self.was_asked(new.command, is_replaced),
             "a held job starts: {new:?}"
         );
         if options.dependency.as_ref().is_some_and(|on| on.to_string().starts_with("afterok")) {
             let is_success = |old: &Start| {
-                Some(old.errand) == self.errands[new.errand].about
+                Some(old.command) == self.commands[new.command].about
                     && old.finish == Some(Finish::Exited(0))
             };
             assert!(earlier.iter().any(is_success), "it starts before its dependency: {new:?}");
@@ -127,18 +130,18 @@ impl World {
             self.running().filter(|start| self.is_accountable(start)).collect();
         let cards_of = |users: &[&str]| {
             let theirs =
-                running.iter().filter(|start| users.contains(&self.errands[start.errand].user));
+                running.iter().filter(|start| users.contains(&self.commands[start.command].user));
             theirs
                 .map(|start| start.cards.len() as u64 * start.vram_mib)
                 .sum::<u64>()
                 .div_ceil(VRAM.0)
         };
         assert!(
-            cards_of(&[self.errands[new.errand].user]) <= self.lab.gpus_per_user
+            cards_of(&[self.commands[new.command].user]) <= self.lab.gpus_per_user
                 && cards_of(&["ann", "bo"]) <= self.lab.gpus_of_optics,
             "a limit is overcommitted: {running:?}"
         );
-        let siblings = running.iter().filter(|start| start.errand == new.errand);
+        let siblings = running.iter().filter(|start| start.command == new.command);
         let runs: BTreeSet<RunId> = siblings.map(|start| start.run).collect();
         let jobs: BTreeSet<JobId> = runs.iter().map(|run| run.job).collect();
         assert!(runs.len() == jobs.len(), "a job runs twice at once: {runs:?}");
@@ -153,38 +156,35 @@ impl World {
     pub fn check_end(&self) {
         let (store, live) = Store::open(HOME.as_ref()).unwrap();
         if let Some(job) = live.first() {
-            let engine = &self.server.as_ref().unwrap().engine;
-            panic!(
-                "job {} never ends: {:?}",
-                job.id,
-                engine.state.why(engine.cx(), job.label()).map(|why| why.text)
-            );
+            let shared = self.server.as_ref().unwrap().engine.shared();
+            let why = shared.state().why(shared.cx(), job.label()).map(|why| why.text);
+            panic!("job {} never ends: {why:?}", job.id);
         }
         assert!(self.nodes.iter().all(|node| node.is_empty()), "a node keeps a run for ever");
-        let mut by_errand: BTreeMap<usize, Vec<Job>> = BTreeMap::new();
+        let mut by_command: BTreeMap<usize, Vec<Job>> = BTreeMap::new();
         for job in store.ended_before(JobId(u64::MAX)).map(Result::unwrap) {
             self.check_record(&job);
-            by_errand.entry(job.spec.name.parse().unwrap()).or_default().push(job);
+            by_command.entry(job.spec.name.parse().unwrap()).or_default().push(job);
         }
-        let jobs_of = |at: usize| by_errand.get(&at).map_or(&[][..], Vec::as_slice);
-        for (at, errand) in self.errands.iter().enumerate() {
+        let jobs_of = |at: usize| by_command.get(&at).map_or(&[][..], Vec::as_slice);
+        for (at, command) in self.commands.iter().enumerate() {
             let origins: BTreeSet<JobId> = jobs_of(at).iter().map(Job::origin).collect();
             assert!(origins.len() <= 1, "submission {at} has become two jobs");
-            if let Some((id, options)) = errand.id.zip(errand.options()) {
-                let (count, size) = (
-                    jobs_of(at).iter().map(|job| job.count).sum::<u32>(),
-                    options.array.as_ref().map_or(1, |array| task_count(&array.to_string())),
-                );
+            if let Some((id, options)) = command.id.zip(command.options()) {
+                let count: u32 = jobs_of(at).iter().map(|job| job.count).sum();
+                let size = options.array.as_ref().map_or(1, |array| task_count(&array.to_string()));
                 assert!(origins.contains(&id) && count == size, "acknowledged job {id} is lost");
-            } else if let Some(about) = errand.about.filter(|_| errand.is_acknowledged) {
+            } else if let Some(about) = command.about
+                && command.is_acknowledged
+            {
                 assert!(
-                    self.has_taken_effect(errand, about, jobs_of(about)),
-                    "acknowledged errand {at} is lost"
+                    self.has_taken_effect(command, about, jobs_of(about)),
+                    "acknowledged command {at} is lost"
                 );
             }
         }
         for start in &self.ledger.starts {
-            let job = jobs_of(start.errand).iter().find(|job| job.id == start.run.job);
+            let job = jobs_of(start.command).iter().find(|job| job.id == start.run.job);
             let run = job.and_then(|job| job.runs.get(start.run.attempt as usize));
             let is_recorded =
                 run.is_some_and(|run| run.nodes().any(|node| *node == node_name(start.node)));
@@ -192,8 +192,8 @@ impl World {
         }
     }
 
-    fn has_taken_effect(&self, errand: &Errand, about: usize, jobs: &[Job]) -> bool {
-        let Request::Act { action, .. } = errand.request else {
+    fn has_taken_effect(&self, command: &UserCommand, about: usize, jobs: &[Job]) -> bool {
+        let Request::Act { action, .. } = command.request else {
             return jobs.iter().any(|job| job.spec.comment.is_some());
         };
         let may_stay_cancelled =

@@ -10,11 +10,11 @@ use super::lab::{USERS, node_name};
 use super::{SECOND, Step, World, host};
 use crate::payload::{CommandLine, Mode, Payload};
 use crate::server::connection::Peer;
-use crate::server::engine::Event;
+use crate::server::message::Message;
 use crate::sys::inherited::Inherited;
 use crate::wire::{Reply, Request};
 
-pub struct Errand {
+pub struct UserCommand {
     pub user: &'static str,
     pub request: Request,
     /// The submission that it concerns, by its position.
@@ -28,10 +28,14 @@ pub struct Errand {
 
 pub fn peer(user: &str) -> Peer {
     let caller = Caller::local(user.into(), user == "root");
-    Peer { caller, uid: 1000, gid: 1000, unvouched: None }
+    Peer { caller, uid: 1000, gid: 1000, read_only: None }
 }
 
-impl Errand {
+pub fn only(id: JobId) -> Selection {
+    Selection { tasks: Vec::new(), jobs: vec![id.into()], filter: Filter::default() }
+}
+
+impl UserCommand {
     pub fn options(&self) -> Option<&JobOptions> {
         if let Request::Submit { options, .. } = &self.request { Some(options) } else { None }
     }
@@ -42,19 +46,15 @@ impl Errand {
 }
 
 impl World {
-    pub fn new_errand(&mut self) {
-        let known: Vec<(usize, JobId)> = self
-            .errands
-            .iter()
-            .enumerate()
-            .filter_map(|(at, errand)| Some((at, errand.id?)))
-            .collect();
+    pub fn new_command(&mut self) {
+        let all = self.commands.iter().enumerate();
+        let known: Vec<_> = all.filter_map(|(at, command)| Some((at, command.id?))).collect();
         let recent = &known[known.len().saturating_sub(4)..];
         let earlier = (!recent.is_empty()).then(|| self.random.pick(recent));
         match (self.random.below(12), earlier) {
             (0..4, Some((about, id))) => {
                 let request = self.change(id);
-                self.begin(self.errands[about].user, request, Some(about));
+                self.begin(self.commands[about].user, request, Some(about));
             }
             (4, _) => {
                 let names = vec![node_name(self.random.below(self.nodes.len()))];
@@ -66,7 +66,8 @@ impl World {
             }
             _ => {
                 for _ in 0..self.random.between(1, 2) {
-                    let parent = earlier.filter(|_| self.random.one_in(4));
+                    let parent =
+                        if earlier.is_some() && self.random.one_in(4) { earlier } else { None };
                     let (user, request) =
                         (self.random.pick(&USERS), self.submission(parent.map(|(_, id)| id)));
                     self.begin(user, request, parent.map(|(about, _)| about));
@@ -75,9 +76,9 @@ impl World {
         }
     }
 
-    /// Its name and its command are its position, by which the checks know it.
+    /// A submission's name and its command line are its position, by which the checks know it.
     pub fn submission(&mut self, parent: Option<JobId>) -> Request {
-        let (random, serial) = (&mut self.random, self.errands.len());
+        let (random, serial) = (&mut self.random, self.commands.len());
         let nodes =
             if random.one_in(4) { random.between(1, self.nodes.len() as u64) as u32 } else { 1 };
         let share = random.one_in(5);
@@ -143,14 +144,7 @@ impl World {
                 return Request::Update { job: id.into(), options: options.into() };
             }
         };
-        Request::Act {
-            action,
-            selection: Selection {
-                tasks: Vec::new(),
-                jobs: vec![id.into()],
-                filter: Filter::default(),
-            },
-        }
+        Request::Act { action, selection: only(id) }
     }
 
     /// Undoes all that people have done to keep jobs waiting.
@@ -160,20 +154,17 @@ impl World {
             let selection = Selection { tasks: Vec::new(), jobs: Vec::new(), filter };
             self.begin(user, Request::Act { action: Action::Release, selection }, None);
         }
-        let drained = self.errands.iter().filter_map(|errand| match &errand.request {
+        let drained = self.commands.iter().filter_map(|command| match &command.request {
             Request::Nodes { names, change: NodeChange::Drain { .. } } => Some(names[0].clone()),
             _ => None,
         });
-        self.begin(
-            "root",
-            Request::Nodes { names: drained.collect(), change: NodeChange::Resume },
-            None,
-        );
+        let resume = Request::Nodes { names: drained.collect(), change: NodeChange::Resume };
+        self.begin("root", resume, None);
     }
 
     fn begin(&mut self, user: &'static str, request: Request, about: Option<usize>) {
-        let (at, waiting) = (self.errands.len(), Vec::new());
-        self.errands.push(Errand {
+        let (at, waiting) = (self.commands.len(), Vec::new());
+        self.commands.push(UserCommand {
             user,
             request,
             about,
@@ -182,7 +173,7 @@ impl World {
             waiting,
         });
         self.within(10, Step::Ask(at));
-        if self.mishap(5) {
+        if self.small_fault(5) {
             let longest = self.random.pick(&[10, 20 * SECOND]);
             self.within(longest, Step::Ask(at));
         }
@@ -192,26 +183,27 @@ impl World {
         if self.server.is_none() {
             return self.within(20 * SECOND, Step::Ask(at));
         }
-        let ((replies, answers), errand) = (unbounded_channel(), &mut self.errands[at]);
-        errand.waiting.push(answers);
-        let (peer, request) = (peer(errand.user), errand.request.clone());
-        self.arrive(Event::Request { peer, request, replies });
+        let (replies, answers) = unbounded_channel();
+        let command = &mut self.commands[at];
+        command.waiting.push(answers);
+        let (peer, request) = (peer(command.user), command.request.clone());
+        self.arrive(Message::Request { peer, request, replies });
     }
 
     /// A server that fails refuses everything, and such a refusal settles nothing.
     pub fn collect_replies(&mut self, is_healthy: bool) {
-        for at in 0..self.errands.len() {
-            for mut answers in std::mem::take(&mut self.errands[at].waiting) {
+        for at in 0..self.commands.len() {
+            for mut answers in std::mem::take(&mut self.commands[at].waiting) {
                 match answers.try_recv() {
-                    Err(TryRecvError::Empty) => panic!("errand {at} is not answered"),
+                    Err(TryRecvError::Empty) => panic!("command {at} is not answered"),
                     Ok(Reply::Refused(_) | Reply::RefusedFor(..)) if is_healthy => {}
                     Ok(reply @ (Reply::Accepted(_) | Reply::Acted(_) | Reply::Notes(_)))
-                        if !self.mishap(10) =>
+                        if !self.small_fault(10) =>
                     {
                         self.acknowledge(at, reply)
                     }
                     // Some give up, and never learn what became of it.
-                    _ if self.mishap(4) => {}
+                    _ if self.small_fault(4) => {}
                     _ => self.within(5 * SECOND, Step::Ask(at)),
                 }
             }
@@ -219,11 +211,11 @@ impl World {
     }
 
     fn acknowledge(&mut self, at: usize, reply: Reply) {
-        self.trace(|| format!("errand {at}: {reply:?} to {:?}", self.errands[at].request));
-        let errand = &mut self.errands[at];
-        errand.is_acknowledged = true;
-        if let (Reply::Accepted(accepted), Some(_)) = (reply, errand.options()) {
-            let id = *errand.id.get_or_insert(accepted.id);
+        self.trace(|| format!("command {at}: {reply:?} to {:?}", self.commands[at].request));
+        let command = &mut self.commands[at];
+        command.is_acknowledged = true;
+        if let (Reply::Accepted(accepted), Some(_)) = (reply, command.options()) {
+            let id = *command.id.get_or_insert(accepted.id);
             assert_eq!(id, accepted.id, "submission {at} has become two jobs");
         }
     }

@@ -1,4 +1,4 @@
-//! The large faults. Small ones happen where [`World::mishap`] is asked.
+//! The large faults. Small ones happen where [`World::small_fault`] is asked.
 
 use super::{SECOND, Step, World, host};
 use crate::sys::simulated::Doom;
@@ -21,11 +21,16 @@ impl World {
                     host.wall_time.0 = host.wall_time.0 + self.random.between(0, 2 * most) - most
                 });
             }
-            7 => self.nodes[node].wire.into_iter().for_each(|wire| self.cut(wire)),
+            7 => {
+                if let Some(wire) = self.nodes[node].wire {
+                    self.cut(wire);
+                }
+            }
             8 => self.take_down(node),
             9 => {
-                let victim = self.nodes[node].processes.keys().next().copied();
-                victim.into_iter().for_each(|id| self.exit(node, id, None));
+                if let Some(&id) = self.nodes[node].processes.keys().next() {
+                    self.exit(node, id, None);
+                }
             }
             _ => {
                 self.take_down(node);

@@ -4,28 +4,28 @@
 use std::collections::BTreeMap;
 
 use nix::sys::resource::{UsageWho, getrusage};
-use rota_core::command::{AccountChange, Filter, NodeChange, RuleChange, Selection};
+use rota_core::command::{AccountChange, Filter, NodeChange, RuleChange};
 use rota_core::job::{Action, Begin, JobId};
 use rota_core::units::Span;
 
 use tokio::sync::mpsc::unbounded_channel;
 
-use super::clients::peer;
+use super::clients::{only, peer};
 use super::lab::node_name;
 use super::network::Orders;
 use super::random::Random;
 use super::server::HOME;
 use super::tests::{assert_all_pass, seeds};
-use super::{SECOND, STORM, Step, World, host};
+use super::{FAULTS_UNTIL, SECOND, Step, World, host};
 use crate::formats::{self, Format, Record};
 use crate::golden::released;
-use crate::server::engine::Event;
+use crate::server::message::Message;
 use crate::store::{Imported, Snapshot, Store};
 use crate::wire::link::{Greeting, Order, Report};
 use crate::wire::run::{EndRecord, FromSupervisor, ToSupervisor};
 use crate::wire::{Query, Request, frame};
 
-const LARGEST_PROCESS_KIB: i64 = 1 << 20;
+const MAX_PROCESS_KIB: i64 = 1 << 20;
 const EXTREMES: [u64; 10] =
     [0, 1, 255, 1 << 20, (1 << 31) - 1, (1 << 32) - 1, 1 << 50, (1 << 62) - 1, 1 << 63, u64::MAX];
 
@@ -90,11 +90,11 @@ fn queries(id: JobId) -> Vec<Request> {
 }
 
 impl World {
-    /// Halfway through the storm, with the server up. Nodes obey nothing more, since their checks
+    /// Halfway through the faults, with the server up. Nodes obey nothing more, since their checks
     /// take only what the real clients sent.
     fn midway(seed: u64) -> World {
         let mut world = World::new(seed);
-        world.run_until(STORM / 2, u64::MAX);
+        world.run_until(FAULTS_UNTIL / 2, u64::MAX);
         world.is_calm = true;
         while world.server.is_none() {
             world.run_until(world.now + 60 * SECOND, 1);
@@ -104,24 +104,24 @@ impl World {
     }
 
     /// One turn, a little later, whose orders go nowhere.
-    fn feed(&mut self, events: Vec<Event>) {
+    fn feed(&mut self, messages: Vec<Message>) {
         self.steps.retain(|_, step| matches!(step, Step::Timer));
         host(|host| {
             (host.wall_time.0, host.uptime_ms) = (host.wall_time.0 + 500, host.uptime_ms + 500)
         });
-        events.into_iter().for_each(|event| self.arrive(event));
+        messages.into_iter().for_each(|message| self.arrive(message));
         self.turn();
-        self.await_questions();
+        self.await_forecasts();
     }
 
     fn request(&mut self, user: &str, request: Request) {
         self.trace(|| format!("{request:?}"));
         let (replies, _answers) = unbounded_channel();
-        self.feed(vec![Event::Request { peer: peer(user), request, replies }]);
+        self.feed(vec![Message::Request { peer: peer(user), request, replies }]);
     }
 
     fn some_job(&mut self) -> JobId {
-        let live = self.server.iter().flat_map(|server| server.engine.state.live_jobs());
+        let live = self.server.iter().flat_map(|server| server.engine.shared().state().live_jobs());
         let ids: Vec<JobId> =
             live.map(|job| job.id).chain([JobId(self.random.between(1, 9))]).collect();
         self.random.pick(&ids)
@@ -130,16 +130,10 @@ impl World {
     fn valid_request(&mut self) -> Request {
         let (id, names) = (self.some_job(), vec![node_name(0)]);
         let (from, lasting) = (Begin::After(Span(9)), Span(9));
-        let selection =
-            Selection { tasks: Vec::new(), jobs: vec![id.into()], filter: Filter::default() };
+        let actions = [Action::Promote, Action::Hold { lasting: Some(lasting) }];
         let mut all = vec![
             self.random.pick(&queries(id)),
-            Request::Act {
-                action: self
-                    .random
-                    .pick(&[Action::Promote, Action::Hold { lasting: Some(lasting) }]),
-                selection,
-            },
+            Request::Act { action: self.random.pick(&actions), selection: only(id) },
             Request::Nodes {
                 names,
                 change: NodeChange::Close { from, lasting, reason: "fan".into() },
@@ -162,8 +156,10 @@ impl World {
     /// Mostly about a run that the node has.
     fn valid_report(&mut self, node: usize, samples: &[Report]) -> Report {
         let mut report = self.random.pick(samples);
-        let jobs =
-            self.server.iter().flat_map(|server| server.engine.state.jobs_on(&node_name(node)));
+        let jobs = self
+            .server
+            .iter()
+            .flat_map(|server| server.engine.shared().state().jobs_on(&node_name(node)));
         let present = jobs.map(|job| job.run_id()).next();
         match (&mut report, present) {
             (Report::Here { .. }, _) if self.random.one_in(2) => return self.here(node),
@@ -193,7 +189,7 @@ impl World {
         match self.nodes[node].wire.map(|wire| &self.wires[wire].orders) {
             Some(Orders::Own(_)) => self.arrive_from_own_node(report),
             Some(&Orders::Link(link, _)) => {
-                self.arrive(Event::Report { node: node_name(node), link, report })
+                self.arrive(Message::Report { node: node_name(node), link, report })
             }
             _ => {}
         }
@@ -217,7 +213,7 @@ impl World {
         host(|host| host.boots += 1);
         self.restart();
         let peak_kib = getrusage(UsageWho::RUSAGE_SELF).unwrap().max_rss();
-        assert!(peak_kib < LARGEST_PROCESS_KIB, "the process has taken {peak_kib} KiB");
+        assert!(peak_kib < MAX_PROCESS_KIB, "the process has taken {peak_kib} KiB");
     }
 
     fn restart(&mut self) -> bool {

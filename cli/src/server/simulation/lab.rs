@@ -7,20 +7,20 @@ use rota_core::words::Name;
 
 use super::random::Random;
 
-/// The first two are the account `optics`.
+/// The first two users are in the account `optics`.
 pub const USERS: [&str; 3] = ["ann", "bo", "gus"];
 pub const VRAM: Mib = Mib(24 << 10);
 pub const CPUS: u32 = 8;
 
 pub struct Lab {
-    /// How many each node has.
+    /// How many cards each node has.
     pub cards: Vec<u64>,
     pub gpus_per_user: u64,
     pub gpus_of_optics: u64,
     /// Whether a silent node's jobs may start elsewhere.
     pub gives_up: bool,
-    /// Small mishaps are this much rarer.
-    pub luck: u64,
+    /// Small faults are this much rarer.
+    pub fault_rarity: u64,
     pub rules: (Config, String),
 }
 
@@ -63,7 +63,7 @@ impl Lab {
             gpus_per_user,
             gpus_of_optics,
             gives_up,
-            luck: random.pick(&[1, 3, 20]),
+            fault_rarity: random.pick(&[1, 3, 20]),
             rules: (config, text),
         }
     }

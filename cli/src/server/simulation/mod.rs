@@ -18,7 +18,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use checks::Ledger;
-use clients::Errand;
+use clients::UserCommand;
 use lab::Lab;
 use network::Wire;
 use node::Node;
@@ -33,10 +33,10 @@ use crate::wire::link::{Order, Report};
 
 const SECOND: u64 = 1000;
 /// Users and faults are at work until then.
-const STORM: u64 = 300 * SECOND;
+const FAULTS_UNTIL: u64 = 300 * SECOND;
 const MAX_STEPS: u64 = 100_000;
 
-/// Nodes, wires and errands go by their positions. Node 0 is the server's own.
+/// Nodes, wires and commands go by their positions. Node 0 is the server's own.
 #[derive(Debug)]
 enum Step {
     Fault,
@@ -45,19 +45,19 @@ enum Step {
     Turn,
     Timer,
     Free,
-    NewErrand,
+    NewCommand,
     Ask(usize),
     Dial(usize),
     Order(usize, Order),
     Report(usize, Report),
     ServerNotices(usize),
     NodeNotices(usize),
-    Node(usize, Inside),
+    Node(usize, NodeStep),
 }
 
 /// What happens on a node by itself. Tasks and processes go by their serials.
 #[derive(Debug)]
-enum Inside {
+enum NodeStep {
     Proceed(u64),
     Exit(u64),
     Prepared(RunId, u64),
@@ -76,7 +76,7 @@ struct World {
     server: Option<Server>,
     nodes: Vec<Node>,
     wires: Vec<Wire>,
-    errands: Vec<Errand>,
+    commands: Vec<UserCommand>,
     ledger: Ledger,
 }
 
@@ -108,15 +108,21 @@ impl World {
             is_traced: std::env::var_os("ROTA_TRACE").is_some(),
             server: None,
             wires: Vec::new(),
-            errands: Vec::new(),
+            commands: Vec::new(),
             ledger: Ledger::default(),
         };
         world.enrol_nodes();
         world.after(0, Step::StartServer);
-        (1..world.nodes.len()).for_each(|node| world.within(SECOND, Step::Dial(node)));
-        (0..world.random.between(5, 30)).for_each(|_| world.within(STORM, Step::NewErrand));
-        (0..world.random.between(0, 25)).for_each(|_| world.within(STORM, Step::Fault));
-        world.after(STORM, Step::Calm);
+        for node in 1..world.nodes.len() {
+            world.within(SECOND, Step::Dial(node));
+        }
+        for _ in 0..world.random.between(5, 30) {
+            world.within(FAULTS_UNTIL, Step::NewCommand);
+        }
+        for _ in 0..world.random.between(0, 25) {
+            world.within(FAULTS_UNTIL, Step::Fault);
+        }
+        world.after(FAULTS_UNTIL, Step::Calm);
         world
     }
 
@@ -153,8 +159,8 @@ impl World {
             Step::StartServer => self.start_server(),
             Step::Turn | Step::Timer => self.turn(),
             Step::Free => host(|host| host.is_full = false),
-            Step::NewErrand => self.new_errand(),
-            Step::Ask(errand) => self.ask(errand),
+            Step::NewCommand => self.new_command(),
+            Step::Ask(command) => self.ask(command),
             Step::Dial(node) => self.dial(node),
             Step::Order(wire, order) => self.deliver_order(wire, order),
             Step::Report(wire, report) => self.deliver_report(wire, report),
@@ -185,9 +191,9 @@ impl World {
         self.after(delay, step);
     }
 
-    /// Never once the faults have stopped.
-    fn mishap(&mut self, one_in: u64) -> bool {
-        !self.is_calm && self.random.one_in(one_in * self.lab.luck)
+    /// Whether a small fault happens here. None does once the faults have stopped.
+    fn small_fault(&mut self, one_in: u64) -> bool {
+        !self.is_calm && self.random.one_in(one_in * self.lab.fault_rarity)
     }
 
     fn trace(&self, line: impl FnOnce() -> String) {

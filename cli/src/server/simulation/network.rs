@@ -8,9 +8,9 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 
 use super::lab::node_name;
-use super::{OwnNode, SECOND, Step, World};
-use crate::server::engine::Event;
-use crate::server::listener::{Ends, Knock, Pass, Role};
+use super::{Node, OwnNode, SECOND, Step, World};
+use crate::server::listener::{ConnectionRole, Endpoints, Grant, NodeHandshake};
+use crate::server::message::Message;
 use crate::wire::link::{Admission, Greeting, Order, Purpose, Report, Secret};
 
 pub const KEY: Secret = [7; 32];
@@ -25,7 +25,7 @@ pub struct Wire {
 }
 
 pub enum Orders {
-    Knocking(oneshot::Receiver<Result<Pass, Admission>>),
+    Handshaking(oneshot::Receiver<Result<Grant, Admission>>),
     Link(u64, UnboundedReceiver<Order>),
     Own(Arc<OwnNode>),
     /// The server's end is gone.
@@ -44,12 +44,12 @@ impl World {
             return self.within(8 * SECOND, Step::Dial(node));
         }
         let (answer, answered) = oneshot::channel();
-        self.connect(node, Orders::Knocking(answered));
+        self.connect(node, Orders::Handshaking(answered));
         let purpose = Purpose::Work { boot: self.nodes[node].boots.to_string() };
         let address = |last: usize| Ipv4Addr::new(192, 0, 2, last as u8).into();
-        self.arrive(Event::Knock(Knock {
+        self.arrive(Message::Handshake(NodeHandshake {
             greeting: Greeting { node: node_name(node), key: KEY, purpose },
-            ends: Ends {
+            endpoints: Endpoints {
                 version: crate::wire::link::VERSION,
                 node: address(node),
                 server: address(0),
@@ -69,7 +69,7 @@ impl World {
             };
             for order in orders {
                 let at = self.arrival(wire, 0);
-                if self.mishap(10) {
+                if self.small_fault(10) {
                     self.at(at, Step::Order(wire, order.clone()));
                 }
                 self.at(at, Step::Order(wire, order));
@@ -79,9 +79,10 @@ impl World {
 
     fn admit(&mut self, wire: usize) {
         let Wire { node, orders, is_cut, .. } = &mut self.wires[wire];
-        let Orders::Knocking(answered) = orders else { return };
+        let Orders::Handshaking(answered) = orders else { return };
         let (node, is_cut) = (*node, *is_cut);
-        let Ok(Ok(Pass { role: Role::Work { link, orders: sent }, .. })) = answered.try_recv()
+        let Ok(Ok(Grant { role: ConnectionRole::Work { link, orders: sent }, .. })) =
+            answered.try_recv()
         else {
             *orders = Orders::Closed;
             return self.within(4 * SECOND, Step::NodeNotices(wire));
@@ -97,14 +98,12 @@ impl World {
     }
 
     pub fn report(&mut self, node: usize, report: Report) {
-        let Some(wire) = self.nodes[node].wire.filter(|_| self.nodes[node].is_admitted) else {
-            return;
-        };
+        let Node { wire: Some(wire), is_admitted: true, .. } = self.nodes[node] else { return };
         let at = self.arrival(wire, 1);
         // A run that did not start gives its id to the next try, so word of it must come only once.
         let frees_id =
             matches!(&report, Report::Ended { finish, .. } if super::node::is_unstarted(finish));
-        if !frees_id && self.mishap(10) {
+        if !frees_id && self.small_fault(10) {
             self.at(at, Step::Report(wire, report.clone()));
         }
         self.at(at, Step::Report(wire, report));
@@ -112,10 +111,10 @@ impl World {
 
     /// Now and then, a message is the one at which its connection breaks.
     fn arrival(&mut self, wire: usize, direction: usize) -> u64 {
-        if self.mishap(60) {
+        if self.small_fault(60) {
             self.cut(wire);
         }
-        let longest = if self.mishap(10) { 8 * SECOND } else { 10 };
+        let longest = if self.small_fault(10) { 8 * SECOND } else { 10 };
         let at = self.now + self.random.between(0, longest);
         let busy_until = &mut self.wires[wire].busy_until[direction];
         *busy_until = at.max(*busy_until);
@@ -133,7 +132,7 @@ impl World {
         match self.wires[wire] {
             Wire { orders: Orders::Own(_), .. } => self.arrive_from_own_node(report),
             Wire { node, orders: Orders::Link(link, _), is_cut: false, .. } => {
-                self.arrive(Event::Report { node: node_name(node), link, report })
+                self.arrive(Message::Report { node: node_name(node), link, report })
             }
             _ => {}
         }
@@ -165,7 +164,7 @@ impl World {
     pub fn server_notices(&mut self, wire: usize) {
         if let Wire { node, orders: Orders::Link(link, _), .. } = self.wires[wire] {
             self.wires[wire].orders = Orders::Closed;
-            self.arrive(Event::Lost { node: node_name(node), link, why: "no answer".into() });
+            self.arrive(Message::LinkLost { node: node_name(node), link, why: "no answer".into() });
         }
     }
 

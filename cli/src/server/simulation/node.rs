@@ -7,7 +7,7 @@ use rota_core::job::{Finish, Reading, RunId};
 use rota_core::units::Span;
 
 use super::checks::Start;
-use super::{Inside, SECOND, Step, World};
+use super::{NodeStep, SECOND, Step, World};
 use crate::wire::link::{Assignment, Found, Order, Report};
 use crate::wire::run::ToSupervisor;
 
@@ -34,7 +34,7 @@ pub struct Node {
     pub files: BTreeMap<RunId, (u64, Option<End>)>,
 }
 
-/// It sees one run through.
+/// A task sees one run through.
 struct Task {
     run: RunId,
     job: Assignment,
@@ -96,7 +96,7 @@ impl World {
         match order {
             Order::Run(run, job) => self.take_on(node, run, *job),
             Order::Prepare { run, serial, .. } => {
-                self.within(300, Step::Node(node, Inside::Prepared(run, serial)))
+                self.within(300, Step::Node(node, NodeStep::Prepared(run, serial)))
             }
             Order::Tell(run, message) => self.tell(node, run, message),
             Order::Forget(run) => {
@@ -107,10 +107,10 @@ impl World {
         }
     }
 
-    pub fn work(&mut self, node: usize, step: Inside) {
+    pub fn work(&mut self, node: usize, step: NodeStep) {
         match step {
-            Inside::Proceed(task) => self.proceed(node, task),
-            Inside::Exit(id) => {
+            NodeStep::Proceed(task) => self.proceed(node, task),
+            NodeStep::Exit(id) => {
                 if let Some(process) = self.nodes[node]
                     .processes
                     .get(&id)
@@ -119,11 +119,12 @@ impl World {
                     self.exit(node, id, Some(process.finish.clone()));
                 }
             }
-            Inside::Prepared(run, serial) => {
-                let port = if self.mishap(10) { Err(self.watch_lack(node)) } else { Ok(29500) };
+            NodeStep::Prepared(run, serial) => {
+                let port =
+                    if self.small_fault(10) { Err(self.watch_lack(node)) } else { Ok(29500) };
                 self.report(node, Report::Prepared { run, serial, port, hindrance: None });
             }
-            Inside::Supplied(watch) => {
+            NodeStep::Supplied(watch) => {
                 if self.nodes[node].lack.take_if(|present| *present == watch).is_some() {
                     self.report(node, Report::Supplied(LACK.into()));
                 }
@@ -135,16 +136,17 @@ impl World {
         match self.nodes[node].tracked.get(&run) {
             Some((_, Some(_))) if self.nodes[node].told.contains(&run) => {}
             Some((_, Some(end))) => self.report_end(node, run, end.clone()),
-            Some(_) => job.stop.into_iter().for_each(|stop| self.tell(node, run, stop)),
+            Some(_) if let Some(stop) = job.stop.clone() => self.tell(node, run, stop),
+            Some(_) => {}
             None => {
                 let (task, wire) = (self.serial(), self.nodes[node].wire);
                 self.nodes[node].tracked.insert(run, (task, None));
                 self.nodes[node]
                     .tasks
                     .insert(task, Task { run, job, wire, told: Vec::new(), process: None });
-                let longest = if self.mishap(10) { 4 * SECOND } else { 50 };
+                let longest = if self.small_fault(10) { 4 * SECOND } else { 50 };
                 let delay = self.random.between(1, longest);
-                self.after(delay, Step::Node(node, Inside::Proceed(task)));
+                self.after(delay, Step::Node(node, NodeStep::Proceed(task)));
             }
         }
     }
@@ -165,7 +167,7 @@ impl World {
                 self.nodes[node].processes.get_mut(&id).filter(|process| at < process.exits_at)
         {
             (process.finish, process.exits_at) = (Finish::Stopped(Some(143)), at);
-            self.at(at, Step::Node(node, Inside::Exit(id)));
+            self.at(at, Step::Node(node, NodeStep::Exit(id)));
         }
     }
 
@@ -179,11 +181,9 @@ impl World {
         };
         match found {
             Ok(id) => {
-                task.job
-                    .stop
-                    .iter()
-                    .chain(&task.told)
-                    .for_each(|message| self.supervise(node, id, message));
+                for message in task.job.stop.iter().chain(&task.told) {
+                    self.supervise(node, id, message);
+                }
                 task.process = Some(id);
                 self.nodes[node].tasks.insert(serial, task);
             }
@@ -195,10 +195,10 @@ impl World {
         let launch = match &job.launch {
             _ if job.stop.is_some() => return Err(Finish::Stopped(None)),
             Err(why) => return Err(Finish::NotLaunched { code: 1, why: why.clone() }),
-            _ if job.may_decline && self.mishap(15) => {
+            _ if job.may_decline && self.small_fault(15) => {
                 return Err(Finish::Declined(self.watch_lack(node)));
             }
-            _ if self.mishap(10) => return Err(Finish::Postponed),
+            _ if self.small_fault(10) => return Err(Finish::Postponed),
             Ok((launch, _)) => launch,
         };
         let longest = self.random.pick(&[100, 20 * SECOND, 150 * SECOND]);
@@ -212,7 +212,7 @@ impl World {
         self.nodes[node].processes.insert(id, Process { start, finish, exits_at });
         self.nodes[node].files.insert(*run, (id, None));
         self.check_start();
-        self.at(exits_at, Step::Node(node, Inside::Exit(id)));
+        self.at(exits_at, Step::Node(node, NodeStep::Exit(id)));
         self.report(node, Report::Started(*run));
         Ok(id)
     }
@@ -227,11 +227,8 @@ impl World {
         self.ledger.starts[process.start].finish.clone_from(&finish);
         let waiting: Vec<_> = tasks.extract_if(.., |_, task| task.process == Some(id)).collect();
         for (_, task) in waiting {
-            self.conclude(
-                node,
-                task.run,
-                (finish.clone().unwrap_or(Finish::SupervisorLost), self.now),
-            );
+            let end = (finish.clone().unwrap_or(Finish::SupervisorLost), self.now);
+            self.conclude(node, task.run, end);
         }
     }
 
@@ -250,7 +247,7 @@ impl World {
         if self.nodes[node].lack.is_none() {
             let (watch, delay) = (self.serial(), self.random.between(SECOND, 20 * SECOND));
             self.nodes[node].lack = Some(watch);
-            self.after(delay, Step::Node(node, Inside::Supplied(watch)));
+            self.after(delay, Step::Node(node, NodeStep::Supplied(watch)));
         }
         LACK.into()
     }

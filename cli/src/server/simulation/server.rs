@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, Weak, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rota_core::state::State;
 use tokio::runtime::{Builder, Runtime};
@@ -12,8 +12,8 @@ use super::network::{KEY, Orders};
 use super::{SECOND, Step, World, host};
 use crate::instance::{Instance, Kind};
 use crate::node::Depth;
-use crate::server::connection::Inbox;
-use crate::server::engine::{Engine, Event};
+use crate::server::engine::Engine;
+use crate::server::message::{Inbox, Message};
 use crate::store::{Store, Trust};
 use crate::wire::link::{Connection, Order, Report, Service};
 use crate::wire::tls::digest;
@@ -28,9 +28,9 @@ thread_local! {
 
 pub struct Server {
     pub engine: Engine,
-    arrived: Vec<Event>,
-    inbox: mpsc::Receiver<Event>,
-    /// Its keys in the queue of steps.
+    arrived: Vec<Message>,
+    inbox: mpsc::Receiver<Message>,
+    /// The keys of its next turn and its timer in the queue of steps.
     turn: Option<(u64, u64)>,
     timer: Option<(u64, u64)>,
 }
@@ -102,22 +102,22 @@ impl World {
 
     pub fn recover(&mut self) -> anyhow::Result<()> {
         HERE.set(Some(self.here(0)));
-        let (events, inbox) = mpsc::channel();
+        let (messages, inbox) = mpsc::channel();
         let (rules, name) = (self.lab.rules.clone(), Some(node_name(0).to_string()));
         let engine =
-            Engine::recover(instance(), rules, name, Inbox { events, replying: Weak::new() })?;
-        self.connect(0, Orders::Own(engine.own_node.clone()));
+            Engine::recover(instance(), rules, name, Inbox { messages, replying: Weak::new() })?;
+        self.connect(0, Orders::Own(engine.own_node().clone()));
         self.server = Some(Server { engine, arrived: Vec::new(), inbox, turn: None, timer: None });
         self.turn();
         Ok(())
     }
 
-    /// It waits a little, so that a turn often has several events.
-    pub fn arrive(&mut self, event: Event) {
+    /// The message waits a little, so that a turn often has several messages.
+    pub fn arrive(&mut self, message: Message) {
         let Some(mut server) = self.server.take() else { return };
-        server.arrived.push(event);
+        server.arrived.push(message);
         if server.turn.is_none() {
-            let longest = if self.mishap(10) { 3 * SECOND } else { 20 };
+            let longest = if self.small_fault(10) { 3 * SECOND } else { 20 };
             let delay = self.random.between(0, longest);
             server.turn = Some(self.at(self.now + delay, Step::Turn));
         }
@@ -126,15 +126,15 @@ impl World {
 
     pub fn arrive_from_own_node(&mut self, report: Report) {
         let Some(server) = &self.server else { return };
-        server.engine.own_node.reporter.lock().unwrap().as_ref().unwrap()(report);
-        let event = server.inbox.try_recv().unwrap();
-        self.arrive(event);
+        server.engine.own_node().reporter.lock().unwrap().as_ref().unwrap()(report);
+        let message = server.inbox.try_recv().unwrap();
+        self.arrive(message);
     }
 
-    /// Questions are answered on a real thread, which needs turns of the engine.
-    pub fn await_questions(&mut self) {
+    /// Forecasts are made on a real thread, which needs turns of the engine.
+    pub fn await_forecasts(&mut self) {
         while let Some(server) =
-            self.server.as_ref().filter(|server| server.engine.questions.is_busy)
+            self.server.as_ref().filter(|server| server.engine.is_forecasting())
         {
             self.arrive(server.inbox.recv().unwrap());
             self.turn();
@@ -146,15 +146,17 @@ impl World {
         self.cancel_turns(&mut server);
         // Housekeeping goes by the real clock, which must decide nothing here.
         let chores = if self.random.one_in(20) { 0 } else { 3600 };
-        server.engine.next_housekeeping = Instant::now() + Duration::from_secs(chores);
+        server.engine.keep_house_in(Duration::from_secs(chores));
         // With no sender left, the engine returns after one turn.
-        let (sender, events) = mpsc::channel();
-        server.arrived.drain(..).for_each(|event| sender.send(event).unwrap());
+        let (sender, messages) = mpsc::channel();
+        for message in server.arrived.drain(..) {
+            sender.send(message).unwrap();
+        }
         drop(sender);
-        let outcome = server.engine.run(&events);
-        server.engine.next_housekeeping = Instant::now() + Duration::from_secs(3600);
-        if server.engine.deadline.is_some() || server.engine.paused.is_some() {
-            let sleep = server.engine.time_to_sleep().as_millis() as u64;
+        let outcome = server.engine.run(&messages);
+        server.engine.keep_house_in(Duration::from_secs(3600));
+        if let Some(sleep) = server.engine.time_to_pass() {
+            let sleep = sleep.as_millis() as u64;
             server.timer = Some(self.at(self.now + sleep.max(1), Step::Timer));
         }
         self.server = Some(server);
@@ -166,7 +168,7 @@ impl World {
         }
     }
 
-    /// Its own node's process dies with it, and the supervisors do not.
+    /// The own node's process dies with the server, and the supervisors do not.
     pub fn crash_server(&mut self) {
         let Some(mut server) = self.server.take() else { return };
         self.trace(|| "the server is down".into());

@@ -26,7 +26,7 @@ fn faults_lose_nothing_and_all_work_ends() {
     let (mut acknowledged, mut starts, mut crashes) = (0, 0, 0);
     assert_all_pass(seeds(100), |seed| {
         let world = World::new(seed).run();
-        acknowledged += world.errands.iter().filter(|errand| errand.is_acknowledged).count();
+        acknowledged += world.commands.iter().filter(|command| command.is_acknowledged).count();
         starts += world.ledger.starts.len();
         crashes += world.ledger.crashes;
     });

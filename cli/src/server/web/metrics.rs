@@ -45,7 +45,8 @@ fn one_of<S: Copy + PartialEq + ToString, const N: usize>(
 }
 
 pub fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
-    let (mut registry, nodes) = (Registry::with_prefix("rota"), state.nodes(now));
+    let mut registry = Registry::with_prefix("rota");
+    let nodes = state.nodes(now);
     let card = |gpu: &GpuView| {
         vec![
             ("card", gpu.id.clone()),
@@ -54,12 +55,8 @@ pub fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
         ]
     };
     let mut of_cards = |name, help, figure: fn(&GpuView) -> Option<f64>| {
-        add(
-            &mut registry,
-            name,
-            help,
-            gpus.iter().filter_map(|gpu| Some((card(gpu), figure(gpu)?))),
-        )
+        let figures = gpus.iter().filter_map(|gpu| Some((card(gpu), figure(gpu)?)));
+        add(&mut registry, name, help, figures)
     };
     of_cards("gpu_memory_total_bytes", "The card's memory", |gpu| Some(gpu.vram_mib as f64 * MIB));
     of_cards("gpu_memory_used_bytes", "The card's memory that is in use", |gpu| {
@@ -72,12 +69,8 @@ pub fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
         Some(gpu.idle.into())
     });
     let states = [GpuState::Free, GpuState::Busy, GpuState::Outside, GpuState::Unhealthy];
-    add(
-        &mut registry,
-        "gpu_state",
-        "1 for the card's state",
-        gpus.iter().flat_map(|gpu| one_of(card(gpu), states, gpu.state)),
-    );
+    let figures = gpus.iter().flat_map(|gpu| one_of(card(gpu), states, gpu.state));
+    add(&mut registry, "gpu_state", "1 for the card's state", figures);
 
     let node = |node: &NodeView| vec![("node", node.name.to_string())];
     let mut of_nodes = |name, help, figure: fn(&NodeView) -> f64| {
@@ -92,39 +85,22 @@ pub fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
         node.mem_free_mib as f64 * MIB
     });
     let states = [NodeState::Up, NodeState::Silent, NodeState::Down, NodeState::Drained];
-    add(
-        &mut registry,
-        "node_state",
-        "1 for the node's state",
-        nodes.iter().flat_map(|one| one_of(node(one), states, one.state)),
-    );
+    let figures = nodes.iter().flat_map(|one| one_of(node(one), states, one.state));
+    add(&mut registry, "node_state", "1 for the node's state", figures);
 
     let whose = |job: &rota_core::job::Job| {
         vec![("user", job.spec.user.to_string()), ("account", job.spec.account.to_string())]
     };
     let none = [JobState::Pending, JobState::Running].map(|state| (state, 0));
     let counts = state.live_jobs().map(|job| (job.state(), job.count)).chain(none);
-    add(
-        &mut registry,
-        "jobs",
-        "The jobs that wait or run",
-        counts.map(|(state, count)| (vec![("state", state.to_string())], count.into())),
-    );
+    let figures = counts.map(|(state, count)| (vec![("state", state.to_string())], count.into()));
+    add(&mut registry, "jobs", "The jobs that wait or run", figures);
     let pending = || state.live_jobs().filter(|job| job.status == Status::Pending);
-    add(
-        &mut registry,
-        "user_jobs_pending",
-        "The jobs that wait",
-        pending().map(|job| (whose(job), job.count.into())),
-    );
-    add(
-        &mut registry,
-        "user_gpus",
-        "The cards held; a shared one counts as its fraction",
-        state
-            .running_jobs()
-            .filter_map(|job| Some((whose(job), job.current_run()?.card_equivalents()))),
-    );
+    let figures = pending().map(|job| (whose(job), job.count.into()));
+    add(&mut registry, "user_jobs_pending", "The jobs that wait", figures);
+    let running = state.running_jobs();
+    let held = running.filter_map(|job| Some((whose(job), job.current_run()?.card_equivalents())));
+    add(&mut registry, "user_gpus", "The cards held; a shared one counts as its fraction", held);
     let oldest = Gauge::<i64>::default();
     oldest.set(pending().map(|job| (now - job.submit).secs() as i64).max().unwrap_or(0));
     registry.register("longest_wait_seconds", "Since the oldest waiting job was submitted", oldest);

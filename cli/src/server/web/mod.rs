@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use axum::extract::State as Shared;
+use axum::extract::State as RouteState;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -19,10 +19,11 @@ use rota_core::units::{Span, Time};
 use rota_core::view::{GpuView, NodeView};
 use serde::Serialize;
 use tokio::sync::{Mutex, oneshot};
-use tokio::task::AbortHandle;
 
-use super::connection::Inbox;
-use super::engine::{Engine, Event};
+use super::links::Links;
+use super::message::{Inbox, Message};
+use super::ports::Port;
+use super::shared::Shared;
 use crate::{site, sys};
 
 const PAST: Span = Span::from_secs(24 * 3600);
@@ -30,13 +31,7 @@ const MAX_PAST_JOBS: usize = 2000;
 /// However many people watch, the engine is asked no more often than this.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
-pub struct Web {
-    pub wanted: SocketAddr,
-    pub address: SocketAddr,
-    task: AbortHandle,
-}
-
-/// A copy, so that the forecast is made away from the engine.
+/// A copy of the state, so that the forecast is made away from the engine.
 pub struct Snapshot {
     state: State,
     now: Time,
@@ -55,79 +50,58 @@ struct Live {
 struct Page {
     inbox: Inbox,
     kind: &'static str,
-    has_past: bool,
+    with_past: bool,
     render: fn(Snapshot) -> String,
-    /// With when it goes stale.
+    /// The text that was last made, and when it goes stale.
     latest: Mutex<Option<(Instant, String)>>,
 }
 
-impl Drop for Web {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
+/// Call it inside a runtime.
+pub fn listen(configured: SocketAddr, inbox: &Inbox) -> Result<Port> {
+    let listener = std::net::TcpListener::bind(configured).map_err(|error| {
+        anyhow!("cannot listen on {configured} (`web` under [cluster]): {}", sys::reason(&error))
+    })?;
+    listener.set_nonblocking(true)?;
+    let page = |kind, with_past, render| {
+        let page = Page { inbox: inbox.clone(), kind, with_past, render, latest: Mutex::default() };
+        get(serve).with_state(Arc::new(page))
+    };
+    let routes = axum::Router::new()
+        .route("/", get(front_page))
+        .route("/live.json", page("application/json", true, live))
+        .route("/metrics", page(metrics::KIND, false, metrics::render))
+        .fallback(get(site::file));
+    let bound = listener.local_addr()?;
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let task = tokio::spawn(async { axum::serve(listener, routes).await }).abort_handle();
+    Ok(Port { configured, bound, task })
 }
 
-impl Engine {
-    /// `None` if there is nothing new to open.
-    pub(super) fn new_web(&self, wanted: Option<SocketAddr>) -> Result<Option<Web>> {
-        let Some(wanted) =
-            wanted.filter(|&wanted| self.web.as_ref().is_none_or(|web| web.wanted != wanted))
-        else {
-            return Ok(None);
-        };
-        let listener = std::net::TcpListener::bind(wanted).map_err(|error| {
-            anyhow!("cannot listen on {wanted} (`web` under [cluster]): {}", sys::reason(&error))
-        })?;
-        listener.set_nonblocking(true)?;
-        let page = |kind, has_past, render| {
-            get(serve).with_state(Arc::new(Page {
-                inbox: self.inbox.clone(),
-                kind,
-                has_past,
-                render,
-                latest: Mutex::default(),
-            }))
-        };
-        let routes = axum::Router::new()
-            .route("/", get(front_page))
-            .route("/live.json", page("application/json", true, live))
-            .route("/metrics", page(metrics::KIND, false, metrics::render))
-            .fallback(get(site::file));
-        let (address, listener) =
-            (listener.local_addr()?, tokio::net::TcpListener::from_std(listener)?);
-        Ok(Some(Web {
-            wanted,
-            address,
-            task: tokio::spawn(async { axum::serve(listener, routes).await }).abort_handle(),
-        }))
-    }
-
-    pub(super) fn snapshot(&self, has_past: bool) -> Snapshot {
+impl Snapshot {
+    pub fn take(shared: &Shared, links: &Links, with_past: bool) -> Snapshot {
+        let now = shared.now;
         let is_recent =
-            |job: &Job| matches!(&job.status, Status::Ended(ending) if ending.at + PAST > self.now);
-        let ended =
-            self.store.ended_before(JobId(u64::MAX)).take(if has_past { MAX_PAST_JOBS } else { 0 });
-        Snapshot {
-            state: self.state.clone(),
-            now: self.now,
-            gpus: self.gpus(),
-            past: ended.flatten().filter(is_recent).collect(),
-        }
+            |job: &Job| matches!(&job.status, Status::Ended(end) if end.at + PAST > now);
+        let ended = shared.store.ended_before(JobId(u64::MAX));
+        let ended = ended.take(if with_past { MAX_PAST_JOBS } else { 0 });
+        let past = ended.flatten().filter(is_recent).collect();
+        Snapshot { state: shared.state().clone(), now, gpus: links.gpus(shared), past }
     }
 }
 
 async fn front_page(request: HeaderMap) -> Response {
-    match site::is_built() {
-        true => site::file(Uri::from_static("/live.html"), request).await,
-        false => (StatusCode::NOT_FOUND, format!("There is only /metrics: {}\n", site::HOW_TO_GET))
-            .into_response(),
+    if site::is_built() {
+        return site::file(Uri::from_static("/live.html"), request).await;
     }
+    let text = format!("There is only /metrics: {}\n", site::HOW_TO_GET);
+    (StatusCode::NOT_FOUND, text).into_response()
 }
 
-async fn serve(Shared(page): Shared<Arc<Page>>) -> Response {
+async fn serve(RouteState(page): RouteState<Arc<Page>>) -> Response {
     let mut latest = page.latest.lock().await;
     if latest.as_ref().is_none_or(|(stale, _)| *stale <= Instant::now()) {
-        let (began, text) = (Instant::now(), page.make().await);
+        let began = Instant::now();
+        let text = page.make().await;
         *latest = text.map(|text| (Instant::now() + FRESH_FOR.max(10 * began.elapsed()), text));
     }
     match &*latest {
@@ -141,8 +115,9 @@ async fn serve(Shared(page): Shared<Arc<Page>>) -> Response {
 
 impl Page {
     async fn make(&self) -> Option<String> {
-        let ((answer, snapshot), render) = (oneshot::channel(), self.render);
-        self.inbox.send(Event::Snapshot { has_past: self.has_past, answer }).ok()?;
+        let (answer, snapshot) = oneshot::channel();
+        let render = self.render;
+        self.inbox.send(Message::WebSnapshot { with_past: self.with_past, answer }).ok()?;
         let snapshot = snapshot.await.ok()?;
         tokio::task::spawn_blocking(move || render(snapshot)).await.ok()
     }

@@ -8,21 +8,17 @@ use std::process::{Command, Stdio};
 use rota_core::config::Allow;
 use serde_json::{Value, json};
 
-const LARGEST_READ: u64 = 4 << 20;
-/// In `run`, it lets the shell have any line.
+const MAX_READ_BYTES: u64 = 4 << 20;
+/// In `run`, this entry lets the shell have any line.
 const ANYTHING: &str = "*";
 const HARMLESS_REDIRECTIONS: [&str; 5] =
     ["2>/dev/null", "2> /dev/null", "2>&1", ">/dev/null", "> /dev/null"];
 
 /// Without `writes`, a write that is allowed is dropped.
-pub fn reach(allow: &Allow, writes: bool, verb: &str, target: &str, data: &str) -> Value {
+pub fn perform(allow: &Allow, writes: bool, verb: &str, target: &str, data: &str) -> Value {
     let is_below = |roots: &[String]| {
-        resolved(target.as_ref()).is_some_and(|path| {
-            roots
-                .iter()
-                .filter_map(|root| resolved(root.as_ref()))
-                .any(|root| path.starts_with(root))
-        })
+        let mut roots = roots.iter().filter_map(|root| resolved(root.as_ref()));
+        resolved(target.as_ref()).is_some_and(|path| roots.any(|root| path.starts_with(root)))
     };
     let listed = |names: &[String], name: &str| {
         names.iter().any(|allowed| allowed == name || allowed == ANYTHING)
@@ -39,11 +35,8 @@ pub fn reach(allow: &Allow, writes: bool, verb: &str, target: &str, data: &str) 
         _ => ("write", is_below(&allow.write)),
     };
     if !is_allowed {
-        let why = if verb == "run" && programs(target).is_none() {
-            ": it is more than programs joined by |"
-        } else {
-            ""
-        };
+        let is_complex = verb == "run" && programs(target).is_none();
+        let why = if is_complex { ": it is more than programs joined by |" } else { "" };
         return json!({ "fault": format!("policy.allow.{key} does not allow `{target}`{why}") });
     }
     let done = match verb {
@@ -67,8 +60,8 @@ pub fn reach(allow: &Allow, writes: bool, verb: &str, target: &str, data: &str) 
 
 fn text(from: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
-    match from.take(LARGEST_READ + 1).read_to_end(&mut bytes)? as u64 {
-        ..=LARGEST_READ => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+    match from.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+        ..=MAX_READ_BYTES => Ok(String::from_utf8_lossy(&bytes).into_owned()),
         _ => Err(io::Error::other("it holds more than 4M")),
     }
 }
@@ -79,44 +72,39 @@ fn run(line: &str) -> io::Result<Value> {
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()?;
-    let (output, status) = (child.stdout.take().map(text).transpose(), child.wait()?);
+    let output = child.stdout.take().map(text).transpose();
+    let status = child.wait()?;
     Ok(json!({ "data": output?, "status": status.code().unwrap_or(1) }))
 }
 
-/// With links followed as far as the path exists.
+/// An absolute path, with links followed as far as it exists.
 fn resolved(path: &Path) -> Option<PathBuf> {
-    let existing = path
-        .ancestors()
-        .find(|part| part.symlink_metadata().is_ok())
-        .filter(|_| path.is_absolute())?;
-    let rest = path
-        .strip_prefix(existing)
-        .ok()
-        .filter(|rest| rest.components().all(|part| part != Component::ParentDir))?;
+    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
+    let rest = path.strip_prefix(existing).ok()?;
+    if !path.is_absolute() || rest.components().any(|part| part == Component::ParentDir) {
+        return None;
+    }
     Some(existing.canonicalize().ok()?.join(rest))
 }
 
 /// The programs of a plain pipeline. A script pastes job names into its commands, so any other use of
 /// the shell is refused.
 fn programs(line: &str) -> Option<Vec<String>> {
-    let (mut stages, mut quote, mut rest) = (vec![String::new()], None, line.trim());
+    let mut stages = vec![String::new()];
+    let mut quote = None;
+    let mut rest = line.trim();
     while let Some(c) = rest.chars().next() {
         let is_word_start = quote.is_none() && stages.last()?.ends_with(' ');
         let ends_word = |after: &&str| after.is_empty() || after.starts_with([' ', '|']);
-        if let Some(after) = HARMLESS_REDIRECTIONS
-            .iter()
-            .find_map(|known| rest.strip_prefix(known).filter(ends_word))
-            .filter(|_| is_word_start)
-        {
+        let after = |known: &&str| rest.strip_prefix(known).filter(ends_word);
+        if is_word_start && let Some(after) = HARMLESS_REDIRECTIONS.iter().find_map(after) {
             rest = after;
             continue;
         }
-        let length = c.len_utf8()
-            + if c == '\\' && quote != Some('\'') {
-                rest[1..].chars().next()?.len_utf8()
-            } else {
-                0
-            };
+        let mut length = c.len_utf8();
+        if c == '\\' && quote != Some('\'') {
+            length += rest[1..].chars().next()?.len_utf8();
+        }
         match (c, quote) {
             (_, Some(open)) if c == open => quote = None,
             ('\'' | '"', None) => quote = Some(c),
@@ -166,9 +154,9 @@ mod tests {
         std::os::unix::fs::symlink(path("secret"), path("open/link")).unwrap();
         let allow = Allow { read: vec![path("open")], ..Allow::default() };
         for name in ["secret", "open/link", "open/../secret", "open/none/../../secret", "opener"] {
-            assert!(reach(&allow, true, "read", &path(name), "")["fault"].is_string(), "{name}");
+            assert!(perform(&allow, true, "read", &path(name), "")["fault"].is_string(), "{name}");
         }
-        assert!(reach(&allow, true, "read", &path("open/none"), "")["failure"].is_string());
-        assert!(reach(&allow, true, "write", &path("open/new"), "")["fault"].is_string());
+        assert!(perform(&allow, true, "read", &path("open/none"), "")["failure"].is_string());
+        assert!(perform(&allow, true, "write", &path("open/new"), "")["fault"].is_string());
     }
 }

@@ -41,11 +41,8 @@ impl RulesFile {
             RuleChange::Partition(name, change) => match change {
                 PartitionChange::Add => return self.table(&["partitions", name]).map(drop),
                 PartitionChange::Remove => {
-                    return self
-                        .table(&["partitions"])?
-                        .remove(name)
-                        .map(drop)
-                        .context("a lab needs a partition");
+                    let removed = self.table(&["partitions"])?.remove(name);
+                    return removed.map(drop).context("a lab needs a partition");
                 }
                 PartitionChange::Limits(settings) => {
                     return self.set_limits(&["partitions", name], settings);
@@ -64,11 +61,8 @@ impl RulesFile {
             },
             RuleChange::Qos(name, QosChange::Add) => return self.table(&["qos", name]).map(drop),
             RuleChange::Qos(name, QosChange::Remove) => {
-                return self
-                    .table(&["qos"])?
-                    .remove(name)
-                    .map(drop)
-                    .with_context(|| format!("QOS {name} always exists"));
+                let removed = self.table(&["qos"])?.remove(name);
+                return removed.map(drop).with_context(|| format!("QOS {name} always exists"));
             }
             RuleChange::Qos(name, QosChange::Limits(settings)) => {
                 return self.set_limits(&["qos", name], settings);
@@ -98,8 +92,12 @@ impl RulesFile {
         match change {
             AccountChange::Add { parent, shares } => {
                 let table = self.account(account)?;
-                parent.iter().for_each(|parent| set(table, "parent", parent.into()));
-                shares.iter().for_each(|&shares| set(table, "shares", i64::from(shares).into()));
+                if let Some(parent) = parent {
+                    set(table, "parent", parent.into());
+                }
+                if let Some(shares) = shares {
+                    set(table, "shares", i64::from(*shares).into());
+                }
             }
             AccountChange::Remove => {
                 if self.table(&["accounts"])?.remove(account).is_none() {
@@ -108,12 +106,8 @@ impl RulesFile {
                 self.unpin(account, |_| true);
             }
             AccountChange::Members { coordinators, add, names } => {
-                self.change_list(
-                    account,
-                    if *coordinators { "coordinators" } else { "users" },
-                    *add,
-                    names,
-                )?;
+                let key = if *coordinators { "coordinators" } else { "users" };
+                self.change_list(account, key, *add, names)?;
                 if !coordinators && !add {
                     self.unpin(account, |user| names.iter().any(|name| name == user));
                 }
@@ -149,6 +143,7 @@ impl RulesFile {
         });
     }
 
+    /// Drops the written default of each user who `leaves`, where that default is `account`.
     pub fn unpin(&mut self, account: &str, leaves: impl Fn(&str) -> bool) {
         let Some(users) = self.document.get_mut("users").and_then(Item::as_table_like_mut) else {
             return;
@@ -161,11 +156,11 @@ impl RulesFile {
             .map(|(user, _)| user.into())
             .collect();
         for user in gone {
-            let rest = users
-                .get_mut(&user)
-                .and_then(Item::as_table_like_mut)
-                .map(|table| (table.remove("default_account"), table.len()).1);
-            if rest == Some(0) {
+            let Some(table) = users.get_mut(&user).and_then(Item::as_table_like_mut) else {
+                continue;
+            };
+            table.remove("default_account");
+            if table.is_empty() {
                 users.remove(&user);
             }
         }
@@ -198,11 +193,8 @@ impl RulesFile {
         let split = ["total.", "per_user.", "per_job."].iter().find_map(|per| {
             let (before, resource) = key.split_once(per)?;
             let user = before.strip_prefix("except.").and_then(|user| user.strip_suffix('.'));
-            (before.is_empty() || user.is_some()).then_some((
-                user,
-                per.trim_end_matches('.'),
-                resource,
-            ))
+            let per = per.trim_end_matches('.');
+            (before.is_empty() || user.is_some()).then_some((user, per, resource))
         });
         let Some((user, per, resource)) = split else {
             bail!("`{key}` is not a limit; write total.gpus=4, per_user.gpus=2 or per_job.time=1d")

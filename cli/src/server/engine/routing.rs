@@ -1,0 +1,244 @@
+//! Which part takes each message, request and report.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rota_core::job::Finish;
+use rota_core::state::Archive;
+use rota_core::words::Name;
+
+use super::{Engine, Turn};
+use crate::server::connection::{Peer, Replies};
+use crate::server::housekeeping::Housekeeping;
+use crate::server::intake::{Intake, IntakeContext, PendingRequest, RequestKind};
+use crate::server::links::{self, ReportedEnd};
+use crate::server::message::Message;
+use crate::server::rules::{self, Reload};
+use crate::server::{audit, notify};
+use crate::wire::link::Report;
+use crate::wire::{Query, Reply, Request};
+
+impl Engine {
+    pub(super) fn route(&mut self, message: Message, turn: &mut Turn) -> Result<()> {
+        let shared = &mut self.shared;
+        match message {
+            Message::Request { peer, request, replies } => {
+                self.route_request(peer, request, replies, turn)?
+            }
+            Message::Tunnel(request) => turn.tunnels.push(request),
+            Message::Handshake(handshake) => {
+                self.members.admit(shared, &mut self.links, &mut self.tunnels, handshake)?
+            }
+            Message::Report { node, link, report } => self.route_report(&node, link, report)?,
+            Message::LinkLost { node, link, why } => self.links.lose(shared, &node, link, &why),
+            Message::WebSnapshot { with_past, answer } => {
+                turn.web_snapshots.push((with_past, answer))
+            }
+            Message::Stop => turn.is_stopping = true,
+            Message::FolderChecked { user } => {
+                self.with_intake(|intake, cx| intake.resume(cx, user))?
+            }
+            Message::PolicyDecided(decided) => {
+                self.with_intake(|intake, cx| intake.take_decision(cx, *decided))?
+            }
+            Message::ShadowDecided(ruling) => ruling.record(shared)?,
+            Message::ScriptsLoaded(reload) => self.finish_reload(*reload)?,
+            Message::CardsRediscovered { notes, replies } => {
+                let notes = [notes, shared.state().moved_cards()].concat();
+                shared.reply(replies, Ok(Reply::Notes(notes)));
+            }
+            Message::ClusterAnswered(call) => self.forwarding.take_answer(shared, *call),
+            Message::ForecastsDone(round) => self.forecaster.end_round(*round),
+            Message::FindEnded { first, last, answer } => {
+                let _ = answer.send(shared.store.ended(first, last));
+            }
+            Message::NextStep(command) => self.long_commands.resume(shared, *command)?,
+            Message::NextRecords(listing) => turn.listings.push(listing),
+        }
+        Ok(())
+    }
+
+    fn route_request(
+        &mut self,
+        peer: Peer,
+        request: Request,
+        replies: Replies,
+        turn: &mut Turn,
+    ) -> Result<()> {
+        let (kind, options) = match request {
+            Request::Submit { key, options, payload } => {
+                (RequestKind::Submit(key, *payload), options)
+            }
+            Request::Update { job, options } => (RequestKind::Update(job), options),
+            Request::Query(Query::Try(options, payload)) => (RequestKind::Try(*payload), options),
+            Request::Query(query) => {
+                turn.queries.push((peer, query, replies));
+                return Ok(());
+            }
+            Request::Act { action, selection } => {
+                return self.long_commands.begin(
+                    &mut self.shared,
+                    peer.caller,
+                    action,
+                    &selection,
+                    replies,
+                );
+            }
+            Request::Reload => {
+                rules::begin_reload(&mut self.shared, &self.policies, peer.caller, replies);
+                return Ok(());
+            }
+            other => return self.administer(&peer, other, replies, turn),
+        };
+        let request = PendingRequest { peer, options: *options, kind, replies };
+        self.with_intake(|intake, cx| intake.take(cx, request))
+    }
+
+    /// Carries out a request that changes the lab, and audits it if it succeeds.
+    fn administer(
+        &mut self,
+        peer: &Peer,
+        request: Request,
+        replies: Replies,
+        turn: &mut Turn,
+    ) -> Result<()> {
+        let (shared, caller) = (&mut self.shared, &peer.caller);
+        let outcome: Result<Reply> = match request {
+            Request::Rules(changes) => {
+                let before = self.rules.text().to_owned();
+                let notes = self.rules.change(shared, caller, &changes);
+                if notes.is_ok() {
+                    for change in &changes {
+                        audit::rule(shared, caller, change, &before, self.rules.text())?;
+                    }
+                    self.follow_rules();
+                }
+                notes.map(Reply::Notes)
+            }
+            Request::Nodes { names, change } => {
+                let notes =
+                    shared.change(|state, cx| state.change_nodes(cx, caller, &names, &change));
+                if notes.is_ok() {
+                    audit::nodes(shared, caller, &names, &change)?;
+                }
+                notes.map(Reply::Notes).map_err(Into::into)
+            }
+            Request::Invite { name, lasting } => {
+                let token =
+                    self.members.invite(shared, self.ports.for_nodes(), caller, &name, lasting);
+                if token.is_ok() {
+                    audit::command(shared, caller, "invite", format!("node {name}"))?;
+                }
+                token.map(Reply::Invited)
+            }
+            Request::RemoveNode { name, force } => {
+                let notes = self.members.remove(shared, &mut self.links, caller, &name, force);
+                if notes.is_ok() {
+                    audit::command(shared, caller, "remove", format!("node {name}"))?;
+                }
+                notes.map(Reply::Notes)
+            }
+            Request::Import => {
+                let is_allowed = caller.owns_server && caller.node.is_none();
+                if !is_allowed || !shared.instance.imported_state().is_dir() {
+                    Err(anyhow!("only the user who runs the server may import, on its own host"))
+                } else if shared.store.is_in_use()? || shared.state().live_jobs().next().is_some() {
+                    Err(anyhow!(crate::store::IN_USE))
+                } else {
+                    self.is_importing = true;
+                    turn.is_stopping = true;
+                    Ok(Reply::Done)
+                }
+            }
+            Request::Stop => {
+                let allowed = shared.state().require_admin(caller, "stop the server");
+                if allowed.is_ok() {
+                    turn.is_stopping = true;
+                    audit::command(shared, caller, "stop", "the server".into())?;
+                }
+                allowed.map(|()| Reply::Done).map_err(Into::into)
+            }
+            // `Request::Reach` is all that is left, and `connection` takes it.
+            _ => Err(anyhow!("that is for a connection to ask")),
+        };
+        self.shared.reply(replies, outcome);
+        Ok(())
+    }
+
+    pub(super) fn route_report(&mut self, node: &Name, link: u64, report: Report) -> Result<()> {
+        let (shared, links) = (&mut self.shared, &mut self.links);
+        if !links.expects(node, link, &report) {
+            return Ok(());
+        }
+        match report {
+            Report::Here { hardware, runs, conditions } => {
+                links.reconcile(shared, node, hardware, runs.into_iter().collect())?;
+                links.take_conditions(shared, node, &conditions);
+                self.folders.check_waiting_on(shared, links, node);
+            }
+            Report::Ended { run, finish, ago, reading, facts } => {
+                links.take_end(shared, node, run, ReportedEnd { finish, facts, ago }, reading)?
+            }
+            Report::Prepared { run, serial, port, hindrance } => {
+                let port =
+                    port.map_err(|why| hindrance.map_or(Finish::Declined(why), Finish::PutOff));
+                self.launches.take_readiness(shared, links, node, run, serial, port)
+            }
+            Report::Inspected(is_there) => self.folders.take_answers(shared, node, &is_there),
+            Report::Supplied(reason) => {
+                shared.change(|state, _| state.try_again_on(node, Some(&links::sanitize(&reason))))
+            }
+            Report::Conditions(conditions) => links.take_conditions(shared, node, &conditions),
+            Report::Hardware { hardware, anew } => {
+                links::take_hardware(shared, node, hardware, anew, None)?
+            }
+            Report::Readings(readings) => links.take_readings(shared, node, readings),
+            Report::Started(run) => notify::note_start(shared, node, run),
+        }
+        Ok(())
+    }
+
+    fn with_intake<T>(&mut self, work: impl FnOnce(&mut Intake, &mut IntakeContext) -> T) -> T {
+        let Engine { intake, shared, policies, links, folders, forecaster, .. } = self;
+        work(intake, &mut IntakeContext { shared, policies, links, folders, forecaster })
+    }
+
+    /// Puts a reloaded file in force in every part that it bears on.
+    fn finish_reload(&mut self, reload: Reload) -> Result<()> {
+        let shared = &mut self.shared;
+        if reload.is_outdated(shared) {
+            rules::begin_reload(shared, &self.policies, reload.caller, reload.replies);
+            return Ok(());
+        }
+        let Reload { caller, replies, text, policy } = reload;
+        let before = self.rules.text().to_owned();
+        let adopted = policy.map_err(Into::into).and_then(|policy| {
+            let config = rules::validate(shared, &text)?;
+            self.ports.configure(
+                shared,
+                &mut self.members,
+                config.network.listen,
+                config.network.web,
+            )?;
+            self.rules.adopt(shared, config, text)?;
+            Ok(policy)
+        });
+        let policy = match adopted {
+            Ok(policy) => policy,
+            Err(why) => {
+                shared.reply(replies, Err(rules::not_reloaded(why)));
+                return Ok(());
+            }
+        };
+        self.links.rediscover_cards(shared, rules::stranded_note(shared), replies);
+        let has_new_scripts = self.policies.replace(&mut shared.store, policy)?;
+        audit::reload(shared, &caller, &before, self.rules.text(), has_new_scripts)?;
+        self.follow_rules();
+        Ok(())
+    }
+
+    fn follow_rules(&mut self) {
+        self.folders.forget_answers();
+        self.housekeeping = Housekeeping::due_in(Duration::ZERO);
+    }
+}

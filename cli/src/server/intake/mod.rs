@@ -1,0 +1,293 @@
+//! Submissions, updates and `--test-only`: each goes to the submit policy, and then to the scheduler.
+//!
+//! Each user's requests are taken one at a time. So a job that makes the script slow holds up only
+//! its owner, and a script that counts their jobs sees the earlier ones.
+
+mod allowance;
+mod policy_input;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use allowance::Allowances;
+use anyhow::Result;
+use rota_core::command::Accepted;
+use rota_core::job::{JobOptions, JobRef};
+use rota_core::policy::{Decision, Manner, Question, Ruling};
+use rota_core::words::{Name, printable};
+
+use super::audit;
+use super::connection::{Peer, Replies};
+use super::folders::{self, Folders};
+use super::forecasts::{Forecaster, Priority};
+use super::links::Links;
+use super::message::Message;
+use super::policies::{self, Policies};
+use super::shared::Shared;
+use crate::payload::{CommandLine, Payload, Submission};
+use crate::policy;
+use crate::store::Amendments;
+use crate::wire::stored::Asked;
+use crate::wire::{Reply, SubmitKey};
+
+#[derive(Default)]
+pub struct Intake {
+    /// The held requests of each user who waits for the policy or for a folder check.
+    held: BTreeMap<Name, VecDeque<PendingRequest>>,
+    allowances: Allowances,
+}
+
+pub struct IntakeContext<'a> {
+    pub shared: &'a mut Shared,
+    pub policies: &'a Policies,
+    pub links: &'a Links,
+    pub folders: &'a mut Folders,
+    pub forecaster: &'a mut Forecaster,
+}
+
+pub struct PendingRequest {
+    pub peer: Peer,
+    pub options: JobOptions,
+    pub kind: RequestKind,
+    pub replies: Replies,
+}
+
+pub enum RequestKind {
+    Submit(SubmitKey, Payload),
+    Try(Payload),
+    Update(JobRef),
+}
+
+/// A request, with what the policy was asked about it and what it answered.
+pub struct Decided {
+    request: PendingRequest,
+    questions: Vec<Question>,
+    decision: Decision,
+}
+
+impl Intake {
+    pub fn take(&mut self, cx: &mut IntakeContext, request: PendingRequest) -> Result<()> {
+        let PendingRequest { peer, options, .. } = &request;
+        let user = peer.caller.user.clone();
+        if let Some(held) = self.held.get_mut(&user) {
+            held.push_back(request);
+            return Ok(());
+        }
+        if let RequestKind::Submit(key, payload) = &request.kind {
+            if let Some(id) = cx.shared.store.submitted(&user, key)? {
+                let repeated = Reply::Accepted(Accepted { id, notes: Vec::new() });
+                cx.shared.reply(request.replies, Ok(repeated));
+                return Ok(());
+            }
+            if !options.any_folder
+                && let Some(answered) =
+                    cx.folders.check(cx.shared, cx.links, &peer.caller, &payload.command)
+            {
+                self.held.insert(user.clone(), [request].into());
+                let inbox = cx.shared.inbox.clone();
+                tokio::spawn(async move {
+                    answered.await;
+                    inbox.send(Message::FolderChecked { user })
+                });
+                return Ok(());
+            }
+            if let Err(why) = self.check_size(cx.shared, &user, payload) {
+                cx.shared.reply(request.replies, Err(why));
+                return Ok(());
+            }
+        }
+        let policy = cx.policies.in_force();
+        let (role, questions) = match policy_input::questions(cx.shared, policy, &request) {
+            Ok(asked) => asked,
+            Err(why) => {
+                cx.shared.reply(request.replies, Err(why));
+                return Ok(());
+            }
+        };
+        if !policy.scripts.contains_key(&role) {
+            let decision = policies::unchanged(options);
+            return self.conclude(cx, Decided { request, questions, decision });
+        }
+        let is_try = matches!(request.kind, RequestKind::Try(_));
+        let manner = if is_try { Manner::Rehearsal } else { Manner::Live };
+        self.held.insert(user, VecDeque::new());
+        cx.policies.spawn(&cx.shared.inbox, move |policy, workers| {
+            let decision =
+                policies::decide(policy, workers, role, &questions, &request.options, manner);
+            Message::PolicyDecided(Decided { request, questions, decision }.into())
+        });
+        Ok(())
+    }
+
+    pub fn take_decision(&mut self, cx: &mut IntakeContext, decided: Decided) -> Result<()> {
+        let user = decided.request.peer.caller.user.clone();
+        match decided.request.kind {
+            _ if decided.request.replies.is_closed() => {}
+            // Two updates that each pass must not add up to what the script would refuse.
+            RequestKind::Update(job)
+                if !policy_input::is_current(cx.shared, job, &decided.questions) =>
+            {
+                self.held.entry(user.clone()).or_default().push_front(decided.request)
+            }
+            _ => self.conclude(cx, decided)?,
+        }
+        self.resume(cx, user)
+    }
+
+    /// Takes a user's held requests, until one of them is held again.
+    pub fn resume(&mut self, cx: &mut IntakeContext, user: Name) -> Result<()> {
+        let mut waiting = self.held.remove(&user).unwrap_or_default();
+        while let Some(next) = waiting.pop_front() {
+            if !next.replies.is_closed() {
+                self.take(cx, next)?;
+            }
+            if let Some(held) = self.held.get_mut(&user) {
+                held.append(&mut waiting);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_size(&mut self, shared: &mut Shared, user: &Name, payload: &Payload) -> Result<()> {
+        payload.check()?;
+        shared.store.space.check(payload.size() as u64)?;
+        self.allowances.check(user, &shared.instance.state())
+    }
+
+    fn conclude(&mut self, cx: &mut IntakeContext, decided: Decided) -> Result<()> {
+        let Decided { request, questions, decision } = decided;
+        let PendingRequest { peer, options: given, kind, replies } = request;
+        let ruling = decision.ruling.clone();
+        let is_admin = cx.shared.state().is_admin(&peer.caller);
+        let outcome = if is_admin { decision.outcome_with_line() } else { decision.outcome };
+        let user = &peer.caller.user;
+        let (subject, accepted) = match kind {
+            RequestKind::Submit(key, payload) => {
+                let asked = Asked {
+                    time: cx.shared.now,
+                    fields: serde_json::to_string(&questions[0].job)?,
+                    submit_command: given.slurm.as_ref().map(|slurm| slurm.submit_command),
+                };
+                let accepted = match outcome {
+                    Ok(options) => self.submit(cx, &peer, options, &ruling, payload, asked)?,
+                    Err(why) => {
+                        cx.shared.store.put_refused(submission(&peer, &payload), payload, asked)?;
+                        Err(why.into())
+                    }
+                };
+                if let Ok(Accepted { id, .. }) = accepted {
+                    cx.shared.store.note_submitted(user, &key, id)?;
+                    (format!("job {id} of {user}"), accepted)
+                } else {
+                    (format!("a submission of {user}"), accepted)
+                }
+            }
+            RequestKind::Update(job) => {
+                let accepted = match outcome {
+                    Ok(options) => update(cx.shared, &peer, job, &options)?,
+                    Err(why) => Err(why.into()),
+                };
+                (format!("an update of job {job} by {user}"), accepted)
+            }
+            RequestKind::Try(_) => {
+                cx.forecaster.ask(replies, Priority::Urgent, move |input| {
+                    let tried = outcome.and_then(|options| {
+                        input.state.try_submit(input.cx, &peer.caller, &options)
+                    });
+                    let reply = tried.map(|(job, why)| Reply::Tried {
+                        job: job.into(),
+                        why,
+                        notes: Vec::new(),
+                    });
+                    with_ruling(reply.map_err(Into::into), &ruling)
+                });
+                return Ok(());
+            }
+        };
+        cx.shared.reply(replies, with_ruling(accepted.map(Reply::Accepted), &ruling));
+        policies::record_ruling(cx.shared, &subject, &ruling)?;
+        cx.policies.ask_shadow(&cx.shared.inbox, subject, questions, given, ruling);
+        Ok(())
+    }
+
+    /// The outer error is the store's, the inner one a refusal.
+    fn submit(
+        &mut self,
+        cx: &mut IntakeContext,
+        peer: &Peer,
+        mut options: JobOptions,
+        ruling: &Ruling,
+        payload: Payload,
+        asked: Asked,
+    ) -> Result<Result<Accepted>> {
+        let mut submission = submission(peer, &payload);
+        let is_batch = policy::is_batch(&payload.command, &options);
+        let amendments = amend(&mut submission.command, ruling, is_batch);
+        options.folder = folders::key_of(&peer.caller.user, &submission.command);
+        options.lacking_folder = cx.folders.lacking(options.folder);
+        let accepted = cx.shared.change(|state, cx| state.submit(cx, &peer.caller, &options));
+        if let Ok(Accepted { id, .. }) = accepted {
+            submission.name = printable(options.name.as_deref().unwrap_or_default());
+            let added = cx.shared.store.put_payload(id, submission, payload, asked, amendments)?;
+            self.allowances.charge(&peer.caller.user, added);
+        }
+        Ok(accepted.map_err(Into::into))
+    }
+}
+
+fn submission(peer: &Peer, payload: &Payload) -> Submission {
+    let (from, command) = (peer.caller.node.clone(), payload.command.clone());
+    Submission { from, uid: peer.uid, gid: peer.gid, name: String::new(), command }
+}
+
+/// The outer error is the store's, the inner one a refusal.
+fn update(
+    shared: &mut Shared,
+    peer: &Peer,
+    job: JobRef,
+    options: &JobOptions,
+) -> Result<Result<Accepted>> {
+    let before = match shared.store.space.check(0).and_then(|()| Ok(shared.job(job)?)) {
+        Ok(before) => before,
+        Err(why) => return Ok(Err(why)),
+    };
+    let accepted = shared.change(|state, cx| state.update(cx, &peer.caller, job, options));
+    if accepted.is_ok() {
+        audit::update(shared, &peer.caller, job, &before)?;
+    }
+    Ok(accepted.map_err(Into::into))
+}
+
+/// Applies those of the policy's changes that the scheduler never sees.
+fn amend(command: &mut CommandLine, ruling: &Ruling, is_batch: bool) -> Amendments {
+    let text = |value: &serde_json::Value| value.as_str().map(String::from);
+    let changed = |field: &str| ruling.changes.get(field).map(text);
+    if let Some(folder) = changed("work_dir").flatten() {
+        command.folder = folder.into();
+        command.folder_id = None;
+    }
+    let CommandLine { output, errors, input, .. } = command;
+    for (field, file) in [("std_out", output), ("std_err", errors), ("std_in", input)] {
+        if is_batch && let Some(path) = changed(field) {
+            *file = path.map(Into::into);
+        }
+    }
+    let variables = ruling.environment.iter().map(|(name, value)| {
+        (name.clone(), text(value).or((!value.is_null()).then(|| value.to_string())))
+    });
+    let script = if is_batch { changed("script").flatten() } else { None };
+    Amendments { script, variables: variables.collect() }
+}
+
+/// Adds what the submit policy said. Without that, a user could be refused for options that they
+/// never gave.
+fn with_ruling(mut reply: Result<Reply>, ruling: &Ruling) -> Result<Reply> {
+    if let Ok(Reply::Accepted(Accepted { notes, .. }) | Reply::Tried { notes, .. }) = &mut reply {
+        notes.splice(..0, ruling.messages.iter().cloned());
+    }
+    if ruling.verdict() != "accepted" || ruling.changes.is_empty() {
+        return reply;
+    }
+    reply.map_err(|why| {
+        why.context(format!("the submit policy has it {}, and then", ruling.summary()))
+    })
+}

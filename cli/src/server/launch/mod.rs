@@ -1,0 +1,156 @@
+//! Turning the scheduler's effects into orders for the nodes, once the turn is committed.
+//!
+//! A run on several nodes takes two steps, so that it starts on all or none: each node says that
+//! it is ready, and only once that is committed is any told to launch.
+
+mod command;
+
+use std::collections::BTreeMap;
+
+use rota_core::command::Effect;
+use rota_core::job::{Finish, Job, Meeting, Run, RunId, StopPurpose};
+use rota_core::words::Name;
+
+use super::folders;
+use super::links::{self, Links};
+use super::shared::Shared;
+use crate::payload::Submission;
+use crate::wire::link::{Allotment, Assignment, Order};
+use crate::wire::run::ToSupervisor;
+
+#[derive(Default)]
+pub struct Launches {
+    preparations: BTreeMap<RunId, Preparation>,
+}
+
+/// One round of asking a run's nodes whether they are ready.
+struct Preparation {
+    serial: u64,
+    ports: BTreeMap<Name, u16>,
+}
+
+impl Launches {
+    pub fn carry_out(&mut self, shared: &mut Shared, links: &Links, effect: Effect) {
+        let (id, message) = match effect {
+            Effect::Launch(run) | Effect::Stop(run) | Effect::Preempt(run) => {
+                return self.assign(shared, links, run, None);
+            }
+            Effect::SetLimit(run, limit) => (run, ToSupervisor::SetLimit(limit)),
+            Effect::Signal { run, signal, to } => (run, ToSupervisor::Signal { signal, to }),
+        };
+        let Some(run) = shared.state().job_in(id).and_then(Job::current_run) else { return };
+        for node in run.busy_nodes() {
+            links.order(node, Order::Tell(id, message.clone()));
+        }
+    }
+
+    /// Tells the run's nodes, or one of them, how it stands, whatever they have heard before.
+    pub fn assign(&mut self, shared: &mut Shared, links: &Links, id: RunId, only: Option<&Name>) {
+        let Some(job) = shared.state().job_in(id).cloned() else { return };
+        let Some(run) = job.current_run() else { return };
+        if run.is_preparing()
+            && job.stop().is_none()
+            && let Ok(submission) = shared.store.submission(job.origin())
+        {
+            return self.prepare(shared, links, &job, run, &submission);
+        }
+        for (rank, part) in run.parts.iter().enumerate() {
+            if part.finish.is_none() && only.is_none_or(|node| *node == part.node) {
+                links.order(&part.node, Order::Run(id, assignment(shared, &job, run, rank).into()));
+            }
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        shared: &mut Shared,
+        links: &Links,
+        job: &Job,
+        run: &Run,
+        submission: &Submission,
+    ) {
+        let serial = shared.next_serial();
+        self.preparations.retain(|&run, _| {
+            shared.state().job_in(run).and_then(Job::current_run).is_some_and(Run::is_preparing)
+        });
+        self.preparations.insert(job.run_id(), Preparation { serial, ports: BTreeMap::new() });
+        let is_fresh = submission.starts_afresh(job, |job| submission.output_file(job, None));
+        for node in run.nodes() {
+            let file = submission.output_file(job, Some(node)).map(Into::into);
+            let (empty, unused_name) = match (is_fresh, submission.has_default_output()) {
+                (true, true) => (None, file),
+                (true, false) if !job.spec.conventions().has_head_node => (file, None),
+                _ => (None, None),
+            };
+            let needs = folders::needs(shared, job, submission, node);
+            let order = Order::Prepare { run: job.run_id(), serial, needs, empty, unused_name };
+            links.order(node, order);
+        }
+    }
+
+    pub fn take_readiness(
+        &mut self,
+        shared: &mut Shared,
+        links: &Links,
+        node: &Name,
+        id: RunId,
+        serial: u64,
+        port: Result<u16, Finish>,
+    ) {
+        let Some(job) = shared.state().job_in(id) else { return };
+        let (Some(run), Some(round)) = (job.current_run(), self.preparations.get_mut(&id)) else {
+            return;
+        };
+        let is_awaited = round.serial == serial && job.stop().is_none() && run.is_preparing();
+        if !is_awaited || !run.nodes().any(|name| name == node) {
+            return;
+        }
+        match port {
+            Ok(port) => round.ports.insert(node.clone(), port),
+            Err(finish) => return links::end_run(shared, node, id, finish.into()),
+        };
+        if round.ports.len() == run.parts.len()
+            && let Some(&port) = round.ports.get(&run.parts[0].node)
+        {
+            let meeting = Meeting { address: address_of_first(shared, links, run), port };
+            shared.change(|state, _| state.all_ready(id, meeting));
+        }
+    }
+}
+
+fn assignment(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Assignment {
+    let cards = shared.state().cards_of(&run.parts[rank]);
+    let request = job.request();
+    let caps_cpus = !request.exclusive && (job.spec.given.cpus || request.cpus > 1);
+    Assignment {
+        launch: match cards {
+            Some(_) => command::launch(shared, job, run, rank).map_err(|why| format!("{why:#}")),
+            None => Err("a card that it was given has gone".into()),
+        },
+        may_decline: shared.state().has_several_nodes(),
+        stop: job.stop().map(|stop| match stop.purpose {
+            StopPurpose::Preempt { .. } => ToSupervisor::Preempt,
+            StopPurpose::Requeue => ToSupervisor::Requeue,
+            _ => ToSupervisor::Stop,
+        }),
+        limit: Some(request.time_limit),
+        cards: cards.unwrap_or_default(),
+        grace: shared.config().scheduler.grace,
+        allotment: Allotment {
+            slice: request.slice(),
+            mem: request.host_memory(),
+            cpus: caps_cpus.then_some(request.cpus),
+        },
+    }
+}
+
+/// The address that the run's first node connects from; or if that node shares the server's host,
+/// the one at which the others reach the server.
+fn address_of_first(shared: &Shared, links: &Links, run: &Run) -> String {
+    let first = &run.parts[0].node;
+    let own = links.endpoints(first).map(|ends| ends.node).filter(|ip| !ip.is_loopback());
+    let of_server = run.nodes().filter_map(|node| Some(links.endpoints(node)?.server));
+    let seen = own.or_else(|| of_server.min_by_key(|ip| ip.is_loopback()));
+    let configured = shared.config().nodes.get(first).and_then(|node| node.address.clone());
+    configured.or(seen.map(|ip| ip.to_string())).unwrap_or_else(|| first.to_string())
+}

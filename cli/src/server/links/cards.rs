@@ -1,0 +1,169 @@
+//! Taking what a node says of its cards. The node may be anyone's machine, so every text and list
+//! is brought within bounds first.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use rota_core::hardware::{CardCondition, CardInfo, Enforcement, Hardware, Outsider};
+use rota_core::job::{Reading, RunId};
+use rota_core::units::{Mib, Span};
+use rota_core::view::GpuView;
+use rota_core::words::{Name, printable};
+use tracing::{info, warn};
+
+use super::{Link, Links};
+use crate::server::audit;
+use crate::server::shared::Shared;
+use crate::wire::link::{Order, Readings};
+
+const MAX_CARDS: usize = 1024;
+const MAX_DISTANCES: usize = 4096;
+const MAX_OUTSIDERS: usize = 32;
+const MAX_TEXT_CHARS: usize = 800;
+const MAX_NAME_CHARS: usize = 100;
+
+impl Links {
+    pub fn take_conditions(
+        &mut self,
+        shared: &mut Shared,
+        node: &Name,
+        conditions: &BTreeMap<Name, CardCondition>,
+    ) {
+        let Some(link) = self.links.get_mut(node) else { return };
+        let outsider = |one: &Outsider| Outsider {
+            user: one.user.as_ref().map(sanitize_name),
+            vram_mib: one.vram_mib.map(|mib| mib.min(Mib::LARGEST.0)),
+            ..*one
+        };
+        link.conditions.clear();
+        for (uuid, reported) in conditions.iter().take(MAX_CARDS) {
+            let condition = CardCondition {
+                trouble: reported.trouble.as_deref().map(sanitize),
+                outside: reported.outside.iter().take(MAX_OUTSIDERS).map(outsider).collect(),
+                withheld: reported.withheld.min(Mib::LARGEST),
+            };
+            link.conditions.insert(sanitize_name(uuid), condition);
+        }
+        link.apply_conditions(shared, node);
+    }
+
+    pub fn take_readings(&mut self, shared: &mut Shared, node: &Name, readings: Readings) {
+        for (run, reading) in readings.runs {
+            take_reading(shared, node, run, reading);
+        }
+        for (pid, seen_for) in readings.outside_for {
+            let Some(by_force) = shared.state().eviction(node, pid, seen_for) else { continue };
+            // TERM is sent once, since a second often cuts a program's tidying short.
+            if self.evicted.insert((node.clone(), pid), shared.now).is_none() || by_force {
+                let verb = if by_force { "killing" } else { "ending" };
+                info!("{verb} outside process {pid} on {node}");
+                shared.outbox.orders.push((node.clone(), Order::Evict { pid, by_force }));
+            }
+        }
+        self.evicted.retain(|_, last| shared.now - *last < Span::from_secs(10));
+        if let Some(link) = self.links.get_mut(node) {
+            link.loads = readings.cards;
+        }
+    }
+
+    /// Every card, with its latest load.
+    pub fn gpus(&self, shared: &Shared) -> Vec<GpuView> {
+        let mut gpus = shared.state().gpus();
+        for gpu in &mut gpus {
+            let link = node_of(gpu).and_then(|node| self.links.get(node));
+            let load = link.and_then(|link| link.loads.get(&gpu.uuid)).copied().unwrap_or_default();
+            gpu.used_mib = load.used.map(|size| size.min(Mib::LARGEST).0);
+            gpu.utilisation = load.utilisation.map(|percent| percent.min(100));
+        }
+        gpus
+    }
+}
+
+impl Link {
+    /// Tells the core the cards' conditions. A card that a run which is left to finish holds, or
+    /// may hold, is set aside.
+    pub(super) fn apply_conditions(&self, shared: &mut Shared, node: &Name) {
+        let mut conditions = self.conditions.clone();
+        let all_cards = || {
+            let here = shared.state().gpus().into_iter().filter(|gpu| node_of(gpu) == Some(node));
+            here.map(|gpu| gpu.uuid).collect()
+        };
+        for (run, cards) in &self.left_to_finish {
+            let why = format!("job {} started after the backup, and is left to finish", run.job);
+            for uuid in cards.clone().unwrap_or_else(all_cards) {
+                conditions.entry(uuid).or_default().trouble = Some(why.clone());
+            }
+        }
+        shared.change(|state, _| state.set_conditions(node, conditions));
+    }
+}
+
+/// `boot` is given when the node has just connected.
+pub fn take_hardware(
+    shared: &mut Shared,
+    node: &Name,
+    hardware: Hardware,
+    anew: bool,
+    boot: Option<String>,
+) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    let cards = hardware.cards.iter().take(MAX_CARDS).map(|card| CardInfo {
+        kind: sanitize_name(&card.kind),
+        model: sanitize_name(&card.model),
+        vram: card.vram.min(Mib::LARGEST),
+        uuid: sanitize_name(&card.uuid),
+        pci: sanitize_name(&card.pci),
+        ..*card
+    });
+    let distances = hardware.distances.iter().take(MAX_DISTANCES);
+    let hardware = Hardware {
+        cards: cards.filter(|card| seen.insert(card.uuid.clone())).collect(),
+        mem: hardware.mem.min(Mib::LARGEST),
+        note: hardware.note.as_deref().map(sanitize),
+        distances: distances
+            .map(|(a, b, far)| (sanitize_name(a), sanitize_name(b), *far))
+            .collect(),
+        enforcement: hardware
+            .enforcement
+            .map(|levels| Enforcement { note: levels.note.as_deref().map(sanitize), ..levels }),
+        ..hardware
+    };
+    let machine = shared.state().machine(node);
+    if boot.is_none() && machine.is_some_and(|machine| machine.hardware.note != hardware.note) {
+        warn!("{node}: {}", hardware.note.as_deref().unwrap_or("all its cards answer"));
+    }
+    let known = shared.state().moved_cards();
+    shared.change(|state, cx| state.describe_node(cx, node, hardware, anew, boot));
+    for what in shared.state().moved_cards().into_iter().filter(|what| !known.contains(what)) {
+        warn!("{what}");
+        audit::event(shared, node.clone(), "cards", what)?;
+    }
+    Ok(())
+}
+
+pub fn take_reading(shared: &mut Shared, node: &Name, run: RunId, reading: Reading) {
+    let bounded = |size: Option<Mib>| size.map(|size| size.min(Mib::LARGEST));
+    let reading = Reading {
+        gpu_percent: reading.gpu_percent.map(|percent| percent.min(100)),
+        peak_vram: bounded(reading.peak_vram),
+        peak_mem: bounded(reading.peak_mem),
+        ..reading
+    };
+    if reading != Reading::default()
+        && shared.change_without_pass(|state, cx| state.take_reading(cx, run, node, reading))
+    {
+        shared.outbox.gone_idle.push(run);
+    }
+}
+
+fn node_of(gpu: &GpuView) -> Option<&str> {
+    Some(gpu.id.rsplit_once(':')?.0)
+}
+
+pub fn sanitize(text: &str) -> String {
+    printable(text).chars().take(MAX_TEXT_CHARS).collect()
+}
+
+fn sanitize_name(text: &Name) -> Name {
+    printable(text).chars().take(MAX_NAME_CHARS).collect::<String>().into()
+}

@@ -1,0 +1,181 @@
+//! Requests that only read. They are answered after the commit, so they never show what could
+//! still be lost.
+
+mod jobs;
+
+use anyhow::{Result, bail, ensure};
+pub use jobs::{Listing, Watchers};
+use rota_core::command::Filter;
+use rota_core::explain::{Reason, Why};
+use rota_core::job::{Job, JobId, JobRef, Status};
+use rota_core::usage::{Grouping, Usage};
+
+use super::connection::{Peer, Replies};
+use super::forecasts::{Forecaster, Priority};
+use super::forwarding::Forwarding;
+use super::links::Links;
+use super::policies::Policies;
+use super::rules::{self, Rules};
+use super::shared::Shared;
+use crate::wire::{Query, Reply};
+
+/// Keeps a frame under its limit, and a long history from holding up the scheduler.
+const RECORDS_PER_FRAME: usize = 500;
+
+/// What queries are answered from, and the parts that take over those whose answers come later.
+pub struct Queries<'a> {
+    pub shared: &'a mut Shared,
+    pub links: &'a Links,
+    pub rules: &'a Rules,
+    pub policies: &'a Policies,
+    pub forwarding: &'a mut Forwarding,
+    pub forecaster: &'a mut Forecaster,
+    pub watchers: &'a mut Watchers,
+}
+
+impl Queries<'_> {
+    pub fn answer(&mut self, peer: Peer, query: Query, replies: Replies) {
+        if let Err(why) = self.try_answer(peer, query, &replies) {
+            let _ = replies.send(Reply::refusal(&why));
+        }
+    }
+
+    fn try_answer(&mut self, peer: Peer, query: Query, replies: &Replies) -> Result<()> {
+        let (shared, caller) = (&*self.shared, &peer.caller);
+        let state = shared.state();
+        let reply = match query {
+            Query::Queue(filter) => {
+                state.check_filter(&filter)?;
+                let selected = state.live_jobs().filter(|job| state.selects(&filter, job));
+                jobs::send_list(shared, selected, &jobs::positions(shared), replies);
+                Reply::Done
+            }
+            Query::Records(job) => return Listing::begin(shared, job, replies.clone()),
+            Query::History { filter, before } => history_page(shared, &filter, before)?,
+            Query::Show(job) => Reply::Detail(jobs::detail(shared, caller, job, true)?),
+            Query::Why(job) => return self.ask_why(job, None, replies),
+            Query::WhyStill(job, known) => return self.ask_why(job, Some(known), replies),
+            Query::Starts(jobs) => {
+                let jobs = if shared.paused().is_some() { Vec::new() } else { jobs };
+                self.forecaster.ask(replies.clone(), Priority::Urgent, move |input| {
+                    Ok(Reply::Starts(input.forecasts.starts(input.state, input.cx, &jobs)))
+                });
+                return Ok(());
+            }
+            Query::Watch(job) | Query::Wait(job) => {
+                let every_change = matches!(query, Query::Watch(_));
+                return self.watchers.add(shared, peer.caller, job, every_change, replies.clone());
+            }
+            Query::Rules => {
+                let text = self.rules.text();
+                let text = if state.is_admin(caller) {
+                    text.into()
+                } else {
+                    rules::public::redacted(text)?
+                };
+                Reply::Rules { text, machines: state.hardware() }
+            }
+            Query::Usage { filter, from, until } => {
+                let mut usage = Usage::new(from, until, Grouping::Both);
+                for day in shared.store.usage_days(until) {
+                    let day = day?;
+                    if let (Some(user), Some(account)) = (&day.row.user, &day.row.account)
+                        && state.selects_party(&filter, user, account)
+                    {
+                        usage.add_day(&day);
+                    }
+                }
+                Reply::Usage(usage.into_rows())
+            }
+            Query::Export(bookmark) => {
+                state.require_admin(caller, "export the server's state")?;
+                ensure!(
+                    caller.node.is_none(),
+                    "a backup holds the server's key, so it is taken on the server's own host"
+                );
+                let (entries, next) = self.shared.store.export_page(bookmark)?;
+                let is_large = |(_, value): &(_, Option<Vec<u8>>)| {
+                    value.as_ref().is_some_and(|value| value.len() >= 16 << 10)
+                };
+                let chunks = entries.chunks(RECORDS_PER_FRAME);
+                for part in chunks.flat_map(|chunk| chunk.split_inclusive(is_large)) {
+                    let _ = replies.send(Reply::Stored(part.into()));
+                }
+                Reply::StoredPage(next)
+            }
+            Query::Lab => Reply::Lab(state.lab(shared.now, caller).into()),
+            Query::Try(..) => bail!("that goes to the submit policy first"),
+            Query::Policy => {
+                state.require_admin(caller, "replay the lab's submissions")?;
+                let lab = state.lab_facts(|_| true, shared.now, |job| shared.uid_of(job));
+                Reply::Policy {
+                    rules: self.rules.text().into(),
+                    programs: self.policies.in_force().into(),
+                    lab: serde_json::to_string(&lab)?,
+                }
+            }
+            Query::Submissions(after) => {
+                state.require_admin(caller, "replay the lab's submissions")?;
+                Reply::Submissions(shared.store.past_page(after)?)
+            }
+            Query::Accounts => Reply::Accounts(state.accounts()),
+            Query::Audit { before } => {
+                let page = shared.store.audit_before(before).take(RECORDS_PER_FRAME);
+                let page = page.collect::<Result<Vec<_>>>()?;
+                let next = page.get(RECORDS_PER_FRAME - 1).map(|&(serial, _)| serial);
+                let entries = page.into_iter().map(|(_, entry)| entry);
+                let visible = entries.filter(|entry| entry.is_visible_to(caller, state));
+                Reply::Audit { entries: visible.collect(), next }
+            }
+            Query::Cluster => {
+                let holders = state.running_jobs().filter(|job| job.request().gpus > 0);
+                Reply::Cluster {
+                    nodes: state.nodes(shared.now),
+                    gpus: self.links.gpus(shared),
+                    holders: holders.map(|job| state.measured(job.clone())).collect(),
+                }
+            }
+        };
+        let _ = replies.send(reply);
+        Ok(())
+    }
+
+    /// With `known`, the asker can wait, and wants no answer that has that reason.
+    fn ask_why(
+        &mut self,
+        wanted: JobRef,
+        known: Option<Option<Reason>>,
+        to: &Replies,
+    ) -> Result<()> {
+        let job = self.shared.job(wanted)?;
+        self.forwarding.retry_for(&job);
+        let waits_here = job.status == Status::Pending && job.sent.is_none();
+        let paused = if waits_here { self.shared.paused().cloned() } else { None };
+        let priority = if known.is_some() { Priority::Background } else { Priority::Urgent };
+        self.forecaster.ask(to.clone(), priority, move |input| {
+            let reason = match paused {
+                Some(_) => Some(Reason::NodeUnavailable),
+                None => input.survey.reason(&input.state.representative(input.cx, wanted)?),
+            };
+            Ok(match paused {
+                _ if known == Some(reason) => Reply::Done,
+                Some(paused) => {
+                    let text = format!("No job starts for now: {paused}.");
+                    Reply::Why(Why { reason, text, ..Why::default() })
+                }
+                None => Reply::Why(input.survey.why(input.cx, wanted, input.forecasts)?),
+            })
+        });
+        Ok(())
+    }
+}
+
+fn history_page(shared: &Shared, filter: &Filter, before: Option<JobId>) -> Result<Reply> {
+    let state = shared.state();
+    let page = shared.store.ended_before(before.unwrap_or(JobId(u64::MAX))).take(RECORDS_PER_FRAME);
+    let mut jobs = page.collect::<Result<Vec<Job>>>()?;
+    let next = jobs.get(RECORDS_PER_FRAME - 1).map(|job| job.id);
+    jobs.retain(|job| state.selects(filter, job));
+    let hints = jobs.iter().filter_map(|job| Some((job.id, state.hint_for(job)?))).collect();
+    Ok(Reply::Page { jobs, hints, next })
+}
