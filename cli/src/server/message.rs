@@ -6,7 +6,6 @@ use std::sync::mpsc::Sender;
 
 use rota_core::job::{Job, JobId, Refusal};
 use rota_core::words::Name;
-use tokio::sync::oneshot;
 
 use super::connection::{Peer, Replies};
 use super::{forecasts, forwarding, intake, listener, long_commands, queries, rules, tunnels, web};
@@ -19,7 +18,7 @@ pub enum Message {
     Handshake(listener::NodeHandshake),
     Report { node: Name, link: u64, report: Report },
     LinkLost { node: Name, link: u64, why: String },
-    WebSnapshot { with_past: bool, answer: oneshot::Sender<web::Snapshot> },
+    WebSnapshot(web::SnapshotRequest),
     Stop,
 
     // Work that a part began comes back to it, from another thread or from the turn before.

@@ -22,6 +22,7 @@ const MAX_CALLS_AT_ONCE: usize = 8;
 const MAX_SHADOW_BACKLOG: usize = 1000;
 
 pub struct Policies {
+    inbox: Inbox,
     policy: Arc<Policy>,
     workers: Arc<Workers>,
     load_errors: Vec<String>,
@@ -42,7 +43,7 @@ pub struct ShadowRuling {
 impl Policies {
     /// A server must start whatever has become of its scripts. For one that does not load, it takes
     /// the one that last did. Without that, the main script fails on each job, and the others are off.
-    pub fn recover(rules: &PolicyRules, store: &mut Store) -> Result<Policies> {
+    pub fn recover(rules: &PolicyRules, store: &mut Store, inbox: Inbox) -> Result<Policies> {
         let (stored, mut good) = (store.programs()?, Programs::default());
         let workers = Workers::default();
         let mut policy = Policy { rules: rules.clone(), scripts: BTreeMap::new() };
@@ -68,6 +69,7 @@ impl Policies {
         }
         store.put_programs(&good)?;
         Ok(Policies {
+            inbox,
             policy: policy.into(),
             workers: workers.into(),
             load_errors,
@@ -95,22 +97,17 @@ impl Policies {
     }
 
     /// Does the work on another thread, and sends the engine the message that it returns.
-    pub fn spawn(
-        &self,
-        inbox: &Inbox,
-        work: impl FnOnce(&Policy, &Workers) -> Message + Send + 'static,
-    ) {
-        self.spawn_under(Arc::default(), inbox.clone(), work);
+    pub fn spawn(&self, work: impl FnOnce(&Policy, &Workers) -> Message + Send + 'static) {
+        self.spawn_under(Arc::default(), work);
     }
 
     fn spawn_under(
         &self,
         lock: Arc<Mutex<()>>,
-        inbox: Inbox,
         work: impl FnOnce(&Policy, &Workers) -> Message + Send + 'static,
     ) {
-        let (policy, workers, calls) =
-            (self.policy.clone(), self.workers.clone(), self.calls.clone());
+        let (policy, workers) = (self.policy.clone(), self.workers.clone());
+        let (inbox, calls) = (self.inbox.clone(), self.calls.clone());
         tokio::spawn(async move {
             let _locked = lock.lock().await;
             let _permit = calls.acquire().await;
@@ -122,7 +119,6 @@ impl Policies {
 
     pub fn ask_shadow(
         &self,
-        inbox: &Inbox,
         subject: String,
         questions: Vec<Question>,
         options: JobOptions,
@@ -135,7 +131,7 @@ impl Policies {
             warn!("shadow: it is {MAX_SHADOW_BACKLOG} submissions behind, and misses {subject}");
             return;
         };
-        self.spawn_under(self.shadow_lock.clone(), inbox.clone(), move |policy, workers| {
+        self.spawn_under(self.shadow_lock.clone(), move |policy, workers| {
             let shadow =
                 decide(policy, workers, Role::Shadow, &questions, &options, Manner::Rehearsal)
                     .ruling;

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 use rota_core::state::{Changes, State};
 use rota_core::units::Time;
-use tokio::sync::oneshot;
 use tracing::{error, info, warn};
 
 use super::connection::{Peer, Replies};
@@ -71,7 +70,7 @@ struct Turn {
     queries: Vec<(Peer, Query, Replies)>,
     listings: Vec<Listing>,
     tunnels: Vec<TunnelRequest>,
-    web_snapshots: Vec<(bool, oneshot::Sender<web::Snapshot>)>,
+    web_snapshots: Vec<web::SnapshotRequest>,
 }
 
 impl Engine {
@@ -192,8 +191,8 @@ impl Engine {
             self.folders.recheck_soon();
         }
         self.folders.recheck_if_due(shared, &self.links);
-        for (with_past, answer) in turn.web_snapshots {
-            let _ = answer.send(web::Snapshot::take(shared, &self.links, with_past));
+        for request in turn.web_snapshots {
+            request.answer(shared, &self.links);
         }
     }
 
@@ -223,8 +222,7 @@ impl Engine {
 
 /// Whether the message is one of those that come every second and change nothing that is stored.
 fn is_routine(message: &Message) -> bool {
-    use Message::WebSnapshot;
-    matches!(message, Message::Report { report: Report::Readings(_), .. } | WebSnapshot { .. })
+    matches!(message, Message::Report { report: Report::Readings(_), .. } | Message::WebSnapshot(_))
 }
 
 /// What the simulation sees of an engine.

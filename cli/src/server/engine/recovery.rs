@@ -50,7 +50,7 @@ impl Engine {
         state.restore_machines(now, store.machines()?);
         let own_name = own_name(name, store.meta.node.as_ref(), &state)?;
         state.set_server_node(&own_name);
-        let policies = Policies::recover(&state.config().policy, &mut store)?;
+        let policies = Policies::recover(&state.config().policy, &mut store, inbox.clone())?;
         let own_node = OwnNode::new(&instance, is_simulated(state.config(), &own_name))
             .context("cannot make the folders for runs")?;
         let mut engine = Engine {

@@ -31,9 +31,7 @@ impl Engine {
             }
             Message::Report { node, link, report } => self.route_report(&node, link, report)?,
             Message::LinkLost { node, link, why } => self.links.lose(shared, &node, link, &why),
-            Message::WebSnapshot { with_past, answer } => {
-                turn.web_snapshots.push((with_past, answer))
-            }
+            Message::WebSnapshot(request) => turn.web_snapshots.push(request),
             Message::Stop => turn.is_stopping = true,
             Message::FolderChecked { user } => {
                 self.with_intake(|intake, cx| intake.resume(cx, user))?
@@ -58,6 +56,7 @@ impl Engine {
         Ok(())
     }
 
+    /// A request that changes the lab is audited if it succeeds.
     fn route_request(
         &mut self,
         peer: Peer,
@@ -65,45 +64,31 @@ impl Engine {
         replies: Replies,
         turn: &mut Turn,
     ) -> Result<()> {
-        let (kind, options) = match request {
+        let (shared, caller) = (&mut self.shared, &peer.caller);
+        let outcome: Result<Reply> = match request {
             Request::Submit { key, options, payload } => {
-                (RequestKind::Submit(key, *payload), options)
+                let kind = RequestKind::Submit(key, *payload);
+                return self.take_in(PendingRequest { peer, options: *options, kind, replies });
             }
-            Request::Update { job, options } => (RequestKind::Update(job), options),
-            Request::Query(Query::Try(options, payload)) => (RequestKind::Try(*payload), options),
+            Request::Update { job, options } => {
+                let kind = RequestKind::Update(job);
+                return self.take_in(PendingRequest { peer, options: *options, kind, replies });
+            }
+            Request::Query(Query::Try(options, payload)) => {
+                let kind = RequestKind::Try(*payload);
+                return self.take_in(PendingRequest { peer, options: *options, kind, replies });
+            }
             Request::Query(query) => {
                 turn.queries.push((peer, query, replies));
                 return Ok(());
             }
             Request::Act { action, selection } => {
-                return self.long_commands.begin(
-                    &mut self.shared,
-                    peer.caller,
-                    action,
-                    &selection,
-                    replies,
-                );
+                return self.long_commands.begin(shared, peer.caller, action, &selection, replies);
             }
             Request::Reload => {
-                rules::begin_reload(&mut self.shared, &self.policies, peer.caller, replies);
+                rules::begin_reload(shared, &self.policies, peer.caller, replies);
                 return Ok(());
             }
-            other => return self.administer(&peer, other, replies, turn),
-        };
-        let request = PendingRequest { peer, options: *options, kind, replies };
-        self.with_intake(|intake, cx| intake.take(cx, request))
-    }
-
-    /// Carries out a request that changes the lab, and audits it if it succeeds.
-    fn administer(
-        &mut self,
-        peer: &Peer,
-        request: Request,
-        replies: Replies,
-        turn: &mut Turn,
-    ) -> Result<()> {
-        let (shared, caller) = (&mut self.shared, &peer.caller);
-        let outcome: Result<Reply> = match request {
             Request::Rules(changes) => {
                 let before = self.rules.text().to_owned();
                 let notes = self.rules.change(shared, caller, &changes);
@@ -158,8 +143,7 @@ impl Engine {
                 }
                 allowed.map(|()| Reply::Done).map_err(Into::into)
             }
-            // `Request::Reach` is all that is left, and `connection` takes it.
-            _ => Err(anyhow!("that is for a connection to ask")),
+            Request::Reach { .. } => Err(anyhow!("that is for a connection to ask")),
         };
         self.shared.reply(replies, outcome);
         Ok(())
@@ -198,6 +182,10 @@ impl Engine {
         Ok(())
     }
 
+    fn take_in(&mut self, request: PendingRequest) -> Result<()> {
+        self.with_intake(|intake, cx| intake.take(cx, request))
+    }
+
     fn with_intake<T>(&mut self, work: impl FnOnce(&mut Intake, &mut IntakeContext) -> T) -> T {
         let Engine { intake, shared, policies, links, folders, forecaster, .. } = self;
         work(intake, &mut IntakeContext { shared, policies, links, folders, forecaster })
@@ -214,12 +202,8 @@ impl Engine {
         let before = self.rules.text().to_owned();
         let adopted = policy.map_err(Into::into).and_then(|policy| {
             let config = rules::validate(shared, &text)?;
-            self.ports.configure(
-                shared,
-                &mut self.members,
-                config.network.listen,
-                config.network.web,
-            )?;
+            let (listen, web) = (config.network.listen, config.network.web);
+            self.ports.configure(shared, &mut self.members, listen, web)?;
             self.rules.adopt(shared, config, text)?;
             Ok(policy)
         });

@@ -62,8 +62,6 @@ struct Poller {
 pub struct Call {
     login: Login,
     asked: Vec<AskedJob>,
-    /// The jobs that cannot be put to the cluster at all, each with when it was sent and the reason.
-    refused: Vec<(JobId, Time, String)>,
     output: CallOutput,
 }
 
@@ -73,6 +71,8 @@ struct AskedJob {
     since: Time,
     token: String,
     id: Option<u64>,
+    /// Why the job cannot be put to the cluster at all.
+    refusal: Option<String>,
 }
 
 impl Forwarding {
@@ -177,8 +177,7 @@ impl Forwarding {
 
     fn call(&self, shared: &Shared, login: Login, newest: &Job, jobs: &[&Job]) {
         let route = self.route(shared, newest, &login.partition);
-        let mut call =
-            Call { login, asked: vec![], refused: vec![], output: CallOutput::default() };
+        let mut call = Call { login, asked: Vec::new(), output: CallOutput::default() };
         let prepared = route.and_then(|route| Ok((route, call.write_script(shared, jobs)?)));
         let inbox = shared.inbox.clone();
         tokio::spawn(async move {
@@ -192,13 +191,14 @@ impl Forwarding {
     }
 
     pub fn take_answer(&mut self, shared: &mut Shared, call: Call) {
-        for (job, since, why) in call.refused {
-            shared.change(|state, cx| state.hear_of(cx, job, since, News::Refused(why)));
+        for asked in &call.asked {
+            let Some(news) = asked.refusal.clone().map(News::Refused) else { continue };
+            shared.change(|state, cx| state.hear_of(cx, asked.job, asked.since, news));
         }
         let answer = Answer::read(&call.output.bytes, shared.now);
         let progress = |job: &Job| (job.state(), job.sent.as_ref().map(|sent| sent.id));
         let mut has_moved = false;
-        for AskedJob { job, since, token, id } in call.asked {
+        for AskedJob { job, since, token, id, .. } in call.asked {
             let Some(news) = answer.news(&token, id) else { continue };
             let before = shared.state().live_job(job).map(progress);
             shared.change(|state, cx| state.hear_of(cx, job, since, news));
@@ -303,6 +303,7 @@ impl Call {
         for (job, sent) in all {
             let submission = shared.store.submission(job.origin())?;
             let remote = RemoteJob { job, sent, submission: &submission, forward };
+            let mut refusal = None;
             match sent.id {
                 Some(id) => script
                     .line("track", remote.address().into_iter().chain([quoted(id.to_string())])),
@@ -314,11 +315,17 @@ impl Call {
                         submitted += 1;
                         purpose = "sbatch";
                     }
-                    Err(why) => self.refused.push((job.id, sent.since, why)),
+                    Err(why) => refusal = Some(why),
                 },
             }
             let token = script::token(job, sent);
-            self.asked.push(AskedJob { job: job.id, since: sent.since, token, id: sent.id });
+            self.asked.push(AskedJob {
+                job: job.id,
+                since: sent.since,
+                token,
+                id: sent.id,
+                refusal,
+            });
         }
         script.line(if submitted > 0 { "report; tidy" } else { "report" }, []);
         Ok((purpose, script.finish()))

@@ -110,7 +110,7 @@ impl Intake {
         let is_try = matches!(request.kind, RequestKind::Try(_));
         let manner = if is_try { Manner::Rehearsal } else { Manner::Live };
         self.held.insert(user, VecDeque::new());
-        cx.policies.spawn(&cx.shared.inbox, move |policy, workers| {
+        cx.policies.spawn(move |policy, workers| {
             let decision =
                 policies::decide(policy, workers, role, &questions, &request.options, manner);
             Message::PolicyDecided(Decided { request, questions, decision }.into())
@@ -205,7 +205,7 @@ impl Intake {
         };
         cx.shared.reply(replies, with_ruling(accepted.map(Reply::Accepted), &ruling));
         policies::record_ruling(cx.shared, &subject, &ruling)?;
-        cx.policies.ask_shadow(&cx.shared.inbox, subject, questions, given, ruling);
+        cx.policies.ask_shadow(subject, questions, given, ruling);
         Ok(())
     }
 

@@ -124,7 +124,7 @@ pub fn begin_reload(shared: &mut Shared, policies: &Policies, caller: Caller, re
         Ok((validate(shared, &text).map_err(not_reloaded)?.policy, text))
     };
     match read() {
-        Ok((rules, text)) => policies.spawn(&shared.inbox, move |_, workers| {
+        Ok((rules, text)) => policies.spawn(move |_, workers| {
             let policy = Policy::load(&rules, workers);
             Message::ScriptsLoaded(Reload { caller, replies, text, policy }.into())
         }),

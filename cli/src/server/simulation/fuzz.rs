@@ -241,9 +241,9 @@ fn garbled_requests_and_reports_do_no_harm() {
         let mut world = World::midway(seed);
         for _ in 0..200 {
             let (valid, user) = (world.valid_request(), world.random.pick(&["root", "ann"]));
-            garbled(&mut world.random, &valid)
-                .into_iter()
-                .for_each(|request| world.request(user, request));
+            if let Some(request) = garbled(&mut world.random, &valid) {
+                world.request(user, request);
+            }
             world.garbled_report(&samples);
         }
         world.exercise();
@@ -271,9 +271,9 @@ fn garble_records(seed: u64) {
         host(|host| {
             // Each kind of record is as likely as any other.
             let mut kinds: BTreeMap<u8, Vec<&mut Vec<u8>>> = BTreeMap::new();
-            host.disk
-                .iter_mut()
-                .for_each(|(key, value)| kinds.entry(key[0]).or_default().push(value));
+            for (key, value) in &mut host.disk {
+                kinds.entry(key[0]).or_default().push(value);
+            }
             let nth = random.below(kinds.len());
             let mut values = kinds.into_values().nth(nth).unwrap();
             let value = values.swap_remove(random.below(values.len()));

@@ -44,7 +44,7 @@ fn one_of<S: Copy + PartialEq + ToString, const N: usize>(
     })
 }
 
-pub fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
+pub(super) fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
     let mut registry = Registry::with_prefix("rota");
     let nodes = state.nodes(now);
     let card = |gpu: &GpuView| {

@@ -31,8 +31,13 @@ const MAX_PAST_JOBS: usize = 2000;
 /// However many people watch, the engine is asked no more often than this.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
+pub struct SnapshotRequest {
+    with_past: bool,
+    answer: oneshot::Sender<Snapshot>,
+}
+
 /// A copy of the state, so that the forecast is made away from the engine.
-pub struct Snapshot {
+struct Snapshot {
     state: State,
     now: Time,
     gpus: Vec<GpuView>,
@@ -77,15 +82,16 @@ pub fn listen(configured: SocketAddr, inbox: &Inbox) -> Result<Port> {
     Ok(Port { configured, bound, task })
 }
 
-impl Snapshot {
-    pub fn take(shared: &Shared, links: &Links, with_past: bool) -> Snapshot {
+impl SnapshotRequest {
+    pub fn answer(self, shared: &Shared, links: &Links) {
         let now = shared.now;
         let is_recent =
             |job: &Job| matches!(&job.status, Status::Ended(end) if end.at + PAST > now);
         let ended = shared.store.ended_before(JobId(u64::MAX));
-        let ended = ended.take(if with_past { MAX_PAST_JOBS } else { 0 });
+        let ended = ended.take(if self.with_past { MAX_PAST_JOBS } else { 0 });
         let past = ended.flatten().filter(is_recent).collect();
-        Snapshot { state: shared.state().clone(), now, gpus: links.gpus(shared), past }
+        let state = shared.state().clone();
+        let _ = self.answer.send(Snapshot { state, now, gpus: links.gpus(shared), past });
     }
 }
 
@@ -117,7 +123,8 @@ impl Page {
     async fn make(&self) -> Option<String> {
         let (answer, snapshot) = oneshot::channel();
         let render = self.render;
-        self.inbox.send(Message::WebSnapshot { with_past: self.with_past, answer }).ok()?;
+        let request = SnapshotRequest { with_past: self.with_past, answer };
+        self.inbox.send(Message::WebSnapshot(request)).ok()?;
         let snapshot = snapshot.await.ok()?;
         tokio::task::spawn_blocking(move || render(snapshot)).await.ok()
     }
