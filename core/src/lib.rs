@@ -17,6 +17,10 @@ pub mod config;
 #[doc(hidden)]
 pub mod explain;
 #[doc(hidden)]
+pub mod forecast;
+#[doc(hidden)]
+pub mod forward;
+#[doc(hidden)]
 pub mod hardware;
 #[doc(hidden)]
 pub mod hostlist;
@@ -43,7 +47,7 @@ pub mod view;
 #[doc(hidden)]
 pub mod words;
 
-mod invariants;
+mod message;
 
 use prelude::*;
 

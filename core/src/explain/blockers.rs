@@ -1,15 +1,14 @@
 //! The jobs in a job's way: with them gone, it would start now.
 
-use super::{Obstacle, Survey};
+use super::rules::goes_by_place;
+use super::{Obstacle, Survey, survey};
 use crate::cluster::Holding;
 use crate::job::{Job, JobId};
 use crate::prelude::*;
-use crate::schedule::Wait;
-use crate::schedule::fit::PlacementRequest;
-use crate::schedule::limits::{Breach, counts_against, share_of};
-use crate::schedule::order::QueueOrder;
-use crate::schedule::queue::{Queue, QueueKey};
-use crate::schedule::snapshot::PassSnapshot;
+use crate::schedule::{
+    Breach, PassSnapshot, PlacementRequest, Queue, QueueKey, QueueOrder, Wait, counts_against,
+    share_of,
+};
 use crate::state::{Context, State};
 use crate::units::Time;
 
@@ -27,7 +26,7 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
         Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => {
             let live = |(first, last)| {
                 state
-                    .jobs
+                    .jobs()
                     .overlapping(first, last)
                     .flat_map(move |job| job.within(first, last).ids())
             };
@@ -44,34 +43,36 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
 fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
     let mut removed = Vec::new();
     for round in 1..=MAX_ROUNDS {
-        let mut culprits = culprits(&state.survey(cx.now), job);
+        let mut culprits = culprits(&survey(&state, cx.now), job);
         if culprits.is_empty() {
             // One pass starts it, but the next could take that start back for a preemptor.
             let mut settled = state.clone();
             settled.schedule(cx);
             let unstarted = settled.live_job(job.id).filter(|job| job.current_run().is_none());
             culprits = unstarted
-                .map(|job| self::culprits(&settled.survey(cx.now), job))
+                .map(|job| self::culprits(&survey(&settled, cx.now), job))
                 .unwrap_or_default();
         }
         let mut records = BTreeSet::new();
         for culprit in culprits.into_iter().filter_map(|id| state.live_job(id)) {
             records.insert(culprit.id);
             // Those in its queue that are also ahead would each take its place in turn.
-            if let Some(key) = QueueKey::of(culprit).filter(|_| state.goes_by_place(culprit, job)) {
-                let turn = |job: &Job| (state.due(job), job.place);
-                let ahead = |&id: &JobId| turn(state.jobs.record(id)) < turn(job);
-                records.extend(state.jobs.queues.members(&key).take_while(ahead));
+            if goes_by_place(&state, culprit, job)
+                && let Some(key) = QueueKey::of(culprit)
+            {
+                let turn = |job: &Job| (state.inputs().due(job), job.place);
+                let ahead = |&id: &JobId| turn(state.jobs().record(id)) < turn(job);
+                records.extend(state.jobs().queues().members(&key).take_while(ahead));
             }
         }
         if round % EXACT_ROUNDS == 0 && !records.is_empty() {
-            records.extend(ahead_in_line(&state, cx.now, job));
+            records.extend(ahead_in_order(&state, cx.now, job));
         }
         records.remove(&job.id);
         if records.is_empty() {
             break;
         }
-        let gone: Vec<Job> = records.into_iter().filter_map(|id| state.jobs.take(id)).collect();
+        let gone: Vec<Job> = records.into_iter().filter_map(|id| state.remove_record(id)).collect();
         removed.extend(gone.iter().flat_map(Job::ids));
         state.end_as_cancelled(cx, gone);
     }
@@ -80,35 +81,40 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
 
 /// Cancelling a job leaves its user's standing as it is, so under fair share that user's later
 /// jobs are ahead too.
-fn ahead_in_line(state: &State, now: Time, job: &Job) -> Vec<JobId> {
-    let (mut line, mut ahead) = (QueueOrder::new(state, now), Vec::new());
-    line.admit(|_| true);
-    let own = QueueKey::of(job);
-    while let Some(turn) = line.next().filter(|turn| turn.job.id != job.id) {
+fn ahead_in_order(state: &State, now: Time, job: &Job) -> Vec<JobId> {
+    if QueueKey::of(job).is_none() {
+        return Vec::new();
+    }
+    let mut order = QueueOrder::new(state.inputs(), now);
+    let mut ahead = Vec::new();
+    order.admit(|_| true);
+
+    while let Some(turn) = order.next().filter(|turn| turn.job.id != job.id) {
         ahead.push(turn.job.id);
-        line.skip_record(turn);
+        order.skip_record(turn);
     }
     // An owner is served before the line.
     let is_owners =
-        |other: &&Job| state.config.is_owner(&other.spec) && !state.config.is_owner(&job.spec);
-    let waiting = state.jobs.queues.all().flat_map(Queue::records).map(|id| state.jobs.record(id));
+        |other: &&Job| state.config().is_owner(&other.spec) && !state.config().is_owner(&job.spec);
+    let waiting =
+        state.jobs().queues().all().flat_map(Queue::records).map(|id| state.jobs().record(id));
     ahead.extend(waiting.filter(is_owners).map(|other| other.id));
-    if own.is_some() { ahead } else { Vec::new() }
+    ahead
 }
 
 fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
-    let (board, jobs) = (&survey.outcome.board, &survey.state.jobs);
-    let coming = || board.coming().map(|held| held.job);
+    let (snapshot, jobs) = (&survey.outcome.snapshot, survey.state.jobs());
+    let coming = || snapshot.coming().map(|held| held.job);
     match survey.obstacle(job) {
-        Some(Obstacle::Preempting) => leaving_for(board, job),
+        Some(Obstacle::Preempting) => leaving_for(snapshot, job),
         Some(Obstacle::Pass(Wait::Resources)) => {
-            let holders = survey.want(job).and_then(|want| holders(board, want));
+            let holders = survey.placement(job).and_then(|placement| holders(snapshot, placement));
             holders.into_iter().flatten().map(|held| held.job).collect()
         }
         Some(Obstacle::Pass(
             Wait::Priority { behind, .. } | Wait::LimitReserved { behind, .. },
         )) => vec![behind],
-        Some(Obstacle::Pass(Wait::Limit(breach))) => counted_by(board, breach, job),
+        Some(Obstacle::Pass(Wait::Limit(breach))) => counted_by(snapshot, breach, job),
         Some(Obstacle::Pass(Wait::Throttle(_))) => {
             let in_array = |id: &JobId| {
                 job.task.is_some_and(|task| (task.ids().0..=task.ids().1).contains(id))
@@ -116,9 +122,7 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
             jobs.running().map(|job| job.id).chain(coming()).filter(in_array).collect()
         }
         Some(Obstacle::Pass(Wait::Singleton)) => {
-            let rivals = jobs
-                .namesakes(job)
-                .filter(|other| other.excludes(job) || coming().any(|id| id == other.id));
+            let rivals = jobs.singleton_rivals(job, |id| snapshot.is_coming(id));
             rivals.map(|other| other.id).collect()
         }
         _ => Vec::new(),
@@ -127,53 +131,58 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
 
 /// The stopping jobs that a claim waits for: those on its nodes or, if there are none, those that share
 /// a limit with it.
-fn leaving_for(board: &PassSnapshot, job: &Job) -> Vec<JobId> {
-    let claims = || board.claims.iter().filter(|claim| claim.holding.job == job.id);
-    let leaving = |at: usize| board.holdings(at).filter(|held| board.is_leaving(held));
+fn leaving_for(snapshot: &PassSnapshot, job: &Job) -> Vec<JobId> {
+    let claims = || snapshot.claims.iter().filter(|claim| claim.holding.job == job.id);
+    let leaving = |at: usize| snapshot.holdings(at).filter(|held| snapshot.is_leaving(held));
     let on_its_nodes: Vec<JobId> =
         claims().flat_map(|claim| leaving(claim.node)).map(|held| held.job).collect();
     if !on_its_nodes.is_empty() {
         return on_its_nodes;
     }
     let shares_limit = |at: usize, held: &Holding| {
-        board.config.limits.iter().any(|limit| {
-            let uses = |at: usize, held| share_of(board.config, limit, &board.nodes[at], held) > 0;
+        snapshot.config.limits.iter().any(|limit| {
+            let uses =
+                |at: usize, held| share_of(snapshot.config, limit, &snapshot.nodes[at], held) > 0;
             counts_against(limit, &held.spec, &job.spec)
                 && uses(at, held)
                 && claims().any(|claim| uses(claim.node, &claim.holding))
         })
     };
     let on_each = |at: usize| leaving(at).filter(move |held| shares_limit(at, held));
-    (0..board.nodes.len()).flat_map(on_each).map(|held| held.job).collect()
+    (0..snapshot.nodes.len()).flat_map(on_each).map(|held| held.job).collect()
 }
 
 /// The jobs that count towards a limit on this one.
-pub(super) fn counted_by(board: &PassSnapshot, breach: Breach, job: &Job) -> Vec<JobId> {
-    let limit = &board.config.limits[breach.limit];
-    let all = (0..board.nodes.len())
-        .flat_map(|node| board.all_on(node).map(move |held| (&board.nodes[node], held)));
+pub(super) fn counted_by(snapshot: &PassSnapshot, breach: Breach, job: &Job) -> Vec<JobId> {
+    let limit = &snapshot.config.limits[breach.limit];
+    let all = (0..snapshot.nodes.len())
+        .flat_map(|node| snapshot.all_on(node).map(move |held| (&snapshot.nodes[node], held)));
     let counted = all.filter(|(node, held)| {
         counts_against(limit, &held.spec, &job.spec)
-            && share_of(board.config, limit, node, held) > 0
+            && share_of(snapshot.config, limit, node, held) > 0
     });
     counted.map(|(_, held)| held.job).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// The jobs whose end would soonest make room for the first part that has none.
-fn holders<'a>(board: &'a PassSnapshot, want: &PlacementRequest) -> Option<Vec<&'a Holding>> {
-    let (part, nodes) = (want.unplaced(board.nodes, |at| board.offer(at))?, 0..board.nodes.len());
+fn holders<'a>(
+    snapshot: &'a PassSnapshot,
+    placement: &PlacementRequest,
+) -> Option<Vec<&'a Holding>> {
+    let (part, nodes) =
+        (placement.unplaced(snapshot.nodes, |at| snapshot.offer(at))?, 0..snapshot.nodes.len());
     let on_each = nodes.clone().filter_map(|at| {
-        let fits = |goes: Goes| part.fit(board.vacancy_without(at, goes).offer()).is_ok();
-        fewest(board.all_on(at).collect(), fits)
+        let fits = |goes: Goes| part.fit(snapshot.vacancy_without(at, goes).offer()).is_ok();
+        fewest(snapshot.all_on(at).collect(), fits)
     });
     on_each.min_by_key(|held| (held.iter().map(|held| held.end).max(), held.len())).or_else(|| {
         // Under a limit, the cards that are left for an earlier part can shut out this one.
         let fits = |goes: Goes| {
             let vacancies: Vec<_> =
-                nodes.clone().map(|at| board.vacancy_without(at, goes)).collect();
-            want.fits_among(board.nodes, |at| vacancies[at].offer())
+                nodes.clone().map(|at| snapshot.vacancy_without(at, goes)).collect();
+            placement.fits_among(snapshot.nodes, |at| vacancies[at].offer())
         };
-        fewest(nodes.clone().flat_map(|at| board.all_on(at)).collect(), fits)
+        fewest(nodes.clone().flat_map(|at| snapshot.all_on(at)).collect(), fits)
     })
 }
 

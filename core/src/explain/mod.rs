@@ -3,26 +3,23 @@
 
 mod blockers;
 mod codes;
-pub(crate) mod forecast;
-mod impossible;
+mod hint;
 mod remote;
 mod rules;
 mod sooner;
 mod text;
 
-pub(crate) use codes::{limit_code, shortage};
-pub use forecast::Forecasts;
-pub(crate) use impossible::{confinement, impossible, kept_off_by_folder, out_of_use};
-pub(crate) use rules::describe_limit;
+pub use crate::forecast::Forecasts;
+pub use hint::hint_for;
 
 use core::cell::Cell;
 
-use crate::job::{Job, JobId, JobRef, Refusal, Spec, Status};
+use crate::command::Caller;
+use crate::forecast::Unknown;
+use crate::forward::route_for;
+use crate::job::{Job, JobId, JobOptions, JobRef, Refusal, Spec, Status};
 use crate::prelude::*;
-use crate::schedule::fit::PlacementRequest;
-use crate::schedule::order::QueueOrder;
-use crate::schedule::queue::QueueKey;
-use crate::schedule::{Outcome, Reserved, Verdict, Wait, pass};
+use crate::schedule::{Blocked, Outcome, PlacementRequest, QueueKey, Reserved, Wait, full_pass};
 use crate::state::{Context, State};
 use crate::units::{Figure, Time};
 use crate::words::worded_enum;
@@ -87,7 +84,7 @@ pub struct Survey<'a> {
     outcome: Outcome<'a>,
     pub(crate) reserved: Vec<Reserved>,
     /// The first verdict on each queue.
-    verdicts: BTreeMap<&'a QueueKey, Verdict<'a>>,
+    blocked_queues: BTreeMap<&'a QueueKey, Blocked<'a>>,
     /// In each partition, the first job that waits for resources.
     first_short: BTreeMap<&'a Name, JobId>,
     /// Of the last job that stood in line with nothing but its spec, as a sweep's all do.
@@ -118,10 +115,9 @@ impl<'a> Survey<'a> {
 
     /// `None` if the job is not pending, or is about to start.
     fn obstacle(&self, job: &Job) -> Option<Obstacle> {
-        let starts = self.outcome.board.started.iter().any(|(_, holding)| holding.job == job.id);
-        if job.status != Status::Pending || starts {
+        if job.status != Status::Pending || self.outcome.snapshot.starts(job.id) {
             None
-        } else if self.outcome.board.claims.iter().any(|claim| claim.holding.job == job.id) {
+        } else if self.outcome.snapshot.claims.iter().any(|claim| claim.holding.job == job.id) {
             Some(Obstacle::Preempting)
         } else if let Some(sent) = &job.sent {
             Some(Obstacle::Remote(remote::reason(self.state, job, &sent.partition)))
@@ -131,18 +127,18 @@ impl<'a> Survey<'a> {
             Some(Obstacle::Dependency)
         } else if job.not_before.is_some() {
             Some(Obstacle::BeginTime)
-        } else if job.awaits.singleton && self.state.jobs.namesakes(job).any(|o| o.excludes(job)) {
+        } else if self.state.jobs().is_blocked_singleton(job) {
             Some(Obstacle::Pass(Wait::Singleton))
         } else if job.task.is_some()
             || job.promotion.is_some()
             || job.awaits.singleton
             || job.claim.is_some()
         {
-            self.obstacle_in_line(job)
+            self.obstacle_in_queue(job)
         } else {
             let known = self.last.take().filter(|(spec, _)| Arc::ptr_eq(spec, &job.spec));
             let obstacle =
-                known.map(|(_, wait)| Obstacle::Pass(wait)).or_else(|| self.obstacle_in_line(job));
+                known.map(|(_, wait)| Obstacle::Pass(wait)).or_else(|| self.obstacle_in_queue(job));
             if let Some(Obstacle::Pass(wait)) = obstacle {
                 self.last.set(Some((job.spec.clone(), wait)));
             }
@@ -150,21 +146,22 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn obstacle_in_line(&self, job: &Job) -> Option<Obstacle> {
-        let verdict = self.verdicts.get(&QueueKey::of(job)?);
-        let wait = verdict.map_or(Wait::Singleton, |verdict| verdict.wait);
-        let has_no_home = || self.state.viable(&job.spec).is_ok_and(|wants| wants.is_empty());
-        match self.state.exit_for(&job.spec) {
-            Some(exit) if !matches!(wait, Wait::Throttle(_)) && has_no_home() => {
-                Some(Obstacle::Remote(remote::reason(self.state, job, &exit.partition.name)))
+    fn obstacle_in_queue(&self, job: &Job) -> Option<Obstacle> {
+        let blocked = self.blocked_queues.get(&QueueKey::of(job)?);
+        let wait = blocked.map_or(Wait::Singleton, |blocked| blocked.wait);
+        let has_no_home =
+            || self.state.viable(&job.spec).is_ok_and(|placements| placements.is_empty());
+        match route_for(self.state.config(), &job.spec) {
+            Some(route) if !matches!(wait, Wait::Throttle(_)) && has_no_home() => {
+                Some(Obstacle::Remote(remote::reason(self.state, job, &route.partition.name)))
             }
             _ => Some(Obstacle::Pass(wait)),
         }
     }
 
     /// The job's terms where it came closest to starting.
-    fn want(&self, job: &Job) -> Option<&PlacementRequest<'a>> {
-        self.verdicts.get(&QueueKey::of(job)?)?.want.as_ref()
+    fn placement(&self, job: &Job) -> Option<&PlacementRequest<'a>> {
+        self.blocked_queues.get(&QueueKey::of(job)?)?.placement.as_ref()
     }
 
     fn limit_use(&self, job: &Job, obstacle: Obstacle) -> Option<LimitUse> {
@@ -176,10 +173,10 @@ impl<'a> Survey<'a> {
                 max: Figure::whole(task.throttle.unwrap_or(running)),
                 per: "total".into(),
                 place: "--array".into(),
-                jobs: self.state.jobs.running_tasks(task).collect(),
+                jobs: self.state.jobs().running_tasks(task).collect(),
             }),
             Obstacle::Pass(Wait::Limit(breach)) => {
-                let limit = &self.state.config.limits[breach.limit];
+                let limit = &self.state.config().limits[breach.limit];
                 Some(LimitUse {
                     scope: limit.scope.to_string(),
                     resource: limit.resource.to_string(),
@@ -187,7 +184,7 @@ impl<'a> Survey<'a> {
                     max: limit.resource.figure(breach.max),
                     per: limit.per.to_string(),
                     place: limit.bound(&job.spec.user)?.place.clone(),
-                    jobs: blockers::counted_by(&self.outcome.board, breach, job),
+                    jobs: blockers::counted_by(&self.outcome.snapshot, breach, job),
                 })
             }
             _ => None,
@@ -195,99 +192,77 @@ impl<'a> Survey<'a> {
     }
 }
 
-impl State {
-    pub fn survey(&self, now: Time) -> Survey<'_> {
-        let ((mut outcome, reserved), mut verdicts) = (pass(self, now), BTreeMap::new());
-        let mut first_short = BTreeMap::new();
-        for (key, mut verdict) in core::mem::take(&mut outcome.verdicts) {
-            if matches!(verdict.wait, Wait::Limit(_) | Wait::Throttle(_))
-                && self
-                    .jobs
-                    .queues
-                    .members(key)
-                    .next()
-                    .is_some_and(|head| self.lacks_nodes(head, now))
-            {
-                verdict.wait = Wait::Unavailable;
-            }
-            if let Some((want, head)) = verdict
-                .want
-                .as_ref()
-                .filter(|_| verdict.wait == Wait::Resources)
-                .zip(self.jobs.queues.members(key).next())
-            {
-                first_short.entry(&want.partition.name).or_insert(head);
-            }
-            verdicts.entry(key).or_insert(verdict);
+/// Runs one pass, for the reasons of all pending jobs.
+pub fn survey(state: &State, now: Time) -> Survey<'_> {
+    let (mut outcome, reserved) = full_pass(state.inputs(), now);
+    let mut blocked_queues = BTreeMap::new();
+    let mut first_short = BTreeMap::new();
+    for (key, mut blocked) in core::mem::take(&mut outcome.blocked_queues) {
+        let head = || state.jobs().queues().members(key).next();
+        if matches!(blocked.wait, Wait::Limit(_) | Wait::Throttle(_))
+            && head().is_some_and(|head| lacks_nodes(state, head, now))
+        {
+            blocked.wait = Wait::Unavailable;
         }
-        Survey { state: self, outcome, reserved, verdicts, first_short, last: Cell::new(None) }
-    }
-
-    /// Whether it could not start even if nothing ran. A limit is then not what it waits for.
-    fn lacks_nodes(&self, record: JobId, now: Time) -> bool {
-        let (cluster, spec) = (&self.jobs.cluster, &self.jobs.record(record).spec);
-        self.viable(spec).is_ok_and(|wants| {
-            !wants.is_empty() && wants.iter().all(|want| out_of_use(cluster, want, now).is_some())
-        })
-    }
-
-    /// The records that could start, in the order in which they would if each did in its turn.
-    pub fn turn_order(&self, now: Time) -> Vec<JobId> {
-        // Beyond these, the order is no longer revised after each turn.
-        const EXACT_TURNS: usize = 200;
-        let (mut line, mut order) = (QueueOrder::new(self, now), Vec::new());
-        line.admit(|_| true);
-        while let Some(turn) = line.next() {
-            order.push(turn.job.id);
-            if order.len() <= EXACT_TURNS {
-                line.count_start(&turn.job.spec, false);
-            }
-            line.skip_record(turn);
+        if let Blocked { wait: Wait::Resources, placement: Some(placement) } = &blocked
+            && let Some(head) = head()
+        {
+            first_short.entry(&placement.partition.name).or_insert(head);
         }
-        order
+        blocked_queues.entry(key).or_insert(blocked);
     }
+    Survey { state, outcome, reserved, blocked_queues, first_short, last: Cell::new(None) }
+}
 
-    /// For a whole array, the answer for its next task.
-    pub fn why(&self, cx: Context, wanted: JobRef) -> Result<Why, Refusal> {
-        self.survey(cx.now).why(cx, wanted, &mut Forecasts::default())
-    }
+/// Whether the job could not start even if nothing ran. A limit is then not what it waits for.
+fn lacks_nodes(state: &State, record: JobId, now: Time) -> bool {
+    let placements = state.viable(&state.jobs().record(record).spec).unwrap_or_default();
+    let nodes = &state.cluster().nodes;
+    !placements.is_empty() && !placements.iter().any(|one| one.fits_when_idle(nodes, now))
+}
 
-    /// For refusing `--immediate`, which keeps the scheduler. The full answer takes several copies
-    /// of the state, so a large cluster or a long queue gives only the cause.
-    pub(crate) fn why_not_now(&self, cx: Context, wanted: JobRef) -> Result<String, Refusal> {
-        const MAX_NODES: usize = 128;
-        const MAX_JOBS: u32 = 100;
-        let (job, mut survey) = (self.representative(cx, wanted)?, self.survey(cx.now));
-        // A job that is refused reserves nothing.
-        survey.reserved.clear();
-        let mut counts = self.jobs.all().map(|job| job.count);
-        let is_short = counts.try_fold(MAX_JOBS, u32::checked_sub).is_some();
-        match survey.obstacle(&job) {
-            Some(obstacle) if self.jobs.cluster.nodes.len() > MAX_NODES || !is_short => {
-                let why = Why { limit: survey.limit_use(&job, obstacle), ..Why::default() };
-                let unknown = (Err(forecast::Unknown::Never), None);
-                Ok(text::waiting(&survey, cx.now, &job, obstacle, &why, unknown))
-            }
-            _ => Ok(survey.why(cx, wanted, &mut Forecasts::default())?.text),
+/// Why a job waits. For a whole array, the answer is that for its next task.
+pub fn why(state: &State, cx: Context, wanted: JobRef) -> Result<Why, Refusal> {
+    survey(state, cx.now).why(cx, wanted, &mut Forecasts::default())
+}
+
+/// The text for refusing `--immediate`, which [`State::submit`] asks for while it holds up the
+/// scheduler. The full answer takes several copies of the state, so a large cluster or a long queue
+/// gives only the cause.
+pub fn why_not_now(state: &State, cx: Context, wanted: JobRef) -> Result<String, Refusal> {
+    const MAX_NODES: usize = 128;
+    const MAX_JOBS: u32 = 100;
+    let job = state.representative(cx, wanted)?;
+    let mut survey = survey(state, cx.now);
+    // A job that is refused reserves nothing.
+    survey.reserved.clear();
+    let mut counts = state.live_jobs().map(|job| job.count);
+    let is_short = counts.try_fold(MAX_JOBS, u32::checked_sub).is_some();
+    match survey.obstacle(&job) {
+        Some(obstacle) if state.cluster().nodes.len() > MAX_NODES || !is_short => {
+            let why = Why { limit: survey.limit_use(&job, obstacle), ..Why::default() };
+            let unknown = (Err(Unknown::Never), None);
+            Ok(text::waiting(&survey, cx.now, &job, obstacle, &why, unknown))
         }
-    }
-
-    /// The job itself; of an array, the task that is next to start, else the first that runs, else did not complete.
-    pub fn representative(&self, cx: Context, wanted: JobRef) -> Result<Job, Refusal> {
-        let records = self.find(cx, wanted)?;
-        let urgency = |job: &&Job| match job.status {
-            Status::Pending => (0, job.hold.is_some(), job.place),
-            Status::Running(_) => (1, false, 0),
-            Status::Ended(_) if job.state() != crate::job::JobState::Completed => (2, false, 0),
-            Status::Ended(_) => (3, false, 0),
-        };
-        let record = records.iter().min_by_key(urgency).ok_or(Refusal::UnknownJob(wanted))?;
-        Ok(record.slice(0, 1))
+        _ => Ok(survey.why(cx, wanted, &mut Forecasts::default())?.text),
     }
 }
 
+/// What would become of a job: its record after a pass, and why it would wait. Nothing is changed.
+pub fn try_submit(
+    state: &State,
+    cx: Context,
+    caller: &Caller,
+    options: &JobOptions,
+) -> Result<(Job, Why), Refusal> {
+    let mut trial = state.clone();
+    let id = trial.submit(cx, caller, options, why_not_now)?.id.into();
+    trial.schedule(cx);
+    Ok((trial.representative(cx, id)?, why(&trial, cx, id)?))
+}
+
 impl Survey<'_> {
-    /// As [`State::why`], for many who ask about one state.
+    /// As [`why`], for many who ask about one state.
     pub fn why(
         &self,
         cx: Context,
@@ -303,12 +278,12 @@ impl Survey<'_> {
             return Ok(remote::why(state, cx.now, &job, reason));
         }
         // New rules or less hardware can leave a job that no wait will help.
-        let stranded =
-            state.viable(&job.spec).err().filter(|_| matches!(obstacle, Obstacle::Pass(_)));
-        if let Some(cause) = stranded {
-            let (limit, sooner) =
-                (self.limit_use(&job, obstacle), sooner::options(state, cx.now, &job, obstacle));
-            let missing = text::missing_cards(state).filter(|_| job.request().gpus > 0);
+        if let Obstacle::Pass(_) = obstacle
+            && let Err(cause) = state.viable(&job.spec)
+        {
+            let limit = self.limit_use(&job, obstacle);
+            let sooner = sooner::options(state, cx.now, &job, obstacle);
+            let missing = if job.request().gpus > 0 { text::missing_cards(state) } else { None };
             let missing = missing.unwrap_or_default();
             let text = format!(
                 "It can never start as things are: {cause}. {missing}Change it with `rota update`, or cancel it."

@@ -1,21 +1,22 @@
 //! Why a job waits on another cluster, or has not yet left for one.
 
-use super::{Reason, Why, describe_limit};
+use super::{Reason, Why};
+use crate::forecast::departures;
+use crate::forward::{Route, RouteLimit, route_for, routes, sent_specs};
 use crate::job::{Job, Sent};
+use crate::message::describe_limit;
 use crate::prelude::*;
-use crate::schedule::departures::{Exit, Holdup};
 use crate::state::{CANCEL_TIMEOUT, Context, State};
 use crate::units::Time;
 
 /// The nearest of the lab's own reasons.
-pub(super) fn reason(state: &State, job: &Job, exit: &Name) -> Reason {
+pub(super) fn reason(state: &State, job: &Job, route: &Name) -> Reason {
     let sent = job.sent.as_deref();
     match sent.and_then(|sent| sent.reason.as_deref()) {
-        _ if state.troubles.contains_key(&(job.spec.user.clone(), exit.clone())) => {
-            Reason::NodeUnavailable
-        }
+        _ if state.trouble(&job.spec.user, route).is_some() => Reason::NodeUnavailable,
         None if sent.is_none()
-            && state.exit_for(&job.spec).is_some_and(|exit| holdup(state, job, exit).is_some()) =>
+            && route_for(state.config(), &job.spec)
+                .is_some_and(|route| route_limit(state, job, route).is_some()) =>
         {
             Reason::Limit
         }
@@ -39,36 +40,36 @@ pub(super) fn reason(state: &State, job: &Job, exit: &Name) -> Reason {
 /// For a job that waits on the cluster, or for it alone.
 pub(super) fn why(state: &State, now: Time, job: &Job, reason: Reason) -> Why {
     let start = job.sent.as_ref().and_then(|sent| sent.expected_start).filter(|&start| start > now);
-    let text = match (job.sent.as_deref(), state.exit_for(&job.spec)) {
+    let text = match (job.sent.as_deref(), route_for(state.config(), &job.spec)) {
         (Some(sent), _) => {
             let outlook = start.map_or(String::new(), |start| {
                 format!(" The cluster expects to start it in {}.", (start - now).rough())
             });
             whereabouts(sent) + &outlook + &afterword(state, job)
         }
-        (None, exit) => exit.map(|exit| leaving(state, job, exit)).unwrap_or_default(),
+        (None, route) => route.map(|route| leaving(state, job, route)).unwrap_or_default(),
     };
     Why { reason: Some(reason), text, estimated_start: start.map(Time::secs), ..Why::default() }
 }
 
 /// What follows the lab's own answer, for a job that also names a forwarding partition.
 pub(super) fn other_ways(state: &State, cx: Context, job: &Job) -> String {
-    let refusals = state.exits(&job.spec).filter_map(|exit| {
-        let name = &exit.partition.name;
+    let refusals = routes(state.config(), &job.spec).filter_map(|route| {
+        let name = &route.partition.name;
         Some(format!(
             " It cannot go to {name}, which refused it: {}.",
             job.spec.refusal_by(name)?.trim_end_matches('.')
         ))
     });
-    let open = state.exit_for(&job.spec).map(|exit| {
-        if holdup(state, job, exit).is_some()
-            || state.departures(cx).iter().any(|departure| departure.job == job.id)
+    let open = route_for(state.config(), &job.spec).map(|route| {
+        if route_limit(state, job, route).is_some()
+            || departures(state, cx).iter().any(|departure| departure.job == job.id)
         {
-            format!(" {}", leaving(state, job, exit))
+            format!(" {}", leaving(state, job, route))
         } else {
             format!(
                 " It goes to {} only if it is not expected to start here within {}.",
-                exit.partition.name, exit.forward.wait
+                route.partition.name, route.forward.wait
             )
         }
     });
@@ -101,19 +102,19 @@ fn whereabouts(Sent { partition, id, reason, .. }: &Sent) -> String {
     }
 }
 
-fn holdup(state: &State, job: &Job, exit: Exit) -> Option<Holdup> {
-    state.holdup(&job.spec, exit, &state.away())
+fn route_limit(state: &State, job: &Job, route: Route) -> Option<RouteLimit> {
+    route.limit_reached(&job.spec, &sent_specs(state.jobs()))
 }
 
-fn leaving(state: &State, job: &Job, exit: Exit) -> String {
-    let (name, user) = (&exit.partition.name, &job.spec.user);
-    let when = match holdup(state, job, exit) {
-        Some(Holdup::MostJobs) => format!(
+fn leaving(state: &State, job: &Job, route: Route) -> String {
+    let (name, user) = (&route.partition.name, &job.spec.user);
+    let when = match route_limit(state, job, route) {
+        Some(RouteLimit::MaxJobs) => format!(
             "when {user} has fewer than {} jobs there (`most_jobs`)",
-            exit.forward.most_jobs
+            route.forward.most_jobs
         ),
-        Some(Holdup::Limit(breach)) => {
-            format!("when a limit has room: {}", describe_limit(&state.config, breach, &job.spec))
+        Some(RouteLimit::Limit(breach)) => {
+            format!("when a limit has room: {}", describe_limit(state.config(), breach, &job.spec))
         }
         None => "as soon as that answers".into(),
     };
@@ -123,7 +124,7 @@ fn leaving(state: &State, job: &Job, exit: Exit) -> String {
 fn trouble(state: &State, job: &Job, partition: &Name) -> String {
     let user = &job.spec.user;
     let Some((why, forward)) =
-        state.troubles.get(&(user.clone(), partition.clone())).zip(state.config.forward(partition))
+        state.trouble(user, partition).zip(state.config().forward(partition))
     else {
         return String::new();
     };

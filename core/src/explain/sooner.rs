@@ -25,9 +25,8 @@ pub(super) fn options(state: &State, now: Time, job: &Job, obstacle: Obstacle) -
     };
     let mut trial = state.isolated(job.id);
     let mut starts_with = |spec: Spec| {
-        trial.jobs.take(job.id);
-        trial.jobs.put(Job { spec: Arc::new(spec), ..job.clone() });
-        quick_pass(&trial, now).board.started.iter().any(|(_, held)| held.job == job.id)
+        trial.replace_record(Job { spec: Arc::new(spec), ..job.clone() });
+        quick_pass(trial.inputs(), now).snapshot.starts(job.id)
     };
     let alternatives = [
         shorter(state, now, job, wait),
@@ -48,20 +47,19 @@ fn asking(job: &Job, request: Request) -> Spec {
 fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec)> {
     let most = match wait {
         Wait::Priority { start: Some(start), .. } | Wait::LimitReserved { start, .. } => {
-            let short_job = state.config.scheduler.short_job;
+            let short_job = state.config().scheduler.short_job;
             match start {
                 Start::At(at) => at - now,
                 Start::Predicted(window) => window.longest().max(short_job),
                 Start::Unknown => short_job,
             }
         }
-        Wait::Limit(breach) if state.config.limits[breach.limit].resource == Resource::Time => {
+        Wait::Limit(breach) if state.config().limits[breach.limit].resource == Resource::Time => {
             Span(breach.max.saturating_sub(breach.used))
         }
         _ => {
             let closures = state
-                .jobs
-                .cluster
+                .cluster()
                 .nodes
                 .iter()
                 .filter_map(|node| node.closure(&job.spec, Some(now))?.times());
@@ -83,7 +81,7 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec
         Wait::Priority { start: Some(Start::Predicted(_)), .. }
             | Wait::LimitReserved { start: Start::Predicted(_), .. }
     );
-    let short_job = is_predicted.then_some(state.config.scheduler.short_job);
+    let short_job = is_predicted.then_some(state.config().scheduler.short_job);
     limit.into_iter().chain(short_job).map(option).collect()
 }
 
@@ -91,8 +89,7 @@ fn smaller_cards(state: &State, job: &Job) -> Vec<(String, Spec)> {
     let request = job.request();
     let free = || {
         state
-            .jobs
-            .cluster
+            .cluster()
             .nodes
             .iter()
             .flat_map(|node| &node.cards)
@@ -108,8 +105,10 @@ fn smaller_cards(state: &State, job: &Job) -> Vec<(String, Spec)> {
     let by_size = by_size.map(|vram| {
         (format!("--vram {vram}"), asking(job, Request { vram: Some(vram), ..request.clone() }))
     });
-    let kinds: BTreeSet<&Name> =
-        free().map(|card| &card.info.kind).filter(|_| request.gpu_type.is_some()).collect();
+    let kinds: BTreeSet<&Name> = match request.gpu_type {
+        Some(_) => free().map(|card| &card.info.kind).collect(),
+        None => BTreeSet::new(),
+    };
     let by_type = kinds.into_iter().map(|kind| {
         (
             format!("--gpu-type {kind}"),
@@ -134,7 +133,7 @@ fn fewer(job: &Job) -> Vec<(String, Spec)> {
 }
 
 fn elsewhere(state: &State, job: &Job) -> Vec<(String, Spec)> {
-    let config = &state.config;
+    let config = state.config();
     let others = config.partitions.iter().filter(|other| {
         !job.spec.partitions.contains(&other.name) && config.admits(other, &job.spec.account)
     });

@@ -1,20 +1,18 @@
 //! The sentences of `why`. They give times as distances from now, since the core knows no zone.
 
-use super::forecast::Unknown;
-use super::impossible::troubles;
-use super::rules::{describe_limit, over_limit, ownership, precedence, preempting};
-use super::{Obstacle, Survey, Why, confinement, kept_off_by_folder, out_of_use};
-
+use super::rules::{over_limit, ownership, precedence, preempting};
+use super::{Obstacle, Survey, Why};
 use crate::cluster::Presence;
-use crate::job::{Cause, Ending, Job, JobId, JobState, PipeFault, Status, StopPurpose, Trigger};
+use crate::forecast::Unknown;
+use crate::job::{Job, JobId, Status, StopPurpose, Trigger};
+use crate::message::{
+    confinement, describe_limit, holders_of, kept_off_by_folder, out_of_use, troubles,
+};
 use crate::prelude::*;
-use crate::schedule::fit::{Misfit, Offer, PlacementRequest};
-use crate::schedule::limits::Breach;
-use crate::schedule::snapshot::PassSnapshot;
-use crate::schedule::{Start, Wait};
+use crate::schedule::{Breach, Misfit, Offer, PassSnapshot, PlacementRequest, Start, Wait};
 use crate::state::State;
 use crate::units::{Mib, Span, Time};
-use crate::words::{counted, listed, printable};
+use crate::words::{counted, listed};
 
 pub(super) fn waiting(
     survey: &Survey,
@@ -41,22 +39,23 @@ pub(super) fn waiting(
             counted(job.task.and_then(|task| task.throttle).unwrap_or(running), "task")
         ),
         Obstacle::Pass(Wait::Resources) => survey
-            .want(job)
-            .map(|want| shortfall(survey, now, want) + &ownership(survey, now, want))
+            .placement(job)
+            .map(|placement| shortfall(survey, now, placement) + &ownership(survey, now, placement))
             .unwrap_or_default(),
         Obstacle::Pass(Wait::Limit(breach)) => over_limit(state, breach, job, why),
         Obstacle::Preempting => preempting(survey, job),
         Obstacle::Remote(_) => String::new(),
         Obstacle::Pass(Wait::Priority { behind, start }) => {
-            let wants = state.viable(&job.spec).unwrap_or_default();
-            let folder = kept_off_by_folder(&state.jobs.cluster.nodes, &wants, now);
+            let placements = state.viable(&job.spec).unwrap_or_default();
+            let folder = kept_off_by_folder(&state.cluster().nodes, &placements, now);
             outranked(survey, job, behind, start, "that room")
                 + &folder.map_or(String::new(), |why| format!(" Besides, {why}."))
         }
         Obstacle::Pass(Wait::LimitReserved { behind, start, limit }) => {
-            let max = state.config.limits[limit].bound(&job.spec.user).and_then(|bound| bound.max);
+            let max =
+                state.config().limits[limit].bound(&job.spec.user).and_then(|bound| bound.max);
             let breach = Breach { limit, used: 0, max: max.unwrap_or_default() };
-            let rule = describe_limit(&state.config, breach, &job.spec);
+            let rule = describe_limit(state.config(), breach, &job.spec);
             outranked(survey, job, behind, Some(start), "what is left of a limit")
                 + &format!(" That limit: {rule}.")
         }
@@ -66,7 +65,7 @@ pub(super) fn waiting(
         (Ok(start), _) if blockers.is_empty() => {
             Some(format!("It should start in {}.", (start - now).rough()))
         }
-        (Ok(start), _) if state.jobs.cluster.has_endless_job() => Some(format!(
+        (Ok(start), _) if state.cluster().has_endless_job() => Some(format!(
             "It should start in {}, if jobs run to their time limits and those with none run on.",
             (start - now).rough()
         )),
@@ -93,7 +92,7 @@ pub(super) fn waiting(
         .map(|when| format!("Going by past runs, it is likely to start {when}."));
     let advice = (!why.sooner.is_empty())
         .then(|| format!("It would start now with {}.", why.sooner.join(", or with ")));
-    let has_past = !state.ledger.past(&job.spec).is_empty();
+    let has_past = !state.ledger().past(&job.spec).is_empty();
     let warning = (has_past && why.sooner.iter().any(|option| option.starts_with("--time")))
         .then(|| "A job is stopped at its limit, so give one only if it is enough.".into());
     let is_confined = job.spec.is_confined
@@ -101,12 +100,10 @@ pub(super) fn waiting(
             obstacle,
             Obstacle::Pass(Wait::Resources | Wait::Priority { .. } | Wait::Unavailable)
         );
-    let confined = job
-        .spec
-        .from
-        .iter()
-        .filter(|_| is_confined)
-        .map(|node| confinement(node, &job.spec.user) + ".");
+    let confined = match &job.spec.from {
+        Some(node) if is_confined => Some(confinement(node, &job.spec.user) + "."),
+        _ => None,
+    };
     let sentences = [cause]
         .into_iter()
         .chain(confined)
@@ -122,7 +119,7 @@ pub(super) fn waiting(
 pub(super) fn not_waiting(state: &State, job: &Job, now: Time) -> String {
     match (&job.status, job.current_run()) {
         (Status::Running(stop), Some(run)) => {
-            let silences = run.busy_nodes().filter_map(|name| match state.jobs.cluster.node(name)?.presence {
+            let silences = run.busy_nodes().filter_map(|name| match state.cluster().node(name)?.presence {
                 Presence::Silent(since) => Some(format!(" {name} has been silent for {}. The job may still be running there, so it is not started elsewhere; if the machine is off, an admin can say so with `rota drain --down {name}`.", (now - since).rough())),
                 _ => None,
             });
@@ -145,75 +142,6 @@ pub(super) fn not_waiting(state: &State, job: &Job, now: Time) -> String {
     }
 }
 
-impl Job {
-    /// What its state and exit code leave unsaid about its end.
-    pub fn ending_note(&self) -> Option<String> {
-        let Status::Ended(ending) = &self.status else { return None };
-        let killed = (!ending.killed.is_empty()).then(|| {
-            format!(
-                "its command ended and left {} running, which was killed",
-                printable(&listed(&ending.killed))
-            )
-        });
-        let cause = ending
-            .pipe_fault
-            .map(|fault| self.pipe_note(fault))
-            .or_else(|| self.cause_note(ending));
-        cause.into_iter().chain(killed).reduce(|cause, killed| format!("{cause}; {killed}"))
-    }
-
-    fn pipe_note(&self, fault: PipeFault) -> String {
-        let harm = match fault {
-            PipeFault::InputCut => {
-                return "its input was cut short when the connection to `rota run` was lost".into();
-            }
-            PipeFault::OutputCut => {
-                return "some of its output was lost, since its node could not store it".into();
-            }
-            PipeFault::InputUsed => "lose the input that it has been given",
-            PipeFault::OutputUsed => "repeat its piped output",
-        };
-        let event = match self.runs.last().and_then(|run| run.end) {
-            Some((_, JobState::Preempted)) => "it was preempted",
-            Some((_, JobState::Requeued)) => "it was requeued",
-            _ => "its node failed",
-        };
-        format!("{event}, and starting over would {harm}; --requeue allows that")
-    }
-
-    fn cause_note(&self, ending: &Ending) -> Option<String> {
-        Some(match &ending.cause {
-            Some(Cause::CancelledBy(user)) => format!("{user} cancelled it"),
-            Some(Cause::Unmeetable(condition)) => {
-                format!("its dependency {condition} can never be met")
-            }
-            Some(Cause::NotLaunched(why)) => printable(why),
-            Some(Cause::SupervisorLost) => {
-                "its supervisor died, so its processes were killed".into()
-            }
-            Some(Cause::Reboot) => "its node rebooted".into(),
-            Some(Cause::FailedOn(node)) => format!("it failed on {node}"),
-            Some(Cause::OutOfMemory(why)) => printable(why),
-            Some(Cause::Idle(span)) => {
-                format!("it was stopped, since its cards had been idle for {}", span.rough())
-            }
-            Some(Cause::NodeLost) if self.sent.is_some() => {
-                "the cluster has no record of how it ended".into()
-            }
-            Some(Cause::NodeLost) => "its node never said how it ended".into(),
-            None if ending.state == JobState::Timeout => {
-                format!("it reached its time limit of {}", self.request().time_limit?)
-            }
-            None if ending.state == JobState::Failed => {
-                let doubt =
-                    if ending.by_signal.is_none() { ", going by its exit code" } else { "" };
-                format!("killed by SIG{}{doubt}", ending.signal()?)
-            }
-            None => return None,
-        })
-    }
-}
-
 pub(super) fn label(state: &State, id: JobId) -> String {
     state.live_job(id).map_or(id.to_string(), |record| record.within(id, id).label().to_string())
 }
@@ -222,10 +150,11 @@ fn held(state: &State, now: Time, job: &Job) -> String {
     let Some(hold) = &job.hold else { return String::new() };
     let lasting =
         hold.until.map_or(String::new(), |at| format!(" for {} more", (at - now).rough()));
-    let who = state.holders_of(hold.rank, job);
-    let doubt = match job.may_have_run() {
-        true => ", since it may have run after the backup and left its results",
-        false => "",
+    let who = holders_of(state.config(), hold.rank, job);
+    let doubt = if job.may_have_run() {
+        ", since it may have run after the backup and left its results"
+    } else {
+        ""
     };
     let all = job.task.map_or(String::new(), |task| {
         format!(", or `rota release {}` for all its array", task.array)
@@ -252,30 +181,30 @@ fn awaiting(state: &State, job: &Job) -> String {
     format!("It waits for {one_of}{}.", listed(conditions))
 }
 
-fn shortfall(survey: &Survey, now: Time, want: &PlacementRequest) -> String {
-    let others = listed(troubles(survey.outcome.board.nodes, want, now));
+fn shortfall(survey: &Survey, now: Time, placement: &PlacementRequest) -> String {
+    let others = listed(troubles(survey.outcome.snapshot.nodes, placement, now));
     let others = if others.is_empty() { others } else { format!(" Besides, {others}.") };
-    lack_of_room(&survey.outcome.board, want) + &others
+    lack_of_room(&survey.outcome.snapshot, placement) + &others
 }
 
-fn lack_of_room(board: &PassSnapshot, want: &PlacementRequest) -> String {
-    let request = want.request();
-    if let Some(part) =
-        want.unplaced(board.nodes, |node| board.offer(node)).filter(|_| want.spans_nodes())
+fn lack_of_room(snapshot: &PassSnapshot, placement: &PlacementRequest) -> String {
+    let request = placement.request();
+    if placement.spans_nodes()
+        && let Some(part) = placement.unplaced(snapshot.nodes, |node| snapshot.offer(node))
     {
         return format!("It needs {request}, and there is room on {} of them.", part.placed.len());
     }
-    let able = board
+    let able = snapshot
         .nodes
         .iter()
         .enumerate()
-        .filter(|(_, node)| want.fit(Offer::idle(node, board.now)).is_ok());
+        .filter(|(_, node)| placement.fit(Offer::idle(node, snapshot.now)).is_ok());
     let misfits = able.filter_map(|(at, node)| {
-        Some((want.fit(board.offer(at)).err()?, core::cmp::Reverse(at), &node.name))
+        Some((placement.fit(snapshot.offer(at)).err()?, core::cmp::Reverse(at), &node.name))
     });
     let (needs, have, node) = match misfits.max() {
         Some((Misfit::Gpus(have), _, node)) => {
-            (request.describe_gpus(want.gpus()), have.to_string(), node)
+            (request.describe_gpus(placement.gpus()), have.to_string(), node)
         }
         Some((Misfit::Cpus(have), _, node)) => {
             (counted(request.cpus, "CPU"), have.to_string(), node)
@@ -290,12 +219,12 @@ fn lack_of_room(board: &PassSnapshot, want: &PlacementRequest) -> String {
         }
         _ => return format!("It needs {request}."),
     };
-    let within = want
+    let within = placement
         .partition
         .nodes
         .as_ref()
-        .map_or(String::new(), |_| format!(" in partition {}", want.partition.name));
-    let closest = if board.nodes.len() > 1 { ", the node that comes closest," } else { "" };
+        .map_or(String::new(), |_| format!(" in partition {}", placement.partition.name));
+    let closest = if snapshot.nodes.len() > 1 { ", the node that comes closest," } else { "" };
     format!("It needs {needs}{within}, and {node}{closest} has {have} free for it.")
 }
 
@@ -306,7 +235,7 @@ fn outranked(
     start: Option<Start>,
     what: &str,
 ) -> String {
-    let (state, board) = (survey.state, &survey.outcome.board);
+    let (state, snapshot) = (survey.state, &survey.outcome.snapshot);
     let because = state
         .live_job(behind)
         .and_then(|first| precedence(state, first, job))
@@ -316,16 +245,18 @@ fn outranked(
     match start {
         None => format!("{first}, and backfill is off."),
         Some(Start::Unknown) => format!("{first} and keeps {what}."),
-        Some(Start::At(at)) => format!("{first} and needs {what} in {}.", (at - board.now).rough()),
+        Some(Start::At(at)) => {
+            format!("{first} and needs {what} in {}.", (at - snapshot.now).rough())
+        }
         Some(Start::Predicted(window)) if window.longest().secs() == 0 => format!(
             "{first} and keeps {what}. The jobs that it waits for could end at any moment, so no job passes it on a prediction."
         ),
         Some(Start::Predicted(window)) => {
-            let basis = match state.ledger.past(&job.spec) {
+            let basis = match state.ledger().past(&job.spec) {
                 [] => format!("as {} has no past runs", job.spec.user),
                 _ => format!("going by {}'s past runs", job.spec.user),
             };
-            let (longest, length) = (window.longest().rough(), board.length(&job.spec));
+            let (longest, length) = (window.longest().rough(), snapshot.length(&job.spec));
             let likely = length.likely.rough();
             let basis = if length.limit == Some(length.likely) {
                 "which is its limit".into()
@@ -344,8 +275,8 @@ fn outranked(
 fn passing(survey: &Survey, job: &Job) -> Option<String> {
     let own = || survey.reserved.iter().filter(|reserved| reserved.job == job.id);
     let Start::Predicted(window) = own().next()?.start else { return None };
-    let nodes = listed(own().map(|reserved| &survey.outcome.board.nodes[reserved.node].name));
-    let short_job = survey.state.config.scheduler.short_job;
+    let nodes = listed(own().map(|reserved| &survey.outcome.snapshot.nodes[reserved.node].name));
+    let short_job = survey.state.config().scheduler.short_job;
     let by_prediction = match window.longest().rough() {
         Span::ZERO => String::new(),
         longest => format!(", or is likely to end within {longest}"),
@@ -356,19 +287,23 @@ fn passing(survey: &Survey, job: &Job) -> Option<String> {
 }
 
 fn unavailable(state: &State, now: Time, job: &Job) -> String {
-    let mut wants = state.viable(&job.spec).into_iter().flatten();
+    let mut placements = state.viable(&job.spec).into_iter().flatten();
     format!(
         "For now, {}.",
-        wants.find_map(|want| out_of_use(&state.jobs.cluster, &want, now)).unwrap_or_default()
+        placements
+            .find_map(|placement| out_of_use(state.cluster(), &placement, now))
+            .unwrap_or_default()
     )
 }
 
 fn in_the_way(state: &State, now: Time, waiter: &Job, blockers: &[JobId]) -> Option<String> {
     const DESCRIBED: usize = 8;
     let described = blockers.iter().enumerate().map(|(nth, &id)| {
-        let Some(job) = state.live_job(id).filter(|_| nth < DESCRIBED) else {
+        // `listed` only counts the rest.
+        if nth >= DESCRIBED {
             return String::new();
-        };
+        }
+        let Some(job) = state.live_job(id) else { return String::new() };
         format!("job {} ({}, {})", label(state, id), job.spec.user, doing(state, now, job, waiter))
     });
     (!blockers.is_empty()).then(|| format!("In its way: {}.", listed(described)))
@@ -379,7 +314,7 @@ fn doing(state: &State, now: Time, job: &Job, waiter: &Job) -> String {
         let ahead = precedence(state, job, waiter);
         return ahead.map_or("waiting".into(), |why| format!("waiting, first {why}"));
     }
-    match (job.expected_end(state.config.scheduler.grace), job.stop().map(|stop| &stop.purpose)) {
+    match (job.expected_end(state.config().scheduler.grace), job.stop().map(|stop| &stop.purpose)) {
         (Time::NEVER, _) => "running with no time limit".into(),
         (end, Some(StopPurpose::Preempt { .. })) => {
             format!("preempted, {} left at most", (end - now).rough())
@@ -390,7 +325,7 @@ fn doing(state: &State, now: Time, job: &Job, waiter: &Job) -> String {
 
 /// A sentence on the first node that has fewer cards than were declared, which a repair may bring back.
 pub(super) fn missing_cards(state: &State) -> Option<String> {
-    state.config.nodes.iter().find_map(|(name, node)| {
+    state.config().nodes.iter().find_map(|(name, node)| {
         let declared = node.expected.as_ref()?.cards.len();
         let hardware = &state.machine(name)?.hardware;
         let found = hardware.cards.len();

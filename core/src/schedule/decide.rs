@@ -1,178 +1,212 @@
-//! One job's turn in the line: whether it starts, preempts or waits, and booking what it gets.
+//! One job's turn: whether the job starts, preempts or waits, and booking what it gets.
+#![expect(clippy::result_large_err, reason = "waiting is usual, and no larger than a start")]
 
 use smallvec::SmallVec;
 
-use super::fit::{Fit, PlacementRequest};
-use super::limits::Breach;
+use super::Pass;
+use super::inputs::Kept;
 use super::order::Turn;
+use super::outcome::{Blocked, Wait};
 use super::place::Choice;
-use super::preempt::{Eviction, Right};
-use super::{Decision, Pass, Taking, Verdict, Wait};
+use super::place::fit::{Fit, PlacementRequest};
+use super::place::limits::{Breach, LimitUsage};
+use super::place::parts::OnNode;
+use super::preempt::victims::{Preemption, PreemptionKind};
 use crate::cluster::Holding;
 use crate::config::Partition;
 use crate::job::{Job, JobId};
 use crate::prelude::*;
 
+/// What a job gets, node by node.
+pub(super) struct Decision<'a> {
+    pub placement: PlacementRequest<'a>,
+    pub parts: Vec<Assignment>,
+}
+
+/// How one part of a job comes by its node. If any part preempts, the job claims all its nodes.
+pub(super) enum Assignment {
+    Free(Choice),
+    Preempting(Preemption),
+}
+
+impl OnNode for Assignment {
+    fn node_and_fit(&self) -> (usize, &Fit) {
+        match self {
+            Assignment::Free(choice) => choice.node_and_fit(),
+            Assignment::Preempting(preemption) => (preemption.node, &preemption.fit),
+        }
+    }
+}
+
+impl Assignment {
+    pub fn preemption(&self) -> Option<&Preemption> {
+        match self {
+            Assignment::Free(_) => None,
+            Assignment::Preempting(preemption) => Some(preemption),
+        }
+    }
+}
+
 impl<'a> Pass<'a> {
-    /// For the job at `offset` in this record.
-    pub(super) fn gate(&self, job: &Job, offset: u32) -> Result<(), Wait> {
-        let jobs = &self.state.jobs;
-        if job.awaits.singleton {
-            let coming = |other: &Job| self.board.coming().any(|held| held.job == other.id);
-            if offset > 0 || jobs.namesakes(job).any(|other| other.excludes(job) || coming(other)) {
-                return Err(Wait::Singleton);
-            }
-        }
-        self.throttle(job)
-    }
-
-    pub(super) fn throttle(&self, job: &Job) -> Result<(), Wait> {
-        let jobs = &self.state.jobs;
-        let Some((task, most)) = job.task.and_then(|task| Some((task, task.throttle?))) else {
-            return Ok(());
-        };
-        let (first, last) = task.ids();
-        let coming = self.board.coming().filter(|held| (first..=last).contains(&held.job));
-        let running = (jobs.running_tasks(task).count() + coming.count()) as u32;
-        if running < most { Ok(()) } else { Err(Wait::Throttle(running)) }
-    }
-
     /// A start in the first partition that allows one; failing that, a preemption.
-    #[expect(
-        clippy::result_large_err,
-        reason = "waiting is the usual answer, and no larger than a start"
-    )]
-    pub(super) fn decide(&mut self, turn: Turn<'a>) -> Result<Decision<'a>, Verdict<'a>> {
-        let mut verdicts = SmallVec::<[Verdict; 1]>::new();
-        for partition in self.state.config.partitions_of(&turn.job.spec).take(turn.partitions) {
-            let want = self.want(turn.job, partition);
-            verdicts.push(match want.map(|want| (self.waiters.place(&self.board, &want), want)) {
-                Ok((Ok(choices), want)) => {
-                    let parts = choices.into_iter().map(Taking::Free).collect();
-                    let decision = Decision { want, parts };
-                    match self.objection(turn, &decision) {
-                        Some(wait) => Verdict { wait, want: Some(decision.want) },
-                        None => return Ok(decision),
-                    }
-                }
-                Ok((Err(wait), want)) => Verdict { wait, want: Some(want) },
-                Err(breach) => Verdict { wait: Wait::Limit(breach), want: None },
-            });
+    pub fn decide(&mut self, turn: Turn<'a>) -> Result<Decision<'a>, Blocked<'a>> {
+        let mut attempts = SmallVec::<[Blocked; 1]>::new();
+        for partition in self.inputs.config.partitions_of(&turn.job.spec).take(turn.partitions) {
+            match self.start_in(turn, partition) {
+                Ok(decision) => return Ok(decision),
+                Err(blocked) => attempts.push(blocked),
+            }
         }
-        let may_preempt = self.state.config.has_evictors()
-            && self
-                .sieve
-                .as_mut()
-                .is_none_or(|sieve| sieve.has_victims(&self.board, turn.candidate()));
-        let fits_later = || {
-            let mut later = self.wants(turn.job).skip(turn.partitions).flatten();
-            later.any(|want| self.board.has_room(&want))
-        };
-        if may_preempt && !fits_later() {
-            for Verdict { wait, want } in &mut verdicts {
-                let is_open = !matches!(wait, Wait::LimitReserved { .. });
-                if let Some(decision) =
-                    want.as_ref().filter(|_| is_open).and_then(|want| self.preempt(want))
+        if self.may_preempt(turn) {
+            for Blocked { wait, placement } in &mut attempts {
+                if !matches!(wait, Wait::LimitReserved { .. })
+                    && let Some(placement) = placement
+                    && let Some(decision) = self.preempt(placement)
                 {
-                    match self.objection(turn, &decision) {
-                        Some(objection) => *wait = objection,
+                    match self.limit_conflict(turn, &decision) {
+                        Some(conflict) => *wait = conflict,
                         None => return Ok(decision),
                     }
                 }
             }
         }
-        Err(self.closest(turn.job, verdicts))
+        Err(self.closest(turn.job, attempts))
     }
 
-    /// Of the verdicts in the job's partitions, in their order. A partition in which it could
-    /// never run says nothing about its wait, unless there is no other.
-    fn closest(&self, job: &'a Job, verdicts: SmallVec<[Verdict<'a>; 1]>) -> Verdict<'a> {
-        let is_in_doubt = verdicts.len() > 1 && !verdicts.iter().any(|one| one.wait.reserves());
-        let viable = is_in_doubt.then(|| self.state.viable(&job.spec).ok()).flatten();
-        let never_runs_in = |partition: &Partition| {
-            !viable.iter().flatten().any(|want| want.partition.name == partition.name)
+    fn start_in(
+        &mut self,
+        turn: Turn<'a>,
+        partition: &'a Partition,
+    ) -> Result<Decision<'a>, Blocked<'a>> {
+        let placement = self
+            .placement(turn.job, partition)
+            .map_err(|breach| Blocked { wait: Wait::Limit(breach), placement: None })?;
+        let parts = match self.waiting.place(&self.snapshot, &placement) {
+            Ok(choices) => choices.into_iter().map(Assignment::Free).collect(),
+            Err(wait) => return Err(Blocked { wait, placement: Some(placement) }),
         };
-        let each = self.state.config.partitions_of(&job.spec).zip(verdicts);
-        each.min_by_key(|(partition, verdict)| (never_runs_in(partition), verdict.wait.distance()))
-            .map_or(Verdict { wait: Wait::Unavailable, want: None }, |(_, verdict)| verdict)
+        let decision = Decision { placement, parts };
+        match self.limit_conflict(turn, &decision) {
+            Some(wait) => Err(Blocked { wait, placement: Some(decision.placement) }),
+            None => Ok(decision),
+        }
     }
 
-    pub(super) fn wants(
+    /// A job does not preempt while there is room in a partition that it gets a later turn for.
+    fn may_preempt(&mut self, turn: Turn<'a>) -> bool {
+        let snapshot = &self.snapshot;
+        snapshot.config.has_evictors()
+            && self
+                .filter
+                .as_mut()
+                .is_none_or(|filter| filter.has_victims(snapshot, turn.candidate()))
+            && !self
+                .placements(turn.job)
+                .skip(turn.partitions)
+                .flatten()
+                .any(|later| snapshot.has_room(&later))
+    }
+
+    /// The attempt to report, of those in the job's partitions. A partition in which the job could
+    /// never run says nothing about its wait, unless there is no other.
+    fn closest(&self, job: &'a Job, attempts: SmallVec<[Blocked<'a>; 1]>) -> Blocked<'a> {
+        let is_in_doubt = attempts.len() > 1 && !attempts.iter().any(|one| one.wait.reserves());
+        let never_runs_in = |partition: &'a Partition| {
+            is_in_doubt
+                && (partition.forward.is_some()
+                    || self.inputs.viable_in(&job.spec, partition).is_err())
+        };
+        let each = self.inputs.config.partitions_of(&job.spec).zip(attempts);
+        each.min_by_key(|(partition, blocked)| (never_runs_in(partition), blocked.wait.distance()))
+            .map_or(Blocked { wait: Wait::Unavailable, placement: None }, |(_, blocked)| blocked)
+    }
+
+    /// The job's request in the first partition where it could start if nothing ran.
+    pub fn placement_when_idle(&self, job: &'a Job) -> Option<PlacementRequest<'a>> {
+        let config = self.inputs.config;
+        let each = config.partitions_of(&job.spec).map(|one| self.without_limits(job, one));
+        each.filter_map(|placement| LimitUsage::default().apply(config, placement).ok())
+            .find(|placement| placement.fits_when_idle(self.snapshot.nodes, self.now))
+    }
+
+    /// The job's request in each of its partitions, under the limits as they now stand.
+    pub fn placements(
         &self,
         job: &'a Job,
     ) -> impl Iterator<Item = Result<PlacementRequest<'a>, Breach>> {
-        self.state.config.partitions_of(&job.spec).map(move |partition| self.want(job, partition))
+        self.inputs
+            .config
+            .partitions_of(&job.spec)
+            .map(move |partition| self.placement(job, partition))
     }
 
-    fn want(&self, job: &'a Job, partition: &'a Partition) -> Result<PlacementRequest<'a>, Breach> {
-        self.board.tally.apply(&self.state.config, self.unlimited(job, partition))
+    fn placement(
+        &self,
+        job: &'a Job,
+        partition: &'a Partition,
+    ) -> Result<PlacementRequest<'a>, Breach> {
+        self.snapshot.limit_usage.apply(self.inputs.config, self.without_limits(job, partition))
     }
 
-    pub(super) fn unlimited(&self, job: &'a Job, partition: &'a Partition) -> PlacementRequest<'a> {
-        let want = PlacementRequest::new(&self.state.config, &job.spec, partition);
-        let kept = self
-            .state
-            .counters
-            .kept
-            .iter()
-            .filter(|(_, kept)| !want.lineage.contains(&kept.account));
+    pub fn without_limits(&self, job: &'a Job, partition: &'a Partition) -> PlacementRequest<'a> {
+        let placement = PlacementRequest::new(self.inputs.config, &job.spec, partition);
+        let is_for_others = |(_, kept): &(&Name, &Kept)| !placement.lineage.contains(&kept.account);
+        let kept = self.inputs.kept_cards.iter().filter(is_for_others);
         PlacementRequest {
             barred: kept.map(|(uuid, _)| uuid).collect(),
-            mix: Some(&self.state.jobs.mix),
-            ..want
+            mix: Some(self.inputs.jobs.mix()),
+            ..placement
         }
     }
 
-    pub(super) fn carry_out(&mut self, turn: Turn<'a>, Decision { want, parts }: Decision<'a>) {
-        self.line.count_start(&turn.job.spec, !self.waiters.is_empty());
-        self.line.served.insert(turn.place(), self.waiters.is_empty());
-        let evictions = || {
-            parts.iter().filter_map(|part| {
-                if let Taking::Evict(eviction) = part { Some(eviction) } else { None }
-            })
-        };
-        let (evicts, as_owner) = (
-            evictions().next().is_some(),
-            evictions().any(|eviction| eviction.right != Right::Class || eviction.fit.owned > 0),
-        );
+    pub fn carry_out(&mut self, turn: Turn<'a>, Decision { placement, parts }: Decision<'a>) {
+        self.order.count_start(&turn.job.spec, !self.waiting.is_empty());
+        self.order.mark_served(turn, self.waiting.is_empty());
+        debug_assert_eq!(parts.len(), placement.request().nodes as usize);
+        let preemptions = || parts.iter().filter_map(Assignment::preemption);
+        let preempts = preemptions().next().is_some();
+        let as_owner =
+            preemptions().any(|one| one.kind != PreemptionKind::Class || one.fit.owned > 0);
         for (rank, part) in parts.into_iter().enumerate() {
             let (node, fit, moved, victims) = match part {
-                Taking::Free(Choice { node, fit, moved, .. }) => (node, fit, moved, Vec::new()),
-                Taking::Evict(Eviction { node, fit, victims, .. }) => (node, fit, None, victims),
+                Assignment::Free(Choice { node, fit, moved, .. }) => (node, fit, moved, Vec::new()),
+                Assignment::Preempting(Preemption { node, fit, victims, .. }) => {
+                    (node, fit, None, victims)
+                }
             };
-            let mut holding = self.holding(turn.id(), rank, &want, fit);
-            holding.seniority = self.board.seniority_for(node, &holding);
-            if evicts {
-                self.board.claim(node, holding, (self.now, as_owner), Some(victims));
-                self.waiters.replan();
+            let mut holding = self.holding(turn.id(), rank, &placement, fit);
+            holding.seniority = self.snapshot.seniority_for(node, &holding);
+            if preempts {
+                self.snapshot.claim(node, holding, self.now, as_owner, Some(victims));
+                self.waiting.replan();
             } else {
-                self.waiters.book_start(&self.board, node, &holding, moved);
-                self.board.start(node, holding);
+                self.waiting.book_start(&self.snapshot, node, &holding, moved);
+                self.snapshot.start(node, holding);
             }
         }
-        self.line.resume(turn);
+        self.order.resume(turn);
     }
 
-    pub(super) fn holding(
+    pub fn holding(
         &self,
         job: JobId,
         rank: usize,
-        want: &PlacementRequest,
+        placement: &PlacementRequest,
         Fit { cards, take, owned, borrowed }: Fit,
     ) -> Holding {
         Holding {
             job,
             rank,
-            spec: want.spec.clone(),
-            partition: want.partition.name.clone(),
+            spec: placement.spec.clone(),
+            partition: placement.partition.name.clone(),
             take,
             cards,
             owned,
             borrowed,
             seniority: None,
             start: self.now,
-            end: self.now.after_limit(want.request().time_limit),
-            backfilled: !self.waiters.is_empty(),
+            end: self.now.after_limit(placement.request().time_limit),
+            backfilled: !self.waiting.is_empty(),
             stopped: None,
             // A pass never preempts its own starts.
             put_first: false,

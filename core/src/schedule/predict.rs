@@ -1,34 +1,28 @@
 //! How long jobs are likely to run, going by their user's last runs, and the order that follows.
 //! No job is stopped on a prediction, and no start that time limits promise is put at risk.
 
-use super::fairshare::Ledger;
-use super::likely::LONGEST_PASS;
+use super::inputs::Inputs;
+use super::order::fairshare::Ledger;
+use super::reserve::predicted::MAX_OVERTAKING_LENGTH;
 use super::snapshot::PassSnapshot;
 use crate::cluster::Holding;
-use crate::config::{Backfill, Order};
+use crate::config::Backfill;
 use crate::job::{Job, Request, Spec};
-use crate::state::State;
 use crate::units::{Span, Time};
 
 /// What backfill expects of a job of a user with no past, unless its limit is shorter.
 const FIRST_LENGTH: Span = Span::from_secs(2 * 3600);
 
 /// A job that could end at any moment is planned to end in a millisecond, and nothing ends sooner.
-pub(super) const LEAST_LENGTH: Span = Span(2);
+pub(crate) const MIN_LENGTH: Span = Span(2);
 
 /// While no job changes, predictions are renewed after this long, and then after twice as long each
 /// time, up to the given number of times.
 const FIRST_RENEWAL: Span = Span::from_secs(300);
-const RENEWALS: u32 = 16;
+const MAX_RENEWALS: u32 = 16;
 
 /// How many runs of each user are remembered.
-pub(super) const REMEMBERED: usize = 8;
-
-/// What the order expects of a job with no limit, of a user with no past.
-const UNKNOWN_LENGTH: Span = Span::from_secs(24 * 3600);
-
-/// Small work is put back by this many times as long as it would take the whole cluster.
-const STRETCH: u128 = 192;
+pub(crate) const MAX_PAST_RUNS: usize = 8;
 
 /// A run that came to its own end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,18 +70,18 @@ impl PassSnapshot<'_> {
         let by_limit = Length::of_limit(request.time_limit);
         let Some(Predictor { ledger, .. }) = self.predictor else { return by_limit };
         // A limit of days announces the real run that the short ones before it were tests for.
-        if request.time_limit > Some(LONGEST_PASS) {
+        if request.time_limit > Some(MAX_OVERTAKING_LENGTH) {
             return by_limit;
         }
         let likely = likely_length(ledger.past(spec), request, Span::ZERO);
         Length {
-            likely: likely.unwrap_or(FIRST_LENGTH).min(by_limit.likely).max(LEAST_LENGTH),
+            likely: likely.unwrap_or(FIRST_LENGTH).min(by_limit.likely).max(MIN_LENGTH),
             ..by_limit
         }
     }
 
     /// Never later than [`PassSnapshot::end_of`].
-    pub(super) fn likely_end(&self, held: &Holding) -> Time {
+    pub fn likely_end(&self, held: &Holding) -> Time {
         let Some(Predictor { ledger, as_of }) = self.predictor else { return self.end_of(held) };
         let so_far = as_of - held.start;
         let left = match likely_length(ledger.past(&held.spec), &held.spec.request, so_far) {
@@ -100,7 +94,7 @@ impl PassSnapshot<'_> {
 }
 
 impl PastRun {
-    pub(super) fn of(request: &Request, ran: Span) -> PastRun {
+    pub fn of(request: &Request, ran: Span) -> PastRun {
         PastRun { ran, time_limit: request.time_limit, gpus: request.gpus, cpus: request.cpus }
     }
 
@@ -113,9 +107,9 @@ impl PastRun {
 
 /// The mean of the past runs that lasted as long as this one has, each counting twice as much as the
 /// one before it. A run that has outlasted them all is taken to be halfway.
-fn likely_length(past: &[PastRun], request: &Request, so_far: Span) -> Option<Span> {
+pub(crate) fn likely_length(past: &[PastRun], request: &Request, so_far: Span) -> Option<Span> {
     let limit = request.time_limit.unwrap_or(Span(u64::MAX));
-    let lasting = past.iter().take(REMEMBERED).enumerate().filter(|(_, run)| run.ran >= so_far);
+    let lasting = past.iter().take(MAX_PAST_RUNS).enumerate().filter(|(_, run)| run.ran >= so_far);
     let (sum, weights) = lasting.fold((0, 0), |(sum, weights), (nth, run)| {
         let weight = run.likeness(request) << nth;
         (sum + weight * u128::from(run.ran.min(limit).0), weights + weight)
@@ -124,57 +118,32 @@ fn likely_length(past: &[PastRun], request: &Request, so_far: Span) -> Option<Sp
     (!past.is_empty()).then(|| Span(mean).min(limit))
 }
 
-impl State {
-    pub(crate) fn predictor(&self, now: Time) -> Option<Predictor<'_>> {
+impl<'a> Inputs<'a> {
+    pub fn predictor(&self, now: Time) -> Option<Predictor<'a>> {
         let predicts = self.config.scheduler.backfill == Backfill::Predict;
         predicts.then(|| {
             let renewed = self.renewals(now).take_while(|&at| at <= now).last();
-            Predictor { ledger: &self.ledger, as_of: renewed.unwrap_or(self.ordering_time(now)) }
+            Predictor { ledger: self.ledger, as_of: renewed.unwrap_or(self.ordering_time(now)) }
         })
     }
 
     /// A job that runs on is expected to run for longer still, which may let another pass.
-    pub(crate) fn next_renewal(&self, now: Time) -> Option<Time> {
+    pub fn next_renewal(&self, now: Time) -> Option<Time> {
         let matters = self.config.scheduler.backfill == Backfill::Predict
-            && self.jobs.queues.count() > 1
+            && self.jobs.queues().count() > 1
             && self.jobs.running().next().is_some()
-            && (self.jobs.cluster.has_endless_job() || !self.config.limits.is_empty());
+            && (self.jobs.cluster().has_endless_job() || !self.config.limits.is_empty());
         self.renewals(now).take_while(|_| matters).find(|&at| at > now)
     }
 
     fn renewals(&self, now: Time) -> impl Iterator<Item = Time> {
         let changed = self.ordering_time(now);
-        (0..RENEWALS).map(move |nth| changed + Span(FIRST_RENEWAL.0 << nth))
+        (0..MAX_RENEWALS).map(move |nth| changed + Span(FIRST_RENEWAL.0 << nth))
     }
 
     /// When a running job is likely to end, if its user has a past.
-    pub(crate) fn likely_end(&self, job: &Job, now: Time) -> Option<Time> {
+    pub fn likely_end(&self, job: &Job, now: Time) -> Option<Time> {
         let start = job.current_run()?.start;
         Some(start + likely_length(self.ledger.past(&job.spec), job.request(), now - start)?)
-    }
-
-    /// Under `short-first`, a job stands in line as if it had arrived at this time: the more work,
-    /// the later, but by less than `max_delay`. So it ages without a look at the clock.
-    pub(crate) fn due(&self, job: &Job) -> Option<Time> {
-        let is_short_first = self.config.scheduler.order == Order::ShortFirst;
-        is_short_first.then(|| job.due.unwrap_or_else(|| job.placed + self.delay(job)))
-    }
-
-    fn delay(&self, job: &Job) -> Span {
-        let (request, most) = (job.request(), u128::from(self.config.scheduler.max_delay.0));
-
-        let likely = likely_length(self.ledger.past(&job.spec), request, Span::ZERO)
-            .or(request.time_limit)
-            .unwrap_or(UNKNOWN_LENGTH);
-        // Leaning on the limit tempers a bad guess, and one that a user has prepared.
-        let length =
-            (u128::from(likely.0) * u128::from(request.time_limit.unwrap_or(likely).0)).isqrt();
-        let (cards, cpus) = self.jobs.cluster.size;
-        let of_cards = length * u128::from(super::fairshare::card_weight(request))
-            / u128::from((cards * super::fairshare::GPU_WEIGHT).max(1));
-        let of_cpus =
-            length * u128::from(request.cpus) * u128::from(request.nodes) / u128::from(cpus.max(1));
-        let stretched = of_cards.max(of_cpus).saturating_mul(STRETCH).min(u64::MAX.into());
-        Span((most * stretched / (most + stretched).max(1)) as u64)
     }
 }

@@ -5,35 +5,39 @@
 
 use smallvec::SmallVec;
 
+use super::Pass;
+use super::inputs::Inputs;
 use super::order::{Candidate, Turn};
-use super::queue::{QueueKey, Shape};
+use super::outcome::Blocked;
+use super::place::fit::{cards_in, has_features, might_fit};
 use super::snapshot::PassSnapshot;
-use crate::cluster::amounts::{Amounts, CPUS, MEM};
+use super::table::queues::{QueueKey, Shape};
+use crate::cluster::amounts::{Amounts, CPUS};
 use crate::cluster::{Holding, Node};
 use crate::job::{Request, Spec};
 use crate::prelude::*;
-use crate::state::State;
 use crate::units::{Span, Time};
 
-pub(super) struct ShapeFilter<'a> {
-    state: &'a State,
+pub(crate) struct ShapeFilter<'a> {
+    inputs: Inputs<'a>,
     /// The shapes that might start on what is free. By address, for looking up.
     pub with_room: Vec<&'a Shape>,
-    pub allows_for_waiters: bool,
+    /// Whether `with_room` has been narrowed to what the reservations leave.
+    allows_for_reservations: bool,
     /// For each kind of job that has been asked about.
-    prospects: Vec<Prospect<'a>>,
+    preemptable_rooms: Vec<PreemptableRoom<'a>>,
     /// A group's queues are asked about in a row.
     last_asked: Option<(&'a Spec, usize)>,
     has_evictors: bool,
     any_has_victims: Option<bool>,
     /// The queues that have found neither room nor victims, each with its job's likely length.
-    refused: Vec<(&'a QueueKey, Span)>,
+    blocked: Vec<(&'a QueueKey, Span)>,
     /// The number of the pass's decisions that it allows for.
     as_of: usize,
 }
 
 /// What the jobs of one account, QOS and list of partitions could have by preempting.
-struct Prospect<'a> {
+struct PreemptableRoom<'a> {
     like: &'a Spec,
     /// Each node with a possible victim, and its room without them all. For a job that needs cards,
     /// and for one that does not.
@@ -41,87 +45,93 @@ struct Prospect<'a> {
 }
 
 impl<'a> ShapeFilter<'a> {
-    pub fn new(state: &'a State, board: &PassSnapshot) -> ShapeFilter<'a> {
-        let free_cpus = (0..board.nodes.len()).map(|at| board.offer(at).room.0[CPUS]);
-        let (most, shapes) = (free_cpus.max().unwrap_or(0), state.jobs.queues.shapes());
-        let mut sieve = ShapeFilter {
-            state,
+    pub fn new(inputs: Inputs<'a>, snapshot: &PassSnapshot) -> ShapeFilter<'a> {
+        let free_cpus = (0..snapshot.nodes.len()).map(|at| snapshot.offer(at).room.0[CPUS]);
+        let (most, shapes) = (free_cpus.max().unwrap_or(0), inputs.jobs.queues().shapes());
+        let mut filter = ShapeFilter {
+            inputs,
             with_room: shapes.filter(|shape| i64::from(shape.request.cpus) <= most).collect(),
-            allows_for_waiters: false,
-            prospects: Vec::new(),
+            allows_for_reservations: false,
+            preemptable_rooms: Vec::new(),
             last_asked: None,
-            has_evictors: board.config.has_evictors(),
+            has_evictors: snapshot.config.has_evictors(),
             any_has_victims: None,
-            refused: Vec::new(),
-            as_of: board.decisions(),
+            blocked: Vec::new(),
+            as_of: snapshot.decisions(),
         };
-        sieve.sift(board, |_, _| true);
-        sieve.with_room.sort_unstable_by_key(|&shape| core::ptr::from_ref(shape));
-        sieve
+        filter.retain_shapes(snapshot, |_, _| true);
+        filter.with_room.sort_unstable_by_key(|&shape| core::ptr::from_ref(shape));
+        filter
     }
 
     /// A preemption or a reservation that moves can make room, so each decision calls for a new look.
-    pub fn renew(&mut self, board: &PassSnapshot) {
-        if self.as_of != board.decisions() {
-            *self = ShapeFilter::new(self.state, board);
+    pub fn renew(&mut self, snapshot: &PassSnapshot) {
+        if self.as_of != snapshot.decisions() {
+            *self = ShapeFilter::new(self.inputs, snapshot);
         }
     }
 
-    pub fn is_empty(&mut self, board: &PassSnapshot) -> bool {
+    pub fn is_empty(&mut self, snapshot: &PassSnapshot) -> bool {
         if !self.with_room.is_empty() || !self.has_evictors {
             return self.with_room.is_empty();
         }
-        let jobs = &self.state.jobs;
+        let jobs = self.inputs.jobs;
         let any = self.any_has_victims.unwrap_or_else(|| {
-            jobs.queues.groups().any(|heads| {
+            jobs.queues().groups().any(|heads| {
                 let Some(&(_, first)) = heads.keys().next() else { return false };
-                let prospect = self.prospect(board, &jobs.record(first).spec);
-                prospect.rooms.iter().any(|rooms| !rooms.is_empty())
-                    && heads.values().any(|key| prospect.suits(board, &key.shape.request))
+                let preemptable_room = self.preemptable_room(snapshot, &jobs.record(first).spec);
+                preemptable_room.rooms.iter().any(|rooms| !rooms.is_empty())
+                    && heads
+                        .values()
+                        .any(|key| preemptable_room.suits(snapshot, &key.shape.request))
             })
         });
         !*self.any_has_victims.insert(any)
     }
 
-    pub fn passes(&mut self, board: &PassSnapshot, next: Candidate<'a>) -> bool {
-        (self.has_room(&next.key.shape) || (self.has_evictors && self.has_victims(board, next)))
-            && !self.has_refused(board, next)
+    pub fn passes(&mut self, snapshot: &PassSnapshot, next: Candidate<'a>) -> bool {
+        (self.has_room(&next.key.shape) || (self.has_evictors && self.has_victims(snapshot, next)))
+            && !self.is_known_blocked(snapshot, next)
     }
 
     /// Notes that the job cannot start, and that no limit has a part in that. The same then goes for
     /// other users' jobs that are like it, unless a node tells users apart.
-    pub fn note_refusal(&mut self, board: &PassSnapshot, turn: Turn<'a>) {
+    pub fn note_blocked(&mut self, snapshot: &PassSnapshot, turn: Turn<'a>) {
         let is_personal = |node: &Node| node.users.is_some() || node.desk.is_some();
-        if turn.job.spec.partitions.len() == 1 && !board.nodes.iter().any(is_personal) {
-            self.renew(board);
+        if turn.job.spec.partitions.len() == 1 && !snapshot.nodes.iter().any(is_personal) {
+            self.renew(snapshot);
             // No reservation is planned on predictions while every job has a limit.
-            let mut all = (0..board.nodes.len()).flat_map(|at| board.all_on(at));
+            let mut all = (0..snapshot.nodes.len()).flat_map(|at| snapshot.all_on(at));
             let is_predicted = all.any(|held| held.end == Time::NEVER);
             let likely =
-                if is_predicted { board.length(&turn.job.spec).likely } else { Span::ZERO };
-            self.refused.push((turn.key, likely));
+                if is_predicted { snapshot.length(&turn.job.spec).likely } else { Span::ZERO };
+            self.blocked.push((turn.key, likely));
         }
     }
 
-    pub fn has_refused(
+    pub fn is_known_blocked(
         &self,
-        board: &PassSnapshot,
+        snapshot: &PassSnapshot,
         Candidate { key, like, .. }: Candidate,
     ) -> bool {
-        let mut alike = self.refused.iter().filter(|(refused, _)| refused.is_like(key));
+        let mut alike = self.blocked.iter().filter(|(blocked, _)| blocked.is_like(key));
         alike.any(|&(_, likely)| {
-            likely == Span::ZERO || likely <= board.length_as(like, &key.shape.request).likely
+            likely == Span::ZERO || likely <= snapshot.length_as(like, &key.shape.request).likely
         })
     }
 
     /// Owners are served on other terms than the line.
-    pub fn forget_refusals(&mut self) {
-        self.refused.clear();
+    pub fn forget_blocked(&mut self) {
+        self.blocked.clear();
     }
 
     /// Whether any waiting job might fit the node if nothing ran there.
     pub fn is_wanted(&self, node: &Node) -> bool {
-        self.state.jobs.queues.shapes().any(|shape| might_fit(&shape.request, node, &node.capacity))
+        self.inputs
+            .jobs
+            .queues()
+            .shapes()
+            .any(|shape| might_fit(&shape.request, node, &node.capacity))
     }
 
     pub fn has_room(&self, shape: &Shape) -> bool {
@@ -129,59 +139,65 @@ impl<'a> ShapeFilter<'a> {
         self.with_room.binary_search_by_key(&address(shape), |other| address(other)).is_ok()
     }
 
-    pub fn has_victims(&mut self, board: &PassSnapshot, next: Candidate<'a>) -> bool {
-        self.renew(board);
-        self.prospect(board, next.like).suits(board, &next.key.shape.request)
+    pub fn has_victims(&mut self, snapshot: &PassSnapshot, next: Candidate<'a>) -> bool {
+        self.renew(snapshot);
+        self.preemptable_room(snapshot, next.like).suits(snapshot, &next.key.shape.request)
     }
 
-    fn prospect(&mut self, board: &PassSnapshot, spec: &'a Spec) -> &Prospect<'a> {
+    fn preemptable_room(
+        &mut self,
+        snapshot: &PassSnapshot,
+        spec: &'a Spec,
+    ) -> &PreemptableRoom<'a> {
         if let Some((_, nth)) = self.last_asked.filter(|&(last, _)| core::ptr::eq(last, spec)) {
-            return &self.prospects[nth];
+            return &self.preemptable_rooms[nth];
         }
-        let known = self.prospects.iter().position(|Prospect { like, .. }| {
+        let known = self.preemptable_rooms.iter().position(|PreemptableRoom { like, .. }| {
             (&like.account, &like.qos, &like.partitions)
                 == (&spec.account, &spec.qos, &spec.partitions)
         });
         let nth = known.unwrap_or_else(|| {
-            self.prospects.push(Prospect::of(board, spec));
-            self.prospects.len() - 1
+            self.preemptable_rooms.push(PreemptableRoom::of(snapshot, spec));
+            self.preemptable_rooms.len() - 1
         });
         self.last_asked = Some((spec, nth));
-        &self.prospects[nth]
+        &self.preemptable_rooms[nth]
     }
 
     /// Keeps the shapes for which enough nodes have room, and pass the further test.
-    pub fn sift(&mut self, board: &PassSnapshot, mut test: impl FnMut(usize, &Request) -> bool) {
+    pub fn retain_shapes(
+        &mut self,
+        snapshot: &PassSnapshot,
+        mut test: impl FnMut(usize, &Request) -> bool,
+    ) {
         if self.with_room.is_empty() {
             return;
         }
-        let each = board
+        let each = snapshot
             .nodes
             .iter()
             .enumerate()
-            .map(|(at, node)| (cards_in(node, board.offer(at).room, true, |_| true), at));
+            .map(|(at, node)| (cards_in(node, snapshot.offer(at).room, true, |_| true), at));
         let mut nodes: SmallVec<[(i64, usize); 4]> =
-            each.filter(|&(_, at)| board.offer(at).room.0[CPUS] > 0).collect();
+            each.filter(|&(_, at)| snapshot.offer(at).room.0[CPUS] > 0).collect();
         nodes.sort_unstable_by(|a, b| b.cmp(a));
-        let has_walls = board.config.partitions.iter().any(|partition| partition.nodes.is_some());
+        let has_node_lists =
+            snapshot.config.partitions.iter().any(|partition| partition.nodes.is_some());
         self.with_room.retain(|Shape { request, partitions }| {
             let is_open = |node: &Node| {
                 request.allows_node(&node.name)
-                    && request
-                        .constraint
-                        .as_ref()
-                        .is_none_or(|wanted| wanted.is_met_by(&node.features))
-                    && (!has_walls
+                    && has_features(node, request)
+                    && (!has_node_lists
                         || partitions
                             .iter()
-                            .filter_map(|name| board.config.partition(name))
+                            .filter_map(|name| snapshot.config.partition(name))
                             .any(|partition| partition.has_node(&node.name)))
             };
             let able =
                 nodes.iter().take_while(|&&(cards, _)| cards >= i64::from(request.least_gpus()));
             let mut able = able.filter(|&&(_, at)| {
-                might_fit(request, &board.nodes[at], board.offer(at).room)
-                    && is_open(&board.nodes[at])
+                might_fit(request, &snapshot.nodes[at], snapshot.offer(at).room)
+                    && is_open(&snapshot.nodes[at])
                     && test(at, request)
             });
             able.nth(request.nodes as usize - 1).is_some()
@@ -189,13 +205,13 @@ impl<'a> ShapeFilter<'a> {
     }
 }
 
-impl<'a> Prospect<'a> {
-    fn of(board: &PassSnapshot, like: &'a Spec) -> Prospect<'a> {
-        let (config, mut rooms) = (board.config, [Vec::new(), Vec::new()]);
+impl<'a> PreemptableRoom<'a> {
+    fn of(snapshot: &PassSnapshot, like: &'a Spec) -> PreemptableRoom<'a> {
+        let (config, mut rooms) = (snapshot.config, [Vec::new(), Vec::new()]);
         let lineage = config.accounts.lineage(&like.account);
         let by_class =
             config.partitions_of(like).any(|partition| config.preempts_any(like, partition));
-        for (at, node) in board.nodes.iter().enumerate() {
+        for (at, node) in snapshot.nodes.iter().enumerate() {
             let shares = || {
                 (0..node.shares.len()).filter(|&nth| lineage.contains(&node.shares[nth].account))
             };
@@ -203,13 +219,13 @@ impl<'a> Prospect<'a> {
                 continue;
             }
             let is_guest = |held: &Holding, share: usize| {
-                board.is_leaving(held)
+                snapshot.is_leaving(held)
                     || !config.accounts.is_within(&held.spec.account, &node.shares[share].account)
             };
             let is_outranked = |held: &Holding| {
                 let theirs = config.partition(&held.partition);
                 by_class
-                    && !board.tenancies[at].tenants.contains_key(&held.job)
+                    && !snapshot.tenancies[at].tenants.contains_key(&held.job)
                     && config.partitions_of(like).any(|own| {
                         theirs.is_some_and(|theirs| {
                             config.preempts((like, own), (&held.spec, theirs))
@@ -218,7 +234,7 @@ impl<'a> Prospect<'a> {
             };
             let has_cards_left = shares().any(|share| {
                 let mut named = node.cards.iter().filter(|card| card.owner == Some(share));
-                board.offer(at).unused[share].any_cards > 0
+                snapshot.offer(at).unused[share].any_cards > 0
                     || named.any(|card| {
                         card.job.is_none_or(|job| is_guest(&node.holdings[&job], share))
                     })
@@ -229,7 +245,7 @@ impl<'a> Prospect<'a> {
                     (is_outranked(held), shares().any(|share| is_guest(held, share)));
                 for (room, may_reclaim) in without.iter_mut().zip([has_cards_left, true]) {
                     if outranked || (guest && may_reclaim) {
-                        *room.get_or_insert_with(|| board.offer(at).room.clone()) += &held.take;
+                        *room.get_or_insert_with(|| snapshot.offer(at).room.clone()) += &held.take;
                     }
                 }
             }
@@ -237,41 +253,49 @@ impl<'a> Prospect<'a> {
                 rooms.extend(room.map(|room| (at, room)));
             }
         }
-        Prospect { like, rooms }
+        PreemptableRoom { like, rooms }
     }
 
     /// Of a job across nodes, it looks only for the part that preempts.
-    fn suits(&self, board: &PassSnapshot, request: &Request) -> bool {
+    fn suits(&self, snapshot: &PassSnapshot, request: &Request) -> bool {
         let rooms = &self.rooms[usize::from(request.least_gpus() == 0)];
-        rooms.iter().any(|(at, room)| might_fit(request, &board.nodes[*at], room))
+        rooms.iter().any(|(at, room)| might_fit(request, &snapshot.nodes[*at], room))
     }
 }
 
-/// Leaves out limits, owners, and whom the node is closed to.
-pub(super) fn might_fit(request: &Request, node: &Node, room: &Amounts) -> bool {
-    let has = |slot: usize, wanted: u64| room.0[slot].max(0) as u64 >= wanted;
-    has(CPUS, request.cpus.into())
-        && has(MEM, request.host_memory().map_or(0, |size| size.0))
-        && request
-            .gres
-            .iter()
-            .all(|(name, &count)| node.gres_slot(name).is_some_and(|slot| has(slot, count.into())))
-        && (request.gpus == 0
-            || cards_in(node, room, request.share, |card| node.cards[card].info.suits(request))
-                >= i64::from(request.least_gpus()))
-}
-
-fn cards_in(node: &Node, room: &Amounts, with_shared: bool, suits: impl Fn(usize) -> bool) -> i64 {
-    let whole = node
-        .first_of_each_class
-        .iter()
-        .map(|&card| (card, node.stock(room, node.cards[card].class)));
-    let whole: i64 =
-        whole.filter(|&(card, stock)| stock > 0 && suits(card)).map(|(_, stock)| stock).sum();
-    whole
-        + if with_shared {
-            node.open_cards(room).filter(|&card| suits(card)).count() as i64
-        } else {
-            0
+impl<'a> Pass<'a> {
+    /// The next turn that matters. Once no further job can get a reservation, a job that cannot
+    /// start has no effect on the others, so a quick pass skips it.
+    pub fn next_turn(&mut self) -> Option<Turn<'a>> {
+        let Pass { snapshot, waiting, order, filter, .. } = self;
+        let filter = match filter {
+            Some(filter) if waiting.is_full() && !order.is_empty() => filter,
+            _ => return order.next(),
+        };
+        filter.renew(snapshot);
+        if !filter.allows_for_reservations {
+            filter.allows_for_reservations = true;
+            waiting.retain_shapes(snapshot, filter);
         }
+        if !waiting.has_open_nodes() && filter.is_empty(snapshot) {
+            return None;
+        }
+        order.next_among(|next| {
+            filter.passes(snapshot, next)
+                || waiting.owners.includes(next.id)
+                || (waiting.might_reserve(snapshot, &next.key.shape.request)
+                    && !filter.is_known_blocked(snapshot, next))
+        })
+    }
+
+    /// Lets a quick pass skip the jobs that are like this blocked one.
+    pub fn skip_like_jobs(&mut self, turn: Turn<'a>, blocked: &Blocked<'a>) {
+        if let Some(filter) = &mut self.filter
+            && self.waiting.is_full()
+            && blocked.wait.reserves()
+            && blocked.placement.as_ref().is_some_and(|placement| placement.caps.is_empty())
+        {
+            filter.note_blocked(&self.snapshot, turn);
+        }
+    }
 }

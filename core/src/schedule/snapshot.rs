@@ -1,15 +1,16 @@
 //! A pass's working copy of the cluster: what is free once its decisions so far are carried out.
 
-use super::fit::{Offer, PlacementRequest};
-use super::limits::Tally;
+use super::inputs::Inputs;
+use super::place::fit::{Offer, PlacementRequest};
+use super::place::limits::LimitUsage;
 use super::predict::Predictor;
-use super::timeline::Timeline;
+use super::reserve::plan::{Reserved, Start};
+use super::reserve::timeline::Timeline;
 use crate::cluster::amounts::Amounts;
 use crate::cluster::{Allowance, Holding, Node, Tenancy};
 use crate::config::Config;
 use crate::job::{JobId, Spec};
 use crate::prelude::*;
-use crate::state::State;
 use crate::units::{Span, Time};
 
 pub(crate) struct PassSnapshot<'a> {
@@ -21,7 +22,7 @@ pub(crate) struct PassSnapshot<'a> {
     free: Vec<Amounts>,
     taken: Vec<Vec<bool>>,
     pub tenancies: Vec<Tenancy>,
-    pub tally: Tally,
+    pub limit_usage: LimitUsage,
     /// The starts of this pass in the order made, each with its node. A job's parts lie together,
     /// here and in `claims`.
     pub started: Vec<(usize, Holding)>,
@@ -56,27 +57,24 @@ impl Vacancy<'_> {
 }
 
 impl<'a> PassSnapshot<'a> {
-    pub fn new(state: &'a State, now: Time) -> PassSnapshot<'a> {
-        let (config, nodes) = (&*state.config, &state.jobs.cluster.nodes[..]);
+    pub fn new(inputs: Inputs<'a>, now: Time) -> PassSnapshot<'a> {
+        let (config, nodes) = (inputs.config, inputs.nodes());
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
-        let mut tally = Tally::default();
-        for node in nodes.iter().filter(|_| !config.limits.is_empty()) {
-            node.holdings.values().for_each(|held| tally.add(config, node, held));
-        }
+
         PassSnapshot {
             config,
             nodes,
             now,
-            predictor: state.predictor(now),
+            predictor: inputs.predictor(now),
             free: nodes.iter().map(|node| node.free.clone()).collect(),
             taken: nodes.iter().map(taken).collect(),
             tenancies: nodes
                 .iter()
                 .map(|node| Tenancy::of(node, node.holdings.values(), &config.accounts))
                 .collect(),
-            tally,
+            limit_usage: LimitUsage::of_running(config, nodes),
             started: Vec::new(),
             claims: Vec::new(),
         }
@@ -117,8 +115,8 @@ impl<'a> PassSnapshot<'a> {
     }
 
     /// Whether the job could start now if nobody else were waiting.
-    pub fn has_room(&self, want: &PlacementRequest) -> bool {
-        want.fits_among(self.nodes, |node| self.offer(node))
+    pub fn has_room(&self, placement: &PlacementRequest) -> bool {
+        placement.fits_among(self.nodes, |node| self.offer(node))
     }
 
     /// Of the jobs that run, or start in this pass.
@@ -145,6 +143,28 @@ impl<'a> PassSnapshot<'a> {
             .filter(|held| held.rank == 0)
     }
 
+    pub fn is_coming(&self, job: JobId) -> bool {
+        self.coming().any(|held| held.job == job)
+    }
+
+    pub fn starts(&self, job: JobId) -> bool {
+        self.started.iter().any(|(_, held)| held.job == job)
+    }
+
+    /// What each claim sets aside, and when the last job in its way must have gone.
+    pub fn reserved_by_claims(&self) -> impl Iterator<Item = Reserved> {
+        self.claims.iter().map(|Claimed { node, holding, .. }| {
+            let leaving = self.holdings(*node).filter(|held| self.is_leaving(held));
+            Reserved {
+                job: holding.job,
+                node: *node,
+                take: holding.take.clone(),
+                cards: holding.cards.clone(),
+                start: Start::At(leaving.map(|held| self.end_of(held)).fold(self.now, Time::max)),
+            }
+        })
+    }
+
     /// Whether a job was told to stop, before this pass or in it.
     pub fn is_leaving(&self, held: &Holding) -> bool {
         held.stopped.is_some()
@@ -157,14 +177,14 @@ impl<'a> PassSnapshot<'a> {
     }
 
     /// What limits will have in use once some jobs have gone and every claim has started.
-    pub fn tally_without(&self, goes: impl Fn(&Holding) -> bool) -> Tally {
-        let mut tally = Tally::default();
+    pub fn limit_usage_without(&self, goes: impl Fn(&Holding) -> bool) -> LimitUsage {
+        let mut limit_usage = LimitUsage::default();
         for (at, node) in self.nodes.iter().enumerate().filter(|_| !self.config.limits.is_empty()) {
             for held in self.all_on(at).filter(|held| !goes(held)) {
-                tally.add(self.config, node, held);
+                limit_usage.add(self.config, node, held);
             }
         }
-        tally
+        limit_usage
     }
 
     /// When a running job should be gone. One that is past its limit is in its grace, and could end
@@ -176,7 +196,7 @@ impl<'a> PassSnapshot<'a> {
     }
 
     /// What the node has free over time, if its jobs end and its claims last as these say.
-    pub(super) fn timeline(
+    pub fn timeline(
         &self,
         at: usize,
         end: impl Fn(&Holding) -> Time,
@@ -223,7 +243,8 @@ impl<'a> PassSnapshot<'a> {
         &mut self,
         node: usize,
         holding: Holding,
-        (made, as_owner): (Time, bool),
+        made: Time,
+        as_owner: bool,
         victims: Option<Vec<JobId>>,
     ) {
         let goes = |held: &Holding| match &victims {
@@ -245,23 +266,23 @@ impl<'a> PassSnapshot<'a> {
         cards: &[usize],
         goes: impl Fn(&Holding) -> bool,
     ) -> Amounts {
-        let site = &self.nodes[node];
-        let is_whole = cards.iter().all(|&card| site.shared(&take, card) == 0);
+        let host = &self.nodes[node];
+        let is_whole = cards.iter().all(|&card| host.shared(&take, card) == 0);
         let mut coming_back = Amounts::zero(take.0.len());
-        site.holdings.values().filter(|held| goes(held)).for_each(|held| coming_back += &held.take);
+        host.holdings.values().filter(|held| goes(held)).for_each(|held| coming_back += &held.take);
         self.claims_on(node)
             .for_each(|earlier| coming_back -= &earlier.holding.take.less(&earlier.withheld));
         take.0
             .iter_mut()
             .zip(&coming_back.0)
             .for_each(|(part, &back)| *part = (*part - back.max(0)).max(0));
-        site.cards.iter().for_each(|card| take.0[card.class] = 0);
+        host.cards.iter().for_each(|card| take.0[card.class] = 0);
         // A card that is taken, or that a claim to all of it finds open, is out of the stock already.
         for &card in cards {
             if self.taken[node][card] {
-                site.clear_slot(&mut take, card);
-            } else if is_whole && site.shared(&self.free[node], card) <= 0 {
-                take.0[site.cards[card].class] += 1;
+                host.clear_slot(&mut take, card);
+            } else if is_whole && host.shared(&self.free[node], card) <= 0 {
+                take.0[host.cards[card].class] += 1;
             }
         }
         take
@@ -274,7 +295,7 @@ impl<'a> PassSnapshot<'a> {
             .iter()
             .filter(|_| !holding.spec.request.share)
             .for_each(|&card| self.taken[node][card] = true);
-        self.tally.add(self.config, &self.nodes[node], holding);
+        self.limit_usage.add(self.config, &self.nodes[node], holding);
     }
 
     fn review_tenancy(&mut self, node: usize) {

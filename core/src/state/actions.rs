@@ -2,37 +2,16 @@
 
 use super::{Context, State};
 use crate::cluster::Presence;
-use crate::command::{Acted, Caller, Effect, Filter};
+use crate::command::{Acted, Caller, Effect};
 use crate::job::{
     Action, Cause, Hold, Job, JobEvent, JobId, JobState, MAX_EVENTS, Rank, Refusal, Status, Stop,
     StopPurpose,
 };
+use crate::message::{Note, StateConflict};
 use crate::prelude::*;
 use crate::units::Time;
-use crate::words::printable;
-
-pub(super) const FORWARDED: &str =
-    "it has been forwarded to another cluster, and can only be cancelled from here";
 
 impl State {
-    pub fn check_filter(&self, filter: &Filter) -> Result<(), Refusal> {
-        filter.account.as_deref().map_or(Ok(()), |account| self.check_account(account))
-    }
-
-    /// An account stands for those below it too.
-    pub fn selects(&self, filter: &Filter, job: &Job) -> bool {
-        filter.name.as_ref().is_none_or(|name| printable(name) == *job.spec.name)
-            && self.selects_party(filter, &job.spec.user, &job.spec.account)
-    }
-
-    pub fn selects_party(&self, filter: &Filter, user: &str, account: &str) -> bool {
-        filter.user.as_ref().is_none_or(|wanted| wanted == user)
-            && filter
-                .account
-                .as_ref()
-                .is_none_or(|wanted| self.config.accounts.is_within(account, wanted))
-    }
-
     /// The jobs are in id order, and each is in a state that allows the action.
     pub(super) fn act_on(
         &mut self,
@@ -63,43 +42,15 @@ impl State {
             });
         }
 
-        let mut notes: Vec<String> = Vec::new();
-        let nodes =
-            chosen.iter().filter_map(|(job, _)| job.current_run()).flat_map(|run| run.busy_nodes());
-        let silent: BTreeSet<&Name> = nodes
-            .filter(|&name| {
-                self.jobs
-                    .cluster
-                    .node(name)
-                    .is_some_and(|node| matches!(node.presence, Presence::Silent(_)))
-            })
-            .collect();
-        notes.extend(silent.iter().map(|node| {
-            format!(
-                "{node} is silent, so that {} it is back",
-                if let Action::Signal { .. } = action {
-                    "is lost; send it again once"
-                } else {
-                    "takes effect when"
-                }
-            )
-        }));
-        let mut away = chosen
-            .iter()
-            .filter_map(|(job, _)| Some((&job.spec.user, &job.sent.as_ref()?.partition)));
-        let cut_off = away.find(|&(user, partition)| {
-            action == Action::Cancel
-                && self.troubles.contains_key(&(user.clone(), partition.clone()))
-        });
-        notes.extend(cut_off.map(|(_, partition)| {
-            format!("{partition} cannot be reached, so that takes effect when it can")
-        }));
-        if action == Action::Promote {
-            notes.extend(self.promote(caller, chosen));
+        let mut notes = self.delay_notes(action, chosen);
+        if action == Action::Promote
+            && let Some(first) = self.promote(caller, chosen)
+        {
+            notes.push(Note::StillOutranked(first).to_string());
         }
         for &ids in &ranges {
             match action {
-                Action::Cancel => self.tell_waiters(cx, self.records_in_memory(ids)),
+                Action::Cancel => self.notify_dependents(cx, self.records_in_memory(ids)),
                 Action::Requeue { .. } => notes.extend(self.review_conditions(cx, ids)),
                 _ => {}
             }
@@ -107,27 +58,28 @@ impl State {
         Ok(Acted { count: chosen.iter().map(|(job, _)| u64::from(job.count)).sum(), jobs, notes })
     }
 
-    /// Lifting or replacing a hold takes the rank of its maker.
-    pub(super) fn permit(
-        &self,
-        caller: &Caller,
-        action: Action,
-        job: &Job,
-    ) -> Result<Rank, Refusal> {
-        if let Action::Signal { .. } = action {
-            self.require_owner(caller, job, action.verb())?;
+    /// Tells of the nodes and clusters that cannot be told of the action now.
+    fn delay_notes(&self, action: Action, chosen: &[(Job, Rank)]) -> Vec<String> {
+        let jobs = || chosen.iter().map(|(job, _)| job);
+        let is_silent = |name: &&Name| {
+            self.cluster()
+                .node(name)
+                .is_some_and(|node| matches!(node.presence, Presence::Silent(_)))
+        };
+        let nodes = jobs().filter_map(Job::current_run).flat_map(|run| run.busy_nodes());
+        let silent: BTreeSet<&Name> = nodes.filter(is_silent).collect();
+        let note =
+            if let Action::Signal { .. } = action { Note::SignalLost } else { Note::NodeSilent };
+        let mut notes: Vec<String> =
+            silent.into_iter().map(|node| note(node).to_string()).collect();
+        let mut sent =
+            jobs().filter_map(|job| Some((&job.spec.user, &job.sent.as_ref()?.partition)));
+        if action == Action::Cancel
+            && let Some((_, partition)) = sent.find(|(user, to)| self.trouble(user, to).is_some())
+        {
+            notes.push(Note::ClusterUnreachable(partition).to_string());
         }
-        let touches_hold = matches!(
-            action,
-            Action::Hold { .. } | Action::Release | Action::Requeue { hold: true }
-        );
-        let rank = match job.hold.as_ref().filter(|_| touches_hold) {
-            Some(hold) => {
-                self.require(caller, job, hold.rank, &format!("lift {}'s hold on", hold.by))
-            }
-            None => self.require(caller, job, Rank::User, action.verb()),
-        }?;
-        self.require_reach(caller, job, action.verb(), true).map(|()| rank)
+        notes
     }
 
     fn apply(&mut self, cx: Context, action: Action, caller: &Caller, rank: Rank, job: &mut Job) {
@@ -205,24 +157,22 @@ impl State {
 }
 
 /// Why the job's state does not allow the action.
-pub(super) fn obstacle(job: &Job, action: Action) -> Option<&'static str> {
+pub(super) fn state_conflict(job: &Job, action: Action) -> Option<StateConflict> {
     let cancelling = matches!(job.stop(), Some(Stop { purpose: StopPurpose::Cancel { .. }, .. }));
     match (action, &job.status) {
         (Action::Cancel, Status::Pending | Status::Running(_)) => None,
-        (_, Status::Pending | Status::Running(_)) if job.sent.is_some() => Some(FORWARDED),
-        (Action::Requeue { .. }, Status::Pending) => Some("it is in the queue already"),
-        (Action::Requeue { .. }, _) if !job.spec.requeueable => Some("it has --no-requeue"),
-        (Action::Requeue { .. }, _) if cancelling => {
-            Some("it is being cancelled; let it end first")
+        (_, Status::Pending | Status::Running(_)) if job.sent.is_some() => {
+            Some(StateConflict::Forwarded)
         }
+        (Action::Requeue { .. }, Status::Pending) => Some(StateConflict::Queued),
+        (Action::Requeue { .. }, _) if !job.spec.requeueable => Some(StateConflict::NoRequeue),
+        (Action::Requeue { .. }, _) if cancelling => Some(StateConflict::Cancelling),
         (Action::Requeue { .. }, _) => None,
-        (_, Status::Ended(_)) => Some("it has already ended"),
-        (Action::Hold { .. }, Status::Running(_)) => {
-            Some("it has started; `rota requeue --hold` stops it and holds it")
-        }
-        (Action::Promote, Status::Running(_)) => Some("it has started"),
-        (Action::Release, _) if job.hold.is_none() => Some("it is not held"),
-        (Action::Signal { .. }, Status::Pending) => Some("it has not started"),
+        (_, Status::Ended(_)) => Some(StateConflict::Ended),
+        (Action::Hold { .. }, Status::Running(_)) => Some(StateConflict::HoldWhileRunning),
+        (Action::Promote, Status::Running(_)) => Some(StateConflict::Started),
+        (Action::Release, _) if job.hold.is_none() => Some(StateConflict::NotHeld),
+        (Action::Signal { .. }, Status::Pending) => Some(StateConflict::NotStarted),
         _ => None,
     }
 }

@@ -1,9 +1,8 @@
 //! Going on from a backup, which knows nothing of what the lab has done since it was taken.
 
+use super::lifecycle::part_on;
 use super::{Context, Counters, State};
-use crate::job::{
-    Dependency, HeldCard, Hold, Job, JobId, JobState, Part, Rank, Run, RunId, Status,
-};
+use crate::job::{Dependency, Hold, Job, JobId, JobState, Rank, Run, RunId, Status};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -65,20 +64,13 @@ impl State {
                 && job.request().nodes == 1
                 && job.runs.len() == run.attempt as usize
         });
-        let Some((job, node)) = waiting.zip(self.jobs.cluster.node(node)) else { return false };
-        let found = cards.iter().map(|uuid| Some(&node.cards[node.card_at(uuid)?]));
-        let Some(held) = found.collect::<Option<Vec<_>>>() else { return false };
-        if held.iter().any(|card| card.job.is_some()) {
+        let Some((job, node)) = waiting.zip(self.cluster().node(node)) else { return false };
+        let found: Option<Vec<usize>> = cards.iter().map(|uuid| node.card_at(uuid)).collect();
+        let Some(held) = found else { return false };
+        if held.iter().any(|&at| node.cards[at].job.is_some()) {
             return false;
         }
-        let part = Part {
-            cards: held
-                .iter()
-                .map(|card| HeldCard { index: card.index, uuid: card.info.uuid.clone() })
-                .collect(),
-            portion: held.iter().map(|card| card.info.portion(job.request()) as u32).sum(),
-            ..Part::on(node.name.clone())
-        };
+        let part = part_on(node, &held, job.request());
         let Some(partition) = job.spec.partitions.first().cloned() else { return false };
         let adopted = Run {
             start: start.max(job.submit).min(cx.now),
@@ -95,7 +87,7 @@ impl State {
             (job.status, job.awaits) = (Status::Running(None), Dependency::default());
             job.runs.push(adopted.clone());
         });
-        self.tell_waiters(cx, vec![self.jobs.record(run.job).clone()]);
+        self.notify_dependents(cx, vec![self.jobs.record(run.job).clone()]);
         true
     }
 }

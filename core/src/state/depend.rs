@@ -1,14 +1,13 @@
 //! Dependencies. A condition leaves its job when it is met. A job that can no longer have its
 //! conditions met is cancelled, so that nothing waits for ever; `requeue` gives it another chance.
 
-use super::lookup::Target;
+use super::lookup::{Ids, Target};
 use super::{Context, State};
 use crate::job::{
-    Cause, Condition, Dependency, Job, JobId, JobState, MAX_CONDITIONS, Refusal, Trigger,
+    Cause, Condition, Dependency, Job, JobId, JobRef, JobState, MAX_CONDITIONS, Refusal, Trigger,
 };
+use crate::message::{Denial, Note};
 use crate::prelude::*;
-
-type Ids = (JobId, JobId);
 
 impl State {
     /// Checks that every named job exists, and names tasks by their own ids.
@@ -18,8 +17,7 @@ impl State {
         mut dependency: Dependency,
     ) -> Result<Dependency, Refusal> {
         if dependency.conditions.len() > MAX_CONDITIONS {
-            let why = format!("a job depends on at most {MAX_CONDITIONS} others; use an array");
-            return Err(Refusal::Invalid(why));
+            return Err(Denial::TooManyConditions.into());
         }
         for Condition { on, .. } in &mut dependency.conditions {
             if let Target::One(job) =
@@ -37,13 +35,12 @@ impl State {
         let mut next = self.awaited(cx, job, &job.spec.dependency)?;
         while let Some((first, last)) = next.pop() {
             if first <= job.last_id() && job.id <= last {
-                let why = format!("job {} would wait for itself; name other jobs", job.label());
-                return Err(Refusal::Invalid(why));
+                return Err(Denial::Cycle(job.label()).into());
             }
-            for other in
-                self.records(cx, (first, last))?.iter().filter(|other| seen.insert(other.id))
-            {
-                next.extend(self.awaited(cx, other, &other.spec.dependency)?);
+            for other in self.records(cx, (first, last))? {
+                if seen.insert(other.id) {
+                    next.extend(self.awaited(cx, &other, &other.spec.dependency)?);
+                }
             }
         }
         Ok(())
@@ -60,18 +57,19 @@ impl State {
         for condition in &dependency.conditions {
             let own_task =
                 job.task.filter(|_| condition.trigger == Trigger::AfterCorr && job.count == 1);
-            let partner =
-                crate::job::JobRef { index: own_task.map(|task| task.index), ..condition.on };
+            let partner = JobRef { index: own_task.map(|task| task.index), ..condition.on };
             let target = match self.resolve(cx, partner)? {
                 None => self.resolve(cx, condition.on)?,
                 found => found,
             };
-            named.extend(target.map(|target| target.ids()));
+            if let Some(target) = target {
+                named.push(target.ids());
+            }
         }
-        let namesakes =
-            dependency.singleton.then(|| self.jobs.namesakes(job)).into_iter().flatten();
-        let earlier = namesakes.filter(|other| other.excludes(job));
-        named.extend(earlier.map(|other| (other.id, other.last_id())));
+        if dependency.singleton {
+            let rivals = self.jobs.singleton_rivals(job, |_| false);
+            named.extend(rivals.map(|other| (other.id, other.last_id())));
+        }
         Ok(named)
     }
 
@@ -86,34 +84,32 @@ impl State {
     /// Settles whatever the past has decided for jobs whose conditions are new, and says so if
     /// that cancels any.
     pub(super) fn review_conditions(&mut self, cx: Context, (first, last): Ids) -> Vec<String> {
-        let waiters =
+        let dependents =
             self.jobs.overlapping(first, last).filter(|job| !job.awaits.conditions.is_empty());
         let mut cancelled = Vec::new();
-        for waiter in waiters.cloned().collect::<Vec<Job>>() {
-            for &condition in &waiter.awaits.conditions {
+        for dependent in dependents.cloned().collect::<Vec<Job>>() {
+            for &condition in &dependent.awaits.conditions {
                 self.has_open_conditions |=
-                    self.review(cx, &waiter, condition, None, &mut cancelled).is_err();
+                    self.review(cx, &dependent, condition, None, &mut cancelled).is_err();
             }
         }
-        let note = cancelled.first().map(|job| {
-            format!("job {} is cancelled: {}", job.label(), job.ending_note().unwrap_or_default())
-        });
-        self.tell_waiters(cx, cancelled);
+        let note = cancelled.first().map(|job| Note::Cancelled(job).to_string());
+        self.notify_dependents(cx, cancelled);
         note.into_iter().collect()
     }
 
     /// Tells those who wait on these jobs that they have started or ended.
-    pub(super) fn tell_waiters(&mut self, cx: Context, mut news: Vec<Job>) {
+    pub(super) fn notify_dependents(&mut self, cx: Context, mut news: Vec<Job>) {
         while let Some(changed) = news.pop() {
             let array = changed.task.into_iter().map(|task| (task.array, task.array));
             let waiting: Vec<(JobId, Job)> = (array.chain([(changed.id, changed.last_id())]))
                 .flat_map(|(first, last)| self.jobs.waiting_on(first, last))
-                .map(|(target, waiter)| (target, waiter.clone()))
+                .map(|(target, dependent)| (target, dependent.clone()))
                 .collect();
-            for (target, waiter) in waiting {
-                for &condition in waiter.awaits.conditions.iter().filter(|c| c.on.id == target) {
+            for (target, dependent) in waiting {
+                for &condition in dependent.awaits.conditions.iter().filter(|c| c.on.id == target) {
                     self.has_open_conditions |=
-                        self.review(cx, &waiter, condition, Some(&changed), &mut news).is_err();
+                        self.review(cx, &dependent, condition, Some(&changed), &mut news).is_err();
                 }
             }
         }
@@ -123,7 +119,7 @@ impl State {
     fn review(
         &mut self,
         cx: Context,
-        waiter: &Job,
+        dependent: &Job,
         condition: Condition,
         changed: Option<&Job>,
         cancelled: &mut Vec<Job>,
@@ -137,8 +133,9 @@ impl State {
             let tasks = changed
                 .map_or_else(|| self.records(cx, array.ids()), |one| Ok(vec![one.clone()]))?;
             for ended in tasks.iter().filter(|task| task.state().is_final()) {
-                let met = ended.state() == JobState::Completed || waiter.leaves_to_its_user(ended);
-                for ids in corresponding(waiter, ended) {
+                let met =
+                    ended.state() == JobState::Completed || dependent.leaves_to_its_user(ended);
+                for ids in corresponding(dependent, ended) {
                     self.settle(cx, ids, condition, met, cancelled);
                 }
             }
@@ -146,19 +143,19 @@ impl State {
         // Under `aftercorr`, what has no partner is left to wait for the whole array. A job that
         // the history has forgotten was waited for long ago.
         let met = target.map_or(Ok(Some(true)), |target| {
-            self.verdict(cx, waiter, condition.trigger, target.ids())
+            self.is_met(cx, dependent, condition.trigger, target.ids())
         })?;
         if let Some(met) = met {
-            self.settle(cx, (waiter.id, waiter.last_id()), condition, met, cancelled);
+            self.settle(cx, (dependent.id, dependent.last_id()), condition, met, cancelled);
         }
         Ok(())
     }
 
     /// Whether the trigger is met by these jobs, once that is decided.
-    fn verdict(
+    fn is_met(
         &self,
         cx: Context,
-        waiter: &Job,
+        dependent: &Job,
         trigger: Trigger,
         (first, last): Ids,
     ) -> Result<Option<bool>, Refusal> {
@@ -174,7 +171,7 @@ impl State {
         Ok(Some(match trigger {
             Trigger::After | Trigger::AfterAny => true,
             Trigger::AfterOk | Trigger::AfterCorr => {
-                records()?.iter().all(|job| is_ok(job) || waiter.leaves_to_its_user(job))
+                records()?.iter().all(|job| is_ok(job) || dependent.leaves_to_its_user(job))
             }
             Trigger::AfterNotOk => !records()?.iter().all(is_ok),
         }))
@@ -209,13 +206,13 @@ impl State {
 }
 
 /// The waiter's tasks whose indices are among those of `other`.
-fn corresponding(waiter: &Job, other: &Job) -> Vec<Ids> {
-    let (Some(mine), Some(theirs)) = (waiter.task, other.task) else { return Vec::new() };
+fn corresponding(dependent: &Job, other: &Job) -> Vec<Ids> {
+    let (Some(mine), Some(theirs)) = (dependent.task, other.task) else { return Vec::new() };
     let mut ranges: Vec<Ids> = Vec::new();
     for index in (0..other.count).map(|offset| theirs.advanced(offset).index) {
         let Some(distance) = index.checked_sub(mine.index) else { continue };
-        if distance % mine.step == 0 && distance / mine.step < waiter.count {
-            let id = waiter.id.plus(distance / mine.step);
+        if distance % mine.step == 0 && distance / mine.step < dependent.count {
+            let id = dependent.id.plus(distance / mine.step);
             match ranges.last_mut() {
                 Some((_, last)) if last.plus(1) == id => *last = id,
                 _ => ranges.push((id, id)),

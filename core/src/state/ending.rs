@@ -1,21 +1,20 @@
 //! The end of a run. On several nodes, the first failure stops the other parts, and the run ends
 //! when the last has.
 
-use super::{Context, Kept, State};
+use super::queries::is_busy_on;
+use super::{Context, State};
 use crate::cluster::Tenancy;
 use crate::command::RunEnd;
 use crate::job::{
-    Cause, EndFacts, Finish, Hindrance, Job, JobId, JobState, Run, RunId, Spec, Status, StopPurpose,
+    Cause, EndFacts, Finish, Hindrance, Job, JobId, JobState, Reading, Run, RunId, Spec, Status,
+    StopPurpose,
 };
+use crate::message::Note;
 use crate::prelude::*;
+use crate::schedule::Kept;
 use crate::units::{Span, Time};
 
 impl State {
-    /// The job, if this is its present run.
-    pub fn job_in(&self, run: RunId) -> Option<&Job> {
-        self.live_job(run.job).filter(|job| job.current_run().is_some() && job.run_id() == run)
-    }
-
     /// Takes a node's word that a run is over there. Word of any but a present run is a repeat, and
     /// word of another node's is ignored.
     pub fn run_ended(&mut self, cx: Context, RunEnd { run, node, at, finish, facts }: RunEnd) {
@@ -28,7 +27,7 @@ impl State {
             }) else {
                 return;
             };
-            self.judge_node(cx.now, &node, &job, &finish);
+            self.record_end_on(cx.now, &node, &job, &finish);
             if self.starts_elsewhere(&job, &finish) {
                 return self.pass_over(&job, node, finish);
             }
@@ -39,14 +38,30 @@ impl State {
                 if ends_all && job.stop().is_none() {
                     self.stop(cx, &mut job, StopPurpose::PartEnded(finish));
                 }
-                self.jobs.take(job.id);
-                return self.jobs.put(job);
+                return self.jobs.replace(job);
             }
         }
         self.keep_cards(run.job, at.min(cx.now));
         if let Some(job) = self.jobs.take(run.job) {
             self.conclude(cx, self.measured(job), at, (finish, facts));
         }
+    }
+
+    /// Takes a node's reading, and says whether the job has just come to count as idle. A job that has
+    /// been idle for too long is stopped.
+    pub fn take_reading(&mut self, cx: Context, run: RunId, node: &Name, reading: Reading) -> bool {
+        let Some(job) = self.job_in(run).filter(|job| is_busy_on(job, node)) else { return false };
+        let was_idle = self.is_idle(job);
+        let is_stopping = job.stop().is_some();
+        self.readings.insert(run, node, reading);
+        let idle = self.job_in(run).map_or(Span::ZERO, |job| self.readings.idle_time(job));
+        let max_idle = self.config.cards.release_idle_after;
+        if !is_stopping && idle > Span::ZERO && max_idle.is_some_and(|max| idle >= max) {
+            self.edit((run.job, run.job), |state, job| {
+                state.stop(cx, job, StopPurpose::Idle(idle))
+            });
+        }
+        !was_idle && self.job_in(run).is_some_and(|job| self.is_idle(job))
     }
 
     /// Whether nothing of the run was launched, and another node might do.
@@ -95,22 +110,17 @@ impl State {
             let mut passed_over =
                 [&record.spec.passed_over[..], &[(node.clone(), why.clone())]].concat();
             passed_over.sort();
-            self.jobs.take(record.id);
-            self.jobs.put(Job {
-                spec: Arc::new(Spec {
-                    passed_over: passed_over.into(),
-                    ..Spec::clone(&record.spec)
-                }),
-                ..record
-            });
+            let spec = Spec { passed_over: passed_over.into(), ..Spec::clone(&record.spec) };
+            self.jobs.replace(Job { spec: Arc::new(spec), ..record });
         }
     }
 
     fn conclude(&mut self, cx: Context, mut job: Job, at: Time, last: (Finish, EndFacts)) {
-        self.forget_readings(&job);
+        self.readings.forget(&job);
         let (finish, facts, node) = overall(&mut job, last);
         let (state, exit_code, cause) = natural_end(&finish);
-        let cause = cause.or(node.filter(|_| state == JobState::Failed).map(Cause::FailedOn));
+        let cause =
+            if state == JobState::Failed { cause.or(node.map(Cause::FailedOn)) } else { cause };
         let requeues = job.stop().is_some_and(|stop| stop.requeues);
         let (outcome, cause) = match job.stop().map(|stop| &stop.purpose) {
             Some(StopPurpose::Cancel { by }) => {
@@ -173,11 +183,12 @@ impl State {
             job.status = Status::Pending;
         }
         let (id, waits_again) = (job.id, job.status == Status::Pending);
-        let news = self.jobs.has_waiters().then(|| job.clone());
+        let news = self.jobs.has_dependents().then(|| job.clone());
         self.jobs.put(job);
-        match waits_again {
-            true => drop(self.review_conditions(cx, (id, id))),
-            false => self.tell_waiters(cx, news.into_iter().collect()),
+        if waits_again {
+            self.review_conditions(cx, (id, id));
+        } else {
+            self.notify_dependents(cx, news.into_iter().collect());
         }
     }
 
@@ -205,27 +216,23 @@ impl State {
 
     /// Closes an ending job's own cards to guests, if its account has `keep` there.
     fn keep_cards(&mut self, id: JobId, from: Time) {
-        for node in self
-            .jobs
-            .cluster
-            .nodes
-            .iter()
-            .filter(|node| !node.shares.is_empty() && node.holdings.contains_key(&id))
-        {
+        let owned = self.jobs.cluster().nodes.iter().filter(|node| !node.shares.is_empty());
+        for node in owned.filter(|node| node.holdings.contains_key(&id)) {
             let tenancy = Tenancy::of(node, node.holdings.values(), &self.config.accounts);
             let Some(at) = tenancy.tenants.get(&id).map(|tenant| tenant.share) else { continue };
             let (share, held) = (&node.shares[at], &node.holdings[&id]);
+            if share.keep == Span::ZERO {
+                continue;
+            }
             let by_count = node.allowances[at].any_cards > 0;
             let own = held
                 .cards
                 .iter()
                 .map(|&card| &node.cards[card])
                 .filter(|card| card.owner.map_or(by_count, |owner| owner == at));
-            for card in own.take(held.owned as usize).filter(|_| share.keep > Span::ZERO) {
-                self.counters.kept.insert(
-                    card.info.uuid.clone(),
-                    Kept { account: share.account.clone(), until: from + share.keep },
-                );
+            for card in own.take(held.owned as usize) {
+                let kept = Kept { account: share.account.clone(), until: from + share.keep };
+                self.counters.kept.insert(card.info.uuid.clone(), kept);
             }
         }
     }
@@ -297,18 +304,16 @@ fn natural_end(finish: &Finish) -> (JobState, Option<i32>, Option<Cause>) {
         Finish::OutOfMemory { code, ref why } => {
             (JobState::OutOfMemory, Some(code), Some(Cause::OutOfMemory(why.clone())))
         }
-        Finish::Postponed => (
-            JobState::NodeFail,
-            None,
-            Some(Cause::NotLaunched("a card was unfit when it was to start".into())),
-        ),
+        Finish::Postponed => {
+            (JobState::NodeFail, None, Some(Cause::NotLaunched(Note::CardUnfit.to_string())))
+        }
         Finish::PutOff(ref hindrance) => {
             let why = match hindrance {
-                Hindrance::OtherFolder => "a node lacked the folder that it was submitted from",
-                Hindrance::OutputTaken => "the name of its output file was taken",
-                Hindrance::Shortage(why) => why,
+                Hindrance::OtherFolder => Note::FolderLacking.to_string(),
+                Hindrance::OutputTaken => Note::OutputTaken.to_string(),
+                Hindrance::Shortage(why) => why.clone(),
             };
-            (JobState::NodeFail, None, Some(Cause::NotLaunched(why.into())))
+            (JobState::NodeFail, None, Some(Cause::NotLaunched(why)))
         }
         Finish::SupervisorLost => (JobState::NodeFail, None, Some(Cause::SupervisorLost)),
         Finish::Rebooted => (JobState::NodeFail, None, Some(Cause::Reboot)),

@@ -6,14 +6,6 @@ use crate::job::{Job, Spec, Status};
 use crate::prelude::*;
 
 impl Spec {
-    /// Whether it may run on this node only in the very folder that it was submitted from.
-    pub fn needs_very_folder_on(&self, node: &Name) -> bool {
-        self.folder.is_some()
-            && !self.any_folder
-            && self.from.as_ref() != Some(node)
-            && !self.request.nodelist.contains(node)
-    }
-
     pub(super) fn with_folder_on(&self, node: &Name, is_there: bool) -> Arc<Spec> {
         let mut nodes: BTreeSet<Name> = self.lacking_folder.iter().cloned().collect();
         if is_there {

@@ -1,15 +1,15 @@
 //! What happens to jobs without anyone asking: starts, preemptions, and the passing of time.
 
 use super::{Context, State};
-use crate::cluster::Holding;
+use crate::cluster::amounts::CPUS;
+use crate::cluster::{Holding, Node};
 use crate::command::Effect;
 use crate::job::{
-    Cause, Claim, Ending, HeldCard, Hold, Job, JobId, JobState, Meeting, Part, Run, RunId, Status,
-    StopPurpose,
+    Cause, Claim, Ending, HeldCard, Hold, Job, JobId, JobState, Meeting, Part, Request, Run, RunId,
+    Status, StopPurpose,
 };
 use crate::prelude::*;
-use crate::schedule::snapshot::{Claimed, PassSnapshot};
-use crate::schedule::{Outcome, lapsed_claims, quick_pass};
+use crate::schedule::{Claimed, Outcome, PassSnapshot, lapsed_claims, quick_pass};
 use crate::units::Time;
 
 impl State {
@@ -19,14 +19,15 @@ impl State {
         self.wake_timers(cx.now);
         self.forget_past_windows(cx.now);
         self.give_up_overdue(cx);
-        for id in lapsed_claims(self, cx.now) {
+        for id in lapsed_claims(self.inputs(), cx.now) {
             self.edit((id, id), |_, job| job.claim = None);
         }
         // The jobs that have started on a claim. `crate::schedule` says why the loop ends.
         let mut settled: BTreeSet<JobId> = BTreeSet::new();
-        while self.jobs.queues.count() > 0 || self.jobs.claimants().next().is_some() {
-            let Outcome { board: PassSnapshot { started, mut claims, .. }, lapsed, turns, .. } =
-                quick_pass(self, cx.now);
+        while self.jobs.queues().count() > 0 || self.jobs.claimants().next().is_some() {
+            let Outcome {
+                snapshot: PassSnapshot { started, mut claims, .. }, lapsed, turns, ..
+            } = quick_pass(self.inputs(), cx.now);
             debug_assert!(lapsed.is_empty(), "a pass has undone the claims of {lapsed:?}");
             claims.retain(|claim| claim.victims.is_some());
             let turns = turns.filter(|turns| *turns != self.counters.turns);
@@ -44,8 +45,8 @@ impl State {
             // A start can meet an `after` condition, or move a reservation.
             self.start_all(cx, started);
         }
-        self.counters.last_change = self.ordering_time(cx.now);
-        self.jobs.touched = false;
+        self.counters.last_change = self.inputs().ordering_time(cx.now);
+        self.jobs.set_touched(false);
     }
 
     /// All nodes of a run are ready for it, so it may be launched on each.
@@ -54,7 +55,9 @@ impl State {
             job.stop().is_none() && job.current_run().is_some_and(Run::is_preparing)
         }) {
             self.edit((run.job, run.job), |_, job| {
-                job.runs.last_mut().into_iter().for_each(|run| run.meeting = Some(meeting.clone()))
+                if let Some(run) = job.runs.last_mut() {
+                    run.meeting = Some(meeting.clone());
+                }
             });
             self.effects.push(Effect::Launch(run));
         }
@@ -89,57 +92,38 @@ impl State {
     /// Undoes a start of which nothing has been launched. The job keeps its place.
     pub(super) fn take_back(&mut self, job: &mut Job) {
         self.effects.retain(|&effect| effect != Effect::Launch(job.run_id()));
-        self.forget_readings(job);
+        self.readings.forget(job);
         job.runs.pop();
         job.status = Status::Pending;
     }
 
     fn part(&self, node: usize, holding: &Holding) -> Part {
-        let node = &self.jobs.cluster.nodes[node];
-        let cards = holding.cards.iter().map(|&at| HeldCard {
-            index: node.cards[at].index,
-            uuid: node.cards[at].info.uuid.clone(),
-        });
-        let portion = holding
-            .cards
-            .iter()
-            .map(|&at| node.cards[at].info.portion(&holding.spec.request) as u32)
-            .sum();
-        Part {
-            portion,
-            cards: cards.collect(),
-            owned: holding.owned,
-            borrowed: holding.borrowed,
-            seniority: holding.seniority,
-            ..Part::on(node.name.clone())
-        }
+        let node = &self.cluster().nodes[node];
+        let Holding { owned, borrowed, seniority, .. } = *holding;
+        Part { owned, borrowed, seniority, ..part_on(node, &holding.cards, &holding.spec.request) }
     }
 
     /// The wall clock was set by this much. Live jobs' times move with it, so that no run gets
     /// longer or shorter; only a start time given as a date stays.
     pub fn clock_was_set(&mut self, millis: i64) {
         self.ledger.shift(millis);
-        self.shift_silences(millis);
-        self.counters.turns.all.iter_mut().for_each(|turn| turn.since = turn.since.shifted(millis));
-        self.counters.kept.values_mut().for_each(|kept| kept.until = kept.until.shifted(millis));
+        self.machines.shift(millis);
+        self.rebuild_cluster();
+        for turn in &mut self.counters.turns.all {
+            turn.since = turn.since.shifted(millis);
+        }
+        for kept in self.counters.kept.values_mut() {
+            kept.until = kept.until.shifted(millis);
+        }
         let records: Vec<JobId> = self.jobs.all().map(|job| job.id).collect();
         for id in records {
             if let Some(mut job) = self.jobs.take(id) {
-                job.movable_times().for_each(|time| *time = time.shifted(millis));
+                for time in job.movable_times() {
+                    *time = time.shifted(millis);
+                }
                 self.jobs.put(job);
             }
         }
-    }
-
-    /// For trying things out on a copy: ends records that were taken out, with all that follows
-    /// for the jobs that wait on them.
-    pub(crate) fn end_as_cancelled(&mut self, cx: Context, mut records: Vec<Job>) {
-        for job in &mut records {
-            self.close_run(cx, job, cx.now, JobState::Cancelled);
-            job.end(cx.now, JobState::Cancelled, None, None);
-            self.jobs.put(job.clone());
-        }
-        self.tell_waiters(cx, records);
     }
 
     pub(super) fn wake_timers(&mut self, now: Time) {
@@ -170,15 +154,12 @@ impl State {
                 self.ledger.note_turn(&self.config, spec, cx.now);
             }
             self.jobs.isolate(id);
+            let cpus = held.iter().map(|(_, holding)| holding.take.0[CPUS] as u32).min();
             let run = Run {
                 start: cx.now,
                 account: spec.account.clone(),
                 partition: partition.clone(),
-                cpus: held
-                    .iter()
-                    .map(|(_, holding)| holding.take.0[crate::cluster::amounts::CPUS] as u32)
-                    .min()
-                    .unwrap_or(spec.request.cpus),
+                cpus: cpus.unwrap_or(spec.request.cpus),
                 parts,
                 meeting: None,
                 backfilled,
@@ -190,11 +171,19 @@ impl State {
                 job.runs.push(run);
                 self.effects.push(Effect::Launch(job.run_id()));
             });
-            if self.jobs.has_waiters() {
-                self.tell_waiters(cx, vec![self.jobs.record(id).clone()]);
+            if self.jobs.has_dependents() {
+                self.notify_dependents(cx, vec![self.jobs.record(id).clone()]);
             }
         }
     }
+}
+
+/// A run's part on these cards of a node, given by their positions.
+pub(super) fn part_on(node: &Node, cards: &[usize], request: &Request) -> Part {
+    let cards = || cards.iter().map(|&at| &node.cards[at]);
+    let held = cards().map(|card| HeldCard { index: card.index, uuid: card.info.uuid.clone() });
+    let portion = cards().map(|card| card.info.portion(request) as u32).sum();
+    Part { cards: held.collect(), portion, ..Part::on(node.name.clone()) }
 }
 
 impl Job {

@@ -2,13 +2,13 @@
 
 use alloc::boxed::Box;
 
-use super::jobs::overlapping;
 use super::{Changes, Context, State};
-use crate::job::{Job, JobId, JobRef, Refusal, Task};
+use crate::job::{Job, JobId, JobRef, JobState, Refusal, Status, Task};
 use crate::prelude::*;
+use crate::schedule::records_between;
 
-/// The first and the last.
-type Ids = (JobId, JobId);
+/// The first and the last id of a range.
+pub(super) type Ids = (JobId, JobId);
 
 /// Where ended jobs are kept.
 pub trait Archive {
@@ -26,17 +26,18 @@ pub struct MemoryArchive(pub BTreeMap<JobId, Box<Job>>);
 
 impl Archive for MemoryArchive {
     fn ended(&self, first: JobId, last: JobId) -> Result<Vec<Job>, Refusal> {
-        Ok(overlapping(&self.0, first, last).cloned().collect())
+        Ok(records_between(&self.0, first, last).cloned().collect())
     }
 }
 
 impl MemoryArchive {
     pub fn store(&mut self, changes: Changes) {
         for job in changes.jobs {
-            match job.state().is_final() {
-                true => self.0.insert(job.id, job.into()),
-                false => self.0.remove(&job.id),
-            };
+            if job.state().is_final() {
+                self.0.insert(job.id, job.into());
+            } else {
+                self.0.remove(&job.id);
+            }
         }
     }
 }
@@ -50,7 +51,7 @@ pub(crate) enum Target {
 }
 
 impl Target {
-    pub fn ids(&self) -> (JobId, JobId) {
+    pub fn ids(&self) -> Ids {
         match self {
             Target::One(job) => (job.id, job.id),
             Target::Array(task) => task.ids(),
@@ -67,12 +68,26 @@ impl State {
         }
     }
 
+    /// The job itself. Of an array, the task that is next to start, or else the first that
+    /// runs, or else one that did not complete.
+    pub fn representative(&self, cx: Context, wanted: JobRef) -> Result<Job, Refusal> {
+        let records = self.find(cx, wanted)?;
+        let urgency = |job: &&Job| match job.status {
+            Status::Pending => (0, job.hold.is_some(), job.place),
+            Status::Running(_) => (1, false, 0),
+            Status::Ended(_) if job.state() != JobState::Completed => (2, false, 0),
+            Status::Ended(_) => (3, false, 0),
+        };
+        let record = records.iter().min_by_key(urgency).ok_or(Refusal::UnknownJob(wanted))?;
+        Ok(record.slice(0, 1))
+    }
+
     /// The first and last id of the job or array.
-    pub fn ids_of(&self, cx: Context, wanted: JobRef) -> Result<(JobId, JobId), Refusal> {
+    pub fn ids_of(&self, cx: Context, wanted: JobRef) -> Result<Ids, Refusal> {
         Ok(self.resolve(cx, wanted)?.ok_or(Refusal::UnknownJob(wanted))?.ids())
     }
 
-    pub fn any_live(&self, (first, last): (JobId, JobId)) -> bool {
+    pub fn any_live(&self, (first, last): Ids) -> bool {
         self.jobs.overlapping(first, last).next().is_some()
     }
 
@@ -114,11 +129,7 @@ impl State {
     }
 
     /// The whole records that hold any of these ids.
-    pub(crate) fn records(
-        &self,
-        cx: Context,
-        (first, last): (JobId, JobId),
-    ) -> Result<Vec<Job>, Refusal> {
+    pub(crate) fn records(&self, cx: Context, (first, last): Ids) -> Result<Vec<Job>, Refusal> {
         let mut records = self.records_in_memory((first, last));
         let held = records
             .iter()
@@ -127,7 +138,7 @@ impl State {
             // The first part of a split record keeps its id, so a stale record always has a fresh
             // one of the same id, in this range or before it.
             let is_current = |job: &Job| {
-                !self.jobs.ended.contains_key(&job.id) && self.live_job(job.id).is_none()
+                !self.jobs.ended().contains_key(&job.id) && self.live_job(job.id).is_none()
             };
             records.extend(cx.archive.ended(first, last)?.into_iter().filter(is_current));
             records.sort_by_key(|job| job.id);
@@ -151,8 +162,8 @@ impl State {
     }
 
     /// Those that are live, or that the driver has yet to store.
-    pub(super) fn records_in_memory(&self, (first, last): (JobId, JobId)) -> Vec<Job> {
-        let ended = overlapping(&self.jobs.ended, first, last);
+    pub(super) fn records_in_memory(&self, (first, last): Ids) -> Vec<Job> {
+        let ended = records_between(self.jobs.ended(), first, last);
         let mut records: Vec<Job> =
             ended.chain(self.jobs.overlapping(first, last)).cloned().collect();
         records.sort_by_key(|job| job.id);
@@ -162,7 +173,7 @@ impl State {
     /// Changes every job in memory in this range of ids, splitting records at its ends.
     pub(super) fn edit(
         &mut self,
-        (first, last): (JobId, JobId),
+        (first, last): Ids,
         mut change: impl FnMut(&mut State, &mut Job),
     ) {
         for record in self.records_in_memory((first, last)) {

@@ -4,60 +4,73 @@
 //! [`State::schedule`]; store [`State::take_changes`]; only then answer the callers and carry out
 //! [`State::take_effects`]. Call `schedule` again by [`State::next_deadline`].
 //!
-//! It holds only jobs that have not ended. Those that have leave with the changes, and it asks
-//! its driver's [`Archive`] when a command names one.
+//! The state holds only jobs that have not ended. An ended job leaves with the changes, and the state
+//! asks its driver's [`Archive`] when a command names one. A refused command changes nothing, and
+//! `crate::message` words every refusal and note.
 
-mod accounts;
-mod actions;
+// The parts, each of which owns its data. The job table and the ledger are in `crate::schedule`.
+mod auto_drain;
+mod machines;
+mod readings;
+
+// Rules that only read, and never see the `State`.
 mod admission;
+mod rights;
+mod sizing;
+
+// Commands on jobs, nodes and rules.
+mod actions;
+mod nodes;
+mod promote;
+mod rules;
+mod selection;
+mod submit;
+mod update;
+
+// What follows from reports and from time.
 mod backup;
+mod deadlines;
 mod depend;
 mod ending;
 mod folders;
-mod jobs;
 mod lifecycle;
-mod lookup;
-mod machines;
-mod pins;
-mod promote;
-mod readings;
 mod remote;
-mod rights;
-mod selection;
 mod silence;
-mod sizing;
-mod submit;
-mod suspicion;
-mod update;
 
-pub(crate) use jobs::Jobs;
+// Questions.
+mod invariants;
+mod lookup;
+mod queries;
+mod trial;
+
+pub use crate::schedule::Kept;
 pub use lookup::{Archive, MemoryArchive};
 pub(crate) use remote::CANCEL_TIMEOUT;
 pub use selection::Acting;
 
-use crate::cluster::{Cluster, Machine, NodeReport};
-use crate::command::Effect;
-use crate::config::{Config, Order, WEEK, Zone};
-use crate::job::{Job, JobId, Reading, Refusal, RunId};
+use crate::cluster::{Cluster, Machine};
+use crate::command::{Caller, Effect};
+use crate::config::{Config, Zone};
+use crate::job::{Job, JobId};
 use crate::prelude::*;
-use crate::schedule::fairshare::{Ledger, Use};
-use crate::schedule::turns::KeptTurns;
+use crate::schedule::{Inputs, JobTable, KeptTurns, Ledger, Use};
 use crate::units::Time;
+use auto_drain::TrackRecords;
+use machines::Machines;
+use readings::Readings;
+use rights::Rights;
 
 #[derive(Clone, Debug)]
 pub struct State {
-    pub(crate) config: Arc<Config>,
-    pub(crate) counters: Counters,
-    pub(crate) jobs: Jobs,
-    pub(crate) ledger: Ledger,
-    reports: BTreeMap<Name, NodeReport>,
-    /// The nodes whose records the driver has yet to store.
-    changed_machines: BTreeSet<Name>,
-    track_records: BTreeMap<Name, suspicion::TrackRecord>,
-    readings: BTreeMap<(RunId, Name), Reading>,
+    config: Arc<Config>,
+    counters: Counters,
+    jobs: JobTable,
+    ledger: Ledger,
+    machines: Machines,
+    track_records: TrackRecords,
+    readings: Readings,
     /// By user and partition, why another cluster does not answer.
-    pub(crate) troubles: BTreeMap<(Name, Name), String>,
-    pub(crate) zone: Zone,
+    troubles: BTreeMap<(Name, Name), String>,
     effects: Vec<Effect>,
     /// The server's own host.
     server_node: Option<Name>,
@@ -78,12 +91,6 @@ pub struct Counters {
     /// By UUID, the cards that are closed to guests for a while.
     pub kept: BTreeMap<Name, Kept>,
     pub turns: KeptTurns,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Kept {
-    pub account: Name,
-    pub until: Time,
 }
 
 /// What the driver lends to each call.
@@ -129,19 +136,17 @@ impl State {
         live: impl IntoIterator<Item = Job>,
         uses: impl IntoIterator<Item = Use>,
     ) -> State {
-        let reports = BTreeMap::new();
-        let jobs = Jobs::restore(Cluster::new(&config, &reports, Zone::default()), live);
+        let machines = Machines::default();
+        let jobs = JobTable::restore(machines.cluster(&config), live);
         State {
             config: Arc::new(config),
             counters,
             jobs,
             ledger: Ledger::restore(uses),
-            reports,
-            changed_machines: BTreeSet::new(),
-            track_records: BTreeMap::new(),
-            readings: BTreeMap::new(),
+            machines,
+            track_records: TrackRecords::default(),
+            readings: Readings::default(),
             troubles: BTreeMap::new(),
-            zone: Zone::default(),
             effects: Vec::new(),
             server_node: None,
             has_open_conditions: true,
@@ -152,17 +157,42 @@ impl State {
         &self.config
     }
 
-    /// Running jobs keep what they hold, whatever the new limits. A waiting job that no longer fits
-    /// keeps waiting.
-    pub fn reconfigure(&mut self, config: Config) -> Result<(), Refusal> {
-        self.check_jobs_survive(&config)?;
-        self.config = Arc::new(config);
-        self.counters
-            .kept
-            .retain(|_, kept| self.config.owners.iter().any(|owner| owner.account == kept.account));
-        self.pin_cards(None);
-        self.rebuild_cluster();
-        Ok(())
+    pub(crate) fn jobs(&self) -> &JobTable {
+        &self.jobs
+    }
+
+    pub(crate) fn cluster(&self) -> &Cluster {
+        self.jobs.cluster()
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub(crate) fn zone(&self) -> Zone {
+        self.machines.zone()
+    }
+
+    /// The view of the state that a pass reads.
+    pub(crate) fn inputs(&self) -> Inputs<'_> {
+        Inputs {
+            config: &self.config,
+            jobs: &self.jobs,
+            ledger: &self.ledger,
+            kept_turns: &self.counters.turns,
+            kept_cards: &self.counters.kept,
+            last_change: self.counters.last_change,
+        }
+    }
+
+    fn rights<'a>(&'a self, caller: &'a Caller) -> Rights<'a> {
+        Rights { config: &self.config, caller }
+    }
+
+    /// Gives no later job an id below `least`, and returns the next id.
+    pub(crate) fn skip_to_id(&mut self, least: JobId) -> JobId {
+        self.counters.next_id = self.counters.next_id.max(least);
+        self.counters.next_id
     }
 
     pub fn take_changes(&mut self) -> Changes {
@@ -170,13 +200,7 @@ impl State {
             counters: self.counters.clone(),
             jobs: self.jobs.take_changed(),
             uses: self.ledger.take_changed(),
-            machines: core::mem::take(&mut self.changed_machines)
-                .into_iter()
-                .map(|name| {
-                    let machine = self.machine(&name).cloned();
-                    (name, machine)
-                })
-                .collect(),
+            machines: self.machines.take_changed(),
         }
     }
 
@@ -190,94 +214,8 @@ impl State {
         core::mem::take(&mut self.effects)
     }
 
-    /// When time alone may next change a decision, given that the scheduler last ran at `now`.
-    pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        self.next_timeout(now).into_iter().chain(self.next_desk_opening(now)).min()
-    }
-
-    /// The same, for those who run on until nothing more can happen. Desk hours never cease, but a
-    /// week of them in which no job has changed is like any later one.
-    pub(crate) fn next_fresh_deadline(&self, now: Time) -> Option<Time> {
-        let last = self.window_ends().fold(self.counters.last_change, Time::max) + WEEK + WEEK;
-        self.next_timeout(now)
-            .into_iter()
-            .chain(self.next_desk_opening(now).filter(|&at| at <= last))
-            .min()
-    }
-
-    fn window_ends(&self) -> impl Iterator<Item = Time> {
-        self.jobs.cluster.nodes.iter().flat_map(|node| &node.windows).map(|window| window.until)
-    }
-
-    fn next_desk_opening(&self, now: Time) -> Option<Time> {
-        let nodes = self.jobs.cluster.nodes.iter().filter(|_| self.jobs.queues.count() > 0);
-        nodes.filter_map(|node| Some(node.desk.as_ref()?.hours.next(now, node.zone)?.1)).min()
-    }
-
-    fn next_timeout(&self, now: Time) -> Option<Time> {
-        let guests =
-            self.jobs.cluster.nodes.iter().filter(|_| self.jobs.queues.count() > 0).flat_map(
-                |node| {
-                    node.shares.iter().flat_map(|share| {
-                        node.holdings.values().map(|held| held.start + share.guest_min_run)
-                    })
-                },
-            );
-        let kept = self.counters.kept.values().map(|kept| kept.until);
-        self.jobs
-            .next_timer()
-            .map(|(at, _)| at)
-            .into_iter()
-            .chain(kept)
-            .chain(guests.chain(self.window_ends()).filter(|&at| at > now))
-            .chain(self.next_giving_up())
-            .chain(self.next_renewal(now))
-            .min()
-    }
-
-    /// The records of all pending and running jobs, in id order.
-    pub fn live_jobs(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.all()
-    }
-
-    pub fn running_jobs(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.running()
-    }
-
-    /// The record that holds this id, if the job has not ended.
-    pub fn live_job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.holding(id)
-    }
-
-    pub(crate) fn ordering_time(&self, now: Time) -> Time {
-        if self.jobs.touched { now } else { self.counters.last_change }
-    }
-
-    /// Whether two jobs' places, and their turns under `short-first`, decide which of them goes first.
-    pub(crate) fn goes_by_place(&self, one: &Job, other: &Job) -> bool {
-        self.config.scheduler.order != Order::Fairshare
-            || (&one.spec.user, &one.spec.account) == (&other.spec.user, &other.spec.account)
-    }
-
-    /// A copy to try things on, in which this job has a record of its own.
-    pub(crate) fn isolated(&self, id: JobId) -> State {
-        let mut copy = self.clone();
-        copy.jobs.isolate(id);
-        copy.jobs.touched = self.jobs.touched;
-        copy
-    }
-
     fn rebuild_cluster(&mut self) {
-        self.jobs.replace_cluster(Cluster::new(&self.config, &self.reports, self.zone));
-    }
-
-    /// The job table as a restart would build it.
-    pub(crate) fn rebuilt_jobs(&self) -> Jobs {
-        let mut cluster = Cluster::new(&self.config, &self.reports, self.zone);
-        if self.jobs.cluster.has_sharing {
-            cluster.allow_sharing();
-        }
-        Jobs::restore(cluster, self.jobs.all().cloned())
+        self.jobs.replace_cluster(self.machines.cluster(&self.config));
     }
 
     fn take_places(&mut self, count: u32) -> u64 {

@@ -1,11 +1,12 @@
 //! A job's life on another cluster. It takes nothing of the lab, and is not charged to fair share.
 
 use super::{Context, State};
+use crate::forward::{Departure, refusal_key};
 use crate::job::{
     Cause, Job, JobId, JobState, News, Part, Run, Sent, Sighting, Spec, Status, Stop, StopPurpose,
 };
+use crate::message::Note;
 use crate::prelude::*;
-use crate::schedule::departures::Departure;
 use crate::units::{Span, Time};
 use crate::words::printable;
 
@@ -34,10 +35,14 @@ impl State {
     /// Why the cluster does not answer this user, or `None` if it does.
     pub fn set_trouble(&mut self, user: &Name, partition: &Name, trouble: Option<String>) {
         let key = (user.clone(), partition.clone());
-        let _ = match trouble {
+        match trouble {
             Some(why) => self.troubles.insert(key, printable(&why)),
             None => self.troubles.remove(&key),
         };
+    }
+
+    pub(crate) fn trouble(&self, user: &Name, partition: &Name) -> Option<&str> {
+        self.troubles.get(&(user.clone(), partition.clone())).map(String::as_str)
     }
 
     /// Takes the cluster's word on a job that was sent at `since`. Repeats are harmless.
@@ -57,7 +62,8 @@ impl State {
                 job.spec = Arc::new(Spec { passed_over, ..Spec::clone(&job.spec) });
             }
             News::Refused(why) if cancelled.is_none() => {
-                let cause = Cause::NotLaunched(format!("{} refused it: {why}", sent.partition));
+                let note = Note::RefusedByCluster(&sent.partition, &why);
+                let cause = Cause::NotLaunched(note.to_string());
                 job.end(cx.now, JobState::Failed, Some(1), Some(cause));
             }
             News::Forgotten if cancelled.is_none() => {
@@ -70,9 +76,8 @@ impl State {
         }
         job.sent = (!stays).then(|| sent.into());
         if job != *before {
-            self.jobs.take(id);
-            self.jobs.put(job.clone());
-            self.tell_waiters(cx, vec![job]);
+            self.jobs.replace(job.clone());
+            self.notify_dependents(cx, vec![job]);
         }
     }
 
@@ -105,10 +110,15 @@ impl Job {
     fn follow(&mut self, now: Time, sent: &mut Sent, seen: Sighting) {
         let waits = seen.state == JobState::Pending;
         sent.id = Some(seen.id);
-        sent.reason = seen.reason.filter(|_| waits).map(|reason| printable(&reason));
-        // The two clocks are compared anew at each look, which moves a time by a second or two.
-        let is_known = |new: Time| sent.expected_start.filter(|old| old.0.abs_diff(new.0) < 10_000);
-        sent.expected_start = seen.start.filter(|_| waits).map(|new| is_known(new).unwrap_or(new));
+        if waits {
+            sent.reason = seen.reason.map(|reason| printable(&reason));
+            // The two clocks are compared anew at each look, which moves a time by a second or two.
+            let known =
+                |new: Time| sent.expected_start.filter(|old| old.0.abs_diff(new.0) < 10_000);
+            sent.expected_start = seen.start.map(|new| known(new).unwrap_or(new));
+        } else {
+            (sent.reason, sent.expected_start) = (None, None);
+        }
         if !waits && !seen.nodes.is_empty() && self.current_run().is_none() {
             let node = format!("{}/{}", sent.partition, printable(&seen.nodes)).into();
             self.status = Status::Running(None);
@@ -126,7 +136,7 @@ impl Job {
         let canceller = || {
             sent.withdrawn
                 .clone()
-                .map_or(format!("someone on {}", sent.partition).into(), |(by, _)| by)
+                .map_or(Note::RemoteUser(&sent.partition).to_string().into(), |(by, _)| by)
         };
         match seen.state {
             JobState::Running => {}
@@ -136,13 +146,9 @@ impl Job {
             }
             state => {
                 let cause = (state == JobState::Cancelled).then(|| Cause::CancelledBy(canceller()));
-                let exit_code = seen.exit_code.filter(|_| self.current_run().is_some());
-                self.end_there(
-                    seen.end.unwrap_or(now).max(sent.since).min(now),
-                    state,
-                    exit_code,
-                    cause,
-                );
+                let exit_code = self.current_run().and(seen.exit_code);
+                let at = seen.end.unwrap_or(now).max(sent.since).min(now);
+                self.end_there(at, state, exit_code, cause);
                 if let Status::Ended(ending) = &mut self.status {
                     ending.by_signal = seen.by_signal;
                 }
@@ -165,18 +171,4 @@ impl Job {
         let Some(run) = self.runs.last_mut().filter(|run| run.end.is_none()) else { return at };
         run.end.insert((at.max(run.start), outcome)).0
     }
-}
-
-impl Spec {
-    /// The words in which this partition's cluster refused the job.
-    pub(crate) fn refusal_by(&self, partition: &str) -> Option<&str> {
-        self.passed_over
-            .iter()
-            .find(|(key, _)| *key == refusal_key(partition))
-            .map(|(_, why)| &**why)
-    }
-}
-
-fn refusal_key(partition: &str) -> Name {
-    format!("{partition}/").into()
 }

@@ -1,47 +1,103 @@
-//! Who may do what.
+//! Who may do what. Rights depend only on the configuration, the caller and the job in question.
 
-use super::State;
 use crate::command::Caller;
-use crate::job::{Job, Rank, Refusal};
+use crate::config::Config;
+use crate::job::{Action, Job, Rank, Refusal, Request};
+use crate::message::{Allowed, Denial, Operation};
 use crate::prelude::*;
 
-impl State {
-    pub fn is_admin(&self, caller: &Caller) -> bool {
-        caller.trusted && (caller.owns_server || self.config.admins.contains(&caller.user))
-    }
+/// One caller's rights under one configuration.
+#[derive(Clone, Copy)]
+pub(super) struct Rights<'a> {
+    pub config: &'a Config,
+    pub caller: &'a Caller,
+}
 
-    /// Whether the user has rights over other people's jobs, on a machine that is trusted with
-    /// them.
-    pub fn has_rank(&self, user: &Name) -> bool {
-        let mut accounts = self.config.accounts.all.values();
-        self.config.admins.contains(user)
-            || accounts.any(|account| account.coordinators.contains(user))
-    }
+/// Whether the user has rights over other people's jobs, on a machine that is trusted with them.
+pub(super) fn has_rank(config: &Config, user: &Name) -> bool {
+    config.admins.contains(user)
+        || config.accounts.all.values().any(|account| account.coordinators.contains(user))
+}
 
-    /// The caller that a node says is at its keyboard, or why they may only look.
-    pub fn vouched(&self, node: &Name, user: Name) -> Result<Caller, String> {
-        let least = Caller::at(node.clone(), user);
-        match self.config.nodes.get(node) {
-            Some(rules) if rules.speaks_for.includes(&least.user) => {
-                Ok(Caller { trusted: rules.trusted, is_confined: false, ..least })
-            }
-            Some(rules) if !rules.lists(&least.user) => {
-                Err(format!("{} is not among the `users` of {node}", least.user))
-            }
-            _ => Ok(least),
+/// The caller that a node says is at its keyboard, or why they may only look.
+pub(super) fn vouched(config: &Config, node: &Name, user: Name) -> Result<Caller, String> {
+    let least = Caller::at(node.clone(), user);
+    match config.nodes.get(node) {
+        Some(rules) if rules.speaks_for.includes(&least.user) => {
+            Ok(Caller { trusted: rules.trusted, is_confined: false, ..least })
         }
+        Some(rules) if !rules.lists(&least.user) => {
+            Err(Denial::NotNodeUser { user: &least.user, node }.to_string())
+        }
+        _ => Ok(least),
+    }
+}
+
+impl<'a> Rights<'a> {
+    pub fn is_admin(self) -> bool {
+        let Rights { config, caller } = self;
+        caller.trusted && (caller.owns_server || config.admins.contains(&caller.user))
     }
 
-    /// Keeps a confined caller to the jobs on their node. `starts` is for what could start the job
-    /// anew.
-    pub(super) fn require_reach(
-        &self,
-        caller: &Caller,
-        job: &Job,
-        verb: &str,
-        starts: bool,
-    ) -> Result<(), Refusal> {
-        let Some(node) = caller.confined_to() else { return Ok(()) };
+    /// The highest account from this one up that the caller may act for as a coordinator.
+    pub fn coordinated(self, account: &str) -> Option<&'a Name> {
+        if !self.caller.trusted {
+            return None;
+        }
+        self.config.accounts.coordinated_by(&self.caller.user, account)
+    }
+
+    /// Whether the caller is an admin, or coordinates this account or one above it.
+    pub fn oversees(self, account: &str) -> bool {
+        self.is_admin() || self.coordinated(account).is_some()
+    }
+
+    pub fn require_admin(self, operation: Operation) -> Result<(), Refusal> {
+        if self.is_admin() { Ok(()) } else { Err(self.forbid(operation, Allowed::Admins)) }
+    }
+
+    /// The caller's rank towards a job, if it is at least `needed`.
+    pub fn require(self, needed: Rank, job: &Job, operation: Operation) -> Result<Rank, Refusal> {
+        let rank = if self.is_admin() {
+            Some(Rank::Admin)
+        } else if self.oversees(&job.spec.account) {
+            Some(Rank::Coordinator)
+        } else {
+            (self.caller.user == job.spec.user).then_some(Rank::User)
+        };
+        rank.filter(|&rank| rank >= needed)
+            .ok_or_else(|| self.forbid(operation, Allowed::Rank(needed, job)))
+    }
+
+    /// For what touches the job's own work, which is no business of a coordinator's.
+    pub fn require_owner(self, job: &Job, verb: &str) -> Result<(), Refusal> {
+        if self.caller.user != job.spec.user && !self.is_admin() {
+            return Err(self.forbid(Operation::OnJob(verb, job), Allowed::OwnerAndAdmins(job)));
+        }
+        self.require_same_node(job, verb, false)
+    }
+
+    /// The caller's rank for an action on a job. Lifting or replacing a hold takes the rank of its
+    /// maker.
+    pub fn permit(self, action: Action, job: &Job) -> Result<Rank, Refusal> {
+        if let Action::Signal { .. } = action {
+            self.require_owner(job, action.verb())?;
+        }
+        let rank = match (action, &job.hold) {
+            (
+                Action::Hold { .. } | Action::Release | Action::Requeue { hold: true },
+                Some(hold),
+            ) => self.require(hold.rank, job, Operation::LiftHold(hold, job))?,
+            _ => self.require(Rank::User, job, Operation::OnJob(action.verb(), job))?,
+        };
+        self.require_same_node(job, action.verb(), true)?;
+        Ok(rank)
+    }
+
+    /// Keeps a confined caller to the jobs on their node. `starts` is for a command that could start
+    /// the job anew.
+    pub fn require_same_node(self, job: &Job, verb: &str, starts: bool) -> Result<(), Refusal> {
+        let Some(node) = self.caller.confined_to() else { return Ok(()) };
         let is_there = match job.current_run() {
             Some(run) => run.nodes().any(|name| name == node),
             None => job.request().nodelist == [node.clone()] || !starts && job.has_run_on(node),
@@ -49,128 +105,35 @@ impl State {
         if is_there {
             Ok(())
         } else {
-            Err(beyond_reach(caller, &format!("{verb} job {}", job.label())))
+            Err(Operation::OnJob(verb, job).beyond(node, &self.caller.user))
         }
     }
 
-    /// For what reaches into the job on one of its nodes. A script in Slurm's manner starts its
-    /// steps from its first node.
-    pub fn require_reach_on(
-        &self,
-        caller: &Caller,
-        job: &Job,
-        node: &Name,
-        is_step: bool,
-    ) -> Result<(), Refusal> {
+    /// For a connection to the job on one of its nodes. A script with a head node starts its steps
+    /// from there.
+    pub fn require_access_on(self, job: &Job, node: &Name, is_step: bool) -> Result<(), Refusal> {
+        let Some(own) = self.caller.confined_to() else { return Ok(()) };
         let first = job.current_run().and_then(|run| run.nodes().next());
-        match caller.confined_to() {
-            Some(own)
-                if own != node
-                    && !(is_step && job.spec.conventions().has_head_node && first == Some(own)) =>
-            {
-                Err(beyond_reach(caller, &format!("reach job {} on {node}", job.label())))
+        if own == node || (is_step && job.spec.conventions().has_head_node && first == Some(own)) {
+            return Ok(());
+        }
+        Err(Operation::Connect(job, node).beyond(own, &self.caller.user))
+    }
+
+    /// The request, narrowed to the caller's node if they are confined to it.
+    pub fn confine(self, request: Request) -> Result<Request, Refusal> {
+        match self.caller.confined_to() {
+            None => Ok(request),
+            Some(node) if request.allows_node(node) && request.nodes == 1 => {
+                Ok(Request { nodelist: vec![node.clone()], ..request })
             }
-            _ => Ok(()),
+            Some(node) => Err(Operation::StartElsewhere.beyond(node, &self.caller.user)),
         }
     }
 
-    /// The highest account from this one up that the caller may act for as a coordinator.
-    pub(super) fn coordinated(&self, caller: &Caller, account: &str) -> Option<&Name> {
-        self.config.accounts.coordinated_by(&caller.user, account).filter(|_| caller.trusted)
+    pub fn forbid(self, operation: Operation, allowed: Allowed) -> Refusal {
+        let Rights { config, caller } = self;
+        let lacks_trust = !caller.trusted && (caller.owns_server || has_rank(config, &caller.user));
+        operation.forbidden(config, allowed, lacks_trust)
     }
-
-    /// Says so if all that the caller lacks is a trusted node.
-    pub(super) fn forbid(&self, caller: &Caller, what: String, who: String) -> Refusal {
-        let place = if (caller.owns_server || self.has_rank(&caller.user)) && !caller.trusted {
-            ", on the server or a node with `trusted = true`,"
-        } else {
-            ""
-        };
-        Refusal::Forbidden { what, who: who + place }
-    }
-
-    pub fn require_admin(&self, caller: &Caller, what: &str) -> Result<(), Refusal> {
-        match self.is_admin(caller) {
-            true => Ok(()),
-            false => Err(self.forbid(caller, what.into(), self.admins())),
-        }
-    }
-
-    /// Whether the caller is an admin, or coordinates this account or one above it.
-    pub fn oversees(&self, caller: &Caller, account: &str) -> bool {
-        self.is_admin(caller) || self.coordinated(caller, account).is_some()
-    }
-
-    /// The caller's rank towards a job, if it is at least `needed`.
-    pub(super) fn require(
-        &self,
-        caller: &Caller,
-        job: &Job,
-        needed: Rank,
-        verb: &str,
-    ) -> Result<Rank, Refusal> {
-        self.rank(caller, job).filter(|&rank| rank >= needed).ok_or_else(|| {
-            self.forbid(caller, format!("{verb} job {}", job.label()), self.holders_of(needed, job))
-        })
-    }
-
-    /// For what touches the job's own work, which is no business of a coordinator's.
-    pub fn require_owner(&self, caller: &Caller, job: &Job, verb: &str) -> Result<(), Refusal> {
-        if caller.user == job.spec.user || self.is_admin(caller) {
-            return self.require_reach(caller, job, verb, false);
-        }
-        let who = format!("its owner ({}) or {}", job.spec.user, self.admins());
-        Err(self.forbid(caller, format!("{verb} job {}", job.label()), who))
-    }
-
-    fn rank(&self, caller: &Caller, job: &Job) -> Option<Rank> {
-        if self.is_admin(caller) {
-            Some(Rank::Admin)
-        } else if self.oversees(caller, &job.spec.account) {
-            Some(Rank::Coordinator)
-        } else {
-            (caller.user == job.spec.user).then_some(Rank::User)
-        }
-    }
-
-    /// Everyone with at least this rank towards the job, in words.
-    pub(crate) fn holders_of(&self, rank: Rank, job: &Job) -> String {
-        let keepers = self.keepers_of(&job.spec.account);
-        match rank {
-            Rank::User if keepers.contains(" or ") => {
-                format!("its owner ({}), {keepers}", job.spec.user)
-            }
-            Rank::User => format!("its owner ({}) or {keepers}", job.spec.user),
-            Rank::Coordinator => keepers,
-            Rank::Admin => self.admins(),
-        }
-    }
-
-    /// Everyone who oversees the account, in words.
-    pub(super) fn keepers_of(&self, account: &str) -> String {
-        let coordinators: Vec<&str> =
-            self.config.accounts.coordinators(account).into_iter().map(|name| &**name).collect();
-        match coordinators.is_empty() {
-            true => self.admins(),
-            false => format!(
-                "a coordinator of {account} ({}) or {}",
-                coordinators.join(", "),
-                self.admins()
-            ),
-        }
-    }
-
-    pub(super) fn admins(&self) -> String {
-        let named = self.config.admins.iter().map(|name| &**name).filter(|&name| name != "root");
-        format!("an admin ({})", ["root"].into_iter().chain(named).collect::<Vec<_>>().join(", "))
-    }
-}
-
-pub(super) fn beyond_reach(caller: &Caller, what: &str) -> Refusal {
-    let (node, user) = (caller.node.as_deref().unwrap_or_default(), &caller.user);
-    let why = format!(
-        "you may not {what} from {node}, where commands reach only the jobs on {node}; do it on the \
-         server, or ask an admin to add {user} to `speaks_for` under [nodes.{node}]"
-    );
-    Refusal::About(crate::job::Topic::Forbidden, why)
 }

@@ -7,10 +7,12 @@
 use alloc::collections::VecDeque;
 use core::cmp::Reverse;
 
-use super::actions::obstacle;
+use super::actions::state_conflict;
+use super::admission::{admit, check_queued};
 use super::{Context, State};
 use crate::command::{Acted, Caller, Filter, Selection};
 use crate::job::{Action, Job, JobId, JobOptions, JobSet, Rank, Refusal, Spec};
+use crate::message::{Denial, Operation};
 use crate::prelude::*;
 
 /// A command under way.
@@ -23,7 +25,7 @@ pub struct Acting {
     /// The most records that one step looks at.
     stride: usize,
     unread: VecDeque<JobSet>,
-    reading: Option<Reading>,
+    cursor: Option<SetCursor>,
     /// Once all have been read, in the reverse of the order in which to act on them.
     chosen: Vec<(Job, Rank)>,
     skipped: Vec<Refusal>,
@@ -32,7 +34,7 @@ pub struct Acting {
 }
 
 /// One named job or array, while it is being read.
-struct Reading {
+struct SetCursor {
     wanted: JobSet,
     /// The ids that are left.
     ids: (JobId, JobId),
@@ -88,7 +90,7 @@ impl State {
             // A promotion orders its jobs all at once.
             stride: if action == Action::Promote { usize::MAX } else { stride },
             unread,
-            reading: None,
+            cursor: None,
             chosen,
             skipped: Vec::new(),
             is_checked: false,
@@ -111,7 +113,7 @@ impl State {
             for (job, _) in core::mem::take(&mut now) {
                 for record in self.records(cx, (job.id, job.last_id()))? {
                     let job = record.within(job.id, job.last_id());
-                    if obstacle(&job, acting.action).is_none() {
+                    if state_conflict(&job, acting.action).is_none() {
                         now.push(self.choose(cx, acting, job)?);
                     }
                 }
@@ -127,49 +129,57 @@ impl State {
     fn read_named(&self, cx: Context, acting: &mut Acting) -> Result<bool, Refusal> {
         let mut left = acting.stride;
         while left > 0 {
-            let mut reading = match (acting.reading.take(), acting.unread.front()) {
-                (Some(reading), _) => reading,
+            let mut cursor = match (acting.cursor.take(), acting.unread.front()) {
+                (Some(cursor), _) => cursor,
                 (None, None) => return Ok(true),
                 (None, Some(wanted)) => {
                     let (wanted, chosen_before) = (wanted.clone(), acting.chosen.len());
                     acting.unread.pop_front();
                     let ids = self.ids_of(cx, wanted.job)?;
-                    Reading { wanted, ids, has_any: false, chosen_before, wrong_state: None }
+                    SetCursor { wanted, ids, has_any: false, chosen_before, wrong_state: None }
                 }
             };
-            let (records, rest) = self.first_records(cx, reading.ids, left)?;
+            let (records, rest) = self.first_records(cx, cursor.ids, left)?;
             left = left.saturating_sub(records.len().max(1));
-            for job in records.into_iter().flat_map(|record| reading.wanted.within(record)) {
-                reading.has_any = true;
+            for job in records.into_iter().flat_map(|record| cursor.wanted.within(record)) {
+                cursor.has_any = true;
                 if !self.selects(&acting.filter, &job) {
                     continue;
                 }
                 let verb = acting.action.verb();
-                self.require(&acting.caller, &job, Rank::User, verb)?;
-                if let Some(way_out) = obstacle(&job, acting.action) {
-                    let (job, state) = (job.label(), job.state());
-                    reading.wrong_state = Some(Refusal::WrongState { verb, job, state, way_out });
+                self.rights(&acting.caller).require(
+                    Rank::User,
+                    &job,
+                    Operation::OnJob(verb, &job),
+                )?;
+                if let Some(conflict) = state_conflict(&job, acting.action) {
+                    cursor.wrong_state = Some(conflict.refusal(verb, job.label(), job.state()));
                 } else {
                     let chosen = self.choose(cx, acting, job)?;
                     acting.chosen.push(chosen);
                 }
             }
             match rest {
-                Some(ids) => acting.reading = Some(Reading { ids, ..reading }),
-                None if !reading.has_any => return Err(Refusal::NoSuchTasks(reading.wanted)),
-                None if acting.chosen.len() > reading.chosen_before => {}
-                None => acting.skipped.extend(reading.wrong_state),
+                Some(ids) => acting.cursor = Some(SetCursor { ids, ..cursor }),
+                None if !cursor.has_any => return Err(Refusal::NoSuchTasks(cursor.wanted)),
+                None if acting.chosen.len() > cursor.chosen_before => {}
+                None => {
+                    if let Some(refusal) = cursor.wrong_state {
+                        acting.skipped.push(refusal);
+                    }
+                }
             }
         }
-        Ok(acting.reading.is_none() && acting.unread.is_empty())
+        Ok(acting.cursor.is_none() && acting.unread.is_empty())
     }
 
     /// An ended job comes back under today's rules, as if it were submitted again.
     fn choose(&self, cx: Context, acting: &Acting, mut job: Job) -> Result<(Job, Rank), Refusal> {
-        let rank = self.permit(&acting.caller, acting.action, &job)?;
+        let rank = self.rights(&acting.caller).permit(acting.action, &job)?;
         if job.state().is_final() {
             cx.archive.check_repeatable(&job)?;
-            job.spec = self.admit(cx.now, Spec::clone(&job.spec), &JobOptions::default())?.0;
+            job.spec =
+                admit(self.inputs(), cx.now, Spec::clone(&job.spec), &JobOptions::default())?.spec;
         }
         Ok((job, rank))
     }
@@ -202,7 +212,11 @@ impl State {
     fn check_requeued(&self, action: Action, chosen: &[(Job, Rank)]) -> Result<(), Refusal> {
         let jobs = chosen.iter().map(|(job, _)| job);
         let ended: Vec<Job> = jobs.filter(|job| job.state().is_final()).cloned().collect();
-        if matches!(action, Action::Requeue { .. }) { self.check_queued(&ended) } else { Ok(()) }
+        if matches!(action, Action::Requeue { .. }) {
+            check_queued(self.inputs(), &ended)
+        } else {
+            Ok(())
+        }
     }
 
     /// Other people's jobs are passed over, unless they are all that matches.
@@ -213,20 +227,23 @@ impl State {
         filter: &Filter,
     ) -> Result<Vec<(Job, Rank)>, Refusal> {
         if *filter == Filter::default() {
-            return Err(Refusal::Invalid("name a job, or give --user, --account or --name".into()));
+            return Err(Denial::NothingSelected.into());
         }
         self.check_filter(filter)?;
         let (mut chosen, mut forbidden) = (Vec::new(), None);
         for job in self
             .jobs
             .all()
-            .filter(|job| self.selects(filter, job) && obstacle(job, action).is_none())
+            .filter(|job| self.selects(filter, job) && state_conflict(job, action).is_none())
         {
-            match self.permit(caller, action, job) {
+            match self.rights(caller).permit(action, job) {
                 Ok(rank) => chosen.push((job.clone(), rank)),
                 Err(refusal) => forbidden = forbidden.or(Some(refusal)),
             }
         }
-        forbidden.filter(|_| chosen.is_empty()).map_or(Ok(chosen), Err)
+        match forbidden {
+            Some(refusal) if chosen.is_empty() => Err(refusal),
+            _ => Ok(chosen),
+        }
     }
 }

@@ -2,7 +2,7 @@
 //! only if the lab's rules or an admin say so.
 
 use super::{Context, State};
-use crate::cluster::Presence;
+use crate::cluster::{Node, Presence};
 use crate::command::RunEnd;
 use crate::job::{Finish, Job, RunId};
 use crate::prelude::*;
@@ -41,37 +41,22 @@ impl State {
             .filter(|&(at, _)| at <= cx.now)
             .map(|(_, node)| node.clone())
             .collect();
-        nodes.iter().for_each(|node| self.give_up(cx, node, true));
+        for node in &nodes {
+            self.give_up(cx, node, true);
+        }
         let missed = self.missed_partners().filter(|&(at, ..)| at <= cx.now);
         for (run, node) in missed.map(|(_, run, node)| (run, node.clone())).collect::<Vec<_>>() {
             self.abandon(cx, run, &node, false);
         }
     }
 
-    pub(super) fn shift_silences(&mut self, millis: i64) {
-        for report in self.reports.values_mut() {
-            if let Presence::Silent(since) | Presence::Up(since) = &mut report.presence {
-                *since = since.shifted(millis);
-            }
-        }
-        self.rebuild_cluster();
-    }
-
     fn abandon(&mut self, cx: Context, run: RunId, node: &Name, requeue: bool) {
-        self.run_ended(
-            cx,
-            RunEnd {
-                run,
-                node: Some(node.clone()),
-                at: cx.now,
-                finish: Finish::GivenUp { requeue },
-                facts: Default::default(),
-            },
-        );
+        let (node, finish) = (Some(node.clone()), Finish::GivenUp { requeue });
+        self.run_ended(cx, RunEnd { run, node, at: cx.now, finish, facts: Default::default() });
     }
 
-    fn silent_nodes(&self) -> impl Iterator<Item = (Time, &crate::cluster::Node)> {
-        self.jobs.cluster.nodes.iter().filter_map(|node| {
+    fn silent_nodes(&self) -> impl Iterator<Item = (Time, &Node)> {
+        self.jobs.cluster().nodes.iter().filter_map(|node| {
             if let Presence::Silent(since) = node.presence { Some((since, node)) } else { None }
         })
     }
@@ -103,7 +88,7 @@ impl State {
         }
         let waiting = run.parts.iter().filter(|part| part.finish.is_none() || job.stop().is_some());
         let back = waiting.filter_map(|part| {
-            if let Presence::Up(since) = self.reports.get(&part.node)?.presence {
+            if let Presence::Up(since) = self.machines.report(&part.node)?.presence {
                 Some(since)
             } else {
                 None

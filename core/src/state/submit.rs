@@ -1,43 +1,46 @@
 //! Taking in a job.
 
-use super::{Context, MemoryArchive, State};
+use super::admission::{Admitted, admit, check_queued};
+use super::lookup::MemoryArchive;
+use super::{Context, State, sizing};
 use crate::command::{Accepted, Caller};
-use crate::explain::{Why, confinement};
 use crate::job::{
-    ArraySpec, Given, Hold, Job, JobOptions, NORMAL_QOS, Rank, Refusal, Request, Spec, Status,
-    Topic,
+    ArraySpec, Given, Hold, Job, JobId, JobOptions, JobRef, NORMAL_QOS, Rank, Refusal, Spec,
+    Status, Topic,
 };
+use crate::message::Denial;
 use crate::prelude::*;
 use crate::schedule::quick_pass;
 use crate::units::Time;
 use crate::words::printable;
 
-const LONGEST_NAME: usize = 256;
+const MAX_NAME_BYTES: usize = 256;
 /// Whatever the lab's own limits, one user cannot take all of the server's memory.
 const MAX_RECORDS_EACH: u64 = 250_000;
 
+pub type WhyNotNow = fn(&State, Context, JobRef) -> Result<String, Refusal>;
+
 impl State {
+    /// `why_not_now` words the refusal of a job with `--immediate` that cannot start. It is shown
+    /// the state with that job still in the queue.
     pub fn submit(
         &mut self,
         cx: Context,
         caller: &Caller,
         options: &JobOptions,
+        why_not_now: WhyNotNow,
     ) -> Result<Accepted, Refusal> {
         if options.immediate && options.hold {
-            return Err(Refusal::Invalid("give --immediate or --hold, not both".into()));
+            return Err(Denial::ImmediateAndHold.into());
         }
         if options.throttle.is_some() {
-            return Err(Refusal::Invalid(
-                "a new array's throttle is part of --array, as in 0-99%4".into(),
-            ));
+            return Err(Denial::ThrottleOnSubmit.into());
         }
         if self.jobs.has_as_many(&caller.user, MAX_RECORDS_EACH) {
-            let why = format!(
-                "you have {MAX_RECORDS_EACH} separate jobs waiting, which is the most; an --array counts as one"
-            );
-            return Err(Refusal::About(Topic::Limit("AssocMaxSubmitJobLimit".into()), why));
+            return Err(Denial::TooManyRecords { max: MAX_RECORDS_EACH }.into());
         }
-        let ((spec, mut notes), id) = (self.admitted(cx, caller, options)?, self.counters.next_id);
+        let Admitted { spec, mut notes } = self.admitted(cx, caller, options)?;
+        let id = self.counters.next_id;
         let job = Job {
             id,
             count: 1,
@@ -67,16 +70,18 @@ impl State {
             events: Vec::new(),
         };
         let all = [Job { count: options.array.as_ref().map_or(1, ArraySpec::size), ..job }];
-        self.check_queued(&all)?;
+        check_queued(self.inputs(), &all)?;
         let [job] = all.map(|all| Job { count: 1, ..all });
         if options.immediate {
             self.wake_timers(cx.now);
-            let before = (self.counters.clone(), self.jobs.touched);
+            let counters = self.counters.clone();
+            let was_touched = self.jobs.is_touched();
             self.enqueue(cx, job, options);
-            if let Err(refusal) = self.start_at_once(cx, id) {
+            if let Err(refusal) = self.start_at_once(cx, id, why_not_now) {
                 // A refusal must leave no trace.
                 self.jobs.forget_from(id);
-                (self.counters, self.jobs.touched) = before;
+                self.jobs.set_touched(was_touched);
+                self.counters = counters;
                 return Err(refusal);
             }
         } else {
@@ -90,19 +95,20 @@ impl State {
         cx: Context,
         caller: &Caller,
         options: &JobOptions,
-    ) -> Result<(Arc<Spec>, Vec<String>), Refusal> {
-        let admitted = self.spelled_out(options, |options| {
-            self.admit(cx.now, self.new_spec(cx, caller, options)?, options)
+    ) -> Result<Admitted, Refusal> {
+        let admitted = sizing::spelled_out(self.inputs(), options, |options| {
+            admit(self.inputs(), cx.now, self.new_spec(cx, caller, options)?, options)
         });
-        admitted.map_err(|refusal| match (refusal.topic(), caller.confined_to()) {
-            (
-                topic @ (Topic::Hardware
-                | Topic::Memory
-                | Topic::Gres
-                | Topic::Feature
-                | Topic::Node),
-                Some(node),
-            ) => Refusal::About(topic, format!("{refusal}. {}", confinement(node, &caller.user))),
+        let is_about_hardware = |refusal: &Refusal| {
+            matches!(
+                refusal.topic(),
+                Topic::Hardware | Topic::Memory | Topic::Gres | Topic::Feature | Topic::Node
+            )
+        };
+        admitted.map_err(|refusal| match caller.confined_to() {
+            Some(node) if is_about_hardware(&refusal) => {
+                Denial::Confined { refusal, node, user: &caller.user }.into()
+            }
             _ => refusal,
         })
     }
@@ -118,7 +124,9 @@ impl State {
             name: job_name(options.name.as_deref().unwrap_or("job"))?,
             account: self.config.accounts.default_of(&caller.user),
             qos: NORMAL_QOS.into(),
-            request: Arc::new(confined(caller, options.request(&self.config.defaults)?)?),
+            request: Arc::new(
+                self.rights(caller).confine(options.request(&self.config.defaults)?)?,
+            ),
             dependency: self
                 .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
             requeueable: !options.no_requeue,
@@ -145,10 +153,8 @@ impl State {
         user: &Name,
         options: &JobOptions,
     ) -> Option<u32> {
-        let (cx, caller) = (
-            Context { now, archive: &MemoryArchive::default() },
-            Caller::local(user.clone(), false),
-        );
+        let cx = Context { now, archive: &MemoryArchive::default() };
+        let caller = Caller::local(user.clone(), false);
         let given = JobOptions { dependency: None, ..options.clone() };
         let plain = || JobOptions {
             account: None,
@@ -157,24 +163,8 @@ impl State {
             time: None,
             ..given.clone()
         };
-        let (spec, _) = self
-            .admitted(cx, &caller, &given)
-            .or_else(|_| self.admitted(cx, &caller, &plain()))
-            .ok()?;
-        Some(spec.request.gpus)
-    }
-
-    /// What would become of a job, as its record after a pass, and why it would wait. Nothing is changed.
-    pub fn try_submit(
-        &self,
-        cx: Context,
-        caller: &Caller,
-        options: &JobOptions,
-    ) -> Result<(Job, Why), Refusal> {
-        let mut trial = self.clone();
-        let id = trial.submit(cx, caller, options)?.id.into();
-        trial.schedule(cx);
-        Ok((trial.representative(cx, id)?, trial.why(cx, id)?))
+        let admitted = self.admitted(cx, &caller, &given);
+        Some(admitted.or_else(|_| self.admitted(cx, &caller, &plain())).ok()?.spec.request.gpus)
     }
 
     fn enqueue(&mut self, cx: Context, job: Job, options: &JobOptions) -> Vec<String> {
@@ -191,19 +181,28 @@ impl State {
             self.jobs.put_new(job);
         }
         self.counters.next_id = last.plus(1);
-        if self.jobs.has_waiters() { self.review_conditions(cx, (first, last)) } else { Vec::new() }
+        if self.jobs.has_dependents() {
+            self.review_conditions(cx, (first, last))
+        } else {
+            Vec::new()
+        }
     }
 
     /// Starts the job that was just queued, if a pass would. The pass's other starts are left to
     /// the next one, after whatever else happens at this instant.
-    fn start_at_once(&mut self, cx: Context, id: crate::job::JobId) -> Result<(), Refusal> {
+    fn start_at_once(
+        &mut self,
+        cx: Context,
+        id: JobId,
+        why_not_now: WhyNotNow,
+    ) -> Result<(), Refusal> {
         let (first, last) = self.ids_of(cx, id.into())?;
-        let mut starts = quick_pass(self, cx.now).board.started;
+        let mut starts = quick_pass(self.inputs(), cx.now).snapshot.started;
         starts.retain(|(_, holding)| holding.job >= first);
         if starts.iter().filter(|(_, holding)| holding.rank == 0).count()
             <= last.since(first) as usize
         {
-            return Err(Refusal::NotNow(self.why_not_now(cx, last.into())?));
+            return Err(Refusal::NotNow(why_not_now(self, cx, last.into())?));
         }
         self.start_all(cx, starts);
         Ok(())
@@ -211,19 +210,8 @@ impl State {
 }
 
 pub(super) fn job_name(name: &str) -> Result<Name, Refusal> {
-    if name.is_empty() || name.len() > LONGEST_NAME {
-        return Err(Refusal::Invalid(format!("a job's name has 1 to {LONGEST_NAME} bytes")));
+    if name.is_empty() || name.len() > MAX_NAME_BYTES {
+        return Err(Denial::NameLength { max: MAX_NAME_BYTES }.into());
     }
     Ok(printable(name).into())
-}
-
-/// The request, narrowed to the caller's node if they are confined to it.
-pub(super) fn confined(caller: &Caller, request: Request) -> Result<Request, Refusal> {
-    match caller.confined_to() {
-        None => Ok(request),
-        Some(node) if request.allows_node(node) && request.nodes == 1 => {
-            Ok(Request { nodelist: vec![node.clone()], ..request })
-        }
-        Some(_) => Err(super::rights::beyond_reach(caller, "start a job on another node")),
-    }
 }

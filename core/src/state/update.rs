@@ -1,15 +1,16 @@
 //! Changing a job that has been submitted.
 
-use super::submit::{confined, job_name};
-use super::{Context, State};
+use super::admission::{Admitted, admit, check_queued};
+use super::submit::job_name;
+use super::{Context, State, sizing};
 use crate::command::{Accepted, Caller, Effect};
 use crate::config::Resource;
-use crate::explain::describe_limit;
 use crate::job::{Dependency, Job, JobOptions, JobRef, Rank, Refusal, Request, Spec, Status};
+use crate::message::{Denial, Note, Operation, StateConflict};
 use crate::prelude::*;
-use crate::schedule::snapshot::PassSnapshot;
-use crate::units::Span;
-use crate::words::counted;
+use crate::schedule::LimitUsage;
+use crate::units::{Span, Time};
+use crate::words::printable;
 
 impl State {
     /// Changes a job, or every task of an array that can still take the change.
@@ -21,39 +22,34 @@ impl State {
         options: &JobOptions,
     ) -> Result<Accepted, Refusal> {
         check_updatable(options)?;
-        let options = &self.spelled_out(options, |options| Ok(options.clone()))?;
+        let options = &sizing::spelled_out(self.inputs(), options, |options| Ok(options.clone()))?;
         let records = self.find(cx, wanted)?;
         self.require_owner(caller, &records[0], "change")?;
         if options.throttle.is_some() && records[0].task.is_none() {
-            return Err(Refusal::Invalid(format!(
-                "job {wanted} is no array, so it has no throttle"
-            )));
+            return Err(Denial::NoArray(wanted).into());
         }
         let awaits =
             options.dependency.clone().map(|on| self.resolve_dependency(cx, on)).transpose()?;
         let (able, unable): (Vec<Job>, Vec<Job>) =
-            records.into_iter().partition(|job| obstacle(job, options).is_none());
-        if let ([], Some(job)) = (&able[..], unable.last()) {
-            let way_out = obstacle(job, options).unwrap_or_default();
-            return Err(Refusal::WrongState {
-                verb: "change",
-                job: wanted,
-                state: job.state(),
-                way_out,
-            });
+            records.into_iter().partition(|job| state_conflict(job, options).is_none());
+        if let ([], Some(job)) = (&able[..], unable.last())
+            && let Some(conflict) = state_conflict(job, options)
+        {
+            return Err(conflict.refusal("change", wanted, job.state()));
         }
         let (mut changed, mut notes) = (Vec::new(), Vec::new());
         for mut job in able {
-            self.require_reach(caller, &job, "change", true)?;
+            self.rights(caller).require_same_node(&job, "change", true)?;
             let mut spec = updated_spec(&job, options, awaits.as_ref())?;
             if job.status == Status::Pending {
                 if options.nodelist.is_some() || caller.is_confined {
-                    spec.request = Arc::new(confined(caller, Request::clone(&spec.request))?);
+                    let request = Request::clone(&spec.request);
+                    spec.request = Arc::new(self.rights(caller).confine(request)?);
                     spec.is_confined = caller.is_confined;
                 }
                 notes = self.change_waiting(cx, caller, &mut job, spec, options)?;
             } else {
-                self.permit_longer_run(cx, caller, &job, &spec, &changed)?;
+                self.permit_longer_run(cx.now, caller, &job, &spec)?;
                 job.spec = Arc::new(spec);
             }
             job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
@@ -67,25 +63,22 @@ impl State {
             changed.push(job);
         }
 
-        self.check_queued(&changed)?;
+        check_queued(self.inputs(), &changed)?;
         let ids = self.ids_of(cx, wanted)?;
         for job in changed {
             if job.status != Status::Pending && options.time.is_some() {
                 self.effects.push(Effect::SetLimit(job.run_id(), job.request().time_limit));
                 if job.expected_end(Span::LONGEST) <= cx.now {
-                    notes.push(format!(
-                        "job {} is past its new limit, and is being stopped",
-                        job.label()
-                    ));
+                    notes.push(Note::PastNewLimit(job.label()).to_string());
                 }
             }
             self.edit((job.id, job.last_id()), |_, stored| *stored = job.clone());
         }
         notes.extend(self.review_conditions(cx, ids));
         let running = unable.iter().filter(|job| job.current_run().is_some()).count();
-        notes.extend(
-            (running > 0).then(|| format!("left {} unchanged", counted(running, "running task"))),
-        );
+        if running > 0 {
+            notes.push(Note::RunningUnchanged(running).to_string());
+        }
         Ok(Accepted { id: wanted.id, notes })
     }
 
@@ -98,11 +91,11 @@ impl State {
         spec: Spec,
         options: &JobOptions,
     ) -> Result<Vec<String>, Refusal> {
-        let (spec, mut notes) = self.admit(cx.now, spec, options)?;
+        let Admitted { spec, mut notes } = admit(self.inputs(), cx.now, spec, options)?;
         let moves = spec.account != job.spec.account;
         // Under another account, other coordinators could lift its hold.
-        if let Some(hold) = job.hold.as_ref().filter(|_| moves) {
-            self.require(caller, job, hold.rank, "change the account of held")?;
+        if moves && let Some(hold) = &job.hold {
+            self.rights(caller).require(hold.rank, job, Operation::MoveHeld(job))?;
         }
         let size = |spec: &Spec| {
             let request = &spec.request;
@@ -115,48 +108,36 @@ impl State {
         };
         let grows = size(&spec).into_iter().zip(size(&job.spec)).any(|(new, old)| new > old);
         if (moves || (grows && !self.is_admin(caller))) && job.promotion.take().is_some() {
-            notes.push("the job is no longer what was promoted, and loses its promotion".into());
+            notes.push(Note::PromotionLost.to_string());
         }
         (job.spec, job.claim) = (spec, None);
         Ok(notes)
     }
 
     /// Others' reservations were planned on the old limit, so only an admin may raise it, and not
-    /// past the lab's limits. `earlier` has the same update's other running tasks.
+    /// past the lab's limits.
     fn permit_longer_run(
         &self,
-        cx: Context,
+        now: Time,
         caller: &Caller,
         job: &Job,
         spec: &Spec,
-        earlier: &[Job],
     ) -> Result<(), Refusal> {
-        let end = |limit: Option<Span>| cx.now.after_limit(limit);
-        if end(spec.request.time_limit) <= end(job.request().time_limit) {
+        if now.after_limit(spec.request.time_limit) <= now.after_limit(job.request().time_limit) {
             return Ok(());
         }
-        self.require(caller, job, Rank::Admin, "raise the time limit of running")?;
-        let (config, mut cluster, spec) =
-            (&self.config, self.jobs.cluster.clone(), Arc::new(spec.clone()));
-        cluster.vacate(job);
-        for other in earlier {
-            cluster.vacate(other);
-            cluster.occupy(other);
-        }
+        self.rights(caller).require(Rank::Admin, job, Operation::RaiseTimeLimit(job))?;
+        let config = self.config();
         let Some(partition) = job.current_run().and_then(|run| config.partition(&run.partition))
         else {
             return Ok(());
         };
-        let tally = PassSnapshot::new(self, cx.now).tally;
-        let breach = tally
-            .breaches(config, &spec, partition)
-            .find(|breach| config.limits[breach.limit].resource == Resource::Time);
-        breach.map_or(Ok(()), |breach| {
-            Err(Refusal::Impossible(format!(
-                "that is more than a limit allows: {}",
-                describe_limit(config, breach, &spec)
-            )))
-        })
+        let usage = LimitUsage::of_running(config, &self.cluster().nodes);
+        let mut breaches = usage.breaches(config, spec, partition);
+        match breaches.find(|breach| config.limits[breach.limit].resource == Resource::Time) {
+            Some(breach) => Err(Denial::TimeOverLimit(config, breach, spec).into()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -174,7 +155,7 @@ fn updated_spec(
         comment: options
             .comment
             .as_deref()
-            .map(|text| crate::words::printable(text).into())
+            .map(|text| printable(text).into())
             .or(job.spec.comment.clone()),
         ..Spec::clone(&job.spec)
     };
@@ -182,21 +163,20 @@ fn updated_spec(
     Ok(spec)
 }
 
-fn check_updatable(options: &JobOptions) -> Result<(), Refusal> {
-    let why = if *options == JobOptions::default() {
-        "nothing to change; give a job option, such as --time 2h"
+fn check_updatable(options: &JobOptions) -> Result<(), Denial<'static>> {
+    if *options == JobOptions::default() {
+        Err(Denial::NothingToChange)
     } else if options.hold {
-        "use `rota hold` to hold a job"
+        Err(Denial::HoldByUpdate)
     } else if options.array.is_some() || options.immediate || options.slurm.is_some() {
-        "--array and --immediate cannot be changed; cancel the job and submit it again"
+        Err(Denial::FixedOption)
     } else {
-        return Ok(());
-    };
-    Err(Refusal::Invalid(why.into()))
+        Ok(())
+    }
 }
 
 /// Why the job's state does not allow this change.
-fn obstacle(job: &Job, options: &JobOptions) -> Option<&'static str> {
+fn state_conflict(job: &Job, options: &JobOptions) -> Option<StateConflict> {
     let while_running = JobOptions {
         name: options.name.clone(),
         time: options.time,
@@ -206,11 +186,11 @@ fn obstacle(job: &Job, options: &JobOptions) -> Option<&'static str> {
     };
     match job.status {
         Status::Pending | Status::Running(_) if job.sent.is_some() => {
-            Some(super::actions::FORWARDED)
+            Some(StateConflict::Forwarded)
         }
         Status::Pending => None,
         Status::Running(_) if *options == while_running => None,
-        Status::Running(_) => Some("only --time and --name can change while it runs"),
-        Status::Ended(_) => Some("it has ended; `rota requeue --hold` puts it back in the queue"),
+        Status::Running(_) => Some(StateConflict::ChangeWhileRunning),
+        Status::Ended(_) => Some(StateConflict::ChangeAfterEnd),
     }
 }

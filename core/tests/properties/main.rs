@@ -17,7 +17,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use rota_core::command::{Effect, NodeChange, Selection};
-use rota_core::explain::Reason;
+use rota_core::explain::{self, Reason};
 use rota_core::job::{Action, Finish, Job, JobId, RunId};
 use rota_core::state::Context;
 use rota_core::units::Time;
@@ -63,7 +63,7 @@ fn next_start(later: &World, job: &Job) -> Option<Time> {
 
 /// New rules or a smaller node can leave a job that no wait will help. `why` must say so.
 fn is_stranded(world: &World, job: &Job) -> bool {
-    let why = world.state.why(world.cx(), job.id.into()).unwrap();
+    let why = explain::why(&world.state, world.cx(), job.id.into()).unwrap();
     why.text.starts_with("It can never start as things are")
 }
 
@@ -114,7 +114,7 @@ proptest! {
         let mut later = world.clone();
         later.run_until(Time::NEVER);
         for job in world.pending() {
-            let why = world.state.why(world.cx(), job.id.into()).unwrap();
+            let why = explain::why(&world.state, world.cx(), job.id.into()).unwrap();
             prop_assert!(why.reason.is_some());
             prop_assert!(why.estimated_start.is_none_or(|latest| why.likely_start.is_some_and(|at| (world.now.secs()..=latest).contains(&at))));
             prop_assert_eq!(why.estimated_start, next_start(&later, &job).map(Time::secs), "job {}: {}", job.id, why.text);
@@ -125,13 +125,13 @@ proptest! {
     fn removing_the_blockers_that_why_names_starts_the_job(lab in lab(false), steps in steps(false)) {
         let world = played(&lab.text, &steps);
         for job in world.pending() {
-            let why = world.state.why(world.cx(), job.id.into()).unwrap();
+            let why = explain::why(&world.state, world.cx(), job.id.into()).unwrap();
             if matches!(why.reason, Some(Reason::Resources | Reason::Priority | Reason::Limit | Reason::Preempting)) && !is_stranded(&world, &job) {
                 let mut cleared = world.clone();
                 as_root(&mut cleared, Action::Cancel, why.blocked_by.clone());
                 end_runs(&mut cleared, &why.blocked_by);
                 cleared.settle();
-                prop_assert_eq!(next_start(&cleared, &job), Some(world.now), "job {}: {} Then: {:?}", job.id, why.text, cleared.state.why(cleared.cx(), job.id.into()));
+                prop_assert_eq!(next_start(&cleared, &job), Some(world.now), "job {}: {} Then: {:?}", job.id, why.text, explain::why(&cleared.state, cleared.cx(), job.id.into()));
             }
         }
     }
@@ -145,7 +145,7 @@ proptest! {
         for step in &steps {
             let _ = world.apply(step);
             if let Some(first) = world.pending().into_iter().next() {
-                promises.extend(world.state.why(world.cx(), first.id.into()).unwrap().estimated_start.map(|at| (first, at)));
+                promises.extend(explain::why(&world.state, world.cx(), first.id.into()).unwrap().estimated_start.map(|at| (first, at)));
             }
         }
         world.run_until(Time::NEVER);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rota_core::cluster::Machine;
 use rota_core::command::{Caller, Effect, RunEnd};
 use rota_core::config::{Config, Source};
+use rota_core::explain;
 use rota_core::hardware::{Enforcement, Hardware, Means};
 use rota_core::job::{EndFacts, Finish, Job, JobId, Refusal, RunId, Status};
 use rota_core::schedule::Use;
@@ -99,9 +100,9 @@ impl World {
     pub fn apply(&mut self, step: &Step) -> Result<String, Refusal> {
         let (state, cx) = (&mut self.state, Context { now: self.now, archive: &self.archive });
         let answer = match step {
-            Step::Submit(user, options) => {
-                state.submit(cx, &caller(user), options).map(|ok| format!("{ok:?}"))
-            }
+            Step::Submit(user, options) => state
+                .submit(cx, &caller(user), options, explain::why_not_now)
+                .map(|ok| format!("{ok:?}")),
             Step::Update(user, job, options) => {
                 state.update(cx, &caller(user), *job, options).map(|ok| format!("{ok:?}"))
             }

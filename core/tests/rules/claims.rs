@@ -3,7 +3,7 @@
 use crate::*;
 use rota_core::command::Caller;
 use rota_core::config::{Config, Source};
-use rota_core::explain::{Reason, Why};
+use rota_core::explain::{self, Reason, Why};
 use rota_core::hardware::{Enforcement, Hardware, Means};
 use rota_core::job::{JobId, JobOptions, JobState, Refusal};
 use rota_core::sim::{Scenario, ScenarioSource};
@@ -176,11 +176,13 @@ impl Lab {
 
     fn submit(&mut self, user: &str, options: JobOptions) -> Result<JobId, Refusal> {
         let caller = Caller::local(user.into(), false);
-        self.with(|state, cx| state.submit(cx, &caller, &options).map(|accepted| accepted.id))
+        self.with(|state, cx| {
+            state.submit(cx, &caller, &options, explain::why_not_now).map(|accepted| accepted.id)
+        })
     }
 
     fn why(&mut self, job: JobId) -> Why {
-        self.with(|state, cx| state.why(cx, job.into()).unwrap())
+        self.with(|state, cx| explain::why(state, cx, job.into()).unwrap())
     }
 }
 

@@ -1,5 +1,6 @@
 use rota_core::command::Caller;
 use rota_core::config::{Config, Source};
+use rota_core::explain;
 use rota_core::job::JobOptions;
 use rota_core::slurm::sbatch_options;
 use rota_core::state::{Context, MemoryArchive, State};
@@ -20,7 +21,7 @@ fn options_there(options: JobOptions) -> Result<String, String> {
     let cx = Context { now: Time(0), archive: &MemoryArchive::default() };
     let options = JobOptions { partition: Some("campus".into()), ..options };
     let id = state
-        .submit(cx, &Caller::local("ann".into(), false), &options)
+        .submit(cx, &Caller::local("ann".into(), false), &options, explain::why_not_now)
         .map_err(|why| why.to_string())?
         .id;
     Ok(sbatch_options(

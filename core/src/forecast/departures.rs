@@ -1,0 +1,101 @@
+//! Which waiting jobs should leave for another cluster.
+
+use super::Projection;
+use crate::forward::{Departure, Route, route_for, routes, sent_specs};
+use crate::job::{Job, JobId, Task};
+use crate::prelude::*;
+use crate::schedule::Inputs;
+use crate::state::{Context, State};
+use crate::units::{Span, Time};
+
+/// A job that leaves may let those behind it start here, so the first few are taken out one by one.
+const MAX_FORECASTS: usize = 4;
+
+/// Nothing is changed: a job waits here as any other until [`State::send`] is called for it.
+pub fn departures(state: &State, cx: Context) -> Vec<Departure> {
+    let Inputs { config, jobs, .. } = state.inputs();
+    if !config.forwards() {
+        return Vec::new();
+    }
+    let names_route = |id: JobId| routes(config, &jobs.record(id).spec).next().is_some();
+    let queues = jobs.queues().all().filter(|queue| names_route(queue.first()));
+    let records = queues.flat_map(|queue| queue.records()).map(|id| jobs.record(id));
+    let mut candidates: Vec<(&Job, Route)> =
+        records.filter_map(|job| Some((job, route_for(config, &job.spec)?))).collect();
+    candidates.sort_by_key(|(job, _)| (job.promotion.is_none(), job.place));
+
+    let staying = staying(state, cx, &candidates);
+    let mut sent = sent_specs(jobs);
+    let mut departures = Vec::new();
+    // By array, the tasks that leave or stay to start here. Both count towards its throttle.
+    let mut coming: BTreeMap<JobId, usize> = BTreeMap::new();
+    for (job, route) in candidates {
+        if jobs.is_blocked_singleton(job) {
+            continue;
+        }
+        let coming = coming.entry(job.origin()).or_default();
+        let room = match job.task {
+            _ if job.awaits.singleton => 1,
+            Some(task @ Task { throttle: Some(max), .. }) => {
+                (max as usize).saturating_sub(jobs.running_tasks(task).count() + *coming)
+            }
+            _ => usize::MAX,
+        };
+        for id in job.ids().take(room) {
+            if !staying.contains(&id) {
+                if route.limit_reached(&job.spec, &sent).is_some() {
+                    break;
+                }
+                let (user, partition) = (job.spec.user.clone(), &route.partition.name);
+                sent.push((&job.spec, partition));
+                departures.push(Departure { job: id, user, partition: partition.clone() });
+            }
+            *coming += 1;
+        }
+    }
+    departures
+}
+
+/// Those that are expected to start here soon enough, going by time limits.
+fn staying(state: &State, cx: Context, candidates: &[(&Job, Route)]) -> BTreeSet<JobId> {
+    let has_choice = |job: &Job| {
+        state.config().partitions_of(&job.spec).any(|partition| partition.forward.is_none())
+    };
+    let undecided: Vec<(&Job, Span)> = candidates
+        .iter()
+        .filter(|(job, _)| has_choice(job))
+        .map(|(job, route)| (*job, route.forward.wait))
+        .collect();
+    let mut staying = BTreeSet::new();
+    let Some(longest) = undecided.iter().map(|&(_, wait)| wait).max() else { return staying };
+    let (mut trial, mut gone) = (state.clone(), BTreeSet::new());
+    while gone.len() < MAX_FORECASTS {
+        let starts = starts_by(trial.clone(), cx, cx.now + longest);
+        let in_time = undecided.iter().flat_map(|(job, wait)| {
+            starts
+                .range(job.id..=job.last_id())
+                .filter(|&(_, &at)| at <= cx.now + *wait)
+                .map(|(&id, _)| id)
+        });
+        staying = in_time.collect();
+        let mut leaving = undecided
+            .iter()
+            .filter(|(job, _)| !gone.contains(&job.id) && !staying.contains(&job.id));
+        let (Some((first, _)), Some(_)) = (leaving.next(), leaving.next()) else { break };
+        trial.remove_record(first.id);
+        gone.insert(first.id);
+    }
+    staying
+}
+
+fn starts_by(state: State, cx: Context, last: Time) -> BTreeMap<JobId, Time> {
+    let (mut projection, mut starts) = (Projection::of(state, cx.now), BTreeMap::new());
+    loop {
+        for id in projection.decide(cx.archive) {
+            starts.entry(id).or_insert(projection.now);
+        }
+        if projection.is_spent() || !projection.advance(cx.archive, last + Span(1)) {
+            return starts;
+        }
+    }
+}

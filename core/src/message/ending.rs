@@ -1,0 +1,74 @@
+//! How a job ended, in words.
+
+use crate::job::{Cause, Ending, Job, JobState, PipeFault, Status};
+use crate::prelude::*;
+use crate::words::{listed, printable};
+
+impl Job {
+    /// What the job's state and exit code leave unsaid about its end.
+    pub fn ending_note(&self) -> Option<String> {
+        let Status::Ended(ending) = &self.status else { return None };
+        let killed = (!ending.killed.is_empty()).then(|| {
+            format!(
+                "its command ended and left {} running, which was killed",
+                printable(&listed(&ending.killed))
+            )
+        });
+        let cause = ending
+            .pipe_fault
+            .map(|fault| self.pipe_note(fault))
+            .or_else(|| self.cause_note(ending));
+        cause.into_iter().chain(killed).reduce(|cause, killed| format!("{cause}; {killed}"))
+    }
+
+    fn pipe_note(&self, fault: PipeFault) -> String {
+        let harm = match fault {
+            PipeFault::InputCut => {
+                return "its input was cut short when the connection to `rota run` was lost".into();
+            }
+            PipeFault::OutputCut => {
+                return "some of its output was lost, since its node could not store it".into();
+            }
+            PipeFault::InputUsed => "lose the input that it has been given",
+            PipeFault::OutputUsed => "repeat its piped output",
+        };
+        let event = match self.runs.last().and_then(|run| run.end) {
+            Some((_, JobState::Preempted)) => "it was preempted",
+            Some((_, JobState::Requeued)) => "it was requeued",
+            _ => "its node failed",
+        };
+        format!("{event}, and starting over would {harm}; --requeue allows that")
+    }
+
+    fn cause_note(&self, ending: &Ending) -> Option<String> {
+        Some(match &ending.cause {
+            Some(Cause::CancelledBy(user)) => format!("{user} cancelled it"),
+            Some(Cause::Unmeetable(condition)) => {
+                format!("its dependency {condition} can never be met")
+            }
+            Some(Cause::NotLaunched(why)) => printable(why),
+            Some(Cause::SupervisorLost) => {
+                "its supervisor died, so its processes were killed".into()
+            }
+            Some(Cause::Reboot) => "its node rebooted".into(),
+            Some(Cause::FailedOn(node)) => format!("it failed on {node}"),
+            Some(Cause::OutOfMemory(why)) => printable(why),
+            Some(Cause::Idle(span)) => {
+                format!("it was stopped, since its cards had been idle for {}", span.rough())
+            }
+            Some(Cause::NodeLost) if self.sent.is_some() => {
+                "the cluster has no record of how it ended".into()
+            }
+            Some(Cause::NodeLost) => "its node never said how it ended".into(),
+            None if ending.state == JobState::Timeout => {
+                format!("it reached its time limit of {}", self.request().time_limit?)
+            }
+            None if ending.state == JobState::Failed => {
+                let doubt =
+                    if ending.by_signal.is_none() { ", going by its exit code" } else { "" };
+                format!("killed by SIG{}{doubt}", ending.signal()?)
+            }
+            None => return None,
+        })
+    }
+}

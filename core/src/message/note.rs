@@ -1,0 +1,84 @@
+//! What a caller should know of a command that was carried out, and the reasons that records keep.
+
+use super::denial::Denial;
+use super::rules::cannot_forward;
+use crate::config::{Config, Partition, Scope};
+use crate::forward::Unforwardable;
+use crate::job::{Job, JobRef, Spec};
+use crate::prelude::*;
+use crate::units::Span;
+use crate::words::{counted, listed};
+
+/// A note is no error. The derive only keeps each text beside its values.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Note<'a> {
+    #[error("partition {} is not open to account {}, only to {} ({})",
+        .0.name, .1.account, listed(.0.accounts.iter().flatten()), .0.place)]
+    PartitionClosed(&'a Partition, &'a Spec),
+    #[error("without --time, the job's limit is {0}, the most that the {1} allows")]
+    TimeLimitImposed(Span, &'a Scope),
+    #[error("as it is{}, the job cannot run in partition {partition}", if *.lacks_time { " and without --time" } else { "" })]
+    NeverRunsIn { partition: &'a Name, lacks_time: bool },
+    #[error("{}", cannot_forward(.0, .1, .2, .3))]
+    CannotForward(&'a Config, &'a Spec, &'a Partition, Unforwardable),
+    #[error("the job may borrow from {} and be preempted; {}. With --no-requeue it never borrows",
+        listed(.lenders), after_preemption(.spec, *.grace))]
+    MayBorrow { spec: &'a Spec, grace: Span, lenders: BTreeSet<&'a Name> },
+    #[error("the job may be preempted by one of a higher tier or QOS; {}", after_preemption(.spec, *.grace))]
+    MayBeOutranked { spec: &'a Spec, grace: Span },
+    #[error("no mail is sent, since rota.toml has no [notify] command")]
+    NoMail,
+    #[error("without --time, the --signal warning comes only if the job is preempted")]
+    WarningWithoutLimit,
+
+    #[error("job {} is cancelled: {}", .0.label(), .0.ending_note().unwrap_or_default())]
+    Cancelled(&'a Job),
+    #[error("job {0} is past its new limit, and is being stopped")]
+    PastNewLimit(JobRef),
+    #[error("left {} unchanged", counted(*.0, "running task"))]
+    RunningUnchanged(usize),
+    #[error("the job is no longer what was promoted, and loses its promotion")]
+    PromotionLost,
+    #[error("job {0} still goes first: a promotion does not pass a higher tier or QOS")]
+    StillOutranked(JobRef),
+    #[error("{0} is silent, so that is lost; send it again once it is back")]
+    SignalLost(&'a Name),
+    #[error("{0} is silent, so that takes effect when it is back")]
+    NodeSilent(&'a Name),
+    #[error("{0} cannot be reached, so that takes effect when it can")]
+    ClusterUnreachable(&'a Name),
+
+    #[error("on {}, job {} may run on; `rota requeue` would move it", .0, listed(.1))]
+    JobsRunOn(&'a Name, Vec<JobRef>),
+    #[error("{0} was not drained")]
+    NotDrained(&'a Name),
+    #[error("{} still has a window for maintenance in {}", .0, .1.rough())]
+    WindowRemains(&'a Name, Span),
+
+    #[error("{streak} jobs in a row failed on it, the last being job {} of {}{}",
+        .last.label(), .last.spec.user, .why.map(|why| format!(" ({why})")).unwrap_or_default())]
+    FailureStreak { streak: u32, last: &'a Job, why: Option<&'a str> },
+    #[error("it can never start, now that {0} has joined: {1}")]
+    RefusedLate(&'a Name, Denial<'a>),
+    #[error("{0} refused it: {1}")]
+    RefusedByCluster(&'a Name, &'a str),
+    #[error("someone on {0}")]
+    RemoteUser(&'a Name),
+    #[error("a card was unfit when it was to start")]
+    CardUnfit,
+    #[error("a node lacked the folder that it was submitted from")]
+    FolderLacking,
+    #[error("the name of its output file was taken")]
+    OutputTaken,
+}
+
+fn after_preemption(spec: &Spec, grace: Span) -> String {
+    let fate = if !spec.requeueable {
+        "ends"
+    } else if (spec.pipes.input || spec.pipes.output) && !spec.repeats_pipes {
+        "fails if it has used its pipes, unless it has --requeue"
+    } else {
+        "starts over later"
+    };
+    format!("it then has {grace} to save its work, and {fate}")
+}

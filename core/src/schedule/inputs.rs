@@ -1,0 +1,71 @@
+//! All that a pass reads, and the questions that need no pass.
+
+use super::order::fairshare::Ledger;
+use super::order::kept_turns::KeptTurns;
+use super::place::fit::PlacementRequest;
+use super::place::limits::{Breach, LimitUsage};
+use super::table::JobTable;
+/// A borrowed view of the rules, the jobs with the cluster that they run on, and what earlier passes
+use crate::cluster::Node;
+use crate::config::{Config, Partition};
+use crate::job::Spec;
+use crate::prelude::*;
+use crate::units::Time;
+
+/// and runs have left behind.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Inputs<'a> {
+    pub config: &'a Config,
+    pub jobs: &'a JobTable,
+    pub ledger: &'a Ledger,
+    pub kept_turns: &'a KeptTurns,
+    /// By the card's UUID.
+    pub kept_cards: &'a BTreeMap<Name, Kept>,
+    /// When a job last changed, as of the previous pass.
+    pub last_change: Time,
+}
+
+/// A card that is closed to guests for a while after its owner's job has ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kept {
+    pub account: Name,
+    pub until: Time,
+}
+
+/// Why a job could not run in a partition even if every node were up and idle.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unviable {
+    Hardware,
+    Limit(Breach),
+}
+
+impl<'a> Inputs<'a> {
+    pub fn nodes(self) -> &'a [Node] {
+        &self.jobs.cluster().nodes
+    }
+
+    /// The time as of which fair share is reckoned: that of the last change to a job. The order
+    /// then does not depend on when a pass happens to run.
+    pub fn ordering_time(self, now: Time) -> Time {
+        if self.jobs.is_touched() { now } else { self.last_change }
+    }
+
+    /// The job's request in one of the lab's own partitions, if it could ever run there.
+    pub fn viable_in(
+        self,
+        spec: &'a Arc<Spec>,
+        partition: &'a Partition,
+    ) -> Result<PlacementRequest<'a>, Unviable> {
+        let fits = |placement: &PlacementRequest| placement.fits_hardware(self.nodes());
+        let placement = PlacementRequest::new(self.config, spec, partition);
+        if !fits(&placement) {
+            return Err(Unviable::Hardware);
+        }
+        let limited =
+            LimitUsage::default().apply(self.config, placement).map_err(Unviable::Limit)?;
+        match limited.binding_cap(fits) {
+            Some(breach) => Err(Unviable::Limit(breach)),
+            None => Ok(limited),
+        }
+    }
+}

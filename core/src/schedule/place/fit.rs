@@ -1,0 +1,262 @@
+//! Whether a job fits a node, and which of several fits is best.
+//!
+//! [`PlacementRequest::fit`] is the only place that decides the first. Submission, the pass, reservations,
+//! preemption and `why` differ only in what they offer it.
+
+use super::cards::Ownership;
+use super::limits::Cap;
+use super::mix::RequestMix;
+use crate::cluster::amounts::{Amounts, CPUS, MEM};
+use crate::cluster::{Allowance, Node};
+use crate::config::{Config, Partition, Placement};
+use crate::job::{Request, Spec};
+use crate::prelude::*;
+use crate::units::Time;
+
+/// What a job wants of its next node, on the terms that hold for it in one partition.
+#[derive(Clone)]
+pub(crate) struct PlacementRequest<'a> {
+    pub spec: &'a Arc<Spec>,
+    pub partition: &'a Partition,
+    pub strategy: Placement,
+    /// Its account and those above it: the owners whose shares are its own.
+    pub lineage: &'a [Name],
+    pub may_borrow: bool,
+    /// It may take only its own cards; or, if it needs none, only its own CPUs and memory.
+    pub own_only: bool,
+    pub caps: Vec<Cap<'a>>,
+    /// The UUIDs of cards that are kept for another owner for now.
+    pub barred: Vec<&'a Name>,
+    /// The nodes of its earlier parts.
+    pub placed: Vec<Name>,
+    /// It takes the first node that will do, whatever the placement.
+    pub unscored: bool,
+    /// Whom `pack` leaves room for.
+    pub mix: Option<&'a RequestMix>,
+}
+
+/// What a node has to give.
+#[derive(Clone, Copy)]
+pub(crate) struct Offer<'a> {
+    pub node: &'a Node,
+    pub room: &'a Amounts,
+    /// Which cards cannot be had, for a start now. A plan for later counts cards by class, and
+    /// leaves this `None`.
+    pub taken: Option<&'a [bool]>,
+    /// By share, what its owner is not using.
+    pub unused: &'a [Allowance],
+    /// As for [`Node::closure`].
+    pub start: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fit {
+    /// Positions in the node's `cards`, rising.
+    pub cards: Vec<usize>,
+    pub take: Amounts,
+    /// How many of the cards are its own account's, and how many another's.
+    pub owned: u32,
+    pub borrowed: u32,
+}
+
+/// The first thing that is short, with how much of it there is. A greater misfit came closer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Misfit<'a> {
+    Partition,
+    Features,
+    Gpus(i64),
+    Cpus(i64),
+    Mem(i64),
+    Gres(&'a str, i64),
+    Closed,
+}
+
+impl<'a> Offer<'a> {
+    /// For a time when the owners use none of their shares.
+    pub fn later(node: &'a Node, room: &'a Amounts) -> Offer<'a> {
+        Offer { node, room, taken: None, unused: &node.allowances, start: None }
+    }
+
+    /// All that the node could give at `start`.
+    pub fn idle(node: &'a Node, start: Time) -> Offer<'a> {
+        Offer { start: Some(start), ..Offer::later(node, &node.capacity) }
+    }
+
+    /// How many of its cards have no named owner.
+    fn unnamed_cards(&self) -> i64 {
+        self.node
+            .unnamed_classes
+            .iter()
+            .map(|&class| self.node.stock(self.room, class).max(0))
+            .sum()
+    }
+}
+
+impl<'a> PlacementRequest<'a> {
+    /// Without limits or kept cards.
+    pub fn new(
+        config: &'a Config,
+        spec: &'a Arc<Spec>,
+        partition: &'a Partition,
+    ) -> PlacementRequest<'a> {
+        PlacementRequest {
+            spec,
+            partition,
+            strategy: config.scheduler.placement,
+            lineage: config.accounts.lineage(&spec.account),
+            may_borrow: spec.requeueable,
+            own_only: false,
+            caps: Vec::new(),
+            barred: Vec::new(),
+            placed: Vec::new(),
+            unscored: false,
+            mix: None,
+        }
+    }
+
+    pub fn request(&self) -> &'a Request {
+        &self.spec.request
+    }
+
+    pub fn gpus(&self) -> u32 {
+        self.request().gpus_at(self.placed.len() as u32)
+    }
+
+    pub fn owns(&self, node: &Node, share: usize) -> bool {
+        self.lineage.contains(&node.shares[share].account)
+    }
+
+    /// Its own shares of the node, its nearest account's first.
+    pub fn shares(&self, node: &Node) -> impl Iterator<Item = usize> + Clone {
+        self.lineage
+            .iter()
+            .filter_map(|account| node.shares.iter().position(|share| share.account == *account))
+    }
+
+    /// Whether it would fit if the node were idle and had this much.
+    pub fn fits_in(&self, node: &Node, room: &Amounts) -> bool {
+        self.fit(Offer::later(node, room)).is_ok()
+    }
+
+    /// [`PlacementRequest::fit`] for callers that need no reason. It first rules out the many offers
+    /// that plainly have too few cards or CPUs.
+    pub fn try_fit(&self, offer: Offer) -> Option<Fit> {
+        let request = self.request();
+        if offer.room.0[CPUS] < request.cpus.into()
+            || cards_in(offer.node, offer.room, request.share, |_| true) < self.gpus().into()
+        {
+            return None;
+        }
+        self.fit(offer).ok()
+    }
+
+    pub fn fit(&self, offer: Offer) -> Result<Fit, Misfit<'a>> {
+        let (Offer { node, room, .. }, request) = (offer, self.request());
+        if !self.partition.has_node(&node.name)
+            || !request.allows_node(&node.name)
+            || self.placed.contains(&node.name)
+        {
+            return Err(Misfit::Partition);
+        }
+        if !has_features(node, request) {
+            return Err(Misfit::Features);
+        }
+        let (own, lent) = self.allowances(offer);
+        let unnamed = if node.shares.is_empty() { i64::MAX } else { offer.unnamed_cards() };
+        let cards = self.choose_cards(
+            offer,
+            self.reach(unnamed, own.any_cards, lent.any_cards, self.own_only),
+        )?;
+        let own_only = self.own_only && cards.is_empty();
+        let cpus = self.reach(room.0[CPUS], own.cpus, lent.cpus, own_only);
+        let take = node.take(request, &cards);
+        if cpus < take.0[CPUS] {
+            return Err(Misfit::Cpus(cpus));
+        }
+        let mem = self.reach(room.0[MEM], own.mem, lent.mem, own_only);
+        if mem < take.0[MEM] {
+            return Err(Misfit::Mem(mem));
+        }
+        for (name, &count) in &request.gres {
+            let have = node.gres_slot(name).map_or(0, |slot| room.0[slot].max(0));
+            if have < count.into() {
+                return Err(Misfit::Gres(name, have));
+            }
+        }
+        if node.closure(self.spec, offer.start).is_some() {
+            return Err(Misfit::Closed);
+        }
+        let count = |ownership: Ownership| {
+            cards.iter().filter(|&&at| self.ownership(node, &node.cards[at]) == ownership).count()
+                as i64
+        };
+        let by_count = count(Ownership::Unnamed).min(own.any_cards);
+        let beyond_spare = count(Ownership::Unnamed) - (unnamed - lent.any_cards).max(by_count);
+        let (owned, borrowed) =
+            (count(Ownership::Own) + by_count, count(Ownership::Other) + beyond_spare.max(0));
+        Ok(Fit { take, cards, owned: owned as u32, borrowed: borrowed as u32 })
+    }
+
+    /// What is unused of its own shares, and of other owners'.
+    pub(super) fn allowances(&self, offer: Offer) -> (Allowance, Allowance) {
+        offer.unused.iter().enumerate().fold(
+            Default::default(),
+            |(own, lent): (Allowance, Allowance), (share, &unused)| {
+                if self.owns(offer.node, share) {
+                    (own.plus(unused), lent)
+                } else {
+                    (own, lent.plus(unused))
+                }
+            },
+        )
+    }
+
+    /// How much it may take of something of which `room` is free, `own` its own and `lent` others'.
+    fn reach(&self, room: i64, own: i64, lent: i64, own_only: bool) -> i64 {
+        let reach = match (own_only, self.may_borrow) {
+            (true, _) => room.min(own),
+            (false, true) => room,
+            (false, false) => (room - lent).max(room.min(own)),
+        };
+        reach.max(0)
+    }
+}
+
+/// Leaves out limits, owners, and whom the node is closed to.
+pub(crate) fn might_fit(request: &Request, node: &Node, room: &Amounts) -> bool {
+    let has = |slot: usize, wanted: u64| room.0[slot].max(0) as u64 >= wanted;
+    has(CPUS, request.cpus.into())
+        && has(MEM, request.host_memory().map_or(0, |size| size.0))
+        && request
+            .gres
+            .iter()
+            .all(|(name, &count)| node.gres_slot(name).is_some_and(|slot| has(slot, count.into())))
+        && (request.gpus == 0
+            || cards_in(node, room, request.share, |card| node.cards[card].info.suits(request))
+                >= i64::from(request.least_gpus()))
+}
+
+/// How many suitable cards `room` has idle, and if `with_shared`, partly used.
+pub(crate) fn cards_in(
+    node: &Node,
+    room: &Amounts,
+    with_shared: bool,
+    suits: impl Fn(usize) -> bool,
+) -> i64 {
+    let whole = node
+        .first_of_each_class
+        .iter()
+        .map(|&card| (card, node.stock(room, node.cards[card].class)));
+    let whole: i64 =
+        whole.filter(|&(card, stock)| stock > 0 && suits(card)).map(|(_, stock)| stock).sum();
+    whole
+        + if with_shared {
+            node.open_cards(room).filter(|&card| suits(card)).count() as i64
+        } else {
+            0
+        }
+}
+
+pub(crate) fn has_features(node: &Node, request: &Request) -> bool {
+    request.constraint.as_ref().is_none_or(|wanted| wanted.is_met_by(&node.features))
+}

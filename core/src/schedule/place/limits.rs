@@ -1,0 +1,244 @@
+//! Limits at work: what running jobs use of each, and what that leaves for one more.
+//!
+//! A limit counts what a job is given. For a card's type or memory that is known only with the
+//! card, so such a limit becomes a [`Cap`] on the choice of cards.
+
+use super::fit::{Offer, PlacementRequest};
+use crate::cluster::{Holding, Node};
+use crate::config::{Config, Limit, Partition, Per, Resource};
+use crate::hardware::CardInfo;
+use crate::job::{Request, Spec, WHOLE_CARD};
+use crate::prelude::*;
+
+/// A limit, by its position in the configuration, that has no room for a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Breach {
+    pub limit: usize,
+    pub used: u64,
+    pub max: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cap<'a> {
+    resource: &'a Resource,
+    request: &'a Request,
+    /// The breach that it is, should no cards fit under it.
+    pub breach: Breach,
+    /// What the job's later parts will need of it at least.
+    later: u64,
+}
+
+/// What is used of each limit: in total, or by each user.
+#[derive(Default)]
+pub(crate) struct LimitUsage(BTreeMap<(usize, Option<Name>), u64>);
+
+impl Cap<'_> {
+    /// Whether the choice of cards could matter to it.
+    fn may_bind(&self) -> bool {
+        let most = u64::from(self.request.gpus) * WHOLE_CARD;
+        of_request(self.resource, self.request).is_none()
+            && (*self.resource == Resource::Vram || self.breach.used + most > self.breach.max)
+    }
+
+    /// Takes these cards as given already.
+    pub fn count<'c>(&mut self, cards: impl Iterator<Item = &'c CardInfo>) {
+        self.breach.used += of_cards(self.resource, self.request, cards);
+    }
+
+    /// Leaves enough for so many more cards, if they are the cheapest that suit.
+    pub fn leave_for(&mut self, cards: u32, nodes: &[Node]) {
+        let all = nodes.iter().flat_map(|node| &node.cards).map(|card| &card.info);
+        let suitable = all.filter(|card| card.suits(self.request));
+        let least =
+            suitable.map(|card| of_cards(self.resource, self.request, [card].into_iter())).min();
+        self.later = u64::from(cards) * least.unwrap_or(0);
+    }
+
+    pub fn allows<'c>(&self, cards: impl Iterator<Item = &'c CardInfo>) -> bool {
+        let taken = of_cards(self.resource, self.request, cards);
+        taken == 0 || self.breach.used + taken + self.later <= self.breach.max
+    }
+}
+
+impl LimitUsage {
+    pub fn of_running(config: &Config, nodes: &[Node]) -> LimitUsage {
+        let mut usage = LimitUsage::default();
+        if !config.limits.is_empty() {
+            for node in nodes {
+                for held in node.holdings.values() {
+                    usage.add(config, node, held);
+                }
+            }
+        }
+        usage
+    }
+
+    pub fn add(&mut self, config: &Config, node: &Node, held: &Holding) {
+        for (at, limit) in
+            config.limits.iter().enumerate().filter(|(_, limit)| limit.per != Per::Job)
+        {
+            let used = self.0.entry((at, whose(limit, &held.spec.user))).or_default();
+            *used = used.saturating_add(share_of(config, limit, node, held));
+        }
+    }
+
+    /// Puts the job's caps on `placement`, or says which limit it would pass whatever cards it got.
+    pub fn apply<'a>(
+        &self,
+        config: &'a Config,
+        mut placement: PlacementRequest<'a>,
+    ) -> Result<PlacementRequest<'a>, Breach> {
+        self.breaches(config, placement.spec, placement.partition).next().map_or(Ok(()), Err)?;
+        let spec: &'a Spec = placement.spec;
+        let caps = self.applicable(config, spec, placement.partition).map(|breach| Cap {
+            resource: &config.limits[breach.limit].resource,
+            request: &spec.request,
+            breach,
+            later: 0,
+        });
+        placement.caps = caps.filter(Cap::may_bind).collect();
+        Ok(placement)
+    }
+
+    /// Whether the job may have these cards.
+    pub fn admits(
+        &self,
+        config: &Config,
+        placement: &PlacementRequest,
+        cards: &[&CardInfo],
+    ) -> bool {
+        self.apply(config, placement.clone()).is_ok_and(|placement| {
+            placement.caps.iter().all(|cap| cap.allows(cards.iter().copied()))
+        })
+    }
+
+    pub fn breaches<'a>(
+        &'a self,
+        config: &'a Config,
+        spec: &'a Spec,
+        partition: &'a Partition,
+    ) -> impl Iterator<Item = Breach> {
+        self.applicable(config, spec, partition).filter(|breach| {
+            let asked =
+                of_request(&config.limits[breach.limit].resource, &spec.request).unwrap_or(0);
+            asked > 0 && breach.used.saturating_add(asked) > breach.max
+        })
+    }
+
+    fn applicable<'a>(
+        &'a self,
+        config: &'a Config,
+        spec: &'a Spec,
+        partition: &'a Partition,
+    ) -> impl Iterator<Item = Breach> {
+        config.limits_on(spec, partition).map(|(limit, max)| {
+            let used = self
+                .0
+                .get(&(limit, whose(&config.limits[limit], &spec.user)))
+                .copied()
+                .unwrap_or(0);
+            Breach { limit, used, max }
+        })
+    }
+}
+
+impl PlacementRequest<'_> {
+    /// How much of the limit it would use on the first idle nodes that suit.
+    pub fn least_use(&self, limit: &Limit, nodes: &[Node]) -> u64 {
+        of_request(&limit.resource, self.request()).unwrap_or_else(|| {
+            let idle = |at: usize| Offer::later(&nodes[at], &nodes[at].capacity);
+            let parts = self.gather(nodes, |part| part.first_fit(nodes, idle).ok_or(()));
+            let cards = parts
+                .iter()
+                .flatten()
+                .flat_map(|(at, fit)| fit.cards.iter().map(|&card| &nodes[*at].cards[card].info));
+            of_cards(&limit.resource, self.request(), cards)
+        })
+    }
+
+    /// The cap to blame, if the job would pass this test without caps and fails it with them.
+    pub fn binding_cap(&self, fits: impl Fn(&PlacementRequest) -> bool) -> Option<Breach> {
+        self.first_binding(|_| None, fits)
+    }
+
+    /// As [`PlacementRequest::binding_cap`], but only for what other jobs use: with nothing used, it would pass.
+    pub fn cap_bound_by_use(&self, fits: impl Fn(&PlacementRequest) -> bool) -> Option<Breach> {
+        self.first_binding(
+            |cap| Some(Cap { breach: Breach { used: 0, ..cap.breach }, ..cap }),
+            fits,
+        )
+    }
+
+    /// Eases every cap, then restores them one by one until the test fails.
+    fn first_binding(
+        &self,
+        eased: impl Fn(Cap) -> Option<Cap>,
+        fits: impl Fn(&PlacementRequest) -> bool,
+    ) -> Option<Breach> {
+        let with = |restored: usize| {
+            let rest = self.caps[restored..].iter().filter_map(|&cap| eased(cap));
+            fits(&PlacementRequest {
+                caps: self.caps[..restored].iter().copied().chain(rest).collect(),
+                ..self.clone()
+            })
+        };
+        if self.caps.is_empty() || !with(0) {
+            return None;
+        }
+        (0..self.caps.len()).find(|&last| !with(last + 1)).map(|last| self.caps[last].breach)
+    }
+}
+
+/// How much of the limit a running job uses on one of its nodes.
+pub(crate) fn share_of(config: &Config, limit: &Limit, node: &Node, held: &Holding) -> u64 {
+    if !config
+        .partition(&held.partition)
+        .is_some_and(|partition| config.counts_towards(limit, &held.spec, partition))
+    {
+        return 0;
+    }
+    let cards = held.cards.iter().map(|&card| &node.cards[card].info);
+    match (&limit.resource, of_request(&limit.resource, &held.spec.request)) {
+        (_, None) => of_cards(&limit.resource, &held.spec.request, cards),
+        (Resource::Gpus, _) => u64::from(held.spec.request.gpus_at(held.rank as u32)) * WHOLE_CARD,
+        (Resource::Cpus | Resource::Mem, Some(whole)) => whole / u64::from(held.spec.request.nodes),
+        (_, Some(whole)) if held.rank == 0 => whole,
+        _ => 0,
+    }
+}
+
+/// Whether what one job uses of the limit, if anything, leaves less to the other.
+pub(crate) fn counts_against(limit: &Limit, one: &Spec, other: &Spec) -> bool {
+    limit.per == Per::Total || (limit.per == Per::User && one.user == other.user)
+}
+
+fn whose(limit: &Limit, user: &Name) -> Option<Name> {
+    (limit.per == Per::User).then(|| user.clone())
+}
+
+/// `None` if it depends on the cards. `queued` is checked when a job comes in, not when it starts.
+pub(crate) fn of_request(resource: &Resource, request: &Request) -> Option<u64> {
+    Some(match resource {
+        Resource::Gpus if request.share => return None,
+        Resource::Gpus => u64::from(request.gpus) * WHOLE_CARD,
+        Resource::Cpus => u64::from(request.cpus) * u64::from(request.nodes),
+        Resource::Mem => request.host_memory().map_or(0, |size| size.0) * u64::from(request.nodes),
+        Resource::Running => 1,
+        Resource::Queued => 0,
+        Resource::Time => request.time_limit.map_or(u64::MAX, |limit| limit.0),
+        Resource::GpusOfType(_) | Resource::Vram => return None,
+    })
+}
+
+fn of_cards<'c>(
+    resource: &Resource,
+    request: &Request,
+    cards: impl Iterator<Item = &'c CardInfo>,
+) -> u64 {
+    let each = cards.map(|card| match resource {
+        Resource::GpusOfType(kind) if !card.is_of_type(kind) => 0,
+        Resource::Gpus | Resource::GpusOfType(_) => card.portion(request),
+        _ => request.slice().unwrap_or(card.vram).0,
+    });
+    each.sum()
+}

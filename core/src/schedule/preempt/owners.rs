@@ -1,0 +1,296 @@
+//! The owners' part of a pass: they take what they own ahead of every guest, and among themselves
+//! in the order of the line.
+
+/// For each owner, the first job that fits its share and cannot have it yet. It reserves that
+use core::cell::RefCell;
+
+use super::victims;
+use super::victims::{Preemption, PreemptionKind};
+use crate::cluster::amounts::{Amounts, CPUS, MEM};
+use crate::cluster::{Holding, Node};
+use crate::config::{Backfill, Per};
+use crate::job::{Job, JobId, Spec};
+use crate::prelude::*;
+use crate::schedule::Pass;
+use crate::schedule::decide::{Assignment, Decision};
+use crate::schedule::order::Turn;
+use crate::schedule::outcome::Wait;
+use crate::schedule::place::fit::PlacementRequest;
+use crate::schedule::place::parts::OnNode;
+use crate::schedule::place::{Choice, free_fits};
+use crate::schedule::predict::Length;
+use crate::schedule::reserve::WaitingJob;
+use crate::schedule::reserve::plan::Plan;
+use crate::schedule::snapshot::PassSnapshot;
+use crate::units::{Span, Time};
+
+/// share, whatever its place among guests, for the time when it can reclaim it.
+#[derive(Default)]
+pub(crate) struct WaitingOwners<'a> {
+    all: Vec<(WaitingJob<'a>, RefCell<OwnPlan<'a>>)>,
+}
+
+/// An owner's reservation, with the number of the pass's decisions that it allows for.
+type OwnPlan<'a> = Option<(usize, Plan<'a>)>;
+
+impl<'a> Pass<'a> {
+    pub fn serve_owners(&mut self) {
+        if self.inputs.config.owners.is_empty() {
+            return;
+        }
+        self.order.admit(|spec| self.inputs.config.is_owner(spec));
+        while let Some(turn) = self.next_owner() {
+            match self.check_gates(turn.job, turn.offset) {
+                Ok(()) => {}
+                Err(Wait::Singleton) => {
+                    self.order.skip_record(turn);
+                    continue;
+                }
+                Err(_) => continue,
+            }
+            let placements: Vec<PlacementRequest> = self.placements(turn.job).flatten().collect();
+            let is_uncapped = matches!(&placements[..], [placement] if placement.caps.is_empty());
+            match (self.decide_as_owner(turn, placements), &mut self.filter) {
+                (None, Some(filter)) if is_uncapped => filter.note_blocked(&self.snapshot, turn),
+                (None, _) => {}
+                (Some(decision), _) => {
+                    if self.limit_conflict(turn, &decision).is_none() {
+                        self.carry_out(turn, decision);
+                    }
+                }
+            }
+        }
+        if let Some(filter) = &mut self.filter {
+            filter.forget_blocked();
+        }
+    }
+
+    /// Once one of an owner's jobs waits, another that cannot start has no effect.
+    fn next_owner(&mut self) -> Option<Turn<'a>> {
+        let (snapshot, waiting) = (&self.snapshot, &self.waiting.owners);
+        let Some(filter) = &mut self.filter else { return self.order.next() };
+        filter.renew(snapshot);
+        self.order.next_among(|next| {
+            !filter.is_known_blocked(snapshot, next)
+                && (filter.passes(snapshot, next) || !waiting.has_one_of(snapshot, next.like))
+        })
+    }
+
+    /// If free resources elsewhere suit, it waits for its turn at those before it reclaims.
+    fn decide_as_owner(
+        &mut self,
+        turn: Turn<'a>,
+        placements: Vec<PlacementRequest<'a>>,
+    ) -> Option<Decision<'a>> {
+        let (mut has_room, mut has_victims) = (true, true);
+        if let Some(filter) = &mut self.filter {
+            has_victims = filter.has_victims(&self.snapshot, turn.candidate());
+            has_room = filter.has_room(&turn.key.shape);
+        }
+        for placement in placements.iter().filter(|_| has_room) {
+            let own = PlacementRequest { own_only: true, ..placement.clone() };
+            if let Ok(parts) =
+                own.gather(self.snapshot.nodes, |part| self.own_and_free(part).ok_or(()))
+            {
+                return Some(Decision { placement: own, parts });
+            }
+            if self.snapshot.has_room(placement) {
+                return None;
+            }
+        }
+        let reclaim = |placement: &PlacementRequest<'a>| {
+            let own = PlacementRequest { own_only: true, ..placement.clone() };
+            let parts = own.gather(self.snapshot.nodes, |part| {
+                self.own_and_free(part)
+                    .filter(|free| {
+                        victims::is_open_after_grace(&self.snapshot, part, free.node_and_fit().0)
+                    })
+                    .or_else(|| self.reclaim_own(part, &[]).map(Assignment::Preempting))
+                    .ok_or(())
+            });
+            Some(Decision { parts: parts.ok()?, placement: own })
+        };
+        let mut decision = None;
+        if has_victims {
+            decision =
+                placements.iter().find_map(reclaim).or_else(|| self.reclaim_under_limit(turn.job));
+        }
+        if decision.is_none() {
+            self.waiting.owners.add(&self.snapshot, turn, placements);
+        }
+        decision
+    }
+
+    fn own_and_free(&self, own: &PlacementRequest) -> Option<Assignment> {
+        let fits = free_fits(&self.snapshot, own).into_iter();
+        Choice::best(
+            fits.filter_map(|choice| self.waiting.beside_owners(&self.snapshot, own, choice).ok()),
+        )
+        .map(Assignment::Free)
+    }
+
+    /// A guest on its card may be all that fills a limit which they share.
+    fn reclaim_under_limit(&self, job: &'a Job) -> Option<Decision<'a>> {
+        let config = self.inputs.config;
+        config.limits.iter().find(|limit| limit.per == Per::Total && job.request().nodes == 1)?;
+        config.partitions_of(&job.spec).find_map(|partition| {
+            let own = PlacementRequest { own_only: true, ..self.without_limits(job, partition) };
+            let admitted = |Preemption { node, fit, victims, .. }: &Preemption| {
+                let cards: Vec<_> = fit
+                    .cards
+                    .iter()
+                    .map(|&card| &self.snapshot.nodes[*node].cards[card].info)
+                    .collect();
+                let goes =
+                    |held: &Holding| self.snapshot.is_leaving(held) || victims.contains(&held.job);
+                self.snapshot.limit_usage_without(goes).admits(config, &own, &cards)
+            };
+            let preemption = self
+                .reclaims(&own, &[])
+                .into_iter()
+                .filter(admitted)
+                .min_by_key(|preemption| preemption.cost)?;
+            Some(Decision { placement: own, parts: vec![Assignment::Preempting(preemption)] })
+        })
+    }
+
+    pub fn reclaim_own(
+        &self,
+        placement: &PlacementRequest,
+        spared: &[JobId],
+    ) -> Option<Preemption> {
+        self.reclaims(&PlacementRequest { own_only: true, ..placement.clone() }, spared)
+            .into_iter()
+            .min_by_key(|preemption| preemption.cost)
+    }
+
+    pub fn reclaims(&self, placement: &PlacementRequest, spared: &[JobId]) -> Vec<Preemption> {
+        let shares = self
+            .snapshot
+            .nodes
+            .iter()
+            .enumerate()
+            .flat_map(|(at, node)| placement.shares(node).map(move |share| (at, share)));
+        let preemptions = shares.filter_map(|(node, share)| {
+            victims::on_node(&self.snapshot, placement, node, PreemptionKind::Owner(share), spared)
+        });
+        let ready = self.now + self.inputs.config.scheduler.grace + Span(1);
+        let leaves_enough = |Preemption { node, fit, .. }: &Preemption| {
+            self.waiting
+                .owners
+                .rooms(&self.snapshot, placement, *node, ready)
+                .all(|(room, _)| self.snapshot.nodes[*node].covers(&room, &fit.take))
+        };
+        preemptions.filter(leaves_enough).collect()
+    }
+}
+
+impl<'a> WaitingOwners<'a> {
+    fn add(
+        &mut self,
+        snapshot: &PassSnapshot,
+        turn: Turn<'a>,
+        placements: Vec<PlacementRequest<'a>>,
+    ) {
+        let fits_share = |placement: &PlacementRequest| {
+            let fits = |node: &Node| {
+                is_within_share(placement, node) && placement.fits_in(node, &node.capacity)
+            };
+            snapshot.nodes.iter().any(fits)
+        };
+        if !self.has_one_of(snapshot, &turn.job.spec)
+            && let Some(placement) = placements
+                .into_iter()
+                .map(|placement| PlacementRequest { own_only: true, ..placement })
+                .find(fits_share)
+        {
+            self.all.push((
+                WaitingJob::new(turn.id(), turn.job, placement, turn.job.placed),
+                RefCell::default(),
+            ));
+        }
+    }
+
+    pub fn includes(&self, id: JobId) -> bool {
+        self.all.iter().any(|(waiter, _)| waiter.id == id)
+    }
+
+    /// Whether a job of the same owner waits already.
+    fn has_one_of(&self, snapshot: &PassSnapshot, job: &Spec) -> bool {
+        let owner = |job: &Spec| {
+            let owns =
+                |name: &&Name| snapshot.config.owners.iter().any(|owner| owner.account == **name);
+            snapshot.config.accounts.lineage(&job.account).iter().find(owns)
+        };
+        let all = || self.all.iter().map(|(waiter, _)| &waiter.job.spec);
+        all().any(|other| other.account == job.account)
+            || all().any(|other| owner(other) == owner(job))
+    }
+
+    /// What each waiting owner leaves of the node to a job that starts at `start`, and what that
+    /// job waits for if it is not enough. A guest counts only until it could be preempted.
+    pub fn rooms(
+        &self,
+        snapshot: &PassSnapshot,
+        placement: &PlacementRequest,
+        at: usize,
+        start: Time,
+    ) -> impl Iterator<Item = (Amounts, Wait)> {
+        let (node, settings) = (&snapshot.nodes[at], snapshot.config.scheduler);
+        let earlier =
+            self.all.iter().take_while(|(own, _)| !Arc::ptr_eq(own.placement.spec, placement.spec));
+        earlier.filter_map(move |(waiter, plan)| {
+            let share = waiter.placement.shares(node).next()?;
+            let is_guest = !placement.owns(node, share) && placement.spec.requeueable;
+            let least_run = node.shares[share].guest_min_run;
+            let length = match snapshot.length(placement.spec) {
+                _ if is_guest && least_run == Span::ZERO => return None,
+                Length { limit, likely } if is_guest => {
+                    let stay = Span(least_run.0 + settings.grace.0);
+                    Length {
+                        limit: limit.into_iter().chain([stay]).min(),
+                        likely: likely.min(stay),
+                    }
+                }
+                _ if settings.backfill == Backfill::None => Length::of_limit(None),
+                length => length,
+            };
+            let early_end =
+                |node: &Node, held: &Holding| reclaim_time(snapshot, &waiter.placement, node, held);
+            let mut plan = plan.borrow_mut();
+            plan.take_if(|(as_of, _)| *as_of != snapshot.decisions());
+            let (_, plan) = plan.get_or_insert_with(|| {
+                let mut plan = Plan::new(snapshot, &early_end);
+                plan.reserve(snapshot, waiter, &early_end);
+                (snapshot.decisions(), plan)
+            });
+            let (behind, reserved) = plan.first_in_the_way(at, length)?;
+            Some((plan.room(at, start, length), Wait::Priority { behind, start: Some(reserved) }))
+        })
+    }
+}
+
+/// When the owner could be rid of this job by preemption.
+fn reclaim_time(
+    snapshot: &PassSnapshot,
+    own: &PlacementRequest,
+    node: &Node,
+    held: &Holding,
+) -> Time {
+    let when = own.shares(node).map(|share| &node.shares[share]).filter_map(|share| {
+        let is_guest = held.spec.requeueable
+            && !snapshot.config.accounts.is_within(&held.spec.account, &share.account);
+        let stopped = (held.start + share.guest_min_run).max(snapshot.now);
+        is_guest.then(|| stopped + snapshot.config.scheduler.grace)
+    });
+    when.min().unwrap_or(Time::NEVER)
+}
+
+/// A job that needs more than is owned waits its turn like anyone's.
+fn is_within_share(placement: &PlacementRequest, node: &Node) -> bool {
+    let asked = node.take(placement.request(), &[]);
+    placement
+        .shares(node)
+        .map(|share| node.allowances[share])
+        .any(|owned| asked.0[CPUS] <= owned.cpus && asked.0[MEM] <= owned.mem)
+}

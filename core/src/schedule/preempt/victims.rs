@@ -1,0 +1,395 @@
+//! Choosing whom to stop so that a job can start: as few as will do, with the least work lost,
+//! and nobody unless the job then fits.
+
+use crate::cluster::amounts::{Amounts, CPUS, MEM};
+use crate::cluster::{Holding, Tenancy};
+use crate::job::{JobId, Spec};
+use crate::prelude::*;
+use crate::schedule::place::fit::{Fit, Offer, PlacementRequest};
+use crate::schedule::place::score::Score;
+use crate::schedule::snapshot::PassSnapshot;
+use crate::units::Time;
+
+/// How many sets of victims are tried on a node before the search settles for a good one.
+const MAX_SETS: usize = 4000;
+
+/// By what right a job preempts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PreemptionKind {
+    /// Its account owns this share of the node.
+    Owner(usize),
+    /// Its partition or QOS has `preempts`.
+    Class,
+}
+
+pub(crate) struct Preemption {
+    pub kind: PreemptionKind,
+    pub node: usize,
+    pub fit: Fit,
+    /// Empty if the jobs that are stopping anyway make room enough.
+    pub victims: Vec<JobId>,
+    /// Victims, GPU time lost, CPU time lost, and placement. The least is best.
+    pub cost: (usize, u64, u64, Score),
+}
+
+/// One node, as one job could take it.
+struct VictimSearch<'a> {
+    snapshot: &'a PassSnapshot<'a>,
+    placement: &'a PlacementRequest<'a>,
+    node: usize,
+    kind: PreemptionKind,
+    now: Time,
+    /// It asks for no more CPUs and memory than its account has left of its share. Only then may
+    /// it stop a job that holds no card that it needs.
+    within_share: bool,
+    /// What is free, or will be without any new victim.
+    room: Amounts,
+    taken: Vec<bool>,
+}
+
+pub(crate) fn on_node(
+    snapshot: &PassSnapshot,
+    placement: &PlacementRequest,
+    node: usize,
+    kind: PreemptionKind,
+    spared: &[JobId],
+) -> Option<Preemption> {
+    let (offer, now) = (snapshot.offer(node), snapshot.now);
+    let asked = offer.node.take(placement.request(), &[]);
+    let within_share = match kind {
+        PreemptionKind::Owner(share) => {
+            asked.0[CPUS] <= offer.unused[share].cpus && asked.0[MEM] <= offer.unused[share].mem
+        }
+        PreemptionKind::Class => true,
+    };
+    let mut search = VictimSearch {
+        snapshot,
+        placement,
+        node,
+        kind,
+        now,
+        within_share,
+        room: offer.room.clone(),
+        taken: offer.taken?.into(),
+    };
+    let eligible = offer.node.holdings.values().filter(|held| search.may_take_from(held));
+    let (leaving, mut candidates): (Vec<&Holding>, Vec<&Holding>) =
+        eligible.partition(|held| snapshot.is_leaving(held));
+    candidates.retain(|held| search.may_stop(held) && !spared.contains(&held.job));
+    if (leaving.is_empty() && candidates.is_empty())
+        || !is_open_after_grace(snapshot, placement, node)
+    {
+        return None;
+    }
+    search.count_on(&leaving);
+    candidates.sort_by_key(|held| (search.loss(held), core::cmp::Reverse(held.job)));
+    // With nobody leaving, a fit without victims is a plain start that something else forbids.
+    let least = usize::from(leaving.is_empty());
+    search.fit(&candidates).filter(|_| least == 0 || search.fit(&[]).is_none())?;
+    search.best_set(&candidates, least)
+}
+
+/// A job that claims the node must be able to start there whenever its victims have gone.
+pub(crate) fn is_open_after_grace(
+    snapshot: &PassSnapshot,
+    placement: &PlacementRequest,
+    node: usize,
+) -> bool {
+    placement
+        .fit(Offer::idle(&snapshot.nodes[node], snapshot.now + snapshot.config.scheduler.grace))
+        .is_ok()
+}
+
+/// Whether a job could reclaim from `placement` on this node. As a victim, it would come back to do so.
+/// An owner of any card may reclaim even from a job that borrows nothing, if its share is unused or
+/// has a tenant that is leaving or among the `others` to be stopped.
+pub(crate) fn could_reclaim_from(
+    snapshot: &PassSnapshot,
+    job: &Spec,
+    placement: &PlacementRequest,
+    at: usize,
+    others: &[JobId],
+) -> bool {
+    let Offer { node, unused, .. } = snapshot.offer(at);
+    let comes_free = |share: usize| {
+        let tenants = &snapshot.tenancies[at].tenants;
+        node.allowances[share].any_cards > 0
+            && snapshot.holdings(at).any(|held| {
+                !held.cards.is_empty()
+                    && tenants.get(&held.job).is_some_and(|tenant| tenant.share == share)
+                    && (snapshot.is_leaving(held) || others.contains(&held.job))
+            })
+    };
+    (0..node.shares.len()).any(|share| {
+        !placement.owns(node, share)
+            && snapshot.config.accounts.is_within(&job.account, &node.shares[share].account)
+            && (placement.may_borrow
+                || (placement.gpus() > 0 && (unused[share].any_cards > 0 || comes_free(share))))
+    })
+}
+
+impl<'a> VictimSearch<'a> {
+    /// Whether the job has any right to what this one holds.
+    fn may_take_from(&self, held: &Holding) -> bool {
+        let (config, node) = (self.snapshot.config, &self.snapshot.nodes[self.node]);
+        let tenant = self.snapshot.tenancies[self.node].tenants.get(&held.job);
+        match self.kind {
+            PreemptionKind::Class => {
+                let outranked = |theirs| {
+                    config.preempts(
+                        (self.placement.spec, self.placement.partition),
+                        (&held.spec, theirs),
+                    )
+                };
+                // A job across nodes is stopped on all, so its share of any one protects it.
+                let is_tenant_of = |tenancy: &Tenancy| tenancy.tenants.contains_key(&held.job);
+                tenant.is_none()
+                    && (held.spec.request.nodes == 1
+                        || !self.snapshot.tenancies.iter().any(is_tenant_of))
+                    && !could_reclaim_from(
+                        self.snapshot,
+                        &held.spec,
+                        self.placement,
+                        self.node,
+                        &[],
+                    )
+                    && !held.put_first
+                    && config.partition(&held.partition).is_some_and(outranked)
+            }
+            PreemptionKind::Owner(share) => {
+                let on_its_card =
+                    held.cards.iter().any(|&card| node.cards[card].owner == Some(share));
+                let borrows = on_its_card
+                    || tenant.is_none_or(|tenant| {
+                        tenant.overdrawn && self.within_share && self.placement.own_only
+                    });
+                // A job of its own account is no victim, but is worth waiting for if it is leaving.
+                let is_guest =
+                    !config.accounts.is_within(&held.spec.account, &node.shares[share].account);
+                if is_guest { borrows } else { self.snapshot.is_leaving(held) }
+            }
+        }
+    }
+
+    /// How many more cards the share lets its owner take, whichever they are.
+    fn any_cards(&self, share: usize) -> i64 {
+        self.snapshot.offer(self.node).unused[share].any_cards
+    }
+
+    /// An owner's job on cards must get one of its own, and no more from guests than it owns.
+    fn is_entitled_to(&self, fit: &Fit) -> bool {
+        let PreemptionKind::Owner(share) = self.kind else { return true };
+        let offer = self.snapshot.offer(self.node);
+        let from_a_guest = |&&card: &&usize| {
+            offer.node.cards[card].owner.is_none() && offer.taken.is_some_and(|taken| taken[card])
+        };
+        let reclaimed = fit.cards.iter().filter(from_a_guest).count() as i64;
+        fit.cards.is_empty() || (fit.owned > 0 && reclaimed <= self.any_cards(share))
+    }
+
+    fn may_stop(&self, held: &Holding) -> bool {
+        let PreemptionKind::Owner(share) = self.kind else { return true };
+        let least_run = self.snapshot.nodes[self.node].shares[share].guest_min_run;
+        held.spec.requeueable && held.start + least_run <= self.now
+    }
+
+    /// GPU and CPU milliseconds.
+    fn loss(&self, held: &Holding) -> (u64, u64) {
+        let ran = (self.now - held.start).0;
+        (ran.saturating_mul(held.cards.len() as u64), ran.saturating_mul(held.take.0[CPUS] as u64))
+    }
+
+    /// Adds what the leaving jobs give back, less what earlier claims have been promised of it.
+    fn count_on(&mut self, leaving: &[&Holding]) {
+        let free_now = self.room.clone();
+        (self.room, self.taken) = self.freed(leaving);
+        let node = &self.snapshot.nodes[self.node];
+        for claim in self.snapshot.claims_on(self.node) {
+            let mut promised = claim.holding.take.less(&claim.withheld);
+            node.cards.iter().for_each(|card| promised.0[card.class] = 0);
+            // A card that is claimed gives nothing back to a second claim.
+            claim.holding.cards.iter().for_each(|&card| node.clear_slot(&mut promised, card));
+            self.room -= &promised;
+        }
+        self.room.0.iter_mut().zip(free_now.0).for_each(|(room, free)| *room = free.max(*room));
+    }
+
+    /// An owner gets a victim's CPUs and memory, and of its cards only those that it owns.
+    fn freed(&self, victims: &[&Holding]) -> (Amounts, Vec<bool>) {
+        let (node, (mut room, mut taken)) =
+            (&self.snapshot.nodes[self.node], (self.room.clone(), self.taken.clone()));
+        let claimed = |at: usize| {
+            self.snapshot.claims_on(self.node).any(|claim| claim.holding.cards.contains(&at))
+        };
+        for held in victims {
+            let mut back = node.take(&held.spec.request, &[]);
+            back.0[MEM] = held.take.0[MEM];
+            if self.kind != PreemptionKind::Class {
+                back.0[MEM + 1..].fill(0);
+            }
+            room += &back;
+            for &at in &held.cards {
+                let card = &node.cards[at];
+                let is_entitled = match self.kind {
+                    PreemptionKind::Owner(share) => {
+                        card.owner.map_or(self.any_cards(share) > 0, |owner| owner == share)
+                    }
+                    PreemptionKind::Class => true,
+                };
+                if is_entitled && card.set_aside.is_none() && !claimed(at) {
+                    let mut of_card = node
+                        .take(&held.spec.request, &[at])
+                        .less(&node.take(&held.spec.request, &[]));
+                    of_card.0[MEM] = 0;
+                    room += &of_card;
+                    taken[at] = false;
+                }
+            }
+        }
+        (room, taken)
+    }
+
+    /// If it would take more of the victims' cards than it is due, free ones stand in for them.
+    fn fit(&self, victims: &[&Holding]) -> Option<Fit> {
+        let (room, taken) = self.freed(victims);
+        let (offer, is_owner) =
+            (self.snapshot.offer(self.node), self.kind != PreemptionKind::Class);
+        let fit_with = |taken: &[bool]| {
+            self.placement.try_fit(Offer { room: &room, taken: Some(taken), ..offer })
+        };
+        let (mut fit, mut taken) = (fit_with(&taken)?, taken);
+        for card in (0..taken.len())
+            .rev()
+            .filter(|&card| is_owner && offer.node.cards[card].owner.is_none())
+        {
+            if !self.is_entitled_to(&fit)
+                && offer.taken?[card]
+                && !core::mem::replace(&mut taken[card], true)
+            {
+                match fit_with(&taken) {
+                    Some(leaner) => fit = leaner,
+                    None => taken[card] = false,
+                }
+            }
+        }
+        Some(fit)
+    }
+
+    /// Whether the fit needs what a victim would take back at once. One whose own cards are idle
+    /// starts again on those as an owner, and so gives up only its cards.
+    fn is_undone(&self, victims: &[&Holding], fit: &Fit) -> bool {
+        let (config, offer) = (self.snapshot.config, self.snapshot.offer(self.node));
+        if self.kind != PreemptionKind::Class || fit.owned > 0 || offer.node.shares.is_empty() {
+            return false;
+        }
+        let (mut room, mut taken) = self.freed(victims);
+        for held in victims.iter().filter(|held| held.spec.requeueable) {
+            let Some(partition) = config.partition(&held.partition) else { continue };
+            let own = PlacementRequest {
+                own_only: true,
+                ..PlacementRequest::new(config, &held.spec, partition)
+            };
+            let back = own.fit(Offer { room: &room, taken: Some(&taken), ..offer }).ok();
+            if let Some(back) = back.filter(|back| back.owned > 0 && !own.spans_nodes()) {
+                room -= &back.take;
+                back.cards.iter().for_each(|&card| taken[card] = !held.spec.request.share);
+            }
+        }
+        !offer.node.covers(&room, &fit.take)
+    }
+
+    /// Whether the victim would be stopped only to leave an owner's CPUs or memory idle. It could
+    /// start again on them at once. Only a job that can never borrow may ask that much.
+    fn is_spare(&self, victim: &Holding, victims: &[&Holding], fit: &Fit) -> bool {
+        if self.kind != PreemptionKind::Class
+            || self.placement.may_borrow
+            || !self.placement.spec.requeueable
+        {
+            return false;
+        }
+        let others: Vec<&Holding> =
+            victims.iter().copied().filter(|held| held.job != victim.job).collect();
+        self.snapshot.nodes[self.node].covers(&self.freed(&others).0, &fit.take)
+    }
+
+    fn preemption(&self, victims: &[&Holding]) -> Option<Preemption> {
+        let fit = self.fit(victims)?;
+        let is_needed = |held: &&Holding| {
+            held.cards.iter().any(|card| fit.cards.contains(card))
+                || (self.within_share && !self.is_spare(held, victims, &fit))
+        };
+        if !self.is_entitled_to(&fit)
+            || !victims.iter().all(is_needed)
+            || self.is_undone(victims, &fit)
+        {
+            return None;
+        }
+        let sum = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));
+        let (gpu_ms, cpu_ms) = victims.iter().map(|held| self.loss(held)).fold((0, 0), sum);
+        let cost = (
+            victims.len(),
+            gpu_ms,
+            cpu_ms,
+            self.placement.score(self.snapshot.nodes, self.snapshot.offer(self.node), &fit),
+        );
+        Some(Preemption {
+            kind: self.kind,
+            node: self.node,
+            fit,
+            victims: victims.iter().map(|held| held.job).collect(),
+            cost,
+        })
+    }
+
+    /// Tries every set of each size in turn, for as long as that is cheap.
+    fn best_set(&self, candidates: &[&Holding], least: usize) -> Option<Preemption> {
+        let mut tried = 0;
+        for size in least..=candidates.len() {
+            let (mut set, mut best): (Vec<usize>, Option<Preemption>) = ((0..size).collect(), None);
+            loop {
+                let victims: Vec<&Holding> = set.iter().map(|&at| candidates[at]).collect();
+                best = best
+                    .into_iter()
+                    .chain(self.preemption(&victims))
+                    .min_by_key(|found| found.cost);
+                tried += 1;
+                if tried >= MAX_SETS {
+                    return best.or_else(|| self.good_set(candidates));
+                }
+                if !next_set(&mut set, candidates.len()) {
+                    break;
+                }
+            }
+            if best.is_some() {
+                return best;
+            }
+        }
+        None
+    }
+
+    /// Starts from all, and spares each that is not needed: the small ones first, so that few
+    /// remain.
+    fn good_set(&self, candidates: &[&Holding]) -> Option<Preemption> {
+        let (mut victims, mut order) = (candidates.to_vec(), candidates.to_vec());
+        order.sort_by_key(|held| {
+            (held.take.0[CPUS], held.take.0[MEM], core::cmp::Reverse(self.loss(held)))
+        });
+        for spared in order {
+            let others: Vec<&Holding> =
+                victims.iter().copied().filter(|held| held.job != spared.job).collect();
+            if self.fit(&others).is_some_and(|fit| !self.is_undone(&others, &fit)) {
+                victims = others;
+            }
+        }
+        self.preemption(&victims)
+    }
+}
+
+/// Steps to the next rising list of numbers below `count`.
+fn next_set(set: &mut [usize], count: usize) -> bool {
+    let size = set.len();
+    let Some(at) = (0..size).rfind(|&at| set[at] < count - size + at) else { return false };
+    let first = set[at] + 1;
+    set[at..].iter_mut().zip(first..).for_each(|(slot, number)| *slot = number);
+    true
+}
