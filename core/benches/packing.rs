@@ -26,7 +26,9 @@ fn arrivals(pods: &[Vec<u64>], capacity: u64, mut seed: u64) -> Vec<&Vec<u64>> {
         (seed >> 33) as usize % bound
     };
     let mut line: Vec<_> = pods.iter().collect();
-    (1..line.len()).for_each(|at| line.swap(at, below(at + 1)));
+    for at in 1..line.len() {
+        line.swap(at, below(at + 1));
+    }
     let mut demand: u64 = pods.iter().map(|pod| pod[2] * pod[3]).sum();
     while demand * 10 < capacity * 13 {
         let pod = &pods[below(pods.len())];
@@ -77,7 +79,10 @@ fn main() {
     let texts =
         seeds.iter().map(|&seed| scenario(&nodes, &arrivals(&pods, capacity, seed)).unwrap());
     if std::env::args().any(|word| word == "--print") {
-        return texts.for_each(|text| print!("{text}"));
+        for text in texts {
+            print!("{text}");
+        }
+        return;
     }
     let mut sum = 0.0;
     for (seed, text) in seeds.iter().zip(texts) {

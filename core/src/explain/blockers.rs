@@ -12,9 +12,11 @@ use crate::schedule::{
 use crate::state::{Context, State};
 use crate::units::Time;
 
-/// Each round costs a pass. After so many, every job that is ahead in the line counts as in the way.
+/// Each round costs a pass. After so many, every job that is ahead in the order counts as in the
+/// way.
 const EXACT_ROUNDS: usize = 12;
-/// Only a job that far more running jobs than this keep out in turn gets a partial answer.
+/// Every round removes a job, so this bounds only the cost. A job that more running jobs than this
+/// keep out in turn gets a partial answer.
 const MAX_ROUNDS: usize = 200;
 
 pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> Vec<JobId> {
@@ -56,7 +58,8 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
         let mut records = BTreeSet::new();
         for culprit in culprits.into_iter().filter_map(|id| state.live_job(id)) {
             records.insert(culprit.id);
-            // Those in its queue that are also ahead would each take its place in turn.
+            // The jobs in the culprit's queue that are also ahead would each take its place in
+            // turn.
             if goes_by_place(&state, culprit, job)
                 && let Some(key) = QueueKey::of(culprit)
             {
@@ -93,7 +96,7 @@ fn ahead_in_order(state: &State, now: Time, job: &Job) -> Vec<JobId> {
         ahead.push(turn.job.id);
         order.skip_record(turn);
     }
-    // An owner is served before the line.
+    // An owner is served before everyone else.
     let is_owners =
         |other: &&Job| state.config().is_owner(&other.spec) && !state.config().is_owner(&job.spec);
     let waiting =
@@ -103,7 +106,8 @@ fn ahead_in_order(state: &State, now: Time, job: &Job) -> Vec<JobId> {
 }
 
 fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
-    let (snapshot, jobs) = (&survey.outcome.snapshot, survey.state.jobs());
+    let snapshot = &survey.outcome.snapshot;
+    let jobs = survey.state.jobs();
     let coming = || snapshot.coming().map(|held| held.job);
     match survey.obstacle(job) {
         Some(Obstacle::Preempting) => leaving_for(snapshot, job),
@@ -155,11 +159,9 @@ fn leaving_for(snapshot: &PassSnapshot, job: &Job) -> Vec<JobId> {
 /// The jobs that count towards a limit on this one.
 pub(super) fn counted_by(snapshot: &PassSnapshot, breach: Breach, job: &Job) -> Vec<JobId> {
     let limit = &snapshot.config.limits[breach.limit];
-    let all = (0..snapshot.nodes.len())
-        .flat_map(|node| snapshot.all_on(node).map(move |held| (&snapshot.nodes[node], held)));
-    let counted = all.filter(|(node, held)| {
+    let counted = snapshot.all().filter(|&(at, held)| {
         counts_against(limit, &held.spec, &job.spec)
-            && share_of(snapshot.config, limit, node, held) > 0
+            && share_of(snapshot.config, limit, &snapshot.nodes[at], held) > 0
     });
     counted.map(|(_, held)| held.job).collect::<BTreeSet<_>>().into_iter().collect()
 }
@@ -169,8 +171,8 @@ fn holders<'a>(
     snapshot: &'a PassSnapshot,
     placement: &PlacementRequest,
 ) -> Option<Vec<&'a Holding>> {
-    let (part, nodes) =
-        (placement.unplaced(snapshot.nodes, |at| snapshot.offer(at))?, 0..snapshot.nodes.len());
+    let part = placement.unplaced(snapshot.nodes, |at| snapshot.offer(at))?;
+    let nodes = 0..snapshot.nodes.len();
     let on_each = nodes.clone().filter_map(|at| {
         let fits = |goes: Goes| part.fit(snapshot.vacancy_without(at, goes).offer()).is_ok();
         fewest(snapshot.all_on(at).collect(), fits)
@@ -182,7 +184,7 @@ fn holders<'a>(
                 nodes.clone().map(|at| snapshot.vacancy_without(at, goes)).collect();
             placement.fits_among(snapshot.nodes, |at| vacancies[at].offer())
         };
-        fewest(nodes.clone().flat_map(|at| snapshot.all_on(at)).collect(), fits)
+        fewest(snapshot.all().map(|(_, held)| held).collect(), fits)
     })
 }
 

@@ -78,16 +78,17 @@ pub(crate) enum Obstacle {
     Pass(Wait),
 }
 
-/// One pass's verdict on every pending job.
+/// One pass's reasons for all pending jobs.
 pub struct Survey<'a> {
     state: &'a State,
     outcome: Outcome<'a>,
     pub(crate) reserved: Vec<Reserved>,
-    /// The first verdict on each queue.
+    /// For each queue, why its first job waits.
     blocked_queues: BTreeMap<&'a QueueKey, Blocked<'a>>,
     /// In each partition, the first job that waits for resources.
     first_short: BTreeMap<&'a Name, JobId>,
-    /// Of the last job that stood in line with nothing but its spec, as a sweep's all do.
+    /// The wait of the last job that was queued by nothing but its spec, which a sweep's jobs all
+    /// share.
     last: Cell<Option<(Arc<Spec>, Wait)>>,
 }
 

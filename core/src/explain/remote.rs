@@ -37,7 +37,7 @@ pub(super) fn reason(state: &State, job: &Job, route: &Name) -> Reason {
     }
 }
 
-/// For a job that waits on the cluster, or for it alone.
+/// The answer for a job that waits on another cluster, or can run nowhere else.
 pub(super) fn why(state: &State, now: Time, job: &Job, reason: Reason) -> Why {
     let start = job.sent.as_ref().and_then(|sent| sent.expected_start).filter(|&start| start > now);
     let text = match (job.sent.as_deref(), route_for(state.config(), &job.spec)) {
@@ -76,7 +76,7 @@ pub(super) fn other_ways(state: &State, cx: Context, job: &Job) -> String {
     refusals.chain(open).collect()
 }
 
-/// Its cancellation, and any trouble with the cluster.
+/// The sentences on a sent job's cancellation, and on any trouble with the cluster.
 pub(super) fn afterword(state: &State, job: &Job) -> String {
     let Some(sent) = job.sent.as_deref() else { return String::new() };
     let withdrawn = sent.withdrawn.as_ref().map_or(String::new(), |(by, _)| {
@@ -107,7 +107,8 @@ fn route_limit(state: &State, job: &Job, route: Route) -> Option<RouteLimit> {
 }
 
 fn leaving(state: &State, job: &Job, route: Route) -> String {
-    let (name, user) = (&route.partition.name, &job.spec.user);
+    let name = &route.partition.name;
+    let user = &job.spec.user;
     let when = match route_limit(state, job, route) {
         Some(RouteLimit::MaxJobs) => format!(
             "when {user} has fewer than {} jobs there (`most_jobs`)",

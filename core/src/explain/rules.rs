@@ -35,7 +35,8 @@ fn kept_cards(
     let barred = node.cards.iter().filter(|card| placement.barred.contains(&&card.info.uuid));
     barred.filter(|card| card.info.suits(placement.request())).filter_map(move |card| {
         let Kept { account, until } = state.inputs().kept_cards.get(&card.info.uuid)?;
-        let (card, left) = (node.card_id(card), (*until - now).rough());
+        let card = node.card_id(card);
+        let left = (*until - now).rough();
         Some(format!("{card} is kept for its owner, {account}, for {left} more."))
     })
 }
@@ -47,8 +48,10 @@ fn of_share(
     at: usize,
     share: usize,
 ) -> Option<String> {
-    let (node, tenancy) = (&snapshot.nodes[at], &snapshot.tenancies[at]);
-    let (Share { account, place, guest_min_run, .. }, name) = (&node.shares[share], &node.name);
+    let node = &snapshot.nodes[at];
+    let tenancy = &snapshot.tenancies[at];
+    let Share { account, place, guest_min_run, .. } = &node.shares[share];
+    let name = &node.name;
     if !placement.owns(node, share) {
         placement.fit(snapshot.offer(at)).err()?;
         PlacementRequest { may_borrow: true, ..placement.clone() }.fit(snapshot.offer(at)).ok()?;

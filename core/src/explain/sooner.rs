@@ -50,7 +50,7 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec
             let short_job = state.config().scheduler.short_job;
             match start {
                 Start::At(at) => at - now,
-                Start::Predicted(window) => window.longest().max(short_job),
+                Start::Predicted(predicted_wait) => predicted_wait.longest().max(short_job),
                 Start::Unknown => short_job,
             }
         }

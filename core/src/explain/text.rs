@@ -22,7 +22,8 @@ pub(super) fn waiting(
     why: &Why,
     (estimate, likely): (Result<Time, Unknown>, Option<Time>),
 ) -> String {
-    let (state, blockers) = (survey.state, &why.blocked_by);
+    let state = survey.state;
+    let blockers = &why.blocked_by;
     let cause = match obstacle {
         Obstacle::Hold => held(state, now, job),
         Obstacle::Dependency => awaiting(state, job),
@@ -235,7 +236,8 @@ fn outranked(
     start: Option<Start>,
     what: &str,
 ) -> String {
-    let (state, snapshot) = (survey.state, &survey.outcome.snapshot);
+    let state = survey.state;
+    let snapshot = &survey.outcome.snapshot;
     let because = state
         .live_job(behind)
         .and_then(|first| precedence(state, first, job))
@@ -248,15 +250,16 @@ fn outranked(
         Some(Start::At(at)) => {
             format!("{first} and needs {what} in {}.", (at - snapshot.now).rough())
         }
-        Some(Start::Predicted(window)) if window.longest().secs() == 0 => format!(
+        Some(Start::Predicted(predicted_wait)) if predicted_wait.longest().secs() == 0 => format!(
             "{first} and keeps {what}. The jobs that it waits for could end at any moment, so no job passes it on a prediction."
         ),
-        Some(Start::Predicted(window)) => {
+        Some(Start::Predicted(predicted_wait)) => {
             let basis = match state.ledger().past(&job.spec) {
                 [] => format!("as {} has no past runs", job.spec.user),
                 _ => format!("going by {}'s past runs", job.spec.user),
             };
-            let (longest, length) = (window.longest().rough(), snapshot.length(&job.spec));
+            let longest = predicted_wait.longest().rough();
+            let length = snapshot.length(&job.spec);
             let likely = length.likely.rough();
             let basis = if length.limit == Some(length.likely) {
                 "which is its limit".into()
@@ -274,10 +277,10 @@ fn outranked(
 /// What a job is told whose reservation others may pass on a prediction.
 fn passing(survey: &Survey, job: &Job) -> Option<String> {
     let own = || survey.reserved.iter().filter(|reserved| reserved.job == job.id);
-    let Start::Predicted(window) = own().next()?.start else { return None };
+    let Start::Predicted(predicted_wait) = own().next()?.start else { return None };
     let nodes = listed(own().map(|reserved| &survey.outcome.snapshot.nodes[reserved.node].name));
     let short_job = survey.state.config().scheduler.short_job;
-    let by_prediction = match window.longest().rough() {
+    let by_prediction = match predicted_wait.longest().rough() {
         Span::ZERO => String::new(),
         longest => format!(", or is likely to end within {longest}"),
     };

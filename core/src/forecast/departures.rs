@@ -11,7 +11,8 @@ use crate::units::{Span, Time};
 /// A job that leaves may let those behind it start here, so the first few are taken out one by one.
 const MAX_FORECASTS: usize = 4;
 
-/// Nothing is changed: a job waits here as any other until [`State::send`] is called for it.
+/// The jobs that should leave now. Nothing is changed: a job waits here as any other until
+/// [`State::send`] is called for it.
 pub fn departures(state: &State, cx: Context) -> Vec<Departure> {
     let Inputs { config, jobs, .. } = state.inputs();
     if !config.forwards() {
@@ -46,7 +47,8 @@ pub fn departures(state: &State, cx: Context) -> Vec<Departure> {
                 if route.limit_reached(&job.spec, &sent).is_some() {
                     break;
                 }
-                let (user, partition) = (job.spec.user.clone(), &route.partition.name);
+                let user = job.spec.user.clone();
+                let partition = &route.partition.name;
                 sent.push((&job.spec, partition));
                 departures.push(Departure { job: id, user, partition: partition.clone() });
             }
@@ -56,7 +58,7 @@ pub fn departures(state: &State, cx: Context) -> Vec<Departure> {
     departures
 }
 
-/// Those that are expected to start here soon enough, going by time limits.
+/// The candidates that are expected to start here soon enough, going by time limits.
 fn staying(state: &State, cx: Context, candidates: &[(&Job, Route)]) -> BTreeSet<JobId> {
     let has_choice = |job: &Job| {
         state.config().partitions_of(&job.spec).any(|partition| partition.forward.is_none())
@@ -68,7 +70,8 @@ fn staying(state: &State, cx: Context, candidates: &[(&Job, Route)]) -> BTreeSet
         .collect();
     let mut staying = BTreeSet::new();
     let Some(longest) = undecided.iter().map(|&(_, wait)| wait).max() else { return staying };
-    let (mut trial, mut gone) = (state.clone(), BTreeSet::new());
+    let mut trial = state.clone();
+    let mut gone = BTreeSet::new();
     while gone.len() < MAX_FORECASTS {
         let starts = starts_by(trial.clone(), cx, cx.now + longest);
         let in_time = undecided.iter().flat_map(|(job, wait)| {
@@ -89,7 +92,8 @@ fn staying(state: &State, cx: Context, candidates: &[(&Job, Route)]) -> BTreeSet
 }
 
 fn starts_by(state: State, cx: Context, last: Time) -> BTreeMap<JobId, Time> {
-    let (mut projection, mut starts) = (Projection::of(state, cx.now), BTreeMap::new());
+    let mut projection = Projection::of(state, cx.now);
+    let mut starts = BTreeMap::new();
     loop {
         for id in projection.decide(cx.archive) {
             starts.entry(id).or_insert(projection.now);

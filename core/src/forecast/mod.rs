@@ -5,13 +5,13 @@ mod departures;
 
 pub use departures::departures;
 
-/// Bounds the time that one answer takes. A step costs about as much as there are queues and
 use crate::command::{Effect, RunEnd};
 use crate::job::{Finish, Job, JobId, RunId};
 use crate::prelude::*;
 use crate::state::{Archive, Context, State};
 use crate::units::Time;
 
+/// Bounds the time that one answer takes. A step costs about as much as there are queues and
 /// running jobs, and some for itself, most of all where jobs may preempt.
 const MAX_WORK: usize = 500_000;
 const WORK_PER_STEP: usize = 20;
@@ -20,9 +20,9 @@ const WORK_WITH_EVICTORS: usize = 500;
 /// Why there is no estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unknown {
-    /// It was still waiting when only jobs without a limit were left running.
+    /// The job was still waiting when only jobs without a limit were left running.
     NoLimit,
-    /// It waits for a person, a node or a failure.
+    /// The job waits for a person, a node or a failure.
     Never,
     TooFar,
 }
@@ -62,7 +62,7 @@ impl Forecasts {
             .start_of(cx, job, MAX_WORK)
     }
 
-    /// Never later than the start by time limits.
+    /// The start going by past runs, which is never later than the start by time limits.
     pub(crate) fn likely_start_of(
         &mut self,
         state: &State,
@@ -150,12 +150,12 @@ impl Projection {
         for effect in self.state.take_effects() {
             if let Effect::Launch(run) | Effect::Stop(run) | Effect::Preempt(run) = effect {
                 self.ends.retain(|&(_, other)| other != run);
-                self.ends.extend(
-                    self.state
-                        .live_job(run.job)
-                        .map(|job| ((self.ending)(&self.state, job, self.now), job.run_id())),
-                );
-                started.extend((effect == Effect::Launch(run)).then_some(run.job));
+                if let Some(job) = self.state.live_job(run.job) {
+                    self.ends.insert(((self.ending)(&self.state, job, self.now), job.run_id()));
+                }
+                if effect == Effect::Launch(run) {
+                    started.push(run.job);
+                }
             }
         }
         started

@@ -42,9 +42,9 @@ pub enum Topic {
     Gres,
     Memory,
     Hardware,
-    /// With Slurm's code for it.
+    /// A limit, with Slurm's code for it.
     Limit(String),
-    /// With what the script returned.
+    /// The submit policy, with what its script returned.
     Policy(i64),
     Dependency,
     NotNow,

@@ -19,7 +19,8 @@ pub(crate) fn impossible(cluster: &Cluster, placement: &PlacementRequest) -> Str
 }
 
 fn lacking(cluster: &Cluster, placement: &PlacementRequest) -> Option<String> {
-    let (request, nodes) = (placement.request(), &cluster.nodes);
+    let request = placement.request();
+    let nodes = &cluster.nodes;
     let placement =
         &placement.unplaced(nodes, |at| Offer::later(&nodes[at], &nodes[at].installed))?;
     if let placed @ [_, ..] = &placement.placed[..] {
@@ -73,13 +74,11 @@ fn lacking(cluster: &Cluster, placement: &PlacementRequest) -> Option<String> {
         ),
         Misfit::Gres(name, have) => {
             let known = || cluster.nodes.iter().flat_map(|node| &node.gres).map(String::as_str);
-            match known().any(|other| other == name) {
-                true => most(format!("{name}:{}", request.gres[name]), have.to_string()),
-                false => format!(
-                    "no node has a resource `{name}` (`gres` in rota.toml declares them){}",
-                    suggestion(name, known())
-                ),
+            if known().any(|other| other == name) {
+                return Some(most(format!("{name}:{}", request.gres[name]), have.to_string()));
             }
+            let nearest = suggestion(name, known());
+            format!("no node has a resource `{name}` (`gres` in rota.toml declares them){nearest}")
         }
     })
 }
@@ -88,10 +87,10 @@ fn no_features(cluster: &Cluster, request: &Request) -> String {
     let wanted = request.constraint.as_ref().map(ToString::to_string).unwrap_or_default();
     let with_features = cluster.nodes.iter().filter(|node| !node.features.is_empty());
     let offers: BTreeSet<String> = with_features.map(|node| node.features.join("&")).collect();
-    match offers.is_empty() {
-        true => format!("no node meets `{wanted}`: none has `features` in rota.toml"),
-        false => format!("no node meets `{wanted}`; there are nodes with {}", listed(offers)),
+    if offers.is_empty() {
+        return format!("no node meets `{wanted}`: none has `features` in rota.toml");
     }
+    format!("no node meets `{wanted}`; there are nodes with {}", listed(offers))
 }
 
 fn no_card(nodes: &[&Node], request: &Request) -> String {

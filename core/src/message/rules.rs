@@ -9,10 +9,9 @@ use crate::schedule::Breach;
 /// `the cluster allows each user 2 GPUs (per_user.gpus at rota.toml, line 5)`.
 pub(crate) fn describe_limit(config: &Config, breach: Breach, spec: &Spec) -> String {
     let limit = &config.limits[breach.limit];
-    let (scope, amount) = (
-        if limit.scope == Scope::Cluster { "the cluster".into() } else { limit.scope.to_string() },
-        limit.resource.amount(breach.max),
-    );
+    let scope =
+        if limit.scope == Scope::Cluster { "the cluster".into() } else { limit.scope.to_string() };
+    let amount = limit.resource.amount(breach.max);
     let allowed = match limit.per {
         Per::Total => format!("{amount} in all"),
         Per::User if limit.except.contains_key(&spec.user) => format!("{} {amount}", spec.user),

@@ -3,15 +3,12 @@
 
 use smallvec::SmallVec;
 
-use super::Pass;
-use super::inputs::Kept;
 use super::order::Turn;
-use super::outcome::{Blocked, Wait};
 use super::place::Choice;
-use super::place::fit::{Fit, PlacementRequest};
-use super::place::limits::{Breach, LimitUsage};
+use super::place::fit::Fit;
 use super::place::parts::OnNode;
 use super::preempt::victims::{Preemption, PreemptionKind};
+use super::{Blocked, Breach, Kept, LimitUsage, Pass, PlacementRequest, Wait};
 use crate::cluster::Holding;
 use crate::config::Partition;
 use crate::job::{Job, JobId};

@@ -1,9 +1,7 @@
 //! The two rules that hold a job back whatever is free: a singleton dependency, and an array's
 //! throttle.
 
-use super::Pass;
-use super::outcome::Wait;
-use super::table::JobTable;
+use super::{JobTable, Pass, Wait};
 use crate::job::{Job, JobId, Task};
 
 impl JobTable {

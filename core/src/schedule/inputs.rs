@@ -1,17 +1,13 @@
 //! All that a pass reads, and the questions that need no pass.
 
-use super::order::fairshare::Ledger;
-use super::order::kept_turns::KeptTurns;
-use super::place::fit::PlacementRequest;
-use super::place::limits::{Breach, LimitUsage};
-use super::table::JobTable;
-/// A borrowed view of the rules, the jobs with the cluster that they run on, and what earlier passes
+use super::{Breach, JobTable, KeptTurns, Ledger, LimitUsage, PlacementRequest};
 use crate::cluster::Node;
 use crate::config::{Config, Partition};
 use crate::job::Spec;
 use crate::prelude::*;
 use crate::units::Time;
 
+/// A borrowed view of the rules, the jobs with the cluster that they run on, and what earlier passes
 /// and runs have left behind.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Inputs<'a> {

@@ -28,7 +28,7 @@
 //!
 //! | To add | Change |
 //! |---|---|
-//! | A rule of order | `QueueOrder::rank_of`. If the rule tells one user's jobs apart, add what it reads to `QueueKey`, and open every queue in `QueueOrder::admit`, as `short-first` does. |
+//! | A rule of order | `QueueOrder::rank_of`. If the rule tells one user's jobs apart, add what it reads to `QueueKey`, and open every queue in `QueueOrder::admit`, as `short-first` does. `explain/rules.rs` tells users which rule put a job first. |
 //! | A condition on nodes | [`PlacementRequest::fit`], with a `Misfit` that says what was short. |
 //! | A preference among nodes | `place/score.rs`; among one node's cards, `place/cards.rs`. |
 //! | A kind of preemption | A `PreemptionKind`, its victims in `VictimSearch::may_take_from`, and an attempt in `Pass::best_preemption`. `Pass::preempt`, `Config::has_evictors` and `PreemptableRoom::of` skip jobs that cannot preempt, so they must know of it. |

@@ -1,11 +1,6 @@
 //! What a pass returns. Reasons are typed, and only the layers above put them into words.
 
-use super::order::kept_turns::KeptTurns;
-use super::place::fit::PlacementRequest;
-use super::place::limits::Breach;
-use super::reserve::plan::Start;
-use super::snapshot::PassSnapshot;
-use super::table::queues::QueueKey;
+use super::{Breach, KeptTurns, PassSnapshot, PlacementRequest, QueueKey, Start};
 use crate::job::JobId;
 use crate::prelude::*;
 

@@ -1,10 +1,8 @@
 //! How long jobs are likely to run, going by their user's last runs, and the order that follows.
 //! No job is stopped on a prediction, and no start that time limits promise is put at risk.
 
-use super::inputs::Inputs;
-use super::order::fairshare::Ledger;
 use super::reserve::predicted::MAX_OVERTAKING_LENGTH;
-use super::snapshot::PassSnapshot;
+use super::{Inputs, Ledger, PassSnapshot};
 use crate::cluster::Holding;
 use crate::config::Backfill;
 use crate::job::{Job, Request, Spec};
@@ -49,14 +47,14 @@ pub(crate) struct Predictor<'a> {
 }
 
 impl Length {
-    /// Without a prediction.
+    /// The length that a time limit gives, without a prediction.
     pub fn of_limit(limit: Option<Span>) -> Length {
         Length { limit, likely: limit.unwrap_or(Span(u64::MAX)) }
     }
 }
 
 impl PassSnapshot<'_> {
-    /// The time of its predictions.
+    /// The time as of which the snapshot predicts.
     pub fn as_of(&self) -> Time {
         self.predictor.map_or(self.now, |predictor| predictor.as_of)
     }
@@ -65,7 +63,7 @@ impl PassSnapshot<'_> {
         self.length_as(spec, &spec.request)
     }
 
-    /// Of another request by the same user.
+    /// The length of another request by the same user.
     pub fn length_as(&self, spec: &Spec, request: &Request) -> Length {
         let by_limit = Length::of_limit(request.time_limit);
         let Some(Predictor { ledger, .. }) = self.predictor else { return by_limit };
@@ -80,7 +78,7 @@ impl PassSnapshot<'_> {
         }
     }
 
-    /// Never later than [`PassSnapshot::end_of`].
+    /// When a running job is likely to end, which is never later than [`PassSnapshot::end_of`].
     pub fn likely_end(&self, held: &Holding) -> Time {
         let Some(Predictor { ledger, as_of }) = self.predictor else { return self.end_of(held) };
         let so_far = as_of - held.start;
@@ -127,13 +125,14 @@ impl<'a> Inputs<'a> {
         })
     }
 
-    /// A job that runs on is expected to run for longer still, which may let another pass.
+    /// When predictions next change. A job that runs on is expected to run for longer still, which
+    /// may let another overtake.
     pub fn next_renewal(&self, now: Time) -> Option<Time> {
         let matters = self.config.scheduler.backfill == Backfill::Predict
             && self.jobs.queues().count() > 1
             && self.jobs.running().next().is_some()
             && (self.jobs.cluster().has_endless_job() || !self.config.limits.is_empty());
-        self.renewals(now).take_while(|_| matters).find(|&at| at > now)
+        if matters { self.renewals(now).find(|&at| at > now) } else { None }
     }
 
     fn renewals(&self, now: Time) -> impl Iterator<Item = Time> {

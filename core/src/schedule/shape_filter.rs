@@ -1,17 +1,13 @@
-//! Which queues might still start or preempt in a pass. It decides nothing: it only spares a pass
-//! those for which [`PlacementRequest::fit`] would say no. The property tests hold the two together.
-//!
-//! [`PlacementRequest::fit`]: super::fit::PlacementRequest::fit
+//! Which queues might still start or preempt in a pass. The filter decides nothing: it only spares
+//! a quick pass the queues for which `PlacementRequest::fit` would say no. The property tests check
+//! that a quick pass decides as a full one does.
 
 use smallvec::SmallVec;
 
-use super::Pass;
-use super::inputs::Inputs;
 use super::order::{Candidate, Turn};
-use super::outcome::Blocked;
 use super::place::fit::{cards_in, has_features, might_fit};
-use super::snapshot::PassSnapshot;
-use super::table::queues::{QueueKey, Shape};
+use super::table::queues::Shape;
+use super::{Blocked, Inputs, Pass, PassSnapshot, QueueKey};
 use crate::cluster::amounts::{Amounts, CPUS};
 use crate::cluster::{Holding, Node};
 use crate::job::{Request, Spec};
@@ -24,7 +20,7 @@ pub(crate) struct ShapeFilter<'a> {
     pub with_room: Vec<&'a Shape>,
     /// Whether `with_room` has been narrowed to what the reservations leave.
     allows_for_reservations: bool,
-    /// For each kind of job that has been asked about.
+    /// One for each kind of job that has been asked about.
     preemptable_rooms: Vec<PreemptableRoom<'a>>,
     /// A group's queues are asked about in a row.
     last_asked: Option<(&'a Spec, usize)>,
@@ -32,7 +28,7 @@ pub(crate) struct ShapeFilter<'a> {
     any_has_victims: Option<bool>,
     /// The queues that have found neither room nor victims, each with its job's likely length.
     blocked: Vec<(&'a QueueKey, Span)>,
-    /// The number of the pass's decisions that it allows for.
+    /// The number of the pass's decisions that the filter allows for.
     as_of: usize,
 }
 
@@ -47,7 +43,8 @@ struct PreemptableRoom<'a> {
 impl<'a> ShapeFilter<'a> {
     pub fn new(inputs: Inputs<'a>, snapshot: &PassSnapshot) -> ShapeFilter<'a> {
         let free_cpus = (0..snapshot.nodes.len()).map(|at| snapshot.offer(at).room.0[CPUS]);
-        let (most, shapes) = (free_cpus.max().unwrap_or(0), inputs.jobs.queues().shapes());
+        let most = free_cpus.max().unwrap_or(0);
+        let shapes = inputs.jobs.queues().shapes();
         let mut filter = ShapeFilter {
             inputs,
             with_room: shapes.filter(|shape| i64::from(shape.request.cpus) <= most).collect(),
@@ -101,8 +98,7 @@ impl<'a> ShapeFilter<'a> {
         if turn.job.spec.partitions.len() == 1 && !snapshot.nodes.iter().any(is_personal) {
             self.renew(snapshot);
             // No reservation is planned on predictions while every job has a limit.
-            let mut all = (0..snapshot.nodes.len()).flat_map(|at| snapshot.all_on(at));
-            let is_predicted = all.any(|held| held.end == Time::NEVER);
+            let is_predicted = snapshot.all().any(|(_, held)| held.end == Time::NEVER);
             let likely =
                 if is_predicted { snapshot.length(&turn.job.spec).likely } else { Span::ZERO };
             self.blocked.push((turn.key, likely));
@@ -120,7 +116,8 @@ impl<'a> ShapeFilter<'a> {
         })
     }
 
-    /// Owners are served on other terms than the line.
+    /// Owners are served on other terms than everyone else, so what blocked them says nothing
+    /// later.
     pub fn forget_blocked(&mut self) {
         self.blocked.clear();
     }
@@ -207,7 +204,8 @@ impl<'a> ShapeFilter<'a> {
 
 impl<'a> PreemptableRoom<'a> {
     fn of(snapshot: &PassSnapshot, like: &'a Spec) -> PreemptableRoom<'a> {
-        let (config, mut rooms) = (snapshot.config, [Vec::new(), Vec::new()]);
+        let config = snapshot.config;
+        let mut rooms = [Vec::new(), Vec::new()];
         let lineage = config.accounts.lineage(&like.account);
         let by_class =
             config.partitions_of(like).any(|partition| config.preempts_any(like, partition));
@@ -219,8 +217,7 @@ impl<'a> PreemptableRoom<'a> {
                 continue;
             }
             let is_guest = |held: &Holding, share: usize| {
-                snapshot.is_leaving(held)
-                    || !config.accounts.is_within(&held.spec.account, &node.shares[share].account)
+                snapshot.is_leaving(held) || snapshot.is_guest(&held.spec, &node.shares[share])
             };
             let is_outranked = |held: &Holding| {
                 let theirs = config.partition(&held.partition);
@@ -241,8 +238,8 @@ impl<'a> PreemptableRoom<'a> {
             });
             let mut without: [Option<Amounts>; 2] = [None, None];
             for held in node.holdings.values() {
-                let (outranked, guest) =
-                    (is_outranked(held), shares().any(|share| is_guest(held, share)));
+                let outranked = is_outranked(held);
+                let guest = shares().any(|share| is_guest(held, share));
                 for (room, may_reclaim) in without.iter_mut().zip([has_cards_left, true]) {
                     if outranked || (guest && may_reclaim) {
                         *room.get_or_insert_with(|| snapshot.offer(at).room.clone()) += &held.take;
@@ -250,13 +247,16 @@ impl<'a> PreemptableRoom<'a> {
                 }
             }
             for (rooms, room) in rooms.iter_mut().zip(without) {
-                rooms.extend(room.map(|room| (at, room)));
+                if let Some(room) = room {
+                    rooms.push((at, room));
+                }
             }
         }
         PreemptableRoom { like, rooms }
     }
 
-    /// Of a job across nodes, it looks only for the part that preempts.
+    /// Whether the request might fit after a preemption. Of a job across nodes, only the part that
+    /// preempts is looked for.
     fn suits(&self, snapshot: &PassSnapshot, request: &Request) -> bool {
         let rooms = &self.rooms[usize::from(request.least_gpus() == 0)];
         rooms.iter().any(|(at, room)| might_fit(request, &snapshot.nodes[*at], room))

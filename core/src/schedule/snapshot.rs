@@ -1,13 +1,10 @@
 //! A pass's working copy of the cluster: what is free once its decisions so far are carried out.
 
-use super::inputs::Inputs;
-use super::place::fit::{Offer, PlacementRequest};
-use super::place::limits::LimitUsage;
 use super::predict::Predictor;
-use super::reserve::plan::{Reserved, Start};
 use super::reserve::timeline::Timeline;
+use super::{Inputs, LimitUsage, Offer, PlacementRequest, Reserved, Start};
 use crate::cluster::amounts::Amounts;
-use crate::cluster::{Allowance, Holding, Node, Tenancy};
+use crate::cluster::{Allowance, Holding, Node, Share, Tenancy};
 use crate::config::Config;
 use crate::job::{JobId, Spec};
 use crate::prelude::*;
@@ -33,7 +30,7 @@ pub(crate) struct PassSnapshot<'a> {
 pub(crate) struct Claimed {
     pub node: usize,
     pub holding: Holding,
-    /// The part of it that is free already, and is kept from everyone else.
+    /// The part of the holding that is free already, and is kept from everyone else.
     pub withheld: Amounts,
     pub as_owner: bool,
     /// For a claim that this pass makes, the jobs to stop.
@@ -58,7 +55,8 @@ impl Vacancy<'_> {
 
 impl<'a> PassSnapshot<'a> {
     pub fn new(inputs: Inputs<'a>, now: Time) -> PassSnapshot<'a> {
-        let (config, nodes) = (inputs.config, inputs.nodes());
+        let config = inputs.config;
+        let nodes = inputs.nodes();
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
@@ -82,11 +80,10 @@ impl<'a> PassSnapshot<'a> {
 
     /// What the node could give to a job that starts now.
     pub fn offer(&self, node: usize) -> Offer<'_> {
-        let (room, taken) = (&self.free[node], Some(&self.taken[node][..]));
         Offer {
             node: &self.nodes[node],
-            room,
-            taken,
+            room: &self.free[node],
+            taken: Some(&self.taken[node]),
             unused: &self.tenancies[node].unused,
             start: Some(self.now),
         }
@@ -101,7 +98,8 @@ impl<'a> PassSnapshot<'a> {
 
     /// What the node could give once some jobs have gone and every claim has started.
     pub fn vacancy_without(&self, at: usize, goes: impl Fn(&Holding) -> bool) -> Vacancy<'a> {
-        let (node, staying) = (&self.nodes[at], || self.all_on(at).filter(|held| !goes(held)));
+        let node = &self.nodes[at];
+        let staying = || self.all_on(at).filter(|held| !goes(held));
         let mut room = node.capacity.clone();
         let mut taken: Vec<bool> = node.cards.iter().map(|card| card.set_aside.is_some()).collect();
         for held in staying() {
@@ -119,7 +117,7 @@ impl<'a> PassSnapshot<'a> {
         placement.fits_among(self.nodes, |node| self.offer(node))
     }
 
-    /// Of the jobs that run, or start in this pass.
+    /// The holdings of the jobs that run on the node, or start there in this pass.
     pub fn holdings(&self, node: usize) -> impl Iterator<Item = &Holding> {
         let started = self.started.iter().filter(move |(on, _)| *on == node);
         self.nodes[node].holdings.values().chain(started.map(|(_, holding)| holding))
@@ -132,6 +130,21 @@ impl<'a> PassSnapshot<'a> {
     /// What runs, starts or has a claim on the node.
     pub fn all_on(&self, node: usize) -> impl Iterator<Item = &Holding> {
         self.holdings(node).chain(self.claims_on(node).map(|claim| &claim.holding))
+    }
+
+    /// [`PassSnapshot::all_on`] for every node, each holding with its node.
+    pub fn all(&self) -> impl Iterator<Item = (usize, &Holding)> {
+        (0..self.nodes.len()).flat_map(|at| self.all_on(at).map(move |held| (at, held)))
+    }
+
+    /// What ran before this pass.
+    pub fn running(&self) -> impl Iterator<Item = &Holding> {
+        self.nodes.iter().flat_map(|node| node.holdings.values())
+    }
+
+    /// Whether the job is outside the account that owns this share.
+    pub fn is_guest(&self, spec: &Spec, share: &Share) -> bool {
+        !self.config.accounts.is_within(&spec.account, &share.account)
     }
 
     /// The jobs that are not running yet, but start in this pass or have a claim.
@@ -176,19 +189,29 @@ impl<'a> PassSnapshot<'a> {
                 .any(|&victim| victim == held.job)
     }
 
+    /// Whether a job would be leaving if these victims were stopped too.
+    pub fn leaves_with(&self, held: &Holding, victims: &[JobId]) -> bool {
+        self.is_leaving(held) || victims.contains(&held.job)
+    }
+
+    /// The first moment at which a job that is stopped now has surely gone.
+    pub fn after_grace(&self) -> Time {
+        self.now + self.config.scheduler.grace + Span(1)
+    }
+
     /// What limits will have in use once some jobs have gone and every claim has started.
     pub fn limit_usage_without(&self, goes: impl Fn(&Holding) -> bool) -> LimitUsage {
         let mut limit_usage = LimitUsage::default();
-        for (at, node) in self.nodes.iter().enumerate().filter(|_| !self.config.limits.is_empty()) {
-            for held in self.all_on(at).filter(|held| !goes(held)) {
-                limit_usage.add(self.config, node, held);
+        if !self.config.limits.is_empty() {
+            for (at, held) in self.all().filter(|(_, held)| !goes(held)) {
+                limit_usage.add(self.config, &self.nodes[at], held);
             }
         }
         limit_usage
     }
 
-    /// When a running job should be gone. One that is past its limit is in its grace, and could end
-    /// at any moment.
+    /// When a running job should be gone. A job that is past its limit is in its grace, and could
+    /// end at any moment.
     pub fn end_of(&self, held: &Holding) -> Time {
         let grace = self.config.scheduler.grace;
         let end = if self.is_leaving(held) { held.end.min(self.now + grace) } else { held.end };
@@ -234,6 +257,7 @@ impl<'a> PassSnapshot<'a> {
     }
 
     pub fn start(&mut self, node: usize, holding: Holding) {
+        debug_assert!(holding.cards.iter().all(|&card| !self.taken[node][card]), "given twice");
         self.book(node, &holding, &holding.take);
         self.started.push((node, holding));
         self.review_tenancy(node);
@@ -248,7 +272,7 @@ impl<'a> PassSnapshot<'a> {
         victims: Option<Vec<JobId>>,
     ) {
         let goes = |held: &Holding| match &victims {
-            Some(victims) => self.is_leaving(held) || victims.contains(&held.job),
+            Some(victims) => self.leaves_with(held, victims),
             None => held.stopped.is_some_and(|since| since <= made),
         };
         let withheld = self.withholding(node, holding.take.clone(), &holding.cards, goes);
@@ -269,14 +293,18 @@ impl<'a> PassSnapshot<'a> {
         let host = &self.nodes[node];
         let is_whole = cards.iter().all(|&card| host.shared(&take, card) == 0);
         let mut coming_back = Amounts::zero(take.0.len());
-        host.holdings.values().filter(|held| goes(held)).for_each(|held| coming_back += &held.take);
-        self.claims_on(node)
-            .for_each(|earlier| coming_back -= &earlier.holding.take.less(&earlier.withheld));
-        take.0
-            .iter_mut()
-            .zip(&coming_back.0)
-            .for_each(|(part, &back)| *part = (*part - back.max(0)).max(0));
-        host.cards.iter().for_each(|card| take.0[card.class] = 0);
+        for held in host.holdings.values().filter(|held| goes(held)) {
+            coming_back += &held.take;
+        }
+        for earlier in self.claims_on(node) {
+            coming_back -= &earlier.holding.take.less(&earlier.withheld);
+        }
+        for (part, &back) in take.0.iter_mut().zip(&coming_back.0) {
+            *part = (*part - back.max(0)).max(0);
+        }
+        for card in &host.cards {
+            take.0[card.class] = 0;
+        }
         // A card that is taken, or that a claim to all of it finds open, is out of the stock already.
         for &card in cards {
             if self.taken[node][card] {
@@ -290,11 +318,9 @@ impl<'a> PassSnapshot<'a> {
 
     fn book(&mut self, node: usize, holding: &Holding, now_taken: &Amounts) {
         self.free[node] -= now_taken;
-        holding
-            .cards
-            .iter()
-            .filter(|_| !holding.spec.request.share)
-            .for_each(|&card| self.taken[node][card] = true);
+        for &card in &holding.cards {
+            self.taken[node][card] |= !holding.spec.request.share;
+        }
         self.limit_usage.add(self.config, &self.nodes[node], holding);
     }
 

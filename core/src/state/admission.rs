@@ -198,7 +198,8 @@ fn unavailability(
     placements: &[PlacementRequest],
     options: &JobOptions,
 ) -> Option<String> {
-    let (nodes, first) = (inputs.nodes(), placements.first()?);
+    let nodes = inputs.nodes();
+    let first = placements.first()?;
     if !placements.iter().any(|placement| placement.fits_when_idle(nodes, now)) {
         return out_of_use(inputs.jobs.cluster(), first, now);
     }
@@ -254,7 +255,8 @@ fn preemption_warning<'a>(
     spec: &'a Spec,
     placements: &[PlacementRequest<'a>],
 ) -> Option<Note<'a>> {
-    let (config, grace) = (inputs.config, inputs.config.scheduler.grace);
+    let config = inputs.config;
+    let grace = inputs.config.scheduler.grace;
     let mut lenders = BTreeSet::new();
     for placement in placements.iter().filter(|placement| placement.may_borrow) {
         for node in inputs.nodes() {

@@ -35,7 +35,7 @@ impl Job {
         true
     }
 
-    /// Whether the import holds it.
+    /// Whether the import holds the job.
     pub fn may_have_run(&self) -> bool {
         self.hold.as_ref().is_some_and(|hold| &*hold.by == IMPORT)
     }

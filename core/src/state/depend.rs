@@ -55,9 +55,9 @@ impl State {
     ) -> Result<Vec<Ids>, Refusal> {
         let mut named = Vec::new();
         for condition in &dependency.conditions {
-            let own_task =
-                job.task.filter(|_| condition.trigger == Trigger::AfterCorr && job.count == 1);
-            let partner = JobRef { index: own_task.map(|task| task.index), ..condition.on };
+            let has_partner = condition.trigger == Trigger::AfterCorr && job.count == 1;
+            let index = if has_partner { job.task.map(|task| task.index) } else { None };
+            let partner = JobRef { index, ..condition.on };
             let target = match self.resolve(cx, partner)? {
                 None => self.resolve(cx, condition.on)?,
                 found => found,

@@ -121,38 +121,7 @@ impl State {
         let (state, exit_code, cause) = natural_end(&finish);
         let cause =
             if state == JobState::Failed { cause.or(node.map(Cause::FailedOn)) } else { cause };
-        let requeues = job.stop().is_some_and(|stop| stop.requeues);
-        let (outcome, cause) = match job.stop().map(|stop| &stop.purpose) {
-            Some(StopPurpose::Cancel { by }) => {
-                (JobState::Cancelled, Some(Cause::CancelledBy(by.clone())))
-            }
-            Some(&StopPurpose::Idle(span)) if matches!(finish, Finish::Stopped(_)) => {
-                (JobState::Cancelled, Some(Cause::Idle(span)))
-            }
-            // Only an admin or the lab's rules may let it run beside what is perhaps still running.
-            _ if finish == (Finish::GivenUp { requeue: false }) => (state, cause),
-            Some(StopPurpose::Requeue) => (JobState::Requeued, None),
-            // A job that ended before the order reached it need not run again.
-            Some(StopPurpose::Preempt { .. })
-                if matches!(
-                    finish,
-                    Finish::Stopped(_)
-                        | Finish::Declined(_)
-                        | Finish::NodeFault(_)
-                        | Finish::PutOff(_)
-                ) || requeues =>
-            {
-                let limit =
-                    job.current_run().map(|run| run.start.after_limit(job.request().time_limit));
-                let had_its_time = limit.is_some_and(|limit| limit <= at.min(cx.now));
-                match (had_its_time, requeues) {
-                    (false, _) => (JobState::Preempted, None),
-                    (true, false) => (JobState::Timeout, None),
-                    (true, true) => (JobState::Requeued, None),
-                }
-            }
-            _ => (state, cause),
-        };
+        let (outcome, cause) = stopped_end(&job, &finish, at.min(cx.now)).unwrap_or((state, cause));
         let at = self.close_run(cx, &mut job, at, outcome);
         let is_gone = matches!(
             finish,
@@ -182,7 +151,8 @@ impl State {
         } else {
             job.status = Status::Pending;
         }
-        let (id, waits_again) = (job.id, job.status == Status::Pending);
+        let id = job.id;
+        let waits_again = job.status == Status::Pending;
         let news = self.jobs.has_dependents().then(|| job.clone());
         self.jobs.put(job);
         if waits_again {
@@ -220,7 +190,8 @@ impl State {
         for node in owned.filter(|node| node.holdings.contains_key(&id)) {
             let tenancy = Tenancy::of(node, node.holdings.values(), &self.config.accounts);
             let Some(at) = tenancy.tenants.get(&id).map(|tenant| tenant.share) else { continue };
-            let (share, held) = (&node.shares[at], &node.holdings[&id]);
+            let share = &node.shares[at];
+            let held = &node.holdings[&id];
             if share.keep == Span::ZERO {
                 continue;
             }
@@ -288,6 +259,36 @@ fn was_started(finish: &Finish) -> bool {
             | Finish::Postponed
             | Finish::PutOff(_)
     )
+}
+
+/// The outcome and cause of a run that was told to stop, unless its own end counts instead.
+fn stopped_end(job: &Job, finish: &Finish, at: Time) -> Option<(JobState, Option<Cause>)> {
+    let stop = job.stop()?;
+    // A job that ended before the order reached it need not run again.
+    let was_stopped = matches!(
+        finish,
+        Finish::Stopped(_) | Finish::Declined(_) | Finish::NodeFault(_) | Finish::PutOff(_)
+    );
+    Some(match &stop.purpose {
+        StopPurpose::Cancel { by } => (JobState::Cancelled, Some(Cause::CancelledBy(by.clone()))),
+        &StopPurpose::Idle(span) if matches!(finish, Finish::Stopped(_)) => {
+            (JobState::Cancelled, Some(Cause::Idle(span)))
+        }
+        // Only an admin or the lab's rules may let a job run beside what is perhaps still running.
+        _ if *finish == (Finish::GivenUp { requeue: false }) => return None,
+        StopPurpose::Requeue => (JobState::Requeued, None),
+        StopPurpose::Preempt { .. } if was_stopped || stop.requeues => {
+            let limit = job.request().time_limit;
+            let had_its_time =
+                job.current_run().is_some_and(|run| run.start.after_limit(limit) <= at);
+            match (had_its_time, stop.requeues) {
+                (false, _) => (JobState::Preempted, None),
+                (true, false) => (JobState::Timeout, None),
+                (true, true) => (JobState::Requeued, None),
+            }
+        }
+        _ => return None,
+    })
 }
 
 /// The state, exit code and cause of a job that nobody stopped.

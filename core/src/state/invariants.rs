@@ -8,7 +8,8 @@ use crate::schedule::{JobTable, Outcome, full_pass, quick_pass};
 use crate::units::Time;
 
 impl State {
-    /// Call it with no changes outstanding, on hardware that has not shrunk.
+    /// Checks the records and indexes. There must be no changes outstanding, and no hardware may
+    /// have shrunk.
     pub fn check_invariants(&self) -> Result<(), String> {
         self.check_records()?;
         self.check_holdings()?;
@@ -65,13 +66,12 @@ impl State {
             {
                 return Err(format!("job {} does not have the cards that it asked for", job.id));
             }
-            let room = |(card, (_, info)): (String, &(u32, CardInfo))| {
+            for (card, (_, info)) in run.card_ids().into_iter().zip(&cards) {
                 let used: &mut u64 = given.entry(card).or_default();
                 *used += job.request().slice().unwrap_or(info.vram).0.max(1);
-                *used <= info.vram.0.max(1)
-            };
-            if !run.card_ids().into_iter().zip(&cards).all(room) {
-                return Err(format!("a card of job {} is given twice", job.id));
+                if *used > info.vram.0.max(1) {
+                    return Err(format!("a card of job {} is given twice", job.id));
+                }
             }
         }
         match self

@@ -64,12 +64,14 @@ impl State {
     }
 
     fn preempt(&mut self, cx: Context, parts: &[Claimed], settled: &BTreeSet<JobId>) {
-        let (first, by) = (&parts[0], parts[0].holding.job);
+        let first = &parts[0];
+        let by = parts[0].holding.job;
         for &victim in
             parts.iter().flat_map(|part| &part.victims).flatten().collect::<BTreeSet<_>>()
         {
             self.edit((victim, victim), |state, job| {
-                // One that was started a moment ago, and is not launched yet, simply does not start.
+                debug_assert!(job.current_run().is_some(), "victim {victim} is not running");
+                // A job that was started a moment ago, and is not launched yet, simply does not start.
                 if !settled.contains(&victim)
                     && state.effects.contains(&Effect::Launch(job.run_id()))
                 {
@@ -86,7 +88,11 @@ impl State {
             partition: first.holding.partition.clone(),
             parts,
         });
-        self.edit((by, by), |_, job| job.claim = Some(claim.clone()));
+        self.edit((by, by), |_, job| {
+            // A job with a claim is in no queue. The loop in `schedule` ends because of that.
+            debug_assert!(job.claim.is_none(), "job {by} claims twice");
+            job.claim = Some(claim.clone());
+        });
     }
 
     /// Undoes a start of which nothing has been launched. The job keeps its place.

@@ -161,7 +161,7 @@ impl State {
         Ok((records, (read < last).then(|| (read.plus(1), last))))
     }
 
-    /// Those that are live, or that the driver has yet to store.
+    /// The records that are live, or that the driver has yet to store.
     pub(super) fn records_in_memory(&self, (first, last): Ids) -> Vec<Job> {
         let ended = records_between(self.jobs.ended(), first, last);
         let mut records: Vec<Job> =

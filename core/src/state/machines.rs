@@ -94,7 +94,8 @@ impl Machines {
                 is_present && machine.hardware.note.is_none() && machine.missing.is_empty();
             let mut pins = Pins::new();
             for list in config.card_lists(name) {
-                let (key, old) = (list.key(), machine.pins.as_ref());
+                let key = list.key();
+                let old = machine.pins.as_ref();
                 let mut pinned = old.and_then(|old| old.get(&key)).cloned().unwrap_or_default();
                 for (index, card) in (0..).zip(&machine.hardware.cards) {
                     if is_sure && list.indices().any(|named| named == index) {

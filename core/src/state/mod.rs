@@ -85,8 +85,8 @@ pub struct Counters {
     pub next_place: u64,
     /// The serial of the latest command on jobs.
     pub last_event: u64,
-    /// When a job last changed. Fair share is reckoned as of then, so the order of the line does
-    /// not depend on when a pass happens to run.
+    /// When a job last changed. Fair share is reckoned as of then, so the order does not depend on
+    /// when a pass happens to run.
     pub last_change: Time,
     /// By UUID, the cards that are closed to guests for a while.
     pub kept: BTreeMap<Name, Kept>,
@@ -97,7 +97,7 @@ pub struct Counters {
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub now: Time,
-    /// It must hold every ended job from the changes taken so far.
+    /// The archive must hold every ended job from the changes taken so far.
     pub archive: &'a dyn Archive,
 }
 

@@ -105,7 +105,7 @@ impl State {
         self.notify_dependents(cx, refused);
     }
 
-    /// This node is the server's own host.
+    /// Notes which node is the server's own host.
     pub fn set_server_node(&mut self, node: &Name) {
         self.server_node = Some(node.clone());
         self.edit_node(node, |report| report.is_server = true);
@@ -148,7 +148,8 @@ impl State {
         }
     }
 
-    /// Returns what the caller should know. No running job is stopped.
+    /// Drains, closes, gives up or resumes nodes, and returns what the caller should know. A drain
+    /// or a window stops no running job.
     pub fn change_nodes(
         &mut self,
         cx: Context,
@@ -205,8 +206,8 @@ impl State {
         Ok(notes)
     }
 
-    /// Ends its jobs for good, since they may still be running. With `keep`, it stays known as a
-    /// node that is down.
+    /// Removes a node and ends its jobs for good, since they may still be running. With `keep`, the
+    /// node stays known as one that is down.
     pub fn remove_node(&mut self, cx: Context, node: &Name, keep: bool) {
         self.give_up(cx, node, false);
         if !keep {

@@ -127,7 +127,8 @@ impl State {
 
     /// Whether to end a process that has been on a card for this long; if so, whether by force.
     pub fn eviction(&self, node: &str, pid: u32, seen_for: Span) -> Option<bool> {
-        let (after, node) = (self.config.cards.kill_outside_after?, self.cluster().node(node)?);
+        let after = self.config.cards.kill_outside_after?;
+        let node = self.cluster().node(node)?;
         let is_unwelcome = |at: usize| {
             // A job's container is no descendant of it, and runs as root or as the job's user.
             let may_be_holders = |user: &Name| {

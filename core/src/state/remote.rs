@@ -1,4 +1,5 @@
-//! A job's life on another cluster. It takes nothing of the lab, and is not charged to fair share.
+//! A job's life on another cluster. Such a job takes nothing of the lab, and is not charged to fair
+//! share.
 
 use super::{Context, State};
 use crate::forward::{Departure, refusal_key};
@@ -27,7 +28,7 @@ impl State {
         self.edit((*job, *job), |_, job| job.sent = Some(sent.clone().into()));
     }
 
-    /// Those that have not ended.
+    /// The sent jobs that have not ended.
     pub fn sent_jobs(&self) -> impl Iterator<Item = &Job> {
         self.jobs.sent()
     }
@@ -49,7 +50,8 @@ impl State {
     pub fn hear_of(&mut self, cx: Context, id: JobId, since: Time, news: News) {
         let Some(before) = self.live_job(id) else { return };
         let Some(sent) = before.sent.as_deref().filter(|sent| sent.since == since) else { return };
-        let (mut job, mut sent) = (before.clone(), sent.clone());
+        let mut job = before.clone();
+        let mut sent = sent.clone();
         let cancelled = sent.withdrawn.as_ref().map(|(by, _)| Cause::CancelledBy(by.clone()));
         let stays = matches!(news, News::Refused(_))
             && cancelled.is_none()
@@ -92,7 +94,7 @@ impl State {
 }
 
 impl Job {
-    /// It ends when the cluster confirms that.
+    /// Cancels a sent job, which ends when the cluster confirms that.
     pub(super) fn withdraw(&mut self, now: Time, by: Name) {
         let Some(sent) = self.sent.as_mut() else { return };
         let since = Arc::make_mut(sent).withdrawn.get_or_insert((by.clone(), now)).1;

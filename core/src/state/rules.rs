@@ -53,7 +53,8 @@ impl State {
             AccountChange::DefaultFor(_) => None,
             _ => accounts.lineage(account).get(1).map(|name| &**name),
         };
-        let (rights, operation) = (self.rights(caller), Operation::OnAccount(change, account));
+        let rights = self.rights(caller);
+        let operation = Operation::OnAccount(change, account);
         match overseen {
             Some(above) if rights.oversees(above) => {}
             Some(above) => return Err(rights.forbid(operation, Allowed::Overseers(above))),

@@ -1,8 +1,8 @@
 //! A command on jobs, from choosing them to acting on them.
 //!
-//! It goes in steps, so that a driver can serve others in between. Nothing is changed until every
-//! job has been chosen and checked. A command that takes more than one step looks at each job again
-//! before it acts, since the job may have started or ended in the meantime.
+//! The command goes in steps, so that a driver can serve others in between. Nothing is changed
+//! until every job has been chosen and checked. A command that takes more than one step looks at
+//! each job again before it acts, since the job may have started or ended in the meantime.
 
 use alloc::collections::VecDeque;
 use core::cmp::Reverse;
@@ -125,7 +125,7 @@ impl State {
         Ok(acted)
     }
 
-    /// Says whether all have been read.
+    /// Reads on through the named jobs, and says whether all have been read.
     fn read_named(&self, cx: Context, acting: &mut Acting) -> Result<bool, Refusal> {
         let mut left = acting.stride;
         while left > 0 {
@@ -133,7 +133,8 @@ impl State {
                 (Some(cursor), _) => cursor,
                 (None, None) => return Ok(true),
                 (None, Some(wanted)) => {
-                    let (wanted, chosen_before) = (wanted.clone(), acting.chosen.len());
+                    let wanted = wanted.clone();
+                    let chosen_before = acting.chosen.len();
                     acting.unread.pop_front();
                     let ids = self.ids_of(cx, wanted.job)?;
                     SetCursor { wanted, ids, has_any: false, chosen_before, wrong_state: None }
@@ -230,7 +231,8 @@ impl State {
             return Err(Denial::NothingSelected.into());
         }
         self.check_filter(filter)?;
-        let (mut chosen, mut forbidden) = (Vec::new(), None);
+        let mut chosen = Vec::new();
+        let mut forbidden = None;
         for job in self
             .jobs
             .all()

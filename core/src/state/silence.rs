@@ -1,5 +1,5 @@
-//! Nodes that have stopped answering. One may still be running its jobs, so they start elsewhere
-//! only if the lab's rules or an admin say so.
+//! Nodes that have stopped answering. Such a node may still be running its jobs, so they start
+//! elsewhere only if the lab's rules or an admin say so.
 
 use super::{Context, State};
 use crate::cluster::{Node, Presence};
@@ -51,7 +51,8 @@ impl State {
     }
 
     fn abandon(&mut self, cx: Context, run: RunId, node: &Name, requeue: bool) {
-        let (node, finish) = (Some(node.clone()), Finish::GivenUp { requeue });
+        let node = Some(node.clone());
+        let finish = Finish::GivenUp { requeue };
         self.run_ended(cx, RunEnd { run, node, at: cx.now, finish, facts: Default::default() });
     }
 

@@ -54,7 +54,8 @@ pub(super) fn fill_whole_nodes(
     if !options.exclusive && !all_memory {
         return Ok(());
     }
-    let (config, asked) = (inputs.config, Arc::new(spec.clone()));
+    let config = inputs.config;
+    let asked = Arc::new(spec.clone());
     let is_suitable = |node: &&Node| {
         config.partitions_of(&asked).any(|partition| {
             PlacementRequest::new(config, &asked, partition).fits_in(node, &node.installed)

@@ -172,7 +172,8 @@ impl State {
         let mut last = first;
         if let Some(array) = &options.array {
             for (task, count) in array.records(job.id) {
-                let (id, place) = (last.plus(1), self.take_places(count));
+                let id = last.plus(1);
+                let place = self.take_places(count);
                 self.jobs.put(Job { id, count, task: Some(task), place, ..job.clone() });
                 last = last.plus(count);
             }

@@ -37,7 +37,8 @@ impl State {
         {
             return Err(conflict.refusal("change", wanted, job.state()));
         }
-        let (mut changed, mut notes) = (Vec::new(), Vec::new());
+        let mut changed = Vec::new();
+        let mut notes = Vec::new();
         for mut job in able {
             self.rights(caller).require_same_node(&job, "change", true)?;
             let mut spec = updated_spec(&job, options, awaits.as_ref())?;
@@ -82,7 +83,7 @@ impl State {
         Ok(Accepted { id: wanted.id, notes })
     }
 
-    /// Returns what the caller should know.
+    /// Admits a waiting job anew under its new spec, and returns what the caller should know.
     fn change_waiting(
         &self,
         cx: Context,

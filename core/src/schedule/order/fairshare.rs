@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use crate::config::Config;
 use crate::job::{Job, Request, Spec};
 use crate::prelude::*;
-use crate::schedule::predict::{MAX_PAST_RUNS, PastRun};
+use crate::schedule::PastRun;
+use crate::schedule::predict::MAX_PAST_RUNS;
 use crate::units::{Mib, Span, Time};
 
 /// A card weighs as much as this many CPUs.
@@ -28,7 +29,7 @@ const STEP_FACTOR: (u128, u128) = (64_132, 65_536);
 /// An account with all below it, or one user in an account.
 pub(crate) type Party = (Name, Option<Name>);
 
-/// One party's past.
+/// What one party has used so far.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Use {
     pub account: Name,
@@ -36,7 +37,7 @@ pub struct Use {
     /// CPU milliseconds, or their worth in GPU time, as of `at`.
     pub amount: u64,
     pub at: Time,
-    /// Its last start that passed nobody.
+    /// The party's last start that overtook nobody.
     pub last_turn: Time,
     /// A user's last runs, oldest first.
     pub runs: Vec<PastRun>,
@@ -70,7 +71,8 @@ pub(crate) fn card_weight(request: &Request) -> u64 {
 /// What a run counts for at its end. Its early part has decayed by then; this form follows that
 /// curve to within a quarter, and needs no exponential.
 fn worth(request: &Request, ran: Span, half_life: Span) -> u64 {
-    let (ran, mean_life) = (u128::from(ran.0), u128::from(half_life.0) * 1443 / 1000);
+    let ran = u128::from(ran.0);
+    let mean_life = u128::from(half_life.0) * 1443 / 1000;
     weight(request).saturating_mul((ran - ran * ran / (ran + mean_life).max(1)) as u64)
 }
 
@@ -168,7 +170,7 @@ pub(crate) struct FairShareTree<'a> {
     parties: Vec<PartyUsage<'a>>,
     /// Positions in `parties`.
     known: BTreeMap<PartyName<'a>, usize>,
-    /// For each of the jobs that it was made from, its parties from the top of the tree down.
+    /// For each of the heads given to `new`, its parties from the top of the tree down.
     paths: Vec<SmallVec<[usize; 4]>>,
 }
 
@@ -185,8 +187,15 @@ struct PartyUsage<'a> {
     first_place: u64,
 }
 
-/// Compared among siblings: since when it has been starving, use for each share, last turn, place.
-type Key = (Time, u64, Time, u64);
+/// Ranks a party among its siblings, field by field. The least goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    /// `Time::NEVER` unless the party has waited for `max_wait`.
+    starving_since: Time,
+    use_per_share: u64,
+    last_turn: Time,
+    place: u64,
+}
 
 impl<'a> FairShareTree<'a> {
     pub fn new(
@@ -257,7 +266,7 @@ impl<'a> FairShareTree<'a> {
         }
     }
 
-    /// For each of the jobs that it was made from, the position of its user; 0 goes first.
+    /// For each of the heads given to `new`, the rank of its user. Rank 0 goes first.
     pub fn ranks(&self) -> Vec<u64> {
         let key = |usage: &PartyUsage<'a>| (self.key(usage), usage.name.1, usage.name.0);
         let keys: Vec<(Key, &Name, Option<&Name>)> = self.parties.iter().map(key).collect();
@@ -281,10 +290,11 @@ impl<'a> FairShareTree<'a> {
     /// age as a whole, and fair share would turn into order of arrival.
     fn key(&self, usage: &PartyUsage) -> Key {
         let since = usage.last_turn.max(usage.first_placed);
-        let starving =
+        let starving_since =
             if self.now - since >= self.config.scheduler.max_wait { since } else { Time::NEVER };
         let is_user = usage.name.0.is_some();
         let place = if is_user || usage.used == 0 { usage.first_place } else { 0 };
-        (starving, usage.used.div_ceil(usage.shares), usage.last_turn, place)
+        let use_per_share = usage.used.div_ceil(usage.shares);
+        Key { starving_since, use_per_share, last_turn: usage.last_turn, place }
     }
 }

@@ -1,22 +1,20 @@
 //! Turns that are kept from one pass to the next, under `predict`.
 //!
 //! A large job needs several others to end. Fair share would give the room away whenever the order
-//! changed in the meantime, so a job that has begun to gather room keeps its turn until it starts.
-//! A job that has waited for a third of `max_wait` gets such a turn whatever its user's standing,
-//! but only every second one. A job that gathers nothing keeps nothing, so a sweep cannot shut out a newcomer.
+//! changed in the meantime, so a job that has begun to accumulate room keeps its turn until it
+//! starts. A job that has waited for a third of `max_wait` gets such a turn whatever its user has
+//! used, but only every second turn goes by age. A job that accumulates nothing keeps no turn, so a
+//! sweep cannot shut out a newcomer.
 
 use super::EARLY_QUEUES;
 use crate::cluster::{Holding, Node};
 use crate::config::{Order, Per};
 use crate::job::{Job, Request};
 use crate::prelude::*;
-use crate::schedule::Pass;
-use crate::schedule::place::fit::{Misfit, Offer, PlacementRequest};
-use crate::schedule::place::limits::{Breach, of_request};
 use crate::schedule::place::suits;
 use crate::schedule::reserve::WaitingJob;
-use crate::schedule::snapshot::PassSnapshot;
 use crate::schedule::table::queues::Shape;
+use crate::schedule::{Breach, Misfit, Offer, Pass, PassSnapshot, PlacementRequest, of_request};
 use crate::units::{Span, Time};
 
 /// How many jobs of different shapes are tried for a turn by age.
@@ -35,15 +33,17 @@ pub struct KeptTurn {
     /// The job's place, which a promotion hands on.
     pub place: u64,
     pub since: Time,
-    /// Where its reservation lay when a job last passed it.
+    /// Where the job's reservation lay when another job last overtook it.
     pub nodes: Vec<Name>,
 }
 
 impl Pass<'_> {
-    /// The turns to keep after this pass, before which `rivals` had room. Only a pass that starts or preempts drops one whose job
-    /// still waits, so the passes in between can add only so many.
+    /// The turns to keep after this pass. `rivals` are the shapes that had room before it. Only a
+    /// pass that starts or preempts drops the turn of a job that still waits, so the passes in
+    /// between can add only so many.
     pub fn turns_to_keep(&self, rivals: &[&Shape]) -> KeptTurns {
-        let (snapshot, old) = (&self.snapshot, self.inputs.kept_turns);
+        let snapshot = &self.snapshot;
+        let old = self.inputs.kept_turns;
         if snapshot.predictor.is_none() {
             return KeptTurns::default();
         }
@@ -61,7 +61,7 @@ impl Pass<'_> {
             turns.by_age = Some(job.place);
             turns.all.push(new(job.place, self.now, Vec::new()));
         }
-        // To keep a turn is not to gain one, over an earlier job that wants the same nodes.
+        // Keeping a turn must not put a job ahead of an earlier one that wants the same nodes.
         let mut earlier: Vec<&PlacementRequest> = Vec::new();
         for waiter @ WaitingJob { placement, .. } in self.waiting.all() {
             if waiter.has_kept_turn || turns.has(waiter.place()) {
@@ -83,7 +83,8 @@ impl Pass<'_> {
     }
 
     fn oldest_accumulating_job(&self, turns: &KeptTurns, rivals: &[&Shape]) -> Option<&Job> {
-        let (inputs, snapshot) = (self.inputs, &self.snapshot);
+        let inputs = self.inputs;
+        let snapshot = &self.snapshot;
         if inputs.config.scheduler.order != Order::Fairshare {
             return None;
         }
@@ -133,8 +134,9 @@ impl KeptTurns {
     }
 }
 
-/// Whether some of what the job needs is free, or was before this pass, and a job that needs less of
-/// it had room. A job of one card that can take the place of one of its user's is part of a sweep.
+/// Whether the job is accumulating room: some of what it needs is free, or was before this pass,
+/// and a job that needs less of that had room. A job of one card that can take the place of one of
+/// its user's is part of a sweep, and accumulates nothing.
 fn accumulates_room(
     snapshot: &PassSnapshot,
     placement: &PlacementRequest,

@@ -1,6 +1,12 @@
-//! The order of turns in a pass: by class, then by fair share or expected work, then by place.
-//! Under fair share a [kept turn](super::turns) comes first in its class. A promoted job takes the
-//! turn of any job of its scope.
+//! Which job has the next turn. Turns go by class (partition tier and QOS), then by rank, then by
+//! place, which is the order of arrival. The rank is nothing under `fifo`, comes from
+//! `fairshare.rs` under fair share, and from `short_first.rs` under `short-first`.
+//!
+//! There are two exceptions. Under fair share, a job with a kept turn comes first in its class. A
+//! promoted job takes the turn of any job of its scope.
+//!
+//! Only the first job of each queue is in the heap, and a queue is opened only as its turn draws
+//! near. So a pass costs the number of users and of shapes of request, not of jobs.
 
 pub(super) mod fairshare;
 pub(super) mod kept_turns;
@@ -9,8 +15,8 @@ pub(super) mod short_first;
 use alloc::collections::{BinaryHeap, btree_map, btree_set};
 use core::cmp::Reverse;
 
-use super::inputs::Inputs;
-use super::table::queues::{Heads, QueueKey};
+use super::table::queues::Heads;
+use super::{Inputs, QueueKey};
 use crate::config::{Class, Config, Order};
 use crate::job::{Job, JobId, Promotion, Spec};
 use crate::prelude::*;
@@ -21,15 +27,15 @@ use kept_turns::KeptTurn;
 /// How many of each group's first queues can reserve a limit, or get a turn by age.
 pub(crate) const EARLY_QUEUES: usize = 4;
 
-/// One job's turn. Its queue leaves the line with it, until it is put back.
+/// One job's turn. The job's queue is out of the order until it is put back.
 #[derive(Clone, Copy)]
 pub(crate) struct Turn<'a> {
     pub key: &'a QueueKey,
     pub job: &'a Job,
-    /// Which of the record's jobs it is.
+    /// Which of the record's jobs has the turn.
     pub offset: u32,
-    /// How many of its partitions it may use in this turn. It gets another for those of a lower
-    /// class, so that naming a high one does not move it up in the rest.
+    /// How many of its partitions the job may use in this turn. The job gets another turn for
+    /// partitions of a lower class, so that naming a high one does not move it up in the rest.
     pub partitions: usize,
     class: Class,
     queue: usize,
@@ -39,12 +45,13 @@ pub(crate) struct Turn<'a> {
 struct Cursor<'a> {
     turn: Turn<'a>,
     group: usize,
-    /// Its group's next queue is opened when it has its first turn.
+    /// The group's next queue is opened when this queue has its first turn.
     leads: bool,
-    /// Its later records, once one has been asked for.
+    /// The queue's later records, once one has been asked for.
     rest: Option<btree_set::Iter<'a, (u64, JobId)>>,
 }
 
+/// The queues of one user with the same account, partitions, QOS and promotion.
 struct Group<'a> {
     first: &'a Job,
     heads: &'a Heads,
@@ -58,12 +65,19 @@ struct Group<'a> {
 pub(crate) struct Candidate<'a> {
     pub id: JobId,
     pub key: &'a QueueKey,
-    /// Of a job with the same user, account, QOS and partitions.
+    /// The spec of some job with the same user, account, QOS and partitions.
     pub like: &'a Spec,
 }
 
-/// Class, rank or due time, place and queue. The least is next.
-type Position = (Reverse<Class>, u64, u64, usize);
+/// Where a queue stands in the order, field by field. The least is next.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    class: Reverse<Class>,
+    /// From [`QueueOrder::rank_of`].
+    rank: u64,
+    place: u64,
+    queue: usize,
+}
 
 pub(crate) struct QueueOrder<'a> {
     inputs: Inputs<'a>,
@@ -76,7 +90,7 @@ pub(crate) struct QueueOrder<'a> {
     fair_share: Option<FairShareTree<'a>>,
     /// The kept turns whose jobs still wait, each with the place that has it in this pass.
     kept: Vec<(u64, &'a KeptTurn)>,
-    /// The places of the jobs that have started or preempted, each with whether it passed nobody.
+    /// The places of the jobs that have started or preempted, each with whether it overtook nobody.
     served: BTreeMap<u64, bool>,
 }
 
@@ -118,7 +132,7 @@ impl<'a> Group<'a> {
 }
 
 impl<'a> QueueOrder<'a> {
-    /// The line is empty until [`QueueOrder::admit`].
+    /// The order is empty until [`QueueOrder::admit`].
     pub fn new(inputs: Inputs<'a>, now: Time) -> QueueOrder<'a> {
         let mut groups = Vec::with_capacity(inputs.jobs.queues().groups().len());
         groups.extend(inputs.jobs.queues().groups().filter_map(|heads| {
@@ -178,11 +192,15 @@ impl<'a> QueueOrder<'a> {
                     self.open(nth, id, key, false);
                 }
             }
-            while self.open_next(nth, is_lazy, |_, _| true) && !is_lazy {}
+            if is_lazy {
+                self.open_next(nth, true, |_, _| true);
+            } else {
+                while self.open_next(nth, false, |_, _| true) {}
+            }
         }
     }
 
-    /// Says whether the group had another queue that is wanted, by its place.
+    /// Opens the group's next wanted queue, and says whether there was one.
     fn open_next(
         &mut self,
         nth: usize,
@@ -190,12 +208,13 @@ impl<'a> QueueOrder<'a> {
         mut is_wanted: impl FnMut(u64, Candidate<'a>) -> bool,
     ) -> bool {
         while let Some((&(place, id), key)) = self.groups[nth].unopened.next() {
-            let (like, is_served) =
-                (&self.groups[nth].first.spec, self.served.contains_key(&place));
+            let like = &self.groups[nth].first.spec;
+            let is_served = self.served.contains_key(&place);
             if self.kept.iter().any(|(_, kept)| kept.place == place) {
                 continue;
             }
-            // Behind jobs that have been served, its place says nothing of when its turn comes.
+            // When a queue's head has been served, its place says nothing of when the next turn
+            // comes.
             if is_served || is_wanted(place, Candidate { id, key, like }) {
                 self.open(nth, id, key, leads && !is_served);
                 if !is_served {
@@ -216,9 +235,10 @@ impl<'a> QueueOrder<'a> {
     }
 
     fn first_class_stage(&self, spec: &Spec) -> (Class, usize) {
-        match self.has_classes {
-            true => class_stage(self.inputs.config, spec, 0),
-            false => (Class::default(), spec.partitions.len()),
+        if self.has_classes {
+            class_stage(self.inputs.config, spec, 0)
+        } else {
+            (Class::default(), spec.partitions.len())
         }
     }
 
@@ -243,10 +263,13 @@ impl<'a> QueueOrder<'a> {
             if core::mem::take(leads) {
                 // A queue is judged only when its turn has come, since a decision before that could make room.
                 let rival = self.heap.peek().map(|next| next.0);
-                let (rank, is_plain) = (self.groups[group].rank, self.promoted.is_empty());
+                let rank = self.groups[group].rank;
+                let is_plain = self.promoted.is_empty();
+                let class = Reverse(turn.class);
                 let is_next = |place: u64| {
                     is_plain
-                        && rival.is_none_or(|rival| (Reverse(turn.class), rank, place, 0) < rival)
+                        && rival
+                            .is_none_or(|rival| Position { class, rank, place, queue: 0 } < rival)
                 };
                 self.open_next(group, true, |place, next| {
                     is_taken || !is_next(place) || is_wanted(next)
@@ -265,7 +288,7 @@ impl<'a> QueueOrder<'a> {
         turn: Turn<'a>,
         test: impl Fn(&Spec) -> bool,
     ) -> impl Iterator<Item = &'a Job> {
-        let Reverse((class, rank, place, _)) = self.position(turn.queue);
+        let Reverse(Position { class, rank, place, .. }) = self.position(turn.queue);
         let rivals = self.groups.iter().filter(move |group| {
             group.is_admitted
                 && (turn.job.promotion.is_none() || group.first.promotion.is_some())
@@ -284,12 +307,12 @@ impl<'a> QueueOrder<'a> {
     }
 
     fn pop(&mut self) -> Option<Turn<'a>> {
-        let &Reverse((.., first)) = self.heap.peek()?;
+        let first = self.heap.peek()?.0.queue;
         let queue = self.promoted_substitute(first).unwrap_or(first);
         if queue == first {
             self.heap.pop();
         } else {
-            self.heap.retain(|&Reverse((.., other))| other != queue);
+            self.heap.retain(|other| other.0.queue != queue);
             self.hand_on_kept_turn(first, queue);
         }
         self.promoted.remove(&queue);
@@ -315,7 +338,7 @@ impl<'a> QueueOrder<'a> {
         self.kept.iter().map(|&(_, kept)| kept)
     }
 
-    /// Passes over the jobs that have been served.
+    /// Returns a queue to the heap, skipping its jobs that have been served.
     fn put_back(&mut self, mut turn: Turn<'a>) {
         while self.served.contains_key(&turn.place()) {
             let Some(next) = self.after(turn) else { return };
@@ -323,15 +346,18 @@ impl<'a> QueueOrder<'a> {
         }
         self.cursors[turn.queue].turn = turn;
         self.heap.push(self.position(turn.queue));
-        self.promoted.extend(turn.job.promotion.as_ref().map(|_| turn.queue));
+        if turn.job.promotion.is_some() {
+            self.promoted.insert(turn.queue);
+        }
     }
 
     fn position(&self, queue: usize) -> Reverse<Position> {
         let Cursor { turn, group, .. } = &self.cursors[queue];
         let rank = self.rank_of(&self.groups[*group], turn.job, turn.place());
-        Reverse((Reverse(turn.class), rank, turn.place(), queue))
+        Reverse(Position { class: Reverse(turn.class), rank, place: turn.place(), queue })
     }
 
+    /// The rule of order within a class. A lower rank goes first, and equal ranks go by place.
     fn rank_of(&self, group: &Group, job: &Job, place: u64) -> u64 {
         match self.kept.iter().position(|&(kept, _)| kept == place) {
             Some(nth) if self.inputs.config.scheduler.order == Order::Fairshare => nth as u64,
@@ -384,7 +410,7 @@ impl<'a> QueueOrder<'a> {
         }
     }
 
-    /// The lowest ranks are those of kept turns.
+    /// Ranks the groups anew. The lowest ranks are those of kept turns.
     fn rank(&mut self) {
         let ranks = self.fair_share.as_ref().map(FairShareTree::ranks);
         for (nth, group) in self.groups.iter_mut().enumerate() {
@@ -396,14 +422,16 @@ impl<'a> QueueOrder<'a> {
     fn reorder(&mut self) {
         let mut entries = core::mem::take(&mut self.heap).into_vec();
         for entry in &mut entries {
-            *entry = self.position(entry.0.3);
+            *entry = self.position(entry.0.queue);
         }
         self.heap = entries.into();
     }
 
-    /// The promoted queue that takes this one's turn: of the widest scope, and then the latest.
+    /// The promoted queue that takes the turn of `first`: that of the widest scope, and then the
+    /// latest.
     fn promoted_substitute(&self, first: usize) -> Option<usize> {
-        let (accounts, due) = (&self.inputs.config.accounts, self.cursors[first].turn);
+        let accounts = &self.inputs.config.accounts;
+        let due = self.cursors[first].turn;
         let claims = self.promoted.iter().filter_map(|&queue| {
             let turn = self.cursors[queue].turn;
             let Promotion { scope, serial } = turn.job.promotion.as_ref()?;

@@ -3,7 +3,7 @@
 use super::fairshare::{GPU_WEIGHT, card_weight};
 use crate::config::Order;
 use crate::job::Job;
-use crate::schedule::inputs::Inputs;
+use crate::schedule::Inputs;
 use crate::schedule::predict::likely_length;
 use crate::units::{Span, Time};
 
@@ -14,15 +14,16 @@ const UNKNOWN_LENGTH: Span = Span::from_secs(24 * 3600);
 const STRETCH: u128 = 192;
 
 impl Inputs<'_> {
-    /// Under `short-first`, a job stands in line as if it had arrived at this time: the more work,
-    /// the later, but by less than `max_delay`. So it ages without a look at the clock.
+    /// Under `short-first`, a job has its turn as if it had arrived at this time: the more work,
+    /// the later, but by less than `max_delay`. So a job ages without a look at the clock.
     pub fn due(&self, job: &Job) -> Option<Time> {
         let is_short_first = self.config.scheduler.order == Order::ShortFirst;
         is_short_first.then(|| job.due.unwrap_or_else(|| job.placed + self.delay(job)))
     }
 
     fn delay(&self, job: &Job) -> Span {
-        let (request, most) = (job.request(), u128::from(self.config.scheduler.max_delay.0));
+        let request = job.request();
+        let most = u128::from(self.config.scheduler.max_delay.0);
 
         let likely = likely_length(self.ledger.past(&job.spec), request, Span::ZERO)
             .or(request.time_limit)

@@ -67,14 +67,15 @@ impl<'a> PlacementRequest<'a> {
         Ok(cards)
     }
 
-    /// All from one maker, and for a shared job, the fullest open cards first.
+    /// Picks cards that are all from one maker. A shared job takes the fullest open cards first.
     fn pick(
         &self,
         offer: Offer,
         most_unnamed: i64,
         order: impl Iterator<Item = usize> + Clone,
     ) -> Result<Vec<usize>, Misfit<'a>> {
-        let (cards, mut fullest_first) = (&offer.node.cards, Vec::new());
+        let cards = &offer.node.cards;
+        let mut fullest_first = Vec::new();
         if self.request().share {
             fullest_first.extend(order.clone().filter(|&at| offer.node.shared(offer.room, at) > 0));
             fullest_first.sort_by_key(|&at| {
@@ -97,17 +98,19 @@ impl<'a> PlacementRequest<'a> {
             .unwrap_or(Err(Misfit::Gpus(0)))
     }
 
-    /// Takes each card that it can, in the order given, until it has enough.
+    /// Takes each card that the job may have, in the order given, until there are enough.
     fn pick_in_order(
         &self,
         offer: Offer,
         mut unnamed_left: i64,
         order: impl Iterator<Item = usize>,
     ) -> Result<Vec<usize>, Misfit<'a>> {
-        let (Offer { node, room, .. }, request) = (offer, self.request());
+        let Offer { node, room, .. } = offer;
+        let request = self.request();
         let mut chosen: Vec<usize> = Vec::new();
         for at in order.filter(|&at| self.is_available(offer, at)) {
-            let (card, is_open) = (&node.cards[at], node.shared(room, at) > 0);
+            let card = &node.cards[at];
+            let is_open = node.shared(room, at) > 0;
             let ownership = self.ownership(node, card);
             let permitted = match ownership {
                 Ownership::Own => true,
@@ -138,7 +141,8 @@ impl<'a> PlacementRequest<'a> {
     }
 
     fn is_available(&self, Offer { node, room, taken, start, .. }: Offer, at: usize) -> bool {
-        let (card, used) = (&node.cards[at], node.shared(room, at));
+        let card = &node.cards[at];
+        let used = node.shared(room, at);
         let size = if start.is_some() { card.shareable } else { card.info.vram };
         let has_room = self
             .request()
@@ -147,8 +151,9 @@ impl<'a> PlacementRequest<'a> {
         has_room && taken.is_none_or(|taken| !taken[at] && !self.barred.contains(&&card.info.uuid))
     }
 
-    /// Exchanges the cards for others of the same classes, so nothing that was counted changes.
-    /// From each card in turn, it adds the nearest until it has enough.
+    /// Exchanges the cards for better connected ones of the same classes, so nothing that was
+    /// counted changes. Starting from each card in turn, a set grows by the nearest card until it
+    /// is full.
     fn best_connected(&self, offer: Offer, cards: Vec<usize>) -> Vec<usize> {
         let node = offer.node;
         if cards.iter().any(|&at| node.shared(offer.room, at) > 0) {
@@ -175,7 +180,8 @@ impl<'a> PlacementRequest<'a> {
         grown.min_by_key(|set| spread(node, set, &free)).unwrap_or(cards)
     }
 
-    /// For comparing nodes: how far its cards lie apart, or for one card, whether it parts a pair.
+    /// For comparing nodes: how far the job's cards lie apart, or for one card, whether it parts a
+    /// linked pair.
     pub fn looseness(&self, offer: Offer, cards: &[usize]) -> i64 {
         let node = offer.node;
         match cards {

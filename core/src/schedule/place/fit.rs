@@ -1,7 +1,8 @@
-//! Whether a job fits a node, and which of several fits is best.
+//! Whether a job fits a node.
 //!
-//! [`PlacementRequest::fit`] is the only place that decides the first. Submission, the pass, reservations,
-//! preemption and `why` differ only in what they offer it.
+//! [`PlacementRequest::fit`] is the only place that decides that. Submission, the pass,
+//! reservations, preemption and `why` differ only in what they offer it. [`might_fit`] is a cheaper
+//! test that may wrongly say yes, and never wrongly says no.
 
 use super::cards::Ownership;
 use super::limits::Cap;
@@ -13,25 +14,25 @@ use crate::job::{Request, Spec};
 use crate::prelude::*;
 use crate::units::Time;
 
-/// What a job wants of its next node, on the terms that hold for it in one partition.
+/// What a job asks of its next node, on the terms that hold for it in one partition.
 #[derive(Clone)]
 pub(crate) struct PlacementRequest<'a> {
     pub spec: &'a Arc<Spec>,
     pub partition: &'a Partition,
     pub strategy: Placement,
-    /// Its account and those above it: the owners whose shares are its own.
+    /// The job's account and those above it, whose shares count as its own.
     pub lineage: &'a [Name],
     pub may_borrow: bool,
-    /// It may take only its own cards; or, if it needs none, only its own CPUs and memory.
+    /// The job may take only its own cards; or, if it needs none, only its own CPUs and memory.
     pub own_only: bool,
     pub caps: Vec<Cap<'a>>,
     /// The UUIDs of cards that are kept for another owner for now.
     pub barred: Vec<&'a Name>,
-    /// The nodes of its earlier parts.
+    /// The nodes of the job's earlier parts.
     pub placed: Vec<Name>,
-    /// It takes the first node that will do, whatever the placement.
+    /// The job takes the first node that will do, whatever the strategy.
     pub unscored: bool,
-    /// Whom `pack` leaves room for.
+    /// The jobs that `pack` leaves room for.
     pub mix: Option<&'a RequestMix>,
 }
 
@@ -45,7 +46,7 @@ pub(crate) struct Offer<'a> {
     pub taken: Option<&'a [bool]>,
     /// By share, what its owner is not using.
     pub unused: &'a [Allowance],
-    /// As for [`Node::closure`].
+    /// When the job would start, as [`Node::closure`] takes it.
     pub start: Option<Time>,
 }
 
@@ -54,7 +55,7 @@ pub(crate) struct Fit {
     /// Positions in the node's `cards`, rising.
     pub cards: Vec<usize>,
     pub take: Amounts,
-    /// How many of the cards are its own account's, and how many another's.
+    /// How many of the cards belong to the job's account, and how many to another.
     pub owned: u32,
     pub borrowed: u32,
 }
@@ -72,7 +73,7 @@ pub(crate) enum Misfit<'a> {
 }
 
 impl<'a> Offer<'a> {
-    /// For a time when the owners use none of their shares.
+    /// An offer for a time when the owners use none of their shares.
     pub fn later(node: &'a Node, room: &'a Amounts) -> Offer<'a> {
         Offer { node, room, taken: None, unused: &node.allowances, start: None }
     }
@@ -82,7 +83,7 @@ impl<'a> Offer<'a> {
         Offer { start: Some(start), ..Offer::later(node, &node.capacity) }
     }
 
-    /// How many of its cards have no named owner.
+    /// How many of the offered cards have no named owner.
     fn unnamed_cards(&self) -> i64 {
         self.node
             .unnamed_classes
@@ -93,7 +94,7 @@ impl<'a> Offer<'a> {
 }
 
 impl<'a> PlacementRequest<'a> {
-    /// Without limits or kept cards.
+    /// A request without limits or kept cards.
     pub fn new(
         config: &'a Config,
         spec: &'a Arc<Spec>,
@@ -114,6 +115,22 @@ impl<'a> PlacementRequest<'a> {
         }
     }
 
+    /// The same job, taking only what its account owns.
+    pub fn only_own(&self) -> PlacementRequest<'a> {
+        PlacementRequest { own_only: true, ..self.clone() }
+    }
+
+    /// The same job, leaving alone what other accounts own.
+    pub fn without_borrowing(&self) -> PlacementRequest<'a> {
+        PlacementRequest { may_borrow: false, ..self.clone() }
+    }
+
+    /// Whether the CPUs and memory that the job asks of the node are within this much of a share.
+    pub fn is_within(&self, node: &Node, allowance: Allowance) -> bool {
+        let asked = node.take(self.request(), &[]);
+        asked.0[CPUS] <= allowance.cpus && asked.0[MEM] <= allowance.mem
+    }
+
     pub fn request(&self) -> &'a Request {
         &self.spec.request
     }
@@ -126,14 +143,14 @@ impl<'a> PlacementRequest<'a> {
         self.lineage.contains(&node.shares[share].account)
     }
 
-    /// Its own shares of the node, its nearest account's first.
+    /// The job's own shares of the node, that of its nearest account first.
     pub fn shares(&self, node: &Node) -> impl Iterator<Item = usize> + Clone {
         self.lineage
             .iter()
             .filter_map(|account| node.shares.iter().position(|share| share.account == *account))
     }
 
-    /// Whether it would fit if the node were idle and had this much.
+    /// Whether the job would fit if the node were idle and had this much.
     pub fn fits_in(&self, node: &Node, room: &Amounts) -> bool {
         self.fit(Offer::later(node, room)).is_ok()
     }
@@ -151,7 +168,8 @@ impl<'a> PlacementRequest<'a> {
     }
 
     pub fn fit(&self, offer: Offer) -> Result<Fit, Misfit<'a>> {
-        let (Offer { node, room, .. }, request) = (offer, self.request());
+        let Offer { node, room, .. } = offer;
+        let request = self.request();
         if !self.partition.has_node(&node.name)
             || !request.allows_node(&node.name)
             || self.placed.contains(&node.name)
@@ -165,15 +183,15 @@ impl<'a> PlacementRequest<'a> {
         let unnamed = if node.shares.is_empty() { i64::MAX } else { offer.unnamed_cards() };
         let cards = self.choose_cards(
             offer,
-            self.reach(unnamed, own.any_cards, lent.any_cards, self.own_only),
+            self.available(unnamed, own.any_cards, lent.any_cards, self.own_only),
         )?;
         let own_only = self.own_only && cards.is_empty();
-        let cpus = self.reach(room.0[CPUS], own.cpus, lent.cpus, own_only);
+        let cpus = self.available(room.0[CPUS], own.cpus, lent.cpus, own_only);
         let take = node.take(request, &cards);
         if cpus < take.0[CPUS] {
             return Err(Misfit::Cpus(cpus));
         }
-        let mem = self.reach(room.0[MEM], own.mem, lent.mem, own_only);
+        let mem = self.available(room.0[MEM], own.mem, lent.mem, own_only);
         if mem < take.0[MEM] {
             return Err(Misfit::Mem(mem));
         }
@@ -194,35 +212,33 @@ impl<'a> PlacementRequest<'a> {
         let beyond_spare = count(Ownership::Unnamed) - (unnamed - lent.any_cards).max(by_count);
         let (owned, borrowed) =
             (count(Ownership::Own) + by_count, count(Ownership::Other) + beyond_spare.max(0));
+        debug_assert_eq!(cards.len(), self.gpus() as usize);
         Ok(Fit { take, cards, owned: owned as u32, borrowed: borrowed as u32 })
     }
 
-    /// What is unused of its own shares, and of other owners'.
+    /// What is unused of the job's own shares, and of other owners'.
     pub(super) fn allowances(&self, offer: Offer) -> (Allowance, Allowance) {
-        offer.unused.iter().enumerate().fold(
-            Default::default(),
-            |(own, lent): (Allowance, Allowance), (share, &unused)| {
-                if self.owns(offer.node, share) {
-                    (own.plus(unused), lent)
-                } else {
-                    (own, lent.plus(unused))
-                }
-            },
-        )
+        let (mut own, mut lent) = (Allowance::default(), Allowance::default());
+        for (share, &unused) in offer.unused.iter().enumerate() {
+            let sum = if self.owns(offer.node, share) { &mut own } else { &mut lent };
+            *sum = sum.plus(unused);
+        }
+        (own, lent)
     }
 
-    /// How much it may take of something of which `room` is free, `own` its own and `lent` others'.
-    fn reach(&self, room: i64, own: i64, lent: i64, own_only: bool) -> i64 {
-        let reach = match (own_only, self.may_borrow) {
+    /// How much the job may take of a resource of which `room` is free, `own` its own and `lent`
+    /// other owners'.
+    fn available(&self, room: i64, own: i64, lent: i64, own_only: bool) -> i64 {
+        let amount = match (own_only, self.may_borrow) {
             (true, _) => room.min(own),
             (false, true) => room,
             (false, false) => (room - lent).max(room.min(own)),
         };
-        reach.max(0)
+        amount.max(0)
     }
 }
 
-/// Leaves out limits, owners, and whom the node is closed to.
+/// Looks only at amounts. Limits, owners, and whom the node is closed to are left out.
 pub(crate) fn might_fit(request: &Request, node: &Node, room: &Amounts) -> bool {
     let has = |slot: usize, wanted: u64| room.0[slot].max(0) as u64 >= wanted;
     has(CPUS, request.cpus.into())

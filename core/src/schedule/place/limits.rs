@@ -18,13 +18,14 @@ pub(crate) struct Breach {
     pub max: u64,
 }
 
+/// What a limit leaves for one job's cards.
 #[derive(Clone, Copy)]
 pub(crate) struct Cap<'a> {
     resource: &'a Resource,
     request: &'a Request,
-    /// The breach that it is, should no cards fit under it.
+    /// The breach to report, should no cards fit under the cap.
     pub breach: Breach,
-    /// What the job's later parts will need of it at least.
+    /// The least that the job's later parts will need of the limit.
     later: u64,
 }
 
@@ -33,7 +34,7 @@ pub(crate) struct Cap<'a> {
 pub(crate) struct LimitUsage(BTreeMap<(usize, Option<Name>), u64>);
 
 impl Cap<'_> {
-    /// Whether the choice of cards could matter to it.
+    /// Whether the choice of cards could matter to the limit.
     fn may_bind(&self) -> bool {
         let most = u64::from(self.request.gpus) * WHOLE_CARD;
         of_request(self.resource, self.request).is_none()
@@ -88,7 +89,9 @@ impl LimitUsage {
         config: &'a Config,
         mut placement: PlacementRequest<'a>,
     ) -> Result<PlacementRequest<'a>, Breach> {
-        self.breaches(config, placement.spec, placement.partition).next().map_or(Ok(()), Err)?;
+        if let Some(breach) = self.breaches(config, placement.spec, placement.partition).next() {
+            return Err(breach);
+        }
         let spec: &'a Spec = placement.spec;
         let caps = self.applicable(config, spec, placement.partition).map(|breach| Cap {
             resource: &config.limits[breach.limit].resource,
@@ -143,7 +146,7 @@ impl LimitUsage {
 }
 
 impl PlacementRequest<'_> {
-    /// How much of the limit it would use on the first idle nodes that suit.
+    /// How much of the limit the job would use on the first idle nodes that suit.
     pub fn least_use(&self, limit: &Limit, nodes: &[Node]) -> u64 {
         of_request(&limit.resource, self.request()).unwrap_or_else(|| {
             let idle = |at: usize| Offer::later(&nodes[at], &nodes[at].capacity);
@@ -161,7 +164,7 @@ impl PlacementRequest<'_> {
         self.first_binding(|_| None, fits)
     }
 
-    /// As [`PlacementRequest::binding_cap`], but only for what other jobs use: with nothing used, it would pass.
+    /// As [`PlacementRequest::binding_cap`], but only if what other jobs use is to blame.
     pub fn cap_bound_by_use(&self, fits: impl Fn(&PlacementRequest) -> bool) -> Option<Breach> {
         self.first_binding(
             |cap| Some(Cap { breach: Breach { used: 0, ..cap.breach }, ..cap }),
@@ -216,7 +219,8 @@ fn whose(limit: &Limit, user: &Name) -> Option<Name> {
     (limit.per == Per::User).then(|| user.clone())
 }
 
-/// `None` if it depends on the cards. `queued` is checked when a job comes in, not when it starts.
+/// How much of the resource the request uses, or `None` if that depends on the cards. `queued` is
+/// checked when a job comes in, not when it starts.
 pub(crate) fn of_request(resource: &Resource, request: &Request) -> Option<u64> {
     Some(match resource {
         Resource::Gpus if request.share => return None,

@@ -67,7 +67,8 @@ impl RequestMix {
 
 fn idle_cards<'a>(node: &'a Node, room: &Amounts) -> Vec<Idle<'a>> {
     let whole = node.first_of_each_class.iter().map(|&at| {
-        let (card, count) = (&node.cards[at], node.stock(room, node.cards[at].class));
+        let card = &node.cards[at];
+        let count = node.stock(room, node.cards[at].class);
         Idle { info: &card.info, count, left_mib: None, thousandths: count * WHOLE_CARD as i64 }
     });
     let shared = node.open_cards(room).map(|at| {

@@ -11,9 +11,8 @@ pub(super) mod mix;
 pub(super) mod parts;
 pub(super) mod score;
 
-use super::outcome::Wait;
 use super::reserve::plan::NodeFit;
-use super::snapshot::PassSnapshot;
+use super::{PassSnapshot, Wait};
 use crate::cluster::Node;
 use crate::prelude::*;
 use fit::{Fit, Offer, PlacementRequest};

@@ -21,8 +21,9 @@ impl<'a> PlacementRequest<'a> {
         self.request().nodes > 1
     }
 
-    /// Chooses for each part in turn. The largest come first, so only a cap lets one choice shut
-    /// out a later one. It then takes the nodes in order, as [`PlacementRequest::fits_among`] does.
+    /// Chooses a node for each part in turn. The largest parts come first, so only a cap lets one
+    /// choice shut out a later one. The job then takes the nodes in order, as
+    /// [`PlacementRequest::fits_among`] does.
     pub fn gather<T: OnNode, E>(
         &self,
         nodes: &[Node],
@@ -44,7 +45,9 @@ impl<'a> PlacementRequest<'a> {
         if !self.spans_nodes() {
             return Ok(vec![choose(self)?]);
         }
-        let (mut parts, mut next, mut cards_left) = (Vec::new(), self.clone(), self.request().gpus);
+        let mut parts = Vec::new();
+        let mut next = self.clone();
+        let mut cards_left = self.request().gpus;
         for _ in 0..self.request().nodes {
             cards_left -= next.gpus();
             for cap in &mut next.caps {
@@ -87,7 +90,7 @@ impl<'a> PlacementRequest<'a> {
         self.fits_among(nodes, |at| Offer::idle(&nodes[at], start))
     }
 
-    /// Whether it would fit if every node were up and idle.
+    /// Whether the job would fit if every node were up and idle.
     pub fn fits_hardware(&self, nodes: &[Node]) -> bool {
         self.fits_among(nodes, |at| Offer::later(&nodes[at], &nodes[at].installed))
     }

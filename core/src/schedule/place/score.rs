@@ -1,11 +1,11 @@
 //! Which of the nodes that a job fits is best. A preference never decides whether a job fits.
 
 use super::fit::{Fit, Offer, PlacementRequest};
-/// A list of tie-breaks, the weightiest first. The lowest score wins, and of equal ones the first
 use crate::cluster::Node;
 use crate::cluster::amounts::{CPUS, MEM};
 use crate::config::Placement;
 
+/// A list of tie-breaks, the weightiest first. The lowest score wins, and of equal ones the first
 /// node by name.
 pub(crate) type Score = [i64; 11];
 

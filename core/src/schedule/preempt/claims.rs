@@ -5,11 +5,10 @@
 use crate::cluster::{Holding, Node};
 use crate::job::{Claim, Job, JobId, Part};
 use crate::prelude::*;
-use crate::schedule::Pass;
 use crate::schedule::place::cards::Ownership;
-use crate::schedule::place::fit::{Fit, PlacementRequest};
-use crate::schedule::place::limits::LimitUsage;
+use crate::schedule::place::fit::Fit;
 use crate::schedule::snapshot::Vacancy;
+use crate::schedule::{LimitUsage, Pass, PlacementRequest};
 use crate::units::Time;
 
 impl<'a> Pass<'a> {
@@ -22,7 +21,8 @@ impl<'a> Pass<'a> {
         claims.sort_by_key(|(job, claim)| (claim.made, job.id));
         let mut lapsed = Vec::new();
         for (job, claim) in claims {
-            let (snapshot, made) = (&self.snapshot, claim.made.unwrap_or(Time::NEVER));
+            let snapshot = &self.snapshot;
+            let made = claim.made.unwrap_or(Time::NEVER);
             let goes = |held: &Holding| held.stopped.is_some_and(|since| since <= made);
             if let Some(parts) =
                 self.claimed(job, claim, &snapshot.limit_usage, |at| snapshot.vacancy(at))

@@ -1,29 +1,25 @@
-//! The owners' part of a pass: they take what they own ahead of every guest, and among themselves
-//! in the order of the line.
+//! The owners' step of a pass. Owners take what they own ahead of every guest, and go among
+//! themselves in the usual order.
 
-/// For each owner, the first job that fits its share and cannot have it yet. It reserves that
 use core::cell::RefCell;
 
-use super::victims;
-use super::victims::{Preemption, PreemptionKind};
-use crate::cluster::amounts::{Amounts, CPUS, MEM};
+use super::victims::{self, Preemption, PreemptionKind, is_open_after_grace};
+use crate::cluster::amounts::Amounts;
 use crate::cluster::{Holding, Node};
 use crate::config::{Backfill, Per};
 use crate::job::{Job, JobId, Spec};
 use crate::prelude::*;
-use crate::schedule::Pass;
 use crate::schedule::decide::{Assignment, Decision};
 use crate::schedule::order::Turn;
-use crate::schedule::outcome::Wait;
-use crate::schedule::place::fit::PlacementRequest;
 use crate::schedule::place::parts::OnNode;
 use crate::schedule::place::{Choice, free_fits};
 use crate::schedule::predict::Length;
 use crate::schedule::reserve::WaitingJob;
 use crate::schedule::reserve::plan::Plan;
-use crate::schedule::snapshot::PassSnapshot;
+use crate::schedule::{Pass, PassSnapshot, PlacementRequest, Wait};
 use crate::units::{Span, Time};
 
+/// For each owner, the first job that fits its share and cannot have it yet. That job reserves the
 /// share, whatever its place among guests, for the time when it can reclaim it.
 #[derive(Default)]
 pub(crate) struct WaitingOwners<'a> {
@@ -50,14 +46,12 @@ impl<'a> Pass<'a> {
             }
             let placements: Vec<PlacementRequest> = self.placements(turn.job).flatten().collect();
             let is_uncapped = matches!(&placements[..], [placement] if placement.caps.is_empty());
-            match (self.decide_as_owner(turn, placements), &mut self.filter) {
-                (None, Some(filter)) if is_uncapped => filter.note_blocked(&self.snapshot, turn),
-                (None, _) => {}
-                (Some(decision), _) => {
-                    if self.limit_conflict(turn, &decision).is_none() {
-                        self.carry_out(turn, decision);
-                    }
+            if let Some(decision) = self.decide_as_owner(turn, placements) {
+                if self.limit_conflict(turn, &decision).is_none() {
+                    self.carry_out(turn, decision);
                 }
+            } else if is_uncapped && let Some(filter) = &mut self.filter {
+                filter.note_blocked(&self.snapshot, turn);
             }
         }
         if let Some(filter) = &mut self.filter {
@@ -67,7 +61,8 @@ impl<'a> Pass<'a> {
 
     /// Once one of an owner's jobs waits, another that cannot start has no effect.
     fn next_owner(&mut self) -> Option<Turn<'a>> {
-        let (snapshot, waiting) = (&self.snapshot, &self.waiting.owners);
+        let snapshot = &self.snapshot;
+        let waiting = &self.waiting.owners;
         let Some(filter) = &mut self.filter else { return self.order.next() };
         filter.renew(snapshot);
         self.order.next_among(|next| {
@@ -76,7 +71,8 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// If free resources elsewhere suit, it waits for its turn at those before it reclaims.
+    /// A start on what the job owns, or else a reclaim. If free resources elsewhere suit, the job
+    /// instead waits for its usual turn at those.
     fn decide_as_owner(
         &mut self,
         turn: Turn<'a>,
@@ -87,8 +83,9 @@ impl<'a> Pass<'a> {
             has_victims = filter.has_victims(&self.snapshot, turn.candidate());
             has_room = filter.has_room(&turn.key.shape);
         }
-        for placement in placements.iter().filter(|_| has_room) {
-            let own = PlacementRequest { own_only: true, ..placement.clone() };
+        let to_try = if has_room { &placements[..] } else { &[] };
+        for placement in to_try {
+            let own = placement.only_own();
             if let Ok(parts) =
                 own.gather(self.snapshot.nodes, |part| self.own_and_free(part).ok_or(()))
             {
@@ -99,12 +96,10 @@ impl<'a> Pass<'a> {
             }
         }
         let reclaim = |placement: &PlacementRequest<'a>| {
-            let own = PlacementRequest { own_only: true, ..placement.clone() };
+            let own = placement.only_own();
             let parts = own.gather(self.snapshot.nodes, |part| {
                 self.own_and_free(part)
-                    .filter(|free| {
-                        victims::is_open_after_grace(&self.snapshot, part, free.node_and_fit().0)
-                    })
+                    .filter(|free| is_open_after_grace(&self.snapshot, part, free.node_and_fit().0))
                     .or_else(|| self.reclaim_own(part, &[]).map(Assignment::Preempting))
                     .ok_or(())
             });
@@ -129,10 +124,12 @@ impl<'a> Pass<'a> {
         .map(Assignment::Free)
     }
 
-    /// A guest on its card may be all that fills a limit which they share.
+    /// A guest on the owner's card may be all that fills a limit which they share.
     fn reclaim_under_limit(&self, job: &'a Job) -> Option<Decision<'a>> {
         let config = self.inputs.config;
-        config.limits.iter().find(|limit| limit.per == Per::Total && job.request().nodes == 1)?;
+        if job.request().nodes != 1 || config.limits.iter().all(|limit| limit.per != Per::Total) {
+            return None;
+        }
         config.partitions_of(&job.spec).find_map(|partition| {
             let own = PlacementRequest { own_only: true, ..self.without_limits(job, partition) };
             let admitted = |Preemption { node, fit, victims, .. }: &Preemption| {
@@ -141,8 +138,7 @@ impl<'a> Pass<'a> {
                     .iter()
                     .map(|&card| &self.snapshot.nodes[*node].cards[card].info)
                     .collect();
-                let goes =
-                    |held: &Holding| self.snapshot.is_leaving(held) || victims.contains(&held.job);
+                let goes = |held: &Holding| self.snapshot.leaves_with(held, victims);
                 self.snapshot.limit_usage_without(goes).admits(config, &own, &cards)
             };
             let preemption = self
@@ -159,7 +155,7 @@ impl<'a> Pass<'a> {
         placement: &PlacementRequest,
         spared: &[JobId],
     ) -> Option<Preemption> {
-        self.reclaims(&PlacementRequest { own_only: true, ..placement.clone() }, spared)
+        self.reclaims(&placement.only_own(), spared)
             .into_iter()
             .min_by_key(|preemption| preemption.cost)
     }
@@ -174,7 +170,7 @@ impl<'a> Pass<'a> {
         let preemptions = shares.filter_map(|(node, share)| {
             victims::on_node(&self.snapshot, placement, node, PreemptionKind::Owner(share), spared)
         });
-        let ready = self.now + self.inputs.config.scheduler.grace + Span(1);
+        let ready = self.snapshot.after_grace();
         let leaves_enough = |Preemption { node, fit, .. }: &Preemption| {
             self.waiting
                 .owners
@@ -236,7 +232,8 @@ impl<'a> WaitingOwners<'a> {
         at: usize,
         start: Time,
     ) -> impl Iterator<Item = (Amounts, Wait)> {
-        let (node, settings) = (&snapshot.nodes[at], snapshot.config.scheduler);
+        let node = &snapshot.nodes[at];
+        let settings = snapshot.config.scheduler;
         let earlier =
             self.all.iter().take_while(|(own, _)| !Arc::ptr_eq(own.placement.spec, placement.spec));
         earlier.filter_map(move |(waiter, plan)| {
@@ -278,8 +275,7 @@ fn reclaim_time(
     held: &Holding,
 ) -> Time {
     let when = own.shares(node).map(|share| &node.shares[share]).filter_map(|share| {
-        let is_guest = held.spec.requeueable
-            && !snapshot.config.accounts.is_within(&held.spec.account, &share.account);
+        let is_guest = held.spec.requeueable && snapshot.is_guest(&held.spec, share);
         let stopped = (held.start + share.guest_min_run).max(snapshot.now);
         is_guest.then(|| stopped + snapshot.config.scheduler.grace)
     });
@@ -288,9 +284,5 @@ fn reclaim_time(
 
 /// A job that needs more than is owned waits its turn like anyone's.
 fn is_within_share(placement: &PlacementRequest, node: &Node) -> bool {
-    let asked = node.take(placement.request(), &[]);
-    placement
-        .shares(node)
-        .map(|share| node.allowances[share])
-        .any(|owned| asked.0[CPUS] <= owned.cpus && asked.0[MEM] <= owned.mem)
+    placement.shares(node).any(|share| placement.is_within(node, node.allowances[share]))
 }

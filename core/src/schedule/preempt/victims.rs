@@ -1,14 +1,13 @@
 //! Choosing whom to stop so that a job can start: as few as will do, with the least work lost,
 //! and nobody unless the job then fits.
 
-use crate::cluster::amounts::{Amounts, CPUS, MEM};
+use crate::cluster::amounts::{Amounts, CPUS, FIRST_GRES, MEM};
 use crate::cluster::{Holding, Tenancy};
 use crate::job::{JobId, Spec};
 use crate::prelude::*;
-use crate::schedule::place::fit::{Fit, Offer, PlacementRequest};
+use crate::schedule::place::fit::Fit;
 use crate::schedule::place::score::Score;
-use crate::schedule::snapshot::PassSnapshot;
-use crate::units::Time;
+use crate::schedule::{Offer, PassSnapshot, PlacementRequest};
 
 /// How many sets of victims are tried on a node before the search settles for a good one.
 const MAX_SETS: usize = 4000;
@@ -16,9 +15,9 @@ const MAX_SETS: usize = 4000;
 /// By what right a job preempts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PreemptionKind {
-    /// Its account owns this share of the node.
+    /// The job's account owns this share of the node.
     Owner(usize),
-    /// Its partition or QOS has `preempts`.
+    /// The job's partition or QOS has `preempts`.
     Class,
 }
 
@@ -28,25 +27,39 @@ pub(crate) struct Preemption {
     pub fit: Fit,
     /// Empty if the jobs that are stopping anyway make room enough.
     pub victims: Vec<JobId>,
-    /// Victims, GPU time lost, CPU time lost, and placement. The least is best.
-    pub cost: (usize, u64, u64, Score),
+    pub cost: Cost,
 }
 
-/// One node, as one job could take it.
+/// Ranks preemptions, field by field. The least is best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cost {
+    pub harm: Harm,
+    pub score: Score,
+}
+
+/// How many jobs are stopped, and the work that they lose.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Harm {
+    victims: usize,
+    gpu_ms: u64,
+    cpu_ms: u64,
+}
+
+/// The search for one job's victims on one node.
 struct VictimSearch<'a> {
     snapshot: &'a PassSnapshot<'a>,
     placement: &'a PlacementRequest<'a>,
     node: usize,
     kind: PreemptionKind,
-    now: Time,
-    /// It asks for no more CPUs and memory than its account has left of its share. Only then may
-    /// it stop a job that holds no card that it needs.
+    /// The job asks for no more CPUs and memory than its account has left of its share. Only then
+    /// may it stop a job that holds no card that it needs.
     within_share: bool,
     /// What is free, or will be without any new victim.
     room: Amounts,
     taken: Vec<bool>,
 }
 
+/// The cheapest preemption of this kind on one node, stopping none of the `spared` jobs.
 pub(crate) fn on_node(
     snapshot: &PassSnapshot,
     placement: &PlacementRequest,
@@ -54,12 +67,9 @@ pub(crate) fn on_node(
     kind: PreemptionKind,
     spared: &[JobId],
 ) -> Option<Preemption> {
-    let (offer, now) = (snapshot.offer(node), snapshot.now);
-    let asked = offer.node.take(placement.request(), &[]);
+    let offer = snapshot.offer(node);
     let within_share = match kind {
-        PreemptionKind::Owner(share) => {
-            asked.0[CPUS] <= offer.unused[share].cpus && asked.0[MEM] <= offer.unused[share].mem
-        }
+        PreemptionKind::Owner(share) => placement.is_within(offer.node, offer.unused[share]),
         PreemptionKind::Class => true,
     };
     let mut search = VictimSearch {
@@ -67,7 +77,6 @@ pub(crate) fn on_node(
         placement,
         node,
         kind,
-        now,
         within_share,
         room: offer.room.clone(),
         taken: offer.taken?.into(),
@@ -82,10 +91,12 @@ pub(crate) fn on_node(
         return None;
     }
     search.count_on(&leaving);
-    candidates.sort_by_key(|held| (search.loss(held), core::cmp::Reverse(held.job)));
+    candidates.sort_by_key(|held| (search.harm(&[held]), core::cmp::Reverse(held.job)));
     // With nobody leaving, a fit without victims is a plain start that something else forbids.
     let least = usize::from(leaving.is_empty());
-    search.fit(&candidates).filter(|_| least == 0 || search.fit(&[]).is_none())?;
+    if search.fit(&candidates).is_none() || (least > 0 && search.fit(&[]).is_some()) {
+        return None;
+    }
     search.best_set(&candidates, least)
 }
 
@@ -117,21 +128,22 @@ pub(crate) fn could_reclaim_from(
             && snapshot.holdings(at).any(|held| {
                 !held.cards.is_empty()
                     && tenants.get(&held.job).is_some_and(|tenant| tenant.share == share)
-                    && (snapshot.is_leaving(held) || others.contains(&held.job))
+                    && snapshot.leaves_with(held, others)
             })
     };
     (0..node.shares.len()).any(|share| {
         !placement.owns(node, share)
-            && snapshot.config.accounts.is_within(&job.account, &node.shares[share].account)
+            && !snapshot.is_guest(job, &node.shares[share])
             && (placement.may_borrow
                 || (placement.gpus() > 0 && (unused[share].any_cards > 0 || comes_free(share))))
     })
 }
 
 impl<'a> VictimSearch<'a> {
-    /// Whether the job has any right to what this one holds.
+    /// Whether the preemptor has any right to what a running job holds.
     fn may_take_from(&self, held: &Holding) -> bool {
-        let (config, node) = (self.snapshot.config, &self.snapshot.nodes[self.node]);
+        let config = self.snapshot.config;
+        let node = &self.snapshot.nodes[self.node];
         let tenant = self.snapshot.tenancies[self.node].tenants.get(&held.job);
         match self.kind {
             PreemptionKind::Class => {
@@ -164,8 +176,7 @@ impl<'a> VictimSearch<'a> {
                         tenant.overdrawn && self.within_share && self.placement.own_only
                     });
                 // A job of its own account is no victim, but is worth waiting for if it is leaving.
-                let is_guest =
-                    !config.accounts.is_within(&held.spec.account, &node.shares[share].account);
+                let is_guest = self.snapshot.is_guest(&held.spec, &node.shares[share]);
                 if is_guest { borrows } else { self.snapshot.is_leaving(held) }
             }
         }
@@ -190,13 +201,17 @@ impl<'a> VictimSearch<'a> {
     fn may_stop(&self, held: &Holding) -> bool {
         let PreemptionKind::Owner(share) = self.kind else { return true };
         let least_run = self.snapshot.nodes[self.node].shares[share].guest_min_run;
-        held.spec.requeueable && held.start + least_run <= self.now
+        held.spec.requeueable && held.start + least_run <= self.snapshot.now
     }
 
-    /// GPU and CPU milliseconds.
-    fn loss(&self, held: &Holding) -> (u64, u64) {
-        let ran = (self.now - held.start).0;
-        (ran.saturating_mul(held.cards.len() as u64), ran.saturating_mul(held.take.0[CPUS] as u64))
+    fn harm(&self, victims: &[&Holding]) -> Harm {
+        let mut harm = Harm { victims: victims.len(), ..Harm::default() };
+        for held in victims {
+            let lost = |count: u64| (self.snapshot.now - held.start).0.saturating_mul(count);
+            harm.gpu_ms = harm.gpu_ms.saturating_add(lost(held.cards.len() as u64));
+            harm.cpu_ms = harm.cpu_ms.saturating_add(lost(held.take.0[CPUS] as u64));
+        }
+        harm
     }
 
     /// Adds what the leaving jobs give back, less what earlier claims have been promised of it.
@@ -206,18 +221,24 @@ impl<'a> VictimSearch<'a> {
         let node = &self.snapshot.nodes[self.node];
         for claim in self.snapshot.claims_on(self.node) {
             let mut promised = claim.holding.take.less(&claim.withheld);
-            node.cards.iter().for_each(|card| promised.0[card.class] = 0);
+            for card in &node.cards {
+                promised.0[card.class] = 0;
+            }
             // A card that is claimed gives nothing back to a second claim.
-            claim.holding.cards.iter().for_each(|&card| node.clear_slot(&mut promised, card));
+            for &card in &claim.holding.cards {
+                node.clear_slot(&mut promised, card);
+            }
             self.room -= &promised;
         }
-        self.room.0.iter_mut().zip(free_now.0).for_each(|(room, free)| *room = free.max(*room));
+        for (room, free) in self.room.0.iter_mut().zip(free_now.0) {
+            *room = free.max(*room);
+        }
     }
 
     /// An owner gets a victim's CPUs and memory, and of its cards only those that it owns.
     fn freed(&self, victims: &[&Holding]) -> (Amounts, Vec<bool>) {
-        let (node, (mut room, mut taken)) =
-            (&self.snapshot.nodes[self.node], (self.room.clone(), self.taken.clone()));
+        let node = &self.snapshot.nodes[self.node];
+        let (mut room, mut taken) = (self.room.clone(), self.taken.clone());
         let claimed = |at: usize| {
             self.snapshot.claims_on(self.node).any(|claim| claim.holding.cards.contains(&at))
         };
@@ -225,7 +246,7 @@ impl<'a> VictimSearch<'a> {
             let mut back = node.take(&held.spec.request, &[]);
             back.0[MEM] = held.take.0[MEM];
             if self.kind != PreemptionKind::Class {
-                back.0[MEM + 1..].fill(0);
+                back.0[FIRST_GRES..].fill(0);
             }
             room += &back;
             for &at in &held.cards {
@@ -249,23 +270,21 @@ impl<'a> VictimSearch<'a> {
         (room, taken)
     }
 
-    /// If it would take more of the victims' cards than it is due, free ones stand in for them.
+    /// The fit once these victims have gone. If an owner would take more of their cards than it is
+    /// entitled to, free cards stand in for them.
     fn fit(&self, victims: &[&Holding]) -> Option<Fit> {
-        let (room, taken) = self.freed(victims);
-        let (offer, is_owner) =
-            (self.snapshot.offer(self.node), self.kind != PreemptionKind::Class);
+        let (room, mut taken) = self.freed(victims);
+        let offer = self.snapshot.offer(self.node);
         let fit_with = |taken: &[bool]| {
             self.placement.try_fit(Offer { room: &room, taken: Some(taken), ..offer })
         };
-        let (mut fit, mut taken) = (fit_with(&taken)?, taken);
-        for card in (0..taken.len())
-            .rev()
-            .filter(|&card| is_owner && offer.node.cards[card].owner.is_none())
-        {
-            if !self.is_entitled_to(&fit)
-                && offer.taken?[card]
-                && !core::mem::replace(&mut taken[card], true)
-            {
+        let mut fit = fit_with(&taken)?;
+        if self.kind == PreemptionKind::Class {
+            return Some(fit);
+        }
+        for card in (0..taken.len()).rev().filter(|&card| offer.node.cards[card].owner.is_none()) {
+            if !self.is_entitled_to(&fit) && offer.taken?[card] && !taken[card] {
+                taken[card] = true;
                 match fit_with(&taken) {
                     Some(leaner) => fit = leaner,
                     None => taken[card] = false,
@@ -275,10 +294,11 @@ impl<'a> VictimSearch<'a> {
         Some(fit)
     }
 
-    /// Whether the fit needs what a victim would take back at once. One whose own cards are idle
-    /// starts again on those as an owner, and so gives up only its cards.
+    /// Whether the fit needs what a victim would take back at once. A victim whose own cards are
+    /// idle starts again on those as an owner, and so gives up only its cards.
     fn is_undone(&self, victims: &[&Holding], fit: &Fit) -> bool {
-        let (config, offer) = (self.snapshot.config, self.snapshot.offer(self.node));
+        let config = self.snapshot.config;
+        let offer = self.snapshot.offer(self.node);
         if self.kind != PreemptionKind::Class || fit.owned > 0 || offer.node.shares.is_empty() {
             return false;
         }
@@ -292,7 +312,9 @@ impl<'a> VictimSearch<'a> {
             let back = own.fit(Offer { room: &room, taken: Some(&taken), ..offer }).ok();
             if let Some(back) = back.filter(|back| back.owned > 0 && !own.spans_nodes()) {
                 room -= &back.take;
-                back.cards.iter().for_each(|&card| taken[card] = !held.spec.request.share);
+                for &card in &back.cards {
+                    taken[card] = !held.spec.request.share;
+                }
             }
         }
         !offer.node.covers(&room, &fit.take)
@@ -312,7 +334,9 @@ impl<'a> VictimSearch<'a> {
         self.snapshot.nodes[self.node].covers(&self.freed(&others).0, &fit.take)
     }
 
+    /// The preemption of just these victims, if the job then fits and needs each of them gone.
     fn preemption(&self, victims: &[&Holding]) -> Option<Preemption> {
+        debug_assert!(!victims.iter().any(|held| self.snapshot.is_leaving(held)), "stopped twice");
         let fit = self.fit(victims)?;
         let is_needed = |held: &&Holding| {
             held.cards.iter().any(|card| fit.cards.contains(card))
@@ -324,14 +348,8 @@ impl<'a> VictimSearch<'a> {
         {
             return None;
         }
-        let sum = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));
-        let (gpu_ms, cpu_ms) = victims.iter().map(|held| self.loss(held)).fold((0, 0), sum);
-        let cost = (
-            victims.len(),
-            gpu_ms,
-            cpu_ms,
-            self.placement.score(self.snapshot.nodes, self.snapshot.offer(self.node), &fit),
-        );
+        let score = self.placement.score(self.snapshot.nodes, self.snapshot.offer(self.node), &fit);
+        let cost = Cost { harm: self.harm(victims), score };
         Some(Preemption {
             kind: self.kind,
             node: self.node,
@@ -345,7 +363,8 @@ impl<'a> VictimSearch<'a> {
     fn best_set(&self, candidates: &[&Holding], least: usize) -> Option<Preemption> {
         let mut tried = 0;
         for size in least..=candidates.len() {
-            let (mut set, mut best): (Vec<usize>, Option<Preemption>) = ((0..size).collect(), None);
+            let mut set: Vec<usize> = (0..size).collect();
+            let mut best: Option<Preemption> = None;
             loop {
                 let victims: Vec<&Holding> = set.iter().map(|&at| candidates[at]).collect();
                 best = best
@@ -367,12 +386,12 @@ impl<'a> VictimSearch<'a> {
         None
     }
 
-    /// Starts from all, and spares each that is not needed: the small ones first, so that few
-    /// remain.
+    /// Starts with all candidates as victims, and spares each that is not needed: the small ones
+    /// first, so that few remain.
     fn good_set(&self, candidates: &[&Holding]) -> Option<Preemption> {
         let (mut victims, mut order) = (candidates.to_vec(), candidates.to_vec());
         order.sort_by_key(|held| {
-            (held.take.0[CPUS], held.take.0[MEM], core::cmp::Reverse(self.loss(held)))
+            (held.take.0[CPUS], held.take.0[MEM], core::cmp::Reverse(self.harm(&[held])))
         });
         for spared in order {
             let others: Vec<&Holding> =
@@ -390,6 +409,8 @@ fn next_set(set: &mut [usize], count: usize) -> bool {
     let size = set.len();
     let Some(at) = (0..size).rfind(|&at| set[at] < count - size + at) else { return false };
     let first = set[at] + 1;
-    set[at..].iter_mut().zip(first..).for_each(|(slot, number)| *slot = number);
+    for (slot, number) in set[at..].iter_mut().zip(first..) {
+        *slot = number;
+    }
     true
 }

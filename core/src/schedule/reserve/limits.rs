@@ -8,15 +8,12 @@ use crate::cluster::Holding;
 use crate::config::Limit;
 use crate::job::Spec;
 use crate::prelude::*;
-use crate::schedule::Pass;
 use crate::schedule::decide::Decision;
 use crate::schedule::order::Turn;
-use crate::schedule::outcome::Wait;
 use crate::schedule::place::fit::Fit;
-use crate::schedule::place::limits::{counts_against, share_of};
 use crate::schedule::place::parts::OnNode;
 use crate::schedule::predict::Length;
-use crate::schedule::snapshot::PassSnapshot;
+use crate::schedule::{Pass, PassSnapshot, Wait, counts_against, share_of};
 use crate::units::{Span, Time};
 
 /// What a waiting job needs of the limits that it shares with other jobs.
@@ -38,7 +35,7 @@ impl<'a> LimitNeeds<'a> {
         });
         let others_may_use = shared.filter_map(|(limit, max)| {
             let asked = placement.least_use(&snapshot.config.limits[limit], snapshot.nodes);
-            Some((limit, max.checked_sub(asked).filter(|_| asked > 0)?))
+            (1..=max).contains(&asked).then(|| (limit, max - asked))
         });
         LimitNeeds { spec: placement.spec, others_may_use: others_may_use.collect() }
     }
@@ -64,9 +61,9 @@ impl<'a> LimitNeeds<'a> {
         snapshot: &'b PassSnapshot,
         limit: usize,
     ) -> impl Iterator<Item = (&'b Holding, u64)> {
-        let all = (0..snapshot.nodes.len())
-            .flat_map(|at| snapshot.all_on(at).map(move |held| (at, held)));
-        all.map(move |(at, held)| (held, self.share(snapshot, limit, at, held)))
+        snapshot
+            .all()
+            .map(move |(at, held)| (held, self.share(snapshot, limit, at, held)))
             .filter(|&(_, used)| used > 0)
     }
 
@@ -76,65 +73,68 @@ impl<'a> LimitNeeds<'a> {
         if is_counted { share_of(snapshot.config, limit, &snapshot.nodes[at], held) } else { 0 }
     }
 
-    /// When its limits have room, unless they have now.
+    /// When the job's limits have room, unless they have now.
     fn start(&self, snapshot: &PassSnapshot, since: Time) -> Option<Start> {
         match self.met_at(snapshot, |held| snapshot.end_of(held)) {
-            Time::NEVER => Some(Start::Predicted(self.window(snapshot, since))),
+            Time::NEVER => Some(Start::Predicted(self.predicted_wait(snapshot, since))),
             at => (at > snapshot.now).then_some(Start::At(at)),
         }
     }
 
-    fn window(&self, snapshot: &PassSnapshot, since: Time) -> PredictedWait {
+    fn predicted_wait(&self, snapshot: &PassSnapshot, since: Time) -> PredictedWait {
         PredictedWait {
             likely: self.met_at(snapshot, |held| snapshot.likely_end(held)) - snapshot.now,
             trusted: self.met_at(snapshot, |held| snapshot.trusted_end(held, since)) - snapshot.now,
         }
     }
 
-    /// `easy` promises nothing under a limit, so a job may pass on a prediction even if the start is
-    /// known. Otherwise one long time limit would shut a user out of an idle lab.
+    /// `easy` promises nothing under a limit, so a job may overtake on a prediction even if the
+    /// start is known. Otherwise one long time limit would shut a user out of an idle lab.
     fn lets_overtake(
         &self,
         snapshot: &PassSnapshot,
         length: Length,
-        (start, since): (Start, Time),
+        start: Start,
+        since: Time,
     ) -> bool {
         let short_job = snapshot.config.scheduler.short_job;
-        let passes =
+        let overtakes =
             |start: Start| start.lets_overtake(snapshot.now, Span::ZERO, length, short_job);
-        let Start::At(at) = start else { return passes(start) };
+        let Start::At(at) = start else { return overtakes(start) };
         let waits_for_nodes = at > self.met_at(snapshot, |held| snapshot.end_of(held));
-        let window = match waits_for_nodes {
-            true => PredictedWait { likely: at - snapshot.now, trusted: at - snapshot.now },
-            false => self.window(snapshot, since),
+        let predicted_wait = if waits_for_nodes {
+            PredictedWait { likely: at - snapshot.now, trusted: at - snapshot.now }
+        } else {
+            self.predicted_wait(snapshot, since)
         };
-        passes(start) || (length.limit.is_none() && passes(Start::Predicted(window)))
+        overtakes(start) || (length.limit.is_none() && overtakes(Start::Predicted(predicted_wait)))
     }
 
     /// The first limit of which a job with these parts would leave too little at `start`.
-    fn spoiled_by(
+    fn limit_overdrawn_by(
         &self,
         snapshot: &PassSnapshot,
         parts: &[(usize, Holding)],
-        (start, since): (Start, Time),
+        start: Start,
+        since: Time,
     ) -> Option<usize> {
-        if self.lets_overtake(snapshot, snapshot.length(&parts[0].1.spec), (start, since)) {
+        if self.lets_overtake(snapshot, snapshot.length(&parts[0].1.spec), start, since) {
             return None;
         }
         let stays = |held: &Holding| match start {
             Start::At(at) => snapshot.end_of(held) > at,
-            Start::Predicted(window) => {
-                !window.is_gone(held, snapshot.likely_end(held) - snapshot.now, since)
+            Start::Predicted(predicted_wait) => {
+                !predicted_wait.is_gone(held, snapshot.likely_end(held) - snapshot.now, since)
             }
             Start::Unknown => true,
         };
-        let spoiled = self.others_may_use.iter().find(|&&(limit, most)| {
+        let overdrawn = self.others_may_use.iter().find(|&&(limit, most)| {
             let taken: u64 =
                 parts.iter().map(|(at, held)| self.share(snapshot, limit, *at, held)).sum();
             let staying = self.users(snapshot, limit).filter(|(held, _)| stays(held));
             taken > 0 && staying.map(|(_, used)| used).fold(taken, u64::saturating_add) > most
         });
-        spoiled.map(|&(limit, _)| limit)
+        overdrawn.map(|&(limit, _)| limit)
     }
 }
 
@@ -161,7 +161,7 @@ impl<'a> Pass<'a> {
         let conflict_with = |snapshot: &PassSnapshot, waiter: &WaitingJob, start: Option<Start>| {
             let needs = LimitNeeds::of(snapshot, waiter);
             let start = start.or_else(|| needs.start(snapshot, waiter.since))?;
-            let limit = needs.spoiled_by(snapshot, &parts, (start, waiter.since))?;
+            let limit = needs.limit_overdrawn_by(snapshot, &parts, start, waiter.since)?;
             Some(Wait::LimitReserved { behind: waiter.id, start, limit })
         };
         let on_nodes: Vec<WaitingJob> =

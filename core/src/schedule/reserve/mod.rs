@@ -1,27 +1,30 @@
-//! Where a job can start now, given the jobs before it that are waiting.
+//! Reservations and backfill. The first few jobs that wait for resources reserve them, and a later
+//! job starts only where it delays none of those. `scheduler.backfill` sets how many reserve.
+//!
+//! [`WaitingJobs`] collects those jobs, and judges each later start and preemption against them.
+//! `plan.rs` finds when and where each reservation lies, on a `timeline.rs` for each node.
+//! `predicted.rs` does so where no time limit gives a start, and `limits.rs` reserves a job's part
+//! of a limit.
 
 pub(super) mod limits;
 pub(super) mod plan;
 pub(super) mod predicted;
 pub(super) mod timeline;
 
-use super::Pass;
 use super::order::Turn;
-use super::order::kept_turns::KeptTurn;
-use super::outcome::{Blocked, Wait};
-use super::place::fit::{Offer, PlacementRequest, might_fit};
+use super::place::fit::might_fit;
 use super::place::{Choice, free_fits, suits, why_no_fit};
 use super::predict::{Length, MIN_LENGTH};
 use super::preempt::owners::WaitingOwners;
 use super::preempt::victims::{Preemption, PreemptionKind};
 use super::shape_filter::ShapeFilter;
-use super::snapshot::PassSnapshot;
+use super::{Blocked, KeptTurn, Offer, Pass, PassSnapshot, PlacementRequest, Wait};
 use crate::cluster::amounts::Amounts;
 use crate::cluster::{Holding, Node};
 use crate::config::{Backfill, Order};
 use crate::job::{Job, JobId, Request};
 use crate::prelude::*;
-use crate::units::{Span, Time};
+use crate::units::Time;
 use plan::{NodeFit, Plan, Reserved, Start};
 
 /// How many waiting jobs get a reservation under conservative backfill.
@@ -33,14 +36,15 @@ pub(crate) struct WaitingJob<'a> {
     pub id: JobId,
     pub job: &'a Job,
     pub placement: PlacementRequest<'a>,
-    /// Since when later jobs have been passing it.
+    /// Since when later jobs have been overtaking this job.
     pub since: Time,
+    /// Where the job's reservation lay in an earlier pass.
     pub nodes: &'a [Name],
     pub has_kept_turn: bool,
 }
 
 impl<'a> WaitingJob<'a> {
-    /// One whose turn is not kept.
+    /// A job without a kept turn.
     pub fn new(
         id: JobId,
         job: &'a Job,
@@ -57,17 +61,17 @@ impl<'a> WaitingJob<'a> {
 
 /// The jobs that have had their turn and wait for resources.
 pub(crate) struct WaitingJobs<'a> {
-    now: Time,
     backfill: Backfill,
-    /// How many of them reserve.
+    /// How many jobs reserve.
     depth: usize,
     all: Vec<WaitingJob<'a>>,
     /// The depth counts for each node, among the jobs that could use it. Kept turns and missing
     /// limits make reservations stand for long, and that must not hold up the rest of the lab.
     is_by_node: bool,
-    /// The nodes for which it has not been reached.
+    /// The nodes for which the depth has not been reached.
     open_nodes: Vec<usize>,
-    /// Making a reservation is put off until a later job would fit, since in most passes none does.
+    /// How many of `all` are in the plan. Planning is put off until a later job would fit, since in
+    /// most passes none does.
     reserved: usize,
     plan: Option<Plan<'a>>,
     /// Each waiting job with a node of its reservation, as of the last start.
@@ -77,7 +81,7 @@ pub(crate) struct WaitingJobs<'a> {
 
 impl<'a> WaitingJobs<'a> {
     pub fn new(snapshot: &PassSnapshot) -> WaitingJobs<'a> {
-        let (now, backfill) = (snapshot.now, snapshot.config.scheduler.backfill);
+        let backfill = snapshot.config.scheduler.backfill;
         let depth = match backfill {
             Backfill::Predict if snapshot.has_lasting_job() => 2,
             Backfill::Predict | Backfill::Easy => 1,
@@ -85,16 +89,11 @@ impl<'a> WaitingJobs<'a> {
             Backfill::None => snapshot.config.partitions.len(),
         };
         let is_as_easy = snapshot.config.scheduler.order != Order::Fairshare
-            && snapshot
-                .nodes
-                .iter()
-                .flat_map(|node| node.holdings.values())
-                .all(|held| held.end < Time::NEVER);
+            && snapshot.running().all(|held| held.end < Time::NEVER);
         let is_by_node = backfill == Backfill::Predict && !is_as_easy && snapshot.nodes.len() > 1;
         WaitingJobs {
             open_nodes: if is_by_node { (0..snapshot.nodes.len()).collect() } else { Vec::new() },
             is_by_node,
-            now,
             backfill,
             depth,
             all: Vec::new(),
@@ -128,11 +127,11 @@ impl<'a> WaitingJobs<'a> {
             .any(|&at| might_fit(request, &snapshot.nodes[at], &snapshot.nodes[at].capacity))
     }
 
-    /// Keeps the shapes for which the waiting jobs might leave room, and the shallow nodes that some
-    /// shape might reserve. A node that nobody wants must not send the pass down the whole line.
+    /// Keeps the shapes for which the waiting jobs might leave room, and the open nodes that some
+    /// shape might reserve. A node that nobody wants must not make the pass look at every queue.
     pub fn retain_shapes(&mut self, snapshot: &PassSnapshot, filter: &mut ShapeFilter) {
         self.open_nodes.retain(|&at| filter.is_wanted(&snapshot.nodes[at]));
-        let (now, mut movable) = (self.now, vec![None; snapshot.nodes.len()]);
+        let (now, mut movable) = (snapshot.now, vec![None; snapshot.nodes.len()]);
         filter.retain_shapes(snapshot, |node, request| {
             if self.backfill == Backfill::None {
                 return self.first_for(snapshot, node).is_none();
@@ -197,13 +196,15 @@ impl<'a> WaitingJobs<'a> {
         self.plan(snapshot).start_of(id)
     }
 
-    /// Where the job's reservation lies, if a job has passed it in this pass; else where it lay.
+    /// Where the job's reservation lies, if another job has overtaken it in this pass, and
+    /// otherwise where it lay.
     pub fn nodes_of(&self, snapshot: &PassSnapshot, waiter: &WaitingJob) -> Vec<Name> {
         let overtaken = self.overtaken.iter().filter(|(id, _)| *id == waiter.id);
         let nodes: Vec<Name> = overtaken.map(|&(_, at)| snapshot.nodes[at].name.clone()).collect();
         if nodes.is_empty() { waiter.nodes.into() } else { nodes }
     }
 
+    /// Where the job can start now without delaying a reservation, or why it cannot.
     pub fn place(
         &mut self,
         snapshot: &PassSnapshot,
@@ -212,7 +213,7 @@ impl<'a> WaitingJobs<'a> {
         if placement.spans_nodes() && !snapshot.has_room(placement) {
             return Err(why_no_fit(snapshot, placement));
         }
-        // It has room, so if one part finds no node, the room left to it is another job's.
+        // The job has room, so if one part finds no node, the room left to it is another job's.
         let behind = self
             .all
             .first()
@@ -235,15 +236,22 @@ impl<'a> WaitingJobs<'a> {
         let mut owed = None;
         let mut fits = free_fits(snapshot, placement);
         if !snapshot.config.owners.is_empty() {
-            let left =
-                fits.into_iter().map(|choice| self.beside_owners(snapshot, placement, choice));
-            fits = left.filter_map(|fit| fit.map_err(|wait| owed = Some(wait)).ok()).collect();
+            let left = fits.into_iter().filter_map(|choice| {
+                match self.beside_owners(snapshot, placement, choice) {
+                    Ok(choice) => Some(choice),
+                    Err(wait) => {
+                        owed = Some(wait);
+                        None
+                    }
+                }
+            });
+            fits = left.collect();
         }
-        let Some(&WaitingJob { id: first, .. }) = self.all.first().filter(|_| !fits.is_empty())
-        else {
-            return Choice::best(fits)
-                .ok_or_else(|| owed.unwrap_or_else(|| why_no_fit(snapshot, placement)));
-        };
+        if fits.is_empty() || self.all.is_empty() {
+            let why = || owed.unwrap_or_else(|| why_no_fit(snapshot, placement));
+            return Choice::best(fits).ok_or_else(why);
+        }
+        let first = self.all[0].id;
         if self.backfill == Backfill::None {
             let behind = fits
                 .iter()
@@ -253,29 +261,26 @@ impl<'a> WaitingJobs<'a> {
                 fits.into_iter().filter(|choice| self.first_for(snapshot, choice.node).is_none());
             return Choice::best(open).ok_or(Wait::Priority { behind, start: None });
         }
-        let (now, length) = (self.now, snapshot.length(placement.spec));
+        let now = snapshot.now;
+        let length = snapshot.length(placement.spec);
         let plan = self.plan(snapshot);
         let in_the_way = fits.iter().find_map(|choice| plan.first_in_the_way(choice.node, length));
         let (behind, start) = in_the_way.unwrap_or((first, Start::Unknown));
-        // The choice itself if the reservations allow it or can move; else other cards of its node.
+        // Keep a choice if the reservations allow it or can move. Otherwise try other cards of its
+        // node.
         let allowed = fits.into_iter().filter_map(|choice| {
-            let (node, room) = (choice.node, plan.room(choice.node, now, length));
+            let node = choice.node;
+            let room = plan.room(choice.node, now, length);
             if snapshot.nodes[node].covers(&room, &choice.fit.take) {
                 return Some(choice);
             }
             // Two parts could each move the reservation onto the other's node.
-            match (!placement.spans_nodes())
-                .then(|| plan.relocate(snapshot, node, &choice.fit.take))
-                .flatten()
+            if !placement.spans_nodes()
+                && let Some(moved) = plan.relocate(snapshot, node, &choice.fit.take)
             {
-                Some(node_fits) => Some(Choice { moved: Some(node_fits), ..choice }),
-                None => Choice::of(
-                    snapshot,
-                    placement,
-                    node,
-                    Offer { room: &room, ..snapshot.offer(node) },
-                ),
+                return Some(Choice { moved: Some(moved), ..choice });
             }
+            Choice::of(snapshot, placement, node, Offer { room: &room, ..snapshot.offer(node) })
         });
         Choice::best(allowed).ok_or(Wait::Priority { behind, start: Some(start) })
     }
@@ -289,7 +294,7 @@ impl<'a> WaitingJobs<'a> {
     ) -> Result<Choice, Wait> {
         let offer = snapshot.offer(choice.node);
         let mut left: Option<Amounts> = None;
-        for (room, wait) in self.owners.rooms(snapshot, placement, choice.node, self.now) {
+        for (room, wait) in self.owners.rooms(snapshot, placement, choice.node, snapshot.now) {
             let left = left.get_or_insert_with(|| offer.room.clone());
             left.cap(&room.0);
             choice = Choice::of(snapshot, placement, choice.node, Offer { room: left, ..offer })
@@ -307,8 +312,8 @@ impl<'a> WaitingJobs<'a> {
         placement: &PlacementRequest,
     ) -> bool {
         let length = snapshot.length(placement.spec);
-        let (&Preemption { node, ref fit, ref victims, kind, .. }, now) = (preemption, self.now);
-        let goes = |held: &Holding| snapshot.is_leaving(held) || victims.contains(&held.job);
+        let &Preemption { node, ref fit, ref victims, kind, .. } = preemption;
+        let goes = |held: &Holding| snapshot.leaves_with(held, victims);
         let from_free = snapshot.withholding(node, fit.take.clone(), &fit.cards, goes);
         let is_all_own =
             kind != PreemptionKind::Class && from_free.0.iter().all(|&amount| amount == 0);
@@ -318,12 +323,12 @@ impl<'a> WaitingJobs<'a> {
         if self.backfill == Backfill::None {
             return self.first_for(snapshot, node).is_none();
         }
-        let (plan, ready) = (self.plan(snapshot), now + snapshot.config.scheduler.grace + Span(1));
+        let plan = self.plan(snapshot);
+        let host = &snapshot.nodes[node];
         let gone = snapshot.holdings(node).filter(|held| victims.contains(&held.job));
-        snapshot.nodes[node].covers(&plan.room(node, now, length), &from_free)
-            && (kind != PreemptionKind::Class
-                || snapshot.nodes[node]
-                    .covers(&plan.room_without(node, gone, ready, length), &fit.take))
+        let room_later = || plan.room_without(node, gone, snapshot.after_grace(), length);
+        host.covers(&plan.room(node, snapshot.now, length), &from_free)
+            && (kind != PreemptionKind::Class || host.covers(&room_later(), &fit.take))
     }
 
     pub fn book_start(
@@ -335,8 +340,10 @@ impl<'a> WaitingJobs<'a> {
     ) {
         let Some(plan) = &mut self.plan else { return };
         plan.start(snapshot, at, held, moved);
-        let ids = self.all.iter().map(|waiter| waiter.id).filter(|_| snapshot.predictor.is_some());
-        self.overtaken = ids.flat_map(|id| plan.nodes_of(id).map(move |at| (id, at))).collect();
+        if snapshot.predictor.is_some() {
+            let ids = self.all.iter().map(|waiter| waiter.id);
+            self.overtaken = ids.flat_map(|id| plan.nodes_of(id).map(move |at| (id, at))).collect();
+        }
     }
 
     /// A preemption changes when running jobs end, so the reservations are made again.

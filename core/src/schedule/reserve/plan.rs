@@ -1,23 +1,22 @@
-//! Reservations: the capacity that waiting jobs keep from later ones. They are made afresh in each
-//! pass, by node and class of card.
+//! When and where reservations lie. They are made afresh in each pass, by node and class of card.
 //!
-//! A reservation has a start if the time limits of running jobs give it one, and then no job passes
-//! it that could delay that start. If they do not, it is kept from every job but those with a short
-//! limit, and under `predict` those that are [likely](super::likely) to end in time. Without
-//! predictions it counts on all running jobs ending, except the long ones that passed it: were it to
-//! count on those too, each pass would find room for another.
+//! A reservation has a start if the time limits of running jobs give it one, and then no job
+//! overtakes it that could delay that start. If they do not, it is kept from every job but those
+//! with a short limit, and under `predict` those that are [likely](super::predicted) to end in
+//! time. Without predictions it counts on all running jobs ending, except the long ones that
+//! overtook it: were it to count on those too, each pass would find room for another.
 
+use super::WaitingJob;
 use super::limits::LimitNeeds;
-use super::predicted::PredictedWait;
+use super::predicted::{self, PredictedWait};
 use super::timeline::Timeline;
-use super::{WaitingJob, predicted};
 use crate::cluster::amounts::{Amounts, CPUS};
 use crate::cluster::{Holding, Node};
 use crate::job::JobId;
 use crate::prelude::*;
-use crate::schedule::place::fit::{Fit, Offer, PlacementRequest};
+use crate::schedule::place::fit::Fit;
 use crate::schedule::predict::Length;
-use crate::schedule::snapshot::PassSnapshot;
+use crate::schedule::{Offer, PassSnapshot, PlacementRequest};
 use crate::units::{Span, Time};
 
 /// May give a running job an earlier end than its own.
@@ -38,7 +37,7 @@ struct Reservation<'a> {
     /// Unless the start is known: by node, what will be free once the jobs that it waits for have
     /// ended.
     rooms: Vec<Amounts>,
-    /// One for each of its nodes.
+    /// One for each node that the job needs.
     node_fits: Vec<NodeFit>,
 }
 
@@ -54,12 +53,12 @@ pub(crate) enum Start {
 /// Where a reservation lies on one node.
 pub(crate) type NodeFit = (usize, Fit);
 
-/// A reservation, for those who only look.
+/// One node of a reservation or claim, as the layers above see it.
 pub(crate) struct Reserved {
     pub job: JobId,
     pub node: usize,
     pub take: Amounts,
-    /// Empty unless its very cards are settled.
+    /// Empty unless the very cards are settled.
     pub cards: Vec<usize>,
     pub start: Start,
 }
@@ -74,8 +73,8 @@ impl Start {
         let is_short = length.limit.is_some_and(|limit| limit <= short_job);
         match self {
             Start::At(at) => (now + delay).after_limit(length.limit) <= at,
-            Start::Predicted(window) => {
-                is_short || delay.0.saturating_add(length.likely.0) <= window.longest().0
+            Start::Predicted(predicted_wait) => {
+                is_short || delay.0.saturating_add(length.likely.0) <= predicted_wait.longest().0
             }
             Start::Unknown => is_short,
         }
@@ -104,7 +103,8 @@ impl<'a> Plan<'a> {
         waiter: &WaitingJob<'a>,
         early_end: EarlyEnd,
     ) {
-        let (placement, needs) = (&waiter.placement, LimitNeeds::of(snapshot, waiter));
+        let placement = &waiter.placement;
+        let needs = LimitNeeds::of(snapshot, waiter);
         let length = snapshot.length(placement.spec);
         let known = self.earliest(
             snapshot,
@@ -116,14 +116,19 @@ impl<'a> Plan<'a> {
             Some((at, node_fits)) => Some((Start::At(at), Vec::new(), node_fits)),
             None if snapshot.predictor.is_some() => {
                 let cap = |node: usize, room: &mut Amounts| self.cap(room, node, self.now, length);
-                predicted::reserve(snapshot, waiter, &needs, early_end, cap)
-                    .map(|(window, rooms, node_fits)| (Start::Predicted(window), rooms, node_fits))
+                predicted::reserve(snapshot, waiter, &needs, early_end, cap).map(
+                    |(predicted_wait, rooms, node_fits)| {
+                        (Start::Predicted(predicted_wait), rooms, node_fits)
+                    },
+                )
             }
             None => self
                 .eventually(snapshot, placement, waiter.job.placed)
                 .map(|(rooms, node_fits)| (Start::Unknown, rooms, node_fits)),
         };
         let Some((start, rooms, node_fits)) = found else { return };
+        debug_assert_eq!(node_fits.len(), placement.request().nodes as usize);
+        debug_assert!(start.time().is_none_or(|at| at >= self.now), "a reservation is in the past");
         if let Start::At(at) = start {
             for (node, fit) in &node_fits {
                 self.timelines[*node].hold(at, at.after_limit(length.limit), &fit.take);
@@ -304,9 +309,9 @@ impl<'a> Plan<'a> {
             })
         };
         // The step in which a closed node opens may have more than that in which it is found closed.
-        let least_cpus = |node: &Node| match node.windows.is_empty() && node.desk.is_none() {
-            true => placement.request().cpus.into(),
-            false => i64::MIN,
+        let least_cpus = |node: &Node| {
+            let may_close = !node.windows.is_empty() || node.desk.is_some();
+            if may_close { i64::MIN } else { placement.request().cpus.into() }
         };
         let node_fits_at = |time: Time| {
             Some((
@@ -349,6 +354,7 @@ impl<'a> Plan<'a> {
         Some(earliest).filter(|&time| time < Time::NEVER).and_then(node_fits_at)
     }
 
+    /// A reservation with no known start: the room that each node will have, and where the job goes.
     fn eventually(
         &self,
         snapshot: &PassSnapshot,
@@ -366,7 +372,8 @@ impl<'a> Plan<'a> {
                 }
             }
         }
-        // It starts beside the job before it if it can, and otherwise after that one has ended.
+        // The job starts beside the one before it if it can, and otherwise after that one has
+        // ended.
         if let Some(before) = self.reservations.iter().rfind(|held| held.start == Start::Unknown) {
             let mut beside = before.rooms.clone();
             for (node, fit) in &before.node_fits {
@@ -378,7 +385,8 @@ impl<'a> Plan<'a> {
                 return Some((beside, node_fits));
             }
         }
-        // Jobs may have passed before it came to the front. It waits for the oldest of those.
+        // Jobs may have overtaken this job before it came to the front. It waits for the oldest of
+        // those.
         overtakers.sort_by_key(|(_, held)| core::cmp::Reverse((held.start, held.job)));
         loop {
             if let Some(node_fits) =
@@ -398,7 +406,8 @@ impl Reservation<'_> {
     }
 }
 
-/// With a `start`, owners are taken to use as much of their shares as they do now; else none.
+/// The best nodes for the job, given the room on each. With a `start`, owners are taken to use as
+/// much of their shares as they do now, and otherwise none.
 pub(crate) fn best_node_fits(
     snapshot: &PassSnapshot,
     placement: &PlacementRequest,

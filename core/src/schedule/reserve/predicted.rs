@@ -1,10 +1,11 @@
 //! A reservation whose start no time limit gives. Under `predict` it is planned on predicted ends,
-//! and a job may pass it if that job is likely to end first.
+//! and a job may overtake it if that job is likely to end first.
 //!
-//! Predictions are often wrong, so a job that passes must not open the way for the next. It is
-//! taken to end at any moment until it has run for as long as the waiting job had waited when it
-//! passed. So if no job runs for longer than some time, nothing passes after twice that time, and
-//! the waiting job starts within three times. A job that runs for days lets others pass throughout.
+//! Predictions are often wrong, so a job that overtakes must not open the way for the next. That
+//! job is taken to end at any moment until it has run for as long as the waiting job had waited
+//! when it was overtaken. So if no job runs for longer than some time, nothing overtakes after
+//! twice that time, and the waiting job starts within three times. A job that runs for days lets
+//! others overtake throughout.
 
 use super::WaitingJob;
 use super::limits::LimitNeeds;
@@ -13,11 +14,11 @@ use super::timeline::Timeline;
 use crate::cluster::Holding;
 use crate::cluster::amounts::{Amounts, CPUS};
 use crate::prelude::*;
-use crate::schedule::place::fit::{Offer, PlacementRequest};
-use crate::schedule::snapshot::PassSnapshot;
+use crate::schedule::{Offer, PassSnapshot, PlacementRequest};
 use crate::units::{Span, Time};
 
-/// The jobs in a waiting job's way may end at any moment, and it then waits for those that passed.
+/// No job overtakes on a longer prediction. The jobs in a waiting job's way may end at any moment,
+/// and it then waits for those that overtook it.
 pub(crate) const MAX_OVERTAKING_LENGTH: Span = Span::from_secs(24 * 3600);
 
 /// A reservation moves only if its wait is this many times as long as any job in the way on the other
@@ -28,18 +29,18 @@ const MOVE_FACTOR: u64 = 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PredictedWait {
     pub likely: Span,
-    /// Leaving out the jobs that have only just passed.
+    /// The same, leaving out the jobs that have only just overtaken.
     pub trusted: Span,
 }
 
 impl PredictedWait {
-    /// The longest predicted length that may pass.
+    /// The longest predicted length that may overtake.
     pub fn longest(self) -> Span {
         self.trusted.min(MAX_OVERTAKING_LENGTH)
     }
 
-    /// Whether a running job counts as gone at the start. One that is too long to pass does not,
-    /// or each pass would find room for another.
+    /// Whether a running job counts as gone at the start. A job that is too long to overtake does
+    /// not, or each pass would find room for another.
     pub fn is_gone(self, held: &Holding, left: Span, since: Time) -> bool {
         left <= self.trusted && (held.start < since || left <= MAX_OVERTAKING_LENGTH)
     }
@@ -49,20 +50,20 @@ impl PassSnapshot<'_> {
     /// Whether a job with no limit has run for so long that the first reservation may stand for days.
     /// A second job then reserves too, or small jobs would keep it out for all that time.
     pub fn has_lasting_job(&self) -> bool {
-        let mut running = self.nodes.iter().flat_map(|node| node.holdings.values());
-        running.any(|held| {
+        self.running().any(|held| {
             held.end == Time::NEVER && self.as_of() - held.start >= MAX_OVERTAKING_LENGTH
         })
     }
 
-    /// The predicted end, or now for a job that has only just passed one that waits `since` then.
+    /// The predicted end, or now for a job that has only just overtaken one that has waited since
+    /// `since`.
     pub fn trusted_end(&self, held: &Holding, since: Time) -> Time {
         let is_trusted = self.as_of() - held.start >= held.start - since;
         if is_trusted { self.likely_end(held) } else { self.now }
     }
 }
 
-/// The window, what each node will have free at its end, and where the job goes. `cap` lowers a
+/// The wait, what each node will have free at its end, and where the job goes. `cap` lowers a
 /// node's room to what earlier reservations leave.
 pub(crate) fn reserve(
     snapshot: &PassSnapshot,
@@ -71,16 +72,16 @@ pub(crate) fn reserve(
     early_end: EarlyEnd,
     cap: impl Fn(usize, &mut Amounts),
 ) -> Option<(PredictedWait, Vec<Amounts>, Vec<NodeFit>)> {
-    let (placement, since, nodes) = (&waiter.placement, waiter.since, 0..snapshot.nodes.len());
+    let placement = &waiter.placement;
+    let since = waiter.since;
+    let nodes = 0..snapshot.nodes.len();
     let timeline = |at: usize, end: &dyn Fn(&Holding) -> Time| {
         let end = |held: &Holding| end(held).min(early_end(&snapshot.nodes[at], held));
         (at, snapshot.timeline(at, end, |spec| Some(snapshot.length(spec).likely)))
     };
     let trusted_end = |held: &Holding| snapshot.trusted_end(held, since);
-    let (likely_from, trusted_from) = (
-        needs.met_at(snapshot, |held| snapshot.likely_end(held)),
-        needs.met_at(snapshot, trusted_end),
-    );
+    let likely_from = needs.met_at(snapshot, |held| snapshot.likely_end(held));
+    let trusted_from = needs.met_at(snapshot, trusted_end);
     let plan_among = |nodes: &mut dyn Iterator<Item = usize>| {
         let suits =
             |&at: &usize| placement.fit(Offer::idle(&snapshot.nodes[at], Time::NEVER)).is_ok();
@@ -96,8 +97,9 @@ pub(crate) fn reserve(
         ))
     };
     let mut kept = nodes.clone().filter(|&at| waiter.nodes.contains(&snapshot.nodes[at].name));
-    // A move wastes what has drained. None is made while only jobs that have just passed are in the way.
-    let (window, node_fits) = match plan_among(&mut kept) {
+    // A move wastes the room that has accumulated. None is made while only jobs that have just
+    // overtaken are in the way.
+    let (predicted_wait, node_fits) = match plan_among(&mut kept) {
         Some(here) if here.0.trusted <= Span(1) || snapshot.nodes.len() == 1 => here,
         Some(here) => {
             let is_worth_it = |(there, node_fits): &(PredictedWait, Vec<NodeFit>)| {
@@ -115,16 +117,17 @@ pub(crate) fn reserve(
         None => plan_among(&mut nodes.clone())?,
     };
     let room = |at: usize| {
-        let (node, mut room) = (&snapshot.nodes[at], snapshot.nodes[at].capacity.clone());
+        let node = &snapshot.nodes[at];
+        let mut room = snapshot.nodes[at].capacity.clone();
         for held in snapshot.all_on(at) {
             let left = snapshot.likely_end(held).min(early_end(node, held)) - snapshot.now;
-            if !window.is_gone(held, left, since) {
+            if !predicted_wait.is_gone(held, left, since) {
                 room -= &held.take;
             }
         }
         room
     };
-    Some((window, nodes.map(room).collect(), node_fits))
+    Some((predicted_wait, nodes.map(room).collect(), node_fits))
 }
 
 /// The first time from `from` on at which the job fits these nodes.

@@ -18,7 +18,8 @@ impl Timeline {
         // With room for a reservation.
         let (width, rows) = (free.0.len(), releases.len() + 3);
         let (mut times, mut steps) = (Vec::with_capacity(rows), Vec::with_capacity(rows * width));
-        let (mut from, mut free) = (now, free.clone());
+        let mut from = now;
+        let mut free = free.clone();
         releases.sort_unstable_by_key(|&(at, _)| at);
         for (at, amounts) in releases.into_iter().filter(|&(at, _)| at < Time::NEVER) {
             if at > from {
@@ -67,7 +68,9 @@ impl Timeline {
     fn add(&mut self, from: Time, to: Time, amounts: &Amounts, sign: i64) {
         let (first, end) = (self.split(from), self.split(to));
         for row in self.free[first * self.width..end * self.width].chunks_mut(self.width) {
-            row.iter_mut().zip(&amounts.0).for_each(|(free, amount)| *free += sign * amount);
+            for (free, amount) in row.iter_mut().zip(&amounts.0) {
+                *free += sign * amount;
+            }
         }
     }
 
@@ -80,6 +83,7 @@ impl Timeline {
                 self.times.insert(row, time);
                 self.free.extend_from_within((row - 1) * self.width..row * self.width);
                 self.free[row * self.width..].rotate_right(self.width);
+                debug_assert_eq!(self.free.len(), self.times.len() * self.width);
                 row
             }
         }

@@ -22,7 +22,7 @@ pub(crate) struct JobTable {
     queues: Queues,
     mix: RequestMix,
     cluster: Cluster,
-    /// On the lab's own nodes.
+    /// The jobs that run on the lab's own nodes.
     running: BTreeSet<JobId>,
     sent: BTreeSet<JobId>,
     claimants: BTreeSet<JobId>,
@@ -32,11 +32,17 @@ pub(crate) struct JobTable {
     /// A hash of user and name, and the record.
     named: BTreeSet<(u64, JobId)>,
     /// Jobs and records, by all that a limit on their number can go by.
-    headcounts: BTreeMap<Affiliation, (u64, u64)>,
+    headcounts: BTreeMap<Affiliation, Headcount>,
     /// Live records that the driver has yet to store.
     changed: BTreeSet<JobId>,
     ended: BTreeMap<JobId, Box<Job>>,
     touched: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Headcount {
+    jobs: u64,
+    records: u64,
 }
 
 /// User, account, partitions and QOS.
@@ -54,8 +60,12 @@ fn name_hash(spec: &Spec) -> u64 {
     })
 }
 
-fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {
-    let _ = if present { index.insert(entry) } else { index.remove(&entry) };
+pub(super) fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {
+    if present {
+        index.insert(entry);
+    } else {
+        index.remove(&entry);
+    }
 }
 
 impl JobTable {
@@ -76,7 +86,9 @@ impl JobTable {
             ended: BTreeMap::new(),
             touched: false,
         };
-        live.into_iter().for_each(|job| jobs.put_new(job));
+        for job in live {
+            jobs.put_new(job);
+        }
         jobs.changed.clear();
         jobs.touched = false;
         jobs
@@ -86,7 +98,9 @@ impl JobTable {
         if self.cluster.has_sharing {
             cluster.allow_sharing();
         }
-        self.running().for_each(|job| cluster.occupy(job));
+        for job in self.running() {
+            cluster.occupy(job);
+        }
         self.cluster = cluster;
     }
 
@@ -96,7 +110,9 @@ impl JobTable {
         let before = self.namesakes(&job).next_back().map(|other| &other.spec);
         if let Some(spec) = before.filter(|&spec| *spec == job.spec).cloned() {
             job.spec = spec;
-        } else if let Some(spec) = Arc::get_mut(&mut job.spec).filter(|_| self.live.len() > LONG) {
+        } else if self.live.len() > LONG
+            && let Some(spec) = Arc::get_mut(&mut job.spec)
+        {
             if let Some((known, _)) = self.headcounts.get_key_value(&affiliation(spec)) {
                 (spec.user, spec.account, spec.partitions, spec.qos) = known.clone();
             }
@@ -150,11 +166,12 @@ impl JobTable {
         }
     }
 
-    /// For a change that leaves a record live, and its ids and spec as they are.
+    /// Makes a change that leaves a record live, and its ids and spec as they are.
     pub fn revise(&mut self, record: JobId, change: impl FnOnce(&mut Job)) {
         let Some(mut job) = self.live.remove(&record) else { return };
         self.index_status(&job, false);
         change(&mut job);
+        assert_eq!(job.id, record, "a revision must keep the id that the indexes hold");
         self.index_status(&job, true);
         self.live.insert(record, job);
         self.changed.insert(record);
@@ -175,7 +192,8 @@ impl JobTable {
         live.chain(core::mem::take(&mut self.ended).into_values().map(|job| *job)).collect()
     }
 
-    /// A record that has come back to life stays there, hidden by the live one.
+    /// Moves the ended records to the archive. A record that has come back to life stays there,
+    /// hidden by the live one.
     pub fn shed_ended(&mut self, archive: &mut BTreeMap<JobId, Box<Job>>) {
         self.changed.clear();
         archive.extend(core::iter::from_fn(|| self.ended.pop_first()));
@@ -237,7 +255,7 @@ impl JobTable {
         self.claimants.iter().map(|&id| self.record(id))
     }
 
-    /// Those that were sent may start at any moment, so they count too.
+    /// The array's tasks that run. Tasks that were sent may start at any moment, so they count too.
     pub fn running_tasks(&self, task: Task) -> impl Iterator<Item = JobId> {
         let (first, last) = task.ids();
         self.running.range(first..=last).chain(self.sent.range(first..=last)).copied()
@@ -271,31 +289,29 @@ impl JobTable {
     /// Whether a user has this many live records.
     pub fn has_as_many(&self, user: &Name, records: u64) -> bool {
         let own = self.headcounts.iter().filter(|((other, ..), _)| other == user);
-        self.live.len() as u64 >= records && own.map(|(_, count)| count.1).sum::<u64>() >= records
+        self.live.len() as u64 >= records
+            && own.map(|(_, count)| count.records).sum::<u64>() >= records
     }
 
-    /// How many live jobs there are whose user, account, partitions and QOS pass the test. The rest of
-    /// what it is shown is that of `like`.
+    /// How many live jobs there are whose user, account, partitions and QOS pass the test. The
+    /// other fields of the spec that the test is shown are those of `like`.
     pub fn headcount(&self, like: &Spec, counts: impl Fn(&Spec) -> bool) -> u64 {
         let mut spec = like.clone();
         let counted = self.headcounts.iter().filter(|&(affiliation, _)| {
             (spec.user, spec.account, spec.partitions, spec.qos) = affiliation.clone();
             counts(&spec)
         });
-        counted.map(|(_, &(jobs, _))| jobs).sum()
+        counted.map(|(_, count)| count.jobs).sum()
     }
 
     fn count(&mut self, Job { spec, count, .. }: &Job, present: bool) {
         let count = u64::from(*count);
         match self.headcounts.entry(affiliation(spec)) {
-            Entry::Occupied(last) if !present && last.get().1 == 1 => drop(last.remove()),
+            Entry::Occupied(last) if !present && last.get().records == 1 => drop(last.remove()),
             entry => {
-                let (jobs, records) = entry.or_default();
-                (*jobs, *records) = if present {
-                    (*jobs + count, *records + 1)
-                } else {
-                    (*jobs - count, *records - 1)
-                };
+                let counted = entry.or_default();
+                counted.jobs = if present { counted.jobs + count } else { counted.jobs - count };
+                counted.records = if present { counted.records + 1 } else { counted.records - 1 };
             }
         }
     }

@@ -5,6 +5,7 @@
 
 use alloc::collections::btree_map::Entry;
 
+use super::set;
 use crate::job::{Job, JobId, Promotion, Request, Spec, Status};
 use crate::prelude::*;
 
@@ -23,7 +24,7 @@ pub(crate) struct QueueKey {
     singleton: Option<Name>,
 }
 
-/// Jobs that stand alike in the line but for their places.
+/// Jobs that stand alike in the order but for their places.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
     user: Name,
@@ -53,7 +54,7 @@ pub(crate) type Heads = BTreeMap<(u64, JobId), Arc<QueueKey>>;
 pub(crate) struct Queues {
     all: BTreeMap<Arc<QueueKey>, Queue>,
     groups: BTreeMap<Group, Heads>,
-    /// Each with its number of queues.
+    /// Each shape with its number of queues.
     shapes: BTreeMap<Arc<Shape>, usize>,
 }
 
@@ -132,8 +133,7 @@ impl Queues {
             Entry::Occupied(mut found) => {
                 let Queue { head, rest } = found.get_mut();
                 if entry > *head {
-                    let _ = if present { rest.insert(entry) } else { rest.remove(&entry) };
-                    return;
+                    return set(rest, entry, present);
                 }
                 let new =
                     if present { rest.insert(*head).then_some(entry) } else { rest.pop_first() };
@@ -144,7 +144,7 @@ impl Queues {
         }
     }
 
-    /// Without a new head, the queue has gone.
+    /// Lists a queue under its new head. Without one, the queue has gone.
     fn move_head(&mut self, key: Arc<QueueKey>, old: (u64, JobId), new: Option<(u64, JobId)>) {
         let Some(heads) = self.groups.get_mut(&key.group) else { return };
         heads.remove(&old);
