@@ -1,15 +1,13 @@
 //! A pass's working copy of the cluster: what is free once its decisions so far are carried out.
 
-use super::fit::{Offer, PlacementRequest};
-use super::limits::Tally;
 use super::predict::Predictor;
-use super::timeline::Timeline;
+use super::reserve::timeline::Timeline;
+use super::{Inputs, LimitUsage, Offer, PlacementRequest, Reserved, Start};
 use crate::cluster::amounts::Amounts;
-use crate::cluster::{Allowance, Holding, Node, Tenancy};
+use crate::cluster::{Allowance, Holding, Node, Share, Tenancy};
 use crate::config::Config;
 use crate::job::{JobId, Spec};
 use crate::prelude::*;
-use crate::state::State;
 use crate::units::{Span, Time};
 
 pub(crate) struct PassSnapshot<'a> {
@@ -21,7 +19,7 @@ pub(crate) struct PassSnapshot<'a> {
     free: Vec<Amounts>,
     taken: Vec<Vec<bool>>,
     pub tenancies: Vec<Tenancy>,
-    pub tally: Tally,
+    pub limit_usage: LimitUsage,
     /// The starts of this pass in the order made, each with its node. A job's parts lie together,
     /// here and in `claims`.
     pub started: Vec<(usize, Holding)>,
@@ -32,7 +30,7 @@ pub(crate) struct PassSnapshot<'a> {
 pub(crate) struct Claimed {
     pub node: usize,
     pub holding: Holding,
-    /// The part of it that is free already, and is kept from everyone else.
+    /// The part of the holding that is free already, and is kept from everyone else.
     pub withheld: Amounts,
     pub as_owner: bool,
     /// For a claim that this pass makes, the jobs to stop.
@@ -56,27 +54,25 @@ impl Vacancy<'_> {
 }
 
 impl<'a> PassSnapshot<'a> {
-    pub fn new(state: &'a State, now: Time) -> PassSnapshot<'a> {
-        let (config, nodes) = (&*state.config, &state.jobs.cluster.nodes[..]);
+    pub fn new(inputs: Inputs<'a>, now: Time) -> PassSnapshot<'a> {
+        let config = inputs.config;
+        let nodes = inputs.nodes();
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
-        let mut tally = Tally::default();
-        for node in nodes.iter().filter(|_| !config.limits.is_empty()) {
-            node.holdings.values().for_each(|held| tally.add(config, node, held));
-        }
+
         PassSnapshot {
             config,
             nodes,
             now,
-            predictor: state.predictor(now),
+            predictor: inputs.predictor(now),
             free: nodes.iter().map(|node| node.free.clone()).collect(),
             taken: nodes.iter().map(taken).collect(),
             tenancies: nodes
                 .iter()
                 .map(|node| Tenancy::of(node, node.holdings.values(), &config.accounts))
                 .collect(),
-            tally,
+            limit_usage: LimitUsage::of_running(config, nodes),
             started: Vec::new(),
             claims: Vec::new(),
         }
@@ -84,11 +80,10 @@ impl<'a> PassSnapshot<'a> {
 
     /// What the node could give to a job that starts now.
     pub fn offer(&self, node: usize) -> Offer<'_> {
-        let (room, taken) = (&self.free[node], Some(&self.taken[node][..]));
         Offer {
             node: &self.nodes[node],
-            room,
-            taken,
+            room: &self.free[node],
+            taken: Some(&self.taken[node]),
             unused: &self.tenancies[node].unused,
             start: Some(self.now),
         }
@@ -103,7 +98,8 @@ impl<'a> PassSnapshot<'a> {
 
     /// What the node could give once some jobs have gone and every claim has started.
     pub fn vacancy_without(&self, at: usize, goes: impl Fn(&Holding) -> bool) -> Vacancy<'a> {
-        let (node, staying) = (&self.nodes[at], || self.all_on(at).filter(|held| !goes(held)));
+        let node = &self.nodes[at];
+        let staying = || self.all_on(at).filter(|held| !goes(held));
         let mut room = node.capacity.clone();
         let mut taken: Vec<bool> = node.cards.iter().map(|card| card.set_aside.is_some()).collect();
         for held in staying() {
@@ -117,11 +113,11 @@ impl<'a> PassSnapshot<'a> {
     }
 
     /// Whether the job could start now if nobody else were waiting.
-    pub fn has_room(&self, want: &PlacementRequest) -> bool {
-        want.fits_among(self.nodes, |node| self.offer(node))
+    pub fn has_room(&self, placement: &PlacementRequest) -> bool {
+        placement.fits_among(self.nodes, |node| self.offer(node))
     }
 
-    /// Of the jobs that run, or start in this pass.
+    /// The holdings of the jobs that run on the node, or start there in this pass.
     pub fn holdings(&self, node: usize) -> impl Iterator<Item = &Holding> {
         let started = self.started.iter().filter(move |(on, _)| *on == node);
         self.nodes[node].holdings.values().chain(started.map(|(_, holding)| holding))
@@ -136,6 +132,21 @@ impl<'a> PassSnapshot<'a> {
         self.holdings(node).chain(self.claims_on(node).map(|claim| &claim.holding))
     }
 
+    /// [`PassSnapshot::all_on`] for every node, each holding with its node.
+    pub fn all(&self) -> impl Iterator<Item = (usize, &Holding)> {
+        (0..self.nodes.len()).flat_map(|at| self.all_on(at).map(move |held| (at, held)))
+    }
+
+    /// What ran before this pass.
+    pub fn running(&self) -> impl Iterator<Item = &Holding> {
+        self.nodes.iter().flat_map(|node| node.holdings.values())
+    }
+
+    /// Whether the job is outside the account that owns this share.
+    pub fn is_guest(&self, spec: &Spec, share: &Share) -> bool {
+        !self.config.accounts.is_within(&spec.account, &share.account)
+    }
+
     /// The jobs that are not running yet, but start in this pass or have a claim.
     pub fn coming(&self) -> impl Iterator<Item = &Holding> {
         self.started
@@ -143,6 +154,28 @@ impl<'a> PassSnapshot<'a> {
             .map(|(_, held)| held)
             .chain(self.claims.iter().map(|claim| &claim.holding))
             .filter(|held| held.rank == 0)
+    }
+
+    pub fn is_coming(&self, job: JobId) -> bool {
+        self.coming().any(|held| held.job == job)
+    }
+
+    pub fn starts(&self, job: JobId) -> bool {
+        self.started.iter().any(|(_, held)| held.job == job)
+    }
+
+    /// What each claim sets aside, and when the last job in its way must have gone.
+    pub fn reserved_by_claims(&self) -> impl Iterator<Item = Reserved> {
+        self.claims.iter().map(|Claimed { node, holding, .. }| {
+            let leaving = self.holdings(*node).filter(|held| self.is_leaving(held));
+            Reserved {
+                job: holding.job,
+                node: *node,
+                take: holding.take.clone(),
+                cards: holding.cards.clone(),
+                start: Start::At(leaving.map(|held| self.end_of(held)).fold(self.now, Time::max)),
+            }
+        })
     }
 
     /// Whether a job was told to stop, before this pass or in it.
@@ -156,19 +189,29 @@ impl<'a> PassSnapshot<'a> {
                 .any(|&victim| victim == held.job)
     }
 
-    /// What limits will have in use once some jobs have gone and every claim has started.
-    pub fn tally_without(&self, goes: impl Fn(&Holding) -> bool) -> Tally {
-        let mut tally = Tally::default();
-        for (at, node) in self.nodes.iter().enumerate().filter(|_| !self.config.limits.is_empty()) {
-            for held in self.all_on(at).filter(|held| !goes(held)) {
-                tally.add(self.config, node, held);
-            }
-        }
-        tally
+    /// Whether a job would be leaving if these victims were stopped too.
+    pub fn leaves_with(&self, held: &Holding, victims: &[JobId]) -> bool {
+        self.is_leaving(held) || victims.contains(&held.job)
     }
 
-    /// When a running job should be gone. One that is past its limit is in its grace, and could end
-    /// at any moment.
+    /// The first moment at which a job that is stopped now has surely gone.
+    pub fn after_grace(&self) -> Time {
+        self.now + self.config.scheduler.grace + Span(1)
+    }
+
+    /// What limits will have in use once some jobs have gone and every claim has started.
+    pub fn limit_usage_without(&self, goes: impl Fn(&Holding) -> bool) -> LimitUsage {
+        let mut limit_usage = LimitUsage::default();
+        if !self.config.limits.is_empty() {
+            for (at, held) in self.all().filter(|(_, held)| !goes(held)) {
+                limit_usage.add(self.config, &self.nodes[at], held);
+            }
+        }
+        limit_usage
+    }
+
+    /// When a running job should be gone. A job that is past its limit is in its grace, and could
+    /// end at any moment.
     pub fn end_of(&self, held: &Holding) -> Time {
         let grace = self.config.scheduler.grace;
         let end = if self.is_leaving(held) { held.end.min(self.now + grace) } else { held.end };
@@ -176,7 +219,7 @@ impl<'a> PassSnapshot<'a> {
     }
 
     /// What the node has free over time, if its jobs end and its claims last as these say.
-    pub(super) fn timeline(
+    pub fn timeline(
         &self,
         at: usize,
         end: impl Fn(&Holding) -> Time,
@@ -214,6 +257,7 @@ impl<'a> PassSnapshot<'a> {
     }
 
     pub fn start(&mut self, node: usize, holding: Holding) {
+        debug_assert!(holding.cards.iter().all(|&card| !self.taken[node][card]), "given twice");
         self.book(node, &holding, &holding.take);
         self.started.push((node, holding));
         self.review_tenancy(node);
@@ -223,11 +267,12 @@ impl<'a> PassSnapshot<'a> {
         &mut self,
         node: usize,
         holding: Holding,
-        (made, as_owner): (Time, bool),
+        made: Time,
+        as_owner: bool,
         victims: Option<Vec<JobId>>,
     ) {
         let goes = |held: &Holding| match &victims {
-            Some(victims) => self.is_leaving(held) || victims.contains(&held.job),
+            Some(victims) => self.leaves_with(held, victims),
             None => held.stopped.is_some_and(|since| since <= made),
         };
         let withheld = self.withholding(node, holding.take.clone(), &holding.cards, goes);
@@ -245,23 +290,27 @@ impl<'a> PassSnapshot<'a> {
         cards: &[usize],
         goes: impl Fn(&Holding) -> bool,
     ) -> Amounts {
-        let site = &self.nodes[node];
-        let is_whole = cards.iter().all(|&card| site.shared(&take, card) == 0);
+        let host = &self.nodes[node];
+        let is_whole = cards.iter().all(|&card| host.shared(&take, card) == 0);
         let mut coming_back = Amounts::zero(take.0.len());
-        site.holdings.values().filter(|held| goes(held)).for_each(|held| coming_back += &held.take);
-        self.claims_on(node)
-            .for_each(|earlier| coming_back -= &earlier.holding.take.less(&earlier.withheld));
-        take.0
-            .iter_mut()
-            .zip(&coming_back.0)
-            .for_each(|(part, &back)| *part = (*part - back.max(0)).max(0));
-        site.cards.iter().for_each(|card| take.0[card.class] = 0);
+        for held in host.holdings.values().filter(|held| goes(held)) {
+            coming_back += &held.take;
+        }
+        for earlier in self.claims_on(node) {
+            coming_back -= &earlier.holding.take.less(&earlier.withheld);
+        }
+        for (part, &back) in take.0.iter_mut().zip(&coming_back.0) {
+            *part = (*part - back.max(0)).max(0);
+        }
+        for card in &host.cards {
+            take.0[card.class] = 0;
+        }
         // A card that is taken, or that a claim to all of it finds open, is out of the stock already.
         for &card in cards {
             if self.taken[node][card] {
-                site.clear_slot(&mut take, card);
-            } else if is_whole && site.shared(&self.free[node], card) <= 0 {
-                take.0[site.cards[card].class] += 1;
+                host.clear_slot(&mut take, card);
+            } else if is_whole && host.shared(&self.free[node], card) <= 0 {
+                take.0[host.cards[card].class] += 1;
             }
         }
         take
@@ -269,12 +318,10 @@ impl<'a> PassSnapshot<'a> {
 
     fn book(&mut self, node: usize, holding: &Holding, now_taken: &Amounts) {
         self.free[node] -= now_taken;
-        holding
-            .cards
-            .iter()
-            .filter(|_| !holding.spec.request.share)
-            .for_each(|&card| self.taken[node][card] = true);
-        self.tally.add(self.config, &self.nodes[node], holding);
+        for &card in &holding.cards {
+            self.taken[node][card] |= !holding.spec.request.share;
+        }
+        self.limit_usage.add(self.config, &self.nodes[node], holding);
     }
 
     fn review_tenancy(&mut self, node: usize) {
