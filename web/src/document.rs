@@ -1,39 +1,15 @@
 //! Changing a scenario's text on behalf of the page's controls, with its comments and layout kept.
 
-use std::collections::BTreeMap;
-
+use rota_core::sim::{Edit, FaultMessage};
 use rota_core::text::plain_lines;
 use rota_core::units::Span;
-use serde::Deserialize;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, TableLike, Value};
 use wasm_bindgen::prelude::*;
 
 use crate::fault::Fault;
 
 /// The keys whose values are text, whatever they look like.
-const NAMES: [&str; 7] = ["name", "user", "account", "partition", "qos", "gpu_type", "source"];
-
-#[derive(Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-enum Edit {
-    Set {
-        path: String,
-        value: String,
-    },
-    Job {
-        at: f64,
-        values: BTreeMap<String, String>,
-    },
-    Action {
-        at: f64,
-        user: String,
-        #[serde(rename = "do")]
-        verb: String,
-        job: String,
-        #[serde(rename = "for", default)]
-        lasting: String,
-    },
-}
+const TEXT_KEYS: [&str; 7] = ["name", "user", "account", "partition", "qos", "gpu_type", "source"];
 
 #[wasm_bindgen]
 pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {
@@ -41,7 +17,9 @@ pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {
     let instant = |secs: f64| ("at", Value::from(Span((secs * 1000.0).round() as u64).to_string()));
     match serde_json::from_str(edit)? {
         Edit::Set { path, value } => {
-            set(&mut document, &path, if value.contains('\n') { &value } else { value.trim() })
+            // A script keeps its white space.
+            let value = if value.contains('\n') { &value } else { value.trim() };
+            set(&mut document, &path, value)
                 .ok_or(format!("the scenario has no place for `{path}`"))?
         }
         Edit::Job { at, values } => {
@@ -50,24 +28,21 @@ pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {
                 .map(|(key, value)| (&**key, value.trim()))
                 .filter(|(_, value)| !value.is_empty())
                 .collect();
-            given.sort_by_key(|(key, _)| !NAMES[..2].contains(key));
-            append(
-                &mut document,
-                "jobs",
-                given.into_iter().map(|(key, value)| (key, typed(key, value))).chain([instant(at)]),
-            )?;
+            given.sort_by_key(|(key, _)| !["name", "user"].contains(key));
+            let keys = given.into_iter().map(|(key, value)| (key, typed(key, value)));
+            append(&mut document, "jobs", keys.chain([instant(at)]))?;
         }
         Edit::Action { at, user, verb, job, lasting } => {
-            let lasting = Some(lasting.trim())
-                .filter(|text| !text.is_empty())
-                .map(|text| ("for", text.into()));
-            let keys = [
+            let mut keys = vec![
                 instant(at),
                 ("user", user.into()),
                 ("do", verb.into()),
                 ("jobs", Array::from_iter([job]).into()),
             ];
-            append(&mut document, "actions", keys.into_iter().chain(lasting))?;
+            if !lasting.trim().is_empty() {
+                keys.push(("for", lasting.trim().into()));
+            }
+            append(&mut document, "actions", keys.into_iter())?;
         }
     }
     Ok(document.to_string())
@@ -84,8 +59,9 @@ pub fn without_answers(lesson: &str) -> Result<String, Fault> {
     let mut document = parse(lesson)?;
     document.remove("lesson");
     for list in ["jobs", "actions"] {
-        let tables = document.get_mut(list).map(entries).unwrap_or_default();
-        tables.into_iter().for_each(|table| drop(table.remove("expect")));
+        for table in document.get_mut(list).map(entries).unwrap_or_default() {
+            table.remove("expect");
+        }
     }
     Ok(document.to_string())
 }
@@ -96,16 +72,19 @@ pub fn is_lesson(text: &str) -> bool {
 
 fn parse(text: &str) -> Result<DocumentMut, Fault> {
     let text = plain_lines(text);
-    text.parse().map_err(|error: toml_edit::TomlError| Fault {
-        message: error.message().into(),
-        line: error.span().and_then(|span| Some(1 + text.get(..span.start)?.matches('\n').count())),
+    text.parse().map_err(|error: toml_edit::TomlError| {
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let line = before.map(|before| 1 + before.matches('\n').count());
+        Fault(FaultMessage { message: error.message().into(), line })
     })
 }
 
 /// A number, flag, list or table if it reads as one, and else text.
 fn typed(key: &str, text: &str) -> Value {
-    let value =
-        text.parse::<Value>().ok().filter(|value| !NAMES.contains(&key) && !value.is_datetime());
+    let value = text
+        .parse::<Value>()
+        .ok()
+        .filter(|value| !TEXT_KEYS.contains(&key) && !value.is_datetime());
     value.unwrap_or_else(|| text.into())
 }
 
@@ -123,39 +102,39 @@ fn entries(list: &mut Item) -> Vec<&mut dyn TableLike> {
     }
 }
 
-/// In a list of tables, a part of the path is a `name` or a position.
+/// Sets the key at `path`, in which a `name` or a position picks one of a list of tables.
 fn set(document: &mut DocumentMut, path: &str, value: &str) -> Option<()> {
     let (parents, last) = path.rsplit_once('.')?;
-
-    let (mut table, mut keys, mut depth): (&mut dyn TableLike, _, _) =
-        (document.as_table_mut(), parents.split('.'), 0);
+    let mut keys = parents.split('.');
+    let mut table: &mut dyn TableLike = document.as_table_mut();
+    let mut is_nested = false;
     while let Some(key) = keys.next() {
         let mut new = Table::new();
-        new.set_dotted(depth > 0);
+        new.set_dotted(is_nested);
         // A new table goes above the jobs, where it is seen.
         new.set_position(0);
         let item = table.entry(key).or_insert(Item::Table(new));
         table = if item.is_table_like() {
             item.as_table_like_mut()?
         } else {
-            let (wanted, all) = (keys.next()?, entries(item));
+            let wanted = keys.next()?;
+            let all = entries(item);
             let named = all
                 .iter()
                 .position(|entry| entry.get("name").and_then(Item::as_str) == Some(wanted));
             all.into_iter().nth(named.or(wanted.parse().ok())?)?
         };
-        depth += 1;
+        is_nested = true;
     }
-    match table.get_mut(last).and_then(Item::as_value_mut) {
-        _ if value.is_empty() => drop(table.remove(last)),
-        Some(old) => {
-            let decor = old.decor().clone();
-            *old = typed(last, value);
-            *old.decor_mut() = decor;
-        }
-        None => drop(table.insert(last, Item::Value(typed(last, value)))),
+    if value.is_empty() {
+        table.remove(last);
+    } else if let Some(old) = table.get_mut(last).and_then(Item::as_value_mut) {
+        let decor = old.decor().clone();
+        *old = typed(last, value);
+        *old.decor_mut() = decor;
+    } else {
+        table.insert(last, Item::Value(typed(last, value)));
     }
-
     Some(())
 }
 

@@ -1,23 +1,20 @@
 //! What the playground's functions throw.
 
 use rota_core::config::ConfigError;
+use rota_core::sim::FaultMessage;
 use wasm_bindgen::{JsError, JsValue};
 
-#[derive(Debug, serde::Serialize)]
-pub struct Fault {
-    pub message: String,
-    pub line: Option<usize>,
-}
+pub struct Fault(pub FaultMessage);
 
 impl From<String> for Fault {
     fn from(message: String) -> Fault {
-        Fault { message, line: None }
+        Fault(FaultMessage { message, line: None })
     }
 }
 
 impl From<ConfigError> for Fault {
     fn from(error: ConfigError) -> Fault {
-        Fault { line: error.line(), message: error.message }
+        Fault(FaultMessage { line: error.line(), message: error.message })
     }
 }
 
@@ -29,6 +26,6 @@ impl From<serde_json::Error> for Fault {
 
 impl From<Fault> for JsValue {
     fn from(fault: Fault) -> JsValue {
-        JsError::new(&serde_json::to_string(&fault).unwrap_or_default()).into()
+        JsError::new(&serde_json::to_string(&fault.0).unwrap_or_default()).into()
     }
 }

@@ -1,7 +1,7 @@
 //! The simulator for JavaScript. It only passes text to and from `rota-core`.
 //!
-//! `simulate` and `use_lua` are stable. The rest serves the playground, changes with it, and speaks the JSON that
-//! `site/api.ts` describes.
+//! `simulate` and `use_lua` are stable. The rest serves the playground and changes with it. The
+//! types of its JSON are declared in `rota_core::sim`, from which `site/api.ts` is generated.
 
 mod document;
 mod fault;

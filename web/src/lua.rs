@@ -34,14 +34,10 @@ impl PolicyHost for Lua {
     }
 
     fn run(&self, call: &Call) -> Ruling {
-        let answer = self
-            .0
-            .call1(&JsValue::NULL, &call.to_json(true).into())
-            .ok()
-            .and_then(|answer| answer.as_string());
-        answer.map_or_else(
-            || Ruling::failed("the interpreter gave up, perhaps for lack of memory"),
-            |json| Ruling::from_json(json.as_bytes()),
-        )
+        let answer = self.0.call1(&JsValue::NULL, &call.to_json(true).into());
+        match answer.ok().and_then(|answer| answer.as_string()) {
+            Some(json) => Ruling::from_json(json.as_bytes()),
+            None => Ruling::failed("the interpreter gave up, perhaps for lack of memory"),
+        }
     }
 }

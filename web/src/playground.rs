@@ -3,7 +3,7 @@
 use js_sys::Function;
 use rota_core::job::JobId;
 use rota_core::sim::{
-    Comparison, Lesson, Overview, Playback, SCENARIO_NAME, Scenario, ScenarioSource, Simulation,
+    Compared, Comparison, Lesson, Playback, SCENARIO_NAME, Scenario, ScenarioSource, Simulation,
 };
 use rota_core::units::Time;
 use wasm_bindgen::prelude::*;
@@ -11,7 +11,7 @@ use wasm_bindgen::prelude::*;
 use crate::fault::Fault;
 use crate::to_json;
 
-const LONGEST_TEXT: usize = 20 << 20;
+const MAX_TEXT_BYTES: usize = 20 << 20;
 const MAX_JOBS: u64 = 200_000;
 const MAX_LANES: usize = 5000;
 
@@ -19,12 +19,6 @@ const MAX_LANES: usize = 5000;
 pub struct Playground {
     source: ScenarioSource,
     playback: Playback,
-}
-
-#[derive(serde::Serialize)]
-struct Compared {
-    overview: Overview,
-    comparison: Comparison,
 }
 
 #[wasm_bindgen]
@@ -36,10 +30,8 @@ impl Playground {
         progress: &Function,
     ) -> Result<Playground, Fault> {
         let source = source(scenario)?;
-        Ok(Playground {
-            playback: Playback::new(run(&Scenario::read(&source)?, progress)?),
-            source,
-        })
+        let playback = Playback::new(run(&Scenario::read(&source)?, progress)?);
+        Ok(Playground { source, playback })
     }
 
     pub fn overview(&self) -> Result<String, Fault> {
@@ -55,12 +47,8 @@ impl Playground {
     }
 
     pub fn why(&mut self, id: f64, at: f64) -> Result<String, Fault> {
-        to_json(
-            &self
-                .playback
-                .why(JobId(id as u64), time(at))
-                .ok_or(format!("there is no job {id}"))?,
-        )
+        let why = self.playback.why(JobId(id as u64), time(at));
+        to_json(&why.ok_or(format!("there is no job {id}"))?)
     }
 
     pub fn compare(
@@ -69,7 +57,8 @@ impl Playground {
         #[wasm_bindgen(unchecked_param_type = "(done: number, total: number) => void")]
         progress: &Function,
     ) -> Result<String, Fault> {
-        let (before, rules) = (&self.playback.simulation, source(rules)?);
+        let before = &self.playback.simulation;
+        let rules = source(rules)?;
         if Scenario::is_one(&rules) {
             return Err("these rules run the scenario's own jobs; take out [[jobs]], [[actions]] and [lesson]".to_owned().into());
         }
@@ -86,14 +75,14 @@ impl Playground {
 }
 
 pub fn source(text: &str) -> Result<ScenarioSource, Fault> {
-    match text.len() {
-        ..=LONGEST_TEXT => Ok(crate::lua::source(SCENARIO_NAME, text)),
-        _ => Err(too_large(&format!("{} MB of text", LONGEST_TEXT >> 20))),
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(too_large(&format!("{} MB of text", MAX_TEXT_BYTES >> 20)));
     }
+    Ok(crate::lua::source(SCENARIO_NAME, text))
 }
 
-fn too_large(most: &str) -> Fault {
-    format!("this is too large for a page, which takes at most {most}; run it with `rota sim`")
+fn too_large(max: &str) -> Fault {
+    format!("this is too large for a page, which takes at most {max}; run it with `rota sim`")
         .into()
 }
 

@@ -12,6 +12,7 @@ use crate::words::worded_enum;
 const NOISE: f64 = 0.01;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Comparison {
     pub before: Metrics,
     pub after: Metrics,
@@ -19,7 +20,9 @@ pub struct Comparison {
     pub accounts: Vec<Party>,
 }
 
+/// How one user or account fares.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Party {
     pub name: Name,
     pub before: Waits,
@@ -29,31 +32,37 @@ pub struct Party {
 
 /// A wait here lasts until the start of the run that was not preempted, so lost work counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Waits {
     pub jobs: u64,
-    /// Refused, or never started. They have no wait.
+    /// Jobs that were refused or never started. They have no wait.
     pub unstarted: u64,
+    /// Jobs that were stopped at their time limit.
     pub timed_out: u64,
     pub mean_wait: f64,
     pub max_wait: u64,
     pub gpu_hours: f64,
 }
 
-worded_enum!(Shift { Gains = "gains", Loses = "loses", Same = "same", Mixed = "mixed" });
+worded_enum! {
+    #[cfg_attr(test, derive(ts_rs::TS))]
+    Shift { Gains = "gains", Loses = "loses", Same = "same", Mixed = "mixed" }
+}
 
 impl Comparison {
-    /// Both must have the same jobs.
+    /// Both simulations must have the same jobs.
     pub fn of(before: &Simulation, after: &Simulation) -> Comparison {
-        let (scenario, jobs) = (&after.scenario, &after.scenario.jobs);
+        let scenario = &after.scenario;
         // Under both sets, a job counts for the account that the second gives it.
-        let account = |nth: usize| {
-            let named = scenario.options(&jobs[nth]).account.as_deref().map(Name::from);
-            named.unwrap_or_else(|| scenario.config.accounts.default_of(&jobs[nth].user))
+        let account = |entry: usize| {
+            let job = &scenario.jobs[entry];
+            let named = scenario.options(job).account.as_deref().map(Name::from);
+            named.unwrap_or_else(|| scenario.config.accounts.default_of(&job.user))
         };
         Comparison {
             before: before.metrics(),
             after: after.metrics(),
-            users: parties([before, after], |nth| jobs[nth].user.clone()),
+            users: parties([before, after], |entry| scenario.jobs[entry].user.clone()),
             accounts: parties([before, after], account),
         }
     }
@@ -63,15 +72,13 @@ fn parties(sides: [&Simulation; 2], name_of: impl Fn(usize) -> Name) -> Vec<Part
     let mut all: BTreeMap<Name, [Waits; 2]> = BTreeMap::new();
     for (side, simulation) in sides.into_iter().enumerate() {
         for one in &simulation.jobs {
-            all.entry(name_of(one.nth)).or_default()[side].add(&one.job);
+            all.entry(name_of(one.entry)).or_default()[side].add(&one.job);
         }
-        for &(nth, _) in &simulation.refused {
-            let (waits, tasks) = (
-                &mut all.entry(name_of(nth)).or_default()[side],
-                simulation.scenario.jobs[nth].tasks(),
-            );
-            waits.jobs += u64::from(tasks);
-            waits.unstarted += u64::from(tasks);
+        for refused in &simulation.refused {
+            let waits = &mut all.entry(name_of(refused.entry)).or_default()[side];
+            let tasks = u64::from(simulation.scenario.jobs[refused.entry].tasks());
+            waits.jobs += tasks;
+            waits.unstarted += tasks;
         }
     }
     let party = |(name, sums): (Name, [Waits; 2])| {
@@ -90,7 +97,10 @@ impl Waits {
         self.jobs += 1;
         self.timed_out += u64::from(job.state() == JobState::Timeout);
         let kept = job.runs.iter().find(|run| !matches!(run.end, Some((_, JobState::Preempted))));
-        let Some(run) = kept.or(job.runs.last()) else { return self.unstarted += 1 };
+        let Some(run) = kept.or(job.runs.last()) else {
+            self.unstarted += 1;
+            return;
+        };
         self.mean_wait += (run.start - job.submit).0 as f64;
         self.max_wait = self.max_wait.max((run.start - job.submit).secs());
         let held = job

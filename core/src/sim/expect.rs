@@ -1,14 +1,15 @@
 //! A scenario's `expect` tables, and how a run differs from them.
 
+use super::metrics::times_preempted;
 use super::report::{ActionResult, Refused};
 use crate::config::value::{Lapse, OneOrMany, Text, WithUnit, given};
 use crate::explain::Reason;
-use crate::job::{Job, JobState};
+use crate::job::{Job, JobState, Status};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 use crate::words::counted;
 
-/// Of a thousand copies that go wrong, the first few tell the story.
+/// A job may have a thousand copies that all go wrong alike, so only the first few are reported.
 const MAX_REPORTED: usize = 5;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -31,25 +32,21 @@ pub(super) struct ActionExpect {
 
 impl JobExpect {
     pub fn differences(&self, copies: &[&Job], refusals: &[&Refused]) -> Vec<String> {
-        match (self.refused == Some(true), copies.first(), refusals.first()) {
-            (true, Some(job), _) => {
+        if self.refused == Some(true) {
+            if let Some(Job { spec, .. }) = copies.first() {
                 return vec![format!(
                     "job `{}` was accepted; expected it to be refused",
-                    job.spec.name
+                    spec.name
                 )];
             }
-            (false, _, Some(Refused { name, message })) => {
-                return vec![format!("job `{name}` was refused: {message}")];
-            }
-            _ => {}
+        } else if let Some(Refused { name, message }) = refusals.first() {
+            return vec![format!("job `{name}` was refused: {message}")];
         }
-        let mut lists = [("start", &self.start), ("end", &self.end)].into_iter();
-        let misfit = |list: &OneOrMany<WithUnit>| list.0.len() != 1 && list.0.len() != copies.len();
-        if let Some((key, _)) = lists.find(|(_, list)| list.as_ref().is_some_and(misfit)) {
-            return vec![format!(
-                "`{key}` needs one time, or one for each of {}",
-                counted(copies.len(), "job")
-            )];
+        for (key, list) in [("start", &self.start), ("end", &self.end)] {
+            if list.as_ref().is_some_and(|list| ![1, copies.len()].contains(&list.0.len())) {
+                let jobs = counted(copies.len(), "job");
+                return vec![format!("`{key}` needs one time, or one for each of {jobs}")];
+            }
         }
         let of_copy = |(nth, job): (usize, &&Job)| {
             let copy =
@@ -64,7 +61,7 @@ impl JobExpect {
         let mut found = Vec::new();
         let start = job.runs.first().map(|run| run.start);
         let end = match &job.status {
-            crate::job::Status::Ended(ending) => Some(ending.at),
+            Status::Ended(ending) => Some(ending.at),
             _ => None,
         };
         for (verb, times, actual) in [("started", &self.start, start), ("ended", &self.end, end)] {
@@ -79,12 +76,13 @@ impl JobExpect {
                 None => found.push(format!("never {verb}; expected {expected}")),
             }
         }
-        found.extend(self.on.as_ref().and_then(|places| misplaced(job, &places.0)));
+        if let Some(difference) = self.on.as_ref().and_then(|places| misplaced(job, &places.0)) {
+            found.push(difference);
+        }
         if let Some(state) = given(self.state).filter(|&state| state != job.state()) {
             found.push(format!("is {}; expected {state}", job.state()));
         }
-        let preempted =
-            job.runs.iter().filter(|run| matches!(run.end, Some((_, JobState::Preempted)))).count();
+        let preempted = times_preempted(job);
         if let Some(times) = self.preempted.filter(|&times| times != preempted) {
             found.push(format!("was preempted {}; expected {times}", counted(preempted, "time")));
         }

@@ -49,7 +49,7 @@ const LIMITS: [u64; 10] = [
 
 worded_enum!(Preset { Lab = "lab", Sweeps = "sweeps", Deadline = "deadline", Trainings = "trainings" });
 
-/// SplitMix64. It is ours so that no library's update changes what a seed gives.
+/// SplitMix64, written out here so that no library's update changes what a seed gives.
 struct Random(u64);
 
 impl Preset {
@@ -72,7 +72,8 @@ impl Preset {
             return Err(format!("a generated workload has 1 to {MAX_JOBS} jobs"));
         }
         let mut text = format!("title = \"{} (seed {seed})\"\n\n{LAB}\n", self.about());
-        let (mut random, mut now, mut made) = (Random(seed.into()), 0, 0);
+        let mut random = Random(seed.into());
+        let (mut now, mut made) = (0, 0);
         for serial in 1.. {
             if made == size {
                 break;
@@ -102,40 +103,38 @@ impl Preset {
     }
 
     fn submission(self, random: &mut Random, left: u32, size: u32) -> SimJob {
-        let (sweeps, trainings, widest) = match self {
+        let (percent_sweeps, percent_trainings, max_sweep_size) = match self {
             Preset::Lab => (12, 14, 24),
             Preset::Sweeps => (20, 0, 80),
             Preset::Deadline => (15, 12, 20),
             Preset::Trainings => (0, 40, 0),
         };
-        let (kind, mut user) = (random.between(0, 99), random.pick(&USERS));
-        let (name, gpus, vram, count, usual) = if kind < sweeps {
-            user = if self == Preset::Sweeps { random.pick(&["bo", "dev"]) } else { user };
-            let count = random.between(4, widest.min(u64::from(size) / 4).max(4));
-            (
-                "sweep",
-                1,
-                random.pick(&[12, 16, 24]),
-                count.min(left.into()),
-                random.between(20 * MINUTE, 2 * HOUR),
-            )
-        } else if kind < sweeps + trainings {
-            (
-                "train",
-                random.pick(&[1, 2, 2, 4]),
-                random.pick(&[24, 24, 40, 80]),
-                1,
-                random.between(3 * HOUR, 20 * HOUR),
-            )
+        // What a seed gives depends on the order of these draws.
+        let kind = random.between(0, 99);
+        let mut user = random.pick(&USERS);
+        let (name, gpus, vram, usual);
+        let mut count = 1;
+        if kind < percent_sweeps {
+            if self == Preset::Sweeps {
+                user = random.pick(&["bo", "dev"]);
+            }
+            name = "sweep";
+            count = random.between(4, max_sweep_size.min(u64::from(size) / 4).max(4));
+            count = count.min(left.into());
+            gpus = 1;
+            vram = random.pick(&[12, 16, 24]);
+            usual = random.between(20 * MINUTE, 2 * HOUR);
+        } else if kind < percent_sweeps + percent_trainings {
+            name = "train";
+            gpus = random.pick(&[1, 2, 2, 4]);
+            vram = random.pick(&[24, 24, 40, 80]);
+            usual = random.between(3 * HOUR, 20 * HOUR);
         } else {
-            (
-                random.pick(&["test", "eval"]),
-                1,
-                random.pick(&[8, 16, 24, 40]),
-                1,
-                random.between(5 * MINUTE, HOUR),
-            )
-        };
+            name = random.pick(&["test", "eval"]);
+            gpus = 1;
+            vram = random.pick(&[8, 16, 24, 40]);
+            usual = random.between(5 * MINUTE, HOUR);
+        }
         let wanted = usual * random.between(13, 30) / 10;
         let limit = LIMITS.into_iter().find(|&limit| limit >= wanted).unwrap_or(wanted);
         let work = (0..count).map(|_| Work {

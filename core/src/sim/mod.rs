@@ -1,11 +1,18 @@
 //! The simulator: the real scheduler, driven in virtual time by a scenario or a trace.
+//!
+//! TOML (`tables`), a trace (`trace`) or the generator gives a [`Scenario`]. `runner` turns that
+//! into a [`Simulation`], from which come the report, the timeline, comparisons and the verdicts of
+//! lessons. One scenario always gives the same result, on every platform.
 
 mod compare;
 mod expect;
 mod generate;
+mod layout;
 mod lesson;
 mod live;
+mod messages;
 mod metrics;
+mod narration;
 mod playback;
 mod policy;
 mod report;
@@ -15,16 +22,19 @@ mod source;
 mod tables;
 mod timeline;
 mod trace;
+#[cfg(test)]
+mod typescript;
 mod write;
 
 pub use compare::{Comparison, Party, Shift, Waits};
 pub use generate::Preset;
-pub use lesson::{Choice, Lesson, Verdict};
-pub use live::Outlook;
+pub use lesson::{Lesson, Verdict};
+pub use live::{Live, Outlook};
+pub use messages::{Compared, Edit, FaultMessage, FileKind, Opened, PresetView};
 pub use metrics::Metrics;
 pub use playback::{Moment, Overview, Playback};
 pub use report::{ActionResult, Refused, Report, Simulation};
 pub use scenario::{SCENARIO_NAME, Scenario};
 pub use source::ScenarioSource;
-pub use timeline::{Lane, Timeline, TimelineJob, TimelineRun};
+pub use timeline::{Timeline, TimelineJob, TimelineRun};
 pub use trace::{DateOrder, Dropped, Trace, TraceOptions, Workload};

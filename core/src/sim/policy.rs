@@ -4,7 +4,7 @@ use alloc::rc::Rc;
 use core::cell::RefCell;
 
 use super::ScenarioSource;
-use super::scenario::SimJob;
+use super::scenario::{JobCopy, SimJob};
 use crate::config::{Config, ConfigError, Role, ScriptText};
 use crate::job::{JobOptions, Refusal};
 use crate::policy::{CaseResult, Cases, Manner, Origin, Policy, PolicyHost};
@@ -12,16 +12,19 @@ use crate::prelude::*;
 use crate::state::State;
 use crate::units::Time;
 
-pub(super) struct Gate {
+pub(super) struct ScenarioPolicy {
     policy: Policy,
     host: Rc<dyn PolicyHost>,
-    /// By job and copy. Playback runs the scenario again, and must get what the first run got.
+    /// Decisions, by job and copy. Playback runs the scenario again, and must get what the first run got.
     outcomes: RefCell<BTreeMap<(usize, u32), Result<JobOptions, Refusal>>>,
 }
 
-impl Gate {
+impl ScenarioPolicy {
     /// `None` if no script decides anything.
-    pub fn new(config: &Config, source: &ScenarioSource) -> Result<Option<Rc<Gate>>, ConfigError> {
+    pub fn new(
+        config: &Config,
+        source: &ScenarioSource,
+    ) -> Result<Option<Rc<ScenarioPolicy>>, ConfigError> {
         let mut rules = config.policy.clone();
         rules.scripts.retain(|&role, _| role != Role::Shadow && !source.skips_policy);
         let Some(place) = rules.scripts.values().next().map(|script| script.place.clone()) else {
@@ -31,30 +34,24 @@ impl Gate {
             place,
             message: "a [policy] needs Lua, which is not loaded here".into(),
         })?;
-        Ok(Some(Rc::new(Gate {
-            policy: Policy::load(&rules, &*host)?,
-            host,
-            outcomes: RefCell::default(),
-        })))
+        let policy = Policy::load(&rules, &*host)?;
+        Ok(Some(Rc::new(ScenarioPolicy { policy, host, outcomes: RefCell::default() })))
     }
 
-    pub fn pass(
+    /// The options that the script lets this copy of the scenario's job at `entry` go on with.
+    pub fn apply(
         &self,
         state: &State,
         now: Time,
         job: &SimJob,
         options: &JobOptions,
-        (nth, copy): (usize, u32),
+        JobCopy { entry, copy }: JobCopy,
     ) -> Result<JobOptions, Refusal> {
         // Copies arrive together, so only the list of jobs can differ between them.
-        let key = (nth, if self.policy.mentions("slurm.jobs") { copy } else { 0 });
+        let key = (entry, if self.policy.mentions("slurm.jobs") { copy } else { 0 });
         let decide = || {
-            let question = state.made_up_question(
-                &self.policy,
-                now,
-                &Origin::made_up(&job.user, !job.interactive),
-                options,
-            );
+            let origin = Origin::made_up(&job.user, !job.interactive);
+            let question = state.made_up_question(&self.policy, now, &origin, options);
             let role = self.policy.role_for(state.config(), &job.user, options.account.as_deref());
             self.policy
                 .decide(&*self.host, role, &question, options, Manner::Rehearsal)
@@ -76,7 +73,7 @@ impl Gate {
     }
 }
 
-impl fmt::Debug for Gate {
+impl fmt::Debug for ScenarioPolicy {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.policy.fmt(f)
     }

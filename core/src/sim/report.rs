@@ -5,7 +5,7 @@ use alloc::boxed::Box;
 use super::compare::Comparison;
 use super::lesson::Verdict;
 use super::metrics::Metrics;
-use super::scenario::Scenario;
+use super::scenario::{Located, Scenario};
 use super::trace::Dropped;
 use crate::cluster::Cluster;
 use crate::explain::{Reason, Why};
@@ -19,22 +19,35 @@ pub struct Simulation {
     pub scenario: Scenario,
     pub(super) cluster: Cluster,
     /// In id order.
-    pub(super) jobs: Vec<Simulated>,
-    /// Each with the position of the scenario's job.
-    pub(super) refused: Vec<(usize, Refused)>,
-    /// Each with its time, if that came.
-    pub(super) actions: Vec<(Option<Time>, ActionResult)>,
+    pub(super) jobs: Vec<SimulatedJob>,
+    pub(super) refused: Vec<RefusedJob>,
+    /// One for each of the scenario's actions.
+    pub(super) actions: Vec<ActionRecord>,
     /// When each preempted run was told to stop, and for which job.
     pub preemptions: BTreeMap<RunId, (Time, JobId)>,
     pub(super) instants: Vec<Time>,
 }
 
-pub(super) struct Simulated {
+pub(super) struct SimulatedJob {
     pub job: Box<Job>,
-    /// The position of the scenario's job, and of this one among its copies and tasks.
-    pub nth: usize,
+    /// The position in `Scenario::jobs` of what it was submitted from.
+    pub entry: usize,
+    /// Its position among that entry's copies and tasks.
     pub within: usize,
     pub reason: Option<Reason>,
+}
+
+#[derive(Clone)]
+pub(super) struct RefusedJob {
+    pub entry: usize,
+    pub refusal: Refused,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct ActionRecord {
+    /// `None` if its time never came.
+    pub at: Option<Time>,
+    pub result: ActionResult,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -51,7 +64,7 @@ pub struct Report {
     /// For a trace, the records that the filter left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped: Option<Dropped>,
-    /// How it differs from a run under other rules.
+    /// How the run differs from one under other rules.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
     /// For an attempt at a lesson's challenge.
@@ -60,6 +73,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Refused {
     pub name: String,
     pub message: String,
@@ -97,59 +111,70 @@ impl Simulation {
 
     /// The report without its jobs.
     pub fn summary(&self) -> Report {
-        let (expectations, unmet) = self.expectations();
+        let mut expectations = self.expectations();
+        for case in &self.scenario.cases {
+            let differences =
+                case.differences.iter().map(|what| format!("case `{}`: {what}", case.name));
+            expectations.add(&case.place, differences);
+        }
         Report {
             title: self.scenario.title.clone(),
             jobs: Vec::new(),
-            refused: self.refused.iter().map(|(_, refusal)| refusal.clone()).collect(),
-            actions: self.actions.iter().map(|(_, result)| result.clone()).collect(),
+            refused: self.refusals(),
+            actions: self.actions.iter().map(|record| record.result.clone()).collect(),
             metrics: self.metrics(),
-            expectations,
-            unmet,
+            expectations: expectations.checked,
+            unmet: expectations.unmet,
             dropped: None,
             comparison: None,
             challenge: None,
         }
     }
 
-    /// How many `expect` tables there are, and each way in which the run differs from one.
-    pub(super) fn expectations(&self) -> (usize, Vec<String>) {
+    pub(super) fn refusals(&self) -> Vec<Refused> {
+        self.refused.iter().map(|refused| refused.refusal.clone()).collect()
+    }
+
+    /// Checks the `expect` tables of the jobs and actions.
+    pub(super) fn expectations(&self) -> Expectations {
         let scenario = &self.scenario;
         let mut copies: BTreeMap<usize, (Vec<&Job>, Vec<&Refused>)> = BTreeMap::new();
-        let expected = |nth: usize| scenario.jobs[nth].expect.is_some();
-        for one in self.jobs.iter().filter(|one| expected(one.nth)) {
-            copies.entry(one.nth).or_default().0.push(&one.job);
+        let expected = |entry: usize| scenario.jobs[entry].expect.is_some();
+        for one in self.jobs.iter().filter(|one| expected(one.entry)) {
+            copies.entry(one.entry).or_default().0.push(&one.job);
         }
-        for (nth, refusal) in self.refused.iter().filter(|(nth, _)| expected(*nth)) {
-            copies.entry(*nth).or_default().1.push(refusal);
+        for refused in self.refused.iter().filter(|refused| expected(refused.entry)) {
+            copies.entry(refused.entry).or_default().1.push(&refused.refusal);
         }
-        let of_jobs = copies.iter().filter_map(|(&nth, (jobs, refusals))| {
-            let (place, expect) = scenario.jobs[nth].expect.as_deref()?;
-            Some((place, expect.differences(jobs, refusals)))
-        });
-        let of_actions =
-            scenario.actions.iter().zip(&self.actions).filter_map(|(action, (_, result))| {
-                action.expect.as_ref().map(|(place, expect)| (place, expect.differences(result)))
-            });
-        let of_cases = scenario.cases.iter().map(|case| {
-            (
-                &case.place,
-                case.differences
-                    .iter()
-                    .map(|what| format!("case `{}`: {what}", case.name))
-                    .collect(),
-            )
-        });
-        let checked: Vec<(&String, Vec<String>)> =
-            of_jobs.chain(of_actions).chain(of_cases).collect();
-        let unmet = checked
-            .iter()
-            .flat_map(|(place, all)| all.iter().map(move |one| format!("{place}: {one}")));
-        (checked.len(), unmet.collect())
+        let mut all = Expectations::default();
+        for (entry, (jobs, refusals)) in copies {
+            if let Some(Located { place, value }) = scenario.jobs[entry].expect.as_deref() {
+                all.add(place, value.differences(&jobs, &refusals));
+            }
+        }
+        for (action, record) in scenario.actions.iter().zip(&self.actions) {
+            if let Some(Located { place, value }) = &action.expect {
+                all.add(place, value.differences(&record.result));
+            }
+        }
+        all
     }
 
     pub(super) fn job(&self, id: JobId) -> Option<&Job> {
         self.jobs.binary_search_by_key(&id, |one| one.job.id).ok().map(|at| &*self.jobs[at].job)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Expectations {
+    checked: usize,
+    pub unmet: Vec<String>,
+}
+
+impl Expectations {
+    fn add(&mut self, place: &str, differences: impl IntoIterator<Item = String>) {
+        self.checked += 1;
+        self.unmet.extend(differences.into_iter().map(|what| format!("{place}: {what}")));
     }
 }
 

@@ -4,10 +4,9 @@
 
 use alloc::boxed::Box;
 
-use super::report::{ActionResult, Refused, Simulated, Simulation};
-use super::scenario::{Scenario, SimAction, SimJob, When, Work};
+use super::report::{ActionRecord, ActionResult, Refused, RefusedJob, SimulatedJob, Simulation};
+use super::scenario::{JobCopy, Scenario, SimJob, When, Work};
 use super::tables::split_copy;
-
 use crate::command::{Caller, Effect, RunEnd, Selection};
 use crate::job::{
     Action, Condition, Dependency, Finish, Job, JobId, JobOptions, JobRef, JobState, News, Refusal,
@@ -18,7 +17,7 @@ use crate::state::{Context, MemoryArchive, State};
 use crate::units::Time;
 
 /// How many instants pass between two reports of progress.
-const PROGRESS_EVERY: usize = 256;
+const PROGRESS_INTERVAL: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct Runner {
@@ -26,33 +25,42 @@ pub(super) struct Runner {
     pub state: State,
     archive: MemoryArchive,
     pub now: Time,
-    /// The jobs still to come, by position, the earliest last.
+    /// The jobs still to come, as positions in `Scenario::jobs`, the earliest last.
     arrivals: Vec<(Time, usize)>,
-    /// The actions still to come, each with the run that must still be going, if any.
-    agenda: BTreeMap<(Time, usize), Option<RunId>>,
-    /// By the name of their job, the actions that wait for one of its runs.
-    followers: BTreeMap<String, Vec<usize>>,
-    /// The same, once the job has an id.
+    /// The actions whose time is known, each with the run that must still be going, if any.
+    due_actions: BTreeMap<(Time, usize), Option<RunId>>,
+    /// The actions that are timed from the start of a run, by the name of its job.
+    actions_by_job: BTreeMap<String, Vec<usize>>,
+    /// Those actions with the run that each waits for, once the job has an id.
     triggers: BTreeSet<(RunId, usize)>,
+    /// When and how each run will end, if nothing stops it first.
     ends: BTreeMap<(Time, RunId), Finish>,
-    /// For each accepted submission, which of the scenario's jobs it is, and which copy.
-    origins: BTreeMap<JobId, (usize, u32)>,
-    /// Each submission under a name, with its number of jobs, and its id unless it was refused.
-    by_name: BTreeMap<String, Vec<(u32, Option<JobId>)>>,
-    /// Whether any action or dependency will look there.
+    /// What each accepted submission was made from.
+    copies: BTreeMap<JobId, JobCopy>,
+    by_name: BTreeMap<String, Vec<Submission>>,
+    /// Whether any action or dependency will look in `by_name`, which otherwise stays empty.
     uses_names: bool,
-    refused: Vec<(usize, Refused)>,
-    actions: Vec<(Option<Time>, ActionResult)>,
+    refused: Vec<RefusedJob>,
+    actions: Vec<ActionRecord>,
     preemptions: BTreeMap<RunId, (Time, JobId)>,
 }
 
+#[derive(Clone, Copy)]
+struct Submission {
+    tasks: u32,
+    /// `None` if it was refused.
+    id: Option<JobId>,
+}
+
 impl Scenario {
-    /// `progress` hears how many jobs have ended, and how many there are.
+    /// `progress` is told how many jobs have ended, and how many there are.
     pub fn run(&self, mut progress: impl FnMut(u64, u64)) -> Simulation {
-        let (mut runner, mut instants, size) = (Runner::new(self), Vec::new(), self.size());
+        let mut runner = Runner::new(self);
+        let mut instants = Vec::new();
+        let size = self.size();
         while runner.step(Time::NEVER) {
             instants.push(runner.now);
-            if instants.len() % PROGRESS_EVERY == 0 {
+            if instants.len() % PROGRESS_INTERVAL == 0 {
                 progress((runner.archive.0.len() + runner.refused.len()) as u64, size);
             }
         }
@@ -72,13 +80,13 @@ impl Runner {
         let mut arrivals: Vec<(Time, usize)> =
             scenario.jobs.iter().map(|job| job.at).zip(0..).collect();
         arrivals.sort_unstable_by(|a, b| b.cmp(a));
-        let (mut agenda, mut followers) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut due_actions = BTreeMap::new();
+        let mut actions_by_job = BTreeMap::<_, Vec<_>>::new();
         for (nth, action) in scenario.actions.iter().enumerate() {
-            match action.when {
-                When::At(at) => drop(agenda.insert((at, nth), None)),
-                When::Into { .. } => {
-                    followers.entry(stem(&action.jobs[0]).to_owned()).or_default().push(nth)
-                }
+            if let When::At(at) = action.when {
+                due_actions.insert((at, nth), None);
+            } else {
+                actions_by_job.entry(stem(&action.jobs[0]).to_owned()).or_default().push(nth);
             }
         }
         Runner {
@@ -87,11 +95,11 @@ impl Runner {
             archive: MemoryArchive::default(),
             now: Time(0),
             arrivals,
-            agenda,
-            followers,
+            due_actions,
+            actions_by_job,
             triggers: BTreeSet::new(),
             ends: BTreeMap::new(),
-            origins: BTreeMap::new(),
+            copies: BTreeMap::new(),
             by_name: BTreeMap::new(),
             uses_names: !scenario.actions.is_empty()
                 || scenario.jobs.iter().any(|job| job.dependency.is_some()),
@@ -105,7 +113,7 @@ impl Runner {
     pub fn step(&mut self, until: Time) -> bool {
         let next = [
             self.arrivals.last().map(|&(at, _)| at),
-            self.agenda.keys().next().map(|&(at, _)| at),
+            self.due_actions.keys().next().map(|&(at, _)| at),
             self.ends.keys().next().map(|&(at, _)| at),
             self.state.next_fresh_deadline(self.now),
         ];
@@ -114,11 +122,12 @@ impl Runner {
         };
         self.now = now;
         self.end_runs();
-        while let Some((_, nth)) = self.arrivals.pop_if(|(at, _)| *at == now) {
-            self.submit(nth);
+        while let Some((_, entry)) = self.arrivals.pop_if(|(at, _)| *at == now) {
+            self.submit(entry);
         }
         let mut questions = Vec::new();
-        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 == now) {
+        while let Some(entry) = self.due_actions.first_entry().filter(|entry| entry.key().0 == now)
+        {
             let ((_, nth), run) = entry.remove_entry();
             if run.is_none_or(|run| self.state.job_in(run).is_some()) {
                 match self.scenario.actions[nth].action {
@@ -128,7 +137,9 @@ impl Runner {
             }
         }
         self.schedule();
-        questions.into_iter().for_each(|nth| self.ask_why(nth));
+        for nth in questions {
+            self.ask_why(nth);
+        }
         true
     }
 
@@ -143,12 +154,8 @@ impl Runner {
     fn end_runs(&mut self) {
         while let Some(entry) = self.ends.first_entry().filter(|entry| entry.key().0 <= self.now) {
             let ((at, run), finish) = entry.remove_entry();
-            self.with_state(|state, cx| {
-                state.run_ended(
-                    cx,
-                    RunEnd { run, node: None, at, finish, facts: Default::default() },
-                )
-            });
+            let end = RunEnd { run, node: None, at, finish, facts: Default::default() };
+            self.with_state(|state, cx| state.run_ended(cx, end));
         }
     }
 
@@ -167,10 +174,11 @@ impl Runner {
         self.state.shed_ended(&mut self.archive);
     }
 
-    /// A preempted job uses all its grace. Any other that is told to stop does so at once.
-    /// Another cluster starts each job at once. Says whether any job has left.
+    /// Plays the other cluster, which starts each forwarded job and confirms each cancellation at
+    /// once. Returns whether any job was forwarded.
     fn forward(&mut self) -> bool {
-        let (departures, now) = (self.state.departures(self.cx(self.now)), self.now);
+        let now = self.now;
+        let departures = self.state.departures(self.cx(now));
         for departure in &departures {
             let seen = Sighting {
                 id: departure.job.0,
@@ -191,7 +199,6 @@ impl Runner {
                 self.ends.insert((at, job.run_id()), finish);
             }
         }
-        // It also confirms a cancellation at once.
         let withdrawn: Vec<RunId> =
             self.state.sent_jobs().filter(|job| job.stop().is_some()).map(Job::run_id).collect();
         for run in withdrawn {
@@ -201,6 +208,7 @@ impl Runner {
         !departures.is_empty()
     }
 
+    /// A preempted job uses all its grace. Any other that is told to stop does so at once.
     fn carry_out_effects(&mut self) {
         for effect in self.state.take_effects() {
             let (Effect::Launch(run) | Effect::Stop(run) | Effect::Preempt(run)) = effect else {
@@ -211,7 +219,7 @@ impl Runner {
                 Effect::Launch(_) => {
                     for &(_, nth) in self.triggers.range((run, 0)..=(run, usize::MAX)) {
                         if let When::Into { after, .. } = self.scenario.actions[nth].when {
-                            self.agenda.insert((self.now + after, nth), Some(run));
+                            self.due_actions.insert((self.now + after, nth), Some(run));
                         }
                     }
                     natural_end(job, self.work_of(job), self.now)
@@ -232,72 +240,80 @@ impl Runner {
         }
     }
 
-    /// Which of the scenario's jobs this is, and its position among that one's copies and tasks.
+    /// The job's entry in the scenario, and its position among that entry's copies and tasks.
     fn source_of(&self, job: &Job) -> (usize, usize) {
-        let (nth, copy) = self.origins[&job.origin()];
+        let JobCopy { entry, copy } = self.copies[&job.origin()];
         let within = job.task.map_or(copy, |task| copy * task.size + job.id.since(task.array) - 1);
-        (nth, within as usize)
+        (entry, within as usize)
     }
 
     fn work_of(&self, job: &Job) -> Work {
-        let (nth, within) = self.source_of(job);
-        let work = &self.scenario.jobs[nth].work;
+        let (entry, within) = self.source_of(job);
+        let work = &self.scenario.jobs[entry].work;
         work[within % work.len()]
     }
 
-    fn submit(&mut self, nth: usize) {
+    fn submit(&mut self, entry: usize) {
         let jobs = self.scenario.jobs.clone();
-        let (job, options) = (&jobs[nth], self.options(&jobs[nth]));
+        let job = &jobs[entry];
+        let options = self.options(job);
         // A replayed job keeps its id, unless others have taken it.
-        let counters = &mut self.state.counters;
-        counters.next_id = counters.next_id.max(JobId(job.id.unwrap_or(0)));
-        let (label, first) = (job.id.map(|id| format!("#{id}")), counters.next_id);
+        let first_id = self.state.counters.next_id.max(JobId(job.id.unwrap_or(0)));
+        self.state.counters.next_id = first_id;
+        let label = job.id.map(|id| format!("#{id}"));
         let names = || [job.name()].into_iter().chain(label.as_deref());
         for copy in 0..job.count {
-            let accepted = options.as_ref().map_err(Refusal::clone).and_then(|options| {
-                let gate = self.scenario.gate.as_ref();
-                let passed = gate
-                    .map(|gate| gate.pass(&self.state, self.now, job, options, (nth, copy)))
-                    .transpose()?;
-                self.with_state(|state, cx| {
-                    state.submit(cx, &caller(&job.user), passed.as_ref().unwrap_or(options))
-                })
-            });
-            let id = accepted.as_ref().ok().map(|accepted| accepted.id);
-            names().filter(|_| self.uses_names).for_each(|name| {
-                self.by_name.entry(name.into()).or_default().push((job.tasks(), id))
-            });
-            match accepted {
-                Ok(accepted) => drop(self.origins.insert(accepted.id, (nth, copy))),
-                Err(why) => self
-                    .refused
-                    .push((nth, Refused { name: job.name().into(), message: why.to_string() })),
-            }
-        }
-        for action in names().filter_map(|name| self.followers.get(name)).flatten() {
-            let SimAction { when: When::Into { attempt, .. }, jobs, .. } =
-                &self.scenario.actions[*action]
-            else {
-                continue;
+            let copy = JobCopy { entry, copy };
+            let outcome = match &options {
+                Ok(options) => self.submit_copy(job, options, copy),
+                Err(refusal) => Err(refusal.clone()),
             };
-            let ids = self
-                .named(&jobs[0])
-                .ok()
-                .and_then(|all| self.state.ids_of(self.cx(self.now), all[0]).ok());
-            if let Some((job, _)) = ids.filter(|&(id, _)| id >= first) {
-                self.triggers.insert((RunId { job, attempt: *attempt }, *action));
+            if self.uses_names {
+                let submission =
+                    Submission { tasks: job.tasks(), id: outcome.as_ref().ok().copied() };
+                for name in names() {
+                    self.by_name.entry(name.into()).or_default().push(submission);
+                }
+            }
+            if let Err(why) = outcome {
+                let refusal = Refused { name: job.name().into(), message: why.to_string() };
+                self.refused.push(RefusedJob { entry, refusal });
             }
         }
+        for &nth in names().filter_map(|name| self.actions_by_job.get(name)).flatten() {
+            let action = &self.scenario.actions[nth];
+            if let When::Into { attempt, .. } = action.when
+                && let Ok(named) = self.named(&action.jobs[0])
+                && let Ok((job, _)) = self.state.ids_of(self.cx(self.now), named[0])
+                && job >= first_id
+            {
+                self.triggers.insert((RunId { job, attempt }, nth));
+            }
+        }
+    }
+
+    fn submit_copy(
+        &mut self,
+        job: &SimJob,
+        options: &JobOptions,
+        copy: JobCopy,
+    ) -> Result<JobId, Refusal> {
+        let amended = match &self.scenario.policy {
+            Some(policy) => Some(policy.apply(&self.state, self.now, job, options, copy)?),
+            None => None,
+        };
+        let options = amended.as_ref().unwrap_or(options);
+        let id = self.with_state(|state, cx| state.submit(cx, &caller(&job.user), options))?.id;
+        self.copies.insert(id, copy);
+        Ok(id)
     }
 
     fn options<'a>(&self, job: &'a SimJob) -> Result<Cow<'a, JobOptions>, Refusal> {
         let mut options = self.scenario.options(job);
         if let Some(named) = &job.dependency {
             let mut conditions = Vec::new();
-            for Condition { trigger, on } in &named.conditions {
-                conditions.extend(
-                    self.named(on)?.into_iter().map(|on| Condition { trigger: *trigger, on }),
-                );
+            for &Condition { trigger, ref on } in &named.conditions {
+                conditions.extend(self.named(on)?.into_iter().map(|on| Condition { trigger, on }));
             }
             options.to_mut().dependency =
                 Some(Dependency { conditions, any: named.any, singleton: named.singleton });
@@ -309,39 +325,39 @@ impl Runner {
     /// the job with this id. Never empty.
     fn named(&self, name: &str) -> Result<Vec<JobRef>, Refusal> {
         let found: Vec<JobRef> = if let Some(all) = self.by_name.get(name) {
-            all.iter().filter_map(|&(_, id)| Some(id?.into())).collect()
+            all.iter().filter_map(|submission| Some(submission.id?.into())).collect()
         } else if let Some(all) = self.by_name.get(stem(name)) {
-            let by_index =
-                || Some(JobRef { id: all[0].1?, index: name.rsplit('_').next()?.parse().ok() });
-            split_copy(name)
-                .map_or_else(by_index, |(_, copy)| self.nth_job(all, copy - 1))
-                .into_iter()
-                .collect()
+            let index = name.rsplit('_').next().and_then(|index| index.parse().ok());
+            Vec::from_iter(match split_copy(name) {
+                Some((_, copy)) => self.nth_job(all, copy - 1),
+                None => all[0].id.map(|id| JobRef { id, index }),
+            })
         } else {
             name.parse().into_iter().collect()
         };
-        Some(found).filter(|found| !found.is_empty()).ok_or_else(|| {
-            Refusal::Invalid(match self.by_name.get(stem(name)) {
-                Some(all) if all.iter().all(|(_, id)| id.is_none()) => {
-                    "it names a job that was refused".into()
-                }
-                _ => format!("no job named `{name}` has been accepted yet"),
-            })
-        })
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        Err(Refusal::Invalid(match self.by_name.get(stem(name)) {
+            Some(all) if all.iter().all(|submission| submission.id.is_none()) => {
+                "it names a job that was refused".into()
+            }
+            _ => format!("no job named `{name}` has been accepted yet"),
+        }))
     }
 
-    fn nth_job(&self, submissions: &[(u32, Option<JobId>)], mut nth: usize) -> Option<JobRef> {
-        for &(size, id) in submissions {
-            if nth < size as usize {
+    fn nth_job(&self, submissions: &[Submission], mut nth: usize) -> Option<JobRef> {
+        for &Submission { tasks, id } in submissions {
+            if nth < tasks as usize {
                 let (first, _) = self.state.ids_of(self.cx(self.now), id?.into()).ok()?;
                 return Some(first.plus(nth as u32).into());
             }
-            nth -= size as usize;
+            nth -= tasks as usize;
         }
         None
     }
 
-    /// Of a recorded command, the jobs that other rules have refused are left out.
+    /// The jobs that an action names. A recorded action does without those that the rules refused.
     fn targets(&self, nth: usize) -> Result<Vec<JobRef>, Refusal> {
         let mut lists: Vec<_> =
             self.scenario.actions[nth].jobs.iter().map(|name| self.named(name)).collect();
@@ -361,10 +377,8 @@ impl Runner {
             self.carry_out_effects();
             self.end_runs();
         }
-        self.actions[nth] = (
-            Some(self.now),
-            outcome.map_or_else(ActionResult::refused, |_| ActionResult::default()),
-        );
+        let result = outcome.map_or_else(ActionResult::refused, |_| ActionResult::default());
+        self.actions[nth] = ActionRecord { at: Some(self.now), result };
     }
 
     /// Asks about the first of the named jobs that is waiting.
@@ -376,22 +390,23 @@ impl Runner {
         let answer = self
             .targets(nth)
             .and_then(|jobs| state.why(cx, *jobs.iter().find(waits).unwrap_or(&jobs[0])));
-        self.actions[nth] =
-            (Some(self.now), answer.map_or_else(ActionResult::refused, ActionResult::answered));
+        let result = answer.map_or_else(ActionResult::refused, ActionResult::answered);
+        self.actions[nth] = ActionRecord { at: Some(self.now), result };
     }
 
     fn finish(mut self, instants: Vec<Time>) -> Simulation {
         let mut records = core::mem::take(&mut self.archive.0);
         records.extend(self.state.live_jobs().map(|job| (job.id, job.clone().into())));
-        let (survey, mut jobs) = (self.state.survey(self.now), Vec::with_capacity(records.len()));
-        let mut add = |job: Box<Job>| {
-            let (nth, within) = self.source_of(&job);
-            jobs.push(Simulated { nth, within, reason: survey.reason(&job), job })
+        let survey = self.state.survey(self.now);
+        let mut jobs = Vec::with_capacity(records.len());
+        let simulated = |job: Box<Job>| {
+            let (entry, within) = self.source_of(&job);
+            SimulatedJob { entry, within, reason: survey.reason(&job), job }
         };
         for record in records.into_values() {
             match record.count {
-                1 => add(record),
-                _ => record.singles().map(Box::new).for_each(&mut add),
+                1 => jobs.push(simulated(record)),
+                _ => jobs.extend(record.singles().map(Box::new).map(simulated)),
             }
         }
         Simulation {

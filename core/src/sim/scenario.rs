@@ -1,8 +1,11 @@
 //! A scenario: a lab's rules, with jobs, actions and what is expected of them.
 
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+
 use super::ScenarioSource;
 use super::expect::{ActionExpect, JobExpect};
-use super::policy::Gate;
+use super::policy::ScenarioPolicy;
 use super::tables::ScenarioFile;
 use crate::config::{Config, ConfigError, File, Zone};
 use crate::hardware::Hardware;
@@ -10,8 +13,7 @@ use crate::job::{Action, ArraySpec, Dependency, JobOptions, NORMAL_QOS};
 use crate::policy::CaseResult;
 use crate::prelude::*;
 use crate::units::{Span, Time};
-use alloc::boxed::Box;
-use alloc::rc::Rc;
+use crate::words::listed;
 
 /// What a result calls the scenario when it cites a line, wherever the text came from.
 pub const SCENARIO_NAME: &str = "scenario";
@@ -24,32 +26,47 @@ pub struct Scenario {
     pub(super) config: Config,
     pub(super) jobs: Arc<Vec<SimJob>>,
     pub(super) actions: Arc<[SimAction]>,
-    pub(super) gate: Option<Rc<Gate>>,
-    /// What came of its `[[cases]]`.
+    pub(super) policy: Option<Rc<ScenarioPolicy>>,
+    /// The results of the `[[cases]]`.
     pub(super) cases: Vec<CaseResult>,
-    /// Its jobs come from a record of the past, made under rules that need not be these.
+    /// Whether the jobs come from a record of the past, made under rules that need not be these.
     pub(super) recorded: bool,
     /// For a lab's own history, what its real nodes have.
     pub(super) machines: Option<BTreeMap<Name, Hardware>>,
-    /// Where in the week it begins, for desk hours.
+    /// Where in the week time 0 lies, for desk hours.
     pub zone: Zone,
 }
 
+/// One entry of a scenario's jobs. It is submitted `count` times, and each copy may be an array.
 #[derive(Clone, Debug, Default)]
 pub(super) struct SimJob {
-    /// What actions and dependencies may call it, after a `#`.
+    /// What actions and dependencies may call the job, after a `#`.
     pub id: Option<u64>,
     pub user: Name,
     pub at: Time,
     /// One for all its copies and tasks, or one for each.
     pub work: Vec<Work>,
     pub count: u32,
-    /// A policy sees it without a script.
+    /// Whether a policy sees the job as having no script.
     pub interactive: bool,
     pub options: JobOptions,
     pub dependency: Option<Dependency<String>>,
-    /// With where it is written.
-    pub expect: Option<Box<(String, JobExpect)>>,
+    pub expect: Option<Box<Located<JobExpect>>>,
+}
+
+/// One submission of a [`SimJob`].
+#[derive(Clone, Copy)]
+pub(super) struct JobCopy {
+    /// A position in `Scenario::jobs`.
+    pub entry: usize,
+    pub copy: u32,
+}
+
+/// A value, with the file and line where it is written.
+#[derive(Clone, Debug)]
+pub(super) struct Located<T> {
+    pub place: String,
+    pub value: T,
 }
 
 /// What a job does if it is left to run.
@@ -66,7 +83,7 @@ pub(super) struct SimAction {
     /// `None` asks why.
     pub action: Option<Action>,
     pub jobs: Vec<String>,
-    pub expect: Option<(String, ActionExpect)>,
+    pub expect: Option<Located<ActionExpect>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,19 +121,15 @@ impl Scenario {
         source.read::<File>().is_ok_and(|file| file.scenario_part().is_some())
     }
 
-    /// How many jobs it submits.
+    /// How many jobs the scenario submits.
     pub fn size(&self) -> u64 {
         self.jobs.iter().map(SimJob::size).sum()
     }
 
-    /// How many cards and nodes it has.
+    /// How many cards there are, with a node that has none counted as one.
     pub fn lanes(&self) -> usize {
-        self.config
-            .nodes
-            .values()
-            .flat_map(|node| &node.simulated)
-            .map(|node| node.cards.len().max(1))
-            .sum()
+        let nodes = self.config.nodes.values().flat_map(|node| &node.simulated);
+        nodes.map(|node| node.cards.len().max(1)).sum()
     }
 
     /// The same jobs and actions under other rules. Rules that name no node keep the present ones.
@@ -126,9 +139,9 @@ impl Scenario {
             config.nodes = self.config.nodes.clone();
         }
         Ok(Scenario {
-            gate: Gate::new(&config, rules)?,
+            policy: ScenarioPolicy::new(&config, rules)?,
             cases: Vec::new(),
-            config: equipped(config, self.machines.as_ref())?,
+            config: with_real_nodes(config, self.machines.as_ref())?,
             ..self.clone()
         })
     }
@@ -136,37 +149,29 @@ impl Scenario {
     /// The options that a job is submitted with. A recorded job does without an account, partition
     /// or QOS that these rules do not give it, as its user would.
     pub(super) fn options<'a>(&self, job: &'a SimJob) -> Cow<'a, JobOptions> {
-        let (config, mut options) = (&self.config, Cow::Borrowed(&job.options));
+        let mut options = Cow::Borrowed(&job.options);
         if !self.recorded {
             return options;
         }
-        if job
-            .options
-            .account
-            .as_ref()
-            .is_some_and(|name| !config.accounts.has_member(name, &job.user))
-        {
+        let config = &self.config;
+        let JobOptions { account, partition, qos, .. } = &job.options;
+        if account.as_ref().is_some_and(|name| !config.accounts.has_member(name, &job.user)) {
             options.to_mut().account = None;
         }
-        if let Some(list) = &job.options.partition {
+        if let Some(list) = partition {
             let is_known = |name: &&str| config.partition(name).is_some();
             if !list.split(',').all(|name| is_known(&name)) {
                 let known: Vec<&str> = list.split(',').filter(is_known).collect();
                 options.to_mut().partition = (!known.is_empty()).then(|| known.join(","));
             }
         }
-        if job
-            .options
-            .qos
-            .as_ref()
-            .is_some_and(|qos| qos != NORMAL_QOS && !config.qos.contains_key(&**qos))
-        {
+        if qos.as_ref().is_some_and(|qos| qos != NORMAL_QOS && !config.qos.contains_key(&**qos)) {
             options.to_mut().qos = None;
         }
         options
     }
 
-    /// What its jobs named and had to do without.
+    /// A note on the accounts, partitions and QOS that recorded jobs named and had to do without.
     pub fn concessions(&self) -> Option<String> {
         let mut lacking = BTreeSet::new();
         for job in self.jobs.iter() {
@@ -179,29 +184,26 @@ impl Scenario {
             let changed = pairs.into_iter().filter(|(_, asked, got)| asked != got);
             lacking.extend(changed.filter_map(|(kind, asked, _)| Some((kind, asked.as_ref()?))));
         }
-        let names = lacking.iter().map(|(kind, name)| format!("{kind} {name}"));
-        (!lacking.is_empty()).then(|| {
-            format!(
-                "jobs that named {} get the default, since the rules do not give them that",
-                crate::words::listed(names)
-            )
-        })
+        if lacking.is_empty() {
+            return None;
+        }
+        let names = listed(lacking.iter().map(|(kind, name)| format!("{kind} {name}")));
+        Some(format!(
+            "jobs that named {names} get the default, since the rules do not give them that"
+        ))
     }
 }
 
 /// The configuration with each real node simulated as it is.
-pub(super) fn equipped(
+pub(super) fn with_real_nodes(
     mut config: Config,
     machines: Option<&BTreeMap<Name, Hardware>>,
 ) -> Result<Config, ConfigError> {
-    for (name, hardware) in machines.into_iter().flatten().filter(|(_, hardware)| hardware.cpus > 0)
-    {
-        config
-            .nodes
-            .entry(name.clone())
-            .or_default()
-            .simulated
-            .get_or_insert_with(|| hardware.clone());
+    for (name, hardware) in machines.into_iter().flatten() {
+        if hardware.cpus > 0 {
+            let node = config.nodes.entry(name.clone()).or_default();
+            node.simulated.get_or_insert_with(|| hardware.clone());
+        }
     }
     config.check_nodes(&[])?;
     Ok(config)

@@ -11,7 +11,7 @@ pub struct ScenarioSource {
     pub text: Source,
     /// Runs the scenario's `[policy]`. Without a host, a scenario that has a policy is refused.
     pub policy_host: Option<Rc<dyn PolicyHost>>,
-    /// The jobs have been through the `[policy]` already.
+    /// Whether the jobs have been through the `[policy]` already.
     pub skips_policy: bool,
 }
 

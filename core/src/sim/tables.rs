@@ -5,8 +5,8 @@ use toml::Spanned;
 use super::ScenarioSource;
 use super::expect::{ActionExpect, JobExpect};
 use super::lesson::LessonTable;
-use super::policy::Gate;
-use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, When, Work};
+use super::policy::ScenarioPolicy;
+use super::scenario::{Located, MAX_JOBS, Scenario, SimAction, SimJob, When, Work};
 use crate::config::value::{Lapse, OneOrMany, Text};
 use crate::config::{ConfigError, File, JobTable};
 use crate::job::{Action, ArraySpec, JobOptions, JobRef};
@@ -39,6 +39,7 @@ pub(super) struct ActionTable {
 }
 
 worded_enum! {
+    #[cfg_attr(test, derive(ts_rs::TS))]
     Verb {
         Cancel = "cancel",
         Hold = "hold",
@@ -81,44 +82,46 @@ impl ScenarioFile {
                 return Err(source.error(table.span(), format!("two jobs have the id {id}")));
             }
         }
-        let (mut jobs, mut total) = (Vec::new(), 0);
+        let mut jobs = Vec::new();
+        let mut total = 0;
         for table in tables {
             let at = table.span();
-            let job = table
-                .into_inner()
-                .job(source, &names)
-                .map_err(|why| source.error(at.clone(), why))?;
+            let job = table.into_inner().job(source, &names);
+            let job = job.map_err(|why| source.error(at.clone(), why))?;
             total += job.size();
             if total > MAX_JOBS {
                 return Err(source.error(at, format!("a scenario has at most {MAX_JOBS} jobs")));
             }
             jobs.push(job);
         }
-        let actions =
-            self.actions.map(Spanned::into_inner).unwrap_or_default().into_iter().map(|table| {
-                let at = table.span();
-                table.into_inner().action(source, &names).map_err(|why| source.error(at, why))
-            });
-        let actions = actions.collect::<Result<_, _>>()?;
-        let (gate, first_case) =
-            (Gate::new(&config, source)?, self.cases.as_ref().map(Spanned::span));
-        let cases = match (&gate, first_case) {
-            (Some(gate), Some(_)) => gate.check(&Cases::new(config.clone(), self.cases, source)?),
+        let mut actions = Vec::new();
+        for table in self.actions.map(Spanned::into_inner).unwrap_or_default() {
+            let at = table.span();
+            let action = table.into_inner().action(source, &names);
+            actions.push(action.map_err(|why| source.error(at, why))?);
+        }
+        let policy = ScenarioPolicy::new(&config, source)?;
+        let cases = match (&policy, self.cases.as_ref().map(Spanned::span)) {
+            (Some(policy), Some(_)) => {
+                policy.check(&Cases::new(config.clone(), self.cases, source)?)
+            }
             (None, Some(at)) => return Err(source.error(at, "[[cases]] need a script in [policy]")),
             _ => Vec::new(),
         };
         let scenario = Scenario {
             title: self.title,
             config,
-            gate,
+            policy,
             cases,
             jobs: jobs.into(),
-            actions,
+            actions: actions.into(),
             recorded: false,
             machines: None,
             zone: Default::default(),
         };
-        self.lesson.iter().try_for_each(|lesson| lesson.get_ref().check(&scenario, source))?;
+        if let Some(lesson) = &self.lesson {
+            lesson.get_ref().check(&scenario, source)?;
+        }
         Ok((scenario, self.lesson))
     }
 }
@@ -129,13 +132,13 @@ impl JobTable<JobExpect> {
     }
 
     fn job(mut self, source: &ScenarioSource, names: &BTreeSet<String>) -> Result<SimJob, String> {
-        let (name, count) = (self.name().to_owned(), self.count.unwrap_or(1));
+        let name = self.name().to_owned();
+        let count = self.count.unwrap_or(1);
         let work = self.work()?;
         let dependency = self.dependency.take();
-        dependency
-            .iter()
-            .flat_map(|all| &all.conditions)
-            .try_for_each(|c| check_name(&c.on, names))?;
+        for condition in dependency.iter().flat_map(|all| &all.conditions) {
+            check_name(&condition.on, names)?;
+        }
         if count == 0 || (count > 1 && self.id.is_some()) {
             return Err("`count` must be at least 1, and a job with an `id` has no copies".into());
         }
@@ -146,7 +149,7 @@ impl JobTable<JobExpect> {
             work,
             count,
             dependency,
-            expect: self.expect.take().map(|expect| placed(source, expect).into()),
+            expect: self.expect.take().map(|expect| located(source, expect).into()),
             interactive: self.interactive == Some(true),
             options: JobOptions { name: Some(name), ..self.options },
         })
@@ -163,14 +166,11 @@ impl JobTable<JobExpect> {
         let codes = self.exit_code.as_ref().map_or(&[0][..], |list| &list.0);
         let tasks = self.options.array.as_ref().map_or(1, ArraySpec::size);
         let size = u64::from(self.count.unwrap_or(1)) * u64::from(tasks);
-        if let Some((key, _)) = [("runs", runs.len()), ("exit_code", codes.len())]
-            .into_iter()
-            .find(|&(_, length)| length != 1 && length as u64 != size)
-        {
-            return Err(format!(
-                "`{key}` needs one value, or one for each of {}",
-                counted(size, "job")
-            ));
+        for (key, length) in [("runs", runs.len()), ("exit_code", codes.len())] {
+            if length != 1 && length as u64 != size {
+                let jobs = counted(size, "job");
+                return Err(format!("`{key}` needs one value, or one for each of {jobs}"));
+            }
         }
         let work =
             |nth: usize| Work { runs: runs[nth % runs.len()], exit_code: codes[nth % codes.len()] };
@@ -184,8 +184,11 @@ impl ActionTable {
         source: &ScenarioSource,
         names: &BTreeSet<String>,
     ) -> Result<SimAction, String> {
-        let (verb, lasting) = (self.verb.0, self.lasting.map(Lapse::span));
-        self.jobs.0.iter().try_for_each(|name| check_name(name, names))?;
+        let verb = self.verb.0;
+        let lasting = self.lasting.map(Lapse::span);
+        for name in &self.jobs.0 {
+            check_name(name, names)?;
+        }
         if self.jobs.0.is_empty() {
             return Err("`jobs` names no job".into());
         }
@@ -205,7 +208,7 @@ impl ActionTable {
             user: self.user.as_deref().unwrap_or("user").into(),
             action: verb.action(lasting, self.hold == Some(true)),
             jobs: self.jobs.0,
-            expect: self.expect.map(|expect| placed(source, expect)),
+            expect: self.expect.map(|expect| located(source, expect)),
         })
     }
 }
@@ -214,8 +217,8 @@ fn instant(at: Option<Lapse>) -> Time {
     Time(0) + at.map_or(Span::ZERO, Lapse::span)
 }
 
-fn placed<T>(source: &ScenarioSource, value: Spanned<T>) -> (String, T) {
-    (source.place(value.span()), value.into_inner())
+fn located<T>(source: &ScenarioSource, value: Spanned<T>) -> Located<T> {
+    Located { place: source.place(value.span()), value: value.into_inner() }
 }
 
 /// `train[3]` as `train` and 3.

@@ -15,8 +15,12 @@ pub(super) fn quoted(text: &str) -> String {
 impl Scenario {
     pub(super) fn workload_toml(&self) -> String {
         let mut text = String::new();
-        self.jobs.iter().for_each(|job| write_job(&mut text, job, &self.options(job)));
-        self.actions.iter().for_each(|action| write_action(&mut text, action));
+        for job in self.jobs.iter() {
+            write_job(&mut text, job, &self.options(job));
+        }
+        for action in self.actions.iter() {
+            write_action(&mut text, action);
+        }
         text.pop();
         text
     }

@@ -1,8 +1,8 @@
-//! Cards, nodes and accounts.
+//! Cards, nodes and accounts, as commands and pages show them.
 
 use crate::cluster::amounts::{CPUS, MEM};
 use crate::cluster::{Node, Presence};
-use crate::config::{Config, Scope};
+use crate::config::{Account, Config, Scope};
 use crate::hardware::{CardInfo, Enforcement, Outsider, Vendor};
 use crate::job::{JobId, Part};
 use crate::prelude::*;
@@ -11,15 +11,19 @@ use crate::units::Time;
 use crate::words::worded_enum;
 
 worded_enum! {
+    #[cfg_attr(test, derive(ts_rs::TS))]
     GpuState { Free = "free", Busy = "busy", Outside = "outside", Unhealthy = "unhealthy" }
 }
 
 worded_enum! {
+    #[cfg_attr(test, derive(ts_rs::TS))]
     NodeState { Up = "up", Silent = "silent", Down = "down", Drained = "drained" }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct GpuView {
+    /// As `ws1:0`, which is also the label of its lane on a timeline.
     pub id: String,
     #[serde(rename = "type")]
     pub kind: Name,
@@ -31,22 +35,24 @@ pub struct GpuView {
     pub jobs: Vec<JobId>,
     pub outside: Vec<Outsider>,
     pub vendor: Vendor,
-    /// What its shared jobs asked for in all, if it has any.
+    /// What the jobs that share the card asked for in all, if there are any.
     pub shared_mib: Option<u64>,
     pub shared: bool,
-    /// It is held by a job that is doing nothing with it.
+    /// Whether the card is held by a job that is doing nothing with it.
     pub idle: bool,
-    /// The scheduler leaves these two to whoever has the latest samples.
+    /// The core has no samples, so the server fills in this field and the next.
     pub used_mib: Option<u64>,
+    /// From 0 to 100.
     pub utilisation: Option<u8>,
-    /// The account that owns it by name.
+    /// The account that owns the card by name.
     pub owner: Option<Name>,
     pub simulated: bool,
-    /// Why it cannot be given.
+    /// Why the card cannot be given to a job.
     pub note: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct NodeView {
     pub name: Name,
     pub state: NodeState,
@@ -65,18 +71,19 @@ pub struct NodeView {
     pub partitions: Vec<Name>,
     pub gres: BTreeMap<String, i64>,
     pub jobs: Vec<JobId>,
-    /// Why it sees no cards, or not all of them.
+    /// Why the node sees no cards, or not all of them.
     pub note: Option<String>,
-    /// Why it is drained.
+    /// Why the node is drained.
     pub reason: Option<String>,
     pub silent_since: Option<u64>,
     pub enforcement: Option<Enforcement>,
     pub maintenance: Vec<WindowView>,
-    /// Whose alone it is now or next, and when.
+    /// The present or next desk hours, during which the node is one user's alone.
     pub desk: Option<WindowView>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct WindowView {
     pub from: u64,
     pub until: u64,
@@ -112,17 +119,19 @@ impl State {
 
     /// Each account comes just after its parent.
     pub fn accounts(&self) -> Vec<AccountView> {
-        let (config, mut all) =
-            (&self.config, self.config.accounts.all.values().collect::<Vec<_>>());
+        let config = &self.config;
+        let mut all: Vec<&Account> = config.accounts.all.values().collect();
         all.sort_by(|a, b| a.lineage.iter().rev().cmp(b.lineage.iter().rev()));
-        let view = |account: &crate::config::Account| {
+        let view = |account: &Account| {
             let name = &account.lineage[0];
             let limits =
                 config.limits.iter().filter(|limit| limit.scope == Scope::Account(name.clone()));
-            let running = self
-                .jobs
-                .running()
-                .filter(|job| config.accounts.is_within(&job.spec.account, name));
+            let limits = limits.filter_map(|limit| {
+                let max = limit.usual.as_ref()?.max?;
+                Some((limit.key(), limit.resource.figure(max).0 / 1000))
+            });
+            let running = self.jobs.running();
+            let running = running.filter(|job| config.accounts.is_within(&job.spec.account, name));
             AccountView {
                 name: name.clone(),
                 parent: account.lineage.get(1).cloned(),
@@ -131,14 +140,7 @@ impl State {
                 users: account.users.clone(),
                 coordinators: account.coordinators.clone(),
                 qos: account.qos.clone(),
-                limits: limits
-                    .filter_map(|limit| {
-                        Some((
-                            limit.key(),
-                            limit.resource.figure(limit.usual.as_ref()?.max?).0 / 1000,
-                        ))
-                    })
-                    .collect(),
+                limits: limits.collect(),
                 gpus_in_use: running.map(|job| u64::from(job.request().gpus)).sum(),
             }
         };
@@ -154,8 +156,8 @@ impl State {
 }
 
 fn gpu_view(state: &State, node: &Node, at: usize) -> GpuView {
-    let (card, jobs) =
-        (&node.cards[at], node.holders(at).map(|held| held.job).collect::<Vec<JobId>>());
+    let card = &node.cards[at];
+    let jobs: Vec<JobId> = node.holders(at).map(|held| held.job).collect();
     let shared_mib = node
         .holders(at)
         .map(|held| Some(held.spec.request.slice()?.0))
@@ -211,10 +213,9 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
         },
         reason,
         enforcement: node.enforcement.clone(),
-        silent_since: if let Presence::Silent(since) = node.presence {
-            Some(since.secs())
-        } else {
-            None
+        silent_since: match node.presence {
+            Presence::Silent(since) => Some(since.secs()),
+            _ => None,
         },
         maintenance: node
             .windows

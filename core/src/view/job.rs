@@ -1,4 +1,4 @@
-//! Jobs.
+//! Jobs, as commands show them and as a replay of history reads them.
 
 use crate::explain::Reason;
 use crate::job::{
@@ -14,11 +14,11 @@ pub struct JobView {
     pub name: Name,
     pub user: Name,
     pub account: Name,
-    /// Of its last run; while it waits, all that it names.
+    /// The partition of the last run; while the job waits, all that it names.
     pub partition: Name,
     pub qos: Name,
     pub state: JobState,
-    /// One word on why it waits, or on why it ended as it did.
+    /// One word on why the job waits, or on why it ended as it did.
     pub reason: Option<String>,
     pub note: Option<String>,
     pub comment: Option<Name>,
@@ -26,7 +26,7 @@ pub struct JobView {
     pub exit_code: Option<i32>,
     /// The signal that killed its command.
     pub signal: Option<u8>,
-    /// The node that it was submitted on.
+    /// The node that the job was submitted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Name>,
     pub submit: u64,
@@ -35,7 +35,7 @@ pub struct JobView {
     pub request: RequestView,
     pub runs: Vec<RunView>,
     pub forwarded: Option<ForwardedView>,
-    /// Of its last run, if that was measured.
+    /// How well the last run used its resources, if that was measured.
     pub efficiency: Option<EfficiencyView>,
     pub options: OptionsView,
     pub actions: Vec<JobEventView>,
@@ -103,17 +103,19 @@ impl JobView {
             name: job.spec.name.clone(),
             user: job.spec.user.clone(),
             account: job.spec.account.clone(),
-            partition: job
-                .runs
-                .last()
-                .filter(|_| job.status != Status::Pending)
-                .map_or_else(|| job.spec.partitions.join(",").into(), |run| run.partition.clone()),
+            partition: match job.runs.last() {
+                Some(run) if job.status != Status::Pending => run.partition.clone(),
+                _ => job.spec.partitions.join(",").into(),
+            },
             qos: job.spec.qos.clone(),
             state: job.state(),
             reason: waiting.map(|reason| reason.to_string()).or(cause.map(Into::into)),
             note: job.ending_note(),
             comment: job.spec.comment.clone(),
-            held_by: job.hold.as_ref().filter(|_| ending.is_none()).map(|hold| hold.by.clone()),
+            held_by: match &job.hold {
+                Some(hold) if ending.is_none() => Some(hold.by.clone()),
+                _ => None,
+            },
             exit_code: ending.and_then(|ending| ending.exit_code),
             signal: ending.and_then(|ending| Some(ending.signal()?.0)),
             from: job.spec.from.clone(),
@@ -136,7 +138,7 @@ impl JobView {
             forwarded: job.sent.as_ref().map(|sent| ForwardedView {
                 partition: sent.partition.clone(),
                 id: sent.id,
-                reason: sent.reason.clone().filter(|_| ending.is_none()),
+                reason: if ending.is_none() { sent.reason.clone() } else { None },
             }),
             options: OptionsView::new(job),
             actions: job.events.iter().map(JobEventView::new).collect(),
@@ -199,7 +201,7 @@ pub struct JobEventView {
     /// How long a hold was to last.
     #[serde(rename = "for")]
     pub lasting: Option<u64>,
-    /// A requeue that also held it.
+    /// Whether a requeue also held the job.
     pub hold: bool,
 }
 

@@ -21,7 +21,7 @@ pub struct LabView {
     /// By account, and by user in it: decayed CPU seconds, with a card weighed as many CPUs.
     pub uses: BTreeMap<(Name, Option<Name>), u64>,
     pub order: Order,
-    /// `predict` goes as `easy`, since the commands on an older node know no other word for it.
+    /// `predict` is sent as `easy`, since the commands on an older node know no other word for it.
     pub backfill: Backfill,
     pub grace: Span,
     pub half_life: Span,
@@ -52,7 +52,7 @@ pub struct QosView {
 pub struct LimitView {
     /// `cluster`, or a kind and a name, as `account optics`.
     pub scope: String,
-    /// Whose exception it is.
+    /// The user for whom this is an exception to the usual limit.
     pub user: Option<Name>,
     /// As `per_user.gpus`.
     pub key: String,
@@ -63,18 +63,11 @@ pub struct LimitView {
 impl State {
     pub fn lab(&self, now: Time, caller: &Caller) -> LabView {
         let config = &self.config;
-        let default = config
-            .partitions
-            .iter()
-            .min_by_key(|partition| !partition.is_default)
-            .map(|partition| &partition.name);
+        let default = config.partitions.iter().min_by_key(|partition| !partition.is_default);
         let limits = config.limits.iter().flat_map(|limit| {
-            let bounds = limit
-                .usual
-                .iter()
-                .map(|bound| (None, bound))
-                .chain(limit.except.iter().map(|(user, bound)| (Some(user.clone()), bound)));
-            bounds.map(|(user, bound)| LimitView {
+            let usual = limit.usual.iter().map(|bound| (None, bound));
+            let exceptions = limit.except.iter().map(|(user, bound)| (Some(user.clone()), bound));
+            usual.chain(exceptions).map(|(user, bound)| LimitView {
                 scope: limit.scope.to_string(),
                 user,
                 key: limit.key(),
@@ -83,7 +76,7 @@ impl State {
         });
         let partitions = config.partitions.iter().map(|partition| PartitionView {
             name: partition.name.clone(),
-            is_default: default == Some(&partition.name),
+            is_default: default.is_some_and(|default| default.name == partition.name),
             forwards: partition.forward.is_some(),
             qos: partition.qos.clone(),
             accounts: partition.accounts.clone(),
@@ -122,12 +115,8 @@ impl State {
 
 impl LabView {
     pub fn limit(&self, scope: &str, user: Option<&str>, key: &str) -> Option<u64> {
-        self.limits
-            .iter()
-            .find(|limit| {
-                limit.scope == scope && limit.user.as_deref() == user && limit.key == key
-            })?
-            .max
+        let mut in_scope = self.limits.iter().filter(|limit| limit.scope == scope);
+        in_scope.find(|limit| limit.user.as_deref() == user && limit.key == key)?.max
     }
 
     /// The longest time limit that a partition allows.

@@ -4,6 +4,9 @@ mod cluster;
 mod job;
 mod lab;
 
-pub use cluster::*;
-pub use job::*;
-pub use lab::*;
+pub use cluster::{AccountView, GpuState, GpuView, NodeState, NodeView, WindowView};
+pub use job::{
+    ArrayView, EfficiencyView, ForwardedView, JobEventView, JobView, OptionsView, RequestView,
+    RunView,
+};
+pub use lab::{LabView, LimitView, PartitionView, QosView};

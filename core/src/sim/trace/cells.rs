@@ -18,8 +18,8 @@ pub(super) struct Numbers {
 }
 
 impl Numbers {
-    /// Goes by the first number that can be read in only one way. Failing that, a table parted by
-    /// commas or bars has decimal points.
+    /// Finds the decimal mark from the first number that can be read in only one way. Failing that,
+    /// a table parted by commas or bars has decimal points.
     pub fn of<'a>(cells: impl Iterator<Item = &'a str>, delimiter: u8) -> Numbers {
         let mut numbers = cells.filter(|cell| {
             cell.chars().all(|c| c.is_ascii_digit() || is_space(c) || ".,".contains(c))
@@ -58,7 +58,9 @@ impl Numbers {
         };
         let (whole, fraction) = digits.split_once(mark).unwrap_or((&digits, ""));
         let groups: Vec<&str> = whole.split(['.', ',']).collect();
-        groups[1..].iter().all(|group| group.len() == 3).then_some(())?;
+        if groups[1..].iter().any(|group| group.len() != 3) {
+            return None;
+        }
         let plain = format!("{}.{}", groups.concat(), &fraction[..fraction.len().min(15)]);
         scaled(&plain, unit.checked_mul(10u64.pow(exponent))?).map(Ok)
     }
@@ -91,9 +93,10 @@ impl Numbers {
                 whole.parse().map_err(|_| "is not a duration; write 5400, 1:30:00 or 1h30m")?
             }
         };
-        Some(span)
-            .filter(|&span| span <= Span::LONGEST)
-            .ok_or_else(|| "is longer than 100 years".into())
+        if span > Span::LONGEST {
+            return Err("is longer than 100 years".into());
+        }
+        Ok(span)
     }
 
     /// The cell with its heading's unit, as Rota's options write a size.

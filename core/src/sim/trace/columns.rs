@@ -1,5 +1,7 @@
 //! Finding a table's headings, and which column holds what.
 
+use core::cmp::Reverse;
+
 use super::rows;
 use crate::prelude::*;
 use crate::units::Span;
@@ -22,7 +24,8 @@ worded_enum! {
         Vram = "vram",
         GpuType = "gpu_type",
         Mem = "mem",
-        Tres = "tres", Gres = "gres",
+        Tres = "tres",
+        Gres = "gres",
         Time = "time",
         User = "user",
         Account = "account",
@@ -60,6 +63,14 @@ const HEADINGS: [(Field, &str); 20] = [
     (Field::Id, "jobid jobidraw id job"),
 ];
 
+/// Headings that only `sacct` prints.
+const SACCT_HEADINGS: [&str; 7] =
+    ["alloctres", "reqtres", "alloccpus", "reqcpus", "allocgres", "reqgres", "elapsedraw"];
+
+/// The fields whose headings may end in a unit.
+const WITH_UNITS: [Field; 7] =
+    [Field::Submit, Field::Runs, Field::Start, Field::End, Field::Time, Field::Vram, Field::Mem];
+
 /// Units that a heading may end in, in milliseconds or in M.
 const UNITS: [(&str, u64); 7] = [
     ("ms millis milliseconds", 1),
@@ -81,7 +92,7 @@ pub(super) struct Column {
 pub(super) struct Header {
     pub delimiter: u8,
     pub line: usize,
-    /// Where the rows below it begin in the text.
+    /// Where the rows below the headings begin in the text.
     pub offset: usize,
     pub headings: Vec<String>,
     pub columns: BTreeMap<Field, Column>,
@@ -114,26 +125,25 @@ impl Header {
                 .ok_or_else(|| format!("`{setting}` names no column; write user=owner"))?;
             named.push((field.trim().parse::<Field>()?, heading));
         }
-        let (mut offset, mut candidates) = (0, Vec::new());
+        let mut candidates = Vec::new();
+        let mut offset = 0;
         for (line, content) in (1..=MAX_TITLE_LINES).zip(text.split_inclusive('\n')) {
             offset += content.len();
-            let split =
-                |delimiter| Some((delimiter, rows::split(content, delimiter, line).next()?.cells));
-            candidates.extend(DELIMITERS.into_iter().filter_map(split).map(
-                |(delimiter, headings)| Header::of(headings, delimiter, (line, offset), &named),
-            ));
+            for delimiter in DELIMITERS {
+                if let Some(row) = rows::split(content, delimiter, line).next() {
+                    candidates.push(Header::of(row.cells, delimiter, line, offset, &named));
+                }
+            }
         }
         let best = candidates.into_iter().min_by_key(|header| {
-            (
-                core::cmp::Reverse(header.columns.len()),
-                header.line,
-                core::cmp::Reverse(header.headings.len()),
-            )
+            (Reverse(header.columns.len()), header.line, Reverse(header.headings.len()))
         });
         let header = best.filter(|header| !header.columns.is_empty()).ok_or(
             "it has no line of headings that Rota knows. A table of jobs needs the columns submit, duration and gpus; sacct prints its headings with -P and without -n",
         )?;
-        named.iter().try_for_each(|(_, heading)| header.position(heading).map(drop))?;
+        for (_, heading) in named {
+            header.position(heading)?;
+        }
         header.check()?;
         Ok(header)
     }
@@ -141,58 +151,35 @@ impl Header {
     fn of(
         headings: Vec<String>,
         delimiter: u8,
-        (line, offset): (usize, usize),
+        line: usize,
+        offset: usize,
         named: &[(Field, &str)],
     ) -> Header {
         let plain: Vec<String> = headings.iter().map(|heading| letters(heading)).collect();
         let has = |names: &[&str]| plain.iter().any(|heading| names.contains(&&**heading));
-        let is_sacct = (has(&["jobid", "jobidraw"]) && delimiter == b'|')
-            || has(&[
-                "alloctres",
-                "reqtres",
-                "alloccpus",
-                "reqcpus",
-                "allocgres",
-                "reqgres",
-                "elapsedraw",
-            ]);
+        let is_sacct = (has(&["jobid", "jobidraw"]) && delimiter == b'|') || has(&SACCT_HEADINGS);
         let mut columns = BTreeMap::new();
         for (field, names) in HEADINGS {
             // In sacct, these two are not what a job is charged to.
             let mut names =
                 names.split(' ').filter(|name| !is_sacct || !["cluster", "group"].contains(name));
-            let takes_unit = matches!(
-                field,
-                Field::Submit
-                    | Field::Runs
-                    | Field::Start
-                    | Field::End
-                    | Field::Time
-                    | Field::Vram
-                    | Field::Mem
-            );
             let found = names.find_map(|name| {
                 plain.iter().enumerate().find_map(|(at, heading)| {
-                    Some(Column {
-                        at,
-                        unit: unit_after(heading, name)
-                            .filter(|unit| takes_unit || unit.is_none())?,
-                    })
+                    let unit = unit_after(heading, name)?;
+                    (unit.is_none() || WITH_UNITS.contains(&field)).then_some(Column { at, unit })
                 })
             });
-            columns.extend(found.map(|column| (field, column)));
+            if let Some(column) = found {
+                columns.insert(field, column);
+            }
         }
         for &(field, heading) in named {
             if let Some(at) = plain.iter().position(|other| *other == letters(heading)) {
-                let last_word = heading
-                    .rsplit(|c: char| !c.is_alphanumeric())
-                    .find(|word| !word.is_empty())
-                    .unwrap_or_default();
+                let mut words = heading.rsplit(|c: char| !c.is_alphanumeric());
+                let last_word = words.find(|word| !word.is_empty()).unwrap_or_default();
+                let unit = unit_after(&letters(last_word), "").flatten();
                 columns.retain(|other, column| column.at != at || *other == Field::Account);
-                columns.insert(
-                    field,
-                    Column { at, unit: unit_after(&letters(last_word), "").flatten() },
-                );
+                columns.insert(field, Column { at, unit });
             }
         }
         Header { delimiter, line, offset, headings, columns, is_sacct }
@@ -219,51 +206,37 @@ impl Header {
     }
 
     fn listed(&self) -> String {
-        listed(
-            self.headings
-                .iter()
-                .filter(|heading| !heading.is_empty())
-                .map(|heading| printable(heading)),
-        )
+        let headings = self.headings.iter().filter(|heading| !heading.is_empty());
+        listed(headings.map(|heading| printable(heading)))
     }
 
     fn check(&self) -> Result<(), String> {
         let has = |field| self.columns.contains_key(&field);
-        let needs = [
-            (has(Field::Submit), Field::Submit, "the time of submission", "Submit"),
-            (
-                has(Field::Runs) || (has(Field::Start) && has(Field::End)),
-                Field::Runs,
-                "the duration (or start and end)",
-                "Start,End",
-            ),
-            (
-                has(Field::Gpus) || has(Field::Cpus) || has(Field::Tres) || has(Field::Gres),
-                Field::Gpus,
-                "the number of GPUs (or CPUs)",
-                "AllocTRES",
-            ),
-        ];
-        if let Some((_, field, what, in_sacct)) = needs.into_iter().find(|(present, ..)| !present) {
-            let way_out = match self.is_sacct {
-                true => format!("add {in_sacct} to sacct's --format"),
-                false => format!("head one `{field}`, or name it with --column {field}=HEADING"),
+        let missing = |field: Field, what: &str, in_sacct: &str| {
+            let remedy = if self.is_sacct {
+                format!("add {in_sacct} to sacct's --format")
+            } else {
+                format!("head one `{field}`, or name it with --column {field}=HEADING")
             };
-            return Err(format!("it has no column for {what}, only {}; {way_out}", self.listed()));
-        }
-        let twice = |column: &&Column| {
-            self.headings
-                .iter()
-                .filter(|other| letters(other) == letters(&self.headings[column.at]))
-                .count()
-                > 1
+            Err(format!("it has no column for {what}, only {}; {remedy}", self.listed()))
         };
-        match self.columns.values().find(twice) {
-            Some(column) => Err(format!(
-                "it has two columns headed `{}`; rename one",
-                printable(&self.headings[column.at])
-            )),
-            None => Ok(()),
+        if !has(Field::Submit) {
+            return missing(Field::Submit, "the time of submission", "Submit");
         }
+        if !(has(Field::Runs) || (has(Field::Start) && has(Field::End))) {
+            return missing(Field::Runs, "the duration (or start and end)", "Start,End");
+        }
+        if ![Field::Gpus, Field::Cpus, Field::Tres, Field::Gres].into_iter().any(has) {
+            return missing(Field::Gpus, "the number of GPUs (or CPUs)", "AllocTRES");
+        }
+        for heading in self.columns.values().map(|column| &self.headings[column.at]) {
+            if self.headings.iter().filter(|other| letters(other) == letters(heading)).count() > 1 {
+                return Err(format!(
+                    "it has two columns headed `{}`; rename one",
+                    printable(heading)
+                ));
+            }
+        }
+        Ok(())
     }
 }

@@ -23,15 +23,18 @@ const MONTHS: [&str; 12] = [
 ];
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
-worded_enum!(DateOrder { DayFirst = "dmy", MonthFirst = "mdy" });
+worded_enum! {
+    #[cfg_attr(test, derive(ts_rs::TS))]
+    DateOrder { DayFirst = "dmy", MonthFirst = "mdy" }
+}
 
 /// A date whose day and month may yet change places.
 #[derive(Clone, Copy)]
 pub(super) struct Date {
     year: i16,
-    /// The month and the day; or if `is_open`, the two in the order written.
+    /// The month and the day; or if `is_ambiguous`, the two in the order written.
     pair: (i8, i8),
-    is_open: bool,
+    is_ambiguous: bool,
     /// Milliseconds from its midnight in UTC.
     clock: i64,
 }
@@ -48,13 +51,9 @@ impl Date {
                     year.len() == 4 && year.bytes().all(|byte| byte.is_ascii_digit())
                 });
                 let (clock, year) = last.unwrap_or((clock, ""));
-                (
-                    day.strip_suffix('t')
-                        .filter(|day| day.ends_with(|c: char| c.is_ascii_digit()))
-                        .unwrap_or(day),
-                    time_of_day(clock)?,
-                    year,
-                )
+                let before_t =
+                    day.strip_suffix('t').filter(|day| day.ends_with(|c: char| c.is_ascii_digit()));
+                (before_t.unwrap_or(day), time_of_day(clock)?, year)
             }
             None => (&*lower, 0, ""),
         };
@@ -64,13 +63,11 @@ impl Date {
         let words: Vec<&str> =
             day.split(|c: char| !c.is_alphanumeric()).chain([year]).filter(is_word).collect();
         let month = |word: &str| {
-            MONTHS
-                .iter()
-                .position(|name| word.len() >= 3 && name.starts_with(word))
-                .map(|at| at as i8 + 1)
+            let at = MONTHS.iter().position(|name| word.len() >= 3 && name.starts_with(word))?;
+            Some(at as i8 + 1)
         };
         let small = |word: &str| word.trim_end_matches(char::is_alphabetic).parse::<i8>().ok();
-        let (year, pair, is_open) = match words[..] {
+        let (year, pair, is_ambiguous) = match words[..] {
             [year, second, third] if year.len() == 4 && month(year).is_none() => {
                 (year, (month(second).or(small(second))?, small(third)?), false)
             }
@@ -89,22 +86,22 @@ impl Date {
             (4, year) => year,
             _ => return None,
         };
-        Some(Date { year, pair, is_open, clock })
+        Some(Date { year, pair, is_ambiguous, clock })
     }
 
-    /// The order that it must be written in, if only one would do.
+    /// The order that the date must be written in, if only one would do.
     pub fn shows_order(self) -> Option<DateOrder> {
         match self.pair {
-            (13.., _) if self.is_open => Some(DateOrder::DayFirst),
-            (_, 13..) if self.is_open => Some(DateOrder::MonthFirst),
+            (13.., _) if self.is_ambiguous => Some(DateOrder::DayFirst),
+            (_, 13..) if self.is_ambiguous => Some(DateOrder::MonthFirst),
             _ => None,
         }
     }
 
     pub fn time(self, order: Option<DateOrder>) -> Result<Time, String> {
         let (month, day) = match (self.pair, order) {
-            ((first, second), Some(DateOrder::DayFirst)) if self.is_open => (second, first),
-            ((first, second), None) if self.is_open && first != second => {
+            ((first, second), Some(DateOrder::DayFirst)) if self.is_ambiguous => (second, first),
+            ((first, second), None) if self.is_ambiguous && first != second => {
                 return Err("is an ambiguous date: the day or the month could come first. Say which with --dates dmy or --dates mdy".into());
             }
             (pair, _) => pair,

@@ -16,11 +16,11 @@ use crate::view::{ArrayView, JobEventView, JobView, OptionsView};
 use crate::words::printable;
 
 /// Times before this count from the start of a simulation, and stay as they are.
-const EARLIEST_DATE: Time = Time(20 * 365 * 86_400_000);
-const MOMENT: Span = Span::from_secs(1);
+const MIN_DATE: Time = Time(20 * 365 * 86_400_000);
+const ONE_SECOND: Span = Span::from_secs(1);
 
 #[derive(Deserialize)]
-struct Past {
+struct PastJob {
     id: JobId,
     array: Option<ArrayView>,
     name: Name,
@@ -56,10 +56,10 @@ struct PastRun {
 
 #[derive(Deserialize)]
 struct PastReport {
-    jobs: Vec<Past>,
+    jobs: Vec<PastJob>,
 }
 
-pub(super) fn is_one(text: &str) -> bool {
+pub(super) fn is_history(text: &str) -> bool {
     let mut marks = text.chars().filter(|c| !c.is_whitespace());
     matches!((marks.next(), marks.next()), (Some('{'), Some('"')) | (Some('['), Some('{' | ']')))
 }
@@ -90,11 +90,8 @@ impl Workload {
         now: Time,
         jobs: impl Iterator<Item = JobView>,
     ) -> Result<Workload, String> {
-        Ok(Workload {
-            name: name.into(),
-            content: content(jobs.map(Past::from).collect(), now.secs())?,
-            notes: Vec::new(),
-        })
+        let content = content(jobs.map(PastJob::from).collect(), now.secs())?;
+        Ok(Workload { name: name.into(), content, notes: Vec::new() })
     }
 }
 
@@ -106,7 +103,7 @@ fn span(from: u64, to: u64) -> Span {
     (time(to) - time(from)).min(Span::LONGEST)
 }
 
-fn content(mut past: Vec<Past>, now: u64) -> Result<Content, String> {
+fn content(mut past: Vec<PastJob>, now: u64) -> Result<Content, String> {
     past.sort_by_key(|job| job.id);
     past.dedup_by_key(|job| job.id);
     let times = past.iter().flat_map(|job| {
@@ -116,10 +113,9 @@ fn content(mut past: Vec<Past>, now: u64) -> Result<Content, String> {
     if let Some(odd) = past.iter().find(|job| job.id.0 > u32::MAX.into() || job.origin() > job.id) {
         return Err(format!("job {} has an id that Rota does not give", odd.id));
     }
-    let mut usual: BTreeMap<(&Name, &Name), Span> = BTreeMap::new();
-    usual.extend(
-        past.iter().filter_map(|job| Some(((&job.user, &job.name), job.last_natural_run()?))),
-    );
+    let natural =
+        past.iter().filter_map(|job| Some(((&job.user, &job.name), job.last_natural_run()?)));
+    let usual: BTreeMap<(&Name, &Name), Span> = natural.collect();
     let handles: BTreeMap<JobId, String> = past
         .iter()
         .flat_map(|job| [(job.origin(), format!("#{}", job.origin())), (job.id, job.handle())])
@@ -128,13 +124,11 @@ fn content(mut past: Vec<Past>, now: u64) -> Result<Content, String> {
     for tasks in past.chunk_by(|a, b| a.origin() == b.origin()) {
         let work =
             tasks.iter().map(|job| job.work(usual.get(&(&job.user, &job.name)).copied(), latest));
-        jobs.push(
-            submission(tasks, work.collect(), &handles)
-                .map_err(|why| format!("job {}: {why}", tasks[0].id))?,
-        );
+        let job = submission(tasks, work.collect(), &handles);
+        jobs.push(job.map_err(|why| format!("job {}: {why}", tasks[0].id))?);
     }
     let mut actions = actions(&past)?;
-    if jobs.iter().all(|job| job.at >= EARLIEST_DATE) {
+    if jobs.iter().all(|job| job.at >= MIN_DATE) {
         let origin = rebase(&mut jobs);
         for action in &mut actions {
             if let When::At(at) = &mut action.when {
@@ -147,13 +141,14 @@ fn content(mut past: Vec<Past>, now: u64) -> Result<Content, String> {
 
 /// One job, or all that is known of one array.
 fn submission(
-    tasks: &[Past],
+    tasks: &[PastJob],
     mut work: Vec<Work>,
     handles: &BTreeMap<JobId, String>,
 ) -> Result<SimJob, String> {
     let first = &tasks[0];
-    let (mut options, mut dependency, mut throttle) =
-        (JobOptions::default(), Dependency::<JobRef>::default(), String::new());
+    let mut options = JobOptions::default();
+    let mut dependency = Dependency::<JobRef>::default();
+    let mut throttle = String::new();
     for (key, value) in first.options.iter().flat_map(|given| &given.0) {
         match &**key {
             "dependency" => dependency = value.parse()?,
@@ -177,7 +172,7 @@ fn submission(
             .chunk_by(|a, b| a + 1 == *b)
             .map(|run| format!("{}-{}", run[0], run[run.len() - 1]))
             .collect();
-        // In falling order, since the reader then folds even steps into one range.
+        // The ranges go in falling order, since the parser then folds even steps into one range.
         options.array =
             Some((ranges.into_iter().rev().collect::<Vec<_>>().join(",") + &throttle).parse()?);
     }
@@ -210,8 +205,8 @@ fn submission(
     })
 }
 
-fn actions(past: &[Past]) -> Result<Vec<SimAction>, String> {
-    // Of one command, the waiting jobs go first: they may depend on the running ones.
+fn actions(past: &[PastJob]) -> Result<Vec<SimAction>, String> {
+    // Among the jobs of one command, the waiting go first: they may depend on the running ones.
     let mut all: BTreeMap<(u64, Option<JobId>), SimAction> = BTreeMap::new();
     for (job, event) in
         past.iter().flat_map(|job| job.actions.iter().map(move |event| (job, event)))
@@ -223,8 +218,10 @@ fn actions(past: &[Past]) -> Result<Vec<SimAction>, String> {
                 && run.start < event.at
                 && Some(event.at) <= run.end
         };
-        let attempt =
-            job.runs.iter().position(ended_by_it).filter(|_| action == Some(Action::Cancel));
+        let attempt = match action {
+            Some(Action::Cancel) => job.runs.iter().position(ended_by_it),
+            _ => None,
+        };
         let when = attempt.map_or(When::At(time(event.at)), |attempt| When::Into {
             attempt: attempt as u32,
             after: span(job.runs[attempt].start, event.at),
@@ -239,7 +236,7 @@ fn actions(past: &[Past]) -> Result<Vec<SimAction>, String> {
     Ok(all.into_values().collect())
 }
 
-impl Past {
+impl PastJob {
     fn origin(&self) -> JobId {
         self.array.map_or(self.id, |task| task.id)
     }
@@ -248,7 +245,7 @@ impl Past {
         format!("#{}", JobRef { id: self.origin(), index: self.array.map(|task| task.index) })
     }
 
-    /// The length of its last run that nothing cut short.
+    /// The length of the last run that nothing cut short.
     fn last_natural_run(&self) -> Option<Span> {
         let natural = |run: &&PastRun| {
             matches!(
@@ -260,7 +257,8 @@ impl Past {
     }
 
     /// A job that was always cut short takes just longer than it ever ran. One that never started
-    /// takes as long as its namesakes, or else as long as it waited.
+    /// takes as long as `usual`, which is that of its user's jobs of the same name, or else as long as
+    /// it waited.
     fn work(&self, usual: Option<Span>, latest: u64) -> Work {
         let longest = self.runs.iter().map(|run| span(run.start, run.end.unwrap_or(latest))).max();
         let waited = span(self.submit, self.end.unwrap_or(latest));
@@ -275,14 +273,14 @@ impl Past {
             .and_then(|code| u8::try_from(code).ok())
             .filter(|&code| code > 0)
             .unwrap_or(1);
-        let guess = || longest.map_or(usual.unwrap_or(waited), |ran| Span(ran.0 + MOMENT.0));
+        let guess = || longest.map_or(usual.unwrap_or(waited), |ran| Span(ran.0 + ONE_SECOND.0));
         Work {
             runs: self.last_natural_run().unwrap_or_else(guess),
             exit_code: if last_failed { code } else { 0 },
         }
     }
 
-    /// For a list with only the fields that every job has.
+    /// The options of a job whose record has no `options`, from the fields that every job has.
     fn inferred_options(&self) -> JobOptions {
         let PastRequest { nodes, gpus, vram_mib, cpus, mem_mib } = self.request;
         JobOptions {
@@ -299,10 +297,10 @@ impl Past {
     }
 }
 
-impl From<JobView> for Past {
-    fn from(job: JobView) -> Past {
+impl From<JobView> for PastJob {
+    fn from(job: JobView) -> PastJob {
         let request = job.request;
-        Past {
+        PastJob {
             id: job.id,
             array: job.array,
             name: job.name,

@@ -12,11 +12,12 @@ mod table;
 pub use dates::DateOrder;
 
 use super::ScenarioSource;
-use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, equipped};
+use super::policy::ScenarioPolicy;
+use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, with_real_nodes};
 use super::write::quoted;
 use crate::config::{Config, ConfigError, File, MAX_CARDS};
 use crate::hardware::Hardware;
-use crate::job::JobOptions;
+use crate::job::{Begin, Gpus, JobOptions};
 use crate::prelude::*;
 use crate::text::plain_lines;
 use crate::units::{Mib, Time};
@@ -25,11 +26,13 @@ use crate::words::counted;
 /// How busy a pool that is sized to a trace would be on average, in percent.
 const POOL_LOAD: u128 = 75;
 
-/// For tables of jobs.
+/// How to read a table of jobs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TraceOptions {
+    /// For dates such as 01/02/2026.
     pub dates: Option<DateOrder>,
-    /// Each as `cluster=11cb48`.
+    /// Which rows to take, each as `cluster=11cb48`.
     pub only: Vec<String>,
     /// Each as `user=owner`: a field, and the heading of its column.
     pub columns: Vec<String>,
@@ -61,12 +64,12 @@ enum Content {
 /// A workload under rules.
 pub struct Trace {
     pub scenario: Scenario,
-    /// With the accounts that were made up for it.
+    /// The rules, with the accounts that were made up for the workload.
     pub rules: ScenarioSource,
     pub dropped: Option<Dropped>,
     /// What was assumed.
     pub notes: Vec<String>,
-    /// The nodes and accounts that were made up for it, as TOML.
+    /// The nodes and accounts that were made up for the workload, as TOML.
     added: String,
 }
 
@@ -76,10 +79,11 @@ impl Workload {
         if is_too_long(text) {
             return Err(format!("{name} holds more than {MAX_JOBS} rows; take a shorter period"));
         }
-        let (text, mut notes) = (plain_lines(text), Vec::new());
-        let content = if history::is_one(&text) {
+        let text = plain_lines(text);
+        let mut notes = Vec::new();
+        let content = if history::is_history(&text) {
             history::read(name, &text)?
-        } else if swf::is_one(&text) {
+        } else if swf::is_swf(&text) {
             Content::Swf(swf::Log::parse(name, &text)?)
         } else {
             table::read(name, &text, options, &mut notes)?
@@ -105,31 +109,35 @@ impl Workload {
             Ok((file.config(source, machines.is_none())?, file.scenario_part().is_some()))
         };
         let (config, has_jobs) = read(rules).map_err(|error| error.to_string())?;
-        notes.extend(has_jobs.then(|| "the rules' own jobs and actions are left out".into()));
-        let (needs_pool, mut accounts, mut pool) =
-            (config.nodes.is_empty() && machines.is_none(), String::new(), String::new());
-        let (mut jobs, actions, dropped, is_sized) = match content {
+        if has_jobs {
+            notes.push("the rules' own jobs and actions are left out".into());
+        }
+        let needs_pool = config.nodes.is_empty() && machines.is_none();
+        let (mut accounts, mut pool) = (String::new(), String::new());
+        let (mut jobs, actions, dropped) = match content {
             Content::Swf(log) => {
-                let declared = config
-                    .nodes
-                    .values()
-                    .filter_map(|node| Some(node.simulated.as_ref()?.cpus))
-                    .max();
-                let cpus = declared.or(log.cpus).ok_or_else(|| format!("{name} has no `; MaxProcs:` header; give the size with --set nodes.pool.cpus=128"))?;
-                pool.extend(needs_pool.then(|| format!("[nodes.pool]\ncpus = {cpus}\n")));
+                let nodes = config.nodes.values().flat_map(|node| &node.simulated);
+                let cpus = nodes.map(|node| node.cpus).max().or(log.cpus).ok_or_else(|| {
+                    format!("{name} has no `; MaxProcs:` header; give the size with --set nodes.pool.cpus=128")
+                })?;
+                if needs_pool {
+                    pool = format!("[nodes.pool]\ncpus = {cpus}\n");
+                }
                 let (jobs, dropped) = log.jobs(cpus);
-                (jobs, Vec::new(), Some(dropped), true)
+                (jobs, Vec::new(), Some(dropped))
             }
             Content::Table(jobs, dropped) => {
-                accounts.extend(config.accounts.defaults.is_empty().then(|| accounts_of(&jobs)));
-                (jobs, Vec::new(), Some(dropped), !needs_pool)
+                if config.accounts.defaults.is_empty() {
+                    accounts = accounts_of(&jobs);
+                }
+                (jobs, Vec::new(), Some(dropped))
             }
-            Content::History(jobs, actions) => (jobs, actions, None, !needs_pool),
+            Content::History(jobs, actions) => (jobs, actions, None),
         };
         if jobs.iter().map(SimJob::size).sum::<u64>() > MAX_JOBS {
             return Err(format!("{name} holds more than {MAX_JOBS} jobs; take a shorter period"));
         }
-        if !is_sized {
+        if needs_pool && pool.is_empty() {
             pool = pool_for(&mut jobs, &mut notes);
         }
         let mut rules = rules.clone();
@@ -137,10 +145,10 @@ impl Workload {
         let mut complete = rules.clone();
         complete.overlay(&name, &pool);
         let config = read(&complete)
-            .and_then(|(config, _)| equipped(config, machines.as_ref()))
+            .and_then(|(config, _)| with_real_nodes(config, machines.as_ref()))
             .map_err(|error| error.to_string())?;
         let scenario = Scenario {
-            gate: super::policy::Gate::new(&config, &rules).map_err(|error| error.to_string())?,
+            policy: ScenarioPolicy::new(&config, &rules).map_err(|error| error.to_string())?,
             cases: Vec::new(),
             title: Some(name),
             config,
@@ -150,7 +158,9 @@ impl Workload {
             machines,
             zone: Default::default(),
         };
-        notes.extend(scenario.concessions());
+        if let Some(note) = scenario.concessions() {
+            notes.push(note);
+        }
         Ok(Trace { scenario, rules, dropped, notes, added: accounts + &pool })
     }
 }
@@ -196,7 +206,7 @@ fn rebase(jobs: &mut [SimJob]) -> Time {
     let origin = jobs.iter().map(|job| job.at).min().unwrap_or_default();
     for job in jobs {
         job.at = Time(0) + (job.at - origin);
-        if let Some(crate::job::Begin::At(begin)) = &mut job.options.begin {
+        if let Some(Begin::At(begin)) = &mut job.options.begin {
             *begin = Time(0) + (*begin - origin);
         }
     }
@@ -206,16 +216,14 @@ fn rebase(jobs: &mut [SimJob]) -> Time {
 /// Each account that the jobs name, with the users who do.
 fn accounts_of(jobs: &[SimJob]) -> String {
     let mut accounts: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for (job, account) in jobs.iter().filter_map(|job| Some((job, job.options.account.as_deref()?)))
-    {
-        accounts.entry(account).or_default().insert(&job.user);
+    for job in jobs {
+        if let Some(account) = &job.options.account {
+            accounts.entry(account).or_default().insert(&job.user);
+        }
     }
     let table = |(name, users): (&str, BTreeSet<&str>)| {
-        format!(
-            "[accounts.{}]\nusers = [{}]\n\n",
-            quoted(name),
-            users.into_iter().map(quoted).collect::<Vec<_>>().join(", ")
-        )
+        let users: Vec<String> = users.into_iter().map(quoted).collect();
+        format!("[accounts.{}]\nusers = [{}]\n\n", quoted(name), users.join(", "))
     };
     accounts.into_iter().map(table).collect()
 }
@@ -223,17 +231,14 @@ fn accounts_of(jobs: &[SimJob]) -> String {
 /// One node that the largest job fits, and that is busy enough for jobs to queue. It counts only
 /// cards; or only CPUs, if no job wants a card.
 fn pool_for(jobs: &mut [SimJob], notes: &mut Vec<String>) -> String {
-    let gpus = |options: &JobOptions| {
-        options
-            .gpus
-            .as_ref()
-            .map_or(u32::from(options.vram.is_some() || options.gpu_type.is_some()), |gpus| {
-                gpus.count
-            })
+    let gpus = |options: &JobOptions| match &options.gpus {
+        Some(gpus) => gpus.count,
+        None => u32::from(options.vram.is_some() || options.gpu_type.is_some()),
     };
     for SimJob { options, .. } in jobs.iter_mut() {
-        let (count, nodes) = (gpus(options), options.nodes.take().unwrap_or(1));
-        options.gpus = (count > 0).then_some(crate::job::Gpus { count, kind: None });
+        let count = gpus(options);
+        let nodes = options.nodes.take().unwrap_or(1);
+        options.gpus = (count > 0).then_some(Gpus { count, kind: None });
         options.cpus = options.cpus.map(|cpus| cpus.saturating_mul(nodes));
         (options.gpu_type, options.constraint, options.gres) = (None, None, None);
     }
@@ -250,29 +255,31 @@ fn pool_for(jobs: &mut [SimJob], notes: &mut Vec<String>) -> String {
     });
     let mean = (jobs.iter().map(|job| size(job) * work(job)).sum::<u128>() * 100)
         .div_ceil(POOL_LOAD * u128::from((last - first).0.max(1)));
-    let most = if by_cards { MAX_CARDS as u128 } else { u32::MAX.into() };
-    let count = jobs.iter().map(size).fold(mean, u128::max).clamp(1, most);
+    let max = if by_cards { MAX_CARDS as u128 } else { u32::MAX.into() };
+    let count = jobs.iter().map(size).fold(mean, u128::max).clamp(1, max);
     let vram =
         jobs.iter().filter_map(|job| Some(job.options.vram?.size)).fold(Mib(24 * 1024), Mib::max);
     notes.push(format!(
         "the rules name no nodes, so the jobs share one pool of {}: enough for the largest, and about {POOL_LOAD}% busy at most",
         counted(count, if by_cards { "GPU" } else { "CPU" })
     ));
-    let hardware = match by_cards {
-        true => format!(
-            "cpus = 1000000\ngpus = [{{ type = \"gpu\", vram = \"{vram}\", count = {count} }}]"
-        ),
-        false => format!("cpus = {count}"),
+    let hardware = if by_cards {
+        format!("cpus = 1000000\ngpus = [{{ type = \"gpu\", vram = \"{vram}\", count = {count} }}]")
+    } else {
+        format!("cpus = {count}")
     };
     format!("[nodes.pool]\n{hardware}\nmem = \"100000T\"\n")
 }
 
-/// Tells without keeping any row. A table may have a line of headings besides.
+/// Counts the rows without keeping any. A table may have a line of headings besides.
 fn is_too_long(text: &str) -> bool {
-    let (text, most) = (text.trim_start_matches('\u{feff}'), MAX_JOBS as usize);
-    if history::is_one(text) {
-        return text.matches("\"submit\"").nth(most).is_some();
+    let text = text.trim_start_matches('\u{feff}');
+    if history::is_history(text) {
+        return text.matches("\"submit\"").nth(MAX_JOBS as usize).is_some();
     }
     let lines = text.split(['\n', '\r']).map(str::trim_start);
-    lines.filter(|line| !line.is_empty() && !line.starts_with("; ")).nth(most + 1).is_some()
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with("; "))
+        .nth(MAX_JOBS as usize + 1)
+        .is_some()
 }

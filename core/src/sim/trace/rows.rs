@@ -5,7 +5,7 @@ use csv_core::{ReadFieldResult, ReaderBuilder};
 use crate::prelude::*;
 
 pub(super) struct Row {
-    /// Where it begins, counted from 1.
+    /// Where the row begins, counted from 1.
     pub line: usize,
     pub cells: Vec<String>,
 }
@@ -14,15 +14,13 @@ pub(super) struct Row {
 /// quotes them.
 pub(super) fn split(text: &str, delimiter: u8, first_line: usize) -> impl Iterator<Item = Row> {
     let mut reader = ReaderBuilder::new().delimiter(delimiter).quoting(delimiter != b'|').build();
-    let (mut rest, mut line, mut buffer) = (text.as_bytes(), first_line, [0; 1024]);
+    let mut rest = text.as_bytes();
+    let mut line = first_line;
+    let mut buffer = [0; 1024];
     let rows = core::iter::from_fn(move || {
-        let (mut row, mut cell) = (
-            Row {
-                line: line + rest.iter().take_while(|&&byte| byte == b'\n').count(),
-                cells: Vec::new(),
-            },
-            Vec::new(),
-        );
+        let blank_lines = rest.iter().take_while(|&&byte| byte == b'\n').count();
+        let mut row = Row { line: line + blank_lines, cells: Vec::new() };
+        let mut cell = Vec::new();
         loop {
             let (result, read, written) = reader.read_field(rest, &mut buffer);
             line += rest[..read].iter().filter(|&&byte| byte == b'\n').count();
@@ -32,7 +30,7 @@ pub(super) fn split(text: &str, delimiter: u8, first_line: usize) -> impl Iterat
                 ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => {}
                 ReadFieldResult::End => return None,
                 ReadFieldResult::Field { record_end } => {
-                    row.cells.push(tidy(&String::from_utf8_lossy(&cell)).into());
+                    row.cells.push(unquote(&String::from_utf8_lossy(&cell)).into());
                     cell.clear();
                     if record_end {
                         return Some(row);
@@ -44,13 +42,10 @@ pub(super) fn split(text: &str, delimiter: u8, first_line: usize) -> impl Iterat
     rows.filter(|row| row.cells.iter().any(|cell| !cell.is_empty()))
 }
 
-/// Quotes after a space are not the reader's to take off, and a spreadsheet keeps text as `="007"`.
-fn tidy(cell: &str) -> &str {
+/// The CSV reader leaves quotes that follow a space, and a spreadsheet writes text as `="007"`.
+fn unquote(cell: &str) -> &str {
     let cell = cell.trim();
-    let quoted = cell
-        .strip_prefix('=')
-        .unwrap_or(cell)
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'));
+    let text = cell.strip_prefix('=').unwrap_or(cell);
+    let quoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     quoted.map_or(cell, str::trim)
 }

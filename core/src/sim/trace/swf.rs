@@ -27,33 +27,29 @@ struct Entry {
     user: i64,
 }
 
-/// Its first line that is not a comment holds only numbers, parted by spaces.
-pub(super) fn is_one(text: &str) -> bool {
+/// Whether the first line that is not a comment holds only numbers, parted by spaces.
+pub(super) fn is_swf(text: &str) -> bool {
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(';'));
     first.is_none_or(|line| line.split_whitespace().take(4).filter_map(whole).count() == 4)
 }
 
 impl Log {
     pub fn parse(name: &str, log: &str) -> Result<Log, String> {
-        let (mut entries, mut processors, mut nodes) = (Vec::new(), None, None);
+        let mut entries = Vec::new();
+        let (mut processors, mut nodes) = (None, None);
         for (number, line) in (1..).zip(log.lines()) {
             if let Some(comment) = line.trim().strip_prefix(';') {
                 let (key, value) = comment.split_once(':').unwrap_or_default();
-                let size = value
-                    .split_whitespace()
-                    .next()
-                    .and_then(whole)
-                    .and_then(|size| u32::try_from(size).ok())
-                    .filter(|&size| size > 0);
+                let size = value.split_whitespace().next().and_then(whole);
+                let size = size.and_then(|size| u32::try_from(size).ok()).filter(|&size| size > 0);
                 match &*key.trim().to_ascii_lowercase() {
                     "maxprocs" => processors = processors.or(size),
                     "maxnodes" => nodes = nodes.or(size),
                     _ => {}
                 }
             } else if !line.trim().is_empty() {
-                entries.push(
-                    Entry::parse(line).map_err(|why| format!("{name}, line {number}: {why}"))?,
-                );
+                let entry = Entry::parse(line);
+                entries.push(entry.map_err(|why| format!("{name}, line {number}: {why}"))?);
             }
         }
         if entries.is_empty() {
@@ -63,9 +59,15 @@ impl Log {
     }
 
     pub fn jobs(&self, cpus: u32) -> (Vec<SimJob>, Dropped) {
-        let (mut jobs, mut dropped) = (Vec::with_capacity(self.entries.len()), Dropped::default());
+        let mut jobs = Vec::with_capacity(self.entries.len());
+        let mut dropped = Dropped::default();
         let mut users: BTreeMap<i64, Name> = BTreeMap::new();
-        for entry in self.entries.iter().filter(|entry| dropped.keeps(entry, cpus.into())) {
+        for entry in &self.entries {
+            if let Some(count) = dropped.count_for(entry, cpus.into()) {
+                *count += 1;
+                dropped.total += 1;
+                continue;
+            }
             let user =
                 users.entry(entry.user.max(0)).or_insert_with_key(|id| format!("u{id}").into());
             jobs.push(entry.job(user.clone()));
@@ -76,16 +78,20 @@ impl Log {
 
 /// A number with its fraction cut off, small enough for any sum of times.
 fn whole(field: &str) -> Option<i64> {
-    const MOST: i64 = 1_000_000_000_000;
+    const MAX: i64 = 1_000_000_000_000;
     let with_fraction =
         || field.parse().ok().filter(|number: &f64| number.is_finite()).map(|number| number as i64);
-    field.parse().ok().or_else(with_fraction).filter(|number| (-MOST..MOST).contains(number))
+    field.parse().ok().or_else(with_fraction).filter(|number| (-MAX..MAX).contains(number))
 }
 
 impl Entry {
     fn parse(line: &str) -> Result<Entry, String> {
-        let (mut fields, words) = (["-1"; 12], line.split_ascii_whitespace());
-        let found = fields.iter_mut().zip(words).map(|(field, word)| *field = word).count();
+        let mut fields = ["-1"; 12];
+        let mut found = 0;
+        for (field, word) in fields.iter_mut().zip(line.split_ascii_whitespace()) {
+            *field = word;
+            found += 1;
+        }
         if found < 9 {
             return Err(format!(
                 "a job in the Standard Workload Format has 18 fields, not {found}"
@@ -130,7 +136,8 @@ impl Entry {
 }
 
 impl Dropped {
-    fn keeps(&mut self, entry: &Entry, cpus: i64) -> bool {
+    /// The count for the first rule that the entry breaks, if it breaks any.
+    fn count_for(&mut self, entry: &Entry, cpus: i64) -> Option<&mut usize> {
         let rules = [
             (entry.size() <= 0, &mut self.no_size),
             (entry.got.max(entry.asked) > cpus, &mut self.too_large),
@@ -138,9 +145,6 @@ impl Dropped {
             (entry.estimate <= 0, &mut self.no_estimate),
             (entry.submit < 0, &mut self.no_submit_time),
         ];
-        let Some((_, count)) = rules.into_iter().find(|(broken, _)| *broken) else { return true };
-        *count += 1;
-        self.total += 1;
-        false
+        rules.into_iter().find_map(|(broken, count)| broken.then_some(count))
     }
 }

@@ -13,6 +13,8 @@ use crate::words::{counted, listed, printable};
 
 const DAY: u64 = 86_400_000;
 const TIMES: [Field; 4] = [Field::Submit, Field::Start, Field::End, Field::Begin];
+const NUMBERS: [Field; 7] =
+    [Field::Submit, Field::Runs, Field::Time, Field::Gpus, Field::Cpus, Field::Vram, Field::Mem];
 
 /// A table's conventions, which only its columns as a whole can tell.
 struct Reader<'a> {
@@ -33,49 +35,48 @@ pub(super) fn read(
         Header::find(text, &options.columns).map_err(|why| format!("{name}: {why}"))?;
     let mut rows = job_rows(&header, text).map_err(|why| format!("{name}, {why}"))?;
     super::days::spell_out(&mut header, &mut rows);
-    notes.extend(header.guesses());
+    if let Some(note) = header.guesses() {
+        notes.push(note);
+    }
     let reader = Reader::new(&header, &rows, options.dates, notes);
     let rows = chosen(&header, rows, &options.only).map_err(|why| format!("{name}: {why}"))?;
-    let (mut jobs, mut dropped) = (Vec::new(), Dropped::default());
+    let mut jobs = Vec::new();
+    let mut dropped = Dropped::default();
     for row in &rows {
-        jobs.extend(
-            reader
-                .job(row, &mut dropped)
-                .map_err(|why| format!("{name}, line {}: {why}", row.line))?,
-        );
+        match reader.job(row, &mut dropped) {
+            Ok(Some(job)) => jobs.push(job),
+            Ok(None) => dropped.total += 1,
+            Err(why) => return Err(format!("{name}, line {}: {why}", row.line)),
+        }
     }
     if jobs.is_empty() {
         return Err(format!("{name} holds no job that ran"));
     }
-    dropped.total = rows.len() - jobs.len();
     rebase(&mut jobs);
     jobs.sort_by_key(|job| job.at);
     let has = |field| header.columns.contains_key(&field);
-    if let Some(column) = header.columns.get(&Field::Account).filter(|_| !has(Field::User)) {
-        notes.push(format!(
-            "it names no users, so each {} counts as one",
-            printable(&header.headings[column.at])
-        ));
+    if has(Field::Account) && !has(Field::User) {
+        let heading = printable(&header.headings[header.columns[&Field::Account].at]);
+        notes.push(format!("it names no users, so each {heading} counts as one"));
     }
-    notes.extend(
-        (!has(Field::Time))
-            .then(|| "it has no time limits, so backfill has only predictions to go by".into()),
-    );
-    notes.extend(
-        (!has(Field::Gpus) && !has(Field::Tres) && !has(Field::Gres))
-            .then(|| "it has no column for GPUs, so no job asks for one".into()),
-    );
+    if !has(Field::Time) {
+        notes.push("it has no time limits, so backfill has only predictions to go by".into());
+    }
+    if !has(Field::Gpus) && !has(Field::Tres) && !has(Field::Gres) {
+        notes.push("it has no column for GPUs, so no job asks for one".into());
+    }
     Ok(Content::Table(jobs, dropped))
 }
 
-/// Without comments, repeats of the headings, and the steps of Slurm's jobs.
+/// The rows without comments, repeats of the headings, and the steps of Slurm's jobs.
 fn job_rows(header: &Header, text: &str) -> Result<Vec<Row>, String> {
-    let (width, mut all) = (header.headings.len(), Vec::new());
+    let width = header.headings.len();
+    let mut all = Vec::new();
     // Some programs leave out empty cells at the end of a row, but these are never empty.
-    let vital = [Field::Submit, Field::Runs, Field::Gpus]
+    let required = [Field::Submit, Field::Runs, Field::Gpus]
         .into_iter()
         .filter_map(|field| header.columns.get(&field));
-    let needed = vital.map(|column| column.at + 1).fold(2, usize::max);
+    let needed = required.map(|column| column.at + 1).fold(2, usize::max);
     for mut row in rows::split(&text[header.offset..], header.delimiter, header.line + 1) {
         let is_rule = row.cells.iter().all(|cell| cell.chars().all(|c| "-=: ".contains(c)));
         if is_rule
@@ -85,10 +86,9 @@ fn job_rows(header: &Header, text: &str) -> Result<Vec<Row>, String> {
             continue;
         }
         // sacct prints a name as it is, even one with the delimiter in it.
-        if let Some(name) = header
-            .columns
-            .get(&Field::Name)
-            .filter(|_| header.delimiter == b'|' && row.cells.len() > width)
+        if header.delimiter == b'|'
+            && row.cells.len() > width
+            && let Some(name) = header.columns.get(&Field::Name)
         {
             let parts: Vec<String> =
                 row.cells.drain(name.at..=name.at + row.cells.len() - width).collect();
@@ -158,27 +158,14 @@ impl<'a> Reader<'a> {
                 fields.iter().filter_map(|field| Some(header.columns.get(field)?.at)).collect();
             rows.iter().flat_map(move |row| columns.clone().into_iter().map(|at| &*row.cells[at]))
         };
-        let numbers = Numbers::of(
-            cells(&[
-                Field::Submit,
-                Field::Runs,
-                Field::Time,
-                Field::Gpus,
-                Field::Cpus,
-                Field::Vram,
-                Field::Mem,
-            ]),
-            header.delimiter,
-        );
+        let numbers = Numbers::of(cells(&NUMBERS), header.delimiter);
         let order =
             order.or_else(|| cells(&TIMES).find_map(|cell| Date::parse(cell)?.shows_order()));
         let bare: Vec<u64> = cells(&[Field::Submit])
             .filter_map(|cell| numbers.read(cell, 1_000_000)?.ok())
             .collect();
-        let (low, high) = (
-            bare.iter().min().map_or(0, |low| low / 1_000_000),
-            bare.iter().max().map_or(0, |high| high / 1_000_000),
-        );
+        let low = bare.iter().min().map_or(0, |low| low / 1_000_000);
+        let high = bare.iter().max().map_or(0, |high| high / 1_000_000);
         let clock_unit = match header.columns[&Field::Submit].unit {
             Some(unit) => unit,
             None if low > 100_000_000_000 => 1,
@@ -235,26 +222,24 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// `None` if it is dropped.
+    /// `None` if the row is left out, which is counted in `dropped`.
     fn job(&self, row: &Row, dropped: &mut Dropped) -> Result<Option<SimJob>, String> {
         let duration = |cell: &str, unit| self.numbers.duration(cell, unit, self.header.is_sacct);
-        let (submit, start, end) = (
-            self.time(row, Field::Submit)?,
-            self.time(row, Field::Start)?,
-            self.time(row, Field::End)?,
-        );
+        let submit = self.time(row, Field::Submit)?;
+        let start = self.time(row, Field::Start)?;
+        let end = self.time(row, Field::End)?;
         let ran = self
             .get(row, Field::Runs, duration)?
             .or(start.zip(end).filter(|(start, end)| start <= end).map(|(start, end)| end - start));
         let never_started = self.header.is_sacct
             && (ran == Some(Span::ZERO)
                 || (start.is_none() && self.header.columns.contains_key(&Field::Start)));
-        let (Some(at), Some(runs)) = (submit, ran.filter(|_| !never_started)) else {
-            *(if submit.is_none() {
-                &mut dropped.no_submit_time
-            } else {
-                &mut dropped.no_run_time
-            }) += 1;
+        let Some(at) = submit else {
+            dropped.no_submit_time += 1;
+            return Ok(None);
+        };
+        let (Some(runs), false) = (ran, never_started) else {
+            dropped.no_run_time += 1;
             return Ok(None);
         };
         let limit = self.get(row, Field::Time, |cell, unit| match &*cell.to_ascii_lowercase() {
@@ -291,10 +276,8 @@ impl<'a> Reader<'a> {
 
     /// A table gives a job's whole CPUs and memory, and Rota counts them for each node.
     fn resources(&self, row: &Row) -> Result<JobOptions, String> {
-        let (count, size) = (
-            |cell: &str, _| self.numbers.count(cell),
-            |cell: &str, unit| self.numbers.size(cell, unit),
-        );
+        let count = |cell: &str, _| self.numbers.count(cell);
+        let size = |cell: &str, unit| self.numbers.size(cell, unit);
         let mut options = self.get(row, Field::Tres, |cell, _| of_tres(cell))?.unwrap_or_default();
         let in_gres =
             self.get(row, Field::Gres, |cell, _| of_tres(cell))?.and_then(|gres| gres.gpus);
@@ -310,33 +293,29 @@ impl<'a> Reader<'a> {
         let (cpus, nodes) = (options.cpus.unwrap_or(1), options.nodes.unwrap_or(1));
         let memory = |cell: &str, unit| {
             // Before 21.08, sacct marks a size as being for each CPU or each node.
-            let times = if cell.ends_with('c') {
-                cpus
-            } else if cell.ends_with('n') {
-                nodes
-            } else {
-                1
+            let times = match cell.chars().last() {
+                Some('c') => cpus,
+                Some('n') => nodes,
+                _ => 1,
             };
             let one: Mib = size(cell.trim_end_matches(['c', 'n', '?']), unit)?
                 .parse()
                 .map_err(|_| "is not a size; write 24G")?;
             Ok(Mib(one.0.saturating_mul(times.into())))
         };
-        options.mem = options
-            .mem
-            .map_or_else(|| self.get(row, Field::Mem, memory), |mem| Ok(Some(mem)))?
-            .filter(|&mem| mem > Mib(0));
-        (options.cpus, options.mem) = (
-            options.cpus.map(|cpus| cpus.div_ceil(nodes)),
-            options.mem.map(|mem| Mib(mem.0.div_ceil(nodes.into()))),
-        );
+        if options.mem.is_none() {
+            options.mem = self.get(row, Field::Mem, memory)?;
+        }
+        options.mem =
+            options.mem.filter(|&mem| mem > Mib(0)).map(|mem| Mib(mem.0.div_ceil(nodes.into())));
+        options.cpus = options.cpus.map(|cpus| cpus.div_ceil(nodes));
         if options.gpus.is_some() || !self.header.columns.contains_key(&Field::Gpus) {
             let vram = |cell: &str, unit| {
-                Ok(Some(size(cell, unit)?)
-                    .filter(|size| !size.starts_with('0') || size.contains('.'))
-                    .map(|size| size.parse())
-                    .transpose()
-                    .map_err(|_| "is not a size; write 24G")?)
+                let size = size(cell, unit)?;
+                if size.starts_with('0') && !size.contains('.') {
+                    return Ok(None);
+                }
+                Ok(Some(size.parse().map_err(|_| "is not a size; write 24G")?))
             };
             options.vram = self.get(row, Field::Vram, vram)?.flatten();
             options.gpu_type = self.get(row, Field::GpuType, |cell, _| Ok(cell.into()))?;
@@ -348,7 +327,9 @@ impl<'a> Reader<'a> {
 /// `cpu=4,gres/gpu=2,gres/gpu:a100=2,mem=16G,node=1`, or the older `gpu:a100:2`. A type is left
 /// out: it is the card that the job got, under the name of another system.
 fn of_tres(list: &str) -> Result<JobOptions, String> {
-    let (mut options, mut typed, mut whole) = (JobOptions::default(), 0u32, None);
+    let mut options = JobOptions::default();
+    let mut typed = 0u32;
+    let mut whole = None;
     let invalid = |_| "is not a list of resources, as cpu=4,gres/gpu=1".to_owned();
     for part in list.split(',').map(|part| part.split('(').next().unwrap_or_default().trim()) {
         let (key, value) = part
