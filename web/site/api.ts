@@ -1,272 +1,242 @@
-// The shapes that the WASM module speaks, as JSON text. Times are seconds since the simulation began.
-
-/** What the module throws, as JSON in the error's message. `line` counts from 1. */
-export interface Fault {
-  message: string;
-  line: number | null;
-}
-
-export interface Metrics {
-  jobs: number;
-  mean_wait: number;
-  p95_wait: number;
-  max_wait: number;
-  mean_bounded_slowdown: number;
-  /** From 0 to 1. */
-  gpu_utilisation: number;
-  preemptions: number;
-  makespan: number;
-}
-
-/** One card, or the CPUs that a node gives to jobs without a card. */
-export interface Lane {
-  node: string;
-  /** `ws1:0`, or `ws1 CPUs`. */
-  label: string;
-  /** `rtx3090 24G`; empty for CPUs. */
-  detail: string;
-  kind: "card" | "cpus";
-  /** The account that owns the card by name. */
-  owner: string | null;
-  /** A card has one slot, and a lane of CPUs one for each. */
-  slots: number;
-}
-
-/** A lane's position, the first slot and the number of slots. */
-export type Stretch = [lane: number, first: number, count: number];
-
-export type Outcome =
-  | "completed"
-  | "failed"
-  | "cancelled"
-  | "timeout"
-  | "out_of_memory"
-  | "node_fail"
-  | "preempted"
-  | "requeued"
-  /** Only on the live page. */
-  | "running";
-
-export interface Run {
-  start: number;
-  end: number;
-  /** The work of a run that ends as `preempted`, `requeued` or `timeout` is lost. */
-  outcome: Outcome;
-  at: Stretch[];
-  backfilled: boolean;
-  /** The positions of the lanes whose cards it borrowed from an owner. */
-  borrowed: number[];
-  /** When it was told to stop for another job; its grace lasts from then to `end`. */
-  preempted_at: number | null;
-  /** That job's id. */
-  preempted_by: number | null;
-}
-
-export interface Job {
-  id: number;
-  /** How people write its id: `12`, or `12_3`. */
-  label: string;
-  name: string;
-  /** What names this one job in an action. */
-  handle: string;
-  /** A position in `Timeline.users`. */
-  user: number;
-  account: string;
-  /** `2 GPUs with 24G, 4 CPUs`. */
-  asks: string;
-  limit: number | null;
-  submit: number;
-  /** Null if it waits for ever. */
-  end: number | null;
-  state: Outcome | "pending";
-  runs: Run[];
-}
-
-export interface Timeline {
-  lanes: Lane[];
-  /** Those who submit jobs, in the order of their first. */
-  users: string[];
-  /** In id order. */
-  jobs: Job[];
-  /** Every instant at which something happens, rising. */
-  instants: number[];
-}
+// Generated from Rust's types by `ROTA_REWRITE=1 cargo test --workspace --lib typescript`.
 
 /** One of the scenario's actions, and what came of it. */
-export interface Action {
-  at: number;
-  user: string;
-  do: string;
-  jobs: string[];
-  /** Why it was refused. */
-  refusal: string | null;
-  /** The answer, if it asks why. */
-  answer: string | null;
-}
+export type ActionView = { at: number, user: string, do: string, jobs: Array<string>,
+/** Why the action was refused. */
+refusal: string | null,
+/** The answer, if the action asks why. */
+answer: string | null, };
 
-/** A choice among fixed words, such as `scheduler.order`. */
-export interface Choice {
-  path: string;
-  value: string;
-  choices: string[];
-}
+export type CaseResult = { name: string, place: string, differences: Array<string>, };
 
-export interface Overview {
-  title: string | null;
-  timeline: Timeline;
-  metrics: Metrics;
-  refused: { name: string; message: string }[];
-  actions: Action[];
-  /** Each way in which the run differs from an `expect`. */
-  unmet: string[];
-  /** Order, backfill and placement. */
-  settings: Choice[];
-  /** Everyone who could act. A role is as `admin` or `coordinates optics`, or empty. */
-  people: { name: string; role: string }[];
-  accounts: string[];
-  /** The submit policy, if it is written in the scenario. */
-  policy: string | null;
-  /** A case passes if it has no differences. */
-  cases: { name: string; differences: string[] }[];
-}
+/** A setting such as `scheduler.order`, and its value. Without `choices`, the value is free text. */
+export type Choice = { path: string, value: string, choices: Array<string>, };
 
-export interface Waiting {
-  id: number;
-  /** As `why` gives it: `resources`, `priority`, `limit`, `held`, and so on. */
-  reason: string;
-  promoted: boolean;
-}
+/** The run under other rules, and how it differs from the scenario's own. */
+export type Compared = { overview: Overview, comparison: Comparison, };
 
-/** Room that is kept for a waiting job. A null time is unknown, or for ever. */
-export interface Reservation {
-  id: number;
-  start: number | null;
-  end: number | null;
-  /** The prediction that it is planned on, if it has no `start`. */
-  likely_start: number | null;
-  at: Stretch[];
-}
+export type Comparison = { before: Metrics, after: Metrics, users: Array<Party>, accounts: Array<Party>, };
 
-/** The scheduler's state once all that happens up to an instant has happened. */
-export interface Moment {
-  at: number;
-  running: number[];
-  /** In the order of their turns, then those that wait on something else. At most 200. */
-  waiting: Waiting[];
-  waiting_count: number;
-  reservations: Reservation[];
-  /** Sentences on what happened at the latest instant, which is `happened_at`. */
-  happened: string[];
-  happened_at: number | null;
-}
+export type DateOrder = "dmy" | "mdy";
 
-/** A job that is not waiting has only a text. */
-export interface Why {
-  reason: string | null;
-  text: string;
-  blocked_by: number[];
-  estimated_start: number | null;
-  likely_start: number | null;
-}
+/** A change that one of the page's controls makes to a scenario's text. */
+export type Edit = { "kind": "set",
+/** As `scheduler.order` or `jobs.eval.time`. */
+path: string,
+/** An empty value removes the key. */
+value: string, } | { "kind": "job", at: number,
+/** As typed, by scenario key: `name`, `user`, `gpus`, `runs` and so on. */
+values: { [key in string]: string }, } | { "kind": "action", at: number, user: string, do: Verb,
+/** A job's `handle`. */
+job: string,
+/** For a hold, as `2h`. If it is empty, the hold lasts until it is released. */
+for: string, };
 
-export interface Waits {
-  jobs: number;
-  /** Those that were refused, or never started. They have no wait. */
-  unstarted: number;
-  /** Those that were stopped at their time limit. */
-  timed_out: number;
-  mean_wait: number;
-  max_wait: number;
-  gpu_hours: number;
-}
+export type Enforcement = { devices: Means, memory: Means, cpus: Means, vram: Means, note: string | null, };
 
-export interface Party {
-  name: string;
-  before: Waits;
-  after: Waits;
-  verdict: "gains" | "loses" | "same" | "mixed";
-}
+/** What the WASM module throws, as JSON in the error's message. */
+export type FaultMessage = { message: string,
+/** Counts from 1. */
+line: number | null, };
 
-export interface Comparison {
-  before: Metrics;
-  after: Metrics;
-  users: Party[];
-  accounts: Party[];
-}
+export type Figure = number;
 
-/** The run under the other rules, and how it differs. */
-export interface Compared {
-  overview: Overview;
-  comparison: Comparison;
-}
+export type FileKind = "scenario" | "lesson" | "trace";
 
-export interface Lesson {
-  title: string;
-  /** Plain text; a blank line parts paragraphs. */
-  text: string;
-  /** The file without its lesson and its `expect` tables: what the student works on. */
-  scenario: string;
-  prediction: {
-    question: string;
-    choices: string[];
-    /** A position in `choices`. */
-    answer: number;
-    explanation: string;
-  };
-  challenge: {
-    task: string;
-    hint: string | null;
-    /** Shown once it is solved. */
-    debrief: string | null;
-  };
-}
+/** One bound of a goal, and what the run has for it. */
+export type Finding = { text: string, met: boolean, found: string, };
 
-/** A value that a challenge lets the student set. `choices` is empty if it is free text. */
-export type Knob = Choice;
+export type GpuState = "free" | "busy" | "outside" | "unhealthy";
 
-export interface Verdict {
-  solved: boolean;
-  goals: { text: string; met: boolean; found: string }[];
-  /** Changes that the challenge does not allow, and jobs that no longer finish. */
-  objections: string[];
-  knobs: Knob[];
-}
+export type GpuView = {
+/** As `ws1:0`, which is also the label of its lane on a timeline. */
+id: string, type: string, model: string, vram_mib: number, uuid: string, pci: string, state: GpuState, jobs: Array<JobId>, outside: Array<Outsider>, vendor: Vendor,
+/** What the jobs that share the card asked for in all, if there are any. */
+shared_mib: number | null, shared: boolean,
+/** Whether the card is held by a job that is doing nothing with it. */
+idle: boolean,
+/** The core has no samples, so the server fills in this field and the next. */
+used_mib: number | null,
+/** From 0 to 100. */
+utilisation: number | null,
+/** The account that owns the card by name. */
+owner: string | null, simulated: boolean,
+/** Why the card cannot be given to a job. */
+note: string | null, };
 
-export type Edit =
-  /** `path` is as `scheduler.order` or `jobs.eval.time`. An empty value removes the key. */
-  | { kind: "set"; path: string; value: string }
-  /** Values are as typed, by scenario key: `name`, `user`, `gpus`, `vram`, `time`, `runs`, … */
-  | { kind: "job"; at: number; values: Record<string, string> }
-  | {
-      kind: "action";
-      at: number;
-      user: string;
-      do: "cancel" | "hold" | "release" | "requeue" | "promote";
-      /** A job's `handle`. */
-      job: string;
-      /** For a hold, as `2h`; empty is until it is released. */
-      for: string;
-    };
+export type Job = { id: JobId,
+/** How people write the id: `12`, or `12_3`. */
+label: string, name: string,
+/** What names this one job in an action. */
+handle: string,
+/** A position in `Timeline.users`. */
+user: number, account: string,
+/** As `2 GPUs with 24G, 4 CPUs`. */
+asks: string, limit: number | null, submit: number,
+/** Null if the job has not ended when the timeline does. */
+end: number | null, state: JobState, runs: Array<Run>, };
 
-export interface Preset {
-  name: string;
-  about: string;
-}
+export type JobId = number;
 
-/** How to read a trace. */
-export interface TraceOptions {
-  /** For dates such as 01/02/2026. */
-  dates: "dmy" | "mdy" | null;
-  /** Each as `cluster=11cb48`. */
-  only: string[];
-  /** Each as `user=owner`: a field, and the heading of its column. */
-  columns: string[];
-}
+export type JobState = "pending" | "running" | "completed" | "failed" | "cancelled" | "timeout" | "out_of_memory" | "node_fail" | "preempted" | "requeued";
 
-/** A file that was opened. A trace has become a scenario. */
-export interface Opened {
-  kind: "scenario" | "lesson" | "trace";
-  text: string;
-  /** What was assumed or left out. */
-  notes: string[];
-}
+/** One card, or the CPUs that a node gives to jobs without a card. */
+export type Lane = { node: string,
+/** `ws1:0`, or `ws1 CPUs`. */
+label: string,
+/** `rtx3090 24G`; empty for CPUs. */
+detail: string, kind: "card" | "cpus",
+/** The account that owns the card by name. */
+owner: string | null,
+/** A card has one slot, and a lane of CPUs has one for each CPU. */
+slots: number, };
+
+/** What a page shows of a lesson. In its texts, a blank line parts paragraphs. */
+export type LessonView = { title: string, text: string,
+/** What the student works on: the file without its lesson and its `expect` tables. */
+scenario: string, question: string, choices: Array<string>,
+/** A position in `choices`. */
+answer: number, explanation: string, task: string, hint: string | null,
+/** Shown once the challenge is solved. */
+debrief: string | null, };
+
+export type LimitUse = { scope: string, resource: string, used: Figure, max: Figure, per: string, place: string, jobs: Array<JobId>, };
+
+/** What the server's `live.json` holds. */
+export type Live = { gpus: Array<GpuView>, nodes: Array<NodeView>,
+/** Time 0, in seconds since the epoch. Other times count from it. It moves between answers. */
+origin: number, now: number,
+/** The past day and the expected future. Its last instant is its right edge. */
+timeline: Timeline,
+/** The first few, in the order of their turns. */
+waiting: Array<QueuedJob>, waiting_count: number, };
+
+export type Means = "cgroup" | "driver" | "watched" | "affinity" | "variables";
+
+/** Times are seconds. A wait lasts from submission to the first start, and a job that never
+ * started has none. */
+export type Metrics = { jobs: number, mean_wait: number, p95_wait: number, max_wait: number, mean_bounded_slowdown: number,
+/** The share of all card time within the makespan that jobs held, from 0 to 1. */
+gpu_utilisation: number, preemptions: number,
+/** From the first submission to the last end. */
+makespan: number, };
+
+/** The scheduler's state once everything up to an instant has happened. */
+export type Moment = { at: number, running: Array<JobId>,
+/** The first few: in the order of their turns, then those that wait for something else. */
+waiting: Array<WaitingJob>, waiting_count: number, reservations: Array<Reservation>,
+/** Sentences on what happened at the latest instant, which is `happened_at`. */
+happened: Array<string>, happened_at: number | null, };
+
+export type NodeState = "up" | "silent" | "down" | "drained";
+
+export type NodeView = { name: string, state: NodeState, simulated: boolean, gpus: number, gpus_free: number, cpus: number, cpus_free: number, mem_mib: number, mem_free_mib: number,
+/** What jobs hold. On a node that is out of use, the rest is not free. */
+cpus_used: number, mem_used_mib: number, features: Array<string>, weight: number, partitions: Array<string>, gres: { [key in string]: number }, jobs: Array<JobId>,
+/** Why the node sees no cards, or not all of them. */
+note: string | null,
+/** Why the node is drained. */
+reason: string | null, silent_since: number | null, enforcement: Enforcement | null, maintenance: Array<WindowView>,
+/** The present or next desk hours, during which the node is one user's alone. */
+desk: WindowView | null, };
+
+/** A file that was opened. A trace has been turned into a scenario. */
+export type Opened = { kind: FileKind, text: string,
+/** What was assumed or left out. */
+notes: Array<string>, };
+
+export type Outsider = { pid: number, user: string | null, vram_mib: number | null, job: JobId | null, };
+
+/** A whole run. Times here and in each `Moment` are seconds since the simulation began. */
+export type Overview = { title: string | null, timeline: Timeline, metrics: Metrics, refused: Array<Refused>, actions: Array<ActionView>,
+/** Each way in which the run differs from an `expect`. The cases are not among them. */
+unmet: Array<string>,
+/** Order, backfill and placement. */
+settings: Array<Choice>,
+/** Everyone who could act. */
+people: Array<Person>, accounts: Array<string>,
+/** The submit policy, if it is written in the scenario. */
+policy: string | null,
+/** A case passes if it has no differences. */
+cases: Array<CaseResult>, };
+
+/** How one user or account fares. */
+export type Party = { name: string, before: Waits, after: Waits, verdict: Shift, };
+
+export type Person = { name: string,
+/** As `admin` or `coordinates optics`, or empty. */
+role: string, };
+
+/** A kind of workload that the generator can make. */
+export type PresetView = { name: string, about: string, };
+
+export type QueuedJob = { id: JobId, label: string, name: string, user: string, asks: string, reason: Reason | null,
+/** More than 1 for the tasks of an array. */
+count: number,
+/** When it is expected to start, going by time limits. */
+start: number | null,
+/** Going by past runs, if it has no `start` on the timeline. */
+likely_start?: number, };
+
+export type Reason = "resources" | "priority" | "limit" | "held" | "dependency" | "begin_time" | "preempting" | "node_unavailable";
+
+export type Refused = { name: string, message: string, };
+
+/** Room that is kept for a waiting job. A null time is unknown, or never comes. */
+export type Reservation = { id: JobId, start: number | null, end: number | null,
+/** The prediction that it is planned on, if it has no `start`. */
+likely_start: number | null, at: Array<[number, number, number]>, };
+
+export type Run = { start: number, end: number,
+/** The work of a run that ends as `preempted`, `requeued` or `timeout` is lost. */
+outcome: JobState,
+/** Each is a lane's position, the first slot and the number of slots. */
+at: Array<[number, number, number]>, backfilled: boolean,
+/** The positions of the lanes whose cards were borrowed from an owner. */
+borrowed: Array<number>,
+/** When the run was told to stop for `preempted_by`. Its grace lasts from then to `end`. */
+preempted_at: number | null, preempted_by: JobId | null, };
+
+export type Shift = "gains" | "loses" | "same" | "mixed";
+
+export type Timeline = { lanes: Array<Lane>,
+/** Those who submit jobs, in the order of their first. */
+users: Array<string>,
+/** In id order. */
+jobs: Array<Job>,
+/** Every instant at which something happens, rising. */
+instants: Array<number>, };
+
+/** How to read a table of jobs. */
+export type TraceOptions = {
+/** For dates such as 01/02/2026. */
+dates: DateOrder | null,
+/** Which rows to take, each as `cluster=11cb48`. */
+only: Array<string>,
+/** Each as `user=owner`: a field, and the heading of its column. */
+columns: Array<string>, };
+
+export type Vendor = "nvidia" | "amd" | "intel";
+
+export type Verb = "cancel" | "hold" | "release" | "requeue" | "promote" | "why";
+
+export type Verdict = { solved: boolean, goals: Array<Finding>,
+/** Changes that the challenge does not allow, and jobs that no longer complete. */
+objections: Array<string>,
+/** The values that the challenge lets the student set. */
+knobs: Array<Choice>, };
+
+export type WaitingJob = { id: JobId, reason: Reason | null, promoted: boolean, };
+
+/** A wait here lasts until the start of the run that was not preempted, so lost work counts. */
+export type Waits = { jobs: number,
+/** Jobs that were refused or never started. They have no wait. */
+unstarted: number,
+/** Jobs that were stopped at their time limit. */
+timed_out: number, mean_wait: number, max_wait: number, gpu_hours: number, };
+
+export type Why = { reason: Reason | null, text: string, blocked_by: Array<JobId>, limit: LimitUse | null, estimated_start: number | null, likely_start: number | null, sooner: Array<string>, };
+
+export type WindowView = { from: number, until: number,
+/** For desk hours, the user. */
+reason: string, };

@@ -2,7 +2,7 @@
 import type { Compared, Edit } from "./api";
 import * as engine from "./engine";
 import { predicting, state, update, watch } from "./store";
-import { complain, task } from "./tasks";
+import { showError, task } from "./tasks";
 
 let pending: Edit[] = [];
 
@@ -31,6 +31,6 @@ export const editRules = (edit: Edit) => compare(state.rules, [...pending, edit]
 export function followComparison(): void {
   watch(["view", "overview", "guess"], () => {
     if (state.view !== "compare" || !state.overview || state.compared || predicting()) return;
-    rewriteRules(state.rules).catch((error) => complain("Rules B did not run.", error));
+    rewriteRules(state.rules).catch((error) => showError("Rules B did not run.", error));
   });
 }

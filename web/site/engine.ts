@@ -1,6 +1,7 @@
-// Two workers: one holds the last good run, so that the other can fail or be stopped at no cost.
+// Runs the WASM module in two workers. The primary holds the last good run, so the spare, which
+// takes each new run, can fail or be stopped at no cost. They change places when a run succeeds.
 import wasmUrl from "../pkg/rota_web_bg.wasm?url";
-import type { Edit, Fault, Overview } from "./api";
+import type { Edit, FaultMessage, Overview } from "./api";
 import type { Operations, Reply } from "./worker";
 
 export type Progress = (fraction: number) => void;
@@ -15,7 +16,7 @@ export class Stopped extends Error {}
 export class Failure extends Error {
   readonly line: number | null;
 
-  constructor(fault: Fault) {
+  constructor(fault: FaultMessage) {
     super(fault.message);
     this.line = fault.line;
   }
@@ -75,26 +76,26 @@ class Thread {
   }
 }
 
-let holder = new Thread();
+let primary = new Thread();
 let spare = new Thread();
-let held: string | null = null;
+let lastGoodText: string | null = null;
 let comparing: Thread | null = null;
 
-function revived(): Thread {
-  if (!holder.alive) {
-    holder = new Thread();
-    // If this fails, so does the question queued behind it, and that one is reported.
-    if (held !== null) holder.call("run", [held, []]).catch(() => {});
+function livePrimary(): Thread {
+  if (!primary.alive) {
+    primary = new Thread();
+    // If this run fails, so does the question queued behind it, and that failure is reported.
+    if (lastGoodText !== null) primary.call("run", [lastGoodText, []]).catch(() => {});
   }
-  return holder;
+  return primary;
 }
 
 /** Asks about the last good run, or something quick. */
 export function ask<N extends Name>(name: N, ...args: Args<N>): Result<N> {
-  return revived().call(name, args);
+  return livePrimary().call(name, args);
 }
 
-/** Starts something long, in place of any such thing that is under way. */
+/** Starts a long operation on the spare worker, and stops any that is under way there. */
 export function work<N extends Name>(name: N, args: Args<N>, progress?: Progress): Result<N> {
   if (!spare.idle) {
     spare.kill();
@@ -106,15 +107,15 @@ export function work<N extends Name>(name: N, args: Args<N>, progress?: Progress
 export async function run(original: string, edits: Edit[], progress: Progress) {
   const { text, json, moduleMs } = await work("run", [original, edits], progress);
   comparing?.kill();
-  [holder, spare] = [spare, holder];
-  held = text;
+  [primary, spare] = [spare, primary];
+  lastGoodText = text;
   performance.measure("rota:module", { end: performance.now(), duration: moduleMs });
   return { text, overview: JSON.parse(json) as Overview };
 }
 
 export async function compare(rules: string, edits: Edit[], progress: Progress) {
   comparing?.kill();
-  const thread = revived();
+  const thread = livePrimary();
   comparing = thread;
   try {
     return await thread.call("compare", [rules, edits], progress);

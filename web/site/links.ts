@@ -85,7 +85,7 @@ export async function openWork(shared: Shared): Promise<void> {
   const patch: Partial<State> = {
     lesson,
     origin: shared.origin ?? lesson?.scenario ?? scenario,
-    guess: lesson?.prediction.choices[guess] === undefined ? null : guess,
+    guess: lesson?.choices[guess] === undefined ? null : guess,
     rules: shared.rules ?? null,
     view: VIEWS.find((view) => view === shared.view) ?? "timeline",
   };

@@ -6,15 +6,15 @@ import "./styles/pages.css";
 import { followComparison } from "./comparison";
 import { h } from "./dom";
 import { followHistory } from "./history";
-import { keepWork, restoreWork } from "./keeping";
 import { openLink } from "./links";
 import { followPlayhead } from "./playhead";
 import { open } from "./scenario";
+import { restoreWork, saveWorkOnExit } from "./session";
 import { state, VIEWS, watch } from "./store";
-import { attempt, complain } from "./tasks";
+import { attempt, showError } from "./tasks";
 import { catalogue } from "./views/catalogue";
 import { compareView } from "./views/compare";
-import { header, messages } from "./views/frame";
+import { header, messages } from "./views/header";
 import { stage } from "./views/stage";
 import { workloads } from "./views/workloads";
 import welcome from "./welcome.toml?raw";
@@ -25,7 +25,7 @@ async function followAddress(): Promise<void> {
   if (location.hash) await attempt("This link could not be opened.", () => openLink(location.hash));
   if (state.overview || state.busy) return;
   await open(welcome, { time: WELCOME_TIME, notice: state.notice }).catch((error) =>
-    complain("The playground could not start.", error),
+    showError("The playground could not start.", error),
   );
 }
 
@@ -46,5 +46,5 @@ watch(["busy"], () => main.setAttribute("aria-busy", String(state.busy !== null)
 followPlayhead();
 followComparison();
 followHistory(followAddress);
-keepWork();
+saveWorkOnExit();
 restoreWork().then((restored) => (restored ? undefined : followAddress()));

@@ -1,7 +1,7 @@
 // Moves the present moment, and keeps the queue and the `why` up with it.
 import { ask, Stopped } from "./engine";
 import { predicting, state, update, watch } from "./store";
-import { complain } from "./tasks";
+import { showError } from "./tasks";
 
 const instants = () => state.overview?.timeline.instants ?? [];
 
@@ -75,7 +75,7 @@ export function followPlayhead(): void {
       wanted = false;
       await refresh().catch((error) => {
         wanted ||= error instanceof Stopped;
-        complain("This moment could not be shown.", error);
+        showError("This moment could not be shown.", error);
       });
     }
     asking = false;

@@ -1,5 +1,5 @@
-// Every change to the scenario. A text becomes the page's only once it has run.
-import type { Edit, Job, Lesson, Overview } from "./api";
+// Every change to the scenario. A new text replaces the page's scenario only once it has run.
+import type { Edit, Job, LessonView, Overview } from "./api";
 import * as engine from "./engine";
 import { type OpenLesson, type State, state, update } from "./store";
 import { attempt, task } from "./tasks";
@@ -7,29 +7,29 @@ import { attempt, task } from "./tasks";
 type Snapshot = Pick<State, "scenario" | "origin" | "lesson" | "guess" | "rules" | "time">;
 
 const UNDO_DEPTH = 40;
-const past: Snapshot[] = [];
+const undoStack: Snapshot[] = [];
 /** Edits whose run is under way. A further edit replaces that run, so it must repeat them. */
 let pending: Edit[] = [];
 
-function remember(): void {
+function pushUndo(): void {
   const { scenario, origin, lesson, guess, rules, time } = state;
-  past.push({ scenario, origin, lesson, guess, rules, time });
-  if (past.length > UNDO_DEPTH) past.shift();
+  undoStack.push({ scenario, origin, lesson, guess, rules, time });
+  if (undoStack.length > UNDO_DEPTH) undoStack.shift();
 }
 
-function adopt(
+function runAndShow(
   original: string,
   edits: Edit[],
-  also: (next: Overview, text: string) => Partial<State>,
+  patchFor: (next: Overview, text: string) => Partial<State>,
 ) {
   pending = edits;
   return task("Simulating", async (progress) => {
     try {
       const { text, overview } = await engine.run(original, edits, progress);
       const jobs = new Map(overview.timeline.jobs.map((job) => [job.id, job]));
-      const patch = also(overview, text);
+      const patch = patchFor(overview, text);
       const selected = sameJob(overview.timeline.jobs);
-      const fresh = { moment: null, why: null, compared: null, canUndo: past.length > 0 };
+      const fresh = { moment: null, why: null, compared: null, canUndo: undoStack.length > 0 };
       update({ scenario: text, overview, jobs, selected, ...fresh, ...patch });
     } finally {
       if (pending === edits) pending = [];
@@ -57,16 +57,16 @@ function openingTime({ timeline }: Overview): number {
 }
 
 function revise(original: string, edits: Edit[]): Promise<void> {
-  return adopt(original, edits, (_, text) => {
-    if (state.overview && text !== state.scenario) remember();
+  return runAndShow(original, edits, (_, text) => {
+    if (state.overview && text !== state.scenario) pushUndo();
     return {};
   });
 }
 
 /** Opens another scenario in place of this one. */
 export function open(text: string, patch: Partial<State> = {}): Promise<void> {
-  return adopt(text, [], (overview) => {
-    if (state.overview) remember();
+  return runAndShow(text, [], (overview) => {
+    if (state.overview) pushUndo();
     const blank = { lesson: null, guess: null, rules: null, selected: null, notice: null };
     const time = openingTime(overview);
     return { ...blank, origin: text, view: "timeline", playing: false, time, ...patch };
@@ -74,7 +74,7 @@ export function open(text: string, patch: Partial<State> = {}): Promise<void> {
 }
 
 export async function readLesson(file: string, name: string | null): Promise<OpenLesson> {
-  const lesson: Lesson = JSON.parse(await engine.ask("readLesson", file));
+  const lesson: LessonView = JSON.parse(await engine.ask("readLesson", file));
   return { ...lesson, file, name };
 }
 
@@ -87,12 +87,12 @@ export function set(path: string, value: string): Promise<void> {
 }
 
 export async function undo(): Promise<void> {
-  const last = past.at(-1);
+  const last = undoStack.at(-1);
   if (!last) return;
   const restore = () => {
-    past.pop();
+    undoStack.pop();
     const elsewhere = last.origin !== state.origin;
-    return { ...(elsewhere && last), notice: null, canUndo: past.length > 0 };
+    return { ...(elsewhere && last), notice: null, canUndo: undoStack.length > 0 };
   };
-  await attempt("That was not undone.", () => adopt(last.scenario, [], restore));
+  await attempt("That was not undone.", () => runAndShow(last.scenario, [], restore));
 }

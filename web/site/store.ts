@@ -1,10 +1,10 @@
 // The page's state. All that is drawn follows from `scenario`, by way of the module.
-import type { Compared, Job, Lesson, Moment, Overview, Why } from "./api";
+import type { Compared, Job, LessonView, Moment, Overview, Why } from "./api";
 
 export const VIEWS = ["timeline", "compare", "lessons", "workloads"] as const;
 export type View = (typeof VIEWS)[number];
 
-export interface OpenLesson extends Lesson {
+export interface OpenLesson extends LessonView {
   /** Null for a teacher's own file. */
   name: string | null;
   file: string;
@@ -29,7 +29,7 @@ export interface State {
   moment: Moment | null;
   selected: number | null;
   why: Why | null;
-  /** Side B of the comparison. Null until it differs from the scenario's own. */
+  /** Side B of the comparison. Null until side B differs from the scenario's own. */
   rules: string | null;
   compared: (Compared & { rules: string }) | null;
   lesson: OpenLesson | null;

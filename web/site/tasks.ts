@@ -24,7 +24,7 @@ export function describe(error: unknown): string {
   return line === null || /\bline \d/i.test(message) ? message : `Line ${line}: ${message}`;
 }
 
-export function complain(text: string, error: unknown): void {
+export function showError(text: string, error: unknown): void {
   if (error instanceof Stopped) return;
   update({ notice: { kind: "error", text, details: [describe(error)] } });
 }
@@ -35,6 +35,6 @@ export async function attempt(failure: string, work: () => Promise<unknown>): Pr
   try {
     await work();
   } catch (error) {
-    complain(failure, error);
+    showError(failure, error);
   }
 }

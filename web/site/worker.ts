@@ -1,14 +1,14 @@
 // Runs the WASM module off the page's thread. Answers stay JSON text, which is cheapest to pass.
 import * as rota from "../pkg/rota_web.js";
 import luaUrl from "../pkg/rota_web_lua_bg.wasm?url";
-import type { Edit, Fault } from "./api";
+import type { Edit, FaultMessage } from "./api";
 
 export type Operations = typeof operations;
 export type Request = WebAssembly.Module | { id: number; name: keyof Operations; args: unknown[] };
 export type Reply =
   | { kind: "progress"; id: number; fraction: number }
   | { kind: "done"; id: number; value: unknown }
-  | { kind: "fault"; id: number; fault: Fault }
+  | { kind: "fault"; id: number; fault: FaultMessage }
   | { kind: "crash"; id: number; message: string };
 
 const PROGRESS_INTERVAL_MS = 100;
@@ -56,7 +56,7 @@ const operations = {
   openFile: rota.open_file,
 };
 
-function faultIn(error: unknown): Fault | null {
+function faultIn(error: unknown): FaultMessage | null {
   try {
     const fault = JSON.parse((error as Error).message);
     return typeof fault.message === "string" ? fault : null;

@@ -1,8 +1,9 @@
 // A tile for each card: its state, who has it, and how much of it is in use.
+
+import type { GpuView, Outsider } from "../api";
 import { type Child, card, h, refresh } from "../dom";
 import { duration, jobTitle, sentence } from "../format";
 import { swatch } from "../timeline/legend";
-import type { Gpu, Outsider } from "./api";
 import { type Cluster, CONDITIONS, conditionOf, type Panel } from "./cluster";
 
 const memory = (mib: number) => (mib < 1024 ? `${mib}M` : `${Number((mib / 1024).toFixed(1))}G`);
@@ -35,7 +36,7 @@ function gauge(label: string, value: number, max: number, text: string): Child[]
   return [h("small", {}, label), meter, h("small", {}, text)];
 }
 
-function gauges({ used_mib, vram_mib, utilisation }: Gpu): Child {
+function gauges({ used_mib, vram_mib, utilisation }: GpuView): Child {
   const rows = [
     used_mib !== null &&
       gauge("Memory", used_mib, vram_mib, `${memory(used_mib)} of ${memory(vram_mib)}`),
@@ -44,7 +45,7 @@ function gauges({ used_mib, vram_mib, utilisation }: Gpu): Child {
   return rows.length > 0 && h("div", { class: "gauges" }, ...rows);
 }
 
-function tile(gpu: Gpu, cluster: Cluster): HTMLElement {
+function tile(gpu: GpuView, cluster: Cluster): HTMLElement {
   const condition = conditionOf(gpu);
   const { word, shape } = CONDITIONS[condition];
   const badge = h(

@@ -1,21 +1,20 @@
 // One answer of the server, with what the views look up in it.
-import type { Job } from "../api";
+import type { GpuView, Job, Live } from "../api";
 import { type Clock, wallClock } from "../timeline/clock";
-import type { Gpu, Live } from "./api";
 
 export interface Cluster extends Live {
   clock: Clock;
   jobs: Map<number, Job>;
 }
 
-/** A part of the page. It is built once, and shown every answer. */
+/** A part of the page. It is built once, and `show` is called with every answer. */
 export interface Panel {
   element: HTMLElement;
   show(cluster: Cluster): void;
 }
 
 /** A card on a node that is not up cannot be given, whatever its own state. */
-function noted({ gpus, nodes, timeline }: Live): Gpu[] {
+function gpusWithNotes({ gpus, nodes, timeline }: Live): GpuView[] {
   const absent = new Map(
     nodes.filter(({ state }) => state !== "up").map((node) => [node.name, node]),
   );
@@ -28,10 +27,10 @@ function noted({ gpus, nodes, timeline }: Live): Gpu[] {
 
 export function clusterOf(live: Live): Cluster {
   const jobs = new Map(live.timeline.jobs.map((job) => [job.id, job]));
-  return { ...live, gpus: noted(live), jobs, clock: wallClock(live.origin, live.now) };
+  return { ...live, gpus: gpusWithNotes(live), jobs, clock: wallClock(live.origin, live.now) };
 }
 
-/** Each has a shape of its own, so that colour is never needed. */
+/** Each condition has a shape of its own, so that colour is never needed. */
 export const CONDITIONS = {
   free: { word: "free", shape: "○" },
   busy: { word: "busy", shape: "●" },
@@ -43,5 +42,5 @@ export const CONDITIONS = {
 export type Condition = keyof typeof CONDITIONS;
 
 /** A card that nobody uses is still not free if it cannot be given, as on a drained node. */
-export const conditionOf = ({ state, note }: Gpu): Condition =>
+export const conditionOf = ({ state, note }: GpuView): Condition =>
   state === "free" && note ? "unavailable" : state;

@@ -1,13 +1,15 @@
 // Keeps the view on the present until the person pans or zooms, and from then on where they put it.
+
+import type { Live } from "../api";
 import { Viewport } from "../timeline/viewport";
-import type { Live } from "./api";
 
 /** How far the view reaches to either side of the present, in seconds. */
-const REACH = { least: 600, most: 6 * 3600 };
+const MIN_REACH = 600;
+const MAX_REACH = 6 * 3600;
 
 const edgeOf = ({ timeline, now }: Live) => Math.max(timeline.instants.at(-1) ?? 0, now);
 
-/** Far enough to hold every run, so that a few short jobs are not lost in an empty day. */
+/** A reach that holds every run, so that a few short jobs are not lost in an empty day. */
 function reachOf({ timeline, now }: Live): number {
   let reach = 0;
   for (const { runs, limit } of timeline.jobs) {
@@ -16,8 +18,8 @@ function reachOf({ timeline, now }: Live): number {
     }
   }
   return timeline.jobs.length === 0
-    ? REACH.most
-    : Math.min(Math.max(reach * 1.05, REACH.least), REACH.most);
+    ? MAX_REACH
+    : Math.min(Math.max(reach * 1.05, MIN_REACH), MAX_REACH);
 }
 
 export class Follower {

@@ -2,10 +2,10 @@
 import "../styles/base.css";
 import "../styles/timeline.css";
 import "../styles/live.css";
+import type { Live } from "../api";
 import { h, refresh } from "../dom";
 import icon from "../icon.svg";
 import { wallClock } from "../timeline/clock";
-import type { Live } from "./api";
 import { cards } from "./cards";
 import { clusterOf } from "./cluster";
 import { nodes } from "./nodes";

@@ -1,10 +1,11 @@
 // The nodes that are not up, and why.
+
+import type { NodeView } from "../api";
 import { card, h, refresh } from "../dom";
 import { plural } from "../format";
-import type { Host } from "./api";
 import type { Cluster, Panel } from "./cluster";
 
-function line({ name, state, reason, note, gpus, cpus }: Host): HTMLElement {
+function line({ name, state, reason, note, gpus, cpus }: NodeView): HTMLElement {
   const why = [...new Set([reason, note])].filter(Boolean).join("; ");
   const size = h("small", {}, `(${plural(gpus, "GPU")}, ${plural(cpus, "CPU")})`);
   return h("li", {}, h("strong", {}, name), ` is ${state}`, why && `: ${why}`, " ", size);

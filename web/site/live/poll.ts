@@ -1,5 +1,5 @@
 // Asks the server for its state, one request at a time and only while the page can be seen.
-import type { Live } from "./api";
+import type { Live } from "../api";
 
 const INTERVAL_MS = 3000;
 const PATIENCE_MS = 8000;

@@ -1,12 +1,13 @@
 // The waiting jobs in the order of their turns, each with its reason and expected start.
+
+import type { QueuedJob } from "../api";
 import { card, h, refresh } from "../dom";
 import { count, duration, words } from "../format";
-import type { Queued } from "./api";
 import type { Cluster, Panel } from "./cluster";
 
 const HEADINGS = ["Job", "User", "Asks for", "Reason", "Expected start"];
 
-function startOf({ start, likely_start }: Queued, { clock, now }: Cluster): string {
+function startOf({ start, likely_start }: QueuedJob, { clock, now }: Cluster): string {
   const at = start ?? likely_start ?? null;
   if (at === null) return "unknown";
   const doubt = start === null ? "likely " : "";
@@ -14,9 +15,9 @@ function startOf({ start, likely_start }: Queued, { clock, now }: Cluster): stri
   return `${doubt}${clock.at(at)}, in ${duration(Math.ceil((at - now) / 60) * 60, 2)}`;
 }
 
-function row(job: Queued, cluster: Cluster): HTMLElement {
+function row(job: QueuedJob, cluster: Cluster): HTMLElement {
   const tasks = job.count > 1 && h("small", {}, ` ${count(job.count)} tasks`);
-  const facts = [job.user, job.asks, words(job.reason), startOf(job, cluster)];
+  const facts = [job.user, job.asks, words(job.reason ?? ""), startOf(job, cluster)];
   const cells = facts.map((text, index) =>
     h("td", { "data-heading": HEADINGS[index + 1] ?? "" }, text),
   );

@@ -7,7 +7,7 @@ import { describeBar } from "../timeline/describe";
 import { steer } from "../timeline/gestures";
 import type { Closure, Reality } from "../timeline/layout";
 import { Legend, OF_A_CLUSTER, swatch } from "../timeline/legend";
-import type { Present } from "../timeline/present";
+import type { Overlay } from "../timeline/overlay";
 import { zoomButtons } from "../timeline/zoom";
 import { type Cluster, CONDITIONS, conditionOf, type Panel } from "./cluster";
 import { Follower } from "./follower";
@@ -103,7 +103,7 @@ export class Timeline implements Panel {
     refresh(this.caption, caption(cluster.jobs.get(this.selected ?? -1), cluster));
   }
 
-  private present(): Present {
+  private present(): Overlay {
     const { now = null, jobs = new Map() } = this.cluster ?? {};
     return { time: now, jobs, reservations: [], selected: this.selected, blockers: [] };
   }

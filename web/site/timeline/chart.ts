@@ -2,27 +2,27 @@
 import type { Timeline } from "../api";
 import { fill, h } from "../dom";
 import { jobTitle } from "../format";
+import { paintBackground } from "./background";
 import { describeBar } from "./describe";
 import { Frame } from "./frame";
 import { followGestures, type Handlers } from "./gestures";
-import { paintGround } from "./ground";
 import { AXIS_HEIGHT, type Layout, layOut, type Reality } from "./layout";
 import { darkScheme, penFor, readTheme } from "./marks";
-import { type Present, paintPresent } from "./present";
+import { type Overlay, paintOverlay } from "./overlay";
 import type { Viewport } from "./viewport";
 
 export class Chart {
   readonly element: HTMLElement;
   private readonly canvas = h("canvas", { tabindex: 0, role: "img" });
   /** Kept between frames, so that playing does not paint every bar again. */
-  private readonly ground = h("canvas");
+  private readonly background = h("canvas");
   private readonly sheet = h("div", {}, this.canvas);
   private readonly scroller = h("div", { class: "chart-window" }, this.sheet);
   private readonly tooltip = h("div", { class: "tooltip", hidden: true });
   private readonly seekable: boolean;
   private users: string[] = [];
   private layout: Layout | null = null;
-  /** Null while the ground is out of date. */
+  /** Null while the background is out of date. */
   private frame: Frame | null = null;
   private requested = false;
   /** Kept so that the tooltip outlasts a repaint under a resting pointer. */
@@ -31,7 +31,7 @@ export class Chart {
   constructor(
     label: string,
     private readonly viewport: Viewport,
-    private readonly present: () => Present,
+    private readonly overlay: () => Overlay,
     handlers: Handlers,
   ) {
     this.element = h("div", { class: "chart" }, this.scroller, this.tooltip);
@@ -92,12 +92,12 @@ export class Chart {
     const { width, height } = frame;
     const theme = readTheme();
     const fresh = frame !== this.frame;
-    if (fresh) paintGround(penFor(this.ground, width, height), frame, this.users, theme);
+    if (fresh) paintBackground(penFor(this.background, width, height), frame, this.users, theme);
     this.frame = frame;
     this.canvas.style.height = `${height}px`;
     const pen = penFor(this.canvas, width, height);
-    pen.drawImage(this.ground, 0, 0, width, height);
-    paintPresent(pen, frame, this.present(), theme);
+    pen.drawImage(this.background, 0, 0, width, height);
+    paintOverlay(pen, frame, this.overlay(), theme);
     if (!fresh) return;
     this.hover();
     this.canvas.dispatchEvent(new Event("painted", { bubbles: true }));

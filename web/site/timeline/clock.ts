@@ -2,7 +2,7 @@
 import { duration } from "../format";
 
 export interface Clock {
-  /** A time is round when it is so with this added. */
+  /** Added to a time before it is rounded, so that ticks fall on round local times. */
   phase: number;
   /** For the axis. */
   tick(time: number): string;

@@ -1,14 +1,14 @@
 // Says in words what a bar shows.
 import { duration, limitOf, waitOf } from "../format";
+import { traitsOfBar } from "./background";
 import type { Clock } from "./clock";
-import { traitsOfBar } from "./ground";
 import type { Bar } from "./layout";
 
 type Described = Pick<Bar, "job" | "run" | "borrowed" | "expected">;
 
 function timesOf({ job, run, expected }: Described, clock: Clock): string {
   const start = clock.at(run.start);
-  // Such a run is drawn to the timeline's edge, which says nothing of when it will end.
+  // A run with no limit is drawn to the timeline's edge, which says nothing of when it will end.
   const endless = job.limit === null && (expected || run.outcome === "running");
   const span = endless ? `from ${start}` : `${start} to ${clock.at(run.end)}`;
   const wait = expected

@@ -1,9 +1,9 @@
-// One picture's geometry: turns times and lanes into pixels, and back.
+// The geometry of one painting of the chart: turns times and lanes into pixels, and back.
 import { AXIS_HEIGHT, type Bar, type Layout, type Row } from "./layout";
 import type { Box, Pen } from "./marks";
 import type { Viewport } from "./viewport";
 
-/** Boxes are cut this far outside the picture, since canvases draw huge ones slowly or not at all. */
+/** Boxes are cut this far outside the canvas, since canvases draw huge ones slowly or not at all. */
 const OVERHANG = 8;
 
 export class Frame {

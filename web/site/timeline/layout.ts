@@ -1,5 +1,5 @@
 // Where each lane and bar lies, in pixels downward and seconds across.
-import type { Job, Lane, Run, Stretch, Timeline } from "../api";
+import type { Job, Lane, Run, Timeline } from "../api";
 import { type Clock, ELAPSED } from "./clock";
 
 export const AXIS_HEIGHT = 36;
@@ -12,7 +12,7 @@ export interface Bar {
   borrowed: boolean;
   /** Whether the run is only a forecast. */
   expected: boolean;
-  /** Both as fractions of the lane. */
+  /** `top` and `height` are fractions of the lane. */
   top: number;
   height: number;
 }
@@ -37,7 +37,7 @@ export interface Row {
   closure: Closure | undefined;
   top: number;
   height: number;
-  /** By start. */
+  /** Sorted by start. */
   bars: Bar[];
 }
 
@@ -72,7 +72,7 @@ function divideShared(bars: Bar[]): void {
   close();
 }
 
-export function fractionOf(lane: Lane, [, first, count]: Stretch) {
+export function fractionOf(lane: Lane, [, first, count]: Run["at"][number]) {
   return { top: first / lane.slots, height: count / lane.slots };
 }
 

@@ -119,7 +119,7 @@ export function reserved(pen: Pen, box: Box, theme: Theme): void {
   outline(pen, box, theme.accent, 2, [6, 4]);
 }
 
-/** Hollow, where a run that really happens is solid. */
+/** An expected run is hollow, to tell it from one that really happens. */
 export function expected(pen: Pen, box: Box, colour: string, theme: Theme): void {
   rectangle(pen, box, theme.surface);
   rectangle(pen, box, `${colour}40`);
@@ -161,7 +161,7 @@ export function fitted(pen: Pen, whole: string, width: number): string {
   return kept < 2 ? "" : `${text.slice(0, kept)}…`;
 }
 
-/** A small label on a solid ground, whose top left corner is that of `box`. */
+/** A small label on a solid background, whose top left corner is that of `box`. */
 export function tag(pen: Pen, box: Box, label: string, colour: string, theme: Theme): void {
   pen.font = `600 11px ${theme.font}`;
   const text = fitted(pen, label, box.w - 8);

@@ -32,7 +32,7 @@ function machine(node: string, lanes: Lane[]): HTMLElement {
   return h("div", { class: "machine" }, h("strong", {}, node), h("ul", {}, ...cards, more));
 }
 
-/** How long it takes once it has its turn, which says nothing of when that is. */
+/** How long a job takes once it has its turn, which says nothing of when that is. */
 function length(job: Job): string {
   const run = job.runs.find(({ outcome }) => outcome === "completed");
   return run ? duration(run.end - run.start) : "–";

@@ -6,10 +6,10 @@ import { go } from "../history";
 import { LESSONS, lessonLink, markSolved, positionOf } from "../lessons";
 import { set } from "../scenario";
 import { type OpenLesson, state, watch } from "../store";
-import { complain, settled, task } from "../tasks";
+import { settled, showError, task } from "../tasks";
 import { Controls } from "./settings";
 
-function onward(lesson: OpenLesson): HTMLElement {
+function nextLink(lesson: OpenLesson): HTMLElement {
   const next = lesson.name === null ? undefined : LESSONS[positionOf(lesson) + 1];
   return next
     ? h("a", { class: "button primary", href: lessonLink(next.name) }, "Next lesson")
@@ -36,7 +36,7 @@ function judgement(lesson: OpenLesson, { solved, goals, objections }: Verdict): 
         h("li", {}, h("strong", { class: "bad" }, "✗ Objection: "), text),
       ),
     ),
-    ...(solved ? [...paragraphs(lesson.challenge.debrief ?? ""), onward(lesson)] : []),
+    ...(solved ? [...paragraphs(lesson.debrief ?? ""), nextLink(lesson)] : []),
   ];
 }
 
@@ -58,7 +58,7 @@ export function challenge(): HTMLElement {
     const { lesson } = state;
     if (!lesson || state.guess === null) return;
     task("Checking", () => judge(lesson)).catch((error) =>
-      complain("The challenge could not be checked.", error),
+      showError("The challenge could not be checked.", error),
     );
   };
   const check = async () => {
@@ -82,7 +82,7 @@ export function challenge(): HTMLElement {
     element.hidden = state.guess === null;
     knobs.show([]);
     if (!state.lesson || element.hidden) return fill(brief);
-    const { task, hint } = state.lesson.challenge;
+    const { task, hint } = state.lesson;
     fill(
       brief,
       ...paragraphs(task),

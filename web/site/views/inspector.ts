@@ -4,7 +4,7 @@ import { button, type Child, fill, h } from "../dom";
 import { duration, jobTitle, limitOf, sentence, waitOf } from "../format";
 import { seek, select } from "../playhead";
 import { selectedJob, state, userOf, watch } from "../store";
-import { traitsOf } from "../timeline/ground";
+import { traitsOf } from "../timeline/background";
 import { swatch } from "../timeline/legend";
 
 const MAX_LISTED = 12;

@@ -4,11 +4,9 @@ import { LESSONS, positionOf } from "../lessons";
 import { type OpenLesson, state, update, watch } from "../store";
 import { challenge } from "./challenge";
 
-function question({ prediction }: OpenLesson): HTMLElement {
-  const radios = prediction.choices.map(() =>
-    input({ type: "radio", name: "guess", required: true }),
-  );
-  const choices = prediction.choices.map((text, index) =>
+function question(lesson: OpenLesson): HTMLElement {
+  const radios = lesson.choices.map(() => input({ type: "radio", name: "guess", required: true }));
+  const choices = lesson.choices.map((text, index) =>
     h("label", { class: "choice" }, radios[index], text),
   );
   const commit = () => {
@@ -19,25 +17,20 @@ function question({ prediction }: OpenLesson): HTMLElement {
     { class: "card prediction" },
     commit,
     h("h2", {}, "Predict"),
-    h("fieldset", {}, h("legend", {}, prediction.question), ...choices),
+    h("fieldset", {}, h("legend", {}, lesson.question), ...choices),
     h("button", { class: "primary" }, "Show what happens"),
   );
 }
 
-function answer({ prediction }: OpenLesson, guess: number): HTMLElement {
-  const right = guess === prediction.answer;
+function answer(lesson: OpenLesson, guess: number): HTMLElement {
+  const right = guess === lesson.answer;
   return h(
     "section",
     { class: "card answer", tabindex: -1, "aria-label": "Answer" },
     h("h2", { class: right ? "good" : "bad" }, right ? "✓ Right" : "✗ Not quite"),
-    h(
-      "p",
-      { class: "muted" },
-      prediction.question,
-      !right && ` You chose “${prediction.choices[guess]}”.`,
-    ),
-    h("p", {}, h("strong", {}, prediction.choices[prediction.answer])),
-    ...paragraphs(prediction.explanation),
+    h("p", { class: "muted" }, lesson.question, !right && ` You chose “${lesson.choices[guess]}”.`),
+    h("p", {}, h("strong", {}, lesson.choices[lesson.answer])),
+    ...paragraphs(lesson.explanation),
   );
 }
 

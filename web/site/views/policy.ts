@@ -31,7 +31,7 @@ export function policyPanel(): HTMLElement {
   element.hidden = true;
   watch(["overview"], () => {
     const shown = typeof state.overview?.policy === "string";
-    // Opening it fetches the editor, which a scenario without a policy does not need.
+    // Opening the panel fetches the editor, which a scenario without a policy does not need.
     if (shown === element.hidden) element.open = shown;
     element.hidden = !shown;
     fill(cases, ...(state.overview?.cases.map(row) ?? []));

@@ -51,10 +51,8 @@ function section(title: string, total: number, rows: (HTMLElement | null)[]): HT
 function lists({ running, waiting, waiting_count, reservations }: Moment): HTMLElement[] {
   const reserved = new Set(reservations.map(({ id }) => id));
   const waitingRows = waiting.map(({ id, reason, promoted }) => {
-    const notes = [
-      promoted && "promoted",
-      reserved.has(id) ? "room reserved" : (REASONS[reason] ?? words(reason)),
-    ];
+    const why = reason && (REASONS[reason] ?? words(reason));
+    const notes = [promoted && "promoted", reserved.has(id) ? "room reserved" : why];
     return row(id, notes.filter(Boolean).join(", "));
   });
   const runningRows = running.slice(0, MAX_RUNNING).map((id) => row(id, ""));

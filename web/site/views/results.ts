@@ -1,12 +1,12 @@
 // The run's metrics, and whatever was done, refused, or not as expected.
-import type { Action, Overview } from "../api";
+import type { ActionView, Overview } from "../api";
 import { type Child, card, fill, h } from "../dom";
 import { count, duration, METRICS } from "../format";
 import { state, watch } from "../store";
 
 const MAX_LINES = 30;
 
-export function actionText({ at, user, do: verb, jobs }: Action): string {
+export function actionText({ at, user, do: verb, jobs }: ActionView): string {
   const does = verb === "why" ? "asks about" : `${verb}s`;
   return `At ${duration(at)}, ${user} ${does} ${jobs.join(", ")}.`;
 }

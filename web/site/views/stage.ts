@@ -6,9 +6,9 @@ import { LESSONS, lessonLink } from "../lessons";
 import { reset, rewrite, set, undo } from "../scenario";
 import { predicting, state, watch } from "../store";
 import { attempt, settled } from "../tasks";
+import { actionsPanel } from "./actions";
 import { briefing } from "./briefing";
 import { editor } from "./editor";
-import { handsOn } from "./hands";
 import { inspector } from "./inspector";
 import { jobTable } from "./jobs";
 import { lessonPanel } from "./lesson";
@@ -93,7 +93,7 @@ function keys(): HTMLElement {
 
 export function stage(welcome: string): HTMLElement {
   const source = editor("Scenario TOML", ["scenario"], () => state.scenario, rewrite);
-  const board = h("div", { class: "board" }, player(), queue(), inspector(), handsOn());
+  const board = h("div", { class: "board" }, player(), queue(), inspector(), actionsPanel());
   const work = h(
     "div",
     { class: "stack work" },

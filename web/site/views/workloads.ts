@@ -1,14 +1,14 @@
 // Where a scenario comes from: the generator, a file, or the opening example.
-import type { Preset } from "../api";
+import type { PresetView } from "../api";
 import { button, card, field, fill, form, h, input } from "../dom";
 import { ask, work } from "../engine";
 import { forgetLink } from "../history";
 import { open } from "../scenario";
 import { state, watch } from "../store";
-import { attempt, complain, task } from "../tasks";
+import { attempt, showError, task } from "../tasks";
 import { fileOpener } from "./files";
 
-function presetChoice({ name, about }: Preset, index: number): HTMLElement {
+function presetChoice({ name, about }: PresetView, index: number): HTMLElement {
   const radio = input({ type: "radio", name: "preset", value: name, checked: index === 0 });
   return h(
     "label",
@@ -43,7 +43,7 @@ function generator(): HTMLElement {
     if (state.view !== "workloads" || presets.hasChildNodes()) return;
     ask("presets").then(
       (json) => fill(presets, ...JSON.parse(json).map(presetChoice)),
-      (error) => complain("The presets did not load.", error),
+      (error) => showError("The presets did not load.", error),
     );
   });
   return card(

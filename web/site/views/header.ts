@@ -9,12 +9,12 @@ import { state, update, VIEWS, watch } from "../store";
 import { attempt, settled } from "../tasks";
 
 /** Mail and chat programs cut links at about the first length; Chromium refuses the second. */
-const LINK_LENGTH = { safe: 8000, most: 2_000_000 };
+const LINK_LENGTH = { safe: 8000, max: 2_000_000 };
 
 async function adviceOn(link: string): Promise<string> {
   const size = `${count(link.length)} characters`;
   const instead = "Download the scenario and send the file instead.";
-  if (link.length > LINK_LENGTH.most)
+  if (link.length > LINK_LENGTH.max)
     return `The link would have ${size}: too long to open. ${instead}`;
   const copied = await navigator.clipboard?.writeText(link).then(
     () => true,
@@ -40,7 +40,7 @@ function sharing(): HTMLElement[] {
   const share = async () => {
     await settled();
     const link = await shareLink();
-    address.value = link.length > LINK_LENGTH.most ? "" : link;
+    address.value = link.length > LINK_LENGTH.max ? "" : link;
     advice.textContent = "";
     dialog.showModal();
     address.select();

@@ -5,12 +5,12 @@ import { attempt, task } from "./tasks";
 
 const STORAGE_KEY = "rota.work";
 
-interface Kept {
+interface SavedWork {
   address: string;
   work: Shared;
 }
 
-/** Says whether it could: storage may be off, and a long trace does not fit. */
+/** Returns whether the work was saved: storage may be off, and a long trace does not fit. */
 function save(): boolean {
   const { scenario, origin } = state;
   const work = { ...currentWork(), origin: origin === scenario ? undefined : origin };
@@ -18,7 +18,7 @@ function save(): boolean {
     sessionStorage.removeItem(STORAGE_KEY);
     sessionStorage.setItem(
       STORAGE_KEY,
-      JSON.stringify({ address: location.href, work } satisfies Kept),
+      JSON.stringify({ address: location.href, work } satisfies SavedWork),
     );
     return true;
   } catch {
@@ -26,8 +26,8 @@ function save(): boolean {
   }
 }
 
-/** Forgets it as well, so that work which cannot be opened is not tried for ever. */
-function take(): Kept | null {
+/** Also removes the saved work, so that work which cannot be opened is not tried for ever. */
+function takeSaved(): SavedWork | null {
   try {
     const text = sessionStorage.getItem(STORAGE_KEY);
     sessionStorage.removeItem(STORAGE_KEY);
@@ -37,7 +37,7 @@ function take(): Kept | null {
   }
 }
 
-export function keepWork(): void {
+export function saveWorkOnExit(): void {
   // Phones may close a page with no `beforeunload`.
   addEventListener("pagehide", () => state.overview && save());
   addEventListener("beforeunload", (event) => {
@@ -46,13 +46,13 @@ export function keepWork(): void {
   });
 }
 
-/** Says whether there was work to go on with. A link that is followed afresh starts afresh. */
+/** Returns whether there was work to go on with. A link that is followed afresh starts afresh. */
 export async function restoreWork(): Promise<boolean> {
   const [arrival] = performance.getEntriesByType("navigation") as PerformanceNavigationTiming[];
-  const kept = take();
-  if (arrival?.type === "navigate" || kept?.address !== location.href) return false;
+  const saved = takeSaved();
+  if (arrival?.type === "navigate" || saved?.address !== location.href) return false;
   await attempt("Your work could not be restored.", () =>
-    task("Restoring your work", () => openWork(kept.work)),
+    task("Restoring your work", () => openWork(saved.work)),
   );
   return state.overview !== null;
 }

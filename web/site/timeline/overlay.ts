@@ -1,4 +1,4 @@
-// Paints what depends on the present moment and the selection, over the ground.
+// Paints what depends on the present moment and the selection, over the background.
 import type { Job, Reservation } from "../api";
 import { paintTimes } from "./axis";
 import type { Frame } from "./frame";
@@ -6,7 +6,7 @@ import { AXIS_HEIGHT, fractionOf } from "./layout";
 import type { Box, Pen, Theme } from "./marks";
 import * as marks from "./marks";
 
-export interface Present {
+export interface Overlay {
   /** Null for a chart without a playhead. */
   time: number | null;
   jobs: Map<number, Job>;
@@ -15,7 +15,7 @@ export interface Present {
   blockers: number[];
 }
 
-function paleFuture(pen: Pen, frame: Frame, time: number, theme: Theme): void {
+function dimFuture(pen: Pen, frame: Frame, time: number, theme: Theme): void {
   // Any stronger, and the labels on the bars would be hard to read.
   pen.globalAlpha = marks.darkScheme.matches ? 0.2 : 0.3;
   marks.rectangle(pen, { ...frame.plot, x: frame.x(time), w: frame.width }, theme.surface);
@@ -35,15 +35,15 @@ function paintClosures(pen: Pen, frame: Frame, time: number, theme: Theme): void
   }
 }
 
-function paintReservations(pen: Pen, frame: Frame, present: Present, theme: Theme): void {
-  for (const { id, start, end, likely_start, at } of present.reservations) {
-    let label = `reserved for ${present.jobs.get(id)?.name}`;
+function paintReservations(pen: Pen, frame: Frame, overlay: Overlay, theme: Theme): void {
+  for (const { id, start, end, likely_start, at } of overlay.reservations) {
+    let label = `reserved for ${overlay.jobs.get(id)?.name}`;
     if (start === null) label += likely_start === null ? ", start unknown" : ", start predicted";
     for (const stretch of at) {
       const row = frame.layout.rows[stretch[0]];
       if (!row) continue;
       const edge = frame.timeAt(frame.width - 220);
-      const from = start ?? Math.min(likely_start ?? edge, Math.max(edge, present.time ?? 0));
+      const from = start ?? Math.min(likely_start ?? edge, Math.max(edge, overlay.time ?? 0));
       const box = frame.box(
         row,
         fractionOf(row.lane, stretch),
@@ -59,7 +59,7 @@ function paintReservations(pen: Pen, frame: Frame, present: Present, theme: Them
   }
 }
 
-function paintJobs(pen: Pen, frame: Frame, { time, selected, blockers }: Present, theme: Theme) {
+function paintJobs(pen: Pen, frame: Frame, { time, selected, blockers }: Overlay, theme: Theme) {
   const blocking = new Set(blockers);
   frame.eachBar((bar, row) => {
     const { job, run } = bar;
@@ -96,7 +96,7 @@ function paintWait(pen: Pen, frame: Frame, job: Job, theme: Theme): void {
     marks.tag(pen, { x: x + w / 2 - 18, y: AXIS_HEIGHT - 14, w, h: 0 }, "waits", theme.ink, theme);
 }
 
-/** Gives the box of its label, if it is in view. */
+/** Returns the box of the playhead's label, if the playhead is in view. */
 function paintPlayhead(pen: Pen, frame: Frame, time: number, theme: Theme): Box | null {
   if (time < frame.start || time > frame.end) return null;
   const x = frame.x(time);
@@ -111,14 +111,14 @@ function paintPlayhead(pen: Pen, frame: Frame, time: number, theme: Theme): Box 
   return box;
 }
 
-export function paintPresent(pen: Pen, frame: Frame, present: Present, theme: Theme): void {
-  const { time } = present;
-  const job = present.jobs.get(present.selected ?? -1);
-  if (time !== null) frame.within(pen, frame.plot, () => paleFuture(pen, frame, time, theme));
+export function paintOverlay(pen: Pen, frame: Frame, overlay: Overlay, theme: Theme): void {
+  const { time } = overlay;
+  const job = overlay.jobs.get(overlay.selected ?? -1);
+  if (time !== null) frame.within(pen, frame.plot, () => dimFuture(pen, frame, time, theme));
   frame.within(pen, frame.plot, () => {
     if (time !== null) paintClosures(pen, frame, time, theme);
-    paintJobs(pen, frame, present, theme);
-    paintReservations(pen, frame, present, theme);
+    paintJobs(pen, frame, overlay, theme);
+    paintReservations(pen, frame, overlay, theme);
   });
   if (job) frame.within(pen, { ...frame.plot, y: 0 }, () => paintWait(pen, frame, job, theme));
   paintTimes(pen, frame, time === null ? null : paintPlayhead(pen, frame, time, theme), theme);

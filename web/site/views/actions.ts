@@ -1,5 +1,5 @@
-// Hands on: acts on the selected job, or adds one, as a chosen user at the present moment.
-import type { Edit } from "../api";
+// The "Hands on" panel: acts on the selected job, or adds one, as a chosen user at the playhead.
+import type { Verb } from "../api";
 import { button, card, field, fill, form, h, input, option } from "../dom";
 import { duration, jobTitle, sentence } from "../format";
 import { seek, select } from "../playhead";
@@ -7,8 +7,7 @@ import { edit } from "../scenario";
 import { selectedJob, state, watch } from "../store";
 import { attempt } from "../tasks";
 
-type Verb = Extract<Edit, { kind: "action" }>["do"];
-type Tell = (text: string, refused: boolean) => void;
+type ShowOutcome = (text: string, refused: boolean) => void;
 
 const VERBS: Verb[] = ["cancel", "hold", "release", "requeue", "promote"];
 
@@ -23,7 +22,7 @@ const JOB_FIELDS = [
   { key: "count", label: "Copies", placeholder: "1" },
 ];
 
-async function act(verb: Verb, user: string, holdFor: string, tell: Tell): Promise<void> {
+async function act(verb: Verb, user: string, holdFor: string, show: ShowOutcome): Promise<void> {
   const job = selectedJob();
   if (!job) return;
   const at = state.time;
@@ -37,30 +36,30 @@ async function act(verb: Verb, user: string, holdFor: string, tell: Tell): Promi
     for: verb === "hold" ? holdFor : "",
   });
   const refusal = state.overview?.actions.at(-1)?.refusal;
-  if (refusal) tell(`Refused: ${refusal}`, true);
-  else tell(`${user} ${verb}s ${jobTitle(job)} at ${duration(at)}.`, false);
+  if (refusal) show(`Refused: ${refusal}`, true);
+  else show(`${user} ${verb}s ${jobTitle(job)} at ${duration(at)}.`, false);
 }
 
-async function submit(values: Record<string, string>, tell: Tell): Promise<void> {
+async function submit(values: Record<string, string>, show: ShowOutcome): Promise<void> {
   const at = state.time;
   const refusals = () => state.overview?.refused.filter(({ name }) => name === values.name) ?? [];
   const before = refusals().length;
   seek(at);
   await edit({ kind: "job", at, values });
-  if (refusals().length > before) return tell(`Refused: ${refusals().at(-1)?.message}`, true);
+  if (refusals().length > before) return show(`Refused: ${refusals().at(-1)?.message}`, true);
   const job = state.overview?.timeline.jobs.findLast((job) => job.submit === at);
   select(job?.id ?? null);
-  tell(`${values.user} submits ${job?.name} at ${duration(at)}.`, false);
+  show(`${values.user} submits ${job?.name} at ${duration(at)}.`, false);
 }
 
-function jobForm(user: () => string, tell: Tell): HTMLElement {
+function jobForm(user: () => string, show: ShowOutcome): HTMLElement {
   const fields = JOB_FIELDS.map(({ key, label, value = "", placeholder = "" }) =>
     field(label, input({ name: key, value, placeholder })),
   );
   const add = () => {
     const typed = [...new FormData(element)].map(([key, value]) => [key, String(value).trim()]);
     const values = { ...Object.fromEntries(typed.filter(([, value]) => value)), user: user() };
-    attempt("The job was not added.", () => submit(values, tell));
+    attempt("The job was not added.", () => submit(values, show));
   };
   const element = form(
     { class: "row fields" },
@@ -82,18 +81,18 @@ function actorSelect(): HTMLSelectElement {
   return actor;
 }
 
-export function handsOn(): HTMLElement {
+export function actionsPanel(): HTMLElement {
   const actor = actorSelect();
   const holdFor = input({ placeholder: "until released", size: 11 });
   const subject = h("p", { class: "muted" });
   const outcome = h("p", { role: "status", class: "outcome" });
-  const tell: Tell = (text, refused) => {
+  const show: ShowOutcome = (text, refused) => {
     outcome.textContent = text;
     outcome.classList.toggle("bad", refused);
   };
   const verbs = VERBS.map((verb) =>
     button(sentence(verb), () =>
-      attempt("That was not done.", () => act(verb, actor.value, holdFor.value.trim(), tell)),
+      attempt("That was not done.", () => act(verb, actor.value, holdFor.value.trim(), show)),
     ),
   );
   watch(["selected", "time", "overview"], () => {
@@ -104,7 +103,7 @@ export function handsOn(): HTMLElement {
       ? `Act on ${jobTitle(job)} at ${now}.`
       : `Choose a job to act on at ${now}, or add one.`;
   });
-  watch(["overview"], () => tell("", false));
+  watch(["overview"], () => show("", false));
   const row = h(
     "div",
     { class: "row bottom" },
@@ -117,7 +116,7 @@ export function handsOn(): HTMLElement {
     "hands",
     subject,
     row,
-    jobForm(() => actor.value, tell),
+    jobForm(() => actor.value, show),
     outcome,
   );
 }

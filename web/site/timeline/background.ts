@@ -109,7 +109,7 @@ function paintBars(pen: Pen, frame: Frame, users: string[], theme: Theme): void 
   });
 }
 
-export function paintGround(pen: Pen, frame: Frame, users: string[], theme: Theme): void {
+export function paintBackground(pen: Pen, frame: Frame, users: string[], theme: Theme): void {
   paintGrid(pen, frame, theme);
   frame.within(pen, { ...frame.plot, x: 0, w: frame.width }, () => paintLanes(pen, frame, theme));
   frame.within(pen, frame.plot, () => paintBars(pen, frame, users, theme));
