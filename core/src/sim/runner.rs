@@ -6,7 +6,7 @@ use alloc::boxed::Box;
 
 use super::report::{ActionRecord, ActionResult, Refused, RefusedJob, SimulatedJob, Simulation};
 use super::scenario::{JobCopy, Scenario, SimJob, When, Work};
-use super::tables::split_copy;
+use super::tables::{array_of, split_copy};
 use crate::command::{Caller, Effect, RunEnd, Selection};
 use crate::job::{
     Action, Condition, Dependency, Finish, Job, JobId, JobOptions, JobRef, JobState, News, Refusal,
@@ -423,8 +423,7 @@ impl Runner {
 
 /// The name or `#ID` under which a job is known, without what picks one of its copies or tasks.
 fn stem(name: &str) -> &str {
-    let array = name.rsplit_once('_').filter(|_| name.starts_with('#')).map(|(id, _)| id);
-    split_copy(name).map(|(stem, _)| stem).or(array).unwrap_or(name)
+    split_copy(name).map(|(stem, _)| stem).or(array_of(name)).unwrap_or(name)
 }
 
 /// A job that reaches its time limit ends at the limit.

@@ -227,9 +227,14 @@ pub(super) fn split_copy(text: &str) -> Option<(&str, usize)> {
     Some((name, copy.parse().ok().filter(|&copy| copy > 0)?))
 }
 
+/// `#12_3` as `#12`.
+pub(super) fn array_of(name: &str) -> Option<&str> {
+    let (array, _) = name.rsplit_once('_')?;
+    array.starts_with('#').then_some(array)
+}
+
 fn check_name(name: &str, names: &BTreeSet<String>) -> Result<(), String> {
-    let array = name.rsplit_once('_').filter(|_| name.starts_with('#'));
-    let stems = [Some(name), split_copy(name).map(|(stem, _)| stem), array.map(|(id, _)| id)];
+    let stems = [Some(name), split_copy(name).map(|(stem, _)| stem), array_of(name)];
     if stems.into_iter().flatten().any(|stem| names.contains(stem))
         || name.parse::<JobRef>().is_ok()
     {
