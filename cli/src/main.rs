@@ -55,13 +55,16 @@ fn main() -> ExitCode {
         _ => commands::main(),
     };
     outcome.unwrap_or_else(|error| {
-        let io_error = error.downcast_ref::<std::io::Error>().filter(|_| error.chain().len() == 1);
-        if io_error.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-            return ExitCode::from(128 + libc::SIGPIPE as u8);
-        }
-        match io_error.filter(|error| error.kind() == ErrorKind::StorageFull) {
-            Some(error) => note!("rota: cannot write the output: {}", sys::reason(error)),
-            None => note!("rota: {error:#}"),
+        // An I/O error that no command has put in context comes from writing the output.
+        let is_bare = error.chain().len() == 1;
+        match error.downcast_ref::<std::io::Error>() {
+            Some(error) if is_bare && error.kind() == ErrorKind::BrokenPipe => {
+                return ExitCode::from(128 + libc::SIGPIPE as u8);
+            }
+            Some(error) if is_bare && error.kind() == ErrorKind::StorageFull => {
+                note!("rota: cannot write the output: {}", sys::reason(error))
+            }
+            _ => note!("rota: {error:#}"),
         }
         ExitCode::FAILURE
     })

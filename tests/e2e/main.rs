@@ -10,6 +10,7 @@ mod floods;
 mod formats;
 mod forwarding;
 mod grace;
+mod help;
 mod history;
 mod instances;
 mod interactive;

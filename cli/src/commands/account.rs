@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use nix::unistd::User;
 use rota_core::command::{AccountChange, RuleChange};
 
 use super::Json;
-use crate::client::{Client, unexpected};
+use crate::client::{Client, print_notes};
 use crate::render;
-use crate::wire::{Query, Reply, Request};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -63,10 +63,7 @@ struct Members {
 
 fn setting(text: &str) -> Result<(String, Option<String>), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, as per_user.gpus=2")?;
-    Ok((
-        key.trim_start_matches("limits.").into(),
-        Some(value.into()).filter(|value| value != "none"),
-    ))
+    Ok((key.trim_start_matches("limits.").into(), (value != "none").then(|| value.into())))
 }
 
 pub fn main(Arguments { command, format }: Arguments) -> Result<()> {
@@ -87,21 +84,18 @@ pub fn main(Arguments { command, format }: Arguments) -> Result<()> {
         Command::Shares { account, shares } => (account, AccountChange::Shares(shares)),
         Command::Limit { account, settings } => (account, AccountChange::Limits(settings)),
     };
-    Client::find()?
-        .instruct(&Request::Rules(vec![RuleChange::Account(account.clone(), change.clone())]))?;
+    let changes = vec![RuleChange::Account(account.clone(), change.clone())];
+    print_notes("rota", Client::find()?.change_rules(changes)?);
     if let AccountChange::Members { add: true, names, .. } = &change {
-        let unknown =
-            names.iter().filter(|name| matches!(nix::unistd::User::from_name(name), Ok(None)));
-        unknown.for_each(|name| note!("rota: warning: this machine has no user {name}"));
+        for name in names.iter().filter(|name| matches!(User::from_name(name), Ok(None))) {
+            note!("rota: warning: this machine has no user {name}");
+        }
     }
     note!("The change to account {account} is in force.");
     Ok(())
 }
 
 fn list(json: bool) -> Result<()> {
-    match Client::find()?.ask(Query::Accounts)? {
-        Reply::Accounts(accounts) if json => render::print_json_list(accounts.iter()),
-        Reply::Accounts(accounts) => render::lab::accounts(&accounts),
-        other => Err(unexpected(other)),
-    }
+    let accounts = Client::find()?.accounts()?;
+    if json { render::print_json_list(accounts.iter()) } else { render::lab::accounts(&accounts) }
 }

@@ -10,13 +10,11 @@ use rota_core::job::{Action, JobList, JobSet, Recipients, Signal};
 use rota_core::words::{counted, printable};
 
 use super::options::JobArguments;
-use super::submit::script_text;
 use super::{FilterArguments, usage_error};
-use crate::client::{Client, unexpected};
+use crate::client::{Client, is_refusal, print_notes, script};
 use crate::formats::Record;
 use crate::wire::stored::Blob;
 use crate::wire::tls::digest;
-use crate::wire::{Reply, Request};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").required(true).multiple(true).args(["jobs", "user", "account", "name"]))]
@@ -54,19 +52,16 @@ pub struct UpdateArguments {
 pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
     let holds_a_user =
         matches!(action, Action::Hold { .. }) && jobs.is_empty() && filter.user.is_some();
-    let (client, mut selection) =
-        (Client::find()?, Selection { filter: filter.into(), ..Selection::default() });
+    let client = Client::find()?;
+    let mut selection = Selection { filter: filter.into(), ..Selection::default() };
     for JobSet { job, tasks } in jobs.into_iter().flat_map(|list| list.0) {
         match tasks {
             Some(tasks) => selection.tasks.push((job.id, tasks)),
             None => selection.jobs.push(job),
         }
     }
-    let acted = match client.call(&Request::Act { action, selection })? {
-        Reply::Acted(acted) => acted,
-        other => return Err(unexpected(other)),
-    };
-    acted.notes.iter().for_each(|text| note!("rota: {text}"));
+    let acted = client.act(action, selection)?;
+    print_notes("rota", &acted.notes);
     if let Action::Requeue { .. } = action {
         warn_of_changed_scripts(&client, &acted);
     }
@@ -91,7 +86,8 @@ pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
 /// A requeued job runs its script as it was submitted, which one who has just mended it does not
 /// expect.
 fn warn_of_changed_scripts(client: &Client, acted: &Acted) {
-    let (mut origins, mut told) = (BTreeSet::new(), BTreeSet::new());
+    let mut origins = BTreeSet::new();
+    let mut warned = BTreeSet::new();
     for &(job, _) in acted.jobs.values().flatten().filter(|(job, _)| origins.insert(job.id)) {
         let private = client.detail(job).ok().and_then(|detail| detail.private);
         let Some((kept, path)) =
@@ -101,9 +97,9 @@ fn warn_of_changed_scripts(client: &Client, acted: &Acted) {
         };
         let is_file = Path::new(&path).is_file();
         if is_file
-            && let Ok(text) = script_text(path.as_ref())
+            && let Ok(text) = script::read_file(path.as_ref())
             && digest(&Blob::Script(text).encode()) != kept
-            && told.insert(path.clone())
+            && warned.insert(path.clone())
         {
             note!(
                 "rota: {} has changed since job {} was submitted, and the job runs the earlier text; submit it again to run the new one",
@@ -135,13 +131,8 @@ pub fn signal(SignalArguments { words, mut signal, all, filter }: SignalArgument
     {
         usage_error("signal", "name a job, or give --user, --account or --name");
     }
-    main(
-        Action::Signal {
-            signal,
-            to: if all { Recipients::All } else { Recipients::CommandAndSteps },
-        },
-        Targets { jobs, filter },
-    )
+    let to = if all { Recipients::All } else { Recipients::CommandAndSteps };
+    main(Action::Signal { signal, to }, Targets { jobs, filter })
 }
 
 pub fn update(UpdateArguments { job, options }: UpdateArguments) -> Result<()> {
@@ -150,19 +141,23 @@ pub fn update(UpdateArguments { job, options }: UpdateArguments) -> Result<()> {
             "--output, --chdir and --export cannot be changed; cancel the job and submit it again"
         );
     }
-    let (client, options) = (Client::find()?, options.into_options(Default::default()));
-    let (mut notes, mut refusal, mut is_changed) = (Vec::new(), None, false);
+    let client = Client::find()?;
+    let options = options.into_options(Default::default());
+    let mut notes = Vec::new();
+    let mut refusal = None;
+    let mut is_changed = false;
     for task in client.members(&job)? {
-        match client.call(&Request::Update { job: task, options: options.clone() })? {
-            Reply::Accepted(accepted) => {
-                notes.extend(accepted.notes);
+        match client.update(task, options.clone()) {
+            Ok(more) => {
+                notes.extend(more);
                 is_changed = true;
             }
-            other => refusal = refusal.or(Some(unexpected(other))),
+            Err(why) if is_refusal(&why) => refusal = refusal.or(Some(why)),
+            Err(why) => return Err(why),
         }
     }
     notes.dedup();
-    notes.iter().for_each(|text| note!("rota: {text}"));
+    print_notes("rota", notes);
     match refusal {
         Some(why) if is_changed => return Err(why.context("only some of the tasks were updated")),
         Some(why) => return Err(why),

@@ -5,15 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use rota_core::config::{Config, check_node_name};
-use rota_core::sim::Scenario;
+use rota_core::policy::Cases;
+use rota_core::sim::{Scenario, ScenarioSource};
 
-use super::check::check;
-use crate::client::{Client, Exchange, unexpected};
+use super::config_check::check;
+use crate::client::{Client, print_notes};
 use crate::instance::Instance;
 use crate::policy;
 use crate::sys::text_file;
-use crate::wire::{Reply, Request};
-use rota_core::policy::Cases;
 
 #[derive(Args)]
 pub struct ServeArguments {
@@ -49,12 +48,7 @@ pub fn stop() -> Result<()> {
         note!("The {what} is not running.");
         return Ok(());
     };
-    let mut exchange = Exchange::begin(server, &Request::Stop)?;
-    // A connection that closes without a word is that of a server that was already going.
-    if let Ok(refusal @ (Reply::Refused(_) | Reply::RefusedFor(..))) = exchange.next() {
-        return Err(unexpected(refusal));
-    }
-    exchange.await_close();
+    Client::stop(server)?;
     note!("The {what} has stopped. Running jobs go on, and waiting ones start when it is back.");
     Ok(())
 }
@@ -63,12 +57,15 @@ pub fn config(command: ConfigCommand) -> Result<()> {
     match command {
         ConfigCommand::Check { file: Some(file) } => {
             let text = text_file::read(&file)?;
-            let source = rota_core::sim::ScenarioSource::new(&file.display().to_string(), &text);
-            match Scenario::is_one(&source) {
-                true if Cases::read(&source).is_ok_and(|cases| !cases.is_empty())
-                    && !text.contains("[[jobs]]") => {}
-                true => Scenario::read(&policy::equipped(source, None)).map(drop)?,
-                false => check(&Config::read(&source)?, &file)?,
+            let source = ScenarioSource::new(&file.display().to_string(), &text);
+            let has_only_cases = || {
+                Cases::read(&source).is_ok_and(|cases| !cases.is_empty())
+                    && !text.contains("[[jobs]]")
+            };
+            if !Scenario::is_one(&source) {
+                check(&Config::read(&source)?, &file)?;
+            } else if !has_only_cases() {
+                Scenario::read(&policy::equipped(source, None))?;
             }
             say!("{} is valid.", file.display());
         }
@@ -79,14 +76,15 @@ pub fn config(command: ConfigCommand) -> Result<()> {
                 "this machine is a node; the rules are on its server"
             );
             check(&instance.read_config()?.0, &instance.config)?;
-            match instance.config.exists() {
-                true => say!("{} is valid.", instance.config.display()),
-                false => say!("There is no {}, so the defaults hold.", instance.config.display()),
+            if instance.config.exists() {
+                say!("{} is valid.", instance.config.display());
+            } else {
+                say!("There is no {}, so the defaults hold.", instance.config.display());
             }
         }
         ConfigCommand::ImportSlurm(arguments) => super::import_slurm::main(arguments)?,
         ConfigCommand::Reload => {
-            Client::find()?.instruct(&Request::Reload)?;
+            print_notes("rota", Client::find()?.reload()?);
             note!("The configuration is reloaded.");
         }
     }

@@ -11,37 +11,19 @@ use rota_core::text::plain_lines;
 use rota_core::words::counted;
 
 use super::install::FIRST_CONFIG;
-use crate::client::{Client, Exchange, unexpected};
+use crate::client::Client;
 use crate::instance::Instance;
 use crate::store::{self, Imported, Snapshot, Store};
 use crate::wire::stored::Programs;
-use crate::wire::{Query, Reply, Request};
 use crate::{daemon, sys};
 
 pub fn export(file: Option<PathBuf>) -> Result<()> {
-    let (client, mut snapshot, mut bookmark) = (Client::find()?, Snapshot::default(), None);
-    loop {
-        let (parts, last) =
-            client.converse(&Request::Query(Query::Export(bookmark)), |exchange| {
-                let mut parts = Vec::new();
-                loop {
-                    match exchange.next()? {
-                        Reply::Stored(part) => parts.push(part),
-                        last => return Ok((parts, last)),
-                    }
-                }
-            })?;
-        parts.into_iter().for_each(|part| snapshot.apply(part));
-        bookmark = match last {
-            Reply::StoredPage(None) => break,
-            Reply::StoredPage(next) => next,
-            other => return Err(unexpected(other)),
-        };
+    let client = Client::find()?;
+    let mut snapshot = Snapshot::default();
+    for page in client.export() {
+        snapshot.apply(page?);
     }
-    let config = match client.ask(Query::Rules)? {
-        Reply::Rules { text, .. } => text,
-        other => return Err(unexpected(other)),
-    };
+    let config = client.rules()?.text;
     match file.filter(|file| file != Path::new("-")) {
         None => snapshot.write(config, BufWriter::new(io::stdout().lock()))?,
         Some(file) => {
@@ -73,7 +55,8 @@ fn holds_something_else(file: &Path) -> bool {
 /// The state is built beside the present one, so a bad file changes nothing.
 pub fn import(file: Option<PathBuf>) -> Result<()> {
     let client = Client::find()?;
-    let (instance, file) = (&client.instance, file.filter(|file| file != Path::new("-")));
+    let instance = &client.instance;
+    let file = file.filter(|file| file != Path::new("-"));
     ensure!(
         !instance.is_node(),
         "this machine is a node; to make it the server, run `rota stop`, delete {}, and import again",
@@ -92,7 +75,7 @@ pub fn import(file: Option<PathBuf>) -> Result<()> {
     let _ = fs::remove_dir_all(&staged);
     let outcome = Imported::read(from, &staged)
         .with_context(|| format!("cannot import {name}"))
-        .and_then(|imported| adopt(&client, &imported).map(|()| imported));
+        .and_then(|imported| switch_to(&client, &imported).map(|()| imported));
     let imported = outcome.inspect_err(|_| drop(fs::remove_dir_all(&staged)))?;
     report(&imported);
     if imported.nodes.len() > 1 {
@@ -134,17 +117,15 @@ fn restore_scripts(config: &Config, rules: &Path, Programs(programs): &Programs)
             continue;
         }
         for (name, text) in &program.files {
-            let (file, is_below) = (
-                main.with_file_name(name),
-                Path::new(name).components().all(|part| matches!(part, Component::Normal(_))),
-            );
-            if is_below && !file.exists() {
+            if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
+                continue;
+            }
+            let file = main.with_file_name(name);
+            if !file.exists() {
                 sys::replace_file(&file, 0o644, text.as_bytes())
                     .with_context(|| format!("cannot write {}", file.display()))?;
                 note!("Wrote the policy's {}.", file.display());
-            } else if is_below
-                && !sys::text_file::read(&file).is_ok_and(|here| plain_lines(&here) == **text)
-            {
+            } else if !sys::text_file::read(&file).is_ok_and(|here| plain_lines(&here) == **text) {
                 note!(
                     "rota: the policy's {} differs from the backup's, and is kept",
                     file.display()
@@ -155,8 +136,9 @@ fn restore_scripts(config: &Config, rules: &Path, Programs(programs): &Programs)
     Ok(())
 }
 
-fn adopt(client: &Client, imported: &Imported) -> Result<()> {
-    let (instance, present) = (&client.instance, client.instance.config_text()?);
+fn switch_to(client: &Client, imported: &Imported) -> Result<()> {
+    let instance = &client.instance;
+    let present = instance.config_text()?;
     let takes_rules = present.trim().is_empty() || present == FIRST_CONFIG;
     let rules = if takes_rules {
         Source::new("the backup's rota.toml", &imported.config)
@@ -194,7 +176,9 @@ fn adopt(client: &Client, imported: &Imported) -> Result<()> {
             .with_context(|| format!("cannot write {}", kept.display()))
     };
     // A running server reads the rules as soon as it has agreed.
-    takes_rules.then(|| write_rules(&imported.config)).transpose()?;
+    if takes_rules {
+        write_rules(&imported.config)?;
+    }
     restore_scripts(&config, &instance.config, &imported.programs)?;
     let replaced = match server {
         Some(server) => restart(instance, server),
@@ -210,11 +194,7 @@ fn adopt(client: &Client, imported: &Imported) -> Result<()> {
 }
 
 fn restart(instance: &Instance, server: std::os::unix::net::UnixStream) -> Result<()> {
-    let mut exchange = Exchange::begin(server, &Request::Import)?;
-    match exchange.next()? {
-        Reply::Done => exchange.await_close(),
-        other => return Err(unexpected(other)),
-    }
+    Client::import(server)?;
     super::await_that("the server to start again; see its log", || {
         sys::socket::connect(&instance.socket()).is_ok()
     })

@@ -75,7 +75,7 @@ impl Tour {
         }
         let too_much = request(Mib(sizes[sizes.len() - 1].0 * 3));
         ensure!(
-            !self.typed(&["run", "--vram", &too_much, "--", "true"])?.status()?.success(),
+            !self.echoed(&["run", "--vram", &too_much, "--", "true"])?.status()?.success(),
             "a job too large was accepted"
         );
         Ok(())
@@ -85,10 +85,8 @@ impl Tour {
     fn waiting(&self, sizes: &[Mib]) -> Result<[String; 2]> {
         say!("\n== 2. A job that has to wait says why");
         let largest = sizes[sizes.len() - 1];
-        let (count, size) = (
-            sizes.iter().filter(|&&size| request(size) == request(largest)).count().to_string(),
-            request(largest),
-        );
+        let size = request(largest);
+        let count = sizes.iter().filter(|&&other| request(other) == size).count().to_string();
         fs::write(self.path().join("train.sh"), TRAIN)?;
         fs::write(self.path().join("training"), "")?;
         let train = self
@@ -132,18 +130,19 @@ impl Tour {
         command
     }
 
-    fn typed(&self, arguments: &[&str]) -> Result<Command> {
+    /// Prints the command as a user would type it.
+    fn echoed(&self, arguments: &[&str]) -> Result<Command> {
         say!("\n$ rota {}", crate::payload::shell_words(arguments));
         Ok(self.rota(arguments))
     }
 
     fn show(&self, arguments: &[&str]) -> Result<()> {
-        ensure!(self.typed(arguments)?.status()?.success(), "that should have worked");
+        ensure!(self.echoed(arguments)?.status()?.success(), "that should have worked");
         Ok(())
     }
 
     fn submit(&self, arguments: &[&str]) -> Result<String> {
-        let output = self.typed(arguments)?.stderr(Stdio::inherit()).output()?;
+        let output = self.echoed(arguments)?.stderr(Stdio::inherit()).output()?;
         ensure!(output.status.success(), "that should have worked");
         let id = String::from_utf8(output.stdout)?.trim().to_owned();
         say!("{id}");

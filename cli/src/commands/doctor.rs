@@ -4,28 +4,29 @@ use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use rota_core::config::{Config, Source};
 use rota_core::hardware::Means;
+use rota_core::policy::Policy;
+use rota_core::units::Mib;
 use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
 use rota_core::words::counted;
 use serde::Serialize;
 
-use super::look;
-use crate::client::Client;
+use super::exit_code;
+use crate::client::{Client, ClusterView};
 use crate::gpu::{NvidiaFault, prober::Prober};
 use crate::instance::{Instance, Kind};
 use crate::policy::Workers;
 use crate::render::{self, cluster::levels};
 use crate::sys;
-use rota_core::config::{Config, Source};
-use rota_core::policy::Policy;
 
-const LOW_SPACE: u64 = 1 << 30;
+const MIN_FREE_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Verdict {
     Ok,
-    /// It works, with less than it could.
+    /// Rota works, but with less than it could have.
     Warning,
     Fault,
 }
@@ -38,43 +39,47 @@ struct Finding {
     mend: Option<String>,
 }
 
-fn fine(check: &'static str, text: String) -> Finding {
+fn ok(check: &'static str, text: String) -> Finding {
     Finding { check, verdict: Verdict::Ok, text, mend: None }
 }
 
-fn found(verdict: Verdict, check: &'static str, text: String, mend: &str) -> Finding {
-    Finding { check, verdict, text, mend: Some(mend.into()) }
+fn warning(check: &'static str, text: String, mend: &str) -> Finding {
+    Finding { check, verdict: Verdict::Warning, text, mend: Some(mend.into()) }
+}
+
+fn fault(check: &'static str, text: String, mend: &str) -> Finding {
+    Finding { verdict: Verdict::Fault, ..warning(check, text, mend) }
 }
 
 pub fn main(json: bool) -> Result<ExitCode> {
     let client = Client::find()?;
     let mut findings = vec![driver(), folder(&client.instance)];
-    findings.extend((!client.instance.is_node()).then(|| rules(&client.instance)));
+    if !client.instance.is_node() {
+        findings.push(rules(&client));
+    }
     findings.extend(server(&client));
-    findings.extend((client.instance.kind == Kind::System).then(earlier_server).flatten());
+    if client.instance.kind == Kind::System {
+        findings.extend(earlier_server());
+    }
     if json {
         render::print_json(&findings)?;
+    } else {
+        print(&findings)?;
     }
-    for Finding { check, verdict, text, mend } in findings.iter().filter(|_| !json) {
-        const INDENT: &str = "                 ";
+    Ok(exit_code(findings.iter().all(|finding| finding.verdict != Verdict::Fault)))
+}
+
+fn print(findings: &[Finding]) -> Result<()> {
+    const INDENT: &str = "                 ";
+    for Finding { check, verdict, text, mend } in findings {
         let word = ["ok", "warning", "FAULT"][*verdict as usize];
-        say!(
-            "{word:<8}{check:<9}{}",
-            text.lines()
-                .map(|line| render::wrapped(line, INDENT))
-                .collect::<Vec<_>>()
-                .join("\n")
-                .trim_start()
-        );
+        let lines: Vec<String> = text.lines().map(|line| render::wrapped(line, INDENT)).collect();
+        say!("{word:<8}{check:<9}{}", lines.join("\n").trim_start());
         if let Some(mend) = mend {
             say!("{}", render::wrapped(&format!("To mend: {mend}"), INDENT));
         }
     }
-    Ok(if findings.iter().any(|finding| finding.verdict == Verdict::Fault) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
+    Ok(())
 }
 
 fn driver() -> Finding {
@@ -96,26 +101,23 @@ fn driver() -> Finding {
             "see `dmesg` for the cause; a reset or a reboot often brings a card back, and Rota then takes it up by itself"
         }
     };
-    let is_only_bare = sample.notes.is_empty()
+    let has_no_driver = sample.notes.is_empty()
         && sample.nvidia_fault.as_ref().is_none_or(|fault| *fault == NvidiaFault::NoLibrary);
     match sample.note() {
-        None => fine(
-            "driver",
-            format!("this machine has {}", counted(sample.offered().count(), "card")),
-        ),
-        Some(note) => found(
-            if is_only_bare { Verdict::Warning } else { Verdict::Fault },
-            "driver",
-            note,
-            mend,
-        ),
+        None => {
+            ok("driver", format!("this machine has {}", counted(sample.offered().count(), "card")))
+        }
+        Some(note) if has_no_driver => warning("driver", note, mend),
+        Some(note) => fault("driver", note, mend),
     }
 }
 
 fn folder(instance: &Instance) -> Finding {
-    let (home, fault) = (&instance.home, |text, mend| found(Verdict::Fault, "folders", text, mend));
+    let home = &instance.home;
+    let fault = |text, mend| fault("folders", text, mend);
     let nearest = home.ancestors().find(|folder| folder.exists()).unwrap_or(home);
-    let (shown, free) = (home.display(), sys::free_bytes(nearest).unwrap_or(u64::MAX));
+    let shown = home.display();
+    let free = sys::free_bytes(nearest).unwrap_or(u64::MAX);
     let must_write = instance.kind == Kind::Own || nearest != home;
     match nearest.metadata() {
         Ok(found) if !found.is_dir() => {
@@ -133,52 +135,38 @@ fn folder(instance: &Instance) -> Finding {
         Ok(found) if nearest == home && found.mode() & 0o002 != 0 => {
             fault(format!("anyone can replace the files in {shown}"), "run `chmod o-w` on it")
         }
-        _ if free < LOW_SPACE => found(
-            Verdict::Warning,
+        _ if free < MIN_FREE_BYTES => warning(
             "folders",
             format!("the disk of {shown} has {}M free", free >> 20),
             "free some space, or shorten `[retention]`; on a full disk no job starts",
         ),
-        _ => fine(
+        _ => ok(
             "folders",
-            format!(
-                "{shown} is on a local disk, with {} free",
-                rota_core::units::Mib(free >> 20).rough()
-            ),
+            format!("{shown} is on a local disk, with {} free", Mib(free >> 20).rough()),
         ),
     }
 }
 
-fn rules(instance: &Instance) -> Finding {
-    let loads = |(config, text): (Config, String)| {
-        Ok(Policy::load(&config.policy, &Workers::default()).map(|_| (config, text))?)
-    };
-    let read = Client { instance: instance.clone() }.rules_text().and_then(|text| {
-        Ok((Config::read(&Source::new(&instance.config.display().to_string(), &text))?, text))
+fn rules(client: &Client) -> Finding {
+    let file = &client.instance.config;
+    let loaded = client.rules_text().and_then(|text| {
+        let config = Config::read(&Source::new(&file.display().to_string(), &text))?;
+        Ok(Policy::load(&config.policy, &Workers::default())?)
     });
-    match read.and_then(loads) {
-        Ok(_) if instance.config.exists() => {
-            fine("rules", format!("{} is valid", instance.config.display()))
+    match loaded {
+        Ok(_) if file.exists() => ok("rules", format!("{} is valid", file.display())),
+        Ok(_) => ok("rules", format!("there is no {}, so the defaults hold", file.display())),
+        Err(why) => {
+            fault("rules", format!("{why:#}"), "correct the file, then run `rota config reload`")
         }
-        Ok(_) => fine(
-            "rules",
-            format!("there is no {}, so the defaults hold", instance.config.display()),
-        ),
-        Err(why) => found(
-            Verdict::Fault,
-            "rules",
-            format!("{why:#}"),
-            "correct the file, then run `rota config reload`",
-        ),
     }
 }
 
-/// After `rota install`, commands no longer reach it, and its jobs seem to be gone.
+/// After `rota install`, commands no longer reach a user's own server, and its jobs seem to be gone.
 fn earlier_server() -> Option<Finding> {
     let own = Instance::own().ok().filter(|own| sys::socket::connect(&own.socket()).is_ok())?;
     let home = crate::payload::shell_words(&[&*own.home.to_string_lossy()]);
-    Some(found(
-        Verdict::Warning,
+    Some(warning(
         "server",
         "your own server from before `rota install` still runs, and gives out the same cards"
             .into(),
@@ -197,23 +185,20 @@ fn server(client: &Client) -> Vec<Finding> {
     let answer = match client.connect_if_running() {
         Ok(None) if client.instance.kind == Kind::Own => {
             return vec![
-                fine("server", "it starts with your first command".into()),
-                unserved_cgroups(),
+                ok("server", "it starts with your first command".into()),
+                cgroups_without_server(),
             ];
         }
         Ok(None) => Err(anyhow::anyhow!("it is not running")),
-        reached => reached.and_then(|_| look::cluster(client)),
+        reached => reached.and_then(|_| client.cluster()),
     };
-    let (nodes, gpus, _) = match answer {
+    let ClusterView { nodes, gpus, .. } = match answer {
         Ok(cluster) => cluster,
         Err(why) => {
-            return vec![
-                found(Verdict::Fault, "server", format!("{why:#}"), start),
-                unserved_cgroups(),
-            ];
+            return vec![fault("server", format!("{why:#}"), start), cgroups_without_server()];
         }
     };
-    let up = fine(
+    let up = ok(
         "server",
         format!(
             "it answers, and has {} on {}",
@@ -232,26 +217,21 @@ fn server(client: &Client) -> Vec<Finding> {
     [up].into_iter().chain(nodes.iter().filter_map(node)).chain(of_cards).collect()
 }
 
-fn unserved_cgroups() -> Finding {
+fn cgroups_without_server() -> Finding {
     match sys::cgroup::Cgroup::top() {
-        Some(top) => fine(
+        Some(top) => ok(
             "cgroups",
             format!("v2 is mounted at {}; a server that root runs will use it", top.0.display()),
         ),
-        None => found(Verdict::Warning, "cgroups", "v2 is not mounted".into(), UNIFIED),
+        None => warning("cgroups", "v2 is not mounted".into(), UNIFIED),
     }
 }
 
 const UNIFIED: &str = "boot with systemd.unified_cgroup_hierarchy=1, outside any container";
 
-fn is_present(node: &NodeView) -> bool {
-    matches!(node.state, NodeState::Up | NodeState::Drained)
-}
-
 fn node(node: &NodeView) -> Option<Finding> {
-    if !is_present(node) {
-        return Some(found(
-            Verdict::Fault,
+    if !matches!(node.state, NodeState::Up | NodeState::Drained) {
+        return Some(fault(
             "nodes",
             format!("{} is {}", node.name, node.state),
             "run `rota doctor` there; a machine that has never joined needs `rota invite`",
@@ -259,47 +239,33 @@ fn node(node: &NodeView) -> Option<Finding> {
     }
     let enforcement = node.enforcement.as_ref()?;
     let text = format!("{}: {}", node.name, levels(enforcement));
-    Some(match &enforcement.note {
-        None => fine("cgroups", text),
-        Some(note) if note.contains("ROTA_CGROUP") => found(
-            Verdict::Warning,
-            "cgroups",
-            format!("{text}; {note}"),
-            "start Rota without that variable",
-        ),
-        Some(note) if note.contains("as root") => found(
-            Verdict::Warning,
-            "cgroups",
-            format!("{text}; {note}"),
-            "where several people share the machine, run `sudo rota install`",
-        ),
-        Some(note) if enforcement.memory == Means::Cgroup && note.contains("/dev") => found(
-            Verdict::Warning,
-            "cgroups",
-            format!("{text}; {note}"),
-            "run `sudo nvidia-smi`, which makes them",
-        ),
-        Some(note) => found(Verdict::Warning, "cgroups", format!("{text}; {note}"), UNIFIED),
-    })
+    let Some(note) = &enforcement.note else { return Some(ok("cgroups", text)) };
+    let mend = if note.contains("ROTA_CGROUP") {
+        "start Rota without that variable"
+    } else if note.contains("as root") {
+        "where several people share the machine, run `sudo rota install`"
+    } else if enforcement.memory == Means::Cgroup && note.contains("/dev") {
+        "run `sudo nvidia-smi`, which makes them"
+    } else {
+        UNIFIED
+    };
+    Some(warning("cgroups", format!("{text}; {note}"), mend))
 }
 
 fn card(gpu: &GpuView) -> Option<Finding> {
     let text = format!("{}: {}", gpu.id, gpu.note.as_ref()?);
     Some(match gpu.state {
-        GpuState::Unhealthy if !text.contains(" is still ") => found(
-            Verdict::Fault,
+        GpuState::Unhealthy if !text.contains(" is still ") => fault(
             "cards",
             text,
             "`rota doctor` on its node checks the driver; the card then returns by itself",
         ),
-        GpuState::Unhealthy => found(
-            Verdict::Fault,
+        GpuState::Unhealthy => fault(
             "cards",
             text,
             "it returns by itself once the cause is gone; `sudo fuser -v /dev/nvidia*` on its node shows who holds memory",
         ),
-        _ => found(
-            Verdict::Warning,
+        _ => warning(
             "cards",
             text,
             "ask its user to end it, or see `kill_outside_after` under [cards]",

@@ -11,8 +11,8 @@ use rota_core::job::{JobRef, Signal};
 use rota_core::words::listed;
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
-use super::relay::{Relay, catch_signals, signalled, supervisor_of};
 use crate::client::Client;
+use crate::client::relay::{Relay, SupervisorAddress, catch_signals, exit_by_signal};
 use crate::sys::terminal::{RawMode, Size};
 use crate::wire::frame;
 use crate::wire::run::{FromSupervisor, Task, ToSupervisor};
@@ -31,7 +31,7 @@ pub struct Arguments {
     words: Vec<OsString>,
 }
 
-enum Event {
+enum ExecEvent {
     Ended(Result<i32>),
     Signal(i32),
 }
@@ -52,40 +52,36 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
     let place =
         private.places.iter().find(|place| place.in_last_run && wanted == Some(&*place.node));
     let place = place.with_context(|| format!("job {job} runs on {}", listed(run.nodes())))?;
-    let supervisor = supervisor_of(&client, &detail.job, place)
+    let supervisor = SupervisorAddress { client, job: detail.job, place: place.clone() }
+        .connect()
         .with_context(|| format!("cannot enter job {job}"))?;
 
-    let ((events, inbox), relay) = (mpsc::channel(), Relay::new(false));
-    catch_signals(events.clone(), Event::Signal)?;
+    let (events, inbox) = mpsc::channel();
+    let relay = Relay::new(false);
+    catch_signals(&[], events.clone(), ExecEvent::Signal)?;
     let raw_mode = pty.then(RawMode::enter);
-    let term = std::env::var_os("TERM").filter(|_| pty);
-    relay.connect(
-        &supervisor,
-        &ToSupervisor::Step(Box::new(Task {
-            words,
-            terminal: pty.then(Size::current),
-            variables: term.map(|term| ("TERM".into(), term)).into_iter().collect(),
-            ..Task::default()
-        })),
-        false,
-    )?;
-    std::thread::spawn(move || events.send(Event::Ended(copy_output(&supervisor))).ok());
+    let mut task = Task { words, terminal: pty.then(Size::current), ..Task::default() };
+    if pty && let Some(term) = std::env::var_os("TERM") {
+        task.variables.push(("TERM".into(), term));
+    }
+    relay.connect(&supervisor, &ToSupervisor::Step(task.into()), false)?;
+    std::thread::spawn(move || events.send(ExecEvent::Ended(copy_output(&supervisor))).ok());
     let mut interrupted = false;
     loop {
         match inbox.recv()? {
-            Event::Ended(Ok(code)) if interrupted && code == 128 + SIGINT => {
+            ExecEvent::Ended(Ok(code)) if interrupted && code == 128 + SIGINT => {
                 drop(raw_mode);
-                return Ok(signalled(SIGINT));
+                return Ok(exit_by_signal(SIGINT));
             }
-            Event::Ended(code) => return Ok(ExitCode::from(code? as u8)),
-            Event::Signal(SIGWINCH) => relay.send_soon(ToSupervisor::Resize(Size::current())),
-            Event::Signal(SIGINT) if !interrupted => {
+            ExecEvent::Ended(code) => return Ok(ExitCode::from(code? as u8)),
+            ExecEvent::Signal(SIGWINCH) => relay.send_soon(ToSupervisor::Resize(Size::current())),
+            ExecEvent::Signal(SIGINT) if !interrupted => {
                 interrupted = true;
                 relay.send_soon(ToSupervisor::SignalStep(Signal(SIGINT as u8)));
             }
-            Event::Signal(signal) => {
+            ExecEvent::Signal(signal) => {
                 drop(raw_mode);
-                return Ok(signalled(signal));
+                return Ok(exit_by_signal(signal));
             }
         }
     }

@@ -23,14 +23,14 @@ pub struct Arguments {
     accounts: Option<PathBuf>,
 }
 
-struct File {
+struct InputFile {
     name: String,
     text: String,
 }
 
-impl File {
-    fn read(path: &Path) -> Result<File> {
-        Ok(File { name: path.display().to_string(), text: text_file::read(path)? })
+impl InputFile {
+    fn read(path: &Path) -> Result<InputFile> {
+        Ok(InputFile { name: path.display().to_string(), text: text_file::read(path)? })
     }
 
     fn input(&self) -> Input<'_> {
@@ -38,45 +38,51 @@ impl File {
     }
 }
 
+fn print_section(heading: &str, lines: &[String]) {
+    if !lines.is_empty() {
+        note!("{heading}");
+    }
+    for line in lines {
+        note!("  {}", printable(line));
+    }
+}
+
 pub fn main(Arguments { slurm_conf, gres, accounts }: Arguments) -> Result<()> {
-    let conf = File::read(&slurm_conf)?;
+    let conf = InputFile::read(&slurm_conf)?;
     let gres =
         gres.or(Some(slurm_conf.with_file_name("gres.conf")).filter(|beside| beside.exists()));
-    let [gres, dump] = [gres, accounts].map(|path| path.as_deref().map(File::read).transpose());
-    let (gres, dump, mut included) = (gres?, dump?, Vec::<File>::new());
+    let [gres, dump] =
+        [gres, accounts].map(|path| path.as_deref().map(InputFile::read).transpose());
+    let (gres, dump) = (gres?, dump?);
+    let mut included: Vec<InputFile> = Vec::new();
     let mut wanted: Vec<String> =
         gres.iter().chain([&conf]).flat_map(|file| includes(&file.text)).collect();
-    while let Some(name) = wanted.pop().filter(|_| included.len() < MAX_INCLUDES) {
-        // The files may have been copied from their cluster into one folder. One that is not found is reported.
+    while included.len() < MAX_INCLUDES
+        && let Some(name) = wanted.pop()
+    {
+        // The files may have been copied from their cluster into one folder. The import itself
+        // reports a file that is not found.
         let places = [
             slurm_conf.with_file_name(&name),
             slurm_conf.with_file_name(Path::new(&name).file_name().unwrap_or_default()),
         ];
-        if let Some(file) = places
-            .iter()
-            .find_map(|path| File::read(path).ok())
-            .filter(|_| included.iter().all(|file| file.name != name))
+        if included.iter().all(|file| file.name != name)
+            && let Some(file) = places.iter().find_map(|path| InputFile::read(path).ok())
         {
             wanted.extend(includes(&file.text));
-            included.push(File { name, ..file });
+            included.push(InputFile { name, ..file });
         }
     }
-    let included: Vec<Input> = included.iter().map(File::input).collect();
+    let included: Vec<Input> = included.iter().map(InputFile::input).collect();
     let imported = import(
         conf.input(),
         &included,
-        gres.as_ref().map(File::input),
-        dump.as_ref().map(File::input),
+        gres.as_ref().map(InputFile::input),
+        dump.as_ref().map(InputFile::input),
     )
     .map_err(|why| anyhow!(why))?;
     std::io::stdout().write_all(imported.toml.as_bytes())?;
-    for (heading, lines) in
-        [("Left out:", &imported.left_out), ("Contradictions:", &imported.contradictions)]
-            .into_iter()
-            .filter(|(_, lines)| !lines.is_empty())
-    {
-        note!("{heading}");
-        lines.iter().for_each(|line| note!("  {}", printable(line)));
-    }
+    print_section("Left out:", &imported.left_out);
+    print_section("Contradictions:", &imported.contradictions);
     Ok(())
 }

@@ -12,13 +12,13 @@ use rota_core::job::{JobRef, JobSet};
 use rustix::fs::inotify;
 
 use super::output::{Output, private_of};
-use crate::client::{Client, Update};
+use crate::client::{Client, JobUpdate};
 use crate::payload::Mode;
+use crate::wire::Detail;
 use crate::wire::run::Stream;
-use crate::wire::{Detail, Query};
 
-/// For a file that is on another node, does not exist yet, or that inotify cannot watch.
-const LOOK_AGAIN: Duration = Duration::from_millis(200);
+/// How often to read a file that is on another node, does not exist yet, or that inotify cannot watch.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,24 +28,23 @@ pub struct Arguments {
     follow: bool,
 }
 
-enum Event {
-    Detail(Box<Detail>),
+enum LogsEvent {
+    Job(Result<JobUpdate>),
     Written,
-    Over(Result<()>),
 }
 
 pub fn main(Arguments { job: set, follow }: Arguments) -> Result<()> {
-    let (client, job) = (Client::find()?, set.job);
+    let client = Client::find()?;
     client.members(&set)?;
-    let detail = client.detail(job)?;
+    let show = |job, detail: &Detail| {
+        let mut output = Output::new(&client, Some(Stream::Out));
+        if follow { follow_job(&client, job, output) } else { copy(&mut output, detail, true) }
+    };
+    let detail = client.detail(set.job)?;
     if detail.tally.is_empty() {
-        return if follow { follow_one(&client, job) } else { print_one(&client, &detail) };
+        return show(set.job, &detail);
     }
-    let tasks: Vec<_> = client
-        .list(Query::Records(job))?
-        .into_iter()
-        .flat_map(|listed| set.within(*listed.job))
-        .collect();
+    let tasks = client.records_within(&set)?;
     let mut printed = None;
     for task in tasks
         .iter()
@@ -55,20 +54,16 @@ pub fn main(Arguments { job: set, follow }: Arguments) -> Result<()> {
         let detail = client.detail(task.label())?;
         // Tasks may share one file.
         let private = private_of(&detail)?;
-        let path = private
-            .output_file
-            .clone()
-            .filter(|_| private.command.mode == Mode::Batch)
-            .map(|output| (output, private.error_file.clone()));
-        if path.is_none() || printed != path {
+        let files = match &private.output_file {
+            Some(output) if private.command.mode == Mode::Batch => {
+                Some((output.clone(), private.error_file.clone()))
+            }
+            _ => None,
+        };
+        if files.is_none() || printed != files {
             note!("==> job {} <==", task.label());
-            printed = path;
-            let shown = if follow {
-                follow_one(&client, task.label())
-            } else {
-                print_one(&client, &detail)
-            };
-            match shown {
+            printed = files;
+            match show(task.label(), &detail) {
                 Err(why) if !why.is::<io::Error>() => note!("rota: {why}"),
                 other => other?,
             }
@@ -77,39 +72,33 @@ pub fn main(Arguments { job: set, follow }: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn print_one(client: &Client, detail: &Detail) -> Result<()> {
-    copy(&mut Output::new(client, Some(Stream::Out)), detail, true)
-}
-
-fn follow_one(client: &Client, job: JobRef) -> Result<()> {
-    let ((events, inbox), mut output) = (mpsc::channel(), Output::new(client, Some(Stream::Out)));
-    let (client, news) = (client.clone(), events.clone());
-    std::thread::spawn(move || {
-        let outcome = client.follow(Query::Watch(job), |update| {
-            if let Update::Detail(detail) = update {
-                let _ = news.send(Event::Detail(detail));
-            }
-        });
-        news.send(Event::Over(outcome)).ok()
-    });
-    let (mut latest, mut watched) = (None, false);
+fn follow_job(client: &Client, job: JobRef, mut output: Output) -> Result<()> {
+    let (events, inbox) = mpsc::channel();
+    let updates = events.clone();
+    client.watch(job, move |update| drop(updates.send(LogsEvent::Job(update))));
+    let mut latest = None;
+    let mut watched = false;
     loop {
-        match inbox.recv_timeout(LOOK_AGAIN) {
-            Ok(Event::Detail(detail)) => latest = Some(detail),
-            Ok(Event::Over(outcome)) => return outcome,
-            Ok(Event::Written) | Err(_) => {}
+        if let Ok(LogsEvent::Job(update)) = inbox.recv_timeout(POLL_INTERVAL)
+            && let JobUpdate::Detail(detail) = update?
+        {
+            latest = Some(detail);
         }
         if let Some(detail) = &latest {
-            copy(&mut output, detail, detail.job.state().is_final())?;
+            let has_ended = detail.job.state().is_final();
+            copy(&mut output, detail, has_ended)?;
+            if has_ended {
+                return Ok(());
+            }
         }
-        if let Some(file) = output.local_file().filter(|_| !watched) {
+        if !watched && let Some(file) = output.local_file() {
             watched = true;
             let _ = watch(file, events.clone());
         }
     }
 }
 
-fn watch(file: &File, events: mpsc::Sender<Event>) -> io::Result<()> {
+fn watch(file: &File, events: mpsc::Sender<LogsEvent>) -> io::Result<()> {
     let watcher: OwnedFd = inotify::init(inotify::CreateFlags::CLOEXEC)?;
     inotify::add_watch(
         &watcher,
@@ -118,20 +107,21 @@ fn watch(file: &File, events: mpsc::Sender<Event>) -> io::Result<()> {
     )?;
     std::thread::spawn(move || {
         while rustix::io::read(&watcher, &mut [0; 4096]).is_ok()
-            && events.send(Event::Written).is_ok()
+            && events.send(LogsEvent::Written).is_ok()
         {}
     });
     Ok(())
 }
 
-fn copy(output: &mut Output, detail: &Detail, last_look: bool) -> Result<()> {
-    if last_look && private_of(detail)?.places.is_empty() {
+fn copy(output: &mut Output, detail: &Detail, is_last_read: bool) -> Result<()> {
+    if is_last_read && private_of(detail)?.places.is_empty() {
         let why = detail.job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
-        let output = match detail.job.may_have_run() {
-            true => "may have run after the backup; look for its output in its folder",
-            false => "has no output",
+        let output = if detail.job.may_have_run() {
+            "may have run after the backup; look for its output in its folder"
+        } else {
+            "has no output"
         };
         note!("rota: job {} is {}{why}, and {output}", detail.job.label(), detail.job.state());
     }
-    output.copy(detail, last_look)
+    output.copy(detail, is_last_read)
 }

@@ -1,29 +1,30 @@
-//! The command line.
+//! Rota's own commands.
+//!
+//! A command is a variant of one group's enum, which puts it under that heading in `rota --help`.
+//! The variant's doc comment is its description there, in the man pages and in completions.
 
 mod account;
 mod act;
 mod admin;
 mod backup;
-mod check;
+mod config_check;
 mod demo;
 mod doctor;
 mod exec;
-pub mod feeder;
+mod help;
 mod import_slurm;
 mod install;
 mod logs;
-pub mod look;
 mod nodes;
 pub mod options;
 mod output;
 mod play;
 mod policy;
-mod reference;
-pub mod relay;
 mod reports;
 mod run;
 mod sim;
-pub mod submit;
+mod status;
+mod submit;
 mod top;
 
 use std::path::PathBuf;
@@ -50,14 +51,39 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Job(Box<JobCommand>),
+    #[command(flatten)]
+    Watch(WatchCommand),
+    #[command(flatten)]
+    Admin(AdminCommand),
+    #[command(flatten)]
+    Sim(SimCommand),
+    #[command(flatten)]
+    Shell(ShellCommand),
+}
+
+/// A heading of `rota --help`, and whether a command belongs under it.
+type Group = (&'static str, fn(&str) -> bool);
+
+const GROUPS: [Group; 5] = [
+    ("Running jobs", JobCommand::has_subcommand),
+    ("Watching the lab", WatchCommand::has_subcommand),
+    ("Running the lab", AdminCommand::has_subcommand),
+    ("Simulating and teaching", SimCommand::has_subcommand),
+    ("Setting up your shell", |name| ShellCommand::has_subcommand(name) || name == "help"),
+];
+
+#[derive(Subcommand)]
+enum JobCommand {
     /// Queue a command, stream its output and exit with its status
     Run(run::Arguments),
     /// Queue a command or a script, and print the job's id
     Submit(submit::Arguments),
     /// List waiting and running jobs
-    Queue(look::QueueArguments),
+    Queue(status::QueueArguments),
     /// List jobs that have ended
-    History(look::HistoryArguments),
+    History(status::HistoryArguments),
     /// Show everything about one job
     Show(OneJob),
     /// Say why a job is waiting, and when it should start
@@ -97,6 +123,10 @@ enum Command {
     Update(act::UpdateArguments),
     /// Run a command inside a running job, on its cards and with its environment
     Exec(exec::Arguments),
+}
+
+#[derive(Subcommand)]
+enum WatchCommand {
     /// List the cards, and who holds each
     Gpus(Json),
     /// List the hosts
@@ -107,6 +137,10 @@ enum Command {
     Doctor(Json),
     /// Report GPU hours by user and account
     Usage(reports::UsageArguments),
+}
+
+#[derive(Subcommand)]
+enum AdminCommand {
     /// List or change accounts, their users and their limits
     Account(account::Arguments),
     /// List who changed what, for whom
@@ -143,15 +177,23 @@ enum Command {
     /// Try, test or replay a submit policy in Lua
     #[command(subcommand)]
     Policy(policy::Command),
+}
+
+#[derive(Subcommand)]
+enum SimCommand {
     /// Simulate a scenario, a trace, or this lab's history under other rules
-    Sim(sim::Arguments),
+    Sim(Box<sim::Arguments>),
     /// Serve the playground, which teaches scheduling in a browser
     Play(play::Arguments),
+    /// Take a tour with real jobs, on a server of its own
+    Demo,
+}
+
+#[derive(Subcommand)]
+enum ShellCommand {
     /// Make Slurm's commands work here
     #[command(subcommand)]
     Slurm(crate::slurm::link::Command),
-    /// Take a tour with real jobs, on a server of its own
-    Demo,
     /// Print a shell's completions, as for `source <(rota completions bash)`
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder, such as ~/.local/share/man/man1
@@ -193,50 +235,68 @@ impl From<FilterArguments> for Filter {
 }
 
 pub fn main() -> Result<ExitCode> {
-    match Cli::parse().command {
-        Command::Run(arguments) => return run::main(arguments),
-        Command::Exec(arguments) => return exec::main(arguments),
-        Command::Wait { jobs } => return look::wait(&jobs),
-        Command::Doctor(format) => return doctor::main(format.json),
-        Command::Policy(command) => return policy::main(command),
-        Command::Sim(arguments) => return sim::main(arguments),
-        Command::Submit(arguments) => submit::main(arguments),
-        Command::Queue(arguments) => look::queue(arguments),
-        Command::History(arguments) => look::history(arguments),
-        Command::Show(one) => look::show(&one.job, one.format.json),
-        Command::Why(one) => look::why(&one.job, one.format.json),
-        Command::Logs(arguments) => logs::main(arguments),
-        Command::Cancel(targets) => act::main(Action::Cancel, targets),
-        Command::Hold { targets, lasting } => act::main(Action::Hold { lasting }, targets),
-        Command::Release(targets) => act::main(Action::Release, targets),
-        Command::Requeue { targets, hold } => act::main(Action::Requeue { hold }, targets),
-        Command::Promote(targets) => act::main(Action::Promote, targets),
-        Command::Usage(arguments) => reports::usage(arguments),
-        Command::Account(arguments) => account::main(arguments),
-        Command::Audit(arguments) => reports::audit(arguments),
-        Command::Signal(arguments) => act::signal(arguments),
-        Command::Update(arguments) => act::update(arguments),
-        Command::Gpus(format) => look::gpus(format.json),
-        Command::Nodes(format) => look::nodes(format.json),
-        Command::Top(arguments) => top::main(arguments),
-        Command::Serve(arguments) => admin::serve(arguments),
-        Command::Stop => admin::stop(),
-        Command::Install(arguments) => install::main(arguments),
-        Command::Service => install::service(),
-        Command::Invite(arguments) => nodes::invite(arguments),
-        Command::Node(arguments) => nodes::node(arguments),
-        Command::Drain(arguments) => nodes::drain(arguments),
-        Command::Resume(arguments) => nodes::resume(arguments),
-        Command::Export { file } => backup::export(file),
-        Command::Import { file } => backup::import(file),
-        Command::Config(command) => admin::config(command),
-        Command::Play(arguments) => play::main(arguments),
-        Command::Slurm(command) => crate::slurm::link::main(command),
-        Command::Demo => demo::main(),
-        Command::Completions { shell } => reference::completions(Cli::command(), shell),
-        Command::Man { folder } => reference::man(Cli::command(), &folder),
-    }
-    .map(|()| ExitCode::SUCCESS)
+    // The grouped help is made only once the parser has found that it has something to print.
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        help::with_grouped_help().try_get_matches().err().unwrap_or(error).exit()
+    });
+    match cli.command {
+        Command::Job(command) => match *command {
+            JobCommand::Run(arguments) => return run::main(arguments),
+            JobCommand::Submit(arguments) => submit::main(arguments),
+            JobCommand::Queue(arguments) => status::queue(arguments),
+            JobCommand::History(arguments) => status::history(arguments),
+            JobCommand::Show(one) => status::show(&one.job, one.format.json),
+            JobCommand::Why(one) => status::why(&one.job, one.format.json),
+            JobCommand::Logs(arguments) => logs::main(arguments),
+            JobCommand::Wait { jobs } => return status::wait(&jobs),
+            JobCommand::Cancel(targets) => act::main(Action::Cancel, targets),
+            JobCommand::Hold { targets, lasting } => act::main(Action::Hold { lasting }, targets),
+            JobCommand::Release(targets) => act::main(Action::Release, targets),
+            JobCommand::Requeue { targets, hold } => act::main(Action::Requeue { hold }, targets),
+            JobCommand::Promote(targets) => act::main(Action::Promote, targets),
+            JobCommand::Signal(arguments) => act::signal(arguments),
+            JobCommand::Update(arguments) => act::update(arguments),
+            JobCommand::Exec(arguments) => return exec::main(arguments),
+        },
+        Command::Watch(command) => match command {
+            WatchCommand::Gpus(format) => status::gpus(format.json),
+            WatchCommand::Nodes(format) => status::nodes(format.json),
+            WatchCommand::Top(arguments) => top::main(arguments),
+            WatchCommand::Doctor(format) => return doctor::main(format.json),
+            WatchCommand::Usage(arguments) => reports::usage(arguments),
+        },
+        Command::Admin(command) => match command {
+            AdminCommand::Account(arguments) => account::main(arguments),
+            AdminCommand::Audit(arguments) => reports::audit(arguments),
+            AdminCommand::Serve(arguments) => admin::serve(arguments),
+            AdminCommand::Stop => admin::stop(),
+            AdminCommand::Install(arguments) => install::main(arguments),
+            AdminCommand::Service => install::service(),
+            AdminCommand::Invite(arguments) => nodes::invite(arguments),
+            AdminCommand::Node(arguments) => nodes::node(arguments),
+            AdminCommand::Drain(arguments) => nodes::drain(arguments),
+            AdminCommand::Resume(arguments) => nodes::resume(arguments),
+            AdminCommand::Export { file } => backup::export(file),
+            AdminCommand::Import { file } => backup::import(file),
+            AdminCommand::Config(command) => admin::config(command),
+            AdminCommand::Policy(command) => return policy::main(command),
+        },
+        Command::Sim(command) => match command {
+            SimCommand::Sim(arguments) => return sim::main(*arguments),
+            SimCommand::Play(arguments) => play::main(arguments),
+            SimCommand::Demo => demo::main(),
+        },
+        Command::Shell(command) => match command {
+            ShellCommand::Slurm(command) => crate::slurm::link::main(command),
+            ShellCommand::Completions { shell } => help::completions(shell),
+            ShellCommand::Man { folder } => help::man(&folder),
+        },
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn exit_code(is_success: bool) -> ExitCode {
+    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn await_that(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {

@@ -8,12 +8,10 @@ use rota_core::job::Begin;
 use rota_core::units::Span;
 use rota_core::words::{Name, listed};
 
-use super::options::parse_begin;
 use super::usage_error;
-use crate::client::{Client, unexpected};
+use crate::client::{Client, print_notes, when::parse_begin};
 use crate::instance::{Instance, Kind};
 use crate::wire::token::Token;
-use crate::wire::{Reply, Request};
 
 #[derive(Args)]
 pub struct InviteArguments {
@@ -94,7 +92,7 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 }
 
 impl Joining {
-    /// Not left to the argument parser, which would print the secret in its complaint.
+    /// The argument parser does not read the token, since its error message would show the secret.
     pub fn token(&self) -> Result<Option<Token>> {
         self.join.as_deref().map(str::parse).transpose().map_err(|why: &str| anyhow!(why))
     }
@@ -105,7 +103,7 @@ impl Nodes {
         let names =
             expand_hosts(&self.lists.join(",")).unwrap_or_else(|why| usage_error(verb, &why));
         let names: Vec<Name> = names.into_iter().map(Into::into).collect();
-        Client::find()?.instruct(&Request::Nodes { names: names.clone(), change })?;
+        print_notes("rota", Client::find()?.change_nodes(names.clone(), change)?);
         Ok(listed(names))
     }
 }
@@ -114,20 +112,15 @@ pub fn invite(
     InviteArguments { name, expires, server, speaks_for }: InviteArguments,
 ) -> Result<()> {
     let client = Client::find()?;
-    let token = match client.call(&Request::Invite { name: name.clone(), lasting: expires })? {
-        Reply::Invited(token) => token,
-        other => return Err(unexpected(other)),
-    };
+    let mut token = client.invite(name.clone(), expires)?;
     if !speaks_for.is_empty() {
-        client.instruct(&Request::Rules(vec![RuleChange::SpeaksFor(
-            name.clone(),
-            speaks_for.clone(),
-        )]))?;
+        let change = RuleChange::SpeaksFor(name.clone(), speaks_for.clone());
+        print_notes("rota", client.change_rules(vec![change])?);
     }
-    say!(
-        "{}",
-        Token { addresses: server.map_or(token.addresses, |address| vec![address]), ..token }
-    );
+    if let Some(address) = server {
+        token.addresses = vec![address];
+    }
+    say!("{token}");
     note!(
         "Within {expires}, on {name}: sudo rota install --join TOKEN. The token works once; keep it secret."
     );
@@ -146,18 +139,15 @@ pub fn invite(
 
 pub fn node(NodeArguments { joining, command }: NodeArguments) -> Result<()> {
     if let Some(NodeCommand::Remove { name, force }) = command {
-        Client::find()?.instruct(&Request::RemoveNode { name: name.as_str().into(), force })?;
+        print_notes("rota", Client::find()?.remove_node(name.as_str().into(), force)?);
         note!("{name} is removed, and its key no longer works.");
         return Ok(());
     }
     // Root's node is for all who sit at the machine, so it must be where they look.
     let instance = Instance::find()?;
     let is_roots_own = instance.kind == Kind::Own && crate::sys::own_uid() == 0;
-    crate::agent::run(
-        &if is_roots_own { Instance::system("/".as_ref()) } else { instance },
-        joining.token()?,
-        joining.server,
-    )
+    let instance = if is_roots_own { Instance::system("/".as_ref()) } else { instance };
+    crate::agent::run(&instance, joining.token()?, joining.server)
 }
 
 pub fn drain(DrainArguments { nodes, reason, lasting, at, down }: DrainArguments) -> Result<()> {

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use rota_core::job::Job;
 use rota_core::units::Mib;
 use rota_core::words::{Name, printable};
@@ -29,23 +29,23 @@ pub struct Output {
     to: Option<Stream>,
     /// By node, and by whether it is the file of standard error.
     logs: BTreeMap<(Name, bool), Log>,
-    /// Some of it could not be printed.
-    pub is_cut: bool,
+    /// Some of the output could not be printed.
+    pub is_incomplete: bool,
     /// Gets each offset that this node's capture has been read up to.
     pub progress: Option<(Name, Sender<u64>)>,
 }
 
 #[derive(Default)]
 struct Log {
-    source: Option<(Source, u64)>,
+    source: Option<(LogSource, u64)>,
     offset: u64,
-    /// Its inode number and first bytes, which tell one file that several nodes share.
+    /// The file's inode number and first bytes, which show when several nodes share it.
     identity: Option<(u64, Vec<u8>)>,
     /// Nothing more will be read from this node.
     is_done: bool,
 }
 
-enum Source {
+enum LogSource {
     Here(File),
     Elsewhere(UnixStream),
 }
@@ -63,19 +63,28 @@ pub fn private_of(Detail { job, private, .. }: &Detail) -> Result<&Private> {
 
 impl Output {
     pub fn new(client: &Client, to: Option<Stream>) -> Output {
-        Output { client: client.clone(), to, logs: BTreeMap::new(), is_cut: false, progress: None }
+        Output {
+            client: client.clone(),
+            to,
+            logs: BTreeMap::new(),
+            is_incomplete: false,
+            progress: None,
+        }
     }
 
-    /// One that is open on this host, to be watched for writes.
+    /// An output file that is open on this host, to be watched for writes.
     pub fn local_file(&self) -> Option<&File> {
-        self.logs.values().find_map(|log| {
-            if let Some((Source::Here(file), _)) = &log.source { Some(file) } else { None }
+        self.logs.values().find_map(|log| match &log.source {
+            Some((LogSource::Here(file), _)) => Some(file),
+            _ => None,
         })
     }
 
-    /// Prints what is new. With `last_look`, what cannot be read is an error.
-    pub fn copy(&mut self, detail: &Detail, last_look: bool) -> Result<()> {
-        let (private, job, mut trouble) = (private_of(detail)?, &detail.job, None);
+    /// Prints what is new. With `is_last_read`, what cannot be read is an error.
+    pub fn copy(&mut self, detail: &Detail, is_last_read: bool) -> Result<()> {
+        let private = private_of(detail)?;
+        let job = &detail.job;
+        let mut failure = None;
         // Only a job's first node writes a file of errors.
         let first = private.places.iter().find(|place| place.in_last_run);
         let errors = first
@@ -87,58 +96,47 @@ impl Output {
             let mut log = self.logs.remove(&key).unwrap_or_default();
             let is_remote = rota_core::job::forwarding_partition(&place.node).is_some();
             let is_capture = private.command.mode != Mode::Batch && !is_remote;
-            let path = match is_capture {
-                true => capture_path(&self.client.instance.state(), job.id),
-                false => {
-                    errors.or(place.output_file.as_ref()).map(PathBuf::from).unwrap_or_default()
-                }
+            let path = if is_capture {
+                capture_path(&self.client.instance.state(), job.id)
+            } else {
+                errors.or(place.output_file.as_ref()).map(PathBuf::from).unwrap_or_default()
             };
-            // An open connection looks at another cluster only now and then.
-            log.source.take_if(|_| is_remote && job.state().is_final());
+            // An open connection looks at another cluster only now and then, so a new one is made.
+            if is_remote && job.state().is_final() {
+                log.source = None;
+            }
             let target = if errors.is_some() { Target::Errors } else { Target::Output };
-            let reading = Reading { job, place, path: &path, is_capture, target };
+            let log_file = LogFile { job, place, path: &path, is_capture, target };
             // A connection that has been open for a while may have died, so it gets a second try.
             let was_open = log.source.is_some();
-            let mut outcome = self.copy_from(&mut log, &reading)?;
+            let mut outcome = self.copy_from(&mut log, &log_file)?;
             if outcome.is_err() && was_open {
-                outcome = self.copy_from(&mut log, &reading)?;
+                outcome = self.copy_from(&mut log, &log_file)?;
             }
             log.is_done |= outcome.is_err() && !place.in_last_run;
-            let is_beginning = |why: &Unavailable| why.not_found && job.current_run().is_some();
-            if let Some(why) =
-                outcome.err().filter(|why| last_look && place.in_last_run && !is_beginning(why))
+            if let Err(why) = outcome
+                && is_last_read
+                && place.in_last_run
             {
-                let on = if place.is_here { String::new() } else { format!(" on {}", place.node) };
-                let file = if reading.is_capture && !place.is_here {
-                    "the output".into()
-                } else {
-                    path.display().to_string()
-                };
-                let note = job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
-                let hint = match reading.is_capture && why.not_found {
-                    true => "; the output of `rota run` is in no backup",
-                    false => "",
-                };
-                trouble =
-                    Some(format!("cannot read {file}{on}: {}{hint}{note}", printable(&why.why)));
+                let is_yet_to_come = why.not_found && job.current_run().is_some();
+                if !is_yet_to_come {
+                    failure = Some(log_file.read_error(&why));
+                }
             }
             self.logs.insert(key, log);
         }
-        match trouble {
-            Some(why) => bail!(why),
-            None => Ok(()),
-        }
+        failure.map_or(Ok(()), Err)
     }
 
-    /// The outer error is that of our own output.
+    /// The outer error is a failure to print, and the inner one a failure to read.
     fn copy_from(
         &mut self,
         log: &mut Log,
-        reading: &Reading,
+        log_file: &LogFile,
     ) -> io::Result<Result<(), Unavailable>> {
         while !log.is_done {
             let (inode, Piece { size, bytes: piece, resumes_at }) =
-                match self.next_piece(log, reading) {
+                match self.next_piece(log, log_file) {
                     Ok(found) => found,
                     Err(why) => return Ok(Err(why)),
                 };
@@ -152,24 +150,24 @@ impl Output {
                     "\nrota: about {dropped} of output was dropped here; --output keeps all of it\n"
                 );
                 self.to.unwrap_or(Stream::Err).write(mark.as_bytes())?;
-                (log.offset, self.is_cut) = (later, true);
+                (log.offset, self.is_incomplete) = (later, true);
                 continue;
             }
             if log.identity.is_none()
                 && !piece.is_empty()
-                && !reading.is_capture
+                && !log_file.is_capture
                 && self.take_over(log, inode, &piece)
             {
                 continue;
             }
-            let used = if reading.is_capture {
+            let used = if log_file.is_capture {
                 replay(&piece, self.to)?
             } else {
                 Stream::Out.write(&piece).map(|()| piece.len())?
             };
             log.offset += used as u64;
             if let Some((_, progress)) =
-                self.progress.as_ref().filter(|(node, _)| *node == reading.place.node)
+                self.progress.as_ref().filter(|(node, _)| *node == log_file.place.node)
             {
                 let _ = progress.send(log.offset);
             }
@@ -189,20 +187,22 @@ impl Output {
                 .as_ref()
                 .is_some_and(|(number, start)| *number == inode && piece.starts_with(start))
         };
-        let twins = self.logs.values_mut().filter(is_same).map(|twin| {
-            twin.is_done = true;
-            twin.offset
-        });
-        twins.max().inspect(|&offset| log.offset = offset).is_some()
+        let mut furthest = None;
+        for same in self.logs.values_mut().filter(is_same) {
+            same.is_done = true;
+            furthest = furthest.max(Some(same.offset));
+        }
+        log.offset = furthest.unwrap_or(log.offset);
+        furthest.is_some()
     }
 
-    fn next_piece(&self, log: &mut Log, reading: &Reading) -> Result<(u64, Piece), Unavailable> {
-        let (source, inode) = log.source.take().map_or_else(|| self.open(reading), Ok)?;
+    fn next_piece(&self, log: &mut Log, log_file: &LogFile) -> Result<(u64, Piece), Unavailable> {
+        let (source, inode) = log.source.take().map_or_else(|| self.open(log_file), Ok)?;
         let piece = match &source {
-            Source::Here(file) => {
-                piece_of(file, reading.is_capture.then_some(reading.path), log.offset)
+            LogSource::Here(file) => {
+                piece_of(file, log_file.is_capture.then_some(log_file.path), log.offset)
             }
-            Source::Elsewhere(node) => {
+            LogSource::Elsewhere(node) => {
                 frame::write(node, &log.offset).and_then(|()| frame::read(node))
             }
         };
@@ -214,44 +214,58 @@ impl Output {
     /// A node that is away is no loss if the file is on a disk that this host has too.
     fn open(
         &self,
-        &Reading { job, place, path, is_capture, target }: &Reading,
-    ) -> Result<(Source, u64), Unavailable> {
+        &LogFile { job, place, path, is_capture, target }: &LogFile,
+    ) -> Result<(LogSource, u64), Unavailable> {
         let here = || {
             File::open(path)
-                .and_then(|file| file.metadata().map(|found| (Source::Here(file), found.ino())))
+                .and_then(|file| file.metadata().map(|found| (LogSource::Here(file), found.ino())))
                 .map_err(unavailable)
         };
         // The capture of a job that has ended is the node's own.
-        let is_closed = || {
+        let is_private_to_node = || {
             let access = rustix::fs::access(path, rustix::fs::Access::READ_OK);
             is_capture && (job.state().is_final() || access == Err(rustix::io::Errno::ACCESS))
         };
         if place.is_here
             && let found = here()
-            && (found.is_ok() || !is_closed())
+            && (found.is_ok() || !is_private_to_node())
         {
             return found;
         }
-        let reached = self
-            .client
-            .reach(job.id, &place.node, target)
-            .map(|(node, inode)| (Source::Elsewhere(node), inode));
-        reached.or_else(|why| {
-            if is_capture || job.sent.is_some() || why.not_found || !job.state().is_final() {
+        match self.client.open_tunnel(job.id, &place.node, target) {
+            Ok((node, inode)) => Ok((LogSource::Elsewhere(node), inode)),
+            Err(why)
+                if is_capture || job.sent.is_some() || why.not_found || !job.state().is_final() =>
+            {
                 Err(why)
-            } else {
-                here().map_err(|_| why)
             }
-        })
+            Err(why) => here().map_err(|_| why),
+        }
     }
 }
 
-struct Reading<'a> {
+/// Where one node keeps one of a job's output files.
+struct LogFile<'a> {
     job: &'a Job,
     place: &'a Place,
     path: &'a Path,
     is_capture: bool,
     target: Target,
+}
+
+impl LogFile<'_> {
+    fn read_error(&self, why: &Unavailable) -> anyhow::Error {
+        let &LogFile { job, place, path, is_capture, .. } = self;
+        let file = match (place.is_here, is_capture) {
+            (true, _) => path.display().to_string(),
+            (false, true) => format!("the output on {}", place.node),
+            (false, false) => format!("{} on {}", path.display(), place.node),
+        };
+        let is_lost = is_capture && why.not_found;
+        let hint = if is_lost { "; the output of `rota run` is in no backup" } else { "" };
+        let note = job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
+        anyhow!("cannot read {file}: {}{hint}{note}", printable(&why.why))
+    }
 }
 
 fn unavailable(error: io::Error) -> Unavailable {

@@ -1,19 +1,18 @@
 //! `rota usage` and `rota audit`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use clap::Args;
-use jiff::Zoned;
 use rota_core::command::Filter;
-use rota_core::units::{Span, Time};
+use rota_core::units::Time;
 use rota_core::usage::{Grouping, Usage};
 
-use super::options::parse_date;
-use super::{Json, look, usage_error};
+use super::{Json, usage_error};
 use crate::audit::AuditEntry;
-use crate::client::{Client, unexpected};
+use crate::client::{Client, when::past_time};
 use crate::render;
 use crate::sys::clock;
-use crate::wire::{Query, Reply};
 
 #[derive(Args)]
 pub struct UsageArguments {
@@ -54,16 +53,6 @@ pub struct AuditArguments {
     format: Json,
 }
 
-pub fn past_time(text: &str) -> Result<Time, String> {
-    let ago = text.parse::<Span>().ok().filter(|_| text.ends_with(char::is_alphabetic));
-    let ago = ago
-        .or((text == "now").then_some(Span::ZERO))
-        .map(|span| Time(clock::wall_time().0.saturating_sub(span.0)));
-    let date = || parse_date(text, Zoned::now).filter(|_| text.contains(['-', '@']));
-    ago.or_else(date)
-        .ok_or_else(|| format!("`{text}` is not a time; write 7d, 2027-01-31 or 2027-01-31T09:00"))
-}
-
 pub fn usage(
     UsageArguments { since, until, by, user, account, csv, format }: UsageArguments,
 ) -> Result<()> {
@@ -73,27 +62,26 @@ pub fn usage(
             "the period ends before it begins; --since is 30 days ago unless it is given",
         );
     }
-    let (client, filter) = (Client::find()?, Filter { user, account, name: None });
-    // A job that ends between the two looks is in both.
-    let mut live: std::collections::BTreeMap<_, _> = client
-        .list(Query::Queue(filter.clone()))?
-        .into_iter()
-        .map(|listed| (listed.job.id, listed.job))
-        .collect();
+    let client = Client::find()?;
+    let filter = Filter { user, account, name: None };
+    // A job that ends between the two queries is in both answers.
+    let queue = client.queue(filter.clone())?;
+    let mut live: BTreeMap<_, _> =
+        queue.into_iter().map(|listed| (listed.job.id, listed.job)).collect();
     let until = until.unwrap_or(Time::NEVER).min(clock::wall_time());
     let mut usage = Usage::new(since, until, by);
-    match client.ask(Query::Usage { filter: filter.clone(), from: since, until })? {
-        Reply::Usage(forgotten) => forgotten.iter().for_each(|row| usage.add_row(row)),
-        other => return Err(unexpected(other)),
+    for row in client.forgotten_usage(filter.clone(), since, until)? {
+        usage.add_row(&row);
     }
-    look::each_page(&client, &filter, |page, _| {
-        for job in &page {
+    for page in client.history(&filter) {
+        for job in &page?.jobs {
             live.remove(&job.id);
             usage.add(job);
         }
-        true
-    })?;
-    live.values().for_each(|job| usage.add(job));
+    }
+    for job in live.values() {
+        usage.add(job);
+    }
     let rows = usage.into_rows();
     match (csv, format.json) {
         (true, _) => render::lab::usage_csv(&rows),
@@ -103,28 +91,21 @@ pub fn usage(
 }
 
 pub fn audit(AuditArguments { user, since, last, format }: AuditArguments) -> Result<()> {
-    let (client, most) =
-        (Client::find()?, last.unwrap_or(if format.json { usize::MAX } else { 40 }));
-    let (mut all, mut before) = (Vec::new(), Some(u64::MAX));
-    while let Some(serial) = before.filter(|_| all.len() < most) {
-        match client.ask(Query::Audit { before: serial })? {
-            Reply::Audit { entries, next } => {
-                let concerns = |entry: &AuditEntry| {
-                    user.as_deref().is_none_or(|user| {
-                        entry.users.iter().chain([&entry.by]).any(|name| **name == *user)
-                    })
-                };
-                all.extend(
-                    entries
-                        .into_iter()
-                        .filter(|entry| concerns(entry) && Some(entry.time) >= since),
-                );
-                before = next;
-            }
-            other => return Err(unexpected(other)),
-        }
+    let client = Client::find()?;
+    let max_count = last.unwrap_or(if format.json { usize::MAX } else { 40 });
+    let is_wanted = |entry: &AuditEntry| {
+        let concerns =
+            |user: &str| entry.users.iter().chain([&entry.by]).any(|name| **name == *user);
+        user.as_deref().is_none_or(concerns) && Some(entry.time) >= since
+    };
+    let mut all = Vec::new();
+    let mut pages = client.audit();
+    while all.len() < max_count
+        && let Some(page) = pages.next()
+    {
+        all.extend(page?.into_iter().filter(is_wanted));
     }
-    all.truncate(most);
+    all.truncate(max_count);
     all.reverse();
     render::lab::audit(&all, format.json)
 }

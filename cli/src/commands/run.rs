@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -19,21 +18,23 @@ use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use super::options::JobArguments;
 use super::output::Output;
-use super::relay::{Relay, catch_signals, own_pipes, signalled, supervisor_of};
-use super::{look, submit, usage_error};
-use crate::client::{Client, Update};
+use super::{status, submit, usage_error};
+use crate::client::relay::{
+    Relay, SupervisorAddress, catch_signals, exit_by_signal, last_places, own_pipes,
+};
+use crate::client::{Client, JobUpdate, is_refusal};
 use crate::payload::Mode;
 use crate::render;
 
 use crate::wire::run::{FromSupervisor, ToSupervisor};
 
 use crate::sys::terminal::{RawMode, Size};
-use crate::wire::{Detail, Place, Query, Reply, Request, frame};
+use crate::wire::{Detail, Place, frame};
 
 /// How often a waiting job's reason is asked for again. Its start is pushed, not polled for.
-const EXPLAIN_AGAIN: Duration = Duration::from_secs(15);
+const EXPLAIN_INTERVAL: Duration = Duration::from_secs(15);
 /// Only a job's first node says when its output has grown, and only while it can be reached.
-const LOOK_AGAIN: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 #[command(override_usage = "rota run [OPTIONS] -- COMMAND...")]
@@ -48,36 +49,41 @@ pub struct Arguments {
     job: JobArguments,
 }
 
-enum Event {
-    Server(Update),
+enum RunEvent {
+    Job(Result<JobUpdate>),
     /// `None` if there is nothing new to say.
     Why(Option<Box<Why>>),
-    Lost(anyhow::Error),
     Attached,
     Detached,
     Supervisor(FromSupervisor),
     Signal(i32),
 }
 
-struct Session {
+struct AttachedJob {
     client: Client,
     id: JobId,
     pty: bool,
-    events: Sender<Event>,
+    events: Sender<RunEvent>,
     pipes: Pipes,
     relay: Relay,
     raw_mode: Option<RawMode>,
     latest: Option<Box<Detail>>,
-    /// Dropping the last part ends the attempts to attach.
-    attached_to: Option<(RunId, Name, Arc<()>)>,
+    attached_to: Option<Attachment>,
     output: Output,
     /// `None` while a question is under way.
     explained_at: Option<Instant>,
     explained: Option<Reason>,
     server_away: bool,
-    /// The supervisor's word on the present run.
+    /// How the present run ended, if its supervisor has said so.
     finish: Option<Finish>,
     interrupted: bool,
+}
+
+struct Attachment {
+    run: RunId,
+    node: Name,
+    /// The thread that talks to the supervisor stops reconnecting once this is dropped.
+    _wanted: Arc<()>,
 }
 
 pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
@@ -87,18 +93,15 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
             "an array has many outputs; use `rota submit --array`, then `rota wait`",
         );
     }
-    let (client, (events, inbox)) = (Client::find()?, mpsc::channel());
-    catch_signals(events.clone(), Event::Signal)?;
+    let client = Client::find()?;
+    let (events, inbox) = mpsc::channel();
+    catch_signals(&[], events.clone(), RunEvent::Signal)?;
     let mode = if pty { Mode::Terminal(Size::current()) } else { Mode::Attached };
     let id = submit::submit(&client, job, words, None, mode)?;
-    let (watcher, news) = (client.clone(), events.clone());
-    thread::spawn(move || {
-        let followed = watcher
-            .follow(Query::Watch(id.into()), |update| drop(news.send(Event::Server(update))));
-        followed.map_err(|why| news.send(Event::Lost(why)).ok())
-    });
+    let updates = events.clone();
+    client.watch(id.into(), move |update| drop(updates.send(RunEvent::Job(update))));
     let pipes = own_pipes();
-    let mut session = Session {
+    let mut attached = AttachedJob {
         output: Output::new(&client, None),
         client,
         id,
@@ -115,20 +118,20 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
         finish: None,
         interrupted: false,
     };
-    session.attend(&inbox).inspect_err(|_| session.leave())
+    attached.event_loop(&inbox).inspect_err(|_| attached.detach())
 }
 
-impl Session {
-    fn attend(&mut self, inbox: &Receiver<Event>) -> Result<ExitCode> {
+impl AttachedJob {
+    fn event_loop(&mut self, inbox: &Receiver<RunEvent>) -> Result<ExitCode> {
         loop {
-            match inbox.recv_timeout(if self.is_wholly_here() { EXPLAIN_AGAIN } else { LOOK_AGAIN })
-            {
-                Ok(Event::Server(Update::Detail(detail))) => {
-                    if let Some(status) = self.take_news(detail)? {
+            let timeout = if self.is_wholly_here() { EXPLAIN_INTERVAL } else { POLL_INTERVAL };
+            match inbox.recv_timeout(timeout) {
+                Ok(RunEvent::Job(Ok(JobUpdate::Detail(detail)))) => {
+                    if let Some(status) = self.on_detail(detail)? {
                         return Ok(status);
                     }
                 }
-                Ok(Event::Server(Update::ServerAway)) => {
+                Ok(RunEvent::Job(Ok(JobUpdate::ServerAway))) => {
                     self.server_away = true;
                     if self.attached_to.is_none() {
                         note!(
@@ -137,95 +140,93 @@ impl Session {
                         );
                     }
                 }
-                Ok(Event::Detached) if self.pty => {
+                Ok(RunEvent::Detached) if self.pty => {
                     note!("\r\nrota: the connection to job {} is lost; trying again\r", self.id)
                 }
-                Ok(Event::Why(why)) => self.say_why(why),
-                Ok(Event::Lost(why)) => return Err(why),
-                Ok(Event::Attached) if self.pty => {
+                Ok(RunEvent::Why(why)) => self.say_why(why),
+                Ok(RunEvent::Job(Err(why))) => return Err(why),
+                Ok(RunEvent::Attached) if self.pty => {
                     self.raw_mode = self.raw_mode.take().or_else(RawMode::enter);
                     self.relay.send_soon(ToSupervisor::Resize(Size::current()));
                 }
-                Ok(Event::Supervisor(FromSupervisor::Ended(record))) => {
+                Ok(RunEvent::Supervisor(FromSupervisor::Ended(record))) => {
                     // The server knows better how a run with a broken pipe ends.
-                    self.finish = Some(record.finish).filter(|_| record.facts.pipe_fault.is_none())
+                    self.finish = record.facts.pipe_fault.is_none().then_some(record.finish)
                 }
-                Ok(Event::Attached | Event::Detached | Event::Supervisor(_)) => {
+                Ok(RunEvent::Attached | RunEvent::Detached | RunEvent::Supervisor(_)) => {
                     self.copy_output()?
                 }
-                Ok(Event::Signal(SIGWINCH)) => {
+                Ok(RunEvent::Signal(SIGWINCH)) => {
                     self.relay.send_soon(ToSupervisor::Resize(Size::current()))
                 }
-                Ok(Event::Signal(SIGINT)) if !self.interrupted => self.cancel()?,
-                Ok(Event::Signal(signal)) => {
-                    self.leave();
-                    return Ok(signalled(signal));
+                Ok(RunEvent::Signal(SIGINT)) if !self.interrupted => self.cancel()?,
+                Ok(RunEvent::Signal(signal)) => {
+                    self.detach();
+                    return Ok(exit_by_signal(signal));
                 }
-                Err(_) if self.explained_at.is_some_and(|at| at.elapsed() >= EXPLAIN_AGAIN) => {
+                Err(_) if self.explained_at.is_some_and(|at| at.elapsed() >= EXPLAIN_INTERVAL) => {
                     self.explain()
                 }
                 Err(_) => self.copy_output()?,
             }
             // The job's status arrives even while there is no server.
-            if let (true, Some(Finish::Exited(code) | Finish::TimedOut(code))) =
-                (self.server_away && self.is_wholly_here(), &self.finish)
+            if self.server_away
+                && self.is_wholly_here()
+                && let Some(Finish::Exited(code) | Finish::TimedOut(code)) = &self.finish
             {
                 let timed_out = matches!(self.finish, Some(Finish::TimedOut(0)));
                 let status =
                     if timed_out { ExitCode::FAILURE } else { ExitCode::from(*code as u8) };
-                return self.copy_output().map(|()| self.unless_cut(status));
+                return self.copy_output().map(|()| self.fail_if_incomplete(status));
             }
         }
     }
 
-    fn take_news(&mut self, detail: Box<Detail>) -> Result<Option<ExitCode>> {
+    fn on_detail(&mut self, detail: Box<Detail>) -> Result<Option<ExitCode>> {
         let job = detail.job.clone();
-        let first = detail
-            .private
-            .iter()
-            .flat_map(|private| &private.places)
-            .find(|place| place.in_last_run)
-            .cloned();
-        let first = first.filter(|_| {
-            job.current_run().is_some_and(|run| !run.is_preparing() && !run.is_remote())
-        });
-        (self.latest, self.server_away) = (Some(detail), false);
+        let first_place = last_places(&detail).next().cloned();
+        self.latest = Some(detail);
+        self.server_away = false;
         self.copy_output()?;
-        if job.current_run().is_none() {
-            let left = self.attached_to.take().and(job.runs.last()).and_then(|run| run.end);
-            (self.raw_mode, self.finish) = (None, None);
-            if let Some((_, outcome)) = left.filter(|_| job.status == Status::Pending) {
-                note!("rota: job {} is back in the queue ({outcome}), and starts over", self.id);
+        let id = self.id;
+        let run = job.current_run();
+        if run.is_none() {
+            self.raw_mode = None;
+            self.finish = None;
+            if self.attached_to.take().is_some()
+                && job.status == Status::Pending
+                && let Some((_, outcome)) = job.runs.last().and_then(|run| run.end)
+            {
+                note!("rota: job {id} is back in the queue ({outcome}), and starts over");
             }
         }
-        if job.current_run().is_some_and(|run| run.is_remote()) && self.explained.take().is_some() {
-            note!(
-                "rota: job {} starts on {}, and gets no input there",
-                self.id,
-                render::jobs::place(&job)
-            );
+        if run.is_some_and(|run| run.is_remote()) && self.explained.take().is_some() {
+            let place = render::jobs::place(&job);
+            note!("rota: job {id} starts on {place}, and gets no input there");
         }
-        match (&job.status, first) {
+        let can_attach = run.is_some_and(|run| !run.is_preparing() && !run.is_remote());
+        let is_attached = |place: &Place| {
+            self.attached_to
+                .as_ref()
+                .is_some_and(|to| to.run == job.run_id() && to.node == place.node)
+        };
+        match (&job.status, first_place) {
             (Status::Ended(_), _) if self.interrupted => {
-                note!("rota: job {} is {}", self.id, job.state());
-                return Ok(Some(signalled(SIGINT)));
+                note!("rota: job {id} is {}", job.state());
+                return Ok(Some(exit_by_signal(SIGINT)));
             }
             (Status::Ended(_), _) => {
-                // The output has said what was killed.
-                if let Some(why) = job.ending_note().filter(|_| job.state() != JobState::Completed)
+                // For a job that completed, the output has already said what was killed.
+                if job.state() != JobState::Completed
+                    && let Some(why) = job.ending_note()
                 {
-                    note!("rota: job {} ended as {}: {why}", self.id, job.state());
+                    note!("rota: job {id} ended as {}: {why}", job.state());
                 }
-                return Ok(Some(self.unless_cut(look::exit_status(&job))));
+                return Ok(Some(self.fail_if_incomplete(status::exit_status(&job))));
             }
-            (Status::Running(_), Some(place))
-                if self
-                    .attached_to
-                    .as_ref()
-                    .is_none_or(|(run, node, _)| (*run, node) != (job.run_id(), &place.node)) =>
-            {
+            (Status::Running(_), Some(place)) if can_attach && !is_attached(&place) => {
                 if self.explained.take().is_some() || job.runs.len() > 1 {
-                    note!("rota: job {} starts on {}", self.id, render::jobs::place(&job));
+                    note!("rota: job {id} starts on {}", render::jobs::place(&job));
                 }
                 self.attach(job, place);
             }
@@ -235,60 +236,63 @@ impl Session {
     }
 
     fn attach(&mut self, job: Job, place: Place) {
-        let (client, relay, events, wanted) =
-            (self.client.clone(), self.relay.clone(), self.events.clone(), Arc::new(()));
-        let (still_wanted, mut anew) = (Arc::downgrade(&wanted), job.spec.repeats_pipes);
+        let wanted = Arc::new(());
+        let still_wanted = Arc::downgrade(&wanted);
+        self.attached_to =
+            Some(Attachment { run: job.run_id(), node: place.node.clone(), _wanted: wanted });
+        self.finish = None;
+        let mut is_new_process = job.spec.repeats_pipes;
+        let supervisor = SupervisorAddress { client: self.client.clone(), job, place };
         if self.pipes.output {
-            let (client, job, place, (progress, offsets)) =
-                (client.clone(), job.clone(), place.clone(), mpsc::channel());
-            self.output.progress = Some((place.node.clone(), progress));
-            thread::spawn(move || {
-                report_progress(&offsets, || supervisor_of(&client, &job, &place).ok())
-            });
+            let (progress, offsets) = mpsc::channel();
+            self.output.progress = Some((supervisor.place.node.clone(), progress));
+            let supervisor = supervisor.clone();
+            thread::spawn(move || report_progress(&offsets, &supervisor));
         }
-        (self.attached_to, self.finish) = (Some((job.run_id(), place.node.clone(), wanted)), None);
-        thread::spawn(move || {
-            while still_wanted.strong_count() > 0 {
-                let supervisor = supervisor_of(&client, &job, &place)
-                    .ok()
-                    .filter(|_| still_wanted.strong_count() > 0);
-                let opening = ToSupervisor::Attach { is_direct: place.is_here };
-                if let Some(stream) =
-                    supervisor.filter(|stream| relay.connect(stream, &opening, anew).is_ok())
+        let (relay, events) = (self.relay.clone(), self.events.clone());
+        thread::spawn(move || -> Option<()> {
+            let is_wanted = || still_wanted.strong_count() > 0;
+            let is_direct = supervisor.place.is_here;
+            while is_wanted() {
+                if let Ok(stream) = supervisor.connect()
+                    && is_wanted()
+                    && relay
+                        .connect(&stream, &ToSupervisor::Attach { is_direct }, is_new_process)
+                        .is_ok()
                 {
-                    anew = false;
-                    events.send(Event::Attached).ok()?;
-                    while let Ok(news) = frame::read(&stream) {
-                        let is_last =
-                            matches!(news, FromSupervisor::Ended(_) | FromSupervisor::Refused(_));
-                        events.send(Event::Supervisor(news)).ok().filter(|()| !is_last)?;
+                    is_new_process = false;
+                    events.send(RunEvent::Attached).ok()?;
+                    while let Ok(message) = frame::read(&stream) {
+                        let is_last = matches!(
+                            message,
+                            FromSupervisor::Ended(_) | FromSupervisor::Refused(_)
+                        );
+                        if events.send(RunEvent::Supervisor(message)).is_err() || is_last {
+                            return None;
+                        }
                     }
-                    // This frees the thread that feeds it.
+                    // The shutdown unblocks the thread that feeds the job its input.
                     let _ = stream.shutdown(Shutdown::Both);
-                    // The end of the job closes the connection too, and its news takes a moment.
+                    // The job's end closes the connection too, and the server reports that later.
                     thread::sleep(Duration::from_secs(1));
-                    (!place.is_here && still_wanted.strong_count() > 0)
-                        .then(|| events.send(Event::Detached))?
-                        .ok()?;
+                    if is_direct || !is_wanted() {
+                        return None;
+                    }
+                    events.send(RunEvent::Detached).ok()?;
                 }
-                thread::sleep(LOOK_AGAIN);
+                thread::sleep(POLL_INTERVAL);
             }
-            Some(())
+            None
         });
     }
 
     fn is_wholly_here(&self) -> bool {
-        let mut places = self
-            .latest
-            .iter()
-            .flat_map(|detail| &detail.private)
-            .flat_map(|private| &private.places);
-        places.all(|place| place.is_here || !place.in_last_run)
+        self.latest.as_ref().is_none_or(|detail| last_places(detail).all(|place| place.is_here))
     }
 
     /// A pipe that has missed some of the output must not pass for whole.
-    fn unless_cut(&self, status: ExitCode) -> ExitCode {
-        if status == ExitCode::SUCCESS && self.pipes.output && self.output.is_cut {
+    fn fail_if_incomplete(&self, status: ExitCode) -> ExitCode {
+        if status == ExitCode::SUCCESS && self.pipes.output && self.output.is_incomplete {
             note!("rota: job {} completed, but not all of its output has arrived here", self.id);
             return ExitCode::FAILURE;
         }
@@ -297,11 +301,11 @@ impl Session {
 
     fn copy_output(&mut self) -> Result<()> {
         let Some(detail) = &self.latest else { return Ok(()) };
-        let last_look = detail.job.state() == JobState::Completed
+        let is_last_read = detail.job.state() == JobState::Completed
             || detail.job.state().is_final() && detail.job.ending_note().is_none();
-        match self.output.copy(detail, last_look) {
+        match self.output.copy(detail, is_last_read) {
             Err(why) if !why.is::<std::io::Error>() => {
-                self.output.is_cut = true;
+                self.output.is_incomplete = true;
                 note!("rota: {why}; try `rota logs {}` later", self.id)
             }
             other => other?,
@@ -322,10 +326,10 @@ impl Session {
             return self.say_why(None);
         }
         let (client, events) = (self.client.clone(), self.events.clone());
-        let question = Query::WhyStill(self.id.into(), self.explained);
-        thread::spawn(move || match client.ask(question) {
-            Ok(Reply::Why(why)) => events.send(Event::Why(Some(why.into()))).ok(),
-            _ => events.send(Event::Why(None)).ok(),
+        let (job, known) = (self.id.into(), self.explained);
+        thread::spawn(move || {
+            let why = client.why_if_changed(job, known).ok().flatten();
+            events.send(RunEvent::Why(why.map(Box::new))).ok()
         });
     }
 
@@ -339,16 +343,16 @@ impl Session {
 
     fn cancel(&mut self) -> Result<()> {
         let selection = Selection { jobs: vec![self.id.into()], ..Selection::default() };
-        // A refusal means that it has just ended, and news of that is on its way.
-        if let Reply::Acted(_) =
-            self.client.call(&Request::Act { action: Action::Cancel, selection })?
-        {
-            self.interrupted = true;
+        match self.client.act(Action::Cancel, selection) {
+            Ok(_) => self.interrupted = true,
+            // A refusal means that the job has just ended, which the server is about to report.
+            Err(why) if is_refusal(&why) => {}
+            Err(why) => return Err(why),
         }
         Ok(())
     }
 
-    fn leave(&mut self) {
+    fn detach(&mut self) {
         self.raw_mode = None;
         let id = self.id;
         if self.interrupted {
@@ -363,19 +367,20 @@ impl Session {
 
 /// Tells a supervisor how far its output has been read, which lets it drop that part. Most jobs
 /// write too little for it to matter.
-fn report_progress(offsets: &Receiver<u64>, connect: impl Fn() -> Option<UnixStream>) {
-    const LEAST: u64 = 128 << 10;
+fn report_progress(offsets: &Receiver<u64>, address: &SupervisorAddress) {
+    const MIN_OFFSET: u64 = 128 << 10;
     /// A report can be lost with its connection, and the job may be waiting for it.
-    const REPEAT: Duration = Duration::from_secs(1);
-    let (mut read, mut supervisor) = (0, None);
+    const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
+    let mut read = 0;
+    let mut supervisor = None;
     loop {
-        match offsets.recv_timeout(REPEAT) {
+        match offsets.recv_timeout(REPEAT_INTERVAL) {
             Ok(offset) => read = offsets.try_iter().last().unwrap_or(offset),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        if read >= LEAST {
-            supervisor = supervisor.or_else(&connect);
+        if read >= MIN_OFFSET {
+            supervisor = supervisor.or_else(|| address.connect().ok());
             supervisor.take_if(|stream| frame::write(&*stream, &ToSupervisor::Read(read)).is_err());
         }
     }

@@ -12,13 +12,13 @@ use rota_core::words::printable;
 use serde::{Serialize, Serializer};
 use signal_hook::consts::SIGWINCH;
 
-use super::{Json, look, relay};
-use crate::client::Client;
-use crate::render::top::{Lab, Line, clipped, frame};
+use super::{Json, status};
+use crate::client::{Client, ClusterView, relay};
+use crate::render::top::{LabSnapshot, StyledLine, clipped, frame};
 use crate::sys::terminal::{RawMode, Size};
-use crate::wire::{Listed, Query};
+use crate::wire::Listed;
 
-const REFRESH: Duration = Duration::from_secs(1);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const ENTER_SCREEN: &str = "\x1b[?1049h\x1b[?25l";
 const LEAVE_SCREEN: &str = "\x1b[0m\x1b[?25h\x1b[?1049l";
 
@@ -32,20 +32,20 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-struct Frame<'a> {
+struct TopJson<'a> {
     gpus: &'a [GpuView],
     #[serde(serialize_with = "each_job")]
     jobs: &'a [Listed],
     nodes: &'a [NodeView],
 }
 
-/// One by one, since a record may stand for a million.
+/// Writes the jobs one by one, since a record may stand for a million.
 fn each_job<S: Serializer>(records: &[Listed], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(look::views(records))
+    to.collect_seq(status::views(records))
 }
 
-enum Event {
-    Seen(Result<Lab>),
+enum TopEvent {
+    Snapshot(Result<LabSnapshot>),
     Scroll(isize),
     Page(isize),
     Quit,
@@ -53,18 +53,14 @@ enum Event {
 
 pub fn main(Arguments { once, format }: Arguments) -> Result<()> {
     let client = Client::find()?;
-    let mut lab = see(&client)?;
+    let mut lab = snapshot(&client)?;
     if format.json {
-        return crate::render::print_json(&Frame {
-            gpus: &lab.gpus,
-            jobs: &lab.jobs,
-            nodes: &lab.nodes,
-        });
+        let LabSnapshot { gpus, jobs, nodes, .. } = &lab;
+        return crate::render::print_json(&TopJson { gpus, jobs, nodes });
     }
     if once || !io::stdout().is_terminal() {
-        for (line, _) in
-            frame(&mut lab, Size::of(io::stdout()).map_or(120, |size| size.columns.into()))
-        {
+        let columns = Size::of(io::stdout()).map_or(120, |size| size.columns.into());
+        for (line, _) in frame(&mut lab, columns) {
             say!("{line}");
         }
         return Ok(());
@@ -76,34 +72,37 @@ pub fn main(Arguments { once, format }: Arguments) -> Result<()> {
     outcome
 }
 
-fn see(client: &Client) -> Result<Lab> {
-    let (nodes, gpus, holders) = look::cluster(client)?;
-    Ok(Lab { nodes, gpus, holders, jobs: client.list(Query::Queue(Filter::default()))? })
+fn snapshot(client: &Client) -> Result<LabSnapshot> {
+    let ClusterView { nodes, gpus, holders } = client.cluster()?;
+    Ok(LabSnapshot { nodes, gpus, holders, jobs: client.queue(Filter::default())? })
 }
 
-fn show(client: Client, mut lab: Lab) -> Result<()> {
+fn show(client: Client, mut lab: LabSnapshot) -> Result<()> {
     let (events, inbox) = mpsc::channel();
-    relay::catch_signals(events.clone(), |signal| {
-        if signal == SIGWINCH { Event::Scroll(0) } else { Event::Quit }
+    relay::catch_signals(&[], events.clone(), |signal| {
+        if signal == SIGWINCH { TopEvent::Scroll(0) } else { TopEvent::Quit }
     })?;
     let keys = events.clone();
     std::thread::spawn(move || read_keys(&keys));
     std::thread::spawn(move || {
-        // Whoever stopped the server does not want it back because someone is watching.
-        let look = || {
-            client
-                .connect_if_running()?
-                .map_or_else(|| Err(anyhow::anyhow!("the server is not running")), |_| see(&client))
-        };
-        std::iter::repeat_with(|| std::thread::sleep(REFRESH))
-            .try_for_each(|()| events.send(Event::Seen(look())))
-            .ok()
+        loop {
+            std::thread::sleep(REFRESH_INTERVAL);
+            // Whoever stopped the server does not want it back because someone is watching.
+            let fresh = client.connect_if_running().and_then(|server| match server {
+                Some(_) => snapshot(&client),
+                None => Err(anyhow::anyhow!("the server is not running")),
+            });
+            if events.send(TopEvent::Snapshot(fresh)).is_err() {
+                break;
+            }
+        }
     });
-    let (mut first, mut trouble) = (0usize, None);
+    let mut first = 0usize;
+    let mut warning = None;
     loop {
         let size = Size::of(io::stdout()).unwrap_or(Size::current());
-        let (lines, rows) =
-            (frame(&mut lab, size.columns.into()), usize::from(size.rows).max(2) - 1);
+        let lines = frame(&mut lab, size.columns.into());
+        let rows = usize::from(size.rows).max(2) - 1;
         first = first.min(lines.len().saturating_sub(rows));
         let below = lines.len().saturating_sub(first + rows);
         let help = if first + below > 0 {
@@ -111,47 +110,44 @@ fn show(client: Client, mut lab: Lab) -> Result<()> {
         } else {
             "q quits".into()
         };
-        draw(&lines[first..], &trouble.clone().unwrap_or(help), (rows, size.columns.into()))?;
-        match inbox.recv_timeout(2 * REFRESH) {
-            Ok(Event::Seen(Ok(seen))) => (lab, trouble) = (seen, None),
-            Ok(Event::Seen(Err(why))) => {
-                trouble = Some(printable(&format!("Out of date: {why:#}")))
+        draw(&lines[first..], &warning.clone().unwrap_or(help), rows, size.columns.into())?;
+        match inbox.recv_timeout(2 * REFRESH_INTERVAL) {
+            Ok(TopEvent::Snapshot(Ok(fresh))) => (lab, warning) = (fresh, None),
+            Ok(TopEvent::Snapshot(Err(why))) => {
+                warning = Some(printable(&format!("Out of date: {why:#}")))
             }
-            Ok(Event::Scroll(by)) => first = first.saturating_add_signed(by),
-            Ok(Event::Page(by)) => first = first.saturating_add_signed(by * rows as isize),
+            Ok(TopEvent::Scroll(by)) => first = first.saturating_add_signed(by),
+            Ok(TopEvent::Page(by)) => first = first.saturating_add_signed(by * rows as isize),
             Err(RecvTimeoutError::Timeout) => {
-                trouble = Some("Out of date: waiting for the server".into())
+                warning = Some("Out of date: waiting for the server".into())
             }
-            Ok(Event::Quit) | Err(_) => return Ok(()),
+            Ok(TopEvent::Quit) | Err(_) => return Ok(()),
         }
     }
 }
 
-fn draw(lines: &[Line], footer: &str, (rows, columns): (usize, usize)) -> io::Result<()> {
-    let (mut screen, has_colour) =
-        (String::from("\x1b[H"), std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty()));
+fn draw(lines: &[StyledLine], footer: &str, rows: usize, columns: usize) -> io::Result<()> {
+    let mut screen = String::from("\x1b[H");
+    let has_colour = std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     for row in 0..rows {
         let (line, style) = lines.get(row).map_or(("", "0"), |(line, style)| (line, style));
-        screen += &format!(
-            "\x1b[2K\x1b[{}m{}\x1b[0m\r\n",
-            if has_colour { style } else { "0" },
-            clipped(line, columns)
-        );
+        let style = if has_colour { style } else { "0" };
+        screen += &format!("\x1b[2K\x1b[{style}m{}\x1b[0m\r\n", clipped(line, columns));
     }
     screen += &format!("\x1b[2K\x1b[7m{}\x1b[0m", clipped(footer, columns));
     io::stdout().write_all(screen.as_bytes()).and_then(|()| io::stdout().flush())
 }
 
-fn read_keys(events: &Sender<Event>) -> Option<()> {
+fn read_keys(events: &Sender<TopEvent>) -> Option<()> {
     let mut typed = [0; 64];
     loop {
         let length = io::stdin().read(&mut typed).ok().filter(|&length| length > 0)?;
         let event = match &typed[..length] {
-            [b'q' | b'Q' | 3 | 4, ..] | b"\x1b" => Event::Quit,
-            [b'j', ..] | [0x1b, _, b'B', ..] => Event::Scroll(1),
-            [b'k', ..] | [0x1b, _, b'A', ..] => Event::Scroll(-1),
-            [b' ', ..] | [0x1b, _, b'6', ..] => Event::Page(1),
-            [0x1b, _, b'5', ..] => Event::Page(-1),
+            [b'q' | b'Q' | 3 | 4, ..] | b"\x1b" => TopEvent::Quit,
+            [b'j', ..] | [0x1b, _, b'B', ..] => TopEvent::Scroll(1),
+            [b'k', ..] | [0x1b, _, b'A', ..] => TopEvent::Scroll(-1),
+            [b' ', ..] | [0x1b, _, b'6', ..] => TopEvent::Page(1),
+            [0x1b, _, b'5', ..] => TopEvent::Page(-1),
             _ => continue,
         };
         events.send(event).ok()?;

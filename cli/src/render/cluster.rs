@@ -86,12 +86,8 @@ pub(super) fn card_notes(gpus: &[GpuView]) -> Vec<String> {
     let notes = noted.chunk_by(|a, b| a.0 == b.0).map(|alike| {
         format!("{}: {}", listed(alike.iter().map(|&(_, card)| card)), printable(alike[0].0))
     });
-    gpus.iter()
-        .any(|gpu| gpu.simulated)
-        .then(|| "* simulated".into())
-        .into_iter()
-        .chain(notes)
-        .collect()
+    let legend = gpus.iter().any(|gpu| gpu.simulated).then(|| "* simulated".into());
+    legend.into_iter().chain(notes).collect()
 }
 
 pub fn nodes(nodes: &[NodeView]) -> Result<()> {
@@ -124,7 +120,7 @@ pub fn nodes(nodes: &[NodeView]) -> Result<()> {
     table.print()
 }
 
-/// What holds jobs to what they asked for, where that is known.
+/// Says how each node enforces the limits of its jobs, where that is known.
 pub fn enforcement(nodes: &[NodeView]) {
     let mut all: Vec<(String, &Name)> = nodes
         .iter()
@@ -151,47 +147,46 @@ pub fn levels(Enforcement { devices, memory, cpus, vram, .. }: &Enforcement) -> 
 }
 
 pub fn notes(nodes: &[NodeView], shown: &[GpuView]) {
-    node_notes(nodes, shown).iter().for_each(|line| note!("{line}"));
+    for line in node_notes(nodes, shown) {
+        note!("{line}");
+    }
 }
 
-/// Why nodes see no cards, or take no jobs; apart from what the cards `shown` have said.
+/// Why nodes see no cards or take no jobs. A note that a card in `shown` has too is left out.
 pub(super) fn node_notes(nodes: &[NodeView], shown: &[GpuView]) -> Vec<String> {
     let mut lines = Vec::new();
     let at = |secs: u64| short_time(Time(0) + Span::from_secs(secs));
     for node in nodes {
-        let silence = node.silent_since.map(|since| {
-            format!(
-                "silent since {}{}",
-                at(since),
-                if node.jobs.is_empty() { "" } else { "; its jobs may still be running" }
-            )
-        });
-        let windows = node.maintenance.iter().map(|window| {
-            format!(
-                "maintenance from {} to {} {}",
-                at(window.from),
-                at(window.until),
-                window.reason
-            )
-        });
-        let desk = node.desk.iter().map(|hours| {
-            format!("{}'s alone from {} to {}", hours.reason, at(hours.from), at(hours.until))
-        });
-        let drain = node.reason.clone().filter(|reason| reason.starts_with("drained"));
-        for text in node
-            .note
-            .iter()
-            .filter(|_| shown.iter().all(|gpu| gpu.note != node.note))
-            .cloned()
-            .chain(silence)
-            .chain(drain)
-            .chain(windows)
-            .chain(desk)
+        let mut say =
+            |text: &str| lines.push(format!("{}: {}", node.name, printable(text.trim_end())));
+        if let Some(note) = &node.note
+            && shown.iter().all(|gpu| gpu.note != node.note)
         {
-            lines.push(format!("{}: {}", node.name, printable(text.trim_end())));
+            say(note);
+        }
+        if let Some(since) = node.silent_since {
+            let jobs = if node.jobs.is_empty() { "" } else { "; its jobs may still be running" };
+            say(&format!("silent since {}{jobs}", at(since)));
+        }
+        if let Some(reason) = &node.reason
+            && reason.starts_with("drained")
+        {
+            say(reason);
+        }
+        for window in &node.maintenance {
+            let (from, until) = (at(window.from), at(window.until));
+            say(&format!("maintenance from {from} to {until} {}", window.reason));
+        }
+        if let Some(hours) = &node.desk {
+            say(&format!(
+                "{}'s alone from {} to {}",
+                hours.reason,
+                at(hours.from),
+                at(hours.until)
+            ));
         }
     }
-    for node in nodes.iter().filter(|node| node.state == NodeState::Down).take(1) {
+    if let Some(node) = nodes.iter().find(|node| node.state == NodeState::Down) {
         lines.push(match node.enforcement {
             Some(_) => format!("{} is down until `rota node` runs there again.", node.name),
             None => format!("A node is down until it connects. `rota invite {0}` lets a machine join as {0}; `rota serve --name {0}` makes it the server's own.", node.name),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::payload::shell_words;
 use anyhow::Result;
 use rota_core::job::{Job, JobState, Status, StopPurpose};
 use rota_core::view::JobView;
@@ -10,6 +9,7 @@ use rota_core::words::printable;
 use serde::Serialize;
 
 use super::date_and_time;
+use crate::payload::shell_words;
 use crate::sys::clock;
 use crate::wire::Detail;
 
@@ -44,34 +44,26 @@ pub fn view(detail: &Detail) -> DetailView {
 }
 
 pub fn print(detail: &Detail) -> Result<()> {
-    let (job, mut lines) = (&detail.job, Vec::new());
+    let job = &detail.job;
+    let spec = &job.spec;
+    let mut lines = Vec::new();
     if !detail.tally.is_empty() {
         let counts: Vec<String> =
             detail.tally.iter().map(|(state, count)| format!("{count} {state}")).collect();
         lines.push(("Array", format!("{}: {}", job.origin(), counts.join(", "))));
     }
     let own_id = job.task.map_or(String::new(), |_| format!(" (id {})", job.id));
+    let partitions = spec.partitions.join(",");
+    let from = spec.from.as_ref().map_or(String::new(), |node| format!(" on {node}"));
     lines.extend([
         ("Job", format!("{}{own_id}", job.label())),
-        ("Name", job.spec.name.to_string()),
-        ("User", job.spec.user.to_string()),
-        (
-            "Account",
-            format!(
-                "{} (partition {}, QOS {})",
-                job.spec.account,
-                job.spec.partitions.join(","),
-                job.spec.qos
-            ),
-        ),
+        ("Name", spec.name.to_string()),
+        ("User", spec.user.to_string()),
+        ("Account", format!("{} (partition {partitions}, QOS {})", spec.account, spec.qos)),
         ("State", state(detail)),
         ("Asks", job.request().to_string()),
         ("Time limit", job.request().time_limit.map_or("none".into(), |limit| limit.to_string())),
-        (
-            "Submitted",
-            date_and_time(job.submit)
-                + &job.spec.from.as_ref().map_or(String::new(), |node| format!(" on {node}")),
-        ),
+        ("Submitted", date_and_time(job.submit) + &from),
     ]);
     lines.extend(conditions(job));
     lines.extend(runs(detail).map(|text| ("Run", text)));
@@ -99,12 +91,8 @@ fn state(Detail { job, reason, .. }: &Detail) -> String {
             _ => "being stopped".into(),
         }),
         Status::Ended(ending) => {
-            let parts: Vec<String> = ending
-                .exit_code
-                .map(|code| format!("exit code {code}"))
-                .into_iter()
-                .chain(job.ending_note())
-                .collect();
+            let code = ending.exit_code.map(|code| format!("exit code {code}"));
+            let parts: Vec<String> = code.into_iter().chain(job.ending_note()).collect();
             Some(parts.join("; ")).filter(|text| !text.is_empty())
         }
     };
@@ -114,27 +102,30 @@ fn state(Detail { job, reason, .. }: &Detail) -> String {
 fn conditions(job: &Job) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
     let awaits = job.spec.dependency.to_string();
-    lines.extend((!awaits.is_empty()).then_some(("Depends on", awaits)));
-    lines.extend(job.not_before.map(|begin| ("Not before", date_and_time(begin.time))));
-    lines.extend(job.hold.as_ref().map(|hold| {
+    if !awaits.is_empty() {
+        lines.push(("Depends on", awaits));
+    }
+    if let Some(begin) = job.not_before {
+        lines.push(("Not before", date_and_time(begin.time)));
+    }
+    if let Some(hold) = &job.hold {
         let until = hold.until.map_or(String::new(), |at| format!(" until {}", date_and_time(at)));
-        ("Held", format!("by {}{until}", hold.by))
-    }));
-    lines.extend(job.promotion.as_ref().map(|promotion| {
-        ("Promoted", format!("within {}", promotion.scope.as_deref().unwrap_or("the cluster")))
-    }));
-    lines.extend(job.sent.as_ref().map(|sent| {
-        (
-            "Forwarded",
-            format!(
-                "to {}{}",
-                sent.partition,
-                sent.id.map_or(String::new(), |id| format!(", as job {id}"))
-            ),
-        )
-    }));
-    lines.extend(job.spec.warning.map(|warning| ("Warning", warning.to_string())));
-    lines.extend((!job.spec.requeueable).then(|| ("Requeue", "never".into())));
+        lines.push(("Held", format!("by {}{until}", hold.by)));
+    }
+    if let Some(promotion) = &job.promotion {
+        let scope = promotion.scope.as_deref().unwrap_or("the cluster");
+        lines.push(("Promoted", format!("within {scope}")));
+    }
+    if let Some(sent) = &job.sent {
+        let id = sent.id.map_or(String::new(), |id| format!(", as job {id}"));
+        lines.push(("Forwarded", format!("to {}{id}", sent.partition)));
+    }
+    if let Some(warning) = job.spec.warning {
+        lines.push(("Warning", warning.to_string()));
+    }
+    if !job.spec.requeueable {
+        lines.push(("Requeue", "never".into()));
+    }
     lines
 }
 
@@ -142,7 +133,8 @@ fn runs(detail: &Detail) -> impl Iterator<Item = String> {
     let simulated = if detail.simulated { " (simulated)" } else { "" };
     detail.job.runs.iter().map(move |run| {
         let (end, outcome) = run.end.unwrap_or((clock::wall_time(), JobState::Running));
-        let (start, ran) = (date_and_time(run.start), (end - run.start).rough());
+        let start = date_and_time(run.start);
+        let ran = (end - run.start).rough();
         let borrowed = if run.borrowed() > 0 { ", borrowed" } else { "" };
         format!("{start} on {}{simulated}{borrowed}, {ran}, {outcome}", run.place())
     })

@@ -46,14 +46,8 @@ pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
             nodes.iter().any(|node| node.name == *name && node.state == NodeState::Silent)
         };
         let last = if let Some(run) = job.current_run() {
-            run.place()
-                + if run.busy_nodes().any(is_silent) {
-                    " (silent)"
-                } else if *is_idle {
-                    " (idle)"
-                } else {
-                    ""
-                }
+            let idle = if *is_idle { " (idle)" } else { "" };
+            run.place() + if run.busy_nodes().any(is_silent) { " (silent)" } else { idle }
         } else if let Some(sent) = job.sent.as_ref().filter(|sent| sent.id.is_none()) {
             format!("on its way to {}", sent.partition)
         } else {
@@ -63,19 +57,11 @@ pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
         };
         let (name, user) = (job.spec.name.to_string(), job.spec.user.to_string());
         let account = if has_accounts { job.spec.account.to_string() } else { String::new() };
-        table.row([
-            label(job),
-            name,
-            user,
-            account,
-            state,
-            asks(job.request())
-                + &Some(job.request().nodes)
-                    .filter(|&nodes| nodes > 1)
-                    .map_or(String::new(), |nodes| format!(" on {nodes}")),
-            time_used(job, now),
-            last,
-        ]);
+        let mut asks = asks(job.request());
+        if job.request().nodes > 1 {
+            asks += &format!(" on {}", job.request().nodes);
+        }
+        table.row([label(job), name, user, account, state, asks, time_used(job, now), last]);
     }
     table
 }
@@ -87,10 +73,8 @@ pub fn history(jobs: &[Job], hints: &BTreeMap<JobId, String>, nodes: &[NodeView]
     for job in jobs {
         let Status::Ended(ending) = &job.status else { continue };
         let ran = job.runs.last().and_then(|run| Some(run.end?.0 - run.start));
-        let (reading, size) =
-            (job.runs.last().and_then(Run::reading).unwrap_or_default(), |size: Option<Mib>| {
-                size.map(Mib::rough).unwrap_or_default()
-            });
+        let reading = job.runs.last().and_then(Run::reading).unwrap_or_default();
+        let size = |size: Option<Mib>| size.map(Mib::rough).unwrap_or_default();
         table.row([
             label(job),
             job.spec.name.to_string(),
@@ -108,12 +92,9 @@ pub fn history(jobs: &[Job], hints: &BTreeMap<JobId, String>, nodes: &[NodeView]
     table.print()?;
     let hinted: Vec<(&Job, &String)> =
         jobs.iter().filter_map(|job| Some((job, hints.get(&job.id)?))).collect();
-    hinted
-        .iter()
-        .rev()
-        .take(MAX_HINTS)
-        .rev()
-        .for_each(|(job, hint)| note!("hint: job {}: {}", job.label(), printable(hint)));
+    for (job, hint) in &hinted[hinted.len().saturating_sub(MAX_HINTS)..] {
+        note!("hint: job {}: {}", job.label(), printable(hint));
+    }
     mark_simulated(jobs.iter(), nodes)
 }
 
@@ -126,12 +107,12 @@ pub fn why(job: JobRef, why: &Why) -> String {
     format!("job {job} is waiting ({reason}){estimate}\n{}", wrapped(&why.text, "  "))
 }
 
-/// Where its last run is or was: `ws1:0,1`, or `ws1` without cards.
+/// Where the job's last run is or was: `ws1:0,1`, or `ws1` without cards.
 pub fn place(job: &Job) -> String {
     job.runs.last().map_or("-".into(), Run::place)
 }
 
-/// `5m10s/2h`: how long it has run, and its limit.
+/// `5m10s/2h`: how long the job has run, and its limit.
 pub fn time_used(job: &Job, now: Time) -> String {
     let used = job.current_run().map_or("-".into(), |run| (now - run.start).rough().to_string());
     job.request().time_limit.map_or(used.clone(), |limit| format!("{used}/{limit}"))
@@ -139,15 +120,11 @@ pub fn time_used(job: &Job, now: Time) -> String {
 
 /// `12`, `12_3`, or `12_[4-99%2]` for a record of many tasks.
 fn label(job: &Job) -> String {
-    let Some(task) = job.task.filter(|_| job.count > 1) else { return job.label().to_string() };
+    let (Some(task), 2..) = (job.task, job.count) else { return job.label().to_string() };
     let step = if task.step > 1 { format!(":{}", task.step) } else { String::new() };
     let throttle = task.throttle.map_or(String::new(), |most| format!("%{most}"));
-    format!(
-        "{}_[{}-{}{step}{throttle}]",
-        task.array,
-        task.index,
-        task.advanced(job.count - 1).index
-    )
+    let last = task.advanced(job.count - 1).index;
+    format!("{}_[{}-{last}{step}{throttle}]", task.array, task.index)
 }
 
 /// `2 gpu 24G`, `1 a100`, or `4 cpu`.
@@ -158,11 +135,8 @@ fn asks(request: &Request) -> String {
         return format!("{} cpu{memory}", request.cpus);
     }
     let vram = request.vram.map_or(String::new(), |vram| format!(" {vram}"));
-    format!(
-        "{} {}{vram}",
-        request.gpus,
-        request.gpu_type.as_deref().unwrap_or(if request.share { "share" } else { "gpu" })
-    )
+    let kind = request.gpu_type.as_deref().unwrap_or(if request.share { "share" } else { "gpu" });
+    format!("{} {kind}{vram}", request.gpus)
 }
 
 fn mark_simulated<'a>(jobs: impl Iterator<Item = &'a Job>, nodes: &[NodeView]) -> Result<()> {

@@ -34,10 +34,8 @@ pub fn accounts(accounts: &[AccountView]) -> Result<()> {
             ("limits", &limits),
         ] {
             if !names.is_empty() {
-                say!(
-                    "{}",
-                    wrapped(&format!("{title}: {}", names.join(", ")), &format!("{indent}  | "))
-                );
+                let line = format!("{title}: {}", names.join(", "));
+                say!("{}", wrapped(&line, &format!("{indent}  | ")));
             }
         }
     }
@@ -65,7 +63,9 @@ pub fn usage(rows: &[UsageRow], since: Time, until: Time) -> Result<()> {
         "VRAM",
         "MEM",
     ]);
-    rows.iter().for_each(|row| table.row(cells(row, 2, "%", |mib| Mib(mib).rough())));
+    for row in rows {
+        table.row(cells(row, 2, "%", |mib| Mib(mib).rough()));
+    }
     if rows.is_empty() { Ok(()) } else { table.print() }
 }
 
@@ -85,9 +85,9 @@ pub fn usage_csv(rows: &[UsageRow]) -> Result<()> {
         "peak_vram_mib",
         "peak_mem_mib",
     ])?;
-    rows.iter().try_for_each(|row| {
-        csv.write_record(cells(row, 6, "", |mib| mib.to_string()).map(inert))
-    })?;
+    for row in rows {
+        csv.write_record(cells(row, 6, "", |mib| mib.to_string()).map(inert))?;
+    }
     Ok(io::stdout().write_all(&csv.into_inner()?)?)
 }
 
@@ -97,10 +97,8 @@ fn cells(
     percent_sign: &str,
     size: fn(u64) -> String,
 ) -> [String; 12] {
-    let (hours, name) = (
-        |hours: f64| format!("{hours:.decimals$}"),
-        |name: &Option<Name>| name.as_deref().unwrap_or_default().to_owned(),
-    );
+    let hours = |hours: f64| format!("{hours:.decimals$}");
+    let name = |name: &Option<Name>| name.as_deref().unwrap_or_default().to_owned();
     [
         name(&row.account),
         name(&row.user),

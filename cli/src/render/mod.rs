@@ -11,13 +11,13 @@ pub mod top;
 
 use std::io::{self, BufWriter, Write};
 
-use crate::sys::clock::local;
 use anyhow::Result;
 use jiff::Zoned;
 use rota_core::units::Time;
 use rota_core::words::printable;
 use serde::{Serialize, Serializer};
 
+use crate::sys::clock::local;
 use crate::sys::terminal::Size;
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
@@ -50,7 +50,8 @@ fn date_and_time(time: Time) -> String {
 
 /// `14:05` today, `Jan 3 14:05` this year, and else the date.
 fn short_time(time: Time) -> String {
-    let (then, now) = (local(time), Zoned::now());
+    let then = local(time);
+    let now = Zoned::now();
     let format = match (then.year() == now.year(), then.date() == now.date()) {
         (_, true) => "%H:%M",
         (true, _) => "%b %-d %H:%M",
@@ -64,12 +65,12 @@ pub fn wrapped(text: &str, indent: &str) -> String {
     wrapped_to(text, indent, width().min(100))
 }
 
-fn wrapped_to(text: &str, indent: &str, most: usize) -> String {
+fn wrapped_to(text: &str, indent: &str, max_width: usize) -> String {
     let mut lines = vec![indent.to_owned()];
     for word in printable(text).split(' ') {
         match lines.last_mut() {
             Some(line) if line.len() == indent.len() => *line += word,
-            Some(line) if line.len() + 1 + word.len() <= most => *line += &format!(" {word}"),
+            Some(line) if line.len() + 1 + word.len() <= max_width => *line += &format!(" {word}"),
             _ => lines.push(format!("{indent}{word}")),
         }
     }

@@ -32,9 +32,7 @@ pub fn print(report: &Report, in_detail: bool) -> Result<()> {
     match &report.comparison {
         Some(comparison) => compared(comparison)?,
         None => {
-            for [name, value] in
-                figures([&report.metrics]).into_iter().map(|(name, [value])| [name.into(), value])
-            {
+            for (name, [value]) in figures([&report.metrics]) {
                 say!("{name:<24}{value}");
             }
         }
@@ -68,11 +66,15 @@ pub(super) fn remarks(report: &Report, with_actions: bool) -> Vec<String> {
             counted(refused.len(), "job")
         ));
     }
-    for (nth, action) in (1..).zip(&report.actions).filter(|_| with_actions) {
-        remarks
-            .extend(action.message.as_ref().map(|why| format!("Action {nth} is refused: {why}.")));
-        remarks
-            .extend(action.why.as_ref().map(|why| format!("Action {nth} asks why: {}", why.text)));
+    if with_actions {
+        for (nth, action) in (1..).zip(&report.actions) {
+            if let Some(why) = &action.message {
+                remarks.push(format!("Action {nth} is refused: {why}."));
+            }
+            if let Some(why) = &action.why {
+                remarks.push(format!("Action {nth} asks why: {}", why.text));
+            }
+        }
     }
     remarks.truncate(MAX_ROWS);
     remarks
@@ -100,6 +102,8 @@ fn jobs(jobs: &[JobView]) -> Result<()> {
             .runs
             .first()
             .map(|run| if run.gpus.is_empty() { run.nodes.join(",") } else { run.gpus.join(",") });
+        let preemptions =
+            job.runs.iter().filter(|run| run.outcome == Some(JobState::Preempted)).count();
         table.row([
             job.label().to_string(),
             job.name.to_string(),
@@ -108,10 +112,7 @@ fn jobs(jobs: &[JobView]) -> Result<()> {
             time(job.runs.first().map(|run| run.start)),
             time(job.end),
             job.state.to_string(),
-            Some(job.runs.iter().filter(|run| run.outcome == Some(JobState::Preempted)).count())
-                .filter(|&times| times > 0)
-                .map(|times| times.to_string())
-                .unwrap_or_default(),
+            if preemptions > 0 { preemptions.to_string() } else { String::new() },
             place.or(job.reason.as_ref().map(|reason| format!("({reason})"))).unwrap_or_default(),
         ]);
     }
@@ -171,7 +172,9 @@ fn compared(comparison: &Comparison) -> Result<()> {
     for (heading, parties) in [("USER~", &comparison.users), ("ACCOUNT~", &comparison.accounts)] {
         let [jobs, mean, longest, lost, verdict] = PARTY_HEADINGS;
         let mut table = Table::new([heading, jobs, mean, longest, lost, verdict]);
-        parties.iter().for_each(|party| table.row(party_row(party)));
+        for party in parties {
+            table.row(party_row(party));
+        }
         table.print()?;
         say!("");
     }
@@ -185,12 +188,8 @@ fn compared(comparison: &Comparison) -> Result<()> {
 fn challenge(verdict: &Verdict) -> Result<()> {
     say!("\nThe challenge is {}.", if verdict.solved { "solved" } else { "not solved" });
     for goal in &verdict.goals {
-        say!(
-            "  {:<9}{} ({})",
-            if goal.met { "met" } else { "not met" },
-            printable(&goal.text),
-            goal.found
-        );
+        let met = if goal.met { "met" } else { "not met" };
+        say!("  {met:<9}{} ({})", printable(&goal.text), goal.found);
     }
     for objection in &verdict.objections {
         say!("{}", wrapped(objection, "  "));

@@ -1,3 +1,5 @@
+//! Rota's own tables.
+
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
@@ -5,7 +7,7 @@ use rota_core::words::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 const GAP: usize = 2;
-const NARROWEST: usize = 6;
+const MIN_WIDTH: usize = 6;
 
 /// Left-aligned columns that fit the terminal.
 pub struct Table<const N: usize> {
@@ -50,37 +52,40 @@ impl<const N: usize> Table<N> {
         while columns.iter().map(|(_, width)| width + GAP).sum::<usize>() > room + GAP {
             let elastic = columns
                 .iter_mut()
-                .filter(|(column, width)| self.elastic[*column] && *width > NARROWEST);
+                .filter(|(column, width)| self.elastic[*column] && *width > MIN_WIDTH);
             let Some((_, width)) = elastic.max_by_key(|(_, width)| *width) else { break };
             *width -= 1;
         }
         for row in &self.rows {
             let mut line = String::new();
-            columns.iter().for_each(|&(column, width)| push_cell(&mut line, &row[column], width));
+            for &(column, width) in &columns {
+                push_cell(&mut line, &row[column], width);
+            }
             writeln!(out, "{}", line.trim_end())?;
         }
         Ok(())
     }
 }
 
-/// Cuts out the middle, since names in a sweep tend to differ at the end.
+/// The first characters, as far as they fit in this many terminal columns.
+pub fn fitting(chars: impl Iterator<Item = char>, room: usize) -> impl Iterator<Item = char> {
+    let mut used = 0;
+    chars.take_while(move |c| {
+        used += c.width().unwrap_or(0);
+        used <= room
+    })
+}
+
+/// A cell that is too wide loses its middle, since names in a sweep tend to differ at the end.
 fn push_cell(line: &mut String, cell: &str, width: usize) {
-    fn fitting(chars: impl Iterator<Item = char>, room: usize) -> Vec<char> {
-        let mut used = 0;
-        chars
-            .take_while(|c| {
-                used += c.width().unwrap_or(0);
-                used <= room
-            })
-            .collect()
-    }
     let start = line.len();
     if cell.width() <= width {
         *line += cell;
     } else {
         line.extend(fitting(cell.chars(), width / 2));
         line.push('…');
-        line.extend(fitting(cell.chars().rev(), (width - 1) / 2).iter().rev());
+        let end: Vec<char> = fitting(cell.chars().rev(), (width - 1) / 2).collect();
+        line.extend(end.iter().rev());
     }
     line.extend(std::iter::repeat_n(' ', (width + GAP).saturating_sub(line[start..].width())));
 }

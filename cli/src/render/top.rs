@@ -4,17 +4,16 @@ use rota_core::job::{Job, Status};
 use rota_core::units::Mib;
 use rota_core::view::{GpuState, GpuView, NodeView};
 use rota_core::words::counted;
-use unicode_width::UnicodeWidthChar;
 
 use super::cluster::{card_notes, kind, node_notes, occupants, size, state};
-use super::table::Table;
+use super::table::{Table, fitting};
 use super::{date_and_time, jobs};
 use crate::sys::clock;
 use crate::wire::Listed;
 
 const BAR_CELLS: u64 = 10;
 
-pub struct Lab {
+pub struct LabSnapshot {
     pub nodes: Vec<NodeView>,
     pub gpus: Vec<GpuView>,
     pub holders: Vec<Job>,
@@ -22,7 +21,7 @@ pub struct Lab {
 }
 
 /// A line, and the parameters of its SGR escape.
-pub type Line = (String, &'static str);
+pub type StyledLine = (String, &'static str);
 
 const PLAIN: &str = "0";
 const BOLD: &str = "1";
@@ -30,14 +29,11 @@ const RED: &str = "31";
 const GREEN: &str = "32";
 const YELLOW: &str = "33";
 
-pub fn frame(lab: &mut Lab, columns: usize) -> Vec<Line> {
-    let pending: u32 = lab
-        .jobs
-        .iter()
-        .filter(|listed| listed.job.status == Status::Pending)
-        .map(|listed| listed.job.count)
-        .sum();
-    let running = lab.jobs.iter().filter(|listed| listed.job.status != Status::Pending).count();
+pub fn frame(lab: &mut LabSnapshot, columns: usize) -> Vec<StyledLine> {
+    let jobs = || lab.jobs.iter().map(|listed| &listed.job);
+    let pending: u32 =
+        jobs().filter(|job| job.status == Status::Pending).map(|job| job.count).sum();
+    let running = jobs().filter(|job| job.status != Status::Pending).count();
     let free = lab.gpus.iter().filter(|gpu| gpu.state == GpuState::Free).count();
     let summary = format!(
         "{free} of {} free, {running} running, {pending} waiting",
@@ -48,34 +44,27 @@ pub fn frame(lab: &mut Lab, columns: usize) -> Vec<Line> {
         (String::new(), PLAIN),
     ];
     lines.extend(cards(lab, columns));
-    let notes = card_notes(&lab.gpus).into_iter().chain(node_notes(&lab.nodes, &lab.gpus));
-    lines.extend(notes.flat_map(|note| {
-        super::wrapped_to(&note, "", columns)
-            .lines()
-            .map(|line| (line.into(), PLAIN))
-            .collect::<Vec<Line>>()
-    }));
+    for note in card_notes(&lab.gpus).into_iter().chain(node_notes(&lab.nodes, &lab.gpus)) {
+        lines
+            .extend(super::wrapped_to(&note, "", columns).lines().map(|line| (line.into(), PLAIN)));
+    }
     lines.push((String::new(), PLAIN));
-    match lab.jobs.is_empty() {
-        true => lines.push(("No jobs are waiting or running.".into(), PLAIN)),
-        false => lines.extend(
-            jobs::queue_table(&mut lab.jobs, &lab.nodes)
-                .lines(columns)
-                .into_iter()
-                .zip([BOLD].into_iter().chain(std::iter::repeat(PLAIN))),
-        ),
+    if lab.jobs.is_empty() {
+        lines.push(("No jobs are waiting or running.".into(), PLAIN));
+    } else {
+        let queue = jobs::queue_table(&mut lab.jobs, &lab.nodes).lines(columns);
+        lines.extend(queue.into_iter().zip([BOLD].into_iter().chain(std::iter::repeat(PLAIN))));
     }
     lines
 }
 
-fn cards(lab: &Lab, columns: usize) -> Vec<Line> {
+fn cards(lab: &LabSnapshot, columns: usize) -> Vec<StyledLine> {
     if lab.gpus.is_empty() {
         return vec![("There are no GPUs.".into(), PLAIN)];
     }
-    let (mut table, mut colours) = (
-        Table::new(["CARD", "TYPE~", "STATE", "USE", "MEMORY", "JOB", "USER~", "NAME~"]),
-        vec![BOLD],
-    );
+    let mut table =
+        Table::new(["CARD", "TYPE~", "STATE", "USE", "MEMORY", "JOB", "USER~", "NAME~"]);
+    let mut colours = vec![BOLD];
     let bar = |part: u64, whole: u64| {
         let filled =
             (part.saturating_mul(BAR_CELLS).div_ceil(whole.max(1))).min(BAR_CELLS) as usize;
@@ -110,11 +99,5 @@ fn cards(lab: &Lab, columns: usize) -> Vec<Line> {
 
 /// The start of a line, as far as it fits.
 pub fn clipped(line: &str, columns: usize) -> String {
-    let mut used = 0;
-    line.chars()
-        .take_while(|c| {
-            used += c.width().unwrap_or(0);
-            used <= columns
-        })
-        .collect()
+    fitting(line.chars(), columns).collect()
 }

@@ -12,10 +12,10 @@ pub enum Command {
     Link { folder: PathBuf },
 }
 
-/// It replaces only links to a Rota, so a real Slurm's commands are safe.
+/// Only links to a Rota are replaced, so a real Slurm's commands are safe.
 pub fn main(Command::Link { folder }: Command) -> Result<()> {
-    let (program, links) =
-        (std::env::current_exe()?, super::COMMANDS.map(|(name, _)| folder.join(name)));
+    let program = std::env::current_exe()?;
+    let links = super::COMMANDS.map(|(name, _)| folder.join(name));
     let is_ours = |link: &PathBuf| {
         link.read_link().is_ok_and(|target| target == program || target.ends_with("rota"))
     };
@@ -33,14 +33,15 @@ pub fn main(Command::Link { folder }: Command) -> Result<()> {
         symlink(&program, link).with_context(|| format!("cannot make {}", link.display()))?;
     }
     let whole = folder.canonicalize()?;
-    match std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|listed| listed.canonicalize().is_ok_and(|listed| listed == whole))
-    {
-        true => note!("Slurm's commands are in {}.", whole.display()),
-        false => note!(
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_folder = |listed: PathBuf| listed.canonicalize().is_ok_and(|listed| listed == whole);
+    if std::env::split_paths(&path).any(is_folder) {
+        note!("Slurm's commands are in {}.", whole.display());
+    } else {
+        note!(
             "Slurm's commands are in {0}. To use them: export PATH={0}:$PATH\nPut that in a login profile, since a script with `bash -l` starts from a new PATH.",
             whole.display()
-        ),
+        );
     }
     Ok(())
 }

@@ -2,8 +2,10 @@
 //! options into Rota's requests, and the answers into Slurm's output.
 
 mod accounting;
-mod facts;
+mod jobs;
 pub mod link;
+mod output;
+mod priority;
 mod sacct;
 mod sbatch;
 mod scancel;
@@ -11,23 +13,19 @@ mod scontrol;
 mod sinfo;
 mod squeue;
 mod srun;
-mod standing;
 mod submission;
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rota_core::job::{Refusal, Topic};
-use rota_core::slurm::{Column, Fault, Parsed, getopt};
-use rota_core::units::Time;
-use rota_core::view::LabView;
-use rota_core::words::printable;
-pub use submission::{command_line, exported, exported_names, job_options};
+use rota_core::slurm::{Fault, Parsed, getopt};
+pub use submission::{command_line, script_options};
 
-use crate::client::{Client, unexpected};
-use crate::wire::{Query, Reply};
+use crate::client::Client;
 
 /// The release whose behaviour these commands follow. Clients choose their options by it.
 const VERSION: &str = "22.05.8";
@@ -42,13 +40,13 @@ const COMMANDS: [(&str, Main); 11] = [
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
     ("sinfo", sinfo::main),
-    ("sprio", standing::sprio),
+    ("sprio", priority::sprio),
     ("squeue", squeue::main),
     ("srun", srun::srun),
-    ("sshare", standing::sshare),
+    ("sshare", priority::sshare),
 ];
 
-/// `None` unless this binary was called as one of them.
+/// `None` unless this binary was called by the name of one of Slurm's commands.
 pub fn main() -> Option<ExitCode> {
     let mut words = std::env::args_os();
     let called = std::path::PathBuf::from(words.next()?);
@@ -56,35 +54,43 @@ pub fn main() -> Option<ExitCode> {
         .iter()
         .find(|(name, _)| called.file_name().is_some_and(|called| called == *name))?;
     Some(ExitCode::from(
-        run(&words.collect::<Vec<_>>()).unwrap_or_else(|error| complain(name, &error)),
+        run(&words.collect::<Vec<_>>()).unwrap_or_else(|error| report_error(name, &error)),
     ))
 }
 
-fn complain(name: &str, error: &anyhow::Error) -> u8 {
+fn report_error(name: &str, error: &anyhow::Error) -> u8 {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
     {
         return 128 + libc::SIGPIPE as u8;
     }
-    let fault = error
-        .downcast_ref::<Fault>()
-        .cloned()
-        .unwrap_or_else(|| Fault::new(1, format!("{error:#}")));
-    for line in &fault.lines {
+    let failure = error.downcast_ref::<Fault>().cloned();
+    let Fault { status, lines } = failure.unwrap_or_else(|| fault(format!("{error:#}")));
+    for line in &lines {
         match line.strip_prefix('\0') {
             Some(bare) => note!("{bare}"),
             None => note!("{name}: {line}"),
         }
     }
-    if fault.lines.last().is_some_and(|line| !line.contains(": ") || line.starts_with("option"))
-        && !fault.lines[0].starts_with('\0')
+    if lines.last().is_some_and(|line| !line.contains(": ") || line.starts_with("option"))
+        && !lines[0].starts_with('\0')
     {
         note!("Try \"{name} --help\" for more information");
     }
-    fault.status
+    status
 }
 
-/// A complaint that does not begin with the command's name.
-fn bare_fault(line: impl std::fmt::Display) -> anyhow::Error {
+/// An error with exit status 1, printed as `COMMAND: error: TEXT`.
+fn fault(text: impl Display) -> Fault {
+    Fault::new(1, text)
+}
+
+/// An error printed as `COMMAND: fatal: TEXT`.
+fn fatal(text: impl Display) -> Fault {
+    Fault { status: 1, lines: vec![format!("fatal: {text}")] }
+}
+
+/// An error printed without the command's name, which a leading NUL marks.
+fn bare_fault(line: impl Display) -> anyhow::Error {
     Fault { status: 1, lines: vec![format!("\0{line}")] }.into()
 }
 
@@ -92,23 +98,26 @@ fn topic(error: &anyhow::Error) -> Option<Topic> {
     error.downcast_ref::<Refusal>().map(Refusal::topic)
 }
 
-/// Reads the options of a command that only looks or acts; `None` once `--help` or `--version` is answered.
+/// The options and operands of a command that submits no job.
+/// `None` once `--help` or `--version` has been answered.
 fn parse(
     name: &str,
     table: &'static str,
     words: &[OsString],
 ) -> Result<Option<(Parsed, Vec<String>)>> {
-    let (table, words) = ([table, "help usage version/V verbose/v"], texts(words));
+    let table = [table, "help usage version/V verbose/v"];
+    let words = texts(words);
     let parsed = getopt(&table, &words, false).map_err(|fault| Fault { status: 1, ..fault })?;
     let operands = parsed.operands.iter().map(|&at| words[at].clone()).collect();
-    Ok((!is_answered(name, &table, &parsed)?).then_some((parsed, operands)))
+    Ok((!answer_help(name, &table, &parsed)?).then_some((parsed, operands)))
 }
 
 fn texts(words: &[OsString]) -> Vec<String> {
     words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
-fn is_answered(name: &str, table: &[&str], parsed: &Parsed) -> Result<bool> {
+/// Answers `--help`, `--usage` or `--version`, and says whether one of them was given.
+fn answer_help(name: &str, table: &[&str], parsed: &Parsed) -> Result<bool> {
     if parsed.has("version") {
         say!("slurm-wlm {VERSION}");
     } else if parsed.has("help") || parsed.has("usage") {
@@ -132,132 +141,23 @@ fn is_answered(name: &str, table: &[&str], parsed: &Parsed) -> Result<bool> {
     Ok(["version", "help", "usage"].iter().any(|option| parsed.has(option)))
 }
 
-fn lab(client: &Client) -> Result<LabView> {
-    match client.ask(Query::Lab)? {
-        Reply::Lab(lab) => Ok(*lab),
-        other => Err(unexpected(other)),
-    }
-}
-
-/// There is one cluster.
-fn check_clusters(client: &Client, parsed: &Parsed) -> Result<()> {
-    match parsed
-        .list("clusters")
-        .unwrap_or_default()
-        .into_iter()
-        .find(|name| !["all", "-1"].contains(name))
+/// Finds the server, and checks that `--clusters` names no other cluster than the one there is.
+fn client_for(parsed: &Parsed) -> Result<Client> {
+    let client = Client::find()?;
+    let names = parsed.list("clusters").unwrap_or_default();
+    if let Some(name) = names.into_iter().find(|name| !["all", "-1"].contains(name))
+        && *name != *client.lab()?.name
     {
-        Some(name) if *name != *lab(client)?.name => {
-            Err(Fault::new(1, format!("No cluster '{name}' known by database.")).into())
-        }
-        _ => Ok(()),
+        bail!(fault(format!("No cluster '{name}' known by database.")));
     }
+    Ok(client)
 }
 
-/// Names, also of those who are given by number.
+/// The users' names, also of those who are given by uid.
 fn user_names(list: Vec<&str>) -> Vec<String> {
     list.into_iter().map(|user| user.parse().map_or(user.into(), crate::sys::user_name)).collect()
 }
 
 fn own_name() -> String {
     crate::sys::user_name(crate::sys::own_uid())
-}
-
-pub fn date(time: Time) -> String {
-    crate::sys::clock::local(time).strftime("%Y-%m-%dT%H:%M:%S").to_string()
-}
-
-/// The line above a long listing.
-fn print_time_of_day() -> Result<()> {
-    say!("{}", jiff::Zoned::now().strftime("%a %b %d %H:%M:%S %Y"));
-    Ok(())
-}
-
-fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    Ok(out.flush()?)
-}
-
-/// One line of `squeue`, `sinfo` or `sprio`.
-fn line(columns: &[Column], value: impl Fn(usize) -> String) -> String {
-    columns.iter().enumerate().fold(String::with_capacity(128), |mut line, (at, column)| {
-        column.fit(&value(at), false, &mut line);
-        line + &column.suffix
-    })
-}
-
-/// A table of `sacct`, `sacctmgr` or `sshare`.
-struct Sheet {
-    columns: Vec<(Column, &'static str)>,
-    /// The delimiter, and whether it also ends each line.
-    parsable: Option<(String, bool)>,
-    has_header: bool,
-}
-
-impl Sheet {
-    /// `known` has entries such as `JobID:-12`, with a heading in place of the name after a `=`. A name may be cut short.
-    fn new(format: &str, known: &'static str, parsed: &Parsed) -> Result<Sheet, String> {
-        let known: Vec<(&str, &str, i32)> = known
-            .split_whitespace()
-            .filter_map(|entry| entry.rsplit_once(':'))
-            .map(|(names, width)| {
-                let (name, heading) = names.split_once('=').unwrap_or((names, names));
-                (name, heading, width.parse().unwrap_or(10))
-            })
-            .collect();
-        let column = |mut column: Column| {
-            let begins = |name: &str| name.to_ascii_lowercase().starts_with(&column.field);
-            let found = known
-                .iter()
-                .find(|(name, ..)| name.eq_ignore_ascii_case(&column.field))
-                .or(known.iter().find(|(name, ..)| begins(name)));
-            let &(name, heading, width) = found.ok_or(column.field.clone())?;
-            if column.width == 0 {
-                (column.width, column.is_right) = (width.unsigned_abs() as usize, width > 0);
-            }
-            Ok((Column { field: name.to_ascii_lowercase(), ..column }, heading))
-        };
-        let style = parsed.options.iter().rev().find(|(name, _)| name.starts_with("parsable"));
-        Ok(Sheet {
-            columns: Column::for_accounting(format)?
-                .into_iter()
-                .map(column)
-                .collect::<Result<_, String>>()?,
-            parsable: style.map(|(name, _)| {
-                (parsed.last("delimiter").unwrap_or("|").into(), *name == "parsable")
-            }),
-            has_header: !parsed.has("noheader"),
-        })
-    }
-
-    fn print<R>(
-        &self,
-        rows: impl IntoIterator<Item = R>,
-        value: impl Fn(&R, &str) -> String,
-    ) -> Result<()> {
-        let join = |cell: &dyn Fn(&Column, &str) -> String, marks: bool| {
-            let cells =
-                self.columns.iter().map(|(column, heading)| (column, cell(column, heading)));
-            match &self.parsable {
-                Some((mark, ends)) => {
-                    cells.map(|(_, cell)| cell).collect::<Vec<_>>().join(mark)
-                        + if *ends { mark } else { "" }
-                }
-                None => cells.fold(String::new(), |mut line, (column, cell)| {
-                    column.fit(&cell, marks, &mut line);
-                    line + " "
-                }),
-            }
-        };
-        let heading = self.has_header.then(|| join(&|_, heading| heading.replace('_', " "), false));
-        let rule = (self.has_header && self.parsable.is_none())
-            .then(|| join(&|column, _| "-".repeat(column.width), false));
-        print_lines(
-            heading.into_iter().chain(rule).chain(
-                rows.into_iter()
-                    .map(|row| join(&|column, _| printable(&value(&row, &column.field)), true)),
-            ),
-        )
-    }
 }

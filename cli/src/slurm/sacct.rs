@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use jiff::Zoned;
 use rota_core::command::Filter;
-use rota_core::job::{Cause, Ending, Job, JobState, Status, SubmitCommand};
+use rota_core::job::{Cause, Ending, Job, JobState, Status};
 use rota_core::slurm::{Fault, Parsed, long_span, state_names, state_word, tres_size};
 use rota_core::units::{Span, Time};
 
-use super::facts::{self, Facts, Wanted, identity};
-use super::{Sheet, date};
-use crate::client::Client;
-use crate::commands::{look, options::parse_date};
+use super::jobs::{self, JobPattern, JobRow, identity};
+use super::output::{AccountingTable, date, print_lines};
+use super::{fatal, fault};
+use crate::client::{Client, when::parse_date};
 use crate::sys::{self, clock};
 use crate::wire::Listed;
 
@@ -26,7 +27,7 @@ const FIELDS: &str = "Account:10 AllocCPUS:10 AllocNodes:10 AllocTRES:10 AveCPU:
 const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
 const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,AllocTRES,TRESUsageInMax";
 
-struct Report<'a> {
+struct FieldFormat<'a> {
     cluster: String,
     unit: Option<&'a str>,
 }
@@ -38,98 +39,67 @@ pub fn main(words: &[OsString]) -> Result<u8> {
             .split_whitespace()
             .map(|entry| format!("{:<20}", entry.split(':').next().unwrap_or(entry)))
             .collect();
-        return super::print_lines(names.chunks(4).map(<[String]>::concat)).map(|()| 0);
+        return print_lines(names.chunks(4).map(<[String]>::concat)).map(|()| 0);
     }
-    let default = std::env::var("SACCT_FORMAT").unwrap_or(USUAL.into());
-    let format = parsed.list("format").map(|list| list.join(","));
-    let format = format.as_deref().unwrap_or(if parsed.has("brief") {
-        "JobID,State,ExitCode"
-    } else if parsed.has("long") {
-        LONG
-    } else {
-        &default
-    });
-    let sheet = Sheet::new(format, FIELDS, &parsed)
-        .map_err(|name| Fault::new(1, format!("Invalid field requested: \"{name}\"")))?;
-    let client = Client::find()?;
-    super::check_clusters(&client, &parsed)?;
-    let records = select(&client, &parsed)?;
-    let mut rows = facts::rows(&client, records, parsed.has("array"));
-    if parsed.has("duplicates") {
-        rows = rows
-            .into_iter()
-            .flat_map(|row| {
-                earlier_runs(&row.job)
-                    .flat_map(|job| facts::rows(&client, vec![facts::ended(job)], true))
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .chain([row])
-            })
-            .collect();
-    }
-    let has_batch = |row: &Facts| {
-        !parsed.has("allocations")
-            && row.run().is_some()
-            && row.slurm().is_none_or(|slurm| {
-                matches!(slurm.submit_command, SubmitCommand::Sbatch | SubmitCommand::Submit)
-            })
+    let fields = match parsed.list("format") {
+        Some(list) => list.join(","),
+        None if parsed.has("brief") => "JobID,State,ExitCode".into(),
+        None if parsed.has("long") => LONG.into(),
+        None => std::env::var("SACCT_FORMAT").unwrap_or(USUAL.into()),
     };
+    let table = AccountingTable::new(&fields, FIELDS, &parsed)
+        .map_err(|name| fault(format!("Invalid field requested: \"{name}\"")))?;
+    let client = super::client_for(&parsed)?;
+    let records = select(&client, &parsed)?;
+    let mut rows = jobs::rows(&client, records, parsed.has("array"));
+    if parsed.has("duplicates") {
+        for row in std::mem::take(&mut rows) {
+            for job in earlier_runs(&row) {
+                rows.extend(jobs::rows(&client, vec![jobs::ended(job)], true));
+            }
+            rows.push(row);
+        }
+    }
     let names_any = |wanted: fn(&str) -> bool| {
         parsed.list("jobs").is_none_or(|ids| ids.into_iter().any(wanted))
     };
-    let (jobs, steps) = (
-        names_any(|id| !id.contains('.')),
-        names_any(|id| !id.contains('.') || id.ends_with(".batch")),
-    );
-    let lines = rows
-        .iter()
-        .flat_map(|row| {
-            [jobs.then_some((row, false)), (has_batch(row) && steps).then_some((row, true))]
-        })
-        .flatten();
-    let report = Report {
-        cluster: if format.to_lowercase().contains("cl") {
-            super::lab(&client)?.name.to_string()
+    let shows_jobs = names_any(|id| !id.contains('.'));
+    let shows_steps =
+        !parsed.has("allocations") && names_any(|id| !id.contains('.') || id.ends_with(".batch"));
+    let lines = rows.iter().flat_map(|row| {
+        let has_step = shows_steps && row.run().is_some() && row.is_batch();
+        [shows_jobs.then_some((row, false)), has_step.then_some((row, true))].into_iter().flatten()
+    });
+    let format = FieldFormat {
+        cluster: if fields.to_lowercase().contains("cl") {
+            client.lab()?.name.to_string()
         } else {
             String::new()
         },
         unit: parsed.last("units"),
     };
-    sheet.print(lines, |&(row, is_batch), field| report.value(row, is_batch, field)).map(|()| 0)
+    table.print(lines, |&(row, is_batch), field| format.value(row, is_batch, field)).map(|()| 0)
 }
 
 fn select(client: &Client, parsed: &Parsed) -> Result<Vec<Listed>> {
-    let states = parsed
-        .list("state")
-        .map(|list| {
-            list.iter()
-                .map(|state| {
-                    state_word(state).ok_or(Fault {
-                        status: 1,
-                        lines: vec![format!("fatal: unrecognized job state value '{state}'")],
-                    })
-                })
-                .collect::<Result<Vec<_>, _>>()
-        })
-        .transpose()?;
-    let (now, ids) = (clock::wall_time(), parsed.list("jobs"));
-    let midnight = || parse_date(&jiff::Zoned::now().date().to_string(), jiff::Zoned::now);
-    let from = moment(parsed, "starttime")?
-        .or_else(|| {
-            if ids.is_some() {
-                Some(Time(0))
-            } else if states.is_some() {
-                Some(now)
-            } else {
-                midnight()
-            }
-        })
-        .unwrap_or_default();
-    let until = moment(parsed, "endtime")?.unwrap_or(Time::NEVER);
+    let read_state = |state| {
+        state_word(state).ok_or_else(|| fatal(format!("unrecognized job state value '{state}'")))
+    };
+    let states: Option<Vec<&str>> =
+        parsed.list("state").map(|list| list.into_iter().map(read_state).collect()).transpose()?;
+    let ids = parsed.list("jobs");
+    let from = match time_option(parsed, "starttime")? {
+        Some(from) => from,
+        None if ids.is_some() => Time(0),
+        None if states.is_some() => clock::wall_time(),
+        None => parse_date(&Zoned::now().date().to_string(), Zoned::now).unwrap_or_default(),
+    };
+    let until = time_option(parsed, "endtime")?.unwrap_or(Time::NEVER);
     let own =
         (sys::own_uid() != 0 && ids.is_none() && !parsed.has("allusers") && !parsed.has("user"))
             .then(super::own_name);
-    let (selects, mut records) = (super::squeue::selector(parsed)?, Vec::new());
+    let selects = super::squeue::selector(parsed)?;
+    let mut records = Vec::new();
     let wanted = |job: &Job| {
         let is_eligible = job.status != Status::Pending
             || ids.is_some()
@@ -144,33 +114,27 @@ fn select(client: &Client, parsed: &Parsed) -> Result<Vec<Listed>> {
     };
     for id in ids.iter().flatten() {
         let job = id.split('.').next().unwrap_or(id);
-        records.extend(
-            Wanted::parse(job)
-                .ok_or(Fault {
-                    status: 1,
-                    lines: vec![format!("fatal: Bad job/step specified: {id}")],
-                })?
-                .find(client)?,
-        );
+        let invalid = || fatal(format!("Bad job/step specified: {id}"));
+        records.extend(JobPattern::parse(job).ok_or_else(invalid)?.find(client)?);
     }
     if ids.is_none() {
         let filter = Filter { user: own, ..Filter::default() };
-        let live = client.list(crate::wire::Query::Queue(filter.clone()))?;
-        look::each_page(client, &filter, |page, _| {
-            records.extend(page.into_iter().filter(wanted).map(facts::ended));
-            true
-        })?;
-        // A job that ended between the two looks is in both, and the first of two is kept.
+        let live = client.queue(filter.clone())?;
+        for page in client.history(&filter) {
+            records.extend(page?.jobs.into_iter().filter(wanted).map(jobs::ended));
+        }
+        // A job that ended between the two queries is in both, and the first of two is kept.
         records.extend(live);
     }
     records.retain(|listed| wanted(&listed.job));
     Ok(records)
 }
 
-/// A time of day is today's.
-fn moment(parsed: &Parsed, option: &str) -> Result<Option<Time>, Fault> {
+/// The value of `--starttime` or `--endtime`. A time of day means today's.
+fn time_option(parsed: &Parsed, option: &str) -> Result<Option<Time>, Fault> {
     let read = |text: &str| {
-        let (now, today) = (clock::wall_time(), jiff::Zoned::now().date());
+        let now = clock::wall_time();
+        let today = Zoned::now().date();
         let span =
             |text: &str| text.parse().map(Span::from_secs).or_else(|_| text.parse::<Span>()).ok();
         match text.strip_prefix("now") {
@@ -180,27 +144,22 @@ fn moment(parsed: &Parsed, option: &str) -> Result<Option<Time>, Fault> {
             }
             Some(offset) => Some(now + span(offset.strip_prefix('+')?)?),
             None if ["today", "midnight"].contains(&text) => {
-                parse_date(&today.to_string(), jiff::Zoned::now)
+                parse_date(&today.to_string(), Zoned::now)
             }
-            None if text.contains('-') => parse_date(text, jiff::Zoned::now),
-            None => parse_date(&format!("{today}T{text}"), jiff::Zoned::now),
+            None if text.contains('-') => parse_date(text, Zoned::now),
+            None => parse_date(&format!("{today}T{text}"), Zoned::now),
         }
     };
-    parsed
-        .last(option)
-        .map(|text| {
-            read(text).ok_or(Fault::new(
-                1,
-                format!("Invalid time specification: {text}; write 2027-01-31T09:00 or now-2days"),
-            ))
-        })
-        .transpose()
+    let Some(text) = parsed.last(option) else { return Ok(None) };
+    let invalid =
+        format!("Invalid time specification: {text}; write 2027-01-31T09:00 or now-2days");
+    read(text).map(Some).ok_or(fault(invalid))
 }
 
 /// The job as it was at the end of each run that was followed by a wait.
-fn earlier_runs(job: &Job) -> impl Iterator<Item = Job> {
-    let count = job.runs.len() - usize::from(facts::last_run(job).is_some());
-    (0..count).filter_map(|nth| {
+fn earlier_runs(row: &JobRow) -> impl Iterator<Item = Job> {
+    let job = &*row.job;
+    (0..row.restarts()).filter_map(|nth| {
         let (at, state) = job.runs[nth].end?;
         Some(Job {
             runs: job.runs[..=nth].into(),
@@ -210,13 +169,12 @@ fn earlier_runs(job: &Job) -> impl Iterator<Item = Job> {
     })
 }
 
-impl Report<'_> {
-    fn value(&self, row: &Facts, is_batch: bool, field: &str) -> String {
-        let (job, request) = (&row.job, row.job.request());
-        let (reading, time) =
-            (row.run().and_then(|run| run.reading()).unwrap_or_default(), |at: Option<Time>| {
-                at.map_or("Unknown".into(), date)
-            });
+impl FieldFormat<'_> {
+    fn value(&self, row: &JobRow, is_batch: bool, field: &str) -> String {
+        let job = &row.job;
+        let request = job.request();
+        let reading = row.run().and_then(|run| run.reading()).unwrap_or_default();
+        let time = |at: Option<Time>| at.map_or("Unknown".into(), date);
         let cpus = if is_batch { row.run().map_or(0, |run| run.cpus) } else { row.cpus() };
         let sorted = |mut tres: Vec<String>| {
             tres.sort();
@@ -249,12 +207,14 @@ impl Report<'_> {
             ("start", _) if row.run().is_none() && row.end().is_some() => "None".into(),
             ("start", _) => time(row.run().map(|run| run.start)),
             ("end", _) => time(row.end()),
-            ("exitcode", _) => Some(exit_code(job, is_batch))
-                .map(|(code, signal)| format!("{code}:{signal}"))
-                .unwrap_or_default(),
+            ("exitcode", _) => {
+                let (code, signal) =
+                    if is_batch { jobs::commands_exit_code(job) } else { jobs::exit_code(job) };
+                format!("{code}:{signal}")
+            }
             ("state", _) => state(job, is_batch),
             ("nodelist", _) => row.run().map_or("None assigned".into(), |run| {
-                if is_batch { run.parts[0].node.to_string() } else { facts::node_list(run) }
+                if is_batch { run.parts[0].node.to_string() } else { jobs::node_list(run) }
             }),
             ("suspended", _) => long_span(Span::ZERO),
             ("maxrss" | "averss", true) => reading
@@ -270,19 +230,17 @@ impl Report<'_> {
             .collect::<Vec<_>>()
             .join(","),
             (_, true) => String::new(),
-            ("partition", _) => facts::partition(job),
+            ("partition", _) => jobs::partition(job),
             ("user", _) => job.spec.user.to_string(),
-            ("uid", _) => identity(&job.spec.user).0,
-            ("gid", _) => identity(&job.spec.user).1,
-            ("group", _) => identity(&job.spec.user).2,
+            ("uid", _) => identity(&job.spec.user).uid,
+            ("gid", _) => identity(&job.spec.user).gid,
+            ("group", _) => identity(&job.spec.user).group,
             ("qos", _) => job.spec.qos.to_string(),
             ("priority", _) => row.priority().to_string(),
             ("reason", _) => if row.run().is_none() { row.reason() } else { "None" }.into(),
             ("derivedexitcode", _) => "0:0".into(),
             ("comment", _) => job.spec.comment.as_deref().unwrap_or_default().into(),
-            ("constraints", _) => {
-                request.constraint.as_ref().map(ToString::to_string).unwrap_or_default()
-            }
+            ("constraints", _) => row.constraint(),
             ("reqmem", _) => {
                 row.memory().map(|size| self.size(size.0, &tres_size(size))).unwrap_or_default()
             }
@@ -305,12 +263,8 @@ impl Report<'_> {
     }
 
     fn size(&self, mib: u64, usual: &str) -> String {
-        let unit = self.unit.map(str::to_uppercase);
-        let Some((power, letter)) = ["K", "M", "G", "T"]
-            .into_iter()
-            .enumerate()
-            .find(|(_, letter)| unit.as_deref() == Some(letter))
-        else {
+        let letter = self.unit.unwrap_or_default().to_uppercase();
+        let Some(power) = ["K", "M", "G", "T"].iter().position(|known| *known == letter) else {
             return usual.into();
         };
         let figure = (mib << 10) as f64 / (1u64 << (10 * power)) as f64;
@@ -330,17 +284,13 @@ fn state(job: &Job, is_batch: bool) -> String {
         Status::Ended(ending)
             if is_batch
                 && (is_stopped(ending.state)
-                    || ending.state == JobState::Failed && facts::exit_code(job).1 > 0) =>
+                    || ending.state == JobState::Failed && jobs::exit_code(job).1 > 0) =>
         {
             "CANCELLED".into()
         }
         Status::Ended(Ending { cause: Some(Cause::CancelledBy(user)), .. }) => {
-            format!("CANCELLED by {}", identity(user).0)
+            format!("CANCELLED by {}", identity(user).uid)
         }
         _ => state_names(job.state()).0.into(),
     }
-}
-
-fn exit_code(job: &Job, is_batch: bool) -> (u8, u8) {
-    if is_batch { facts::commands_exit_code(job) } else { facts::exit_code(job) }
 }

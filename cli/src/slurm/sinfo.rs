@@ -7,9 +7,10 @@ use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
 use rota_core::slurm::{Column, Fault, Parsed, ranges, short_span};
 use rota_core::view::{GpuView, LabView, NodeState, NodeView, PartitionView};
 
-use super::facts::or_null;
-use crate::client::Client;
-use crate::commands::look;
+use super::fault;
+use super::jobs::or_null;
+use super::output::{print_columns, print_time_of_day};
+use crate::client::ClusterView;
 
 const OPTIONS: &str = "all/a clusters/M= dead/d exact/e format/o= Format/O= hide local long/l Node/N noconvert nodes/n= noheader/h partition/p= \
     list-reasons/R responding/r states/t= summarize/s";
@@ -19,14 +20,15 @@ pub(super) struct Host<'a> {
     pub cards: Vec<&'a GpuView>,
 }
 
-struct Row<'a> {
+struct NodeRow<'a> {
     lab: &'a LabView,
     partition: &'a PartitionView,
     hosts: Vec<&'a Host<'a>>,
 }
 
-/// Its letter, its name, its heading, whether nodes that differ in it get lines of their own, and its value.
-type Field = (&'static str, &'static str, &'static str, bool, fn(&Row) -> String);
+/// A field's letter, name and heading, whether nodes that differ in it get lines of their own,
+/// and its value.
+type Field = (&'static str, &'static str, &'static str, bool, fn(&NodeRow) -> String);
 
 const FIELDS: &[Field] = &[
     ("a", "available", "AVAIL", false, |_| "up".into()),
@@ -103,7 +105,7 @@ pub(super) fn hosts<'a>(nodes: &'a [NodeView], gpus: &'a [GpuView]) -> Vec<Host<
 }
 
 impl Host<'_> {
-    /// In full, and short.
+    /// The node's state, in full and abbreviated.
     pub fn state(&self) -> (&'static str, &'static str) {
         match (self.node.state, self.node.jobs.is_empty()) {
             (NodeState::Down, _) => ("down*", "down*"),
@@ -117,19 +119,16 @@ impl Host<'_> {
         }
     }
 
-    /// Who took it out of use, and why.
+    /// Who took the node out of use, and why.
     pub fn reason(&self) -> Option<(String, String)> {
         let silent = matches!(self.node.state, NodeState::Down | NodeState::Silent)
             .then(|| "Not responding".into());
         let text = self.node.reason.clone().or(silent)?;
-        let named = text
-            .strip_prefix("drained by ")
-            .map(|rest| rest.split_once(": ").unwrap_or((rest, "drained")));
-        Some(
-            named.map_or(("rota".into(), text.clone()), |(user, reason)| {
-                (user.into(), reason.into())
-            }),
-        )
+        let Some(rest) = text.strip_prefix("drained by ") else {
+            return Some(("rota".into(), text));
+        };
+        let (user, reason) = rest.split_once(": ").unwrap_or((rest, "drained"));
+        Some((user.into(), reason.into()))
     }
 
     /// `gpu:a100:2`, or of those in use `gpu:a100:1(IDX:0)`.
@@ -152,62 +151,52 @@ impl Host<'_> {
                 if in_use { format!("(IDX:{which})") } else { String::new() }
             )
         };
-        let others = self
-            .node
-            .gres
-            .iter()
-            .filter(|_| !in_use)
-            .map(|(name, count)| format!("{name}:{count}"));
-        or_null(kinds.iter().map(of_kind).chain(others).collect::<Vec<_>>().join(","))
+        let mut all: Vec<String> = kinds.iter().map(of_kind).collect();
+        if !in_use {
+            all.extend(self.node.gres.iter().map(|(name, count)| format!("{name}:{count}")));
+        }
+        or_null(all.join(","))
     }
 }
 
-impl Row<'_> {
-    /// With a `+` if some have more.
+impl NodeRow<'_> {
+    /// The least of the nodes' figures, with a `+` if some have more.
     fn least(&self, figure: fn(&NodeView) -> i64) -> String {
         let figures = || self.hosts.iter().map(|host| figure(host.node));
-        format!(
-            "{}{}",
-            figures().min().unwrap_or(0),
-            if figures().min() == figures().max() { "" } else { "+" }
-        )
+        let more = if figures().min() == figures().max() { "" } else { "+" };
+        format!("{}{more}", figures().min().unwrap_or(0))
     }
 
-    /// Allocated, idle, other and total.
+    /// How many nodes are allocated, idle and otherwise, and the total.
     fn tally(&self) -> String {
         let count = |wanted: &dyn Fn(&NodeView) -> bool| {
             self.hosts.iter().filter(|host| wanted(host.node)).count()
         };
-        let (busy, idle, all) = (
-            count(&|node| !node.jobs.is_empty()),
-            count(&|node| node.jobs.is_empty() && node.state == NodeState::Up),
-            count(&|_| true),
-        );
+        let busy = count(&|node| !node.jobs.is_empty());
+        let idle = count(&|node| node.jobs.is_empty() && node.state == NodeState::Up);
+        let all = self.hosts.len();
         format!("{busy}/{idle}/{}/{all}", all - busy - idle)
     }
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {
     let Some((parsed, _)) = super::parse("sinfo", OPTIONS, words)? else { return Ok(0) };
-    let client = Client::find()?;
-    super::check_clusters(&client, &parsed)?;
-    let (lab, (nodes, gpus, _)) = (super::lab(&client)?, look::cluster(&client)?);
-    let (columns, hosts) = (columns(&parsed, &lab, &nodes)?, hosts(&nodes, &gpus));
-    let invalid = |column: &Column| {
-        Fault::new(1, format!("Invalid node format specification: {}", column.field))
+    let client = super::client_for(&parsed)?;
+    let lab = client.lab()?;
+    let ClusterView { nodes, gpus, .. } = client.cluster()?;
+    let columns = columns(&parsed, &lab, &nodes)?;
+    let hosts = hosts(&nodes, &gpus);
+    let field_of = |column: &Column| {
+        let key = &*column.field;
+        if key.is_empty() {
+            return Ok(None);
+        }
+        let found = FIELDS.iter().find(|&&(letter, name, ..)| key == letter || key == name);
+        found.map(Some).ok_or_else(|| invalid_format(key))
     };
-    let field = |column: &Column| {
-        FIELDS
-            .iter()
-            .find(|field| column.field == field.0 || column.field == field.1)
-            .ok_or(invalid(column))
-    };
-    let fields: Vec<Option<&Field>> = columns
-        .iter()
-        .map(|column| (!column.field.is_empty()).then(|| field(column)).transpose())
-        .collect::<Result<_, _>>()?;
-
-    let (selects, mut groups) = (selector(&parsed)?, Vec::<(Vec<String>, Row)>::new());
+    let fields: Vec<Option<&Field>> = columns.iter().map(field_of).collect::<Result<_, _>>()?;
+    let selects = selector(&parsed)?;
+    let mut groups: Vec<(Vec<String>, NodeRow)> = Vec::new();
     for partition in lab.partitions.iter().filter(|partition| {
         parsed.list("partition").is_none_or(|names| names.contains(&&*partition.name))
     }) {
@@ -215,19 +204,16 @@ pub fn main(words: &[OsString]) -> Result<u8> {
             .iter()
             .filter(|host| host.node.partitions.contains(&partition.name) && selects(host))
         {
-            let row = Row { lab: &lab, partition, hosts: vec![host] };
-            let mut key: Vec<String> = fields
-                .iter()
-                .flatten()
-                .filter(|field| field.3 || parsed.has("exact") && "cmYz".contains(field.0))
-                .map(|field| field.4(&row))
-                .collect();
-            key.extend(
-                [&host.node.name, &partition.name]
-                    .iter()
-                    .filter(|_| parsed.has("Node"))
-                    .map(ToString::to_string),
-            );
+            let row = NodeRow { lab: &lab, partition, hosts: vec![host] };
+            let mut key = Vec::new();
+            for &&(letter, _, _, splits, value) in fields.iter().flatten() {
+                if splits || parsed.has("exact") && "cmYz".contains(letter) {
+                    key.push(value(&row));
+                }
+            }
+            if parsed.has("Node") {
+                key.extend([host.node.name.to_string(), partition.name.to_string()]);
+            }
             match groups.iter_mut().find(|(other, _)| *other == key) {
                 Some((_, group))
                     if group.hosts.iter().any(|other| other.node.name == host.node.name) => {}
@@ -242,14 +228,17 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         });
     }
     if parsed.has("long") && !parsed.has("noheader") {
-        super::print_time_of_day()?;
+        print_time_of_day()?;
     }
-    let heading = (!parsed.has("noheader"))
-        .then(|| super::line(&columns, |at| fields[at].map_or("", |field| field.2).into()));
-    super::print_lines(heading.into_iter().chain(groups.iter().map(|(_, row)| {
-        super::line(&columns, |at| fields[at].map(|field| field.4(row)).unwrap_or_default())
-    })))?;
+    let heading = |at: usize| fields[at].map_or("", |(_, _, heading, ..)| *heading);
+    print_columns(&columns, &parsed, heading, groups, |(_, row), at| {
+        fields[at].map(|(.., value)| value(row)).unwrap_or_default()
+    })?;
     Ok(0)
+}
+
+fn invalid_format(what: &str) -> Fault {
+    fault(format!("Invalid node format specification: {what}"))
 }
 
 fn columns(parsed: &Parsed, lab: &LabView, nodes: &[NodeView]) -> Result<Vec<Column>, Fault> {
@@ -270,14 +259,13 @@ fn columns(parsed: &Parsed, lab: &LabView, nodes: &[NodeView]) -> Result<Vec<Col
         || Column::by_letters(parsed.last("format").unwrap_or(&usual)),
         Column::by_names,
     );
-    columns.map_err(|why| Fault::new(1, format!("Invalid node format specification: {why}")))
+    columns.map_err(|why| invalid_format(&why))
 }
 
 fn selector(parsed: &Parsed) -> Result<impl Fn(&Host) -> bool, Fault> {
     const STATES: [&str; 8] =
         ["idle", "allocated", "mixed", "down", "drained", "draining", "completing", "no_respond"];
-    let names =
-        parsed.last("nodes").map(expand_hosts).transpose().map_err(|why| Fault::new(1, why))?;
+    let names = parsed.last("nodes").map(expand_hosts).transpose().map_err(fault)?;
     let states: Option<Vec<String>> =
         parsed.list("states").map(|list| list.iter().map(|state| state.to_lowercase()).collect());
     if let Some(unknown) = states
@@ -285,10 +273,11 @@ fn selector(parsed: &Parsed) -> Result<impl Fn(&Host) -> bool, Fault> {
         .flatten()
         .find(|state| *state != "all" && !STATES.iter().any(|known| known.starts_with(*state)))
     {
-        return Err(Fault::new(1, format!("Bad state string: {unknown}")));
+        return Err(fault(format!("Bad state string: {unknown}")));
     }
     Ok(move |host: &Host| {
-        let ((state, _), is_away) = (host.state(), host.state().0.ends_with('*'));
+        let (state, _) = host.state();
+        let is_away = state.ends_with('*');
         let has_state = |wanted: &String| {
             wanted == "all"
                 || state.starts_with(wanted)

@@ -3,15 +3,16 @@
 use std::cmp::Ordering;
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
 use rota_core::job::{Job, JobState, Status};
 use rota_core::slurm::{Column, Fault, Parsed, short_span, state_word};
 use rota_core::units::{Span, Time};
 
-use super::facts::{self, Facts, Wanted, identity, or_null};
-use super::{bare_fault, date};
-use crate::client::Client;
+use super::jobs::{self, JobPattern, JobRow, identity, or_null};
+use super::output::{date, print_columns, print_time_of_day};
+use super::{bare_fault, fault};
+use crate::client::{Client, is_unknown_user};
 
 const OPTIONS: &str = "account/A= all/a array/r clusters/M= format/o= Format/O= hide iterate/i= jobs/j? job>jobs? local long/l me name/n= noconvert \
     nodelist/w= nodes>nodelist= noheader/h partition/p= partitions>partition= priority/P qos/q= sort/S= start states/t= user/u= users>user=";
@@ -20,8 +21,8 @@ const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
 
-/// Its letter, its name, its heading and its value.
-type Field = (&'static str, &'static str, &'static str, fn(&Facts) -> String);
+/// A field's letter, name, heading and value.
+type Field = (&'static str, &'static str, &'static str, fn(&JobRow) -> String);
 
 fn time(at: Option<Time>) -> String {
     at.map_or("N/A".into(), date)
@@ -39,10 +40,8 @@ const FIELDS: &[Field] = &[
     ("e", "endtime", "END_TIME", |job| {
         job.expected_end().map_or(if job.run().is_some() { "NONE" } else { "N/A" }.into(), date)
     }),
-    ("f", "feature", "FEATURES", |job| {
-        or_null(job.job.request().constraint.as_ref().map(ToString::to_string).unwrap_or_default())
-    }),
-    ("g", "groupname", "GROUP", |job| identity(&job.job.spec.user).2),
+    ("f", "feature", "FEATURES", |job| or_null(job.constraint())),
+    ("g", "groupname", "GROUP", |job| identity(&job.job.spec.user).group),
     ("h", "oversubscribe", "OVER_SUBSCRIBE", |job| {
         if job.job.request().exclusive { "NO" } else { "OK" }.into()
     }),
@@ -74,7 +73,7 @@ const FIELDS: &[Field] = &[
     ("D", "numnodes", "NODES", |job| job.job.request().nodes.to_string()),
     ("E", "dependency", "DEPENDENCY", |job| job.dependency()),
     ("F", "arrayjobid", "ARRAY_JOB_ID", |job| job.job.origin().to_string()),
-    ("G", "groupid", "GROUP", |job| identity(&job.job.spec.user).1),
+    ("G", "groupid", "GROUP", |job| identity(&job.job.spec.user).gid),
     ("H", "sockets", "SOCKETS_PER_NODE", |_| "*".into()),
     ("I", "cores", "CORES_PER_SOCKET", |_| "*".into()),
     ("J", "threads", "THREADS_PER_CORE", |_| "*".into()),
@@ -87,7 +86,7 @@ const FIELDS: &[Field] = &[
     ("M", "timeused", "TIME", |job| short_span(job.elapsed())),
     ("N", "nodelist", "NODELIST", |job| job.nodes()),
     ("O", "contiguous", "CONTIGUOUS", |_| "0".into()),
-    ("P", "partition", "PARTITION", |job| facts::partition(&job.job)),
+    ("P", "partition", "PARTITION", |job| jobs::partition(&job.job)),
     ("Q", "prioritylong", "PRIORITY", |job| job.priority().to_string()),
     ("R", "reasonlist", "NODELIST(REASON)", |job| match job.job.state() {
         JobState::Pending | JobState::Failed | JobState::Timeout | JobState::OutOfMemory => {
@@ -97,7 +96,7 @@ const FIELDS: &[Field] = &[
     }),
     ("S", "starttime", "START_TIME", |job| time(job.start())),
     ("T", "state", "STATE", |job| job.state().0.into()),
-    ("U", "userid", "UID", |job| identity(&job.job.spec.user).0),
+    ("U", "userid", "UID", |job| identity(&job.job.spec.user).uid),
     ("V", "submittime", "SUBMIT_TIME", |job| date(job.job.submit)),
     ("W", "licenses", "LICENSES", |_| or_null("")),
     ("X", "corespec", "CORE_SPEC", |_| "N/A".into()),
@@ -125,14 +124,11 @@ const FIELDS: &[Field] = &[
             .to_string()
     }),
     ("", "exit_code", "EXIT_CODE", |job| {
-        Some(facts::exit_code(&job.job))
-            .map_or(0, |(code, signal)| u32::from(code) << 8 | u32::from(signal))
-            .to_string()
+        let (code, signal) = jobs::exit_code(&job.job);
+        (u32::from(code) << 8 | u32::from(signal)).to_string()
     }),
     ("", "requeue", "REQUEUE", |job| u8::from(job.job.spec.requeueable).to_string()),
-    ("", "restartcnt", "RESTART_COUNT", |job| {
-        (job.job.runs.len() - usize::from(job.run().is_some())).to_string()
-    }),
+    ("", "restartcnt", "RESTART_COUNT", |job| job.restarts().to_string()),
     ("", "stdin", "STDIN", |job| job.stream(0)),
     ("", "stdout", "STDOUT", |job| job.stream(1)),
     ("", "stderr", "STDERR", |job| job.stream(2)),
@@ -143,33 +139,28 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let Some((mut parsed, operands)) = super::parse("squeue", OPTIONS, words)? else {
         return Ok(0);
     };
-    if let Some(stray) = operands.get(usize::from(parsed.has("jobs"))) {
-        return Err(Fault::new(1, format!("Unrecognized option: {stray}")).into());
+    if let Some(extra) = operands.get(usize::from(parsed.has("jobs"))) {
+        bail!(fault(format!("Unrecognized option: {extra}")));
     }
     parsed.options.extend(operands.into_iter().map(|list| ("jobs", list)));
-    let (client, columns) = (Client::find()?, columns(&parsed)?);
-    super::check_clusters(&client, &parsed)?;
-    // They may be a user of other nodes, so the list is still looked through.
-    let is_unknown = |user: &&str| {
-        user.parse::<u32>().is_err() && matches!(nix::unistd::User::from_name(user), Ok(None))
+    let columns = columns(&parsed)?;
+    let field_of = |column: &Column| match &*column.field {
+        "" => Ok(None),
+        key => field(key).map(Some).ok_or_else(|| invalid_format(key)),
     };
-    parsed
-        .list("user")
-        .into_iter()
-        .flatten()
-        .filter(is_unknown)
-        .for_each(|user| note!("squeue: error: Invalid user: {user}\n"));
-    let pause = parsed
-        .last("iterate")
-        .map(|secs| {
-            secs.parse()
-                .ok()
-                .filter(|&secs| secs > 0)
-                .ok_or(Fault::new(1, format!("--iterate={secs}")))
-        })
-        .transpose()?;
+    let fields: Vec<_> = columns.iter().map(field_of).collect::<Result<_, _>>()?;
+    let client = super::client_for(&parsed)?;
+    // Someone who is unknown here may be a user of other nodes, so the queue is still listed.
+    for user in parsed.list("user").into_iter().flatten().filter(|user| is_unknown_user(user)) {
+        note!("squeue: error: Invalid user: {user}\n");
+    }
+    let seconds = |text: &str| match text.parse() {
+        Ok(secs @ 1..) => Ok(secs),
+        _ => Err(fault(format!("--iterate={text}"))),
+    };
+    let pause = parsed.last("iterate").map(seconds).transpose()?;
     loop {
-        let rows = print(&client, &parsed, &columns)?;
+        let rows = print(&client, &parsed, &columns, &fields)?;
         let Some(secs) = pause else {
             // The process ends here, which is quicker than freeing each row.
             std::mem::forget(rows);
@@ -180,41 +171,32 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     }
 }
 
-fn columns(parsed: &Parsed) -> Result<Vec<(Column, Option<&'static Field>)>, Fault> {
-    let variable =
-        |name| std::env::var(name).ok().filter(|_| !parsed.has("long") && !parsed.has("start"));
-    let (letters, names) = match (parsed.last("format"), parsed.last("Format")) {
-        (None, None) => (variable("SQUEUE_FORMAT"), variable("SQUEUE_FORMAT2")),
-        (letters, names) => (letters.map(Into::into), names.map(String::from)),
-    };
-    let all = || {
-        FIELDS
-            .iter()
-            .filter(|field| !field.0.is_empty())
-            .map(|field| format!("%{}", field.0))
-            .collect::<Vec<_>>()
-            .join("|")
-    };
-    let columns = match (letters.as_deref(), &names) {
-        (Some("%all"), _) => Column::by_letters(&all()),
+fn columns(parsed: &Parsed) -> Result<Vec<Column>, Fault> {
+    let columns = |letters: Option<&str>, names: Option<&str>| match (letters, names) {
+        (Some("%all"), _) => {
+            let letters =
+                FIELDS.iter().map(|(letter, ..)| letter).filter(|letter| !letter.is_empty());
+            let all: Vec<String> = letters.map(|letter| format!("%{letter}")).collect();
+            Column::by_letters(&all.join("|"))
+        }
         (Some(letters), _) => Column::by_letters(letters),
         (None, Some(names)) => Column::by_names(names),
-        _ => Column::by_letters(if parsed.has("start") {
-            START
-        } else if parsed.has("long") {
-            LONG
-        } else {
-            USUAL
-        }),
+        (None, None) => Column::by_letters(USUAL),
     };
-    let invalid = |what: &str| Fault::new(1, format!("Invalid job format specification: {what}"));
-    let with_field = |column: Column| match column.field.is_empty() {
-        true => Ok((column, None)),
-        false => {
-            field(&column.field).ok_or(invalid(&column.field)).map(|field| (column, Some(field)))
+    let variable = |name| std::env::var(name).ok();
+    match (parsed.last("format"), parsed.last("Format")) {
+        (None, None) if parsed.has("start") => Column::by_letters(START),
+        (None, None) if parsed.has("long") => Column::by_letters(LONG),
+        (None, None) => {
+            columns(variable("SQUEUE_FORMAT").as_deref(), variable("SQUEUE_FORMAT2").as_deref())
         }
-    };
-    columns.map_err(|why| invalid(&why))?.into_iter().map(with_field).collect()
+        (letters, names) => columns(letters, names),
+    }
+    .map_err(|why| invalid_format(&why))
+}
+
+pub(super) fn invalid_format(what: &str) -> Fault {
+    fault(format!("Invalid job format specification: {what}"))
 }
 
 fn field(key: &str) -> Option<&'static Field> {
@@ -224,22 +206,20 @@ fn field(key: &str) -> Option<&'static Field> {
 fn print<'a>(
     client: &'a Client,
     parsed: &Parsed,
-    columns: &[(Column, Option<&Field>)],
-) -> Result<Vec<Facts<'a>>> {
+    columns: &[Column],
+    fields: &[Option<&Field>],
+) -> Result<Vec<JobRow<'a>>> {
     let states = states(parsed)?;
     let with_ended = states.as_ref().is_none_or(|states| {
         states.iter().any(|state| !["PENDING", "RUNNING", "COMPLETING"].contains(state))
     });
     let mut records = Vec::new();
     match parsed.list("jobs").filter(|ids| !ids.is_empty()) {
-        None => records = facts::present(client, with_ended)?,
+        None => records = jobs::current(client, with_ended)?,
         Some(ids) => {
             for id in &ids {
-                records.extend(
-                    Wanted::parse(id)
-                        .ok_or(Fault::new(1, format!("Invalid job id: {id}")))?
-                        .find(client)?,
-                );
+                let invalid = || fault(format!("Invalid job id: {id}"));
+                records.extend(JobPattern::parse(id).ok_or_else(invalid)?.find(client)?);
             }
             if ids.len() == 1 && records.is_empty() && !ids[0].contains('_') {
                 return Err(bare_fault("slurm_load_jobs error: Invalid job id specified"));
@@ -248,41 +228,34 @@ fn print<'a>(
     }
     let selects = selector(parsed)?;
     records.retain(|listed| selects(&listed.job));
-    let mut rows = facts::rows(client, records, parsed.has("array"));
+    let mut rows = jobs::rows(client, records, parsed.has("array"));
     rows.retain(|row| states.as_ref().is_none_or(|states| states.contains(&row.state().0)));
-    let in_order = sorted(
-        &rows,
-        parsed.last("sort").unwrap_or(if parsed.has("start") { "S" } else { "P,t,-p" }),
-    )?;
+    let order = parsed.last("sort").unwrap_or(if parsed.has("start") { "S" } else { "P,t,-p" });
+    let in_order = sorted(&rows, order)?;
 
     if !parsed.has("noheader") && (parsed.has("long") || parsed.has("iterate")) {
-        super::print_time_of_day()?;
+        print_time_of_day()?;
     }
-    let shapes: Vec<Column> = columns.iter().map(|(column, _)| column.clone()).collect();
-    let heading = (!parsed.has("noheader"))
-        .then(|| super::line(&shapes, |at| columns[at].1.map_or("", |field| field.2).into()));
-    super::print_lines(heading.into_iter().chain(in_order.into_iter().map(|row| {
-        super::line(&shapes, |at| columns[at].1.map(|field| field.3(row)).unwrap_or_default())
-    })))?;
+    let heading = |at: usize| fields[at].map_or("", |(_, _, heading, _)| *heading);
+    print_columns(columns, parsed, heading, in_order, |row, at| {
+        fields[at].map(|(.., value)| value(row)).unwrap_or_default()
+    })?;
     Ok(rows)
 }
 
-/// `None` is all.
+/// The states to list, or `None` for all.
 fn states(parsed: &Parsed) -> Result<Option<Vec<&'static str>>, Fault> {
     let variable = std::env::var("SQUEUE_STATES").ok();
     match parsed.list("states").or(variable.as_deref().map(|list| list.split(',').collect())) {
         None if parsed.has("start") => Ok(Some(vec!["PENDING"])),
         None => Ok(Some(vec!["PENDING", "RUNNING", "COMPLETING"])),
         Some(list) if list.iter().any(|state| state.eq_ignore_ascii_case("all")) => Ok(None),
-        Some(list) => list
-            .iter()
-            .map(|state| {
-                state_word(state)
-                    .ok_or(Fault::new(1, format!("Invalid job state specified: {state}")))
-            })
-            .collect::<Result<_, _>>()
-            .map(Some),
+        Some(list) => list.into_iter().map(state_named).collect::<Result<_, _>>().map(Some),
     }
+}
+
+pub(super) fn state_named(name: &str) -> Result<&'static str, Fault> {
+    state_word(name).ok_or_else(|| fault(format!("Invalid job state specified: {name}")))
 }
 
 /// The options that choose jobs, which `sacct`, `scancel` and `sprio` have too.
@@ -296,23 +269,22 @@ pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> 
         .list("nodelist")
         .map(|list| expand_hosts(&list.join(",")))
         .transpose()
-        .map_err(|why| Fault::new(1, why))?;
+        .map_err(fault)?;
     let [accounts, names, partitions, qos, keys] =
         ["account", "name", "partition", "qos", "wckey"].map(|option| parsed.list(option));
     Ok(move |job: &Job| {
-        let (spec, has) = (&job.spec, |list: &Option<Vec<&str>>, value: &str| {
+        let spec = &job.spec;
+        let key = spec.slurm.as_ref().and_then(|slurm| slurm.remark("wckey")).unwrap_or_default();
+        let has = |list: &Option<Vec<&str>>, value: &str| {
             list.as_ref().is_none_or(|list| list.contains(&value))
-        });
+        };
         users.as_ref().is_none_or(|users| users.iter().any(|user| **user == *spec.user))
             && has(&accounts, &spec.account)
             && has(&names, &spec.name)
             && has(&qos, &spec.qos)
-            && has(
-                &keys,
-                spec.slurm.as_ref().and_then(|slurm| slurm.remark("wckey")).unwrap_or_default(),
-            )
+            && has(&keys, key)
             && (partitions.is_none()
-                || facts::partition(job).split(',').any(|name| has(&partitions, name)))
+                || jobs::partition(job).split(',').any(|name| has(&partitions, name)))
             && nodes.as_ref().is_none_or(|nodes| {
                 job.status != Status::Pending
                     && job.runs.last().is_some_and(|run| {
@@ -323,36 +295,35 @@ pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> 
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Key {
+enum SortKey {
     Number(u64, u64),
     Text(String),
 }
 
-fn sorted<'r, 'c>(rows: &'r [Facts<'c>], order: &str) -> Result<Vec<&'r Facts<'c>>, Fault> {
+fn sorted<'r, 'c>(rows: &'r [JobRow<'c>], order: &str) -> Result<Vec<&'r JobRow<'c>>, Fault> {
     let keys = order.split(',').filter(|key| !key.is_empty()).map(|key| {
         let found = field(key.trim_start_matches(['+', '-']))
-            .ok_or(Fault::new(1, format!("Invalid sort specification: {key}")))?;
+            .ok_or(fault(format!("Invalid sort specification: {key}")))?;
         Ok((found, key.starts_with('-')))
     });
     let keys: Vec<(&Field, bool)> = keys.collect::<Result<_, Fault>>()?;
-    let key = |row: &Facts, field: &Field| match field.0 {
-        "i" => Key::Number(row.job.origin().0, row.job.id.0),
-        "p" | "Q" => Key::Number(row.priority().into(), 0),
-        "M" => Key::Number(row.elapsed().0, 0),
-        "l" => Key::Number(row.job.request().time_limit.map_or(u64::MAX, |limit| limit.0), 0),
-        "L" => Key::Number(
-            row.job
-                .request()
-                .time_limit
-                .map_or(u64::MAX, |limit| limit.0.saturating_sub(row.elapsed().0)),
+    let limit = |row: &JobRow| row.job.request().time_limit;
+    let key = |row: &JobRow, &(letter, .., value): &Field| match letter {
+        "i" => SortKey::Number(row.job.origin().0, row.job.id.0),
+        "p" | "Q" => SortKey::Number(row.priority().into(), 0),
+        "M" => SortKey::Number(row.elapsed().0, 0),
+        "l" => SortKey::Number(limit(row).map_or(u64::MAX, |limit| limit.0), 0),
+        "L" => SortKey::Number(
+            limit(row).map_or(u64::MAX, |limit| limit.0.saturating_sub(row.elapsed().0)),
             0,
         ),
-        "m" => Key::Number(row.memory().unwrap_or_default().0, 0),
-        _ => Some(field.3(row))
-            .map(|text| text.parse().map_or(Key::Text(text), |number| Key::Number(number, 0)))
-            .unwrap_or(Key::Number(0, 0)),
+        "m" => SortKey::Number(row.memory().unwrap_or_default().0, 0),
+        _ => {
+            let text = value(row);
+            text.parse().map_or(SortKey::Text(text), |number| SortKey::Number(number, 0))
+        }
     };
-    let columns: Vec<(Vec<Key>, bool)> = keys
+    let columns: Vec<(Vec<SortKey>, bool)> = keys
         .iter()
         .map(|&(field, falls)| (rows.iter().map(|row| key(row, field)).collect(), falls))
         .collect();

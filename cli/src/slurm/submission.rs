@@ -1,18 +1,17 @@
 //! What `sbatch`, `srun`, `salloc` and a script's directives have in common.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use rota_core::job::{JobId, JobOptions, SubmitCommand, Topic};
-use rota_core::slurm::{Fault, Given, Parsed, getopt};
+use rota_core::slurm::{Directives, Fault, Given, Parsed, getopt, read_directives};
 
-use crate::client::{Client, unexpected};
-use crate::commands::{options::parse_begin, submit};
-use crate::payload::{CommandLine, Environment, Mode, Payload, find_program, set_variables};
+use super::{fault, output::date};
+use crate::client::environment::{exported, exported_names};
+use crate::client::{Client, DryRun, print_notes, submit, when::parse_begin};
+use crate::payload::{CommandLine, Environment, Mode, Payload, set_variables};
 use crate::sys::{self, inherited::Inherited};
-use crate::wire::{Query, Reply};
 
 /// The options, and the words after them; `None` once `--help` or `--version` is answered.
 pub(super) fn parse(
@@ -29,27 +28,53 @@ pub(super) fn parse(
     }
     let rest: Vec<OsString> = parsed.operands.iter().map(|&at| words[at].clone()).collect();
     if rest.first().is_some_and(|word| word == ":") {
-        return Err(Fault::new(1, "heterogeneous jobs are not supported").into());
+        bail!(fault("heterogeneous jobs are not supported"));
     }
-    Ok((!super::is_answered(&submit_command.to_string(), &table[..2], &parsed)?)
+    Ok((!super::answer_help(&submit_command.to_string(), &table[..2], &parsed)?)
         .then_some((parsed, rest)))
 }
 
-/// Adds the variables' options, and above them the command line's.
+/// Adds the options that variables give, and over them those of the command line.
 pub(super) fn complete(given: &mut Given, parsed: Parsed) -> Result<()> {
     given.take_variables(|name| std::env::var(name).ok());
     given.take(parsed.options);
-    if let Some(warning) = given.vet()?.filter(|_| !given.has("quiet")) {
+    if let Some(warning) = given.vet()?
+        && !given.has("quiet")
+    {
         note!("{}: warning: {warning}", given.submit_command);
     }
     Ok(())
+}
+
+/// What a script's `#SBATCH` lines ask of `rota submit`. Prints any warning that they call for.
+pub fn script_options(script: &[u8], is_array: bool) -> Result<(Given, JobOptions)> {
+    let mut given = Given::new(SubmitCommand::Submit);
+    let text = String::from_utf8_lossy(script);
+    let Directives { options: directives, warnings } = read_directives(&text, false)?;
+    let has_directives = !directives.is_empty();
+    given.take(directives);
+    let is_array = is_array || given.has("array");
+    if has_directives
+        && text.contains("SLURM_")
+        && !rota_core::slurm::variables::are_needed(script, is_array)
+    {
+        note!(
+            "rota: warning: the script seems able to do without SLURM_* variables, which only sbatch sets for such a script; see `rota slurm link`"
+        );
+    }
+    print_notes("rota: warning", warnings.iter().chain(&given.vet()?));
+    if let Some(name) = ["wait", "wrap", "test-only"].into_iter().find(|name| given.has(name)) {
+        bail!("the script's --{name} is for sbatch; see `rota slurm link`");
+    }
+    let options = if has_directives { job_options(&given)? } else { JobOptions::default() };
+    Ok((given, options))
 }
 
 pub fn job_options(given: &Given) -> Result<JobOptions, Fault> {
     given.job_options(|text| parse_begin(text, jiff::Zoned::now))
 }
 
-/// `folder` goes before the options' own.
+/// A `folder` takes the place of the one that `--chdir` gives.
 pub fn command_line(
     given: &Given,
     folder: Option<PathBuf>,
@@ -65,11 +90,10 @@ pub fn command_line(
         Some(folder) => here()?.join(folder),
         None => here()?,
     };
-    let file = |name| {
-        given
-            .get(name)
-            .filter(|_| mode == Mode::Batch)
-            .map(|path| if path.eq_ignore_ascii_case("none") { "/dev/null" } else { path }.into())
+    let file = |name| match given.get(name)? {
+        _ if mode != Mode::Batch => None,
+        path if path.eq_ignore_ascii_case("none") => Some(OsString::from("/dev/null")),
+        path => Some(path.into()),
     };
     let (output, errors) = (file("output"), file("error"));
     Ok(CommandLine {
@@ -88,80 +112,19 @@ pub fn command_line(
 }
 
 pub(super) fn appends(given: &Given) -> Result<bool, Fault> {
-    match given
-        .get("open-mode")
-        .map(|mode| mode.chars().next().map(|first| first.to_ascii_lowercase()))
-    {
-        None | Some(Some('t')) => Ok(false),
-        Some(Some('a')) => Ok(true),
+    match given.get("open-mode").unwrap_or("truncate").chars().next() {
+        Some('t' | 'T') => Ok(false),
+        Some('a' | 'A') => Ok(true),
         _ => Err(Fault::new(255, "Invalid --open-mode specification")),
     }
 }
 
-/// The environment that `--export` leaves. Even `NONE` keeps what it takes to find the server and these commands.
-pub fn exported(export: Option<&str>) -> Environment {
-    const KEPT: [&str; 7] =
-        ["HOME", "USER", "LOGNAME", "SHELL", "XDG_STATE_HOME", "XDG_CONFIG_HOME", "ROTA_HOME"];
-    let (mut environment, items): (Environment, _) =
-        (std::env::vars_os().collect(), export_items(export.unwrap_or("ALL")));
-    if !items.iter().any(|item| item.eq_ignore_ascii_case("all")) {
-        let own = std::env::args_os()
-            .next()
-            .and_then(|called| find_program(&called, ".".as_ref(), &environment).ok());
-        let own = own.and_then(|path| std::path::absolute(path.parent()?).ok());
-        let path = std::env::join_paths(
-            own.into_iter().chain(["/usr/local/bin", "/usr/bin", "/bin"].map(Into::into)),
-        )
-        .unwrap_or_default();
-        environment.retain(|(name, _)| {
-            name.as_bytes().starts_with(b"SLURM_")
-                || KEPT
-                    .iter()
-                    .copied()
-                    .chain(items.iter().map(String::as_str))
-                    .any(|kept| name == kept)
-        });
-        if environment.iter().all(|(name, _)| name != "PATH") {
-            environment.push(("PATH".into(), path));
-        }
-    }
-    set_variables(&mut environment, items.iter().filter_map(|item| item.split_once('=')).collect());
-    environment
-}
-
-pub fn exported_names(export: Option<&str>) -> Vec<OsString> {
-    let names = export
-        .into_iter()
-        .flat_map(export_items)
-        .filter_map(|item| Some(item.split('=').next()?.to_owned()));
-    names
-        .filter(|name| !["", "ALL", "NONE", "NIL"].contains(&&*name.to_ascii_uppercase()))
-        .map(Into::into)
-        .collect()
-}
-
-/// Quotes keep a comma in a value.
-fn export_items(list: &str) -> Vec<String> {
-    let (mut items, mut quote) = (vec![String::new()], None);
-    for c in list.chars() {
-        match (c, quote) {
-            (',', None) => items.push(String::new()),
-            ('"' | '\'', None) => quote = Some(c),
-            (_, Some(open)) if c == open => quote = None,
-            _ => items.last_mut().into_iter().for_each(|item| item.push(c)),
-        }
-    }
-    items
-}
-
 /// Another job's variables would mislead the new one, so none of those is passed on.
 pub(super) fn environment(given: &Given) -> Environment {
-    let mut environment = exported(given.get("export"));
-    let is_given = |name: &OsString| {
-        given
-            .get("export")
-            .is_some_and(|list| name.to_str().is_some_and(|name| list.contains(name)))
-    };
+    let export = given.get("export");
+    let mut environment = exported(export);
+    let is_given =
+        |name: &OsString| export.zip(name.to_str()).is_some_and(|(list, name)| list.contains(name));
     environment.retain(|(name, _)| {
         !rota_core::slurm::variables::is_a_jobs(&name.to_string_lossy()) || is_given(name)
     });
@@ -169,23 +132,16 @@ pub(super) fn environment(given: &Given) -> Environment {
         ("SLURM_SUBMIT_DIR", std::env::current_dir().unwrap_or_default().into_os_string()),
         ("SLURM_SUBMIT_HOST", sys::host_name().into()),
     ];
-    variables.extend(
-        given
-            .get("export")
-            .filter(|list| !list.eq_ignore_ascii_case("all"))
-            .map(|list| ("SLURM_EXPORT_ENV", list.into())),
-    );
-    variables.extend(
-        given
-            .get("open-mode")
-            .and_then(|mode| mode.get(..1))
-            .map(|mode| ("SLURM_OPEN_MODE", mode.to_lowercase().into())),
-    );
-    variables.extend(
-        (given.submit_command == SubmitCommand::Sbatch
-            && environment.iter().all(|(name, _)| name != "TMPDIR"))
-        .then(|| ("TMPDIR", "/tmp".into())),
-    );
+    if let Some(list) = export.filter(|list| !list.eq_ignore_ascii_case("all")) {
+        variables.push(("SLURM_EXPORT_ENV", list.into()));
+    }
+    if let Some(mode) = given.get("open-mode").and_then(|mode| mode.get(..1)) {
+        variables.push(("SLURM_OPEN_MODE", mode.to_lowercase().into()));
+    }
+    let has_tmpdir = environment.iter().any(|(name, _)| name == "TMPDIR");
+    if given.submit_command == SubmitCommand::Sbatch && !has_tmpdir {
+        variables.push(("TMPDIR", "/tmp".into()));
+    }
     set_variables(&mut environment, variables);
     environment
 }
@@ -196,51 +152,41 @@ pub(super) fn send(
     options: JobOptions,
     payload: Payload,
 ) -> Result<JobId> {
-    submit::send(
-        client,
-        (&given.submit_command.to_string(), given.has("quiet")),
-        options.into(),
-        payload,
-    )
-    .map_err(|error| in_slurms_words(given.submit_command, error))
+    let program = given.submit_command.to_string();
+    let accepted = submit::submit(client, &program, options.into(), payload)
+        .map_err(|error| in_slurms_words(given.submit_command, error))?;
+    if !given.has("quiet") {
+        print_notes(&program, accepted.notes);
+    }
+    Ok(accepted.id)
 }
 
-/// `--test-only`.
-pub(super) fn rehearse(
+pub(super) fn test_only(
     client: &Client,
     submit_command: SubmitCommand,
     options: JobOptions,
     payload: Payload,
 ) -> Result<u8> {
-    let (job, why) = match client.ask(Query::Try(options.into(), payload.into()))? {
-        Reply::Tried { job, why, notes } => {
-            notes.iter().for_each(|text| note!("{submit_command}: {text}"));
-            (job, why)
+    let DryRun { job, why, notes } = client.dry_run(options, payload).map_err(|error| {
+        let mut error = in_slurms_words(submit_command, error);
+        if let Some(last) = error.downcast_mut::<Fault>().and_then(|fault| fault.lines.last_mut()) {
+            let reason = last.splitn(3, ": ").last().unwrap_or_default();
+            *last = format!("\0allocation failure: {reason}");
         }
-        other => {
-            let mut error = in_slurms_words(submit_command, unexpected(other));
-            if let Some(last) =
-                error.downcast_mut::<Fault>().and_then(|fault| fault.lines.last_mut())
-            {
-                *last = format!(
-                    "\0allocation failure: {}",
-                    last.splitn(3, ": ").last().unwrap_or_default()
-                );
-            }
-            return Err(error);
-        }
-    };
+        error
+    })?;
+    print_notes(&submit_command.to_string(), notes);
     let start = job
         .current_run()
         .map(|run| run.start)
         .or(why.estimated_start.map(|secs| rota_core::units::Time(secs * 1000)));
-    let nodes = job.current_run().map_or("(not yet known)".into(), super::facts::node_list);
-    let (start, cpus) =
-        (start.map_or("Unknown".into(), super::date), job.request().cpus * job.request().nodes);
+    let nodes = job.current_run().map_or("(not yet known)".into(), super::jobs::node_list);
+    let start = start.map_or("Unknown".into(), date);
+    let cpus = job.request().cpus * job.request().nodes;
     note!(
         "{submit_command}: Job {} to start at {start} using {cpus} processors on nodes {nodes} in partition {}",
         job.origin(),
-        super::facts::partition(&job)
+        super::jobs::partition(&job)
     );
     Ok(0)
 }
@@ -259,9 +205,7 @@ fn in_slurms_words(submit_command: SubmitCommand, error: anyhow::Error) -> anyho
         Some(Topic::Node) => (None, "Invalid node name specified"),
         Some(Topic::Feature) => (None, "Invalid feature specification"),
         Some(Topic::Gres) => {
-            return Fault::new(1, "Invalid generic resource (gres) specification")
-                .because(error)
-                .into();
+            return fault("Invalid generic resource (gres) specification").because(error).into();
         }
         Some(Topic::Memory) => {
             (Some("Memory specification can not be satisfied".into()), UNAVAILABLE)
@@ -284,7 +228,7 @@ fn in_slurms_words(submit_command: SubmitCommand, error: anyhow::Error) -> anyho
     };
     before
         .into_iter()
-        .fold(Fault::new(1, format!("{failed}: {text}")), Fault::because)
+        .fold(fault(format!("{failed}: {text}")), Fault::because)
         .because(error)
         .into()
 }

@@ -33,13 +33,13 @@ pub struct Arguments {
     root: Option<PathBuf>,
 }
 
-struct Step<'a> {
+struct InstallStep<'a> {
     what: String,
     work: Box<dyn FnOnce() -> Result<()> + 'a>,
 }
 
-fn step<'a>(what: String, work: impl FnOnce() -> Result<()> + 'a) -> Step<'a> {
-    Step { what, work: Box::new(work) }
+fn step<'a>(what: String, work: impl FnOnce() -> Result<()> + 'a) -> InstallStep<'a> {
+    InstallStep { what, work: Box::new(work) }
 }
 
 pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
@@ -49,7 +49,8 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
     );
     let is_live = root.is_none();
     let root = std::path::absolute(root.unwrap_or("/".into()))?;
-    let (instance, token) = (Instance::system(&root), joining.token()?);
+    let instance = Instance::system(&root);
+    let token = joining.token()?;
     let is_node = token.is_some() || instance.is_node();
     ensure!(is_node || joining.server.is_none(), "--server is for a node; add --join TOKEN");
     let is_packaged = root.join(PACKAGED_UNIT_PATH).exists();
@@ -92,14 +93,13 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
         steps.push(file(unit_path, &unit, dry_run));
     }
     let has_systemd = Path::new("/run/systemd/system").is_dir();
-    for line in ["daemon-reload", "reenable rota", "restart rota"]
-        .into_iter()
-        .filter(|_| is_live && (has_systemd || dry_run))
-    {
-        steps.push(step(format!("run `systemctl {line}`"), move || systemctl(line)));
+    if is_live && (has_systemd || dry_run) {
+        for line in ["daemon-reload", "reenable rota", "restart rota"] {
+            steps.push(step(format!("run `systemctl {line}`"), move || systemctl(line)));
+        }
     }
 
-    for Step { what, work } in steps {
+    for InstallStep { what, work } in steps {
         if dry_run {
             say!("Would {what}");
         } else {
@@ -119,7 +119,7 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
 }
 
 /// What an earlier `rota install` left would hide the package's files.
-fn make_way_for_the_package<'a>(copy: PathBuf, unit: PathBuf) -> Vec<Step<'a>> {
+fn make_way_for_the_package<'a>(copy: PathBuf, unit: PathBuf) -> Vec<InstallStep<'a>> {
     let mut steps = Vec::new();
     if fs::read_to_string(&unit).is_ok_and(|text| text.contains(&format!("ExecStart={PROGRAM} "))) {
         steps.push(step(format!("remove {}", unit.display()), move || Ok(fs::remove_file(unit)?)));
@@ -144,12 +144,9 @@ pub fn service() -> Result<()> {
     crate::server::serve(instance, None, false)
 }
 
-fn file(path: PathBuf, text: &str, shown: bool) -> Step<'_> {
-    let lines: String = text
-        .lines()
-        .filter(|_| shown)
-        .map(|line| format!("\n    {line}").trim_end_matches(' ').to_owned())
-        .collect();
+fn file(path: PathBuf, text: &str, shown: bool) -> InstallStep<'_> {
+    let indented = |line| format!("\n    {line}").trim_end_matches(' ').to_owned();
+    let lines: String = if shown { text.lines().map(indented).collect() } else { String::new() };
     step(format!("write {}{lines}", path.display()), move || {
         Ok(sys::replace_file(&path, 0o644, text.as_bytes())?)
     })

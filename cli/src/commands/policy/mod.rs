@@ -1,9 +1,9 @@
 //! `rota policy`. Nothing here touches a job.
 
+mod dry_run;
 mod junit;
 mod replay;
 mod test;
-mod trial;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -19,7 +19,7 @@ use crate::policy::Workers;
 
 pub enum Command {
     /// Show what a script makes of one job, with no server; exit 1 unless it accepts
-    Try(trial::Arguments),
+    Try(dry_run::Arguments),
     /// Run cases in TOML and tests in Lua, with no server; exit 1 if any fails
     Test(test::Arguments),
     /// List the lab's past submissions that another script would treat differently
@@ -27,15 +27,15 @@ pub enum Command {
 }
 
 pub fn main(command: Command) -> Result<ExitCode> {
-    let is_well = match command {
-        Command::Try(arguments) => trial::main(arguments)?,
+    let is_success = match command {
+        Command::Try(arguments) => dry_run::main(arguments)?,
         Command::Test(arguments) => test::main(arguments)?,
         Command::Replay(arguments) => replay::main(arguments).map(|()| true)?,
     };
-    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(super::exit_code(is_success))
 }
 
-/// These rules, with this script in place of all theirs.
+/// The policy of these rules, with this script in place of all their scripts.
 fn with_script(rules: &PolicyRules, script: &Path, workers: &Workers) -> Result<Policy> {
     let text = ScriptText::File { path: script.display().to_string(), beside: String::new() };
     let mut rules = rules.clone();

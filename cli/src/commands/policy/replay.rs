@@ -1,6 +1,7 @@
 //! `rota policy replay`.
 
 use std::collections::BTreeMap;
+use std::iter::zip;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,15 +14,15 @@ use rota_core::state::{Counters, State};
 use rota_core::units::Time;
 use rota_core::words::{counted, listed, printable};
 use serde::Serialize;
+use serde_json::json;
 
-use crate::client::{Client, unexpected};
+use crate::client::{Client, when::past_time};
 use crate::commands::Json;
-use crate::commands::reports::past_time;
 use crate::policy::{self, Workers};
+use crate::render::print_json;
 use crate::store::Store;
 use crate::sys::clock;
 use crate::wire::stored::{Blob, Past, PastPage, Programs};
-use crate::wire::{Query, Reply};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -54,109 +55,85 @@ struct Difference {
     submit: u64,
     user: String,
     name: String,
-    old: Fate,
-    new: Fate,
+    old: Treatment,
+    new: Treatment,
 }
 
 #[derive(Serialize)]
-struct Fate {
+struct Treatment {
     verdict: &'static str,
     text: String,
     changes: Fields,
 }
 
-impl From<Ruling> for Fate {
-    fn from(ruling: Ruling) -> Fate {
-        Fate { verdict: ruling.verdict(), text: ruling.summary(), changes: ruling.changes }
+impl From<Ruling> for Treatment {
+    fn from(ruling: Ruling) -> Treatment {
+        Treatment { verdict: ruling.verdict(), text: ruling.summary(), changes: ruling.changes }
     }
 }
 
 pub fn main(arguments: Arguments) -> Result<()> {
-    let ((archive, config, programs, lab), workers) = (Archive::open()?, Workers::default());
-    let (rules, lab) = (&config.policy, Arc::new(lab));
-    let in_force = || {
-        Ok(Policy {
-            rules: rules.clone(),
-            scripts: programs
-                .0
-                .into_iter()
-                .map(|(role, program)| (role, Script::new(program, rules)))
-                .collect(),
-        })
+    let (archive, config, programs, lab) = Archive::open()?;
+    let workers = Workers::default();
+    let rules = &config.policy;
+    let lab = Arc::new(lab);
+    let old = match &arguments.old {
+        Some(file) => super::with_script(rules, file, &workers)?,
+        None => {
+            let script = |(role, program)| (role, Script::new(program, rules));
+            Policy { rules: rules.clone(), scripts: programs.0.into_iter().map(script).collect() }
+        }
     };
-    let old = arguments
-        .old
-        .as_ref()
-        .map_or_else(in_force, |file| super::with_script(rules, file, &workers))?;
     let new = super::with_script(rules, &arguments.new, &workers)?;
     if old.mentions("slurm.jobs") || new.mentions("slurm.jobs") {
         note!("rota: warning: slurm.jobs has today's queue, not that at each submission");
     }
-    let (mut after, mut count, mut differences) = (Some(Vec::new()), 0, Vec::new());
+    let text = |question: &Question, field: &str| {
+        question.job.get(field).and_then(|value| value.as_str()).map(String::from)
+    };
+    let decide = |policy: &Policy, question: &Question| {
+        let user = text(question, "user_name").unwrap_or_default();
+        let role = policy.role_for(&config, &user, text(question, "account").as_deref());
+        policy.decide(&workers, role, question, &JobOptions::default(), Manner::Rehearsal).ruling
+    };
+    let mut after = Some(Vec::new());
+    let mut count = 0;
+    let mut differences = Vec::new();
     while let Some(key) = after {
         let mut page = archive.page(key)?;
         page.submissions.retain(|past| Some(past.asked.time) >= arguments.since);
         let questions = questions(&page, &new, &lab)?;
-        let text = |question: &Question, field: &str| {
-            question.job.get(field).and_then(|value| value.as_str()).map(String::from)
+        let rulings = |policy| -> Vec<Ruling> {
+            questions.iter().map(|question| decide(policy, question)).collect()
         };
-        let ask = |policy: &Policy| {
-            let role = |question| {
-                policy.role_for(
-                    &config,
-                    &text(question, "user_name").unwrap_or_default(),
-                    text(question, "account").as_deref(),
-                )
-            };
-            questions
-                .iter()
-                .map(|question| {
-                    policy
-                        .decide(
-                            &workers,
-                            role(question),
-                            question,
-                            &JobOptions::default(),
-                            Manner::Rehearsal,
-                        )
-                        .ruling
-                })
-                .collect::<Vec<_>>()
-        };
-        let (olds, news) = std::thread::scope(|scope| {
-            let (olds, news) = (scope.spawn(|| ask(&old)), ask(&new));
-            olds.join()
-                .map(|olds| (olds, news))
-                .map_err(|_| anyhow::anyhow!("the replay broke down"))
-        })?;
-        for (((past, question), old), new) in page
-            .submissions
-            .iter()
-            .zip(&questions)
-            .zip(olds)
-            .zip(news)
-            .filter(|((_, old), new)| !old.agrees_with(new))
+        let (by_old, by_new) = std::thread::scope(|scope| {
+            let by_old = scope.spawn(|| rulings(&old));
+            let by_new = rulings(&new);
+            (by_old.join(), by_new)
+        });
+        let by_old = by_old.map_err(|_| anyhow::anyhow!("the replay broke down"))?;
+        for ((past, question), (old, new)) in
+            zip(zip(&page.submissions, &questions), zip(by_old, by_new))
         {
-            let [user, name] =
-                ["user_name", "name"].map(|field| text(question, field).unwrap_or_default());
-            differences.push(Difference {
-                job: past.job,
-                submit: past.asked.time.secs(),
-                user,
-                name,
-                old: old.into(),
-                new: new.into(),
-            });
+            if !old.agrees_with(&new) {
+                differences.push(Difference {
+                    job: past.job,
+                    submit: past.asked.time.secs(),
+                    user: text(question, "user_name").unwrap_or_default(),
+                    name: text(question, "name").unwrap_or_default(),
+                    old: old.into(),
+                    new: new.into(),
+                });
+            }
         }
-        (after, count) = (page.next, count + questions.len());
+        after = page.next;
+        count += questions.len();
     }
     differences.sort_by_key(|difference| (difference.submit, difference.job));
-    match arguments.format.json {
-        true => crate::render::print_json(
-            &serde_json::json!({ "submissions": count, "differences": differences }),
-        ),
-        false => print(count, &differences),
+    if arguments.format.json {
+        return print_json(&json!({ "submissions": count, "differences": differences }));
     }
+    print(count, &differences)
 }
 
 fn questions(page: &PastPage, policy: &Policy, lab: &Arc<LabFacts>) -> Result<Vec<Question>> {
@@ -164,18 +141,13 @@ fn questions(page: &PastPage, policy: &Policy, lab: &Arc<LabFacts>) -> Result<Ve
     let each =
         page.submissions.iter().map(|Past { asked, command, environment, script, .. }| {
             let job = policy.respelled(serde_json::from_str(&asked.fields)?);
-            let script =
-                if let Some(Blob::Script(bytes)) = script.and_then(|hash| page.blobs.get(&hash)) {
-                    Some(&bytes[..])
-                } else {
-                    None
-                };
-            let variables = || {
-                if let Some(Blob::Environment(all)) = page.blobs.get(environment) {
-                    Arc::new(policy::variables(all))
-                } else {
-                    Arc::default()
-                }
+            let script = match script.and_then(|hash| page.blobs.get(&hash)) {
+                Some(Blob::Script(bytes)) => Some(&bytes[..]),
+                _ => None,
+            };
+            let variables = || match page.blobs.get(environment) {
+                Some(Blob::Environment(all)) => Arc::new(policy::variables(all)),
+                _ => Arc::default(),
             };
             let options = JobOptions {
                 slurm: asked.submit_command.map(SlurmJob::new),
@@ -204,44 +176,29 @@ fn questions(page: &PastPage, policy: &Policy, lab: &Arc<LabFacts>) -> Result<Ve
 impl Archive {
     fn open() -> Result<(Archive, Config, Programs, LabFacts)> {
         let client = Client::find()?;
-        if client.connect_if_running()?.is_none() && client.instance.state().join("db").exists() {
-            let (lock, (config, _), now) = (
-                crate::daemon::lock(&client.instance)?,
-                client.instance.read_config()?,
-                clock::wall_time(),
-            );
-            let (store, mut state) = (
-                Store::open(&client.instance.state())?.0,
-                State::restore(config.clone(), Counters::default(), [], []),
-            );
-            state.set_zone(clock::zone(now));
-            state.restore_machines(now, store.machines()?);
-            let programs = store.programs()?;
-            return Ok((
-                Archive::Stored(store.into(), lock),
-                config,
-                programs,
-                state.lab_facts(|_| true, now, |_| 0),
-            ));
+        let instance = &client.instance;
+        if client.connect_if_running()?.is_some() || !instance.state().join("db").exists() {
+            let served = client.policy()?;
+            let config = Config::read(&Source::new("the present rules", &served.rules))?;
+            let lab = serde_json::from_str(&served.lab)?;
+            return Ok((Archive::Served(client), config, served.programs, lab));
         }
-        match client.ask(Query::Policy)? {
-            Reply::Policy { rules, programs, lab } => Ok((
-                Archive::Served(client),
-                Config::read(&Source::new("the present rules", &rules))?,
-                programs,
-                serde_json::from_str(&lab)?,
-            )),
-            other => Err(unexpected(other)),
-        }
+        let lock = crate::daemon::lock(instance)?;
+        let (config, _) = instance.read_config()?;
+        let now = clock::wall_time();
+        let store = Store::open(&instance.state())?.0;
+        let mut state = State::restore(config.clone(), Counters::default(), [], []);
+        state.set_zone(clock::zone(now));
+        state.restore_machines(now, store.machines()?);
+        let programs = store.programs()?;
+        let lab = state.lab_facts(|_| true, now, |_| 0);
+        Ok((Archive::Stored(store.into(), lock), config, programs, lab))
     }
 
     fn page(&self, after: Vec<u8>) -> Result<PastPage> {
         match self {
             Archive::Stored(store, _) => store.past_page(after),
-            Archive::Served(client) => match client.ask(Query::Submissions(after))? {
-                Reply::Submissions(page) => Ok(page),
-                other => Err(unexpected(other)),
-            },
+            Archive::Served(client) => client.submissions(after),
         }
     }
 }

@@ -8,7 +8,6 @@ use clap::Args;
 use rota_core::config::Role;
 use rota_core::job::JobOptions;
 use rota_core::policy::{CaseResult, Cases, Entry, Manner, Origin, Policy, PolicyHost, Question};
-use rota_core::sim::ScenarioSource;
 use rota_core::units::Time;
 use rota_core::words::{counted, printable};
 use serde::Serialize;
@@ -44,7 +43,7 @@ pub struct Suite {
     pub cases: Vec<CaseResult>,
 }
 
-/// One of a policy's files.
+/// How much of one of a policy's files the tests have reached.
 #[derive(Default, Serialize)]
 struct Coverage {
     file: String,
@@ -52,7 +51,7 @@ struct Coverage {
     unreached: BTreeSet<u32>,
 }
 
-struct Session<'a> {
+struct Runner<'a> {
     arguments: &'a Arguments,
     workers: Workers,
     /// By a file's name and text.
@@ -70,17 +69,13 @@ pub fn main(mut arguments: Arguments) -> Result<bool> {
         arguments.files.extract_if(.., is_policy).chain(arguments.script.take()).collect();
     ensure!(named.len() < 2, "that names {} scripts; test one at a time", named.len());
     arguments.script = named.into_iter().next();
-    let usual = [arguments
-        .script
-        .as_deref()
-        .and_then(Path::parent)
-        .filter(|folder| folder.is_dir())
-        .unwrap_or(".".as_ref())
-        .into()];
+    let beside_script =
+        arguments.script.as_deref().and_then(Path::parent).filter(|folder| folder.is_dir());
+    let usual = [beside_script.unwrap_or(".".as_ref()).into()];
     let places = if arguments.files.is_empty() { &usual[..] } else { &arguments.files };
     let files = places.iter().map(|place| tests_in(place)).collect::<Result<Vec<_>>>()?.concat();
-    let mut session =
-        Session { arguments: &arguments, workers: Workers::default(), coverage: BTreeMap::new() };
+    let mut runner =
+        Runner { arguments: &arguments, workers: Workers::default(), coverage: BTreeMap::new() };
     let each = files.iter().map(|file| {
         let place = file.display().to_string();
         let broken = |why: Error| {
@@ -91,12 +86,12 @@ pub fn main(mut arguments: Arguments) -> Result<bool> {
                 lines: BTreeMap::new(),
             }]
         };
-        Suite { cases: session.run(file).unwrap_or_else(broken), file: place }
+        Suite { cases: runner.run(file).unwrap_or_else(broken), file: place }
     });
     let suites: Vec<Suite> = each.collect();
     let all = || suites.iter().flat_map(|suite| &suite.cases);
-    let (failed, total) =
-        (all().filter(|case| !case.differences.is_empty()).count(), all().count());
+    let failed = all().filter(|case| !case.differences.is_empty()).count();
+    let total = all().count();
     if let Some(file) = &arguments.junit {
         ensure!(
             file.extension().is_none_or(|kind| kind != "lua" && kind != "toml"),
@@ -106,12 +101,12 @@ pub fn main(mut arguments: Arguments) -> Result<bool> {
         sim::write(file, &super::junit::report(&suites))?;
     }
     if arguments.format.json {
-        let coverage: Vec<_> = session.coverage.values().collect();
+        let coverage: Vec<_> = runner.coverage.values().collect();
         crate::render::print_json(
             &serde_json::json!({ "passed": total - failed, "failed": failed, "files": suites, "coverage": coverage }),
         )?;
     } else {
-        print(&suites, &session.coverage)?;
+        print(&suites, &runner.coverage)?;
         say!("\n{} passed, {failed} failed.", total - failed);
     }
     Ok(failed == 0)
@@ -128,19 +123,13 @@ fn is_named_test(file: &Path) -> bool {
     })
 }
 
-/// A file itself; of a folder, the tests in it and in those just below.
+/// The test files in a folder and in the folders just below it. A file stands for itself.
 fn tests_in(place: &Path) -> Result<Vec<PathBuf>> {
     if !place.is_dir() {
         return Ok(vec![place.into()]);
     }
-    let entries = |folder: &Path| {
-        folder
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect::<Vec<_>>()
+    let entries = |folder: &Path| -> Vec<PathBuf> {
+        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
     };
     let has_cases = |file: &Path| {
         let heads_cases = |line: &str| {
@@ -165,13 +154,9 @@ fn tests_in(place: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-impl Session<'_> {
+impl Runner<'_> {
     fn run(&mut self, file: &Path) -> Result<Vec<CaseResult>> {
-        let mut rules = self
-            .arguments
-            .config
-            .as_deref()
-            .map_or(Ok(ScenarioSource::default()), sim::source_of)?;
+        let mut rules = sim::source_or_default(self.arguments.config.as_deref())?;
         if !is_lua(file) {
             rules.overlay(&file.display().to_string(), &text_file::read(file)?);
         }
@@ -186,36 +171,30 @@ impl Session<'_> {
         } else {
             cases.run(&policy, &self.workers, Manner::Covering)
         };
-        ensure!(
-            !results.is_empty(),
-            "{} has no {}",
-            file.display(),
-            if is_lua(file) {
-                "global function or table whose name begins with `test`"
-            } else {
-                "[[cases]]"
-            }
-        );
+        const LUA_TESTS: &str = "global function or table whose name begins with `test`";
+        let tests = if is_lua(file) { LUA_TESTS } else { "[[cases]]" };
+        ensure!(!results.is_empty(), "{} has no {tests}", file.display());
         self.cover(&policy, &results, file);
         Ok(results)
     }
 
     fn policy_for(&self, file: &Path, cases: &Cases) -> Result<Policy> {
         let rules = &cases.config.policy;
-        let beside = || {
-            std::path::absolute(file)
-                .ok()?
-                .ancestors()
-                .skip(1)
-                .take(2)
-                .map(|folder| folder.join(USUAL_SCRIPT))
-                .find(|script| script.exists())
-        };
-        match &self.arguments.script {
-            Some(script) => super::with_script(rules, script, &self.workers),
-            None if rules.scripts.contains_key(&Role::Main) => Ok(Policy::load(rules, &self.workers)?),
-            None => super::with_script(rules, &beside().with_context(|| format!("{} names no script, and there is no {USUAL_SCRIPT} beside it; give --script", file.display()))?, &self.workers),
+        if let Some(script) = &self.arguments.script {
+            return super::with_script(rules, script, &self.workers);
         }
+        if rules.scripts.contains_key(&Role::Main) {
+            return Ok(Policy::load(rules, &self.workers)?);
+        }
+        let whole = std::path::absolute(file).unwrap_or_default();
+        let mut nearby = whole.ancestors().skip(1).take(2).map(|folder| folder.join(USUAL_SCRIPT));
+        let script = nearby.find(|script| script.exists()).with_context(|| {
+            let file = file.display();
+            format!(
+                "{file} names no script, and there is no {USUAL_SCRIPT} beside it; give --script"
+            )
+        })?;
+        super::with_script(rules, &script, &self.workers)
     }
 
     /// Each test is a call of its own, with the policy and the file loaded afresh.
@@ -232,14 +211,9 @@ impl Session<'_> {
             &Origin::made_up(&"user".into(), true),
             &JobOptions::default(),
         );
-        let run = |entry| {
-            self.workers.run(&policy.call(
-                &policy.scripts[&Role::Main],
-                entry,
-                &question,
-                Manner::Covering,
-            ))
-        };
+        let script = &policy.scripts[&Role::Main];
+        let run =
+            |entry| self.workers.run(&policy.call(script, entry, &question, Manner::Covering));
         let listing = run(Entry::List(&name));
         if let Some(why) = listing.error {
             bail!("{} does not load: {}", file.display(), printable(&why));
@@ -287,9 +261,10 @@ fn print(suites: &[Suite], coverage: &BTreeMap<(String, String), Coverage>) -> R
     for Suite { file, cases } in suites {
         say!("{}", printable(file));
         for CaseResult { name, place, differences, .. } in cases {
-            match differences.is_empty() {
-                true => say!("  ok      {}", printable(name)),
-                false => say!("  FAILED  {} ({})", printable(name), printable(place)),
+            if differences.is_empty() {
+                say!("  ok      {}", printable(name));
+            } else {
+                say!("  FAILED  {} ({})", printable(name), printable(place));
             }
             for difference in differences {
                 say!("            {}", printable(difference));
@@ -310,12 +285,8 @@ fn print(suites: &[Suite], coverage: &BTreeMap<(String, String), Coverage>) -> R
             say!("{number:>6}  {}", printable(line.trim()));
         }
         if unreached.len() > MAX_SHOWN {
-            say!(
-                "        and lines {}",
-                rota_core::slurm::ranges(
-                    &unreached.iter().skip(MAX_SHOWN).copied().collect::<Vec<_>>()
-                )
-            );
+            let rest: Vec<u32> = unreached.iter().skip(MAX_SHOWN).copied().collect();
+            say!("        and lines {}", rota_core::slurm::ranges(&rest));
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::{ArgGroup, Args};
 use rota_core::sim::{
     Comparison, DateOrder, Lesson, Preset, Report, SCENARIO_NAME, ScenarioSource,
@@ -15,8 +15,8 @@ use rota_core::sim::{
 use rota_core::units::Time;
 use rota_core::words::printable;
 
-use super::Json;
-use super::reports::past_time;
+use super::{Json, exit_code};
+use crate::client::{print_notes, when::past_time};
 use crate::render;
 use crate::sys::{self, text_file};
 
@@ -79,23 +79,22 @@ const TABLES: &str = "With a table as --trace";
 const PRESETS: &str = "With --generate";
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
-    arguments.spare_inputs()?;
+    arguments.check_no_input_is_overwritten()?;
     let workload = workload::load(&arguments)
-        .map_err(|why| anyhow!(arguments.located(&format!("{why:#}"))))?;
-    let lesson = arguments
-        .lesson
-        .as_deref()
-        .map(|file| anyhow::Ok(Lesson::read(&crate::policy::equipped(source_of(file)?, None))?))
-        .transpose()?;
-    workload.notes.iter().for_each(|text| note!("rota: {}", printable(text)));
+        .map_err(|why| anyhow!(arguments.with_file_name(&format!("{why:#}"))))?;
+    let lesson = match &arguments.lesson {
+        Some(file) => Some(Lesson::read(&crate::policy::equipped(source_of(file)?, None))?),
+        None => None,
+    };
+    print_notes("rota", workload.notes.iter().map(|text| printable(text)));
     if let Some((file, text)) = arguments.save.as_deref().zip(workload.text) {
         write(file, &text)?;
     }
 
     let first = progress::run(&workload.scenario, "Simulating");
     let second = workload.other.map(|other| progress::run(&other, "Simulating the other rules"));
-    let (last, in_detail) =
-        (second.as_ref().unwrap_or(&first), arguments.scenario.is_some() && second.is_none());
+    let last = second.as_ref().unwrap_or(&first);
+    let in_detail = arguments.scenario.is_some() && second.is_none();
     let mut report = Report {
         dropped: workload.dropped,
         comparison: second.as_ref().map(|second| Comparison::of(&first, second)),
@@ -107,62 +106,53 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
         (report.expectations, report.unmet) = (0, Vec::new());
     }
     if let Some(file) = &arguments.html {
-        let timelines: Vec<_> = [Some(&first), second.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(|run| run.timeline())
-            .collect();
+        let timelines: Vec<_> =
+            [&first].into_iter().chain(&second).map(|run| run.timeline()).collect();
         write(file, &render::page::report(&report, &timelines, &workload.notes))?;
     }
-    match arguments.format.json {
-        true => std::io::stdout().write_all(report.to_json().as_bytes())?,
-        false => render::sim::print(&report, in_detail)?,
+    if arguments.format.json {
+        std::io::stdout().write_all(report.to_json().as_bytes())?;
+    } else {
+        render::sim::print(&report, in_detail)?;
     }
-    report
-        .unmet
-        .iter()
-        .for_each(|difference| note!("rota: {}", arguments.located(&printable(difference))));
+    print_notes("rota", report.unmet.iter().map(|text| arguments.with_file_name(&printable(text))));
     let holds =
         report.unmet.is_empty() && report.challenge.as_ref().is_none_or(|verdict| verdict.solved);
     // The process ends here, which is quicker than freeing each job.
     std::mem::forget((first, second, report));
-    Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(holds))
 }
 
 impl Arguments {
     /// The result must not depend on the scenario's path, but a message should lead to the file.
-    fn located(&self, message: &str) -> String {
+    fn with_file_name(&self, message: &str) -> String {
         match message.strip_prefix(SCENARIO_NAME).zip(self.scenario.as_deref()) {
             Some((rest, file)) if rest.starts_with(", line") => format!("{}{rest}", file.display()),
             _ => message.into(),
         }
     }
 
-    fn spare_inputs(&self) -> Result<()> {
-        let named = [&self.scenario, &self.trace, &self.config, &self.lesson]
-            .into_iter()
-            .flatten()
-            .cloned();
-        let inputs: Vec<PathBuf> = named
-            .chain(self.compare.iter().map(Into::into))
-            .flat_map(|path| path.canonicalize())
-            .collect();
-        match [&self.html, &self.save]
-            .into_iter()
-            .flatten()
-            .find(|path| path.canonicalize().is_ok_and(|path| inputs.contains(&path)))
-        {
-            Some(path) => Err(anyhow!(
+    fn check_no_input_is_overwritten(&self) -> Result<()> {
+        let named = [&self.scenario, &self.trace, &self.config, &self.lesson].into_iter().flatten();
+        let named = named.map(PathBuf::as_path).chain(self.compare.iter().map(Path::new));
+        let inputs: Vec<PathBuf> = named.flat_map(Path::canonicalize).collect();
+        for output in self.html.iter().chain(&self.save) {
+            ensure!(
+                !output.canonicalize().is_ok_and(|path| inputs.contains(&path)),
                 "that would overwrite {}, which is read here; name another file",
-                path.display()
-            )),
-            None => Ok(()),
+                output.display()
+            );
         }
+        Ok(())
     }
 }
 
 pub(super) fn source_of(file: &Path) -> Result<ScenarioSource> {
     Ok(ScenarioSource::new(&file.display().to_string(), &text_file::read(file)?))
+}
+
+pub(super) fn source_or_default(file: Option<&Path>) -> Result<ScenarioSource> {
+    file.map_or(Ok(ScenarioSource::default()), source_of)
 }
 
 pub(super) fn write(file: &Path, text: &str) -> Result<()> {

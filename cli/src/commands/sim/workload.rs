@@ -12,11 +12,9 @@ use rota_core::text::plain_lines;
 use rota_core::view::JobView;
 use rota_core::words::{counted, listed};
 
-use super::{Arguments, source_of};
-use crate::client::{Client, unexpected};
-use crate::commands::look;
+use super::{Arguments, source_of, source_or_default};
+use crate::client::{Client, RulesInForce};
 use crate::sys::{clock, text_file};
-use crate::wire::{Query, Reply};
 
 pub struct Workload {
     pub scenario: Scenario,
@@ -42,9 +40,10 @@ pub fn load(arguments: &Arguments) -> Result<Workload> {
     if !arguments.compare.is_empty() {
         let mut rules = workload.rules.clone();
         for change in &arguments.compare {
-            match change.contains('=') && !Path::new(change).exists() {
-                true => rules.set(change)?,
-                false => rules.overlay(change, &rules_in(change.as_ref())?),
+            if change.contains('=') && !Path::new(change).exists() {
+                rules.set(change)?;
+            } else {
+                rules.overlay(change, &rules_in(change.as_ref())?);
             }
         }
         workload.other = Some(workload.scenario.under(&rules)?);
@@ -98,17 +97,13 @@ fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
         &options,
     )
     .map_err(Error::msg)?;
-    let rules = with_settings(
-        arguments.config.as_deref().map_or(Ok(ScenarioSource::default()), source_of)?,
-        arguments,
-    )?;
+    let rules = with_settings(source_or_default(arguments.config.as_deref())?, arguments)?;
     let trace = jobs.under(&rules, None).map_err(Error::msg)?;
-    let own_rules = || arguments.config.as_deref().map_or(Ok(String::new()), rules_in);
-    let text = arguments
-        .save
-        .as_ref()
-        .map(|_| own_rules().map(|rules| trace.to_toml(&plain_lines(&rules))))
-        .transpose()?;
+    let text = match (&arguments.save, &arguments.config) {
+        (Some(_), Some(file)) => Some(trace.to_toml(&plain_lines(&rules_in(file)?))),
+        (Some(_), None) => Some(trace.to_toml("")),
+        (None, _) => None,
+    };
     Ok(Workload {
         scenario: trace.scenario,
         rules: trace.rules,
@@ -121,19 +116,15 @@ fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
 
 fn history(arguments: &Arguments) -> Result<Workload> {
     let client = Client::find()?;
-    let (present, machines) = match client.ask(Query::Rules)? {
-        Reply::Rules { text, machines } => (text, machines),
-        other => return Err(unexpected(other)),
-    };
-    // A job that ends between the two looks is in both.
-    let live = client.list(Query::Queue(Filter::default()))?.into_iter().map(|listed| *listed.job);
+    let RulesInForce { text: present, machines } = client.rules()?;
+    // A job that ends between the two queries is in both answers.
+    let live = client.queue(Filter::default())?.into_iter().map(|listed| *listed.job);
     let (waiting, started): (Vec<Job>, Vec<Job>) = live.partition(|job| job.runs.is_empty());
     let mut records: BTreeMap<_, Job> = started.into_iter().map(|job| (job.id, job)).collect();
-    look::each_page(&client, &Filter::default(), |page, _| {
-        let recent = page.into_iter().filter(|job| Some(job.submit) >= arguments.since);
+    for page in client.history(&Filter::default()) {
+        let recent = page?.jobs.into_iter().filter(|job| Some(job.submit) >= arguments.since);
         records.extend(recent.map(|job| (job.id, job)));
-        true
-    })?;
+    }
     records.retain(|_, job| Some(job.submit) >= arguments.since);
     let running = records.values().filter(|job| !job.state().is_final()).count();
     let views = records.values().flat_map(Job::singles).map(|job| JobView::new(&job, None));
@@ -146,48 +137,46 @@ fn history(arguments: &Arguments) -> Result<Workload> {
         jobs.under(&rules, Some(machines)).map_err(Error::msg)?;
     let first = records.values().map(|job| job.submit).min().unwrap_or_default();
     scenario.zone = Zone { offset: clock::zone(first).offset + first.0 as i64, change: None };
-    notes.extend(
-        (running > 0).then(|| format!("taking {} to end now", counted(running, "unfinished job"))),
-    );
+    if running > 0 {
+        notes.push(format!("taking {} to end now", counted(running, "unfinished job")));
+    }
     let waiting: u32 = waiting.iter().map(|job| job.count).sum();
-    notes
-        .extend((waiting > 0).then(|| {
-            format!("leaving out {}, of unknown length", counted(waiting, "waiting job"))
-        }));
+    if waiting > 0 {
+        notes.push(format!("leaving out {}, of unknown length", counted(waiting, "waiting job")));
+    }
 
     let proposed = match &arguments.config {
         Some(file) => {
             let text = rules_in(file)?;
-            notes.extend(left_out(&present, &text).map(|tables| {
-                format!(
-                    "{} takes the place of the present rules, and lacks their {tables}",
-                    file.display()
-                )
-            }));
+            if let Some(tables) = left_out(&present, &text) {
+                let file = file.display();
+                notes.push(format!(
+                    "{file} takes the place of the present rules, and lacks their {tables}"
+                ));
+            }
             let mut proposed = ScenarioSource::new(&file.display().to_string(), &text);
             proposed.skips_policy = policy_in(&present) == policy_in(&text);
             Some(proposed)
         }
-        None => (!arguments.set.is_empty()).then(|| {
+        None if arguments.set.is_empty() => None,
+        None => {
             let mut proposed = rules.clone();
             proposed.skips_policy =
                 !arguments.set.iter().any(|setting| setting.starts_with("policy."));
-            proposed
-        }),
+            Some(proposed)
+        }
     };
-    let other = proposed
-        .map(|rules| anyhow::Ok(scenario.under(&with_settings(rules, arguments)?)?))
-        .transpose()?;
-    notes.extend(
-        other
-            .as_ref()
-            .and_then(Scenario::concessions)
-            .map(|text| format!("under the proposed rules, {text}")),
-    );
+    let other = match proposed {
+        Some(rules) => Some(scenario.under(&with_settings(rules, arguments)?)?),
+        None => None,
+    };
+    if let Some(text) = other.as_ref().and_then(Scenario::concessions) {
+        notes.push(format!("under the proposed rules, {text}"));
+    }
     Ok(Workload { scenario, rules, other, dropped: None, notes, text: None })
 }
 
-/// The jobs have been through the present script, so it is not applied again.
+/// The script that the rules name. Past jobs have been through the present one, so it is skipped.
 fn policy_in(rules: &str) -> Option<[Option<String>; 2]> {
     let document = plain_lines(rules).parse::<toml_edit::DocumentMut>().ok()?;
     let policy = document.get("policy")?;

@@ -51,14 +51,11 @@ pub fn draw(timeline: &Timeline, users: &[Name], end: f64) -> String {
     let mut tops = vec![AXIS];
     let mut svg = String::new();
     for (nth, lane) in timeline.lanes.iter().enumerate() {
-        let (top, height) = (
-            tops[nth],
-            if lane.slots > 1 {
-                (f64::from(lane.slots) * 4.0).clamp(unit, unit * 14.0)
-            } else {
-                unit
-            },
-        );
+        let top = tops[nth];
+        let height = match lane.slots {
+            0 | 1 => unit,
+            slots => (f64::from(slots) * 4.0).clamp(unit, unit * 14.0),
+        };
         tops.push(top + height);
         if nth % (12.0 / unit).ceil() as usize == 0 {
             svg += &format!(
@@ -91,7 +88,7 @@ pub fn draw(timeline: &Timeline, users: &[Name], end: f64) -> String {
 
 struct Chart<'a> {
     timeline: &'a Timeline,
-    /// Of each lane, and then the bottom of the last.
+    /// The top of each lane, and then the bottom of the last.
     tops: Vec<f64>,
     end: f64,
 }
@@ -130,7 +127,8 @@ impl Chart<'_> {
     }
 
     fn bars(&self, job: &TimelineJob, run: &TimelineRun, colour: usize) -> String {
-        let (x, user) = (self.x(run.start), &self.timeline.users[job.user]);
+        let x = self.x(run.start);
+        let user = &self.timeline.users[job.user];
         let width = (self.x(run.end) - x).max(0.2);
         let lost =
             matches!(run.outcome, JobState::Preempted | JobState::Requeued | JobState::Timeout);

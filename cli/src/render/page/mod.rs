@@ -44,12 +44,8 @@ pub fn report(report: &Report, timelines: &[Timeline], notes: &[String]) -> Stri
         .dropped
         .filter(|dropped| dropped.total > 0)
         .map(|dropped| format!("records left out: {dropped}"));
-    let notes = notes
-        .iter()
-        .cloned()
-        .chain(dropped)
-        .chain(remarks(report, true))
-        .chain(report.unmet.iter().cloned());
+    let notes = notes.iter().cloned().chain(dropped).chain(remarks(report, true));
+    let notes = notes.chain(report.unmet.iter().cloned());
     let items: String = notes.map(|note| format!("<li>{}</li>", escaped(&note))).collect();
     if !items.is_empty() {
         body += &format!("<h2>Notes</h2>\n<ul>{items}</ul>\n");
@@ -70,14 +66,8 @@ fn parties(kind: &str, parties: &[Party]) -> String {
 
 fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let head = headings.map(|heading| format!("<th>{heading}</th>")).concat();
-    let rows: String = rows
-        .map(|row| {
-            format!(
-                "<tr>{}</tr>\n",
-                row.map(|cell| format!("<td>{}</td>", escaped(&cell))).concat()
-            )
-        })
-        .collect();
+    let cell = |text: String| format!("<td>{}</td>", escaped(&text));
+    let rows: String = rows.map(|row| format!("<tr>{}</tr>\n", row.map(cell).concat())).collect();
     format!("<div class=wide><table>\n<tr>{head}</tr>\n{rows}</table></div>\n")
 }
 

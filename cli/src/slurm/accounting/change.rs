@@ -8,12 +8,12 @@ use rota_core::slurm::Parsed;
 use rota_core::view::{AccountView, LabView};
 use rota_core::words::Name;
 
-use super::limits::Holder;
-use super::{Command, ROOT, Setting, accounts, bare_fault, scope_of};
-use crate::client::{Client, unexpected};
-use crate::wire::{Reply, Request};
+use super::limits::LimitScope;
+use super::{ROOT, Setting, Statement, accounts, bare_fault, scope_of};
+use crate::client::{Client, print_notes};
+use crate::slurm::output::print_lines;
 
-/// What a command comes to, and what is said of it.
+/// The changes that a statement calls for, and the report of them.
 struct Plan<'a> {
     lab: &'a LabView,
     changes: Vec<RuleChange>,
@@ -24,14 +24,15 @@ struct Plan<'a> {
 pub fn main(
     client: &Client,
     lab: &LabView,
-    (verb, command): (&str, &Command),
+    verb: &str,
+    statement: &Statement,
     parsed: &Parsed,
 ) -> Result<u8> {
     let mut plan = Plan { lab, changes: Vec::new(), report: Vec::new(), ignored: BTreeSet::new() };
     let nothing = match verb {
-        "add" | "create" => plan.add(command).map(|()| " Nothing new added.")?,
-        "modify" | "update" => plan.modify(command).map(|()| " Nothing modified")?,
-        _ => plan.delete(command).map(|()| " Nothing deleted")?,
+        "add" | "create" => plan.add(statement).map(|()| " Nothing new added.")?,
+        "modify" | "update" => plan.modify(statement).map(|()| " Nothing modified")?,
+        _ => plan.delete(statement).map(|()| " Nothing deleted")?,
     };
     if !plan.ignored.is_empty() {
         note!(
@@ -45,23 +46,17 @@ pub fn main(
     }
     if !parsed.has("immediate") {
         say!("{}\nWould you like to commit changes? (N/y): ", plan.report.join("\n"));
-        if !std::io::stdin()
-            .lines()
-            .next()
-            .is_some_and(|line| line.is_ok_and(|line| line.trim_start().starts_with(['y', 'Y'])))
-        {
+        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        if !answer.trim_start().starts_with(['y', 'Y']) {
             say!(" Changes Discarded");
             return Ok(1);
         }
     }
-    match client.call(&Request::Rules(plan.changes))? {
-        Reply::Notes(notes) => notes.iter().for_each(|text| note!("sacctmgr: {text}")),
-        other => return Err(unexpected(other)),
+    print_notes("sacctmgr", client.change_rules(plan.changes)?);
+    if parsed.has("immediate") && !parsed.has("quiet") {
+        print_lines(plan.report)?;
     }
-    crate::slurm::print_lines(
-        plan.report.into_iter().filter(|_| parsed.has("immediate") && !parsed.has("quiet")),
-    )
-    .map(|()| 0)
+    Ok(0)
 }
 
 fn is_identifying(setting: &Setting) -> bool {
@@ -82,21 +77,16 @@ fn unsupported(Setting { key, value, .. }: &Setting, entity: &str) -> anyhow::Er
 
 /// The list after `Key=`, `Key+=` or `Key-=`.
 fn revised(present: &[Name], setting: &Setting) -> Vec<String> {
-    let named = setting.value.split(',').filter(|name| !name.is_empty()).map(|name| {
-        (
-            setting.sign.or(name.chars().next().filter(|c| "+-".contains(*c))),
-            name.trim_start_matches(['+', '-']),
-        )
-    });
-    let named: Vec<(Option<char>, &str)> = named.collect();
-    let kept = present
-        .iter()
-        .map(|name| &**name)
-        .filter(|_| !named.is_empty() && named.iter().all(|(sign, _)| sign.is_some()));
-    let all: BTreeSet<&str> = kept
-        .chain(named.iter().map(|&(_, name)| name))
-        .filter(|name| !named.contains(&(Some('-'), name)))
-        .collect();
+    let mut named: Vec<(Option<char>, &str)> = Vec::new();
+    for name in setting.value.split(',').filter(|name| !name.is_empty()) {
+        let sign = setting.sign.or(name.chars().next().filter(|c| "+-".contains(*c)));
+        named.push((sign, name.trim_start_matches(['+', '-'])));
+    }
+    let mut all: BTreeSet<&str> = named.iter().map(|&(_, name)| name).collect();
+    if !named.is_empty() && named.iter().all(|(sign, _)| sign.is_some()) {
+        all.extend(present.iter().map(|name| &**name));
+    }
+    all.retain(|name| !named.contains(&(Some('-'), name)));
     all.into_iter().map(Into::into).collect()
 }
 
@@ -127,6 +117,11 @@ impl<'a> Plan<'a> {
         self.changes.push(RuleChange::Account(name.into(), change));
     }
 
+    fn change_membership(&mut self, account: &str, user: &str, coordinators: bool, add: bool) {
+        let names = vec![user.into()];
+        self.change_account(account, AccountChange::Members { coordinators, add, names });
+    }
+
     fn list(&mut self, heading: &str, line: impl std::fmt::Display) {
         if !self.report.iter().any(|said| said == heading) {
             self.report.push(heading.into());
@@ -135,23 +130,29 @@ impl<'a> Plan<'a> {
         self.report.dedup();
     }
 
+    fn list_all(&mut self, heading: &str, lines: &[&str]) {
+        for line in lines {
+            self.list(heading, line);
+        }
+    }
+
     fn association(&self, account: &str, user: &str) -> String {
         format!("C = {:<10} A = {account:<10} U = {user:<9}", self.lab.name)
     }
 
-    fn add(&mut self, command: &Command) -> Result<()> {
+    fn add(&mut self, statement: &Statement) -> Result<()> {
         let lab = self.lab;
-        let settings: Vec<Setting> = command
+        let settings: Vec<Setting> = statement
             .conditions
             .iter()
-            .chain(&command.settings)
+            .chain(&statement.settings)
             .filter(|setting| !is_identifying(setting))
             .cloned()
             .collect();
         let needed = |key: &str| {
-            command.values(key).ok_or_else(|| bare_fault(format!(" Need name of {key} to add.")))
+            statement.values(key).ok_or_else(|| bare_fault(format!(" Need name of {key} to add.")))
         };
-        match command.entity {
+        match statement.entity {
             "accounts" => {
                 let parent = settings
                     .iter()
@@ -160,13 +161,12 @@ impl<'a> Plan<'a> {
                     .filter(|parent| parent != ROOT);
                 let settings: Vec<Setting> =
                     settings.into_iter().filter(|setting| setting.key != "parent").collect();
-                for name in needed("account")?.into_iter().filter(|&name| {
-                    name != ROOT && lab.accounts.iter().all(|account| *account.name != *name)
-                }) {
-                    self.change_account(
-                        name,
-                        AccountChange::Add { parent: parent.clone(), shares: None },
-                    );
+                for name in needed("account")? {
+                    if name == ROOT || self.account(name).is_some() {
+                        continue;
+                    }
+                    let parent = parent.clone();
+                    self.change_account(name, AccountChange::Add { parent, shares: None });
                     self.list(" Adding Account(s)", name);
                     self.set_account(name, &settings)?;
                 }
@@ -176,42 +176,11 @@ impl<'a> Plan<'a> {
                     .iter()
                     .find(|setting| setting.key == "defaultaccount")
                     .map(|setting| vec![&*setting.value]);
-                let accounts = command
+                let accounts = statement
                     .values("account")
                     .or(default)
                     .ok_or_else(|| bare_fault(" Need name of account to add user to."))?;
-                for (user, (nth, &account)) in needed("user")?.into_iter().flat_map(|user| {
-                    accounts.iter().enumerate().map(move |account| (user, account))
-                }) {
-                    if self.is_member(account, user) {
-                        continue;
-                    }
-                    self.change_account(
-                        account,
-                        AccountChange::Members {
-                            coordinators: false,
-                            add: true,
-                            names: vec![user.into()],
-                        },
-                    );
-                    // A coordinator's adding must not take anyone out of the limits that they are under.
-                    if nth == 0
-                        && lab.is_admin
-                        && lab.accounts.iter().all(|other| !self.is_member(&other.name, user))
-                    {
-                        self.change_account(account, AccountChange::DefaultFor(user.into()));
-                    }
-                    if lab.accounts.iter().all(|other| !self.is_member(&other.name, user))
-                        && self.report.is_empty()
-                    {
-                        needed("user")?.iter().for_each(|user| self.list(" Adding User(s)", user));
-                    }
-                    self.list(
-                        " Associations =",
-                        format!("U = {user:<9} A = {account:<10} C = {:<10}", lab.name),
-                    );
-                    self.set_user(account, user, &settings)?;
-                }
+                self.add_users(&needed("user")?, &accounts, &settings)?;
             }
             "qos" => {
                 for name in needed("qos")?
@@ -223,8 +192,8 @@ impl<'a> Plan<'a> {
                     self.set_qos(name, &settings)?;
                 }
             }
-            "coordinators" => self.coordinators(command, true)?,
-            "clusters" if command.allows("cluster", &lab.name) => {}
+            "coordinators" => self.coordinators(statement, true)?,
+            "clusters" if statement.allows("cluster", &lab.name) => {}
             _ => {
                 return Err(bare_fault(
                     " Rota has one cluster, which `name` under [cluster] names; add an account, a user, a coordinator or a QOS",
@@ -234,60 +203,68 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn coordinators(&mut self, command: &Command, add: bool) -> Result<()> {
-        let (users, accounts) = command
-            .values("user")
-            .zip(command.values("account"))
-            .ok_or_else(|| bare_fault(" You need to specify names= and account="))?;
-        let is_one = |account: &str, user: &str| {
-            self.account(account)
-                .is_some_and(|account| account.coordinators.iter().any(|name| **name == *user))
-        };
-        let pairs: Vec<(&str, &str)> = accounts
-            .iter()
-            .flat_map(|&account| users.iter().map(move |&user| (account, user)))
-            .filter(|&(account, user)| is_one(account, user) != add)
-            .collect();
-        for &(account, user) in &pairs {
-            self.change_account(
-                account,
-                AccountChange::Members { coordinators: true, add, names: vec![user.into()] },
-            );
+    fn add_users(&mut self, users: &[&str], accounts: &[&str], settings: &[Setting]) -> Result<()> {
+        let lab = self.lab;
+        for &user in users {
+            let is_newcomer = lab.accounts.iter().all(|other| !self.is_member(&other.name, user));
+            for (nth, &account) in accounts.iter().enumerate() {
+                if self.is_member(account, user) {
+                    continue;
+                }
+                self.change_membership(account, user, false, true);
+                // A coordinator's adding must not take anyone out of the limits they are under.
+                if nth == 0 && lab.is_admin && is_newcomer {
+                    self.change_account(account, AccountChange::DefaultFor(user.into()));
+                }
+                if is_newcomer && self.report.is_empty() {
+                    self.list_all(" Adding User(s)", users);
+                }
+                let line = format!("U = {user:<9} A = {account:<10} C = {:<10}", lab.name);
+                self.list(" Associations =", line);
+                self.set_user(account, user, settings)?;
+            }
         }
-        users.iter().for_each(|user| {
-            self.list(
-                if add {
-                    " Adding Coordinator User(s)"
-                } else {
-                    " Removing Coordinators with user name"
-                },
-                user,
-            )
-        });
-        accounts.iter().for_each(|account| {
-            self.list(
-                if add { " To Account(s) and all sub-accounts" } else { " From Account(s)" },
-                account,
-            )
-        });
+        Ok(())
+    }
+
+    fn coordinators(&mut self, statement: &Statement, add: bool) -> Result<()> {
+        let (users, accounts) = statement
+            .values("user")
+            .zip(statement.values("account"))
+            .ok_or_else(|| bare_fault(" You need to specify names= and account="))?;
+        for &account in &accounts {
+            let present = self.account(account).map_or(&[][..], |account| &account.coordinators);
+            for &user in &users {
+                if present.iter().any(|name| **name == *user) != add {
+                    self.change_membership(account, user, true, add);
+                }
+            }
+        }
+        if add {
+            self.list_all(" Adding Coordinator User(s)", &users);
+            self.list_all(" To Account(s) and all sub-accounts", &accounts);
+        } else {
+            self.list_all(" Removing Coordinators with user name", &users);
+            self.list_all(" From Account(s)", &accounts);
+        }
         Ok(())
     }
 
     /// The users that the conditions choose, each with an account of theirs.
-    fn members(&self, command: &Command) -> Vec<(&'a str, &'a str)> {
+    fn members(&self, statement: &Statement) -> Vec<(&'a str, &'a str)> {
         let all = self
             .lab
             .accounts
             .iter()
             .flat_map(|account| account.users.iter().map(|user| (&*account.name, &**user)));
         all.filter(|(account, user)| {
-            command.allows("account", account) && command.allows("user", user)
+            statement.allows("account", account) && statement.allows("user", user)
         })
         .collect()
     }
 
-    fn check_conditions(command: &Command) -> Result<()> {
-        match command
+    fn check_conditions(statement: &Statement) -> Result<()> {
+        match statement
             .conditions
             .iter()
             .find(|setting| !is_identifying(setting) && setting.key != "qos")
@@ -295,57 +272,49 @@ impl<'a> Plan<'a> {
             Some(Setting { key, value, .. }) => Err(bare_fault(format!(
                 " Unknown condition: {key}={value}\n Use keyword 'set' to modify value"
             ))),
-            None if command.conditions.is_empty() => Err(bare_fault(
+            None if statement.conditions.is_empty() => Err(bare_fault(
                 " You didn't set any conditions, and Rota changes nothing without a name",
             )),
             None => Ok(()),
         }
     }
 
-    fn modify(&mut self, command: &Command) -> Result<()> {
-        let (lab, settings) = (self.lab, &command.settings);
-        Plan::check_conditions(command)?;
+    fn modify(&mut self, statement: &Statement) -> Result<()> {
+        let lab = self.lab;
+        let settings = &statement.settings;
+        Plan::check_conditions(statement)?;
         if settings.is_empty() {
             return Err(bare_fault(" You didn't give me anything to set"));
         }
-        match command.entity {
-            _ if !command.allows("cluster", &lab.name) => {}
-            "clusters" => self
-                .set_account(ROOT, settings)
-                .map(|()| self.list(" Modified cluster...", &lab.name))?,
+        match statement.entity {
+            _ if !statement.allows("cluster", &lab.name) => {}
+            "clusters" => {
+                self.set_account(ROOT, settings)?;
+                self.list(" Modified cluster...", &lab.name);
+            }
             "accounts" => {
-                for name in lab
-                    .accounts
-                    .iter()
-                    .map(|account| &*account.name)
-                    .chain([ROOT])
-                    .filter(|name| command.allows("account", name))
-                {
+                let all = lab.accounts.iter().map(|account| &*account.name).chain([ROOT]);
+                for name in all.filter(|name| statement.allows("account", name)) {
                     self.set_account(name, settings)?;
-                    let parent = self
-                        .account(name)
-                        .and_then(|account| account.parent.as_deref())
-                        .unwrap_or(ROOT);
-                    self.list(
-                        " Modified account associations...",
-                        format!("C = {:<10} A = {name} of {parent}", lab.name),
-                    );
+                    let parent = self.account(name).and_then(|account| account.parent.as_deref());
+                    let line =
+                        format!("C = {:<10} A = {name} of {}", lab.name, parent.unwrap_or(ROOT));
+                    self.list(" Modified account associations...", line);
                 }
             }
             "users" => {
-                for (account, user) in self.members(command) {
+                for (account, user) in self.members(statement) {
                     self.set_user(account, user, settings)?;
-                    match settings.iter().all(|setting| setting.key == "defaultaccount") {
-                        true => self.list(" Modified users...", user),
-                        false => self.list(
-                            " Modified user associations...",
-                            format!("C = {:<10} A = {account:<20} U = {user:<9}", lab.name),
-                        ),
+                    if settings.iter().all(|setting| setting.key == "defaultaccount") {
+                        self.list(" Modified users...", user);
+                    } else {
+                        let line = format!("C = {:<10} A = {account:<20} U = {user:<9}", lab.name);
+                        self.list(" Modified user associations...", line);
                     }
                 }
             }
             "qos" => {
-                for qos in lab.qos.iter().filter(|qos| command.allows("qos", &qos.name)) {
+                for qos in lab.qos.iter().filter(|qos| statement.allows("qos", &qos.name)) {
                     self.set_qos(&qos.name, settings)?;
                     self.list(" Modified qos...", &qos.name);
                 }
@@ -355,53 +324,38 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn delete(&mut self, command: &Command) -> Result<()> {
+    fn delete(&mut self, statement: &Statement) -> Result<()> {
         let lab = self.lab;
-        Plan::check_conditions(command)?;
-        match command.entity {
-            _ if !command.allows("cluster", &lab.name) => {}
-            "coordinators" => self.coordinators(command, false)?,
+        Plan::check_conditions(statement)?;
+        match statement.entity {
+            _ if !statement.allows("cluster", &lab.name) => {}
+            "coordinators" => self.coordinators(statement, false)?,
             "users" => {
-                for (account, user) in self.members(command) {
-                    self.change_account(
-                        account,
-                        AccountChange::Members {
-                            coordinators: false,
-                            add: false,
-                            names: vec![user.into()],
-                        },
-                    );
+                for (account, user) in self.members(statement) {
+                    self.change_membership(account, user, false, false);
                     self.list(" Deleting user associations...", self.association(account, user));
                 }
             }
             "accounts" => {
-                for account in accounts(lab)
-                    .filter(|account| {
-                        command
-                            .values("account")
-                            .is_some_and(|names| names.contains(&&*account.name))
-                    })
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .rev()
-                {
+                let names = statement.values("account").unwrap_or_default();
+                let named = accounts(lab).filter(|account| names.contains(&&*account.name));
+                for account in named.collect::<Vec<_>>().into_iter().rev() {
                     self.change_account(&account.name, AccountChange::Remove);
                     self.list(" Deleting accounts...", &account.name);
                 }
             }
-            "qos" => lab
-                .qos
-                .iter()
-                .filter(|qos| {
-                    command.values("qos").is_some_and(|names| names.contains(&&*qos.name))
-                })
-                .for_each(|qos| self.delete_qos(&qos.name)),
+            "qos" => {
+                let names = statement.values("qos").unwrap_or_default();
+                for qos in lab.qos.iter().filter(|qos| names.contains(&&*qos.name)) {
+                    self.delete_qos(&qos.name);
+                }
+            }
             other => return Err(bare_fault(format!("No valid entity in delete command: {other}"))),
         }
         Ok(())
     }
 
-    /// Whatever names it lets go of it first.
+    /// The QOS is first taken out of every list that names it.
     fn delete_qos(&mut self, name: &Name) {
         let lab = self.lab;
         let without = |list: &[Name]| {
@@ -428,7 +382,7 @@ impl<'a> Plan<'a> {
     /// Says whether the setting was a limit.
     fn set_limit(&mut self, account: &str, user: Option<&str>, setting: &Setting) -> Result<bool> {
         let Some(limits) =
-            Holder { lab: self.lab, scope: &scope_of(account), user }.changes(setting)?
+            LimitScope { lab: self.lab, scope: &scope_of(account), user }.changes(setting)?
         else {
             return Ok(false);
         };
@@ -445,29 +399,22 @@ impl<'a> Plan<'a> {
             match &*setting.key {
                 _ if self.set_limit(name, None, setting)? => {}
                 "description" | "descr" | "organization" | "org" => {
-                    self.ignored.extend([setting.key.clone()])
+                    self.ignored.insert(setting.key.clone());
                 }
                 "fairshare" | "share" | "shares" if name != ROOT => {
                     let shares = if setting.value == "-1" { Ok(1) } else { setting.value.parse() };
-                    self.change_account(
-                        name,
-                        AccountChange::Shares(
-                            shares.map_err(|_| unsupported(setting, "accounts"))?,
-                        ),
-                    );
+                    let shares = shares.map_err(|_| unsupported(setting, "accounts"))?;
+                    self.change_account(name, AccountChange::Shares(shares));
                 }
                 "parent" if name != ROOT => self.changes.push(RuleChange::Parent(
                     name.into(),
                     Some(setting.value.clone()).filter(|parent| parent != ROOT),
                 )),
                 "qos" | "qoslevel" if name == ROOT => {
-                    let tops = self.lab.accounts.iter().filter(|account| account.parent.is_none());
-                    self.changes.extend(tops.map(|account| {
-                        RuleChange::AccountQos(
-                            account.name.to_string(),
-                            granted(&account.qos, setting),
-                        )
-                    }));
+                    for top in self.lab.accounts.iter().filter(|account| account.parent.is_none()) {
+                        let list = granted(&top.qos, setting);
+                        self.changes.push(RuleChange::AccountQos(top.name.to_string(), list));
+                    }
                 }
                 "qos" | "qoslevel" => self.changes.push(RuleChange::AccountQos(
                     name.into(),
@@ -506,11 +453,12 @@ impl<'a> Plan<'a> {
     }
 
     fn set_qos(&mut self, name: &str, settings: &[Setting]) -> Result<()> {
-        let (lab, scope) = (self.lab, format!("qos {name}"));
+        let lab = self.lab;
+        let scope = format!("qos {name}");
         let present = lab.qos.iter().find(|qos| *qos.name == *name);
         for setting in settings {
             let change = match (
-                Holder { lab, scope: &scope, user: None }.changes(setting)?,
+                LimitScope { lab, scope: &scope, user: None }.changes(setting)?,
                 &*setting.key,
                 &*setting.value.to_ascii_lowercase(),
             ) {
@@ -527,11 +475,10 @@ impl<'a> Plan<'a> {
                         .split(',')
                         .all(|flag| ["overpartqos", "denyonlimit", "", "-1"].contains(&flag)) =>
                 {
-                    QosChange::OverPartition(match flags.contains("overpartqos") {
-                        true => setting.sign != Some('-'),
-                        false => {
-                            setting.sign.is_some() && present.is_some_and(|qos| qos.over_partition)
-                        }
+                    QosChange::OverPartition(if flags.contains("overpartqos") {
+                        setting.sign != Some('-')
+                    } else {
+                        setting.sign.is_some() && present.is_some_and(|qos| qos.over_partition)
                     })
                 }
                 (_, "preemptmode", "requeue" | "cluster") => QosChange::Add,

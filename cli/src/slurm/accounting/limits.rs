@@ -1,4 +1,6 @@
-//! Slurm's limits and Rota's, each way.
+//! Translating limits from Slurm's names to Rota's, and back.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rota_core::command::LimitSettings;
@@ -8,7 +10,7 @@ use rota_core::view::LabView;
 
 use super::{Setting, bare_fault};
 
-/// Slurm's names for a limit, and Rota's key. One that ends in a dot takes a list of TRES.
+/// Slurm's names for a limit, and Rota's key. A key that ends in a dot takes a list of TRES.
 const LIMITS: [(&str, &str); 8] = [
     ("grptres", "total."),
     ("grpjobs", "total.running"),
@@ -20,15 +22,15 @@ const LIMITS: [(&str, &str); 8] = [
     ("maxwall maxwalldurationperjob", "per_job.time"),
 ];
 
-/// Whose limits: a scope as [`LabView::limit`] takes it, and one user there.
+/// The limits of a scope as [`LabView::limit`] takes it, or those of one user there.
 #[derive(Clone, Copy)]
-pub struct Holder<'a> {
+pub struct LimitScope<'a> {
     pub lab: &'a LabView,
     pub scope: &'a str,
     pub user: Option<&'a str>,
 }
 
-impl Holder<'_> {
+impl LimitScope<'_> {
     /// What one user has in all is their limit for each user.
     fn key(&self, name: &str) -> Option<String> {
         let (_, key) =
@@ -43,33 +45,19 @@ impl Holder<'_> {
     ) -> Result<Option<LimitSettings>> {
         let Some(key) = self.key(name) else { return Ok(None) };
         let invalid = |why: &str| bare_fault(format!(" Bad {name} value {value}: {why}"));
-        let each: Vec<(String, &str)> = match key.ends_with('.') {
-            false => vec![(key, value)],
-            true => value
-                .split(',')
-                .map(|item| {
-                    let (tres, amount) = item
-                        .split_once('=')
-                        .ok_or_else(|| invalid("write it as gres/gpu=2,cpu=16"))?;
-                    let resource = match &*tres.to_ascii_lowercase() {
-                        "cpu" => "cpus".into(),
-                        "mem" => "mem".into(),
-                        "gres/gpumem" | "gres/vram" | "gres/vmem" | "gres/gpumemory" => {
-                            "vram".into()
-                        }
-                        gres => format!(
-                            "gpus{}",
-                            gres.strip_prefix("gres/gpu")
-                                .filter(|kind| kind.is_empty() || kind.starts_with(':'))
-                                .ok_or_else(|| invalid(
-                                    "Rota limits cpu, mem, gres/gpu, gres/gpu:TYPE and gres/gpumem"
-                                ))?
-                        ),
-                    };
-                    Ok((format!("{key}{resource}"), amount))
-                })
-                .collect::<Result<_>>()?,
-        };
+        let mut each = Vec::new();
+        if key.ends_with('.') {
+            for item in value.split(',') {
+                let (tres, amount) =
+                    item.split_once('=').ok_or_else(|| invalid("write it as gres/gpu=2,cpu=16"))?;
+                let resource = resource_of(tres).ok_or_else(|| {
+                    invalid("Rota limits cpu, mem, gres/gpu, gres/gpu:TYPE and gres/gpumem")
+                })?;
+                each.push((format!("{key}{resource}"), amount));
+            }
+        } else {
+            each.push((key, value));
+        }
         let mut changes = Vec::new();
         for (key, amount) in each {
             let amount = match key.rsplit('.').next() {
@@ -92,30 +80,23 @@ impl Holder<'_> {
         Ok(Some(changes))
     }
 
-    /// As Slurm shows it; `None` if the field is no limit.
+    /// The limit as Slurm shows it; `None` if the field is no limit.
     pub fn show(&self, field: &str) -> Option<String> {
         let key = self.key(field)?;
         // A user has the account's limits for each user and job, and none of its totals.
         let inherits = !field.starts_with("grp");
-        let get = |key: &str| {
-            self.lab
-                .limit(self.scope, self.user, key)
-                .or_else(|| self.lab.limit(self.scope, None, key).filter(|_| inherits))
+        let get = |key: &str| match self.lab.limit(self.scope, self.user, key) {
+            None if inherits => self.lab.limit(self.scope, None, key),
+            own => own,
         };
         if self.user.is_some() && ["grpjobs", "grpsubmit"].contains(&field) {
             return Some(String::new());
         } else if !key.ends_with('.') {
-            return Some(
-                get(&key)
-                    .map(|max| {
-                        if key.ends_with("time") {
-                            long_span(Span::from_secs(max))
-                        } else {
-                            max.to_string()
-                        }
-                    })
-                    .unwrap_or_default(),
-            );
+            return Some(match get(&key) {
+                Some(max) if key.ends_with("time") => long_span(Span::from_secs(max)),
+                Some(max) => max.to_string(),
+                None => String::new(),
+            });
         }
         let tres =
             self.lab.limits.iter().filter(|limit| limit.scope == self.scope).filter_map(|limit| {
@@ -127,11 +108,17 @@ impl Holder<'_> {
                     gpus => format!("gres/gpu{}={max}", gpus.strip_prefix("gpus")?),
                 })
             });
-        Some(
-            tres.collect::<std::collections::BTreeSet<String>>()
-                .into_iter()
-                .collect::<Vec<_>>()
-                .join(","),
-        )
+        Some(Vec::from_iter(BTreeSet::from_iter(tres)).join(","))
     }
+}
+
+/// The last part of Rota's key for a limit on one of Slurm's trackable resources.
+fn resource_of(tres: &str) -> Option<String> {
+    Some(match &*tres.to_ascii_lowercase() {
+        "cpu" => "cpus".into(),
+        "mem" => "mem".into(),
+        "gres/gpumem" | "gres/vram" | "gres/vmem" | "gres/gpumemory" => "vram".into(),
+        "gres/gpu" => "gpus".into(),
+        gres => format!("gpus:{}", gres.strip_prefix("gres/gpu:")?),
+    })
 }

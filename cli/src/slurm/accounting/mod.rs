@@ -1,4 +1,5 @@
-//! `sacctmgr`. Its changes are made in `rota.toml`, all or none. The account `root` stands for the cluster.
+//! `sacctmgr`. Its changes are made in `rota.toml`, all or none.
+//! The account `root` stands for the cluster.
 
 mod change;
 mod limits;
@@ -25,50 +26,46 @@ const ROOT: &str = "root";
 /// `Key=a,b`, `Key+=a` or `Key-=a`.
 #[derive(Clone)]
 struct Setting {
-    /// In lower case.
+    /// The key in lower case.
     key: String,
     sign: Option<char>,
     value: String,
 }
 
-struct Command {
+/// What follows the verb, as in `user ann where account=optics set maxjobs=2`.
+struct Statement {
     entity: &'static str,
     /// The words before `set`, with those that stand alone as `name=`; and those after it.
     conditions: Vec<Setting>,
     settings: Vec<Setting>,
-    /// As `withassoc`, in lower case.
+    /// Words such as `withassoc`, in lower case.
     flags: Vec<String>,
 }
 
-impl Command {
-    fn new(entity: &'static str, words: &[String]) -> Command {
-        let (mut command, mut is_setting) = (
-            Command { entity, conditions: Vec::new(), settings: Vec::new(), flags: Vec::new() },
-            false,
-        );
+impl Statement {
+    fn new(entity: &'static str, words: &[String]) -> Statement {
+        let mut statement =
+            Statement { entity, conditions: Vec::new(), settings: Vec::new(), flags: Vec::new() };
+        let mut is_setting = false;
         for word in words {
-            let (lower, (key, value)) =
-                (word.to_ascii_lowercase(), word.split_once('=').unwrap_or(("name", word)));
+            let lower = word.to_ascii_lowercase();
+            let (key, value) = word.split_once('=').unwrap_or(("name", word));
             let sign = key.chars().last().filter(|c| "+-".contains(*c));
             let setting = Setting {
                 key: key.trim_end_matches(['+', '-']).to_ascii_lowercase(),
                 sign,
                 value: value.trim_matches(['"', '\'']).into(),
             };
+            let flags = ["withassoc", "withcoord", "withdeleted"];
+            let is_flag = lower == "tree" || flags.iter().any(|flag| lower.starts_with(flag));
             match &*lower {
                 "set" | "where" => is_setting = lower == "set",
-                _ if lower == "tree"
-                    || ["withassoc", "withcoord", "withdeleted"]
-                        .iter()
-                        .any(|flag| lower.starts_with(flag)) =>
-                {
-                    command.flags.push(lower)
-                }
-                _ if is_setting => command.settings.push(setting),
-                _ => command.conditions.push(setting),
+                _ if is_flag => statement.flags.push(lower),
+                _ if is_setting => statement.settings.push(setting),
+                _ => statement.conditions.push(setting),
             }
         }
-        command
+        statement
     }
 
     fn has_flag(&self, flag: &str) -> bool {
@@ -84,12 +81,9 @@ impl Command {
                 .any(|given| *given == key || is_own && *given == "name")
         };
         let mut found = self.conditions.iter().filter(is_it).peekable();
-        found.peek().is_some().then(|| {
-            found
-                .flat_map(|given| given.value.split(','))
-                .filter(|value| !value.is_empty())
-                .collect()
-        })
+        found.peek()?;
+        let values = found.flat_map(|given| given.value.split(','));
+        Some(values.filter(|value| !value.is_empty()).collect())
     }
 
     fn allows(&self, key: &str, value: &str) -> bool {
@@ -114,12 +108,13 @@ pub fn main(words: &[OsString]) -> Result<u8> {
                 ENTITIES.join(", ")
             ))
         })?;
-    let (client, command) = (Client::find()?, Command::new(entity, rest));
-    let lab = super::lab(&client)?;
+    let client = Client::find()?;
+    let statement = Statement::new(entity, rest);
+    let lab = client.lab()?;
     match verb {
-        "show" | "list" => show::main(&lab, &command, &parsed).map(|()| 0),
+        "show" | "list" => show::main(&lab, &statement, &parsed).map(|()| 0),
         _ if parsed.has("readonly") => Err(bare_fault("Can't run this command in readonly mode.")),
-        _ => change::main(&client, &lab, (verb, &command), &parsed),
+        _ => change::main(&client, &lab, verb, &statement, &parsed),
     }
 }
 

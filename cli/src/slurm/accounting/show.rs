@@ -7,9 +7,9 @@ use rota_core::slurm::Parsed;
 use rota_core::view::{AccountView, LabView, QosView};
 use rota_core::words::Name;
 
-use super::limits::Holder;
-use super::{Command, ROOT, accounts, bare_fault, default_account, scope_of};
-use crate::slurm::{Sheet, own_name};
+use super::limits::LimitScope;
+use super::{ROOT, Statement, accounts, bare_fault, default_account, scope_of};
+use crate::slurm::{output::AccountingTable, own_name};
 
 const FIELDS: &str = "Account:10 Admin:9 AdminLevel=Admin:9 Cluster:10 ControlHost:15 ControlPort:12 Coordinators=Coord_Accounts:20 DefaultAccount=Def_Acct:10 \
     DefaultQOS=Def_QOS:9 Description=Descr:20 Share:9 Shares=Share:9 FairShare=Share:9 Flags:40 GraceTime:10 GrpJobs:7 GrpSubmit:9 GrpSubmitJobs=GrpSubmit:9 GrpTRES:13 \
@@ -29,14 +29,14 @@ struct Association<'a> {
     user: Option<Name>,
 }
 
-pub fn main(lab: &LabView, command: &Command, parsed: &Parsed) -> Result<()> {
-    let with_associations = command.has_flag("withassoc") || parsed.has("associations");
-    let coordinators = if command.has_flag("withcoord") || command.entity == "coordinators" {
+pub fn main(lab: &LabView, statement: &Statement, parsed: &Parsed) -> Result<()> {
+    let with_associations = statement.has_flag("withassoc") || parsed.has("associations");
+    let coordinators = if statement.has_flag("withcoord") || statement.entity == "coordinators" {
         ",Coordinators"
     } else {
         ""
     };
-    let usual = match (command.entity, with_associations) {
+    let usual = match (statement.entity, with_associations) {
         ("qos", _) => QOS.into(),
         ("clusters", _) => "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS".into(),
         ("associations", _) => format!("Cluster,Account,User,{ASSOCIATION}"),
@@ -45,28 +45,28 @@ pub fn main(lab: &LabView, command: &Command, parsed: &Parsed) -> Result<()> {
         (_, false) => format!("User,DefaultAccount,Admin{coordinators}"),
         (_, true) => format!("User,DefaultAccount,Admin,{MEMBERSHIP}{coordinators}"),
     };
-    let format = command.values("format").map_or(usual, |fields| fields.join(","));
-    let sheet = Sheet::new(&format, FIELDS, parsed)
+    let format = statement.values("format").map_or(usual, |fields| fields.join(","));
+    let table = AccountingTable::new(&format, FIELDS, parsed)
         .map_err(|name| bare_fault(format!("Unknown field '{name}'")))?;
-    if let Some(unknown) = command.conditions.iter().find(|given| {
+    if let Some(unknown) = statement.conditions.iter().find(|given| {
         !["name", "account", "user", "cluster", "format", "qo"]
             .contains(&given.key.trim_end_matches('s'))
     }) {
         return Err(bare_fault(format!(" Unknown condition: {}={}", unknown.key, unknown.value)));
     }
-    if command.entity == "qos" {
+    if statement.entity == "qos" {
         let mut all: Vec<&QosView> =
-            lab.qos.iter().filter(|qos| command.allows("qos", &qos.name)).collect();
+            lab.qos.iter().filter(|qos| statement.allows("qos", &qos.name)).collect();
         all.sort_by_key(|qos| &*qos.name != "normal");
-        return sheet.print(all, |qos, field| of_qos(lab, qos, field));
+        return table.print(all, |qos, field| of_qos(lab, qos, field));
     }
     let mut rows = associations(lab);
     rows.retain(|row| {
-        command.allows("cluster", &lab.name)
-            && command.allows("account", row.name())
-            && command.allows("user", row.user.as_deref().unwrap_or_default())
+        statement.allows("cluster", &lab.name)
+            && statement.allows("account", row.name())
+            && statement.allows("user", row.user.as_deref().unwrap_or_default())
     });
-    match command.entity {
+    match statement.entity {
         "clusters" => rows.truncate(1),
         "accounts" => {
             rows.retain(|row| with_associations || row.user.is_none());
@@ -79,11 +79,12 @@ pub fn main(lab: &LabView, command: &Command, parsed: &Parsed) -> Result<()> {
         }
         _ => {}
     }
-    sheet.print(rows, |row, field| row.value(lab, command, field))
+    table.print(rows, |row, field| row.value(lab, statement, field))
 }
 
 fn associations(lab: &LabView) -> Vec<Association<'_>> {
-    let (own, mut all) = (own_name(), vec![Association { account: None, user: None }]);
+    let own = own_name();
+    let mut all = vec![Association { account: None, user: None }];
     for account in accounts(lab) {
         let by_default = lab
             .default_accounts
@@ -92,12 +93,10 @@ fn associations(lab: &LabView) -> Vec<Association<'_>> {
             .chain([own.as_str().into()])
             .filter(|user| default_account(lab, user) == account.name);
         let users: BTreeSet<Name> = account.users.iter().cloned().chain(by_default).collect();
-        all.extend(
-            [None]
-                .into_iter()
-                .chain(users.into_iter().map(Some))
-                .map(|user| Association { account: Some(account), user }),
-        );
+        all.push(Association { account: Some(account), user: None });
+        for user in users {
+            all.push(Association { account: Some(account), user: Some(user) });
+        }
     }
     all
 }
@@ -107,7 +106,7 @@ impl Association<'_> {
         self.account.map_or(ROOT, |account| &account.name)
     }
 
-    fn value(&self, lab: &LabView, command: &Command, field: &str) -> String {
+    fn value(&self, lab: &LabView, statement: &Statement, field: &str) -> String {
         let user = self.user.as_deref();
         let lineage = || {
             std::iter::successors(self.account, |account| {
@@ -117,7 +116,7 @@ impl Association<'_> {
         let listed = |names: BTreeSet<&str>| names.into_iter().collect::<Vec<_>>().join(",");
         match field {
             "cluster" => lab.name.to_string(),
-            "account" if command.has_flag("tree") => {
+            "account" if statement.has_flag("tree") => {
                 " ".repeat(lineage().count() + usize::from(user.is_some())) + self.name()
             }
             "account" | "description" | "organization" => self.name().into(),
@@ -126,34 +125,24 @@ impl Association<'_> {
             "parentname" if user.is_none() => {
                 self.account.map_or("", |account| account.parent.as_deref().unwrap_or(ROOT)).into()
             }
-            "share" | "shares" | "fairshare" => self
-                .account
-                .filter(|_| user.is_none())
-                .map_or(1, |account| account.shares)
-                .to_string(),
+            "share" | "shares" | "fairshare" => match (self.account, user) {
+                (Some(account), None) => account.shares.to_string(),
+                _ => "1".into(),
+            },
             "defaultaccount" => {
                 user.map(|user| default_account(lab, user).to_string()).unwrap_or_default()
             }
-            "admin" | "adminlevel" => if user.is_some_and(|user| {
-                user == "root" || lab.admins.iter().any(|admin| **admin == *user)
-            }) {
-                "Administrator"
-            } else {
-                "None"
+            "admin" | "adminlevel" => {
+                let is_admin =
+                    |user: &str| user == "root" || lab.admins.iter().any(|admin| **admin == *user);
+                if user.is_some_and(is_admin) { "Administrator" } else { "None" }.into()
             }
-            .into(),
             "qos" | "qoslevel" => {
                 let own = user.and_then(|user| lab.user_qos.get(user)).into_iter().flatten();
-                listed(
-                    lineage()
-                        .flat_map(|account| &account.qos)
-                        .chain(own)
-                        .map(|name| &**name)
-                        .chain(["normal"])
-                        .collect(),
-                )
+                let granted = lineage().flat_map(|account| &account.qos).chain(own);
+                listed(granted.map(|name| &**name).chain(["normal"]).collect())
             }
-            "coordinators" if command.entity == "accounts" => listed(
+            "coordinators" if statement.entity == "accounts" => listed(
                 lineage().flat_map(|account| &account.coordinators).map(|name| &**name).collect(),
             ),
             "coordinators" => listed(
@@ -165,9 +154,9 @@ impl Association<'_> {
                     .map(|account| &*account.name)
                     .collect(),
             ),
-            _ => {
-                Holder { lab, scope: &scope_of(self.name()), user }.show(field).unwrap_or_default()
-            }
+            _ => LimitScope { lab, scope: &scope_of(self.name()), user }
+                .show(field)
+                .unwrap_or_default(),
         }
     }
 }
@@ -181,7 +170,7 @@ fn of_qos(lab: &LabView, qos: &QosView, field: &str) -> String {
         "preemptmode" => "cluster".into(),
         "flags" if qos.over_partition => "OverPartQOS".into(),
         "usagefactor" => "1.000000".into(),
-        _ => Holder { lab, scope: &format!("qos {}", qos.name), user: None }
+        _ => LimitScope { lab, scope: &format!("qos {}", qos.name), user: None }
             .show(field)
             .unwrap_or_default(),
     }

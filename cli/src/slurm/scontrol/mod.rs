@@ -6,14 +6,14 @@ mod update;
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rota_core::job::{Action, Job, Status, Topic};
-use rota_core::slurm::{Fault, split_list};
+use rota_core::slurm::split_list;
 
-use super::facts::{self, Wanted};
-use super::{bare_fault, scancel};
-use crate::client::Client;
-use crate::wire::Request;
+use super::jobs::{self, JobPattern};
+use super::output::print_lines;
+use super::{bare_fault, fault, scancel};
+use crate::client::{Client, print_notes};
 
 const OPTIONS: &str = "all/a clusters/M= details/d hide local oneliner/o quiet/Q help/h";
 const VERBS: [&str; 13] = [
@@ -32,7 +32,7 @@ const VERBS: [&str; 13] = [
     "version",
 ];
 
-/// The one of these that the word is, or begins, in any letter case.
+/// The known keyword that the word is or abbreviates, in any letter case.
 pub(super) fn keyword<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word = word.to_ascii_lowercase();
     known
@@ -45,24 +45,23 @@ pub(super) fn keyword<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
 pub fn main(words: &[OsString]) -> Result<u8> {
     let Some((parsed, words)) = super::parse("scontrol", OPTIONS, words)? else { return Ok(0) };
     let Some((verb, rest)) = words.split_first() else {
-        return Err(Fault::new(1, format!("give a command: {}", VERBS.join(", "))).into());
+        bail!(fault(format!("give a command: {}", VERBS.join(", "))));
     };
-    let client = Client::find()?;
-    super::check_clusters(&client, &parsed)?;
+    let client = super::client_for(&parsed)?;
     let action = match keyword(verb, &VERBS) {
         Some("show") => return show::main(&client, &parsed, rest).map(|()| 0),
         Some(verb @ ("update" | "create" | "delete")) => return update::main(&client, verb, rest),
-        Some("reconfigure") => return client.instruct(&Request::Reload).map(|()| 0),
+        Some("reconfigure") => {
+            print_notes("rota", client.reload()?);
+            return Ok(0);
+        }
         Some("version") => {
-            return super::print_lines([format!("slurm-wlm {}", super::VERSION)]).map(|()| 0);
+            return print_lines([format!("slurm-wlm {}", super::VERSION)]).map(|()| 0);
         }
         Some("ping") => {
-            let is_up = super::lab(&client).is_ok();
-            say!(
-                "Slurmctld(primary) at {} is {}",
-                crate::sys::host_name(),
-                if is_up { "UP" } else { "DOWN" }
-            );
+            let is_up = client.lab().is_ok();
+            let state = if is_up { "UP" } else { "DOWN" };
+            say!("Slurmctld(primary) at {} is {state}", crate::sys::host_name());
             return Ok(u8::from(!is_up));
         }
         Some("hold") => Action::Hold { lasting: None },
@@ -93,31 +92,29 @@ fn act(client: &Client, action: Action, name: &str) -> Result<u8> {
     if jobs.is_empty() {
         return Ok(refused(name, None));
     }
-    // Slurm takes these without a word, and nothing changes.
+    // Slurm accepts these requests in silence, and changes nothing.
     let is_moot = |job: &Job| match action {
         Action::Release => job.hold.is_none() && !job.state().is_final(),
         Action::Promote => matches!(job.status, Status::Running(_)),
         _ => false,
     };
     jobs.retain(|job| !is_moot(job));
-    match jobs.is_empty() {
-        true => Ok(0),
-        false => scancel::act(client, action, &jobs)
-            .map_or_else(|error| explain(name, error), |()| Ok(0)),
+    if !jobs.is_empty()
+        && let Err(error) = scancel::act(client, action, &jobs)
+    {
+        return explain(name, error);
     }
+    Ok(0)
 }
 
 /// `12`, `12_[1-3]`, `jobid=12`, `name=train` or `user=ann`.
 fn jobs_named(client: &Client, text: &str) -> Result<Vec<Job>> {
     let (key, value) = text.split_once('=').unwrap_or(("jobid", text));
     let present = |wanted: &dyn Fn(&Job) -> bool| {
-        Ok(facts::present(client, false)?
-            .into_iter()
-            .map(|listed| *listed.job)
-            .filter(wanted)
-            .collect())
+        let all = jobs::current(client, false)?.into_iter().map(|listed| *listed.job);
+        Ok(all.filter(wanted).collect())
     };
-    match (keyword(key, &["jobid", "name", "jobname", "user"]), Wanted::parse(value)) {
+    match (keyword(key, &["jobid", "name", "jobname", "user"]), JobPattern::parse(value)) {
         (Some("jobid"), Some(wanted)) => {
             Ok(wanted.find(client)?.into_iter().map(|listed| *listed.job).collect())
         }
@@ -134,6 +131,10 @@ fn explain(job: &str, error: anyhow::Error) -> Result<u8> {
     let Some(topic) = super::topic(&error) else { return Err(error) };
     note!("scontrol: error: {error:#}");
     Ok(refused(job, Some(topic)))
+}
+
+fn unsupported(key: &str, value: &str) -> anyhow::Error {
+    bare_fault(format!("Update of this parameter is not supported: {key}={value}\nRequest aborted"))
 }
 
 fn refused(job: &str, topic: Option<Topic>) -> u8 {

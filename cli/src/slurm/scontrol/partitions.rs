@@ -1,15 +1,15 @@
-//! `scontrol create`, `update` and `delete` of a partition. Unlike Slurm's, they last: they edit `rota.toml`.
+//! `scontrol create`, `update` and `delete` of a partition.
+//! Unlike in Slurm, the changes last, since they are made in `rota.toml`.
 
 use anyhow::Result;
 use rota_core::command::{PartitionChange, RuleChange};
 use rota_core::slurm::{parse_time, split_list};
 
-use super::bare_fault;
-use crate::client::Client;
-use crate::wire::Request;
+use super::{bare_fault, unsupported};
+use crate::client::{Client, print_notes};
 
 pub fn change(client: &Client, verb: &str, name: &str, pairs: &[(String, &str)]) -> Result<()> {
-    let lab = crate::slurm::lab(client)?;
+    let lab = client.lab()?;
     if lab.partitions.iter().any(|partition| *partition.name == *name) == (verb == "create") {
         return Err(bare_fault(if verb == "create" {
             "Error creating the partition: it exists already"
@@ -17,52 +17,45 @@ pub fn change(client: &Client, verb: &str, name: &str, pairs: &[(String, &str)])
             "slurm_update error: Invalid partition name specified"
         }));
     }
-    let (mut changes, default) = (
-        Vec::new(),
-        lab.partitions
-            .iter()
-            .find(|partition| partition.is_default)
-            .map(|partition| partition.name.to_string()),
-    );
+    let default = lab.partitions.iter().find(|partition| partition.is_default);
+    let mut changes = Vec::new();
     let mut change = |name: &str, change| changes.push(RuleChange::Partition(name.into(), change));
     // A default that the file only implies would pass to the new one.
-    default
-        .iter()
-        .filter(|_| verb == "create")
-        .for_each(|default| change(default, PartitionChange::Default(true)));
+    if verb == "create"
+        && let Some(default) = default
+    {
+        change(&default.name, PartitionChange::Default(true));
+    }
     change(name, if verb == "delete" { PartitionChange::Remove } else { PartitionChange::Add });
     for (key, value) in pairs {
-        let (lower, unsupported) = (value.to_ascii_lowercase(), || {
-            bare_fault(format!(
-                "Update of this parameter is not supported: {key}={value}\nRequest aborted"
-            ))
-        });
-        let list = || split_list(value).filter(|_| lower != "all").map(Into::into).collect();
+        let lower = value.to_ascii_lowercase();
+        let list = || {
+            if lower == "all" { Vec::new() } else { split_list(value).map(Into::into).collect() }
+        };
         let setting = match (&*key.to_ascii_lowercase(), &*lower) {
             ("nodes", _) => PartitionChange::Nodes(list()),
             ("allowaccounts", _) => PartitionChange::Accounts(list()),
-            ("qos", _) => PartitionChange::Qos(Some((*value).into()).filter(|_| !value.is_empty())),
+            ("qos", _) => PartitionChange::Qos((!value.is_empty()).then(|| (*value).into())),
             ("prioritytier" | "priority", tier) => {
-                PartitionChange::Tier(tier.parse().map_err(|_| unsupported())?)
+                PartitionChange::Tier(tier.parse().map_err(|_| unsupported(key, value))?)
             }
-            ("maxtime", limit) => PartitionChange::Limits(vec![(
-                "per_job.time".into(),
-                Some(
-                    parse_time(limit)
-                        .map_err(bare_fault)?
-                        .0
-                        .map_or("unlimited".into(), |span| span.to_string()),
-                ),
-            )]),
+            ("maxtime", limit) => {
+                let limit = parse_time(limit).map_err(bare_fault)?.0;
+                let limit = limit.map_or("unlimited".into(), |span| span.to_string());
+                PartitionChange::Limits(vec![("per_job.time".into(), Some(limit))])
+            }
             ("default", "yes") => {
-                default.iter().for_each(|default| change(default, PartitionChange::Default(false)));
+                if let Some(default) = default {
+                    change(&default.name, PartitionChange::Default(false));
+                }
                 PartitionChange::Default(true)
             }
             ("default", "no") => PartitionChange::Default(false),
             ("state", "up") => continue,
-            _ => return Err(unsupported()),
+            _ => return Err(unsupported(key, value)),
         };
         change(name, setting);
     }
-    client.instruct(&Request::Rules(changes))
+    print_notes("rota", client.change_rules(changes)?);
+    Ok(())
 }

@@ -3,40 +3,35 @@
 use anyhow::Result;
 use rota_core::config::{Backfill, Order};
 use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
-use rota_core::job::{HostMemory, MAX_TASKS, SubmitCommand};
-use rota_core::slurm::{Parsed, long_span, ranges, tres_size};
+use rota_core::job::{HostMemory, MAX_TASKS};
+use rota_core::slurm::{Fault, Parsed, long_span, ranges, tres_size};
 use rota_core::units::{Mib, Time};
 use rota_core::view::{LabView, NodeState, PartitionView};
 
 use super::{bare_fault, keyword};
-use crate::client::Client;
-use crate::commands::look;
-use crate::slurm::facts::{self, Facts, MIN_JOB_AGE, Wanted, identity, or_null};
+use crate::client::{Client, ClusterView};
+use crate::slurm::VERSION;
+use crate::slurm::jobs::{self, Identity, JobPattern, JobRow, MIN_JOB_AGE, identity, or_null};
+use crate::slurm::output::{date, print_lines};
 use crate::slurm::sinfo::{Host, hosts};
-use crate::slurm::{VERSION, date, lab, print_lines};
 
 const ENTITIES: [&str; 7] =
     ["jobs", "nodes", "partitions", "config", "hostnames", "hostlist", "hostlistsorted"];
 
 pub fn main(client: &Client, parsed: &Parsed, words: &[String]) -> Result<()> {
     let entity = words.first().ok_or_else(|| bare_fault("too few arguments for keyword:show"))?;
-    let (entity, name) = entity
-        .split_once('=')
-        .map_or((&**entity, words.get(1).map(String::as_str)), |(entity, name)| {
-            (entity, Some(name))
-        });
+    let (entity, name) = match entity.split_once('=') {
+        Some((entity, name)) => (entity, Some(name)),
+        None => (entity.as_str(), words.get(1).map(String::as_str)),
+    };
     let lower = entity.to_ascii_lowercase();
-    let records = match keyword(
-        lower
-            .strip_suffix("id")
-            .or(lower.strip_suffix("name").filter(|stem| *stem != "host"))
-            .unwrap_or(&lower),
-        &ENTITIES,
-    ) {
+    let stem =
+        lower.strip_suffix("id").or(lower.strip_suffix("name").filter(|stem| *stem != "host"));
+    let records = match keyword(stem.unwrap_or(&lower), &ENTITIES) {
         Some("jobs") => jobs(client, name, parsed.has("details"))?,
         Some("nodes") => nodes(client, name, parsed.has("details"))?,
         Some("partitions") => partitions(client, name)?,
-        Some("config") => return print_lines(config(&lab(client)?)),
+        Some("config") => return print_lines(config(&client.lab()?)),
         Some(kind) => return print_lines(host_list(kind, name)?),
         None => return Err(bare_fault(format!("invalid entity:{entity} for keyword:show"))),
     };
@@ -59,11 +54,8 @@ fn host_list(kind: &str, given: Option<&str>) -> Result<Vec<String>> {
         .map_err(|why| bare_fault(format!("Invalid hostlist: {why}")))?;
     if kind == "hostlistsorted" {
         names.sort_by_cached_key(|name| {
-            (
-                name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(),
-                name.len(),
-                name.clone(),
-            )
+            let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+            (stem.to_owned(), name.len(), name.clone())
         });
     }
     Ok(if kind == "hostnames" { names } else { vec![compress_hosts(&names)] })
@@ -72,9 +64,9 @@ fn host_list(kind: &str, given: Option<&str>) -> Result<Vec<String>> {
 fn jobs(client: &Client, id: Option<&str>, details: bool) -> Result<Vec<Vec<String>>> {
     let records = match id {
         Some(id) => {
-            Wanted::parse(id).map(|wanted| wanted.find(client)).transpose()?.unwrap_or_default()
+            JobPattern::parse(id).map(|wanted| wanted.find(client)).transpose()?.unwrap_or_default()
         }
-        None => facts::present(client, true)?,
+        None => jobs::current(client, true)?,
     };
     match (records.is_empty(), id) {
         (true, Some(_)) => {
@@ -83,54 +75,36 @@ fn jobs(client: &Client, id: Option<&str>, details: bool) -> Result<Vec<Vec<Stri
         (true, None) => say!("No jobs in the system"),
         _ => {}
     }
-    let mut rows = facts::rows(client, records, false);
+    let mut rows = jobs::rows(client, records, false);
     rows.sort_by_key(|row| (row.job.origin(), row.indices.is_none()));
     Ok(rows.iter().map(|row| job(row, details)).collect())
 }
 
-fn job(row: &Facts, details: bool) -> Vec<String> {
-    let (job, spec, request, (uid, gid, group)) =
-        (&row.job, &row.job.spec, row.job.request(), identity(&row.job.spec.user));
-    let (time, (code, signal), (memory, is_per_cpu)) = (
-        |at: Option<Time>| at.map_or("Unknown".into(), date),
-        facts::commands_exit_code(job),
-        row.min_memory(),
-    );
+fn job(row: &JobRow, details: bool) -> Vec<String> {
+    let (job, spec, request) = (&row.job, &row.job.spec, row.job.request());
+    let Identity { uid, gid, group } = identity(&spec.user);
+    let time = |at: Option<Time>| at.map_or("Unknown".into(), date);
+    let (code, signal) = jobs::commands_exit_code(job);
+    let (memory, is_per_cpu) = row.min_memory();
     let array = job.task.zip(row.task_index()).map_or(String::new(), |(task, index)| {
-        format!(
-            "ArrayJobId={} ArrayTaskId={index} {}",
-            task.array,
-            task.throttle.map_or(String::new(), |most| format!("ArrayTaskThrottle={most} "))
-        )
+        let throttle =
+            task.throttle.map_or(String::new(), |max| format!("ArrayTaskThrottle={max} "));
+        format!("ArrayJobId={} ArrayTaskId={index} {throttle}", task.array)
     });
-    let is_batch = row.slurm().is_none_or(|slurm| {
-        matches!(slurm.submit_command, SubmitCommand::Sbatch | SubmitCommand::Submit)
-    });
-    let (slurm, eligible) = (row.slurm(), time(row.eligible()));
-    let cards = row.run().filter(|_| details).into_iter().flat_map(|run| &run.parts).map(|part| {
-        let indices: Vec<u32> = part.cards.iter().map(|card| card.index).collect();
-        let gres = if indices.is_empty() {
-            String::new()
-        } else {
-            format!("gpu:{}(IDX:{})", indices.len(), ranges(&indices))
-        };
-        format!(
-            "  Nodes={} Mem={} GRES={gres}",
-            part.node,
-            request.host_memory().unwrap_or_default().0
-        )
-    });
+    let wckey = match row.remark("wckey") {
+        "" => String::new(),
+        key => format!(" WCKey={key}"),
+    };
+    let slurm = row.slurm();
+    let eligible = time(row.eligible());
     let mut lines = vec![
         format!("JobId={} {array}JobName={}", row.raw_id(), spec.name),
         format!("UserId={}({uid}) GroupId={group}({gid}) MCS_label=N/A", spec.user),
         format!(
-            "Priority={} Nice=0 Account={} QOS={}{}",
+            "Priority={} Nice=0 Account={} QOS={}{wckey}",
             row.priority(),
             spec.account,
-            spec.qos,
-            Some(row.remark("wckey"))
-                .filter(|key| !key.is_empty())
-                .map_or(String::new(), |key| format!(" WCKey={key}"))
+            spec.qos
         ),
         format!(
             "JobState={} Reason={} Dependency={}",
@@ -141,11 +115,13 @@ fn job(row: &Facts, details: bool) -> Vec<String> {
         format!(
             "Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={code}:{signal}",
             u8::from(spec.requeueable),
-            job.runs.len() - usize::from(row.run().is_some()),
-            u8::from(is_batch)
+            row.restarts(),
+            u8::from(row.is_batch())
         ),
     ];
-    lines.extend(details.then(|| "DerivedExitCode=0:0".into()));
+    if details {
+        lines.push("DerivedExitCode=0:0".into());
+    }
     lines.extend([
         format!(
             "RunTime={} TimeLimit={} TimeMin=N/A",
@@ -164,7 +140,7 @@ fn job(row: &Facts, details: bool) -> Vec<String> {
             date(row.run().map_or(job.submit, |run| run.start)),
             if row.run().is_some_and(|run| run.backfilled) { "Backfill" } else { "Main" }
         ),
-        format!("Partition={} AllocNode:Sid=localhost:0", facts::partition(job)),
+        format!("Partition={} AllocNode:Sid=localhost:0", jobs::partition(job)),
         format!(
             "ReqNodeList={} ExcNodeList={}",
             or_null(compress_hosts(&request.nodelist)),
@@ -172,7 +148,9 @@ fn job(row: &Facts, details: bool) -> Vec<String> {
         ),
         format!("NodeList={}", row.nodes()),
     ]);
-    lines.extend(row.run().map(|run| format!("BatchHost={}", run.parts[0].node)));
+    if let Some(run) = row.run() {
+        lines.push(format!("BatchHost={}", run.parts[0].node));
+    }
     lines.extend([
         format!(
             "NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:*:*",
@@ -187,23 +165,26 @@ fn job(row: &Facts, details: bool) -> Vec<String> {
             slurm.and_then(|slurm| slurm.tasks_per_node).unwrap_or(0)
         ),
     ]);
-    lines.extend(row.run().filter(|_| details).map(|run| {
-        format!(
-            "JOB_GRES={}",
-            if run.gpus() > 0 { format!("gpu:{}", run.gpus()) } else { or_null("") }
-        )
-    }));
-    lines.extend(cards);
+    if details && let Some(run) = row.run() {
+        let gres = if run.gpus() > 0 { format!("gpu:{}", run.gpus()) } else { or_null("") };
+        lines.push(format!("JOB_GRES={gres}"));
+        let memory = request.host_memory().unwrap_or_default().0;
+        for part in &run.parts {
+            let indices: Vec<u32> = part.cards.iter().map(|card| card.index).collect();
+            let gres = match indices.len() {
+                0 => String::new(),
+                count => format!("gpu:{count}(IDX:{})", ranges(&indices)),
+            };
+            lines.push(format!("  Nodes={} Mem={memory} GRES={gres}", part.node));
+        }
+    }
     lines.extend([
         format!(
             "MinCPUsNode={} MinMemory{}={memory} MinTmpDiskNode=0",
             row.min_cpus(),
             if is_per_cpu { "CPU" } else { "Node" }
         ),
-        format!(
-            "Features={} DelayBoot=00:00:00",
-            or_null(request.constraint.as_ref().map(ToString::to_string).unwrap_or_default())
-        ),
+        format!("Features={} DelayBoot=00:00:00", or_null(row.constraint())),
         format!(
             "OverSubscribe={} Contiguous=0 Licenses=(null) Network=(null)",
             if request.exclusive { "NO" } else { "OK" }
@@ -211,47 +192,38 @@ fn job(row: &Facts, details: bool) -> Vec<String> {
         format!("Command={}", row.command()),
         format!("WorkDir={}", row.folder()),
     ]);
-    lines.extend(
-        spec.comment
-            .iter()
-            .filter(|comment| !comment.is_empty())
-            .map(|comment| format!("Comment={comment} ")),
-    );
-    lines.extend(
-        [("StdErr", 2), ("StdIn", 0), ("StdOut", 1)]
-            .iter()
-            .filter(|_| is_batch)
-            .map(|(key, fd)| format!("{key}={}", row.stream(*fd))),
-    );
+    if let Some(comment) = spec.comment.as_ref().filter(|comment| !comment.is_empty()) {
+        lines.push(format!("Comment={comment} "));
+    }
+    if row.is_batch() {
+        let streams = [("StdErr", 2), ("StdIn", 0), ("StdOut", 1)];
+        lines.extend(streams.map(|(key, fd)| format!("{key}={}", row.stream(fd))));
+    }
     lines.push("Power=".into());
     if let Some(HostMemory::PerGpu(size)) = request.mem {
         lines.push(format!("MemPerTres=gres:gpu:{}", size.0));
     }
-    lines.extend(
-        slurm
-            .and_then(|slurm| slurm.cpus_per_gpu)
-            .map(|each| format!("CpusPerTres=gres:gpu:{each}")),
-    );
-    lines.extend(
-        match (row.remark("gpus"), slurm.and_then(|slurm| slurm.gpus_per_task.as_ref())) {
-            ("", None) => row.gres().map(|gres| format!("TresPerNode={gres}")),
-            ("", Some(each)) => Some(format!("TresPerTask=gres:gpu:{each}")),
-            (all, _) => Some(format!("TresPerJob=gres:gpu:{all}")),
-        },
-    );
-    lines.extend(slurm.and_then(|slurm| {
-        Some(format!(
-            "MailUser={} MailType={}",
-            slurm.remark("mail-user").unwrap_or(&spec.user),
-            slurm.remark("mail-type")?
-        ))
-    }));
+    if let Some(each) = slurm.and_then(|slurm| slurm.cpus_per_gpu) {
+        lines.push(format!("CpusPerTres=gres:gpu:{each}"));
+    }
+    match (row.remark("gpus"), slurm.and_then(|slurm| slurm.gpus_per_task.as_ref()), row.gres()) {
+        ("", None, None) => {}
+        ("", None, Some(gres)) => lines.push(format!("TresPerNode={gres}")),
+        ("", Some(each), _) => lines.push(format!("TresPerTask=gres:gpu:{each}")),
+        (all, ..) => lines.push(format!("TresPerJob=gres:gpu:{all}")),
+    }
+    if let Some(slurm) = slurm
+        && let Some(kind) = slurm.remark("mail-type")
+    {
+        let user = slurm.remark("mail-user").unwrap_or(&spec.user);
+        lines.push(format!("MailUser={user} MailType={kind}"));
+    }
     lines.push(String::new());
     lines
 }
 
 fn nodes(client: &Client, list: Option<&str>, details: bool) -> Result<Vec<Vec<String>>> {
-    let (nodes, gpus, _) = look::cluster(client)?;
+    let ClusterView { nodes, gpus, .. } = client.cluster()?;
     let all = hosts(&nodes, &gpus);
     let Some(list) = list else { return Ok(all.iter().map(|host| node(host, details)).collect()) };
     let named = |name: &String| {
@@ -260,7 +232,7 @@ fn nodes(client: &Client, list: Option<&str>, details: bool) -> Result<Vec<Vec<S
             .map(|host| node(host, details))
             .ok_or_else(|| {
                 let _ = print_lines([format!("Node {name} not found")]);
-                rota_core::slurm::Fault { status: 1, lines: Vec::new() }.into()
+                Fault { status: 1, lines: Vec::new() }.into()
             })
     };
     expand_hosts(list).map_err(bare_fault)?.iter().map(named).collect()
@@ -277,7 +249,9 @@ fn tres(cpus: i64, mem_mib: i64, between: &str, gpus: usize) -> String {
 }
 
 fn node(host: &Host, details: bool) -> Vec<String> {
-    let (node, features) = (host.node, or_null(host.node.features.join(",")));
+    let node = host.node;
+    let features = or_null(node.features.join(","));
+    let cards_used = host.cards.iter().filter(|card| !card.jobs.is_empty()).count();
     let busy = if node.jobs.is_empty() {
         "IDLE"
     } else if node.cpus_used < node.cpus {
@@ -303,7 +277,9 @@ fn node(host: &Host, details: bool) -> Vec<String> {
         format!("ActiveFeatures={features}"),
         format!("Gres={}", host.gres(false)),
     ];
-    lines.extend(details.then(|| format!("GresUsed={}", host.gres(true))));
+    if details {
+        lines.push(format!("GresUsed={}", host.gres(true)));
+    }
     lines.extend([
         format!("NodeAddr={0} NodeHostName={0} Version={VERSION}", node.name),
         format!(
@@ -319,22 +295,17 @@ fn node(host: &Host, details: bool) -> Vec<String> {
             "CfgTRES={}",
             tres(node.cpus, node.mem_mib, &format!("billing={}", node.cpus), host.cards.len())
         ),
-        format!(
-            "AllocTRES={}",
-            tres(
-                node.cpus_used,
-                node.mem_used_mib,
-                "",
-                host.cards.iter().filter(|card| !card.jobs.is_empty()).count()
-            )
-        ),
+        format!("AllocTRES={}", tres(node.cpus_used, node.mem_used_mib, "", cards_used)),
     ]);
-    lines.extend(host.reason().map(|(user, reason)| format!("Reason={reason} [{user}]")));
+    if let Some((user, reason)) = host.reason() {
+        lines.push(format!("Reason={reason} [{user}]"));
+    }
     lines
 }
 
 fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
-    let (lab, (nodes, ..)) = (lab(client)?, look::cluster(client)?);
+    let lab = client.lab()?;
+    let nodes = client.cluster()?.nodes;
     let describe = |partition: &PartitionView| {
         let members: Vec<_> =
             nodes.iter().filter(|node| node.partitions.contains(&partition.name)).collect();
@@ -392,7 +363,7 @@ fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
         .collect();
     if found.is_empty() {
         say!("Partition {} not found", name.unwrap_or_default());
-        return Err(rota_core::slurm::Fault { status: 1, lines: Vec::new() }.into());
+        return Err(Fault { status: 1, lines: Vec::new() }.into());
     }
     Ok(found)
 }
@@ -435,8 +406,6 @@ fn config(lab: &LabView) -> Vec<String> {
         ("SLURM_VERSION", VERSION.into()),
     ];
     let heading = format!("Configuration data as of {}", date(crate::sys::clock::wall_time()));
-    [heading]
-        .into_iter()
-        .chain(settings.map(|(key, value): (&str, String)| format!("{key:<23} = {value}")))
-        .collect()
+    let lines = settings.map(|(key, value): (&str, String)| format!("{key:<23} = {value}"));
+    [heading].into_iter().chain(lines).collect()
 }

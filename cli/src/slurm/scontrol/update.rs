@@ -7,9 +7,9 @@ use rota_core::job::{Action, Job, JobOptions, JobRef, SubmitCommand};
 use rota_core::slurm::{Given, parse_time};
 use rota_core::units::{Span, TimeLimit};
 
-use super::{bare_fault, explain, keyword, refused};
-use crate::client::{Client, unexpected};
-use crate::wire::{Reply, Request};
+use super::{bare_fault, explain, keyword, refused, unsupported};
+use crate::client::{Client, is_refusal, print_notes};
+use crate::slurm::submission::job_options;
 
 /// Each of Slurm's keys, and the option of `sbatch` that says the same.
 const KEYS: [(&str, &str); 21] = [
@@ -41,9 +41,7 @@ pub fn main(client: &Client, verb: &str, words: &[String]) -> Result<u8> {
     let mut words = words.iter();
     while let Some(word) = words.next() {
         // `update job 12` is understood too.
-        let pair = word
-            .split_once('=')
-            .or_else(|| Some((word, words.next()?)).map(|(key, value)| (&**key, &**value)));
+        let pair = word.split_once('=').or_else(|| Some((word.as_str(), words.next()?.as_str())));
         let (key, value) =
             pair.ok_or_else(|| bare_fault(format!("Invalid input: {word}\nRequest aborted")))?;
         pairs.push((key.into(), value));
@@ -85,18 +83,17 @@ fn update_job(client: &Client, name: &str, pairs: &[(String, &str)]) -> Result<u
         |whole| vec![whole],
     );
     for job in targets {
-        match client.call(&Request::Update { job, options: options.clone().into() })? {
-            Reply::Accepted(accepted) => {
-                accepted.notes.iter().for_each(|text| note!("scontrol: {text}"))
-            }
-            other => return explain(name, unexpected(other)),
+        match client.update(job, options.clone().into()) {
+            Ok(notes) => print_notes("scontrol", notes),
+            Err(error) => return explain(name, error),
         }
     }
     Ok(0)
 }
 
 fn options(job: &Job, pairs: &[(String, &str)]) -> Result<JobOptions> {
-    let (mut given, mut own) = (Given::new(SubmitCommand::Sbatch), JobOptions::default());
+    let mut given = Given::new(SubmitCommand::Sbatch);
+    let mut own = JobOptions::default();
     for (key, value) in pairs {
         let invalid = || bare_fault(format!("scontrol: error: Invalid {key} value"));
         let found = keyword(key.trim_end_matches(['+', '-']), &KEYS.map(|(key, _)| key))
@@ -119,45 +116,33 @@ fn options(job: &Job, pairs: &[(String, &str)]) -> Result<JobOptions> {
             }
             Some(("comment", _)) => own.comment = Some((*value).into()),
             Some((_, option)) if !option.is_empty() => given.take([(*option, (*value).into())]),
-            _ => {
-                return Err(bare_fault(format!(
-                    "Update of this parameter is not supported: {key}={value}\nRequest aborted"
-                )));
-            }
+            _ => return Err(unsupported(key, value)),
         }
     }
     let JobOptions { time, cpus, throttle, no_requeue, comment, .. } = own;
-    let options = crate::slurm::job_options(&given)
-        .map_err(|fault| bare_fault(format!("scontrol: error: {fault}")))?;
+    let options =
+        job_options(&given).map_err(|why| bare_fault(format!("scontrol: error: {why}")))?;
     Ok(JobOptions { time, cpus, throttle, no_requeue, comment, slurm: None, ..options })
 }
 
 /// `TimeLimit=+30` and `TimeLimit-=30` count from the present one.
 fn time_limit(job: &Job, key: &str, value: &str) -> Option<TimeLimit> {
-    let sign = key
-        .chars()
-        .last()
-        .into_iter()
-        .chain(value.chars().next())
-        .find(|c| "+-".contains(*c))
-        .filter(|_| value != "-1");
-    let Some(sign) = sign else { return parse_time(value).ok() };
-    let (present, change) =
-        (job.request().time_limit?.0, parse_time(value.trim_start_matches(sign)).ok()?.0?.0);
-    Some(TimeLimit(Some(Span(if sign == '+' {
-        present + change
-    } else {
-        present.checked_sub(change)?
-    }))))
+    let mut ends = key.chars().last().into_iter().chain(value.chars().next());
+    let sign = match ends.find(|c| "+-".contains(*c)) {
+        Some(sign) if value != "-1" => sign,
+        _ => return parse_time(value).ok(),
+    };
+    let present = job.request().time_limit?.0;
+    let change = parse_time(value.trim_start_matches(sign)).ok()?.0?.0;
+    let limit = if sign == '+' { present + change } else { present.checked_sub(change)? };
+    Some(TimeLimit(Some(Span(limit))))
 }
 
 fn update_nodes(client: &Client, list: &str, pairs: &[(String, &str)]) -> Result<()> {
     if let Some((key, value)) =
         pairs.iter().find(|(key, _)| !["state", "reason"].contains(&&*key.to_ascii_lowercase()))
     {
-        return Err(bare_fault(format!(
-            "Update of this parameter is not supported: {key}={value}\nRequest aborted"
-        )));
+        return Err(unsupported(key, value));
     }
     let get = |wanted: &str| {
         pairs.iter().find(|(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, value)| *value)
@@ -181,8 +166,8 @@ fn update_nodes(client: &Client, list: &str, pairs: &[(String, &str)]) -> Result
     };
     let names =
         expand_hosts(list).map_err(bare_fault)?.iter().map(|name| name.as_str().into()).collect();
-    match client.call(&Request::Nodes { names, change })? {
-        Reply::Notes(_) => Ok(()),
-        other => Err(bare_fault(format!("slurm_update error: {:#}", unexpected(other)))),
+    match client.change_nodes(names, change) {
+        Err(why) if is_refusal(&why) => Err(bare_fault(format!("slurm_update error: {why:#}"))),
+        outcome => outcome.map(drop),
     }
 }

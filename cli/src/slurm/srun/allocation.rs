@@ -2,32 +2,31 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use rota_core::job::{Action, JobState, Signal, Status, SubmitCommand};
+use anyhow::{Result, bail};
+use rota_core::job::{Action, JobId, JobState, Signal, Status, SubmitCommand};
 use rota_core::slurm::Fault;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::line::{Doorway, Line};
-use super::{Event, Session};
-use crate::client::Update;
+use super::connection::{Connection, Supervisor, has_run_ended};
+use super::{Session, SessionEvent};
+use crate::client::JobUpdate;
 
 use crate::payload::{Mode, Payload};
-use crate::slurm::{scancel, submission};
+use crate::slurm::{fault, scancel, submission};
 use crate::supervisor::Exit;
+use crate::wire::Detail;
 use crate::wire::run::{FromSupervisor, ToSupervisor};
-use crate::wire::{Detail, Query};
 
 pub struct Allocation {
     pub detail: Box<Detail>,
     /// The job ends when this closes, so a client that is killed leaves nothing held.
-    lifeline: Arc<Line>,
+    tether: Arc<Connection>,
 }
 
 impl Allocation {
     /// `None` if the options ask for nothing to be run.
     pub fn get(session: &Session) -> Result<Option<Allocation>> {
-        let (Session { client, given, words, .. }, is_salloc) =
-            (session, session.given.submit_command == SubmitCommand::Salloc);
+        let Session { client, given, words, .. } = session;
         let mut options = submission::job_options(given)?;
         let program = words.first().map(|word| {
             std::path::Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned()
@@ -40,106 +39,96 @@ impl Allocation {
         let payload =
             Payload { command, script: None, environment: submission::environment(given) };
         if given.has("test-only") {
-            return submission::rehearse(client, given.submit_command, options, payload)
+            return submission::test_only(client, given.submit_command, options, payload)
                 .map(|_| None);
         }
         let id = submission::send(client, given, options, payload)?;
-        let (watcher, news) = (client.clone(), session.events.clone());
-        std::thread::spawn(move || {
-            let tell = |update| {
-                if let Update::Detail(detail) = update {
-                    drop(news.send(Event::News(Ok(detail))))
-                }
-            };
-            watcher
-                .follow(Query::Watch(id.into()), tell)
-                .map_err(|why| news.send(Event::News(Err(why))).ok())
+        let events = session.events.clone();
+        client.watch(id.into(), move |update| match update {
+            Ok(JobUpdate::Detail(detail)) => drop(events.send(SessionEvent::Job(Ok(detail)))),
+            Ok(JobUpdate::ServerAway) => {}
+            Err(why) => drop(events.send(SessionEvent::Job(Err(why)))),
         });
-        let (mut has_waited, revoked) =
-            (false, || Fault::new(1, format!("Job allocation {id} has been revoked")));
+        let detail = Allocation::await_start(session, id)?;
+        if mode == Mode::Batch {
+            return Ok(None);
+        }
+        let job = detail.job.clone();
+        let attached = Allocation::attach(session, detail).map(Some);
+        attached.inspect_err(|_| drop(scancel::act(client, Action::Cancel, &[job])))
+    }
+
+    fn await_start(session: &Session, id: JobId) -> Result<Box<Detail>> {
+        let client = &session.client;
+        let is_salloc = session.given.submit_command == SubmitCommand::Salloc;
+        let revoked = || fault(format!("Job allocation {id} has been revoked"));
+        let mut has_waited = false;
         let detail = loop {
-            match session.inbox.recv()? {
-                Event::News(detail) => match detail? {
-                    detail if detail.job.current_run().is_some_and(|run| !run.is_preparing()) => {
-                        break detail;
-                    }
-                    detail if detail.job.state().is_final() => {
-                        return Err(detail
-                            .job
-                            .ending_note()
-                            .into_iter()
-                            .fold(revoked(), Fault::because)
-                            .into());
-                    }
-                    detail
-                        if detail.job.status == Status::Pending
-                            && !std::mem::replace(&mut has_waited, true) =>
-                    {
-                        is_salloc.then(|| session.remark(format!("Pending job allocation {id}")));
-                        session.remark(format!("job {id} queued and waiting for resources"));
-                    }
-                    _ => {}
-                },
-                Event::Signal(SIGINT | SIGTERM | SIGHUP | SIGQUIT) => {
+            let detail = match session.inbox.recv()? {
+                SessionEvent::Job(detail) => detail?,
+                SessionEvent::Signal(SIGINT | SIGTERM | SIGHUP | SIGQUIT) => {
                     scancel::act(client, Action::Cancel, &[client.detail(id.into())?.job])?;
-                    return Err(revoked().into());
+                    bail!(revoked());
                 }
-                _ => {}
+                _ => continue,
+            };
+            let job = &detail.job;
+            if job.current_run().is_some_and(|run| !run.is_preparing()) {
+                break detail;
+            } else if job.state().is_final() {
+                bail!(job.ending_note().into_iter().fold(revoked(), Fault::because));
+            } else if job.status == Status::Pending && !has_waited {
+                has_waited = true;
+                if is_salloc {
+                    session.remark(format!("Pending job allocation {id}"));
+                }
+                session.remark(format!("job {id} queued and waiting for resources"));
             }
         };
-        has_waited.then(|| session.remark(format!("job {id} has been allocated resources")));
-        is_salloc.then(|| session.remark(format!("Granted job allocation {id}")));
-        let job = detail.job.clone();
-        let attached =
-            (mode != Mode::Batch).then(|| Allocation::attach(session, detail)).transpose();
-        attached.inspect_err(|_| drop(scancel::act(client, Action::Cancel, &[job])))
+        if has_waited {
+            session.remark(format!("job {id} has been allocated resources"));
+        }
+        if is_salloc {
+            session.remark(format!("Granted job allocation {id}"));
+        }
+        Ok(detail)
     }
 
     /// A start can be taken back before its launch, and then comes again, perhaps elsewhere.
     fn attach(session: &Session, mut detail: Box<Detail>) -> Result<Allocation> {
         loop {
-            if let Some(Ok(lifeline)) = Doorway::all(&session.client, &detail)
-                .first()
-                .map(|submit_command| submit_command.line(ToSupervisor::Tether))
+            if let Some(first) = Supervisor::all(&session.client, &detail).first()
+                && let Ok(tether) = first.connect(ToSupervisor::Tether)
             {
-                let kept = lifeline.clone();
+                let kept = tether.clone();
                 std::thread::spawn(move || {
                     kept.listen(|message| matches!(message, FromSupervisor::Ended(_)).then_some(()))
                 });
-                return Ok(Allocation { detail, lifeline });
+                return Ok(Allocation { detail, tether });
             }
             session.pause(std::time::Duration::from_millis(200))?;
             *detail = session.client.detail(detail.job.id.into())?;
-            if detail.job.state().is_final() {
-                return Err(Fault::new(
-                    1,
-                    format!(
-                        "job {} ended as {}: {}",
-                        detail.job.id,
-                        detail.job.state(),
-                        detail.job.ending_note().unwrap_or_default()
-                    ),
-                )
-                .into());
+            let job = &detail.job;
+            if job.state().is_final() {
+                let why = job.ending_note().unwrap_or_default();
+                bail!(fault(format!("job {} ended as {}: {why}", job.id, job.state())));
             }
         }
     }
 
     /// Ends the job with the step's status, and waits until its resources are free.
-    pub fn give_up(self, session: &Session, outcome: Result<Exit>) -> Result<u8> {
-        let (id, (code, by_signal)) = (self.detail.job.id, *outcome.as_ref().unwrap_or(&(1, None)));
+    pub fn release(self, session: &Session, outcome: Result<Exit>) -> Result<u8> {
+        let id = self.detail.job.id;
+        let (code, by_signal) = *outcome.as_ref().unwrap_or(&(1, None));
         let signal = Signal::from_exit_code(code, by_signal)
             .map_or(String::new(), |signal| signal.0.to_string());
-        self.lifeline.feeder.feed(&format!("{code} {signal}\n").as_bytes().into());
+        self.tether.feeder.feed(&format!("{code} {signal}\n").as_bytes().into());
         let outcome = outcome.map(|(code, _)| code as u8);
-        let is_over = |detail: &Detail| {
-            detail.job.current_run().is_none() || detail.job.run_id() != self.detail.job.run_id()
-        };
         let mut latest = session.client.detail(id.into()).map(Box::new);
-        while latest.as_ref().is_ok_and(|detail| !is_over(detail)) {
+        while latest.as_ref().is_ok_and(|detail| !has_run_ended(&self.detail.job, &detail.job)) {
             match session.inbox.recv()? {
-                Event::News(news) => latest = news,
-                Event::Signal(SIGINT | SIGTERM) => return outcome,
+                SessionEvent::Job(update) => latest = update,
+                SessionEvent::Signal(SIGINT | SIGTERM) => return outcome,
                 _ => {}
             }
         }
@@ -150,7 +139,7 @@ impl Allocation {
             .and_then(|run| run.end)
             .map_or(job.state(), |(_, ending)| ending);
         if !job.state().is_final() {
-            // It went back to the queue, and there is nobody to run it for a second time.
+            // The job went back to the queue, and there is nobody to run it for a second time.
             scancel::act(&session.client, Action::Cancel, std::slice::from_ref(&job))?;
         }
         if matches!(ending, JobState::Completed | JobState::Failed) {

@@ -5,40 +5,38 @@ use rota_core::slurm::{Fault, Given};
 
 use rota_core::slurm::variables::tasks_by_node;
 
+use super::step_refused;
+use crate::slurm::fault;
+
 pub struct Layout {
-    /// The ranks in the job of the nodes that it may use.
+    /// The ranks in the job of the nodes that the step may use.
     pub candidates: Vec<usize>,
-    /// One for each node that it needs.
-    pub shares: Vec<Share>,
+    /// One share for each node that the step needs.
+    pub shares: Vec<NodeShare>,
     pub cpus_per_task: Option<u32>,
-    /// If each task has cards of its own.
+    /// Set if each task has cards of its own.
     pub gpus_per_task: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct NodeShare {
     pub tasks: u32,
     pub cpus: u32,
-    /// `None` if it sees all the job's, and keeps them from no other step.
+    /// `None` if the step sees all the job's cards, and keeps them from no other step.
     pub gpus: Option<u32>,
 }
 
 impl Layout {
     /// If `is_whole_job`, the options have made the job, and are met by it.
     pub fn new(given: &Given, job: &Job, run: &Run, is_whole_job: bool) -> Result<Layout, Fault> {
-        let refuse =
-            |why: &str| Fault::new(1, format!("Unable to create step for job {}: {why}", job.id));
-        let (own, jobs) = (
-            given.shape()?,
-            job.spec.slurm.as_deref().cloned().unwrap_or(SlurmJob::new(given.submit_command)),
-        );
-        let (only, never, first) = (
-            given.hosts("nodelist")?,
-            given.hosts("exclude")?.unwrap_or_default(),
-            given.parsed::<usize>("relative")?,
-        );
+        let own = given.shape()?;
+        let of_job =
+            job.spec.slurm.as_deref().cloned().unwrap_or(SlurmJob::new(given.submit_command));
+        let only = given.hosts("nodelist")?;
+        let never = given.hosts("exclude")?.unwrap_or_default();
+        let first = given.parsed::<usize>("relative")?;
         if only.iter().flatten().any(|name| run.nodes().all(|node| node != name)) && !is_whole_job {
-            return Err(refuse("Requested node configuration is not available"));
+            return Err(step_refused(job, "Requested node configuration is not available"));
         }
         let is_allowed = |&rank: &usize| {
             only.as_ref().is_none_or(|only| only.contains(&run.parts[rank].node))
@@ -47,17 +45,21 @@ impl Layout {
         let mut candidates: Vec<usize> =
             (first.unwrap_or(0)..run.parts.len()).filter(is_allowed).collect();
         let by_tasks = own.tasks.map(|tasks| tasks.div_ceil(own.tasks_per_node.unwrap_or(1)));
-        let asked = given.nodes()?.filter(|_| !is_whole_job);
+        let asked = given.nodes()?;
+        let asked = if is_whole_job { None } else { asked };
         let nodes = asked
             .unwrap_or(candidates.len() as u32)
             .min(if asked.is_some() { own.tasks } else { by_tasks }.unwrap_or(u32::MAX));
         if nodes == 0 || nodes as usize > candidates.len() {
-            return Err(Fault::new(
-                1,
-                format!("Only allocated {} nodes asked for {}", candidates.len(), nodes.max(1)),
-            ));
+            let allocated = candidates.len();
+            return Err(fault(format!(
+                "Only allocated {allocated} nodes asked for {}",
+                nodes.max(1)
+            )));
         }
-        candidates.truncate(if first.is_some() { nodes as usize } else { usize::MAX });
+        if first.is_some() {
+            candidates.truncate(nodes as usize);
+        }
 
         let in_gres = given
             .parsed::<GresList>("gres")?
@@ -72,20 +74,18 @@ impl Layout {
             candidates.iter().take(nodes as usize).map(|&rank| tasks_by_node(job, run)[rank]).sum()
         };
         let tasks = own.task_count(nodes, in_all.unwrap_or(0)).unwrap_or_else(usual);
-        let gpus_per_task = own
-            .gpus_per_task
-            .or(jobs.gpus_per_task.filter(|_| in_all.is_none()))
-            .map(|gpus| gpus.count);
+        let inherited = if in_all.is_none() { of_job.gpus_per_task } else { None };
+        let gpus_per_task = own.gpus_per_task.or(inherited).map(|gpus| gpus.count);
         let most_tasks = spread(tasks, nodes, 0);
         let cpus_per_task = own
             .cpus_per_task
-            .or(jobs.cpus_per_task.filter(|each| each.saturating_mul(most_tasks) <= run.cpus));
+            .or(of_job.cpus_per_task.filter(|each| each.saturating_mul(most_tasks) <= run.cpus));
         let share = |nth| {
             let tasks = spread(tasks, nodes, nth);
             let cpus = tasks
                 .saturating_mul(cpus_per_task.unwrap_or(1))
-                .min(if own.overcommits || jobs.overcommits { run.cpus } else { u32::MAX });
-            Share {
+                .min(if own.overcommits || of_job.overcommits { run.cpus } else { u32::MAX });
+            NodeShare {
                 tasks,
                 cpus,
                 gpus: gpus_per_task
@@ -93,17 +93,17 @@ impl Layout {
                     .or(in_all.map(|all| spread(all, nodes, nth))),
             }
         };
-        let shares: Vec<Share> = (0..nodes).map(share).collect();
+        let shares: Vec<NodeShare> = (0..nodes).map(share).collect();
         const MAX_TASKS: u32 = 4096;
         if shares[0].cpus > run.cpus || tasks > MAX_TASKS {
-            return Err(refuse("More processors requested than permitted"));
+            return Err(step_refused(job, "More processors requested than permitted"));
         }
         if shares
             .iter()
             .zip(&candidates)
             .any(|(share, &rank)| share.gpus.unwrap_or(0) as usize > run.parts[rank].cards.len())
         {
-            return Err(refuse("Invalid generic resource (gres) specification"));
+            return Err(step_refused(job, "Invalid generic resource (gres) specification"));
         }
         Ok(Layout { candidates, shares, cpus_per_task, gpus_per_task })
     }
@@ -112,7 +112,7 @@ impl Layout {
     pub fn interactive() -> Layout {
         Layout {
             candidates: vec![0],
-            shares: vec![Share { tasks: 1, cpus: 0, gpus: None }],
+            shares: vec![NodeShare { tasks: 1, cpus: 0, gpus: None }],
             cpus_per_task: None,
             gpus_per_task: None,
         }

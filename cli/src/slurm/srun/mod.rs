@@ -1,8 +1,8 @@
 //! `srun` and `salloc`. Outside a job, each first gets one that only holds its resources.
 
 mod allocation;
+mod connection;
 mod layout;
-mod line;
 mod sinks;
 mod step;
 
@@ -11,31 +11,31 @@ use std::io::IsTerminal;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use allocation::Allocation;
-use anyhow::Result;
-use rota_core::job::{JobRef, JobState, SubmitCommand};
+use anyhow::{Result, bail};
+use rota_core::job::{Job, JobRef, JobState, SubmitCommand};
 use rota_core::slurm::{Fault, Given};
-use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use step::Step;
 
-use super::submission;
-use crate::client::Client;
+use super::{fatal, fault, submission};
+use crate::client::{Client, relay::catch_signals};
 use crate::supervisor::Exit;
 use crate::wire::Detail;
 
-enum Event {
+enum SessionEvent {
     Signal(i32),
-    News(Result<Box<Detail>>),
+    Job(Result<Box<Detail>>),
     /// A task's rank, and its exit code or why there is none.
     TaskEnded(u32, Result<Exit, String>),
 }
 
-/// What both commands work with.
+/// One call of `srun` or `salloc`: its options, its command, and the events that reach it.
 struct Session {
     client: Client,
     given: Given,
     words: Vec<OsString>,
-    events: Sender<Event>,
-    inbox: Receiver<Event>,
+    events: Sender<SessionEvent>,
+    inbox: Receiver<SessionEvent>,
 }
 
 impl Session {
@@ -43,31 +43,22 @@ impl Session {
         let Some((parsed, words)) = submission::parse(submit_command, words)? else {
             return Ok(None);
         };
-        let (mut given, (events, inbox)) = (Given::new(submit_command), mpsc::channel());
+        let mut given = Given::new(submit_command);
         submission::complete(&mut given, parsed)?;
         if let Some(folder) =
             given.get("chdir").filter(|folder| !std::path::Path::new(folder).is_dir())
         {
-            anyhow::bail!("there is no folder {folder}; make it, or give another with --chdir");
+            bail!("there is no folder {folder}; make it, or give another with --chdir");
         }
-        let hang_up =
-            (!crate::sys::processes::has_in_mask("self", "SigIgn:", SIGHUP)).then_some(SIGHUP);
-        let mut signals = signal_hook::iterator::Signals::new(
-            [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH]
-                .into_iter()
-                .chain(hang_up),
-        )?;
-        let caught = events.clone();
-        std::thread::spawn(move || {
-            signals.forever().all(|signal| caught.send(Event::Signal(signal)).is_ok())
-        });
+        let (events, inbox) = mpsc::channel();
+        catch_signals(&[SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM], events.clone(), SessionEvent::Signal)?;
         Ok(Some(Session { client: Client::find()?, given, words, events, inbox }))
     }
 
-    /// An error if a signal asks it to end meanwhile.
+    /// Waits for this long, and fails if a signal asks the process to end meanwhile.
     fn pause(&self, span: std::time::Duration) -> Result<(), Fault> {
         match self.inbox.recv_timeout(span) {
-            Ok(Event::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT))) => {
+            Ok(SessionEvent::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT))) => {
                 Err(Fault::new(128 + signal as u8, "Cancelled while waiting"))
             }
             _ => Ok(()),
@@ -84,36 +75,30 @@ impl Session {
 pub fn srun(words: &[OsString]) -> Result<u8> {
     let Some(session) = Session::begin(SubmitCommand::Srun, words)? else { return Ok(0) };
     if session.words.is_empty() && !session.given.has("test-only") {
-        return Err(
-            Fault { status: 1, lines: vec!["fatal: No command given to execute.".into()] }.into()
-        );
+        bail!(fatal("No command given to execute."));
     }
     let variable = || {
         ["SLURM_JOB_ID", "SLURM_JOBID", "ROTA_JOB_ID"]
             .iter()
             .find_map(|name| std::env::var(name).ok().filter(|id| !id.is_empty()))
     };
-    if let Some(id) = session
-        .given
-        .get("jobid")
-        .map(String::from)
-        .or_else(variable)
-        .filter(|_| !session.given.has("test-only"))
+    if !session.given.has("test-only")
+        && let Some(id) = session.given.get("jobid").map(String::from).or_else(variable)
     {
-        return Step::new(&session, &enter(&session, &id)?, false)?
+        return Step::new(&session, &running_job(&session, &id)?, false)?
             .run()
             .map(|(code, _)| code as u8);
     }
     let Some(allocation) = Allocation::get(&session)? else { return Ok(0) };
     let outcome = Step::new(&session, &allocation.detail, true).and_then(Step::run);
-    allocation.give_up(&session, outcome)
+    allocation.release(&session, outcome)
 }
 
 pub fn salloc(words: &[OsString]) -> Result<u8> {
     let Some(mut session) = Session::begin(SubmitCommand::Salloc, words)? else { return Ok(0) };
-    session
-        .given
-        .take((!session.given.has("job-name")).then(|| ("job-name", "interactive".into())));
+    if !session.given.has("job-name") {
+        session.given.take([("job-name", "interactive".into())]);
+    }
     if session.words.is_empty() {
         session.words.push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     }
@@ -121,20 +106,23 @@ pub fn salloc(words: &[OsString]) -> Result<u8> {
     let outcome = Step::interactive(&session, &allocation.detail, std::io::stdin().is_terminal())
         .and_then(Step::run);
     session.remark(format!("Relinquishing job allocation {}", allocation.detail.job.id));
-    allocation.give_up(&session, outcome)
+    allocation.release(&session, outcome)
+}
+
+fn step_refused(job: &Job, why: &str) -> Fault {
+    fault(format!("Unable to create step for job {}: {why}", job.id))
 }
 
 /// The running job with this id, if it is the caller's.
-fn enter(session: &Session, id: &str) -> Result<Detail> {
+fn running_job(session: &Session, id: &str) -> Result<Detail> {
     let refuse = |why: &str| {
-        anyhow::Error::from(Fault::new(
-            1,
-            format!("Unable to confirm allocation for job {id}: {why}"),
-        ))
+        anyhow::Error::from(fault(format!("Unable to confirm allocation for job {id}: {why}")))
     };
     let found = id.parse::<JobRef>().ok().map(|job| session.client.detail(job));
     let detail = match found {
-        Some(Err(error)) if super::topic(&error).is_none() => own_job(session, id).ok_or(error)?,
+        Some(Err(error)) if super::topic(&error).is_none() => {
+            await_own_job(session, id).ok_or(error)?
+        }
         Some(Ok(detail)) => detail,
         _ => return Err(refuse("Invalid job id specified")),
     };
@@ -147,7 +135,7 @@ fn enter(session: &Session, id: &str) -> Result<Detail> {
 }
 
 /// A job outlives its server, so a step that it starts waits for that to come back.
-fn own_job(session: &Session, id: &str) -> Option<Detail> {
+fn await_own_job(session: &Session, id: &str) -> Option<Detail> {
     std::env::var("ROTA_JOB_ID").ok().filter(|own| own == id)?;
     note!("srun: the server is away; waiting for it to come back");
     loop {

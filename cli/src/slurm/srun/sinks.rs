@@ -12,7 +12,7 @@ use crate::supervisor::files::{Existing, open_output};
 use crate::wire::run::Stream;
 
 /// A line is held back until its end, so that tasks do not break each other's; but not beyond this.
-const LONGEST_LINE: usize = 64 << 10;
+const MAX_LINE_BYTES: usize = 64 << 10;
 
 /// One stream of one task.
 pub struct Sink {
@@ -47,7 +47,7 @@ impl Sink {
         self.unfinished.extend(bytes);
         let last_end =
             self.unfinished.iter().rposition(|byte| b"\n\r".contains(byte)).map_or(0, |at| at + 1);
-        self.pass(if self.label.is_none() || self.unfinished.len() > LONGEST_LINE {
+        self.pass(if self.label.is_none() || self.unfinished.len() > MAX_LINE_BYTES {
             self.unfinished.len()
         } else {
             last_end
@@ -56,7 +56,9 @@ impl Sink {
 
     pub fn finish(&mut self) -> io::Result<()> {
         let is_labelled = self.label.as_ref().is_some_and(|label| !label.is_empty());
-        self.unfinished.extend((is_labelled && !self.unfinished.is_empty()).then_some(b'\n'));
+        if is_labelled && !self.unfinished.is_empty() {
+            self.unfinished.push(b'\n');
+        }
         self.pass(self.unfinished.len())
     }
 

@@ -1,26 +1,28 @@
 //! Running a step: reserving its part of the job, starting each task, and seeing them end.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rota_core::hostlist::compress as compress_hosts;
 use rota_core::job::{Job, Run, Signal, SubmitCommand};
-use rota_core::slurm::{Fault, ranges, repeats};
+use rota_core::slurm::variables::{self, Variables, add};
+use rota_core::slurm::{ranges, repeats};
 use rota_core::words::Name;
 use signal_hook::consts::{SIGINT, SIGKILL, SIGWINCH};
 
-use super::layout::{Layout, Share};
-use super::line::{Doorway, Line, random};
+use super::connection::{Connection, Supervisor, random};
+use super::layout::{Layout, NodeShare};
 use super::sinks::{Files, Sink};
-use super::{Event, Session};
+use super::{Session, SessionEvent, step_refused};
 
+use crate::client::{environment::exported, relay::read_all};
 use crate::payload::Naming;
-use crate::slurm::{facts, submission};
-use rota_core::slurm::variables::{self, Variables, add};
+use crate::slurm::{jobs, submission};
 
 use crate::supervisor::Exit;
 use crate::sys;
@@ -33,18 +35,27 @@ pub struct Step<'a> {
     job: &'a Job,
     run: &'a Run,
     /// By rank in the job.
-    doors: Vec<Doorway>,
+    supervisors: Vec<Supervisor>,
     layout: Layout,
     key: u64,
     has_terminal: bool,
 }
 
-/// One of the step's nodes. It is held while the connection is open.
-struct Seat {
+/// One of the step's nodes, whose resources are held for as long as the stream is open.
+struct ReservedNode {
     rank: usize,
-    share: Share,
+    share: NodeShare,
     cards: Vec<u32>,
     _held: UnixStream,
+}
+
+/// Where a task stands in its step.
+#[derive(Clone, Copy)]
+struct TaskIndex {
+    /// Which of the step's nodes has the task.
+    nth_node: u32,
+    rank: u32,
+    rank_on_node: u32,
 }
 
 impl<'a> Step<'a> {
@@ -59,104 +70,93 @@ impl<'a> Step<'a> {
         detail: &'a Detail,
         has_terminal: bool,
     ) -> Result<Step<'a>> {
-        let (job, doors) = (&detail.job, Doorway::all(&session.client, detail));
+        let job = &detail.job;
+        let supervisors = Supervisor::all(&session.client, detail);
         let run = job.current_run().context("the job is not running")?;
         Ok(Step {
             session,
             job,
             run,
-            doors,
+            supervisors,
             layout: Layout::interactive(),
             key: random()?,
             has_terminal,
         })
     }
 
-    /// The highest of the tasks' exit codes.
+    /// Runs every task, and returns the highest of their exit codes.
     pub fn run(self) -> Result<Exit> {
-        let (given, seats) = (&self.session.given, self.take_seats()?);
-        let number = match given.submit_command {
-            SubmitCommand::Srun => self.doors[0]
+        let nodes = self.reserve_nodes()?;
+        let number = match self.session.given.submit_command {
+            SubmitCommand::Srun => self.supervisors[0]
                 .reserve(Reservation { key: random()?, cpus: 0, gpus: 0, takes_number: true })?
-                .map(|(number, ..)| number),
+                .map(|grant| grant.step_number),
             _ => None,
         };
-        let (mut files, mut lines, mut nodes) = (Files::default(), Vec::new(), Vec::new());
-        let count = seats.iter().map(|seat| seat.share.tasks).sum();
+        let mut files = Files::default();
+        let mut connections = Vec::new();
+        let count = nodes.iter().map(|node| node.share.tasks).sum();
         let raw_mode = self.has_terminal.then(RawMode::enter);
-        for (nth, seat) in (0..).zip(&seats) {
-            let first = lines.len() as u32;
-            for rank in first..first + seat.share.tasks {
-                let (submit_command, ranks) =
-                    (&self.doors[seat.rank], [number.unwrap_or(0), nth, rank]);
-                let sinks = self.sinks(&mut files, &submit_command.place.node, ranks, count)?;
-                let task = self.task(&seats, number, (nth, rank, rank - first))?;
-                let (line, events) = (
-                    submit_command
-                        .line(|ticket| ToSupervisor::Step(Task { ticket, ..task }.into()))?,
-                    self.session.events.clone(),
-                );
-                nodes.push(submit_command.place.node.clone());
-                lines.push(line.clone());
+        for (nth_node, node) in (0..).zip(&nodes) {
+            let supervisor = &self.supervisors[node.rank];
+            for rank_on_node in 0..node.share.tasks {
+                let rank = connections.len() as u32;
+                let ranks = [number.unwrap_or(0), nth_node, rank];
+                let sinks = self.sinks(&mut files, supervisor.node(), ranks, count)?;
+                let task = self.task(&nodes, number, TaskIndex { nth_node, rank, rank_on_node })?;
+                let connection = supervisor
+                    .connect(|ticket| ToSupervisor::Step(Task { ticket, ..task }.into()))?;
+                connections.push(connection.clone());
+                let events = self.session.events.clone();
                 std::thread::spawn(move || {
-                    events.send(Event::TaskEnded(rank, attend(&line, sinks))).ok()
+                    events.send(SessionEvent::TaskEnded(rank, copy_output(&connection, sinks))).ok()
                 });
             }
         }
-        self.feed(&lines)?;
-        let codes = self.await_tasks(&seats, &lines)?;
+        self.feed(&connections)?;
+        let codes = self.await_tasks(&nodes, &connections)?;
         drop(raw_mode);
-        number.inspect(|_| report(&codes, &nodes));
+        if number.is_some() {
+            report_failures(&codes, &connections);
+        }
         Ok(codes.into_values().max().unwrap_or_default())
     }
 
     /// Waits until enough of the job's nodes have room beside its other steps.
-    fn take_seats(&self) -> Result<Vec<Seat>> {
-        let (given, mut pause, began) =
-            (&self.session.given, Duration::from_millis(5), Instant::now());
+    fn reserve_nodes(&self) -> Result<Vec<ReservedNode>> {
+        let given = &self.session.given;
+        let began = Instant::now();
+        let mut pause = Duration::from_millis(5);
         // A step inside a step would wait for itself.
         let overlaps = given.has("overlap")
             || std::env::var_os("SLURM_OVERLAP").is_some()
             || !given.has("jobid") && std::env::var_os("SLURM_STEP_ID").is_some();
         let mut has_said = false;
         loop {
-            let mut seats: Vec<Seat> = Vec::new();
+            let mut nodes: Vec<ReservedNode> = Vec::new();
             for &rank in &self.layout.candidates {
-                let Some(&share) = self.layout.shares.get(seats.len()) else { break };
+                let Some(&share) = self.layout.shares.get(nodes.len()) else { break };
                 let (cpus, gpus) =
                     if overlaps { (0, 0) } else { (share.cpus, share.gpus.unwrap_or(0)) };
-                let grant = self.doors[rank].reserve(Reservation {
-                    key: self.key,
-                    cpus,
-                    gpus,
-                    takes_number: false,
-                })?;
-                seats.extend(grant.map(|(_, cards, _held)| Seat {
-                    rank,
-                    share,
-                    cards: if overlaps { (0..share.gpus.unwrap_or(0)).collect() } else { cards },
-                    _held,
-                }));
+                let wanted = Reservation { key: self.key, cpus, gpus, takes_number: false };
+                let Some(grant) = self.supervisors[rank].reserve(wanted)? else { continue };
+                let cards =
+                    if overlaps { (0..share.gpus.unwrap_or(0)).collect() } else { grant.cards };
+                nodes.push(ReservedNode { rank, share, cards, _held: grant.stream });
             }
-            if seats.len() == self.layout.shares.len() {
-                has_said
-                    .then(|| self.session.remark(format!("Step created for job {}", self.job.id)));
-                return Ok(seats);
+            if nodes.len() == self.layout.shares.len() {
+                if has_said {
+                    self.session.remark(format!("Step created for job {}", self.job.id));
+                }
+                return Ok(nodes);
             }
-            drop(seats);
+            drop(nodes);
             if given.has("immediate") {
-                return Err(Fault::new(
-                    1,
-                    format!(
-                        "Unable to create step for job {}: Requested nodes are busy",
-                        self.job.id
-                    ),
-                )
-                .into());
-            } else if began.elapsed() > Duration::from_secs(1)
-                && !std::mem::replace(&mut has_said, true)
-            {
-                self.session.remark(format!("Job {} step creation temporarily disabled, retrying (Requested nodes are busy)", self.job.id));
+                bail!(step_refused(self.job, "Requested nodes are busy"));
+            } else if !has_said && began.elapsed() > Duration::from_secs(1) {
+                has_said = true;
+                let retrying = "temporarily disabled, retrying (Requested nodes are busy)";
+                self.session.remark(format!("Job {} step creation {retrying}", self.job.id));
             }
             // Two steps that each got half of what they need must not try again at the same moment.
             self.session.pause(pause.mul_f64(1.0 + (random()? % 100) as f64 / 100.0))?;
@@ -164,38 +164,34 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn task(
-        &self,
-        seats: &[Seat],
-        number: Option<u32>,
-        (nth, rank, local): (u32, u32, u32),
-    ) -> Result<Task> {
-        let (given, seat) = (&self.session.given, &seats[nth as usize]);
-        let is_unbound = given.get("gpu-bind").or(self
-            .job
-            .spec
-            .slurm
-            .as_ref()
-            .and_then(|slurm| slurm.remark("gpu-bind")))
-            == Some("none");
-        let own =
-            self.layout.gpus_per_task.filter(|_| !is_unbound).map_or(&seat.cards[..], |each| {
-                seat.cards.chunks(each.max(1) as usize).nth(local as usize).unwrap_or_default()
-            });
-        let cards = seat.share.gpus.map(|_| own.to_vec());
-        let mut environment = submission::exported(given.get("export"));
+    fn task(&self, nodes: &[ReservedNode], number: Option<u32>, index: TaskIndex) -> Result<Task> {
+        let given = &self.session.given;
+        let node = &nodes[index.nth_node as usize];
+        let jobs_binding = self.job.spec.slurm.as_ref().and_then(|slurm| slurm.remark("gpu-bind"));
+        let is_bound = given.get("gpu-bind").or(jobs_binding) != Some("none");
+        let own = match self.layout.gpus_per_task {
+            Some(each) if is_bound => {
+                let mut chunks = node.cards.chunks(each.max(1) as usize);
+                chunks.nth(index.rank_on_node as usize).unwrap_or_default()
+            }
+            _ => &node.cards,
+        };
+        let cards = node.share.gpus.map(|_| own.to_vec());
+        let mut environment = exported(given.get("export"));
         // What the job has set comes back on each node, and what another job had must not.
         let is_own_job =
             std::env::var("SLURM_JOB_ID").is_ok_and(|id| id == self.job.id.to_string());
         environment
             .retain(|(name, _)| is_own_job || !variables::is_a_jobs(&name.to_string_lossy()));
-        let mut all = variables::of_run(self.job, self.run, seat.rank);
-        number.inspect(|&number| {
-            self.describe(&mut all, seats, [number, nth, rank, local], cards.as_deref())
-        });
+        let mut all = variables::of_run(self.job, self.run, node.rank);
+        if let Some(number) = number {
+            let of_step = self.variables(nodes, number, index, cards.as_deref());
+            all.retain(|(name, _)| of_step.iter().all(|(set, _)| set != name));
+            all.extend(of_step);
+        }
         Ok(Task {
             words: self.session.words.clone(),
-            terminal: (self.has_terminal && rank == 0).then(Size::current),
+            terminal: (self.has_terminal && index.rank == 0).then(Size::current),
             environment: Some(environment),
             variables: all.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             folder: Some(self.folder()?.into()),
@@ -209,19 +205,21 @@ impl<'a> Step<'a> {
         Ok(std::path::absolute(self.session.given.get("chdir").unwrap_or("."))?)
     }
 
-    fn describe(
+    /// The variables that tell a task about its step.
+    fn variables(
         &self,
-        all: &mut Variables,
-        seats: &[Seat],
-        [number, nth, rank, local]: [u32; 4],
+        nodes: &[ReservedNode],
+        number: u32,
+        index: TaskIndex,
         cards: Option<&[u32]>,
-    ) {
-        let (seat, counts) =
-            (&seats[nth as usize], seats.iter().map(|seat| seat.share.tasks).collect::<Vec<u32>>());
-        let (held, names) = (
-            &self.run.parts[seat.rank].cards,
-            seats.iter().map(|seat| &self.run.parts[seat.rank].node).collect::<Vec<&Name>>(),
-        );
+    ) -> Variables {
+        let node = &nodes[index.nth_node as usize];
+        let counts: Vec<u32> = nodes.iter().map(|node| node.share.tasks).collect();
+        let names: Vec<&Name> = nodes.iter().map(|node| &self.run.parts[node.rank].node).collect();
+        let held = &self.run.parts[node.rank].cards;
+        let first = index.rank - index.rank_on_node;
+        let ranks: Vec<_> =
+            (first..first + node.share.tasks).map(|rank| rank.to_string()).collect();
         let indices = (0..)
             .zip(held)
             .filter(|(at, _)| cards.is_none_or(|cards| cards.contains(at)))
@@ -229,47 +227,29 @@ impl<'a> Step<'a> {
         let mut own = Variables::new();
         add(&mut own, "STEP_ID STEPID", Some(number));
         add(&mut own, "STEP_NODELIST", Some(compress_hosts(&names)));
-        add(&mut own, "STEP_NUM_NODES NNODES", Some(seats.len()));
+        add(&mut own, "STEP_NUM_NODES NNODES", Some(nodes.len()));
         add(&mut own, "STEP_NUM_TASKS NTASKS NPROCS", Some(counts.iter().sum::<u32>()));
         add(&mut own, "STEP_TASKS_PER_NODE TASKS_PER_NODE", Some(repeats(&counts)));
-        add(
-            &mut own,
-            "STEP_GPUS",
-            Some(indices.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty()),
-        );
-        add(&mut own, "GPUS_ON_NODE", seat.share.gpus.filter(|_| !held.is_empty()));
+        add(&mut own, "STEP_GPUS", indices.reduce(|list, index| format!("{list},{index}")));
+        if !held.is_empty() {
+            add(&mut own, "GPUS_ON_NODE", node.share.gpus);
+        }
         add(&mut own, "NTASKS_PER_NODE", self.session.given.get("ntasks-per-node"));
         add(&mut own, "CPUS_PER_TASK", self.layout.cpus_per_task);
-        add(&mut own, "PROCID", Some(rank));
-        add(&mut own, "LOCALID", Some(local));
-        add(&mut own, "NODEID", Some(nth));
-        add(
-            &mut own,
-            "GTIDS",
-            Some(
-                (rank - local..rank - local + seat.share.tasks)
-                    .map(|rank| rank.to_string())
-                    .collect::<Vec<_>>()
-                    .join(","),
-            ),
-        );
+        add(&mut own, "PROCID", Some(index.rank));
+        add(&mut own, "LOCALID", Some(index.rank_on_node));
+        add(&mut own, "NODEID", Some(index.nth_node));
+        add(&mut own, "GTIDS", Some(ranks.join(",")));
         add(&mut own, "TASK_PID SRUN_COMM_PORT STEP_LAUNCHER_PORT", Some(0));
-        add(
-            &mut own,
-            "DISTRIBUTION",
-            Some(if counts.iter().all(|&count| count == 1) { "cyclic" } else { "block" }),
-        );
+        let distribution = if counts.iter().all(|&count| count == 1) { "cyclic" } else { "block" };
+        add(&mut own, "DISTRIBUTION", Some(distribution));
         add(&mut own, "UMASK", Some(format!("{:04o}", sys::inherited::Inherited::current().umask)));
-        add(
-            &mut own,
-            "LAUNCH_NODE_IPADDR SRUN_COMM_HOST",
-            Some(self.run.meeting.as_ref().map_or("127.0.0.1", |meeting| &meeting.address)),
-        );
-        all.retain(|(name, _)| own.iter().all(|(set, _)| set != name));
-        all.extend(own);
+        let address = self.run.meeting.as_ref().map_or("127.0.0.1", |meeting| &meeting.address);
+        add(&mut own, "LAUNCH_NODE_IPADDR SRUN_COMM_HOST", Some(address));
+        own
     }
 
-    /// For standard output and standard error.
+    /// Where a task's standard output and standard error go.
     fn sinks(
         &self,
         files: &mut Files,
@@ -319,69 +299,70 @@ impl<'a> Step<'a> {
     }
 
     /// Every task gets the input, unless `--input` names one, or there is a terminal.
-    fn feed(&self, lines: &[Arc<Line>]) -> Result<()> {
-        let input = self
-            .session
-            .given
-            .get("input")
-            .filter(|input| !input.eq_ignore_ascii_case("all"))
-            .or(self.has_terminal.then_some("0"));
-        let (source, only): (Box<dyn AsFd + Send>, _) =
-            match input.map(|input| (input, input.parse::<usize>())) {
-                None => (Box::new(std::io::stdin()), None),
-                Some((_, Ok(rank))) => (Box::new(std::io::stdin()), Some(rank)),
-                Some((none, _)) if none.eq_ignore_ascii_case("none") => {
-                    (Box::new(std::fs::File::open("/dev/null")?), None)
-                }
-                Some((path, _)) => (
-                    Box::new(
-                        std::fs::File::open(self.folder()?.join(path))
-                            .with_context(|| format!("cannot read {path}"))?,
-                    ),
-                    None,
-                ),
-            };
-        let (fed, others): (Vec<_>, Vec<_>) = lines
-            .iter()
-            .cloned()
-            .enumerate()
-            .partition(|(rank, _)| only.is_none_or(|only| only == *rank));
-        others.iter().for_each(|(_, line)| line.feeder.end());
+    fn feed(&self, connections: &[Arc<Connection>]) -> Result<()> {
+        let input =
+            self.session.given.get("input").filter(|input| !input.eq_ignore_ascii_case("all"));
+        let input = input.or(self.has_terminal.then_some("0"));
+        let only = input.and_then(|input| input.parse::<usize>().ok());
+        let source: Box<dyn AsFd + Send> = match input {
+            Some(none) if none.eq_ignore_ascii_case("none") => Box::new(File::open("/dev/null")?),
+            Some(path) if only.is_none() => {
+                let file = File::open(self.folder()?.join(path));
+                Box::new(file.with_context(|| format!("cannot read {path}"))?)
+            }
+            _ => Box::new(std::io::stdin()),
+        };
+        let mut feeders = Vec::new();
+        for (rank, connection) in connections.iter().enumerate() {
+            if only.is_none_or(|only| only == rank) {
+                feeders.push(connection.feeder.clone());
+            } else {
+                connection.feeder.end();
+            }
+        }
         std::thread::spawn(move || {
-            crate::commands::relay::read_all(source, |bytes| {
+            read_all(source, |bytes| {
                 let bytes = bytes.into();
-                fed.iter().for_each(|(_, line)| line.feeder.feed(&bytes))
+                for feeder in &feeders {
+                    feeder.feed(&bytes);
+                }
             });
-            fed.iter().for_each(|(_, line)| line.feeder.end());
+            for feeder in &feeders {
+                feeder.end();
+            }
         });
         Ok(())
     }
 
-    fn await_tasks(&self, seats: &[Seat], lines: &[Arc<Line>]) -> Result<BTreeMap<u32, Exit>> {
+    fn await_tasks(
+        &self,
+        nodes: &[ReservedNode],
+        connections: &[Arc<Connection>],
+    ) -> Result<BTreeMap<u32, Exit>> {
         let given = &self.session.given;
-        let (mut codes, mut interrupted) = (BTreeMap::new(), false);
-        let patience = given
+        let mut codes = BTreeMap::new();
+        let mut interrupted = false;
+        let wait_after_first = given
             .parsed::<u64>("wait")?
             .filter(|&secs| secs > 0)
             .map(|secs| Duration::from_secs(secs.min(u32::MAX.into())));
         let signal = |signal: i32| {
-            seats.iter().for_each(|seat| {
-                drop(self.doors[seat.rank].open(&ToSupervisor::SignalTasks {
-                    step: self.key,
-                    signal: Signal(signal as u8),
-                }))
-            })
+            let message =
+                ToSupervisor::SignalTasks { step: self.key, signal: Signal(signal as u8) };
+            for node in nodes {
+                let _ = self.supervisors[node.rank].open(&message);
+            }
         };
         let limit = given
             .get("time")
             .and_then(|text| rota_core::slurm::parse_time(text).ok()?.0)
             .filter(|limit| Some(*limit) != self.job.request().time_limit);
         let mut deadline = limit.map(|limit| Instant::now() + Duration::from(limit));
-        while codes.len() < lines.len() {
+        while codes.len() < connections.len() {
             match self.session.inbox.recv_timeout(
                 deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now())),
             ) {
-                Ok(Event::TaskEnded(rank, outcome)) => {
+                Ok(SessionEvent::TaskEnded(rank, outcome)) => {
                     let code = outcome.unwrap_or_else(|why| {
                         note!("{}: error: task {rank}: {why}", given.submit_command);
                         (1, None)
@@ -392,22 +373,20 @@ impl<'a> Step<'a> {
                     deadline = deadline
                         .into_iter()
                         .chain(ends_all.then(Instant::now))
-                        .chain(patience.map(|span| Instant::now() + span))
+                        .chain(wait_after_first.map(|span| Instant::now() + span))
                         .min();
                 }
-                Ok(Event::Signal(SIGWINCH)) => {
-                    let line = lines[0].clone();
-                    self.has_terminal.then(|| {
-                        std::thread::spawn(move || {
-                            line.feeder.send(&ToSupervisor::Resize(Size::current()))
-                        })
-                    });
+                Ok(SessionEvent::Signal(SIGWINCH)) if self.has_terminal => {
+                    let feeder = connections[0].feeder.clone();
+                    std::thread::spawn(move || feeder.send(&ToSupervisor::Resize(Size::current())));
                 }
-                Ok(Event::Signal(SIGINT)) if std::mem::replace(&mut interrupted, true) => {
-                    signal(SIGKILL)
+                Ok(SessionEvent::Signal(SIGWINCH)) => {}
+                Ok(SessionEvent::Signal(SIGINT)) if interrupted => signal(SIGKILL),
+                Ok(SessionEvent::Signal(other)) => {
+                    interrupted |= other == SIGINT;
+                    signal(other);
                 }
-                Ok(Event::Signal(other)) => signal(other),
-                Ok(Event::News(_)) => {}
+                Ok(SessionEvent::Job(_)) => {}
                 Err(_) => {
                     signal(SIGKILL);
                     deadline = None;
@@ -419,42 +398,47 @@ impl<'a> Step<'a> {
 }
 
 /// Passes one task's output on until it ends.
-fn attend(line: &Line, mut sinks: [Sink; 2]) -> Result<Exit, String> {
+fn copy_output(connection: &Connection, mut sinks: [Sink; 2]) -> Result<Exit, String> {
     let mut refusal = None;
-    let outcome = line.listen(|message| match message {
+    let outcome = connection.listen(|message| match message {
         FromSupervisor::Output(from, bytes) => sinks[usize::from(from == Stream::Err)]
             .take(&bytes)
             .err()
             .map(|error| Err(format!("cannot write its output: {}", sys::reason(&error)))),
-        FromSupervisor::Refused(why) => refusal.replace(why).and(None),
+        FromSupervisor::Refused(why) => {
+            refusal = Some(why);
+            None
+        }
         // Slurm gives the errno of a command that cannot be run.
         FromSupervisor::StepEnded(127, _) if refusal.is_some() => Some(Ok((libc::ENOENT, None))),
         FromSupervisor::StepEnded(126, _) if refusal.is_some() => Some(Ok((libc::EACCES, None))),
         FromSupervisor::StepEnded(code, by_signal) => Some(Ok((code, by_signal))),
         _ => None,
     });
-    refusal.iter().for_each(|why| note!("srun: error: {}: {why}", line.submit_command.place.node));
+    if let Some(why) = refusal {
+        note!("srun: error: {}: {why}", connection.supervisor.node());
+    }
     let _ = sinks.iter_mut().try_for_each(Sink::finish);
     outcome.unwrap_or(Err("the connection to it was lost".into()))
 }
 
-fn report(codes: &BTreeMap<u32, Exit>, nodes: &[Name]) {
+fn report_failures(codes: &BTreeMap<u32, Exit>, connections: &[Arc<Connection>]) {
     let mut failures: BTreeMap<(&Name, Exit), Vec<u32>> = BTreeMap::new();
-    codes.iter().filter(|(_, code)| code.0 != 0).for_each(|(&rank, &code)| {
-        failures.entry((&nodes[rank as usize], code)).or_default().push(rank)
-    });
+    for (&rank, &code) in codes.iter().filter(|(_, (code, _))| *code != 0) {
+        failures
+            .entry((connections[rank as usize].supervisor.node(), code))
+            .or_default()
+            .push(rank);
+    }
     for ((node, code), ranks) in failures {
-        let how = match facts::code_and_signal(code) {
+        let how = match jobs::code_and_signal(code) {
             (code, 0) => format!("Exited with exit code {code}"),
-            // SAFETY: it returns a string that lasts until this thread's next call.
+            // SAFETY: `strsignal` returns a string that lasts until this thread's next call.
             (_, signal) => unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal.into())) }
                 .to_string_lossy()
                 .into_owned(),
         };
-        note!(
-            "srun: error: {node}: {} {}: {how}",
-            if ranks.len() > 1 { "tasks" } else { "task" },
-            ranges(&ranks)
-        );
+        let tasks = if ranks.len() > 1 { "tasks" } else { "task" };
+        note!("srun: error: {node}: {tasks} {}: {how}", ranges(&ranks));
     }
 }

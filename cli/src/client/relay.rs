@@ -14,11 +14,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::{fs::FileType, io::Errno, stdio};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 
-use super::feeder::Feeder;
-use crate::client::Client;
+use super::{Client, feeder::Feeder};
 use crate::supervisor::CHUNK;
 use crate::wire::run::{RunFiles, ToSupervisor};
-use crate::wire::{Place, Target, frame};
+use crate::wire::{Detail, Place, Target, frame};
 
 /// The sending side of the connection to the present run's supervisor.
 #[derive(Clone)]
@@ -38,10 +37,10 @@ impl Relay {
         &self,
         supervisor: &UnixStream,
         opening: &ToSupervisor,
-        anew: bool,
+        is_new_process: bool,
     ) -> io::Result<()> {
         frame::write(supervisor, opening)?;
-        self.feeder.connect(supervisor.try_clone()?, anew);
+        self.feeder.connect(supervisor.try_clone()?, is_new_process);
         let feeder = self.feeder.clone();
         self.reading_input.call_once(|| {
             thread::spawn(move || {
@@ -52,14 +51,14 @@ impl Relay {
         Ok(())
     }
 
-    /// Does not wait, even behind input that the job is not reading.
+    /// Returns at once, even behind input that the job is not reading.
     pub fn send_soon(&self, message: ToSupervisor) {
         let feeder = self.feeder.clone();
         thread::spawn(move || feeder.send(&message));
     }
 }
 
-/// Its device and inode, unless it is a device, as a terminal and /dev/null are.
+/// The device and inode of a pipe or a file; `None` for a device, such as a terminal or /dev/null.
 fn pipe_or_file(fd: BorrowedFd) -> Option<(u64, u64)> {
     let found = rustix::fs::fstat(fd).ok()?;
     (!FileType::from_raw_mode(found.st_mode).is_char_device())
@@ -83,7 +82,8 @@ pub fn read_all(source: impl AsFd, mut pass: impl FnMut(&[u8])) {
     // SAFETY: ignoring a signal runs no code. With this one ignored, a read from the terminal
     // fails in the background instead of stopping the process.
     unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
-    let (source, mut buffer) = (source.as_fd(), vec![0; CHUNK]);
+    let source = source.as_fd();
+    let mut buffer = vec![0; CHUNK];
     loop {
         match rustix::io::read(source, &mut buffer) {
             Ok(0) => break,
@@ -101,35 +101,53 @@ pub fn read_all(source: impl AsFd, mut pass: impl FnMut(&[u8])) {
     }
 }
 
-/// The supervisor of the job's present run on one of its nodes.
-pub fn supervisor_of(client: &Client, job: &Job, place: &Place) -> Result<UnixStream> {
-    if place.is_here {
-        return RunFiles::new(&client.instance.state(), job.run_id())
-            .await_supervisor()
-            .context("it has just ended");
-    }
-    let (supervisor, _) = client
-        .reach(job.id, &place.node, Target::Supervisor)
-        .map_err(|why| anyhow!(printable(&why.why)))?;
-    supervisor.set_read_timeout(None)?;
-    Ok(supervisor)
+/// The nodes of the job's last run, by rank. Only the job's owner and admins are told them.
+pub fn last_places(detail: &Detail) -> impl Iterator<Item = &Place> {
+    detail.private.iter().flat_map(|private| &private.places).filter(|place| place.in_last_run)
 }
 
-/// Turns the signals that concern an attached client into events.
-pub fn catch_signals<E: Send + 'static>(events: Sender<E>, event: fn(i32) -> E) -> Result<()> {
+/// The way to the supervisor of a job's present run on one of its nodes.
+#[derive(Clone)]
+pub struct SupervisorAddress {
+    pub client: Client,
+    pub job: Job,
+    pub place: Place,
+}
+
+impl SupervisorAddress {
+    pub fn connect(&self) -> Result<UnixStream> {
+        let SupervisorAddress { client, job, place } = self;
+        if place.is_here {
+            let files = RunFiles::new(&client.instance.state(), job.run_id());
+            return files.await_supervisor().context("it has just ended");
+        }
+        let (supervisor, _) = client
+            .open_tunnel(job.id, &place.node, Target::Supervisor)
+            .map_err(|why| anyhow!(printable(&why.why)))?;
+        supervisor.set_read_timeout(None)?;
+        Ok(supervisor)
+    }
+}
+
+/// Turns into events the signals that concern every attached client, and the `extra` ones.
+pub fn catch_signals<E: Send + 'static>(
+    extra: &[i32],
+    events: Sender<E>,
+    event: fn(i32) -> E,
+) -> Result<()> {
+    let mut caught = [&[SIGINT, SIGTERM, SIGWINCH], extra].concat();
     // Under nohup, a hang-up must stay ignored.
-    let hang_up =
-        (!crate::sys::processes::has_in_mask("self", "SigIgn:", SIGHUP)).then_some(SIGHUP);
-    let mut signals = signal_hook::iterator::Signals::new(
-        [SIGINT, SIGTERM, SIGWINCH].into_iter().chain(hang_up),
-    )?;
-    thread::spawn(move || signals.forever().all(|signal| events.send(event(signal)).is_ok()));
+    if !crate::sys::processes::has_in_mask("self", "SigIgn:", SIGHUP) {
+        caught.push(SIGHUP);
+    }
+    let mut signals = signal_hook::iterator::Signals::new(caught)?;
+    thread::spawn(move || signals.forever().try_for_each(|signal| events.send(event(signal))).ok());
     Ok(())
 }
 
 /// Ends as a process that this signal killed. At a terminal it really dies of it, since a shell
 /// leaves a loop only for a command that did. Call it last.
-pub fn signalled(signal: i32) -> std::process::ExitCode {
+pub fn exit_by_signal(signal: i32) -> std::process::ExitCode {
     if io::stdin().is_terminal() || io::stderr().is_terminal() {
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::commands::options::JobArguments;
-use crate::commands::{Json, sim::source_of, usage_error};
+use crate::commands::{Json, sim::source_of, submit, usage_error};
 use crate::payload::{CommandLine, Mode};
 use crate::policy::{self, Workers};
 use crate::sys::{self, clock, inherited::Inherited};
@@ -51,7 +51,7 @@ struct OwnOptions {
     command: Vec<String>,
 }
 
-struct Pretended {
+struct SampleJob {
     options: JobOptions,
     origin: Origin,
     argv: Vec<String>,
@@ -70,9 +70,11 @@ pub fn main(arguments: Arguments) -> Result<bool> {
     if Cases::read(&rules)?.config.nodes.is_empty() && arguments.update.is_some() {
         rules.overlay("", super::test::ANY_NODE);
     }
-    let (cases, workers) = (Cases::read(&rules)?, Workers::default());
+    let cases = Cases::read(&rules)?;
+    let workers = Workers::default();
     let policy = super::with_script(&cases.config.policy, &arguments.script, &workers)?;
-    let (mut state, now) = (cases.idle_lab(), clock::wall_time());
+    let mut state = cases.idle_lab();
+    let now = clock::wall_time();
     state.set_zone(clock::zone(now));
     let user: Name =
         arguments.user.clone().unwrap_or_else(|| sys::user_name(sys::own_uid())).into();
@@ -80,13 +82,13 @@ pub fn main(arguments: Arguments) -> Result<bool> {
         .ok()
         .flatten()
         .map_or((1000, 1000), |user| (user.uid.into(), user.gid.into()));
-    let Pretended { mut options, origin, argv, script } = job(&arguments, (&user, uid, gid))?;
+    let SampleJob { mut options, origin, argv, script } = job(&arguments, (&user, uid, gid))?;
     let mut question = state.made_up_question(&policy, now, &origin, &options);
-    (question.argv, question.script) = (argv, script.or(question.script));
-    question.environment = policy::variables(
-        &std::env::vars_os().filter(|_| policy::has_variables(&options)).collect(),
-    )
-    .into();
+    question.argv = argv;
+    question.script = script.or(question.script);
+    let environment =
+        if policy::has_variables(&options) { std::env::vars_os().collect() } else { Vec::new() };
+    question.environment = policy::variables(&environment).into();
     if let Some(line) = &arguments.update {
         let words = shlex::split(line).context("a quote in --update is not closed")?;
         let update = *OwnOptions::parse_from(words).job.into_options(JobOptions::default());
@@ -95,9 +97,10 @@ pub fn main(arguments: Arguments) -> Result<bool> {
         options = update;
     }
     let ruling = policy.decide(&workers, Role::Main, &question, &options, Manner::Rehearsal).ruling;
-    match arguments.format.json {
-        true => crate::render::print_json(&as_json(&question, &ruling))?,
-        false => print(&question, &ruling, policy.rules.on_error)?,
+    if arguments.format.json {
+        crate::render::print_json(&as_json(&question, &ruling))?;
+    } else {
+        print(&question, &ruling, policy.rules.on_error)?;
     }
     Ok(ruling.verdict() == "accepted")
 }
@@ -106,7 +109,7 @@ pub fn main(arguments: Arguments) -> Result<bool> {
 fn job(
     Arguments { words, interactive, .. }: &Arguments,
     who: (&Name, u32, u32),
-) -> Result<Pretended> {
+) -> Result<SampleJob> {
     let mut command = CommandLine {
         words: Vec::new(),
         folder: std::env::current_dir()?.into(),
@@ -131,14 +134,9 @@ fn job(
             (Ok(own), _) if !is_slurms => own,
             (_, Ok(slurm)) => {
                 command.words = slurm.operands.iter().map(Into::into).collect();
-                let origin = slurm.origin(policy::origin(
-                    who,
-                    &sys::host_name(),
-                    Some(&command),
-                    &slurm.options,
-                ));
-                return Ok(Pretended {
-                    origin,
+                let origin = policy::origin(who, &sys::host_name(), Some(&command), &slurm.options);
+                return Ok(SampleJob {
+                    origin: slurm.origin(origin),
                     argv: policy::arguments(&command, &slurm.options),
                     options: slurm.options,
                     script: slurm.script,
@@ -149,27 +147,20 @@ fn job(
         };
     command.words = rest.into_iter().map(Into::into).collect();
     command.output = job.output.take().map(Into::into);
-    command.folder = job
-        .chdir
-        .take()
-        .map_or(Ok(command.folder), |folder| std::path::absolute(folder).map(Into::into))?;
-    let script = command
-        .words
-        .first()
-        .and_then(|path| crate::commands::submit::read_script(path.as_ref()).ok().flatten());
-    let scripts = script
-        .as_deref()
-        .map(|script| crate::commands::submit::directives_in(script, job.is_array()))
-        .transpose()?
-        .map(|(_, options)| options);
-    let mut options = *job.into_options(scripts.unwrap_or_default());
-    let name = if command.words.is_empty() {
-        "job".into()
-    } else {
-        crate::commands::submit::default_name(&command.words)
+    if let Some(folder) = job.chdir.take() {
+        command.folder = std::path::absolute(folder)?.into();
+    }
+    let script =
+        command.words.first().and_then(|path| submit::read_script(path.as_ref()).ok().flatten());
+    let from_script = match &script {
+        Some(script) => crate::slurm::script_options(script, job.is_array())?.1,
+        None => JobOptions::default(),
     };
+    let mut options = *job.into_options(from_script);
+    let name =
+        if command.words.is_empty() { "job".into() } else { submit::default_name(&command.words) };
     options.name.get_or_insert(name);
-    Ok(Pretended {
+    Ok(SampleJob {
         origin: policy::origin(who, &sys::host_name(), Some(&command), &options),
         argv: policy::arguments(&command, &options),
         script: (!interactive).then(|| policy::script_text(&command, script.as_deref())),
@@ -179,12 +170,9 @@ fn job(
 
 /// Each field and variable with its value before and after.
 fn changes(question: &Question, ruling: &Ruling) -> BTreeMap<String, [Value; 2]> {
-    let before = |field: &String| {
-        if field == "script" {
-            question.script.clone().into()
-        } else {
-            question.job.get(field).cloned().unwrap_or_default()
-        }
+    let before = |field: &str| match field {
+        "script" => question.script.clone().into(),
+        _ => question.job.get(field).cloned().unwrap_or_default(),
     };
     let fields =
         ruling.changes.iter().map(|(field, new)| (field.clone(), [before(field), new.clone()]));

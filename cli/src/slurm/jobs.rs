@@ -1,29 +1,33 @@
 //! A job as Slurm would describe it, for `squeue`, `sacct` and `scontrol`.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::Result;
+use nix::unistd::{Group, User};
+use rota_core::command::Filter;
 use rota_core::hostlist::compress as compress_hosts;
 use rota_core::job::{
-    ArraySpec, Cause, HostMemory, Job, JobId, JobRef, JobState, Run, SlurmJob, Status, Topic,
+    ArraySpec, Cause, HostMemory, Job, JobId, JobRef, JobState, Run, SlurmJob, Status,
+    SubmitCommand, Topic,
 };
 use rota_core::slurm::{exact_size, state_names, tres_size};
 use rota_core::units::{Mib, Span, Time};
-use rota_core::words::Name;
+use rota_core::words::{Name, printable};
 
 use crate::client::Client;
-use crate::wire::{Listed, Private, Query, Reply};
+use crate::sys::clock;
+use crate::wire::{Listed, Private};
 
 /// How long a job that has ended is still in `squeue` and `scontrol`.
 pub const MIN_JOB_AGE: Span = Span::from_secs(300);
 const TOP_PRIORITY: u32 = 1_000_000;
 
 /// One row: a job, or waiting tasks of one array.
-pub struct Facts<'a> {
+pub struct JobRow<'a> {
     pub job: Box<Job>,
-    /// The indices, if it stands for tasks that have not started.
+    /// The indices, if the row stands for tasks that have not started.
     pub indices: Option<String>,
     listed_reason: Option<Name>,
     turn: Option<u32>,
@@ -58,38 +62,35 @@ impl Estimates {
     }
 
     fn start_of(&self, client: &Client, job: JobId) -> Option<Time> {
-        let ask = || match client.ask(Query::Starts(self.jobs.clone())) {
-            Ok(Reply::Starts(starts)) => starts,
-            _ => BTreeMap::new(),
-        };
+        let ask = || client.starts(self.jobs.clone()).unwrap_or_default();
         self.starts.get_or_init(ask).get(&job).copied()
     }
 }
 
 /// Jobs by id: `12`, `12_3` or `12_[1-5]`.
-pub struct Wanted {
+pub struct JobPattern {
     pub id: JobId,
-    indices: Option<std::collections::BTreeSet<u32>>,
+    indices: Option<BTreeSet<u32>>,
 }
 
-impl Wanted {
-    pub fn parse(text: &str) -> Option<Wanted> {
+impl JobPattern {
+    pub fn parse(text: &str) -> Option<JobPattern> {
         let (id, indices) =
             text.split_once('_').map_or((text, None), |(id, indices)| (id, Some(indices)));
         let indices = indices.filter(|&indices| indices != "*").map(|list| {
             list.trim_matches(['[', ']']).parse::<ArraySpec>().map(|spec| spec.indices().collect())
         });
-        Some(Wanted {
+        Some(JobPattern {
             id: JobId(id.parse().ok().filter(|&id| id > 0)?),
             indices: indices.transpose().ok()?,
         })
     }
 
-    /// The records; none if there is no such job.
+    /// The records that match; none if there is no such job.
     pub fn find(&self, client: &Client) -> Result<Vec<Listed>> {
         let only =
             self.indices.as_ref().filter(|all| all.len() == 1).and_then(|all| all.first().copied());
-        let records = match client.list(Query::Records(JobRef { id: self.id, index: only })) {
+        let records = match client.records(JobRef { id: self.id, index: only }) {
             Err(error) if super::topic(&error) == Some(Topic::UnknownJob) => Vec::new(),
             found => found?,
         };
@@ -110,28 +111,30 @@ pub fn ended(job: Job) -> Listed {
 }
 
 /// The jobs that wait or run, and if `with_ended` those that have just ended.
-pub fn present(client: &Client, with_ended: bool) -> Result<Vec<Listed>> {
-    let mut all = client.list(Query::Queue(Default::default()))?;
+pub fn current(client: &Client, with_ended: bool) -> Result<Vec<Listed>> {
+    let mut all = client.queue(Filter::default())?;
     if with_ended {
-        let live: std::collections::BTreeSet<JobId> =
-            all.iter().map(|listed| listed.job.id).collect();
-        crate::commands::look::each_page(client, &Default::default(), |page, _| {
+        let live: BTreeSet<JobId> = all.iter().map(|listed| listed.job.id).collect();
+        for page in client.history(&Filter::default()) {
             let before = all.len();
-            all.extend(
-                page.into_iter().filter(|job| is_recent(job) && !live.contains(&job.id)).map(ended),
-            );
-            all.len() > before
-        })?;
+            let recent =
+                page?.jobs.into_iter().filter(|job| is_recent(job) && !live.contains(&job.id));
+            all.extend(recent.map(ended));
+            if all.len() == before {
+                break;
+            }
+        }
     }
     Ok(all)
 }
 
 fn is_recent(job: &Job) -> bool {
-    matches!(&job.status, Status::Ended(ending) if ending.at + MIN_JOB_AGE > crate::sys::clock::wall_time())
+    matches!(&job.status, Status::Ended(ending) if ending.at + MIN_JOB_AGE > clock::wall_time())
 }
 
-/// In id order. Unless `unfolded`, neighbouring tasks that never started, and are alike, share a row.
-pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Facts<'_>> {
+/// The rows of these records, in id order. Unless `unfolded`, neighbouring tasks that never
+/// started, and are alike, share a row.
+pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<JobRow<'_>> {
     records.sort_by_cached_key(|listed| listed.job.id);
     records.dedup_by_key(|listed| (listed.job.id, listed.job.count));
     let folds =
@@ -144,15 +147,20 @@ pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Fa
     };
     let sizes: Vec<usize> = records.chunk_by(alike).map(<[Listed]>::len).collect();
     let estimates = Rc::new(Estimates::of(&records, unfolded));
-    let (mut rows, mut records) = (Vec::with_capacity(sizes.len()), records.into_iter());
+    let mut rows = Vec::with_capacity(sizes.len());
+    let mut records = records.into_iter();
     for size in sizes {
         let group = &records.as_slice()[..size];
-        let (first, count) = (&group[0], group.iter().map(|listed| listed.job.count).sum::<u32>());
+        let first = &group[0];
+        let count: u32 = group.iter().map(|listed| listed.job.count).sum();
         let is_last = first.job.task.is_some_and(|task| task.ids().1 == first.job.id);
         let indices = (folds(first) && (count > 1 || is_last)).then(|| indices(group));
         let Some(Listed { job, turn, code, .. }) = records.next() else { break };
-        records.by_ref().take(size - 1).for_each(drop);
-        let row = |job, indices| Facts {
+        if size > 1 {
+            // The rest of the group is folded into the first record's row.
+            records.nth(size - 2);
+        }
+        let row = |job, indices| JobRow {
             job,
             indices,
             listed_reason: code.clone(),
@@ -161,9 +169,10 @@ pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Fa
             private: OnceCell::new(),
             estimates: estimates.clone(),
         };
-        match indices.is_some() || job.count == 1 {
-            true => rows.push(row(job, indices)),
-            false => rows.extend(job.singles().map(|job| row(job.into(), None))),
+        if indices.is_some() || job.count == 1 {
+            rows.push(row(job, indices));
+        } else {
+            rows.extend(job.singles().map(|job| row(job.into(), None)));
         }
     }
     rows
@@ -178,10 +187,10 @@ fn indices(group: &[Listed]) -> String {
         .flat_map(|(task, count)| (0..count).map(move |offset| task.advanced(offset).index))
         .collect();
     let step = all.get(1).map_or(1, |second| second - all[0]);
-    match all.len() > 10 && step > 1 && all.windows(2).all(|pair| pair[1] - pair[0] == step) {
-        true => format!("{}-{}:{step}{throttle}", all[0], all[all.len() - 1]),
-        false => rota_core::slurm::ranges(&all) + &throttle,
+    if all.len() > 10 && step > 1 && all.windows(2).all(|pair| pair[1] - pair[0] == step) {
+        return format!("{}-{}:{step}{throttle}", all[0], all[all.len() - 1]);
     }
+    rota_core::slurm::ranges(&all) + &throttle
 }
 
 pub fn node_list(run: &Run) -> String {
@@ -189,10 +198,10 @@ pub fn node_list(run: &Run) -> String {
 }
 
 pub fn partition(job: &Job) -> String {
-    job.runs
-        .last()
-        .filter(|_| job.status != Status::Pending)
-        .map_or_else(|| job.spec.partitions.join(","), |run| run.partition.to_string())
+    match job.runs.last() {
+        Some(run) if job.status != Status::Pending => run.partition.to_string(),
+        _ => job.spec.partitions.join(","),
+    }
 }
 
 /// The code and the signal. A job that was stopped has neither, as in Slurm.
@@ -218,7 +227,7 @@ pub fn commands_exit_code(job: &Job) -> (u8, u8) {
     }
 }
 
-/// `None` if it has been back in the queue since.
+/// The job's last run, unless the job has been back in the queue since.
 pub fn last_run(job: &Job) -> Option<&Run> {
     job.runs.last().filter(|run| run.end.is_none_or(|(_, outcome)| outcome == job.state()))
 }
@@ -232,17 +241,23 @@ pub fn or_null(text: impl Into<String>) -> String {
     Some(text.into()).filter(|text| !text.is_empty()).unwrap_or("(null)".into())
 }
 
-/// A user's uid, and their group's id and name.
-pub fn identity(user: &str) -> (String, String, String) {
-    let found = nix::unistd::User::from_name(user).ok().flatten();
-    let group =
-        found.as_ref().and_then(|found| nix::unistd::Group::from_gid(found.gid).ok().flatten());
-    let (uid, gid) = found
-        .map_or((user.into(), user.into()), |found| (found.uid.to_string(), found.gid.to_string()));
-    (uid, gid.clone(), group.map_or(gid, |group| group.name))
+/// A user's ids and group. Where this host does not know one, the name or id at hand stands in.
+pub struct Identity {
+    pub uid: String,
+    pub gid: String,
+    pub group: String,
 }
 
-impl Facts<'_> {
+pub fn identity(user: &str) -> Identity {
+    let Ok(Some(found)) = User::from_name(user) else {
+        return Identity { uid: user.into(), gid: user.into(), group: user.into() };
+    };
+    let gid = found.gid.to_string();
+    let group = Group::from_gid(found.gid).ok().flatten().map_or(gid.clone(), |group| group.name);
+    Identity { uid: found.uid.to_string(), gid, group }
+}
+
+impl JobRow<'_> {
     /// `12`, `12_3` or `12_[4-9%2]`.
     pub fn label(&self) -> String {
         self.indices.as_ref().map_or_else(
@@ -276,18 +291,13 @@ impl Facts<'_> {
         }
     }
 
-    /// Higher for an earlier turn. It only orders.
+    /// Higher for an earlier turn. Only the order of the values means anything.
     pub fn priority(&self) -> u32 {
         match self.turn {
             _ if self.job.hold.is_some() && self.job.status == Status::Pending => 0,
             Some(turn) => TOP_PRIORITY.saturating_sub(turn).max(2),
-            None => {
-                if self.job.status == Status::Pending {
-                    1
-                } else {
-                    TOP_PRIORITY
-                }
-            }
+            None if self.job.status == Status::Pending => 1,
+            None => TOP_PRIORITY,
         }
     }
 
@@ -299,11 +309,25 @@ impl Facts<'_> {
         self.job.spec.slurm.as_deref()
     }
 
+    pub fn is_batch(&self) -> bool {
+        self.slurm().is_none_or(|slurm| {
+            matches!(slurm.submit_command, SubmitCommand::Sbatch | SubmitCommand::Submit)
+        })
+    }
+
+    pub fn restarts(&self) -> usize {
+        self.job.runs.len() - usize::from(self.run().is_some())
+    }
+
+    pub fn constraint(&self) -> String {
+        self.job.request().constraint.as_ref().map(ToString::to_string).unwrap_or_default()
+    }
+
     pub fn remark(&self, option: &str) -> &str {
         self.slurm().and_then(|slurm| slurm.remark(option)).unwrap_or_default()
     }
 
-    /// `None` while it waits, even if it has run before.
+    /// `None` while the job waits, even if it has run before.
     pub fn run(&self) -> Option<&Run> {
         last_run(&self.job)
     }
@@ -334,11 +358,10 @@ impl Facts<'_> {
             .saturating_mul(self.slurm().and_then(|slurm| slurm.tasks_per_node).unwrap_or(1))
     }
 
-    /// With whether that is for each CPU.
+    /// The memory that the job asks for, and whether that is for each CPU.
     pub fn min_memory(&self) -> (String, bool) {
-        let (request, each) =
-            (self.job.request(), self.slurm().and_then(|slurm| slurm.mem_per_cpu));
-        match (request.mem, each) {
+        let request = self.job.request();
+        match (request.mem, self.slurm().and_then(|slurm| slurm.mem_per_cpu)) {
             (Some(HostMemory::PerNode(size)), Some(each))
                 if size.0 == each.0 * u64::from(request.cpus) =>
             {
@@ -349,21 +372,14 @@ impl Facts<'_> {
     }
 
     pub fn memory(&self) -> Option<Mib> {
-        self.job
-            .request()
-            .host_memory()
-            .map(|size| Mib(size.0 * u64::from(self.job.request().nodes)))
+        let request = self.job.request();
+        request.host_memory().map(|size| Mib(size.0 * u64::from(request.nodes)))
     }
 
     pub fn elapsed(&self) -> Span {
-        self.run().map_or(Span::ZERO, |run| {
-            Span::from_secs(
-                run.end
-                    .map_or_else(crate::sys::clock::wall_time, |(at, _)| at)
-                    .secs()
-                    .saturating_sub(run.start.secs()),
-            )
-        })
+        let Some(run) = self.run() else { return Span::ZERO };
+        let end = run.end.map_or_else(clock::wall_time, |(at, _)| at);
+        Span::from_secs(end.secs().saturating_sub(run.start.secs()))
     }
 
     pub fn eligible(&self) -> Option<Time> {
@@ -376,7 +392,7 @@ impl Facts<'_> {
         if let Status::Ended(ending) = &self.job.status { Some(ending.at) } else { None }
     }
 
-    /// When it started, or is expected to.
+    /// When the job started, or is expected to.
     pub fn start(&self) -> Option<Time> {
         self.run()
             .map(|run| run.start)
@@ -392,14 +408,12 @@ impl Facts<'_> {
 
     pub fn dependency(&self) -> String {
         let awaits = &self.job.awaits;
-        let each = awaits.conditions.iter().map(ToString::to_string).chain(
-            (awaits.singleton && self.job.status == Status::Pending).then(|| "singleton".into()),
-        );
-        or_null(
-            each.map(|condition| condition + "(unfulfilled)")
-                .collect::<Vec<_>>()
-                .join(if awaits.any { "?" } else { "," }),
-        )
+        let mut each: Vec<String> =
+            awaits.conditions.iter().map(|condition| format!("{condition}(unfulfilled)")).collect();
+        if awaits.singleton && self.job.status == Status::Pending {
+            each.push("singleton(unfulfilled)".into());
+        }
+        or_null(each.join(if awaits.any { "?" } else { "," }))
     }
 
     /// `gres:gpu:a100:2`, however the cards were asked for.
@@ -408,17 +422,15 @@ impl Facts<'_> {
         let kind = request.gpu_type.as_ref().map_or(String::new(), |kind| format!("{kind}:"));
         let gpus = (request.gpus > 0)
             .then(|| format!("gres:gpu:{kind}{}", request.gpus.div_ceil(request.nodes)));
-        let others = request
-            .vram
-            .map(|vram| format!("gres:vram:{vram}"))
-            .into_iter()
-            .chain(request.gres.iter().map(|(name, count)| format!("gres:{name}:{count}")));
-        gpus.into_iter().chain(others).reduce(|a, b| format!("{a},{b}"))
+        let vram = request.vram.map(|vram| format!("gres:vram:{vram}"));
+        let others = request.gres.iter().map(|(name, count)| format!("gres:{name}:{count}"));
+        gpus.into_iter().chain(vram).chain(others).reduce(|a, b| format!("{a},{b}"))
     }
 
     /// `cpu`, `mem`, `node`, `billing` and the cards.
     pub fn tres(&self) -> Vec<String> {
-        let (request, cpus) = (self.job.request(), self.cpus());
+        let request = self.job.request();
+        let cpus = self.cpus();
 
         let all = [
             Some(format!("cpu={cpus}")),
@@ -430,27 +442,21 @@ impl Facts<'_> {
         all.into_iter().flatten().collect()
     }
 
-    /// Something that only its owner and admins see.
+    /// A value that only the job's owner and admins see.
     pub fn private(&self, pick: impl Fn(&Private) -> Option<std::ffi::OsString>) -> String {
         let private = self
             .private
             .get_or_init(|| self.client.detail(self.job.id.into()).ok()?.private.map(Box::new));
-        or_null(
-            private
-                .as_deref()
-                .and_then(pick)
-                .map(|text| rota_core::words::printable(&text.to_string_lossy()))
-                .unwrap_or_default(),
-        )
+        let value = private.as_deref().and_then(pick).unwrap_or_default();
+        or_null(printable(&value.to_string_lossy()))
     }
 
     pub fn command(&self) -> String {
         self.private(|private| {
             let (program, arguments) = private.command.words.split_first()?;
-            let is_script = self
-                .slurm()
-                .is_some_and(|slurm| slurm.submit_command == rota_core::job::SubmitCommand::Sbatch)
-                && program != "(null)";
+            let is_script =
+                self.slurm().is_some_and(|slurm| slurm.submit_command == SubmitCommand::Sbatch)
+                    && program != "(null)";
             let program = if is_script {
                 std::path::Path::new(&private.command.folder).join(program).into()
             } else {

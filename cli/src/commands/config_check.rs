@@ -4,23 +4,21 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use nix::unistd::User;
 use rota_core::config::Config;
 use rota_core::policy::Policy;
 use rota_core::view::{NodeState, NodeView};
 use rota_core::words::Name;
 
-use crate::client::Client;
+use crate::client::{Client, is_unknown_user, print_notes};
 use crate::payload::find_program;
 use crate::{policy, sys};
 
-/// This host is a node without being declared: under its host name, or as its server calls it.
+/// This host is a node without being declared, under its host name or the name its server gives it.
 pub fn check(config: &Config, file: &Path) -> Result<()> {
     Policy::load(&config.policy, &policy::Workers::default())?;
     let running =
         Client::find().ok().filter(|client| matches!(client.connect_if_running(), Ok(Some(_))));
-    let served =
-        running.and_then(|client| super::look::cluster(&client).ok()).map(|(nodes, ..)| nodes);
+    let served = running.and_then(|client| Some(client.cluster().ok()?.nodes));
     let up = served.iter().flatten().filter(|node| node.state != NodeState::Down);
     let mut own: Vec<_> = up.map(|node| (node.name.clone(), None)).collect();
     // A host that only checks a file of simulated nodes is no part of that lab.
@@ -33,17 +31,15 @@ pub fn check(config: &Config, file: &Path) -> Result<()> {
     let warnings = unknown_users(config)
         .chain(unknown_nodes(config, served.as_deref()))
         .chain(missing_hook(config, file));
-    warnings.for_each(|warning| note!("rota: warning: {warning}"));
+    print_notes("rota: warning", warnings);
     Ok(())
 }
 
 fn unknown_users(config: &Config) -> impl Iterator<Item = String> {
-    let is_unknown =
-        |user: &&str| user.parse::<u32>().is_err() && matches!(User::from_name(user), Ok(None));
     config
         .named_users()
         .into_iter()
-        .filter(is_unknown)
+        .filter(|user| is_unknown_user(user))
         .map(|user| format!("this machine has no user {user}"))
 }
 
@@ -52,9 +48,9 @@ fn unknown_nodes(config: &Config, served: Option<&[NodeView]>) -> Vec<String> {
     let has_joined = |node: &&NodeView| node.state != NodeState::Down || node.enforcement.is_some();
     let joined: Vec<&Name> =
         served.into_iter().flatten().filter(has_joined).map(|node| &node.name).collect();
-    let unruled: Vec<&Name> =
+    let without_table: Vec<&Name> =
         joined.iter().copied().filter(|&name| !config.nodes.contains_key(name)).collect();
-    let hint = match &unruled[..] {
+    let hint = match &without_table[..] {
         [] => String::new(),
         names => format!(", and there is no table for {}", rota_core::words::listed(names)),
     };

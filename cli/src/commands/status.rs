@@ -1,4 +1,4 @@
-//! The commands that only report.
+//! The commands that report on jobs, cards and nodes, and change nothing.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use rota_core::command::Filter;
-use rota_core::job::{Job, JobId, JobList, JobSet, JobState, Status};
-use rota_core::view::{GpuView, JobView, NodeView};
+use rota_core::job::{Job, JobList, JobSet, JobState, Status};
+use rota_core::view::JobView;
 
 use super::{FilterArguments, Json};
-use crate::client::{Client, Update, unexpected};
+use crate::client::{Client, ClusterView, JobUpdate};
 use crate::render::{self, print_json, print_json_list};
-use crate::wire::{Listed, Query, Reply};
+use crate::wire::Listed;
 
 #[derive(Args)]
 pub struct QueueArguments {
@@ -45,7 +45,7 @@ struct Hinted<'a> {
 
 pub fn queue(QueueArguments { filter, format }: QueueArguments) -> Result<()> {
     let client = Client::find()?;
-    let jobs = client.list(Query::Queue(filter.into()))?;
+    let jobs = client.queue(filter.into())?;
     if format.json {
         return print_json_list(views(&jobs));
     }
@@ -53,10 +53,10 @@ pub fn queue(QueueArguments { filter, format }: QueueArguments) -> Result<()> {
         note!("No jobs are waiting or running.");
         return Ok(());
     }
-    render::jobs::queue(jobs, &cluster(&client)?.0)
+    render::jobs::queue(jobs, &client.cluster()?.nodes)
 }
 
-/// One for each job of the records.
+/// One view for each job that the records stand for.
 pub fn views(records: &[Listed]) -> impl Iterator<Item = JobView> {
     records
         .iter()
@@ -65,19 +65,24 @@ pub fn views(records: &[Listed]) -> impl Iterator<Item = JobView> {
 
 pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments) -> Result<()> {
     const TABLE_ROWS: usize = 40;
-    let (client, filter) = (Client::find()?, Filter::from(filter));
-    let most = last.unwrap_or(if all || format.json { usize::MAX } else { TABLE_ROWS });
-    let (mut records, mut hints, mut count) = (Vec::new(), BTreeMap::new(), 0);
+    let client = Client::find()?;
+    let max_count = last.unwrap_or(if all || format.json { usize::MAX } else { TABLE_ROWS });
+    let mut records = Vec::new();
+    let mut hints = BTreeMap::new();
+    let mut count = 0;
     // A table has one row for each record, and JSON one entry for each job.
     let size = |job: &Job| if format.json { job.count as usize } else { 1 };
-    each_page(&client, &filter, |jobs, hinted| {
-        hints.extend(hinted);
-        count += jobs.iter().map(size).sum::<usize>();
-        records.extend(jobs);
-        count <= most
-    })?;
+    for page in client.history(&Filter::from(filter)) {
+        let page = page?;
+        count += page.jobs.iter().map(size).sum::<usize>();
+        records.extend(page.jobs);
+        hints.extend(page.hints);
+        if count > max_count {
+            break;
+        }
+    }
     records.reverse();
-    let left_out = count.saturating_sub(most);
+    let left_out = count.saturating_sub(max_count);
     if format.json {
         return print_json_list(
             records
@@ -91,31 +96,11 @@ pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments)
         note!("No jobs have ended.");
         return Ok(());
     }
-    render::jobs::history(&records[left_out..], &hints, &cluster(&client)?.0)?;
+    render::jobs::history(&records[left_out..], &hints, &client.cluster()?.nodes)?;
     if left_out > 0 && last.is_none() {
         note!("These are the last {TABLE_ROWS}; --all lists every job.");
     }
     Ok(())
-}
-
-/// Hands over the ended jobs, newest first, for as long as `take` wants more.
-pub fn each_page(
-    client: &Client,
-    filter: &Filter,
-    mut take: impl FnMut(Vec<Job>, BTreeMap<JobId, String>) -> bool,
-) -> Result<()> {
-    let mut before = None;
-    loop {
-        match client.ask(Query::History { filter: filter.clone(), before })? {
-            Reply::Page { jobs, hints, next } => {
-                before = take(jobs, hints).then_some(next).flatten()
-            }
-            other => return Err(unexpected(other)),
-        }
-        if before.is_none() {
-            return Ok(());
-        }
-    }
 }
 
 pub fn show(set: &JobSet, json: bool) -> Result<()> {
@@ -127,18 +112,17 @@ pub fn show(set: &JobSet, json: bool) -> Result<()> {
 pub fn why(set: &JobSet, json: bool) -> Result<()> {
     let client = Client::find()?;
     let job = client.members(set)?[0];
-    match client.ask(Query::Why(job))? {
-        Reply::Why(why) if json => print_json(&why),
-        Reply::Why(why) => {
-            say!("{}", render::jobs::why(job, &why));
-            Ok(())
-        }
-        other => Err(unexpected(other)),
+    let why = client.why(job)?;
+    if json {
+        return print_json(&why);
     }
+    say!("{}", render::jobs::why(job, &why));
+    Ok(())
 }
 
 pub fn wait(lists: &[JobList]) -> Result<ExitCode> {
-    let (client, mut jobs) = (Client::find()?, Vec::new());
+    let client = Client::find()?;
+    let mut jobs = Vec::new();
     for set in lists.iter().flat_map(|list| &list.0) {
         // A mistyped id is reported now, not after the others have ended.
         if !jobs.is_empty() {
@@ -148,15 +132,15 @@ pub fn wait(lists: &[JobList]) -> Result<ExitCode> {
     }
     let mut first_failure = None;
     for job in jobs {
-        client.follow(Query::Wait(job), |update| match update {
-            Update::Detail(detail) if detail.job.state() != JobState::Completed => {
+        client.wait(job, |update| match update {
+            JobUpdate::Detail(detail) if detail.job.state() != JobState::Completed => {
                 let job = &detail.job;
                 let why = job.ending_note().map_or(String::new(), |note| format!(": {note}"));
                 note!("rota: job {} ended as {}{why}", job.label(), job.state());
                 first_failure.get_or_insert(exit_status(job));
             }
-            Update::Detail(_) => {}
-            Update::ServerAway => {
+            JobUpdate::Detail(_) => {}
+            JobUpdate::ServerAway => {
                 note!("rota: the server has gone away; waiting for it to come back")
             }
         })?;
@@ -176,18 +160,20 @@ pub fn exit_status(job: &Job) -> ExitCode {
 }
 
 pub fn gpus(json: bool) -> Result<()> {
-    let (nodes, gpus, holders) = cluster(&Client::find()?)?;
-    match json {
-        true => print_json_list(gpus.iter())?,
-        false if gpus.is_empty() => note!("There are no GPUs. Jobs that ask for none can run."),
-        false => render::cluster::gpus(&gpus, &holders)?,
+    let ClusterView { nodes, gpus, holders } = Client::find()?.cluster()?;
+    if json {
+        print_json_list(gpus.iter())?;
+    } else if gpus.is_empty() {
+        note!("There are no GPUs. Jobs that ask for none can run.");
+    } else {
+        render::cluster::gpus(&gpus, &holders)?;
     }
     render::cluster::notes(&nodes, if json { &[] } else { &gpus });
     Ok(())
 }
 
 pub fn nodes(json: bool) -> Result<()> {
-    let (nodes, ..) = cluster(&Client::find()?)?;
+    let nodes = Client::find()?.cluster()?.nodes;
     if json {
         return print_json_list(nodes.iter());
     }
@@ -195,12 +181,4 @@ pub fn nodes(json: bool) -> Result<()> {
     render::cluster::enforcement(&nodes);
     render::cluster::notes(&nodes, &[]);
     Ok(())
-}
-
-/// The nodes, the cards, and the jobs that hold cards.
-pub fn cluster(client: &Client) -> Result<(Vec<NodeView>, Vec<GpuView>, Vec<Job>)> {
-    match client.ask(Query::Cluster)? {
-        Reply::Cluster { nodes, gpus, holders } => Ok((nodes, gpus, holders)),
-        other => Err(unexpected(other)),
-    }
 }

@@ -2,31 +2,32 @@
 
 use std::ffi::OsString;
 
-use anyhow::Result;
-use rota_core::slurm::{Column, Fault};
+use anyhow::{Result, bail};
+use rota_core::slurm::Column;
 use rota_core::view::LabView;
 use rota_core::words::Name;
 
-use super::Sheet;
-use super::facts::{self, Facts};
-use crate::client::Client;
+use super::fault;
+use super::jobs::{self, JobRow};
+use super::output::{AccountingTable, print_columns};
+use super::squeue::{invalid_format, selector};
 
 const SHARE_OPTIONS: &str = "accounts/A= all/a clusters/M= format/o= long/l noheader/n parsable/p parsable2/P users/u= Users/U help/h";
 const SHARE_FIELDS: &str = "Account:-20 User:10 RawShares:10 NormShares:11 RawUsage:11 NormUsage:11 EffectvUsage:13 FairShare:10 LevelFS:10 Cluster:10 Partition:12 GrpTRESMins:30 TRESRunMins:30";
 const PRIORITY_OPTIONS: &str = "clusters/M= format/o= jobs/j= local long/l noheader/h partition/p= user/u= users>user= weights/w";
 
-struct Party {
+struct ShareRow {
     depth: usize,
     account: Name,
     user: Option<Name>,
     shares: u32,
     used: u64,
-    /// Its part of its siblings' shares, and of their use.
+    /// This row's part of all the shares among its siblings, and of their use.
     of_shares: f64,
     of_use: f64,
 }
 
-fn parties(lab: &LabView, parent: Option<&Name>, depth: usize) -> Vec<Party> {
+fn share_rows(lab: &LabView, parent: Option<&Name>, depth: usize) -> Vec<ShareRow> {
     let own = super::own_name();
     let mut users: Vec<Name> = lab
         .accounts
@@ -40,12 +41,12 @@ fn parties(lab: &LabView, parent: Option<&Name>, depth: usize) -> Vec<Party> {
             .filter(|(account, _)| Some(account) == parent)
             .filter_map(|(_, user)| user.clone()),
     );
-    users.extend(
-        (parent == Some(&super::accounting::default_account(lab, &own))).then(|| own.into()),
-    );
+    if parent == Some(&super::accounting::default_account(lab, &own)) {
+        users.push(own.into());
+    }
     users.sort();
     users.dedup();
-    let party = |account: &Name, user: Option<Name>, shares| Party {
+    let row = |account: &Name, user: Option<Name>, shares| ShareRow {
         depth,
         used: lab.uses.get(&(account.clone(), user.clone())).copied().unwrap_or(0),
         account: account.clone(),
@@ -56,30 +57,26 @@ fn parties(lab: &LabView, parent: Option<&Name>, depth: usize) -> Vec<Party> {
     };
     let below = super::accounting::accounts(lab)
         .filter(|account| account.parent.as_ref() == parent)
-        .map(|account| party(&account.name, None, account.shares));
-    let siblings: Vec<Party> = users
+        .map(|account| row(&account.name, None, account.shares));
+    let siblings: Vec<ShareRow> = users
         .into_iter()
-        .filter_map(|user| Some(party(parent?, Some(user), 1)))
+        .filter_map(|user| Some(row(parent?, Some(user), 1)))
         .chain(below)
         .collect();
-    let (shares, used) = siblings.iter().fold((0.0, 0.0), |(shares, used), party| {
-        (shares + f64::from(party.shares), used + party.used as f64)
-    });
-    let with_children = siblings.into_iter().flat_map(|party| {
-        let children = if party.user.is_none() {
-            parties(lab, Some(&party.account), depth + 1)
-        } else {
-            Vec::new()
+    let shares: f64 = siblings.iter().map(|row| f64::from(row.shares)).sum();
+    let used: f64 = siblings.iter().map(|row| row.used as f64).sum();
+    let mut rows = Vec::new();
+    for mut row in siblings {
+        row.of_shares = f64::from(row.shares) / shares;
+        row.of_use = row.used as f64 / used.max(1.0);
+        let children = match row.user {
+            Some(_) => Vec::new(),
+            None => share_rows(lab, Some(&row.account), depth + 1),
         };
-        [Party {
-            of_shares: f64::from(party.shares) / shares,
-            of_use: party.used as f64 / f64::max(used, 1.0),
-            ..party
-        }]
-        .into_iter()
-        .chain(children)
-    });
-    with_children.collect()
+        rows.push(row);
+        rows.extend(children);
+    }
+    rows
 }
 
 pub fn sshare(words: &[OsString]) -> Result<u8> {
@@ -89,16 +86,14 @@ pub fn sshare(words: &[OsString]) -> Result<u8> {
     } else {
         "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare"
     };
-    let sheet = Sheet::new(parsed.last("format").unwrap_or(usual), SHARE_FIELDS, &parsed)
-        .map_err(|name| Fault::new(1, format!("Invalid field requested: \"{name}\"")))?;
-    let client = Client::find()?;
-    super::check_clusters(&client, &parsed)?;
-    let lab = super::lab(&client)?;
-    let mut all = parties(&lab, None, 1);
-    let total = all.iter().filter(|party| party.depth == 1).map(|party| party.used).sum();
+    let table = AccountingTable::new(parsed.last("format").unwrap_or(usual), SHARE_FIELDS, &parsed)
+        .map_err(|name| fault(format!("Invalid field requested: \"{name}\"")))?;
+    let lab = super::client_for(&parsed)?.lab()?;
+    let mut all = share_rows(&lab, None, 1);
+    let total = all.iter().filter(|row| row.depth == 1).map(|row| row.used).sum();
     all.insert(
         0,
-        Party {
+        ShareRow {
             depth: 0,
             account: "root".into(),
             user: None,
@@ -109,25 +104,25 @@ pub fn sshare(words: &[OsString]) -> Result<u8> {
         },
     );
     let users = parsed.list("users").map_or_else(|| vec![super::own_name()], super::user_names);
-    let is_shown = |party: &&Party| {
-        parsed.list("accounts").is_none_or(|names| names.contains(&&*party.account))
-            && party.user.as_ref().map_or(!parsed.has("Users"), |user| {
+    let is_shown = |row: &&ShareRow| {
+        parsed.list("accounts").is_none_or(|names| names.contains(&&*row.account))
+            && row.user.as_ref().map_or(!parsed.has("Users"), |user| {
                 parsed.has("all") || users.iter().any(|name| **name == **user)
             })
     };
-    let least_depth = all.iter().filter(is_shown).map(|party| party.depth).min().unwrap_or(0);
-    sheet.print(all.iter().filter(is_shown), |party, field| match field {
-        "account" => format!("{}{}", " ".repeat(party.depth - least_depth), party.account),
-        "user" => party.user.as_deref().unwrap_or_default().into(),
-        "rawshares" if party.depth > 0 => party.shares.to_string(),
-        "normshares" => format!("{:.6}", party.of_shares),
-        "rawusage" => party.used.to_string(),
-        "normusage" if party.depth > 0 => format!("{:.6}", party.used as f64 / total.max(1) as f64),
-        "effectvusage" => format!("{:.6}", party.of_use),
-        "fairshare" if party.user.is_some() => {
-            format!("{:.6}", (-party.of_use / party.of_shares).exp2())
+    let least_depth = all.iter().filter(is_shown).map(|row| row.depth).min().unwrap_or(0);
+    table.print(all.iter().filter(is_shown), |row, field| match field {
+        "account" => format!("{}{}", " ".repeat(row.depth - least_depth), row.account),
+        "user" => row.user.as_deref().unwrap_or_default().into(),
+        "rawshares" if row.depth > 0 => row.shares.to_string(),
+        "normshares" => format!("{:.6}", row.of_shares),
+        "rawusage" => row.used.to_string(),
+        "normusage" if row.depth > 0 => format!("{:.6}", row.used as f64 / total.max(1) as f64),
+        "effectvusage" => format!("{:.6}", row.of_use),
+        "fairshare" if row.user.is_some() => {
+            format!("{:.6}", (-row.of_use / row.of_shares).exp2())
         }
-        "levelfs" if party.depth > 0 => format!("{:.6}", party.of_shares / party.of_use),
+        "levelfs" if row.depth > 0 => format!("{:.6}", row.of_shares / row.of_use),
         "cluster" => lab.name.to_string(),
         _ => String::new(),
     })?;
@@ -138,20 +133,15 @@ pub fn sprio(words: &[OsString]) -> Result<u8> {
     const HEADINGS: &str = "i:JOBID r:PARTITION u:USER Y:PRIORITY S:SITE A:AGE B:ASSOC F:FAIRSHARE J:JOBSIZE P:PARTITION Q:QOS N:NICE T:TRES n:QOSNAME o:ACCOUNT";
     let Some((parsed, _)) = super::parse("sprio", PRIORITY_OPTIONS, words)? else { return Ok(0) };
     if parsed.has("weights") {
-        return Err(Fault::new(
-            1,
-            "Rota has no weights: jobs go by tier, then QOS, then fair share",
-        )
-        .into());
+        bail!(fault("Rota has no weights: jobs go by tier, then QOS, then fair share",));
     }
     let usual = if parsed.has("long") {
         "%.15i %9r %.8u %.10Y %.10S %.10A %.10B %.10F %.10J %.10P %.10Q %.11N %.20T"
     } else {
         "%.15i %9r %.10Y %.10S %.10A %.10F %.10Q"
     };
-    let invalid = |what: &str| Fault::new(1, format!("Invalid job format specification: {what}"));
-    let columns =
-        Column::by_letters(parsed.last("format").unwrap_or(usual)).map_err(|why| invalid(&why))?;
+    let columns = Column::by_letters(parsed.last("format").unwrap_or(usual))
+        .map_err(|why| invalid_format(&why))?;
     let heading = |column: &Column| {
         HEADINGS
             .split(' ')
@@ -160,19 +150,19 @@ pub fn sprio(words: &[OsString]) -> Result<u8> {
     };
     let headings: Vec<&str> = columns
         .iter()
-        .map(|column| heading(column).ok_or(invalid(&column.field)))
+        .map(|column| heading(column).ok_or(invalid_format(&column.field)))
         .collect::<Result<_, _>>()?;
-    let (client, selects) = (Client::find()?, super::squeue::selector(&parsed)?);
-    super::check_clusters(&client, &parsed)?;
-    let mut rows = facts::rows(&client, facts::present(&client, false)?, false);
+    let selects = selector(&parsed)?;
+    let client = super::client_for(&parsed)?;
+    let mut rows = jobs::rows(&client, jobs::current(&client, false)?, false);
     rows.retain(|row| {
         row.has_turn()
             && selects(&row.job)
             && parsed.list("jobs").is_none_or(|ids| ids.contains(&&*row.raw_id().to_string()))
     });
-    let value = |row: &Facts, letter: &str| match letter {
+    let value = |row: &JobRow, letter: &str| match letter {
         "i" => row.raw_id().to_string(),
-        "r" => facts::partition(&row.job),
+        "r" => jobs::partition(&row.job),
         "u" => row.job.spec.user.to_string(),
         "n" => row.job.spec.qos.to_string(),
         "o" => row.job.spec.account.to_string(),
@@ -180,12 +170,12 @@ pub fn sprio(words: &[OsString]) -> Result<u8> {
         "" | "T" => String::new(),
         _ => "0".into(),
     };
-    let heading =
-        (!parsed.has("noheader")).then(|| super::line(&columns, |at| headings[at].into()));
-    super::print_lines(
-        heading.into_iter().chain(
-            rows.iter().map(|row| super::line(&columns, |at| value(row, &columns[at].field))),
-        ),
-    )
-    .map(|()| 0)
+    print_columns(
+        &columns,
+        &parsed,
+        |at| headings[at],
+        rows,
+        |row, at| value(row, &columns[at].field),
+    )?;
+    Ok(0)
 }

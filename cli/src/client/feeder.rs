@@ -9,17 +9,17 @@ use crate::wire::frame;
 use crate::wire::run::ToSupervisor;
 
 /// More than the sockets between here and a supervisor hold.
-const KEPT_BYTES: usize = 16 << 20;
+const MAX_KEPT_BYTES: usize = 16 << 20;
 
 /// Piped input is sent again on each new connection, and the supervisor skips what it has had.
 pub struct Feeder {
-    state: Mutex<State>,
+    state: Mutex<FeederState>,
     changed: Condvar,
     resends: bool,
 }
 
 #[derive(Default)]
-struct State {
+struct FeederState {
     supervisor: Option<UnixStream>,
     is_closed: bool,
     /// The latest input, its size, and how many bytes came before it.
@@ -34,13 +34,13 @@ impl Feeder {
         Arc::new(Feeder { state: Mutex::default(), changed: Condvar::new(), resends })
     }
 
-    /// Does not wait, even behind input that the process is not reading. With `anew`, the process
-    /// is another one, whose input begins with what is still kept.
-    pub fn connect(self: &Arc<Feeder>, supervisor: UnixStream, anew: bool) {
+    /// Returns at once, even behind input that the process is not reading. A new process's input
+    /// begins with what is still kept.
+    pub fn connect(self: &Arc<Feeder>, supervisor: UnixStream, is_new_process: bool) {
         let feeder = self.clone();
         std::thread::spawn(move || {
             let mut state = feeder.state();
-            if anew && state.dropped > 0 {
+            if is_new_process && state.dropped > 0 {
                 (state.kept, state.kept_bytes, state.dropped) = (VecDeque::new(), 0, 0);
             }
             state.supervisor = state.resend(&supervisor).is_ok().then_some(supervisor);
@@ -48,13 +48,13 @@ impl Feeder {
         });
     }
 
-    /// It waits while there is no connection.
+    /// Blocks while there is no connection.
     pub fn feed(&self, bytes: &Arc<[u8]>) {
         let mut state = self.connected();
         if self.resends && !state.is_closed {
             state.kept_bytes += bytes.len();
             state.kept.push_back(bytes.clone());
-            while state.kept_bytes > KEPT_BYTES
+            while state.kept_bytes > MAX_KEPT_BYTES
                 && let Some(oldest) = state.kept.pop_front()
             {
                 state.kept_bytes -= oldest.len();
@@ -70,28 +70,28 @@ impl Feeder {
         state.send(&ToSupervisor::InputEnd);
     }
 
-    /// For what is no input. It waits while there is no connection.
+    /// Sends a message other than input. Blocks while there is no connection.
     pub fn send(&self, message: &ToSupervisor) {
         self.connected().send(message);
     }
 
-    /// The process has gone, so nothing waits any more.
+    /// Call this once the process has gone, so that no sender blocks any more.
     pub fn close(&self) {
-        *self.state() = State { is_closed: true, ..State::default() };
+        *self.state() = FeederState { is_closed: true, ..FeederState::default() };
         self.changed.notify_all();
     }
 
-    fn connected(&self) -> MutexGuard<'_, State> {
-        let is_away = |state: &mut State| state.supervisor.is_none() && !state.is_closed;
+    fn connected(&self) -> MutexGuard<'_, FeederState> {
+        let is_away = |state: &mut FeederState| state.supervisor.is_none() && !state.is_closed;
         self.changed.wait_while(self.state(), is_away).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, FeederState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl FeederState {
     fn send(&mut self, message: &ToSupervisor) {
         self.supervisor.take_if(|supervisor| frame::write(&*supervisor, message).is_err());
     }

@@ -1,0 +1,108 @@
+//! Submitting a job, after the checks that only the submitter's own host can make.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use rota_core::command::Accepted;
+use rota_core::job::{JobOptions, SubmitCommand};
+
+use super::Client;
+use crate::payload::{CommandLine, Mode, Payload, find_program, interpreter};
+use crate::sys::{self, clock, folder::FolderId};
+use crate::wire::SubmitKey;
+
+/// Checks what can be checked here, and submits. Warnings are printed in the name of `program`.
+pub fn submit(
+    client: &Client,
+    program: &str,
+    options: Box<JobOptions>,
+    mut payload: Payload,
+) -> Result<Accepted> {
+    payload.command.folder_id =
+        folder_id(payload.command.folder.as_ref(), options.dependency.is_some());
+    payload.check()?;
+    let CommandLine { words, folder, output, errors, .. } = &payload.command;
+    let mut files = output
+        .iter()
+        .chain(errors)
+        .filter_map(|name| Path::new(folder).join(name).canonicalize().ok());
+    if files.any(|file| Path::new(&words[0]).canonicalize().is_ok_and(|program| program == file)) {
+        bail!("--output would overwrite {}; name another file", words[0].display());
+    }
+    // A job that waits for another may need what that one has yet to make, and another node may
+    // have what this one lacks.
+    let has_steps_only = options.slurm.as_ref().is_some_and(|slurm| {
+        matches!(slurm.submit_command, SubmitCommand::Srun | SubmitCommand::Salloc)
+    });
+    match check_paths(&payload, has_steps_only) {
+        Err(why) if options.dependency.is_some() => note!("{program}: warning: for now, {why}"),
+        Err(why)
+            if client.cluster().is_ok_and(|cluster| cluster.nodes.len() > 1)
+                || may_be_forwarded(client, &options) =>
+        {
+            note!("{program}: warning: on this machine, {why}")
+        }
+        checked => checked?,
+    }
+    client.submit(new_key()?, options, payload)
+}
+
+/// A folder that an earlier job may make is known by the nearest one above it.
+fn folder_id(folder: &Path, may_be_made: bool) -> Option<FolderId> {
+    let levels_up =
+        folder.ancestors().position(Path::is_dir).filter(|&levels| levels == 0 || may_be_made)?;
+    FolderId::of(folder, levels_up as u32).ok()
+}
+
+fn may_be_forwarded(client: &Client, options: &JobOptions) -> bool {
+    let Ok(lab) = client.lab() else { return false };
+    lab.partitions.iter().filter(|partition| partition.forwards).any(|partition| {
+        options.partition.as_ref().map_or(partition.is_default, |names| {
+            names.split(',').any(|name| name.trim() == &*partition.name)
+        })
+    })
+}
+
+fn new_key() -> Result<SubmitKey> {
+    let mut key: SubmitKey = sys::random_bytes()?;
+    key[..8].copy_from_slice(&clock::wall_time().0.to_be_bytes());
+    Ok(key)
+}
+
+/// Finds now what would otherwise fail only after the job's wait.
+fn check_paths(
+    Payload { command, script, environment }: &Payload,
+    only_folder: bool,
+) -> Result<()> {
+    let folder = Path::new(&command.folder);
+    if !folder.is_dir() {
+        bail!("there is no folder {}; make it, or give another with --chdir", folder.display());
+    }
+    match script {
+        _ if only_folder => return Ok(()),
+        Some(script) => find_program(&interpreter(script)[0], folder, environment)
+            .map_err(|(_, why)| anyhow!("the script's #! line does not work: {why}"))?,
+        None => {
+            find_program(&command.words[0], folder, environment).map_err(|(_, why)| anyhow!(why))?
+        }
+    };
+    let default = (command.mode == Mode::Batch).then(|| "rota-%j.out".into());
+    for name in command.output.as_ref().or(default.as_ref()).into_iter().chain(&command.errors) {
+        check_output(folder, &folder.join(name))?;
+    }
+    Ok(())
+}
+
+fn check_output(folder: &Path, output: &Path) -> Result<()> {
+    let nearest = output.ancestors().find(|path| path.exists()).unwrap_or(folder);
+    let usable =
+        nearest.is_dir() != (nearest == output) && !output.as_os_str().as_bytes().ends_with(b"/");
+    let by_pattern = nearest != output
+        && output.parent().is_some_and(|parent| parent.as_os_str().as_bytes().contains(&b'%'));
+    if !usable || !(by_pattern || rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok())
+    {
+        bail!("cannot write the output to {}; name another file with --output", output.display());
+    }
+    Ok(())
+}
