@@ -193,8 +193,8 @@ impl Client {
     }
 
     pub fn cluster(&self) -> Result<ClusterView> {
-        let reply = self.ask(Query::Cluster)?;
-        expect!(reply, Reply::Cluster { nodes, gpus, holders } => ClusterView { nodes, gpus, holders })
+        expect!(self.ask(Query::Cluster)?,
+            Reply::Cluster { nodes, gpus, holders } => ClusterView { nodes, gpus, holders })
     }
 
     pub fn lab(&self) -> Result<LabView> {
@@ -221,8 +221,8 @@ impl Client {
     }
 
     pub fn policy(&self) -> Result<PolicyInForce> {
-        let reply = self.ask(Query::Policy)?;
-        expect!(reply, Reply::Policy { rules, programs, lab } => PolicyInForce { rules, programs, lab })
+        expect!(self.ask(Query::Policy)?,
+            Reply::Policy { rules, programs, lab } => PolicyInForce { rules, programs, lab })
     }
 
     /// One page of past submissions, after the one with this key.
@@ -243,8 +243,8 @@ impl Client {
     /// The ended jobs, newest first. Each page is asked for only when it is wanted.
     pub fn history(&self, filter: &Filter) -> impl Iterator<Item = Result<HistoryPage>> {
         pages(None, move |before| {
-            let reply = self.ask(Query::History { filter: filter.clone(), before })?;
-            expect!(reply, Reply::Page { jobs, hints, next } => (HistoryPage { jobs, hints }, next.map(Some)))
+            expect!(self.ask(Query::History { filter: filter.clone(), before })?,
+                Reply::Page { jobs, hints, next } => (HistoryPage { jobs, hints }, next.map(Some)))
         })
     }
 
@@ -259,19 +259,17 @@ impl Client {
     /// Everything that is stored, in pages. Each key comes with its value, unless it was removed.
     pub fn export(&self) -> impl Iterator<Item = Result<Vec<StoredEntry>>> {
         pages(None, move |bookmark| {
-            self.exchange(&Request::Query(Query::Export(bookmark)), |exchange| {
+            let request = Request::Query(Query::Export(bookmark));
+            let (entries, last) = self.exchange(&request, |exchange| {
                 let mut entries = Vec::new();
                 loop {
                     match exchange.next()? {
                         Reply::Stored(part) => entries.extend(part),
-                        last => {
-                            return Ok(
-                                expect!(last, Reply::StoredPage(next) => (entries, next.map(Some))),
-                            );
-                        }
+                        last => return Ok((entries, last)),
                     }
                 }
-            })?
+            })?;
+            expect!(last, Reply::StoredPage(next) => (entries, next.map(Some)))
         })
     }
 

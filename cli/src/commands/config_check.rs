@@ -65,7 +65,7 @@ fn unknown_nodes(config: &Config, served: Option<&[NodeView]>) -> Vec<String> {
     each.collect()
 }
 
-/// Of a line for the shell, only a plain first word can be judged.
+/// Why the `[notify]` command cannot run. In a shell line, only a plain first word can be checked.
 fn missing_hook(config: &Config, file: &Path) -> Option<String> {
     let program = match &config.notify.as_ref()?.command[..] {
         [shell, flag, line] if shell == "/bin/sh" && flag == "-c" => {

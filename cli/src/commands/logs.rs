@@ -17,7 +17,7 @@ use crate::payload::Mode;
 use crate::wire::Detail;
 use crate::wire::run::Stream;
 
-/// How often to read a file that is on another node, does not exist yet, or that inotify cannot watch.
+/// How often to read a file that inotify cannot watch, as when it is remote or does not exist yet.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]

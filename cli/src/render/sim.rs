@@ -43,7 +43,7 @@ pub fn print(report: &Report, in_detail: bool) -> Result<()> {
     if report.expectations > 0 && report.unmet.is_empty() {
         say!("\nEvery expectation holds ({} checked).", report.expectations);
     }
-    report.challenge.iter().try_for_each(challenge)
+    report.challenge.as_ref().map_or(Ok(()), challenge)
 }
 
 /// Refusals, one for each reason, and answers.

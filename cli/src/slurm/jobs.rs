@@ -9,7 +9,7 @@ use nix::unistd::{Group, User};
 use rota_core::command::Filter;
 use rota_core::hostlist::compress as compress_hosts;
 use rota_core::job::{
-    ArraySpec, Cause, HostMemory, Job, JobId, JobRef, JobState, Run, SlurmJob, Status,
+    ArraySpec, Cause, Ending, HostMemory, Job, JobId, JobRef, JobState, Run, SlurmJob, Status,
     SubmitCommand, Topic,
 };
 use rota_core::slurm::{exact_size, state_names, tres_size};
@@ -215,7 +215,7 @@ pub fn exit_code(job: &Job) -> (u8, u8) {
     }
 }
 
-/// As [`exit_code`], but of a job that was stopped, what its command ended with.
+/// Like [`exit_code`], except that a job that was stopped has the code that its command gave.
 pub fn commands_exit_code(job: &Job) -> (u8, u8) {
     match &job.status {
         Status::Ended(ending)
@@ -279,10 +279,10 @@ impl JobRow<'_> {
     }
 
     pub fn reason(&self) -> &str {
+        if let Status::Ended(Ending { cause: Some(Cause::Unmeetable(_)), .. }) = self.job.status {
+            return "DependencyNeverSatisfied";
+        }
         match self.job.state() {
-            _ if matches!(&self.job.status, Status::Ended(ending) if matches!(ending.cause, Some(Cause::Unmeetable(_)))) => {
-                "DependencyNeverSatisfied"
-            }
             JobState::Failed => "NonZeroExitCode",
             JobState::Timeout => "TimeLimit",
             JobState::OutOfMemory => "OutOfMemory",

@@ -107,7 +107,7 @@ fn parse(
 ) -> Result<Option<(Parsed, Vec<String>)>> {
     let table = [table, "help usage version/V verbose/v"];
     let words = texts(words);
-    let parsed = getopt(&table, &words, false).map_err(|fault| Fault { status: 1, ..fault })?;
+    let parsed = getopt(&table, &words, false).map_err(|error| Fault { status: 1, ..error })?;
     let operands = parsed.operands.iter().map(|&at| words[at].clone()).collect();
     Ok((!answer_help(name, &table, &parsed)?).then_some((parsed, operands)))
 }

@@ -19,7 +19,9 @@ pub fn print_time_of_day() -> Result<()> {
 
 pub fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    for line in lines {
+        writeln!(out, "{line}")?;
+    }
     Ok(out.flush()?)
 }
 

@@ -41,11 +41,9 @@ const FIELDS: &[Field] = &[
     ("c", "cpus", "CPUS", false, |row| row.least(|node| node.cpus)),
     ("C", "cpusstate", "CPUS(A/I/O/T)", false, |row| {
         let sum = |part: fn(&Host) -> i64| row.hosts.iter().map(|host| part(host)).sum::<i64>();
-        let (used, free, all) = (
-            sum(|host| host.node.cpus_used),
-            sum(|host| host.node.cpus_free),
-            sum(|host| host.node.cpus),
-        );
+        let used = sum(|host| host.node.cpus_used);
+        let free = sum(|host| host.node.cpus_free);
+        let all = sum(|host| host.node.cpus);
         format!("{used}/{free}/{}/{all}", all - used - free)
     }),
     ("d", "disk", "TMP_DISK", false, |_| "0".into()),

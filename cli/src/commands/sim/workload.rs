@@ -61,7 +61,9 @@ fn rules_in(file: &Path) -> Result<String> {
 }
 
 fn with_settings(mut rules: ScenarioSource, arguments: &Arguments) -> Result<ScenarioSource> {
-    arguments.set.iter().try_for_each(|assignment| rules.set(assignment))?;
+    for assignment in &arguments.set {
+        rules.set(assignment)?;
+    }
     Ok(crate::policy::equipped(rules, arguments.scenario.as_deref()))
 }
 

@@ -71,7 +71,7 @@ fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String
     format!("<div class=wide><table>\n<tr>{head}</tr>\n{rows}</table></div>\n")
 }
 
-/// For the content of an element; nothing from outside goes into an attribute.
+/// Escapes an element's content. Nothing from outside goes into an attribute.
 fn escaped(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
