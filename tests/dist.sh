@@ -53,7 +53,7 @@ works() {
 
 has_its_manual() {
   local share=$1/share command
-  for command in $("$1/bin/rota" --help | sed -n '/^Commands/,/^$/s/^  \([a-z]\+\) .*/\1/p' | grep -vx help); do
+  for command in $("$1/bin/rota" --help | sed -n '/^Options/q; s/^  \([a-z]\+\) .*/\1/p' | grep -vx help); do
     man -M "$share/man" -w "rota-$command" >/dev/null
   done
   for command in "$share"/man/man1/rota*.1.gz; do

@@ -12,7 +12,7 @@ use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
 pub const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 const COPY_MARK: &str = ".rota-";
-pub const LARGEST_SCRIPT: usize = 4 << 20;
+pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
 const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
 const MAX_COMMAND_BYTES: usize = 512 << 10;
 
@@ -82,7 +82,7 @@ impl Payload {
         if self.command.words.is_empty() || !Path::new(&self.command.folder).is_absolute() {
             bail!("a job needs a command, and an absolute path as its folder");
         }
-        if self.script.as_ref().is_some_and(|script| script.len() > LARGEST_SCRIPT) {
+        if self.script.as_ref().is_some_and(|script| script.len() > MAX_SCRIPT_BYTES) {
             bail!("a script is at most 4M; keep data in a file of its own");
         }
         if self.environment_size() > MAX_ENVIRONMENT_BYTES {

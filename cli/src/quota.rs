@@ -8,7 +8,7 @@ use rota_core::words::Name;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::wire::frame::{self, LARGEST_FRAME};
+use crate::wire::frame::{self, MAX_FRAME_BYTES};
 
 const MAX_CONNECTIONS: usize = 2000;
 /// A request up to this size never waits. The limit on connections bounds their sum.
@@ -29,7 +29,7 @@ impl Quota {
         static ALL: Mutex<BTreeMap<User, Weak<Semaphore>>> = Mutex::new(BTreeMap::new());
         let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
         let room = all.get(&user).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let room = Arc::new(Semaphore::new(2 * LARGEST_FRAME));
+            let room = Arc::new(Semaphore::new(2 * MAX_FRAME_BYTES));
             all.retain(|_, room| room.strong_count() > 0);
             all.insert(user, Arc::downgrade(&room));
             room
@@ -48,10 +48,10 @@ impl Quota {
         mut from: impl AsyncRead + Unpin,
     ) -> io::Result<(Vec<u8>, SemaphorePermit<'_>)> {
         let length = from.read_u32_le().await?;
-        let is_large = length > SMALL_REQUEST && length as usize <= LARGEST_FRAME;
+        let is_large = length > SMALL_REQUEST && length as usize <= MAX_FRAME_BYTES;
         let wanted = if is_large { length } else { 0 };
         let room = self.0.acquire_many(wanted).await.map_err(io::Error::other)?;
         let header = length.to_le_bytes();
-        Ok((frame::read_raw((&header[..]).chain(from), LARGEST_FRAME).await?, room))
+        Ok((frame::read_raw((&header[..]).chain(from), MAX_FRAME_BYTES).await?, room))
     }
 }

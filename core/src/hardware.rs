@@ -25,21 +25,26 @@ worded_enum! {
     Distance { Linked = "link", Switch = "switch", Bridge = "bridge", Numa = "numa", Far = "far" }
 }
 
-worded_enum!(Vendor { Nvidia = "nvidia", Amd = "amd", Intel = "intel" });
+worded_enum! {
+    #[cfg_attr(test, derive(ts_rs::TS))]
+    Vendor { Nvidia = "nvidia", Amd = "amd", Intel = "intel" }
+}
 
 worded_enum! {
     /// How a job is held to what it asked for.
-    Means { Cgroup = "cgroup", Driver = "driver", Watched = "watched", Affinity = "affinity", Variables = "variables" }
+    #[cfg_attr(test, derive(ts_rs::TS))]
+    EnforcedBy { Cgroup = "cgroup", Driver = "driver", Watched = "watched", Affinity = "affinity", Variables = "variables" }
 }
 
 /// The means by which a node holds jobs to each kind of resource.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Enforcement {
-    pub devices: Means,
-    pub memory: Means,
-    pub cpus: Means,
+    pub devices: EnforcedBy,
+    pub memory: EnforcedBy,
+    pub cpus: EnforcedBy,
     /// The memory of shared cards.
-    pub vram: Means,
+    pub vram: EnforcedBy,
     /// Why the means is not `cgroup` throughout.
     pub note: Option<String>,
 }
@@ -49,14 +54,15 @@ pub struct Enforcement {
 pub struct CardCondition {
     /// Why the card is unhealthy.
     pub trouble: Option<String>,
-    pub outside: Vec<Outsider>,
+    pub outside: Vec<OutsideProcess>,
     /// What the driver, a desktop or an overrun takes of the memory that shared jobs could have.
     pub withheld: Mib,
 }
 
 /// A compute process that was not given the card.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outsider {
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct OutsideProcess {
     pub pid: u32,
     pub user: Option<Name>,
     pub vram_mib: Option<u64>,
@@ -66,11 +72,11 @@ pub struct Outsider {
 
 impl CardCondition {
     /// Why the card cannot be given.
-    pub fn objection(&self) -> Option<String> {
+    pub fn why_unfit(&self) -> Option<String> {
         if self.trouble.is_some() || self.outside.is_empty() {
             return self.trouble.clone();
         }
-        let processes = self.outside.iter().map(|Outsider { pid, user, vram_mib, job }| {
+        let processes = self.outside.iter().map(|OutsideProcess { pid, user, vram_mib, job }| {
             let whose = match (job, user) {
                 (Some(job), _) => format!(" of job {job}"),
                 (None, Some(user)) => format!(" of {user}"),

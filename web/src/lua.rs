@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use js_sys::Function;
-use rota_core::policy::{Call, PolicyHost, Program, Ruling};
+use rota_core::policy::{Call, PolicyHost, Program, ScriptResult};
 use rota_core::sim::ScenarioSource;
 use wasm_bindgen::prelude::*;
 
@@ -33,11 +33,11 @@ impl PolicyHost for Lua {
         Err(format!("a page cannot read {path}; put the script in the scenario, as `source`"))
     }
 
-    fn run(&self, call: &Call) -> Ruling {
+    fn run(&self, call: &Call) -> ScriptResult {
         let answer = self.0.call1(&JsValue::NULL, &call.to_json(true).into());
         match answer.ok().and_then(|answer| answer.as_string()) {
-            Some(json) => Ruling::from_json(json.as_bytes()),
-            None => Ruling::failed("the interpreter gave up, perhaps for lack of memory"),
+            Some(json) => ScriptResult::from_json(json.as_bytes()),
+            None => ScriptResult::failed("the interpreter gave up, perhaps for lack of memory"),
         }
     }
 }

@@ -128,7 +128,7 @@ impl Dialler {
         let admission = async {
             frame::write_async(&mut connection, &link::VERSION).await?;
             frame::write_async(&mut connection, &greeting).await?;
-            timeout(ANSWER_TIMEOUT, frame::read_at_most(&mut connection, link::LARGEST_GREETING))
+            timeout(ANSWER_TIMEOUT, frame::read_at_most(&mut connection, link::MAX_GREETING_BYTES))
                 .await?
         };
         match admission.await {
@@ -139,7 +139,7 @@ impl Dialler {
             Ok(Admission::Barred(why)) => Err(DialError::Barred(printable(&why))),
             Err(error) => Err(DialError::Unreachable(format!(
                 "the server did not answer: {}",
-                link::parting(&error)
+                link::disconnect_reason(&error)
             ))),
         }
     }
@@ -158,7 +158,9 @@ impl Dialler {
                 Err(error) if tls::is_wrong_certificate(&error) => {
                     failures.push(format!("{address} (its certificate is not our server's)"))
                 }
-                Err(error) => failures.push(format!("{address} ({})", link::parting(&error))),
+                Err(error) => {
+                    failures.push(format!("{address} ({})", link::disconnect_reason(&error)))
+                }
             }
         }
         Err(printable(&format!("cannot reach the server at {}", failures.join(" or "))))

@@ -129,11 +129,12 @@ impl Agent {
         let later = reports.clone();
         let _ = reports.send(self.node.report_to(move |report| drop(later.send(report))));
         let mut is_dismissed = false;
-        let ended = link::converse(server, timeout, outgoing, |order: Order| {
+        let ended = link::exchange(server, timeout, outgoing, |order: Order| {
             is_dismissed |= order == Order::Dismiss;
             self.obey(order);
         });
-        let why = ended.await.err().map(|error| link::parting(&error)).unwrap_or_default();
+        let why =
+            ended.await.err().map(|error| link::disconnect_reason(&error)).unwrap_or_default();
         self.outages.send_replace(());
         (!is_dismissed).then_some(why)
     }
@@ -167,7 +168,7 @@ impl Agent {
     async fn relay(self: Arc<Agent>, mut client: UnixStream, credentials: UCred, quota: Quota) {
         let (uid, gid) = (credentials.uid(), credentials.gid());
         let frames = async {
-            let hello = frame::read_raw(&mut client, link::LARGEST_GREETING).await?;
+            let hello = frame::read_raw(&mut client, link::MAX_GREETING_BYTES).await?;
             let (request, room) = quota.read(&mut client).await?;
             std::io::Result::Ok(([hello, request], room))
         };

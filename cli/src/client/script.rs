@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::payload::LARGEST_SCRIPT;
+use crate::payload::MAX_SCRIPT_BYTES;
 
 /// The script's whole path, or `None` if it came through a pipe.
 pub fn whole_path(script: &OsString) -> Option<OsString> {
@@ -19,7 +19,7 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 /// Reads one byte more than a script may have, so that one that is too long can be refused.
 pub fn read(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(LARGEST_SCRIPT as u64 + 1).read_to_end(&mut bytes)?;
+    source.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(as_unix_text(bytes))
 }
 

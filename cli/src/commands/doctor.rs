@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use rota_core::config::{Config, Source};
-use rota_core::hardware::Means;
+use rota_core::hardware::EnforcedBy;
 use rota_core::policy::Policy;
 use rota_core::units::Mib;
 use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
@@ -244,7 +244,7 @@ fn node(node: &NodeView) -> Option<Finding> {
         "start Rota without that variable"
     } else if note.contains("as root") {
         "where several people share the machine, run `sudo rota install`"
-    } else if enforcement.memory == Means::Cgroup && note.contains("/dev") {
+    } else if enforcement.memory == EnforcedBy::Cgroup && note.contains("/dev") {
         "run `sudo nvidia-smi`, which makes them"
     } else {
         UNIFIED

@@ -271,6 +271,6 @@ impl LogFile<'_> {
 fn unavailable(error: io::Error) -> Unavailable {
     Unavailable {
         not_found: error.kind() == ErrorKind::NotFound,
-        why: crate::wire::link::parting(&error),
+        why: crate::wire::link::disconnect_reason(&error),
     }
 }

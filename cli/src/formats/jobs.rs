@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use rota_core::job::{
     Action, ArraySpec, Begin, Cause, Claim, Condition, Constraint, Dependency, EndFacts, Ending,
-    Finish, Given, Gpus, GresList, HeldCard, Hindrance, Hold, HostMemory, Job, JobEvent, JobId,
-    JobOptions, JobRef, JobState, Meeting, NotBefore, Part, PipeFault, Pipes, Promotion, Rank,
-    Reading, Recipients, Request, Run, RunId, Sent, Signal, SlurmJob, Spec, Status, Stop,
-    StopPurpose, SubmitCommand, Task, Trigger, Warning,
+    Finish, Given, Gpus, GresList, HeldCard, Hold, HostMemory, Job, JobEvent, JobId, JobOptions,
+    JobRef, JobState, NotBefore, Part, PipeFault, Pipes, Promotion, PutOffReason, Rank, Reading,
+    Recipients, RemoteSubmission, Rendezvous, Request, Run, RunId, Signal, SlurmJob, Spec, Status,
+    Stop, StopPurpose, SubmitCommand, Task, Trigger, Warning,
 };
 use rota_core::units::{Mib, Span, Time, TimeLimit, Vram};
 use rota_core::words::Name;
@@ -25,7 +25,7 @@ frozen! {
         id: JobId, count: u32, task: Option<Task>, spec: Arc<Spec>, submit: Time, place: u64,
         placed: Time, due: Option<Time>, status: Status, hold: Option<Hold>,
         not_before: Option<NotBefore>, awaits: Dependency, promotion: Option<Promotion>,
-        claim: Option<Arc<Claim>>, sent: Option<Arc<Sent>>, runs: Vec<Run>,
+        claim: Option<Arc<Claim>>, sent: Option<Arc<RemoteSubmission>>, runs: Vec<Run>,
         #[serde(rename = "deeds")] events: Vec<JobEvent>
     }
     struct JobRef { id: JobId, index: Option<u32> }
@@ -97,14 +97,14 @@ frozen! {
     struct NotBefore { time: Time, relative: bool }
     struct Promotion { scope: Option<Name>, serial: u64 }
     struct Claim { as_owner: bool, partition: Name, parts: Vec<Part>; added made: Option<Time> }
-    struct Sent {
+    struct RemoteSubmission {
         partition: Name, since: Time, id: Option<u64>, reason: Option<String>,
         expected_start: Option<Time>, withdrawn: Option<(Name, Time)>
     }
 
     struct Run {
         start: Time, account: Name, partition: Name, cpus: u32, parts: Vec<Part>,
-        meeting: Option<Meeting>, backfilled: bool, end: Option<(Time, JobState)>
+        meeting: Option<Rendezvous>, backfilled: bool, end: Option<(Time, JobState)>
     }
     struct Part {
         node: Name, cards: Vec<HeldCard>, owned: u32, borrowed: u32, finish: Option<Finish>,
@@ -112,7 +112,7 @@ frozen! {
         added facts: Option<Arc<EndFacts>>, seniority: Option<u32>
     }
     struct HeldCard { index: u32, uuid: Name }
-    struct Meeting { address: String, port: u16 }
+    struct Rendezvous { address: String, port: u16 }
     struct Reading {
         gpu_percent: Option<u8>, peak_vram: Option<Mib>, peak_mem: Option<Mib>, idle: Span,
         strayed: bool
@@ -121,9 +121,9 @@ frozen! {
         Exited(code: i32), TimedOut(code: i32), Stopped(code: Option<i32>),
         NotLaunched { code: i32, why: String }, SupervisorLost, Rebooted, Declined(why: String),
         NodeFault(why: String), GivenUp { requeue: bool }, OutOfMemory { code: i32, why: String },
-        Postponed, PutOff(hindrance: Hindrance)
+        Postponed, PutOff(hindrance: PutOffReason)
     }
-    enum Hindrance { OtherFolder, OutputTaken, Shortage(why: String) }
+    enum PutOffReason { OtherFolder, OutputTaken, Shortage(why: String) }
     struct EndFacts {
         by_signal: Option<bool>, killed: Vec<String>, unused: Pipes, pipe_fault: Option<PipeFault>
     }

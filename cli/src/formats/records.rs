@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rota_core::cluster::{Drain, Machine, Window};
 use rota_core::config::{Pins, Role};
-use rota_core::hardware::{CardInfo, Distance, Enforcement, Hardware, Means, Vendor};
+use rota_core::hardware::{CardInfo, Distance, EnforcedBy, Enforcement, Hardware, Vendor};
 use rota_core::job::{Job, JobId};
-use rota_core::schedule::{KeptTurn, KeptTurns, PastRun, Use};
-use rota_core::state::{Counters, Kept};
+use rota_core::schedule::{KeptTurn, KeptTurns, PartyUse, PastRun};
+use rota_core::state::{Counters, KeptCard};
 use rota_core::units::{Mib, Span, Time};
 use rota_core::usage::{UsageDay, UsageRow};
 use rota_core::words::Name;
@@ -79,26 +79,26 @@ impl Record for Job {
 
 impl Record for AuditEntry {}
 impl Record for Machine {}
-impl Record for Use {}
+impl Record for PartyUse {}
 impl Record for UsageDay {}
 impl Record for BTreeSet<JobId> {}
 
-as_is!(Distance, Vendor, Means, Role, Column, Cow<'static, str>);
+as_is!(Distance, Vendor, EnforcedBy, Role, Column, Cow<'static, str>);
 
 frozen! {
     struct Counters {
         next_id: JobId, next_place: u64, #[serde(rename = "last_deed")] last_event: u64,
         last_change: Time,
-        kept: BTreeMap<Name, Kept>;
+        kept: BTreeMap<Name, KeptCard>;
         added turns: KeptTurns
     }
     struct KeptTurns { all: Vec<KeptTurn>, by_age: Option<u64> }
     struct KeptTurn { place: u64, since: Time, nodes: Vec<Name> }
-    struct Kept { account: Name, until: Time }
+    struct KeptCard { account: Name, until: Time }
     struct Clock { boot_id: String, booted_ms: i64 }
 
 
-    struct Use {
+    struct PartyUse {
         account: Name, user: Option<Name>, amount: u64, at: Time, last_turn: Time,
         runs: Vec<PastRun>
     }
@@ -129,7 +129,7 @@ frozen! {
         is_unified: bool
     }
     struct Enforcement {
-        devices: Means, memory: Means, cpus: Means, vram: Means, note: Option<String>
+        devices: EnforcedBy, memory: EnforcedBy, cpus: EnforcedBy, vram: EnforcedBy, note: Option<String>
     }
     struct Drain { by: Option<Name>, reason: String, doubt: Option<(Name, Name)> }
     struct Window { from: Time, until: Time, reason: String }

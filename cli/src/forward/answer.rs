@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_core::job::{JobState, News, Sighting};
+use rota_core::job::{JobState, RemoteJobInfo, RemoteStatus};
 use rota_core::units::Time;
 
 use super::CallOutput;
@@ -12,11 +12,11 @@ use crate::wire::link::Unavailable;
 #[derive(Default)]
 pub struct Answer {
     /// What became of each submission, by token.
-    submissions: BTreeMap<String, News>,
+    submissions: BTreeMap<String, RemoteStatus>,
     /// Jobs by id, as seen in squeue, sacct, and the jobs' own notes.
-    queue: BTreeMap<u64, Sighting>,
-    past: BTreeMap<u64, Sighting>,
-    exits: BTreeMap<u64, Sighting>,
+    queue: BTreeMap<u64, RemoteJobInfo>,
+    past: BTreeMap<u64, RemoteJobInfo>,
+    exits: BTreeMap<u64, RemoteJobInfo>,
     /// sacct has said all that it will.
     is_complete: bool,
     /// The call ran to its end.
@@ -42,7 +42,7 @@ impl Answer {
             Some(Time(now.0.saturating_add_signed(seconds.clamp(-(1 << 32), 1 << 32) * 1000)))
         };
         let sighting = |id: &str, state, [nodes, start, end]: [&str; 3], exit: Option<ExitCode>| {
-            Some(Sighting {
+            Some(RemoteJobInfo {
                 id: id.parse().ok()?,
                 state,
                 reason: None,
@@ -59,15 +59,15 @@ impl Answer {
             let mut tell = |token: &str, news| drop(answer.submissions.insert(token.into(), news));
             match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
                 ["taken", token, id] => {
-                    tell(token, News::Seen(sighting(id, JobState::Pending, [""; 3], None)?))
+                    tell(token, RemoteStatus::Seen(sighting(id, JobState::Pending, [""; 3], None)?))
                 }
-                ["refused", token, ..] => tell(token, News::Refused(words())),
-                ["delayed", token, ..] => tell(token, News::Delayed(words())),
-                ["unsent", token] => tell(token, News::Unsent),
+                ["refused", token, ..] => tell(token, RemoteStatus::Refused(words())),
+                ["delayed", token, ..] => tell(token, RemoteStatus::Delayed(words())),
+                ["unsent", token] => tell(token, RemoteStatus::Unsent),
                 ["queue", id, word, nodes, start, end, status, reason, ..] => {
                     let seen = sighting(id, state(word), [nodes, start, end], exit_code(status))?;
                     let reason = (!["", "None"].contains(&reason)).then(|| reason.into());
-                    answer.queue.insert(seen.id, Sighting { reason, ..seen });
+                    answer.queue.insert(seen.id, RemoteJobInfo { reason, ..seen });
                 }
                 ["past", id, word, nodes, start, end, status] => {
                     let seen = sighting(id, state(word), [nodes, start, end], exit_code(status))?;
@@ -96,7 +96,7 @@ impl Answer {
     }
 
     /// `id` is what was known before the call.
-    pub fn news(&self, token: &str, id: Option<u64>) -> Option<News> {
+    pub fn news(&self, token: &str, id: Option<u64>) -> Option<RemoteStatus> {
         let Some(id) = id else { return self.submissions.get(token).cloned() };
         if !self.is_whole {
             return None;
@@ -104,8 +104,9 @@ impl Answer {
         let ended = self.past.get(&id).filter(|seen| seen.state.is_final());
         let own_note = if self.is_complete { self.exits.get(&id) } else { None };
         match self.queue.get(&id).or(ended).or(own_note) {
-            Some(seen) => Some(News::Seen(seen.clone())),
-            None => (self.is_complete && !self.past.contains_key(&id)).then_some(News::Forgotten),
+            Some(seen) => Some(RemoteStatus::Seen(seen.clone())),
+            None => (self.is_complete && !self.past.contains_key(&id))
+                .then_some(RemoteStatus::Forgotten),
         }
     }
 }
@@ -160,9 +161,9 @@ pub fn piece(call: CallOutput, offset: u64) -> Result<(u64, Vec<u8>), Unavailabl
 mod tests {
     use super::*;
 
-    fn outcome(text: &str) -> Option<Result<(JobState, Option<i32>), News>> {
+    fn outcome(text: &str) -> Option<Result<(JobState, Option<i32>), RemoteStatus>> {
         Answer::read(text.as_bytes(), Time(5_000_000)).news("t", Some(7)).map(|news| match news {
-            News::Seen(seen) => Ok((seen.state, seen.exit_code)),
+            RemoteStatus::Seen(seen) => Ok((seen.state, seen.exit_code)),
             other => Err(other),
         })
     }
@@ -180,7 +181,7 @@ mod tests {
         );
         assert_eq!(outcome(&[own, past, end].concat()), Some(Ok((JobState::Cancelled, Some(143)))));
         assert_eq!(outcome(&[own, end].concat()), Some(Ok((JobState::Completed, Some(0)))));
-        assert_eq!(outcome(end), Some(Err(News::Forgotten)));
+        assert_eq!(outcome(end), Some(Err(RemoteStatus::Forgotten)));
     }
 
     #[test]

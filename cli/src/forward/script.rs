@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rota_core::config::Forward;
-use rota_core::job::{Job, Sent};
+use rota_core::job::{Job, RemoteSubmission};
 use rota_core::slurm::sbatch_options;
 
 use crate::payload::{Environment, Mode, Submission, interpreter};
@@ -18,7 +18,7 @@ pub struct Script(Vec<u8>);
 /// A job as the cluster knows it.
 pub struct RemoteJob<'a> {
     pub job: &'a Job,
-    pub sent: &'a Sent,
+    pub sent: &'a RemoteSubmission,
     pub submission: &'a Submission,
     pub forward: &'a Forward,
 }
@@ -48,7 +48,7 @@ impl Script {
     }
 }
 
-pub fn token(job: &Job, sent: &Sent) -> String {
+pub fn token(job: &Job, sent: &RemoteSubmission) -> String {
     format!("rota-{}-{}", job.id, sent.since.0)
 }
 

@@ -9,8 +9,8 @@ use rota_core::cluster::Machine;
 use rota_core::command::{Filter, RuleChange, Selection};
 use rota_core::explain::Reason;
 use rota_core::job::{
-    Action, Claim, EndFacts, Ending, Finish, Hindrance, Job, JobId, JobOptions, JobState, Part,
-    PipeFault, Pipes, Reading, RunId, Spec, Status, Stop, StopPurpose,
+    Action, Claim, EndFacts, Ending, Finish, Job, JobId, JobOptions, JobState, Part, PipeFault,
+    Pipes, PutOffReason, Reading, RunId, Spec, Status, Stop, StopPurpose,
 };
 use rota_core::schedule::{KeptTurn, KeptTurns};
 use rota_core::state::Counters;
@@ -92,7 +92,7 @@ fn added_fields_of_a_job_keep_their_bytes() {
         });
     sample("endings", endings);
     let hindrances =
-        [Hindrance::OtherFolder, Hindrance::OutputTaken, Hindrance::Shortage("s".into())];
+        [PutOffReason::OtherFolder, PutOffReason::OutputTaken, PutOffReason::Shortage("s".into())];
     sample("put-off", hindrances.map(Finish::PutOff));
 }
 
@@ -179,7 +179,7 @@ fn added_fields_of_a_node_keep_their_bytes() {
         run: RUN,
         serial: 1,
         port: Ok(2),
-        hindrance: Some(Hindrance::OtherFolder),
+        hindrance: Some(PutOffReason::OtherFolder),
     };
     let ended = Report::Ended { run: RUN, finish, ago, reading, facts: facts() };
     sample("node-reports", [ended, prepared, Report::Inspected([(1, true)].into())]);

@@ -8,17 +8,17 @@ use std::fmt::Debug;
 use rota_core::cluster::{Drain, Machine, Window};
 use rota_core::config::Role;
 use rota_core::hardware::{
-    CardCondition, CardInfo, Distance, Enforcement, Hardware, Means, Outsider, Vendor,
+    CardCondition, CardInfo, Distance, EnforcedBy, Enforcement, Hardware, OutsideProcess, Vendor,
 };
 use rota_core::job::{
     Action, Begin, Cause, Claim, Condition, EndFacts, Ending, Finish, Given, HeldCard, Hold,
-    HostMemory, Job, JobEvent, JobId, JobState, Meeting, NotBefore, Part, Pipes, Promotion, Rank,
-    Reading, Recipients, Request, Run, RunId, Sent, Signal, Spec, Status, Stop, StopPurpose, Task,
-    Trigger, Warning,
+    HostMemory, Job, JobEvent, JobId, JobState, NotBefore, Part, Pipes, Promotion, Rank, Reading,
+    Recipients, RemoteSubmission, Rendezvous, Request, Run, RunId, Signal, Spec, Status, Stop,
+    StopPurpose, Task, Trigger, Warning,
 };
 use rota_core::policy;
-use rota_core::schedule::{KeptTurns, Use};
-use rota_core::state::{Counters, Kept};
+use rota_core::schedule::{KeptTurns, PartyUse};
+use rota_core::state::{Counters, KeptCard};
 use rota_core::units::{Mib, Span, Time};
 
 use crate::formats::{self, Format, Record, RecordError};
@@ -153,7 +153,7 @@ fn job(status: Status) -> Job {
         awaits: "after:1,afterok:2,afternotok:3,afterany:4,aftercorr:5,singleton".parse().unwrap(),
         promotion: Some(Promotion { scope: Some("physics".into()), serial: 22 }),
         sent: Some(
-            Sent {
+            RemoteSubmission {
                 partition: "campus".into(),
                 since: Time(71),
                 id: Some(72),
@@ -173,7 +173,7 @@ fn job(status: Status) -> Job {
             partition: "a".into(),
             cpus: 5,
             parts: vec![part("ws1")],
-            meeting: Some(Meeting { address: "ws1".into(), port: 6 }),
+            meeting: Some(Rendezvous { address: "ws1".into(), port: 6 }),
             backfilled: true,
             end,
         }],
@@ -231,7 +231,7 @@ fn other_records_keep_their_bytes() {
         next_place: 4,
         last_event: 9,
         last_change: Time(6),
-        kept: [("GPU-1".into(), Kept { account: "a".into(), until: Time(7) })].into(),
+        kept: [("GPU-1".into(), KeptCard { account: "a".into(), until: Time(7) })].into(),
     };
     record(
         "meta",
@@ -295,7 +295,7 @@ fn other_records_keep_their_bytes() {
     record("catalogue", store::Catalogue { commits: [(1, 2)].into(), end: 3 });
     record(
         "use",
-        Use {
+        PartyUse {
             account: "a".into(),
             user: Some("u".into()),
             amount: 1,
@@ -357,10 +357,10 @@ fn hardware() -> Hardware {
         is_unified: false,
     };
     let enforcement = Enforcement {
-        devices: Means::Variables,
-        memory: Means::Cgroup,
-        cpus: Means::Affinity,
-        vram: Means::Driver,
+        devices: EnforcedBy::Variables,
+        memory: EnforcedBy::Cgroup,
+        cpus: EnforcedBy::Affinity,
+        vram: EnforcedBy::Driver,
         note: Some("e".into()),
     };
     let distances = [Distance::Linked, Distance::Switch, Distance::Bridge, Distance::Numa]
@@ -460,8 +460,12 @@ fn a_nodes_messages_keep_their_bytes() {
     ]
     .map(|found| (run, found))
     .into();
-    let outside =
-        vec![Outsider { pid: 1, user: Some("u".into()), vram_mib: Some(2), job: Some(JobId(3)) }];
+    let outside = vec![OutsideProcess {
+        pid: 1,
+        user: Some("u".into()),
+        vram_mib: Some(2),
+        job: Some(JobId(3)),
+    }];
     let condition = CardCondition { trouble: Some("t".into()), outside, withheld: Mib(4) };
     let cards = [("u".into(), Load { used: Some(Mib(1)), utilisation: Some(2) })].into();
     message(

@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-use rota_core::hardware::{Enforcement, Means};
+use rota_core::hardware::{EnforcedBy, Enforcement};
 use rota_core::words::Name;
 use sha2::{Digest, Sha256};
 
@@ -104,16 +104,20 @@ impl Confiner {
     }
 
     pub fn enforcement(&self, sample: &Sample, driver_caps: bool) -> Enforcement {
-        let choose = |has, otherwise| if has { Means::Cgroup } else { otherwise };
+        let choose = |has, otherwise| if has { EnforcedBy::Cgroup } else { otherwise };
         let mut notes = Vec::from_iter(self.note.as_deref());
         if self.filters_devices && !self.hides_others(sample) {
             notes.push("the cards' device files are not in /dev");
         }
         Enforcement {
-            devices: choose(self.hides_others(sample), Means::Variables),
-            memory: choose(self.limits_memory, Means::Watched),
-            cpus: choose(self.limits_cpus, Means::Affinity),
-            vram: if driver_caps && self.base.is_some() { Means::Driver } else { Means::Watched },
+            devices: choose(self.hides_others(sample), EnforcedBy::Variables),
+            memory: choose(self.limits_memory, EnforcedBy::Watched),
+            cpus: choose(self.limits_cpus, EnforcedBy::Affinity),
+            vram: if driver_caps && self.base.is_some() {
+                EnforcedBy::Driver
+            } else {
+                EnforcedBy::Watched
+            },
             note: (!notes.is_empty()).then(|| notes.join("; ")),
         }
     }

@@ -31,12 +31,12 @@ pub use folders::{capture_path, runs_on_disk};
 use launcher::Launcher;
 use needs::{NeedsChecker, Unmet};
 use node_snapshot::NodeSnapshot;
-use rota_core::job::{Finish, Hindrance, RunId};
+use rota_core::job::{Finish, PutOffReason, RunId};
 use run_table::RunTable;
 use runner::Runner;
 use rustix::process::Signal;
-pub use sampler::SampleMode as Depth;
-use sampler::{SampleMode, Sampler};
+pub use sampler::SampleMode;
+use sampler::Sampler;
 use state::{NodeState, SharedState};
 
 use crate::instance::Instance;
@@ -158,7 +158,7 @@ impl Node {
             node.sampler.await_freed_memory(&cards, &node.state).await;
             let finish = record.finish.clone();
             node.state.lock().end_run(run, record);
-            if let Finish::PutOff(Hindrance::Shortage(why)) = finish {
+            if let Finish::PutOff(PutOffReason::Shortage(why)) = finish {
                 let pause = if why == watchdog::HANGS { HANG_PAUSE } else { needs::RECHECK_PAUSE };
                 node.needs.watch(needs, &why, pause);
             }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::unistd::User;
-use rota_core::job::{Finish, Hindrance};
+use rota_core::job::{Finish, PutOffReason};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -39,17 +39,17 @@ pub struct NeedsChecker {
 pub enum Unmet {
     /// The job's user or folder is not here.
     Missing(String),
-    Hindered(Hindrance),
+    Hindered(PutOffReason),
 }
 
 impl Unmet {
-    pub fn hindrance(&self) -> Option<Hindrance> {
+    pub fn hindrance(&self) -> Option<PutOffReason> {
         if let Unmet::Hindered(hindrance) = self { Some(hindrance.clone()) } else { None }
     }
 
     pub fn reason(&self) -> Option<&str> {
         match self {
-            Unmet::Missing(why) | Unmet::Hindered(Hindrance::Shortage(why)) => Some(why),
+            Unmet::Missing(why) | Unmet::Hindered(PutOffReason::Shortage(why)) => Some(why),
             Unmet::Hindered(_) => None,
         }
     }
@@ -58,7 +58,7 @@ impl Unmet {
 impl From<Failure> for Unmet {
     fn from((code, why): Failure) -> Unmet {
         if code == SHORTAGE {
-            Unmet::Hindered(Hindrance::Shortage(why))
+            Unmet::Hindered(PutOffReason::Shortage(why))
         } else {
             Unmet::Missing(why)
         }
@@ -116,7 +116,7 @@ impl Needs {
                         Err(error) if sys::is_shortage(&error) => {
                             return Err(failure("cannot look at the job's folder", &error));
                         }
-                        _ => return Ok(Err(Unmet::Hindered(Hindrance::OtherFolder))),
+                        _ => return Ok(Err(Unmet::Hindered(PutOffReason::OtherFolder))),
                     }
                 }
                 check_folder(&self.folder).map(|()| Ok((uid, gid)))
@@ -172,7 +172,7 @@ impl NeedsChecker {
                 Ok(unused_name.as_ref().is_some_and(exists))
             })?;
             if is_taken {
-                return Err(Unmet::Hindered(Hindrance::OutputTaken));
+                return Err(Unmet::Hindered(PutOffReason::OutputTaken));
             }
             let bound = TcpListener::bind(("0.0.0.0", 0)).and_then(|port| port.local_addr());
             Ok(bound.map_err(|error| failure("it has no free port", &error))?.port())
@@ -197,8 +197,8 @@ impl NeedsChecker {
         for check in checks {
             let Ok(Ok((key, found))) = timeout_at(deadline, check).await else { continue };
             match found {
-                Err(Unmet::Hindered(Hindrance::Shortage(_))) => continue,
-                Err(Unmet::Hindered(Hindrance::OtherFolder)) => is_there.insert(key, false),
+                Err(Unmet::Hindered(PutOffReason::Shortage(_))) => continue,
+                Err(Unmet::Hindered(PutOffReason::OtherFolder)) => is_there.insert(key, false),
                 _ => is_there.insert(key, true),
             };
         }

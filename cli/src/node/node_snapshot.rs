@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rota_core::hardware::{CardCondition, Hardware, Means, Vendor};
+use rota_core::hardware::{CardCondition, EnforcedBy, Hardware, Vendor};
 use rota_core::job::{Reading, RunId};
 use rota_core::units::{Mib, Span};
 use rota_core::words::Name;
@@ -144,7 +144,7 @@ impl NodeSnapshot {
             && self.sample.offered().all(|card| gpu::takes_cap(&card.info));
         let mut enforcement = self.confiner.enforcement(&self.sample, driver_caps);
         if self.is_simulated {
-            enforcement.devices = Means::Variables;
+            enforcement.devices = EnforcedBy::Variables;
         }
         Hardware {
             cpus: self.cpu_count,
@@ -188,7 +188,7 @@ impl NodeSnapshot {
             let condition = self.condition(card);
             let promised: u64 = self.assigned(card).values().flatten().map(|size| size.0).sum();
             let has_room = |size: Mib| promised + size.0 + condition.withheld.0 <= card.info.vram.0;
-            condition.objection().is_none() && slice.is_none_or(has_room)
+            condition.why_unfit().is_none() && slice.is_none_or(has_room)
         })
     }
 

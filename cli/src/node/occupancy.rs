@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_core::hardware::{CardCondition, Outsider, Vendor};
+use rota_core::hardware::{CardCondition, OutsideProcess, Vendor};
 use rota_core::job::RunId;
 use rota_core::units::Mib;
 
@@ -24,7 +24,7 @@ pub struct Occupancy<'a> {
     assigned: Assigned,
     /// The MiB that each assigned run's processes have. A run without a process is missing.
     used_by: BTreeMap<RunId, u64>,
-    outside: Vec<Outsider>,
+    outside: Vec<OutsideProcess>,
     /// The runs that use the card although they were not given it.
     unassigned: Vec<RunId>,
     /// The processes that the driver lists and `/proc` does not.
@@ -66,7 +66,7 @@ impl<'a> Occupancy<'a> {
                 _ if is_desktop => all.desktop_mib += mib,
                 (Some(info), run) => {
                     all.unassigned.extend(run);
-                    all.outside.push(Outsider {
+                    all.outside.push(OutsideProcess {
                         pid: process.pid,
                         user: Some(info.user.clone()),
                         vram_mib: process.vram.map(|size| size.0),
@@ -83,7 +83,7 @@ impl<'a> Occupancy<'a> {
         all
     }
 
-    pub fn outsiders(&self) -> &[Outsider] {
+    pub fn outsiders(&self) -> &[OutsideProcess] {
         &self.outside
     }
 

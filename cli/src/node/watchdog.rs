@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rota_core::job::{Finish, Hindrance};
+use rota_core::job::{Finish, PutOffReason};
 use rota_core::units::Span;
 use tokio::time::Instant;
 
@@ -69,7 +69,7 @@ impl Watchdog {
             Some((at + margin, Finish::TimedOut(KILLED)))
         });
         let start = (!self.has_started).then(|| {
-            (self.since + START_TIMEOUT, Finish::PutOff(Hindrance::Shortage(HANGS.into())))
+            (self.since + START_TIMEOUT, Finish::PutOff(PutOffReason::Shortage(HANGS.into())))
         });
         [stop, limit, start].into_iter().flatten().min_by_key(|&(at, _)| at)
     }

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::sync::{Mutex, PoisonError};
 
 use rota_core::job::{JobOptions, SubmitCommand};
-use rota_core::policy::{Call, Origin, PolicyHost, Program, Ruling};
+use rota_core::policy::{Call, Origin, PolicyHost, Program, ScriptResult};
 use rota_core::sim::{SCENARIO_NAME, ScenarioSource};
 use rota_core::words::Name;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -56,7 +56,7 @@ impl PolicyHost for Workers {
             .map_err(|why| format!("{why:#}"))
     }
 
-    fn run(&self, call: &Call) -> Ruling {
+    fn run(&self, call: &Call) -> ScriptResult {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let kept = std::iter::from_fn(|| idle().pop())
             .find_map(|mut worker| matches!(worker.child.try_wait(), Ok(None)).then_some(worker));
@@ -64,11 +64,11 @@ impl PolicyHost for Workers {
             Ok(worker) => worker,
             Err(error) => {
                 let why = sys::reason(&error);
-                return Ruling::failed(format!("cannot start a process for it: {why}"));
+                return ScriptResult::failed(format!("cannot start a process for it: {why}"));
             }
         };
         let Some(ruling) = worker.ask(call) else {
-            return Ruling::failed(worker.cause_of_death(call));
+            return ScriptResult::failed(worker.cause_of_death(call));
         };
         // After an error the worker may hold much memory, or a command that hangs.
         if ruling.error.is_none() && worker.programs.len() < MAX_PROGRAMS {
@@ -89,12 +89,12 @@ impl Worker {
     }
 
     /// The worker ends itself if the call takes too long.
-    fn ask(&mut self, call: &Call) -> Option<Ruling> {
+    fn ask(&mut self, call: &Call) -> Option<ScriptResult> {
         let request = call.to_json(self.programs.insert(call.script.id.clone())) + "\n";
         self.input.write_all(request.as_bytes()).ok()?;
         let mut answer = Vec::new();
         self.output.read_until(b'\n', &mut answer).ok()?;
-        answer.ends_with(b"\n").then(|| Ruling::from_json(&answer))
+        answer.ends_with(b"\n").then(|| ScriptResult::from_json(&answer))
     }
 
     fn cause_of_death(&mut self, call: &Call) -> String {

@@ -1,7 +1,7 @@
 //! `rota gpus` and `rota nodes`.
 
 use anyhow::Result;
-use rota_core::hardware::{Enforcement, Means};
+use rota_core::hardware::{EnforcedBy, Enforcement};
 use rota_core::job::Job;
 use rota_core::units::{Mib, Span, Time};
 use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
@@ -133,8 +133,8 @@ pub fn enforcement(nodes: &[NodeView]) {
 }
 
 pub fn levels(Enforcement { devices, memory, cpus, vram, .. }: &Enforcement) -> String {
-    let by = |means: &Means| match means {
-        Means::Watched => "watched".into(),
+    let by = |means: &EnforcedBy| match means {
+        EnforcedBy::Watched => "watched".into(),
         means => format!("by {means}"),
     };
     format!(

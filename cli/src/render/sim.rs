@@ -191,8 +191,8 @@ fn challenge(verdict: &Verdict) -> Result<()> {
         let met = if goal.met { "met" } else { "not met" };
         say!("  {met:<9}{} ({})", printable(&goal.text), goal.found);
     }
-    for objection in &verdict.objections {
-        say!("{}", wrapped(objection, "  "));
+    for why_unfit in &verdict.objections {
+        say!("{}", wrapped(why_unfit, "  "));
     }
     Ok(())
 }

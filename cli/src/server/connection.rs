@@ -20,7 +20,7 @@ use super::tunnels::TunnelRequest;
 use crate::daemon::{REQUEST_TIMEOUT, SHUTDOWN_TIMEOUT};
 use crate::quota::Quota;
 use crate::sys;
-use crate::wire::link::{Connection, Duplex, LARGEST_GREETING};
+use crate::wire::link::{Connection, Duplex, MAX_GREETING_BYTES};
 use crate::wire::run::ToSupervisor;
 use crate::wire::{CLIENT_HELLO, HELLO, Hello, Reply, Request, Target, frame};
 
@@ -159,7 +159,7 @@ async fn read_request<'a>(
     stream: &mut impl Duplex,
     quota: &'a Quota,
 ) -> io::Result<(Request, SemaphorePermit<'a>)> {
-    let client: Hello = frame::read_at_most(&mut *stream, LARGEST_GREETING).await?;
+    let client: Hello = frame::read_at_most(&mut *stream, MAX_GREETING_BYTES).await?;
     let read = quota.read(stream).await;
     match read.and_then(|(bytes, permit)| Ok((frame::decode(&bytes[4..])?, permit))) {
         stop @ Ok((Request::Stop, _)) => stop,

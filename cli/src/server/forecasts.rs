@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rota_core::explain::{Forecasts, Survey};
+use rota_core::explain::{self, Forecasts, Survey};
 use rota_core::job::{Job, JobId, Refusal};
 use rota_core::state::{Archive, Context, State};
 use rota_core::units::Time;
@@ -159,7 +159,7 @@ impl Forecaster {
 impl Round {
     fn answer(&mut self, now: Time, inbox: &Inbox, has_urgent: &AtomicBool) {
         let StateCopy { state, forecasts, .. } = &mut self.copy;
-        let survey = state.survey(now);
+        let survey = explain::survey(state, now);
         let cx = Context { now, archive: inbox };
         while let Some(ForecastQuery { replies, answer }) = self.queries.pop_front() {
             if !replies.is_closed() {

@@ -9,7 +9,7 @@ use rota_core::units::{Span, Time};
 
 use super::links::Links;
 use super::shared::Shared;
-use crate::store::despite_volumes;
+use crate::store::tolerate_volume_fault;
 use crate::wire::link::Order;
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -66,14 +66,14 @@ fn forget_batch(shared: &mut Shared, zone_offset: i64) -> Result<bool> {
     let mut has_more = false;
     if let Some(age) = retention.environment {
         let erased = shared.store.erase_environments(ago(age), &needed);
-        has_more |= despite_volumes(erased)? == Some(true);
+        has_more |= tolerate_volume_fault(erased)? == Some(true);
     }
     if let Some(age) = retention.history {
         let awaited = shared.state().live_jobs().flat_map(|job| &job.awaits.conditions);
         needed.extend(awaited.map(|condition| condition.on.id));
         let is_needed = |job: &Job| needed.contains(&job.origin());
         let forgotten = shared.store.forget_ended(ago(age), zone_offset, is_needed);
-        has_more |= despite_volumes(forgotten)? > Some(0);
+        has_more |= tolerate_volume_fault(forgotten)? > Some(0);
         shared.store.forget_refused(ago(age))?;
     }
     shared.store.forget_submit_keys(ago(SUBMIT_KEY_LIFE))?;

@@ -117,8 +117,8 @@ async fn greet(
 }
 
 async fn read_greeting(connection: &mut Connection) -> io::Result<(Version, Greeting)> {
-    let Version(theirs) = frame::read_at_most(&mut *connection, link::LARGEST_GREETING).await?;
-    let (Version(oldest), Version(ours)) = (link::OLDEST, link::VERSION);
+    let Version(theirs) = frame::read_at_most(&mut *connection, link::MAX_GREETING_BYTES).await?;
+    let (Version(oldest), Version(ours)) = (link::MIN_VERSION, link::VERSION);
     if !(oldest..=ours).contains(&theirs) {
         let behind = if theirs > ours { "the server first" } else { "the node" };
         let why = format!(
@@ -126,7 +126,7 @@ async fn read_greeting(connection: &mut Connection) -> io::Result<(Version, Gree
         );
         return Err(io::Error::new(ErrorKind::InvalidData, why));
     }
-    Ok((Version(theirs), frame::read_at_most(connection, link::LARGEST_GREETING).await?))
+    Ok((Version(theirs), frame::read_at_most(connection, link::MAX_GREETING_BYTES).await?))
 }
 
 /// Closing with bytes unread would reset the connection, and the reason could be lost.
@@ -157,10 +157,11 @@ async fn serve(
     match role {
         ConnectionRole::Joined => {}
         ConnectionRole::Work { link, orders } => {
-            let ended = link::converse(connection, silence_timeout.into(), orders, |report| {
+            let ended = link::exchange(connection, silence_timeout.into(), orders, |report| {
                 drop(inbox.send(Message::Report { node: node.clone(), link, report }))
             });
-            let why = ended.await.err().map(|error| link::parting(&error)).unwrap_or_default();
+            let why =
+                ended.await.err().map(|error| link::disconnect_reason(&error)).unwrap_or_default();
             inbox.send(Message::LinkLost { node, link, why })?;
         }
         ConnectionRole::Command(peer) => {

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use rota_core::command::{Acted, Caller, Selection};
 use rota_core::job::Action;
-use rota_core::state::Acting;
+use rota_core::state::ActionInProgress;
 use rota_core::words::counted;
 
 use super::audit;
@@ -23,7 +23,7 @@ pub struct LongCommands {
 }
 
 pub struct LongCommand {
-    acting: Acting,
+    acting: ActionInProgress,
     caller: Caller,
     action: Action,
     so_far: Acted,
@@ -44,7 +44,7 @@ impl LongCommands {
         selection: &Selection,
         replies: Replies,
     ) -> Result<()> {
-        match shared.state().begin_acting(&caller, action, selection, RECORDS_PER_STEP) {
+        match shared.state().begin_action(&caller, action, selection, RECORDS_PER_STEP) {
             Ok(acting) => {
                 let so_far = Acted::default();
                 self.step(shared, LongCommand { acting, caller, action, so_far, replies })?;
@@ -62,7 +62,7 @@ impl LongCommands {
     /// A command that has begun to act goes on even if its caller has gone.
     fn step(&mut self, shared: &mut Shared, mut command: LongCommand) -> Result<()> {
         let so_far = &mut command.so_far;
-        let acted = match shared.change(|state, cx| state.go_on_acting(cx, &mut command.acting)) {
+        let acted = match shared.change(|state, cx| state.step_action(cx, &mut command.acting)) {
             Ok(acted) => acted,
             Err(why) => {
                 let mut why = anyhow::Error::from(why);

@@ -212,7 +212,7 @@ fn remote_peer(
 ) -> Result<Peer, String> {
     check_user_name(user)?;
     let peer = Peer { caller: Caller::at(node.clone(), user.into()), uid, gid, read_only: None };
-    Ok(match shared.state().vouched(node, user.into()) {
+    Ok(match shared.state().caller_at(node, user.into()) {
         Ok(caller) => Peer { caller, ..peer },
         Err(why) => peer.into_read_only(why),
     })

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use rota_core::command::Effect;
-use rota_core::config::Happening;
+use rota_core::config::NotifyEvent;
 use rota_core::job::{Job, JobState, RunId};
 use rota_core::state::Changes;
 use rota_core::view::JobView;
@@ -33,7 +33,7 @@ struct Call {
 
 #[derive(Serialize)]
 struct Notice {
-    event: Happening,
+    event: NotifyEvent,
     time: u64,
     job: JobView,
     /// More than 1 when waiting tasks of an array end together.
@@ -65,25 +65,25 @@ impl Notifier {
             }
         };
         for job in &outbox.started {
-            tell(Happening::Start, job);
+            tell(NotifyEvent::Start, job);
         }
         for job in outbox.gone_idle.iter().filter_map(|&run| shared.state().job_in(run)) {
-            tell(Happening::Idle, job);
+            tell(NotifyEvent::Idle, job);
         }
         for effect in effects {
             if let Effect::Preempt(run) = effect
                 && let Some(job) = shared.state().job_in(*run)
             {
-                tell(Happening::Preemption, job);
+                tell(NotifyEvent::Preemption, job);
             }
         }
         for job in changes.jobs.iter().filter(|job| job.state().is_final()) {
-            let is_failure = has_failed(job) && hook.events.contains(&Happening::Failure);
-            tell(if is_failure { Happening::Failure } else { Happening::End }, job);
+            let is_failure = has_failed(job) && hook.events.contains(&NotifyEvent::Failure);
+            tell(if is_failure { NotifyEvent::Failure } else { NotifyEvent::End }, job);
         }
     }
 
-    fn enqueue(&mut self, shared: &Shared, command: Vec<String>, event: Happening, job: &Job) {
+    fn enqueue(&mut self, shared: &Shared, command: Vec<String>, event: NotifyEvent, job: &Job) {
         let job: Job = shared.state().measured(job.clone());
         let notice = Notice {
             event,
@@ -117,13 +117,13 @@ fn has_failed(job: &Job) -> bool {
     !matches!(job.state(), JobState::Completed | JobState::Cancelled | JobState::Preempted)
 }
 
-fn mail(event: Happening, job: &Job) -> Option<String> {
+fn mail(event: NotifyEvent, job: &Job) -> Option<String> {
     let slurm = job.spec.slurm.as_ref()?;
     let is_wanted = |kind: &str| match event {
-        Happening::Start => kind == "BEGIN",
-        Happening::Preemption => kind == "REQUEUE",
-        Happening::Idle => false,
-        Happening::End | Happening::Failure => {
+        NotifyEvent::Start => kind == "BEGIN",
+        NotifyEvent::Preemption => kind == "REQUEUE",
+        NotifyEvent::Idle => false,
+        NotifyEvent::End | NotifyEvent::Failure => {
             kind == "END"
                 || kind == "FAIL" && has_failed(job)
                 || kind == "TIME_LIMIT" && job.state() == JobState::Timeout

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rota_core::config::{PolicyRules, Role, ScriptText};
 use rota_core::job::{JobOptions, Refusal};
-use rota_core::policy::{Decision, Manner, Policy, Program, Question, Ruling, Script};
+use rota_core::policy::{CallMode, Decision, Policy, Program, Question, Script, ScriptResult};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tracing::{info, warn};
 
@@ -35,8 +35,8 @@ pub struct Policies {
 /// What the shadow script and the live one made of the same request.
 pub struct ShadowRuling {
     subject: String,
-    live: Ruling,
-    shadow: Ruling,
+    live: ScriptResult,
+    shadow: ScriptResult,
     _backlog: OwnedSemaphorePermit,
 }
 
@@ -122,7 +122,7 @@ impl Policies {
         subject: String,
         questions: Vec<Question>,
         options: JobOptions,
-        live: Ruling,
+        live: ScriptResult,
     ) {
         if !self.policy.scripts.contains_key(&Role::Shadow) {
             return;
@@ -133,7 +133,7 @@ impl Policies {
         };
         self.spawn_under(self.shadow_lock.clone(), move |policy, workers| {
             let shadow =
-                decide(policy, workers, Role::Shadow, &questions, &options, Manner::Rehearsal)
+                decide(policy, workers, Role::Shadow, &questions, &options, CallMode::DryRun)
                     .ruling;
             Message::ShadowDecided(ShadowRuling { subject, live, shadow, _backlog }.into())
         });
@@ -160,7 +160,7 @@ fn failing_program(text: &ScriptText) -> Program {
 
 /// The decision where no script has a say.
 pub fn unchanged(options: &JobOptions) -> Decision {
-    Decision { ruling: Ruling::default(), outcome: Ok(options.clone()) }
+    Decision { ruling: ScriptResult::default(), outcome: Ok(options.clone()) }
 }
 
 /// The tasks of an array may differ, and one update must do for all.
@@ -170,7 +170,7 @@ pub fn decide(
     role: Role,
     questions: &[Question],
     options: &JobOptions,
-    manner: Manner,
+    manner: CallMode,
 ) -> Decision {
     const UNLIKE: &str =
         "the submit policy treats the array's tasks differently; update them one by one";
@@ -185,7 +185,7 @@ pub fn decide(
 }
 
 /// Tells the admins what a script logged, and where it failed.
-pub fn record_ruling(shared: &mut Shared, subject: &str, ruling: &Ruling) -> Result<()> {
+pub fn record_ruling(shared: &mut Shared, subject: &str, ruling: &ScriptResult) -> Result<()> {
     for line in ruling.log.iter().filter(|line| !line.starts_with("debug: ")) {
         info!("policy: {line}");
     }

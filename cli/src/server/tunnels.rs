@@ -89,7 +89,7 @@ fn forwarded_output(
     require_run_on(&job, node)?;
     let is_output = matches!(target, Target::Output | Target::Errors);
     ensure!(is_output, "a forwarded job cannot be entered from here");
-    shared.state().require_reach_on(&peer.caller, &job, node, false)?;
+    shared.state().require_access_on(&peer.caller, &job, node, false)?;
     let owner = &job.spec.user;
     ensure!(peer.caller.user == *owner, "only its owner ({owner}) has the login that reads it");
     forwarding.serve_output(shared, &job, partition, *target)
@@ -100,7 +100,7 @@ fn service(shared: &Shared, links: &Links, request: &TunnelRequest) -> Result<Se
     let TunnelRequest { peer, node, target, .. } = request;
     let (state, caller) = (shared.state(), &peer.caller);
     let job = shared.job(request.job.into())?;
-    state.require_reach_on(caller, &job, node, matches!(target, Target::Supervisor))?;
+    state.require_access_on(caller, &job, node, matches!(target, Target::Supervisor))?;
     let service = match target {
         Target::Output | Target::Errors => {
             state.require_owner(caller, &job, "read the output of")?;

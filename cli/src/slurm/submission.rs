@@ -126,7 +126,7 @@ pub(super) fn environment(given: &Given) -> Environment {
     let is_given =
         |name: &OsString| export.zip(name.to_str()).is_some_and(|(list, name)| list.contains(name));
     environment.retain(|(name, _)| {
-        !rota_core::slurm::variables::is_a_jobs(&name.to_string_lossy()) || is_given(name)
+        !rota_core::slurm::variables::is_job_variable(&name.to_string_lossy()) || is_given(name)
     });
     let mut variables = vec![
         ("SLURM_SUBMIT_DIR", std::env::current_dir().unwrap_or_default().into_os_string()),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
-use rota_core::schedule::Use;
+use rota_core::schedule::PartyUse;
 use rota_core::units::Time;
 use rota_core::usage::UsageDay;
 use rota_core::words::Name;
@@ -49,7 +49,7 @@ pub enum BackupLine {
     Job(Box<Job>),
     Manifest(JobId, Box<Manifest>),
     Blob(Digest, Blob),
-    Use(Use),
+    Use(PartyUse),
     Audit(u64, AuditEntry),
     Machine(Name, Machine),
     Trust(Trust),
@@ -200,7 +200,7 @@ fn line(key: &[u8], value: &[u8]) -> Result<Option<BackupLine>> {
         keys::LIVE | keys::ENDED => BackupLine::Job(Job::decode(value)?.into()),
         keys::MANIFEST => BackupLine::Manifest(JobId(number()?), Manifest::decode(value)?.into()),
         keys::BLOB => BackupLine::Blob(rest.try_into()?, Blob::decode(value)?),
-        keys::USE => BackupLine::Use(Use::decode(value)?),
+        keys::USE => BackupLine::Use(PartyUse::decode(value)?),
         keys::USAGE => BackupLine::Usage(UsageDay::decode(value)?),
         keys::AUDIT => BackupLine::Audit(number()?, AuditEntry::decode(value)?),
         keys::MACHINE => BackupLine::Machine(str::from_utf8(rest)?.into(), Machine::decode(value)?),

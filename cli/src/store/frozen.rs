@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
-use rota_core::schedule::Use;
+use rota_core::schedule::PartyUse;
 use rota_core::state::Counters;
 use rota_core::units::Time;
 use rota_core::usage::UsageDay;
@@ -60,7 +60,7 @@ frozen! {
     enum BackupLine {
         RotaExport { format: u32 }, Config(text: String), Meta(meta: Meta), Job(job: Box<Job>),
         Manifest(origin: JobId, manifest: Box<Manifest>), Blob(hash: Digest, blob: Blob),
-        Use(entry: Use), Audit(serial: u64, entry: AuditEntry),
+        Use(entry: PartyUse), Audit(serial: u64, entry: AuditEntry),
         Machine(name: Name, machine: Machine), Trust(trust: Trust), Policy(programs: Programs),
         Refused(slot: u64, manifest: Box<Manifest>), End { lines: usize },
         Added(columns: crate::formats::Columns), Usage(day: UsageDay), Taken(at: Time)

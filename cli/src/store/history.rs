@@ -17,7 +17,7 @@ use rota_core::state::Archive;
 use rota_core::units::Time;
 
 use super::kv::Kv;
-use super::volumes::{despite_volumes, ids_of, volume_of};
+use super::volumes::{ids_of, tolerate_volume_fault, volume_of};
 use super::{Store, key, keys, numbered};
 use crate::formats::Record;
 
@@ -42,7 +42,7 @@ impl Store {
         let is_due = |store: &Store| store.recent >= KEPT_IN_MAIN + RECORDS_PER_MOVE;
         let may_move = is_due(self) && self.shelves_from <= Instant::now() && !self.is_exporting();
         if may_move && self.space.check(BYTES_PER_MOVE as u64).is_ok() {
-            if despite_volumes(self.move_oldest(RECORDS_PER_MOVE))?.is_none() {
+            if tolerate_volume_fault(self.move_oldest(RECORDS_PER_MOVE))?.is_none() {
                 self.shelves_from = Instant::now() + PAUSE_AFTER_FAULT;
             } else if is_due(self) {
                 return Ok(Some(Duration::ZERO));

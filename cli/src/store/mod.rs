@@ -27,14 +27,14 @@ pub use kv::Salt;
 pub use payloads::{Amendments, Count, Manifest};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
-use rota_core::schedule::Use;
+use rota_core::schedule::PartyUse;
 use rota_core::state::{Changes, Counters};
 use rota_core::units::Time;
 use rota_core::words::Name;
 pub use space::Space;
 pub use trust::{Invitation, Trust};
 use volumes::Volumes;
-pub use volumes::{Catalogue, despite_volumes};
+pub use volumes::{Catalogue, tolerate_volume_fault};
 
 use crate::audit::AuditEntry;
 use crate::formats::{Record, RecordError};
@@ -126,7 +126,7 @@ fn named(kind: u8, name: &str) -> Vec<u8> {
     [&[kind], name.as_bytes()].concat()
 }
 
-fn use_key(entry: &Use) -> Vec<u8> {
+fn use_key(entry: &PartyUse) -> Vec<u8> {
     named(keys::USE, &format!("{} {}", entry.account, entry.user.as_deref().unwrap_or_default()))
 }
 
@@ -278,7 +278,7 @@ impl Store {
         Ok(())
     }
 
-    pub fn uses(&self) -> Result<Vec<Use>> {
+    pub fn uses(&self) -> Result<Vec<PartyUse>> {
         self.kv.read_all(keys::USE)
     }
 

@@ -55,7 +55,7 @@ impl std::fmt::Display for VolumeFault {
 }
 
 /// For chores, which can wait: a volume's fault is logged and gives `None`.
-pub fn despite_volumes<T>(outcome: Result<T>) -> Result<Option<T>> {
+pub fn tolerate_volume_fault<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(why) if why.is::<VolumeFault>() => {
             tracing::warn!("{why:#}");

@@ -31,7 +31,7 @@ pub struct ScriptCopy {
 }
 
 impl Existing {
-    pub fn emptied_if(is_so: bool) -> Existing {
+    pub fn truncate_if(is_so: bool) -> Existing {
         if is_so { Existing::Truncate } else { Existing::Append }
     }
 }

@@ -30,12 +30,12 @@ impl JobOutput {
             let existing = if launch.claims_output {
                 Existing::Refuse
             } else {
-                Existing::emptied_if(launch.empty_output_first)
+                Existing::truncate_if(launch.empty_output_first)
             };
             let file = launch.output_file.as_ref().map(|path| open_output(path.as_ref(), existing));
             let file = file.transpose()?;
             let errors = launch.error_file.as_ref().map(|(path, empty_first)| {
-                open_output(path.as_ref(), Existing::emptied_if(*empty_first))
+                open_output(path.as_ref(), Existing::truncate_if(*empty_first))
             });
             let source = launch.input_file.as_ref().map(|path| open_input(path.as_ref()));
             Ok((file, errors.transpose()?, source.transpose()?))

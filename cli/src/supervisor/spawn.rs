@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use rota_core::job::{Finish, Hindrance};
+use rota_core::job::{Finish, PutOffReason};
 use rustix::fs::Access;
 use rustix::process::{Gid, Pid, Signal, Uid};
 use rustix::thread::{
@@ -110,8 +110,8 @@ pub fn failure(what: &str, error: &io::Error) -> Failure {
 pub fn unlaunched((code, why): Failure) -> Finish {
     match code {
         NODE_FAULT => Finish::NodeFault(why),
-        SHORTAGE => Finish::PutOff(Hindrance::Shortage(why)),
-        OUTPUT_TAKEN => Finish::PutOff(Hindrance::OutputTaken),
+        SHORTAGE => Finish::PutOff(PutOffReason::Shortage(why)),
+        OUTPUT_TAKEN => Finish::PutOff(PutOffReason::OutputTaken),
         code => Finish::NotLaunched { code, why: why.chars().take(800).collect() },
     }
 }

@@ -75,35 +75,6 @@ pub fn this_program() -> Command {
     command
 }
 
-/// Unmaps this program's code and constants, of which a process at rest needs little. What runs again
-/// comes back from the page cache, and the rest is the kernel's to reuse.
-pub fn release_code() {
-    let (here, maps) =
-        (release_code as fn() as usize, fs::read("/proc/self/maps").unwrap_or_default());
-    let maps = String::from_utf8_lossy(&maps);
-    let mappings = maps.lines().filter_map(|line| {
-        let mut fields = line.split(' ');
-        let ((start, end), mode, offset) =
-            (fields.next()?.split_once('-')?, fields.next()?, fields.next()?);
-        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-        let is_file = fields.nth(1)? != "0";
-        let is_head = is_file && mode == "r--p" && offset.bytes().all(|digit| digit == b'0');
-        Some((range, is_head || mode == "r-xp"))
-    });
-    let mappings: Vec<(std::ops::Range<usize>, bool)> = mappings.collect();
-    let Some(code) = mappings.iter().position(|(range, _)| range.contains(&here)) else { return };
-    let own = mappings[code.saturating_sub(1)..=code].iter();
-    for (range, _) in
-        own.filter(|&(range, is_pure)| *is_pure && range.end >= mappings[code].0.start)
-    {
-        // SAFETY: these are the executable's code and the start of its file, just below. Neither is
-        // ever written, so both read the same afterwards.
-        unsafe {
-            libc::madvise(range.start as *mut libc::c_void, range.len(), libc::MADV_DONTNEED)
-        };
-    }
-}
-
 /// A folder's entries. One that cannot be read has none.
 pub fn entries<P: AsRef<Path>>(folder: P) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(folder).into_iter().flatten().flatten()

@@ -12,11 +12,11 @@ pub struct Host {
     pub disk: BTreeMap<Vec<u8>, Vec<u8>>,
     pub is_full: bool,
     /// The next commit does not return, and its batch is lost or stored.
-    pub doom: Option<Doom>,
+    pub commit_fault: Option<CommitFault>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doom {
+pub enum CommitFault {
     Lost,
     Stored,
 }

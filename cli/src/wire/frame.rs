@@ -6,13 +6,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::formats::{self, Format};
 
-pub const LARGEST_FRAME: usize = 16 << 20;
+pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// Room for a longer frame is made only as its bytes arrive.
 const TRUSTED_LENGTH: usize = 16 << 10;
 
 pub fn encode(value: &impl Format) -> io::Result<Vec<u8>> {
     let mut frame = formats::encode(value, vec![0; 4]);
-    let length = checked(frame.len() - 4, LARGEST_FRAME)? as u32;
+    let length = checked(frame.len() - 4, MAX_FRAME_BYTES)? as u32;
     frame[..4].copy_from_slice(&length.to_le_bytes());
     Ok(frame)
 }
@@ -24,7 +24,7 @@ pub fn write(mut to: impl Write, value: &impl Format) -> io::Result<()> {
 pub fn read<T: Format>(mut from: impl Read) -> io::Result<T> {
     let mut header = [0; 4];
     from.read_exact(&mut header)?;
-    let length = checked(u32::from_le_bytes(header) as usize, LARGEST_FRAME)?;
+    let length = checked(u32::from_le_bytes(header) as usize, MAX_FRAME_BYTES)?;
     let mut body = Vec::with_capacity(length.min(TRUSTED_LENGTH));
     if from.take(length as u64).read_to_end(&mut body)? < length {
         return Err(ErrorKind::UnexpectedEof.into());
@@ -38,7 +38,7 @@ pub async fn write_async(mut to: impl AsyncWrite + Unpin, value: &impl Format) -
 }
 
 pub async fn read_async<T: Format>(from: impl AsyncRead + Unpin) -> io::Result<T> {
-    read_at_most(from, LARGEST_FRAME).await
+    read_at_most(from, MAX_FRAME_BYTES).await
 }
 
 pub async fn read_at_most<T: Format>(from: impl AsyncRead + Unpin, max: usize) -> io::Result<T> {

@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use rota_core::hardware::{CardCondition, CardInfo, Hardware};
-use rota_core::job::{EndFacts, Finish, Hindrance, JobId, Reading, RunId};
+use rota_core::job::{EndFacts, Finish, JobId, PutOffReason, Reading, RunId};
 use rota_core::units::{Mib, Span};
 use rota_core::words::Name;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -26,10 +26,10 @@ use crate::wire::run::{Launch, ToSupervisor};
 pub struct Version(pub u32);
 
 pub const VERSION: Version = Version(2);
-pub const OLDEST: Version = Version(1);
+pub const MIN_VERSION: Version = Version(1);
 
 /// The bound on all that is read before the other side is known.
-pub const LARGEST_GREETING: usize = 8 << 10;
+pub const MAX_GREETING_BYTES: usize = 8 << 10;
 
 pub type Secret = [u8; 32];
 
@@ -188,7 +188,7 @@ pub enum Report {
         run: RunId,
         serial: u64,
         port: Result<u16, String>,
-        hindrance: Option<Hindrance>,
+        hindrance: Option<PutOffReason>,
     },
     /// What the node gave as its reason to decline a job may no longer hold.
     Supplied(String),
@@ -241,7 +241,7 @@ pub struct Held {
 
 /// Sends and receives until the other side has gone unheard for `idle_timeout`, or there is nothing
 /// more to send. An empty message shows that a side is alive.
-pub async fn converse<In: Format, Out: Format>(
+pub async fn exchange<In: Format, Out: Format>(
     connection: impl Duplex,
     idle_timeout: Duration,
     mut outgoing: UnboundedReceiver<Out>,
@@ -272,7 +272,7 @@ pub async fn converse<In: Format, Out: Format>(
 }
 
 /// Why a connection ended, in a few words.
-pub fn parting(error: &io::Error) -> String {
+pub fn disconnect_reason(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::UnexpectedEof => "the connection was closed".into(),
         ErrorKind::TimedOut => "no answer".into(),

@@ -11,7 +11,7 @@ const MAX_SKIPPED: usize = 64;
 
 /// Why a node is closed to a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Closure<'a> {
+pub(crate) enum ClosedReason<'a> {
     /// The node's `users` leaves the job's user out.
     NotListed,
     /// The job came from an untrusted node, and would gain an admin's or coordinator's rights.
@@ -24,15 +24,15 @@ pub(crate) enum Closure<'a> {
     OtherFolder,
     Window(&'a Window),
     /// The job would run into the named user's desk hours, which begin and end at these times.
-    Desk(&'a Name, (Time, Time)),
+    DeskHours(&'a Name, (Time, Time)),
 }
 
-impl Closure<'_> {
+impl ClosedReason<'_> {
     /// When the closure begins and ends, if time alone will lift it.
     pub fn times(self) -> Option<(Time, Time)> {
         match self {
-            Closure::Window(window) => Some((window.from, window.until)),
-            Closure::Desk(_, times) => Some(times),
+            ClosedReason::Window(window) => Some((window.from, window.until)),
+            ClosedReason::DeskHours(_, times) => Some(times),
             _ => None,
         }
     }
@@ -41,30 +41,36 @@ impl Closure<'_> {
 impl Node {
     /// Why the node is closed to a job that starts at `start`. Without a `start`, only permanent
     /// reasons count. With [`Time::NEVER`], so do those that hold until further notice.
-    pub fn closure<'a>(&'a self, spec: &'a Spec, start: Option<Time>) -> Option<Closure<'a>> {
+    pub fn closed_reason<'a>(
+        &'a self,
+        spec: &'a Spec,
+        start: Option<Time>,
+    ) -> Option<ClosedReason<'a>> {
         if self.users.as_ref().is_some_and(|users| users.iter().all(|user| **user != *spec.user)) {
-            return Some(Closure::NotListed);
+            return Some(ClosedReason::NotListed);
         }
         if spec.from_untrusted && self.trusted {
-            return Some(Closure::Trusted);
+            return Some(ClosedReason::Trusted);
         }
         let desk = self.desk.as_ref().filter(|desk| desk.user != spec.user);
         let limit = spec.request.time_limit;
         if let Some(desk) = desk
             && limit.unwrap_or(Span(u64::MAX)) > desk.hours.longest_gap()
         {
-            return Some(Closure::TooLong(&desk.user, desk.hours.longest_gap()));
+            return Some(ClosedReason::TooLong(&desk.user, desk.hours.longest_gap()));
         }
         let start = start?;
         if spec.lacking_folder.contains(&self.name) && spec.needs_very_folder_on(&self.name) {
-            return Some(Closure::OtherFolder);
+            return Some(ClosedReason::OtherFolder);
         }
         if let Some((_, why)) = spec.passed_over.iter().find(|(node, _)| *node == self.name) {
-            return Some(Closure::PassedOver(why));
+            return Some(ClosedReason::PassedOver(why));
         }
-        let window = self.windows.iter().find(|window| window.until > start).map(Closure::Window);
-        let hours = desk
-            .and_then(|desk| Some(Closure::Desk(&desk.user, desk.hours.next(start, self.zone)?)));
+        let window =
+            self.windows.iter().find(|window| window.until > start).map(ClosedReason::Window);
+        let hours = desk.and_then(|desk| {
+            Some(ClosedReason::DeskHours(&desk.user, desk.hours.next(start, self.zone)?))
+        });
         let first = window.into_iter().chain(hours).min_by_key(|closure| closure.times())?;
         let (from, _) = first.times()?;
         (from < start.after_limit(limit)).then_some(first)
@@ -73,7 +79,7 @@ impl Node {
     /// The first time from `start` on at which the node is open to the job.
     pub fn next_opening(&self, spec: &Spec, mut start: Time) -> Option<Time> {
         for _ in 0..MAX_SKIPPED {
-            match self.closure(spec, Some(start)) {
+            match self.closed_reason(spec, Some(start)) {
                 Some(closure) => start = closure.times()?.1,
                 None => return Some(start),
             }

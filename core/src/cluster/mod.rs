@@ -8,13 +8,13 @@ mod shares;
 mod stock;
 
 use amounts::{Amounts, CPUS, FIRST_GRES};
-pub(crate) use closure::Closure;
+pub(crate) use closure::ClosedReason;
 pub use machine::{Drain, Machine, Window};
 pub(crate) use machine::{NodeReport, Presence};
-pub(crate) use shares::{Allowance, Share, Tenancy};
+pub(crate) use shares::{OwnedAmounts, Share, ShareUsage};
 
-use crate::config::{Config, Desk, NodeConfig, NodeSize, Owned, Owner, Zone};
-use crate::hardware::{CardInfo, Distance, Enforcement, Hardware, Outsider};
+use crate::config::{Config, DeskHours, NodeConfig, NodeSize, Owned, Owner, Zone};
+use crate::hardware::{CardInfo, Distance, Enforcement, Hardware, OutsideProcess};
 use crate::hostlist::natural_order;
 use crate::job::{Job, JobId, Spec};
 use crate::prelude::*;
@@ -38,7 +38,7 @@ pub(crate) struct Node {
     pub presence: Presence,
     pub drain: Option<Drain>,
     pub windows: Vec<Window>,
-    pub desk: Option<Desk>,
+    pub desk: Option<DeskHours>,
     pub zone: Zone,
     /// The only users whose jobs the node may run.
     pub users: Option<Vec<String>>,
@@ -67,7 +67,7 @@ pub(crate) struct Node {
     /// One for each account that owns part of the node.
     pub shares: Vec<Share>,
     /// What each of `shares` owns by amount.
-    pub allowances: Vec<Allowance>,
+    pub allowances: Vec<OwnedAmounts>,
     /// All that the node has.
     pub installed: Amounts,
     /// `installed` less the cards that are set aside; nothing unless the node is up and undrained.
@@ -86,7 +86,7 @@ pub(crate) struct Card {
     pub owner: Option<usize>,
     /// Why the card cannot be given.
     pub set_aside: Option<String>,
-    pub outside: Vec<Outsider>,
+    pub outside: Vec<OutsideProcess>,
     /// How much of the card's memory shared jobs may have now.
     pub shareable: Mib,
     /// The job that has the whole card.
@@ -206,7 +206,7 @@ impl Cluster {
     }
 
     /// Whether a job runs that has no time limit.
-    pub fn has_endless_job(&self) -> bool {
+    pub fn has_job_without_limit(&self) -> bool {
         let mut holdings = self.nodes.iter().flat_map(|node| node.holdings.values());
         holdings.any(|held| held.end == Time::NEVER)
     }
@@ -247,14 +247,14 @@ impl Node {
         // A typed figure caps a real node, and is never taken for more than the node has.
         let cpus = config.cpus.map_or(hardware.cpus, |most| most.min(hardware.cpus));
         let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
-        let mut installed = Amounts::of(&[cpus.into(), mem.min(Mib::LARGEST).0 as i64]);
+        let mut installed = Amounts::of(&[cpus.into(), mem.min(Mib::MAX).0 as i64]);
         installed.0.extend(config.gres.values().map(|&count| i64::from(count)));
         let cards = cards(hardware, simulated, &owners, &excluded, report, &mut installed);
         let whole = NodeSize { cards: cards.len() as u64, cpus: cpus.into(), mem: mem.0 };
         let allowance = |owner: &Owner| {
             let NodeSize { cards, cpus, mem } = owner.owned_size(whole);
             let any_cards = if matches!(owner.cards, Owned::Any(_)) { cards as i64 } else { 0 };
-            Allowance { any_cards, cpus: cpus as i64, mem: mem as i64 }
+            OwnedAmounts { any_cards, cpus: cpus as i64, mem: mem as i64 }
         };
         let share = |owner: &Owner| Share {
             account: owner.account.clone(),
@@ -307,7 +307,7 @@ impl Node {
     }
 
     /// Why the node gives nothing for now, in words that follow its name.
-    pub fn absence(&self) -> Option<String> {
+    pub fn why_unavailable(&self) -> Option<String> {
         match (self.presence, &self.drain) {
             (Presence::Down, _) => Some("is down".into()),
             (Presence::Silent(_), _) => Some("is silent".into()),
@@ -388,7 +388,7 @@ fn cards(
         let set_aside = if !simulated && report.machine.missing.contains(&info.uuid) {
             Some(hardware.note.as_deref().unwrap_or(MISSING).into())
         } else {
-            condition.objection()
+            condition.why_unfit()
         };
         let shareable = Mib(info.vram.0.saturating_sub(condition.withheld.0));
         let outside = if condition.trouble.is_none() { condition.outside } else { Vec::new() };

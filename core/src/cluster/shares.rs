@@ -18,7 +18,7 @@ pub(crate) struct Share {
 
 /// What a share owns by amount and not by name: cards, CPUs, and memory in MiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Allowance {
+pub(crate) struct OwnedAmounts {
     pub any_cards: i64,
     pub cpus: i64,
     pub mem: i64,
@@ -26,24 +26,24 @@ pub(crate) struct Allowance {
 
 /// Which jobs on a node run on their own account's share.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tenancy {
+pub(crate) struct ShareUsage {
     /// What those jobs leave of each share, in the order of `Node::shares`.
-    pub unused: Vec<Allowance>,
-    pub tenants: BTreeMap<JobId, Tenant>,
+    pub unused: Vec<OwnedAmounts>,
+    pub tenants: BTreeMap<JobId, OwnerJob>,
 }
 
 /// A job's use of its own account's share.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Tenant {
+pub(crate) struct OwnerJob {
     /// A position in `Node::shares`.
     pub share: usize,
     /// The job takes more than is owned, so it is a guest for the rest.
     pub overdrawn: bool,
 }
 
-impl Allowance {
-    pub fn plus(self, other: Allowance) -> Allowance {
-        Allowance {
+impl OwnedAmounts {
+    pub fn plus(self, other: OwnedAmounts) -> OwnedAmounts {
+        OwnedAmounts {
             any_cards: self.any_cards + other.any_cards,
             cpus: self.cpus + other.cpus,
             mem: self.mem + other.mem,
@@ -51,7 +51,7 @@ impl Allowance {
     }
 }
 
-impl Tenancy {
+impl ShareUsage {
     /// The jobs that were given a share have it first, in the order in which they were given it.
     /// What they leave goes to the account's other jobs, oldest first. An owner's job on other
     /// people's cards alone is a guest like any other.
@@ -59,14 +59,15 @@ impl Tenancy {
         node: &Node,
         holdings: impl Iterator<Item = &'a Holding>,
         accounts: &Accounts,
-    ) -> Tenancy {
-        let mut tenancy = Tenancy { unused: node.allowances.clone(), tenants: BTreeMap::new() };
+    ) -> ShareUsage {
+        let mut share_usage =
+            ShareUsage { unused: node.allowances.clone(), tenants: BTreeMap::new() };
         if node.shares.is_empty() {
-            return tenancy;
+            return share_usage;
         }
         let mut holdings: Vec<&Holding> = holdings.collect();
         holdings.sort_by_key(|held| (held.seniority.unwrap_or(u32::MAX), held.start, held.job));
-        for (share, left) in tenancy.unused.iter_mut().enumerate() {
+        for (share, left) in share_usage.unused.iter_mut().enumerate() {
             let owner = &node.shares[share].account;
             for held in holdings.iter().filter(|held| accounts.is_within(&held.spec.account, owner))
             {
@@ -79,11 +80,12 @@ impl Tenancy {
                 let within = cpus <= left.cpus && mem <= left.mem;
                 let by_amount =
                     if held.cards.is_empty() { within } else { unnamed > 0 && left.any_cards > 0 };
-                if cards(Some(share)) > 0 || (by_amount && !tenancy.tenants.contains_key(&held.job))
+                if cards(Some(share)) > 0
+                    || (by_amount && !share_usage.tenants.contains_key(&held.job))
                 {
                     let overdrawn = !within || (left.any_cards > 0 && unnamed > left.any_cards);
-                    tenancy.tenants.insert(held.job, Tenant { share, overdrawn });
-                    *left = Allowance {
+                    share_usage.tenants.insert(held.job, OwnerJob { share, overdrawn });
+                    *left = OwnedAmounts {
                         any_cards: (left.any_cards - unnamed).max(0),
                         cpus: (left.cpus - cpus).max(0),
                         mem: (left.mem - mem).max(0),
@@ -91,6 +93,6 @@ impl Tenancy {
                 }
             }
         }
-        tenancy
+        share_usage
     }
 }

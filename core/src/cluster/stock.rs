@@ -67,7 +67,7 @@ impl Node {
     }
 
     /// How many cards of a class are wholly free in `room`.
-    pub fn stock(&self, room: &Amounts, class: usize) -> i64 {
+    pub fn free_cards(&self, room: &Amounts, class: usize) -> i64 {
         let slots = room[self.first_card_slot..].iter().zip(&self.cards);
         room[class] - slots.filter(|&(&slot, card)| slot < 0 && card.class == class).count() as i64
     }
@@ -75,7 +75,7 @@ impl Node {
     /// How many cards of any class are wholly free in `room`.
     pub fn gpus_in(&self, room: &Amounts) -> i64 {
         let classes = FIRST_GRES + self.gres.len()..self.first_card_slot;
-        classes.map(|class| self.stock(room, class)).sum()
+        classes.map(|class| self.free_cards(room, class)).sum()
     }
 
     /// Whether there is enough of everything that `wanted` takes.
@@ -88,13 +88,14 @@ impl Node {
         let left = room.less(wanted);
         self.cards.iter().zip(slots).enumerate().all(|(at, (card, &want))| {
             (want == 0 || self.shared(&left, at) <= card.shareable.0 as i64)
-                && ((want == 0 && plain[card.class] == 0) || self.stock(&left, card.class) >= 0)
+                && ((want == 0 && plain[card.class] == 0)
+                    || self.free_cards(&left, card.class) >= 0)
         })
     }
 
     pub fn is_overcommitted(&self) -> bool {
         self.free[..self.first_card_slot].iter().any(|&left| left < 0)
-            || self.cards.iter().any(|card| self.stock(&self.free, card.class) < 0)
+            || self.cards.iter().any(|card| self.free_cards(&self.free, card.class) < 0)
     }
 
     pub(super) fn add_card_slots(&mut self) {

@@ -1,6 +1,6 @@
 //! A partition's `forward` table: the Slurm cluster that gets its jobs.
 
-use super::value::{Lapse, Text};
+use super::value::{SpanText, Text};
 use crate::prelude::*;
 use crate::units::{Mib, Span};
 
@@ -39,8 +39,8 @@ pub(super) struct ForwardTable {
     #[serde(default)]
     options: Vec<String>,
     setup: Option<String>,
-    poll: Option<Lapse>,
-    wait: Option<Lapse>,
+    poll: Option<SpanText>,
+    wait: Option<SpanText>,
     most_jobs: Option<usize>,
     login: Option<String>,
     #[serde(default)]
@@ -67,7 +67,7 @@ impl ForwardTable {
             .map(|CardTable { vram, kind, feature }| RemoteCard { vram: vram.0, kind, feature })
             .collect();
         gpus.sort_by_key(|card| card.vram);
-        let poll = poll.map_or(Span::from_secs(30), Lapse::span);
+        let poll = poll.map_or(Span::from_secs(30), SpanText::span);
         let is_rooted = |(here, there): (&String, &String)| {
             here.starts_with('/')
                 && (there.starts_with('/') || there == "~" || there.starts_with("~/"))
@@ -104,7 +104,7 @@ impl ForwardTable {
         if let Some((_, why)) = faults.into_iter().find(|&(is_so, _)| is_so) {
             return Err(why.into());
         }
-        let wait = wait.map_or(Span::from_secs(1800), Lapse::span);
+        let wait = wait.map_or(Span::from_secs(1800), SpanText::span);
         let most_jobs = most_jobs.unwrap_or(100);
         Ok(Forward { via, options, setup, poll, wait, most_jobs, login, gpus, folders })
     }

@@ -6,7 +6,7 @@ use core::marker::PhantomData;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 use toml::Spanned;
 
-use super::value::{Lapse, OneOrMany, Text, WithUnit};
+use super::value::{OneOrMany, SpanText, SpanWithUnit, Text};
 use crate::job::{Dependency, JOB_OPTIONS, JobOption, JobOptions, OptionKind};
 use crate::prelude::*;
 
@@ -24,9 +24,9 @@ pub(crate) struct JobTable<Expect> {
     pub id: Option<u32>,
     pub user: Option<String>,
     /// When the job is submitted.
-    pub at: Option<Lapse>,
+    pub at: Option<SpanText>,
     /// How long the job would run.
-    pub runs: Option<OneOrMany<WithUnit>>,
+    pub runs: Option<OneOrMany<SpanWithUnit>>,
     pub exit_code: Option<OneOrMany<u8>>,
     pub count: Option<u32>,
     pub interactive: Option<bool>,

@@ -2,7 +2,7 @@
 
 use toml::Spanned;
 
-use super::value::{Text, WithUnit};
+use super::value::{SpanWithUnit, Text};
 use super::{ConfigError, Source};
 use crate::job::WHOLE_CARD;
 use crate::prelude::*;
@@ -133,7 +133,7 @@ fn parse(per: Per, key: &str, value: &str) -> Result<(Resource, Option<u64>), St
         _ if value == "0" => 0,
         Resource::Vram => value.parse::<Vram>()?.size.0,
         Resource::Mem => value.parse::<Mib>()?.0,
-        Resource::Time => Text(value.parse::<WithUnit>()?).span().0,
+        Resource::Time => Text(value.parse::<SpanWithUnit>()?).span().0,
         _ => value
             .parse::<u32>()
             .map_err(|_| format!("`{value}` is not a count; write 4, or \"unlimited\""))?
@@ -165,7 +165,7 @@ impl Resource {
             Resource::Mem => format!("{} of host memory", Mib(amount)),
             Resource::Running => counted(amount, "running job"),
             Resource::Queued => counted(amount, "waiting or running job"),
-            Resource::Time if amount > Span::LONGEST.0 => "unlimited time".into(),
+            Resource::Time if amount > Span::MAX.0 => "unlimited time".into(),
             Resource::Time => format!("{} of time", Span(amount)),
         }
     }
@@ -174,7 +174,7 @@ impl Resource {
     pub fn figure(&self, amount: u64) -> Figure {
         match self {
             _ if self.counts_cards() => Figure(amount),
-            Resource::Time => Figure(Span(amount).min(Span::LONGEST).secs() * 1000),
+            Resource::Time => Figure(Span(amount).min(Span::MAX).secs() * 1000),
             _ => Figure(amount.saturating_mul(1000)),
         }
     }

@@ -34,17 +34,17 @@ pub(crate) use limits::{Limit, Per, Resource, Scope};
 use names::{Known, Named};
 pub use names::{check_name, check_user_name};
 pub use network::Network;
-pub(crate) use nodes::{Desk, MAX_CARDS, MAX_NODES, is_gpu_type_name};
+pub(crate) use nodes::{DeskHours, MAX_CARDS, MAX_NODES, is_gpu_type_name};
 pub use nodes::{NodeConfig, SpeaksFor};
 pub(crate) use owners::{NodeSize, Owned, Owner};
 pub(crate) use partitions::Partition;
-pub(crate) use policy::Spelling;
+pub(crate) use policy::GresSpelling;
 pub use policy::{Allow, OnError, PolicyLimits, PolicyRules, Role, ScriptSource, ScriptText};
 pub use retention::Retention;
 pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
-use value::{Lapse, Text, given};
-pub use watch::{CardRules, Happening, Notify};
+use value::{SpanText, Text, given};
+pub use watch::{CardRules, Notify, NotifyEvent};
 
 pub use crate::hostlist::check_node_name;
 use crate::job::{Gpus, HostMemory, JobOptions, NORMAL_QOS, Request};
@@ -147,11 +147,11 @@ struct SchedulerTable {
     order: Option<Text<Order>>,
     backfill: Option<Text<Backfill>>,
     placement: Option<Text<Placement>>,
-    grace: Option<Lapse>,
-    short_job: Option<Lapse>,
-    half_life: Option<Lapse>,
-    max_wait: Option<Lapse>,
-    max_delay: Option<Lapse>,
+    grace: Option<SpanText>,
+    short_job: Option<SpanText>,
+    half_life: Option<SpanText>,
+    max_wait: Option<SpanText>,
+    max_delay: Option<SpanText>,
 }
 
 #[derive(Deserialize)]
@@ -265,11 +265,11 @@ impl SchedulerTable {
             order: given(self.order).unwrap_or(Order::Fairshare),
             backfill: given(self.backfill).unwrap_or(Backfill::Predict),
             placement: given(self.placement).unwrap_or(Placement::Pack),
-            grace: self.grace.map_or(Span::from_secs(30), Lapse::span),
-            short_job: self.short_job.map_or(Span::from_secs(3600), Lapse::span),
-            half_life: self.half_life.map_or(days(7), Lapse::span),
-            max_wait: self.max_wait.map_or(days(3), Lapse::span),
-            max_delay: self.max_delay.map_or(days(2), Lapse::span),
+            grace: self.grace.map_or(Span::from_secs(30), SpanText::span),
+            short_job: self.short_job.map_or(Span::from_secs(3600), SpanText::span),
+            half_life: self.half_life.map_or(days(7), SpanText::span),
+            max_wait: self.max_wait.map_or(days(3), SpanText::span),
+            max_delay: self.max_delay.map_or(days(2), SpanText::span),
         }
     }
 }

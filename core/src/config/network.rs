@@ -3,7 +3,7 @@
 use core::net::SocketAddr;
 
 use super::names::NameList;
-use super::value::{Lapse, OneOrMany, SpanOrNever, Text, given};
+use super::value::{OneOrMany, SpanOrNever, SpanText, Text, given};
 use crate::prelude::*;
 use crate::units::Span;
 
@@ -29,9 +29,9 @@ pub(super) struct ClusterTable {
     pub name: Option<toml::Spanned<String>>,
     listen: Option<Text<Address>>,
     web: Option<Text<Address>>,
-    silent_after: Option<Lapse>,
+    silent_after: Option<SpanText>,
     give_up_after: Option<Text<SpanOrNever>>,
-    partner_wait: Option<Lapse>,
+    partner_wait: Option<SpanText>,
     drain_after: Option<u32>,
     #[serde(default)]
     same_folders: OneOrMany<Folder>,
@@ -46,13 +46,13 @@ impl ClusterTable {
     }
 
     pub fn network(&self) -> Network {
-        let silent_after = self.silent_after.map_or(Span::from_secs(15), Lapse::span);
+        let silent_after = self.silent_after.map_or(Span::from_secs(15), SpanText::span);
         Network {
             listen: given(self.listen).map(|address| address.0),
             web: given(self.web).map(|address| address.0),
             silent_after: silent_after.max(Span::from_secs(1)),
             give_up_after: given(self.give_up_after).and_then(|wait| wait.0),
-            partner_wait: self.partner_wait.map_or(Span::from_secs(45), Lapse::span),
+            partner_wait: self.partner_wait.map_or(Span::from_secs(45), SpanText::span),
             drain_after: self.drain_after.unwrap_or(5),
         }
     }

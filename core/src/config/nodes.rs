@@ -38,7 +38,7 @@ pub struct NodeConfig {
     pub(crate) speaks_for: SpeaksFor,
     /// The only users whose jobs the node may run.
     pub(crate) users: Option<Vec<String>>,
-    pub(crate) desk: Option<Desk>,
+    pub(crate) desk: Option<DeskHours>,
     /// Where the other nodes of a job reach this node.
     pub address: Option<String>,
 }
@@ -70,7 +70,7 @@ impl SpeaksFor {
 
 /// Desk hours: the times of the week in which a workstation runs only one user's jobs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Desk {
+pub(crate) struct DeskHours {
     pub user: Name,
     pub hours: Hours,
 }
@@ -216,7 +216,7 @@ impl NodeTable {
         Ok(NodeConfig {
             trusted: self.trusted == Some(true),
             users: self.users.as_ref().map(|users| users.0.clone()),
-            desk: self.desk.as_ref().map(|desk| Desk {
+            desk: self.desk.as_ref().map(|desk| DeskHours {
                 user: desk.user.as_str().into(),
                 hours: Hours::joined(&desk.hours.0),
             }),

@@ -5,7 +5,7 @@ use toml::Spanned;
 use super::cards::{CardList, CardName, Pins};
 use super::names::{Known, NameList};
 use super::partitions::node_names;
-use super::value::{Lapse, Text, given};
+use super::value::{SpanText, Text, given};
 use super::{ConfigError, Source};
 use crate::hardware::{CardInfo, Hardware};
 use crate::prelude::*;
@@ -54,8 +54,8 @@ pub(super) struct OwnerTable {
     count: Option<Spanned<u32>>,
     cpus: Option<u32>,
     mem: Option<Text<Mib>>,
-    keep: Option<Lapse>,
-    guest_min_run: Option<Lapse>,
+    keep: Option<SpanText>,
+    guest_min_run: Option<SpanText>,
 }
 
 pub(super) fn read(
@@ -84,8 +84,8 @@ pub(super) fn read(
                 cards: cards.clone(),
                 cpus: table.cpus,
                 mem: given(table.mem),
-                keep: table.keep.map_or(Span::ZERO, Lapse::span),
-                guest_min_run: table.guest_min_run.map_or(Span::ZERO, Lapse::span),
+                keep: table.keep.map_or(Span::ZERO, SpanText::span),
+                guest_min_run: table.guest_min_run.map_or(Span::ZERO, SpanText::span),
                 place: source.place(at.clone()),
             };
             if let Some(why) = owners.iter().find_map(|earlier| owner.clash_with(earlier)) {

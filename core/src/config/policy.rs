@@ -5,7 +5,7 @@ use core::ops::RangeInclusive;
 use toml::Spanned;
 
 use super::names::{self, Known, NameList};
-use super::value::{Lapse, OneOrMany, Text, given};
+use super::value::{OneOrMany, SpanText, Text, given};
 use super::{ConfigError, Source};
 use crate::prelude::*;
 use crate::units::Mib;
@@ -17,7 +17,7 @@ pub struct PolicyRules {
     pub(crate) canary_users: Vec<Name>,
     pub(crate) canary_accounts: Vec<Name>,
     pub on_error: OnError,
-    pub(crate) spelling: Spelling,
+    pub(crate) spelling: GresSpelling,
     pub allow: Allow,
     pub limits: PolicyLimits,
 }
@@ -61,7 +61,7 @@ worded_enum! {
 worded_enum!(OnError { Refuse = "refuse", Accept = "accept" });
 worded_enum! {
     /// How GPUs are written in `tres_per_node`, which differs between Slurm's releases.
-    Spelling { Colon = "gres:gpu", Slash = "gres/gpu", Bare = "gpu" }
+    GresSpelling { Colon = "gres:gpu", Slash = "gres/gpu", Bare = "gpu" }
 }
 
 #[derive(Default, Deserialize)]
@@ -72,12 +72,12 @@ pub(super) struct PolicyTable {
     shadow: Option<Spanned<String>>,
     canary: Option<CanaryTable>,
     on_error: Option<Text<OnError>>,
-    gres_spelling: Option<Text<Spelling>>,
+    gres_spelling: Option<Text<GresSpelling>>,
     #[serde(default)]
     allow: AllowTable,
     instructions: Option<Spanned<u64>>,
     memory: Option<Spanned<Text<Mib>>>,
-    time: Option<Spanned<Lapse>>,
+    time: Option<Spanned<SpanText>>,
 }
 
 #[derive(Deserialize)]
@@ -135,7 +135,7 @@ impl PolicyTable {
             canary_users,
             canary_accounts,
             on_error: given(self.on_error).unwrap_or(OnError::Refuse),
-            spelling: given(self.gres_spelling).unwrap_or(Spelling::Colon),
+            spelling: given(self.gres_spelling).unwrap_or(GresSpelling::Colon),
             allow: Allow {
                 read: source.convert(&self.allow.read, whole_paths)?.unwrap_or_default(),
                 write: source.convert(&self.allow.write, whole_paths)?.unwrap_or_default(),

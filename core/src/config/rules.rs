@@ -76,7 +76,7 @@ impl Config {
     }
 
     /// Whether any job could ever start where there is no room for it.
-    pub(crate) fn has_evictors(&self) -> bool {
+    pub(crate) fn has_preemptors(&self) -> bool {
         !self.owners.is_empty() || self.standings().any(|standing| !standing.preempts.is_empty())
     }
 

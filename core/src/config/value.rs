@@ -12,10 +12,10 @@ use crate::units::Span;
 pub(crate) struct Text<T>(pub T);
 
 /// A duration in TOML. A bare number is refused: to Slurm it is minutes, to most people seconds.
-pub(crate) type Lapse = Text<WithUnit>;
+pub(crate) type SpanText = Text<SpanWithUnit>;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct WithUnit(Span);
+pub(crate) struct SpanWithUnit(Span);
 
 /// A duration, or `forever` or `never`.
 #[derive(Clone, Copy)]
@@ -30,19 +30,19 @@ pub(crate) fn given<T>(text: Option<Text<T>>) -> Option<T> {
     text.map(|text| text.0)
 }
 
-impl Lapse {
+impl SpanText {
     pub fn span(self) -> Span {
         self.0.0
     }
 }
 
-impl FromStr for WithUnit {
+impl FromStr for SpanWithUnit {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<WithUnit, String> {
+    fn from_str(text: &str) -> Result<SpanWithUnit, String> {
         match text.parse::<u64>() {
             Ok(1..) => Err(format!("{text} needs a unit; write \"{text}s\" or \"{text}m\"")),
-            _ => text.parse().map(WithUnit),
+            _ => text.parse().map(SpanWithUnit),
         }
     }
 }
@@ -53,7 +53,7 @@ impl FromStr for SpanOrNever {
     fn from_str(text: &str) -> Result<SpanOrNever, String> {
         match text {
             "forever" | "never" => Ok(SpanOrNever(None)),
-            _ => text.parse().map(|WithUnit(span)| SpanOrNever(Some(span))),
+            _ => text.parse().map(|SpanWithUnit(span)| SpanOrNever(Some(span))),
         }
     }
 }

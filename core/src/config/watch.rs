@@ -16,11 +16,11 @@ pub struct CardRules {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notify {
     pub command: Vec<String>,
-    pub events: Vec<Happening>,
+    pub events: Vec<NotifyEvent>,
 }
 
 worded_enum! {
-    Happening { Start = "start", End = "end", Failure = "failure", Preemption = "preemption", Idle = "idle" }
+    NotifyEvent { Start = "start", End = "end", Failure = "failure", Preemption = "preemption", Idle = "idle" }
 }
 
 #[derive(Default, Deserialize)]
@@ -35,7 +35,7 @@ pub(super) struct CardsTable {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct NotifyTable {
     command: OneOrMany<String>,
-    events: Option<OneOrMany<Happening>>,
+    events: Option<OneOrMany<NotifyEvent>>,
 }
 
 /// A duration other than 0. Many write 0 to mean "off", and here it would mean "at once".
@@ -68,7 +68,7 @@ impl CardsTable {
 impl NotifyTable {
     /// A `command` of one string is a line for the shell.
     pub fn notify(&self) -> Result<Notify, &'static str> {
-        use Happening::{End, Failure, Idle, Preemption, Start};
+        use NotifyEvent::{End, Failure, Idle, Preemption, Start};
         let command = match &self.command.0[..] {
             words if words.first().is_none_or(|first| first.trim().is_empty()) => {
                 return Err("`command` names no program");

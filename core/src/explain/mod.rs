@@ -25,6 +25,7 @@ use crate::units::{Figure, Time};
 use crate::words::worded_enum;
 
 worded_enum! {
+    #[cfg_attr(test, derive(ts_rs::TS))]
     Reason {
         Resources = "resources",
         Priority = "priority",
@@ -39,6 +40,7 @@ worded_enum! {
 
 /// The answer of `rota why`. A job that is not waiting has only a text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Why {
     pub reason: Option<Reason>,
     pub text: String,
@@ -53,6 +55,7 @@ pub struct Why {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct LimitUse {
     pub scope: String,
     pub resource: String,

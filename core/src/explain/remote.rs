@@ -3,7 +3,7 @@
 use super::{Reason, Why};
 use crate::forecast::departures;
 use crate::forward::{Route, RouteLimit, route_for, routes, sent_specs};
-use crate::job::{Job, Sent};
+use crate::job::{Job, RemoteSubmission};
 use crate::message::describe_limit;
 use crate::prelude::*;
 use crate::state::{CANCEL_TIMEOUT, Context, State};
@@ -88,7 +88,7 @@ pub(super) fn afterword(state: &State, job: &Job) -> String {
     withdrawn + &trouble(state, job, &sent.partition)
 }
 
-fn whereabouts(Sent { partition, id, reason, .. }: &Sent) -> String {
+fn whereabouts(RemoteSubmission { partition, id, reason, .. }: &RemoteSubmission) -> String {
     match (id, reason) {
         (Some(id), Some(reason)) => {
             format!("It waits on {partition} as job {id}, for the reason {reason}.")

@@ -2,12 +2,12 @@
 
 use super::text::label;
 use super::{Survey, Why};
-use crate::cluster::{Allowance, Node, Share};
+use crate::cluster::{Node, OwnedAmounts, Share};
 use crate::config::Order;
 use crate::job::{Job, JobId};
 use crate::message::describe_limit;
 use crate::prelude::*;
-use crate::schedule::{Breach, Kept, PassSnapshot, PlacementRequest, lowest_class, of_request};
+use crate::schedule::{Breach, KeptCard, PassSnapshot, PlacementRequest, lowest_class, of_request};
 use crate::state::State;
 use crate::units::{Mib, Time};
 use crate::words::{counted, listed};
@@ -34,7 +34,7 @@ fn kept_cards(
 ) -> impl Iterator<Item = String> {
     let barred = node.cards.iter().filter(|card| placement.barred.contains(&&card.info.uuid));
     barred.filter(|card| card.info.suits(placement.request())).filter_map(move |card| {
-        let Kept { account, until } = state.inputs().kept_cards.get(&card.info.uuid)?;
+        let KeptCard { account, until } = state.inputs().kept_cards.get(&card.info.uuid)?;
         let card = node.card_id(card);
         let left = (*until - now).rough();
         Some(format!("{card} is kept for its owner, {account}, for {left} more."))
@@ -49,7 +49,7 @@ fn of_share(
     share: usize,
 ) -> Option<String> {
     let node = &snapshot.nodes[at];
-    let tenancy = &snapshot.tenancies[at];
+    let share_usage = &snapshot.share_usages[at];
     let Share { account, place, guest_min_run, .. } = &node.shares[share];
     let name = &node.name;
     if !placement.owns(node, share) {
@@ -58,18 +58,18 @@ fn of_share(
         let rule = "with --no-requeue it never borrows";
         return Some(format!("What is free on {name} belongs to {account} ({place}), and {rule}."));
     }
-    let is_tenant = |job: JobId| tenancy.tenants.contains_key(&job);
+    let is_tenant = |job: JobId| share_usage.tenants.contains_key(&job);
     if snapshot.holdings(at).any(|held| !is_tenant(held.job) && held.start + *guest_min_run > now) {
         return Some(format!("Guests on {name} may run for {guest_min_run} first ({place})."));
     }
     let named = node.cards.iter().filter(|card| card.owner == Some(share));
     let unused = named.clone().filter(|card| !card.job.is_some_and(is_tenant));
-    let amounts = |named: usize, Allowance { any_cards, cpus, mem }| {
+    let amounts = |named: usize, OwnedAmounts { any_cards, cpus, mem }| {
         let cards = counted(named as i64 + any_cards, "card");
         format!("{cards}, {} and {}", counted(cpus, "CPU"), Mib(mem as u64).rough())
     };
     let all = amounts(named.count(), node.allowances[share]);
-    let left = amounts(unused.count(), tenancy.unused[share]);
+    let left = amounts(unused.count(), share_usage.unused[share]);
     Some(format!("{account} owns {all} of {name} ({place}), and could still reclaim {left}."))
 }
 

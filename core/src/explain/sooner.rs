@@ -62,7 +62,7 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec
                 .cluster()
                 .nodes
                 .iter()
-                .filter_map(|node| node.closure(&job.spec, Some(now))?.times());
+                .filter_map(|node| node.closed_reason(&job.spec, Some(now))?.times());
             closures.map(|(from, _)| from - now).max().unwrap_or_default()
         }
     };

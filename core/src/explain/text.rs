@@ -66,7 +66,7 @@ pub(super) fn waiting(
         (Ok(start), _) if blockers.is_empty() => {
             Some(format!("It should start in {}.", (start - now).rough()))
         }
-        (Ok(start), _) if state.cluster().has_endless_job() => Some(format!(
+        (Ok(start), _) if state.cluster().has_job_without_limit() => Some(format!(
             "It should start in {}, if jobs run to their time limits and those with none run on.",
             (start - now).rough()
         )),

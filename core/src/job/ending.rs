@@ -140,16 +140,24 @@ pub enum Finish {
     /// The check before the launch found a card unfit, so the run was not started.
     Postponed,
     /// The run was not started, and the job waits again.
-    PutOff(Hindrance),
+    PutOff(PutOffReason),
 }
 
 /// Why a node put off a launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hindrance {
+pub enum PutOffReason {
     /// The node lacks the very folder that the job was submitted from.
     OtherFolder,
     /// A file that the job did not make has the name of its default output file.
     OutputTaken,
     /// The node is short of something for now, and will say when to try again.
     Shortage(String),
+}
+
+impl Finish {
+    /// What this end means if the run's node rebooted before it could report it. A shutdown sends
+    /// HUP, KILL or TERM to a job before it reaches the supervisor, so the job did not fail by itself.
+    pub fn before_reboot(self) -> Finish {
+        if matches!(self, Finish::Exited(129 | 137 | 143)) { Finish::Rebooted } else { self }
+    }
 }

@@ -5,6 +5,7 @@ use crate::text::split_optional;
 
 /// An array takes one id for itself and the next ones for its tasks, in index order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct JobId(pub u64);
 
 /// A job as people write it: `12` (a job, or a whole array) or `12_3` (one task).

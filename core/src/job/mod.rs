@@ -27,15 +27,15 @@ pub use constraint::Constraint;
 pub use conventions::{Conventions, SlurmVariables};
 pub(crate) use dependency::MAX_CONDITIONS;
 pub use dependency::{Condition, Dependency, Trigger};
-pub use ending::{Cause, EndFacts, Ending, Finish, Hindrance, PipeFault, Pipes};
+pub use ending::{Cause, EndFacts, Ending, Finish, PipeFault, Pipes, PutOffReason};
 pub(crate) use history::MAX_EVENTS;
 pub use history::{Given, JobEvent};
 pub use id::{JobId, JobRef, RunId};
 pub use options::{Begin, Gpus, GresList, JOB_OPTIONS, JobOption, JobOptions, OptionKind};
 pub use refusal::{Refusal, Topic};
-pub use remote::{News, Sent, Sighting, forwarding_partition};
+pub use remote::{RemoteJobInfo, RemoteStatus, RemoteSubmission, forwarding_partition};
 pub use request::{HostMemory, Request};
-pub use run::{Claim, HeldCard, Meeting, Part, Reading, Run, WHOLE_CARD};
+pub use run::{Claim, HeldCard, Part, Reading, Rendezvous, Run, WHOLE_CARD};
 pub use set::{JobList, JobSet};
 pub use signal::{Signal, Warning};
 pub use slurm::{SlurmJob, SubmitCommand, spread};
@@ -72,7 +72,7 @@ pub struct Job {
     /// What the job has preempted for, and gets as soon as that is free.
     pub claim: Option<Arc<Claim>>,
     /// The job's submission to another cluster. The job is pending until it starts there.
-    pub sent: Option<Arc<Sent>>,
+    pub sent: Option<Arc<RemoteSubmission>>,
     /// Each start of the job, oldest first.
     pub runs: Vec<Run>,
     pub events: Vec<JobEvent>,
@@ -178,6 +178,7 @@ pub struct Promotion {
 
 worded_enum! {
     /// A job's state, or a run's outcome.
+    #[cfg_attr(test, derive(ts_rs::TS))]
     JobState {
         Pending = "pending",
         Running = "running",
@@ -223,8 +224,8 @@ impl Job {
             && (self.runs.is_empty() && self.sent.is_none() || others == 0)
             && self.request().nodes > 0
             && self.runs.iter().all(|run| !run.parts.is_empty())
-            && self.request().host_memory() <= Some(Mib::LARGEST)
-            && self.request().vram.is_none_or(|vram| vram.size <= Mib::LARGEST)
+            && self.request().host_memory() <= Some(Mib::MAX)
+            && self.request().vram.is_none_or(|vram| vram.size <= Mib::MAX)
     }
 
     pub fn request(&self) -> &Request {
@@ -295,5 +296,15 @@ impl Job {
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = JobId> + use<> {
         (self.id.0..=self.last_id().0).map(JobId)
+    }
+}
+
+impl Spec {
+    /// Whether the job may run on this node only in the very folder that it was submitted from.
+    pub fn needs_very_folder_on(&self, node: &Name) -> bool {
+        self.folder.is_some()
+            && !self.any_folder
+            && self.from.as_ref() != Some(node)
+            && !self.request.nodelist.contains(node)
     }
 }

@@ -7,7 +7,7 @@ use crate::units::Time;
 /// A job's submission to another cluster. This record is stored before the cluster is asked, so
 /// from then on the job may be there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sent {
+pub struct RemoteSubmission {
     pub partition: Name,
     /// With the job's id, this time names the submission there, so it never moves with the clock.
     pub since: Time,
@@ -22,20 +22,20 @@ pub struct Sent {
 
 /// What a poll of the other cluster finds out about a forwarded job.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum RemoteStatus {
     /// The job is not there yet, for a reason that may pass.
     Delayed(String),
     Refused(String),
     /// The job is not there, and never will be.
     Unsent,
-    Seen(Sighting),
+    Seen(RemoteJobInfo),
     /// The job was there, and nothing tells how it ended.
     Forgotten,
 }
 
 /// A forwarded job as the other cluster's Slurm lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct RemoteJobInfo {
     pub id: u64,
     pub state: JobState,
     pub reason: Option<String>,

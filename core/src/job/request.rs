@@ -72,7 +72,7 @@ impl Request {
     }
 
     /// The fewest cards that any of the job's nodes gives.
-    pub(crate) fn least_gpus(&self) -> u32 {
+    pub(crate) fn min_gpus_per_node(&self) -> u32 {
         if self.nodes == 1 { self.gpus } else { self.gpus / self.nodes }
     }
 

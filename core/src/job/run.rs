@@ -18,7 +18,7 @@ pub struct Run {
     /// One for each node, by rank; never empty. All are held until the last has ended.
     pub parts: Vec<Part>,
     /// A run on several nodes gets this when all are ready, and is launched on none before.
-    pub meeting: Option<Meeting>,
+    pub meeting: Option<Rendezvous>,
     /// The run started while an earlier job was waiting for resources.
     pub backfilled: bool,
     /// When the run ended, and its outcome.
@@ -68,7 +68,7 @@ pub struct HeldCard {
 
 /// The rendezvous address, at which a run's other nodes reach its first.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Meeting {
+pub struct Rendezvous {
     pub address: String,
     pub port: u16,
 }

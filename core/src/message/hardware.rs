@@ -1,6 +1,6 @@
 //! Why no node could run a job, ever or for now, with the nearest thing on offer.
 
-use crate::cluster::{Card, Closure, Cluster, Node};
+use crate::cluster::{Card, ClosedReason, Cluster, Node};
 use crate::job::{Request, Topic};
 use crate::prelude::*;
 use crate::schedule::{Misfit, Offer, PlacementRequest};
@@ -54,7 +54,7 @@ fn lacking(cluster: &Cluster, placement: &PlacementRequest) -> Option<String> {
             "there are no nodes".into()
         }
         Misfit::Partition => "--nodelist and --exclude leave no node".into(),
-        Misfit::Closed => closed(node, node.closure(placement.spec, None)?, Time(0)),
+        Misfit::Closed => closed(node, node.closed_reason(placement.spec, None)?, Time(0)),
         Misfit::Features => no_features(cluster, request),
         Misfit::Gpus(0) => no_card(&eligible, request),
         Misfit::Gpus(have) => {
@@ -166,9 +166,10 @@ pub(crate) fn troubles(
                     .map(|why| format!("{} is set aside ({why})", node.card_id(card)))
                     .or(short)
             });
-            let closure =
-                node.closure(placement.spec, Some(now)).map(|closure| closed(node, closure, now));
-            node.absence().map(|why| format!("{} {why}", node.name)).or(closure).or(aside)
+            let closure = node
+                .closed_reason(placement.spec, Some(now))
+                .map(|closure| closed(node, closure, now));
+            node.why_unavailable().map(|why| format!("{} {why}", node.name)).or(closure).or(aside)
         })
 }
 
@@ -180,7 +181,7 @@ pub(crate) fn kept_off_by_folder(
 ) -> Option<String> {
     let is_kept_off = |node: &&Node| {
         placements.iter().any(|placement| {
-            node.closure(placement.spec, Some(now)) == Some(Closure::OtherFolder)
+            node.closed_reason(placement.spec, Some(now)) == Some(ClosedReason::OtherFolder)
                 && placement.fits_in(node, &node.installed)
         })
     };
@@ -203,7 +204,7 @@ pub(crate) fn confinement(node: &str, user: &str) -> String {
     )
 }
 
-fn closed(Node { name, .. }: &Node, closure: Closure, now: Time) -> String {
+fn closed(Node { name, .. }: &Node, closure: ClosedReason, now: Time) -> String {
     let when = match closure.times() {
         Some((from, _)) if from > now => {
             format!("in {}, before the job is sure to end", (from - now).rough())
@@ -212,22 +213,24 @@ fn closed(Node { name, .. }: &Node, closure: Closure, now: Time) -> String {
         None => String::new(),
     };
     match closure {
-        Closure::Trusted => {
+        ClosedReason::Trusted => {
             format!(
                 "{name} runs an admin's or a coordinator's job only if it came from the server or a trusted node"
             )
         }
-        Closure::NotListed => format!("{name} runs only the jobs of its `users`"),
-        Closure::TooLong(user, gap) => format!(
+        ClosedReason::NotListed => format!("{name} runs only the jobs of its `users`"),
+        ClosedReason::TooLong(user, gap) => format!(
             "{name} takes jobs of others than {user} only between desk hours, with a --time of at most {gap}"
         ),
-        Closure::OtherFolder => other_folder(&[name]),
-        Closure::PassedOver(why) => format!("{name} is passed over ({why})"),
-        Closure::Window(window) if window.reason.is_empty() => {
+        ClosedReason::OtherFolder => other_folder(&[name]),
+        ClosedReason::PassedOver(why) => format!("{name} is passed over ({why})"),
+        ClosedReason::Window(window) if window.reason.is_empty() => {
             format!("{name} has maintenance {when}")
         }
-        Closure::Window(window) => format!("{name} has maintenance ({}) {when}", window.reason),
-        Closure::Desk(user, _) => format!("{name} is {user}'s alone {when}"),
+        ClosedReason::Window(window) => {
+            format!("{name} has maintenance ({}) {when}", window.reason)
+        }
+        ClosedReason::DeskHours(user, _) => format!("{name} is {user}'s alone {when}"),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::fields::{BadField, Fields, INFINITE, MAIL_BITS, is_native, shown};
-use super::{Question, Ruling, gpus};
+use super::{Question, ScriptResult, gpus};
 use crate::hostlist::Hosts;
 use crate::job::{Begin, JOB_OPTIONS, JobOptions, OptionKind};
 use crate::prelude::*;
@@ -21,12 +21,12 @@ const SIZE_FIELDS: [&str; 6] =
 pub(super) fn apply(
     given: &JobOptions,
     question: &Question,
-    ruling: &mut Ruling,
+    ruling: &mut ScriptResult,
 ) -> Result<JobOptions, String> {
     let mut options = given.clone();
     let mut after = question.job.clone();
     after.extend(ruling.changes.clone());
-    let Ruling { changes, environment, places, log, .. } = ruling;
+    let ScriptResult { changes, environment, places, log, .. } = ruling;
     let is_update = question.record.is_some();
     let setting = |field: &str| {
         let place = places.get(field).map_or(String::new(), |place| format!("{place}: "));

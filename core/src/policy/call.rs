@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Fields, LabFacts, codes, shown};
+use super::{ClusterFacts, Fields, codes, shown};
 use crate::config::{Allow, PolicyLimits, PolicyRules};
 use crate::job::{JOB_OPTIONS, OptionKind};
 use crate::prelude::*;
@@ -17,7 +17,7 @@ pub trait PolicyHost {
     /// Reads a script with the Lua files beside it. `path` is relative to the file `beside`.
     fn read(&self, beside: &str, path: &str) -> Result<Program, String>;
 
-    fn run(&self, call: &Call) -> Ruling;
+    fn run(&self, call: &Call) -> ScriptResult;
 }
 
 /// A script and the files that it may require, as they were when it was loaded.
@@ -42,7 +42,7 @@ pub enum Entry<'a> {
     /// Load the script, and look for both of its functions.
     Check,
     /// Run the function for a submission or an update.
-    Judge,
+    Decide,
     /// Give the lines that hold code.
     Lines,
     /// Name the tests in this file, or run one.
@@ -52,12 +52,12 @@ pub enum Entry<'a> {
 
 /// Whether a call is real or a dry run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
+pub enum CallMode {
     Live,
     /// What the script writes to files is dropped.
-    Rehearsal,
-    /// As `Rehearsal`, and the lines that the script reaches are noted.
-    Covering,
+    DryRun,
+    /// As `DryRun`, and the lines that the script reaches are noted.
+    Coverage,
 }
 
 /// A submission or an update, as a script is to see it.
@@ -74,7 +74,7 @@ pub struct Question {
     pub environment: Arc<BTreeMap<String, String>>,
     /// The time in seconds since 1970.
     pub now: u64,
-    pub lab: Arc<LabFacts>,
+    pub lab: Arc<ClusterFacts>,
     pub answers: Answers,
 }
 
@@ -91,13 +91,13 @@ pub struct Call<'a> {
     pub script: &'a Script,
     pub entry: Entry<'a>,
     pub question: &'a Question,
-    pub manner: Manner,
+    pub manner: CallMode,
 }
 
 /// What a call of a script returned, said and changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ruling {
+pub struct ScriptResult {
     /// The script's return code. 0 accepts the job.
     pub code: i64,
     /// An error or an exceeded limit, led by its file and line.
@@ -172,7 +172,7 @@ impl Call<'_> {
         let lab = &question.lab;
         let (entry, tests, test) = match self.entry {
             Entry::Check => ("check", None, None),
-            Entry::Judge => ("judge", None, None),
+            Entry::Decide => ("judge", None, None),
             Entry::Lines => ("lines", None, None),
             Entry::List(file) => ("list", Some(file), None),
             Entry::Test(file, name) => ("test", Some(file), Some(name)),
@@ -182,8 +182,8 @@ impl Call<'_> {
             files: with_files.then_some(&script.program.files),
             limits: self.rules.limits,
             allow: &self.rules.allow,
-            writes: self.manner == Manner::Live,
-            coverage: self.manner == Manner::Covering,
+            writes: self.manner == CallMode::Live,
+            coverage: self.manner == CallMode::Coverage,
             call: Arguments {
                 entry,
                 main: &script.program.main,
@@ -213,18 +213,18 @@ impl Call<'_> {
     }
 }
 
-impl Ruling {
-    pub fn failed(why: impl Display) -> Ruling {
-        Ruling { error: Some(why.to_string()), ..Ruling::default() }
+impl ScriptResult {
+    pub fn failed(why: impl Display) -> ScriptResult {
+        ScriptResult { error: Some(why.to_string()), ..ScriptResult::default() }
     }
 
-    pub fn from_json(text: &[u8]) -> Ruling {
+    pub fn from_json(text: &[u8]) -> ScriptResult {
         serde_json::from_slice(text)
-            .unwrap_or_else(|why| Ruling::failed(format!("its answer makes no sense: {why}")))
+            .unwrap_or_else(|why| ScriptResult::failed(format!("its answer makes no sense: {why}")))
     }
 
     /// The ruling with text that is safe to print, and with no changes unless it accepts the job.
-    pub(super) fn sanitized(mut self) -> Ruling {
+    pub(super) fn sanitized(mut self) -> ScriptResult {
         for texts in [&mut self.messages, &mut self.log] {
             let lines = texts.iter().flat_map(|text| text.lines());
             *texts = lines.map(|line| printable(&line.replace('\t', " "))).collect();
@@ -253,7 +253,7 @@ impl Ruling {
     }
 
     /// Whether the job fares the same. Wording does not count.
-    pub fn agrees_with(&self, other: &Ruling) -> bool {
+    pub fn agrees_with(&self, other: &ScriptResult) -> bool {
         (self.verdict(), &self.changes, &self.environment)
             == (other.verdict(), &other.changes, &other.environment)
     }

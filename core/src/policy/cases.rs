@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use super::expect::Expect;
-use super::{Answers, Fields, Manner, Origin, Policy, PolicyHost, Question, SlurmCommand};
+use super::{Answers, CallMode, Fields, Origin, Policy, PolicyHost, Question, SlurmCommand};
 use crate::config::value::Text;
 use crate::config::{Config, ConfigError, File, JobTable, Source};
 use crate::job::JobOptions;
@@ -20,6 +20,7 @@ pub struct Cases {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct CaseResult {
     pub name: String,
     pub place: String,
@@ -100,7 +101,7 @@ impl Cases {
         state
     }
 
-    pub fn run(&self, policy: &Policy, host: &dyn PolicyHost, manner: Manner) -> Vec<CaseResult> {
+    pub fn run(&self, policy: &Policy, host: &dyn PolicyHost, manner: CallMode) -> Vec<CaseResult> {
         let state = self.idle_lab();
         let each = self.all.iter().map(|case| {
             let (differences, lines) = match case.question(&state, policy) {
@@ -127,12 +128,12 @@ impl CaseTable {
             (_, Some(line)) => {
                 let words = shlex::split(line).ok_or("a quote in `slurm` is not closed")?;
                 let command = SlurmCommand::read(&words, |_| Ok(self.script.clone()))?;
-                let origin = command.origin(Origin::made_up(&user, command.is_batch()));
+                let origin = command.origin(Origin::synthetic(&user, command.is_batch()));
                 (command.options, origin, command.script)
             }
             (job, None) => {
                 let (options, is_batch) = job.unwrap_or_default().for_case(Some("job"))?;
-                (options, Origin::made_up(&user, is_batch), self.script)
+                (options, Origin::synthetic(&user, is_batch), self.script)
             }
         };
         origin.uid = self.uid.unwrap_or(origin.uid);
@@ -156,12 +157,15 @@ impl CaseTable {
 
 impl Case {
     fn question(&self, state: &State, policy: &Policy) -> Result<Question, String> {
-        let mut question = state.made_up_question(policy, self.now, &self.origin, &self.options);
+        let mut question =
+            super::synthetic_submission(state, policy, self.now, &self.origin, &self.options);
         question.script = self.script.clone().or(question.script);
         question.environment = self.environment.clone().into();
         question.answers = self.answers.clone();
         match &self.update {
-            Some(update) => state.made_up_update(question, &self.origin, &self.options, update),
+            Some(update) => {
+                super::synthetic_update(state, question, &self.origin, &self.options, update)
+            }
             None => Ok(question),
         }
     }

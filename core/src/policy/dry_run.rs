@@ -2,6 +2,7 @@
 
 use super::{Origin, Question};
 use crate::command::Caller;
+use crate::explain;
 use crate::job::{JobOptions, SubmitCommand};
 use crate::prelude::*;
 use crate::slurm::{Fault, Given, getopt, read_directives};
@@ -86,32 +87,30 @@ impl SubmitCommand {
     }
 }
 
-impl State {
-    /// An update of a job that nobody really has. That job is submitted with no policy.
-    pub fn made_up_update(
-        &self,
-        question: Question,
-        origin: &Origin,
-        job: &JobOptions,
-        update: &JobOptions,
-    ) -> Result<Question, String> {
-        if self.jobs.cluster.nodes.is_empty() {
-            let why = "an update needs a job, and the rules declare no node that could take one";
-            return Err(why.into());
-        }
-        let mut state = self.clone();
-        let archive = MemoryArchive::default();
-        let cx = Context { now: Time(question.now * 1000), archive: &archive };
-        let submitted = state
-            .submit(cx, &Caller::local(origin.user.clone(), false), job)
-            .and_then(|accepted| state.representative(cx, accepted.id.into()));
-        let job = submitted.map_err(|why| format!("the job to update is refused: {why}"))?;
-        let record = state.job_record(&job, origin.uid);
-        Ok(Question {
-            job: origin.update(&self.config, &job, update, cx.now),
-            record: Some(record),
-            script: None,
-            ..question
-        })
+/// An update of a job that nobody really has. That job is submitted with no policy.
+pub fn synthetic_update(
+    state: &State,
+    question: Question,
+    origin: &Origin,
+    job: &JobOptions,
+    update: &JobOptions,
+) -> Result<Question, String> {
+    if state.cluster().nodes.is_empty() {
+        let why = "an update needs a job, and the rules declare no node that could take one";
+        return Err(why.into());
     }
+    let mut state = state.clone();
+    let archive = MemoryArchive::default();
+    let cx = Context { now: Time(question.now * 1000), archive: &archive };
+    let submitted = state
+        .submit(cx, &Caller::local(origin.user.clone(), false), job, explain::why_not_now)
+        .and_then(|accepted| state.representative(cx, accepted.id.into()));
+    let job = submitted.map_err(|why| format!("the job to update is refused: {why}"))?;
+    let record = super::job_record(&state, &job, origin.uid);
+    Ok(Question {
+        job: origin.update(state.config(), &job, update, cx.now),
+        record: Some(record),
+        script: None,
+        ..question
+    })
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Fields, Question, Ruling, code_name, codes, shown};
+use super::{Fields, Question, ScriptResult, code_name, codes, shown};
 use crate::config::value::{OneOrMany, Text, given};
 use crate::prelude::*;
 use crate::words::{suggestion, worded_enum};
@@ -42,7 +42,7 @@ impl FromStr for Code {
 }
 
 impl Expect {
-    pub fn differences(&self, question: &Question, ruling: &Ruling) -> Vec<String> {
+    pub fn differences(&self, question: &Question, ruling: &ScriptResult) -> Vec<String> {
         let code = given(self.code).map(|Code(code)| code);
         let implied = if code.unwrap_or(0) == 0 { Verdict::Accepted } else { Verdict::Refused };
         let verdict = given(self.verdict).unwrap_or(implied);
@@ -86,7 +86,7 @@ fn field_difference(
     name: &str,
     expected: &Value,
     question: &Question,
-    ruling: &Ruling,
+    ruling: &ScriptResult,
 ) -> Option<String> {
     let field = match name {
         "gres" => "tres_per_node",

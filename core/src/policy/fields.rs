@@ -79,7 +79,7 @@ pub(super) fn is_native(options: &JobOptions) -> bool {
 
 impl Origin {
     /// An origin for a simulation or a test.
-    pub fn made_up(user: &Name, is_batch: bool) -> Origin {
+    pub fn synthetic(user: &Name, is_batch: bool) -> Origin {
         let uid = if &**user == "root" { 0 } else { 1000 };
         Origin {
             user: user.clone(),

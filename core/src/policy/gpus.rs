@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::fields::{BadField, Fields, gather, is_native};
-use crate::config::{Config, Spelling};
+use crate::config::{Config, GresSpelling};
 use crate::job::{Gpus, GresList, JobOptions, Request};
 use crate::prelude::*;
 use crate::units::{Mib, Vram};
@@ -12,7 +12,7 @@ use crate::units::{Mib, Vram};
 pub(super) const FIELDS: [&str; 6] =
     ["tres_per_node", "tres_per_job", "tres_per_task", "tres_per_socket", "vram_mib", "gpu_share"];
 
-impl Spelling {
+impl GresSpelling {
     /// `gres:gpu:AMOUNT`, in this spelling.
     pub(super) fn gpu(self, amount: impl Display) -> String {
         self.of(&format!("gpu:{amount}"))
@@ -21,9 +21,9 @@ impl Spelling {
     /// A list of resources, with each item in this spelling.
     pub(super) fn of(self, list: &str) -> String {
         let prefix = match self {
-            Spelling::Colon => "gres:",
-            Spelling::Slash => "gres/",
-            Spelling::Bare => "",
+            GresSpelling::Colon => "gres:",
+            GresSpelling::Slash => "gres/",
+            GresSpelling::Bare => "",
         };
         let bare = |item| str::trim_start_matches(item, "gres:").trim_start_matches("gres/");
         list.split(',').map(|item| format!("{prefix}{}", bare(item))).collect::<Vec<_>>().join(",")
@@ -109,9 +109,7 @@ pub(super) fn apply(
     let in_list = per_node.vram.take().filter(|&vram| Some(vram) != old.vram);
     let sized = |mib: u64| Vram { size: Mib(mib), whole_gib: mib.is_multiple_of(1024) };
     options.vram = match changes.get("vram_mib") {
-        Some(value) => {
-            value.as_u64().filter(|&mib| mib > 0).map(|mib| sized(mib.min(Mib::LARGEST.0)))
-        }
+        Some(value) => value.as_u64().filter(|&mib| mib > 0).map(|mib| sized(mib.min(Mib::MAX.0))),
         None => in_list.or(options.vram).or(old.vram),
     };
     options.share = changes.get("gpu_share").map_or(options.share, |flag| *flag == true);

@@ -18,13 +18,15 @@ mod lab;
 
 use serde_json::Value;
 
-pub use call::{Answers, Call, Entry, Manner, PolicyHost, Program, Question, Ruling, Script};
+pub use call::{
+    Answers, Call, CallMode, Entry, PolicyHost, Program, Question, Script, ScriptResult,
+};
 pub(crate) use cases::CaseTable;
 pub use cases::{CaseResult, Cases};
 pub use codes::{code_name, code_words};
-pub use dry_run::SlurmCommand;
+pub use dry_run::{SlurmCommand, synthetic_update};
 pub use fields::{Fields, Origin, shown};
-pub use lab::LabFacts;
+pub use lab::{ClusterFacts, cluster_facts, job_record, synthetic_submission};
 
 use crate::config::{Config, ConfigError, OnError, PolicyRules, Role, ScriptSource, ScriptText};
 use crate::job::{JobOptions, Refusal, Topic};
@@ -43,7 +45,7 @@ pub struct Policy {
 /// A script's answer, and what it makes of the job.
 #[derive(Clone, Debug)]
 pub struct Decision {
-    pub ruling: Ruling,
+    pub ruling: ScriptResult,
     pub outcome: Result<JobOptions, Refusal>,
 }
 
@@ -72,7 +74,7 @@ impl Policy {
         let fault = |message| ConfigError { place: source.place.clone(), message };
         let script = Script::new(program.map_err(fault)?, &self.rules);
         let question = Question::default();
-        match host.run(&self.call(&script, Entry::Check, &question, Manner::Rehearsal)).error {
+        match host.run(&self.call(&script, Entry::Check, &question, CallMode::DryRun)).error {
             Some(why) => Err(fault(format!("the policy does not load: {why}"))),
             None => Ok(script),
         }
@@ -103,7 +105,7 @@ impl Policy {
         script: &'a Script,
         entry: Entry<'a>,
         question: &'a Question,
-        manner: Manner,
+        manner: CallMode,
     ) -> Call<'a> {
         Call { rules: &self.rules, script, entry, question, manner }
     }
@@ -127,9 +129,9 @@ impl Policy {
         role: Role,
         question: &Question,
         options: &JobOptions,
-        manner: Manner,
+        manner: CallMode,
     ) -> Decision {
-        let run = |script| host.run(&self.call(script, Entry::Judge, question, manner));
+        let run = |script| host.run(&self.call(script, Entry::Decide, question, manner));
         let mut ruling = self.scripts.get(&role).map(run).unwrap_or_default().sanitized();
         let refusal = |code, why| Err(Refusal::About(Topic::Policy(code), why));
         if ruling.code != 0 {

@@ -8,7 +8,7 @@ use super::place::Choice;
 use super::place::fit::Fit;
 use super::place::parts::OnNode;
 use super::preempt::victims::{Preemption, PreemptionKind};
-use super::{Blocked, Breach, Kept, LimitUsage, Pass, PlacementRequest, Wait};
+use super::{Blocked, Breach, KeptCard, LimitUsage, Pass, PlacementRequest, Wait};
 use crate::cluster::Holding;
 use crate::config::Partition;
 use crate::job::{Job, JobId};
@@ -92,7 +92,7 @@ impl<'a> Pass<'a> {
     /// A job does not preempt while there is room in a partition that it gets a later turn for.
     fn may_preempt(&mut self, turn: Turn<'a>) -> bool {
         let snapshot = &self.snapshot;
-        snapshot.config.has_evictors()
+        snapshot.config.has_preemptors()
             && self
                 .filter
                 .as_mut()
@@ -147,7 +147,8 @@ impl<'a> Pass<'a> {
 
     pub fn without_limits(&self, job: &'a Job, partition: &'a Partition) -> PlacementRequest<'a> {
         let placement = PlacementRequest::new(self.inputs.config, &job.spec, partition);
-        let is_for_others = |(_, kept): &(&Name, &Kept)| !placement.lineage.contains(&kept.account);
+        let is_for_others =
+            |(_, kept): &(&Name, &KeptCard)| !placement.lineage.contains(&kept.account);
         let kept = self.inputs.kept_cards.iter().filter(is_for_others);
         PlacementRequest {
             barred: kept.map(|(uuid, _)| uuid).collect(),

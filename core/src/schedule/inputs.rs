@@ -16,14 +16,14 @@ pub(crate) struct Inputs<'a> {
     pub ledger: &'a Ledger,
     pub kept_turns: &'a KeptTurns,
     /// By the card's UUID.
-    pub kept_cards: &'a BTreeMap<Name, Kept>,
+    pub kept_cards: &'a BTreeMap<Name, KeptCard>,
     /// When a job last changed, as of the previous pass.
     pub last_change: Time,
 }
 
 /// A card that is closed to guests for a while after its owner's job has ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Kept {
+pub struct KeptCard {
     pub account: Name,
     pub until: Time,
 }

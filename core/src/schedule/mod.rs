@@ -31,7 +31,7 @@
 //! | A rule of order | `QueueOrder::rank_of`. If the rule tells one user's jobs apart, add what it reads to `QueueKey`, and open every queue in `QueueOrder::admit`, as `short-first` does. `explain/rules.rs` tells users which rule put a job first. |
 //! | A condition on nodes | [`PlacementRequest::fit`], with a `Misfit` that says what was short. |
 //! | A preference among nodes | `place/score.rs`; among one node's cards, `place/cards.rs`. |
-//! | A kind of preemption | A `PreemptionKind`, its victims in `VictimSearch::may_take_from`, and an attempt in `Pass::best_preemption`. `Pass::preempt`, `Config::has_evictors` and `PreemptableRoom::of` skip jobs that cannot preempt, so they must know of it. |
+//! | A kind of preemption | A `PreemptionKind`, its victims in `VictimSearch::may_take_from`, and an attempt in `Pass::best_preemption`. `Pass::preempt`, `Config::has_preemptors` and `PreemptableRoom::of` skip jobs that cannot preempt, so they must know of it. |
 //! | A reason to wait | A [`Wait`]. The compiler then lists the places that word it. |
 //!
 //! # Invariants
@@ -57,10 +57,10 @@ mod shape_filter;
 mod snapshot;
 mod table;
 
-pub use inputs::Kept;
+pub use inputs::KeptCard;
 pub(crate) use inputs::{Inputs, Unviable};
 pub(crate) use order::fairshare::Ledger;
-pub use order::fairshare::Use;
+pub use order::fairshare::PartyUse;
 pub use order::kept_turns::{KeptTurn, KeptTurns};
 pub(crate) use order::{QueueOrder, lowest_class};
 pub(crate) use outcome::{Blocked, Outcome, Wait};

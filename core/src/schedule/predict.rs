@@ -131,7 +131,7 @@ impl<'a> Inputs<'a> {
         let matters = self.config.scheduler.backfill == Backfill::Predict
             && self.jobs.queues().count() > 1
             && self.jobs.running().next().is_some()
-            && (self.jobs.cluster().has_endless_job() || !self.config.limits.is_empty());
+            && (self.jobs.cluster().has_job_without_limit() || !self.config.limits.is_empty());
         if matters { self.renewals(now).find(|&at| at > now) } else { None }
     }
 

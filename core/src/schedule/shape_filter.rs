@@ -24,7 +24,7 @@ pub(crate) struct ShapeFilter<'a> {
     preemptable_rooms: Vec<PreemptableRoom<'a>>,
     /// A group's queues are asked about in a row.
     last_asked: Option<(&'a Spec, usize)>,
-    has_evictors: bool,
+    has_preemptors: bool,
     any_has_victims: Option<bool>,
     /// The queues that have found neither room nor victims, each with its job's likely length.
     blocked: Vec<(&'a QueueKey, Span)>,
@@ -42,7 +42,7 @@ struct PreemptableRoom<'a> {
 
 impl<'a> ShapeFilter<'a> {
     pub fn new(inputs: Inputs<'a>, snapshot: &PassSnapshot) -> ShapeFilter<'a> {
-        let free_cpus = (0..snapshot.nodes.len()).map(|at| snapshot.offer(at).room.0[CPUS]);
+        let free_cpus = (0..snapshot.nodes.len()).map(|at| snapshot.offer(at).room[CPUS]);
         let most = free_cpus.max().unwrap_or(0);
         let shapes = inputs.jobs.queues().shapes();
         let mut filter = ShapeFilter {
@@ -51,7 +51,7 @@ impl<'a> ShapeFilter<'a> {
             allows_for_reservations: false,
             preemptable_rooms: Vec::new(),
             last_asked: None,
-            has_evictors: snapshot.config.has_evictors(),
+            has_preemptors: snapshot.config.has_preemptors(),
             any_has_victims: None,
             blocked: Vec::new(),
             as_of: snapshot.decisions(),
@@ -69,7 +69,7 @@ impl<'a> ShapeFilter<'a> {
     }
 
     pub fn is_empty(&mut self, snapshot: &PassSnapshot) -> bool {
-        if !self.with_room.is_empty() || !self.has_evictors {
+        if !self.with_room.is_empty() || !self.has_preemptors {
             return self.with_room.is_empty();
         }
         let jobs = self.inputs.jobs;
@@ -87,7 +87,8 @@ impl<'a> ShapeFilter<'a> {
     }
 
     pub fn passes(&mut self, snapshot: &PassSnapshot, next: Candidate<'a>) -> bool {
-        (self.has_room(&next.key.shape) || (self.has_evictors && self.has_victims(snapshot, next)))
+        (self.has_room(&next.key.shape)
+            || (self.has_preemptors && self.has_victims(snapshot, next)))
             && !self.is_known_blocked(snapshot, next)
     }
 
@@ -176,7 +177,7 @@ impl<'a> ShapeFilter<'a> {
             .enumerate()
             .map(|(at, node)| (cards_in(node, snapshot.offer(at).room, true, |_| true), at));
         let mut nodes: SmallVec<[(i64, usize); 4]> =
-            each.filter(|&(_, at)| snapshot.offer(at).room.0[CPUS] > 0).collect();
+            each.filter(|&(_, at)| snapshot.offer(at).room[CPUS] > 0).collect();
         nodes.sort_unstable_by(|a, b| b.cmp(a));
         let has_node_lists =
             snapshot.config.partitions.iter().any(|partition| partition.nodes.is_some());
@@ -190,8 +191,9 @@ impl<'a> ShapeFilter<'a> {
                             .filter_map(|name| snapshot.config.partition(name))
                             .any(|partition| partition.has_node(&node.name)))
             };
-            let able =
-                nodes.iter().take_while(|&&(cards, _)| cards >= i64::from(request.least_gpus()));
+            let able = nodes
+                .iter()
+                .take_while(|&&(cards, _)| cards >= i64::from(request.min_gpus_per_node()));
             let mut able = able.filter(|&&(_, at)| {
                 might_fit(request, &snapshot.nodes[at], snapshot.offer(at).room)
                     && is_open(&snapshot.nodes[at])
@@ -222,7 +224,7 @@ impl<'a> PreemptableRoom<'a> {
             let is_outranked = |held: &Holding| {
                 let theirs = config.partition(&held.partition);
                 by_class
-                    && !snapshot.tenancies[at].tenants.contains_key(&held.job)
+                    && !snapshot.share_usages[at].tenants.contains_key(&held.job)
                     && config.partitions_of(like).any(|own| {
                         theirs.is_some_and(|theirs| {
                             config.preempts((like, own), (&held.spec, theirs))
@@ -258,7 +260,7 @@ impl<'a> PreemptableRoom<'a> {
     /// Whether the request might fit after a preemption. Of a job across nodes, only the part that
     /// preempts is looked for.
     fn suits(&self, snapshot: &PassSnapshot, request: &Request) -> bool {
-        let rooms = &self.rooms[usize::from(request.least_gpus() == 0)];
+        let rooms = &self.rooms[usize::from(request.min_gpus_per_node() == 0)];
         rooms.iter().any(|(at, room)| might_fit(request, &snapshot.nodes[*at], room))
     }
 }

@@ -4,7 +4,7 @@ use super::predict::Predictor;
 use super::reserve::timeline::Timeline;
 use super::{Inputs, LimitUsage, Offer, PlacementRequest, Reserved, Start};
 use crate::cluster::amounts::Amounts;
-use crate::cluster::{Allowance, Holding, Node, Share, Tenancy};
+use crate::cluster::{Holding, Node, OwnedAmounts, Share, ShareUsage};
 use crate::config::Config;
 use crate::job::{JobId, Spec};
 use crate::prelude::*;
@@ -18,7 +18,7 @@ pub(crate) struct PassSnapshot<'a> {
     pub predictor: Option<Predictor<'a>>,
     free: Vec<Amounts>,
     taken: Vec<Vec<bool>>,
-    pub tenancies: Vec<Tenancy>,
+    pub share_usages: Vec<ShareUsage>,
     pub limit_usage: LimitUsage,
     /// The starts of this pass in the order made, each with its node. A job's parts lie together,
     /// here and in `claims`.
@@ -42,7 +42,7 @@ pub(crate) struct Vacancy<'a> {
     pub node: &'a Node,
     room: Amounts,
     pub taken: Vec<bool>,
-    unused: Vec<Allowance>,
+    unused: Vec<OwnedAmounts>,
     now: Time,
 }
 
@@ -68,9 +68,9 @@ impl<'a> PassSnapshot<'a> {
             predictor: inputs.predictor(now),
             free: nodes.iter().map(|node| node.free.clone()).collect(),
             taken: nodes.iter().map(taken).collect(),
-            tenancies: nodes
+            share_usages: nodes
                 .iter()
-                .map(|node| Tenancy::of(node, node.holdings.values(), &config.accounts))
+                .map(|node| ShareUsage::of(node, node.holdings.values(), &config.accounts))
                 .collect(),
             limit_usage: LimitUsage::of_running(config, nodes),
             started: Vec::new(),
@@ -84,7 +84,7 @@ impl<'a> PassSnapshot<'a> {
             node: &self.nodes[node],
             room: &self.free[node],
             taken: Some(&self.taken[node]),
-            unused: &self.tenancies[node].unused,
+            unused: &self.share_usages[node].unused,
             start: Some(self.now),
         }
     }
@@ -92,7 +92,7 @@ impl<'a> PassSnapshot<'a> {
     /// A copy of [`PassSnapshot::offer`].
     pub fn vacancy(&self, at: usize) -> Vacancy<'a> {
         let (room, taken) = (self.free[at].clone(), self.taken[at].clone());
-        let unused = self.tenancies[at].unused.clone();
+        let unused = self.share_usages[at].unused.clone();
         Vacancy { node: &self.nodes[at], room, taken, unused, now: self.now }
     }
 
@@ -108,7 +108,7 @@ impl<'a> PassSnapshot<'a> {
                 taken[card] |= !held.spec.request.share;
             }
         }
-        let unused = Tenancy::of(node, staying(), &self.config.accounts).unused;
+        let unused = ShareUsage::of(node, staying(), &self.config.accounts).unused;
         Vacancy { node, room, taken, unused, now: self.now }
     }
 
@@ -250,8 +250,8 @@ impl<'a> PassSnapshot<'a> {
     /// The next place on its account's share of the node, if a new holding would be on that share.
     pub fn seniority_for(&self, node: usize, new: &Holding) -> Option<u32> {
         let with_it = self.all_on(node).chain([new]);
-        let tenancy = Tenancy::of(&self.nodes[node], with_it, &self.config.accounts);
-        tenancy.tenants.get(&new.job)?;
+        let share_usage = ShareUsage::of(&self.nodes[node], with_it, &self.config.accounts);
+        share_usage.tenants.get(&new.job)?;
         let last = self.all_on(node).filter_map(|held| held.seniority).max();
         Some(last.map_or(0, |last| last.saturating_add(1)))
     }
@@ -325,7 +325,7 @@ impl<'a> PassSnapshot<'a> {
     }
 
     fn review_tenancy(&mut self, node: usize) {
-        self.tenancies[node] =
-            Tenancy::of(&self.nodes[node], self.all_on(node), &self.config.accounts);
+        self.share_usages[node] =
+            ShareUsage::of(&self.nodes[node], self.all_on(node), &self.config.accounts);
     }
 }

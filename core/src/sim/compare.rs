@@ -27,7 +27,7 @@ pub struct Party {
     pub name: Name,
     pub before: Waits,
     pub after: Waits,
-    pub verdict: Shift,
+    pub verdict: WaitChange,
 }
 
 /// A wait here lasts until the start of the run that was not preempted, so lost work counts.
@@ -46,7 +46,7 @@ pub struct Waits {
 
 worded_enum! {
     #[cfg_attr(test, derive(ts_rs::TS))]
-    Shift { Gains = "gains", Loses = "loses", Same = "same", Mixed = "mixed" }
+    WaitChange { Gains = "gains", Loses = "loses", Same = "same", Mixed = "mixed" }
 }
 
 impl Comparison {
@@ -86,7 +86,7 @@ fn parties(sides: [&Simulation; 2], name_of: impl Fn(usize) -> Name) -> Vec<Part
             mean_wait: sum.mean_wait / 1000.0 / (sum.jobs - sum.unstarted).max(1) as f64,
             ..sum
         });
-        Party { name, before, after, verdict: Shift::between(before, after) }
+        Party { name, before, after, verdict: WaitChange::between(before, after) }
     };
     all.into_iter().map(party).collect()
 }
@@ -111,8 +111,8 @@ impl Waits {
     }
 }
 
-impl Shift {
-    fn between(before: Waits, after: Waits) -> Shift {
+impl WaitChange {
+    fn between(before: Waits, after: Waits) -> WaitChange {
         let margin = (before.mean_wait * NOISE).max(1.0);
         let comparable = before.jobs > before.unstarted && after.jobs > after.unstarted;
         let wait = match after.mean_wait - before.mean_wait {
@@ -123,10 +123,10 @@ impl Shift {
         let harms =
             [wait, after.unstarted.cmp(&before.unstarted), after.timed_out.cmp(&before.timed_out)];
         match (harms.contains(&Ordering::Less), harms.contains(&Ordering::Greater)) {
-            (true, false) => Shift::Gains,
-            (false, true) => Shift::Loses,
-            (true, true) => Shift::Mixed,
-            (false, false) => Shift::Same,
+            (true, false) => WaitChange::Gains,
+            (false, true) => WaitChange::Loses,
+            (true, true) => WaitChange::Mixed,
+            (false, false) => WaitChange::Same,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::metrics::times_preempted;
 use super::report::{ActionResult, Refused};
-use crate::config::value::{Lapse, OneOrMany, Text, WithUnit, given};
+use crate::config::value::{OneOrMany, SpanText, SpanWithUnit, Text, given};
 use crate::explain::Reason;
 use crate::job::{Job, JobState, Status};
 use crate::prelude::*;
@@ -15,8 +15,8 @@ const MAX_REPORTED: usize = 5;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, as { start = \"1h\" }")]
 pub(super) struct JobExpect {
-    start: Option<OneOrMany<WithUnit>>,
-    end: Option<OneOrMany<WithUnit>>,
+    start: Option<OneOrMany<SpanWithUnit>>,
+    end: Option<OneOrMany<SpanWithUnit>>,
     on: Option<OneOrMany<String>>,
     state: Option<Text<JobState>>,
     preempted: Option<usize>,
@@ -69,7 +69,7 @@ impl JobExpect {
             else {
                 continue;
             };
-            let expected: Span = Lapse::span(Text(time));
+            let expected: Span = SpanText::span(Text(time));
             match actual.map(|at| at - Time(0)) {
                 Some(at) if at == expected => {}
                 Some(at) => found.push(format!("{verb} at {at}; expected {expected}")),

@@ -66,7 +66,7 @@ impl Layout {
             let end = run.end.map_or(edge, |(end, _)| end);
             for at in run.nodes().filter_map(|node| cluster.position(node)) {
                 busy[at].retain(|&(until, _)| until > run.start);
-                let total = cluster.nodes[at].installed.0[CPUS] as u32;
+                let total = cluster.nodes[at].installed[CPUS] as u32;
                 let taken = take_slots(busy[at].iter().map(|&(_, slots)| slots), run.cpus, total);
                 for &slots in &taken {
                     busy[at].push((end, slots));
@@ -99,7 +99,7 @@ impl Layout {
     pub fn place(&self, state: &State, reservations: &[Reserved]) -> Vec<ReservedArea> {
         let mut placed: Vec<ReservedArea> = Vec::new();
         for reserved in reservations {
-            let node = &state.jobs.cluster.nodes[reserved.node];
+            let node = &state.cluster().nodes[reserved.node];
             let lanes = self.nodes[reserved.node];
             let request =
                 state.live_job(reserved.job).map(Job::request).cloned().unwrap_or_default();

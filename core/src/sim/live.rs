@@ -1,8 +1,8 @@
 //! A real lab as a timeline: what has run, what runs, and what is expected to.
 
 use super::timeline::{Timeline, TimelineSource};
-use crate::explain::Reason;
-use crate::explain::forecast::{Forecasts, Future};
+use crate::explain::{self, Reason};
+use crate::forecast::{Forecasts, Projection};
 use crate::job::{Job, JobId, JobState, Status};
 use crate::prelude::*;
 use crate::state::{Context, MemoryArchive, State};
@@ -20,14 +20,14 @@ const MAX_EXPECTED: usize = 2000;
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Live {
     #[serde(flatten)]
-    pub outlook: Outlook,
+    pub outlook: LiveTimeline,
     pub gpus: Vec<GpuView>,
     pub nodes: Vec<NodeView>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
-pub struct Outlook {
+pub struct LiveTimeline {
     /// Time 0, in seconds since the epoch. Other times count from it. It moves between answers.
     origin: u64,
     now: u64,
@@ -57,65 +57,61 @@ struct QueuedJob {
     likely_start: Option<u64>,
 }
 
-impl State {
-    /// `past` has the ended jobs to show, from `since` on. The call takes as long as one `why`.
-    pub fn outlook(&self, now: Time, since: Time, past: &[Job]) -> Outlook {
-        let archive = MemoryArchive::default();
-        let jobs = past_and_expected(self, now, past, &archive);
-        let runs = || jobs.values().flat_map(|job| &job.runs);
-        let first = runs().map(|run| run.start).min().unwrap_or(now);
-        let origin = first.min(Time(now.0.saturating_sub(MIN_AHEAD.0))).max(since);
-        let origin = Time(origin.secs() * 1000);
-        let last = runs().map(|run| run.end.map_or(run.start, |(end, _)| end)).max().unwrap_or(now);
-        let margin = Span((now - origin).0 / 10).max(MIN_AHEAD);
-        let edge = (last.max(now) + margin).min(now + MAX_AHEAD);
-        let source = TimelineSource {
-            cluster: &self.jobs.cluster,
-            accounts: &self.config.accounts,
-            jobs: jobs.values().collect(),
-            preemptions: &BTreeMap::new(),
-            origin,
-            edge,
-        };
+/// `past` has the ended jobs to show, from `since` on. The call takes as long as one `why`.
+pub fn live_timeline(state: &State, now: Time, since: Time, past: &[Job]) -> LiveTimeline {
+    let archive = MemoryArchive::default();
+    let jobs = past_and_expected(state, now, past, &archive);
+    let runs = || jobs.values().flat_map(|job| &job.runs);
+    let first = runs().map(|run| run.start).min().unwrap_or(now);
+    let origin = first.min(Time(now.0.saturating_sub(MIN_AHEAD.0))).max(since);
+    let origin = Time(origin.secs() * 1000);
+    let last = runs().map(|run| run.end.map_or(run.start, |(end, _)| end)).max().unwrap_or(now);
+    let margin = Span((now - origin).0 / 10).max(MIN_AHEAD);
+    let edge = (last.max(now) + margin).min(now + MAX_AHEAD);
+    let source = TimelineSource {
+        cluster: state.cluster(),
+        accounts: &state.config().accounts,
+        jobs: jobs.values().collect(),
+        preemptions: &BTreeMap::new(),
+        origin,
+        edge,
+    };
 
-        let survey = self.survey(now);
-        let cx = Context { now, archive: &archive };
-        let mut forecasts = Forecasts::default();
-        let waiting = self.waiting_in_order(now).take(MAX_WAITING).map(|job| {
-            let next_run = jobs.get(&job.id).and_then(|later| later.runs.get(job.runs.len()));
-            let likely =
-                if next_run.is_none() { forecasts.likely_start_of(self, cx, job) } else { None };
-            QueuedJob {
-                id: job.id,
-                label: job.label().to_string(),
-                name: job.spec.name.clone(),
-                user: job.spec.user.clone(),
-                asks: job.request().to_string(),
-                reason: survey.reason(job),
-                count: job.count,
-                start: next_run.map(|run| (run.start - origin).secs()),
-                likely_start: likely.map(|start| (start - origin).secs()),
-            }
-        });
-        Outlook {
-            origin: origin.secs(),
-            now: (now - origin).secs(),
-            timeline: source.timeline(&source.layout(), &[origin, edge]),
-            waiting: waiting.collect(),
-            waiting_count: waiting_count(self),
+    let survey = explain::survey(state, now);
+    let cx = Context { now, archive: &archive };
+    let mut forecasts = Forecasts::default();
+    let waiting = waiting_in_order(state, now).take(MAX_WAITING).map(|job| {
+        let next_run = jobs.get(&job.id).and_then(|later| later.runs.get(job.runs.len()));
+        let likely =
+            if next_run.is_none() { forecasts.likely_start_of(state, cx, job) } else { None };
+        QueuedJob {
+            id: job.id,
+            label: job.label().to_string(),
+            name: job.spec.name.clone(),
+            user: job.spec.user.clone(),
+            asks: job.request().to_string(),
+            reason: survey.reason(job),
+            count: job.count,
+            start: next_run.map(|run| (run.start - origin).secs()),
+            likely_start: likely.map(|start| (start - origin).secs()),
         }
+    });
+    LiveTimeline {
+        origin: origin.secs(),
+        now: (now - origin).secs(),
+        timeline: source.timeline(&source.layout(), &[origin, edge]),
+        waiting: waiting.collect(),
+        waiting_count: waiting_count(state),
     }
+}
 
-    /// Preemptors, then the records in the order of their turns, then those that have none.
-    pub(super) fn waiting_in_order(&self, now: Time) -> impl Iterator<Item = &Job> {
-        let turns = self.turn_order(now);
-        let in_turn: BTreeSet<JobId> = turns.iter().copied().collect();
-        (pending(self).filter(|job| job.claim.is_some()))
-            .chain(turns.into_iter().filter_map(|id| self.live_job(id)))
-            .chain(
-                pending(self).filter(move |job| job.claim.is_none() && !in_turn.contains(&job.id)),
-            )
-    }
+/// Preemptors, then the records in the order of their turns, then those that have none.
+pub(super) fn waiting_in_order(state: &State, now: Time) -> impl Iterator<Item = &Job> {
+    let turns = state.turn_order(now);
+    let in_turn: BTreeSet<JobId> = turns.iter().copied().collect();
+    (pending(state).filter(|job| job.claim.is_some()))
+        .chain(turns.into_iter().filter_map(|id| state.live_job(id)))
+        .chain(pending(state).filter(move |job| job.claim.is_none() && !in_turn.contains(&job.id)))
 }
 
 fn pending(state: &State) -> impl Iterator<Item = &Job> {
@@ -133,7 +129,7 @@ fn past_and_expected(
     past: &[Job],
     archive: &MemoryArchive,
 ) -> BTreeMap<JobId, Job> {
-    let mut future = Future::of(state.clone(), now);
+    let mut future = Projection::of(state.clone(), now);
     let mut starts = BTreeSet::new();
     loop {
         starts.extend(future.decide(archive));
@@ -147,11 +143,11 @@ fn past_and_expected(
     let has_run = |job: &&Job| !job.runs.is_empty();
     let mut jobs: BTreeMap<JobId, Job> =
         past.iter().filter(has_run).map(|job| (job.id, job.clone())).collect();
-    let ended = future.state.jobs.ended.values().map(|job| &**job);
+    let ended = future.state.jobs().ended().values().map(|job| &**job);
     for mut job in ended.chain(future.state.live_jobs()).filter(has_run).cloned() {
         // A run that has yet to end is shown as far as its limit, and its job as it is now.
         let by_limit =
-            Some(job.expected_end(state.config.scheduler.grace)).filter(|&end| end < Time::NEVER);
+            Some(job.expected_end(state.config().scheduler.grace)).filter(|&end| end < Time::NEVER);
         let Some(present) = state.live_job(job.id) else { continue };
         let settled = present.runs.iter().filter(|run| run.end.is_some()).count();
         for run in job.runs.iter_mut().skip(settled) {

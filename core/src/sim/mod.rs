@@ -26,10 +26,10 @@ mod trace;
 mod typescript;
 mod write;
 
-pub use compare::{Comparison, Party, Shift, Waits};
+pub use compare::{Comparison, Party, WaitChange, Waits};
 pub use generate::Preset;
 pub use lesson::{Lesson, Verdict};
-pub use live::{Live, Outlook};
+pub use live::{Live, LiveTimeline, live_timeline};
 pub use messages::{Compared, Edit, FaultMessage, FileKind, Opened, PresetView};
 pub use metrics::Metrics;
 pub use playback::{Moment, Overview, Playback};

@@ -9,7 +9,7 @@ use super::narration::narrate;
 use super::report::{Refused, Simulation};
 use super::runner::Runner;
 use super::timeline::{Timeline, seconds};
-use crate::explain::{Reason, Why};
+use crate::explain::{self, Reason, Why};
 use crate::job::{Action, JobId};
 use crate::policy::CaseResult;
 use crate::prelude::*;
@@ -154,8 +154,8 @@ impl Playback {
     pub fn moment(&mut self, at: Time) -> Moment {
         self.seek(at);
         let state = &self.runner.state;
-        let survey = state.survey(at);
-        let waiting = state.waiting_in_order(at).flat_map(|job| {
+        let survey = explain::survey(state, at);
+        let waiting = super::live::waiting_in_order(state, at).flat_map(|job| {
             let reason = survey.reason(job);
             let last_action = job.events.last().map(|event| event.action);
             let promoted = job.promotion.is_some() || last_action == Some(Action::Promote);
@@ -193,7 +193,7 @@ impl Playback {
             return Some(Why { text, ..Why::default() });
         }
         self.seek(at);
-        self.runner.state.why(self.runner.cx(at), id.into()).ok()
+        explain::why(&self.runner.state, self.runner.cx(at), id.into()).ok()
     }
 
     fn seek(&mut self, at: Time) {

@@ -7,7 +7,7 @@ use super::ScenarioSource;
 use super::scenario::{JobCopy, SimJob};
 use crate::config::{Config, ConfigError, Role, ScriptText};
 use crate::job::{JobOptions, Refusal};
-use crate::policy::{CaseResult, Cases, Manner, Origin, Policy, PolicyHost};
+use crate::policy::{CallMode, CaseResult, Cases, Origin, Policy, PolicyHost};
 use crate::prelude::*;
 use crate::state::State;
 use crate::units::Time;
@@ -50,18 +50,19 @@ impl ScenarioPolicy {
         // Copies arrive together, so only the list of jobs can differ between them.
         let key = (entry, if self.policy.mentions("slurm.jobs") { copy } else { 0 });
         let decide = || {
-            let origin = Origin::made_up(&job.user, !job.interactive);
-            let question = state.made_up_question(&self.policy, now, &origin, options);
+            let origin = Origin::synthetic(&job.user, !job.interactive);
+            let question =
+                crate::policy::synthetic_submission(state, &self.policy, now, &origin, options);
             let role = self.policy.role_for(state.config(), &job.user, options.account.as_deref());
             self.policy
-                .decide(&*self.host, role, &question, options, Manner::Rehearsal)
+                .decide(&*self.host, role, &question, options, CallMode::DryRun)
                 .outcome_with_line()
         };
         self.outcomes.borrow_mut().entry(key).or_insert_with(decide).clone()
     }
 
     pub fn check(&self, cases: &Cases) -> Vec<CaseResult> {
-        cases.run(&self.policy, &*self.host, Manner::Rehearsal)
+        cases.run(&self.policy, &*self.host, CallMode::DryRun)
     }
 
     /// The script, if it is written in the scenario.

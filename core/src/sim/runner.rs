@@ -8,9 +8,11 @@ use super::report::{ActionRecord, ActionResult, Refused, RefusedJob, SimulatedJo
 use super::scenario::{JobCopy, Scenario, SimJob, When, Work};
 use super::tables::{array_of, split_copy};
 use crate::command::{Caller, Effect, RunEnd, Selection};
+use crate::explain;
+use crate::forecast;
 use crate::job::{
-    Action, Condition, Dependency, Finish, Job, JobId, JobOptions, JobRef, JobState, News, Refusal,
-    RunId, Sighting, Status, StopPurpose,
+    Action, Condition, Dependency, Finish, Job, JobId, JobOptions, JobRef, JobState, Refusal,
+    RemoteJobInfo, RemoteStatus, RunId, Status, StopPurpose,
 };
 use crate::prelude::*;
 use crate::state::{Context, MemoryArchive, State};
@@ -178,9 +180,9 @@ impl Runner {
     /// once. Returns whether any job was forwarded.
     fn forward(&mut self) -> bool {
         let now = self.now;
-        let departures = self.state.departures(self.cx(now));
+        let departures = forecast::departures(&self.state, self.cx(now));
         for departure in &departures {
-            let seen = Sighting {
+            let seen = RemoteJobInfo {
                 id: departure.job.0,
                 state: JobState::Running,
                 reason: None,
@@ -192,7 +194,7 @@ impl Runner {
             };
             self.with_state(|state, cx| {
                 state.send(cx, departure);
-                state.hear_of(cx, departure.job, now, News::Seen(seen));
+                state.apply_remote_status(cx, departure.job, now, RemoteStatus::Seen(seen));
             });
             if let Some(job) = self.state.live_job(departure.job) {
                 let (at, finish) = natural_end(job, self.work_of(job), now);
@@ -258,8 +260,7 @@ impl Runner {
         let job = &jobs[entry];
         let options = self.options(job);
         // A replayed job keeps its id, unless others have taken it.
-        let first_id = self.state.counters.next_id.max(JobId(job.id.unwrap_or(0)));
-        self.state.counters.next_id = first_id;
+        let first_id = self.state.skip_to_id(JobId(job.id.unwrap_or(0)));
         let label = job.id.map(|id| format!("#{id}"));
         let names = || [job.name()].into_iter().chain(label.as_deref());
         for copy in 0..job.count {
@@ -303,7 +304,11 @@ impl Runner {
             None => None,
         };
         let options = amended.as_ref().unwrap_or(options);
-        let id = self.with_state(|state, cx| state.submit(cx, &caller(&job.user), options))?.id;
+        let id = self
+            .with_state(|state, cx| {
+                state.submit(cx, &caller(&job.user), options, explain::why_not_now)
+            })?
+            .id;
         self.copies.insert(id, copy);
         Ok(id)
     }
@@ -389,7 +394,7 @@ impl Runner {
         };
         let answer = self
             .targets(nth)
-            .and_then(|jobs| state.why(cx, *jobs.iter().find(waits).unwrap_or(&jobs[0])));
+            .and_then(|jobs| explain::why(state, cx, *jobs.iter().find(waits).unwrap_or(&jobs[0])));
         let result = answer.map_or_else(ActionResult::refused, ActionResult::answered);
         self.actions[nth] = ActionRecord { at: Some(self.now), result };
     }
@@ -397,7 +402,7 @@ impl Runner {
     fn finish(mut self, instants: Vec<Time>) -> Simulation {
         let mut records = core::mem::take(&mut self.archive.0);
         records.extend(self.state.live_jobs().map(|job| (job.id, job.clone().into())));
-        let survey = self.state.survey(self.now);
+        let survey = explain::survey(&self.state, self.now);
         let mut jobs = Vec::with_capacity(records.len());
         let simulated = |job: Box<Job>| {
             let (entry, within) = self.source_of(&job);
@@ -411,7 +416,7 @@ impl Runner {
         }
         Simulation {
             jobs,
-            cluster: self.state.jobs.cluster.clone(),
+            cluster: self.state.cluster().clone(),
             scenario: self.scenario,
             refused: self.refused,
             actions: self.actions,

@@ -172,7 +172,7 @@ impl Scenario {
     }
 
     /// A note on the accounts, partitions and QOS that recorded jobs named and had to do without.
-    pub fn concessions(&self) -> Option<String> {
+    pub fn unavailable_names_note(&self) -> Option<String> {
         let mut lacking = BTreeSet::new();
         for job in self.jobs.iter() {
             let (asked, got) = (&job.options, self.options(job));

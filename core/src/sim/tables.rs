@@ -7,7 +7,7 @@ use super::expect::{ActionExpect, JobExpect};
 use super::lesson::LessonTable;
 use super::policy::ScenarioPolicy;
 use super::scenario::{Located, MAX_JOBS, Scenario, SimAction, SimJob, When, Work};
-use crate::config::value::{Lapse, OneOrMany, Text};
+use crate::config::value::{OneOrMany, SpanText, Text};
 use crate::config::{ConfigError, File, JobTable};
 use crate::job::{Action, ArraySpec, JobOptions, JobRef};
 use crate::policy::{CaseTable, Cases};
@@ -25,15 +25,15 @@ pub(super) type ScenarioFile = File<
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an action, as an [[actions]] table")]
 pub(super) struct ActionTable {
-    at: Option<Lapse>,
-    after: Option<Lapse>,
+    at: Option<SpanText>,
+    after: Option<SpanText>,
     restarts: Option<u32>,
     user: Option<String>,
     #[serde(rename = "do")]
     verb: Text<Verb>,
     jobs: OneOrMany<String>,
     #[serde(rename = "for")]
-    lasting: Option<Lapse>,
+    lasting: Option<SpanText>,
     hold: Option<bool>,
     expect: Option<Spanned<ActionExpect>>,
 }
@@ -185,7 +185,7 @@ impl ActionTable {
         names: &BTreeSet<String>,
     ) -> Result<SimAction, String> {
         let verb = self.verb.0;
-        let lasting = self.lasting.map(Lapse::span);
+        let lasting = self.lasting.map(SpanText::span);
         for name in &self.jobs.0 {
             check_name(name, names)?;
         }
@@ -198,7 +198,7 @@ impl ActionTable {
         if self.hold.is_some() && verb != Verb::Requeue {
             return Err(format!("`hold` goes with a requeue, not with {verb}"));
         }
-        let when = match (self.at, self.after.map(Lapse::span), self.restarts) {
+        let when = match (self.at, self.after.map(SpanText::span), self.restarts) {
             (at, None, None) => When::At(instant(at)),
             (None, Some(after), restarts) if self.jobs.0.len() == 1 && after > Span::ZERO => When::Into { attempt: restarts.unwrap_or(0), after },
             _ => return Err("give `at`; or for one job, `after` with how long it has run, and `restarts` if need be".into()),
@@ -213,8 +213,8 @@ impl ActionTable {
     }
 }
 
-fn instant(at: Option<Lapse>) -> Time {
-    Time(0) + at.map_or(Span::ZERO, Lapse::span)
+fn instant(at: Option<SpanText>) -> Time {
+    Time(0) + at.map_or(Span::ZERO, SpanText::span)
 }
 
 fn located<T>(source: &ScenarioSource, value: Spanned<T>) -> Located<T> {

@@ -2,7 +2,6 @@
 
 mod directives;
 mod format;
-mod forward;
 mod getopt;
 pub mod import;
 mod options;
@@ -10,9 +9,9 @@ mod table;
 mod values;
 pub mod variables;
 
+pub use crate::forward::sbatch_options;
 pub use directives::{Directives, read_directives};
 pub use format::Column;
-pub use forward::sbatch_options;
 pub use getopt::{Parsed, getopt};
 pub use options::Given;
 pub use values::{

@@ -8,7 +8,7 @@ use crate::prelude::*;
 pub type Variables = Vec<(String, String)>;
 
 /// Whether a variable describes a job or a step, rather than being the user's own setting.
-pub fn is_a_jobs(name: &str) -> bool {
+pub fn is_job_variable(name: &str) -> bool {
     const OWN: [&str; 4] =
         ["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_BITSTR_LEN", "SLURM_MPI_TYPE"];
     name.starts_with("SLURMD_") || name.starts_with("SLURM_") && !OWN.contains(&name)

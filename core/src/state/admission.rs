@@ -234,7 +234,7 @@ fn warnings<'a>(
             notes.push(Note::CannotForward(config, spec, route.partition, why));
         }
     }
-    if config.has_evictors()
+    if config.has_preemptors()
         && let Some(note) = preemption_warning(inputs, spec, placements)
     {
         notes.push(note);

@@ -3,15 +3,15 @@
 
 use super::queries::is_busy_on;
 use super::{Context, State};
-use crate::cluster::Tenancy;
+use crate::cluster::ShareUsage;
 use crate::command::RunEnd;
 use crate::job::{
-    Cause, EndFacts, Finish, Hindrance, Job, JobId, JobState, Reading, Run, RunId, Spec, Status,
+    Cause, EndFacts, Finish, Job, JobId, JobState, PutOffReason, Reading, Run, RunId, Spec, Status,
     StopPurpose,
 };
 use crate::message::Note;
 use crate::prelude::*;
-use crate::schedule::Kept;
+use crate::schedule::KeptCard;
 use crate::units::{Span, Time};
 
 impl State {
@@ -86,15 +86,15 @@ impl State {
         let why = match finish {
             Finish::Declined(why)
             | Finish::NodeFault(why)
-            | Finish::PutOff(Hindrance::Shortage(why)) => why,
-            Finish::PutOff(Hindrance::OtherFolder) => {
+            | Finish::PutOff(PutOffReason::Shortage(why)) => why,
+            Finish::PutOff(PutOffReason::OtherFolder) => {
                 self.take_folders(
                     &node,
                     &job.spec.folder.map(|key| (key, false)).into_iter().collect(),
                 );
                 return;
             }
-            Finish::PutOff(Hindrance::OutputTaken) => {
+            Finish::PutOff(PutOffReason::OutputTaken) => {
                 return self.edit((job.id, job.id), |_, job| {
                     let spec = Arc::make_mut(&mut job.spec);
                     spec.outputs_taken = spec.outputs_taken.saturating_add(1);
@@ -188,8 +188,10 @@ impl State {
     fn keep_cards(&mut self, id: JobId, from: Time) {
         let owned = self.jobs.cluster().nodes.iter().filter(|node| !node.shares.is_empty());
         for node in owned.filter(|node| node.holdings.contains_key(&id)) {
-            let tenancy = Tenancy::of(node, node.holdings.values(), &self.config.accounts);
-            let Some(at) = tenancy.tenants.get(&id).map(|tenant| tenant.share) else { continue };
+            let share_usage = ShareUsage::of(node, node.holdings.values(), &self.config.accounts);
+            let Some(at) = share_usage.tenants.get(&id).map(|tenant| tenant.share) else {
+                continue;
+            };
             let share = &node.shares[at];
             let held = &node.holdings[&id];
             if share.keep == Span::ZERO {
@@ -202,7 +204,7 @@ impl State {
                 .map(|&card| &node.cards[card])
                 .filter(|card| card.owner.map_or(by_count, |owner| owner == at));
             for card in own.take(held.owned as usize) {
-                let kept = Kept { account: share.account.clone(), until: from + share.keep };
+                let kept = KeptCard { account: share.account.clone(), until: from + share.keep };
                 self.counters.kept.insert(card.info.uuid.clone(), kept);
             }
         }
@@ -310,9 +312,9 @@ fn natural_end(finish: &Finish) -> (JobState, Option<i32>, Option<Cause>) {
         }
         Finish::PutOff(ref hindrance) => {
             let why = match hindrance {
-                Hindrance::OtherFolder => Note::FolderLacking.to_string(),
-                Hindrance::OutputTaken => Note::OutputTaken.to_string(),
-                Hindrance::Shortage(why) => why.clone(),
+                PutOffReason::OtherFolder => Note::FolderLacking.to_string(),
+                PutOffReason::OutputTaken => Note::OutputTaken.to_string(),
+                PutOffReason::Shortage(why) => why.clone(),
             };
             (JobState::NodeFail, None, Some(Cause::NotLaunched(why)))
         }

@@ -79,7 +79,7 @@ impl State {
             .cluster()
             .nodes
             .iter()
-            .find(|node| node.absence().is_none() && node.is_overcommitted())
+            .find(|node| node.why_unavailable().is_none() && node.is_overcommitted())
         {
             Some(node) => Err(format!("node {} is overcommitted", node.name)),
             None => Ok(()),

@@ -5,8 +5,8 @@ use crate::cluster::amounts::CPUS;
 use crate::cluster::{Holding, Node};
 use crate::command::Effect;
 use crate::job::{
-    Cause, Claim, Ending, HeldCard, Hold, Job, JobId, JobState, Meeting, Part, Request, Run, RunId,
-    Status, StopPurpose,
+    Cause, Claim, Ending, HeldCard, Hold, Job, JobId, JobState, Part, Rendezvous, Request, Run,
+    RunId, Status, StopPurpose,
 };
 use crate::prelude::*;
 use crate::schedule::{Claimed, Outcome, PassSnapshot, lapsed_claims, quick_pass};
@@ -50,7 +50,7 @@ impl State {
     }
 
     /// All nodes of a run are ready for it, so it may be launched on each.
-    pub fn all_ready(&mut self, run: RunId, meeting: Meeting) {
+    pub fn all_ready(&mut self, run: RunId, meeting: Rendezvous) {
         if self.job_in(run).is_some_and(|job| {
             job.stop().is_none() && job.current_run().is_some_and(Run::is_preparing)
         }) {
@@ -160,7 +160,7 @@ impl State {
                 self.ledger.note_turn(&self.config, spec, cx.now);
             }
             self.jobs.isolate(id);
-            let cpus = held.iter().map(|(_, holding)| holding.take.0[CPUS] as u32).min();
+            let cpus = held.iter().map(|(_, holding)| holding.take[CPUS] as u32).min();
             let run = Run {
                 start: cx.now,
                 account: spec.account.clone(),

@@ -43,17 +43,17 @@ mod lookup;
 mod queries;
 mod trial;
 
-pub use crate::schedule::Kept;
+pub use crate::schedule::KeptCard;
 pub use lookup::{Archive, MemoryArchive};
 pub(crate) use remote::CANCEL_TIMEOUT;
-pub use selection::Acting;
+pub use selection::ActionInProgress;
 
 use crate::cluster::{Cluster, Machine};
 use crate::command::{Caller, Effect};
 use crate::config::{Config, Zone};
 use crate::job::{Job, JobId};
 use crate::prelude::*;
-use crate::schedule::{Inputs, JobTable, KeptTurns, Ledger, Use};
+use crate::schedule::{Inputs, JobTable, KeptTurns, Ledger, PartyUse};
 use crate::units::Time;
 use auto_drain::TrackRecords;
 use machines::Machines;
@@ -89,7 +89,7 @@ pub struct Counters {
     /// when a pass happens to run.
     pub last_change: Time,
     /// By UUID, the cards that are closed to guests for a while.
-    pub kept: BTreeMap<Name, Kept>,
+    pub kept: BTreeMap<Name, KeptCard>,
     pub turns: KeptTurns,
 }
 
@@ -106,7 +106,7 @@ pub struct Context<'a> {
 pub struct Changes {
     pub counters: Counters,
     pub jobs: Vec<Job>,
-    pub uses: Vec<Use>,
+    pub uses: Vec<PartyUse>,
     /// `None` removes the node's record.
     pub machines: Vec<(Name, Option<Machine>)>,
 }
@@ -134,7 +134,7 @@ impl State {
         config: Config,
         counters: Counters,
         live: impl IntoIterator<Item = Job>,
-        uses: impl IntoIterator<Item = Use>,
+        uses: impl IntoIterator<Item = PartyUse>,
     ) -> State {
         let machines = Machines::default();
         let jobs = JobTable::restore(machines.cluster(&config), live);

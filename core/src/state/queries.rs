@@ -126,7 +126,7 @@ impl State {
     }
 
     /// Whether to end a process that has been on a card for this long; if so, whether by force.
-    pub fn eviction(&self, node: &str, pid: u32, seen_for: Span) -> Option<bool> {
+    pub fn outsider_to_kill(&self, node: &str, pid: u32, seen_for: Span) -> Option<bool> {
         let after = self.config.cards.kill_outside_after?;
         let node = self.cluster().node(node)?;
         let is_unwelcome = |at: usize| {
@@ -158,8 +158,8 @@ impl State {
         self.rights(caller).oversees(account)
     }
 
-    pub fn vouched(&self, node: &Name, user: Name) -> Result<Caller, String> {
-        rights::vouched(&self.config, node, user)
+    pub fn caller_at(&self, node: &Name, user: Name) -> Result<Caller, String> {
+        rights::caller_at(&self.config, node, user)
     }
 
     pub fn require_admin(&self, caller: &Caller, what: &str) -> Result<(), Refusal> {
@@ -170,7 +170,7 @@ impl State {
         self.rights(caller).require_owner(job, verb)
     }
 
-    pub fn require_reach_on(
+    pub fn require_access_on(
         &self,
         caller: &Caller,
         job: &Job,

@@ -4,7 +4,8 @@
 use super::{Context, State};
 use crate::forward::{Departure, refusal_key};
 use crate::job::{
-    Cause, Job, JobId, JobState, News, Part, Run, Sent, Sighting, Spec, Status, Stop, StopPurpose,
+    Cause, Job, JobId, JobState, Part, RemoteJobInfo, RemoteStatus, RemoteSubmission, Run, Spec,
+    Status, Stop, StopPurpose,
 };
 use crate::message::Note;
 use crate::prelude::*;
@@ -17,7 +18,7 @@ pub(crate) const CANCEL_TIMEOUT: Span = Span::from_secs(600);
 impl State {
     /// Takes a job out of the lab's queue. Store the change before the cluster is asked.
     pub fn send(&mut self, cx: Context, Departure { job, partition, .. }: &Departure) {
-        let sent = Sent {
+        let sent = RemoteSubmission {
             partition: partition.clone(),
             since: cx.now,
             id: None,
@@ -34,7 +35,7 @@ impl State {
     }
 
     /// Why the cluster does not answer this user, or `None` if it does.
-    pub fn set_trouble(&mut self, user: &Name, partition: &Name, trouble: Option<String>) {
+    pub fn set_cluster_error(&mut self, user: &Name, partition: &Name, trouble: Option<String>) {
         let key = (user.clone(), partition.clone());
         match trouble {
             Some(why) => self.troubles.insert(key, printable(&why)),
@@ -47,34 +48,34 @@ impl State {
     }
 
     /// Takes the cluster's word on a job that was sent at `since`. Repeats are harmless.
-    pub fn hear_of(&mut self, cx: Context, id: JobId, since: Time, news: News) {
+    pub fn apply_remote_status(&mut self, cx: Context, id: JobId, since: Time, news: RemoteStatus) {
         let Some(before) = self.live_job(id) else { return };
         let Some(sent) = before.sent.as_deref().filter(|sent| sent.since == since) else { return };
         let mut job = before.clone();
         let mut sent = sent.clone();
         let cancelled = sent.withdrawn.as_ref().map(|(by, _)| Cause::CancelledBy(by.clone()));
-        let stays = matches!(news, News::Refused(_))
+        let stays = matches!(news, RemoteStatus::Refused(_))
             && cancelled.is_none()
             && self.has_other_way(&job.spec, &sent.partition);
         match news {
-            News::Delayed(why) => sent.reason = Some(printable(&why)),
-            News::Refused(why) if stays => {
+            RemoteStatus::Delayed(why) => sent.reason = Some(printable(&why)),
+            RemoteStatus::Refused(why) if stays => {
                 let refusal = (refusal_key(&sent.partition), printable(&why));
                 let passed_over = job.spec.passed_over.iter().cloned().chain([refusal]).collect();
                 job.spec = Arc::new(Spec { passed_over, ..Spec::clone(&job.spec) });
             }
-            News::Refused(why) if cancelled.is_none() => {
+            RemoteStatus::Refused(why) if cancelled.is_none() => {
                 let note = Note::RefusedByCluster(&sent.partition, &why);
                 let cause = Cause::NotLaunched(note.to_string());
                 job.end(cx.now, JobState::Failed, Some(1), Some(cause));
             }
-            News::Forgotten if cancelled.is_none() => {
+            RemoteStatus::Forgotten if cancelled.is_none() => {
                 job.end_there(cx.now, JobState::NodeFail, None, Some(Cause::NodeLost))
             }
-            News::Refused(_) | News::Unsent | News::Forgotten => {
+            RemoteStatus::Refused(_) | RemoteStatus::Unsent | RemoteStatus::Forgotten => {
                 job.end_there(cx.now, JobState::Cancelled, None, cancelled)
             }
-            News::Seen(seen) => job.follow(cx.now, &mut sent, seen),
+            RemoteStatus::Seen(seen) => job.follow(cx.now, &mut sent, seen),
         }
         job.sent = (!stays).then(|| sent.into());
         if job != *before {
@@ -109,7 +110,7 @@ impl Job {
         }
     }
 
-    fn follow(&mut self, now: Time, sent: &mut Sent, seen: Sighting) {
+    fn follow(&mut self, now: Time, sent: &mut RemoteSubmission, seen: RemoteJobInfo) {
         let waits = seen.state == JobState::Pending;
         sent.id = Some(seen.id);
         if waits {

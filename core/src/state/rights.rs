@@ -20,7 +20,7 @@ pub(super) fn has_rank(config: &Config, user: &Name) -> bool {
 }
 
 /// The caller that a node says is at its keyboard, or why they may only look.
-pub(super) fn vouched(config: &Config, node: &Name, user: Name) -> Result<Caller, String> {
+pub(super) fn caller_at(config: &Config, node: &Name, user: Name) -> Result<Caller, String> {
     let least = Caller::at(node.clone(), user);
     match config.nodes.get(node) {
         Some(rules) if rules.speaks_for.includes(&least.user) => {

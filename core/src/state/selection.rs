@@ -16,7 +16,7 @@ use crate::message::{Denial, Operation};
 use crate::prelude::*;
 
 /// A command under way.
-pub struct Acting {
+pub struct ActionInProgress {
     caller: Caller,
     action: Action,
     /// Anyone with rights over the job may lift its hold.
@@ -43,7 +43,7 @@ struct SetCursor {
     wrong_state: Option<Refusal>,
 }
 
-impl Acting {
+impl ActionInProgress {
     pub fn is_done(&self) -> bool {
         self.is_checked && self.chosen.is_empty()
     }
@@ -59,18 +59,18 @@ impl State {
         action: Action,
         selection: &Selection,
     ) -> Result<Acted, Refusal> {
-        let mut acting = self.begin_acting(caller, action, selection, usize::MAX)?;
-        self.go_on_acting(cx, &mut acting)
+        let mut acting = self.begin_action(caller, action, selection, usize::MAX)?;
+        self.step_action(cx, &mut acting)
     }
 
     /// As [`State::act`], in steps of about `stride` records each.
-    pub fn begin_acting(
+    pub fn begin_action(
         &self,
         caller: &Caller,
         action: Action,
         Selection { jobs, tasks, filter }: &Selection,
         stride: usize,
-    ) -> Result<Acting, Refusal> {
+    ) -> Result<ActionInProgress, Refusal> {
         let is_loose = action == Action::LooseHold;
         let action = if is_loose { Action::Hold { lasting: None } } else { action };
         let tasks = tasks
@@ -82,7 +82,7 @@ impl State {
         } else {
             Vec::new()
         };
-        Ok(Acting {
+        Ok(ActionInProgress {
             caller: caller.clone(),
             action,
             is_loose,
@@ -99,7 +99,11 @@ impl State {
     }
 
     /// Takes one step, and says what it has done.
-    pub fn go_on_acting(&mut self, cx: Context, acting: &mut Acting) -> Result<Acted, Refusal> {
+    pub fn step_action(
+        &mut self,
+        cx: Context,
+        acting: &mut ActionInProgress,
+    ) -> Result<Acted, Refusal> {
         acting.steps += 1;
         if !acting.is_checked {
             if !self.read_named(cx, acting)? {
@@ -126,7 +130,7 @@ impl State {
     }
 
     /// Reads on through the named jobs, and says whether all have been read.
-    fn read_named(&self, cx: Context, acting: &mut Acting) -> Result<bool, Refusal> {
+    fn read_named(&self, cx: Context, acting: &mut ActionInProgress) -> Result<bool, Refusal> {
         let mut left = acting.stride;
         while left > 0 {
             let mut cursor = match (acting.cursor.take(), acting.unread.front()) {
@@ -175,7 +179,12 @@ impl State {
     }
 
     /// An ended job comes back under today's rules, as if it were submitted again.
-    fn choose(&self, cx: Context, acting: &Acting, mut job: Job) -> Result<(Job, Rank), Refusal> {
+    fn choose(
+        &self,
+        cx: Context,
+        acting: &ActionInProgress,
+        mut job: Job,
+    ) -> Result<(Job, Rank), Refusal> {
         let rank = self.rights(&acting.caller).permit(acting.action, &job)?;
         if job.state().is_final() {
             cx.archive.check_repeatable(&job)?;
@@ -185,7 +194,7 @@ impl State {
         Ok((job, rank))
     }
 
-    fn check_chosen(&self, acting: &mut Acting) -> Result<(), Refusal> {
+    fn check_chosen(&self, acting: &mut ActionInProgress) -> Result<(), Refusal> {
         let chosen = &mut acting.chosen;
         if let ([], [refusal, ..]) = (&chosen[..], &acting.skipped[..]) {
             return Err(refusal.clone());

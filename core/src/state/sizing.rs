@@ -19,7 +19,7 @@ pub(super) fn spelled_out<T>(
     if let Some(gres) = &options.gres
         && let Some(shards) = gres.shards
     {
-        let size = Mib(inputs.config.shard.0.saturating_mul(shards.into()).min(Mib::LARGEST.0));
+        let size = Mib(inputs.config.shard.0.saturating_mul(shards.into()).min(Mib::MAX.0));
         let vram = options.vram.or(gres.vram).unwrap_or(Vram { size, whole_gib: false });
         options.to_mut().vram = Some(vram);
         options.to_mut().share = true;

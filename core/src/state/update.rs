@@ -69,7 +69,7 @@ impl State {
         for job in changed {
             if job.status != Status::Pending && options.time.is_some() {
                 self.effects.push(Effect::SetLimit(job.run_id(), job.request().time_limit));
-                if job.expected_end(Span::LONGEST) <= cx.now {
+                if job.expected_end(Span::MAX) <= cx.now {
                     notes.push(Note::PastNewLimit(job.label()).to_string());
                 }
             }

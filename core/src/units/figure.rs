@@ -4,6 +4,7 @@ use crate::prelude::*;
 
 /// A number in thousandths. In JSON it has a fraction only if it is not whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Figure(pub u64);
 
 impl Figure {

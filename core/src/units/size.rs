@@ -25,7 +25,7 @@ pub struct Vram {
 }
 
 impl Mib {
-    pub const LARGEST: Mib = Mib(1 << 40);
+    pub const MAX: Mib = Mib(1 << 40);
 
     /// The size on the box of a card that reports this much memory.
     pub fn sold_as(self) -> Option<Mib> {
@@ -107,7 +107,7 @@ fn parse(text: &str, bare_unit_mib: u64) -> Result<(Mib, bool), String> {
         _ => return Err(invalid()),
     };
     let size = Mib(scaled(number, unit_kib).ok_or_else(invalid)?.div_ceil(1024));
-    if size > Mib::LARGEST {
+    if size > Mib::MAX {
         return Err(format!("`{text}` is more memory than any machine has"));
     }
     Ok((size, unit_kib == 1 << 20))

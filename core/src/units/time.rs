@@ -41,7 +41,7 @@ impl Time {
 
 impl Span {
     pub const ZERO: Span = Span(0);
-    pub const LONGEST: Span = Span(100 * 365 * DAY);
+    pub const MAX: Span = Span(100 * 365 * DAY);
 
     pub const fn from_secs(secs: u64) -> Span {
         Span(secs.saturating_mul(SECOND))
@@ -105,7 +105,7 @@ impl FromStr for Span {
         let lower = text.trim().to_ascii_lowercase();
         let has_units = lower.contains(|c: char| c.is_ascii_alphabetic());
         match if has_units { with_units(&lower) } else { clock_form(&lower) } {
-            Some(millis) if millis <= Span::LONGEST.0 => Ok(Span(millis)),
+            Some(millis) if millis <= Span::MAX.0 => Ok(Span(millis)),
             Some(_) => Err(format!("`{text}` is longer than 100 years")),
             None => Err(format!("`{text}` is not a duration; write 90s, 1h30m, 2d or 1:30:00")),
         }

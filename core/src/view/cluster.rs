@@ -3,8 +3,8 @@
 use crate::cluster::amounts::{CPUS, MEM};
 use crate::cluster::{Node, Presence};
 use crate::config::{Account, Config, Scope};
-use crate::hardware::{CardInfo, Enforcement, Outsider, Vendor};
-use crate::job::{JobId, Part};
+use crate::hardware::{Enforcement, OutsideProcess, Vendor};
+use crate::job::JobId;
 use crate::prelude::*;
 use crate::state::State;
 use crate::units::Time;
@@ -33,7 +33,7 @@ pub struct GpuView {
     pub pci: Name,
     pub state: GpuState,
     pub jobs: Vec<JobId>,
-    pub outside: Vec<Outsider>,
+    pub outside: Vec<OutsideProcess>,
     pub vendor: Vendor,
     /// What the jobs that share the card asked for in all, if there are any.
     pub shared_mib: Option<u64>,
@@ -105,54 +105,45 @@ pub struct AccountView {
     pub gpus_in_use: u64,
 }
 
-impl State {
-    pub fn gpus(&self) -> Vec<GpuView> {
-        let nodes = self.jobs.cluster.nodes.iter();
-        nodes
-            .flat_map(|node| (0..node.cards.len()).map(move |card| gpu_view(self, node, card)))
-            .collect()
-    }
+pub fn gpus(state: &State) -> Vec<GpuView> {
+    let nodes = state.cluster().nodes.iter();
+    nodes
+        .flat_map(|node| (0..node.cards.len()).map(move |card| gpu_view(state, node, card)))
+        .collect()
+}
 
-    pub fn nodes(&self, now: Time) -> Vec<NodeView> {
-        self.jobs.cluster.nodes.iter().map(|node| node_view(node, &self.config, now)).collect()
-    }
+pub fn nodes(state: &State, now: Time) -> Vec<NodeView> {
+    state.cluster().nodes.iter().map(|node| node_view(node, state.config(), now)).collect()
+}
 
-    /// Each account comes just after its parent.
-    pub fn accounts(&self) -> Vec<AccountView> {
-        let config = &self.config;
-        let mut all: Vec<&Account> = config.accounts.all.values().collect();
-        all.sort_by(|a, b| a.lineage.iter().rev().cmp(b.lineage.iter().rev()));
-        let view = |account: &Account| {
-            let name = &account.lineage[0];
-            let limits =
-                config.limits.iter().filter(|limit| limit.scope == Scope::Account(name.clone()));
-            let limits = limits.filter_map(|limit| {
-                let max = limit.usual.as_ref()?.max?;
-                Some((limit.key(), limit.resource.figure(max).0 / 1000))
-            });
-            let running = self.jobs.running();
-            let running = running.filter(|job| config.accounts.is_within(&job.spec.account, name));
-            AccountView {
-                name: name.clone(),
-                parent: account.lineage.get(1).cloned(),
-                depth: account.lineage.len() - 1,
-                shares: account.shares,
-                users: account.users.clone(),
-                coordinators: account.coordinators.clone(),
-                qos: account.qos.clone(),
-                limits: limits.collect(),
-                gpus_in_use: running.map(|job| u64::from(job.request().gpus)).sum(),
-            }
-        };
-        all.into_iter().map(view).collect()
-    }
-
-    /// The cards of a part as they are now, in index order; `None` if one has gone.
-    pub fn cards_of(&self, part: &Part) -> Option<Vec<(u32, CardInfo)>> {
-        let node = self.jobs.cluster.node(&part.node)?;
-        let found = |uuid: &Name| node.cards.iter().find(|card| card.info.uuid == *uuid);
-        part.cards.iter().map(|held| found(&held.uuid).map(|c| (c.index, c.info.clone()))).collect()
-    }
+/// Each account comes just after its parent.
+pub fn accounts(state: &State) -> Vec<AccountView> {
+    let config = state.config();
+    let mut all: Vec<&Account> = config.accounts.all.values().collect();
+    all.sort_by(|a, b| a.lineage.iter().rev().cmp(b.lineage.iter().rev()));
+    let view = |account: &Account| {
+        let name = &account.lineage[0];
+        let limits =
+            config.limits.iter().filter(|limit| limit.scope == Scope::Account(name.clone()));
+        let limits = limits.filter_map(|limit| {
+            let max = limit.usual.as_ref()?.max?;
+            Some((limit.key(), limit.resource.figure(max).0 / 1000))
+        });
+        let running = state.jobs().running();
+        let running = running.filter(|job| config.accounts.is_within(&job.spec.account, name));
+        AccountView {
+            name: name.clone(),
+            parent: account.lineage.get(1).cloned(),
+            depth: account.lineage.len() - 1,
+            shares: account.shares,
+            users: account.users.clone(),
+            coordinators: account.coordinators.clone(),
+            qos: account.qos.clone(),
+            limits: limits.collect(),
+            gpus_in_use: running.map(|job| u64::from(job.request().gpus)).sum(),
+        }
+    };
+    all.into_iter().map(view).collect()
 }
 
 fn gpu_view(state: &State, node: &Node, at: usize) -> GpuView {
@@ -163,7 +154,8 @@ fn gpu_view(state: &State, node: &Node, at: usize) -> GpuView {
         .map(|held| Some(held.spec.request.slice()?.0))
         .sum::<Option<u64>>()
         .filter(|&sum| sum > 0);
-    let note = node.absence().map(|why| format!("its node {why}")).or(card.set_aside.clone());
+    let note =
+        node.why_unavailable().map(|why| format!("its node {why}")).or(card.set_aside.clone());
     GpuView {
         id: node.card_id(card),
         kind: card.info.kind.clone(),
@@ -229,12 +221,12 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
         simulated: node.simulated,
         gpus: node.gpus_in(&node.installed),
         gpus_free: node.gpus_in(&node.free).max(0),
-        cpus: node.installed.0[CPUS],
-        cpus_free: node.free.0[CPUS].max(0),
-        mem_mib: node.installed.0[MEM],
-        mem_free_mib: node.free.0[MEM].max(0),
-        cpus_used: node.capacity.0[CPUS] - node.free.0[CPUS],
-        mem_used_mib: node.capacity.0[MEM] - node.free.0[MEM],
+        cpus: node.installed[CPUS],
+        cpus_free: node.free[CPUS].max(0),
+        mem_mib: node.installed[MEM],
+        mem_free_mib: node.free[MEM].max(0),
+        cpus_used: node.capacity[CPUS] - node.free[CPUS],
+        mem_used_mib: node.capacity[MEM] - node.free[MEM],
         features: node.features.clone(),
         weight: node.weight,
         partitions: config

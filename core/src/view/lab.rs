@@ -60,56 +60,54 @@ pub struct LimitView {
     pub max: Option<u64>,
 }
 
-impl State {
-    pub fn lab(&self, now: Time, caller: &Caller) -> LabView {
-        let config = &self.config;
-        let default = config.partitions.iter().min_by_key(|partition| !partition.is_default);
-        let limits = config.limits.iter().flat_map(|limit| {
-            let usual = limit.usual.iter().map(|bound| (None, bound));
-            let exceptions = limit.except.iter().map(|(user, bound)| (Some(user.clone()), bound));
-            usual.chain(exceptions).map(|(user, bound)| LimitView {
-                scope: limit.scope.to_string(),
-                user,
-                key: limit.key(),
-                max: bound.max.map(|max| limit.resource.figure(max).0 / 1000),
-            })
-        });
-        let partitions = config.partitions.iter().map(|partition| PartitionView {
-            name: partition.name.clone(),
-            is_default: default.is_some_and(|default| default.name == partition.name),
-            forwards: partition.forward.is_some(),
-            qos: partition.qos.clone(),
-            accounts: partition.accounts.clone(),
-            tier: partition.standing.level,
-            preempts: partition.standing.preempts.clone(),
-        });
-        let qos = config.qos.iter().map(|(name, qos)| QosView {
-            name: name.clone(),
-            priority: qos.standing.level,
-            preempts: qos.standing.preempts.clone(),
-            over_partition: qos.over_partition,
-        });
-        LabView {
-            name: config.name.clone(),
-            is_admin: self.is_admin(caller),
-            admins: config.admins.clone(),
-            partitions: partitions.collect(),
-            qos: qos.collect(),
-            accounts: self.accounts(),
-            limits: limits.collect(),
-            default_accounts: config.accounts.defaults.clone(),
-            user_qos: config.accounts.granted.clone(),
-            uses: self.ledger.seconds(config, now),
-            order: config.scheduler.order,
-            backfill: match config.scheduler.backfill {
-                Backfill::Predict => Backfill::Easy,
-                other => other,
-            },
-            grace: config.scheduler.grace,
-            half_life: config.scheduler.half_life,
-            default_time: config.defaults.time_limit,
-            default_mem: config.defaults.host_memory(),
-        }
+pub fn lab(state: &State, now: Time, caller: &Caller) -> LabView {
+    let config = state.config();
+    let default = config.partitions.iter().min_by_key(|partition| !partition.is_default);
+    let limits = config.limits.iter().flat_map(|limit| {
+        let usual = limit.usual.iter().map(|bound| (None, bound));
+        let exceptions = limit.except.iter().map(|(user, bound)| (Some(user.clone()), bound));
+        usual.chain(exceptions).map(|(user, bound)| LimitView {
+            scope: limit.scope.to_string(),
+            user,
+            key: limit.key(),
+            max: bound.max.map(|max| limit.resource.figure(max).0 / 1000),
+        })
+    });
+    let partitions = config.partitions.iter().map(|partition| PartitionView {
+        name: partition.name.clone(),
+        is_default: default.is_some_and(|default| default.name == partition.name),
+        forwards: partition.forward.is_some(),
+        qos: partition.qos.clone(),
+        accounts: partition.accounts.clone(),
+        tier: partition.standing.level,
+        preempts: partition.standing.preempts.clone(),
+    });
+    let qos = config.qos.iter().map(|(name, qos)| QosView {
+        name: name.clone(),
+        priority: qos.standing.level,
+        preempts: qos.standing.preempts.clone(),
+        over_partition: qos.over_partition,
+    });
+    LabView {
+        name: config.name.clone(),
+        is_admin: state.is_admin(caller),
+        admins: config.admins.clone(),
+        partitions: partitions.collect(),
+        qos: qos.collect(),
+        accounts: super::accounts(state),
+        limits: limits.collect(),
+        default_accounts: config.accounts.defaults.clone(),
+        user_qos: config.accounts.granted.clone(),
+        uses: state.ledger().seconds(config, now),
+        order: config.scheduler.order,
+        backfill: match config.scheduler.backfill {
+            Backfill::Predict => Backfill::Easy,
+            other => other,
+        },
+        grace: config.scheduler.grace,
+        half_life: config.scheduler.half_life,
+        default_time: config.defaults.time_limit,
+        default_mem: config.defaults.host_memory(),
     }
 }
 

@@ -4,9 +4,11 @@ mod cluster;
 mod job;
 mod lab;
 
-pub use cluster::{AccountView, GpuState, GpuView, NodeState, NodeView, WindowView};
+pub use cluster::{
+    AccountView, GpuState, GpuView, NodeState, NodeView, WindowView, accounts, gpus, nodes,
+};
 pub use job::{
     ArrayView, EfficiencyView, ForwardedView, JobEventView, JobView, OptionsView, RequestView,
     RunView,
 };
-pub use lab::{LabView, LimitView, PartitionView, QosView};
+pub use lab::{LabView, LimitView, PartitionView, QosView, lab};

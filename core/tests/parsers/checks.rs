@@ -2,6 +2,7 @@
 
 use rota_core::command::Caller;
 use rota_core::config::{Config, Source};
+use rota_core::explain;
 use rota_core::hostlist::{MAX_HOSTS, compress as compress_hosts, expand as expand_hosts};
 use rota_core::job::{ArraySpec, GresList, Job, MAX_TASKS, SubmitCommand};
 use rota_core::sim::{ScenarioSource, TraceOptions, Workload};
@@ -28,7 +29,8 @@ pub fn directives(script: &str) {
     );
     state.all_nodes_up();
     let cx = Context { now: Time(0), archive: &MemoryArchive::default() };
-    let accepted = state.submit(cx, &Caller::local("ann".into(), false), &options);
+    let accepted =
+        state.submit(cx, &Caller::local("ann".into(), false), &options, explain::why_not_now);
     assert_eq!(accepted.is_ok(), state.live_jobs().next().is_some());
     assert!(state.live_jobs().all(Job::is_sound));
 }

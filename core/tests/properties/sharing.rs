@@ -86,7 +86,7 @@ proptest! {
                     let run = victim.current_run().unwrap();
                     let claimed = claimant.claim.iter().flat_map(|claim| &claim.parts).flat_map(|part| &part.cards);
                     let loses_a_card = claimed.into_iter().any(|card| run.parts.iter().any(|part| part.cards.contains(card)));
-                    let is_short = world.state.nodes(world.now).iter().any(|node| is_short_beside(&world, &claimant, victim, node));
+                    let is_short = rota_core::view::nodes(&world.state, world.now).iter().any(|node| is_short_beside(&world, &claimant, victim, node));
                     prop_assert!(loses_a_card || is_short, "job {} need not stop for {}", victim.id, by);
                     prop_assert!(run.start < world.now || world.effects[..since].contains(&Effect::Launch(victim.run_id())), "job {} was started only to be stopped", victim.id);
                 }

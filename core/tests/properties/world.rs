@@ -6,9 +6,9 @@ use rota_core::cluster::Machine;
 use rota_core::command::{Caller, Effect, RunEnd};
 use rota_core::config::{Config, Source};
 use rota_core::explain;
-use rota_core::hardware::{Enforcement, Hardware, Means};
+use rota_core::hardware::{EnforcedBy, Enforcement, Hardware};
 use rota_core::job::{EndFacts, Finish, Job, JobId, Refusal, RunId, Status};
-use rota_core::schedule::Use;
+use rota_core::schedule::PartyUse;
 use rota_core::state::{Context, Counters, MemoryArchive, State};
 use rota_core::units::Time;
 use rota_core::words::Name;
@@ -23,7 +23,7 @@ pub struct World {
     pub now: Time,
     pub archive: MemoryArchive,
     stored: BTreeMap<JobId, Job>,
-    uses: BTreeMap<(Name, Option<Name>), Use>,
+    uses: BTreeMap<(Name, Option<Name>), PartyUse>,
     counters: Counters,
     /// Every order given to the nodes so far.
     pub effects: Vec<Effect>,
@@ -57,7 +57,7 @@ fn hardware(node: &str, cpus: u32) -> Hardware {
     let gpus = "[{ type = 'big', vram = '40G', count = 2 }]";
     let like =
         config(&format!("nodes.{node} = {{ simulated = true, cpus = {cpus}, gpus = {gpus} }}"));
-    let [devices, memory, cpus, vram] = [Means::Watched; 4];
+    let [devices, memory, cpus, vram] = [EnforcedBy::Watched; 4];
     let enforcement = Some(Enforcement { devices, memory, cpus, vram, note: None });
     Hardware { enforcement, ..like.nodes[node].simulated.clone().unwrap() }
 }

@@ -4,7 +4,7 @@ use crate::*;
 use rota_core::command::Caller;
 use rota_core::config::{Config, Source};
 use rota_core::explain::{self, Reason, Why};
-use rota_core::hardware::{Enforcement, Hardware, Means};
+use rota_core::hardware::{EnforcedBy, Enforcement, Hardware};
 use rota_core::job::{JobId, JobOptions, JobState, Refusal};
 use rota_core::sim::{Scenario, ScenarioSource};
 use rota_core::state::{Context, MemoryArchive, State};
@@ -215,7 +215,7 @@ fn why_names_a_job_that_is_leaving_a_claimants_limit_on_another_node() {
 }
 
 fn join_without_cards(lab: &mut Lab, node: &str, cpus: u32) {
-    let [devices, memory, pinning, vram] = [Means::Watched; 4];
+    let [devices, memory, pinning, vram] = [EnforcedBy::Watched; 4];
     let enforcement = Some(Enforcement { devices, memory, cpus: pinning, vram, note: None });
     lab.with(|state, cx| {
         let hardware = Hardware { cpus, mem: Mib(1024), enforcement, ..Hardware::default() };

@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use mlua::LuaSerdeExt;
 use rota_core::config::Source;
-use rota_core::policy::{Call, Cases, Entry, Manner, Policy, PolicyHost, Program, Ruling};
+use rota_core::policy::{Call, CallMode, Cases, Entry, Policy, PolicyHost, Program, ScriptResult};
 
 use super::*;
 
 /// Runs each call natively, and keeps it with its answer.
-struct Recorder(RefCell<rota_lua::Interpreter>, RefCell<Vec<(String, Ruling)>>);
+struct Recorder(RefCell<rota_lua::Interpreter>, RefCell<Vec<(String, ScriptResult)>>);
 
 struct Sealed;
 
@@ -33,17 +33,19 @@ impl PolicyHost for Recorder {
         Ok(Program { main: "main.lua".into(), files: files.into() })
     }
 
-    fn run(&self, call: &Call) -> Ruling {
+    fn run(&self, call: &Call) -> ScriptResult {
         let request = call.to_json(true);
-        let ruling = Ruling::from_json(
+        let ruling = ScriptResult::from_json(
             self.0.borrow_mut().run(serde_json::from_str(&request).unwrap()).to_string().as_bytes(),
         );
-        self.1.borrow_mut().extend((call.entry == Entry::Judge).then(|| (request, ruling.clone())));
+        self.1
+            .borrow_mut()
+            .extend((call.entry == Entry::Decide).then(|| (request, ruling.clone())));
         ruling
     }
 }
 
-fn calls() -> Vec<(String, Ruling)> {
+fn calls() -> Vec<(String, ScriptResult)> {
     let mut cases = format!(
         "{WORKSTATION}[partitions.gpu]\nlimits.per_job.time = '1d'\n[partitions.cpu]\nlimits.per_job.time = '2d'\n"
     );
@@ -74,7 +76,7 @@ fn calls() -> Vec<(String, Ruling)> {
             &format!("policy = {{ script = '{script}', time = '20s' }}\n{cases}"),
         ))
         .unwrap();
-        cases.run(&Policy::load(&cases.config.policy, &host).unwrap(), &host, Manner::Rehearsal);
+        cases.run(&Policy::load(&cases.config.policy, &host).unwrap(), &host, CallMode::DryRun);
     }
     let calls = host.1.take();
     for verdict in ["accepted", "refused", "error"] {
@@ -99,7 +101,7 @@ fn wasm_gives_the_same_rulings() {
     )
     .ok();
     assert_eq!(
-        answers.lines().map(|line| Ruling::from_json(line.as_bytes())).collect::<Vec<_>>(),
+        answers.lines().map(|line| ScriptResult::from_json(line.as_bytes())).collect::<Vec<_>>(),
         rulings
     );
 }
@@ -138,7 +140,7 @@ fn c_lua_gives_the_same_rulings() {
             .err()
             .map(|error| error.to_string().lines().next().unwrap().replace("runtime error: ", ""));
         assert_eq!(
-            Ruling { error, ..Ruling::from_json(answer.to_string().as_bytes()) },
+            ScriptResult { error, ..ScriptResult::from_json(answer.to_string().as_bytes()) },
             native,
             "{}",
             request["call"]["job"]

@@ -7,7 +7,9 @@ use anyhow::{Context, Error, Result};
 use clap::{Args, Parser};
 use rota_core::config::{OnError, Role};
 use rota_core::job::JobOptions;
-use rota_core::policy::{Cases, Manner, Origin, Question, Ruling, SlurmCommand, code_name, shown};
+use rota_core::policy::{
+    CallMode, Cases, Origin, Question, ScriptResult, SlurmCommand, code_name, shown,
+};
 use rota_core::sim::ScenarioSource;
 use rota_core::words::{Name, printable};
 use serde_json::{Value, json};
@@ -83,7 +85,8 @@ pub fn main(arguments: Arguments) -> Result<bool> {
         .flatten()
         .map_or((1000, 1000), |user| (user.uid.into(), user.gid.into()));
     let SampleJob { mut options, origin, argv, script } = job(&arguments, (&user, uid, gid))?;
-    let mut question = state.made_up_question(&policy, now, &origin, &options);
+    let mut question =
+        rota_core::policy::synthetic_submission(&state, &policy, now, &origin, &options);
     question.argv = argv;
     question.script = script.or(question.script);
     let environment =
@@ -93,10 +96,11 @@ pub fn main(arguments: Arguments) -> Result<bool> {
         let words = shlex::split(line).context("a quote in --update is not closed")?;
         let update = *OwnOptions::parse_from(words).job.into_options(JobOptions::default());
         question =
-            state.made_up_update(question, &origin, &options, &update).map_err(Error::msg)?;
+            rota_core::policy::synthetic_update(&state, question, &origin, &options, &update)
+                .map_err(Error::msg)?;
         options = update;
     }
-    let ruling = policy.decide(&workers, Role::Main, &question, &options, Manner::Rehearsal).ruling;
+    let ruling = policy.decide(&workers, Role::Main, &question, &options, CallMode::DryRun).ruling;
     if arguments.format.json {
         crate::render::print_json(&as_json(&question, &ruling))?;
     } else {
@@ -169,7 +173,7 @@ fn job(
 }
 
 /// Each field and variable with its value before and after.
-fn changes(question: &Question, ruling: &Ruling) -> BTreeMap<String, [Value; 2]> {
+fn changes(question: &Question, ruling: &ScriptResult) -> BTreeMap<String, [Value; 2]> {
     let before = |field: &str| match field {
         "script" => question.script.clone().into(),
         _ => question.job.get(field).cloned().unwrap_or_default(),
@@ -185,7 +189,7 @@ fn changes(question: &Question, ruling: &Ruling) -> BTreeMap<String, [Value; 2]>
     fields.chain(variables).collect()
 }
 
-fn as_json(question: &Question, ruling: &Ruling) -> Value {
+fn as_json(question: &Question, ruling: &ScriptResult) -> Value {
     let changes: BTreeMap<_, _> = changes(question, ruling)
         .into_iter()
         .map(|(field, [from, to])| (field, json!({ "from": from, "to": to })))
@@ -196,7 +200,7 @@ fn as_json(question: &Question, ruling: &Ruling) -> Value {
     })
 }
 
-fn print(question: &Question, ruling: &Ruling, on_error: OnError) -> Result<()> {
+fn print(question: &Question, ruling: &ScriptResult, on_error: OnError) -> Result<()> {
     match (&ruling.error, ruling.code) {
         (Some(why), _) => say!("error, so a server would {on_error} the job\n  {why}"),
         (None, 0) => say!("accepted"),

@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Args;
 use rota_core::config::{Config, Source};
 use rota_core::job::{JobId, JobOptions, SlurmJob};
-use rota_core::policy::{Fields, LabFacts, Manner, Policy, Question, Ruling, Script};
+use rota_core::policy::{CallMode, ClusterFacts, Fields, Policy, Question, Script, ScriptResult};
 use rota_core::state::{Counters, State};
 use rota_core::units::Time;
 use rota_core::words::{counted, listed, printable};
@@ -66,8 +66,8 @@ struct Treatment {
     changes: Fields,
 }
 
-impl From<Ruling> for Treatment {
-    fn from(ruling: Ruling) -> Treatment {
+impl From<ScriptResult> for Treatment {
+    fn from(ruling: ScriptResult) -> Treatment {
         Treatment { verdict: ruling.verdict(), text: ruling.summary(), changes: ruling.changes }
     }
 }
@@ -94,7 +94,7 @@ pub fn main(arguments: Arguments) -> Result<()> {
     let decide = |policy: &Policy, question: &Question| {
         let user = text(question, "user_name").unwrap_or_default();
         let role = policy.role_for(&config, &user, text(question, "account").as_deref());
-        policy.decide(&workers, role, question, &JobOptions::default(), Manner::Rehearsal).ruling
+        policy.decide(&workers, role, question, &JobOptions::default(), CallMode::DryRun).ruling
     };
     let mut after = Some(Vec::new());
     let mut count = 0;
@@ -103,7 +103,7 @@ pub fn main(arguments: Arguments) -> Result<()> {
         let mut page = archive.page(key)?;
         page.submissions.retain(|past| Some(past.asked.time) >= arguments.since);
         let questions = questions(&page, &new, &lab)?;
-        let rulings = |policy| -> Vec<Ruling> {
+        let rulings = |policy| -> Vec<ScriptResult> {
             questions.iter().map(|question| decide(policy, question)).collect()
         };
         let (by_old, by_new) = std::thread::scope(|scope| {
@@ -136,7 +136,7 @@ pub fn main(arguments: Arguments) -> Result<()> {
     print(count, &differences)
 }
 
-fn questions(page: &PastPage, policy: &Policy, lab: &Arc<LabFacts>) -> Result<Vec<Question>> {
+fn questions(page: &PastPage, policy: &Policy, lab: &Arc<ClusterFacts>) -> Result<Vec<Question>> {
     let mut environments = BTreeMap::new();
     let each =
         page.submissions.iter().map(|Past { asked, command, environment, script, .. }| {
@@ -174,7 +174,7 @@ fn questions(page: &PastPage, policy: &Policy, lab: &Arc<LabFacts>) -> Result<Ve
 }
 
 impl Archive {
-    fn open() -> Result<(Archive, Config, Programs, LabFacts)> {
+    fn open() -> Result<(Archive, Config, Programs, ClusterFacts)> {
         let client = Client::find()?;
         let instance = &client.instance;
         if client.connect_if_running()?.is_some() || !instance.state().join("db").exists() {
@@ -191,7 +191,7 @@ impl Archive {
         state.set_zone(clock::zone(now));
         state.restore_machines(now, store.machines()?);
         let programs = store.programs()?;
-        let lab = state.lab_facts(|_| true, now, |_| 0);
+        let lab = rota_core::policy::cluster_facts(&state, |_| true, now, |_| 0);
         Ok((Archive::Stored(store.into(), lock), config, programs, lab))
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use clap::Args;
 use rota_core::config::Role;
 use rota_core::job::JobOptions;
-use rota_core::policy::{CaseResult, Cases, Entry, Manner, Origin, Policy, PolicyHost, Question};
+use rota_core::policy::{CallMode, CaseResult, Cases, Entry, Origin, Policy, PolicyHost, Question};
 use rota_core::units::Time;
 use rota_core::words::{counted, printable};
 use serde::Serialize;
@@ -169,7 +169,7 @@ impl Runner<'_> {
         let results = if is_lua(file) {
             self.run_lua(file, &policy, &cases)?
         } else {
-            cases.run(&policy, &self.workers, Manner::Covering)
+            cases.run(&policy, &self.workers, CallMode::Coverage)
         };
         const LUA_TESTS: &str = "global function or table whose name begins with `test`";
         let tests = if is_lua(file) { LUA_TESTS } else { "[[cases]]" };
@@ -205,15 +205,16 @@ impl Runner<'_> {
         tests.files.extend(program.files.into_iter().chain(own));
         let name = std::mem::replace(&mut tests.main, program.main);
         let policy = policy.with_only(tests);
-        let question = cases.idle_lab().made_up_question(
+        let question = rota_core::policy::synthetic_submission(
+            &cases.idle_lab(),
             &policy,
             Time(0),
-            &Origin::made_up(&"user".into(), true),
+            &Origin::synthetic(&"user".into(), true),
             &JobOptions::default(),
         );
         let script = &policy.scripts[&Role::Main];
         let run =
-            |entry| self.workers.run(&policy.call(script, entry, &question, Manner::Covering));
+            |entry| self.workers.run(&policy.call(script, entry, &question, CallMode::Coverage));
         let listing = run(Entry::List(&name));
         if let Some(why) = listing.error {
             bail!("{} does not load: {}", file.display(), printable(&why));
@@ -235,7 +236,7 @@ impl Runner<'_> {
         let Some(script) = policy.scripts.get(&Role::Main) else { return };
         let code = self
             .workers
-            .run(&policy.call(script, Entry::Lines, &Question::default(), Manner::Rehearsal))
+            .run(&policy.call(script, Entry::Lines, &Question::default(), CallMode::DryRun))
             .lines;
         for (name, reached) in
             results.iter().flat_map(|case| &case.lines).filter(|(name, _)| !tests.ends_with(name))

@@ -172,7 +172,7 @@ fn history(arguments: &Arguments) -> Result<Workload> {
         Some(rules) => Some(scenario.under(&with_settings(rules, arguments)?)?),
         None => None,
     };
-    if let Some(text) = other.as_ref().and_then(Scenario::concessions) {
+    if let Some(text) = other.as_ref().and_then(Scenario::unavailable_names_note) {
         notes.push(format!("under the proposed rules, {text}"));
     }
     Ok(Workload { scenario, rules, other, dropped: None, notes, text: None })

@@ -106,7 +106,10 @@ impl Engine {
         if let Some(address) = self.ports.for_web() {
             info!("the live page is at http://{address}/");
         }
-        for node in shared.state().nodes(shared.now).iter().filter(|node| node.name == *own_name) {
+        for node in rota_core::view::nodes(shared.state(), shared.now)
+            .iter()
+            .filter(|node| node.name == *own_name)
+        {
             match &node.note {
                 Some(note) => warn!("{}: {note}", counted(node.gpus, "GPU")),
                 None if node.simulated => info!("{}", counted(node.gpus, "simulated GPU")),

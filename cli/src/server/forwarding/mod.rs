@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rota_core::job::{Job, JobId, News};
+use rota_core::forecast;
+use rota_core::job::{Job, JobId, RemoteStatus};
 use rota_core::units::Time;
 use rota_core::words::Name;
 use tracing::{info, warn};
@@ -101,7 +102,7 @@ impl Forwarding {
         }
         let is_paused = shared.paused().is_some();
         let departures =
-            if is_paused { Vec::new() } else { shared.state().departures(shared.cx()) };
+            if is_paused { Vec::new() } else { forecast::departures(shared.state(), shared.cx()) };
         for poller in self.pollers.values_mut() {
             let is_fresh = poller.last.as_ref().is_some_and(|(at, _)| began < *at + FRESH);
             poller.is_cleared = poller.error().is_none() && (is_fresh || poller.is_cleared);
@@ -170,7 +171,7 @@ impl Forwarding {
         }
         for login @ Login { user, partition } in &unused {
             pollers.remove(login);
-            shared.change_without_pass(|state, _| state.set_trouble(user, partition, None));
+            shared.change_without_pass(|state, _| state.set_cluster_error(user, partition, None));
         }
         self.pollers = pollers;
     }
@@ -192,8 +193,8 @@ impl Forwarding {
 
     pub fn take_answer(&mut self, shared: &mut Shared, call: Call) {
         for asked in &call.asked {
-            let Some(news) = asked.refusal.clone().map(News::Refused) else { continue };
-            shared.change(|state, cx| state.hear_of(cx, asked.job, asked.since, news));
+            let Some(news) = asked.refusal.clone().map(RemoteStatus::Refused) else { continue };
+            shared.change(|state, cx| state.apply_remote_status(cx, asked.job, asked.since, news));
         }
         let answer = Answer::read(&call.output.bytes, shared.now);
         let progress = |job: &Job| (job.state(), job.sent.as_ref().map(|sent| sent.id));
@@ -201,7 +202,7 @@ impl Forwarding {
         for AskedJob { job, since, token, id, .. } in call.asked {
             let Some(news) = answer.news(&token, id) else { continue };
             let before = shared.state().live_job(job).map(progress);
-            shared.change(|state, cx| state.hear_of(cx, job, since, news));
+            shared.change(|state, cx| state.apply_remote_status(cx, job, since, news));
             let after = shared.state().live_job(job);
             if before != after.map(progress) {
                 has_moved = true;
@@ -215,7 +216,7 @@ impl Forwarding {
         }
         let Login { user, partition } = &call.login;
         let error = (!answer.is_whole).then_some(call.output.error);
-        shared.change(|state, _| state.set_trouble(user, partition, error.clone()));
+        shared.change(|state, _| state.set_cluster_error(user, partition, error.clone()));
         let Some(poller) = self.pollers.get_mut(&call.login) else { return };
         match (poller.error(), &error) {
             (None, Some(why)) => warn!("{partition} cannot be reached as {user}: {why}"),

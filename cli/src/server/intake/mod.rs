@@ -11,8 +11,9 @@ use std::collections::{BTreeMap, VecDeque};
 use allowance::Allowances;
 use anyhow::Result;
 use rota_core::command::Accepted;
+use rota_core::explain;
 use rota_core::job::{JobOptions, JobRef};
-use rota_core::policy::{Decision, Manner, Question, Ruling};
+use rota_core::policy::{CallMode, Decision, Question, ScriptResult};
 use rota_core::words::{Name, printable};
 
 use super::audit;
@@ -108,7 +109,7 @@ impl Intake {
             return self.conclude(cx, Decided { request, questions, decision });
         }
         let is_try = matches!(request.kind, RequestKind::Try(_));
-        let manner = if is_try { Manner::Rehearsal } else { Manner::Live };
+        let manner = if is_try { CallMode::DryRun } else { CallMode::Live };
         self.held.insert(user, VecDeque::new());
         cx.policies.spawn(move |policy, workers| {
             let decision =
@@ -191,7 +192,7 @@ impl Intake {
             RequestKind::Try(_) => {
                 cx.forecaster.ask(replies, Priority::Urgent, move |input| {
                     let tried = outcome.and_then(|options| {
-                        input.state.try_submit(input.cx, &peer.caller, &options)
+                        explain::try_submit(input.state, input.cx, &peer.caller, &options)
                     });
                     let reply = tried.map(|(job, why)| Reply::Tried {
                         job: job.into(),
@@ -215,7 +216,7 @@ impl Intake {
         cx: &mut IntakeContext,
         peer: &Peer,
         mut options: JobOptions,
-        ruling: &Ruling,
+        ruling: &ScriptResult,
         payload: Payload,
         asked: Asked,
     ) -> Result<Result<Accepted>> {
@@ -224,7 +225,9 @@ impl Intake {
         let amendments = amend(&mut submission.command, ruling, is_batch);
         options.folder = folders::key_of(&peer.caller.user, &submission.command);
         options.lacking_folder = cx.folders.lacking(options.folder);
-        let accepted = cx.shared.change(|state, cx| state.submit(cx, &peer.caller, &options));
+        let accepted = cx
+            .shared
+            .change(|state, cx| state.submit(cx, &peer.caller, &options, explain::why_not_now));
         if let Ok(Accepted { id, .. }) = accepted {
             submission.name = printable(options.name.as_deref().unwrap_or_default());
             let added = cx.shared.store.put_payload(id, submission, payload, asked, amendments)?;
@@ -258,7 +261,7 @@ fn update(
 }
 
 /// Applies those of the policy's changes that the scheduler never sees.
-fn amend(command: &mut CommandLine, ruling: &Ruling, is_batch: bool) -> Amendments {
+fn amend(command: &mut CommandLine, ruling: &ScriptResult, is_batch: bool) -> Amendments {
     let text = |value: &serde_json::Value| value.as_str().map(String::from);
     let changed = |field: &str| ruling.changes.get(field).map(text);
     if let Some(folder) = changed("work_dir").flatten() {
@@ -280,7 +283,7 @@ fn amend(command: &mut CommandLine, ruling: &Ruling, is_batch: bool) -> Amendmen
 
 /// Adds what the submit policy said. Without that, a user could be refused for options that they
 /// never gave.
-fn with_ruling(mut reply: Result<Reply>, ruling: &Ruling) -> Result<Reply> {
+fn with_ruling(mut reply: Result<Reply>, ruling: &ScriptResult) -> Result<Reply> {
     if let Ok(Reply::Accepted(Accepted { notes, .. }) | Reply::Tried { notes, .. }) = &mut reply {
         notes.splice(..0, ruling.messages.iter().cloned());
     }

@@ -25,7 +25,12 @@ pub fn questions(
     let host = shared.host_of(&peer.caller);
     let mut question = Question { uid: peer.uid, now: now.secs(), ..Question::default() };
     if !policy.scripts.is_empty() {
-        let lab = state.lab_facts(|word| policy.mentions(word), now, |job| shared.uid_of(job));
+        let lab = rota_core::policy::cluster_facts(
+            state,
+            |word| policy.mentions(word),
+            now,
+            |job| shared.uid_of(job),
+        );
         question.lab = Arc::new(lab);
     }
     match kind {
@@ -68,7 +73,7 @@ pub fn is_current(shared: &Shared, job: JobRef, questions: &[Question]) -> bool 
 }
 
 fn record_of(shared: &Shared, job: &Job) -> Fields {
-    let mut record = shared.state().job_record(job, shared.uid_of(job));
+    let mut record = rota_core::policy::job_record(shared.state(), job, shared.uid_of(job));
     if let Ok(submission) = shared.store.submission(job.origin()) {
         record.insert("work_dir".into(), submission.command.folder.to_string_lossy().into());
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, ensure};
-use rota_core::job::{Job, Meeting, Run, SlurmVariables};
+use rota_core::job::{Job, Rendezvous, Run, SlurmVariables};
 use rota_core::slurm::variables;
 use rota_core::words::Name;
 
@@ -129,7 +129,7 @@ fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize
             ("ROTA_ARRAY_INDEX", task.index.to_string()),
         ]);
     }
-    if let Some(Meeting { address, port }) = &run.meeting {
+    if let Some(Rendezvous { address, port }) = &run.meeting {
         // torchrun takes the defaults of its options from PET_*.
         let known_as = [
             (&["ROTA_MASTER_ADDR", "MASTER_ADDR", "PET_MASTER_ADDR"][..], address.clone()),

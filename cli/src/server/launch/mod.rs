@@ -8,7 +8,7 @@ mod command;
 use std::collections::BTreeMap;
 
 use rota_core::command::Effect;
-use rota_core::job::{Finish, Job, Meeting, Run, RunId, StopPurpose};
+use rota_core::job::{Finish, Job, Rendezvous, Run, RunId, StopPurpose};
 use rota_core::words::Name;
 
 use super::folders;
@@ -112,7 +112,7 @@ impl Launches {
         if round.ports.len() == run.parts.len()
             && let Some(&port) = round.ports.get(&run.parts[0].node)
         {
-            let meeting = Meeting { address: address_of_first(shared, links, run), port };
+            let meeting = Rendezvous { address: address_of_first(shared, links, run), port };
             shared.change(|state, _| state.all_ready(id, meeting));
         }
     }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use rota_core::hardware::{CardCondition, CardInfo, Enforcement, Hardware, Outsider};
+use rota_core::hardware::{CardCondition, CardInfo, Enforcement, Hardware, OutsideProcess};
 use rota_core::job::{Reading, RunId};
 use rota_core::units::{Mib, Span};
 use rota_core::view::GpuView;
@@ -30,9 +30,9 @@ impl Links {
         conditions: &BTreeMap<Name, CardCondition>,
     ) {
         let Some(link) = self.links.get_mut(node) else { return };
-        let outsider = |one: &Outsider| Outsider {
+        let outsider = |one: &OutsideProcess| OutsideProcess {
             user: one.user.as_ref().map(sanitize_name),
-            vram_mib: one.vram_mib.map(|mib| mib.min(Mib::LARGEST.0)),
+            vram_mib: one.vram_mib.map(|mib| mib.min(Mib::MAX.0)),
             ..*one
         };
         link.conditions.clear();
@@ -40,7 +40,7 @@ impl Links {
             let condition = CardCondition {
                 trouble: reported.trouble.as_deref().map(sanitize),
                 outside: reported.outside.iter().take(MAX_OUTSIDERS).map(outsider).collect(),
-                withheld: reported.withheld.min(Mib::LARGEST),
+                withheld: reported.withheld.min(Mib::MAX),
             };
             link.conditions.insert(sanitize_name(uuid), condition);
         }
@@ -52,7 +52,9 @@ impl Links {
             take_reading(shared, node, run, reading);
         }
         for (pid, seen_for) in readings.outside_for {
-            let Some(by_force) = shared.state().eviction(node, pid, seen_for) else { continue };
+            let Some(by_force) = shared.state().outsider_to_kill(node, pid, seen_for) else {
+                continue;
+            };
             // TERM is sent once, since a second often cuts a program's tidying short.
             if self.evicted.insert((node.clone(), pid), shared.now).is_none() || by_force {
                 let verb = if by_force { "killing" } else { "ending" };
@@ -68,11 +70,11 @@ impl Links {
 
     /// Every card, with its latest load.
     pub fn gpus(&self, shared: &Shared) -> Vec<GpuView> {
-        let mut gpus = shared.state().gpus();
+        let mut gpus = rota_core::view::gpus(shared.state());
         for gpu in &mut gpus {
             let link = node_of(gpu).and_then(|node| self.links.get(node));
             let load = link.and_then(|link| link.loads.get(&gpu.uuid)).copied().unwrap_or_default();
-            gpu.used_mib = load.used.map(|size| size.min(Mib::LARGEST).0);
+            gpu.used_mib = load.used.map(|size| size.min(Mib::MAX).0);
             gpu.utilisation = load.utilisation.map(|percent| percent.min(100));
         }
         gpus
@@ -85,7 +87,9 @@ impl Link {
     pub(super) fn apply_conditions(&self, shared: &mut Shared, node: &Name) {
         let mut conditions = self.conditions.clone();
         let all_cards = || {
-            let here = shared.state().gpus().into_iter().filter(|gpu| node_of(gpu) == Some(node));
+            let here = rota_core::view::gpus(shared.state())
+                .into_iter()
+                .filter(|gpu| node_of(gpu) == Some(node));
             here.map(|gpu| gpu.uuid).collect()
         };
         for (run, cards) in &self.left_to_finish {
@@ -110,7 +114,7 @@ pub fn take_hardware(
     let cards = hardware.cards.iter().take(MAX_CARDS).map(|card| CardInfo {
         kind: sanitize_name(&card.kind),
         model: sanitize_name(&card.model),
-        vram: card.vram.min(Mib::LARGEST),
+        vram: card.vram.min(Mib::MAX),
         uuid: sanitize_name(&card.uuid),
         pci: sanitize_name(&card.pci),
         ..*card
@@ -118,7 +122,7 @@ pub fn take_hardware(
     let distances = hardware.distances.iter().take(MAX_DISTANCES);
     let hardware = Hardware {
         cards: cards.filter(|card| seen.insert(card.uuid.clone())).collect(),
-        mem: hardware.mem.min(Mib::LARGEST),
+        mem: hardware.mem.min(Mib::MAX),
         note: hardware.note.as_deref().map(sanitize),
         distances: distances
             .map(|(a, b, far)| (sanitize_name(a), sanitize_name(b), *far))
@@ -142,7 +146,7 @@ pub fn take_hardware(
 }
 
 pub fn take_reading(shared: &mut Shared, node: &Name, run: RunId, reading: Reading) {
-    let bounded = |size: Option<Mib>| size.map(|size| size.min(Mib::LARGEST));
+    let bounded = |size: Option<Mib>| size.map(|size| size.min(Mib::MAX));
     let reading = Reading {
         gpu_percent: reading.gpu_percent.map(|percent| percent.min(100)),
         peak_vram: bounded(reading.peak_vram),

@@ -14,7 +14,7 @@ pub use cards::{sanitize, take_hardware};
 use rota_core::command::RunEnd;
 use rota_core::config::Config;
 use rota_core::hardware::CardCondition;
-use rota_core::job::{EndFacts, Finish, Hindrance, Reading, RunId};
+use rota_core::job::{EndFacts, Finish, PutOffReason, Reading, RunId};
 use rota_core::units::{Span, Time};
 use rota_core::words::Name;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -26,7 +26,7 @@ use super::connection::Replies;
 use super::listener::{ConnectionRole, Endpoints};
 use super::message::Message;
 use super::shared::Shared;
-use crate::node::{DISCOVERY_TIMEOUT, Depth};
+use crate::node::{DISCOVERY_TIMEOUT, SampleMode};
 use crate::wire::link::{Load, Order, Report};
 
 const MAX_KILLED: usize = 8;
@@ -201,7 +201,7 @@ impl Links {
         }
         let (node, inbox) = (self.own_node.clone(), shared.inbox.clone());
         let discovery = async move {
-            let _ = tokio::time::timeout(DISCOVERY_TIMEOUT, node.look(Depth::Anew)).await;
+            let _ = tokio::time::timeout(DISCOVERY_TIMEOUT, node.look(SampleMode::Anew)).await;
             inbox.send(Message::CardsRediscovered { notes, replies })
         };
         shared.outbox.after_commit.push(Box::new(|| drop(tokio::spawn(discovery))));
@@ -264,8 +264,8 @@ pub fn end_run(shared: &mut Shared, node: &Name, run: RunId, end: ReportedEnd) {
         | Finish::Declined(why)
         | Finish::NodeFault(why)
         | Finish::OutOfMemory { why, .. }
-        | Finish::PutOff(Hindrance::Shortage(why)) => *why = sanitize(why),
-        Finish::PutOff(Hindrance::OtherFolder) => shared.outbox.folder_was_lacking = true,
+        | Finish::PutOff(PutOffReason::Shortage(why)) => *why = sanitize(why),
+        Finish::PutOff(PutOffReason::OtherFolder) => shared.outbox.folder_was_lacking = true,
         _ => {}
     }
     let end = RunEnd { run, node: Some(node.clone()), at, finish, facts };

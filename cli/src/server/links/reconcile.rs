@@ -135,11 +135,9 @@ fn end_while_away(found: Option<Found>, if_missing: Option<Finish>) -> Option<Re
             has_refused.then_some(ReportedEnd { finish, facts, ago })
         }
         (Some(Found::Alive(_)), _) | (_, None) => None,
-        // HUP, KILL and TERM: what a shutdown does to a job before it reaches the supervisor.
-        (
-            Some(Found::Ended(Finish::Exited(129 | 137 | 143), ago, facts)),
-            Some(Finish::Rebooted),
-        ) => Some(ReportedEnd { finish: Finish::Rebooted, facts, ago }),
+        (Some(Found::Ended(finish, ago, facts)), Some(Finish::Rebooted)) => {
+            Some(ReportedEnd { finish: finish.before_reboot(), facts, ago })
+        }
         (Some(Found::Ended(finish, ago, facts)), _) => Some(ReportedEnd { finish, facts, ago }),
         (_, Some(finish)) => Some(finish.into()),
     }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
 use rota_core::command::Caller;
+use rota_core::explain;
 use rota_core::job::{Job, JobId, JobRef, JobState, Status, forwarding_partition};
 use rota_core::words::Name;
 
@@ -121,7 +122,7 @@ pub fn send_list<'a>(
     replies: &Replies,
 ) {
     let state = shared.state();
-    let survey = state.survey(shared.now);
+    let survey = explain::survey(state, shared.now);
     let listed = jobs.map(|job| {
         let (reason, code) = survey.reason_and_code(job).unzip();
         Listed {
@@ -160,10 +161,10 @@ pub fn detail(
     let wants_reason = with_reason && job.status == Status::Pending;
     let may_see = state.require_owner(caller, &job, "see").is_ok();
     Ok(Box::new(Detail {
-        reason: if wants_reason { state.survey(shared.now).reason(&job) } else { None },
+        reason: if wants_reason { explain::survey(state, shared.now).reason(&job) } else { None },
         tally: tally.into_iter().collect(),
         simulated,
-        hint: state.hint_for(&job),
+        hint: explain::hint_for(state, &job),
         is_idle: state.is_idle(&job),
         private: if may_see { Some(private(shared, caller, &job)?) } else { None },
         job,

@@ -6,7 +6,7 @@ mod jobs;
 use anyhow::{Result, bail, ensure};
 pub use jobs::{Listing, Watchers};
 use rota_core::command::Filter;
-use rota_core::explain::{Reason, Why};
+use rota_core::explain::{self, Reason, Why};
 use rota_core::job::{Job, JobId, JobRef, Status};
 use rota_core::usage::{Grouping, Usage};
 
@@ -103,11 +103,16 @@ impl Queries<'_> {
                 }
                 Reply::StoredPage(next)
             }
-            Query::Lab => Reply::Lab(state.lab(shared.now, caller).into()),
+            Query::Lab => Reply::Lab(rota_core::view::lab(state, shared.now, caller).into()),
             Query::Try(..) => bail!("that goes to the submit policy first"),
             Query::Policy => {
                 state.require_admin(caller, "replay the lab's submissions")?;
-                let lab = state.lab_facts(|_| true, shared.now, |job| shared.uid_of(job));
+                let lab = rota_core::policy::cluster_facts(
+                    state,
+                    |_| true,
+                    shared.now,
+                    |job| shared.uid_of(job),
+                );
                 Reply::Policy {
                     rules: self.rules.text().into(),
                     programs: self.policies.in_force().into(),
@@ -118,7 +123,7 @@ impl Queries<'_> {
                 state.require_admin(caller, "replay the lab's submissions")?;
                 Reply::Submissions(shared.store.past_page(after)?)
             }
-            Query::Accounts => Reply::Accounts(state.accounts()),
+            Query::Accounts => Reply::Accounts(rota_core::view::accounts(state)),
             Query::Audit { before } => {
                 let page = shared.store.audit_before(before).take(RECORDS_PER_FRAME);
                 let page = page.collect::<Result<Vec<_>>>()?;
@@ -130,7 +135,7 @@ impl Queries<'_> {
             Query::Cluster => {
                 let holders = state.running_jobs().filter(|job| job.request().gpus > 0);
                 Reply::Cluster {
-                    nodes: state.nodes(shared.now),
+                    nodes: rota_core::view::nodes(state, shared.now),
                     gpus: self.links.gpus(shared),
                     holders: holders.map(|job| state.measured(job.clone())).collect(),
                 }
@@ -176,6 +181,7 @@ fn history_page(shared: &Shared, filter: &Filter, before: Option<JobId>) -> Resu
     let mut jobs = page.collect::<Result<Vec<Job>>>()?;
     let next = jobs.get(RECORDS_PER_FRAME - 1).map(|job| job.id);
     jobs.retain(|job| state.selects(filter, job));
-    let hints = jobs.iter().filter_map(|job| Some((job.id, state.hint_for(job)?))).collect();
+    let hints =
+        jobs.iter().filter_map(|job| Some((job.id, explain::hint_for(state, job)?))).collect();
     Ok(Reply::Page { jobs, hints, next })
 }

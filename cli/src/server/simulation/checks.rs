@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rota_core::explain;
 use rota_core::job::{Action, Finish, Job, JobId, JobOptions, JobState, RunId};
 use rota_core::words::Name;
 
@@ -157,7 +158,7 @@ impl World {
         let (store, live) = Store::open(HOME.as_ref()).unwrap();
         if let Some(job) = live.first() {
             let shared = self.server.as_ref().unwrap().engine.shared();
-            let why = shared.state().why(shared.cx(), job.label()).map(|why| why.text);
+            let why = explain::why(shared.state(), shared.cx(), job.label()).map(|why| why.text);
             panic!("job {} never ends: {why:?}", job.id);
         }
         assert!(self.nodes.iter().all(|node| node.is_empty()), "a node keeps a run for ever");

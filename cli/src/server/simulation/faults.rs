@@ -1,7 +1,7 @@
 //! The large faults. Small ones happen where [`World::small_fault`] is asked.
 
 use super::{SECOND, Step, World, host};
-use crate::sys::simulated::Doom;
+use crate::sys::simulated::CommitFault;
 
 impl World {
     pub fn fault(&mut self) {
@@ -9,8 +9,8 @@ impl World {
         self.trace(|| format!("fault {kind}, on node {node}"));
         match kind {
             0 => self.crash_server(),
-            1 | 2 => host(|host| host.doom = Some(Doom::Lost)),
-            3 | 4 => host(|host| host.doom = Some(Doom::Stored)),
+            1 | 2 => host(|host| host.commit_fault = Some(CommitFault::Lost)),
+            3 | 4 => host(|host| host.commit_fault = Some(CommitFault::Stored)),
             5 => {
                 host(|host| host.is_full = true);
                 self.within(30 * SECOND, Step::Free);
@@ -57,6 +57,6 @@ impl World {
 
     pub fn calm(&mut self) {
         self.is_calm = true;
-        host(|host| host.doom = None);
+        host(|host| host.commit_fault = None);
     }
 }

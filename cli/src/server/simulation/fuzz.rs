@@ -99,7 +99,7 @@ impl World {
         while world.server.is_none() {
             world.run_until(world.now + 60 * SECOND, 1);
         }
-        host(|host| (host.is_full, host.doom) = (false, None));
+        host(|host| (host.is_full, host.commit_fault) = (false, None));
         world
     }
 

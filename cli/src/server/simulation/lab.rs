@@ -1,7 +1,7 @@
 //! A seed's machines and rules.
 
 use rota_core::config::{Config, Source};
-use rota_core::hardware::{CardInfo, Enforcement, Hardware, Means, Vendor};
+use rota_core::hardware::{CardInfo, EnforcedBy, Enforcement, Hardware, Vendor};
 use rota_core::units::Mib;
 use rota_core::words::Name;
 
@@ -81,10 +81,10 @@ impl Lab {
         };
         let cards = (0..self.cards[node]).map(card).collect();
         let enforcement = Some(Enforcement {
-            devices: Means::Cgroup,
-            memory: Means::Cgroup,
-            cpus: Means::Cgroup,
-            vram: Means::Watched,
+            devices: EnforcedBy::Cgroup,
+            memory: EnforcedBy::Cgroup,
+            cpus: EnforcedBy::Cgroup,
+            vram: EnforcedBy::Watched,
             note: None,
         });
         Hardware { cpus: CPUS, mem: Mib(64 << 10), cards, enforcement, ..Hardware::default() }

@@ -93,7 +93,7 @@ impl World {
             boots: 0,
             disk: BTreeMap::new(),
             is_full: false,
-            doom: None,
+            commit_fault: None,
         }));
         let mut random = Random(seed);
         let lab = Lab::new(&mut random);

@@ -11,7 +11,7 @@ use super::lab::node_name;
 use super::network::{KEY, Orders};
 use super::{SECOND, Step, World, host};
 use crate::instance::{Instance, Kind};
-use crate::node::Depth;
+use crate::node::SampleMode;
 use crate::server::engine::Engine;
 use crate::server::message::{Inbox, Message};
 use crate::store::{Store, Trust};
@@ -66,7 +66,7 @@ impl OwnNode {
         self.obey(Order::Simulate(is_simulated));
     }
 
-    pub async fn look(&self, _: Depth) {}
+    pub async fn look(&self, _: SampleMode) {}
 
     pub async fn serve(self: Arc<OwnNode>, _: Service, _: Connection) {}
 }
@@ -93,7 +93,7 @@ impl World {
     }
 
     pub fn start_server(&mut self) {
-        let was_doomed = host(|host| host.doom.is_some());
+        let was_doomed = host(|host| host.commit_fault.is_some());
         if let Err(why) = self.recover() {
             assert!(was_doomed, "the server cannot start: {why:#}");
             self.within(5 * SECOND, Step::StartServer);

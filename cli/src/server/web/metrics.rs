@@ -46,7 +46,7 @@ fn one_of<S: Copy + PartialEq + ToString, const N: usize>(
 
 pub(super) fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
     let mut registry = Registry::with_prefix("rota");
-    let nodes = state.nodes(now);
+    let nodes = rota_core::view::nodes(&state, now);
     let card = |gpu: &GpuView| {
         vec![
             ("card", gpu.id.clone()),

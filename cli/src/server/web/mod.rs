@@ -13,11 +13,10 @@ use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use rota_core::job::{Job, JobId, Status};
-use rota_core::sim::Outlook;
+use rota_core::sim::Live;
 use rota_core::state::State;
 use rota_core::units::{Span, Time};
-use rota_core::view::{GpuView, NodeView};
-use serde::Serialize;
+use rota_core::view::GpuView;
 use tokio::sync::{Mutex, oneshot};
 
 use super::links::Links;
@@ -42,14 +41,6 @@ struct Snapshot {
     now: Time,
     gpus: Vec<GpuView>,
     past: Vec<Job>,
-}
-
-#[derive(Serialize)]
-struct Live {
-    #[serde(flatten)]
-    outlook: Outlook,
-    gpus: Vec<GpuView>,
-    nodes: Vec<NodeView>,
 }
 
 struct Page {
@@ -131,6 +122,8 @@ impl Page {
 }
 
 fn live(Snapshot { state, now, gpus, past }: Snapshot) -> String {
-    let outlook = state.outlook(now, Time(now.0.saturating_sub(PAST.0)), &past);
-    serde_json::to_string(&Live { outlook, gpus, nodes: state.nodes(now) }).unwrap_or_default()
+    let outlook =
+        rota_core::sim::live_timeline(&state, now, Time(now.0.saturating_sub(PAST.0)), &past);
+    serde_json::to_string(&Live { outlook, gpus, nodes: rota_core::view::nodes(&state, now) })
+        .unwrap_or_default()
 }

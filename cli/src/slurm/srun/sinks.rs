@@ -32,7 +32,7 @@ impl Files {
             return Ok(file.clone());
         }
         let file = Arc::new(
-            open_output(&path, Existing::emptied_if(!appends)).map_err(|(_, why)| anyhow!(why))?,
+            open_output(&path, Existing::truncate_if(!appends)).map_err(|(_, why)| anyhow!(why))?,
         );
         Ok(self.0.entry(path).or_insert(file).clone())
     }

@@ -182,7 +182,7 @@ impl<'a> Step<'a> {
         let is_own_job =
             std::env::var("SLURM_JOB_ID").is_ok_and(|id| id == self.job.id.to_string());
         environment
-            .retain(|(name, _)| is_own_job || !variables::is_a_jobs(&name.to_string_lossy()));
+            .retain(|(name, _)| is_own_job || !variables::is_job_variable(&name.to_string_lossy()));
         let mut all = variables::of_run(self.job, self.run, node.rank);
         if let Some(number) = number {
             let of_step = self.variables(nodes, number, index, cards.as_deref());

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use sled::IVec;
 
 use super::{Batch, disk};
-use crate::sys::simulated::{self, Doom};
+use crate::sys::simulated::{self, CommitFault};
 
 type Entries<'a> = Box<dyn DoubleEndedIterator<Item = sled::Result<(IVec, IVec)>> + 'a>;
 
@@ -47,17 +47,18 @@ impl Disk {
         if let Some(sled) = &mut self.0 {
             return sled.write(batch);
         }
-        let doom = simulated::with(|host| {
-            let stored = if host.doom == Some(Doom::Lost) { Batch::new() } else { batch };
+        let commit_fault = simulated::with(|host| {
+            let stored =
+                if host.commit_fault == Some(CommitFault::Lost) { Batch::new() } else { batch };
             for (key, value) in stored {
                 match value {
                     Some(value) => host.disk.insert(key, value),
                     None => host.disk.remove(&key),
                 };
             }
-            host.doom.take()
+            host.commit_fault.take()
         });
-        ensure!(doom.flatten().is_none(), "the disk failed");
+        ensure!(commit_fault.flatten().is_none(), "the disk failed");
         Ok(())
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use rota_core::hardware::{CardCondition, CardInfo, Hardware, Outsider};
-use rota_core::job::{EndFacts, Finish, Hindrance, JobId, Reading, RunId};
+use rota_core::hardware::{CardCondition, CardInfo, Hardware, OutsideProcess};
+use rota_core::job::{EndFacts, Finish, JobId, PutOffReason, Reading, RunId};
 use rota_core::units::{Mib, Span};
 use rota_core::words::Name;
 
@@ -61,7 +61,7 @@ frozen! {
         },
         Ended { run: RunId, finish: Finish, ago: Span, reading: Reading; added facts: EndFacts },
         Prepared {
-            run: RunId, serial: u64, port: Result<u16, String>; added hindrance: Option<Hindrance>
+            run: RunId, serial: u64, port: Result<u16, String>; added hindrance: Option<PutOffReason>
         },
         Supplied(reason: String), Conditions(conditions: BTreeMap<Name, CardCondition>),
         Hardware { hardware: Hardware, anew: bool }, Started(run: RunId),
@@ -72,8 +72,8 @@ frozen! {
         Ended(finish: Finish, ago: Span; added facts: EndFacts)
     }
     struct Held { cards: Vec<Name>, age: Span }
-    struct CardCondition { trouble: Option<String>, outside: Vec<Outsider>, withheld: Mib }
-    struct Outsider { pid: u32, user: Option<Name>, vram_mib: Option<u64>, job: Option<JobId> }
+    struct CardCondition { trouble: Option<String>, outside: Vec<OutsideProcess>, withheld: Mib }
+    struct OutsideProcess { pid: u32, user: Option<Name>, vram_mib: Option<u64>, job: Option<JobId> }
     struct Readings {
         runs: Vec<(RunId, Reading)>, cards: BTreeMap<Name, Load>, outside_for: Vec<(u32, Span)>
     }

@@ -127,11 +127,11 @@ fn check_bounds(request: &Request) -> Result<(), Refusal> {
         invalid("--gpus counts the whole job, and each node needs one; see --gpus-per-node")
     } else if request.gpu_type.as_ref().is_some_and(unusable) {
         invalid(&format!("a GPU type is at most {MAX_TYPE_LEN} bytes of plain text"))
-    } else if request.host_memory() > Some(Mib::LARGEST) {
+    } else if request.host_memory() > Some(Mib::MAX) {
         invalid("that is more host memory than any machine has")
-    } else if request.vram.is_some_and(|vram| vram.size > Mib::LARGEST) {
+    } else if request.vram.is_some_and(|vram| vram.size > Mib::MAX) {
         invalid("that is more GPU memory than any card has")
-    } else if request.time_limit.is_some_and(|span| span == Span::ZERO || span > Span::LONGEST) {
+    } else if request.time_limit.is_some_and(|span| span == Span::ZERO || span > Span::MAX) {
         invalid("a time limit lies between 1ms and 100 years")
     } else {
         Ok(())

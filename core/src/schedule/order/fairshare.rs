@@ -31,7 +31,7 @@ pub(crate) type Party = (Name, Option<Name>);
 
 /// What one party has used so far.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Use {
+pub struct PartyUse {
     pub account: Name,
     pub user: Option<Name>,
     /// CPU milliseconds, or their worth in GPU time, as of `at`.
@@ -45,7 +45,7 @@ pub struct Use {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
-    uses: BTreeMap<Party, Use>,
+    uses: BTreeMap<Party, PartyUse>,
     /// The parties whose entries the driver has yet to store, some perhaps twice.
     changed: Vec<Party>,
 }
@@ -76,7 +76,7 @@ fn worth(request: &Request, ran: Span, half_life: Span) -> u64 {
     weight(request).saturating_mul((ran - ran * ran / (ran + mean_life).max(1)) as u64)
 }
 
-impl Use {
+impl PartyUse {
     fn amount_at(&self, now: Time, half_life: Span) -> u64 {
         let step = (half_life.0 / STEPS).max(1);
         let steps = (now.0 / step).saturating_sub(self.at.0 / step);
@@ -87,7 +87,7 @@ impl Use {
 }
 
 impl Ledger {
-    pub fn restore(uses: impl IntoIterator<Item = Use>) -> Ledger {
+    pub fn restore(uses: impl IntoIterator<Item = PartyUse>) -> Ledger {
         let uses =
             uses.into_iter().map(|entry| ((entry.account.clone(), entry.user.clone()), entry));
         Ledger { uses: uses.collect(), changed: Vec::new() }
@@ -135,7 +135,7 @@ impl Ledger {
         }
     }
 
-    pub fn take_changed(&mut self) -> Vec<Use> {
+    pub fn take_changed(&mut self) -> Vec<PartyUse> {
         let parties: BTreeSet<Party> = self.changed.drain(..).collect();
         parties.iter().map(|party| self.uses[party].clone()).collect()
     }
@@ -144,9 +144,9 @@ impl Ledger {
         self.changed.clear();
     }
 
-    fn edit(&mut self, config: &Config, spec: &Spec, change: impl Fn(&mut Use)) {
+    fn edit(&mut self, config: &Config, spec: &Spec, change: impl Fn(&mut PartyUse)) {
         for party in parties(config, spec) {
-            let blank = |(account, user): &Party| Use {
+            let blank = |(account, user): &Party| PartyUse {
                 account: account.clone(),
                 user: user.clone(),
                 amount: 0,

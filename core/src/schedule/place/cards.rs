@@ -123,7 +123,7 @@ impl<'a> PlacementRequest<'a> {
                 node.cards[other].class == card.class && node.shared(room, other) <= 0
             });
             let in_stock =
-                || opened.count() as i64 + i64::from(!is_open) <= node.stock(room, card.class);
+                || opened.count() as i64 + i64::from(!is_open) <= node.free_cards(room, card.class);
             let cards = || chosen.iter().chain([&at]).map(|&other| &node.cards[other].info);
             if permitted
                 && card.info.suits(request)

@@ -8,7 +8,7 @@ use super::cards::Ownership;
 use super::limits::Cap;
 use super::mix::RequestMix;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
-use crate::cluster::{Allowance, Node};
+use crate::cluster::{Node, OwnedAmounts};
 use crate::config::{Config, Partition, Placement};
 use crate::job::{Request, Spec};
 use crate::prelude::*;
@@ -45,7 +45,7 @@ pub(crate) struct Offer<'a> {
     /// leaves this `None`.
     pub taken: Option<&'a [bool]>,
     /// By share, what its owner is not using.
-    pub unused: &'a [Allowance],
+    pub unused: &'a [OwnedAmounts],
     /// When the job would start, as [`Node::closure`] takes it.
     pub start: Option<Time>,
 }
@@ -88,7 +88,7 @@ impl<'a> Offer<'a> {
         self.node
             .unnamed_classes
             .iter()
-            .map(|&class| self.node.stock(self.room, class).max(0))
+            .map(|&class| self.node.free_cards(self.room, class).max(0))
             .sum()
     }
 }
@@ -126,9 +126,9 @@ impl<'a> PlacementRequest<'a> {
     }
 
     /// Whether the CPUs and memory that the job asks of the node are within this much of a share.
-    pub fn is_within(&self, node: &Node, allowance: Allowance) -> bool {
+    pub fn is_within(&self, node: &Node, allowance: OwnedAmounts) -> bool {
         let asked = node.take(self.request(), &[]);
-        asked.0[CPUS] <= allowance.cpus && asked.0[MEM] <= allowance.mem
+        asked[CPUS] <= allowance.cpus && asked[MEM] <= allowance.mem
     }
 
     pub fn request(&self) -> &'a Request {
@@ -159,7 +159,7 @@ impl<'a> PlacementRequest<'a> {
     /// that plainly have too few cards or CPUs.
     pub fn try_fit(&self, offer: Offer) -> Option<Fit> {
         let request = self.request();
-        if offer.room.0[CPUS] < request.cpus.into()
+        if offer.room[CPUS] < request.cpus.into()
             || cards_in(offer.node, offer.room, request.share, |_| true) < self.gpus().into()
         {
             return None;
@@ -186,13 +186,13 @@ impl<'a> PlacementRequest<'a> {
             self.available(unnamed, own.any_cards, lent.any_cards, self.own_only),
         )?;
         let own_only = self.own_only && cards.is_empty();
-        let cpus = self.available(room.0[CPUS], own.cpus, lent.cpus, own_only);
+        let cpus = self.available(room[CPUS], own.cpus, lent.cpus, own_only);
         let take = node.take(request, &cards);
-        if cpus < take.0[CPUS] {
+        if cpus < take[CPUS] {
             return Err(Misfit::Cpus(cpus));
         }
-        let mem = self.available(room.0[MEM], own.mem, lent.mem, own_only);
-        if mem < take.0[MEM] {
+        let mem = self.available(room[MEM], own.mem, lent.mem, own_only);
+        if mem < take[MEM] {
             return Err(Misfit::Mem(mem));
         }
         for (name, &count) in &request.gres {
@@ -201,7 +201,7 @@ impl<'a> PlacementRequest<'a> {
                 return Err(Misfit::Gres(name, have));
             }
         }
-        if node.closure(self.spec, offer.start).is_some() {
+        if node.closed_reason(self.spec, offer.start).is_some() {
             return Err(Misfit::Closed);
         }
         let count = |ownership: Ownership| {
@@ -217,8 +217,8 @@ impl<'a> PlacementRequest<'a> {
     }
 
     /// What is unused of the job's own shares, and of other owners'.
-    pub(super) fn allowances(&self, offer: Offer) -> (Allowance, Allowance) {
-        let (mut own, mut lent) = (Allowance::default(), Allowance::default());
+    pub(super) fn allowances(&self, offer: Offer) -> (OwnedAmounts, OwnedAmounts) {
+        let (mut own, mut lent) = (OwnedAmounts::default(), OwnedAmounts::default());
         for (share, &unused) in offer.unused.iter().enumerate() {
             let sum = if self.owns(offer.node, share) { &mut own } else { &mut lent };
             *sum = sum.plus(unused);
@@ -249,7 +249,7 @@ pub(crate) fn might_fit(request: &Request, node: &Node, room: &Amounts) -> bool 
             .all(|(name, &count)| node.gres_slot(name).is_some_and(|slot| has(slot, count.into())))
         && (request.gpus == 0
             || cards_in(node, room, request.share, |card| node.cards[card].info.suits(request))
-                >= i64::from(request.least_gpus()))
+                >= i64::from(request.min_gpus_per_node()))
 }
 
 /// How many suitable cards `room` has idle, and if `with_shared`, partly used.
@@ -262,7 +262,7 @@ pub(crate) fn cards_in(
     let whole = node
         .first_of_each_class
         .iter()
-        .map(|&card| (card, node.stock(room, node.cards[card].class)));
+        .map(|&card| (card, node.free_cards(room, node.cards[card].class)));
     let whole: i64 =
         whole.filter(|&(card, stock)| stock > 0 && suits(card)).map(|(_, stock)| stock).sum();
     whole

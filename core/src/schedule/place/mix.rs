@@ -68,7 +68,7 @@ impl RequestMix {
 fn idle_cards<'a>(node: &'a Node, room: &Amounts) -> Vec<Idle<'a>> {
     let whole = node.first_of_each_class.iter().map(|&at| {
         let card = &node.cards[at];
-        let count = node.stock(room, node.cards[at].class);
+        let count = node.free_cards(room, node.cards[at].class);
         Idle { info: &card.info, count, left_mib: None, thousandths: count * WHOLE_CARD as i64 }
     });
     let shared = node.open_cards(room).map(|at| {
@@ -101,6 +101,6 @@ fn usable(need: &Request, idle: &[Idle], room: &Amounts) -> i64 {
             most
         }
     };
-    let beside = [(room.0[CPUS], need.cpus.into()), (room.0[MEM], mem)];
+    let beside = [(room[CPUS], need.cpus.into()), (room[MEM], mem)];
     if cards < gpus { 0 } else { beside.into_iter().fold(all, within) }
 }

@@ -64,7 +64,7 @@ pub(crate) fn free_fits(snapshot: &PassSnapshot, placement: &PlacementRequest) -
 
 /// Whether the node is in use, and the job would fit it if nothing ran there.
 pub(crate) fn suits(placement: &PlacementRequest, node: &Node) -> bool {
-    node.absence().is_none() && placement.fits_in(node, &node.capacity)
+    node.why_unavailable().is_none() && placement.fits_in(node, &node.capacity)
 }
 
 /// Why there is no free fit.

@@ -27,9 +27,9 @@ impl PlacementRequest<'_> {
         let sizes = fit.cards.iter().map(|&card| node.cards[card].info.vram.0 as i64);
         let opened = fit.cards.iter().filter(|&&card| node.shared(free, card) <= 0).count() as i64;
         let gpus_left = node.gpus_in(free) - opened;
-        let cpus_left = free.0[CPUS] - fit.take.0[CPUS];
+        let cpus_left = free[CPUS] - fit.take[CPUS];
         // A free card is of no use without a CPU and some memory beside it.
-        let usable = if free.0[MEM] > fit.take.0[MEM] { cpus_left } else { 0 };
+        let usable = if free[MEM] > fit.take[MEM] { cpus_left } else { 0 };
         let borrows_cpus = fit.cards.is_empty() && cpus_left < self.allowances(offer).1.cpus;
         [
             // Borrow little and use what the account owns, so as not to be preempted.
@@ -54,10 +54,10 @@ impl PlacementRequest<'_> {
 
 /// Prefers the node that is least used: in cards, or for a job without any, in CPUs.
 fn spread_score(Offer { node, room: free, .. }: Offer, fit: &Fit) -> Score {
-    let (gpus, cpus) = (node.gpus_in(free), free.0[CPUS]);
+    let (gpus, cpus) = (node.gpus_in(free), free[CPUS]);
     let used = |free: i64, all: i64| (all - free) * 1_000_000 / all.max(1);
     let gpus_used = used(gpus, node.gpus_in(&node.capacity));
-    let cpus_used = used(cpus, node.capacity.0[CPUS]);
+    let cpus_used = used(cpus, node.capacity[CPUS]);
     match fit.cards.len() {
         0 => [cpus_used, -cpus, gpus_used, 0, 0, 0, 0, 0, 0, 0, 0],
         _ => [gpus_used, -gpus, cpus_used, 0, 0, 0, 0, 0, 0, 0, 0],

@@ -2,7 +2,7 @@
 //! and nobody unless the job then fits.
 
 use crate::cluster::amounts::{Amounts, CPUS, FIRST_GRES, MEM};
-use crate::cluster::{Holding, Tenancy};
+use crate::cluster::{Holding, ShareUsage};
 use crate::job::{JobId, Spec};
 use crate::prelude::*;
 use crate::schedule::place::fit::Fit;
@@ -123,7 +123,7 @@ pub(crate) fn could_reclaim_from(
 ) -> bool {
     let Offer { node, unused, .. } = snapshot.offer(at);
     let comes_free = |share: usize| {
-        let tenants = &snapshot.tenancies[at].tenants;
+        let tenants = &snapshot.share_usages[at].tenants;
         node.allowances[share].any_cards > 0
             && snapshot.holdings(at).any(|held| {
                 !held.cards.is_empty()
@@ -144,7 +144,7 @@ impl<'a> VictimSearch<'a> {
     fn may_take_from(&self, held: &Holding) -> bool {
         let config = self.snapshot.config;
         let node = &self.snapshot.nodes[self.node];
-        let tenant = self.snapshot.tenancies[self.node].tenants.get(&held.job);
+        let tenant = self.snapshot.share_usages[self.node].tenants.get(&held.job);
         match self.kind {
             PreemptionKind::Class => {
                 let outranked = |theirs| {
@@ -154,10 +154,11 @@ impl<'a> VictimSearch<'a> {
                     )
                 };
                 // A job across nodes is stopped on all, so its share of any one protects it.
-                let is_tenant_of = |tenancy: &Tenancy| tenancy.tenants.contains_key(&held.job);
+                let is_tenant_of =
+                    |share_usage: &ShareUsage| share_usage.tenants.contains_key(&held.job);
                 tenant.is_none()
                     && (held.spec.request.nodes == 1
-                        || !self.snapshot.tenancies.iter().any(is_tenant_of))
+                        || !self.snapshot.share_usages.iter().any(is_tenant_of))
                     && !could_reclaim_from(
                         self.snapshot,
                         &held.spec,
@@ -209,7 +210,7 @@ impl<'a> VictimSearch<'a> {
         for held in victims {
             let lost = |count: u64| (self.snapshot.now - held.start).0.saturating_mul(count);
             harm.gpu_ms = harm.gpu_ms.saturating_add(lost(held.cards.len() as u64));
-            harm.cpu_ms = harm.cpu_ms.saturating_add(lost(held.take.0[CPUS] as u64));
+            harm.cpu_ms = harm.cpu_ms.saturating_add(lost(held.take[CPUS] as u64));
         }
         harm
     }
@@ -244,9 +245,9 @@ impl<'a> VictimSearch<'a> {
         };
         for held in victims {
             let mut back = node.take(&held.spec.request, &[]);
-            back.0[MEM] = held.take.0[MEM];
+            back[MEM] = held.take[MEM];
             if self.kind != PreemptionKind::Class {
-                back.0[FIRST_GRES..].fill(0);
+                back[FIRST_GRES..].fill(0);
             }
             room += &back;
             for &at in &held.cards {
@@ -261,7 +262,7 @@ impl<'a> VictimSearch<'a> {
                     let mut of_card = node
                         .take(&held.spec.request, &[at])
                         .less(&node.take(&held.spec.request, &[]));
-                    of_card.0[MEM] = 0;
+                    of_card[MEM] = 0;
                     room += &of_card;
                     taken[at] = false;
                 }
@@ -391,7 +392,7 @@ impl<'a> VictimSearch<'a> {
     fn good_set(&self, candidates: &[&Holding]) -> Option<Preemption> {
         let (mut victims, mut order) = (candidates.to_vec(), candidates.to_vec());
         order.sort_by_key(|held| {
-            (held.take.0[CPUS], held.take.0[MEM], core::cmp::Reverse(self.harm(&[held])))
+            (held.take[CPUS], held.take[MEM], core::cmp::Reverse(self.harm(&[held])))
         });
         for spared in order {
             let others: Vec<&Holding> =

@@ -156,7 +156,7 @@ impl<'a> WaitingJobs<'a> {
         self.open_nodes.retain(|&at| {
             let node = &snapshot.nodes[at];
             let rivals = self.all.iter().filter(|one| suits(&one.placement, node));
-            node.absence().is_none() && rivals.count() < self.depth
+            node.why_unavailable().is_none() && rivals.count() < self.depth
         });
         !gated && self.backfill == Backfill::Conservative
     }

@@ -52,12 +52,8 @@ fn affiliation(spec: &Spec) -> Affiliation {
     (spec.user.clone(), spec.account.clone(), spec.partitions.clone(), spec.qos.clone())
 }
 
-/// FNV-1a.
 fn name_hash(spec: &Spec) -> u64 {
-    let bytes = spec.user.bytes().chain([0]).chain(spec.name.bytes());
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
+    crate::text::fnv1a(spec.user.bytes().chain([0]).chain(spec.name.bytes()))
 }
 
 pub(super) fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {

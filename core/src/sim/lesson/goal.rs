@@ -1,6 +1,6 @@
 //! The goals of a lesson's challenge, and how far a run meets them.
 
-use crate::config::value::Lapse;
+use crate::config::value::SpanText;
 use crate::job::{Job, JobState, Status};
 use crate::prelude::*;
 use crate::sim::metrics::times_preempted;
@@ -13,9 +13,9 @@ use crate::words::counted;
 pub(super) struct Goal {
     pub job: Option<String>,
     pub user: Option<String>,
-    start_by: Option<Lapse>,
-    end_by: Option<Lapse>,
-    max_wait: Option<Lapse>,
+    start_by: Option<SpanText>,
+    end_by: Option<SpanText>,
+    max_wait: Option<SpanText>,
     max_gpus: Option<u64>,
     max_preemptions: Option<usize>,
 }
@@ -43,7 +43,7 @@ impl Goal {
             (None, None) => "Every job".into(),
         };
         // The worst job counts. There is no worst if there are no jobs, or one never got that far.
-        let timed = |verb: &str, bound: Option<Lapse>, of: fn(&Job) -> Option<Span>| {
+        let timed = |verb: &str, bound: Option<SpanText>, of: fn(&Job) -> Option<Span>| {
             let bound = bound?.span();
             let all: Option<Vec<Span>> = jobs.iter().map(|job| of(job)).collect();
             let worst = all.and_then(|all| all.into_iter().max());

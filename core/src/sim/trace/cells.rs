@@ -93,7 +93,7 @@ impl Numbers {
                 whole.parse().map_err(|_| "is not a duration; write 5400, 1:30:00 or 1h30m")?
             }
         };
-        if span > Span::LONGEST {
+        if span > Span::MAX {
             return Err("is longer than 100 years".into());
         }
         Ok(span)

@@ -100,7 +100,7 @@ fn time(secs: u64) -> Time {
 }
 
 fn span(from: u64, to: u64) -> Span {
-    (time(to) - time(from)).min(Span::LONGEST)
+    (time(to) - time(from)).min(Span::MAX)
 }
 
 fn content(mut past: Vec<PastJob>, now: u64) -> Result<Content, String> {

@@ -158,7 +158,7 @@ impl Workload {
             machines,
             zone: Default::default(),
         };
-        if let Some(note) = scenario.concessions() {
+        if let Some(note) = scenario.unavailable_names_note() {
             notes.push(note);
         }
         Ok(Trace { scenario, rules, dropped, notes, added: accounts + &pool })

@@ -118,7 +118,7 @@ impl Entry {
     }
 
     fn job(&self, user: Name) -> SimJob {
-        let span = |secs: i64| Span::from_secs(secs as u64).min(Span::LONGEST);
+        let span = |secs: i64| Span::from_secs(secs as u64).min(Span::MAX);
         SimJob {
             user,
             at: Time(0) + Span::from_secs(self.submit as u64),

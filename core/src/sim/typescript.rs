@@ -2,8 +2,6 @@
 //!
 //! A type takes part by deriving `ts_rs::TS` under `cfg(test)`, so no other build has ts-rs.
 
-mod foreign;
-
 use ts_rs::{Config, TS, TypeVisitor};
 
 use super::lesson::LessonView;
