@@ -7,7 +7,9 @@ refusal: string | null,
 /** The answer, if the action asks why. */
 answer: string | null, };
 
-export type CaseResult = { name: string, place: string, differences: Array<string>, };
+export type CaseResult = { name: string, place: string,
+/** Each way in which the result is not as expected. */
+differences: Array<string>, };
 
 /** A setting such as `scheduler.order`, and its value. Without `choices`, the value is free text. */
 export type Choice = { path: string, value: string, choices: Array<string>, };
@@ -32,13 +34,22 @@ job: string,
 /** For a hold, as `2h`. If it is empty, the hold lasts until it is released. */
 for: string, };
 
-export type Enforcement = { devices: Means, memory: Means, cpus: Means, vram: Means, note: string | null, };
+/** How a job is held to what it asked for. */
+export type EnforcedBy = "cgroup" | "driver" | "watched" | "affinity" | "variables";
+
+/** The means by which a node holds jobs to each kind of resource. */
+export type Enforcement = { devices: EnforcedBy, memory: EnforcedBy, cpus: EnforcedBy,
+/** The memory of shared cards. */
+vram: EnforcedBy,
+/** Why the means is not `cgroup` throughout. */
+note: string | null, };
 
 /** What the WASM module throws, as JSON in the error's message. */
 export type FaultMessage = { message: string,
 /** Counts from 1. */
 line: number | null, };
 
+/** A number in thousandths. In JSON it has a fraction only if it is not whole. */
 export type Figure = number;
 
 export type FileKind = "scenario" | "lesson" | "trace";
@@ -50,7 +61,7 @@ export type GpuState = "free" | "busy" | "outside" | "unhealthy";
 
 export type GpuView = {
 /** As `ws1:0`, which is also the label of its lane on a timeline. */
-id: string, type: string, model: string, vram_mib: number, uuid: string, pci: string, state: GpuState, jobs: Array<JobId>, outside: Array<Outsider>, vendor: Vendor,
+id: string, type: string, model: string, vram_mib: number, uuid: string, pci: string, state: GpuState, jobs: Array<JobId>, outside: Array<OutsideProcess>, vendor: Vendor,
 /** What the jobs that share the card asked for in all, if there are any. */
 shared_mib: number | null, shared: boolean,
 /** Whether the card is held by a job that is doing nothing with it. */
@@ -76,8 +87,10 @@ asks: string, limit: number | null, submit: number,
 /** Null if the job has not ended when the timeline does. */
 end: number | null, state: JobState, runs: Array<Run>, };
 
+/** An array takes one id for itself and the next ones for its tasks, in index order. */
 export type JobId = number;
 
+/** A job's state, or a run's outcome. */
 export type JobState = "pending" | "running" | "completed" | "failed" | "cancelled" | "timeout" | "out_of_memory" | "node_fail" | "preempted" | "requeued";
 
 /** One card, or the CPUs that a node gives to jobs without a card. */
@@ -100,7 +113,13 @@ answer: number, explanation: string, task: string, hint: string | null,
 /** Shown once the challenge is solved. */
 debrief: string | null, };
 
-export type LimitUse = { scope: string, resource: string, used: Figure, max: Figure, per: string, place: string, jobs: Array<JobId>, };
+export type LimitUse = { scope: string, resource: string, used: Figure, max: Figure,
+/** `total`, `per_user` or `per_job`. */
+per: string,
+/** Where it is set. */
+place: string,
+/** The jobs that count towards it. */
+jobs: Array<JobId>, };
 
 /** What the server's `live.json` holds. */
 export type Live = { gpus: Array<GpuView>, nodes: Array<NodeView>,
@@ -110,8 +129,6 @@ origin: number, now: number,
 timeline: Timeline,
 /** The first few, in the order of their turns. */
 waiting: Array<QueuedJob>, waiting_count: number, };
-
-export type Means = "cgroup" | "driver" | "watched" | "affinity" | "variables";
 
 /** Times are seconds. A wait lasts from submission to the first start, and a job that never
  * started has none. */
@@ -145,7 +162,10 @@ export type Opened = { kind: FileKind, text: string,
 /** What was assumed or left out. */
 notes: Array<string>, };
 
-export type Outsider = { pid: number, user: string | null, vram_mib: number | null, job: JobId | null, };
+/** A compute process that was not given the card. */
+export type OutsideProcess = { pid: number, user: string | null, vram_mib: number | null,
+/** The job that the process belongs to, if that job was given other cards. */
+job: JobId | null, };
 
 /** A whole run. Times here and in each `Moment` are seconds since the simulation began. */
 export type Overview = { title: string | null, timeline: Timeline, metrics: Metrics, refused: Array<Refused>, actions: Array<ActionView>,
@@ -161,7 +181,7 @@ policy: string | null,
 cases: Array<CaseResult>, };
 
 /** How one user or account fares. */
-export type Party = { name: string, before: Waits, after: Waits, verdict: Shift, };
+export type Party = { name: string, before: Waits, after: Waits, verdict: WaitChange, };
 
 export type Person = { name: string,
 /** As `admin` or `coordinates optics`, or empty. */
@@ -197,8 +217,6 @@ borrowed: Array<number>,
 /** When the run was told to stop for `preempted_by`. Its grace lasts from then to `end`. */
 preempted_at: number | null, preempted_by: JobId | null, };
 
-export type Shift = "gains" | "loses" | "same" | "mixed";
-
 export type Timeline = { lanes: Array<Lane>,
 /** Those who submit jobs, in the order of their first. */
 users: Array<string>,
@@ -226,6 +244,8 @@ objections: Array<string>,
 /** The values that the challenge lets the student set. */
 knobs: Array<Choice>, };
 
+export type WaitChange = "gains" | "loses" | "same" | "mixed";
+
 export type WaitingJob = { id: JobId, reason: Reason | null, promoted: boolean, };
 
 /** A wait here lasts until the start of the run that was not preempted, so lost work counts. */
@@ -235,7 +255,14 @@ unstarted: number,
 /** Jobs that were stopped at their time limit. */
 timed_out: number, mean_wait: number, max_wait: number, gpu_hours: number, };
 
-export type Why = { reason: Reason | null, text: string, blocked_by: Array<JobId>, limit: LimitUse | null, estimated_start: number | null, likely_start: number | null, sooner: Array<string>, };
+/** The answer of `rota why`. A job that is not waiting has only a text. */
+export type Why = { reason: Reason | null, text: string, blocked_by: Array<JobId>, limit: LimitUse | null,
+/** Going by time limits. */
+estimated_start: number | null,
+/** Going by each user's past runs. */
+likely_start: number | null,
+/** Options for `rota update`, each of which would start it now. */
+sooner: Array<string>, };
 
 export type WindowView = { from: number, until: number,
 /** For desk hours, the user. */

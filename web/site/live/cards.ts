@@ -1,6 +1,6 @@
 // A tile for each card: its state, who has it, and how much of it is in use.
 
-import type { GpuView, Outsider } from "../api";
+import type { GpuView, OutsideProcess } from "../api";
 import { type Child, card, h, refresh } from "../dom";
 import { duration, jobTitle, sentence } from "../format";
 import { swatch } from "../timeline/legend";
@@ -20,7 +20,7 @@ function holder(id: number, { jobs, timeline, now }: Cluster): HTMLElement {
   return h("p", { class: "holder" }, swatch(job.user), jobTitle(job), who);
 }
 
-function outsider({ pid, user, vram_mib, job }: Outsider, { jobs }: Cluster): HTMLElement {
+function outsider({ pid, user, vram_mib, job }: OutsideProcess, { jobs }: Cluster): HTMLElement {
   const of = job !== null && `from job ${jobs.get(job)?.label ?? job}`;
   const facts = dotted(
     user ?? "unknown user",
