@@ -43,7 +43,7 @@ const CRATES: &[(&str, &[&str])] = &[
         ],
     ),
     ("core/lua/src", &["convert lines", "machine"]),
-    ("web/src", &["fault", "document lua", "files playground"]),
+    ("web/src", &["fault", "document lua", "playground", "files"]),
     ("web/lua/src", &[]),
 ];
 
