@@ -143,7 +143,9 @@ fn a_spared_reader_is_stopped_once_the_program_has_ended() {
 fn a_data_loaders_workers_outlive_the_trainer_that_saves() {
     let worker = "sh -c 'printf pt_data_worker > /proc/$$/comm; . ./worker.sh'";
     let fork_server = "sh -c \"$0; true\" 'from multiprocessing.forkserver import main'";
-    for start in [worker.to_owned(), fork_server.replace("$0", &worker.replace('$', "\\$"))] {
+    let by_fork_server = fork_server.replace("$0", &worker.replace('$', "\\$"));
+    let with_a_child = worker.replace(". ./worker.sh", "trap exit TERM; . ./worker.sh & wait");
+    for start in [worker.to_owned(), by_fork_server, with_a_child] {
         let lab = with_a_trainer();
         lab.write("worker.sh", lab.gate("worker"));
         lab.write("other.sh", lab.gate("other"));

@@ -69,6 +69,8 @@ pub fn terminate(on_terminal: Option<Pid>) -> Option<Termination> {
             deferred.extend(table.descendants(&[helper]));
         }
     }
+    // A worker's forked child has its name, which makes the worker look like a trainer.
+    checkpointing.retain(|pid| !deferred.contains(pid));
     handlers.retain(|pid| !deferred.contains(pid));
     let ends_of =
         |&reader| pipes::read_by(reader).map(move |(fd, pipe)| ReadEnd { reader, fd, pipe });
