@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use rota_core::job::Job;
 use rota_core::words::{Name, printable};
+use rustix::fs::{Access, access};
 
 use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
@@ -226,9 +227,7 @@ pub fn find_program(
     folder: &Path,
     environment: &Environment,
 ) -> Result<PathBuf, (i32, String)> {
-    let runnable = |path: &PathBuf| {
-        path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-    };
+    let runnable = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     let (shown, here) = (name.display(), folder.join(name));
     if name.as_bytes().contains(&b'/') {
         return match here.metadata() {

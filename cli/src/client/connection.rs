@@ -100,39 +100,31 @@ impl Client {
             return Ok(stream);
         }
         let home = self.instance.home.display();
-        match self.instance.kind {
-            Kind::System if self.instance.is_node() => bail!(
-                "this machine's node is down; an admin starts it with `sudo systemctl start rota`"
-            ),
-            _ if self.instance.is_node() => {
-                bail!("the node in {home} is not running; start it with `rota node`")
-            }
-            Kind::Named => {
+        let start = "an admin starts it with `sudo systemctl start rota`";
+        match (self.instance.kind, self.instance.is_node()) {
+            (Kind::System, true) => bail!("this machine's node is down; {start}"),
+            (_, true) => bail!("the node in {home} is not running; start it with `rota node`"),
+            (Kind::Named, _) => {
                 bail!("no server is running in ROTA_HOME ({home}); start one with `rota serve`")
             }
-            Kind::System => {
-                bail!(
-                    "this machine's server is down; an admin starts it with `sudo systemctl start rota`, or `sudo rota serve`"
-                )
+            (Kind::System, _) => {
+                bail!("this machine's server is down; {start}, or `sudo rota serve`")
             }
             // A server started from a job would count as part of it, and be killed at its end.
-            Kind::Own if std::env::var_os(MARK_VARIABLE).is_some() => {
-                bail!(
-                    "the server is not running, and a job cannot start it; run `rota queue` in a shell"
-                )
-            }
-            Kind::Own => self.start_server(),
+            (Kind::Own, _) if std::env::var_os(MARK_VARIABLE).is_some() => bail!(
+                "the server is not running, and a job cannot start it; run `rota queue` in a shell"
+            ),
+            (Kind::Own, _) => self.start_server(),
         }
     }
 
     /// Commands that race take turns here, and all but the first find the server running.
     fn start_server(&self) -> Result<UnixStream> {
+        let home = &self.instance.home;
         self.instance.create_home()?;
-        let start_lock = File::create(self.instance.home.join("start.lock"))
+        let start_lock = File::create(home.join("start.lock"))
             .and_then(|file| file.lock().map(|()| file))
-            .with_context(|| {
-                format!("cannot start a server in {}", self.instance.home.display())
-            })?;
+            .with_context(|| format!("cannot start a server in {}", home.display()))?;
         if let Some(stream) = self.connect_if_running()? {
             return Ok(stream);
         }
@@ -157,6 +149,7 @@ impl Exchange {
     }
 
     pub fn next(&mut self) -> io::Result<Reply> {
+        const OTHER_VERSION: &str = "the server is of another version of Rota";
         let server = match self.server_hello {
             Some(hello) => hello,
             None => *self.server_hello.insert(frame::read(&self.stream)?),
@@ -165,10 +158,7 @@ impl Exchange {
             Reply::Away(why) => Err(io::Error::new(ErrorKind::NotConnected, why)),
             reply @ (Reply::Done | Reply::Refused(_)) => Ok(reply),
             reply if server.is_understood() => Ok(reply),
-            _ => Err(io::Error::new(
-                ErrorKind::InvalidData,
-                "the server is of another version of Rota",
-            )),
+            _ => Err(io::Error::new(ErrorKind::InvalidData, OTHER_VERSION)),
         }
     }
 

@@ -12,14 +12,11 @@ pub fn exported(export: Option<&str>) -> Environment {
     let mut environment: Environment = std::env::vars_os().collect();
     let items = export_items(export.unwrap_or("ALL"));
     if !items.iter().any(|item| item.eq_ignore_ascii_case("all")) {
-        let own = std::env::args_os()
-            .next()
-            .and_then(|called| find_program(&called, ".".as_ref(), &environment).ok());
+        let called = std::env::args_os().next();
+        let own = called.and_then(|name| find_program(&name, ".".as_ref(), &environment).ok());
         let own = own.and_then(|path| std::path::absolute(path.parent()?).ok());
-        let path = std::env::join_paths(
-            own.into_iter().chain(["/usr/local/bin", "/usr/bin", "/bin"].map(Into::into)),
-        )
-        .unwrap_or_default();
+        let usual = ["/usr/local/bin", "/usr/bin", "/bin"].map(Into::into);
+        let path = std::env::join_paths(own.into_iter().chain(usual)).unwrap_or_default();
         let kept = || KEPT.into_iter().chain(items.iter().map(String::as_str));
         environment.retain(|(name, _)| {
             name.as_bytes().starts_with(b"SLURM_") || kept().any(|kept| name == kept)

@@ -87,7 +87,7 @@ impl Feeder {
     }
 
     fn state(&self) -> MutexGuard<'_, FeederState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::sys::locked(&self.state)
     }
 }
 

@@ -23,10 +23,8 @@ pub fn submit(
         folder_id(payload.command.folder.as_ref(), options.dependency.is_some());
     payload.check()?;
     let CommandLine { words, folder, output, errors, .. } = &payload.command;
-    let mut files = output
-        .iter()
-        .chain(errors)
-        .filter_map(|name| Path::new(folder).join(name).canonicalize().ok());
+    let names = output.iter().chain(errors);
+    let mut files = names.filter_map(|name| Path::new(folder).join(name).canonicalize().ok());
     if files.any(|file| Path::new(&words[0]).canonicalize().is_ok_and(|program| program == file)) {
         bail!("--output would overwrite {}; name another file", words[0].display());
     }
@@ -71,10 +69,8 @@ fn new_key() -> Result<SubmitKey> {
 }
 
 /// Finds now what would otherwise fail only after the job's wait.
-fn check_paths(
-    Payload { command, script, environment }: &Payload,
-    only_folder: bool,
-) -> Result<()> {
+fn check_paths(payload: &Payload, only_folder: bool) -> Result<()> {
+    let Payload { command, script, environment } = payload;
     let folder = Path::new(&command.folder);
     if !folder.is_dir() {
         bail!("there is no folder {}; make it, or give another with --chdir", folder.display());

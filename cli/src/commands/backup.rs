@@ -27,16 +27,15 @@ pub fn export(file: Option<PathBuf>) -> Result<()> {
     match file.filter(|file| file != Path::new("-")) {
         None => snapshot.write(config, BufWriter::new(io::stdout().lock()))?,
         Some(file) => {
+            let name = file.display();
             ensure!(
                 !holds_something_else(&file),
-                "{} exists, and is no backup; name another file",
-                file.display()
+                "{name} exists, and is no backup; name another file"
             );
             let mut bytes = Vec::new();
             snapshot.write(config, &mut bytes)?;
-            sys::replace_file(&file, 0o600, &bytes).map_err(|error| {
-                anyhow!("cannot write {}: {}", file.display(), sys::reason(&error))
-            })?;
+            sys::replace_file(&file, 0o600, &bytes)
+                .map_err(|error| anyhow!("cannot write {name}: {}", sys::reason(&error)))?;
         }
     }
     note!("The backup holds the server's key and everyone's environments; keep it private.");
@@ -63,11 +62,9 @@ pub fn import(file: Option<PathBuf>) -> Result<()> {
         instance.membership().display()
     );
     let name = file.as_ref().map_or("the input".into(), |file| file.display().to_string());
+    let unreadable = |error| anyhow!("cannot read {name}: {}", sys::reason(&error));
     let from: Box<dyn BufRead> = match &file {
-        Some(file) => Box::new(BufReader::new(
-            File::open(file)
-                .map_err(|error| anyhow!("cannot read {name}: {}", sys::reason(&error)))?,
-        )),
+        Some(file) => Box::new(BufReader::new(File::open(file).map_err(unreadable)?)),
         None => Box::new(io::stdin().lock()),
     };
     instance.create_home()?;
@@ -99,10 +96,8 @@ fn report(imported: &Imported) {
     note!(
         "Jobs that still run on a node are adopted, or left to finish if the backup does not know them; `rota audit` names those."
     );
-    note!(
-        "The next job gets id {}, past any that may have been given since the backup.",
-        imported.next_id
-    );
+    let next_id = imported.next_id;
+    note!("The next job gets id {next_id}, past any that may have been given since the backup.");
 }
 
 /// Writes those files of the policy's scripts that are missing here.
@@ -121,15 +116,13 @@ fn restore_scripts(config: &Config, rules: &Path, Programs(programs): &Programs)
                 continue;
             }
             let file = main.with_file_name(name);
+            let shown = file.display();
             if !file.exists() {
                 sys::replace_file(&file, 0o644, text.as_bytes())
-                    .with_context(|| format!("cannot write {}", file.display()))?;
-                note!("Wrote the policy's {}.", file.display());
+                    .with_context(|| format!("cannot write {shown}"))?;
+                note!("Wrote the policy's {shown}.");
             } else if !sys::text_file::read(&file).is_ok_and(|here| plain_lines(&here) == **text) {
-                note!(
-                    "rota: the policy's {} differs from the backup's, and is kept",
-                    file.display()
-                );
+                note!("rota: the policy's {shown} differs from the backup's, and is kept");
             }
         }
     }
@@ -161,11 +154,8 @@ fn switch_to(client: &Client, imported: &Imported) -> Result<()> {
     {
         bail!(store::IN_USE);
     }
-    let kept = if takes_rules {
-        instance.config.clone()
-    } else {
-        instance.config.with_added_extension("imported")
-    };
+    let file = &instance.config;
+    let kept = if takes_rules { file.clone() } else { file.with_added_extension("imported") };
     let write_rules = |text: &str| {
         // A hook's command may hold a token. A file that is there keeps its mode.
         let is_secret = !takes_rules || config.notify.is_some();

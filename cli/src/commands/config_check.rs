@@ -28,19 +28,13 @@ pub fn check(config: &Config, file: &Path) -> Result<()> {
         own.push((sys::host_name().into(), None));
     }
     config.check_nodes(&own)?;
-    let warnings = unknown_users(config)
+    let users = config.named_users().into_iter().filter(|user| is_unknown_user(user));
+    let warnings = users
+        .map(|user| format!("this machine has no user {user}"))
         .chain(unknown_nodes(config, served.as_deref()))
         .chain(missing_hook(config, file));
     print_notes("rota: warning", warnings);
     Ok(())
-}
-
-fn unknown_users(config: &Config) -> impl Iterator<Item = String> {
-    config
-        .named_users()
-        .into_iter()
-        .filter(|user| is_unknown_user(user))
-        .map(|user| format!("this machine has no user {user}"))
 }
 
 /// A misspelt name leaves the real node without its rules.

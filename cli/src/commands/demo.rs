@@ -40,10 +40,8 @@ pub fn main() -> Result<()> {
     let mut sizes: Vec<Mib> =
         found.cards.iter().map(|card| card.info.vram).filter(|&size| size > Mib(0)).collect();
     if sizes.is_empty() {
-        say!(
-            "This machine has no GPU to show ({}),",
-            found.note().unwrap_or("its cards give no size".into())
-        );
+        let why = found.note().unwrap_or("its cards give no size".into());
+        say!("This machine has no GPU to show ({why}),");
         say!("so the cards here are simulated. The server and the jobs are real.");
         fs::write(tour.path().join("rota.toml"), SIMULATED)?;
         sizes = vec![Mib(15109), Mib(24564), Mib(40960)];
@@ -74,10 +72,8 @@ impl Tour {
             self.show(&["run", "--vram", &size, "--", "sh", "-c", SHOW_CARD])?;
         }
         let too_much = request(Mib(sizes[sizes.len() - 1].0 * 3));
-        ensure!(
-            !self.echoed(&["run", "--vram", &too_much, "--", "true"])?.status()?.success(),
-            "a job too large was accepted"
-        );
+        let status = self.echoed(&["run", "--vram", &too_much, "--", "true"])?.status()?;
+        ensure!(!status.success(), "a job too large was accepted");
         Ok(())
     }
 
@@ -122,11 +118,8 @@ impl Tour {
 
     fn rota(&self, arguments: &[&str]) -> Command {
         let mut command = sys::this_program();
-        command
-            .args(arguments)
-            .env("ROTA_HOME", self.path())
-            .current_dir(self.path())
-            .stdin(Stdio::null());
+        command.args(arguments).stdin(Stdio::null());
+        command.env("ROTA_HOME", self.path()).current_dir(self.path());
         command
     }
 

@@ -18,7 +18,7 @@ use crate::gpu::{NvidiaFault, prober::Prober};
 use crate::instance::{Instance, Kind};
 use crate::policy::Workers;
 use crate::render::{self, cluster::levels};
-use crate::sys;
+use crate::sys::{self, cgroup::Cgroup};
 
 const MIN_FREE_BYTES: u64 = 1 << 30;
 
@@ -127,10 +127,8 @@ fn folder(instance: &Instance) -> Finding {
             fault(format!("{shown} is on NFS"), "set ROTA_HOME to a folder on a local disk")
         }
         _ if must_write && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_err() => {
-            fault(
-                format!("you cannot write to {}", nearest.display()),
-                "make it yours, or set ROTA_HOME",
-            )
+            let text = format!("you cannot write to {}", nearest.display());
+            fault(text, "make it yours, or set ROTA_HOME")
         }
         Ok(found) if nearest == home && found.mode() & 0o002 != 0 => {
             fault(format!("anyone can replace the files in {shown}"), "run `chmod o-w` on it")
@@ -184,10 +182,8 @@ fn server(client: &Client) -> Vec<Finding> {
     };
     let answer = match client.connect_if_running() {
         Ok(None) if client.instance.kind == Kind::Own => {
-            return vec![
-                ok("server", "it starts with your first command".into()),
-                cgroups_without_server(),
-            ];
+            let on_demand = ok("server", "it starts with your first command".into());
+            return vec![on_demand, cgroups_without_server()];
         }
         Ok(None) => Err(anyhow::anyhow!("it is not running")),
         reached => reached.and_then(|_| client.cluster()),
@@ -198,44 +194,31 @@ fn server(client: &Client) -> Vec<Finding> {
             return vec![fault("server", format!("{why:#}"), start), cgroups_without_server()];
         }
     };
-    let up = ok(
-        "server",
-        format!(
-            "it answers, and has {} on {}",
-            counted(gpus.len(), "card"),
-            counted(nodes.len(), "node")
-        ),
-    );
-    let of_cards = gpus
-        .iter()
-        .filter(|gpu| {
-            nodes.iter().any(|node| {
-                node.state == NodeState::Up && gpu.id.starts_with(&format!("{}:", node.name))
-            })
-        })
-        .filter_map(card);
+    let cards = counted(gpus.len(), "card");
+    let up =
+        ok("server", format!("it answers, and has {cards} on {}", counted(nodes.len(), "node")));
+    let is_up = |gpu: &&GpuView| {
+        let mut up = nodes.iter().filter(|node| node.state == NodeState::Up);
+        up.any(|node| gpu.id.starts_with(&format!("{}:", node.name)))
+    };
+    let of_cards = gpus.iter().filter(is_up).filter_map(card);
     [up].into_iter().chain(nodes.iter().filter_map(node)).chain(of_cards).collect()
 }
 
 fn cgroups_without_server() -> Finding {
-    match sys::cgroup::Cgroup::top() {
-        Some(top) => ok(
-            "cgroups",
-            format!("v2 is mounted at {}; a server that root runs will use it", top.0.display()),
-        ),
-        None => warning("cgroups", "v2 is not mounted".into(), UNIFIED),
-    }
+    let Some(Cgroup(top)) = Cgroup::top() else {
+        return warning("cgroups", "v2 is not mounted".into(), UNIFIED);
+    };
+    let top = top.display();
+    ok("cgroups", format!("v2 is mounted at {top}; a server that root runs will use it"))
 }
 
 const UNIFIED: &str = "boot with systemd.unified_cgroup_hierarchy=1, outside any container";
 
 fn node(node: &NodeView) -> Option<Finding> {
     if !matches!(node.state, NodeState::Up | NodeState::Drained) {
-        return Some(fault(
-            "nodes",
-            format!("{} is {}", node.name, node.state),
-            "run `rota doctor` there; a machine that has never joined needs `rota invite`",
-        ));
+        let mend = "run `rota doctor` there; a machine that has never joined needs `rota invite`";
+        return Some(fault("nodes", format!("{} is {}", node.name, node.state), mend));
     }
     let enforcement = node.enforcement.as_ref()?;
     let text = format!("{}: {}", node.name, levels(enforcement));
@@ -254,21 +237,14 @@ fn node(node: &NodeView) -> Option<Finding> {
 
 fn card(gpu: &GpuView) -> Option<Finding> {
     let text = format!("{}: {}", gpu.id, gpu.note.as_ref()?);
-    Some(match gpu.state {
-        GpuState::Unhealthy if !text.contains(" is still ") => fault(
-            "cards",
-            text,
-            "`rota doctor` on its node checks the driver; the card then returns by itself",
-        ),
-        GpuState::Unhealthy => fault(
-            "cards",
-            text,
-            "it returns by itself once the cause is gone; `sudo fuser -v /dev/nvidia*` on its node shows who holds memory",
-        ),
-        _ => warning(
-            "cards",
-            text,
-            "ask its user to end it, or see `kill_outside_after` under [cards]",
-        ),
-    })
+    if gpu.state != GpuState::Unhealthy {
+        let mend = "ask its user to end it, or see `kill_outside_after` under [cards]";
+        return Some(warning("cards", text, mend));
+    }
+    let mend = if text.contains(" is still ") {
+        "it returns by itself once the cause is gone; `sudo fuser -v /dev/nvidia*` on its node shows who holds memory"
+    } else {
+        "`rota doctor` on its node checks the driver; the card then returns by itself"
+    };
+    Some(fault("cards", text, mend))
 }

@@ -89,10 +89,8 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
 
 fn copy_output(supervisor: &UnixStream) -> Result<i32> {
     loop {
-        match frame::read(supervisor)
-            .ok()
-            .context("the job, or the connection to it, ended before the step did")?
-        {
+        let message = frame::read(supervisor).ok();
+        match message.context("the job, or the connection to it, ended before the step did")? {
             FromSupervisor::Output(stream, bytes) => stream.write(&bytes)?,
             FromSupervisor::Refused(why) => note!("rota: {why}"),
             FromSupervisor::StepEnded(code, _) => return Ok(code),

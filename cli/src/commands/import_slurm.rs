@@ -74,13 +74,8 @@ pub fn main(Arguments { slurm_conf, gres, accounts }: Arguments) -> Result<()> {
         }
     }
     let included: Vec<Input> = included.iter().map(InputFile::input).collect();
-    let imported = import(
-        conf.input(),
-        &included,
-        gres.as_ref().map(InputFile::input),
-        dump.as_ref().map(InputFile::input),
-    )
-    .map_err(|why| anyhow!(why))?;
+    let [gres, dump] = [&gres, &dump].map(|file| file.as_ref().map(InputFile::input));
+    let imported = import(conf.input(), &included, gres, dump).map_err(|why| anyhow!(why))?;
     std::io::stdout().write_all(imported.toml.as_bytes())?;
     print_section("Left out:", &imported.left_out);
     print_section("Contradictions:", &imported.contradictions);

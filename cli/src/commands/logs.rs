@@ -46,11 +46,8 @@ pub fn main(Arguments { job: set, follow }: Arguments) -> Result<()> {
     }
     let tasks = client.records_within(&set)?;
     let mut printed = None;
-    for task in tasks
-        .iter()
-        .filter(|record| follow || !record.runs.is_empty())
-        .flat_map(|record| record.singles())
-    {
+    let wanted = tasks.iter().filter(|record| follow || !record.runs.is_empty());
+    for task in wanted.flat_map(|record| record.singles()) {
         let detail = client.detail(task.label())?;
         // Tasks may share one file.
         let private = private_of(&detail)?;
@@ -100,11 +97,8 @@ fn follow_job(client: &Client, job: JobRef, mut output: Output) -> Result<()> {
 
 fn watch(file: &File, events: mpsc::Sender<LogsEvent>) -> io::Result<()> {
     let watcher: OwnedFd = inotify::init(inotify::CreateFlags::CLOEXEC)?;
-    inotify::add_watch(
-        &watcher,
-        format!("/proc/self/fd/{}", file.as_raw_fd()),
-        inotify::WatchFlags::MODIFY,
-    )?;
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    inotify::add_watch(&watcher, path, inotify::WatchFlags::MODIFY)?;
     std::thread::spawn(move || {
         while rustix::io::read(&watcher, &mut [0; 4096]).is_ok()
             && events.send(LogsEvent::Written).is_ok()

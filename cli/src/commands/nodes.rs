@@ -85,10 +85,10 @@ pub struct DrainArguments {
 }
 
 fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let is_whole = text
-        .rsplit_once(':')
-        .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-    is_whole.then(|| text.into()).ok_or("write HOST:PORT, as ws1:7682")
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
+        _ => Err("write HOST:PORT, as ws1:7682"),
+    }
 }
 
 impl Joining {
@@ -108,9 +108,8 @@ impl Nodes {
     }
 }
 
-pub fn invite(
-    InviteArguments { name, expires, server, speaks_for }: InviteArguments,
-) -> Result<()> {
+pub fn invite(arguments: InviteArguments) -> Result<()> {
+    let InviteArguments { name, expires, server, speaks_for } = arguments;
     let client = Client::find()?;
     let mut token = client.invite(name.clone(), expires)?;
     if !speaks_for.is_empty() {
@@ -129,10 +128,8 @@ pub fn invite(
             "Whoever is root on {name} can pass for any user. So unless rota.toml says more, commands typed there can look, and can start and touch jobs only on {name}. If you trust its root, add --speaks-for everyone or --speaks-for ann,bo; that writes `speaks_for` under [nodes.{name}]."
         );
     } else {
-        note!(
-            "{name} speaks for {}, so whoever is root there can act as them on every node.",
-            listed(speaks_for)
-        );
+        let users = listed(speaks_for);
+        note!("{name} speaks for {users}, so whoever is root there can act as them on every node.");
     }
     Ok(())
 }

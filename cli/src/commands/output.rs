@@ -18,7 +18,7 @@ use crate::client::Client;
 use crate::node::capture_path;
 use crate::payload::Mode;
 use crate::supervisor::capture::{piece_of, replay};
-use crate::wire::link::{Piece, Unavailable};
+use crate::wire::link::{Piece, Unavailable, disconnect_reason};
 use crate::wire::run::Stream;
 use crate::wire::{Detail, Place, Private, Target, frame};
 
@@ -63,13 +63,8 @@ pub fn private_of(Detail { job, private, .. }: &Detail) -> Result<&Private> {
 
 impl Output {
     pub fn new(client: &Client, to: Option<Stream>) -> Output {
-        Output {
-            client: client.clone(),
-            to,
-            logs: BTreeMap::new(),
-            is_incomplete: false,
-            progress: None,
-        }
+        let client = client.clone();
+        Output { client, to, logs: BTreeMap::new(), is_incomplete: false, progress: None }
     }
 
     /// An output file that is open on this host, to be watched for writes.
@@ -182,10 +177,8 @@ impl Output {
     fn take_over(&mut self, log: &mut Log, inode: u64, piece: &[u8]) -> bool {
         log.identity = Some((inode, piece[..piece.len().min(4096)].into()));
         let is_same = |other: &&mut Log| {
-            other
-                .identity
-                .as_ref()
-                .is_some_and(|(number, start)| *number == inode && piece.starts_with(start))
+            let identity = other.identity.as_ref();
+            identity.is_some_and(|(number, start)| *number == inode && piece.starts_with(start))
         };
         let mut furthest = None;
         for same in self.logs.values_mut().filter(is_same) {
@@ -212,10 +205,8 @@ impl Output {
     }
 
     /// A node that is away is no loss if the file is on a disk that this host has too.
-    fn open(
-        &self,
-        &LogFile { job, place, path, is_capture, target }: &LogFile,
-    ) -> Result<(LogSource, u64), Unavailable> {
+    fn open(&self, log_file: &LogFile) -> Result<(LogSource, u64), Unavailable> {
+        let &LogFile { job, place, path, is_capture, target } = log_file;
         let here = || {
             File::open(path)
                 .and_then(|file| file.metadata().map(|found| (LogSource::Here(file), found.ino())))
@@ -269,8 +260,5 @@ impl LogFile<'_> {
 }
 
 fn unavailable(error: io::Error) -> Unavailable {
-    Unavailable {
-        not_found: error.kind() == ErrorKind::NotFound,
-        why: crate::wire::link::disconnect_reason(&error),
-    }
+    Unavailable { not_found: error.kind() == ErrorKind::NotFound, why: disconnect_reason(&error) }
 }

@@ -53,14 +53,11 @@ pub struct AuditArguments {
     format: Json,
 }
 
-pub fn usage(
-    UsageArguments { since, until, by, user, account, csv, format }: UsageArguments,
-) -> Result<()> {
+pub fn usage(arguments: UsageArguments) -> Result<()> {
+    let UsageArguments { since, until, by, user, account, csv, format } = arguments;
     if until.unwrap_or(Time::NEVER).min(clock::wall_time()) < since {
-        usage_error(
-            "usage",
-            "the period ends before it begins; --since is 30 days ago unless it is given",
-        );
+        let why = "the period ends before it begins; --since is 30 days ago unless it is given";
+        usage_error("usage", why);
     }
     let client = Client::find()?;
     let filter = Filter { user, account, name: None };

@@ -19,9 +19,7 @@ use signal_hook::consts::{SIGINT, SIGWINCH};
 use super::options::JobArguments;
 use super::output::Output;
 use super::{status, submit, usage_error};
-use crate::client::relay::{
-    Relay, SupervisorAddress, catch_signals, exit_by_signal, last_places, own_pipes,
-};
+use crate::client::relay::{self, Relay, SupervisorAddress, exit_by_signal, last_places};
 use crate::client::{Client, JobUpdate, is_refusal};
 use crate::payload::Mode;
 use crate::render;
@@ -88,19 +86,17 @@ struct Attachment {
 
 pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
     if job.is_array() {
-        usage_error(
-            "run",
-            "an array has many outputs; use `rota submit --array`, then `rota wait`",
-        );
+        let why = "an array has many outputs; use `rota submit --array`, then `rota wait`";
+        usage_error("run", why);
     }
     let client = Client::find()?;
     let (events, inbox) = mpsc::channel();
-    catch_signals(&[], events.clone(), RunEvent::Signal)?;
+    relay::catch_signals(&[], events.clone(), RunEvent::Signal)?;
     let mode = if pty { Mode::Terminal(Size::current()) } else { Mode::Attached };
     let id = submit::submit(&client, job, words, None, mode)?;
     let updates = events.clone();
     client.watch(id.into(), move |update| drop(updates.send(RunEvent::Job(update))));
-    let pipes = own_pipes();
+    let pipes = relay::own_pipes();
     let mut attached = AttachedJob {
         output: Output::new(&client, None),
         client,
@@ -123,6 +119,7 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
 
 impl AttachedJob {
     fn event_loop(&mut self, inbox: &Receiver<RunEvent>) -> Result<ExitCode> {
+        let id = self.id;
         loop {
             let timeout = if self.is_wholly_here() { EXPLAIN_INTERVAL } else { POLL_INTERVAL };
             match inbox.recv_timeout(timeout) {
@@ -134,14 +131,11 @@ impl AttachedJob {
                 Ok(RunEvent::Job(Ok(JobUpdate::ServerAway))) => {
                     self.server_away = true;
                     if self.attached_to.is_none() {
-                        note!(
-                            "rota: the server has gone away; job {} starts once it is back",
-                            self.id
-                        );
+                        note!("rota: the server has gone away; job {id} starts once it is back");
                     }
                 }
                 Ok(RunEvent::Detached) if self.pty => {
-                    note!("\r\nrota: the connection to job {} is lost; trying again\r", self.id)
+                    note!("\r\nrota: the connection to job {id} is lost; trying again\r")
                 }
                 Ok(RunEvent::Why(why)) => self.say_why(why),
                 Ok(RunEvent::Job(Err(why))) => return Err(why),
@@ -205,11 +199,8 @@ impl AttachedJob {
             note!("rota: job {id} starts on {place}, and gets no input there");
         }
         let can_attach = run.is_some_and(|run| !run.is_preparing() && !run.is_remote());
-        let is_attached = |place: &Place| {
-            self.attached_to
-                .as_ref()
-                .is_some_and(|to| to.run == job.run_id() && to.node == place.node)
-        };
+        let present = self.attached_to.as_ref().filter(|to| to.run == job.run_id());
+        let is_attached = |place: &Place| present.is_some_and(|to| to.node == place.node);
         match (&job.status, first_place) {
             (Status::Ended(_), _) if self.interrupted => {
                 note!("rota: job {id} is {}", job.state());
@@ -253,20 +244,17 @@ impl AttachedJob {
         thread::spawn(move || -> Option<()> {
             let is_wanted = || still_wanted.strong_count() > 0;
             let is_direct = supervisor.place.is_here;
+            let opening = ToSupervisor::Attach { is_direct };
             while is_wanted() {
                 if let Ok(stream) = supervisor.connect()
                     && is_wanted()
-                    && relay
-                        .connect(&stream, &ToSupervisor::Attach { is_direct }, is_new_process)
-                        .is_ok()
+                    && relay.connect(&stream, &opening, is_new_process).is_ok()
                 {
                     is_new_process = false;
                     events.send(RunEvent::Attached).ok()?;
                     while let Ok(message) = frame::read(&stream) {
-                        let is_last = matches!(
-                            message,
-                            FromSupervisor::Ended(_) | FromSupervisor::Refused(_)
-                        );
+                        use FromSupervisor::{Ended, Refused};
+                        let is_last = matches!(message, Ended(_) | Refused(_));
                         if events.send(RunEvent::Supervisor(message)).is_err() || is_last {
                             return None;
                         }

@@ -84,13 +84,9 @@ pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments)
     records.reverse();
     let left_out = count.saturating_sub(max_count);
     if format.json {
-        return print_json_list(
-            records
-                .iter()
-                .flat_map(Job::singles)
-                .skip(left_out)
-                .map(|job| Hinted { hint: hints.get(&job.id), job: JobView::new(&job, None) }),
-        );
+        let jobs = records.iter().flat_map(Job::singles).skip(left_out);
+        let hinted = |job: Job| Hinted { hint: hints.get(&job.id), job: JobView::new(&job, None) };
+        return print_json_list(jobs.map(hinted));
     }
     if records.is_empty() {
         note!("No jobs have ended.");

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use rota_core::job::JobId;
 use rota_core::words::printable;
@@ -67,10 +67,8 @@ pub fn submit(
     }
     if words[0].to_string_lossy().starts_with(['–', '—']) {
         let verb = if mode == Mode::Batch { "submit" } else { "run" };
-        usage_error(
-            verb,
-            &format!("`{}` begins with a long dash; type two hyphens", words[0].display()),
-        );
+        let why = format!("`{}` begins with a long dash; type two hyphens", words[0].display());
+        usage_error(verb, &why);
     }
     let (given, from_script) =
         slurm::script_options(script.as_deref().unwrap_or_default(), job.is_array())?;
@@ -98,13 +96,11 @@ pub fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
         Err(error) => {
             let on_path =
                 find_program(path.as_os_str(), Path::new("."), &std::env::vars_os().collect());
-            return on_path.map(|_| None).map_err(|_| {
-                let why = sys::reason(&error);
-                anyhow!(
-                    "cannot read the script {}: {why}; a command goes after `--`",
-                    path.display()
-                )
-            });
+            if on_path.is_ok() {
+                return Ok(None);
+            }
+            let why = sys::reason(&error);
+            bail!("cannot read the script {}: {why}; a command goes after `--`", path.display());
         }
     };
     if script.starts_with(b"\x7fELF") {
@@ -122,19 +118,13 @@ pub fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// `python train.py` is called train.py.
 pub fn default_name(words: &[OsString]) -> String {
-    let base = |word: &OsString| {
-        Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned()
-    };
     let is_script = |word: &&OsString| {
         Path::new(word)
             .extension()
             .is_some_and(|kind| ["py", "sh", "R", "jl"].iter().any(|known| kind == *known))
     };
-    let word = words
-        .iter()
-        .take(3)
-        .filter(|word| !word.as_bytes().contains(&b' '))
-        .find(is_script)
-        .unwrap_or(&words[0]);
-    printable(&base(word)).chars().take(60).collect()
+    let mut early = words.iter().take(3).filter(|word| !word.as_bytes().contains(&b' '));
+    let word = early.find(is_script).unwrap_or(&words[0]);
+    let name = Path::new(word).file_name().unwrap_or(word);
+    printable(&name.to_string_lossy()).chars().take(60).collect()
 }

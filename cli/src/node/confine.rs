@@ -104,6 +104,7 @@ impl Confiner {
     }
 
     pub fn enforcement(&self, sample: &Sample, driver_caps: bool) -> Enforcement {
+        let can_cap = driver_caps && self.base.is_some();
         let choose = |has, otherwise| if has { EnforcedBy::Cgroup } else { otherwise };
         let mut notes = Vec::from_iter(self.note.as_deref());
         if self.filters_devices && !self.hides_others(sample) {
@@ -113,11 +114,7 @@ impl Confiner {
             devices: choose(self.hides_others(sample), EnforcedBy::Variables),
             memory: choose(self.limits_memory, EnforcedBy::Watched),
             cpus: choose(self.limits_cpus, EnforcedBy::Affinity),
-            vram: if driver_caps && self.base.is_some() {
-                EnforcedBy::Driver
-            } else {
-                EnforcedBy::Watched
-            },
+            vram: if can_cap { EnforcedBy::Driver } else { EnforcedBy::Watched },
             note: (!notes.is_empty()).then(|| notes.join("; ")),
         }
     }

@@ -66,7 +66,7 @@ impl Node {
         let sampler = Sampler::start(&state, &folders)?;
         sampler.sample_blocking(DISCOVERY_TIMEOUT);
         state.lock().publish(false);
-        let needs = NeedsChecker::new(&state);
+        let needs = NeedsChecker::new(state.clone());
         let runner = Runner::new(Launcher {
             instance: instance.clone(),
             folders: folders.clone(),
@@ -109,7 +109,7 @@ impl Node {
                 let node = self.clone();
                 tokio::spawn(async move {
                     let port = node.needs.prepare(needs, empty, unused_name).await;
-                    let hindrance = port.as_ref().err().and_then(Unmet::hindrance);
+                    let hindrance = port.as_ref().err().and_then(Unmet::put_off_reason);
                     let port = port.map_err(|unmet| unmet.reason().unwrap_or_default().into());
                     node.state.report(Report::Prepared { run, serial, port, hindrance });
                 });

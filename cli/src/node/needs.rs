@@ -43,8 +43,8 @@ pub enum Unmet {
 }
 
 impl Unmet {
-    pub fn hindrance(&self) -> Option<PutOffReason> {
-        if let Unmet::Hindered(hindrance) = self { Some(hindrance.clone()) } else { None }
+    pub fn put_off_reason(&self) -> Option<PutOffReason> {
+        if let Unmet::Hindered(reason) = self { Some(reason.clone()) } else { None }
     }
 
     pub fn reason(&self) -> Option<&str> {
@@ -69,7 +69,7 @@ impl From<Unmet> for Finish {
     fn from(unmet: Unmet) -> Finish {
         match unmet {
             Unmet::Missing(why) => Finish::Declined(why),
-            Unmet::Hindered(hindrance) => Finish::PutOff(hindrance),
+            Unmet::Hindered(reason) => Finish::PutOff(reason),
         }
     }
 }
@@ -135,8 +135,7 @@ pub async fn with_timeout<T: Send + 'static>(
 }
 
 impl NeedsChecker {
-    pub fn new(state: &Arc<SharedState>) -> Arc<NeedsChecker> {
-        let state = state.clone();
+    pub fn new(state: Arc<SharedState>) -> Arc<NeedsChecker> {
         Arc::new(NeedsChecker { state, watched: Mutex::default(), inspections: Mutex::default() })
     }
 

@@ -52,9 +52,8 @@ impl RunTable {
                 entry.is_end_reported = true;
             }
             None => {
-                for order in
-                    job.stop.clone().into_iter().chain(job.limit.map(ToSupervisor::SetLimit))
-                {
+                let limit = job.limit.map(ToSupervisor::SetLimit);
+                for order in job.stop.clone().into_iter().chain(limit) {
                     let _ = entry.orders.send(order);
                 }
             }

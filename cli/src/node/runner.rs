@@ -7,7 +7,6 @@
 
 use std::io;
 use std::os::unix::net;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rota_core::job::{Finish, RunId};
@@ -17,11 +16,8 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{Mutex, Notify};
 
-use super::confine::Confiner;
-use super::folders::Folders;
 use super::launcher::Launcher;
 use super::process_scan::supervisors;
-use super::state::SharedState;
 use super::watchdog::Watchdog;
 use crate::payload::MARK_VARIABLE;
 use crate::supervisor::fork_server::{ForkServer, Handover};
@@ -37,9 +33,6 @@ const PAUSE: Duration = Duration::from_millis(100);
 const CANNOT_START: &str = "cannot start a supervisor";
 
 pub struct Runner {
-    folders: Folders,
-    state: Arc<SharedState>,
-    confiner: Arc<Confiner>,
     launcher: Launcher,
     fork_server: Mutex<Option<ForkServer>>,
 }
@@ -55,9 +48,7 @@ enum Outcome {
 
 impl Runner {
     pub fn new(launcher: Launcher) -> Runner {
-        let folders = launcher.folders.clone();
-        let (state, confiner) = (launcher.state.clone(), launcher.confiner.clone());
-        Runner { folders, state, confiner, launcher, fork_server: Mutex::default() }
+        Runner { launcher, fork_server: Mutex::default() }
     }
 
     pub async fn run_to_end(
@@ -66,10 +57,11 @@ impl Runner {
         mut job: Assignment,
         mut orders: UnboundedReceiver<ToSupervisor>,
     ) -> EndRecord {
-        let files = self.folders.files(run);
+        let Launcher { folders, state, confiner, .. } = &self.launcher;
+        let files = folders.files(run);
         // The path of the run's files is unique on this machine.
         let mark = files.0.display().to_string();
-        let survivor = self.state.lock().runs.take_survivor(run);
+        let survivor = state.lock().runs.take_survivor(run);
         // A run that has started is past being declined.
         let is_new = survivor.is_none() && !files.end().exists();
         let mut obstacle = if is_new {
@@ -78,7 +70,7 @@ impl Runner {
             Some(Finish::SupervisorLost)
         };
         if obstacle.is_some() && (!is_new || files.socket().exists()) {
-            self.state.lock().snapshot.meter(run, &job, &self.folders);
+            state.lock().snapshot.meter(run, &job, folders);
         }
 
         if let Some(survivor) = survivor
@@ -123,7 +115,7 @@ impl Runner {
             let started = |id| {
                 session = Some(id);
                 if std::mem::take(&mut must_report_start) {
-                    self.state.report(Report::Started(run));
+                    state.report(Report::Started(run));
                 }
             };
             match self.control(run, supervisor, &mut job, started, &mut orders).await {
@@ -138,7 +130,7 @@ impl Runner {
                 Err(_) => {}
             }
         };
-        if let Some(group) = self.confiner.group_of(&files) {
+        if let Some(group) = confiner.group_of(&files) {
             let _ = tokio::task::spawn_blocking(move || group.remove()).await;
         }
         EndRecord::now(finish)
@@ -152,7 +144,7 @@ impl Runner {
         if is_retry {
             tokio::time::sleep(PAUSE).await;
         }
-        self.folders.ensure()?;
+        self.launcher.folders.ensure()?;
         let (ours, server) = net::UnixStream::pair()?;
         let handover =
             Handover { files: files.clone(), listener: socket::listen(&files.socket())?, server };
@@ -162,7 +154,7 @@ impl Runner {
             Some(fork_server) => fork_server,
             empty => {
                 let new = ForkServer::start(files)?;
-                self.confiner.move_out_of_service(new.id());
+                self.launcher.confiner.move_out_of_service(new.id());
                 empty.insert(new)
             }
         };
@@ -249,7 +241,8 @@ impl Runner {
     /// cannot be found is left alone.
     fn kill_supervisor(&self, run: RunId, even_if_started: bool) -> bool {
         let table = processes::Table::read();
-        let found = supervisors(&table, &self.folders).into_iter().find(|&(_, other)| other == run);
+        let all = supervisors(&table, &self.launcher.folders);
+        let found = all.into_iter().find(|&(_, other)| other == run);
         let Some((supervisor, _)) = found else { return even_if_started };
         let members = table.descendants(&[supervisor]);
         let kills = even_if_started || members.is_empty();

@@ -102,6 +102,7 @@ pub fn nodes(nodes: &[NodeView]) -> Result<()> {
     ]);
     for node in nodes {
         let memory = |mib: i64| Mib(mib.max(0) as u64).rough();
+        let is_default = node.partitions == ["default".into()];
         let gres = node.gres.iter().map(|(name, count)| format!("{name}:{count}"));
         table.row([
             node.name.to_string(),
@@ -109,11 +110,7 @@ pub fn nodes(nodes: &[NodeView]) -> Result<()> {
             format!("{}/{}", node.gpus_free, node.gpus),
             format!("{}/{}", node.cpus_free, node.cpus),
             format!("{}/{}", memory(node.mem_free_mib), memory(node.mem_mib)),
-            if node.partitions == ["default".into()] {
-                String::new()
-            } else {
-                node.partitions.join(",")
-            },
+            if is_default { String::new() } else { node.partitions.join(",") },
             node.features.iter().cloned().chain(gres).collect::<Vec<_>>().join(","),
         ]);
     }
@@ -133,17 +130,11 @@ pub fn enforcement(nodes: &[NodeView]) {
 }
 
 pub fn levels(Enforcement { devices, memory, cpus, vram, .. }: &Enforcement) -> String {
-    let by = |means: &EnforcedBy| match means {
+    let [devices, memory, cpus, vram] = [devices, memory, cpus, vram].map(|means| match means {
         EnforcedBy::Watched => "watched".into(),
         means => format!("by {means}"),
-    };
-    format!(
-        "cards {}, memory {}, CPUs {}, shared GPU memory {}",
-        by(devices),
-        by(memory),
-        by(cpus),
-        by(vram)
-    )
+    });
+    format!("cards {devices}, memory {memory}, CPUs {cpus}, shared GPU memory {vram}")
 }
 
 pub fn notes(nodes: &[NodeView], shown: &[GpuView]) {
@@ -177,13 +168,8 @@ pub(super) fn node_notes(nodes: &[NodeView], shown: &[GpuView]) -> Vec<String> {
             let (from, until) = (at(window.from), at(window.until));
             say(&format!("maintenance from {from} to {until} {}", window.reason));
         }
-        if let Some(hours) = &node.desk {
-            say(&format!(
-                "{}'s alone from {} to {}",
-                hours.reason,
-                at(hours.from),
-                at(hours.until)
-            ));
+        if let Some(own) = &node.desk {
+            say(&format!("{}'s alone from {} to {}", own.reason, at(own.from), at(own.until)));
         }
     }
     if let Some(node) = nodes.iter().find(|node| node.state == NodeState::Down) {

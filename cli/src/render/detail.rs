@@ -72,10 +72,8 @@ pub fn print(detail: &Detail) -> Result<()> {
         lines.push(("Command", shell_words(&private.command.words)));
         lines.push(("Folder", private.command.folder.display().to_string()));
         let kept = || format!("kept for `rota logs {}`", job.label());
-        lines.push((
-            "Output",
-            private.output_file.as_ref().map_or_else(kept, |path| path.display().to_string()),
-        ));
+        let output = private.output_file.as_ref();
+        lines.push(("Output", output.map_or_else(kept, |path| path.display().to_string())));
     }
     for (key, value) in lines {
         say!("{key:<12}{}", printable(&value));
@@ -147,14 +145,10 @@ fn efficiency(detail: &Detail) -> Vec<(&'static str, String)> {
         reading.peak_vram.map(|size| format!("at most {} of GPU memory", size.rough())),
         reading.peak_mem.map(|size| format!("at most {} of host memory", size.rough())),
     ];
+    let idle = || format!("it has done nothing with its GPU for {}", reading.idle.rough());
     let lines = [
         ("Used", figures.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"))),
-        (
-            "Idle",
-            detail
-                .is_idle
-                .then(|| format!("it has done nothing with its GPU for {}", reading.idle.rough())),
-        ),
+        ("Idle", detail.is_idle.then(idle)),
         ("Strayed", reading.strayed.then(|| "it has used a card that it was not given".into())),
         ("Hint", detail.hint.clone()),
     ];

@@ -20,10 +20,8 @@ const MAX_HINTS: usize = 3;
 /// Running jobs, then those that could start in the order of their turns, then the rest.
 pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
     queue_table(&mut jobs, nodes).print()?;
-    mark_simulated(
-        jobs.iter().filter(|listed| listed.job.current_run().is_some()).map(|listed| &*listed.job),
-        nodes,
-    )
+    let all = jobs.iter().map(|listed| &*listed.job);
+    mark_simulated(all.filter(|job| job.current_run().is_some()), nodes)
 }
 
 pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
@@ -35,13 +33,9 @@ pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
         Table::new(["JOB", "NAME~", "USER~", "ACCOUNT~", "STATE", "ASKS~", "TIME", "ON / WHY"]);
     let now = clock::wall_time();
     for Listed { job, reason, is_idle, .. } in &*jobs {
-        let state = if job.stop().is_some()
-            || job.sent.as_ref().is_some_and(|sent| sent.withdrawn.is_some())
-        {
-            "stopping".into()
-        } else {
-            job.state().to_string()
-        };
+        let is_withdrawn = job.sent.as_ref().is_some_and(|sent| sent.withdrawn.is_some());
+        let is_stopping = job.stop().is_some() || is_withdrawn;
+        let state = if is_stopping { "stopping".into() } else { job.state().to_string() };
         let is_silent = |name: &Name| {
             nodes.iter().any(|node| node.name == *name && node.state == NodeState::Silent)
         };

@@ -15,12 +15,8 @@ use crate::audit::AuditEntry;
 pub fn accounts(accounts: &[AccountView]) -> Result<()> {
     for account in accounts {
         let indent = "  ".repeat(account.depth);
-        say!(
-            "{indent}{}  (shares {}, GPUs in use {})",
-            account.name,
-            account.shares,
-            account.gpus_in_use
-        );
+        let AccountView { name, shares, gpus_in_use, .. } = account;
+        say!("{indent}{name}  (shares {shares}, GPUs in use {gpus_in_use})");
         let limit = |(key, &max): (&String, &u64)| match key.rsplit('.').next() {
             Some("vram" | "mem") => format!("{key}={}", Mib(max)),
             Some("time") => format!("{key}={}", Span::from_secs(max)),
@@ -42,27 +38,26 @@ pub fn accounts(accounts: &[AccountView]) -> Result<()> {
     Ok(())
 }
 
+/// Each column's heading in a table, and in CSV.
+const USAGE_COLUMNS: [(&str, &str); 12] = [
+    ("ACCOUNT", "account"),
+    ("USER", "user"),
+    ("JOBS", "jobs"),
+    ("GPU", "gpu_hours"),
+    ("OWNED", "owned_gpu_hours"),
+    ("BORROWED", "borrowed_gpu_hours"),
+    ("LOST", "lost_gpu_hours"),
+    ("PREEMPTED", "preemptions"),
+    ("CPU", "cpu_hours"),
+    ("BUSY", "gpu_percent"),
+    ("VRAM", "peak_vram_mib"),
+    ("MEM", "peak_mem_mib"),
+];
+
 pub fn usage(rows: &[UsageRow], since: Time, until: Time) -> Result<()> {
-    note!(
-        "From {} to {}{}",
-        date_and_time(since),
-        date_and_time(until),
-        if rows.is_empty() { ", no job ran." } else { ", in hours, with the peaks of memory:" }
-    );
-    let mut table = Table::new([
-        "ACCOUNT",
-        "USER",
-        "JOBS",
-        "GPU",
-        "OWNED",
-        "BORROWED",
-        "LOST",
-        "PREEMPTED",
-        "CPU",
-        "BUSY",
-        "VRAM",
-        "MEM",
-    ]);
+    let end = if rows.is_empty() { "no job ran." } else { "in hours, with the peaks of memory:" };
+    note!("From {} to {}, {end}", date_and_time(since), date_and_time(until));
+    let mut table = Table::new(USAGE_COLUMNS.map(|(heading, _)| heading));
     for row in rows {
         table.row(cells(row, 2, "%", |mib| Mib(mib).rough()));
     }
@@ -71,20 +66,7 @@ pub fn usage(rows: &[UsageRow], since: Time, until: Time) -> Result<()> {
 
 pub fn usage_csv(rows: &[UsageRow]) -> Result<()> {
     let mut csv = csv::Writer::from_writer(Vec::new());
-    csv.write_record([
-        "account",
-        "user",
-        "jobs",
-        "gpu_hours",
-        "owned_gpu_hours",
-        "borrowed_gpu_hours",
-        "lost_gpu_hours",
-        "preemptions",
-        "cpu_hours",
-        "gpu_percent",
-        "peak_vram_mib",
-        "peak_mem_mib",
-    ])?;
+    csv.write_record(USAGE_COLUMNS.map(|(_, heading)| heading))?;
     for row in rows {
         csv.write_record(cells(row, 6, "", |mib| mib.to_string()).map(inert))?;
     }

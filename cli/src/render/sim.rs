@@ -61,10 +61,8 @@ pub(super) fn remarks(report: &Report, with_actions: bool) -> Vec<String> {
     let mut remarks: Vec<String> = reasons.collect();
     if remarks.len() > MAX_REASONS {
         remarks.truncate(MAX_REASONS);
-        remarks.push(format!(
-            "In all, {} are refused; --json lists them.",
-            counted(refused.len(), "job")
-        ));
+        let jobs = counted(refused.len(), "job");
+        remarks.push(format!("In all, {jobs} are refused; --json lists them."));
     }
     if with_actions {
         for (nth, action) in (1..).zip(&report.actions) {
@@ -98,9 +96,8 @@ fn jobs(jobs: &[JobView]) -> Result<()> {
     ]);
     for job in jobs.iter().take(MAX_ROWS) {
         let time = |secs: Option<u64>| secs.map_or("-".into(), duration);
-        let place = job
-            .runs
-            .first()
+        let first = job.runs.first();
+        let place = first
             .map(|run| if run.gpus.is_empty() { run.nodes.join(",") } else { run.gpus.join(",") });
         let preemptions =
             job.runs.iter().filter(|run| run.outcome == Some(JobState::Preempted)).count();
@@ -109,7 +106,7 @@ fn jobs(jobs: &[JobView]) -> Result<()> {
             job.name.to_string(),
             job.user.to_string(),
             duration(job.submit),
-            time(job.runs.first().map(|run| run.start)),
+            time(first.map(|run| run.start)),
             time(job.end),
             job.state.to_string(),
             if preemptions > 0 { preemptions.to_string() } else { String::new() },
@@ -134,10 +131,8 @@ pub(super) fn figures<const N: usize>(runs: [&Metrics; N]) -> Vec<(&'static str,
         ("Makespan", runs.map(|run| duration(run.makespan))),
     ];
     if runs.iter().any(|run| run.gpu_utilisation > 0.0) {
-        lines.push((
-            "GPU utilisation",
-            runs.map(|run| format!("{:.1}%", run.gpu_utilisation * 100.0)),
-        ));
+        let percent = runs.map(|run| format!("{:.1}%", run.gpu_utilisation * 100.0));
+        lines.push(("GPU utilisation", percent));
     }
     if runs.iter().any(|run| run.preemptions > 0) {
         lines.push(("Preemptions", runs.map(|run| run.preemptions.to_string())));
@@ -152,11 +147,8 @@ pub(super) fn party_row(Party { name, before, after, verdict }: &Party) -> [Stri
         (old, new) => format!("{old} -> {new}"),
     };
     fn wait(waits: &Waits, secs: u64) -> String {
-        if waits.jobs == waits.unstarted {
-            "-".into()
-        } else {
-            Span::from_secs(secs).rough().to_string()
-        }
+        let any_started = waits.jobs != waits.unstarted;
+        if any_started { Span::from_secs(secs).rough().to_string() } else { "-".into() }
     }
     [
         name.to_string(),
@@ -191,8 +183,8 @@ fn challenge(verdict: &Verdict) -> Result<()> {
         let met = if goal.met { "met" } else { "not met" };
         say!("  {met:<9}{} ({})", printable(&goal.text), goal.found);
     }
-    for why_unfit in &verdict.objections {
-        say!("{}", wrapped(why_unfit, "  "));
+    for objection in &verdict.objections {
+        say!("{}", wrapped(objection, "  "));
     }
     Ok(())
 }

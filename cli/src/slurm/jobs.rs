@@ -52,13 +52,8 @@ impl Estimates {
         let firsts = waiting.iter().map(|listed| listed.job.id);
         let others =
             waiting.iter().flat_map(|Listed { job, .. }| job.id.0 + 1..=job.last_id().0).map(JobId);
-        Estimates {
-            jobs: firsts
-                .chain(others.take(if unfolded { MAX_JOBS } else { 0 }))
-                .take(MAX_JOBS)
-                .collect(),
-            starts: OnceCell::new(),
-        }
+        let all = firsts.chain(others.take(if unfolded { MAX_JOBS } else { 0 }));
+        Estimates { jobs: all.take(MAX_JOBS).collect(), starts: OnceCell::new() }
     }
 
     fn start_of(&self, client: &Client, job: JobId) -> Option<Time> {
@@ -80,10 +75,8 @@ impl JobPattern {
         let indices = indices.filter(|&indices| indices != "*").map(|list| {
             list.trim_matches(['[', ']']).parse::<ArraySpec>().map(|spec| spec.indices().collect())
         });
-        Some(JobPattern {
-            id: JobId(id.parse().ok().filter(|&id| id > 0)?),
-            indices: indices.transpose().ok()?,
-        })
+        let id = JobId(id.parse().ok().filter(|&id| id > 0)?);
+        Some(JobPattern { id, indices: indices.transpose().ok()? })
     }
 
     /// The records that match; none if there is no such job.
@@ -95,12 +88,10 @@ impl JobPattern {
             found => found?,
         };
         let Some(indices) = &self.indices else { return Ok(records) };
+        let is_wanted = |job: &Job| job.task.is_some_and(|task| indices.contains(&task.index));
         let singles = records.iter().flat_map(|listed| {
-            listed
-                .job
-                .singles()
-                .filter(|job| job.task.is_some_and(|task| indices.contains(&task.index)))
-                .map(|job| Listed { job: job.into(), ..listed.clone() })
+            let tasks = listed.job.singles().filter(is_wanted);
+            tasks.map(|job| Listed { job: job.into(), ..listed.clone() })
         });
         Ok(singles.collect())
     }
@@ -228,7 +219,7 @@ pub fn commands_exit_code(job: &Job) -> (u8, u8) {
 }
 
 /// The job's last run, unless the job has been back in the queue since.
-pub fn last_run(job: &Job) -> Option<&Run> {
+fn last_run(job: &Job) -> Option<&Run> {
     job.runs.last().filter(|run| run.end.is_none_or(|(_, outcome)| outcome == job.state()))
 }
 
@@ -337,9 +328,8 @@ impl JobRow<'_> {
     }
 
     pub fn cpus(&self) -> u32 {
-        self.run()
-            .map_or(self.job.request().cpus, |run| run.cpus)
-            .saturating_mul(self.job.request().nodes)
+        let request = self.job.request();
+        self.run().map_or(request.cpus, |run| run.cpus).saturating_mul(request.nodes)
     }
 
     pub fn tasks(&self) -> u32 {

@@ -50,12 +50,10 @@ const COMMANDS: [(&str, Main); 11] = [
 pub fn main() -> Option<ExitCode> {
     let mut words = std::env::args_os();
     let called = std::path::PathBuf::from(words.next()?);
-    let &(name, run) = COMMANDS
-        .iter()
-        .find(|(name, _)| called.file_name().is_some_and(|called| called == *name))?;
-    Some(ExitCode::from(
-        run(&words.collect::<Vec<_>>()).unwrap_or_else(|error| report_error(name, &error)),
-    ))
+    let called = called.file_name()?;
+    let &(name, run) = COMMANDS.iter().find(|(name, _)| called == *name)?;
+    let outcome = run(&words.collect::<Vec<_>>());
+    Some(outcome.unwrap_or_else(|error| report_error(name, &error)).into())
 }
 
 fn report_error(name: &str, error: &anyhow::Error) -> u8 {

@@ -58,11 +58,7 @@ pub struct AccountingTable {
 impl AccountingTable {
     /// `known` has entries such as `JobID:-12`, or `Shares=Share:9` with a heading after the `=`.
     /// A name in `format` may be cut short. The error is the first name that is not known.
-    pub fn new(
-        format: &str,
-        known: &'static str,
-        parsed: &Parsed,
-    ) -> Result<AccountingTable, String> {
+    pub fn new(format: &str, known: &'static str, parsed: &Parsed) -> Result<Self, String> {
         let known: Vec<(&str, &str, i32)> = known
             .split_whitespace()
             .filter_map(|entry| entry.rsplit_once(':'))
@@ -84,11 +80,9 @@ impl AccountingTable {
             Ok((Column { field: name.to_ascii_lowercase(), ..column }, heading))
         };
         let style = parsed.options.iter().rev().find(|(name, _)| name.starts_with("parsable"));
+        let columns = Column::for_accounting(format)?.into_iter().map(column);
         Ok(AccountingTable {
-            columns: Column::for_accounting(format)?
-                .into_iter()
-                .map(column)
-                .collect::<Result<_, String>>()?,
+            columns: columns.collect::<Result<_, String>>()?,
             parsable: style.map(|(name, _)| {
                 (parsed.last("delimiter").unwrap_or("|").into(), *name == "parsable")
             }),

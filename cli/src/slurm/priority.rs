@@ -1,5 +1,6 @@
 //! `sshare` and `sprio`. Rota orders by turns and has no weighted priority, so the figures only rank.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 use anyhow::{Result, bail};
@@ -16,6 +17,7 @@ const SHARE_OPTIONS: &str = "accounts/A= all/a clusters/M= format/o= long/l nohe
 const SHARE_FIELDS: &str = "Account:-20 User:10 RawShares:10 NormShares:11 RawUsage:11 NormUsage:11 EffectvUsage:13 FairShare:10 LevelFS:10 Cluster:10 Partition:12 GrpTRESMins:30 TRESRunMins:30";
 const PRIORITY_OPTIONS: &str = "clusters/M= format/o= jobs/j= local long/l noheader/h partition/p= user/u= users>user= weights/w";
 
+#[derive(Default)]
 struct ShareRow {
     depth: usize,
     account: Name,
@@ -29,40 +31,28 @@ struct ShareRow {
 
 fn share_rows(lab: &LabView, parent: Option<&Name>, depth: usize) -> Vec<ShareRow> {
     let own = super::own_name();
-    let mut users: Vec<Name> = lab
-        .accounts
-        .iter()
-        .filter(|account| Some(&account.name) == parent)
-        .flat_map(|account| account.users.clone())
-        .collect();
-    users.extend(
-        lab.uses
-            .keys()
-            .filter(|(account, _)| Some(account) == parent)
-            .filter_map(|(_, user)| user.clone()),
-    );
-    if parent == Some(&super::accounting::default_account(lab, &own)) {
-        users.push(own.into());
+    let mut users: BTreeSet<Name> = BTreeSet::new();
+    if let Some(account) = lab.accounts.iter().find(|account| Some(&account.name) == parent) {
+        users.extend(account.users.iter().cloned());
     }
-    users.sort();
-    users.dedup();
+    let uses = lab.uses.keys().filter(|(account, _)| Some(account) == parent);
+    users.extend(uses.filter_map(|(_, user)| user.clone()));
+    if parent == Some(&super::accounting::default_account(lab, &own)) {
+        users.insert(own.into());
+    }
     let row = |account: &Name, user: Option<Name>, shares| ShareRow {
         depth,
         used: lab.uses.get(&(account.clone(), user.clone())).copied().unwrap_or(0),
         account: account.clone(),
         user,
         shares,
-        of_shares: 0.0,
-        of_use: 0.0,
+        ..ShareRow::default()
     };
     let below = super::accounting::accounts(lab)
         .filter(|account| account.parent.as_ref() == parent)
         .map(|account| row(&account.name, None, account.shares));
-    let siblings: Vec<ShareRow> = users
-        .into_iter()
-        .filter_map(|user| Some(row(parent?, Some(user), 1)))
-        .chain(below)
-        .collect();
+    let members = users.into_iter().filter_map(|user| Some(row(parent?, Some(user), 1)));
+    let siblings: Vec<ShareRow> = members.chain(below).collect();
     let shares: f64 = siblings.iter().map(|row| f64::from(row.shares)).sum();
     let used: f64 = siblings.iter().map(|row| row.used as f64).sum();
     let mut rows = Vec::new();
@@ -91,18 +81,8 @@ pub fn sshare(words: &[OsString]) -> Result<u8> {
     let lab = super::client_for(&parsed)?.lab()?;
     let mut all = share_rows(&lab, None, 1);
     let total = all.iter().filter(|row| row.depth == 1).map(|row| row.used).sum();
-    all.insert(
-        0,
-        ShareRow {
-            depth: 0,
-            account: "root".into(),
-            user: None,
-            shares: 0,
-            used: total,
-            of_shares: 0.0,
-            of_use: 1.0,
-        },
-    );
+    let root = ShareRow { account: "root".into(), used: total, of_use: 1.0, ..ShareRow::default() };
+    all.insert(0, root);
     let users = parsed.list("users").map_or_else(|| vec![super::own_name()], super::user_names);
     let is_shown = |row: &&ShareRow| {
         parsed.list("accounts").is_none_or(|names| names.contains(&&*row.account))
@@ -133,7 +113,7 @@ pub fn sprio(words: &[OsString]) -> Result<u8> {
     const HEADINGS: &str = "i:JOBID r:PARTITION u:USER Y:PRIORITY S:SITE A:AGE B:ASSOC F:FAIRSHARE J:JOBSIZE P:PARTITION Q:QOS N:NICE T:TRES n:QOSNAME o:ACCOUNT";
     let Some((parsed, _)) = super::parse("sprio", PRIORITY_OPTIONS, words)? else { return Ok(0) };
     if parsed.has("weights") {
-        bail!(fault("Rota has no weights: jobs go by tier, then QOS, then fair share",));
+        bail!(fault("Rota has no weights: jobs go by tier, then QOS, then fair share"));
     }
     let usual = if parsed.has("long") {
         "%.15i %9r %.8u %.10Y %.10S %.10A %.10B %.10F %.10J %.10P %.10Q %.11N %.20T"
@@ -160,7 +140,7 @@ pub fn sprio(words: &[OsString]) -> Result<u8> {
             && selects(&row.job)
             && parsed.list("jobs").is_none_or(|ids| ids.contains(&&*row.raw_id().to_string()))
     });
-    let value = |row: &JobRow, letter: &str| match letter {
+    let cell = |row: &JobRow, at: usize| match &*columns[at].field {
         "i" => row.raw_id().to_string(),
         "r" => jobs::partition(&row.job),
         "u" => row.job.spec.user.to_string(),
@@ -170,12 +150,6 @@ pub fn sprio(words: &[OsString]) -> Result<u8> {
         "" | "T" => String::new(),
         _ => "0".into(),
     };
-    print_columns(
-        &columns,
-        &parsed,
-        |at| headings[at],
-        rows,
-        |row, at| value(row, &columns[at].field),
-    )?;
+    print_columns(&columns, &parsed, |at| headings[at], rows, cell)?;
     Ok(0)
 }

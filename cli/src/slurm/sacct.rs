@@ -70,14 +70,9 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         let has_step = shows_steps && row.run().is_some() && row.is_batch();
         [shows_jobs.then_some((row, false)), has_step.then_some((row, true))].into_iter().flatten()
     });
-    let format = FieldFormat {
-        cluster: if fields.to_lowercase().contains("cl") {
-            client.lab()?.name.to_string()
-        } else {
-            String::new()
-        },
-        unit: parsed.last("units"),
-    };
+    let shows_cluster = fields.to_lowercase().contains("cl");
+    let cluster = if shows_cluster { client.lab()?.name.to_string() } else { String::new() };
+    let format = FieldFormat { cluster, unit: parsed.last("units") };
     table.print(lines, |&(row, is_batch), field| format.value(row, is_batch, field)).map(|()| 0)
 }
 
@@ -191,12 +186,11 @@ impl FieldFormat<'_> {
             ("allocnodes" | "nnodes" | "reqnodes" | "ntasks", true) => "1".into(),
             ("allocnodes", _) if row.run().is_none() => "0".into(),
             ("allocnodes" | "nnodes" | "reqnodes", _) => request.nodes.to_string(),
-            ("alloctres", _) if row.run().is_some() => sorted(
-                row.tres()
-                    .into_iter()
-                    .filter(|entry| !is_batch || !entry.starts_with("billing"))
-                    .collect(),
-            ),
+            ("alloctres", _) if row.run().is_some() => {
+                let mut tres = row.tres();
+                tres.retain(|entry| !is_batch || !entry.starts_with("billing"));
+                sorted(tres)
+            }
             ("cputime", _) => long_span(Span(row.elapsed().0 * u64::from(cpus))),
             ("cputimeraw", _) => (row.elapsed().secs() * u64::from(cpus)).to_string(),
             ("elapsed", _) => long_span(row.elapsed()),
@@ -221,14 +215,11 @@ impl FieldFormat<'_> {
                 .peak_mem
                 .map(|size| self.size(size.0, &format!("{}K", size.0 << 10)))
                 .unwrap_or_default(),
-            ("tresusageinmax", true) => [
-                reading.peak_vram.map(|size| format!("gres/gpumem={}M", size.0)),
-                reading.peak_mem.map(|size| format!("mem={}K", size.0 << 10)),
-            ]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(","),
+            ("tresusageinmax", true) => {
+                let vram = reading.peak_vram.map(|size| format!("gres/gpumem={}M", size.0));
+                let mem = reading.peak_mem.map(|size| format!("mem={}K", size.0 << 10));
+                sys::comma_list(vram.into_iter().chain(mem))
+            }
             (_, true) => String::new(),
             ("partition", _) => jobs::partition(job),
             ("user", _) => job.spec.user.to_string(),
@@ -272,22 +263,14 @@ impl FieldFormat<'_> {
     }
 }
 
-fn is_stopped(state: JobState) -> bool {
-    matches!(
-        state,
-        JobState::Cancelled | JobState::Timeout | JobState::Preempted | JobState::Requeued
-    )
-}
-
 fn state(job: &Job, is_batch: bool) -> String {
+    let was_killed = |state| match state {
+        JobState::Cancelled | JobState::Timeout | JobState::Preempted | JobState::Requeued => true,
+        JobState::Failed => jobs::exit_code(job).1 > 0,
+        _ => false,
+    };
     match &job.status {
-        Status::Ended(ending)
-            if is_batch
-                && (is_stopped(ending.state)
-                    || ending.state == JobState::Failed && jobs::exit_code(job).1 > 0) =>
-        {
-            "CANCELLED".into()
-        }
+        Status::Ended(ending) if is_batch && was_killed(ending.state) => "CANCELLED".into(),
         Status::Ended(Ending { cause: Some(Cause::CancelledBy(user)), .. }) => {
             format!("CANCELLED by {}", identity(user).uid)
         }

@@ -135,19 +135,14 @@ impl Host<'_> {
         kinds.sort_unstable();
         kinds.dedup();
         let of_kind = |kind: &&str| {
-            let cards = self
-                .cards
-                .iter()
-                .filter(|card| *card.kind == **kind && !(in_use && card.jobs.is_empty()));
+            let cards = self.cards.iter().filter(|card| *card.kind == **kind);
+            let cards = cards.filter(|card| !in_use || !card.jobs.is_empty());
             let indices: Vec<u32> =
                 cards.filter_map(|card| card.id.rsplit(':').next()?.parse().ok()).collect();
             let which = if indices.is_empty() { "N/A".into() } else { ranges(&indices) };
-            format!(
-                "gpu:{}{}{}",
-                if *kind == "gpu" { String::new() } else { format!("{kind}:") },
-                indices.len(),
-                if in_use { format!("(IDX:{which})") } else { String::new() }
-            )
+            let kind = if *kind == "gpu" { String::new() } else { format!("{kind}:") };
+            let which = if in_use { format!("(IDX:{which})") } else { String::new() };
+            format!("gpu:{kind}{}{which}", indices.len())
         };
         let mut all: Vec<String> = kinds.iter().map(of_kind).collect();
         if !in_use {
@@ -198,10 +193,8 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     for partition in lab.partitions.iter().filter(|partition| {
         parsed.list("partition").is_none_or(|names| names.contains(&&*partition.name))
     }) {
-        for host in hosts
-            .iter()
-            .filter(|host| host.node.partitions.contains(&partition.name) && selects(host))
-        {
+        let members = hosts.iter().filter(|host| host.node.partitions.contains(&partition.name));
+        for host in members.filter(|host| selects(host)) {
             let row = NodeRow { lab: &lab, partition, hosts: vec![host] };
             let mut key = Vec::new();
             for &&(letter, _, _, splits, value) in fields.iter().flatten() {
@@ -266,11 +259,8 @@ fn selector(parsed: &Parsed) -> Result<impl Fn(&Host) -> bool, Fault> {
     let names = parsed.last("nodes").map(expand_hosts).transpose().map_err(fault)?;
     let states: Option<Vec<String>> =
         parsed.list("states").map(|list| list.iter().map(|state| state.to_lowercase()).collect());
-    if let Some(unknown) = states
-        .iter()
-        .flatten()
-        .find(|state| *state != "all" && !STATES.iter().any(|known| known.starts_with(*state)))
-    {
+    let is_known = |state: &str| state == "all" || STATES.iter().any(|all| all.starts_with(state));
+    if let Some(unknown) = states.iter().flatten().find(|state| !is_known(state)) {
         return Err(fault(format!("Bad state string: {unknown}")));
     }
     Ok(move |host: &Host| {

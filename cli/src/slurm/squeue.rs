@@ -105,10 +105,9 @@ const FIELDS: &[Field] = &[
     ("", "gres", "TRES_PER_NODE", |job| job.gres().unwrap_or("N/A".into())),
     ("", "tres", "TRES_ALLOC", |job| job.tres().join(",")),
     ("", "tres-alloc", "TRES_ALLOC", |job| job.tres().join(",")),
-    ("", "tres-per-job", "TRES_PER_JOB", |job| {
-        Some(job.remark("gpus"))
-            .filter(|gpus| !gpus.is_empty())
-            .map_or("N/A".into(), |gpus| format!("gres:gpu:{gpus}"))
+    ("", "tres-per-job", "TRES_PER_JOB", |job| match job.remark("gpus") {
+        "" => "N/A".into(),
+        gpus => format!("gres:gpu:{gpus}"),
     }),
     ("", "tres-per-task", "TRES_PER_TASK", |job| {
         job.slurm()
@@ -265,11 +264,8 @@ pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> 
     } else {
         parsed.list("user").map(super::user_names)
     };
-    let nodes = parsed
-        .list("nodelist")
-        .map(|list| expand_hosts(&list.join(",")))
-        .transpose()
-        .map_err(fault)?;
+    let nodes = parsed.list("nodelist").map(|list| expand_hosts(&list.join(",")));
+    let nodes = nodes.transpose().map_err(fault)?;
     let [accounts, names, partitions, qos, keys] =
         ["account", "name", "partition", "qos", "wckey"].map(|option| parsed.list(option));
     Ok(move |job: &Job| {

@@ -15,23 +15,20 @@ use crate::sys::{self, inherited::Inherited};
 
 /// The options, and the words after them; `None` once `--help` or `--version` is answered.
 pub(super) fn parse(
-    submit_command: SubmitCommand,
+    program: SubmitCommand,
     words: &[OsString],
 ) -> Result<Option<(Parsed, Vec<OsString>)>> {
-    let table = Given::table(submit_command);
+    let table = Given::table(program);
     let parsed = getopt(&table, &super::texts(words), true)?;
-    if words[..parsed.operands.first().copied().unwrap_or(words.len())]
-        .iter()
-        .any(|word| word.to_str().is_none())
-    {
+    let options = &words[..parsed.operands.first().copied().unwrap_or(words.len())];
+    if options.iter().any(|word| word.to_str().is_none()) {
         return Err(Fault::new(255, "an option's value is not UTF-8").into());
     }
     let rest: Vec<OsString> = parsed.operands.iter().map(|&at| words[at].clone()).collect();
     if rest.first().is_some_and(|word| word == ":") {
         bail!(fault("heterogeneous jobs are not supported"));
     }
-    Ok((!super::answer_help(&submit_command.to_string(), &table[..2], &parsed)?)
-        .then_some((parsed, rest)))
+    Ok((!super::answer_help(&program.to_string(), &table[..2], &parsed)?).then_some((parsed, rest)))
 }
 
 /// Adds the options that variables give, and over them those of the command line.
@@ -163,19 +160,19 @@ pub(super) fn send(
 
 pub(super) fn test_only(
     client: &Client,
-    submit_command: SubmitCommand,
+    program: SubmitCommand,
     options: JobOptions,
     payload: Payload,
 ) -> Result<u8> {
     let DryRun { job, why, notes } = client.dry_run(options, payload).map_err(|error| {
-        let mut error = in_slurms_words(submit_command, error);
+        let mut error = in_slurms_words(program, error);
         if let Some(last) = error.downcast_mut::<Fault>().and_then(|fault| fault.lines.last_mut()) {
             let reason = last.splitn(3, ": ").last().unwrap_or_default();
             *last = format!("\0allocation failure: {reason}");
         }
         error
     })?;
-    print_notes(&submit_command.to_string(), notes);
+    print_notes(&program.to_string(), notes);
     let start = job
         .current_run()
         .map(|run| run.start)
@@ -184,14 +181,14 @@ pub(super) fn test_only(
     let start = start.map_or("Unknown".into(), date);
     let cpus = job.request().cpus * job.request().nodes;
     note!(
-        "{submit_command}: Job {} to start at {start} using {cpus} processors on nodes {nodes} in partition {}",
+        "{program}: Job {} to start at {start} using {cpus} processors on nodes {nodes} in partition {}",
         job.origin(),
         super::jobs::partition(&job)
     );
     Ok(0)
 }
 
-fn in_slurms_words(submit_command: SubmitCommand, error: anyhow::Error) -> anyhow::Error {
+fn in_slurms_words(program: SubmitCommand, error: anyhow::Error) -> anyhow::Error {
     const UNAVAILABLE: &str = "Requested node configuration is not available";
     let (before, text) = match super::topic(&error) {
         Some(Topic::Account | Topic::PartitionAccess) => {
@@ -221,14 +218,11 @@ fn in_slurms_words(submit_command: SubmitCommand, error: anyhow::Error) -> anyho
         Some(_) => (None, "Invalid job description"),
         None => return error,
     };
-    let failed = match submit_command {
+    let failed = match program {
         SubmitCommand::Srun => "Unable to allocate resources",
         SubmitCommand::Salloc => "Job submit/allocate failed",
         _ => "Batch job submission failed",
     };
-    before
-        .into_iter()
-        .fold(fault(format!("{failed}: {text}")), Fault::because)
-        .because(error)
-        .into()
+    let failure = fault(format!("{failed}: {text}"));
+    before.into_iter().fold(failure, Fault::because).because(error).into()
 }

@@ -59,13 +59,8 @@ impl Events {
             SignalFd::with_flags(&wanted, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         // A TERM that came while this was the fork server's spare child was not meant for the job.
         signals.read_signal()?;
-        Ok(Events {
-            signals,
-            server: Some(server),
-            listener: Some(listener),
-            sender: EventSender { events, wakeup },
-            received,
-        })
+        let sender = EventSender { events, wakeup };
+        Ok(Events { signals, server: Some(server), listener: Some(listener), sender, received })
     }
 
     /// `None` at the deadline, or after a pause in which it may have passed.

@@ -41,15 +41,11 @@ pub fn open_output(path: &Path, existing: Existing) -> Result<File, Failure> {
     let open = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let flags = match existing {
-            Existing::Append => 0,
-            Existing::Truncate => libc::O_TRUNC,
-            Existing::Refuse => libc::O_EXCL,
+            Existing::Append => NEVER_WAIT,
+            Existing::Truncate => NEVER_WAIT | libc::O_TRUNC,
+            Existing::Refuse => NEVER_WAIT | libc::O_EXCL,
         };
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .custom_flags(NEVER_WAIT | flags)
-            .open(path)?;
+        let file = File::options().create(true).append(true).custom_flags(flags).open(path)?;
         rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
         Ok(file)
     };

@@ -51,12 +51,8 @@ impl ForkServer {
         )?;
         let mut command = sys::this_program();
         command.arg(super::ARGUMENT).arg(files.0.with_file_name(" ".repeat(MAX_NAME_BYTES)));
-        command
-            .env_clear()
-            .current_dir("/")
-            .stdin(theirs)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
+        command.env_clear().current_dir("/");
+        command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(ForkServer { socket, process: command.spawn()? })
     }
 
@@ -69,10 +65,8 @@ impl ForkServer {
     }
 
     /// Fails with `WouldBlock` while many requests are waiting.
-    pub fn request_supervisor(
-        &self,
-        Handover { files, listener, server }: &Handover,
-    ) -> io::Result<()> {
+    pub fn request_supervisor(&self, handover: &Handover) -> io::Result<()> {
+        let Handover { files, listener, server } = handover;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let fds = [listener.as_fd(), server.as_fd()];
         let mut passed = SendAncillaryBuffer::new(&mut space);

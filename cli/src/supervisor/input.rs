@@ -17,6 +17,7 @@ use crate::wire::run::ToSupervisor;
 #[derive(Clone)]
 pub struct Input(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     file: Mutex<Option<Arc<File>>>,
     is_terminal: bool,
@@ -28,13 +29,8 @@ struct Shared {
 
 impl Input {
     pub fn new(file: File, is_terminal: bool) -> Input {
-        Input(Arc::new(Shared {
-            file: Mutex::new(Some(file.into())),
-            is_terminal,
-            received: 0.into(),
-            has_gap: false.into(),
-            turn: Mutex::new(()),
-        }))
+        let file = Mutex::new(Some(file.into()));
+        Input(Arc::new(Shared { file, is_terminal, ..Shared::default() }))
     }
 
     /// Keeps a new connection's bytes behind those that are left in an old one.

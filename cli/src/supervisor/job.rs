@@ -13,9 +13,7 @@ use super::connections::Step;
 use super::files::{ScriptCopy, place_script};
 use super::input::Input;
 use super::output::JobOutput;
-use super::spawn::{
-    Failure, Identity, Program, SHORTAGE, check_folder, failure, node_fault, spawn,
-};
+use super::spawn::{self, Failure, Identity, Program, check_folder, failure, node_fault, spawn};
 use super::steps::{Exit, Steps, pass_to_step};
 use super::streams::{self, Pump};
 use super::termination::{self, Termination};
@@ -86,7 +84,7 @@ impl Job {
             Ok((command, input, pump, script))
         };
         let (command, input, pump, script) = begin().inspect_err(|(code, why): &Failure| {
-            if *code != SHORTAGE {
+            if *code != spawn::SHORTAGE {
                 output.say(why);
             } else if launch.claims_output
                 && let Some(path) = &launch.output_file
@@ -443,7 +441,7 @@ impl Job {
         if self.stopping.is_none() && code != 0 {
             self.stopping = self.killed_by_kernel().map(Stopping::OutOfMemory);
         }
-        let label = &self.launch.label;
+        let Launch { label, time_limit, slurm_stamp, .. } = &self.launch;
         match self.stopping.take() {
             None => Finish::Exited(code),
             Some(Stopping::InputCut) => {
@@ -456,10 +454,10 @@ impl Job {
             }
             Some(Stopping::Told) => Finish::Stopped(Some(code)),
             Some(Stopping::TimeLimit) => {
-                let limit = self.launch.time_limit.unwrap_or_default();
-                if self.launch.slurm_stamp.is_none() {
-                    self.output
-                        .say(&format!("job {label} was stopped at its time limit of {limit}"));
+                if slurm_stamp.is_none() {
+                    let limit = time_limit.unwrap_or_default();
+                    let text = format!("job {label} was stopped at its time limit of {limit}");
+                    self.output.say(&text);
                 }
                 Finish::TimedOut(code)
             }

@@ -227,10 +227,8 @@ impl Supervisor {
                 job.signal_tasks(step, signal)
             }
             Event::Reserve { .. } | Event::SignalTasks { .. } | Event::Read { .. } => {}
-            Event::Order(_)
-            | Event::ServerDisconnected
-            | Event::ChildChanged
-            | Event::Terminated => {}
+            Event::Order(_) | Event::ServerDisconnected => {}
+            Event::ChildChanged | Event::Terminated => {}
         }
     }
 

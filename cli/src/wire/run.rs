@@ -217,10 +217,8 @@ impl RunFiles {
 
     pub fn run_of(file_name: &str) -> Option<RunId> {
         let mut parts = file_name.split('.');
-        Some(RunId {
-            job: JobId(parts.next()?.parse().ok()?),
-            attempt: parts.next()?.parse().ok()?,
-        })
+        let job = JobId(parts.next()?.parse().ok()?);
+        Some(RunId { job, attempt: parts.next()?.parse().ok()? })
     }
 
     pub fn socket(&self) -> PathBuf {

@@ -6,20 +6,23 @@ use std::path::PathBuf;
 use anyhow::{Context, Error, Result};
 use clap::{Args, Parser};
 use rota_core::config::{OnError, Role};
-use rota_core::job::JobOptions;
+use rota_core::job::{JobOptions, SubmitCommand};
 use rota_core::policy::{
     CallMode, Cases, Origin, Question, ScriptResult, SlurmCommand, code_name, shown,
+    synthetic_submission, synthetic_update,
 };
 use rota_core::sim::ScenarioSource;
+use rota_core::slurm::Given;
 use rota_core::words::{Name, printable};
 use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::commands::options::JobArguments;
 use crate::commands::{Json, sim::source_of, submit, usage_error};
-use crate::payload::{CommandLine, Mode};
+use crate::payload::Mode;
 use crate::policy::{self, Workers};
-use crate::sys::{self, clock, inherited::Inherited};
+use crate::slurm;
+use crate::sys::{self, clock};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -80,13 +83,10 @@ pub fn main(arguments: Arguments) -> Result<bool> {
     state.set_zone(clock::zone(now));
     let user: Name =
         arguments.user.clone().unwrap_or_else(|| sys::user_name(sys::own_uid())).into();
-    let (uid, gid) = nix::unistd::User::from_name(&user)
-        .ok()
-        .flatten()
-        .map_or((1000, 1000), |user| (user.uid.into(), user.gid.into()));
+    let known = nix::unistd::User::from_name(&user).ok().flatten();
+    let (uid, gid) = known.map_or((1000, 1000), |user| (user.uid.into(), user.gid.into()));
     let SampleJob { mut options, origin, argv, script } = job(&arguments, (&user, uid, gid))?;
-    let mut question =
-        rota_core::policy::synthetic_submission(&state, &policy, now, &origin, &options);
+    let mut question = synthetic_submission(&state, &policy, now, &origin, &options);
     question.argv = argv;
     question.script = script.or(question.script);
     let environment =
@@ -96,37 +96,24 @@ pub fn main(arguments: Arguments) -> Result<bool> {
         let words = shlex::split(line).context("a quote in --update is not closed")?;
         let update = *OwnOptions::parse_from(words).job.into_options(JobOptions::default());
         question =
-            rota_core::policy::synthetic_update(&state, question, &origin, &options, &update)
-                .map_err(Error::msg)?;
+            synthetic_update(&state, question, &origin, &options, &update).map_err(Error::msg)?;
         options = update;
     }
-    let ruling = policy.decide(&workers, Role::Main, &question, &options, CallMode::DryRun).ruling;
+    let result = policy.decide(&workers, Role::Main, &question, &options, CallMode::DryRun).ruling;
     if arguments.format.json {
-        crate::render::print_json(&as_json(&question, &ruling))?;
+        crate::render::print_json(&as_json(&question, &result))?;
     } else {
-        print(&question, &ruling, policy.rules.on_error)?;
+        print(&question, &result, policy.rules.on_error)?;
     }
-    Ok(ruling.verdict() == "accepted")
+    Ok(result.verdict() == "accepted")
 }
 
 /// Options that are not Rota's are tried as those of `sbatch`.
-fn job(
-    Arguments { words, interactive, .. }: &Arguments,
-    who: (&Name, u32, u32),
-) -> Result<SampleJob> {
-    let mut command = CommandLine {
-        words: Vec::new(),
-        folder: std::env::current_dir()?.into(),
-        output: None,
-        errors: None,
-        input: None,
-        appends: false,
-        folder_id: None,
-        script_path: None,
-        exported: Vec::new(),
-        mode: if *interactive { Mode::Attached } else { Mode::Batch },
-        inherited: Inherited::current(),
-    };
+fn job(arguments: &Arguments, who: (&Name, u32, u32)) -> Result<SampleJob> {
+    let Arguments { words, interactive, .. } = arguments;
+    let mode = if *interactive { Mode::Attached } else { Mode::Batch };
+    let mut command =
+        slurm::command_line(&Given::new(SubmitCommand::Submit), None, Vec::new(), mode)?;
     let read = |path: Option<&str>| {
         path.map(|path| sys::text_file::read(path.as_ref()).map_err(|why| why.to_string()))
             .transpose()
@@ -157,7 +144,7 @@ fn job(
     let script =
         command.words.first().and_then(|path| submit::read_script(path.as_ref()).ok().flatten());
     let from_script = match &script {
-        Some(script) => crate::slurm::script_options(script, job.is_array())?.1,
+        Some(script) => slurm::script_options(script, job.is_array())?.1,
         None => JobOptions::default(),
     };
     let mut options = *job.into_options(from_script);
@@ -173,46 +160,44 @@ fn job(
 }
 
 /// Each field and variable with its value before and after.
-fn changes(question: &Question, ruling: &ScriptResult) -> BTreeMap<String, [Value; 2]> {
+fn changes(question: &Question, result: &ScriptResult) -> BTreeMap<String, [Value; 2]> {
     let before = |field: &str| match field {
         "script" => question.script.clone().into(),
         _ => question.job.get(field).cloned().unwrap_or_default(),
     };
     let fields =
-        ruling.changes.iter().map(|(field, new)| (field.clone(), [before(field), new.clone()]));
-    let variables = ruling.environment.iter().map(|(name, new)| {
-        (
-            format!("environment.{name}"),
-            [question.environment.get(name).cloned().into(), new.clone()],
-        )
+        result.changes.iter().map(|(field, new)| (field.clone(), [before(field), new.clone()]));
+    let variables = result.environment.iter().map(|(name, new)| {
+        let old = question.environment.get(name).cloned();
+        (format!("environment.{name}"), [old.into(), new.clone()])
     });
     fields.chain(variables).collect()
 }
 
-fn as_json(question: &Question, ruling: &ScriptResult) -> Value {
-    let changes: BTreeMap<_, _> = changes(question, ruling)
+fn as_json(question: &Question, result: &ScriptResult) -> Value {
+    let changes: BTreeMap<_, _> = changes(question, result)
         .into_iter()
         .map(|(field, [from, to])| (field, json!({ "from": from, "to": to })))
         .collect();
     json!({
-        "verdict": ruling.verdict(), "code": ruling.code, "error": ruling.error, "messages": ruling.messages,
-        "log": ruling.log, "changes": changes, "submitted": question.job,
+        "verdict": result.verdict(), "code": result.code, "error": result.error, "messages": result.messages,
+        "log": result.log, "changes": changes, "submitted": question.job,
     })
 }
 
-fn print(question: &Question, ruling: &ScriptResult, on_error: OnError) -> Result<()> {
-    match (&ruling.error, ruling.code) {
+fn print(question: &Question, result: &ScriptResult, on_error: OnError) -> Result<()> {
+    match (&result.error, result.code) {
         (Some(why), _) => say!("error, so a server would {on_error} the job\n  {why}"),
         (None, 0) => say!("accepted"),
         (None, code) => say!("refused ({})", code_name(code)),
     }
-    for (label, lines) in [("message", &ruling.messages), ("log", &ruling.log)] {
+    for (label, lines) in [("message", &result.messages), ("log", &result.log)] {
         for line in lines {
             say!("  {label:<9}{line}");
         }
     }
-    for (field, [from, to]) in changes(question, ruling) {
-        let place = ruling.places.get(&field).map_or(String::new(), |place| format!("  ({place})"));
+    for (field, [from, to]) in changes(question, result) {
+        let place = result.places.get(&field).map_or(String::new(), |place| format!("  ({place})"));
         say!("  {:<9}{}: {} -> {}{place}", "change", printable(&field), shown(&from), shown(&to));
     }
     Ok(())

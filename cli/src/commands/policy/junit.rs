@@ -12,11 +12,8 @@ fn escaped(text: &str) -> String {
 pub fn report(suites: &[Suite]) -> String {
     let counts = |suites: &[Suite]| {
         let all = || suites.iter().flat_map(|suite| &suite.cases);
-        format!(
-            r#"tests="{}" failures="{}""#,
-            all().count(),
-            all().filter(|case| !case.differences.is_empty()).count()
-        )
+        let failed = all().filter(|case| !case.differences.is_empty()).count();
+        format!(r#"tests="{}" failures="{failed}""#, all().count())
     };
     let mut lines = vec![
         r#"<?xml version="1.0" encoding="UTF-8"?>"#.into(),
@@ -24,10 +21,8 @@ pub fn report(suites: &[Suite]) -> String {
     ];
     for suite in suites {
         let file = escaped(&suite.file);
-        lines.push(format!(
-            r#"  <testsuite name="{file}" {}>"#,
-            counts(std::slice::from_ref(suite))
-        ));
+        let counts = counts(std::slice::from_ref(suite));
+        lines.push(format!(r#"  <testsuite name="{file}" {counts}>"#));
         for case in &suite.cases {
             let opening =
                 format!(r#"    <testcase classname="{file}" name="{}""#, escaped(&case.name));

@@ -67,8 +67,8 @@ struct Treatment {
 }
 
 impl From<ScriptResult> for Treatment {
-    fn from(ruling: ScriptResult) -> Treatment {
-        Treatment { verdict: ruling.verdict(), text: ruling.summary(), changes: ruling.changes }
+    fn from(result: ScriptResult) -> Treatment {
+        Treatment { verdict: result.verdict(), text: result.summary(), changes: result.changes }
     }
 }
 
@@ -103,12 +103,12 @@ pub fn main(arguments: Arguments) -> Result<()> {
         let mut page = archive.page(key)?;
         page.submissions.retain(|past| Some(past.asked.time) >= arguments.since);
         let questions = questions(&page, &new, &lab)?;
-        let rulings = |policy| -> Vec<ScriptResult> {
+        let results = |policy| -> Vec<ScriptResult> {
             questions.iter().map(|question| decide(policy, question)).collect()
         };
         let (by_old, by_new) = std::thread::scope(|scope| {
-            let by_old = scope.spawn(|| rulings(&old));
-            let by_new = rulings(&new);
+            let by_old = scope.spawn(|| results(&old));
+            let by_new = results(&new);
             (by_old.join(), by_new)
         });
         let by_old = by_old.map_err(|_| anyhow::anyhow!("the replay broke down"))?;
@@ -138,39 +138,37 @@ pub fn main(arguments: Arguments) -> Result<()> {
 
 fn questions(page: &PastPage, policy: &Policy, lab: &Arc<ClusterFacts>) -> Result<Vec<Question>> {
     let mut environments = BTreeMap::new();
-    let each =
-        page.submissions.iter().map(|Past { asked, command, environment, script, .. }| {
-            let job = policy.respelled(serde_json::from_str(&asked.fields)?);
-            let script = match script.and_then(|hash| page.blobs.get(&hash)) {
-                Some(Blob::Script(bytes)) => Some(&bytes[..]),
-                _ => None,
-            };
-            let variables = || match page.blobs.get(environment) {
-                Some(Blob::Environment(all)) => Arc::new(policy::variables(all)),
-                _ => Arc::default(),
-            };
-            let options = JobOptions {
-                slurm: asked.submit_command.map(SlurmJob::new),
-                ..JobOptions::default()
-            };
-            let is_batch = policy::is_batch(command, &options);
-            Ok(Question {
-                is_batch,
-                uid: job.get("user_id").and_then(|uid| uid.as_u64()).unwrap_or_default() as u32,
-                job,
-                argv: policy::arguments(command, &options),
-                script: is_batch.then(|| policy::script_text(command, script)),
-                environment: if policy::has_variables(&options) {
-                    environments.entry(environment).or_insert_with(variables).clone()
-                } else {
-                    Arc::default()
-                },
-                now: asked.time.secs(),
-                lab: lab.clone(),
-                ..Question::default()
-            })
+    let mut all = Vec::new();
+    for Past { asked, command, environment, script, .. } in &page.submissions {
+        let job = policy.respelled(serde_json::from_str(&asked.fields)?);
+        let script = match script.and_then(|hash| page.blobs.get(&hash)) {
+            Some(Blob::Script(bytes)) => Some(&bytes[..]),
+            _ => None,
+        };
+        let variables = || match page.blobs.get(environment) {
+            Some(Blob::Environment(all)) => Arc::new(policy::variables(all)),
+            _ => Arc::default(),
+        };
+        let slurm = asked.submit_command.map(SlurmJob::new);
+        let options = JobOptions { slurm, ..JobOptions::default() };
+        let is_batch = policy::is_batch(command, &options);
+        all.push(Question {
+            is_batch,
+            uid: job.get("user_id").and_then(|uid| uid.as_u64()).unwrap_or_default() as u32,
+            job,
+            argv: policy::arguments(command, &options),
+            script: is_batch.then(|| policy::script_text(command, script)),
+            environment: if policy::has_variables(&options) {
+                environments.entry(environment).or_insert_with(variables).clone()
+            } else {
+                Arc::default()
+            },
+            now: asked.time.secs(),
+            lab: lab.clone(),
+            ..Question::default()
         });
-    each.collect()
+    }
+    Ok(all)
 }
 
 impl Archive {
@@ -207,43 +205,30 @@ fn print(count: usize, differences: &[Difference]) -> Result<()> {
     const MAX_KINDS_EACH: usize = 5;
     let mut by_user: BTreeMap<&str, BTreeMap<[&str; 2], Vec<&Difference>>> = BTreeMap::new();
     for difference in differences {
-        by_user
-            .entry(&difference.user)
-            .or_default()
-            .entry([&difference.old.text, &difference.new.text])
-            .or_default()
-            .push(difference);
+        let kinds = by_user.entry(&difference.user).or_default();
+        kinds.entry([&difference.old.text, &difference.new.text]).or_default().push(difference);
     }
     for (user, kinds) in &by_user {
+        let user = printable(user);
         let mut kinds: Vec<_> = kinds.iter().collect();
         kinds.sort_by_key(|(_, alike)| std::cmp::Reverse(alike.len()));
         for ([old, new], alike) in kinds.iter().take(MAX_KINDS_EACH) {
-            let each = alike.iter().map(|one| {
-                one.job.map_or(format!("{} (never queued)", printable(&one.name)), |id| {
-                    format!("job {id}")
-                })
+            let each = alike.iter().map(|one| match one.job {
+                Some(id) => format!("job {id}"),
+                None => format!("{} (never queued)", printable(&one.name)),
             });
-            say!(
-                "{}, {}: {}\n  old: {old}\n  new: {new}",
-                printable(user),
-                counted(alike.len(), "submission"),
-                listed(each)
-            );
+            let count = counted(alike.len(), "submission");
+            say!("{user}, {count}: {}\n  old: {old}\n  new: {new}", listed(each));
         }
-        if let Some(rest) = kinds.get(MAX_KINDS_EACH..).filter(|rest| !rest.is_empty()) {
-            say!(
-                "{} has {} more; --json lists them all",
-                printable(user),
-                rest.iter().map(|(_, alike)| alike.len()).sum::<usize>()
-            );
+        let rest: usize = kinds.iter().skip(MAX_KINDS_EACH).map(|(_, alike)| alike.len()).sum();
+        if rest > 0 {
+            say!("{user} has {rest} more; --json lists them all");
         }
         say!("");
     }
     let newly = |verdict| {
-        differences
-            .iter()
-            .filter(|one| one.new.verdict == verdict && one.old.verdict != verdict)
-            .count()
+        let now = differences.iter().filter(|one| one.new.verdict == verdict);
+        now.filter(|one| one.old.verdict != verdict).count()
     };
     match differences.len() {
         0 => say!("None of {} would be treated differently.", counted(count, "submission")),

@@ -7,6 +7,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use clap::Args;
 use rota_core::config::Role;
 use rota_core::job::JobOptions;
+use rota_core::policy::synthetic_submission;
 use rota_core::policy::{CallMode, CaseResult, Cases, Entry, Origin, Policy, PolicyHost, Question};
 use rota_core::units::Time;
 use rota_core::words::{counted, printable};
@@ -14,7 +15,7 @@ use serde::Serialize;
 
 use crate::commands::{Json, sim};
 use crate::policy::Workers;
-use crate::sys::text_file;
+use crate::sys::{self, text_file};
 
 /// An update needs a job, which needs a node.
 pub(super) const ANY_NODE: &str = "nodes.any = { simulated = true, cpus = 4096, mem = '64T', gpus = [{ type = 'gpu', vram = '1T', count = 64 }] }";
@@ -128,9 +129,7 @@ fn tests_in(place: &Path) -> Result<Vec<PathBuf>> {
     if !place.is_dir() {
         return Ok(vec![place.into()]);
     }
-    let entries = |folder: &Path| -> Vec<PathBuf> {
-        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-    };
+    let entries = |folder: &Path| Vec::from_iter(sys::entries(folder).map(|entry| entry.path()));
     let has_cases = |file: &Path| {
         let heads_cases = |line: &str| {
             line.replace([' ', '\t'], "").to_lowercase().trim_start_matches('[').starts_with("case")
@@ -145,11 +144,8 @@ fn tests_in(place: &Path) -> Result<Vec<PathBuf>> {
         .filter(|file| is_lua(file) && is_named_test(file) || has_cases(file))
         .map(|file| file.strip_prefix(".").unwrap_or(&file).into())
         .collect();
-    ensure!(
-        !files.is_empty(),
-        "{} has no .toml file with [[cases]], and no test*.lua",
-        place.display()
-    );
+    let place = place.display();
+    ensure!(!files.is_empty(), "{place} has no .toml file with [[cases]], and no test*.lua");
     files.sort();
     Ok(files)
 }
@@ -205,13 +201,10 @@ impl Runner<'_> {
         tests.files.extend(program.files.into_iter().chain(own));
         let name = std::mem::replace(&mut tests.main, program.main);
         let policy = policy.with_only(tests);
-        let question = rota_core::policy::synthetic_submission(
-            &cases.idle_lab(),
-            &policy,
-            Time(0),
-            &Origin::synthetic(&"user".into(), true),
-            &JobOptions::default(),
-        );
+        let origin = Origin::synthetic(&"user".into(), true);
+        let lab = cases.idle_lab();
+        let question =
+            synthetic_submission(&lab, &policy, Time(0), &origin, &JobOptions::default());
         let script = &policy.scripts[&Role::Main];
         let run =
             |entry| self.workers.run(&policy.call(script, entry, &question, CallMode::Coverage));
@@ -220,12 +213,12 @@ impl Runner<'_> {
             bail!("{} does not load: {}", file.display(), printable(&why));
         }
         let each = listing.tests.iter().map(|test| {
-            let ruling = run(Entry::Test(&name, test));
+            let result = run(Entry::Test(&name, test));
             CaseResult {
                 name: test.clone(),
                 place: file.display().to_string(),
-                differences: ruling.error.into_iter().collect(),
-                lines: ruling.lines,
+                differences: result.error.into_iter().collect(),
+                lines: result.lines,
             }
         });
         Ok(each.collect())
@@ -234,10 +227,9 @@ impl Runner<'_> {
     /// A file beside the script counts once something has loaded it.
     fn cover(&mut self, policy: &Policy, results: &[CaseResult], tests: &Path) {
         let Some(script) = policy.scripts.get(&Role::Main) else { return };
-        let code = self
-            .workers
-            .run(&policy.call(script, Entry::Lines, &Question::default(), CallMode::DryRun))
-            .lines;
+        let question = Question::default();
+        let code =
+            self.workers.run(&policy.call(script, Entry::Lines, &question, CallMode::DryRun)).lines;
         for (name, reached) in
             results.iter().flat_map(|case| &case.lines).filter(|(name, _)| !tests.ends_with(name))
         {
@@ -247,11 +239,8 @@ impl Runner<'_> {
                     .map_or(name.clone(), |path| path.display().to_string());
                 let fresh =
                     || Coverage { file: shown, lines: lines.len(), unreached: lines.clone() };
-                self.coverage
-                    .entry((name.clone(), text.clone()))
-                    .or_insert_with(fresh)
-                    .unreached
-                    .retain(|line| !reached.contains(line));
+                let entry = self.coverage.entry((name.clone(), text.clone()));
+                entry.or_insert_with(fresh).unreached.retain(|line| !reached.contains(line));
             }
         }
     }
@@ -273,13 +262,9 @@ fn print(suites: &[Suite], coverage: &BTreeMap<(String, String), Coverage>) -> R
         }
     }
     for ((_, text), Coverage { file, lines, unreached }) in coverage {
-        say!(
-            "\n{}: {} of {} reached{}",
-            printable(file),
-            lines - unreached.len(),
-            counted(*lines, "line"),
-            if unreached.is_empty() { "." } else { ". No case reaches:" }
-        );
+        let reached = lines - unreached.len();
+        let end = if unreached.is_empty() { "." } else { ". No case reaches:" };
+        say!("\n{}: {reached} of {} reached{end}", printable(file), counted(*lines, "line"));
         for (number, line) in
             (1..).zip(text.lines()).filter(|(number, _)| unreached.contains(number)).take(MAX_SHOWN)
         {

@@ -15,11 +15,8 @@ pub fn run(scenario: &Scenario, doing: &str) -> Simulation {
     let simulation = scenario.run(|done, total| {
         if Instant::now() >= next {
             next = Instant::now() + pause;
-            let _ = write!(
-                stderr(),
-                "{doing}: {}% ({done} of {total} jobs){end}",
-                done * 100 / total.max(1)
-            );
+            let percent = done * 100 / total.max(1);
+            let _ = write!(stderr(), "{doing}: {percent}% ({done} of {total} jobs){end}");
         }
     });
     if in_place {

@@ -7,7 +7,7 @@ use anyhow::{Error, Result, ensure};
 use rota_core::command::Filter;
 use rota_core::config::Zone;
 use rota_core::job::Job;
-use rota_core::sim::{Dropped, SCENARIO_NAME, Scenario, ScenarioSource, TraceOptions};
+use rota_core::sim::{self, Dropped, SCENARIO_NAME, Scenario, ScenarioSource, TraceOptions};
 use rota_core::text::plain_lines;
 use rota_core::view::JobView;
 use rota_core::words::{counted, listed};
@@ -31,10 +31,10 @@ pub fn load(arguments: &Arguments) -> Result<Workload> {
     let mut workload = match (&arguments.scenario, &arguments.trace, arguments.generate) {
         (Some(file), ..) => scenario(arguments, text_file::read(file)?)?,
         (_, Some(file), _) => trace(arguments, file)?,
-        (.., Some(preset)) => scenario(
-            arguments,
-            preset.generate(arguments.seed, arguments.jobs).map_err(Error::msg)?,
-        )?,
+        (.., Some(preset)) => {
+            let text = preset.generate(arguments.seed, arguments.jobs).map_err(Error::msg)?;
+            scenario(arguments, text)?
+        }
         _ => return history(arguments),
     };
     if !arguments.compare.is_empty() {
@@ -77,14 +77,9 @@ fn scenario(arguments: &Arguments, text: String) -> Result<Workload> {
         rules.overlay(&file.display().to_string(), &text_file::read(file)?);
     }
     let rules = with_settings(rules, arguments)?;
-    Ok(Workload {
-        scenario: Scenario::read(&rules)?,
-        rules,
-        other: None,
-        dropped: None,
-        notes: Vec::new(),
-        text: Some(text),
-    })
+    let scenario = Scenario::read(&rules)?;
+    let text = Some(text);
+    Ok(Workload { scenario, rules, other: None, dropped: None, notes: Vec::new(), text })
 }
 
 fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
@@ -93,12 +88,8 @@ fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
         only: arguments.only.clone(),
         columns: arguments.column.clone(),
     };
-    let jobs = rota_core::sim::Workload::read(
-        &file.display().to_string(),
-        &text_file::read(file)?,
-        &options,
-    )
-    .map_err(Error::msg)?;
+    let name = file.display().to_string();
+    let jobs = sim::Workload::read(&name, &text_file::read(file)?, &options).map_err(Error::msg)?;
     let rules = with_settings(source_or_default(arguments.config.as_deref())?, arguments)?;
     let trace = jobs.under(&rules, None).map_err(Error::msg)?;
     let text = match (&arguments.save, &arguments.config) {
@@ -106,14 +97,8 @@ fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
         (Some(_), None) => Some(trace.to_toml("")),
         (None, _) => None,
     };
-    Ok(Workload {
-        scenario: trace.scenario,
-        rules: trace.rules,
-        other: None,
-        dropped: trace.dropped,
-        notes: trace.notes,
-        text,
-    })
+    let sim::Trace { scenario, rules, dropped, notes, .. } = trace;
+    Ok(Workload { scenario, rules, other: None, dropped, notes, text })
 }
 
 fn history(arguments: &Arguments) -> Result<Workload> {
@@ -132,10 +117,9 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     let views = records.values().flat_map(Job::singles).map(|job| JobView::new(&job, None));
     let mut rules = ScenarioSource::new("the present rules", &present);
     rules.skips_policy = true;
-    let jobs =
-        rota_core::sim::Workload::of_history("This lab's history", clock::wall_time(), views)
-            .map_err(Error::msg)?;
-    let rota_core::sim::Trace { mut scenario, mut notes, .. } =
+    let jobs = sim::Workload::of_history("This lab's history", clock::wall_time(), views)
+        .map_err(Error::msg)?;
+    let sim::Trace { mut scenario, mut notes, .. } =
         jobs.under(&rules, Some(machines)).map_err(Error::msg)?;
     let first = records.values().map(|job| job.submit).min().unwrap_or_default();
     scenario.zone = Zone { offset: clock::zone(first).offset + first.0 as i64, change: None };

@@ -58,11 +58,8 @@ pub fn draw(timeline: &Timeline, users: &[Name], end: f64) -> String {
         };
         tops.push(top + height);
         if nth % (12.0 / unit).ceil() as usize == 0 {
-            svg += &format!(
-                "<text x=0 y={:.1}>{}</text>",
-                top + height / 2.0 + 4.0,
-                escaped(&format!("{} {}", lane.label, lane.detail))
-            );
+            let label = escaped(&format!("{} {}", lane.label, lane.detail));
+            svg += &format!("<text x=0 y={:.1}>{label}</text>", top + height / 2.0 + 4.0);
         }
         svg += &format!(
             "<rect class=lane x={LEFT} y={top:.1} width={WIDTH} height={:.1} />\n",
@@ -71,11 +68,8 @@ pub fn draw(timeline: &Timeline, users: &[Name], end: f64) -> String {
     }
     let chart = Chart { timeline, tops, end };
     svg += &chart.axis();
-    let colours: Vec<usize> = timeline
-        .users
-        .iter()
-        .map(|user| users.iter().position(|other| other == user).unwrap_or(users.len()) % COLOURS)
-        .collect();
+    let place = |user| users.iter().position(|other| other == user).unwrap_or(users.len());
+    let colours: Vec<usize> = timeline.users.iter().map(|user| place(user) % COLOURS).collect();
     for job in &timeline.jobs {
         svg.extend(job.runs.iter().map(|run| chart.bars(job, run, colours[job.user])));
     }
@@ -138,10 +132,8 @@ impl Chart<'_> {
                 / f64::from(self.timeline.lanes[lane].slots);
             let (y, height) = (self.tops[lane] + slot * f64::from(first), slot * f64::from(count));
             let shape = format!("x={x:.1} y={y:.1} width={width:.1} height={height:.1}");
-            svg += &format!(
-                "<rect class='u{colour}{}' {shape} />",
-                if width > 4.0 { " edged" } else { "" }
-            );
+            let edged = if width > 4.0 { " edged" } else { "" };
+            svg += &format!("<rect class='u{colour}{edged}' {shape} />");
             let marked = MARKS
                 .iter()
                 .zip([run.backfilled, run.borrowed.contains(&lane), lost])

@@ -11,33 +11,25 @@ use super::sim::{PARTY_HEADINGS, figures, party_row, remarks};
 pub fn report(report: &Report, timelines: &[Timeline], notes: &[String]) -> String {
     let title = escaped(report.title.as_deref().unwrap_or("Simulation"));
     let mut body = format!("<h1>{title}</h1>\n{}", chart::legend(timelines));
-    let end = timelines
-        .iter()
-        .filter_map(|timeline| timeline.instants.last().copied())
-        .fold(1.0, f64::max);
+    let ends = timelines.iter().filter_map(|timeline| timeline.instants.last().copied());
+    let end = ends.fold(1.0, f64::max);
     let headings: &[&str] = if timelines.len() > 1 { &["Before", "After"] } else { &["Timeline"] };
     for (heading, timeline) in headings.iter().zip(timelines) {
-        body += &format!(
-            "<h2>{heading}</h2>\n<div class=wide>{}</div>\n",
-            chart::draw(timeline, &timelines[0].users, end)
-        );
+        let chart = chart::draw(timeline, &timelines[0].users, end);
+        body += &format!("<h2>{heading}</h2>\n<div class=wide>{chart}</div>\n");
     }
     body += "<h2>Figures</h2>\n";
     match &report.comparison {
         Some(comparison) => {
             let rows = figures([&comparison.before, &comparison.after]).into_iter();
-            body += &table(
-                ["", "BEFORE", "AFTER"],
-                rows.map(|(name, [before, after])| [name.into(), before, after]),
-            );
+            let rows = rows.map(|(name, [before, after])| [name.into(), before, after]);
+            body += &table(["", "BEFORE", "AFTER"], rows);
             body += &parties("USER", &comparison.users);
             body += &parties("ACCOUNT", &comparison.accounts);
         }
         None => {
-            body += &table(
-                ["", ""],
-                figures([&report.metrics]).into_iter().map(|(name, [value])| [name.into(), value]),
-            )
+            let rows = figures([&report.metrics]).into_iter();
+            body += &table(["", ""], rows.map(|(name, [value])| [name.into(), value]));
         }
     }
     let dropped = report

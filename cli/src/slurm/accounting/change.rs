@@ -6,7 +6,7 @@ use anyhow::Result;
 use rota_core::command::{AccountChange, QosChange, RuleChange};
 use rota_core::slurm::Parsed;
 use rota_core::view::{AccountView, LabView};
-use rota_core::words::Name;
+use rota_core::words::{Name, listed};
 
 use super::limits::LimitScope;
 use super::{ROOT, Setting, Statement, accounts, bare_fault, scope_of};
@@ -35,10 +35,7 @@ pub fn main(
         _ => plan.delete(statement).map(|()| " Nothing deleted")?,
     };
     if !plan.ignored.is_empty() {
-        note!(
-            "sacctmgr: warning: ignoring {}, which Rota has no use for",
-            rota_core::words::listed(&plan.ignored)
-        );
+        note!("sacctmgr: warning: ignoring {}, which Rota has no use for", listed(&plan.ignored));
     }
     if plan.changes.is_empty() {
         say!("{nothing}");
@@ -142,51 +139,37 @@ impl<'a> Plan<'a> {
 
     fn add(&mut self, statement: &Statement) -> Result<()> {
         let lab = self.lab;
-        let settings: Vec<Setting> = statement
-            .conditions
-            .iter()
-            .chain(&statement.settings)
-            .filter(|setting| !is_identifying(setting))
-            .cloned()
-            .collect();
+        let all = statement.conditions.iter().chain(&statement.settings);
+        let settings: Vec<Setting> = all.filter(|one| !is_identifying(one)).cloned().collect();
+        let value_of = |key: &str| Some(&*settings.iter().find(|one| one.key == key)?.value);
         let needed = |key: &str| {
             statement.values(key).ok_or_else(|| bare_fault(format!(" Need name of {key} to add.")))
         };
         match statement.entity {
             "accounts" => {
-                let parent = settings
-                    .iter()
-                    .find(|setting| setting.key == "parent")
-                    .map(|setting| setting.value.clone())
-                    .filter(|parent| parent != ROOT);
-                let settings: Vec<Setting> =
-                    settings.into_iter().filter(|setting| setting.key != "parent").collect();
+                let parent = value_of("parent").filter(|&parent| parent != ROOT);
+                let mut settings = settings.clone();
+                settings.retain(|setting| setting.key != "parent");
                 for name in needed("account")? {
                     if name == ROOT || self.account(name).is_some() {
                         continue;
                     }
-                    let parent = parent.clone();
+                    let parent = parent.map(Into::into);
                     self.change_account(name, AccountChange::Add { parent, shares: None });
                     self.list(" Adding Account(s)", name);
                     self.set_account(name, &settings)?;
                 }
             }
             "users" => {
-                let default = settings
-                    .iter()
-                    .find(|setting| setting.key == "defaultaccount")
-                    .map(|setting| vec![&*setting.value]);
                 let accounts = statement
                     .values("account")
-                    .or(default)
+                    .or(value_of("defaultaccount").map(|account| vec![account]))
                     .ok_or_else(|| bare_fault(" Need name of account to add user to."))?;
                 self.add_users(&needed("user")?, &accounts, &settings)?;
             }
             "qos" => {
-                for name in needed("qos")?
-                    .into_iter()
-                    .filter(|&name| lab.qos.iter().all(|qos| *qos.name != *name))
-                {
+                let is_new = |name: &&str| lab.qos.iter().all(|qos| *qos.name != **name);
+                for name in needed("qos")?.into_iter().filter(is_new) {
                     self.changes.push(RuleChange::Qos(name.into(), QosChange::Add));
                     self.list(" Adding QOS(s)", name);
                     self.set_qos(name, &settings)?;
@@ -252,23 +235,18 @@ impl<'a> Plan<'a> {
 
     /// The users that the conditions choose, each with an account of theirs.
     fn members(&self, statement: &Statement) -> Vec<(&'a str, &'a str)> {
-        let all = self
-            .lab
-            .accounts
-            .iter()
-            .flat_map(|account| account.users.iter().map(|user| (&*account.name, &**user)));
-        all.filter(|(account, user)| {
-            statement.allows("account", account) && statement.allows("user", user)
-        })
-        .collect()
+        let mut all = Vec::new();
+        let accounts = self.lab.accounts.iter();
+        for account in accounts.filter(|account| statement.allows("account", &account.name)) {
+            let users = account.users.iter().filter(|user| statement.allows("user", user));
+            all.extend(users.map(|user| (&*account.name, &**user)));
+        }
+        all
     }
 
     fn check_conditions(statement: &Statement) -> Result<()> {
-        match statement
-            .conditions
-            .iter()
-            .find(|setting| !is_identifying(setting) && setting.key != "qos")
-        {
+        let is_unknown = |setting: &&Setting| !is_identifying(setting) && setting.key != "qos";
+        match statement.conditions.iter().find(is_unknown) {
             Some(Setting { key, value, .. }) => Err(bare_fault(format!(
                 " Unknown condition: {key}={value}\n Use keyword 'set' to modify value"
             ))),
@@ -370,10 +348,8 @@ impl<'a> Plan<'a> {
             Some(RuleChange::UserQos(user.to_string(), without(list)?))
         }));
         self.changes.extend(lab.qos.iter().filter_map(|qos| {
-            Some(RuleChange::Qos(
-                qos.name.to_string(),
-                QosChange::Preempts(without(&qos.preempts)?),
-            ))
+            let change = QosChange::Preempts(without(&qos.preempts)?);
+            Some(RuleChange::Qos(qos.name.to_string(), change))
         }));
         self.changes.push(RuleChange::Qos(name.to_string(), QosChange::Remove));
         self.list(" Deleting QOS(s)...", name);
@@ -381,11 +357,8 @@ impl<'a> Plan<'a> {
 
     /// Says whether the setting was a limit.
     fn set_limit(&mut self, account: &str, user: Option<&str>, setting: &Setting) -> Result<bool> {
-        let Some(limits) =
-            LimitScope { lab: self.lab, scope: &scope_of(account), user }.changes(setting)?
-        else {
-            return Ok(false);
-        };
+        let scope = LimitScope { lab: self.lab, scope: &scope_of(account), user };
+        let Some(limits) = scope.changes(setting)? else { return Ok(false) };
         self.changes.push(if account == ROOT {
             RuleChange::ClusterLimits(limits)
         } else {
@@ -453,15 +426,13 @@ impl<'a> Plan<'a> {
     }
 
     fn set_qos(&mut self, name: &str, settings: &[Setting]) -> Result<()> {
+        const QOS_FLAGS: [&str; 4] = ["overpartqos", "denyonlimit", "", "-1"];
         let lab = self.lab;
         let scope = format!("qos {name}");
         let present = lab.qos.iter().find(|qos| *qos.name == *name);
         for setting in settings {
-            let change = match (
-                LimitScope { lab, scope: &scope, user: None }.changes(setting)?,
-                &*setting.key,
-                &*setting.value.to_ascii_lowercase(),
-            ) {
+            let limits = LimitScope { lab, scope: &scope, user: None }.changes(setting)?;
+            let change = match (limits, &*setting.key, &*setting.value.to_ascii_lowercase()) {
                 (Some(limits), ..) => QosChange::Limits(limits),
                 (_, "priority", level) => QosChange::Priority(
                     level.parse::<i32>().map_err(|_| unsupported(setting, "a QOS"))?.max(0),
@@ -470,11 +441,7 @@ impl<'a> Plan<'a> {
                     QosChange::Preempts(revised(present.map_or(&[], |qos| &qos.preempts), setting))
                 }
                 // Rota always refuses a job that alone is over a limit.
-                (_, "flags", flags)
-                    if flags
-                        .split(',')
-                        .all(|flag| ["overpartqos", "denyonlimit", "", "-1"].contains(&flag)) =>
-                {
+                (_, "flags", flags) if flags.split(',').all(|flag| QOS_FLAGS.contains(&flag)) => {
                     QosChange::OverPartition(if flags.contains("overpartqos") {
                         setting.sign != Some('-')
                     } else {

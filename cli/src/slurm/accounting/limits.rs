@@ -39,10 +39,8 @@ impl LimitScope<'_> {
     }
 
     /// The keys and values for `rota.toml`; `None` if the setting is no limit.
-    pub fn changes(
-        &self,
-        Setting { key: name, value, .. }: &Setting,
-    ) -> Result<Option<LimitSettings>> {
+    pub fn changes(&self, setting: &Setting) -> Result<Option<LimitSettings>> {
+        let Setting { key: name, value, .. } = setting;
         let Some(key) = self.key(name) else { return Ok(None) };
         let invalid = |why: &str| bare_fault(format!(" Bad {name} value {value}: {why}"));
         let mut each = Vec::new();
@@ -71,10 +69,8 @@ impl LimitScope<'_> {
                 _ => Some(amount.into()),
             };
             if amount.is_some() || self.lab.limit(self.scope, self.user, &key).is_some() {
-                changes.push((
-                    self.user.map_or(key.clone(), |user| format!("except.{user}.{key}")),
-                    amount,
-                ));
+                let key = self.user.map_or(key.clone(), |user| format!("except.{user}.{key}"));
+                changes.push((key, amount));
             }
         }
         Ok(Some(changes))

@@ -96,18 +96,15 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let [verb, entity, rest @ ..] = &words[..] else {
         return Err(bare_fault("give a command and an entity, as in `sacctmgr show assoc`"));
     };
-    let verb = keyword(verb, &VERBS).ok_or_else(|| {
-        bare_fault(format!(
-            "invalid keyword: {verb}\nRota's sacctmgr has add, modify, delete and show"
-        ))
-    })?;
-    let entity =
-        keyword(if entity == "acct" { "account" } else { entity }, &ENTITIES).ok_or_else(|| {
-            bare_fault(format!(
-                "No valid entity in {verb} command\nRota's sacctmgr has {}",
-                ENTITIES.join(", ")
-            ))
-        })?;
+    let Some(verb) = keyword(verb, &VERBS) else {
+        let known = "add, modify, delete and show";
+        return Err(bare_fault(format!("invalid keyword: {verb}\nRota's sacctmgr has {known}")));
+    };
+    let Some(entity) = keyword(if entity == "acct" { "account" } else { entity }, &ENTITIES) else {
+        let known = ENTITIES.join(", ");
+        let why = format!("No valid entity in {verb} command\nRota's sacctmgr has {known}");
+        return Err(bare_fault(why));
+    };
     let client = Client::find()?;
     let statement = Statement::new(entity, rest);
     let lab = client.lab()?;

@@ -10,6 +10,7 @@ use rota_core::words::Name;
 use super::limits::LimitScope;
 use super::{ROOT, Statement, accounts, bare_fault, default_account, scope_of};
 use crate::slurm::{output::AccountingTable, own_name};
+use crate::sys::comma_list;
 
 const FIELDS: &str = "Account:10 Admin:9 AdminLevel=Admin:9 Cluster:10 ControlHost:15 ControlPort:12 Coordinators=Coord_Accounts:20 DefaultAccount=Def_Acct:10 \
     DefaultQOS=Def_QOS:9 Description=Descr:20 Share:9 Shares=Share:9 FairShare=Share:9 Flags:40 GraceTime:10 GrpJobs:7 GrpSubmit:9 GrpSubmitJobs=GrpSubmit:9 GrpTRES:13 \
@@ -31,11 +32,8 @@ struct Association<'a> {
 
 pub fn main(lab: &LabView, statement: &Statement, parsed: &Parsed) -> Result<()> {
     let with_associations = statement.has_flag("withassoc") || parsed.has("associations");
-    let coordinators = if statement.has_flag("withcoord") || statement.entity == "coordinators" {
-        ",Coordinators"
-    } else {
-        ""
-    };
+    let with_coordinators = statement.has_flag("withcoord") || statement.entity == "coordinators";
+    let coordinators = if with_coordinators { ",Coordinators" } else { "" };
     let usual = match (statement.entity, with_associations) {
         ("qos", _) => QOS.into(),
         ("clusters", _) => "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS".into(),
@@ -86,12 +84,8 @@ fn associations(lab: &LabView) -> Vec<Association<'_>> {
     let own = own_name();
     let mut all = vec![Association { account: None, user: None }];
     for account in accounts(lab) {
-        let by_default = lab
-            .default_accounts
-            .keys()
-            .cloned()
-            .chain([own.as_str().into()])
-            .filter(|user| default_account(lab, user) == account.name);
+        let known = lab.default_accounts.keys().cloned().chain([own.as_str().into()]);
+        let by_default = known.filter(|user| default_account(lab, user) == account.name);
         let users: BTreeSet<Name> = account.users.iter().cloned().chain(by_default).collect();
         all.push(Association { account: Some(account), user: None });
         for user in users {
@@ -113,7 +107,7 @@ impl Association<'_> {
                 lab.accounts.iter().find(|above| Some(&above.name) == account.parent.as_ref())
             })
         };
-        let listed = |names: BTreeSet<&str>| names.into_iter().collect::<Vec<_>>().join(",");
+        let listed = |names: BTreeSet<&str>| comma_list(names);
         match field {
             "cluster" => lab.name.to_string(),
             "account" if statement.has_flag("tree") => {
@@ -145,15 +139,11 @@ impl Association<'_> {
             "coordinators" if statement.entity == "accounts" => listed(
                 lineage().flat_map(|account| &account.coordinators).map(|name| &**name).collect(),
             ),
-            "coordinators" => listed(
-                lab.accounts
-                    .iter()
-                    .filter(|account| {
-                        self.user.as_ref().is_some_and(|user| account.coordinators.contains(user))
-                    })
-                    .map(|account| &*account.name)
-                    .collect(),
-            ),
+            "coordinators" => {
+                let Some(user) = &self.user else { return String::new() };
+                let theirs = lab.accounts.iter().filter(|one| one.coordinators.contains(user));
+                listed(theirs.map(|account| &*account.name).collect())
+            }
             _ => LimitScope { lab, scope: &scope_of(self.name()), user }
                 .show(field)
                 .unwrap_or_default(),

@@ -35,11 +35,9 @@ const VERBS: [&str; 13] = [
 /// The known keyword that the word is or abbreviates, in any letter case.
 pub(super) fn keyword<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word = word.to_ascii_lowercase();
-    known
-        .iter()
-        .copied()
-        .find(|known| *known == word)
-        .or(known.iter().copied().find(|known| !word.is_empty() && known.starts_with(&word)))
+    let all = || known.iter().copied();
+    let abbreviated = all().find(|known| !word.is_empty() && known.starts_with(&word));
+    all().find(|known| *known == word).or(abbreviated)
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

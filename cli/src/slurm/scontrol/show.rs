@@ -1,9 +1,11 @@
 //! `scontrol show`.
 
+use std::env::consts::ARCH;
+
 use anyhow::Result;
 use rota_core::config::{Backfill, Order};
 use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
-use rota_core::job::{HostMemory, MAX_TASKS};
+use rota_core::job::{HostMemory, MAX_TASKS, Spec};
 use rota_core::slurm::{Fault, Parsed, long_span, ranges, tres_size};
 use rota_core::units::{Mib, Time};
 use rota_core::view::{LabView, NodeState, PartitionView};
@@ -91,27 +93,19 @@ fn job(row: &JobRow, details: bool) -> Vec<String> {
             task.throttle.map_or(String::new(), |max| format!("ArrayTaskThrottle={max} "));
         format!("ArrayJobId={} ArrayTaskId={index} {throttle}", task.array)
     });
+    let Spec { account, qos, .. } = &**spec;
     let wckey = match row.remark("wckey") {
         "" => String::new(),
         key => format!(" WCKey={key}"),
     };
     let slurm = row.slurm();
-    let eligible = time(row.eligible());
+    let [eligible, start, end] = [row.eligible(), row.start(), row.expected_end()].map(time);
+    let (state, _) = row.state();
     let mut lines = vec![
         format!("JobId={} {array}JobName={}", row.raw_id(), spec.name),
         format!("UserId={}({uid}) GroupId={group}({gid}) MCS_label=N/A", spec.user),
-        format!(
-            "Priority={} Nice=0 Account={} QOS={}{wckey}",
-            row.priority(),
-            spec.account,
-            spec.qos
-        ),
-        format!(
-            "JobState={} Reason={} Dependency={}",
-            row.state().0,
-            row.reason(),
-            row.dependency()
-        ),
+        format!("Priority={} Nice=0 Account={account} QOS={qos}{wckey}", row.priority()),
+        format!("JobState={state} Reason={} Dependency={}", row.reason(), row.dependency()),
         format!(
             "Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={code}:{signal}",
             u8::from(spec.requeueable),
@@ -130,11 +124,7 @@ fn job(row: &JobRow, details: bool) -> Vec<String> {
         ),
         format!("SubmitTime={} EligibleTime={eligible}", date(job.submit)),
         format!("AccrueTime={}", if job.not_before.is_some() { "Unknown" } else { &eligible }),
-        format!(
-            "StartTime={} EndTime={} Deadline=N/A",
-            time(row.start()),
-            time(row.expected_end())
-        ),
+        format!("StartTime={start} EndTime={end} Deadline=N/A"),
         format!(
             "SuspendTime=None SecsPreSuspend=0 LastSchedEval={} Scheduler={}",
             date(row.run().map_or(job.submit, |run| run.start)),
@@ -226,16 +216,17 @@ fn nodes(client: &Client, list: Option<&str>, details: bool) -> Result<Vec<Vec<S
     let ClusterView { nodes, gpus, .. } = client.cluster()?;
     let all = hosts(&nodes, &gpus);
     let Some(list) = list else { return Ok(all.iter().map(|host| node(host, details)).collect()) };
-    let named = |name: &String| {
-        all.iter()
-            .find(|host| *host.node.name == **name)
-            .map(|host| node(host, details))
-            .ok_or_else(|| {
-                let _ = print_lines([format!("Node {name} not found")]);
-                Fault { status: 1, lines: Vec::new() }.into()
-            })
+    let named = |name: &String| match all.iter().find(|host| *host.node.name == **name) {
+        Some(host) => Ok(node(host, details)),
+        None => Err(not_found("Node", name)),
     };
     expand_hosts(list).map_err(bare_fault)?.iter().map(named).collect()
+}
+
+/// Slurm says this on standard output.
+fn not_found(kind: &str, name: &str) -> anyhow::Error {
+    let printed = print_lines([format!("{kind} {name} not found")]);
+    printed.err().unwrap_or(Fault { status: 1, lines: Vec::new() }.into())
 }
 
 fn tres(cpus: i64, mem_mib: i64, between: &str, gpus: usize) -> String {
@@ -266,12 +257,7 @@ fn node(host: &Host, details: bool) -> Vec<String> {
         NodeState::Down => "DOWN+NOT_RESPONDING".into(),
     };
     let mut lines = vec![
-        format!(
-            "NodeName={} Arch={} CoresPerSocket={} ",
-            node.name,
-            std::env::consts::ARCH,
-            node.cpus
-        ),
+        format!("NodeName={} Arch={ARCH} CoresPerSocket={} ", node.name, node.cpus),
         format!("CPUAlloc={} CPUEfctv={1} CPUTot={1} CPULoad=N/A", node.cpus_used, node.cpus),
         format!("AvailableFeatures={features}"),
         format!("ActiveFeatures={features}"),
@@ -355,30 +341,24 @@ fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
             ),
         ]
     };
-    let found: Vec<Vec<String>> = lab
-        .partitions
-        .iter()
-        .filter(|partition| name.is_none_or(|name| *name == *partition.name))
-        .map(describe)
-        .collect();
+    let is_named = |partition: &&PartitionView| name.is_none_or(|name| *name == *partition.name);
+    let found: Vec<Vec<String>> = lab.partitions.iter().filter(is_named).map(describe).collect();
     if found.is_empty() {
-        say!("Partition {} not found", name.unwrap_or_default());
-        return Err(Fault { status: 1, lines: Vec::new() }.into());
+        return Err(not_found("Partition", name.unwrap_or_default()));
     }
     Ok(found)
 }
 
 fn preempt_mode(lab: &LabView) -> &'static str {
-    let mut lists = lab
-        .partitions
-        .iter()
-        .map(|partition| &partition.preempts)
-        .chain(lab.qos.iter().map(|qos| &qos.preempts));
+    let lists = lab.partitions.iter().map(|partition| &partition.preempts);
+    let mut lists = lists.chain(lab.qos.iter().map(|qos| &qos.preempts));
     if lists.all(Vec::is_empty) { "OFF" } else { "REQUEUE" }
 }
 
 /// The settings that have a meaning here, or that clients ask for.
 fn config(lab: &LabView) -> Vec<String> {
+    let priority = if lab.order == Order::Fifo { "basic" } else { "multifactor" };
+    let scheduler = if lab.backfill == Backfill::None { "builtin" } else { "backfill" };
     let settings = [
         ("AccountingStorageEnforce", "associations,limits,qos".into()),
         ("AccountingStorageTRES", "cpu,mem,node,billing,gres/gpu".into()),
@@ -393,14 +373,8 @@ fn config(lab: &LabView) -> Vec<String> {
         ("MpiDefault", "none".into()),
         ("PreemptMode", preempt_mode(lab).into()),
         ("PriorityDecayHalfLife", long_span(lab.half_life)),
-        (
-            "PriorityType",
-            if lab.order == Order::Fifo { "priority/basic" } else { "priority/multifactor" }.into(),
-        ),
-        (
-            "SchedulerType",
-            if lab.backfill == Backfill::None { "sched/builtin" } else { "sched/backfill" }.into(),
-        ),
+        ("PriorityType", format!("priority/{priority}")),
+        ("SchedulerType", format!("sched/{scheduler}")),
         ("SelectType", "select/cons_tres".into()),
         ("SelectTypeParameters", "CR_CORE_MEMORY".into()),
         ("SLURM_VERSION", VERSION.into()),

@@ -47,10 +47,8 @@ pub fn main(client: &Client, verb: &str, words: &[String]) -> Result<u8> {
         pairs.push((key.into(), value));
     }
     let mut take = |names: &[&str]| {
-        pairs
-            .iter()
-            .position(|(key, _)| names.contains(&&*key.to_ascii_lowercase()))
-            .map(|at| pairs.remove(at).1)
+        let at = pairs.iter().position(|(key, _)| names.contains(&&*key.to_ascii_lowercase()))?;
+        Some(pairs.remove(at).1)
     };
     if let Some(name) = take(&["partitionname"]) {
         super::partitions::change(client, verb, name, &pairs).map(|()| 0)
@@ -147,10 +145,8 @@ fn update_nodes(client: &Client, list: &str, pairs: &[(String, &str)]) -> Result
     let get = |wanted: &str| {
         pairs.iter().find(|(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, value)| *value)
     };
-    let change = match (
-        keyword(get("state").unwrap_or_default(), &["drain", "down", "resume", "undrain", "idle"]),
-        get("reason"),
-    ) {
+    let states = ["drain", "down", "resume", "undrain", "idle"];
+    let change = match (keyword(get("state").unwrap_or_default(), &states), get("reason")) {
         (Some("drain" | "down"), Some(reason)) => NodeChange::Drain { reason: reason.into() },
         (Some("drain" | "down"), None) => {
             return Err(bare_fault(

@@ -133,11 +133,8 @@ impl Allocation {
             }
         }
         let Ok(Detail { job, .. }) = latest.map(|detail| *detail) else { return outcome };
-        let ending = job
-            .runs
-            .get(self.detail.job.runs.len() - 1)
-            .and_then(|run| run.end)
-            .map_or(job.state(), |(_, ending)| ending);
+        let run = job.runs.get(self.detail.job.runs.len() - 1);
+        let ending = run.and_then(|run| run.end).map_or(job.state(), |(_, ending)| ending);
         if !job.state().is_final() {
             // The job went back to the queue, and there is nobody to run it for a second time.
             scancel::act(&session.client, Action::Cancel, std::slice::from_ref(&job))?;
@@ -145,11 +142,8 @@ impl Allocation {
         if matches!(ending, JobState::Completed | JobState::Failed) {
             return outcome;
         }
-        note!(
-            "{}: error: job {id} ended as {ending}{}",
-            session.given.submit_command,
-            job.ending_note().map_or(String::new(), |note| format!(": {note}"))
-        );
+        let why = job.ending_note().map_or(String::new(), |note| format!(": {note}"));
+        note!("{}: error: job {id} ended as {ending}{why}", session.given.submit_command);
         outcome.map(|status| status.max(1))
     }
 }

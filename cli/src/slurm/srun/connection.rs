@@ -69,12 +69,8 @@ impl Supervisor {
         let stream = self.open(&opening(ticket))?;
         let feeder = Feeder::new(ticket.is_some());
         feeder.connect(stream.try_clone()?, false);
-        Ok(Arc::new(Connection {
-            supervisor: self.clone(),
-            ticket,
-            feeder,
-            reading: stream.into(),
-        }))
+        let supervisor = self.clone();
+        Ok(Arc::new(Connection { supervisor, ticket, feeder, reading: stream.into() }))
     }
 
     /// `None` if the job's other steps leave no room.

@@ -51,11 +51,9 @@ impl Layout {
             .unwrap_or(candidates.len() as u32)
             .min(if asked.is_some() { own.tasks } else { by_tasks }.unwrap_or(u32::MAX));
         if nodes == 0 || nodes as usize > candidates.len() {
-            let allocated = candidates.len();
-            return Err(fault(format!(
-                "Only allocated {allocated} nodes asked for {}",
-                nodes.max(1)
-            )));
+            let why =
+                format!("Only allocated {} nodes asked for {}", candidates.len(), nodes.max(1));
+            return Err(fault(why));
         }
         if first.is_some() {
             candidates.truncate(nodes as usize);
@@ -85,24 +83,16 @@ impl Layout {
             let cpus = tasks
                 .saturating_mul(cpus_per_task.unwrap_or(1))
                 .min(if own.overcommits || of_job.overcommits { run.cpus } else { u32::MAX });
-            NodeShare {
-                tasks,
-                cpus,
-                gpus: gpus_per_task
-                    .map(|each| each.saturating_mul(tasks))
-                    .or(in_all.map(|all| spread(all, nodes, nth))),
-            }
+            let gpus = gpus_per_task.map(|each| each.saturating_mul(tasks));
+            NodeShare { tasks, cpus, gpus: gpus.or(in_all.map(|all| spread(all, nodes, nth))) }
         };
         let shares: Vec<NodeShare> = (0..nodes).map(share).collect();
         const MAX_TASKS: u32 = 4096;
         if shares[0].cpus > run.cpus || tasks > MAX_TASKS {
             return Err(step_refused(job, "More processors requested than permitted"));
         }
-        if shares
-            .iter()
-            .zip(&candidates)
-            .any(|(share, &rank)| share.gpus.unwrap_or(0) as usize > run.parts[rank].cards.len())
-        {
+        let cards_at = |rank: usize| run.parts[rank].cards.len() as u32;
+        if shares.iter().zip(&candidates).any(|(share, &rank)| share.gpus > Some(cards_at(rank))) {
             return Err(step_refused(job, "Invalid generic resource (gres) specification"));
         }
         Ok(Layout { candidates, shares, cpus_per_task, gpus_per_task })
@@ -110,11 +100,7 @@ impl Layout {
 
     /// One task on the first node, with all that the job has there.
     pub fn interactive() -> Layout {
-        Layout {
-            candidates: vec![0],
-            shares: vec![NodeShare { tasks: 1, cpus: 0, gpus: None }],
-            cpus_per_task: None,
-            gpus_per_task: None,
-        }
+        let shares = vec![NodeShare { tasks: 1, cpus: 0, gpus: None }];
+        Layout { candidates: vec![0], shares, cpus_per_task: None, gpus_per_task: None }
     }
 }

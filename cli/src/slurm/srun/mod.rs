@@ -39,11 +39,9 @@ struct Session {
 }
 
 impl Session {
-    fn begin(submit_command: SubmitCommand, words: &[OsString]) -> Result<Option<Session>> {
-        let Some((parsed, words)) = submission::parse(submit_command, words)? else {
-            return Ok(None);
-        };
-        let mut given = Given::new(submit_command);
+    fn begin(program: SubmitCommand, words: &[OsString]) -> Result<Option<Session>> {
+        let Some((parsed, words)) = submission::parse(program, words)? else { return Ok(None) };
+        let mut given = Given::new(program);
         submission::complete(&mut given, parsed)?;
         if let Some(folder) =
             given.get("chdir").filter(|folder| !std::path::Path::new(folder).is_dir())

@@ -31,9 +31,8 @@ impl Files {
         if let Some(file) = self.0.get(&path) {
             return Ok(file.clone());
         }
-        let file = Arc::new(
-            open_output(&path, Existing::truncate_if(!appends)).map_err(|(_, why)| anyhow!(why))?,
-        );
+        let file = open_output(&path, Existing::truncate_if(!appends));
+        let file = Arc::new(file.map_err(|(_, why)| anyhow!(why))?);
         Ok(self.0.entry(path).or_insert(file).clone())
     }
 }
@@ -47,11 +46,8 @@ impl Sink {
         self.unfinished.extend(bytes);
         let last_end =
             self.unfinished.iter().rposition(|byte| b"\n\r".contains(byte)).map_or(0, |at| at + 1);
-        self.pass(if self.label.is_none() || self.unfinished.len() > MAX_LINE_BYTES {
-            self.unfinished.len()
-        } else {
-            last_end
-        })
+        let passes_all = self.label.is_none() || self.unfinished.len() > MAX_LINE_BYTES;
+        self.pass(if passes_all { self.unfinished.len() } else { last_end })
     }
 
     pub fn finish(&mut self) -> io::Result<()> {

@@ -73,15 +73,8 @@ impl<'a> Step<'a> {
         let job = &detail.job;
         let supervisors = Supervisor::all(&session.client, detail);
         let run = job.current_run().context("the job is not running")?;
-        Ok(Step {
-            session,
-            job,
-            run,
-            supervisors,
-            layout: Layout::interactive(),
-            key: random()?,
-            has_terminal,
-        })
+        let layout = Layout::interactive();
+        Ok(Step { session, job, run, supervisors, layout, key: random()?, has_terminal })
     }
 
     /// Runs every task, and returns the highest of their exit codes.
@@ -218,8 +211,6 @@ impl<'a> Step<'a> {
         let names: Vec<&Name> = nodes.iter().map(|node| &self.run.parts[node.rank].node).collect();
         let held = &self.run.parts[node.rank].cards;
         let first = index.rank - index.rank_on_node;
-        let ranks: Vec<_> =
-            (first..first + node.share.tasks).map(|rank| rank.to_string()).collect();
         let indices = (0..)
             .zip(held)
             .filter(|(at, _)| cards.is_none_or(|cards| cards.contains(at)))
@@ -239,7 +230,7 @@ impl<'a> Step<'a> {
         add(&mut own, "PROCID", Some(index.rank));
         add(&mut own, "LOCALID", Some(index.rank_on_node));
         add(&mut own, "NODEID", Some(index.nth_node));
-        add(&mut own, "GTIDS", Some(ranks.join(",")));
+        add(&mut own, "GTIDS", Some(sys::comma_list(first..first + node.share.tasks)));
         add(&mut own, "TASK_PID SRUN_COMM_PORT STEP_LAUNCHER_PORT", Some(0));
         let distribution = if counts.iter().all(|&count| count == 1) { "cyclic" } else { "block" };
         add(&mut own, "DISTRIBUTION", Some(distribution));
@@ -264,38 +255,25 @@ impl<'a> Step<'a> {
             self.job.runs.len() > 1
                 || std::env::var("SLURM_OPEN_MODE").is_ok_and(|mode| mode == "a")
         };
-        let naming = Naming {
-            job: self.job,
-            name: &self.job.spec.name,
-            node: Some(node),
-            step: Some(ranks),
-        };
+        let job = self.job;
+        let naming = Naming { job, name: &job.spec.name, node: Some(node), step: Some(ranks) };
         let mut sink = |pattern: Option<&str>, stream| {
-            let path = match pattern.filter(|pattern| {
-                !pattern.eq_ignore_ascii_case("all") && pattern.parse() != Ok(ranks[2])
-            }) {
-                Some(other)
-                    if other.eq_ignore_ascii_case("none") || other.parse::<u32>().is_ok() =>
-                {
+            let path = match pattern.unwrap_or("all") {
+                own if own.eq_ignore_ascii_case("all") || own.parse() == Ok(ranks[2]) => None,
+                other if other.eq_ignore_ascii_case("none") || other.parse::<u32>().is_ok() => {
                     Some("/dev/null".into())
                 }
-                Some(pattern) => Some(self.folder()?.join(naming.expand(pattern.as_ref()))),
-                None => None,
+                pattern => Some(self.folder()?.join(naming.expand(pattern.as_ref()))),
             };
             let label = given
                 .has("label")
                 .then(|| format!("{:>1$}: ", ranks[2], (count - 1).to_string().len()));
             let by_lines = count > 1 && !given.has("unbuffered") && !self.has_terminal;
-            anyhow::Ok(Sink::new(
-                path.map(|path| files.open(path, appends)).transpose()?,
-                stream,
-                label.or(by_lines.then(String::new)),
-            ))
+            let file = path.map(|path| files.open(path, appends)).transpose()?;
+            anyhow::Ok(Sink::new(file, stream, label.or(by_lines.then(String::new))))
         };
-        Ok([
-            sink(given.get("output"), Stream::Out)?,
-            sink(given.get("error").or(given.get("output")), Stream::Err)?,
-        ])
+        let output = given.get("output");
+        Ok([sink(output, Stream::Out)?, sink(given.get("error").or(output), Stream::Err)?])
     }
 
     /// Every task gets the input, unless `--input` names one, or there is a terminal.
@@ -425,10 +403,8 @@ fn copy_output(connection: &Connection, mut sinks: [Sink; 2]) -> Result<Exit, St
 fn report_failures(codes: &BTreeMap<u32, Exit>, connections: &[Arc<Connection>]) {
     let mut failures: BTreeMap<(&Name, Exit), Vec<u32>> = BTreeMap::new();
     for (&rank, &code) in codes.iter().filter(|(_, (code, _))| *code != 0) {
-        failures
-            .entry((connections[rank as usize].supervisor.node(), code))
-            .or_default()
-            .push(rank);
+        let node = connections[rank as usize].supervisor.node();
+        failures.entry((node, code)).or_default().push(rank);
     }
     for ((node, code), ranks) in failures {
         let how = match jobs::code_and_signal(code) {
