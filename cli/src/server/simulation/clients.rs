@@ -76,15 +76,13 @@ impl World {
         }
     }
 
-    /// A submission's name and its command line are its position, by which the checks know it.
     pub fn submission(&mut self, parent: Option<JobId>) -> Request {
-        let (random, serial) = (&mut self.random, self.commands.len());
+        let random = &mut self.random;
         let nodes =
             if random.one_in(4) { random.between(1, self.nodes.len() as u64) as u32 } else { 1 };
         let share = random.one_in(5);
         let count = nodes * if share { 1 } else { random.pick(&[0, 1, 1, 1, 2]) };
         let options = JobOptions {
-            name: Some(serial.to_string()),
             nodes: Some(nodes),
             gpus: Some(Gpus { count, kind: None }),
             share,
@@ -105,6 +103,13 @@ impl World {
             no_requeue: random.one_in(5),
             ..JobOptions::default()
         };
+        self.submission_with(options)
+    }
+
+    /// A submission's name and its command line are its position, by which the checks know it.
+    pub fn submission_with(&self, mut options: JobOptions) -> Request {
+        let serial = self.commands.len();
+        options.name = Some(serial.to_string());
         let command = CommandLine {
             words: vec![serial.to_string().into()],
             folder: "/".into(),
@@ -162,7 +167,7 @@ impl World {
         self.begin("root", resume, None);
     }
 
-    fn begin(&mut self, user: &'static str, request: Request, about: Option<usize>) {
+    pub fn begin(&mut self, user: &'static str, request: Request, about: Option<usize>) {
         let (at, waiting) = (self.commands.len(), Vec::new());
         self.commands.push(UserCommand {
             user,

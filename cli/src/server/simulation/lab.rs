@@ -68,6 +68,21 @@ impl Lab {
         }
     }
 
+    /// `ws0` has one card and `ws1` two. There are no owners, and no limit is within reach.
+    pub fn of_two_nodes() -> Lab {
+        let text = "cluster.give_up_after = 'never'
+            nodes.ws0.gpus = [{ type = 'a', vram = '24G', count = 1 }]
+            nodes.ws1.gpus = [{ type = 'a', vram = '24G', count = 2 }]";
+        Lab {
+            cards: vec![1, 2],
+            gpus_per_user: u64::MAX,
+            gpus_of_optics: u64::MAX,
+            gives_up: false,
+            fault_rarity: 1,
+            rules: (Config::read(&Source::new("rota.toml", text)).unwrap(), text.into()),
+        }
+    }
+
     pub fn hardware(&self, node: usize) -> Hardware {
         let card = |index| CardInfo {
             kind: "a".into(),

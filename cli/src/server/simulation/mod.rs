@@ -13,6 +13,7 @@ mod network;
 mod node;
 mod random;
 mod server;
+mod stories;
 mod tests;
 
 use std::collections::BTreeMap;
@@ -87,6 +88,20 @@ fn host<T>(work: impl FnOnce(&mut Host) -> T) -> T {
 impl World {
     /// Call it inside [`server::on_runtime`].
     fn new(seed: u64) -> World {
+        let mut random = Random(seed);
+        let mut world = World::without_events(Lab::new(&mut random), random);
+        for _ in 0..world.random.between(5, 30) {
+            world.within(FAULTS_UNTIL, Step::NewCommand);
+        }
+        for _ in 0..world.random.between(0, 25) {
+            world.within(FAULTS_UNTIL, Step::Fault);
+        }
+        world.after(FAULTS_UNTIL, Step::Calm);
+        world
+    }
+
+    /// The server starts and the nodes dial, but no command or large fault is to come.
+    fn without_events(lab: Lab, random: Random) -> World {
         HOST.set(Some(Host {
             wall_time: Time(1_800_000_000_000),
             uptime_ms: 0,
@@ -95,8 +110,6 @@ impl World {
             is_full: false,
             commit_fault: None,
         }));
-        let mut random = Random(seed);
-        let lab = Lab::new(&mut random);
         let mut world = World {
             nodes: (0..lab.cards.len()).map(Node::new).collect(),
             random,
@@ -116,13 +129,6 @@ impl World {
         for node in 1..world.nodes.len() {
             world.within(SECOND, Step::Dial(node));
         }
-        for _ in 0..world.random.between(5, 30) {
-            world.within(FAULTS_UNTIL, Step::NewCommand);
-        }
-        for _ in 0..world.random.between(0, 25) {
-            world.within(FAULTS_UNTIL, Step::Fault);
-        }
-        world.after(FAULTS_UNTIL, Step::Calm);
         world
     }
 

@@ -14,14 +14,16 @@ use crate::server::message::Message;
 use crate::wire::link::{Admission, Greeting, Order, Purpose, Report, Secret};
 
 pub const KEY: Secret = [7; 32];
+pub const ORDERS: usize = 0;
+pub const REPORTS: usize = 1;
 
 pub struct Wire {
     pub node: usize,
     pub orders: Orders,
     /// Nothing more gets through.
     pub is_cut: bool,
-    /// When its latest order and report arrive.
-    busy_until: [u64; 2],
+    /// When its latest message arrives, for [`ORDERS`] and for [`REPORTS`].
+    pub busy_until: [u64; 2],
 }
 
 pub enum Orders {
@@ -68,7 +70,7 @@ impl World {
                 _ => Vec::new(),
             };
             for order in orders {
-                let at = self.arrival(wire, 0);
+                let at = self.arrival(wire, ORDERS);
                 if self.small_fault(10) {
                     self.at(at, Step::Order(wire, order.clone()));
                 }
@@ -99,7 +101,7 @@ impl World {
 
     pub fn report(&mut self, node: usize, report: Report) {
         let Node { wire: Some(wire), is_admitted: true, .. } = self.nodes[node] else { return };
-        let at = self.arrival(wire, 1);
+        let at = self.arrival(wire, REPORTS);
         // A run that did not start gives its id to the next try, so word of it must come only once.
         let frees_id =
             matches!(&report, Report::Ended { finish, .. } if super::node::is_unstarted(finish));

@@ -1,7 +1,7 @@
 //! A model of `crate::node` and its supervisors, with the same three layers: what the node's
 //! process remembers, the supervisors that outlive it, and the files that may outlive a boot.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rota_core::job::{Finish, Reading, RunId};
 use rota_core::units::Span;
@@ -32,6 +32,14 @@ pub struct Node {
     pub processes: BTreeMap<u64, Process>,
     /// Each run's process, and the record in its end file.
     pub files: BTreeMap<RunId, (u64, Option<End>)>,
+    /// What becomes of its next launches. After these, chance decides.
+    pub script: VecDeque<Outcome>,
+}
+
+pub enum Outcome {
+    Declined,
+    Postponed,
+    Exits { after: u64, code: u8 },
 }
 
 /// A task sees one run through.
@@ -195,17 +203,15 @@ impl World {
         let launch = match &job.launch {
             _ if job.stop.is_some() => return Err(Finish::Stopped(None)),
             Err(why) => return Err(Finish::NotLaunched { code: 1, why: why.clone() }),
-            _ if job.may_decline && self.small_fault(15) => {
-                return Err(Finish::Declined(self.watch_lack(node)));
-            }
-            _ if self.small_fault(10) => return Err(Finish::Postponed),
             Ok((launch, _)) => launch,
         };
-        let longest = self.random.pick(&[100, 20 * SECOND, 150 * SECOND]);
-        let (takes, code) = (self.random.between(1, longest), self.random.one_in(5).into());
-        let (takes, finish) = match launch.time_limit {
-            Some(Span(limit)) if limit < takes => (limit, Finish::TimedOut(143)),
-            _ => (takes, Finish::Exited(code)),
+        let (takes, finish) = match (self.next_outcome(node, job), launch.time_limit) {
+            (Outcome::Declined, _) => return Err(Finish::Declined(self.watch_lack(node))),
+            (Outcome::Postponed, _) => return Err(Finish::Postponed),
+            (Outcome::Exits { after, .. }, Some(Span(limit))) if limit < after => {
+                (limit, Finish::TimedOut(143))
+            }
+            (Outcome::Exits { after, code }, _) => (after, Finish::Exited(code.into())),
         };
         let (id, start, exits_at) = (self.serial(), self.ledger.starts.len(), self.now + takes);
         self.ledger.starts.push(Start::new(node, *run, job, wire.unwrap()));
@@ -215,6 +221,20 @@ impl World {
         self.at(exits_at, Step::Node(node, NodeStep::Exit(id)));
         self.report(node, Report::Started(*run));
         Ok(id)
+    }
+
+    fn next_outcome(&mut self, node: usize, job: &Assignment) -> Outcome {
+        if let Some(outcome) = self.nodes[node].script.pop_front() {
+            outcome
+        } else if job.may_decline && self.small_fault(15) {
+            Outcome::Declined
+        } else if self.small_fault(10) {
+            Outcome::Postponed
+        } else {
+            let longest = self.random.pick(&[100, 20 * SECOND, 150 * SECOND]);
+            let after = self.random.between(1, longest);
+            Outcome::Exits { after, code: self.random.one_in(5).into() }
+        }
     }
 
     /// Without a finish, its supervisor has died.

@@ -43,18 +43,3 @@ fn a_seed_reproduces_its_run() {
     };
     assert_all_pass(0..10, |seed| assert!(run(seed) == run(seed)));
 }
-
-#[test]
-fn a_node_that_declined_a_job_while_out_of_touch_is_tried_again() {
-    assert_all_pass(1201..1202, |seed| drop(World::new(seed).run()));
-}
-
-#[test]
-fn the_end_of_a_postponed_run_does_not_end_the_next_try() {
-    assert_all_pass(30259..30260, |seed| drop(World::new(seed).run()));
-}
-
-#[test]
-fn a_node_that_is_stopping_strays_cannot_be_given_up() {
-    assert_all_pass(47539..47540, |seed| drop(World::new(seed).run()));
-}
