@@ -123,7 +123,7 @@ pub fn prepare_process(on_demand: bool) -> Result<()> {
 pub fn lock(instance: &Instance) -> Result<File> {
     let home = instance.home.display();
     let path = instance.home.join("server.lock");
-    let file = File::options().create(true).write(true).truncate(false).open(&path);
+    let file = sys::open_to_overwrite(&path);
     let mut file = file.with_context(|| format!("cannot write to {home}"))?;
     let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
     loop {

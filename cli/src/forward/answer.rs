@@ -41,7 +41,7 @@ impl Answer {
                 text.parse::<i64>().ok().filter(|&seconds| seconds > 0)?.checked_sub(theirs?)?;
             Some(Time(now.0.saturating_add_signed(seconds.clamp(-(1 << 32), 1 << 32) * 1000)))
         };
-        let sighting = |id: &str, state, [nodes, start, end]: [&str; 3], exit: Option<ExitCode>| {
+        let info = |id: &str, state, [nodes, start, end]: [&str; 3], exit: Option<ExitCode>| {
             Some(RemoteJobInfo {
                 id: id.parse().ok()?,
                 state,
@@ -56,21 +56,22 @@ impl Answer {
         let mut answer = Answer { is_whole: theirs.is_some(), ..Answer::default() };
         let mut read_line = |line: &str| {
             let words = || line.splitn(3, '|').nth(2).unwrap_or_default().trim().to_owned();
-            let mut tell = |token: &str, news| drop(answer.submissions.insert(token.into(), news));
+            let mut tell =
+                |token: &str, status| drop(answer.submissions.insert(token.into(), status));
             match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
                 ["taken", token, id] => {
-                    tell(token, RemoteStatus::Seen(sighting(id, JobState::Pending, [""; 3], None)?))
+                    tell(token, RemoteStatus::Seen(info(id, JobState::Pending, [""; 3], None)?))
                 }
                 ["refused", token, ..] => tell(token, RemoteStatus::Refused(words())),
                 ["delayed", token, ..] => tell(token, RemoteStatus::Delayed(words())),
                 ["unsent", token] => tell(token, RemoteStatus::Unsent),
                 ["queue", id, word, nodes, start, end, status, reason, ..] => {
-                    let seen = sighting(id, state(word), [nodes, start, end], exit_code(status))?;
+                    let seen = info(id, state(word), [nodes, start, end], exit_code(status))?;
                     let reason = (!["", "None"].contains(&reason)).then(|| reason.into());
                     answer.queue.insert(seen.id, RemoteJobInfo { reason, ..seen });
                 }
                 ["past", id, word, nodes, start, end, status] => {
-                    let seen = sighting(id, state(word), [nodes, start, end], exit_code(status))?;
+                    let seen = info(id, state(word), [nodes, start, end], exit_code(status))?;
                     answer.past.insert(seen.id, seen);
                 }
                 ["exit", id, nodes, start, end, code, was_stopped] => {
@@ -80,7 +81,7 @@ impl Answer {
                         _ => JobState::Cancelled,
                     };
                     let exit = code.parse().ok().map(|code| ExitCode { code, by_signal: None });
-                    let seen = sighting(id, state, [nodes, start, end], exit)?;
+                    let seen = info(id, state, [nodes, start, end], exit)?;
                     answer.exits.insert(seen.id, seen);
                 }
                 ["complete"] => answer.is_complete = true,
@@ -96,7 +97,7 @@ impl Answer {
     }
 
     /// `id` is what was known before the call.
-    pub fn news(&self, token: &str, id: Option<u64>) -> Option<RemoteStatus> {
+    pub fn status_of(&self, token: &str, id: Option<u64>) -> Option<RemoteStatus> {
         let Some(id) = id else { return self.submissions.get(token).cloned() };
         if !self.is_whole {
             return None;
@@ -162,9 +163,11 @@ mod tests {
     use super::*;
 
     fn outcome(text: &str) -> Option<Result<(JobState, Option<i32>), RemoteStatus>> {
-        Answer::read(text.as_bytes(), Time(5_000_000)).news("t", Some(7)).map(|news| match news {
-            RemoteStatus::Seen(seen) => Ok((seen.state, seen.exit_code)),
-            other => Err(other),
+        Answer::read(text.as_bytes(), Time(5_000_000)).status_of("t", Some(7)).map(|status| {
+            match status {
+                RemoteStatus::Seen(seen) => Ok((seen.state, seen.exit_code)),
+                other => Err(other),
+            }
         })
     }
 
@@ -189,7 +192,7 @@ mod tests {
         assert_eq!(outcome("rota|now|100\n"), None, "sacct is down");
         assert_eq!(outcome("rota|complete\n"), None, "the call was cut off");
         assert_eq!(
-            Answer::read(b"rota|taken|t|12", Time(0)).news("t", None),
+            Answer::read(b"rota|taken|t|12", Time(0)).status_of("t", None),
             None,
             "the id may be longer"
         );

@@ -54,9 +54,7 @@ fn lua_files(folder: &Path) -> BTreeMap<String, u64> {
     let mut folders = VecDeque::from([PathBuf::new()]);
     let mut seen = 0;
     while let Some(below) = folders.pop_front() {
-        for entry in
-            folder.join(&below).read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES - seen)
-        {
+        for entry in crate::sys::entries(&folder.join(&below)).take(MAX_ENTRIES - seen) {
             seen += 1;
             if entry.file_name().as_encoded_bytes().starts_with(b".") {
                 continue;

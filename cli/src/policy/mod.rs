@@ -67,14 +67,14 @@ impl PolicyHost for Workers {
                 return ScriptResult::failed(format!("cannot start a process for it: {why}"));
             }
         };
-        let Some(ruling) = worker.ask(call) else {
+        let Some(result) = worker.ask(call) else {
             return ScriptResult::failed(worker.cause_of_death(call));
         };
         // After an error the worker may hold much memory, or a command that hangs.
-        if ruling.error.is_none() && worker.programs.len() < MAX_PROGRAMS {
+        if result.error.is_none() && worker.programs.len() < MAX_PROGRAMS {
             idle().push(worker);
         }
-        ruling
+        result
     }
 }
 

@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
 use rota_core::command::Caller;
 use rota_core::units::Span;
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
@@ -18,7 +17,6 @@ use tokio_rustls::TlsAcceptor;
 
 use super::connection::{self, Peer};
 use super::message::{Inbox, Message};
-use super::ports::Port;
 use super::tunnels::{BUFFER_BYTES, TunnelClient};
 use crate::quota::{Quota, User};
 use crate::wire::frame;
@@ -59,23 +57,7 @@ pub enum ConnectionRole {
     Serve(TunnelClient),
 }
 
-/// Call it inside a runtime.
-pub fn listen(configured: SocketAddr, acceptor: TlsAcceptor, inbox: Inbox) -> Result<Port> {
-    let bind = || {
-        let socket = if configured.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(configured)?;
-        socket.listen(1024)
-    };
-    let listener = bind().map_err(|error| {
-        anyhow!("cannot listen on {configured} (`listen` under [cluster]): {}", sys::reason(&error))
-    })?;
-    let bound = listener.local_addr()?;
-    let task = tokio::spawn(accept(listener, acceptor, inbox)).abort_handle();
-    Ok(Port { configured, bound, task })
-}
-
-async fn accept(listener: TcpListener, acceptor: TlsAcceptor, inbox: Inbox) {
+pub async fn accept(listener: TcpListener, acceptor: TlsAcceptor, inbox: Inbox) {
     let mut ungreeted: VecDeque<AbortHandle> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {

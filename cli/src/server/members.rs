@@ -48,7 +48,9 @@ impl Members {
     /// Opens the port for nodes. The first time, this makes the server's certificate.
     pub fn listen(&mut self, shared: &mut Shared, wanted: SocketAddr) -> Result<Port> {
         let certificate = self.trust.certificate.clone().map_or_else(Certificate::generate, Ok)?;
-        let port = listener::listen(wanted, certificate.acceptor()?, shared.inbox.clone())?;
+        let acceptor = certificate.acceptor()?;
+        let accept = |port| listener::accept(port, acceptor, shared.inbox.clone());
+        let port = Port::open(wanted, "listen", accept)?;
         self.trust.certificate = Some(certificate);
         shared.store.put_trust(&self.trust)?;
         Ok(port)
@@ -163,7 +165,7 @@ impl Members {
         };
         let silence_timeout = shared.config().network.silent_after;
         let grant = role.map(|role| Grant { role, silence_timeout, valid: links.watch(node) });
-        shared.outbox.after_commit.push(Box::new(move || drop(answer.send(grant))));
+        shared.after_commit(move || answer.send(grant));
         Ok(())
     }
 

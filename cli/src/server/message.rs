@@ -24,7 +24,7 @@ pub enum Message {
     // Work that a part began comes back to it, from another thread or from the turn before.
     FolderChecked { user: Name },
     PolicyDecided(Box<intake::Decided>),
-    ShadowDecided(Box<super::policies::ShadowRuling>),
+    ShadowDecided(Box<super::policies::ShadowResult>),
     ScriptsLoaded(Box<rules::Reload>),
     CardsRediscovered { notes: Vec<String>, replies: Replies },
     ClusterAnswered(Box<forwarding::Call>),

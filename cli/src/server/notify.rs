@@ -129,11 +129,8 @@ fn mail(event: NotifyEvent, job: &Job) -> Option<String> {
                 || kind == "TIME_LIMIT" && job.state() == JobState::Timeout
         }
     };
-    slurm
-        .remark("mail-type")?
-        .split(',')
-        .any(is_wanted)
-        .then(|| slurm.remark("mail-user").unwrap_or(&job.spec.user).into())
+    let mut kinds = slurm.remark("mail-type")?.split(',');
+    kinds.any(is_wanted).then(|| slurm.remark("mail-user").unwrap_or(&job.spec.user).into())
 }
 
 async fn run_all(mut calls: Receiver<Call>) {
@@ -147,12 +144,8 @@ async fn run_all(mut calls: Receiver<Call>) {
 async fn run(Call { command, folder, input }: Call) -> Result<(), String> {
     let Some((program, arguments)) = command.split_first() else { return Ok(()) };
     let mut command = tokio::process::Command::new(program);
-    command
-        .args(arguments)
-        .current_dir(folder)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .process_group(0);
+    command.args(arguments).current_dir(folder).process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::null());
     let mut child = command
         .spawn()
         .map_err(|error| format!("cannot be started: {program}: {}", sys::reason(&error)))?;

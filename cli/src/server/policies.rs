@@ -33,7 +33,7 @@ pub struct Policies {
 }
 
 /// What the shadow script and the live one made of the same request.
-pub struct ShadowRuling {
+pub struct ShadowResult {
     subject: String,
     live: ScriptResult,
     shadow: ScriptResult,
@@ -135,12 +135,12 @@ impl Policies {
             let shadow =
                 decide(policy, workers, Role::Shadow, &questions, &options, CallMode::DryRun)
                     .ruling;
-            Message::ShadowDecided(ShadowRuling { subject, live, shadow, _backlog }.into())
+            Message::ShadowDecided(ShadowResult { subject, live, shadow, _backlog }.into())
         });
     }
 }
 
-impl ShadowRuling {
+impl ShadowResult {
     /// Tells the admins if the two scripts disagree.
     pub fn record(&self, shared: &mut Shared) -> Result<()> {
         if self.shadow.agrees_with(&self.live) {
@@ -170,12 +170,12 @@ pub fn decide(
     role: Role,
     questions: &[Question],
     options: &JobOptions,
-    manner: CallMode,
+    mode: CallMode,
 ) -> Decision {
     const UNLIKE: &str =
         "the submit policy treats the array's tasks differently; update them one by one";
     let mut decisions =
-        questions.iter().map(|question| policy.decide(workers, role, question, options, manner));
+        questions.iter().map(|question| policy.decide(workers, role, question, options, mode));
     let first = decisions.next().unwrap_or_else(|| unchanged(options));
     match decisions.find(|other| first.outcome.is_ok() && other.outcome != first.outcome) {
         Some(other @ Decision { outcome: Err(_), .. }) => other,
@@ -185,11 +185,11 @@ pub fn decide(
 }
 
 /// Tells the admins what a script logged, and where it failed.
-pub fn record_ruling(shared: &mut Shared, subject: &str, ruling: &ScriptResult) -> Result<()> {
-    for line in ruling.log.iter().filter(|line| !line.starts_with("debug: ")) {
+pub fn record_result(shared: &mut Shared, subject: &str, result: &ScriptResult) -> Result<()> {
+    for line in result.log.iter().filter(|line| !line.starts_with("debug: ")) {
         info!("policy: {line}");
     }
-    let Some(why) = &ruling.error else { return Ok(()) };
+    let Some(why) = &result.error else { return Ok(()) };
     tell_admins(shared, "policy", format!("failed on {subject}: {why}"))
 }
 

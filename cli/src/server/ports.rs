@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::AbortHandle;
 
 use super::members::Members;
 use super::shared::Shared;
 use super::web;
+use crate::sys;
 
 #[derive(Default)]
 pub struct Ports {
@@ -17,9 +19,37 @@ pub struct Ports {
 
 /// Dropping a port stops its listening. Connections that are open stay so.
 pub struct Port {
-    pub configured: SocketAddr,
-    pub bound: SocketAddr,
-    pub task: AbortHandle,
+    configured: SocketAddr,
+    bound: SocketAddr,
+    task: AbortHandle,
+}
+
+impl Port {
+    /// `key` is the setting that gave the address. Call it inside a runtime.
+    pub fn open<F>(
+        configured: SocketAddr,
+        key: &str,
+        serve: impl FnOnce(TcpListener) -> F,
+    ) -> Result<Port>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let bind = || {
+            let socket =
+                if configured.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(configured)?;
+            socket.listen(1024)
+        };
+        let listener = bind().map_err(|error| {
+            anyhow!(
+                "cannot listen on {configured} (`{key}` under [cluster]): {}",
+                sys::reason(&error)
+            )
+        })?;
+        let bound = listener.local_addr()?;
+        Ok(Port { configured, bound, task: tokio::spawn(serve(listener)).abort_handle() })
+    }
 }
 
 impl Drop for Port {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use rota_core::command::Caller;
 use rota_core::config::Config;
 use rota_core::job::{Job, JobRef, Refusal, RunId};
+use rota_core::policy;
 use rota_core::state::{Context, State};
 use rota_core::units::Time;
 use rota_core::words::Name;
@@ -134,6 +135,10 @@ impl Shared {
         self.outbox.replies.push((to, outcome.unwrap_or_else(|why| Reply::refusal(&why))));
     }
 
+    pub fn after_commit<T>(&mut self, action: impl FnOnce() -> T + 'static) {
+        self.outbox.after_commit.push(Box::new(|| drop(action())));
+    }
+
     /// The record that stands for a job or an array, ended or not.
     pub fn job(&self, wanted: JobRef) -> Result<Job, Refusal> {
         self.state.representative(self.cx(), wanted)
@@ -141,6 +146,11 @@ impl Shared {
 
     pub fn uid_of(&self, job: &Job) -> u32 {
         self.store.submission(job.origin()).map_or(u32::MAX, |submission| submission.uid)
+    }
+
+    /// What a submit policy is told of the lab. `is_wanted` picks among the costly parts.
+    pub fn cluster_facts(&self, is_wanted: impl Fn(&str) -> bool) -> policy::ClusterFacts {
+        policy::cluster_facts(&self.state, is_wanted, self.now, |job| self.uid_of(job))
     }
 
     pub fn host_of<'a>(&'a self, caller: &'a Caller) -> &'a Name {

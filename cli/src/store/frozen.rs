@@ -21,8 +21,11 @@ use crate::wire::stored::{Asked, Blob, Programs};
 use crate::wire::tls::{Certificate, Digest};
 
 impl Record for Meta {
+    /// Every counter has room to count.
     fn is_sound(&self) -> bool {
-        self.has_room_to_count()
+        let Counters { next_id, next_place, last_event, .. } = self.counters;
+        let own = [self.commits, self.live_records, self.audit_entries, self.refusals];
+        own.into_iter().chain([next_id.0, next_place, last_event]).all(|count| count < 1 << 61)
     }
 }
 

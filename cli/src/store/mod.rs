@@ -24,7 +24,7 @@ pub use export::{BackupLine, Snapshot};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
 pub use kv::Salt;
-pub use payloads::{Amendments, Count, Manifest};
+pub use payloads::{Amendments, Count, Manifest, NewManifest};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
 use rota_core::schedule::PartyUse;
@@ -104,14 +104,6 @@ pub struct Meta {
     pub erases_from: Time,
     /// The jobs with lower ids came from a backup, or from the lab that went on after it.
     pub imported_below: u64,
-}
-
-impl Meta {
-    pub fn has_room_to_count(&self) -> bool {
-        let Counters { next_id, next_place, last_event, .. } = self.counters;
-        let own = [self.commits, self.live_records, self.audit_entries, self.refusals];
-        own.into_iter().chain([next_id.0, next_place, last_event]).all(|count| count < 1 << 61)
-    }
 }
 
 fn key(kind: u8, id: JobId) -> Vec<u8> {

@@ -32,30 +32,25 @@ pub struct Amendments {
     pub variables: Vec<(String, Option<String>)>,
 }
 
+/// A submission that is yet to be stored. Its command stands in for the payload's.
+pub struct NewManifest {
+    pub submission: Submission,
+    pub payload: Payload,
+    pub asked: Asked,
+    pub amendments: Amendments,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count(pub u64);
 
 impl Store {
-    /// The submission's command stands in for the payload's. Returns how many bytes are new.
-    pub fn put_payload(
-        &mut self,
-        origin: JobId,
-        submission: Submission,
-        payload: Payload,
-        asked: Asked,
-        amendments: Amendments,
-    ) -> Result<usize> {
-        self.put_manifest(&key(keys::MANIFEST, origin), submission, payload, asked, amendments)
+    /// Returns how many bytes are new.
+    pub fn put_payload(&mut self, origin: JobId, new: NewManifest) -> Result<usize> {
+        self.put_manifest(&key(keys::MANIFEST, origin), new)
     }
 
-    pub(super) fn put_manifest(
-        &mut self,
-        key: &[u8],
-        submission: Submission,
-        payload: Payload,
-        asked: Asked,
-        amendments: Amendments,
-    ) -> Result<usize> {
+    pub(super) fn put_manifest(&mut self, key: &[u8], new: NewManifest) -> Result<usize> {
+        let NewManifest { submission, payload, asked, amendments } = new;
         let mut added = 0;
         let mut hold = |blob: Blob| {
             let bytes = blob.encode();

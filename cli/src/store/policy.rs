@@ -7,11 +7,10 @@ use anyhow::Result;
 use rota_core::job::JobId;
 use rota_core::units::Time;
 
-use super::payloads::Manifest;
+use super::payloads::{Manifest, NewManifest};
 use super::{Store, keys, numbered};
 use crate::formats::Record;
-use crate::payload::{Payload, Submission};
-use crate::wire::stored::{Asked, Blob, Past, PastPage, Programs};
+use crate::wire::stored::{Blob, Past, PastPage, Programs};
 
 /// A refusal makes no job, so no limit on jobs bounds these.
 const MAX_REFUSED: u64 = 10_000;
@@ -32,19 +31,14 @@ impl Store {
         }
     }
 
-    pub fn put_refused(
-        &mut self,
-        submission: Submission,
-        payload: Payload,
-        asked: Asked,
-    ) -> Result<()> {
-        if payload.size() + asked.fields.len() > MAX_REFUSED_BYTES {
+    pub fn put_refused(&mut self, new: NewManifest) -> Result<()> {
+        if new.payload.size() + new.asked.fields.len() > MAX_REFUSED_BYTES {
             return Ok(());
         }
         self.meta.refusals += 1;
         let key = numbered(keys::REFUSED, self.meta.refusals % MAX_REFUSED);
         self.kv.remove_manifest(&key)?;
-        self.put_manifest(&key, submission, payload, asked, Default::default()).map(drop)
+        self.put_manifest(&key, new).map(drop)
     }
 
     pub fn forget_refused(&mut self, before: Time) -> Result<()> {

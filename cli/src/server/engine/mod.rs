@@ -13,24 +13,12 @@ use rota_core::units::Time;
 use tracing::{error, info, warn};
 
 use super::connection::{Peer, Replies};
-use super::folders::Folders;
-use super::forecasts::Forecaster;
-use super::forwarding::Forwarding;
-use super::housekeeping::Housekeeping;
-use super::intake::Intake;
-use super::launch::Launches;
-use super::links::Links;
-use super::long_commands::LongCommands;
-use super::members::Members;
 use super::message::Message;
-use super::notify::Notifier;
-use super::policies::Policies;
-use super::ports::Ports;
-use super::queries::{Listing, Queries, Watchers};
-use super::rules::Rules;
 use super::shared::Shared;
-use super::tunnels::{TunnelRequest, Tunnels};
-use super::{audit, web};
+use super::{
+    audit, folders, forecasts, forwarding, housekeeping, intake, launch, links, long_commands,
+    members, notify, policies, ports, queries, rules, tunnels, web,
+};
 use crate::wire::link::Report;
 use crate::wire::{Query, Reply};
 
@@ -46,21 +34,21 @@ pub struct Engine {
     /// The engine stops in order to start again on an imported state.
     is_importing: bool,
 
-    intake: Intake,
-    policies: Policies,
-    folders: Folders,
-    long_commands: LongCommands,
-    rules: Rules,
-    ports: Ports,
-    members: Members,
-    links: Links,
-    launches: Launches,
-    tunnels: Tunnels,
-    forwarding: Forwarding,
-    watchers: Watchers,
-    forecaster: Forecaster,
-    notifier: Notifier,
-    housekeeping: Housekeeping,
+    intake: intake::Intake,
+    policies: policies::Policies,
+    folders: folders::Folders,
+    long_commands: long_commands::LongCommands,
+    rules: rules::Rules,
+    ports: ports::Ports,
+    members: members::Members,
+    links: links::Links,
+    launches: launch::Launches,
+    tunnels: tunnels::Tunnels,
+    forwarding: forwarding::Forwarding,
+    watchers: queries::Watchers,
+    forecaster: forecasts::Forecaster,
+    notifier: notify::Notifier,
+    housekeeping: housekeeping::Housekeeping,
 }
 
 #[derive(Default)]
@@ -68,8 +56,8 @@ struct Turn {
     is_stopping: bool,
     // These only read, and wait for the commit so that they never show what could still be lost.
     queries: Vec<(Peer, Query, Replies)>,
-    listings: Vec<Listing>,
-    tunnels: Vec<TunnelRequest>,
+    listings: Vec<queries::Listing>,
+    tunnels: Vec<tunnels::TunnelRequest>,
     web_snapshots: Vec<web::SnapshotRequest>,
 }
 
@@ -167,7 +155,7 @@ impl Engine {
             action();
         }
         self.watchers.tell(shared, &changes.jobs);
-        let mut queries = Queries {
+        let mut queries = queries::Queries {
             shared,
             links: &self.links,
             rules: &self.rules,
@@ -241,7 +229,7 @@ impl Engine {
     }
 
     pub fn keep_house_in(&mut self, delay: Duration) {
-        self.housekeeping = Housekeeping::due_in(delay);
+        self.housekeeping = housekeeping::Housekeeping::due_in(delay);
     }
 
     /// `None` if no pass is due without a message.

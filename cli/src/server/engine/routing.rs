@@ -39,7 +39,7 @@ impl Engine {
             Message::PolicyDecided(decided) => {
                 self.with_intake(|intake, cx| intake.take_decision(cx, *decided))?
             }
-            Message::ShadowDecided(ruling) => ruling.record(shared)?,
+            Message::ShadowDecided(result) => result.record(shared)?,
             Message::ScriptsLoaded(reload) => self.finish_reload(*reload)?,
             Message::CardsRediscovered { notes, replies } => {
                 let notes = [notes, shared.state().moved_cards()].concat();

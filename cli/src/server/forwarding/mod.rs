@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rota_core::forecast;
-use rota_core::job::{Job, JobId, RemoteStatus};
+use rota_core::job::{Job, JobId, RemoteStatus, RemoteSubmission};
 use rota_core::units::Time;
 use rota_core::words::Name;
 use tracing::{info, warn};
@@ -193,16 +193,17 @@ impl Forwarding {
 
     pub fn take_answer(&mut self, shared: &mut Shared, call: Call) {
         for asked in &call.asked {
-            let Some(news) = asked.refusal.clone().map(RemoteStatus::Refused) else { continue };
-            shared.change(|state, cx| state.apply_remote_status(cx, asked.job, asked.since, news));
+            let Some(status) = asked.refusal.clone().map(RemoteStatus::Refused) else { continue };
+            shared
+                .change(|state, cx| state.apply_remote_status(cx, asked.job, asked.since, status));
         }
         let answer = Answer::read(&call.output.bytes, shared.now);
         let progress = |job: &Job| (job.state(), job.sent.as_ref().map(|sent| sent.id));
         let mut has_moved = false;
         for AskedJob { job, since, token, id, .. } in call.asked {
-            let Some(news) = answer.news(&token, id) else { continue };
+            let Some(status) = answer.status_of(&token, id) else { continue };
             let before = shared.state().live_job(job).map(progress);
-            shared.change(|state, cx| state.apply_remote_status(cx, job, since, news));
+            shared.change(|state, cx| state.apply_remote_status(cx, job, since, status));
             let after = shared.state().live_job(job);
             if before != after.map(progress) {
                 has_moved = true;
@@ -319,14 +320,9 @@ impl Call {
                     Err(why) => refusal = Some(why),
                 },
             }
+            let &RemoteSubmission { since, id, .. } = sent;
             let token = script::token(job, sent);
-            self.asked.push(AskedJob {
-                job: job.id,
-                since: sent.since,
-                token,
-                id: sent.id,
-                refusal,
-            });
+            self.asked.push(AskedJob { job: job.id, since, token, id, refusal });
         }
         script.line(if submitted > 0 { "report; tidy" } else { "report" }, []);
         Ok((purpose, script.finish()))

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use allowance::Allowances;
 use anyhow::Result;
-use rota_core::command::Accepted;
+use rota_core::command::{Accepted, Caller};
 use rota_core::explain;
 use rota_core::job::{JobOptions, JobRef};
 use rota_core::policy::{CallMode, Decision, Question, ScriptResult};
@@ -26,7 +26,7 @@ use super::policies::{self, Policies};
 use super::shared::Shared;
 use crate::payload::{CommandLine, Payload, Submission};
 use crate::policy;
-use crate::store::Amendments;
+use crate::store::{Amendments, NewManifest};
 use crate::wire::stored::Asked;
 use crate::wire::{Reply, SubmitKey};
 
@@ -109,11 +109,11 @@ impl Intake {
             return self.conclude(cx, Decided { request, questions, decision });
         }
         let is_try = matches!(request.kind, RequestKind::Try(_));
-        let manner = if is_try { CallMode::DryRun } else { CallMode::Live };
+        let mode = if is_try { CallMode::DryRun } else { CallMode::Live };
         self.held.insert(user, VecDeque::new());
         cx.policies.spawn(move |policy, workers| {
             let decision =
-                policies::decide(policy, workers, role, &questions, &request.options, manner);
+                policies::decide(policy, workers, role, &questions, &request.options, mode);
             Message::PolicyDecided(Decided { request, questions, decision }.into())
         });
         Ok(())
@@ -157,7 +157,7 @@ impl Intake {
     fn conclude(&mut self, cx: &mut IntakeContext, decided: Decided) -> Result<()> {
         let Decided { request, questions, decision } = decided;
         let PendingRequest { peer, options: given, kind, replies } = request;
-        let ruling = decision.ruling.clone();
+        let result = decision.ruling.clone();
         let is_admin = cx.shared.state().is_admin(&peer.caller);
         let outcome = if is_admin { decision.outcome_with_line() } else { decision.outcome };
         let user = &peer.caller.user;
@@ -168,10 +168,15 @@ impl Intake {
                     fields: serde_json::to_string(&questions[0].job)?,
                     submit_command: given.slurm.as_ref().map(|slurm| slurm.submit_command),
                 };
+                let (from, command) = (peer.caller.node.clone(), payload.command.clone());
+                let submission =
+                    Submission { from, uid: peer.uid, gid: peer.gid, name: String::new(), command };
+                let new =
+                    NewManifest { submission, payload, asked, amendments: Amendments::default() };
                 let accepted = match outcome {
-                    Ok(options) => self.submit(cx, &peer, options, &ruling, payload, asked)?,
+                    Ok(options) => self.submit(cx, &peer.caller, options, &result, new)?,
                     Err(why) => {
-                        cx.shared.store.put_refused(submission(&peer, &payload), payload, asked)?;
+                        cx.shared.store.put_refused(new)?;
                         Err(why.into())
                     }
                 };
@@ -192,21 +197,18 @@ impl Intake {
             RequestKind::Try(_) => {
                 cx.forecaster.ask(replies, Priority::Urgent, move |input| {
                     let tried = outcome.and_then(|options| {
-                        explain::try_submit(input.state, input.cx, &peer.caller, &options)
+                        let (job, why) =
+                            explain::try_submit(input.state, input.cx, &peer.caller, &options)?;
+                        Ok(Reply::Tried { job: job.into(), why, notes: Vec::new() })
                     });
-                    let reply = tried.map(|(job, why)| Reply::Tried {
-                        job: job.into(),
-                        why,
-                        notes: Vec::new(),
-                    });
-                    with_ruling(reply.map_err(Into::into), &ruling)
+                    with_policy_notes(tried.map_err(Into::into), &result)
                 });
                 return Ok(());
             }
         };
-        cx.shared.reply(replies, with_ruling(accepted.map(Reply::Accepted), &ruling));
-        policies::record_ruling(cx.shared, &subject, &ruling)?;
-        cx.policies.ask_shadow(subject, questions, given, ruling);
+        cx.shared.reply(replies, with_policy_notes(accepted.map(Reply::Accepted), &result));
+        policies::record_result(cx.shared, &subject, &result)?;
+        cx.policies.ask_shadow(subject, questions, given, result);
         Ok(())
     }
 
@@ -214,32 +216,23 @@ impl Intake {
     fn submit(
         &mut self,
         cx: &mut IntakeContext,
-        peer: &Peer,
+        caller: &Caller,
         mut options: JobOptions,
-        ruling: &ScriptResult,
-        payload: Payload,
-        asked: Asked,
+        result: &ScriptResult,
+        mut new: NewManifest,
     ) -> Result<Result<Accepted>> {
-        let mut submission = submission(peer, &payload);
-        let is_batch = policy::is_batch(&payload.command, &options);
-        let amendments = amend(&mut submission.command, ruling, is_batch);
-        options.folder = folders::key_of(&peer.caller.user, &submission.command);
+        let command = &mut new.submission.command;
+        new.amendments = amend(command, result, policy::is_batch(command, &options));
+        options.folder = folders::key_of(&caller.user, command);
         options.lacking_folder = cx.folders.lacking(options.folder);
-        let accepted = cx
-            .shared
-            .change(|state, cx| state.submit(cx, &peer.caller, &options, explain::why_not_now));
+        let accepted =
+            cx.shared.change(|state, cx| state.submit(cx, caller, &options, explain::why_not_now));
         if let Ok(Accepted { id, .. }) = accepted {
-            submission.name = printable(options.name.as_deref().unwrap_or_default());
-            let added = cx.shared.store.put_payload(id, submission, payload, asked, amendments)?;
-            self.allowances.charge(&peer.caller.user, added);
+            new.submission.name = printable(options.name.as_deref().unwrap_or_default());
+            self.allowances.charge(&caller.user, cx.shared.store.put_payload(id, new)?);
         }
         Ok(accepted.map_err(Into::into))
     }
-}
-
-fn submission(peer: &Peer, payload: &Payload) -> Submission {
-    let (from, command) = (peer.caller.node.clone(), payload.command.clone());
-    Submission { from, uid: peer.uid, gid: peer.gid, name: String::new(), command }
 }
 
 /// The outer error is the store's, the inner one a refusal.
@@ -261,9 +254,9 @@ fn update(
 }
 
 /// Applies those of the policy's changes that the scheduler never sees.
-fn amend(command: &mut CommandLine, ruling: &ScriptResult, is_batch: bool) -> Amendments {
+fn amend(command: &mut CommandLine, result: &ScriptResult, is_batch: bool) -> Amendments {
     let text = |value: &serde_json::Value| value.as_str().map(String::from);
-    let changed = |field: &str| ruling.changes.get(field).map(text);
+    let changed = |field: &str| result.changes.get(field).map(text);
     if let Some(folder) = changed("work_dir").flatten() {
         command.folder = folder.into();
         command.folder_id = None;
@@ -274,7 +267,7 @@ fn amend(command: &mut CommandLine, ruling: &ScriptResult, is_batch: bool) -> Am
             *file = path.map(Into::into);
         }
     }
-    let variables = ruling.environment.iter().map(|(name, value)| {
+    let variables = result.environment.iter().map(|(name, value)| {
         (name.clone(), text(value).or((!value.is_null()).then(|| value.to_string())))
     });
     let script = if is_batch { changed("script").flatten() } else { None };
@@ -283,14 +276,14 @@ fn amend(command: &mut CommandLine, ruling: &ScriptResult, is_batch: bool) -> Am
 
 /// Adds what the submit policy said. Without that, a user could be refused for options that they
 /// never gave.
-fn with_ruling(mut reply: Result<Reply>, ruling: &ScriptResult) -> Result<Reply> {
+fn with_policy_notes(mut reply: Result<Reply>, result: &ScriptResult) -> Result<Reply> {
     if let Ok(Reply::Accepted(Accepted { notes, .. }) | Reply::Tried { notes, .. }) = &mut reply {
-        notes.splice(..0, ruling.messages.iter().cloned());
+        notes.splice(..0, result.messages.iter().cloned());
     }
-    if ruling.verdict() != "accepted" || ruling.changes.is_empty() {
+    if result.verdict() != "accepted" || result.changes.is_empty() {
         return reply;
     }
     reply.map_err(|why| {
-        why.context(format!("the submit policy has it {}, and then", ruling.summary()))
+        why.context(format!("the submit policy has it {}, and then", result.summary()))
     })
 }

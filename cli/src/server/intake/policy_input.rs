@@ -25,13 +25,7 @@ pub fn questions(
     let host = shared.host_of(&peer.caller);
     let mut question = Question { uid: peer.uid, now: now.secs(), ..Question::default() };
     if !policy.scripts.is_empty() {
-        let lab = rota_core::policy::cluster_facts(
-            state,
-            |word| policy.mentions(word),
-            now,
-            |job| shared.uid_of(job),
-        );
-        question.lab = Arc::new(lab);
+        question.lab = Arc::new(shared.cluster_facts(|word| policy.mentions(word)));
     }
     match kind {
         RequestKind::Submit(_, payload) | RequestKind::Try(payload) => {

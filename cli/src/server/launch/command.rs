@@ -99,11 +99,8 @@ fn waiter(listens: bool) -> Vec<OsString> {
     const LISTEN: &str = "read -r code signal || signal=1; \
         [ -z \"$signal\" ] || { ulimit -c 0; trap - $signal; kill -$signal $$; }; exit ${code:-129}";
     let wait = if listens { LISTEN } else { "exec /bin/sleep 2147483647" };
-    vec![
-        "/bin/sh".into(),
-        "-c".into(),
-        format!("trap '' HUP INT QUIT USR1 USR2 ALRM XCPU; {wait}").into(),
-    ]
+    let script = format!("trap '' HUP INT QUIT USR1 USR2 ALRM XCPU; {wait}");
+    vec!["/bin/sh".into(), "-c".into(), script.into()]
 }
 
 /// Sets the variables that describe the job. The node adds those that concern its cards.
@@ -124,10 +121,8 @@ fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize
         ("ROTA_NODELIST", run.nodes().cloned().collect::<Vec<Name>>().join(",")),
     ];
     if let Some(task) = job.task {
-        ours.extend([
-            ("ROTA_ARRAY_ID", task.array.to_string()),
-            ("ROTA_ARRAY_INDEX", task.index.to_string()),
-        ]);
+        ours.push(("ROTA_ARRAY_ID", task.array.to_string()));
+        ours.push(("ROTA_ARRAY_INDEX", task.index.to_string()));
     }
     if let Some(Rendezvous { address, port }) = &run.meeting {
         // torchrun takes the defaults of its options from PET_*.

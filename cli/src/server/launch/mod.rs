@@ -112,8 +112,8 @@ impl Launches {
         if round.ports.len() == run.parts.len()
             && let Some(&port) = round.ports.get(&run.parts[0].node)
         {
-            let meeting = Rendezvous { address: address_of_first(shared, links, run), port };
-            shared.change(|state, _| state.all_ready(id, meeting));
+            let rendezvous = Rendezvous { address: address_of_first(shared, links, run), port };
+            shared.change(|state, _| state.all_ready(id, rendezvous));
         }
     }
 }

@@ -178,10 +178,7 @@ impl Links {
 
     pub fn dismiss(&mut self, shared: &mut Shared, node: &Name) {
         if let Some(link) = self.links.remove(node) {
-            shared
-                .outbox
-                .after_commit
-                .push(Box::new(move || drop(link.orders.send(Order::Dismiss))));
+            shared.after_commit(move || link.orders.send(Order::Dismiss));
         }
         self.closers.remove(node);
     }
@@ -204,7 +201,7 @@ impl Links {
             let _ = tokio::time::timeout(DISCOVERY_TIMEOUT, node.look(SampleMode::Anew)).await;
             inbox.send(Message::CardsRediscovered { notes, replies })
         };
-        shared.outbox.after_commit.push(Box::new(|| drop(tokio::spawn(discovery))));
+        shared.after_commit(|| tokio::spawn(discovery));
     }
 
     /// A report counts only on the node's present link, where [`Report::Here`] comes first and once.

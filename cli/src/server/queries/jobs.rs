@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::Result;
 use rota_core::command::Caller;
 use rota_core::explain;
-use rota_core::job::{Job, JobId, JobRef, JobState, Status, forwarding_partition};
+use rota_core::job::{Job, JobId, JobRef, JobState, Run, Status, forwarding_partition};
 use rota_core::words::Name;
 
 use super::RECORDS_PER_FRAME;
@@ -154,16 +154,13 @@ pub fn detail(
             *tally.entry(record.state()).or_default() += record.count;
         }
     }
-    let simulated = job
-        .runs
-        .last()
-        .is_some_and(|run| run.nodes().any(|node| is_simulated(shared.config(), node)));
+    let is_on_simulated = |run: &Run| run.nodes().any(|node| is_simulated(shared.config(), node));
     let wants_reason = with_reason && job.status == Status::Pending;
     let may_see = state.require_owner(caller, &job, "see").is_ok();
     Ok(Box::new(Detail {
         reason: if wants_reason { explain::survey(state, shared.now).reason(&job) } else { None },
         tally: tally.into_iter().collect(),
-        simulated,
+        simulated: job.runs.last().is_some_and(is_on_simulated),
         hint: explain::hint_for(state, &job),
         is_idle: state.is_idle(&job),
         private: if may_see { Some(private(shared, caller, &job)?) } else { None },

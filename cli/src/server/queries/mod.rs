@@ -107,16 +107,10 @@ impl Queries<'_> {
             Query::Try(..) => bail!("that goes to the submit policy first"),
             Query::Policy => {
                 state.require_admin(caller, "replay the lab's submissions")?;
-                let lab = rota_core::policy::cluster_facts(
-                    state,
-                    |_| true,
-                    shared.now,
-                    |job| shared.uid_of(job),
-                );
                 Reply::Policy {
                     rules: self.rules.text().into(),
                     programs: self.policies.in_force().into(),
-                    lab: serde_json::to_string(&lab)?,
+                    lab: serde_json::to_string(&shared.cluster_facts(|_| true))?,
                 }
             }
             Query::Submissions(after) => {

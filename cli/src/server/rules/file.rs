@@ -150,18 +150,13 @@ impl RulesFile {
         };
         let is_pinned =
             |item: &Item| item.get("default_account").and_then(Item::as_str) == Some(account);
-        let gone: Vec<String> = users
-            .iter()
-            .filter(|(user, item)| leaves(user) && is_pinned(item))
-            .map(|(user, _)| user.into())
-            .collect();
-        for user in gone {
-            let Some(table) = users.get_mut(&user).and_then(Item::as_table_like_mut) else {
-                continue;
-            };
-            table.remove("default_account");
-            if table.is_empty() {
-                users.remove(&user);
+        let leaving = users.iter().filter(|(user, item)| leaves(user) && is_pinned(item));
+        for user in leaving.map(|(user, _)| user.to_owned()).collect::<Vec<_>>() {
+            if let Some(table) = users.get_mut(&user).and_then(Item::as_table_like_mut) {
+                table.remove("default_account");
+                if table.is_empty() {
+                    users.remove(&user);
+                }
             }
         }
     }

@@ -168,15 +168,10 @@ impl World {
     }
 
     pub fn begin(&mut self, user: &'static str, request: Request, about: Option<usize>) {
-        let (at, waiting) = (self.commands.len(), Vec::new());
-        self.commands.push(UserCommand {
-            user,
-            request,
-            about,
-            is_acknowledged: false,
-            id: None,
-            waiting,
-        });
+        let at = self.commands.len();
+        let command =
+            UserCommand { user, request, about, is_acknowledged: false, id: None, waiting: vec![] };
+        self.commands.push(command);
         self.within(10, Step::Ask(at));
         if self.small_fault(5) {
             let longest = self.random.pick(&[10, 20 * SECOND]);

@@ -153,10 +153,8 @@ impl World {
     /// What a dead server had sent may still arrive, until the node notices.
     pub fn drop_wires(&mut self) {
         for wire in 0..self.wires.len() {
-            if !matches!(
-                std::mem::replace(&mut self.wires[wire].orders, Orders::Closed),
-                Orders::Closed
-            ) {
+            let orders = std::mem::replace(&mut self.wires[wire].orders, Orders::Closed);
+            if !matches!(orders, Orders::Closed) {
                 let longest = self.random.pick(&[10, 15 * SECOND]);
                 self.within(longest, Step::NodeNotices(wire));
             }

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use axum::extract::State as RouteState;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
@@ -23,7 +23,7 @@ use super::links::Links;
 use super::message::{Inbox, Message};
 use super::ports::Port;
 use super::shared::Shared;
-use crate::{site, sys};
+use crate::site;
 
 const PAST: Span = Span::from_secs(24 * 3600);
 const MAX_PAST_JOBS: usize = 2000;
@@ -54,10 +54,6 @@ struct Page {
 
 /// Call it inside a runtime.
 pub fn listen(configured: SocketAddr, inbox: &Inbox) -> Result<Port> {
-    let listener = std::net::TcpListener::bind(configured).map_err(|error| {
-        anyhow!("cannot listen on {configured} (`web` under [cluster]): {}", sys::reason(&error))
-    })?;
-    listener.set_nonblocking(true)?;
     let page = |kind, with_past, render| {
         let page = Page { inbox: inbox.clone(), kind, with_past, render, latest: Mutex::default() };
         get(serve).with_state(Arc::new(page))
@@ -67,10 +63,7 @@ pub fn listen(configured: SocketAddr, inbox: &Inbox) -> Result<Port> {
         .route("/live.json", page("application/json", true, live))
         .route("/metrics", page(metrics::KIND, false, metrics::render))
         .fallback(get(site::file));
-    let bound = listener.local_addr()?;
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    let task = tokio::spawn(async { axum::serve(listener, routes).await }).abort_handle();
-    Ok(Port { configured, bound, task })
+    Port::open(configured, "web", |listener| axum::serve(listener, routes).into_future())
 }
 
 impl SnapshotRequest {
