@@ -49,7 +49,8 @@ fn main() -> ExitCode {
     }
     // Every job's start passes here, so the supervisor does without the argument parser.
     let outcome = match std::env::args_os().nth(1) {
-        Some(first) if first == supervisor::ARGUMENT => supervisor::main(),
+        // SAFETY: nothing above starts a thread.
+        Some(first) if first == supervisor::ARGUMENT => unsafe { supervisor::main() },
         Some(first) if first == gpu::probe::ARGUMENT => gpu::probe::main(),
         Some(first) if first == policy::worker::ARGUMENT => policy::worker::main(),
         _ => commands::main(),

@@ -12,7 +12,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
@@ -77,12 +77,15 @@ impl ForkServer {
     }
 }
 
-/// Returns in each child, and with `None` once the node has gone. Fails if the process has a second
-/// thread. Nothing here starts one, so that one check covers every fork.
-pub fn serve() -> Result<Option<Handover>> {
+/// Returns in each child, and with `None` once the node has gone.
+///
+/// # Safety
+/// The program must not have started a thread, because each child goes on to run ordinary Rust code
+/// and would inherit that thread's locks. Counting the threads would not do: an emulator or a preloaded
+/// library may have one of its own, which holds none of those locks.
+pub unsafe fn serve() -> Result<Option<Handover>> {
     let pattern =
         PathBuf::from(std::env::args_os().nth(2).context("this is for the server to call")?);
-    ensure!(sys::processes::is_single_threaded()?, "a fork server must have only one thread");
     rustix::process::setsid()?;
     rustix::thread::set_name(c"rota-nursery")?;
     // These are blocked so that `pkill rota` does not end jobs along with the server.

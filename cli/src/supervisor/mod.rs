@@ -97,8 +97,12 @@ struct Supervisor {
     terminated: Option<Instant>,
 }
 
-pub fn main() -> Result<ExitCode> {
-    let Some(fork_server::Handover { files, listener, server }) = fork_server::serve()? else {
+/// # Safety
+/// The program must not have started a thread.
+pub unsafe fn main() -> Result<ExitCode> {
+    // SAFETY: the caller has started no thread, and nor has this function.
+    let handover = unsafe { fork_server::serve() }?;
+    let Some(fork_server::Handover { files, listener, server }) = handover else {
         return Ok(ExitCode::SUCCESS);
     };
     rustix::process::setsid()?;

@@ -67,10 +67,6 @@ pub fn pid(number: u32) -> Option<Pid> {
     Pid::from_raw(number.try_into().ok()?)
 }
 
-/// A `true` holds until the caller itself starts a thread.
-pub fn is_single_threaded() -> std::io::Result<bool> {
-    Ok(fs::read_dir("/proc/self/task")?.count() == 1)
-}
 
 pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
     Table::read().descendants(roots)
