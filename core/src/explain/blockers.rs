@@ -27,10 +27,8 @@ pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> V
         | Obstacle::Pass(Wait::Unavailable) => Vec::new(),
         Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => {
             let live = |(first, last)| {
-                state
-                    .jobs()
-                    .overlapping(first, last)
-                    .flat_map(move |job| job.within(first, last).ids())
+                let records = state.jobs().overlapping(first, last);
+                records.flat_map(move |job| job.within(first, last).ids())
             };
             state.awaited(cx, job, &job.awaits).into_iter().flatten().flat_map(live).collect()
         }
@@ -50,10 +48,9 @@ fn by_removal(mut state: State, cx: Context, job: &Job) -> Vec<JobId> {
             // One pass starts it, but the next could take that start back for a preemptor.
             let mut settled = state.clone();
             settled.schedule(cx);
-            let unstarted = settled.live_job(job.id).filter(|job| job.current_run().is_none());
-            culprits = unstarted
-                .map(|job| self::culprits(&survey(&settled, cx.now), job))
-                .unwrap_or_default();
+            if let Some(job) = settled.live_job(job.id).filter(|job| job.current_run().is_none()) {
+                culprits = self::culprits(&survey(&settled, cx.now), job);
+            }
         }
         let mut records = BTreeSet::new();
         for culprit in culprits.into_iter().filter_map(|id| state.live_job(id)) {

@@ -1,5 +1,6 @@
 //! Advice for the next run, from what a finished one was measured to use.
 
+use crate::hardware::CardInfo;
 use crate::job::{Job, JobState};
 use crate::prelude::*;
 use crate::state::State;
@@ -27,21 +28,14 @@ pub fn hint_for(state: &State, job: &Job) -> Option<String> {
         return Some("it never used its GPU; leave that out, and it starts sooner".into());
     }
     let enough = Mib((peak.0 * HEADROOM_PERCENT / 100).div_ceil(1024) * 1024);
-    let had = run
-        .parts
-        .iter()
-        .filter_map(|part| state.cards_of(part))
-        .flatten()
-        .map(|(_, card)| card.vram)
-        .min()?;
+    let held = run.parts.iter().filter_map(|part| state.cards_of(part)).flatten();
+    let had = held.map(|(_, card)| card.vram).min()?;
+    let is_smaller = |card: &&CardInfo| {
+        (enough..had).contains(&card.vram)
+            && card.vram.sold_as().is_none_or(|sold| Some(sold) != had.sold_as())
+    };
     let cards = state.cluster().nodes.iter().flat_map(|node| &node.cards);
-    let smaller = cards
-        .map(|card| &card.info)
-        .filter(|card| {
-            (enough..had).contains(&card.vram)
-                && card.vram.sold_as().is_none_or(|sold| Some(sold) != had.sold_as())
-        })
-        .min_by_key(|card| card.vram);
+    let smaller = cards.map(|card| &card.info).filter(is_smaller).min_by_key(|card| card.vram);
     let advice = match (job.request().slice(), smaller) {
         (Some(slice), _) if enough.0 * 2 <= slice.0 => {
             format!("--vram {enough} would have done")

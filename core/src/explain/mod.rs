@@ -281,40 +281,30 @@ impl Survey<'_> {
         if let Obstacle::Remote(reason) = obstacle {
             return Ok(remote::why(state, cx.now, &job, reason));
         }
+        let mut why = Why {
+            reason: Some(obstacle.reason()),
+            limit: self.limit_use(&job, obstacle),
+            sooner: sooner::options(state, cx.now, &job, obstacle),
+            ..Why::default()
+        };
         // New rules or less hardware can leave a job that no wait will help.
         if let Obstacle::Pass(_) = obstacle
             && let Err(cause) = state.viable(&job.spec)
         {
-            let limit = self.limit_use(&job, obstacle);
-            let sooner = sooner::options(state, cx.now, &job, obstacle);
             let missing = if job.request().gpus > 0 { text::missing_cards(state) } else { None };
             let missing = missing.unwrap_or_default();
-            let text = format!(
+            why.text = format!(
                 "It can never start as things are: {cause}. {missing}Change it with `rota update`, or cancel it."
             );
-            return Ok(Why {
-                reason: Some(obstacle.reason()),
-                text,
-                limit,
-                sooner,
-                ..Why::default()
-            });
+            return Ok(why);
         }
         let estimate = forecasts.start_of(state, cx, &job);
         let likely = forecasts.likely_start_of(state, cx, &job);
-        let why = Why {
-            reason: Some(obstacle.reason()),
-            text: String::new(),
-            blocked_by: blockers::of(state, cx, &job, obstacle),
-            limit: self.limit_use(&job, obstacle),
-            estimated_start: estimate.ok().map(Time::secs),
-            likely_start: likely.map(Time::secs),
-            sooner: sooner::options(state, cx.now, &job, obstacle),
-        };
-        Ok(Why {
-            text: text::waiting(self, cx.now, &job, obstacle, &why, (estimate, likely))
-                + &remote::other_ways(state, cx, &job),
-            ..why
-        })
+        why.blocked_by = blockers::of(state, cx, &job, obstacle);
+        why.estimated_start = estimate.ok().map(Time::secs);
+        why.likely_start = likely.map(Time::secs);
+        why.text = text::waiting(self, cx.now, &job, obstacle, &why, (estimate, likely))
+            + &remote::other_ways(state, cx, &job);
+        Ok(why)
     }
 }

@@ -26,13 +26,8 @@ pub(super) fn reason(state: &State, job: &Job, route: &Name) -> Reason {
         Some(code) if ["Limit", "QOS", "Assoc"].iter().any(|part| code.contains(part)) => {
             Reason::Limit
         }
-        Some(code)
-            if code.starts_with("ReqNodeNotAvail")
-                || code.contains([' '])
-                || code.ends_with("Down") =>
-        {
-            Reason::NodeUnavailable
-        }
+        Some(code) if code.starts_with("ReqNodeNotAvail") => Reason::NodeUnavailable,
+        Some(code) if code.contains(' ') || code.ends_with("Down") => Reason::NodeUnavailable,
         _ => Reason::Resources,
     }
 }
@@ -42,10 +37,10 @@ pub(super) fn why(state: &State, now: Time, job: &Job, reason: Reason) -> Why {
     let start = job.sent.as_ref().and_then(|sent| sent.expected_start).filter(|&start| start > now);
     let text = match (job.sent.as_deref(), route_for(state.config(), &job.spec)) {
         (Some(sent), _) => {
-            let outlook = start.map_or(String::new(), |start| {
+            let estimate = start.map_or(String::new(), |start| {
                 format!(" The cluster expects to start it in {}.", (start - now).rough())
             });
-            whereabouts(sent) + &outlook + &afterword(state, job)
+            whereabouts(sent) + &estimate + &afterword(state, job)
         }
         (None, route) => route.map(|route| leaving(state, job, route)).unwrap_or_default(),
     };
@@ -56,10 +51,8 @@ pub(super) fn why(state: &State, now: Time, job: &Job, reason: Reason) -> Why {
 pub(super) fn other_ways(state: &State, cx: Context, job: &Job) -> String {
     let refusals = routes(state.config(), &job.spec).filter_map(|route| {
         let name = &route.partition.name;
-        Some(format!(
-            " It cannot go to {name}, which refused it: {}.",
-            job.spec.refusal_by(name)?.trim_end_matches('.')
-        ))
+        let why = job.spec.refusal_by(name)?.trim_end_matches('.');
+        Some(format!(" It cannot go to {name}, which refused it: {why}."))
     });
     let open = route_for(state.config(), &job.spec).map(|route| {
         if route_limit(state, job, route).is_some()
@@ -124,11 +117,8 @@ fn leaving(state: &State, job: &Job, route: Route) -> String {
 
 fn trouble(state: &State, job: &Job, partition: &Name) -> String {
     let user = &job.spec.user;
-    let Some((why, forward)) =
-        state.trouble(user, partition).zip(state.config().forward(partition))
-    else {
-        return String::new();
-    };
+    let Some(why) = state.trouble(user, partition) else { return String::new() };
+    let Some(forward) = state.config().forward(partition) else { return String::new() };
     let own = match &forward.via[..] {
         [program, rest @ ..] if program.rsplit('/').next() == Some("ssh") => {
             let host = rest.last().map_or("HOST", |host| host);

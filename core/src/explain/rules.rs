@@ -13,16 +13,15 @@ use crate::units::{Mib, Time};
 use crate::words::{counted, listed};
 
 /// What owners have to do with a wait for resources, if anything.
-pub(super) fn ownership(survey: &Survey, now: Time, placement: &PlacementRequest) -> String {
-    let nodes = survey.outcome.snapshot.nodes.iter().enumerate();
-    let sentences = nodes.filter(|(_, node)| placement.partition.has_node(&node.name)).flat_map(
-        |(at, node)| {
-            let shares = (0..node.shares.len()).filter_map(move |share| {
-                of_share(&survey.outcome.snapshot, now, placement, at, share)
-            });
-            kept_cards(survey.state, now, placement, node).chain(shares)
-        },
-    );
+pub(super) fn ownership(survey: &Survey, placement: &PlacementRequest) -> String {
+    let snapshot = &survey.outcome.snapshot;
+    let nodes = snapshot.nodes.iter().enumerate();
+    let open = nodes.filter(|(_, node)| placement.partition.has_node(&node.name));
+    let sentences = open.flat_map(|(at, node)| {
+        let shares =
+            (0..node.shares.len()).filter_map(move |nth| of_share(snapshot, placement, at, nth));
+        kept_cards(survey.state, snapshot.now, placement, node).chain(shares)
+    });
     sentences.map(|sentence| format!(" {sentence}")).collect()
 }
 
@@ -43,7 +42,6 @@ fn kept_cards(
 
 fn of_share(
     snapshot: &PassSnapshot,
-    now: Time,
     placement: &PlacementRequest,
     at: usize,
     share: usize,
@@ -58,12 +56,13 @@ fn of_share(
         let rule = "with --no-requeue it never borrows";
         return Some(format!("What is free on {name} belongs to {account} ({place}), and {rule}."));
     }
-    let is_tenant = |job: JobId| share_usage.tenants.contains_key(&job);
-    if snapshot.holdings(at).any(|held| !is_tenant(held.job) && held.start + *guest_min_run > now) {
+    let is_on_share = |job: JobId| share_usage.tenants.contains_key(&job);
+    let mut guests = snapshot.holdings(at).filter(|held| !is_on_share(held.job));
+    if guests.any(|held| held.start + *guest_min_run > snapshot.now) {
         return Some(format!("Guests on {name} may run for {guest_min_run} first ({place})."));
     }
     let named = node.cards.iter().filter(|card| card.owner == Some(share));
-    let unused = named.clone().filter(|card| !card.job.is_some_and(is_tenant));
+    let unused = named.clone().filter(|card| !card.job.is_some_and(is_on_share));
     let amounts = |named: usize, OwnedAmounts { any_cards, cpus, mem }| {
         let cards = counted(named as i64 + any_cards, "card");
         format!("{cards}, {} and {}", counted(cpus, "CPU"), Mib(mem as u64).rough())
@@ -80,11 +79,8 @@ pub(super) fn over_limit(state: &State, breach: Breach, job: &Job, why: &Why) ->
         Some(asked) => format!("this job needs {}", limit.resource.amount(asked)),
         None => "the cards that this job could have would be too many".into(),
     };
-    let counting = why
-        .limit
-        .iter()
-        .flat_map(|limit| &limit.jobs)
-        .map(|&id| format!("job {}", label(state, id)));
+    let ids = why.limit.iter().flat_map(|limit| &limit.jobs);
+    let counting = ids.map(|&id| format!("job {}", label(state, id)));
     match breach.used {
         0 => format!("A limit holds it: {rule}, and {asks}."),
         used => format!(

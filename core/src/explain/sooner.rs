@@ -40,11 +40,16 @@ pub(super) fn options(state: &State, now: Time, job: &Job, obstacle: Obstacle) -
     found.map(|(option, _)| option).collect()
 }
 
-fn asking(job: &Job, request: Request) -> Spec {
-    Spec { request: Arc::new(request), ..Spec::clone(&job.spec) }
+/// An option in words, and the job's spec with it.
+type Suggestion = (String, Spec);
+
+fn asking(job: &Job, option: String, change: impl FnOnce(&mut Request)) -> Suggestion {
+    let mut spec = Spec::clone(&job.spec);
+    change(Arc::make_mut(&mut spec.request));
+    (option, spec)
 }
 
-fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec)> {
+fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<Suggestion> {
     let most = match wait {
         Wait::Priority { start: Some(start), .. } | Wait::LimitReserved { start, .. } => {
             let short_job = state.config().scheduler.short_job;
@@ -58,23 +63,16 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec
             Span(breach.max.saturating_sub(breach.used))
         }
         _ => {
-            let closures = state
-                .cluster()
-                .nodes
-                .iter()
-                .filter_map(|node| node.closed_reason(&job.spec, Some(now))?.times());
+            let nodes = state.cluster().nodes.iter();
+            let closures =
+                nodes.filter_map(|node| node.closed_reason(&job.spec, Some(now))?.times());
             closures.map(|(from, _)| from - now).max().unwrap_or_default()
         }
     };
     // Rounded down, so that the advice is likely to hold still when it is typed.
     let step = if most.0 > 120_000 { 60_000 } else { 1000 };
     let limit = Some(Span(most.0 / step * step)).filter(|&limit| limit > Span::ZERO);
-    let option = |limit| {
-        (
-            format!("--time {limit}"),
-            asking(job, Request { time_limit: Some(limit), ..job.request().clone() }),
-        )
-    };
+    let option = |limit| asking(job, format!("--time {limit}"), |new| new.time_limit = Some(limit));
     // A predicted window moves a little with every change, the update itself included.
     let is_predicted = matches!(
         wait,
@@ -85,64 +83,43 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<(String, Spec
     limit.into_iter().chain(short_job).map(option).collect()
 }
 
-fn smaller_cards(state: &State, job: &Job) -> Vec<(String, Spec)> {
+fn smaller_cards(state: &State, job: &Job) -> Vec<Suggestion> {
     let request = job.request();
-    let free = || {
-        state
-            .cluster()
-            .nodes
-            .iter()
-            .flat_map(|node| &node.cards)
-            .filter(|card| card.job.is_none() && card.set_aside.is_none())
-    };
+    let cards = state.cluster().nodes.iter().flat_map(|node| &node.cards);
+    let free = cards.filter(|card| card.job.is_none() && card.set_aside.is_none());
     let sizes: BTreeSet<Mib> =
-        free().map(|card| card.info.vram.sold_as().unwrap_or(card.info.vram)).collect();
-    let smaller = sizes
-        .into_iter()
-        .rev()
-        .filter(|&size| size > Mib(0) && request.vram.is_some_and(|vram| size < vram.size));
-    let by_size = smaller.map(|size| Vram { size, whole_gib: size.0 % 1024 == 0 });
-    let by_size = by_size.map(|vram| {
-        (format!("--vram {vram}"), asking(job, Request { vram: Some(vram), ..request.clone() }))
-    });
-    let kinds: BTreeSet<&Name> = match request.gpu_type {
-        Some(_) => free().map(|card| &card.info.kind).collect(),
-        None => BTreeSet::new(),
-    };
-    let by_type = kinds.into_iter().map(|kind| {
-        (
-            format!("--gpu-type {kind}"),
-            asking(job, Request { gpu_type: Some(kind.to_string()), ..request.clone() }),
-        )
-    });
-    by_size.chain(by_type).collect()
+        free.clone().map(|card| card.info.vram.sold_as().unwrap_or(card.info.vram)).collect();
+    let mut tries = Vec::new();
+    for size in sizes.into_iter().rev() {
+        if size > Mib(0) && request.vram.is_some_and(|vram| size < vram.size) {
+            let vram = Vram { size, whole_gib: size.0 % 1024 == 0 };
+            tries.push(asking(job, format!("--vram {vram}"), |new| new.vram = Some(vram)));
+        }
+    }
+    if request.gpu_type.is_some() {
+        for kind in free.map(|card| card.info.kind.to_string()).collect::<BTreeSet<_>>() {
+            tries.push(asking(job, format!("--gpu-type {kind}"), |new| new.gpu_type = Some(kind)));
+        }
+    }
+    tries
 }
 
-fn fewer(job: &Job) -> Vec<(String, Spec)> {
+fn fewer(job: &Job) -> Vec<Suggestion> {
     let request = job.request();
     let halves = |count: u32| {
         core::iter::successors(Some(count / 2), |half| Some(half / 2)).take_while(|&half| half > 0)
     };
-    let gpus = (request.nodes..request.gpus)
-        .rev()
-        .take(MAX_TRIES / 2)
-        .map(|gpus| (format!("--gpus {gpus}"), asking(job, Request { gpus, ..request.clone() })));
-    let cpus = halves(request.cpus)
-        .map(|cpus| (format!("--cpus {cpus}"), asking(job, Request { cpus, ..request.clone() })));
-    gpus.chain(cpus).collect()
+    let with_gpus = |gpus| asking(job, format!("--gpus {gpus}"), |new| new.gpus = gpus);
+    let with_cpus = |cpus| asking(job, format!("--cpus {cpus}"), |new| new.cpus = cpus);
+    let gpus = (request.nodes..request.gpus).rev().take(MAX_TRIES / 2);
+    gpus.map(with_gpus).chain(halves(request.cpus).map(with_cpus)).collect()
 }
 
-fn elsewhere(state: &State, job: &Job) -> Vec<(String, Spec)> {
+fn elsewhere(state: &State, job: &Job) -> Vec<Suggestion> {
     let config = state.config();
     let others = config.partitions.iter().filter(|other| {
         !job.spec.partitions.contains(&other.name) && config.admits(other, &job.spec.account)
     });
-    others
-        .map(|other| {
-            (
-                format!("--partition {}", other.name),
-                Spec { partitions: [other.name.clone()].into(), ..Spec::clone(&job.spec) },
-            )
-        })
-        .collect()
+    let moved = |name: &Name| Spec { partitions: [name.clone()].into(), ..Spec::clone(&job.spec) };
+    others.map(|other| (format!("--partition {}", other.name), moved(&other.name))).collect()
 }

@@ -3,15 +3,16 @@
 use super::rules::{over_limit, ownership, precedence, preempting};
 use super::{Obstacle, Survey, Why};
 use crate::cluster::Presence;
+use crate::config::Partition;
 use crate::forecast::Unknown;
 use crate::job::{Job, JobId, Status, StopPurpose, Trigger};
 use crate::message::{
-    confinement, describe_limit, holders_of, kept_off_by_folder, out_of_use, troubles,
+    Shortage, confinement, describe_limit, holders_of, kept_off_by_folder, out_of_use, troubles,
 };
 use crate::prelude::*;
-use crate::schedule::{Breach, Misfit, Offer, PassSnapshot, PlacementRequest, Start, Wait};
+use crate::schedule::{Breach, Offer, PassSnapshot, PlacementRequest, Start, Wait};
 use crate::state::State;
-use crate::units::{Mib, Span, Time};
+use crate::units::{Span, Time};
 use crate::words::{counted, listed};
 
 pub(super) fn waiting(
@@ -41,7 +42,7 @@ pub(super) fn waiting(
         ),
         Obstacle::Pass(Wait::Resources) => survey
             .placement(job)
-            .map(|placement| shortfall(survey, now, placement) + &ownership(survey, now, placement))
+            .map(|placement| shortfall(survey, now, placement) + &ownership(survey, placement))
             .unwrap_or_default(),
         Obstacle::Pass(Wait::Limit(breach)) => over_limit(state, breach, job, why),
         Obstacle::Preempting => preempting(survey, job),
@@ -62,17 +63,13 @@ pub(super) fn waiting(
         }
         Obstacle::Pass(Wait::Unavailable) => unavailable(state, now, job),
     };
-    let outlook = match (estimate, obstacle) {
-        (Ok(start), _) if blockers.is_empty() => {
-            Some(format!("It should start in {}.", (start - now).rough()))
-        }
-        (Ok(start), _) if state.cluster().has_job_without_limit() => Some(format!(
-            "It should start in {}, if jobs run to their time limits and those with none run on.",
-            (start - now).rough()
+    let wait = |start: Time| (start - now).rough();
+    let expected = match (estimate.map(wait), obstacle) {
+        (Ok(wait), _) if blockers.is_empty() => Some(format!("It should start in {wait}.")),
+        (Ok(wait), _) if state.cluster().has_job_without_limit() => Some(format!(
+            "It should start in {wait}, if jobs run to their time limits and those with none run on."
         )),
-        (Ok(start), _) => {
-            Some(format!("It should start in {}, going by time limits.", (start - now).rough()))
-        }
+        (Ok(wait), _) => Some(format!("It should start in {wait}, going by time limits.")),
         (Err(_), Obstacle::Pass(Wait::Unavailable)) | (Err(Unknown::Never), _) => None,
         (Err(Unknown::NoLimit), _) => {
             Some("Its start is unknown: a job before it has no time limit.".into())
@@ -81,16 +78,10 @@ pub(super) fn waiting(
             Some("Too many jobs come before it to say when it starts.".into())
         }
     };
-    let wait = |start: Time| (start - now).rough();
-    let likely = likely
-        .map(wait)
-        .filter(|&likely| Ok(likely) != estimate.map(wait))
-        .map(
-            |likely| {
-                if likely.secs() == 0 { "at any moment".into() } else { format!("in {likely}") }
-            },
-        )
-        .map(|when| format!("Going by past runs, it is likely to start {when}."));
+    let likely = likely.map(wait).filter(|&likely| Ok(likely) != estimate.map(wait)).map(|wait| {
+        let when = if wait.secs() == 0 { "at any moment".into() } else { format!("in {wait}") };
+        format!("Going by past runs, it is likely to start {when}.")
+    });
     let advice = (!why.sooner.is_empty())
         .then(|| format!("It would start now with {}.", why.sooner.join(", or with ")));
     let has_past = !state.ledger().past(&job.spec).is_empty();
@@ -105,16 +96,10 @@ pub(super) fn waiting(
         Some(node) if is_confined => Some(confinement(node, &job.spec.user) + "."),
         _ => None,
     };
-    let sentences = [cause]
-        .into_iter()
-        .chain(confined)
-        .chain(passing(survey, job))
-        .chain(in_the_way(state, now, job, blockers))
-        .chain(outlook)
-        .chain(likely)
-        .chain(advice)
-        .chain(warning);
-    sentences.collect::<Vec<_>>().join(" ")
+    let passing = passing(survey, job);
+    let in_the_way = in_the_way(state, now, job, blockers);
+    let sentences = [Some(cause), confined, passing, in_the_way, expected, likely, advice, warning];
+    sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn not_waiting(state: &State, job: &Job, now: Time) -> String {
@@ -195,36 +180,18 @@ fn lack_of_room(snapshot: &PassSnapshot, placement: &PlacementRequest) -> String
     {
         return format!("It needs {request}, and there is room on {} of them.", part.placed.len());
     }
-    let able = snapshot
-        .nodes
-        .iter()
-        .enumerate()
-        .filter(|(_, node)| placement.fit(Offer::idle(node, snapshot.now)).is_ok());
+    let nodes = snapshot.nodes.iter().enumerate();
+    let able = nodes.filter(|(_, node)| placement.fit(Offer::idle(node, snapshot.now)).is_ok());
     let misfits = able.filter_map(|(at, node)| {
         Some((placement.fit(snapshot.offer(at)).err()?, core::cmp::Reverse(at), &node.name))
     });
-    let (needs, have, node) = match misfits.max() {
-        Some((Misfit::Gpus(have), _, node)) => {
-            (request.describe_gpus(placement.gpus()), have.to_string(), node)
-        }
-        Some((Misfit::Cpus(have), _, node)) => {
-            (counted(request.cpus, "CPU"), have.to_string(), node)
-        }
-        Some((Misfit::Gres(name, have), _, node)) => {
-            (format!("{name}:{}", request.gres[name]), have.to_string(), node)
-        }
-        Some((Misfit::Mem(have), _, node)) => {
-            let size =
-                request.host_memory().or(request.vram.map(|vram| vram.size)).unwrap_or_default();
-            (format!("{size} of host memory"), Mib(have as u64).to_string(), node)
-        }
-        _ => return format!("It needs {request}."),
+    let Some((Shortage { needs, have }, node)) =
+        misfits.max().and_then(|(misfit, _, node)| Some((Shortage::of(placement, misfit)?, node)))
+    else {
+        return format!("It needs {request}.");
     };
-    let within = placement
-        .partition
-        .nodes
-        .as_ref()
-        .map_or(String::new(), |_| format!(" in partition {}", placement.partition.name));
+    let Partition { name, nodes, .. } = placement.partition;
+    let within = if nodes.is_some() { format!(" in partition {name}") } else { String::new() };
     let closest = if snapshot.nodes.len() > 1 { ", the node that comes closest," } else { "" };
     format!("It needs {needs}{within}, and {node}{closest} has {have} free for it.")
 }
@@ -238,10 +205,8 @@ fn outranked(
 ) -> String {
     let state = survey.state;
     let snapshot = &survey.outcome.snapshot;
-    let because = state
-        .live_job(behind)
-        .and_then(|first| precedence(state, first, job))
-        .map_or(String::new(), |why| format!(" ({why})"));
+    let because = state.live_job(behind).and_then(|first| precedence(state, first, job));
+    let because = because.map_or(String::new(), |why| format!(" ({why})"));
     let behind = label(state, behind);
     let first = format!("There is room for it, but job {behind} comes first{because}");
     match start {
@@ -250,21 +215,17 @@ fn outranked(
         Some(Start::At(at)) => {
             format!("{first} and needs {what} in {}.", (at - snapshot.now).rough())
         }
-        Some(Start::Predicted(predicted_wait)) if predicted_wait.longest().secs() == 0 => format!(
+        Some(Start::Predicted(wait)) if wait.longest().secs() == 0 => format!(
             "{first} and keeps {what}. The jobs that it waits for could end at any moment, so no job passes it on a prediction."
         ),
-        Some(Start::Predicted(predicted_wait)) => {
-            let basis = match state.ledger().past(&job.spec) {
-                [] => format!("as {} has no past runs", job.spec.user),
-                _ => format!("going by {}'s past runs", job.spec.user),
-            };
-            let longest = predicted_wait.longest().rough();
+        Some(Start::Predicted(wait)) => {
+            let longest = wait.longest().rough();
             let length = snapshot.length(&job.spec);
             let likely = length.likely.rough();
-            let basis = if length.limit == Some(length.likely) {
-                "which is its limit".into()
-            } else {
-                basis
+            let basis = match state.ledger().past(&job.spec) {
+                _ if length.limit == Some(length.likely) => "which is its limit".into(),
+                [] => format!("as {} has no past runs", job.spec.user),
+                _ => format!("going by {}'s past runs", job.spec.user),
             };
             let nearly = if longest == likely { "just under " } else { "" };
             format!(
@@ -277,10 +238,10 @@ fn outranked(
 /// What a job is told whose reservation others may pass on a prediction.
 fn passing(survey: &Survey, job: &Job) -> Option<String> {
     let own = || survey.reserved.iter().filter(|reserved| reserved.job == job.id);
-    let Start::Predicted(predicted_wait) = own().next()?.start else { return None };
+    let Start::Predicted(wait) = own().next()?.start else { return None };
     let nodes = listed(own().map(|reserved| &survey.outcome.snapshot.nodes[reserved.node].name));
     let short_job = survey.state.config().scheduler.short_job;
-    let by_prediction = match predicted_wait.longest().rough() {
+    let by_prediction = match wait.longest().rough() {
         Span::ZERO => String::new(),
         longest => format!(", or is likely to end within {longest}"),
     };
@@ -291,12 +252,8 @@ fn passing(survey: &Survey, job: &Job) -> Option<String> {
 
 fn unavailable(state: &State, now: Time, job: &Job) -> String {
     let mut placements = state.viable(&job.spec).into_iter().flatten();
-    format!(
-        "For now, {}.",
-        placements
-            .find_map(|placement| out_of_use(state.cluster(), &placement, now))
-            .unwrap_or_default()
-    )
+    let why = placements.find_map(|placement| out_of_use(state.cluster(), &placement, now));
+    format!("For now, {}.", why.unwrap_or_default())
 }
 
 fn in_the_way(state: &State, now: Time, waiter: &Job, blockers: &[JobId]) -> Option<String> {

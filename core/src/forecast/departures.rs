@@ -63,11 +63,8 @@ fn staying(state: &State, cx: Context, candidates: &[(&Job, Route)]) -> BTreeSet
     let has_choice = |job: &Job| {
         state.config().partitions_of(&job.spec).any(|partition| partition.forward.is_none())
     };
-    let undecided: Vec<(&Job, Span)> = candidates
-        .iter()
-        .filter(|(job, _)| has_choice(job))
-        .map(|(job, route)| (*job, route.forward.wait))
-        .collect();
+    let waits = candidates.iter().map(|&(job, route)| (job, route.forward.wait));
+    let undecided: Vec<(&Job, Span)> = waits.filter(|(job, _)| has_choice(job)).collect();
     let mut staying = BTreeSet::new();
     let Some(longest) = undecided.iter().map(|&(_, wait)| wait).max() else { return staying };
     let mut trial = state.clone();
@@ -75,18 +72,15 @@ fn staying(state: &State, cx: Context, candidates: &[(&Job, Route)]) -> BTreeSet
     while gone.len() < MAX_FORECASTS {
         let starts = starts_by(trial.clone(), cx, cx.now + longest);
         let in_time = undecided.iter().flat_map(|(job, wait)| {
-            starts
-                .range(job.id..=job.last_id())
-                .filter(|&(_, &at)| at <= cx.now + *wait)
-                .map(|(&id, _)| id)
+            let own = starts.range(job.id..=job.last_id());
+            own.filter(|&(_, &at)| at <= cx.now + *wait).map(|(&id, _)| id)
         });
         staying = in_time.collect();
-        let mut leaving = undecided
-            .iter()
-            .filter(|(job, _)| !gone.contains(&job.id) && !staying.contains(&job.id));
-        let (Some((first, _)), Some(_)) = (leaving.next(), leaving.next()) else { break };
-        trial.remove_record(first.id);
-        gone.insert(first.id);
+        let ids = undecided.iter().map(|(job, _)| job.id);
+        let mut leaving = ids.filter(|id| !gone.contains(id) && !staying.contains(id));
+        let (Some(first), Some(_)) = (leaving.next(), leaving.next()) else { break };
+        trial.remove_record(first);
+        gone.insert(first);
     }
     staying
 }

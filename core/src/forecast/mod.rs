@@ -15,7 +15,7 @@ use crate::units::Time;
 /// running jobs, and some for itself, most of all where jobs may preempt.
 const MAX_WORK: usize = 500_000;
 const WORK_PER_STEP: usize = 20;
-const WORK_WITH_EVICTORS: usize = 500;
+const WORK_WITH_PREEMPTORS: usize = 500;
 
 /// Why there is no estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,7 +143,7 @@ impl Projection {
     /// Runs the scheduler, and returns the jobs that it starts.
     pub fn decide(&mut self, archive: &dyn Archive) -> Vec<JobId> {
         let own =
-            if self.state.config().has_preemptors() { WORK_WITH_EVICTORS } else { WORK_PER_STEP };
+            if self.state.config().has_preemptors() { WORK_WITH_PREEMPTORS } else { WORK_PER_STEP };
         self.work += own + self.state.jobs().queues().count() + self.ends.len();
         self.state.schedule(Context { now: self.now, archive });
         let mut started = Vec::new();
@@ -164,19 +164,16 @@ impl Projection {
     /// Goes to the next moment at which anything happens, if there is one before `horizon`.
     pub fn advance(&mut self, archive: &dyn Archive, horizon: Time) -> bool {
         let next_end = self.ends.first().map_or(Time::NEVER, |&(at, _)| at);
-        self.now = next_end
-            .min(self.state.next_fresh_deadline(self.now).unwrap_or(Time::NEVER))
-            .max(self.now);
+        let deadline = self.state.next_fresh_deadline(self.now).unwrap_or(Time::NEVER);
+        self.now = next_end.min(deadline).max(self.now);
         while let Some(&(at, run)) =
             self.ends.first().filter(|&&(at, _)| at <= self.now && self.now < horizon)
         {
             self.ends.pop_first();
             let stopped = self.state.live_job(run.job).is_some_and(|job| job.stop().is_some());
             let finish = if stopped { Finish::Stopped(None) } else { Finish::Exited(0) };
-            self.state.run_ended(
-                Context { now: self.now, archive },
-                RunEnd { run, node: None, at, finish, facts: Default::default() },
-            );
+            let end = RunEnd { run, node: None, at, finish, facts: Default::default() };
+            self.state.run_ended(Context { now: self.now, archive }, end);
         }
         self.now < horizon
     }

@@ -8,7 +8,7 @@ pub use sbatch::sbatch_options;
 use crate::config::{Config, Forward, Partition, Resource};
 use crate::job::{JobId, Request, Spec, WHOLE_CARD};
 use crate::prelude::*;
-use crate::schedule::{Breach, JobTable, counts_against, of_request};
+use crate::schedule::{Breach, JobRecords, counts_against, of_request};
 
 /// A job that should leave for the cluster behind `partition`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub(crate) fn route_for<'a>(config: &'a Config, spec: &'a Spec) -> Option<Route<
 }
 
 /// The jobs that have been sent and have not ended, each with its partition.
-pub(crate) fn sent_specs(jobs: &JobTable) -> Vec<(&Spec, &Name)> {
+pub(crate) fn sent_specs(jobs: &JobRecords) -> Vec<(&Spec, &Name)> {
     jobs.sent().filter_map(|job| Some((&*job.spec, &job.sent.as_ref()?.partition))).collect()
 }
 
@@ -92,12 +92,8 @@ impl Route<'_> {
 
 /// Which cards a job gets there is not known, so one that names no type counts as every type.
 fn asked(resource: &Resource, request: &Request) -> u64 {
-    let may_be = |kind: &str| {
-        request
-            .gpu_type
-            .as_ref()
-            .is_none_or(|wanted| wanted.split('|').any(|one| one.eq_ignore_ascii_case(kind)))
-    };
+    let is_among = |kinds: &str, kind| kinds.split('|').any(|one| one.eq_ignore_ascii_case(kind));
+    let may_be = |kind| request.gpu_type.as_ref().is_none_or(|kinds| is_among(kinds, kind));
     of_request(resource, request).unwrap_or_else(|| match resource {
         Resource::Vram => {
             request.vram.map_or(0, |vram| vram.size.0.saturating_mul(request.gpus.into()))
@@ -110,10 +106,8 @@ fn asked(resource: &Resource, request: &Request) -> u64 {
 impl Spec {
     /// The words in which this partition's cluster refused the job.
     pub(crate) fn refusal_by(&self, partition: &str) -> Option<&str> {
-        self.passed_over
-            .iter()
-            .find(|(key, _)| *key == refusal_key(partition))
-            .map(|(_, why)| &**why)
+        let found = self.passed_over.iter().find(|(key, _)| *key == refusal_key(partition));
+        found.map(|(_, why)| &**why)
     }
 }
 

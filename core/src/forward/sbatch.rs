@@ -71,30 +71,22 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
 
 fn check_portable(spec: &Spec) -> Result<(), String> {
     let submit_command = spec.slurm.as_ref().map(|slurm| slurm.submit_command);
-    let faults = [
-        (
-            matches!(submit_command, Some(SubmitCommand::Srun | SubmitCommand::Salloc)),
-            "only batch jobs are forwarded",
-        ),
-        (
-            spec.is_confined,
-            "a job is forwarded only from a machine that speaks for its user (`speaks_for`)",
-        ),
-        (
-            spec.pipes.input,
-            "a forwarded job gets no input; add </dev/null to say that it needs none",
-        ),
-        (!spec.request.nodelist.is_empty(), "--nodelist names the lab's own nodes"),
-        (
-            spec.request.nodes > 1 && submit_command.is_none(),
-            "a job on several nodes must be an sbatch script that starts its tasks with srun",
-        ),
-        (
-            spec.from_untrusted,
-            "an admin's or a coordinator's job must come from the server or a trusted node",
-        ),
-    ];
-    faults.into_iter().find(|&(is_so, _)| is_so).map_or(Ok(()), |(_, why)| Err(why.into()))
+    let why = if matches!(submit_command, Some(SubmitCommand::Srun | SubmitCommand::Salloc)) {
+        "only batch jobs are forwarded"
+    } else if spec.is_confined {
+        "a job is forwarded only from a machine that speaks for its user (`speaks_for`)"
+    } else if spec.pipes.input {
+        "a forwarded job gets no input; add </dev/null to say that it needs none"
+    } else if !spec.request.nodelist.is_empty() {
+        "--nodelist names the lab's own nodes"
+    } else if spec.request.nodes > 1 && submit_command.is_none() {
+        "a job on several nodes must be an sbatch script that starts its tasks with srun"
+    } else if spec.from_untrusted {
+        "an admin's or a coordinator's job must come from the server or a trusted node"
+    } else {
+        return Ok(());
+    };
+    Err(why.into())
 }
 
 #[derive(Default)]

@@ -9,15 +9,11 @@ impl Job {
     pub fn ending_note(&self) -> Option<String> {
         let Status::Ended(ending) = &self.status else { return None };
         let killed = (!ending.killed.is_empty()).then(|| {
-            format!(
-                "its command ended and left {} running, which was killed",
-                printable(&listed(&ending.killed))
-            )
+            let names = printable(&listed(&ending.killed));
+            format!("its command ended and left {names} running, which was killed")
         });
-        let cause = ending
-            .pipe_fault
-            .map(|fault| self.pipe_note(fault))
-            .or_else(|| self.cause_note(ending));
+        let fault = ending.pipe_fault.map(|fault| self.pipe_note(fault));
+        let cause = fault.or_else(|| self.cause_note(ending));
         cause.into_iter().chain(killed).reduce(|cause, killed| format!("{cause}; {killed}"))
     }
 
@@ -46,13 +42,12 @@ impl Job {
             Some(Cause::Unmeetable(condition)) => {
                 format!("its dependency {condition} can never be met")
             }
-            Some(Cause::NotLaunched(why)) => printable(why),
+            Some(Cause::NotLaunched(why) | Cause::OutOfMemory(why)) => printable(why),
             Some(Cause::SupervisorLost) => {
                 "its supervisor died, so its processes were killed".into()
             }
             Some(Cause::Reboot) => "its node rebooted".into(),
             Some(Cause::FailedOn(node)) => format!("it failed on {node}"),
-            Some(Cause::OutOfMemory(why)) => printable(why),
             Some(Cause::Idle(span)) => {
                 format!("it was stopped, since its cards had been idle for {}", span.rough())
             }

@@ -7,6 +7,35 @@ use crate::schedule::{Misfit, Offer, PlacementRequest};
 use crate::units::{Mib, Time};
 use crate::words::{counted, listed, suggestion};
 
+/// What a job asks of one resource, and how much of it a node has.
+pub(crate) struct Shortage {
+    pub needs: String,
+    pub have: String,
+}
+
+impl Shortage {
+    /// `None` if the misfit is not about an amount.
+    pub fn of(placement: &PlacementRequest, misfit: Misfit) -> Option<Shortage> {
+        let request = placement.request();
+        let (needs, have) = match misfit {
+            Misfit::Gpus(have) => (request.describe_gpus(placement.gpus()), have.to_string()),
+            Misfit::Cpus(have) => (counted(request.cpus, "CPU"), have.to_string()),
+            Misfit::Gres(name, have) => {
+                (format!("{name}:{}", request.gres[name]), have.to_string())
+            }
+            Misfit::Mem(have) => {
+                let size = request.host_memory().or(request.vram.map(|vram| vram.size));
+                (
+                    format!("{} of host memory", size.unwrap_or_default()),
+                    Mib(have as u64).to_string(),
+                )
+            }
+            Misfit::Partition | Misfit::Features | Misfit::Closed => return None,
+        };
+        Some(Shortage { needs, have })
+    }
+}
+
 /// Why no known node, up or down, has what the request needs.
 pub(crate) fn impossible(cluster: &Cluster, placement: &PlacementRequest) -> String {
     let why = lacking(cluster, &PlacementRequest { may_borrow: true, ..placement.clone() })
@@ -43,12 +72,7 @@ fn lacking(cluster: &Cluster, placement: &PlacementRequest) -> Option<String> {
         }
     }
     let Some((misfit, node)) = closest else { return Some("there are no nodes".into()) };
-    let most = |asked: String, have: String| {
-        let some_ruled_out =
-            cluster.nodes.len() > 1 && (request.gpus > 0 || request.constraint.is_some());
-        let kind = if some_ruled_out { "suitable node" } else { "node" };
-        format!("no {kind} has {asked}; the most is {have}, on {}", node.name)
-    };
+    let gres = || nodes.iter().flat_map(|node| &node.gres).map(String::as_str);
     Some(match misfit {
         Misfit::Partition if request.nodelist.is_empty() && request.exclude.is_empty() => {
             "there are no nodes".into()
@@ -57,28 +81,17 @@ fn lacking(cluster: &Cluster, placement: &PlacementRequest) -> Option<String> {
         Misfit::Closed => closed(node, node.closed_reason(placement.spec, None)?, Time(0)),
         Misfit::Features => no_features(cluster, request),
         Misfit::Gpus(0) => no_card(&eligible, request),
-        Misfit::Gpus(have) => {
-            format!(
-                "no node has {}; the most is {have}, on {}",
-                request.describe_gpus(placement.gpus()),
-                node.name
-            )
-        }
-        Misfit::Cpus(have) => most(counted(request.cpus, "CPU"), have.to_string()),
-        Misfit::Mem(have) => most(
-            format!(
-                "{} of host memory",
-                request.host_memory().or(request.vram.map(|vram| vram.size)).unwrap_or_default()
-            ),
-            Mib(have as u64).to_string(),
-        ),
-        Misfit::Gres(name, have) => {
-            let known = || cluster.nodes.iter().flat_map(|node| &node.gres).map(String::as_str);
-            if known().any(|other| other == name) {
-                return Some(most(format!("{name}:{}", request.gres[name]), have.to_string()));
-            }
-            let nearest = suggestion(name, known());
+        Misfit::Gres(name, _) if gres().all(|other| other != name) => {
+            let nearest = suggestion(name, gres());
             format!("no node has a resource `{name}` (`gres` in rota.toml declares them){nearest}")
+        }
+        _ => {
+            let Shortage { needs, have } = Shortage::of(placement, misfit)?;
+            let some_ruled_out = nodes.len() > 1
+                && !matches!(misfit, Misfit::Gpus(_))
+                && (request.gpus > 0 || request.constraint.is_some());
+            let kind = if some_ruled_out { "suitable node" } else { "node" };
+            format!("no {kind} has {needs}; the most is {have}, on {}", node.name)
         }
     })
 }
@@ -149,28 +162,24 @@ pub(crate) fn troubles(
     let has_hardware = |node: &&Node| {
         matches!(placement.fit(Offer::later(node, &node.installed)), Ok(_) | Err(Misfit::Closed))
     };
-    nodes
-        .iter()
-        .filter(has_hardware)
-        .filter(move |node| placement.fit(Offer::idle(node, now)).is_err())
-        .filter_map(move |node| {
-            let mut suitable =
-                node.cards.iter().filter(|card| card.info.suits(placement.request()));
-            let aside = suitable.find_map(|card| {
-                let short =
-                    placement.request().slice().filter(|&slice| slice > card.shareable).map(|_| {
-                        format!("{} has only {} to share", node.card_id(card), card.shareable)
-                    });
-                card.set_aside
-                    .as_ref()
-                    .map(|why| format!("{} is set aside ({why})", node.card_id(card)))
-                    .or(short)
-            });
-            let closure = node
-                .closed_reason(placement.spec, Some(now))
-                .map(|closure| closed(node, closure, now));
-            node.why_unavailable().map(|why| format!("{} {why}", node.name)).or(closure).or(aside)
+    let request = placement.request();
+    let is_out = move |node: &&Node| placement.fit(Offer::idle(node, now)).is_err();
+    nodes.iter().filter(has_hardware).filter(is_out).filter_map(move |node| {
+        if let Some(why) = node.why_unavailable() {
+            return Some(format!("{} {why}", node.name));
+        }
+        if let Some(closure) = node.closed_reason(placement.spec, Some(now)) {
+            return Some(closed(node, closure, now));
+        }
+        node.cards.iter().filter(|card| card.info.suits(request)).find_map(|card| {
+            let id = node.card_id(card);
+            match &card.set_aside {
+                Some(why) => Some(format!("{id} is set aside ({why})")),
+                None => (request.slice()? > card.shareable)
+                    .then(|| format!("{id} has only {} to share", card.shareable)),
+            }
         })
+    })
 }
 
 /// Says so if nodes that could run the job are closed to it because of its folder.
@@ -236,10 +245,8 @@ fn closed(Node { name, .. }: &Node, closure: ClosedReason, now: Time) -> String 
 
 /// What the nodes lack for a job that none could run.
 pub(crate) fn shortage_topic(cluster: &Cluster, placement: &PlacementRequest) -> Topic {
-    let misfits = cluster
-        .nodes
-        .iter()
-        .filter_map(|node| placement.fit(Offer::later(node, &node.installed)).err());
+    let nodes = cluster.nodes.iter();
+    let misfits = nodes.filter_map(|node| placement.fit(Offer::later(node, &node.installed)).err());
     match misfits.max() {
         Some(Misfit::Features) => Topic::Feature,
         Some(Misfit::Mem(_)) => Topic::Memory,

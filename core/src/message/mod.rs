@@ -9,7 +9,7 @@ mod rights;
 mod rules;
 
 pub(crate) use denial::{Denial, NamedRule, StateConflict};
-pub(crate) use hardware::{confinement, kept_off_by_folder, out_of_use, troubles};
+pub(crate) use hardware::{Shortage, confinement, kept_off_by_folder, out_of_use, troubles};
 pub(crate) use note::Note;
 pub(crate) use rights::{Allowed, Operation};
 pub(crate) use rules::{describe_limit, holders_of, limit_code};

@@ -6,23 +6,31 @@ use crate::config::Config;
 use crate::job::{Hold, Job, Rank, Refusal, Topic};
 use crate::prelude::*;
 
-#[derive(Clone, Copy)]
+/// An operation is no error. The derive only keeps each text beside its values.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum Operation<'a> {
     /// In the words of whoever drives the state, such as "stop the server".
+    #[error("{0}")]
     Named(&'a str),
     /// With its verb, such as "cancel".
+    #[error("{} job {}", .0, .1.label())]
     OnJob(&'a str, &'a Job),
+    #[error("lift {}'s hold on job {}", .0.by, .1.label())]
     LiftHold(&'a Hold, &'a Job),
+    #[error("change the account of held job {}", .0.label())]
     MoveHeld(&'a Job),
+    #[error("raise the time limit of running job {}", .0.label())]
     RaiseTimeLimit(&'a Job),
+    #[error("reach job {} on {}", .0.label(), .1)]
     Connect(&'a Job, &'a Name),
+    #[error("start a job on another node")]
     StartElsewhere,
+    #[error("drain or resume a node")]
     ChangeNodes,
+    #[error("{} account {}", .0.verb(), .1)]
     OnAccount(&'a AccountChange, &'a str),
-    LeaveDefault {
-        user: &'a Name,
-        account: &'a Name,
-    },
+    #[error("take {user} out of {account}, their default account")]
+    LeaveDefault { user: &'a Name, account: &'a Name },
 }
 
 /// Who may carry out an operation.
@@ -32,29 +40,6 @@ pub(crate) enum Allowed<'a> {
     Overseers(&'a str),
     OwnerAndAdmins(&'a Job),
     Rank(Rank, &'a Job),
-}
-
-impl Display for Operation<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Named(what) => f.write_str(what),
-            Self::OnJob(verb, job) => write!(f, "{verb} job {}", job.label()),
-            Self::LiftHold(hold, job) => {
-                write!(f, "lift {}'s hold on job {}", hold.by, job.label())
-            }
-            Self::MoveHeld(job) => write!(f, "change the account of held job {}", job.label()),
-            Self::RaiseTimeLimit(job) => {
-                write!(f, "raise the time limit of running job {}", job.label())
-            }
-            Self::Connect(job, node) => write!(f, "reach job {} on {node}", job.label()),
-            Self::StartElsewhere => f.write_str("start a job on another node"),
-            Self::ChangeNodes => f.write_str("drain or resume a node"),
-            Self::OnAccount(change, account) => write!(f, "{} account {account}", change.verb()),
-            Self::LeaveDefault { user, account } => {
-                write!(f, "take {user} out of {account}, their default account")
-            }
-        }
-    }
 }
 
 impl Operation<'_> {

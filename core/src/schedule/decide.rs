@@ -92,16 +92,11 @@ impl<'a> Pass<'a> {
     /// A job does not preempt while there is room in a partition that it gets a later turn for.
     fn may_preempt(&mut self, turn: Turn<'a>) -> bool {
         let snapshot = &self.snapshot;
+        let filter = self.filter.as_mut();
+        let has_room = |later: PlacementRequest| snapshot.has_room(&later);
         snapshot.config.has_preemptors()
-            && self
-                .filter
-                .as_mut()
-                .is_none_or(|filter| filter.has_victims(snapshot, turn.candidate()))
-            && !self
-                .placements(turn.job)
-                .skip(turn.partitions)
-                .flatten()
-                .any(|later| snapshot.has_room(&later))
+            && filter.is_none_or(|filter| filter.has_victims(snapshot, turn.candidate()))
+            && !self.placements(turn.job).skip(turn.partitions).flatten().any(has_room)
     }
 
     /// The attempt to report, of those in the job's partitions. A partition in which the job could
@@ -131,10 +126,8 @@ impl<'a> Pass<'a> {
         &self,
         job: &'a Job,
     ) -> impl Iterator<Item = Result<PlacementRequest<'a>, Breach>> {
-        self.inputs
-            .config
-            .partitions_of(&job.spec)
-            .map(move |partition| self.placement(job, partition))
+        let partitions = self.inputs.config.partitions_of(&job.spec);
+        partitions.map(move |partition| self.placement(job, partition))
     }
 
     fn placement(

@@ -1,10 +1,10 @@
 //! The two rules that hold a job back whatever is free: a singleton dependency, and an array's
 //! throttle.
 
-use super::{JobTable, Pass, Wait};
+use super::{JobRecords, Pass, Wait};
 use crate::job::{Job, JobId, Task};
 
-impl JobTable {
+impl JobRecords {
     /// The records that keep a singleton from starting: those of the same user and name that are
     /// older, or are under way already. `is_coming` names the jobs that the present pass lets start.
     pub fn singleton_rivals(

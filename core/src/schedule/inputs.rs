@@ -1,6 +1,6 @@
 //! All that a pass reads, and the questions that need no pass.
 
-use super::{Breach, JobTable, KeptTurns, Ledger, LimitUsage, PlacementRequest};
+use super::{Breach, JobRecords, KeptTurns, Ledger, LimitUsage, PlacementRequest};
 use crate::cluster::Node;
 use crate::config::{Config, Partition};
 use crate::job::Spec;
@@ -12,7 +12,7 @@ use crate::units::Time;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Inputs<'a> {
     pub config: &'a Config,
-    pub jobs: &'a JobTable,
+    pub jobs: &'a JobRecords,
     pub ledger: &'a Ledger,
     pub kept_turns: &'a KeptTurns,
     /// By the card's UUID.

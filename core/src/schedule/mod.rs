@@ -70,7 +70,7 @@ pub use predict::PastRun;
 pub(crate) use reserve::plan::{Reserved, Start};
 pub(crate) use snapshot::{Claimed, PassSnapshot};
 pub(crate) use table::queues::{Queue, QueueKey};
-pub(crate) use table::{JobTable, records_between};
+pub(crate) use table::{JobRecords, records_between};
 
 use crate::job::JobId;
 use crate::prelude::*;

@@ -76,11 +76,9 @@ impl<'a> ShapeFilter<'a> {
         let any = self.any_has_victims.unwrap_or_else(|| {
             jobs.queues().groups().any(|heads| {
                 let Some(&(_, first)) = heads.keys().next() else { return false };
-                let preemptable_room = self.preemptable_room(snapshot, &jobs.record(first).spec);
-                preemptable_room.rooms.iter().any(|rooms| !rooms.is_empty())
-                    && heads
-                        .values()
-                        .any(|key| preemptable_room.suits(snapshot, &key.shape.request))
+                let room = self.room_for(snapshot, &jobs.record(first).spec);
+                room.rooms.iter().any(|rooms| !rooms.is_empty())
+                    && heads.values().any(|key| room.suits(snapshot, &key.shape.request))
             })
         });
         !*self.any_has_victims.insert(any)
@@ -125,11 +123,8 @@ impl<'a> ShapeFilter<'a> {
 
     /// Whether any waiting job might fit the node if nothing ran there.
     pub fn is_wanted(&self, node: &Node) -> bool {
-        self.inputs
-            .jobs
-            .queues()
-            .shapes()
-            .any(|shape| might_fit(&shape.request, node, &node.capacity))
+        let mut shapes = self.inputs.jobs.queues().shapes();
+        shapes.any(|shape| might_fit(&shape.request, node, &node.capacity))
     }
 
     pub fn has_room(&self, shape: &Shape) -> bool {
@@ -139,14 +134,10 @@ impl<'a> ShapeFilter<'a> {
 
     pub fn has_victims(&mut self, snapshot: &PassSnapshot, next: Candidate<'a>) -> bool {
         self.renew(snapshot);
-        self.preemptable_room(snapshot, next.like).suits(snapshot, &next.key.shape.request)
+        self.room_for(snapshot, next.like).suits(snapshot, &next.key.shape.request)
     }
 
-    fn preemptable_room(
-        &mut self,
-        snapshot: &PassSnapshot,
-        spec: &'a Spec,
-    ) -> &PreemptableRoom<'a> {
+    fn room_for(&mut self, snapshot: &PassSnapshot, spec: &'a Spec) -> &PreemptableRoom<'a> {
         if let Some((_, nth)) = self.last_asked.filter(|&(last, _)| core::ptr::eq(last, spec)) {
             return &self.preemptable_rooms[nth];
         }
@@ -171,11 +162,8 @@ impl<'a> ShapeFilter<'a> {
         if self.with_room.is_empty() {
             return;
         }
-        let each = snapshot
-            .nodes
-            .iter()
-            .enumerate()
-            .map(|(at, node)| (cards_in(node, snapshot.offer(at).room, true, |_| true), at));
+        let cards = |at| cards_in(&snapshot.nodes[at], snapshot.offer(at).room, true, |_| true);
+        let each = (0..snapshot.nodes.len()).map(|at| (cards(at), at));
         let mut nodes: SmallVec<[(i64, usize); 4]> =
             each.filter(|&(_, at)| snapshot.offer(at).room[CPUS] > 0).collect();
         nodes.sort_unstable_by(|a, b| b.cmp(a));
@@ -183,17 +171,14 @@ impl<'a> ShapeFilter<'a> {
             snapshot.config.partitions.iter().any(|partition| partition.nodes.is_some());
         self.with_room.retain(|Shape { request, partitions }| {
             let is_open = |node: &Node| {
+                let mut named =
+                    partitions.iter().filter_map(|name| snapshot.config.partition(name));
                 request.allows_node(&node.name)
                     && has_features(node, request)
-                    && (!has_node_lists
-                        || partitions
-                            .iter()
-                            .filter_map(|name| snapshot.config.partition(name))
-                            .any(|partition| partition.has_node(&node.name)))
+                    && (!has_node_lists || named.any(|partition| partition.has_node(&node.name)))
             };
-            let able = nodes
-                .iter()
-                .take_while(|&&(cards, _)| cards >= i64::from(request.min_gpus_per_node()));
+            let least = i64::from(request.min_gpus_per_node());
+            let able = nodes.iter().take_while(|&&(cards, _)| cards >= least);
             let mut able = able.filter(|&&(_, at)| {
                 might_fit(request, &snapshot.nodes[at], snapshot.offer(at).room)
                     && is_open(&snapshot.nodes[at])
@@ -222,14 +207,11 @@ impl<'a> PreemptableRoom<'a> {
                 snapshot.is_leaving(held) || snapshot.is_guest(&held.spec, &node.shares[share])
             };
             let is_outranked = |held: &Holding| {
-                let theirs = config.partition(&held.partition);
+                let Some(theirs) = config.partition(&held.partition) else { return false };
+                let outranks = |own| config.preempts((like, own), (&held.spec, theirs));
                 by_class
                     && !snapshot.share_usages[at].tenants.contains_key(&held.job)
-                    && config.partitions_of(like).any(|own| {
-                        theirs.is_some_and(|theirs| {
-                            config.preempts((like, own), (&held.spec, theirs))
-                        })
-                    })
+                    && config.partitions_of(like).any(outranks)
             };
             let has_cards_left = shares().any(|share| {
                 let mut named = node.cards.iter().filter(|card| card.owner == Some(share));

@@ -60,6 +60,7 @@ impl<'a> PassSnapshot<'a> {
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
+        let usage = |node: &Node| ShareUsage::of(node, node.holdings.values(), &config.accounts);
 
         PassSnapshot {
             config,
@@ -68,10 +69,7 @@ impl<'a> PassSnapshot<'a> {
             predictor: inputs.predictor(now),
             free: nodes.iter().map(|node| node.free.clone()).collect(),
             taken: nodes.iter().map(taken).collect(),
-            share_usages: nodes
-                .iter()
-                .map(|node| ShareUsage::of(node, node.holdings.values(), &config.accounts))
-                .collect(),
+            share_usages: nodes.iter().map(usage).collect(),
             limit_usage: LimitUsage::of_running(config, nodes),
             started: Vec::new(),
             claims: Vec::new(),
@@ -149,11 +147,8 @@ impl<'a> PassSnapshot<'a> {
 
     /// The jobs that are not running yet, but start in this pass or have a claim.
     pub fn coming(&self) -> impl Iterator<Item = &Holding> {
-        self.started
-            .iter()
-            .map(|(_, held)| held)
-            .chain(self.claims.iter().map(|claim| &claim.holding))
-            .filter(|held| held.rank == 0)
+        let started = self.started.iter().map(|(_, held)| held);
+        started.chain(self.claims.iter().map(|claim| &claim.holding)).filter(|held| held.rank == 0)
     }
 
     pub fn is_coming(&self, job: JobId) -> bool {
@@ -180,13 +175,8 @@ impl<'a> PassSnapshot<'a> {
 
     /// Whether a job was told to stop, before this pass or in it.
     pub fn is_leaving(&self, held: &Holding) -> bool {
-        held.stopped.is_some()
-            || self
-                .claims
-                .iter()
-                .flat_map(|claim| &claim.victims)
-                .flatten()
-                .any(|&victim| victim == held.job)
+        let mut victims = self.claims.iter().flat_map(|claim| &claim.victims).flatten();
+        held.stopped.is_some() || victims.any(|&victim| victim == held.job)
     }
 
     /// Whether a job would be leaving if these victims were stopped too.
@@ -201,13 +191,8 @@ impl<'a> PassSnapshot<'a> {
 
     /// What limits will have in use once some jobs have gone and every claim has started.
     pub fn limit_usage_without(&self, goes: impl Fn(&Holding) -> bool) -> LimitUsage {
-        let mut limit_usage = LimitUsage::default();
-        if !self.config.limits.is_empty() {
-            for (at, held) in self.all().filter(|(_, held)| !goes(held)) {
-                limit_usage.add(self.config, &self.nodes[at], held);
-            }
-        }
-        limit_usage
+        let staying = self.all().filter(|(_, held)| !goes(held));
+        LimitUsage::of(self.config, staying.map(|(at, held)| (&self.nodes[at], held)))
     }
 
     /// When a running job should be gone. A job that is past its limit is in its grace, and could
@@ -260,7 +245,7 @@ impl<'a> PassSnapshot<'a> {
         debug_assert!(holding.cards.iter().all(|&card| !self.taken[node][card]), "given twice");
         self.book(node, &holding, &holding.take);
         self.started.push((node, holding));
-        self.review_tenancy(node);
+        self.review_share_usage(node);
     }
 
     pub fn claim(
@@ -278,7 +263,7 @@ impl<'a> PassSnapshot<'a> {
         let withheld = self.withholding(node, holding.take.clone(), &holding.cards, goes);
         self.book(node, &holding, &withheld);
         self.claims.push(Claimed { node, holding, withheld, as_owner, victims });
-        self.review_tenancy(node);
+        self.review_share_usage(node);
     }
 
     /// The part of a claim that must come out of what is free now, since the jobs that go will not
@@ -324,7 +309,7 @@ impl<'a> PassSnapshot<'a> {
         self.limit_usage.add(self.config, &self.nodes[node], holding);
     }
 
-    fn review_tenancy(&mut self, node: usize) {
+    fn review_share_usage(&mut self, node: usize) {
         self.share_usages[node] =
             ShareUsage::of(&self.nodes[node], self.all_on(node), &self.config.accounts);
     }

@@ -4,7 +4,7 @@ use super::{Context, State};
 use crate::cluster::Presence;
 use crate::command::{Acted, Caller, Effect};
 use crate::job::{
-    Action, Cause, Hold, Job, JobEvent, JobId, JobState, MAX_EVENTS, Rank, Refusal, Status, Stop,
+    Action, Cause, Hold, Job, JobEvent, JobState, MAX_EVENTS, Rank, Refusal, Status, Stop,
     StopPurpose,
 };
 use crate::message::{Note, StateConflict};
@@ -23,20 +23,18 @@ impl State {
     ) -> Result<Acted, Refusal> {
         let mut returning = Vec::new();
         for (job, _) in chosen.iter().filter(|(job, _)| job.state().is_final()) {
-            returning.extend(self.records(cx, (job.id, job.last_id()))?);
+            returning.extend(self.records(cx, job.id_range())?);
         }
         for record in returning {
             self.jobs.put(record);
         }
-        let ranges: Vec<(JobId, JobId)> =
-            chosen.iter().map(|(job, _)| (job.id, job.last_id())).collect();
         let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
         self.counters.last_event += u64::from(!chosen.is_empty());
-        for (&ids, (admitted, rank)) in ranges.iter().zip(chosen) {
+        for (admitted, rank) in chosen {
             jobs.entry((admitted.spec.user.clone(), admitted.spec.account.clone()))
                 .or_default()
                 .push((admitted.label(), admitted.count));
-            self.edit(ids, |state, job| {
+            self.edit(admitted.id_range(), |state, job| {
                 job.spec = admitted.spec.clone();
                 state.apply(cx, action, caller, if is_loose { Rank::User } else { *rank }, job);
             });
@@ -48,7 +46,7 @@ impl State {
         {
             notes.push(Note::StillOutranked(first).to_string());
         }
-        for &ids in &ranges {
+        for ids in chosen.iter().map(|(job, _)| job.id_range()) {
             match action {
                 Action::Cancel => self.notify_dependents(cx, self.records_in_memory(ids)),
                 Action::Requeue { .. } => notes.extend(self.review_conditions(cx, ids)),
@@ -62,9 +60,8 @@ impl State {
     fn delay_notes(&self, action: Action, chosen: &[(Job, Rank)]) -> Vec<String> {
         let jobs = || chosen.iter().map(|(job, _)| job);
         let is_silent = |name: &&Name| {
-            self.cluster()
-                .node(name)
-                .is_some_and(|node| matches!(node.presence, Presence::Silent(_)))
+            let node = self.cluster().node(name);
+            node.is_some_and(|node| matches!(node.presence, Presence::Silent(_)))
         };
         let nodes = jobs().filter_map(Job::current_run).flat_map(|run| run.busy_nodes());
         let silent: BTreeSet<&Name> = nodes.filter(is_silent).collect();
@@ -87,12 +84,8 @@ impl State {
         let running = job.current_run().is_some();
         if !matches!(action, Action::Signal { .. }) {
             job.events.drain(..job.events.len().saturating_sub(MAX_EVENTS - 1));
-            job.events.push(JobEvent {
-                serial: self.counters.last_event,
-                at: cx.now,
-                by: by.clone(),
-                action,
-            });
+            let serial = self.counters.last_event;
+            job.events.push(JobEvent { serial, at: cx.now, by: by.clone(), action });
         }
         match action {
             Action::Cancel if job.sent.is_some() => job.withdraw(cx.now, by),
@@ -103,15 +96,12 @@ impl State {
             Action::Promote | Action::LooseHold => {}
             Action::Hold { lasting } => {
                 job.claim = None;
-                let beneath = job.hold.take().and_then(|old| {
-                    if old.rank < rank && old.until.is_none() {
-                        Some((old.by, old.rank))
-                    } else {
-                        old.beneath
-                    }
-                });
-                job.hold =
-                    Some(Hold { by, rank, until: lasting.map(|span| cx.now + span), beneath });
+                let beneath = match job.hold.take() {
+                    Some(old) if old.rank < rank && old.until.is_none() => Some((old.by, old.rank)),
+                    old => old.and_then(|old| old.beneath),
+                };
+                let until = lasting.map(|span| cx.now + span);
+                job.hold = Some(Hold { by, rank, until, beneath });
             }
             Action::Release => job.hold = None,
             Action::Requeue { hold } => {
@@ -137,10 +127,9 @@ impl State {
     /// A second order to stop changes what follows the stop, and does not renew the grace.
     pub(super) fn stop(&mut self, cx: Context, job: &mut Job, purpose: StopPurpose) {
         let since = job.stop().map_or(cx.now, |stop| stop.since);
-        let effect = if matches!(purpose, StopPurpose::Preempt { .. }) {
-            Effect::Preempt
-        } else {
-            Effect::Stop
+        let effect = match purpose {
+            StopPurpose::Preempt { .. } => Effect::Preempt,
+            _ => Effect::Stop,
         };
         job.status = Status::Running(Some(Stop { since, purpose, requeues: false }));
         self.effects.push(effect(job.run_id()));

@@ -2,12 +2,12 @@
 //! These functions only read.
 
 use super::sizing;
-use crate::config::{Config, Partition, Per, Resource};
+use crate::config::{Config, Partition, Resource};
 use crate::forward::routes;
 use crate::job::{Job, JobOptions, NORMAL_QOS, Refusal, Spec};
 use crate::message::{Denial, Note, kept_off_by_folder, out_of_use};
 use crate::prelude::*;
-use crate::schedule::{Breach, Inputs, Offer, PlacementRequest, Unviable};
+use crate::schedule::{Breach, Inputs, Offer, PlacementRequest, Unviable, counts_against};
 use crate::units::{Span, Time};
 
 pub(super) struct Admitted {
@@ -62,12 +62,11 @@ pub(super) fn viable<'a>(
     for partition in config.partitions_of(spec).filter(|one| one.forward.is_none()) {
         match inputs.viable_in(spec, partition) {
             Ok(placement) => placements.push(placement),
-            Err(_) if first_denial.is_some() => {}
-            Err(Unviable::Hardware) => {
-                first_denial = Some(Denial::NoHardware(inputs, spec, partition))
-            }
-            Err(Unviable::Limit(breach)) => {
-                first_denial = Some(Denial::ExceedsLimit(config, breach, spec))
+            Err(why) => {
+                first_denial.get_or_insert(match why {
+                    Unviable::Hardware => Denial::NoHardware(inputs, spec, partition),
+                    Unviable::Limit(breach) => Denial::ExceedsLimit(config, breach, spec),
+                });
             }
         }
     }
@@ -94,10 +93,9 @@ pub(super) fn check_queued(
                 continue;
             }
             let is_counted = |other: &Spec| {
-                (limit.per == Per::Total || other.user == spec.user)
-                    && config
-                        .partitions_of(other)
-                        .any(|one| config.counts_towards(limit, other, one))
+                let mut partitions = config.partitions_of(other);
+                counts_against(limit, other, spec)
+                    && partitions.any(|one| config.counts_towards(limit, other, one))
             };
             let was_counted = |id| jobs.holding(id).is_some_and(|old| is_counted(&old.spec));
             let new = records.iter().filter(|job| is_counted(&job.spec) && !was_counted(job.id));
@@ -256,7 +254,7 @@ fn preemption_warning<'a>(
     placements: &[PlacementRequest<'a>],
 ) -> Option<Note<'a>> {
     let config = inputs.config;
-    let grace = inputs.config.scheduler.grace;
+    let grace = config.scheduler.grace;
     let mut lenders = BTreeSet::new();
     for placement in placements.iter().filter(|placement| placement.may_borrow) {
         for node in inputs.nodes() {

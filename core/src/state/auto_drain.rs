@@ -8,7 +8,7 @@ use crate::cluster::{Drain, Node};
 use crate::job::{Finish, Job};
 use crate::message::Note;
 use crate::prelude::*;
-use crate::schedule::{Inputs, JobTable};
+use crate::schedule::{Inputs, JobRecords};
 use crate::units::{Span, Time};
 
 /// A failure after longer than this says nothing about the node.
@@ -127,16 +127,13 @@ impl TrackRecords {
         let drained = drains.filter(|drain| drain.by.is_none()).count();
         let is_convincing =
             record.users.len() >= MIN_USERS || self.does_well_elsewhere(inputs.jobs, node, job);
-        (is_convincing && 2 * (drained + 1) <= inputs.nodes().len()).then(|| Drain {
-            by: None,
-            reason,
-            doubt: Some(kind(job)),
-        })
+        let may_drain = is_convincing && 2 * (drained + 1) <= inputs.nodes().len();
+        may_drain.then(|| Drain { by: None, reason, doubt: Some(kind(job)) })
     }
 
     /// A job that is merely running counts, since the queue would be gone before it had proved
     /// itself.
-    fn does_well_elsewhere(&self, jobs: &JobTable, node: &Name, job: &Job) -> bool {
+    fn does_well_elsewhere(&self, jobs: &JobRecords, node: &Name, job: &Job) -> bool {
         let wanted = kind(job);
         let others = || self.0.iter().filter(|&(name, _)| name != node).map(|(_, record)| record);
         let lasts = |other: &Job| {
@@ -145,10 +142,8 @@ impl TrackRecords {
         };
         let succeeds = others().any(|record| record.last_success.as_ref() == Some(&wanted))
             || jobs.running().any(lasts);
-        succeeds
-            && others().all(|record| {
-                record.last_failure.as_ref().is_none_or(|(failed, _)| *failed != wanted)
-            })
+        let mut failures = others().filter_map(|record| record.last_failure.as_ref());
+        succeeds && failures.all(|(failed, _)| *failed != wanted)
     }
 }
 

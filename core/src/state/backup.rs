@@ -1,8 +1,8 @@
 //! Going on from a backup, which knows nothing of what the lab has done since it was taken.
 
-use super::lifecycle::part_on;
+use super::lifecycle::{new_run, part_on};
 use super::{Context, Counters, State};
-use crate::job::{Dependency, Hold, Job, JobId, JobState, Rank, Run, RunId, Status};
+use crate::job::{Dependency, Hold, Job, JobId, JobState, Rank, RunId, Status};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -72,16 +72,7 @@ impl State {
         }
         let part = part_on(node, &held, job.request());
         let Some(partition) = job.spec.partitions.first().cloned() else { return false };
-        let adopted = Run {
-            start: start.max(job.submit).min(cx.now),
-            account: job.spec.account.clone(),
-            partition,
-            cpus: job.request().cpus,
-            parts: vec![part],
-            meeting: None,
-            backfilled: false,
-            end: None,
-        };
+        let adopted = new_run(&job.spec, start.max(job.submit).min(cx.now), partition, vec![part]);
         self.edit((run.job, run.job), |_, job| {
             (job.hold, job.claim, job.not_before) = (None, None, None);
             (job.status, job.awaits) = (Status::Running(None), Dependency::default());

@@ -15,10 +15,8 @@ impl State {
     /// hours never cease, but a week of them in which no job has changed is like any later one.
     pub(crate) fn next_fresh_deadline(&self, now: Time) -> Option<Time> {
         let last = self.window_ends().fold(self.counters.last_change, Time::max) + WEEK + WEEK;
-        self.next_timeout(now)
-            .into_iter()
-            .chain(self.next_desk_opening(now).filter(|&at| at <= last))
-            .min()
+        let opening = self.next_desk_opening(now).filter(|&at| at <= last);
+        self.next_timeout(now).into_iter().chain(opening).min()
     }
 
     fn window_ends(&self) -> impl Iterator<Item = Time> {
@@ -42,14 +40,9 @@ impl State {
             })
         });
         let kept = self.counters.kept.values().map(|kept| kept.until);
-        self.jobs
-            .next_timer()
-            .map(|(at, _)| at)
-            .into_iter()
-            .chain(kept)
-            .chain(guests.chain(self.window_ends()).filter(|&at| at > now))
-            .chain(self.next_giving_up())
-            .chain(self.inputs().next_renewal(now))
-            .min()
+        let timer = self.jobs.next_timer().map(|(at, _)| at);
+        let others = [timer, self.next_giving_up(), self.inputs().next_renewal(now)];
+        let coming = guests.chain(self.window_ends()).filter(|&at| at > now);
+        kept.chain(coming).chain(others.into_iter().flatten()).min()
     }
 }

@@ -68,7 +68,7 @@ impl State {
         }
         if dependency.singleton {
             let rivals = self.jobs.singleton_rivals(job, |_| false);
-            named.extend(rivals.map(|other| (other.id, other.last_id())));
+            named.extend(rivals.map(Job::id_range));
         }
         Ok(named)
     }
@@ -99,23 +99,24 @@ impl State {
     }
 
     /// Tells those who wait on these jobs that they have started or ended.
-    pub(super) fn notify_dependents(&mut self, cx: Context, mut news: Vec<Job>) {
-        while let Some(changed) = news.pop() {
+    pub(super) fn notify_dependents(&mut self, cx: Context, mut changes: Vec<Job>) {
+        while let Some(changed) = changes.pop() {
             let array = changed.task.into_iter().map(|task| (task.array, task.array));
-            let waiting: Vec<(JobId, Job)> = (array.chain([(changed.id, changed.last_id())]))
+            let waiting: Vec<(JobId, Job)> = (array.chain([changed.id_range()]))
                 .flat_map(|(first, last)| self.jobs.waiting_on(first, last))
                 .map(|(target, dependent)| (target, dependent.clone()))
                 .collect();
             for (target, dependent) in waiting {
                 for &condition in dependent.awaits.conditions.iter().filter(|c| c.on.id == target) {
-                    self.has_open_conditions |=
-                        self.review(cx, &dependent, condition, Some(&changed), &mut news).is_err();
+                    self.has_open_conditions |= self
+                        .review(cx, &dependent, condition, Some(&changed), &mut changes)
+                        .is_err();
                 }
             }
         }
     }
 
-    /// Looks at one condition. With `changed`, no other task of an array has news.
+    /// Looks at one condition. With `changed`, no other task of an array has changed.
     fn review(
         &mut self,
         cx: Context,
@@ -124,11 +125,12 @@ impl State {
         changed: Option<&Job>,
         cancelled: &mut Vec<Job>,
     ) -> Result<(), Refusal> {
-        // An array's tasks bring news one by one, and each would otherwise cost a look in the
-        // archive.
+        // An array's tasks change one by one, and each would otherwise cost a look in the archive.
         let known = changed.and_then(|job| job.task).filter(|task| task.array == condition.on.id);
-        let target = known
-            .map_or_else(|| self.resolve(cx, condition.on), |task| Ok(Some(Target::Array(task))))?;
+        let target = match known {
+            Some(task) => Some(Target::Array(task)),
+            None => self.resolve(cx, condition.on)?,
+        };
         if let (Trigger::AfterCorr, Some(Target::Array(array))) = (condition.trigger, &target) {
             let tasks = changed
                 .map_or_else(|| self.records(cx, array.ids()), |one| Ok(vec![one.clone()]))?;
@@ -142,11 +144,12 @@ impl State {
         }
         // Under `aftercorr`, what has no partner is left to wait for the whole array. A job that
         // the history has forgotten was waited for long ago.
-        let met = target.map_or(Ok(Some(true)), |target| {
-            self.is_met(cx, dependent, condition.trigger, target.ids())
-        })?;
+        let met = match target {
+            Some(target) => self.is_met(cx, dependent, condition.trigger, target.ids())?,
+            None => Some(true),
+        };
         if let Some(met) = met {
-            self.settle(cx, (dependent.id, dependent.last_id()), condition, met, cancelled);
+            self.settle(cx, dependent.id_range(), condition, met, cancelled);
         }
         Ok(())
     }
@@ -185,10 +188,8 @@ impl State {
         met: bool,
         cancelled: &mut Vec<Job>,
     ) {
-        let concerned = self
-            .jobs
-            .overlapping(ids.0, ids.1)
-            .filter(|job| job.awaits.conditions.contains(&condition));
+        let records = self.jobs.overlapping(ids.0, ids.1);
+        let concerned = records.filter(|job| job.awaits.conditions.contains(&condition));
         for record in concerned.cloned().collect::<Vec<Job>>() {
             let mut job = self.jobs.carve(&record, ids.0, ids.1);
             let Dependency { conditions, any, .. } = &mut job.awaits;
@@ -205,7 +206,7 @@ impl State {
     }
 }
 
-/// The waiter's tasks whose indices are among those of `other`.
+/// The dependent's tasks whose indices are among those of `other`.
 fn corresponding(dependent: &Job, other: &Job) -> Vec<Ids> {
     let (Some(mine), Some(theirs)) = (dependent.task, other.task) else { return Vec::new() };
     let mut ranges: Vec<Ids> = Vec::new();

@@ -6,8 +6,8 @@ use super::{Context, State};
 use crate::cluster::ShareUsage;
 use crate::command::RunEnd;
 use crate::job::{
-    Cause, EndFacts, Finish, Job, JobId, JobState, PutOffReason, Reading, Run, RunId, Spec, Status,
-    StopPurpose,
+    Cause, EndFacts, Finish, Job, JobId, JobState, Part, PutOffReason, Reading, Run, RunId, Spec,
+    Status, StopPurpose,
 };
 use crate::message::Note;
 use crate::prelude::*;
@@ -22,11 +22,9 @@ impl State {
         let facts = if was_started(&finish) { facts } else { EndFacts::unstarted() };
         if let Some(node) = node {
             let mut job = job.clone();
-            let Some(rank) = job.runs.last().and_then(|run| {
-                run.parts.iter().position(|part| part.node == node && part.finish.is_none())
-            }) else {
-                return;
-            };
+            let is_open = |part: &Part| part.node == node && part.finish.is_none();
+            let rank = job.runs.last().and_then(|run| run.parts.iter().position(is_open));
+            let Some(rank) = rank else { return };
             self.record_end_on(cx.now, &node, &job, &finish);
             if self.starts_elsewhere(&job, &finish) {
                 return self.pass_over(&job, node, finish);
@@ -88,10 +86,8 @@ impl State {
             | Finish::NodeFault(why)
             | Finish::PutOff(PutOffReason::Shortage(why)) => why,
             Finish::PutOff(PutOffReason::OtherFolder) => {
-                self.take_folders(
-                    &node,
-                    &job.spec.folder.map(|key| (key, false)).into_iter().collect(),
-                );
+                let lacking = job.spec.folder.iter().map(|&key| (key, false));
+                self.take_folders(&node, &lacking.collect());
                 return;
             }
             Finish::PutOff(PutOffReason::OutputTaken) => {
@@ -104,9 +100,9 @@ impl State {
         };
         let (first, last) = job.task.map_or((job.id, job.id), |task| task.ids());
         let is_new = |other: &&Job| other.spec.passed_over.iter().all(|(on, _)| *on != node);
-        for record in
-            self.jobs.overlapping(first, last).filter(is_new).cloned().collect::<Vec<Job>>()
-        {
+        let records: Vec<Job> =
+            self.jobs.overlapping(first, last).filter(is_new).cloned().collect();
+        for record in records {
             let mut passed_over =
                 [&record.spec.passed_over[..], &[(node.clone(), why.clone())]].concat();
             passed_over.sort();
@@ -151,14 +147,14 @@ impl State {
         } else {
             job.status = Status::Pending;
         }
-        let id = job.id;
+        let ids = job.id_range();
         let waits_again = job.status == Status::Pending;
-        let news = self.jobs.has_dependents().then(|| job.clone());
+        let changed = if self.jobs.has_dependents() { vec![job.clone()] } else { Vec::new() };
         self.jobs.put(job);
         if waits_again {
-            self.review_conditions(cx, (id, id));
+            self.review_conditions(cx, ids);
         } else {
-            self.notify_dependents(cx, news.into_iter().collect());
+            self.notify_dependents(cx, changed);
         }
     }
 
@@ -188,21 +184,16 @@ impl State {
     fn keep_cards(&mut self, id: JobId, from: Time) {
         let owned = self.jobs.cluster().nodes.iter().filter(|node| !node.shares.is_empty());
         for node in owned.filter(|node| node.holdings.contains_key(&id)) {
-            let share_usage = ShareUsage::of(node, node.holdings.values(), &self.config.accounts);
-            let Some(at) = share_usage.tenants.get(&id).map(|tenant| tenant.share) else {
-                continue;
-            };
+            let usage = ShareUsage::of(node, node.holdings.values(), &self.config.accounts);
+            let Some(at) = usage.tenants.get(&id).map(|owner| owner.share) else { continue };
             let share = &node.shares[at];
             let held = &node.holdings[&id];
             if share.keep == Span::ZERO {
                 continue;
             }
             let by_count = node.allowances[at].any_cards > 0;
-            let own = held
-                .cards
-                .iter()
-                .map(|&card| &node.cards[card])
-                .filter(|card| card.owner.map_or(by_count, |owner| owner == at));
+            let cards = held.cards.iter().map(|&card| &node.cards[card]);
+            let own = cards.filter(|card| card.owner.map_or(by_count, |owner| owner == at));
             for card in own.take(held.owned as usize) {
                 let kept = KeptCard { account: share.account.clone(), until: from + share.keep };
                 self.counters.kept.insert(card.info.uuid.clone(), kept);
@@ -226,23 +217,17 @@ fn overall(job: &mut Job, last: (Finish, EndFacts)) -> (Finish, EndFacts, Option
         Finish::Exited(_) => 1,
         _ => 2,
     };
-    let parts = job
-        .runs
-        .last_mut()
-        .filter(|run| run.parts.len() > 1)
-        .into_iter()
-        .flat_map(|run| &mut run.parts);
-    let mut each: Vec<_> = parts
-        .map(|part| {
-            let (finish, facts) = match part.finish.take() {
-                Some(finish) => {
-                    (finish, part.facts.take().map(Arc::unwrap_or_clone).unwrap_or_default())
-                }
-                None => last.clone(),
-            };
-            (finish, facts, Some(part.node.clone()))
-        })
-        .collect();
+    let Some(run) = job.runs.last_mut().filter(|run| run.parts.len() > 1) else {
+        return (last.0, last.1, None);
+    };
+    let mut each = Vec::new();
+    for part in &mut run.parts {
+        let (finish, facts) = match part.finish.take() {
+            Some(own) => (own, part.facts.take().map(Arc::unwrap_or_clone).unwrap_or_default()),
+            None => last.clone(),
+        };
+        each.push((finish, facts, Some(part.node.clone())));
+    }
     each.sort_by_key(|(finish, ..)| core::cmp::Reverse(weight(finish)));
     let joined = each.into_iter().reduce(|mut decisive, (_, facts, _)| {
         decisive.1.absorb(facts);
@@ -297,6 +282,7 @@ fn stopped_end(job: &Job, finish: &Finish, at: Time) -> Option<(JobState, Option
 fn natural_end(finish: &Finish) -> (JobState, Option<i32>, Option<Cause>) {
     let not_launched =
         |code, why: &String| (JobState::Failed, Some(code), Some(Cause::NotLaunched(why.clone())));
+    let put_off = |why: String| (JobState::NodeFail, None, Some(Cause::NotLaunched(why)));
     match *finish {
         Finish::Exited(0) => (JobState::Completed, Some(0), None),
         Finish::Exited(code) => (JobState::Failed, Some(code), None),
@@ -307,17 +293,10 @@ fn natural_end(finish: &Finish) -> (JobState, Option<i32>, Option<Cause>) {
         Finish::OutOfMemory { code, ref why } => {
             (JobState::OutOfMemory, Some(code), Some(Cause::OutOfMemory(why.clone())))
         }
-        Finish::Postponed => {
-            (JobState::NodeFail, None, Some(Cause::NotLaunched(Note::CardUnfit.to_string())))
-        }
-        Finish::PutOff(ref hindrance) => {
-            let why = match hindrance {
-                PutOffReason::OtherFolder => Note::FolderLacking.to_string(),
-                PutOffReason::OutputTaken => Note::OutputTaken.to_string(),
-                PutOffReason::Shortage(why) => why.clone(),
-            };
-            (JobState::NodeFail, None, Some(Cause::NotLaunched(why)))
-        }
+        Finish::Postponed => put_off(Note::CardUnfit.to_string()),
+        Finish::PutOff(PutOffReason::OtherFolder) => put_off(Note::FolderLacking.to_string()),
+        Finish::PutOff(PutOffReason::OutputTaken) => put_off(Note::OutputTaken.to_string()),
+        Finish::PutOff(PutOffReason::Shortage(ref why)) => put_off(why.clone()),
         Finish::SupervisorLost => (JobState::NodeFail, None, Some(Cause::SupervisorLost)),
         Finish::Rebooted => (JobState::NodeFail, None, Some(Cause::Reboot)),
         Finish::GivenUp { .. } => (JobState::NodeFail, None, Some(Cause::NodeLost)),

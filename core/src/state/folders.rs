@@ -19,14 +19,14 @@ impl Spec {
 
 impl State {
     /// Takes a node's word on whether it has each of these folders, by [`Spec::folder`], and says
-    /// whether that was news.
+    /// whether any job has changed.
     pub fn take_folders(&mut self, node: &Name, is_there: &BTreeMap<u64, bool>) -> bool {
-        let news = |job: &Job| {
+        let change = |job: &Job| {
             let is_there = *is_there.get(&job.spec.folder?)?;
-            let is_news = is_there == job.spec.lacking_folder.contains(node);
-            (is_news && job.status == Status::Pending).then_some((job.id, is_there))
+            let differs = is_there == job.spec.lacking_folder.contains(node);
+            (differs && job.status == Status::Pending).then_some((job.id, is_there))
         };
-        let changes: Vec<_> = self.jobs.all().filter_map(news).collect();
+        let changes: Vec<_> = self.jobs.all().filter_map(change).collect();
         for &(id, is_there) in &changes {
             if let Some(job) = self.jobs.take(id) {
                 self.jobs.put_new(Job { spec: job.spec.with_folder_on(node, is_there), ..job });

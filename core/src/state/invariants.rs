@@ -4,7 +4,7 @@ use super::State;
 use crate::hardware::CardInfo;
 use crate::job::{Job, JobId};
 use crate::prelude::*;
-use crate::schedule::{JobTable, Outcome, full_pass, quick_pass};
+use crate::schedule::{JobRecords, Outcome, full_pass, quick_pass};
 use crate::units::Time;
 
 impl State {
@@ -17,7 +17,7 @@ impl State {
         if self.cluster().has_sharing {
             cluster.allow_sharing();
         }
-        if JobTable::restore(cluster, self.jobs.all().cloned()) != self.jobs {
+        if JobRecords::restore(cluster, self.jobs.all().cloned()) != self.jobs {
             return Err("an index differs from what the records give".into());
         }
         Ok(())
@@ -74,13 +74,8 @@ impl State {
                 }
             }
         }
-        match self
-            .jobs
-            .cluster()
-            .nodes
-            .iter()
-            .find(|node| node.why_unavailable().is_none() && node.is_overcommitted())
-        {
+        let mut nodes = self.cluster().nodes.iter();
+        match nodes.find(|node| node.why_unavailable().is_none() && node.is_overcommitted()) {
             Some(node) => Err(format!("node {} is overcommitted", node.name)),
             None => Ok(()),
         }

@@ -6,7 +6,7 @@ use crate::cluster::{Holding, Node};
 use crate::command::Effect;
 use crate::job::{
     Cause, Claim, Ending, HeldCard, Hold, Job, JobId, JobState, Part, Rendezvous, Request, Run,
-    RunId, Status, StopPurpose,
+    RunId, Spec, Status, StopPurpose,
 };
 use crate::prelude::*;
 use crate::schedule::{Claimed, Outcome, PassSnapshot, lapsed_claims, quick_pass};
@@ -25,9 +25,8 @@ impl State {
         // The jobs that have started on a claim. `crate::schedule` says why the loop ends.
         let mut settled: BTreeSet<JobId> = BTreeSet::new();
         while self.jobs.queues().count() > 0 || self.jobs.claimants().next().is_some() {
-            let Outcome {
-                snapshot: PassSnapshot { started, mut claims, .. }, lapsed, turns, ..
-            } = quick_pass(self.inputs(), cx.now);
+            let Outcome { snapshot, lapsed, turns, .. } = quick_pass(self.inputs(), cx.now);
+            let PassSnapshot { started, mut claims, .. } = snapshot;
             debug_assert!(lapsed.is_empty(), "a pass has undone the claims of {lapsed:?}");
             claims.retain(|claim| claim.victims.is_some());
             let turns = turns.filter(|turns| *turns != self.counters.turns);
@@ -50,13 +49,13 @@ impl State {
     }
 
     /// All nodes of a run are ready for it, so it may be launched on each.
-    pub fn all_ready(&mut self, run: RunId, meeting: Rendezvous) {
+    pub fn all_ready(&mut self, run: RunId, rendezvous: Rendezvous) {
         if self.job_in(run).is_some_and(|job| {
             job.stop().is_none() && job.current_run().is_some_and(Run::is_preparing)
         }) {
             self.edit((run.job, run.job), |_, job| {
                 if let Some(run) = job.runs.last_mut() {
-                    run.meeting = Some(meeting.clone());
+                    run.meeting = Some(rendezvous.clone());
                 }
             });
             self.effects.push(Effect::Launch(run));
@@ -65,10 +64,9 @@ impl State {
 
     fn preempt(&mut self, cx: Context, parts: &[Claimed], settled: &BTreeSet<JobId>) {
         let first = &parts[0];
-        let by = parts[0].holding.job;
-        for &victim in
-            parts.iter().flat_map(|part| &part.victims).flatten().collect::<BTreeSet<_>>()
-        {
+        let by = first.holding.job;
+        let victims: BTreeSet<_> = parts.iter().flat_map(|part| &part.victims).flatten().collect();
+        for &victim in victims {
             self.edit((victim, victim), |state, job| {
                 debug_assert!(job.current_run().is_some(), "victim {victim} is not running");
                 // A job that was started a moment ago, and is not launched yet, simply does not start.
@@ -137,9 +135,7 @@ impl State {
         while let Some((_, id)) = self.jobs.next_timer().filter(|&(at, _)| at <= now)
             && let Some(mut job) = self.jobs.take(id)
         {
-            if let Some(over) =
-                job.hold.take_if(|hold| hold.until.is_some_and(|until| until <= now))
-            {
+            if let Some(over) = job.hold.take_if(|hold| hold.until.is_some_and(|at| at <= now)) {
                 job.hold =
                     over.beneath.map(|(by, rank)| Hold { by, rank, until: None, beneath: None });
             }
@@ -161,16 +157,8 @@ impl State {
             }
             self.jobs.isolate(id);
             let cpus = held.iter().map(|(_, holding)| holding.take[CPUS] as u32).min();
-            let run = Run {
-                start: cx.now,
-                account: spec.account.clone(),
-                partition: partition.clone(),
-                cpus: cpus.unwrap_or(spec.request.cpus),
-                parts,
-                meeting: None,
-                backfilled,
-                end: None,
-            };
+            let cpus = cpus.unwrap_or(spec.request.cpus);
+            let run = Run { cpus, backfilled, ..new_run(spec, cx.now, partition.clone(), parts) };
             self.jobs.revise(id, |job| {
                 (job.status, job.claim) = (Status::Running(None), None);
                 job.runs.reserve_exact(1);
@@ -184,6 +172,12 @@ impl State {
     }
 }
 
+pub(super) fn new_run(spec: &Spec, start: Time, partition: Name, parts: Vec<Part>) -> Run {
+    let account = spec.account.clone();
+    let cpus = spec.request.cpus;
+    Run { start, account, partition, cpus, parts, meeting: None, backfilled: false, end: None }
+}
+
 /// A run's part on these cards of a node, given by their positions.
 pub(super) fn part_on(node: &Node, cards: &[usize], request: &Request) -> Part {
     let cards = || cards.iter().map(|&at| &node.cards[at]);
@@ -193,14 +187,8 @@ pub(super) fn part_on(node: &Node, cards: &[usize], request: &Request) -> Part {
 }
 
 impl Job {
-    pub(super) fn end(
-        &mut self,
-        at: Time,
-        state: JobState,
-        exit_code: Option<i32>,
-        cause: Option<Cause>,
-    ) {
-        self.status = Status::Ended(Ending::new(at, state, exit_code, cause));
+    pub(super) fn end(&mut self, at: Time, state: JobState, code: Option<i32>, why: Option<Cause>) {
+        self.status = Status::Ended(Ending::new(at, state, code, why));
         self.claim = None;
     }
 

@@ -10,6 +10,12 @@ use crate::schedule::records_between;
 /// The first and the last id of a range.
 pub(super) type Ids = (JobId, JobId);
 
+impl Job {
+    pub(super) fn id_range(&self) -> Ids {
+        (self.id, self.last_id())
+    }
+}
+
 /// Where ended jobs are kept.
 pub trait Archive {
     /// The whole records of ended jobs that hold any id from `first` to `last`.
@@ -94,16 +100,13 @@ impl State {
     pub(crate) fn resolve(&self, cx: Context, wanted: JobRef) -> Result<Option<Target>, Refusal> {
         // An array with a live first task is found without the archive, which may be damaged.
         let is_its_task = |job: &&Job| job.task.is_some_and(|task| task.array == wanted.id);
-        let first = match self.live_job(wanted.id.plus(1)).filter(is_its_task) {
-            Some(record) => record.task,
-            None => match self.one(cx, wanted.id)? {
-                Some(job) => return Ok(wanted.index.is_none().then_some(Target::One(job))),
-                None => self
-                    .one(cx, wanted.id.plus(1))?
-                    .as_ref()
-                    .filter(is_its_task)
-                    .and_then(|job| job.task),
-            },
+        let second = wanted.id.plus(1);
+        let first = if let Some(record) = self.live_job(second).filter(is_its_task) {
+            record.task
+        } else if let Some(job) = self.one(cx, wanted.id)? {
+            return Ok(wanted.index.is_none().then_some(Target::One(job)));
+        } else {
+            self.one(cx, second)?.as_ref().filter(is_its_task).and_then(|job| job.task)
         };
         let Some(task) = first else { return Ok(None) };
         let Some(index) = wanted.index else { return Ok(Some(Target::Array(task))) };
@@ -171,13 +174,9 @@ impl State {
     }
 
     /// Changes every job in memory in this range of ids, splitting records at its ends.
-    pub(super) fn edit(
-        &mut self,
-        (first, last): Ids,
-        mut change: impl FnMut(&mut State, &mut Job),
-    ) {
-        for record in self.records_in_memory((first, last)) {
-            let mut job = self.jobs.carve(&record, first, last);
+    pub(super) fn edit(&mut self, ids: Ids, mut change: impl FnMut(&mut State, &mut Job)) {
+        for record in self.records_in_memory(ids) {
+            let mut job = self.jobs.carve(&record, ids.0, ids.1);
             change(self, &mut job);
             self.jobs.put(job);
         }

@@ -8,7 +8,7 @@
 //! asks its driver's [`Archive`] when a command names one. A refused command changes nothing, and
 //! `crate::message` words every refusal and note.
 
-// The parts, each of which owns its data. The job table and the ledger are in `crate::schedule`.
+// The parts, each of which owns its data. The job records and the ledger are in `crate::schedule`.
 mod auto_drain;
 mod machines;
 mod readings;
@@ -53,7 +53,7 @@ use crate::command::{Caller, Effect};
 use crate::config::{Config, Zone};
 use crate::job::{Job, JobId};
 use crate::prelude::*;
-use crate::schedule::{Inputs, JobTable, KeptTurns, Ledger, PartyUse};
+use crate::schedule::{Inputs, JobRecords, KeptTurns, Ledger, PartyUse};
 use crate::units::Time;
 use auto_drain::TrackRecords;
 use machines::Machines;
@@ -64,7 +64,7 @@ use rights::Rights;
 pub struct State {
     config: Arc<Config>,
     counters: Counters,
-    jobs: JobTable,
+    jobs: JobRecords,
     ledger: Ledger,
     machines: Machines,
     track_records: TrackRecords,
@@ -137,7 +137,7 @@ impl State {
         uses: impl IntoIterator<Item = PartyUse>,
     ) -> State {
         let machines = Machines::default();
-        let jobs = JobTable::restore(machines.cluster(&config), live);
+        let jobs = JobRecords::restore(machines.cluster(&config), live);
         State {
             config: Arc::new(config),
             counters,
@@ -157,7 +157,7 @@ impl State {
         &self.config
     }
 
-    pub(crate) fn jobs(&self) -> &JobTable {
+    pub(crate) fn jobs(&self) -> &JobRecords {
         &self.jobs
     }
 

@@ -86,11 +86,9 @@ impl State {
                 let request =
                     Arc::new(Request { cpus: 1, mem: None, ..Request::clone(&spec.request) });
                 let least = Arc::new(Spec { request, ..Spec::clone(spec) });
-                let mut joined = self.jobs.cluster().nodes.iter().filter(|one| one.name == *node);
                 let placements = self.viable(&least).unwrap_or_default();
-                joined.any(|node| {
-                    placements.iter().any(|placement| placement.fits_in(node, &node.installed))
-                })
+                let Some(node) = self.cluster().node(node) else { return false };
+                placements.iter().any(|placement| placement.fits_in(node, &node.installed))
             };
             let why = match self.viable(spec) {
                 Err(why) if has_its_cards() => Note::RefusedLate(node, why).to_string(),
@@ -159,7 +157,6 @@ impl State {
     ) -> Result<Vec<String>, Refusal> {
         self.rights(caller).require_admin(Operation::ChangeNodes)?;
         for node in nodes {
-            self.check_node(node)?;
             self.check_change(cx.now, node, change)?;
         }
         let mut notes = Vec::new();
@@ -167,22 +164,16 @@ impl State {
             let mut closes = None;
             match change {
                 NodeChange::Drain { reason } => {
-                    let drain = Drain {
-                        by: Some(caller.user.clone()),
-                        reason: printable(reason),
-                        doubt: None,
-                    };
+                    let by = Some(caller.user.clone());
+                    let drain = Drain { by, reason: printable(reason), doubt: None };
                     self.edit_node(node, |report| report.machine.drain = Some(drain));
                     closes = Some(cx.now);
                 }
                 NodeChange::Close { from, lasting, reason } => {
                     let from = from.pending_at(cx.now).map_or(cx.now, |start| start.time);
+                    let window = Window { from, until: from + *lasting, reason: printable(reason) };
                     self.edit_node(node, |NodeReport { machine, .. }| {
-                        machine.windows.push(Window {
-                            from,
-                            until: from + *lasting,
-                            reason: printable(reason),
-                        });
+                        machine.windows.push(window);
                         machine.windows.sort();
                     });
                     closes = Some(from);
@@ -216,14 +207,10 @@ impl State {
         }
     }
 
-    fn check_change<'a>(
-        &self,
-        now: Time,
-        node: &'a str,
-        change: &NodeChange,
-    ) -> Result<(), Denial<'a>> {
+    fn check_change(&self, now: Time, node: &str, change: &NodeChange) -> Result<(), Refusal> {
+        self.check_node(node)?;
         let report = self.machines.report(node).cloned().unwrap_or_default();
-        Err(match change {
+        let denial = match change {
             NodeChange::Drain { reason } | NodeChange::Close { reason, .. }
                 if reason.len() > MAX_REASON_BYTES =>
             {
@@ -238,14 +225,14 @@ impl State {
             NodeChange::Close { .. } if report.machine.windows.len() >= MAX_WINDOWS => {
                 Denial::TooManyWindows { node, max: MAX_WINDOWS }
             }
-            NodeChange::GiveUp if report.presence == Presence::Clearing => {
-                Denial::NodeAnswers(node)
-            }
-            NodeChange::GiveUp if matches!(report.presence, Presence::Up(_)) => {
-                Denial::NodeUp(node)
-            }
+            NodeChange::GiveUp => match report.presence {
+                Presence::Clearing => Denial::NodeAnswers(node),
+                Presence::Up(_) => Denial::NodeUp(node),
+                _ => return Ok(()),
+            },
             _ => return Ok(()),
-        })
+        };
+        Err(denial.into())
     }
 
     /// Counts a job's end for or against its node, which may drain itself. Call it while the run
@@ -294,12 +281,8 @@ impl State {
         }
     }
 
-    pub(super) fn edit_node<T>(
-        &mut self,
-        node: &Name,
-        change: impl FnOnce(&mut NodeReport) -> T,
-    ) -> T {
-        let result = self.machines.edit(node, change);
+    pub(super) fn edit_node<T>(&mut self, node: &Name, f: impl FnOnce(&mut NodeReport) -> T) -> T {
+        let result = self.machines.edit(node, f);
         self.machines.pin_cards(&self.config, Some(node));
         self.rebuild_cluster();
         result

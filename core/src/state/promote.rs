@@ -1,5 +1,7 @@
 //! Promotion: jobs go first within a scope, and the scope keeps the turns that it had.
 
+use core::iter::repeat_n;
+
 use super::State;
 use crate::command::Caller;
 use crate::config::{Class, Order};
@@ -40,19 +42,14 @@ impl State {
                         scope.as_ref().map_or(0, |name| self.config.accounts.lineage(name).len())
                     };
                     let new = Promotion { scope: Some(account), serial };
-                    if job
-                        .promotion
-                        .as_ref()
-                        .is_none_or(|old| depth(&old.scope) >= depth(&new.scope))
-                    {
+                    let old = job.promotion.as_ref();
+                    if old.is_none_or(|old| depth(&old.scope) >= depth(&new.scope)) {
                         job.promotion = Some(new);
                     }
                 }
                 scope => {
-                    exchanges
-                        .entry((scope, lowest_class(&self.config, &job.spec), job.hold.is_none()))
-                        .or_default()
-                        .push(job.clone());
+                    let key = (scope, lowest_class(&self.config, &job.spec), job.hold.is_none());
+                    exchanges.entry(key).or_default().push(job.clone());
                 }
             }
             self.jobs.put(job);
@@ -102,17 +99,11 @@ impl State {
             concerned().filter(|job| Some(job.place) <= last).cloned().collect();
         // Places and turns are both dealt in rising order, since a queue goes by place.
         reordered.sort_by_key(|job| job.place);
-        let places: Vec<_> = reordered
-            .iter()
-            .flat_map(|job| {
-                (job.place..job.place + u64::from(job.count)).map(|place| (place, job.placed))
-            })
-            .collect();
+        let places_of = |job: &Job| (job.place..).zip(repeat_n(job.placed, job.count as usize));
+        let places: Vec<_> = reordered.iter().flat_map(places_of).collect();
         reordered.sort_by_cached_key(turn);
-        let dues: Vec<_> = reordered
-            .iter()
-            .flat_map(|job| core::iter::repeat_n(self.inputs().due(job), job.count as usize))
-            .collect();
+        let dues_of = |job: &Job| repeat_n(self.inputs().due(job), job.count as usize);
+        let dues: Vec<_> = reordered.iter().flat_map(dues_of).collect();
         let mut turns =
             places.into_iter().zip(dues).map(|((place, placed), due)| (place, placed, due));
         reordered.sort_by_key(|job| !ids.contains(&job.id));

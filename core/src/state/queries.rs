@@ -57,11 +57,9 @@ impl State {
     }
 
     pub fn selects_party(&self, filter: &Filter, user: &str, account: &str) -> bool {
+        let accounts = &self.config.accounts;
         filter.user.as_ref().is_none_or(|wanted| wanted == user)
-            && filter
-                .account
-                .as_ref()
-                .is_none_or(|wanted| self.config.accounts.is_within(account, wanted))
+            && filter.account.as_ref().is_none_or(|wanted| accounts.is_within(account, wanted))
     }
 
     /// The record, with the readings of its present run.

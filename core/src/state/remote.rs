@@ -1,11 +1,12 @@
 //! A job's life on another cluster. Such a job takes nothing of the lab, and is not charged to fair
 //! share.
 
+use super::lifecycle::new_run;
 use super::{Context, State};
 use crate::forward::{Departure, refusal_key};
 use crate::job::{
-    Cause, Job, JobId, JobState, Part, RemoteJobInfo, RemoteStatus, RemoteSubmission, Run, Spec,
-    Status, Stop, StopPurpose,
+    Cause, Job, JobId, JobState, Part, RemoteJobInfo, RemoteStatus, RemoteSubmission, Spec, Status,
+    Stop, StopPurpose,
 };
 use crate::message::Note;
 use crate::prelude::*;
@@ -48,16 +49,22 @@ impl State {
     }
 
     /// Takes the cluster's word on a job that was sent at `since`. Repeats are harmless.
-    pub fn apply_remote_status(&mut self, cx: Context, id: JobId, since: Time, news: RemoteStatus) {
+    pub fn apply_remote_status(
+        &mut self,
+        cx: Context,
+        id: JobId,
+        since: Time,
+        status: RemoteStatus,
+    ) {
         let Some(before) = self.live_job(id) else { return };
         let Some(sent) = before.sent.as_deref().filter(|sent| sent.since == since) else { return };
         let mut job = before.clone();
         let mut sent = sent.clone();
         let cancelled = sent.withdrawn.as_ref().map(|(by, _)| Cause::CancelledBy(by.clone()));
-        let stays = matches!(news, RemoteStatus::Refused(_))
+        let stays = matches!(status, RemoteStatus::Refused(_))
             && cancelled.is_none()
             && self.has_other_way(&job.spec, &sent.partition);
-        match news {
+        match status {
             RemoteStatus::Delayed(why) => sent.reason = Some(printable(&why)),
             RemoteStatus::Refused(why) if stays => {
                 let refusal = (refusal_key(&sent.partition), printable(&why));
@@ -85,12 +92,9 @@ impl State {
     }
 
     fn has_other_way(&self, spec: &Arc<Spec>, refuser: &Name) -> bool {
-        let others = spec
-            .partitions
-            .iter()
-            .filter(|&name| name != refuser && spec.refusal_by(name).is_none());
-        self.viable(&Arc::new(Spec { partitions: others.cloned().collect(), ..Spec::clone(spec) }))
-            .is_ok()
+        let is_open = |name: &&Name| *name != refuser && spec.refusal_by(name).is_none();
+        let partitions = spec.partitions.iter().filter(is_open).cloned().collect();
+        self.viable(&Arc::new(Spec { partitions, ..Spec::clone(spec) })).is_ok()
     }
 }
 
@@ -102,11 +106,8 @@ impl Job {
         if since + CANCEL_TIMEOUT <= now {
             self.end_there(now, JobState::Cancelled, None, Some(Cause::CancelledBy(by)));
         } else if self.current_run().is_some() {
-            self.status = Status::Running(Some(Stop {
-                since,
-                purpose: StopPurpose::Cancel { by },
-                requeues: false,
-            }));
+            let purpose = StopPurpose::Cancel { by };
+            self.status = Status::Running(Some(Stop { since, purpose, requeues: false }));
         }
     }
 
@@ -125,21 +126,17 @@ impl Job {
         if !waits && !seen.nodes.is_empty() && self.current_run().is_none() {
             let node = format!("{}/{}", sent.partition, printable(&seen.nodes)).into();
             self.status = Status::Running(None);
-            self.runs.push(Run {
-                start: seen.start.unwrap_or(now).max(sent.since).min(now),
-                account: self.spec.account.clone(),
-                partition: sent.partition.clone(),
-                cpus: self.spec.request.cpus,
-                parts: vec![Part::on(node)],
-                meeting: None,
-                backfilled: false,
-                end: None,
-            });
+            let start = seen.start.unwrap_or(now).max(sent.since).min(now);
+            self.runs.push(new_run(
+                &self.spec,
+                start,
+                sent.partition.clone(),
+                vec![Part::on(node)],
+            ));
         }
-        let canceller = || {
-            sent.withdrawn
-                .clone()
-                .map_or(Note::RemoteUser(&sent.partition).to_string().into(), |(by, _)| by)
+        let canceller = || match &sent.withdrawn {
+            Some((by, _)) => by.clone(),
+            None => Note::RemoteUser(&sent.partition).to_string().into(),
         };
         match seen.state {
             JobState::Running => {}
@@ -159,15 +156,9 @@ impl Job {
         }
     }
 
-    fn end_there(
-        &mut self,
-        at: Time,
-        state: JobState,
-        exit_code: Option<i32>,
-        cause: Option<Cause>,
-    ) {
+    fn end_there(&mut self, at: Time, state: JobState, code: Option<i32>, why: Option<Cause>) {
         let at = self.leave_run(at, state);
-        self.end(at, state, exit_code, cause);
+        self.end(at, state, code, why);
     }
 
     fn leave_run(&mut self, at: Time, outcome: JobState) -> Time {

@@ -83,11 +83,14 @@ impl<'a> Rights<'a> {
         if let Action::Signal { .. } = action {
             self.require_owner(job, action.verb())?;
         }
-        let rank = match (action, &job.hold) {
-            (
-                Action::Hold { .. } | Action::Release | Action::Requeue { hold: true },
-                Some(hold),
-            ) => self.require(hold.rank, job, Operation::LiftHold(hold, job))?,
+        let touches_hold = matches!(
+            action,
+            Action::Hold { .. } | Action::Release | Action::Requeue { hold: true }
+        );
+        let rank = match &job.hold {
+            Some(hold) if touches_hold => {
+                self.require(hold.rank, job, Operation::LiftHold(hold, job))?
+            }
             _ => self.require(Rank::User, job, Operation::OnJob(action.verb(), job))?,
         };
         self.require_same_node(job, action.verb(), true)?;

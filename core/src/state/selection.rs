@@ -115,7 +115,7 @@ impl State {
         now.sort_by_key(|(job, _)| job.id);
         if acting.steps > 1 {
             for (job, _) in core::mem::take(&mut now) {
-                for record in self.records(cx, (job.id, job.last_id()))? {
+                for record in self.records(cx, job.id_range())? {
                     let job = record.within(job.id, job.last_id());
                     if state_conflict(&job, acting.action).is_none() {
                         now.push(self.choose(cx, acting, job)?);
@@ -133,16 +133,13 @@ impl State {
     fn read_named(&self, cx: Context, acting: &mut ActionInProgress) -> Result<bool, Refusal> {
         let mut left = acting.stride;
         while left > 0 {
-            let mut cursor = match (acting.cursor.take(), acting.unread.front()) {
-                (Some(cursor), _) => cursor,
-                (None, None) => return Ok(true),
-                (None, Some(wanted)) => {
-                    let wanted = wanted.clone();
-                    let chosen_before = acting.chosen.len();
-                    acting.unread.pop_front();
-                    let ids = self.ids_of(cx, wanted.job)?;
-                    SetCursor { wanted, ids, has_any: false, chosen_before, wrong_state: None }
-                }
+            let mut cursor = if let Some(cursor) = acting.cursor.take() {
+                cursor
+            } else {
+                let Some(wanted) = acting.unread.pop_front() else { return Ok(true) };
+                let ids = self.ids_of(cx, wanted.job)?;
+                let chosen_before = acting.chosen.len();
+                SetCursor { wanted, ids, has_any: false, chosen_before, wrong_state: None }
             };
             let (records, rest) = self.first_records(cx, cursor.ids, left)?;
             left = left.saturating_sub(records.len().max(1));
@@ -152,11 +149,8 @@ impl State {
                     continue;
                 }
                 let verb = acting.action.verb();
-                self.rights(&acting.caller).require(
-                    Rank::User,
-                    &job,
-                    Operation::OnJob(verb, &job),
-                )?;
+                let operation = Operation::OnJob(verb, &job);
+                self.rights(&acting.caller).require(Rank::User, &job, operation)?;
                 if let Some(conflict) = state_conflict(&job, acting.action) {
                     cursor.wrong_state = Some(conflict.refusal(verb, job.label(), job.state()));
                 } else {
@@ -220,13 +214,10 @@ impl State {
     }
 
     fn check_requeued(&self, action: Action, chosen: &[(Job, Rank)]) -> Result<(), Refusal> {
+        let Action::Requeue { .. } = action else { return Ok(()) };
         let jobs = chosen.iter().map(|(job, _)| job);
         let ended: Vec<Job> = jobs.filter(|job| job.state().is_final()).cloned().collect();
-        if matches!(action, Action::Requeue { .. }) {
-            check_queued(self.inputs(), &ended)
-        } else {
-            Ok(())
-        }
+        check_queued(self.inputs(), &ended)
     }
 
     /// Other people's jobs are passed over, unless they are all that matches.
@@ -242,11 +233,8 @@ impl State {
         self.check_filter(filter)?;
         let mut chosen = Vec::new();
         let mut forbidden = None;
-        for job in self
-            .jobs
-            .all()
-            .filter(|job| self.selects(filter, job) && state_conflict(job, action).is_none())
-        {
+        let selected = self.jobs.all().filter(|job| self.selects(filter, job));
+        for job in selected.filter(|job| state_conflict(job, action).is_none()) {
             match self.rights(caller).permit(action, job) {
                 Ok(rank) => chosen.push((job.clone(), rank)),
                 Err(refusal) => forbidden = forbidden.or(Some(refusal)),

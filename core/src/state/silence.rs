@@ -29,20 +29,14 @@ impl State {
     }
 
     pub(super) fn next_giving_up(&self) -> Option<Time> {
-        self.overdue_nodes()
-            .map(|(at, _)| at)
-            .chain(self.missed_partners().map(|(at, ..)| at))
-            .min()
+        let nodes = self.overdue_nodes().map(|(at, _)| at);
+        nodes.chain(self.missed_partners().map(|(at, ..)| at)).min()
     }
 
     pub(super) fn give_up_overdue(&mut self, cx: Context) {
-        let nodes: Vec<Name> = self
-            .overdue_nodes()
-            .filter(|&(at, _)| at <= cx.now)
-            .map(|(_, node)| node.clone())
-            .collect();
-        for node in &nodes {
-            self.give_up(cx, node, true);
+        let overdue = self.overdue_nodes().filter(|&(at, _)| at <= cx.now);
+        for node in overdue.map(|(_, node)| node.clone()).collect::<Vec<_>>() {
+            self.give_up(cx, &node, true);
         }
         let missed = self.missed_partners().filter(|&(at, ..)| at <= cx.now);
         for (run, node) in missed.map(|(_, run, node)| (run, node.clone())).collect::<Vec<_>>() {
@@ -88,12 +82,9 @@ impl State {
             return Some(since);
         }
         let waiting = run.parts.iter().filter(|part| part.finish.is_none() || job.stop().is_some());
-        let back = waiting.filter_map(|part| {
-            if let Presence::Up(since) = self.machines.report(&part.node)?.presence {
-                Some(since)
-            } else {
-                None
-            }
+        let back = waiting.filter_map(|part| match self.machines.report(&part.node)?.presence {
+            Presence::Up(since) => Some(since),
+            _ => None,
         });
         Some(back.min()?.max(since) + self.config.network.partner_wait)
     }

@@ -45,10 +45,8 @@ pub(super) fn fill_whole_nodes(
 ) -> Result<(), Refusal> {
     let mut named = options.nodelist.iter().chain(&options.exclude).flatten();
     if let Some(unknown) = named.find(|name| inputs.jobs.cluster().position(name).is_none()) {
-        return Err(Refusal::About(
-            Topic::Node,
-            Denial::UnknownNode(inputs.nodes(), unknown).to_string(),
-        ));
+        let why = Denial::UnknownNode(inputs.nodes(), unknown).to_string();
+        return Err(Refusal::About(Topic::Node, why));
     }
     let all_memory = options.slurm.is_some() && options.mem == Some(Mib(0));
     if !options.exclusive && !all_memory {

@@ -41,6 +41,11 @@ impl State {
         }
         let Admitted { spec, mut notes } = self.admitted(cx, caller, options)?;
         let id = self.counters.next_id;
+        let (by, rank) = if options.held_by_policy {
+            ("the submit policy".into(), Rank::Admin)
+        } else {
+            (caller.user.clone(), Rank::User)
+        };
         let job = Job {
             id,
             count: 1,
@@ -52,16 +57,7 @@ impl State {
             placed: cx.now,
             due: None,
             status: Status::Pending,
-            hold: options.hold.then(|| Hold {
-                by: if options.held_by_policy {
-                    "the submit policy".into()
-                } else {
-                    caller.user.clone()
-                },
-                rank: if options.held_by_policy { Rank::Admin } else { Rank::User },
-                until: None,
-                beneath: None,
-            }),
+            hold: options.hold.then_some(Hold { by, rank, until: None, beneath: None }),
             not_before: options.begin.and_then(|begin| begin.pending_at(cx.now)),
             promotion: None,
             claim: None,
@@ -119,16 +115,16 @@ impl State {
         caller: &Caller,
         options: &JobOptions,
     ) -> Result<Spec, Refusal> {
+        let name = job_name(options.name.as_deref().unwrap_or("job"))?;
+        let request = self.rights(caller).confine(options.request(&self.config.defaults)?)?;
+        let dependency = options.dependency.clone().unwrap_or_default();
         let mut spec = Spec {
             user: caller.user.clone(),
-            name: job_name(options.name.as_deref().unwrap_or("job"))?,
+            name,
             account: self.config.accounts.default_of(&caller.user),
             qos: NORMAL_QOS.into(),
-            request: Arc::new(
-                self.rights(caller).confine(options.request(&self.config.defaults)?)?,
-            ),
-            dependency: self
-                .resolve_dependency(cx, options.dependency.clone().unwrap_or_default())?,
+            request: Arc::new(request),
+            dependency: self.resolve_dependency(cx, dependency)?,
             requeueable: !options.no_requeue,
             given: Given::default().and(options),
             from_untrusted: !caller.trusted && self.has_rank(&caller.user),
@@ -200,9 +196,8 @@ impl State {
         let (first, last) = self.ids_of(cx, id.into())?;
         let mut starts = quick_pass(self.inputs(), cx.now).snapshot.started;
         starts.retain(|(_, holding)| holding.job >= first);
-        if starts.iter().filter(|(_, holding)| holding.rank == 0).count()
-            <= last.since(first) as usize
-        {
+        let count = starts.iter().filter(|(_, holding)| holding.rank == 0).count();
+        if count <= last.since(first) as usize {
             return Err(Refusal::NotNow(why_not_now(self, cx, last.into())?));
         }
         self.start_all(cx, starts);

@@ -73,7 +73,7 @@ impl State {
                     notes.push(Note::PastNewLimit(job.label()).to_string());
                 }
             }
-            self.edit((job.id, job.last_id()), |_, stored| *stored = job.clone());
+            self.edit(job.id_range(), |_, stored| *stored = job.clone());
         }
         notes.extend(self.review_conditions(cx, ids));
         let running = unable.iter().filter(|job| job.current_run().is_some()).count();
@@ -98,16 +98,12 @@ impl State {
         if moves && let Some(hold) = &job.hold {
             self.rights(caller).require(hold.rank, job, Operation::MoveHeld(job))?;
         }
-        let size = |spec: &Spec| {
-            let request = &spec.request;
-            [
-                request.nodes.into(),
-                request.gpus.into(),
-                request.cpus.into(),
-                request.time_limit.unwrap_or(Span(u64::MAX)).0,
-            ]
+        let size = |request: &Request| {
+            let time = request.time_limit.unwrap_or(Span(u64::MAX));
+            [request.nodes.into(), request.gpus.into(), request.cpus.into(), time.0]
         };
-        let grows = size(&spec).into_iter().zip(size(&job.spec)).any(|(new, old)| new > old);
+        let mut sizes = size(&spec.request).into_iter().zip(size(job.request()));
+        let grows = sizes.any(|(new, old)| new > old);
         if (moves || (grows && !self.is_admin(caller))) && job.promotion.take().is_some() {
             notes.push(Note::PromotionLost.to_string());
         }
@@ -147,17 +143,14 @@ fn updated_spec(
     options: &JobOptions,
     dependency: Option<&Dependency>,
 ) -> Result<Spec, Refusal> {
+    let comment = options.comment.as_deref().map(|text| printable(text).into());
     let mut spec = Spec {
         name: options.name.as_deref().map_or(Ok(job.spec.name.clone()), job_name)?,
         request: Arc::new(options.request(job.request())?),
         dependency: dependency.unwrap_or(&job.spec.dependency).clone(),
         requeueable: options.requeue || job.spec.requeueable && !options.no_requeue,
         given: job.spec.given.and(options),
-        comment: options
-            .comment
-            .as_deref()
-            .map(|text| printable(text).into())
-            .or(job.spec.comment.clone()),
+        comment: comment.or(job.spec.comment.clone()),
         ..Spec::clone(&job.spec)
     };
     options.store_in(&mut spec);

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 use crate::config::Config;
 use crate::job::{Job, Request, Spec};
 use crate::prelude::*;
-use crate::schedule::PastRun;
 use crate::schedule::predict::MAX_PAST_RUNS;
+use crate::schedule::{Inputs, PastRun};
 use crate::units::{Mib, Span, Time};
 
 /// A card weighs as much as this many CPUs.
@@ -30,7 +30,7 @@ const STEP_FACTOR: (u128, u128) = (64_132, 65_536);
 pub(crate) type Party = (Name, Option<Name>);
 
 /// What one party has used so far.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PartyUse {
     pub account: Name,
     pub user: Option<Name>,
@@ -95,12 +95,8 @@ impl Ledger {
 
     /// What is left of each party's use, in CPU seconds.
     pub fn seconds(&self, config: &Config, now: Time) -> BTreeMap<Party, u64> {
-        self.uses
-            .iter()
-            .map(|(party, entry)| {
-                (party.clone(), entry.amount_at(now, config.scheduler.half_life) / 1000)
-            })
-            .collect()
+        let left = |entry: &PartyUse| entry.amount_at(now, config.scheduler.half_life) / 1000;
+        self.uses.iter().map(|(party, entry)| (party.clone(), left(entry))).collect()
     }
 
     pub fn note_turn(&mut self, config: &Config, spec: &Spec, now: Time) {
@@ -122,15 +118,14 @@ impl Ledger {
     }
 
     pub fn past(&self, spec: &Spec) -> &[PastRun] {
-        self.uses
-            .get(&(spec.account.clone(), Some(spec.user.clone())))
-            .map_or(&[], |entry| &entry.runs)
+        let party = (spec.account.clone(), Some(spec.user.clone()));
+        self.uses.get(&party).map_or(&[], |entry| &entry.runs)
     }
 
     pub fn shift(&mut self, millis: i64) {
         for (party, entry) in &mut self.uses {
-            (entry.at, entry.last_turn) =
-                (entry.at.shifted(millis), entry.last_turn.shifted(millis));
+            entry.at = entry.at.shifted(millis);
+            entry.last_turn = entry.last_turn.shifted(millis);
             self.changed.push(party.clone());
         }
     }
@@ -149,10 +144,7 @@ impl Ledger {
             let blank = |(account, user): &Party| PartyUse {
                 account: account.clone(),
                 user: user.clone(),
-                amount: 0,
-                at: Time(0),
-                last_turn: Time(0),
-                runs: Vec::new(),
+                ..PartyUse::default()
             };
             match self.uses.get_mut(&party) {
                 Some(entry) => change(entry),
@@ -198,13 +190,9 @@ struct Key {
 }
 
 impl<'a> FairShareTree<'a> {
-    pub fn new(
-        config: &'a Config,
-        ledger: &Ledger,
-        now: Time,
-        heads: impl Iterator<Item = &'a Job>,
-        running: impl Iterator<Item = &'a Job>,
-    ) -> FairShareTree<'a> {
+    pub fn new(inputs: Inputs<'a>, now: Time, heads: impl Iterator<Item = &'a Job>) -> Self {
+        let Inputs { config, ledger, jobs, .. } = inputs;
+        let now = inputs.ordering_time(now);
         let (parties, known, paths) = Default::default();
         let mut fair_share = FairShareTree { config, now, parties, known, paths };
         for job in heads {
@@ -218,7 +206,7 @@ impl<'a> FairShareTree<'a> {
             path.reverse();
             fair_share.paths.push(path);
         }
-        for (job, run) in running.filter_map(|job| Some((job, job.current_run()?))) {
+        for (job, run) in jobs.running().filter_map(|job| Some((job, job.current_run()?))) {
             fair_share.count_running(&job.spec, now - run.start, false);
         }
         fair_share

@@ -116,9 +116,7 @@ impl Pass<'_> {
                     };
                     limit.per == Per::Total
                         && rivals.iter().any(is_smaller)
-                        && self
-                            .placement_when_idle(job)
-                            .is_some_and(|placement| is_admitted(&placement))
+                        && self.placement_when_idle(job).as_ref().is_some_and(is_admitted)
                 }
             };
             !snapshot.is_coming(job.id)

@@ -149,16 +149,7 @@ impl<'a> QueueOrder<'a> {
             groups.iter().any(|group| party(group) != party(&groups[0]))
         };
         let fair_share = (inputs.config.scheduler.order == Order::Fairshare && is_contested())
-            .then(|| {
-                let heads = groups.iter().map(|group| group.first);
-                FairShareTree::new(
-                    inputs.config,
-                    inputs.ledger,
-                    inputs.ordering_time(now),
-                    heads,
-                    inputs.jobs.running(),
-                )
-            });
+            .then(|| FairShareTree::new(inputs, now, groups.iter().map(|group| group.first)));
         let mut order = QueueOrder {
             inputs,
             has_classes: inputs.config.has_classes(),
@@ -267,9 +258,8 @@ impl<'a> QueueOrder<'a> {
                 let is_plain = self.promoted.is_empty();
                 let class = Reverse(turn.class);
                 let is_next = |place: u64| {
-                    is_plain
-                        && rival
-                            .is_none_or(|rival| Position { class, rank, place, queue: 0 } < rival)
+                    let position = Position { class, rank, place, queue: 0 };
+                    is_plain && rival.is_none_or(|rival| position < rival)
                 };
                 self.open_next(group, true, |place, next| {
                     is_taken || !is_next(place) || is_wanted(next)
@@ -435,14 +425,11 @@ impl<'a> QueueOrder<'a> {
         let claims = self.promoted.iter().filter_map(|&queue| {
             let turn = self.cursors[queue].turn;
             let Promotion { scope, serial } = turn.job.promotion.as_ref()?;
+            let covers =
+                |scope| turn.class == due.class && accounts.is_within(&due.job.spec.account, scope);
             let depth = match scope {
                 None => 0,
-                Some(scope)
-                    if turn.class == due.class
-                        && accounts.is_within(&due.job.spec.account, scope) =>
-                {
-                    accounts.lineage(scope).len()
-                }
+                Some(scope) if covers(scope) => accounts.lineage(scope).len(),
                 Some(_) => return None,
             };
             Some((depth, Reverse(*serial), turn.place(), queue))

@@ -38,28 +38,19 @@ impl<'a> PlacementRequest<'a> {
                 let own = self.shares(node).flat_map(|share| {
                     by_size.clone().filter(move |&at| node.cards[at].owner == Some(share))
                 });
-                let of_ownership = |ownership: Ownership| {
+                let rest = [Ownership::Unnamed, Ownership::Other].into_iter().flat_map(|whose| {
                     by_size
                         .clone()
-                        .filter(move |&at| self.ownership(node, &node.cards[at]) == ownership)
-                };
-                self.pick(
-                    offer,
-                    most_unnamed,
-                    own.chain(
-                        [Ownership::Unnamed, Ownership::Other].into_iter().flat_map(of_ownership),
-                    ),
-                )
+                        .filter(move |&at| self.ownership(node, &node.cards[at]) == whose)
+                });
+                self.pick(offer, most_unnamed, own.chain(rest))
             }
         };
         // The preferred cards may use up a limit on GPU memory that smaller ones would not.
-        let mut cards = preferred.or_else(|misfit| {
-            if self.caps.is_empty() {
-                Err(misfit)
-            } else {
-                self.pick(offer, most_unnamed, by_size.clone())
-            }
-        })?;
+        let mut cards = match preferred {
+            Err(_) if !self.caps.is_empty() => self.pick(offer, most_unnamed, by_size)?,
+            preferred => preferred?,
+        };
         if node.has_topology() && offer.taken.is_some() && self.strategy != Placement::FirstFit {
             cards = self.best_connected(offer, cards);
         }
@@ -88,11 +79,9 @@ impl<'a> PlacementRequest<'a> {
             return self.pick_in_order(offer, most_unnamed, order);
         }
         let each = order.clone().map(|first| {
-            self.pick_in_order(
-                offer,
-                most_unnamed,
-                order.clone().filter(|&at| cards[at].info.vendor == cards[first].info.vendor),
-            )
+            let alike =
+                order.clone().filter(|&at| cards[at].info.vendor == cards[first].info.vendor);
+            self.pick_in_order(offer, most_unnamed, alike)
         });
         each.min_by_key(|found| found.as_ref().err().copied().map(Reverse))
             .unwrap_or(Err(Misfit::Gpus(0)))
@@ -144,10 +133,8 @@ impl<'a> PlacementRequest<'a> {
         let card = &node.cards[at];
         let used = node.shared(room, at);
         let size = if start.is_some() { card.shareable } else { card.info.vram };
-        let has_room = self
-            .request()
-            .slice()
-            .map_or(used <= 0, |slice| used + slice.0 as i64 <= size.0 as i64);
+        let slice = self.request().slice();
+        let has_room = slice.map_or(used <= 0, |slice| used + slice.0 as i64 <= size.0 as i64);
         has_room && taken.is_none_or(|taken| !taken[at] && !self.barred.contains(&&card.info.uuid))
     }
 
@@ -168,12 +155,10 @@ impl<'a> PlacementRequest<'a> {
         let grown = free.iter().filter(|&&first| count(&cards, first) > 0).filter_map(|&first| {
             let mut set = vec![first];
             while set.len() < cards.len() {
-                let options = free
-                    .iter()
-                    .filter(|&&at| !set.contains(&at) && count(&set, at) < count(&cards, at));
-                set.push(
-                    *options.min_by_key(|&&at| spread(node, &[&set[..], &[at]].concat(), &free))?,
-                );
+                let is_option =
+                    |&&at: &&usize| !set.contains(&at) && count(&set, at) < count(&cards, at);
+                let with = |&&at: &&usize| spread(node, &[&set[..], &[at]].concat(), &free);
+                set.push(*free.iter().filter(is_option).min_by_key(with)?);
             }
             Some(set)
         });
@@ -184,13 +169,12 @@ impl<'a> PlacementRequest<'a> {
     /// linked pair.
     pub fn looseness(&self, offer: Offer, cards: &[usize]) -> i64 {
         let node = offer.node;
+        let is_partner = |one, other| {
+            node.distance(one, other) == Distance::Linked && self.is_available(offer, other)
+        };
         match cards {
             [] => 0,
-            &[one] => (0..node.cards.len())
-                .any(|other| {
-                    node.distance(one, other) == Distance::Linked && self.is_available(offer, other)
-                })
-                .into(),
+            &[one] => (0..node.cards.len()).any(|other| is_partner(one, other)).into(),
             _ if node.has_topology() => spread(node, cards, &[]).0 as i64,
             _ => Distance::Far as i64,
         }
@@ -198,21 +182,13 @@ impl<'a> PlacementRequest<'a> {
 }
 
 fn spread(node: &Node, set: &[usize], free: &[usize]) -> Spread {
-    let within = || {
-        set.iter()
-            .enumerate()
-            .flat_map(|(nth, &one)| set[..nth].iter().map(move |&other| node.distance(one, other)))
-    };
-    let across = set.iter().flat_map(|&one| {
-        free.iter()
-            .filter(|other| !set.contains(other))
-            .map(move |&other| node.distance(one, other))
-    });
+    let distances =
+        |one: usize, nth| set[..nth].iter().map(move |&other| node.distance(one, other));
+    let within = || set.iter().enumerate().flat_map(|(nth, &one)| distances(one, nth));
+    let left = || free.iter().filter(|other| !set.contains(other));
+    let across = set.iter().flat_map(|&one| left().map(move |&other| node.distance(one, other)));
     // One link outweighs any number of lesser ties.
     let nearness = across.map(|distance| 16u32.pow(Distance::Far as u32 - distance as u32) - 1);
-    (
-        within().max().unwrap_or(Distance::Linked),
-        within().map(|distance| distance as u32).sum(),
-        nearness.sum(),
-    )
+    let farthest = within().max().unwrap_or(Distance::Linked);
+    (farthest, within().map(|distance| distance as u32).sum(), nearness.sum())
 }

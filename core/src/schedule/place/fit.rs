@@ -10,6 +10,7 @@ use super::mix::RequestMix;
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Node, OwnedAmounts};
 use crate::config::{Config, Partition, Placement};
+use crate::hardware::CardInfo;
 use crate::job::{Request, Spec};
 use crate::prelude::*;
 use crate::units::Time;
@@ -72,6 +73,12 @@ pub(crate) enum Misfit<'a> {
     Closed,
 }
 
+impl Fit {
+    pub fn infos<'n>(&self, node: &'n Node) -> impl Iterator<Item = &'n CardInfo> {
+        self.cards.iter().map(|&at| &node.cards[at].info)
+    }
+}
+
 impl<'a> Offer<'a> {
     /// An offer for a time when the owners use none of their shares.
     pub fn later(node: &'a Node, room: &'a Amounts) -> Offer<'a> {
@@ -85,21 +92,14 @@ impl<'a> Offer<'a> {
 
     /// How many of the offered cards have no named owner.
     fn unnamed_cards(&self) -> i64 {
-        self.node
-            .unnamed_classes
-            .iter()
-            .map(|&class| self.node.free_cards(self.room, class).max(0))
-            .sum()
+        let classes = self.node.unnamed_classes.iter();
+        classes.map(|&class| self.node.free_cards(self.room, class).max(0)).sum()
     }
 }
 
 impl<'a> PlacementRequest<'a> {
     /// A request without limits or kept cards.
-    pub fn new(
-        config: &'a Config,
-        spec: &'a Arc<Spec>,
-        partition: &'a Partition,
-    ) -> PlacementRequest<'a> {
+    pub fn new(config: &'a Config, spec: &'a Arc<Spec>, partition: &'a Partition) -> Self {
         PlacementRequest {
             spec,
             partition,
@@ -181,10 +181,8 @@ impl<'a> PlacementRequest<'a> {
         }
         let (own, lent) = self.allowances(offer);
         let unnamed = if node.shares.is_empty() { i64::MAX } else { offer.unnamed_cards() };
-        let cards = self.choose_cards(
-            offer,
-            self.available(unnamed, own.any_cards, lent.any_cards, self.own_only),
-        )?;
+        let most_unnamed = self.available(unnamed, own.any_cards, lent.any_cards, self.own_only);
+        let cards = self.choose_cards(offer, most_unnamed)?;
         let own_only = self.own_only && cards.is_empty();
         let cpus = self.available(room[CPUS], own.cpus, lent.cpus, own_only);
         let take = node.take(request, &cards);
@@ -241,12 +239,10 @@ impl<'a> PlacementRequest<'a> {
 /// Looks only at amounts. Limits, owners, and whom the node is closed to are left out.
 pub(crate) fn might_fit(request: &Request, node: &Node, room: &Amounts) -> bool {
     let has = |slot: usize, wanted: u64| room.0[slot].max(0) as u64 >= wanted;
+    let has_gres = |name, count: u32| node.gres_slot(name).is_some_and(|at| has(at, count.into()));
     has(CPUS, request.cpus.into())
         && has(MEM, request.host_memory().map_or(0, |size| size.0))
-        && request
-            .gres
-            .iter()
-            .all(|(name, &count)| node.gres_slot(name).is_some_and(|slot| has(slot, count.into())))
+        && request.gres.iter().all(|(name, &count)| has_gres(name, count))
         && (request.gpus == 0
             || cards_in(node, room, request.share, |card| node.cards[card].info.suits(request))
                 >= i64::from(request.min_gpus_per_node()))
@@ -259,18 +255,12 @@ pub(crate) fn cards_in(
     with_shared: bool,
     suits: impl Fn(usize) -> bool,
 ) -> i64 {
-    let whole = node
-        .first_of_each_class
-        .iter()
-        .map(|&card| (card, node.free_cards(room, node.cards[card].class)));
-    let whole: i64 =
-        whole.filter(|&(card, stock)| stock > 0 && suits(card)).map(|(_, stock)| stock).sum();
-    whole
-        + if with_shared {
-            node.open_cards(room).filter(|&card| suits(card)).count() as i64
-        } else {
-            0
-        }
+    let free = |&card: &usize| (card, node.free_cards(room, node.cards[card].class));
+    let classes = node.first_of_each_class.iter().map(free);
+    let suitable = classes.filter(|&(card, free)| free > 0 && suits(card));
+    let whole: i64 = suitable.map(|(_, free)| free).sum();
+    let shared = || node.open_cards(room).filter(|&card| suits(card)).count() as i64;
+    if with_shared { whole + shared() } else { whole }
 }
 
 pub(crate) fn has_features(node: &Node, request: &Request) -> bool {

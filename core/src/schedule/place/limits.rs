@@ -63,21 +63,24 @@ impl Cap<'_> {
 
 impl LimitUsage {
     pub fn of_running(config: &Config, nodes: &[Node]) -> LimitUsage {
+        let running =
+            nodes.iter().flat_map(|node| node.holdings.values().map(move |held| (node, held)));
+        LimitUsage::of(config, running)
+    }
+
+    pub fn of<'h>(config: &Config, all: impl Iterator<Item = (&'h Node, &'h Holding)>) -> Self {
         let mut usage = LimitUsage::default();
         if !config.limits.is_empty() {
-            for node in nodes {
-                for held in node.holdings.values() {
-                    usage.add(config, node, held);
-                }
+            for (node, held) in all {
+                usage.add(config, node, held);
             }
         }
         usage
     }
 
     pub fn add(&mut self, config: &Config, node: &Node, held: &Holding) {
-        for (at, limit) in
-            config.limits.iter().enumerate().filter(|(_, limit)| limit.per != Per::Job)
-        {
+        let limits = config.limits.iter().enumerate();
+        for (at, limit) in limits.filter(|(_, limit)| limit.per != Per::Job) {
             let used = self.0.entry((at, whose(limit, &held.spec.user))).or_default();
             *used = used.saturating_add(share_of(config, limit, node, held));
         }
@@ -103,18 +106,6 @@ impl LimitUsage {
         Ok(placement)
     }
 
-    /// Whether the job may have these cards.
-    pub fn admits(
-        &self,
-        config: &Config,
-        placement: &PlacementRequest,
-        cards: &[&CardInfo],
-    ) -> bool {
-        self.apply(config, placement.clone()).is_ok_and(|placement| {
-            placement.caps.iter().all(|cap| cap.allows(cards.iter().copied()))
-        })
-    }
-
     pub fn breaches<'a>(
         &'a self,
         config: &'a Config,
@@ -135,12 +126,8 @@ impl LimitUsage {
         partition: &'a Partition,
     ) -> impl Iterator<Item = Breach> {
         config.limits_on(spec, partition).map(|(limit, max)| {
-            let used = self
-                .0
-                .get(&(limit, whose(&config.limits[limit], &spec.user)))
-                .copied()
-                .unwrap_or(0);
-            Breach { limit, used, max }
+            let key = (limit, whose(&config.limits[limit], &spec.user));
+            Breach { limit, used: self.0.get(&key).copied().unwrap_or(0), max }
         })
     }
 }
@@ -151,10 +138,7 @@ impl PlacementRequest<'_> {
         of_request(&limit.resource, self.request()).unwrap_or_else(|| {
             let idle = |at: usize| Offer::later(&nodes[at], &nodes[at].capacity);
             let parts = self.gather(nodes, |part| part.first_fit(nodes, idle).ok_or(()));
-            let cards = parts
-                .iter()
-                .flatten()
-                .flat_map(|(at, fit)| fit.cards.iter().map(|&card| &nodes[*at].cards[card].info));
+            let cards = parts.iter().flatten().flat_map(|(at, fit)| fit.infos(&nodes[*at]));
             of_cards(&limit.resource, self.request(), cards)
         })
     }
@@ -194,10 +178,8 @@ impl PlacementRequest<'_> {
 
 /// How much of the limit a running job uses on one of its nodes.
 pub(crate) fn share_of(config: &Config, limit: &Limit, node: &Node, held: &Holding) -> u64 {
-    if !config
-        .partition(&held.partition)
-        .is_some_and(|partition| config.counts_towards(limit, &held.spec, partition))
-    {
+    let partition = config.partition(&held.partition);
+    if !partition.is_some_and(|partition| config.counts_towards(limit, &held.spec, partition)) {
         return 0;
     }
     let cards = held.cards.iter().map(|&card| &node.cards[card].info);

@@ -46,12 +46,8 @@ impl Choice {
         offer: Offer,
     ) -> Option<Choice> {
         let fit = placement.try_fit(offer)?;
-        Some(Choice {
-            score: placement.score(snapshot.nodes, snapshot.offer(node), &fit),
-            node,
-            fit,
-            moved: None,
-        })
+        let score = placement.score(snapshot.nodes, snapshot.offer(node), &fit);
+        Some(Choice { score, node, fit, moved: None })
     }
 }
 

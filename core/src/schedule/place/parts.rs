@@ -57,7 +57,7 @@ impl<'a> PlacementRequest<'a> {
             let (at, fit) = part.node_and_fit();
             next.placed.push(nodes[at].name.clone());
             for cap in &mut next.caps {
-                cap.count(fit.cards.iter().map(|&card| &nodes[at].cards[card].info));
+                cap.count(fit.infos(&nodes[at]));
             }
             parts.push(part);
         }

@@ -24,7 +24,7 @@ impl PlacementRequest<'_> {
 
     fn pack_score(&self, offer: Offer, fit: &Fit) -> Score {
         let Offer { node, room: free, .. } = offer;
-        let sizes = fit.cards.iter().map(|&card| node.cards[card].info.vram.0 as i64);
+        let sizes = || fit.infos(node).map(|card| card.vram.0 as i64);
         let opened = fit.cards.iter().filter(|&&card| node.shared(free, card) <= 0).count() as i64;
         let gpus_left = node.gpus_in(free) - opened;
         let cpus_left = free[CPUS] - fit.take[CPUS];
@@ -36,8 +36,8 @@ impl PlacementRequest<'_> {
             i64::from(fit.borrowed) + i64::from(borrows_cpus),
             -i64::from(fit.owned),
             // Leave the large cards to the jobs that need them.
-            sizes.clone().max().unwrap_or(0),
-            sizes.sum(),
+            sizes().max().unwrap_or(0),
+            sizes().sum(),
             node.weight.into(),
             // Fill a shared card before opening another, and keep linked cards together.
             opened,

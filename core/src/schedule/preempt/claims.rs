@@ -24,17 +24,15 @@ impl<'a> Pass<'a> {
             let snapshot = &self.snapshot;
             let made = claim.made.unwrap_or(Time::NEVER);
             let goes = |held: &Holding| held.stopped.is_some_and(|since| since <= made);
-            if let Some(parts) =
-                self.claimed(job, claim, &snapshot.limit_usage, |at| snapshot.vacancy(at))
-            {
+            let now = |at| snapshot.vacancy(at);
+            let later = |at| snapshot.vacancy_without(at, goes);
+            if let Some(parts) = self.claimed(job, claim, &snapshot.limit_usage, now) {
                 self.order.count_start(&job.spec, false);
                 for (node, holding) in parts {
                     self.snapshot.start(node, holding);
                 }
             } else if let Some(parts) =
-                self.claimed(job, claim, &snapshot.limit_usage_without(goes), |at| {
-                    snapshot.vacancy_without(at, goes)
-                })
+                self.claimed(job, claim, &snapshot.limit_usage_without(goes), later)
             {
                 for (node, holding) in parts {
                     self.snapshot.claim(node, holding, made, claim.as_owner, None);

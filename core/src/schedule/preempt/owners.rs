@@ -118,10 +118,8 @@ impl<'a> Pass<'a> {
 
     fn own_and_free(&self, own: &PlacementRequest) -> Option<Assignment> {
         let fits = free_fits(&self.snapshot, own).into_iter();
-        Choice::best(
-            fits.filter_map(|choice| self.waiting.beside_owners(&self.snapshot, own, choice).ok()),
-        )
-        .map(Assignment::Free)
+        let allowed = |choice| self.waiting.beside_owners(&self.snapshot, own, choice).ok();
+        Choice::best(fits.filter_map(allowed)).map(Assignment::Free)
     }
 
     /// A guest on the owner's card may be all that fills a limit which they share.
@@ -133,19 +131,13 @@ impl<'a> Pass<'a> {
         config.partitions_of(&job.spec).find_map(|partition| {
             let own = PlacementRequest { own_only: true, ..self.without_limits(job, partition) };
             let admitted = |Preemption { node, fit, victims, .. }: &Preemption| {
-                let cards: Vec<_> = fit
-                    .cards
-                    .iter()
-                    .map(|&card| &self.snapshot.nodes[*node].cards[card].info)
-                    .collect();
                 let goes = |held: &Holding| self.snapshot.leaves_with(held, victims);
-                self.snapshot.limit_usage_without(goes).admits(config, &own, &cards)
+                let limited = self.snapshot.limit_usage_without(goes).apply(config, own.clone());
+                let node = &self.snapshot.nodes[*node];
+                limited.is_ok_and(|own| own.caps.iter().all(|cap| cap.allows(fit.infos(node))))
             };
-            let preemption = self
-                .reclaims(&own, &[])
-                .into_iter()
-                .filter(admitted)
-                .min_by_key(|preemption| preemption.cost)?;
+            let reclaims = self.reclaims(&own, &[]).into_iter();
+            let preemption = reclaims.filter(admitted).min_by_key(|one| one.cost)?;
             Some(Decision { placement: own, parts: vec![Assignment::Preempting(preemption)] })
         })
     }
@@ -155,27 +147,19 @@ impl<'a> Pass<'a> {
         placement: &PlacementRequest,
         spared: &[JobId],
     ) -> Option<Preemption> {
-        self.reclaims(&placement.only_own(), spared)
-            .into_iter()
-            .min_by_key(|preemption| preemption.cost)
+        self.reclaims(&placement.only_own(), spared).into_iter().min_by_key(|one| one.cost)
     }
 
     pub fn reclaims(&self, placement: &PlacementRequest, spared: &[JobId]) -> Vec<Preemption> {
-        let shares = self
-            .snapshot
-            .nodes
-            .iter()
-            .enumerate()
-            .flat_map(|(at, node)| placement.shares(node).map(move |share| (at, share)));
+        let nodes = self.snapshot.nodes.iter().enumerate();
+        let shares = nodes.flat_map(|(at, node)| placement.shares(node).map(move |nth| (at, nth)));
         let preemptions = shares.filter_map(|(node, share)| {
             victims::on_node(&self.snapshot, placement, node, PreemptionKind::Owner(share), spared)
         });
         let ready = self.snapshot.after_grace();
         let leaves_enough = |Preemption { node, fit, .. }: &Preemption| {
-            self.waiting
-                .owners
-                .rooms(&self.snapshot, placement, *node, ready)
-                .all(|(room, _)| self.snapshot.nodes[*node].covers(&room, &fit.take))
+            let mut rooms = self.waiting.owners.rooms(&self.snapshot, placement, *node, ready);
+            rooms.all(|(room, _)| self.snapshot.nodes[*node].covers(&room, &fit.take))
         };
         preemptions.filter(leaves_enough).collect()
     }
@@ -194,16 +178,12 @@ impl<'a> WaitingOwners<'a> {
             };
             snapshot.nodes.iter().any(fits)
         };
+        let mut own = placements.into_iter().map(|one| PlacementRequest { own_only: true, ..one });
         if !self.has_one_of(snapshot, &turn.job.spec)
-            && let Some(placement) = placements
-                .into_iter()
-                .map(|placement| PlacementRequest { own_only: true, ..placement })
-                .find(fits_share)
+            && let Some(placement) = own.find(fits_share)
         {
-            self.all.push((
-                WaitingJob::new(turn.id(), turn.job, placement, turn.job.placed),
-                RefCell::default(),
-            ));
+            let waiter = WaitingJob::new(turn.id(), turn.job, placement, turn.job.placed);
+            self.all.push((waiter, RefCell::default()));
         }
     }
 
@@ -244,10 +224,8 @@ impl<'a> WaitingOwners<'a> {
                 _ if is_guest && least_run == Span::ZERO => return None,
                 Length { limit, likely } if is_guest => {
                     let stay = Span(least_run.0 + settings.grace.0);
-                    Length {
-                        limit: limit.into_iter().chain([stay]).min(),
-                        likely: likely.min(stay),
-                    }
+                    let limit = limit.map_or(stay, |limit| limit.min(stay));
+                    Length { limit: Some(limit), likely: likely.min(stay) }
                 }
                 _ if settings.backfill == Backfill::None => Length::of_limit(None),
                 length => length,

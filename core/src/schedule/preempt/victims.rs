@@ -1,6 +1,8 @@
 //! Choosing whom to stop so that a job can start: as few as will do, with the least work lost,
 //! and nobody unless the job then fits.
 
+use core::cmp::Reverse;
+
 use crate::cluster::amounts::{Amounts, CPUS, FIRST_GRES, MEM};
 use crate::cluster::{Holding, ShareUsage};
 use crate::job::{JobId, Spec};
@@ -91,7 +93,7 @@ pub(crate) fn on_node(
         return None;
     }
     search.count_on(&leaving);
-    candidates.sort_by_key(|held| (search.harm(&[held]), core::cmp::Reverse(held.job)));
+    candidates.sort_by_key(|held| (search.harm(&[held]), Reverse(held.job)));
     // With nobody leaving, a fit without victims is a plain start that something else forbids.
     let least = usize::from(leaving.is_empty());
     if search.fit(&candidates).is_none() || (least > 0 && search.fit(&[]).is_some()) {
@@ -106,14 +108,13 @@ pub(crate) fn is_open_after_grace(
     placement: &PlacementRequest,
     node: usize,
 ) -> bool {
-    placement
-        .fit(Offer::idle(&snapshot.nodes[node], snapshot.now + snapshot.config.scheduler.grace))
-        .is_ok()
+    let start = snapshot.now + snapshot.config.scheduler.grace;
+    placement.fit(Offer::idle(&snapshot.nodes[node], start)).is_ok()
 }
 
 /// Whether a job could reclaim from `placement` on this node. As a victim, it would come back to do so.
 /// An owner of any card may reclaim even from a job that borrows nothing, if its share is unused or
-/// has a tenant that is leaving or among the `others` to be stopped.
+/// is used by a job that is leaving or among the `others` to be stopped.
 pub(crate) fn could_reclaim_from(
     snapshot: &PassSnapshot,
     job: &Spec,
@@ -123,11 +124,11 @@ pub(crate) fn could_reclaim_from(
 ) -> bool {
     let Offer { node, unused, .. } = snapshot.offer(at);
     let comes_free = |share: usize| {
-        let tenants = &snapshot.share_usages[at].tenants;
+        let owners = &snapshot.share_usages[at].tenants;
         node.allowances[share].any_cards > 0
             && snapshot.holdings(at).any(|held| {
                 !held.cards.is_empty()
-                    && tenants.get(&held.job).is_some_and(|tenant| tenant.share == share)
+                    && owners.get(&held.job).is_some_and(|owner| owner.share == share)
                     && snapshot.leaves_with(held, others)
             })
     };
@@ -142,30 +143,19 @@ pub(crate) fn could_reclaim_from(
 impl<'a> VictimSearch<'a> {
     /// Whether the preemptor has any right to what a running job holds.
     fn may_take_from(&self, held: &Holding) -> bool {
-        let config = self.snapshot.config;
-        let node = &self.snapshot.nodes[self.node];
-        let tenant = self.snapshot.share_usages[self.node].tenants.get(&held.job);
+        let &VictimSearch { snapshot, placement, .. } = self;
+        let config = snapshot.config;
+        let node = &snapshot.nodes[self.node];
+        let as_owner = snapshot.share_usages[self.node].tenants.get(&held.job);
         match self.kind {
             PreemptionKind::Class => {
-                let outranked = |theirs| {
-                    config.preempts(
-                        (self.placement.spec, self.placement.partition),
-                        (&held.spec, theirs),
-                    )
-                };
+                let own = (&**placement.spec, placement.partition);
+                let outranked = |theirs| config.preempts(own, (&held.spec, theirs));
                 // A job across nodes is stopped on all, so its share of any one protects it.
-                let is_tenant_of =
-                    |share_usage: &ShareUsage| share_usage.tenants.contains_key(&held.job);
-                tenant.is_none()
-                    && (held.spec.request.nodes == 1
-                        || !self.snapshot.share_usages.iter().any(is_tenant_of))
-                    && !could_reclaim_from(
-                        self.snapshot,
-                        &held.spec,
-                        self.placement,
-                        self.node,
-                        &[],
-                    )
+                let protects = |usage: &ShareUsage| usage.tenants.contains_key(&held.job);
+                as_owner.is_none()
+                    && (held.spec.request.nodes == 1 || !snapshot.share_usages.iter().any(protects))
+                    && !could_reclaim_from(snapshot, &held.spec, placement, self.node, &[])
                     && !held.put_first
                     && config.partition(&held.partition).is_some_and(outranked)
             }
@@ -173,9 +163,8 @@ impl<'a> VictimSearch<'a> {
                 let on_its_card =
                     held.cards.iter().any(|&card| node.cards[card].owner == Some(share));
                 let borrows = on_its_card
-                    || tenant.is_none_or(|tenant| {
-                        tenant.overdrawn && self.within_share && self.placement.own_only
-                    });
+                    || as_owner
+                        .is_none_or(|job| job.overdrawn && self.within_share && placement.own_only);
                 // A job of its own account is no victim, but is worth waiting for if it is leaving.
                 let is_guest = self.snapshot.is_guest(&held.spec, &node.shares[share]);
                 if is_guest { borrows } else { self.snapshot.is_leaving(held) }
@@ -244,7 +233,8 @@ impl<'a> VictimSearch<'a> {
             self.snapshot.claims_on(self.node).any(|claim| claim.holding.cards.contains(&at))
         };
         for held in victims {
-            let mut back = node.take(&held.spec.request, &[]);
+            let request = &held.spec.request;
+            let mut back = node.take(request, &[]);
             back[MEM] = held.take[MEM];
             if self.kind != PreemptionKind::Class {
                 back[FIRST_GRES..].fill(0);
@@ -259,9 +249,7 @@ impl<'a> VictimSearch<'a> {
                     PreemptionKind::Class => true,
                 };
                 if is_entitled && card.set_aside.is_none() && !claimed(at) {
-                    let mut of_card = node
-                        .take(&held.spec.request, &[at])
-                        .less(&node.take(&held.spec.request, &[]));
+                    let mut of_card = node.take(request, &[at]).less(&node.take(request, &[]));
                     of_card[MEM] = 0;
                     room += &of_card;
                     taken[at] = false;
@@ -306,10 +294,7 @@ impl<'a> VictimSearch<'a> {
         let (mut room, mut taken) = self.freed(victims);
         for held in victims.iter().filter(|held| held.spec.requeueable) {
             let Some(partition) = config.partition(&held.partition) else { continue };
-            let own = PlacementRequest {
-                own_only: true,
-                ..PlacementRequest::new(config, &held.spec, partition)
-            };
+            let own = PlacementRequest::new(config, &held.spec, partition).only_own();
             let back = own.fit(Offer { room: &room, taken: Some(&taken), ..offer }).ok();
             if let Some(back) = back.filter(|back| back.owned > 0 && !own.spans_nodes()) {
                 room -= &back.take;
@@ -351,13 +336,8 @@ impl<'a> VictimSearch<'a> {
         }
         let score = self.placement.score(self.snapshot.nodes, self.snapshot.offer(self.node), &fit);
         let cost = Cost { harm: self.harm(victims), score };
-        Some(Preemption {
-            kind: self.kind,
-            node: self.node,
-            fit,
-            victims: victims.iter().map(|held| held.job).collect(),
-            cost,
-        })
+        let victims = victims.iter().map(|held| held.job).collect();
+        Some(Preemption { kind: self.kind, node: self.node, fit, victims, cost })
     }
 
     /// Tries every set of each size in turn, for as long as that is cheap.
@@ -368,10 +348,7 @@ impl<'a> VictimSearch<'a> {
             let mut best: Option<Preemption> = None;
             loop {
                 let victims: Vec<&Holding> = set.iter().map(|&at| candidates[at]).collect();
-                best = best
-                    .into_iter()
-                    .chain(self.preemption(&victims))
-                    .min_by_key(|found| found.cost);
+                best = best.into_iter().chain(self.preemption(&victims)).min_by_key(|one| one.cost);
                 tried += 1;
                 if tried >= MAX_SETS {
                     return best.or_else(|| self.good_set(candidates));
@@ -391,9 +368,7 @@ impl<'a> VictimSearch<'a> {
     /// first, so that few remain.
     fn good_set(&self, candidates: &[&Holding]) -> Option<Preemption> {
         let (mut victims, mut order) = (candidates.to_vec(), candidates.to_vec());
-        order.sort_by_key(|held| {
-            (held.take[CPUS], held.take[MEM], core::cmp::Reverse(self.harm(&[held])))
-        });
+        order.sort_by_key(|held| (held.take[CPUS], held.take[MEM], Reverse(self.harm(&[held]))));
         for spared in order {
             let others: Vec<&Holding> =
                 victims.iter().copied().filter(|held| held.job != spared.job).collect();

@@ -24,10 +24,7 @@ pub(crate) struct LimitNeeds<'a> {
 }
 
 impl<'a> LimitNeeds<'a> {
-    pub fn of(
-        snapshot: &PassSnapshot,
-        WaitingJob { placement, .. }: &WaitingJob<'a>,
-    ) -> LimitNeeds<'a> {
+    pub fn of(snapshot: &PassSnapshot, WaitingJob { placement, .. }: &WaitingJob<'a>) -> Self {
         let limits = snapshot.config.limits_on(placement.spec, placement.partition);
         let shared = limits.filter(|&(limit, _)| {
             snapshot.predictor.is_some()
@@ -61,10 +58,9 @@ impl<'a> LimitNeeds<'a> {
         snapshot: &'b PassSnapshot,
         limit: usize,
     ) -> impl Iterator<Item = (&'b Holding, u64)> {
-        snapshot
-            .all()
-            .map(move |(at, held)| (held, self.share(snapshot, limit, at, held)))
-            .filter(|&(_, used)| used > 0)
+        let each =
+            snapshot.all().map(move |(at, held)| (held, self.share(snapshot, limit, at, held)));
+        each.filter(|&(_, used)| used > 0)
     }
 
     fn share(&self, snapshot: &PassSnapshot, limit: usize, at: usize, held: &Holding) -> u64 {
@@ -102,12 +98,12 @@ impl<'a> LimitNeeds<'a> {
             |start: Start| start.lets_overtake(snapshot.now, Span::ZERO, length, short_job);
         let Start::At(at) = start else { return overtakes(start) };
         let waits_for_nodes = at > self.met_at(snapshot, |held| snapshot.end_of(held));
-        let predicted_wait = if waits_for_nodes {
+        let wait = if waits_for_nodes {
             PredictedWait { likely: at - snapshot.now, trusted: at - snapshot.now }
         } else {
             self.predicted_wait(snapshot, since)
         };
-        overtakes(start) || (length.limit.is_none() && overtakes(Start::Predicted(predicted_wait)))
+        overtakes(start) || (length.limit.is_none() && overtakes(Start::Predicted(wait)))
     }
 
     /// The first limit of which a job with these parts would leave too little at `start`.
@@ -123,8 +119,8 @@ impl<'a> LimitNeeds<'a> {
         }
         let stays = |held: &Holding| match start {
             Start::At(at) => snapshot.end_of(held) > at,
-            Start::Predicted(predicted_wait) => {
-                !predicted_wait.is_gone(held, snapshot.likely_end(held) - snapshot.now, since)
+            Start::Predicted(wait) => {
+                !wait.is_gone(held, snapshot.likely_end(held) - snapshot.now, since)
             }
             Start::Unknown => true,
         };
@@ -152,10 +148,8 @@ impl<'a> Pass<'a> {
         let parts: Vec<(usize, Holding)> =
             parts.iter().map(OnNode::node_and_fit).enumerate().map(held).collect();
         let config = self.inputs.config;
-        let shared: Vec<&Limit> = config
-            .limits_on(placement.spec, placement.partition)
-            .map(|(at, _)| &config.limits[at])
-            .collect();
+        let limits = config.limits_on(placement.spec, placement.partition);
+        let shared: Vec<&Limit> = limits.map(|(at, _)| &config.limits[at]).collect();
         let is_rival =
             |other: &Spec| shared.iter().any(|limit| counts_against(limit, placement.spec, other));
         let conflict_with = |snapshot: &PassSnapshot, waiter: &WaitingJob, start: Option<Start>| {
@@ -176,11 +170,8 @@ impl<'a> Pass<'a> {
             on_nodes.iter().all(|waiter| waiter.id != job.id) && self.check_gates(job, 0).is_ok()
         });
         others.find_map(|job| {
-            conflict_with(
-                &self.snapshot,
-                &WaitingJob::new(job.id, job, self.placement_when_idle(job)?, job.placed),
-                None,
-            )
+            let waiter = WaitingJob::new(job.id, job, self.placement_when_idle(job)?, job.placed);
+            conflict_with(&self.snapshot, &waiter, None)
         })
     }
 }

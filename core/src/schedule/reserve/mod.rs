@@ -45,12 +45,7 @@ pub(crate) struct WaitingJob<'a> {
 
 impl<'a> WaitingJob<'a> {
     /// A job without a kept turn.
-    pub fn new(
-        id: JobId,
-        job: &'a Job,
-        placement: PlacementRequest<'a>,
-        since: Time,
-    ) -> WaitingJob<'a> {
+    pub fn new(id: JobId, job: &'a Job, placement: PlacementRequest<'a>, since: Time) -> Self {
         WaitingJob { id, job, placement, since, nodes: &[], has_kept_turn: false }
     }
 
@@ -122,9 +117,8 @@ impl<'a> WaitingJobs<'a> {
     }
 
     pub fn might_reserve(&self, snapshot: &PassSnapshot, request: &Request) -> bool {
-        self.open_nodes
-            .iter()
-            .any(|&at| might_fit(request, &snapshot.nodes[at], &snapshot.nodes[at].capacity))
+        let mut nodes = self.open_nodes.iter().map(|&at| &snapshot.nodes[at]);
+        nodes.any(|node| might_fit(request, node, &node.capacity))
     }
 
     /// Keeps the shapes for which the waiting jobs might leave room, and the open nodes that some
@@ -214,15 +208,13 @@ impl<'a> WaitingJobs<'a> {
             return Err(why_no_fit(snapshot, placement));
         }
         // The job has room, so if one part finds no node, the room left to it is another job's.
-        let behind = self
-            .all
-            .first()
-            .map(|first| Wait::Priority { behind: first.id, start: Some(Start::Unknown) });
+        let behind = self.all.first().map_or(Wait::Resources, |first| Wait::Priority {
+            behind: first.id,
+            start: Some(Start::Unknown),
+        });
         placement.gather(snapshot.nodes, |part| {
             self.place_part(snapshot, part).map_err(|wait| match wait {
-                Wait::Resources | Wait::Unavailable if placement.spans_nodes() => {
-                    behind.unwrap_or(Wait::Resources)
-                }
+                Wait::Resources | Wait::Unavailable if placement.spans_nodes() => behind,
                 wait => wait,
             })
         })
@@ -237,13 +229,9 @@ impl<'a> WaitingJobs<'a> {
         let mut fits = free_fits(snapshot, placement);
         if !snapshot.config.owners.is_empty() {
             let left = fits.into_iter().filter_map(|choice| {
-                match self.beside_owners(snapshot, placement, choice) {
-                    Ok(choice) => Some(choice),
-                    Err(wait) => {
-                        owed = Some(wait);
-                        None
-                    }
-                }
+                let choice = self.beside_owners(snapshot, placement, choice);
+                owed = choice.as_ref().err().copied().or(owed);
+                choice.ok()
             });
             fits = left.collect();
         }
@@ -253,12 +241,9 @@ impl<'a> WaitingJobs<'a> {
         }
         let first = self.all[0].id;
         if self.backfill == Backfill::None {
-            let behind = fits
-                .iter()
-                .find_map(|choice| self.first_for(snapshot, choice.node))
-                .unwrap_or(first);
-            let open =
-                fits.into_iter().filter(|choice| self.first_for(snapshot, choice.node).is_none());
+            let closed_by = |choice: &Choice| self.first_for(snapshot, choice.node);
+            let behind = fits.iter().find_map(closed_by).unwrap_or(first);
+            let open = fits.into_iter().filter(|choice| closed_by(choice).is_none());
             return Choice::best(open).ok_or(Wait::Priority { behind, start: None });
         }
         let now = snapshot.now;
@@ -357,10 +342,8 @@ impl<'a> WaitingJobs<'a> {
 
     /// Without backfill, a waiting job closes every node of its partition.
     fn first_for(&self, snapshot: &PassSnapshot, node: usize) -> Option<JobId> {
-        self.all
-            .iter()
-            .find(|waiter| waiter.placement.partition.has_node(&snapshot.nodes[node].name))
-            .map(|waiter| waiter.id)
+        let name = &snapshot.nodes[node].name;
+        self.all.iter().find(|one| one.placement.partition.has_node(name)).map(|one| one.id)
     }
 
     fn plan(&mut self, snapshot: &PassSnapshot) -> &Plan<'a> {

@@ -73,8 +73,8 @@ impl Start {
         let is_short = length.limit.is_some_and(|limit| limit <= short_job);
         match self {
             Start::At(at) => (now + delay).after_limit(length.limit) <= at,
-            Start::Predicted(predicted_wait) => {
-                is_short || delay.0.saturating_add(length.likely.0) <= predicted_wait.longest().0
+            Start::Predicted(wait) => {
+                is_short || delay.0.saturating_add(length.likely.0) <= wait.longest().0
             }
             Start::Unknown => is_short,
         }
@@ -106,25 +106,14 @@ impl<'a> Plan<'a> {
         let placement = &waiter.placement;
         let needs = LimitNeeds::of(snapshot, waiter);
         let length = snapshot.length(placement.spec);
-        let known = self.earliest(
-            snapshot,
-            placement,
-            length,
-            needs.met_at(snapshot, |held| snapshot.end_of(held)),
-        );
-        let found = match known {
+        let from = needs.met_at(snapshot, |held| snapshot.end_of(held));
+        let found = match self.earliest(snapshot, placement, length, from) {
             Some((at, node_fits)) => Some((Start::At(at), Vec::new(), node_fits)),
             None if snapshot.predictor.is_some() => {
                 let cap = |node: usize, room: &mut Amounts| self.cap(room, node, self.now, length);
-                predicted::reserve(snapshot, waiter, &needs, early_end, cap).map(
-                    |(predicted_wait, rooms, node_fits)| {
-                        (Start::Predicted(predicted_wait), rooms, node_fits)
-                    },
-                )
+                predicted::reserve(snapshot, waiter, &needs, early_end, cap)
             }
-            None => self
-                .eventually(snapshot, placement, waiter.job.placed)
-                .map(|(rooms, node_fits)| (Start::Unknown, rooms, node_fits)),
+            None => self.eventually(snapshot, placement, waiter.job.placed),
         };
         let Some((start, rooms, node_fits)) = found else { return };
         debug_assert_eq!(node_fits.len(), placement.request().nodes as usize);
@@ -134,13 +123,8 @@ impl<'a> Plan<'a> {
                 self.timelines[*node].hold(at, at.after_limit(length.limit), &fit.take);
             }
         }
-        self.reservations.push(Reservation {
-            id: waiter.id,
-            placement: placement.clone(),
-            start,
-            rooms,
-            node_fits,
-        });
+        let placement = placement.clone();
+        self.reservations.push(Reservation { id: waiter.id, placement, start, rooms, node_fits });
     }
 
     /// What a job may take of a node from `start` on without touching any reservation.
@@ -240,14 +224,10 @@ impl<'a> Plan<'a> {
         moved: Option<Vec<NodeFit>>,
     ) {
         self.timelines[node].hold(self.now, held.end, &held.take);
+        let length = || snapshot.length(&held.spec);
         for Reservation { start, rooms, .. } in &mut self.reservations {
             if let Some(room) = rooms.get_mut(node)
-                && !start.lets_overtake(
-                    self.now,
-                    Span::ZERO,
-                    snapshot.length(&held.spec),
-                    self.short_job,
-                )
+                && !start.lets_overtake(self.now, Span::ZERO, length(), self.short_job)
             {
                 *room -= &held.take;
             }
@@ -281,17 +261,13 @@ impl<'a> Plan<'a> {
     }
 
     pub fn reserved(&self) -> Vec<Reserved> {
-        let each =
-            self.reservations.iter().flat_map(|Reservation { id, start, node_fits, .. }| {
-                node_fits.iter().map(|(node, fit)| Reserved {
-                    job: *id,
-                    node: *node,
-                    take: fit.take.clone(),
-                    cards: Vec::new(),
-                    start: *start,
-                })
-            });
-        each.collect()
+        let mut all = Vec::new();
+        for &Reservation { id: job, start, ref node_fits, .. } in &self.reservations {
+            for &(node, ref fit) in node_fits {
+                all.push(Reserved { job, node, take: fit.take.clone(), cards: Vec::new(), start });
+            }
+        }
+        all
     }
 
     /// The first start from `from` on that time limits guarantee.
@@ -314,12 +290,8 @@ impl<'a> Plan<'a> {
             if may_close { i64::MIN } else { placement.request().cpus.into() }
         };
         let node_fits_at = |time: Time| {
-            Some((
-                time,
-                best_node_fits(snapshot, placement, Some(time), |node| {
-                    self.room(node, time, length)
-                })?,
-            ))
+            let room = |node| self.room(node, time, length);
+            Some((time, best_node_fits(snapshot, placement, Some(time), room)?))
         };
         if from == Time::NEVER {
             return None;
@@ -330,26 +302,15 @@ impl<'a> Plan<'a> {
             return times.into_iter().find_map(node_fits_at);
         }
         let mut earliest = Time::NEVER;
-        for (at, node) in snapshot
-            .nodes
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| placement.fits_in(node, &node.capacity))
-        {
+        let nodes = snapshot.nodes.iter().enumerate();
+        for (at, node) in nodes.filter(|(_, node)| placement.fits_in(node, &node.capacity)) {
             let fits = |&time: &Time| {
-                placement
-                    .try_fit(Offer {
-                        room: &self.room(at, time, length),
-                        taken: None,
-                        start: Some(time),
-                        ..snapshot.offer(at)
-                    })
-                    .is_some()
+                let room = &self.room(at, time, length);
+                let offer = Offer { room, taken: None, start: Some(time), ..snapshot.offer(at) };
+                placement.try_fit(offer).is_some()
             };
-            earliest = openings(at, least_cpus(node))
-                .take_while(|&time| time < earliest)
-                .find(fits)
-                .unwrap_or(earliest);
+            let mut sooner = openings(at, least_cpus(node)).take_while(move |&at| at < earliest);
+            earliest = sooner.find(fits).unwrap_or(earliest);
         }
         Some(earliest).filter(|&time| time < Time::NEVER).and_then(node_fits_at)
     }
@@ -360,7 +321,9 @@ impl<'a> Plan<'a> {
         snapshot: &PassSnapshot,
         placement: &PlacementRequest,
         submit: Time,
-    ) -> Option<(Vec<Amounts>, Vec<NodeFit>)> {
+    ) -> Option<(Start, Vec<Amounts>, Vec<NodeFit>)> {
+        let fits_in =
+            |rooms: &[Amounts]| best_node_fits(snapshot, placement, None, |at| rooms[at].clone());
         let mut rooms: Vec<Amounts> = snapshot.nodes.iter().map(|n| n.capacity.clone()).collect();
         let mut overtakers = Vec::new();
         for (node, room) in rooms.iter_mut().enumerate() {
@@ -379,20 +342,16 @@ impl<'a> Plan<'a> {
             for (node, fit) in &before.node_fits {
                 beside[*node] -= &fit.take;
             }
-            if let Some(node_fits) =
-                best_node_fits(snapshot, placement, None, |node| beside[node].clone())
-            {
-                return Some((beside, node_fits));
+            if let Some(node_fits) = fits_in(&beside) {
+                return Some((Start::Unknown, beside, node_fits));
             }
         }
         // Jobs may have overtaken this job before it came to the front. It waits for the oldest of
         // those.
         overtakers.sort_by_key(|(_, held)| core::cmp::Reverse((held.start, held.job)));
         loop {
-            if let Some(node_fits) =
-                best_node_fits(snapshot, placement, None, |node| rooms[node].clone())
-            {
-                return Some((rooms, node_fits));
+            if let Some(node_fits) = fits_in(&rooms) {
+                return Some((Start::Unknown, rooms, node_fits));
             }
             let (node, held) = overtakers.pop()?;
             rooms[node] += &held.take;
@@ -417,12 +376,9 @@ pub(crate) fn best_node_fits(
     let best = |part: &PlacementRequest| {
         let fits = snapshot.nodes.iter().enumerate().filter_map(|(at, node)| {
             let room = room_on(at);
-            let idle = Offer { room: &room, ..Offer::idle(node, start.unwrap_or(Time::NEVER)) };
-            let offer = if start.is_some() {
-                Offer { unused: snapshot.offer(at).unused, ..idle }
-            } else {
-                idle
-            };
+            let idle = Offer::idle(node, start.unwrap_or(Time::NEVER));
+            let unused = if start.is_some() { snapshot.offer(at).unused } else { idle.unused };
+            let offer = Offer { room: &room, unused, ..idle };
             let fit = part.try_fit(offer)?;
             Some((part.score(snapshot.nodes, offer, &fit), at, fit))
         });

@@ -9,7 +9,7 @@
 
 use super::WaitingJob;
 use super::limits::LimitNeeds;
-use super::plan::{EarlyEnd, NodeFit, best_node_fits};
+use super::plan::{EarlyEnd, NodeFit, Start, best_node_fits};
 use super::timeline::Timeline;
 use crate::cluster::Holding;
 use crate::cluster::amounts::{Amounts, CPUS};
@@ -63,7 +63,7 @@ impl PassSnapshot<'_> {
     }
 }
 
-/// The wait, what each node will have free at its end, and where the job goes. `cap` lowers a
+/// The start, what each node will have free by then, and where the job goes. `cap` lowers a
 /// node's room to what earlier reservations leave.
 pub(crate) fn reserve(
     snapshot: &PassSnapshot,
@@ -71,7 +71,7 @@ pub(crate) fn reserve(
     needs: &LimitNeeds,
     early_end: EarlyEnd,
     cap: impl Fn(usize, &mut Amounts),
-) -> Option<(PredictedWait, Vec<Amounts>, Vec<NodeFit>)> {
+) -> Option<(Start, Vec<Amounts>, Vec<NodeFit>)> {
     let placement = &waiter.placement;
     let since = waiter.since;
     let nodes = 0..snapshot.nodes.len();
@@ -91,15 +91,13 @@ pub(crate) fn reserve(
         let each = node_fits.iter().map(|&(at, _)| timeline(at, &trusted_end));
         let trusted = first_fit(snapshot, placement, &each.collect::<Vec<_>>(), trusted_from, &cap);
         let trusted = trusted.map_or(likely, |(at, _)| at.min(likely));
-        Some((
-            PredictedWait { likely: likely - snapshot.now, trusted: trusted - snapshot.now },
-            node_fits,
-        ))
+        let wait = PredictedWait { likely: likely - snapshot.now, trusted: trusted - snapshot.now };
+        Some((wait, node_fits))
     };
     let mut kept = nodes.clone().filter(|&at| waiter.nodes.contains(&snapshot.nodes[at].name));
     // A move wastes the room that has accumulated. None is made while only jobs that have just
     // overtaken are in the way.
-    let (predicted_wait, node_fits) = match plan_among(&mut kept) {
+    let (wait, node_fits) = match plan_among(&mut kept) {
         Some(here) if here.0.trusted <= Span(1) || snapshot.nodes.len() == 1 => here,
         Some(here) => {
             let is_worth_it = |(there, node_fits): &(PredictedWait, Vec<NodeFit>)| {
@@ -118,16 +116,16 @@ pub(crate) fn reserve(
     };
     let room = |at: usize| {
         let node = &snapshot.nodes[at];
-        let mut room = snapshot.nodes[at].capacity.clone();
+        let mut room = node.capacity.clone();
         for held in snapshot.all_on(at) {
             let left = snapshot.likely_end(held).min(early_end(node, held)) - snapshot.now;
-            if !predicted_wait.is_gone(held, left, since) {
+            if !wait.is_gone(held, left, since) {
                 room -= &held.take;
             }
         }
         room
     };
-    Some((predicted_wait, nodes.map(room).collect(), node_fits))
+    Some((Start::Predicted(wait), nodes.map(room).collect(), node_fits))
 }
 
 /// The first time from `from` on at which the job fits these nodes.

@@ -16,7 +16,7 @@ use crate::units::Time;
 use queues::Queues;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct JobTable {
+pub(crate) struct JobRecords {
     /// Boxed, since ids rise and so leave the tree's nodes half empty.
     live: BTreeMap<JobId, Box<Job>>,
     queues: Queues,
@@ -64,9 +64,9 @@ pub(super) fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, present: bool) {
     }
 }
 
-impl JobTable {
-    pub fn restore(cluster: Cluster, live: impl IntoIterator<Item = Job>) -> JobTable {
-        let mut jobs = JobTable {
+impl JobRecords {
+    pub fn restore(cluster: Cluster, live: impl IntoIterator<Item = Job>) -> JobRecords {
+        let mut jobs = JobRecords {
             live: BTreeMap::new(),
             queues: Queues::default(),
             mix: RequestMix::default(),
@@ -353,10 +353,7 @@ pub(crate) fn records_between(
     first: JobId,
     last: JobId,
 ) -> impl DoubleEndedIterator<Item = &Job> {
-    let before = records
-        .range(..first)
-        .next_back()
-        .map(|(_, job)| &**job)
-        .filter(|job| job.last_id() >= first);
+    let before = records.range(..first).next_back().map(|(_, job)| &**job);
+    let before = before.filter(|job| job.last_id() >= first);
     before.into_iter().chain(records.range(first..=last).map(|(_, job)| &**job))
 }

@@ -4,6 +4,7 @@
 //! in the order of their heads, and counted by shape. So a pass opens only those whose turn comes.
 
 use alloc::collections::btree_map::Entry;
+use alloc::collections::btree_set;
 
 use super::set;
 use crate::job::{Job, JobId, Promotion, Request, Spec, Status};
@@ -69,6 +70,7 @@ impl QueueKey {
             && job.not_before.is_none()
             && job.awaits.conditions.is_empty();
         let spec = &job.spec;
+        let keeps_off = |node: &&Name| spec.needs_very_folder_on(node);
         eligible.then(|| QueueKey {
             group: Group {
                 user: spec.user.clone(),
@@ -77,19 +79,11 @@ impl QueueKey {
                 qos: spec.qos.clone(),
                 promotion: job.promotion.clone(),
             },
-            shape: Arc::new(Shape {
-                request: spec.request.clone(),
-                partitions: spec.partitions.clone(),
-            }),
+            shape: Arc::new(Shape::of(spec)),
             requeueable: spec.requeueable,
             from_untrusted: spec.from_untrusted,
             passed_over: spec.passed_over.clone(),
-            lacking_folder: spec
-                .lacking_folder
-                .iter()
-                .filter(|node| spec.needs_very_folder_on(node))
-                .cloned()
-                .collect(),
+            lacking_folder: spec.lacking_folder.iter().filter(keeps_off).cloned().collect(),
             throttled_array: job.task.and_then(|task| task.throttle.map(|_| task.array)),
             singleton: job.awaits.singleton.then(|| spec.name.clone()),
         })
@@ -102,6 +96,12 @@ impl QueueKey {
             && (self.requeueable, self.from_untrusted) == (other.requeueable, other.from_untrusted)
             && (&self.passed_over, &self.lacking_folder)
                 == (&other.passed_over, &other.lacking_folder)
+    }
+}
+
+impl Shape {
+    fn of(spec: &Spec) -> Shape {
+        Shape { request: spec.request.clone(), partitions: spec.partitions.clone() }
     }
 }
 
@@ -165,7 +165,7 @@ impl Queues {
 
     /// The job's request, as a queue holds it if one does.
     pub fn known_request(&self, spec: &Spec) -> Arc<Request> {
-        let shape = Shape { request: spec.request.clone(), partitions: spec.partitions.clone() };
+        let shape = Shape::of(spec);
         self.shapes.get_key_value(&shape).map_or(&shape, |(known, _)| known).request.clone()
     }
 
@@ -190,10 +190,7 @@ impl Queues {
         self.all.get(key).into_iter().flat_map(Queue::records)
     }
 
-    pub fn behind_head(
-        &self,
-        key: &QueueKey,
-    ) -> alloc::collections::btree_set::Iter<'_, (u64, JobId)> {
+    pub fn behind_head(&self, key: &QueueKey) -> btree_set::Iter<'_, (u64, JobId)> {
         self.all.get(key).map(|queue| queue.rest.iter()).unwrap_or_default()
     }
 }
