@@ -50,7 +50,7 @@ impl State {
                 }
                 notes = self.change_waiting(cx, caller, &mut job, spec, options)?;
             } else {
-                self.permit_longer_run(cx.now, caller, &job, &spec)?;
+                self.permit_longer_run(cx.now, caller, &job, &spec, &changed)?;
                 job.spec = Arc::new(spec);
             }
             job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
@@ -112,13 +112,14 @@ impl State {
     }
 
     /// Others' reservations were planned on the old limit, so only an admin may raise it, and not
-    /// past the lab's limits.
+    /// past the lab's limits. `changed` holds the array's earlier tasks, with their new limits.
     fn permit_longer_run(
         &self,
         now: Time,
         caller: &Caller,
         job: &Job,
         spec: &Spec,
+        changed: &[Job],
     ) -> Result<(), Refusal> {
         if now.after_limit(spec.request.time_limit) <= now.after_limit(job.request().time_limit) {
             return Ok(());
@@ -129,7 +130,14 @@ impl State {
         else {
             return Ok(());
         };
-        let usage = LimitUsage::of_running(config, &self.cluster().nodes);
+        // Each new limit counts in place of the old one.
+        let mut cluster = self.cluster().clone();
+        cluster.vacate(job);
+        for task in changed {
+            cluster.vacate(task);
+            cluster.occupy(task);
+        }
+        let usage = LimitUsage::of_running(config, &cluster.nodes);
         let mut breaches = usage.breaches(config, spec, partition);
         match breaches.find(|breach| config.limits[breach.limit].resource == Resource::Time) {
             Some(breach) => Err(Denial::TimeOverLimit(config, breach, spec).into()),

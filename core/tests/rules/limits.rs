@@ -1,3 +1,10 @@
+use rota_core::command::Caller;
+use rota_core::config::{Config, Source};
+use rota_core::explain;
+use rota_core::job::JobOptions;
+use rota_core::state::{Context, MemoryArchive, State};
+use rota_core::units::Time;
+
 use crate::*;
 
 const MIXED: &str = r#"nodes.ws1.gpus = [{ type = "t4", vram = "16G" }, { type = "a100", vram = "40G", count = 3 }]"#;
@@ -121,6 +128,31 @@ fn why_passes_over_a_partition_in_which_the_job_could_never_run() {
             let why = report.actions[0].why.as_ref().unwrap();
             assert_eq!(why.limit.as_ref().unwrap().scope, "partition main");
             assert_eq!(why.blocked_by.iter().map(|job| job.0).collect::<Vec<_>>(), [1]);
+        }
+    }
+}
+
+#[test]
+fn a_raised_time_limit_counts_in_place_of_the_old_one() {
+    let lasting = |time: &str| JobOptions { time: time.parse().ok(), ..JobOptions::default() };
+    // What the tasks of an array get adds up.
+    let cases = [(None, "10h", "11h"), ("0-1".parse().ok(), "5h", "6h")];
+    for per in ["per_user", "total"] {
+        for (array, most, too_much) in cases.clone() {
+            let rules =
+                format!("nodes.ws1 = {{ simulated = true, cpus = 4 }}\nlimits.{per}.time = '10h'");
+            let mut state = State::new(Config::read(&Source::new("rota.toml", &rules)).unwrap());
+            state.all_nodes_up();
+            let cx = Context { now: Time(0), archive: &MemoryArchive::default() };
+            let root = Caller::local("root".into(), true);
+            let options = JobOptions { array, ..lasting("4h") };
+            let job = state.submit(cx, &root, &options, explain::why_not_now).unwrap().id.into();
+            state.schedule(cx);
+            assert_eq!(state.running_jobs().count(), state.live_jobs().count());
+
+            let refusal = state.update(cx, &root, job, &lasting(too_much)).unwrap_err();
+            assert!(refusal.to_string().contains("more than a limit allows"), "{refusal}");
+            state.update(cx, &root, job, &lasting(most)).unwrap();
         }
     }
 }
