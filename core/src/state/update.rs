@@ -50,7 +50,7 @@ impl State {
                 }
                 notes = self.change_waiting(cx, caller, &mut job, spec, options)?;
             } else {
-                self.permit_longer_run(cx.now, caller, &job, &spec)?;
+                self.permit_longer_run(cx.now, caller, &job, &spec, &changed)?;
                 job.spec = Arc::new(spec);
             }
             job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
@@ -73,7 +73,7 @@ impl State {
                     notes.push(Note::PastNewLimit(job.label()).to_string());
                 }
             }
-            self.edit((job.id, job.last_id()), |_, stored| *stored = job.clone());
+            self.edit(job.id_range(), |_, stored| *stored = job.clone());
         }
         notes.extend(self.review_conditions(cx, ids));
         let running = unable.iter().filter(|job| job.current_run().is_some()).count();
@@ -98,16 +98,12 @@ impl State {
         if moves && let Some(hold) = &job.hold {
             self.rights(caller).require(hold.rank, job, Operation::MoveHeld(job))?;
         }
-        let size = |spec: &Spec| {
-            let request = &spec.request;
-            [
-                request.nodes.into(),
-                request.gpus.into(),
-                request.cpus.into(),
-                request.time_limit.unwrap_or(Span(u64::MAX)).0,
-            ]
+        let size = |request: &Request| {
+            let time = request.time_limit.unwrap_or(Span(u64::MAX));
+            [request.nodes.into(), request.gpus.into(), request.cpus.into(), time.0]
         };
-        let grows = size(&spec).into_iter().zip(size(&job.spec)).any(|(new, old)| new > old);
+        let mut sizes = size(&spec.request).into_iter().zip(size(job.request()));
+        let grows = sizes.any(|(new, old)| new > old);
         if (moves || (grows && !self.is_admin(caller))) && job.promotion.take().is_some() {
             notes.push(Note::PromotionLost.to_string());
         }
@@ -116,13 +112,14 @@ impl State {
     }
 
     /// Others' reservations were planned on the old limit, so only an admin may raise it, and not
-    /// past the lab's limits.
+    /// past the lab's limits. `changed` holds the array's earlier tasks, with their new limits.
     fn permit_longer_run(
         &self,
         now: Time,
         caller: &Caller,
         job: &Job,
         spec: &Spec,
+        changed: &[Job],
     ) -> Result<(), Refusal> {
         if now.after_limit(spec.request.time_limit) <= now.after_limit(job.request().time_limit) {
             return Ok(());
@@ -133,7 +130,14 @@ impl State {
         else {
             return Ok(());
         };
-        let usage = LimitUsage::of_running(config, &self.cluster().nodes);
+        // Each new limit counts in place of the old one.
+        let mut cluster = self.cluster().clone();
+        cluster.vacate(job);
+        for task in changed {
+            cluster.vacate(task);
+            cluster.occupy(task);
+        }
+        let usage = LimitUsage::of_running(config, &cluster.nodes);
         let mut breaches = usage.breaches(config, spec, partition);
         match breaches.find(|breach| config.limits[breach.limit].resource == Resource::Time) {
             Some(breach) => Err(Denial::TimeOverLimit(config, breach, spec).into()),
@@ -147,17 +151,14 @@ fn updated_spec(
     options: &JobOptions,
     dependency: Option<&Dependency>,
 ) -> Result<Spec, Refusal> {
+    let comment = options.comment.as_deref().map(|text| printable(text).into());
     let mut spec = Spec {
         name: options.name.as_deref().map_or(Ok(job.spec.name.clone()), job_name)?,
         request: Arc::new(options.request(job.request())?),
         dependency: dependency.unwrap_or(&job.spec.dependency).clone(),
         requeueable: options.requeue || job.spec.requeueable && !options.no_requeue,
         given: job.spec.given.and(options),
-        comment: options
-            .comment
-            .as_deref()
-            .map(|text| printable(text).into())
-            .or(job.spec.comment.clone()),
+        comment: comment.or(job.spec.comment.clone()),
         ..Spec::clone(&job.spec)
     };
     options.store_in(&mut spec);
