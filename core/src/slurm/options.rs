@@ -2,7 +2,7 @@
 
 use super::{Fault, getopt, parse_time, table};
 use crate::hostlist::Hosts;
-use crate::job::{Begin, JobOptions, SlurmJob, SubmitCommand};
+use crate::job::{Begin, JobOptions, SlurmJob, SubmitCommand, Warning};
 use crate::prelude::*;
 use crate::words::{listed, printable};
 
@@ -200,10 +200,7 @@ impl Given {
             hold: self.has("hold"),
             immediate: self.has("immediate"),
             no_requeue: self.has("no-requeue"),
-            signal: self.read("signal", |text| {
-                let has_reservation = text.starts_with("R:") || text.starts_with("BR:");
-                text.replacen("R:", "", usize::from(has_reservation)).parse()
-            })?,
+            signal: self.read("signal", warning)?,
             comment: text("comment"),
             ..JobOptions::default()
         };
@@ -242,6 +239,17 @@ impl Given {
     }
 }
 
+/// Slurm takes `B`, `R` or both before the signal, in any order and letter case. `R` is about
+/// reservations, which Rota lacks.
+fn warning(text: &str) -> Result<Warning, String> {
+    let Some((flags, rest)) = text.split_once(':') else { return text.parse() };
+    match &*flags.to_ascii_uppercase() {
+        "R" => rest.parse(),
+        "B" | "BR" | "RB" => format!("B:{rest}").parse(),
+        _ => text.parse(),
+    }
+}
+
 /// An unknown word is skipped if another is known.
 fn mail_types(text: &str) -> Result<String, String> {
     let upper = text.to_ascii_uppercase();
@@ -256,4 +264,21 @@ fn mail_types(text: &str) -> Result<String, String> {
     let each =
         each.filter(|&(at, word)| wanted.contains(&word) || at < 6 && wanted.contains(&"ALL"));
     Ok(each.map(|(_, word)| word).collect::<Vec<_>>().join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signal_may_have_both_of_slurms_flags() {
+        let read = |text: &str| warning(text).map(|warning| warning.to_string());
+        for text in ["B:USR1", "b:USR1", "BR:USR1", "RB:USR1@60"] {
+            assert_eq!(read(text).unwrap(), "B:USR1@1m", "{text}");
+        }
+        for text in ["USR1", "R:USR1", "USR1@1:00"] {
+            assert_eq!(read(text).unwrap(), "USR1@1m", "{text}");
+        }
+        assert!(read("X:USR1").is_err());
+    }
 }
