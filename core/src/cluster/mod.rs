@@ -256,12 +256,6 @@ impl Node {
             let any_cards = if matches!(owner.cards, Owned::Any(_)) { cards as i64 } else { 0 };
             OwnedAmounts { any_cards, cpus: cpus as i64, mem: mem as i64 }
         };
-        let share = |owner: &Owner| Share {
-            account: owner.account.clone(),
-            keep: owner.keep,
-            guest_min_run: owner.guest_min_run,
-            place: owner.place.clone(),
-        };
         let unnamed: BTreeSet<usize> =
             cards.iter().filter(|card| card.owner.is_none()).map(|card| card.class).collect();
         let mut capacity = installed.clone();
@@ -295,8 +289,8 @@ impl Node {
             first_of_each_class: (0..installed.0.len())
                 .filter_map(|class| cards.iter().position(|card| card.class == class))
                 .collect(),
-            shares: owners.iter().map(share).collect(),
             allowances: owners.iter().map(allowance).collect(),
+            shares: owners,
             cards,
             smallest_first,
             installed,

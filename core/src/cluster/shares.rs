@@ -2,19 +2,12 @@
 
 use super::amounts::{CPUS, MEM};
 use super::{Holding, Node};
-use crate::config::Accounts;
+use crate::config::{Accounts, Owner};
 use crate::job::JobId;
 use crate::prelude::*;
-use crate::units::Span;
 
-/// One account's part of a node. The fields are as in [`crate::config::Owner`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Share {
-    pub account: Name,
-    pub keep: Span,
-    pub guest_min_run: Span,
-    pub place: String,
-}
+/// One account's part of a node: its `[[owners]]` entry, with the cards by their present indices.
+pub(crate) type Share = Owner;
 
 /// What a share owns by amount and not by name: cards, CPUs, and memory in MiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,14 +53,13 @@ impl ShareUsage {
         holdings: impl Iterator<Item = &'a Holding>,
         accounts: &Accounts,
     ) -> ShareUsage {
-        let mut share_usage =
-            ShareUsage { unused: node.allowances.clone(), tenants: BTreeMap::new() };
+        let mut usage = ShareUsage { unused: node.allowances.clone(), tenants: BTreeMap::new() };
         if node.shares.is_empty() {
-            return share_usage;
+            return usage;
         }
         let mut holdings: Vec<&Holding> = holdings.collect();
         holdings.sort_by_key(|held| (held.seniority.unwrap_or(u32::MAX), held.start, held.job));
-        for (share, left) in share_usage.unused.iter_mut().enumerate() {
+        for (share, left) in usage.unused.iter_mut().enumerate() {
             let owner = &node.shares[share].account;
             for held in holdings.iter().filter(|held| accounts.is_within(&held.spec.account, owner))
             {
@@ -80,11 +72,9 @@ impl ShareUsage {
                 let within = cpus <= left.cpus && mem <= left.mem;
                 let by_amount =
                     if held.cards.is_empty() { within } else { unnamed > 0 && left.any_cards > 0 };
-                if cards(Some(share)) > 0
-                    || (by_amount && !share_usage.tenants.contains_key(&held.job))
-                {
+                if cards(Some(share)) > 0 || (by_amount && !usage.tenants.contains_key(&held.job)) {
                     let overdrawn = !within || (left.any_cards > 0 && unnamed > left.any_cards);
-                    share_usage.tenants.insert(held.job, OwnerJob { share, overdrawn });
+                    usage.tenants.insert(held.job, OwnerJob { share, overdrawn });
                     *left = OwnedAmounts {
                         any_cards: (left.any_cards - unnamed).max(0),
                         cpus: (left.cpus - cpus).max(0),
@@ -93,6 +83,6 @@ impl ShareUsage {
                 }
             }
         }
-        share_usage
+        usage
     }
 }

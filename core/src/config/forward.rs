@@ -25,9 +25,12 @@ pub struct Forward {
     folders: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, as in { vram = \"40G\", type = \"a100\" }")]
 pub(crate) struct RemoteCard {
+    #[serde(deserialize_with = "Text::parsed")]
     pub vram: Mib,
+    #[serde(rename = "type")]
     pub kind: Option<String>,
     pub feature: Option<String>,
 }
@@ -44,28 +47,15 @@ pub(super) struct ForwardTable {
     most_jobs: Option<usize>,
     login: Option<String>,
     #[serde(default)]
-    gpus: Vec<CardTable>,
+    gpus: Vec<RemoteCard>,
     #[serde(default)]
     folders: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table, as in { vram = \"40G\", type = \"a100\" }")]
-struct CardTable {
-    vram: Text<Mib>,
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    feature: Option<String>,
-}
-
 impl ForwardTable {
     pub fn read(self) -> Result<Forward, String> {
-        let ForwardTable { via, options, setup, poll, wait, most_jobs, login, gpus, folders } =
+        let ForwardTable { via, options, setup, poll, wait, most_jobs, login, mut gpus, folders } =
             self;
-        let mut gpus: Vec<RemoteCard> = gpus
-            .into_iter()
-            .map(|CardTable { vram, kind, feature }| RemoteCard { vram: vram.0, kind, feature })
-            .collect();
         gpus.sort_by_key(|card| card.vram);
         let poll = poll.map_or(Span::from_secs(30), SpanText::span);
         let is_rooted = |(here, there): (&String, &String)| {

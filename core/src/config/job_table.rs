@@ -1,12 +1,10 @@
 //! A job as a TOML table, in a scenario or in a policy's case. Its keys are the job options, and a
 //! few that say how a simulated job behaves.
 
-use core::marker::PhantomData;
-
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 use toml::Spanned;
 
-use super::value::{OneOrMany, SpanText, SpanWithUnit, Text};
+use super::value::{OneOrMany, SpanText, SpanWithUnit, Text, given};
 use crate::job::{Dependency, JOB_OPTIONS, JobOption, JobOptions, OptionKind};
 use crate::prelude::*;
 
@@ -16,6 +14,7 @@ const OWN_KEYS: [&str; 10] =
     ["id", "user", "at", "runs", "exit_code", "count", "interactive", "output", "chdir", "expect"];
 
 /// `Expect` is the type of the `expect` key, which only the simulator knows.
+#[derive(Default)]
 pub(crate) struct JobTable<Expect> {
     /// Every option but the dependency.
     pub options: JobOptions,
@@ -31,23 +30,6 @@ pub(crate) struct JobTable<Expect> {
     pub count: Option<u32>,
     pub interactive: Option<bool>,
     pub expect: Option<Spanned<Expect>>,
-}
-
-impl<Expect> Default for JobTable<Expect> {
-    fn default() -> Self {
-        JobTable {
-            options: JobOptions::default(),
-            dependency: None,
-            id: None,
-            user: None,
-            at: None,
-            runs: None,
-            exit_code: None,
-            count: None,
-            interactive: None,
-            expect: None,
-        }
-    }
 }
 
 impl<Expect> JobTable<Expect> {
@@ -70,64 +52,56 @@ impl<Expect> JobTable<Expect> {
     }
 }
 
-impl<'de, Expect: Deserialize<'de>> Deserialize<'de> for JobTable<Expect> {
+impl<'de, Expect: Default + Deserialize<'de>> Deserialize<'de> for JobTable<Expect> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(TableVisitor(PhantomData))
+        from.deserialize_map(JobTable::default())
     }
 }
 
-struct TableVisitor<Expect>(PhantomData<Expect>);
-
-impl<'de, Expect: Deserialize<'de>> Visitor<'de> for TableVisitor<Expect> {
-    type Value = JobTable<Expect>;
+impl<'de, Expect: Deserialize<'de>> Visitor<'de> for JobTable<Expect> {
+    type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a job, as a [[jobs]] table")
     }
 
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-        let mut table = JobTable::default();
-        while let Some(Text(key)) = map.next_key()? {
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(Text(Key(key))) = map.next_key()? {
             match key {
-                Key::Own("id") => table.id = map.next_value()?,
-                Key::Own("user") => table.user = map.next_value()?,
-                Key::Own("at") => table.at = map.next_value()?,
-                Key::Own("runs") => table.runs = map.next_value()?,
-                Key::Own("exit_code") => table.exit_code = map.next_value()?,
-                Key::Own("count") => table.count = map.next_value()?,
-                Key::Own("interactive") => table.interactive = map.next_value()?,
-                Key::Own("expect") => table.expect = map.next_value()?,
-                Key::Own(_) => drop(map.next_value::<String>()?),
-                Key::Option(JobOption { key: "dependency", .. }) => {
-                    table.dependency = Some(map.next_value::<Text<_>>()?.0)
+                "id" => self.id = map.next_value()?,
+                "user" => self.user = map.next_value()?,
+                "at" => self.at = map.next_value()?,
+                "runs" => self.runs = map.next_value()?,
+                "exit_code" => self.exit_code = map.next_value()?,
+                "count" => self.count = map.next_value()?,
+                "interactive" => self.interactive = map.next_value()?,
+                "expect" => self.expect = map.next_value()?,
+                "dependency" => self.dependency = given(map.next_value()?),
+                "partition" => {
+                    let OneOrMany::<String>(names) = map.next_value()?;
+                    self.options.partition = Some(names.join(","));
                 }
-                Key::Option(JobOption { key: "partition", .. }) => {
-                    table.options.partition =
-                        Some(map.next_value::<OneOrMany<String>>()?.0.join(","))
+                _ if let Some(option) = JobOption::by_key(key) => {
+                    map.next_value_seed(Value { option, into: &mut self.options })?
                 }
-                Key::Option(option) => {
-                    map.next_value_seed(Value { option, into: &mut table.options })?
-                }
+                _ => drop(map.next_value::<String>()?),
             }
         }
-        Ok(table)
+        Ok(self)
     }
 }
 
-enum Key {
-    Own(&'static str),
-    Option(&'static JobOption),
-}
+/// One of [`OWN_KEYS`], or a job option's key.
+struct Key(&'static str);
 
 impl FromStr for Key {
     type Err = String;
 
     /// The error has serde's form, from which [`super::Source`] suggests the nearest key.
     fn from_str(text: &str) -> Result<Key, String> {
-        let own = || OWN_KEYS.into_iter().find(|&key| key == text).map(Key::Own);
-        JobOption::by_key(text).map(Key::Option).or_else(own).ok_or_else(|| {
-            let keys = OWN_KEYS.into_iter().chain(JOB_OPTIONS.iter().map(|option| option.key));
-            let keys: Vec<String> = keys.map(|key| format!("`{key}`")).collect();
+        let keys = || OWN_KEYS.into_iter().chain(JOB_OPTIONS.iter().map(|option| option.key));
+        keys().find(|&key| key == text).map(Key).ok_or_else(|| {
+            let keys: Vec<String> = keys().map(|key| format!("`{key}`")).collect();
             format!("unknown field `{text}`, expected one of {}", keys.join(", "))
         })
     }

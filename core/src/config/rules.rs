@@ -43,7 +43,7 @@ impl Config {
 
     /// The name of the QOS that gives a job its priority and its place in preemption: its own, or
     /// else its partition's.
-    fn ruling_qos<'a>(&self, spec: &'a Spec, partition: &'a Partition) -> &'a Name {
+    fn effective_qos<'a>(&self, spec: &'a Spec, partition: &'a Partition) -> &'a Name {
         match &partition.qos {
             Some(qos) if &*spec.qos == NORMAL_QOS => qos,
             _ => &spec.qos,
@@ -51,7 +51,7 @@ impl Config {
     }
 
     fn qos_standing(&self, spec: &Spec, partition: &Partition) -> Option<&Standing> {
-        self.qos.get(self.ruling_qos(spec, partition)).map(|qos| &qos.standing)
+        self.qos.get(self.effective_qos(spec, partition)).map(|qos| &qos.standing)
     }
 
     pub(crate) fn class(&self, spec: &Spec, partition: &Partition) -> Class {
@@ -96,7 +96,7 @@ impl Config {
         (spec, partition): (&Spec, &Partition),
         (victim, theirs): (&Spec, &Partition),
     ) -> bool {
-        let named = |name: &Name| *name == victim.qos || name == self.ruling_qos(victim, theirs);
+        let named = |name: &Name| *name == victim.qos || name == self.effective_qos(victim, theirs);
         let qos = self.qos_standing(spec, partition);
         let by_qos = qos.is_some_and(|qos| qos.preempts.iter().any(named));
         (by_qos || partition.standing.preempts.contains(&theirs.name))

@@ -30,6 +30,13 @@ pub(crate) fn given<T>(text: Option<Text<T>>) -> Option<T> {
     text.map(|text| text.0)
 }
 
+impl<T: FromStr<Err: Display>> Text<T> {
+    /// For `deserialize_with`, on a field of type `T`.
+    pub fn parsed<'de, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+        Text::deserialize(from).map(|text| text.0)
+    }
+}
+
 impl SpanText {
     pub fn span(self) -> Span {
         self.0.0

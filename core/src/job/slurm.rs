@@ -7,11 +7,12 @@ use crate::words::worded_enum;
 
 worded_enum! {
     /// `Submit` is `rota submit` of a script with directives.
-    SubmitCommand { Sbatch = "sbatch", Srun = "srun", Salloc = "salloc", Submit = "submit" }
+    #[derive(Default)]
+    SubmitCommand { Sbatch = "sbatch", Srun = "srun", Salloc = "salloc", #[default] Submit = "submit" }
 }
 
 /// The options of Slurm's that Rota's own lack. [`SlurmJob::sized`] turns them into a request.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SlurmJob {
     pub submit_command: SubmitCommand,
     pub tasks: Option<u32>,
@@ -34,18 +35,7 @@ pub fn spread(count: u32, among: u32, rank: u32) -> u32 {
 
 impl SlurmJob {
     pub fn new(submit_command: SubmitCommand) -> SlurmJob {
-        SlurmJob {
-            submit_command,
-            tasks: None,
-            tasks_per_node: None,
-            tasks_per_gpu: None,
-            cpus_per_task: None,
-            cpus_per_gpu: None,
-            gpus_per_task: None,
-            mem_per_cpu: None,
-            overcommits: false,
-            remarks: BTreeMap::new(),
-        }
+        SlurmJob { submit_command, ..SlurmJob::default() }
     }
 
     pub fn remark(&self, option: &str) -> Option<&str> {

@@ -17,16 +17,16 @@ const SIZE_FIELDS: [&str; 6] =
     ["num_tasks", "ntasks_per_node", "cpus_per_task", "pn_min_cpus", "min_cpus", "min_mem_per_cpu"];
 
 /// The options with the script's changes. An error says where the script set what. A field that has
-/// no effect here is noted in the ruling's log.
+/// no effect here is noted in the result's log.
 pub(super) fn apply(
     given: &JobOptions,
     question: &Question,
-    ruling: &mut ScriptResult,
+    result: &mut ScriptResult,
 ) -> Result<JobOptions, String> {
     let mut options = given.clone();
     let mut after = question.job.clone();
-    after.extend(ruling.changes.clone());
-    let ScriptResult { changes, environment, places, log, .. } = ruling;
+    after.extend(result.changes.clone());
+    let ScriptResult { changes, environment, places, log, .. } = result;
     let is_update = question.record.is_some();
     let setting = |field: &str| {
         let place = places.get(field).map_or(String::new(), |place| format!("{place}: "));
@@ -41,10 +41,7 @@ pub(super) fn apply(
     }
     for (field, value) in changes.iter().filter(|(field, _)| !gpus::FIELDS.contains(&&***field)) {
         if field == "array_inx" && !question.is_batch {
-            return Err(fault(BadField {
-                field,
-                why: "only a new batch job can be an array".into(),
-            }));
+            return Err(format!("{}: only a new batch job can be an array", setting(field)));
         }
         let is_moot = COMMAND_FIELDS.contains(&&**field)
             && !question.is_batch
@@ -70,9 +67,8 @@ pub(super) fn apply(
         log.push(format!("warning: {what} has no effect on this job"));
     }
     if let Some(list) = changes.get("partition").and_then(Value::as_str) {
-        for name in
-            list.split(',').filter(|name| !question.lab.partitions.contains_key(name.trim()))
-        {
+        let is_unknown = |name: &&str| !question.lab.partitions.contains_key(name.trim());
+        for name in list.split(',').filter(is_unknown) {
             log.push(format!("warning: these rules have no partition `{name}`"));
         }
     }
@@ -178,11 +174,8 @@ fn set(
             };
             (option.set)(options, text.as_deref())?
         }
-        _ => {
-            return Ok(
-                SIZE_FIELDS.contains(&field) || !is_update && COMMAND_FIELDS.contains(&field)
-            );
-        }
+        _ if COMMAND_FIELDS.contains(&field) => return Ok(!is_update),
+        _ => return Ok(SIZE_FIELDS.contains(&field)),
     }
     Ok(true)
 }

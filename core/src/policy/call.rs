@@ -91,7 +91,7 @@ pub struct Call<'a> {
     pub script: &'a Script,
     pub entry: Entry<'a>,
     pub question: &'a Question,
-    pub manner: CallMode,
+    pub mode: CallMode,
 }
 
 /// What a call of a script returned, said and changed.
@@ -182,8 +182,8 @@ impl Call<'_> {
             files: with_files.then_some(&script.program.files),
             limits: self.rules.limits,
             allow: &self.rules.allow,
-            writes: self.manner == CallMode::Live,
-            coverage: self.manner == CallMode::Coverage,
+            writes: self.mode == CallMode::Live,
+            coverage: self.mode == CallMode::Coverage,
             call: Arguments {
                 entry,
                 main: &script.program.main,
@@ -223,7 +223,7 @@ impl ScriptResult {
             .unwrap_or_else(|why| ScriptResult::failed(format!("its answer makes no sense: {why}")))
     }
 
-    /// The ruling with text that is safe to print, and with no changes unless it accepts the job.
+    /// The result with text that is safe to print, and with no changes unless it accepts the job.
     pub(super) fn sanitized(mut self) -> ScriptResult {
         for texts in [&mut self.messages, &mut self.log] {
             let lines = texts.iter().flat_map(|text| text.lines());

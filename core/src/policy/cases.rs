@@ -101,7 +101,7 @@ impl Cases {
         state
     }
 
-    pub fn run(&self, policy: &Policy, host: &dyn PolicyHost, manner: CallMode) -> Vec<CaseResult> {
+    pub fn run(&self, policy: &Policy, host: &dyn PolicyHost, mode: CallMode) -> Vec<CaseResult> {
         let state = self.idle_lab();
         let each = self.all.iter().map(|case| {
             let (differences, lines) = match case.question(&state, policy) {
@@ -109,8 +109,8 @@ impl Cases {
                     let account = case.options.account.as_deref();
                     let role = policy.role_for(&self.config, &case.origin.user, account);
                     let options = case.update.as_ref().unwrap_or(&case.options);
-                    let ruling = policy.decide(host, role, &question, options, manner).ruling;
-                    (case.expect.differences(&question, &ruling), ruling.lines)
+                    let result = policy.decide(host, role, &question, options, mode).ruling;
+                    (case.expect.differences(&question, &result), result.lines)
                 }
                 Err(why) => (vec![why], BTreeMap::new()),
             };

@@ -42,20 +42,20 @@ impl FromStr for Code {
 }
 
 impl Expect {
-    pub fn differences(&self, question: &Question, ruling: &ScriptResult) -> Vec<String> {
+    pub fn differences(&self, question: &Question, result: &ScriptResult) -> Vec<String> {
         let code = given(self.code).map(|Code(code)| code);
         let implied = if code.unwrap_or(0) == 0 { Verdict::Accepted } else { Verdict::Refused };
         let verdict = given(self.verdict).unwrap_or(implied);
-        if ruling.verdict() != verdict.to_string() {
-            return vec![format!("expected {verdict}, but got {}", ruling.summary())];
+        if result.verdict() != verdict.to_string() {
+            return vec![format!("expected {verdict}, but got {}", result.summary())];
         }
         let mut found = Vec::new();
-        if let Some(code) = code.filter(|&code| code != ruling.code) {
-            let (expected, got) = (code_name(code), code_name(ruling.code));
+        if let Some(code) = code.filter(|&code| code != result.code) {
+            let (expected, got) = (code_name(code), code_name(result.code));
             found.push(format!("expected the code {expected}, but got {got}"));
         }
         let said =
-            ruling.messages.iter().chain(&ruling.error).cloned().collect::<Vec<_>>().join("\n");
+            result.messages.iter().chain(&result.error).cloned().collect::<Vec<_>>().join("\n");
         let got = if said.is_empty() { "none".into() } else { shown(&said.clone().into()) };
         for part in &self.message.0 {
             if part.is_empty() && !said.is_empty() {
@@ -65,7 +65,7 @@ impl Expect {
                 found.push(format!("expected a message with {wanted}, but got {got}"));
             }
         }
-        let differs = |name: &str, expected| field_difference(name, expected, question, ruling);
+        let differs = |name: &str, expected| field_difference(name, expected, question, result);
         let fields = self.fields.iter().filter(|(name, _)| *name != "environment");
         found.extend(fields.filter_map(|(name, value)| differs(name, value)));
         if let Some(Value::Object(variables)) = self.fields.get("environment") {
@@ -74,8 +74,8 @@ impl Expect {
                 each.filter_map(|(name, value)| differs(&format!("environment.{name}"), value)),
             );
         }
-        if self.unchanged && !(ruling.changes.is_empty() && ruling.environment.is_empty()) {
-            found.push(format!("expected no change, but got {}", ruling.summary()));
+        if self.unchanged && !(result.changes.is_empty() && result.environment.is_empty()) {
+            found.push(format!("expected no change, but got {}", result.summary()));
         }
         found
     }
@@ -86,7 +86,7 @@ fn field_difference(
     name: &str,
     expected: &Value,
     question: &Question,
-    ruling: &ScriptResult,
+    result: &ScriptResult,
 ) -> Option<String> {
     let field = match name {
         "gres" => "tres_per_node",
@@ -95,12 +95,12 @@ fn field_difference(
     };
     let (changed, original) = match field.strip_prefix("environment.") {
         Some(name) => {
-            (ruling.environment.get(name), question.environment.get(name).cloned().map(Value::from))
+            (result.environment.get(name), question.environment.get(name).cloned().map(Value::from))
         }
         None if field == "script" => {
-            (ruling.changes.get(field), question.script.clone().map(Value::from))
+            (result.changes.get(field), question.script.clone().map(Value::from))
         }
-        None => (ruling.changes.get(field), question.job.get(field).cloned()),
+        None => (result.changes.get(field), question.job.get(field).cloned()),
     };
     let actual = changed.cloned().or(original);
     let known = || FIELDS.split_whitespace();

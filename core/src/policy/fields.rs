@@ -96,7 +96,7 @@ impl Origin {
     pub fn submission(&self, state: &State, options: &JobOptions, now: Time) -> Fields {
         let config = state.config();
         let mut fields = self.common(config, options, now);
-        let plain = SlurmJob::new(SubmitCommand::Submit);
+        let plain = SlurmJob::default();
         let slurm = options.slurm.as_ref().unwrap_or(&plain);
         let nodes = options.nodes.or(options.nodelist.as_ref().map(|_| 1));
         let by_nodes = slurm.tasks_per_node.map(|each| each.saturating_mul(nodes.unwrap_or(1)));
@@ -189,14 +189,15 @@ impl Origin {
             let value: Value = match option.kind {
                 OptionKind::Flag => true.into(),
                 OptionKind::Count => text.parse::<u32>().ok().into(),
-                _ if text.is_empty() => continue,
                 // Scripts compare the partitions of the list with their names.
                 _ if option.key == "partition" => {
                     text.split(',').map(str::trim).collect::<Vec<_>>().join(",").into()
                 }
                 _ => text.into(),
             };
-            fields.insert(field.into(), value);
+            if value != "" {
+                fields.insert(field.into(), value);
+            }
         }
         fields
     }

@@ -100,10 +100,8 @@ pub(super) fn apply(
     let per_job = list("tres_per_job")?.gpus;
     let per_task = list("tres_per_task")?.gpus;
     if list("tres_per_socket")?.gpus.is_some() {
-        return Err(BadField {
-            field: "tres_per_socket",
-            why: "Rota does not count sockets".into(),
-        });
+        let why = "Rota does not count sockets".into();
+        return Err(BadField { field: "tres_per_socket", why });
     }
     let old = options.gres.take().unwrap_or_default();
     let in_list = per_node.vram.take().filter(|&vram| Some(vram) != old.vram);

@@ -105,9 +105,9 @@ impl Policy {
         script: &'a Script,
         entry: Entry<'a>,
         question: &'a Question,
-        manner: CallMode,
+        mode: CallMode,
     ) -> Call<'a> {
-        Call { rules: &self.rules, script, entry, question, manner }
+        Call { rules: &self.rules, script, entry, question, mode }
     }
 
     /// Fields that were stored under another `gres_spelling`, as they would be shown now.
@@ -129,23 +129,23 @@ impl Policy {
         role: Role,
         question: &Question,
         options: &JobOptions,
-        manner: CallMode,
+        mode: CallMode,
     ) -> Decision {
-        let run = |script| host.run(&self.call(script, Entry::Decide, question, manner));
-        let mut ruling = self.scripts.get(&role).map(run).unwrap_or_default().sanitized();
+        let run = |script| host.run(&self.call(script, Entry::Decide, question, mode));
+        let mut result = self.scripts.get(&role).map(run).unwrap_or_default().sanitized();
         let refusal = |code, why| Err(Refusal::About(Topic::Policy(code), why));
-        if ruling.code != 0 {
-            let mut why = ruling.messages.join("\n");
+        if result.code != 0 {
+            let mut why = result.messages.join("\n");
             if why.is_empty() {
                 why =
-                    format!("the lab's submit policy refuses the job ({})", code_name(ruling.code));
+                    format!("the lab's submit policy refuses the job ({})", code_name(result.code));
             }
-            return Decision { outcome: refusal(ruling.code, why), ruling };
+            return Decision { outcome: refusal(result.code, why), ruling: result };
         }
-        if ruling.error.is_none() {
-            match amend::apply(options, question, &mut ruling) {
-                Ok(options) => return Decision { ruling, outcome: Ok(options) },
-                Err(why) => ruling.error = Some(why),
+        if result.error.is_none() {
+            match amend::apply(options, question, &mut result) {
+                Ok(options) => return Decision { ruling: result, outcome: Ok(options) },
+                Err(why) => result.error = Some(why),
             }
         }
         let outcome = match self.rules.on_error {
@@ -156,7 +156,7 @@ impl Policy {
                 refusal(codes::ERROR, why.into())
             }
         };
-        Decision { ruling: ruling.sanitized(), outcome }
+        Decision { ruling: result.sanitized(), outcome }
     }
 }
 

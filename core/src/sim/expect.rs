@@ -12,7 +12,7 @@ use crate::words::counted;
 /// A job may have a thousand copies that all go wrong alike, so only the first few are reported.
 const MAX_REPORTED: usize = 5;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, as { start = \"1h\" }")]
 pub(super) struct JobExpect {
     start: Option<OneOrMany<SpanWithUnit>>,
@@ -33,11 +33,8 @@ pub(super) struct ActionExpect {
 impl JobExpect {
     pub fn differences(&self, copies: &[&Job], refusals: &[&Refused]) -> Vec<String> {
         if self.refused == Some(true) {
-            if let Some(Job { spec, .. }) = copies.first() {
-                return vec![format!(
-                    "job `{}` was accepted; expected it to be refused",
-                    spec.name
-                )];
+            if let Some(name) = copies.first().map(|job| &job.spec.name) {
+                return vec![format!("job `{name}` was accepted; expected it to be refused")];
             }
         } else if let Some(Refused { name, message }) = refusals.first() {
             return vec![format!("job `{name}` was refused: {message}")];

@@ -125,10 +125,8 @@ impl Layout {
                 taken.into_iter().map(|slots| lanes.cpus(slots)).collect()
             } else {
                 let is_kept = |card| kept.iter().any(|&(lane, ..)| lane == lanes.first + card);
-                cards_for(node, reserved, is_kept)
-                    .into_iter()
-                    .map(|card| lanes.card(card))
-                    .collect()
+                let cards = cards_for(node, reserved, is_kept);
+                cards.into_iter().map(|card| lanes.card(card)).collect()
             };
             placed.push(ReservedArea { stretches, end });
         }

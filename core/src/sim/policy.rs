@@ -21,10 +21,7 @@ pub(super) struct ScenarioPolicy {
 
 impl ScenarioPolicy {
     /// `None` if no script decides anything.
-    pub fn new(
-        config: &Config,
-        source: &ScenarioSource,
-    ) -> Result<Option<Rc<ScenarioPolicy>>, ConfigError> {
+    pub fn new(config: &Config, source: &ScenarioSource) -> Result<Option<Rc<Self>>, ConfigError> {
         let mut rules = config.policy.clone();
         rules.scripts.retain(|&role, _| role != Role::Shadow && !source.skips_policy);
         let Some(place) = rules.scripts.values().next().map(|script| script.place.clone()) else {

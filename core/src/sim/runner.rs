@@ -304,11 +304,8 @@ impl Runner {
             None => None,
         };
         let options = amended.as_ref().unwrap_or(options);
-        let id = self
-            .with_state(|state, cx| {
-                state.submit(cx, &caller(&job.user), options, explain::why_not_now)
-            })?
-            .id;
+        let cx = Context { now: self.now, archive: &self.archive };
+        let id = self.state.submit(cx, &caller(&job.user), options, explain::why_not_now)?.id;
         self.copies.insert(id, copy);
         Ok(id)
     }

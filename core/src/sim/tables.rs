@@ -8,7 +8,7 @@ use super::lesson::LessonTable;
 use super::policy::ScenarioPolicy;
 use super::scenario::{Located, MAX_JOBS, Scenario, SimAction, SimJob, When, Work};
 use crate::config::value::{OneOrMany, SpanText, Text};
-use crate::config::{ConfigError, File, JobTable};
+use crate::config::{ConfigError, File, JobTable, Source};
 use crate::job::{Action, ArraySpec, JobOptions, JobRef};
 use crate::policy::{CaseTable, Cases};
 use crate::prelude::*;
@@ -131,7 +131,7 @@ impl JobTable<JobExpect> {
         self.options.name.as_deref().unwrap_or("job")
     }
 
-    fn job(mut self, source: &ScenarioSource, names: &BTreeSet<String>) -> Result<SimJob, String> {
+    fn job(mut self, source: &Source, names: &BTreeSet<String>) -> Result<SimJob, String> {
         let name = self.name().to_owned();
         let count = self.count.unwrap_or(1);
         let work = self.work()?;
@@ -179,11 +179,7 @@ impl JobTable<JobExpect> {
 }
 
 impl ActionTable {
-    fn action(
-        self,
-        source: &ScenarioSource,
-        names: &BTreeSet<String>,
-    ) -> Result<SimAction, String> {
+    fn action(self, source: &Source, names: &BTreeSet<String>) -> Result<SimAction, String> {
         let verb = self.verb.0;
         let lasting = self.lasting.map(SpanText::span);
         for name in &self.jobs.0 {
@@ -217,7 +213,7 @@ fn instant(at: Option<SpanText>) -> Time {
     Time(0) + at.map_or(Span::ZERO, SpanText::span)
 }
 
-fn located<T>(source: &ScenarioSource, value: Spanned<T>) -> Located<T> {
+fn located<T>(source: &Source, value: Spanned<T>) -> Located<T> {
     Located { place: source.place(value.span()), value: value.into_inner() }
 }
 

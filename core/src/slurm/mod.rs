@@ -22,7 +22,8 @@ pub use values::{
 use crate::prelude::*;
 
 /// Why a command fails: lines that each follow the command's name, and its exit status.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .lines.first().map_or("", |line| line.trim_start_matches("error: ")))]
 pub struct Fault {
     pub status: u8,
     pub lines: Vec<String>,
@@ -44,14 +45,6 @@ impl Fault {
         self
     }
 }
-
-impl Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.lines.first().map_or("", |line| line.trim_start_matches("error: ")))
-    }
-}
-
-impl core::error::Error for Fault {}
 
 /// The command that starts steps, and passes on to their tasks the signals that it gets.
 pub const STEP_LAUNCHER: &str = "srun";

@@ -1,7 +1,7 @@
 //! Cards, nodes and accounts, as commands and pages show them.
 
 use crate::cluster::amounts::{CPUS, MEM};
-use crate::cluster::{Node, Presence};
+use crate::cluster::{Node, Presence, Window};
 use crate::config::{Account, Config, Scope};
 use crate::hardware::{Enforcement, OutsideProcess, Vendor};
 use crate::job::JobId;
@@ -149,11 +149,8 @@ pub fn accounts(state: &State) -> Vec<AccountView> {
 fn gpu_view(state: &State, node: &Node, at: usize) -> GpuView {
     let card = &node.cards[at];
     let jobs: Vec<JobId> = node.holders(at).map(|held| held.job).collect();
-    let shared_mib = node
-        .holders(at)
-        .map(|held| Some(held.spec.request.slice()?.0))
-        .sum::<Option<u64>>()
-        .filter(|&sum| sum > 0);
+    let slices = node.holders(at).map(|held| Some(held.spec.request.slice()?.0));
+    let shared_mib = slices.sum::<Option<u64>>().filter(|&sum| sum > 0);
     let note =
         node.why_unavailable().map(|why| format!("its node {why}")).or(card.set_aside.clone());
     GpuView {
@@ -195,6 +192,9 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
         format!("maintenance: {}", window.reason).trim_end_matches([':', ' ']).into()
     }));
     let installed = |name: &String| Some((name.clone(), node.installed.0[node.gres_slot(name)?]));
+    let maintenance = |window: &Window| view((window.from, window.until), &window.reason);
+    let desk = node.desk.as_ref();
+    let partitions = config.partitions.iter().filter(|partition| partition.has_node(&node.name));
     NodeView {
         name: node.name.clone(),
         state: match node.presence {
@@ -209,15 +209,8 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
             Presence::Silent(since) => Some(since.secs()),
             _ => None,
         },
-        maintenance: node
-            .windows
-            .iter()
-            .map(|window| view((window.from, window.until), &window.reason))
-            .collect(),
-        desk: node
-            .desk
-            .as_ref()
-            .and_then(|desk| Some(view(desk.hours.next(now, node.zone)?, &desk.user))),
+        maintenance: node.windows.iter().map(maintenance).collect(),
+        desk: desk.and_then(|desk| Some(view(desk.hours.next(now, node.zone)?, &desk.user))),
         simulated: node.simulated,
         gpus: node.gpus_in(&node.installed),
         gpus_free: node.gpus_in(&node.free).max(0),
@@ -229,12 +222,7 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
         mem_used_mib: node.capacity[MEM] - node.free[MEM],
         features: node.features.clone(),
         weight: node.weight,
-        partitions: config
-            .partitions
-            .iter()
-            .filter(|partition| partition.has_node(&node.name))
-            .map(|partition| partition.name.clone())
-            .collect(),
+        partitions: partitions.map(|partition| partition.name.clone()).collect(),
         gres: node.gres.iter().filter_map(installed).collect(),
         jobs: node.holdings.keys().copied().collect(),
         note: node.note.clone(),

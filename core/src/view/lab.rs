@@ -62,7 +62,7 @@ pub struct LimitView {
 
 pub fn lab(state: &State, now: Time, caller: &Caller) -> LabView {
     let config = state.config();
-    let default = config.partitions.iter().min_by_key(|partition| !partition.is_default);
+    let default = config.default_partition();
     let limits = config.limits.iter().flat_map(|limit| {
         let usual = limit.usual.iter().map(|bound| (None, bound));
         let exceptions = limit.except.iter().map(|(user, bound)| (Some(user.clone()), bound));

@@ -108,10 +108,10 @@ impl JobOptions {
         if self.gpus.is_some() || self.gpus_per_node.is_some() {
             script.gpus = None;
             script.gpus_per_node = None;
-            script.gres = script.gres.map(GresList::without_gpus);
+            script.gres = script.gres.map(|gres| GresList { gpus: None, ..gres });
         }
         if self.vram.is_some() {
-            script.gres = script.gres.map(GresList::without_vram);
+            script.gres = script.gres.map(|gres| GresList { vram: None, ..gres });
         }
         if self.mem.is_some() || self.mem_per_gpu.is_some() {
             script.mem = None;

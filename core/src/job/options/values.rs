@@ -83,14 +83,6 @@ impl Display for Gpus {
 }
 
 impl GresList {
-    pub fn without_gpus(self) -> GresList {
-        GresList { gpus: None, ..self }
-    }
-
-    pub fn without_vram(self) -> GresList {
-        GresList { vram: None, ..self }
-    }
-
     pub(crate) fn is_gpu_memory(name: &str) -> bool {
         ["vram", "gpumem", "gpumemory", "vmem"].iter().any(|known| known.eq_ignore_ascii_case(name))
     }

@@ -10,7 +10,7 @@ use super::report::Simulation;
 use super::scenario::{Scenario, SimAction};
 use super::tables::{ScenarioFile, Verb};
 use crate::config::value::OneOrMany;
-use crate::config::{Backfill, Config, ConfigError, Order, Placement};
+use crate::config::{Backfill, Config, ConfigError, Order, Placement, Source};
 use crate::job::JobState;
 use crate::prelude::*;
 use crate::words::{listed, suggestion};
@@ -119,7 +119,7 @@ impl Choice {
 }
 
 impl LessonTable {
-    pub fn check(&self, scenario: &Scenario, source: &ScenarioSource) -> Result<(), ConfigError> {
+    pub fn check(&self, scenario: &Scenario, source: &Source) -> Result<(), ConfigError> {
         let Prediction { choices, answer, .. } = &self.prediction;
         if choices.len() < 2 || !choices.contains(answer.get_ref()) {
             return Err(
@@ -187,11 +187,7 @@ impl Lesson {
     }
 
     /// Judges a run of the scenario in `source`.
-    pub fn judge(
-        &self,
-        source: &ScenarioSource,
-        attempt: &Simulation,
-    ) -> Result<Verdict, ConfigError> {
+    pub fn judge(&self, source: &Source, attempt: &Simulation) -> Result<Verdict, ConfigError> {
         let values = values::of(source, &attempt.scenario)?;
         let mut goals = Vec::new();
         for goal in self.table.challenge.goals.get_ref().iter().map(Spanned::get_ref) {

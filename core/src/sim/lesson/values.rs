@@ -3,9 +3,9 @@
 use toml::de::{DeTable, DeValue};
 
 use super::Choice;
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Source};
 use crate::prelude::*;
-use crate::sim::{Scenario, ScenarioSource};
+use crate::sim::Scenario;
 
 /// Values as text, by paths such as `jobs.train.time`.
 pub(super) type Values = BTreeMap<String, String>;
@@ -15,7 +15,7 @@ pub(super) fn is_within(path: &str, table: &str) -> bool {
     path.strip_prefix(table).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-pub(super) fn of(source: &ScenarioSource, scenario: &Scenario) -> Result<Values, ConfigError> {
+pub(super) fn of(source: &Source, scenario: &Scenario) -> Result<Values, ConfigError> {
     let mut values = Values::new();
     collect_table(&mut values, "", &source.tree()?);
     for setting in Choice::of_scheduler(&scenario.config) {

@@ -12,7 +12,7 @@ use crate::prelude::*;
 use crate::sim::scenario::{SimAction, SimJob, When, Work};
 use crate::sim::tables::Verb;
 use crate::units::{Mib, Span, Time, TimeLimit, Vram};
-use crate::view::{ArrayView, JobEventView, JobView, OptionsView};
+use crate::view::{ArrayView, JobEventView, JobView, OptionsView, RunView};
 use crate::words::printable;
 
 /// Times before this count from the start of a simulation, and stay as they are.
@@ -38,7 +38,7 @@ struct PastJob {
     actions: Vec<JobEventView>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct PastRequest {
     nodes: Option<u32>,
     gpus: u32,
@@ -299,32 +299,23 @@ impl PastJob {
 
 impl From<JobView> for PastJob {
     fn from(job: JobView) -> PastJob {
-        let request = job.request;
+        let run = |run: RunView| PastRun { start: run.start, end: run.end, outcome: run.outcome };
         PastJob {
             id: job.id,
             array: job.array,
             name: job.name,
             user: job.user,
-            account: None,
-            partition: None,
             exit_code: job.exit_code,
             submit: job.submit,
             end: job.end,
-            time_limit: job.time_limit,
-            request: PastRequest {
-                nodes: Some(request.nodes),
-                gpus: request.gpus,
-                vram_mib: request.vram_mib,
-                cpus: request.cpus,
-                mem_mib: request.mem_mib,
-            },
-            runs: job
-                .runs
-                .into_iter()
-                .map(|run| PastRun { start: run.start, end: run.end, outcome: run.outcome })
-                .collect(),
-            options: Some(job.options),
+            runs: job.runs.into_iter().map(run).collect(),
             actions: job.actions,
+            options: Some(job.options),
+            // The rest is read only where `options` is missing.
+            account: None,
+            partition: None,
+            time_limit: None,
+            request: PastRequest::default(),
         }
     }
 }
