@@ -134,7 +134,7 @@ impl Policies {
         self.spawn_under(self.shadow_lock.clone(), move |policy, workers| {
             let shadow =
                 decide(policy, workers, Role::Shadow, &questions, &options, CallMode::DryRun)
-                    .ruling;
+                    .result;
             Message::ShadowDecided(ShadowResult { subject, live, shadow, _backlog }.into())
         });
     }
@@ -160,7 +160,7 @@ fn failing_program(text: &ScriptText) -> Program {
 
 /// The decision where no script has a say.
 pub fn unchanged(options: &JobOptions) -> Decision {
-    Decision { ruling: ScriptResult::default(), outcome: Ok(options.clone()) }
+    Decision { result: ScriptResult::default(), outcome: Ok(options.clone()) }
 }
 
 /// The tasks of an array may differ, and one update must do for all.

@@ -67,7 +67,6 @@ pub fn pid(number: u32) -> Option<Pid> {
     Pid::from_raw(number.try_into().ok()?)
 }
 
-
 pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
     Table::read().descendants(roots)
 }

@@ -22,7 +22,7 @@ pub(crate) struct OwnedAmounts {
 pub(crate) struct ShareUsage {
     /// What those jobs leave of each share, in the order of `Node::shares`.
     pub unused: Vec<OwnedAmounts>,
-    pub tenants: BTreeMap<JobId, OwnerJob>,
+    pub owner_jobs: BTreeMap<JobId, OwnerJob>,
 }
 
 /// A job's use of its own account's share.
@@ -53,7 +53,7 @@ impl ShareUsage {
         holdings: impl Iterator<Item = &'a Holding>,
         accounts: &Accounts,
     ) -> ShareUsage {
-        let mut usage = ShareUsage { unused: node.allowances.clone(), tenants: BTreeMap::new() };
+        let mut usage = ShareUsage { unused: node.allowances.clone(), owner_jobs: BTreeMap::new() };
         if node.shares.is_empty() {
             return usage;
         }
@@ -72,9 +72,11 @@ impl ShareUsage {
                 let within = cpus <= left.cpus && mem <= left.mem;
                 let by_amount =
                     if held.cards.is_empty() { within } else { unnamed > 0 && left.any_cards > 0 };
-                if cards(Some(share)) > 0 || (by_amount && !usage.tenants.contains_key(&held.job)) {
+                if cards(Some(share)) > 0
+                    || (by_amount && !usage.owner_jobs.contains_key(&held.job))
+                {
                     let overdrawn = !within || (left.any_cards > 0 && unnamed > left.any_cards);
-                    usage.tenants.insert(held.job, OwnerJob { share, overdrawn });
+                    usage.owner_jobs.insert(held.job, OwnerJob { share, overdrawn });
                     *left = OwnedAmounts {
                         any_cards: (left.any_cards - unnamed).max(0),
                         cpus: (left.cpus - cpus).max(0),

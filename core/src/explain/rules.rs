@@ -56,7 +56,7 @@ fn of_share(
         let rule = "with --no-requeue it never borrows";
         return Some(format!("What is free on {name} belongs to {account} ({place}), and {rule}."));
     }
-    let is_on_share = |job: JobId| share_usage.tenants.contains_key(&job);
+    let is_on_share = |job: JobId| share_usage.owner_jobs.contains_key(&job);
     let mut guests = snapshot.holdings(at).filter(|held| !is_on_share(held.job));
     if guests.any(|held| held.start + *guest_min_run > snapshot.now) {
         return Some(format!("Guests on {name} may run for {guest_min_run} first ({place})."));

@@ -77,8 +77,10 @@ fn check_portable(spec: &Spec) -> Result<(), String> {
         "a job is forwarded only from a machine that speaks for its user (`speaks_for`)"
     } else if spec.pipes.input {
         "a forwarded job gets no input; add </dev/null to say that it needs none"
-    } else if !spec.request.nodelist.is_empty() {
-        "--nodelist names the lab's own nodes"
+    } else if let Some(why) =
+        spec.as_options().given().find_map(|(option, _)| option.why_not_forwarded)
+    {
+        why
     } else if spec.request.nodes > 1 && submit_command.is_none() {
         "a job on several nodes must be an sbatch script that starts its tasks with srun"
     } else if spec.from_untrusted {

@@ -1,4 +1,5 @@
-//! What a record keeps so that its job can be replayed under other rules. No decision reads it.
+//! What a record keeps of how its job was asked for, so that the job can be replayed under other
+//! rules or forwarded to another cluster.
 
 use super::{Action, Begin, Gpus, GresList, HostMemory, JobOptions, NORMAL_QOS, Spec};
 use crate::prelude::*;

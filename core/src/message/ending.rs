@@ -31,7 +31,8 @@ impl Job {
         let event = match self.runs.last().and_then(|run| run.end) {
             Some((_, JobState::Preempted)) => "it was preempted",
             Some((_, JobState::Requeued)) => "it was requeued",
-            _ => "its node failed",
+            Some((_, JobState::NodeFail)) => "its node failed",
+            _ => "its run ended",
         };
         format!("{event}, and starting over would {harm}; --requeue allows that")
     }

@@ -109,7 +109,7 @@ impl Cases {
                     let account = case.options.account.as_deref();
                     let role = policy.role_for(&self.config, &case.origin.user, account);
                     let options = case.update.as_ref().unwrap_or(&case.options);
-                    let result = policy.decide(host, role, &question, options, mode).ruling;
+                    let result = policy.decide(host, role, &question, options, mode).result;
                     (case.expect.differences(&question, &result), result.lines)
                 }
                 Err(why) => (vec![why], BTreeMap::new()),

@@ -184,21 +184,28 @@ impl Origin {
             ("requeue", options.no_requeue.then_some(0).into()),
             ("shared", options.exclusive.then_some(0).into()),
         ]);
-        for (option, text) in options.given() {
-            let Some(field) = option.policy_field else { continue };
-            let value: Value = match option.kind {
-                OptionKind::Flag => true.into(),
-                OptionKind::Count => text.parse::<u32>().ok().into(),
-                // Scripts compare the partitions of the list with their names.
-                _ if option.key == "partition" => {
-                    text.split(',').map(str::trim).collect::<Vec<_>>().join(",").into()
-                }
-                _ => text.into(),
-            };
-            if value != "" {
-                fields.insert(field.into(), value);
-            }
-        }
+        fields.extend(from_table(options));
         fields
     }
+}
+
+/// The fields of the given options that the table of job options shows to policies as they are.
+pub(super) fn from_table(options: &JobOptions) -> Fields {
+    let mut fields = Fields::new();
+    for (option, text) in options.given() {
+        let Some(field) = option.policy_field else { continue };
+        let value: Value = match option.kind {
+            OptionKind::Flag => true.into(),
+            OptionKind::Count => text.parse::<u32>().ok().into(),
+            // Scripts compare the partitions of the list with their names.
+            _ if option.key == "partition" => {
+                text.split(',').map(str::trim).collect::<Vec<_>>().join(",").into()
+            }
+            _ => text.into(),
+        };
+        if value != "" {
+            fields.insert(field.into(), value);
+        }
+    }
+    fields
 }

@@ -91,6 +91,7 @@ pub fn job_record(state: &State, job: &Job, uid: u32) -> Fields {
         ("submit_time", job.submit.secs().into()),
         ("start_time", job.current_run().map_or(0, |run| run.start.secs()).into()),
     ]);
+    fields.extend(super::fields::from_table(&JobOptions::stored_in(spec)));
     fields.extend(gpus::of_request(state.config(), request));
     if let Some(slurm) = &spec.slurm
         && let (None, Some(text)) = (slurm.remark("gres"), slurm.remark("gpus"))

@@ -45,7 +45,7 @@ pub struct Policy {
 /// A script's answer, and what it makes of the job.
 #[derive(Clone, Debug)]
 pub struct Decision {
-    pub ruling: ScriptResult,
+    pub result: ScriptResult,
     pub outcome: Result<JobOptions, Refusal>,
 }
 
@@ -140,11 +140,11 @@ impl Policy {
                 why =
                     format!("the lab's submit policy refuses the job ({})", code_name(result.code));
             }
-            return Decision { outcome: refusal(result.code, why), ruling: result };
+            return Decision { outcome: refusal(result.code, why), result };
         }
         if result.error.is_none() {
             match amend::apply(options, question, &mut result) {
-                Ok(options) => return Decision { ruling: result, outcome: Ok(options) },
+                Ok(options) => return Decision { result, outcome: Ok(options) },
                 Err(why) => result.error = Some(why),
             }
         }
@@ -156,14 +156,14 @@ impl Policy {
                 refusal(codes::ERROR, why.into())
             }
         };
-        Decision { ruling: result.sanitized(), outcome }
+        Decision { result: result.sanitized(), outcome }
     }
 }
 
 impl Decision {
     /// The outcome for someone who may see where the script failed.
     pub fn outcome_with_line(self) -> Result<JobOptions, Refusal> {
-        self.outcome.map_err(|refusal| match self.ruling.error {
+        self.outcome.map_err(|refusal| match self.result.error {
             Some(why) => Refusal::About(
                 refusal.topic(),
                 format!("the submit policy failed, so the job is refused: {why}"),

@@ -7,7 +7,7 @@ use super::order::Turn;
 use super::place::Choice;
 use super::place::fit::Fit;
 use super::place::parts::OnNode;
-use super::preempt::victims::{Preemption, PreemptionKind};
+use super::preempt::victims::Preemption;
 use super::{Blocked, Breach, KeptCard, LimitUsage, Pass, PlacementRequest, Wait};
 use crate::cluster::Holding;
 use crate::config::Partition;
@@ -156,8 +156,7 @@ impl<'a> Pass<'a> {
         debug_assert_eq!(parts.len(), placement.request().nodes as usize);
         let preemptions = || parts.iter().filter_map(Assignment::preemption);
         let preempts = preemptions().next().is_some();
-        let as_owner =
-            preemptions().any(|one| one.kind != PreemptionKind::Class || one.fit.owned > 0);
+        let as_owner = preemptions().any(|one| one.kind.is_reclaim() || one.fit.owned > 0);
         for (rank, part) in parts.into_iter().enumerate() {
             let (node, fit, moved, victims) = match part {
                 Assignment::Free(Choice { node, fit, moved, .. }) => (node, fit, moved, Vec::new()),

@@ -9,11 +9,12 @@
 //!    victims have gone, and otherwise keeps what it has claimed.
 //! 2. **Owners** (`preempt/owners.rs`). Jobs take what their accounts own, and stop guests for it.
 //! 3. **Everyone, in order** ([`Pass::serve_queues`]). For one job after another:
-//!    1. *Pick* the next job (`order/`). Jobs that ask for the same form a queue, and when the
-//!       first of a queue must wait, so must the rest.
+//!    1. *Pick* the next job (`order/`, through `Pass::next_turn`). One user's jobs that ask for
+//!       the same form a queue, and when the first of a queue must wait, so must the rest.
 //!    2. *Check* its singleton dependency and its array's throttle (`gates.rs`).
 //!    3. *Place* it (`place/`): apply the limits, find the nodes that it fits now, drop those where
-//!       it would delay a reservation, and take the one with the best score.
+//!       it would delay a reservation, and take the one with the best score. A job also waits if
+//!       it would take a reserved part of a limit (`reserve/limits.rs`).
 //!    4. If there is none, *preempt* (`preempt/`): find the cheapest set of running jobs that it may
 //!       stop, and claim their place.
 //!    5. If there is none, *reserve* (`reserve/`): the first few waiting jobs keep the earliest room
@@ -22,16 +23,30 @@
 //!    pass.
 //!
 //! `decide.rs` joins steps 3.3 and 3.4 and books the result. `table/` holds the jobs and their
-//! indexes, `predict.rs` estimates how long jobs run, and `shape_filter.rs` only saves time.
+//! indexes, `predict.rs` estimates how long jobs run, and `shape_filter.rs` lets step 3.1 skip the
+//! queues that cannot start, which only saves time.
+//!
+//! # Words
+//!
+//! | Word | Means |
+//! |---|---|
+//! | Record | A `Job` value. It stands for one job, or for a range of an array's tasks. |
+//! | A job's `place` | Its number in the order of arrival. To *place* a job is to choose its nodes. |
+//! | Class | A job's partition tier and QOS priority. A higher class goes first, and may preempt. |
+//! | Rank | In `order/`, a job's standing within its class. Elsewhere, the index of one part of a job on several nodes. |
+//! | Share | What an account owns of a node. A job on its own account's share is an *owner's job*, and one on another's is a *guest*. Fair share and `--share` are other things. |
+//! | Holding | What one part of a running job holds on its node |
+//! | Claim | The room that a job has preempted for, stored in its record until it starts |
 //!
 //! # Where a change goes
 //!
 //! | To add | Change |
 //! |---|---|
-//! | A rule of order | `QueueOrder::rank_of`. If the rule tells one user's jobs apart, add what it reads to `QueueKey`, and open every queue in `QueueOrder::admit`, as `short-first` does. `explain/rules.rs` tells users which rule put a job first. |
+//! | A rule of order | `QueueOrder::rank_of`. Within a queue jobs go by arrival only, so a rule that tells one user's jobs apart must be part of `QueueKey`. Give such a rule its time in `Inputs::due`, as `short-first` does: promotions and `why` compare that too, and `QueueOrder::admit` must then open every queue. `explain/rules.rs` tells users which rule put a job first. |
 //! | A condition on nodes | [`PlacementRequest::fit`], with a `Misfit` that says what was short. |
 //! | A preference among nodes | `place/score.rs`; among one node's cards, `place/cards.rs`. |
 //! | A kind of preemption | A `PreemptionKind`, its victims in `VictimSearch::may_take_from`, and an attempt in `Pass::best_preemption`. `Pass::preempt`, `Config::has_preemptors` and `PreemptableRoom::of` skip jobs that cannot preempt, so they must know of it. |
+//! | A fact that a pass lacks, such as a run's idle time | A field of [`Inputs`]. The state must ask for a pass when the fact changes, and must store the fact, or a restart would change decisions. |
 //! | A reason to wait | A [`Wait`]. The compiler then lists the places that word it. |
 //!
 //! # Invariants

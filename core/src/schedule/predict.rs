@@ -1,4 +1,4 @@
-//! How long jobs are likely to run, going by their user's last runs, and the order that follows.
+//! How long jobs are likely to run, going by their user's last runs.
 //! No job is stopped on a prediction, and no start that time limits promise is put at risk.
 
 use super::reserve::predicted::MAX_OVERTAKING_LENGTH;
@@ -11,7 +11,8 @@ use crate::units::{Span, Time};
 /// What backfill expects of a job of a user with no past, unless its limit is shorter.
 const FIRST_LENGTH: Span = Span::from_secs(2 * 3600);
 
-/// A job that could end at any moment is planned to end in a millisecond, and nothing ends sooner.
+/// A running job that is overdue is planned to end in one millisecond. No waiting job is expected to
+/// be that short, so none seems to fit in before it.
 pub(crate) const MIN_LENGTH: Span = Span(2);
 
 /// While no job changes, predictions are renewed after this long, and then after twice as long each

@@ -210,7 +210,7 @@ impl<'a> PreemptableRoom<'a> {
                 let Some(theirs) = config.partition(&held.partition) else { return false };
                 let outranks = |own| config.preempts((like, own), (&held.spec, theirs));
                 by_class
-                    && !snapshot.share_usages[at].tenants.contains_key(&held.job)
+                    && !snapshot.share_usages[at].owner_jobs.contains_key(&held.job)
                     && config.partitions_of(like).any(outranks)
             };
             let has_cards_left = shares().any(|share| {

@@ -236,7 +236,7 @@ impl<'a> PassSnapshot<'a> {
     pub fn seniority_for(&self, node: usize, new: &Holding) -> Option<u32> {
         let with_it = self.all_on(node).chain([new]);
         let share_usage = ShareUsage::of(&self.nodes[node], with_it, &self.config.accounts);
-        share_usage.tenants.get(&new.job)?;
+        share_usage.owner_jobs.get(&new.job)?;
         let last = self.all_on(node).filter_map(|held| held.seniority).max();
         Some(last.map_or(0, |last| last.saturating_add(1)))
     }

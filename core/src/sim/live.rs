@@ -20,7 +20,7 @@ const MAX_EXPECTED: usize = 2000;
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Live {
     #[serde(flatten)]
-    pub outlook: LiveTimeline,
+    pub timeline: LiveTimeline,
     pub gpus: Vec<GpuView>,
     pub nodes: Vec<NodeView>,
 }

@@ -97,7 +97,8 @@ pub(super) fn check_queued(
                 counts_against(limit, other, spec)
                     && partitions.any(|one| config.counts_towards(limit, other, one))
             };
-            let was_counted = |id| jobs.holding(id).is_some_and(|old| is_counted(&old.spec));
+            let was_counted =
+                |id| jobs.record_containing(id).is_some_and(|old| is_counted(&old.spec));
             let new = records.iter().filter(|job| is_counted(&job.spec) && !was_counted(job.id));
             let added: u64 = new.map(|job| u64::from(job.count)).sum();
             let used = jobs.headcount(spec, is_counted);

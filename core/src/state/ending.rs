@@ -185,7 +185,7 @@ impl State {
         let owned = self.jobs.cluster().nodes.iter().filter(|node| !node.shares.is_empty());
         for node in owned.filter(|node| node.holdings.contains_key(&id)) {
             let usage = ShareUsage::of(node, node.holdings.values(), &self.config.accounts);
-            let Some(at) = usage.tenants.get(&id).map(|owner| owner.share) else { continue };
+            let Some(at) = usage.owner_jobs.get(&id).map(|owner| owner.share) else { continue };
             let share = &node.shares[at];
             let held = &node.holdings[&id];
             if share.keep == Span::ZERO {

@@ -25,7 +25,7 @@ impl State {
 
     /// The record that holds this id, if the job has not ended.
     pub fn live_job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.holding(id)
+        self.jobs.record_containing(id)
     }
 
     /// The job, if this is its present run.

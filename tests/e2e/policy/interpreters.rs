@@ -35,13 +35,13 @@ impl PolicyHost for Recorder {
 
     fn run(&self, call: &Call) -> ScriptResult {
         let request = call.to_json(true);
-        let ruling = ScriptResult::from_json(
+        let result = ScriptResult::from_json(
             self.0.borrow_mut().run(serde_json::from_str(&request).unwrap()).to_string().as_bytes(),
         );
         self.1
             .borrow_mut()
-            .extend((call.entry == Entry::Decide).then(|| (request, ruling.clone())));
-        ruling
+            .extend((call.entry == Entry::Decide).then(|| (request, result.clone())));
+        result
     }
 }
 
@@ -81,7 +81,7 @@ fn calls() -> Vec<(String, ScriptResult)> {
     let calls = host.1.take();
     for verdict in ["accepted", "refused", "error"] {
         assert!(
-            calls.iter().filter(|(_, ruling)| ruling.verdict() == verdict).count() > 10,
+            calls.iter().filter(|(_, result)| result.verdict() == verdict).count() > 10,
             "too few are {verdict}"
         );
     }

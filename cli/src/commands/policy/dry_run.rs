@@ -99,7 +99,7 @@ pub fn main(arguments: Arguments) -> Result<bool> {
             synthetic_update(&state, question, &origin, &options, &update).map_err(Error::msg)?;
         options = update;
     }
-    let result = policy.decide(&workers, Role::Main, &question, &options, CallMode::DryRun).ruling;
+    let result = policy.decide(&workers, Role::Main, &question, &options, CallMode::DryRun).result;
     if arguments.format.json {
         crate::render::print_json(&as_json(&question, &result))?;
     } else {

@@ -94,7 +94,7 @@ pub fn main(arguments: Arguments) -> Result<()> {
     let decide = |policy: &Policy, question: &Question| {
         let user = text(question, "user_name").unwrap_or_default();
         let role = policy.role_for(&config, &user, text(question, "account").as_deref());
-        policy.decide(&workers, role, question, &JobOptions::default(), CallMode::DryRun).ruling
+        policy.decide(&workers, role, question, &JobOptions::default(), CallMode::DryRun).result
     };
     let mut after = Some(Vec::new());
     let mut count = 0;

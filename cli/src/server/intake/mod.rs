@@ -157,7 +157,7 @@ impl Intake {
     fn conclude(&mut self, cx: &mut IntakeContext, decided: Decided) -> Result<()> {
         let Decided { request, questions, decision } = decided;
         let PendingRequest { peer, options: given, kind, replies } = request;
-        let result = decision.ruling.clone();
+        let result = decision.result.clone();
         let is_admin = cx.shared.state().is_admin(&peer.caller);
         let outcome = if is_admin { decision.outcome_with_line() } else { decision.outcome };
         let user = &peer.caller.user;

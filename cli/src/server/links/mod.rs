@@ -178,7 +178,7 @@ impl Links {
 
     pub fn dismiss(&mut self, shared: &mut Shared, node: &Name) {
         if let Some(link) = self.links.remove(node) {
-            shared.after_commit(move || link.orders.send(Order::Dismiss));
+            shared.after_commit(move || drop(link.orders.send(Order::Dismiss)));
         }
         self.closers.remove(node);
     }

@@ -115,8 +115,8 @@ impl Page {
 }
 
 fn live(Snapshot { state, now, gpus, past }: Snapshot) -> String {
-    let outlook =
+    let timeline =
         rota_core::sim::live_timeline(&state, now, Time(now.0.saturating_sub(PAST.0)), &past);
-    serde_json::to_string(&Live { outlook, gpus, nodes: rota_core::view::nodes(&state, now) })
+    serde_json::to_string(&Live { timeline, gpus, nodes: rota_core::view::nodes(&state, now) })
         .unwrap_or_default()
 }

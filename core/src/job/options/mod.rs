@@ -42,7 +42,8 @@ table::job_options! {
     /// Host memory for each GPU; for memory on the card, see --vram
     mem_per_gpu: Option<Mib> => value("SIZE").conflicts_with("mem");
     /// Run only on these nodes, as ws[1-3]
-    nodelist: Option<Vec<Name>> => short('w').value("NODES");
+    nodelist: Option<Vec<Name>> => short('w').value("NODES")
+        .not_forwarded("--nodelist names the lab's own nodes");
     /// Run on none of these nodes
     exclude: Option<Vec<Name>> => short('x').value("NODES");
     /// Take all CPUs of each node, so that no other job runs there

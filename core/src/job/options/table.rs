@@ -23,6 +23,7 @@ pub struct JobOption {
     pub conflicts_with: Option<&'static str>,
     pub policy_field: Option<&'static str>,
     pub sbatch_option: Option<&'static str>,
+    pub why_not_forwarded: Option<&'static str>,
 }
 
 /// The kind of an option's value, which says how it is written in TOML and shown to Lua.
@@ -67,9 +68,14 @@ impl JobOption {
     }
 
     /// The option of `sbatch` that gets the value unchanged when a job is forwarded. An option that
-    /// needs another form there is translated in `slurm/forward.rs`.
+    /// needs another form there is translated in `forward/sbatch.rs`.
     pub(super) const fn sbatch(self, name: &'static str) -> JobOption {
         JobOption { sbatch_option: Some(name), ..self }
+    }
+
+    /// A job with this option stays in the lab, and its user is told this reason.
+    pub(super) const fn not_forwarded(self, why: &'static str) -> JobOption {
+        JobOption { why_not_forwarded: Some(why), ..self }
     }
 }
 
@@ -168,6 +174,7 @@ macro_rules! job_options {
                 conflicts_with: None,
                 policy_field: None,
                 sbatch_option: None,
+                why_not_forwarded: None,
             } $($(.$method($argument))+)?
         ),+];
 

@@ -112,7 +112,8 @@ impl<'a> Turn<'a> {
     }
 }
 
-/// The class of the partition at `from`, if no earlier one's is lower, and where that class ends.
+/// A job with several partitions gets one turn for each fall in class along its list. This gives the
+/// class of the turn that begins with the partition at `from`, and the index at which that turn ends.
 pub(crate) fn class_stage(config: &Config, spec: &Spec, from: usize) -> (Class, usize) {
     let classes = || config.partitions_of(spec).map(|partition| config.class(spec, partition));
     let class = classes().take(from + 1).min().unwrap_or_default();
@@ -166,7 +167,7 @@ impl<'a> QueueOrder<'a> {
     }
 
     /// Starts over with the groups whose jobs pass the test, and without the jobs that have been served.
-    /// A queue is opened as its turn draws near, where places tell when that is.
+    /// If a group's queues go by arrival, each is opened only as its turn draws near.
     pub fn admit(&mut self, test: impl Fn(&Spec) -> bool) {
         let is_lazy = self.inputs.config.scheduler.order != Order::ShortFirst;
         self.cursors.clear();

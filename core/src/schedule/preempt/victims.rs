@@ -23,6 +23,16 @@ pub(crate) enum PreemptionKind {
     Class,
 }
 
+impl PreemptionKind {
+    /// Whether an owner takes back what it owns.
+    pub fn is_reclaim(self) -> bool {
+        match self {
+            PreemptionKind::Owner(_) => true,
+            PreemptionKind::Class => false,
+        }
+    }
+}
+
 pub(crate) struct Preemption {
     pub kind: PreemptionKind,
     pub node: usize,
@@ -124,7 +134,7 @@ pub(crate) fn could_reclaim_from(
 ) -> bool {
     let Offer { node, unused, .. } = snapshot.offer(at);
     let comes_free = |share: usize| {
-        let owners = &snapshot.share_usages[at].tenants;
+        let owners = &snapshot.share_usages[at].owner_jobs;
         node.allowances[share].any_cards > 0
             && snapshot.holdings(at).any(|held| {
                 !held.cards.is_empty()
@@ -146,13 +156,13 @@ impl<'a> VictimSearch<'a> {
         let &VictimSearch { snapshot, placement, .. } = self;
         let config = snapshot.config;
         let node = &snapshot.nodes[self.node];
-        let as_owner = snapshot.share_usages[self.node].tenants.get(&held.job);
+        let as_owner = snapshot.share_usages[self.node].owner_jobs.get(&held.job);
         match self.kind {
             PreemptionKind::Class => {
                 let own = (&**placement.spec, placement.partition);
                 let outranked = |theirs| config.preempts(own, (&held.spec, theirs));
                 // A job across nodes is stopped on all, so its share of any one protects it.
-                let protects = |usage: &ShareUsage| usage.tenants.contains_key(&held.job);
+                let protects = |usage: &ShareUsage| usage.owner_jobs.contains_key(&held.job);
                 as_owner.is_none()
                     && (held.spec.request.nodes == 1 || !snapshot.share_usages.iter().any(protects))
                     && !could_reclaim_from(snapshot, &held.spec, placement, self.node, &[])
@@ -236,7 +246,7 @@ impl<'a> VictimSearch<'a> {
             let request = &held.spec.request;
             let mut back = node.take(request, &[]);
             back[MEM] = held.take[MEM];
-            if self.kind != PreemptionKind::Class {
+            if self.kind.is_reclaim() {
                 back[FIRST_GRES..].fill(0);
             }
             room += &back;
@@ -268,7 +278,7 @@ impl<'a> VictimSearch<'a> {
             self.placement.try_fit(Offer { room: &room, taken: Some(taken), ..offer })
         };
         let mut fit = fit_with(&taken)?;
-        if self.kind == PreemptionKind::Class {
+        if !self.kind.is_reclaim() {
             return Some(fit);
         }
         for card in (0..taken.len()).rev().filter(|&card| offer.node.cards[card].owner.is_none()) {
@@ -288,7 +298,7 @@ impl<'a> VictimSearch<'a> {
     fn is_undone(&self, victims: &[&Holding], fit: &Fit) -> bool {
         let config = self.snapshot.config;
         let offer = self.snapshot.offer(self.node);
-        if self.kind != PreemptionKind::Class || fit.owned > 0 || offer.node.shares.is_empty() {
+        if self.kind.is_reclaim() || fit.owned > 0 || offer.node.shares.is_empty() {
             return false;
         }
         let (mut room, mut taken) = self.freed(victims);
@@ -309,10 +319,7 @@ impl<'a> VictimSearch<'a> {
     /// Whether the victim would be stopped only to leave an owner's CPUs or memory idle. It could
     /// start again on them at once. Only a job that can never borrow may ask that much.
     fn is_spare(&self, victim: &Holding, victims: &[&Holding], fit: &Fit) -> bool {
-        if self.kind != PreemptionKind::Class
-            || self.placement.may_borrow
-            || !self.placement.spec.requeueable
-        {
+        if self.kind.is_reclaim() || self.placement.may_borrow || !self.placement.spec.requeueable {
             return false;
         }
         let others: Vec<&Holding> =

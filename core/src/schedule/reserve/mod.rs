@@ -16,7 +16,7 @@ use super::place::fit::might_fit;
 use super::place::{Choice, free_fits, suits, why_no_fit};
 use super::predict::{Length, MIN_LENGTH};
 use super::preempt::owners::WaitingOwners;
-use super::preempt::victims::{Preemption, PreemptionKind};
+use super::preempt::victims::Preemption;
 use super::shape_filter::ShapeFilter;
 use super::{Blocked, KeptTurn, Offer, Pass, PassSnapshot, PlacementRequest, Wait};
 use crate::cluster::amounts::Amounts;
@@ -83,6 +83,7 @@ impl<'a> WaitingJobs<'a> {
             Backfill::Conservative => CONSERVATIVE_DEPTH,
             Backfill::None => snapshot.config.partitions.len(),
         };
+        // With a fixed order and a limit on every running job, `predict` gives EASY's schedule.
         let is_as_easy = snapshot.config.scheduler.order != Order::Fairshare
             && snapshot.running().all(|held| held.end < Time::NEVER);
         let is_by_node = backfill == Backfill::Predict && !is_as_easy && snapshot.nodes.len() > 1;
@@ -300,8 +301,7 @@ impl<'a> WaitingJobs<'a> {
         let &Preemption { node, ref fit, ref victims, kind, .. } = preemption;
         let goes = |held: &Holding| snapshot.leaves_with(held, victims);
         let from_free = snapshot.withholding(node, fit.take.clone(), &fit.cards, goes);
-        let is_all_own =
-            kind != PreemptionKind::Class && from_free.0.iter().all(|&amount| amount == 0);
+        let is_all_own = kind.is_reclaim() && from_free.0.iter().all(|&amount| amount == 0);
         if self.all.is_empty() || is_all_own {
             return true;
         }
@@ -313,7 +313,7 @@ impl<'a> WaitingJobs<'a> {
         let gone = snapshot.holdings(node).filter(|held| victims.contains(&held.job));
         let room_later = || plan.room_without(node, gone, snapshot.after_grace(), length);
         host.covers(&plan.room(node, snapshot.now, length), &from_free)
-            && (kind != PreemptionKind::Class || host.covers(&room_later(), &fit.take))
+            && (kind.is_reclaim() || host.covers(&room_later(), &fit.take))
     }
 
     pub fn book_start(

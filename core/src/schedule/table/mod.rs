@@ -156,7 +156,8 @@ impl JobRecords {
 
     /// Gives a live job a record of its own.
     pub fn isolate(&mut self, id: JobId) {
-        if let Some(record) = self.holding(id).filter(|record| record.count > 1).cloned() {
+        if let Some(record) = self.record_containing(id).filter(|record| record.count > 1).cloned()
+        {
             let alone = self.carve(&record, id, id);
             self.put(alone);
         }
@@ -231,7 +232,7 @@ impl JobRecords {
     }
 
     /// The live record that holds this id.
-    pub fn holding(&self, id: JobId) -> Option<&Job> {
+    pub fn record_containing(&self, id: JobId) -> Option<&Job> {
         self.live.range(..=id).next_back().map(|(_, job)| &**job).filter(|job| job.last_id() >= id)
     }
 

@@ -13,7 +13,7 @@ use crate::prelude::*;
 /// Everything that can make one eligible job wait while another starts, apart from its place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueKey {
-    group: Group,
+    group: GroupKey,
     /// In [`Queues`], equal shapes are one allocation.
     pub shape: Arc<Shape>,
     requeueable: bool,
@@ -27,7 +27,7 @@ pub(crate) struct QueueKey {
 
 /// Jobs that stand alike in the order but for their places.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Group {
+struct GroupKey {
     user: Name,
     account: Name,
     partitions: Arc<[Name]>,
@@ -54,7 +54,7 @@ pub(crate) type Heads = BTreeMap<(u64, JobId), Arc<QueueKey>>;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Queues {
     all: BTreeMap<Arc<QueueKey>, Queue>,
-    groups: BTreeMap<Group, Heads>,
+    groups: BTreeMap<GroupKey, Heads>,
     /// Each shape with its number of queues.
     shapes: BTreeMap<Arc<Shape>, usize>,
 }
@@ -72,7 +72,7 @@ impl QueueKey {
         let spec = &job.spec;
         let keeps_off = |node: &&Name| spec.needs_very_folder_on(node);
         eligible.then(|| QueueKey {
-            group: Group {
+            group: GroupKey {
                 user: spec.user.clone(),
                 account: spec.account.clone(),
                 partitions: spec.partitions.clone(),
