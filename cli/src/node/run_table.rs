@@ -133,3 +133,45 @@ fn end_report(run: RunId, record: &EndRecord, reading: &Reading) -> Report {
     let EndRecord { finish, facts, .. } = record.clone();
     Report::Ended { run, finish, ago, reading: reading.clone(), facts }
 }
+
+#[cfg(test)]
+mod tests {
+    use rota_core::job::{Finish, JobId};
+
+    use super::*;
+
+    #[test]
+    fn an_end_is_reported_once_on_each_connection() {
+        let state = tempfile::tempdir().unwrap();
+        let folders = Folders::open(state.path().into()).unwrap();
+        let connect = |table: &mut RunTable| {
+            let (sender, reports) = std::sync::mpsc::channel();
+            let mut reporter = Reporter::default();
+            let runs = table.list_for_new_connection(&folders);
+            reporter.connect(Box::new(move |report| sender.send(report).unwrap()), runs);
+            (reporter, reports)
+        };
+        let run = RunId { job: JobId(1), attempt: 0 };
+        let job = Assignment {
+            launch: Err("the table launches nothing".into()),
+            may_decline: false,
+            stop: None,
+            limit: None,
+            cards: Vec::new(),
+            allotment: Default::default(),
+            grace: Span(0),
+        };
+        let mut table = RunTable::new(BTreeMap::new());
+
+        let (reporter, reports) = connect(&mut table);
+        assert!(table.assign(run, &job, &reporter).is_some());
+        table.end(run, EndRecord::now(Finish::Exited(0)), Reading::default(), &reporter);
+        assert!(table.assign(run, &job, &reporter).is_none());
+        assert!(matches!(Vec::from_iter(reports.try_iter())[..], [Report::Ended { .. }]));
+
+        let (reporter, reports) = connect(&mut table);
+        assert!(table.assign(run, &job, &reporter).is_none());
+        assert!(table.assign(run, &job, &reporter).is_none());
+        assert!(matches!(Vec::from_iter(reports.try_iter())[..], [Report::Ended { .. }]));
+    }
+}

@@ -14,13 +14,12 @@ use super::clients::{only, peer};
 use super::lab::node_name;
 use super::network::Orders;
 use super::random::Random;
-use super::server::HOME;
+use super::server::import;
 use super::tests::{assert_all_pass, seeds};
 use super::{FAULTS_UNTIL, SECOND, Step, World, host};
 use crate::formats::{self, Format, Record};
 use crate::golden::released;
 use crate::server::message::Message;
-use crate::store::{Imported, Snapshot, Store};
 use crate::wire::link::{Greeting, Order, Report};
 use crate::wire::run::{EndRecord, FromSupervisor, ToSupervisor};
 use crate::wire::{Query, Request, frame};
@@ -253,73 +252,43 @@ fn garbled_requests_and_reports_do_no_harm() {
 
 #[test]
 fn a_garbled_record_is_refused_or_does_no_harm() {
-    assert_all_pass(seeds(10), garble_records);
-}
-
-#[test]
-fn a_count_at_its_largest_is_refused() {
-    [48, 211, 227].into_iter().for_each(|seed| assert_all_pass(seed..seed + 1, garble_records));
-}
-
-#[test]
-fn an_ended_job_under_another_id_is_not_found() {
-    assert_all_pass(113..114, garble_records);
-}
-
-fn garble_records(seed: u64) {
-    World::midway(seed).survive(|random| {
-        host(|host| {
-            // Each kind of record is as likely as any other.
-            let mut kinds: BTreeMap<u8, Vec<&mut Vec<u8>>> = BTreeMap::new();
-            for (key, value) in &mut host.disk {
-                kinds.entry(key[0]).or_default().push(value);
-            }
-            let nth = random.below(kinds.len());
-            let mut values = kinds.into_values().nth(nth).unwrap();
-            let value = values.swap_remove(random.below(values.len()));
-            *value = mutant(random, value);
-        });
-        true
-    })
+    assert_all_pass(seeds(10), |seed| {
+        World::midway(seed).survive(|random| {
+            host(|host| {
+                // Each kind of record is as likely as any other.
+                let mut kinds: BTreeMap<u8, Vec<&mut Vec<u8>>> = BTreeMap::new();
+                for (key, value) in &mut host.disk {
+                    kinds.entry(key[0]).or_default().push(value);
+                }
+                let nth = random.below(kinds.len());
+                let mut values = kinds.into_values().nth(nth).unwrap();
+                let value = values.swap_remove(random.below(values.len()));
+                *value = mutant(random, value);
+            });
+            true
+        })
+    });
 }
 
 #[test]
 fn a_garbled_backup_is_refused_or_does_no_harm() {
-    assert_all_pass(seeds(10), garble_backup);
-}
-
-#[test]
-fn a_garbled_backup_overflows_no_task_index() {
-    assert_all_pass(395..396, garble_backup);
-}
-
-#[test]
-fn a_claim_that_keeps_lapsing_does_not_hold_up_the_server() {
-    assert_all_pass(429..430, garble_backup);
-}
-
-fn garble_backup(seed: u64) {
-    let (mut world, mut snapshot, mut backup) =
-        (World::midway(seed), Snapshot::default(), Vec::new());
-    snapshot.apply(Store::open(HOME.as_ref()).unwrap().0.export_page(None).unwrap().0);
-    snapshot.write(world.lab.rules.1.clone(), &mut backup).unwrap();
-    let import = |backup: &[u8]| {
-        host(|host| host.disk.clear());
-        Imported::read(backup, HOME.as_ref()).map(drop)
-    };
-    import(&backup).unwrap();
-    // Those of lists are mostly the bytes of hashes.
-    let numbers: Vec<usize> = (1..backup.len())
-        .filter(|&at| backup[at - 1] == b':' && backup[at].is_ascii_digit())
-        .collect();
-    world.survive(|random| {
-        if random.one_in(5) {
-            return import(&mutant(random, &backup)).is_ok();
-        }
-        let (before, rest) = backup.split_at(random.pick(&numbers));
-        let after = &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
-        import(&[before, random.pick(&EXTREMES).to_string().as_bytes(), after].concat()).is_ok()
-    })
+    assert_all_pass(seeds(10), |seed| {
+        let mut world = World::midway(seed);
+        let backup = world.backup();
+        import(&backup).unwrap();
+        // Those of lists are mostly the bytes of hashes.
+        let numbers: Vec<usize> = (1..backup.len())
+            .filter(|&at| backup[at - 1] == b':' && backup[at].is_ascii_digit())
+            .collect();
+        world.survive(|random| {
+            if random.one_in(5) {
+                return import(&mutant(random, &backup)).is_ok();
+            }
+            let (before, rest) = backup.split_at(random.pick(&numbers));
+            let after = &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
+            import(&[before, random.pick(&EXTREMES).to_string().as_bytes(), after].concat()).is_ok()
+        })
+    });
 }
 
 /// These never reach the engine.

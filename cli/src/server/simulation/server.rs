@@ -14,7 +14,7 @@ use crate::instance::{Instance, Kind};
 use crate::node::SampleMode;
 use crate::server::engine::Engine;
 use crate::server::message::{Inbox, Message};
-use crate::store::{Store, Trust};
+use crate::store::{Imported, Snapshot, Store, Trust};
 use crate::wire::link::{Connection, Order, Report, Service};
 use crate::wire::tls::digest;
 
@@ -84,7 +84,22 @@ pub fn instance() -> Instance {
     Instance { kind: Kind::Named, home: HOME.into(), config: format!("{HOME}/rota.toml").into() }
 }
 
+/// Replaces all that the disk holds with the backup.
+pub fn import(backup: &[u8]) -> anyhow::Result<()> {
+    host(|host| host.disk.clear());
+    Imported::read(backup, HOME.as_ref()).map(drop)
+}
+
 impl World {
+    pub fn backup(&self) -> Vec<u8> {
+        let (mut store, _) = Store::open(HOME.as_ref()).unwrap();
+        let mut snapshot = Snapshot::default();
+        snapshot.apply(store.export_page(None).unwrap().0);
+        let mut backup = Vec::new();
+        snapshot.write(self.lab.rules.1.clone(), &mut backup).unwrap();
+        backup
+    }
+
     pub fn enrol_nodes(&self) {
         let (mut store, _) = Store::open(HOME.as_ref()).unwrap();
         let members = (1..self.nodes.len()).map(|node| (node_name(node), digest(&KEY))).collect();

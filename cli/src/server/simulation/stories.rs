@@ -2,14 +2,18 @@
 //! the generator changes. Here chance decides only the small delays.
 
 use rota_core::command::NodeChange;
-use rota_core::job::{Gpus, JobOptions};
+use rota_core::job::{Claim, Gpus, Job, JobId, JobOptions, Part};
+use rota_core::state::Archive;
 
 use super::lab::{Lab, node_name};
 use super::network::{ORDERS, REPORTS, Wire};
 use super::node::Outcome;
 use super::random::Random;
+use super::server::{HOME, import};
 use super::tests::assert_all_pass;
-use super::{MAX_STEPS, SECOND, Step, World};
+use super::{MAX_STEPS, SECOND, Step, World, host};
+use crate::formats::{Record, RecordError};
+use crate::store::{Count, Meta, Store};
 use crate::wire::Request;
 use crate::wire::link::Order;
 
@@ -17,6 +21,12 @@ use crate::wire::link::Order;
 const WS0: usize = 0;
 const WS1: usize = 1;
 const AN_HOUR: Outcome = Outcome::Exits { after: 3600 * SECOND, code: 0 };
+
+/// The first byte of the store's keys for each kind of record.
+const META: u8 = b'm';
+const LIVE_JOB: u8 = b'l';
+const ENDED_JOB: u8 = b'e';
+const BLOB_USERS: u8 = b'u';
 
 #[test]
 fn a_node_that_declined_a_job_while_out_of_touch_is_tried_again() {
@@ -79,6 +89,129 @@ fn a_node_that_is_stopping_unknown_runs_cannot_be_given_up() {
     });
 }
 
+#[test]
+fn a_stored_counter_with_no_room_to_count_is_refused() {
+    let counters: [fn(&mut Meta) -> &mut u64; 7] = [
+        |meta| &mut meta.commits,
+        |meta| &mut meta.live_records,
+        |meta| &mut meta.audit_entries,
+        |meta| &mut meta.refusals,
+        |meta| &mut meta.counters.next_id.0,
+        |meta| &mut meta.counters.next_place,
+        |meta| &mut meta.counters.last_event,
+    ];
+    tell(|world| {
+        world.crash_server();
+        for counter in counters {
+            restoring_the_disk(|| {
+                damage_last(META, |meta| *counter(meta) = u64::MAX);
+                let error = world.recover().expect_err("the server starts");
+                assert_eq!(error.downcast_ref(), Some(&RecordError::Damaged));
+            });
+        }
+    });
+}
+
+#[test]
+fn a_blob_with_the_largest_count_of_users_takes_one_more() {
+    tell(|world| {
+        world.submit(1, 1);
+        world.crash_server();
+        damage_last(BLOB_USERS, |users| *users = Count(u64::MAX));
+        world.wait_until(|world| world.server.is_some());
+
+        // The second job has the same environment, and so the same blob.
+        world.submit(1, 1);
+    });
+}
+
+#[test]
+fn an_ended_job_under_another_id_is_not_found() {
+    tell(|world| {
+        let id = world.submit(1, 1);
+        let found = || Store::open(HOME.as_ref()).unwrap().0.ended(id, id).unwrap();
+        world.wait_until(|_| !found().is_empty());
+
+        for other in [id.0 - 1, id.0 + 1] {
+            restoring_the_disk(|| {
+                damage_last(ENDED_JOB, |job: &mut Job| job.id = JobId(other));
+                assert_eq!(found(), []);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_backup_whose_task_indices_overflow_is_refused() {
+    tell(|world| {
+        world.submit_held_array("0-2");
+        let backup = String::from_utf8(world.backup()).unwrap();
+
+        for (field, value) in [("index", 0), ("step", 1)] {
+            let with = |value: u32| format!("\"{field}\":{value},");
+            let damaged = backup.replace(&with(value), &with(u32::MAX));
+            restoring_the_disk(|| {
+                let error = import(damaged.as_bytes()).expect_err("the backup is taken");
+                assert_eq!(error.to_string(), "job 2 is damaged");
+            });
+        }
+    });
+}
+
+#[test]
+fn an_array_that_ends_at_the_largest_index_runs() {
+    tell(|world| {
+        world.submit_held_array("0-2");
+        world.crash_server();
+        damage_last(LIVE_JOB, |job: &mut Job| job.task.as_mut().unwrap().index = u32::MAX - 2);
+        world.wait_until(|world| world.server.is_some());
+
+        // A launch looks at the index after its own, to see whether tasks share an output file.
+        world.lift_holds();
+        world.wait_until(|world| world.ledger.starts.len() == 3);
+    });
+}
+
+#[test]
+fn a_stored_claim_that_cannot_hold_lapses() {
+    tell(|world| {
+        world.nodes[WS1].script.push_back(AN_HOUR);
+        world.submit(1, 2);
+        let waiting = world.submit(1, 2);
+        world.crash_server();
+        damage_last(LIVE_JOB, |job: &mut Job| {
+            // The claim has none of the two cards that the job needs.
+            let parts = vec![Part { node: node_name(WS1), ..Part::default() }];
+            let partition = job.spec.partitions[0].clone();
+            job.claim = Some(Claim { as_owner: false, made: None, partition, parts }.into());
+        });
+        world.wait_until(|world| world.server.is_some());
+
+        world.wait(60 * SECOND);
+        let state = world.server.as_ref().unwrap().engine.shared().state();
+        assert_eq!(state.live_job(waiting).unwrap().claim, None);
+    });
+}
+
+/// Changes the record of this kind that has the highest key.
+fn damage_last<T: Record>(kind: u8, change: impl FnOnce(&mut T)) {
+    host(|host| {
+        let (_, stored) = host.disk.range_mut(vec![kind]..vec![kind + 1]).next_back().unwrap();
+        // A stored value begins with the number of its further chunks, and these have none.
+        let bytes = stored.split_off(size_of::<u16>());
+        let mut record = T::decode(&bytes).unwrap();
+        change(&mut record);
+        stored.extend(record.encode());
+    });
+}
+
+/// For damage that the rest of the story could not go on with.
+fn restoring_the_disk(work: impl FnOnce()) {
+    let disk = host(|host| host.disk.clone());
+    work();
+    host(|host| host.disk = disk);
+}
+
 /// Plays the story in a lab without faults whose nodes are up. Then all work must end, and pass
 /// the usual checks.
 fn tell(story: impl Fn(&mut World)) {
@@ -92,12 +225,23 @@ fn tell(story: impl Fn(&mut World)) {
 }
 
 impl World {
-    /// Returns once the job is accepted. `count` is its cards on all nodes together.
-    fn submit(&mut self, nodes: u32, count: u32) {
+    /// `count` is the job's cards on all nodes together.
+    fn submit(&mut self, nodes: u32, count: u32) -> JobId {
         let gpus = Some(Gpus { count, kind: None });
-        let options = JobOptions { nodes: Some(nodes), gpus, ..JobOptions::default() };
+        self.submit_with(JobOptions { nodes: Some(nodes), gpus, ..JobOptions::default() })
+    }
+
+    /// The tasks stay in one record while they are held.
+    fn submit_held_array(&mut self, indices: &str) {
+        let array = Some(indices.parse().unwrap());
+        self.submit_with(JobOptions { array, nodes: Some(1), hold: true, ..JobOptions::default() });
+    }
+
+    /// Returns once the job is accepted.
+    fn submit_with(&mut self, options: JobOptions) -> JobId {
         self.begin("ann", self.submission_with(options), None);
         self.wait_until(|world| world.commands.last().unwrap().is_acknowledged);
+        self.commands.last().unwrap().id.unwrap()
     }
 
     fn wait(&mut self, millis: u64) {
