@@ -2,6 +2,7 @@
 //!
 //! A command is a variant of one group's enum, which puts it under that heading in `rota --help`.
 //! The variant's doc comment is its description there, in the man pages and in completions.
+//! The enums have `defer`, so that a submission does not build the arguments of every other command.
 
 mod account;
 mod act;
@@ -75,6 +76,7 @@ const GROUPS: [Group; 5] = [
 ];
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum JobCommand {
     /// Queue a command, stream its output and exit with its status
     Run(run::Arguments),
@@ -126,6 +128,7 @@ enum JobCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum WatchCommand {
     /// List the cards, and who holds each
     Gpus(Json),
@@ -140,6 +143,7 @@ enum WatchCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum AdminCommand {
     /// List or change accounts, their users and their limits
     Account(account::Arguments),
@@ -180,6 +184,7 @@ enum AdminCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum SimCommand {
     /// Simulate a scenario, a trace, or this lab's history under other rules
     Sim(Box<sim::Arguments>),
@@ -190,6 +195,7 @@ enum SimCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum ShellCommand {
     /// Make Slurm's commands work here
     #[command(subcommand)]
