@@ -133,8 +133,9 @@ struct Arguments<'a> {
     tests: Option<&'a str>,
     test: Option<&'a str>,
     codes: &'a str,
-    /// The Lua type of each field of `job_desc` that the table of job options declares.
-    option_types: BTreeMap<&'a str, &'a str>,
+    /// `FIELD:TYPE` for each field of `job_desc` that the table of job options declares. As one text,
+    /// this costs a call less than a table would.
+    option_types: String,
     uid: u32,
     now: u64,
     zone: i64,
@@ -190,10 +191,7 @@ impl Call<'_> {
                 tests,
                 test,
                 codes: codes::TABLE,
-                option_types: JOB_OPTIONS
-                    .iter()
-                    .filter_map(|option| Some((option.policy_field?, lua_type(option.kind))))
-                    .collect(),
+                option_types: option_types(),
                 uid: question.uid,
                 now: question.now,
                 zone: lab.zone,
@@ -275,10 +273,16 @@ impl ScriptResult {
     }
 }
 
-fn lua_type(kind: OptionKind) -> &'static str {
-    match kind {
-        OptionKind::Flag => "boolean",
-        OptionKind::Count => "number",
-        OptionKind::Text | OptionKind::Parsed => "string",
+fn option_types() -> String {
+    let mut text = String::new();
+    for option in JOB_OPTIONS {
+        let Some(field) = option.policy_field else { continue };
+        let lua_type = match option.kind {
+            OptionKind::Flag => ":boolean ",
+            OptionKind::Count => ":number ",
+            OptionKind::Text | OptionKind::Parsed => ":string ",
+        };
+        text.extend([field, lua_type]);
     }
+    text
 }

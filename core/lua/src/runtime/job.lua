@@ -9,10 +9,9 @@ local function declare(kind, unset, names)
   for name in string.gmatch(names, "%S+") do TYPES[name], UNSET[name] = kind, unset end
 end
 
-declare("string", nil, [[account acctg_freq admin_comment array_inx batch_features burst_buffer clusters
-  comment container cpus_per_tres dependency exc_nodes extra features licenses mail_user mem_per_tres name
-  network partition prefer qos req_nodes reservation script std_err std_in std_out tres_bind tres_freq
-  tres_per_job tres_per_node tres_per_socket tres_per_task wckey work_dir]])
+declare("string", nil, [[acctg_freq admin_comment batch_features burst_buffer clusters comment container
+  cpus_per_tres exc_nodes extra licenses mail_user mem_per_tres network prefer req_nodes reservation script std_err
+  std_in std_out tres_bind tres_freq tres_per_job tres_per_node tres_per_socket tres_per_task wckey work_dir]])
 declare("number", job.NO_VAL, [[cpu_freq_gov cpu_freq_max cpu_freq_min delay_boot max_cpus max_nodes min_cpus
   min_nodes nice num_tasks pn_min_tmp_disk priority req_switch site_factor time_limit time_min wait4switch]])
 declare("number", job.NO_VAL16, [[boards_per_node core_spec cores_per_socket cpus_per_task ntasks_per_board
@@ -22,8 +21,11 @@ declare("number", 0, "begin_time bitflags contiguous end_time immediate mail_typ
 declare("number", nil, "min_mem_per_cpu min_mem_per_node vram_mib")
 
 -- Adds the fields that Rota's table of job options declares, with their types.
+local declared
 function job.declare(types)
-  for name, kind in pairs(types) do TYPES[name] = kind end
+  if types == declared then return end
+  for name, kind in string.gmatch(types, "(%S+):(%a+)") do TYPES[name] = kind end
+  declared = types
 end
 
 -- Without these, the job would not be what the script meant.
