@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rota_core::config::Forward;
+use rota_core::forward::sbatch_options;
 use rota_core::job::{Job, RemoteSubmission};
-use rota_core::slurm::sbatch_options;
 
 use crate::payload::{Environment, Mode, Submission, interpreter};
 

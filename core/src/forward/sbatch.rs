@@ -1,13 +1,14 @@
 //! A job's request as options for another cluster's `sbatch`.
 
 use crate::config::{Forward, RemoteCard};
-use crate::job::{OptionKind, Request, Spec, SubmitCommand};
+use crate::job::{JobOption, OptionKind, Request, Spec};
 use crate::prelude::*;
 use crate::words::listed;
 
 /// The options that ask the other cluster for this job. An error says why none can.
 pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, String> {
-    check_portable(spec)?;
+    let given: Vec<(&JobOption, String)> = spec.as_options().given().collect();
+    check_portable(spec, given.iter().find_map(|(option, _)| option.why_not_forwarded))?;
     let request = &spec.request;
     let CardChoice { kind, feature } = card_for(forward, request)?;
     let gpus =
@@ -56,7 +57,7 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
     ];
     let mut all = forward.options.clone();
     all.extend(valued.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))));
-    for (option, value) in spec.as_options().given() {
+    for (option, value) in given {
         match (option.sbatch_option, option.kind) {
             (Some(name), OptionKind::Flag) => all.push(format!("--{name}")),
             (Some(name), _) => all.push(format!("--{name}={value}")),
@@ -69,19 +70,18 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
     Ok(all)
 }
 
-fn check_portable(spec: &Spec) -> Result<(), String> {
-    let submit_command = spec.slurm.as_ref().map(|slurm| slurm.submit_command);
-    let why = if matches!(submit_command, Some(SubmitCommand::Srun | SubmitCommand::Salloc)) {
+/// `why_not` is the reason of the job's first option that keeps it in the lab.
+fn check_portable(spec: &Spec, why_not: Option<&str>) -> Result<(), String> {
+    let conventions = spec.conventions();
+    let why = if conventions.only_holds_nodes {
         "only batch jobs are forwarded"
     } else if spec.is_confined {
         "a job is forwarded only from a machine that speaks for its user (`speaks_for`)"
     } else if spec.pipes.input {
         "a forwarded job gets no input; add </dev/null to say that it needs none"
-    } else if let Some(why) =
-        spec.as_options().given().find_map(|(option, _)| option.why_not_forwarded)
-    {
+    } else if let Some(why) = why_not {
         why
-    } else if spec.request.nodes > 1 && submit_command.is_none() {
+    } else if spec.request.nodes > 1 && !conventions.has_head_node {
         "a job on several nodes must be an sbatch script that starts its tasks with srun"
     } else if spec.from_untrusted {
         "an admin's or a coordinator's job must come from the server or a trusted node"

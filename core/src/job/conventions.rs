@@ -1,8 +1,8 @@
 //! How a job's runs start and end.
 //!
 //! Scripts that were written for Slurm expect other conventions than Rota's own. This is the one
-//! place that says which. The scheduler, the server and the supervisor read these fields, and do
-//! not ask how a job was submitted. They follow from the stored record, so they are not stored.
+//! place that says which. Code that launches or ends a run reads these fields, and does not ask how
+//! the job was submitted. The fields follow from the stored record, so they are not stored.
 
 use super::{Spec, SubmitCommand};
 

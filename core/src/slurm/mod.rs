@@ -9,7 +9,6 @@ mod table;
 mod values;
 pub mod variables;
 
-pub use crate::forward::sbatch_options;
 pub use directives::{Directives, read_directives};
 pub use format::Column;
 pub use getopt::{Parsed, getopt};

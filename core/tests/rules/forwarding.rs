@@ -1,8 +1,8 @@
 use rota_core::command::Caller;
 use rota_core::config::{Config, Source};
 use rota_core::explain;
+use rota_core::forward::sbatch_options;
 use rota_core::job::JobOptions;
-use rota_core::slurm::sbatch_options;
 use rota_core::state::{Context, MemoryArchive, State};
 use rota_core::units::Time;
 

@@ -1,7 +1,8 @@
 //! The table of job options.
 //!
 //! Each option is declared here once. The command line, scenarios, policy cases, a job's JSON,
-//! submit policies and forwarding all read [`JOB_OPTIONS`], and have no lists of their own.
+//! submit policies and forwarding all read [`JOB_OPTIONS`]. Only an option that Slurm writes in another
+//! form, such as `--time`, also has code of its own in `policy/` and `forward/`.
 //! `CONTRIBUTING.md` walks through adding one.
 
 mod request;
