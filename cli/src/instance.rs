@@ -106,7 +106,7 @@ impl Instance {
     }
 }
 
-fn xdg_folder(variable: &str, below_home: &str) -> Result<PathBuf> {
+pub fn xdg_folder(variable: &str, below_home: &str) -> Result<PathBuf> {
     let named = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let default =
         || env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(below_home));

@@ -35,6 +35,7 @@ mod render;
 mod server;
 mod site;
 mod slurm;
+mod snapshot;
 mod store;
 mod supervisor;
 mod sys;

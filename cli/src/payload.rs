@@ -1,5 +1,8 @@
 //! What a job runs. The scheduler never sees any of this.
 
+mod snapshot;
+
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -8,6 +11,7 @@ use anyhow::{Result, bail};
 use rota_core::job::Job;
 use rota_core::words::{Name, printable};
 use rustix::fs::{Access, access};
+pub use snapshot::{Snapshot, Workdir, copy_name};
 
 use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
@@ -50,6 +54,7 @@ pub struct CommandLine {
     pub folder_id: Option<FolderId>,
     /// The whole path of the file that the script was read from.
     pub script_path: Option<OsString>,
+    pub snapshot: Option<Snapshot>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +77,8 @@ pub struct Submission {
     /// The job's first name. A later name does not move its output.
     pub name: String,
     pub command: CommandLine,
+    /// Where each node has put the snapshot's copy.
+    pub workdirs: BTreeMap<Name, Workdir>,
 }
 
 impl Payload {
@@ -116,6 +123,7 @@ impl CommandLine {
             .map(|word| word.len() + 1)
             .sum::<usize>()
             + self.folder_id.as_ref().map_or(0, |id| id.boot_id.len())
+            + self.snapshot.as_ref().map_or(0, Snapshot::size)
             + self.inherited.soft_limits.len()
             + self.inherited.hard_limits.len()
     }
@@ -126,7 +134,7 @@ impl Submission {
     pub fn output_file(&self, job: &Job, node: Option<&Name>) -> Option<PathBuf> {
         let default = || {
             (self.command.mode == Mode::Batch)
-                .then(|| Path::new(&self.command.folder).join(format!("rota-{}.out", job.label())))
+                .then(|| self.path_on(node, format!("rota-{}.out", job.label()).as_ref()))
         };
         let mut path = self.file(&self.command.output, job, node).or_else(default)?;
         if job.spec.outputs_taken > 0 {
@@ -155,7 +163,15 @@ impl Submission {
         node: Option<&Name>,
     ) -> Option<PathBuf> {
         let naming = Naming { job, name: &self.name, node, step: None };
-        Some(Path::new(&self.command.folder).join(naming.expand(pattern.as_ref()?)))
+        Some(self.path_on(node, &naming.expand(pattern.as_ref()?)))
+    }
+
+    fn path_on(&self, node: Option<&Name>, name: &OsStr) -> PathBuf {
+        let path = Path::new(&self.command.folder).join(name);
+        match self.command.snapshot.as_ref().zip(node.and_then(|node| self.workdirs.get(node))) {
+            Some((snapshot, workdir)) => snapshot.output_in(workdir, path),
+            None => path,
+        }
     }
 
     /// Whether a start may empty the file: it must not hold an earlier run's output, nor that of

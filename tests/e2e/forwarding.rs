@@ -91,6 +91,7 @@ impl<'a> Both<'a> {
     fn go_through_all(mut self, advice: &str) {
         self.a_job_waits_for_the_cluster(advice);
         self.values_arrive_as_they_are();
+        self.a_snapshot_goes_along_and_its_results_come_back();
         self.ends_and_dependencies_come_back();
         self.a_cancel_reaches_the_cluster();
         self.a_refusal_is_in_the_clusters_words();
@@ -136,6 +137,27 @@ impl<'a> Both<'a> {
         );
         assert!(self.campus.read("calls").contains("--time=2 "));
         assert!(lab.ok("history").contains("campus/node1"));
+    }
+
+    fn a_snapshot_goes_along_and_its_results_come_back(&self) {
+        let lab = &self.lab;
+        lab.write("my project/it's code", "submitted\n");
+        lab.write("my project/venv/pyvenv.cfg", "the lab's\n");
+        self.campus.write("home/work/my project/venv/pyvenv.cfg", "the cluster's\n");
+        let script = "cat *code venv/*; mkdir -p out; cp -p *code out/$ROTA_ARRAY_INDEX";
+        let mut submit =
+            lab.command(&format!("submit -p campus --snapshot --array 0-1 --hold :: {script}"));
+        submit.current_dir(lab.path("my project")).env("XDG_CACHE_HOME", lab.path("cache"));
+        let job = Output::of(&mut submit).ok().trim().to_owned();
+        lab.write("my project/it's code", "later\n");
+        lab.ok(&format!("release {job}"));
+        lab.ok(&format!("wait {job}"));
+        assert_eq!(lab.ok(&format!("logs {job}_1")), "submitted\nthe cluster's\n");
+        assert_eq!(lab.json(&format!("fetch {job}"))["new"].as_array().unwrap().len(), 4);
+        assert_eq!(
+            lab.read("my project/out/0") + &lab.read("my project/out/1"),
+            "submitted\n".repeat(2)
+        );
     }
 
     fn values_arrive_as_they_are(&self) {

@@ -34,6 +34,7 @@ const CRATES: &[(&str, &[&str])] = &[
             "instance payload",
             "formats",
             "wire",
+            "snapshot",
             "quota gpu supervisor policy store",
             "daemon forward golden client render",
             "node",

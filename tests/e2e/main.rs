@@ -31,6 +31,7 @@ mod schedules;
 mod secrets;
 mod simulator;
 mod slurm;
+mod snapshots;
 mod speaking;
 mod stalls;
 mod stopping;

@@ -121,6 +121,14 @@ fn an_old_node_and_the_old_commands_there_work_with_a_new_server() {
     let job = sbatch(&lab, "ws2", "#SBATCH -N2 -w ws[1-2]\nsrun printenv SLURMD_NODENAME | sort");
     said(&lab, "ws2", &format!("wait {job}"));
     assert_eq!(lab.read(&format!("slurm-{job}.out")), "ws1\nws2\n");
+    // It would run the job in the live folder, so it gets none that has a snapshot.
+    lab.write("project/code", "");
+    let mut snapshot = lab.command("submit --snapshot -w ws2 -- true");
+    snapshot.current_dir(lab.path("project")).env("XDG_CACHE_HOME", lab.path("cache"));
+    let job = Output::of(&mut snapshot).ok();
+    until("`why` blames the node", || {
+        lab.json(&format!("why {job}"))["text"].to_string().contains("too old")
+    });
     for report in ["history", "nodes", "gpus", "account"] {
         assert_kept(&asked(&lab, "ws2", report), &lab.json(report), &[]);
     }

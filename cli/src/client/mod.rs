@@ -9,6 +9,7 @@ pub mod feeder;
 pub mod relay;
 mod requests;
 pub mod script;
+mod snapshot;
 pub mod submit;
 pub mod when;
 

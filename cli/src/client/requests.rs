@@ -21,7 +21,8 @@ use super::connection::Exchange;
 use crate::audit::AuditEntry;
 use crate::payload::Payload;
 use crate::wire::link::Unavailable;
-use crate::wire::stored::{PastPage, Programs};
+use crate::wire::stored::{Object, PastPage, Programs};
+use crate::wire::tls::Digest;
 use crate::wire::token::Token;
 use crate::wire::{Detail, Listed, Query, Reply, Request, SubmitKey, Target, frame};
 
@@ -271,6 +272,28 @@ impl Client {
             })?;
             expect!(last, Reply::StoredPage(next) => (entries, next.map(Some)))
         })
+    }
+
+    /// A part of a user's snapshots, unless the server has lost it.
+    pub fn snapshot_object(&self, user: &Name, object: Object) -> Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        loop {
+            match self.ask(Query::Piece {
+                user: user.clone(),
+                object,
+                offset: bytes.len() as u64,
+            })? {
+                Reply::Piece(piece) if piece.is_empty() => return Ok(Some(bytes)),
+                Reply::Piece(piece) => bytes.extend(piece),
+                reply => return expect!(reply, Reply::Done => None),
+            }
+        }
+    }
+
+    /// A connection that takes the snapshot with this listing.
+    pub(super) fn upload(&self, listing: Digest) -> Result<UnixStream> {
+        let mut exchange = Exchange::begin(self.connect()?, &Request::Upload(listing))?;
+        expect!(exchange.next()?, Reply::Done => exchange.stream)
     }
 
     /// The jobs that wait or run.

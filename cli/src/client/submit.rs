@@ -7,8 +7,9 @@ use anyhow::{Result, anyhow, bail};
 use rota_core::command::Accepted;
 use rota_core::job::{JobOptions, SubmitCommand};
 
-use super::Client;
+use super::{Client, snapshot};
 use crate::payload::{CommandLine, Mode, Payload, find_program, interpreter};
+use crate::snapshot::workdir;
 use crate::sys::{self, clock, folder::FolderId};
 use crate::wire::SubmitKey;
 
@@ -43,7 +44,16 @@ pub fn submit(
         }
         checked => checked?,
     }
-    client.submit(new_key()?, options, payload)
+    workdir::keep_for_inner_job();
+    if !options.snapshot {
+        return client.submit(new_key()?, options, payload);
+    }
+    let capture = snapshot::take(client, &mut payload)?;
+    let notes = snapshot::notes_on_scripts(&payload, &capture);
+    let mut accepted = client.submit(new_key()?, options, payload)?;
+    accepted.notes.extend(notes);
+    accepted.notes.extend(snapshot::note_on_missing(client, accepted.id, &capture));
+    Ok(accepted)
 }
 
 /// A folder that an earlier job may make is known by the nearest one above it.

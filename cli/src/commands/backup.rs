@@ -8,24 +8,25 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rota_core::config::{Config, ScriptText, Source};
 use rota_core::state::{Counters, State};
 use rota_core::text::plain_lines;
-use rota_core::words::counted;
+use rota_core::words::{Name, counted};
 
 use super::install::FIRST_CONFIG;
 use crate::client::Client;
 use crate::instance::Instance;
-use crate::store::{self, Imported, Snapshot, Store};
+use crate::store::{self, Backup, Imported, Store};
 use crate::wire::stored::Programs;
 use crate::{daemon, sys};
 
 pub fn export(file: Option<PathBuf>) -> Result<()> {
     let client = Client::find()?;
-    let mut snapshot = Snapshot::default();
+    let mut backup = Backup::default();
     for page in client.export() {
-        snapshot.apply(page?);
+        backup.apply(page?);
     }
     let config = client.rules()?.text;
+    let read = |user: &Name, object| client.snapshot_object(user, object);
     match file.filter(|file| file != Path::new("-")) {
-        None => snapshot.write(config, BufWriter::new(io::stdout().lock()))?,
+        None => backup.write(config, read, BufWriter::new(io::stdout().lock()))?,
         Some(file) => {
             let name = file.display();
             ensure!(
@@ -33,7 +34,7 @@ pub fn export(file: Option<PathBuf>) -> Result<()> {
                 "{name} exists, and is no backup; name another file"
             );
             let mut bytes = Vec::new();
-            snapshot.write(config, &mut bytes)?;
+            backup.write(config, read, &mut bytes)?;
             sys::replace_file(&file, 0o600, &bytes)
                 .map_err(|error| anyhow!("cannot write {name}: {}", sys::reason(&error)))?;
         }

@@ -12,6 +12,7 @@ mod config_check;
 mod demo;
 mod doctor;
 mod exec;
+mod fetch;
 mod help;
 mod import_slurm;
 mod install;
@@ -92,6 +93,8 @@ enum JobCommand {
     Why(OneJob),
     /// Print a job's output
     Logs(logs::Arguments),
+    /// Bring back the files that a job with --snapshot wrote, and overwrite nothing
+    Fetch(fetch::Arguments),
     /// Wait for jobs to end; exit 0 if all completed, else with the first failure's status
     Wait {
         #[arg(required = true, value_name = "JOB")]
@@ -254,6 +257,7 @@ pub fn main() -> Result<ExitCode> {
             JobCommand::Show(one) => status::show(&one.job, one.format.json),
             JobCommand::Why(one) => status::why(&one.job, one.format.json),
             JobCommand::Logs(arguments) => logs::main(arguments),
+            JobCommand::Fetch(arguments) => fetch::main(arguments),
             JobCommand::Wait { jobs } => return status::wait(&jobs),
             JobCommand::Cancel(targets) => act::main(Action::Cancel, targets),
             JobCommand::Hold { targets, lasting } => act::main(Action::Hold { lasting }, targets),

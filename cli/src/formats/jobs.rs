@@ -15,7 +15,7 @@ use rota_core::units::{Mib, Span, Time, TimeLimit, Vram};
 use rota_core::words::Name;
 
 use super::{as_is, frozen};
-use crate::payload::{CommandLine, Environment, Mode, Payload, Submission};
+use crate::payload::{CommandLine, Environment, Mode, Payload, Snapshot, Submission, Workdir};
 use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
 as_is!(JobId, Time, Span, Mib, Signal, Constraint, JobState, Rank, Trigger, SubmitCommand);
@@ -37,7 +37,8 @@ frozen! {
         request: Arc<Request>, dependency: Dependency, requeueable: bool, warning: Option<Warning>,
         given: Given, from_untrusted: bool, comment: Option<Name>, slurm: Option<Arc<SlurmJob>>;
         added from: Option<Name>, is_confined: bool, folder: Option<u64>, any_folder: bool,
-        lacking_folder: Arc<[Name]>, pipes: Pipes, repeats_pipes: bool, outputs_taken: u32;
+        lacking_folder: Arc<[Name]>, pipes: Pipes, repeats_pipes: bool, outputs_taken: u32,
+        snapshot: bool, returns_to: Arc<[Name]>;
         unstored passed_over
     }
     struct Request {
@@ -55,7 +56,7 @@ frozen! {
         immediate: bool, no_requeue: bool, signal: Option<Warning>, nodelist: Option<Vec<Name>>,
         exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, throttle: Option<u32>,
         slurm: Option<SlurmJob>;
-        added any_folder: bool, requeue: bool, pipes: Pipes;
+        added any_folder: bool, requeue: bool, pipes: Pipes, snapshot: bool;
         unstored folder, lacking_folder
     }
     struct Vram { size: Mib, whole_gib: bool }
@@ -136,12 +137,20 @@ frozen! {
     enum Recipients { CommandAndSteps, All, Command, Steps }
 
     struct Payload { command: CommandLine, script: Option<Vec<u8>>, environment: Environment }
-    struct Submission { from: Option<Name>, uid: u32, gid: u32, name: String, command: CommandLine }
+    struct Submission {
+        from: Option<Name>, uid: u32, gid: u32, name: String, command: CommandLine;
+        added workdirs: BTreeMap<Name, Workdir>
+    }
+    struct Snapshot {
+        listing: [u8; 32], root: OsString, commit: Option<String>, is_modified: bool,
+        environment: Option<OsString>
+    }
+    struct Workdir { path: OsString, has_project: bool }
     struct CommandLine {
         words: Vec<OsString>, folder: OsString, output: Option<OsString>, errors: Option<OsString>,
         input: Option<OsString>, appends: bool, exported: Vec<OsString>, mode: Mode,
         inherited: Inherited;
-        added folder_id: Option<FolderId>, script_path: Option<OsString>
+        added folder_id: Option<FolderId>, script_path: Option<OsString>, snapshot: Option<Snapshot>
     }
     struct FolderId {
         levels_up: u32, boot_id: String, device: u64, inode: u64, is_local: bool, born: Option<u64>,

@@ -4,13 +4,14 @@
 
 pub mod answer;
 pub mod script;
+pub mod snapshot;
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rota_core::words::printable;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use crate::payload::Environment;
@@ -59,9 +60,10 @@ impl Route {
 
     async fn try_call(&self, purpose: &'static str, script: Vec<u8>) -> Result<CallOutput, String> {
         let route = self.clone();
-        let mut child = tokio::task::spawn_blocking(move || route.start(purpose))
-            .await
-            .map_err(|why| why.to_string())??;
+        let mut child =
+            tokio::task::spawn_blocking(move || route.start(&format!("sh -s rota-{purpose}")))
+                .await
+                .map_err(|why| why.to_string())??;
         let group = child.id().and_then(|pid| rustix::process::Pid::from_raw(pid as i32));
         let (input, output, errors) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
@@ -88,26 +90,58 @@ impl Route {
         {
             let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         }
-        let text =
-            String::from_utf8_lossy(&stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        let tail = &text[text.floor_char_boundary(text.len().saturating_sub(MAX_ERROR_BYTES))..];
-        let via = self.via.join(" ");
-        let error = match (tail, status) {
+        let (tail, via) = (last_words(&stderr), self.via.join(" "));
+        let error = match (&*tail, status) {
             ("", Err(_)) => format!("`{via}` gave no answer in {} s", CALL_TIMEOUT.as_secs()),
             ("", Ok(Ok(status))) => format!("`{via}` gave no answer ({status})"),
-            _ => printable(tail),
+            _ => tail,
         };
         Ok(CallOutput { bytes, error })
     }
 
-    fn start(&self, purpose: &str) -> Result<tokio::process::Child, String> {
+    /// Runs a script that reads `input` on descriptor 3, and whose output is of any size.
+    pub async fn stream(
+        &self,
+        script: script::Script,
+        input: impl AsyncRead + Unpin,
+        mut output: impl AsyncWrite + Unpin,
+    ) -> Result<(), String> {
+        // A shell that read the script itself could read into what follows it.
+        const LINE: &str = r#"sh -c 'read -r n && exec 3<&0 && eval "$(dd bs=1 count=$n 2>/dev/null)"' rota-snapshot"#;
+        let route = self.clone();
+        let child = tokio::task::spawn_blocking(move || route.start(LINE)).await;
+        let mut child = child.map_err(|why| why.to_string())??;
+        let pipes = child.stdin.take().zip(child.stdout.take());
+        let (mut to, mut from) = pipes.ok_or("it has no pipes")?;
+        let script = script.finish();
+        let opening = [format!("{}\n", script.len()).into_bytes(), script].concat();
+        // An input that the script does not read is no fault.
+        let feed =
+            async move { drop(tokio::io::copy(&mut (&opening[..]).chain(input), &mut to).await) };
+        let read = async move { drop(tokio::io::copy(&mut from, &mut output).await) };
+        let (errors, mut stderr) = (child.stderr.take(), Vec::new());
+        let talk = async { tokio::join!(feed, read, child.wait()).2 };
+        // A tunnel that ssh has started may keep standard error open.
+        let listen = async {
+            drain(errors, &mut stderr).await;
+            std::future::pending().await
+        };
+        let status = tokio::select! { biased; never = listen => never, status = talk => status };
+        match (status, last_words(&stderr)) {
+            (Ok(status), _) if status.success() => Ok(()),
+            (_, why) if why.is_empty() => Err(format!("`{}` gave no answer", self.via.join(" "))),
+            (_, why) => Err(why),
+        }
+    }
+
+    fn start(&self, line: &str) -> Result<tokio::process::Child, String> {
         let (uid, gid) = self
             .user
             .ids_here()
             .map_err(|(_, why)| format!("the server cannot act for them: {why}"))?;
         let (program, arguments) = self.via.split_first().ok_or("`via` names no program")?;
         let mut command = Command::new(program);
-        command.args(arguments).arg(format!("sh -s rota-{purpose}")).current_dir("/");
+        command.args(arguments).arg(line).current_dir("/");
         if uid != sys::own_uid() {
             let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
             command.env_clear().envs(
@@ -129,6 +163,11 @@ impl Route {
         };
         Identity::new(uid, gid).run(spawn).map_err(|(_, why)| why)
     }
+}
+
+fn last_words(stderr: &[u8]) -> String {
+    let text = String::from_utf8_lossy(stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+    printable(&text[text.floor_char_boundary(text.len().saturating_sub(MAX_ERROR_BYTES))..])
 }
 
 /// What was read stays in `bytes` if this is dropped or fails.

@@ -83,6 +83,15 @@ is_absent() {
 submit() {
   token=$1 folder=$2
   if ! find_mark "$token" "$folder" && [ ! -d "$folder" ]; then
+    case $folder in */.rota/*)
+      if [ -n "${undelivered-}" ]; then
+        say "delayed|$token|its snapshot cannot be sent: $undelivered"
+      else
+        say "refused|$token|the server no longer has its snapshot; submit it again"
+      fi
+      return
+      ;;
+    esac
     say "refused|$token|there is no folder $folder; \`forward.folders\` in rota.toml maps the lab's folders to the cluster's"
     return
   fi
@@ -147,4 +156,31 @@ piece() {
   size=$(wc -c <"$1") || exit
   say "size|$((size))"
   tail -c "+$(($2 + 1))" "$1" | head -c "$3"
+}
+
+# COPY PROJECT. The archive comes on descriptor 3. A copy appears only once it is whole.
+unpack() {
+  outer=${1%/*} name=${1##*/} project=$2
+  [ -d "$outer" ] && exit
+  mkdir -p "${outer%/*}" && new=$(mktemp -d "$outer.XXXXXX") || exit
+  trap 'rm -rf "$new"' EXIT
+  cd "$new" && tar -xzf - --no-same-owner <&3 && ln -s "$project" .rota/root && ln -s "../$name" .rota/copy || exit
+}
+
+# PATH OTHERWISE. What git ignores is reached in the cluster's own folder of the project.
+reach() {
+  if [ -e "$project/$1" ]; then ln -s "$project/$1" "./$name/$1"; else "$2" "./$name/$1"; fi || exit
+}
+
+settle() {
+  : >.rota/made && { [ -d "$outer" ] || mv "$new" "$outer"; }
+}
+
+# COPY
+written() {
+  cd "$1" || exit
+  say archive
+  find . \( -name __pycache__ -o -type d -exec test -e {}/pyvenv.cfg \; \) -prune -o ! -type d -cnewer ../.rota/made -print0 |
+    tar -cf - --hard-dereference --null -T -
+  if [ $? -le 1 ]; then echo 'rota|done'; else echo 'tar could not read all of the files'; fi
 }

@@ -8,7 +8,9 @@ use rota_core::config::Forward;
 use rota_core::forward::sbatch_options;
 use rota_core::job::{Job, RemoteSubmission};
 
+use super::snapshot::copy_there;
 use crate::payload::{Environment, Mode, Submission, interpreter};
+use crate::snapshot::workdir::PYTHON;
 
 pub const MAX_PIECE_BYTES: u64 = 1 << 20;
 
@@ -61,7 +63,20 @@ pub fn output_there(
 ) -> Vec<u8> {
     let usual = || Path::new(&submission.command.folder).join(format!("rota-{}.out", job.label()));
     let file = submission.output_file(job, Some(&partition.into())).unwrap_or_else(usual);
-    forward.path_there(&job.spec.user, file.as_os_str().as_bytes())
+    path_there(forward, job, submission, &file)
+}
+
+/// The cluster's name for one of the job's paths. It may begin with `~`.
+pub fn path_there(forward: &Forward, job: &Job, submission: &Submission, path: &Path) -> Vec<u8> {
+    match in_copy(job, submission, path) {
+        Some(inside) => inside,
+        None => forward.path_there(&job.spec.user, path.as_os_str().as_bytes()),
+    }
+}
+
+fn in_copy(job: &Job, submission: &Submission, path: &Path) -> Option<Vec<u8>> {
+    let snapshot = submission.command.snapshot.as_ref()?;
+    Some(snapshot.within(copy_there(job, snapshot), path)?.into_os_string().into_encoded_bytes())
 }
 
 pub fn piece(forward: &Forward, file: &[u8], offset: u64) -> Vec<u8> {
@@ -122,7 +137,7 @@ impl RemoteJob<'_> {
     }
 
     fn there(&self, path: &Path) -> Vec<u8> {
-        self.forward.path_there(&self.job.spec.user, path.as_os_str().as_bytes())
+        path_there(self.forward, self.job, self.submission, path)
     }
 
     /// The script runs the job once only, and notes its end for a cluster that keeps no accounts.
@@ -143,6 +158,21 @@ impl RemoteJob<'_> {
         words.extend(
             asked.map(|(name, value)| quoted([name.as_bytes(), b"=", value.as_bytes()].concat())),
         );
+        if let Some(snapshot) = &command.snapshot {
+            let hook = copy_there(self.job, snapshot).with_file_name(PYTHON);
+            let hook = path_word(hook.as_os_str().as_bytes());
+            let own = environment
+                .iter()
+                .rfind(|(name, _)| name == "PYTHONPATH" && command.exported.contains(name));
+            let rest = own.map_or(br#""${PYTHONPATH:+:$PYTHONPATH}""#.into(), |(_, list)| {
+                quoted([b":", list.as_bytes()].concat())
+            });
+            words.push([&b"PYTHONPATH="[..], &hook, &rest].concat());
+            text.line(
+                "[ -L",
+                [[&hook, &b"/../copy/.venv"[..]].concat(), b"] && export UV_NO_SYNC=1".into()],
+            );
+        }
         // `env` would take a program with = in its name for one more variable.
         words.extend(["/bin/sh", "-c", r#"exec "$@""#, "rota"].map(quoted));
         if let Some(script) = &script {
@@ -155,7 +185,10 @@ impl RemoteJob<'_> {
         } else if let Some(program) = command.words.first() {
             words.push(path_word(&self.there(Path::new(program))));
         }
-        words.extend(command.words.iter().skip(1).map(|word| quoted(word.as_bytes())));
+        words.extend(command.words.iter().skip(1).map(|word| {
+            let inside = in_copy(self.job, self.submission, word.as_ref());
+            inside.map_or_else(|| quoted(word.as_bytes()), |inside| path_word(&inside))
+        }));
         // A warning comes to this shell's process, so the command must take its place.
         if self.job.spec.warning.is_some() {
             text.line("exec env", words);
@@ -201,7 +234,7 @@ pub fn quoted(value: impl AsRef<[u8]>) -> Vec<u8> {
     b"'".iter().chain(inner).chain(b"'").copied().collect()
 }
 
-fn path_word(path: &[u8]) -> Vec<u8> {
+pub fn path_word(path: &[u8]) -> Vec<u8> {
     match path {
         [b'~', rest @ ..] if matches!(rest, [] | [b'/', ..]) => {
             [&br#""$HOME""#[..], &quoted(rest)].concat()

@@ -20,10 +20,13 @@ use rota_core::usage::{UsageDay, UsageRow};
 use super::{end_record, job, launch, released, unhex};
 use crate::audit::AuditEntry;
 use crate::formats::{Format, Record, decode, encode};
+use crate::payload::{Snapshot, Submission, Workdir};
+use crate::snapshot::{Content, Entry, Ignored, Listing};
 use crate::store::{Erasure, Manifest, Meta};
 use crate::sys::folder::FolderId;
-use crate::wire::link::{Assignment, Found, Held, Needs, Order, Piece, Report};
+use crate::wire::link::{Assignment, Checkout, Found, Held, Needs, Order, Piece, Report, Service};
 use crate::wire::run::{EndRecord, FromSupervisor, Launch, ToSupervisor};
+use crate::wire::stored::Object;
 use crate::wire::{Private, Query, Reply, Request, Target};
 
 const PIPES: Pipes = Pipes { input: true, output: false, errors: true };
@@ -60,6 +63,7 @@ fn needs() -> Needs {
         vouched: false,
         folder: "/".into(),
         folder_id: folder_id(),
+        environment: None,
     }
 }
 
@@ -113,7 +117,14 @@ fn added_fields_of_other_records_keep_their_bytes() {
     sample("manifest", manifest);
     sample(
         "private",
-        Private { command, output_file: None, error_file: None, places: Vec::new(), script },
+        Private {
+            command,
+            output_file: None,
+            error_file: None,
+            places: Vec::new(),
+            script,
+            workdirs: Default::default(),
+        },
     );
     sample("audit", AuditEntry { from: Some("ws2".into()), ..old("audit-v1") });
     let pins = Some([("optics 1".into(), [(1, "GPU-1".into())].into())].into());
@@ -160,6 +171,7 @@ fn added_fields_of_a_node_keep_their_bytes() {
         cards: Vec::new(),
         allotment: Default::default(),
         grace: Span(3),
+        checkout: None,
     };
     let prepare = Order::Prepare {
         run: RUN,
@@ -203,4 +215,68 @@ fn added_fields_of_a_request_keep_their_bytes() {
         Request::Reach { job: JobId(1), node: "ws2".into(), target: Target::Errors },
     ];
     sample("requests", requests);
+}
+
+#[test]
+fn snapshots_keep_their_bytes() {
+    let snapshot = Snapshot {
+        listing: [1; 32],
+        root: "/r".into(),
+        commit: Some("c".into()),
+        is_modified: true,
+        environment: Some("/e".into()),
+    };
+    let workdir = Workdir { path: "/w".into(), has_project: true };
+    let mut manifest: Manifest = old("manifest-v1");
+    manifest.submission.command.snapshot = Some(snapshot.clone());
+    manifest.submission.workdirs.insert("ws2".into(), workdir.clone());
+    let Submission { command, workdirs, .. } = manifest.submission.clone();
+    let (output_file, error_file, places) = (None, None, Vec::new());
+    let private = Private { command, output_file, error_file, places, script: None, workdirs };
+    let spec = Spec { snapshot: true, returns_to: ["ws2".into()].into(), ..Spec::default() };
+    sample("snapshot-records", (manifest, spec, private));
+    let entries = [
+        Entry::File { content: Content { digest: [2; 32], size: 3 }, is_executable: true },
+        Entry::Link("t".into()),
+        Entry::Folder,
+        Entry::Ignored(Ignored::File),
+        Entry::Ignored(Ignored::Folder),
+        Entry::Ignored(Ignored::Environment),
+    ];
+    sample(
+        "snapshot-listing",
+        Listing(["a", "b", "c", "d", "e", "f"].map(Into::into).into_iter().zip(entries).collect()),
+    );
+
+    let checkout = Checkout {
+        snapshot,
+        name: "n".into(),
+        holder: "h".into(),
+        folder: "/f".into(),
+        folder_id: folder_id(),
+        workdir: Some(workdir.clone()),
+    };
+    let assignment = Assignment {
+        launch: Err("e".into()),
+        may_decline: false,
+        stop: None,
+        limit: None,
+        cards: Vec::new(),
+        allotment: Default::default(),
+        grace: Span(3),
+        checkout: Some(checkout),
+    };
+    let owner = Needs { environment: Some("/e".into()), ..needs() };
+    let services = [Service::Snapshot(RUN), Service::Written { workdir: workdir.clone(), owner }];
+    sample("snapshot-link", (assignment, services, Report::CheckingOut { run: RUN, workdir }));
+    let piece = |object| Request::Query(Query::Piece { user: "u".into(), object, offset: 4 });
+    let options = JobOptions { snapshot: true, ..JobOptions::default() }.into();
+    let requests = [
+        Request::Upload([5; 32]),
+        Request::Reach { job: JobId(1), node: "ws2".into(), target: Target::Written },
+        Request::Update { job: JobId(1).into(), options },
+        piece(Object::File([6; 32])),
+        piece(Object::Listing([7; 32])),
+    ];
+    sample("snapshot-requests", (requests, Reply::Piece(vec![8])));
 }

@@ -108,6 +108,8 @@ fn job(status: Status) -> Job {
             pipes: Pipes::default(),
             repeats_pipes: false,
             outputs_taken: 0,
+            snapshot: false,
+            returns_to: Default::default(),
             from_untrusted: true,
             comment: Some("c".into()),
             slurm: Some(
@@ -258,10 +260,17 @@ fn other_records_keep_their_bytes() {
         mode: Mode::Terminal(SIZE),
         folder_id: None,
         script_path: None,
+        snapshot: None,
         inherited: inherited(),
     };
-    let submission =
-        Submission { from: Some("ws2".into()), uid: 1, gid: 2, name: "n".into(), command };
+    let submission = Submission {
+        from: Some("ws2".into()),
+        uid: 1,
+        gid: 2,
+        name: "n".into(),
+        command,
+        workdirs: Default::default(),
+    };
     let asked = crate::wire::stored::Asked {
         time: Time(3),
         fields: "{}".into(),
@@ -416,6 +425,7 @@ fn a_nodes_messages_keep_their_bytes() {
             vouched: true,
             folder: "/".into(),
             folder_id: None,
+            environment: None,
         },
     );
     let cards = vec![(4, hardware().cards.remove(0))];
@@ -423,6 +433,7 @@ fn a_nodes_messages_keep_their_bytes() {
         launch: Ok((launch(), needs.clone())),
         may_decline: true,
         grace: Span::ZERO,
+        checkout: None,
         stop: None,
         limit: Some(Some(Span(3))),
         cards,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rota_core::job::{Finish, RunId};
 
 use super::confine::{Confiner, Grant};
+use super::copies::Copies;
 use super::environment::{self, VisibleCards};
 use super::folders::Folders;
 use super::needs::NeedsChecker;
@@ -28,6 +29,7 @@ pub struct Launcher {
     pub confiner: Arc<Confiner>,
     pub sampler: Sampler,
     pub needs: Arc<NeedsChecker>,
+    pub copies: Arc<Copies>,
 }
 
 impl Launcher {
@@ -41,10 +43,15 @@ impl Launcher {
         let (_, needs) =
             job.launch.as_ref().map_err(|why| Finish::NotLaunched { code: 1, why: why.clone() })?;
         let ids = self.needs.ids(needs, job.may_decline).await?;
+        if let Ok((launch, _)) = &mut job.launch {
+            (launch.uid, launch.gid) = ids;
+            if let Some(checkout) = &mut job.checkout {
+                *launch = self.copies.check_out(run, checkout, launch.clone()).await?;
+            }
+        }
         let grant = self.admit(run, job).await?;
         let group = self.confine(run, job, &grant).await?;
         let Ok((launch, _)) = &mut job.launch else { return Ok(()) };
-        (launch.uid, launch.gid) = ids;
         let sample = grant.sample.as_ref();
         let is_confined = sample.is_some_and(|sample| self.confiner.hides_others(sample));
         let visible = VisibleCards { cards: &job.cards, sample, is_confined };

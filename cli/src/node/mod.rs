@@ -5,6 +5,7 @@
 //! and holds only the other parts that it may use.
 
 mod confine;
+mod copies;
 mod environment;
 mod folders;
 mod launcher;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use confine::Confiner;
+use copies::Copies;
 use folders::Folders;
 pub use folders::{capture_path, runs_on_disk};
 use launcher::Launcher;
@@ -53,6 +55,7 @@ pub struct Node {
     state: Arc<SharedState>,
     sampler: Sampler,
     needs: Arc<NeedsChecker>,
+    copies: Arc<Copies>,
     runner: Runner,
 }
 
@@ -67,6 +70,7 @@ impl Node {
         sampler.sample_blocking(DISCOVERY_TIMEOUT);
         state.lock().publish(false);
         let needs = NeedsChecker::new(state.clone());
+        let copies = Copies::new(&instance.home, state.clone());
         let runner = Runner::new(Launcher {
             instance: instance.clone(),
             folders: folders.clone(),
@@ -74,8 +78,9 @@ impl Node {
             confiner,
             sampler: sampler.clone(),
             needs: needs.clone(),
+            copies: copies.clone(),
         });
-        Ok(Arc::new(Node { folders, state, sampler, needs, runner }))
+        Ok(Arc::new(Node { folders, state, sampler, needs, copies, runner }))
     }
 
     /// The first line differs after a reboot and for a node in another folder. The second differs
@@ -140,20 +145,23 @@ impl Node {
 
     pub async fn serve(self: Arc<Node>, service: Service, client: Connection) {
         // An error only means that the client has gone.
-        let _ = service::serve(&self.folders, service, client).await;
+        let _ = service::serve(&self.folders, &self.copies, service, client).await;
     }
 
     pub fn has_live_runs(&self) -> bool {
         self.state.lock().runs.has_live()
     }
 
-    fn assign(self: &Arc<Node>, run: RunId, assignment: Assignment) {
+    fn assign(self: &Arc<Node>, run: RunId, mut assignment: Assignment) {
         let NodeState { runs, reporter, .. } = &mut *self.state.lock();
         let Some(orders) = runs.assign(run, &assignment, reporter) else { return };
         let node = self.clone();
         tokio::spawn(async move {
             let needs = assignment.launch.as_ref().ok().map(|(_, needs)| needs.clone());
-            let record = node.runner.run_to_end(run, assignment, orders).await;
+            let record = node.runner.run_to_end(run, &mut assignment, orders).await;
+            if let Some((checkout, user)) = assignment.checkout.zip(needs.clone()) {
+                node.copies.release(checkout, user).await;
+            }
             let cards = node.state.lock().snapshot.cards_of(run);
             node.sampler.await_freed_memory(&cards, &node.state).await;
             let finish = record.finish.clone();

@@ -119,6 +119,11 @@ impl Needs {
                         _ => return Ok(Err(Unmet::Hindered(PutOffReason::OtherFolder))),
                     }
                 }
+                if let Some(path) = &self.environment
+                    && !Path::new(path).join("bin").is_dir()
+                {
+                    return Err((1, format!("has no Python environment {} there", path.display())));
+                }
                 check_folder(&self.folder).map(|()| Ok((uid, gid)))
             })
             .map_err(|(code, why)| (code, format!("{} {why}", self.user)))?

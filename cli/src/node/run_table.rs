@@ -160,6 +160,7 @@ mod tests {
             cards: Vec::new(),
             allotment: Default::default(),
             grace: Span(0),
+            checkout: None,
         };
         let mut table = RunTable::new(BTreeMap::new());
 

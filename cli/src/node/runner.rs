@@ -54,7 +54,7 @@ impl Runner {
     pub async fn run_to_end(
         &self,
         run: RunId,
-        mut job: Assignment,
+        job: &mut Assignment,
         mut orders: UnboundedReceiver<ToSupervisor>,
     ) -> EndRecord {
         let Launcher { folders, state, confiner, .. } = &self.launcher;
@@ -65,16 +65,16 @@ impl Runner {
         // A run that has started is past being declined.
         let is_new = survivor.is_none() && !files.end().exists();
         let mut obstacle = if is_new {
-            self.launcher.prepare(run, &mark, &mut job).await.err()
+            self.launcher.prepare(run, &mark, job).await.err()
         } else {
             Some(Finish::SupervisorLost)
         };
         if obstacle.is_some() && (!is_new || files.socket().exists()) {
-            state.lock().snapshot.meter(run, &job, folders);
+            state.lock().snapshot.meter(run, job, folders);
         }
 
         if let Some(survivor) = survivor
-            && let Some(record) = survivor.run_to_end(&job, &mut orders).await
+            && let Some(record) = survivor.run_to_end(job, &mut orders).await
         {
             return record;
         }
@@ -118,7 +118,7 @@ impl Runner {
                     state.report(Report::Started(run));
                 }
             };
-            match self.control(run, supervisor, &mut job, started, &mut orders).await {
+            match self.control(run, supervisor, job, started, &mut orders).await {
                 Ok(Outcome::Ended(record)) => return record,
                 Ok(Outcome::NotForked(why)) => {
                     trouble = unlaunched((SHORTAGE, format!("{CANNOT_START}: {why}")))

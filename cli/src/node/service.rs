@@ -7,8 +7,11 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::copies::Copies;
 use super::folders::Folders;
-use super::needs::with_timeout;
+use super::needs::{Unmet, with_timeout};
+use crate::payload::Workdir;
+use crate::snapshot::written;
 use crate::supervisor::capture::piece_of;
 use crate::supervisor::spawn::Identity;
 use crate::sys;
@@ -16,14 +19,42 @@ use crate::wire::frame;
 use crate::wire::link::{Connection, Needs, Service, Unavailable};
 use crate::wire::run::{RunFiles, ToSupervisor};
 
-pub async fn serve(folders: &Folders, service: Service, client: Connection) -> io::Result<()> {
+pub async fn serve(
+    folders: &Folders,
+    copies: &Copies,
+    service: Service,
+    client: Connection,
+) -> io::Result<()> {
     match service {
         Service::Output { file: Some(file), owner, .. } => {
             send_output(file.into(), Some(owner), client).await
         }
         Service::Output { job, .. } => send_output(folders.capture(job), None, client).await,
         Service::Supervisor(run) => connect_supervisor(folders.files(run), client).await,
+        Service::Snapshot(run) => {
+            copies.connect(run, client).await;
+            Ok(())
+        }
+        Service::Written { workdir, owner } => send_written(workdir, owner, client).await,
     }
+}
+
+async fn send_written(workdir: Workdir, owner: Needs, mut client: Connection) -> io::Result<()> {
+    let found =
+        with_timeout(move || Ok(owner.ids_here().map(|(uid, gid)| Identity::new(uid, gid))?));
+    let found = found.await.map_err(unavailable);
+    frame::write_async(&mut client, &found.as_ref().map(|_| 0u64).map_err(Clone::clone)).await?;
+    let (identity, (client, passing)) =
+        (found.or(Err(ErrorKind::NotFound))?, sys::socket::bridge(client)?);
+    // The client takes its time over each large file that it compares with its own.
+    client.set_write_timeout(None)?;
+    tokio::task::spawn_blocking(move || identity.run(|| Ok(written::send(&workdir, &client))));
+    passing.await;
+    Ok(())
+}
+
+fn unavailable(unmet: Unmet) -> Unavailable {
+    Unavailable { not_found: false, why: unmet.reason().unwrap_or_default().into() }
 }
 
 async fn connect_supervisor(files: RunFiles, mut client: Connection) -> io::Result<()> {
@@ -69,9 +100,7 @@ async fn send_output(
             not_found: error.kind() == ErrorKind::NotFound,
             why: sys::reason(&error),
         }),
-        Err(unmet) => {
-            Err(Unavailable { not_found: false, why: unmet.reason().unwrap_or_default().into() })
-        }
+        Err(unmet) => Err(unavailable(unmet)),
     };
     let answer = opened.as_ref().map(|(inode, _)| *inode).map_err(Clone::clone);
     frame::write_async(&mut client, &answer).await?;

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rota_core::job::{Job, JobState, Status, StopPurpose};
 use rota_core::view::JobView;
-use rota_core::words::printable;
+use rota_core::words::{Name, printable};
 use serde::Serialize;
 
 use super::date_and_time;
 use crate::payload::shell_words;
 use crate::sys::clock;
-use crate::wire::Detail;
+use crate::wire::{Detail, Private};
 
 /// A job, with what only its owner and admins see.
 #[derive(Serialize)]
@@ -26,6 +26,44 @@ pub struct DetailView {
     command: Option<Vec<String>>,
     chdir: Option<String>,
     output: Option<String>,
+    snapshot: Option<SnapshotView>,
+}
+
+#[derive(Serialize)]
+struct SnapshotView {
+    project: String,
+    commit: Option<String>,
+    modified: bool,
+    /// The copy that the job ran in, by node or cluster.
+    copies: BTreeMap<Name, String>,
+}
+
+impl SnapshotView {
+    fn of(private: &Private) -> Option<SnapshotView> {
+        let snapshot = private.command.snapshot.as_ref()?;
+        let copies = private.workdirs.iter();
+        Some(SnapshotView {
+            project: snapshot.root.display().to_string(),
+            commit: snapshot.commit.clone(),
+            modified: snapshot.is_modified,
+            copies: copies
+                .map(|(node, copy)| (node.clone(), copy.path.display().to_string()))
+                .collect(),
+        })
+    }
+
+    fn lines(self, job: &Job) -> Vec<(&'static str, String)> {
+        let code = match (self.commit, self.modified) {
+            (Some(commit), false) => format!("commit {commit}"),
+            (Some(commit), true) => format!("commit {commit}, with changes"),
+            (None, _) => "no commit".into(),
+        };
+        let fetch = format!("; `rota fetch {}` brings back what it wrote", job.origin());
+        let mut lines = vec![("Snapshot", code + if self.copies.is_empty() { "" } else { &fetch })];
+        lines
+            .extend(self.copies.iter().map(|(node, path)| ("Ran in", format!("{path} on {node}"))));
+        lines
+    }
 }
 
 pub fn view(detail: &Detail) -> DetailView {
@@ -40,6 +78,7 @@ pub fn view(detail: &Detail) -> DetailView {
         command: private.map(|private| private.command.words.iter().map(text).collect()),
         chdir: private.map(|private| text(&private.command.folder)),
         output: private.and_then(|private| private.output_file.as_ref()).map(text),
+        snapshot: private.and_then(SnapshotView::of),
     }
 }
 
@@ -71,6 +110,7 @@ pub fn print(detail: &Detail) -> Result<()> {
     if let Some(private) = &detail.private {
         lines.push(("Command", shell_words(&private.command.words)));
         lines.push(("Folder", private.command.folder.display().to_string()));
+        lines.extend(SnapshotView::of(private).into_iter().flat_map(|view| view.lines(job)));
         let kept = || format!("kept for `rota logs {}`", job.label());
         let output = private.output_file.as_ref();
         lines.push(("Output", output.map_or_else(kept, |path| path.display().to_string())));

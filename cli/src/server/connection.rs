@@ -108,6 +108,13 @@ async fn serve_request(
         };
         return splice(stream, opened.map_err(refusal)?, target, is_local).await;
     }
+    if let Request::Upload(listing) = request {
+        let (client, opened) = oneshot::channel();
+        inbox.send(Message::Upload { user: peer.caller.user, listing, client })?;
+        let mut store = opened.await.map_err(io::Error::other)?.map_err(refusal)?;
+        frame::write_async(&mut *stream, &Reply::Done).await?;
+        return tokio::io::copy_bidirectional(stream, &mut store).await.map(drop);
+    }
     let awaits_exit = matches!(request, Request::Stop | Request::Import);
     let Some(replying) = inbox.replying.upgrade() else { return Ok(()) };
     let (replies, mut answers) = unbounded_channel();

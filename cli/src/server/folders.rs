@@ -62,8 +62,14 @@ impl Folders {
         let known = self.checks.get(&key).filter(|check| check.began.elapsed() < FRESH);
         if known.is_none_or(|check| nodes.iter().any(|&node| !check.answers.contains_key(node))) {
             let (user, folder) = (caller.user.clone(), command.folder.clone());
-            let needs =
-                Needs { user, ids: None, vouched: caller.node.is_some(), folder, folder_id };
+            let needs = Needs {
+                user,
+                ids: None,
+                vouched: caller.node.is_some(),
+                folder,
+                folder_id,
+                environment: None,
+            };
             for node in &nodes {
                 links.order(node, Order::Inspect(vec![(key, needs.clone())]));
             }
@@ -173,6 +179,19 @@ pub fn needs(shared: &Shared, job: &Job, submission: &Submission, node: &Name) -
         vouched: submission.from.is_some(),
         folder: submission.command.folder.clone(),
         folder_id,
+        environment: None,
+    }
+}
+
+/// What a node must have to start the job. A snapshot brings its own folder.
+pub fn launch_needs(shared: &Shared, job: &Job, submission: &Submission, node: &Name) -> Needs {
+    let needs = needs(shared, job, submission, node);
+    let Some(snapshot) = &submission.command.snapshot else { return needs };
+    Needs {
+        folder: "/".into(),
+        folder_id: None,
+        environment: snapshot.environment.clone(),
+        ..needs
     }
 }
 

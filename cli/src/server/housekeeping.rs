@@ -9,6 +9,7 @@ use rota_core::units::{Span, Time};
 
 use super::links::Links;
 use super::shared::Shared;
+use super::snapshots::Snapshots;
 use crate::store::tolerate_volume_fault;
 use crate::wire::link::Order;
 
@@ -33,7 +34,12 @@ impl Housekeeping {
     }
 
     /// Call it before a turn's messages, since it goes by what is stored.
-    pub fn run_if_due(&mut self, shared: &mut Shared, links: &Links) -> Result<()> {
+    pub fn run_if_due(
+        &mut self,
+        shared: &mut Shared,
+        links: &Links,
+        snapshots: &Snapshots,
+    ) -> Result<()> {
         if Instant::now() < self.due {
             return Ok(());
         }
@@ -47,7 +53,12 @@ impl Housekeeping {
         }
         let shortest = retention.history.into_iter().chain(retention.environment).min();
         let interval = shortest.map_or(MAX_INTERVAL, Duration::from);
-        self.due = Instant::now() + interval.clamp(MIN_INTERVAL, MAX_INTERVAL);
+        let interval = interval.clamp(MIN_INTERVAL, MAX_INTERVAL);
+        self.due = Instant::now() + interval;
+        // A job can be requeued while it has its environment, and was last seen up to a round before its end.
+        if let Some(age) = shortest {
+            snapshots.tidy(shared, Duration::from(age) + 2 * interval);
+        }
         if shared.store.is_exporting() {
             self.due = Instant::now() + MIN_INTERVAL;
         } else if shared.store.space.check(0).is_ok() && forget_batch(shared, zone.offset)? {

@@ -11,10 +11,12 @@ use super::connection::{Peer, Replies};
 use super::{forecasts, forwarding, intake, listener, long_commands, queries, rules, tunnels, web};
 use crate::wire::Request;
 use crate::wire::link::Report;
+use crate::wire::tls::Digest;
 
 pub enum Message {
     Request { peer: Peer, request: Request, replies: Replies },
     Tunnel(tunnels::TunnelRequest),
+    Upload { user: Name, listing: Digest, client: tunnels::TunnelClient },
     Handshake(listener::NodeHandshake),
     Report { node: Name, link: u64, report: Report },
     LinkLost { node: Name, link: u64, why: String },

@@ -4,6 +4,7 @@
 //! `engine` runs the turns and routes each `message` to a part. A part keeps its own state private,
 //! and is lent `shared` and any other part that it needs as arguments. No part sees the engine.
 
+mod allowance;
 mod audit;
 mod connection;
 mod engine;
@@ -26,6 +27,7 @@ mod rules;
 mod shared;
 #[cfg(test)]
 mod simulation;
+mod snapshots;
 mod tunnels;
 mod web;
 

@@ -15,10 +15,11 @@ use tracing::warn;
 
 use super::connection::Replies;
 use super::message::Inbox;
+use super::tunnels::TunnelClient;
 use crate::instance::Instance;
 use crate::store::Store;
 use crate::wire::Reply;
-use crate::wire::link::Order;
+use crate::wire::link::{Order, Service};
 
 pub struct Shared {
     pub instance: Instance,
@@ -44,6 +45,8 @@ pub struct Shared {
 pub struct Outbox {
     pub replies: Vec<(Replies, Reply)>,
     pub orders: Vec<(Name, Order)>,
+    /// Tunnels that the server itself opens to a node.
+    pub services: Vec<(Name, Service, TunnelClient)>,
     /// Runs that a node which has just connected must hear of again.
     pub reassigned: Vec<(Name, RunId)>,
     /// For the notify hook. A job that starts may also end in this turn, so it is kept as it was.

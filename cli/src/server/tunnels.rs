@@ -44,26 +44,36 @@ impl Tunnels {
         forwarding: &mut Forwarding,
         request: TunnelRequest,
     ) {
-        let connection = if let Some(partition) = forwarding_partition(&request.node) {
-            forwarded_output(shared, forwarding, &request, partition)
-        } else {
-            match service(shared, links, &request) {
-                Ok(service) if request.node != shared.own_name => {
-                    let ticket = shared.next_serial();
-                    links.order(&request.node, Order::Serve { ticket, service });
-                    self.waiting.retain(|_, (_, client)| !client.is_closed());
-                    self.waiting.insert(ticket, (request.node, request.client));
-                    return;
-                }
+        let connection = match forwarding_partition(&request.node) {
+            Some(partition) => forwarded_output(shared, forwarding, &request, partition),
+            None => match service(shared, links, &request) {
                 Ok(service) => {
-                    let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
-                    tokio::spawn(links.own_node().clone().serve(service, Box::new(theirs)));
-                    Ok(Box::new(ours) as Connection)
+                    return self.connect(shared, links, request.node, service, request.client);
                 }
                 Err(why) => Err(why),
-            }
+            },
         };
         let _ = request.client.send(connection.map_err(|why| format!("{why:#}")));
+    }
+
+    pub fn connect(
+        &mut self,
+        shared: &mut Shared,
+        links: &Links,
+        node: Name,
+        service: Service,
+        client: TunnelClient,
+    ) {
+        if node == shared.own_name {
+            let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
+            tokio::spawn(links.own_node().clone().serve(service, Box::new(theirs)));
+            let _ = client.send(Ok(Box::new(ours)));
+        } else {
+            let ticket = shared.next_serial();
+            links.order(&node, Order::Serve { ticket, service });
+            self.waiting.retain(|_, (_, client)| !client.is_closed());
+            self.waiting.insert(ticket, (node, client));
+        }
     }
 
     pub fn redeem(&mut self, node: &Name, ticket: u64) -> Option<TunnelClient> {
@@ -87,7 +97,7 @@ fn forwarded_output(
     let TunnelRequest { peer, node, target, .. } = request;
     let job = shared.job(request.job.into())?;
     require_run_on(&job, node)?;
-    let is_output = matches!(target, Target::Output | Target::Errors);
+    let is_output = matches!(target, Target::Output | Target::Errors | Target::Written);
     ensure!(is_output, "a forwarded job cannot be entered from here");
     shared.state().require_access_on(&peer.caller, &job, node, false)?;
     let owner = &job.spec.user;
@@ -116,6 +126,12 @@ fn service(shared: &Shared, links: &Links, request: &TunnelRequest) -> Result<Se
             };
             let owner = folders::needs(shared, &job, &submission, node);
             Service::Output { job: job.id, file: file.map(Into::into), owner }
+        }
+        Target::Written => {
+            state.require_owner(caller, &job, "fetch the files of")?;
+            let submission = shared.store.submission(job.origin())?;
+            let workdir = submission.workdirs.get(node).context("it has no copy there")?.clone();
+            Service::Written { workdir, owner: folders::needs(shared, &job, &submission, node) }
         }
         Target::Supervisor => {
             let owner = &job.spec.user;

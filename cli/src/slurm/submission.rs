@@ -105,6 +105,7 @@ pub fn command_line(
         inherited: Inherited::current(),
         folder_id: None,
         script_path: None,
+        snapshot: None,
     })
 }
 

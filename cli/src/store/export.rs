@@ -10,6 +10,7 @@ use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
 use rota_core::schedule::PartyUse;
@@ -22,8 +23,9 @@ use super::payloads::Manifest;
 use super::{Meta, Store, Trust, keys, numbered};
 use crate::audit::AuditEntry;
 use crate::formats::{self, Columns, Record};
+use crate::snapshot::Listing;
 use crate::sys;
-use crate::wire::stored::{Blob, Bookmark, Programs};
+use crate::wire::stored::{Blob, Bookmark, Object, Programs};
 use crate::wire::tls::Digest;
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -64,13 +66,15 @@ pub enum BackupLine {
     Usage(UsageDay),
     /// When the backup was taken.
     Taken(Time),
+    /// A part of a snapshot that one of this user's waiting or running jobs needs, in Base64.
+    Snapshot(Name, Object, String),
 }
 
 type Entry = (Vec<u8>, Option<Vec<u8>>);
 
 /// The records, as the client has gathered them.
 #[derive(Default)]
-pub struct Snapshot(BTreeMap<Vec<u8>, Vec<u8>>);
+pub struct Backup(BTreeMap<Vec<u8>, Vec<u8>>);
 
 impl Store {
     /// Call it between commits.
@@ -145,7 +149,7 @@ impl Store {
     }
 }
 
-impl Snapshot {
+impl Backup {
     pub fn apply(&mut self, entries: Vec<Entry>) {
         for (key, value) in entries {
             match value {
@@ -165,7 +169,28 @@ impl Snapshot {
         }
     }
 
-    pub fn write(mut self, config: String, mut to: impl Write) -> Result<()> {
+    /// The listings of the waiting and running jobs' snapshots, each with its user.
+    fn snapshots(&self) -> Result<BTreeSet<(Name, Digest)>> {
+        let mut listings = BTreeSet::new();
+        for (_, value) in self.0.range(vec![keys::LIVE]..vec![keys::LIVE + 1]) {
+            let job = Job::decode(value)?;
+            if job.spec.snapshot
+                && let Some(manifest) = self.0.get(&super::key(keys::MANIFEST, job.origin()))
+                && let Some(snapshot) = Manifest::decode(manifest)?.submission.command.snapshot
+            {
+                listings.insert((job.spec.user.clone(), snapshot.listing));
+            }
+        }
+        Ok(listings)
+    }
+
+    /// `read` gives a part of a user's snapshots, or `None` if the server has lost it.
+    pub fn write(
+        mut self,
+        config: String,
+        read: impl Fn(&Name, Object) -> Result<Option<Vec<u8>>>,
+        mut to: impl Write,
+    ) -> Result<()> {
         self.unshelve();
         let opening = [
             BackupLine::RotaExport { format: FORMAT },
@@ -177,6 +202,21 @@ impl Snapshot {
         let mut lines = 0;
         for line in opening.into_iter().chain(records) {
             lines += put_line(&line?, &mut to)?;
+        }
+        let mut written = BTreeSet::new();
+        for (user, digest) in self.snapshots()? {
+            let Some(bytes) = read(&user, Object::Listing(digest))? else { continue };
+            let listing = Listing::decode(&bytes)?;
+            let files = listing.files().map(|(_, content)| Object::File(content.digest));
+            for object in files.chain([Object::Listing(digest)]) {
+                if written.insert((user.clone(), object))
+                    && let Some(bytes) = read(&user, object)?
+                {
+                    let line =
+                        BackupLine::Snapshot(user.clone(), object, BASE64_STANDARD.encode(bytes));
+                    lines += put_line(&line, &mut to)?;
+                }
+            }
         }
         put_line(&BackupLine::End { lines }, &mut to)?;
         Ok(to.flush()?)

@@ -17,7 +17,7 @@ use crate::audit::AuditEntry;
 use crate::formats::{Record, frozen};
 use crate::payload::Submission;
 use crate::sys::clock::Clock;
-use crate::wire::stored::{Asked, Blob, Programs};
+use crate::wire::stored::{Asked, Blob, Object, Programs};
 use crate::wire::tls::{Certificate, Digest};
 
 impl Record for Meta {
@@ -66,6 +66,7 @@ frozen! {
         Use(entry: PartyUse), Audit(serial: u64, entry: AuditEntry),
         Machine(name: Name, machine: Machine), Trust(trust: Trust), Policy(programs: Programs),
         Refused(slot: u64, manifest: Box<Manifest>), End { lines: usize },
-        Added(columns: crate::formats::Columns), Usage(day: UsageDay), Taken(at: Time)
+        Added(columns: crate::formats::Columns), Usage(day: UsageDay), Taken(at: Time),
+        Snapshot(user: Name, object: Object, bytes: String)
     }
 }

@@ -6,6 +6,7 @@ use std::io::BufRead;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
 use rota_core::units::Time;
@@ -15,6 +16,7 @@ use super::kv::{Kv, OVERFLOW};
 use super::payloads::{Count, Manifest, blob_key};
 use super::{Meta, Store, key, keys, named, numbered, use_key};
 use crate::formats::{self, Columns, Record, Thawed};
+use crate::snapshot::objects::{self, Objects};
 use crate::sys::clock::wall_time;
 use crate::wire::stored::Programs;
 use crate::wire::tls::Digest;
@@ -72,6 +74,10 @@ impl Imported {
                 BackupLine::End { lines: expected } if expected == count => break,
                 BackupLine::End { lines: expected } => {
                     bail!("it has {count} of its {expected} lines")
+                }
+                BackupLine::Snapshot(user, object, text) => {
+                    let bytes = BASE64_STANDARD.decode(text).context("a snapshot is damaged")?;
+                    objects::commit(vec![Objects::of(folder, &user).stage(object, &bytes[..])?])?
                 }
                 line => all.add(&mut store, line)?,
             }
@@ -147,7 +153,7 @@ impl Imported {
                 self.meta = Some(meta);
                 return Ok(());
             }
-            BackupLine::Added(_) => return Ok(()),
+            BackupLine::Added(_) | BackupLine::Snapshot(..) => return Ok(()),
             BackupLine::RotaExport { .. } | BackupLine::End { .. } => bail!("it holds two backups"),
         };
         store.kv.put(&key, &value)
@@ -201,6 +207,10 @@ pub fn replace_state(state: &Path, imported: &Path) -> Result<()> {
     crate::sys::ensure_folder(state, 0o711)?;
     crate::sys::ensure_folder(&state.join("db"), 0o700)?;
     let _ = fs::remove_file(state.join(super::LAST_COMMIT_FILE));
+    if imported.join(objects::FOLDER).exists() {
+        let _ = fs::remove_dir_all(state.join(objects::FOLDER));
+        fs::rename(imported.join(objects::FOLDER), state.join(objects::FOLDER))?;
+    }
     renameat_with(CWD, imported.join("db"), CWD, state.join("db"), RenameFlags::EXCHANGE)
         .with_context(|| format!("cannot replace {}", state.display()))?;
     File::open(state)?.sync_all()?;

@@ -20,7 +20,7 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 pub use erasure::Erasure;
-pub use export::{BackupLine, Snapshot};
+pub use export::{Backup, BackupLine};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
 pub use kv::Salt;

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use rota_core::job::JobId;
+use rota_core::words::Name;
 
 use super::kv::Kv;
 use super::{Store, key, keys};
 use crate::formats::Record;
-use crate::payload::{Environment, Payload, Submission};
+use crate::payload::{Environment, Payload, Submission, Workdir};
 use crate::wire::stored::{Asked, Blob};
 use crate::wire::tls::{Digest as Hash, digest};
 
@@ -70,6 +71,14 @@ impl Store {
         Ok(self.manifest(origin)?.submission)
     }
 
+    /// The job must be waiting or running.
+    pub fn note_workdir(&mut self, origin: JobId, node: &Name, workdir: Workdir) -> Result<()> {
+        let key = key(keys::MANIFEST, origin);
+        let Some(mut manifest) = self.kv.read::<Manifest>(&key)? else { return Ok(()) };
+        let known = manifest.submission.workdirs.insert(node.clone(), workdir.clone());
+        if known == Some(workdir) { Ok(()) } else { self.kv.put(&key, &manifest.encode()) }
+    }
+
     /// The job's environment and script.
     pub fn contents(&self, origin: JobId) -> Result<(Environment, Option<Vec<u8>>)> {
         let manifest = self.manifest(origin)?;
@@ -106,10 +115,15 @@ impl Kv {
         self.get(&blob_key(keys::BLOB, hash))?.context("a script or environment is missing")
     }
 
-    /// Copies a manifest and its blobs, unless the manifest is here already.
+    /// Copies a manifest and its blobs. Of one that is here already, only the copies' places change.
     pub(super) fn copy_manifest(&mut self, from: &Kv, key: &[u8]) -> Result<()> {
-        let (None, Some(bytes)) = (self.get(key)?, from.get(key)?) else { return Ok(()) };
-        for hash in Manifest::decode(&bytes)?.blobs() {
+        let Some(bytes) = from.get(key)? else { return Ok(()) };
+        let manifest = Manifest::decode(&bytes)?;
+        if let Some(mut known) = self.read::<Manifest>(key)? {
+            known.submission.workdirs = manifest.submission.workdirs;
+            return self.put(key, &known.encode());
+        }
+        for hash in manifest.blobs() {
             self.hold_blob(hash, || from.blob(hash))?;
         }
         self.put(key, &bytes)

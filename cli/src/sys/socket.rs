@@ -6,6 +6,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use rustix::fs::{Mode, OFlags};
 
@@ -38,4 +41,30 @@ fn by_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io
         }
         _ => act(path),
     }
+}
+
+/// A blocking socket that stands for an asynchronous connection, for work on another thread, and the
+/// future that passes the bytes between them. Call it inside a runtime.
+pub fn bridge(
+    mut connection: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<(UnixStream, impl Future<Output = ()>)> {
+    const STALL_TIMEOUT: Duration = Duration::from_secs(120);
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let mut ours = tokio::net::UnixStream::from_std(ours)?;
+    theirs.set_read_timeout(Some(STALL_TIMEOUT))?;
+    theirs.set_write_timeout(Some(STALL_TIMEOUT))?;
+    Ok((
+        theirs,
+        async move { drop(tokio::io::copy_bidirectional(&mut ours, &mut connection).await) },
+    ))
+}
+
+/// As [`bridge`], with a task of its own to pass the bytes.
+pub fn blocking(
+    connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> io::Result<UnixStream> {
+    let (socket, passing) = bridge(connection)?;
+    tokio::spawn(passing);
+    Ok(socket)
 }

@@ -19,6 +19,7 @@ use tokio::time::timeout;
 
 use super::frame;
 use crate::formats::Format;
+use crate::payload::{Snapshot, Workdir};
 use crate::sys::folder::FolderId;
 use crate::wire::run::{Launch, ToSupervisor};
 
@@ -117,6 +118,22 @@ pub struct Assignment {
     pub cards: Vec<(u32, CardInfo)>,
     pub allotment: Allotment,
     pub grace: Span,
+    pub checkout: Option<Checkout>,
+}
+
+/// How to make the copy that a snapshot job runs in. Version 1 does not know it, and gets no such job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkout {
+    pub snapshot: Snapshot,
+    /// The name of the folder that holds the copy.
+    pub name: String,
+    /// Names this run on this node among those that use the copy.
+    pub holder: String,
+    /// The node has the project if it has this very folder. Without an id, any of that path will do.
+    pub folder: OsString,
+    pub folder_id: Option<FolderId>,
+    /// Where the node has put the copy before.
+    pub workdir: Option<Workdir>,
 }
 
 /// What a run is to be held to.
@@ -140,6 +157,8 @@ pub struct Needs {
     pub folder: OsString,
     /// The very folder that must be at that path, unless any will do.
     pub folder_id: Option<FolderId>,
+    /// The folder of a Python environment.
+    pub environment: Option<OsString>,
 }
 
 /// The node first sends a `Result<u64, Unavailable>`, with a file's inode number.
@@ -150,6 +169,10 @@ pub enum Service {
     Output { job: JobId, file: Option<OsString>, owner: Needs },
     /// Whatever a client may say to the run's supervisor.
     Supervisor(RunId),
+    /// The answer to [`Report::CheckingOut`]. The node speaks first, without an inode number.
+    Snapshot(RunId),
+    /// An archive of what was written in this copy, as its `owner` reads it.
+    Written { workdir: Workdir, owner: Needs },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -204,6 +227,11 @@ pub enum Report {
     Readings(Readings),
     /// The answer to [`Order::Inspect`], without the folders that did not answer.
     Inspected(BTreeMap<u64, bool>),
+    /// The run's copy goes here. The run waits until the server has stored that.
+    CheckingOut {
+        run: RunId,
+        workdir: Workdir,
+    },
 }
 
 /// What changes from second to second.

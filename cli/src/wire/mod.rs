@@ -28,8 +28,8 @@ use rota_core::words::Name;
 pub use listing::Listed;
 
 use crate::audit::AuditEntry;
-use crate::payload::{CommandLine, Payload};
-use crate::wire::stored::{Bookmark, PastPage, Programs};
+use crate::payload::{CommandLine, Payload, Workdir};
+use crate::wire::stored::{Bookmark, Object, PastPage, Programs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
@@ -91,6 +91,8 @@ pub enum Request {
         node: Name,
         target: Target,
     },
+    /// After a [`Reply::Done`], the connection takes the snapshot whose listing has this digest.
+    Upload(tls::Digest),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,6 +101,8 @@ pub enum Target {
     Supervisor,
     /// The file that standard error has of its own.
     Errors,
+    /// What the job wrote in its snapshot's copy.
+    Written,
 }
 
 #[derive(Clone, Debug)]
@@ -143,6 +147,12 @@ pub enum Query {
     WhyStill(JobRef, Option<Reason>),
     /// When these waiting jobs start, going by time limits.
     Starts(Vec<JobId>),
+    /// Some bytes of a user's snapshots, for a backup. The [`Reply::Piece`] at the end is empty.
+    Piece {
+        user: Name,
+        object: Object,
+        offset: u64,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -203,6 +213,7 @@ pub enum Reply {
     },
     Usage(Vec<UsageRow>),
     Starts(BTreeMap<JobId, Time>),
+    Piece(Vec<u8>),
 }
 
 #[derive(Clone, Debug)]
@@ -229,6 +240,7 @@ pub struct Private {
     pub places: Vec<Place>,
     /// The digest of its script as a [`crate::wire::stored::Blob`].
     pub script: Option<tls::Digest>,
+    pub workdirs: BTreeMap<Name, Workdir>,
 }
 
 #[derive(Clone, Debug)]

@@ -23,6 +23,13 @@ pub enum Blob {
     Environment(Environment),
 }
 
+/// A file of the store of snapshots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Object {
+    File(Digest),
+    Listing(Digest),
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Programs(pub BTreeMap<Role, Program>);
 

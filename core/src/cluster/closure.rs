@@ -22,6 +22,8 @@ pub(crate) enum ClosedReason<'a> {
     PassedOver(&'a str),
     /// The node lacks the very folder that the job was submitted from.
     OtherFolder,
+    /// What the job wrote in an earlier run is on these nodes.
+    FilesOn(&'a [Name]),
     Window(&'a Window),
     /// The job would run into the named user's desk hours, which begin and end at these times.
     DeskHours(&'a Name, (Time, Time)),
@@ -60,8 +62,11 @@ impl Node {
             return Some(ClosedReason::TooLong(&desk.user, desk.hours.longest_gap()));
         }
         let start = start?;
-        if spec.lacking_folder.contains(&self.name) && spec.needs_very_folder_on(&self.name) {
+        if !spec.snapshot && spec.lacks_folder_on(&self.name) {
             return Some(ClosedReason::OtherFolder);
+        }
+        if spec.has_files_elsewhere(&self.name) {
+            return Some(ClosedReason::FilesOn(&spec.returns_to));
         }
         if let Some((_, why)) = spec.passed_over.iter().find(|(node, _)| *node == self.name) {
             return Some(ClosedReason::PassedOver(why));

@@ -116,6 +116,10 @@ pub struct Spec {
     pub repeats_pipes: bool,
     /// How many names for the default output file were found taken.
     pub outputs_taken: u32,
+    /// The job runs on a copy of its project, so it needs no node to have its folder.
+    pub snapshot: bool,
+    /// The nodes on which such a job has last had its copy, where its checkpoints are.
+    pub returns_to: Arc<[Name]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -300,11 +304,21 @@ impl Job {
 }
 
 impl Spec {
-    /// Whether the job may run on this node only in the very folder that it was submitted from.
+    /// Whether another folder of the same path on this node does not count as the job's.
     pub fn needs_very_folder_on(&self, node: &Name) -> bool {
         self.folder.is_some()
             && !self.any_folder
             && self.from.as_ref() != Some(node)
-            && !self.request.nodelist.contains(node)
+            && (self.snapshot || !self.request.nodelist.contains(node))
+    }
+
+    pub fn lacks_folder_on(&self, node: &Name) -> bool {
+        self.lacking_folder.contains(node) && self.needs_very_folder_on(node)
+    }
+
+    /// Whether the job has left its checkpoints in a copy that this node does not see.
+    pub(crate) fn has_files_elsewhere(&self, node: &Name) -> bool {
+        let sees_other_disk = |had: &Name| self.lacks_folder_on(had) || self.lacks_folder_on(node);
+        !self.returns_to.contains(node) && self.returns_to.iter().any(sees_other_disk)
     }
 }

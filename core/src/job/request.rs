@@ -62,7 +62,7 @@ impl Request {
         if self.share { self.vram.map(|vram| vram.size) } else { None }
     }
 
-    pub(crate) fn allows_node(&self, node: &Name) -> bool {
+    pub fn allows_node(&self, node: &Name) -> bool {
         (self.nodelist.is_empty() || self.nodelist.contains(node)) && !self.exclude.contains(node)
     }
 

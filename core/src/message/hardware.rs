@@ -232,6 +232,10 @@ fn closed(Node { name, .. }: &Node, closure: ClosedReason, now: Time) -> String 
             "{name} takes jobs of others than {user} only between desk hours, with a --time of at most {gap}"
         ),
         ClosedReason::OtherFolder => other_folder(&[name]),
+        ClosedReason::FilesOn(nodes) => format!(
+            "{name} does not see the files that the job wrote on {} (`rota update` with --nodelist {name} starts it there without them)",
+            listed(nodes)
+        ),
         ClosedReason::PassedOver(why) => format!("{name} is passed over ({why})"),
         ClosedReason::Window(window) if window.reason.is_empty() => {
             format!("{name} has maintenance {when}")

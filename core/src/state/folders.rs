@@ -2,7 +2,7 @@
 //! where that is not so.
 
 use super::State;
-use crate::job::{Job, Spec, Status};
+use crate::job::{Job, Run, RunId, Spec, Status};
 use crate::prelude::*;
 
 impl Spec {
@@ -18,6 +18,15 @@ impl Spec {
 }
 
 impl State {
+    /// Takes a node's word that it is making a snapshot's copy for this run.
+    pub fn note_copy(&mut self, run: RunId, node: &Name, has_folder: bool) {
+        let Some(job) = self.job_in(run) else { return };
+        let mut spec = job.spec.with_folder_on(node, has_folder);
+        let nodes = job.current_run().into_iter().flat_map(Run::nodes);
+        Arc::make_mut(&mut spec).returns_to = nodes.cloned().collect();
+        self.jobs.replace(Job { spec, ..job.clone() });
+    }
+
     /// Takes a node's word on whether it has each of these folders, by [`Spec::folder`], and says
     /// whether any job has changed.
     pub fn take_folders(&mut self, node: &Name, is_there: &BTreeMap<u64, bool>) -> bool {

@@ -17,7 +17,7 @@ use super::message::Message;
 use super::shared::Shared;
 use super::{
     audit, folders, forecasts, forwarding, housekeeping, intake, launch, links, long_commands,
-    members, notify, policies, ports, queries, rules, tunnels, web,
+    members, notify, policies, ports, queries, rules, snapshots, tunnels, web,
 };
 use crate::wire::link::Report;
 use crate::wire::{Query, Reply};
@@ -44,6 +44,7 @@ pub struct Engine {
     links: links::Links,
     launches: launch::Launches,
     tunnels: tunnels::Tunnels,
+    snapshots: snapshots::Snapshots,
     forwarding: forwarding::Forwarding,
     watchers: queries::Watchers,
     forecaster: forecasts::Forecaster,
@@ -107,7 +108,7 @@ impl Engine {
         }
         self.shared.now = self.shared.store.meta.clock.now();
         if messages.iter().all(is_routine) {
-            self.housekeeping.run_if_due(&mut self.shared, &self.links)?;
+            self.housekeeping.run_if_due(&mut self.shared, &self.links, &self.snapshots)?;
         }
         for message in messages {
             // Whatever comes after an import would be lost with the state that is replaced.
@@ -147,6 +148,9 @@ impl Engine {
         }
         for effect in effects {
             self.launches.carry_out(shared, &self.links, effect);
+        }
+        for (node, service, client) in outbox.services {
+            self.tunnels.connect(shared, &self.links, node, service, client);
         }
         for (to, reply) in outbox.replies {
             let _ = to.send(reply);

@@ -62,6 +62,7 @@ impl Engine {
             rules: Rules::new(config_text),
             links: Links::new(own_node),
             notifier: Notifier::start(),
+            snapshots: Default::default(),
             housekeeping: Housekeeping::due_in(Duration::ZERO),
             intake: Default::default(),
             folders: Default::default(),

@@ -14,8 +14,8 @@ use crate::server::intake::{Intake, IntakeContext, PendingRequest, RequestKind};
 use crate::server::links::{self, ReportedEnd};
 use crate::server::message::Message;
 use crate::server::rules::{self, Reload};
-use crate::server::{audit, notify};
-use crate::wire::link::Report;
+use crate::server::{audit, notify, snapshots};
+use crate::wire::link::{Report, Service};
 use crate::wire::{Query, Reply, Request};
 
 impl Engine {
@@ -26,6 +26,9 @@ impl Engine {
                 self.route_request(peer, request, replies, turn)?
             }
             Message::Tunnel(request) => turn.tunnels.push(request),
+            Message::Upload { user, listing, client } => {
+                self.snapshots.receive(shared, user, listing, client)
+            }
             Message::Handshake(handshake) => {
                 self.members.admit(shared, &mut self.links, &mut self.tunnels, handshake)?
             }
@@ -143,7 +146,9 @@ impl Engine {
                 }
                 allowed.map(|()| Reply::Done).map_err(Into::into)
             }
-            Request::Reach { .. } => Err(anyhow!("that is for a connection to ask")),
+            Request::Reach { .. } | Request::Upload(_) => {
+                Err(anyhow!("that is for a connection to ask"))
+            }
         };
         self.shared.reply(replies, outcome);
         Ok(())
@@ -177,6 +182,11 @@ impl Engine {
                 links::take_hardware(shared, node, hardware, anew, None)?
             }
             Report::Readings(readings) => links.take_readings(shared, node, readings),
+            Report::CheckingOut { run, workdir } => {
+                if let Some(client) = snapshots::note_checkout(shared, node, run, workdir)? {
+                    shared.outbox.services.push((node.clone(), Service::Snapshot(run), client));
+                }
+            }
             Report::Started(run) => notify::note_start(shared, node, run),
         }
         Ok(())

@@ -20,7 +20,9 @@ use super::message::Message;
 use super::shared::Shared;
 use crate::forward::answer::Answer;
 use crate::forward::script::{self, RemoteJob, Script, quoted};
+use crate::forward::snapshot::Delivery;
 use crate::forward::{CallOutput, Route};
+use crate::snapshot::objects::Objects;
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 /// An answer this recent shows that the cluster is there.
@@ -63,6 +65,8 @@ struct Poller {
 pub struct Call {
     login: Login,
     asked: Vec<AskedJob>,
+    /// The snapshots that must be there first, by their arrays or jobs.
+    deliveries: BTreeMap<JobId, Delivery>,
     output: CallOutput,
 }
 
@@ -178,12 +182,25 @@ impl Forwarding {
 
     fn call(&self, shared: &Shared, login: Login, newest: &Job, jobs: &[&Job]) {
         let route = self.route(shared, newest, &login.partition);
-        let mut call = Call { login, asked: Vec::new(), output: CallOutput::default() };
+        let mut call = Call {
+            login,
+            asked: Vec::new(),
+            deliveries: BTreeMap::new(),
+            output: CallOutput::default(),
+        };
         let prepared = route.and_then(|route| Ok((route, call.write_script(shared, jobs)?)));
         let inbox = shared.inbox.clone();
         tokio::spawn(async move {
             match prepared {
-                Ok((route, (purpose, script))) => call.output = route.call(purpose, script).await,
+                Ok((route, (purpose, mut script))) => {
+                    for delivery in std::mem::take(&mut call.deliveries).into_values() {
+                        if let Err(why) = delivery.send(&route).await {
+                            script
+                                .splice(..0, [&b"undelivered="[..], &quoted(why), b"\n"].concat());
+                        }
+                    }
+                    call.output = route.call(purpose, script).await
+                }
                 // An empty output has no news of any job.
                 Err(why) => call.output.error = format!("{why:#}"),
             }
@@ -315,6 +332,16 @@ impl Call {
                     Ok(words) => {
                         script.line("submit", words);
                         submitted += 1;
+                        if let Some(snapshot) = submission.command.snapshot.clone() {
+                            let objects = Objects::of(&shared.instance.state(), &job.spec.user);
+                            let delivery = Delivery {
+                                job: job.clone(),
+                                snapshot,
+                                forward: forward.clone(),
+                                objects,
+                            };
+                            self.deliveries.insert(job.origin(), delivery);
+                        }
                         purpose = "sbatch";
                     }
                     Err(why) => refusal = Some(why),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use rota_core::job::Job;
 
 use super::{Forwarding, Login, Poller};
+use crate::forward::snapshot::{copy_there, serve_written};
 use crate::forward::{answer, script};
 use crate::server::shared::Shared;
 use crate::server::tunnels::BUFFER_BYTES;
@@ -33,11 +34,21 @@ impl Forwarding {
         let submission = shared.store.submission(job.origin())?;
         let file = match (target, submission.error_file(job, Some(&login.partition))) {
             (Target::Errors, Some(errors)) => {
-                forward.path_there(&login.user, errors.as_os_str().as_encoded_bytes())
+                script::path_there(&forward, job, &submission, &errors)
             }
             _ => script::output_there(&forward, job, &submission, partition),
         };
         let (ours, mut client) = tokio::io::duplex(BUFFER_BYTES);
+        if let Target::Written = target {
+            let snapshot = submission.command.snapshot.as_ref().context("it has no snapshot")?;
+            tokio::spawn(serve_written(
+                route,
+                forward,
+                copy_there(job, snapshot),
+                Box::new(client),
+            ));
+            return Ok(Box::new(ours));
+        }
         tokio::spawn(async move {
             let read = async |offset: u64| {
                 let script = script::piece(&forward, &file, offset);

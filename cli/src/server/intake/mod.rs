@@ -3,12 +3,10 @@
 //! Each user's requests are taken one at a time. So a job that makes the script slow holds up only
 //! its owner, and a script that counts their jobs sees the earlier ones.
 
-mod allowance;
 mod policy_input;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use allowance::Allowances;
 use anyhow::Result;
 use rota_core::command::{Accepted, Caller};
 use rota_core::explain;
@@ -16,6 +14,7 @@ use rota_core::job::{JobOptions, JobRef};
 use rota_core::policy::{CallMode, Decision, Question, ScriptResult};
 use rota_core::words::{Name, printable};
 
+use super::allowance::Allowances;
 use super::audit;
 use super::connection::{Peer, Replies};
 use super::folders::{self, Folders};
@@ -169,8 +168,14 @@ impl Intake {
                     submit_command: given.slurm.as_ref().map(|slurm| slurm.submit_command),
                 };
                 let (from, command) = (peer.caller.node.clone(), payload.command.clone());
-                let submission =
-                    Submission { from, uid: peer.uid, gid: peer.gid, name: String::new(), command };
+                let submission = Submission {
+                    from,
+                    uid: peer.uid,
+                    gid: peer.gid,
+                    name: String::new(),
+                    command,
+                    workdirs: BTreeMap::new(),
+                };
                 let new =
                     NewManifest { submission, payload, asked, amendments: Amendments::default() };
                 let accepted = match outcome {
@@ -223,6 +228,7 @@ impl Intake {
     ) -> Result<Result<Accepted>> {
         let command = &mut new.submission.command;
         new.amendments = amend(command, result, policy::is_batch(command, &options));
+        options.snapshot = command.snapshot.is_some();
         options.folder = folders::key_of(&caller.user, command);
         options.lacking_folder = cx.folders.lacking(options.folder);
         let accepted =

@@ -47,7 +47,7 @@ pub fn launch(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Result<(Lau
     let error_file = |job: &Job| submission.error_file(job, Some(node));
     let is_only_writer = run.parts.len() == 1 || conventions.has_head_node;
     let is_fresh = submission.starts_afresh(job, |job| submission.output_file(job, None));
-    let needs = folders::needs(shared, job, &submission, node);
+    let needs = folders::launch_needs(shared, job, &submission, node);
     let mut launch = Launch {
         label: job.label().to_string(),
         // No user has this id. The node puts in the right ones.

@@ -14,8 +14,8 @@ use rota_core::words::Name;
 use super::folders;
 use super::links::{self, Links};
 use super::shared::Shared;
-use crate::payload::Submission;
-use crate::wire::link::{Allotment, Assignment, Order};
+use crate::payload::{Submission, copy_name};
+use crate::wire::link::{Allotment, Assignment, Checkout, Needs, Order};
 use crate::wire::run::ToSupervisor;
 
 #[derive(Default)]
@@ -48,6 +48,17 @@ impl Launches {
     pub fn assign(&mut self, shared: &mut Shared, links: &Links, id: RunId, only: Option<&Name>) {
         let Some(job) = shared.state().job_in(id).cloned() else { return };
         let Some(run) = job.current_run() else { return };
+        if job.spec.snapshot
+            && job.stop().is_none()
+            && let Some(node) = run.busy_nodes().find(|node| links.is_of_version_1(node))
+        {
+            return links.decline(
+                shared,
+                node,
+                id,
+                "its Rota is too old for --snapshot; upgrade it",
+            );
+        }
         if run.is_preparing()
             && job.stop().is_none()
             && let Ok(submission) = shared.store.submission(job.origin())
@@ -76,13 +87,19 @@ impl Launches {
         self.preparations.insert(job.run_id(), Preparation { serial, ports: BTreeMap::new() });
         let is_fresh = submission.starts_afresh(job, |job| submission.output_file(job, None));
         for node in run.nodes() {
-            let file = submission.output_file(job, Some(node)).map(Into::into);
+            // Without the project, the node writes in a copy that it has yet to make.
+            let has_file = !job.spec.snapshot || !job.spec.lacking_folder.contains(node);
+            let file = if has_file {
+                submission.output_file(job, Some(node)).map(Into::into)
+            } else {
+                None
+            };
             let (empty, unused_name) = match (is_fresh, submission.has_default_output()) {
                 (true, true) => (None, file),
                 (true, false) if !job.spec.conventions().has_head_node => (file, None),
                 _ => (None, None),
             };
-            let needs = folders::needs(shared, job, submission, node);
+            let needs = folders::launch_needs(shared, job, submission, node);
             let order = Order::Prepare { run: job.run_id(), serial, needs, empty, unused_name };
             links.order(node, order);
         }
@@ -136,12 +153,31 @@ fn assignment(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Assignment 
         limit: Some(request.time_limit),
         cards: cards.unwrap_or_default(),
         grace: shared.config().scheduler.grace,
+        checkout: if job.spec.snapshot {
+            checkout(shared, job, &run.parts[rank].node)
+        } else {
+            None
+        },
         allotment: Allotment {
             slice: request.slice(),
             mem: request.host_memory(),
             cpus: caps_cpus.then_some(request.cpus),
         },
     }
+}
+
+fn checkout(shared: &Shared, job: &Job, node: &Name) -> Option<Checkout> {
+    let mut submission = shared.store.submission(job.origin()).ok()?;
+    let Needs { folder, folder_id, .. } = folders::needs(shared, job, &submission, node);
+    let RunId { job: id, attempt } = job.run_id();
+    Some(Checkout {
+        snapshot: submission.command.snapshot?,
+        name: copy_name(job),
+        holder: format!("{id}.{attempt}-{node}"),
+        folder,
+        folder_id,
+        workdir: submission.workdirs.remove(node),
+    })
 }
 
 /// The address that the run's first node connects from; or if that node shares the server's host,

@@ -116,6 +116,19 @@ impl Links {
         able.map(|(node, _)| node)
     }
 
+    pub fn is_of_version_1(&self, node: &Name) -> bool {
+        self.endpoints(node).is_some_and(|ends| ends.version.0 < 2)
+    }
+
+    /// Declines a run in the name of a node that would not understand it.
+    pub fn decline(&self, shared: &Shared, node: &Name, run: RunId, why: &str) {
+        let Some(link) = self.links.get(node) else { return };
+        let ReportedEnd { finish, facts, ago } = Finish::Declined(why.into()).into();
+        let report = Report::Ended { run, finish, ago, reading: Reading::default(), facts };
+        let _ =
+            shared.inbox.send(Message::Report { node: node.clone(), link: link.serial, report });
+    }
+
     /// Sends at once. An order that is lost with its connection is given again on the next.
     pub fn order(&self, node: &str, order: Order) {
         if let Some(link) = self.links.get(node)

@@ -80,6 +80,7 @@ impl Link {
                 cards: Vec::new(),
                 allotment: Default::default(),
                 grace,
+                checkout: None,
             };
             Order::Run(run, assignment.into())
         };

@@ -12,6 +12,8 @@ use rota_core::words::Name;
 
 use super::RECORDS_PER_FRAME;
 use crate::forward::script::output_there;
+use crate::forward::snapshot::copy_there;
+use crate::payload::Workdir;
 use crate::server::connection::Replies;
 use crate::server::links::is_simulated;
 use crate::server::message::Message;
@@ -191,11 +193,19 @@ fn private(shared: &Shared, caller: &Caller, job: &Job) -> Result<Private> {
         }
     }
     let first = job.runs.last().and_then(|run| run.nodes().next());
+    let mut workdirs = submission.workdirs.clone();
+    if let Some(snapshot) = &submission.command.snapshot {
+        for partition in places.iter().filter_map(|place| forwarding_partition(&place.node)) {
+            let path = copy_there(job, snapshot).into();
+            workdirs.insert(partition.into(), Workdir { path, has_project: false });
+        }
+    }
     Ok(Private {
         output_file: output_on(first),
         error_file: submission.error_file(job, first).map(Into::into),
         places,
         command: submission.command,
         script,
+        workdirs,
     })
 }

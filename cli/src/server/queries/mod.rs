@@ -17,6 +17,7 @@ use super::links::Links;
 use super::policies::Policies;
 use super::rules::{self, Rules};
 use super::shared::Shared;
+use super::snapshots;
 use crate::wire::{Query, Reply};
 
 /// Keeps a frame under its limit, and a long history from holding up the scheduler.
@@ -102,6 +103,9 @@ impl Queries<'_> {
                     let _ = replies.send(Reply::Stored(part.into()));
                 }
                 Reply::StoredPage(next)
+            }
+            Query::Piece { user, object, offset } => {
+                snapshots::piece(shared, caller, &user, object, offset)?
             }
             Query::Lab => Reply::Lab(rota_core::view::lab(state, shared.now, caller).into()),
             Query::Try(..) => bail!("that goes to the submit policy first"),

@@ -119,6 +119,7 @@ impl World {
             appends: false,
             folder_id: None,
             script_path: None,
+            snapshot: None,
             exported: Vec::new(),
             mode: Mode::Batch,
             inherited: Inherited {

@@ -84,6 +84,11 @@ fn queries(id: JobId) -> Vec<Request> {
         Query::Export(None),
         Query::WhyStill(job, None),
         Query::Starts(vec![id]),
+        Query::Piece {
+            user: "ann".into(),
+            object: crate::wire::stored::Object::File([1; 32]),
+            offset: 2,
+        },
     ];
     of_job.into_iter().chain(others).map(Request::Query).collect()
 }

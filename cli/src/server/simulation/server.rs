@@ -14,7 +14,7 @@ use crate::instance::{Instance, Kind};
 use crate::node::SampleMode;
 use crate::server::engine::Engine;
 use crate::server::message::{Inbox, Message};
-use crate::store::{Imported, Snapshot, Store, Trust};
+use crate::store::{Backup, Imported, Store, Trust};
 use crate::wire::link::{Connection, Order, Report, Service};
 use crate::wire::tls::digest;
 
@@ -93,10 +93,10 @@ pub fn import(backup: &[u8]) -> anyhow::Result<()> {
 impl World {
     pub fn backup(&self) -> Vec<u8> {
         let (mut store, _) = Store::open(HOME.as_ref()).unwrap();
-        let mut snapshot = Snapshot::default();
-        snapshot.apply(store.export_page(None).unwrap().0);
+        let mut records = Backup::default();
+        records.apply(store.export_page(None).unwrap().0);
         let mut backup = Vec::new();
-        snapshot.write(self.lab.rules.1.clone(), &mut backup).unwrap();
+        records.write(self.lab.rules.1.clone(), |_, _| Ok(None), &mut backup).unwrap();
         backup
     }
 

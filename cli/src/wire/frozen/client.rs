@@ -21,9 +21,9 @@ use rota_core::words::Name;
 
 use crate::audit::AuditEntry;
 use crate::formats::{as_is, frozen};
-use crate::payload::{CommandLine, Environment, Payload};
+use crate::payload::{CommandLine, Environment, Payload, Workdir};
 use crate::wire::listing::{Listing, Marks};
-use crate::wire::stored::{Asked, Blob, Bookmark, Past, PastPage, Programs};
+use crate::wire::stored::{Asked, Blob, Bookmark, Object, Past, PastPage, Programs};
 use crate::wire::{
     Detail, Hello, Listed, Place, Private, Query, Reply, Request, SubmitKey, Target, tls::Digest,
     token::Token,
@@ -43,9 +43,9 @@ frozen! {
         Act { action: Action, selection: Selection }, Rules(changes: Vec<RuleChange>),
         Query(query: Query), Nodes { names: Vec<Name>, change: NodeChange },
         Invite { name: String, lasting: Span }, RemoveNode { name: Name, force: bool }, Import,
-        Reach { job: JobId, node: Name, target: Target }
+        Reach { job: JobId, node: Name, target: Target }, Upload(listing: Digest)
     }
-    enum Target { Output, Supervisor, Errors }
+    enum Target { Output, Supervisor, Errors, Written }
     enum Query {
         Queue(filter: Filter), History { filter: Filter, before: Option<JobId> },
         Records(job: JobRef), Show(job: JobRef), Why(job: JobRef), Watch(job: JobRef),
@@ -53,7 +53,8 @@ frozen! {
         Try(options: Box<JobOptions>, payload: Box<Payload>), Rules, Policy,
         Submissions(after: Vec<u8>), Audit { before: u64 }, Export(bookmark: Option<Bookmark>),
         Usage { filter: Filter, from: Time, until: Time },
-        WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>)
+        WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>),
+        Piece { user: Name, object: Object, offset: u64 }
     }
     struct Selection { jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)> }
     struct Filter { user: Option<String>, account: Option<String>, name: Option<String> }
@@ -99,7 +100,7 @@ frozen! {
         Accounts(accounts: Vec<AccountView>),
         Rules { text: String, machines: BTreeMap<Name, Hardware> },
         Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>),
-        Starts(starts: BTreeMap<JobId, Time>)
+        Starts(starts: BTreeMap<JobId, Time>), Piece(bytes: Vec<u8>)
     }
     enum Topic {
         Account, Qos, Partition(name: Name), PartitionAccess, Node, Feature, Gres, Memory, Hardware,
@@ -122,13 +123,14 @@ frozen! {
     struct Private {
         command: CommandLine, output_file: Option<OsString>, error_file: Option<OsString>,
         places: Vec<Place>;
-        added script: Option<Digest>
+        added script: Option<Digest>, workdirs: BTreeMap<Name, Workdir>
     }
     struct Place { node: Name, is_here: bool, in_last_run: bool, output_file: Option<OsString> }
     struct Asked {
         time: Time, fields: String, #[serde(rename = "door")] submit_command: Option<SubmitCommand>
     }
     enum Blob { Script(text: Vec<u8>), Environment(variables: Environment) }
+    enum Object { File(digest: Digest), Listing(digest: Digest) }
     struct Programs(BTreeMap<Role, Program>);
     struct Program { main: String, files: BTreeMap<String, String> }
     struct PastPage {

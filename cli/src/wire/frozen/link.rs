@@ -9,6 +9,7 @@ use rota_core::units::{Mib, Span};
 use rota_core::words::Name;
 
 use crate::formats::frozen;
+use crate::payload::{Snapshot, Workdir};
 use crate::sys::folder::FolderId;
 use crate::wire::link::*;
 use crate::wire::run::{Launch, ToSupervisor};
@@ -42,15 +43,20 @@ frozen! {
     struct Assignment {
         launch: Result<(Launch, Needs), String>, may_decline: bool, stop: Option<ToSupervisor>,
         limit: Option<Option<Span>>, cards: Vec<(u32, CardInfo)>, allotment: Allotment;
-        added grace: Span
+        added grace: Span, checkout: Option<Checkout>
+    }
+    struct Checkout {
+        snapshot: Snapshot, name: String, holder: String, folder: OsString,
+        folder_id: Option<FolderId>, workdir: Option<Workdir>
     }
     struct Allotment { slice: Option<Mib>, mem: Option<Mib>, cpus: Option<u32> }
     struct Needs {
         user: Name, ids: Option<(u32, u32)>, vouched: bool, folder: OsString;
-        added folder_id: Option<FolderId>
+        added folder_id: Option<FolderId>, environment: Option<OsString>
     }
     enum Service {
-        Output { job: JobId, file: Option<OsString>, owner: Needs }, Supervisor(run: RunId)
+        Output { job: JobId, file: Option<OsString>, owner: Needs }, Supervisor(run: RunId),
+        Snapshot(run: RunId), Written { workdir: Workdir, owner: Needs }
     }
     struct Unavailable { not_found: bool, why: String }
     struct Piece { size: u64, bytes: Vec<u8>; added resumes_at: Option<u64> }
@@ -65,7 +71,8 @@ frozen! {
         },
         Supplied(reason: String), Conditions(conditions: BTreeMap<Name, CardCondition>),
         Hardware { hardware: Hardware, anew: bool }, Started(run: RunId),
-        Readings(readings: Readings), Inspected(is_there: BTreeMap<u64, bool>)
+        Readings(readings: Readings), Inspected(is_there: BTreeMap<u64, bool>),
+        CheckingOut { run: RunId, workdir: Workdir }
     }
     enum Found {
         Alive(; added held: Option<Held>), Remains,

@@ -75,6 +75,8 @@ table::job_options! {
     requeue: bool, stored in repeats_pipes => conflicts_with("no_requeue");
     /// Run on any node that has a folder of this path, even if it is not the same folder
     any_folder: bool, stored in any_folder;
+    /// Run on a copy of the project as it is now, on any node; `rota fetch` brings back what it writes
+    snapshot: bool, stored in snapshot;
     /// A warning before the time limit, as USR1@90
     signal: Option<Warning>, stored in warning => value("SIGNAL@SECONDS");
 

@@ -21,6 +21,8 @@ pub(crate) struct QueueKey {
     passed_over: Arc<[(Name, String)]>,
     /// The nodes that its folder keeps it from.
     lacking_folder: Vec<Name>,
+    /// For a snapshot job, the nodes that have its files.
+    returns_to: Option<Arc<[Name]>>,
     throttled_array: Option<JobId>,
     singleton: Option<Name>,
 }
@@ -84,6 +86,7 @@ impl QueueKey {
             from_untrusted: spec.from_untrusted,
             passed_over: spec.passed_over.clone(),
             lacking_folder: spec.lacking_folder.iter().filter(keeps_off).cloned().collect(),
+            returns_to: spec.snapshot.then(|| spec.returns_to.clone()),
             throttled_array: job.task.and_then(|task| task.throttle.map(|_| task.array)),
             singleton: job.awaits.singleton.then(|| spec.name.clone()),
         })
@@ -94,8 +97,8 @@ impl QueueKey {
         Arc::ptr_eq(&self.shape, &other.shape)
             && (&self.group.account, &self.group.qos) == (&other.group.account, &other.group.qos)
             && (self.requeueable, self.from_untrusted) == (other.requeueable, other.from_untrusted)
-            && (&self.passed_over, &self.lacking_folder)
-                == (&other.passed_over, &other.lacking_folder)
+            && (&self.passed_over, &self.lacking_folder, &self.returns_to)
+                == (&other.passed_over, &other.lacking_folder, &other.returns_to)
     }
 }
 

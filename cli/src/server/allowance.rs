@@ -1,4 +1,4 @@
-//! Keeps one user's scripts and environments from filling the state's disk.
+//! Keeps one user's scripts, environments and snapshots from filling the state's disk.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -22,8 +22,8 @@ impl Allowances {
         let added = self.0.get(user).map_or(0, |&(_, bytes)| bytes);
         ensure!(
             added <= ALWAYS_ALLOWED || added <= sys::free_bytes(state)? / 10,
-            "your jobs have brought {}M of scripts, environments and commands within a day, and \
-             the most is a tenth of the server's free disk; keep data in files of its own",
+            "your jobs have brought {}M of scripts, environments, commands or snapshots within a \
+             day, and the most is a tenth of the server's free disk; keep data in files of its own",
             added >> 20
         );
         Ok(())

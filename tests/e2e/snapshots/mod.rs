@@ -1,0 +1,236 @@
+//! `--snapshot` and `rota fetch`.
+
+mod nodes;
+mod python;
+mod storage;
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use rota_tests::*;
+
+/// A command in a folder of the lab, for a user whose home is in the lab too.
+fn within(lab: &Lab, folder: &str, mut command: Command) -> Output {
+    fs::create_dir_all(lab.path("user")).unwrap();
+    command
+        .current_dir(lab.path(folder))
+        .env("HOME", lab.path("user"))
+        .env_remove("XDG_CACHE_HOME");
+    Output::of(command.env("GIT_CONFIG_NOSYSTEM", "1").env_remove("VIRTUAL_ENV"))
+}
+
+fn rota(lab: &Lab, line: &str) -> Output {
+    within(lab, "project", lab.command(line))
+}
+
+#[track_caller]
+fn submit(lab: &Lab, line: &str) -> u64 {
+    rota(lab, &format!("submit --snapshot {line}")).ok().trim().parse().unwrap()
+}
+
+#[track_caller]
+fn shell(lab: &Lab, script: &str) -> String {
+    let mut sh = lab.command_of("sh", "-ec");
+    let git = "git() { command git -c user.name=u -c user.email=u@localhost \"$@\"; }";
+    sh.arg(format!("{git}\n{script}"));
+    within(lab, "project", sh).ok()
+}
+
+#[track_caller]
+fn output_of(lab: &Lab, job: u64) -> String {
+    let waited = lab.run(&format!("wait {job}"));
+    let output = lab.ok(&format!("logs {job}"));
+    assert_eq!(waited.code, 0, "{}{output}", waited.err);
+    output
+}
+
+/// A repository with one commit, in which `data` and `results` are ignored.
+fn make_project(lab: &Lab) -> Option<()> {
+    has(Command::new("git").arg("--version").output().is_ok(), "git").then_some(())?;
+    lab.write("project/.gitignore", "data/\nresults/\n.env\n");
+    lab.write("project/code", "committed\n");
+    lab.write("project/data/set", "data\n");
+    shell(lab, "git init -q; git add .; git commit -qm first");
+    Some(())
+}
+
+fn with_project() -> Option<Lab> {
+    let lab = Lab::workstation();
+    make_project(&lab).map(|()| lab)
+}
+
+/// Every file and link below the folder, without following links.
+fn files_in(lab: &Lab, folder: &str) -> Vec<String> {
+    let found = shell(lab, &format!("cd {}; find . ! -type d | sort", lab.path(folder).display()));
+    found.lines().map(|line| line[2..].to_owned()).collect()
+}
+
+#[test]
+fn a_job_runs_the_code_as_it_was_and_reaches_ignored_files_in_place() {
+    let Some(lab) = with_project() else { return };
+    shell(
+        &lab,
+        "echo edited >code; mkdir -p new/deep empty results; echo new >new/deep/file; echo old >.env",
+    );
+    shell(&lab, "printf '#!/bin/sh\\necho tool\\n' >tool; chmod +x tool; ln -s $PWD/code alias");
+    lab.write("shared/set", "beside\n");
+    let commit = shell(&lab, "git rev-parse HEAD");
+    let script = "cat code alias new/deep/file data/set .env ../shared/set; ./tool; ls -d empty; \
+        test ! -e later; git rev-parse HEAD; echo 1 >results/one";
+    let job = submit(&lab, &format!("--hold :: {script}"));
+    shell(&lab, "echo later >code; touch later; rm -r new tool; git add .; git commit -qm second");
+    shell(&lab, "echo grown >data/set; echo secret >.env");
+    lab.ok(&format!("release {job}"));
+    let expected = format!("edited\nedited\nnew\ngrown\nsecret\nbeside\ntool\nempty\n{commit}");
+    assert_eq!(output_of(&lab, job), expected);
+    assert_eq!(lab.read(&format!("project/rota-{job}.out")), expected);
+    assert_eq!(lab.read("project/results/one"), "1\n");
+    assert_eq!(shell(&lab, "git status --porcelain"), format!("?? rota-{job}.out\n"));
+
+    let shown = lab.show(job);
+    assert_eq!(shown["snapshot"]["commit"], commit.trim());
+    assert_eq!(shown["snapshot"]["modified"], true);
+    let copy = shown["snapshot"]["copies"]["ws1"].as_str().unwrap();
+    let text = lab.ok(&format!("show {job}"));
+    assert!(text.contains(commit.trim()) && text.contains(copy), "{text}");
+}
+
+#[test]
+fn whole_paths_and_scripts_lead_into_the_copy_from_any_folder_of_the_project() {
+    let Some(lab) = with_project() else { return };
+    lab.write(
+        "project/jobs/run.sh",
+        "cat ../code \"$(dirname \"$0\")/../code\" \"$1\" \"${2#*=}\"\ntool\n",
+    );
+    shell(&lab, "mkdir bin; echo 'echo tool' >bin/tool; chmod +x bin/tool");
+    symlink(lab.path("project"), lab.path("alias")).unwrap();
+    let code = lab.path("project/code").display().to_string();
+    let by_link = lab.path("alias/code").display().to_string();
+    let mut command =
+        lab.command(&format!("submit --snapshot --hold run.sh {code} --config={by_link}"));
+    command.env(
+        "PATH",
+        format!("{}:{}", lab.path("project/bin").display(), std::env::var("PATH").unwrap()),
+    );
+    within(&lab, "project/jobs", command).ok();
+    // An ignored folder can be a job's own too.
+    within(&lab, "project/data", lab.command("submit --snapshot --hold -- cat set ../code")).ok();
+    shell(&lab, "echo later >code; echo 'echo later' >bin/tool");
+    lab.ok("release 1 2");
+    assert_eq!(output_of(&lab, 1), "committed\n".repeat(4) + "tool\n");
+    assert_eq!(output_of(&lab, 2), "data\ncommitted\n");
+}
+
+#[test]
+fn a_nested_repository_and_a_folder_of_ignored_files_follow_their_own_rules() {
+    let Some(lab) = with_project() else { return };
+    shell(&lab, "mkdir lib; cd lib; git init -q; echo big >.gitignore; echo a >code; echo a >big");
+    shell(
+        &lab,
+        "printf 'runs/*\\n!.gitkeep\\n*.pt\\n' >>.gitignore; mkdir runs new; touch runs/.gitkeep runs/0",
+    );
+    shell(
+        &lab,
+        "echo a >new/code; echo a >new/model.pt; mkdir venv; touch venv/pyvenv.cfg; echo a >venv/x",
+    );
+    let job =
+        submit(&lab, "--hold :: cat lib/code lib/big new/code new/model.pt venv/x; touch runs/1");
+    shell(&lab, "echo b | tee lib/code lib/big new/code new/model.pt venv/x");
+    lab.ok(&format!("release {job}"));
+    assert_eq!(output_of(&lab, job), "a\nb\na\nb\nb\n");
+    assert!(lab.path("project/runs/1").exists());
+}
+
+#[test]
+fn outside_git_the_folder_is_taken_up_to_its_limit() {
+    let lab = Lab::workstation();
+    lab.write("project/code", "plain\n");
+    let job = submit(&lab, "--hold -- cat code");
+    for (name, size) in [("weights.pt", 200 << 20), ("more/images.tar", 100 << 20)] {
+        lab.write(&format!("project/{name}"), "");
+        let file = fs::File::options().write(true).open(lab.path("project").join(name));
+        file.unwrap().set_len(size).unwrap();
+    }
+    let refusal = "at most 256M. The largest files are weights.pt (200M), more/images.tar (100M)";
+    rota(&lab, "submit --snapshot -- true").fails(1, refusal);
+    fs::remove_dir_all(lab.path("project")).unwrap();
+    lab.ok(&format!("release {job}"));
+    assert_eq!(output_of(&lab, job), "plain\n");
+    assert_eq!(lab.list("history").len(), 1);
+}
+
+#[test]
+fn an_edit_that_keeps_the_size_and_the_time_is_seen() {
+    let Some(lab) = with_project() else { return };
+    for text in ["a", "b", "c"] {
+        shell(&lab, &format!("echo {text} >code; touch -d 2020-01-01 code"));
+        for _ in 0..2 {
+            assert_eq!(rota(&lab, "run --snapshot -- cat code").ok(), format!("{text}\n"));
+        }
+    }
+}
+
+#[test]
+fn fetch_brings_what_the_job_wrote_and_overwrites_nothing() {
+    let Some(lab) = with_project() else { return };
+    let script = "echo changed >code; mkdir -p out/__pycache__; touch out/__pycache__/x; \
+        echo $ROTA_ARRAY_INDEX >out/$ROTA_ARRAY_INDEX.txt; ln -sf 0.txt out/best; ln -sf /etc out/away";
+    let job = submit(&lab, &format!("--array 0-1%1 --hold :: {script}"));
+    lab.run(&format!("fetch {job}")).fails(1, "has not run");
+    lab.ok(&format!("release {job}"));
+    lab.ok(&format!("wait {job}"));
+    assert!(!lab.path("project/out").exists());
+    lab.write("project/out/1.txt", "mine\n");
+
+    let fetched = lab.run(&format!("fetch {job}"));
+    assert!(fetched.err.contains("out/1.txt is here with other contents"), "{}", fetched.err);
+    assert_eq!(fetched.ok(), "out/0.txt\nout/best\ncode.1\nout/1.1.txt\n");
+    assert_eq!(
+        shell(&lab, "cat code code.1 out/best out/1.txt out/1.1.txt"),
+        "committed\nchanged\n0\nmine\n1\n"
+    );
+    assert_eq!(lab.json(&format!("fetch {job}"))["same"], 4);
+    lab.ok(&format!("fetch {job} elsewhere"));
+    assert_eq!(files_in(&lab, "elsewhere"), ["code", "out/0.txt", "out/1.txt", "out/best"]);
+
+    let plain = lab.submit("-- true");
+    lab.run(&format!("fetch {plain}")).fails(1, "has no snapshot");
+    lab.run(&format!("update {job} --snapshot")).fails(1, "--snapshot");
+}
+
+#[test]
+fn a_job_that_is_submitted_from_a_copy_finds_the_code_there() {
+    let Some(lab) = with_project() else { return };
+    let outer = submit(
+        &lab,
+        ":: $ROTA submit --hold -- cat code; $ROTA submit --snapshot --hold -- cat code",
+    );
+    assert_eq!(output_of(&lab, outer), "2\n3\n");
+    // A later copy is pruned later, so the first one's time has passed by then.
+    let later = submit(&lab, "-- true");
+    lab.ok(&format!("wait {later}"));
+    let copy = lab.show(later)["snapshot"]["copies"]["ws1"].as_str().unwrap().to_owned();
+    until("the later copy is pruned", || !std::path::Path::new(&copy).exists());
+    lab.ok("release 2 3");
+    assert_eq!(output_of(&lab, 2) + &output_of(&lab, 3), "committed\n".repeat(2));
+}
+
+#[test]
+fn only_its_owner_has_a_snapshot_and_its_files() {
+    let Some(lab) = Lab::shared(WORKSTATION) else { return };
+    lab.write("ann/code", "private\n");
+    let job = lab.submit_as("ann", "--snapshot :: id -u; cat code; echo result >out");
+    lab.run_as("ann", &format!("wait {job}")).ok();
+    assert_eq!(
+        lab.read(&format!("ann/rota-{job}.out")),
+        format!("{}\nprivate\n", people::uid("ann"))
+    );
+    lab.run_as("bo", &format!("fetch {job}")).fails(1, "only its owner");
+    assert!(!lab.run_as("bo", &format!("show {job} --json")).ok().contains(".rota"));
+    let mut grep = lab.command_as("bo", "");
+    let searched =
+        Output::of(grep.args(["run", "--", "grep", "-rls", "private"]).arg(lab.path("home/state")));
+    assert_eq!(searched.out, "");
+    assert_eq!(lab.run_as("ann", &format!("fetch {job}")).ok(), "out\n");
+}
