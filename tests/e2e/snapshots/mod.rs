@@ -2,6 +2,7 @@
 
 mod nodes;
 mod python;
+mod sklearn;
 mod storage;
 
 use std::fs;
