@@ -198,6 +198,11 @@ impl JobState {
     pub fn is_final(self) -> bool {
         !matches!(self, JobState::Pending | JobState::Running)
     }
+
+    /// Whether the job has ended other than completed or cancelled.
+    pub fn is_failure(self) -> bool {
+        self.is_final() && !matches!(self, JobState::Completed | JobState::Cancelled)
+    }
 }
 
 impl Job {
