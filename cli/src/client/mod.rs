@@ -6,10 +6,13 @@
 mod connection;
 pub mod environment;
 pub mod feeder;
+pub mod lookup;
+pub mod name;
 pub mod relay;
 mod requests;
 pub mod script;
 pub mod submit;
+pub mod sweep;
 pub mod when;
 
 pub use requests::{ClusterView, DryRun, JobUpdate, RulesInForce, is_refusal};

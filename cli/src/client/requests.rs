@@ -23,7 +23,9 @@ use crate::payload::Payload;
 use crate::wire::link::Unavailable;
 use crate::wire::stored::{PastPage, Programs};
 use crate::wire::token::Token;
-use crate::wire::{Detail, Listed, Query, Reply, Request, SubmitKey, Target, frame};
+use crate::wire::{
+    Detail, Invocation, Invocations, Listed, Query, Reply, Request, SubmitKey, Target, frame,
+};
 
 /// How long a node may take to open a file, or to send a piece of it.
 const NODE_TIMEOUT: Duration = Duration::from_secs(40);
@@ -39,6 +41,8 @@ pub struct HistoryPage {
     pub jobs: Vec<Job>,
     /// What some of the jobs could have asked for instead.
     pub hints: BTreeMap<JobId, String>,
+    /// The later pages have ids below this. `None` on the last page.
+    pub next: Option<JobId>,
 }
 
 pub struct RulesInForce {
@@ -242,10 +246,34 @@ impl Client {
 
     /// The ended jobs, newest first. Each page is asked for only when it is wanted.
     pub fn history(&self, filter: &Filter) -> impl Iterator<Item = Result<HistoryPage>> {
-        pages(None, move |before| {
+        self.history_before(filter, None)
+    }
+
+    pub fn history_before(
+        &self,
+        filter: &Filter,
+        before: Option<JobId>,
+    ) -> impl Iterator<Item = Result<HistoryPage>> {
+        pages(before, move |before| {
             expect!(self.ask(Query::History { filter: filter.clone(), before })?,
-                Reply::Page { jobs, hints, next } => (HistoryPage { jobs, hints }, next.map(Some)))
+                Reply::Page { jobs, hints, next } =>
+                    (HistoryPage { jobs, hints, next }, next.map(Some)))
         })
+    }
+
+    /// What these jobs were given to run. Those that the caller may not see are left out.
+    pub fn invocations(&self, mut jobs: &[JobId]) -> Result<Invocations> {
+        const PER_QUERY: usize = 500;
+        let mut all = Invocations::new();
+        while !jobs.is_empty() {
+            let query = Query::Invocations(jobs[..jobs.len().min(PER_QUERY)].into());
+            let found = expect!(self.ask(query)?, Reply::Invocations(found) => found)?;
+            let (answered, rest) = jobs.split_at(found.len().clamp(1, jobs.len()));
+            let pairs = answered.iter().copied().zip(found);
+            all.extend(pairs.filter(|(_, one)| *one != Invocation::default()));
+            jobs = rest;
+        }
+        Ok(all)
     }
 
     /// The audit log in pages, newest first.

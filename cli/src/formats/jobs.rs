@@ -15,6 +15,7 @@ use rota_core::units::{Mib, Span, Time, TimeLimit, Vram};
 use rota_core::words::Name;
 
 use super::{as_is, frozen};
+use crate::payload::sweep::Axis;
 use crate::payload::{CommandLine, Environment, Mode, Payload, Submission};
 use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
@@ -135,13 +136,17 @@ frozen! {
     }
     enum Recipients { CommandAndSteps, All, Command, Steps }
 
-    struct Payload { command: CommandLine, script: Option<Vec<u8>>, environment: Environment }
+    struct Payload {
+        command: CommandLine, script: Option<Vec<u8>>, environment: Environment;
+        added sweep: Vec<Axis>
+    }
+    struct Axis { key: String, values: Vec<String> }
     struct Submission { from: Option<Name>, uid: u32, gid: u32, name: String, command: CommandLine }
     struct CommandLine {
         words: Vec<OsString>, folder: OsString, output: Option<OsString>, errors: Option<OsString>,
         input: Option<OsString>, appends: bool, exported: Vec<OsString>, mode: Mode,
         inherited: Inherited;
-        added folder_id: Option<FolderId>, script_path: Option<OsString>
+        added folder_id: Option<FolderId>, script_path: Option<OsString>, has_own_files: bool
     }
     struct FolderId {
         levels_up: u32, boot_id: String, device: u64, inode: u64, is_local: bool, born: Option<u64>,

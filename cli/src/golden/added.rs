@@ -204,3 +204,22 @@ fn added_fields_of_a_request_keep_their_bytes() {
     ];
     sample("requests", requests);
 }
+
+#[test]
+fn a_sweep_keeps_its_bytes() {
+    use crate::payload::{Payload, sweep::Axis};
+    use crate::store::StoredAxis;
+    use crate::wire::{Invocation, stored::Blob};
+
+    let axis = StoredAxis { key: "k".into(), count: 1, per_blob: 2, blobs: vec![[3; 32]] };
+    let mut manifest = Manifest { sweep: vec![axis], ..old("manifest-v1") };
+    manifest.submission.command.has_own_files = true;
+    let command = manifest.submission.command.clone();
+    sample("sweep-manifest", manifest);
+    let sweep = vec![Axis { key: "k".into(), values: vec!["v".into()] }];
+    sample("sweep-payload", Payload { command, script: None, environment: Vec::new(), sweep });
+    sample("sweep-values", Blob::Values(vec!["v".into()]));
+    sample("ask-invocations", Query::Invocations(vec![JobId(1)]));
+    let found = Invocation { params: vec![("k".into(), "v".into())], words: vec!["w".into()] };
+    sample("invocations", Reply::Invocations(vec![found]));
+}

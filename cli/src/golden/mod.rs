@@ -258,6 +258,7 @@ fn other_records_keep_their_bytes() {
         mode: Mode::Terminal(SIZE),
         folder_id: None,
         script_path: None,
+        has_own_files: false,
         inherited: inherited(),
     };
     let submission =
@@ -280,6 +281,7 @@ fn other_records_keep_their_bytes() {
             asked,
             amendments,
             is_erased: false,
+            sweep: Vec::new(),
         },
     );
     let program = policy::Program { main: "m".into(), files: [("m".into(), "t".into())].into() };

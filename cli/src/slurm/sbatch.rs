@@ -50,8 +50,12 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     command
         .output
         .get_or_insert(crate::payload::SLURM_OUTPUTS[usize::from(options.array.is_some())].into());
-    let payload =
-        Payload { command, script: Some(script), environment: submission::environment(&given) };
+    let payload = Payload {
+        command,
+        script: Some(script),
+        environment: submission::environment(&given),
+        sweep: Vec::new(),
+    };
     if given.has("test-only") {
         return submission::test_only(&client, SubmitCommand::Sbatch, options, payload);
     }

@@ -105,6 +105,7 @@ pub fn command_line(
         inherited: Inherited::current(),
         folder_id: None,
         script_path: None,
+        has_own_files: false,
     })
 }
 

@@ -11,7 +11,8 @@ use rota_core::usage::UsageDay;
 use rota_core::words::Name;
 
 use super::{
-    Amendments, BackupLine, Catalogue, Count, Erasure, Invitation, Manifest, Meta, Salt, Trust,
+    Amendments, BackupLine, Catalogue, Count, Erasure, Invitation, Manifest, Meta, Salt,
+    StoredAxis, Trust,
 };
 use crate::audit::AuditEntry;
 use crate::formats::{Record, frozen};
@@ -50,8 +51,9 @@ frozen! {
     struct Manifest {
         submission: Submission, environment: Digest, script: Option<Digest>, asked: Asked,
         amendments: Amendments;
-        added is_erased: bool
+        added is_erased: bool, sweep: Vec<StoredAxis>
     }
+    struct StoredAxis { key: String, count: usize, per_blob: usize, blobs: Vec<Digest> }
     struct Erasure { next: u64, spared: BTreeSet<JobId> }
     struct Amendments { script: Option<String>, variables: Vec<(String, Option<String>)> }
     struct Trust {

@@ -24,7 +24,7 @@ pub use export::{BackupLine, Snapshot};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
 pub use kv::Salt;
-pub use payloads::{Amendments, Count, Manifest, NewManifest};
+pub use payloads::{Amendments, Count, Manifest, NewManifest, StoredAxis, ValueCache};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
 use rota_core::schedule::PartyUse;

@@ -28,6 +28,7 @@ use rota_core::words::Name;
 pub use listing::Listed;
 
 use crate::audit::AuditEntry;
+use crate::payload::sweep::Params;
 use crate::payload::{CommandLine, Payload};
 use crate::wire::stored::{Bookmark, PastPage, Programs};
 
@@ -143,6 +144,8 @@ pub enum Query {
     WhyStill(JobRef, Option<Reason>),
     /// When these waiting jobs start, going by time limits.
     Starts(Vec<JobId>),
+    /// What these jobs were given to run. The reply may cover only the first of them.
+    Invocations(Vec<JobId>),
 }
 
 #[derive(Clone, Debug)]
@@ -203,7 +206,17 @@ pub enum Reply {
     },
     Usage(Vec<UsageRow>),
     Starts(BTreeMap<JobId, Time>),
+    Invocations(Vec<Invocation>),
 }
+
+/// A task's parameters, or else a job's words. It is empty for all but its owner and admins.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Invocation {
+    pub params: Params,
+    pub words: Vec<String>,
+}
+
+pub type Invocations = BTreeMap<JobId, Invocation>;
 
 #[derive(Clone, Debug)]
 pub struct Detail {

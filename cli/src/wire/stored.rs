@@ -21,6 +21,8 @@ pub struct Bookmark {
 pub enum Blob {
     Script(Vec<u8>),
     Environment(Environment),
+    /// Some of a sweep's values for one key.
+    Values(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

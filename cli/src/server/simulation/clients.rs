@@ -119,6 +119,7 @@ impl World {
             appends: false,
             folder_id: None,
             script_path: None,
+            has_own_files: false,
             exported: Vec::new(),
             mode: Mode::Batch,
             inherited: Inherited {
@@ -131,7 +132,7 @@ impl World {
         let mut key = [0; 20];
         key[..8].copy_from_slice(&host(|host| host.wall_time.0).to_be_bytes());
         key[12..].copy_from_slice(&(serial as u64).to_be_bytes());
-        let payload = Payload { command, script: None, environment: Vec::new() };
+        let payload = Payload { command, script: None, environment: Vec::new(), sweep: Vec::new() };
         Request::Submit { key, options: options.into(), payload: payload.into() }
     }
 

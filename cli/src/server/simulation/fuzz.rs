@@ -84,6 +84,7 @@ fn queries(id: JobId) -> Vec<Request> {
         Query::Export(None),
         Query::WhyStill(job, None),
         Query::Starts(vec![id]),
+        Query::Invocations(vec![id]),
     ];
     of_job.into_iter().chain(others).map(Request::Query).collect()
 }

@@ -36,8 +36,12 @@ impl Allocation {
         let mode = if given.has("no-shell") { Mode::Batch } else { Mode::Attached };
         let mut command = submission::command_line(given, None, words.clone(), mode)?;
         command.output = (mode == Mode::Batch).then(|| "/dev/null".into());
-        let payload =
-            Payload { command, script: None, environment: submission::environment(given) };
+        let payload = Payload {
+            command,
+            script: None,
+            environment: submission::environment(given),
+            sweep: Vec::new(),
+        };
         if given.has("test-only") {
             return submission::test_only(client, given.submit_command, options, payload)
                 .map(|_| None);

@@ -25,8 +25,8 @@ use crate::payload::{CommandLine, Environment, Payload};
 use crate::wire::listing::{Listing, Marks};
 use crate::wire::stored::{Asked, Blob, Bookmark, Past, PastPage, Programs};
 use crate::wire::{
-    Detail, Hello, Listed, Place, Private, Query, Reply, Request, SubmitKey, Target, tls::Digest,
-    token::Token,
+    Detail, Hello, Invocation, Listed, Place, Private, Query, Reply, Request, SubmitKey, Target,
+    tls::Digest, token::Token,
 };
 use rota_core::policy::Program;
 
@@ -53,7 +53,8 @@ frozen! {
         Try(options: Box<JobOptions>, payload: Box<Payload>), Rules, Policy,
         Submissions(after: Vec<u8>), Audit { before: u64 }, Export(bookmark: Option<Bookmark>),
         Usage { filter: Filter, from: Time, until: Time },
-        WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>)
+        WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>),
+        Invocations(jobs: Vec<JobId>)
     }
     struct Selection { jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)> }
     struct Filter { user: Option<String>, account: Option<String>, name: Option<String> }
@@ -99,8 +100,9 @@ frozen! {
         Accounts(accounts: Vec<AccountView>),
         Rules { text: String, machines: BTreeMap<Name, Hardware> },
         Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>),
-        Starts(starts: BTreeMap<JobId, Time>)
+        Starts(starts: BTreeMap<JobId, Time>), Invocations(found: Vec<Invocation>)
     }
+    struct Invocation { params: Vec<(String, String)>, words: Vec<String> }
     enum Topic {
         Account, Qos, Partition(name: Name), PartitionAccess, Node, Feature, Gres, Memory, Hardware,
         Limit(code: String), Policy(code: i64), Dependency, NotNow, UnknownJob, Forbidden, Ended,
@@ -128,7 +130,9 @@ frozen! {
     struct Asked {
         time: Time, fields: String, #[serde(rename = "door")] submit_command: Option<SubmitCommand>
     }
-    enum Blob { Script(text: Vec<u8>), Environment(variables: Environment) }
+    enum Blob {
+        Script(text: Vec<u8>), Environment(variables: Environment), Values(values: Vec<String>)
+    }
     struct Programs(BTreeMap<Role, Program>);
     struct Program { main: String, files: BTreeMap<String, String> }
     struct PastPage {
