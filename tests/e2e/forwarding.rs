@@ -151,6 +151,12 @@ impl<'a> Both<'a> {
         assert_eq!(self.campus.read("home/work/o'u t/$(touch hit)%j.txt"), expected);
         assert_eq!(self.lab.ok(&format!("logs {job}")), expected);
         assert!(!["home/hit", "home/work/hit"].iter().any(|file| self.campus.path(file).exists()));
+        let mut sweep = self.lab.command("submit -p campus -o {n}.txt --grid n=1,2 --grid");
+        let job =
+            Output::of(sweep.args([&format!("v={odd}"), "--", "printf", "%s", "{n}{v}"])).ok();
+        self.lab.ok(&format!("wait {job}"));
+        assert_eq!(self.campus.read("home/work/2.txt"), format!("2{odd}"));
+        assert_eq!(self.lab.ok(&format!("logs {job} --tail 1")), "**");
     }
 
     fn ends_and_dependencies_come_back(&self) {

@@ -105,7 +105,7 @@ fn service(shared: &Shared, links: &Links, request: &TunnelRequest) -> Result<Se
         Target::Output | Target::Errors => {
             state.require_owner(caller, &job, "read the output of")?;
             require_run_on(&job, node)?;
-            let submission = shared.store.submission(job.origin())?;
+            let submission = shared.store.submission_for(&job)?;
             let file = match (target, submission.command.mode) {
                 (Target::Errors, _) => {
                     let file = submission.error_file(&job, Some(node));

@@ -303,7 +303,7 @@ impl Call {
         script.line("look", []);
         let mut submitted = 0;
         for (job, sent) in all {
-            let submission = shared.store.submission(job.origin())?;
+            let submission = shared.store.submission_for(job)?;
             let remote = RemoteJob { job, sent, submission: &submission, forward };
             let mut refusal = None;
             match sent.id {

@@ -30,7 +30,7 @@ impl Forwarding {
         }
         let route = self.route(shared, job, partition)?;
         let forward = shared.config().forward(partition).context("it no longer forwards")?.clone();
-        let submission = shared.store.submission(job.origin())?;
+        let submission = shared.store.submission_for(job)?;
         let file = match (target, submission.error_file(job, Some(&login.partition))) {
             (Target::Errors, Some(errors)) => {
                 forward.path_there(&login.user, errors.as_os_str().as_encoded_bytes())

@@ -261,10 +261,11 @@ fn amend(command: &mut CommandLine, result: &ScriptResult, is_batch: bool) -> Am
         command.folder = folder.into();
         command.folder_id = None;
     }
-    let CommandLine { output, errors, input, .. } = command;
+    let CommandLine { output, errors, input, has_own_files, .. } = command;
     for (field, file) in [("std_out", output), ("std_err", errors), ("std_in", input)] {
         if is_batch && let Some(path) = changed(field) {
             *file = path.map(Into::into);
+            *has_own_files = false;
         }
     }
     let variables = result.environment.iter().map(|(name, value)| {

@@ -17,7 +17,7 @@ use crate::wire::run::Launch;
 pub fn launch(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Result<(Launch, Needs)> {
     ensure!(job.stop().is_none(), "it was told to stop");
     let node = &run.parts[rank].node;
-    let submission = shared.store.submission(job.origin())?;
+    let submission = shared.store.submission_for(job)?;
     let (mut environment, script) = shared.store.contents(job.origin())?;
     for (_, value) in environment.iter_mut().filter(|(name, _)| name == "PWD") {
         value.clone_from(&submission.command.folder);

@@ -50,7 +50,7 @@ impl Launches {
         let Some(run) = job.current_run() else { return };
         if run.is_preparing()
             && job.stop().is_none()
-            && let Ok(submission) = shared.store.submission(job.origin())
+            && let Ok(submission) = shared.store.submission_for(&job)
         {
             return self.prepare(shared, links, &job, run, &submission);
         }
