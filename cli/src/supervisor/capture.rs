@@ -258,12 +258,34 @@ pub fn piece_of(file: &File, capture: Option<&Path>, offset: u64) -> io::Result<
     Ok(Piece { size, bytes, resumes_at })
 }
 
-/// Writes the whole frames in a piece of a capture to our own streams, or all to the one given, and
-/// says how many bytes they took.
-pub fn replay(piece: &[u8], to: Option<Stream>) -> io::Result<usize> {
+/// Where the first whole frame begins in a piece that was cut blindly, or else the piece's length.
+/// Output may look like one frame by chance, but not like a row of them.
+pub fn first_frame(piece: &[u8]) -> usize {
+    let begins_row = |mut rest: &[u8]| {
+        let mut count = 0;
+        while let Some((header, body)) = rest.split_first_chunk() {
+            let length = u32::from_le_bytes(*header) as usize;
+            let Some((body, later)) = body.split_at_checked(length) else {
+                return count > 0 && length <= frame::MAX_FRAME_BYTES;
+            };
+            if frame::decode::<(Stream, Vec<u8>)>(body).is_err() {
+                return false;
+            }
+            (rest, count) = (later, count + 1);
+        }
+        count > 0
+    };
+    (0..piece.len()).find(|&at| begins_row(&piece[at..])).unwrap_or(piece.len())
+}
+
+/// Passes on the whole frames in a piece of a capture, and says how many bytes they took.
+pub fn replay(
+    piece: &[u8],
+    mut write: impl FnMut(Stream, &[u8]) -> io::Result<()>,
+) -> io::Result<usize> {
     let (mut rest, mut used) = (piece, 0);
     while let Ok((stream, bytes)) = frame::read::<(Stream, Vec<u8>)>(&mut rest) {
-        to.unwrap_or(stream).write(&bytes)?;
+        write(stream, &bytes)?;
         used = piece.len() - rest.len();
     }
     Ok(used)
