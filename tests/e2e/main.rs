@@ -35,5 +35,6 @@ mod speaking;
 mod stalls;
 mod stopping;
 mod storage;
+mod sweeps;
 mod upgrade;
 mod users;

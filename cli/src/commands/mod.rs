@@ -15,6 +15,7 @@ mod exec;
 mod help;
 mod import_slurm;
 mod install;
+mod lines;
 mod logs;
 mod nodes;
 pub mod options;
@@ -27,6 +28,7 @@ mod sim;
 mod status;
 mod submit;
 mod top;
+mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,7 +37,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use rota_core::command::Filter;
-use rota_core::job::{Action, JobList, JobSet};
+use rota_core::job::Action;
 use rota_core::units::Span;
 
 /// Share a lab's GPU workstations fairly
@@ -87,16 +89,13 @@ enum JobCommand {
     /// List jobs that have ended
     History(status::HistoryArguments),
     /// Show everything about one job
-    Show(OneJob),
+    Show(status::OneJob),
     /// Say why a job is waiting, and when it should start
-    Why(OneJob),
+    Why(status::OneJob),
     /// Print a job's output
     Logs(logs::Arguments),
     /// Wait for jobs to end; exit 0 if all completed, else with the first failure's status
-    Wait {
-        #[arg(required = true, value_name = "JOB")]
-        jobs: Vec<JobList>,
-    },
+    Wait(wait::Arguments),
     /// Take jobs out of the queue, or stop them
     Cancel(act::Targets),
     /// Keep waiting jobs from starting; they keep their places
@@ -214,14 +213,6 @@ struct Json {
 }
 
 #[derive(Args)]
-struct OneJob {
-    /// A job's id, as 12, or a task's, as 12_3; of 12_[4-10], the first
-    job: JobSet,
-    #[command(flatten)]
-    format: Json,
-}
-
-#[derive(Args)]
 struct FilterArguments {
     /// Only this user's jobs
     #[arg(short, long)]
@@ -251,10 +242,10 @@ pub fn main() -> Result<ExitCode> {
             JobCommand::Submit(arguments) => submit::main(arguments),
             JobCommand::Queue(arguments) => status::queue(arguments),
             JobCommand::History(arguments) => status::history(arguments),
-            JobCommand::Show(one) => status::show(&one.job, one.format.json),
-            JobCommand::Why(one) => status::why(&one.job, one.format.json),
+            JobCommand::Show(one) => status::show(one),
+            JobCommand::Why(one) => status::why(one),
             JobCommand::Logs(arguments) => logs::main(arguments),
-            JobCommand::Wait { jobs } => return status::wait(&jobs),
+            JobCommand::Wait(arguments) => return wait::main(arguments),
             JobCommand::Cancel(targets) => act::main(Action::Cancel, targets),
             JobCommand::Hold { targets, lasting } => act::main(Action::Hold { lasting }, targets),
             JobCommand::Release(targets) => act::main(Action::Release, targets),
