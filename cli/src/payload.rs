@@ -1,5 +1,7 @@
 //! What a job runs. The scheduler never sees any of this.
 
+pub mod sweep;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -27,6 +29,8 @@ pub struct Payload {
     pub command: CommandLine,
     pub script: Option<Vec<u8>>,
     pub environment: Environment,
+    /// Empty unless the job is a sweep.
+    pub sweep: Vec<sweep::Axis>,
 }
 
 /// The small part of a payload.
@@ -50,6 +54,8 @@ pub struct CommandLine {
     pub folder_id: Option<FolderId>,
     /// The whole path of the file that the script was read from.
     pub script_path: Option<OsString>,
+    /// A sweep's values give each task output files that no other has.
+    pub has_own_files: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +82,8 @@ pub struct Submission {
 
 impl Payload {
     pub fn size(&self) -> usize {
-        self.script.as_ref().map_or(0, Vec::len) + self.environment_size() + self.command.size()
+        let script = self.script.as_ref().map_or(0, Vec::len);
+        script + self.environment_size() + self.command.size() + sweep::size(&self.sweep)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -94,7 +101,7 @@ impl Payload {
         if self.command.size() > MAX_COMMAND_BYTES {
             bail!("a job's command line is at most 512K; pass long lists in a file");
         }
-        Ok(())
+        sweep::check(&self.sweep, &self.command)
     }
 
     fn environment_size(&self) -> usize {
@@ -103,13 +110,25 @@ impl Payload {
 }
 
 impl CommandLine {
+    /// Whether other tasks of the job's array write to its output file too.
+    pub fn shares_output(&self, job: &Job) -> bool {
+        let Some(pattern) = &self.output else { return false };
+        self.is_shared(job, |job| Naming { job, name: "", node: None, step: None }.expand(pattern))
+    }
+
+    fn is_shared<T: PartialEq>(&self, job: &Job, file: impl Fn(&Job) -> T) -> bool {
+        job.task.is_some() && !self.has_own_files && file(job) == file(&job.slice(1, 1))
+    }
+
+    fn files(&self) -> impl Iterator<Item = &OsString> {
+        self.output.iter().chain(&self.errors).chain(&self.input)
+    }
+
     fn size(&self) -> usize {
         self.words
             .iter()
             .chain([&self.folder])
-            .chain(&self.output)
-            .chain(&self.errors)
-            .chain(&self.input)
+            .chain(self.files())
             .chain(&self.exported)
             .chain(&self.script_path)
             .chain(self.folder_id.iter().flat_map(|id| &id.entries).map(|(name, _)| name))
@@ -161,8 +180,7 @@ impl Submission {
     /// Whether a start may empty the file: it must not hold an earlier run's output, nor that of
     /// other tasks.
     pub fn starts_afresh(&self, job: &Job, file: impl Fn(&Job) -> Option<PathBuf>) -> bool {
-        let shared = job.task.is_some() && file(job) == file(&job.slice(1, 1));
-        job.runs.len() <= 1 && !shared && !self.command.appends
+        job.runs.len() <= 1 && !self.command.is_shared(job, file) && !self.command.appends
     }
 }
 
@@ -314,13 +332,16 @@ pub const NO_FILE: &str = "(null)";
 /// Tells a run's processes from all others, should its supervisor die.
 pub const MARK_VARIABLE: &str = "ROTA_RUN";
 
+/// Whether a shell reads this text as it is, with or without quotes.
+pub fn is_plain_word(word: &str) -> bool {
+    !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,%+@".contains(c))
+}
+
 /// Words as one would type them to a shell.
 pub fn shell_words(words: &[impl AsRef<OsStr>]) -> String {
     let quoted = words.iter().map(|word| {
         let word = printable(&word.as_ref().to_string_lossy());
-        let plain = !word.is_empty()
-            && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,%+@".contains(c));
-        if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        if is_plain_word(&word) { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
     });
     quoted.collect::<Vec<_>>().join(" ")
 }

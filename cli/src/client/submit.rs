@@ -8,9 +8,13 @@ use rota_core::command::Accepted;
 use rota_core::job::{JobOptions, SubmitCommand};
 
 use super::Client;
+use super::sweep::uses;
+use crate::payload::sweep;
 use crate::payload::{CommandLine, Mode, Payload, find_program, interpreter};
 use crate::sys::{self, clock, folder::FolderId};
 use crate::wire::SubmitKey;
+
+const MAX_CHECKED_TASKS: usize = 200;
 
 /// Checks what can be checked here, and submits. Warnings are printed in the name of `program`.
 pub fn submit(
@@ -22,18 +26,22 @@ pub fn submit(
     payload.command.folder_id =
         folder_id(payload.command.folder.as_ref(), options.dependency.is_some());
     payload.check()?;
-    let CommandLine { words, folder, output, errors, .. } = &payload.command;
-    let names = output.iter().chain(errors);
-    let mut files = names.filter_map(|name| Path::new(folder).join(name).canonicalize().ok());
-    if files.any(|file| Path::new(&words[0]).canonicalize().is_ok_and(|program| program == file)) {
-        bail!("--output would overwrite {}; name another file", words[0].display());
+    let commands = samples(&payload);
+    for CommandLine { words, folder, output, errors, .. } in &commands {
+        let names = output.iter().chain(errors);
+        let mut files = names.filter_map(|name| Path::new(folder).join(name).canonicalize().ok());
+        if files
+            .any(|file| Path::new(&words[0]).canonicalize().is_ok_and(|program| program == file))
+        {
+            bail!("--output would overwrite {}; name another file", words[0].display());
+        }
     }
     // A job that waits for another may need what that one has yet to make, and another node may
     // have what this one lacks.
     let has_steps_only = options.slurm.as_ref().is_some_and(|slurm| {
         matches!(slurm.submit_command, SubmitCommand::Srun | SubmitCommand::Salloc)
     });
-    match check_paths(&payload, has_steps_only) {
+    match commands.iter().try_for_each(|command| check_paths(&payload, command, has_steps_only)) {
         Err(why) if options.dependency.is_some() => note!("{program}: warning: for now, {why}"),
         Err(why)
             if client.cluster().is_ok_and(|cluster| cluster.nodes.len() > 1)
@@ -44,6 +52,15 @@ pub fn submit(
         checked => checked?,
     }
     client.submit(new_key()?, options, payload)
+}
+
+/// The job's command line, or those of a sweep's first tasks that differ in program or output.
+fn samples(Payload { command, sweep: axes, .. }: &Payload) -> Vec<CommandLine> {
+    let paths = || command.words.iter().take(1).chain(&command.output).chain(&command.errors);
+    let named: Vec<_> =
+        axes.iter().filter(|axis| paths().any(|path| uses(path, axis))).cloned().collect();
+    let tasks = sweep::tasks(&named).take(MAX_CHECKED_TASKS);
+    tasks.map(|params| command.clone().for_task(&params)).collect()
 }
 
 /// A folder that an earlier job may make is known by the nearest one above it.
@@ -69,8 +86,8 @@ fn new_key() -> Result<SubmitKey> {
 }
 
 /// Finds now what would otherwise fail only after the job's wait.
-fn check_paths(payload: &Payload, only_folder: bool) -> Result<()> {
-    let Payload { command, script, environment } = payload;
+fn check_paths(payload: &Payload, command: &CommandLine, only_folder: bool) -> Result<()> {
+    let Payload { script, environment, .. } = payload;
     let folder = Path::new(&command.folder);
     if !folder.is_dir() {
         bail!("there is no folder {}; make it, or give another with --chdir", folder.display());

@@ -1,5 +1,7 @@
 //! `rota logs`.
 
+mod array;
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -8,12 +10,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::job::{JobRef, JobSet};
+use rota_core::job::JobRef;
 use rustix::fs::inotify;
 
 use super::output::{Output, private_of};
+use crate::client::lookup::Wanted;
 use crate::client::{Client, JobUpdate};
-use crate::payload::Mode;
 use crate::wire::Detail;
 use crate::wire::run::Stream;
 
@@ -22,10 +24,23 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Arguments {
-    job: JobSet,
-    /// Go on printing until the job ends
+    /// An id, as 12, 12_3 or 12_[4-10], or your job's name [default: your latest]
+    job: Option<Wanted>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args, Clone, Copy)]
+struct Options {
+    /// Go on printing until the job ends; an array's lines begin with their task
     #[arg(short, long)]
     follow: bool,
+    /// Only the last N lines, of each task
+    #[arg(short = 'n', long, value_name = "N")]
+    tail: Option<usize>,
+    /// Only jobs and tasks that ended other than completed or cancelled
+    #[arg(long)]
+    failed: bool,
 }
 
 enum LogsEvent {
@@ -33,40 +48,33 @@ enum LogsEvent {
     Written,
 }
 
-pub fn main(Arguments { job: set, follow }: Arguments) -> Result<()> {
+pub fn main(Arguments { job, options }: Arguments) -> Result<()> {
     let client = Client::find()?;
+    let set = client.resolve(job)?;
     client.members(&set)?;
-    let show = |job, detail: &Detail| {
-        let mut output = Output::new(&client, Some(Stream::Out));
-        if follow { follow_job(&client, job, output) } else { copy(&mut output, detail, true) }
-    };
-    let detail = client.detail(set.job)?;
-    if detail.tally.is_empty() {
-        return show(set.job, &detail);
+    let mut detail = client.detail(set.job)?;
+    if !detail.tally.is_empty() {
+        let show = if options.follow { array::follow } else { array::print };
+        return show(&client, &set, options);
     }
-    let tasks = client.records_within(&set)?;
-    let mut printed = None;
-    let wanted = tasks.iter().filter(|record| follow || !record.runs.is_empty());
-    for task in wanted.flat_map(|record| record.singles()) {
-        let detail = client.detail(task.label())?;
-        // Tasks may share one file.
-        let private = private_of(&detail)?;
-        let files = match &private.output_file {
-            Some(output) if private.command.mode == Mode::Batch => {
-                Some((output.clone(), private.error_file.clone()))
-            }
-            _ => None,
-        };
-        if files.is_none() || printed != files {
-            note!("==> job {} <==", task.label());
-            printed = files;
-            match show(task.label(), &detail) {
-                Err(why) if !why.is::<io::Error>() => note!("rota: {why}"),
-                other => other?,
-            }
-        }
+    let mut output = Output::new(&client, Some(Stream::Out));
+    output.tail = options.tail;
+    if options.follow && !options.failed {
+        return follow_job(&client, set.job, output);
     }
-    Ok(())
+    private_of(&detail)?;
+    if options.follow {
+        client.wait(set.job, |update| {
+            if let JobUpdate::Detail(ended) = update {
+                detail = *ended;
+            }
+        })?;
+    }
+    if options.failed && !detail.job.state().is_failure() {
+        note!("rota: job {} is {}, and has not failed", detail.job.label(), detail.job.state());
+        return Ok(());
+    }
+    copy(&mut output, &detail, true)
 }
 
 fn follow_job(client: &Client, job: JobRef, mut output: Output) -> Result<()> {

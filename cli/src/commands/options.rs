@@ -1,19 +1,29 @@
 //! The job options that `run`, `submit` and `update` share, from the core's table of them.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use clap::builder::TypedValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches, value_parser};
 use jiff::Zoned;
-use rota_core::job::{JOB_OPTIONS, JobOption, JobOptions, OptionKind};
+use rota_core::job::{ArraySpec, JOB_OPTIONS, JobOption, JobOptions, OptionKind};
 
+use super::usage_error;
+use crate::client::sweep::parse_axis;
 use crate::client::when::parse_begin;
+use crate::payload::sweep::Axis;
 
 #[derive(Args)]
 #[command(next_help_heading = "Job options")]
 pub struct JobArguments {
     #[command(flatten)]
     table: TableArguments,
+    /// One task for each combination of values, with {KEY} in the command replaced; repeatable
+    #[arg(long, value_name = "KEY=A,B", value_parser = parse_axis, conflicts_with = "array")]
+    pub grid: Vec<Axis>,
+    /// One task for each line of this file, run by bash; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["array", "grid"])]
+    pub each: Option<PathBuf>,
     /// A file for the output; %j is the job's id, %A and %a its array and index, %x its name
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -26,8 +36,14 @@ pub struct JobArguments {
 }
 
 impl JobArguments {
-    /// Lays the options over a script's, and prints any hint that they call for.
+    /// Lays the options over a script's, and prints any hint that they call for. A command
+    /// that can make a sweep takes `grid` and `each` out first.
     pub fn into_options(self, script: JobOptions) -> Box<JobOptions> {
+        if self.is_sweep() {
+            let why =
+                "--grid and --each are only for `rota submit`; to change a sweep, submit it again";
+            usage_error("submit", why);
+        }
         let options = self.table.0.over_script(script);
         if let Some(hint) = options.hint() {
             note!("rota: hint: {hint}");
@@ -45,7 +61,24 @@ impl JobArguments {
     }
 
     pub fn is_array(&self) -> bool {
-        self.table.0.array.is_some()
+        self.table.0.array.is_some() || self.is_sweep()
+    }
+
+    fn is_sweep(&self) -> bool {
+        !self.grid.is_empty() || self.each.is_some()
+    }
+
+    /// Each option that is the same for all tasks and could be taken to hold a `{KEY}`.
+    pub fn shared_texts(&self) -> [(&str, Option<&OsStr>); 3] {
+        [
+            ("--name", self.table.0.name.as_deref().map(OsStr::new)),
+            ("--chdir", self.chdir.as_deref().map(OsStr::new)),
+            ("--export", self.export.as_deref().map(OsStr::new)),
+        ]
+    }
+
+    pub fn set_array(&mut self, array: ArraySpec) {
+        self.table.0.array = Some(array);
     }
 }
 

@@ -14,13 +14,20 @@ use rota_core::job::Job;
 use rota_core::units::Mib;
 use rota_core::words::{Name, printable};
 
+use super::lines::{Labeller, last_lines};
 use crate::client::Client;
 use crate::node::capture_path;
 use crate::payload::Mode;
-use crate::supervisor::capture::{piece_of, replay};
+use crate::supervisor::capture::{first_frame, piece_of, replay};
 use crate::wire::link::{Piece, Unavailable, disconnect_reason};
 use crate::wire::run::Stream;
 use crate::wire::{Detail, Place, Private, Target, frame};
+
+/// How much of a file's end is read at first for its last lines.
+const FIRST_WINDOW: u64 = 64 << 10;
+/// How much is read at most, unless very many lines are wanted. Progress bars can fill gigabytes
+/// without ending a line.
+const MAX_WINDOW: u64 = 32 << 20;
 
 /// A job's output, and how much of it has been printed.
 pub struct Output {
@@ -33,6 +40,10 @@ pub struct Output {
     pub is_incomplete: bool,
     /// Gets each offset that this node's capture has been read up to.
     pub progress: Option<(Name, Sender<u64>)>,
+    /// The next copy prints only this many lines of what each file holds.
+    pub tail: Option<usize>,
+    /// Put before each line.
+    pub label: Option<String>,
 }
 
 #[derive(Default)]
@@ -43,6 +54,11 @@ struct Log {
     identity: Option<(u64, Vec<u8>)>,
     /// Nothing more will be read from this node.
     is_done: bool,
+    /// The offset was chosen blindly, and may lie within one of a capture's frames.
+    is_mid_frame: bool,
+    /// While the last lines are sought, what is read goes here.
+    held: Option<Vec<u8>>,
+    labeller: Labeller,
 }
 
 enum LogSource {
@@ -64,7 +80,28 @@ pub fn private_of(Detail { job, private, .. }: &Detail) -> Result<&Private> {
 impl Output {
     pub fn new(client: &Client, to: Option<Stream>) -> Output {
         let client = client.clone();
-        Output { client, to, logs: BTreeMap::new(), is_incomplete: false, progress: None }
+        Output {
+            client,
+            to,
+            logs: BTreeMap::new(),
+            is_incomplete: false,
+            progress: None,
+            tail: None,
+            label: None,
+        }
+    }
+
+    /// Lets go of files and connections. A later copy opens them again.
+    pub fn close(&mut self) {
+        for log in self.logs.values_mut() {
+            log.source = None;
+        }
+    }
+
+    /// Prints the labelled lines that have not been ended.
+    pub fn flush(&mut self) -> io::Result<()> {
+        let Some(label) = &self.label else { return Ok(()) };
+        self.logs.values_mut().try_for_each(|log| Stream::Out.write(&log.labeller.finish(label)))
     }
 
     /// An output file that is open on this host, to be watched for writes.
@@ -80,6 +117,7 @@ impl Output {
         let private = private_of(detail)?;
         let job = &detail.job;
         let mut failure = None;
+        let tail = self.tail.take();
         // Only a job's first node writes a file of errors.
         let first = private.places.iter().find(|place| place.in_last_run);
         let errors = first
@@ -104,7 +142,10 @@ impl Output {
             let log_file = LogFile { job, place, path: &path, is_capture, target };
             // A connection that has been open for a while may have died, so it gets a second try.
             let was_open = log.source.is_some();
-            let mut outcome = self.copy_from(&mut log, &log_file)?;
+            let mut outcome = match tail {
+                Some(count) => self.copy_tail(&mut log, &log_file, count)?,
+                None => self.copy_from(&mut log, &log_file)?,
+            };
             if outcome.is_err() && was_open {
                 outcome = self.copy_from(&mut log, &log_file)?;
             }
@@ -121,6 +162,52 @@ impl Output {
             self.logs.insert(key, log);
         }
         failure.map_or(Ok(()), Err)
+    }
+
+    /// Reads ever more of the file's end, until that holds its last lines.
+    fn copy_tail(
+        &mut self,
+        log: &mut Log,
+        log_file: &LogFile,
+        count: usize,
+    ) -> io::Result<Result<(), Unavailable>> {
+        let (inode, Piece { size, bytes: first, .. }) = match self.next_piece(log, log_file) {
+            Ok(found) => found,
+            Err(why) => return Ok(Err(why)),
+        };
+        if !log_file.is_capture && !first.is_empty() && self.take_over(log, inode, &first) {
+            return self.copy_from(log, log_file);
+        }
+        let max_window = MAX_WINDOW.max((count as u64).saturating_mul(4 << 10));
+        let mut window = FIRST_WINDOW;
+        loop {
+            let start = size.saturating_sub(window);
+            (log.offset, log.held) = (start, Some(Vec::new()));
+            log.is_mid_frame = log_file.is_capture && start > 0;
+            let outcome = self.copy_from(log, log_file)?;
+            let (lines, found) = last_lines(&log.held.take().unwrap_or_default(), count);
+            // The first line that was read may have lost its beginning.
+            if found > count || start == 0 || window >= max_window || outcome.is_err() {
+                if found < count && start > 0 && outcome.is_ok() {
+                    note!(
+                        "rota: these are all the lines in the last {}",
+                        Mib(window >> 20).rough()
+                    );
+                }
+                return self.print(log, Stream::Out, &lines).map(|()| outcome);
+            }
+            window = window.saturating_mul(8);
+        }
+    }
+
+    fn print(&self, log: &mut Log, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        let stream = self.to.unwrap_or(stream);
+        match (&mut log.held, &self.label) {
+            (Some(held), _) => held.extend(bytes),
+            (None, Some(label)) => stream.write(&log.labeller.push(label, bytes))?,
+            (None, None) => stream.write(bytes)?,
+        }
+        Ok(())
     }
 
     /// The outer error is a failure to print, and the inner one a failure to read.
@@ -144,8 +231,12 @@ impl Output {
                 let mark = format!(
                     "\nrota: about {dropped} of output was dropped here; --output keeps all of it\n"
                 );
-                self.to.unwrap_or(Stream::Err).write(mark.as_bytes())?;
-                (log.offset, self.is_incomplete) = (later, true);
+                self.print(log, Stream::Err, mark.as_bytes())?;
+                (log.offset, log.is_mid_frame, self.is_incomplete) = (later, false, true);
+                continue;
+            }
+            if std::mem::take(&mut log.is_mid_frame) {
+                log.offset += first_frame(&piece) as u64;
                 continue;
             }
             if log.identity.is_none()
@@ -156,9 +247,9 @@ impl Output {
                 continue;
             }
             let used = if log_file.is_capture {
-                replay(&piece, self.to)?
+                replay(&piece, |stream, bytes| self.print(log, stream, bytes))?
             } else {
-                Stream::Out.write(&piece).map(|()| piece.len())?
+                self.print(log, Stream::Out, &piece).map(|()| piece.len())?
             };
             log.offset += used as u64;
             if let Some((_, progress)) =

@@ -86,7 +86,7 @@ struct Attachment {
 
 pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
     if job.is_array() {
-        let why = "an array has many outputs; use `rota submit --array`, then `rota wait`";
+        let why = "an array has many outputs; use `rota submit --array`, --grid or --each, then `rota logs -f`";
         usage_error("run", why);
     }
     let client = Client::find()?;

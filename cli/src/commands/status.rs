@@ -6,13 +6,19 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use rota_core::command::Filter;
-use rota_core::job::{Job, JobList, JobSet, JobState, Status};
-use rota_core::view::JobView;
+use rota_core::job::{Job, JobId, JobList, JobState, Status};
 
 use super::{FilterArguments, Json};
-use crate::client::{Client, ClusterView, JobUpdate};
+use crate::client::lookup::Wanted;
+use crate::client::{Client, ClusterView};
+use crate::render::detail::Report;
+use crate::render::json::{ListedView, views};
 use crate::render::{self, print_json, print_json_list};
-use crate::wire::Listed;
+
+/// How many rows of a table get their arguments. The server reads each from its disk.
+const MAX_TOLD_APART: usize = 5000;
+/// How many of an array's failed tasks get a line of their own.
+pub const MAX_DESCRIBED: usize = 10;
 
 #[derive(Args)]
 pub struct QueueArguments {
@@ -24,9 +30,15 @@ pub struct QueueArguments {
 
 #[derive(Args)]
 pub struct HistoryArguments {
+    /// Only these jobs, whole arrays, or tasks (12_3, 12_[4-10])
+    #[arg(value_name = "JOB")]
+    jobs: Vec<JobList>,
+    /// Only jobs that ended other than completed or cancelled
+    #[arg(long)]
+    failed: bool,
     #[command(flatten)]
     filter: FilterArguments,
-    /// Only the last N jobs [default: 40 in a table, all in JSON]
+    /// Only the last N jobs [default: 40 in a table, all in JSON or of jobs that are named]
     #[arg(long, value_name = "N")]
     last: Option<usize>,
     /// Every job
@@ -36,45 +48,80 @@ pub struct HistoryArguments {
     format: Json,
 }
 
-#[derive(serde::Serialize)]
-struct Hinted<'a> {
-    #[serde(flatten)]
-    job: JobView,
-    hint: Option<&'a String>,
+#[derive(Args)]
+pub struct OneJob {
+    /// An id, as 12 or 12_3 (of 12_[4-10], the first), or your job's name [default: your latest]
+    job: Option<Wanted>,
+    #[command(flatten)]
+    format: Json,
 }
 
 pub fn queue(QueueArguments { filter, format }: QueueArguments) -> Result<()> {
     let client = Client::find()?;
-    let jobs = client.queue(filter.into())?;
+    let mut jobs = client.queue(filter.into())?;
     if format.json {
-        return print_json_list(views(&jobs));
+        let params = client.params_of_tasks(jobs.iter().map(|listed| &*listed.job))?;
+        return print_json_list(views(&jobs, &params));
     }
     if jobs.is_empty() {
         note!("No jobs are waiting or running.");
         return Ok(());
     }
-    render::jobs::queue(jobs, &client.cluster()?.nodes)
+    render::jobs::sort_queue(&mut jobs);
+    let known = client.invocations_of_rows(jobs.iter().map(|one| &*one.job), MAX_TOLD_APART)?;
+    render::jobs::queue(&jobs, &known, &client.cluster()?.nodes)
 }
 
-/// One view for each job that the records stand for.
-pub fn views(records: &[Listed]) -> impl Iterator<Item = JobView> {
-    records
-        .iter()
-        .flat_map(|Listed { job, reason, .. }| job.singles().map(|job| JobView::new(&job, *reason)))
-}
-
-pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments) -> Result<()> {
+pub fn history(arguments: HistoryArguments) -> Result<()> {
     const TABLE_ROWS: usize = 40;
-    let client = Client::find()?;
-    let max_count = last.unwrap_or(if all || format.json { usize::MAX } else { TABLE_ROWS });
-    let mut records = Vec::new();
-    let mut hints = BTreeMap::new();
-    let mut count = 0;
+    let HistoryArguments { jobs, failed, filter, last, all, format } = arguments;
+    let (client, filter) = (Client::find()?, Filter::from(filter));
+    let sets: Vec<_> = jobs.into_iter().flat_map(|list| list.0).collect();
+    let is_whole = all || format.json || !sets.is_empty();
+    let max_count = last.unwrap_or(if is_whole { usize::MAX } else { TABLE_ROWS });
+    let is_wanted = |job: &Job| !failed || job.state().is_failure();
     // A table has one row for each record, and JSON one entry for each job.
     let size = |job: &Job| if format.json { job.count as usize } else { 1 };
-    for page in client.history(&Filter::from(filter)) {
-        let page = page?;
-        count += page.jobs.iter().map(size).sum::<usize>();
+    let (records, hints) = if sets.is_empty() {
+        latest_ended(&client, &filter, is_wanted, size, max_count)?
+    } else {
+        let mut named = client.listed(&sets)?;
+        named.retain(|listed| is_wanted(&listed.job));
+        client.history_among(&filter, &named)?
+    };
+    let left_out = records.iter().map(size).sum::<usize>().saturating_sub(max_count);
+    if format.json {
+        let params = client.params_of_tasks(records.iter())?;
+        let jobs = records.iter().flat_map(Job::singles).skip(left_out);
+        return print_json_list(jobs.map(|job| ListedView::ended(&job, &params).with_hint(&hints)));
+    }
+    if records.is_empty() {
+        let which = if sets.is_empty() { "No jobs have" } else { "None of these has" };
+        note!("{which} {}.", if failed { "failed" } else { "ended" });
+        return Ok(());
+    }
+    let rows = &records[left_out..];
+    let known = client.invocations_of_rows(rows.iter().rev(), MAX_TOLD_APART)?;
+    render::jobs::history(rows, &hints, &known, &client.cluster()?.nodes)?;
+    if left_out > 0 && last.is_none() {
+        note!("These are the last {TABLE_ROWS}; --all lists every job.");
+    }
+    Ok(())
+}
+
+/// The latest records, oldest first, and their hints. Reading stops once they pass `max_count`.
+fn latest_ended(
+    client: &Client,
+    filter: &Filter,
+    is_wanted: impl Fn(&Job) -> bool,
+    size: impl Fn(&Job) -> usize,
+    max_count: usize,
+) -> Result<(Vec<Job>, BTreeMap<JobId, String>)> {
+    let (mut records, mut hints, mut count) = (Vec::new(), BTreeMap::new(), 0);
+    for page in client.history(filter) {
+        let mut page = page?;
+        page.jobs.retain(&is_wanted);
+        count += page.jobs.iter().map(&size).sum::<usize>();
         records.extend(page.jobs);
         hints.extend(page.hints);
         if count > max_count {
@@ -82,66 +129,33 @@ pub fn history(HistoryArguments { filter, last, all, format }: HistoryArguments)
         }
     }
     records.reverse();
-    let left_out = count.saturating_sub(max_count);
-    if format.json {
-        let jobs = records.iter().flat_map(Job::singles).skip(left_out);
-        let hinted = |job: Job| Hinted { hint: hints.get(&job.id), job: JobView::new(&job, None) };
-        return print_json_list(jobs.map(hinted));
-    }
-    if records.is_empty() {
-        note!("No jobs have ended.");
-        return Ok(());
-    }
-    render::jobs::history(&records[left_out..], &hints, &client.cluster()?.nodes)?;
-    if left_out > 0 && last.is_none() {
-        note!("These are the last {TABLE_ROWS}; --all lists every job.");
-    }
-    Ok(())
+    Ok((records, hints))
 }
 
-pub fn show(set: &JobSet, json: bool) -> Result<()> {
+pub fn show(OneJob { job, format }: OneJob) -> Result<()> {
     let client = Client::find()?;
-    let detail = client.detail(client.members(set)?[0])?;
-    if json { print_json(&render::detail::view(&detail)) } else { render::detail::print(&detail) }
+    let detail = client.detail(client.members(&client.resolve(job)?)?[0])?;
+    let mut failed = Vec::new();
+    if detail.tally.iter().any(|(state, _)| state.is_failure()) {
+        failed = client.records(detail.job.origin().into())?;
+        failed.retain(|listed| listed.job.state().is_failure());
+    }
+    let failed: Vec<&Job> = failed.iter().map(|listed| &*listed.job).collect();
+    let described = &failed[..failed.len().min(MAX_DESCRIBED)];
+    let params = client.params_of_tasks(described.iter().copied().chain([&detail.job]))?;
+    let report = Report { detail: &detail, failed: &failed, described, params: &params };
+    if format.json { print_json(&report.view()) } else { report.print() }
 }
 
-pub fn why(set: &JobSet, json: bool) -> Result<()> {
+pub fn why(OneJob { job, format }: OneJob) -> Result<()> {
     let client = Client::find()?;
-    let job = client.members(set)?[0];
+    let job = client.members(&client.resolve(job)?)?[0];
     let why = client.why(job)?;
-    if json {
+    if format.json {
         return print_json(&why);
     }
     say!("{}", render::jobs::why(job, &why));
     Ok(())
-}
-
-pub fn wait(lists: &[JobList]) -> Result<ExitCode> {
-    let client = Client::find()?;
-    let mut jobs = Vec::new();
-    for set in lists.iter().flat_map(|list| &list.0) {
-        // A mistyped id is reported now, not after the others have ended.
-        if !jobs.is_empty() {
-            client.detail(set.job)?;
-        }
-        jobs.extend(client.members(set)?);
-    }
-    let mut first_failure = None;
-    for job in jobs {
-        client.wait(job, |update| match update {
-            JobUpdate::Detail(detail) if detail.job.state() != JobState::Completed => {
-                let job = &detail.job;
-                let why = job.ending_note().map_or(String::new(), |note| format!(": {note}"));
-                note!("rota: job {} ended as {}{why}", job.label(), job.state());
-                first_failure.get_or_insert(exit_status(job));
-            }
-            JobUpdate::Detail(_) => {}
-            JobUpdate::ServerAway => {
-                note!("rota: the server has gone away; waiting for it to come back")
-            }
-        })?;
-    }
-    Ok(first_failure.unwrap_or(ExitCode::SUCCESS))
 }
 
 /// An ended job's status, which is 0 only if it completed.

@@ -12,13 +12,16 @@ use rota_core::words::printable;
 use serde::{Serialize, Serializer};
 use signal_hook::consts::SIGWINCH;
 
-use super::{Json, status};
+use super::Json;
 use crate::client::{Client, ClusterView, relay};
+use crate::render::json::views;
 use crate::render::top::{LabSnapshot, StyledLine, clipped, frame};
 use crate::sys::terminal::{RawMode, Size};
-use crate::wire::Listed;
+use crate::wire::{Invocations, Listed};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// How many rows get their arguments, which the server reads anew for each frame.
+const MAX_TOLD_APART: usize = 200;
 const ENTER_SCREEN: &str = "\x1b[?1049h\x1b[?25l";
 const LEAVE_SCREEN: &str = "\x1b[0m\x1b[?25h\x1b[?1049l";
 
@@ -35,13 +38,16 @@ pub struct Arguments {
 struct TopJson<'a> {
     gpus: &'a [GpuView],
     #[serde(serialize_with = "each_job")]
-    jobs: &'a [Listed],
+    jobs: (&'a [Listed], &'a Invocations),
     nodes: &'a [NodeView],
 }
 
 /// Writes the jobs one by one, since a record may stand for a million.
-fn each_job<S: Serializer>(records: &[Listed], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(status::views(records))
+fn each_job<S: Serializer>(
+    &(records, params): &(&[Listed], &Invocations),
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    to.collect_seq(views(records, params))
 }
 
 enum TopEvent {
@@ -53,14 +59,15 @@ enum TopEvent {
 
 pub fn main(Arguments { once, format }: Arguments) -> Result<()> {
     let client = Client::find()?;
-    let mut lab = snapshot(&client)?;
+    let lab = snapshot(&client)?;
     if format.json {
         let LabSnapshot { gpus, jobs, nodes, .. } = &lab;
-        return crate::render::print_json(&TopJson { gpus, jobs, nodes });
+        let params = client.params_of_tasks(jobs.iter().map(|listed| &*listed.job))?;
+        return crate::render::print_json(&TopJson { gpus, jobs: (jobs, &params), nodes });
     }
     if once || !io::stdout().is_terminal() {
         let columns = Size::of(io::stdout()).map_or(120, |size| size.columns.into());
-        for (line, _) in frame(&mut lab, columns) {
+        for (line, _) in frame(&lab, columns) {
             say!("{line}");
         }
         return Ok(());
@@ -74,7 +81,10 @@ pub fn main(Arguments { once, format }: Arguments) -> Result<()> {
 
 fn snapshot(client: &Client) -> Result<LabSnapshot> {
     let ClusterView { nodes, gpus, holders } = client.cluster()?;
-    Ok(LabSnapshot { nodes, gpus, holders, jobs: client.queue(Filter::default())? })
+    let mut jobs = client.queue(Filter::default())?;
+    crate::render::jobs::sort_queue(&mut jobs);
+    let known = client.invocations_of_rows(jobs.iter().map(|one| &*one.job), MAX_TOLD_APART)?;
+    Ok(LabSnapshot { nodes, gpus, holders, jobs, known })
 }
 
 fn show(client: Client, mut lab: LabSnapshot) -> Result<()> {
@@ -101,7 +111,7 @@ fn show(client: Client, mut lab: LabSnapshot) -> Result<()> {
     let mut warning = None;
     loop {
         let size = Size::of(io::stdout()).unwrap_or(Size::current());
-        let lines = frame(&mut lab, size.columns.into());
+        let lines = frame(&lab, size.columns.into());
         let rows = usize::from(size.rows).max(2) - 1;
         first = first.min(lines.len().saturating_sub(rows));
         let below = lines.len().saturating_sub(first + rows);

@@ -3,15 +3,26 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rota_core::explain::Reason;
 use rota_core::job::{Job, JobState, Status, StopPurpose};
 use rota_core::view::JobView;
 use rota_core::words::printable;
 use serde::Serialize;
 
-use super::date_and_time;
+use super::{arguments, date_and_time, tasks};
 use crate::payload::shell_words;
+use crate::payload::sweep::Params;
 use crate::sys::clock;
-use crate::wire::Detail;
+use crate::wire::{Detail, Invocations};
+
+/// One job, and if a whole array was named, those of its tasks that failed.
+pub struct Report<'a> {
+    pub detail: &'a Detail,
+    pub failed: &'a [&'a Job],
+    /// The failed tasks that get a line of their own.
+    pub described: &'a [&'a Job],
+    pub params: &'a Invocations,
+}
 
 /// A job, with what only its owner and admins see.
 #[derive(Serialize)]
@@ -23,65 +34,101 @@ pub struct DetailView {
     hint: Option<String>,
     /// If a whole array was named, its tasks by state.
     tasks: Option<BTreeMap<JobState, u32>>,
+    /// Likewise, the indices of those that failed.
+    failed_tasks: Option<Vec<u32>>,
+    #[serde(serialize_with = "super::json::as_object")]
+    params: Params,
     command: Option<Vec<String>>,
     chdir: Option<String>,
     output: Option<String>,
 }
 
-pub fn view(detail: &Detail) -> DetailView {
-    let private = detail.private.as_ref();
-    let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
-    DetailView {
-        job: JobView::new(&detail.job, detail.reason),
-        simulated: detail.simulated,
-        idle: detail.is_idle,
-        hint: detail.hint.clone(),
-        tasks: (!detail.tally.is_empty()).then(|| detail.tally.iter().copied().collect()),
-        command: private.map(|private| private.command.words.iter().map(text).collect()),
-        chdir: private.map(|private| text(&private.command.folder)),
-        output: private.and_then(|private| private.output_file.as_ref()).map(text),
+impl Report<'_> {
+    fn params_of(&self, job: &Job) -> Params {
+        self.params.get(&job.id).map(|one| one.params.clone()).unwrap_or_default()
+    }
+
+    fn array_lines(&self) -> Vec<(&'static str, String)> {
+        let Detail { job, tally, .. } = self.detail;
+        let mut lines = Vec::new();
+        if !tally.is_empty() {
+            lines.push((
+                "Array",
+                format!("{}: {}", job.origin(), tasks::counts(tally.iter().copied())),
+            ));
+        }
+        if !self.failed.is_empty() {
+            lines.push(("Failed", tasks::label(self.failed)));
+        }
+        for task in self.described {
+            let params = arguments::params(&self.params_of(task));
+            let line = format!("{} {}  {params}", task.label(), state(task, None));
+            lines.push(("", line.trim_end().into()));
+        }
+        lines
+    }
+
+    pub fn view(&self) -> DetailView {
+        let detail = self.detail;
+        let private = detail.private.as_ref();
+        let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
+        DetailView {
+            job: JobView::new(&detail.job, detail.reason),
+            simulated: detail.simulated,
+            idle: detail.is_idle,
+            hint: detail.hint.clone(),
+            tasks: (!detail.tally.is_empty()).then(|| detail.tally.iter().copied().collect()),
+            failed_tasks: (!detail.tally.is_empty()).then(|| tasks::indices(self.failed)),
+            params: self.params_of(&detail.job),
+            command: private.map(|private| private.command.words.iter().map(text).collect()),
+            chdir: private.map(|private| text(&private.command.folder)),
+            output: private.and_then(|private| private.output_file.as_ref()).map(text),
+        }
+    }
+
+    pub fn print(&self) -> Result<()> {
+        let detail = self.detail;
+        let job = &detail.job;
+        let spec = &job.spec;
+        let mut lines = self.array_lines();
+        let own_id = job.task.map_or(String::new(), |_| format!(" (id {})", job.id));
+        let partitions = spec.partitions.join(",");
+        let from = spec.from.as_ref().map_or(String::new(), |node| format!(" on {node}"));
+        lines.extend([
+            ("Job", format!("{}{own_id}", job.label())),
+            ("Name", spec.name.to_string()),
+            ("User", spec.user.to_string()),
+            ("Account", format!("{} (partition {partitions}, QOS {})", spec.account, spec.qos)),
+            ("State", state(job, detail.reason)),
+            ("Asks", job.request().to_string()),
+            (
+                "Time limit",
+                job.request().time_limit.map_or("none".into(), |limit| limit.to_string()),
+            ),
+            ("Submitted", date_and_time(job.submit) + &from),
+        ]);
+        lines.extend(conditions(job));
+        lines.extend(runs(detail).map(|text| ("Run", text)));
+        lines.extend(efficiency(detail));
+        if let Some(private) = &detail.private {
+            let params = self.params_of(job);
+            if !params.is_empty() {
+                lines.push(("Parameters", arguments::params(&params)));
+            }
+            lines.push(("Command", shell_words(&private.command.words)));
+            lines.push(("Folder", private.command.folder.display().to_string()));
+            let kept = || format!("kept for `rota logs {}`", job.label());
+            let output = private.output_file.as_ref();
+            lines.push(("Output", output.map_or_else(kept, |path| path.display().to_string())));
+        }
+        for (key, value) in lines {
+            say!("{key:<12}{}", printable(&value));
+        }
+        Ok(())
     }
 }
 
-pub fn print(detail: &Detail) -> Result<()> {
-    let job = &detail.job;
-    let spec = &job.spec;
-    let mut lines = Vec::new();
-    if !detail.tally.is_empty() {
-        let counts: Vec<String> =
-            detail.tally.iter().map(|(state, count)| format!("{count} {state}")).collect();
-        lines.push(("Array", format!("{}: {}", job.origin(), counts.join(", "))));
-    }
-    let own_id = job.task.map_or(String::new(), |_| format!(" (id {})", job.id));
-    let partitions = spec.partitions.join(",");
-    let from = spec.from.as_ref().map_or(String::new(), |node| format!(" on {node}"));
-    lines.extend([
-        ("Job", format!("{}{own_id}", job.label())),
-        ("Name", spec.name.to_string()),
-        ("User", spec.user.to_string()),
-        ("Account", format!("{} (partition {partitions}, QOS {})", spec.account, spec.qos)),
-        ("State", state(detail)),
-        ("Asks", job.request().to_string()),
-        ("Time limit", job.request().time_limit.map_or("none".into(), |limit| limit.to_string())),
-        ("Submitted", date_and_time(job.submit) + &from),
-    ]);
-    lines.extend(conditions(job));
-    lines.extend(runs(detail).map(|text| ("Run", text)));
-    lines.extend(efficiency(detail));
-    if let Some(private) = &detail.private {
-        lines.push(("Command", shell_words(&private.command.words)));
-        lines.push(("Folder", private.command.folder.display().to_string()));
-        let kept = || format!("kept for `rota logs {}`", job.label());
-        let output = private.output_file.as_ref();
-        lines.push(("Output", output.map_or_else(kept, |path| path.display().to_string())));
-    }
-    for (key, value) in lines {
-        say!("{key:<12}{}", printable(&value));
-    }
-    Ok(())
-}
-
-fn state(Detail { job, reason, .. }: &Detail) -> String {
+fn state(job: &Job, reason: Option<Reason>) -> String {
     let detail = match &job.status {
         Status::Pending => reason.map(|reason| format!("{reason}; see `rota why {}`", job.label())),
         Status::Running(stop) => stop.as_ref().map(|stop| match stop.purpose {

@@ -11,28 +11,33 @@ use rota_core::view::{NodeState, NodeView};
 use rota_core::words::{Name, printable};
 
 use super::table::Table;
-use super::{short_time, wrapped};
+use super::{arguments, short_time, tasks, wrapped};
 use crate::sys::clock;
-use crate::wire::Listed;
+use crate::wire::{Invocations, Listed};
 
 const MAX_HINTS: usize = 3;
 
 /// Running jobs, then those that could start in the order of their turns, then the rest.
-pub fn queue(mut jobs: Vec<Listed>, nodes: &[NodeView]) -> Result<()> {
-    queue_table(&mut jobs, nodes).print()?;
+pub fn sort_queue(jobs: &mut [Listed]) {
+    jobs.sort_by_key(|Listed { job, turn, .. }| {
+        (job.status == Status::Pending, job.claim.is_none(), turn.is_none(), *turn, job.id)
+    });
+}
+
+pub fn queue(jobs: &[Listed], known: &Invocations, nodes: &[NodeView]) -> Result<()> {
+    queue_table(jobs, known, nodes).print()?;
     let all = jobs.iter().map(|listed| &*listed.job);
     mark_simulated(all.filter(|job| job.current_run().is_some()), nodes)
 }
 
-pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
-    jobs.sort_by_key(|Listed { job, turn, .. }| {
-        (job.status == Status::Pending, job.claim.is_none(), turn.is_none(), *turn, job.id)
-    });
+pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeView]) -> Table<8> {
     let has_accounts = jobs.iter().any(|listed| &*listed.job.spec.account != DEFAULT_ACCOUNT);
     let mut table =
-        Table::new(["JOB", "NAME~", "USER~", "ACCOUNT~", "STATE", "ASKS~", "TIME", "ON / WHY"]);
+        Table::new(["JOB+", "NAME~", "USER~", "ACCOUNT~", "STATE", "ASKS~", "TIME", "ON / WHY"]);
     let now = clock::wall_time();
-    for Listed { job, reason, is_idle, .. } in &*jobs {
+    let mut rows: Vec<(Vec<&Job>, [String; 8])> = Vec::new();
+    let mut row_of = BTreeMap::new();
+    for Listed { job, reason, is_idle, turn, .. } in jobs {
         let is_withdrawn = job.sent.as_ref().is_some_and(|sent| sent.withdrawn.is_some());
         let is_stopping = job.stop().is_some() || is_withdrawn;
         let state = if is_stopping { "stopping".into() } else { job.state().to_string() };
@@ -55,22 +60,60 @@ pub(super) fn queue_table(jobs: &mut [Listed], nodes: &[NodeView]) -> Table<8> {
         if job.request().nodes > 1 {
             asks += &format!(" on {}", job.request().nodes);
         }
-        table.row([label(job), name, user, account, state, asks, time_used(job, now), last]);
+        let cells = [String::new(), name, user, account, state, asks, time_used(job, now), last];
+        // An array's records split and never merge, so those that wait alike are joined here. Only
+        // tasks that have no turn may leave their place in the order for that.
+        if job.task.is_some() && job.status == Status::Pending {
+            let row = row_of.entry((job.origin(), cells.clone())).or_insert(rows.len());
+            if *row < rows.len() && (turn.is_none() || *row + 1 == rows.len()) {
+                rows[*row].0.push(job);
+                continue;
+            }
+            *row = rows.len();
+        }
+        rows.push((vec![job], cells));
     }
+    let mut firsts = Vec::new();
+    for (mut records, mut cells) in rows {
+        firsts.push((records[0], records.len() > 1 || records[0].count > 1));
+        records.sort_by_key(|job| job.id);
+        cells[0] = tasks::throttled_label(&records);
+        table.row(cells);
+    }
+    add_arguments(&mut table, &firsts, known, &["ACCOUNT", "ASKS"]);
     table
 }
 
-pub fn history(jobs: &[Job], hints: &BTreeMap<JobId, String>, nodes: &[NodeView]) -> Result<()> {
+/// The column of users gives way first, unless it tells rows apart.
+fn add_arguments<const N: usize>(
+    table: &mut Table<N>,
+    rows: &[(&Job, bool)],
+    known: &Invocations,
+    giving_way: &[&'static str],
+) {
+    let has_one_user = rows.windows(2).all(|pair| pair[0].0.spec.user == pair[1].0.spec.user);
+    let giving_way = has_one_user.then_some("USER").into_iter().chain(giving_way.iter().copied());
+    table.add_remarks("ARGUMENTS", arguments::remarks(rows, known), giving_way.collect());
+}
+
+pub fn history(
+    jobs: &[Job],
+    hints: &BTreeMap<JobId, String>,
+    known: &Invocations,
+    nodes: &[NodeView],
+) -> Result<()> {
     let mut table = Table::new([
         "JOB", "NAME~", "USER~", "STATE", "EXIT", "ENDED", "RAN", "GPU", "VRAM", "MEM", "ON~",
     ]);
+    let mut firsts = Vec::new();
     for job in jobs {
         let Status::Ended(ending) = &job.status else { continue };
+        firsts.push((job, job.count > 1));
         let ran = job.runs.last().and_then(|run| Some(run.end?.0 - run.start));
         let reading = job.runs.last().and_then(Run::reading).unwrap_or_default();
         let size = |size: Option<Mib>| size.map(Mib::rough).unwrap_or_default();
         table.row([
-            label(job),
+            tasks::throttled_label(&[job]),
             job.spec.name.to_string(),
             job.spec.user.to_string(),
             ending.state.to_string(),
@@ -83,6 +126,7 @@ pub fn history(jobs: &[Job], hints: &BTreeMap<JobId, String>, nodes: &[NodeView]
             place(job),
         ]);
     }
+    add_arguments(&mut table, &firsts, known, &["MEM", "ENDED", "ON", "GPU", "VRAM"]);
     table.print()?;
     let hinted: Vec<(&Job, &String)> =
         jobs.iter().filter_map(|job| Some((job, hints.get(&job.id)?))).collect();
@@ -110,15 +154,6 @@ pub fn place(job: &Job) -> String {
 pub fn time_used(job: &Job, now: Time) -> String {
     let used = job.current_run().map_or("-".into(), |run| (now - run.start).rough().to_string());
     job.request().time_limit.map_or(used.clone(), |limit| format!("{used}/{limit}"))
-}
-
-/// `12`, `12_3`, or `12_[4-99%2]` for a record of many tasks.
-fn label(job: &Job) -> String {
-    let (Some(task), 2..) = (job.task, job.count) else { return job.label().to_string() };
-    let step = if task.step > 1 { format!(":{}", task.step) } else { String::new() };
-    let throttle = task.throttle.map_or(String::new(), |most| format!("%{most}"));
-    let last = task.advanced(job.count - 1).index;
-    format!("{}_[{}-{last}{step}{throttle}]", task.array, task.index)
 }
 
 /// `2 gpu 24G`, `1 a100`, or `4 cpu`.

@@ -1,12 +1,15 @@
 //! What people read: tables, times and sentences.
 
+pub mod arguments;
 pub mod cluster;
 pub mod detail;
 pub mod jobs;
+pub mod json;
 pub mod lab;
 pub mod page;
 pub mod sim;
 mod table;
+pub mod tasks;
 pub mod top;
 
 use std::io::{self, BufWriter, Write};

@@ -9,7 +9,7 @@ use super::cluster::{card_notes, kind, node_notes, occupants, size, state};
 use super::table::{Table, fitting};
 use super::{date_and_time, jobs};
 use crate::sys::clock;
-use crate::wire::Listed;
+use crate::wire::{Invocations, Listed};
 
 const BAR_CELLS: u64 = 10;
 
@@ -17,7 +17,9 @@ pub struct LabSnapshot {
     pub nodes: Vec<NodeView>,
     pub gpus: Vec<GpuView>,
     pub holders: Vec<Job>,
+    /// In the order of the queue.
     pub jobs: Vec<Listed>,
+    pub known: Invocations,
 }
 
 /// A line, and the parameters of its SGR escape.
@@ -29,7 +31,7 @@ const RED: &str = "31";
 const GREEN: &str = "32";
 const YELLOW: &str = "33";
 
-pub fn frame(lab: &mut LabSnapshot, columns: usize) -> Vec<StyledLine> {
+pub fn frame(lab: &LabSnapshot, columns: usize) -> Vec<StyledLine> {
     let jobs = || lab.jobs.iter().map(|listed| &listed.job);
     let pending: u32 =
         jobs().filter(|job| job.status == Status::Pending).map(|job| job.count).sum();
@@ -52,7 +54,7 @@ pub fn frame(lab: &mut LabSnapshot, columns: usize) -> Vec<StyledLine> {
     if lab.jobs.is_empty() {
         lines.push(("No jobs are waiting or running.".into(), PLAIN));
     } else {
-        let queue = jobs::queue_table(&mut lab.jobs, &lab.nodes).lines(columns);
+        let queue = jobs::queue_table(&lab.jobs, &lab.known, &lab.nodes).lines(columns);
         lines.extend(queue.into_iter().zip([BOLD].into_iter().chain(std::iter::repeat(PLAIN))));
     }
     lines

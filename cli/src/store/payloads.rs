@@ -1,14 +1,16 @@
 //! What jobs run. A sweep's jobs share one script and one environment, so each is stored once, by
 //! its hash, with a count of its users.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
-use rota_core::job::JobId;
+use anyhow::{Context, Result, bail};
+use rota_core::job::{Job, JobId};
 
 use super::kv::Kv;
 use super::{Store, key, keys};
 use crate::formats::Record;
+use crate::payload::sweep::{Axis, Params, positions};
 use crate::payload::{Environment, Payload, Submission};
 use crate::wire::stored::{Asked, Blob};
 use crate::wire::tls::{Digest as Hash, digest};
@@ -22,7 +24,21 @@ pub struct Manifest {
     pub amendments: Amendments,
     /// The environment has been replaced by an empty one.
     pub is_erased: bool,
+    pub sweep: Vec<StoredAxis>,
 }
+
+/// A sweep's values for one key. They lie in several blobs, so that a task reads only its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredAxis {
+    pub key: String,
+    pub count: usize,
+    pub per_blob: usize,
+    pub blobs: Vec<Hash>,
+}
+
+/// The blobs of values that have been read, for the tasks that follow.
+#[derive(Default)]
+pub struct ValueCache(BTreeMap<Hash, Vec<String>>);
 
 /// What a policy changed. The blobs stay as they came, for `rota policy replay`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,24 +76,77 @@ impl Store {
         };
         let environment = hold(Blob::Environment(payload.environment))?;
         let script = payload.script.map(|script| hold(Blob::Script(script))).transpose()?;
-        let manifest =
-            Manifest { submission, environment, script, asked, amendments, is_erased: false }
-                .encode();
+        let mut sweep = Vec::new();
+        for Axis { key, values } in payload.sweep {
+            // A task reads the list of blobs and one blob, so the two are made about as long.
+            let per_blob = values.len().isqrt().max(32);
+            let blobs = values.chunks(per_blob).map(|part| hold(Blob::Values(part.into())));
+            let blobs = blobs.collect::<Result<_>>()?;
+            sweep.push(StoredAxis { key, count: values.len(), per_blob, blobs });
+        }
+        let manifest = Manifest {
+            submission,
+            environment,
+            script,
+            asked,
+            amendments,
+            is_erased: false,
+            sweep,
+        }
+        .encode();
         self.kv.put(key, &manifest).map(|()| added + manifest.len())
     }
 
+    /// The submission as it was made. In a sweep's, the keys have not been replaced.
     pub fn submission(&self, origin: JobId) -> Result<Submission> {
         Ok(self.manifest(origin)?.submission)
+    }
+
+    /// The submission with the words and files of this very job.
+    pub fn submission_for(&self, job: &Job) -> Result<Submission> {
+        Ok(self.manifest_for(job)?.submission)
+    }
+
+    /// The manifest with the words and files of this very job.
+    pub fn manifest_for(&self, job: &Job) -> Result<Manifest> {
+        let mut manifest = self.manifest(job.origin())?;
+        if !manifest.sweep.is_empty() {
+            let params = self.params(job, &manifest, &mut ValueCache::default())?;
+            manifest.submission.command = manifest.submission.command.for_task(&params);
+        }
+        Ok(manifest)
+    }
+
+    pub fn params(&self, job: &Job, manifest: &Manifest, cache: &mut ValueCache) -> Result<Params> {
+        let counts = manifest.sweep.iter().map(|axis| axis.count);
+        let positions = positions(counts, job.task.map_or(0, |task| task.index));
+        let missing = || format!("the parameters of job {} are missing", job.label());
+        let mut params = Params::new();
+        for (axis, at) in manifest.sweep.iter().zip(positions) {
+            let blob = at.checked_div(axis.per_blob).and_then(|nth| axis.blobs.get(nth));
+            let values = match cache.0.entry(*blob.with_context(missing)?) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(room) => {
+                    let bytes = self.beside_manifest(job.origin(), |kv| kv.blob(room.key()))?;
+                    let Blob::Values(values) = Blob::decode(&bytes)? else { bail!(missing()) };
+                    room.insert(values)
+                }
+            };
+            let value = values.get(at % axis.per_blob).with_context(missing)?;
+            params.push((axis.key.clone(), value.clone()));
+        }
+        Ok(params)
     }
 
     /// The job's environment and script.
     pub fn contents(&self, origin: JobId) -> Result<(Environment, Option<Vec<u8>>)> {
         let manifest = self.manifest(origin)?;
         let (mut environment, mut script) = (Environment::new(), None);
-        for hash in manifest.blobs() {
+        for hash in manifest.script.iter().chain([&manifest.environment]) {
             match Blob::decode(&self.beside_manifest(origin, |kv| kv.blob(hash))?)? {
                 Blob::Environment(found) => environment = found,
                 Blob::Script(found) => script = Some(found),
+                Blob::Values(_) => bail!("the script or environment of job {origin} is damaged"),
             }
         }
         for (name, value) in manifest.amendments.variables {
@@ -97,7 +166,8 @@ impl Store {
 
 impl Manifest {
     pub fn blobs(&self) -> impl Iterator<Item = &Hash> {
-        self.script.iter().chain([&self.environment])
+        let values = self.sweep.iter().flat_map(|axis| &axis.blobs);
+        self.script.iter().chain([&self.environment]).chain(values)
     }
 }
 

@@ -169,7 +169,7 @@ pub fn detail(
 }
 
 fn private(shared: &Shared, caller: &Caller, job: &Job) -> Result<Private> {
-    let Manifest { submission, script, .. } = shared.store.manifest(job.origin())?;
+    let Manifest { submission, script, .. } = shared.store.manifest_for(job)?;
     let output_on = |node: Option<&Name>| {
         if let Some(partition) = node.and_then(|node| forwarding_partition(node))
             && let Some(forward) = shared.config().forward(partition)

@@ -1,6 +1,7 @@
 //! Requests that only read. They are answered after the commit, so they never show what could
 //! still be lost.
 
+mod invocations;
 mod jobs;
 
 use anyhow::{Result, bail, ensure};
@@ -53,6 +54,9 @@ impl Queries<'_> {
             Query::Records(job) => return Listing::begin(shared, job, replies.clone()),
             Query::History { filter, before } => history_page(shared, &filter, before)?,
             Query::Show(job) => Reply::Detail(jobs::detail(shared, caller, job, true)?),
+            Query::Invocations(jobs) => {
+                Reply::Invocations(invocations::first_of(shared, caller, &jobs)?)
+            }
             Query::Why(job) => return self.ask_why(job, None, replies),
             Query::WhyStill(job, known) => return self.ask_why(job, Some(known), replies),
             Query::Starts(jobs) => {
