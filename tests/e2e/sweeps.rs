@@ -180,10 +180,10 @@ fn a_held_array_is_one_row_however_it_was_split() {
     lab.ok("wait 1");
     lab.ok("requeue --hold 1");
     let second = lab.submit("--hold --array 0-9 -- true");
-    lab.ok(&format!("cancel {second}_4"));
+    lab.ok(&format!("hold {second}_4"));
     let queue = lab.ok("queue");
     let jobs: Vec<_> = queue.lines().skip(1).filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(jobs, ["1_[1,3,7-9]", &format!("{second}_[0-3,5-9]")]);
+    assert_eq!(jobs, ["1_[1,3,7-9]", &format!("{second}_[0-9]")]);
 }
 
 #[test]

@@ -36,8 +36,7 @@ pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeVie
         Table::new(["JOB+", "NAME~", "USER~", "ACCOUNT~", "STATE", "ASKS~", "TIME", "ON / WHY"]);
     let now = clock::wall_time();
     let mut rows: Vec<(Vec<&Job>, [String; 8])> = Vec::new();
-    let mut row_of = BTreeMap::new();
-    for Listed { job, reason, is_idle, turn, .. } in jobs {
+    for Listed { job, reason, is_idle, .. } in jobs {
         let is_withdrawn = job.sent.as_ref().is_some_and(|sent| sent.withdrawn.is_some());
         let is_stopping = job.stop().is_some() || is_withdrawn;
         let state = if is_stopping { "stopping".into() } else { job.state().to_string() };
@@ -61,27 +60,32 @@ pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeVie
             asks += &format!(" on {}", job.request().nodes);
         }
         let cells = [String::new(), name, user, account, state, asks, time_used(job, now), last];
-        // An array's records split and never merge, so those that wait alike are joined here. Only
-        // tasks that have no turn may leave their place in the order for that.
-        if job.task.is_some() && job.status == Status::Pending {
-            let row = row_of.entry((job.origin(), cells.clone())).or_insert(rows.len());
-            if *row < rows.len() && (turn.is_none() || *row + 1 == rows.len()) {
-                rows[*row].0.push(job);
-                continue;
+        match rows.last_mut() {
+            // An array's records split and never merge, so neighbours that wait alike are joined.
+            Some((records, alike))
+                if *alike == cells
+                    && records.last().is_some_and(|last| waits_before(last, job)) =>
+            {
+                records.push(job)
             }
-            *row = rows.len();
+            _ => rows.push((vec![job], cells)),
         }
-        rows.push((vec![job], cells));
     }
     let mut firsts = Vec::new();
-    for (mut records, mut cells) in rows {
+    for (records, mut cells) in rows {
         firsts.push((records[0], records.len() > 1 || records[0].count > 1));
-        records.sort_by_key(|job| job.id);
         cells[0] = tasks::throttled_label(&records);
         table.row(cells);
     }
     add_arguments(&mut table, &firsts, known, &["ACCOUNT", "ASKS"]);
     table
+}
+
+/// Whether both records wait, and `next` has the array's tasks that come right after the other's.
+fn waits_before(job: &Job, next: &Job) -> bool {
+    job.origin() == next.origin()
+        && job.last_id().0 + 1 == next.id.0
+        && next.status == Status::Pending
 }
 
 /// The column of users gives way first, unless it tells rows apart.
