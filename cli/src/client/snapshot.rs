@@ -40,7 +40,7 @@ pub fn take(client: &Client, payload: &mut Payload) -> Result<Capture> {
 
 /// The Python environment that the job's program is in, if it is in one.
 fn environment_of(payload: &Payload, capture: &Capture) -> Option<PathBuf> {
-    let Payload { command, script, environment } = payload;
+    let Payload { command, script, environment, .. } = payload;
     let words = script.as_deref().map_or_else(|| command.words.clone(), interpreter);
     let program = words.iter().find(|word| !Path::new(word).ends_with("env"))?;
     let program = find_program(program, command.folder.as_ref(), environment).ok()?;
@@ -56,7 +56,7 @@ fn environment_of(payload: &Payload, capture: &Capture) -> Option<PathBuf> {
     in_project.or_else(|| active.find(|path| path.is_absolute() && program.starts_with(path)))
 }
 
-/// Names the scripts on the command line that the snapshot does not hold.
+/// Warns of code that the job would take from outside its snapshot.
 pub fn notes_on_scripts(payload: &Payload, capture: &Capture) -> Vec<String> {
     let words = payload.command.words.iter().skip(usize::from(payload.script.is_some()));
     let scripts = words.map(Path::new).filter(|word| {
@@ -73,7 +73,30 @@ pub fn notes_on_scripts(payload: &Payload, capture: &Capture) -> Vec<String> {
             printable(&word.to_string_lossy())
         )
     };
-    scripts.filter(is_live).map(note).collect()
+    let mut notes: Vec<String> = scripts.filter(is_live).map(note).collect();
+    // A word that is a path is replaced at the launch. A path within a shell's text is not.
+    let lines = payload.sweep.iter().flat_map(|axis| &axis.values).map(String::as_bytes);
+    let words = payload.command.words.iter().map(|word| word.as_encoded_bytes());
+    let mut texts =
+        words.chain(lines).chain(payload.script.as_deref()).filter(|text| text.contains(&b' '));
+    let root = capture.snapshot.root.to_string_lossy();
+    let names_code = |text: &[u8]| {
+        let text = String::from_utf8_lossy(text);
+        text.match_indices(&*root).any(|(at, _)| {
+            let path = text[at..].split([' ', '\n', '"', '\'', ';']).next().unwrap_or_default();
+            let entry = capture.entry_for(path.as_ref());
+            Path::new(path) == capture.snapshot.root
+                || matches!(entry, Some((_, Entry::File { .. })))
+        })
+    };
+    if texts.any(names_code) {
+        notes.push(format!(
+            "warning: the job names {} by its whole path, which leads to the live files and not to \
+             the snapshot; use a relative path, or $ROTA_SNAPSHOT",
+            printable(&root)
+        ));
+    }
+    notes
 }
 
 /// Says what the job will not find on those of its nodes that lack the project.

@@ -261,6 +261,7 @@ fn other_records_keep_their_bytes() {
         folder_id: None,
         script_path: None,
         snapshot: None,
+        has_own_files: false,
         inherited: inherited(),
     };
     let submission = Submission {
@@ -289,6 +290,7 @@ fn other_records_keep_their_bytes() {
             asked,
             amendments,
             is_erased: false,
+            sweep: Vec::new(),
         },
     );
     let program = policy::Program { main: "m".into(), files: [("m".into(), "t".into())].into() };

@@ -106,6 +106,7 @@ pub fn command_line(
         folder_id: None,
         script_path: None,
         snapshot: None,
+        has_own_files: false,
     })
 }
 

@@ -124,6 +124,18 @@ fn whole_paths_and_scripts_lead_into_the_copy_from_any_folder_of_the_project() {
 }
 
 #[test]
+fn code_that_would_come_from_outside_the_snapshot_gets_a_warning() {
+    let Some(lab) = with_project() else { return };
+    lab.write("project/data/tool.py", "");
+    let root = lab.path("project").canonicalize().unwrap().display().to_string();
+    let warning = |line: &str| rota(&lab, &format!("submit --snapshot --hold {line}")).err;
+    assert!(warning("-- cat data/tool.py").contains("does not hold it"));
+    assert!(warning(&format!(":: cd {root}; cat code")).contains("live files"));
+    assert!(warning(&format!(":: cat {root}/code")).contains("live files"));
+    assert_eq!(warning(&format!(":: cat code {root}/data/set")), "");
+}
+
+#[test]
 fn a_nested_repository_and_a_folder_of_ignored_files_follow_their_own_rules() {
     let Some(lab) = with_project() else { return };
     shell(&lab, "mkdir lib; cd lib; git init -q; echo big >.gitignore; echo a >code; echo a >big");

@@ -49,7 +49,10 @@ fn sweep(lab: &Lab, blocker: &str) -> Vec<String> {
     submit.env("PATH", path);
     assert_eq!(within(lab, "project/scripts", submit).ok(), "2\n");
     lab.write("project/digits/__init__.py", MODEL.replace("submitted", "edited"));
-    shell(lab, "git checkout -qb other; git rm -q scripts/train.py; git commit -qam later; mkdir -p scripts");
+    shell(
+        lab,
+        "git checkout -qb other; git rm -q scripts/train.py; git commit -qam later; mkdir -p scripts",
+    );
     assert_eq!(lab.show(2)["tasks"]["pending"], 6);
     lab.open("gate");
     lab.run("wait 2").fails(1, "2_[4-5]");
@@ -63,7 +66,10 @@ fn sweep(lab: &Lab, blocker: &str) -> Vec<String> {
     lab.ok("wait 2");
     let tasks = lab.list("history 2");
     let runs: Vec<_> = tasks.iter().map(|task| task["runs"].as_array().unwrap().len()).collect();
-    assert_eq!((runs, &tasks[5]["request"]["vram_mib"]), (vec![1, 1, 1, 1, 2, 2], &json!(24 * 1024)));
+    assert_eq!(
+        (runs, &tasks[5]["request"]["vram_mib"]),
+        (vec![1, 1, 1, 1, 2, 2], &json!(24 * 1024))
+    );
 
     lab.ok("fetch 2");
     let results = files_in(lab, "project/scripts/results");

@@ -31,7 +31,7 @@ impl Forwarding {
         }
         let route = self.route(shared, job, partition)?;
         let forward = shared.config().forward(partition).context("it no longer forwards")?.clone();
-        let submission = shared.store.submission(job.origin())?;
+        let submission = shared.store.submission_for(job)?;
         let file = match (target, submission.error_file(job, Some(&login.partition))) {
             (Target::Errors, Some(errors)) => {
                 script::path_there(&forward, job, &submission, &errors)

@@ -61,7 +61,7 @@ impl Launches {
         }
         if run.is_preparing()
             && job.stop().is_none()
-            && let Ok(submission) = shared.store.submission(job.origin())
+            && let Ok(submission) = shared.store.submission_for(&job)
         {
             return self.prepare(shared, links, &job, run, &submission);
         }

@@ -89,6 +89,7 @@ fn queries(id: JobId) -> Vec<Request> {
             object: crate::wire::stored::Object::File([1; 32]),
             offset: 2,
         },
+        Query::Invocations(vec![id]),
     ];
     of_job.into_iter().chain(others).map(Request::Query).collect()
 }
