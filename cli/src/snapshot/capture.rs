@@ -13,7 +13,7 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 use rota_core::units::Mib;
 use rota_core::words::{listed, printable};
 
-use super::hashes::Hashes;
+use super::cache::Cache;
 use super::{
     BYTECODE, COPIES, Content, Entry, Ignored, Listing, MAX_BYTES, MAX_ENTRIES, git, is_cache,
     is_environment,
@@ -43,7 +43,8 @@ struct Walk<'a> {
     root: &'a Path,
     /// The job's folder, which must be a real one in the copy even if git ignores it.
     folder: &'a Path,
-    ignored: BTreeSet<PathBuf>,
+    ignored: BTreeSet<OsString>,
+    /// A repository within the project has uncommitted changes.
     is_modified: bool,
     /// Whole paths, each folder before what it holds.
     found: Vec<(PathBuf, Found)>,
@@ -60,17 +61,21 @@ impl Capture {
     pub fn of(folder: &Path) -> Result<Capture> {
         let root = root_of(folder);
         let asking = git::ask(root)?;
-        let mut hashes = Hashes::load(root);
+        let mut cache = Cache::load(root);
+        // While git works, the walk goes by what it ignored last time, which seldom changes.
+        let guess = cache.ignored.as_ref().map(|ignored| Walk::of(root, folder, ignored));
         let status = asking.map(git::Asking::answer).transpose()?.unwrap_or_default();
         let git::Status { commit, is_modified, ignored } = status;
-        let mut walk = Walk { root, folder, ignored, is_modified, found: Vec::new(), copied: 0 };
-        walk.take_folder(root, false)?;
+        let walk = match guess {
+            Some(walk) if cache.ignored.as_ref() == Some(&ignored) => walk?,
+            _ => Walk::of(root, folder, &ignored)?,
+        };
         walk.check_size()?;
         let mut entries = Vec::new();
         for (path, found) in walk.found {
             let entry = match found {
                 Found::Other(entry) => entry,
-                Found::File(found) => match hashes.content(&path, &found) {
+                Found::File(found) => match cache.content(&path, &found) {
                     Ok(content) => Entry::File {
                         content,
                         is_executable: found.permissions().mode() & 0o100 != 0,
@@ -81,14 +86,14 @@ impl Capture {
             };
             entries.push((below(root, &path).into(), entry));
         }
-        let _ = hashes.save();
+        let _ = cache.save(ignored);
         let listing = Listing(entries.into_iter().collect());
         let encoded = listing.encode();
         let snapshot = Snapshot {
             listing: digest(&encoded),
             root: root.into(),
             commit,
-            is_modified: walk.is_modified,
+            is_modified: is_modified || walk.is_modified,
             environment: None,
         };
         Ok(Capture { snapshot, listing, encoded })
@@ -115,7 +120,7 @@ impl Capture {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::NotFound) =>
                 {
-                    Hashes::forget(root);
+                    Cache::forget(root);
                     bail!(Changed(path));
                 }
                 Err(error) => return Err(unreadable(&path, &error)),
@@ -177,7 +182,13 @@ pub fn is_left_out(name: &OsStr) -> bool {
         || is_output(b"slurm-")
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn of(root: &'a Path, folder: &'a Path, ignored: &BTreeSet<OsString>) -> Result<Walk<'a>> {
+        let (ignored, found) = (ignored.clone(), Vec::new());
+        let mut walk = Walk { root, folder, ignored, is_modified: false, found, copied: 0 };
+        walk.take_folder(root, false).map(|()| walk)
+    }
+
     fn take_folder(&mut self, folder: &Path, is_ignored: bool) -> Result<()> {
         let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         for entry in entries.map_err(|error| unreadable(folder, &error))? {
@@ -191,7 +202,7 @@ impl Walk<'_> {
 
     fn take(&mut self, entry: &DirEntry, is_ignored: bool) -> Result<()> {
         let path = entry.path();
-        let is_ignored = is_ignored || self.ignored.contains(&path);
+        let is_ignored = is_ignored || self.ignored.contains(path.as_os_str());
         let look = || {
             let kind = entry.file_type()?;
             io::Result::Ok(if kind.is_dir() {

@@ -1,7 +1,7 @@
 //! What git says of a working tree.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -18,7 +18,7 @@ pub struct Status {
     pub commit: Option<String>,
     pub is_modified: bool,
     /// Whole paths. A folder that is ignored stands for all that it holds.
-    pub ignored: BTreeSet<PathBuf>,
+    pub ignored: BTreeSet<OsString>,
 }
 
 /// A `git status` that is under way.
@@ -61,11 +61,15 @@ impl Asking {
             if let Some(commit) = line.strip_prefix(b"# branch.oid ") {
                 let commit = String::from_utf8_lossy(commit);
                 status.commit = (commit != "(initial)").then(|| commit.into());
-            } else if let Some(path) = line.strip_prefix(b"! ") {
-                status.ignored.insert(self.root.join(OsStr::from_bytes(path)));
-            } else if let Some(path) = line.strip_prefix(b"? ") {
-                let name = Path::new(OsStr::from_bytes(path)).file_name().unwrap_or_default();
-                status.is_modified |= !super::capture::is_left_out(name);
+            } else if let [kind @ (b'!' | b'?'), b' ', path @ ..] = line {
+                let path = Path::new(OsStr::from_bytes(path.strip_suffix(b"/").unwrap_or(path)));
+                if path.iter().any(super::capture::is_left_out) {
+                    continue;
+                } else if *kind == b'!' {
+                    status.ignored.insert(self.root.join(path).into());
+                } else {
+                    status.is_modified = true;
+                }
             } else {
                 status.is_modified |= !line.is_empty() && !line.starts_with(b"#");
             }

@@ -5,9 +5,9 @@
 //! `rota fetch` brings back what the job wrote there (`written`). All of it blocks, so a server or
 //! a node runs it on other threads than their own.
 
+mod cache;
 pub mod capture;
 mod git;
-mod hashes;
 pub mod objects;
 pub mod relocate;
 pub mod workdir;
@@ -142,5 +142,6 @@ impl<R: Read> Read for Verified<R> {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
