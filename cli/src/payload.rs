@@ -229,6 +229,9 @@ pub fn find_program(
 ) -> Result<PathBuf, (i32, String)> {
     let runnable = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     let (shown, here) = (name.display(), folder.join(name));
+    let assigned = assigned_variable(name).map(|variable| {
+        format!("only a shell reads `{variable}=...` before a command; write `env {variable}=...`, or use `sh -c '...'`")
+    });
     if name.as_bytes().contains(&b'/') {
         return match here.metadata() {
             _ if runnable(&here) => Ok(here),
@@ -239,6 +242,7 @@ pub fn find_program(
                 126,
                 format!("{shown} is not executable; `chmod +x` it, or name its interpreter"),
             )),
+            Err(_) if let Some(why) = assigned => Err((127, why)),
             Err(error) => {
                 Err((127, format!("cannot run {}: {}", here.display(), crate::sys::reason(&error))))
             }
@@ -248,6 +252,9 @@ pub fn find_program(
         environment.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
     let folders = std::env::split_paths(path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
     folders.map(|on_path| folder.join(on_path).join(name)).find(runnable).ok_or_else(|| {
+        if let Some(why) = assigned {
+            return (127, why);
+        }
         let way_out = if here.is_file() {
             format!("write ./{shown} for the file in the job's folder")
         } else if name.as_bytes().contains(&b' ') {
@@ -257,6 +264,13 @@ pub fn find_program(
         };
         (127, format!("program `{shown}` not found on PATH; {way_out}"))
     })
+}
+
+/// The name in a word such as `SEED=1`.
+pub fn assigned_variable(word: &OsStr) -> Option<&str> {
+    let (name, _) = word.to_str()?.split_once('=')?;
+    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_name.then_some(name)
 }
 
 /// The program that runs a script, with its one argument if it has one, as the kernel reads `#!`.

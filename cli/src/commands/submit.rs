@@ -12,7 +12,7 @@ use rota_core::words::printable;
 use super::options::JobArguments;
 use super::{Json, usage_error};
 use crate::client::{self, Client, environment, print_notes, relay, script};
-use crate::payload::{Mode, Payload, find_program};
+use crate::payload::{Mode, Payload, assigned_variable, find_program};
 use crate::{slurm, sys};
 
 #[derive(Args)]
@@ -96,7 +96,7 @@ pub fn read_script(path: &Path) -> Result<Option<Vec<u8>>> {
         Err(error) => {
             let on_path =
                 find_program(path.as_os_str(), Path::new("."), &std::env::vars_os().collect());
-            if on_path.is_ok() {
+            if on_path.is_ok() || assigned_variable(path.as_os_str()).is_some() {
                 return Ok(None);
             }
             let why = sys::reason(&error);
