@@ -1,6 +1,7 @@
 //! The part of a job's environment that depends on its node: above all, each vendor's mask.
 
 use std::collections::BTreeSet;
+use std::net::TcpListener;
 
 use rota_core::hardware::{CardInfo, Vendor};
 
@@ -37,9 +38,22 @@ pub fn complete(
     ours.extend(visible.masks());
     environment.retain(|(name, _)| !STALE.iter().any(|stale| name == stale));
     set_variables(environment, ours);
+    choose_torchrun_port(environment);
     // A job must find its server from any folder and any node.
     if instance.kind == Kind::Named {
         environment.push(("ROTA_HOME".into(), instance.home.clone().into()));
+    }
+}
+
+/// Two jobs on one machine would otherwise meet on torchrun's default port. For a job on several
+/// nodes, the server has settled the port.
+fn choose_torchrun_port(environment: &mut Environment) {
+    if environment.iter().any(|(name, value)| name == "PET_NNODES" && value == "1")
+        && let Ok(free) = TcpListener::bind(("0.0.0.0", 0)).and_then(|socket| socket.local_addr())
+    {
+        for name in ["ROTA_MASTER_PORT", "PET_MASTER_PORT"] {
+            set_default(environment, name, &free.port().to_string());
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use rota_core::job::{Job, Rendezvous, Run, SlurmVariables};
 use rota_core::slurm::variables;
 use rota_core::words::Name;
 
+use super::distributed;
 use crate::payload::{Environment, Mode, copy_beside, set_variables, unbuffer_python};
 use crate::server::folders;
 use crate::server::shared::Shared;
@@ -22,7 +23,9 @@ pub fn launch(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Result<(Lau
     for (_, value) in environment.iter_mut().filter(|(name, _)| name == "PWD") {
         value.clone_from(&submission.command.folder);
     }
+    distributed::forget_enclosing_job(&mut environment, &submission.command.exported);
     describe_job(&mut environment, job, run, rank);
+    distributed::describe(&mut environment, job, run, rank);
     unbuffer_python(&mut environment);
     let conventions = job.spec.conventions();
     if conventions.slurm_variables != SlurmVariables::Always {
@@ -107,7 +110,6 @@ fn waiter(listens: bool) -> Vec<OsString> {
 fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize) {
     /// If the submitter has variables with these prefixes, they describe another job.
     const STALE: [&str; 2] = ["ROTA_ARRAY_", "ROTA_MASTER_"];
-    let count = run.parts.len().to_string();
     let part = &run.parts[rank];
     let mut ours = vec![
         ("ROTA_JOB_ID", job.id.to_string()),
@@ -117,7 +119,7 @@ fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize
         ("ROTA_CPUS", run.cpus.to_string()),
         ("ROTA_NODE", part.node.to_string()),
         ("ROTA_NODE_RANK", rank.to_string()),
-        ("ROTA_NNODES", count.clone()),
+        ("ROTA_NNODES", run.parts.len().to_string()),
         ("ROTA_NODELIST", run.nodes().cloned().collect::<Vec<Name>>().join(",")),
     ];
     if let Some(task) = job.task {
@@ -125,20 +127,8 @@ fn describe_job(environment: &mut Environment, job: &Job, run: &Run, rank: usize
         ours.push(("ROTA_ARRAY_INDEX", task.index.to_string()));
     }
     if let Some(Rendezvous { address, port }) = &run.meeting {
-        // torchrun takes the defaults of its options from PET_*.
-        let known_as = [
-            (&["ROTA_MASTER_ADDR", "MASTER_ADDR", "PET_MASTER_ADDR"][..], address.clone()),
-            (&["ROTA_MASTER_PORT", "MASTER_PORT", "PET_MASTER_PORT"], port.to_string()),
-            (&["NODE_RANK", "PET_NODE_RANK"], rank.to_string()),
-            (&["NNODES", "PET_NNODES"], count),
-            (&["PET_NPROC_PER_NODE"], part.cards.len().max(1).to_string()),
-        ];
-        for (names, value) in known_as {
-            // A script that was written for Slurm starts torchrun in its own way.
-            let is_wanted =
-                |name: &&&str| name.starts_with("ROTA_") || !job.spec.conventions().has_head_node;
-            ours.extend(names.iter().filter(is_wanted).map(|&name| (name, value.clone())));
-        }
+        ours.push(("ROTA_MASTER_ADDR", address.clone()));
+        ours.push(("ROTA_MASTER_PORT", port.to_string()));
     }
     environment.retain(|(name, _)| {
         !STALE.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))

@@ -4,6 +4,7 @@
 //! it is ready, and only once that is committed is any told to launch.
 
 mod command;
+mod distributed;
 
 use std::collections::BTreeMap;
 
