@@ -205,3 +205,81 @@ fn a_preempted_job_that_requeues_itself_keeps_its_place_and_counts_as_preempted(
 fn a_preempted_job_that_answers_its_warning_with_scontrol_requeue_keeps_its_place() {
     requeues_itself("--time 1h --signal USR1@90", "USR1", "bin/scontrol requeue");
 }
+
+/// A launcher of this name, which passes TERM and USR1 on to its child and to any worker.
+fn write_launcher(lab: &Lab, name: &str) {
+    let script = format!(
+        "printf {name} > /proc/$$/comm
+         pass() {{ echo > passed; kill -$1 $child $(cat worker.pid); }}
+         trap 'pass TERM' TERM; trap 'pass USR1' USR1
+         \"$@\" & child=$!
+         while kill -0 $child; do wait $child; done"
+    );
+    lab.write(&format!("{name}.sh"), script);
+}
+
+#[test]
+fn a_launcher_passes_no_term_on_while_its_trainer_saves() {
+    for launchers in ["sh pt_elastic.sh", "sh uv.sh", "sh uv.sh sh pt_elastic.sh"] {
+        let lab = with_a_trainer();
+        write_launcher(&lab, "uv");
+        write_launcher(&lab, "pt_elastic");
+        lab.write(
+            "worker.sh",
+            format!("printf pt_data_worker > /proc/$$/comm; {}", lab.gate("worker")),
+        );
+        lab.write("train.sh", format!("sh worker.sh &\n{}", lab.read("train.sh")));
+        lab.submit(&format!("--gpus 1 -- {launchers} sh train.sh"));
+        let [worker, _] = ["worker", "work"].map(|gate| lab.at_gate(gate));
+        lab.ok("cancel 1");
+        lab.at_gate("told");
+        assert!(is_alive(worker), "{launchers}");
+        saves(&lab, "rota-1.out");
+        assert!(!lab.path("passed").exists(), "{launchers}");
+    }
+}
+
+#[test]
+fn a_warning_that_nothing_handles_is_not_sent() {
+    let lab = patient_lab();
+    write_launcher(&lab, "uv");
+    lab.write("train.sh", lab.gate("work"));
+    let jobs = [
+        "USR1@1h -- sh train.sh",
+        "B:USR1@1h -- sh train.sh",
+        "TERM@1h -- sh train.sh",
+        "USR1@1h -- sh uv.sh sh train.sh",
+    ]
+    .map(|rest| lab.submit(&format!("--time 1h --signal {rest}")));
+    for job in jobs {
+        soon("it says so", || lab.read(&format!("rota-{job}.out")).contains("has no handler"));
+    }
+    lab.open("work");
+    lab.ok("wait 1 2 3 4");
+    assert!(!lab.path("passed").exists());
+}
+
+#[test]
+fn a_warning_goes_past_a_launcher_to_the_program_that_handles_it() {
+    for signal in ["USR1", "B:USR1"] {
+        let lab = patient_lab();
+        write_launcher(&lab, "uv");
+        lab.write("train.sh", format!("trap 'echo > warned' USR1; {}", lab.gate("work")));
+        lab.submit(&format!("--signal {signal}@1h -- sh uv.sh sh train.sh"));
+        lab.at_gate("work");
+        lab.ok("update 1 --time 1h");
+        lab.await_line("warned");
+        lab.open("work");
+        assert_eq!(ended(&lab, 1)["state"], "completed");
+    }
+}
+
+#[test]
+fn a_preempted_program_that_does_not_handle_its_warning_gets_term_at_once() {
+    let lab = with_a_trainer();
+    lab.submit("--gpus 4 --signal USR1@1h :: [ -e saved ] || exec sh train.sh");
+    lab.at_gate("work");
+    lab.gated("--gpus 4 --qos urgent", "urgent");
+    saves(&lab, "rota-1.out");
+    assert_eq!(lab.show(1)["runs"][0]["outcome"], "preempted");
+}

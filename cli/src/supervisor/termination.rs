@@ -5,11 +5,13 @@
 //! the output of one that has a handler. So does a command on a terminal, since its end hangs up on
 //! all the others.
 //!
-//! Any other reader, such as a launcher or the shell in `r=$(python train.py)`, gets its TERM, or
+//! Any other reader, such as a driver script or the shell in `r=$(python train.py)`, gets its TERM, or
 //! it would go on to its next command. The supervisor then reads the pipe in its place.
 //!
 //! PyTorch raises an exception in the trainer as soon as one of its data loader's workers is killed,
 //! even in the middle of `torch.save`. So the workers' TERM waits for a trainer with a handler.
+//! So does that of `uv run` and torchrun. Each would send the trainer a second TERM, and torchrun
+//! would send one to the workers as well.
 
 use std::fs::File;
 use std::io;
@@ -67,6 +69,12 @@ pub fn terminate(on_terminal: Option<Pid>) -> Option<Termination> {
             checkpointing.push(trainer);
             deferred.push(helper);
             deferred.extend(table.descendants(&[helper]));
+        }
+    }
+    for &handler in &handlers {
+        if let Some(launcher) = table.parent(handler).filter(|&pid| table.is_launcher(pid)) {
+            checkpointing.push(handler);
+            deferred.push(launcher);
         }
     }
     // A worker's forked child has its name, which makes the worker look like a trainer.

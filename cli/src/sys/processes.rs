@@ -36,6 +36,12 @@ impl Table {
         Pid::from_raw(self.get(pid)?.parent)
     }
 
+    /// Whether the process handles signals only to pass them on to its children. These are `uv run`,
+    /// and torchrun, which names itself so from PyTorch 2.5 on, also within `accelerate launch`.
+    pub fn is_launcher(&self, pid: Pid) -> bool {
+        self.get(pid).is_some_and(|stat| ["uv", "pt_elastic"].contains(&&*stat.name))
+    }
+
     pub fn named(&self, name: &CStr) -> impl Iterator<Item = Pid> {
         self.matching(move |stat| stat.name.as_bytes() == name.to_bytes())
     }
@@ -135,19 +141,33 @@ pub fn in_session(session: i32) -> Vec<Pid> {
     Table::read().matching(|stat| stat.session == session).collect()
 }
 
-/// The topmost processes, from this one down, that have a handler for the signal; or else itself.
+/// The topmost processes, from this one down, that handle the signal. A launcher does not count,
+/// since it would pass the signal on to a program that may die of it.
 pub fn listeners(top: Pid, signal: Signal) -> Vec<Pid> {
-    let mut found: Vec<Pid> = [top].into_iter().chain(descendants(&[top])).collect();
-    found.retain(|pid| has_in_mask(&pid.as_raw_pid().to_string(), "SigCgt:", signal.as_raw()));
-    let below = descendants(&found);
+    let table = Table::read();
+    let mut found = [vec![top], table.descendants(&[top])].concat();
+    found.retain(|&pid| !table.is_launcher(pid) && handles(pid, signal));
+    let below = table.descendants(&found);
     found.retain(|pid| !below.contains(pid));
-    if found.is_empty() { vec![top] } else { found }
+    found
+}
+
+/// A process that blocks a signal reads it from a `signalfd` or in another thread. One that blocks
+/// even SEGV is only in the middle of starting a child.
+fn handles(pid: Pid, signal: Signal) -> bool {
+    let status = read(pid, "status");
+    let blocks = |signal| is_in_mask(&status, "SigBlk:", signal);
+    is_in_mask(&status, "SigCgt:", signal.as_raw())
+        || blocks(signal.as_raw()) && !blocks(libc::SIGSEGV)
 }
 
 /// Whether one of the signal masks in a process's status has this signal.
 pub fn has_in_mask(process: &str, mask: &str, signal: i32) -> bool {
-    let status = fs::read(format!("/proc/{process}/status")).unwrap_or_default();
-    let bits = String::from_utf8_lossy(&status)
+    is_in_mask(&fs::read(format!("/proc/{process}/status")).unwrap_or_default(), mask, signal)
+}
+
+fn is_in_mask(status: &[u8], mask: &str, signal: i32) -> bool {
+    let bits = String::from_utf8_lossy(status)
         .lines()
         .find_map(|line| u64::from_str_radix(line.strip_prefix(mask)?.trim(), 16).ok());
     bits.is_some_and(|bits| bits >> (signal - 1) & 1 == 1)
