@@ -3,7 +3,7 @@
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use rota_core::job::{EndFacts, Finish, PipeFault, Pipes, Recipients};
+use rota_core::job::{EndFacts, Finish, PipeFault, Pipes, Recipients, Warning};
 use rota_core::units::Span;
 use rota_core::words::{listed, printable};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
@@ -214,9 +214,9 @@ impl Job {
         let now = Instant::now();
         let grace = Duration::from(self.launch.grace);
         self.stamp(" DUE TO PREEMPTION");
-        self.warn(warning);
+        let notice = if self.warn(warning) { warning.before.into() } else { Duration::ZERO };
         self.stopping = Some(Stopping::Told);
-        self.term_at = Some(now + Duration::from(warning.before).min(grace * 4 / 5));
+        self.term_at = Some(now + notice.min(grace * 4 / 5));
         self.kill_at = Some(now + grace);
     }
 
@@ -236,22 +236,40 @@ impl Job {
             }
             _ if to == Recipients::Command => command.into_iter().collect(),
             Signal::STOP | Signal::CONT => processes::descendants(&[getpid()]),
-            Signal::USR1 | Signal::USR2 => {
-                tops.flat_map(|top| processes::listeners(top, signal)).collect()
-            }
+            Signal::USR1 | Signal::USR2 => tops
+                .flat_map(|top| match processes::listeners(top, signal) {
+                    listeners if listeners.is_empty() => vec![top],
+                    listeners => listeners,
+                })
+                .collect(),
             _ => tops.collect(),
         };
         processes::send(&targets, signal);
     }
 
-    fn warn(&mut self, warning: rota_core::job::Warning) {
+    /// Says whether the warning was sent. Unless the job came through Slurm's commands, only a
+    /// process that handles it gets it, since any other would die while it still has time.
+    fn warn(&mut self, Warning { signal, command_only, .. }: Warning) -> bool {
         self.warned = true;
-        let to = match self.launch.slurm_stamp {
-            _ if warning.command_only => Recipients::Command,
-            Some(_) => Recipients::Steps,
-            None => Recipients::CommandAndSteps,
-        };
-        self.signal(warning.signal, to);
+        if self.launch.slurm_stamp.is_some() {
+            self.signal(signal, if command_only { Recipients::Command } else { Recipients::Steps });
+            return true;
+        }
+        let Some(raw) = Signal::from_named_raw(signal.0.into()) else { return false };
+        let mut targets = processes::listeners(self.command, raw);
+        if !command_only {
+            targets.extend(self.steps.all().flat_map(|step| processes::listeners(step, raw)));
+        } else if !processes::Table::read().is_launcher(self.command) {
+            targets.retain(|&pid| pid == self.command);
+        }
+        if targets.is_empty() {
+            let label = &self.launch.label;
+            self.output.say(&format!(
+                "job {label} has no handler for its warning {signal}, so it was not sent; the job gets TERM when it must stop"
+            ));
+        }
+        processes::send(&targets, raw);
+        !targets.is_empty()
     }
 
     /// Writes the line that Slurm's tools look for in the output of a job that was stopped.
@@ -315,7 +333,9 @@ impl Job {
             (Some(_), _) => self.end_leftovers(),
             _ if due(self.limit_time()) => self.stop(Stopping::TimeLimit, " DUE TO TIME LIMIT"),
             _ if due(self.input_lost_at) => self.go_without_input(),
-            (_, Some(warning)) if !self.warned && due(self.warning_time()) => self.warn(warning),
+            (_, Some(warning)) if !self.warned && due(self.warning_time()) => {
+                self.warn(warning);
+            }
             _ => {}
         }
         None
