@@ -40,7 +40,6 @@ mod supervisor;
 mod sys;
 mod wire;
 
-use std::io::ErrorKind;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
@@ -55,18 +54,5 @@ fn main() -> ExitCode {
         Some(first) if first == policy::worker::ARGUMENT => policy::worker::main(),
         _ => commands::main(),
     };
-    outcome.unwrap_or_else(|error| {
-        // An I/O error that no command has put in context comes from writing the output.
-        let is_bare = error.chain().len() == 1;
-        match error.downcast_ref::<std::io::Error>() {
-            Some(error) if is_bare && error.kind() == ErrorKind::BrokenPipe => {
-                return ExitCode::from(128 + libc::SIGPIPE as u8);
-            }
-            Some(error) if is_bare && error.kind() == ErrorKind::StorageFull => {
-                note!("rota: cannot write the output: {}", sys::reason(error))
-            }
-            _ => note!("rota: {error:#}"),
-        }
-        ExitCode::FAILURE
-    })
+    outcome.unwrap_or_else(commands::failure::report)
 }

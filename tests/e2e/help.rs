@@ -31,3 +31,32 @@ fn every_command_is_listed_once_under_a_heading() {
     assert_eq!(lab.ok("help"), help);
     assert_eq!(lab.run("").err, help);
 }
+
+#[test]
+fn another_tools_command_fails_with_the_name_of_ours() {
+    let lab = Lab::idle("");
+    for (ours, typed) in [
+        ("queue", &["ps", "ps -a", "ls", "list", "jobs", "status", "squeue --me"][..]),
+        ("show", &["status 12", "info 12"]),
+        ("cancel", &["kill 12", "kill -9 12", "rm 12", "stop 12", "scancel 12"]),
+        ("logs", &["tail -f 12", "log 12"]),
+        ("requeue", &["retry 12"]),
+    ] {
+        for line in typed {
+            lab.run(line).fails(2, &format!("`rota {ours}"));
+        }
+    }
+    lab.run("queu").fails(2, "'queue'");
+}
+
+#[test]
+fn a_variable_before_the_command_is_pointed_to_env() {
+    let lab = Lab::workstation();
+    for line in ["run -- X=1 printenv X", "submit -- X=/data/x printenv X", "submit X=1 printenv X"]
+    {
+        lab.run(line).fails(1, "`env X=...`");
+    }
+    assert_eq!(lab.ok("run -- env X=1 printenv X"), "1\n");
+    lab.install("/bin/true", "X=1");
+    lab.ok("run -- ./X=1");
+}

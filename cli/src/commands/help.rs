@@ -1,16 +1,65 @@
-//! `rota --help`, man pages and shell completions, all made from the command line's definitions.
+//! `rota --help`, man pages and shell completions, all made from the command line's definitions,
+//! and tips for those who type another scheduler's commands.
 
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 use super::{Cli, GROUPS};
 
+/// Words that people know from other tools, and what does that here.
+const SYNONYMS: &[(&str, &str)] = &[
+    ("ps ls list jobs squeue qstat bjobs", "`rota queue` lists waiting and running jobs"),
+    ("status stat", "`rota queue` lists the jobs, and `rota show JOB` describes one"),
+    ("info inspect describe get scontrol", "`rota show JOB` describes a job"),
+    ("kill rm remove del delete abort terminate scancel qdel bkill", CANCEL),
+    ("log tail follow cat output", "`rota logs JOB` prints a job's output, and -f follows it"),
+    ("retry rerun restart resubmit", "`rota requeue JOB` runs a job again"),
+    ("add enqueue batch sbatch qsub bsub", "`rota submit` queues a command or a script"),
+    ("srun launch", "`rota run` queues a command and streams its output"),
+    ("start", "`rota run` runs a command, and `rota serve` starts a server"),
+    ("salloc", "`rota run --pty -- bash` gives you a shell in a job"),
+    ("pause suspend", "`rota hold JOB` keeps a waiting job from starting"),
+    ("unhold unpause", "`rota release JOB` lifts a hold"),
+    ("edit modify set", "`rota update JOB` changes a job's options"),
+    ("sacct past done", "`rota history` lists the jobs that have ended"),
+    ("sinfo hosts machines", "`rota nodes` lists the hosts, and `rota gpus` their cards"),
+    ("gpu cards free smi nvidia-smi", "`rota gpus` lists the cards, and who holds each"),
+    ("watch monitor", "`rota top` watches the cards and the queue"),
+    ("version", "`rota --version` prints the version"),
+];
+const CANCEL: &str = "`rota cancel JOB` stops a job, or takes it out of the queue";
+
+/// Adds what is made only once the parser has something to print: the grouped help, or a tip.
+pub fn improve(error: clap::Error) -> clap::Error {
+    let mut error = with_grouped_help().try_get_matches().err().unwrap_or(error);
+    if let Some(tip) = tip(error.kind()) {
+        error.remove(ContextKind::SuggestedSubcommand);
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
+}
+
+fn tip(kind: ErrorKind) -> Option<String> {
+    let typed = std::env::args_os().nth(1)?;
+    match kind {
+        ErrorKind::UnknownArgument if typed == "stop" => {
+            Some(format!("`rota stop` ends the server; {CANCEL}"))
+        }
+        ErrorKind::InvalidSubcommand => SYNONYMS
+            .iter()
+            .find(|(words, _)| words.split(' ').any(|word| typed == word))
+            .map(|&(_, tip)| tip.into()),
+        _ => None,
+    }
+}
+
 /// The command line, with a help text that lists the commands under their groups' headings.
-pub fn with_grouped_help() -> Command {
+fn with_grouped_help() -> Command {
     let mut cli = Cli::command();
     cli.build();
     let (header, literal) = (cli.get_styles().get_header(), cli.get_styles().get_literal());
