@@ -24,6 +24,30 @@ pub(super) struct Exchange {
     server_hello: Option<Hello>,
 }
 
+/// Why a request got no answer from the server.
+#[derive(Debug)]
+pub enum NoAnswer {
+    /// Nothing has changed, so the request may be sent again.
+    Unreachable(String),
+    Unconfirmed,
+}
+
+impl std::fmt::Display for NoAnswer {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            NoAnswer::Unreachable(why) => why,
+            NoAnswer::Unconfirmed => {
+                "the server went away before it answered, so the command may or may not have \
+                 taken effect; look with `rota queue` and `rota history`"
+            }
+        })
+    }
+}
+
+fn unreachable(why: anyhow::Error) -> anyhow::Error {
+    anyhow!(NoAnswer::Unreachable(format!("{why:#}")))
+}
+
 impl Client {
     /// The first reply to a request.
     pub(super) fn call(&self, request: &Request) -> Result<Reply> {
@@ -36,8 +60,6 @@ impl Client {
         request: &Request,
         read_replies: impl Fn(&mut Exchange) -> io::Result<T>,
     ) -> Result<T> {
-        const UNSURE: &str = "the server went away before it answered, so the command may or may \
-        not have taken effect; look with `rota queue` and `rota history`";
         let may_repeat = matches!(
             request,
             Request::Query(_) | Request::Submit { .. } | Request::Reload | Request::Invite { .. }
@@ -49,7 +71,7 @@ impl Client {
             let mut failure = match read_replies(&mut Exchange::begin(stream, request)?) {
                 Err(error) if error.kind() == ErrorKind::NotConnected => anyhow!(error),
                 Err(error) if error.kind() != ErrorKind::InvalidData => {
-                    anyhow::ensure!(may_repeat, UNSURE);
+                    anyhow::ensure!(may_repeat, NoAnswer::Unconfirmed);
                     is_unsure = !matches!(request, Request::Query(_));
                     anyhow!("the server keeps hanging up")
                 }
@@ -58,7 +80,11 @@ impl Client {
             let deadline = *deadline.get_or_insert(Instant::now() + RECONNECT_TIMEOUT);
             stream = loop {
                 if Instant::now() > deadline {
-                    return Err(if is_unsure { failure.context(UNSURE) } else { failure });
+                    return Err(if is_unsure {
+                        failure.context(NoAnswer::Unconfirmed)
+                    } else {
+                        unreachable(failure)
+                    });
                 }
                 std::thread::sleep(RETRY_PAUSE);
                 match self.connect() {
@@ -96,6 +122,10 @@ impl Client {
     }
 
     pub(super) fn connect(&self) -> Result<UnixStream> {
+        self.connect_or_start().map_err(unreachable)
+    }
+
+    fn connect_or_start(&self) -> Result<UnixStream> {
         if let Some(stream) = self.connect_if_running()? {
             return Ok(stream);
         }

@@ -12,6 +12,7 @@ pub mod script;
 pub mod submit;
 pub mod when;
 
+pub use connection::NoAnswer;
 pub use requests::{ClusterView, DryRun, JobUpdate, RulesInForce, is_refusal};
 
 use crate::instance::Instance;

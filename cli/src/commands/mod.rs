@@ -12,6 +12,7 @@ mod config_check;
 mod demo;
 mod doctor;
 mod exec;
+pub mod failure;
 mod help;
 mod import_slurm;
 mod install;
@@ -241,10 +242,8 @@ impl From<FilterArguments> for Filter {
 }
 
 pub fn main() -> Result<ExitCode> {
-    // The grouped help is made only once the parser has found that it has something to print.
-    let cli = Cli::try_parse().unwrap_or_else(|error| {
-        help::with_grouped_help().try_get_matches().err().unwrap_or(error).exit()
-    });
+    let cli =
+        Cli::try_parse().unwrap_or_else(|error| failure::exit_for_usage(help::improve(error)));
     match cli.command {
         Command::Job(command) => match *command {
             JobCommand::Run(arguments) => return run::main(arguments),
@@ -321,7 +320,7 @@ fn usage_error(command: &str, message: &str) -> ! {
     let mut cli = Cli::command();
     cli.build();
     let mut usage = cli.find_subcommand(command).cloned().unwrap_or(cli);
-    usage.error(clap::error::ErrorKind::InvalidValue, message).exit()
+    failure::exit_for_usage(usage.error(clap::error::ErrorKind::InvalidValue, message))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod table;
 pub mod top;
 
 use std::io::{self, BufWriter, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use jiff::Zoned;
@@ -19,6 +20,12 @@ use serde::{Serialize, Serializer};
 
 use crate::sys::clock::local;
 use crate::sys::terminal::Size;
+
+static HAS_PRINTED_JSON: AtomicBool = AtomicBool::new(false);
+
+pub fn has_printed_json() -> bool {
+    HAS_PRINTED_JSON.load(Ordering::Relaxed)
+}
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     write_json(|to| value.serialize(to))
@@ -32,6 +39,7 @@ type JsonWriter<'a> =
     serde_json::Serializer<BufWriter<io::StdoutLock<'a>>, serde_json::ser::PrettyFormatter<'a>>;
 
 fn write_json(write: impl FnOnce(&mut JsonWriter) -> serde_json::Result<()>) -> Result<()> {
+    HAS_PRINTED_JSON.store(true, Ordering::Relaxed);
     let mut to =
         serde_json::Serializer::pretty(BufWriter::with_capacity(1 << 16, io::stdout().lock()));
     write(&mut to).map_err(io::Error::from)?;

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::commands::options::JobArguments;
-use crate::commands::{Json, sim::source_of, submit, usage_error};
+use crate::commands::{Json, failure, sim::source_of, submit, usage_error};
 use crate::payload::Mode;
 use crate::policy::{self, Workers};
 use crate::slurm;
@@ -133,7 +133,7 @@ fn job(arguments: &Arguments, who: (&Name, u32, u32)) -> Result<SampleJob> {
                     script: slurm.script,
                 });
             }
-            (Err(error), _) if !is_slurms => error.exit(),
+            (Err(error), _) if !is_slurms => failure::exit_for_usage(error),
             (_, Err(why)) => usage_error("policy", &why),
         };
     command.words = rest.into_iter().map(Into::into).collect();
