@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs a built binary and the site in it: a tarball, a Debian package and the playground.
+# Packs a built binary and the site in it: a tarball, a wheel, a Debian package and the playground.
 #
 # Needs: dpkg-deb readelf strip python3 cargo, and web/dist and web/node_modules from `make site`.
 set -euo pipefail
@@ -59,6 +59,9 @@ chmod -R u=rwX,go=rX "$work"/*
   --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" \
   --transform "s,^,rota-$version/," --file "$work/out/rota-$version-$(uname -m)-glibc$glibc.tar.gz")
 
+# The manylinux tags allow each library that the loop above lets through.
+packaging/wheel.py "$usr" "$version" "manylinux_$(cut -d. -f1,2 <<<"$glibc" | tr . _)_$(uname -m)" "$work/out"
+
 mkdir -p "$usr/lib/systemd/system" "$work/deb/DEBIAN"
 mv "$doc/rota.service" "$usr/lib/systemd/system"
 mv "$usr/share/zsh/site-functions" "$usr/share/zsh/vendor-completions"
@@ -87,7 +90,7 @@ dpkg-deb --root-owner-group -Zxz --build "$work/deb" "$work/out" >/dev/null
 (cd "$work/out" && sha256sum rota* >SHA256SUMS)
 
 mkdir -p "$out"
-rm -rf "$out"/{playground,rota-*.tar.gz,rota_*.deb}
+rm -rf "$out"/{playground,rota-*.tar.gz,rota-*.whl,rota_*.deb}
 mv "$work"/out/* "$out"
 ls -d "$out"/*
 echo "The binary needs glibc $glibc or later."

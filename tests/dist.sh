@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what `make dist` wrote, with the manual's own commands, on throwaway machines.
 #
-# Needs root on Debian or Ubuntu, and: curl man ip python3; zsh and fish to load their completions.
+# Needs root on Debian or Ubuntu, and: curl man ip python3 (with venv) uv; zsh and fish to load their completions.
 set -Eeuo pipefail
 trap 'echo "FAILED  line $LINENO: $BASH_COMMAND" >&2' ERR
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -16,10 +16,10 @@ as() { HOME=$work/$1 setpriv --reuid "$1" --regid "$1" --init-groups env -C "$wo
 says() { grep -F -- "$1" >/dev/null; }
 server() { cat /run/rota.pid; }
 
-# The manual's one command that matches.
+# The manual's one command that matches, and that begins with the second argument if there is one.
 typed() {
   local line
-  line=$(grep -hE "^(sudo |mkdir ).*$1" "$checkout"/{README.md,docs/install.md} | sed 's/ *#.*//' | sort -u)
+  line=$(grep -hE "^(${2:-sudo|mkdir}) .*$1" "$checkout"/{README.md,docs/install.md} | sed 's/ *#.*//' | sort -u)
   [ "$(wc -l <<<"$line")" = 1 ]
   echo "$line"
 }
@@ -145,6 +145,51 @@ the_tarball_works_without_root() {
   has_its_manual "$work/ann/.local"
 }
 
+# Ann's command, in her virtual environment.
+activated() { as ann bash -ec ". venv/bin/activate; $1"; }
+
+install_wheel() {
+  cp rota-*.whl ann
+  as ann python3 -m venv venv
+  activated "$(typed 'install ./rota-' pip) --quiet --disable-pip-version-check"
+}
+
+the_wheel_works_in_a_virtual_environment() {
+  install_wheel
+  works "$work/ann/venv/bin/rota"
+  has_its_manual "$work/ann/venv"
+}
+
+the_wheel_works_as_a_tool_of_uv() {
+  command -v uv >/dev/null || { skip "uv's install: it needs uv" && return; }
+  # Ann may be unable to read the folder that has it.
+  install -D "$(command -v uv)" ann/tools/uv
+  cp rota-*.whl ann
+  as ann bash -ec "tools/$(typed 'tool install' uv) --quiet"
+  works "$work/ann/.local/bin/rota"
+}
+
+a_server_outlives_the_virtual_environment_that_it_came_from() {
+  install_wheel
+  activated 'rota slurm link bin; rota submit -- sh -c "until [ -e go ]; do sleep 0.05; done"' &>/dev/null
+  activated 'pip install --quiet --disable-pip-version-check --force-reinstall ./rota-*.whl'
+  as ann bin/squeue -h | says ann
+  cp ann/venv/bin/rota other
+  rm -r ann/venv
+  as ann "$work/other" run -- id -un | says ann
+  touch ann/go
+  as ann "$work/other" wait 1
+}
+
+the_system_server_keeps_nothing_of_a_virtual_environment() {
+  install_wheel
+  ann/venv/bin/rota install 2>/dev/null
+  rm -r ann/venv
+  systemctl restart rota
+  [ "$(stat -c %U "$(readlink "/proc/$(server)/exe")")" = root ]
+  as bo rota run -- id -un | says bo
+}
+
 the_package_takes_over_from_the_tarball_only_when_told() {
   eval "$(typed 'tar .*/usr/local')"
   rota install 2>/dev/null
@@ -183,6 +228,8 @@ the_oldest_glibc_is_as_stated() {
   glibc=$(objdump -T unpacked/usr/bin/rota | grep -oP 'GLIBC_\K[0-9.]+' | sort -V | tail -1)
   dpkg-deb --field rota_*.deb Depends | says "libc6 (>= $glibc)"
   tar -xOf rota-*-glibc"$glibc".tar.gz --wildcards '*/bin/rota' | cmp - unpacked/usr/bin/rota
+  python3 -m zipfile --extract rota-*-py3-none-manylinux_"${glibc/./_}_$(uname -m)".whl wheel
+  cmp wheel/*.data/scripts/rota unpacked/usr/bin/rota
   # The manual gives the figure for one system that builds it.
   if grep -q 'Debian GNU/Linux 12' /etc/os-release; then
     says "glibc $glibc" <"$checkout/docs/install.md"
@@ -206,6 +253,8 @@ trap 'rm -rf "$all"' EXIT
 chmod 755 "$all"
 for story in the_oldest_glibc_is_as_stated the_package_works_with_no_setting_up \
   the_package_is_upgraded_removed_and_purged_under_a_running_job the_tarball_works_without_root \
+  the_wheel_works_in_a_virtual_environment the_wheel_works_as_a_tool_of_uv \
+  a_server_outlives_the_virtual_environment_that_it_came_from the_system_server_keeps_nothing_of_a_virtual_environment \
   the_package_takes_over_from_the_tarball_only_when_told the_playground_needs_only_a_static_host; do
   work=$(mktemp -d -p "$all")
   chmod 755 "$work"
