@@ -49,6 +49,7 @@ test-all: test dist
 	ROTA_BIN=$(TARGET)/debug/rota tests/upgrade.sh
 	tests/planted_bugs.py
 	tests/installed-sweep.sh
+	tests/lightning.py $(TARGET)/debug/rota
 	tests/dist.sh dist
 	tests/fuzz/run.sh
 	tests/slurm/clients.sh $(TARGET)/debug/rota

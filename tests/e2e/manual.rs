@@ -23,6 +23,8 @@ const NOT_RUN: &[(&str, &str)] = &[
     ("sudo apt install ./rota_", "it needs a release; tests/dist.sh types it"),
     ("sudo tar -xf rota-", "it needs a release; tests/dist.sh types it"),
     ("mkdir -p ~/.local && tar ", "it needs a release; tests/dist.sh types it"),
+    ("uv tool install ./rota-", "it needs a release; tests/dist.sh types it"),
+    ("pip install ./rota-", "it needs a release; tests/dist.sh types it"),
     ("sacctmgr dump ", "it is for the Slurm that the reader is leaving"),
     ("sacctmgr -P show qos >>", "it is for the Slurm that the reader is leaving"),
     ("journalctl ", "it needs systemd"),
@@ -74,6 +76,7 @@ fn story(page: &str) -> Story {
         },
         "docs/train.md" => Story {
             before: r#"mv 1.python train.py; ln -sf /usr/bin/python3 /usr/local/bin/python
+                install -D /run/program .venv/bin/python
                 printf '%s\n' '[nodes.ws1]' 'simulated = true' \
                   'gpus = [{ type = "rtx3090", vram = "24G" }, { type = "a100", vram = "80G" }]' >ws1
                 install -D ws1 /etc/rota/rota.toml; rota install
@@ -151,7 +154,7 @@ as() { HOME=$LAB/$1 setpriv --reuid "$1" --regid "$1" --init-groups env -C "$LAB
 /// The reader's own programs.
 const PROGRAMS: &str = r#"
 printf '#!/bin/sh\necho ${0##*/} "$@" on $CUDA_VISIBLE_DEVICES\n' >/run/program
-for name in python torchrun nvidia-smi; do install /run/program /usr/local/bin/$name; done
+for name in python torchrun uv conda nvidia-smi; do install /run/program /usr/local/bin/$name; done
 ln -s $LAB/rota /usr/local/bin/rota
 "#;
 
