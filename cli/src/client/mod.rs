@@ -16,6 +16,7 @@ pub mod submit;
 pub mod sweep;
 pub mod when;
 
+pub use connection::NoAnswer;
 pub use requests::{ClusterView, DryRun, JobUpdate, RulesInForce, is_refusal};
 
 use crate::instance::Instance;
