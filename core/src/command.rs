@@ -120,12 +120,15 @@ pub struct Selection {
     /// Some tasks of each of these arrays.
     pub tasks: Vec<(JobId, ArraySpec)>,
     pub filter: Filter,
+    /// Of the named jobs and tasks, only those that have failed.
+    pub only_failed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     pub user: Option<String>,
     pub account: Option<String>,
+    /// A name, or a glob for several.
     pub name: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Plain text: decoding a file however it was saved, splitting and hashing.
+//! Plain text: decoding a file however it was saved, splitting, matching and hashing.
 
 use crate::prelude::*;
 
@@ -53,8 +53,74 @@ pub(crate) fn split_outside_brackets(list: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Whether all of `text` matches a shell's pattern with `*`, `?`, `[a-z]` and `[!a-z]`. This takes
+/// at most the product of their lengths in steps, since only the last `*` is ever tried again.
+pub fn matches_glob(mut pattern: &str, mut text: &str) -> bool {
+    let mut last_star = None;
+    loop {
+        if let Some(rest) = pattern.strip_prefix('*') {
+            pattern = rest;
+            last_star = Some((rest, text.chars()));
+            continue;
+        }
+        let mut chars = text.chars();
+        let Some(next) = chars.next() else { return pattern.is_empty() };
+        if let Some(rest) = after_match(pattern, next) {
+            (pattern, text) = (rest, chars.as_str());
+        } else if let Some((after_star, unmatched)) = &mut last_star {
+            unmatched.next();
+            (pattern, text) = (after_star, unmatched.as_str());
+        } else {
+            return false;
+        }
+    }
+}
+
+/// The rest of the pattern, if its first item matches the character.
+fn after_match(pattern: &str, wanted: char) -> Option<&str> {
+    let Some((class, rest)) = split_class(pattern) else {
+        return pattern.strip_prefix([wanted, '?']);
+    };
+    let excluded = class.strip_prefix(['!', '^']);
+    let mut members = excluded.unwrap_or(class).chars();
+    let mut is_member = false;
+    while let Some(low) = members.next() {
+        let mut high = low;
+        if let Some(end) = members.as_str().strip_prefix('-').and_then(|end| end.chars().next()) {
+            high = end;
+            members.nth(1);
+        }
+        is_member |= (low..=high).contains(&wanted);
+    }
+    (is_member != excluded.is_some()).then_some(rest)
+}
+
+/// What a leading `[..]` holds, and what follows it. A `]` that comes first is a member.
+fn split_class(pattern: &str) -> Option<(&str, &str)> {
+    let inside = pattern.strip_prefix('[')?;
+    let first = usize::from(inside.starts_with(['!', '^']));
+    let (end, _) = inside.match_indices(']').find(|&(at, _)| at > first)?;
+    Some((&inside[..end], &inside[end + 1..]))
+}
+
 /// The 64-bit FNV-1a hash, which is the same on every machine and in every run.
 pub(crate) fn fnv1a(bytes: impl Iterator<Item = u8>) -> u64 {
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
     bytes.fold(0xcbf2_9ce4_8422_2325, step)
+}
+
+#[cfg(test)]
+#[test]
+fn globs_match_as_in_a_shell() {
+    for pattern in
+        ["*", "lr-é1", "lr*", "*1", "l**-*1*", "lr-??", "lr[a-]é[0-9]", "[]l]r-[!a-z][^2]"]
+    {
+        assert!(matches_glob(pattern, "lr-é1"), "{pattern}");
+    }
+    for pattern in ["", "lr", "r*", "*é", "lr-???", "lr-é[2-9]", "[!l]*", "[l*", "lr-é1[", "[]*"]
+    {
+        assert!(!matches_glob(pattern, "lr-é1"), "{pattern}");
+    }
+    assert!(matches_glob("a[*", "a[1]"));
+    assert!(!matches_glob(&"*a".repeat(100), &("a".repeat(200) + "b")));
 }

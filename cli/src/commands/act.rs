@@ -1,20 +1,14 @@
 //! The commands that act on jobs.
 
-use std::collections::BTreeSet;
-use std::path::Path;
-
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use rota_core::command::{Acted, Selection};
 use rota_core::job::{Action, JobList, JobSet, Recipients, Signal};
-use rota_core::words::{counted, printable};
+use rota_core::words::counted;
 
 use super::options::JobArguments;
 use super::{FilterArguments, usage_error};
-use crate::client::{Client, is_refusal, print_notes, script};
-use crate::formats::Record;
-use crate::wire::stored::Blob;
-use crate::wire::tls::digest;
+use crate::client::{Client, is_refusal, print_notes};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").required(true).multiple(true).args(["jobs", "user", "account", "name"]))]
@@ -49,22 +43,32 @@ pub struct UpdateArguments {
     options: JobArguments,
 }
 
-pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
-    let holds_a_user =
-        matches!(action, Action::Hold { .. }) && jobs.is_empty() && filter.user.is_some();
-    let client = Client::find()?;
-    let mut selection = Selection { filter: filter.into(), ..Selection::default() };
-    for JobSet { job, tasks } in jobs.into_iter().flat_map(|list| list.0) {
-        match tasks {
-            Some(tasks) => selection.tasks.push((job.id, tasks)),
-            None => selection.jobs.push(job),
+impl Targets {
+    pub(super) fn into_selection(self) -> Selection {
+        let mut selection = Selection { filter: self.filter.into(), ..Selection::default() };
+        for JobSet { job, tasks } in self.jobs.into_iter().flat_map(|list| list.0) {
+            match tasks {
+                Some(tasks) => selection.tasks.push((job.id, tasks)),
+                None => selection.jobs.push(job),
+            }
         }
+        selection
     }
-    let acted = client.act(action, selection)?;
+}
+
+pub fn main(action: Action, targets: Targets) -> Result<()> {
+    let holds_a_user = matches!(action, Action::Hold { .. })
+        && targets.jobs.is_empty()
+        && targets.filter.user.is_some();
+    report(action, &Client::find()?.act(action, targets.into_selection())?);
+    if holds_a_user {
+        note!("Jobs that they submit from now on are not held.");
+    }
+    Ok(())
+}
+
+pub(super) fn report(action: Action, acted: &Acted) {
     print_notes("rota", &acted.notes);
-    if let Action::Requeue { .. } = action {
-        warn_of_changed_scripts(&client, &acted);
-    }
     let done = match action {
         Action::Cancel => "Cancelled",
         Action::Hold { .. } | Action::LooseHold => "Holding",
@@ -76,37 +80,6 @@ pub fn main(action: Action, Targets { jobs, filter }: Targets) -> Result<()> {
     match acted.count {
         0 => note!("There is no such job to {}.", action.verb()),
         count => note!("{done} {}.", counted(count, "job")),
-    }
-    if holds_a_user {
-        note!("Jobs that they submit from now on are not held.");
-    }
-    Ok(())
-}
-
-/// A requeued job runs its script as it was submitted, which one who has just mended it does not
-/// expect.
-fn warn_of_changed_scripts(client: &Client, acted: &Acted) {
-    let mut origins = BTreeSet::new();
-    let mut warned = BTreeSet::new();
-    for &(job, _) in acted.jobs.values().flatten().filter(|(job, _)| origins.insert(job.id)) {
-        let private = client.detail(job).ok().and_then(|detail| detail.private);
-        let Some((kept, path)) =
-            private.and_then(|private| private.script.zip(private.command.script_path))
-        else {
-            continue;
-        };
-        let is_file = Path::new(&path).is_file();
-        if is_file
-            && let Ok(text) = script::read_file(path.as_ref())
-            && digest(&Blob::Script(text).encode()) != kept
-            && warned.insert(path.clone())
-        {
-            note!(
-                "rota: {} has changed since job {} was submitted, and the job runs the earlier text; submit it again to run the new one",
-                printable(&path.to_string_lossy()),
-                job.id
-            );
-        }
     }
 }
 

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use rota_core::command::{AccountChange, Acted, Caller, NodeChange, RuleChange};
-use rota_core::job::{Action, Job, JobRef, Stop, StopPurpose};
+use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
 use rota_core::state::Changes;
-use rota_core::words::{Name, listed};
+use rota_core::words::{Name, listed, printable};
 
 use super::shared::Shared;
 use crate::audit::AuditEntry;
@@ -45,7 +45,6 @@ pub fn policy(shared: &mut Shared, action: &str, what: String) -> Result<()> {
     event(shared, "the policy".into(), action, what)
 }
 
-/// One entry for each user and account whose jobs were acted on.
 pub fn action(shared: &mut Shared, caller: &Caller, action: Action, acted: &Acted) -> Result<()> {
     let detail = match action {
         Action::Hold { lasting: Some(span) } => format!(" for {span}"),
@@ -53,6 +52,31 @@ pub fn action(shared: &mut Shared, caller: &Caller, action: Action, acted: &Acte
         Action::Signal { signal, .. } => format!(" with {signal}"),
         _ => String::new(),
     };
+    acted_on(shared, caller, action, acted, &detail)
+}
+
+pub fn requeue_with(
+    shared: &mut Shared,
+    caller: &Caller,
+    hold: bool,
+    options: &JobOptions,
+    acted: &Acted,
+) -> Result<()> {
+    let given =
+        options.given().map(|(option, value)| format!("{} = {}", option.key, printable(&value)));
+    let given = given.collect::<Vec<_>>().join(", ");
+    let detail = format!("{}, with {given}", if hold { ", held" } else { "" });
+    acted_on(shared, caller, Action::Requeue { hold }, acted, &detail)
+}
+
+/// One entry for each user and account whose jobs were acted on.
+fn acted_on(
+    shared: &mut Shared,
+    caller: &Caller,
+    action: Action,
+    acted: &Acted,
+    detail: &str,
+) -> Result<()> {
     for ((user, account), jobs) in &acted.jobs {
         let named: Vec<String> =
             jobs.iter().take(MAX_NAMED).map(|(first, count)| name(*first, *count)).collect();
@@ -209,7 +233,7 @@ fn name(first: JobRef, count: u32) -> String {
     if count > 1 { format!("{first} and the next {}", count - 1) } else { first.to_string() }
 }
 
-fn fields(job: &Job) -> [(&'static str, String); 11] {
+fn fields(job: &Job) -> [(&'static str, String); 13] {
     let spec = &job.spec;
     let or_none =
         |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("none".into());
@@ -224,6 +248,8 @@ fn fields(job: &Job) -> [(&'static str, String); 11] {
         ("start time", or_none(job.not_before.map(|begin| format!("@{}", begin.time.secs())))),
         ("warning", or_none(spec.warning.map(|warning| warning.to_string()))),
         ("requeue", spec.requeueable.to_string()),
+        ("retries", spec.retries.unwrap_or(0).to_string()),
+        ("resume", spec.resume.unwrap_or(0).to_string()),
         ("throttle", or_none(job.task.and_then(|task| task.throttle).map(|most| most.to_string()))),
     ]
 }

@@ -74,18 +74,7 @@ impl LongCommands {
             }
         };
         audit::action(shared, &command.caller, command.action, &acted)?;
-        so_far.count += acted.count;
-        for note in acted.notes {
-            if so_far.notes.len() < MAX_NAMED && !so_far.notes.contains(&note) {
-                so_far.notes.push(note);
-            }
-        }
-        for (party, jobs) in acted.jobs {
-            if so_far.jobs.len() < MAX_NAMED || so_far.jobs.contains_key(&party) {
-                let named = so_far.jobs.entry(party).or_default();
-                named.extend(jobs.into_iter().take(MAX_NAMED - named.len()));
-            }
-        }
+        add_to_reply(so_far, acted);
         if command.acting.is_done() {
             shared.reply(command.replies, Ok(Reply::Acted(command.so_far)));
         } else if so_far.count > 0 || !command.replies.is_closed() {
@@ -93,5 +82,21 @@ impl LongCommands {
             let _ = shared.inbox.send(Message::NextStep(command.into()));
         }
         Ok(())
+    }
+}
+
+/// Counts all the jobs that were acted on, and names as many as a reply has room for.
+pub fn add_to_reply(reply: &mut Acted, acted: Acted) {
+    reply.count += acted.count;
+    for note in acted.notes {
+        if reply.notes.len() < MAX_NAMED && !reply.notes.contains(&note) {
+            reply.notes.push(note);
+        }
+    }
+    for (party, jobs) in acted.jobs {
+        if reply.jobs.len() < MAX_NAMED || reply.jobs.contains_key(&party) {
+            let named = reply.jobs.entry(party).or_default();
+            named.extend(jobs.into_iter().take(MAX_NAMED - named.len()));
+        }
     }
 }

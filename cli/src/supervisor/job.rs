@@ -434,6 +434,9 @@ impl Job {
             self.facts.unused = Pipes { input, ..unused };
             self.facts.pipe_fault = is_cut.then_some(PipeFault::OutputCut);
         }
+        if code != 0 && self.stopping.is_none() {
+            self.facts.lacked = self.output.lacked(&self.launch, &self.identity);
+        }
         (self.outcome(code), std::mem::take(&mut self.facts))
     }
 

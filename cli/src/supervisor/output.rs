@@ -1,21 +1,33 @@
 //! Where a job's output goes, and the supervisor's own remarks with it.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex};
+
+use rota_core::job::Memory;
 
 use super::capture::{AttachedClients, Capture};
 use super::files::{Existing, open_input, open_output};
 use super::input::Input;
+use super::out_of_memory::{self, TAIL_BYTES};
 use super::spawn::{ChildStreams, Failure, Identity, check_folder, node_fault};
 use super::streams::{self, Pump};
 use crate::payload::Mode;
+use crate::sys::locked;
 use crate::wire::run::Launch;
 
 pub struct JobOutput {
     file: Option<File>,
     errors: Option<File>,
     capture: Option<Capture>,
+    /// The length of the file for standard error when the run began. Earlier runs wrote that much.
+    errors_from: u64,
+    /// The end of what has gone through the pump.
+    pumped: Arc<Mutex<VecDeque<u8>>>,
 }
 
 impl JobOutput {
@@ -46,7 +58,37 @@ impl JobOutput {
             |path: &OsString| Capture::open(path.as_ref(), identity, attached.clone(), pipes);
         let capture = launch.capture.as_ref().map(open).transpose();
         let capture = capture.map_err(|error| node_fault("cannot keep the output", &error))?;
-        Ok((JobOutput { file, errors, capture }, source))
+        let mut output =
+            JobOutput { file, errors, capture, errors_from: 0, pumped: Arc::default() };
+        output.mark_rerun(launch, identity);
+        output.errors_from = output.errors.as_ref().or(output.file.as_ref()).map_or(0, length);
+        Ok((output, source))
+    }
+
+    /// Writes the heading of a rerun on a line of its own, wherever the last run broke off.
+    fn mark_rerun(&mut self, launch: &Launch, identity: &Identity) {
+        let Some(heading) = &launch.heading else { return };
+        if let Some(capture) = &self.capture {
+            let is_terminal = matches!(launch.mode, Mode::Terminal(_));
+            capture.remark(&format!("{heading}{}", if is_terminal { "\r" } else { "" }));
+        }
+        if let Some((file, path)) = self.file.as_mut().zip(launch.output_file.as_ref()) {
+            let end = length(file);
+            let last = read_back(path, end.saturating_sub(1)..end, identity);
+            let break_first = if matches!(last[..], [] | [b'\n']) { "" } else { "\n" };
+            let _ = file.write_all(format!("{break_first}rota: {heading}\n").as_bytes());
+        }
+    }
+
+    /// The memory that the run ran out of, if the end of its output says so.
+    pub fn lacked(&self, launch: &Launch, identity: &Identity) -> Option<Memory> {
+        if self.capture.is_some() {
+            return out_of_memory::lacked(locked(&self.pumped).make_contiguous());
+        }
+        let path = launch.error_file.as_ref().map(|(path, _)| path).or(launch.output_file.as_ref());
+        let end = length(self.errors.as_ref().or(self.file.as_ref())?);
+        let start = end.saturating_sub(TAIL_BYTES as u64).max(self.errors_from);
+        out_of_memory::lacked(&read_back(path?, start..end, identity))
     }
 
     pub fn capture(&self) -> Option<&Capture> {
@@ -70,7 +112,9 @@ impl JobOutput {
         };
         let terminal = if let Mode::Terminal(size) = mode { Some(size) } else { None };
         let (streams, input, outputs) = streams::connect(terminal, identity)?;
+        let pumped = self.pumped.clone();
         let pump = outputs.pump(move |stream, bytes| {
+            keep_tail(&mut locked(&pumped), bytes);
             capture.write(stream, bytes);
             if let Some(Err(error)) = file.as_mut().map(|file| file.write_all(bytes)) {
                 file = None;
@@ -90,4 +134,24 @@ impl JobOutput {
             let _ = file.write_all(line.as_bytes());
         }
     }
+}
+
+/// A device or a named pipe has a length of 0, so nothing is ever read back from one.
+fn length(file: &File) -> u64 {
+    file.metadata().map_or(0, |metadata| metadata.len())
+}
+
+/// Part of an output file, read with the user's rights. Empty if it cannot be read.
+fn read_back(path: &OsString, range: Range<u64>, identity: &Identity) -> Vec<u8> {
+    if range.is_empty() {
+        return Vec::new();
+    }
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    let read = || Ok(open_input(path.as_ref())?.read_exact_at(&mut bytes, range.start).is_ok());
+    if identity.run(read) == Ok(true) { bytes } else { Vec::new() }
+}
+
+fn keep_tail(tail: &mut VecDeque<u8>, bytes: &[u8]) {
+    tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+    tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
 }

@@ -10,8 +10,20 @@ use crate::prelude::*;
 
 /// The keys that are not job options. `output` and `chdir` are read and dropped, since a simulated
 /// job has no files.
-const OWN_KEYS: [&str; 10] =
-    ["id", "user", "at", "runs", "exit_code", "count", "interactive", "output", "chdir", "expect"];
+const OWN_KEYS: [&str; 12] = [
+    "id",
+    "user",
+    "at",
+    "runs",
+    "exit_code",
+    "failures",
+    "fails_after",
+    "count",
+    "interactive",
+    "output",
+    "chdir",
+    "expect",
+];
 
 /// `Expect` is the type of the `expect` key, which only the simulator knows.
 #[derive(Default)]
@@ -27,6 +39,10 @@ pub(crate) struct JobTable<Expect> {
     /// How long the job would run.
     pub runs: Option<OneOrMany<SpanWithUnit>>,
     pub exit_code: Option<OneOrMany<u8>>,
+    /// Only this many runs fail, and later ones complete.
+    pub failures: Option<OneOrMany<u32>>,
+    /// How long a run that fails lasts.
+    pub fails_after: Option<OneOrMany<SpanWithUnit>>,
     pub count: Option<u32>,
     pub interactive: Option<bool>,
     pub expect: Option<Spanned<Expect>>,
@@ -39,6 +55,8 @@ impl<Expect> JobTable<Expect> {
             || self.at.is_some()
             || self.runs.is_some()
             || self.exit_code.is_some()
+            || self.failures.is_some()
+            || self.fails_after.is_some()
             || self.count.is_some();
         if is_scheduled || self.user.is_some() || self.expect.is_some() {
             return Err(
@@ -73,6 +91,8 @@ impl<'de, Expect: Deserialize<'de>> Visitor<'de> for JobTable<Expect> {
                 "at" => self.at = map.next_value()?,
                 "runs" => self.runs = map.next_value()?,
                 "exit_code" => self.exit_code = map.next_value()?,
+                "failures" => self.failures = map.next_value()?,
+                "fails_after" => self.fails_after = map.next_value()?,
                 "count" => self.count = map.next_value()?,
                 "interactive" => self.interactive = map.next_value()?,
                 "expect" => self.expect = map.next_value()?,

@@ -16,8 +16,13 @@ const CUDA_CONTEXT: Mib = Mib(1024);
 
 const MIN_IDLE_RUN: Span = Span::from_secs(60);
 
-/// What to ask for next time, if a smaller card or part of one would have done.
+/// What to ask for next time, if the job had too little memory or far more than it used.
 pub fn hint_for(state: &State, job: &Job) -> Option<String> {
+    super::out_of_memory::ask_for_more(state, job).or_else(|| ask_for_less(state, job))
+}
+
+/// The advice, if a smaller card or part of one would have done.
+fn ask_for_less(state: &State, job: &Job) -> Option<String> {
     let run = job.runs.last()?;
     let ((end, outcome), peak) = (run.end?, run.reading()?.peak_vram?);
     let least = if peak <= CUDA_CONTEXT { MIN_IDLE_RUN } else { MIN_RUN };

@@ -4,6 +4,7 @@
 mod blockers;
 mod codes;
 mod hint;
+mod out_of_memory;
 mod remote;
 mod rules;
 mod sooner;

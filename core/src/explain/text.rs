@@ -30,7 +30,12 @@ pub(super) fn waiting(
         Obstacle::Dependency => awaiting(state, job),
         Obstacle::BeginTime => {
             let left = job.not_before.map_or(Span::ZERO, |begin| begin.time - now);
-            format!("Its start time (--begin) is {} away.", left.rough())
+            match job.why_rerun() {
+                Some((_, why)) if job.not_before.is_some_and(|begin| begin.is_pause) => {
+                    format!("It pauses for {} more before {why}.", left.rough())
+                }
+                _ => format!("Its start time (--begin) is {} away.", left.rough()),
+            }
         }
         Obstacle::Pass(Wait::Singleton) => {
             format!("It is a singleton: jobs named {} run one at a time.", job.spec.name)
@@ -96,9 +101,16 @@ pub(super) fn waiting(
         Some(node) if is_confined => Some(confinement(node, &job.spec.user) + "."),
         _ => None,
     };
+    let is_pausing =
+        obstacle == Obstacle::BeginTime && job.not_before.is_some_and(|at| at.is_pause);
+    let rerun = match job.why_rerun() {
+        Some((number, why)) if !is_pausing => Some(format!("This is for run {number}: {why}.")),
+        _ => None,
+    };
     let passing = passing(survey, job);
     let in_the_way = in_the_way(state, now, job, blockers);
-    let sentences = [Some(cause), confined, passing, in_the_way, expected, likely, advice, warning];
+    let sentences =
+        [Some(cause), confined, passing, in_the_way, expected, likely, advice, warning, rerun];
     sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 

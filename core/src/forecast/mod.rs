@@ -6,10 +6,10 @@ mod departures;
 pub use departures::departures;
 
 use crate::command::{Effect, RunEnd};
-use crate::job::{Finish, Job, JobId, RunId};
+use crate::job::{Finish, Job, JobId, Pipes, Rerun, RunId};
 use crate::prelude::*;
 use crate::state::{Archive, Context, State};
-use crate::units::Time;
+use crate::units::{Span, Time};
 
 /// Bounds the time that one answer takes. A step costs about as much as there are queues and
 /// running jobs, and some for itself, most of all where jobs may preempt.
@@ -170,13 +170,23 @@ impl Projection {
             self.ends.first().filter(|&&(at, _)| at <= self.now && self.now < horizon)
         {
             self.ends.pop_first();
-            let stopped = self.state.live_job(run.job).is_some_and(|job| job.stop().is_some());
-            let finish = if stopped { Finish::Stopped(None) } else { Finish::Exited(0) };
+            let finish = match self.state.live_job(run.job) {
+                Some(job) if job.stop().is_some() => Finish::Stopped(None),
+                Some(job) if resumes_at(job, at) => Finish::TimedOut(0),
+                _ => Finish::Exited(0),
+            };
             let end = RunEnd { run, node: None, at, finish, facts: Default::default() };
             self.state.run_ended(Context { now: self.now, archive }, end);
         }
         self.now < horizon
     }
+}
+
+/// A job that runs to its limit is taken to need every `--resume` that it has, and then to complete.
+fn resumes_at(job: &Job, end: Time) -> bool {
+    job.has_rerun_left(Rerun::Resume)
+        && job.expected_end(Span::ZERO) <= end
+        && (job.spec.repeats_pipes || job.spec.pipes == Pipes::default())
 }
 
 fn by_limit(state: &State, job: &Job, _: Time) -> Time {

@@ -61,6 +61,11 @@ impl ArraySpec {
         })
     }
 
+    /// A throttle of 0 lets any number of tasks run.
+    pub(crate) fn with_throttle(self, most: u32) -> ArraySpec {
+        ArraySpec { throttle: (most > 0).then_some(most), ..self }
+    }
+
     pub(crate) fn size(&self) -> u32 {
         self.stretches.iter().map(|stretch| stretch.count).sum()
     }

@@ -16,6 +16,14 @@ pub struct Ending {
     /// The programs that the command left running, and that were killed.
     pub killed: Vec<String>,
     pub pipe_fault: Option<PipeFault>,
+    /// The memory that a failed job ran out of, going by its output.
+    pub lacked: Option<Memory>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Gpu,
+    Host,
 }
 
 /// Why a job ended, where its state and exit code do not say.
@@ -65,11 +73,21 @@ pub struct EndFacts {
     /// The pipes that no byte has passed through.
     pub unused: Pipes,
     pub pipe_fault: Option<PipeFault>,
+    pub lacked: Option<Memory>,
 }
 
 impl Ending {
     pub fn new(at: Time, state: JobState, exit_code: Option<i32>, cause: Option<Cause>) -> Ending {
-        Ending { at, state, exit_code, cause, by_signal: None, killed: vec![], pipe_fault: None }
+        Ending {
+            at,
+            state,
+            exit_code,
+            cause,
+            by_signal: None,
+            killed: vec![],
+            pipe_fault: None,
+            lacked: None,
+        }
     }
 
     /// The signal that killed the command.
@@ -106,6 +124,7 @@ impl EndFacts {
         self.unused.output &= other.unused.output;
         self.unused.errors &= other.unused.errors;
         self.pipe_fault = self.pipe_fault.or(other.pipe_fault);
+        self.lacked = self.lacked.or(other.lacked);
     }
 }
 

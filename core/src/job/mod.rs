@@ -9,6 +9,7 @@ mod array;
 mod constraint;
 mod conventions;
 mod dependency;
+mod dependents;
 mod ending;
 mod history;
 mod id;
@@ -16,6 +17,7 @@ mod options;
 mod refusal;
 mod remote;
 mod request;
+mod rerun;
 mod run;
 mod set;
 mod signal;
@@ -27,7 +29,8 @@ pub use constraint::Constraint;
 pub use conventions::{Conventions, SlurmVariables};
 pub(crate) use dependency::MAX_CONDITIONS;
 pub use dependency::{Condition, Dependency, Trigger};
-pub use ending::{Cause, EndFacts, Ending, Finish, PipeFault, Pipes, PutOffReason};
+pub use dependents::cancelled_because_of;
+pub use ending::{Cause, EndFacts, Ending, Finish, Memory, PipeFault, Pipes, PutOffReason};
 pub(crate) use history::MAX_EVENTS;
 pub use history::{Given, JobEvent};
 pub use id::{JobId, JobRef, RunId};
@@ -35,6 +38,8 @@ pub use options::{Begin, Gpus, GresList, JOB_OPTIONS, JobOption, JobOptions, Opt
 pub use refusal::{Refusal, Topic};
 pub use remote::{RemoteJobInfo, RemoteStatus, RemoteSubmission, forwarding_partition};
 pub use request::{HostMemory, Request};
+pub(crate) use rerun::MAX_RERUNS;
+pub use rerun::Rerun;
 pub use run::{Claim, HeldCard, Part, Reading, Rendezvous, Run, WHOLE_CARD};
 pub use set::{JobList, JobSet};
 pub use signal::{Signal, Warning};
@@ -91,6 +96,9 @@ pub struct Spec {
     /// What the job waited for at first, and waits for again after `requeue`.
     pub dependency: Dependency,
     pub requeueable: bool,
+    /// How often the job runs again after a failure, and after reaching its time limit.
+    pub retries: Option<u32>,
+    pub resume: Option<u32>,
     pub warning: Option<Warning>,
     pub given: Given,
     /// The job is an admin's or a coordinator's, from a node that is not trusted. It would have
@@ -133,6 +141,8 @@ pub struct Stop {
     pub purpose: StopPurpose,
     /// The job was requeued while being preempted, so it waits again however the run ends.
     pub requeues: bool,
+    /// The job was requeued with new options, and gets this spec when the run has ended.
+    pub next_spec: Option<Arc<Spec>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -165,6 +175,8 @@ pub struct NotBefore {
     pub time: Time,
     /// The time was given as a delay, so it moves along when the clock is set.
     pub relative: bool,
+    /// The time ends the pause before a retry, and is not the job's `--begin`.
+    pub is_pause: bool,
 }
 
 /// The mark of a job that takes the turns of others.
@@ -197,6 +209,11 @@ worded_enum! {
 impl JobState {
     pub fn is_final(self) -> bool {
         !matches!(self, JobState::Pending | JobState::Running)
+    }
+
+    /// Whether a job ended other than as completed or cancelled, which is what `--failed` picks.
+    pub fn is_failure(self) -> bool {
+        self.is_final() && !matches!(self, JobState::Completed | JobState::Cancelled)
     }
 }
 

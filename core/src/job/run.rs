@@ -1,6 +1,6 @@
 //! Where a job runs, or is about to.
 
-use super::{EndFacts, Finish, JobState};
+use super::{EndFacts, Finish, JobState, Rerun};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 
@@ -23,6 +23,10 @@ pub struct Run {
     pub backfilled: bool,
     /// When the run ended, and its outcome.
     pub end: Option<(Time, JobState)>,
+    pub exit_code: Option<i32>,
+    /// Why the job went back to the queue after this run, if it did. Format version 1 lacks this
+    /// field and `exit_code`.
+    pub rerun: Option<Rerun>,
 }
 
 /// What a run or a claim has of one node.

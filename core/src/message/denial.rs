@@ -18,8 +18,10 @@ use crate::words::{counted, listed, printable, suggestion};
 pub(crate) enum Denial<'a> {
     #[error("give --immediate or --hold, not both")]
     ImmediateAndHold,
-    #[error("a new array's throttle is part of --array, as in 0-99%4")]
-    ThrottleOnSubmit,
+    #[error("--parallel limits the tasks of an array; give --array, --grid or --each too")]
+    ParallelWithoutArray,
+    #[error("a job with --no-requeue never runs again, so it cannot have --retries or --resume")]
+    RerunsForbidden,
     #[error("you have {max} separate jobs waiting, which is the most; an --array counts as one")]
     TooManyRecords { max: u64 },
     #[error("a job's name has 1 to {max} bytes")]
@@ -64,13 +66,15 @@ pub(crate) enum Denial<'a> {
 
     #[error("name a job, or give --user, --account or --name")]
     NothingSelected,
+    #[error("name the jobs or arrays whose failures are meant")]
+    FailedWithoutJobs,
     #[error("nothing to change; give a job option, such as --time 2h")]
     NothingToChange,
     #[error("use `rota hold` to hold a job")]
     HoldByUpdate,
     #[error("--array and --immediate cannot be changed; cancel the job and submit it again")]
     FixedOption,
-    #[error("job {0} is no array, so it has no throttle")]
+    #[error("job {0} is no array, so it has no tasks for --parallel to limit")]
     NoArray(JobRef),
     #[error("that is more than a limit allows: {}", describe_limit(.0, *.1, .2))]
     TimeOverLimit(&'a Config, Breach, &'a Spec),
@@ -178,8 +182,12 @@ impl StateConflict {
             Self::NotStarted => "it has not started",
             Self::Started => "it has started",
             Self::HoldWhileRunning => "it has started; `rota requeue --hold` stops it and holds it",
-            Self::ChangeWhileRunning => "only --time and --name can change while it runs",
-            Self::ChangeAfterEnd => "it has ended; `rota requeue --hold` puts it back in the queue",
+            Self::ChangeWhileRunning => {
+                "only --time and --name can change while it runs, and the counts --parallel, --retries and --resume"
+            }
+            Self::ChangeAfterEnd => {
+                "it has ended; `rota requeue` puts it back in the queue, and takes the same options"
+            }
         };
         Refusal::WrongState { verb, job, state, way_out }
     }

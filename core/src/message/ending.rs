@@ -1,6 +1,6 @@
-//! How a job ended, in words.
+//! How a job ended, and why it runs again, in words.
 
-use crate::job::{Cause, Ending, Job, JobState, PipeFault, Status};
+use crate::job::{Cause, Ending, Job, JobState, PipeFault, Rerun, Status};
 use crate::prelude::*;
 use crate::words::{listed, printable};
 
@@ -15,6 +15,40 @@ impl Job {
         let fault = ending.pipe_fault.map(|fault| self.pipe_note(fault));
         let cause = fault.or_else(|| self.cause_note(ending));
         cause.into_iter().chain(killed).reduce(|cause, killed| format!("{cause}; {killed}"))
+    }
+
+    /// The line that goes before the output of the present or the next run, unless that is the
+    /// first. Slurm's jobs keep Slurm's output.
+    pub fn rerun_heading(&self) -> Option<String> {
+        let (number, why) = self.why_rerun().filter(|_| !self.spec.conventions().stamps_output)?;
+        Some(format!("run {number} of job {} begins: {why}", self.label()))
+    }
+
+    /// The number of the present or the next run, and why there is one after the first.
+    pub(crate) fn why_rerun(&self) -> Option<(usize, String)> {
+        let number = self.runs.iter().rposition(|run| run.end.is_some())? + 1;
+        let last = &self.runs[number - 1];
+        let how = match (last.end?.1, last.exit_code) {
+            (JobState::Failed, Some(code)) => &format!("failed with exit code {code}"),
+            (JobState::Failed, None) => "failed",
+            (JobState::Completed, _) => "completed",
+            (JobState::Cancelled, _) => "was cancelled",
+            (JobState::Timeout, _) => "reached its time limit",
+            (JobState::OutOfMemory, _) => "ran out of memory",
+            (JobState::Preempted, _) => "was preempted",
+            (JobState::NodeFail, _) if last.rerun == Some(Rerun::Retry) => "lost its supervisor",
+            (JobState::NodeFail, _) => "was lost with its node",
+            _ => return Some((number + 1, format!("requeued during run {number}"))),
+        };
+        let what = match last.rerun {
+            Some(kind) if let Some(max) = self.spec.max_reruns(kind) => {
+                let used = self.reruns_used(kind);
+                format!("{kind} {used} of {},", max.max(used))
+            }
+            Some(Rerun::Requeue) => "requeued".into(),
+            _ => "restarted".into(),
+        };
+        Some((number + 1, format!("{what} after run {number} {how}")))
     }
 
     fn pipe_note(&self, fault: PipeFault) -> String {
@@ -32,6 +66,9 @@ impl Job {
             Some((_, JobState::Preempted)) => "it was preempted",
             Some((_, JobState::Requeued)) => "it was requeued",
             Some((_, JobState::NodeFail)) => "its node failed",
+            Some((_, JobState::Failed)) => "it failed",
+            Some((_, JobState::Timeout)) => "it reached its time limit",
+            Some((_, JobState::OutOfMemory)) => "it ran out of memory",
             _ => "its run ended",
         };
         format!("{event}, and starting over would {harm}; --requeue allows that")

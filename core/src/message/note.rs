@@ -30,6 +30,12 @@ pub(crate) enum Note<'a> {
     NoMail,
     #[error("without --time, the --signal warning comes only if the job is preempted")]
     WarningWithoutLimit,
+    #[error("without --time, the job has no limit to --resume after")]
+    ResumeWithoutLimit,
+    #[error(
+        "the job does not run again once it has used its input or written to a pipe, unless it has --requeue"
+    )]
+    RerunsWithPipes,
 
     #[error("job {} is cancelled: {}", .0.label(), .0.ending_note().unwrap_or_default())]
     Cancelled(&'a Job),

@@ -120,7 +120,8 @@ fn set(
         }
         "comment" => options.comment = text(),
         "array_inx" => {
-            options.array = parsed(value)?;
+            // The script has seen `--parallel` as part of this field.
+            (options.array, options.parallel) = (parsed(value)?, None);
             if let Some(array) = &options.array {
                 set_remark(options, "array", Some(array.outline()));
             }

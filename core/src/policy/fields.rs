@@ -133,6 +133,7 @@ impl Origin {
             ("mail_type", Some(mail).filter(|&bits| bits > 0).into()),
             ("wckey", slurm.remark("wckey").into()),
             ("total_gpus", total_gpus.into()),
+            ("array_inx", options.throttled_array().map(|array| array.to_string()).into()),
         ]));
         fields.extend(gpus::describe(config, options, config.defaults.gpus));
         fields
@@ -146,7 +147,7 @@ impl Origin {
         fields.extend(gather([
             ("cpus_per_task", options.cpus.into()),
             ("min_cpus", options.cpus.map(|each| each.saturating_mul(request.nodes)).into()),
-            ("array_inx", options.throttle.map(|most| format!("%{most}")).into()),
+            ("array_inx", options.parallel.map(|most| format!("%{most}")).into()),
         ]));
         let old = gpus::of_request(config, job.request());
         let new = gpus::of_request(config, &request);

@@ -139,7 +139,7 @@ impl Preset {
         let limit = LIMITS.into_iter().find(|&limit| limit >= wanted).unwrap_or(wanted);
         let work = (0..count).map(|_| Work {
             runs: Span::from_secs(usual * random.between(75, 125) / 100 / MINUTE * MINUTE),
-            exit_code: 0,
+            ..Work::default()
         });
         let options = JobOptions {
             name: Some(name.into()),

@@ -1,7 +1,7 @@
 //! Sentences on what happened at one instant of a simulation.
 
 use super::report::Simulation;
-use crate::job::{Job, JobState, Status};
+use crate::job::{Job, JobState, Rerun, Status};
 use crate::prelude::*;
 use crate::units::Time;
 use crate::words::counted;
@@ -66,7 +66,12 @@ fn narrate_job(simulation: &Simulation, job: &Job, at: Time, all: &mut Vec<(Stag
             };
             let stage =
                 if outcome == JobState::Cancelled { Stage::Cancellation } else { Stage::End };
-            all.push((stage, format!("{} {how}.", title(job))));
+            let next = match run.rerun {
+                Some(Rerun::Retry) => ", and will be retried",
+                Some(Rerun::Resume) => ", and will resume",
+                _ => "",
+            };
+            all.push((stage, format!("{} {how}{next}.", title(job))));
         }
         if let Some(&(_, by)) = simulation.preemptions.get(&id).filter(|&&(told, _)| told == at) {
             let preemptor = simulation.job(by).map(title).unwrap_or_default();

@@ -12,11 +12,11 @@ use crate::explain;
 use crate::forecast;
 use crate::job::{
     Action, Condition, Dependency, Finish, Job, JobId, JobOptions, JobRef, JobState, Refusal,
-    RemoteJobInfo, RemoteStatus, RunId, Status, StopPurpose,
+    RemoteJobInfo, RemoteStatus, Rerun, RunId, Status, StopPurpose,
 };
 use crate::prelude::*;
 use crate::state::{Context, MemoryArchive, State};
-use crate::units::Time;
+use crate::units::{Span, Time};
 
 /// How many instants pass between two reports of progress.
 const PROGRESS_INTERVAL: usize = 256;
@@ -428,11 +428,22 @@ fn stem(name: &str) -> &str {
     split_copy(name).map(|(stem, _)| stem).or(array_of(name)).unwrap_or(name)
 }
 
-/// A job that reaches its time limit ends at the limit.
+/// A job that reaches its time limit ends at the limit. If it resumes, it goes on from there.
 fn natural_end(job: &Job, work: Work, now: Time) -> (Time, Finish) {
     const KILLED_BY_TERM: i32 = 128 + 15;
-    match job.request().time_limit.filter(|&limit| limit < work.runs) {
+    let outcomes = job.runs.iter().filter_map(|run| run.end);
+    let failed = outcomes.filter(|&(_, outcome)| outcome == JobState::Failed).count();
+    let fails = work.exit_code > 0 && (work.failures == 0 || failed < work.failures as usize);
+    let (length, code) = if fails {
+        (work.fails_after.unwrap_or(work.runs), work.exit_code)
+    } else {
+        (work.runs, 0)
+    };
+    let resumed = job.runs_followed_by(Rerun::Resume);
+    let saved: u64 = resumed.filter_map(|run| Some((run.end?.0 - run.start).0)).sum();
+    let left = Span(length.0.saturating_sub(saved));
+    match job.request().time_limit.filter(|&limit| limit < left) {
         Some(limit) => (now + limit, Finish::TimedOut(KILLED_BY_TERM)),
-        None => (now + work.runs, Finish::Exited(work.exit_code.into())),
+        None => (now + left, Finish::Exited(code.into())),
     }
 }

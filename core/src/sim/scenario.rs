@@ -73,7 +73,12 @@ pub(super) struct Located<T> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Work {
     pub runs: Span,
+    /// The code of a run that fails, or 0 if none does.
     pub exit_code: u8,
+    /// Only this many runs fail. With 0, they all do if there is an exit code.
+    pub failures: u32,
+    /// How long a run that fails lasts, if not as long as `runs`.
+    pub fails_after: Option<Span>,
 }
 
 #[derive(Clone, Debug)]

@@ -164,17 +164,39 @@ impl JobTable<JobExpect> {
             return Err(format!("job `{}` needs `runs`: how long it really takes", self.name()));
         }
         let codes = self.exit_code.as_ref().map_or(&[0][..], |list| &list.0);
+        let failures = self.failures.as_ref().map_or(&[0][..], |list| &list.0);
+        let fails_after: Vec<Option<Span>> = match &self.fails_after {
+            Some(_) if self.exit_code.is_none() && self.failures.is_none() => {
+                return Err("`fails_after` goes with `failures` or an `exit_code`".into());
+            }
+            Some(list) => list.0.iter().map(|&span| Some(Text(span).span())).collect(),
+            None => vec![None],
+        };
         let tasks = self.options.array.as_ref().map_or(1, ArraySpec::size);
         let size = u64::from(self.count.unwrap_or(1)) * u64::from(tasks);
-        for (key, length) in [("runs", runs.len()), ("exit_code", codes.len())] {
+        let mut longest = 1;
+        for (key, length) in [
+            ("runs", runs.len()),
+            ("exit_code", codes.len()),
+            ("failures", failures.len()),
+            ("fails_after", fails_after.len()),
+        ] {
             if length != 1 && length as u64 != size {
                 let jobs = counted(size, "job");
                 return Err(format!("`{key}` needs one value, or one for each of {jobs}"));
             }
+            longest = longest.max(length);
         }
-        let work =
-            |nth: usize| Work { runs: runs[nth % runs.len()], exit_code: codes[nth % codes.len()] };
-        Ok((0..runs.len().max(codes.len())).map(work).collect())
+        let work = |nth: usize| {
+            let failures = failures[nth % failures.len()];
+            Work {
+                runs: runs[nth % runs.len()],
+                exit_code: codes[nth % codes.len()].max((failures > 0).into()),
+                failures,
+                fails_after: fails_after[nth % fails_after.len()],
+            }
+        };
+        Ok((0..longest).map(work).collect())
     }
 }
 

@@ -69,9 +69,17 @@ pub(super) fn write_job(to: &mut String, job: &SimJob, options: &JobOptions) {
         keys.push((option.key, Some(if is_bare { value } else { quoted(&value) })));
     }
     let fails = job.work.iter().any(|work| work.exit_code > 0);
+    let recovers = job.work.iter().any(|work| work.failures > 0);
+    let fails_sooner = fails && job.work.iter().any(|work| work.fails_after.is_some());
     keys.extend([
         ("runs", Some(each(|work| quoted(&work.runs.to_string())))),
         ("exit_code", fails.then(|| each(|work| work.exit_code.to_string()))),
+        ("failures", recovers.then(|| each(|work| work.failures.to_string()))),
+        (
+            "fails_after",
+            fails_sooner
+                .then(|| each(|work| quoted(&work.fails_after.unwrap_or(work.runs).to_string()))),
+        ),
         ("dependency", text(job.dependency.as_ref())),
     ]);
     write_table(to, "jobs", &keys);

@@ -4,12 +4,11 @@ use super::{Context, State};
 use crate::cluster::Presence;
 use crate::command::{Acted, Caller, Effect};
 use crate::job::{
-    Action, Cause, Hold, Job, JobEvent, JobState, MAX_EVENTS, Rank, Refusal, Status, Stop,
+    Action, Cause, Hold, Job, JobEvent, JobState, MAX_EVENTS, Rank, Refusal, Rerun, Status, Stop,
     StopPurpose,
 };
 use crate::message::{Note, StateConflict};
 use crate::prelude::*;
-use crate::units::Time;
 
 impl State {
     /// The jobs are in id order, and each is in a state that allows the action.
@@ -35,7 +34,9 @@ impl State {
                 .or_default()
                 .push((admitted.label(), admitted.count));
             self.edit(admitted.id_range(), |state, job| {
-                job.spec = admitted.spec.clone();
+                if let Action::Requeue { .. } = action {
+                    state.take_options(cx, job, admitted);
+                }
                 state.apply(cx, action, caller, if is_loose { Rank::User } else { *rank }, job);
             });
         }
@@ -114,8 +115,10 @@ impl State {
                     Status::Running(Some(
                         stop @ Stop { purpose: StopPurpose::Preempt { .. }, .. },
                     )) => stop.requeues = true,
+                    // The stop that is under way may carry new options.
+                    Status::Running(Some(Stop { purpose: StopPurpose::Requeue, .. })) => {}
                     Status::Running(_) => self.stop(cx, job, StopPurpose::Requeue),
-                    _ => self.send_to_back(job, cx.now),
+                    _ => self.start_over(job, Rerun::Requeue, cx.now),
                 }
             }
             Action::Signal { signal, to } => {
@@ -131,17 +134,9 @@ impl State {
             StopPurpose::Preempt { .. } => Effect::Preempt,
             _ => Effect::Stop,
         };
-        job.status = Status::Running(Some(Stop { since, purpose, requeues: false }));
+        job.status =
+            Status::Running(Some(Stop { since, purpose, requeues: false, next_spec: None }));
         self.effects.push(effect(job.run_id()));
-    }
-
-    /// Keeping its place would let a job outstay any time limit by requeueing itself.
-    pub(super) fn send_to_back(&mut self, job: &mut Job, now: Time) {
-        (job.placed, job.due) = (now, None);
-        job.status = Status::Pending;
-        job.place = self.take_places(job.count);
-        job.awaits = job.spec.dependency.clone();
-        (job.promotion, job.sent) = (None, None);
     }
 }
 

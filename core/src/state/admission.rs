@@ -111,6 +111,10 @@ pub(super) fn check_queued(
     Ok(())
 }
 
+pub(super) fn check_reruns(spec: &Spec) -> Result<(), Denial<'static>> {
+    if spec.reruns_itself() && !spec.requeueable { Err(Denial::RerunsForbidden) } else { Ok(()) }
+}
+
 fn check_membership<'a>(config: &'a Config, spec: &'a Spec) -> Result<(), Denial<'a>> {
     if !config.accounts.all.contains_key(&spec.account) {
         Err(Denial::UnknownJobAccount(config, spec))
@@ -245,6 +249,12 @@ fn warnings<'a>(
     }
     if spec.warning.is_some() && spec.request.time_limit.is_none() {
         notes.push(Note::WarningWithoutLimit);
+    }
+    if spec.resume > Some(0) && spec.request.time_limit.is_none() {
+        notes.push(Note::ResumeWithoutLimit);
+    }
+    if spec.reruns_itself() && (spec.pipes.input || spec.pipes.output) && !spec.repeats_pipes {
+        notes.push(Note::RerunsWithPipes);
     }
     notes
 }

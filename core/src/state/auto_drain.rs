@@ -5,7 +5,7 @@
 //! another node. That last kind of drain is lifted if they then fail there too.
 
 use crate::cluster::{Drain, Node};
-use crate::job::{Finish, Job};
+use crate::job::{Finish, Job, Rerun};
 use crate::message::Note;
 use crate::prelude::*;
 use crate::schedule::{Inputs, JobRecords};
@@ -73,7 +73,11 @@ impl TrackRecords {
         let by_hand = record.last_failure.as_ref().is_some_and(|((user, _), at)| {
             *user == job.spec.user && job.submit > *at + MAX_UNATTENDED_GAP
         });
+        let is_retry =
+            job.runs.iter().nth_back(1).is_some_and(|run| run.rerun == Some(Rerun::Retry));
         record.streak = match failure {
+            // One broken job is no streak, however often it is tried.
+            Failure::OfUnknownCause if is_retry => record.streak,
             Failure::OfUnknownCause if by_hand => record.streak.min(record.users.len() as u32),
             _ => record.streak + 1,
         };

@@ -2,12 +2,13 @@
 //! when the last has.
 
 use super::queries::is_busy_on;
+use super::rerun::ClosedRun;
 use super::{Context, State};
 use crate::cluster::ShareUsage;
 use crate::command::RunEnd;
 use crate::job::{
-    Cause, EndFacts, Finish, Job, JobId, JobState, Part, PutOffReason, Reading, Run, RunId, Spec,
-    Status, StopPurpose,
+    Cause, EndFacts, Ending, Finish, Job, JobId, JobState, Part, PutOffReason, Reading, Run, RunId,
+    Spec, Status, StopPurpose,
 };
 use crate::message::Note;
 use crate::prelude::*;
@@ -128,25 +129,18 @@ impl State {
         );
         let is_interrupted =
             outcome == JobState::Preempted || is_gone && outcome == JobState::NodeFail;
-        let starts_over = outcome == JobState::Requeued || is_interrupted && job.spec.requeueable;
-        let pipe_fault = match outcome {
-            _ if starts_over && job.spec.repeats_pipes => None,
-            _ if starts_over => job.spec.pipes.spent(facts.unused),
-            JobState::Completed | JobState::Failed => facts.pipe_fault,
-            _ => None,
+        let is_own_end = matches!(outcome, JobState::Completed | JobState::Failed);
+        let pipe_fault = if is_own_end { facts.pipe_fault } else { None };
+        let state = if pipe_fault.is_some() { JobState::Failed } else { outcome };
+        let ending = Ending {
+            by_signal: facts.by_signal,
+            killed: facts.killed,
+            pipe_fault,
+            lacked: facts.lacked,
+            ..Ending::new(at, state, exit_code, cause)
         };
-        if !starts_over || pipe_fault.is_some() {
-            let state = if pipe_fault.is_some() { JobState::Failed } else { outcome };
-            job.end(at, state, exit_code, cause);
-            if let Status::Ended(ending) = &mut job.status {
-                (ending.by_signal, ending.killed, ending.pipe_fault) =
-                    (facts.by_signal, facts.killed, pipe_fault);
-            }
-        } else if outcome == JobState::Requeued {
-            self.send_to_back(&mut job, cx.now);
-        } else {
-            job.status = Status::Pending;
-        }
+        let closed = ClosedRun { ending, is_interrupted, unused_pipes: facts.unused };
+        self.end_or_rerun(cx, &mut job, closed);
         let ids = job.id_range();
         let waits_again = job.status == Status::Pending;
         let changed = if self.jobs.has_dependents() { vec![job.clone()] } else { Vec::new() };

@@ -175,7 +175,18 @@ impl State {
 pub(super) fn new_run(spec: &Spec, start: Time, partition: Name, parts: Vec<Part>) -> Run {
     let account = spec.account.clone();
     let cpus = spec.request.cpus;
-    Run { start, account, partition, cpus, parts, meeting: None, backfilled: false, end: None }
+    Run {
+        start,
+        account,
+        partition,
+        cpus,
+        parts,
+        meeting: None,
+        backfilled: false,
+        end: None,
+        exit_code: None,
+        rerun: None,
+    }
 }
 
 /// A run's part on these cards of a node, given by their positions.
@@ -188,8 +199,13 @@ pub(super) fn part_on(node: &Node, cards: &[usize], request: &Request) -> Part {
 
 impl Job {
     pub(super) fn end(&mut self, at: Time, state: JobState, code: Option<i32>, why: Option<Cause>) {
-        self.status = Status::Ended(Ending::new(at, state, code, why));
+        self.end_as(Ending::new(at, state, code, why));
+    }
+
+    pub(super) fn end_as(&mut self, ending: Ending) {
+        self.status = Status::Ended(ending);
         self.claim = None;
+        self.not_before.take_if(|begin| begin.is_pause);
     }
 
     fn movable_times(&mut self) -> impl Iterator<Item = &mut Time> {

@@ -22,6 +22,7 @@ mod sizing;
 mod actions;
 mod nodes;
 mod promote;
+mod requeue;
 mod rules;
 mod selection;
 mod submit;
@@ -35,6 +36,7 @@ mod ending;
 mod folders;
 mod lifecycle;
 mod remote;
+mod rerun;
 mod silence;
 
 // Questions.

@@ -1,6 +1,7 @@
 //! What a driver can ask of the state. Nothing here changes it.
 
 use super::rules::check_account;
+use super::submit::MAX_NAME_BYTES;
 use super::{State, admission, rights};
 use crate::cluster::Machine;
 use crate::command::{Caller, Filter};
@@ -10,6 +11,7 @@ use crate::job::{Job, JobId, Part, Refusal, RunId, Spec};
 use crate::message::{Denial, Operation};
 use crate::prelude::*;
 use crate::schedule::PlacementRequest;
+use crate::text::matches_glob;
 use crate::units::{Span, Time};
 use crate::words::printable;
 
@@ -52,7 +54,7 @@ impl State {
 
     /// An account stands for those below it too.
     pub fn selects(&self, filter: &Filter, job: &Job) -> bool {
-        filter.name.as_ref().is_none_or(|name| printable(name) == *job.spec.name)
+        filter.name.as_ref().is_none_or(|name| matches_name(name, &job.spec.name))
             && self.selects_party(filter, &job.spec.user, &job.spec.account)
     }
 
@@ -177,6 +179,11 @@ impl State {
     ) -> Result<(), Refusal> {
         self.rights(caller).require_access_on(job, node, is_step)
     }
+}
+
+/// A name such as `lr[0]` matches itself, though it would not as a glob.
+fn matches_name(wanted: &str, name: &str) -> bool {
+    wanted.len() <= MAX_NAME_BYTES && (printable(wanted) == name || matches_glob(wanted, name))
 }
 
 pub(super) fn is_busy_on(job: &Job, node: &str) -> bool {

@@ -2,11 +2,12 @@
 //! share.
 
 use super::lifecycle::new_run;
+use super::rerun::ClosedRun;
 use super::{Context, State};
 use crate::forward::{Departure, refusal_key};
 use crate::job::{
-    Cause, Job, JobId, JobState, Part, RemoteJobInfo, RemoteStatus, RemoteSubmission, Spec, Status,
-    Stop, StopPurpose,
+    Cause, Job, JobId, JobState, Part, Pipes, RemoteJobInfo, RemoteStatus, RemoteSubmission, Spec,
+    Status, Stop, StopPurpose,
 };
 use crate::message::Note;
 use crate::prelude::*;
@@ -64,6 +65,7 @@ impl State {
         let stays = matches!(status, RemoteStatus::Refused(_))
             && cancelled.is_none()
             && self.has_other_way(&job.spec, &sent.partition);
+        let mut may_rerun = false;
         match status {
             RemoteStatus::Delayed(why) => sent.reason = Some(printable(&why)),
             RemoteStatus::Refused(why) if stays => {
@@ -82,10 +84,20 @@ impl State {
             RemoteStatus::Refused(_) | RemoteStatus::Unsent | RemoteStatus::Forgotten => {
                 job.end_there(cx.now, JobState::Cancelled, None, cancelled)
             }
-            RemoteStatus::Seen(seen) => job.follow(cx.now, &mut sent, seen),
+            RemoteStatus::Seen(seen) => {
+                job.follow(cx.now, &mut sent, seen);
+                let has_run = before.current_run().is_some() || job.runs.len() > before.runs.len();
+                may_rerun = has_run && cancelled.is_none();
+            }
         }
         job.sent = (!stays).then(|| sent.into());
         if job != *before {
+            if may_rerun && let Status::Ended(ending) = job.status.clone() {
+                // The cluster itself restarts what it has interrupted, if it is set up to.
+                let closed =
+                    ClosedRun { ending, is_interrupted: false, unused_pipes: Pipes::default() };
+                self.end_or_rerun(cx, &mut job, closed);
+            }
             self.jobs.replace(job.clone());
             self.notify_dependents(cx, vec![job]);
         }
@@ -107,7 +119,8 @@ impl Job {
             self.end_there(now, JobState::Cancelled, None, Some(Cause::CancelledBy(by)));
         } else if self.current_run().is_some() {
             let purpose = StopPurpose::Cancel { by };
-            self.status = Status::Running(Some(Stop { since, purpose, requeues: false }));
+            self.status =
+                Status::Running(Some(Stop { since, purpose, requeues: false, next_spec: None }));
         }
     }
 

@@ -22,6 +22,9 @@ pub struct ActionInProgress {
     /// Anyone with rights over the job may lift its hold.
     is_loose: bool,
     filter: Filter,
+    only_failed: bool,
+    /// The caller changes the jobs' options, and admits them under the new ones.
+    is_admitted_later: bool,
     /// The most records that one step looks at.
     stride: usize,
     unread: VecDeque<JobSet>,
@@ -47,6 +50,10 @@ impl ActionInProgress {
     pub fn is_done(&self) -> bool {
         self.is_checked && self.chosen.is_empty()
     }
+
+    fn wants(&self, job: &Job) -> bool {
+        !self.only_failed || job.state().is_failure()
+    }
 }
 
 impl State {
@@ -68,7 +75,7 @@ impl State {
         &self,
         caller: &Caller,
         action: Action,
-        Selection { jobs, tasks, filter }: &Selection,
+        Selection { jobs, tasks, filter, only_failed }: &Selection,
         stride: usize,
     ) -> Result<ActionInProgress, Refusal> {
         let is_loose = action == Action::LooseHold;
@@ -78,6 +85,9 @@ impl State {
             .map(|(array, tasks)| JobSet { job: (*array).into(), tasks: Some(tasks.clone()) });
         let unread: VecDeque<JobSet> = jobs.iter().map(|&job| job.into()).chain(tasks).collect();
         let chosen = if unread.is_empty() {
+            if *only_failed {
+                return Err(Denial::FailedWithoutJobs.into());
+            }
             self.choose_by_filter(caller, action, filter)?
         } else {
             Vec::new()
@@ -87,6 +97,8 @@ impl State {
             action,
             is_loose,
             filter: filter.clone(),
+            only_failed: *only_failed,
+            is_admitted_later: false,
             // A promotion orders its jobs all at once.
             stride: if action == Action::Promote { usize::MAX } else { stride },
             unread,
@@ -117,7 +129,7 @@ impl State {
             for (job, _) in core::mem::take(&mut now) {
                 for record in self.records(cx, job.id_range())? {
                     let job = record.within(job.id, job.last_id());
-                    if state_conflict(&job, acting.action).is_none() {
+                    if acting.wants(&job) && state_conflict(&job, acting.action).is_none() {
                         now.push(self.choose(cx, acting, job)?);
                     }
                 }
@@ -127,6 +139,23 @@ impl State {
         let mut acted = self.act_on(cx, &acting.caller, acting.action, acting.is_loose, &now)?;
         acted.notes.splice(..0, acting.skipped.drain(..).map(|why| why.to_string()));
         Ok(acted)
+    }
+
+    /// All the jobs to act on, in id order, for a caller that admits them itself. The notes are on
+    /// named jobs whose state does not allow the action.
+    pub(super) fn choose_unadmitted(
+        &self,
+        cx: Context,
+        caller: &Caller,
+        action: Action,
+        selection: &Selection,
+    ) -> Result<(Vec<(Job, Rank)>, Vec<String>), Refusal> {
+        let mut acting = self.begin_action(caller, action, selection, usize::MAX)?;
+        acting.is_admitted_later = true;
+        self.read_named(cx, &mut acting)?;
+        self.check_chosen(&mut acting)?;
+        acting.chosen.sort_by_key(|(job, _)| job.id);
+        Ok((acting.chosen, acting.skipped.iter().map(Refusal::to_string).collect()))
     }
 
     /// Reads on through the named jobs, and says whether all have been read.
@@ -145,7 +174,7 @@ impl State {
             left = left.saturating_sub(records.len().max(1));
             for job in records.into_iter().flat_map(|record| cursor.wanted.within(record)) {
                 cursor.has_any = true;
-                if !self.selects(&acting.filter, &job) {
+                if !acting.wants(&job) || !self.selects(&acting.filter, &job) {
                     continue;
                 }
                 let verb = acting.action.verb();
@@ -182,8 +211,16 @@ impl State {
         let rank = self.rights(&acting.caller).permit(acting.action, &job)?;
         if job.state().is_final() {
             cx.archive.check_repeatable(&job)?;
-            job.spec =
-                admit(self.inputs(), cx.now, Spec::clone(&job.spec), &JobOptions::default())?.spec;
+            // An update of the array's throttle has passed over the tasks that had ended.
+            if let Some(task) = &mut job.task
+                && let Some(live) = self.jobs.overlapping(task.ids().0, task.ids().1).next_back()
+            {
+                task.throttle = live.task.and_then(|other| other.throttle);
+            }
+            if !acting.is_admitted_later {
+                let spec = Spec::clone(&job.spec);
+                job.spec = admit(self.inputs(), cx.now, spec, &JobOptions::default())?.spec;
+            }
         }
         Ok((job, rank))
     }
@@ -202,7 +239,9 @@ impl State {
             }
             is_covered
         });
-        self.check_requeued(acting.action, chosen)?;
+        if !acting.is_admitted_later {
+            self.check_requeued(acting.action, chosen)?;
+        }
         // Jobs leave the queue from its back, and before any that run are stopped, so that none
         // starts in the place of one that has just gone. They enter it in order.
         match acting.action {

@@ -1,6 +1,6 @@
 //! Taking in a job.
 
-use super::admission::{Admitted, admit, check_queued};
+use super::admission::{Admitted, admit, check_queued, check_reruns};
 use super::lookup::MemoryArchive;
 use super::{Context, State, sizing};
 use crate::command::{Accepted, Caller};
@@ -14,7 +14,7 @@ use crate::schedule::quick_pass;
 use crate::units::Time;
 use crate::words::printable;
 
-const MAX_NAME_BYTES: usize = 256;
+pub(super) const MAX_NAME_BYTES: usize = 256;
 /// Whatever the lab's own limits, one user cannot take all of the server's memory.
 const MAX_RECORDS_EACH: u64 = 250_000;
 
@@ -33,8 +33,8 @@ impl State {
         if options.immediate && options.hold {
             return Err(Denial::ImmediateAndHold.into());
         }
-        if options.throttle.is_some() {
-            return Err(Denial::ThrottleOnSubmit.into());
+        if options.parallel.is_some() && options.array.is_none() {
+            return Err(Denial::ParallelWithoutArray.into());
         }
         if self.jobs.has_as_many(&caller.user, MAX_RECORDS_EACH) {
             return Err(Denial::TooManyRecords { max: MAX_RECORDS_EACH }.into());
@@ -138,6 +138,7 @@ impl State {
             ..Spec::default()
         };
         options.store_in(&mut spec);
+        check_reruns(&spec)?;
         Ok(spec)
     }
 
@@ -166,7 +167,7 @@ impl State {
     fn enqueue(&mut self, cx: Context, job: Job, options: &JobOptions) -> Vec<String> {
         let first = job.id;
         let mut last = first;
-        if let Some(array) = &options.array {
+        if let Some(array) = options.throttled_array() {
             for (task, count) in array.records(job.id) {
                 let id = last.plus(1);
                 let place = self.take_places(count);

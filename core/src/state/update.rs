@@ -1,6 +1,6 @@
 //! Changing a job that has been submitted.
 
-use super::admission::{Admitted, admit, check_queued};
+use super::admission::{Admitted, admit, check_queued, check_reruns};
 use super::submit::job_name;
 use super::{Context, State, sizing};
 use crate::command::{Accepted, Caller, Effect};
@@ -25,9 +25,6 @@ impl State {
         let options = &sizing::spelled_out(self.inputs(), options, |options| Ok(options.clone()))?;
         let records = self.find(cx, wanted)?;
         self.require_owner(caller, &records[0], "change")?;
-        if options.throttle.is_some() && records[0].task.is_none() {
-            return Err(Denial::NoArray(wanted).into());
-        }
         let awaits =
             options.dependency.clone().map(|on| self.resolve_dependency(cx, on)).transpose()?;
         let (able, unable): (Vec<Job>, Vec<Job>) =
@@ -40,26 +37,14 @@ impl State {
         let mut changed = Vec::new();
         let mut notes = Vec::new();
         for mut job in able {
-            self.rights(caller).require_same_node(&job, "change", true)?;
-            let mut spec = updated_spec(&job, options, awaits.as_ref())?;
             if job.status == Status::Pending {
-                if options.nodelist.is_some() || caller.is_confined {
-                    let request = Request::clone(&spec.request);
-                    spec.request = Arc::new(self.rights(caller).confine(request)?);
-                    spec.is_confined = caller.is_confined;
-                }
-                notes = self.change_waiting(cx, caller, &mut job, spec, options)?;
+                notes = self.change_waiting(cx, caller, &mut job, options, awaits.as_ref())?;
             } else {
+                self.rights(caller).require_same_node(&job, "change", true)?;
+                let spec = updated_spec(&job, options, None)?;
                 self.permit_longer_run(cx.now, caller, &job, &spec, &changed)?;
                 job.spec = Arc::new(spec);
-            }
-            job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
-            if let Some((task, most)) = job.task.as_mut().zip(options.throttle) {
-                task.throttle = Some(most).filter(|&most| most > 0);
-            }
-            if let Some(awaits) = &awaits {
-                job.awaits = awaits.clone();
-                self.check_acyclic(cx, &job)?;
+                set_throttle(&mut job, options)?;
             }
             changed.push(job);
         }
@@ -83,15 +68,23 @@ impl State {
         Ok(Accepted { id: wanted.id, notes })
     }
 
-    /// Admits a waiting job anew under its new spec, and returns what the caller should know.
-    fn change_waiting(
+    /// Changes a copy of a job that waits or is about to, admits it anew, and returns what the
+    /// caller should know. `awaits` is the options' dependency, resolved.
+    pub(super) fn change_waiting(
         &self,
         cx: Context,
         caller: &Caller,
         job: &mut Job,
-        spec: Spec,
         options: &JobOptions,
+        awaits: Option<&Dependency>,
     ) -> Result<Vec<String>, Refusal> {
+        self.rights(caller).require_same_node(job, "change", true)?;
+        let mut spec = updated_spec(job, options, awaits)?;
+        if options.nodelist.is_some() || caller.is_confined {
+            let request = Request::clone(&spec.request);
+            spec.request = Arc::new(self.rights(caller).confine(request)?);
+            spec.is_confined = caller.is_confined;
+        }
         let Admitted { spec, mut notes } = admit(self.inputs(), cx.now, spec, options)?;
         let moves = spec.account != job.spec.account;
         // Under another account, other coordinators could lift its hold.
@@ -108,6 +101,12 @@ impl State {
             notes.push(Note::PromotionLost.to_string());
         }
         (job.spec, job.claim) = (spec, None);
+        job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
+        set_throttle(job, options)?;
+        if let Some(awaits) = awaits {
+            job.awaits = awaits.clone();
+            self.check_acyclic(cx, job)?;
+        }
         Ok(notes)
     }
 
@@ -162,10 +161,20 @@ fn updated_spec(
         ..Spec::clone(&job.spec)
     };
     options.store_in(&mut spec);
+    check_reruns(&spec)?;
     Ok(spec)
 }
 
-fn check_updatable(options: &JobOptions) -> Result<(), Denial<'static>> {
+fn set_throttle(job: &mut Job, options: &JobOptions) -> Result<(), Denial<'static>> {
+    match (&mut job.task, options.parallel) {
+        (Some(task), Some(most)) => task.throttle = (most > 0).then_some(most),
+        (None, Some(_)) => return Err(Denial::NoArray(job.id.into())),
+        (_, None) => {}
+    }
+    Ok(())
+}
+
+pub(super) fn check_updatable(options: &JobOptions) -> Result<(), Denial<'static>> {
     if *options == JobOptions::default() {
         Err(Denial::NothingToChange)
     } else if options.hold {
@@ -183,7 +192,9 @@ fn state_conflict(job: &Job, options: &JobOptions) -> Option<StateConflict> {
         name: options.name.clone(),
         time: options.time,
         comment: options.comment.clone(),
-        throttle: options.throttle,
+        parallel: options.parallel,
+        retries: options.retries,
+        resume: options.resume,
         ..JobOptions::default()
     };
     match job.status {

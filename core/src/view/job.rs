@@ -2,7 +2,7 @@
 
 use crate::explain::Reason;
 use crate::job::{
-    Action, Begin, Cause, Job, JobEvent, JobId, JobRef, JobState, Reading, Run, Status,
+    Action, Begin, Cause, Job, JobEvent, JobId, JobRef, JobState, Reading, Rerun, Run, Status,
 };
 use crate::prelude::*;
 use crate::units::Span;
@@ -65,6 +65,9 @@ pub struct RunView {
     pub start: u64,
     pub end: Option<u64>,
     pub outcome: Option<JobState>,
+    pub exit_code: Option<i32>,
+    /// Why the job went back to the queue after this run, if it did.
+    pub rerun: Option<Rerun>,
     pub nodes: Vec<Name>,
     pub gpus: Vec<String>,
     pub backfilled: bool,
@@ -177,6 +180,8 @@ impl RunView {
             start: run.start.secs(),
             end: run.end.map(|(at, _)| at.secs()),
             outcome: run.end.map(|(_, outcome)| outcome),
+            exit_code: run.exit_code,
+            rerun: run.rerun,
             nodes: run.nodes().cloned().collect(),
             gpus: run.card_ids(),
             backfilled: run.backfilled,

@@ -126,10 +126,30 @@ fn options() -> impl Strategy<Value = JobOptions> {
         weighted(0.2, dependency()),
         weighted(0.1, parsed(&["now+30m"])),
         flags,
+        (weighted(0.15, 1..3u32), weighted(0.15, 1..3u32)),
     )
-        .prop_map(|(request, array, dependency, begin, (hold, immediate, no_requeue))| {
-            JobOptions { array, dependency, begin, hold, immediate, no_requeue, ..request }
-        })
+        .prop_map(
+            |(
+                request,
+                array,
+                dependency,
+                begin,
+                (hold, immediate, no_requeue),
+                (retries, resume),
+            )| {
+                JobOptions {
+                    retries,
+                    resume,
+                    array,
+                    dependency,
+                    begin,
+                    hold,
+                    immediate,
+                    no_requeue,
+                    ..request
+                }
+            },
+        )
 }
 
 pub fn time_passing() -> impl Strategy<Value = Step> {

@@ -7,7 +7,7 @@ use rota_core::command::{Caller, Effect, RunEnd};
 use rota_core::config::{Config, Source};
 use rota_core::explain;
 use rota_core::hardware::{EnforcedBy, Enforcement, Hardware};
-use rota_core::job::{EndFacts, Finish, Job, JobId, Refusal, RunId, Status};
+use rota_core::job::{EndFacts, Finish, Job, JobId, Refusal, Rerun, RunId, Status};
 use rota_core::schedule::PartyUse;
 use rota_core::state::{Context, Counters, MemoryArchive, State};
 use rota_core::units::Time;
@@ -193,7 +193,13 @@ impl World {
             };
             self.now = self.now.max(next);
             for &(_, run, stopped) in ends.iter().filter(|&&(at, ..)| at <= next) {
-                self.end(run, if stopped { Finish::Stopped(None) } else { Finish::Exited(0) });
+                // A job needs each of its resumes, and completes at the limit of its last run.
+                let finish = match self.state.job_in(run) {
+                    _ if stopped => Finish::Stopped(None),
+                    Some(job) if job.has_rerun_left(Rerun::Resume) => Finish::TimedOut(143),
+                    _ => Finish::Exited(0),
+                };
+                self.end(run, finish);
             }
             self.settle();
         }

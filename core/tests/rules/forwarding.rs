@@ -111,3 +111,34 @@ fn settings_that_could_not_work_are_refused_at_their_line() {
         assert_eq!(error.line(), Some(2), "{setting}");
     }
 }
+
+#[test]
+fn a_job_that_fails_on_the_other_cluster_is_sent_again_for_its_retry() {
+    use rota_core::forecast::departures;
+    use rota_core::job::{JobState, RemoteJobInfo, RemoteStatus};
+
+    let mut state = State::new(Config::read(&Source::new("rota.toml", CAMPUS)).unwrap());
+    let archive = &MemoryArchive::default();
+    let partition = Some("campus".into());
+    let options = JobOptions { partition, retries: Some(1), ..JobOptions::default() };
+    let (start, ann) = (Context { now: Time(0), archive }, Caller::local("ann".into(), false));
+    let id = state.submit(start, &ann, &options, explain::why_not_now).unwrap().id;
+    for (now, then) in [(Time(0), JobState::Pending), (Time(2000), JobState::Failed)] {
+        let cx = Context { now, archive };
+        state.schedule(cx);
+        state.send(cx, &departures(&state, cx)[0]);
+        let seen = RemoteJobInfo {
+            id: now.0,
+            state: JobState::Failed,
+            reason: None,
+            nodes: "n1".into(),
+            start: None,
+            end: None,
+            exit_code: Some(1),
+            by_signal: None,
+        };
+        state.apply_remote_status(cx, id, now, RemoteStatus::Seen(seen));
+        assert_eq!(state.representative(cx, id.into()).unwrap().state(), then);
+        assert_eq!(departures(&state, cx), []);
+    }
+}

@@ -10,6 +10,7 @@ mod limits;
 mod owners;
 mod placement;
 mod predict;
+mod reruns;
 mod sharing;
 mod short_first;
 mod spanning;

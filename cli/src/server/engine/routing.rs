@@ -74,6 +74,10 @@ impl Engine {
                 let kind = RequestKind::Update(job);
                 return self.take_in(PendingRequest { peer, options: *options, kind, replies });
             }
+            Request::Requeue { hold, selection, options } => {
+                let kind = RequestKind::Requeue { hold, selection };
+                return self.take_in(PendingRequest { peer, options: *options, kind, replies });
+            }
             Request::Query(Query::Try(options, payload)) => {
                 let kind = RequestKind::Try(*payload);
                 return self.take_in(PendingRequest { peer, options: *options, kind, replies });

@@ -1,4 +1,5 @@
-//! Submissions, updates and `--test-only`: each goes to the submit policy, and then to the scheduler.
+//! Submissions, updates, requeues with options and `--test-only`: each goes to the submit policy, and
+//! then to the scheduler.
 //!
 //! Each user's requests are taken one at a time. So a job that makes the script slow holds up only
 //! its owner, and a script that counts their jobs sees the earlier ones.
@@ -10,13 +11,12 @@ use std::collections::{BTreeMap, VecDeque};
 
 use allowance::Allowances;
 use anyhow::Result;
-use rota_core::command::{Accepted, Caller};
+use rota_core::command::{Accepted, Acted, Caller, Selection};
 use rota_core::explain;
 use rota_core::job::{JobOptions, JobRef};
 use rota_core::policy::{CallMode, Decision, Question, ScriptResult};
 use rota_core::words::{Name, printable};
 
-use super::audit;
 use super::connection::{Peer, Replies};
 use super::folders::{self, Folders};
 use super::forecasts::{Forecaster, Priority};
@@ -24,6 +24,7 @@ use super::links::Links;
 use super::message::Message;
 use super::policies::{self, Policies};
 use super::shared::Shared;
+use super::{audit, long_commands};
 use crate::payload::{CommandLine, Payload, Submission};
 use crate::policy;
 use crate::store::{Amendments, NewManifest};
@@ -56,6 +57,7 @@ pub enum RequestKind {
     Submit(SubmitKey, Payload),
     Try(Payload),
     Update(JobRef),
+    Requeue { hold: bool, selection: Selection },
 }
 
 /// A request, with what the policy was asked about it and what it answered.
@@ -124,8 +126,8 @@ impl Intake {
         match decided.request.kind {
             _ if decided.request.replies.is_closed() => {}
             // Two updates that each pass must not add up to what the script would refuse.
-            RequestKind::Update(job)
-                if !policy_input::is_current(cx.shared, job, &decided.questions) =>
+            RequestKind::Update(_) | RequestKind::Requeue { .. }
+                if !policy_input::is_current(cx.shared, &decided.request, &decided.questions) =>
             {
                 self.held.entry(user.clone()).or_default().push_front(decided.request)
             }
@@ -161,7 +163,7 @@ impl Intake {
         let is_admin = cx.shared.state().is_admin(&peer.caller);
         let outcome = if is_admin { decision.outcome_with_line() } else { decision.outcome };
         let user = &peer.caller.user;
-        let (subject, accepted) = match kind {
+        let (subject, reply) = match kind {
             RequestKind::Submit(key, payload) => {
                 let asked = Asked {
                     time: cx.shared.now,
@@ -182,9 +184,9 @@ impl Intake {
                 };
                 if let Ok(Accepted { id, .. }) = accepted {
                     cx.shared.store.note_submitted(user, &key, id)?;
-                    (format!("job {id} of {user}"), accepted)
+                    (format!("job {id} of {user}"), accepted.map(Reply::Accepted))
                 } else {
-                    (format!("a submission of {user}"), accepted)
+                    (format!("a submission of {user}"), accepted.map(Reply::Accepted))
                 }
             }
             RequestKind::Update(job) => {
@@ -192,7 +194,14 @@ impl Intake {
                     Ok(options) => update(cx.shared, &peer, job, &options)?,
                     Err(why) => Err(why.into()),
                 };
-                (format!("an update of job {job} by {user}"), accepted)
+                (format!("an update of job {job} by {user}"), accepted.map(Reply::Accepted))
+            }
+            RequestKind::Requeue { hold, selection } => {
+                let acted = match outcome {
+                    Ok(options) => requeue(cx.shared, &peer.caller, hold, &selection, &options)?,
+                    Err(why) => Err(why.into()),
+                };
+                (format!("a requeue by {user}"), acted.map(Reply::Acted))
             }
             RequestKind::Try(_) => {
                 cx.forecaster.ask(replies, Priority::Urgent, move |input| {
@@ -206,7 +215,7 @@ impl Intake {
                 return Ok(());
             }
         };
-        cx.shared.reply(replies, with_policy_notes(accepted.map(Reply::Accepted), &result));
+        cx.shared.reply(replies, with_policy_notes(reply, &result));
         policies::record_result(cx.shared, &subject, &result)?;
         cx.policies.ask_shadow(subject, questions, given, result);
         Ok(())
@@ -253,6 +262,24 @@ fn update(
     Ok(accepted.map_err(Into::into))
 }
 
+/// The outer error is the store's, the inner one a refusal.
+fn requeue(
+    shared: &mut Shared,
+    caller: &Caller,
+    hold: bool,
+    selection: &Selection,
+    options: &JobOptions,
+) -> Result<Result<Acted>> {
+    let acted = shared.store.space.check(0).and_then(|()| {
+        Ok(shared.change(|state, cx| state.requeue_with(cx, caller, hold, selection, options))?)
+    });
+    let Ok(acted) = acted else { return Ok(acted) };
+    audit::requeue_with(shared, caller, hold, options, &acted)?;
+    let mut reply = Acted::default();
+    long_commands::add_to_reply(&mut reply, acted);
+    Ok(Ok(reply))
+}
+
 /// Applies those of the policy's changes that the scheduler never sees.
 fn amend(command: &mut CommandLine, result: &ScriptResult, is_batch: bool) -> Amendments {
     let text = |value: &serde_json::Value| value.as_str().map(String::from);
@@ -277,7 +304,12 @@ fn amend(command: &mut CommandLine, result: &ScriptResult, is_batch: bool) -> Am
 /// Adds what the submit policy said. Without that, a user could be refused for options that they
 /// never gave.
 fn with_policy_notes(mut reply: Result<Reply>, result: &ScriptResult) -> Result<Reply> {
-    if let Ok(Reply::Accepted(Accepted { notes, .. }) | Reply::Tried { notes, .. }) = &mut reply {
+    if let Ok(
+        Reply::Accepted(Accepted { notes, .. })
+        | Reply::Acted(Acted { notes, .. })
+        | Reply::Tried { notes, .. },
+    ) = &mut reply
+    {
         notes.splice(..0, result.messages.iter().cloned());
     }
     if result.verdict() != "accepted" || result.changes.is_empty() {

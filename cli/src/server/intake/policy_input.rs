@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rota_core::config::Role;
-use rota_core::job::{Job, JobRef};
+use rota_core::job::Job;
 use rota_core::policy::{Fields, Policy, Question};
 
 use super::{PendingRequest, RequestKind};
@@ -13,7 +13,7 @@ use crate::server::shared::Shared;
 
 const MAX_UNLIKE_TASKS: usize = 16;
 
-/// Which script is asked, and its questions: one, or for an update one for each kind of task.
+/// Which script is asked, and its questions: one, or for a change one for each kind of job.
 pub fn questions(
     shared: &Shared,
     policy: &Policy,
@@ -43,26 +43,32 @@ pub fn questions(
             let role = policy.role_for(config, &peer.caller.user, options.account.as_deref());
             Ok((role, vec![question]))
         }
-        RequestKind::Update(_) if policy.scripts.is_empty() => Ok((Role::Main, Vec::new())),
-        &RequestKind::Update(wanted) => {
-            let first = shared.job(wanted)?;
-            state.require_owner(&peer.caller, &first, "change")?;
+        _ if policy.scripts.is_empty() => Ok((Role::Main, Vec::new())),
+        RequestKind::Update(_) | RequestKind::Requeue { .. } => {
+            let jobs = unlike_jobs(shared, request)?;
+            let mut roles = jobs
+                .iter()
+                .map(|job| policy.role_for(config, &job.spec.user, Some(&job.spec.account)));
+            let role = roles.next().unwrap_or(Role::Main);
+            ensure!(
+                roles.all(|other| other == role),
+                "the jobs come under different submit policies; change them one by one"
+            );
             let origin = policy::origin(who, host, None, options);
-            let each = unlike_tasks(shared, wanted)?.into_iter().map(|job| Question {
-                job: origin.update(config, &job, options, now),
-                record: Some(record_of(shared, &job)),
+            let each = jobs.iter().map(|job| Question {
+                job: origin.update(config, job, options, now),
+                record: Some(record_of(shared, job)),
                 ..question.clone()
             });
-            let role = policy.role_for(config, &first.spec.user, Some(&first.spec.account));
             Ok((role, each.collect()))
         }
     }
 }
 
-/// Whether the job is still as these questions about an update described it.
-pub fn is_current(shared: &Shared, job: JobRef, questions: &[Question]) -> bool {
-    let Ok(tasks) = unlike_tasks(shared, job) else { return false };
-    let records = tasks.iter().map(|task| Some(record_of(shared, task)));
+/// Whether the jobs are still as these questions about a change described them.
+pub fn is_current(shared: &Shared, request: &PendingRequest, questions: &[Question]) -> bool {
+    let Ok(jobs) = unlike_jobs(shared, request) else { return false };
+    let records = jobs.iter().map(|job| Some(record_of(shared, job)));
     records.eq(questions.iter().map(|question| question.record.clone()))
 }
 
@@ -74,15 +80,26 @@ fn record_of(shared: &Shared, job: &Job) -> Fields {
     record
 }
 
-/// One record for each kind of task that has not ended.
-fn unlike_tasks(shared: &Shared, wanted: JobRef) -> Result<Vec<Job>> {
+/// One record for each kind of job or task that the request would change.
+fn unlike_jobs(shared: &Shared, request: &PendingRequest) -> Result<Vec<Job>> {
+    let (state, caller) = (shared.state(), &request.peer.caller);
+    let all = match &request.kind {
+        RequestKind::Submit(..) | RequestKind::Try(_) => Vec::new(),
+        &RequestKind::Update(wanted) => {
+            state.require_owner(caller, &shared.job(wanted)?, "change")?;
+            state.find(shared.cx(), wanted)?
+        }
+        RequestKind::Requeue { hold, selection } => {
+            state.to_requeue(shared.cx(), caller, *hold, selection)?
+        }
+    };
     let mut jobs: Vec<Job> = Vec::new();
-    for job in shared.state().find(shared.cx(), wanted)? {
+    for job in all {
         let is_alike = |other: &Job| other.spec == job.spec && other.state() == job.state();
         if !job.state().is_final() && !jobs.iter().any(is_alike) {
             ensure!(
                 jobs.len() < MAX_UNLIKE_TASKS,
-                "the array's tasks differ too much for the submit policy; update them one by one"
+                "the jobs or tasks differ too much for the submit policy; change them one by one"
             );
             jobs.push(job);
         }

@@ -32,7 +32,7 @@ pub fn peer(user: &str) -> Peer {
 }
 
 pub fn only(id: JobId) -> Selection {
-    Selection { tasks: Vec::new(), jobs: vec![id.into()], filter: Filter::default() }
+    Selection { jobs: vec![id.into()], ..Selection::default() }
 }
 
 impl UserCommand {
@@ -156,7 +156,7 @@ impl World {
     pub fn lift_holds(&mut self) {
         for user in USERS {
             let filter = Filter { user: Some(user.into()), ..Filter::default() };
-            let selection = Selection { tasks: Vec::new(), jobs: Vec::new(), filter };
+            let selection = Selection { filter, ..Selection::default() };
             self.begin(user, Request::Act { action: Action::Release, selection }, None);
         }
         let drained = self.commands.iter().filter_map(|command| match &command.request {

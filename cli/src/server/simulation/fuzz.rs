@@ -145,7 +145,9 @@ impl World {
             options.dependency.take_if(|_| !self.random.one_in(4));
             let changes =
                 rota_core::job::JobOptions { array: None, hold: false, ..*options.clone() };
-            all.push(Request::Update { job: id.into(), options: changes.into() });
+            let changes = Box::new(changes);
+            all.push(Request::Update { job: id.into(), options: changes.clone() });
+            all.push(Request::Requeue { hold: false, selection: only(id), options: changes });
             all.push(Request::Query(Query::Try(options.clone(), payload.clone())));
         }
         all.extend([submission.clone(), submission, self.change(id)]);

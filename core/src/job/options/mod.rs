@@ -61,6 +61,8 @@ table::job_options! {
     qos: Option<String> => short('q').policy("qos");
     /// One task for each index, in $ROTA_ARRAY_INDEX; 0-99%4 runs four at a time
     array: Option<ArraySpec> => short('a').value("INDICES").policy("array_inx");
+    /// Run at most N of an array's tasks at once; 0 is any number
+    parallel: Option<u32> => value("N");
     /// Wait for other jobs: after, afterok, afternotok, afterany or aftercorr, then :JOB; or singleton
     dependency: Option<Dependency> => short('d').value("CONDITIONS").policy("dependency");
     /// Start no earlier than 18:00, 2027-01-31T09:00 or now+2h
@@ -69,6 +71,10 @@ table::job_options! {
     hold: bool => short('H');
     /// Refuse the job if it cannot start now
     immediate: bool;
+    /// After a failure, run again up to N times
+    retries: Option<u32>, stored in retries => value("N").policy("retries");
+    /// After reaching the time limit, go to the back of the queue and run again, up to N times
+    resume: Option<u32>, stored in resume => value("N").policy("resume");
     /// Never start the job a second time, and so never borrow an owned card
     no_requeue: bool => sbatch("no-requeue");
     /// Let `rota run` start over even after it has used its input or written to a pipe
@@ -82,8 +88,6 @@ table::job_options! {
     /// Only an admin can lift the job's hold.
     held_by_policy: bool,
     comment: Option<String>,
-    /// For an update: how many of the array's tasks may run at once; 0 is any number.
-    throttle: Option<u32>,
     slurm: Option<SlurmJob>,
     pipes: Pipes,
     /// The server fills in `folder` and `lacking_folder`, which are as in `Spec`.
@@ -102,6 +106,12 @@ impl JobOptions {
     /// The options that were given, each with its value as text.
     pub fn given(&self) -> impl Iterator<Item = (&'static JobOption, String)> {
         JOB_OPTIONS.iter().filter_map(|option| Some((option, (option.get)(self)?)))
+    }
+
+    /// The array, with `--parallel` in place of its own throttle.
+    pub(crate) fn throttled_array(&self) -> Option<ArraySpec> {
+        let array = self.array.clone()?;
+        Some(if let Some(most) = self.parallel { array.with_throttle(most) } else { array })
     }
 
     /// Lays the command line's options over a script's `#SBATCH` lines. Where there are several

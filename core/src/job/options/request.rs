@@ -1,6 +1,6 @@
 //! How job options become a [`Request`], and the combinations that are refused.
 
-use crate::job::{Gpus, HostMemory, JobOptions, Refusal, Request};
+use crate::job::{Gpus, HostMemory, JobOptions, MAX_RERUNS, Refusal, Request};
 use crate::prelude::*;
 use crate::units::{Mib, Span};
 
@@ -75,6 +75,9 @@ impl JobOptions {
     fn check_supported(&self) -> Result<(), Refusal> {
         if self.requeue && self.no_requeue {
             return invalid("give --requeue or --no-requeue, not both");
+        }
+        if self.retries.max(self.resume) > Some(MAX_RERUNS) {
+            return invalid(&format!("--retries and --resume are at most {MAX_RERUNS}"));
         }
         if self.nodes.is_some_and(|nodes| !(1..=MAX_NODES).contains(&nodes)) {
             return invalid(&format!("--nodes lies between 1 and {MAX_NODES}"));

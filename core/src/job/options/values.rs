@@ -35,8 +35,8 @@ impl Begin {
     /// The start time, unless it has already come.
     pub(crate) fn pending_at(self, now: Time) -> Option<NotBefore> {
         let not_before = match self {
-            Begin::At(time) => NotBefore { time, relative: false },
-            Begin::After(span) => NotBefore { time: now + span, relative: true },
+            Begin::At(time) => NotBefore { time, relative: false, is_pause: false },
+            Begin::After(span) => NotBefore { time: now + span, relative: true, is_pause: false },
         };
         (not_before.time > now).then_some(not_before)
     }

@@ -7,7 +7,9 @@
 use serde::de::IgnoredAny;
 
 use super::{Content, Workload, rebase};
-use crate::job::{Action, Begin, Condition, Dependency, Gpus, JobId, JobOptions, JobRef, JobState};
+use crate::job::{
+    Action, Begin, Condition, Dependency, Gpus, JobId, JobOptions, JobRef, JobState, Rerun,
+};
 use crate::prelude::*;
 use crate::sim::scenario::{SimAction, SimJob, When, Work};
 use crate::sim::tables::Verb;
@@ -52,6 +54,15 @@ struct PastRun {
     start: u64,
     end: Option<u64>,
     outcome: Option<JobState>,
+    exit_code: Option<i32>,
+    rerun: Option<Rerun>,
+}
+
+impl PastRun {
+    fn has_failed(&self) -> bool {
+        matches!(self.outcome, Some(JobState::Failed | JobState::OutOfMemory))
+            || self.rerun == Some(Rerun::Retry)
+    }
 }
 
 #[derive(Deserialize)]
@@ -245,39 +256,53 @@ impl PastJob {
         format!("#{}", JobRef { id: self.origin(), index: self.array.map(|task| task.index) })
     }
 
-    /// The length of the last run that nothing cut short.
+    /// Each run with how far into its work the job got, counting the runs that it had resumed from.
+    fn progress(&self, latest: u64) -> impl Iterator<Item = (&PastRun, Span)> {
+        self.runs.iter().scan(Span::ZERO, move |saved, run| {
+            let reached =
+                Span(saved.0 + span(run.start, run.end.unwrap_or(latest)).0).min(Span::MAX);
+            match run.rerun {
+                Some(Rerun::Resume) => *saved = reached,
+                Some(Rerun::Requeue) => *saved = Span::ZERO,
+                _ => {}
+            }
+            Some((run, reached))
+        })
+    }
+
+    /// The length of the work, going by the last run that nothing cut short.
     fn last_natural_run(&self) -> Option<Span> {
-        let natural = |run: &&PastRun| {
-            matches!(
-                run.outcome,
-                Some(JobState::Completed | JobState::Failed | JobState::OutOfMemory)
-            )
-        };
-        self.runs.iter().rfind(natural).and_then(|run| Some(span(run.start, run.end?)))
+        let natural = self.progress(0).filter(|(run, _)| {
+            run.end.is_some() && (run.outcome == Some(JobState::Completed) || run.has_failed())
+        });
+        natural.last().map(|(_, reached)| reached)
     }
 
     /// A job that was always cut short takes just longer than it ever ran. One that never started
     /// takes as long as `usual`, which is that of its user's jobs of the same name, or else as long as
     /// it waited.
     fn work(&self, usual: Option<Span>, latest: u64) -> Work {
-        let longest = self.runs.iter().map(|run| span(run.start, run.end.unwrap_or(latest))).max();
+        let longest = self.progress(latest).map(|(_, reached)| reached).max();
         let waited = span(self.submit, self.end.unwrap_or(latest));
-        let failed = self
-            .runs
-            .iter()
-            .any(|run| matches!(run.outcome, Some(JobState::Failed | JobState::OutOfMemory)));
-        let last_failed =
-            failed && self.runs.last().is_some_and(|run| run.outcome != Some(JobState::Completed));
-        let code = self
-            .exit_code
-            .and_then(|code| u8::try_from(code).ok())
-            .filter(|&code| code > 0)
-            .unwrap_or(1);
         let guess = || longest.map_or(usual.unwrap_or(waited), |ran| Span(ran.0 + ONE_SECOND.0));
-        Work {
-            runs: self.last_natural_run().unwrap_or_else(guess),
-            exit_code: if last_failed { code } else { 0 },
-        }
+        let runs = self.last_natural_run().unwrap_or_else(guess);
+        let failed: Vec<_> = self.progress(latest).filter(|(run, _)| run.has_failed()).collect();
+        let Some((last_failed, _)) = failed.last() else { return Work { runs, ..Work::default() } };
+        let code =
+            last_failed.exit_code.or(self.exit_code).and_then(|code| u8::try_from(code).ok());
+        let exit_code = code.unwrap_or(1).max(1);
+        let total = failed.iter().map(|(_, reached)| reached.0).fold(0, u64::saturating_add);
+        let mean = Span(total / failed.len() as u64);
+        // A job got past its failures if it completed, or was cut short later than any of them.
+        let (runs, failures) = match self.progress(latest).last() {
+            Some((run, _)) if run.outcome == Some(JobState::Completed) => (runs, failed.len()),
+            Some((_, reached)) if failed.iter().all(|&(_, failed_at)| failed_at < reached) => {
+                (guess(), failed.len())
+            }
+            _ => (runs, 0),
+        };
+        let fails_after = (mean != runs).then_some(mean);
+        Work { runs, exit_code, failures: failures as u32, fails_after }
     }
 
     /// The options of a job whose record has no `options`, from the fields that every job has.
@@ -299,7 +324,13 @@ impl PastJob {
 
 impl From<JobView> for PastJob {
     fn from(job: JobView) -> PastJob {
-        let run = |run: RunView| PastRun { start: run.start, end: run.end, outcome: run.outcome };
+        let run = |run: RunView| PastRun {
+            start: run.start,
+            end: run.end,
+            outcome: run.outcome,
+            exit_code: run.exit_code,
+            rerun: run.rerun,
+        };
         PastJob {
             id: job.id,
             array: job.array,

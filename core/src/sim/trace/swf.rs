@@ -122,7 +122,7 @@ impl Entry {
         SimJob {
             user,
             at: Time(0) + Span::from_secs(self.submit as u64),
-            work: vec![Work { runs: span(self.run.min(self.estimate)), exit_code: 0 }],
+            work: vec![Work { runs: span(self.run.min(self.estimate)), ..Work::default() }],
             count: 1,
             options: JobOptions {
                 name: Some(self.number.to_string()),

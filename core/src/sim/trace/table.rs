@@ -267,7 +267,7 @@ impl<'a> Reader<'a> {
         Ok(Some(SimJob {
             user: user.as_deref().unwrap_or("user").into(),
             at,
-            work: vec![Work { runs, exit_code: 0 }],
+            work: vec![Work { runs, ..Work::default() }],
             count: 1,
             options,
             ..SimJob::default()
