@@ -25,6 +25,7 @@ mod patience;
 mod policy;
 mod questions;
 mod recipes;
+mod reruns;
 mod results;
 mod retention;
 mod schedules;

@@ -121,6 +121,16 @@ impl Client {
         expect!(self.call(&Request::Act { action, selection })?, Reply::Acted(acted) => acted)
     }
 
+    pub fn requeue_with(
+        &self,
+        hold: bool,
+        selection: Selection,
+        options: JobOptions,
+    ) -> Result<Acted> {
+        let request = Request::Requeue { hold, selection, options: options.into() };
+        expect!(self.call(&request)?, Reply::Acted(acted) => acted)
+    }
+
     pub fn reload(&self) -> Result<Vec<String>> {
         expect!(self.call(&Request::Reload)?, Reply::Notes(notes) => notes)
     }

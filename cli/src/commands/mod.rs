@@ -22,6 +22,7 @@ mod output;
 mod play;
 mod policy;
 mod reports;
+mod requeue;
 mod run;
 mod sim;
 mod status;
@@ -110,13 +111,7 @@ enum JobCommand {
     /// Lift a hold
     Release(act::Targets),
     /// Put running or ended jobs at the back of the queue, to start over
-    Requeue {
-        #[command(flatten)]
-        targets: act::Targets,
-        /// Hold them there
-        #[arg(long)]
-        hold: bool,
-    },
+    Requeue(requeue::Arguments),
     /// Put waiting jobs ahead of your others, or as a coordinator, of your account's
     Promote(act::Targets),
     /// Send a signal to running jobs, as in `rota signal USR1 12`
@@ -229,7 +224,7 @@ struct FilterArguments {
     /// Only the jobs of this account and those below it
     #[arg(short = 'A', long)]
     account: Option<String>,
-    /// Only jobs of this name
+    /// Only jobs of this name, which may be a glob such as 'lr-*'
     #[arg(short, long)]
     name: Option<String>,
 }
@@ -258,7 +253,7 @@ pub fn main() -> Result<ExitCode> {
             JobCommand::Cancel(targets) => act::main(Action::Cancel, targets),
             JobCommand::Hold { targets, lasting } => act::main(Action::Hold { lasting }, targets),
             JobCommand::Release(targets) => act::main(Action::Release, targets),
-            JobCommand::Requeue { targets, hold } => act::main(Action::Requeue { hold }, targets),
+            JobCommand::Requeue(arguments) => requeue::main(arguments),
             JobCommand::Promote(targets) => act::main(Action::Promote, targets),
             JobCommand::Signal(arguments) => act::signal(arguments),
             JobCommand::Update(arguments) => act::update(arguments),

@@ -79,7 +79,7 @@ impl FromArgMatches for TableArguments {
 }
 
 /// The argument's value is a [`JobOptions`] in which only this option is given.
-fn argument(option: &'static JobOption) -> Arg {
+pub(super) fn argument(option: &'static JobOption) -> Arg {
     let parse = |text: &str| -> Result<JobOptions, String> {
         let mut options = JobOptions::default();
         // Only here is there a clock and a time zone, so only here can `begin` be a date.

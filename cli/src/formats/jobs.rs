@@ -7,9 +7,9 @@ use std::sync::Arc;
 use rota_core::job::{
     Action, ArraySpec, Begin, Cause, Claim, Condition, Constraint, Dependency, EndFacts, Ending,
     Finish, Given, Gpus, GresList, HeldCard, Hold, HostMemory, Job, JobEvent, JobId, JobOptions,
-    JobRef, JobState, NotBefore, Part, PipeFault, Pipes, Promotion, PutOffReason, Rank, Reading,
-    Recipients, RemoteSubmission, Rendezvous, Request, Run, RunId, Signal, SlurmJob, Spec, Status,
-    Stop, StopPurpose, SubmitCommand, Task, Trigger, Warning,
+    JobRef, JobState, Memory, NotBefore, Part, PipeFault, Pipes, Promotion, PutOffReason, Rank,
+    Reading, Recipients, RemoteSubmission, Rendezvous, Request, Rerun, Run, RunId, Signal,
+    SlurmJob, Spec, Status, Stop, StopPurpose, SubmitCommand, Task, Trigger, Warning,
 };
 use rota_core::units::{Mib, Span, Time, TimeLimit, Vram};
 use rota_core::words::Name;
@@ -18,7 +18,7 @@ use super::{as_is, frozen};
 use crate::payload::{CommandLine, Environment, Mode, Payload, Submission};
 use crate::sys::{folder::FolderId, inherited::Inherited, terminal::Size};
 
-as_is!(JobId, Time, Span, Mib, Signal, Constraint, JobState, Rank, Trigger, SubmitCommand);
+as_is!(JobId, Time, Span, Mib, Signal, Constraint, JobState, Rank, Rerun, Trigger, SubmitCommand);
 
 frozen! {
     struct Job {
@@ -37,7 +37,8 @@ frozen! {
         request: Arc<Request>, dependency: Dependency, requeueable: bool, warning: Option<Warning>,
         given: Given, from_untrusted: bool, comment: Option<Name>, slurm: Option<Arc<SlurmJob>>;
         added from: Option<Name>, is_confined: bool, folder: Option<u64>, any_folder: bool,
-        lacking_folder: Arc<[Name]>, pipes: Pipes, repeats_pipes: bool, outputs_taken: u32;
+        lacking_folder: Arc<[Name]>, pipes: Pipes, repeats_pipes: bool, outputs_taken: u32,
+        retries: Option<u32>, resume: Option<u32>;
         unstored passed_over
     }
     struct Request {
@@ -53,9 +54,10 @@ frozen! {
         partition: Option<String>, qos: Option<String>, array: Option<ArraySpec>,
         dependency: Option<Dependency>, begin: Option<Begin>, hold: bool, held_by_policy: bool,
         immediate: bool, no_requeue: bool, signal: Option<Warning>, nodelist: Option<Vec<Name>>,
-        exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, throttle: Option<u32>,
+        exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, parallel: Option<u32>,
         slurm: Option<SlurmJob>;
-        added any_folder: bool, requeue: bool, pipes: Pipes;
+        added any_folder: bool, requeue: bool, pipes: Pipes, retries: Option<u32>,
+        resume: Option<u32>;
         unstored folder, lacking_folder
     }
     struct Vram { size: Mib, whole_gib: bool }
@@ -78,15 +80,19 @@ frozen! {
     struct Gpus { count: u32, kind: Option<String> }
 
     enum Status { Pending, Running(stop: Option<Stop>), Ended(ending: Ending) }
-    struct Stop { since: Time, purpose: StopPurpose; added requeues: bool }
+    struct Stop {
+        since: Time, purpose: StopPurpose; added requeues: bool, next_spec: Option<Arc<Spec>>
+    }
     enum StopPurpose {
         Cancel { by: Name }, Requeue, Preempt { by: JobId }, PartEnded(finish: Finish),
         Idle(span: Span)
     }
     struct Ending {
         at: Time, state: JobState, exit_code: Option<i32>, cause: Option<Cause>;
-        added by_signal: Option<bool>, killed: Vec<String>, pipe_fault: Option<PipeFault>
+        added by_signal: Option<bool>, killed: Vec<String>, pipe_fault: Option<PipeFault>,
+        lacked: Option<Memory>
     }
+    enum Memory { Gpu, Host }
     enum PipeFault { InputCut, OutputCut, InputUsed, OutputUsed }
     enum Cause {
         CancelledBy(user: Name), Unmeetable(condition: Condition), NotLaunched(why: String),
@@ -94,7 +100,7 @@ frozen! {
         Idle(span: Span)
     }
     struct Hold { by: Name, rank: Rank, until: Option<Time>, beneath: Option<(Name, Rank)> }
-    struct NotBefore { time: Time, relative: bool }
+    struct NotBefore { time: Time, relative: bool; added is_pause: bool }
     struct Promotion { scope: Option<Name>, serial: u64 }
     struct Claim { as_owner: bool, partition: Name, parts: Vec<Part>; added made: Option<Time> }
     struct RemoteSubmission {
@@ -104,7 +110,8 @@ frozen! {
 
     struct Run {
         start: Time, account: Name, partition: Name, cpus: u32, parts: Vec<Part>,
-        meeting: Option<Rendezvous>, backfilled: bool, end: Option<(Time, JobState)>
+        meeting: Option<Rendezvous>, backfilled: bool, end: Option<(Time, JobState)>;
+        added exit_code: Option<i32>, rerun: Option<Rerun>
     }
     struct Part {
         node: Name, cards: Vec<HeldCard>, owned: u32, borrowed: u32, finish: Option<Finish>,
@@ -125,7 +132,8 @@ frozen! {
     }
     enum PutOffReason { OtherFolder, OutputTaken, Shortage(why: String) }
     struct EndFacts {
-        by_signal: Option<bool>, killed: Vec<String>, unused: Pipes, pipe_fault: Option<PipeFault>
+        by_signal: Option<bool>, killed: Vec<String>, unused: Pipes, pipe_fault: Option<PipeFault>;
+        added lacked: Option<Memory>
     }
 
     struct JobEvent { serial: u64, at: Time, by: Name, action: Action }

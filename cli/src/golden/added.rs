@@ -45,7 +45,7 @@ fn old<T: Record>(name: &str) -> T {
 
 fn facts() -> EndFacts {
     let (killed, pipe_fault) = (vec!["python".into()], Some(PipeFault::OutputCut));
-    EndFacts { by_signal: Some(true), killed, unused: PIPES, pipe_fault }
+    EndFacts { by_signal: Some(true), killed, unused: PIPES, pipe_fault, lacked: None }
 }
 
 fn folder_id() -> Option<FolderId> {
@@ -65,7 +65,8 @@ fn needs() -> Needs {
 
 #[test]
 fn added_fields_of_a_job_keep_their_bytes() {
-    let stop = Stop { since: Time(1), purpose: StopPurpose::Requeue, requeues: true };
+    let stop =
+        Stop { since: Time(1), purpose: StopPurpose::Requeue, requeues: true, next_spec: None };
     let mut running = job(Status::Running(Some(stop)));
     running.runs[0].parts[0].facts = Some(facts().into());
     running.spec = Arc::new(Spec {
@@ -203,4 +204,26 @@ fn added_fields_of_a_request_keep_their_bytes() {
         Request::Reach { job: JobId(1), node: "ws2".into(), target: Target::Errors },
     ];
     sample("requests", requests);
+}
+
+#[test]
+fn added_fields_of_a_rerun_keep_their_bytes() {
+    use rota_core::job::{Memory, NotBefore, Rerun, Run};
+
+    let job = job(Status::Pending);
+    let spec = Spec { retries: Some(1), resume: Some(2), ..Spec::clone(&job.spec) };
+    let (purpose, next_spec) = (StopPurpose::Requeue, Some(spec.into()));
+    let stop = Stop { since: Time(1), purpose, requeues: false, next_spec };
+    let runs = [Rerun::Retry, Rerun::Resume, Rerun::Interruption, Rerun::Requeue].map(|rerun| {
+        Run { exit_code: Some(3), rerun: Some(rerun), parts: Vec::new(), ..job.runs[0].clone() }
+    });
+    let pause = NotBefore { time: Time(4), relative: true, is_pause: true };
+    sample("reruns", (stop, runs, pause));
+    let ending =
+        Ending { lacked: Some(Memory::Gpu), ..Ending::new(Time(1), JobState::Failed, None, None) };
+    sample("lacked", (ending, EndFacts { lacked: Some(Memory::Host), ..EndFacts::default() }));
+    sample("launch-with-heading", Launch { heading: Some("h".into()), ..launch() });
+    let options = JobOptions { retries: Some(1), resume: Some(2), ..JobOptions::default() }.into();
+    let selection = Selection { only_failed: true, ..Selection::default() };
+    sample("requeue", Request::Requeue { hold: true, selection, options });
 }

@@ -108,6 +108,8 @@ fn job(status: Status) -> Job {
             pipes: Pipes::default(),
             repeats_pipes: false,
             outputs_taken: 0,
+            retries: None,
+            resume: None,
             from_untrusted: true,
             comment: Some("c".into()),
             slurm: Some(
@@ -149,7 +151,7 @@ fn job(status: Status) -> Job {
             until: Some(Time(8000)),
             beneath: Some(("ann".into(), Rank::User)),
         }),
-        not_before: Some(NotBefore { time: Time(9000), relative: true }),
+        not_before: Some(NotBefore { time: Time(9000), relative: true, is_pause: false }),
         awaits: "after:1,afterok:2,afternotok:3,afterany:4,aftercorr:5,singleton".parse().unwrap(),
         promotion: Some(Promotion { scope: Some("physics".into()), serial: 22 }),
         sent: Some(
@@ -175,6 +177,8 @@ fn job(status: Status) -> Job {
             parts: vec![part("ws1")],
             meeting: Some(Rendezvous { address: "ws1".into(), port: 6 }),
             backfilled: true,
+            exit_code: None,
+            rerun: None,
             end,
         }],
         events: [
@@ -192,8 +196,9 @@ fn job(status: Status) -> Job {
 #[test]
 fn job_records_keep_their_bytes() {
     record("job", job(Status::Pending));
-    let stop =
-        |purpose| Status::Running(Some(Stop { since: Time(2500), purpose, requeues: false }));
+    let stop = |purpose| {
+        Status::Running(Some(Stop { since: Time(2500), purpose, requeues: false, next_spec: None }))
+    };
     let unmet = Condition { trigger: Trigger::AfterOk, on: JobId(2).into() };
     let endings = [
         (JobState::Completed, None),
@@ -645,6 +650,7 @@ fn launch() -> Launch {
         input_file: Some("i".into()),
         for_steps: (10, 11),
         signal_relay: None,
+        heading: None,
         slurm_stamp: Some(("n".into(), JobId(12))),
         pipes: Pipes::default(),
         claims_output: false,

@@ -12,6 +12,7 @@ pub mod fork_server;
 mod image;
 mod input;
 mod job;
+mod out_of_memory;
 mod output;
 pub mod spawn;
 mod step_output;

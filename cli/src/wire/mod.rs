@@ -91,6 +91,12 @@ pub enum Request {
         node: Name,
         target: Target,
     },
+    /// A requeue with new options. One without is a [`Request::Act`].
+    Requeue {
+        hold: bool,
+        selection: Selection,
+        options: Box<JobOptions>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]

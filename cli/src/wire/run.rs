@@ -164,6 +164,8 @@ pub struct Launch {
     pub claims_output: bool,
     /// Where to put the script, if not among the run's files.
     pub script_copy: Option<OsString>,
+    /// For a rerun, the line that goes before its output.
+    pub heading: Option<String>,
 }
 
 /// What the node has set up for a run.

@@ -69,6 +69,7 @@ pub fn launch(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Result<(Lau
             }
             _ => None,
         },
+        heading: if rank == 0 { job.rerun_heading() } else { None },
         pipes: job.spec.pipes,
         error_file: error_file(job)
             .map(|path| (path.into(), is_only_writer && submission.starts_afresh(job, error_file))),

@@ -106,7 +106,7 @@ fn options(job: &Job, pairs: &[(String, &str)]) -> Result<JobOptions> {
             }
             Some(("mincpusnode", _)) => own.cpus = Some(value.parse().map_err(|_| invalid())?),
             Some(("arraytaskthrottle", _)) => {
-                own.throttle = Some(value.parse().map_err(|_| invalid())?)
+                own.parallel = Some(value.parse().map_err(|_| invalid())?)
             }
             Some(("requeue", _)) if *value == "0" => own.no_requeue = true,
             Some(("dependency", _)) if ["", "0"].contains(value) => {
@@ -117,10 +117,10 @@ fn options(job: &Job, pairs: &[(String, &str)]) -> Result<JobOptions> {
             _ => return Err(unsupported(key, value)),
         }
     }
-    let JobOptions { time, cpus, throttle, no_requeue, comment, .. } = own;
+    let JobOptions { time, cpus, parallel, no_requeue, comment, .. } = own;
     let options =
         job_options(&given).map_err(|why| bare_fault(format!("scontrol: error: {why}")))?;
-    Ok(JobOptions { time, cpus, throttle, no_requeue, comment, slurm: None, ..options })
+    Ok(JobOptions { time, cpus, parallel, no_requeue, comment, slurm: None, ..options })
 }
 
 /// `TimeLimit=+30` and `TimeLimit-=30` count from the present one.

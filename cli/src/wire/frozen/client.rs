@@ -43,7 +43,8 @@ frozen! {
         Act { action: Action, selection: Selection }, Rules(changes: Vec<RuleChange>),
         Query(query: Query), Nodes { names: Vec<Name>, change: NodeChange },
         Invite { name: String, lasting: Span }, RemoveNode { name: Name, force: bool }, Import,
-        Reach { job: JobId, node: Name, target: Target }
+        Reach { job: JobId, node: Name, target: Target },
+        Requeue { hold: bool, selection: Selection, options: Box<JobOptions> }
     }
     enum Target { Output, Supervisor, Errors }
     enum Query {
@@ -55,7 +56,9 @@ frozen! {
         Usage { filter: Filter, from: Time, until: Time },
         WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>)
     }
-    struct Selection { jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)> }
+    struct Selection {
+        jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)>, only_failed: bool
+    }
     struct Filter { user: Option<String>, account: Option<String>, name: Option<String> }
     struct Bookmark { journal: [u8; 8], changes_seen: usize, last_key: Vec<u8> }
     enum NodeChange {
