@@ -45,7 +45,10 @@ fn output_folders_are_made_and_a_requeue_appends() {
     lab.ok(&format!("wait {job}"));
     lab.ok(&format!("requeue {job}"));
     lab.ok(&format!("wait {job}"));
-    assert_eq!(lab.read("logs/x/001.txt"), "run 0\nrun 1\n");
+    assert_eq!(
+        lab.read("logs/x/001.txt"),
+        "run 0\nrota: run 2 of job 1 begins: requeued after run 1 completed\nrun 1\n"
+    );
 }
 
 #[test]

@@ -12,7 +12,7 @@ use anyhow::Result;
 use clap::Args;
 use rota_core::command::Selection;
 use rota_core::explain::{Reason, Why};
-use rota_core::job::{Action, Finish, Job, JobId, JobState, Pipes, RunId, Status};
+use rota_core::job::{Action, Finish, Job, JobId, JobState, Pipes, Rerun, RunId, Status};
 use rota_core::words::Name;
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
@@ -167,6 +167,7 @@ impl AttachedJob {
             if self.server_away
                 && self.is_wholly_here()
                 && let Some(Finish::Exited(code) | Finish::TimedOut(code)) = &self.finish
+                && !self.will_rerun()
             {
                 let timed_out = matches!(self.finish, Some(Finish::TimedOut(0)));
                 let status =
@@ -212,6 +213,11 @@ impl AttachedJob {
                     && let Some(why) = job.ending_note()
                 {
                     note!("rota: job {id} ended as {}: {why}", job.state());
+                }
+                if job.state().is_failure()
+                    && let Some(hint) = self.latest.as_ref().and_then(|detail| detail.hint.as_ref())
+                {
+                    note!("rota: hint: {hint}");
                 }
                 return Ok(Some(self.fail_if_incomplete(status::exit_status(&job))));
             }
@@ -272,6 +278,16 @@ impl AttachedJob {
             }
             None
         });
+    }
+
+    /// Whether the server, once it is back, may run the job again after the end that it has come to.
+    fn will_rerun(&self) -> bool {
+        let kind = match self.finish {
+            Some(Finish::TimedOut(_)) => Rerun::Resume,
+            Some(Finish::Exited(1..)) => Rerun::Retry,
+            _ => return false,
+        };
+        self.latest.as_ref().is_some_and(|detail| detail.job.has_rerun_left(kind))
     }
 
     fn is_wholly_here(&self) -> bool {

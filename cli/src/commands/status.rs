@@ -133,6 +133,9 @@ pub fn wait(lists: &[JobList]) -> Result<ExitCode> {
                 let job = &detail.job;
                 let why = job.ending_note().map_or(String::new(), |note| format!(": {note}"));
                 note!("rota: job {} ended as {}{why}", job.label(), job.state());
+                if let Some(hint) = &detail.hint {
+                    note!("rota: hint: {hint}");
+                }
                 first_failure.get_or_insert(exit_status(job));
             }
             JobUpdate::Detail(_) => {}

@@ -134,6 +134,9 @@ impl RemoteJob<'_> {
             r#"  [ ! -s "$mark/job" ] || [ "$(cat "$mark/job")" = "$SLURM_JOB_ID" ] || exit"#,
             [],
         );
+        if let Some(heading) = self.job.rerun_heading() {
+            text.line(r"printf '\nrota: %s\n'", [quoted(heading)]);
+        }
         let asked = environment.iter().filter(|(name, _)| {
             command.exported.contains(name) || name == crate::payload::UNBUFFERED
         });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rota_core::job::{Job, JobState, Status, StopPurpose};
+use rota_core::job::{Job, JobState, Rerun, Status, StopPurpose};
 use rota_core::view::JobView;
 use rota_core::words::printable;
 use serde::Serialize;
@@ -121,6 +121,11 @@ fn conditions(job: &Job) -> Vec<(&'static str, String)> {
     if let Some(warning) = job.spec.warning {
         lines.push(("Warning", warning.to_string()));
     }
+    for (key, kind) in [("Retries", Rerun::Retry), ("Resumes", Rerun::Resume)] {
+        if let Some(max @ 1..) = job.spec.max_reruns(kind) {
+            lines.push((key, format!("{} of {max} used", job.reruns_used(kind))));
+        }
+    }
     if !job.spec.requeueable {
         lines.push(("Requeue", "never".into()));
     }
@@ -134,7 +139,11 @@ fn runs(detail: &Detail) -> impl Iterator<Item = String> {
         let start = date_and_time(run.start);
         let ran = (end - run.start).rough();
         let borrowed = if run.borrowed() > 0 { ", borrowed" } else { "" };
-        format!("{start} on {}{simulated}{borrowed}, {ran}, {outcome}", run.place())
+        let code = match run.exit_code {
+            Some(code) if outcome == JobState::Failed => format!(" (exit code {code})"),
+            _ => String::new(),
+        };
+        format!("{start} on {}{simulated}{borrowed}, {ran}, {outcome}{code}", run.place())
     })
 }
 

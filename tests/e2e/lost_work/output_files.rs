@@ -37,6 +37,12 @@ fn servers_that_share_a_folder_each_keep_to_their_own_file() {
     labs[1].start();
     labs[1].ok("requeue 1");
     labs[1].ok("wait 1");
-    assert_eq!(labs.each_ref().map(|lab| lab.ok("logs 1")), ["a\n", "b\nb\n", "c\n"]);
-    assert_eq!(labs[0].read("rota-1-2.out"), "b\nb\n");
+    assert_eq!(
+        labs.each_ref().map(|lab| lab.ok("logs 1")),
+        ["a\n", "b\nrota: run 2 of job 1 begins: requeued after run 1 completed\nb\n", "c\n"]
+    );
+    assert_eq!(
+        labs[0].read("rota-1-2.out"),
+        "b\nrota: run 2 of job 1 begins: requeued after run 1 completed\nb\n"
+    );
 }
