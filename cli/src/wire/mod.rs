@@ -94,6 +94,12 @@ pub enum Request {
     },
     /// After a [`Reply::Done`], the connection takes the snapshot whose listing has this digest.
     Upload(tls::Digest),
+    /// A requeue with new options. One without is a [`Request::Act`].
+    Requeue {
+        hold: bool,
+        selection: Selection,
+        options: Box<JobOptions>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]

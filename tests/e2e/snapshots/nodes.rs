@@ -82,6 +82,8 @@ fn a_preempted_job_returns_to_the_node_that_has_its_checkpoint() {
     assert!(why.contains("the files that the job wrote on ws2"), "{why}");
     lab.open("second");
     assert!(output_of(&lab, job).ends_with("run\nrun\n"));
+    lab.ok(&format!("requeue {job} --nodelist ws1"));
+    lab.await_state(job, "running");
 }
 
 #[test]
