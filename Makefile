@@ -47,6 +47,7 @@ test-all: test dist
 	ROTA_TEST_SCALE=10 ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e -- crashes disks
 	ROTA_TEST_SCALE=50 $(CARGO) test --locked --workspace --bin rota simulation
 	ROTA_BIN=$(TARGET)/debug/rota tests/upgrade.sh
+	ROTA_BIN=$(TARGET)/debug/rota $(CARGO) test --locked --workspace --test e2e -- --ignored sklearn
 	tests/planted_bugs.py
 	tests/installed-sweep.sh
 	tests/lightning.py $(TARGET)/debug/rota
@@ -68,7 +69,7 @@ lint: site
 	shellcheck .ci/run packaging/debian/* $$(git ls-files '*.sh')
 	luacheck --quiet $$(git ls-files '*.lua')
 	ruff check . && ruff format --check .
-	mypy --strict --ignore-missing-imports examples packaging
+	mypy --strict --ignore-missing-imports cli/src/snapshot examples packaging
 	for file in $$(git ls-files '*.mjs'); do node --check $$file || exit; done
 
 # Without npm or the WASM target all but the web pages works, and their tests say that they skip.

@@ -8,5 +8,6 @@
 set -eu
 cd "$(dirname "$0")"
 
-sweep=$(rota submit --array 0-5%2 --time 10m --output results/%a.log -- python train.py)
+sweep=$(rota submit --grid c=0.1,1,10 --grid gamma=1e-4,1e-3 --parallel 2 --time 10m \
+  --output results/%a.log -- python train.py '{c}' '{gamma}')
 rota run --dependency "afterok:$sweep" -- python best.py

@@ -81,8 +81,7 @@ fn story(page: &str) -> Story {
                   'gpus = [{ type = "rtx3090", vram = "24G" }, { type = "a100", vram = "80G" }]' >ws1
                 install -D ws1 /etc/rota/rota.toml; rota install
                 as bo rota submit --name pretrain --vram 40G --time 4h -- sleep 4h"#,
-            after: "grep -x 'epoch 3' rota-4.out; test -e logs/2.out
-                    rota why 10 | grep 'waiting (dependency)'",
+            after: "grep -x 'epoch 3' rota-4.out; grep -x 2 checkpoint-7",
             output: Shown::ApartFromMeasures,
             ..PLAIN
         },

@@ -17,25 +17,33 @@ COPY = os.path.realpath(os.path.join(HERE, "..", "copy"))
 TABLES = ("MAPPING", "NAMESPACES", "_redirections", "known_source_files")
 
 
+def _is_in(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder + os.sep)
+
+
+def _read(folder: str, name: str) -> str:
+    try:
+        with open(os.path.join(folder, name), "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
 def _copied(path: str, root: str = ROOT) -> str:
     """Gives the copy's own path for one in the project, and any other path unchanged."""
     real, root = os.path.realpath(path), os.path.realpath(root)
-    if not (real + os.sep).startswith(root + os.sep) or (real + os.sep).startswith(COPY + os.sep):
+    if not _is_in(real, root) or _is_in(real, COPY):
         return path
     inside = os.path.realpath(COPY + real[len(root) :])
-    is_copied = (inside + os.sep).startswith(COPY + os.sep)
-    return inside if is_copied and any(map(os.path.exists, (inside, inside + ".py"))) else path
+    exists = os.path.exists(inside) or os.path.exists(inside + ".py")
+    return inside if exists and _is_in(inside, COPY) else path
 
 
 def _project_name(folder: str) -> str | None:
     import re
 
     for name in ("pyproject.toml", "setup.cfg", "setup.py"):
-        try:
-            with open(os.path.join(folder, name), encoding="utf-8", errors="replace") as file:
-                found = re.search(r"""\bname\s*=\s*["']?([\w.-]+)""", file.read())
-        except OSError:
-            continue
+        found = re.search(r"""\bname\s*=\s*["']?([\w.-]+)""", _read(folder, name))
         if found:
             return found.group(1)
     return None
@@ -55,14 +63,12 @@ def _installed(path: str) -> str:
 
 def _redirect_path_files() -> None:
     """Python has passed over the lines of .pth files that name a folder which this node lacks."""
-    for site in [path for path in sys.path if path.endswith("-packages") and os.path.isdir(path)]:
-        for name in sorted(name for name in os.listdir(site) if name.endswith(".pth")):
-            try:
-                with open(os.path.join(site, name), encoding="utf-8", errors="replace") as file:
-                    paths = [line.strip() for line in file if line.startswith(os.sep)]
-            except OSError:
-                continue
-            for path in map(os.path.normpath, paths):
+    sites = [path for path in sys.path if path.endswith("-packages")]
+    for site in filter(os.path.isdir, sites):
+        names = sorted(name for name in os.listdir(site) if name.endswith(".pth"))
+        for line in "\n".join(_read(site, name) for name in names).splitlines():
+            if line.startswith(os.sep):
+                path = os.path.normpath(line.strip())
                 inside = _installed(path)
                 if path in sys.path:
                     sys.path[sys.path.index(path)] = inside
@@ -73,12 +79,13 @@ def _redirect_path_files() -> None:
 def _redirect_finders() -> None:
     for finder in sys.meta_path:
         holders = (finder, sys.modules.get(getattr(finder, "__module__", "")))
-        for table in [getattr(holder, name, None) for holder in holders for name in TABLES]:
-            for key, value in table.items() if isinstance(table, dict) else ():
+        tables = [getattr(holder, name, None) for holder in holders for name in TABLES]
+        for table in [table for table in tables if isinstance(table, dict)]:
+            for key, value in table.items():
                 if isinstance(value, list):
                     value[:] = map(_installed, value)
                 elif isinstance(value, str) and value.startswith(os.sep):
-                    table[key] = _installed(value)  # type: ignore[index]
+                    table[key] = _installed(value)
 
 
 def _finder_in_copy(path: str) -> object:

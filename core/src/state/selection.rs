@@ -15,6 +15,9 @@ use crate::job::{Action, Job, JobId, JobOptions, JobSet, Rank, Refusal, Spec};
 use crate::message::{Denial, Operation};
 use crate::prelude::*;
 
+/// The records to act on, each with the caller's rank over it.
+type Chosen = Vec<(Job, Rank)>;
+
 /// A command under way.
 pub struct ActionInProgress {
     caller: Caller,
@@ -30,7 +33,7 @@ pub struct ActionInProgress {
     unread: VecDeque<JobSet>,
     cursor: Option<SetCursor>,
     /// Once all have been read, in the reverse of the order in which to act on them.
-    chosen: Vec<(Job, Rank)>,
+    chosen: Chosen,
     skipped: Vec<Refusal>,
     is_checked: bool,
     steps: usize,
@@ -149,7 +152,7 @@ impl State {
         caller: &Caller,
         action: Action,
         selection: &Selection,
-    ) -> Result<(Vec<(Job, Rank)>, Vec<String>), Refusal> {
+    ) -> Result<(Chosen, Vec<String>), Refusal> {
         let mut acting = self.begin_action(caller, action, selection, usize::MAX)?;
         acting.is_admitted_later = true;
         self.read_named(cx, &mut acting)?;
