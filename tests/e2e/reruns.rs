@@ -85,6 +85,18 @@ fn a_running_job_gets_its_new_options_for_the_next_run() {
 }
 
 #[test]
+fn an_update_while_a_job_stops_for_a_requeue_holds_for_the_next_run() {
+    let lab = Lab::with(&WORKSTATION.replace("\"1s\"", "\"10m\""));
+    let job = lab.submit(&format!(":: trap '' TERM; {}", lab.gate("gate")));
+    lab.at_gate("gate");
+    lab.ok(&format!("requeue {job} --gpus 2"));
+    lab.ok(&format!("update {job} --name later"));
+    lab.open("gate");
+    let shown = lab.await_state(job, "completed");
+    assert_eq!((&shown["name"], &shown["request"]["gpus"]), (&json!("later"), &json!(2)));
+}
+
+#[test]
 fn new_options_and_parallel_meet_the_policy() {
     let lab = Lab::workstation();
     lab.write(

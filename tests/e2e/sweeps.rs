@@ -35,6 +35,29 @@ fn a_grid_runs_each_combination_with_the_last_key_fastest() {
 }
 
 #[test]
+fn a_shells_text_is_found_after_any_of_its_options() {
+    let lab = Lab::workstation();
+    for shell in [
+        "bash -o errexit -c",
+        "bash -c --",
+        "env bash -euo pipefail -c",
+        "bash -c -O extglob",
+        "bash --norc -c",
+    ] {
+        let job = lab.submit(&format!("--grid v=a;b,$0 -- {shell} echo${{IFS}}{{v}}"));
+        lab.ok(&format!("wait {job}"));
+        assert_eq!(lab.ok(&format!("logs {job}")), "a;b\n$0\n", "{shell}");
+    }
+}
+
+#[test]
+fn a_range_and_a_forgotten_grid_option_are_pointed_out() {
+    let lab = Lab::workstation();
+    assert!(lab.run("submit --grid seed=1-5 -- echo {seed}").err.contains("is one value"));
+    lab.run("submit --grid a=1,2 b=3,4 -- echo {a} {b}").fails(1, "a --grid of its own");
+}
+
+#[test]
 fn a_value_stays_text_even_within_a_shells_command() {
     let lab = Lab::workstation();
     let values = ["a  b", "$(touch hit);`touch hit`", "it's \"*\" \\n", "{w}", "[1,2]", ""];

@@ -1,5 +1,6 @@
 //! The submitter's part in `--snapshot`.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -38,73 +39,88 @@ pub fn take(client: &Client, payload: &mut Payload) -> Result<Capture> {
     Ok(capture)
 }
 
-/// The Python environment that the job's program is in, if it is in one.
+/// The Python environment that the job's program is in, or else the one that is active for it.
 fn environment_of(payload: &Payload, capture: &Capture) -> Option<PathBuf> {
     let Payload { command, script, environment, .. } = payload;
-    let words = script.as_deref().map_or_else(|| command.words.clone(), interpreter);
-    let program = words.iter().find(|word| !Path::new(word).ends_with("env"))?;
-    let program = find_program(program, command.folder.as_ref(), environment).ok()?;
-    let in_project = match capture.entry_for(&program) {
-        Some((path, Entry::Ignored(Ignored::Environment))) => {
-            Some(Path::new(&capture.snapshot.root).join(path))
+    let value =
+        |name: &str| environment.iter().rfind(|(set, _)| set == name).map(|(_, value)| value);
+    let holder_of = |program: &OsStr| {
+        let program = find_program(program, command.folder.as_ref(), environment).ok()?;
+        if let Some((path, Entry::Ignored(Ignored::Environment))) = capture.entry_for(&program) {
+            return Some(Path::new(&capture.snapshot.root).join(path));
         }
-        _ => None,
+        let mut active =
+            ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(value).map(PathBuf::from);
+        active.find(|path| path.is_absolute() && program.starts_with(path))
     };
-    let active =
-        environment.iter().filter(|(name, _)| name == "VIRTUAL_ENV" || name == "CONDA_PREFIX");
-    let mut active = active.map(|(_, path)| PathBuf::from(path));
-    in_project.or_else(|| active.find(|path| path.is_absolute() && program.starts_with(path)))
+    let words = script.as_deref().map_or_else(|| command.words.clone(), interpreter);
+    // conda activates its base in every shell, whatever the job is to run.
+    let is_chosen = value("VIRTUAL_ENV").is_some()
+        || value("CONDA_DEFAULT_ENV").is_none_or(|name| name != "base");
+    let program = words.iter().find(|word| !Path::new(word).ends_with("env"))?;
+    holder_of(program).or_else(|| if is_chosen { holder_of("python".as_ref()) } else { None })
 }
 
 /// Warns of code that the job would take from outside its snapshot.
-pub fn notes_on_scripts(payload: &Payload, capture: &Capture) -> Vec<String> {
-    let words = payload.command.words.iter().skip(usize::from(payload.script.is_some()));
-    let scripts = words.map(Path::new).filter(|word| {
-        word.extension()
-            .is_some_and(|kind| ["py", "sh", "R", "jl"].iter().any(|known| kind == *known))
-    });
-    let is_live = |word: &&Path| {
-        let whole = Path::new(&payload.command.folder).join(word).canonicalize();
-        whole.is_ok_and(|path| !matches!(capture.entry_for(&path), Some((_, Entry::File { .. }))))
-    };
-    let note = |word: &Path| {
-        format!(
-            "warning: {} is outside the project or ignored by git, so the snapshot does not hold it",
-            printable(&word.to_string_lossy())
-        )
-    };
-    let mut notes: Vec<String> = scripts.filter(is_live).map(note).collect();
-    // A word that is a path is replaced at the launch. A path within a shell's text is not.
-    let lines = payload.sweep.iter().flat_map(|axis| &axis.values).map(String::as_bytes);
-    let words = payload.command.words.iter().map(|word| word.as_encoded_bytes());
-    let mut texts =
-        words.chain(lines).chain(payload.script.as_deref()).filter(|text| text.contains(&b' '));
-    let root = capture.snapshot.root.to_string_lossy();
-    let names_code = |text: &[u8]| {
-        let text = String::from_utf8_lossy(text);
-        text.match_indices(&*root).any(|(at, _)| {
-            let path = text[at..].split([' ', '\n', '"', '\'', ';']).next().unwrap_or_default();
-            let entry = capture.entry_for(path.as_ref());
-            Path::new(path) == capture.snapshot.root
-                || matches!(entry, Some((_, Entry::File { .. })))
-        })
-    };
-    if texts.any(names_code) {
+pub fn notes_on_code(payload: &Payload, capture: &Capture) -> Vec<String> {
+    let Payload { command, script, sweep, .. } = payload;
+    let mut notes = Vec::new();
+    for (at, word) in command.words.iter().enumerate().skip(usize::from(script.is_some())) {
+        let is_script = |kind: &OsStr| ["py", "sh", "R", "jl"].iter().any(|known| kind == *known);
+        let is_script = Path::new(word).extension().is_some_and(is_script);
+        let whole = Path::new(&command.folder).join(word);
+        let is_live = match capture.entry_for(&whole) {
+            Some((_, Entry::Ignored(Ignored::Environment))) => false,
+            Some((_, Entry::Ignored(_))) => whole.is_file() && (is_script || at == 0),
+            _ if is_script => {
+                whole.canonicalize().is_ok_and(|path| !path.starts_with(&capture.snapshot.root))
+            }
+            _ => false,
+        };
+        if is_live {
+            notes.push(format!(
+                "warning: {} is outside the project or ignored by git, so the snapshot does not hold it",
+                printable(&word.to_string_lossy())
+            ));
+        }
+    }
+    let lines = sweep.iter().flat_map(|axis| &axis.values).map(String::as_bytes);
+    let words = command.words.iter().map(|word| word.as_encoded_bytes());
+    let mut texts = words.chain(lines).chain(script.as_deref()).map(String::from_utf8_lossy);
+    if let Some(path) = texts.find_map(|text| live_path_in(&text, capture)) {
         notes.push(format!(
-            "warning: the job names {} by its whole path, which leads to the live files and not to \
-             the snapshot; use a relative path, or $ROTA_SNAPSHOT",
-            printable(&root)
+            "warning: {} leads to the live project and not to the snapshot; name code by a relative path, or from $ROTA_SNAPSHOT",
+            printable(&path)
         ));
     }
     notes
 }
 
+/// A whole path in the text that names the snapshot's own files and is not replaced at the launch, as a
+/// word that is the path of one file is.
+fn live_path_in(text: &str, capture: &Capture) -> Option<String> {
+    let is_live = |word: &&str| {
+        let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|home| word.strip_prefix(home));
+        let path = match in_home {
+            Some(rest) => std::env::home_dir().unwrap_or_default().join(rest),
+            None if word.starts_with('/') => PathBuf::from(word),
+            None => return false,
+        };
+        let Ok(path) = path.canonicalize() else { return false };
+        match capture.entry_for(&path) {
+            Some((_, Entry::File { .. })) => {
+                in_home.is_some() || text.contains(char::is_whitespace)
+            }
+            Some((_, entry)) => *entry == Entry::Folder,
+            None => path == capture.snapshot.root,
+        }
+    };
+    let mut words = text.split(|c: char| c.is_whitespace() || "\"';&|=()".contains(c));
+    words.find(is_live).map(Into::into)
+}
+
 /// Says what the job will not find on those of its nodes that lack the project.
 pub fn note_on_missing(client: &Client, job: JobId, capture: &Capture) -> Option<String> {
-    let missing = capture.missing_elsewhere();
-    if missing.is_empty() {
-        return None;
-    }
     let job = client.detail(job.into()).ok()?.job;
     let spec = &job.spec;
     let lacking = spec.lacking_folder.iter();
@@ -114,13 +130,18 @@ pub fn note_on_missing(client: &Client, job: JobId, capture: &Capture) -> Option
     let environment = capture.snapshot.environment.as_ref().map_or(String::new(), |path| {
         format!(" It runs only on nodes that have {}.", printable(&path.to_string_lossy()))
     });
-    (!nodes.is_empty()).then(|| {
-        format!(
-            "warning: the job may run on {}, without this folder. What git ignores will be missing \
-             there: {}.{environment} To keep it off, add --exclude {}.",
-            listed(&nodes),
-            listed(missing),
-            sys::comma_list(&nodes)
-        )
-    })
+    if nodes.is_empty() {
+        return None;
+    }
+    let missing = match listed(capture.missing_elsewhere()) {
+        none if none.is_empty() => none,
+        names => format!(" What git ignores will be missing there: {names}."),
+    };
+    Some(format!(
+        "warning: the job may run on {}, without this folder.{missing} What it writes stays there \
+         until `rota fetch {}`.{environment} To keep it off, add --exclude {}.",
+        listed(&nodes),
+        job.origin(),
+        sys::comma_list(&nodes)
+    ))
 }

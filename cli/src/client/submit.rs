@@ -57,7 +57,7 @@ pub fn submit(
         return client.submit(new_key()?, options, payload);
     }
     let capture = snapshot::take(client, &mut payload)?;
-    let notes = snapshot::notes_on_scripts(&payload, &capture);
+    let notes = snapshot::notes_on_code(&payload, &capture);
     let mut accepted = client.submit(new_key()?, options, payload)?;
     accepted.notes.extend(notes);
     accepted.notes.extend(snapshot::note_on_missing(client, accepted.id, &capture));

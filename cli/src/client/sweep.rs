@@ -12,7 +12,7 @@ use rota_core::text;
 use rota_core::words::{listed, printable};
 
 use crate::payload::sweep::{self, Axis, LINE_KEY, MAX_SWEEP_BYTES, placeholders};
-use crate::payload::{CommandLine, is_plain_word, shell};
+use crate::payload::{CommandLine, assigned_variable, is_plain_word, shell};
 use crate::sys;
 
 /// Linux passes no longer argument to a program.
@@ -138,6 +138,12 @@ pub fn uses(word: &OsStr, axis: &Axis) -> bool {
 
 /// Refuses a grid that does not fit its command, and returns warnings of likely slips.
 pub fn check_grid(axes: &[Axis], words: &[OsString], has_script: bool) -> Result<Vec<String>> {
+    if let Some(first) = words.first().filter(|word| assigned_variable(word).is_some()) {
+        bail!(
+            "`{}` is no command; give each key a --grid of its own, as --grid a=1,2 --grid b=3,4, or begin with `env` to set a variable",
+            first.display()
+        );
+    }
     let mut warnings = Vec::new();
     let mut keys = BTreeSet::new();
     for Axis { key, .. } in axes {
@@ -174,7 +180,17 @@ pub fn check_grid(axes: &[Axis], words: &[OsString], has_script: bool) -> Result
             );
         }
         let mut seen = BTreeSet::new();
-        if values.iter().any(String::is_empty) {
+        let is_range = |value: &str| {
+            let ends = value.split_once("..").or(value.split_once('-'));
+            ends.is_some_and(|(first, last)| {
+                first.parse::<u32>().is_ok() && last.parse::<u32>().is_ok()
+            })
+        };
+        if let [only] = &values[..]
+            && is_range(only)
+        {
+            warnings.push(format!("{key}={only} is one value; list them, as {key}=$(seq -s, 1 5)"));
+        } else if values.iter().any(String::is_empty) {
             warnings.push(format!("--grid has an empty value for `{key}`"));
         } else if let Some(again) = values.iter().find(|value| !seen.insert(*value)) {
             warnings.push(format!("--grid has {key}={} more than once", printable(again)));

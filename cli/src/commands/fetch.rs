@@ -6,28 +6,30 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use rota_core::job::{JobId, JobSet, Run, forwarding_partition};
+use rota_core::job::{JobId, Run, forwarding_partition};
 use rota_core::words::{Name, counted, listed, printable};
 
 use super::Json;
 use super::output::private_of;
 use crate::client::Client;
+use crate::client::lookup::Wanted;
 use crate::render::print_json;
 use crate::snapshot::written::Fetched;
-use crate::wire::Target;
+use crate::wire::{Detail, Target};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A job that was submitted with --snapshot
-    job: JobSet,
+    /// The id or name of a job that was submitted with --snapshot
+    job: Wanted,
     /// Where the files go [default: the project that it was submitted from]
     folder: Option<PathBuf>,
     #[command(flatten)]
     format: Json,
 }
 
-pub fn main(Arguments { job: set, folder, format }: Arguments) -> Result<()> {
+pub fn main(Arguments { job, folder, format }: Arguments) -> Result<()> {
     let client = Client::find()?;
+    let set = client.resolve(Some(job))?;
     let detail = client.detail(client.members(&set)?[0])?;
     let (id, private) = (detail.job.origin(), private_of(&detail)?);
     let snapshot = private.command.snapshot.as_ref().with_context(|| {
@@ -118,7 +120,7 @@ fn report(fetched: &Fetched, folder: &Path, id: JobId) -> Result<()> {
     let (count, folder) = (fetched.new.len() + fetched.renamed.len(), shown(folder));
     match (count, fetched.same) {
         (0, 0) => note!(
-            "Job {id} wrote nothing in its copy. What it wrote in ignored folders is in place."
+            "Job {id} has nothing to fetch. Its output, and what git ignores, went straight to the project."
         ),
         (_, 0) => note!("Fetched {} into {folder}.", counted(count, "file")),
         (_, same) => {
@@ -130,4 +132,16 @@ fn report(fetched: &Fetched, folder: &Path, id: JobId) -> Result<()> {
 
 fn shown(path: impl AsRef<Path>) -> String {
     printable(&path.as_ref().to_string_lossy())
+}
+
+/// Says where the files of a snapshot job that has ended are.
+pub fn remind(Detail { job, private, .. }: &Detail) {
+    let workdirs = private.iter().flat_map(|private| &private.workdirs);
+    let away = listed(workdirs.clone().filter(|(_, copy)| !copy.has_project).map(|(node, _)| node));
+    let what = match (workdirs.count(), away.is_empty()) {
+        (0, _) => return,
+        (_, true) => "any new files that git does not ignore".into(),
+        (_, false) => format!("what it wrote on {away}"),
+    };
+    note!("rota: `rota fetch {}` brings back {what}", job.origin());
 }

@@ -40,7 +40,7 @@ pub struct Arguments {
 struct NewOptions(JobOptions);
 
 fn changeable() -> impl Iterator<Item = &'static JobOption> {
-    const LEFT_OUT: [&str; 4] = ["account", "hold", "array", "immediate"];
+    const LEFT_OUT: [&str; 5] = ["account", "hold", "array", "immediate", "snapshot"];
     JOB_OPTIONS.iter().filter(|option| !LEFT_OUT.contains(&option.key))
 }
 
@@ -193,6 +193,17 @@ fn warn_of_changed_scripts(client: &Client, acted: &Acted) {
     let mut warned = BTreeSet::new();
     for &(job, _) in acted.jobs.values().flatten().filter(|(job, _)| origins.insert(job.id)) {
         let private = client.detail(job).ok().and_then(|detail| detail.private);
+        if let Some(snapshot) =
+            private.as_ref().and_then(|private| private.command.snapshot.as_ref())
+        {
+            if warned.insert(snapshot.root.clone()) {
+                note!(
+                    "rota: job {} runs the code of its snapshot; changed code needs a new submission",
+                    job.id
+                );
+            }
+            continue;
+        }
         let Some((kept, path)) =
             private.and_then(|private| private.script.zip(private.command.script_path))
         else {

@@ -219,6 +219,9 @@ impl AttachedJob {
                 {
                     note!("rota: hint: {hint}");
                 }
+                if let Some(detail) = &self.latest {
+                    super::fetch::remind(detail);
+                }
                 return Ok(Some(self.fail_if_incomplete(status::exit_status(&job))));
             }
             (Status::Running(_), Some(place)) if can_attach && !is_attached(&place) => {

@@ -1,6 +1,6 @@
 //! `rota wait`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -56,6 +56,7 @@ pub fn main(Arguments { jobs, timeout, format }: Arguments) -> Result<ExitCode> 
     let mut remaining = members.len();
     let updates = await_ends(client.clone(), members);
     let mut first_failure = None;
+    let mut reminded = BTreeSet::new();
     let mut has_array = sets.iter().any(|set| set.tasks.is_some());
     while remaining > 0 {
         let left =
@@ -71,6 +72,9 @@ pub fn main(Arguments { jobs, timeout, format }: Arguments) -> Result<ExitCode> 
             first_failure.get_or_insert(exit_status(&detail.job));
             describe_end(&client, &detail)?;
             describe_other_failures(&client, &detail)?;
+        }
+        if reminded.insert(detail.job.origin()) {
+            super::fetch::remind(&detail);
         }
     }
     let mut hints = BTreeMap::new();
@@ -134,12 +138,8 @@ fn describe_other_failures(client: &Client, first: &Detail) -> Result<()> {
     }
     let records = client.records(first.job.origin().into())?;
     let others = jobs_of(&records).filter(|job| job.state().is_failure() && job.id != first.job.id);
-    let mut hints = vec![first.hint.clone()];
     for job in others.take(MAX_DESCRIBED - 1) {
-        let mut detail = client.detail(job.id.into())?;
-        detail.hint.take_if(|hint| hints.iter().flatten().any(|said| said == hint));
-        describe_end(client, &detail)?;
-        hints.push(detail.hint);
+        describe_end(client, &client.detail(job.id.into())?)?;
     }
     Ok(())
 }

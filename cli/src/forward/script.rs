@@ -10,7 +10,8 @@ use rota_core::job::{Job, RemoteSubmission};
 
 use super::snapshot::copy_there;
 use crate::payload::{Environment, Mode, Submission, interpreter};
-use crate::snapshot::workdir::PYTHON;
+use crate::snapshot::relocate::split_option;
+use crate::snapshot::workdir::{PYTHON, VARIABLE};
 
 pub const MAX_PIECE_BYTES: u64 = 1 << 20;
 
@@ -170,6 +171,8 @@ impl RemoteJob<'_> {
             let rest = own.map_or(br#""${PYTHONPATH:+:$PYTHONPATH}""#.into(), |(_, list)| {
                 quoted([b":", list.as_bytes()].concat())
             });
+            let copy = path_word(copy_there(self.job, snapshot).as_os_str().as_bytes());
+            words.push([VARIABLE.as_bytes(), b"=", &copy].concat());
             words.push([&b"PYTHONPATH="[..], &hook, &rest].concat());
             text.line(
                 "[ -L",
@@ -189,8 +192,11 @@ impl RemoteJob<'_> {
             words.push(path_word(&self.there(Path::new(program))));
         }
         words.extend(command.words.iter().skip(1).map(|word| {
-            let inside = in_copy(self.job, self.submission, word.as_ref());
-            inside.map_or_else(|| quoted(word.as_bytes()), |inside| path_word(&inside))
+            let (option, path) = split_option(word);
+            match in_copy(self.job, self.submission, path) {
+                Some(inside) => [quoted(option.as_bytes()), path_word(&inside)].concat(),
+                None => quoted(word.as_bytes()),
+            }
         }));
         // A warning comes to this shell's process, so the command must take its place.
         if self.job.spec.warning.is_some() {

@@ -127,7 +127,7 @@ pub async fn serve_written(
     let (ours, theirs) = tokio::io::duplex(256 << 10);
     let (from, mut client) = (socket::blocking(theirs)?, socket::blocking(client)?);
     from.set_read_timeout(None)?;
-    let passing = spawn_blocking(move || {
+    let passing = crate::sys::on_own_thread(move || {
         let (mut from, mut line) = (BufReader::new(from), Vec::new());
         while line != ARCHIVE_MARK {
             line.clear();
@@ -139,6 +139,6 @@ pub async fn serve_written(
         io::copy(&mut from, &mut client).and_then(|_| client.flush()).map(|()| None)
     });
     let why = route.stream(script, tokio::io::empty(), ours).await.err().unwrap_or_default();
-    let Some(unanswered) = passing.await?? else { return Ok(()) };
+    let Some(unanswered) = passing.await.map_err(io::Error::other)?? else { return Ok(()) };
     frame::write(&unanswered, &Err::<u64, _>(Unavailable { not_found: false, why }))
 }

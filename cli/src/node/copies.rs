@@ -8,22 +8,23 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use rota_core::job::{Finish, RunId};
-use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use super::needs::with_timeout;
 use super::state::SharedState;
 use crate::payload::Workdir;
 use crate::snapshot::relocate::relocate;
-use crate::snapshot::workdir::{self, Fault, Locked, prepare_base};
+use crate::snapshot::workdir::{self, Fault, prepare_base};
 use crate::supervisor::spawn::{Failure, Identity, SHORTAGE, failure, node_fault, unlaunched};
 use crate::sys::{self, locked, socket};
 use crate::wire::link::{Checkout, Connection, Needs, Report};
 use crate::wire::run::Launch;
 
-const SERVER_TIMEOUT: Duration = Duration::from_secs(20);
+const STEP_TIMEOUT: Duration = Duration::from_secs(20);
 /// A sweep's next task starts at once, and should find the copy whole.
 const PRUNE_PAUSE: Duration = Duration::from_secs(3);
-const CUT: &str = "the job's snapshot did not arrive from the server";
+const COPY_TIMEOUT: Duration = Duration::from_secs(300);
+const CUT: &str = "the job's snapshot could not be copied for now";
 
 pub struct Copies {
     /// Holds the copies of users who have no folder of their own on this node.
@@ -56,8 +57,7 @@ impl Copies {
         self.state.report(Report::CheckingOut { run, workdir: workdir.clone() });
         let Checkout { snapshot, holder, .. } = checkout.clone();
         let make = move || {
-            let server =
-                connections.recv_timeout(SERVER_TIMEOUT).or(Err((SHORTAGE, CUT.into())))?;
+            let server = connections.recv_timeout(STEP_TIMEOUT).or(Err((SHORTAGE, CUT.into())))?;
             Identity::new(ids.0, ids.1).run(|| {
                 match workdir::check_out(&snapshot, &workdir, &holder, &server) {
                     Ok(()) => relocate(&mut launch, &snapshot, &workdir),
@@ -72,7 +72,8 @@ impl Copies {
                 Ok(launch)
             })
         };
-        let made = spawn_blocking(make).await.unwrap_or(Err((SHORTAGE, CUT.into())));
+        let made = timeout(COPY_TIMEOUT, sys::on_own_thread(make)).await.ok().and_then(Result::ok);
+        let made = made.unwrap_or(Err((SHORTAGE, CUT.into())));
         locked(&self.waiting).remove(&run);
         made.map_err(unlaunched)
     }
@@ -91,19 +92,18 @@ impl Copies {
     /// Call it before the run's end is reported, since the run's id may then be used again.
     pub async fn release(&self, Checkout { snapshot, workdir, holder, .. }: Checkout, user: Needs) {
         let Some(workdir) = workdir else { return };
-        let released = with_timeout(move || {
+        let (done, released) = tokio::sync::oneshot::channel();
+        // What cannot be moved can still be fetched, and what cannot be removed only takes up room.
+        sys::on_own_thread(move || {
             let (uid, gid) = user.ids_here()?;
-            let identity = Identity::new(uid, gid);
-            identity.run(|| Ok(workdir::release(&workdir, &holder).is_ok()))?;
-            Ok((identity, workdir))
+            Identity::new(uid, gid).run(|| {
+                let copy = workdir::CopyFolder::of(&workdir);
+                let _ = done.send(copy.release(&snapshot, workdir.has_project, &holder));
+                std::thread::sleep(PRUNE_PAUSE);
+                Ok(copy.prune(&snapshot))
+            })
         });
-        let Ok((identity, workdir)) = released.await else { return };
-        tokio::spawn(async move {
-            tokio::time::sleep(PRUNE_PAUSE).await;
-            // What cannot be removed only takes up room.
-            let prune = move || Ok(Locked::new(&workdir).and_then(|copy| copy.prune(&snapshot)));
-            spawn_blocking(move || identity.run(prune));
-        });
+        let _ = timeout(STEP_TIMEOUT, released).await;
     }
 
     /// The copy goes on the project's own disk if it can, where other nodes may see it too.

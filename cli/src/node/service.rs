@@ -48,7 +48,7 @@ async fn send_written(workdir: Workdir, owner: Needs, mut client: Connection) ->
         (found.or(Err(ErrorKind::NotFound))?, sys::socket::bridge(client)?);
     // The client takes its time over each large file that it compares with its own.
     client.set_write_timeout(None)?;
-    tokio::task::spawn_blocking(move || identity.run(|| Ok(written::send(&workdir, &client))));
+    sys::on_own_thread(move || identity.run(|| Ok(written::send(&workdir, &client))));
     passing.await;
     Ok(())
 }

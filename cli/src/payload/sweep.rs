@@ -131,18 +131,32 @@ impl CommandLine {
 /// Whether this word is text for a shell, as after `bash -lc`. A word that is one key and nothing
 /// else is not: there the values are meant as commands.
 pub fn is_shell_text(words: &[OsString], at: usize) -> bool {
-    let is_option = |word: &&OsString| matches!(word.as_bytes(), [b'-' | b'+', ..] | b"pipefail");
-    let takes_text = |word: &OsString| match word.as_bytes() {
-        [b'-', letters @ ..] => letters.contains(&b'c') && !letters.starts_with(b"-"),
-        _ => false,
-    };
     let is_shell = |word: &OsString| {
         let name = Path::new(word).file_name().unwrap_or_default();
         ["sh", "bash", "dash", "ksh", "zsh"].iter().any(|shell| name == *shell)
     };
-    words[..at].last().is_some_and(takes_text)
-        && words[..at].iter().rev().take(16).find(|word| !is_option(word)).is_some_and(is_shell)
+    let is_text_of = |shell: usize| {
+        is_shell(&words[shell]) && text_among(&words[shell + 1..]) == Some(at - shell - 1)
+    };
+    (at.saturating_sub(32)..at).any(is_text_of)
         && placeholders(&words[at]).next().is_none_or(|(place, _)| place.len() < words[at].len())
+}
+
+/// Which of a shell's arguments is its text: with `-c`, the first that is no option.
+fn text_among(arguments: &[OsString]) -> Option<usize> {
+    let (mut has_text, mut at) = (false, 0);
+    loop {
+        at += match arguments.get(at)?.as_bytes() {
+            b"--" | b"-" => return has_text.then_some(at + 1),
+            b"--rcfile" | b"--init-file" => 2,
+            [b'-', b'-', ..] => 1,
+            [b'-' | b'+', letters @ ..] => {
+                has_text |= letters.contains(&b'c');
+                1 + letters.iter().filter(|letter| b"oO".contains(letter)).count()
+            }
+            _ => return has_text.then_some(at),
+        };
+    }
 }
 
 /// The keys that stand where Rota cannot tell how a shell would read a value.

@@ -132,10 +132,12 @@ pub fn history(
     }
     add_arguments(&mut table, &firsts, known, &["MEM", "ENDED", "ON", "GPU", "VRAM"]);
     table.print()?;
-    let hinted: Vec<(&Job, &String)> =
-        jobs.iter().filter_map(|job| Some((job, hints.get(&job.id)?))).collect();
-    for (job, hint) in &hinted[hinted.len().saturating_sub(MAX_HINTS)..] {
-        note!("hint: job {}: {}", job.label(), printable(hint));
+    let mut hinted: BTreeMap<(JobId, &String), Vec<&Job>> = BTreeMap::new();
+    for (job, hint) in jobs.iter().filter_map(|job| Some((job, hints.get(&job.id)?))) {
+        hinted.entry((job.origin(), hint)).or_default().push(job);
+    }
+    for ((_, hint), records) in hinted.iter().skip(hinted.len().saturating_sub(MAX_HINTS)) {
+        note!("hint: job {}: {}", tasks::label(records), printable(hint));
     }
     mark_simulated(jobs.iter(), nodes)
 }

@@ -38,7 +38,7 @@ impl Snapshots {
         let Ok(client) = socket::blocking(ours) else { return };
         let (allowances, uploads) = (self.allowances.clone(), self.uploads.clone());
         let state = shared.instance.state();
-        spawn_blocking(move || {
+        sys::on_own_thread(move || {
             let _shared = uploads.read().unwrap_or_else(PoisonError::into_inner);
             Objects::of(&state, &user).receive(listing, &client, |bytes| {
                 let mut allowances = locked(&allowances);
@@ -100,7 +100,7 @@ pub fn note_checkout(
         // The node may first wait for another task that is making the same copy.
         let is_wanted: bool = frame::read_at_most(&mut node, 16).await.ok()?;
         let node = is_wanted.then(|| socket::blocking(node))?.ok()?;
-        spawn_blocking(move || objects.send(snapshot.listing, &node)).await.ok()
+        sys::on_own_thread(move || objects.send(snapshot.listing, &node)).await.ok()
     });
     Ok(Some(client))
 }

@@ -128,7 +128,9 @@ fn service(shared: &Shared, links: &Links, request: &TunnelRequest) -> Result<Se
             Service::Output { job: job.id, file: file.map(Into::into), owner }
         }
         Target::Written => {
-            state.require_owner(caller, &job, "fetch the files of")?;
+            // An admin would write, with their own rights, wherever the owner's links lead.
+            let owner = &job.spec.user;
+            ensure!(caller.user == *owner, "only its owner ({owner}) may fetch its files");
             let submission = shared.store.submission(job.origin())?;
             let workdir = submission.workdirs.get(node).context("it has no copy there")?.clone();
             Service::Written { workdir, owner: folders::needs(shared, &job, &submission, node) }

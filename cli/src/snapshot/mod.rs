@@ -10,6 +10,7 @@ pub mod capture;
 mod git;
 pub mod objects;
 pub mod relocate;
+mod tidy;
 pub mod workdir;
 pub mod written;
 

@@ -68,20 +68,25 @@ impl Relocation<'_> {
         nearest.starts_with(&self.real).then_some(inside)
     }
 
-    /// A word may be a path, or `option=path`. Where the project is at hand, only its files are
-    /// replaced, so that a folder that is named for results gets them.
+    /// Where the project is at hand, only its files are replaced, so that a folder that is named for
+    /// results gets them.
     fn word(&self, word: &OsStr) -> Option<OsString> {
-        let bytes = word.as_bytes();
-        let start = match bytes.iter().position(|byte| b"/=".contains(byte))? {
-            at if bytes[at] == b'=' => at + 1,
-            _ => 0,
-        };
-        let inside = self.copied(OsStr::from_bytes(&bytes[start..]).as_ref())?;
-        let mut new = OsStr::from_bytes(&bytes[..start]).to_owned();
+        let (option, path) = split_option(word);
+        let inside = self.copied(path)?;
+        let mut new = option.to_owned();
         new.push(&inside);
-        if bytes.ends_with(b"/") {
+        if word.as_bytes().ends_with(b"/") {
             new.push("/");
         }
         (!self.workdir.has_project || inside.is_file()).then_some(new)
     }
+}
+
+/// A word may be a path, or `option=path`.
+pub fn split_option(word: &OsStr) -> (&OsStr, &Path) {
+    let bytes = word.as_bytes();
+    let first = bytes.iter().position(|byte| b"/=".contains(byte));
+    let (option, path) =
+        bytes.split_at(first.filter(|&at| bytes[at] == b'=').map_or(0, |at| at + 1));
+    (OsStr::from_bytes(option), Path::new(OsStr::from_bytes(path)))
 }

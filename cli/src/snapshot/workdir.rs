@@ -1,7 +1,7 @@
 //! A snapshot's copy on a node. All of this runs as the job's user.
 //!
 //! ```text
-//! BASE/.rota/lock            held while any copy here is made, pruned or listed
+//! BASE/.rota/lock            held while any copy here is made or tidied
 //! BASE/.rota/NAME/PROJECT    the copy; beside it are links to the project's neighbours
 //! BASE/.rota/NAME/.rota      the listing, Python's hook, and a file for each run that uses the copy
 //! ```
@@ -9,14 +9,15 @@
 //! Nodes that share a disk share the copy, so what they must agree on is kept in these files. When no
 //! run uses a copy, the snapshot's own files are taken out of it, and what the job wrote stays.
 
-use std::ffi::OsString;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use super::{BYTECODE, COPIES, Content, Entry, Ignored, Listing, git};
+use super::{COPIES, Content, Entry, Ignored, Listing, git};
 use crate::formats::Record;
 use crate::payload::{Snapshot, Workdir};
 use crate::sys::{self, clock::Clock};
@@ -28,20 +29,20 @@ pub const OWN: &str = ".rota";
 pub const PYTHON: &str = ".rota/python";
 /// Names the copy in a job's environment.
 pub const VARIABLE: &str = "ROTA_SNAPSHOT";
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_NEIGHBOURS: usize = 1000;
 
-/// A copy, with the lock on its base.
-pub struct Locked {
-    pub copy: PathBuf,
+/// A copy's files, and those that Rota keeps beside them.
+pub struct CopyFolder {
+    pub path: PathBuf,
     /// The folder that holds the copy.
-    outer: PathBuf,
-    _lock: File,
+    pub(super) outer: PathBuf,
 }
 
 pub enum Fault {
     /// The server says that the job cannot have its files.
     Refused(String),
-    /// The files did not all arrive.
+    /// The files did not all arrive, or the lock was not to be had.
     Cut,
     Io(io::Error),
 }
@@ -67,7 +68,7 @@ pub fn additions(snapshot: &Snapshot) -> Vec<(PathBuf, String)> {
     let copy = Path::new(snapshot.folder_name());
     let head = snapshot.commit.as_deref().unwrap_or("ref: refs/heads/main");
     files.push((copy.join(".git/HEAD"), format!("{head}\n")));
-    for empty in [git::STAND_IN, ".git/refs/.keep", ".git/objects/info/.keep"] {
+    for empty in [git::STAND_IN, ".git/refs/.keep", ".git/objects/.keep"] {
         files.push((copy.join(empty), String::new()));
     }
     files
@@ -80,27 +81,28 @@ pub fn check_out(
     holder: &str,
     server: &UnixStream,
 ) -> Result<(), Fault> {
-    let locked = Locked::new(workdir)?;
-    sys::ensure_folder(&locked.outer, 0o700)?;
-    fs::create_dir_all(locked.own("runs"))?;
-    File::create(locked.own("runs").join(holder))?;
+    let copy = CopyFolder::of(workdir);
+    let _lock = copy.lock()?;
+    sys::ensure_folder(&copy.outer, 0o700)?;
+    fs::create_dir_all(copy.own("runs"))?;
+    File::create(copy.own("runs").join(holder))?;
     // The files are not synced, so a copy counts as whole only until its machine stops.
-    let whole = locked.own(format!("whole-{}", Clock::new().boot_id));
-    let is_wanted = !whole.exists() || !locked.copy.exists();
+    let whole = copy.own(format!("whole-{}", Clock::new().boot_id));
+    let is_wanted = !whole.exists() || !copy.path.exists();
     frame::write(server, &is_wanted).map_err(|_| Fault::Cut)?;
     if is_wanted {
         let listing: Result<Listing, String> = frame::read(server).map_err(|_| Fault::Cut)?;
         let listing = listing.map_err(Fault::Refused)?;
-        fs::write(locked.own("listing"), listing.encode())?;
-        locked.add_surroundings(snapshot)?;
-        locked.fill(snapshot, workdir, &listing, BufReader::with_capacity(256 << 10, server))?;
+        // A copy that has a listing and is not whole was in use when its machine stopped.
+        let may_be_torn = copy.own("listing").exists();
+        fs::write(copy.own("listing"), listing.encode())?;
+        copy.add_surroundings(snapshot)?;
+        let files = BufReader::with_capacity(256 << 10, server);
+        copy.fill(snapshot, workdir.has_project, may_be_torn, &listing, files)?;
+        git::complete_stand_in(snapshot, &copy.path, &listing)?;
         File::create(whole)?;
     }
     Ok(())
-}
-
-pub fn release(workdir: &Workdir, holder: &str) -> io::Result<()> {
-    fs::remove_file(Path::new(&workdir.path).with_file_name(OWN).join("runs").join(holder))
 }
 
 /// A job that is submitted from inside a copy needs its files after the copy's own job has ended.
@@ -110,16 +112,27 @@ pub fn keep_for_inner_job() {
     }
 }
 
-impl Locked {
-    pub fn new(workdir: &Workdir) -> io::Result<Locked> {
-        let copy = PathBuf::from(&workdir.path);
-        let outer = copy.parent().ok_or(ErrorKind::InvalidInput)?.to_owned();
-        let lock = sys::open_to_overwrite(&outer.with_file_name("lock"))?;
-        lock.lock()?;
-        Ok(Locked { copy, outer, _lock: lock })
+impl CopyFolder {
+    pub fn of(workdir: &Workdir) -> CopyFolder {
+        let path = PathBuf::from(&workdir.path);
+        CopyFolder { outer: path.parent().unwrap_or(&path).into(), path }
     }
 
-    fn own(&self, name: impl AsRef<Path>) -> PathBuf {
+    /// The user could hold the lock for ever, and a run holds its cards while it waits.
+    pub(super) fn lock(&self) -> io::Result<File> {
+        let lock = sys::open_to_overwrite(&self.outer.with_file_name("lock"))?;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        loop {
+            match lock.try_lock() {
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    sleep(LOCK_TIMEOUT / 1000)
+                }
+                outcome => return Ok(outcome.map(|()| lock)?),
+            }
+        }
+    }
+
+    pub(super) fn own(&self, name: impl AsRef<Path>) -> PathBuf {
         self.outer.join(OWN).join(name)
     }
 
@@ -136,12 +149,8 @@ impl Locked {
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
             fs::write(path, text)?;
         }
-        if root.join(".git/objects").is_dir() {
-            let objects = root.join(".git/objects").into_os_string().into_encoded_bytes();
-            fs::write(self.copy.join(".git/objects/info/alternates"), objects)?;
-        }
         link(root, &self.own("root"))?;
-        link(&self.copy, &self.own("copy"))?;
+        link(&self.path, &self.own("copy"))?;
         // These let a path such as ../data lead where it does from the project.
         let neighbours = root.parent().into_iter().flat_map(sys::entries).take(MAX_NEIGHBOURS);
         for neighbour in neighbours {
@@ -154,19 +163,23 @@ impl Locked {
     fn fill(
         &self,
         snapshot: &Snapshot,
-        workdir: &Workdir,
+        has_project: bool,
+        may_be_torn: bool,
         listing: &Listing,
         mut from: impl Read,
     ) -> Result<(), Fault> {
         for (relative, entry) in listing.entries() {
             let (path, original) =
-                (self.copy.join(relative), Path::new(&snapshot.root).join(relative));
-            let is_in_place = |kind| workdir.has_project || kind == Ignored::Environment;
+                (self.path.join(relative), Path::new(&snapshot.root).join(relative));
+            let is_in_place = |kind| has_project || kind == Ignored::Environment;
             match *entry {
                 Entry::File { content, is_executable } => {
                     let mut bytes = content.verified(&mut from);
                     // A power cut leaves a new file empty.
-                    if path.symlink_metadata().is_ok_and(|old| old.len() > 0 || !old.is_file()) {
+                    if path
+                        .symlink_metadata()
+                        .is_ok_and(|old| !may_be_torn || old.len() > 0 || !old.is_file())
+                    {
                         io::copy(&mut bytes, &mut io::sink())?;
                         continue;
                     }
@@ -190,9 +203,9 @@ impl Locked {
         Ok(())
     }
 
-    /// Whether a path of the copy is still as [`Locked::fill`] made it.
+    /// Whether a path of the copy is still as [`CopyFolder::fill`] made it.
     pub fn is_as_made(&self, relative: &Path, entry: &Entry) -> bool {
-        let path = self.copy.join(relative);
+        let path = self.path.join(relative);
         let Ok(found) = path.symlink_metadata() else { return false };
         let leads_to = |target: &Path| path.read_link().is_ok_and(|found| found == target);
         match entry {
@@ -206,49 +219,6 @@ impl Locked {
             }
             Entry::Folder => false,
         }
-    }
-
-    /// Takes the snapshot's own files out of the copy, unless a run uses it.
-    pub fn prune(self, snapshot: &Snapshot) -> io::Result<()> {
-        if fs::read_dir(self.own("runs"))?.next().is_some() {
-            return Ok(());
-        }
-        for entry in sys::entries(self.own("")) {
-            if entry.file_name().as_encoded_bytes().starts_with(b"whole-") {
-                fs::remove_file(entry.path())?;
-            }
-        }
-        let real = self.copy.canonicalize()?;
-        let top = (OsString::new(), Entry::Folder);
-        let listing = self.listing();
-        for (relative, entry) in listing.entries().rev().chain([(top.0.as_ref(), &top.1)]) {
-            let path = real.join(relative);
-            let parent = path.parent().unwrap_or(&path);
-            // The job may have put a link in the place of a folder.
-            if !parent.canonicalize().is_ok_and(|found| found == parent) {
-                continue;
-            }
-            if self.is_as_made(relative, entry) {
-                fs::remove_file(path)?;
-            } else if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-                let _ = fs::remove_dir_all(path.join(BYTECODE));
-                let _ = fs::remove_dir(path);
-            }
-        }
-        let git = additions(snapshot).into_iter().map(|(path, _)| self.outer.join(path));
-        for path in git.chain([self.copy.join(".git/objects/info/alternates")]) {
-            let _ = fs::remove_file(&path);
-            let folders = path.ancestors().skip(1).take_while(|folder| *folder != self.outer);
-            let _ = folders.map(fs::remove_dir).find(Result::is_err);
-        }
-        for entry in sys::entries(&self.outer) {
-            let neighbour = Path::new(&snapshot.root).with_file_name(entry.file_name());
-            if entry.path().read_link().is_ok_and(|target| target == neighbour) {
-                fs::remove_file(entry.path())?;
-            }
-        }
-        fs::remove_dir_all(self.own(""))?;
-        fs::remove_dir(&self.outer)
     }
 }
 

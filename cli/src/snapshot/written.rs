@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use rota_core::words::printable;
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::workdir::Locked;
+use super::workdir::CopyFolder;
 use super::{Content, is_cache, is_environment, is_plain};
 use crate::payload::Workdir;
 use crate::sys;
@@ -68,17 +68,14 @@ pub fn send(workdir: &Workdir, to: impl Write) -> io::Result<()> {
 
 /// The files and links that are new or changed, apart from caches and environments.
 fn written(workdir: &Workdir, fault: &mut Option<String>) -> Vec<PathBuf> {
-    let locked = match Locked::new(workdir) {
-        Ok(locked) => locked,
-        Err(error) => {
-            *fault = Some(unreadable(workdir.path.as_ref(), &error));
-            return Vec::new();
-        }
-    };
-    let listing = locked.listing();
+    let copy = CopyFolder::of(workdir);
+    if !copy.outer.exists() {
+        *fault = Some(format!("its copy {} has been deleted", copy.path.display()));
+    }
+    let listing = copy.listing();
     let (mut folders, mut files) = (vec![PathBuf::new()], Vec::new());
     while let Some(folder) = folders.pop() {
-        let path = locked.copy.join(&folder);
+        let path = copy.path.join(&folder);
         match fs::read_dir(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => *fault = Some(unreadable(&path, &error)),
@@ -90,8 +87,9 @@ fn written(workdir: &Workdir, fault: &mut Option<String>) -> Vec<PathBuf> {
                     let listed = listing.0.get(relative.as_os_str());
                     if kind.is_dir() && !is_cache(&entry.path()) && !is_environment(&entry.path()) {
                         folders.push(relative);
-                    } else if (kind.is_file() || kind.is_symlink())
-                        && !listed.is_some_and(|made| locked.is_as_made(&relative, made))
+                    } else if (kind.is_file()
+                        || kind.is_symlink() && !is_in_place(&entry.path(), &relative))
+                        && !listed.is_some_and(|made| copy.is_as_made(&relative, made))
                     {
                         files.push(relative);
                     }
@@ -101,6 +99,11 @@ fn written(workdir: &Workdir, fault: &mut Option<String>) -> Vec<PathBuf> {
     }
     files.sort();
     files
+}
+
+/// Whether this is the link that was left when an ignored file or folder moved into the project.
+fn is_in_place(link: &Path, relative: &Path) -> bool {
+    link.read_link().is_ok_and(|target| target.is_absolute() && target.ends_with(relative))
 }
 
 /// Nothing is ever brought into a repository's own folder, where git would run it.
@@ -119,7 +122,7 @@ impl Fetched {
     /// name.
     pub fn receive(&mut self, from: impl Read, folder: &Path, mark: &str) -> Result<()> {
         const CUT: &str = "the connection broke, or a file changed while it was read; fetch again";
-        let mut archive = Archive::new(from);
+        let (mut archive, mut fault) = (Archive::new(from), None);
         for entry in archive.entries()? {
             let entry = entry.context(CUT)?;
             let relative = entry.path()?.into_owned();
@@ -128,17 +131,19 @@ impl Fetched {
                 let path = folder.join(relative);
                 match self.take(entry, &path, mark) {
                     Err(error) if error.kind() == ErrorKind::UnexpectedEof => anyhow::bail!(CUT),
-                    taken => taken.map_err(|error| {
+                    Err(error) => {
                         let path = printable(&path.to_string_lossy());
-                        anyhow::anyhow!("cannot write {path}: {}", sys::reason(&error))
-                    })?,
+                        fault
+                            .get_or_insert(format!("cannot write {path}: {}", sys::reason(&error)));
+                    }
+                    Ok(()) => {}
                 }
             }
         }
         let rest = io::read_to_string(archive.into_inner().take(64 << 10)).context(CUT)?;
         let last = rest.trim_start_matches('\0').trim();
         ensure!(last == DONE, printable(if last.is_empty() { CUT } else { last }));
-        Ok(())
+        fault.map_or(Ok(()), |why: String| Err(anyhow::Error::msg(why)))
     }
 
     fn take(

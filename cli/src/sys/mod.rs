@@ -164,3 +164,13 @@ pub fn reason(error: &io::Error) -> String {
     let text = error.to_string();
     text.split(" (os error").next().unwrap_or_default().to_owned()
 }
+
+/// Runs work that may wait long on a user or a peer. It gets a thread of its own, since the runtime's
+/// are few and every launch needs one.
+pub fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> tokio::sync::oneshot::Receiver<T> {
+    let (result, receiver) = tokio::sync::oneshot::channel();
+    let _ = std::thread::Builder::new().spawn(move || drop(result.send(work())));
+    receiver
+}

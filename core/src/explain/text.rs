@@ -75,6 +75,7 @@ pub(super) fn waiting(
             "It should start in {wait}, if jobs run to their time limits and those with none run on."
         )),
         (Ok(wait), _) => Some(format!("It should start in {wait}, going by time limits.")),
+        (Err(_), Obstacle::BeginTime) if job.not_before.is_some_and(|at| at.is_pause) => None,
         (Err(_), Obstacle::Pass(Wait::Unavailable)) | (Err(Unknown::Never), _) => None,
         (Err(Unknown::NoLimit), _) => {
             Some("Its start is unknown: a job before it has no time limit.".into())

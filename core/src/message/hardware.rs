@@ -200,7 +200,7 @@ pub(crate) fn kept_off_by_folder(
 
 fn other_folder(nodes: &[&Name]) -> String {
     format!(
-        "{} {} not have the very folder that the job was submitted from (--any-folder takes any folder of that path)",
+        "{} {} not have the very folder that the job was submitted from (--snapshot takes the code along, and --any-folder takes any folder of that path)",
         listed(nodes),
         if nodes.len() == 1 { "does" } else { "do" }
     )

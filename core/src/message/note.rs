@@ -30,7 +30,9 @@ pub(crate) enum Note<'a> {
     NoMail,
     #[error("without --time, the --signal warning comes only if the job is preempted")]
     WarningWithoutLimit,
-    #[error("without --time, the job has no limit to --resume after")]
+    #[error(
+        "warning: the job has no time limit, so --resume does nothing until it gets one with --time"
+    )]
     ResumeWithoutLimit,
     #[error(
         "the job does not run again once it has used its input or written to a pipe, unless it has --requeue"

@@ -44,6 +44,13 @@ impl State {
                 let spec = updated_spec(&job, options, None)?;
                 self.permit_longer_run(cx.now, caller, &job, &spec, &changed)?;
                 job.spec = Arc::new(spec);
+                // A requeue with options has already made the spec of the next run.
+                if let Some(next) = job.stop().and_then(|stop| stop.next_spec.clone()) {
+                    let next = updated_spec(&Job { spec: next, ..job.clone() }, options, None)?;
+                    if let Status::Running(Some(stop)) = &mut job.status {
+                        stop.next_spec = Some(next.into());
+                    }
+                }
                 set_throttle(&mut job, options)?;
             }
             changed.push(job);

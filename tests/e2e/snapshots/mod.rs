@@ -130,8 +130,15 @@ fn code_that_would_come_from_outside_the_snapshot_gets_a_warning() {
     let root = lab.path("project").canonicalize().unwrap().display().to_string();
     let warning = |line: &str| rota(&lab, &format!("submit --snapshot --hold {line}")).err;
     assert!(warning("-- cat data/tool.py").contains("does not hold it"));
-    assert!(warning(&format!(":: cd {root}; cat code")).contains("live files"));
-    assert!(warning(&format!(":: cat {root}/code")).contains("live files"));
+    assert!(warning(&format!(":: cd {root}; cat code")).contains("live project"));
+    assert!(warning(&format!(":: cat {root}/code")).contains("live project"));
+    for line in
+        [":: cd ~/../project", ":: cat $HOME/../project/code", &format!("-- env -C {root} true")]
+    {
+        assert!(warning(line).contains("live project"), "{line}");
+    }
+    shell(&lab, "cp /bin/true data/built");
+    assert!(warning("-- ./data/built").contains("does not hold it"));
     assert_eq!(warning(&format!(":: cat code {root}/data/set")), "");
 }
 
@@ -182,6 +189,69 @@ fn an_edit_that_keeps_the_size_and_the_time_is_seen() {
             assert_eq!(rota(&lab, "run --snapshot -- cat code").ok(), format!("{text}\n"));
         }
     }
+}
+
+#[test]
+fn an_ignored_folder_that_the_job_makes_is_in_the_project_for_its_dependents() {
+    let Some(lab) = with_project() else { return };
+    shell(&lab, "mkdir runs; touch runs/.gitkeep; printf 'runs/*\\n!.gitkeep\\n' >>.gitignore");
+    let script =
+        "mkdir -p results; echo $ROTA_JOB_ID | tee -a results/$ROTA_JOB_ID runs/$ROTA_JOB_ID";
+    let sweep = submit(&lab, &format!("--array 0-1 --hold :: {script}"));
+    let other = submit(&lab, &format!("--hold :: {script}"));
+    let clash =
+        submit(&lab, &format!("--hold -d afterok:{sweep} :: mkdir results; echo clash >results/2"));
+    let gather =
+        rota(&lab, &format!("submit -d afterok:{sweep}:{other}:{clash} :: cat results/* runs/*"))
+            .ok();
+    lab.ok(&format!("release {sweep} {other} {clash}"));
+    assert_eq!(output_of(&lab, gather.trim().parse().unwrap()), "2\n3\n4\n".repeat(2));
+    assert_eq!(
+        lab.ok(&format!("fetch {sweep}")) + &lab.ok(&format!("fetch {clash}")),
+        "results/2.5\n"
+    );
+    // A rerun still finds its files.
+    lab.ok(&format!("requeue {other}"));
+    lab.ok(&format!("wait {other}"));
+    assert_eq!(lab.read("project/results/4"), "4\n4\n");
+}
+
+#[test]
+fn git_in_a_copy_shows_the_changes_that_were_submitted() {
+    let Some(lab) = with_project() else { return };
+    let job = submit(&lab, "--hold -- git status --porcelain");
+    lab.write("project/code", "edited\n");
+    let edited = submit(&lab, "--hold -- git status --porcelain");
+    shell(&lab, "git commit -qam second");
+    lab.ok(&format!("release {job} {edited}"));
+    assert_eq!((&*output_of(&lab, job), &*output_of(&lab, edited)), ("", " M code\n"));
+}
+
+#[test]
+fn fetch_goes_on_past_a_file_that_it_cannot_write_and_tells_of_a_deleted_copy() {
+    let Some(lab) = with_project() else { return };
+    let job = submit(&lab, ":: mkdir a; touch a/x z");
+    assert!(lab.run(&format!("wait {job}")).err.contains("`rota fetch 1`"));
+    lab.write("project/a", "");
+    let fetched = lab.run(&format!("fetch {job}"));
+    assert_eq!((fetched.code, &*fetched.out, fetched.err.contains("a/x")), (1, "z\n", true));
+    until("the copy is deleted", || {
+        let _ = fs::remove_dir_all(lab.path("project/.rota"));
+        !lab.path("project/.rota").exists()
+    });
+    lab.run(&format!("fetch {job}")).fails(1, "has been deleted");
+}
+
+#[test]
+fn a_user_who_holds_the_lock_on_the_copies_keeps_no_card() {
+    let Some(lab) = with_project() else { return };
+    lab.write("project/.rota/lock", "");
+    let lock = fs::File::open(lab.path("project/.rota/lock")).unwrap();
+    lock.lock().unwrap();
+    let job = submit(&lab, "--gpus 4 -- cat code");
+    lab.ok("run --gpus 4 -- true");
+    drop(lock);
+    assert_eq!(output_of(&lab, job), "committed\n");
 }
 
 #[test]
@@ -240,6 +310,7 @@ fn only_its_owner_has_a_snapshot_and_its_files() {
         format!("{}\nprivate\n", people::uid("ann"))
     );
     lab.run_as("bo", &format!("fetch {job}")).fails(1, "only its owner");
+    lab.run(&format!("fetch {job}")).fails(1, "only its owner");
     assert!(!lab.run_as("bo", &format!("show {job} --json")).ok().contains(".rota"));
     let mut grep = lab.command_as("bo", "");
     let searched =

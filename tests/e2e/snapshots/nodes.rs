@@ -52,7 +52,7 @@ fn a_sweep_spreads_over_both_nodes_and_its_results_come_back() {
 fn any_folder_takes_the_ignored_files_of_the_nodes_own_clone() {
     let Some(lab) = unshared("") else { return };
     let ran = rota(&lab, "run --snapshot --any-folder -w ws2 -- cat code data/set");
-    assert_eq!((&*ran.out, &*ran.err), ("committed\nstale\n", ""));
+    assert_eq!((&*ran.out, ran.err.contains("warning")), ("committed\nstale\n", false));
 }
 
 #[test]
@@ -89,9 +89,9 @@ fn a_preempted_job_returns_to_the_node_that_has_its_checkpoint() {
 #[test]
 fn a_node_that_lacks_the_jobs_environment_is_passed_over() {
     let Some(lab) = unshared("") else { return };
-    shell(&lab, "mkdir -p .venv/bin; touch .venv/pyvenv.cfg; ln -s /bin/cat .venv/bin/cat");
+    shell(&lab, "mkdir -p .venv/bin; touch .venv/pyvenv.cfg; ln -s /bin/cat .venv/bin/python");
     lab.gated("-w ws1 --gpus 2", "gate");
-    let mut command = lab.command("submit --snapshot --gpus 1 -- cat code");
+    let mut command = lab.command("submit --snapshot --gpus 1 :: python code");
     command.env(
         "PATH",
         format!("{}:{}", lab.path("project/.venv/bin").display(), std::env::var("PATH").unwrap()),

@@ -42,7 +42,10 @@ fn only_what_the_job_wrote_outlasts_its_copy_and_its_snapshot() {
 #[test]
 fn a_rerun_has_the_same_code_and_what_the_earlier_run_wrote() {
     let Some(mut lab) = with_project() else { return };
-    let job = submit(&lab, ":: cat code >>checkpoint; cp checkpoint data/seen");
+    let job = submit(
+        &lab,
+        ":: cat code .gitignore | grep -v data >>checkpoint; : >.gitignore; cp checkpoint data/seen",
+    );
     lab.ok(&format!("wait {job}"));
     let copy = lab.show(job)["snapshot"]["copies"]["ws1"].as_str().unwrap().to_owned();
     until("the copy is pruned", || !std::path::Path::new(&copy).with_file_name(".rota").exists());
@@ -51,7 +54,7 @@ fn a_rerun_has_the_same_code_and_what_the_earlier_run_wrote() {
     lab.start();
     lab.ok(&format!("requeue {job}"));
     lab.ok(&format!("wait {job}"));
-    assert_eq!(lab.read("project/data/seen"), "committed\ncommitted\n");
+    assert_eq!(lab.read("project/data/seen"), "committed\nresults/\n.env\ncommitted\n");
 }
 
 #[test]
