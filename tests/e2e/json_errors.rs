@@ -38,7 +38,7 @@ fn every_report_says_that_the_server_is_unreachable() {
 fn wrong_usage_is_json_wherever_the_option_stands() {
     let lab = Lab::idle("");
     for (line, saying) in [
-        ("show x_y --json", "x_y"),
+        ("show 1_[ --json", "1_["),
         ("queue --bogus --json", "--bogus"),
         ("submit --bogus 3 --json -- true", "--bogus"),
         ("submit --gpus many --json -- true", "many"),
