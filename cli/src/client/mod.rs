@@ -12,6 +12,7 @@ pub mod relay;
 mod requests;
 pub mod script;
 mod snapshot;
+pub mod steps;
 pub mod submit;
 pub mod sweep;
 pub mod when;

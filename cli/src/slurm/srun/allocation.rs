@@ -7,10 +7,10 @@ use rota_core::job::{Action, JobId, JobState, Signal, Status, SubmitCommand};
 use rota_core::slurm::Fault;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::connection::{Connection, Supervisor, has_run_ended};
 use super::{Session, SessionEvent};
 use crate::client::JobUpdate;
 
+use crate::client::steps::{Connection, Supervisor, has_run_ended};
 use crate::payload::{Mode, Payload};
 use crate::slurm::{fault, scancel, submission};
 use crate::supervisor::Exit;

@@ -1,8 +1,8 @@
 //! `srun` and `salloc`. Outside a job, each first gets one that only holds its resources.
 
 mod allocation;
-mod connection;
 mod layout;
+mod reservation;
 mod sinks;
 mod step;
 

@@ -15,11 +15,12 @@ use rota_core::slurm::{ranges, repeats};
 use rota_core::words::Name;
 use signal_hook::consts::{SIGINT, SIGKILL, SIGWINCH};
 
-use super::connection::{Connection, Supervisor, random};
 use super::layout::{Layout, NodeShare};
+use super::reservation::reserve;
 use super::sinks::{Files, Sink};
 use super::{Session, SessionEvent, step_refused};
 
+use crate::client::steps::{Connection, Supervisor, random};
 use crate::client::{environment::exported, relay::read_all};
 use crate::payload::Naming;
 use crate::slurm::{jobs, submission};
@@ -81,9 +82,10 @@ impl<'a> Step<'a> {
     pub fn run(self) -> Result<Exit> {
         let nodes = self.reserve_nodes()?;
         let number = match self.session.given.submit_command {
-            SubmitCommand::Srun => self.supervisors[0]
-                .reserve(Reservation { key: random()?, cpus: 0, gpus: 0, takes_number: true })?
-                .map(|grant| grant.step_number),
+            SubmitCommand::Srun => {
+                let wanted = Reservation { key: random()?, cpus: 0, gpus: 0, takes_number: true };
+                reserve(&self.supervisors[0], wanted)?.map(|grant| grant.step_number)
+            }
             _ => None,
         };
         let mut files = Files::default();
@@ -132,7 +134,7 @@ impl<'a> Step<'a> {
                 let (cpus, gpus) =
                     if overlaps { (0, 0) } else { (share.cpus, share.gpus.unwrap_or(0)) };
                 let wanted = Reservation { key: self.key, cpus, gpus, takes_number: false };
-                let Some(grant) = self.supervisors[rank].reserve(wanted)? else { continue };
+                let Some(grant) = reserve(&self.supervisors[rank], wanted)? else { continue };
                 let cards =
                     if overlaps { (0..share.gpus.unwrap_or(0)).collect() } else { grant.cards };
                 nodes.push(ReservedNode { rank, share, cards, _held: grant.stream });

@@ -4,27 +4,18 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rota_core::job::Job;
 use rota_core::words::Name;
 
-use super::step_refused;
-use crate::client::relay::{SupervisorAddress, last_places};
-use crate::client::{Client, feeder::Feeder};
-use crate::wire::run::{FromSupervisor, REJOIN_TIMEOUT, Reservation, ToSupervisor};
+use super::relay::{SupervisorAddress, last_places};
+use super::{Client, feeder::Feeder};
+use crate::wire::run::{FromSupervisor, REJOIN_TIMEOUT, ToSupervisor};
 use crate::wire::{Detail, frame};
 
-/// The job's supervisor on one node, as `srun` talks to it.
+/// The job's supervisor on one node, as the client of a step talks to it.
 #[derive(Clone)]
-pub struct Supervisor(SupervisorAddress);
-
-/// A supervisor's answer to a reservation.
-pub struct Grant {
-    pub step_number: u32,
-    pub cards: Vec<u32>,
-    /// The resources are held for as long as this is open.
-    pub stream: UnixStream,
-}
+pub struct Supervisor(pub SupervisorAddress);
 
 pub struct Connection {
     pub supervisor: Supervisor,
@@ -73,19 +64,7 @@ impl Supervisor {
         Ok(Arc::new(Connection { supervisor, ticket, feeder, reading: stream.into() }))
     }
 
-    /// `None` if the job's other steps leave no room.
-    pub fn reserve(&self, wanted: Reservation) -> Result<Option<Grant>> {
-        let stream = self.open(&ToSupervisor::Reserve(wanted))?;
-        match frame::read(&stream) {
-            Ok(FromSupervisor::Reserved(grant)) => {
-                Ok(grant.map(|(step_number, cards)| Grant { step_number, cards, stream }))
-            }
-            Ok(FromSupervisor::Refused(why)) => Err(anyhow!(why)),
-            _ => Err(step_refused(&self.0.job, "Job/step already completing or completed").into()),
-        }
-    }
-
-    fn has_ended(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         let SupervisorAddress { client, job, .. } = &self.0;
         client.detail(job.id.into()).is_ok_and(|now| has_run_ended(job, &now.job))
     }
