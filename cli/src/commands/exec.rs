@@ -13,6 +13,7 @@ use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use crate::client::Client;
 use crate::client::relay::{Relay, SupervisorAddress, catch_signals, exit_by_signal};
+use crate::render;
 use crate::sys::terminal::{RawMode, Size};
 use crate::wire::frame;
 use crate::wire::run::{FromSupervisor, Task, ToSupervisor};
@@ -37,22 +38,7 @@ enum ExecEvent {
 }
 
 pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> {
-    let client = Client::find()?;
-    let detail = client.detail(job)?;
-    if !detail.tally.is_empty() {
-        bail!("job {job} is an array; name one of its tasks, as {}", detail.job.label());
-    }
-    let private = detail.private.with_context(|| {
-        format!("only its owner ({}) may enter job {job}", detail.job.spec.user)
-    })?;
-    let run = detail.job.current_run().with_context(|| {
-        format!("job {job} is {}; only a running job can be entered", detail.job.state())
-    })?;
-    let wanted = node.as_deref().or(run.busy_nodes().next().map(|name| &**name));
-    let place =
-        private.places.iter().find(|place| place.in_last_run && wanted == Some(&*place.node));
-    let place = place.with_context(|| format!("job {job} runs on {}", listed(run.nodes())))?;
-    let supervisor = SupervisorAddress { client, job: detail.job, place: place.clone() }
+    let supervisor = find_supervisor(Client::find()?, job, node.as_deref())?
         .connect()
         .with_context(|| format!("cannot enter job {job}"))?;
 
@@ -85,6 +71,35 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
             }
         }
     }
+}
+
+/// The supervisor of a running job on this node, or else on the first on which the job still runs.
+pub fn find_supervisor(
+    client: Client,
+    job: JobRef,
+    node: Option<&str>,
+) -> Result<SupervisorAddress> {
+    let detail = client.detail(job)?;
+    if !detail.tally.is_empty() {
+        bail!("job {job} is an array; name one of its tasks, as {}", detail.job.label());
+    }
+    let private = detail.private.with_context(|| {
+        format!("only its owner ({}) may enter job {job}", detail.job.spec.user)
+    })?;
+    let Some(run) = detail.job.current_run() else {
+        let state = detail.job.state();
+        let way_out = if state.is_final() {
+            "`rota queue` lists those that run".into()
+        } else {
+            render::jobs::why(job, &client.why(job)?)
+        };
+        bail!("job {job} is {state}; only a running job can be entered\n{way_out}");
+    };
+    let wanted = node.or(run.busy_nodes().next().map(|name| &**name));
+    let place =
+        private.places.iter().find(|place| place.in_last_run && wanted == Some(&*place.node));
+    let place = place.with_context(|| format!("job {job} runs on {}", listed(run.nodes())))?;
+    Ok(SupervisorAddress { client, place: place.clone(), job: detail.job })
 }
 
 fn copy_output(supervisor: &UnixStream) -> Result<i32> {
