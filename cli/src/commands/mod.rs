@@ -28,6 +28,7 @@ mod reports;
 mod requeue;
 mod run;
 mod sim;
+mod ssh;
 mod status;
 mod submit;
 mod top;
@@ -123,6 +124,10 @@ enum JobCommand {
     Update(act::UpdateArguments),
     /// Run a command inside a running job, on its cards and with its environment
     Exec(exec::Arguments),
+    /// Print the lines for ~/.ssh/config with which `ssh rota-12` lands inside job 12
+    SshConfig(ssh::config::Arguments),
+    /// Carry an ssh connection into a job, as the ProxyCommand of those lines
+    SshProxy(ssh::proxy::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -252,6 +257,8 @@ pub fn main() -> Result<ExitCode> {
             JobCommand::Signal(arguments) => act::signal(arguments),
             JobCommand::Update(arguments) => act::update(arguments),
             JobCommand::Exec(arguments) => return exec::main(arguments),
+            JobCommand::SshConfig(arguments) => ssh::config::main(arguments),
+            JobCommand::SshProxy(arguments) => ssh::proxy::main(arguments),
         },
         Command::Watch(command) => match command {
             WatchCommand::Gpus(format) => status::gpus(format.json),
