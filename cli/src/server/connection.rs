@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rota_core::command::Caller;
 use rota_core::words::Name;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -19,6 +19,7 @@ use super::message::{Inbox, Message};
 use super::tunnels::TunnelRequest;
 use crate::daemon::{REQUEST_TIMEOUT, SHUTDOWN_TIMEOUT};
 use crate::quota::Quota;
+use crate::supervisor::CHUNK;
 use crate::sys;
 use crate::wire::link::{Connection, Duplex, MAX_GREETING_BYTES};
 use crate::wire::run::ToSupervisor;
@@ -151,7 +152,7 @@ async fn splice(
     let (from_client, to_client) = tokio::io::split(stream);
     let mut client = tokio::io::join(from_client.chain(&last_frame[..]), to_client);
     // The client reads no more replies, so a failure from here on cannot be explained to it.
-    if tokio::io::copy_bidirectional(&mut client, &mut node).await.is_err() {
+    if copy_bidirectional_with_sizes(&mut client, &mut node, CHUNK, CHUNK).await.is_err() {
         let closing = async {
             let has_gone = tokio::io::copy(&mut client, &mut node).await.is_err() && is_local;
             node.write_all(if has_gone { &last_frame } else { &[] }).await?;
