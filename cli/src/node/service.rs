@@ -12,6 +12,7 @@ use super::folders::Folders;
 use super::needs::{Unmet, with_timeout};
 use crate::payload::Workdir;
 use crate::snapshot::written;
+use crate::supervisor::CHUNK;
 use crate::supervisor::capture::piece_of;
 use crate::supervisor::spawn::Identity;
 use crate::sys;
@@ -76,7 +77,9 @@ async fn connect_supervisor(files: RunFiles, mut client: Connection) -> io::Resu
         return Ok(());
     };
     frame::write_async(&mut supervisor, &opening).await?;
-    tokio::io::copy_bidirectional(&mut client, &mut supervisor).await.map(drop)
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut supervisor, CHUNK, CHUNK)
+        .await
+        .map(drop)
 }
 
 /// A file is read as its `owner`. Without one it is a capture, which is the node's own.
