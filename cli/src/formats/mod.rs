@@ -10,6 +10,7 @@
 //! older server refuses a record that has it. A new variant may be sent only to a peer whose
 //! version knows it.
 
+mod bytes;
 mod jobs;
 mod records;
 mod twins;
@@ -17,6 +18,7 @@ mod twins;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 
+pub use bytes::Bytes;
 pub use records::{Record, RecordError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

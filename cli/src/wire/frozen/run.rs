@@ -16,15 +16,15 @@ frozen! {
     enum ToSupervisor {
         Control, Launch(launch: Box<Launch>), Stop, Signal { signal: Signal, to: Recipients },
         SetLimit(limit: Option<Span>), Attach { ; added is_direct: bool }, Step(task: Box<Task>),
-        Input(bytes: Vec<u8>), InputEnd, Resize(size: Size), SignalStep(signal: Signal), Preempt,
+        Input(bytes: Bytes), InputEnd, Resize(size: Size), SignalStep(signal: Signal), Preempt,
         OutOfMemory(why: String), Requeue, Reserve(wanted: Reservation),
         Rejoin { ticket: u64, received: u64 },
         Tether(ticket: Option<u64>),
-        SignalTasks { step: u64, signal: Signal }, InputAt { offset: u64, bytes: Vec<u8> },
+        SignalTasks { step: u64, signal: Signal }, InputAt { offset: u64, bytes: Bytes },
         Read(offset: u64)
     }
     enum FromSupervisor {
-        Ended(record: EndRecord), Refused(why: String), Grew, Output(stream: Stream, bytes: Vec<u8>),
+        Ended(record: EndRecord), Refused(why: String), Grew, Output(stream: Stream, bytes: Bytes),
         StepEnded(code: i32; added by_signal: Option<bool>), Session(id: i32),
         Reserved(grant: Option<(u32, Vec<u32>)>)
     }
