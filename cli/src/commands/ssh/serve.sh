@@ -61,7 +61,7 @@ fi
 
 # Root's sshd needs an empty folder, which Debian makes only while its own sshd runs.
 if [ "$(id -u)" = 0 ] && "$sshd" -t -f /dev/null -h "$files/3" 2>&1 | grep -q 'directory: /run/sshd'; then
-  mkdir -p -m 755 /run/sshd
+  mkdir -m 755 /run/sshd
 fi
 
 "$@" -i -e -f /dev/null -h "$files/3" -o "AuthorizedKeysFile $files/4" -o StrictModes=no \
