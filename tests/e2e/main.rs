@@ -35,6 +35,7 @@ mod simulator;
 mod slurm;
 mod snapshots;
 mod speaking;
+mod ssh;
 mod stalls;
 mod stopping;
 mod storage;
