@@ -169,6 +169,8 @@ impl Dialler {
     async fn connect_to(&self, address: &str) -> io::Result<Connection> {
         let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
         stream.set_nodelay(true)?;
+        // rustls asks for a few kilobytes at a time, and each would be a system call.
+        let stream = tokio::io::BufReader::with_capacity(crate::supervisor::CHUNK, stream);
         let name = tls::SERVER_NAME.try_into().map_err(io::Error::other)?;
         Ok(Box::new(timeout(3 * CONNECT_TIMEOUT, self.connector.connect(name, stream)).await??))
     }

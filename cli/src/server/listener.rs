@@ -86,6 +86,8 @@ async fn greet(
     stream.set_nodelay(true)?;
     let (node, server) =
         (stream.peer_addr()?.ip().to_canonical(), stream.local_addr()?.ip().to_canonical());
+    // rustls asks for a few kilobytes at a time, and each would be a system call.
+    let stream = tokio::io::BufReader::with_capacity(crate::supervisor::CHUNK, stream);
     let mut connection: Connection = Box::new(acceptor.accept(stream).await?);
     match read_greeting(&mut connection).await {
         Ok((version, greeting)) => Ok((connection, greeting, Endpoints { node, server, version })),

@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, PipeReader, PipeWriter, Write};
-use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -15,13 +15,14 @@ use rota_core::words::printable;
 use super::HOST_PREFIX;
 use super::key::{self, Key};
 use super::message::*;
-use super::transport::{Endpoints, Role, Sender, Transport, read_version};
+use super::transport::{Endpoints, Role, Transport, read_version};
 use crate::client::steps::{Connection, Supervisor};
 use crate::client::{Client, feeder::Feeder, lookup::Wanted};
 use crate::commands::exec::find_supervisor;
-use crate::supervisor::CHUNK;
-use crate::sys::{self, locked};
+use crate::sys;
 use crate::wire::run::{FromSupervisor, Stream, Task, ToSupervisor};
+
+const BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -120,10 +121,10 @@ fn copy_output(step: &Connection, mut output: PipeWriter) -> Result<()> {
 
 /// Logs in on both sides, and then passes messages on until sshd has gone.
 fn join(host_key: Key, user: &str, from_sshd: PipeReader, feeder: &Arc<Feeder>) -> Result<()> {
-    let mut from_sshd = BufReader::with_capacity(CHUNK, from_sshd);
-    let mut from_ssh = BufReader::with_capacity(CHUNK, io::stdin());
-    // Standard output's own buffer would look for the ends of lines.
-    let to_ssh = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut from_sshd = BufReader::with_capacity(BUFFER_BYTES, widened(from_sshd.into()));
+    let mut from_ssh =
+        BufReader::with_capacity(BUFFER_BYTES, widened(io::stdin().as_fd().try_clone_to_owned()?));
+    let to_ssh = widened(io::stdout().as_fd().try_clone_to_owned()?);
     // Each side is told the other's version, by which it chooses what to ask for.
     let server_version = read_version(&mut from_sshd)?;
     let client_version = read_version(&mut from_ssh)?;
@@ -137,10 +138,10 @@ fn join(host_key: Key, user: &str, from_sshd: PipeReader, feeder: &Arc<Feeder>) 
 
     let (to_ssh, to_sshd, feeder) = (ssh.sender.clone(), sshd.sender.clone(), feeder.clone());
     thread::spawn(move || {
-        let _ = pass_on(ssh, &to_sshd);
+        let _ = ssh.pass_on(&to_sshd);
         feeder.end();
     });
-    Ok(pass_on(sshd, &to_ssh)?)
+    Ok(sshd.pass_on(&to_ssh)?)
 }
 
 /// Authenticates by public key (RFC 4252, section 7).
@@ -176,11 +177,11 @@ fn admit(ssh: &mut Transport, user: &str) -> Result<()> {
     Ok(ssh.send(&[USERAUTH_SUCCESS])?)
 }
 
-fn pass_on(mut from: Transport, to: &Mutex<Sender>) -> io::Result<()> {
-    loop {
-        let message = from.receive()?;
-        locked(to).send(&message)?;
-    }
+/// A pipe's usual 64K would have both of its ends wake for every other packet.
+fn widened(pipe: OwnedFd) -> File {
+    // SAFETY: this takes a number, and changes nothing unless the open descriptor is a pipe.
+    unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, BUFFER_BYTES as libc::c_int) };
+    pipe.into()
 }
 
 fn is_hang_up(error: &anyhow::Error) -> bool {

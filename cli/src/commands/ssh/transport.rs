@@ -1,7 +1,8 @@
 //! SSH's transport layer (RFC 4253) in either role, with one algorithm of each kind. OpenSSH has
 //! offered them all since 7.4.
 
-use std::io::{self, BufRead, Read, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::{Arc, Mutex};
 
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
@@ -39,7 +40,7 @@ pub struct Endpoints {
 pub struct Transport {
     role: Role,
     endpoints: Arc<Endpoints>,
-    from: Box<dyn Read + Send>,
+    from: BufReader<File>,
     cipher: Option<Cipher>,
     /// Empty until the first key exchange.
     pub session_id: Vec<u8>,
@@ -48,6 +49,7 @@ pub struct Transport {
 
 pub struct Sender {
     to: Box<dyn Write + Send>,
+    queued: Vec<u8>,
     cipher: Option<Cipher>,
 }
 
@@ -72,7 +74,7 @@ impl Transport {
     pub fn open(
         role: Role,
         endpoints: Arc<Endpoints>,
-        from: impl Read + Send + 'static,
+        from: BufReader<File>,
         mut to: impl Write + Send + 'static,
     ) -> io::Result<Transport> {
         let version = match role {
@@ -80,8 +82,8 @@ impl Transport {
             Role::Server => &endpoints.server_version,
         };
         to.write_all(&[version, &b"\r\n"[..]].concat())?;
-        let sender = Arc::new(Mutex::new(Sender { to: Box::new(to), cipher: None }));
-        let from = Box::new(from);
+        let sender =
+            Arc::new(Mutex::new(Sender { to: Box::new(to), queued: Vec::new(), cipher: None }));
         let mut transport =
             Transport { role, endpoints, from, cipher: None, session_id: Vec::new(), sender };
         let offer = transport.read_kind(KEXINIT)?;
@@ -93,45 +95,63 @@ impl Transport {
         locked(&self.sender).send(message)
     }
 
-    /// The next message that is not the transport's own. It is never empty.
-    pub fn receive(&mut self) -> io::Result<Vec<u8>> {
+    /// Passes messages on until either side has gone. Those that arrive together leave together,
+    /// which saves each later hop most of its system calls.
+    pub fn pass_on(mut self, to: &Mutex<Sender>) -> io::Result<()> {
         loop {
             match self.read()? {
                 offer if offer[0] == KEXINIT => self.exchange_keys(&offer)?,
-                message => return Ok(message),
+                message => locked(to).queue(&message)?,
+            }
+            let mut to = locked(to);
+            if !self.has_whole_packet() || to.queued.len() > MAX_PACKET_BYTES {
+                to.flush()?;
+            }
+        }
+    }
+
+    /// The next message that says something. It is never empty.
+    pub fn receive(&mut self) -> io::Result<Vec<u8>> {
+        loop {
+            let message = self.read()?;
+            if ![IGNORE, DEBUG].contains(&message[0]) {
+                return Ok(message);
             }
         }
     }
 
     /// The next message, which must be of this kind.
     pub fn read_kind(&mut self, kind: u8) -> io::Result<Vec<u8>> {
-        match self.read()? {
+        match self.receive()? {
             message if message[0] == kind => Ok(message),
             message if message[0] == DISCONNECT => Err(io::ErrorKind::UnexpectedEof.into()),
             _ => Err(garbled()),
         }
     }
 
+    fn has_whole_packet(&self) -> bool {
+        let header = self.from.buffer().split_first_chunk();
+        header.is_some_and(|(length, rest)| {
+            rest.len() >= u32::from_be_bytes(*length) as usize + TAG_BYTES
+        })
+    }
+
     fn read(&mut self) -> io::Result<Vec<u8>> {
-        loop {
-            let mut header = [0; 4];
-            self.from.read_exact(&mut header)?;
-            let length = u32::from_be_bytes(header) as usize;
-            if !(2..=MAX_PACKET_BYTES).contains(&length) {
-                return Err(garbled());
-            }
-            let mut packet = vec![0; length + self.cipher.as_ref().map_or(0, |_| TAG_BYTES)];
-            self.from.read_exact(&mut packet)?;
-            if let Some(cipher) = &mut self.cipher {
-                let nonce = cipher.next_nonce();
-                cipher.key.open_in_place(nonce, Aad::from(header), &mut packet).map_err(failed)?;
-            }
-            let padding = usize::from(packet.remove(0));
-            packet.truncate((length - 1).saturating_sub(padding));
-            if ![IGNORE, DEBUG].contains(packet.first().ok_or_else(garbled)?) {
-                return Ok(packet);
-            }
+        let mut header = [0; 4];
+        self.from.read_exact(&mut header)?;
+        let length = u32::from_be_bytes(header) as usize;
+        if !(2..=MAX_PACKET_BYTES).contains(&length) {
+            return Err(garbled());
         }
+        let mut packet = vec![0; length + self.cipher.as_ref().map_or(0, |_| TAG_BYTES)];
+        self.from.read_exact(&mut packet)?;
+        if let Some(cipher) = &mut self.cipher {
+            let nonce = cipher.next_nonce();
+            cipher.key.open_in_place(nonce, Aad::from(header), &mut packet).map_err(failed)?;
+        }
+        let padding = usize::from(packet.remove(0));
+        packet.truncate((length - 1).saturating_sub(padding));
+        if packet.is_empty() { Err(garbled()) } else { Ok(packet) }
     }
 
     /// Answers the peer's offer (RFC 8731). A peer that shares no algorithm says so and hangs up.
@@ -194,24 +214,35 @@ impl Role {
 }
 
 impl Sender {
-    pub fn send(&mut self, message: &[u8]) -> io::Result<()> {
+    fn send(&mut self, message: &[u8]) -> io::Result<()> {
+        self.queue(message)?;
+        self.flush()
+    }
+
+    fn queue(&mut self, message: &[u8]) -> io::Result<()> {
         const MIN_PADDING: usize = 4;
         // Under GCM the length is not encrypted, and so is no part of the blocks.
         let in_blocks = if self.cipher.is_some() { 1 } else { 5 } + message.len() + MIN_PADDING;
         let padding = MIN_PADDING + in_blocks.wrapping_neg() % BLOCK_BYTES;
         let length = 1 + message.len() + padding;
         let header = (length as u32).to_be_bytes();
-        let mut packet = Vec::with_capacity(4 + length + TAG_BYTES);
-        packet.extend(header);
-        packet.push(padding as u8);
-        packet.extend(message);
-        packet.resize(4 + length, 0);
+        self.queued.extend(header);
+        let start = self.queued.len();
+        self.queued.push(padding as u8);
+        self.queued.extend(message);
+        self.queued.resize(start + length, 0);
         if let Some(cipher) = &mut self.cipher {
-            let (nonce, body) = (cipher.next_nonce(), &mut packet[4..]);
+            let (nonce, body) = (cipher.next_nonce(), &mut self.queued[start..]);
             let tag = cipher.key.seal_in_place_separate_tag(nonce, Aad::from(header), body);
-            packet.extend(tag.map_err(failed)?.as_ref());
+            self.queued.extend(tag.map_err(failed)?.as_ref());
         }
-        self.to.write_all(&packet)
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let written = self.to.write_all(&self.queued);
+        self.queued.clear();
+        written
     }
 }
 
