@@ -60,6 +60,15 @@ impl JobArguments {
             || options.gres.is_some()
     }
 
+    /// Whether any job option at all was typed.
+    pub fn is_given(&self) -> bool {
+        self.table.0.given().next().is_some()
+            || self.is_sweep()
+            || self.output.is_some()
+            || self.chdir.is_some()
+            || self.export.is_some()
+    }
+
     pub fn is_array(&self) -> bool {
         self.table.0.array.is_some() || self.is_sweep()
     }

@@ -1,7 +1,8 @@
-//! Unix sockets at paths of any length.
+//! Unix sockets at paths of any length, and who is at the other end of a loopback connection.
 
 use std::fs;
 use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -31,6 +32,44 @@ pub fn listen(path: &Path) -> io::Result<UnixListener> {
 /// Whether a failure to connect shows that nothing listens there.
 pub fn is_unanswered(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+}
+
+/// A port on 127.0.0.1, and on ::1.
+pub fn loopback(port: u16) -> [SocketAddr; 2] {
+    [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]
+}
+
+/// The user who owns the other end of a connection within this machine, unless they have closed it.
+pub fn loopback_peer_uid(stream: &TcpStream) -> Option<u32> {
+    /// A table that changes while it is read can skip a row.
+    const READS: usize = 3;
+    let ends = (stream.peer_addr().ok()?, stream.local_addr().ok()?);
+    let owner = |row: &str| {
+        let fields: Vec<&str> = row.split_whitespace().collect();
+        let [_, from, to, _, _, _, _, uid, _, inode, ..] = fields[..] else { return None };
+        // A socket that has been closed has no inode, and is listed as root's.
+        if (table_address(from)?, table_address(to)?) != ends || inode == "0" {
+            return None;
+        }
+        uid.parse().ok()
+    };
+    // An IPv6 socket can connect to an IPv4 address too.
+    let mut tables = ["/proc/net/tcp", "/proc/net/tcp6"].iter().cycle().take(2 * READS);
+    tables.find_map(|table| fs::read_to_string(table).ok()?.lines().find_map(owner))
+}
+
+/// An address as /proc/net/tcp has it: 32-bit words in the machine's byte order, then a port, in hex.
+fn table_address(text: &str) -> Option<SocketAddr> {
+    let (host, port) = text.split_once(':')?;
+    let mut bytes = Vec::new();
+    for at in (0..host.len()).step_by(8) {
+        bytes.extend(u32::from_str_radix(host.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
+    }
+    let host = match <[u8; 4]>::try_from(&bytes[..]) {
+        Ok(short) => IpAddr::from(short),
+        Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_canonical(),
+    };
+    Some((host, u16::from_str_radix(port, 16).ok()?).into())
 }
 
 fn by_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
