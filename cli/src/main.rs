@@ -43,6 +43,8 @@ mod wire;
 
 use std::process::ExitCode;
 
+use commands::notebooks::stream;
+
 fn main() -> ExitCode {
     if let Some(status) = slurm::main() {
         return status;
@@ -53,6 +55,7 @@ fn main() -> ExitCode {
         Some(first) if first == supervisor::ARGUMENT => unsafe { supervisor::main() },
         Some(first) if first == gpu::probe::ARGUMENT => gpu::probe::main(),
         Some(first) if first == policy::worker::ARGUMENT => policy::worker::main(),
+        Some(first) if first == stream::ARGUMENT => stream::main(),
         _ => commands::main(),
     };
     outcome.unwrap_or_else(commands::failure::report)

@@ -22,6 +22,7 @@ mod lost_work;
 mod manual;
 mod misspellings;
 mod neighbours;
+mod notebooks;
 mod patience;
 mod policy;
 mod questions;

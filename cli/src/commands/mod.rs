@@ -20,6 +20,7 @@ mod install;
 mod lines;
 mod logs;
 mod nodes;
+pub mod notebooks;
 pub mod options;
 mod output;
 mod play;
@@ -123,6 +124,12 @@ enum JobCommand {
     Update(act::UpdateArguments),
     /// Run a command inside a running job, on its cards and with its environment
     Exec(exec::Arguments),
+    /// Forward a port on this machine to one on a job's node, for you alone
+    Port(notebooks::port::Arguments),
+    /// Run JupyterLab in a job, and print its address
+    Jupyter(notebooks::jupyter::Arguments),
+    /// Install a Jupyter kernel that is a job while it lives
+    Kernel(notebooks::kernel::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -252,6 +259,9 @@ pub fn main() -> Result<ExitCode> {
             JobCommand::Signal(arguments) => act::signal(arguments),
             JobCommand::Update(arguments) => act::update(arguments),
             JobCommand::Exec(arguments) => return exec::main(arguments),
+            JobCommand::Port(arguments) => return notebooks::port::main(arguments),
+            JobCommand::Jupyter(arguments) => return notebooks::jupyter::main(arguments),
+            JobCommand::Kernel(arguments) => return notebooks::kernel::main(arguments),
         },
         Command::Watch(command) => match command {
             WatchCommand::Gpus(format) => status::gpus(format.json),
