@@ -12,7 +12,7 @@ mod scancel;
 mod scontrol;
 mod sinfo;
 mod squeue;
-mod srun;
+pub mod srun;
 mod submission;
 
 use std::ffi::OsString;

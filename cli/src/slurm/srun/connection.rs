@@ -16,7 +16,7 @@ use crate::wire::{Detail, frame};
 
 /// The job's supervisor on one node, as `srun` talks to it.
 #[derive(Clone)]
-pub struct Supervisor(SupervisorAddress);
+pub struct Supervisor(pub SupervisorAddress);
 
 /// A supervisor's answer to a reservation.
 pub struct Grant {

@@ -1,7 +1,7 @@
 //! `srun` and `salloc`. Outside a job, each first gets one that only holds its resources.
 
 mod allocation;
-mod connection;
+pub mod connection;
 mod layout;
 mod sinks;
 mod step;
