@@ -216,7 +216,9 @@ fn bad_input_names_its_cause_and_holds_no_card() {
 
 #[test]
 fn other_users_and_admins_get_neither_into_the_job_nor_through_its_port() {
-    let Some(lab) = Lab::shared(&format!("admins = ['cora']\n{WORKSTATION}")) else { return };
+    let Some(lab) = Lab::shared(&format!("cluster.admins = ['cora']\n{WORKSTATION}")) else {
+        return;
+    };
     let job = lab.submit_as("ann", "-- sleep 600");
     let line = format!("port {job} {} 0", serve("127.0.0.1:0", echo));
     for user in ["bo", "cora"] {
@@ -257,7 +259,10 @@ fn a_cell_runs_in_chromium_through_rota_jupyter() {
         let mut first = start(&format!("-w {node} --gpus 2"));
         await_note(&lab, "lab", "is waiting");
         lab.open("busy");
-        lab.await_line("lab.out");
+        until("there is an address", || {
+            assert!(is_alive(first.0.id()), "{}", lab.run(&format!("logs {job}")).err);
+            lab.read("lab.out").ends_with('\n')
+        });
         await_note(&lab, "lab", "ssh -N -L");
 
         first.end_by(Signal::HUP);

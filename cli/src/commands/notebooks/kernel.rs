@@ -16,7 +16,7 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use rota_core::job::{JobId, JobState};
+use rota_core::job::{Job, JobId, Status};
 use serde_json::{Map, Value, json};
 use signal_hook::consts::SIGHUP;
 
@@ -216,10 +216,11 @@ fn follow_kernel(
                 has_run = true;
                 say!("{}", sockets.join("kernel").display());
             }
-            Change::Requeued(job) => {
-                let end = job.runs.last().and_then(|run| run.end);
-                let how = end.map_or(JobState::Cancelled, |(_, state)| state);
-                ensure!(!has_run, "job {id} was stopped ({how}), and the kernel with it");
+            Change::Requeued(job) => ensure!(!has_run, stopped(&job)),
+            // The job's own note would advise --requeue, which a kernel cannot have.
+            Change::Ended(job) if matches!(&job.status, Status::Ended(ending) if ending.pipe_fault.is_some()) =>
+            {
+                bail!(stopped(&job))
             }
             Change::Ended(job) => {
                 note!("rota: {}", follow::ending(&job));
@@ -228,6 +229,12 @@ fn follow_kernel(
             Change::Signal(_) => return Ok(ExitCode::SUCCESS),
         }
     }
+}
+
+fn stopped(job: &Job) -> String {
+    let end = job.runs.last().and_then(|run| run.end);
+    let how = end.map_or(String::new(), |(_, state)| format!(" ({state})"));
+    format!("job {} was stopped{how}, and the kernel with it", job.id)
 }
 
 /// Gives the run its input and never ends that, so the supervisor stops the run if the holder is killed.

@@ -88,6 +88,7 @@ class Proxy:
         self.kernel: dict[str, zmq.Socket[bytes]] = {}
         self.stdin_handshake: zmq.Socket[bytes] | None = None
         self.is_ready = False
+        self.has_subscriber = False
         self.is_shutting_down = False
         self.kept: list[Request] = []
         self.running_cells: dict[str, Request] = {}
@@ -106,11 +107,11 @@ class Proxy:
             self.submit()
 
     def listen(self, info: dict[str, Any], channel: str) -> zmq.Socket[bytes]:
-        socket = self.context.socket(zmq.PUB if channel == "iopub" else zmq.ROUTER)
+        socket = self.context.socket(zmq.XPUB if channel == "iopub" else zmq.ROUTER)
         socket.linger = 500
         if channel != "iopub":
             socket.router_handover = 1
-            self.poller.register(socket, zmq.POLLIN)
+        self.poller.register(socket, zmq.POLLIN)
         transport = info.get("transport", "tcp")
         separator = ":" if transport == "tcp" else "-"
         socket.bind(f"{transport}://{info['ip']}{separator}{info[channel + '_port']}")
@@ -171,6 +172,11 @@ class Proxy:
     def from_client(self, channel: str, frames: list[bytes]) -> None:
         if channel == "hb":
             self.clients["hb"].send_multipart(frames)
+            return
+        if channel == "iopub":
+            # The first client has subscribed, or the last has left.
+            self.has_subscriber = frames[0].startswith(b"\x01")
+            self.show_news()
             return
         try:
             senders, parts = self.session.feed_identities(frames)
@@ -236,7 +242,7 @@ class Proxy:
             *self.running_cells.values(),
             *(one for one in self.kept if one.is_cell),
         ]
-        if cells and self.unshown:
+        if cells and self.unshown and self.has_subscriber:
             self.publish(cells[0], "stream", {"name": "stderr", "text": self.unshown})
             self.unshown = ""
 
