@@ -20,6 +20,7 @@ mod install;
 mod lines;
 mod logs;
 mod nodes;
+pub mod notebooks;
 pub mod options;
 mod output;
 mod play;
@@ -128,6 +129,12 @@ enum JobCommand {
     SshConfig(ssh::config::Arguments),
     /// Carry an ssh connection into a job, as the ProxyCommand of those lines
     SshProxy(ssh::proxy::Arguments),
+    /// Forward a port on this machine to one on a job's node, for you alone
+    Port(notebooks::port::Arguments),
+    /// Run JupyterLab in a job, and print its address
+    Jupyter(notebooks::jupyter::Arguments),
+    /// Install a Jupyter kernel that is a job while it lives
+    Kernel(notebooks::kernel::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -259,6 +266,9 @@ pub fn main() -> Result<ExitCode> {
             JobCommand::Exec(arguments) => return exec::main(arguments),
             JobCommand::SshConfig(arguments) => ssh::config::main(arguments),
             JobCommand::SshProxy(arguments) => ssh::proxy::main(arguments),
+            JobCommand::Port(arguments) => return notebooks::port::main(arguments),
+            JobCommand::Jupyter(arguments) => return notebooks::jupyter::main(arguments),
+            JobCommand::Kernel(arguments) => return notebooks::kernel::main(arguments),
         },
         Command::Watch(command) => match command {
             WatchCommand::Gpus(format) => status::gpus(format.json),
