@@ -39,6 +39,7 @@ mod stalls;
 mod stopping;
 mod storage;
 mod sweeps;
+mod terminals;
 mod torchrun;
 mod upgrade;
 mod users;

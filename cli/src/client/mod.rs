@@ -6,6 +6,7 @@
 mod connection;
 pub mod environment;
 pub mod feeder;
+pub mod keyboard;
 pub mod lookup;
 pub mod name;
 pub mod relay;

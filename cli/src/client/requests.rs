@@ -373,10 +373,24 @@ impl Client {
     }
 
     /// Reports on a thread of its own how the job is now and after each change, until it has ended.
-    pub fn watch(&self, job: JobRef, mut report: impl FnMut(Result<JobUpdate>) + Send + 'static) {
+    /// Meanwhile this process counts as the client of a job that needs one.
+    pub fn watch(&self, job: JobRef, report: impl FnMut(Result<JobUpdate>) + Send + 'static) {
+        self.spawn_follower(Query::Watch(job), report)
+    }
+
+    /// As `watch`, for a command that only looks on.
+    pub fn observe(&self, job: JobRef, report: impl FnMut(Result<JobUpdate>) + Send + 'static) {
+        self.spawn_follower(Query::Observe(job), report)
+    }
+
+    fn spawn_follower(
+        &self,
+        query: Query,
+        mut report: impl FnMut(Result<JobUpdate>) + Send + 'static,
+    ) {
         let client = self.clone();
         std::thread::spawn(move || {
-            if let Err(why) = client.follow(Query::Watch(job), |update| report(Ok(update))) {
+            if let Err(why) = client.follow(query, |update| report(Ok(update))) {
                 report(Err(why));
             }
         });

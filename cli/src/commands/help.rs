@@ -22,7 +22,7 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("add enqueue batch sbatch qsub bsub", "`rota submit` queues a command or a script"),
     ("srun launch", "`rota run` queues a command and streams its output"),
     ("start", "`rota run` runs a command, and `rota serve` starts a server"),
-    ("salloc", "`rota run --pty -- bash` gives you a shell in a job"),
+    ("salloc", "`rota shell` gives you a shell in a job"),
     ("pause suspend", "`rota hold JOB` keeps a waiting job from starting"),
     ("unhold unpause", "`rota release JOB` lifts a hold"),
     ("edit modify set", "`rota update JOB` changes a job's options"),

@@ -80,7 +80,7 @@ pub fn main(Arguments { job, options }: Arguments) -> Result<()> {
 fn follow_job(client: &Client, job: JobRef, mut output: Output) -> Result<()> {
     let (events, inbox) = mpsc::channel();
     let updates = events.clone();
-    client.watch(job, move |update| drop(updates.send(LogsEvent::Job(update))));
+    client.observe(job, move |update| drop(updates.send(LogsEvent::Job(update))));
     let mut latest = None;
     let mut watched = false;
     loop {

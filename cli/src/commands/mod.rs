@@ -7,6 +7,7 @@
 mod account;
 mod act;
 mod admin;
+mod attach;
 mod backup;
 mod config_check;
 mod demo;
@@ -87,6 +88,10 @@ enum JobCommand {
     Run(run::Arguments),
     /// Queue a command or a script, and print the job's id
     Submit(submit::Arguments),
+    /// Open your shell in a job, which outlives this terminal
+    Shell(run::ShellArguments),
+    /// Rejoin a job that has a terminal, from `rota shell` or `rota run --pty`
+    Attach(attach::Arguments),
     /// List waiting and running jobs
     Queue(status::QueueArguments),
     /// List jobs that have ended
@@ -237,6 +242,8 @@ pub fn main() -> Result<ExitCode> {
         Command::Job(command) => match *command {
             JobCommand::Run(arguments) => return run::main(arguments),
             JobCommand::Submit(arguments) => submit::main(arguments),
+            JobCommand::Shell(arguments) => return run::shell(arguments),
+            JobCommand::Attach(arguments) => return attach::main(arguments),
             JobCommand::Queue(arguments) => status::queue(arguments),
             JobCommand::History(arguments) => status::history(arguments),
             JobCommand::Show(one) => status::show(one),

@@ -19,6 +19,7 @@ use crate::client::Client;
 use crate::node::capture_path;
 use crate::payload::Mode;
 use crate::supervisor::capture::{first_frame, piece_of, replay};
+use crate::sys::terminal_modes::Modes;
 use crate::wire::link::{Piece, Unavailable, disconnect_reason};
 use crate::wire::run::Stream;
 use crate::wire::{Detail, Place, Private, Target, frame};
@@ -44,6 +45,8 @@ pub struct Output {
     pub tail: Option<usize>,
     /// Put before each line.
     pub label: Option<String>,
+    /// The modes that the output has switched the terminal to, if they are followed.
+    pub modes: Option<Modes>,
 }
 
 #[derive(Default)]
@@ -88,6 +91,7 @@ impl Output {
             progress: None,
             tail: None,
             label: None,
+            modes: None,
         }
     }
 
@@ -200,7 +204,35 @@ impl Output {
         }
     }
 
-    fn print(&self, log: &mut Log, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    /// Passes over all that a `rota run` has written so far, and returns about the last `window` bytes
+    /// from its first node. `None` if those cannot be read now.
+    pub fn skip_to_end(&mut self, detail: &Detail, window: u64) -> Option<Vec<u8>> {
+        let (job, places) = (&detail.job, &detail.private.as_ref()?.places);
+        let path = &capture_path(&self.client.instance.state(), job.id);
+        let first = places.iter().position(|place| place.in_last_run);
+        let mut found = None;
+        for (rank, place) in places.iter().enumerate() {
+            let log_file = LogFile { job, place, path, is_capture: true, target: Target::Output };
+            let mut log = Log::default();
+            let Ok((_, Piece { size, .. })) = self.next_piece(&mut log, &log_file) else {
+                continue;
+            };
+            (log.offset, log.held) = (size.saturating_sub(window), Some(Vec::new()));
+            log.is_mid_frame = log.offset > 0;
+            let is_read = matches!(self.copy_from(&mut log, &log_file), Ok(Ok(())));
+            let held = log.held.take();
+            if is_read && Some(rank) == first {
+                found = held;
+            }
+            self.logs.insert((place.node.clone(), false), log);
+        }
+        found
+    }
+
+    fn print(&mut self, log: &mut Log, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        if let Some(modes) = &mut self.modes {
+            modes.scan(bytes);
+        }
         let stream = self.to.unwrap_or(stream);
         match (&mut log.held, &self.label) {
             (Some(held), _) => held.extend(bytes),

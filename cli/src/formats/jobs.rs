@@ -27,7 +27,8 @@ frozen! {
         placed: Time, due: Option<Time>, status: Status, hold: Option<Hold>,
         not_before: Option<NotBefore>, awaits: Dependency, promotion: Option<Promotion>,
         claim: Option<Arc<Claim>>, sent: Option<Arc<RemoteSubmission>>, runs: Vec<Run>,
-        #[serde(rename = "deeds")] events: Vec<JobEvent>
+        #[serde(rename = "deeds")] events: Vec<JobEvent>;
+        added detached: Option<Time>
     }
     struct JobRef { id: JobId, index: Option<u32> }
     struct RunId { job: JobId, attempt: u32 }
@@ -37,7 +38,8 @@ frozen! {
         user: Name, name: Name, account: Name, partitions: Arc<[Name]>, qos: Name,
         request: Arc<Request>, dependency: Dependency, requeueable: bool, warning: Option<Warning>,
         given: Given, from_untrusted: bool, comment: Option<Name>, slurm: Option<Arc<SlurmJob>>;
-        added from: Option<Name>, is_confined: bool, folder: Option<u64>, any_folder: bool,
+        added needs_client: bool,
+        from: Option<Name>, is_confined: bool, folder: Option<u64>, any_folder: bool,
         lacking_folder: Arc<[Name]>, pipes: Pipes, repeats_pipes: bool, outputs_taken: u32,
         snapshot: bool, returns_to: Arc<[Name]>,
         retries: Option<u32>, resume: Option<u32>;
@@ -58,7 +60,8 @@ frozen! {
         immediate: bool, no_requeue: bool, signal: Option<Warning>, nodelist: Option<Vec<Name>>,
         exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, parallel: Option<u32>,
         slurm: Option<SlurmJob>;
-        added any_folder: bool, requeue: bool, pipes: Pipes, retries: Option<u32>,
+        added needs_client: bool,
+        any_folder: bool, requeue: bool, pipes: Pipes, retries: Option<u32>,
         resume: Option<u32>, snapshot: bool;
         unstored folder, lacking_folder
     }
@@ -124,7 +127,8 @@ frozen! {
     struct Rendezvous { address: String, port: u16 }
     struct Reading {
         gpu_percent: Option<u8>, peak_vram: Option<Mib>, peak_mem: Option<Mib>, idle: Span,
-        strayed: bool
+        strayed: bool;
+        added unused: Span
     }
     enum Finish {
         Exited(code: i32), TimedOut(code: i32), Stopped(code: Option<i32>),

@@ -158,7 +158,10 @@ fn added_fields_of_a_supervisor_keep_their_bytes() {
     );
     sample("end", EndRecord { facts: facts(), ..end_record() });
     let input = ToSupervisor::InputAt { offset: 1, bytes: vec![2] };
-    sample("clients", [ToSupervisor::Attach { is_direct: true }, input, ToSupervisor::Read(3)]);
+    sample(
+        "clients",
+        [ToSupervisor::Attach { is_direct: true, seat: None }, input, ToSupervisor::Read(3)],
+    );
     sample("step-ended", FromSupervisor::StepEnded(130, Some(false)));
 }
 
@@ -321,4 +324,18 @@ fn added_fields_of_a_rerun_keep_their_bytes() {
     let options = JobOptions { retries: Some(1), resume: Some(2), ..JobOptions::default() }.into();
     let selection = Selection { only_failed: true, ..Selection::default() };
     sample("requeue", Request::Requeue { hold: true, selection, options });
+}
+
+#[test]
+fn added_fields_of_a_terminal_keep_their_bytes() {
+    let job = job(Status::Pending);
+    let spec = Spec { needs_client: true, ..Spec::clone(&job.spec) }.into();
+    let detached = Job { spec, detached: Some(Time(5)), ..job };
+    let options = JobOptions { needs_client: true, ..JobOptions::default() };
+    let reading = Reading { unused: Span(6), ..Reading::default() };
+    let launch = Launch { reports_use: true, ..launch() };
+    let attach = ToSupervisor::Attach { is_direct: false, seat: Some(7) };
+    let reports = [FromSupervisor::Modes("m".into()), FromSupervisor::Unused(Span(8))];
+    let observe = Query::Observe(JobId(1).into());
+    sample("terminals", ((detached, options, reading), (launch, attach), (reports, observe)));
 }

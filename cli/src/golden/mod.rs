@@ -88,6 +88,7 @@ fn job(status: Status) -> Job {
     Job {
         id: JobId(14),
         count: 1,
+        detached: None,
         task: Some(Task { array: JobId(12), size: 9, index: 7, step: 5, throttle: Some(6) }),
         spec: Spec {
             user: "ann".into(),
@@ -106,6 +107,7 @@ fn job(status: Status) -> Job {
             any_folder: false,
             lacking_folder: Default::default(),
             pipes: Pipes::default(),
+            needs_client: false,
             repeats_pipes: false,
             outputs_taken: 0,
             snapshot: false,
@@ -398,6 +400,7 @@ fn reading() -> Reading {
         peak_vram: Some(Mib(2)),
         peak_mem: Some(Mib(3)),
         idle: Span(4),
+        unused: Span(0),
         strayed: true,
     }
 }
@@ -559,7 +562,7 @@ fn the_supervisors_messages_keep_their_bytes() {
     message(
         "clients",
         [
-            To::Attach { is_direct: false },
+            To::Attach { is_direct: false, seat: None },
             step,
             To::Input(vec![1]),
             To::InputEnd,
@@ -666,6 +669,7 @@ fn launch() -> Launch {
         heading: None,
         slurm_stamp: Some(("n".into(), JobId(12))),
         pipes: Pipes::default(),
+        reports_use: false,
         claims_output: false,
         script_copy: None,
     }

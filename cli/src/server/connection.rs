@@ -22,7 +22,7 @@ use crate::quota::Quota;
 use crate::sys;
 use crate::wire::link::{Connection, Duplex, MAX_GREETING_BYTES};
 use crate::wire::run::ToSupervisor;
-use crate::wire::{CLIENT_HELLO, HELLO, Hello, Reply, Request, Target, frame};
+use crate::wire::{CLIENT_HELLO, HELLO, Hello, Query, Reply, Request, Target, frame};
 
 pub type Replies = UnboundedSender<Reply>;
 
@@ -117,6 +117,8 @@ async fn serve_request(
     }
     let awaits_exit = matches!(request, Request::Stop | Request::Import);
     let Some(replying) = inbox.replying.upgrade() else { return Ok(()) };
+    // Declared before `answers`, so that the engine finds that closed when it wakes.
+    let _departure = matches!(request, Request::Query(Query::Watch(_))).then(|| Departure(inbox));
     let (replies, mut answers) = unbounded_channel();
     inbox.send(Message::Request { peer, request, replies })?;
     loop {
@@ -135,6 +137,15 @@ async fn serve_request(
         let _ = stream.read_u8().await;
     }
     stream.shutdown().await
+}
+
+/// Wakes the engine when a watcher's connection ends, however it does, since a job may need it.
+struct Departure<'a>(&'a Inbox);
+
+impl Drop for Departure<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.send(Message::WatcherLeft);
+    }
 }
 
 /// Passes bytes between a client and a tunnel until either has gone.

@@ -21,6 +21,7 @@ pub enum Message {
     Report { node: Name, link: u64, report: Report },
     LinkLost { node: Name, link: u64, why: String },
     WebSnapshot(web::SnapshotRequest),
+    WatcherLeft,
     Stop,
 
     // Work that a part began comes back to it, from another thread or from the turn before.

@@ -11,6 +11,7 @@ pub mod processes;
 pub mod simulated;
 pub mod socket;
 pub mod terminal;
+pub mod terminal_modes;
 pub mod text_file;
 
 use std::fs::{self, File};

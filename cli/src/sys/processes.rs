@@ -15,6 +15,8 @@ pub struct Stat {
     pub is_alive: bool,
     /// When the process started, in clock ticks since the boot.
     pub start_ticks: u64,
+    /// The CPU time of the process and of the children that it has waited for.
+    pub cpu_ticks: u64,
     parent: i32,
     session: i32,
 }
@@ -98,6 +100,12 @@ pub fn own_memory_kib(pid: Pid) -> u64 {
     sum("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"])
         .or_else(|| sum("status", ["RssAnon:", "RssShmem:"]))
         .unwrap_or(0)
+}
+
+/// How much the process has read and written, be it files, pipes or terminals.
+pub fn io_bytes(pid: Pid) -> u64 {
+    let text = read(pid, "io");
+    ["rchar:", "wchar:"].iter().filter_map(|key| figure(&text, key)).sum()
 }
 
 fn read(pid: Pid, file: &str) -> Vec<u8> {
@@ -196,6 +204,7 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         // A process whose first thread has ended shows as a zombie too.
         is_alive: *fields.first()? != "Z" || *fields.get(17)? != "1",
         start_ticks: fields.get(19)?.parse().ok()?,
+        cpu_ticks: fields[11..15].iter().filter_map(|ticks| ticks.parse::<u64>().ok()).sum(),
         parent: fields[1].parse().ok()?,
         session: fields[3].parse().ok()?,
     })

@@ -124,7 +124,8 @@ pub enum Query {
     Records(JobRef),
     Show(JobRef),
     Why(JobRef),
-    /// A [`Reply::Detail`] now and after each change, until the job ends.
+    /// A [`Reply::Detail`] now and after each change, until the job ends. If the job is the
+    /// caller's own, the caller counts as its client.
     Watch(JobRef),
     /// One [`Reply::Detail`] when all has ended: of the first task that failed, if any did.
     Wait(JobRef),
@@ -162,6 +163,8 @@ pub enum Query {
     },
     /// What these jobs were given to run. The reply may cover only the first of them.
     Invocations(Vec<JobId>),
+    /// As `Watch`, from a command that only looks on.
+    Observe(JobRef),
 }
 
 #[derive(Clone, Debug)]

@@ -34,6 +34,9 @@ pub enum ToSupervisor {
     /// Opens the connection of `rota run`. A direct one closes only when the client has gone.
     Attach {
         is_direct: bool,
+        /// A random number by which a client that takes the job's terminal is known when it
+        /// reconnects. Such a client is sent [`FromSupervisor::Modes`] first.
+        seat: Option<u64>,
     },
     /// Opens the connection of `rota exec`, or of one of `srun`'s tasks. The process is hung up on when
     /// it closes.
@@ -121,6 +124,10 @@ pub enum FromSupervisor {
     Session(i32),
     /// The step's number and its cards, unless other steps have too much.
     Reserved(Option<(u32, Vec<u32>)>),
+    /// The output that takes a plain terminal to the modes of the job's.
+    Modes(String),
+    /// For how long the run has been unused, if its launch `reports_use`.
+    Unused(Span),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,6 +167,7 @@ pub struct Launch {
     /// job's processes leaves it out, or the steps would get that signal twice.
     pub signal_relay: Option<String>,
     pub pipes: Pipes,
+    pub reports_use: bool,
     /// The output file must not exist yet.
     pub claims_output: bool,
     /// Where to put the script, if not among the run's files.

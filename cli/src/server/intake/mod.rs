@@ -238,6 +238,7 @@ impl Intake {
         let command = &mut new.submission.command;
         new.amendments = amend(command, result, policy::is_batch(command, &options));
         options.snapshot = command.snapshot.is_some();
+        options.needs_client |= matches!(command.mode, crate::payload::Mode::Terminal(_));
         options.folder = folders::key_of(&caller.user, command);
         options.lacking_folder = cx.folders.lacking(options.folder);
         let accepted =

@@ -74,6 +74,7 @@ pub fn launch(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Result<(Lau
         },
         heading: if rank == 0 { job.rerun_heading() } else { None },
         pipes: job.spec.pipes,
+        reports_use: job.spec.needs_client && job.request().gpus > 0,
         error_file: error_file(job)
             .map(|path| (path.into(), is_only_writer && submission.starts_afresh(job, error_file))),
         input_file: submission.file(&submission.command.input, job, Some(node)).map(Into::into),

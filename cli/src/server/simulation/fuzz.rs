@@ -90,6 +90,8 @@ fn queries(id: JobId) -> Vec<Request> {
             offset: 2,
         },
         Query::Invocations(vec![id]),
+        Query::Watch(job),
+        Query::Observe(job),
     ];
     of_job.into_iter().chain(others).map(Request::Query).collect()
 }

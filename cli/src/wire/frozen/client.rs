@@ -55,7 +55,8 @@ frozen! {
         Submissions(after: Vec<u8>), Audit { before: u64 }, Export(bookmark: Option<Bookmark>),
         Usage { filter: Filter, from: Time, until: Time },
         WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>),
-        Piece { user: Name, object: Object, offset: u64 }, Invocations(jobs: Vec<JobId>)
+        Piece { user: Name, object: Object, offset: u64 }, Invocations(jobs: Vec<JobId>),
+        Observe(job: JobRef)
     }
     struct Selection {
         jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)>, only_failed: bool

@@ -15,7 +15,7 @@ impl Record for EndRecord {}
 frozen! {
     enum ToSupervisor {
         Control, Launch(launch: Box<Launch>), Stop, Signal { signal: Signal, to: Recipients },
-        SetLimit(limit: Option<Span>), Attach { ; added is_direct: bool }, Step(task: Box<Task>),
+        SetLimit(limit: Option<Span>), Attach { ; added is_direct: bool, seat: Option<u64> }, Step(task: Box<Task>),
         Input(bytes: Vec<u8>), InputEnd, Resize(size: Size), SignalStep(signal: Signal), Preempt,
         OutOfMemory(why: String), Requeue, Reserve(wanted: Reservation),
         Rejoin { ticket: u64, received: u64 },
@@ -26,7 +26,7 @@ frozen! {
     enum FromSupervisor {
         Ended(record: EndRecord), Refused(why: String), Grew, Output(stream: Stream, bytes: Vec<u8>),
         StepEnded(code: i32; added by_signal: Option<bool>), Session(id: i32),
-        Reserved(grant: Option<(u32, Vec<u32>)>)
+        Reserved(grant: Option<(u32, Vec<u32>)>), Modes(entering: String), Unused(span: Span)
     }
     enum Stream { Out, Err }
 
@@ -37,7 +37,8 @@ frozen! {
         capture: Option<OsString>, time_limit: Option<Span>, warning: Option<Warning>, grace: Span,
         bounds: Bounds, error_file: Option<(OsString, bool)>, input_file: Option<OsString>,
         for_steps: (u32, u32), slurm_stamp: Option<(String, JobId)>;
-        added pipes: Pipes, claims_output: bool, script_copy: Option<OsString>,
+        added reports_use: bool,
+        pipes: Pipes, claims_output: bool, script_copy: Option<OsString>,
         signal_relay: Option<String>, heading: Option<String>
     }
     struct Bounds { cgroup: Option<OsString>, cpus: Vec<u32>, mem: Option<Mib> }
