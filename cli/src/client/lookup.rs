@@ -9,7 +9,7 @@ use rota_core::job::{Job, JobId, JobList, JobRef, JobSet, Refusal};
 use rota_core::words::printable;
 
 use super::Client;
-use crate::payload::sweep::Params;
+use crate::payload::{Mode, sweep::Params};
 use crate::sys;
 use crate::wire::{Invocations, Listed};
 
@@ -57,6 +57,24 @@ impl Client {
             None => "you have no jobs; give a job's id".into(),
         })?;
         Ok(JobRef::from(latest).into())
+    }
+
+    /// The caller's latest job with a terminal, among those of this name that wait or run.
+    pub fn latest_with_terminal(&self, name: Option<String>) -> Result<Option<JobId>> {
+        let queue = self.queue(Filter { user: Some(own_name()), name, ..Filter::default() })?;
+        // A record of format version 1 has neither of the two fields.
+        let may_have_one =
+            |job: &&Job| job.task.is_none() && (job.spec.needs_client || job.spec.from.is_none());
+        let candidates: BTreeSet<JobId> =
+            queue.iter().map(|one| &*one.job).filter(may_have_one).map(|job| job.id).collect();
+        for id in candidates.into_iter().rev() {
+            let private = self.detail(id.into())?.private;
+            // A job that this machine may not see is chosen too, so that the user learns why.
+            if private.is_none_or(|private| matches!(private.command.mode, Mode::Terminal(_))) {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
     }
 
     /// The records of the sets in the order of their ids, with each job once.

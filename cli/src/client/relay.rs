@@ -14,8 +14,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::{fs::FileType, io::Errno, stdio};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 
-use super::{Client, feeder::Feeder};
+use super::{Client, feeder::Feeder, keyboard};
 use crate::supervisor::CHUNK;
+use crate::sys::terminal::Size;
 use crate::wire::run::{RunFiles, ToSupervisor};
 use crate::wire::{Detail, Place, Target, frame};
 
@@ -24,12 +25,34 @@ use crate::wire::{Detail, Place, Target, frame};
 pub struct Relay {
     feeder: Arc<Feeder>,
     reading_input: Arc<Once>,
+    /// Runs on a thread of its own from the first connection on.
+    read_input: Arc<dyn Fn(Arc<Feeder>) + Send + Sync>,
 }
 
 impl Relay {
     /// With `resends`, no input is lost with a connection.
     pub fn new(resends: bool) -> Relay {
-        Relay { feeder: Feeder::new(resends), reading_input: Arc::new(Once::new()) }
+        Relay::reading(resends, |feeder| {
+            read_all(io::stdin(), |bytes| feeder.feed(&bytes.into()));
+            feeder.end();
+        })
+    }
+
+    /// For a job's terminal, whose input never ends. `detach` is called when the user has left.
+    pub fn for_terminal(detach: impl Fn() + Send + Sync + 'static) -> Relay {
+        Relay::reading(false, move |feeder| {
+            if io::stdin().is_terminal() {
+                keyboard::pass_keys(feeder);
+                detach();
+            } else {
+                read_all(io::stdin(), |bytes| feeder.feed(&bytes.into()));
+            }
+        })
+    }
+
+    fn reading(resends: bool, read: impl Fn(Arc<Feeder>) + Send + Sync + 'static) -> Relay {
+        let reading_input = Arc::new(Once::new());
+        Relay { feeder: Feeder::new(resends), reading_input, read_input: Arc::new(read) }
     }
 
     /// Sends the opening message, then all input. Input is left unread until the first call.
@@ -41,13 +64,8 @@ impl Relay {
     ) -> io::Result<()> {
         frame::write(supervisor, opening)?;
         self.feeder.connect(supervisor.try_clone()?, is_new_process);
-        let feeder = self.feeder.clone();
-        self.reading_input.call_once(|| {
-            thread::spawn(move || {
-                read_all(io::stdin(), |bytes| feeder.feed(&bytes.into()));
-                feeder.end();
-            });
-        });
+        let (feeder, read_input) = (self.feeder.clone(), self.read_input.clone());
+        self.reading_input.call_once(|| drop(thread::spawn(move || read_input(feeder))));
         Ok(())
     }
 
@@ -55,6 +73,18 @@ impl Relay {
     pub fn send_soon(&self, message: ToSupervisor) {
         let feeder = self.feeder.clone();
         thread::spawn(move || feeder.send(&message));
+    }
+
+    /// Makes a full-screen program draw itself anew, which many do only when their size changes.
+    pub fn provoke_redraw(&self) {
+        const TIME_TO_NOTICE: Duration = Duration::from_millis(200);
+        let feeder = self.feeder.clone();
+        thread::spawn(move || {
+            let size = Size::current();
+            feeder.send(&ToSupervisor::Resize(Size { columns: size.columns - 1, ..size }));
+            thread::sleep(TIME_TO_NOTICE);
+            feeder.send(&ToSupervisor::Resize(Size::current()));
+        });
     }
 }
 

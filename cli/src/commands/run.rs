@@ -1,6 +1,10 @@
-//! `rota run`: submit, say why the job waits, stream its output, and exit as it did.
+//! `rota run`: submit, say why the job waits, stream its output, and exit as it did. `rota shell`
+//! and `rota attach` follow their jobs in the same way.
+
+mod terminal;
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::net::Shutdown;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -13,20 +17,21 @@ use clap::Args;
 use rota_core::command::Selection;
 use rota_core::explain::{Reason, Why};
 use rota_core::job::{Action, Finish, Job, JobId, JobState, Pipes, Rerun, RunId, Status};
-use rota_core::words::Name;
-use signal_hook::consts::{SIGINT, SIGWINCH};
+use rota_core::words::{Name, printable};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGWINCH};
+use terminal::Terminal;
 
 use super::options::JobArguments;
 use super::output::Output;
 use super::{status, submit, usage_error};
 use crate::client::relay::{self, Relay, SupervisorAddress, exit_by_signal, last_places};
-use crate::client::{Client, JobUpdate, is_refusal};
+use crate::client::{Client, JobUpdate, is_refusal, keyboard};
 use crate::payload::Mode;
 use crate::render;
 
 use crate::wire::run::{FromSupervisor, ToSupervisor};
 
-use crate::sys::terminal::{RawMode, Size};
+use crate::sys::terminal::Size;
 use crate::wire::{Detail, Place, frame};
 
 /// How often a waiting job's reason is asked for again. Its start is pushed, not polled for.
@@ -47,12 +52,20 @@ pub struct Arguments {
     job: JobArguments,
 }
 
+#[derive(Args)]
+pub struct ShellArguments {
+    #[command(flatten)]
+    job: JobArguments,
+}
+
 enum RunEvent {
     Job(Result<JobUpdate>),
     /// `None` if there is nothing new to say.
     Why(Option<Box<Why>>),
-    Attached,
-    Detached,
+    Connected,
+    Disconnected,
+    /// The user has typed the keys that detach, or their terminal has hung up.
+    UserLeft,
     Supervisor(FromSupervisor),
     Signal(i32),
 }
@@ -60,11 +73,12 @@ enum RunEvent {
 struct AttachedJob {
     client: Client,
     id: JobId,
-    pty: bool,
+    terminal: Option<Terminal>,
+    /// Ctrl-C cancels a job only for the command that submitted it.
+    is_submitter: bool,
     events: Sender<RunEvent>,
     pipes: Pipes,
     relay: Relay,
-    raw_mode: Option<RawMode>,
     latest: Option<Box<Detail>>,
     attached_to: Option<Attachment>,
     output: Output,
@@ -93,31 +107,86 @@ pub fn main(Arguments { pty, words, job }: Arguments) -> Result<ExitCode> {
     let (events, inbox) = mpsc::channel();
     relay::catch_signals(&[], events.clone(), RunEvent::Signal)?;
     let mode = if pty { Mode::Terminal(Size::current()) } else { Mode::Attached };
+    let terminal = pty.then(Terminal::new).transpose()?;
     let id = submit::submit(&client, job, words, None, mode)?;
-    let updates = events.clone();
-    client.watch(id.into(), move |update| drop(updates.send(RunEvent::Job(update))));
-    let pipes = relay::own_pipes();
-    let mut attached = AttachedJob {
-        output: Output::new(&client, None),
-        client,
-        id,
-        pty,
-        events,
-        relay: Relay::new(pipes.input),
-        pipes,
-        raw_mode: None,
-        latest: None,
-        attached_to: None,
-        explained_at: Some(Instant::now()),
-        explained: None,
-        server_away: false,
-        finish: None,
-        interrupted: false,
-    };
-    attached.event_loop(&inbox).inspect_err(|_| attached.detach())
+    let mut attached = AttachedJob::new(client, id, terminal, events);
+    if pty && io::stdin().is_terminal() {
+        attached.relay = terminal_relay(&attached.events);
+    }
+    attached.follow(&inbox)
+}
+
+pub fn shell(ShellArguments { job }: ShellArguments) -> Result<ExitCode> {
+    if job.is_array() {
+        usage_error(
+            "shell",
+            "a shell is one job; --array, --grid and --each are for `rota submit`",
+        );
+    }
+    let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
+    main(Arguments { pty: true, words: vec![shell.unwrap_or("/bin/sh".into())], job })
+}
+
+/// Takes the terminal of a job that another command has submitted.
+pub fn rejoin(client: Client, job: &Job) -> Result<ExitCode> {
+    let (events, inbox) = mpsc::channel();
+    relay::catch_signals(&[], events.clone(), RunEvent::Signal)?;
+    let mut attached = AttachedJob::new(client, job.id, Some(Terminal::rejoining(job)?), events);
+    attached.relay = terminal_relay(&attached.events);
+    attached.is_submitter = false;
+    // The supervisor of a job that began with a pipe waits for whoever reads its output.
+    attached.pipes.output |= job.spec.pipes.output;
+    attached.follow(&inbox)
+}
+
+fn terminal_relay(events: &Sender<RunEvent>) -> Relay {
+    if io::stdin().is_terminal() {
+        let events = events.clone();
+        thread::spawn(move || {
+            keyboard::await_hang_up();
+            events.send(RunEvent::Signal(SIGHUP)).ok()
+        });
+    }
+    let events = events.clone();
+    Relay::for_terminal(move || drop(events.send(RunEvent::UserLeft)))
 }
 
 impl AttachedJob {
+    fn new(
+        client: Client,
+        id: JobId,
+        terminal: Option<Terminal>,
+        events: Sender<RunEvent>,
+    ) -> AttachedJob {
+        let pipes = relay::own_pipes();
+        AttachedJob {
+            output: Output::new(&client, None),
+            client,
+            id,
+            terminal,
+            is_submitter: true,
+            events,
+            relay: Relay::new(pipes.input),
+            pipes,
+            latest: None,
+            attached_to: None,
+            explained_at: Some(Instant::now()),
+            explained: None,
+            server_away: false,
+            finish: None,
+            interrupted: false,
+        }
+    }
+
+    fn follow(mut self, inbox: &Receiver<RunEvent>) -> Result<ExitCode> {
+        let updates = self.events.clone();
+        self.client.watch(self.id.into(), move |update| drop(updates.send(RunEvent::Job(update))));
+        self.output.modes = self.terminal.is_some().then(Default::default);
+        let status = self.event_loop(inbox).inspect_err(|_| self.detach());
+        self.leave_terminal();
+        status
+    }
+
     fn event_loop(&mut self, inbox: &Receiver<RunEvent>) -> Result<ExitCode> {
         let id = self.id;
         loop {
@@ -134,26 +203,47 @@ impl AttachedJob {
                         note!("rota: the server has gone away; job {id} starts once it is back");
                     }
                 }
-                Ok(RunEvent::Detached) if self.pty => {
+                Ok(RunEvent::Disconnected) if self.terminal.is_some() => {
                     note!("\r\nrota: the connection to job {id} is lost; trying again\r")
                 }
                 Ok(RunEvent::Why(why)) => self.say_why(why),
                 Ok(RunEvent::Job(Err(why))) => return Err(why),
-                Ok(RunEvent::Attached) if self.pty => {
-                    self.raw_mode = self.raw_mode.take().or_else(RawMode::enter);
+                Ok(RunEvent::Connected) if let Some(terminal) = &mut self.terminal => {
+                    terminal.enter();
                     self.relay.send_soon(ToSupervisor::Resize(Size::current()));
+                }
+                Ok(RunEvent::UserLeft) => {
+                    self.detach();
+                    return Ok(if io::stdin().is_terminal() {
+                        ExitCode::SUCCESS
+                    } else {
+                        exit_by_signal(SIGHUP)
+                    });
+                }
+                Ok(RunEvent::Supervisor(FromSupervisor::Refused(why)))
+                    if self.terminal.is_some() =>
+                {
+                    self.leave_terminal();
+                    note!("\nrota: detached from job {id}: {}", printable(&why));
+                    return Ok(ExitCode::FAILURE);
                 }
                 Ok(RunEvent::Supervisor(FromSupervisor::Ended(record))) => {
                     // The server knows better how a run with a broken pipe ends.
                     self.finish = record.facts.pipe_fault.is_none().then_some(record.finish)
                 }
-                Ok(RunEvent::Attached | RunEvent::Detached | RunEvent::Supervisor(_)) => {
+                Ok(RunEvent::Supervisor(message)) => {
+                    if let Some(terminal) = &mut self.terminal {
+                        terminal.hear(message);
+                    }
                     self.copy_output()?
                 }
+                Ok(RunEvent::Connected | RunEvent::Disconnected) => self.copy_output()?,
                 Ok(RunEvent::Signal(SIGWINCH)) => {
                     self.relay.send_soon(ToSupervisor::Resize(Size::current()))
                 }
-                Ok(RunEvent::Signal(SIGINT)) if !self.interrupted => self.cancel()?,
+                Ok(RunEvent::Signal(SIGINT)) if self.is_submitter && !self.interrupted => {
+                    self.cancel()?
+                }
                 Ok(RunEvent::Signal(signal)) => {
                     self.detach();
                     return Ok(exit_by_signal(signal));
@@ -182,11 +272,16 @@ impl AttachedJob {
         let first_place = last_places(&detail).next().cloned();
         self.latest = Some(detail);
         self.server_away = false;
-        self.copy_output()?;
         let id = self.id;
         let run = job.current_run();
+        if run.is_some()
+            && let Some(terminal) = &mut self.terminal
+        {
+            terminal.introduce(id);
+        }
+        self.copy_output()?;
         if run.is_none() {
-            self.raw_mode = None;
+            self.leave_terminal();
             self.finish = None;
             if self.attached_to.take().is_some()
                 && job.status == Status::Pending
@@ -247,17 +342,18 @@ impl AttachedJob {
             thread::spawn(move || report_progress(&offsets, &supervisor));
         }
         let (relay, events) = (self.relay.clone(), self.events.clone());
+        let seat = self.terminal.as_ref().map(Terminal::seat);
         thread::spawn(move || -> Option<()> {
             let is_wanted = || still_wanted.strong_count() > 0;
             let is_direct = supervisor.place.is_here;
-            let opening = ToSupervisor::Attach { is_direct };
+            let opening = ToSupervisor::Attach { is_direct, seat };
             while is_wanted() {
                 if let Ok(stream) = supervisor.connect()
                     && is_wanted()
                     && relay.connect(&stream, &opening, is_new_process).is_ok()
                 {
                     is_new_process = false;
-                    events.send(RunEvent::Attached).ok()?;
+                    events.send(RunEvent::Connected).ok()?;
                     while let Ok(message) = frame::read(&stream) {
                         use FromSupervisor::{Ended, Refused};
                         let is_last = matches!(message, Ended(_) | Refused(_));
@@ -269,10 +365,13 @@ impl AttachedJob {
                     let _ = stream.shutdown(Shutdown::Both);
                     // The job's end closes the connection too, and the server reports that later.
                     thread::sleep(Duration::from_secs(1));
-                    if is_direct || !is_wanted() {
+                    // A client that has lost the terminal unawares learns of it when it reconnects.
+                    if is_direct && seat.is_none() || !is_wanted() {
                         return None;
                     }
-                    events.send(RunEvent::Detached).ok()?;
+                    if !is_direct {
+                        events.send(RunEvent::Disconnected).ok()?;
+                    }
                 }
                 thread::sleep(POLL_INTERVAL);
             }
@@ -305,6 +404,11 @@ impl AttachedJob {
 
     fn copy_output(&mut self) -> Result<()> {
         let Some(detail) = &self.latest else { return Ok(()) };
+        if let Some(terminal) = &mut self.terminal
+            && !terminal.catch_up(&mut self.output, detail, &self.relay)?
+        {
+            return Ok(());
+        }
         let is_last_read = detail.job.state() == JobState::Completed
             || detail.job.state().is_final() && detail.job.ending_note().is_none();
         match self.output.copy(detail, is_last_read) {
@@ -356,12 +460,26 @@ impl AttachedJob {
         Ok(())
     }
 
+    fn leave_terminal(&mut self) {
+        if let Some(terminal) = &mut self.terminal {
+            terminal.leave(&mut self.output);
+        }
+    }
+
     fn detach(&mut self) {
-        self.raw_mode = None;
+        self.leave_terminal();
         let id = self.id;
         if self.interrupted {
             note!("rota: job {id} is cancelled, and is killed when its grace is over");
-        } else if !self.latest.as_ref().is_some_and(|detail| detail.job.state().is_final()) {
+        } else if self.latest.as_ref().is_some_and(|detail| detail.job.state().is_final()) {
+            // The job's end has been reported.
+        } else if self.terminal.is_some() {
+            let fate =
+                if self.is_pending() { "keeps its place, but does not start" } else { "goes on" };
+            note!(
+                "\nrota: job {id} is detached and {fate}; `rota attach {id}` rejoins it and `rota cancel {id}` ends it"
+            );
+        } else {
             note!(
                 "rota: job {id} goes on; `rota logs -f {id}` follows it and `rota cancel {id}` ends it"
             );

@@ -19,6 +19,8 @@ pub struct Meter {
     saved: Saved,
     files: RunFiles,
     unsaved_ms: u64,
+    /// For how long the run has been unused, going by its supervisor, which does not see the cards.
+    unused: Span,
 }
 
 /// JSON, in which any field may be missing, since a run outlives upgrades.
@@ -39,7 +41,8 @@ impl Meter {
     pub fn new(files: RunFiles, cards: Vec<Name>, allotment: Allotment) -> Meter {
         let saved =
             std::fs::read(files.meter()).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Meter { cards, allotment, saved: saved.unwrap_or_default(), files, unsaved_ms: 0 }
+        let saved = saved.unwrap_or_default();
+        Meter { cards, allotment, saved, files, unsaved_ms: 0, unused: Span::ZERO }
     }
 
     pub fn cards(&self) -> &[Name] {
@@ -55,7 +58,14 @@ impl Meter {
     }
 
     pub fn reading(&self) -> Reading {
-        self.saved.reading.clone()
+        let reading = self.saved.reading.clone();
+        let unused =
+            if self.cards.is_empty() { self.unused } else { self.unused.min(reading.idle) };
+        Reading { unused, ..reading }
+    }
+
+    pub fn note_unused(&mut self, unused: Span) {
+        self.unused = unused;
     }
 
     pub fn note_pinned(&mut self, cpus: &[u32]) {

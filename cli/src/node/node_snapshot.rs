@@ -96,6 +96,12 @@ impl NodeSnapshot {
         self.meters.get(&run).map_or(Vec::new(), |meter| meter.cards().into())
     }
 
+    pub fn note_unused(&mut self, run: RunId, unused: Span) {
+        if let Some(meter) = self.meters.get_mut(&run) {
+            meter.note_unused(unused);
+        }
+    }
+
     pub fn note_cap(&mut self, is_capped: bool) {
         self.cap_refused = !is_capped;
     }

@@ -201,6 +201,9 @@ impl Runner {
                         started(id);
                         has_session.notify_one();
                     }
+                    FromSupervisor::Unused(span) => {
+                        self.launcher.state.lock().snapshot.note_unused(run, span)
+                    }
                     _ => {}
                 }
             }

@@ -10,8 +10,8 @@ use rota_core::words::{Name, printable};
 use serde::Serialize;
 
 use super::{arguments, date_and_time, tasks};
-use crate::payload::shell_words;
 use crate::payload::sweep::Params;
+use crate::payload::{Mode, shell_words};
 use crate::sys::clock;
 use crate::wire::{Detail, Invocations, Private};
 
@@ -147,6 +147,7 @@ impl Report<'_> {
             ("Submitted", date_and_time(job.submit) + &from),
         ]);
         lines.extend(conditions(job));
+        lines.extend(detachment(detail).map(|text| ("Detached", text)));
         lines.extend(runs(detail).map(|text| ("Run", text)));
         lines.extend(efficiency(detail));
         if let Some(private) = &detail.private {
@@ -217,6 +218,19 @@ fn conditions(job: &Job) -> Vec<(&'static str, String)> {
         lines.push(("Requeue", "never".into()));
     }
     lines
+}
+
+fn detachment(Detail { job, private, .. }: &Detail) -> Option<String> {
+    let since = job.detached.filter(|_| !job.state().is_final())?;
+    let mut text = format!("since {}", date_and_time(since));
+    let unused = job.current_run().and_then(|run| run.reading()).unwrap_or_default().unused;
+    if unused.secs() > 0 {
+        text += &format!(", idle for {}", unused.rough());
+    }
+    if private.as_ref().is_some_and(|private| matches!(private.command.mode, Mode::Terminal(_))) {
+        text += &format!("; `rota attach {}` rejoins it", job.label());
+    }
+    Some(text)
 }
 
 fn runs(detail: &Detail) -> impl Iterator<Item = String> {

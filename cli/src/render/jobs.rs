@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rota_core::config::DEFAULT_ACCOUNT;
 use rota_core::explain::Why;
-use rota_core::job::{Job, JobId, JobRef, Request, Run, Status};
+use rota_core::job::{Cause, Ending, Job, JobId, JobRef, Request, Run, Status};
 use rota_core::units::{Mib, Span, Time};
 use rota_core::view::{NodeState, NodeView};
 use rota_core::words::{Name, printable};
@@ -44,8 +44,16 @@ pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeVie
             nodes.iter().any(|node| node.name == *name && node.state == NodeState::Silent)
         };
         let last = if let Some(run) = job.current_run() {
-            let idle = if *is_idle { " (idle)" } else { "" };
-            run.place() + if run.busy_nodes().any(is_silent) { " (silent)" } else { idle }
+            let mark = match (job.detached, is_idle) {
+                _ if run.busy_nodes().any(is_silent) => " (silent)",
+                (Some(_), true) => " (detached, idle)",
+                (Some(_), false) => " (detached)",
+                (None, true) => " (idle)",
+                (None, false) => "",
+            };
+            run.place() + mark
+        } else if job.detached.is_some() && job.hold.is_none() {
+            "detached".into()
         } else if let Some(sent) = job.sent.as_ref().filter(|sent| sent.id.is_none()) {
             format!("on its way to {}", sent.partition)
         } else {
@@ -132,6 +140,13 @@ pub fn history(
     }
     add_arguments(&mut table, &firsts, known, &["MEM", "ENDED", "ON", "GPU", "VRAM"]);
     table.print()?;
+    let was_idle = |job: &&Job| {
+        matches!(&job.status, Status::Ended(Ending { cause: Some(Cause::Idle(_)), .. }))
+    };
+    let released: Vec<&Job> = jobs.iter().filter(was_idle).collect();
+    for job in &released[released.len().saturating_sub(MAX_HINTS)..] {
+        note!("note: job {}: {}", job.label(), job.ending_note().unwrap_or_default());
+    }
     let hinted: Vec<(&Job, &String)> =
         jobs.iter().filter_map(|job| Some((job, hints.get(&job.id)?))).collect();
     for (job, hint) in &hinted[hinted.len().saturating_sub(MAX_HINTS)..] {

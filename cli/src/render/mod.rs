@@ -7,6 +7,7 @@ pub mod jobs;
 pub mod json;
 pub mod lab;
 pub mod page;
+pub mod screen;
 pub mod sim;
 mod table;
 pub mod tasks;

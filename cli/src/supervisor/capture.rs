@@ -135,6 +135,11 @@ impl Capture {
         }
     }
 
+    /// How much has been written, dropped parts included.
+    pub fn size(&self) -> u64 {
+        locked(&self.log).size
+    }
+
     /// Adds a line of the supervisor's.
     pub fn remark(&self, text: &str) {
         locked(&self.log).append(Stream::Err, format!("rota: {text}\n").as_bytes());

@@ -15,7 +15,7 @@ use super::input::Input;
 use super::step_output::StepOutput;
 use super::steps::Exit;
 use super::streams::Outputs;
-use super::{Event, StepRequest};
+use super::{AttachRequest, Event, StepRequest};
 use crate::sys::{self, locked};
 use crate::wire::frame;
 use crate::wire::run::{FromSupervisor, REJOIN_TIMEOUT, Stream, ToSupervisor};
@@ -59,8 +59,9 @@ fn serve(stream: &UnixStream, events: &EventSender, tickets: &Tickets) -> io::Re
         }
         ToSupervisor::Attach { .. } | ToSupervisor::Tether(_) => {
             let ticket = if let ToSupervisor::Tether(ticket) = opening { ticket } else { None };
+            let seat = if let ToSupervisor::Attach { seat, .. } = opening { seat } else { None };
             let (reply, answer) = mpsc::channel();
-            report(Event::Attach { uid, client: stream.try_clone()?, reply })?;
+            report(Event::Attach(AttachRequest { uid, seat, client: stream.try_clone()?, reply }))?;
             let (input, is_piped): (Input, bool) =
                 answer.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
             let _turn = is_piped.then(|| input.take_turn());
@@ -72,7 +73,8 @@ fn serve(stream: &UnixStream, events: &EventSender, tickets: &Tickets) -> io::Re
             };
             let client = Client::new(tickets, uid, ticket);
             let has_left = client.receive(stream.try_clone()?, |_, _| {}, apply);
-            let may_resume = !has_left && opening == ToSupervisor::Attach { is_direct: false };
+            let may_resume =
+                !has_left && matches!(opening, ToSupervisor::Attach { is_direct: false, .. });
             report(Event::InputLost { may_resume })
         }
         ToSupervisor::Read(mut offset) => loop {

@@ -8,7 +8,8 @@ use rota_core::units::Span;
 use rota_core::words::{listed, printable};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
 
-use super::capture::AttachedClients;
+use super::activity::Activity;
+use super::capture::{AttachedClients, Capture};
 use super::connections::Step;
 use super::files::{ScriptCopy, place_script};
 use super::input::Input;
@@ -39,6 +40,7 @@ pub struct Job {
     input: Option<Input>,
     pump: Option<Pump>,
     output: JobOutput,
+    activity: Option<Activity>,
     /// Measured on a clock that stands still while the machine sleeps.
     started: Instant,
     warned: bool,
@@ -99,6 +101,7 @@ impl Job {
             input.close();
         }
         Ok(Job {
+            activity: launch.reports_use.then(Activity::new),
             launch,
             identity,
             command,
@@ -138,6 +141,19 @@ impl Job {
         self.launch.pipes.input
     }
 
+    /// `None` if the job has no terminal.
+    pub fn terminal_modes(&self) -> Option<String> {
+        matches!(self.launch.mode, Mode::Terminal(_)).then(|| self.output.terminal_modes())
+    }
+
+    /// For how long the job has been unused, if a measurement is due.
+    pub fn measure_use(&mut self) -> Option<Span> {
+        let activity =
+            self.activity.as_mut().filter(|it| it.next_measurement() <= Instant::now())?;
+        let output_bytes = self.output.capture().map_or(0, Capture::size);
+        Some(activity.measure(output_bytes, self.steps.all().next().is_some()))
+    }
+
     pub fn reserve(&mut self, wanted: Reservation) -> Option<(u32, Vec<u32>)> {
         self.steps.reserve(wanted, self.launch.for_steps)
     }
@@ -170,6 +186,9 @@ impl Job {
         let program = Program { words: &task.words, environment: &environment, folder };
         let pid = spawn(&self.launch, &self.identity, program, streams)?;
         self.steps.add(pid, task.step, exited);
+        if let Some(activity) = &mut self.activity {
+            activity.note_step();
+        }
         Ok(Step { pid, input, outputs, unfinished })
     }
 
@@ -303,7 +322,9 @@ impl Job {
         let warning = if self.warned { None } else { self.warning_time() };
         let running = warning.into_iter().chain(self.limit_time()).chain(self.input_lost_at).min();
         let next = self.term_at.or(self.kill_at).or(self.settled_at).or(running);
-        next.into_iter().chain(self.termination.as_ref().map(Termination::next_poll)).min()
+        let poll = self.termination.as_ref().map(Termination::next_poll);
+        let measurement = self.activity.as_ref().map(Activity::next_measurement);
+        [next, poll, measurement].into_iter().flatten().min()
     }
 
     /// Does what is due, and says how the job finished once none of its processes is left.

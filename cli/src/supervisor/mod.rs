@@ -3,6 +3,7 @@
 //! A supervisor starts the command at most once, enforces the time limit, leaves no process behind,
 //! and writes down how the run ended.
 
+mod activity;
 pub mod capture;
 mod connections;
 mod events;
@@ -14,6 +15,7 @@ mod input;
 mod job;
 mod out_of_memory;
 mod output;
+mod seat;
 pub mod spawn;
 mod step_output;
 mod steps;
@@ -34,8 +36,10 @@ use input::Input;
 use job::{Job, Stopping};
 use nix::sys::resource::{UsageWho, getrusage};
 use rota_core::job::{EndFacts, Finish, Signal};
-use rota_core::units::Mib;
+use rota_core::units::{Mib, Span};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
+use seat::Seat;
 use spawn::Failure;
 pub use steps::Exit;
 pub use streams::CHUNK;
@@ -62,11 +66,13 @@ const END_FILE_BYTES: usize = 4096;
 /// How long a run waits for its orders, and then for the client that feeds its input.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
+const NOT_YOURS: &str = "only a job's owner may enter it";
+
 enum Event {
     ServerConnected(UnixStream),
     ServerDisconnected,
     Order(ToSupervisor),
-    Attach { uid: u32, client: UnixStream, reply: Sender<Result<(Input, bool), &'static str>> },
+    Attach(AttachRequest),
     InputResumed,
     InputLost { may_resume: bool },
     Read { uid: u32, offset: u64 },
@@ -78,6 +84,14 @@ enum Event {
     SignalTasks { uid: u32, step: u64, signal: Signal },
     ChildChanged,
     Terminated,
+}
+
+struct AttachRequest {
+    uid: u32,
+    seat: Option<u64>,
+    client: UnixStream,
+    /// Gets the job's input, and whether that is piped.
+    reply: Sender<Result<(Input, bool), &'static str>>,
 }
 
 struct StepRequest {
@@ -92,6 +106,7 @@ struct Supervisor {
     events: Events,
     servers: Vec<UnixStream>,
     attached: AttachedClients,
+    seat: Seat,
     end_file: Option<File>,
     unfinished_steps: Sender<()>,
     cgroup: Option<Cgroup>,
@@ -116,6 +131,7 @@ pub unsafe fn main() -> Result<ExitCode> {
         events,
         servers: vec![server],
         attached: AttachedClients::default(),
+        seat: Seat::default(),
         end_file: None,
         unfinished_steps,
         cgroup: None,
@@ -184,11 +200,13 @@ impl Supervisor {
             if let Some(event) = event {
                 self.handle(&mut job, event);
             }
+            if let Some(unused) = job.measure_use() {
+                self.report_unused(unused);
+            }
         }
     }
 
     fn handle(&mut self, job: &mut Job, event: Event) {
-        const NOT_YOURS: &str = "only a job's owner may enter it";
         match event {
             Event::ServerConnected(server) => {
                 self.servers = vec![server];
@@ -200,12 +218,8 @@ impl Supervisor {
             Event::Order(ToSupervisor::OutOfMemory(why)) => job.kill_for_memory(why),
             Event::Order(ToSupervisor::SetLimit(limit)) => job.set_limit(limit),
             Event::Order(ToSupervisor::Signal { signal, to }) => job.signal(signal, to),
-            Event::Attach { uid, client, reply } => {
-                let input = job.input_for(uid).ok_or(NOT_YOURS);
-                if input.is_ok() {
-                    self.attached.add(client);
-                    self.attached.tell(&FromSupervisor::Grew);
-                }
+            Event::Attach(AttachRequest { uid, seat, client, reply }) => {
+                let input = self.attach(job, uid, seat, client);
                 let _ = reply.send(input.map(|input| (input, job.has_piped_input())));
             }
             Event::InputResumed => job.await_input(None),
@@ -234,6 +248,35 @@ impl Supervisor {
             Event::Reserve { .. } | Event::SignalTasks { .. } | Event::Read { .. } => {}
             Event::Order(_) | Event::ServerDisconnected => {}
             Event::ChildChanged | Event::Terminated => {}
+        }
+    }
+
+    fn attach(
+        &mut self,
+        job: &Job,
+        uid: u32,
+        seat: Option<u64>,
+        client: UnixStream,
+    ) -> Result<Input, &'static str> {
+        let input = job.input_for(uid).ok_or(NOT_YOURS)?;
+        if let Some(modes) = job.terminal_modes() {
+            self.seat.take(seat, &client)?;
+            if seat.is_some() {
+                let _ = frame::write(&client, &FromSupervisor::Modes(modes));
+            }
+        }
+        self.attached.add(client);
+        self.attached.tell(&FromSupervisor::Grew);
+        Ok(input)
+    }
+
+    /// A node that has stopped reading is passed over, or these reports would come to block the run.
+    fn report_unused(&self, unused: Span) {
+        for server in &self.servers {
+            if poll(&mut [PollFd::new(server, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
+            {
+                let _ = frame::write(server, &FromSupervisor::Unused(unused));
+            }
         }
     }
 

@@ -17,7 +17,7 @@ use super::out_of_memory::{self, TAIL_BYTES};
 use super::spawn::{ChildStreams, Failure, Identity, check_folder, node_fault};
 use super::streams::{self, Pump};
 use crate::payload::Mode;
-use crate::sys::locked;
+use crate::sys::{locked, terminal_modes::Modes};
 use crate::wire::run::Launch;
 
 pub struct JobOutput {
@@ -28,6 +28,8 @@ pub struct JobOutput {
     errors_from: u64,
     /// The end of what has gone through the pump.
     pumped: Arc<Mutex<VecDeque<u8>>>,
+    /// The modes of the job's terminal, which may have been set gigabytes ago.
+    modes: Arc<Mutex<Modes>>,
 }
 
 impl JobOutput {
@@ -58,8 +60,14 @@ impl JobOutput {
             |path: &OsString| Capture::open(path.as_ref(), identity, attached.clone(), pipes);
         let capture = launch.capture.as_ref().map(open).transpose();
         let capture = capture.map_err(|error| node_fault("cannot keep the output", &error))?;
-        let mut output =
-            JobOutput { file, errors, capture, errors_from: 0, pumped: Arc::default() };
+        let mut output = JobOutput {
+            file,
+            errors,
+            capture,
+            errors_from: 0,
+            pumped: Arc::default(),
+            modes: Arc::default(),
+        };
         output.mark_rerun(launch, identity);
         output.errors_from = output.errors.as_ref().or(output.file.as_ref()).map_or(0, length);
         Ok((output, source))
@@ -91,6 +99,10 @@ impl JobOutput {
         out_of_memory::lacked(&read_back(path?, start..end, identity))
     }
 
+    pub fn terminal_modes(&self) -> String {
+        locked(&self.modes).entering()
+    }
+
     pub fn capture(&self) -> Option<&Capture> {
         self.capture.as_ref()
     }
@@ -112,9 +124,12 @@ impl JobOutput {
         };
         let terminal = if let Mode::Terminal(size) = mode { Some(size) } else { None };
         let (streams, input, outputs) = streams::connect(terminal, identity)?;
-        let pumped = self.pumped.clone();
+        let (pumped, modes) = (self.pumped.clone(), self.modes.clone());
         let pump = outputs.pump(move |stream, bytes| {
             keep_tail(&mut locked(&pumped), bytes);
+            if terminal.is_some() {
+                locked(&modes).scan(bytes);
+            }
             capture.write(stream, bytes);
             if let Some(Err(error)) = file.as_mut().map(|file| file.write_all(bytes)) {
                 file = None;

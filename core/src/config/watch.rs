@@ -11,6 +11,7 @@ pub struct CardRules {
     pub idle_after: Option<Span>,
     pub release_idle_after: Option<Span>,
     pub kill_outside_after: Option<Span>,
+    pub detached: Option<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +30,7 @@ pub(super) struct CardsTable {
     idle_after: Option<Text<Timeout>>,
     release_idle_after: Option<Text<Timeout>>,
     kill_outside_after: Option<Text<Timeout>>,
+    detached: Option<Text<Timeout>>,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +63,7 @@ impl CardsTable {
             idle_after: given(self.idle_after).map_or(Some(Span::from_secs(1800)), |wait| wait.0),
             release_idle_after: given(self.release_idle_after).and_then(|wait| wait.0),
             kill_outside_after: given(self.kill_outside_after).and_then(|wait| wait.0),
+            detached: given(self.detached).map_or(Some(Span::from_secs(3600)), |wait| wait.0),
         }
     }
 }

@@ -22,6 +22,7 @@ const MAX_ROUNDS: usize = 200;
 pub(super) fn of(state: &State, cx: Context, job: &Job, obstacle: Obstacle) -> Vec<JobId> {
     let mut ids: Vec<JobId> = match obstacle {
         Obstacle::Hold
+        | Obstacle::Detached
         | Obstacle::BeginTime
         | Obstacle::Remote(_)
         | Obstacle::Pass(Wait::Unavailable) => Vec::new(),

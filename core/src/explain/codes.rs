@@ -17,6 +17,7 @@ impl Survey<'_> {
                 "JobHeldUser"
             }
             Obstacle::Hold => "JobHeldAdmin",
+            Obstacle::Detached => "JobHeldUser",
             Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => "Dependency",
             Obstacle::BeginTime => "BeginTime",
             Obstacle::Remote(reason) => {

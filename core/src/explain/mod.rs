@@ -74,6 +74,7 @@ pub struct LimitUse {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Obstacle {
     Hold,
+    Detached,
     Dependency,
     BeginTime,
     Preempting,
@@ -99,7 +100,7 @@ pub struct Survey<'a> {
 impl Obstacle {
     fn reason(self) -> Reason {
         match self {
-            Obstacle::Hold => Reason::Held,
+            Obstacle::Hold | Obstacle::Detached => Reason::Held,
             Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => Reason::Dependency,
             Obstacle::BeginTime => Reason::BeginTime,
             Obstacle::Pass(Wait::Resources) => Reason::Resources,
@@ -128,6 +129,8 @@ impl<'a> Survey<'a> {
             Some(Obstacle::Remote(remote::reason(self.state, job, &sent.partition)))
         } else if job.hold.is_some() {
             Some(Obstacle::Hold)
+        } else if job.detached.is_some() {
+            Some(Obstacle::Detached)
         } else if !job.awaits.conditions.is_empty() {
             Some(Obstacle::Dependency)
         } else if job.not_before.is_some() {

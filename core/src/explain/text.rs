@@ -27,6 +27,10 @@ pub(super) fn waiting(
     let blockers = &why.blocked_by;
     let cause = match obstacle {
         Obstacle::Hold => held(state, now, job),
+        Obstacle::Detached => format!(
+            "It is detached: nobody waits for it, so it does not start, but it keeps its place. If it has a terminal, `rota attach {0}` waits for it again; `rota cancel {0}` removes it.",
+            job.label()
+        ),
         Obstacle::Dependency => awaiting(state, job),
         Obstacle::BeginTime => {
             let left = job.not_before.map_or(Span::ZERO, |begin| begin.time - now);

@@ -93,7 +93,7 @@ impl Forecast {
     }
 
     fn start_of(&mut self, cx: Context, job: &Job, most_work: usize) -> Result<Time, Unknown> {
-        if job.hold.as_ref().is_some_and(|hold| hold.until.is_none()) {
+        if job.detached.is_some() || job.hold.as_ref().is_some_and(|hold| hold.until.is_none()) {
             return Err(Unknown::Never);
         }
         let projection = &mut self.projection;

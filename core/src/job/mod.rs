@@ -78,6 +78,8 @@ pub struct Job {
     pub claim: Option<Arc<Claim>>,
     /// The job's submission to another cluster. The job is pending until it starts there.
     pub sent: Option<Arc<RemoteSubmission>>,
+    /// Since when a job that needs a client has had none.
+    pub detached: Option<Time>,
     /// Each start of the job, oldest first.
     pub runs: Vec<Run>,
     pub events: Vec<JobEvent>,
@@ -120,6 +122,8 @@ pub struct Spec {
     /// The nodes that have been found to lack that very folder.
     pub lacking_folder: Arc<[Name]>,
     pub pipes: Pipes,
+    /// The job is of no use without the command that submitted it, or one that attaches.
+    pub needs_client: bool,
     /// The job may start over even after it has used its pipes.
     pub repeats_pipes: bool,
     /// How many names for the default output file were found taken.
@@ -160,7 +164,7 @@ pub enum StopPurpose {
     },
     /// The run has come to this end on one of its nodes.
     PartEnded(Finish),
-    /// The job's cards stood idle for this long.
+    /// The job's cards stood idle for this long, or the job did while it was detached.
     Idle(Span),
 }
 

@@ -59,6 +59,9 @@ pub struct Reading {
     pub peak_mem: Option<Mib>,
     /// For how long none of the job's cards has done anything for it.
     pub idle: Span,
+    /// For how long a job that needs a client has had no step, written no output, and done nothing
+    /// with its CPUs or cards.
+    pub unused: Span,
     /// The job has used a card that it was not given.
     pub strayed: bool,
 }
@@ -145,6 +148,7 @@ impl Run {
             peak_vram: all().filter_map(|reading| reading.peak_vram).max(),
             peak_mem: all().filter_map(|reading| reading.peak_mem).max(),
             idle: idle.unwrap_or_default(),
+            unused: all().map(|reading| reading.unused).min().unwrap_or_default(),
             strayed: all().any(|reading| reading.strayed),
         })
     }

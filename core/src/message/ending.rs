@@ -86,6 +86,12 @@ impl Job {
             }
             Some(Cause::Reboot) => "its node rebooted".into(),
             Some(Cause::FailedOn(node)) => format!("it failed on {node}"),
+            Some(Cause::Idle(span)) if self.detached.is_some() => {
+                format!(
+                    "it was released, since it was detached and had been idle for {}",
+                    span.rough()
+                )
+            }
             Some(Cause::Idle(span)) => {
                 format!("it was stopped, since its cards had been idle for {}", span.rough())
             }

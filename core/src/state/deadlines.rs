@@ -41,7 +41,8 @@ impl State {
         });
         let kept = self.counters.kept.values().map(|kept| kept.until);
         let timer = self.jobs.next_timer().map(|(at, _)| at);
-        let others = [timer, self.next_giving_up(), self.inputs().next_renewal(now)];
+        let client = self.expected_clients.next_timeout();
+        let others = [timer, client, self.next_giving_up(), self.inputs().next_renewal(now)];
         let coming = guests.chain(self.window_ends()).filter(|&at| at > now);
         kept.chain(coming).chain(others.into_iter().flatten()).min()
     }

@@ -60,6 +60,7 @@ impl State {
                 state.stop(cx, job, StopPurpose::Idle(idle))
             });
         }
+        self.release_if_abandoned(cx, run.job);
         !was_idle && self.job_in(run).is_some_and(|job| self.is_idle(job))
     }
 

@@ -19,6 +19,10 @@ impl State {
         self.wake_timers(cx.now);
         self.forget_past_windows(cx.now);
         self.give_up_overdue(cx);
+        self.detach_overdue(cx.now);
+        if self.awaits_returning_client() {
+            return;
+        }
         for id in lapsed_claims(self.inputs(), cx.now) {
             self.edit((id, id), |_, job| job.claim = None);
         }
@@ -112,6 +116,7 @@ impl State {
     pub fn clock_was_set(&mut self, millis: i64) {
         self.ledger.shift(millis);
         self.machines.shift(millis);
+        self.expected_clients.shift(millis);
         self.rebuild_cluster();
         for turn in &mut self.counters.turns.all {
             turn.since = turn.since.shifted(millis);
@@ -219,6 +224,7 @@ impl Job {
         runs.chain([&mut self.submit, &mut self.placed])
             .chain(stop)
             .chain(&mut self.due)
+            .chain(&mut self.detached)
             .chain(self.claim.as_mut().and_then(|claim| Arc::make_mut(claim).made.as_mut()))
             .chain(self.events.iter_mut().map(|event| &mut event.at))
             .chain(self.hold.as_mut().and_then(|hold| hold.until.as_mut()))

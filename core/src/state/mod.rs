@@ -30,6 +30,7 @@ mod update;
 
 // What follows from reports and from time.
 mod backup;
+mod clients;
 mod deadlines;
 mod depend;
 mod ending;
@@ -58,6 +59,7 @@ use crate::prelude::*;
 use crate::schedule::{Inputs, JobRecords, KeptTurns, Ledger, PartyUse};
 use crate::units::Time;
 use auto_drain::TrackRecords;
+use clients::ExpectedClients;
 use machines::Machines;
 use readings::Readings;
 use rights::Rights;
@@ -71,6 +73,7 @@ pub struct State {
     machines: Machines,
     track_records: TrackRecords,
     readings: Readings,
+    expected_clients: ExpectedClients,
     /// By user and partition, why another cluster does not answer.
     troubles: BTreeMap<(Name, Name), String>,
     effects: Vec<Effect>,
@@ -148,6 +151,7 @@ impl State {
             machines,
             track_records: TrackRecords::default(),
             readings: Readings::default(),
+            expected_clients: ExpectedClients::default(),
             troubles: BTreeMap::new(),
             effects: Vec::new(),
             server_node: None,

@@ -33,9 +33,16 @@ impl Readings {
 
     /// For how long the job's cards have been idle on all its nodes.
     pub fn idle_time(&self, job: &Job) -> Span {
-        let on = |node: &Name| {
-            self.0.get(&(job.run_id(), node.clone())).map_or(Span::ZERO, |one| one.idle)
-        };
+        self.least(job, |reading| reading.idle)
+    }
+
+    /// For how long the job has been unused on all its nodes.
+    pub fn unused_time(&self, job: &Job) -> Span {
+        self.least(job, |reading| reading.unused)
+    }
+
+    fn least(&self, job: &Job, span: fn(&Reading) -> Span) -> Span {
+        let on = |node: &Name| self.0.get(&(job.run_id(), node.clone())).map_or(Span::ZERO, span);
         job.current_run().and_then(|run| run.busy_nodes().map(on).min()).unwrap_or_default()
     }
 }

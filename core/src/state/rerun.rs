@@ -56,6 +56,10 @@ impl State {
 
     /// Puts a job back in the queue, after a run or after its end.
     pub(super) fn start_over(&mut self, job: &mut Job, rerun: Rerun, now: Time) {
+        // A client leaves when its job ends.
+        if job.spec.needs_client && job.state().is_final() {
+            job.detached = Some(now);
+        }
         match rerun {
             Rerun::Interruption => {}
             Rerun::Retry => {

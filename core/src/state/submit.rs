@@ -62,6 +62,7 @@ impl State {
             promotion: None,
             claim: None,
             sent: None,
+            detached: None,
             runs: Vec::new(),
             events: Vec::new(),
         };
@@ -82,6 +83,9 @@ impl State {
             }
         } else {
             notes.extend(self.enqueue(cx, job, options));
+        }
+        if self.live_job(id).is_some_and(|job| job.spec.needs_client) {
+            self.expected_clients.add_submitter(id, cx.now);
         }
         Ok(Accepted { id, notes })
     }
@@ -135,6 +139,7 @@ impl State {
             folder: options.folder,
             lacking_folder: options.lacking_folder.clone(),
             pipes: options.pipes,
+            needs_client: options.needs_client && options.array.is_none(),
             ..Spec::default()
         };
         options.store_in(&mut spec);

@@ -23,6 +23,8 @@ pub struct JobView {
     pub note: Option<String>,
     pub comment: Option<Name>,
     pub held_by: Option<Name>,
+    /// The job waits or runs without the client that it needs, such as a terminal.
+    pub detached: bool,
     pub exit_code: Option<i32>,
     /// The signal that killed its command.
     pub signal: Option<u8>,
@@ -119,6 +121,7 @@ impl JobView {
                 Some(hold) if ending.is_none() => Some(hold.by.clone()),
                 _ => None,
             },
+            detached: job.detached.is_some() && ending.is_none(),
             exit_code: ending.and_then(|ending| ending.exit_code),
             signal: ending.and_then(|ending| Some(ending.signal()?.0)),
             from: job.spec.from.clone(),
@@ -163,7 +166,9 @@ pub struct EfficiencyView {
 }
 
 impl EfficiencyView {
-    fn new(Reading { gpu_percent, peak_vram, peak_mem, idle, strayed }: Reading) -> EfficiencyView {
+    fn new(
+        Reading { gpu_percent, peak_vram, peak_mem, idle, strayed, .. }: Reading,
+    ) -> EfficiencyView {
         EfficiencyView {
             gpu_percent,
             peak_vram_mib: peak_vram.map(|size| size.0),

@@ -47,6 +47,7 @@ pub struct Engine {
     snapshots: snapshots::Snapshots,
     forwarding: forwarding::Forwarding,
     watchers: queries::Watchers,
+    clients: queries::Clients,
     forecaster: forecasts::Forecaster,
     notifier: notify::Notifier,
     housekeeping: housekeeping::Housekeeping,
@@ -117,6 +118,7 @@ impl Engine {
             }
         }
         let shared = &mut self.shared;
+        self.clients.remove_departed(shared);
         self.forwarding.send_departures(shared);
         if shared.needs_pass || self.deadline.is_some_and(|at| at <= shared.now) {
             self.forecaster.forget_state();

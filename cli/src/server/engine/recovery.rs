@@ -72,9 +72,12 @@ impl Engine {
             tunnels: Default::default(),
             forwarding: Default::default(),
             watchers: Default::default(),
+            clients: Default::default(),
             forecaster: Default::default(),
         };
         engine.take_first_turn()?;
+        let now = engine.shared.store.meta.clock.now();
+        engine.shared.change(|state, _| state.expect_clients(now));
         Ok(engine)
     }
 

@@ -35,6 +35,8 @@ impl Engine {
             Message::Report { node, link, report } => self.route_report(&node, link, report)?,
             Message::LinkLost { node, link, why } => self.links.lose(shared, &node, link, &why),
             Message::WebSnapshot(request) => turn.web_snapshots.push(request),
+            // Every turn looks for the clients that have gone.
+            Message::WatcherLeft => {}
             Message::Stop => turn.is_stopping = true,
             Message::FolderChecked { user } => {
                 self.with_intake(|intake, cx| intake.resume(cx, user))?
@@ -86,6 +88,9 @@ impl Engine {
                 return self.take_in(PendingRequest { peer, options: *options, kind, replies });
             }
             Request::Query(query) => {
+                if let Query::Watch(job) = query {
+                    self.clients.add(shared, caller, job, &replies);
+                }
                 turn.queries.push((peer, query, replies));
                 return Ok(());
             }

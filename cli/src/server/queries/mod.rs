@@ -1,10 +1,12 @@
 //! Requests that only read. They are answered after the commit, so they never show what could
 //! still be lost.
 
+mod clients;
 mod invocations;
 mod jobs;
 
 use anyhow::{Result, bail, ensure};
+pub use clients::Clients;
 pub use jobs::{Listing, Watchers};
 use rota_core::command::Filter;
 use rota_core::explain::{self, Reason, Why};
@@ -67,8 +69,8 @@ impl Queries<'_> {
                 });
                 return Ok(());
             }
-            Query::Watch(job) | Query::Wait(job) => {
-                let every_change = matches!(query, Query::Watch(_));
+            Query::Watch(job) | Query::Observe(job) | Query::Wait(job) => {
+                let every_change = !matches!(query, Query::Wait(_));
                 return self.watchers.add(shared, peer.caller, job, every_change, replies.clone());
             }
             Query::Rules => {

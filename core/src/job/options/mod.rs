@@ -92,6 +92,8 @@ table::job_options! {
     comment: Option<String>,
     slurm: Option<SlurmJob>,
     pipes: Pipes,
+    /// As in `Spec`. The command must watch its job from the submission on. Not for arrays.
+    needs_client: bool,
     /// The server fills in `folder` and `lacking_folder`, which are as in `Spec`.
     folder: Option<u64>,
     lacking_folder: Arc<[Name]>,

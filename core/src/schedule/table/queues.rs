@@ -62,13 +62,14 @@ pub(crate) struct Queues {
 }
 
 impl QueueKey {
-    /// The job's queue, unless it is running or sent, has a claim, or waits on a hold, a start time or
-    /// another job.
+    /// The job's queue, unless it is running or sent, has a claim, or waits on a hold, a client, a
+    /// start time or another job.
     pub fn of(job: &Job) -> Option<QueueKey> {
         let eligible = job.status == Status::Pending
             && job.claim.is_none()
             && job.sent.is_none()
             && job.hold.is_none()
+            && job.detached.is_none()
             && job.not_before.is_none()
             && job.awaits.conditions.is_empty();
         let spec = &job.spec;
