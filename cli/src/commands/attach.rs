@@ -44,8 +44,11 @@ fn find(client: &Client, wanted: Option<Wanted>) -> Result<JobRef> {
 fn check(client: &Client, detail: &Detail) -> Result<()> {
     let job = &detail.job;
     let (label, owner) = (job.label(), &job.spec.user);
+    // In a container, a user may lack the name by which the server knows them.
+    let is_owner = **owner == sys::user_name(sys::own_uid())
+        || detail.private.is_some() && !client.lab()?.is_admin;
     ensure!(
-        **owner == sys::user_name(sys::own_uid()),
+        is_owner,
         "only its owner ({owner}) may attach to job {label}; `rota shell` starts one of your own"
     );
     let private = detail.private.as_ref().with_context(|| {
