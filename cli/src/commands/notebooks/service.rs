@@ -82,6 +82,7 @@ impl Service {
                 "a notebook works on your files and not on a copy, so leave out --snapshot",
             );
         }
+        options.needs_client = true;
         options.name.get_or_insert_with(|| name.into());
         Ok(ServiceJob { options, payload, folder: folder.into() })
     }
