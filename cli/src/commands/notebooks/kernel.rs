@@ -241,7 +241,10 @@ fn stopped(job: &Job) -> String {
 fn stay_attached(route: &Route, address: &SupervisorAddress, input: &str) {
     let attach = || -> Result<()> {
         let supervisor = address.connect()?;
-        frame::write(&supervisor, &ToSupervisor::Attach { is_direct: address.place.is_here })?;
+        frame::write(
+            &supervisor,
+            &ToSupervisor::Attach { is_direct: address.place.is_here, seat: None },
+        )?;
         frame::write(&supervisor, &ToSupervisor::InputAt { offset: 0, bytes: input.into() })?;
         loop {
             frame::read::<FromSupervisor>(&supervisor)?;
