@@ -26,6 +26,7 @@ mod forward;
 #[cfg(test)]
 mod golden;
 mod gpu;
+mod image;
 mod instance;
 mod node;
 mod payload;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
         Some(first) if first == supervisor::ARGUMENT => unsafe { supervisor::main() },
         Some(first) if first == gpu::probe::ARGUMENT => gpu::probe::main(),
         Some(first) if first == policy::worker::ARGUMENT => policy::worker::main(),
+        Some(first) if first == image::ARGUMENT => image::main(),
         _ => commands::main(),
     };
     outcome.unwrap_or_else(commands::failure::report)

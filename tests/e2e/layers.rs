@@ -35,6 +35,7 @@ const CRATES: &[(&str, &[&str])] = &[
             "formats",
             "wire",
             "snapshot",
+            "image",
             "quota gpu supervisor policy store",
             "daemon forward golden client render",
             "node",

@@ -3,6 +3,7 @@
 mod bad_input;
 mod cards;
 mod cluster;
+mod containers;
 mod crashes;
 mod damage;
 mod disks;

@@ -15,7 +15,7 @@ use crate::sys;
 const TRIES: u32 = 3;
 
 /// Sends the job's project to the server, and records the snapshot in the payload.
-pub fn take(client: &Client, payload: &mut Payload) -> Result<Capture> {
+pub fn take(client: &Client, payload: &mut Payload, has_image: bool) -> Result<Capture> {
     let folder = Path::new(&payload.command.folder);
     let folder = folder.canonicalize().map_err(|error| {
         anyhow!("cannot take a snapshot of {}: {}", folder.display(), sys::reason(&error))
@@ -32,7 +32,9 @@ pub fn take(client: &Client, payload: &mut Payload) -> Result<Capture> {
             sent => break sent.map(|()| capture)?,
         }
     };
-    capture.snapshot.environment = environment_of(payload, &capture).map(Into::into);
+    if !has_image {
+        capture.snapshot.environment = environment_of(payload, &capture).map(Into::into);
+    }
     payload.command.folder = folder.into();
     payload.command.snapshot = Some(capture.snapshot.clone());
     Ok(capture)

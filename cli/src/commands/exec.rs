@@ -52,6 +52,10 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
     let place =
         private.places.iter().find(|place| place.in_last_run && wanted == Some(&*place.node));
     let place = place.with_context(|| format!("job {job} runs on {}", listed(run.nodes())))?;
+    let words = match crate::image::Container::of_job(&detail.job.spec, &private.command) {
+        Some(container) => container.around(words),
+        None => words,
+    };
     let supervisor = SupervisorAddress { client, job: detail.job, place: place.clone() }
         .connect()
         .with_context(|| format!("cannot enter job {job}"))?;

@@ -103,8 +103,14 @@ impl FromArgMatches for TableArguments {
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
         for option in JOB_OPTIONS {
-            if let Some(given) = matches.get_one::<JobOptions>(option.key) {
+            for given in matches.get_many::<JobOptions>(option.key).into_iter().flatten() {
+                let values = [&self.0, given].map(option.get);
                 self.0 = given.clone().over(std::mem::take(&mut self.0));
+                if let (Some(separator), [Some(earlier), Some(value)]) = (option.separator, values)
+                {
+                    (option.set)(&mut self.0, Some(&[earlier, value].join(separator)))
+                        .map_err(|why| Error::raw(clap::error::ErrorKind::InvalidValue, why))?;
+                }
             }
         }
         Ok(())
@@ -135,6 +141,9 @@ pub(super) fn argument(option: &'static JobOption) -> Arg {
         OptionKind::Count => argument
             .value_name(value_name)
             .value_parser(value_parser!(u32).try_map(move |count| parse(&count.to_string()))),
+        _ if option.separator.is_some() => {
+            argument.action(ArgAction::Append).value_name(value_name).value_parser(parse)
+        }
         OptionKind::Text | OptionKind::Parsed => {
             argument.value_name(value_name).value_parser(parse)
         }

@@ -40,7 +40,7 @@ frozen! {
         added from: Option<Name>, is_confined: bool, folder: Option<u64>, any_folder: bool,
         lacking_folder: Arc<[Name]>, pipes: Pipes, repeats_pipes: bool, outputs_taken: u32,
         snapshot: bool, returns_to: Arc<[Name]>,
-        retries: Option<u32>, resume: Option<u32>;
+        retries: Option<u32>, resume: Option<u32>, image: Option<String>, mounts: Option<String>;
         unstored passed_over
     }
     struct Request {
@@ -59,7 +59,7 @@ frozen! {
         exclude: Option<Vec<Name>>, exclusive: bool, comment: Option<String>, parallel: Option<u32>,
         slurm: Option<SlurmJob>;
         added any_folder: bool, requeue: bool, pipes: Pipes, retries: Option<u32>,
-        resume: Option<u32>, snapshot: bool;
+        resume: Option<u32>, snapshot: bool, image: Option<String>, mount: Option<String>;
         unstored folder, lacking_folder
     }
     struct Vram { size: Mib, whole_gib: bool }

@@ -112,6 +112,8 @@ fn job(status: Status) -> Job {
             returns_to: Default::default(),
             retries: None,
             resume: None,
+            image: None,
+            mounts: None,
             from_untrusted: true,
             comment: Some("c".into()),
             slurm: Some(
@@ -433,6 +435,7 @@ fn a_nodes_messages_keep_their_bytes() {
             folder: "/".into(),
             folder_id: None,
             environment: None,
+            image: None,
         },
     );
     let cards = vec![(4, hardware().cards.remove(0))];
@@ -664,6 +667,7 @@ fn launch() -> Launch {
         for_steps: (10, 11),
         signal_relay: None,
         heading: None,
+        image_prefix: Vec::new(),
         slurm_stamp: Some(("n".into(), JobId(12))),
         pipes: Pipes::default(),
         claims_output: false,

@@ -205,6 +205,8 @@ fn conditions(job: &Job) -> Vec<(&'static str, String)> {
         let id = sent.id.map_or(String::new(), |id| format!(", as job {id}"));
         lines.push(("Forwarded", format!("to {}{id}", sent.partition)));
     }
+    lines.extend(job.spec.image.clone().map(|image| ("Image", image)));
+    lines.extend(job.spec.mounts.clone().map(|mounts| ("Mounts", mounts)));
     if let Some(warning) = job.spec.warning {
         lines.push(("Warning", warning.to_string()));
     }

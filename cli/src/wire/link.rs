@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use super::frame;
 use crate::formats::Format;
-use crate::payload::{Snapshot, Workdir};
+use crate::payload::{Environment, Snapshot, Workdir};
 use crate::sys::folder::FolderId;
 use crate::wire::run::{Launch, ToSupervisor};
 
@@ -159,6 +159,18 @@ pub struct Needs {
     pub folder_id: Option<FolderId>,
     /// The folder of a Python environment.
     pub environment: Option<OsString>,
+    /// Version 1 does not know this, and gets no such job.
+    pub image: Option<ImageNeeds>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImageNeeds {
+    pub image: String,
+    pub mounts: Option<String>,
+    /// The job's variables that say where its images are kept, and how to reach a registry.
+    pub environment: Environment,
+    /// The job, or its whole array, and which of its runs this is.
+    pub asker: RunId,
 }
 
 /// The node first sends a `Result<u64, Unavailable>`, with a file's inode number.

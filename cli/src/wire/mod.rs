@@ -268,6 +268,8 @@ pub struct Place {
     /// The node is the caller's own host.
     pub is_here: bool,
     pub in_last_run: bool,
+    /// Where the caller can reach the node, if the server knows.
+    pub address: Option<String>,
     pub output_file: Option<OsString>,
 }
 

@@ -166,6 +166,8 @@ pub struct Launch {
     pub script_copy: Option<OsString>,
     /// For a rerun, the line that goes before its output.
     pub heading: Option<String>,
+    /// For a job with an image, the words that run its command there.
+    pub image_prefix: Vec<OsString>,
 }
 
 /// What the node has set up for a run.

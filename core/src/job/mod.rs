@@ -99,6 +99,9 @@ pub struct Spec {
     /// How often the job runs again after a failure, and after reaching its time limit.
     pub retries: Option<u32>,
     pub resume: Option<u32>,
+    /// The image that the job runs in, and what is mounted there, with commas between the mounts.
+    pub image: Option<String>,
+    pub mounts: Option<String>,
     pub warning: Option<Warning>,
     pub given: Given,
     /// The job is an admin's or a coordinator's, from a node that is not trusted. It would have

@@ -76,6 +76,8 @@ pub(crate) enum Denial<'a> {
     FixedOption,
     #[error("--snapshot is taken at submission; submit the job again to take one")]
     SnapshotByUpdate,
+    #[error("--image and --mount cannot be changed; submit the job again")]
+    ImageByUpdate,
     #[error("job {0} is no array, so it has no tasks for --parallel to limit")]
     NoArray(JobRef),
     #[error("that is more than a limit allows: {}", describe_limit(.0, *.1, .2))]

@@ -188,6 +188,8 @@ pub(super) fn check_updatable(options: &JobOptions) -> Result<(), Denial<'static
         Err(Denial::HoldByUpdate)
     } else if options.snapshot {
         Err(Denial::SnapshotByUpdate)
+    } else if options.image.is_some() || options.mount.is_some() {
+        Err(Denial::ImageByUpdate)
     } else if options.array.is_some() || options.immediate || options.slurm.is_some() {
         Err(Denial::FixedOption)
     } else {

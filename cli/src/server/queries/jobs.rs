@@ -187,6 +187,7 @@ fn private(shared: &Shared, caller: &Caller, job: &Job) -> Result<Private> {
             places.push(Place {
                 node: node.clone(),
                 is_here: node == shared.host_of(caller),
+                address: None,
                 in_last_run: attempt + 1 == job.runs.len(),
                 output_file: output_on(Some(node)),
             });

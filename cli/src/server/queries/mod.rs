@@ -54,7 +54,15 @@ impl Queries<'_> {
             }
             Query::Records(job) => return Listing::begin(shared, job, replies.clone()),
             Query::History { filter, before } => history_page(shared, &filter, before)?,
-            Query::Show(job) => Reply::Detail(jobs::detail(shared, caller, job, true)?),
+            Query::Show(job) => {
+                let mut detail = jobs::detail(shared, caller, job, true)?;
+                for place in detail.private.iter_mut().flat_map(|private| &mut private.places) {
+                    let from = [shared.host_of(caller), &place.node].into_iter();
+                    place.address =
+                        super::launch::address_of(shared, self.links, &place.node, from);
+                }
+                Reply::Detail(detail)
+            }
             Query::Invocations(jobs) => {
                 Reply::Invocations(invocations::first_of(shared, caller, &jobs)?)
             }

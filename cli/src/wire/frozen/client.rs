@@ -130,7 +130,10 @@ frozen! {
         places: Vec<Place>;
         added script: Option<Digest>, workdirs: BTreeMap<Name, Workdir>
     }
-    struct Place { node: Name, is_here: bool, in_last_run: bool, output_file: Option<OsString> }
+    struct Place {
+        node: Name, is_here: bool, in_last_run: bool, output_file: Option<OsString>;
+        added address: Option<String>
+    }
     struct Asked {
         time: Time, fields: String, #[serde(rename = "door")] submit_command: Option<SubmitCommand>
     }

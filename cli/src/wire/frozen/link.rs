@@ -9,7 +9,7 @@ use rota_core::units::{Mib, Span};
 use rota_core::words::Name;
 
 use crate::formats::frozen;
-use crate::payload::{Snapshot, Workdir};
+use crate::payload::{Environment, Snapshot, Workdir};
 use crate::sys::folder::FolderId;
 use crate::wire::link::*;
 use crate::wire::run::{Launch, ToSupervisor};
@@ -52,7 +52,10 @@ frozen! {
     struct Allotment { slice: Option<Mib>, mem: Option<Mib>, cpus: Option<u32> }
     struct Needs {
         user: Name, ids: Option<(u32, u32)>, vouched: bool, folder: OsString;
-        added folder_id: Option<FolderId>, environment: Option<OsString>
+        added folder_id: Option<FolderId>, environment: Option<OsString>, image: Option<ImageNeeds>
+    }
+    struct ImageNeeds {
+        image: String, mounts: Option<String>, environment: Environment, asker: RunId
     }
     enum Service {
         Output { job: JobId, file: Option<OsString>, owner: Needs }, Supervisor(run: RunId),

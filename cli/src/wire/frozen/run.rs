@@ -38,7 +38,7 @@ frozen! {
         bounds: Bounds, error_file: Option<(OsString, bool)>, input_file: Option<OsString>,
         for_steps: (u32, u32), slurm_stamp: Option<(String, JobId)>;
         added pipes: Pipes, claims_output: bool, script_copy: Option<OsString>,
-        signal_relay: Option<String>, heading: Option<String>
+        signal_relay: Option<String>, heading: Option<String>, image_prefix: Vec<OsString>
     }
     struct Bounds { cgroup: Option<OsString>, cpus: Vec<u32>, mem: Option<Mib> }
     struct Task {

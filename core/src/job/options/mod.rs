@@ -83,6 +83,11 @@ table::job_options! {
     any_folder: bool, stored in any_folder;
     /// Run on a copy of the project as it is now, on any node; `rota fetch` brings back what it writes
     snapshot: bool, stored in snapshot;
+    /// Run in this image, through Apptainer: a SIF file, a folder, a Docker archive or pytorch/pytorch:2.5
+    image: Option<String>, stored in image => value("REF").policy("image")
+        .not_forwarded("a job with --image stays in the lab; to forward it, call apptainer in its script");
+    /// Show a file or folder in the image, at DST or its own path; add :ro for read-only; repeatable
+    mount: Option<String>, stored in mounts => value("SRC[:DST]").joined_by(",");
     /// A warning before the time limit, as USR1@90
     signal: Option<Warning>, stored in warning => value("SIGNAL@SECONDS");
 

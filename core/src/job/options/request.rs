@@ -6,6 +6,7 @@ use crate::units::{Mib, Span};
 
 const MAX_TYPE_LEN: usize = 128;
 const MAX_REMARKS_LEN: usize = 2048;
+const MAX_IMAGE_LEN: usize = 4096;
 const MAX_NODES: u32 = 256;
 
 impl JobOptions {
@@ -81,6 +82,11 @@ impl JobOptions {
         }
         if self.nodes.is_some_and(|nodes| !(1..=MAX_NODES).contains(&nodes)) {
             return invalid(&format!("--nodes lies between 1 and {MAX_NODES}"));
+        }
+        if [&self.image, &self.mount].into_iter().flatten().any(|text| text.len() > MAX_IMAGE_LEN) {
+            return invalid(&format!(
+                "--image and --mount have at most {MAX_IMAGE_LEN} bytes each"
+            ));
         }
         let remarks = self.slurm.iter().flat_map(|slurm| &slurm.remarks);
         let length: usize = remarks.map(|(name, value)| name.len() + value.len()).sum();

@@ -21,6 +21,7 @@ pub struct JobOption {
     pub alias: Option<&'static str>,
     pub value_name: Option<&'static str>,
     pub conflicts_with: Option<&'static str>,
+    pub separator: Option<&'static str>,
     pub policy_field: Option<&'static str>,
     pub sbatch_option: Option<&'static str>,
     pub why_not_forwarded: Option<&'static str>,
@@ -59,6 +60,11 @@ impl JobOption {
     /// The key of an option that the command line refuses beside this one.
     pub(super) const fn conflicts_with(self, key: &'static str) -> JobOption {
         JobOption { conflicts_with: Some(key), ..self }
+    }
+
+    /// The command line takes the option several times, and joins the values with this.
+    pub(super) const fn joined_by(self, separator: &'static str) -> JobOption {
+        JobOption { separator: Some(separator), ..self }
     }
 
     /// The field of `job_desc` through which a submit policy reads and sets the value unchanged.
@@ -172,6 +178,7 @@ macro_rules! job_options {
                 alias: None,
                 value_name: None,
                 conflicts_with: None,
+                separator: None,
                 policy_field: None,
                 sbatch_option: None,
                 why_not_forwarded: None,
