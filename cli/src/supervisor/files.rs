@@ -77,7 +77,9 @@ pub fn place_script(
     files: &RunFiles,
     identity: &Identity,
 ) -> Result<(Vec<OsString>, Option<ScriptCopy>), Failure> {
-    let Some(script) = launch.script.take() else { return Ok((launch.words.clone(), None)) };
+    let Some(script) = launch.script.take() else {
+        return Ok((in_image(launch, launch.words.clone(), None), None));
+    };
     let mut copy = None;
     if let Some(path) = launch.script_copy.as_ref().map(PathBuf::from) {
         let write = || {
@@ -104,7 +106,17 @@ pub fn place_script(
     let mut words = interpreter(&script);
     words.push(copy.as_ref().map_or_else(|| files.script(), |copy| copy.path.clone()).into());
     words.extend(launch.words.iter().skip(1).cloned());
-    Ok((words, copy))
+    let shown = copy.as_ref().and_then(|copy| copy.path.parent().map(Into::into));
+    Ok((in_image(launch, words, Some(shown.unwrap_or_else(|| files.script()))), copy))
+}
+
+/// `shown` is what the container must see of the host to find the job's script.
+fn in_image(launch: &Launch, words: Vec<OsString>, shown: Option<PathBuf>) -> Vec<OsString> {
+    if launch.image_prefix.is_empty() {
+        return words;
+    }
+    let shown = shown.as_deref().map(crate::image::showing);
+    launch.image_prefix.iter().cloned().chain(shown).chain(["--".into()]).chain(words).collect()
 }
 
 fn write_script(path: &Path, script: &[u8]) -> io::Result<File> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rota_core::job::{EndFacts, Finish, PipeFault, Pipes, Recipients, Warning};
 use rota_core::units::Span;
 use rota_core::words::{listed, printable};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
+use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpid, kill_process_group, wait};
 
 use super::capture::AttachedClients;
 use super::connections::Step;
@@ -225,13 +225,15 @@ impl Job {
     pub fn signal(&self, signal: rota_core::job::Signal, to: Recipients) {
         let Some(signal) = Signal::from_named_raw(signal.0.into()) else { return };
         let command = (self.exit_code.is_none() && to != Recipients::Steps).then_some(self.command);
-        let tops = self.steps.all().chain(command);
+        let table = processes::Table::read();
+        let command = command.map(|command| table.command_in(command));
+        let tops = self.steps.all().map(|step| table.command_in(step)).chain(command);
         let targets: Vec<Pid> = match signal {
             _ if to == Recipients::All => {
-                let table = processes::Table::read();
                 let relay = self.launch.signal_relay.as_ref();
                 let mut all = table.descendants(&[getpid()]);
                 all.retain(|&pid| table.get(pid).is_none_or(|stat| Some(&stat.name) != relay));
+                all.retain(|&pid| !table.is_container_runtime(pid));
                 all
             }
             _ if to == Recipients::Command => command.into_iter().collect(),
@@ -295,7 +297,14 @@ impl Job {
         if self.steps.all().any(|task| task == step)
             && let Some(signal) = Signal::from_named_raw(signal.0.into())
         {
-            let _ = kill_process_group(step, signal);
+            let table = processes::Table::read();
+            if table.is_container_runtime(step) {
+                let mut inside = table.descendants(&[step]);
+                inside.retain(|&pid| getpgid(Some(pid)) == Ok(step) && !table.is_image_mount(pid));
+                processes::send(&inside, signal);
+            } else {
+                let _ = kill_process_group(step, signal);
+            }
         }
     }
 

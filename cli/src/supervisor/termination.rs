@@ -11,7 +11,8 @@
 //! PyTorch raises an exception in the trainer as soon as one of its data loader's workers is killed,
 //! even in the middle of `torch.save`. So the workers' TERM waits for a trainer with a handler.
 //! So does that of `uv run` and torchrun. Each would send the trainer a second TERM, and torchrun
-//! would send one to the workers as well.
+//! would send one to the workers as well. So does that of a script in an image that is mounted from a
+//! file, since Apptainer unmounts the image when the script ends.
 
 use std::fs::File;
 use std::io;
@@ -54,7 +55,9 @@ struct ReadEnd {
 /// `on_terminal` is the command, if it has a terminal.
 pub fn terminate(on_terminal: Option<Pid>) -> Option<Termination> {
     let table = processes::Table::read();
-    let all = table.descendants(&[getpid()]);
+    let (runtime, all): (Vec<Pid>, Vec<Pid>) =
+        table.descendants(&[getpid()]).iter().partition(|&&pid| table.is_container_runtime(pid));
+    let on_terminal = on_terminal.map(|command| table.command_in(command));
     let has = |pid: Pid, mask: &str, signal: i32| has_in_mask(&pid.to_string(), mask, signal);
     let is_shell =
         |pid: Pid| has(pid, "SigIgn:", libc::SIGTTOU) && has(pid, "SigIgn:", libc::SIGTSTP);
@@ -72,9 +75,19 @@ pub fn terminate(on_terminal: Option<Pid>) -> Option<Termination> {
         }
     }
     for &handler in &handlers {
-        if let Some(launcher) = table.parent(handler).filter(|&pid| table.is_launcher(pid)) {
+        let is_launcher = |pid: &Pid| table.is_launcher(*pid) && !runtime.contains(pid);
+        if let Some(launcher) = table.parent(handler).filter(is_launcher) {
             checkpointing.push(handler);
             deferred.push(launcher);
+        }
+    }
+    let mounts = runtime.iter().filter(|&&pid| table.is_image_mount(pid));
+    for command in mounts.filter_map(|&mount| Some(table.command_in(table.parent(mount)?))) {
+        let mut saving = table.descendants(&[command]);
+        saving.retain(|pid| handlers.contains(pid));
+        if plain.contains(&command) && !saving.is_empty() {
+            checkpointing.extend(saving);
+            deferred.push(command);
         }
     }
     // A worker's forked child has its name, which makes the worker look like a trainer.

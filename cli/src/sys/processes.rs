@@ -40,6 +40,44 @@ impl Table {
     /// and torchrun, which names itself so from PyTorch 2.5 on, also within `accelerate launch`.
     pub fn is_launcher(&self, pid: Pid) -> bool {
         self.get(pid).is_some_and(|stat| ["uv", "pt_elastic"].contains(&&*stat.name))
+            || self.is_apptainer(pid)
+    }
+
+    /// Whether this is the process that Apptainer keeps above a container, and that ends with it.
+    fn is_apptainer(&self, pid: Pid) -> bool {
+        self.get(pid).is_some_and(|stat| stat.name.starts_with("starter"))
+            && read(pid, "cmdline").starts_with(b"Apptainer runtime parent")
+            && self.children(pid).next().is_some()
+    }
+
+    /// Whether the process serves a container's files, which vanish when it ends.
+    pub fn is_image_mount(&self, pid: Pid) -> bool {
+        const NAMES: [&str; 4] = ["squashfuse_ll", "squashfuse", "fuse-overlayfs", "fuse2fs"];
+        self.get(pid).is_some_and(|stat| NAMES.contains(&&*stat.name))
+            && self.parent(pid).is_some_and(|parent| self.is_apptainer(parent))
+    }
+
+    /// Whether the process is one of Apptainer's own. A signal for the job leaves those out: they
+    /// would pass it on a second time, or take the container's files away.
+    pub fn is_container_runtime(&self, pid: Pid) -> bool {
+        self.is_apptainer(pid) || self.is_image_mount(pid)
+    }
+
+    /// The command that Apptainer runs, if this is Apptainer, and otherwise the process itself. On a
+    /// terminal, Apptainer passes on no signal.
+    pub fn command_in(&self, pid: Pid) -> Pid {
+        if !self.is_apptainer(pid) {
+            return pid;
+        }
+        self.children(pid).find(|&child| !self.is_image_mount(child)).unwrap_or(pid)
+    }
+
+    pub fn children(&self, parent: Pid) -> impl Iterator<Item = Pid> {
+        self.matching(move |stat| stat.parent == parent.as_raw_pid())
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = Pid> {
+        self.matching(|_| true)
     }
 
     pub fn named(&self, name: &CStr) -> impl Iterator<Item = Pid> {
@@ -146,7 +184,9 @@ pub fn in_session(session: i32) -> Vec<Pid> {
 pub fn listeners(top: Pid, signal: Signal) -> Vec<Pid> {
     let table = Table::read();
     let mut found = [vec![top], table.descendants(&[top])].concat();
-    found.retain(|&pid| !table.is_launcher(pid) && handles(pid, signal));
+    found.retain(|&pid| {
+        !table.is_launcher(pid) && !table.is_image_mount(pid) && handles(pid, signal)
+    });
     let below = table.descendants(&found);
     found.retain(|pid| !below.contains(pid));
     found
