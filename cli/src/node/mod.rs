@@ -5,6 +5,7 @@
 //! and holds only the other parts that it may use.
 
 mod confine;
+mod containers;
 mod copies;
 mod environment;
 mod folders;
@@ -14,6 +15,7 @@ mod needs;
 mod node_snapshot;
 mod occupancy;
 mod process_scan;
+mod pulls;
 mod reporter;
 mod run_table;
 mod runner;
@@ -24,15 +26,17 @@ mod survivors;
 mod watchdog;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use confine::Confiner;
+use containers::Containers;
 use copies::Copies;
 use folders::Folders;
 pub use folders::{capture_path, runs_on_disk};
 use launcher::Launcher;
 use needs::{NeedsChecker, Unmet};
 use node_snapshot::NodeSnapshot;
+use process_scan::ProcessScanner;
 use rota_core::job::{Finish, PutOffReason, RunId};
 use run_table::RunTable;
 use runner::Runner;
@@ -47,6 +51,8 @@ use crate::wire::link::{Assignment, Connection, Order, Report, Service};
 
 /// Each try on a file that hangs keeps a card for a while, so there is a long pause between them.
 const HANG_PAUSE: Duration = Duration::from_secs(60);
+/// No engine starts a container sooner, so a shorter run is spared the search for one.
+const MIN_CONTAINER_START: Duration = Duration::from_millis(30);
 /// How long a start or a reload waits for the drivers. Cards that answer later appear then.
 pub const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -56,6 +62,7 @@ pub struct Node {
     sampler: Sampler,
     needs: Arc<NeedsChecker>,
     copies: Arc<Copies>,
+    containers: Arc<Containers>,
     runner: Runner,
 }
 
@@ -66,7 +73,8 @@ impl Node {
         let runs = RunTable::new(survivors::find(&folders));
         let confiner = Arc::new(Confiner::set_up());
         let state = SharedState::new(runs, NodeSnapshot::new(confiner.clone(), is_simulated)?);
-        let sampler = Sampler::start(&state, &folders)?;
+        let containers = Arc::new(Containers::new(&instance.state(), &folders)?);
+        let sampler = Sampler::start(&state, ProcessScanner::new(&folders, containers.clone()))?;
         sampler.sample_blocking(DISCOVERY_TIMEOUT);
         state.lock().publish(false);
         let needs = NeedsChecker::new(state.clone());
@@ -79,8 +87,9 @@ impl Node {
             sampler: sampler.clone(),
             needs: needs.clone(),
             copies: copies.clone(),
+            containers: containers.clone(),
         });
-        Ok(Arc::new(Node { folders, state, sampler, needs, copies, runner }))
+        Ok(Arc::new(Node { folders, state, sampler, needs, copies, containers, runner }))
     }
 
     /// The first line differs after a reboot and for a node in another folder. The second differs
@@ -101,6 +110,9 @@ impl Node {
 
     /// Sends all reports to `sink` from now on, and returns the one that must go first.
     pub fn report_to(&self, sink: impl Fn(Report) + Send + 'static) -> Report {
+        // A run that has ended meanwhile is only reported, and never assigned again.
+        let containers = self.containers.clone();
+        let _ = std::thread::Builder::new().spawn(move || containers.end_orphans());
         let mut state = self.state.lock();
         let runs = state.runs.list_for_new_connection(&self.folders);
         state.reporter.connect(Box::new(sink), runs)
@@ -158,7 +170,12 @@ impl Node {
         let node = self.clone();
         tokio::spawn(async move {
             let needs = assignment.launch.as_ref().ok().map(|(_, needs)| needs.clone());
+            let is_new = !node.folders.files(run).end().exists();
+            let began = Instant::now();
             let record = node.runner.run_to_end(run, &mut assignment, orders).await;
+            if !is_new || began.elapsed() >= MIN_CONTAINER_START {
+                node.end_containers(run, &record.finish, assignment.grace.into()).await;
+            }
             if let Some((checkout, user)) = assignment.checkout.zip(needs.clone()) {
                 node.copies.release(checkout, user).await;
             }
@@ -171,6 +188,20 @@ impl Node {
                 node.needs.watch(needs, &why, pause);
             }
         });
+    }
+
+    /// The containers of a run that was stopped get its grace, unless it has had that already.
+    async fn end_containers(&self, run: RunId, finish: &Finish, grace: Duration) {
+        const KILLED: i32 = 128 + libc::SIGKILL;
+        let grace = match finish {
+            Finish::Stopped(Some(KILLED))
+            | Finish::TimedOut(KILLED)
+            | Finish::OutOfMemory { .. } => Duration::ZERO,
+            Finish::Stopped(_) | Finish::TimedOut(_) => grace,
+            _ => grace.min(containers::LEFTOVER_GRACE),
+        };
+        let containers = self.containers.clone();
+        let _ = tokio::task::spawn_blocking(move || containers.end_of(run, grace)).await;
     }
 
     /// Only a process that this node has itself seen on a card is signalled.

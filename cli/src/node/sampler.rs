@@ -10,7 +10,6 @@ use rota_core::units::Mib;
 use rota_core::words::Name;
 use tokio::sync::oneshot;
 
-use super::folders::Folders;
 use super::process_scan::ProcessScanner;
 use super::state::SharedState;
 use crate::gpu::Sample;
@@ -42,10 +41,9 @@ enum Request {
 }
 
 impl Sampler {
-    pub fn start(state: &Arc<SharedState>, folders: &Folders) -> std::io::Result<Sampler> {
+    pub fn start(state: &Arc<SharedState>, scanner: ProcessScanner) -> std::io::Result<Sampler> {
         let (sender, requests) = mpsc::channel();
         let state = Arc::downgrade(state);
-        let scanner = ProcessScanner::new(folders);
         let thread = std::thread::Builder::new().name("watcher".into());
         thread.spawn(move || serve(&state, &requests, scanner))?;
         Ok(Sampler(sender))
