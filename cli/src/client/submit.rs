@@ -9,6 +9,7 @@ use rota_core::job::{JobOptions, SubmitCommand};
 
 use super::sweep::uses;
 use super::{Client, snapshot};
+use crate::image;
 use crate::payload::sweep;
 use crate::payload::{CommandLine, Mode, Payload, find_program, interpreter};
 use crate::snapshot::workdir;
@@ -21,12 +22,13 @@ const MAX_CHECKED_TASKS: usize = 200;
 pub fn submit(
     client: &Client,
     program: &str,
-    options: Box<JobOptions>,
+    mut options: Box<JobOptions>,
     mut payload: Payload,
 ) -> Result<Accepted> {
     payload.command.folder_id =
         folder_id(payload.command.folder.as_ref(), options.dependency.is_some());
     payload.check()?;
+    resolve_image(program, &mut options)?;
     let commands = samples(&payload);
     for CommandLine { words, folder, output, errors, .. } in &commands {
         let names = output.iter().chain(errors);
@@ -39,10 +41,7 @@ pub fn submit(
     }
     // A job that waits for another may need what that one has yet to make, and another node may
     // have what this one lacks.
-    let has_steps_only = options.slurm.as_ref().is_some_and(|slurm| {
-        matches!(slurm.submit_command, SubmitCommand::Srun | SubmitCommand::Salloc)
-    });
-    match commands.iter().try_for_each(|command| check_paths(&payload, command, has_steps_only)) {
+    match commands.iter().try_for_each(|command| check_paths(&payload, command, &options)) {
         Err(why) if options.dependency.is_some() => note!("{program}: warning: for now, {why}"),
         Err(why)
             if client.cluster().is_ok_and(|cluster| cluster.nodes.len() > 1)
@@ -56,12 +55,32 @@ pub fn submit(
     if !options.snapshot {
         return client.submit(new_key()?, options, payload);
     }
-    let capture = snapshot::take(client, &mut payload)?;
+    let capture = snapshot::take(client, &mut payload, options.image.is_some())?;
     let notes = snapshot::notes_on_scripts(&payload, &capture);
     let mut accepted = client.submit(new_key()?, options, payload)?;
     accepted.notes.extend(notes);
     accepted.notes.extend(snapshot::note_on_missing(client, accepted.id, &capture));
     Ok(accepted)
+}
+
+/// An image's file may be on a node that the job names, or be made by a job that it waits for.
+fn resolve_image(program: &str, options: &mut JobOptions) -> Result<()> {
+    image::resolve(&mut options.image, &mut options.mount)?;
+    let Some(reference) = &options.image else {
+        let is_given = |name: &&str| options.slurm.iter().any(|slurm| slurm.remark(name).is_some());
+        if let Some(name) = ["container-workdir", "container-env"].into_iter().find(is_given) {
+            bail!("--{name} is for a container; give --container-image too");
+        }
+        return Ok(());
+    };
+    match image::check_files(reference, options.mount.as_deref()) {
+        Err(why) if options.dependency.is_some() => note!("{program}: warning: for now, {why}"),
+        Err(why) if options.nodelist.is_some() || options.constraint.is_some() => {
+            note!("{program}: warning: on this machine, {why}")
+        }
+        checked => checked?,
+    }
+    Ok(())
 }
 
 /// The job's command line, or those of a sweep's first tasks that differ in program or output.
@@ -96,20 +115,28 @@ fn new_key() -> Result<SubmitKey> {
 }
 
 /// Finds now what would otherwise fail only after the job's wait.
-fn check_paths(payload: &Payload, command: &CommandLine, only_folder: bool) -> Result<()> {
+fn check_paths(payload: &Payload, command: &CommandLine, options: &JobOptions) -> Result<()> {
     let Payload { script, environment, .. } = payload;
     let folder = Path::new(&command.folder);
     if !folder.is_dir() {
         bail!("there is no folder {}; make it, or give another with --chdir", folder.display());
     }
+    let has_steps_only = options.slurm.as_ref().is_some_and(|slurm| {
+        matches!(slurm.submit_command, SubmitCommand::Srun | SubmitCommand::Salloc)
+    });
     match script {
-        _ if only_folder => return Ok(()),
-        Some(script) => find_program(&interpreter(script)[0], folder, environment)
-            .map_err(|(_, why)| anyhow!("the script's #! line does not work: {why}"))?,
-        None => {
-            find_program(&command.words[0], folder, environment).map_err(|(_, why)| anyhow!(why))?
+        _ if has_steps_only => return Ok(()),
+        // The program is the image's.
+        _ if options.image.is_some() => {}
+        Some(script) => {
+            find_program(&interpreter(script)[0], folder, environment)
+                .map_err(|(_, why)| anyhow!("the script's #! line does not work: {why}"))?;
         }
-    };
+        None => {
+            find_program(&command.words[0], folder, environment)
+                .map_err(|(_, why)| anyhow!(why))?;
+        }
+    }
     let default = (command.mode == Mode::Batch).then(|| "rota-%j.out".into());
     for name in command.output.as_ref().or(default.as_ref()).into_iter().chain(&command.errors) {
         check_output(folder, &folder.join(name))?;

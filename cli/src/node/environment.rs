@@ -5,14 +5,22 @@ use std::net::TcpListener;
 
 use rota_core::hardware::{CardInfo, Vendor};
 
+use super::containers::INSIDE_VARIABLE;
 use crate::gpu::Sample;
+use crate::image::{APPTAINER_VARIABLE, find_apptainer};
 use crate::instance::{Instance, Kind};
 use crate::payload::{Environment, MARK_VARIABLE, set_default, set_variables};
 use crate::sys::comma_list;
 
-/// Variables that describe other cards, or another server, if the submitter has them.
-const STALE: [&str; 4] =
-    ["GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROTA_HOME"];
+/// Variables that describe other cards, another node or another server, if the submitter has them.
+const STALE: [&str; 6] = [
+    "GPU_DEVICE_ORDINAL",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROTA_HOME",
+    APPTAINER_VARIABLE,
+    INSIDE_VARIABLE,
+];
 
 /// A job's cards, and what else its libraries will find.
 pub struct VisibleCards<'a> {
@@ -39,6 +47,7 @@ pub fn complete(
     environment.retain(|(name, _)| !STALE.iter().any(|stale| name == stale));
     set_variables(environment, ours);
     choose_torchrun_port(environment);
+    environment.extend(find_apptainer().map(|path| (APPTAINER_VARIABLE.into(), path.into())));
     // A job must find its server from any folder and any node.
     if instance.kind == Kind::Named {
         environment.push(("ROTA_HOME".into(), instance.home.clone().into()));
@@ -102,7 +111,7 @@ impl VisibleCards<'_> {
         masks
     }
 
-    fn of(&self, vendor: Vendor) -> impl Iterator<Item = &(u32, CardInfo)> {
+    pub fn of(&self, vendor: Vendor) -> impl Iterator<Item = &(u32, CardInfo)> {
         self.cards.iter().filter(move |(_, card)| card.vendor == vendor)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rota_core::job::{Finish, RunId};
 
 use super::confine::{Confiner, Grant};
+use super::containers::Containers;
 use super::copies::Copies;
 use super::environment::{self, VisibleCards};
 use super::folders::Folders;
@@ -14,7 +15,7 @@ use super::sampler::{SampleMode, Sampler};
 use super::state::SharedState;
 use crate::gpu;
 use crate::instance::Instance;
-use crate::payload::Mode;
+use crate::payload::{Mode, set_variables};
 use crate::supervisor::capture;
 use crate::supervisor::spawn::{node_fault, unlaunched};
 use crate::sys::cgroup::Cgroup;
@@ -30,6 +31,7 @@ pub struct Launcher {
     pub sampler: Sampler,
     pub needs: Arc<NeedsChecker>,
     pub copies: Arc<Copies>,
+    pub containers: Arc<Containers>,
 }
 
 impl Launcher {
@@ -56,6 +58,7 @@ impl Launcher {
         let is_confined = sample.is_some_and(|sample| self.confiner.hides_others(sample));
         let visible = VisibleCards { cards: &job.cards, sample, is_confined };
         environment::complete(&mut launch.environment, &visible, mark, &self.instance);
+        set_variables(&mut launch.environment, self.containers.variables(run, ids.0, &visible));
         if job.allotment.slice.is_some() {
             environment::allocate_on_demand(&mut launch.environment);
         }

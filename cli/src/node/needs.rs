@@ -1,4 +1,4 @@
-//! Whether this machine has a job's user and folder.
+//! Whether this machine has a job's user, folder and image.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -12,9 +12,10 @@ use rota_core::job::{Finish, PutOffReason};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::pulls::Pulls;
 use super::state::SharedState;
 use crate::supervisor::files::{Existing, open_output};
-use crate::supervisor::spawn::{Failure, Identity, SHORTAGE, check_folder, failure};
+use crate::supervisor::spawn::{Failure, Identity, SHORTAGE, check_folder, failure, unlaunched};
 use crate::sys::{self, locked};
 use crate::wire::link::{Needs, Report};
 
@@ -33,6 +34,7 @@ pub struct NeedsChecker {
     watched: Mutex<BTreeSet<String>>,
     /// The keys of the folders that are being inspected.
     inspections: Mutex<BTreeSet<u64>>,
+    pulls: Pulls,
 }
 
 /// Why a job cannot start here.
@@ -40,6 +42,8 @@ pub enum Unmet {
     /// The job's user or folder is not here.
     Missing(String),
     Hindered(PutOffReason),
+    /// No other node would do better, so the job fails.
+    Failed(String),
 }
 
 impl Unmet {
@@ -50,7 +54,7 @@ impl Unmet {
     pub fn reason(&self) -> Option<&str> {
         match self {
             Unmet::Missing(why) | Unmet::Hindered(PutOffReason::Shortage(why)) => Some(why),
-            Unmet::Hindered(_) => None,
+            Unmet::Hindered(_) | Unmet::Failed(_) => None,
         }
     }
 }
@@ -70,6 +74,7 @@ impl From<Unmet> for Finish {
         match unmet {
             Unmet::Missing(why) => Finish::Declined(why),
             Unmet::Hindered(reason) => Finish::PutOff(reason),
+            Unmet::Failed(why) => unlaunched((1, why)),
         }
     }
 }
@@ -106,7 +111,15 @@ impl Needs {
         Err((1, why))
     }
 
-    fn check(&self) -> Result<(u32, u32), Unmet> {
+    fn check(&self, pulls: &Pulls) -> Result<(u32, u32), Unmet> {
+        let ids = self.check_folders()?;
+        if let Some(image) = &self.image {
+            pulls.check(image, ids)?;
+        }
+        Ok(ids)
+    }
+
+    fn check_folders(&self) -> Result<(u32, u32), Unmet> {
         let (uid, gid) = self.ids_here()?;
         Identity::new(uid, gid)
             .run(|| {
@@ -141,7 +154,12 @@ pub async fn with_timeout<T: Send + 'static>(
 
 impl NeedsChecker {
     pub fn new(state: Arc<SharedState>) -> Arc<NeedsChecker> {
-        Arc::new(NeedsChecker { state, watched: Mutex::default(), inspections: Mutex::default() })
+        Arc::new(NeedsChecker {
+            state,
+            watched: Mutex::default(),
+            inspections: Mutex::default(),
+            pulls: Pulls::default(),
+        })
     }
 
     /// The uid and gid for a launch.
@@ -150,9 +168,11 @@ impl NeedsChecker {
         needs: &Needs,
         with_folder: bool,
     ) -> Result<(u32, u32), Unmet> {
+        let with_folder = with_folder || needs.image.is_some();
+        let pulls = self.pulls.clone();
         match needs.ids {
             Some(ids) if ids.0 == sys::own_uid() && !needs.vouched && !with_folder => Ok(ids),
-            _ if with_folder => self.check_or_watch(needs, Needs::check).await,
+            _ if with_folder => self.check_or_watch(needs, move |needs| needs.check(&pulls)).await,
             _ => self.check_or_watch(needs, |needs| Ok(needs.ids_here()?)).await,
         }
     }
@@ -165,8 +185,13 @@ impl NeedsChecker {
         empty: Option<OsString>,
         unused_name: Option<OsString>,
     ) -> Result<u16, Unmet> {
+        let pulls = self.pulls.clone();
         let prepare = move |needs: &Needs| {
-            let (uid, gid) = needs.check()?;
+            let (uid, gid) = match needs.check(&pulls) {
+                // This answer cannot fail a job. The launch checks again, and does.
+                Err(Unmet::Failed(_)) => needs.ids_here()?,
+                checked => checked?,
+            };
             let exists = |path: &OsString| Path::new(path).symlink_metadata().is_ok();
             let is_taken = Identity::new(uid, gid).run(|| {
                 if let Some(path) = empty.filter(exists) {
@@ -191,7 +216,7 @@ impl NeedsChecker {
         for (key, needs) in folders {
             let checker = self.clone();
             checks.push(spawn_blocking(move || {
-                let found = needs.check();
+                let found = needs.check_folders();
                 locked(&checker.inspections).remove(&key);
                 (key, found)
             }));
@@ -235,7 +260,9 @@ impl NeedsChecker {
                 sleep(std::mem::replace(&mut pause, RECHECK_PAUSE)).await;
                 let Some(needs) = needs.clone() else { break };
                 // One check at a time, however long it hangs.
-                let is_lacking = move || needs.check().is_err_and(|unmet| unmet.reason().is_some());
+                let pulls = checker.pulls.clone();
+                let is_lacking =
+                    move || needs.check(&pulls).is_err_and(|unmet| unmet.reason().is_some());
                 if matches!(spawn_blocking(is_lacking).await, Ok(false)) {
                     break;
                 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use rota_core::job::RunId;
@@ -9,6 +10,7 @@ use rota_core::units::Mib;
 use rota_core::words::Name;
 use rustix::process::Pid;
 
+use super::containers::{Containers, is_monitor};
 use super::folders::Folders;
 use crate::gpu::Sample;
 use crate::supervisor;
@@ -33,15 +35,21 @@ pub struct ProcessInfo {
 
 pub struct ProcessScanner {
     folders: Folders,
+    containers: Arc<Containers>,
     /// A cache, since the user database may be on the network.
     users: BTreeMap<u32, Name>,
     next_measurement: Instant,
 }
 
 impl ProcessScanner {
-    pub fn new(folders: &Folders) -> ProcessScanner {
+    pub fn new(folders: &Folders, containers: Arc<Containers>) -> ProcessScanner {
         let folders = folders.clone();
-        ProcessScanner { folders, users: BTreeMap::new(), next_measurement: Instant::now() }
+        ProcessScanner {
+            folders,
+            containers,
+            users: BTreeMap::new(),
+            next_measurement: Instant::now(),
+        }
     }
 
     pub fn scan(&mut self, sample: &Sample, with_memory: bool) -> ProcessScan {
@@ -55,8 +63,7 @@ impl ProcessScanner {
         }
         let table = processes::Table::read();
         let mut runs = BTreeMap::new();
-        for (supervisor, run) in supervisors(&table, &self.folders) {
-            let members = table.descendants(&[supervisor]);
+        for (run, members) in self.members(&table, &on_cards) {
             if measures {
                 let kib: u64 = members.iter().map(|&pid| processes::own_memory_kib(pid)).sum();
                 scan.memory.insert(run, Mib(kib >> 10));
@@ -79,6 +86,29 @@ impl ProcessScanner {
             scan.processes.insert(pid.as_raw_pid() as u32, info);
         }
         scan
+    }
+
+    /// The processes of each run that has a supervisor, with those of its containers.
+    fn members(&self, table: &processes::Table, on_cards: &[Pid]) -> BTreeMap<RunId, Vec<Pid>> {
+        let supervised = supervisors(table, &self.folders).into_iter();
+        let mut members: BTreeMap<RunId, Vec<Pid>> =
+            supervised.map(|(pid, run)| (run, table.descendants(&[pid]))).collect();
+        if members.is_empty() {
+            return members;
+        }
+        let monitors = table.pids().filter(|&pid| is_monitor(table, pid));
+        let first = monitors.flat_map(|monitor| table.children(monitor));
+        let mut candidates: Vec<Pid> = first.chain(on_cards.iter().copied()).collect();
+        candidates.retain(|pid| !members.values().any(|known| known.contains(pid)));
+        for member in self.containers.among(table, candidates.into_iter()) {
+            if let Some(known) = members.get_mut(&member.run)
+                && !known.contains(&member.pid)
+            {
+                known.push(member.pid);
+                known.extend(table.descendants(&[member.pid]));
+            }
+        }
+        members
     }
 }
 

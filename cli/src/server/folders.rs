@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rota_core::command::Caller;
-use rota_core::job::{Job, Status};
+use rota_core::job::{Job, RunId, Status};
 use rota_core::words::Name;
 use tokio::sync::watch;
 
@@ -17,7 +17,7 @@ use super::links::Links;
 use super::shared::Shared;
 use crate::payload::{CommandLine, Submission};
 use crate::sys::folder::FolderId;
-use crate::wire::link::{Needs, Order};
+use crate::wire::link::{ImageNeeds, Needs, Order};
 use crate::wire::tls::digest;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -69,6 +69,7 @@ impl Folders {
                 folder,
                 folder_id,
                 environment: None,
+                image: None,
             };
             for node in &nodes {
                 links.order(node, Order::Inspect(vec![(key, needs.clone())]));
@@ -180,12 +181,13 @@ pub fn needs(shared: &Shared, job: &Job, submission: &Submission, node: &Name) -
         folder: submission.command.folder.clone(),
         folder_id,
         environment: None,
+        image: None,
     }
 }
 
 /// What a node must have to start the job. A snapshot brings its own folder.
 pub fn launch_needs(shared: &Shared, job: &Job, submission: &Submission, node: &Name) -> Needs {
-    let needs = needs(shared, job, submission, node);
+    let needs = Needs { image: image_needs(shared, job), ..needs(shared, job, submission, node) };
     let Some(snapshot) = &submission.command.snapshot else { return needs };
     Needs {
         folder: "/".into(),
@@ -193,6 +195,15 @@ pub fn launch_needs(shared: &Shared, job: &Job, submission: &Submission, node: &
         environment: snapshot.environment.clone(),
         ..needs
     }
+}
+
+fn image_needs(shared: &Shared, job: &Job) -> Option<ImageNeeds> {
+    let image = job.spec.image.clone()?;
+    // If the store cannot be read, the launch fails with the reason.
+    let (mut environment, _) = shared.store.contents(job.origin()).unwrap_or_default();
+    environment.retain(|(name, _)| crate::image::is_needed_to_pull(name));
+    let asker = RunId { job: job.origin(), ..job.run_id() };
+    Some(ImageNeeds { image, mounts: job.spec.mounts.clone(), environment, asker })
 }
 
 /// What a node must find at the job's path, unless the rules count all copies as one.

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::ToSocketAddrs;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -432,12 +433,30 @@ impl JobRow<'_> {
         all.into_iter().flatten().collect()
     }
 
+    /// The name of the job's first node. JupyterHub connects to it, so a job of JupyterHub's shows an
+    /// address if the name leads nowhere from here.
+    pub fn batch_host(&self) -> Option<String> {
+        let node = &self.run()?.parts[0].node;
+        let is_hubs = |private: &&Private| {
+            private.command.exported.iter().any(|name| name == "JUPYTERHUB_API_URL")
+        };
+        let mut places = self.private_part().filter(is_hubs).into_iter().flat_map(|it| &it.places);
+        let address = match places.find(|place| place.node == *node) {
+            Some(_) if (&**node, 0).to_socket_addrs().is_ok() => None,
+            Some(place) if place.is_here => Some("127.0.0.1".into()),
+            place => place.and_then(|place| place.address.clone()),
+        };
+        Some(address.unwrap_or_else(|| node.to_string()))
+    }
+
+    fn private_part(&self) -> Option<&Private> {
+        let ask = || self.client.detail(self.job.id.into()).ok()?.private.map(Box::new);
+        self.private.get_or_init(ask).as_deref()
+    }
+
     /// A value that only the job's owner and admins see.
     pub fn private(&self, pick: impl Fn(&Private) -> Option<std::ffi::OsString>) -> String {
-        let private = self
-            .private
-            .get_or_init(|| self.client.detail(self.job.id.into()).ok()?.private.map(Box::new));
-        let value = private.as_deref().and_then(pick).unwrap_or_default();
+        let value = self.private_part().and_then(pick).unwrap_or_default();
         or_null(printable(&value.to_string_lossy()))
     }
 

@@ -19,16 +19,20 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rota_core::job::{Refusal, Topic};
 use rota_core::slurm::{Fault, Parsed, getopt};
 pub use submission::{command_line, script_options};
 
-use crate::client::Client;
+use crate::client::{Client, NoAnswer};
 
 /// The release whose behaviour these commands follow. Clients choose their options by it.
 const VERSION: &str = "22.05.8";
+
+/// Slurm's own commands wait this long for a controller that restarts.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Main = fn(&[OsString]) -> Result<u8>;
 
@@ -62,6 +66,7 @@ fn report_error(name: &str, error: &anyhow::Error) -> u8 {
         return 128 + libc::SIGPIPE as u8;
     }
     let failure = error.downcast_ref::<Fault>().cloned();
+    let failure = failure.or_else(|| is_unreachable(error).then(|| no_contact(name, error)));
     let Fault { status, lines } = failure.unwrap_or_else(|| fault(format!("{error:#}")));
     for line in &lines {
         match line.strip_prefix('\0') {
@@ -75,6 +80,35 @@ fn report_error(name: &str, error: &anyhow::Error) -> u8 {
         note!("Try \"{name} --help\" for more information");
     }
     status
+}
+
+fn is_unreachable(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(NoAnswer::Unreachable(_)))
+}
+
+/// Slurm's words come first: batchspawner takes any other beginning to mean that its job has gone.
+fn no_contact(command: &str, error: &anyhow::Error) -> Fault {
+    const WORDS: &str = "Unable to contact slurm controller (connect failure)";
+    let first = match command {
+        "squeue" => format!("\0slurm_load_jobs error: {WORDS}"),
+        "sinfo" => format!("\0slurm_load_partitions: {WORDS}"),
+        "sbatch" => format!("error: Batch job submission failed: {WORDS}"),
+        _ => format!("error: {WORDS}"),
+    };
+    Fault { status: 1, lines: vec![first, format!("error: {error:#}")] }
+}
+
+/// Tries again for a while if the request has not reached the server.
+fn across_restart<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if is_unreachable(&error) && began.elapsed() < SERVER_TIMEOUT => {
+                std::thread::sleep(Duration::from_millis(250));
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 /// An error with exit status 1, printed as `COMMAND: error: TEXT`.

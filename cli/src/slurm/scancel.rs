@@ -18,6 +18,10 @@ const FILTERS: [&str; 9] =
 const DENIED: u8 = 210;
 
 pub fn main(words: &[OsString]) -> Result<u8> {
+    super::across_restart(|| cancel(words))
+}
+
+fn cancel(words: &[OsString]) -> Result<u8> {
     let Some((parsed, operands)) = super::parse("scancel", OPTIONS, words)? else { return Ok(0) };
     let ids =
         operands.iter().flat_map(|list| split_list(list)).map(|id| match JobPattern::parse(id) {

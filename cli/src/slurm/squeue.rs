@@ -66,9 +66,7 @@ const FIELDS: &[Field] = &[
     ("y", "nice", "NICE", |_| "0".into()),
     ("z", "sct", "S:C:T", |_| "*:*:*".into()),
     ("A", "jobid", "JOBID", |job| job.raw_id().to_string()),
-    ("B", "batchhost", "EXEC_HOST", |job| {
-        job.run().map_or("n/a".into(), |run| run.parts[0].node.to_string())
-    }),
+    ("B", "batchhost", "EXEC_HOST", |job| job.batch_host().unwrap_or("n/a".into())),
     ("C", "numcpus", "CPUS", |job| job.cpus().to_string()),
     ("D", "numnodes", "NODES", |job| job.job.request().nodes.to_string()),
     ("E", "dependency", "DEPENDENCY", |job| job.dependency()),

@@ -152,7 +152,8 @@ pub(super) fn send(
     payload: Payload,
 ) -> Result<JobId> {
     let program = given.submit_command.to_string();
-    let accepted = submit::submit(client, &program, options.into(), payload)
+    let send = || submit::submit(client, &program, options.clone().into(), payload.clone());
+    let accepted = super::across_restart(send)
         .map_err(|error| in_slurms_words(given.submit_command, error))?;
     if !given.has("quiet") {
         print_notes(&program, accepted.notes);

@@ -69,7 +69,8 @@ fn words(line: &str) -> Result<Vec<String>, Fault> {
                 .extend(chars.next_if(|next| quote.is_some() || !next.is_whitespace())),
             (_, Some(open)) if c == open => quote = None,
             ('"' | '\'', None) => (quote, word) = (Some(c), Some(word.unwrap_or_default())),
-            ('#', None) => break,
+            // In Pyxis's `REGISTRY#NAME`, a `#` that nobody escaped is no comment either.
+            ('#', None) if !word.as_ref().is_some_and(|word| names_image(&words, word)) => break,
             (_, None) if c.is_whitespace() => words.extend(word.take()),
             _ => word.get_or_insert_default().push(c),
         }
@@ -78,6 +79,11 @@ fn words(line: &str) -> Result<Vec<String>, Fault> {
         Some(open) => Err(Fault::fatal(format!("Unmatched `{open}` in [{}]", printable(line)))),
         None => Ok(words.into_iter().chain(word).collect()),
     }
+}
+
+fn names_image(before: &[String], word: &str) -> bool {
+    word.starts_with("--container-image=")
+        || before.last().is_some_and(|it| it == "--container-image")
 }
 
 impl Directives {

@@ -202,6 +202,8 @@ impl Given {
             no_requeue: self.has("no-requeue"),
             signal: self.read("signal", warning)?,
             comment: text("comment"),
+            image: text("container-image"),
+            mount: text("container-mounts"),
             ..JobOptions::default()
         };
         let mut job = self.shape()?;
@@ -216,6 +218,7 @@ impl Given {
     pub fn shape(&self) -> Result<SlurmJob, Fault> {
         let kept = ["gres", "gpus", "gpus-per-node", "gpu-bind", "wckey", "mail-user"]
             .into_iter()
+            .chain(["container-workdir", "container-env"])
             .filter_map(|name| Some((name.into(), self.get(name)?.into())));
         let mut remarks: BTreeMap<String, String> = kept.collect();
         if let Some(types) = self.read("mail-type", mail_types)?.filter(|types| !types.is_empty()) {

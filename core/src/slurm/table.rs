@@ -7,7 +7,8 @@ const COMMON: &str = "account/A= begin/b= chdir/D= workdir>chdir= comment= const
     cpus-per-task/c= dependency/d= exclude/x= exclusive? gpus/G= gpus-per-node= gpus-per-task= gres= help/h \
     hold/H job-name/J= mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu= nodelist/w= nodes/N= ntasks/n= \
     ntasks-per-gpu= ntasks-per-node= tasks-per-node>ntasks-per-node= overcommit/O partition/p= qos/q= quiet/Q \
-    signal= time/t= usage version/V wckey= vram= share gpu-type=";
+    signal= time/t= usage version/V wckey= vram= share gpu-type= container-image= container-mounts= \
+    container-workdir= container-env=";
 
 const BATCH: &str = "array/a= error/e= export= ignore-pbs input/i= kill-on-invalid-dep= no-requeue open-mode= \
     output/o= parsable requeue test-only wait/W wrap=";
@@ -29,8 +30,9 @@ pub const IGNORED: &str = "accel-bind= acctg-freq= bell no-bell cluster-constrai
 /// Options that would change the result if they were ignored, with what to do instead.
 pub const REFUSED: [(&str, &str); 7] = [
     (
-        "container= container-image= container-mounts= container-workdir= container-name= image=",
-        "start the container in the job, as with `apptainer exec --nv`",
+        "container= container-name= container-save= container-writable container-remap-root \
+        container-entrypoint no-container-mount-home image=",
+        "give --container-image alone, or call `apptainer exec --nv` in the job",
     ),
     ("reservation=", "an admin sets a node apart with `[[owners]]` or `desk`"),
     ("licenses/L=", "count licences as a node's resource, with --gres"),

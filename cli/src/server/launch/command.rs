@@ -9,6 +9,7 @@ use rota_core::slurm::variables;
 use rota_core::words::Name;
 
 use super::distributed;
+use crate::image::Container;
 use crate::payload::{Environment, Mode, copy_beside, set_variables, unbuffer_python};
 use crate::server::folders;
 use crate::server::shared::Shared;
@@ -73,6 +74,8 @@ pub fn launch(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Result<(Lau
             _ => None,
         },
         heading: if rank == 0 { job.rerun_heading() } else { None },
+        image_prefix: Container::of_job(&job.spec, &submission.command)
+            .map_or(Vec::new(), |container| container.prefix()),
         pipes: job.spec.pipes,
         error_file: error_file(job)
             .map(|path| (path.into(), is_only_writer && submission.starts_afresh(job, error_file))),
@@ -92,6 +95,7 @@ pub fn launch(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Result<(Lau
     if conventions.only_holds_nodes || conventions.has_head_node && rank > 0 {
         launch.words = waiter(rank == 0 && launch.mode != Mode::Batch);
         launch.script = None;
+        launch.image_prefix.clear();
         (launch.input_file, launch.output_file, launch.error_file) = (None, None, None);
     }
     Ok((launch, needs))

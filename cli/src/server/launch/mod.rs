@@ -49,7 +49,8 @@ impl Launches {
     pub fn assign(&mut self, shared: &mut Shared, links: &Links, id: RunId, only: Option<&Name>) {
         let Some(job) = shared.state().job_in(id).cloned() else { return };
         let Some(run) = job.current_run() else { return };
-        if job.spec.snapshot
+        let image = job.spec.image.as_ref().map(|_| "--image");
+        if let Some(option) = image.or(job.spec.snapshot.then_some("--snapshot"))
             && job.stop().is_none()
             && let Some(node) = run.busy_nodes().find(|node| links.is_of_version_1(node))
         {
@@ -57,7 +58,7 @@ impl Launches {
                 shared,
                 node,
                 id,
-                "its Rota is too old for --snapshot; upgrade it",
+                &format!("its Rota is too old for {option}; upgrade it"),
             );
         }
         if run.is_preparing()
@@ -181,13 +182,22 @@ fn checkout(shared: &Shared, job: &Job, node: &Name) -> Option<Checkout> {
     })
 }
 
-/// The address that the run's first node connects from; or if that node shares the server's host,
-/// the one at which the others reach the server.
 fn address_of_first(shared: &Shared, links: &Links, run: &Run) -> String {
     let first = &run.parts[0].node;
-    let own = links.endpoints(first).map(|ends| ends.node).filter(|ip| !ip.is_loopback());
-    let of_server = run.nodes().filter_map(|node| Some(links.endpoints(node)?.server));
+    address_of(shared, links, first, run.nodes()).unwrap_or_else(|| first.to_string())
+}
+
+/// The address that the node connects from; or if it shares the server's host, the one at which the
+/// `others` reach the server.
+pub fn address_of<'a>(
+    shared: &Shared,
+    links: &Links,
+    node: &Name,
+    others: impl Iterator<Item = &'a Name>,
+) -> Option<String> {
+    let own = links.endpoints(node).map(|ends| ends.node).filter(|ip| !ip.is_loopback());
+    let of_server = others.filter_map(|other| Some(links.endpoints(other)?.server));
     let seen = own.or_else(|| of_server.min_by_key(|ip| ip.is_loopback()));
-    let configured = shared.config().nodes.get(first).and_then(|node| node.address.clone());
-    configured.or(seen.map(|ip| ip.to_string())).unwrap_or_else(|| first.to_string())
+    let configured = shared.config().nodes.get(node).and_then(|node| node.address.clone());
+    configured.or(seen.map(|ip| ip.to_string()))
 }

@@ -18,7 +18,8 @@ use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use step::Step;
 
 use super::{fatal, fault, submission};
-use crate::client::{Client, relay::catch_signals};
+use crate::client::{Client, environment::exported_names, relay::catch_signals};
+use crate::image::{self, Container};
 use crate::supervisor::Exit;
 use crate::wire::Detail;
 
@@ -61,6 +62,23 @@ impl Session {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The command as a task runs it, which is in a container if the options name an image.
+    fn task_words(&self) -> Result<Vec<OsString>> {
+        let text = |name| self.given.get(name).filter(|text| !text.is_empty()).map(String::from);
+        let (mut image, mut mounts) = (text("container-image"), text("container-mounts"));
+        image::resolve(&mut image, &mut mounts)?;
+        let (workdir, named) = (text("container-workdir"), text("container-env"));
+        let Some(image) = image else {
+            if workdir.or(named).is_some() {
+                bail!("--container-workdir and --container-env need a --container-image");
+            }
+            return Ok(self.words.clone());
+        };
+        let mut keep = exported_names(self.given.get("export"));
+        keep.extend(named.iter().flat_map(|list| list.split(',')).map(Into::into));
+        Ok(Container { image, mounts, workdir, keep, show: Vec::new() }.around(self.words.clone()))
     }
 
     fn remark(&self, text: impl std::fmt::Display) {

@@ -183,7 +183,7 @@ impl<'a> Step<'a> {
             all.extend(of_step);
         }
         Ok(Task {
-            words: self.session.words.clone(),
+            words: self.session.task_words()?,
             terminal: (self.has_terminal && index.rank == 0).then(Size::current),
             environment: Some(environment),
             variables: all.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
