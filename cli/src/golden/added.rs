@@ -332,13 +332,11 @@ fn added_fields_of_an_image_keep_their_bytes() {
     let options =
         JobOptions { image: image.clone(), mount: mounts.clone(), ..JobOptions::default() };
     let spec = Spec { image, mounts: mounts.clone(), ..Spec::clone(&job(Status::Pending).spec) };
-    sample("image", (options, spec));
     let (environment, asker) =
         (vec![("a".into(), "b".into())], RunId { job: JobId(1), attempt: 2 });
     let image = Some(ImageNeeds { image: "/i".into(), mounts, environment, asker });
     let launch = Launch { image_prefix: vec!["p".into()], ..launch() };
-    sample("launch-in-image", (launch, Needs { image, ..needs() }));
     let (node, address) = ("n".into(), Some("a".into()));
     let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
-    sample("place-with-address", place);
+    sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
 }
