@@ -49,7 +49,7 @@ impl Reference {
         }
         let path = Path::new(text);
         if text.starts_with(['/', '.', '~'])
-            || text.ends_with('/')
+            || !text.contains("://") && text.ends_with('/')
             || !text.contains("://") && FILE_ENDINGS.iter().any(|ending| text.ends_with(ending))
             || path.is_file()
             || is_root_folder(path)

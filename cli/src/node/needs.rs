@@ -260,9 +260,10 @@ impl NeedsChecker {
                 sleep(std::mem::replace(&mut pause, RECHECK_PAUSE)).await;
                 let Some(needs) = needs.clone() else { break };
                 // One check at a time, however long it hangs.
-                let pulls = checker.pulls.clone();
+                let (pulls, told) = (checker.pulls.clone(), reason.clone());
+                // Once the reason is another, the server must hear that one.
                 let is_lacking =
-                    move || needs.check(&pulls).is_err_and(|unmet| unmet.reason().is_some());
+                    move || needs.check(&pulls).is_err_and(|unmet| unmet.reason() == Some(&told));
                 if matches!(spawn_blocking(is_lacking).await, Ok(false)) {
                     break;
                 }

@@ -41,6 +41,11 @@ fn sh(lab: &Lab, line: &str) -> Output {
     Output::of(&mut shell(lab, line))
 }
 
+/// On one line, wherever the text was wrapped.
+fn why(lab: &Lab, job: u64) -> String {
+    lab.ok(&format!("why {job}")).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 /// Makes `root` and `tools.tar`, and returns a registry with its address.
 fn make_images(lab: &Lab) -> (Bystander, String) {
     if !lab.path("rota").exists() {
@@ -142,7 +147,7 @@ fn an_image_is_pulled_once_for_a_sweep_while_others_have_the_cards() {
     let image = format!("{address}#lab/tools:1");
     sh(&lab, &format!("rota submit -G2 --image {image} --grid n=1,2,3,4,5,6 -- tool {{n}}")).ok();
     lab.await_line("registry.log");
-    until("both nodes wait for it", || lab.ok("why 1").matches("pulling the image").count() == 2);
+    until("both nodes wait for it", || why(&lab, 1).matches("pulling the image").count() == 2);
     lab.ok("run --immediate --nodes 2 --gpus 4 -- true");
     lab.open("registry.gate");
     lab.ok("wait 1");
@@ -166,7 +171,7 @@ fn a_node_without_apptainer_is_passed_over_until_it_has_one() {
     lab.join("ws2", "");
     lab.write("root/bin/sh", "");
     let job = lab.submit("-w ws2 -G1 --image root -- only-there");
-    until("why says so", || lab.ok(&format!("why {job}")).contains("it has no Apptainer"));
+    until("why says so", || why(&lab, job).contains("it has no Apptainer"));
     assert_eq!(lab.column("state"), ["free"; 4]);
     lab.write("stand-in", "#!/bin/sh\necho \"$@\"\n");
     fs::set_permissions(lab.path("stand-in"), fs::Permissions::from_mode(0o755)).unwrap();
