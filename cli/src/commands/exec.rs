@@ -13,6 +13,7 @@ use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use crate::client::Client;
 use crate::client::relay::{Relay, SupervisorAddress, catch_signals, exit_by_signal};
+use crate::image::Container;
 use crate::render;
 use crate::sys::terminal::{RawMode, Size};
 use crate::wire::frame;
@@ -38,9 +39,12 @@ enum ExecEvent {
 }
 
 pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> {
-    let supervisor = find_supervisor(Client::find()?, job, node.as_deref())?
-        .connect()
-        .with_context(|| format!("cannot enter job {job}"))?;
+    let (address, container) = find_supervisor(Client::find()?, job, node.as_deref())?;
+    let supervisor = address.connect().with_context(|| format!("cannot enter job {job}"))?;
+    let words = match container {
+        Some(container) => container.around(words),
+        None => words,
+    };
 
     let (events, inbox) = mpsc::channel();
     let relay = Relay::new(false);
@@ -73,12 +77,13 @@ pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> 
     }
 }
 
-/// The supervisor of a running job on this node, or else on the first on which the job still runs.
+/// The supervisor of a running job on this node, or else on the first on which the job still runs,
+/// and the job's container if it has an image.
 pub fn find_supervisor(
     client: Client,
     job: JobRef,
     node: Option<&str>,
-) -> Result<SupervisorAddress> {
+) -> Result<(SupervisorAddress, Option<Container>)> {
     let detail = client.detail(job)?;
     if !detail.tally.is_empty() {
         bail!("job {job} is an array; name one of its tasks, as {}", detail.job.label());
@@ -99,7 +104,8 @@ pub fn find_supervisor(
     let place =
         private.places.iter().find(|place| place.in_last_run && wanted == Some(&*place.node));
     let place = place.with_context(|| format!("job {job} runs on {}", listed(run.nodes())))?;
-    Ok(SupervisorAddress { client, place: place.clone(), job: detail.job })
+    let container = Container::of_job(&detail.job.spec, &private.command);
+    Ok((SupervisorAddress { client, place: place.clone(), job: detail.job }, container))
 }
 
 fn copy_output(supervisor: &UnixStream) -> Result<i32> {

@@ -124,7 +124,13 @@ pub fn shell(ShellArguments { job }: ShellArguments) -> Result<ExitCode> {
         );
     }
     let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
-    main(Arguments { pty: true, words: vec![shell.unwrap_or("/bin/sh".into())], job })
+    let mut words = vec![shell.unwrap_or("/bin/sh".into())];
+    if job.has_image() {
+        const FIRST_IN_IMAGE: &str =
+            r#"exec "$(command -v "${0##*/}" || command -v bash || echo /bin/sh)""#;
+        words.splice(..0, ["/bin/sh", "-c", FIRST_IN_IMAGE].map(OsString::from));
+    }
+    main(Arguments { pty: true, words, job })
 }
 
 /// Takes the terminal of a job that another command has submitted.

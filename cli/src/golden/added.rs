@@ -64,6 +64,7 @@ fn needs() -> Needs {
         folder: "/".into(),
         folder_id: folder_id(),
         environment: None,
+        image: None,
     }
 }
 
@@ -338,4 +339,21 @@ fn added_fields_of_a_terminal_keep_their_bytes() {
     let reports = [FromSupervisor::Modes("m".into()), FromSupervisor::Unused(Span(8))];
     let observe = Query::Observe(JobId(1).into());
     sample("terminals", ((detached, options, reading), (launch, attach), (reports, observe)));
+}
+
+#[test]
+fn added_fields_of_an_image_keep_their_bytes() {
+    use crate::wire::{Place, link::ImageNeeds};
+
+    let (image, mounts) = (Some("/i".to_owned()), Some("/a:/b".to_owned()));
+    let options =
+        JobOptions { image: image.clone(), mount: mounts.clone(), ..JobOptions::default() };
+    let spec = Spec { image, mounts: mounts.clone(), ..Spec::clone(&job(Status::Pending).spec) };
+    let (environment, asker) =
+        (vec![("a".into(), "b".into())], RunId { job: JobId(1), attempt: 2 });
+    let image = Some(ImageNeeds { image: "/i".into(), mounts, environment, asker });
+    let launch = Launch { image_prefix: vec!["p".into()], ..launch() };
+    let (node, address) = ("n".into(), Some("a".into()));
+    let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
+    sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
 }

@@ -82,6 +82,9 @@ impl Service {
                 "a notebook works on your files and not on a copy, so leave out --snapshot",
             );
         }
+        if options.image.is_some() {
+            usage_error(verb, "this runs from your own Python environment, so leave out --image");
+        }
         options.needs_client = true;
         options.name.get_or_insert_with(|| name.into());
         Ok(ServiceJob { options, payload, folder: folder.into() })

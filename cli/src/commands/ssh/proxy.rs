@@ -37,7 +37,7 @@ pub fn main(Arguments { host }: Arguments) -> Result<()> {
     let client = Client::find()?;
     let user = sys::user_name(sys::own_uid());
     let job = find_job(&client, &host, &user)?;
-    let address = find_supervisor(client, job, None)?;
+    let (address, _) = find_supervisor(client, job, None)?;
     // Root may start steps in any job, but ssh is for the job's own user.
     let owner = &address.job.spec.user;
     ensure!(**owner == user, "only its owner ({owner}) may enter job {job}");

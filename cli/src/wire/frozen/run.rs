@@ -38,9 +38,9 @@ frozen! {
         capture: Option<OsString>, time_limit: Option<Span>, warning: Option<Warning>, grace: Span,
         bounds: Bounds, error_file: Option<(OsString, bool)>, input_file: Option<OsString>,
         for_steps: (u32, u32), slurm_stamp: Option<(String, JobId)>;
-        added reports_use: bool,
-        pipes: Pipes, claims_output: bool, script_copy: Option<OsString>,
-        signal_relay: Option<String>, heading: Option<String>
+        added pipes: Pipes, claims_output: bool, script_copy: Option<OsString>,
+        signal_relay: Option<String>, heading: Option<String>, image_prefix: Vec<OsString>,
+        reports_use: bool
     }
     struct Bounds { cgroup: Option<OsString>, cpus: Vec<u32>, mem: Option<Mib> }
     struct Task {
