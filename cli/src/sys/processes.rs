@@ -17,7 +17,7 @@ pub struct Stat {
     pub start_ticks: u64,
     /// The CPU time of the process and of the children that it has waited for.
     pub cpu_ticks: u64,
-    parent: i32,
+    pub parent: i32,
     session: i32,
 }
 
