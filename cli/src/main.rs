@@ -26,6 +26,7 @@ mod forward;
 #[cfg(test)]
 mod golden;
 mod gpu;
+mod image;
 mod instance;
 mod node;
 mod payload;
@@ -43,6 +44,8 @@ mod wire;
 
 use std::process::ExitCode;
 
+use commands::notebooks::stream;
+
 fn main() -> ExitCode {
     if let Some(status) = slurm::main() {
         return status;
@@ -53,6 +56,8 @@ fn main() -> ExitCode {
         Some(first) if first == supervisor::ARGUMENT => unsafe { supervisor::main() },
         Some(first) if first == gpu::probe::ARGUMENT => gpu::probe::main(),
         Some(first) if first == policy::worker::ARGUMENT => policy::worker::main(),
+        Some(first) if first == stream::ARGUMENT => stream::main(),
+        Some(first) if first == image::ARGUMENT => image::main(),
         _ => commands::main(),
     };
     outcome.unwrap_or_else(commands::failure::report)

@@ -6,12 +6,14 @@
 mod connection;
 pub mod environment;
 pub mod feeder;
+pub mod keyboard;
 pub mod lookup;
 pub mod name;
 pub mod relay;
 mod requests;
 pub mod script;
 mod snapshot;
+pub mod steps;
 pub mod submit;
 pub mod sweep;
 pub mod when;

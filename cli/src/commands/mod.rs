@@ -7,6 +7,7 @@
 mod account;
 mod act;
 mod admin;
+mod attach;
 mod backup;
 mod config_check;
 mod demo;
@@ -20,6 +21,7 @@ mod install;
 mod lines;
 mod logs;
 mod nodes;
+pub mod notebooks;
 pub mod options;
 mod output;
 mod play;
@@ -28,6 +30,7 @@ mod reports;
 mod requeue;
 mod run;
 mod sim;
+mod ssh;
 mod status;
 mod submit;
 mod top;
@@ -87,6 +90,10 @@ enum JobCommand {
     Run(run::Arguments),
     /// Queue a command or a script, and print the job's id
     Submit(submit::Arguments),
+    /// Open your shell in a job, which outlives this terminal
+    Shell(run::ShellArguments),
+    /// Rejoin a job that has a terminal, from `rota shell` or `rota run --pty`
+    Attach(attach::Arguments),
     /// List waiting and running jobs
     Queue(status::QueueArguments),
     /// List jobs that have ended
@@ -123,6 +130,16 @@ enum JobCommand {
     Update(act::UpdateArguments),
     /// Run a command inside a running job, on its cards and with its environment
     Exec(exec::Arguments),
+    /// Print the lines for ~/.ssh/config with which `ssh rota-12` lands inside job 12
+    SshConfig(ssh::config::Arguments),
+    /// Carry an ssh connection into a job, as the ProxyCommand of those lines
+    SshProxy(ssh::proxy::Arguments),
+    /// Forward a port on this machine to one on a job's node, for you alone
+    Port(notebooks::port::Arguments),
+    /// Run JupyterLab in a job, and print its address
+    Jupyter(notebooks::jupyter::Arguments),
+    /// Install a Jupyter kernel that is a job while it lives
+    Kernel(notebooks::kernel::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -237,6 +254,8 @@ pub fn main() -> Result<ExitCode> {
         Command::Job(command) => match *command {
             JobCommand::Run(arguments) => return run::main(arguments),
             JobCommand::Submit(arguments) => submit::main(arguments),
+            JobCommand::Shell(arguments) => return run::shell(arguments),
+            JobCommand::Attach(arguments) => return attach::main(arguments),
             JobCommand::Queue(arguments) => status::queue(arguments),
             JobCommand::History(arguments) => status::history(arguments),
             JobCommand::Show(one) => status::show(one),
@@ -252,6 +271,11 @@ pub fn main() -> Result<ExitCode> {
             JobCommand::Signal(arguments) => act::signal(arguments),
             JobCommand::Update(arguments) => act::update(arguments),
             JobCommand::Exec(arguments) => return exec::main(arguments),
+            JobCommand::SshConfig(arguments) => ssh::config::main(arguments),
+            JobCommand::SshProxy(arguments) => ssh::proxy::main(arguments),
+            JobCommand::Port(arguments) => return notebooks::port::main(arguments),
+            JobCommand::Jupyter(arguments) => return notebooks::jupyter::main(arguments),
+            JobCommand::Kernel(arguments) => return notebooks::kernel::main(arguments),
         },
         Command::Watch(command) => match command {
             WatchCommand::Gpus(format) => status::gpus(format.json),

@@ -64,6 +64,7 @@ fn needs() -> Needs {
         folder: "/".into(),
         folder_id: folder_id(),
         environment: None,
+        image: None,
     }
 }
 
@@ -158,7 +159,10 @@ fn added_fields_of_a_supervisor_keep_their_bytes() {
     );
     sample("end", EndRecord { facts: facts(), ..end_record() });
     let input = ToSupervisor::InputAt { offset: 1, bytes: vec![2] };
-    sample("clients", [ToSupervisor::Attach { is_direct: true }, input, ToSupervisor::Read(3)]);
+    sample(
+        "clients",
+        [ToSupervisor::Attach { is_direct: true, seat: None }, input, ToSupervisor::Read(3)],
+    );
     sample("step-ended", FromSupervisor::StepEnded(130, Some(false)));
 }
 
@@ -321,4 +325,35 @@ fn added_fields_of_a_rerun_keep_their_bytes() {
     let options = JobOptions { retries: Some(1), resume: Some(2), ..JobOptions::default() }.into();
     let selection = Selection { only_failed: true, ..Selection::default() };
     sample("requeue", Request::Requeue { hold: true, selection, options });
+}
+
+#[test]
+fn added_fields_of_a_terminal_keep_their_bytes() {
+    let job = job(Status::Pending);
+    let spec = Spec { needs_client: true, ..Spec::clone(&job.spec) }.into();
+    let detached = Job { spec, detached: Some(Time(5)), ..job };
+    let options = JobOptions { needs_client: true, ..JobOptions::default() };
+    let reading = Reading { unused: Span(6), ..Reading::default() };
+    let launch = Launch { reports_use: true, ..launch() };
+    let attach = ToSupervisor::Attach { is_direct: false, seat: Some(7) };
+    let reports = [FromSupervisor::Modes("m".into()), FromSupervisor::Unused(Span(8))];
+    let observe = Query::Observe(JobId(1).into());
+    sample("terminals", ((detached, options, reading), (launch, attach), (reports, observe)));
+}
+
+#[test]
+fn added_fields_of_an_image_keep_their_bytes() {
+    use crate::wire::{Place, link::ImageNeeds};
+
+    let (image, mounts) = (Some("/i".to_owned()), Some("/a:/b".to_owned()));
+    let options =
+        JobOptions { image: image.clone(), mount: mounts.clone(), ..JobOptions::default() };
+    let spec = Spec { image, mounts: mounts.clone(), ..Spec::clone(&job(Status::Pending).spec) };
+    let (environment, asker) =
+        (vec![("a".into(), "b".into())], RunId { job: JobId(1), attempt: 2 });
+    let image = Some(ImageNeeds { image: "/i".into(), mounts, environment, asker });
+    let launch = Launch { image_prefix: vec!["p".into()], ..launch() };
+    let (node, address) = ("n".into(), Some("a".into()));
+    let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
+    sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rota_core::command::Caller;
 use rota_core::words::Name;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -19,10 +19,11 @@ use super::message::{Inbox, Message};
 use super::tunnels::TunnelRequest;
 use crate::daemon::{REQUEST_TIMEOUT, SHUTDOWN_TIMEOUT};
 use crate::quota::Quota;
+use crate::supervisor::CHUNK;
 use crate::sys;
 use crate::wire::link::{Connection, Duplex, MAX_GREETING_BYTES};
 use crate::wire::run::ToSupervisor;
-use crate::wire::{CLIENT_HELLO, HELLO, Hello, Reply, Request, Target, frame};
+use crate::wire::{CLIENT_HELLO, HELLO, Hello, Query, Reply, Request, Target, frame};
 
 pub type Replies = UnboundedSender<Reply>;
 
@@ -117,6 +118,8 @@ async fn serve_request(
     }
     let awaits_exit = matches!(request, Request::Stop | Request::Import);
     let Some(replying) = inbox.replying.upgrade() else { return Ok(()) };
+    // Declared before `answers`, so that the engine finds that closed when it wakes.
+    let _departure = matches!(request, Request::Query(Query::Watch(_))).then(|| Departure(inbox));
     let (replies, mut answers) = unbounded_channel();
     inbox.send(Message::Request { peer, request, replies })?;
     loop {
@@ -137,6 +140,15 @@ async fn serve_request(
     stream.shutdown().await
 }
 
+/// Wakes the engine when a watcher's connection ends, however it does, since a job may need it.
+struct Departure<'a>(&'a Inbox);
+
+impl Drop for Departure<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.send(Message::WatcherLeft);
+    }
+}
+
 /// Passes bytes between a client and a tunnel until either has gone.
 async fn splice(
     stream: &mut impl Duplex,
@@ -151,7 +163,7 @@ async fn splice(
     let (from_client, to_client) = tokio::io::split(stream);
     let mut client = tokio::io::join(from_client.chain(&last_frame[..]), to_client);
     // The client reads no more replies, so a failure from here on cannot be explained to it.
-    if tokio::io::copy_bidirectional(&mut client, &mut node).await.is_err() {
+    if copy_bidirectional_with_sizes(&mut client, &mut node, CHUNK, CHUNK).await.is_err() {
         let closing = async {
             let has_gone = tokio::io::copy(&mut client, &mut node).await.is_err() && is_local;
             node.write_all(if has_gone { &last_frame } else { &[] }).await?;

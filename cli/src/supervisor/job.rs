@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use rota_core::job::{EndFacts, Finish, PipeFault, Pipes, Recipients, Warning};
 use rota_core::units::Span;
 use rota_core::words::{listed, printable};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait};
+use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpid, kill_process_group, wait};
 
-use super::capture::AttachedClients;
+use super::activity::Activity;
+use super::capture::{AttachedClients, Capture};
 use super::connections::Step;
 use super::files::{ScriptCopy, place_script};
 use super::input::Input;
@@ -39,6 +40,7 @@ pub struct Job {
     input: Option<Input>,
     pump: Option<Pump>,
     output: JobOutput,
+    activity: Option<Activity>,
     /// Measured on a clock that stands still while the machine sleeps.
     started: Instant,
     warned: bool,
@@ -99,6 +101,7 @@ impl Job {
             input.close();
         }
         Ok(Job {
+            activity: launch.reports_use.then(Activity::new),
             launch,
             identity,
             command,
@@ -138,6 +141,19 @@ impl Job {
         self.launch.pipes.input
     }
 
+    /// `None` if the job has no terminal.
+    pub fn terminal_modes(&self) -> Option<String> {
+        matches!(self.launch.mode, Mode::Terminal(_)).then(|| self.output.terminal_modes())
+    }
+
+    /// For how long the job has been unused, if a measurement is due.
+    pub fn measure_use(&mut self) -> Option<Span> {
+        let activity =
+            self.activity.as_mut().filter(|it| it.next_measurement() <= Instant::now())?;
+        let output_bytes = self.output.capture().map_or(0, Capture::size);
+        Some(activity.measure(output_bytes, self.steps.all().next().is_some()))
+    }
+
     pub fn reserve(&mut self, wanted: Reservation) -> Option<(u32, Vec<u32>)> {
         self.steps.reserve(wanted, self.launch.for_steps)
     }
@@ -170,6 +186,9 @@ impl Job {
         let program = Program { words: &task.words, environment: &environment, folder };
         let pid = spawn(&self.launch, &self.identity, program, streams)?;
         self.steps.add(pid, task.step, exited);
+        if let Some(activity) = &mut self.activity {
+            activity.note_step();
+        }
         Ok(Step { pid, input, outputs, unfinished })
     }
 
@@ -225,13 +244,15 @@ impl Job {
     pub fn signal(&self, signal: rota_core::job::Signal, to: Recipients) {
         let Some(signal) = Signal::from_named_raw(signal.0.into()) else { return };
         let command = (self.exit_code.is_none() && to != Recipients::Steps).then_some(self.command);
-        let tops = self.steps.all().chain(command);
+        let table = processes::Table::read();
+        let command = command.map(|command| table.command_in(command));
+        let tops = self.steps.all().map(|step| table.command_in(step)).chain(command);
         let targets: Vec<Pid> = match signal {
             _ if to == Recipients::All => {
-                let table = processes::Table::read();
                 let relay = self.launch.signal_relay.as_ref();
                 let mut all = table.descendants(&[getpid()]);
                 all.retain(|&pid| table.get(pid).is_none_or(|stat| Some(&stat.name) != relay));
+                all.retain(|&pid| !table.is_container_runtime(pid));
                 all
             }
             _ if to == Recipients::Command => command.into_iter().collect(),
@@ -295,7 +316,14 @@ impl Job {
         if self.steps.all().any(|task| task == step)
             && let Some(signal) = Signal::from_named_raw(signal.0.into())
         {
-            let _ = kill_process_group(step, signal);
+            let table = processes::Table::read();
+            if table.is_container_runtime(step) {
+                let mut inside = table.descendants(&[step]);
+                inside.retain(|&pid| getpgid(Some(pid)) == Ok(step) && !table.is_image_mount(pid));
+                processes::send(&inside, signal);
+            } else {
+                let _ = kill_process_group(step, signal);
+            }
         }
     }
 
@@ -303,7 +331,9 @@ impl Job {
         let warning = if self.warned { None } else { self.warning_time() };
         let running = warning.into_iter().chain(self.limit_time()).chain(self.input_lost_at).min();
         let next = self.term_at.or(self.kill_at).or(self.settled_at).or(running);
-        next.into_iter().chain(self.termination.as_ref().map(Termination::next_poll)).min()
+        let poll = self.termination.as_ref().map(Termination::next_poll);
+        let measurement = self.activity.as_ref().map(Activity::next_measurement);
+        [next, poll, measurement].into_iter().flatten().min()
     }
 
     /// Does what is due, and says how the job finished once none of its processes is left.

@@ -1,10 +1,12 @@
 //! Requests that only read. They are answered after the commit, so they never show what could
 //! still be lost.
 
+mod clients;
 mod invocations;
 mod jobs;
 
 use anyhow::{Result, bail, ensure};
+pub use clients::Clients;
 pub use jobs::{Listing, Watchers};
 use rota_core::command::Filter;
 use rota_core::explain::{self, Reason, Why};
@@ -54,7 +56,15 @@ impl Queries<'_> {
             }
             Query::Records(job) => return Listing::begin(shared, job, replies.clone()),
             Query::History { filter, before } => history_page(shared, &filter, before)?,
-            Query::Show(job) => Reply::Detail(jobs::detail(shared, caller, job, true)?),
+            Query::Show(job) => {
+                let mut detail = jobs::detail(shared, caller, job, true)?;
+                for place in detail.private.iter_mut().flat_map(|private| &mut private.places) {
+                    let from = [shared.host_of(caller), &place.node].into_iter();
+                    place.address =
+                        super::launch::address_of(shared, self.links, &place.node, from);
+                }
+                Reply::Detail(detail)
+            }
             Query::Invocations(jobs) => {
                 Reply::Invocations(invocations::first_of(shared, caller, &jobs)?)
             }
@@ -67,8 +77,8 @@ impl Queries<'_> {
                 });
                 return Ok(());
             }
-            Query::Watch(job) | Query::Wait(job) => {
-                let every_change = matches!(query, Query::Watch(_));
+            Query::Watch(job) | Query::Observe(job) | Query::Wait(job) => {
+                let every_change = !matches!(query, Query::Wait(_));
                 return self.watchers.add(shared, peer.caller, job, every_change, replies.clone());
             }
             Query::Rules => {
