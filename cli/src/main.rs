@@ -57,6 +57,7 @@ fn main() -> ExitCode {
         Some(first) if first == gpu::probe::ARGUMENT => gpu::probe::main(),
         Some(first) if first == policy::worker::ARGUMENT => policy::worker::main(),
         Some(first) if first == stream::ARGUMENT => stream::main(),
+        Some(first) if first == node::errand::ARGUMENT => node::errand::main(),
         Some(first) if first == image::ARGUMENT => image::main(),
         _ => commands::main(),
     };

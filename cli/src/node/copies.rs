@@ -1,4 +1,4 @@
-//! The copies in which this node runs snapshot jobs: where each goes, and when it is pruned.
+//! The copies in which this node runs snapshot jobs: where each goes, and when it is made and released.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::lchown;
@@ -10,21 +10,19 @@ use std::time::Duration;
 use rota_core::job::{Finish, RunId};
 use tokio::time::timeout;
 
+use super::errand::{Errand, NOT_COPIED};
 use super::needs::with_timeout;
 use super::state::SharedState;
 use crate::payload::Workdir;
 use crate::snapshot::relocate::relocate;
-use crate::snapshot::workdir::{self, Fault, prepare_base};
-use crate::supervisor::spawn::{Failure, Identity, SHORTAGE, failure, node_fault, unlaunched};
+use crate::snapshot::workdir::prepare_base;
+use crate::supervisor::spawn::{Failure, Identity, SHORTAGE, node_fault, unlaunched};
 use crate::sys::{self, locked, socket};
 use crate::wire::link::{Checkout, Connection, Needs, Report};
 use crate::wire::run::Launch;
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(20);
-/// A sweep's next task starts at once, and should find the copy whole.
-const PRUNE_PAUSE: Duration = Duration::from_secs(3);
-const COPY_TIMEOUT: Duration = Duration::from_secs(300);
-const CUT: &str = "the job's snapshot could not be copied for now";
+const COPY_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Copies {
     /// Holds the copies of users who have no folder of their own on this node.
@@ -57,25 +55,21 @@ impl Copies {
         self.state.report(Report::CheckingOut { run, workdir: workdir.clone() });
         let Checkout { snapshot, holder, .. } = checkout.clone();
         let make = move || {
-            let server = connections.recv_timeout(STEP_TIMEOUT).or(Err((SHORTAGE, CUT.into())))?;
-            Identity::new(ids.0, ids.1).run(|| {
-                match workdir::check_out(&snapshot, &workdir, &holder, &server) {
-                    Ok(()) => relocate(&mut launch, &snapshot, &workdir),
-                    Err(Fault::Refused(why)) => return Err((1, why)),
-                    Err(Fault::Cut) => return Err((SHORTAGE, CUT.into())),
-                    Err(Fault::Io(error)) => {
-                        let what =
-                            format!("cannot copy the snapshot to {}", workdir.path.display());
-                        return Err(failure(&what, &error));
-                    }
-                }
+            let server =
+                connections.recv_timeout(STEP_TIMEOUT).or(Err((SHORTAGE, NOT_COPIED.into())))?;
+            let identity = Identity::new(ids.0, ids.1);
+            let errand =
+                Errand::CheckOut { snapshot: snapshot.clone(), workdir: workdir.clone(), holder };
+            errand.run(&identity, Some(server), Some(COPY_TIMEOUT))?;
+            identity.run(|| {
+                relocate(&mut launch, &snapshot, &workdir);
                 Ok(launch)
             })
         };
-        let made = timeout(COPY_TIMEOUT, sys::on_own_thread(make)).await.ok().and_then(Result::ok);
-        let made = made.unwrap_or(Err((SHORTAGE, CUT.into())));
+        let made =
+            timeout(2 * COPY_TIMEOUT, sys::on_own_thread(make)).await.ok().and_then(Result::ok);
         locked(&self.waiting).remove(&run);
-        made.map_err(unlaunched)
+        made.unwrap_or(Err((SHORTAGE, NOT_COPIED.into()))).map_err(unlaunched)
     }
 
     /// Takes the server's answer to a [`Report::CheckingOut`].
@@ -92,16 +86,10 @@ impl Copies {
     /// Call it before the run's end is reported, since the run's id may then be used again.
     pub async fn release(&self, Checkout { snapshot, workdir, holder, .. }: Checkout, user: Needs) {
         let Some(workdir) = workdir else { return };
-        let (done, released) = tokio::sync::oneshot::channel();
-        // What cannot be moved can still be fetched, and what cannot be removed only takes up room.
-        sys::on_own_thread(move || {
+        let released = sys::on_own_thread(move || {
             let (uid, gid) = user.ids_here()?;
-            Identity::new(uid, gid).run(|| {
-                let copy = workdir::CopyFolder::of(&workdir);
-                let _ = done.send(copy.release(&snapshot, workdir.has_project, &holder));
-                std::thread::sleep(PRUNE_PAUSE);
-                Ok(copy.prune(&snapshot))
-            })
+            let errand = Errand::Release { snapshot, workdir, holder };
+            errand.run(&Identity::new(uid, gid), None, Some(COPY_TIMEOUT))
         });
         let _ = timeout(STEP_TIMEOUT, released).await;
     }

@@ -8,6 +8,7 @@ mod confine;
 mod containers;
 mod copies;
 mod environment;
+pub mod errand;
 mod folders;
 mod launcher;
 mod meter;

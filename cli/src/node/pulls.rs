@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rota_core::job::RunId;
 
+use super::errand::Errand;
 use super::needs::Unmet;
 use crate::image::{self, cache::Entry};
 use crate::supervisor::spawn::{Identity, SHORTAGE, failure};
@@ -17,7 +18,6 @@ use crate::wire::link::ImageNeeds;
 const MAX_PULLS_PER_USER: usize = 2;
 /// A job may wait long for a card before it hears that its pull has failed.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
-const NICE: i32 = 10;
 
 /// A user, and the path in their cache.
 type Key = (u32, PathBuf);
@@ -57,12 +57,14 @@ impl Pulls {
             if table.running.keys().filter(|(user, _)| *user == uid).count() >= MAX_PULLS_PER_USER {
                 return Err((SHORTAGE, format!("it pulls other images before {image}")).into());
             }
-            let (pulls, key, environment) = (self.clone(), key.clone(), environment.clone());
+            let (pulls, key) = (self.clone(), key.clone());
+            let errand = Errand::Pull {
+                image: image.clone(),
+                environment: environment.clone(),
+                apptainer: apptainer.into(),
+            };
             let pull = move || {
-                // On Linux this lowers only the thread, and what it starts.
-                let _ = rustix::process::setpriority_process(None, NICE);
-                let fill = || entry.fill(&apptainer, &environment);
-                let filled = identity.run(|| fill().map_err(|why| (1, format!("{why:#}"))));
+                let filled = errand.run(&identity, None, None);
                 pulls.finish(key, filled.err().map(|(_, why)| why));
             };
             let started = std::thread::Builder::new().spawn(pull);

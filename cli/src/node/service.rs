@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::copies::Copies;
+use super::errand::Errand;
 use super::folders::Folders;
 use super::needs::{Unmet, with_timeout};
 use crate::payload::Workdir;
-use crate::snapshot::written;
 use crate::supervisor::CHUNK;
 use crate::supervisor::capture::piece_of;
 use crate::supervisor::spawn::Identity;
@@ -49,7 +49,7 @@ async fn send_written(workdir: Workdir, owner: Needs, mut client: Connection) ->
         (found.or(Err(ErrorKind::NotFound))?, sys::socket::bridge(client)?);
     // The client takes its time over each large file that it compares with its own.
     client.set_write_timeout(None)?;
-    sys::on_own_thread(move || identity.run(|| Ok(written::send(&workdir, &client))));
+    sys::on_own_thread(move || Errand::SendWritten(workdir).run(&identity, Some(client), None));
     passing.await;
     Ok(())
 }

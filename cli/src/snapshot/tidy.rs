@@ -34,7 +34,7 @@ impl CopyFolder {
         Ok(())
     }
 
-    fn is_in_use(&self) -> io::Result<bool> {
+    pub fn is_in_use(&self) -> io::Result<bool> {
         Ok(fs::read_dir(self.own("runs"))?.next().is_some())
     }
 

@@ -300,6 +300,35 @@ fn a_job_that_is_submitted_from_a_copy_finds_the_code_there() {
 }
 
 #[test]
+fn a_copy_is_made_by_a_process_of_the_users_and_not_by_a_thread_of_the_server() {
+    let Some(lab) = Lab::shared(WORKSTATION) else { return };
+    lab.run_as("ann", "run --snapshot -- true").ok();
+    let lock = fs::File::open(lab.path("ann/.rota/lock")).unwrap();
+    lock.lock().unwrap();
+    let job = lab.submit_as("ann", "--snapshot -- true");
+    let is_anns = |task: &std::path::Path| {
+        let status = fs::read_to_string(task.join("status")).unwrap_or_default();
+        status.contains(&format!("Uid:\t{}", people::uid("ann")))
+    };
+    let threads = || fs::read_dir(format!("/proc/{}/task", lab.server_pid())).unwrap().flatten();
+    let has_lock_open = |process: std::path::PathBuf| {
+        let mut files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+        is_anns(&process)
+            && files.any(|file| {
+                fs::read_link(file.path()).is_ok_and(|to| to == lab.path("ann/.rota/lock"))
+            })
+    };
+    until("the job waits for the lock", || {
+        lab.show(job)["snapshot"]["copies"]["ws1"].is_string()
+            && fs::read_dir("/proc").unwrap().flatten().any(|entry| has_lock_open(entry.path()))
+    });
+    until("no thread is the user's", || !threads().any(|task| is_anns(&task.path())));
+    assert_eq!(lab.show(job)["state"], "running");
+    drop(lock);
+    lab.ok(&format!("wait {job}"));
+}
+
+#[test]
 fn only_its_owner_has_a_snapshot_and_its_files() {
     let Some(lab) = Lab::shared(WORKSTATION) else { return };
     lab.write("ann/code", "private\n");
