@@ -2,6 +2,7 @@
 
 mod snapshot;
 pub mod sweep;
+pub mod wrapper;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
