@@ -27,8 +27,12 @@ pub(super) fn waiting(
     let blockers = &why.blocked_by;
     let cause = match obstacle {
         Obstacle::Hold => held(state, now, job),
+        Obstacle::Detached if job.spec.is_tied_to_client() => format!(
+            "It is detached: nobody waits for it, so it does not start. It is cancelled once the command that gives it its input has been gone for {}.",
+            crate::state::TIED_CLIENT_TIMEOUT.rough()
+        ),
         Obstacle::Detached => format!(
-            "It is detached: nobody waits for it, so it does not start, but it keeps its place. If it has a terminal, `rota attach {0}` waits for it again; `rota cancel {0}` removes it.",
+            "It is detached: nobody waits for it, so it does not start, but it keeps its place. `rota attach {0}` goes back to a shell, `rota jupyter --attach {0}` goes back to a JupyterLab, and `rota cancel {0}` removes the job.",
             job.label()
         ),
         Obstacle::Dependency => awaiting(state, job),

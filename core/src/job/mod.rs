@@ -328,6 +328,11 @@ impl Job {
 }
 
 impl Spec {
+    /// Whether only the command that submitted the job can give it its input, as with a kernel.
+    pub(crate) fn is_tied_to_client(&self) -> bool {
+        self.needs_client && self.pipes.input && !self.repeats_pipes
+    }
+
     /// Whether another folder of the same path on this node does not count as the job's.
     pub fn needs_very_folder_on(&self, node: &Name) -> bool {
         self.folder.is_some()

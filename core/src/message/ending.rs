@@ -10,7 +10,8 @@ impl Job {
         let Status::Ended(ending) = &self.status else { return None };
         let killed = (!ending.killed.is_empty()).then(|| {
             let names = printable(&listed(&ending.killed));
-            format!("its command ended and left {names} running, which was killed")
+            let verb = if ending.killed.len() == 1 { "was" } else { "were" };
+            format!("its command ended and left {names} running, which {verb} killed")
         });
         let fault = ending.pipe_fault.map(|fault| self.pipe_note(fault));
         let cause = fault.or_else(|| self.cause_note(ending));
@@ -86,6 +87,12 @@ impl Job {
             }
             Some(Cause::Reboot) => "its node rebooted".into(),
             Some(Cause::FailedOn(node)) => format!("it failed on {node}"),
+            Some(Cause::Idle(span)) if self.runs.is_empty() => {
+                format!(
+                    "the command that was to give it its input had been gone for {}",
+                    span.rough()
+                )
+            }
             Some(Cause::Idle(span)) if self.detached.is_some() => {
                 format!(
                     "it was released, since it was detached and had been idle for {}",

@@ -82,8 +82,7 @@ pub(crate) enum Note<'a> {
 
 fn after_preemption(spec: &Spec, grace: Span) -> String {
     // Such a job is a notebook's kernel, whose input is its tie to the editor.
-    let is_tied = spec.needs_client && spec.pipes.input && !spec.repeats_pipes;
-    let fate = if !spec.requeueable || is_tied {
+    let fate = if !spec.requeueable || spec.is_tied_to_client() {
         "ends"
     } else if (spec.pipes.input || spec.pipes.output) && !spec.repeats_pipes {
         "fails if it has used its pipes, unless it has --requeue"

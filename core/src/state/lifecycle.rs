@@ -19,7 +19,7 @@ impl State {
         self.wake_timers(cx.now);
         self.forget_past_windows(cx.now);
         self.give_up_overdue(cx);
-        self.detach_overdue(cx.now);
+        self.give_up_on_clients(cx);
         if self.awaits_returning_client() {
             return;
         }

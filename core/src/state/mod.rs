@@ -47,6 +47,7 @@ mod queries;
 mod trial;
 
 pub use crate::schedule::KeptCard;
+pub(crate) use clients::TIED_CLIENT_TIMEOUT;
 pub use lookup::{Archive, MemoryArchive};
 pub(crate) use remote::CANCEL_TIMEOUT;
 pub use selection::ActionInProgress;

@@ -60,6 +60,7 @@ impl State {
         if job.spec.needs_client && job.state().is_final() {
             job.detached = Some(now);
         }
+        self.expected_clients.add_if_orphaned(job, now);
         match rerun {
             Rerun::Interruption => {}
             Rerun::Retry => {

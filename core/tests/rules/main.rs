@@ -2,6 +2,7 @@
 
 mod backfill;
 mod claims;
+mod clients;
 mod config;
 mod dependencies;
 mod fairshare;
