@@ -204,6 +204,11 @@ fn bad_input_names_its_cause_and_holds_no_card() {
     lab.run(&format!("jupyter --gpus 1 --port {taken}")).fails(1, "is taken");
     lab.run("jupyter --attach 1").fails(1, "did not start job 1");
     lab.run("jupyter --attach 1 --gpus 1").fails(2, "takes no job options");
+    lab.run("jupyter --attach").fails(1, "`rota jupyter --gpus 1` starts one");
+    lab.run("kernel python3 --gpus 1").fails(2, "would hide this one");
+    lab.run("kernel list").fails(2, "`jupyter kernelspec list`");
+    lab.run("kernel remove big").fails(2, "`jupyter kernelspec remove big`");
+    lab.run("kernel big small").fails(2, "leave out `small`");
     lab.run("kernel ../big").fails(2, "letters, digits");
     let without = |line| Output::of(lab.command(line).env("PATH", lab.path("bin")));
     without("jupyter --gpus 1").fails(1, "pip install jupyterlab");
@@ -224,6 +229,9 @@ fn other_users_and_admins_get_neither_into_the_job_nor_through_its_port() {
     for user in ["bo", "cora"] {
         lab.run_as(user, &line).fails(1, "may enter");
     }
+    for line in [&line, "jupyter --attach 1"] {
+        lab.run(line).fails(1, "only its owner (ann) may enter");
+    }
     let _command = Lasting::start(&lab, lab.command_as("ann", &line), "port");
     let address = lab.await_line("port.out").replace(':', "/");
     let answer_to = |user| {
@@ -232,6 +240,39 @@ fn other_users_and_admins_get_neither_into_the_job_nor_through_its_port() {
     };
     assert_eq!([answer_to("ann"), answer_to("bo")], ["hello\n", ""]);
     await_note(&lab, "port", "this port is only for you");
+}
+
+#[test]
+fn a_port_does_not_start_a_detached_job() {
+    let lab = Lab::workstation();
+    let mut shell = Lasting::start(&lab, lab.command("run --pty --hold -- sleep 600"), "shell");
+    await_note(&lab, "shell", "job 1 is waiting");
+    shell.end_by(Signal::KILL);
+    until("it is detached", || lab.show(1)["detached"] == true);
+    lab.ok("release 1");
+    let _port = Lasting::start(&lab, lab.command("port 1 6006 0"), "port");
+    await_note(&lab, "port", "nobody waits for it");
+    assert_eq!(lab.show(1)["runs"], json!([]));
+}
+
+#[test]
+fn a_detached_jupyter_is_found_whatever_its_name_and_shows_no_internals() {
+    let lab = Lab::workstation();
+    lab.write("bin/jupyter-lab", "#!/bin/sh\n");
+    fs::set_permissions(lab.path("bin/jupyter-lab"), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = lab.command("jupyter --port 0 --hold --name mine");
+    command.env("PATH", lab.path("bin"));
+    let mut first = Lasting::start(&lab, command, "first");
+    await_note(&lab, "first", "job 1 is waiting");
+    first.end_by(Signal::KILL);
+    until("it is detached", || lab.show(1)["detached"] == true);
+    lab.gated("--name jupyter", "other");
+
+    assert!(!lab.ok("queue").contains("/tmp/rota-jupyter"));
+    assert!(lab.ok("show 1").contains("`rota jupyter --attach 1`"));
+    lab.run("attach 1").fails(1, "`rota jupyter --attach 1`");
+    let _second = Lasting::start(&lab, lab.command("jupyter --attach --port 0"), "second");
+    await_note(&lab, "second", "job 1 is waiting");
 }
 
 /// Keeps Jupyter's files in the lab.
@@ -302,9 +343,15 @@ fn a_kernel_with_bad_options_is_not_installed() {
     install("kernel big --vram 900G").fails(1, "900G");
     install("kernel big --retries 2").fails(2, "only Jupyter starts a kernel again");
     install("kernel big --array 1-2").fails(2, "this is one job");
+    install("kernel big --mount /tmp").fails(2, "leave out --image and --mount");
     assert!(!lab.path(".local/share/jupyter/kernels").exists());
     lab.write(".local/share/jupyter/kernels/mine/kernel.json", "{}");
     install("kernel mine").fails(1, "is not Rota's");
+    lab.write("site/kernels/Theirs/kernel.json", "{}");
+    let mut hidden = at_home(&lab, lab.command("kernel theirs"));
+    Output::of(hidden.env("JUPYTER_PATH", lab.path("site"))).fails(1, "site/kernels/Theirs");
+    install("kernel big").ok();
+    install("kernel big --gpus 1").ok();
 }
 
 #[test]

@@ -326,3 +326,49 @@ fn neither_another_user_nor_an_admin_may_attach() {
     lab.ok("cancel 1");
     owner.wait().unwrap();
 }
+
+#[test]
+fn exec_takes_a_name_and_commands_that_take_only_ids_show_the_way() {
+    let lab = Lab::workstation();
+    lab.gated("--name debug", "running");
+    lab.at_gate("running");
+    lab.gated("--name debug --hold", "held");
+    assert_eq!(lab.ok("exec debug -- printenv ROTA_JOB_ID"), "1\n");
+    for line in ["cancel debug", "history debug", "signal USR1 debug"] {
+        lab.run(line).fails(2, "`--name debug`");
+    }
+    for line in ["update debug --time 1h", "wait debug"] {
+        lab.run(line).fails(2, "`rota queue`");
+    }
+}
+
+#[test]
+fn work_that_a_shell_leaves_behind_is_reported_in_a_terminals_terms() {
+    let lab = Lab::workstation();
+    let output = lab.run("run --pty :: trap '' HUP; sleep 600 & sleep 600 &");
+    assert!(
+        output.err.contains("which were killed; to leave work running, detach"),
+        "{}",
+        output.err
+    );
+    assert!(output.err.ends_with("\r\n"), "{:?}", output.err);
+}
+
+#[test]
+fn a_shell_in_an_image_is_listed_as_the_shell() {
+    let lab = Lab::workstation();
+    let mut command = lab.command("shell --hold --image pytorch/pytorch:2.5");
+    let mut client = command.env("SHELL", "/bin/bash").spawn().unwrap();
+    until("it is queued", || lab.run("show 1").code == 0);
+    assert_eq!(lab.show(1)["name"], "bash");
+    assert!(!lab.ok("queue").contains("exec"));
+    lab.ok("cancel 1");
+    client.wait().unwrap();
+}
+
+#[test]
+fn a_dry_run_checks_the_image() {
+    let lab = Lab::workstation();
+    crate::slurm::sh(&lab, "sbatch --test-only --container-image ./nope.sif --wrap true")
+        .fails(1, "nope.sif");
+}

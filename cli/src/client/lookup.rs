@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rota_core::command::Filter;
 use rota_core::job::{Job, JobId, JobList, JobRef, JobSet, Refusal};
 use rota_core::words::printable;
 
 use super::Client;
-use crate::payload::{Mode, sweep::Params};
+use crate::payload::{CommandLine, sweep::Params};
 use crate::sys;
-use crate::wire::{Invocations, Listed};
+use crate::wire::{Detail, Invocations, Listed, Private};
 
 /// A job by its id, or by a name that may be a glob.
 #[derive(Clone, Debug)]
@@ -59,18 +59,58 @@ impl Client {
         Ok(JobRef::from(latest).into())
     }
 
-    /// The caller's latest job with a terminal, among those of this name that wait or run.
-    pub fn latest_with_terminal(&self, name: Option<String>) -> Result<Option<JobId>> {
+    /// As `resolve`, but a name means the latest of those that run, if any does.
+    pub fn resolve_running(&self, wanted: Wanted) -> Result<JobSet> {
+        if let Wanted::Name(name) = &wanted {
+            let filter = Filter { user: Some(own_name()), name: Some(name.clone()), account: None };
+            let queue = self.queue(filter)?;
+            let running = queue.iter().filter(|one| one.job.current_run().is_some());
+            if let Some(latest) = running.map(|one| one.job.origin()).max() {
+                return Ok(JobRef::from(latest).into());
+            }
+        }
+        self.resolve(Some(wanted))
+    }
+
+    pub fn only_member(&self, set: &JobSet) -> Result<JobRef> {
+        match self.members(set)?[..] {
+            [job] => Ok(job),
+            _ => bail!("{set} is several tasks; name one of them"),
+        }
+    }
+
+    /// Fails unless the job is the caller's own. A supervisor lets root start a step in any job, so
+    /// each way in that is for the owner alone asks here. `action` is a verb, such as "enter".
+    pub fn require_owner<'a>(&self, detail: &'a Detail, action: &str) -> Result<&'a Private> {
+        let (label, owner) = (detail.job.label(), &detail.job.spec.user);
+        // In a container, a user may lack the name by which the server knows them.
+        let is_owner = **owner == own_name() || detail.private.is_some() && !self.lab()?.is_admin;
+        ensure!(is_owner, "only its owner ({owner}) may {action} job {label}");
+        detail.private.as_ref().with_context(|| {
+            format!(
+                "this machine does not speak for {owner}, so it cannot reach job {label}; {action} it \
+                 from the server's host, or ask an admin to name you in this node's `speaks_for`"
+            )
+        })
+    }
+
+    /// The caller's latest job that a client can go back to and whose command passes the test, among
+    /// those of this name that wait or run.
+    pub fn latest_to_rejoin(
+        &self,
+        name: Option<String>,
+        is_wanted: impl Fn(&CommandLine) -> bool,
+    ) -> Result<Option<JobId>> {
         let queue = self.queue(Filter { user: Some(own_name()), name, ..Filter::default() })?;
         // A record of format version 1 has neither of the two fields.
-        let may_have_one =
+        let may_be_one =
             |job: &&Job| job.task.is_none() && (job.spec.needs_client || job.spec.from.is_none());
         let candidates: BTreeSet<JobId> =
-            queue.iter().map(|one| &*one.job).filter(may_have_one).map(|job| job.id).collect();
+            queue.iter().map(|one| &*one.job).filter(may_be_one).map(|job| job.id).collect();
         for id in candidates.into_iter().rev() {
             let private = self.detail(id.into())?.private;
             // A job that this machine may not see is chosen too, so that the user learns why.
-            if private.is_none_or(|private| matches!(private.command.mode, Mode::Terminal(_))) {
+            if private.is_none_or(|private| is_wanted(&private.command)) {
                 return Ok(Some(id));
             }
         }

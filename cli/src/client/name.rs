@@ -6,6 +6,7 @@ use std::path::Path;
 use rota_core::words::printable;
 
 use crate::payload::sweep::is_shell_text;
+use crate::payload::wrapper::unwrapped;
 
 /// Programs that run the command that follows their own options.
 const WRAPPERS: &str = "apptainer env exec ionice mpiexec mpirun nice nohup numactl singularity srun \
@@ -22,6 +23,7 @@ const FLAGS: &str = "- -- -i -q -v --active --all-extras --all-groups --all-pack
 
 /// `uv run python -u train.py --lr 1` is called train.py.
 pub fn default_name(words: &[OsString]) -> String {
+    let words = unwrapped(words);
     let texts: Vec<String> = words.iter().map(|word| word.to_string_lossy().into()).collect();
     let mut shell_texts = (0..words.len()).filter(|&at| is_shell_text(words, at));
     let name = shell_texts.find_map(|at| script_in(&texts[at])).or_else(|| program(&texts));

@@ -202,7 +202,7 @@ impl Client {
         expect!(self.ask(Query::Starts(jobs))?, Reply::Starts(starts) => starts)
     }
 
-    pub fn dry_run(&self, options: JobOptions, payload: Payload) -> Result<DryRun> {
+    pub(super) fn dry_run(&self, options: JobOptions, payload: Payload) -> Result<DryRun> {
         let reply = self.ask(Query::Try(options.into(), payload.into()))?;
         expect!(reply, Reply::Tried { job, why, notes } => DryRun { job, why, notes })
     }

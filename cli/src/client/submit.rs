@@ -8,7 +8,7 @@ use rota_core::command::Accepted;
 use rota_core::job::{JobOptions, SubmitCommand};
 
 use super::sweep::uses;
-use super::{Client, snapshot};
+use super::{Client, DryRun, snapshot};
 use crate::image;
 use crate::payload::sweep;
 use crate::payload::{CommandLine, Mode, Payload, find_program, interpreter};
@@ -61,6 +61,17 @@ pub fn submit(
     accepted.notes.extend(notes);
     accepted.notes.extend(snapshot::note_on_missing(client, accepted.id, &capture));
     Ok(accepted)
+}
+
+/// What would become of the job. Its image and mounts are checked as a submission's are.
+pub fn dry_run(
+    client: &Client,
+    program: &str,
+    mut options: JobOptions,
+    payload: Payload,
+) -> Result<DryRun> {
+    resolve_image(program, &mut options)?;
+    client.dry_run(options, payload)
 }
 
 /// An image's file may be on a node that the job names, or be made by a job that it waits for.

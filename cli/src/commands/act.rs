@@ -1,5 +1,7 @@
 //! The commands that act on jobs.
 
+use std::str::FromStr;
+
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use rota_core::command::{Acted, Selection};
@@ -9,12 +11,13 @@ use rota_core::words::counted;
 use super::options::JobArguments;
 use super::{FilterArguments, usage_error};
 use crate::client::{Client, is_refusal, print_notes};
+use crate::payload::shell_words;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").required(true).multiple(true).args(["jobs", "user", "account", "name"]))]
 pub struct Targets {
     /// Ids of jobs, whole arrays, or tasks (12_3, 12_[4-10])
-    #[arg(value_name = "JOB")]
+    #[arg(value_name = "JOB", value_parser = parse_ids_beside_filter)]
     jobs: Vec<JobList>,
     #[command(flatten)]
     filter: FilterArguments,
@@ -38,9 +41,36 @@ pub struct SignalArguments {
 
 #[derive(Args)]
 pub struct UpdateArguments {
+    /// The id of a job, a whole array, or tasks (12_3, 12_[4-10])
+    #[arg(value_parser = parse_ids::<JobSet>)]
     job: JobSet,
     #[command(flatten)]
     options: JobArguments,
+}
+
+/// Reads ids, and shows the way to someone who gives a job's name.
+pub fn parse_ids<T: FromStr<Err = String>>(text: &str) -> Result<T, String> {
+    if is_name(text) {
+        return Err(format!(
+            "`{text}` is not a job id; `rota queue` lists your jobs with their ids"
+        ));
+    }
+    text.parse()
+}
+
+/// As [`parse_ids`], for a command in which `--name` picks jobs.
+pub fn parse_ids_beside_filter(text: &str) -> Result<JobList, String> {
+    parse_ids(text).map_err(|why| {
+        if is_name(text) {
+            format!("{why}, and `--name {}` picks the jobs of that name", shell_words(&[text]))
+        } else {
+            why
+        }
+    })
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_ascii_digit())
 }
 
 impl Targets {
@@ -86,12 +116,10 @@ pub(super) fn report(action: Action, acted: &Acted) {
 pub fn signal(SignalArguments { words, mut signal, all, filter }: SignalArguments) -> Result<()> {
     let mut jobs = Vec::new();
     for word in words {
-        match (word.parse(), word.parse()) {
+        match (parse_ids_beside_filter(&word), word.parse()) {
             (Ok(job), _) => jobs.push(job),
             (_, Ok(named)) if signal.is_none() => signal = Some(named),
-            (Err(why), _) if word.starts_with(|c: char| c.is_ascii_digit()) => {
-                usage_error("signal", &why)
-            }
+            (Err(why), _) if !is_name(&word) || signal.is_some() => usage_error("signal", &why),
             (Err(why), Ok(_)) | (_, Err(why)) => usage_error("signal", &why),
         }
     }

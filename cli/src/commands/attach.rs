@@ -10,8 +10,7 @@ use super::run;
 use crate::client::Client;
 use crate::client::lookup::Wanted;
 use crate::client::relay::{SupervisorAddress, last_places};
-use crate::payload::Mode;
-use crate::sys;
+use crate::payload::{CommandLine, Mode, wrapper};
 use crate::wire::Detail;
 
 #[derive(Args)]
@@ -29,10 +28,11 @@ pub fn main(Arguments { job }: Arguments) -> Result<ExitCode> {
 
 fn find(client: &Client, wanted: Option<Wanted>) -> Result<JobRef> {
     let found = match &wanted {
-        None => Some(client.latest_with_terminal(None)?.context(
-            "none of your jobs that wait or run has a terminal; `rota shell` starts one",
+        None => Some(client.latest_to_rejoin(None, has_terminal)?.context(
+            "none of your jobs that wait or run has a terminal; `rota shell` starts one, and \
+             `rota jupyter --attach` goes back to a JupyterLab",
         )?),
-        Some(Wanted::Name(name)) => client.latest_with_terminal(Some(name.clone()))?,
+        Some(Wanted::Name(name)) => client.latest_to_rejoin(Some(name.clone()), has_terminal)?,
         Some(Wanted::Set(_)) => None,
     };
     match found {
@@ -41,22 +41,14 @@ fn find(client: &Client, wanted: Option<Wanted>) -> Result<JobRef> {
     }
 }
 
+fn has_terminal(command: &CommandLine) -> bool {
+    matches!(command.mode, Mode::Terminal(_))
+}
+
 fn check(client: &Client, detail: &Detail) -> Result<()> {
     let job = &detail.job;
-    let (label, owner) = (job.label(), &job.spec.user);
-    // In a container, a user may lack the name by which the server knows them.
-    let is_owner = **owner == sys::user_name(sys::own_uid())
-        || detail.private.is_some() && !client.lab()?.is_admin;
-    ensure!(
-        is_owner,
-        "only its owner ({owner}) may attach to job {label}; `rota shell` starts one of your own"
-    );
-    let private = detail.private.as_ref().with_context(|| {
-        format!(
-            "this machine does not speak for {owner}, so it cannot reach job {label}; attach from \
-             the server's host, or ask an admin to name you in this node's `speaks_for`"
-        )
-    })?;
+    let label = job.label();
+    let command = &client.require_owner(detail, "attach to")?.command;
     if job.state().is_final() {
         let why = job.ending_note().map_or(String::new(), |note| format!(" ({note})"));
         bail!(
@@ -66,7 +58,11 @@ fn check(client: &Client, detail: &Detail) -> Result<()> {
         );
     }
     ensure!(
-        matches!(private.command.mode, Mode::Terminal(_)),
+        wrapper::service_folder(wrapper::JUPYTER, &command.words).is_none(),
+        "job {label} runs JupyterLab; `rota jupyter --attach {label}` goes back to it"
+    );
+    ensure!(
+        has_terminal(command),
         "job {label} was not started by `rota shell` or `rota run --pty`; `rota logs -f {label}` \
          follows its output, and `rota exec {label} --pty -- bash` opens a shell in it"
     );

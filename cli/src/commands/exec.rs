@@ -12,6 +12,7 @@ use rota_core::words::listed;
 use signal_hook::consts::{SIGINT, SIGWINCH};
 
 use crate::client::Client;
+use crate::client::lookup::Wanted;
 use crate::client::relay::{Relay, SupervisorAddress, catch_signals, exit_by_signal};
 use crate::image::Container;
 use crate::render;
@@ -22,13 +23,15 @@ use crate::wire::run::{FromSupervisor, Task, ToSupervisor};
 #[derive(Args)]
 #[command(override_usage = "rota exec JOB [--pty] -- COMMAND...")]
 pub struct Arguments {
-    job: JobRef,
+    /// The job's id, or a name, which means your latest running job of that name
+    job: Wanted,
     /// Which of its nodes [default: the first on which it still runs]
     #[arg(long)]
     node: Option<String>,
     /// Give the command a terminal
     #[arg(long)]
     pty: bool,
+    /// The command to run in the job, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     words: Vec<OsString>,
 }
@@ -39,7 +42,9 @@ enum ExecEvent {
 }
 
 pub fn main(Arguments { job, node, pty, words }: Arguments) -> Result<ExitCode> {
-    let (address, container) = find_supervisor(Client::find()?, job, node.as_deref())?;
+    let client = Client::find()?;
+    let job = client.only_member(&client.resolve_running(job)?)?;
+    let (address, container) = find_supervisor(client, job, node.as_deref())?;
     let supervisor = address.connect().with_context(|| format!("cannot enter job {job}"))?;
     let words = match container {
         Some(container) => container.around(words),

@@ -26,7 +26,7 @@ use super::output::Output;
 use super::{status, submit, usage_error};
 use crate::client::relay::{self, Relay, SupervisorAddress, exit_by_signal, last_places};
 use crate::client::{Client, JobUpdate, is_refusal, keyboard};
-use crate::payload::Mode;
+use crate::payload::{Mode, wrapper};
 use crate::render;
 
 use crate::wire::run::{FromSupervisor, ToSupervisor};
@@ -124,12 +124,8 @@ pub fn shell(ShellArguments { job }: ShellArguments) -> Result<ExitCode> {
         );
     }
     let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
-    let mut words = vec![shell.unwrap_or("/bin/sh".into())];
-    if job.has_image() {
-        const FIRST_IN_IMAGE: &str =
-            r#"exec "$(command -v "${0##*/}" || command -v bash || echo /bin/sh)""#;
-        words.splice(..0, ["/bin/sh", "-c", FIRST_IN_IMAGE].map(OsString::from));
-    }
+    let shell = shell.unwrap_or("/bin/sh".into());
+    let words = if job.has_image() { wrapper::shell_in_image(shell) } else { vec![shell] };
     main(Arguments { pty: true, words, job })
 }
 

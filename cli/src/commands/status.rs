@@ -31,7 +31,7 @@ pub struct QueueArguments {
 #[derive(Args)]
 pub struct HistoryArguments {
     /// Only these jobs, whole arrays, or tasks (12_3, 12_[4-10])
-    #[arg(value_name = "JOB")]
+    #[arg(value_name = "JOB", value_parser = super::act::parse_ids_beside_filter)]
     jobs: Vec<JobList>,
     /// Only jobs that ended other than completed or cancelled
     #[arg(long)]

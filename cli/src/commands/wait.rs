@@ -24,7 +24,7 @@ const TIMED_OUT: u8 = 124;
 #[derive(Args)]
 pub struct Arguments {
     /// Ids of jobs, whole arrays, or tasks (12_3, 12_[4-10])
-    #[arg(required = true, value_name = "JOB")]
+    #[arg(required = true, value_name = "JOB", value_parser = super::act::parse_ids::<JobList>)]
     jobs: Vec<JobList>,
     /// Give up after this long, as 2h or a number of seconds, and exit with 124; the jobs go on
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]

@@ -10,6 +10,7 @@ use rota_core::words::printable;
 use super::table::Remark;
 use crate::payload::shell_words;
 use crate::payload::sweep::{LINE_KEY, Params};
+use crate::payload::wrapper::unwrapped;
 use crate::wire::{Invocation, Invocations};
 
 /// `lr=1e-3 seed=1`, or the line of a task of `--each`.
@@ -78,7 +79,7 @@ pub fn remarks(rows: &[(&Job, bool)], known: &Invocations) -> Vec<Remark> {
 
 /// The words of the command, and of any shell text in it.
 fn words(Invocation { params, words }: &Invocation) -> Vec<&str> {
-    let texts = line_of(params).into_iter().chain(words.iter().map(|word| &**word));
+    let texts = line_of(params).into_iter().chain(unwrapped(words).iter().map(|word| &**word));
     texts.flat_map(str::split_whitespace).collect()
 }
 

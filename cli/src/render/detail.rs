@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::{arguments, date_and_time, tasks};
 use crate::payload::sweep::Params;
-use crate::payload::{Mode, shell_words};
+use crate::payload::{Mode, shell_words, wrapper};
 use crate::sys::clock;
 use crate::wire::{Detail, Invocations, Private};
 
@@ -229,8 +229,12 @@ fn detachment(Detail { job, private, .. }: &Detail) -> Option<String> {
     if unused.secs() > 0 {
         text += &format!(", idle for {}", unused.rough());
     }
-    if private.as_ref().is_some_and(|private| matches!(private.command.mode, Mode::Terminal(_))) {
-        text += &format!("; `rota attach {}` rejoins it", job.label());
+    if let Some(Private { command, .. }) = private {
+        if matches!(command.mode, Mode::Terminal(_)) {
+            text += &format!("; `rota attach {}` rejoins it", job.label());
+        } else if wrapper::service_folder(wrapper::JUPYTER, &command.words).is_some() {
+            text += &format!("; `rota jupyter --attach {}` goes back to it", job.label());
+        }
     }
     Some(text)
 }

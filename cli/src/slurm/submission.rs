@@ -167,7 +167,8 @@ pub(super) fn test_only(
     options: JobOptions,
     payload: Payload,
 ) -> Result<u8> {
-    let DryRun { job, why, notes } = client.dry_run(options, payload).map_err(|error| {
+    let tried = submit::dry_run(client, &program.to_string(), options, payload);
+    let DryRun { job, why, notes } = tried.map_err(|error| {
         let mut error = in_slurms_words(program, error);
         if let Some(last) = error.downcast_mut::<Fault>().and_then(|fault| fault.lines.last_mut()) {
             let reason = last.splitn(3, ": ").last().unwrap_or_default();

@@ -51,6 +51,7 @@ pub struct Capture {
     log: Arc<Mutex<Log>>,
     attached: AttachedClients,
     pipes: Pipes,
+    is_terminal: bool,
     opened: Instant,
     has_ended: Arc<AtomicBool>,
 }
@@ -94,6 +95,7 @@ impl Capture {
         identity: &Identity,
         attached: AttachedClients,
         pipes: Pipes,
+        is_terminal: bool,
     ) -> io::Result<Capture> {
         let file = File::options().create(true).append(true).mode(0o600).open(path)?;
         identity.give(&file)?;
@@ -109,7 +111,14 @@ impl Capture {
             unused: Pipes::ALL,
         };
         let log = Arc::new(Mutex::new(log));
-        Ok(Capture { log, attached, pipes, opened: Instant::now(), has_ended: Arc::default() })
+        Ok(Capture {
+            log,
+            attached,
+            pipes,
+            is_terminal,
+            opened: Instant::now(),
+            has_ended: Arc::default(),
+        })
     }
 
     /// Adds some of the job's own output.
@@ -142,7 +151,9 @@ impl Capture {
 
     /// Adds a line of the supervisor's.
     pub fn remark(&self, text: &str) {
-        locked(&self.log).append(Stream::Err, format!("rota: {text}\n").as_bytes());
+        // A client keeps its terminal raw, where a line feed alone does not return the cursor.
+        let end = if self.is_terminal { "\r\n" } else { "\n" };
+        locked(&self.log).append(Stream::Err, format!("rota: {text}{end}").as_bytes());
         self.attached.tell(&FromSupervisor::Grew);
     }
 

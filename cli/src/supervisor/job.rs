@@ -419,8 +419,14 @@ impl Job {
             let names = listed(
                 left.iter().map(|(pid, stat)| format!("{} (process {pid})", printable(&stat.name))),
             );
+            let verb = if left.len() == 1 { "was" } else { "were" };
+            let advice = if matches!(self.launch.mode, Mode::Terminal(_)) {
+                "to leave work running, detach with Ctrl-] then d, and do not exit"
+            } else {
+                "end a script with `wait` to let its work finish"
+            };
             let text = format!(
-                "the command of job {} ended and left {names} running, which was killed; end a script with `wait` to let it finish",
+                "the command of job {} ended and left {names} running, which {verb} killed; {advice}",
                 self.launch.label
             );
             self.output.say(&text);

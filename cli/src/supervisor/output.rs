@@ -56,8 +56,10 @@ impl JobOutput {
         })?;
         // Only the first node has a client attached.
         let pipes = if launch.takes_input { launch.pipes } else { Default::default() };
-        let open =
-            |path: &OsString| Capture::open(path.as_ref(), identity, attached.clone(), pipes);
+        let is_terminal = matches!(launch.mode, Mode::Terminal(_));
+        let open = |path: &OsString| {
+            Capture::open(path.as_ref(), identity, attached.clone(), pipes, is_terminal)
+        };
         let capture = launch.capture.as_ref().map(open).transpose();
         let capture = capture.map_err(|error| node_fault("cannot keep the output", &error))?;
         let mut output = JobOutput {
@@ -77,8 +79,7 @@ impl JobOutput {
     fn mark_rerun(&mut self, launch: &Launch, identity: &Identity) {
         let Some(heading) = &launch.heading else { return };
         if let Some(capture) = &self.capture {
-            let is_terminal = matches!(launch.mode, Mode::Terminal(_));
-            capture.remark(&format!("{heading}{}", if is_terminal { "\r" } else { "" }));
+            capture.remark(heading);
         }
         if let Some((file, path)) = self.file.as_mut().zip(launch.output_file.as_ref()) {
             let end = length(file);

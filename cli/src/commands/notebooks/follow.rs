@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rota_core::command::Selection;
 use rota_core::explain::{Reason, Why};
 use rota_core::job::{Action, Job, JobId, JobState};
@@ -86,6 +86,12 @@ impl Follower {
     pub fn watch(&self, id: JobId) {
         let events = self.events.clone();
         self.client.watch(id.into(), move |update| drop(events.send(Event::Job(update))));
+    }
+
+    /// As [`Follower::watch`], without counting as the client that a detached job waits for.
+    pub fn observe(&self, id: JobId) {
+        let events = self.events.clone();
+        self.client.observe(id.into(), move |update| drop(events.send(Event::Job(update))));
     }
 
     pub fn next(&mut self) -> Result<Change> {
@@ -171,22 +177,17 @@ impl Follower {
     }
 }
 
-/// One job that has not ended. Whether an admin may enter it is for its supervisor to say.
+/// One job of the caller's own that has not ended.
 pub fn find_live(client: &Client, wanted: Wanted) -> Result<Detail> {
-    let [job] = client.members(&client.resolve(Some(wanted))?)?[..] else {
-        bail!("that is several tasks; name one of them");
-    };
+    let job = client.only_member(&client.resolve(Some(wanted))?)?;
     let detail = client.detail(job)?;
-    let (owner, state) = (&detail.job.spec.user, detail.job.state());
+    let state = detail.job.state();
     ensure!(
         detail.tally.is_empty(),
         "job {job} is an array; name one of its tasks, as {}",
         detail.job.label()
     );
-    detail
-        .private
-        .as_ref()
-        .with_context(|| format!("only its owner ({owner}) may enter job {job}"))?;
+    client.require_owner(&detail, "enter")?;
     ensure!(
         !state.is_final(),
         "job {job} has ended as {state}; `rota queue` lists those that have not"

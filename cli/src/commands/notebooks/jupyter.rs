@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use rota_core::job::JobId;
+use rota_core::job::{JobId, JobRef};
 use rota_core::words::printable;
 use serde::Deserialize;
 use signal_hook::consts::SIGINT;
@@ -19,6 +19,7 @@ use crate::client::lookup::Wanted;
 use crate::client::relay::exit_by_signal;
 use crate::commands::options::JobArguments;
 use crate::commands::{status, usage_error};
+use crate::payload::{CommandLine, wrapper};
 use crate::sys;
 
 /// Jupyter's usual port, and those that are tried after it.
@@ -28,7 +29,7 @@ const PORTS: std::ops::Range<u16> = 8888..8988;
 /// another address, so those settings of the user's are undone. It logs its socket's address, which
 /// no browser can open, below the level of a warning.
 const JUPYTER: Service = Service {
-    verb: "jupyter",
+    verb: wrapper::JUPYTER,
     script: r#"od -An -N24 -tx1 /dev/urandom | tr -d ' \n' >"$folder/token"
 unset JUPYTER_TOKEN
 export JUPYTER_TOKEN_FILE="$folder/token" JUPYTER_RUNTIME_DIR="$folder"
@@ -41,9 +42,9 @@ export JUPYTER_TOKEN_FILE="$folder/token" JUPYTER_RUNTIME_DIR="$folder"
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Go back to the JupyterLab that runs in this job, and start none
-    #[arg(long, value_name = "JOB", num_args = 0..=1, default_missing_value = "jupyter")]
-    attach: Option<Wanted>,
+    /// Go back to the JupyterLab that runs in this job, and start none [default: your latest that has not ended]
+    #[arg(long, value_name = "JOB")]
+    attach: Option<Option<Wanted>>,
     /// The port on this machine [default: the first free one from 8888]
     #[arg(long)]
     port: Option<u16>,
@@ -92,7 +93,7 @@ pub fn main(Arguments { attach, port, job }: Arguments) -> Result<ExitCode> {
     follower.watch(id);
     let port = listener.number;
     listener.forward(&follower.route, &Endpoint::Socket(folder.join(JUPYTER.socket)));
-    let mut lab = Lab { id, folder: &folder, port, is_disposable: is_new };
+    let mut lab = Lab { id, folder: &folder, port, is_disposable: is_new, has_cards: false };
     let outcome = lab.follow(&mut follower);
     if outcome.is_err() && lab.is_disposable {
         follower.cancel(id)?;
@@ -100,10 +101,24 @@ pub fn main(Arguments { attach, port, job }: Arguments) -> Result<ExitCode> {
     outcome
 }
 
-fn find_lab(client: &Client, wanted: Wanted) -> Result<(JobId, PathBuf)> {
+fn find_lab(client: &Client, wanted: Option<Wanted>) -> Result<(JobId, PathBuf)> {
+    let folder_of = |command: &CommandLine| {
+        wrapper::service_folder(JUPYTER.verb, &command.words).map(PathBuf::from)
+    };
+    let latest = |name| -> Result<Option<Wanted>> {
+        let id = client.latest_to_rejoin(name, |command| folder_of(command).is_some())?;
+        Ok(id.map(|id| Wanted::Set(JobRef::from(id).into())))
+    };
+    let wanted = match wanted {
+        None => latest(None)?.context(
+            "none of your jobs that wait or run is a JupyterLab; `rota jupyter --gpus 1` starts one",
+        )?,
+        Some(Wanted::Name(name)) => latest(Some(name.clone()))?.unwrap_or(Wanted::Name(name)),
+        Some(set) => set,
+    };
     let detail = follow::find_live(client, wanted)?;
     let id = detail.job.id;
-    let folder = detail.private.and_then(|private| JUPYTER.folder_of(&private.command));
+    let folder = detail.private.and_then(|private| folder_of(&private.command));
     let folder = folder.with_context(|| {
         format!(
             "`rota jupyter` did not start job {id}; `rota port {id} PORT` reaches any other service"
@@ -118,6 +133,7 @@ struct Lab<'a> {
     port: u16,
     /// Nobody can have work in the job, so it ends with this command.
     is_disposable: bool,
+    has_cards: bool,
 }
 
 impl Lab<'_> {
@@ -128,6 +144,7 @@ impl Lab<'_> {
             match follower.next()? {
                 Change::Started(address) => {
                     follow::check_entry(&address)?;
+                    self.has_cards = address.job.request().gpus > 0;
                     JUPYTER.await_ready(follower, *address, self.folder);
                 }
                 Change::Ready(info) => {
@@ -160,10 +177,19 @@ impl Lab<'_> {
                         note!(
                             "rota: job {id} goes on; `rota jupyter --attach {id}` goes back to it and `rota cancel {id}` ends it"
                         );
+                        self.warn_of_release();
                     }
                     return Ok(exit_by_signal(signal));
                 }
             }
+        }
+    }
+
+    fn warn_of_release(&self) {
+        if self.has_cards {
+            note!(
+                "rota: left idle with nobody attached, it is cancelled to free its cards (`cards.detached`, 1h by default)"
+            );
         }
     }
 
@@ -173,6 +199,7 @@ impl Lab<'_> {
             serde_json::from_str(info).context("cannot read what JupyterLab says of itself")?;
         note!("rota: JupyterLab runs in job {id}, and Ctrl-C ends it");
         note!("rota: it outlives this terminal; `rota jupyter --attach {id}` goes back to it");
+        self.warn_of_release();
         // The variable has the client's address and port, then this machine's.
         if let Ok(connection) = std::env::var("SSH_CONNECTION")
             && let [_, _, host, ssh_port] = connection.split(' ').collect::<Vec<_>>()[..]

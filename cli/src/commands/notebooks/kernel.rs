@@ -17,6 +17,7 @@ use std::thread;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use rota_core::job::{Job, JobId, Status};
+use rota_core::words::printable;
 use serde_json::{Map, Value, json};
 use signal_hook::consts::SIGHUP;
 
@@ -25,10 +26,11 @@ use super::listener::forward_socket;
 use super::service::{Service, ServiceJob, try_program};
 use super::stream::Endpoint;
 use crate::client::relay::SupervisorAddress;
+use crate::client::submit::dry_run;
 use crate::client::{Client, print_notes};
 use crate::commands::options::JobArguments;
 use crate::commands::{await_that, status, usage_error};
-use crate::payload::{find_program, shell_words};
+use crate::payload::{find_program, shell_words, wrapper};
 use crate::sys;
 use crate::wire::frame;
 use crate::wire::run::{FromSupervisor, ToSupervisor};
@@ -42,7 +44,7 @@ const CHANNELS: [&str; 5] = ["shell", "control", "stdin", "iopub", "hb"];
 /// a cell's child processes only if it leads their group. It would end at once if it were told of a
 /// parent that is not on its node.
 const KERNEL: Service = Service {
-    verb: "kernel",
+    verb: wrapper::KERNEL,
     script: r#"head -n 1 >"$folder/connection.json"
 unset JPY_PARENT_PID
 setsid "$program" -m ipykernel_launcher -f "$folder/connection.json" </dev/null
@@ -52,8 +54,9 @@ setsid "$program" -m ipykernel_launcher -f "$folder/connection.json" </dev/null
 };
 
 const DESCRIBE_PYTHON: &str =
-    "import ipykernel, json, sys; from jupyter_core.paths import jupyter_data_dir
-print('\\n' + json.dumps([sys.executable, jupyter_data_dir()]))";
+    "import ipykernel, json, sys; from jupyter_client.kernelspec import KernelSpecManager
+kernels = KernelSpecManager()
+print('\\n' + json.dumps([sys.executable, kernels.user_kernel_dir, kernels.kernel_dirs]))";
 
 #[derive(Args)]
 #[command(
@@ -64,6 +67,9 @@ pub struct Arguments {
     /// The kernel's name; installing it again replaces its options
     #[arg(value_name = "NAME", value_parser = parse_name)]
     kernel: String,
+    /// Taken only so that `rota kernel remove big` can be told the right command.
+    #[arg(hide = true)]
+    surplus: Option<String>,
     /// Be the holder of a kernel that this Python runs
     #[arg(long, hide = true)]
     hold_for: Option<PathBuf>,
@@ -83,11 +89,44 @@ fn parse_name(text: &str) -> Result<String, &'static str> {
     Ok(text.to_ascii_lowercase())
 }
 
-pub fn main(Arguments { kernel, hold_for, job }: Arguments) -> Result<ExitCode> {
+pub fn main(Arguments { kernel, surplus, hold_for, job }: Arguments) -> Result<ExitCode> {
+    if let Some(why) = misuse(&kernel, surplus.as_deref()) {
+        usage_error("kernel", &why);
+    }
     match hold_for {
         Some(python) => hold(kernel_job(job, &kernel, &python)?),
         None => install(&kernel, job).map(|()| ExitCode::SUCCESS),
     }
+}
+
+/// Why the words are not a name that a kernel can have.
+fn misuse(name: &str, surplus: Option<&str>) -> Option<String> {
+    let meant = printable(surplus.unwrap_or("NAME"));
+    let way_out = match name {
+        "list" | "ls" | "show" | "status" => "`jupyter kernelspec list` lists kernels".into(),
+        "remove" | "rm" | "delete" | "uninstall" => {
+            format!("`jupyter kernelspec remove {meant}` removes a kernel")
+        }
+        "install" | "add" | "create" | "new" => format!("`rota kernel {meant}` installs a kernel"),
+        "start" | "stop" | "restart" => "a notebook starts and stops its kernel".into(),
+        "help" => "`rota kernel --help` lists the options".into(),
+        // Any environment that the editor runs from has this kernel, and Jupyter prefers that one.
+        "python3" => {
+            return Some("the kernel `python3` is Jupyter's own, and would hide this one; choose another name".into());
+        }
+        _ => return surplus.map(|_| format!("a kernel has one name, so leave out `{meant}`")),
+    };
+    Some(format!("`{name}` cannot be a kernel's name; {way_out}"))
+}
+
+/// A kernel of this name that Rota did not install. Which of two namesakes Jupyter starts depends on
+/// the editor's environment, so a namesake in any of its folders counts.
+fn foreign_kernel(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+    let entries = folders.iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let namesakes = entries.filter(|entry| entry.file_name().eq_ignore_ascii_case(name));
+    namesakes
+        .map(|entry| entry.path())
+        .find(|kernel| kernel.join("kernel.json").exists() && !kernel.join(PROXY_FILE).exists())
 }
 
 fn kernel_job(job: JobArguments, name: &str, python: &Path) -> Result<ServiceJob> {
@@ -109,20 +148,21 @@ fn install(name: &str, job: JobArguments) -> Result<()> {
         anyhow!("{why}; activate the environment for the kernel, and `pip install ipykernel` there")
     })?;
     let last_line = output.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-    let (python, data): (PathBuf, PathBuf) =
+    let (python, own_kernels, searched): (PathBuf, PathBuf, Vec<PathBuf>) =
         serde_json::from_slice(last_line).context("cannot read where Python keeps its kernels")?;
+    if let Some(other) = foreign_kernel(name, &searched) {
+        bail!(
+            "there is a kernel `{name}` that is not Rota's, in {}; choose another name",
+            other.display()
+        );
+    }
     let ServiceJob { mut options, payload, .. } = kernel_job(job, name, &python)?;
     // Whether cards are free today says nothing of the day on which the kernel starts.
     options.immediate = false;
-    print_notes("rota", Client::find()?.dry_run(*options, payload)?.notes);
+    print_notes("rota", dry_run(&Client::find()?, "rota", *options, payload)?.notes);
 
-    let folder = std::path::absolute(data)?.join("kernels").join(name);
+    let folder = std::path::absolute(own_kernels)?.join(name);
     let (spec_file, proxy) = (folder.join("kernel.json"), folder.join(PROXY_FILE));
-    if spec_file.exists() && !proxy.exists() {
-        bail!(
-            "there is a kernel `{name}` that is not Rota's; choose another name, or `jupyter kernelspec remove {name}`"
-        );
-    }
     let typed: Option<Vec<String>> =
         std::env::args_os().skip(2).map(|word| word.into_string().ok()).collect();
     let typed = typed.context("a kernel's options must be UTF-8")?;

@@ -28,7 +28,7 @@ CHANNELS = ("shell", "control", "stdin", "iopub")
 TICK_MS = 200
 # The sender of the proxy's own requests. No client has this name, so their replies are dropped.
 OWN_NAME = b"rota-proxy"
-STARTS_ANEW = "rota: that was the last kernel; this one starts afresh, in a new job\n"
+STARTS_ANEW = "rota: that was the previous kernel, and its variables are gone; this one starts in a new job\n"
 KERNEL_INFO = {
     "status": "ok",
     "protocol_version": "5.3",

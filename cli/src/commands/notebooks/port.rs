@@ -27,7 +27,7 @@ pub fn main(Arguments { job, port, local }: Arguments) -> Result<ExitCode> {
     let client = Client::find()?;
     let id = follow::find_live(&client, job)?.job.id;
     let mut follower = Follower::new(client)?;
-    follower.watch(id);
+    follower.observe(id);
     let mut local = local.unwrap_or(port);
     let mut is_listening = false;
     loop {
@@ -38,6 +38,9 @@ pub fn main(Arguments { job, port, local }: Arguments) -> Result<ExitCode> {
                     // Listening would take the port from the job's own service.
                     note!(
                         "rota: job {id} runs on this machine, so port {port} needs no forwarding, and Rota does not guard it"
+                    );
+                    note!(
+                        "rota: this command stays in case the job moves; Ctrl-C ends it, and not the job"
                     );
                 } else {
                     let way_out =

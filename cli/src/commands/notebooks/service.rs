@@ -16,7 +16,7 @@ use crate::client::relay::SupervisorAddress;
 use crate::client::{self, Client, environment, print_notes};
 use crate::commands::options::JobArguments;
 use crate::commands::usage_error;
-use crate::payload::{CommandLine, Mode, Payload, find_program};
+use crate::payload::{Mode, Payload, find_program, wrapper};
 use crate::{slurm, sys};
 
 /// How each service's script begins. The shell outlives the service, to remove the folder. A run that
@@ -59,7 +59,7 @@ impl Service {
         }
         // Not under TMPDIR, which the node may lack, or which may be too long for a socket's address.
         let folder = format!("/tmp/rota-{verb}-{:016x}", u64::from_ne_bytes(sys::random_bytes()?));
-        let words = vec![self.script_name(), folder.clone().into(), program.into()];
+        let words = wrapper::service(verb, &folder, program);
         let no_directives = Given::new(SubmitCommand::Submit);
         let mut command =
             slurm::command_line(&no_directives, job.chdir.take(), words, Mode::Attached)?;
@@ -82,20 +82,15 @@ impl Service {
                 "a notebook works on your files and not on a copy, so leave out --snapshot",
             );
         }
-        if options.image.is_some() {
-            usage_error(verb, "this runs from your own Python environment, so leave out --image");
+        if options.image.is_some() || options.mount.is_some() {
+            usage_error(
+                verb,
+                "this runs from your own Python environment, so leave out --image and --mount",
+            );
         }
         options.needs_client = true;
         options.name.get_or_insert_with(|| name.into());
         Ok(ServiceJob { options, payload, folder: folder.into() })
-    }
-
-    /// The folder of a job with this command line, if the job is this service.
-    pub fn folder_of(&self, command: &CommandLine) -> Option<PathBuf> {
-        match &command.words[..] {
-            [name, folder, _] if *name == self.script_name() => Some(folder.into()),
-            _ => None,
-        }
     }
 
     /// Reports [`Change::Ready`] with the service's description, once it listens.
@@ -111,10 +106,6 @@ impl Service {
                 thread::sleep(RETRY_PAUSE);
             }
         });
-    }
-
-    fn script_name(&self) -> OsString {
-        format!("rota-{}", self.verb).into()
     }
 }
 

@@ -6,9 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use rota_core::command::Filter;
 use rota_core::job::{JobRef, Signal};
 use rota_core::words::printable;
 
@@ -19,7 +18,6 @@ use super::transport::{Endpoints, Role, Transport, read_version};
 use crate::client::steps::{Connection, Supervisor};
 use crate::client::{Client, feeder::Feeder, lookup::Wanted};
 use crate::commands::exec::find_supervisor;
-use crate::sys;
 use crate::wire::run::{FromSupervisor, Stream, Task, ToSupervisor};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -35,12 +33,10 @@ struct StepInput(Arc<Feeder>);
 
 pub fn main(Arguments { host }: Arguments) -> Result<()> {
     let client = Client::find()?;
-    let user = sys::user_name(sys::own_uid());
-    let job = find_job(&client, &host, &user)?;
+    let job = find_job(&client, &host)?;
+    client.require_owner(&client.detail(job)?, "enter")?;
     let (address, _) = find_supervisor(client, job, None)?;
-    // Root may start steps in any job, but ssh is for the job's own user.
-    let owner = &address.job.spec.user;
-    ensure!(**owner == user, "only its owner ({owner}) may enter job {job}");
+    let user = address.job.spec.user.clone();
 
     let key = Key::generate()?;
     let task = sshd_task(&key, &address.place.node);
@@ -59,28 +55,16 @@ pub fn main(Arguments { host }: Arguments) -> Result<()> {
     ending.with_context(|| format!("lost job {job}"))
 }
 
-/// A name means the latest of the user's running jobs of that name, if any runs.
-fn find_job(client: &Client, host: &str, user: &str) -> Result<JobRef> {
+fn find_job(client: &Client, host: &str) -> Result<JobRef> {
     let text = host.strip_prefix(HOST_PREFIX).filter(|text| !text.is_empty());
     let text =
         text.with_context(|| format!("name a job as {HOST_PREFIX}12 or {HOST_PREFIX}NAME"))?;
     let wanted: Wanted = text.parse().map_err(anyhow::Error::msg)?;
-    if let Wanted::Name(name) = &wanted {
-        let filter = Filter { user: Some(user.into()), name: Some(name.clone()), account: None };
-        let queue = client.queue(filter)?;
-        let running = queue.iter().filter(|one| one.job.current_run().is_some());
-        if let Some(latest) = running.map(|one| one.job.origin()).max() {
-            return Ok(latest.into());
-        }
-    }
-    let set = client.resolve(Some(wanted)).map_err(|why| {
+    let set = client.resolve_running(wanted).map_err(|why| {
         let host = printable(host);
         anyhow!("{why:#}\nIf {host} is a machine, add `!{host}` to the line `Host {HOST_PREFIX}*` in ~/.ssh/config.")
     })?;
-    match client.members(&set)?[..] {
-        [job] => Ok(job),
-        _ => bail!("{set} is several tasks; name one of them"),
-    }
+    client.only_member(&set)
 }
 
 /// The key travels in variables, since anyone can read a command line.
