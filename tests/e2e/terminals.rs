@@ -1,7 +1,7 @@
 //! `rota shell` and `rota attach`, in real tmux.
 
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rota_tests::cluster::{Cluster, STUDENT};
 use rota_tests::*;
@@ -192,7 +192,8 @@ fn a_job_that_nobody_waits_for_keeps_its_place_and_starts_only_for_an_attach() {
     let window = Window::open(&lab, "window", "home", SIZE);
     let client = window.start("shell --gpus 4");
     window.expect("job 2 is waiting");
-    let mut onlooker = lab.command("logs -f 2").spawn().unwrap();
+    let mut onlooker =
+        lab.command("logs -f 2").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let (third, fourth) = (lab.gated("--gpus 4", "third"), lab.gated("--gpus 4", "fourth"));
     signal(client, Signal::KILL);
     await_detached(&lab, 2, true);
@@ -224,7 +225,8 @@ fn a_restart_keeps_the_turn_of_a_client_that_returns_and_starts_nothing_for_one_
     lab.gated("--gpus 4", "first");
     let mut clients = ["dead", "alive"].map(|gate| {
         let line = format!("run --pty --gpus 4 --name {gate} :: {}", lab.gate(gate));
-        let client = lab.command(&line).spawn().unwrap();
+        let client =
+            lab.command(&line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         until("it is queued", || lab.run(&format!("show {gate}")).code == 0);
         client
     });
@@ -246,7 +248,8 @@ fn a_restart_keeps_the_turn_of_a_client_that_returns_and_starts_nothing_for_one_
 fn a_waiting_job_is_detached_while_its_clients_node_is_away() {
     let mut cluster = Cluster::with(2, "");
     let line = "run --pty --hold --nodelist ws2 -- true";
-    let mut client = cluster.user_on("ws2", line).spawn().unwrap();
+    let mut client =
+        cluster.user_on("ws2", line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     until("it is queued", || cluster.run("show 1").code == 0);
     cluster.kill_node("ws2");
     await_detached(&cluster, 1, true);
@@ -263,7 +266,8 @@ fn only_a_job_that_holds_cards_and_is_detached_and_unused_is_released() {
     ));
     let start = |name: &str, options: &str, script: &str| {
         let line = format!("run --pty --name {name} {options} :: echo > {name}; {script}");
-        let client = lab.command(&line).stdout(std::process::Stdio::null()).spawn().unwrap();
+        let client =
+            lab.command(&line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         lab.await_line(name);
         client
     };
@@ -274,7 +278,12 @@ fn only_a_job_that_holds_cards_and_is_detached_and_unused_is_released() {
         start("prints", "--gpus 1", "while sleep 0.5; do echo; done"),
         start("entered", "--gpus 1", "sleep 600"),
     ];
-    let mut step = lab.command("exec 5 :: echo > step; sleep 600").spawn().unwrap();
+    let mut step = lab
+        .command("exec 5 :: echo > step; sleep 600")
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     lab.await_line("step");
     clients.push(start("idle", "--gpus 1", "sleep 600"));
     for client in &mut clients {
@@ -313,7 +322,8 @@ fn neither_another_user_nor_an_admin_may_attach() {
         return;
     };
     let line = "run --pty :: echo > started; sleep 600";
-    let mut client = lab.command_as("ann", line).spawn().unwrap();
+    let mut client =
+        lab.command_as("ann", line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     lab.await_line("ann/started");
     for user in ["bo", "cora"] {
         lab.run_as(user, "attach 1").fails(1, "only its owner (ann)");
@@ -321,7 +331,12 @@ fn neither_another_user_nor_an_admin_may_attach() {
     lab.run("attach 1").fails(1, "only its owner (ann)");
     client.kill().and_then(|()| client.wait()).unwrap();
     await_detached(&lab, 1, true);
-    let mut owner = lab.command_as("ann", "attach 1").spawn().unwrap();
+    let mut owner = lab
+        .command_as("ann", "attach 1")
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     await_detached(&lab, 1, false);
     lab.ok("cancel 1");
     owner.wait().unwrap();
@@ -358,7 +373,12 @@ fn work_that_a_shell_leaves_behind_is_reported_in_a_terminals_terms() {
 fn a_shell_in_an_image_is_listed_as_the_shell() {
     let lab = Lab::workstation();
     let mut command = lab.command("shell --hold --image pytorch/pytorch:2.5");
-    let mut client = command.env("SHELL", "/bin/bash").spawn().unwrap();
+    let mut client = command
+        .env("SHELL", "/bin/bash")
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     until("it is queued", || lab.run("show 1").code == 0);
     assert_eq!(lab.show(1)["name"], "bash");
     assert!(!lab.ok("queue").contains("exec"));

@@ -93,7 +93,7 @@ fn rota_submit_reads_directives_below_its_own_options() {
 fn what_cannot_be_honoured_is_refused() {
     let lab = Lab::workstation();
     for (line, saying) in [
-        ("sbatch --container-image=x --wrap true", "apptainer"),
+        ("sbatch --container-name=x --wrap true", "apptainer"),
         ("sbatch --reservation=r --wrap true", "not supported"),
         ("srun --mpi=pmix true", "PMI"),
         ("sbatch --array=0-4000000000 --wrap true", "at most 1000000"),
