@@ -14,4 +14,6 @@ if [ ! -e "$tools/installed" ]; then
   "$tools/bin/pip" install --quiet jupyterlab jupyterhub batchspawner
   touch "$tools/installed"
 fi
-PATH=$tools/bin:$PATH cargo test --locked --workspace --test e2e -- --ignored notebooks:: containers::
+# The tests close terminals with HUP, which nohup would have their commands ignore.
+env --default-signal=HUP PATH="$tools/bin:$PATH" \
+  cargo test --locked --workspace --test e2e -- --ignored notebooks:: containers::
