@@ -66,6 +66,8 @@ proptest! {
         let mut world = World::new(&lab.text);
         for step in &steps {
             let since = world.effects.len();
+            // A job that has preempted starts on its claim, even if an owner then stops it at once.
+            let claimants: Vec<_> = world.state.live_jobs().filter(|job| job.claim.is_some()).map(|job| job.id).collect();
             if let (Ok(_), Step::Reload(rules)) = (world.apply(step), step) {
                 lab = rules.on(&lab.text);
             }
@@ -88,7 +90,8 @@ proptest! {
                     let loses_a_card = claimed.into_iter().any(|card| run.parts.iter().any(|part| part.cards.contains(card)));
                     let is_short = rota_core::view::nodes(&world.state, world.now).iter().any(|node| is_short_beside(&world, &claimant, victim, node));
                     prop_assert!(loses_a_card || is_short, "job {} need not stop for {}", victim.id, by);
-                    prop_assert!(run.start < world.now || world.effects[..since].contains(&Effect::Launch(victim.run_id())), "job {} was started only to be stopped", victim.id);
+                    let is_reclaimed = claimants.contains(&victim.id) && claimant.claim.as_ref().is_some_and(|claim| claim.as_owner);
+                    prop_assert!(is_reclaimed || run.start < world.now || world.effects[..since].contains(&Effect::Launch(victim.run_id())), "job {} was started only to be stopped", victim.id);
                 }
             }
         }
