@@ -27,15 +27,17 @@ pub fn wall_time() -> Time {
     Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
 }
 
-/// This machine's time zone, around the given time.
+/// This machine's time zone, from a year or two before the given time. It begins with a whole year,
+/// so that it stays the same from one look to the next.
 pub fn zone(time: Time) -> Zone {
+    const YEAR: u64 = 365 * 86_400_000;
     let zone = TimeZone::system();
-    let at = Timestamp::from_millisecond(time.0 as i64).unwrap_or_default();
+    let from = local(Time((time.0 / YEAR).saturating_sub(1) * YEAR)).timestamp();
     let millis = |offset: jiff::tz::Offset| i64::from(offset.seconds()) * 1000;
-    let next = zone.following(at).next();
-    let change =
-        next.map(|next| (Time(next.timestamp().as_millisecond() as u64), millis(next.offset())));
-    Zone { offset: millis(zone.to_offset(at)), change }
+    let changes = zone
+        .following(from)
+        .map(|next| (Time(next.timestamp().as_millisecond() as u64), millis(next.offset())));
+    Zone::new(millis(zone.to_offset(from)), changes)
 }
 
 pub fn uptime_ms() -> i64 {

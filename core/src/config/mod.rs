@@ -17,6 +17,7 @@ mod rules;
 mod source;
 pub(crate) mod value;
 mod watch;
+mod zone;
 
 use serde::de::IgnoredAny;
 use toml::Spanned;
@@ -28,7 +29,6 @@ pub use cards::Pins;
 pub use forward::Forward;
 pub(crate) use forward::RemoteCard;
 pub(crate) use hours::WEEK;
-pub use hours::Zone;
 pub(crate) use job_table::JobTable;
 pub(crate) use limits::{Limit, Per, Resource, Scope};
 use names::{Known, Named};
@@ -45,6 +45,7 @@ pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
 use value::{SpanText, Text, given};
 pub use watch::{CardRules, Notify, NotifyEvent};
+pub use zone::Zone;
 
 pub use crate::hostlist::check_node_name;
 use crate::job::{Gpus, HostMemory, JobOptions, NORMAL_QOS, Request};
