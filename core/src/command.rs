@@ -1,8 +1,10 @@
 //! What goes into the scheduler, and what comes out.
 
+use alloc::boxed::Box;
+
 use crate::job::{ArraySpec, Begin, EndFacts, Finish, JobId, JobRef, Recipients, RunId, Signal};
 use crate::prelude::*;
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, Vram};
 
 /// Who gave a command, as established by whoever drives the scheduler.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,7 +76,7 @@ impl AccountChange {
     }
 }
 
-/// A change to `rota.toml`. All but the first kind are for admins.
+/// A change to `rota.toml`. All but those of accounts and bookings are for admins.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RuleChange {
     Account(String, AccountChange),
@@ -88,6 +90,28 @@ pub enum RuleChange {
     Partition(String, PartitionChange),
     /// A node's `speaks_for`.
     SpeaksFor(String, Vec<String>),
+    Book(Box<NewBooking>),
+    Unbook(String),
+}
+
+/// A booking as it is asked for. Without holders, it is for whoever asks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NewBooking {
+    pub name: String,
+    pub users: Vec<String>,
+    pub account: Option<String>,
+    pub gpus: u32,
+    pub vram: Option<Vram>,
+    pub gpu_type: Option<String>,
+    /// A list of hosts.
+    pub node: Option<String>,
+    pub at: Option<Begin>,
+    pub lasting: Option<Span>,
+    /// Weekly hours in place of `at` and `lasting`, between `from` and `until`.
+    pub every: Option<String>,
+    pub from: Option<Begin>,
+    pub until: Option<Begin>,
+    pub preempts: bool,
 }
 
 /// A change to one partition. An empty list means every node or account.

@@ -13,7 +13,7 @@ use rota_core::hardware::Hardware;
 use rota_core::job::{Action, Job, JobId, JobOptions, JobRef, JobSet, Refusal};
 use rota_core::units::{Span, Time};
 use rota_core::usage::UsageRow;
-use rota_core::view::{AccountView, GpuView, LabView, NodeView};
+use rota_core::view::{AccountView, BookingView, GpuView, LabView, NodeView};
 use rota_core::words::Name;
 
 use super::Client;
@@ -36,6 +36,7 @@ pub struct ClusterView {
     pub gpus: Vec<GpuView>,
     /// The jobs that hold cards.
     pub holders: Vec<Job>,
+    pub bookings: Vec<BookingView>,
 }
 
 pub struct HistoryPage {
@@ -209,7 +210,8 @@ impl Client {
 
     pub fn cluster(&self) -> Result<ClusterView> {
         expect!(self.ask(Query::Cluster)?,
-            Reply::Cluster { nodes, gpus, holders } => ClusterView { nodes, gpus, holders })
+            Reply::Cluster { nodes, gpus, holders, bookings } =>
+                ClusterView { nodes, gpus, holders, bookings })
     }
 
     pub fn lab(&self) -> Result<LabView> {

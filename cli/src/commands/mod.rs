@@ -9,6 +9,7 @@ mod act;
 mod admin;
 mod attach;
 mod backup;
+mod bookings;
 mod config_check;
 mod demo;
 mod doctor;
@@ -149,6 +150,8 @@ enum WatchCommand {
     Gpus(Json),
     /// List the hosts
     Nodes(Json),
+    /// List the cards that are booked, for whom and when
+    Bookings(Json),
     /// Watch the cards and the queue
     Top(top::Arguments),
     /// Check the driver, cgroups, folders and server, and say how to mend each
@@ -162,6 +165,10 @@ enum WatchCommand {
 enum AdminCommand {
     /// List or change accounts, their users and their limits
     Account(account::Arguments),
+    /// Book cards for a deadline or a weekly class; others borrow them meanwhile
+    Book(Box<bookings::Arguments>),
+    /// Remove a booking
+    Unbook { name: String },
     /// List who changed what, for whom
     Audit(reports::AuditArguments),
     /// Run the server in the foreground
@@ -280,12 +287,15 @@ pub fn main() -> Result<ExitCode> {
         Command::Watch(command) => match command {
             WatchCommand::Gpus(format) => status::gpus(format.json),
             WatchCommand::Nodes(format) => status::nodes(format.json),
+            WatchCommand::Bookings(Json { json }) => bookings::list(json),
             WatchCommand::Top(arguments) => top::main(arguments),
             WatchCommand::Doctor(format) => return doctor::main(format.json),
             WatchCommand::Usage(arguments) => reports::usage(arguments),
         },
         Command::Admin(command) => match command {
             AdminCommand::Account(arguments) => account::main(arguments),
+            AdminCommand::Book(arguments) => bookings::book(*arguments),
+            AdminCommand::Unbook { name } => bookings::unbook(name),
             AdminCommand::Audit(arguments) => reports::audit(arguments),
             AdminCommand::Serve(arguments) => admin::serve(arguments),
             AdminCommand::Stop => admin::stop(),

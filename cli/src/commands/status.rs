@@ -170,13 +170,13 @@ pub fn exit_status(job: &Job) -> ExitCode {
 }
 
 pub fn gpus(json: bool) -> Result<()> {
-    let ClusterView { nodes, gpus, holders } = Client::find()?.cluster()?;
+    let ClusterView { nodes, gpus, holders, bookings } = Client::find()?.cluster()?;
     if json {
-        print_json_list(gpus.iter())?;
+        print_json_list(gpus.iter().map(|gpu| render::bookings::with_booking(gpu, &bookings)))?;
     } else if gpus.is_empty() {
         note!("There are no GPUs. Jobs that ask for none can run.");
     } else {
-        render::cluster::gpus(&gpus, &holders)?;
+        render::cluster::gpus(&gpus, &holders, &bookings)?;
     }
     render::cluster::notes(&nodes, if json { &[] } else { &gpus });
     Ok(())

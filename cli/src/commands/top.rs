@@ -80,7 +80,7 @@ pub fn main(Arguments { once, format }: Arguments) -> Result<()> {
 }
 
 fn snapshot(client: &Client) -> Result<LabSnapshot> {
-    let ClusterView { nodes, gpus, holders } = client.cluster()?;
+    let ClusterView { nodes, gpus, holders, .. } = client.cluster()?;
     let mut jobs = client.queue(Filter::default())?;
     crate::render::jobs::sort_queue(&mut jobs);
     let known = client.invocations_of_rows(jobs.iter().map(|one| &*one.job), MAX_TOLD_APART)?;

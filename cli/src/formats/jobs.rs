@@ -48,7 +48,8 @@ frozen! {
     struct Request {
         time_limit: Option<Span>, nodes: u32, cpus: u32, gpus: u32, vram: Option<Vram>, share: bool,
         gpu_type: Option<String>, mem: Option<HostMemory>, gres: BTreeMap<String, u32>,
-        constraint: Option<Constraint>, nodelist: Vec<Name>, exclude: Vec<Name>, exclusive: bool
+        constraint: Option<Constraint>, nodelist: Vec<Name>, exclude: Vec<Name>, exclusive: bool;
+        added booking: Option<Name>
     }
     struct JobOptions {
         name: Option<String>, gpus: Option<Gpus>, gpus_per_node: Option<Gpus>, vram: Option<Vram>,
@@ -62,7 +63,7 @@ frozen! {
         slurm: Option<SlurmJob>;
         added any_folder: bool, requeue: bool, pipes: Pipes, retries: Option<u32>,
         resume: Option<u32>, snapshot: bool, image: Option<String>, mount: Option<String>,
-        needs_client: bool;
+        needs_client: bool, booking: Option<String>;
         unstored folder, lacking_folder
     }
     struct Vram { size: Mib, whole_gib: bool }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_core::cluster::{Drain, Machine, Window};
+use rota_core::cluster::{BookedCard, Drain, Machine, Window};
 use rota_core::config::{Pins, Role};
 use rota_core::hardware::{CardInfo, Distance, EnforcedBy, Enforcement, Hardware, Vendor};
 use rota_core::job::{Job, JobId};
@@ -118,8 +118,9 @@ frozen! {
     struct Machine {
         hardware: Hardware, missing: BTreeSet<Name>, boot: Option<String>, drain: Option<Drain>,
         windows: Vec<Window>;
-        added pins: Option<Pins>
+        added pins: Option<Pins>, booked: Vec<BookedCard>
     }
+    struct BookedCard { booking: Name, uuid: Name, note: Option<String> }
     struct Hardware {
         cpus: u32, mem: Mib, cards: Vec<CardInfo>, note: Option<String>,
         distances: Vec<(Name, Name, Distance)>, enforcement: Option<Enforcement>

@@ -357,3 +357,23 @@ fn added_fields_of_an_image_keep_their_bytes() {
     let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
     sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
 }
+
+#[test]
+fn added_fields_of_a_booking_keep_their_bytes() {
+    use rota_core::cluster::BookedCard;
+    use rota_core::command::{NewBooking, RuleChange};
+    use rota_core::view::BookingView;
+
+    let request = rota_core::job::Request { booking: Some("b".into()), ..Default::default() };
+    let options = JobOptions { booking: Some("b".into()), ..JobOptions::default() };
+    let booked = vec![BookedCard { booking: "b".into(), uuid: "u".into(), note: Some("n".into()) }];
+    let new =
+        NewBooking { name: "b".into(), gpus: 2, lasting: Some(Span(3)), ..Default::default() };
+    let changes = [RuleChange::Book(new.into()), RuleChange::Unbook("b".into())];
+    let bookings = vec![BookingView { name: "b".into(), from: 4, until: 5, ..Default::default() }];
+    let reply = Reply::Cluster { nodes: vec![], gpus: vec![], holders: vec![], bookings };
+    sample(
+        "bookings",
+        ((request, options), (Machine { booked, ..Default::default() }, changes), reply),
+    );
+}

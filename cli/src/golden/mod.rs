@@ -57,6 +57,7 @@ fn message<T: Format + PartialEq + Debug>(name: &str, value: T) {
 
 fn job(status: Status) -> Job {
     let request = Request {
+        booking: None,
         time_limit: Some(Span(3_600_000)),
         nodes: 3,
         cpus: 4,
@@ -351,6 +352,7 @@ fn other_records_keep_their_bytes() {
     record(
         "machine",
         Machine {
+            booked: Vec::new(),
             hardware: hardware(),
             missing: ["u".into()].into(),
             boot: Some("b".into()),

@@ -4,17 +4,18 @@ use anyhow::Result;
 use rota_core::hardware::{EnforcedBy, Enforcement};
 use rota_core::job::Job;
 use rota_core::units::{Mib, Span, Time};
-use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
+use rota_core::view::{BookingView, GpuState, GpuView, NodeState, NodeView};
 use rota_core::words::{Name, listed, printable};
 
 use super::jobs::time_used;
-use super::short_time;
 use super::table::Table;
+use super::{bookings, short_time};
 use crate::sys::clock;
 
-pub fn gpus(gpus: &[GpuView], holders: &[Job]) -> Result<()> {
+pub fn gpus(gpus: &[GpuView], holders: &[Job], booked: &[BookingView]) -> Result<()> {
     let mut table = Table::new([
-        "CARD", "TYPE", "MEMORY", "IN USE", "OWNER~", "STATE", "JOB", "USER~", "NAME~", "TIME",
+        "CARD", "TYPE", "MEMORY", "IN USE", "OWNER~", "BOOKED~", "STATE", "JOB", "USER~", "NAME~",
+        "TIME",
     ]);
     for gpu in gpus {
         let mut card = [
@@ -23,15 +24,16 @@ pub fn gpus(gpus: &[GpuView], holders: &[Job]) -> Result<()> {
             size(gpu),
             gpu.used_mib.map_or(String::new(), |mib| Mib(mib).rough()),
             gpu.owner.as_deref().unwrap_or_default().into(),
+            bookings::cell(gpu, booked),
             state(gpu),
         ];
         for [job, user, name, time] in occupants(gpu, holders) {
-            let [id, kind, size, used, owner, state] = std::mem::take(&mut card);
-            table.row([id, kind, size, used, owner, state, job, user, name, time]);
+            let [id, kind, size, used, owner, booking, state] = std::mem::take(&mut card);
+            table.row([id, kind, size, used, owner, booking, state, job, user, name, time]);
         }
     }
     table.print()?;
-    for line in card_notes(gpus) {
+    for line in card_notes(gpus).into_iter().chain(bookings::notes(booked)) {
         say!("{line}");
     }
     Ok(())

@@ -151,6 +151,7 @@ pub fn rule(
         RuleChange::UserQos(user, _) => changed(format!("the QOS of {user}")),
         RuleChange::Partition(name, _) => changed(format!("partition {name}")),
         RuleChange::SpeaksFor(name, _) => changed(format!("node {name}")),
+        RuleChange::Book(_) | RuleChange::Unbook(_) => changed("bookings".into()),
         RuleChange::Qos(name, _) => changed(format!("QOS {name}")),
     };
     let users = match change {

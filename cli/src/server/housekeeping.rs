@@ -61,7 +61,9 @@ impl Housekeeping {
         }
         if shared.store.is_exporting() {
             self.due = Instant::now() + MIN_INTERVAL;
-        } else if shared.store.space.check(0).is_ok() && forget_batch(shared, zone.offset)? {
+        } else if shared.store.space.check(0).is_ok()
+            && forget_batch(shared, zone.offset_at(shared.now))?
+        {
             self.due = Instant::now() + BATCH_PAUSE;
         }
         shared.change(|state, cx| state.review_open_conditions(cx));

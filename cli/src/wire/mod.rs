@@ -22,7 +22,7 @@ use rota_core::hardware::Hardware;
 use rota_core::job::{Action, Job, JobId, JobOptions, JobRef, JobState, Topic};
 use rota_core::units::{Span, Time};
 use rota_core::usage::UsageRow;
-use rota_core::view::{AccountView, GpuView, LabView, NodeView};
+use rota_core::view::{AccountView, BookingView, GpuView, LabView, NodeView};
 use rota_core::words::Name;
 
 pub use listing::Listed;
@@ -206,6 +206,7 @@ pub enum Reply {
         nodes: Vec<NodeView>,
         gpus: Vec<GpuView>,
         holders: Vec<Job>,
+        bookings: Vec<BookingView>,
     },
     Notes(Vec<String>),
     Invited(token::Token),

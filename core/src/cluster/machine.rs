@@ -1,5 +1,6 @@
 //! What the scheduler knows of a node besides its configuration.
 
+use super::BookedCard;
 use crate::config::Pins;
 use crate::hardware::{CardCondition, Hardware};
 use crate::prelude::*;
@@ -18,6 +19,8 @@ pub struct Machine {
     pub windows: Vec<Window>,
     /// `None` until the node has had cards.
     pub pins: Option<Pins>,
+    /// The cards that bookings have here, until those end.
+    pub booked: Vec<BookedCard>,
 }
 
 /// Why a node takes no new jobs.

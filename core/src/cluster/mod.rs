@@ -2,16 +2,18 @@
 //! nodes' reports and the job records, so none of it is stored.
 
 pub(crate) mod amounts;
+mod booked;
 mod closure;
 mod machine;
 mod shares;
 mod stock;
 
 use amounts::{Amounts, CPUS, FIRST_GRES};
+pub use booked::BookedCard;
 pub(crate) use closure::ClosedReason;
 pub use machine::{Drain, Machine, Window};
 pub(crate) use machine::{NodeReport, Presence};
-pub(crate) use shares::{OwnedAmounts, Share, ShareUsage};
+pub(crate) use shares::{Holder, OwnedAmounts, Share, ShareUsage};
 
 use crate::config::{Config, DeskHours, NodeConfig, NodeSize, Owned, Owner, Zone};
 use crate::hardware::{CardInfo, Distance, Enforcement, Hardware, OutsideProcess};
@@ -28,6 +30,10 @@ pub(crate) struct Cluster {
     pub size: (u64, u64),
     /// Amounts have a slot for each card. No decision depends on that, but a pass is slower.
     pub has_sharing: bool,
+    /// The bookings that have not ended, by their positions in the rules.
+    pub bookings: Vec<usize>,
+    /// Those that are in force, each with the end of its present stretch.
+    pub in_force: BTreeMap<usize, Time>,
     grace: Span,
 }
 
@@ -62,9 +68,11 @@ pub(crate) struct Node {
     pub smallest_first: Vec<usize>,
     /// For each class, the position in `cards` of its first card.
     pub first_of_each_class: Vec<usize>,
-    /// The classes of the cards that nobody owns by name.
+    /// The classes of the cards that nobody owns by name or has booked.
     pub unnamed_classes: Vec<usize>,
-    /// One for each account that owns part of the node.
+    /// Whether any card is booked, now or later.
+    pub has_bookings: bool,
+    /// One for each account that owns part of the node, and then for each booking that does now.
     pub shares: Vec<Share>,
     /// What each of `shares` owns by amount.
     pub allowances: Vec<OwnedAmounts>,
@@ -84,6 +92,8 @@ pub(crate) struct Card {
     pub class: usize,
     /// The position in `Node::shares` of the share that names the card.
     pub owner: Option<usize>,
+    /// Its bookings, now or later, by their positions in the rules.
+    pub bookings: Vec<usize>,
     /// Why the card cannot be given.
     pub set_aside: Option<String>,
     pub outside: Vec<OutsideProcess>,
@@ -118,7 +128,21 @@ pub(crate) struct Holding {
 }
 
 impl Cluster {
-    pub fn new(config: &Config, reports: &BTreeMap<Name, NodeReport>, zone: Zone) -> Cluster {
+    /// `time` decides which bookings are in force.
+    pub fn new(
+        config: &Config,
+        reports: &BTreeMap<Name, NodeReport>,
+        zone: Zone,
+        time: Time,
+    ) -> Cluster {
+        let (mut live, mut in_force) = (BTreeMap::new(), BTreeMap::new());
+        for (nth, booking) in config.bookings.iter().enumerate() {
+            let Some((from, until)) = booking.term.next(time, zone) else { continue };
+            live.insert(&booking.name, nth);
+            if from == time {
+                in_force.insert(nth, until);
+            }
+        }
         let names: BTreeSet<&Name> = config.nodes.keys().chain(reports.keys()).collect();
         let undeclared = NodeConfig::default();
         let unreported = NodeReport::default();
@@ -126,13 +150,25 @@ impl Cluster {
             let owners = config.owners.iter().filter(|owner| owner.node == *name);
             let declared = config.nodes.get(name).unwrap_or(&undeclared);
             let report = reports.get(name).unwrap_or(&unreported);
-            Node::new(name, declared, &owners.collect::<Vec<_>>(), report, zone)
+            let mut node =
+                Node::new(name, declared, &owners.collect::<Vec<_>>(), &live, report, zone);
+            for (&booking, &until) in &in_force {
+                node.add_booked_share(booking, until, &config.bookings[booking].place);
+            }
+            node
         };
         let mut nodes: Vec<Node> = names.into_iter().map(node).collect();
         nodes.sort_by(|a, b| natural_order(&a.name, &b.name));
         let cards = nodes.iter().map(|node| node.cards.len() as u64).sum();
         let cpus = nodes.iter().map(|node| node.installed[CPUS] as u64).sum();
-        Cluster { nodes, size: (cards, cpus), has_sharing: false, grace: config.scheduler.grace }
+        Cluster {
+            nodes,
+            size: (cards, cpus),
+            has_sharing: false,
+            bookings: live.into_values().collect(),
+            in_force,
+            grace: config.scheduler.grace,
+        }
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -221,6 +257,7 @@ impl Node {
         name: &Name,
         config: &NodeConfig,
         owners: &[&Owner],
+        bookings: &BTreeMap<&Name, usize>,
         report: &NodeReport,
         zone: Zone,
     ) -> Node {
@@ -249,7 +286,8 @@ impl Node {
         let mem = config.mem.map_or(hardware.mem, |most| most.min(hardware.mem));
         let mut installed = Amounts::of(&[cpus.into(), mem.min(Mib::MAX).0 as i64]);
         installed.0.extend(config.gres.values().map(|&count| i64::from(count)));
-        let cards = cards(hardware, simulated, &owners, &excluded, report, &mut installed);
+        let cards =
+            cards(hardware, simulated, &owners, bookings, &excluded, report, &mut installed);
         let whole = NodeSize { cards: cards.len() as u64, cpus: cpus.into(), mem: mem.0 };
         let allowance = |owner: &Owner| {
             let NodeSize { cards, cpus, mem } = owner.owned_size(whole);
@@ -257,7 +295,7 @@ impl Node {
             OwnedAmounts { any_cards, cpus: cpus as i64, mem: mem as i64 }
         };
         let unnamed: BTreeSet<usize> =
-            cards.iter().filter(|card| card.owner.is_none()).map(|card| card.class).collect();
+            cards.iter().filter(|card| card.is_unnamed()).map(|card| card.class).collect();
         let mut capacity = installed.clone();
         for card in cards.iter().filter(|card| card.set_aside.is_some()) {
             capacity[card.class] -= 1;
@@ -290,7 +328,8 @@ impl Node {
                 .filter_map(|class| cards.iter().position(|card| card.class == class))
                 .collect(),
             allowances: owners.iter().map(allowance).collect(),
-            shares: owners,
+            shares: owners.iter().map(Share::of).collect(),
+            has_bookings: cards.iter().any(|card| !card.bookings.is_empty()),
             cards,
             smallest_first,
             installed,
@@ -339,6 +378,13 @@ impl Node {
     }
 }
 
+impl Card {
+    /// Whether the card can count towards what an account owns by count.
+    pub fn is_unnamed(&self) -> bool {
+        self.owner.is_none() && self.bookings.is_empty()
+    }
+}
+
 /// What an admin should know of the node's cards.
 fn note(hardware: &Hardware, config: &NodeConfig, moved_cards: &[String]) -> Option<String> {
     let mut notes = Vec::from_iter(hardware.note.clone());
@@ -359,6 +405,7 @@ fn cards(
     hardware: &Hardware,
     simulated: bool,
     owners: &[Owner],
+    live: &BTreeMap<&Name, usize>,
     excluded: &[u32],
     report: &NodeReport,
     installed: &mut Amounts,
@@ -371,8 +418,11 @@ fn cards(
             continue;
         }
         let owner = owners.iter().position(|owner| owner.names(index));
+        let booked = report.machine.booked.iter().filter(|booked| booked.uuid == info.uuid);
+        let bookings: Vec<usize> = booked.filter_map(|it| live.get(&it.booking).copied()).collect();
         let alike = |card: &&Card| {
             (&card.info.model, card.info.vram, card.owner) == (&info.model, info.vram, owner)
+                && card.bookings == bookings
         };
         let class = cards.iter().find(alike).map_or(installed.0.len(), |card| card.class);
         let width = installed.0.len().max(class + 1);
@@ -387,7 +437,17 @@ fn cards(
         let shareable = Mib(info.vram.0.saturating_sub(condition.withheld.0));
         let outside = if condition.trouble.is_none() { condition.outside } else { Vec::new() };
         let info = info.clone();
-        cards.push(Card { index, info, class, owner, set_aside, outside, shareable, job: None });
+        cards.push(Card {
+            index,
+            info,
+            class,
+            owner,
+            bookings,
+            set_aside,
+            outside,
+            shareable,
+            job: None,
+        });
     }
     cards
 }

@@ -1,6 +1,7 @@
 //! `rota.toml`: a lab's rules, checked and with every default filled in.
 
 mod accounts;
+mod bookings;
 mod cards;
 mod forward;
 mod hours;
@@ -15,6 +16,7 @@ mod policy;
 mod retention;
 mod rules;
 mod source;
+mod term;
 pub(crate) mod value;
 mod watch;
 mod zone;
@@ -24,6 +26,7 @@ use toml::Spanned;
 
 pub(crate) use accounts::{Account, MAX_ACCOUNT_DEPTH};
 pub use accounts::{Accounts, DEFAULT_ACCOUNT};
+pub(crate) use bookings::Booking;
 use cards::CardList;
 pub use cards::Pins;
 pub use forward::Forward;
@@ -43,6 +46,7 @@ pub use policy::{Allow, OnError, PolicyLimits, PolicyRules, Role, ScriptSource, 
 pub use retention::Retention;
 pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
+pub(crate) use term::{Moment, Term};
 use value::{SpanText, Text, given};
 pub use watch::{CardRules, Notify, NotifyEvent};
 pub use zone::Zone;
@@ -60,6 +64,8 @@ pub struct Config {
     /// What `--gres shard:1` takes of a card.
     pub(crate) shard: Mib,
     pub(crate) admins: Vec<Name>,
+    /// Who may book cards, besides the admins.
+    pub(crate) bookers: Vec<Name>,
     pub network: Network,
     /// Absolute paths whose copies on different nodes count as one folder.
     pub same_folders: Vec<String>,
@@ -76,6 +82,7 @@ pub struct Config {
     pub(crate) qos: BTreeMap<Name, partitions::Qos>,
     pub(crate) limits: Vec<Limit>,
     pub(crate) owners: Vec<Owner>,
+    pub(crate) bookings: Vec<Booking>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +142,8 @@ pub(crate) struct File<
     qos: Named<partitions::QosTable>,
     #[serde(default)]
     owners: Vec<owners::OwnerTable>,
+    #[serde(default)]
+    bookings: Vec<bookings::BookingTable>,
     pub title: Option<String>,
     pub jobs: Option<Spanned<Jobs>>,
     pub actions: Option<Spanned<Actions>>,
@@ -176,7 +185,11 @@ impl Config {
                 "[[jobs]], [[actions]], [[cases]] and [lesson] belong in a file for `rota sim` or \
                  `rota policy test`",
             )),
-            None => file.config(source, false),
+            None => {
+                let config = file.config(source, false)?;
+                config.check_bookings_have_dates()?;
+                Ok(config)
+            }
         }
     }
 
@@ -226,6 +239,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             name: source.convert(&self.cluster.name, name)?.unwrap_or("rota".into()),
             shard: shard.map_or(Mib(1024), |vram| vram.size),
             admins: names::users(self.cluster.admins.as_ref(), source)?,
+            bookers: names::users(self.cluster.bookers.as_ref(), source)?,
             network: self.cluster.network(),
             cards: self.cards.rules(),
             policy: self.policy.rules(&accounts, source)?,
@@ -240,6 +254,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             qos: partitions::read_qos(&self.qos, &qos, source)?,
             limits: self.all_limits(source)?,
             owners: owners::read(&self.owners, &accounts, source)?,
+            bookings: bookings::read(&self.bookings, &accounts, source)?,
         })
     }
 
@@ -294,3 +309,10 @@ impl DefaultsTable {
         Ok(request)
     }
 }
+
+pub(crate) fn as_written(list: &[Name]) -> &[Name] {
+    list
+} // MERGE
+pub(crate) fn is_group(name: &str) -> bool {
+    name.starts_with('@')
+} // MERGE

@@ -26,6 +26,7 @@ pub struct Network {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct ClusterTable {
     pub admins: Option<NameList>,
+    pub bookers: Option<NameList>,
     pub name: Option<toml::Spanned<String>>,
     listen: Option<Text<Address>>,
     web: Option<Text<Address>>,

@@ -66,18 +66,14 @@ impl Config {
         before.map(|other| self.class(spec, other)).fold(self.class(spec, partition), Ord::min)
     }
 
-    pub(crate) fn is_owner(&self, spec: &Spec) -> bool {
-        self.owners.iter().any(|owner| self.accounts.is_within(&spec.account, &owner.account))
-    }
-
     /// Whether any job has a class but the default.
     pub(crate) fn has_classes(&self) -> bool {
         self.standings().any(|standing| standing.level != 0)
     }
 
-    /// Whether any job could ever start where there is no room for it.
-    pub(crate) fn has_preemptors(&self) -> bool {
-        !self.owners.is_empty() || self.standings().any(|standing| !standing.preempts.is_empty())
+    /// Whether any partition or QOS preempts another.
+    pub(crate) fn has_preempting_class(&self) -> bool {
+        self.standings().any(|standing| !standing.preempts.is_empty())
     }
 
     fn standings(&self) -> impl Iterator<Item = &Standing> {

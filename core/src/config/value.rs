@@ -39,7 +39,13 @@ impl<T: FromStr<Err: Display>> Text<T> {
 
 impl SpanText {
     pub fn span(self) -> Span {
-        self.0.0
+        self.0.span()
+    }
+}
+
+impl SpanWithUnit {
+    pub fn span(self) -> Span {
+        self.0
     }
 }
 

@@ -40,8 +40,13 @@ impl Zone {
         Zone { origin: signed(origin), ..self }
     }
 
+    /// The same zone for a simulation that begins this many weeks later.
+    pub(crate) fn weeks_later(self, weeks: u64) -> Zone {
+        Zone { origin: self.origin + weeks as i64 * 7 * DAY, ..self }
+    }
+
     /// How far the lab's clocks are ahead of [`Time`].
-    pub(crate) fn offset_at(self, time: Time) -> i64 {
+    pub fn offset_at(self, time: Time) -> i64 {
         self.origin + self.offset_from_utc(signed(time).saturating_add(self.origin))
     }
 

@@ -96,7 +96,7 @@ fn ahead_in_order(state: &State, now: Time, job: &Job) -> Vec<JobId> {
     }
     // An owner is served before everyone else.
     let is_owners =
-        |other: &&Job| state.config().is_owner(&other.spec) && !state.config().is_owner(&job.spec);
+        |other: &&Job| state.inputs().is_owner(&other.spec) && !state.inputs().is_owner(&job.spec);
     let waiting =
         state.jobs().queues().all().flat_map(Queue::records).map(|id| state.jobs().record(id));
     ahead.extend(waiting.filter(is_owners).map(|other| other.id));

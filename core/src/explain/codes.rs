@@ -20,6 +20,7 @@ impl Survey<'_> {
             Obstacle::Detached => "JobHeldUser",
             Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => "Dependency",
             Obstacle::BeginTime => "BeginTime",
+            Obstacle::Pass(Wait::Booking) => "Reservation",
             Obstacle::Remote(reason) => {
                 match job.sent.as_ref().and_then(|sent| sent.id.and(sent.reason.clone())) {
                     Some(code) => return code.into(),

@@ -2,6 +2,7 @@
 //! jobs in the way from passes without them, and the estimate from running it forward.
 
 mod blockers;
+mod bookings;
 mod codes;
 mod hint;
 mod out_of_memory;
@@ -102,7 +103,7 @@ impl Obstacle {
         match self {
             Obstacle::Hold | Obstacle::Detached => Reason::Held,
             Obstacle::Dependency | Obstacle::Pass(Wait::Singleton) => Reason::Dependency,
-            Obstacle::BeginTime => Reason::BeginTime,
+            Obstacle::BeginTime | Obstacle::Pass(Wait::Booking) => Reason::BeginTime,
             Obstacle::Pass(Wait::Resources) => Reason::Resources,
             Obstacle::Pass(Wait::Priority { .. } | Wait::LimitReserved { .. }) => Reason::Priority,
             Obstacle::Pass(Wait::Unavailable) => Reason::NodeUnavailable,

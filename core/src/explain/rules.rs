@@ -2,12 +2,14 @@
 
 use super::text::label;
 use super::{Survey, Why};
-use crate::cluster::{Node, OwnedAmounts, Share};
+use crate::cluster::{Holder, Node, OwnedAmounts, Share};
 use crate::config::Order;
 use crate::job::{Job, JobId};
 use crate::message::describe_limit;
 use crate::prelude::*;
-use crate::schedule::{Breach, KeptCard, PassSnapshot, PlacementRequest, lowest_class, of_request};
+use crate::schedule::{
+    Breach, Claimed, KeptCard, PassSnapshot, PlacementRequest, lowest_class, of_request,
+};
 use crate::state::State;
 use crate::units::{Mib, Time};
 use crate::words::{counted, listed};
@@ -48,7 +50,15 @@ fn of_share(
 ) -> Option<String> {
     let node = &snapshot.nodes[at];
     let share_usage = &snapshot.share_usages[at];
-    let Share { account, place, guest_min_run, .. } = &node.shares[share];
+    let Share { holder, place, guest_min_run, .. } = &node.shares[share];
+    let account = match *holder {
+        Holder::Account(ref account) => account.to_string(),
+        // `bookings.rs` tells of other people's.
+        Holder::Booking { .. } if !placement.owns(node, share) => return None,
+        Holder::Booking { booking, .. } => {
+            format!("Booking {}", snapshot.config.bookings[booking].name)
+        }
+    };
     let name = &node.name;
     if !placement.owns(node, share) {
         placement.fit(snapshot.offer(at)).err()?;
@@ -95,10 +105,14 @@ pub(super) fn preempting(survey: &Survey, job: &Job) -> String {
     let snapshot = &survey.outcome.snapshot;
     let claim = snapshot.claims.iter().find(|claim| claim.holding.job == job.id);
     let node = claim.map_or("", |claim| &snapshot.nodes[claim.node].name);
-    let right = if claim.is_some_and(|claim| claim.as_owner) {
-        "is taking back what its account owns"
-    } else {
-        "preempts"
+    let is_booked = |claim: &Claimed| {
+        let share = snapshot.share_usages[claim.node].owner_jobs.get(&job.id).map(|own| own.share);
+        share.is_some_and(|share| snapshot.nodes[claim.node].shares[share].account().is_none())
+    };
+    let right = match claim {
+        Some(claim) if claim.as_owner && is_booked(claim) => "is taking what is booked for it",
+        Some(claim) if claim.as_owner => "is taking back what its account owns",
+        _ => "preempts",
     };
     format!(
         "It {right} on {node}, where jobs have {} to save their work and stop.",
@@ -109,9 +123,10 @@ pub(super) fn preempting(survey: &Survey, job: &Job) -> String {
 /// Why one job is ahead of another, unless it is simply by place.
 pub(super) fn precedence(state: &State, first: &Job, second: &Job) -> Option<&'static str> {
     let class = |job: &Job| lowest_class(state.config(), &job.spec);
-    let owns = |job: &Job| state.config().is_owner(&job.spec);
+    let owns = |job: &Job| state.inputs().is_owner(&job.spec);
     if owns(first) && !owns(second) && first.place > second.place {
-        Some("as an owner")
+        let is_holder = state.inputs().bookings_of(&first.spec).next().is_some();
+        Some(if is_holder { "by a booking" } else { "as an owner" })
     } else if first.promotion.is_some() {
         Some("by promotion")
     } else if class(first) > class(second) {

@@ -70,8 +70,16 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<Suggestion> {
         }
     };
     // Rounded down, so that the advice is likely to hold still when it is typed.
-    let step = if most.0 > 120_000 { 60_000 } else { 1000 };
-    let limit = Some(Span(most.0 / step * step)).filter(|&limit| limit > Span::ZERO);
+    let rounded = |most: Span| {
+        let step = if most.0 > 120_000 { 60_000 } else { 1000 };
+        Some(Span(most.0 / step * step)).filter(|&limit| limit > Span::ZERO)
+    };
+    let mut limits: BTreeSet<Span> = rounded(most).into_iter().collect();
+    if !job.spec.requeueable {
+        let bookings = state.cluster().bookings.iter().map(|&nth| &state.config().bookings[nth]);
+        let starts = bookings.filter_map(|booking| booking.next_start(now, state.zone()));
+        limits.extend(starts.filter_map(|start| rounded(start - now)));
+    }
     let option = |limit| asking(job, format!("--time {limit}"), |new| new.time_limit = Some(limit));
     // A predicted window moves a little with every change, the update itself included.
     let is_predicted = matches!(
@@ -80,7 +88,7 @@ fn shorter(state: &State, now: Time, job: &Job, wait: Wait) -> Vec<Suggestion> {
             | Wait::LimitReserved { start: Start::Predicted(_), .. }
     );
     let short_job = is_predicted.then_some(state.config().scheduler.short_job);
-    limit.into_iter().chain(short_job).map(option).collect()
+    limits.into_iter().rev().chain(short_job).map(option).collect()
 }
 
 fn smaller_cards(state: &State, job: &Job) -> Vec<Suggestion> {

@@ -1,7 +1,7 @@
 //! The sentences of `why`. They give times as distances from now, since the core knows no zone.
 
 use super::rules::{over_limit, ownership, precedence, preempting};
-use super::{Obstacle, Survey, Why};
+use super::{Obstacle, Survey, Why, bookings};
 use crate::cluster::Presence;
 use crate::config::Partition;
 use crate::forecast::Unknown;
@@ -45,6 +45,7 @@ pub(super) fn waiting(
                 _ => format!("Its start time (--begin) is {} away.", left.rough()),
             }
         }
+        Obstacle::Pass(Wait::Booking) => bookings::awaited(state, now, job).unwrap_or_default(),
         Obstacle::Pass(Wait::Singleton) => {
             format!("It is a singleton: jobs named {} run one at a time.", job.spec.name)
         }
@@ -116,11 +117,27 @@ pub(super) fn waiting(
         Some((number, why)) if !is_pausing => Some(format!("This is for run {number}: {why}.")),
         _ => None,
     };
+    let booked = match obstacle {
+        Obstacle::Pass(Wait::Resources | Wait::Unavailable) => {
+            bookings::in_the_way(survey, now, job)
+        }
+        _ => None,
+    };
     let passing = passing(survey, job);
     let in_the_way = in_the_way(state, now, job, blockers);
-    let sentences =
-        [Some(cause), confined, passing, in_the_way, expected, likely, advice, warning, rerun];
-    sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    let sentences = [
+        Some(cause),
+        booked,
+        confined,
+        passing,
+        in_the_way,
+        expected,
+        likely,
+        advice,
+        warning,
+        rerun,
+    ];
+    sentences.into_iter().flatten().filter(|text| !text.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn not_waiting(state: &State, job: &Job, now: Time) -> String {
@@ -135,7 +152,11 @@ pub(super) fn not_waiting(state: &State, job: &Job, now: Time) -> String {
                 "It is not waiting: it has run on {} for {}{stopping}.{}",
                 listed(run.nodes()),
                 (now - run.start).rough(),
-                silences.collect::<String>() + &super::remote::afterword(state, job)
+                silences.collect::<String>()
+                    + &bookings::lender(state, now, job)
+                        .map(|text| format!(" {text}"))
+                        .unwrap_or_default()
+                    + &super::remote::afterword(state, job)
             )
         }
         (Status::Ended(ending), _) => {
@@ -274,7 +295,7 @@ fn passing(survey: &Survey, job: &Job) -> Option<String> {
 fn unavailable(state: &State, now: Time, job: &Job) -> String {
     let mut placements = state.viable(&job.spec).into_iter().flatten();
     let why = placements.find_map(|placement| out_of_use(state.cluster(), &placement, now));
-    format!("For now, {}.", why.unwrap_or_default())
+    why.map(|why| format!("For now, {why}.")).unwrap_or_default()
 }
 
 fn in_the_way(state: &State, now: Time, waiter: &Job, blockers: &[JobId]) -> Option<String> {

@@ -143,7 +143,7 @@ impl Projection {
     /// Runs the scheduler, and returns the jobs that it starts.
     pub fn decide(&mut self, archive: &dyn Archive) -> Vec<JobId> {
         let own =
-            if self.state.config().has_preemptors() { WORK_WITH_PREEMPTORS } else { WORK_PER_STEP };
+            if self.state.inputs().has_preemptors() { WORK_WITH_PREEMPTORS } else { WORK_PER_STEP };
         self.work += own + self.state.jobs().queues().count() + self.ends.len();
         self.state.schedule(Context { now: self.now, archive });
         let mut started = Vec::new();

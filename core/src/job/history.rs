@@ -69,6 +69,7 @@ impl Spec {
             nodelist: hosts(&request.nodelist),
             exclude: hosts(&request.exclude),
             exclusive: request.exclusive,
+            booking: request.booking.as_deref().map(Into::into),
             constraint: request.constraint.clone(),
             gres: (!request.gres.is_empty())
                 .then(|| GresList { counts: request.gres.clone(), ..GresList::default() }),

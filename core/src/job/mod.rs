@@ -51,6 +51,8 @@ use crate::words::worded_enum;
 
 /// The QOS of a job that asks for none.
 pub(crate) const NORMAL_QOS: &str = "normal";
+/// What `--booking` takes for no booking.
+pub(crate) const NO_BOOKING: &str = "none";
 
 /// The record of one job, or of `count` tasks of an array from `id` on.
 #[derive(Clone, Debug, PartialEq, Eq)]

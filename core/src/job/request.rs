@@ -28,6 +28,8 @@ pub struct Request {
     pub exclude: Vec<Name>,
     /// The job takes all CPUs of each node. `cpus` is then what the smallest suitable node has.
     pub exclusive: bool,
+    /// The job runs only on the cards of this booking, while it is in force.
+    pub booking: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +54,7 @@ impl Default for Request {
             nodelist: Vec::new(),
             exclude: Vec::new(),
             exclusive: false,
+            booking: None,
         }
     }
 }
@@ -123,6 +126,9 @@ impl Display for Request {
             if !nodes.is_empty() {
                 write!(f, ", {words} {}", compress(nodes))?;
             }
+        }
+        if let Some(booking) = &self.booking {
+            write!(f, ", in booking {booking}")?;
         }
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! Why a command is refused. A [`Denial`] borrows from the state, and becomes a [`Refusal`] as it
 //! leaves.
 
+use super::bookings::{cards_of, holders};
 use super::hardware::{confinement, impossible, shortage_topic};
 use super::note::Note;
 use super::rules::{
     admins, cannot_forward, describe_limit, exceeds_alone, limit_code, overseers_of,
 };
 use crate::cluster::Node;
-use crate::config::{Config, Owner, Partition};
+use crate::config::{Booking, Config, Owner, Partition};
 use crate::forward::Unforwardable;
 use crate::job::{JobId, JobRef, JobState, MAX_CONDITIONS, Refusal, Spec, Topic};
 use crate::prelude::*;
@@ -49,6 +50,16 @@ pub(crate) enum Denial<'a> {
     #[error("{}; {} can change that",
         .2.map(|closed| Note::PartitionClosed(closed, .1).to_string()).unwrap_or_default(), admins(.0))]
     NoOpenPartition(&'a Config, &'a Spec, Option<&'a Partition>),
+    #[error("there is no booking `{}`{}", printable(.1), suggestion(.1, .0.bookings.iter().map(|one| &*one.name)))]
+    UnknownBooking(&'a Config, &'a str),
+    #[error("booking {0} has ended; with --booking none, a job runs outside it")]
+    BookingOver(&'a str),
+    #[error("booking {} is for {}, and not for {} in account {}", .0.name, holders(.0), .1.user, .1.account)]
+    NotHolder(&'a Booking, &'a Spec),
+    /// With the booking's position in the rules.
+    #[error("the job asks for {}, and does not fit that booking in partition {}; it has {}",
+        .1.request, listed(.1.partitions.iter()), cards_of(.0.nodes(), *.2))]
+    BeyondBooking(Inputs<'a>, &'a Spec, usize),
     #[error("its partition is gone")]
     PartitionGone,
     #[error("{}", impossible(.0.jobs.cluster(), &PlacementRequest::new(.0.config, .1, .2)))]

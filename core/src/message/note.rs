@@ -1,8 +1,9 @@
 //! What a caller should know of a command that was carried out, and the reasons that records keep.
 
+use super::bookings::beginning;
 use super::denial::Denial;
 use super::rules::cannot_forward;
-use crate::config::{Config, Partition, Scope};
+use crate::config::{Booking, Config, Partition, Scope};
 use crate::forward::Unforwardable;
 use crate::job::{Job, JobRef, Spec};
 use crate::prelude::*;
@@ -26,6 +27,14 @@ pub(crate) enum Note<'a> {
     MayBorrow { spec: &'a Spec, grace: Span, lenders: BTreeSet<&'a Name> },
     #[error("the job may be preempted by one of a higher tier or QOS; {}", after_preemption(.spec, *.grace))]
     MayBeOutranked { spec: &'a Spec, grace: Span },
+    #[error("the job may borrow from booking {}, which {}, and be preempted when a holder needs it; {}",
+        .booking.name, beginning(*.wait), after_preemption(.spec, *.grace))]
+    MayBorrowBooked { spec: &'a Spec, grace: Span, booking: &'a Booking, wait: Span },
+    #[error("the job waits: booking {} {}, and a job with --no-requeue gets its cards only with a --time that ends before it",
+        .0.name, beginning(*.1))]
+    KeptOffBooked(&'a Booking, Span),
+    #[error("the job waits for booking {}, which {}", .0.name, beginning(*.1))]
+    AwaitsBooking(&'a Booking, Span),
     #[error("no mail is sent, since rota.toml has no [notify] command")]
     NoMail,
     #[error("without --time, the --signal warning comes only if the job is preempted")]

@@ -2,9 +2,10 @@
 
 use super::rules::{admins, holders_of, overseers_of};
 use crate::command::AccountChange;
-use crate::config::Config;
+use crate::config::{Booking, Config, as_written};
 use crate::job::{Hold, Job, Rank, Refusal, Topic};
 use crate::prelude::*;
+use crate::words::listed;
 
 /// An operation is no error. The derive only keeps each text beside its values.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -25,6 +26,8 @@ pub(crate) enum Operation<'a> {
     Connect(&'a Job, &'a Name),
     #[error("start a job on another node")]
     StartElsewhere,
+    #[error("remove booking {0}")]
+    Unbook(&'a str),
     #[error("drain or resume a node")]
     ChangeNodes,
     #[error("{} account {}", .0.verb(), .1)]
@@ -36,6 +39,9 @@ pub(crate) enum Operation<'a> {
 /// Who may carry out an operation.
 pub(crate) enum Allowed<'a> {
     Admins,
+    Bookers,
+    /// Whoever made this booking, and the admins.
+    Booker(&'a Booking),
     /// The coordinators of this account, and the admins.
     Overseers(&'a str),
     OwnerAndAdmins(&'a Job),
@@ -47,6 +53,14 @@ impl Operation<'_> {
     pub fn forbidden(self, config: &Config, allowed: Allowed, lacks_trust: bool) -> Refusal {
         let who = match allowed {
             Allowed::Admins => admins(config),
+            Allowed::Bookers => match as_written(&config.bookers) {
+                [] => admins(config),
+                bookers => format!("a booker ({}) or {}", listed(bookers), admins(config)),
+            },
+            Allowed::Booker(booking) => match &booking.by {
+                Some(user) => format!("its booker ({user}) or {}", admins(config)),
+                None => admins(config),
+            },
             Allowed::Overseers(account) => overseers_of(config, account),
             Allowed::OwnerAndAdmins(job) => {
                 format!("its owner ({}) or {}", job.spec.user, admins(config))

@@ -94,7 +94,7 @@ impl<'a> Pass<'a> {
         let snapshot = &self.snapshot;
         let filter = self.filter.as_mut();
         let has_room = |later: PlacementRequest| snapshot.has_room(&later);
-        snapshot.config.has_preemptors()
+        self.inputs.has_preemptors()
             && filter.is_none_or(|filter| filter.has_victims(snapshot, turn.candidate()))
             && !self.placements(turn.job).skip(turn.partitions).flatten().any(has_room)
     }
@@ -145,6 +145,7 @@ impl<'a> Pass<'a> {
         let kept = self.inputs.kept_cards.iter().filter(is_for_others);
         PlacementRequest {
             barred: kept.map(|(uuid, _)| uuid).collect(),
+            heeds_bookings: true,
             mix: Some(self.inputs.jobs.mix()),
             ..placement
         }

@@ -1,5 +1,5 @@
-//! The two rules that hold a job back whatever is free: a singleton dependency, and an array's
-//! throttle.
+//! The rules that hold a job back whatever is free: a booking that is not in force, a singleton
+//! dependency, and an array's throttle.
 
 use super::{JobRecords, Pass, Wait};
 use crate::job::{Job, JobId, Task};
@@ -28,8 +28,11 @@ impl JobRecords {
 }
 
 impl Pass<'_> {
-    /// Checks both rules for the job at `offset` in this record.
+    /// Checks the rules for the job at `offset` in this record.
     pub fn check_gates(&self, job: &Job, offset: u32) -> Result<(), Wait> {
+        if job.request().booking.as_ref().is_some_and(|name| !self.inputs.is_in_force(name)) {
+            return Err(Wait::Booking);
+        }
         if job.awaits.singleton {
             let mut rivals =
                 self.inputs.jobs.singleton_rivals(job, |id| self.snapshot.is_coming(id));

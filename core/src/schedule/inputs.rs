@@ -40,6 +40,32 @@ impl<'a> Inputs<'a> {
         &self.jobs.cluster().nodes
     }
 
+    /// Whether any account or booking owns anything now.
+    pub fn has_owners(self) -> bool {
+        !self.config.owners.is_empty() || !self.jobs.cluster().in_force.is_empty()
+    }
+
+    /// Whether any job could start where there is no room for it.
+    pub fn has_preemptors(self) -> bool {
+        self.has_owners() || self.config.has_preempting_class()
+    }
+
+    /// The bookings in force that the job holds, by their positions in the rules.
+    pub fn bookings_of(self, spec: &Spec) -> impl Iterator<Item = usize> {
+        let in_force = self.jobs.cluster().in_force.keys().copied();
+        in_force.filter(move |&nth| self.config.holds(&self.config.bookings[nth], spec))
+    }
+
+    pub fn is_in_force(self, booking: &Name) -> bool {
+        self.jobs.cluster().in_force.keys().any(|&nth| self.config.bookings[nth].name == *booking)
+    }
+
+    pub fn is_owner(self, spec: &Spec) -> bool {
+        let accounts = &self.config.accounts;
+        self.config.owners.iter().any(|owner| accounts.is_within(&spec.account, &owner.account))
+            || self.bookings_of(spec).next().is_some()
+    }
+
     /// The time as of which fair share is reckoned: that of the last change to a job. The order
     /// then does not depend on when a pass happens to run.
     pub fn ordering_time(self, now: Time) -> Time {

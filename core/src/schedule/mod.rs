@@ -7,11 +7,12 @@
 //!
 //! 1. **Claims** (`preempt/claims.rs`). A job that preempted in an earlier pass starts if its
 //!    victims have gone, and otherwise keeps what it has claimed.
-//! 2. **Owners** (`preempt/owners.rs`). Jobs take what their accounts own, and stop guests for it.
+//! 2. **Owners** (`preempt/owners.rs`). Jobs take what their accounts own or they have
+//!    booked, and stop guests for it.
 //! 3. **Everyone, in order** ([`Pass::serve_queues`]). For one job after another:
 //!    1. *Pick* the next job (`order/`, through `Pass::next_turn`). One user's jobs that ask for
 //!       the same form a queue, and when the first of a queue must wait, so must the rest.
-//!    2. *Check* its singleton dependency and its array's throttle (`gates.rs`).
+//!    2. *Check* its booking, its singleton dependency and its array's throttle (`gates.rs`).
 //!    3. *Place* it (`place/`): apply the limits, find the nodes that it fits now, drop those where
 //!       it would delay a reservation, and take the one with the best score. A job also waits if
 //!       it would take a reserved part of a limit (`reserve/limits.rs`).
@@ -24,7 +25,8 @@
 //!
 //! `decide.rs` joins steps 3.3 and 3.4 and books the result. `table/` holds the jobs and their
 //! indexes, `predict.rs` estimates how long jobs run, and `shape_filter.rs` lets step 3.1 skip the
-//! queues that cannot start, which only saves time.
+//! queues that cannot start, which only saves time. `allot.rs` is no part of a pass: it chooses the
+//! cards of each booking.
 //!
 //! # Words
 //!
@@ -34,7 +36,7 @@
 //! | A job's `place` | Its number in the order of arrival. To *place* a job is to choose its nodes. |
 //! | Class | A job's partition tier and QOS priority. A higher class goes first, and may preempt. |
 //! | Rank | In `order/`, a job's standing within its class. Elsewhere, the index of one part of a job on several nodes. |
-//! | Share | What an account owns of a node. A job on its own account's share is an *owner's job*, and one on another's is a *guest*. Fair share and `--share` are other things. |
+//! | Share | What an account owns of a node, or a booking does while it is in force. A job on its own account's share is an *owner's job*, and one on another's is a *guest*. Fair share and `--share` are other things. |
 //! | Holding | What one part of a running job holds on its node |
 //! | Claim | The room that a job has preempted for, stored in its record until it starts |
 //!
@@ -59,6 +61,7 @@
 //! first pass, and a start that follows a claim is never taken back, so each job claims at most
 //! once. Any other start is taken back only by a new claim, so there are only so many starts.
 
+mod allot;
 mod decide;
 mod gates;
 mod inputs;
@@ -72,6 +75,7 @@ mod shape_filter;
 mod snapshot;
 mod table;
 
+pub(crate) use allot::{Allotment, CardAt, Conflict};
 pub use inputs::KeptCard;
 pub(crate) use inputs::{Inputs, Unviable};
 pub(crate) use order::fairshare::Ledger;
@@ -81,6 +85,7 @@ pub(crate) use order::{QueueOrder, lowest_class};
 pub(crate) use outcome::{Blocked, Outcome, Wait};
 pub(crate) use place::fit::{Misfit, Offer, PlacementRequest};
 pub(crate) use place::limits::{Breach, LimitUsage, counts_against, of_request, share_of};
+pub(crate) use place::ownership::Ownership;
 pub use predict::PastRun;
 pub(crate) use reserve::plan::{Reserved, Start};
 pub(crate) use snapshot::{Claimed, PassSnapshot};

@@ -29,6 +29,8 @@ pub(crate) enum Wait {
     Throttle(u32),
     /// Another job of the same user and name goes first.
     Singleton,
+    /// The job runs only within a booking, which is not in force.
+    Booking,
 }
 
 /// Why a queue's first job waits, with its request in the partition where it came closest to

@@ -32,7 +32,7 @@ pub(crate) struct ShapeFilter<'a> {
     as_of: usize,
 }
 
-/// What the jobs of one account, QOS and list of partitions could have by preempting.
+/// What the jobs of one account, QOS, list of partitions and set of bookings could have by preempting.
 struct PreemptableRoom<'a> {
     like: &'a Spec,
     /// Each node with a possible victim, and its room without them all. For a job that needs cards,
@@ -51,7 +51,7 @@ impl<'a> ShapeFilter<'a> {
             allows_for_reservations: false,
             preemptable_rooms: Vec::new(),
             last_asked: None,
-            has_preemptors: snapshot.config.has_preemptors(),
+            has_preemptors: inputs.has_preemptors(),
             any_has_victims: None,
             blocked: Vec::new(),
             as_of: snapshot.decisions(),
@@ -93,7 +93,8 @@ impl<'a> ShapeFilter<'a> {
     /// Notes that the job cannot start, and that no limit has a part in that. The same then goes for
     /// other users' jobs that are like it, unless a node tells users apart.
     pub fn note_blocked(&mut self, snapshot: &PassSnapshot, turn: Turn<'a>) {
-        let is_personal = |node: &Node| node.users.is_some() || node.desk.is_some();
+        let is_personal =
+            |node: &Node| node.users.is_some() || node.desk.is_some() || node.has_bookings;
         if turn.job.spec.partitions.len() == 1 && !snapshot.nodes.iter().any(is_personal) {
             self.renew(snapshot);
             // No reservation is planned on predictions while every job has a limit.
@@ -144,6 +145,7 @@ impl<'a> ShapeFilter<'a> {
         let known = self.preemptable_rooms.iter().position(|PreemptableRoom { like, .. }| {
             (&like.account, &like.qos, &like.partitions)
                 == (&spec.account, &spec.qos, &spec.partitions)
+                && self.inputs.bookings_of(like).eq(self.inputs.bookings_of(spec))
         });
         let nth = known.unwrap_or_else(|| {
             self.preemptable_rooms.push(PreemptableRoom::of(snapshot, spec));
@@ -193,13 +195,11 @@ impl<'a> PreemptableRoom<'a> {
     fn of(snapshot: &PassSnapshot, like: &'a Spec) -> PreemptableRoom<'a> {
         let config = snapshot.config;
         let mut rooms = [Vec::new(), Vec::new()];
-        let lineage = config.accounts.lineage(&like.account);
         let by_class =
             config.partitions_of(like).any(|partition| config.preempts_any(like, partition));
         for (at, node) in snapshot.nodes.iter().enumerate() {
-            let shares = || {
-                (0..node.shares.len()).filter(|&nth| lineage.contains(&node.shares[nth].account))
-            };
+            let shares =
+                || (0..node.shares.len()).filter(|&nth| node.shares[nth].includes(config, like));
             if !by_class && shares().next().is_none() {
                 continue;
             }

@@ -11,6 +11,7 @@ use crate::prelude::*;
 use crate::units::{Span, Time};
 
 pub(crate) struct PassSnapshot<'a> {
+    pub inputs: Inputs<'a>,
     pub config: &'a Config,
     pub nodes: &'a [Node],
     pub now: Time,
@@ -60,9 +61,10 @@ impl<'a> PassSnapshot<'a> {
         let taken = |node: &Node| {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
-        let usage = |node: &Node| ShareUsage::of(node, node.holdings.values(), &config.accounts);
+        let usage = |node: &Node| ShareUsage::of(node, node.holdings.values(), config);
 
         PassSnapshot {
+            inputs,
             config,
             nodes,
             now,
@@ -106,7 +108,7 @@ impl<'a> PassSnapshot<'a> {
                 taken[card] |= !held.spec.request.share;
             }
         }
-        let unused = ShareUsage::of(node, staying(), &self.config.accounts).unused;
+        let unused = ShareUsage::of(node, staying(), self.config).unused;
         Vacancy { node, room, taken, unused, now: self.now }
     }
 
@@ -140,9 +142,9 @@ impl<'a> PassSnapshot<'a> {
         self.nodes.iter().flat_map(|node| node.holdings.values())
     }
 
-    /// Whether the job is outside the account that owns this share.
+    /// Whether the job is not one of those whose share this is.
     pub fn is_guest(&self, spec: &Spec, share: &Share) -> bool {
-        !self.config.accounts.is_within(&spec.account, &share.account)
+        !share.includes(self.config, spec)
     }
 
     /// The jobs that are not running yet, but start in this pass or have a claim.
@@ -235,7 +237,7 @@ impl<'a> PassSnapshot<'a> {
     /// The next place on its account's share of the node, if a new holding would be on that share.
     pub fn seniority_for(&self, node: usize, new: &Holding) -> Option<u32> {
         let with_it = self.all_on(node).chain([new]);
-        let share_usage = ShareUsage::of(&self.nodes[node], with_it, &self.config.accounts);
+        let share_usage = ShareUsage::of(&self.nodes[node], with_it, self.config);
         share_usage.owner_jobs.get(&new.job)?;
         let last = self.all_on(node).filter_map(|held| held.seniority).max();
         Some(last.map_or(0, |last| last.saturating_add(1)))
@@ -310,7 +312,6 @@ impl<'a> PassSnapshot<'a> {
     }
 
     fn review_share_usage(&mut self, node: usize) {
-        self.share_usages[node] =
-            ShareUsage::of(&self.nodes[node], self.all_on(node), &self.config.accounts);
+        self.share_usages[node] = ShareUsage::of(&self.nodes[node], self.all_on(node), self.config);
     }
 }

@@ -79,6 +79,7 @@ impl Runner {
         let mut state = State::new(scenario.config.clone());
         state.set_zone(scenario.zone);
         state.all_nodes_up();
+        state.keep_bookings(Time(0));
         let mut arrivals: Vec<(Time, usize)> =
             scenario.jobs.iter().map(|job| job.at).zip(0..).collect();
         arrivals.sort_unstable_by(|a, b| b.cmp(a));

@@ -12,6 +12,7 @@ use crate::config::{ConfigError, File, JobTable, Source};
 use crate::job::{Action, ArraySpec, JobOptions, JobRef};
 use crate::policy::{CaseTable, Cases};
 use crate::prelude::*;
+use crate::state::State;
 use crate::units::{Span, Time};
 use crate::words::{counted, suggestion, worded_enum};
 
@@ -74,6 +75,8 @@ impl ScenarioFile {
             return Err(source.error(0..0, "a scenario needs a node, as in [nodes.ws1]"));
         }
         config.check_nodes(&[])?;
+        let zone = config.simulated_zone();
+        State::check_scenario(&config, zone)?;
         let tables = self.jobs.map(Spanned::into_inner).unwrap_or_default();
         let mut names = BTreeSet::new();
         for table in &tables {
@@ -117,7 +120,7 @@ impl ScenarioFile {
             actions: actions.into(),
             recorded: false,
             machines: None,
-            zone: Default::default(),
+            zone,
         };
         if let Some(lesson) = &self.lesson {
             lesson.get_ref().check(&scenario, source)?;

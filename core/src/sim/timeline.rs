@@ -189,10 +189,12 @@ impl TimelineSource<'_> {
             stretches.extend(layout.cpus_of(id, at).map(|slots| lanes.cpus(slots)));
             // Cards that are owned by count have no names, so any of the job's unnamed ones will do.
             // Others' named cards count as borrowed first, and the account's own last.
-            cards.sort_by_key(|&card| match node.cards[card].owner {
-                Some(share) if !lineage.contains(&node.shares[share].account) => 0,
-                None => 1,
-                Some(_) => 2,
+            cards.sort_by_key(|&card| {
+                match node.cards[card].owner.and_then(|share| node.shares[share].account()) {
+                    Some(account) if !lineage.contains(account) => 0,
+                    None => 1,
+                    Some(_) => 2,
+                }
             });
             borrowed
                 .extend(cards.iter().take(part.borrowed as usize).map(|card| lanes.first + card));
@@ -221,7 +223,7 @@ fn lanes(node: &Node, slots: u32) -> impl Iterator<Item = Lane> {
             card.info.vram.sold_as().unwrap_or(card.info.vram).rough()
         ),
         kind: "card",
-        owner: card.owner.map(|share| node.shares[share].account.clone()),
+        owner: card.owner.and_then(|share| node.shares[share].account()).cloned(),
         slots: 1,
     });
     let cpus = || Lane {

@@ -26,6 +26,14 @@ pub(super) fn admit(
 ) -> Result<Admitted, Refusal> {
     let config = inputs.config;
     let mut notes = Vec::new();
+    // The account that has a booking need not be named as well.
+    if let Some(nth) = options.booking.as_deref().and_then(|name| config.booking_named(name))
+        && !config.holds(&config.bookings[nth], &spec)
+        && let Some(account) = &config.bookings[nth].account
+        && config.accounts.has_member(account, &spec.user)
+    {
+        spec.account = account.clone();
+    }
     spec.account = options.account.as_deref().map_or(spec.account, Into::into);
     spec.qos = options.qos.as_deref().map_or(spec.qos, Into::into);
     check_membership(config, &spec)?;
@@ -46,7 +54,7 @@ pub(super) fn admit(
     if let Some(note) = unavailability(inputs, now, &placements, options) {
         notes.push(note);
     }
-    notes.extend(warnings(inputs, &spec, &placements, options).iter().map(Note::to_string));
+    notes.extend(warnings(inputs, now, &spec, &placements, options).iter().map(Note::to_string));
     Ok(Admitted { spec, notes })
 }
 
@@ -57,6 +65,8 @@ pub(super) fn viable<'a>(
     spec: &'a Arc<Spec>,
 ) -> Result<Vec<PlacementRequest<'a>>, Denial<'a>> {
     let config = inputs.config;
+    let booking =
+        spec.request.booking.as_ref().map(|name| own_booking(inputs, spec, name)).transpose()?;
     let mut placements = Vec::new();
     let mut first_denial = None;
     for partition in config.partitions_of(spec).filter(|one| one.forward.is_none()) {
@@ -64,6 +74,9 @@ pub(super) fn viable<'a>(
             Ok(placement) => placements.push(placement),
             Err(why) => {
                 first_denial.get_or_insert(match why {
+                    Unviable::Hardware if let Some(nth) = booking => {
+                        Denial::BeyondBooking(inputs, spec, nth)
+                    }
                     Unviable::Hardware => Denial::NoHardware(inputs, spec, partition),
                     Unviable::Limit(breach) => Denial::ExceedsLimit(config, breach, spec),
                 });
@@ -78,6 +91,19 @@ pub(super) fn viable<'a>(
         first_denial.get_or_insert(Denial::CannotForward(config, spec, route.partition, why));
     }
     Err(first_denial.unwrap_or(Denial::PartitionGone))
+}
+
+/// The position in the rules of the booking that a job names, if the job may yet run in it.
+fn own_booking<'a>(inputs: Inputs<'a>, spec: &'a Spec, name: &'a str) -> Result<usize, Denial<'a>> {
+    let config = inputs.config;
+    let nth = config.booking_named(name).ok_or(Denial::UnknownBooking(config, name))?;
+    if !inputs.jobs.cluster().bookings.contains(&nth) {
+        Err(Denial::BookingOver(name))
+    } else if !config.holds(&config.bookings[nth], spec) {
+        Err(Denial::NotHolder(&config.bookings[nth], spec))
+    } else {
+        Ok(nth)
+    }
 }
 
 /// Refuses if these records would pass a `queued` limit. A live record replaces its old self.
@@ -217,6 +243,7 @@ fn unavailability(
 
 fn warnings<'a>(
     inputs: Inputs<'a>,
+    now: Time,
     spec: &'a Spec,
     placements: &[PlacementRequest<'a>],
     options: &JobOptions,
@@ -237,10 +264,13 @@ fn warnings<'a>(
             notes.push(Note::CannotForward(config, spec, route.partition, why));
         }
     }
-    if config.has_preemptors()
+    if inputs.has_preemptors()
         && let Some(note) = preemption_warning(inputs, spec, placements)
     {
         notes.push(note);
+    }
+    if !inputs.jobs.cluster().bookings.is_empty() {
+        notes.extend(booking_warning(inputs, now, placements));
     }
     let wants_mail =
         options.slurm.as_ref().is_some_and(|slurm| slurm.remark("mail-type").is_some());
@@ -259,6 +289,30 @@ fn warnings<'a>(
     notes
 }
 
+/// Tells a job of the first booking that could preempt it, or that keeps it waiting.
+fn booking_warning<'a>(
+    inputs: Inputs<'a>,
+    now: Time,
+    placements: &[PlacementRequest<'a>],
+) -> Option<Note<'a>> {
+    let (config, nodes) = (inputs.config, inputs.nodes());
+    let spec: &Spec = placements.first()?.spec;
+    if let Some(name) = &spec.request.booking {
+        let booking = &config.bookings[config.booking_named(name)?];
+        let start = booking.next_start(now, nodes.first()?.zone)?;
+        return (start > now).then_some(Note::AwaitsBooking(booking, start - now));
+    }
+    // A job that waits may start late enough to run into any of them.
+    let met = placements.iter().filter_map(|one| one.first_booking_met(nodes, now, None));
+    let (start, nth) = met.min()?;
+    let (booking, wait) = (&config.bookings[nth], start - now);
+    if spec.requeueable {
+        return Some(Note::MayBorrowBooked { spec, grace: config.scheduler.grace, booking, wait });
+    }
+    let fits = |one: &PlacementRequest| one.heeding_bookings().fits_when_idle(nodes, now);
+    (!placements.iter().any(fits)).then_some(Note::KeptOffBooked(booking, wait))
+}
+
 fn preemption_warning<'a>(
     inputs: Inputs<'a>,
     spec: &'a Spec,
@@ -267,12 +321,14 @@ fn preemption_warning<'a>(
     let config = inputs.config;
     let grace = config.scheduler.grace;
     let mut lenders = BTreeSet::new();
-    for placement in placements.iter().filter(|placement| placement.may_borrow) {
+    for placement in
+        placements.iter().filter(|placement| placement.may_borrow && !placement.own_only)
+    {
         for node in inputs.nodes() {
             let theirs = (0..node.shares.len()).filter(|&share| {
                 !placement.owns(node, share) && placement.fits_in(node, &node.installed)
             });
-            lenders.extend(theirs.map(|share| &node.shares[share].account));
+            lenders.extend(theirs.filter_map(|share| node.shares[share].account()));
         }
     }
     if !lenders.is_empty() {

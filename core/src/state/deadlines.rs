@@ -8,15 +8,26 @@ use crate::units::Time;
 impl State {
     /// When time alone may next change a decision, given that the scheduler last ran at `now`.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        self.next_timeout(now).into_iter().chain(self.next_desk_opening(now)).min()
+        [self.next_timeout(now), self.next_desk_opening(now), self.diary.next_edge()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// As [`State::next_deadline`], for a driver that runs on until nothing more can happen. Desk
-    /// hours never cease, but a week of them in which no job has changed is like any later one.
+    /// hours and weekly bookings never cease, but a week of them in which no job has changed is like
+    /// any later one.
     pub(crate) fn next_fresh_deadline(&self, now: Time) -> Option<Time> {
-        let last = self.window_ends().fold(self.counters.last_change, Time::max) + WEEK + WEEK;
-        let opening = self.next_desk_opening(now).filter(|&at| at <= last);
-        self.next_timeout(now).into_iter().chain(opening).min()
+        let edge = if self.jobs.queues().count() > 0 { self.diary.next_edge() } else { None };
+        let weekly = self.next_desk_opening(now).into_iter().chain(edge).min();
+        let is_fresh = |&at: &Time| {
+            let booked =
+                self.config.bookings.iter().filter_map(|one| one.term.last_change(self.zone()));
+            at <= self.window_ends().chain(booked).fold(self.counters.last_change, Time::max)
+                + WEEK
+                + WEEK
+        };
+        self.next_timeout(now).into_iter().chain(weekly.filter(is_fresh)).min()
     }
 
     fn window_ends(&self) -> impl Iterator<Item = Time> {

@@ -179,18 +179,20 @@ impl State {
     fn keep_cards(&mut self, id: JobId, from: Time) {
         let owned = self.jobs.cluster().nodes.iter().filter(|node| !node.shares.is_empty());
         for node in owned.filter(|node| node.holdings.contains_key(&id)) {
-            let usage = ShareUsage::of(node, node.holdings.values(), &self.config.accounts);
+            let usage = ShareUsage::of(node, node.holdings.values(), &self.config);
             let Some(at) = usage.owner_jobs.get(&id).map(|owner| owner.share) else { continue };
             let share = &node.shares[at];
             let held = &node.holdings[&id];
+            let Some(account) = share.account() else { continue };
             if share.keep == Span::ZERO {
                 continue;
             }
             let by_count = node.allowances[at].any_cards > 0;
             let cards = held.cards.iter().map(|&card| &node.cards[card]);
-            let own = cards.filter(|card| card.owner.map_or(by_count, |owner| owner == at));
+            let own =
+                cards.filter(|card| card.owner == Some(at) || (by_count && card.is_unnamed()));
             for card in own.take(held.owned as usize) {
-                let kept = KeptCard { account: share.account.clone(), until: from + share.keep };
+                let kept = KeptCard { account: account.clone(), until: from + share.keep };
                 self.counters.kept.insert(card.info.uuid.clone(), kept);
             }
         }

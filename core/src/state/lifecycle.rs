@@ -20,6 +20,7 @@ impl State {
         self.forget_past_windows(cx.now);
         self.give_up_overdue(cx);
         self.give_up_on_clients(cx);
+        self.keep_bookings(cx.now);
         if self.awaits_returning_client() {
             return;
         }

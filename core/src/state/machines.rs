@@ -12,11 +12,14 @@ pub(super) struct Machines {
     /// The nodes whose records the driver has yet to store.
     changed: BTreeSet<Name>,
     zone: Zone,
+    /// The time as of which bookings are in force.
+    time: Time,
 }
 
 impl Machines {
     /// Takes the stored records. A node that was up is silent until it speaks.
     pub fn restore(&mut self, now: Time, stored: impl IntoIterator<Item = (Name, Machine)>) {
+        self.time = now;
         for (name, machine) in stored {
             let presence =
                 if machine.boot.is_some() { Presence::Silent(now) } else { Presence::Down };
@@ -26,7 +29,11 @@ impl Machines {
 
     /// The cluster with nothing running on it.
     pub fn cluster(&self, config: &Config) -> Cluster {
-        Cluster::new(config, &self.reports, self.zone)
+        Cluster::new(config, &self.reports, self.zone, self.time)
+    }
+
+    pub fn set_time(&mut self, time: Time) {
+        self.time = time;
     }
 
     pub fn report(&self, node: &str) -> Option<&NodeReport> {

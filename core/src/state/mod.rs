@@ -30,6 +30,7 @@ mod update;
 
 // What follows from reports and from time.
 mod backup;
+mod bookings;
 mod clients;
 mod deadlines;
 mod depend;
@@ -47,6 +48,7 @@ mod queries;
 mod trial;
 
 pub use crate::schedule::KeptCard;
+pub use bookings::BookingNews;
 pub(crate) use clients::TIED_CLIENT_TIMEOUT;
 pub use lookup::{Archive, MemoryArchive};
 pub(crate) use remote::CANCEL_TIMEOUT;
@@ -60,6 +62,7 @@ use crate::prelude::*;
 use crate::schedule::{Inputs, JobRecords, KeptTurns, Ledger, PartyUse};
 use crate::units::Time;
 use auto_drain::TrackRecords;
+use bookings::Diary;
 use clients::ExpectedClients;
 use machines::Machines;
 use readings::Readings;
@@ -72,6 +75,7 @@ pub struct State {
     jobs: JobRecords,
     ledger: Ledger,
     machines: Machines,
+    diary: Diary,
     track_records: TrackRecords,
     readings: Readings,
     expected_clients: ExpectedClients,
@@ -150,6 +154,7 @@ impl State {
             jobs,
             ledger: Ledger::restore(uses),
             machines,
+            diary: Diary::default(),
             track_records: TrackRecords::default(),
             readings: Readings::default(),
             expected_clients: ExpectedClients::default(),
@@ -222,6 +227,7 @@ impl State {
     }
 
     fn rebuild_cluster(&mut self) {
+        self.diary.is_outdated = true;
         self.jobs.replace_cluster(self.machines.cluster(&self.config));
     }
 

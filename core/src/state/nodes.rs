@@ -23,6 +23,7 @@ impl State {
         machines: impl IntoIterator<Item = (Name, Machine)>,
     ) {
         self.machines.restore(now, machines);
+        self.diary.note_start(now);
         self.machines.pin_cards(&self.config, None);
         self.rebuild_cluster();
     }

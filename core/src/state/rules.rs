@@ -12,12 +12,17 @@ impl State {
     /// keeps waiting.
     pub fn reconfigure(&mut self, config: Config) -> Result<(), Refusal> {
         self.check_jobs_survive(&config)?;
+        self.put_in_force(config);
+        Ok(())
+    }
+
+    pub(super) fn put_in_force(&mut self, config: Config) {
+        self.diary.note_rules(&self.config, &config);
         let is_owner = |account: &Name| config.owners.iter().any(|owner| owner.account == *account);
         self.counters.kept.retain(|_, kept| is_owner(&kept.account));
         self.machines.pin_cards(&config, None);
         self.config = Arc::new(config);
         self.rebuild_cluster();
-        Ok(())
     }
 
     /// A coordinator decides who is in their account, and everything about the accounts below it.

@@ -39,6 +39,7 @@ impl State {
         if self.jobs.has_as_many(&caller.user, MAX_RECORDS_EACH) {
             return Err(Denial::TooManyRecords { max: MAX_RECORDS_EACH }.into());
         }
+        self.keep_bookings(cx.now);
         let Admitted { spec, mut notes } = self.admitted(cx, caller, options)?;
         let id = self.counters.next_id;
         let (by, rank) = if options.held_by_policy {

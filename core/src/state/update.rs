@@ -22,6 +22,7 @@ impl State {
         options: &JobOptions,
     ) -> Result<Accepted, Refusal> {
         check_updatable(options)?;
+        self.keep_bookings(cx.now);
         let options = &sizing::spelled_out(self.inputs(), options, |options| Ok(options.clone()))?;
         let records = self.find(cx, wanted)?;
         self.require_owner(caller, &records[0], "change")?;
@@ -60,6 +61,8 @@ impl State {
         let ids = self.ids_of(cx, wanted)?;
         for job in changed {
             if job.status != Status::Pending && options.time.is_some() {
+                // With a longer limit the job may be in a booking's way.
+                self.diary.is_outdated = true;
                 self.effects.push(Effect::SetLimit(job.run_id(), job.request().time_limit));
                 if job.expected_end(Span::MAX) <= cx.now {
                     notes.push(Note::PastNewLimit(job.label()).to_string());

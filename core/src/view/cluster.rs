@@ -175,7 +175,7 @@ fn gpu_view(state: &State, node: &Node, at: usize) -> GpuView {
         shared_mib,
         used_mib: None,
         utilisation: None,
-        owner: card.owner.map(|share| node.shares[share].account.clone()),
+        owner: card.owner.and_then(|share| node.shares[share].account()).cloned(),
         simulated: node.simulated,
         note,
     }

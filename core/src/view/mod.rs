@@ -1,9 +1,11 @@
 //! What `--json` prints. Fields are only ever added. Times are whole seconds.
 
+mod bookings;
 mod cluster;
 mod job;
 mod lab;
 
+pub use bookings::{BookingView, bookings};
 pub use cluster::{
     AccountView, GpuState, GpuView, NodeState, NodeView, WindowView, accounts, gpus, nodes,
 };

@@ -1,6 +1,7 @@
 //! The scheduling rules, each as a small scenario with what is expected of it.
 
 mod backfill;
+mod bookings;
 mod claims;
 mod clients;
 mod config;

@@ -150,6 +150,7 @@ impl Queries<'_> {
                     nodes: rota_core::view::nodes(state, shared.now),
                     gpus: self.links.gpus(shared),
                     holders: holders.map(|job| state.measured(job.clone())).collect(),
+                    bookings: rota_core::view::bookings(state, shared.now),
                 }
             }
         };

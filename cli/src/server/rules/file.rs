@@ -21,10 +21,16 @@ impl RulesFile {
         if self.has_crlf { text.replace('\n', "\r\n") } else { text }
     }
 
+    pub fn document(&mut self) -> &mut DocumentMut {
+        &mut self.document
+    }
+
     pub fn change(&mut self, change: &RuleChange) -> Result<()> {
         let list = |names: &[String]| (!names.is_empty()).then(|| Array::from_iter(names).into());
         let (table, key, value) = match change {
             RuleChange::Account(account, change) => return self.apply(account, change),
+            // `bookings.rs` has made these changes.
+            RuleChange::Book(_) | RuleChange::Unbook(_) => return Ok(()),
             RuleChange::ClusterLimits(settings) => return self.set_limits(&[], settings),
             RuleChange::Parent(account, parent) => {
                 (["accounts", account], "parent", parent.as_ref().map(Value::from))

@@ -1,5 +1,6 @@
 //! Putting new rules in force: from the file, or from `rota account` and into the file.
 
+mod bookings;
 mod file;
 pub mod public;
 
@@ -43,6 +44,7 @@ impl Rules {
 
     pub fn adopt(&mut self, shared: &mut Shared, config: Config, text: String) -> Result<()> {
         shared.change(|state, _| state.reconfigure(config))?;
+        shared.change(|state, cx| state.keep_bookings(cx.now));
         self.text = text;
         protect_file(shared);
         Ok(())
@@ -64,6 +66,15 @@ impl Rules {
             match change {
                 RuleChange::Account(account, change) => {
                     trial.permit_change(caller, account, change)?
+                }
+                RuleChange::Book(booking) => {
+                    trial.permit_booking(caller, booking.preempts)?;
+                    bookings::add(file.document(), &trial, shared.now, caller, booking)?;
+                    validate(shared, &file.text()).map_err(bookings::without_place)?;
+                }
+                RuleChange::Unbook(name) => {
+                    trial.permit_unbooking(caller, name)?;
+                    bookings::remove(file.document(), name);
                 }
                 _ => trial.require_admin(caller, "change that rule")?,
             }
@@ -148,6 +159,7 @@ pub fn validate(shared: &Shared, text: &str) -> Result<Config> {
     let config = Config::read(&Source::new(&shared.instance.config.display().to_string(), text))?;
     check_nodes(shared, &config, true)?;
     shared.state().check_jobs_survive(&config)?;
+    shared.state().check_bookings(shared.now, &config)?;
     let runs = shared.state().running_jobs().filter_map(|job| job.current_run());
     for node in runs.filter(|run| run.gpus() > 0).flat_map(|run| run.nodes()) {
         if is_simulated(&config, node) != is_simulated(shared.config(), node) {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use rota_core::command::{
-    Accepted, AccountChange, Acted, Filter, LimitSettings, NodeChange, PartitionChange, QosChange,
-    RuleChange, Selection,
+    Accepted, AccountChange, Acted, Filter, LimitSettings, NewBooking, NodeChange, PartitionChange,
+    QosChange, RuleChange, Selection,
 };
 use rota_core::config::Role;
 use rota_core::explain::{Reason, Why};
@@ -14,9 +14,9 @@ use rota_core::job::{
     Action, ArraySpec, Begin, GresList, Job, JobId, JobOptions, JobRef, JobState, SubmitCommand,
     Topic,
 };
-use rota_core::units::{Span, Time, TimeLimit};
+use rota_core::units::{Span, Time, TimeLimit, Vram};
 use rota_core::usage::UsageRow;
-use rota_core::view::{AccountView, GpuView, LabView, NodeView};
+use rota_core::view::{AccountView, BookingView, GpuView, LabView, NodeView};
 use rota_core::words::Name;
 
 use crate::audit::AuditEntry;
@@ -73,7 +73,18 @@ frozen! {
         Parent(account: String, parent: Option<String>),
         AccountQos(account: String, names: Vec<String>), UserQos(user: String, names: Vec<String>),
         Qos(name: String, change: QosChange), Partition(name: String, change: PartitionChange),
-        SpeaksFor(node: String, users: Vec<String>)
+        SpeaksFor(node: String, users: Vec<String>), Book(booking: Box<NewBooking>),
+        Unbook(name: String)
+    }
+    struct NewBooking {
+        name: String, users: Vec<String>, account: Option<String>, gpus: u32, vram: Option<Vram>,
+        gpu_type: Option<String>, node: Option<String>, at: Option<Begin>, lasting: Option<Span>,
+        every: Option<String>, from: Option<Begin>, until: Option<Begin>, preempts: bool
+    }
+    struct BookingView {
+        name: Name, users: Vec<Name>, account: Option<Name>, holders: String, gpus: u32,
+        vram_mib: Option<u64>, gpu_type: Option<String>, every: Option<String>, from: u64,
+        until: u64, active: bool, cards: Vec<String>, usable: u32, notes: Vec<String>
     }
     enum AccountChange {
         Add { parent: Option<String>, shares: Option<u32> }, Remove,
@@ -98,7 +109,7 @@ frozen! {
         Accepted(accepted: Accepted), Acted(acted: Acted), Jobs(listing: Listing),
         Page { jobs: Vec<Job>, hints: BTreeMap<JobId, String>, next: Option<JobId> },
         Detail(detail: Box<Detail>), Why(why: Why),
-        Cluster { nodes: Vec<NodeView>, gpus: Vec<GpuView>, holders: Vec<Job> },
+        Cluster { nodes: Vec<NodeView>, gpus: Vec<GpuView>, holders: Vec<Job>; added bookings: Vec<BookingView> },
         Notes(notes: Vec<String>), Invited(token: Token),
         Stored(entries: Vec<(Vec<u8>, Option<Vec<u8>>)>), StoredPage(next: Option<Bookmark>),
         Accounts(accounts: Vec<AccountView>),

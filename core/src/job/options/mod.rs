@@ -59,6 +59,9 @@ table::job_options! {
     partition: Option<String> => short('p').policy("partition");
     /// A QOS that your account may ask for
     qos: Option<String> => short('q').policy("qos");
+    /// Run only within this booking, on its cards; its holders need not say so to use it
+    booking: Option<String> => value("NAME").policy("reservation")
+        .not_forwarded("--booking names the lab's own cards");
     /// One task for each index, in $ROTA_ARRAY_INDEX; 0-99%4 runs four at a time
     array: Option<ArraySpec> => short('a').value("INDICES").policy("array_inx");
     /// Run at most N of an array's tasks at once; 0 is any number

@@ -1,6 +1,6 @@
 //! How job options become a [`Request`], and the combinations that are refused.
 
-use crate::job::{Gpus, HostMemory, JobOptions, MAX_RERUNS, Refusal, Request};
+use crate::job::{Gpus, HostMemory, JobOptions, MAX_RERUNS, NO_BOOKING, Refusal, Request};
 use crate::prelude::*;
 use crate::units::{Mib, Span};
 
@@ -26,6 +26,9 @@ impl JobOptions {
         request.nodelist = self.nodelist.clone().unwrap_or(request.nodelist);
         request.exclude = self.exclude.clone().unwrap_or(request.exclude);
         request.share |= self.share;
+        if let Some(name) = self.booking.as_deref() {
+            request.booking = (!name.is_empty() && name != NO_BOOKING).then(|| name.into());
+        }
         let implied = u32::from(request.vram.is_some() || request.gpu_type.is_some());
         let default_gpus =
             if request.gpus.max(implied) > 0 { request.gpus.max(request.nodes) } else { 0 };

@@ -3,46 +3,39 @@
 use core::cmp::Reverse;
 
 use super::fit::{Misfit, Offer, PlacementRequest};
-use crate::cluster::{Card, Node};
+use super::ownership::Ownership;
+use crate::cluster::Node;
 use crate::config::Placement;
 use crate::hardware::Distance;
 use crate::prelude::*;
-
-/// Whose a card is by name, from one job's point of view.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ownership {
-    Own,
-    Unnamed,
-    Other,
-}
 
 /// How far a set's cards lie apart at most and in all, and how near it lies to the free cards that
 /// it leaves. The least is best.
 type Spread = (Distance, u32, u32);
 
 impl<'a> PlacementRequest<'a> {
-    pub fn ownership(&self, node: &Node, card: &Card) -> Ownership {
-        card.owner.map_or(Ownership::Unnamed, |share| {
-            if self.owns(node, share) { Ownership::Own } else { Ownership::Other }
-        })
-    }
-
     pub fn choose_cards(&self, offer: Offer, most_unnamed: i64) -> Result<Vec<usize>, Misfit<'a>> {
         let node = offer.node;
         let by_size = node.smallest_first.iter().copied();
         let preferred = match self.strategy {
             _ if self.request().gpus == 0 => return Ok(Vec::new()),
             Placement::FirstFit => self.pick(offer, most_unnamed, 0..node.cards.len()),
-            _ if node.shares.is_empty() => self.pick(offer, most_unnamed, by_size.clone()),
+            _ if node.shares.is_empty() && !node.has_bookings => {
+                self.pick(offer, most_unnamed, by_size.clone())
+            }
             _ => {
                 let own = self.shares(node).flat_map(|share| {
                     by_size.clone().filter(move |&at| node.cards[at].owner == Some(share))
                 });
-                let rest = [Ownership::Unnamed, Ownership::Other].into_iter().flat_map(|whose| {
-                    by_size
-                        .clone()
-                        .filter(move |&at| self.ownership(node, &node.cards[at]) == whose)
+                let whose = |at: usize| self.ownership(node, &node.cards[at], offer.start);
+                let own = own.filter(|&at| whose(at) == Ownership::Own);
+                let nobodys = by_size.clone().filter(|&at| match whose(at) {
+                    Ownership::Unnamed | Ownership::BookedLater => true,
+                    Ownership::Own => !self.heeds_bookings && !node.cards[at].bookings.is_empty(),
+                    Ownership::Other => false,
                 });
+                let rest =
+                    nobodys.chain(by_size.clone().filter(|&at| whose(at) == Ownership::Other));
                 self.pick(offer, most_unnamed, own.chain(rest))
             }
         };
@@ -100,13 +93,16 @@ impl<'a> PlacementRequest<'a> {
         for at in order.filter(|&at| self.is_available(offer, at)) {
             let card = &node.cards[at];
             let is_open = node.shared(room, at) > 0;
-            let ownership = self.ownership(node, card);
+            let ownership = self.ownership(node, card, offer.start);
             let permitted = match ownership {
                 Ownership::Own => true,
                 Ownership::Unnamed => {
                     unnamed_left > 0 || (is_open && self.may_borrow && !self.own_only)
                 }
-                Ownership::Other => self.may_borrow && !self.own_only,
+                Ownership::BookedLater => !self.own_only,
+                Ownership::Other => {
+                    self.may_borrow && !self.own_only && !self.would_block(node, card, offer.start)
+                }
             };
             let opened = chosen.iter().filter(|&&other| {
                 node.cards[other].class == card.class && node.shared(room, other) <= 0

@@ -4,20 +4,21 @@
 //! reservations, preemption and `why` differ only in what they offer it. [`might_fit`] is a cheaper
 //! test that may wrongly say yes, and never wrongly says no.
 
-use super::cards::Ownership;
 use super::limits::Cap;
 use super::mix::RequestMix;
+use super::ownership::{Allowances, Ownership};
 use crate::cluster::amounts::{Amounts, CPUS, MEM};
 use crate::cluster::{Node, OwnedAmounts};
 use crate::config::{Config, Partition, Placement};
 use crate::hardware::CardInfo;
 use crate::job::{Request, Spec};
 use crate::prelude::*;
-use crate::units::Time;
+use crate::units::{Span, Time};
 
 /// What a job asks of its next node, on the terms that hold for it in one partition.
 #[derive(Clone)]
 pub(crate) struct PlacementRequest<'a> {
+    pub config: &'a Config,
     pub spec: &'a Arc<Spec>,
     pub partition: &'a Partition,
     pub strategy: Placement,
@@ -26,6 +27,10 @@ pub(crate) struct PlacementRequest<'a> {
     pub may_borrow: bool,
     /// The job may take only its own cards; or, if it needs none, only its own CPUs and memory.
     pub own_only: bool,
+    /// False for the question whether the job could ever run, since bookings come and go.
+    pub heeds_bookings: bool,
+    /// How long the job may wait on a claim before it starts, if it preempts.
+    pub delay: Option<Span>,
     pub caps: Vec<Cap<'a>>,
     /// The UUIDs of cards that are kept for another owner for now.
     pub barred: Vec<&'a Name>,
@@ -98,15 +103,18 @@ impl<'a> Offer<'a> {
 }
 
 impl<'a> PlacementRequest<'a> {
-    /// A request without limits or kept cards.
+    /// A request without limits, kept cards or other people's bookings.
     pub fn new(config: &'a Config, spec: &'a Arc<Spec>, partition: &'a Partition) -> Self {
         PlacementRequest {
+            config,
             spec,
             partition,
             strategy: config.scheduler.placement,
             lineage: config.accounts.lineage(&spec.account),
             may_borrow: spec.requeueable,
-            own_only: false,
+            own_only: spec.request.booking.is_some(),
+            heeds_bookings: false,
+            delay: None,
             caps: Vec::new(),
             barred: Vec::new(),
             placed: Vec::new(),
@@ -118,6 +126,15 @@ impl<'a> PlacementRequest<'a> {
     /// The same job, taking only what its account owns.
     pub fn only_own(&self) -> PlacementRequest<'a> {
         PlacementRequest { own_only: true, ..self.clone() }
+    }
+
+    pub fn heeding_bookings(&self) -> PlacementRequest<'a> {
+        PlacementRequest { heeds_bookings: true, ..self.clone() }
+    }
+
+    /// The same job, starting on a claim within this time.
+    pub fn after(&self, grace: Span) -> PlacementRequest<'a> {
+        PlacementRequest { delay: Some(Span(grace.0 + 1)), ..self.clone() }
     }
 
     /// The same job, leaving alone what other accounts own.
@@ -137,17 +154,6 @@ impl<'a> PlacementRequest<'a> {
 
     pub fn gpus(&self) -> u32 {
         self.request().gpus_at(self.placed.len() as u32)
-    }
-
-    pub fn owns(&self, node: &Node, share: usize) -> bool {
-        self.lineage.contains(&node.shares[share].account)
-    }
-
-    /// The job's own shares of the node, that of its nearest account first.
-    pub fn shares(&self, node: &Node) -> impl Iterator<Item = usize> + Clone {
-        self.lineage
-            .iter()
-            .filter_map(|account| node.shares.iter().position(|share| share.account == *account))
     }
 
     /// Whether the job would fit if the node were idle and had this much.
@@ -173,23 +179,24 @@ impl<'a> PlacementRequest<'a> {
         if !self.partition.has_node(&node.name)
             || !request.allows_node(&node.name)
             || self.placed.contains(&node.name)
+            || !self.has_its_booking(node)
         {
             return Err(Misfit::Partition);
         }
         if !has_features(node, request) {
             return Err(Misfit::Features);
         }
-        let (own, lent) = self.allowances(offer);
+        let Allowances { own, lent, barred } = self.allowances(offer);
         let unnamed = if node.shares.is_empty() { i64::MAX } else { offer.unnamed_cards() };
-        let most_unnamed = self.available(unnamed, own.any_cards, lent.any_cards, self.own_only);
+        let most_unnamed = available(unnamed, own.any_cards, barred.any_cards, self.own_only);
         let cards = self.choose_cards(offer, most_unnamed)?;
-        let own_only = self.own_only && cards.is_empty();
-        let cpus = self.available(room[CPUS], own.cpus, lent.cpus, own_only);
+        let own_only = self.own_only && cards.is_empty() && self.heeds_bookings;
+        let cpus = available(room[CPUS], own.cpus, barred.cpus, own_only);
         let take = node.take(request, &cards);
         if cpus < take[CPUS] {
             return Err(Misfit::Cpus(cpus));
         }
-        let mem = self.available(room[MEM], own.mem, lent.mem, own_only);
+        let mem = available(room[MEM], own.mem, barred.mem, own_only);
         if mem < take[MEM] {
             return Err(Misfit::Mem(mem));
         }
@@ -203,8 +210,10 @@ impl<'a> PlacementRequest<'a> {
             return Err(Misfit::Closed);
         }
         let count = |ownership: Ownership| {
-            cards.iter().filter(|&&at| self.ownership(node, &node.cards[at]) == ownership).count()
-                as i64
+            cards
+                .iter()
+                .filter(|&&at| self.ownership(node, &node.cards[at], offer.start) == ownership)
+                .count() as i64
         };
         let by_count = count(Ownership::Unnamed).min(own.any_cards);
         let beyond_spare = count(Ownership::Unnamed) - (unnamed - lent.any_cards).max(by_count);
@@ -214,26 +223,18 @@ impl<'a> PlacementRequest<'a> {
         Ok(Fit { take, cards, owned: owned as u32, borrowed: borrowed as u32 })
     }
 
-    /// What is unused of the job's own shares, and of other owners'.
-    pub(super) fn allowances(&self, offer: Offer) -> (OwnedAmounts, OwnedAmounts) {
-        let (mut own, mut lent) = (OwnedAmounts::default(), OwnedAmounts::default());
-        for (share, &unused) in offer.unused.iter().enumerate() {
-            let sum = if self.owns(offer.node, share) { &mut own } else { &mut lent };
-            *sum = sum.plus(unused);
-        }
-        (own, lent)
+    fn has_its_booking(&self, node: &Node) -> bool {
+        let Some(name) = &self.request().booking else { return true };
+        let mut bookings = node.cards.iter().flat_map(|card| &card.bookings);
+        bookings.any(|&nth| self.config.bookings[nth].name == *name)
     }
+}
 
-    /// How much the job may take of a resource of which `room` is free, `own` its own and `lent`
-    /// other owners'.
-    fn available(&self, room: i64, own: i64, lent: i64, own_only: bool) -> i64 {
-        let amount = match (own_only, self.may_borrow) {
-            (true, _) => room.min(own),
-            (false, true) => room,
-            (false, false) => (room - lent).max(room.min(own)),
-        };
-        amount.max(0)
-    }
+/// How much a job may take of a resource of which `room` is free, `own` its own, and `barred` to be
+/// left to other owners.
+fn available(room: i64, own: i64, barred: i64, own_only: bool) -> i64 {
+    let amount = if own_only { room.min(own) } else { (room - barred).max(room.min(own)) };
+    amount.max(0)
 }
 
 /// Looks only at amounts. Limits, owners, and whom the node is closed to are left out.

@@ -1,13 +1,15 @@
 //! Where a job goes among the nodes that have room now.
 //!
 //! `limits.rs` turns the lab's limits into a refusal or into caps on the request. `fit.rs` says
-//! whether the request fits one node, with the cards that `cards.rs` chooses. `score.rs` ranks the
+//! whether the request fits one node, with the cards that `cards.rs` chooses among
+//! those that `ownership.rs` allows. `score.rs` ranks the
 //! nodes that it fits, and `parts.rs` repeats all that for a job across several nodes.
 
 pub(super) mod cards;
 pub(super) mod fit;
 pub(super) mod limits;
 pub(super) mod mix;
+pub(super) mod ownership;
 pub(super) mod parts;
 pub(super) mod score;
 

@@ -30,7 +30,7 @@ impl PlacementRequest<'_> {
         let cpus_left = free[CPUS] - fit.take[CPUS];
         // A free card is of no use without a CPU and some memory beside it.
         let usable = if free[MEM] > fit.take[MEM] { cpus_left } else { 0 };
-        let borrows_cpus = fit.cards.is_empty() && cpus_left < self.allowances(offer).1.cpus;
+        let borrows_cpus = fit.cards.is_empty() && cpus_left < self.allowances(offer).lent.cpus;
         [
             // Borrow little and use what the account owns, so as not to be preempted.
             i64::from(fit.borrowed) + i64::from(borrows_cpus),

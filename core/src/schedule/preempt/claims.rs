@@ -5,10 +5,9 @@
 use crate::cluster::{Holding, Node};
 use crate::job::{Claim, Job, JobId, Part};
 use crate::prelude::*;
-use crate::schedule::place::cards::Ownership;
 use crate::schedule::place::fit::Fit;
 use crate::schedule::snapshot::Vacancy;
-use crate::schedule::{LimitUsage, Pass, PlacementRequest};
+use crate::schedule::{LimitUsage, Ownership, Pass, PlacementRequest};
 use crate::units::Time;
 
 impl<'a> Pass<'a> {
@@ -74,13 +73,20 @@ impl<'a> Pass<'a> {
 /// Offers the job only the cards that it has claimed. What it borrows by amount was settled when it
 /// claimed them, so a guest that has started since does not turn it into a borrower.
 fn fit_claimed(placement: &PlacementRequest, part: &Part, mut vacancy: Vacancy) -> Option<Fit> {
-    let node: &Node = vacancy.node;
+    let (node, start): (&Node, _) = (vacancy.node, vacancy.offer().start);
     for (card, taken) in node.cards.iter().zip(&mut vacancy.taken) {
         let is_claimed = part.cards.iter().any(|claimed| claimed.uuid == card.info.uuid);
         *taken |= !is_claimed
-            || (!placement.may_borrow && placement.ownership(node, card) == Ownership::Other);
+            || (!placement.may_borrow
+                && placement.ownership(node, card, start) == Ownership::Other);
     }
-    let fit =
-        PlacementRequest { may_borrow: true, ..placement.clone() }.fit(vacancy.offer()).ok()?;
+    let fit = PlacementRequest {
+        may_borrow: true,
+        own_only: false,
+        heeds_bookings: false,
+        ..placement.clone()
+    }
+    .fit(vacancy.offer())
+    .ok()?;
     Some(Fit { owned: part.owned, borrowed: part.borrowed, ..fit })
 }

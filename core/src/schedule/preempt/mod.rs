@@ -22,16 +22,17 @@ impl<'a> Pass<'a> {
     pub fn preempt(&mut self, placement: &PlacementRequest<'a>) -> Option<Decision<'a>> {
         let config = self.inputs.config;
         let by_class = config.preempts_any(placement.spec, placement.partition);
-        if !by_class && !config.is_owner(placement.spec) {
+        if !by_class && !self.inputs.is_owner(placement.spec) {
             return None;
         }
+        let placement = &placement.after(config.scheduler.grace);
         if !placement.spans_nodes() {
             let preemption = self.best_preemption(placement, true, &[])?;
             let parts = vec![Assignment::Preempting(preemption)];
             return Some(Decision { placement: placement.clone(), parts });
         }
         let mut parts = self.assign_stable_nodes(&placement.without_borrowing());
-        if parts.is_none() && by_class && placement.may_borrow && !config.owners.is_empty() {
+        if parts.is_none() && by_class && placement.may_borrow && self.inputs.has_owners() {
             parts = self.assign_stable_nodes(placement);
         }
         Some(Decision { placement: placement.clone(), parts: parts? })
@@ -88,7 +89,7 @@ impl<'a> Pass<'a> {
     ) -> Option<Preemption> {
         let config = self.inputs.config;
         let mut preemptions = Vec::new();
-        if may_reclaim && config.is_owner(placement.spec) {
+        if may_reclaim && self.inputs.is_owner(placement.spec) {
             if let Some(preemption) = self.reclaim_own(placement, spared) {
                 return Some(preemption);
             }
@@ -96,10 +97,11 @@ impl<'a> Pass<'a> {
             preemptions.retain(|preemption| preemption.fit.owned > 0);
         }
         if config.preempts_any(placement.spec, placement.partition) {
-            let on_own = (config.is_owner(placement.spec) && placement.gpus() > 0).then(|| {
-                PlacementRequest { own_only: true, may_borrow: false, ..placement.clone() }
-            });
-            let on_unowned = (placement.may_borrow && !config.owners.is_empty())
+            let on_own =
+                (self.inputs.is_owner(placement.spec) && placement.gpus() > 0).then(|| {
+                    PlacementRequest { own_only: true, may_borrow: false, ..placement.clone() }
+                });
+            let on_unowned = (placement.may_borrow && self.inputs.has_owners())
                 .then(|| placement.without_borrowing());
             for placement in on_own.iter().chain(&on_unowned).chain([placement]) {
                 let nodes = 0..self.snapshot.nodes.len();

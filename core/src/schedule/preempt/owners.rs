@@ -31,10 +31,10 @@ type OwnPlan<'a> = Option<(usize, Plan<'a>)>;
 
 impl<'a> Pass<'a> {
     pub fn serve_owners(&mut self) {
-        if self.inputs.config.owners.is_empty() {
+        if !self.inputs.has_owners() {
             return;
         }
-        self.order.admit(|spec| self.inputs.config.is_owner(spec));
+        self.order.admit(|spec| self.inputs.is_owner(spec));
         while let Some(turn) = self.next_owner() {
             match self.check_gates(turn.job, turn.offset) {
                 Ok(()) => {}
@@ -96,7 +96,7 @@ impl<'a> Pass<'a> {
             }
         }
         let reclaim = |placement: &PlacementRequest<'a>| {
-            let own = placement.only_own();
+            let own = placement.after(self.inputs.config.scheduler.grace).only_own();
             let parts = own.gather(self.snapshot.nodes, |part| {
                 self.own_and_free(part)
                     .filter(|free| is_open_after_grace(&self.snapshot, part, free.node_and_fit().0))
@@ -129,7 +129,7 @@ impl<'a> Pass<'a> {
             return None;
         }
         config.partitions_of(&job.spec).find_map(|partition| {
-            let own = PlacementRequest { own_only: true, ..self.without_limits(job, partition) };
+            let own = self.without_limits(job, partition).after(config.scheduler.grace).only_own();
             let admitted = |Preemption { node, fit, victims, .. }: &Preemption| {
                 let goes = |held: &Holding| self.snapshot.leaves_with(held, victims);
                 let limited = self.snapshot.limit_usage_without(goes).apply(config, own.clone());
@@ -153,10 +153,13 @@ impl<'a> Pass<'a> {
     pub fn reclaims(&self, placement: &PlacementRequest, spared: &[JobId]) -> Vec<Preemption> {
         let nodes = self.snapshot.nodes.iter().enumerate();
         let shares = nodes.flat_map(|(at, node)| placement.shares(node).map(move |nth| (at, nth)));
+        let ready = self.snapshot.after_grace();
+        // Nobody is preempted for a booking that ends before they would have gone.
+        let shares =
+            shares.filter(|&(at, nth)| self.snapshot.nodes[at].shares[nth].lasts_beyond(ready));
         let preemptions = shares.filter_map(|(node, share)| {
             victims::on_node(&self.snapshot, placement, node, PreemptionKind::Owner(share), spared)
         });
-        let ready = self.snapshot.after_grace();
         let leaves_enough = |Preemption { node, fit, .. }: &Preemption| {
             let mut rooms = self.waiting.owners.rooms(&self.snapshot, placement, *node, ready);
             rooms.all(|(room, _)| self.snapshot.nodes[*node].covers(&room, &fit.take))
@@ -198,7 +201,11 @@ impl<'a> WaitingOwners<'a> {
                 |name: &&Name| snapshot.config.owners.iter().any(|owner| owner.account == **name);
             snapshot.config.accounts.lineage(&job.account).iter().find(owns)
         };
-        let all = || self.all.iter().map(|(waiter, _)| &waiter.job.spec);
+        let booking = |job: &Spec| snapshot.inputs.bookings_of(job).next();
+        let all = || {
+            let all = self.all.iter().map(|(waiter, _)| &waiter.job.spec);
+            all.filter(|other| booking(other) == booking(job))
+        };
         all().any(|other| other.account == job.account)
             || all().any(|other| owner(other) == owner(job))
     }

@@ -119,6 +119,8 @@ pub(crate) fn is_open_after_grace(
     node: usize,
 ) -> bool {
     let start = snapshot.now + snapshot.config.scheduler.grace;
+    // The offers of a pass have allowed for bookings that begin within the grace.
+    let placement = PlacementRequest { delay: None, ..placement.clone() };
     placement.fit(Offer::idle(&snapshot.nodes[node], start)).is_ok()
 }
 
@@ -192,7 +194,7 @@ impl<'a> VictimSearch<'a> {
         let PreemptionKind::Owner(share) = self.kind else { return true };
         let offer = self.snapshot.offer(self.node);
         let from_a_guest = |&&card: &&usize| {
-            offer.node.cards[card].owner.is_none() && offer.taken.is_some_and(|taken| taken[card])
+            offer.node.cards[card].is_unnamed() && offer.taken.is_some_and(|taken| taken[card])
         };
         let reclaimed = fit.cards.iter().filter(from_a_guest).count() as i64;
         fit.cards.is_empty() || (fit.owned > 0 && reclaimed <= self.any_cards(share))
@@ -254,7 +256,8 @@ impl<'a> VictimSearch<'a> {
                 let card = &node.cards[at];
                 let is_entitled = match self.kind {
                     PreemptionKind::Owner(share) => {
-                        card.owner.map_or(self.any_cards(share) > 0, |owner| owner == share)
+                        card.owner == Some(share)
+                            || (card.is_unnamed() && self.any_cards(share) > 0)
                     }
                     PreemptionKind::Class => true,
                 };
@@ -281,7 +284,7 @@ impl<'a> VictimSearch<'a> {
         if !self.kind.is_reclaim() {
             return Some(fit);
         }
-        for card in (0..taken.len()).rev().filter(|&card| offer.node.cards[card].owner.is_none()) {
+        for card in (0..taken.len()).rev().filter(|&card| offer.node.cards[card].is_unnamed()) {
             if !self.is_entitled_to(&fit) && offer.taken?[card] && !taken[card] {
                 taken[card] = true;
                 match fit_with(&taken) {
@@ -304,7 +307,8 @@ impl<'a> VictimSearch<'a> {
         let (mut room, mut taken) = self.freed(victims);
         for held in victims.iter().filter(|held| held.spec.requeueable) {
             let Some(partition) = config.partition(&held.partition) else { continue };
-            let own = PlacementRequest::new(config, &held.spec, partition).only_own();
+            let own =
+                PlacementRequest::new(config, &held.spec, partition).heeding_bookings().only_own();
             let back = own.fit(Offer { room: &room, taken: Some(&taken), ..offer }).ok();
             if let Some(back) = back.filter(|back| back.owned > 0 && !own.spans_nodes()) {
                 room -= &back.take;
@@ -319,7 +323,8 @@ impl<'a> VictimSearch<'a> {
     /// Whether the victim would be stopped only to leave an owner's CPUs or memory idle. It could
     /// start again on them at once. Only a job that can never borrow may ask that much.
     fn is_spare(&self, victim: &Holding, victims: &[&Holding], fit: &Fit) -> bool {
-        if self.kind.is_reclaim() || self.placement.may_borrow || !self.placement.spec.requeueable {
+        let may_borrow = self.placement.may_borrow && !self.snapshot.nodes[self.node].has_bookings;
+        if self.kind.is_reclaim() || may_borrow || !self.placement.spec.requeueable {
             return false;
         }
         let others: Vec<&Holding> =

@@ -228,7 +228,7 @@ impl<'a> WaitingJobs<'a> {
     ) -> Result<Choice, Wait> {
         let mut owed = None;
         let mut fits = free_fits(snapshot, placement);
-        if !snapshot.config.owners.is_empty() {
+        if snapshot.inputs.has_owners() {
             let left = fits.into_iter().filter_map(|choice| {
                 let choice = self.beside_owners(snapshot, placement, choice);
                 owed = choice.as_ref().err().copied().or(owed);

@@ -1,0 +1,255 @@
+//! Keeping bookings: each has its cards, and owns them while it is in force.
+
+use super::State;
+use crate::cluster::BookedCard;
+use crate::command::Caller;
+use crate::config::{Booking, Config, ConfigError, Moment, Zone};
+use crate::job::{Job, Refusal, Request, Spec};
+use crate::message::{Allowed, BookingNote, Denial, Operation};
+use crate::prelude::*;
+use crate::schedule::{Allotment, CardAt};
+use crate::units::{Span, Time};
+
+/// How long after the server's start a node may take to speak before its booked cards are lost.
+const START_TIMEOUT: Span = Span::from_secs(60);
+
+/// What is known of the bookings besides their cards. None of it is stored.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Diary {
+    /// The cluster has changed since the cards were allotted.
+    pub is_outdated: bool,
+    /// The bookings that the rules have gained or changed since then.
+    new: BTreeSet<Name>,
+    /// For each booking that has once had all its cards, whether it still has.
+    is_whole: BTreeMap<Name, bool>,
+    is_any_short: bool,
+    /// When a booking next begins or ends.
+    next_edge: Option<Time>,
+    starting_until: Time,
+    news: Vec<BookingNews>,
+}
+
+/// Something that a booking's holders should hear of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BookingNews {
+    pub booking: Name,
+    pub users: Vec<Name>,
+    pub account: Option<Name>,
+    /// Whether the booking now has all its cards.
+    pub is_whole: bool,
+    pub text: String,
+}
+
+impl Diary {
+    pub fn note_start(&mut self, now: Time) {
+        self.starting_until = now + START_TIMEOUT;
+    }
+
+    pub fn note_rules(&mut self, old: &Config, new: &Config) {
+        self.new.extend(new_bookings(old, new).map(|booking| booking.name.clone()));
+        self.is_whole
+            .retain(|name, _| new.booking_named(name).is_some() && !self.new.contains(name));
+    }
+
+    pub fn next_edge(&self) -> Option<Time> {
+        self.next_edge
+    }
+}
+
+fn new_bookings<'a>(old: &Config, new: &'a Config) -> impl Iterator<Item = &'a Booking> {
+    let old: BTreeMap<&Name, &Booking> = old.bookings.iter().map(|one| (&one.name, one)).collect();
+    new.bookings.iter().filter(move |one| old.get(&one.name).is_none_or(|old| !old.asks_as(one)))
+}
+
+impl State {
+    /// Brings the bookings up to date with the time, the rules and the cards.
+    pub fn keep_bookings(&mut self, now: Time) {
+        let diary = &self.diary;
+        let is_due = diary.is_outdated
+            || diary.next_edge.is_some_and(|edge| edge <= now)
+            || (diary.is_any_short && self.jobs.is_touched());
+        if !is_due {
+            return;
+        }
+        self.diary.next_edge = None;
+        self.diary.is_any_short = false;
+        if !self.config.bookings.is_empty() || self.machines.all().any(|it| !it.1.booked.is_empty())
+        {
+            self.machines.set_time(now);
+            self.allot_cards(now);
+            self.rebuild_cluster();
+            let zone = self.zone();
+            let stretches = self.config.bookings.iter().filter_map(|one| one.term.next(now, zone));
+            let edges = stretches.map(|(from, until)| if from > now { from } else { until });
+            let waited = Some(self.diary.starting_until).filter(|&until| until > now);
+            self.diary.next_edge = edges.chain(waited).min();
+            self.release_outlasting_jobs();
+        }
+        self.diary.is_outdated = false;
+    }
+
+    pub(crate) fn allotment(&self, now: Time) -> Allotment<'_> {
+        let is_starting = now < self.diary.starting_until;
+        Allotment::of(self.inputs(), now, self.zone(), is_starting, &self.diary.new)
+    }
+
+    /// Records each booking's cards with their nodes, and tells of each loss and move.
+    fn allot_cards(&mut self, now: Time) {
+        let allotment = self.allotment(now);
+        let nodes = &self.cluster().nodes;
+        let mut records: BTreeMap<Name, Vec<BookedCard>> = BTreeMap::new();
+        let mut standings = Vec::new();
+        for (&nth, cards) in &allotment.cards {
+            let booking = &self.config.bookings[nth];
+            let was_whole = self.diary.is_whole.get(&booking.name).copied();
+            let is_whole = allotment.is_whole(nth);
+            let had = |card: CardAt| self.booked_card(booking, card);
+            let gained: Vec<CardAt> =
+                cards.iter().copied().filter(|&it| had(it).is_none()).collect();
+            let has_moved = !gained.is_empty() && was_whole.is_some();
+            let moved = has_moved.then(|| BookingNote::Moved(&allotment, nth, gained).to_string());
+            for &(at, card) in cards {
+                records.entry(nodes[at].name.clone()).or_default().push(BookedCard {
+                    booking: booking.name.clone(),
+                    uuid: nodes[at].cards[card].info.uuid.clone(),
+                    note: had((at, card)).map_or(moved.clone(), |old| old.note.clone()),
+                });
+            }
+            let change = match (was_whole, is_whole) {
+                (Some(true), false) => Some(BookingNote::Short(&allotment, nth).to_string()),
+                (Some(false), true) => Some(BookingNote::Whole.to_string()),
+                _ => None,
+            };
+            standings.push((nth, is_whole, moved.into_iter().chain(change).collect::<Vec<_>>()));
+        }
+        for (nth, is_whole, clauses) in standings {
+            let Booking { name, users, account, .. } = self.config.bookings[nth].clone();
+            if !clauses.is_empty() {
+                let text = format!("booking {name} {}", clauses.join("; it "));
+                self.diary.news.push(BookingNews {
+                    booking: name.clone(),
+                    users,
+                    account,
+                    is_whole,
+                    text,
+                });
+            }
+            if is_whole || self.diary.is_whole.contains_key(&name) {
+                self.diary.is_whole.insert(name, is_whole);
+            }
+            self.diary.is_any_short |= !is_whole;
+        }
+        self.diary.new.clear();
+        let known = self.machines.all().map(|(name, _)| name.clone());
+        for node in known.chain(records.keys().cloned()).collect::<BTreeSet<Name>>() {
+            let mut booked = records.remove(&node).unwrap_or_default();
+            booked.sort_by(|a, b| a.booking.cmp(&b.booking));
+            self.machines.edit(&node, |report| report.machine.booked = booked);
+        }
+    }
+
+    pub(crate) fn booked_card(&self, booking: &Booking, (at, card): CardAt) -> Option<&BookedCard> {
+        let node = &self.cluster().nodes[at];
+        let uuid = &node.cards[card].info.uuid;
+        let mut booked = self.machine(&node.name)?.booked.iter();
+        booked.find(|one| one.booking == booking.name && one.uuid == *uuid)
+    }
+
+    /// A running job that outlasts its `--booking` becomes an ordinary job, so that it can start
+    /// again if it is preempted.
+    fn release_outlasting_jobs(&mut self) {
+        let has_outlasted = |job: &&Job| {
+            job.request().booking.as_ref().is_some_and(|name| !self.inputs().is_in_force(name))
+        };
+        for job in self.jobs.running().filter(has_outlasted).cloned().collect::<Vec<Job>>() {
+            let request = Arc::new(Request { booking: None, ..job.request().clone() });
+            let spec = Arc::new(Spec { request, ..Spec::clone(&job.spec) });
+            self.jobs.replace(Job { spec, ..job });
+        }
+    }
+
+    pub fn take_booking_news(&mut self) -> Vec<BookingNews> {
+        core::mem::take(&mut self.diary.news)
+    }
+
+    /// Refuses rules with a new booking that cannot be kept, or that would take cards from an old one.
+    pub fn check_bookings(&self, now: Time, config: &Config) -> Result<(), ConfigError> {
+        let zone = self.zone();
+        let is_over = |booking: &&Booking| booking.next_start(now, zone).is_none();
+        if let Some(booking) = new_bookings(&self.config, config).find(is_over) {
+            return Err(booking.fault(BookingNote::Past(booking)));
+        }
+        if config.bookings.iter().all(|booking| is_over(&booking)) {
+            return Ok(());
+        }
+        let mut trial = self.clone();
+        trial.keep_bookings(now);
+        let was_whole = trial.diary.is_whole.clone();
+        trial.put_in_force(config.clone());
+        let allotment = trial.allotment(now);
+        let is_new = |nth: usize| trial.diary.new.contains(&config.bookings[nth].name);
+        let is_broken = |&nth: &usize| {
+            !allotment.is_whole(nth)
+                && (is_new(nth) || was_whole.get(&config.bookings[nth].name) == Some(&true))
+        };
+        match allotment.cards.keys().copied().filter(is_broken).min_by_key(|&nth| !is_new(nth)) {
+            Some(nth) if is_new(nth) => {
+                Err(config.bookings[nth].fault(BookingNote::Refused(&allotment, nth)))
+            }
+            Some(nth) => Err(config.bookings[nth].fault(BookingNote::Broken(&allotment, nth))),
+            None => Ok(()),
+        }
+    }
+
+    /// As [`State::check_bookings`], for a lab of simulated nodes in which nothing has happened yet.
+    pub(crate) fn check_scenario(config: &Config, zone: Zone) -> Result<(), ConfigError> {
+        if config.bookings.is_empty() {
+            return Ok(());
+        }
+        let mut state = State::new(Config { bookings: Vec::new(), ..config.clone() });
+        state.set_zone(zone);
+        state.all_nodes_up();
+        state.check_bookings(Time(0), config)
+    }
+
+    /// Admins and `bookers` may book. Only an admin may have a booking preempt jobs that were never
+    /// told of it.
+    pub fn permit_booking(&self, caller: &Caller, preempts: bool) -> Result<(), Refusal> {
+        let rights = self.rights(caller);
+        if preempts {
+            rights.require_admin(Operation::Named("book cards that running jobs have"))
+        } else if rights.is_admin()
+            || (caller.trusted && self.config.bookers.contains(&caller.user))
+        {
+            Ok(())
+        } else {
+            Err(rights.forbid(Operation::Named("book cards"), Allowed::Bookers))
+        }
+    }
+
+    /// A booking can be removed by an admin, by its booker, and by its only holder.
+    pub fn permit_unbooking(&self, caller: &Caller, name: &str) -> Result<(), Refusal> {
+        let Some(nth) = self.config.booking_named(name) else {
+            return Err(Denial::UnknownBooking(&self.config, name).into());
+        };
+        let booking = &self.config.bookings[nth];
+        let is_sole_holder = booking.account.is_none() && booking.users == [caller.user.clone()];
+        let is_theirs = is_sole_holder || booking.by.as_ref() == Some(&caller.user);
+        let rights = self.rights(caller);
+        if rights.is_admin() || (is_theirs && caller.trusted) {
+            return Ok(());
+        }
+        Err(rights.forbid(Operation::Unbook(name), Allowed::Booker(booking)))
+    }
+
+    /// Whether the rules have a booking of this name that has ended.
+    pub fn has_past_booking(&self, now: Time, name: &str) -> bool {
+        let booking = self.config.booking_named(name).map(|nth| &self.config.bookings[nth]);
+        booking.is_some_and(|booking| booking.next_start(now, self.zone()).is_none())
+    }
+
+    /// A real time as `rota.toml` takes it.
+    pub fn written_time(&self, time: Time) -> String {
+        Moment::of(time, self.zone()).to_string()
+    }
+}
