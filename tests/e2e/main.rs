@@ -1,6 +1,7 @@
 //! The built binary, used as people use it.
 
 mod bad_input;
+mod bookings;
 mod cards;
 mod cluster;
 mod containers;

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use rota_core::config::Config;
+use rota_core::config::{Config, Source};
 use rota_core::policy::Policy;
+use rota_core::state::State;
 use rota_core::view::{NodeState, NodeView};
 use rota_core::words::Name;
 
-use crate::client::{Client, is_unknown_user, print_notes};
+use crate::client::{Client, RulesInForce, is_unknown_user, print_notes};
 use crate::payload::find_program;
 use crate::{policy, sys};
 
@@ -18,7 +19,7 @@ pub fn check(config: &Config, file: &Path) -> Result<()> {
     Policy::load(&config.policy, &policy::Workers::default())?;
     let running =
         Client::find().ok().filter(|client| matches!(client.connect_if_running(), Ok(Some(_))));
-    let served = running.and_then(|client| Some(client.cluster().ok()?.nodes));
+    let served = running.as_ref().and_then(|client| Some(client.cluster().ok()?.nodes));
     let up = served.iter().flatten().filter(|node| node.state != NodeState::Down);
     let mut own: Vec<_> = up.map(|node| (node.name.clone(), None)).collect();
     // A host that only checks a file of simulated nodes is no part of that lab.
@@ -28,6 +29,7 @@ pub fn check(config: &Config, file: &Path) -> Result<()> {
         own.push((sys::host_name().into(), None));
     }
     config.check_nodes(&own)?;
+    check_bookings(config, running.and_then(|client| client.rules().ok()), own.is_empty())?;
     let users = config.named_users().into_iter().filter(|user| is_unknown_user(user));
     let warnings = users
         .map(|user| format!("this machine has no user {user}"))
@@ -35,6 +37,14 @@ pub fn check(config: &Config, file: &Path) -> Result<()> {
         .chain(missing_hook(config, file));
     print_notes("rota: warning", warnings);
     Ok(())
+}
+
+/// Without a server the lab's cards are unknown, unless all are simulated.
+fn check_bookings(config: &Config, rules: Option<RulesInForce>, is_simulated: bool) -> Result<()> {
+    let old = rules.as_ref().and_then(|it| Config::read(&Source::new("rules", &it.text)).ok());
+    let real = rules.map(|rules| rules.machines).or_else(|| is_simulated.then(Default::default));
+    let now = sys::clock::wall_time();
+    Ok(State::check_bookings_in(config, old.as_ref(), real.as_ref(), now, sys::clock::zone(now))?)
 }
 
 /// A misspelt name leaves the real node without its rules.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rota_core::command::{AccountChange, Acted, Caller, NodeChange, RuleChange};
 use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
-use rota_core::state::Changes;
+use rota_core::state::{BookingNews, Changes};
 use rota_core::words::{Name, listed, printable};
 
 use super::shared::Shared;
@@ -189,6 +189,12 @@ fn account_change(account: &str, change: &AccountChange, before: &str, after: &s
         _ => String::new(),
     };
     format!("{} {account}{detail}", change.verb())
+}
+
+pub fn booking(shared: &mut Shared, news: &BookingNews) -> Result<()> {
+    let entry = entry(shared, "the scheduler".into(), "booking", news.text.clone());
+    let (users, account) = (news.users.clone(), news.account.clone());
+    shared.store.append_audit(&AuditEntry { users, account, ..entry })
 }
 
 /// One entry for each preemption that began in this turn.

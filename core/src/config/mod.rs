@@ -51,6 +51,7 @@ use value::{SpanText, Text, given};
 pub use watch::{CardRules, Notify, NotifyEvent};
 pub use zone::Zone;
 
+use crate::hardware::Hardware;
 pub use crate::hostlist::check_node_name;
 use crate::job::{Gpus, HostMemory, JobOptions, NORMAL_QOS, Request};
 use crate::prelude::*;
@@ -190,6 +191,14 @@ impl Config {
                 config.check_bookings_have_dates()?;
                 Ok(config)
             }
+        }
+    }
+
+    /// Takes each of these real nodes as a simulated one with the same hardware.
+    pub(crate) fn simulate<'a>(&mut self, real: impl Iterator<Item = (&'a Name, &'a Hardware)>) {
+        for (name, hardware) in real.filter(|(_, hardware)| hardware.cpus > 0) {
+            let node = self.nodes.entry(name.clone()).or_default();
+            node.simulated.get_or_insert_with(|| hardware.clone());
         }
     }
 

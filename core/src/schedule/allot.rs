@@ -227,7 +227,9 @@ impl<'a> Allotment<'a> {
     pub fn conflict(&self, booking: &Booking, card: CardAt) -> Option<Conflict<'a>> {
         let mut holders = self.inputs.nodes()[card.0].holders(card.1);
         let job = holders.find(|held| self.is_in_the_way(booking, held));
+        let is_absent = !matches!(self.inputs.nodes()[card.0].presence, Presence::Up(_));
         (self.rival(booking, card).or_else(|| self.why_lost(booking, card)))
+            .or(is_absent.then_some(Conflict::NodeAway))
             .or(job.map(|held| Conflict::Job(held.job)))
             .or_else(|| self.crowding(booking, card.0, 1))
     }

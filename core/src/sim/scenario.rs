@@ -146,6 +146,7 @@ impl Scenario {
         Ok(Scenario {
             policy: ScenarioPolicy::new(&config, rules)?,
             cases: Vec::new(),
+            zone: if self.machines.is_some() { self.zone } else { config.simulated_zone() },
             config: with_real_nodes(config, self.machines.as_ref())?,
             ..self.clone()
         })
@@ -204,12 +205,7 @@ pub(super) fn with_real_nodes(
     mut config: Config,
     machines: Option<&BTreeMap<Name, Hardware>>,
 ) -> Result<Config, ConfigError> {
-    for (name, hardware) in machines.into_iter().flatten() {
-        if hardware.cpus > 0 {
-            let node = config.nodes.entry(name.clone()).or_default();
-            node.simulated.get_or_insert_with(|| hardware.clone());
-        }
-    }
+    config.simulate(machines.into_iter().flatten());
     config.check_nodes(&[])?;
     Ok(config)
 }

@@ -76,7 +76,7 @@ impl ScenarioFile {
         }
         config.check_nodes(&[])?;
         let zone = config.simulated_zone();
-        State::check_scenario(&config, zone)?;
+        State::check_bookings_in(&config, None, Some(&BTreeMap::new()), Time(0), zone)?;
         let tables = self.jobs.map(Spanned::into_inner).unwrap_or_default();
         let mut names = BTreeSet::new();
         for table in &tables {

@@ -4,6 +4,7 @@ use super::State;
 use crate::cluster::BookedCard;
 use crate::command::Caller;
 use crate::config::{Booking, Config, ConfigError, Moment, Zone};
+use crate::hardware::Hardware;
 use crate::job::{Job, Refusal, Request, Spec};
 use crate::message::{Allowed, BookingNote, Denial, Operation};
 use crate::prelude::*;
@@ -168,6 +169,13 @@ impl State {
         }
     }
 
+    /// What a change that has just been made means for the bookings.
+    pub(super) fn booking_notes(&mut self, now: Time) -> impl Iterator<Item = String> {
+        let known = self.diary.news.len();
+        self.keep_bookings(now);
+        self.diary.news[known..].iter().map(|news| news.text.clone())
+    }
+
     pub fn take_booking_news(&mut self) -> Vec<BookingNews> {
         core::mem::take(&mut self.diary.news)
     }
@@ -201,15 +209,29 @@ impl State {
         }
     }
 
-    /// As [`State::check_bookings`], for a lab of simulated nodes in which nothing has happened yet.
-    pub(crate) fn check_scenario(config: &Config, zone: Zone) -> Result<(), ConfigError> {
+    /// As [`State::check_bookings`] with no server: nothing runs, and `real` has what is known of the
+    /// nodes that are not simulated. `old` are the rules in force. Without `real`, only the times
+    /// are checked.
+    pub fn check_bookings_in(
+        config: &Config,
+        old: Option<&Config>,
+        real: Option<&BTreeMap<Name, Hardware>>,
+        now: Time,
+        zone: Zone,
+    ) -> Result<(), ConfigError> {
         if config.bookings.is_empty() {
             return Ok(());
         }
-        let mut state = State::new(Config { bookings: Vec::new(), ..config.clone() });
+        let mut config = config.clone();
+        config.simulate(real.into_iter().flatten());
+        let bookings = old.map(|old| old.bookings.clone()).unwrap_or_default();
+        let mut state = State::new(Config { bookings, ..config.clone() });
         state.set_zone(zone);
         state.all_nodes_up();
-        state.check_bookings(Time(0), config)
+        if real.is_none() {
+            config.bookings.retain(|booking| booking.next_start(now, zone).is_none());
+        }
+        state.check_bookings(now, &config)
     }
 
     /// Admins and `bookers` may book. Only an admin may have a booking preempt jobs that were never

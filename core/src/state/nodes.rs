@@ -195,6 +195,7 @@ impl State {
                 notes.push(Note::JobsRunOn(node, staying).to_string());
             }
         }
+        notes.extend(self.booking_notes(cx.now));
         Ok(notes)
     }
 

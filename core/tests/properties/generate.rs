@@ -95,8 +95,10 @@ fn placed_request() -> impl Strategy<Value = JobOptions> {
         named(0.15, &["speech", "optics"]),
         named(0.3, &["side", "side,main", "main,side"]),
         named(0.2, &["urgent"]),
+        named(0.1, crate::bookings::NAMES),
     )
-        .prop_map(|(request, account, partition, qos)| JobOptions {
+        .prop_map(|(request, account, partition, qos, booking)| JobOptions {
+            booking,
             account,
             partition,
             qos,

@@ -35,6 +35,7 @@ pub const NODES: &[&str] = &["a", "b", "c", "d", "e", "f"];
 pub struct Lab {
     pub text: String,
     pub rules: Vec<Rule>,
+    /// A booking counts as two owners, since even a guest that may borrow it does not preempt for it.
     pub owners: usize,
 }
 
@@ -146,8 +147,9 @@ pub fn rules(timed: bool) -> impl Strategy<Value = Rules> {
         optics,
         speech,
         ranks,
+        weighted(0.3, crate::bookings::tables()),
     )
-        .prop_map(|(mut text, mut rules, optics, speech, (side, urgent, side_nodes))| {
+        .prop_map(|(mut text, mut rules, optics, speech, (side, urgent, side_nodes), bookings)| {
             rules.sort_by_key(|rule| (rule.scope, rule.per, rule.key));
             rules.dedup_by_key(|rule| (rule.scope, rule.per, rule.key));
             for Rule { scope, per, key, max } in &rules {
@@ -161,7 +163,9 @@ pub fn rules(timed: bool) -> impl Strategy<Value = Rules> {
                 .chain(speech.map(|cards| format!("{{ account = 'speech', {cards} }}")))
                 .collect();
             text += &format!("partitions.side.nodes = {side_nodes}\n{side}\nqos.urgent.{urgent}\nowners = [{}]\n", owners.join(", "));
-            Rules(Lab { text, rules, owners: owners.len() })
+            text += bookings.as_deref().unwrap_or_default();
+            let booked = bookings.map_or(0, |tables| 2 * tables.matches("name").count());
+            Rules(Lab { text, rules, owners: owners.len() + booked })
         })
 }
 

@@ -21,7 +21,7 @@ fn booked_cards_are_borrowed_before_and_during_and_given_up_when_the_holder_come
         &lab(r#"gpus = 2, at = "10h", for = "5h""#),
         r#"{ gpus = 1, runs = "30h", count = 2, expect = { on = ["ws1:2", "ws1:3"], preempted = 0 } },
            { name = "guest", gpus = 1, runs = "30h", count = 2, expect = { start = "0s", preempted = 1 } },
-           { name = "own", user = "ann", at = "12h", gpus = 2, runs = "1h", expect = { start = "12h1m", on = "ws1:0,1" } }"#,
+           { name = "own", user = "ann", at = "12h", gpus = 2, runs = "1h", expect = { start = "12h1m", on = ["ws1:0", "ws1:1"] } }"#,
         r#"{ at = "12h", do = "why", jobs = "own", expect = { reason = "preempting" } }"#,
     );
     assert_eq!(report.metrics.preemptions, 2);
@@ -139,7 +139,7 @@ fn an_owner_by_count_keeps_cards_that_are_not_booked() {
                    owners = [{ account = "optics", node = "ws1", count = 2 }]"#;
     check(
         &format!("{}\n{owner}", lab(r#"gpus = 2, at = "1h", for = "5h""#)),
-        r#"{ user = "pat", gpus = 2, runs = "9h", expect = { on = "ws1:2,3", preempted = 0 } },
+        r#"{ user = "pat", gpus = 2, runs = "9h", expect = { on = ["ws1:2", "ws1:3"], preempted = 0 } },
            { user = "ann", at = "2h", gpus = 2, runs = "1h", expect = { start = "2h" } }"#,
     );
     let why = refusal(&format!("{}\n{owner}", lab(r#"gpus = 3, at = "1h", for = "5h""#)));

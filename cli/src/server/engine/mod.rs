@@ -131,6 +131,9 @@ impl Engine {
         }
         let changes = shared.change_without_pass(|state, _| state.take_changes());
         audit::preemptions(shared, &changes)?;
+        for news in shared.change_without_pass(|state, _| state.take_booking_news()) {
+            audit::booking(shared, &news)?;
+        }
         shared.store.commit(&changes)?;
         Ok(changes)
     }
