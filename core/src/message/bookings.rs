@@ -160,6 +160,7 @@ fn worded<'a>(
                 let why = node.cards[cards[0]].set_aside.as_deref().unwrap_or_default();
                 format!("{these} is set aside ({why})")
             }
+            Conflict::Claim(id) => format!("job {id} is about to start on {name}"),
             Conflict::Job(id) => in_the_way(inputs, now, inputs.jobs.record(id), name),
         }
     });

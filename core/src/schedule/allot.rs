@@ -35,6 +35,8 @@ pub(crate) enum Conflict<'a> {
     Unfit,
     /// A job that may still run then has the card, or the CPUs or memory that go with it.
     Job(JobId),
+    /// A job that has preempted others is about to start on the node.
+    Claim(JobId),
 }
 
 /// The cards of every booking that has not ended.
@@ -231,6 +233,7 @@ impl<'a> Allotment<'a> {
         (self.rival(booking, card).or_else(|| self.why_lost(booking, card)))
             .or(is_absent.then_some(Conflict::NodeAway))
             .or(job.map(|held| Conflict::Job(held.job)))
+            .or_else(|| self.claimant(booking, card))
             .or_else(|| self.crowding(booking, card.0, 1))
     }
 
@@ -284,19 +287,27 @@ impl<'a> Allotment<'a> {
             }
         }
         let stays = |held: &&Holding| !held.spec.requeueable && self.is_in_the_way(booking, held);
-        let claims = |job: &&Job| {
-            let parts = job.claim.iter().flat_map(|claim| &claim.parts);
-            let end = (self.now + self.inputs.config.scheduler.grace)
-                .after_limit(job.request().time_limit);
-            !job.spec.requeueable
-                && !self.inputs.config.holds(booking, &job.spec)
-                && parts
-                    .flat_map(|part| &part.cards)
-                    .any(|it| it.uuid == node.cards[card].info.uuid)
-                && meets(Term::between(self.now, end))
+        node.holders(card).find(stays).map(|held| Conflict::Job(held.job))
+    }
+
+    /// A job that waits on a claim to the node. Nobody can preempt it until it has started, and it
+    /// has not been told of the booking.
+    fn claimant(&self, booking: &Booking, (at, card): CardAt) -> Option<Conflict<'a>> {
+        let (config, node) = (self.inputs.config, &self.inputs.nodes()[at]);
+        let (begins, ready) = (booking.next_start(self.now, self.zone)?, self.after_grace());
+        let is_in_the_way = |job: &&Job| {
+            let mut parts = job.claim.iter().flat_map(|claim| &claim.parts);
+            let Some(part) = parts.find(|part| part.node == node.name) else { return false };
+            let has_card = part.cards.iter().any(|held| held.uuid == node.cards[card].info.uuid);
+            let stays = !job.spec.requeueable || (has_card && !booking.preempts);
+            let end = if stays { ready.after_limit(job.request().time_limit) } else { ready };
+            begins < end && !config.holds(booking, &job.spec)
         };
-        let running = node.holders(card).find(stays).map(|held| held.job);
-        running.or_else(|| Some(self.inputs.jobs.claimants().find(claims)?.id)).map(Conflict::Job)
+        self.inputs.jobs.claimants().find(is_in_the_way).map(|job| Conflict::Claim(job.id))
+    }
+
+    fn after_grace(&self) -> Time {
+        self.now + self.inputs.config.scheduler.grace + Span(1)
     }
 
     /// Whether a running job may last into the booking, and is not to be preempted for it. A job
@@ -355,7 +366,7 @@ impl<'a> Allotment<'a> {
         let ends_of = |term: &Term| -> Vec<Time> {
             term.stretches(asked, self.zone).take(MAX_STARTS / 8).map(|(_, end)| end).collect()
         };
-        let mut ends: BTreeSet<Time> = BTreeSet::new();
+        let mut ends = BTreeSet::from([self.after_grace()]);
         for &other in self.cards.keys().filter(|&&other| other != nth) {
             ends.extend(ends_of(&self.booking(other).term));
         }

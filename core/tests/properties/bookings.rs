@@ -137,10 +137,16 @@ proptest! {
 
     /// Only an earlier job's reservation or a limit may keep a borrower from idle cards, as from any.
     #[test]
-    fn booked_cards_never_idle_while_a_job_that_may_borrow_waits(lab in booked_lab(), steps in steps(true)) {
+    fn booked_cards_never_idle_while_a_job_that_may_borrow_waits(mut lab in booked_lab(), steps in steps(true)) {
         let mut world = World::new(&lab);
         for step in &steps {
-            let _ = world.apply(step);
+            if let (Ok(_), Step::Reload(rules)) = (world.apply(step), step) {
+                lab = rules.on(&lab).text;
+            }
+            // Under these limits a job may have some cards and not others.
+            if lab.contains("'vram'") || lab.contains("'gpus:big'") {
+                continue;
+            }
             let survey = explain::survey(&world.state, world.now);
             for job in world.pending() {
                 let request = job.request();
