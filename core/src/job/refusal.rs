@@ -54,6 +54,10 @@ pub enum Topic {
     Started,
     WrongState,
     Other,
+    /// A booking that is unknown, or has ended.
+    Booking,
+    /// A booking that is for other people.
+    BookingAccess,
 }
 
 impl Refusal {

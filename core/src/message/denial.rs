@@ -147,6 +147,9 @@ impl From<Denial<'_>> for Refusal {
             Denial::UnknownQos { .. } | Denial::QosNotGranted { .. } => Topic::Qos,
             Denial::UnknownPartition(_, name) => Topic::Partition(name.clone()),
             Denial::NoOpenPartition(..) => Topic::PartitionAccess,
+            Denial::UnknownBooking(..) | Denial::BookingOver(_) => Topic::Booking,
+            Denial::NotHolder(..) => Topic::BookingAccess,
+            Denial::BeyondBooking(..) => Topic::Hardware,
             Denial::NoHardware(Inputs { config, jobs, .. }, spec, partition) => {
                 shortage_topic(jobs.cluster(), &PlacementRequest::new(config, spec, partition))
             }

@@ -122,7 +122,7 @@ frozen! {
     enum Topic {
         Account, Qos, Partition(name: Name), PartitionAccess, Node, Feature, Gres, Memory, Hardware,
         Limit(code: String), Policy(code: i64), Dependency, NotNow, UnknownJob, Forbidden, Ended,
-        Started, WrongState, Other
+        Started, WrongState, Other, Booking, BookingAccess
     }
     struct Accepted { id: JobId, notes: Vec<String> }
     struct Acted {
