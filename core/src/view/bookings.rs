@@ -1,7 +1,9 @@
 //! Bookings, as commands and pages show them.
 
-use crate::config::{Booking, Per, Resource, WEEK, Zone, as_written};
-use crate::job::{NORMAL_QOS, Spec};
+use crate::command::NewBooking;
+use crate::config::{Booking, Moment, Per, Resource, Term, WEEK, Zone, as_written};
+use crate::hostlist::compress;
+use crate::job::{Begin, NORMAL_QOS, Spec};
 use crate::message::{BookingNote, describe_limit, holders};
 use crate::prelude::*;
 use crate::schedule::{Allotment, Breach};
@@ -33,6 +35,9 @@ pub struct BookingView {
     pub usable: u32,
     /// What its holders should know, each in words that follow its name.
     pub notes: Vec<String>,
+    /// What would make this booking again, for a command that changes part of it.
+    #[serde(skip)]
+    pub asked: NewBooking,
 }
 
 /// The bookings that have not ended, the soonest first.
@@ -73,7 +78,32 @@ fn booking_view(state: &State, allotment: &Allotment, nth: usize) -> Option<Book
         cards: cards.iter().map(|&(at, card)| nodes[at].card_id(&nodes[at].cards[card])).collect(),
         usable: allotment.usable(nth) as u32,
         notes,
+        asked: as_asked(booking, allotment.zone),
     })
+}
+
+fn as_asked(booking: &Booking, zone: Zone) -> NewBooking {
+    let begin = |moment: Option<Moment>| moment.map(|moment| Begin::At(moment.time(zone)));
+    let (at, lasting, from, until) = match booking.term {
+        Term::Once { at, lasting } => (Some(at), Some(lasting), None, None),
+        Term::Weekly { from, until, .. } => (None, None, from, until),
+    };
+    let card = &booking.card;
+    NewBooking {
+        name: booking.name.to_string(),
+        users: as_written(&booking.users).iter().map(ToString::to_string).collect(),
+        account: booking.account.as_deref().map(Into::into),
+        gpus: booking.gpus,
+        vram: card.vram,
+        gpu_type: card.gpu_type.clone(),
+        node: (!card.nodelist.is_empty()).then(|| compress(&card.nodelist)),
+        at: begin(at),
+        lasting,
+        every: booking.every.clone(),
+        from: begin(from),
+        until: begin(until),
+        preempts: booking.preempts,
+    }
 }
 
 /// The booking's stretches that end after `time`, each from its true start.

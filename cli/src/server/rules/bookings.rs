@@ -26,7 +26,12 @@ pub fn add(
         Begin::After(delay) => Time(0) + Span::from_secs((now + delay).secs()),
     };
     let has_passed = booking.at.is_some_and(|at| time(at) + LEEWAY < now);
-    ensure!(!has_passed, "booking `{}` would begin in the past", printable(&name));
+    // A booking that is removed and made again in one request keeps its start.
+    let is_kept = || {
+        let all = rota_core::view::bookings(state, now);
+        all.iter().any(|old| *old.name == name && old.asked.at == booking.at)
+    };
+    ensure!(!has_passed || is_kept(), "booking `{}` would begin in the past", printable(&name));
     if state.has_past_booking(now, &name) {
         remove(document, &name);
     }

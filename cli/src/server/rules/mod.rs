@@ -69,7 +69,7 @@ impl Rules {
                 }
                 RuleChange::Book(booking) => {
                     trial.permit_booking(caller, booking.preempts)?;
-                    bookings::add(file.document(), &trial, shared.now, caller, booking)?;
+                    bookings::add(file.document(), shared.state(), shared.now, caller, booking)?;
                     validate(shared, &file.text()).map_err(bookings::without_place)?;
                 }
                 RuleChange::Unbook(name) => {

@@ -84,7 +84,8 @@ frozen! {
     struct BookingView {
         name: Name, users: Vec<Name>, account: Option<Name>, holders: String, gpus: u32,
         vram_mib: Option<u64>, gpu_type: Option<String>, every: Option<String>, from: u64,
-        until: u64, active: bool, cards: Vec<String>, usable: u32, notes: Vec<String>
+        until: u64, active: bool, cards: Vec<String>, usable: u32, notes: Vec<String>;
+        added asked: NewBooking
     }
     enum AccountChange {
         Add { parent: Option<String>, shares: Option<u32> }, Remove,
