@@ -48,11 +48,16 @@ ran() {
 }
 
 # show KEY...: those fields of job J, from scontrol.
-show() {
-  local key job found=()
-  job=" $(scontrol -o show job "$J") " || return
-  for key; do
-    [[ $job =~ \ ($key=[^ ]*) ]] && found+=("${BASH_REMATCH[1]}")
+show() { fields job "$J" "$@"; }
+
+# reserved NAME KEY...: those fields of that reservation.
+reserved() { fields reservation "$@"; }
+
+fields() {
+  local key record found=()
+  record=" $(scontrol -o show "$1" "$2") " || return
+  for key in "${@:3}"; do
+    [[ $record =~ \ ($key=[^ ]*) ]] && found+=("${BASH_REMATCH[1]}")
   done
   echo "${found[*]}"
 }

@@ -315,6 +315,10 @@ impl JobRow<'_> {
         self.job.request().constraint.as_ref().map(ToString::to_string).unwrap_or_default()
     }
 
+    pub fn reservation(&self) -> &str {
+        self.job.request().booking.as_deref().unwrap_or_default()
+    }
+
     pub fn remark(&self, option: &str) -> &str {
         self.slurm().and_then(|slurm| slurm.remark(option)).unwrap_or_default()
     }

@@ -6,6 +6,7 @@ mod jobs;
 pub mod link;
 mod output;
 mod priority;
+mod reservations;
 mod sacct;
 mod sbatch;
 mod scancel;

@@ -22,7 +22,7 @@ const OPTIONS: &str = "account/A= accounts>account= allclusters/L allocations/X 
 
 const FIELDS: &str = "Account:10 AllocCPUS:10 AllocNodes:10 AllocTRES:10 AveCPU:10 AveRSS:10 AveVMSize:10 Cluster:10 Comment:14 Constraints:19 CPUTime:10 CPUTimeRAW:10 \
     DerivedExitCode:15 Elapsed:10 ElapsedRaw:10 Eligible:19 End:19 ExitCode:8 GID:6 Group:9 JobID:-12 JobIDRaw:-12 JobName:10 MaxDiskRead:12 MaxDiskWrite:12 MaxRSS:10 MaxVMSize:10 \
-    NCPUS:10 NNodes:8 NodeList:15 NTasks:8 Partition:10 Priority:10 QOS:10 Reason:22 ReqCPUS:8 ReqMem:10 ReqNodes:8 ReqTRES:10 Reservation:11 Reserved:10 Start:19 State:10 Submit:19 \
+    NCPUS:10 NNodes:8 NodeList:15 NTasks:8 Partition:10 Priority:10 QOS:10 Reason:22 ReqCPUS:8 ReqMem:10 ReqNodes:8 ReqTRES:10 Reservation:20 Reserved:10 Start:19 State:10 Submit:19 \
     Suspended:10 SystemCPU:10 Timelimit:10 TimelimitRaw:12 TotalCPU:10 TRESUsageInMax:14 UID:6 User:9 UserCPU:10 WCKey:10 WorkDir:20";
 const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
 const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,AllocTRES,TRESUsageInMax";
@@ -247,6 +247,7 @@ impl FieldFormat<'_> {
             ("timelimitraw", _) => request
                 .time_limit
                 .map_or("UNLIMITED".into(), |limit| limit.secs().div_ceil(60).to_string()),
+            ("reservation", _) => row.reservation().into(),
             ("wckey", _) => row.remark("wckey").into(),
             ("workdir", _) => row.folder(),
             _ => String::new(),

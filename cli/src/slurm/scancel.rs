@@ -12,9 +12,19 @@ use super::{bare_fault, fault};
 use crate::client::Client;
 
 const OPTIONS: &str = "account/A= batch/b clusters/M= ctld full/f hurry/H name/n= jobname>name= me nodelist/w= partition/p= qos/q= quiet/Q \
-    signal/s= state/t= user/u= wckey=";
-const FILTERS: [&str; 9] =
-    ["account", "name", "me", "nodelist", "partition", "qos", "state", "user", "wckey"];
+    reservation/R= signal/s= state/t= user/u= wckey=";
+const FILTERS: [&str; 10] = [
+    "account",
+    "name",
+    "me",
+    "nodelist",
+    "partition",
+    "qos",
+    "reservation",
+    "state",
+    "user",
+    "wckey",
+];
 const DENIED: u8 = 210;
 
 pub fn main(words: &[OsString]) -> Result<u8> {

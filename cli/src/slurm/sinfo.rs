@@ -13,7 +13,7 @@ use super::output::{print_columns, print_time_of_day};
 use crate::client::ClusterView;
 
 const OPTIONS: &str = "all/a clusters/M= dead/d exact/e format/o= Format/O= hide local long/l Node/N noconvert nodes/n= noheader/h partition/p= \
-    list-reasons/R responding/r states/t= summarize/s";
+    list-reasons/R reservation/T responding/r states/t= summarize/s";
 
 pub(super) struct Host<'a> {
     pub node: &'a NodeView,
@@ -175,6 +175,10 @@ impl NodeRow<'_> {
 pub fn main(words: &[OsString]) -> Result<u8> {
     let Some((parsed, _)) = super::parse("sinfo", OPTIONS, words)? else { return Ok(0) };
     let client = super::client_for(&parsed)?;
+    if parsed.has("reservation") {
+        let bookings = client.cluster()?.bookings;
+        return super::reservations::show::table(&bookings, !parsed.has("noheader")).map(|()| 0);
+    }
     let lab = client.lab()?;
     let ClusterView { nodes, gpus, .. } = client.cluster()?;
     let columns = columns(&parsed, &lab, &nodes)?;

@@ -15,7 +15,7 @@ use super::{bare_fault, fault};
 use crate::client::{Client, is_unknown_user};
 
 const OPTIONS: &str = "account/A= all/a array/r clusters/M= format/o= Format/O= hide iterate/i= jobs/j? job>jobs? local long/l me name/n= noconvert \
-    nodelist/w= nodes>nodelist= noheader/h partition/p= partitions>partition= priority/P qos/q= sort/S= start states/t= user/u= users>user=";
+    nodelist/w= nodes>nodelist= noheader/h partition/p= partitions>partition= priority/P qos/q= reservation/R= sort/S= start states/t= user/u= users>user=";
 
 const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
@@ -60,7 +60,7 @@ const FIELDS: &[Field] = &[
     ("s", "selectjobinfo", "", |_| String::new()),
     ("t", "statecompact", "ST", |job| job.state().1.into()),
     ("u", "username", "USER", |job| job.job.spec.user.to_string()),
-    ("v", "reservation", "RESERVATION", |_| or_null("")),
+    ("v", "reservation", "RESERVATION", |job| or_null(job.reservation())),
     ("w", "wckey", "WCKEY", |job| or_null(job.remark("wckey"))),
     ("x", "excnodes", "EXC_NODES", |job| compress_hosts(&job.job.request().exclude)),
     ("y", "nice", "NICE", |_| "0".into()),
@@ -264,8 +264,9 @@ pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> 
     };
     let nodes = parsed.list("nodelist").map(|list| expand_hosts(&list.join(",")));
     let nodes = nodes.transpose().map_err(fault)?;
-    let [accounts, names, partitions, qos, keys] =
-        ["account", "name", "partition", "qos", "wckey"].map(|option| parsed.list(option));
+    let [accounts, names, partitions, qos, keys, reservations] =
+        ["account", "name", "partition", "qos", "wckey", "reservation"]
+            .map(|option| parsed.list(option));
     Ok(move |job: &Job| {
         let spec = &job.spec;
         let key = spec.slurm.as_ref().and_then(|slurm| slurm.remark("wckey")).unwrap_or_default();
@@ -277,6 +278,7 @@ pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> 
             && has(&names, &spec.name)
             && has(&qos, &spec.qos)
             && has(&keys, key)
+            && has(&reservations, spec.request.booking.as_deref().unwrap_or_default())
             && (partitions.is_none()
                 || jobs::partition(job).split(',').any(|name| has(&partitions, name)))
             && nodes.as_ref().is_none_or(|nodes| {

@@ -203,6 +203,8 @@ fn in_slurms_words(program: SubmitCommand, error: anyhow::Error) -> anyhow::Erro
             Some(format!("invalid partition specified: {name}")),
             "Invalid partition name specified",
         ),
+        Some(Topic::Booking) => (None, super::reservations::INVALID),
+        Some(Topic::BookingAccess) => (None, super::reservations::DENIED),
         Some(Topic::Node) => (None, "Invalid node name specified"),
         Some(Topic::Feature) => (None, "Invalid feature specification"),
         Some(Topic::Gres) => {

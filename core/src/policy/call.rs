@@ -10,7 +10,7 @@ use crate::text::fnv1a;
 use crate::words::{listed, printable};
 
 /// Facts that are costly to gather, and are shown only to a script whose files have the word.
-const COSTLY: [&str; 4] = ["script", "environment", "cards", "slurm.jobs"];
+const COSTLY: [&str; 5] = ["script", "environment", "cards", "slurm.jobs", "reservations"];
 
 /// Whatever reads scripts and runs Lua for the core: worker processes, or an interpreter at hand.
 pub trait PolicyHost {
@@ -148,6 +148,7 @@ struct Arguments<'a> {
     environment: Option<&'a BTreeMap<String, String>>,
     cards: Option<&'a [Value]>,
     jobs: Option<&'a [Fields]>,
+    reservations: Option<&'a Fields>,
     answers: Option<&'a Answers>,
 }
 
@@ -204,6 +205,7 @@ impl Call<'_> {
                 environment: script.mentions("environment").then_some(&*question.environment),
                 cards: script.mentions("cards").then_some(&lab.cards[..]),
                 jobs: script.mentions("slurm.jobs").then_some(&lab.jobs[..]),
+                reservations: script.mentions("reservations").then_some(&lab.reservations),
                 answers: Some(&question.answers).filter(|&answers| *answers != Answers::default()),
             },
         };

@@ -1,4 +1,4 @@
-//! What a script sees of the lab: `part_list`, `rota.cards()`, and jobs as `job_rec`.
+//! What a script sees of the lab: `part_list`, `rota.cards()`, `slurm.reservations`, and jobs as `job_rec`.
 
 use serde_json::Value;
 
@@ -24,6 +24,8 @@ pub struct ClusterFacts {
     pub partitions: Fields,
     pub cards: Vec<Value>,
     pub jobs: Vec<Fields>,
+    #[serde(default)]
+    pub reservations: Fields,
 }
 
 /// `mentions` is as [`Policy::mentions`], and `uid_of` gives the id of a job's user.
@@ -41,6 +43,11 @@ pub fn cluster_facts(
         partitions: state.config().partitions.iter().map(partition).collect(),
         cards: if mentions("cards") { card_fields(state) } else { Vec::new() },
         jobs: jobs.map(|job| job_record(state, job, uid_of(job))).collect(),
+        reservations: if mentions("reservations") {
+            reservations(state, now)
+        } else {
+            Fields::new()
+        },
     }
 }
 
@@ -79,6 +86,7 @@ pub fn job_record(state: &State, job: &Job, uid: u32) -> Fields {
         ("account", (*spec.account).into()),
         ("partition", spec.partitions.join(",").into()),
         ("qos", (*spec.qos).into()),
+        ("resv_name", request.booking.as_deref().into()),
         ("comment", spec.comment.as_deref().into()),
         ("features", request.constraint.as_ref().map(ToString::to_string).into()),
         ("time_limit", if has_time { minutes(request.time_limit) } else { NO_VAL }.into()),
@@ -135,6 +143,27 @@ fn partition_fields(state: &State, partition: &Partition) -> Fields {
         ("qos", partition.qos.as_deref().filter(|&name| name != NORMAL_QOS).into()),
         ("allow_accounts", partition.accounts.as_ref().map(|names| names.join(",")).into()),
     ])
+}
+
+/// The bookings that have not ended, by name.
+fn reservations(state: &State, now: Time) -> Fields {
+    let each = crate::view::bookings(state, now).into_iter().map(|booking| {
+        let nodes = booking.cards.iter().filter_map(|id| Some(id.rsplit_once(':')?.0));
+        let nodes = Vec::from_iter(nodes.collect::<BTreeSet<&str>>());
+        let fields = gather([
+            ("name", (*booking.name).into()),
+            ("users", Some(booking.users.join(",")).filter(|list| !list.is_empty()).into()),
+            ("accounts", booking.account.as_deref().into()),
+            ("start_time", booking.from.into()),
+            ("end_time", booking.until.into()),
+            ("duration", (booking.until - booking.from).div_ceil(60).into()),
+            ("node_list", compress(&nodes).into()),
+            ("node_cnt", nodes.len().into()),
+            ("total_gpus", booking.gpus.into()),
+        ]);
+        (booking.name.to_string(), fields.into())
+    });
+    each.collect()
 }
 
 fn card_fields(state: &State) -> Vec<Value> {

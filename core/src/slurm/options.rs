@@ -31,7 +31,7 @@ impl Given {
         Given { submit_command, values: BTreeMap::new() }
     }
 
-    pub fn table(submit_command: SubmitCommand) -> [&'static str; 10] {
+    pub fn table(submit_command: SubmitCommand) -> [&'static str; 9] {
         table::of(submit_command)
     }
 
@@ -52,13 +52,13 @@ impl Given {
     /// Adds the options that environment variables such as `SBATCH_ACCOUNT` give.
     pub fn take_variables(&mut self, variable: impl Fn(&str) -> Option<String>) {
         let (prefix, options): (_, &[_]) = match self.submit_command {
-            SubmitCommand::Sbatch => ("SBATCH", &table::VARIABLES),
-            SubmitCommand::Salloc => ("SALLOC", &table::VARIABLES),
-            SubmitCommand::Srun => ("SRUN", &[("CPUS_PER_TASK", "cpus-per-task")]),
+            SubmitCommand::Sbatch => ("SBATCH_", &table::VARIABLES),
+            SubmitCommand::Salloc => ("SALLOC_", &table::VARIABLES),
+            SubmitCommand::Srun => ("", &table::SRUN_VARIABLES),
             SubmitCommand::Submit => return,
         };
         self.take(options.iter().filter_map(|&(suffix, name)| {
-            Some((name, variable(&format!("{prefix}_{suffix}")).filter(|value| !value.is_empty())?))
+            Some((name, variable(&format!("{prefix}{suffix}")).filter(|value| !value.is_empty())?))
         }));
     }
 
@@ -194,6 +194,7 @@ impl Given {
             account: text("account"),
             partition: text("partition"),
             qos: text("qos"),
+            booking: text("reservation"),
             array: self.parsed("array")?,
             dependency: self.unless_empty("dependency")?,
             begin: self.read("begin", begin)?,
@@ -242,8 +243,8 @@ impl Given {
     }
 }
 
-/// Slurm takes `B`, `R` or both before the signal, in any order and letter case. `R` is about
-/// reservations, which Rota lacks.
+/// Slurm takes `B`, `R` or both before the signal, in any order and letter case. `R` lets a job
+/// run into a reservation, as any job may in Rota.
 fn warning(text: &str) -> Result<Warning, String> {
     let Some((flags, rest)) = text.split_once(':') else { return text.parse() };
     match &*flags.to_ascii_uppercase() {

@@ -7,7 +7,7 @@ const COMMON: &str = "account/A= begin/b= chdir/D= workdir>chdir= comment= const
     cpus-per-task/c= dependency/d= exclude/x= exclusive? gpus/G= gpus-per-node= gpus-per-task= gres= help/h \
     hold/H job-name/J= mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu= nodelist/w= nodes/N= ntasks/n= \
     ntasks-per-gpu= ntasks-per-node= tasks-per-node>ntasks-per-node= overcommit/O partition/p= qos/q= quiet/Q \
-    signal= time/t= usage version/V wckey= vram= share gpu-type= container-image= container-mounts= \
+    reservation= signal= time/t= usage version/V wckey= vram= share gpu-type= container-image= container-mounts= \
     container-workdir= container-env=";
 
 const BATCH: &str = "array/a= error/e= export= ignore-pbs input/i= kill-on-invalid-dep= no-requeue open-mode= \
@@ -28,13 +28,12 @@ pub const IGNORED: &str = "accel-bind= acctg-freq= bell no-bell cluster-constrai
     wait-all-nodes= distribution/m=";
 
 /// Options that would change the result if they were ignored, with what to do instead.
-pub const REFUSED: [(&str, &str); 7] = [
+pub const REFUSED: [(&str, &str); 6] = [
     (
         "container= container-name= container-save= container-writable container-remap-root \
         container-entrypoint no-container-mount-home image=",
         "give --container-image alone, or call `apptainer exec --nv` in the job",
     ),
-    ("reservation=", "an admin sets a node apart with `[[owners]]` or `desk`"),
     ("licenses/L=", "count licences as a node's resource, with --gres"),
     ("deadline=", "`rota why` gives the expected start"),
     (
@@ -48,7 +47,7 @@ pub const REFUSED: [(&str, &str); 7] = [
     ),
 ];
 
-pub fn of(submit_command: SubmitCommand) -> [&'static str; 10] {
+pub fn of(submit_command: SubmitCommand) -> [&'static str; 9] {
     let own = match submit_command {
         SubmitCommand::Sbatch | SubmitCommand::Submit => BATCH,
         SubmitCommand::Srun => RUN,
@@ -86,3 +85,7 @@ pub const VARIABLES: [(&str, &str); 26] = [
     ("WAIT", "wait"),
     ("WCKEY", "wckey"),
 ];
+
+/// The variables that `srun` reads, each with its option.
+pub const SRUN_VARIABLES: [(&str, &str); 2] =
+    [("SRUN_CPUS_PER_TASK", "cpus-per-task"), ("SLURM_RESERVATION", "reservation")];

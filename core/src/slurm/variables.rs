@@ -9,8 +9,13 @@ pub type Variables = Vec<(String, String)>;
 
 /// Whether a variable describes a job or a step, rather than being the user's own setting.
 pub fn is_job_variable(name: &str) -> bool {
-    const OWN: [&str; 4] =
-        ["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_BITSTR_LEN", "SLURM_MPI_TYPE"];
+    const OWN: [&str; 5] = [
+        "SLURM_CONF",
+        "SLURM_TIME_FORMAT",
+        "SLURM_BITSTR_LEN",
+        "SLURM_MPI_TYPE",
+        "SLURM_RESERVATION",
+    ];
     name.starts_with("SLURMD_") || name.starts_with("SLURM_") && !OWN.contains(&name)
 }
 
@@ -83,6 +88,7 @@ pub fn of_job(job: &Job, run: &Run, rank: usize, submitter: &Submitter) -> Varia
     add(&mut all, "JOB_GID", Some(gid));
     add(&mut all, "RESTART_COUNT", Some(job.run_id().attempt).filter(|&count| count > 0));
     add(&mut all, "JOB_DEPENDENCY", Some(dependency).filter(|text| !text.is_empty()));
+    add(&mut all, "JOB_RESERVATION", job.request().booking.as_ref());
     add(&mut all, "TOPOLOGY_ADDR", Some(node));
     add(&mut all, "TOPOLOGY_ADDR_PATTERN", Some("node"));
     add(&mut all, "WORKING_CLUSTER", Some(format!("{cluster}:localhost:0:0:0")));

@@ -1,6 +1,7 @@
 //! Slurm's commands with several users and nodes. `tests/slurm` compares their output with Slurm's.
 
 mod recipes;
+mod reservations;
 mod scripts;
 mod steps;
 

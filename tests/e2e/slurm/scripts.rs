@@ -94,7 +94,7 @@ fn what_cannot_be_honoured_is_refused() {
     let lab = Lab::workstation();
     for (line, saying) in [
         ("sbatch --container-name=x --wrap true", "apptainer"),
-        ("sbatch --reservation=r --wrap true", "not supported"),
+        ("sbatch --licenses=r --wrap true", "not supported"),
         ("srun --mpi=pmix true", "PMI"),
         ("sbatch --array=0-4000000000 --wrap true", "at most 1000000"),
     ] {

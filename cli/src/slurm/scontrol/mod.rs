@@ -146,6 +146,8 @@ fn refused(job: &str, topic: Option<Topic>) -> u8 {
             "Invalid account or account/partition combination specified"
         }
         Some(Topic::Policy(code)) => rota_core::policy::code_words(code),
+        Some(Topic::Booking) => super::reservations::INVALID,
+        Some(Topic::BookingAccess) => super::reservations::DENIED,
         Some(Topic::Qos) => "Invalid qos specification",
         Some(Topic::Dependency) => "Job dependency problem",
         Some(Topic::Hardware | Topic::Memory | Topic::Feature | Topic::Gres | Topic::Node) => {

@@ -15,10 +15,19 @@ use crate::client::{Client, ClusterView};
 use crate::slurm::VERSION;
 use crate::slurm::jobs::{self, Identity, JobPattern, JobRow, MIN_JOB_AGE, identity, or_null};
 use crate::slurm::output::{date, print_lines};
+use crate::slurm::reservations::show as reservation;
 use crate::slurm::sinfo::{Host, hosts};
 
-const ENTITIES: [&str; 7] =
-    ["jobs", "nodes", "partitions", "config", "hostnames", "hostlist", "hostlistsorted"];
+const ENTITIES: [&str; 8] = [
+    "jobs",
+    "nodes",
+    "partitions",
+    "reservations",
+    "config",
+    "hostnames",
+    "hostlist",
+    "hostlistsorted",
+];
 
 pub fn main(client: &Client, parsed: &Parsed, words: &[String]) -> Result<()> {
     let entity = words.first().ok_or_else(|| bare_fault("too few arguments for keyword:show"))?;
@@ -33,6 +42,7 @@ pub fn main(client: &Client, parsed: &Parsed, words: &[String]) -> Result<()> {
         Some("jobs") => jobs(client, name, parsed.has("details"))?,
         Some("nodes") => nodes(client, name, parsed.has("details"))?,
         Some("partitions") => partitions(client, name)?,
+        Some("reservations") => reservations(client, name)?,
         Some("config") => return print_lines(config(&client.lab()?)),
         Some(kind) => return print_lines(host_list(kind, name)?),
         None => return Err(bare_fault(format!("invalid entity:{entity} for keyword:show"))),
@@ -175,6 +185,9 @@ fn job(row: &JobRow, details: bool) -> Vec<String> {
             if is_per_cpu { "CPU" } else { "Node" }
         ),
         format!("Features={} DelayBoot=00:00:00", or_null(row.constraint())),
+    ]);
+    lines.extend(request.booking.iter().map(|name| format!("Reservation={name}")));
+    lines.extend([
         format!(
             "OverSubscribe={} Contiguous=0 Licenses=(null) Network=(null)",
             if request.exclusive { "NO" } else { "OK" }
@@ -347,6 +360,17 @@ fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
         return Err(not_found("Partition", name.unwrap_or_default()));
     }
     Ok(found)
+}
+
+fn reservations(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
+    let ClusterView { nodes, mut bookings, .. } = client.cluster()?;
+    bookings.retain(|booking| name.is_none_or(|name| *name == *booking.name));
+    match (bookings.is_empty(), name) {
+        (true, Some(name)) => return Err(not_found("Reservation", name)),
+        (true, None) => say!("{}", reservation::NONE),
+        _ => {}
+    }
+    Ok(bookings.iter().map(|booking| reservation::record(booking, &nodes)).collect())
 }
 
 fn preempt_mode(lab: &LabView) -> &'static str {

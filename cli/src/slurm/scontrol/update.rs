@@ -1,4 +1,4 @@
-//! `scontrol update`, of a job or of nodes; a partition is passed on.
+//! `scontrol update`, of a job or of nodes; a partition or a reservation is passed on.
 
 use anyhow::Result;
 use rota_core::command::NodeChange;
@@ -12,7 +12,7 @@ use crate::client::{Client, is_refusal, print_notes};
 use crate::slurm::submission::job_options;
 
 /// Each of Slurm's keys, and the option of `sbatch` that says the same.
-const KEYS: [(&str, &str); 21] = [
+const KEYS: [(&str, &str); 22] = [
     ("account", "account"),
     ("comment", "comment"),
     ("dependency", "dependency"),
@@ -34,17 +34,28 @@ const KEYS: [(&str, &str); 21] = [
     ("mincpusnode", ""),
     ("arraytaskthrottle", ""),
     ("requeue", ""),
+    ("reservationname", ""),
 ];
 
 pub fn main(client: &Client, verb: &str, words: &[String]) -> Result<u8> {
     let mut pairs: Vec<(String, &str)> = Vec::new();
-    let mut words = words.iter();
+    let is_reservation =
+        |word: &str| word.len() >= 3 && keyword(word, &["reservationname"]).is_some();
+    // In `create reservation Users=ann`, the entity is a word without a value.
+    let has_entity = verb != "delete"
+        && words.first().is_some_and(|word| is_reservation(word))
+        && words.get(1).is_none_or(|word| word.contains('='));
+    let mut words = words.iter().skip(has_entity.into());
     while let Some(word) = words.next() {
         // `update job 12` is understood too.
         let pair = word.split_once('=').or_else(|| Some((word.as_str(), words.next()?.as_str())));
         let (key, value) =
             pair.ok_or_else(|| bare_fault(format!("Invalid input: {word}\nRequest aborted")))?;
         pairs.push((key.into(), value));
+    }
+    let names_job = pairs.iter().any(|(key, _)| keyword(key, &["jobid"]).is_some());
+    if has_entity || !names_job && pairs.iter().any(|(key, _)| is_reservation(key)) {
+        return crate::slurm::reservations::change(client, verb, &pairs).map(|()| 0);
     }
     let mut take = |names: &[&str]| {
         let at = pairs.iter().position(|(key, _)| names.contains(&&*key.to_ascii_lowercase()))?;
@@ -53,14 +64,16 @@ pub fn main(client: &Client, verb: &str, words: &[String]) -> Result<u8> {
     if let Some(name) = take(&["partitionname"]) {
         super::partitions::change(client, verb, name, &pairs).map(|()| 0)
     } else if verb != "update" {
-        Err(bare_fault(format!("Invalid {verb} entity: Rota's takes PartitionName=")))
+        Err(bare_fault(format!(
+            "Invalid {verb} entity: Rota's takes PartitionName= or ReservationName="
+        )))
     } else if let Some(job) = take(&["jobid", "job"]) {
         job.split(',').try_fold(0, |status, job| Ok(status.max(update_job(client, job, &pairs)?)))
     } else if let Some(nodes) = take(&["nodename", "node"]) {
         update_nodes(client, nodes, &pairs).map(|()| 0)
     } else {
         Err(bare_fault(
-            "No valid entity in update command\nRota's takes JobId=, NodeName= or PartitionName=",
+            "No valid entity in update command\nRota's takes JobId=, NodeName=, PartitionName= or ReservationName=",
         ))
     }
 }
@@ -112,15 +125,16 @@ fn options(job: &Job, pairs: &[(String, &str)]) -> Result<JobOptions> {
             Some(("dependency", _)) if ["", "0"].contains(value) => {
                 given.take([("dependency", "none".into())])
             }
+            Some(("reservationname", _)) => own.booking = Some((*value).into()),
             Some(("comment", _)) => own.comment = Some((*value).into()),
             Some((_, option)) if !option.is_empty() => given.take([(*option, (*value).into())]),
             _ => return Err(unsupported(key, value)),
         }
     }
-    let JobOptions { time, cpus, parallel, no_requeue, comment, .. } = own;
+    let JobOptions { time, cpus, parallel, no_requeue, comment, booking, .. } = own;
     let options =
         job_options(&given).map_err(|why| bare_fault(format!("scontrol: error: {why}")))?;
-    Ok(JobOptions { time, cpus, parallel, no_requeue, comment, slurm: None, ..options })
+    Ok(JobOptions { time, cpus, parallel, no_requeue, comment, booking, slurm: None, ..options })
 }
 
 /// `TimeLimit=+30` and `TimeLimit-=30` count from the present one.

@@ -29,7 +29,7 @@ function job.declare(types)
 end
 
 -- Without these, the job would not be what the script meant.
-local UNSUPPORTED = { licenses = true, reservation = true, burst_buffer = true, container = true }
+local UNSUPPORTED = { licenses = true, burst_buffer = true, container = true }
 local BEARS_ON_GPUS = { tres_per_job = true, tres_per_node = true, tres_per_task = true }
 local ALIASES = { gres = "tres_per_node", oversubscribe = "shared", ntasks_per_gpu = "ntasks_per_tres" }
 

@@ -80,7 +80,7 @@ return {
   install = function(globals, call)
     codes = call.codes
     globals.slurm = parts.library.overlay(slurm)
-    globals.slurm.CLUSTER_NAME, globals.slurm.reservations = call.cluster, {}
+    globals.slurm.CLUSTER_NAME, globals.slurm.reservations = call.cluster, call.reservations or {}
     if call.jobs then
       globals.slurm.jobs = {}
       for _, record in ipairs(call.jobs) do globals.slurm.jobs[tostring(record.job_id)] = job.record(record) end
