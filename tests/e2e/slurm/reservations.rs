@@ -1,5 +1,7 @@
 //! Reservations over several nodes, and bookings that Slurm's commands did not make.
 
+use rota_tests::cluster::{Cluster, own_loopback};
+
 use super::*;
 
 const LAB: &str = "
@@ -14,6 +16,15 @@ accounts.course = {}
 const CREATE: &str =
     "scontrol create reservation=r StartTime=2037-01-06T14:00 Duration=60 Accounts=course";
 
+fn three_nodes() -> Cluster {
+    let address = format!("{}:7682", own_loopback());
+    let mut lab = Cluster::of(&address, &format!("{LAB}cluster.listen = '{address}'\n"));
+    lab.start();
+    lab.join("ws2", "");
+    lab.join("ws3", "");
+    lab
+}
+
 fn cards(lab: &Lab) -> String {
     let booking = &lab.list("bookings")[0];
     let ids = booking["cards"].as_array().unwrap().iter().map(|id| id.as_str().unwrap());
@@ -22,7 +33,7 @@ fn cards(lab: &Lab) -> String {
 
 #[test]
 fn nodes_and_tres_become_cards() {
-    let lab = Lab::with(LAB);
+    let lab = three_nodes();
     for (keys, expected) in [
         ("Nodes=ws2", "ws2:0 ws2:1"),
         ("PartitionName=small", "ws1:0 ws1:1 ws2:0 ws2:1"),
@@ -50,7 +61,7 @@ fn nodes_and_tres_become_cards() {
 
 #[test]
 fn an_update_changes_only_what_it_names_or_else_nothing() {
-    let lab = Lab::with(LAB);
+    let lab = three_nodes();
     lab.ok("book r --gpus 1 --account course --vram 20G --node ws2 --every 14:00-16:00 --from 2037-01-06 --until 2037-04-01");
     sh(&lab, "scontrol update reservation=r Duration+=30 TRES=gres/gpu=2").ok();
     let rules = lab.read("home/rota.toml");
@@ -66,10 +77,9 @@ fn an_update_changes_only_what_it_names_or_else_nothing() {
 
 #[test]
 fn a_reservation_in_force_is_extended_from_its_start() {
-    let mut lab = Lab::idle(&format!(
+    let lab = Lab::with(&format!(
         "{LAB}[[bookings]]\nname = 'r'\naccount = 'course'\ngpus = 1\nat = '2020-01-06T14:00'\nfor = '6000d'\n"
     ));
-    lab.start();
     let before = lab.list("bookings").remove(0);
     sh(&lab, "scontrol update reservation=r Duration+=60").ok();
     let after = lab.list("bookings").remove(0);
