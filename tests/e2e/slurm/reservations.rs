@@ -52,6 +52,7 @@ fn nodes_and_tres_become_cards() {
         ("TRES=cpu=4", "TRES=gres/gpu=N"),
         ("Nodes=ws1 Flags=WEEKLY Duration=36:00:00", "under a day"),
         ("Nodes=ws1 Flags=WEEKLY,DAILY", "only one of"),
+        ("Nodes=ws1 Duration=0", "Invalid time specified"),
         ("Nodes=ws1 Users=-ann", "name those whom"),
     ] {
         sh(&lab, &format!("{CREATE} {keys}")).fails(1, saying);

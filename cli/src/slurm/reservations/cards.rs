@@ -39,11 +39,11 @@ pub fn set(
         Some(old) if !names_place => allowed(old, cluster),
         _ => named(settings, old, lab, cluster)?,
     };
-    // A reservation of some of its nodes' cards does not grow to all of them when it is moved.
+    // A reservation that is moved keeps its size, unless it goes from whole nodes to other `Nodes`.
     if let Some(old) = old
         && size.nodes.is_none()
         && size.gpus.is_none()
-        && !has_whole_nodes(old, cluster)
+        && (settings.get("nodes").is_none() || !has_whole_nodes(old, cluster))
     {
         size.gpus = Some((old.gpus, old.gpu_type.clone()));
     }

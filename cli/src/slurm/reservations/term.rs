@@ -163,7 +163,9 @@ fn duration(setting: &Setting, old: Option<Span>) -> Option<Span> {
         Some(("-", rest)) if rest != "1" => (Edit::Remove, rest),
         _ => (setting.edit, setting.value),
     };
-    let length = parse_time(text).ok()?.0.unwrap_or(YEAR);
+    // As a time limit, zero would mean no limit.
+    let is_zero = !text.contains(|c: char| c.is_ascii_digit() && c != '0') && text.contains('0');
+    let length = if is_zero { Span::ZERO } else { parse_time(text).ok()?.0.unwrap_or(YEAR) };
     match edit {
         Edit::Set => Some(length),
         Edit::Add => old?.0.checked_add(length.0).map(Span),
