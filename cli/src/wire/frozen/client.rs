@@ -84,7 +84,8 @@ frozen! {
     struct BookingView {
         name: Name, users: Vec<Name>, account: Option<Name>, holders: String, gpus: u32,
         vram_mib: Option<u64>, gpu_type: Option<String>, every: Option<String>, from: u64,
-        until: u64, active: bool, cards: Vec<String>, usable: u32, notes: Vec<String>
+        until: u64, active: bool, cards: Vec<String>, usable: u32, notes: Vec<String>;
+        added asked: NewBooking
     }
     enum AccountChange {
         Add { parent: Option<String>, shares: Option<u32> }, Remove,
@@ -122,7 +123,7 @@ frozen! {
     enum Topic {
         Account, Qos, Partition(name: Name), PartitionAccess, Node, Feature, Gres, Memory, Hardware,
         Limit(code: String), Policy(code: i64), Dependency, NotNow, UnknownJob, Forbidden, Ended,
-        Started, WrongState, Other
+        Started, WrongState, Other, Booking, BookingAccess
     }
     struct Accepted { id: JobId, notes: Vec<String> }
     struct Acted {
