@@ -88,6 +88,11 @@ impl State {
         self.diary.is_outdated = false;
     }
 
+    /// When a booking next begins or ends.
+    pub(crate) fn next_booking_edge(&self) -> Option<Time> {
+        self.diary.next_edge
+    }
+
     pub(crate) fn allotment(&self, now: Time) -> Allotment<'_> {
         let is_starting = now < self.diary.starting_until;
         Allotment::of(self.inputs(), now, self.zone(), is_starting, &self.diary.new)

@@ -76,6 +76,12 @@ fn booking_view(state: &State, allotment: &Allotment, nth: usize) -> Option<Book
     })
 }
 
+/// When the booking of this name is in force: now if it is, and each later time.
+pub fn booked_times(state: &State, name: &str, now: Time) -> impl Iterator<Item = (Time, Time)> {
+    let booking = state.config().booking_named(name).map(|nth| &state.config().bookings[nth]);
+    booking.into_iter().flat_map(move |booking| stretches(booking, now, state.zone()))
+}
+
 /// The booking's stretches that end after `time`, each from its true start.
 pub(crate) fn stretches(
     booking: &Booking,

@@ -5,7 +5,8 @@ mod cluster;
 mod job;
 mod lab;
 
-pub use bookings::{BookingView, bookings};
+pub(crate) use bookings::stretches;
+pub use bookings::{BookingView, booked_times, bookings};
 pub use cluster::{
     AccountView, GpuState, GpuView, NodeState, NodeView, WindowView, accounts, gpus, nodes,
 };
