@@ -143,16 +143,17 @@ impl Scenario {
         if config.nodes.is_empty() {
             config.nodes = self.config.nodes.clone();
         }
-        Ok(Scenario {
+        let scenario = Scenario {
             policy: ScenarioPolicy::new(&config, rules)?,
             cases: Vec::new(),
             config: with_real_nodes(config, self.machines.as_ref())?,
             ..self.clone()
-        })
+        };
+        scenario.with_bookings_checked()
     }
 
-    /// The options that a job is submitted with. A recorded job does without an account, partition
-    /// or QOS that these rules do not give it, as its user would.
+    /// The options that a job is submitted with. A recorded job does without an account, partition,
+    /// QOS or booking that these rules do not give it, as its user would.
     pub(super) fn options<'a>(&self, job: &'a SimJob) -> Cow<'a, JobOptions> {
         let mut options = Cow::Borrowed(&job.options);
         if !self.recorded {
@@ -173,10 +174,13 @@ impl Scenario {
         if qos.as_ref().is_some_and(|qos| qos != NORMAL_QOS && !config.qos.contains_key(&**qos)) {
             options.to_mut().qos = None;
         }
+        if job.options.booking.as_ref().is_some_and(|name| !self.may_name_booking(job, name)) {
+            options.to_mut().booking = None;
+        }
         options
     }
 
-    /// A note on the accounts, partitions and QOS that recorded jobs named and had to do without.
+    /// A note on the accounts, partitions, QOS and bookings that recorded jobs had to do without.
     pub fn unavailable_names_note(&self) -> Option<String> {
         let mut lacking = BTreeSet::new();
         for job in self.jobs.iter() {
@@ -185,6 +189,7 @@ impl Scenario {
                 ("account", &asked.account, &got.account),
                 ("partition", &asked.partition, &got.partition),
                 ("QOS", &asked.qos, &got.qos),
+                ("booking", &asked.booking, &got.booking),
             ];
             let changed = pairs.into_iter().filter(|(_, asked, got)| asked != got);
             lacking.extend(changed.filter_map(|(kind, asked, _)| Some((kind, asked.as_ref()?))));

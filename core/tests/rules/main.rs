@@ -10,6 +10,7 @@ mod fairshare;
 mod forwarding;
 mod limits;
 mod owners;
+mod pages;
 mod placement;
 mod predict;
 mod reruns;

@@ -118,10 +118,10 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     rules.skips_policy = true;
     let jobs = sim::Workload::of_history("This lab's history", clock::wall_time(), views)
         .map_err(Error::msg)?;
-    let sim::Trace { mut scenario, mut notes, .. } =
-        jobs.under(&rules, Some(machines)).map_err(Error::msg)?;
     let first = records.values().map(|job| job.submit).min().unwrap_or_default();
-    scenario.zone = clock::zone(first).counting_from(first);
+    let lab = sim::RealLab { machines, zone: clock::zone(first).counting_from(first) };
+    let sim::Trace { scenario, mut notes, .. } =
+        jobs.under(&rules, Some(lab)).map_err(Error::msg)?;
     if running > 0 {
         notes.push(format!("taking {} to end now", counted(running, "unfinished job")));
     }
@@ -155,7 +155,7 @@ fn history(arguments: &Arguments) -> Result<Workload> {
         Some(rules) => Some(scenario.under(&with_settings(rules, arguments)?)?),
         None => None,
     };
-    if let Some(text) = other.as_ref().and_then(Scenario::unavailable_names_note) {
+    for text in other.iter().flat_map(Scenario::replay_notes) {
         notes.push(format!("under the proposed rules, {text}"));
     }
     Ok(Workload { scenario, rules, other, dropped: None, notes, text: None })
