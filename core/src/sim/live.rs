@@ -7,7 +7,7 @@ use crate::job::{Job, JobId, JobState, Status};
 use crate::prelude::*;
 use crate::state::{Context, MemoryArchive, State};
 use crate::units::{Span, Time};
-use crate::view::{GpuView, NodeView};
+use crate::view::{BookingView, GpuView, NodeView};
 
 const MAX_AHEAD: Span = Span::from_secs(24 * 3600);
 const MIN_AHEAD: Span = Span::from_secs(600);
@@ -23,6 +23,8 @@ pub struct Live {
     pub timeline: LiveTimeline,
     pub gpus: Vec<GpuView>,
     pub nodes: Vec<NodeView>,
+    /// Their times count from the epoch.
+    pub bookings: Vec<BookingView>,
 }
 
 #[derive(Serialize)]
@@ -66,11 +68,16 @@ pub fn live_timeline(state: &State, now: Time, since: Time, past: &[Job]) -> Liv
     let origin = first.min(Time(now.0.saturating_sub(MIN_AHEAD.0))).max(since);
     let origin = Time(origin.secs() * 1000);
     let last = runs().map(|run| run.end.map_or(run.start, |(end, _)| end)).max().unwrap_or(now);
+    let booked = state.config().bookings.iter().flat_map(|booking| {
+        booking.term.stretches(now, state.zone()).take_while(|&(from, _)| from < now + MAX_AHEAD)
+    });
+    let last = booked.map(|(_, until)| until).fold(last, Time::max);
     let margin = Span((now - origin).0 / 10).max(MIN_AHEAD);
     let edge = (last.max(now) + margin).min(now + MAX_AHEAD);
     let source = TimelineSource {
         cluster: state.cluster(),
-        accounts: &state.config().accounts,
+        config: state.config(),
+        zone: state.zone(),
         jobs: jobs.values().collect(),
         preemptions: &BTreeMap::new(),
         origin,

@@ -4,6 +4,7 @@
 //! into a [`Simulation`], from which come the report, the timeline, comparisons and the verdicts of
 //! lessons. One scenario always gives the same result, on every platform.
 
+mod bookings;
 mod compare;
 mod expect;
 mod generate;
@@ -36,5 +37,5 @@ pub use playback::{Moment, Overview, Playback};
 pub use report::{ActionResult, Refused, Report, Simulation};
 pub use scenario::{SCENARIO_NAME, Scenario};
 pub use source::ScenarioSource;
-pub use timeline::{Timeline, TimelineJob, TimelineRun};
-pub use trace::{DateOrder, Dropped, Trace, TraceOptions, Workload};
+pub use timeline::{Timeline, TimelineBooking, TimelineJob, TimelineRun};
+pub use trace::{DateOrder, Dropped, RealLab, Trace, TraceOptions, Workload};

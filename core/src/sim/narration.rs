@@ -1,7 +1,9 @@
 //! Sentences on what happened at one instant of a simulation.
 
 use super::report::Simulation;
+use super::scenario::Scenario;
 use crate::job::{Job, JobState, Rerun, Status};
+use crate::message::{cards_of, holders};
 use crate::prelude::*;
 use crate::units::Time;
 use crate::words::counted;
@@ -12,6 +14,7 @@ const MAX_SENTENCES: usize = 12;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     End,
+    Booking,
     Submission,
     Action,
     Cancellation,
@@ -24,6 +27,7 @@ pub(super) fn narrate(simulation: &Simulation, at: Time) -> Vec<String> {
     for job in simulation.jobs.iter().map(|one| &one.job).take_while(|job| job.submit <= at) {
         narrate_job(simulation, job, at, &mut all);
     }
+    narrate_bookings(simulation, at, &mut all);
     for refused in &simulation.refused {
         if simulation.scenario.jobs[refused.entry].at == at {
             all.push((Stage::Submission, format!("{} is refused.", refused.refusal.name)));
@@ -37,6 +41,23 @@ pub(super) fn narrate(simulation: &Simulation, at: Time) -> Vec<String> {
         sentences.insert(0, format!("After {}:", counted(skipped, "other event")));
     }
     sentences
+}
+
+fn narrate_bookings(simulation: &Simulation, at: Time, all: &mut Vec<(Stage, String)>) {
+    let Scenario { config, zone, .. } = &simulation.scenario;
+    let mut beginning = Vec::new();
+    for (nth, booking) in config.bookings.iter().enumerate() {
+        let is_in_force = |time: Time| booking.next_start(time, *zone) == Some(time);
+        let was_in_force = at.0.checked_sub(1).map(Time).is_some_and(is_in_force);
+        let name = &booking.name;
+        if was_in_force && !is_in_force(at) {
+            all.push((Stage::Booking, format!("Booking {name} ends.")));
+        } else if !was_in_force && is_in_force(at) {
+            let (cards, holders) = (cards_of(&simulation.cluster.nodes, nth), holders(booking));
+            beginning.push(format!("Booking {name} begins on {cards}, for {holders}."));
+        }
+    }
+    all.extend(beginning.into_iter().map(|text| (Stage::Booking, text)));
 }
 
 fn narrate_job(simulation: &Simulation, job: &Job, at: Time, all: &mut Vec<(Stage, String)>) {

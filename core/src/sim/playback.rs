@@ -9,6 +9,7 @@ use super::narration::narrate;
 use super::report::{Refused, Simulation};
 use super::runner::Runner;
 use super::timeline::{Timeline, seconds};
+use crate::config::is_group;
 use crate::explain::{self, Reason, Why};
 use crate::job::{Action, JobId};
 use crate::policy::CaseResult;
@@ -221,8 +222,10 @@ impl Playback {
         let root = Name::from("root");
         let members =
             accounts.values().flat_map(|account| account.users.iter().chain(&account.coordinators));
+        let holders = scenario.config.bookings.iter().flat_map(|booking| &booking.users);
+        let named = members.chain(admins).chain(holders.filter(|name| !is_group(name)));
         let names: BTreeSet<&Name> =
-            scenario.jobs.iter().map(|job| &job.user).chain(members).chain(admins).collect();
+            scenario.jobs.iter().map(|job| &job.user).chain(named).collect();
         let person = |name: &Name| {
             let led = accounts.iter().filter(|(_, account)| account.coordinators.contains(name));
             let role = match listed(led.map(|(account, _)| account)) {

@@ -17,6 +17,7 @@ use crate::view::JobView;
 /// A scenario that has run to its end.
 pub struct Simulation {
     pub scenario: Scenario,
+    /// As at the start, when every booking has its cards.
     pub(super) cluster: Cluster,
     /// In id order.
     pub(super) jobs: Vec<SimulatedJob>,

@@ -7,6 +7,7 @@ use alloc::boxed::Box;
 use super::report::{ActionRecord, ActionResult, Refused, RefusedJob, SimulatedJob, Simulation};
 use super::scenario::{JobCopy, Scenario, SimJob, When, Work};
 use super::tables::{array_of, split_copy};
+use crate::cluster::Cluster;
 use crate::command::{Caller, Effect, RunEnd, Selection};
 use crate::explain;
 use crate::forecast;
@@ -58,6 +59,7 @@ impl Scenario {
     /// `progress` is told how many jobs have ended, and how many there are.
     pub fn run(&self, mut progress: impl FnMut(u64, u64)) -> Simulation {
         let mut runner = Runner::new(self);
+        let cluster = runner.state.cluster().clone();
         let mut instants = Vec::new();
         let size = self.size();
         while runner.step(Time::NEVER) {
@@ -66,7 +68,7 @@ impl Scenario {
                 progress((runner.archive.0.len() + runner.refused.len()) as u64, size);
             }
         }
-        runner.finish(instants)
+        runner.finish(cluster, instants)
     }
 }
 
@@ -120,9 +122,12 @@ impl Runner {
             self.ends.keys().next().map(|&(at, _)| at),
             self.state.next_fresh_deadline(self.now),
         ];
-        let Some(now) = next.into_iter().flatten().min().filter(|&at| at <= until) else {
+        let Some(next) = next.into_iter().flatten().min() else { return false };
+        // A booking's start or end is an instant too, but it does not keep a simulation going.
+        let now = self.state.next_booking_edge().map_or(next, |edge| edge.min(next));
+        if now > until {
             return false;
-        };
+        }
         self.now = now;
         self.end_runs();
         while let Some((_, entry)) = self.arrivals.pop_if(|(at, _)| *at == now) {
@@ -397,7 +402,7 @@ impl Runner {
         self.actions[nth] = ActionRecord { at: Some(self.now), result };
     }
 
-    fn finish(mut self, instants: Vec<Time>) -> Simulation {
+    fn finish(mut self, cluster: Cluster, instants: Vec<Time>) -> Simulation {
         let mut records = core::mem::take(&mut self.archive.0);
         records.extend(self.state.live_jobs().map(|job| (job.id, job.clone().into())));
         let survey = explain::survey(&self.state, self.now);
@@ -414,7 +419,7 @@ impl Runner {
         }
         Simulation {
             jobs,
-            cluster: self.state.cluster().clone(),
+            cluster,
             scenario: self.scenario,
             refused: self.refused,
             actions: self.actions,

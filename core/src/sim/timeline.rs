@@ -2,11 +2,13 @@
 
 use super::layout::{Layout, Stretch, runs_of};
 use super::report::Simulation;
-use crate::cluster::{Cluster, Node};
-use crate::config::Accounts;
+use crate::cluster::{Card, Cluster, Node};
+use crate::config::{Config, Zone};
 use crate::job::{Job, JobId, JobState, Run, RunId, Status};
+use crate::message::{cards_of, holders};
 use crate::prelude::*;
 use crate::units::Time;
+use crate::view::stretches;
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -16,6 +18,7 @@ pub struct Timeline {
     pub users: Vec<Name>,
     /// In id order.
     pub jobs: Vec<TimelineJob>,
+    pub bookings: Vec<TimelineBooking>,
     /// Every instant at which something happens, rising.
     pub instants: Vec<f64>,
 }
@@ -69,11 +72,27 @@ pub struct TimelineRun {
     /// Each is a lane's position, the first slot and the number of slots.
     pub at: Vec<Stretch>,
     pub backfilled: bool,
-    /// The positions of the lanes whose cards were borrowed from an owner.
+    /// The positions of the lanes whose cards were borrowed from an owner or a booking.
     pub borrowed: Vec<usize>,
     /// When the run was told to stop for `preempted_by`. Its grace lasts from then to `end`.
     pub preempted_at: Option<f64>,
     pub preempted_by: Option<JobId>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Booking"))]
+pub struct TimelineBooking {
+    pub name: Name,
+    /// As `ann and bo`.
+    pub holders: String,
+    /// As `ws1:0,1 and ws2:0`.
+    pub cards: String,
+    /// The positions of those cards' lanes, rising.
+    pub lanes: Vec<usize>,
+    /// A weekly booking's hours.
+    pub every: Option<String>,
+    /// Each start and end on the timeline, or else the first after it. They are not cut to its edges.
+    pub times: Vec<(f64, f64)>,
 }
 
 pub(super) fn seconds(time: Time) -> f64 {
@@ -88,7 +107,8 @@ impl Simulation {
     pub(super) fn timeline_source(&self) -> TimelineSource<'_> {
         TimelineSource {
             cluster: &self.cluster,
-            accounts: &self.scenario.config.accounts,
+            config: &self.scenario.config,
+            zone: self.scenario.zone,
             jobs: self.jobs.iter().map(|one| &*one.job).collect(),
             preemptions: &self.preemptions,
             origin: Time(0),
@@ -126,7 +146,8 @@ impl Simulation {
 /// Jobs to be laid out, whether they are simulated or real.
 pub(super) struct TimelineSource<'a> {
     pub cluster: &'a Cluster,
-    pub accounts: &'a Accounts,
+    pub config: &'a Config,
+    pub zone: Zone,
     pub jobs: Vec<&'a Job>,
     pub preemptions: &'a BTreeMap<RunId, (Time, JobId)>,
     /// What is drawn as time 0, and where a run that has no end is cut off.
@@ -159,7 +180,9 @@ impl TimelineSource<'_> {
                 _ => None,
             },
             state: job.state(),
-            runs: runs_of(job).filter_map(|(id, run)| self.timeline_run(layout, id, run)).collect(),
+            runs: runs_of(job)
+                .filter_map(|(id, run)| self.timeline_run(layout, job, id, run))
+                .collect(),
         });
         let nodes = self.cluster.nodes.iter().enumerate();
         let lanes = nodes.flat_map(|(at, node)| lanes(node, layout.lanes_of(at).cpu_slots));
@@ -167,6 +190,7 @@ impl TimelineSource<'_> {
             jobs: jobs.collect(),
             lanes: lanes.collect(),
             users,
+            bookings: self.bookings(layout, instants.last().copied().unwrap_or(self.origin)),
             instants: instants.iter().copied().map(|at| self.seconds(at)).collect(),
         }
     }
@@ -175,9 +199,53 @@ impl TimelineSource<'_> {
         seconds(Time(0) + (time.min(self.edge) - self.origin))
     }
 
-    fn timeline_run(&self, layout: &Layout, id: RunId, run: &Run) -> Option<TimelineRun> {
+    fn bookings(&self, layout: &Layout, last: Time) -> Vec<TimelineBooking> {
+        let nodes = &self.cluster.nodes;
+        let signed = |time: Time| seconds(time) - seconds(self.origin);
+        let each = self.cluster.bookings.iter().map(|&nth| {
+            let booking = &self.config.bookings[nth];
+            let lanes = nodes.iter().enumerate().flat_map(|(at, node)| {
+                node.cards_booked_by(nth).map(move |card| layout.lanes_of(at).first + card)
+            });
+            let mut all = stretches(booking, self.origin, self.zone);
+            let shown = all.next().into_iter().chain(all.take_while(|&(from, _)| from <= last));
+            TimelineBooking {
+                name: booking.name.clone(),
+                holders: holders(booking),
+                cards: cards_of(nodes, nth),
+                lanes: lanes.collect(),
+                every: booking.every.clone(),
+                times: shown.map(|(from, until)| (signed(from), signed(until))).collect(),
+            }
+        });
+        each.collect()
+    }
+
+    /// A run records only how many of its cards it borrows. They are those that rank lowest here:
+    /// other people's, then those that an account may own by count, and the job's own last.
+    fn lending_rank(&self, job: &Job, run: &Run, node: &Node, card: &Card) -> u8 {
+        let end = run.start.after_limit(job.request().time_limit);
+        let runs_into = |&nth: &usize| {
+            let booking = &self.config.bookings[nth];
+            !self.config.holds(booking, &job.spec)
+                && booking.next_start(run.start, self.zone).is_some_and(|from| from < end)
+        };
+        match card.owner.and_then(|share| node.shares[share].account()) {
+            Some(account) if !self.config.accounts.is_within(&run.account, account) => 0,
+            _ if card.bookings.iter().any(runs_into) => 0,
+            None if card.bookings.is_empty() => 1,
+            _ => 2,
+        }
+    }
+
+    fn timeline_run(
+        &self,
+        layout: &Layout,
+        job: &Job,
+        id: RunId,
+        run: &Run,
+    ) -> Option<TimelineRun> {
         let (end, outcome) = run.end.unwrap_or((self.edge, JobState::Running));
-        let lineage = self.accounts.lineage(&run.account);
         let (mut stretches, mut borrowed) = (Vec::new(), Vec::new());
         for part in &run.parts {
             let at = self.cluster.position(&part.node)?;
@@ -187,15 +255,7 @@ impl TimelineSource<'_> {
                 part.cards.iter().filter_map(|held| node.card_at(&held.uuid)).collect();
             stretches.extend(cards.iter().map(|&card| lanes.card(card)));
             stretches.extend(layout.cpus_of(id, at).map(|slots| lanes.cpus(slots)));
-            // Cards that are owned by count have no names, so any of the job's unnamed ones will do.
-            // Others' named cards count as borrowed first, and the account's own last.
-            cards.sort_by_key(|&card| {
-                match node.cards[card].owner.and_then(|share| node.shares[share].account()) {
-                    Some(account) if !lineage.contains(account) => 0,
-                    None => 1,
-                    Some(_) => 2,
-                }
-            });
+            cards.sort_by_key(|&card| self.lending_rank(job, run, node, &node.cards[card]));
             borrowed
                 .extend(cards.iter().take(part.borrowed as usize).map(|card| lanes.first + card));
         }

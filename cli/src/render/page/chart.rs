@@ -1,7 +1,7 @@
 //! A timeline as SVG: a lane for each card, and a bar for each run.
 
 use rota_core::job::JobState;
-use rota_core::sim::{Timeline, TimelineJob, TimelineRun};
+use rota_core::sim::{Timeline, TimelineBooking, TimelineJob, TimelineRun};
 use rota_core::units::Span;
 use rota_core::words::Name;
 
@@ -35,13 +35,15 @@ pub fn legend(timelines: &[Timeline]) -> String {
         users.map(|(nth, user)| swatch(&format!("class=u{}", nth % COLOURS), &escaped(user)));
     let marks =
         MARKS.map(|(id, _, meaning)| swatch(&format!("class=key fill='url(#{id})'"), meaning));
+    let has_bookings = timelines.iter().any(|timeline| !timeline.bookings.is_empty());
+    let booked = has_bookings.then(|| swatch("class='booked frame'", "booked"));
     let patterns = MARKS.map(|(id, drawing, _)| {
         format!("<pattern id={id} width=6 height=6 patternUnits=userSpaceOnUse>{drawing}</pattern>")
     });
     format!(
         "<svg width=0 height=0>{}</svg>\n<p class=legend>{}</p>\n",
         patterns.concat(),
-        users.chain(marks).collect::<String>()
+        users.chain(marks).chain(booked).collect::<String>()
     )
 }
 
@@ -68,11 +70,15 @@ pub fn draw(timeline: &Timeline, users: &[Name], end: f64) -> String {
     }
     let chart = Chart { timeline, tops, end };
     svg += &chart.axis();
+    let (tints, frames): (String, String) =
+        timeline.bookings.iter().flat_map(|booking| chart.boxes(booking)).unzip();
+    svg += &tints;
     let place = |user| users.iter().position(|other| other == user).unwrap_or(users.len());
     let colours: Vec<usize> = timeline.users.iter().map(|user| place(user) % COLOURS).collect();
     for job in &timeline.jobs {
         svg.extend(job.runs.iter().map(|run| chart.bars(job, run, colours[job.user])));
     }
+    svg += &frames;
     format!(
         "<svg class=chart role=img aria-label='Which job ran on which card, and when' viewBox='0 0 {} {:.0}'>\n{svg}</svg>",
         LEFT + WIDTH + 20.0,
@@ -89,6 +95,19 @@ struct Chart<'a> {
 
 fn duration(secs: f64) -> Span {
     Span::from_secs(secs as u64)
+}
+
+/// When the booking is in force, as `10h to 15h` or `every Tue 14:00-16:00, from 1d14h`.
+pub fn times(booking: &TimelineBooking) -> String {
+    let (from, until) = booking.times.first().copied().unwrap_or_default();
+    match &booking.every {
+        Some(hours) => format!("every {hours}, from {}", duration(from)),
+        None => format!("{} to {}", duration(from), duration(until)),
+    }
+}
+
+fn fits(text: &str, width: f64, height: f64) -> bool {
+    height >= 12.0 && text.chars().count() as f64 * LETTER_WIDTH + 6.0 <= width
 }
 
 impl Chart<'_> {
@@ -120,6 +139,36 @@ impl Chart<'_> {
         ticks.map(tick).collect()
     }
 
+    /// For each time of the booking and each block of its lanes, the tint that goes under the bars
+    /// and the frame that goes over them.
+    fn boxes(&self, booking: &TimelineBooking) -> Vec<(String, String)> {
+        let TimelineBooking { name, holders, .. } = booking;
+        let labels = [format!("{name}, booked for {holders}"), name.to_string()];
+        let mut boxes = Vec::new();
+        for &(from, until) in booking.times.iter().filter(|&&(from, _)| from < self.end) {
+            let about =
+                escaped(&format!("{}: {} to {}.", labels[0], duration(from), duration(until)));
+            let (x, right) = (self.x(from), self.x(until.min(self.end)));
+            for lanes in booking.lanes.chunk_by(|a, b| a + 1 == *b) {
+                let (y, bottom) = (self.tops[lanes[0]], self.tops[lanes[0] + lanes.len()]);
+                let (width, height) = (right - x, bottom - y);
+                let shape = format!("x={x:.1} y={y:.1} width={width:.1} height={height:.1}");
+                let title = format!("<title>{about}</title>");
+                let mut frame = format!("<rect class=frame {shape}>{title}</rect>\n");
+                if let Some(label) = labels.iter().find(|label| fits(label, width, height)) {
+                    frame += &format!(
+                        "<text class=booking x={:.1} y={:.1}>{}</text>\n",
+                        right - 4.0,
+                        bottom - 4.0,
+                        escaped(label)
+                    );
+                }
+                boxes.push((format!("<rect class=booked {shape}>{title}</rect>\n"), frame));
+            }
+        }
+        boxes
+    }
+
     fn bars(&self, job: &TimelineJob, run: &TimelineRun, colour: usize) -> String {
         let x = self.x(run.start);
         let user = &self.timeline.users[job.user];
@@ -139,9 +188,7 @@ impl Chart<'_> {
                 .zip([run.backfilled, run.borrowed.contains(&lane), lost])
                 .filter(|&(_, holds)| holds && width > 2.0);
             svg.extend(marked.map(|((id, ..), _)| format!("<rect fill='url(#{id})' {shape} />")));
-            let fits = |text: &String| {
-                height >= 12.0 && text.chars().count() as f64 * LETTER_WIDTH + 6.0 <= width
-            };
+            let fits = |text: &String| fits(text, width, height);
             if let Some(label) =
                 [format!("{} · {user}", job.name), user.to_string()].into_iter().find(fits)
             {

@@ -17,6 +17,12 @@ pub fn report(report: &Report, timelines: &[Timeline], notes: &[String]) -> Stri
     for (heading, timeline) in headings.iter().zip(timelines) {
         let chart = chart::draw(timeline, &timelines[0].users, end);
         body += &format!("<h2>{heading}</h2>\n<div class=wide>{chart}</div>\n");
+        if !timeline.bookings.is_empty() {
+            let rows = timeline.bookings.iter().map(|one| {
+                [one.name.to_string(), one.holders.clone(), one.cards.clone(), chart::times(one)]
+            });
+            body += &table(["BOOKING", "FOR", "CARDS", "WHEN"], rows);
+        }
     }
     body += "<h2>Figures</h2>\n";
     match &report.comparison {

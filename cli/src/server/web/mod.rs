@@ -1,6 +1,8 @@
-//! `cluster.web`: the live page and the metrics. It only shows, to anyone who can reach it, what
-//! `rota queue` shows every user. Scripts, arguments and environments are not in what it is given.
+//! `cluster.web`: the live page, the calendar and the metrics. It only shows, to anyone who can
+//! reach it, what `rota queue` and `rota bookings` show every user. Scripts, arguments and
+//! environments are not in what it is given.
 
+mod calendar;
 mod metrics;
 
 use std::net::SocketAddr;
@@ -16,7 +18,7 @@ use rota_core::job::{Job, JobId, Status};
 use rota_core::sim::Live;
 use rota_core::state::State;
 use rota_core::units::{Span, Time};
-use rota_core::view::GpuView;
+use rota_core::view::{self, GpuView};
 use tokio::sync::{Mutex, oneshot};
 
 use super::links::Links;
@@ -61,6 +63,7 @@ pub fn listen(configured: SocketAddr, inbox: &Inbox) -> Result<Port> {
     let routes = axum::Router::new()
         .route("/", get(front_page))
         .route("/live.json", page("application/json", true, live))
+        .route("/bookings.ics", page(calendar::KIND, false, calendar::render))
         .route("/metrics", page(metrics::KIND, false, metrics::render))
         .fallback(get(site::file));
     Port::open(configured, "web", |listener| axum::serve(listener, routes).into_future())
@@ -83,7 +86,7 @@ async fn front_page(request: HeaderMap) -> Response {
     if site::is_built() {
         return site::file(Uri::from_static("/live.html"), request).await;
     }
-    let text = format!("There is only /metrics: {}\n", site::HOW_TO_GET);
+    let text = format!("There are only /metrics and /bookings.ics: {}\n", site::HOW_TO_GET);
     (StatusCode::NOT_FOUND, text).into_response()
 }
 
@@ -117,6 +120,6 @@ impl Page {
 fn live(Snapshot { state, now, gpus, past }: Snapshot) -> String {
     let timeline =
         rota_core::sim::live_timeline(&state, now, Time(now.0.saturating_sub(PAST.0)), &past);
-    serde_json::to_string(&Live { timeline, gpus, nodes: rota_core::view::nodes(&state, now) })
-        .unwrap_or_default()
+    let (nodes, bookings) = (view::nodes(&state, now), view::bookings(&state, now));
+    serde_json::to_string(&Live { timeline, gpus, nodes, bookings }).unwrap_or_default()
 }

@@ -15,7 +15,7 @@ use super::ScenarioSource;
 use super::policy::ScenarioPolicy;
 use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, with_real_nodes};
 use super::write::quoted;
-use crate::config::{Config, ConfigError, File, MAX_CARDS};
+use crate::config::{Config, ConfigError, File, MAX_CARDS, Zone};
 use crate::hardware::Hardware;
 use crate::job::{Begin, Gpus, JobOptions};
 use crate::prelude::*;
@@ -61,6 +61,13 @@ enum Content {
     History(Vec<SimJob>, Vec<SimAction>),
 }
 
+/// The lab whose history a workload is.
+pub struct RealLab {
+    pub machines: BTreeMap<Name, Hardware>,
+    /// Its clocks, counting from the first submission.
+    pub zone: Zone,
+}
+
 /// A workload under rules.
 pub struct Trace {
     pub scenario: Scenario,
@@ -96,14 +103,10 @@ impl Workload {
         Ok(Workload { name: name.into(), content, notes })
     }
 
-    /// `machines` has the real nodes of the lab whose history this is. Without them, and with no
-    /// node in the rules, the jobs run on one pool.
-    pub fn under(
-        self,
-        rules: &ScenarioSource,
-        machines: Option<BTreeMap<Name, Hardware>>,
-    ) -> Result<Trace, String> {
+    /// Without a `lab`, and with no node in the rules, the jobs run on one pool.
+    pub fn under(self, rules: &ScenarioSource, lab: Option<RealLab>) -> Result<Trace, String> {
         let Workload { name, content, mut notes } = self;
+        let (machines, zone) = lab.map(|lab| (lab.machines, lab.zone)).unzip();
         let read = |source: &ScenarioSource| -> Result<(Config, bool), ConfigError> {
             let file: File = source.read()?;
             Ok((file.config(source, machines.is_none())?, file.scenario_part().is_some()))
@@ -156,11 +159,10 @@ impl Workload {
             actions: actions.into(),
             recorded: true,
             machines,
-            zone: Default::default(),
+            zone: zone.unwrap_or_default(),
         };
-        if let Some(note) = scenario.unavailable_names_note() {
-            notes.push(note);
-        }
+        let scenario = scenario.with_bookings_checked().map_err(|error| error.to_string())?;
+        notes.extend(scenario.replay_notes());
         Ok(Trace { scenario, rules, dropped, notes, added: accounts + &pool })
     }
 }
