@@ -7,6 +7,36 @@ refusal: string | null,
 /** The answer, if the action asks why. */
 answer: string | null, };
 
+export type Booking = { name: string,
+/** As `ann and bo`. */
+holders: string,
+/** As `ws1:0,1 and ws2:0`. */
+cards: string,
+/** The positions of those cards' lanes, rising. */
+lanes: Array<number>,
+/** A weekly booking's hours. */
+every: string | null,
+/** Each start and end on the timeline, or else the first after it. They are not cut to its edges. */
+times: Array<[number, number]>, };
+
+export type BookingView = { name: string,
+/** Users and `@groups`. */
+users: Array<string>, account: string | null,
+/** `users` and `account` in words. */
+holders: string, gpus: number, vram_mib: number | null, gpu_type: string | null,
+/** A weekly booking's hours. */
+every: string | null,
+/** When it begins and ends; for a weekly booking, this time or the next. */
+from: number, until: number,
+/** Whether it is in force now. */
+active: boolean,
+/** As `ws1:0`. */
+cards: Array<string>,
+/** How many of `cards` can serve it. */
+usable: number,
+/** What its holders should know, each in words that follow its name. */
+notes: Array<string>, };
+
 export type CaseResult = { name: string, place: string,
 /** Each way in which the result is not as expected. */
 differences: Array<string>, };
@@ -123,6 +153,8 @@ jobs: Array<JobId>, };
 
 /** What the server's `live.json` holds. */
 export type Live = { gpus: Array<GpuView>, nodes: Array<NodeView>,
+/** Their times count from the epoch. */
+bookings: Array<BookingView>,
 /** Time 0, in seconds since the epoch. Other times count from it. It moves between answers. */
 origin: number, now: number,
 /** The past day and the expected future. Its last instant is its right edge. */
@@ -212,7 +244,7 @@ export type Run = { start: number, end: number,
 outcome: JobState,
 /** Each is a lane's position, the first slot and the number of slots. */
 at: Array<[number, number, number]>, backfilled: boolean,
-/** The positions of the lanes whose cards were borrowed from an owner. */
+/** The positions of the lanes whose cards were borrowed from an owner or a booking. */
 borrowed: Array<number>,
 /** When the run was told to stop for `preempted_by`. Its grace lasts from then to `end`. */
 preempted_at: number | null, preempted_by: JobId | null, };
@@ -221,7 +253,7 @@ export type Timeline = { lanes: Array<Lane>,
 /** Those who submit jobs, in the order of their first. */
 users: Array<string>,
 /** In id order. */
-jobs: Array<Job>,
+jobs: Array<Job>, bookings: Array<Booking>,
 /** Every instant at which something happens, rising. */
 instants: Array<number>, };
 

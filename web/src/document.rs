@@ -9,7 +9,8 @@ use wasm_bindgen::prelude::*;
 use crate::fault::Fault;
 
 /// The keys whose values are text, whatever they look like.
-const TEXT_KEYS: [&str; 7] = ["name", "user", "account", "partition", "qos", "gpu_type", "source"];
+const TEXT_KEYS: [&str; 8] =
+    ["name", "user", "account", "partition", "qos", "booking", "gpu_type", "source"];
 
 #[wasm_bindgen]
 pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {

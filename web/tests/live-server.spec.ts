@@ -35,3 +35,22 @@ test("real jobs show on the page, without their commands or environments", async
   await expect(live.card("ws1:1")).toContainText("wide #2");
   await expect(live.region("Queue")).toContainText("No job is waiting");
 });
+
+test("a booking shows on the page and in the calendar that it links", async ({
+  live,
+  request,
+  server,
+}) => {
+  const calendar = async (address) => (await request.get(new URL(address, server.url).href)).text();
+  server.rota(["book", "paper", "--gpus", "1", "--at", "now+2h", "--for", "3h"]);
+  await live.open(server.url);
+  await expect(live.card("ws1:0")).toContainText(/Booked from.*paper/);
+  await expect.poll(async () => Object.keys(await live.labels()).join()).toContain("paper, booked");
+  const link = live.region("Bookings").getByRole("link", { name: "Calendar feed" });
+  const address = await link.getAttribute("href");
+  expect(await calendar(address)).toMatch(/\r\nSUMMARY:paper: 1 GPU for .*\r\nLOCATION:ws1:0\r\n/);
+
+  server.rota(["unbook", "paper"]);
+  await expect(live.region("Bookings")).toBeHidden();
+  await expect.poll(() => calendar(address)).not.toContain("VEVENT");
+});

@@ -1,5 +1,5 @@
 // The live page, with live.json answered by the test.
-import { busy, idle, later, sick } from "./support/cluster";
+import { booked, busy, idle, later, sick } from "./support/cluster";
 import { expect, test } from "./support/live";
 
 const MARKUP = "<img/src=x><b>bold</b>";
@@ -11,6 +11,22 @@ test("an idle cluster shows free cards, and how to start a job", async ({ live }
   await expect(live.region("Timeline")).toContainText("No job has run in the past day");
   await expect(live.region("Queue")).toContainText("No job is waiting");
   await expect(live.region("Nodes that are not up")).toBeHidden();
+  await expect(live.region("Bookings")).toBeHidden();
+});
+
+test("bookings show on their cards, on the timeline and in a list", async ({ live }) => {
+  await live.visit(booked());
+  await expect(live.region("Summary")).toContainText("2 GPUs booked now");
+  await expect(live.card("big:0")).toContainText(/Booked until Thu,? 4 Mar 10:00paper, for ann/);
+  await expect(live.card("ws1:1")).toContainText("Booked from 17:00class, for @students");
+  await expect(live.card("ws2:0")).not.toContainText("Booked");
+  await expect(live.region("Bookings").locator("tbody tr")).toHaveText([
+    /paper.*ann.*2 GPUs.*big:0, big:1.*now, until Thu/,
+    "Booking paper has moved from ws2:0 to big:1.",
+    /class.*@students.*17:00 to 19:00.*every Wed 17:00-19:00/,
+  ]);
+  await live.chart().hover({ position: await live.label("class, booked for @students") });
+  await expect(live.tooltip()).toContainText(/^Booking class.*17:00 to 19:00 · every Wed/);
 });
 
 test("a cluster without nodes says so", async ({ live }) => {

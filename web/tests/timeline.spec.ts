@@ -105,3 +105,30 @@ test("no view is wider than a phone", async ({ app, page }) => {
     expect(await page.evaluate(() => document.documentElement.scrollWidth), view).toBe(360);
   }
 });
+
+test("a booking is drawn, listed and stepped to, and outlasts an edit and a comparison", async ({
+  app,
+  page,
+}) => {
+  const booking = 'name = "paper"\nusers = ["cy"]\ngpus = 1\nat = "70m"\nfor = "40m"';
+  await app.open(`${TWO_JOBS}\n[[bookings]]\n${booking}\n`, 3600);
+  await app.button("Step to the next decision").click();
+  await expect(app.clock()).toHaveValue("1h10m");
+  await expect(page.getByText(/Booking paper begins on \w+:0, for cy/)).toBeVisible();
+  const { width } = await app.chart().boundingBox();
+  await app.chart().hover({ position: { x: width * 0.75, y: 55 } });
+  await expect(page.locator(".tooltip:visible")).toContainText(
+    /second.*borrowed.*Booking paper.*1h10m to 1h50m/,
+  );
+  await page.locator("summary", { hasText: "Bookings" }).click();
+  await expect(page.getByRole("table", { name: "Bookings" })).toContainText(/paper.*cy.*1h10m to/);
+
+  await app.addJob({ user: "cy", name: "figures", runs: "15m" });
+  await expect(app.metric("preemptions")).toHaveText("1");
+  await app.button("Compare").click();
+  await app
+    .region("Rules B")
+    .getByRole("combobox", { name: "Backfill" })
+    .selectOption("conservative");
+  await expect(page.locator("#who-gains")).toContainText("Nobody gains or loses");
+});

@@ -4,6 +4,7 @@ import type { GpuView, OutsideProcess } from "../api";
 import { type Child, card, h, refresh } from "../dom";
 import { duration, jobTitle, sentence } from "../format";
 import { swatch } from "../timeline/legend";
+import { nextChange } from "./bookings";
 import { type Cluster, CONDITIONS, conditionOf, type Panel } from "./cluster";
 
 const memory = (mib: number) => (mib < 1024 ? `${mib}M` : `${Number((mib / 1024).toFixed(1))}G`);
@@ -29,6 +30,15 @@ function outsider({ pid, user, vram_mib, job }: OutsideProcess, { jobs }: Cluste
     of,
   );
   return h("p", { class: "holder" }, "Outside process", h("small", {}, facts));
+}
+
+/** The booking that has the card now, or else the next that will. */
+function booked({ id }: GpuView, cluster: Cluster): Child {
+  const booking = cluster.bookings.find(({ cards }) => cards.includes(id));
+  if (!booking) return null;
+  const text = `Booked ${nextChange(booking, cluster)}`;
+  const whose = h("small", {}, `${booking.name}, for ${booking.holders}`);
+  return h("p", { class: booking.active ? "holder booked active" : "holder booked" }, text, whose);
 }
 
 function gauge(label: string, value: number, max: number, text: string): Child[] {
@@ -73,6 +83,7 @@ function tile(gpu: GpuView, cluster: Cluster): HTMLElement {
     ...gpu.jobs.map((id) => holder(id, cluster)),
     gpu.idle && h("p", { class: "idle" }, "Held but idle"),
     ...gpu.outside.map((process) => outsider(process, cluster)),
+    booked(gpu, cluster),
     gauges(gpu),
   );
 }

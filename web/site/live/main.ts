@@ -6,6 +6,7 @@ import type { Live } from "../api";
 import { h, refresh } from "../dom";
 import icon from "../icon.svg";
 import { wallClock } from "../timeline/clock";
+import { bookings } from "./bookings";
 import { cards } from "./cards";
 import { clusterOf } from "./cluster";
 import { nodes } from "./nodes";
@@ -14,7 +15,7 @@ import { queue } from "./queue";
 import { summary } from "./summary";
 import { Timeline } from "./timeline";
 
-const panels = [summary(), nodes(), new Timeline(), cards(), queue()];
+const panels = [summary(), nodes(), new Timeline(), cards(), queue(), bookings()];
 const main = h("main", { class: "stack", hidden: true }, ...panels.map(({ element }) => element));
 const banner = h("div", { class: "messages", role: "alert" });
 const status = h("small", { class: "freshness" }, "Connecting…");

@@ -13,7 +13,7 @@ function headline({ gpus, nodes }: Cluster): string {
   return `${count(total("cpus_free"))} of ${plural(total("cpus"), "CPU")} free`;
 }
 
-function details({ gpus, nodes, timeline, waiting_count }: Cluster): Child[] {
+function details({ gpus, nodes, timeline, waiting_count, bookings }: Cluster): Child[] {
   const running = timeline.jobs.filter((job) => job.state === "running");
   const parts = [`${plural(running.length, "job")} running`, `${count(waiting_count)} waiting`];
   const note = (amount: number, noun: string, what: string) =>
@@ -23,6 +23,8 @@ function details({ gpus, nodes, timeline, waiting_count }: Cluster): Child[] {
     note(cards.length, "GPU", CONDITIONS[condition].word);
   }
   note(gpus.filter((gpu) => gpu.idle).length, "GPU", "held but idle");
+  const booked = bookings.filter(({ active }) => active).flatMap(({ cards }) => cards);
+  note(booked.length, "GPU", "booked now");
   note(nodes.filter((node) => node.state !== "up").length, "node", "not up");
   // A line breaks only between the parts.
   return parts.flatMap((part, index) => [index > 0 && " · ", h("span", {}, part)]);

@@ -12,7 +12,8 @@ import { zoomButtons } from "../timeline/zoom";
 import { type Cluster, CONDITIONS, conditionOf, type Panel } from "./cluster";
 import { Follower } from "./follower";
 
-const LABEL = "Timeline of jobs on each card. The cards and the queue give the present in text.";
+const LABEL =
+  "Timeline of jobs on each card. The cards, the queue and the bookings give the present in text.";
 
 function closures({ gpus }: Cluster): Map<string, Closure> {
   const closed = new Map<string, Closure>();

@@ -3,13 +3,16 @@ import type { Timeline } from "../api";
 import { fill, h } from "../dom";
 import { jobTitle } from "../format";
 import { paintBackground } from "./background";
-import { describeBar } from "./describe";
+import { describeBar, describeBooked } from "./describe";
 import { Frame } from "./frame";
 import { followGestures, type Handlers } from "./gestures";
 import { AXIS_HEIGHT, type Layout, layOut, type Reality } from "./layout";
 import { darkScheme, penFor, readTheme } from "./marks";
 import { type Overlay, paintOverlay } from "./overlay";
 import type { Viewport } from "./viewport";
+
+const entry = (title: string, lines: string[]) =>
+  h("div", {}, h("strong", {}, title), ...lines.map((line) => h("div", {}, line)));
 
 export class Chart {
   readonly element: HTMLElement;
@@ -106,14 +109,17 @@ export class Chart {
   private hover(): void {
     const { frame, pointer } = this;
     const bar = pointer && frame?.barAt(pointer.x, pointer.y);
-    this.tooltip.hidden = !bar;
+    const booked = pointer && frame?.bookedAt(pointer.x, pointer.y);
+    this.tooltip.hidden = !bar && !booked;
     const onAxis = this.seekable && pointer && pointer.y < AXIS_HEIGHT;
     this.canvas.style.cursor = bar ? "pointer" : onAxis ? "ew-resize" : "";
-    if (!bar || !frame) return;
-    const lines = describeBar(bar, this.users, frame.layout.clock).map((line) =>
-      h("div", {}, line),
+    if (this.tooltip.hidden || !pointer || !frame) return;
+    const { clock } = frame.layout;
+    fill(
+      this.tooltip,
+      bar && entry(jobTitle(bar.job), describeBar(bar, this.users, clock)),
+      booked && entry(`Booking ${booked.booking.name}`, describeBooked(booked, clock)),
     );
-    fill(this.tooltip, h("strong", {}, jobTitle(bar.job)), ...lines);
     const left = Math.min(pointer.x + 12, this.element.clientWidth - this.tooltip.offsetWidth);
     this.tooltip.style.translate = `${Math.max(left, 0)}px ${pointer.y + 18}px`;
   }

@@ -1,7 +1,8 @@
-// Says in words what a bar shows.
+// Says in words what a bar or a booking shows.
 import { duration, limitOf, waitOf } from "../format";
 import { traitsOfBar } from "./background";
 import type { Clock } from "./clock";
+import type { Booked } from "./frame";
 import type { Bar } from "./layout";
 
 type Described = Pick<Bar, "job" | "run" | "borrowed" | "expected">;
@@ -20,4 +21,10 @@ function timesOf({ job, run, expected }: Described, clock: Clock): string {
 export function describeBar(bar: Described, users: string[], clock: Clock): string[] {
   const { user, asks } = bar.job;
   return [`${users[user]} · ${asks}`, timesOf(bar, clock), traitsOfBar(bar).join(" · ")];
+}
+
+export function describeBooked({ booking, from, until }: Booked, clock: Clock): string[] {
+  const { holders, cards, every } = booking;
+  const times = `${clock.at(from)} to ${clock.at(until)}`;
+  return [`for ${holders} · ${cards}`, every ? `${times} · every ${every}` : times];
 }

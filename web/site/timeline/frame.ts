@@ -1,10 +1,19 @@
 // The geometry of one painting of the chart: turns times and lanes into pixels, and back.
-import { AXIS_HEIGHT, type Bar, type Layout, type Row } from "./layout";
+import type { Booking } from "../api";
+import { AXIS_HEIGHT, type Bar, type Block, type Layout, type Row } from "./layout";
 import type { Box, Pen } from "./marks";
 import type { Viewport } from "./viewport";
 
 /** Boxes are cut this far outside the canvas, since canvases draw huge ones slowly or not at all. */
 const OVERHANG = 8;
+
+/** One time of a booking, on one block of its lanes. */
+export interface Booked {
+  booking: Booking;
+  from: number;
+  until: number;
+  box: Box;
+}
 
 export class Frame {
   readonly gutter: number;
@@ -13,6 +22,8 @@ export class Frame {
   readonly end: number;
   /** The rows in view. */
   readonly rows: Row[];
+  /** The bookings in view. */
+  readonly booked: Booked[];
   private readonly scale: number;
 
   constructor(
@@ -28,6 +39,17 @@ export class Frame {
     this.end = viewport.start + viewport.span;
     this.scale = this.plot.w / viewport.span;
     this.rows = layout.rows.filter((row) => row.top + row.height > scroll && this.y(row) < height);
+    this.booked = layout.blocks.flatMap((block) => this.place(block));
+  }
+
+  private place({ booking, first, last }: Block): Booked[] {
+    const [y, bottom] = [this.y(first) + 1, this.y(last) + last.height - 1];
+    if (bottom < AXIS_HEIGHT || y > this.height) return [];
+    const shown = booking.times.filter(([from, until]) => from < this.end && until > this.start);
+    return shown.map(([from, until]) => {
+      const x = this.x(from);
+      return { booking, from, until, box: { x, y, w: this.x(until) - x, h: bottom - y } };
+    });
   }
 
   x(time: number): number {
@@ -68,6 +90,13 @@ export class Frame {
       const box = this.box(row, bar, bar.run.start, bar.run.end);
       return x >= box.x - 1 && x <= box.x + box.w + 1 && y >= box.y - 1 && y <= box.y + box.h + 1;
     });
+  }
+
+  bookedAt(x: number, y: number): Booked | undefined {
+    if (x < this.gutter || y < AXIS_HEIGHT) return undefined;
+    return this.booked.find(
+      ({ box }) => x >= box.x - 1 && x <= box.x + box.w + 1 && y >= box.y && y <= box.y + box.h,
+    );
   }
 
   within(pen: Pen, { x, y, w, h }: Box, draw: () => void): void {

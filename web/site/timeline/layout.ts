@@ -1,5 +1,5 @@
 // Where each lane and bar lies, in pixels downward and seconds across.
-import type { Job, Lane, Run, Timeline } from "../api";
+import type { Booking, Job, Lane, Run, Timeline } from "../api";
 import { type Clock, ELAPSED } from "./clock";
 
 export const AXIS_HEIGHT = 36;
@@ -41,9 +41,17 @@ export interface Row {
   bars: Bar[];
 }
 
+/** A booking on lanes that lie together. */
+export interface Block {
+  booking: Booking;
+  first: Row;
+  last: Row;
+}
+
 export interface Layout {
   clock: Clock;
   rows: Row[];
+  blocks: Block[];
   height: number;
   /** Whether lanes had to be too thin for their labels to fit. */
   crowded: boolean;
@@ -87,7 +95,22 @@ function addBars(rows: Row[], job: Job, reality?: Reality): void {
   }
 }
 
-export function layOut({ lanes, jobs }: Timeline, tall: boolean, reality?: Reality): Layout {
+function blocksOf(booking: Booking, rows: Row[]): Block[] {
+  const blocks: Block[] = [];
+  for (const lane of booking.lanes) {
+    const [row, block] = [rows[lane], blocks.at(-1)];
+    if (!row) continue;
+    if (block && block.last === rows[lane - 1]) block.last = row;
+    else blocks.push({ booking, first: row, last: row });
+  }
+  return blocks;
+}
+
+export function layOut(
+  { lanes, jobs, bookings }: Timeline,
+  tall: boolean,
+  reality?: Reality,
+): Layout {
   const onlyCpus = lanes.every((lane) => lane.kind === "cpus");
   const weight = (lane: Lane) => Math.min(Math.ceil(lane.slots / 8), onlyCpus ? 8 : 2) || 1;
   const fitting = Math.floor(FITTING_HEIGHT / lanes.reduce((sum, lane) => sum + weight(lane), 0));
@@ -108,6 +131,7 @@ export function layOut({ lanes, jobs }: Timeline, tall: boolean, reality?: Reali
   return {
     clock: reality?.clock ?? ELAPSED,
     rows,
+    blocks: bookings.flatMap((booking) => blocksOf(booking, rows)),
     height,
     crowded: fitting < LANE_HEIGHT.readable,
   };

@@ -20,6 +20,14 @@ export const OF_RUNS: Entry[] = [
       marks.diamond(pen, 15, 9.5, 4, theme);
     },
   ],
+  [
+    "Booked",
+    false,
+    (pen, theme) => {
+      marks.bookedTint(pen, BOX, theme);
+      marks.bookedFrame(pen, BOX, theme);
+    },
+  ],
 ];
 
 const LIMIT: Entry = ["Time limit", false, (pen, theme) => marks.limit(pen, BOX, theme)];

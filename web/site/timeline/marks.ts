@@ -34,6 +34,7 @@ export function readTheme() {
     line: read("--line"),
     accent: read("--accent"),
     owned: read("--owned"),
+    booked: read("--booked"),
     bad: read("--bad"),
     font: style.fontFamily,
   };
@@ -118,6 +119,11 @@ export function outline(pen: Pen, box: Box, colour: string, width: number, dash:
 export function reserved(pen: Pen, box: Box, theme: Theme): void {
   outline(pen, box, theme.accent, 2, [6, 4]);
 }
+
+/** A booking's tint goes under the bars, and its frame over them. */
+export const bookedTint = (pen: Pen, box: Box, theme: Theme) =>
+  rectangle(pen, box, `${theme.booked}28`);
+export const bookedFrame = (pen: Pen, box: Box, theme: Theme) => outline(pen, box, theme.booked, 2);
 
 /** An expected run is hollow, to tell it from one that really happens. */
 export function expected(pen: Pen, box: Box, colour: string, theme: Theme): void {

@@ -4,6 +4,7 @@ import { type Child, card, fill, h, table } from "../dom";
 import { count, duration, limitOf } from "../format";
 import { predicting, state, userOf, watch } from "../store";
 import { swatch } from "../timeline/legend";
+import { bookingTable } from "./bookings";
 import { actionText } from "./results";
 
 const MAX_ROWS = 40;
@@ -51,7 +52,7 @@ function jobRows(jobs: Job[], withAccounts: boolean): Child[][] {
   ]);
 }
 
-function setting({ timeline: { lanes, jobs }, settings, actions }: Overview): Child[] {
+function setting({ timeline: { lanes, jobs, bookings }, settings, actions }: Overview): Child[] {
   const nodes = [...new Set(lanes.map(({ node }) => node))].slice(0, MAX_ROWS);
   const machines = nodes.map((node) =>
     machine(
@@ -73,6 +74,7 @@ function setting({ timeline: { lanes, jobs }, settings, actions }: Overview): Ch
       h("div", { class: "row" }, ...machines),
       h("div", { class: "row" }, ...rules),
     ),
+    bookings.length > 0 && card("The bookings", "", bookingTable(bookings.slice(0, MAX_ROWS))),
     card(
       "The jobs to come",
       "",

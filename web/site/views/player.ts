@@ -78,7 +78,7 @@ export function player(): HTMLElement {
     blockers: state.why?.blocked_by ?? [],
   });
   const label =
-    "Timeline of jobs on each card. The queue and the table of all jobs give the same in text.";
+    "Timeline of jobs on each card. The queue and the tables of bookings and of all jobs give the same in text.";
   const chart = new Chart(label, viewport, present, { select, seek });
   const legend = new Legend(OF_A_PLAYHEAD);
   const tall = input({ type: "checkbox" });

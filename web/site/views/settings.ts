@@ -17,6 +17,7 @@ function labelOf(path: string): string {
   const key = words(keys.join(" ")).replace("gpus", "GPUs");
   if (table === "jobs") return `${name}: ${key === "time" ? "time limit" : key}`;
   if (table === "accounts") return `${name}: ${key}`;
+  if (table === "bookings") return `Booking ${name}: ${key}`;
   if (table === "owners") return `Owner ${Number(name) + 1}: ${key}`;
   return sentence(words(`${table} ${name} ${key}`).trim());
 }

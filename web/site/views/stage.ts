@@ -7,6 +7,7 @@ import { reset, rewrite, set, undo } from "../scenario";
 import { predicting, state, watch } from "../store";
 import { attempt, settled } from "../tasks";
 import { actionsPanel } from "./actions";
+import { bookingsPanel } from "./bookings";
 import { briefing } from "./briefing";
 import { editor } from "./editor";
 import { inspector } from "./inspector";
@@ -101,6 +102,7 @@ export function stage(welcome: string): HTMLElement {
     policyPanel(),
     board,
     results(downloads()),
+    bookingsPanel(),
     jobTable(),
     source,
     keys(),

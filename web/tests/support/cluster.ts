@@ -36,9 +36,10 @@ export function idle() {
   return {
     origin: Date.UTC(2027, 2, 3, 14) / 1000 - NOW,
     now: NOW,
-    timeline: { lanes, users: [], jobs: [], instants: [0, EDGE] },
+    timeline: { lanes, users: [], jobs: [], bookings: [], instants: [0, EDGE] },
     gpus,
     nodes: ["ws1", "ws2", "big"].map(node),
+    bookings: [],
     waiting: [],
     waiting_count: 0,
   };
@@ -133,6 +134,23 @@ export function sick() {
   Object.assign(live.gpus[1], unread, { state: "unhealthy", note: "it has fallen off the bus" });
   Object.assign(live.gpus[3], unread, { state: "free" });
   Object.assign(live.nodes[1], { state: "drained", reason: "new power supply" });
+  return live;
+}
+
+/** Ann's booking is in force and has moved, and a weekly class begins in three hours. */
+export function booked() {
+  const live = busy();
+  const book = (name, holders, lanes, hours, every, notes) => {
+    const times = hours.map((hour) => NOW + hour * HOUR);
+    const [from, until] = times.map((time) => live.origin + time);
+    const cards = lanes.map((lane) => CARDS[lane]);
+    const both = { name, holders, every };
+    const active = hours[0] <= 0;
+    live.bookings.push({ ...both, gpus: cards.length, cards, from, until, active, notes });
+    live.timeline.bookings.push({ ...both, cards: cards.join(" and "), lanes, times: [times] });
+  };
+  book("paper", "ann", [4, 5], [-4.5, 20], null, ["has moved from ws2:0 to big:1"]);
+  book("class", "@students", [0, 1], [3, 5], "Wed 17:00-19:00", []);
   return live;
 }
 
