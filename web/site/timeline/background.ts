@@ -1,7 +1,7 @@
 // Paints what does not depend on the present moment: the grid, the lanes, bookings and bars.
 import type { Run } from "../api";
 import { paintGrid } from "./axis";
-import type { Booked, Frame } from "./frame";
+import type { Frame } from "./frame";
 import type { Bar, Row } from "./layout";
 import type { Box, Pen, Theme } from "./marks";
 import * as marks from "./marks";
@@ -109,29 +109,12 @@ function paintBars(pen: Pen, frame: Frame, users: string[], theme: Theme): void 
   });
 }
 
-/** The label is at the foot and to the right, clear of those of bars and reservations. */
-function paintBookingLabel(pen: Pen, frame: Frame, { booking, box }: Booked, theme: Theme): void {
-  const right = Math.min(box.x + box.w, frame.width);
-  const room = right - Math.max(box.x, frame.gutter);
-  if (box.h < 12) return;
-  pen.font = `600 11px ${theme.font}`;
-  const whole = `${booking.name}, booked for ${booking.holders}`;
-  const fits = pen.measureText(whole).width + 9 <= room;
-  const label = fits ? whole : marks.fitted(pen, booking.name, room - 9);
-  const w = pen.measureText(label).width + 9;
-  const y = Math.min(box.y + box.h, frame.height) - 14;
-  marks.tag(pen, { x: right - w + 1, y, w, h: 0 }, label, theme.booked, theme);
-}
-
 export function paintBackground(pen: Pen, frame: Frame, users: string[], theme: Theme): void {
   paintGrid(pen, frame, theme);
   frame.within(pen, { ...frame.plot, x: 0, w: frame.width }, () => paintLanes(pen, frame, theme));
   frame.within(pen, frame.plot, () => {
     for (const { box } of frame.booked) marks.bookedTint(pen, box, theme);
     paintBars(pen, frame, users, theme);
-    for (const booked of frame.booked) {
-      marks.bookedFrame(pen, booked.box, theme);
-      paintBookingLabel(pen, frame, booked, theme);
-    }
+    for (const { box } of frame.booked) marks.bookedFrame(pen, box, theme);
   });
 }

@@ -1,7 +1,7 @@
 // Paints what depends on the present moment and the selection, over the background.
 import type { Job, Reservation } from "../api";
 import { paintTimes } from "./axis";
-import type { Frame } from "./frame";
+import type { Booked, Frame } from "./frame";
 import { AXIS_HEIGHT, fractionOf } from "./layout";
 import type { Box, Pen, Theme } from "./marks";
 import * as marks from "./marks";
@@ -57,6 +57,20 @@ function paintReservations(pen: Pen, frame: Frame, overlay: Overlay, theme: Them
       label = "";
     }
   }
+}
+
+/** The label is at the foot and to the right, clear of those of bars and reservations. */
+function paintBookingLabel(pen: Pen, frame: Frame, { booking, box }: Booked, theme: Theme): void {
+  const right = Math.min(box.x + box.w, frame.width);
+  const room = right - Math.max(box.x, frame.gutter);
+  if (box.h < 12) return;
+  pen.font = `600 11px ${theme.font}`;
+  const whole = `${booking.name}, booked for ${booking.holders}`;
+  const fits = pen.measureText(whole).width + 9 <= room;
+  const label = fits ? whole : marks.fitted(pen, booking.name, room - 9);
+  const w = pen.measureText(label).width + 9;
+  const y = Math.min(box.y + box.h, frame.height) - 14;
+  marks.tag(pen, { x: right - w + 1, y, w, h: 0 }, label, theme.booked, theme);
 }
 
 function paintJobs(pen: Pen, frame: Frame, { time, selected, blockers }: Overlay, theme: Theme) {
@@ -119,6 +133,7 @@ export function paintOverlay(pen: Pen, frame: Frame, overlay: Overlay, theme: Th
     if (time !== null) paintClosures(pen, frame, time, theme);
     paintJobs(pen, frame, overlay, theme);
     paintReservations(pen, frame, overlay, theme);
+    for (const booked of frame.booked) paintBookingLabel(pen, frame, booked, theme);
   });
   if (job) frame.within(pen, { ...frame.plot, y: 0 }, () => paintWait(pen, frame, job, theme));
   paintTimes(pen, frame, time === null ? null : paintPlayhead(pen, frame, time, theme), theme);
