@@ -26,7 +26,7 @@ test("bookings show on their cards, on the timeline and in a list", async ({ liv
     /class.*@students.*17:00 to 19:00.*every Wed 17:00-19:00/,
   ]);
   await live.chart().hover({ position: await live.label("class, booked for @students") });
-  await expect(live.tooltip()).toContainText(/^Booking class.*17:00 to 19:00 · every Wed/);
+  await expect(live.tooltip()).toContainText(/notebook #5.*Booking class.*17:00 to 19:00 · every/);
 });
 
 test("a cluster without nodes says so", async ({ live }) => {

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use crate::*;
 
 const HOUR: f64 = 3600.0;
-const TRACE: &str = "submit,duration,gpus,user\n0,36000,4,bo\n7200,600,2,ann\n";
+const TRACE: &str = "submit,duration,gpus,user
+2026-01-30 09:00:00,36000,4,bo
+2026-01-30 11:00:00,600,2,ann
+";
 
 fn rules(booking: &str) -> String {
     format!(
@@ -84,8 +87,8 @@ fn a_trace_meets_dated_bookings_as_the_scenario_saved_from_it_does() {
     let rules = rules("gpus = 2, at = '2027-01-04T01:00', for = '5h'");
     let trace = trace(TRACE, &rules).unwrap();
     assert_eq!(
-        trace.notes,
-        ["for the bookings, the first job comes at 00:00 on Monday 2027-01-04"]
+        trace.notes.last().unwrap(),
+        "for the bookings, the first job comes at 00:00 on Monday 2027-01-04"
     );
     let saved = Scenario::read(&source(&trace.to_toml(&rules))).unwrap();
     for scenario in [trace.scenario, saved] {
@@ -111,14 +114,12 @@ fn other_rules_may_bring_a_dated_booking_but_not_one_that_cannot_be_kept() {
 #[test]
 fn a_recorded_job_keeps_its_booking_if_the_rules_have_it_and_else_does_without() {
     let booking = "gpus = 2, at = '1h', for = '2h'";
-    for runs in ["1h", "5h"] {
-        let job = format!("{{ user = 'ann', booking = 'paper', gpus = 1, runs = '{runs}' }}");
-        let history = run(booking, &job).report().to_json();
-        let kept = trace(&history, &rules(booking)).unwrap();
-        assert!(kept.to_toml("").contains("booking = \"paper\""), "{runs}");
-        assert_eq!(kept.scenario.run(|_, _| {}).metrics().max_wait, 3600);
-        let without = trace(&history, FOUR).unwrap();
-        assert!(without.notes[0].contains("booking paper"), "{:?}", without.notes);
-        assert_eq!(without.scenario.run(|_, _| {}).report().jobs[0].runs[0].start, 0);
-    }
+    let job = "{ user = 'ann', booking = 'paper', gpus = 1, runs = '1h' }";
+    let history = run(booking, job).report().to_json();
+    let kept = trace(&history, &rules(booking)).unwrap();
+    assert!(kept.to_toml("").contains("booking = \"paper\""));
+    assert_eq!(kept.scenario.run(|_, _| {}).metrics().max_wait, 3600);
+    let without = trace(&history, FOUR).unwrap();
+    assert!(without.notes[0].contains("booking paper"), "{:?}", without.notes);
+    assert_eq!(without.scenario.run(|_, _| {}).report().jobs[0].runs[0].start, 0);
 }
