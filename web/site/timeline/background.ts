@@ -1,4 +1,4 @@
-// Paints what does not depend on the present moment: the grid, the lanes and the bars.
+// Paints what does not depend on the present moment: the grid, the lanes, bookings and bars.
 import type { Run } from "../api";
 import { paintGrid } from "./axis";
 import type { Frame } from "./frame";
@@ -112,5 +112,9 @@ function paintBars(pen: Pen, frame: Frame, users: string[], theme: Theme): void 
 export function paintBackground(pen: Pen, frame: Frame, users: string[], theme: Theme): void {
   paintGrid(pen, frame, theme);
   frame.within(pen, { ...frame.plot, x: 0, w: frame.width }, () => paintLanes(pen, frame, theme));
-  frame.within(pen, frame.plot, () => paintBars(pen, frame, users, theme));
+  frame.within(pen, frame.plot, () => {
+    for (const { box } of frame.booked) marks.bookedTint(pen, box, theme);
+    paintBars(pen, frame, users, theme);
+    for (const { box } of frame.booked) marks.bookedFrame(pen, box, theme);
+  });
 }
