@@ -246,3 +246,30 @@ fn nobody_is_stopped_for_cpus_that_it_would_take_back_as_an_owner() {
            { name = "guest", user = "cy", at = "1h30s", partition = "side", no_requeue = true, runs = "1h", expect = { start = "61m" } }"#,
     );
 }
+
+#[test]
+fn an_owner_that_fits_beside_a_guest_on_a_shared_card_stops_nobody() {
+    let shared = r#"gpus = 1, share = true, vram = "4G""#;
+    // The waiting job keeps the owner from starting as anyone else would.
+    let waiting = r#"{ at = "1m", gpus = 3, runs = "1h" },"#;
+    for (ahead, option) in [("", ""), ("", "no_requeue = true,"), (waiting, "")] {
+        check(
+            &lab("count = 1"),
+            &format!(
+                r#"{{ gpus = 2, runs = "9h", expect = {{ preempted = 0 }} }},
+                   {{ {shared}, runs = "9h", expect = {{ preempted = 0 }} }}, {ahead}
+                   {{ user = "ann", at = "1h", {shared}, {option} runs = "20h", expect = {{ start = "1h", on = "ws1:2" }} }}"#
+            ),
+        );
+    }
+}
+
+#[test]
+fn an_owner_stops_no_guest_for_more_shared_cards_than_it_owns() {
+    check(
+        &lab("count = 1"),
+        r#"{ gpus = 1, runs = "9h", expect = { preempted = 0 } },
+           { gpus = 1, share = true, vram = "14G", runs = "9h", count = 2, expect = { preempted = 0 } },
+           { user = "ann", at = "1h", gpus = 2, share = true, vram = "4G", no_requeue = true, runs = "1h" }"#,
+    );
+}

@@ -101,10 +101,16 @@ impl<'a> PlacementRequest<'a> {
             let card = &node.cards[at];
             let is_open = node.shared(room, at) > 0;
             let ownership = self.ownership(node, card);
+            // An owner of any card may make an open one its own, beside the guests on it.
+            let is_within_share = || {
+                let unnamed = chosen.iter().filter(|&&other| node.cards[other].owner.is_none());
+                (unnamed.count() as i64) < self.allowances(offer).0.any_cards
+            };
             let permitted = match ownership {
                 Ownership::Own => true,
+                Ownership::Unnamed if unnamed_left > 0 => true,
                 Ownership::Unnamed => {
-                    unnamed_left > 0 || (is_open && self.may_borrow && !self.own_only)
+                    is_open && ((self.may_borrow && !self.own_only) || is_within_share())
                 }
                 Ownership::Other => self.may_borrow && !self.own_only,
             };

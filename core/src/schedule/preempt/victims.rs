@@ -109,7 +109,13 @@ pub(crate) fn on_node(
     if search.fit(&candidates).is_none() || (least > 0 && search.fit(&[]).is_some()) {
         return None;
     }
-    search.best_set(&candidates, least)
+    let best = search.best_set(&candidates, least)?;
+    // A claim starts as soon as there is room, which on a shared card may be beside its victims.
+    let fits_beside_victims = kind.is_reclaim()
+        && placement.request().share
+        && !best.victims.is_empty()
+        && offer.node.covers(&search.room, &best.fit.take);
+    if fits_beside_victims { None } else { Some(best) }
 }
 
 /// A job that claims the node must be able to start there whenever its victims have gone.
