@@ -1,11 +1,14 @@
 //! Writing the audit log. An entry is committed together with the change that it tells of.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use rota_core::command::{AccountChange, Acted, Caller, NodeChange, RuleChange};
+use rota_core::command::{AccountChange, Acted, Caller, NodeChange, PartitionChange, RuleChange};
 use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
 use rota_core::state::Changes;
 use rota_core::words::{Name, listed, printable};
 
+use super::rules::difference;
 use super::shared::Shared;
 use crate::audit::AuditEntry;
 
@@ -124,8 +127,9 @@ pub fn reload(
     has_new_scripts: bool,
 ) -> Result<()> {
     let mut what = "rota.toml, unchanged".to_owned();
-    if before != after {
-        what = format!("rota.toml: {}", difference(before, after));
+    let differences = difference::between(before, after);
+    if !differences.is_empty() {
+        what = format!("rota.toml: {}", difference::worded(&differences));
     }
     if has_new_scripts {
         what += "; the policy's scripts have changed";
@@ -133,61 +137,64 @@ pub fn reload(
     command(shared, caller, "reload", what)
 }
 
-/// `before` and `after` are the texts of the configuration.
-pub fn rule(
+/// One entry for a command that edited the configuration, however many steps that took, and none if
+/// it left the rules as they were. `before` and `after` are the texts.
+pub fn rules(
     shared: &mut Shared,
     caller: &Caller,
-    change: &RuleChange,
+    changes: &[RuleChange],
     before: &str,
     after: &str,
 ) -> Result<()> {
-    let changed = |subject: String| format!("{subject}: {}", difference(before, after));
-    let what = match change {
-        RuleChange::Account(account, change) => account_change(account, change, before, after),
-        RuleChange::ClusterLimits(_) => changed("the cluster's limits".into()),
-        RuleChange::Parent(account, _) | RuleChange::AccountQos(account, _) => {
-            changed(format!("account {account}"))
-        }
-        RuleChange::UserQos(user, _) => changed(format!("the QOS of {user}")),
-        RuleChange::Partition(name, _) => changed(format!("partition {name}")),
-        RuleChange::SpeaksFor(name, _) => changed(format!("node {name}")),
-        RuleChange::Qos(name, _) => changed(format!("QOS {name}")),
+    let mut differences = difference::between(before, after);
+    // Creating a partition writes down which one is the default, which changes nothing about that one.
+    if let [
+        RuleChange::Partition(default, PartitionChange::Default(true)),
+        RuleChange::Partition(_, PartitionChange::Add),
+        ..,
+    ] = changes
+    {
+        differences.retain(|one| one.name_in("partitions") != Some(default));
+    }
+    let Some(first) = differences.first() else { return Ok(()) };
+    let action = match &*first.section {
+        "bookings" if first.is_removal() => "unbook",
+        "bookings" => "book",
+        "partitions" | "qos" | "nodes" => first.noun(),
+        _ => "account",
     };
-    let users = match change {
-        RuleChange::Account(_, AccountChange::Members { names, .. }) => {
-            names.iter().map(|name| name.as_str().into()).collect()
+    let mut users = BTreeSet::new();
+    let mut accounts = Vec::new();
+    for change in changes {
+        if let RuleChange::Account(_, AccountChange::Members { names, .. }) = change {
+            users.extend(names.iter().map(|name| Name::from(&**name)));
         }
-        RuleChange::Account(_, AccountChange::DefaultFor(user)) | RuleChange::UserQos(user, _) => {
-            vec![user.as_str().into()]
+        if let RuleChange::Account(_, AccountChange::DefaultFor(user))
+        | RuleChange::UserQos(user, _) = change
+        {
+            users.insert(user.as_str().into());
         }
-        _ => Vec::new(),
-    };
-    let account = match change {
-        RuleChange::Account(name, _)
+        if let RuleChange::Account(name, _)
         | RuleChange::Parent(name, _)
-        | RuleChange::AccountQos(name, _) => Some(name.as_str().into()),
-        _ => None,
-    };
-    let entry = command_entry(shared, caller, "account", what);
-    shared.store.append_audit(&AuditEntry { users, account, ..entry })
+        | RuleChange::AccountQos(name, _) = change
+        {
+            accounts.push(&**name);
+        }
+    }
+    let account = common_account(shared, &accounts);
+    let entry = command_entry(shared, caller, action, difference::worded(&differences));
+    shared.store.append_audit(&AuditEntry { users: users.into_iter().collect(), account, ..entry })
 }
 
-fn account_change(account: &str, change: &AccountChange, before: &str, after: &str) -> String {
-    let detail = match change {
-        AccountChange::Add { parent: Some(parent), .. } => format!(" below {parent}"),
-        AccountChange::Shares(shares) => {
-            format!(" to {shares}; was {}", lines_only_in(before, after))
-        }
-        AccountChange::Limits(settings) => {
-            let each = settings
-                .iter()
-                .map(|(key, value)| format!("{key}={}", value.as_deref().unwrap_or("none")));
-            let settings = each.collect::<Vec<_>>().join(" ");
-            format!(" to {settings}; was {}", lines_only_in(before, after))
-        }
-        _ => String::new(),
-    };
-    format!("{} {account}{detail}", change.verb())
+/// The lowest account that holds all of these, whose coordinators may see the entry.
+fn common_account(shared: &Shared, names: &[&str]) -> Option<Name> {
+    let accounts = &shared.config().accounts;
+    let &first = names.first()?;
+    if names.iter().all(|&name| name == first) {
+        return Some(first.into());
+    }
+    let holds_all = |above: &&Name| names.iter().all(|name| accounts.is_within(name, above));
+    accounts.lineage(first).iter().find(holds_all).cloned()
 }
 
 /// One entry for each preemption that began in this turn.
@@ -203,30 +210,6 @@ pub fn preemptions(shared: &mut Shared, changes: &Changes) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn difference(before: &str, after: &str) -> String {
-    format!("was {}; is {}", lines_only_in(before, after), lines_only_in(after, before))
-}
-
-/// The first few lines of one text that the other lacks, each after its table's heading.
-fn lines_only_in(text: &str, other: &str) -> String {
-    fn placed(text: &str) -> impl Iterator<Item = String> {
-        let lines =
-            text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        lines.scan("", |heading, line| {
-            *heading = if line.starts_with('[') { line } else { heading };
-            Some(if *heading == line {
-                line.into()
-            } else {
-                format!("{heading} {line}").trim().chars().take(200).collect()
-            })
-        })
-    }
-    let others: std::collections::BTreeSet<String> = placed(other).collect();
-    let only =
-        listed(placed(text).filter(|line| !others.contains(line)).map(|line| format!("`{line}`")));
-    if only.is_empty() { "nothing".into() } else { only }
 }
 
 fn name(first: JobRef, count: u32) -> String {
