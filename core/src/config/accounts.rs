@@ -115,12 +115,12 @@ impl Accounts {
     }
 
     /// The account, its parent, and so on up. Empty for an account that no longer exists.
-    pub(crate) fn lineage(&self, account: &str) -> &[Name] {
+    pub fn lineage(&self, account: &str) -> &[Name] {
         self.all.get(account).map_or(&[], |account| &account.lineage)
     }
 
     /// Whether `account` is `ancestor` or lies below it.
-    pub(crate) fn is_within(&self, account: &str, ancestor: &str) -> bool {
+    pub fn is_within(&self, account: &str, ancestor: &str) -> bool {
         account == ancestor || self.lineage(account).iter().any(|name| **name == *ancestor)
     }
 

@@ -105,9 +105,7 @@ impl Engine {
                 let before = self.rules.text().to_owned();
                 let notes = self.rules.change(shared, caller, &changes);
                 if notes.is_ok() {
-                    for change in &changes {
-                        audit::rule(shared, caller, change, &before, self.rules.text())?;
-                    }
+                    audit::rules(shared, caller, &changes, &before, self.rules.text())?;
                     self.follow_rules();
                 }
                 notes.map(Reply::Notes)
