@@ -9,6 +9,7 @@ use rota_core::usage::UsageDay;
 
 use super::{Store, keys, numbered};
 use crate::formats::Record;
+use crate::sys::clock;
 
 impl Store {
     /// In order, the days that begin before this time.
@@ -20,16 +21,14 @@ impl Store {
 
     /// Commits the sums of jobs that are about to be forgotten. Their ids are noted with those, so
     /// that none is counted again if the forgetting is interrupted.
-    pub(super) fn keep_usage<'a>(
-        &mut self,
-        jobs: impl Iterator<Item = &'a Job>,
-        zone_offset: i64,
-    ) -> Result<()> {
+    pub(super) fn keep_usage<'a>(&mut self, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
         let mut counted: BTreeSet<JobId> = self.kv.read(&[keys::COUNTED])?.unwrap_or_default();
         let mut days: BTreeMap<Vec<u8>, UsageDay> = BTreeMap::new();
         for job in jobs {
             if counted.insert(job.id) {
-                for day in UsageDay::of(job, zone_offset) {
+                // Summer time may have begun or ended since the job ran.
+                let ran = clock::local(job.runs.first().map_or(job.submit, |run| run.start));
+                for day in UsageDay::of(job, i64::from(ran.offset().seconds()) * 1000) {
                     days.entry(usage_key(&day)).and_modify(|sum| sum.absorb(&day)).or_insert(day);
                 }
             }

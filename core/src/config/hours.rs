@@ -1,5 +1,6 @@
 //! Hours that come round every week, as `Mon-Fri 09:00-18:00`.
 
+use super::Zone;
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -12,28 +13,6 @@ const DAYS: [&str; 7] =
 /// Stretches in milliseconds from Monday's midnight: rising, apart, and within one week.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hours(Vec<(u64, u64)>);
-
-/// The lab's time zone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Zone {
-    /// How far the lab's clocks are ahead of [`Time`], in milliseconds.
-    pub offset: i64,
-    /// When the offset next changes, as for summer time, and its new value.
-    pub change: Option<(Time, i64)>,
-}
-
-/// A simulation begins as a Monday does. The epoch was a Thursday.
-impl Default for Zone {
-    fn default() -> Zone {
-        Zone { offset: 4 * DAY as i64, change: None }
-    }
-}
-
-impl Zone {
-    pub(crate) fn offset_at(self, time: Time) -> i64 {
-        self.change.filter(|&(at, _)| at <= time).map_or(self.offset, |(_, offset)| offset)
-    }
-}
 
 impl Hours {
     pub fn joined(all: &[Hours]) -> Hours {
@@ -150,8 +129,8 @@ mod tests {
 
     #[test]
     fn hours_follow_a_change_to_summer_time() {
-        let winter = Zone::default();
-        let zone = Zone { change: Some((Time(2 * HOUR), winter.offset + HOUR as i64)), ..winter };
+        let winter = Zone::default().offset_at(Time(0));
+        let zone = Zone::new(winter, [(Time(2 * HOUR), winter + HOUR as i64)]);
         assert_eq!([next("9-18", 0, zone), next("9-18", 3, zone)], [(8, 17); 2]);
     }
 

@@ -6,10 +6,15 @@ use super::value::{SpanWithUnit, Text};
 use super::{ConfigError, Source};
 use crate::job::WHOLE_CARD;
 use crate::prelude::*;
-use crate::units::{Figure, Mib, Span, Vram};
+use crate::units::{Figure, Mib, Span, Vram, scaled};
 use crate::words::{counted, suggestion, worded_enum};
 
-const KEYS: [&str; 8] = ["gpus", "vram", "cpus", "mem", "running", "queued", "time", "gpus:TYPE"];
+const KEYS: [&str; 9] =
+    ["gpus", "vram", "cpus", "mem", "running", "queued", "time", "gpu_hours", "gpus:TYPE"];
+
+/// A budget counts thousandths of a card times milliseconds.
+const GPU_SECOND: u64 = WHOLE_CARD * 1000;
+const GPU_HOUR: u64 = GPU_SECOND * 3600;
 
 /// One key of one table, with its exceptions.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,13 +30,14 @@ pub(crate) struct Limit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Bound {
     /// `None` is "unlimited". GPUs are in thousandths, sizes in M, and times in milliseconds.
+    /// GPU hours are in the product of the first and the last.
     pub max: Option<u64>,
     /// Where the bound is written, as `rota.toml, line 12`.
     pub place: String,
 }
 
 /// Whose jobs a limit counts.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope {
     Cluster,
     Account(Name),
@@ -54,6 +60,8 @@ pub(crate) enum Resource {
     Queued,
     /// Jobs' time limits.
     Time,
+    /// A budget: for how long jobs have held cards in the present period.
+    GpuHours,
 }
 
 type Keys = BTreeMap<Spanned<String>, Text<String>>;
@@ -109,6 +117,17 @@ impl LimitsTable {
         }
         Ok(limits)
     }
+
+    /// For a partition that forwards its jobs, where a budget would never be spent.
+    pub fn refuse_budgets(&self, source: &Source) -> Result<(), ConfigError> {
+        let exceptions = self.except.values().map(|table| &table.per_user);
+        let tables = [&self.total, &self.per_user].into_iter().chain(exceptions).flatten();
+        let why = "`gpu_hours` counts the lab's own cards, and this partition forwards its jobs";
+        match tables.flat_map(Keys::keys).find(|key| key.get_ref() == "gpu_hours") {
+            Some(key) => Err(source.error(key.span(), why)),
+            None => Ok(()),
+        }
+    }
 }
 
 fn parse(per: Per, key: &str, value: &str) -> Result<(Resource, Option<u64>), String> {
@@ -121,6 +140,14 @@ fn parse(per: Per, key: &str, value: &str) -> Result<(Resource, Option<u64>), St
         "running" | "queued" if per == Per::Job => {
             return Err(format!("`{key}` counts jobs, so it belongs under total or per_user"));
         }
+        "gpu_hours" if per == Per::Job => {
+            return Err(
+                "`gpu_hours` is a budget for a week or a month, so it belongs under total \
+                        or per_user; limit one job with `gpus` and `time`"
+                    .into(),
+            );
+        }
+        "gpu_hours" => Resource::GpuHours,
         "running" => Resource::Running,
         "queued" => Resource::Queued,
         _ => match key.strip_prefix("gpus:").filter(|kind| !kind.is_empty()) {
@@ -133,6 +160,14 @@ fn parse(per: Per, key: &str, value: &str) -> Result<(Resource, Option<u64>), St
         _ if value == "0" => 0,
         Resource::Vram => value.parse::<Vram>()?.size.0,
         Resource::Mem => value.parse::<Mib>()?.0,
+        // Other units of time are refused: "20d" could as well be meant as the period.
+        Resource::GpuHours => scaled(value.strip_suffix('h').unwrap_or(value), GPU_HOUR)
+            .ok_or_else(|| {
+                format!(
+                    "`{value}` is not a number of GPU hours; write 500, 0.5 or \"unlimited\". \
+                     `period` under [cluster] says whether that is for a month or a week"
+                )
+            })?,
         Resource::Time => Text(value.parse::<SpanWithUnit>()?).span().0,
         _ => value
             .parse::<u32>()
@@ -167,15 +202,25 @@ impl Resource {
             Resource::Queued => counted(amount, "waiting or running job"),
             Resource::Time if amount > Span::MAX.0 => "unlimited time".into(),
             Resource::Time => format!("{} of time", Span(amount)),
+            Resource::GpuHours => self.figure(amount).of("GPU hour"),
         }
     }
 
-    /// An amount of the resource as JSON gives it: a count, MiB or seconds.
+    /// An amount of the resource as JSON gives it: a count, MiB, seconds or GPU hours.
     pub fn figure(&self, amount: u64) -> Figure {
         match self {
             _ if self.counts_cards() => Figure(amount),
             Resource::Time => Figure(Span(amount).min(Span::MAX).secs() * 1000),
+            Resource::GpuHours => Figure(amount.div_ceil(GPU_HOUR / 1000)),
             _ => Figure(amount.saturating_mul(1000)),
+        }
+    }
+
+    /// An amount of the resource as a whole number: a count, MiB, seconds or GPU seconds.
+    pub fn whole(&self, amount: u64) -> u64 {
+        match self {
+            Resource::GpuHours => amount / GPU_SECOND,
+            _ => self.figure(amount).0 / 1000,
         }
     }
 
@@ -195,6 +240,7 @@ impl Display for Resource {
             Resource::Running => "running",
             Resource::Queued => "queued",
             Resource::Time => "time",
+            Resource::GpuHours => "gpu_hours",
         })
     }
 }

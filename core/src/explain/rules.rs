@@ -9,7 +9,7 @@ use crate::message::describe_limit;
 use crate::prelude::*;
 use crate::schedule::{Breach, KeptCard, PassSnapshot, PlacementRequest, lowest_class, of_request};
 use crate::state::State;
-use crate::units::{Mib, Time};
+use crate::units::{Mib, Span, Time};
 use crate::words::{counted, listed};
 
 /// What owners have to do with a wait for resources, if anything.
@@ -75,6 +75,15 @@ fn of_share(
 pub(super) fn over_limit(state: &State, breach: Breach, job: &Job, why: &Why) -> String {
     let limit = &state.config().limits[breach.limit];
     let rule = describe_limit(state.config(), breach, &job.spec);
+    if let Some(renews) = why.limit.as_ref().and_then(|limit| limit.renews) {
+        let day = state.zone().date_at(Time(0) + Span::from_secs(renews + 1));
+        return format!(
+            "This {}'s budget is spent: {rule}. Used: {}. It renews on {:?} {day}.",
+            state.config().period,
+            limit.resource.amount(breach.used),
+            day.weekday()
+        );
+    }
     let asks = match of_request(&limit.resource, job.request()) {
         Some(asked) => format!("this job needs {}", limit.resource.amount(asked)),
         None => "the cards that this job could have would be too many".into(),

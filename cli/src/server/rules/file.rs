@@ -203,9 +203,7 @@ impl RulesFile {
             .as_table_like_mut()
             .context("its limits are not a table")?;
         match value {
-            Some(value) => {
-                set(keys, resource, value.parse::<i64>().map_or_else(|_| value.into(), Value::from))
-            }
+            Some(value) => set(keys, resource, number_or_text(value)),
             None => drop(keys.remove(resource).with_context(|| {
                 format!("{} has no limit {key}", scope.last().unwrap_or(&"the cluster"))
             })?),
@@ -241,6 +239,14 @@ impl RulesFile {
                 .or_insert(new);
         }
         item.as_table_like_mut().with_context(|| format!("`{}` is not a table", path.join(".")))
+    }
+}
+
+fn number_or_text(text: &str) -> Value {
+    match (text.parse::<i64>(), text.parse::<f64>()) {
+        (Ok(whole), _) => whole.into(),
+        (_, Ok(fraction)) if text.contains('.') => fraction.into(),
+        _ => text.into(),
     }
 }
 

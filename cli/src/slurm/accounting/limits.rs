@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rota_core::command::LimitSettings;
-use rota_core::slurm::{long_span, parse_time, tres_size};
+use rota_core::slurm::{long_span, minutes_as_hours, parse_time, tres_size};
 use rota_core::units::{Mib, Span};
 use rota_core::view::LabView;
 
 use super::{Setting, bare_fault};
 
 /// Slurm's names for a limit, and Rota's key. A key that ends in a dot takes a list of TRES.
-const LIMITS: [(&str, &str); 8] = [
+const LIMITS: [(&str, &str); 9] = [
     ("grptres", "total."),
+    ("grptresmins", "total.gpu_hours"),
     ("grpjobs", "total.running"),
     ("grpsubmit grpsubmitjobs", "total.queued"),
     ("maxtresperuser maxtrespu", "per_user."),
@@ -53,6 +54,17 @@ impl LimitScope<'_> {
                 })?;
                 each.push((format!("{key}{resource}"), amount));
             }
+        } else if key.ends_with("gpu_hours") {
+            for item in value.split(',') {
+                match item.split_once('=') {
+                    Some((tres, minutes)) if tres.eq_ignore_ascii_case("gres/gpu") => {
+                        each.push((key.clone(), minutes))
+                    }
+                    // Clearing a budget that Rota cannot have leaves things as asked.
+                    Some((_, "-1")) => {}
+                    _ => return Err(invalid("Rota budgets GPU minutes only; write gres/gpu=6000")),
+                }
+            }
         } else {
             each.push((key, value));
         }
@@ -62,6 +74,10 @@ impl LimitScope<'_> {
                 _ if amount == "-1" => None,
                 Some("time") => {
                     parse_time(amount).map_err(|why| invalid(&why))?.0.map(|span| span.to_string())
+                }
+                Some("gpu_hours") => {
+                    let minutes = amount.parse().map_err(|_| invalid("write whole minutes"))?;
+                    Some(minutes_as_hours(minutes))
                 }
                 Some("mem" | "vram") => {
                     Some(amount.parse::<Mib>().map_err(|why| invalid(&why))?.to_string())
@@ -90,6 +106,7 @@ impl LimitScope<'_> {
         } else if !key.ends_with('.') {
             return Some(match get(&key) {
                 Some(max) if key.ends_with("time") => long_span(Span::from_secs(max)),
+                Some(max) if key.ends_with("gpu_hours") => format!("gres/gpu={}", max / 60),
                 Some(max) => max.to_string(),
                 None => String::new(),
             });

@@ -5,6 +5,8 @@ mod change;
 mod limits;
 mod show;
 
+pub use show::limit;
+
 use std::ffi::OsString;
 
 use anyhow::Result;

@@ -144,11 +144,14 @@ impl Association<'_> {
                 let theirs = lab.accounts.iter().filter(|one| one.coordinators.contains(user));
                 listed(theirs.map(|account| &*account.name).collect())
             }
-            _ => LimitScope { lab, scope: &scope_of(self.name()), user }
-                .show(field)
-                .unwrap_or_default(),
+            _ => limit(lab, self.name(), user, field),
         }
     }
+}
+
+/// A limit of an account, or of a user in it, as Slurm shows it. Any other field is empty.
+pub fn limit(lab: &LabView, account: &str, user: Option<&str>, field: &str) -> String {
+    LimitScope { lab, scope: &scope_of(account), user }.show(field).unwrap_or_default()
 }
 
 fn of_qos(lab: &LabView, qos: &QosView, field: &str) -> String {

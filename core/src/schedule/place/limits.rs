@@ -1,7 +1,8 @@
 //! Limits at work: what running jobs use of each, and what that leaves for one more.
 //!
 //! A limit counts what a job is given. For a card's type or memory that is known only with the
-//! card, so such a limit becomes a [`Cap`] on the choice of cards.
+//! card, so such a limit becomes a [`Cap`] on the choice of cards. A budget is a limit that a start
+//! takes nothing of: it holds back every job that needs a card, once it is spent.
 
 use super::fit::{Offer, PlacementRequest};
 use crate::cluster::{Holding, Node};
@@ -9,6 +10,7 @@ use crate::config::{Config, Limit, Partition, Per, Resource};
 use crate::hardware::CardInfo;
 use crate::job::{Request, Spec, WHOLE_CARD};
 use crate::prelude::*;
+use crate::schedule::Budgets;
 
 /// A limit, by its position in the configuration, that has no room for a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,9 +31,18 @@ pub(crate) struct Cap<'a> {
     later: u64,
 }
 
+/// A limit, by its position in the configuration, and a user if it counts each apart.
+pub(crate) type Counter = (usize, Option<Name>);
+
 /// What is used of each limit: in total, or by each user.
 #[derive(Default)]
-pub(crate) struct LimitUsage(BTreeMap<(usize, Option<Name>), u64>);
+pub(crate) struct LimitUsage(BTreeMap<Counter, u64>);
+
+impl Breach {
+    pub fn is_of_budget(self, config: &Config) -> bool {
+        config.limits[self.limit].resource == Resource::GpuHours
+    }
+}
 
 impl Cap<'_> {
     /// Whether the choice of cards could matter to the limit.
@@ -78,10 +89,15 @@ impl LimitUsage {
         usage
     }
 
+    pub fn with_budgets(mut self, budgets: &Budgets) -> LimitUsage {
+        self.0.extend(budgets.used().map(|(counter, used)| (counter.clone(), used)));
+        self
+    }
+
     pub fn add(&mut self, config: &Config, node: &Node, held: &Holding) {
         let limits = config.limits.iter().enumerate();
         for (at, limit) in limits.filter(|(_, limit)| limit.per != Per::Job) {
-            let used = self.0.entry((at, whose(limit, &held.spec.user))).or_default();
+            let used = self.0.entry(counter(config, at, &held.spec.user)).or_default();
             *used = used.saturating_add(share_of(config, limit, node, held));
         }
     }
@@ -92,7 +108,9 @@ impl LimitUsage {
         config: &'a Config,
         mut placement: PlacementRequest<'a>,
     ) -> Result<PlacementRequest<'a>, Breach> {
-        if let Some(breach) = self.breaches(config, placement.spec, placement.partition).next() {
+        // A spent budget is the one to report, since it outlasts the others.
+        let breaches = self.breaches(config, placement.spec, placement.partition);
+        if let Some(breach) = breaches.min_by_key(|breach| !breach.is_of_budget(config)) {
             return Err(breach);
         }
         let spec: &'a Spec = placement.spec;
@@ -113,6 +131,9 @@ impl LimitUsage {
         partition: &'a Partition,
     ) -> impl Iterator<Item = Breach> {
         self.applicable(config, spec, partition).filter(|breach| {
+            if breach.is_of_budget(config) {
+                return spec.request.gpus > 0 && breach.used >= breach.max;
+            }
             let asked =
                 of_request(&config.limits[breach.limit].resource, &spec.request).unwrap_or(0);
             asked > 0 && breach.used.saturating_add(asked) > breach.max
@@ -126,7 +147,7 @@ impl LimitUsage {
         partition: &'a Partition,
     ) -> impl Iterator<Item = Breach> {
         config.limits_on(spec, partition).map(|(limit, max)| {
-            let key = (limit, whose(&config.limits[limit], &spec.user));
+            let key = counter(config, limit, &spec.user);
             Breach { limit, used: self.0.get(&key).copied().unwrap_or(0), max }
         })
     }
@@ -197,8 +218,9 @@ pub(crate) fn counts_against(limit: &Limit, one: &Spec, other: &Spec) -> bool {
     limit.per == Per::Total || (limit.per == Per::User && one.user == other.user)
 }
 
-fn whose(limit: &Limit, user: &Name) -> Option<Name> {
-    (limit.per == Per::User).then(|| user.clone())
+/// Where this user's jobs are counted for a limit.
+pub(crate) fn counter(config: &Config, limit: usize, user: &Name) -> Counter {
+    (limit, (config.limits[limit].per == Per::User).then(|| user.clone()))
 }
 
 /// How much of the resource the request uses, or `None` if that depends on the cards. `queued` is
@@ -210,7 +232,7 @@ pub(crate) fn of_request(resource: &Resource, request: &Request) -> Option<u64> 
         Resource::Cpus => u64::from(request.cpus) * u64::from(request.nodes),
         Resource::Mem => request.host_memory().map_or(0, |size| size.0) * u64::from(request.nodes),
         Resource::Running => 1,
-        Resource::Queued => 0,
+        Resource::Queued | Resource::GpuHours => 0,
         Resource::Time => request.time_limit.map_or(u64::MAX, |limit| limit.0),
         Resource::GpusOfType(_) | Resource::Vram => return None,
     })

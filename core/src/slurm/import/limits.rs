@@ -6,19 +6,22 @@ use super::syntax::{Field, Line};
 use super::table::{Table, inline, key, quoted};
 use crate::config::Per;
 use crate::prelude::*;
+use crate::slurm::minutes_as_hours;
 use crate::units::{Mib, Span, TimeLimit};
 
 /// In place of a key: the value is a list of trackable resources, each with its own key.
 const TRES: &str = "";
+const BUDGET: &str = "gpu_hours";
 
 /// Slurm's spellings of each limit, with Rota's table and key.
-const LIMITS: [(&[&str], Per, &str); 8] = [
+const LIMITS: [(&[&str], Per, &str); 9] = [
     (&["MaxTRESPerUser", "MaxTRESPU"], Per::User, TRES),
     (&["MaxTRESPerJob", "MaxTRES"], Per::Job, TRES),
     (&["MaxJobs", "MaxJobsPerUser", "MaxJobsPU"], Per::User, "running"),
     (&["MaxSubmitJobs", "MaxSubmit", "MaxSubmitJobsPerUser", "MaxSubmitPU"], Per::User, "queued"),
     (&["MaxWallDurationPerJob", "MaxWall"], Per::Job, "time"),
     (&["GrpTRES"], Per::Total, TRES),
+    (&["GrpTRESMins"], Per::Total, BUDGET),
     (&["GrpJobs"], Per::Total, "running"),
     (&["GrpSubmitJobs", "GrpSubmit"], Per::Total, "queued"),
 ];
@@ -27,7 +30,7 @@ pub(super) struct Limit {
     pub field: Field,
     pub per: Per,
     pub key: String,
-    /// A count, MiB or milliseconds.
+    /// A count, MiB, milliseconds or GPU minutes.
     pub max: u64,
 }
 
@@ -42,6 +45,7 @@ pub(super) fn take(line: &mut Line, gpu_types: &Spellings, report: &mut Report) 
         let Some(field) = line.take(spellings) else { continue };
         let amounts: Vec<(String, &str)> = match key {
             TRES => field.items().filter_map(|one| tres(one, &field, gpu_types, report)).collect(),
+            BUDGET => field.items().filter_map(|one| gpu_minutes(one, &field, report)).collect(),
             _ => vec![(key.into(), &field.value)],
         };
         for (key, text) in amounts {
@@ -77,6 +81,16 @@ fn tres<'a>(
         }
     };
     Some((key, amount))
+}
+
+/// Rota's key for an item of `GrpTRESMins`, and the amount.
+fn gpu_minutes<'a>(item: &'a str, field: &Field, report: &mut Report) -> Option<(String, &'a str)> {
+    let (name, minutes) = item.split_once('=').unwrap_or((item, ""));
+    if name.eq_ignore_ascii_case("gres/gpu") {
+        return Some((BUDGET.into(), minutes));
+    }
+    report.omit_field(field, format!("Rota has a budget for gres/gpu, and none for {name}"));
+    None
 }
 
 /// Reads a limit's value. `None` is no limit.
@@ -117,6 +131,9 @@ impl Limits {
         if self.0.values().flat_map(BTreeMap::keys).any(|key| key.starts_with("gpus:")) {
             table.comment("A limit on a GPU type must name it as `rota gpus` does.");
         }
+        if self.0.values().any(|maxima| maxima.contains_key(BUDGET)) {
+            table.comment("Use of gpu_hours does not fade. It starts afresh each month, or `period` under [cluster].");
+        }
         for ((user, per), maxima) in &self.0 {
             let except = user.as_ref().map_or_else(String::new, |u| format!("except.{}.", key(u)));
             let pairs = maxima.iter().map(|(key, &max)| (&**key, written(key, max)));
@@ -129,6 +146,7 @@ fn written(key: &str, max: u64) -> String {
     match key {
         "mem" => quoted(Mib(max)),
         "time" => quoted(Span(max)),
+        BUDGET => minutes_as_hours(max),
         _ => max.to_string(),
     }
 }
