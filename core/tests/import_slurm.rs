@@ -332,3 +332,14 @@ proptest! {
         prop_assert_eq!(expanded, Vec::from_iter(names));
     }
 }
+
+#[test]
+fn gpu_minutes_become_a_budget() {
+    let accounts = "Cluster - 'lab'\nParent - 'root'\nAccount - 'optics':GrpTRESMins=cpu=5,gres/gpu=30000\n\
+                    Parent - 'optics'\nUser - 'ann':GrpTRESMins=gres/gpu=90";
+    let imported = site("ClusterName=lab\nPriorityUsageResetPeriod=WEEKLY", "", accounts);
+    writes(&imported, "period = \"week\"");
+    writes(&imported, "limits.total = { gpu_hours = 500 }");
+    writes(&imported, "limits.except.ann.per_user = { gpu_hours = 1.5 }");
+    says(&imported.left_out, &[("dump, line 3", "none for cpu")]);
+}

@@ -119,7 +119,9 @@ per: string,
 /** Where it is set. */
 place: string,
 /** The jobs that count towards it. */
-jobs: Array<JobId>, };
+jobs: Array<JobId>,
+/** For a budget, when its next period begins. */
+renews: number | null, };
 
 /** What the server's `live.json` holds. */
 export type Live = { gpus: Array<GpuView>, nodes: Array<NodeView>,

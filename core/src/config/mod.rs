@@ -1,6 +1,7 @@
 //! `rota.toml`: a lab's rules, checked and with every default filled in.
 
 mod accounts;
+mod calendar;
 mod cards;
 mod forward;
 mod hours;
@@ -23,12 +24,12 @@ use toml::Spanned;
 
 pub(crate) use accounts::{Account, MAX_ACCOUNT_DEPTH};
 pub use accounts::{Accounts, DEFAULT_ACCOUNT};
+pub use calendar::{Period, Zone};
 use cards::CardList;
 pub use cards::Pins;
 pub use forward::Forward;
 pub(crate) use forward::RemoteCard;
 pub(crate) use hours::WEEK;
-pub use hours::Zone;
 pub(crate) use job_table::JobTable;
 pub(crate) use limits::{Limit, Per, Resource, Scope};
 use names::{Known, Named};
@@ -74,6 +75,8 @@ pub struct Config {
     pub(crate) partitions: Vec<Partition>,
     pub(crate) qos: BTreeMap<Name, partitions::Qos>,
     pub(crate) limits: Vec<Limit>,
+    /// What budgets count over.
+    pub(crate) period: Period,
     pub(crate) owners: Vec<Owner>,
 }
 
@@ -238,6 +241,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             partitions: partitions::read_partitions(&self.partitions, &accounts, &qos, source)?,
             qos: partitions::read_qos(&self.qos, &qos, source)?,
             limits: self.all_limits(source)?,
+            period: given(self.cluster.period).unwrap_or(Period::Month),
             owners: owners::read(&self.owners, &accounts, source)?,
         })
     }
@@ -249,6 +253,9 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             limits.extend(table.limits.read(Scope::Account(name(key)), source)?);
         }
         for (key, table) in &self.partitions {
+            if table.forward.is_some() {
+                table.limits.refuse_budgets(source)?;
+            }
             limits.extend(table.limits.read(Scope::Partition(name(key)), source)?);
         }
         for (key, table) in &self.qos {

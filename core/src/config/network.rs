@@ -27,6 +27,7 @@ pub struct Network {
 pub(super) struct ClusterTable {
     pub admins: Option<NameList>,
     pub name: Option<toml::Spanned<String>>,
+    pub period: Option<Text<super::Period>>,
     listen: Option<Text<Address>>,
     web: Option<Text<Address>>,
     silent_after: Option<SpanText>,

@@ -50,7 +50,7 @@ pub(super) struct PartitionTable {
     qos: Option<Spanned<String>>,
     accounts: Option<NameList>,
     tier: Option<i32>,
-    forward: Option<Spanned<ForwardTable>>,
+    pub forward: Option<Spanned<ForwardTable>>,
     preempts: Option<NameList>,
     #[serde(default)]
     pub limits: LimitsTable,

@@ -68,6 +68,8 @@ pub struct LimitUse {
     pub place: String,
     /// The jobs that count towards it.
     pub jobs: Vec<JobId>,
+    /// For a budget, when its next period begins.
+    pub renews: Option<u64>,
 }
 
 /// What keeps one pending job waiting.
@@ -182,6 +184,7 @@ impl<'a> Survey<'a> {
                 per: "total".into(),
                 place: "--array".into(),
                 jobs: self.state.jobs().running_tasks(task).collect(),
+                renews: None,
             }),
             Obstacle::Pass(Wait::Limit(breach)) => {
                 let limit = &self.state.config().limits[breach.limit];
@@ -193,6 +196,9 @@ impl<'a> Survey<'a> {
                     per: limit.per.to_string(),
                     place: limit.bound(&job.spec.user)?.place.clone(),
                     jobs: blockers::counted_by(&self.outcome.snapshot, breach, job),
+                    renews: breach
+                        .is_of_budget(self.state.config())
+                        .then(|| self.outcome.snapshot.budgets.renewal.secs()),
                 })
             }
             _ => None,

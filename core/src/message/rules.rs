@@ -55,6 +55,7 @@ pub(crate) fn limit_code(limit: &Limit) -> String {
             return "PartitionTimeLimit".into();
         }
         (Per::Job, Resource::Time) => "MaxWallDurationPerJobLimit".into(),
+        (_, Resource::GpuHours) => "GrpGRESMinutes".into(),
         (_, Resource::Time) => "GrpWallLimit".into(),
         (Per::Total, Resource::Running) => "GrpJobsLimit".into(),
         (Per::Total, Resource::Queued) => "GrpSubmitJobsLimit".into(),

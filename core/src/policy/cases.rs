@@ -96,7 +96,7 @@ impl Cases {
     /// The lab, with every node up and nothing running.
     pub fn idle_lab(&self) -> State {
         let mut state = State::new(self.config.clone());
-        state.set_zone(crate::config::Zone { offset: 0, change: None });
+        state.set_zone(crate::config::Zone::new(0, []));
         state.all_nodes_up();
         state
     }

@@ -117,7 +117,8 @@ impl<'a> Pass<'a> {
     pub fn placement_when_idle(&self, job: &'a Job) -> Option<PlacementRequest<'a>> {
         let config = self.inputs.config;
         let each = config.partitions_of(&job.spec).map(|one| self.without_limits(job, one));
-        each.filter_map(|placement| LimitUsage::default().apply(config, placement).ok())
+        each.filter(|placement| self.snapshot.budgets.last_until(config, placement, self.now))
+            .filter_map(|placement| LimitUsage::default().apply(config, placement).ok())
             .find(|placement| placement.fits_when_idle(self.snapshot.nodes, self.now))
     }
 

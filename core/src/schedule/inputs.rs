@@ -2,7 +2,7 @@
 
 use super::{Breach, JobRecords, KeptTurns, Ledger, LimitUsage, PlacementRequest};
 use crate::cluster::Node;
-use crate::config::{Config, Partition};
+use crate::config::{Config, Partition, Zone};
 use crate::job::Spec;
 use crate::prelude::*;
 use crate::units::Time;
@@ -14,6 +14,7 @@ pub(crate) struct Inputs<'a> {
     pub config: &'a Config,
     pub jobs: &'a JobRecords,
     pub ledger: &'a Ledger,
+    pub zone: &'a Zone,
     pub kept_turns: &'a KeptTurns,
     /// By the card's UUID.
     pub kept_cards: &'a BTreeMap<Name, KeptCard>,

@@ -24,7 +24,7 @@
 //!
 //! `decide.rs` joins steps 3.3 and 3.4 and books the result. `table/` holds the jobs and their
 //! indexes, `predict.rs` estimates how long jobs run, and `shape_filter.rs` lets step 3.1 skip the
-//! queues that cannot start, which only saves time.
+//! queues that cannot start, which only saves time. `budgets.rs` says what is used of each budget.
 //!
 //! # Words
 //!
@@ -59,6 +59,7 @@
 //! first pass, and a start that follows a claim is never taken back, so each job claims at most
 //! once. Any other start is taken back only by a new claim, so there are only so many starts.
 
+mod budgets;
 mod decide;
 mod gates;
 mod inputs;
@@ -72,6 +73,8 @@ mod shape_filter;
 mod snapshot;
 mod table;
 
+pub(crate) use budgets::Budgets;
+pub use budgets::Spending;
 pub use inputs::KeptCard;
 pub(crate) use inputs::{Inputs, Unviable};
 pub(crate) use order::fairshare::Ledger;

@@ -2,7 +2,7 @@
 
 use super::predict::Predictor;
 use super::reserve::timeline::Timeline;
-use super::{Inputs, LimitUsage, Offer, PlacementRequest, Reserved, Start};
+use super::{Budgets, Inputs, LimitUsage, Offer, PlacementRequest, Reserved, Start};
 use crate::cluster::amounts::Amounts;
 use crate::cluster::{Holding, Node, OwnedAmounts, Share, ShareUsage};
 use crate::config::Config;
@@ -20,6 +20,7 @@ pub(crate) struct PassSnapshot<'a> {
     taken: Vec<Vec<bool>>,
     pub share_usages: Vec<ShareUsage>,
     pub limit_usage: LimitUsage,
+    pub budgets: Budgets,
     /// The starts of this pass in the order made, each with its node. A job's parts lie together,
     /// here and in `claims`.
     pub started: Vec<(usize, Holding)>,
@@ -61,6 +62,7 @@ impl<'a> PassSnapshot<'a> {
             node.cards.iter().map(|card| card.job.is_some() || card.set_aside.is_some()).collect()
         };
         let usage = |node: &Node| ShareUsage::of(node, node.holdings.values(), &config.accounts);
+        let budgets = Budgets::at(inputs, now);
 
         PassSnapshot {
             config,
@@ -70,7 +72,8 @@ impl<'a> PassSnapshot<'a> {
             free: nodes.iter().map(|node| node.free.clone()).collect(),
             taken: nodes.iter().map(taken).collect(),
             share_usages: nodes.iter().map(usage).collect(),
-            limit_usage: LimitUsage::of_running(config, nodes),
+            limit_usage: LimitUsage::of_running(config, nodes).with_budgets(&budgets),
+            budgets,
             started: Vec::new(),
             claims: Vec::new(),
         }
@@ -193,6 +196,7 @@ impl<'a> PassSnapshot<'a> {
     pub fn limit_usage_without(&self, goes: impl Fn(&Holding) -> bool) -> LimitUsage {
         let staying = self.all().filter(|(_, held)| !goes(held));
         LimitUsage::of(self.config, staying.map(|(at, held)| (&self.nodes[at], held)))
+            .with_budgets(&self.budgets)
     }
 
     /// When a running job should be gone. A job that is past its limit is in its grace, and could

@@ -33,7 +33,7 @@ pub struct Scenario {
     pub(super) recorded: bool,
     /// For a lab's own history, what its real nodes have.
     pub(super) machines: Option<BTreeMap<Name, Hardware>>,
-    /// Where in the week time 0 lies, for desk hours.
+    /// Where in the calendar time 0 lies, for desk hours and budgets.
     pub zone: Zone,
 }
 

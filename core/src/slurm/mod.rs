@@ -14,8 +14,8 @@ pub use format::Column;
 pub use getopt::{Parsed, getopt};
 pub use options::Given;
 pub use values::{
-    exact_size, long_span, parse_time, ranges, repeats, short_span, split_list, state_names,
-    state_word, tres_size,
+    exact_size, long_span, minutes_as_hours, parse_time, ranges, repeats, short_span, split_list,
+    state_names, state_word, tres_size,
 };
 
 use crate::prelude::*;

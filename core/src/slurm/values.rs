@@ -99,3 +99,9 @@ pub fn ranges(numbers: &[u32]) -> String {
     });
     each.collect::<Vec<_>>().join(",")
 }
+
+/// The GPU minutes of `GrpTRESMins` as a value for `gpu_hours`, exact to the second.
+pub fn minutes_as_hours(minutes: u64) -> String {
+    let hours = format!("{}.{:04}", minutes / 60, (minutes % 60 * 10_000).div_ceil(60));
+    hours.trim_end_matches('0').trim_end_matches('.').into()
+}

@@ -3,20 +3,33 @@
 use super::State;
 use crate::cluster::Node;
 use crate::config::WEEK;
-use crate::units::Time;
+use crate::schedule::Budgets;
+use crate::units::{Span, Time};
+
+const TWO_MONTHS: Span = Span::from_secs(62 * 24 * 3600);
 
 impl State {
     /// When time alone may next change a decision, given that the scheduler last ran at `now`.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        self.next_timeout(now).into_iter().chain(self.next_desk_opening(now)).min()
+        let recurring = [self.next_desk_opening(now), self.next_budget_change(now)];
+        self.next_timeout(now).into_iter().chain(recurring.into_iter().flatten()).min()
     }
 
     /// As [`State::next_deadline`], for a driver that runs on until nothing more can happen. Desk
     /// hours never cease, but a week of them in which no job has changed is like any later one.
-    pub(crate) fn next_fresh_deadline(&self, now: Time) -> Option<Time> {
+    /// The same goes for the periods of a budget that an endless job spends.
+    pub fn next_fresh_deadline(&self, now: Time) -> Option<Time> {
         let last = self.window_ends().fold(self.counters.last_change, Time::max) + WEEK + WEEK;
         let opening = self.next_desk_opening(now).filter(|&at| at <= last);
-        self.next_timeout(now).into_iter().chain(opening).min()
+        let budget = self.next_budget_change(now).filter(|&at| at <= last + TWO_MONTHS);
+        self.next_timeout(now).into_iter().chain(opening).chain(budget).min()
+    }
+
+    fn next_budget_change(&self, now: Time) -> Option<Time> {
+        if self.jobs.queues().count() == 0 && self.jobs.claimants().next().is_none() {
+            return None;
+        }
+        Budgets::at(self.inputs(), now).next_change(&self.config)
     }
 
     fn window_ends(&self) -> impl Iterator<Item = Time> {

@@ -172,6 +172,7 @@ impl State {
             JobState::Completed | JobState::Failed | JobState::Timeout | JobState::OutOfMemory
         );
         self.ledger.charge(&self.config, &job.spec, at - run.start, own_end, cx.now);
+        self.ledger.spend(&job.spec, run, cx.now, self.machines.zone());
         at
     }
 

@@ -53,8 +53,8 @@ impl Machines {
         self.changed.insert(node.clone());
     }
 
-    pub fn zone(&self) -> Zone {
-        self.zone
+    pub fn zone(&self) -> &Zone {
+        &self.zone
     }
 
     /// Says whether the zone is new.

@@ -30,6 +30,7 @@ mod update;
 
 // What follows from reports and from time.
 mod backup;
+mod budgets;
 mod clients;
 mod deadlines;
 mod depend;
@@ -177,7 +178,7 @@ impl State {
     }
 
     pub(crate) fn zone(&self) -> Zone {
-        self.machines.zone()
+        *self.machines.zone()
     }
 
     /// The view of the state that a pass reads.
@@ -186,6 +187,7 @@ impl State {
             config: &self.config,
             jobs: &self.jobs,
             ledger: &self.ledger,
+            zone: self.machines.zone(),
             kept_turns: &self.counters.turns,
             kept_cards: &self.counters.kept,
             last_change: self.counters.last_change,

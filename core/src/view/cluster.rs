@@ -100,7 +100,8 @@ pub struct AccountView {
     pub users: Vec<Name>,
     pub coordinators: Vec<Name>,
     pub qos: Vec<Name>,
-    /// By keys such as `per_user.gpus`: counts, M or seconds.
+    /// By keys such as `per_user.gpus`: counts, M, seconds or GPU seconds. JSON has GPU hours.
+    #[serde(serialize_with = "super::budgets::with_gpu_hours")]
     pub limits: BTreeMap<String, u64>,
     pub gpus_in_use: u64,
 }
@@ -127,7 +128,7 @@ pub fn accounts(state: &State) -> Vec<AccountView> {
             config.limits.iter().filter(|limit| limit.scope == Scope::Account(name.clone()));
         let limits = limits.filter_map(|limit| {
             let max = limit.usual.as_ref()?.max?;
-            Some((limit.key(), limit.resource.figure(max).0 / 1000))
+            Some((limit.key(), limit.resource.whole(max)))
         });
         let running = state.jobs().running();
         let running = running.filter(|job| config.accounts.is_within(&job.spec.account, name));

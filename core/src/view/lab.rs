@@ -56,7 +56,7 @@ pub struct LimitView {
     pub user: Option<Name>,
     /// As `per_user.gpus`.
     pub key: String,
-    /// A count, M or seconds.
+    /// A count, M, seconds or GPU seconds.
     pub max: Option<u64>,
 }
 
@@ -70,7 +70,7 @@ pub fn lab(state: &State, now: Time, caller: &Caller) -> LabView {
             scope: limit.scope.to_string(),
             user,
             key: limit.key(),
-            max: bound.max.map(|max| limit.resource.figure(max).0 / 1000),
+            max: bound.max.map(|max| limit.resource.whole(max)),
         })
     });
     let partitions = config.partitions.iter().map(|partition| PartitionView {

@@ -1,9 +1,11 @@
 //! What `--json` prints. Fields are only ever added. Times are whole seconds.
 
+mod budgets;
 mod cluster;
 mod job;
 mod lab;
 
+pub use budgets::{BudgetView, budgets, gpu_hours};
 pub use cluster::{
     AccountView, GpuState, GpuView, NodeState, NodeView, WindowView, accounts, gpus, nodes,
 };

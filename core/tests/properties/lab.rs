@@ -107,7 +107,7 @@ fn rule() -> impl Strategy<Value = Rule> {
     })
 }
 
-/// With `timed`, owners may keep cards and spare young guests.
+/// With `timed`, owners may keep cards and spare young guests, and there may be budgets.
 pub fn lab(timed: bool) -> impl Strategy<Value = Lab> {
     (rules(timed), nodes(2)).prop_map(|(rules, nodes)| rules.on(&nodes))
 }
@@ -141,7 +141,7 @@ pub fn rules(timed: bool) -> impl Strategy<Value = Rules> {
         select(&["'a'", "'LAST'"][..]),
     );
     (
-        scheduler(&["fifo", "fairshare", "short-first"]),
+        crate::budgets::sometimes_after(scheduler(&["fifo", "fairshare", "short-first"]), timed),
         prop::collection::vec(rule(), 0..4),
         optics,
         speech,

@@ -1,6 +1,7 @@
 //! What must hold whatever the lab and whatever happens in it. Every step also checks the state's
 //! invariants, and that a refused command has changed nothing.
 
+mod budgets;
 mod busy_labs;
 mod generate;
 mod lab;

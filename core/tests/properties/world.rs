@@ -186,8 +186,11 @@ impl World {
                 .running_jobs()
                 .map(|job| (job.expected_end(grace), job.run_id(), job.stop().is_some()))
                 .collect();
-            let next =
-                ends.iter().map(|&(at, ..)| at).chain(self.state.next_deadline(self.now)).min();
+            let deadline = match until {
+                Time::NEVER => self.state.next_fresh_deadline(self.now),
+                _ => self.state.next_deadline(self.now),
+            };
+            let next = ends.iter().map(|&(at, ..)| at).chain(deadline).min();
             let Some(next) = next.filter(|&next| next <= until && next < Time::NEVER) else {
                 break;
             };

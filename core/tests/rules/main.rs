@@ -1,6 +1,8 @@
 //! The scheduling rules, each as a small scenario with what is expected of it.
 
 mod backfill;
+mod budgets;
+mod calendar;
 mod claims;
 mod clients;
 mod config;

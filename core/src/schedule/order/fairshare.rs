@@ -7,11 +7,11 @@ use core::cmp::Ordering;
 
 use smallvec::SmallVec;
 
-use crate::config::Config;
-use crate::job::{Job, Request, Spec};
+use crate::config::{Config, Zone};
+use crate::job::{Job, Request, Run, Spec};
 use crate::prelude::*;
 use crate::schedule::predict::MAX_PAST_RUNS;
-use crate::schedule::{Inputs, PastRun};
+use crate::schedule::{Inputs, PastRun, Spending};
 use crate::units::{Mib, Span, Time};
 
 /// A card weighs as much as this many CPUs.
@@ -41,6 +41,8 @@ pub struct PartyUse {
     pub last_turn: Time,
     /// A user's last runs, oldest first.
     pub runs: Vec<PastRun>,
+    /// What a user's runs count towards budgets. Format version 1 lacks this field.
+    pub spendings: Option<Vec<Spending>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +57,10 @@ fn parties<'a>(config: &'a Config, spec: &'a Spec) -> impl Iterator<Item = Party
     let accounts =
         config.accounts.lineage(&spec.account).iter().rev().map(|name| (name.clone(), None));
     accounts.chain([(spec.account.clone(), Some(spec.user.clone()))])
+}
+
+fn blank((account, user): &Party) -> PartyUse {
+    PartyUse { account: account.clone(), user: user.clone(), ..PartyUse::default() }
 }
 
 fn weight(request: &Request) -> u64 {
@@ -117,6 +123,35 @@ impl Ledger {
         });
     }
 
+    /// Books an ended run for budgets.
+    pub fn spend(&mut self, spec: &Spec, run: &Run, now: Time, zone: &Zone) {
+        let party = (run.account.clone(), Some(spec.user.clone()));
+        let entry = self.uses.entry(party.clone()).or_insert_with_key(blank);
+        Spending::add(entry.spendings.get_or_insert_default(), spec, run, now, zone);
+        self.changed.push(party);
+    }
+
+    /// Every sum for budgets, with its account and user.
+    pub fn spendings(&self) -> impl Iterator<Item = (&Name, &Name, &Spending)> {
+        self.uses.values().flat_map(|PartyUse { account, user, spendings, .. }| {
+            spendings.iter().flatten().filter_map(move |sum| Some((account, user.as_ref()?, sum)))
+        })
+    }
+
+    /// Gives empty sums to the users who have none although a run of theirs has ended since `from`,
+    /// and returns those.
+    pub fn begin_spendings(&mut self, from: Time) -> BTreeSet<Party> {
+        let mut begun = BTreeSet::new();
+        for (party, entry) in &mut self.uses {
+            if entry.user.is_some() && entry.spendings.is_none() && entry.at > from {
+                entry.spendings = Some(Vec::new());
+                begun.insert(party.clone());
+                self.changed.push(party.clone());
+            }
+        }
+        begun
+    }
+
     pub fn past(&self, spec: &Spec) -> &[PastRun] {
         let party = (spec.account.clone(), Some(spec.user.clone()));
         self.uses.get(&party).map_or(&[], |entry| &entry.runs)
@@ -141,11 +176,6 @@ impl Ledger {
 
     fn edit(&mut self, config: &Config, spec: &Spec, change: impl Fn(&mut PartyUse)) {
         for party in parties(config, spec) {
-            let blank = |(account, user): &Party| PartyUse {
-                account: account.clone(),
-                user: user.clone(),
-                ..PartyUse::default()
-            };
             match self.uses.get_mut(&party) {
                 Some(entry) => change(entry),
                 None => change(self.uses.entry(party.clone()).or_insert_with_key(blank)),

@@ -126,6 +126,7 @@ pub(crate) fn is_open_after_grace(
 ) -> bool {
     let start = snapshot.now + snapshot.config.scheduler.grace;
     placement.fit(Offer::idle(&snapshot.nodes[node], start)).is_ok()
+        && snapshot.budgets.last_until(snapshot.config, placement, start)
 }
 
 /// Whether a job could reclaim from `placement` on this node. As a victim, it would come back to do so.

@@ -3,6 +3,7 @@
 use super::report::Report;
 use super::syntax::{Field, Line};
 use super::table::Table;
+use crate::config::Period;
 use crate::prelude::*;
 use crate::units::{Mib, Span};
 
@@ -52,6 +53,7 @@ pub(super) struct Settings {
     backfills: bool,
     grace: Option<Span>,
     half_life: Option<Span>,
+    period: Option<Period>,
     /// The default for memory, with its key under `[defaults]`.
     default_memory: Option<(&'static str, Mib)>,
 }
@@ -103,6 +105,7 @@ impl Settings {
                 .and_then(|wait| wait.number::<u16>(report))
                 .map(|secs| Span::from_secs(secs.into())),
             half_life: unread.half_life(report),
+            period: unread.period(report),
             default_memory: unread.default_memory(report),
         };
         for field in &unread.0 {
@@ -117,6 +120,7 @@ impl Settings {
             .comment("Other hosts can join once this has, for example, listen = \"0.0.0.0:7682\".");
         cluster.set_text("name", self.name.as_ref());
         cluster.set_list("admins", admins);
+        cluster.set_text("period", self.period);
 
         let mut scheduler = Table::new("scheduler");
         if !self.fair_share {
@@ -190,6 +194,18 @@ impl Unread {
             report.omit_field(&field, "in Rota past use always fades");
         }
         (span != Span::ZERO).then_some(span)
+    }
+
+    fn period(&mut self, report: &mut Report) -> Option<Period> {
+        let field = self.take("PriorityUsageResetPeriod", report)?;
+        if field.says(&["monthly"]) {
+            return Some(Period::Month);
+        } else if field.says(&["weekly"]) {
+            return Some(Period::Week);
+        } else if !field.is_off() {
+            report.omit_field(&field, "budgets renew each month or each week");
+        }
+        None
     }
 
     fn default_memory(&mut self, report: &mut Report) -> Option<(&'static str, Mib)> {
