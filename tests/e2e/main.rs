@@ -1,6 +1,8 @@
 //! The built binary, used as people use it.
 
+mod audit;
 mod bad_input;
+mod budgets;
 mod cards;
 mod cluster;
 mod containers;

@@ -16,7 +16,9 @@ fn recipe(nth: usize, cards: u32, more: &str) -> Option<Lab> {
 
 #[test]
 fn every_example_in_the_manual_is_valid() {
-    for example in ["configuration.md", "lab.md", "simulator.md"].into_iter().flat_map(examples) {
+    for example in
+        ["budgets.md", "configuration.md", "lab.md", "simulator.md"].into_iter().flat_map(examples)
+    {
         let nodes = if example.contains("[nodes.") { "" } else { "[nodes.'ws[1-2]']" };
         Lab::idle(&format!("{example}\n{nodes}")).ok("config check home/rota.toml");
     }

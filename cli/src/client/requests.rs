@@ -13,7 +13,7 @@ use rota_core::hardware::Hardware;
 use rota_core::job::{Action, Job, JobId, JobOptions, JobRef, JobSet, Refusal};
 use rota_core::units::{Span, Time};
 use rota_core::usage::UsageRow;
-use rota_core::view::{AccountView, GpuView, LabView, NodeView};
+use rota_core::view::{AccountView, BudgetView, GpuView, LabView, NodeView};
 use rota_core::words::Name;
 
 use super::Client;
@@ -243,6 +243,10 @@ impl Client {
     /// One page of past submissions, after the one with this key.
     pub fn submissions(&self, after: Vec<u8>) -> Result<PastPage> {
         expect!(self.ask(Query::Submissions(after))?, Reply::Submissions(page) => page)
+    }
+
+    pub fn budgets(&self, filter: Filter) -> Result<Vec<BudgetView>> {
+        expect!(self.ask(Query::Budgets(filter))?, Reply::Budgets(budgets) => budgets)
     }
 
     /// What the jobs that the history has forgotten used in this period.

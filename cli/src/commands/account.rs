@@ -46,7 +46,7 @@ enum Command {
     SetDefault { account: String, user: String },
     /// Set an account's weight among its siblings
     Shares { account: String, shares: u32 },
-    /// Set an account's limits, as total.gpus=4 per_user.gpus=2; the value `none` removes one
+    /// Set an account's limits, as total.gpu_hours=500 per_user.gpus=2; the value `none` removes one
     Limit {
         account: String,
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = setting)]

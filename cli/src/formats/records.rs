@@ -7,7 +7,7 @@ use rota_core::cluster::{Drain, Machine, Window};
 use rota_core::config::{Pins, Role};
 use rota_core::hardware::{CardInfo, Distance, EnforcedBy, Enforcement, Hardware, Vendor};
 use rota_core::job::{Job, JobId};
-use rota_core::schedule::{KeptTurn, KeptTurns, PartyUse, PastRun};
+use rota_core::schedule::{KeptTurn, KeptTurns, PartyUse, PastRun, Spending};
 use rota_core::state::{Counters, KeptCard};
 use rota_core::units::{Mib, Span, Time};
 use rota_core::usage::{UsageDay, UsageRow};
@@ -100,8 +100,10 @@ frozen! {
 
     struct PartyUse {
         account: Name, user: Option<Name>, amount: u64, at: Time, last_turn: Time,
-        runs: Vec<PastRun>
+        runs: Vec<PastRun>;
+        added spendings: Option<Vec<Spending>>
     }
+    struct Spending { partition: Name, qos: Name, at: Time, week: u64, month: u64 }
     struct PastRun { ran: Span, time_limit: Option<Span>, gpus: u32, cpus: u32 }
     struct AuditEntry {
         time: Time, by: Name, action: String, users: Vec<Name>, account: Option<Name>, what: String;

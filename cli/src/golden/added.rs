@@ -357,3 +357,22 @@ fn added_fields_of_an_image_keep_their_bytes() {
     let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
     sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
 }
+
+#[test]
+fn added_fields_of_a_budget_keep_their_bytes() {
+    use rota_core::explain::LimitUse;
+    use rota_core::schedule::{PartyUse, Spending};
+    use rota_core::units::Figure;
+
+    let sum = Spending { partition: "p".into(), qos: "q".into(), at: Time(1), week: 2, month: 3 };
+    let party = PartyUse { spendings: Some(vec![sum]), ..PartyUse::default() };
+    let [scope, resource, per, place] = ["s", "r", "p", "l"].map(String::from);
+    let (used, max, renews) = (Figure(4), Figure(5), Some(6));
+    let limit = LimitUse { scope, resource, used, max, per, place, jobs: Vec::new(), renews };
+    let [scope, per, period, place] = ["s", "p", "w", "l"].map(String::from);
+    let (user, left) = (Some("u".into()), Figure(1));
+    let view =
+        rota_core::view::BudgetView { scope, per, user, period, max, used, left, renews: 6, place };
+    let query = Query::Budgets(Default::default());
+    sample("budgets", ((party, limit), (query, crate::wire::Reply::Budgets(vec![view]))));
+}

@@ -316,6 +316,7 @@ fn other_records_keep_their_bytes() {
     record(
         "use",
         PartyUse {
+            spendings: None,
             account: "a".into(),
             user: Some("u".into()),
             amount: 1,

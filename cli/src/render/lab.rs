@@ -1,16 +1,19 @@
 //! Accounts, usage and the audit log.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use rota_core::config::Period;
 use rota_core::units::{Mib, Span, Time};
 use rota_core::usage::UsageRow;
-use rota_core::view::AccountView;
+use rota_core::view::{AccountView, gpu_hours};
 use rota_core::words::{Name, printable};
 
 use super::table::Table;
 use super::{date_and_time, print_json_list, short_time, wrapped};
 use crate::audit::AuditEntry;
+use crate::sys::clock;
 
 pub fn accounts(accounts: &[AccountView]) -> Result<()> {
     for account in accounts {
@@ -20,6 +23,7 @@ pub fn accounts(accounts: &[AccountView]) -> Result<()> {
         let limit = |(key, &max): (&String, &u64)| match key.rsplit('.').next() {
             Some("vram" | "mem") => format!("{key}={}", Mib(max)),
             Some("time") => format!("{key}={}", Span::from_secs(max)),
+            Some("gpu_hours") => format!("{key}={}", gpu_hours(max)),
             _ => format!("{key}={max}"),
         };
         let limits: Vec<Name> = account.limits.iter().map(|entry| limit(entry).into()).collect();
@@ -54,23 +58,68 @@ const USAGE_COLUMNS: [(&str, &str); 12] = [
     ("MEM", "peak_mem_mib"),
 ];
 
-pub fn usage(rows: &[UsageRow], since: Time, until: Time) -> Result<()> {
+/// Each row comes with a time in its `period`, if the report goes by one.
+pub fn usage(
+    rows: &[(Time, UsageRow)],
+    period: Option<Period>,
+    since: Time,
+    until: Time,
+) -> Result<()> {
     let end = if rows.is_empty() { "no job ran." } else { "in hours, with the peaks of memory:" };
     note!("From {} to {}, {end}", date_and_time(since), date_and_time(until));
-    let mut table = Table::new(USAGE_COLUMNS.map(|(heading, _)| heading));
-    for row in rows {
-        table.row(cells(row, 2, "%", |mib| Mib(mib).rough()));
+    if rows.is_empty() {
+        return Ok(());
     }
-    if rows.is_empty() { Ok(()) } else { table.print() }
+    let headings = USAGE_COLUMNS.map(|(heading, _)| heading);
+    let cells = |row| cells(row, 2, "%", |mib| Mib(mib).rough());
+    let Some(period) = period else {
+        let mut table = Table::new(headings);
+        for (_, row) in rows {
+            table.row(cells(row));
+        }
+        return table.print();
+    };
+    let heading = period.to_string().to_uppercase();
+    let mut table = Table::new(led_by(&*heading, headings));
+    for (time, row) in rows {
+        table.row(led_by(name_of(period, *time), cells(row)));
+    }
+    table.print()
 }
 
-pub fn usage_csv(rows: &[UsageRow]) -> Result<()> {
+pub fn usage_csv(rows: &[(Time, UsageRow)], period: Option<Period>) -> Result<()> {
     let mut csv = csv::Writer::from_writer(Vec::new());
-    csv.write_record(USAGE_COLUMNS.map(|(_, heading)| heading))?;
-    for row in rows {
-        csv.write_record(cells(row, 6, "", |mib| mib.to_string()).map(inert))?;
+    let headings = USAGE_COLUMNS.map(|(_, heading)| heading.to_owned());
+    csv.write_record(period.iter().map(Period::to_string).chain(headings))?;
+    for (time, row) in rows {
+        let cells = cells(row, 6, "", |mib| mib.to_string()).map(inert);
+        csv.write_record(period.iter().map(|&period| name_of(period, *time)).chain(cells))?;
     }
     Ok(io::stdout().write_all(&csv.into_inner()?)?)
+}
+
+pub fn usage_json(rows: &[(Time, UsageRow)], period: Option<Period>) -> Result<()> {
+    #[derive(serde::Serialize)]
+    struct Dated<'a> {
+        #[serde(flatten)]
+        period: BTreeMap<String, String>,
+        #[serde(flatten)]
+        row: &'a UsageRow,
+    }
+    print_json_list(rows.iter().map(|(time, row)| {
+        let named = period.iter().map(|&period| (period.to_string(), name_of(period, *time)));
+        Dated { period: named.collect(), row }
+    }))
+}
+
+/// `2027-01` for a month, and its Monday's date for a week.
+fn name_of(period: Period, time: Time) -> String {
+    let start = clock::local(period.around(time, &clock::zone(time)).0);
+    start.strftime(if period == Period::Month { "%Y-%m" } else { "%Y-%m-%d" }).to_string()
+}
+
+fn led_by<T: Clone>(first: T, rest: [T; 12]) -> [T; 13] {
+    std::array::from_fn(|at| if at == 0 { first.clone() } else { rest[at - 1].clone() })
 }
 
 fn cells(

@@ -1,6 +1,7 @@
 //! What people read: tables, times and sentences.
 
 pub mod arguments;
+pub mod budgets;
 pub mod cluster;
 pub mod detail;
 pub mod jobs;

@@ -61,7 +61,7 @@ impl Housekeeping {
         }
         if shared.store.is_exporting() {
             self.due = Instant::now() + MIN_INTERVAL;
-        } else if shared.store.space.check(0).is_ok() && forget_batch(shared, zone.offset)? {
+        } else if shared.store.space.check(0).is_ok() && forget_batch(shared)? {
             self.due = Instant::now() + BATCH_PAUSE;
         }
         shared.change(|state, cx| state.review_open_conditions(cx));
@@ -70,7 +70,7 @@ impl Housekeeping {
 }
 
 /// Says whether there may be more to forget.
-fn forget_batch(shared: &mut Shared, zone_offset: i64) -> Result<bool> {
+fn forget_batch(shared: &mut Shared) -> Result<bool> {
     let (retention, now) = (shared.config().retention, shared.now);
     let ago = |span: Span| Time(now.0.saturating_sub(span.0));
     let mut needed: BTreeSet<JobId> = shared.state().live_jobs().map(Job::origin).collect();
@@ -83,7 +83,7 @@ fn forget_batch(shared: &mut Shared, zone_offset: i64) -> Result<bool> {
         let awaited = shared.state().live_jobs().flat_map(|job| &job.awaits.conditions);
         needed.extend(awaited.map(|condition| condition.on.id));
         let is_needed = |job: &Job| needed.contains(&job.origin());
-        let forgotten = shared.store.forget_ended(ago(age), zone_offset, is_needed);
+        let forgotten = shared.store.forget_ended(ago(age), is_needed);
         has_more |= tolerate_volume_fault(forgotten)? > Some(0);
         shared.store.forget_refused(ago(age))?;
     }

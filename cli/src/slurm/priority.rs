@@ -103,6 +103,7 @@ pub fn sshare(words: &[OsString]) -> Result<u8> {
             format!("{:.6}", (-row.of_use / row.of_shares).exp2())
         }
         "levelfs" if row.depth > 0 => format!("{:.6}", row.of_shares / row.of_use),
+        "grptresmins" => super::accounting::limit(&lab, &row.account, row.user.as_deref(), field),
         "cluster" => lab.name.to_string(),
         _ => String::new(),
     })?;

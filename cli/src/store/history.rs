@@ -143,12 +143,7 @@ impl Store {
     /// Forgets the submissions whose jobs had all ended by this time, unless `in_use` keeps them.
     /// Returns how many records went; it stops early after many, to keep the batch small. Do
     /// not call it during an export.
-    pub fn forget_ended(
-        &mut self,
-        before: Time,
-        zone_offset: i64,
-        in_use: impl Fn(&Job) -> bool,
-    ) -> Result<usize> {
+    pub fn forget_ended(&mut self, before: Time, in_use: impl Fn(&Job) -> bool) -> Result<usize> {
         const BATCH: usize = 10_000;
         self.volumes.delete_unlisted();
         let mut groups: Vec<(JobId, Option<Vec<Job>>)> = Vec::new();
@@ -174,7 +169,7 @@ impl Store {
         let (origins, records): (Vec<JobId>, Vec<Vec<Job>>) =
             groups.into_iter().filter_map(|(origin, records)| Some((origin, records?))).unzip();
         if expired > 0 {
-            self.keep_usage(records.iter().flatten(), zone_offset)?;
+            self.keep_usage(records.iter().flatten())?;
             self.forget(&origins, &records.iter().flatten().map(|job| job.id).collect::<Vec<_>>())?;
         }
         Ok(expired)

@@ -27,15 +27,17 @@ pub fn wall_time() -> Time {
     Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
 }
 
-/// This machine's time zone, around the given time.
+/// This machine's time zone, from the start of the month that holds the given time.
 pub fn zone(time: Time) -> Zone {
+    const OVER_A_MONTH_MS: i64 = 33 * 24 * 3_600_000;
     let zone = TimeZone::system();
-    let at = Timestamp::from_millisecond(time.0 as i64).unwrap_or_default();
+    let from = (time.0 as i64).saturating_sub(OVER_A_MONTH_MS).max(0);
+    let from = Timestamp::from_millisecond(from).unwrap_or_default();
     let millis = |offset: jiff::tz::Offset| i64::from(offset.seconds()) * 1000;
-    let next = zone.following(at).next();
-    let change =
-        next.map(|next| (Time(next.timestamp().as_millisecond() as u64), millis(next.offset())));
-    Zone { offset: millis(zone.to_offset(at)), change }
+    let changes = zone
+        .following(from)
+        .map(|next| (Time(next.timestamp().as_millisecond() as u64), millis(next.offset())));
+    Zone::new(millis(zone.to_offset(from)), changes)
 }
 
 pub fn uptime_ms() -> i64 {

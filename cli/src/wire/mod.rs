@@ -22,7 +22,7 @@ use rota_core::hardware::Hardware;
 use rota_core::job::{Action, Job, JobId, JobOptions, JobRef, JobState, Topic};
 use rota_core::units::{Span, Time};
 use rota_core::usage::UsageRow;
-use rota_core::view::{AccountView, GpuView, LabView, NodeView};
+use rota_core::view::{AccountView, BudgetView, GpuView, LabView, NodeView};
 use rota_core::words::Name;
 
 pub use listing::Listed;
@@ -165,6 +165,7 @@ pub enum Query {
     Invocations(Vec<JobId>),
     /// As `Watch`, from a command that only looks on.
     Observe(JobRef),
+    Budgets(Filter),
 }
 
 #[derive(Clone, Debug)]
@@ -227,6 +228,7 @@ pub enum Reply {
     Starts(BTreeMap<JobId, Time>),
     Piece(Vec<u8>),
     Invocations(Vec<Invocation>),
+    Budgets(Vec<BudgetView>),
 }
 
 /// A task's parameters, or else a job's words. It is empty for all but its owner and admins.

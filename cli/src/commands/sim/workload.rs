@@ -5,7 +5,6 @@ use std::path::Path;
 
 use anyhow::{Error, Result, ensure};
 use rota_core::command::Filter;
-use rota_core::config::Zone;
 use rota_core::job::Job;
 use rota_core::sim::{self, Dropped, SCENARIO_NAME, Scenario, ScenarioSource, TraceOptions};
 use rota_core::text::plain_lines;
@@ -122,7 +121,7 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     let sim::Trace { mut scenario, mut notes, .. } =
         jobs.under(&rules, Some(machines)).map_err(Error::msg)?;
     let first = records.values().map(|job| job.submit).min().unwrap_or_default();
-    scenario.zone = Zone { offset: clock::zone(first).offset + first.0 as i64, change: None };
+    scenario.zone = clock::zone(first).counted_from(first);
     if running > 0 {
         notes.push(format!("taking {} to end now", counted(running, "unfinished job")));
     }

@@ -47,6 +47,8 @@ impl Engine {
             .check_jobs_survive(state.config())
             .with_context(|| instance.config.display().to_string())?;
         state.set_zone(sys::clock::zone(now));
+        // A damaged volume of the history must not keep the server from starting.
+        state.count_earlier_runs(now, store.ended_before(JobId(u64::MAX)).flatten());
         state.restore_machines(now, store.machines()?);
         let own_name = own_name(name, store.meta.node.as_ref(), &state)?;
         state.set_server_node(&own_name);

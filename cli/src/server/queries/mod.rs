@@ -102,6 +102,10 @@ impl Queries<'_> {
                 }
                 Reply::Usage(usage.into_rows())
             }
+            Query::Budgets(filter) => {
+                state.check_filter(&filter)?;
+                Reply::Budgets(rota_core::view::budgets(state, shared.now, &filter))
+            }
             Query::Export(bookmark) => {
                 state.require_admin(caller, "export the server's state")?;
                 ensure!(

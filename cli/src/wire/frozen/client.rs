@@ -8,15 +8,15 @@ use rota_core::command::{
     RuleChange, Selection,
 };
 use rota_core::config::Role;
-use rota_core::explain::{Reason, Why};
+use rota_core::explain::{LimitUse, Reason, Why};
 use rota_core::hardware::Hardware;
 use rota_core::job::{
     Action, ArraySpec, Begin, GresList, Job, JobId, JobOptions, JobRef, JobState, SubmitCommand,
     Topic,
 };
-use rota_core::units::{Span, Time, TimeLimit};
+use rota_core::units::{Figure, Span, Time, TimeLimit};
 use rota_core::usage::UsageRow;
-use rota_core::view::{AccountView, GpuView, LabView, NodeView};
+use rota_core::view::{AccountView, BudgetView, GpuView, LabView, NodeView};
 use rota_core::words::Name;
 
 use crate::audit::AuditEntry;
@@ -30,9 +30,9 @@ use crate::wire::{
 };
 use rota_core::policy::Program;
 
-as_is!(ArraySpec, GresList, TimeLimit, Reason);
+as_is!(ArraySpec, GresList, TimeLimit, Reason, Figure);
 // The core makes these only to be sent. One that gains a field needs a twin first.
-as_is!(Why, LabView, NodeView, GpuView, AccountView);
+as_is!(LabView, NodeView, GpuView, AccountView, BudgetView);
 
 frozen! {
     struct Hello { magic: [u8; 4], version: u32 }
@@ -56,7 +56,7 @@ frozen! {
         Usage { filter: Filter, from: Time, until: Time },
         WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>),
         Piece { user: Name, object: Object, offset: u64 }, Invocations(jobs: Vec<JobId>),
-        Observe(job: JobRef)
+        Observe(job: JobRef), Budgets(filter: Filter)
     }
     struct Selection {
         jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)>, only_failed: bool
@@ -105,7 +105,16 @@ frozen! {
         Rules { text: String, machines: BTreeMap<Name, Hardware> },
         Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>),
         Starts(starts: BTreeMap<JobId, Time>), Piece(bytes: Vec<u8>),
-        Invocations(found: Vec<Invocation>)
+        Invocations(found: Vec<Invocation>), Budgets(budgets: Vec<BudgetView>)
+    }
+    struct Why {
+        reason: Option<Reason>, text: String, blocked_by: Vec<JobId>, limit: Option<LimitUse>,
+        estimated_start: Option<u64>, likely_start: Option<u64>, sooner: Vec<String>
+    }
+    struct LimitUse {
+        scope: String, resource: String, used: Figure, max: Figure, per: String, place: String,
+        jobs: Vec<JobId>;
+        added renews: Option<u64>
     }
     struct Invocation { params: Vec<(String, String)>, words: Vec<String> }
     enum Topic {
