@@ -1,7 +1,9 @@
 //! The built binary, used as people use it.
 
+mod audit;
 mod bad_input;
 mod bookings;
+mod budgets;
 mod cards;
 mod cluster;
 mod containers;

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod bookings;
+pub mod budgets;
 pub mod cluster;
 pub mod detail;
 pub mod jobs;

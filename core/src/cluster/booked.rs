@@ -56,11 +56,11 @@ impl Node {
     }
 
     /// The CPUs and memory that go with this many booked cards: their part of what no account
-    /// owns, and a CPU for each if there are enough.
+    /// owns, and at least one CPU.
     pub fn booked_with(&self, cards: usize) -> OwnedAmounts {
         let (unowned, cards) = (self.unowned(), cards as i64);
         let part = |whole: i64| whole * cards / unowned.any_cards.max(cards).max(1);
-        let cpus = part(unowned.cpus).max(cards.min(unowned.cpus));
+        let cpus = part(unowned.cpus).max(cards.min(unowned.cpus).min(1));
         OwnedAmounts { any_cards: 0, cpus, mem: part(unowned.mem) }
     }
 }

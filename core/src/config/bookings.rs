@@ -7,7 +7,7 @@ use super::names::{Known, NameList, check_name, users};
 use super::partitions::node_names;
 use super::term::{Moment, Term};
 use super::value::{SpanText, Text, given};
-use super::{Config, ConfigError, Source, Zone};
+use super::{Config, ConfigError, Period, Source, Zone};
 use crate::job::{NO_BOOKING, Request, Spec};
 use crate::prelude::*;
 use crate::units::{Span, Time, Vram};
@@ -191,10 +191,10 @@ impl Config {
 
     /// The zone of a scenario. If its bookings have dates, it begins in the week of the first.
     pub(crate) fn simulated_zone(&self) -> Zone {
-        let zone = Zone::default();
+        let utc = Zone::new(0, []);
         let moments = self.bookings.iter().flat_map(|booking| booking.term.moments());
         let dated = moments.filter(|moment| !matches!(moment, Moment::Elapsed(_)));
-        let first = dated.map(|moment| moment.time(zone)).min().unwrap_or_default();
-        zone.weeks_later(first.0 / super::WEEK.0)
+        let first = dated.map(|moment| moment.time(utc)).min();
+        first.map_or(Zone::default(), |first| utc.counting_from(Period::Week.around(first, &utc).0))
     }
 }

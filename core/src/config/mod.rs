@@ -12,6 +12,7 @@ mod network;
 mod nodes;
 mod owners;
 mod partitions;
+mod period;
 mod policy;
 mod retention;
 mod rules;
@@ -26,7 +27,8 @@ use toml::Spanned;
 
 pub(crate) use accounts::{Account, MAX_ACCOUNT_DEPTH};
 pub use accounts::{Accounts, DEFAULT_ACCOUNT};
-pub(crate) use bookings::Booking;
+pub(crate) use bookings::{Booking};
+pub use period::Period;
 use cards::CardList;
 pub use cards::Pins;
 pub use forward::Forward;
@@ -82,6 +84,8 @@ pub struct Config {
     pub(crate) partitions: Vec<Partition>,
     pub(crate) qos: BTreeMap<Name, partitions::Qos>,
     pub(crate) limits: Vec<Limit>,
+    /// What budgets count over.
+    pub(crate) period: Period,
     pub(crate) owners: Vec<Owner>,
     pub(crate) bookings: Vec<Booking>,
 }
@@ -262,6 +266,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             partitions: partitions::read_partitions(&self.partitions, &accounts, &qos, source)?,
             qos: partitions::read_qos(&self.qos, &qos, source)?,
             limits: self.all_limits(source)?,
+            period: given(self.cluster.period).unwrap_or(Period::Month),
             owners: owners::read(&self.owners, &accounts, source)?,
             bookings: bookings::read(&self.bookings, &accounts, source)?,
         })
@@ -274,6 +279,9 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             limits.extend(table.limits.read(Scope::Account(name(key)), source)?);
         }
         for (key, table) in &self.partitions {
+            if table.forward.is_some() {
+                table.limits.refuse_budgets(source)?;
+            }
             limits.extend(table.limits.read(Scope::Partition(name(key)), source)?);
         }
         for (key, table) in &self.qos {

@@ -28,6 +28,7 @@ pub(super) struct ClusterTable {
     pub admins: Option<NameList>,
     pub bookers: Option<NameList>,
     pub name: Option<toml::Spanned<String>>,
+    pub period: Option<Text<super::Period>>,
     listen: Option<Text<Address>>,
     web: Option<Text<Address>>,
     silent_after: Option<SpanText>,

@@ -21,10 +21,11 @@ pub struct Zone {
     changes: [Option<(i64, i64)>; MAX_CHANGES],
 }
 
-/// A simulation begins as a Monday does. The epoch was a Thursday.
+/// A simulation begins as a week and a month of 30 days do.
 impl Default for Zone {
     fn default() -> Zone {
-        Zone { origin: 4 * DAY, ..Zone::new(0, []) }
+        let utc = Zone::new(0, []);
+        utc.counting_from(utc.time_of(DateTime::constant(2026, 6, 1, 0, 0, 0, 0)))
     }
 }
 
@@ -40,11 +41,6 @@ impl Zone {
         Zone { origin: signed(origin), ..self }
     }
 
-    /// The same zone for a simulation that begins this many weeks later.
-    pub(crate) fn weeks_later(self, weeks: u64) -> Zone {
-        Zone { origin: self.origin + weeks as i64 * 7 * DAY, ..self }
-    }
-
     /// How far the lab's clocks are ahead of [`Time`].
     pub fn offset_at(self, time: Time) -> i64 {
         self.origin + self.offset_from_utc(signed(time).saturating_add(self.origin))
@@ -56,7 +52,7 @@ impl Zone {
     }
 
     /// What the lab's clocks show at this time.
-    pub(crate) fn local(self, time: Time) -> DateTime {
+    pub fn local(self, time: Time) -> DateTime {
         let millis = signed(time).saturating_add(self.offset_at(time));
         EPOCH.saturating_add(SignedDuration::from_millis(millis))
     }

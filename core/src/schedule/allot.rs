@@ -320,10 +320,23 @@ impl<'a> Allotment<'a> {
             && booking.next_start(self.now, self.zone).is_some_and(|start| start < held.end)
     }
 
-    /// The largest of the jobs in the way, if they leave too few CPUs or too little memory for this
-    /// many of the node's cards.
+    /// Another booking or the largest of the jobs in the way, if they leave too few CPUs or too little
+    /// memory for this many of the node's cards.
     fn crowding(&self, booking: &Booking, at: usize, cards: usize) -> Option<Conflict<'a>> {
         let node = &self.inputs.nodes()[at];
+        let others = self.concurrent(booking, |card| card.0 == at);
+        // Two of the others may have the same card at different times.
+        let mut counted = BTreeSet::new();
+        let mut spare = node.unowned();
+        for theirs in others.chunk_by(|a, b| a.0 == b.0) {
+            let count = theirs.iter().filter(|(_, card)| counted.insert(card)).count();
+            spare = spare.less(node.booked_with(count));
+        }
+        let needed = node.booked_with(cards);
+        if spare.cpus < needed.cpus {
+            return others.first().map(|&(nth, _)| Conflict::Booking(nth));
+        }
+        spare = spare.less(needed);
         let mut staying: Vec<&Holding> =
             node.holdings.values().filter(|held| self.is_in_the_way(booking, held)).collect();
         if staying.is_empty() {
@@ -334,9 +347,6 @@ impl<'a> Allotment<'a> {
             let as_owner = usage.owner_jobs.get(&held.job);
             as_owner.is_none_or(|job| job.overdrawn || node.shares[job.share].account().is_none())
         });
-        let others: BTreeSet<CardAt> =
-            self.concurrent(booking, |card| card.0 == at).into_iter().map(|it| it.1).collect();
-        let spare = node.unowned().less(node.booked_with(cards + others.len()));
         let short = [(CPUS, spare.cpus), (MEM, spare.mem)]
             .into_iter()
             .find(|&(slot, spare)| staying.iter().map(|held| held.take[slot]).sum::<i64>() > spare);

@@ -26,7 +26,7 @@
 //! `decide.rs` joins steps 3.3 and 3.4 and books the result. `table/` holds the jobs and their
 //! indexes, `predict.rs` estimates how long jobs run, and `shape_filter.rs` lets step 3.1 skip the
 //! queues that cannot start, which only saves time. `allot.rs` is no part of a pass: it chooses the
-//! cards of each booking.
+//! cards of each booking. `budgets.rs` says what is used of each budget.
 //!
 //! # Words
 //!
@@ -62,6 +62,7 @@
 //! once. Any other start is taken back only by a new claim, so there are only so many starts.
 
 mod allot;
+mod budgets;
 mod decide;
 mod gates;
 mod inputs;
@@ -76,6 +77,8 @@ mod snapshot;
 mod table;
 
 pub(crate) use allot::{Allotment, CardAt, Conflict};
+pub(crate) use budgets::{Budgets};
+pub use budgets::{Spending};
 pub use inputs::KeptCard;
 pub(crate) use inputs::{Inputs, Unviable};
 pub(crate) use order::fairshare::Ledger;

@@ -1,12 +1,14 @@
 //! What `--json` prints. Fields are only ever added. Times are whole seconds.
 
 mod bookings;
+mod budgets;
 mod cluster;
 mod job;
 mod lab;
 
-pub(crate) use bookings::stretches;
+pub(crate) use bookings::{stretches};
 pub use bookings::{BookingView, booked_times, bookings};
+pub use budgets::{BudgetView, budgets, gpu_hours};
 pub use cluster::{
     AccountView, GpuState, GpuView, NodeState, NodeView, WindowView, accounts, gpus, nodes,
 };

@@ -7,17 +7,17 @@ use rota_core::view::{self, BookingView, GpuState, GpuView};
 
 pub const NAMES: &[&str] = &["paper", "class", "talk"];
 
-/// Time 0 is the midnight of Monday, 5 January 1970.
+/// Time 0 is the midnight of Monday, 1 June 2026.
 pub fn tables() -> impl Strategy<Value = String> {
     let term = || {
         select(
             &[
-                "at = '1970-01-05T00:00', for = '40h'",
-                "at = '1970-01-05T00:01', for = '90m'",
-                "at = '1970-01-05T01:00', for = '3h'",
-                "at = '1970-01-05T01:31', for = '30h'",
-                "at = '1970-01-06T08:00', for = '2d'",
-                "every = '00:20-07:00', until = '1970-01-15'",
+                "at = '2026-06-01T00:00', for = '40h'",
+                "at = '2026-06-01T00:01', for = '90m'",
+                "at = '2026-06-01T01:00', for = '3h'",
+                "at = '2026-06-01T01:31', for = '30h'",
+                "at = '2026-06-02T08:00', for = '2d'",
+                "every = '00:20-07:00', until = '2026-06-11'",
             ][..],
         )
     };

@@ -2,6 +2,7 @@
 //! invariants, and that a refused command has changed nothing.
 
 mod bookings;
+mod budgets;
 mod busy_labs;
 mod generate;
 mod lab;

@@ -2,6 +2,8 @@
 
 mod backfill;
 mod bookings;
+mod budgets;
+mod calendar;
 mod claims;
 mod clients;
 mod config;

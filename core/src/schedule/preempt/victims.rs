@@ -109,7 +109,13 @@ pub(crate) fn on_node(
     if search.fit(&candidates).is_none() || (least > 0 && search.fit(&[]).is_some()) {
         return None;
     }
-    search.best_set(&candidates, least)
+    let best = search.best_set(&candidates, least)?;
+    // A claim starts as soon as there is room, which on a shared card may be beside its victims.
+    let fits_beside_victims = kind.is_reclaim()
+        && placement.request().share
+        && !best.victims.is_empty()
+        && offer.node.covers(&search.room, &best.fit.take);
+    if fits_beside_victims { None } else { Some(best) }
 }
 
 /// A job that claims the node must be able to start there whenever its victims have gone.
@@ -122,6 +128,7 @@ pub(crate) fn is_open_after_grace(
     // The offers of a pass have allowed for bookings that begin within the grace.
     let placement = PlacementRequest { delay: None, ..placement.clone() };
     placement.fit(Offer::idle(&snapshot.nodes[node], start)).is_ok()
+        && snapshot.budgets.last_until(snapshot.config, placement, start)
 }
 
 /// Whether a job could reclaim from `placement` on this node. As a victim, it would come back to do so.
