@@ -8,10 +8,11 @@ use rota_core::hardware::{CardCondition, CardInfo, Enforcement, Hardware, Outsid
 use rota_core::job::{Reading, RunId};
 use rota_core::units::{Mib, Span};
 use rota_core::view::GpuView;
-use rota_core::words::{Name, printable};
+use rota_core::words::{Name, listed, printable};
 use tracing::{info, warn};
 
 use super::{Link, Links};
+use crate::audit::AuditEntry;
 use crate::server::audit;
 use crate::server::shared::Shared;
 use crate::wire::link::{Order, Readings};
@@ -47,7 +48,12 @@ impl Links {
         link.apply_conditions(shared, node);
     }
 
-    pub fn take_readings(&mut self, shared: &mut Shared, node: &Name, readings: Readings) {
+    pub fn take_readings(
+        &mut self,
+        shared: &mut Shared,
+        node: &Name,
+        readings: Readings,
+    ) -> Result<()> {
         for (run, reading) in readings.runs {
             take_reading(shared, node, run, reading);
         }
@@ -56,7 +62,11 @@ impl Links {
                 continue;
             };
             // TERM is sent once, since a second often cuts a program's tidying short.
-            if self.evicted.insert((node.clone(), pid), shared.now).is_none() || by_force {
+            let is_first = self.evicted.insert((node.clone(), pid), shared.now).is_none();
+            if is_first {
+                audit_eviction(shared, node, pid, seen_for)?;
+            }
+            if is_first || by_force {
                 let verb = if by_force { "killing" } else { "ending" };
                 info!("{verb} outside process {pid} on {node}");
                 shared.outbox.orders.push((node.clone(), Order::Evict { pid, by_force }));
@@ -66,6 +76,7 @@ impl Links {
         if let Some(link) = self.links.get_mut(node) {
             link.loads = readings.cards;
         }
+        Ok(())
     }
 
     /// Every card, with its latest load.
@@ -98,6 +109,7 @@ impl Link {
                 conditions.entry(uuid).or_default().trouble = Some(why.clone());
             }
         }
+        shared.outbox.health_changed = true;
         shared.change(|state, _| state.set_conditions(node, conditions));
     }
 }
@@ -158,6 +170,28 @@ pub fn take_reading(shared: &mut Shared, node: &Name, run: RunId, reading: Readi
     {
         shared.outbox.gone_idle.push(run);
     }
+}
+
+/// The process's owner can read the entry, and so learn what became of it.
+fn audit_eviction(shared: &mut Shared, node: &Name, pid: u32, seen_for: Span) -> Result<()> {
+    let (mut cards, mut user) = (Vec::new(), None);
+    let here = shared.state().health(shared.now).filter(|health| health.name == node);
+    for card in here.flat_map(|health| health.cards) {
+        if let Some(process) = card.intruders.iter().find(|one| one.pid == pid) {
+            user = process.user.clone();
+            cards.push(card.id);
+        }
+    }
+    let whose = user.as_ref().map_or(String::new(), |user| format!(" of {user}"));
+    shared.store.append_audit(&AuditEntry {
+        time: shared.now,
+        by: node.clone(),
+        action: "kill".into(),
+        users: user.into_iter().collect(),
+        account: None,
+        what: format!("outside process {pid}{whose}, after {seen_for} on {}", listed(cards)),
+        from: None,
+    })
 }
 
 fn node_of(gpu: &GpuView) -> Option<&str> {
