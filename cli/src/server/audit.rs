@@ -6,6 +6,7 @@ use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
 use rota_core::state::Changes;
 use rota_core::words::{Name, listed, printable};
 
+use super::rules::public::split_off_notify;
 use super::shared::Shared;
 use crate::audit::AuditEntry;
 
@@ -123,10 +124,15 @@ pub fn reload(
     after: &str,
     has_new_scripts: bool,
 ) -> Result<()> {
-    let mut what = "rota.toml, unchanged".to_owned();
-    if before != after {
-        what = format!("rota.toml: {}", difference(before, after));
-    }
+    // A webhook's URL is a secret, which must not outlive its line in the file.
+    let ((before, old_notify), (after, new_notify)) =
+        (split_off_notify(before), split_off_notify(after));
+    let mut what = match (before.trim() != after.trim(), old_notify != new_notify) {
+        (false, false) => "rota.toml, unchanged".to_owned(),
+        (false, true) => "rota.toml: [notify] has changed".to_owned(),
+        (true, false) => format!("rota.toml: {}", difference(&before, &after)),
+        (true, true) => format!("rota.toml: {}; [notify] has changed", difference(&before, &after)),
+    };
     if has_new_scripts {
         what += "; the policy's scripts have changed";
     }

@@ -10,8 +10,7 @@ use tracing::warn;
 
 /// Keeps all that bears on scheduling.
 pub fn redacted(text: &str) -> Result<String> {
-    let mut document: DocumentMut =
-        text.trim_start_matches('\u{feff}').replace("\r\n", "\n").parse()?;
+    let mut document = parse(text)?;
     document.remove("notify");
     if let Some(policy) = document.get_mut("policy").and_then(Item::as_table_like_mut) {
         policy.remove("source");
@@ -31,13 +30,27 @@ pub fn redacted(text: &str) -> Result<String> {
     Ok(document.to_string())
 }
 
-/// Takes away other users' right to read a file whose hook may have a token in its command.
+/// The text without its `[notify]` table, and that table.
+pub fn split_off_notify(text: &str) -> (String, Option<String>) {
+    let mut document = parse(text).unwrap_or_default();
+    let Some(table) = document.remove("notify") else { return (text.into(), None) };
+    (document.to_string(), table.into_value().ok().map(|table| table.to_string()))
+}
+
+fn parse(text: &str) -> Result<DocumentMut> {
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").parse()?)
+}
+
+/// Takes away other users' right to read a file with a webhook's URL, or a token in a command.
 pub fn keep_private(path: &Path) {
     let mode = path.metadata().map_or(0, |found| found.permissions().mode());
     if mode & 0o004 != 0
         && std::fs::set_permissions(path, PermissionsExt::from_mode(mode & !0o044)).is_ok()
     {
-        warn!("{} has a [notify] command, so other users may no longer read it", path.display());
+        warn!(
+            "{} may have a secret under [notify], so other users may no longer read it",
+            path.display()
+        );
     }
 }
 
