@@ -1,5 +1,6 @@
 //! The built binary, used as people use it.
 
+mod alerts;
 mod bad_input;
 mod cards;
 mod cluster;

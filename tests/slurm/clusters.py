@@ -31,6 +31,9 @@ name = "lab"
 [scheduler]
 grace = "2s"
 
+[notify]
+sendmail = false
+
 [nodes.node1]
 simulated = true
 cpus = 8

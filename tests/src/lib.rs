@@ -1,5 +1,6 @@
 //! A lab for tests and benchmarks: the built binary, with a server and folders of its own.
 
+pub mod alerts;
 pub mod campus;
 pub mod cards;
 pub mod cluster;

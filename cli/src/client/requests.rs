@@ -140,6 +140,10 @@ impl Client {
         expect!(self.call(&Request::Reload)?, Reply::Notes(notes) => notes)
     }
 
+    pub fn test_notify(&self) -> Result<Vec<crate::wire::Delivery>> {
+        expect!(self.call(&Request::TestNotify)?, Reply::Deliveries(all) => all)
+    }
+
     /// The server makes all of the changes or none.
     pub fn change_rules(&self, changes: Vec<RuleChange>) -> Result<Vec<String>> {
         expect!(self.call(&Request::Rules(changes))?, Reply::Notes(notes) => notes)

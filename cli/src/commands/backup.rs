@@ -159,7 +159,7 @@ fn switch_to(client: &Client, imported: &Imported) -> Result<()> {
     let kept = if takes_rules { file.clone() } else { file.with_added_extension("imported") };
     let write_rules = |text: &str| {
         // A hook's command may hold a token. A file that is there keeps its mode.
-        let is_secret = !takes_rules || config.notify.is_some();
+        let is_secret = !takes_rules || config.notify.may_hold_secret();
         if is_secret {
             crate::server::keep_private(&kept);
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use rota_core::config::Config;
+use rota_core::config::{Config, Sendmail};
 use rota_core::policy::Policy;
 use rota_core::view::{NodeState, NodeView};
 use rota_core::words::Name;
@@ -32,7 +32,8 @@ pub fn check(config: &Config, file: &Path) -> Result<()> {
     let warnings = users
         .map(|user| format!("this machine has no user {user}"))
         .chain(unknown_nodes(config, served.as_deref()))
-        .chain(missing_hook(config, file));
+        .chain(missing_hook(config, file))
+        .chain(missing_sendmail(config, file));
     print_notes("rota: warning", warnings);
     Ok(())
 }
@@ -59,9 +60,18 @@ fn unknown_nodes(config: &Config, served: Option<&[NodeView]>) -> Vec<String> {
     each.collect()
 }
 
+fn missing_sendmail(config: &Config, file: &Path) -> Option<String> {
+    if config.notify.mail.is_empty() && !matches!(config.notify.sendmail, Sendmail::Named(_)) {
+        return None;
+    }
+    let why =
+        crate::server::find_sendmail(&config.notify, &std::path::absolute(file).ok()?).err()?;
+    Some(format!("no mail can be sent: {why}"))
+}
+
 /// Why the `[notify]` command cannot run. In a shell line, only a plain first word can be checked.
 fn missing_hook(config: &Config, file: &Path) -> Option<String> {
-    let program = match &config.notify.as_ref()?.command[..] {
+    let program = match config.notify.command.as_deref()? {
         [shell, flag, line] if shell == "/bin/sh" && flag == "-c" => {
             let word = shlex::split(line)?.into_iter().next()?;
             let is_plain = word.chars().all(|c| c.is_alphanumeric() || "/._- ".contains(c));

@@ -22,6 +22,7 @@ mod lines;
 mod logs;
 mod nodes;
 pub mod notebooks;
+mod notify;
 pub mod options;
 mod output;
 mod play;
@@ -193,6 +194,9 @@ enum AdminCommand {
     /// Check or reload rota.toml, or make one from Slurm's files
     #[command(subcommand)]
     Config(admin::ConfigCommand),
+    /// Test the webhook, mail and command that alerts go to
+    #[command(subcommand)]
+    Notify(notify::Command),
     /// Try, test or replay a submit policy in Lua
     #[command(subcommand)]
     Policy(policy::Command),
@@ -298,6 +302,7 @@ pub fn main() -> Result<ExitCode> {
             AdminCommand::Export { file } => backup::export(file),
             AdminCommand::Import { file } => backup::import(file),
             AdminCommand::Config(command) => admin::config(command),
+            AdminCommand::Notify(command) => return notify::main(command),
             AdminCommand::Policy(command) => return policy::main(command),
         },
         Command::Sim(command) => match command {

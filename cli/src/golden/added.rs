@@ -357,3 +357,18 @@ fn added_fields_of_an_image_keep_their_bytes() {
     let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
     sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
 }
+
+#[test]
+fn the_records_of_alerts_keep_their_bytes() {
+    use crate::store::{Notice, Receiver, Subject, Tally, Told};
+
+    let mails = [Receiver::Mail("a".into()), Receiver::JobMail("u".into())];
+    let receivers = [[Receiver::Command, Receiver::Webhook], mails].concat();
+    let notice = Notice { time: Time(1), addresses: vec!["a".into()], body: "b".into() };
+    let subject = Subject { event: "card".into(), node: "n".into(), card: Some("g".into()) };
+    let told = Told { fault: Some("f".into()), at: Time(2), faults: 3 };
+    let (events, endings) = ([("e".into(), 4)].into(), [("f".into(), 5)].into());
+    let tally = Tally { events, endings, idle_told: Time(6) };
+    let delivery = crate::wire::Delivery { to: "t".into(), error: Some("e".into()), waiting: 7 };
+    sample("alerts", ((receivers, notice), (subject, told), (tally, delivery)));
+}

@@ -22,6 +22,7 @@ pub enum Message {
     LinkLost { node: Name, link: u64, why: String },
     WebSnapshot(web::SnapshotRequest),
     WatcherLeft,
+    NoticeSent,
     Stop,
 
     // Work that a part began comes back to it, from another thread or from the turn before.

@@ -37,6 +37,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Result, bail};
 use engine::Engine;
 use message::{Inbox, Message};
+pub use notify::find_sendmail;
 pub use rules::public::keep_private;
 #[cfg(test)]
 use simulation::OwnNode;

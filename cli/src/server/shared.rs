@@ -53,6 +53,10 @@ pub struct Outbox {
     pub started: Vec<Job>,
     /// For the notify hook.
     pub gone_idle: Vec<RunId>,
+    /// Alerts, which are stored with the turn's commit.
+    pub events: Vec<super::notify::Event>,
+    /// A node or a card may have gone bad or come back.
+    pub health_changed: bool,
     /// A node has put a run off because it lacks the job's folder.
     pub folder_was_lacking: bool,
     pub after_commit: Vec<Box<dyn FnOnce()>>,

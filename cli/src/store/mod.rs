@@ -6,6 +6,7 @@ mod frozen;
 mod history;
 mod import;
 mod kv;
+mod notices;
 mod payloads;
 mod policy;
 mod space;
@@ -24,6 +25,7 @@ pub use export::{Backup, BackupLine};
 pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
 pub use kv::Salt;
+pub use notices::{Notice, Receiver, Subject, Tally, Told};
 pub use payloads::{Amendments, Count, Manifest, NewManifest, StoredAxis, ValueCache};
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
@@ -64,6 +66,8 @@ mod keys {
     /// The ended jobs that are in `USAGE` and not yet forgotten.
     pub const COUNTED: u8 = b'k';
     pub const ERASURE: u8 = b'r';
+    /// A second byte says which of the records in `notices.rs` it is.
+    pub const NOTICES: u8 = b'N';
     /// Only in an export: a volume's number and one of its keys follow.
     pub const SHELVED: u8 = b'v';
 }

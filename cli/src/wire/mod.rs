@@ -100,6 +100,8 @@ pub enum Request {
         selection: Selection,
         options: Box<JobOptions>,
     },
+    /// Send one event by each way under `[notify]`. The reply is [`Reply::Deliveries`].
+    TestNotify,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -227,6 +229,16 @@ pub enum Reply {
     Starts(BTreeMap<JobId, Time>),
     Piece(Vec<u8>),
     Invocations(Vec<Invocation>),
+    Deliveries(Vec<Delivery>),
+}
+
+/// How a test event fared with one receiver.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub to: String,
+    pub error: Option<String>,
+    /// How many real events wait for the receiver.
+    pub waiting: usize,
 }
 
 /// A task's parameters, or else a job's words. It is empty for all but its owner and admins.

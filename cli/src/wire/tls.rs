@@ -49,17 +49,21 @@ impl Certificate {
     pub fn acceptor(&self) -> Result<TlsAcceptor> {
         let key = PrivatePkcs8KeyDer::from(self.private.clone());
         let config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
+            .with_protocol_versions(VERSIONS)?
             .with_no_client_auth()
             .with_single_cert(vec![self.public.clone().into()], key.into())?;
         Ok(Arc::new(config).into())
     }
 }
 
+/// TLS 1.2 is built in for webhooks alone.
+const VERSIONS: &[&tokio_rustls::rustls::SupportedProtocolVersion] =
+    &[&tokio_rustls::rustls::version::TLS13];
+
 pub fn connector(fingerprint: Digest) -> Result<TlsConnector> {
     let algorithms = provider().signature_verification_algorithms;
     let config = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
+        .with_protocol_versions(VERSIONS)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Pinned { fingerprint, algorithms }))
         .with_no_client_auth();
@@ -70,7 +74,7 @@ pub fn connector(fingerprint: Digest) -> Result<TlsConnector> {
     deprecated,
     reason = "ring has no post-quantum key exchange, but is small and builds anywhere"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 

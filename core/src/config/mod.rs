@@ -9,6 +9,7 @@ mod limits;
 mod names;
 mod network;
 mod nodes;
+mod notify;
 mod owners;
 mod partitions;
 mod policy;
@@ -36,6 +37,7 @@ pub use names::{check_name, check_user_name};
 pub use network::Network;
 pub(crate) use nodes::{DeskHours, MAX_CARDS, MAX_NODES, is_gpu_type_name};
 pub use nodes::{NodeConfig, SpeaksFor};
+pub use notify::{MailAddress, Notify, NotifyEvent, Sendmail, Webhook};
 pub(crate) use owners::{NodeSize, Owned, Owner};
 pub(crate) use partitions::Partition;
 pub(crate) use policy::GresSpelling;
@@ -44,7 +46,7 @@ pub use retention::Retention;
 pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
 use value::{SpanText, Text, given};
-pub use watch::{CardRules, Notify, NotifyEvent};
+pub use watch::CardRules;
 
 pub use crate::hostlist::check_node_name;
 use crate::job::{Gpus, HostMemory, JobOptions, NORMAL_QOS, Request};
@@ -63,7 +65,7 @@ pub struct Config {
     /// Absolute paths whose copies on different nodes count as one folder.
     pub same_folders: Vec<String>,
     pub cards: CardRules,
-    pub notify: Option<Notify>,
+    pub notify: Notify,
     pub policy: PolicyRules,
     pub scheduler: Scheduler,
     pub retention: Retention,
@@ -116,7 +118,8 @@ pub(crate) struct File<
     retention: retention::RetentionTable,
     #[serde(default)]
     cards: watch::CardsTable,
-    notify: Option<Spanned<watch::NotifyTable>>,
+    #[serde(default)]
+    notify: notify::NotifyTable,
     #[serde(default)]
     policy: policy::PolicyTable,
     defaults: Option<Spanned<DefaultsTable>>,
@@ -228,7 +231,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             network: self.cluster.network(),
             cards: self.cards.rules(),
             policy: self.policy.rules(&accounts, source)?,
-            notify: source.convert(&self.notify, watch::NotifyTable::notify)?,
+            notify: self.notify.notify(source)?,
             scheduler: self.scheduler.scheduler(),
             retention: self.retention.retention(),
             same_folders: self.cluster.same_folders(),

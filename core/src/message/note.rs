@@ -26,8 +26,6 @@ pub(crate) enum Note<'a> {
     MayBorrow { spec: &'a Spec, grace: Span, lenders: BTreeSet<&'a Name> },
     #[error("the job may be preempted by one of a higher tier or QOS; {}", after_preemption(.spec, *.grace))]
     MayBeOutranked { spec: &'a Spec, grace: Span },
-    #[error("no mail is sent, since rota.toml has no [notify] command")]
-    NoMail,
     #[error("without --time, the --signal warning comes only if the job is preempted")]
     WarningWithoutLimit,
     #[error(

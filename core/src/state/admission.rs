@@ -242,11 +242,6 @@ fn warnings<'a>(
     {
         notes.push(note);
     }
-    let wants_mail =
-        options.slurm.as_ref().is_some_and(|slurm| slurm.remark("mail-type").is_some());
-    if wants_mail && config.notify.is_none() {
-        notes.push(Note::NoMail);
-    }
     if spec.warning.is_some() && spec.request.time_limit.is_none() {
         notes.push(Note::WarningWithoutLimit);
     }

@@ -41,6 +41,7 @@ mod rerun;
 mod silence;
 
 // Questions.
+mod health;
 mod invariants;
 mod lookup;
 mod queries;
@@ -48,6 +49,7 @@ mod trial;
 
 pub use crate::schedule::KeptCard;
 pub(crate) use clients::TIED_CLIENT_TIMEOUT;
+pub use health::{CardHealth, NodeHealth};
 pub use lookup::{Archive, MemoryArchive};
 pub(crate) use remote::CANCEL_TIMEOUT;
 pub use selection::ActionInProgress;
@@ -215,6 +217,11 @@ impl State {
     pub(crate) fn shed_ended(&mut self, archive: &mut MemoryArchive) {
         self.jobs.shed_ended(&mut archive.0);
         self.ledger.forget_changes();
+    }
+
+    /// What [`State::take_effects`] will return.
+    pub fn effects(&self) -> &[Effect] {
+        &self.effects
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {

@@ -129,16 +129,7 @@ impl State {
     pub fn outsider_to_kill(&self, node: &str, pid: u32, seen_for: Span) -> Option<bool> {
         let after = self.config.cards.kill_outside_after?;
         let node = self.cluster().node(node)?;
-        let is_unwelcome = |at: usize| {
-            // A job's container is no descendant of it, and runs as root or as the job's user.
-            let may_be_holders = |user: &Name| {
-                node.holders(at).any(|held| &**user == "root" || *user == held.spec.user)
-            };
-            node.cards[at].outside.iter().any(|one| {
-                one.pid == pid
-                    && (one.job.is_some() || !one.user.as_ref().is_some_and(may_be_holders))
-            })
-        };
+        let is_unwelcome = |at| super::health::intruders(node, at).any(|one| one.pid == pid);
         (seen_for >= after && (0..node.cards.len()).any(is_unwelcome))
             .then(|| seen_for.0 >= after.0.saturating_add(self.config.scheduler.grace.0.max(1)))
     }

@@ -131,6 +131,10 @@ impl Engine {
         }
         let changes = shared.change_without_pass(|state, _| state.take_changes());
         audit::preemptions(shared, &changes)?;
+        self.notifier.record(shared, &self.links, &self.members, &changes)?;
+        if turn.is_stopping {
+            self.notifier.stop(shared)?;
+        }
         shared.store.commit(&changes)?;
         Ok(changes)
     }
@@ -140,7 +144,7 @@ impl Engine {
         let shared = &mut self.shared;
         let outbox = std::mem::take(&mut shared.outbox);
         let effects = shared.change_without_pass(|state, _| state.take_effects());
-        self.notifier.notify(shared, &outbox, changes, &effects);
+        self.notifier.send(shared);
         // A declined run's id is used again, so its node must forget it before any launch.
         for (node, order) in outbox.orders {
             self.links.order(&node, order);
@@ -206,6 +210,7 @@ impl Engine {
             self.forwarding.next_wake(&self.shared),
             self.folders.next_wake(),
             self.forecaster.next_wake(),
+            self.notifier.next_wake(),
         ];
         let wake = wakes.into_iter().flatten().fold(self.housekeeping.next_wake(), Instant::min);
         let sleep = wake.saturating_duration_since(Instant::now());

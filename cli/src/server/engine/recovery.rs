@@ -55,13 +55,13 @@ impl Engine {
             .context("cannot make the folders for runs")?;
         let mut engine = Engine {
             members: Members::load(&store)?,
+            notifier: Notifier::recover(&store)?,
             shared: Shared::new(instance, own_name, inbox, store, state, now),
             deadline: None,
             is_importing: false,
             policies,
             rules: Rules::new(config_text),
             links: Links::new(own_node),
-            notifier: Notifier::start(),
             snapshots: Default::default(),
             housekeeping: Housekeeping::due_in(Duration::ZERO),
             intake: Default::default(),
@@ -94,6 +94,7 @@ impl Engine {
         self.route_report(&self.shared.own_name.clone(), link, report)?;
         rules::protect_file(&self.shared);
         let changes = self.shared.change_without_pass(|state, _| state.take_changes());
+        self.notifier.record(&mut self.shared, &self.links, &self.members, &changes)?;
         self.shared.store.commit(&changes).context("cannot store the state")?;
         self.act(Turn::default(), &changes);
         Ok(())

@@ -35,8 +35,8 @@ impl Engine {
             Message::Report { node, link, report } => self.route_report(&node, link, report)?,
             Message::LinkLost { node, link, why } => self.links.lose(shared, &node, link, &why),
             Message::WebSnapshot(request) => turn.web_snapshots.push(request),
-            // Every turn looks for the clients that have gone.
-            Message::WatcherLeft => {}
+            // Every turn looks for the clients that have gone, and for the notices that were sent.
+            Message::WatcherLeft | Message::NoticeSent => {}
             Message::Stop => turn.is_stopping = true,
             Message::FolderChecked { user } => {
                 self.with_intake(|intake, cx| intake.resume(cx, user))?
@@ -135,6 +135,10 @@ impl Engine {
                 }
                 notes.map(Reply::Notes)
             }
+            Request::TestNotify => match self.notifier.test(shared, caller, &replies) {
+                Ok(()) => return Ok(()),
+                Err(why) => Err(why),
+            },
             Request::Import => {
                 let is_allowed = caller.owns_server && caller.node.is_none();
                 if !is_allowed || !shared.instance.imported_state().is_dir() {
@@ -190,7 +194,7 @@ impl Engine {
             Report::Hardware { hardware, anew } => {
                 links::take_hardware(shared, node, hardware, anew, None)?
             }
-            Report::Readings(readings) => links.take_readings(shared, node, readings),
+            Report::Readings(readings) => links.take_readings(shared, node, readings)?,
             Report::CheckingOut { run, workdir } => {
                 if let Some(client) = snapshots::note_checkout(shared, node, run, workdir)? {
                     shared.outbox.services.push((node.clone(), Service::Snapshot(run), client));

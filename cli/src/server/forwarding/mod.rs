@@ -226,7 +226,6 @@ impl Forwarding {
                 has_moved = true;
                 if let Some(job) = after
                     && job.current_run().is_some()
-                    && shared.config().notify.is_some()
                 {
                     shared.outbox.started.push(job.clone());
                 }

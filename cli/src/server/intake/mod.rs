@@ -241,9 +241,10 @@ impl Intake {
         options.needs_client |= matches!(command.mode, crate::payload::Mode::Terminal(_));
         options.folder = folders::key_of(&caller.user, command);
         options.lacking_folder = cx.folders.lacking(options.folder);
-        let accepted =
+        let mut accepted =
             cx.shared.change(|state, cx| state.submit(cx, caller, &options, explain::why_not_now));
-        if let Ok(Accepted { id, .. }) = accepted {
+        if let Ok(Accepted { id, ref mut notes }) = accepted {
+            notes.extend(super::notify::mail_warning(cx.shared, &caller.user, &options));
             new.submission.name = printable(options.name.as_deref().unwrap_or_default());
             self.allowances.charge(&caller.user, cx.shared.store.put_payload(id, new)?);
         }

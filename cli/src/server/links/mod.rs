@@ -186,6 +186,7 @@ impl Links {
 
     fn mark_silent(&mut self, shared: &mut Shared, node: &Name) {
         self.closers.remove(node);
+        shared.outbox.health_changed = true;
         shared.change(|state, cx| state.node_silent(cx.now, node));
     }
 

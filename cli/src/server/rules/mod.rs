@@ -178,7 +178,7 @@ pub fn stranded_note(shared: &Shared) -> Vec<String> {
 }
 
 pub fn protect_file(shared: &Shared) {
-    if shared.config().notify.is_some() {
+    if shared.config().notify.may_hold_secret() {
         public::keep_private(&shared.instance.config);
     }
 }

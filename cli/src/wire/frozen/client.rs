@@ -25,8 +25,8 @@ use crate::payload::{CommandLine, Environment, Payload, Workdir};
 use crate::wire::listing::{Listing, Marks};
 use crate::wire::stored::{Asked, Blob, Bookmark, Object, Past, PastPage, Programs};
 use crate::wire::{
-    Detail, Hello, Invocation, Listed, Place, Private, Query, Reply, Request, SubmitKey, Target,
-    tls::Digest, token::Token,
+    Delivery, Detail, Hello, Invocation, Listed, Place, Private, Query, Reply, Request, SubmitKey,
+    Target, tls::Digest, token::Token,
 };
 use rota_core::policy::Program;
 
@@ -44,7 +44,8 @@ frozen! {
         Query(query: Query), Nodes { names: Vec<Name>, change: NodeChange },
         Invite { name: String, lasting: Span }, RemoveNode { name: Name, force: bool }, Import,
         Reach { job: JobId, node: Name, target: Target }, Upload(listing: Digest),
-        Requeue { hold: bool, selection: Selection, options: Box<JobOptions> }
+        Requeue { hold: bool, selection: Selection, options: Box<JobOptions> },
+        TestNotify
     }
     enum Target { Output, Supervisor, Errors, Written }
     enum Query {
@@ -105,8 +106,10 @@ frozen! {
         Rules { text: String, machines: BTreeMap<Name, Hardware> },
         Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>),
         Starts(starts: BTreeMap<JobId, Time>), Piece(bytes: Vec<u8>),
-        Invocations(found: Vec<Invocation>)
+        Invocations(found: Vec<Invocation>),
+        Deliveries(all: Vec<Delivery>)
     }
+    struct Delivery { to: String, error: Option<String>, waiting: usize }
     struct Invocation { params: Vec<(String, String)>, words: Vec<String> }
     enum Topic {
         Account, Qos, Partition(name: Name), PartitionAccess, Node, Feature, Gres, Memory, Hardware,
