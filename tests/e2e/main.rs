@@ -1,6 +1,7 @@
 //! The built binary, used as people use it.
 
 mod audit;
+mod alerts;
 mod bad_input;
 mod bookings;
 mod budgets;

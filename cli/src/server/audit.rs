@@ -8,7 +8,8 @@ use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
 use rota_core::state::{BookingNews, Changes};
 use rota_core::words::{Name, listed, printable};
 
-use super::rules::difference;
+use super::rules::{difference};
+use super::rules::public::{split_off_notify};
 use super::shared::Shared;
 use crate::audit::AuditEntry;
 
@@ -126,11 +127,16 @@ pub fn reload(
     after: &str,
     has_new_scripts: bool,
 ) -> Result<()> {
-    let mut what = "rota.toml, unchanged".to_owned();
-    let differences = difference::between(before, after);
-    if !differences.is_empty() {
-        what = format!("rota.toml: {}", difference::worded(&differences));
-    }
+    // A webhook's URL is a secret, which must not outlive its line in the file.
+    let ((before, old_notify), (after, new_notify)) =
+        (split_off_notify(before), split_off_notify(after));
+    let differences = difference::between(&before, &after);
+    let mut what = match (differences.is_empty(), old_notify == new_notify) {
+        (true, true) => "rota.toml, unchanged".to_owned(),
+        (true, false) => "rota.toml: [notify] has changed".to_owned(),
+        (false, true) => format!("rota.toml: {}", difference::worded(&differences)),
+        (false, false) => format!("rota.toml: {}; [notify] has changed", difference::worded(&differences)),
+    };
     if has_new_scripts {
         what += "; the policy's scripts have changed";
     }

@@ -10,6 +10,7 @@ mod limits;
 mod names;
 mod network;
 mod nodes;
+mod notify;
 mod owners;
 mod partitions;
 mod period;
@@ -41,6 +42,7 @@ pub use names::{check_name, check_user_name};
 pub use network::Network;
 pub(crate) use nodes::{DeskHours, MAX_CARDS, MAX_NODES, is_gpu_type_name};
 pub use nodes::{NodeConfig, SpeaksFor};
+pub use notify::{MailAddress, Notify, NotifyEvent, Sendmail, Webhook};
 pub(crate) use owners::{NodeSize, Owned, Owner};
 pub(crate) use partitions::Partition;
 pub(crate) use policy::GresSpelling;
@@ -51,7 +53,7 @@ pub use source::{ConfigError, Source};
 pub(crate) use term::{Moment, Term};
 use value::{SpanText, Text, given};
 pub use watch::{CardRules, Notify, NotifyEvent};
-pub use zone::Zone;
+pub use zone::{Zone};
 
 use crate::hardware::Hardware;
 pub use crate::hostlist::check_node_name;
@@ -73,7 +75,7 @@ pub struct Config {
     /// Absolute paths whose copies on different nodes count as one folder.
     pub same_folders: Vec<String>,
     pub cards: CardRules,
-    pub notify: Option<Notify>,
+    pub notify: Notify,
     pub policy: PolicyRules,
     pub scheduler: Scheduler,
     pub retention: Retention,
@@ -129,7 +131,8 @@ pub(crate) struct File<
     retention: retention::RetentionTable,
     #[serde(default)]
     cards: watch::CardsTable,
-    notify: Option<Spanned<watch::NotifyTable>>,
+    #[serde(default)]
+    notify: notify::NotifyTable,
     #[serde(default)]
     policy: policy::PolicyTable,
     defaults: Option<Spanned<DefaultsTable>>,
@@ -256,7 +259,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             network: self.cluster.network(),
             cards: self.cards.rules(),
             policy: self.policy.rules(&accounts, source)?,
-            notify: source.convert(&self.notify, watch::NotifyTable::notify)?,
+            notify: self.notify.notify(source)?,
             scheduler: self.scheduler.scheduler(),
             retention: self.retention.retention(),
             same_folders: self.cluster.same_folders(),

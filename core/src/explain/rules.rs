@@ -86,7 +86,7 @@ pub(super) fn over_limit(state: &State, breach: Breach, job: &Job, why: &Why) ->
     let limit = &state.config().limits[breach.limit];
     let rule = describe_limit(state.config(), breach, &job.spec);
     if let Some(renews) = why.limit.as_ref().and_then(|limit| limit.renews) {
-        let day = state.zone().date_at(Time(0) + Span::from_secs(renews + 1));
+        let day = state.zone().local(Time(0) + Span::from_secs(renews + 1)).date();
         return format!(
             "This {}'s budget is spent: {rule}. Used: {}. It renews on {:?} {day}.",
             state.config().period,

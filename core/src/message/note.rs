@@ -35,8 +35,6 @@ pub(crate) enum Note<'a> {
     KeptOffBooked(&'a Booking, Span),
     #[error("the job waits for booking {}, which {}", .0.name, beginning(*.1))]
     AwaitsBooking(&'a Booking, Span),
-    #[error("no mail is sent, since rota.toml has no [notify] command")]
-    NoMail,
     #[error("without --time, the --signal warning comes only if the job is preempted")]
     WarningWithoutLimit,
     #[error(

@@ -272,11 +272,6 @@ fn warnings<'a>(
     if !inputs.jobs.cluster().bookings.is_empty() {
         notes.extend(booking_warning(inputs, now, placements));
     }
-    let wants_mail =
-        options.slurm.as_ref().is_some_and(|slurm| slurm.remark("mail-type").is_some());
-    if wants_mail && config.notify.is_none() {
-        notes.push(Note::NoMail);
-    }
     if spec.warning.is_some() && spec.request.time_limit.is_none() {
         notes.push(Note::WarningWithoutLimit);
     }

@@ -23,7 +23,7 @@ fn a_period_is_the_same_before_and_after_a_change_of_summer_time() {
         let (from, until) = (utc(from), utc(until));
         assert_eq!(period.around(from, &berlin), (from, until));
         assert_eq!(period.around(Time(until.0 - 1), &berlin), (from, until));
-        let replayed = berlin.counted_from(from);
+        let replayed = berlin.counting_from(from);
         assert_eq!(period.around(Time(0), &replayed), (Time(0), Time((until - from).0)));
     }
 }
