@@ -2,7 +2,7 @@
 //! machine's user database is left alone.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{FileExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -71,5 +71,33 @@ impl Lab {
     #[track_caller]
     pub fn submit_as(&self, user: &str, line: &str) -> u64 {
         self.run_as(user, &format!("submit {line}")).ok().trim_end().parse().unwrap()
+    }
+
+    /// Says who is in a group of a [`Lab::shared`], and makes the group if need be.
+    pub fn set_group(&self, group: &str, gid: u32, members: &[&str]) {
+        self.replace_entry("group", group, &format!("{group}:x:{gid}:{}\n", members.join(",")));
+    }
+
+    pub fn set_primary_group(&self, user: &str, gid: u32) {
+        self.replace_entry("passwd", user, &format!("{user}:x:{}:{gid}::/:/bin/sh\n", uid(user)));
+    }
+
+    pub fn delete_user(&self, user: &str) {
+        self.replace_entry("passwd", user, "");
+    }
+
+    /// The file is written in place, since the server's namespace has that very file mounted.
+    fn replace_entry(&self, file: &str, name: &str, entry: &str) {
+        let old = self.read(file);
+        let others = old.split_inclusive('\n').filter(|line| line.split(':').next() != Some(name));
+        let new = others.collect::<String>() + entry;
+        let file = fs::File::options().write(true).open(self.path(file)).unwrap();
+        file.write_all_at(new.as_bytes(), 0).and_then(|()| file.set_len(new.len() as u64)).unwrap();
+    }
+
+    /// Runs a command as root, where it sees the server's users and groups.
+    pub fn run_with_users(&self, line: &str) -> Output {
+        let mut command = self.command_of(&self.server_prefix[0], "");
+        Output::of(command.args(&self.server_prefix[1..]).arg(binary()).args(crate::words(line)))
     }
 }

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use nix::unistd::User;
 use rota_core::command::{AccountChange, RuleChange};
+use rota_core::config::is_group;
 
 use super::Json;
-use crate::client::{Client, print_notes};
+use crate::client::{Client, is_unknown_user, print_notes};
 use crate::render;
 
 #[derive(Args)]
@@ -57,6 +57,7 @@ enum Command {
 #[derive(Args)]
 struct Members {
     account: String,
+    /// Users, or unix groups as @optics
     #[arg(required = true, value_name = "USER", value_delimiter = ',')]
     names: Vec<String>,
 }
@@ -87,7 +88,7 @@ pub fn main(Arguments { command, format }: Arguments) -> Result<()> {
     let changes = vec![RuleChange::Account(account.clone(), change.clone())];
     print_notes("rota", Client::find()?.change_rules(changes)?);
     if let AccountChange::Members { add: true, names, .. } = &change {
-        for name in names.iter().filter(|name| matches!(User::from_name(name), Ok(None))) {
+        for name in names.iter().filter(|name| !is_group(name) && is_unknown_user(name)) {
             note!("rota: warning: this machine has no user {name}");
         }
     }

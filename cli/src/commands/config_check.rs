@@ -1,20 +1,24 @@
 //! What `rota config check` finds wrong with rules that are well formed.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use rota_core::config::Config;
+use rota_core::config::{Config, Source, SpeaksFor, is_group};
 use rota_core::policy::Policy;
 use rota_core::view::{NodeState, NodeView};
 use rota_core::words::Name;
 
 use crate::client::{Client, is_unknown_user, print_notes};
 use crate::payload::find_program;
+use crate::sys::groups::Group;
 use crate::{policy, sys};
 
 /// This host is a node without being declared, under its host name or the name its server gives it.
-pub fn check(config: &Config, file: &Path) -> Result<()> {
+pub fn check(source: &Source, file: &Path) -> Result<()> {
+    let config = &Config::read(source)?;
+    source.check_groups(|group| Group::find(group).is_some(), " on this machine")?;
     Policy::load(&config.policy, &policy::Workers::default())?;
     let running =
         Client::find().ok().filter(|client| matches!(client.connect_if_running(), Ok(Some(_))));
@@ -28,7 +32,9 @@ pub fn check(config: &Config, file: &Path) -> Result<()> {
         own.push((sys::host_name().into(), None));
     }
     config.check_nodes(&own)?;
-    let users = config.named_users().into_iter().filter(|user| is_unknown_user(user));
+    let names: BTreeSet<Name> = source.mentions().into_iter().map(|mention| mention.name).collect();
+    let is_user = |name: &&Name| !is_group(name) && &***name != SpeaksFor::EVERYONE;
+    let users = names.iter().filter(is_user).filter(|user| is_unknown_user(user));
     let warnings = users
         .map(|user| format!("this machine has no user {user}"))
         .chain(unknown_nodes(config, served.as_deref()))
@@ -50,6 +56,9 @@ fn unknown_nodes(config: &Config, served: Option<&[NodeView]>) -> Vec<String> {
     };
     let each = config.nodes.iter().filter_map(|(name, node)| match served {
         Some(_) if joined.contains(&name) => None,
+        Some(all) if all.iter().all(|other| other.name != *name) => {
+            Some(format!("the cluster has no node {name}, so its table does nothing{hint}"))
+        }
         Some(_) => Some(format!("no node {name} has ever joined{hint}")),
         None if node.simulated.is_some() || **name == *sys::host_name() => None,
         None => {

@@ -23,7 +23,7 @@ pub struct InviteArguments {
     /// Where the node finds the server [default: this host's name and addresses]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     server: Option<String>,
-    /// The users whose commands from it may start and touch jobs on other nodes too, or `everyone`
+    /// The users or @groups whose commands from it may start and touch jobs on other nodes too, or `everyone`
     #[arg(long, value_name = "USERS", value_delimiter = ',')]
     speaks_for: Vec<String>,
 }
@@ -57,6 +57,8 @@ enum NodeCommand {
         #[arg(long)]
         force: bool,
     },
+    /// Give a node another name, in rota.toml too; it keeps its key, jobs and history
+    Rename { old: String, new: String },
 }
 
 #[derive(Args)]
@@ -135,11 +137,24 @@ pub fn invite(arguments: InviteArguments) -> Result<()> {
 }
 
 pub fn node(NodeArguments { joining, command }: NodeArguments) -> Result<()> {
-    if let Some(NodeCommand::Remove { name, force }) = command {
-        print_notes("rota", Client::find()?.remove_node(name.as_str().into(), force)?);
-        note!("{name} is removed, and its key no longer works.");
-        return Ok(());
+    match command {
+        Some(NodeCommand::Remove { name, force }) => {
+            print_notes("rota", Client::find()?.remove_node(name.as_str().into(), force)?);
+            note!("{name} is removed, and its key no longer works.");
+        }
+        Some(NodeCommand::Rename { old, new }) => {
+            print_notes(
+                "rota",
+                Client::find()?.rename_node(old.as_str().into(), new.as_str().into())?,
+            );
+            note!("{old} is now {new}.");
+        }
+        None => run_node(joining)?,
     }
+    Ok(())
+}
+
+fn run_node(joining: Joining) -> Result<()> {
     // Root's node is for all who sit at the machine, so it must be where they look.
     let instance = Instance::find()?;
     let is_roots_own = instance.kind == Kind::Own && crate::sys::own_uid() == 0;

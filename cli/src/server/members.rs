@@ -14,6 +14,7 @@ use super::connection::Peer;
 use super::links::Links;
 use super::listener::{self, ConnectionRole, Grant, NodeHandshake};
 use super::ports::Port;
+use super::rules::Rules;
 use super::shared::Shared;
 use super::tunnels::Tunnels;
 use super::{audit, rules};
@@ -49,7 +50,8 @@ impl Members {
     pub fn listen(&mut self, shared: &mut Shared, wanted: SocketAddr) -> Result<Port> {
         let certificate = self.trust.certificate.clone().map_or_else(Certificate::generate, Ok)?;
         let acceptor = certificate.acceptor()?;
-        let accept = |port| listener::accept(port, acceptor, shared.inbox.clone());
+        let accept =
+            |port| listener::accept(port, acceptor, shared.inbox.clone(), shared.directory.clone());
         let port = Port::open(wanted, "listen", accept)?;
         self.trust.certificate = Some(certificate);
         shared.store.put_trust(&self.trust)?;
@@ -89,6 +91,7 @@ impl Members {
             used: false,
         });
         shared.store.put_trust(&self.trust)?;
+        shared.change(|state, _| state.expect_node(&name.into()));
         Ok(token)
     }
 
@@ -116,13 +119,60 @@ impl Members {
         self.trust.invitations.retain(|invitation| !is_open(invitation));
         self.forget_key(&mut shared.store, name)?;
         links.dismiss(shared, name);
-        let is_named = shared.config().names_node(name);
-        shared.change(|state, cx| state.remove_node(cx, name, is_named));
+        shared.change(|state, cx| state.retire_node(cx, name));
         let mut notes = rules::stranded_note(shared);
-        if is_named {
-            notes.insert(0, format!("rota.toml names {name}, so it stays listed as down"));
+        if shared.config().names_node(name) {
+            notes.insert(0, format!("rota.toml still names {name}; those lines now do nothing, so you can delete them"));
         }
         Ok(notes)
+    }
+
+    /// The node keeps its key, connection, jobs and history. Returns what the caller should know.
+    pub fn rename(
+        &mut self,
+        shared: &mut Shared,
+        links: &mut Links,
+        rules: &mut Rules,
+        caller: &Caller,
+        (old, new): (&Name, &Name),
+    ) -> Result<Vec<String>> {
+        shared.state().require_admin(caller, "rename a node")?;
+        shared.state().check_node(old)?;
+        check_node_name(new).map_err(|why| anyhow!(why))?;
+        self.check_name_is_free(shared, new).map_err(|why| anyhow!(why))?;
+        let is_open = |one: &Invitation| !one.used && one.expires > shared.now;
+        let invited = self.trust.invitations.iter().filter(|one| is_open(one)).map(|one| &one.node);
+        if let Some(name) =
+            invited.into_iter().find(|&name| name == new || name == old && !self.contains(old))
+        {
+            bail!(
+                "a machine is invited as {name}; let it join first, or run `rota node remove {name}`"
+            );
+        }
+        let is_starting = |job: &Job| job.current_run().is_some_and(|run| run.is_preparing());
+        if shared.state().jobs_on(old).iter().any(is_starting) {
+            bail!("a job on several nodes is just starting on {old}; try again");
+        }
+        if !shared.state().jobs_on(new).is_empty() {
+            bail!("jobs are running on a node {new}; choose another name");
+        }
+        let notes = rules.rename_node(shared, old, new)?;
+        if let Some(key) = self.trust.members.remove(old) {
+            self.trust.members.insert(new.clone(), key);
+            shared.store.put_trust(&self.trust)?;
+        }
+        links.rename(shared, old, new);
+        shared.rename_node(old, new);
+        Ok(notes)
+    }
+
+    /// A node is known by its key, since it may not have heard of its new name.
+    fn member(&self, greeted_as: &Name, key: &Secret) -> Option<Name> {
+        let (members, key) = (&self.trust.members, digest(key));
+        if members.get(greeted_as) == Some(&key) {
+            return Some(greeted_as.clone());
+        }
+        members.iter().find(|(_, known)| **known == key).map(|(name, _)| name.clone())
     }
 
     /// The answer waits for the commit, since it may tell a node that it has joined.
@@ -135,7 +185,10 @@ impl Members {
     ) -> Result<()> {
         let NodeHandshake { greeting: Greeting { node, key, purpose }, endpoints, answer } =
             handshake;
-        let is_member = self.trust.members.get(&node) == Some(&digest(&key));
+        let member = self.member(&node, &key);
+        let (is_member, is_renamed) =
+            (member.is_some(), member.as_ref().is_some_and(|name| *name != node));
+        let node = member.unwrap_or(node);
         let role = match purpose {
             Purpose::Join(_) if is_member => Ok(ConnectionRole::Joined),
             Purpose::Join(secret) => match self.use_invitation(shared, &node, &secret) {
@@ -152,7 +205,11 @@ impl Members {
                 "the server does not know this key of {node}'s, which may have been removed; to join again, get a new token"
             ))),
             Purpose::Work { boot } => {
-                links.open(shared, &node, boot, endpoints).map_err(Admission::Refused)
+                let role = links.open(shared, &node, boot, endpoints);
+                if role.is_ok() && is_renamed {
+                    links.tell_name(shared, &node);
+                }
+                role.map_err(Admission::Refused)
             }
             Purpose::Command { user, uid, gid, .. } => {
                 let peer = remote_peer(shared, &node, &user, uid, gid);
@@ -164,7 +221,12 @@ impl Members {
             },
         };
         let silence_timeout = shared.config().network.silent_after;
-        let grant = role.map(|role| Grant { role, silence_timeout, valid: links.watch(node) });
+        let grant = role.map(|role| Grant {
+            valid: links.watch(node.clone()),
+            node,
+            role,
+            silence_timeout,
+        });
         shared.after_commit(move || answer.send(grant));
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 use rota_core::command::Caller;
-use rota_core::config::Config;
+use rota_core::config::{Config, Source};
 use rota_core::job::{Job, JobRef, Refusal, RunId};
 use rota_core::policy;
 use rota_core::state::{Context, State};
@@ -14,10 +14,11 @@ use rota_core::words::Name;
 use tracing::warn;
 
 use super::connection::Replies;
+use super::directory::Directory;
 use super::message::Inbox;
 use super::tunnels::TunnelClient;
 use crate::instance::Instance;
-use crate::store::Store;
+use crate::store::{Rename, Store};
 use crate::wire::Reply;
 use crate::wire::link::{Order, Service};
 
@@ -26,6 +27,7 @@ pub struct Shared {
     /// The name of the server's own node.
     pub own_name: Name,
     pub inbox: Inbox,
+    pub directory: Directory,
     pub store: Store,
     pub outbox: Outbox,
     /// The time of this turn.
@@ -70,6 +72,7 @@ impl Shared {
         Shared {
             instance,
             own_name,
+            directory: Directory::new(inbox.clone()),
             inbox,
             store,
             state,
@@ -89,6 +92,11 @@ impl Shared {
 
     pub fn config(&self) -> &Config {
         self.state.config()
+    }
+
+    /// A text of the rules, whose errors name this server's file.
+    pub fn source(&self, text: &str) -> Source {
+        Source::new(&self.instance.config.display().to_string(), text)
     }
 
     pub fn cx(&self) -> Context<'_> {
@@ -154,6 +162,20 @@ impl Shared {
     /// What a submit policy is told of the lab. `is_wanted` picks among the costly parts.
     pub fn cluster_facts(&self, is_wanted: impl Fn(&str) -> bool) -> policy::ClusterFacts {
         policy::cluster_facts(&self.state, is_wanted, self.now, |job| self.uid_of(job))
+    }
+
+    /// Notes a node's new name, for the history and for what is yet to be sent in this turn.
+    pub fn rename_node(&mut self, old: &Name, new: &Name) {
+        self.store.meta.renames.push(Rename { old: old.clone(), new: new.clone(), at: self.now });
+        let Outbox { orders, services, reassigned, .. } = &mut self.outbox;
+        let names = (orders.iter_mut().map(|(node, _)| node))
+            .chain(services.iter_mut().map(|(node, ..)| node))
+            .chain(reassigned.iter_mut().map(|(node, _)| node))
+            .chain(&mut self.store.meta.node)
+            .chain([&mut self.own_name]);
+        for name in names.filter(|name| *name == old) {
+            *name = new.clone();
+        }
     }
 
     pub fn host_of<'a>(&'a self, caller: &'a Caller) -> &'a Name {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use rota_core::job::{JobId, Status};
 use rota_core::units::Time;
 
+use super::kv::Kv;
 use super::payloads::Manifest;
 use super::volumes::volume_of;
 use super::{Store, key, keys};
@@ -42,26 +43,14 @@ impl Store {
             erasure.spared.insert(JobId(origin));
             erasure.next = origin.saturating_add(1);
         }
-        let mut due: BTreeMap<u64, Vec<JobId>> = BTreeMap::new();
+        let mut due = BTreeSet::new();
         for &origin in erasure.spared.difference(live) {
             if self.had_ended_by(origin, before)? {
-                due.entry(volume_of(origin.0)).or_default().push(origin);
+                due.insert(origin);
             }
         }
-        for (number, origins) in due {
-            let erase = |kv: &mut super::Kv| {
-                for &origin in &origins {
-                    kv.erase_environment(&key(keys::MANIFEST, origin))?;
-                }
-                Ok(())
-            };
-            if self.volumes.is_listed(number) {
-                self.volumes.write(number, erase)?;
-                self.stage_catalogue()?;
-            }
-            erase(&mut self.kv)?;
-            erasure.spared.retain(|origin| origins.binary_search(origin).is_err());
-        }
+        erasure.spared.retain(|origin| !due.contains(origin));
+        self.erase_manifests(due, Kv::erase_environment)?;
         for (key, time) in self.refusal_times()? {
             if time <= before {
                 self.kv.erase_environment(&key)?;
@@ -71,6 +60,27 @@ impl Store {
             self.kv.put(&[keys::ERASURE], &erasure.encode())?;
         }
         self.commit_staged().map(|()| has_more)
+    }
+
+    /// Applies `erase` to each copy of these submissions' manifests.
+    pub(super) fn erase_manifests(
+        &mut self,
+        origins: BTreeSet<JobId>,
+        erase: fn(&mut Kv, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut by_volume: BTreeMap<u64, Vec<Vec<u8>>> = BTreeMap::new();
+        for origin in origins {
+            by_volume.entry(volume_of(origin.0)).or_default().push(key(keys::MANIFEST, origin));
+        }
+        for (number, manifests) in by_volume {
+            let erase_all = |kv: &mut Kv| manifests.iter().try_for_each(|key| erase(kv, key));
+            if self.volumes.is_listed(number) {
+                self.volumes.write(number, erase_all)?;
+                self.stage_catalogue()?;
+            }
+            erase_all(&mut self.kv)?;
+        }
+        Ok(())
     }
 
     fn had_ended_by(&self, origin: JobId, before: Time) -> Result<bool> {

@@ -3,7 +3,8 @@
 use toml::Spanned;
 
 use super::limits::LimitsTable;
-use super::names::{Known, NameList, Named, in_file_order, users};
+use super::names::{Known, NameList, Named, check_user_or_group, in_file_order, is_group, users};
+use super::people::{Groups, as_written};
 use super::{ConfigError, Source};
 use crate::prelude::*;
 
@@ -26,10 +27,15 @@ pub(crate) struct Account {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Accounts {
     pub(crate) all: BTreeMap<Name, Account>,
-    /// The default account of each user whom an account names.
+    /// The default account of each user and group that an account lists.
     pub(crate) defaults: BTreeMap<Name, Name>,
     /// The QOS that a user may ask for in any account.
     pub(crate) granted: BTreeMap<Name, Vec<Name>>,
+    /// The accounts that have tables, in the file's order.
+    order: Vec<Name>,
+    /// What `[users]` says, from which `defaults` and `granted` are derived.
+    written_defaults: BTreeMap<Name, Name>,
+    written_qos: BTreeMap<Name, Vec<Name>>,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +71,9 @@ impl Accounts {
             all: [(DEFAULT_ACCOUNT.into(), implicit)].into(),
             defaults: BTreeMap::new(),
             granted: BTreeMap::new(),
+            order: Vec::new(),
+            written_defaults: BTreeMap::new(),
+            written_qos: BTreeMap::new(),
         };
         for (name, table) in in_file_order(tables) {
             if let Some(shares) = table.shares.as_ref().filter(|shares| *shares.get_ref() == 0) {
@@ -77,25 +86,60 @@ impl Accounts {
                 shares: table.shares.as_ref().map_or(1, |shares| *shares.get_ref()),
                 qos: qos.all(table.qos.as_ref())?,
             };
-            for user in &account.users {
-                accounts.defaults.entry(user.clone()).or_insert_with(|| account.lineage[0].clone());
-            }
+            accounts.order.push(account.lineage[0].clone());
             accounts.all.insert(account.lineage[0].clone(), account);
         }
         for (user, table) in user_tables {
+            check_user_or_group(user.get_ref()).map_err(|why| source.error(user.span(), why))?;
             let user = user.get_ref().as_str();
             if table.qos.is_some() {
-                accounts.granted.insert(user.into(), qos.all(table.qos.as_ref())?);
+                accounts.written_qos.insert(user.into(), qos.all(table.qos.as_ref())?);
             }
             let Some(default_account) = &table.default_account else { continue };
             let account = known.one(default_account)?;
-            if &*account != DEFAULT_ACCOUNT && !accounts.has_member(&account, user) {
+            // Who is in a group can change at any time, and that must not make the file wrong.
+            let may_cover = |entry: &Name| **entry == *user || is_group(entry) && !is_group(user);
+            if &*account != DEFAULT_ACCOUNT && !accounts.all[&account].users.iter().any(may_cover) {
                 let why = format!("{user} is not in account {account}");
                 return Err(source.error(default_account.span(), why));
             }
-            accounts.defaults.insert(user.into(), account);
+            accounts.written_defaults.insert(user.into(), account);
         }
         Ok(accounts)
+    }
+
+    /// Works out `defaults` and `granted`. What the file says of a user by name holds before what
+    /// it says of their groups.
+    pub(super) fn derive(&mut self, groups: &Groups) {
+        let members = |group: &Name| groups.get(group).into_iter().flatten();
+        self.defaults = self.written_defaults.clone();
+        self.defaults.retain(|user, account| {
+            &**account == DEFAULT_ACCOUNT || self.all[&*account].users.contains(user)
+        });
+        let mut of_groups = Vec::new();
+        for account in &self.order {
+            for entry in as_written(&self.all[account].users) {
+                let default = self.defaults.entry(entry.clone()).or_insert_with(|| account.clone());
+                if is_group(entry) {
+                    of_groups.push((entry, default.clone()));
+                }
+            }
+        }
+        of_groups.sort_by_key(|(_, default)| &**default == DEFAULT_ACCOUNT);
+        for (group, default) in of_groups {
+            for member in members(group) {
+                self.defaults.entry(member.clone()).or_insert_with(|| default.clone());
+            }
+        }
+        self.granted = self.written_qos.clone();
+        for (group, qos) in &self.written_qos {
+            for member in members(group) {
+                let granted = self.granted.entry(member.clone()).or_default();
+                granted.extend(qos.iter().cloned());
+                granted.sort();
+                granted.dedup();
+            }
+        }
     }
 
     pub fn default_of(&self, user: &str) -> Name {
@@ -129,9 +173,10 @@ impl Accounts {
         self.lineage(account).iter().rfind(|&name| self.all[name].coordinators.contains(user))
     }
 
-    /// Everyone who coordinates this account or one above it.
+    /// The users and groups that coordinate this account or one above it.
     pub(crate) fn coordinators(&self, account: &str) -> BTreeSet<&Name> {
-        self.lineage(account).iter().flat_map(|name| &self.all[name].coordinators).collect()
+        let lineage = self.lineage(account).iter();
+        lineage.flat_map(|name| as_written(&self.all[name].coordinators)).collect()
     }
 }
 

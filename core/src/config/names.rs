@@ -23,8 +23,27 @@ pub fn check_name(name: &str) -> Result<(), String> {
 
 pub fn check_user_name(name: &str) -> Result<(), String> {
     let odd = |c: char| c.is_control() || c.is_whitespace() || c == ',';
+    if is_group(name) {
+        return Err(format!("`{name}` is a group, and a user's name is needed here"));
+    }
     if name.is_empty() || name.len() > 256 || name.contains(odd) {
         return Err(format!("`{name}` is not one user's name; list users as [\"ann\", \"bo\"]"));
+    }
+    Ok(())
+}
+
+/// Whether an entry in a list of users stands for a unix group.
+pub fn is_group(name: &str) -> bool {
+    name.starts_with('@')
+}
+
+/// A directory's groups can have spaces in their names, as "domain users" has.
+pub fn check_user_or_group(name: &str) -> Result<(), String> {
+    let Some(group) = name.strip_prefix('@') else { return check_user_name(name) };
+    let odd = |c: char| c.is_control() || c == ',' || c == ':';
+    let is_trimmed = group.trim().trim_start_matches('@') == group;
+    if group.is_empty() || group.len() > 256 || group.contains(odd) || !is_trimmed {
+        return Err(format!("`{name}` is not one group's name; write it as \"@optics\""));
     }
     Ok(())
 }
@@ -75,9 +94,12 @@ impl<'a> Known<'a> {
     }
 }
 
+/// Reads a list of users and groups. Its groups get their members if `Config::user_lists` has it.
 pub(super) fn users(list: Option<&NameList>, source: &Source) -> Result<Vec<Name>, ConfigError> {
     let Some(list) = list else { return Ok(Vec::new()) };
-    let checked = |name: &String| check_user_name(name).map(|()| name.as_str().into());
-    let names: Result<_, _> = list.get_ref().0.iter().map(checked).collect();
-    names.map_err(|why| source.error(list.span(), why))
+    let checked = |name: &String| check_user_or_group(name).map(|()| name.as_str().into());
+    let names: Result<Vec<Name>, _> = list.get_ref().0.iter().map(checked).collect();
+    let mut names = names.map_err(|why| source.error(list.span(), why))?;
+    names.sort_by_key(|name| is_group(name));
+    Ok(names)
 }

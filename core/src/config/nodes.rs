@@ -5,7 +5,7 @@ use toml::Spanned;
 
 use super::cards::{CardList, CardName};
 use super::hours::Hours;
-use super::names::{Named, check_user_name, in_file_order};
+use super::names::{NameList, Named, check_user_name, in_file_order, users};
 use super::value::{OneOrMany, Text, given};
 use super::{ConfigError, Source};
 use crate::hardware::{CardInfo, Distance, Hardware};
@@ -37,7 +37,7 @@ pub struct NodeConfig {
     pub(crate) trusted: bool,
     pub(crate) speaks_for: SpeaksFor,
     /// The only users whose jobs the node may run.
-    pub(crate) users: Option<Vec<String>>,
+    pub(crate) users: Option<Vec<Name>>,
     pub(crate) desk: Option<DeskHours>,
     /// Where the other nodes of a job reach this node.
     pub address: Option<String>,
@@ -46,7 +46,7 @@ pub struct NodeConfig {
 impl NodeConfig {
     /// Whether the node's `users` setting lets this user's jobs run.
     pub fn lists(&self, user: &str) -> bool {
-        self.users.as_ref().is_none_or(|users| users.iter().any(|listed| listed == user))
+        self.users.as_ref().is_none_or(|users| users.iter().any(|listed| **listed == *user))
     }
 }
 
@@ -54,7 +54,7 @@ impl NodeConfig {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SpeaksFor {
     Everyone,
-    Users(Vec<String>),
+    Users(Vec<Name>),
 }
 
 impl SpeaksFor {
@@ -63,7 +63,7 @@ impl SpeaksFor {
     pub(crate) fn includes(&self, user: &str) -> bool {
         match self {
             SpeaksFor::Everyone => true,
-            SpeaksFor::Users(users) => users.iter().any(|listed| listed == user),
+            SpeaksFor::Users(users) => users.iter().any(|listed| **listed == *user),
         }
     }
 }
@@ -101,8 +101,8 @@ pub(super) struct NodeTable {
     #[serde(default)]
     links: Vec<Vec<usize>>,
     trusted: Option<bool>,
-    speaks_for: Option<OneOrMany<String>>,
-    users: Option<OneOrMany<String>>,
+    speaks_for: Option<NameList>,
+    users: Option<NameList>,
     desk: Option<DeskTable>,
     address: Option<String>,
 }
@@ -160,8 +160,18 @@ pub(super) fn read(
         {
             return Err(source.error(gpus.span(), "a simulated card needs its `vram`"));
         }
+        let read = |list: &Option<NameList>| list.as_ref().map(|list| users(Some(list), source));
+        let users = read(&table.users).transpose()?;
+        let speaks_for = match read(&table.speaks_for).transpose()? {
+            Some(list) if list.iter().any(|name| &**name == SpeaksFor::EVERYONE) => {
+                SpeaksFor::Everyone
+            }
+            None if users.is_none() && table.trusted == Some(true) => SpeaksFor::Everyone,
+            list => SpeaksFor::Users(list.or(users.clone()).unwrap_or_default()),
+        };
         for name in hostlist::expand(list.get_ref()).map_err(fault)? {
             let node = table.node(&name, simulated).map_err(fault)?;
+            let node = NodeConfig { users: users.clone(), speaks_for: speaks_for.clone(), ..node };
             let hardware = node.simulated.as_ref().or(node.expected.as_ref());
             cards += hardware.map_or(0, |hardware| hardware.cards.len());
             if cards > MAX_SIMULATED_CARDS {
@@ -201,21 +211,11 @@ impl NodeTable {
         let names = excluded.collect::<Result<_, _>>().map_err(|bad| {
             format!("`{bad}` in exclude_gpus is no index or UUID of a card of {name}")
         })?;
-        let speaks_for = match (&self.speaks_for, &self.users) {
-            (Some(list), _) if list.0.iter().any(|name| name == SpeaksFor::EVERYONE) => {
-                SpeaksFor::Everyone
-            }
-            (Some(list), _) | (None, Some(list)) => SpeaksFor::Users(list.0.clone()),
-            (None, None) if self.trusted == Some(true) => SpeaksFor::Everyone,
-            (None, None) => SpeaksFor::Users(Vec::new()),
-        };
-        let listed = self.users.iter().chain(&self.speaks_for).flat_map(|users| &users.0);
-        for user in listed.chain(self.desk.as_ref().map(|desk| &desk.user)) {
-            check_user_name(user)?;
+        if let Some(desk) = &self.desk {
+            check_user_name(&desk.user)?;
         }
         Ok(NodeConfig {
             trusted: self.trusted == Some(true),
-            users: self.users.as_ref().map(|users| users.0.clone()),
             desk: self.desk.as_ref().map(|desk| DeskHours {
                 user: desk.user.as_str().into(),
                 hours: Hours::joined(&desk.hours.0),
@@ -229,7 +229,7 @@ impl NodeTable {
             weight: self.weight.unwrap_or(1),
             gres: self.gres.as_ref().map(|gres| gres.0.clone()).unwrap_or_default(),
             exclude_gpus: CardList { subject: "exclude_gpus".into(), names },
-            speaks_for,
+            ..NodeConfig::default()
         })
     }
 

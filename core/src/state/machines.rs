@@ -53,6 +53,22 @@ impl Machines {
         self.changed.insert(node.clone());
     }
 
+    /// Forgets the removed nodes that the rules no longer name.
+    pub fn forget_removed(&mut self, config: &Config) {
+        let removed = self.all().filter(|(name, one)| one.is_removed && !config.names_node(name));
+        for name in removed.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.remove(&name);
+        }
+    }
+
+    pub fn rename(&mut self, old: &Name, new: &Name) {
+        self.reports.remove(new);
+        if let Some(report) = self.reports.remove(old) {
+            self.reports.insert(new.clone(), report);
+        }
+        self.changed.extend([old.clone(), new.clone()]);
+    }
+
     pub fn zone(&self) -> Zone {
         self.zone
     }

@@ -106,7 +106,9 @@ impl State {
     /// Notes which node is the server's own host.
     pub fn set_server_node(&mut self, node: &Name) {
         self.server_node = Some(node.clone());
-        self.edit_node(node, |report| report.is_server = true);
+        self.edit_node(node, |report| {
+            (report.is_server, report.machine.is_removed) = (true, false)
+        });
     }
 
     /// The node gets no job yet. Nor can it be given up, since it would go on with the runs that it is told of.
@@ -204,6 +206,27 @@ impl State {
         if !keep {
             self.machines.remove(node);
             self.rebuild_cluster();
+        }
+    }
+
+    /// Removes a node for good. If the rules name it, a mark stays so that they do not bring it back.
+    pub fn retire_node(&mut self, cx: Context, node: &Name) {
+        self.remove_node(cx, node, false);
+        if self.config.names_node(node) {
+            self.edit_node(node, |report| report.machine.is_removed = true);
+        }
+        // Whatever a job left on the node is out of reach, so it need not return there.
+        let bound = self.jobs.all().filter(|job| job.spec.returns_to.contains(node));
+        for job in bound.cloned().collect::<Vec<Job>>() {
+            let spec = Arc::new(Spec { returns_to: Arc::default(), ..Spec::clone(&job.spec) });
+            self.jobs.replace(Job { spec, ..job });
+        }
+    }
+
+    /// A machine is to join under this name, which may be that of a removed node.
+    pub fn expect_node(&mut self, node: &Name) {
+        if self.machine(node).is_some_and(|machine| machine.is_removed) {
+            self.edit_node(node, |report| report.machine.is_removed = false);
         }
     }
 

@@ -36,12 +36,17 @@ pub(super) fn caller_at(config: &Config, node: &Name, user: Name) -> Result<Call
 impl<'a> Rights<'a> {
     pub fn is_admin(self) -> bool {
         let Rights { config, caller } = self;
-        caller.trusted && (caller.owns_server || config.admins.contains(&caller.user))
+        caller.trusted && caller.owns_server
+            || self.may_have_rank() && config.admins.contains(&caller.user)
+    }
+
+    fn may_have_rank(self) -> bool {
+        self.caller.trusted && !self.config.roster().barred.contains(&self.caller.user)
     }
 
     /// The highest account from this one up that the caller may act for as a coordinator.
     pub fn coordinated(self, account: &str) -> Option<&'a Name> {
-        if !self.caller.trusted {
+        if !self.may_have_rank() {
             return None;
         }
         self.config.accounts.coordinated_by(&self.caller.user, account)

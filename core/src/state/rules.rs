@@ -2,7 +2,7 @@
 
 use super::State;
 use crate::command::{AccountChange, Caller};
-use crate::config::{Config, check_name, check_user_name};
+use crate::config::{Config, Roster, as_written, check_name, check_user_or_group};
 use crate::job::{Job, JobId, Refusal};
 use crate::message::{Allowed, Denial, NamedRule, Operation};
 use crate::prelude::*;
@@ -14,9 +14,25 @@ impl State {
         self.check_jobs_survive(&config)?;
         let is_owner = |account: &Name| config.owners.iter().any(|owner| owner.account == *account);
         self.counters.kept.retain(|_, kept| is_owner(&kept.account));
+        self.machines.forget_removed(&config);
         self.machines.pin_cards(&config, None);
         self.config = Arc::new(config);
         self.rebuild_cluster();
+        Ok(())
+    }
+
+    /// Someone who leaves a group is treated as if they were taken off each list by hand: their jobs
+    /// keep the account and QOS that they were admitted with.
+    pub fn set_roster(&mut self, roster: Roster) {
+        Arc::make_mut(&mut self.config).set_roster(roster);
+        self.rebuild_cluster();
+    }
+
+    /// A barred user may only look.
+    pub fn check_not_barred(&self, user: &Name) -> Result<(), Refusal> {
+        if self.config.roster().barred.contains(user) {
+            return Err(Denial::Barred { config: &self.config, user }.into());
+        }
         Ok(())
     }
 
@@ -43,7 +59,7 @@ impl State {
         }
         if let AccountChange::Members { names, .. } = change {
             for name in names {
-                check_user_name(name).map_err(Refusal::Invalid)?;
+                check_user_or_group(name).map_err(Refusal::Invalid)?;
             }
         }
         let overseen = match change {
@@ -60,7 +76,27 @@ impl State {
             Some(above) => return Err(rights.forbid(operation, Allowed::Overseers(above))),
             None => rights.require_admin(operation)?,
         }
-        if *change == AccountChange::Remove { self.check_unused(account) } else { Ok(()) }
+        match change {
+            AccountChange::Remove => self.check_unused(account),
+            AccountChange::Members { coordinators, add: false, names } => {
+                let table = &accounts.all[account];
+                let list = if *coordinators { &table.coordinators } else { &table.users };
+                names.iter().try_for_each(|name| self.check_not_by_group(account, list, name))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Rota cannot take anyone out of a group.
+    fn check_not_by_group(&self, account: &str, list: &[Name], user: &str) -> Result<(), Refusal> {
+        let (written, groups) = (as_written(list), &self.config.roster().groups);
+        let has_user = |group: &&Name| groups.get(*group).is_some_and(|all| all.contains(user));
+        match written.iter().find(has_user) {
+            Some(group) if written.iter().all(|name| **name != *user) => {
+                Err(Denial::MemberByGroup { user, account, group }.into())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check_unused(&self, account: &str) -> Result<(), Refusal> {

@@ -2,13 +2,16 @@
 
 mod file;
 pub mod public;
+mod rename;
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use file::RulesFile;
 use rota_core::command::{AccountChange, Caller, RuleChange};
-use rota_core::config::{Config, ConfigError, DEFAULT_ACCOUNT, Source};
+use rota_core::config::{Config, ConfigError, DEFAULT_ACCOUNT, Roster, is_group};
 use rota_core::policy::Policy;
-use rota_core::words::listed;
+use rota_core::words::{Name, listed};
 
 use super::connection::Replies;
 use super::links::is_simulated;
@@ -18,6 +21,7 @@ use super::shared::Shared;
 
 const WOULD_BREAK: &str = "nothing is changed, since the rules would then be wrong";
 const MAX_CHANGES: usize = 1000;
+const NO_GROUP: &str = " on the server, or its directory does not answer";
 
 pub struct Rules {
     /// The text that the rules in force were read from.
@@ -30,6 +34,13 @@ pub struct Reload {
     pub replies: Replies,
     pub text: String,
     pub policy: Result<Policy, ConfigError>,
+}
+
+/// Changes to the rules that someone asks for.
+pub struct Edit {
+    pub caller: Caller,
+    pub changes: Vec<RuleChange>,
+    pub replies: Replies,
 }
 
 impl Rules {
@@ -102,34 +113,100 @@ impl Rules {
             trial.permit_new_defaults(caller, &config)?;
             trial.reconfigure(config)?;
         }
+        let text = file.text();
+        // A group that is in force already stands in nobody's way while the directory is down.
+        let (named, found) = (shared.source(&self.text).groups(), shared.directory.groups());
+        let is_known = |group: &Name| named.contains(group) || found.contains_key(group);
+        shared.source(&text).check_groups(is_known, NO_GROUP).context(WOULD_BREAK)?;
+        self.write(shared, &text)?;
+        self.adopt(shared, trial.config().clone(), text)?;
+        Ok([notes, stranded_note(shared)].concat())
+    }
+
+    /// Renames the node in the state and in the file, and returns what the caller should know.
+    pub fn rename_node(
+        &mut self,
+        shared: &mut Shared,
+        old: &Name,
+        new: &Name,
+    ) -> Result<Vec<String>> {
+        let (mut config, mut notes) = (shared.config().clone(), Vec::new());
+        if config.names_node(old) {
+            ensure!(
+                !config.names_node(new),
+                "rota.toml names both {old} and {new}; take one of them out and reload, or choose another name"
+            );
+            let text = rename::renamed(&self.text, old, new)?;
+            config = read(shared, &text).context(WOULD_BREAK)?;
+            self.write(shared, &text)?;
+            self.text = text;
+            notes.push(format!("rota.toml now has {new} in place of {old}"));
+        } else {
+            ensure!(
+                is_simulated(&config, new) == is_simulated(&config, old),
+                "rota.toml has a simulated node {new}; choose another name"
+            );
+        }
+        shared.change(|state, _| state.rename_node(old, new, config))?;
+        Ok(notes)
+    }
+
+    fn write(&self, shared: &Shared, text: &str) -> Result<()> {
         let path = &shared.instance.config;
         ensure!(
             shared.instance.config_text()? == self.text,
             "{} has changed since the server read it; an admin must run `rota config reload` first",
             path.display()
         );
-        let text = file.text();
         crate::sys::replace_file(path, 0o644, text.as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        self.adopt(shared, trial.config().clone(), text)?;
-        Ok([notes, stranded_note(shared)].concat())
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
-/// Reads the file, and has its scripts loaded on another thread.
+/// Has the groups that these changes add looked up on another thread, and sends the changes back.
+/// If they add none, or the caller has no rank, it gives them back at once.
+pub fn look_up_groups(shared: &Shared, edit: Edit) -> Option<Edit> {
+    let added = edit.changes.iter().flat_map(|change| match change {
+        RuleChange::Account(_, AccountChange::Members { add: true, names, .. })
+        | RuleChange::SpeaksFor(_, names) => &names[..],
+        _ => &[],
+    });
+    let groups: BTreeSet<Name> = added
+        .filter(|name| is_group(name))
+        .take(MAX_CHANGES)
+        .map(|name| name.as_str().into())
+        .collect();
+    let state = shared.state();
+    if groups.is_empty() || !(state.is_admin(&edit.caller) || state.has_rank(&edit.caller.user)) {
+        return Some(edit);
+    }
+    let (directory, inbox) = (shared.directory.clone(), shared.inbox.clone());
+    crate::sys::on_own_thread(move || {
+        directory.learn(groups);
+        inbox.send(Message::GroupsLookedUp(edit.into()))
+    });
+    None
+}
+
+/// Reads the file, and has its groups looked up and its scripts loaded on another thread.
 pub fn begin_reload(shared: &mut Shared, policies: &Policies, caller: Caller, replies: Replies) {
     let read = || -> Result<_> {
         shared.state().require_admin(&caller, "reload the configuration")?;
         let text = shared.instance.config_text().map_err(not_reloaded)?;
         Ok((validate(shared, &text).map_err(not_reloaded)?.policy, text))
     };
-    match read() {
-        Ok((rules, text)) => policies.spawn(move |_, workers| {
-            let policy = Policy::load(&rules, workers);
-            Message::ScriptsLoaded(Reload { caller, replies, text, policy }.into())
-        }),
-        Err(why) => shared.reply(replies, Err(why)),
-    }
+    let (rules, text) = match read() {
+        Ok(read) => read,
+        Err(why) => return shared.reply(replies, Err(why)),
+    };
+    let (directory, source) = (shared.directory.clone(), shared.source(&text));
+    policies.spawn(move |_, workers| {
+        directory.learn(source.groups());
+        let found = directory.groups();
+        let checked = source.check_groups(|group| found.contains_key(group), NO_GROUP);
+        let policy = checked.and_then(|()| Policy::load(&rules, workers));
+        Message::ScriptsLoaded(Reload { caller, replies, text, policy }.into())
+    })
 }
 
 impl Reload {
@@ -143,9 +220,17 @@ pub fn not_reloaded(why: anyhow::Error) -> anyhow::Error {
     anyhow!("{why:#}\nThe server keeps its present configuration.")
 }
 
+/// The configuration in this text, with its groups' members as they are known.
+fn read(shared: &Shared, text: &str) -> Result<Config> {
+    let mut config = Config::read(&shared.source(text))?;
+    let barred = shared.config().roster().barred.clone();
+    config.set_roster(Roster { groups: shared.directory.groups(), barred });
+    Ok(config)
+}
+
 /// The configuration in this text, if the server can go over to it as things are.
 pub fn validate(shared: &Shared, text: &str) -> Result<Config> {
-    let config = Config::read(&Source::new(&shared.instance.config.display().to_string(), text))?;
+    let config = read(shared, text)?;
     check_nodes(shared, &config, true)?;
     shared.state().check_jobs_survive(&config)?;
     let runs = shared.state().running_jobs().filter_map(|job| job.current_run());
@@ -175,6 +260,16 @@ pub fn stranded_note(shared: &Shared) -> Vec<String> {
         return Vec::new();
     }
     vec![format!("under these rules, job {} can never start; see `rota why`", listed(jobs))]
+}
+
+/// What an admin should know after a reload.
+pub fn reload_notes(shared: &Shared) -> Vec<String> {
+    let missing = shared.directory.missing().into_iter().map(|group| {
+        format!(
+            "the server finds no group {group} now, so its members stay as they were last known"
+        )
+    });
+    missing.chain(stranded_note(shared)).collect()
 }
 
 pub fn protect_file(shared: &Shared) {
