@@ -99,6 +99,21 @@ impl Instance {
         if absent { Ok(String::new()) } else { sys::text_file::read(&self.config) }
     }
 
+    /// A file that is there while the server does not accept this node's key.
+    pub fn removal_mark(&self) -> PathBuf {
+        self.home.join("removed")
+    }
+
+    /// Why this machine is a node no longer, if that is so.
+    pub fn removal(&self) -> Option<String> {
+        (self.is_node() && self.removal_mark().exists()).then(|| {
+            format!(
+                "this machine has been removed from its cluster; to use Rota here on its own, stop its service and delete {}",
+                self.membership().display()
+            )
+        })
+    }
+
     /// The configuration, and its text.
     pub fn read_config(&self) -> Result<(Config, String)> {
         let text = self.config_text()?;

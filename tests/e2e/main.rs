@@ -25,6 +25,7 @@ mod misspellings;
 mod neighbours;
 mod notebooks;
 mod patience;
+mod people;
 mod policy;
 mod questions;
 mod recipes;

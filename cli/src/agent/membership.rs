@@ -77,7 +77,8 @@ impl Membership {
         let stored = |path| serde_json::from_slice::<Membership>(&std::fs::read(path).ok()?).ok();
         let is_same =
             |old: &Membership| (&old.node, old.fingerprint) == (&token.node, token.fingerprint);
-        let present = stored(instance.membership());
+        let present = stored(instance.membership())
+            .filter(|old| is_same(old) || instance.removal().is_none());
         if let Some(other) = present.as_ref().filter(|old| !is_same(old)) {
             bail!(
                 "this machine has joined as {} already; to leave, remove that node on its server and delete {}",

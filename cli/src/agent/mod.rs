@@ -3,11 +3,12 @@
 
 pub mod membership;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use membership::{DialError, Dialler, Membership};
+use rota_core::words::{Name, printable};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
@@ -28,6 +29,9 @@ use crate::wire::{Reply, Request, frame};
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 struct Agent {
+    instance: Instance,
+    /// The node's present name. The dialler keeps the one that it started with.
+    name: Mutex<Name>,
     node: Arc<Node>,
     dialler: Arc<Dialler>,
     /// Changes when the server is lost. Other connections to it would never notice by themselves.
@@ -48,6 +52,8 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
         warn!("{note}");
     }
     let agent = Arc::new(Agent {
+        instance: instance.clone(),
+        name: membership.node.clone().into(),
         node,
         dialler: Dialler::new(membership)?,
         outages: watch::Sender::new(()),
@@ -60,7 +66,10 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
             relaying.clone().relay(client, credentials, quota)
         })?;
         tokio::select! {
-            why = agent.stay_connected() => return Err(anyhow!(why)),
+            why = agent.stay_connected() => {
+                let _ = std::fs::write(instance.removal_mark(), "");
+                return Err(anyhow!(why));
+            }
             () = terminated => {}
             () = agent.stop.notified() => {}
         }
@@ -102,7 +111,8 @@ impl Agent {
             pause = (pause * 2).clamp(Duration::from_millis(50), MAX_PAUSE);
             let trouble = match self.dialler.dial(Purpose::Work { boot: self.node.boot() }).await {
                 Ok((connection, silence_timeout)) => {
-                    info!("connected to the server as node {}", self.dialler.membership.node);
+                    info!("connected to the server as node {}", sys::locked(&self.name));
+                    let _ = std::fs::remove_file(self.instance.removal_mark());
                     let began = Instant::now();
                     let Some(why) = self.work(connection, silence_timeout.into()).await else {
                         return self.await_last_run().await;
@@ -147,6 +157,9 @@ impl Agent {
     }
 
     fn obey(self: &Arc<Agent>, order: Order) {
+        if let Order::Rename(name) = &order {
+            return self.take_name(printable(name).into());
+        }
         let Order::Serve { ticket, service } = order else { return self.node.obey(order) };
         let agent = self.clone();
         tokio::spawn(async move {
@@ -154,6 +167,18 @@ impl Agent {
                 agent.until_outage(agent.node.clone().serve(service, client)).await;
             }
         });
+    }
+
+    fn take_name(&self, node: Name) {
+        if std::mem::replace(&mut *sys::locked(&self.name), node.clone()) == node {
+            return;
+        }
+        info!("an admin has renamed this node to {node}");
+        let mut membership = self.dialler.membership.clone();
+        membership.node = node;
+        if let Err(why) = membership.save(&self.instance) {
+            warn!("{why:#}");
+        }
     }
 
     async fn until_outage<T>(&self, work: impl Future<Output = T>) {

@@ -129,6 +129,9 @@ impl Client {
         if let Some(stream) = self.connect_if_running()? {
             return Ok(stream);
         }
+        if let Some(why) = self.instance.removal() {
+            bail!(why);
+        }
         let home = self.instance.home.display();
         let start = "an admin starts it with `sudo systemctl start rota`";
         match (self.instance.kind, self.instance.is_node()) {

@@ -6,6 +6,7 @@
 mod connection;
 pub mod environment;
 pub mod feeder;
+pub mod groups;
 pub mod keyboard;
 pub mod lookup;
 pub mod name;

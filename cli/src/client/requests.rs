@@ -25,7 +25,8 @@ use crate::wire::stored::{Object, PastPage, Programs};
 use crate::wire::tls::Digest;
 use crate::wire::token::Token;
 use crate::wire::{
-    Detail, Invocation, Invocations, Listed, Query, Reply, Request, SubmitKey, Target, frame,
+    Detail, Invocation, Invocations, Listed, Query, Reply, Request, SubmitKey, Target, UserChange,
+    frame,
 };
 
 /// How long a node may take to open a file, or to send a piece of it.
@@ -50,6 +51,8 @@ pub struct RulesInForce {
     pub text: String,
     /// What each node has said of itself.
     pub machines: BTreeMap<Name, Hardware>,
+    /// The members of the rules' groups, as far as the server knows them.
+    pub groups: rota_core::config::Groups,
 }
 
 pub struct PolicyInForce {
@@ -153,6 +156,28 @@ impl Client {
         expect!(self.call(&Request::RemoveNode { name, force })?, Reply::Notes(notes) => notes)
     }
 
+    pub fn rename_node(&self, old: Name, new: Name) -> Result<Vec<String>> {
+        expect!(self.call(&Request::RenameNode { old, new })?, Reply::Notes(notes) => notes)
+    }
+
+    /// The steps that [`Client::remove_user`] would take.
+    pub fn plan_removal(&self, user: &str) -> Result<Vec<String>> {
+        self.change_user(user, UserChange::PlanRemoval)
+    }
+
+    pub fn remove_user(&self, user: &str) -> Result<Vec<String>> {
+        self.change_user(user, UserChange::Remove)
+    }
+
+    pub fn add_user(&self, user: &str) -> Result<Vec<String>> {
+        self.change_user(user, UserChange::Add)
+    }
+
+    fn change_user(&self, user: &str, change: UserChange) -> Result<Vec<String>> {
+        let request = Request::User { name: user.into(), change };
+        expect!(self.call(&request)?, Reply::Notes(notes) => notes)
+    }
+
     pub fn invite(&self, name: String, lasting: Span) -> Result<Token> {
         expect!(self.call(&Request::Invite { name, lasting })?, Reply::Invited(token) => token)
     }
@@ -222,7 +247,7 @@ impl Client {
 
     pub fn rules(&self) -> Result<RulesInForce> {
         let reply = self.ask(Query::Rules)?;
-        expect!(reply, Reply::Rules { text, machines } => RulesInForce { text, machines })
+        expect!(reply, Reply::Rules { text, machines, groups } => RulesInForce { text, machines, groups })
     }
 
     /// The text of `rota.toml`. A user who may not read the file gets what the server shows to all.

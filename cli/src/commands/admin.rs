@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use rota_core::config::{Config, check_node_name};
+use rota_core::config::{Source, check_node_name};
 use rota_core::policy::Cases;
 use rota_core::sim::{Scenario, ScenarioSource};
 
@@ -63,7 +63,7 @@ pub fn config(command: ConfigCommand) -> Result<()> {
                     && !text.contains("[[jobs]]")
             };
             if !Scenario::is_one(&source) {
-                check(&Config::read(&source)?, &file)?;
+                check(&source, &file)?;
             } else if !has_only_cases() {
                 Scenario::read(&policy::equipped(source, None))?;
             }
@@ -75,7 +75,8 @@ pub fn config(command: ConfigCommand) -> Result<()> {
                 !instance.is_node(),
                 "this machine is a node; the rules are on its server"
             );
-            check(&instance.read_config()?.0, &instance.config)?;
+            let name = instance.config.display().to_string();
+            check(&Source::new(&name, &instance.config_text()?), &instance.config)?;
             if instance.config.exists() {
                 say!("{} is valid.", instance.config.display());
             } else {

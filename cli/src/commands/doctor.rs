@@ -148,7 +148,10 @@ fn folder(instance: &Instance) -> Finding {
 fn rules(client: &Client) -> Finding {
     let file = &client.instance.config;
     let loaded = client.rules_text().and_then(|text| {
-        let config = Config::read(&Source::new(&file.display().to_string(), &text))?;
+        let source = Source::new(&file.display().to_string(), &text);
+        let config = Config::read(&source)?;
+        source
+            .check_groups(|group| sys::groups::Group::find(group).is_some(), " on this machine")?;
         Ok(Policy::load(&config.policy, &Workers::default())?)
     });
     match loaded {
@@ -173,6 +176,9 @@ fn earlier_server() -> Option<Finding> {
 }
 
 fn server(client: &Client) -> Vec<Finding> {
+    if let Some(why) = client.instance.removal() {
+        return vec![fault("server", why, "or join again, with a new token from `rota invite`")];
+    }
     let start = match (client.instance.kind, client.instance.is_node()) {
         (Kind::System, _) => {
             "run `sudo systemctl start rota`; `journalctl -u rota` says why it ended"

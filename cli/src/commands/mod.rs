@@ -34,6 +34,7 @@ mod ssh;
 mod status;
 mod submit;
 mod top;
+mod user;
 mod wait;
 
 use std::path::PathBuf;
@@ -162,6 +163,9 @@ enum WatchCommand {
 enum AdminCommand {
     /// List or change accounts, their users and their limits
     Account(account::Arguments),
+    /// Remove someone who has left the lab, or let them in again
+    #[command(subcommand)]
+    User(user::Command),
     /// List who changed what, for whom
     Audit(reports::AuditArguments),
     /// Run the server in the foreground
@@ -286,6 +290,7 @@ pub fn main() -> Result<ExitCode> {
         },
         Command::Admin(command) => match command {
             AdminCommand::Account(arguments) => account::main(arguments),
+            AdminCommand::User(command) => user::main(command),
             AdminCommand::Audit(arguments) => reports::audit(arguments),
             AdminCommand::Serve(arguments) => admin::serve(arguments),
             AdminCommand::Stop => admin::stop(),

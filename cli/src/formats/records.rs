@@ -118,7 +118,7 @@ frozen! {
     struct Machine {
         hardware: Hardware, missing: BTreeSet<Name>, boot: Option<String>, drain: Option<Drain>,
         windows: Vec<Window>;
-        added pins: Option<Pins>
+        added pins: Option<Pins>, is_removed: bool
     }
     struct Hardware {
         cpus: u32, mem: Mib, cards: Vec<CardInfo>, note: Option<String>,

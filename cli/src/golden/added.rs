@@ -357,3 +357,25 @@ fn added_fields_of_an_image_keep_their_bytes() {
     let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
     sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
 }
+
+#[test]
+fn added_records_of_people_and_renames_keep_their_bytes() {
+    use crate::store::{People, Rename};
+    use crate::wire::UserChange;
+
+    let people = People {
+        groups: [("@g".into(), ["a".into()].into())].into(),
+        names: [(1, "a".into())].into(),
+        barred: ["b".into()].into(),
+        erasing: [("b".into(), JobId(2))].into(),
+    };
+    let groups = people.groups.clone();
+    let renames = vec![Rename { old: "o".into(), new: "n".into(), at: Time(3) }];
+    let meta = Meta { renames, ..old("meta-v1") };
+    sample("people", (people, meta, Machine { is_removed: true, ..Machine::default() }));
+    let changes = [UserChange::PlanRemoval, UserChange::Remove, UserChange::Add];
+    let users = changes.map(|change| Request::User { name: "a".into(), change });
+    let rename = Request::RenameNode { old: "o".into(), new: "n".into() };
+    let rules = Reply::Rules { text: "t".into(), machines: Default::default(), groups };
+    sample("people-messages", ((users, rename), rules, Order::Rename("n".into())));
+}

@@ -247,6 +247,7 @@ fn other_records_keep_their_bytes() {
     record(
         "meta",
         Meta {
+            renames: Vec::new(),
             commits: 1,
             live_records: 2,
             refusals: 11,
@@ -356,6 +357,7 @@ fn other_records_keep_their_bytes() {
             boot: Some("b".into()),
             drain: Some(drain),
             pins: None,
+            is_removed: false,
             windows,
         },
     );

@@ -144,7 +144,7 @@ impl Node {
                 tokio::task::spawn_blocking(move || folders.remove_old_captures(age.into()));
             }
             Order::Dismiss => self.state.lock().runs.stop_all(),
-            Order::Serve { .. } => {}
+            Order::Serve { .. } | Order::Rename(_) => {}
         }
     }
 

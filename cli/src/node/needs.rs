@@ -97,6 +97,10 @@ impl Needs {
             Ok((sys::try_user_name(uid)? == user).then_some((uid, uid)))
         };
         let why = match find().map_err(|error| failure("cannot look up its user", &error))? {
+            // They submitted the job here, so their directory may only be down, and the job waits.
+            None if self.ids.is_some() => {
+                return Err((SHORTAGE, format!("its user database does not know {user} just now")));
+            }
             None => format!("it has no user {user}"),
             Some((uid, _)) if !crate::daemon::serves(uid) => {
                 format!("it runs only the jobs of {}", sys::user_name(sys::own_uid()))

@@ -1,13 +1,8 @@
 //! Clients' connections: who is calling, what they ask, and the replies back to them.
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
 use rota_core::command::Caller;
-use rota_core::words::Name;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
@@ -15,6 +10,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{SemaphorePermit, oneshot};
 use tokio::time::timeout;
 
+use super::directory::Directory;
 use super::message::{Inbox, Message};
 use super::tunnels::TunnelRequest;
 use crate::daemon::{REQUEST_TIMEOUT, SHUTDOWN_TIMEOUT};
@@ -47,32 +43,19 @@ impl Peer {
     }
 }
 
-pub async fn serve_local(stream: UnixStream, credentials: UCred, quota: Quota, inbox: Inbox) {
+pub async fn serve_local(
+    stream: UnixStream,
+    credentials: UCred,
+    quota: Quota,
+    inbox: Inbox,
+    directory: Directory,
+) {
     let (uid, gid) = (credentials.uid(), credentials.gid());
-    if let Some(user) = user_name(uid).await {
+    if let Some(user) = directory.user_name(uid).await {
+        directory.look_up(&user).await;
         let caller = Caller::local(user, uid == sys::own_uid());
         serve(stream, Peer { caller, uid, gid, read_only: None }, quota, &inbox).await;
     }
-}
-
-/// The user database may be on the network, so it is asked on another thread, and once for a whole
-/// sweep. An edit of the local one counts at once, since it may give a uid to someone else.
-async fn user_name(uid: u32) -> Option<Name> {
-    const FRESH: Duration = Duration::from_secs(5);
-    type Edit = Option<(u64, i64, i64)>;
-    static KNOWN: Mutex<BTreeMap<u32, (Name, Instant, Edit)>> = Mutex::new(BTreeMap::new());
-    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    let edit = std::fs::metadata("/etc/passwd")
-        .ok()
-        .map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
-    known().retain(|_, (_, asked, as_of)| asked.elapsed() < FRESH && *as_of == edit);
-    if let Some((name, ..)) = known().get(&uid) {
-        return Some(name.clone());
-    }
-    let name: Name =
-        tokio::task::spawn_blocking(move || sys::try_user_name(uid)).await.ok()?.ok()?.into();
-    known().insert(uid, (name.clone(), Instant::now(), edit));
-    Some(name)
 }
 
 pub async fn serve(mut stream: impl Duplex, peer: Peer, quota: Quota, inbox: &Inbox) {

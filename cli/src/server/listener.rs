@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rota_core::command::Caller;
 use rota_core::units::Span;
+use rota_core::words::Name;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::{self, Peer};
+use super::directory::Directory;
 use super::message::{Inbox, Message};
 use super::tunnels::{BUFFER_BYTES, TunnelClient};
 use crate::quota::{Quota, User};
@@ -44,6 +46,8 @@ pub struct NodeHandshake {
 
 /// What the engine lets a connection do.
 pub struct Grant {
+    /// The node's name, which is not the greeting's if it has been renamed since.
+    pub node: Name,
     pub role: ConnectionRole,
     pub silence_timeout: Span,
     /// Closes when the node is lost or removed.
@@ -57,7 +61,12 @@ pub enum ConnectionRole {
     Serve(TunnelClient),
 }
 
-pub async fn accept(listener: TcpListener, acceptor: TlsAcceptor, inbox: Inbox) {
+pub async fn accept(
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    inbox: Inbox,
+    directory: Directory,
+) {
     let mut ungreeted: VecDeque<AbortHandle> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -68,11 +77,11 @@ pub async fn accept(listener: TcpListener, acceptor: TlsAcceptor, inbox: Inbox) 
         for oldest in ungreeted.drain(..ungreeted.len().saturating_sub(MAX_UNGREETED)) {
             oldest.abort();
         }
-        let (acceptor, inbox) = (acceptor.clone(), inbox.clone());
+        let (acceptor, inbox, directory) = (acceptor.clone(), inbox.clone(), directory.clone());
         let greeting = async move {
             let (connection, greeting, endpoints) =
                 timeout(GREETING_TIMEOUT, greet(stream, acceptor)).await??;
-            tokio::spawn(serve(connection, greeting, endpoints, inbox));
+            tokio::spawn(serve(connection, greeting, endpoints, inbox, directory));
             io::Result::Ok(())
         };
         ungreeted.push_back(tokio::spawn(greeting).abort_handle());
@@ -127,16 +136,26 @@ async fn serve(
     greeting: Greeting,
     endpoints: Endpoints,
     inbox: Inbox,
+    directory: Directory,
 ) -> io::Result<()> {
-    let (answer, answered) = oneshot::channel();
-    let node = greeting.node.clone();
     let claims_system = matches!(greeting.purpose, Purpose::Command { is_system: true, .. });
-    inbox.send(Message::Handshake(NodeHandshake { greeting, endpoints, answer }))?;
-    let Grant { role, silence_timeout, mut valid } =
-        match answered.await.map_err(io::Error::other)? {
-            Ok(grant) => grant,
-            Err(why) => return refuse(connection, why).await,
-        };
+    let handshake = || async {
+        let (greeting, (answer, answered)) = (greeting.clone(), oneshot::channel());
+        inbox.send(Message::Handshake(NodeHandshake { greeting, endpoints, answer }))?;
+        answered.await.map_err(io::Error::other)
+    };
+    let mut admission = handshake().await?;
+    // Only a node that has shown its key may have a user looked up. What it may do for them can
+    // depend on the answer.
+    if let (Ok(_), Purpose::Command { user, .. }) = (&admission, &greeting.purpose)
+        && directory.look_up(&user.as_str().into()).await
+    {
+        admission = handshake().await?;
+    }
+    let Grant { node, role, silence_timeout, mut valid } = match admission {
+        Ok(grant) => grant,
+        Err(why) => return refuse(connection, why).await,
+    };
     let granted = frame::write_async(&mut connection, &Admission::Granted(silence_timeout)).await;
     match role {
         ConnectionRole::Joined => {}

@@ -22,12 +22,14 @@ pub enum Message {
     LinkLost { node: Name, link: u64, why: String },
     WebSnapshot(web::SnapshotRequest),
     WatcherLeft,
+    DirectoryChanged,
     Stop,
 
     // Work that a part began comes back to it, from another thread or from the turn before.
     FolderChecked { user: Name },
     PolicyDecided(Box<intake::Decided>),
     ShadowDecided(Box<super::policies::ShadowResult>),
+    GroupsLookedUp(Box<rules::Edit>),
     ScriptsLoaded(Box<rules::Reload>),
     CardsRediscovered { notes: Vec<String>, replies: Replies },
     ClusterAnswered(Box<forwarding::Call>),

@@ -7,6 +7,7 @@
 mod allowance;
 mod audit;
 mod connection;
+mod directory;
 mod engine;
 mod folders;
 mod forecasts;
@@ -29,6 +30,7 @@ mod shared;
 mod simulation;
 mod snapshots;
 mod tunnels;
+mod users;
 mod web;
 
 use std::os::unix::process::CommandExt;
@@ -70,8 +72,10 @@ pub fn serve(instance: Instance, name: Option<String>, on_demand: bool) -> Resul
         terminated.await;
         stopper.send(Message::Stop)
     });
+    let directory = engine.directory();
+    directory.keep_fresh();
     daemon::accept_commands(&instance, move |stream, credentials, quota| {
-        connection::serve_local(stream, credentials, quota, inbox.clone())
+        connection::serve_local(stream, credentials, quota, inbox.clone(), directory.clone())
     })?;
     daemon::start_log(&instance, on_demand)?;
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));

@@ -150,6 +150,7 @@ fn service(shared: &Shared, links: &Links, request: &TunnelRequest) -> Result<Se
             Service::Supervisor(job.run_id())
         }
     };
+    ensure!(state.check_node(node).is_ok(), "{node} has been removed from the cluster");
     ensure!(links.connected().any(|name| name == node), "{node} is not connected");
     Ok(service)
 }

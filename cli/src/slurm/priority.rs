@@ -33,7 +33,9 @@ fn share_rows(lab: &LabView, parent: Option<&Name>, depth: usize) -> Vec<ShareRo
     let own = super::own_name();
     let mut users: BTreeSet<Name> = BTreeSet::new();
     if let Some(account) = lab.accounts.iter().find(|account| Some(&account.name) == parent) {
-        users.extend(account.users.iter().cloned());
+        users.extend(
+            account.users.iter().filter(|user| !rota_core::config::is_group(user)).cloned(),
+        );
     }
     let uses = lab.uses.keys().filter(|(account, _)| Some(account) == parent);
     users.extend(uses.filter_map(|(_, user)| user.clone()));

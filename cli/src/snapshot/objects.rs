@@ -39,6 +39,10 @@ impl Objects {
         sys::entries(state.join(FOLDER)).map(|entry| Objects(entry.path()))
     }
 
+    pub fn remove_all(&self) -> io::Result<()> {
+        if self.0.exists() { fs::remove_dir_all(&self.0) } else { Ok(()) }
+    }
+
     pub fn path(&self, object: Object) -> PathBuf {
         match object {
             Object::Listing(digest) => self.0.join("listings").join(hex(&digest)),

@@ -20,7 +20,7 @@ use rota_core::words::Name;
 
 use super::kv::{Kv, OVERFLOW};
 use super::payloads::Manifest;
-use super::{Meta, Store, Trust, keys, numbered};
+use super::{Meta, People, Store, Trust, keys, numbered};
 use crate::audit::AuditEntry;
 use crate::formats::{self, Columns, Record};
 use crate::snapshot::Listing;
@@ -68,6 +68,7 @@ pub enum BackupLine {
     Taken(Time),
     /// A part of a snapshot that one of this user's waiting or running jobs needs, in Base64.
     Snapshot(Name, Object, String),
+    People(People),
 }
 
 type Entry = (Vec<u8>, Option<Vec<u8>>);
@@ -245,6 +246,7 @@ fn line(key: &[u8], value: &[u8]) -> Result<Option<BackupLine>> {
         keys::AUDIT => BackupLine::Audit(number()?, AuditEntry::decode(value)?),
         keys::MACHINE => BackupLine::Machine(str::from_utf8(rest)?.into(), Machine::decode(value)?),
         keys::TRUST => BackupLine::Trust(Trust::decode(value)?),
+        keys::PEOPLE => BackupLine::People(People::decode(value)?),
         keys::POLICY => BackupLine::Policy(Record::decode(value)?),
         keys::REFUSED => BackupLine::Refused(number()?, Manifest::decode(value)?.into()),
         _ => return Ok(None),

@@ -11,8 +11,8 @@ use rota_core::usage::UsageDay;
 use rota_core::words::Name;
 
 use super::{
-    Amendments, BackupLine, Catalogue, Count, Erasure, Invitation, Manifest, Meta, Salt,
-    StoredAxis, Trust,
+    Amendments, BackupLine, Catalogue, Count, Erasure, Invitation, Manifest, Meta, People, Rename,
+    Salt, StoredAxis, Trust,
 };
 use crate::audit::AuditEntry;
 use crate::formats::{Record, frozen};
@@ -34,6 +34,7 @@ impl Record for Blob {}
 impl Record for Catalogue {}
 impl Record for Count {}
 impl Record for Manifest {}
+impl Record for People {}
 impl Record for Programs {}
 impl Record for Salt {}
 impl Record for Trust {}
@@ -43,7 +44,12 @@ frozen! {
     struct Meta {
         commits: u64, live_records: u64, audit_entries: u64, refusals: u64, counters: Counters,
         clock: Clock, node: Option<Name>;
-        added erases_from: Time, imported_below: u64
+        added erases_from: Time, imported_below: u64, renames: Vec<Rename>
+    }
+    struct Rename { old: Name, new: Name, at: Time }
+    struct People {
+        groups: BTreeMap<Name, BTreeSet<Name>>, names: BTreeMap<u32, Name>, barred: BTreeSet<Name>,
+        erasing: BTreeMap<Name, JobId>
     }
     struct Catalogue { commits: BTreeMap<u64, u64>, end: u64 }
     struct Count(u64);
@@ -69,6 +75,6 @@ frozen! {
         Machine(name: Name, machine: Machine), Trust(trust: Trust), Policy(programs: Programs),
         Refused(slot: u64, manifest: Box<Manifest>), End { lines: usize },
         Added(columns: crate::formats::Columns), Usage(day: UsageDay), Taken(at: Time),
-        Snapshot(user: Name, object: Object, bytes: String)
+        Snapshot(user: Name, object: Object, bytes: String), People(people: People)
     }
 }

@@ -217,7 +217,8 @@ impl Store {
         ids: Range<u64>,
         newest_first: bool,
     ) -> impl Iterator<Item = Result<Job>> {
-        self.scan_history(keys::ENDED, ids, newest_first).map(|entry| Ok(Job::decode(&entry?.1)?))
+        let records = self.scan_history(keys::ENDED, ids, newest_first);
+        records.map(|entry| Ok(self.meta.with_present_names(Job::decode(&entry?.1)?)))
     }
 
     /// The ended records or the manifests with these ids, wherever they are.

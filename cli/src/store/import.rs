@@ -145,6 +145,11 @@ impl Imported {
                 (named(keys::MACHINE, &name), Machine { boot, ..machine }.encode())
             }
             BackupLine::Trust(trust) => (vec![keys::TRUST], trust.encode()),
+            BackupLine::People(mut people) => {
+                // On this machine, a uid may be someone else's.
+                people.names.clear();
+                (vec![keys::PEOPLE], people.encode())
+            }
             BackupLine::Config(text) => {
                 self.config = text;
                 return Ok(());

@@ -7,7 +7,9 @@ mod history;
 mod import;
 mod kv;
 mod payloads;
+mod people;
 mod policy;
+mod renames;
 mod space;
 mod trust;
 mod usage;
@@ -25,6 +27,8 @@ pub use import::{IMPORTED_BOOT, IN_USE, Imported, replace_state};
 use kv::Kv;
 pub use kv::Salt;
 pub use payloads::{Amendments, Count, Manifest, NewManifest, StoredAxis, ValueCache};
+pub use people::People;
+pub use renames::Rename;
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
 use rota_core::schedule::PartyUse;
@@ -58,6 +62,7 @@ mod keys {
     /// A node's name follows.
     pub const MACHINE: u8 = b'n';
     pub const TRUST: u8 = b't';
+    pub const PEOPLE: u8 = b'i';
     pub const CATALOGUE: u8 = b'c';
     /// A day's midnight follows, then an account and a user.
     pub const USAGE: u8 = b'd';
@@ -99,6 +104,8 @@ pub struct Meta {
     pub clock: Clock,
     /// The name of the server's own node.
     pub node: Option<Name>,
+    /// The renames of nodes, oldest first.
+    pub renames: Vec<Rename>,
     /// When a release that erases environments first opened the folder. Older jobs count as ending
     /// then. Since this is always set, it also makes version 1 refuse the folder.
     pub erases_from: Time,
@@ -177,6 +184,7 @@ impl Store {
             counters: Counters::default(),
             clock: Clock::new(),
             node: None,
+            renames: Vec::new(),
             erases_from: Time(0),
             imported_below: 0,
         };

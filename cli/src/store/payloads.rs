@@ -169,6 +169,7 @@ impl Store {
 
     pub fn manifest(&self, origin: JobId) -> Result<Manifest> {
         self.beside_manifest(origin, |kv| kv.read(&key(keys::MANIFEST, origin)))?
+            .map(|manifest| self.meta.manifest_with_present_names(manifest))
             .with_context(|| format!("the command of job {origin} is missing"))
     }
 }
@@ -225,6 +226,17 @@ impl Kv {
         self.release_blob(&old)?;
         manifest.amendments.variables.clear();
         manifest.is_erased = true;
+        self.put(key, &manifest.encode())
+    }
+
+    /// Erases the script too.
+    pub(super) fn erase_contents(&mut self, key: &[u8]) -> Result<()> {
+        self.erase_environment(key)?;
+        let Some(mut manifest) = self.read::<Manifest>(key)? else { return Ok(()) };
+        if let Some(script) = manifest.script.take() {
+            self.release_blob(&script)?;
+        }
+        manifest.amendments.script = None;
         self.put(key, &manifest.encode())
     }
 

@@ -4,6 +4,7 @@ pub mod cgroup;
 pub mod clock;
 pub mod device_filter;
 pub mod folder;
+pub mod groups;
 pub mod inherited;
 pub mod pipes;
 pub mod processes;

@@ -103,6 +103,8 @@ pub enum Order {
     },
     /// Say whether the node has each of these very folders, by their keys. New in version 2.
     Inspect(Vec<(u64, Needs)>),
+    /// The node's name is now this. The server knows it by its key in any case. New in version 2.
+    Rename(Name),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -100,6 +100,22 @@ pub enum Request {
         selection: Selection,
         options: Box<JobOptions>,
     },
+    User {
+        name: Name,
+        change: UserChange,
+    },
+    RenameNode {
+        old: Name,
+        new: Name,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UserChange {
+    /// Say what a removal would do, and change nothing.
+    PlanRemoval,
+    Remove,
+    Add,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -218,6 +234,7 @@ pub enum Reply {
     Rules {
         text: String,
         machines: BTreeMap<Name, Hardware>,
+        groups: rota_core::config::Groups,
     },
     Audit {
         entries: Vec<AuditEntry>,

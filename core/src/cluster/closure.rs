@@ -48,7 +48,7 @@ impl Node {
         spec: &'a Spec,
         start: Option<Time>,
     ) -> Option<ClosedReason<'a>> {
-        if self.users.as_ref().is_some_and(|users| users.iter().all(|user| **user != *spec.user)) {
+        if self.users.as_ref().is_some_and(|users| !users.contains(&spec.user)) {
             return Some(ClosedReason::NotListed);
         }
         if spec.from_untrusted && self.trusted {

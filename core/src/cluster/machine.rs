@@ -18,6 +18,8 @@ pub struct Machine {
     pub windows: Vec<Window>,
     /// `None` until the node has had cards.
     pub pins: Option<Pins>,
+    /// An admin has removed the node, and `rota.toml` still names it. It is no part of the cluster.
+    pub is_removed: bool,
 }
 
 /// Why a node takes no new jobs.

@@ -41,7 +41,7 @@ pub(crate) struct Node {
     pub desk: Option<DeskHours>,
     pub zone: Zone,
     /// The only users whose jobs the node may run.
-    pub users: Option<Vec<String>>,
+    pub users: Option<Vec<Name>>,
     /// Commands from the node can carry an admin's rights.
     pub trusted: bool,
     pub enforcement: Option<Enforcement>,
@@ -119,7 +119,8 @@ pub(crate) struct Holding {
 
 impl Cluster {
     pub fn new(config: &Config, reports: &BTreeMap<Name, NodeReport>, zone: Zone) -> Cluster {
-        let names: BTreeSet<&Name> = config.nodes.keys().chain(reports.keys()).collect();
+        let mut names: BTreeSet<&Name> = config.nodes.keys().chain(reports.keys()).collect();
+        names.retain(|&name| !reports.get(name).is_some_and(|report| report.machine.is_removed));
         let undeclared = NodeConfig::default();
         let unreported = NodeReport::default();
         let node = |name: &Name| {

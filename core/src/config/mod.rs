@@ -11,6 +11,7 @@ mod network;
 mod nodes;
 mod owners;
 mod partitions;
+mod people;
 mod policy;
 mod retention;
 mod rules;
@@ -32,12 +33,14 @@ pub use hours::Zone;
 pub(crate) use job_table::JobTable;
 pub(crate) use limits::{Limit, Per, Resource, Scope};
 use names::{Known, Named};
-pub use names::{check_name, check_user_name};
+pub use names::{check_name, check_user_name, check_user_or_group, is_group};
 pub use network::Network;
 pub(crate) use nodes::{DeskHours, MAX_CARDS, MAX_NODES, is_gpu_type_name};
 pub use nodes::{NodeConfig, SpeaksFor};
 pub(crate) use owners::{NodeSize, Owned, Owner};
 pub(crate) use partitions::Partition;
+pub(crate) use people::as_written;
+pub use people::{Groups, Mention, Roster};
 pub(crate) use policy::GresSpelling;
 pub use policy::{Allow, OnError, PolicyLimits, PolicyRules, Role, ScriptSource, ScriptText};
 pub use retention::Retention;
@@ -59,6 +62,9 @@ pub struct Config {
     /// What `--gres shard:1` takes of a card.
     pub(crate) shard: Mib,
     pub(crate) admins: Vec<Name>,
+    roster: Roster,
+    /// The exceptions that users have through a group, each with its position in `limits`.
+    derived_exceptions: Vec<(usize, Name)>,
     pub network: Network,
     /// Absolute paths whose copies on different nodes count as one folder.
     pub same_folders: Vec<String>,
@@ -129,6 +135,8 @@ pub(crate) struct File<
     #[serde(default)]
     users: Named<accounts::UserTable>,
     #[serde(default)]
+    groups: Named<names::NameList>,
+    #[serde(default)]
     partitions: Named<partitions::PartitionTable>,
     #[serde(default)]
     qos: Named<partitions::QosTable>,
@@ -169,6 +177,10 @@ impl Config {
     /// Reads a server's configuration.
     pub fn read(source: &Source) -> Result<Config, ConfigError> {
         let file: File = source.read()?;
+        if let Some(group) = file.groups.keys().next() {
+            let why = "[groups] belongs in a scenario; a server asks the system who is in a group";
+            return Err(source.error(group.span(), why));
+        }
         match file.scenario_part() {
             Some(part) => Err(source.error(
                 part,
@@ -184,26 +196,6 @@ impl Config {
         let owners = self.owners.iter().filter(move |owner| owner.node == *node);
         let owned = owners.filter_map(Owner::card_list);
         owned.chain(self.nodes.get(node).map(|node| &node.exclude_gpus))
-    }
-
-    /// Everyone whom the rules name.
-    pub fn named_users(&self) -> BTreeSet<&str> {
-        let accounts = self.accounts.all.values();
-        let accounts =
-            accounts.flat_map(|account| account.users.iter().chain(&account.coordinators));
-        let mut users: BTreeSet<&str> = (self.admins.iter().chain(accounts))
-            .chain(self.accounts.defaults.keys().chain(self.accounts.granted.keys()))
-            .chain(self.limits.iter().flat_map(|limit| limit.except.keys()))
-            .map(|name| &**name)
-            .collect();
-        for node in self.nodes.values() {
-            users.extend(node.users.iter().flatten().map(String::as_str));
-            users.extend(node.desk.as_ref().map(|desk| &*desk.user));
-            if let SpeaksFor::Users(listed) = &node.speaks_for {
-                users.extend(listed.iter().map(String::as_str));
-            }
-        }
-        users
     }
 }
 
@@ -221,10 +213,12 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
         let qos = Known::new("QOS", &self.qos, Some(NORMAL_QOS), source)?;
         let shard = self.defaults.as_ref().and_then(|table| given(table.get_ref().shard));
         let name = |name: &String| check_name(name).map(|()| Name::from(&**name));
-        Ok(Config {
+        let mut config = Config {
             name: source.convert(&self.cluster.name, name)?.unwrap_or("rota".into()),
             shard: shard.map_or(Mib(1024), |vram| vram.size),
             admins: names::users(self.cluster.admins.as_ref(), source)?,
+            roster: Roster::default(),
+            derived_exceptions: Vec::new(),
             network: self.cluster.network(),
             cards: self.cards.rules(),
             policy: self.policy.rules(&accounts, source)?,
@@ -239,7 +233,10 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             qos: partitions::read_qos(&self.qos, &qos, source)?,
             limits: self.all_limits(source)?,
             owners: owners::read(&self.owners, &accounts, source)?,
-        })
+        };
+        let groups = people::read_groups(&self.groups, source)?;
+        config.set_roster(Roster { groups, barred: BTreeSet::new() });
+        Ok(config)
     }
 
     fn all_limits(&self, source: &Source) -> Result<Vec<Limit>, ConfigError> {

@@ -38,6 +38,12 @@ pub(crate) enum Denial<'a> {
     #[error("{} is not in account {}, only in {}; {} can add them",
         .1.user, .1.account, accounts_of(.0, .1), overseers_of(.0, &.1.account))]
     NotMember(&'a Config, &'a Spec),
+    #[error("{user} has been removed from this lab; {} can let them in again with `rota user add {user}`", admins(.config))]
+    Barred { config: &'a Config, user: &'a Name },
+    #[error(
+        "account {account} has {user} through {group}; take them out of that unix group, or bar them with `rota user remove`"
+    )]
+    MemberByGroup { user: &'a str, account: &'a str, group: &'a Name },
     #[error("there is no QOS `{}`; account {} may ask for {}", .spec.qos, .spec.account, listed(.granted))]
     UnknownQos { spec: &'a Spec, granted: BTreeSet<&'a str> },
     #[error("account {} may not ask for QOS {}, only for {}; {} can grant it",
@@ -133,6 +139,7 @@ impl From<Denial<'_>> for Refusal {
         let topic = match denial {
             Denial::TooManyRecords { .. } => Topic::Limit("AssocMaxSubmitJobLimit".into()),
             Denial::UnknownJobAccount(..) | Denial::NotMember(..) => Topic::Account,
+            Denial::Barred { .. } => Topic::Forbidden,
             Denial::UnknownQos { .. } | Denial::QosNotGranted { .. } => Topic::Qos,
             Denial::UnknownPartition(_, name) => Topic::Partition(name.clone()),
             Denial::NoOpenPartition(..) => Topic::PartitionAccess,

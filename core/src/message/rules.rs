@@ -1,6 +1,6 @@
 //! The lab's limits and the people in charge, in words.
 
-use crate::config::{Config, Limit, Partition, Per, Resource, Scope};
+use crate::config::{Config, Limit, Partition, Per, Resource, Scope, as_written};
 use crate::forward::Unforwardable;
 use crate::job::{Job, Rank, Spec};
 use crate::prelude::*;
@@ -94,6 +94,7 @@ pub(super) fn overseers_of(config: &Config, account: &str) -> String {
 }
 
 pub(super) fn admins(config: &Config) -> String {
-    let named = config.admins.iter().map(|name| &**name).filter(|&name| name != "root");
+    let named =
+        as_written(&config.admins).iter().map(|name| &**name).filter(|&name| name != "root");
     format!("an admin ({})", ["root"].into_iter().chain(named).collect::<Vec<_>>().join(", "))
 }

@@ -95,7 +95,9 @@ impl Policy {
     pub fn role_for(&self, config: &Config, user: &str, account: Option<&str>) -> Role {
         let account = account.map_or_else(|| config.accounts.default_of(user), Into::into);
         let PolicyRules { canary_users, canary_accounts, .. } = &self.rules;
-        let is_named = canary_users.iter().any(|name| **name == *user)
+        let groups = &config.roster().groups;
+        let is_in = |group: &Name| groups.get(group).is_some_and(|members| members.contains(user));
+        let is_named = canary_users.iter().any(|name| **name == *user || is_in(name))
             || canary_accounts.iter().any(|name| config.accounts.is_within(&account, name));
         if is_named && self.scripts.contains_key(&Role::Canary) { Role::Canary } else { Role::Main }
     }

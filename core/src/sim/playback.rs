@@ -232,6 +232,8 @@ impl Playback {
             };
             Person { name: name.clone(), role }
         };
-        names.into_iter().filter(|&name| *name != root).chain([&root]).map(person).collect()
+        let users =
+            names.into_iter().filter(|&name| *name != root && !crate::config::is_group(name));
+        users.chain([&root]).map(person).collect()
     }
 }

@@ -140,6 +140,7 @@ impl Scenario {
     /// The same jobs and actions under other rules. Rules that name no node keep the present ones.
     pub fn under(&self, rules: &ScenarioSource) -> Result<Scenario, ConfigError> {
         let mut config = rules.read::<File>()?.config(rules, self.machines.is_none())?;
+        rules.check_groups_are_declared()?;
         if config.nodes.is_empty() {
             config.nodes = self.config.nodes.clone();
         }

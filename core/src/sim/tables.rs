@@ -74,6 +74,7 @@ impl ScenarioFile {
             return Err(source.error(0..0, "a scenario needs a node, as in [nodes.ws1]"));
         }
         config.check_nodes(&[])?;
+        source.check_groups_are_declared()?;
         let tables = self.jobs.map(Spanned::into_inner).unwrap_or_default();
         let mut names = BTreeSet::new();
         for table in &tables {

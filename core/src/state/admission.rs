@@ -116,7 +116,9 @@ pub(super) fn check_reruns(spec: &Spec) -> Result<(), Denial<'static>> {
 }
 
 fn check_membership<'a>(config: &'a Config, spec: &'a Spec) -> Result<(), Denial<'a>> {
-    if !config.accounts.all.contains_key(&spec.account) {
+    if config.roster().barred.contains(&spec.user) {
+        Err(Denial::Barred { config, user: &spec.user })
+    } else if !config.accounts.all.contains_key(&spec.account) {
         Err(Denial::UnknownJobAccount(config, spec))
     } else if !config.accounts.has_member(&spec.account, &spec.user) {
         Err(Denial::NotMember(config, spec))

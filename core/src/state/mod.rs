@@ -22,6 +22,7 @@ mod sizing;
 mod actions;
 mod nodes;
 mod promote;
+mod rename;
 mod requeue;
 mod rules;
 mod selection;

@@ -21,6 +21,11 @@ impl State {
         self.jobs.all()
     }
 
+    /// The id that the next job gets.
+    pub fn next_id(&self) -> JobId {
+        self.counters.next_id
+    }
+
     pub fn running_jobs(&self) -> impl Iterator<Item = &Job> {
         self.jobs.running()
     }

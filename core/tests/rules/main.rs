@@ -9,6 +9,7 @@ mod fairshare;
 mod forwarding;
 mod limits;
 mod owners;
+mod people;
 mod placement;
 mod predict;
 mod reruns;

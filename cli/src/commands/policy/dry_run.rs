@@ -72,6 +72,9 @@ pub fn main(arguments: Arguments) -> Result<bool> {
         }
         _ => ScenarioSource::default(),
     };
+    let user: Name =
+        arguments.user.clone().unwrap_or_else(|| sys::user_name(sys::own_uid())).into();
+    crate::client::groups::declare_or_warn(&mut rules, &[user.clone()].into());
     if Cases::read(&rules)?.config.nodes.is_empty() && arguments.update.is_some() {
         rules.overlay("", super::test::ANY_NODE);
     }
@@ -81,8 +84,6 @@ pub fn main(arguments: Arguments) -> Result<bool> {
     let mut state = cases.idle_lab();
     let now = clock::wall_time();
     state.set_zone(clock::zone(now));
-    let user: Name =
-        arguments.user.clone().unwrap_or_else(|| sys::user_name(sys::own_uid())).into();
     let known = nix::unistd::User::from_name(&user).ok().flatten();
     let (uid, gid) = known.map_or((1000, 1000), |user| (user.uid.into(), user.gid.into()));
     let SampleJob { mut options, origin, argv, script } = job(&arguments, (&user, uid, gid))?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
-use rota_core::config::{Config, Source};
+use rota_core::config::{Config, Roster, Source};
 use rota_core::job::{JobId, JobOptions, SlurmJob};
 use rota_core::policy::{CallMode, ClusterFacts, Fields, Policy, Question, Script, ScriptResult};
 use rota_core::state::{Counters, State};
@@ -177,14 +177,16 @@ impl Archive {
         let instance = &client.instance;
         if client.connect_if_running()?.is_some() || !instance.state().join("db").exists() {
             let served = client.policy()?;
-            let config = Config::read(&Source::new("the present rules", &served.rules))?;
+            let mut config = Config::read(&Source::new("the present rules", &served.rules))?;
+            config.set_roster(Roster { groups: client.rules()?.groups, ..Roster::default() });
             let lab = serde_json::from_str(&served.lab)?;
             return Ok((Archive::Served(client), config, served.programs, lab));
         }
         let lock = crate::daemon::lock(instance)?;
-        let (config, _) = instance.read_config()?;
+        let (mut config, _) = instance.read_config()?;
         let now = clock::wall_time();
         let store = Store::open(&instance.state())?.0;
+        config.set_roster(Roster { groups: store.people()?.groups, ..Roster::default() });
         let mut state = State::restore(config.clone(), Counters::default(), [], []);
         state.set_zone(clock::zone(now));
         state.restore_machines(now, store.machines()?);

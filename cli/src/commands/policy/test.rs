@@ -156,6 +156,7 @@ impl Runner<'_> {
         if !is_lua(file) {
             rules.overlay(&file.display().to_string(), &text_file::read(file)?);
         }
+        crate::client::groups::declare_or_warn(&mut rules, &Default::default());
         let mut cases = Cases::read(&rules)?;
         if cases.config.nodes.is_empty() && cases.has_updates() {
             rules.overlay("", ANY_NODE);

@@ -1,11 +1,11 @@
 //! From the arguments of `rota sim` to what is run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Error, Result, ensure};
 use rota_core::command::Filter;
-use rota_core::config::Zone;
+use rota_core::config::{Groups, Zone};
 use rota_core::job::Job;
 use rota_core::sim::{self, Dropped, SCENARIO_NAME, Scenario, ScenarioSource, TraceOptions};
 use rota_core::text::plain_lines;
@@ -13,7 +13,7 @@ use rota_core::view::JobView;
 use rota_core::words::{counted, listed};
 
 use super::{Arguments, source_of, source_or_default};
-use crate::client::{Client, RulesInForce};
+use crate::client::{Client, RulesInForce, groups};
 use crate::sys::{clock, text_file};
 
 pub struct Workload {
@@ -46,9 +46,17 @@ pub fn load(arguments: &Arguments) -> Result<Workload> {
                 rules.overlay(change, &rules_in(change.as_ref())?);
             }
         }
+        if arguments.scenario.is_none() || arguments.config.is_some() {
+            declare_groups(&mut rules)?;
+        }
         workload.other = Some(workload.scenario.under(&rules)?);
     }
     Ok(workload)
+}
+
+/// A lab's own rules name the system's groups. A scenario by itself never depends on the machine.
+fn declare_groups(rules: &mut ScenarioSource) -> Result<()> {
+    groups::declare(rules, &Groups::new(), &BTreeSet::new())
 }
 
 fn rules_in(file: &Path) -> Result<String> {
@@ -76,7 +84,10 @@ fn scenario(arguments: &Arguments, text: String) -> Result<Workload> {
         );
         rules.overlay(&file.display().to_string(), &text_file::read(file)?);
     }
-    let rules = with_settings(rules, arguments)?;
+    let mut rules = with_settings(rules, arguments)?;
+    if arguments.config.is_some() {
+        declare_groups(&mut rules)?;
+    }
     let scenario = Scenario::read(&rules)?;
     let text = Some(text);
     Ok(Workload { scenario, rules, other: None, dropped: None, notes: Vec::new(), text })
@@ -90,7 +101,8 @@ fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
     };
     let name = file.display().to_string();
     let jobs = sim::Workload::read(&name, &text_file::read(file)?, &options).map_err(Error::msg)?;
-    let rules = with_settings(source_or_default(arguments.config.as_deref())?, arguments)?;
+    let mut rules = with_settings(source_or_default(arguments.config.as_deref())?, arguments)?;
+    declare_groups(&mut rules)?;
     let trace = jobs.under(&rules, None).map_err(Error::msg)?;
     let text = match (&arguments.save, &arguments.config) {
         (Some(_), Some(file)) => Some(trace.to_toml(&plain_lines(&rules_in(file)?))),
@@ -103,7 +115,7 @@ fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
 
 fn history(arguments: &Arguments) -> Result<Workload> {
     let client = Client::find()?;
-    let RulesInForce { text: present, machines } = client.rules()?;
+    let RulesInForce { text: present, machines, groups: mut known } = client.rules()?;
     // A job that ends between the two queries is in both answers.
     let live = client.queue(Filter::default())?.into_iter().map(|listed| *listed.job);
     let (waiting, started): (Vec<Job>, Vec<Job>) = live.partition(|job| job.runs.is_empty());
@@ -117,6 +129,12 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     let views = records.values().flat_map(Job::singles).map(|job| JobView::new(&job, None));
     let mut rules = ScenarioSource::new("the present rules", &present);
     rules.skips_policy = true;
+    let users = records.values().map(|job| job.spec.user.clone()).collect();
+    // The server runs on with a group that it has never found.
+    for group in rules.groups() {
+        known.entry(group).or_default();
+    }
+    groups::declare(&mut rules, &known, &users)?;
     let jobs = sim::Workload::of_history("This lab's history", clock::wall_time(), views)
         .map_err(Error::msg)?;
     let sim::Trace { mut scenario, mut notes, .. } =
@@ -153,7 +171,11 @@ fn history(arguments: &Arguments) -> Result<Workload> {
         }
     };
     let other = match proposed {
-        Some(rules) => Some(scenario.under(&with_settings(rules, arguments)?)?),
+        Some(rules) => {
+            let mut rules = with_settings(rules, arguments)?;
+            groups::declare(&mut rules, &known, &users)?;
+            Some(scenario.under(&rules)?)
+        }
         None => None,
     };
     if let Some(text) = other.as_ref().and_then(Scenario::unavailable_names_note) {

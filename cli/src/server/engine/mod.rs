@@ -17,7 +17,7 @@ use super::message::Message;
 use super::shared::Shared;
 use super::{
     audit, folders, forecasts, forwarding, housekeeping, intake, launch, links, long_commands,
-    members, notify, policies, ports, queries, rules, snapshots, tunnels, web,
+    members, notify, policies, ports, queries, rules, snapshots, tunnels, users, web,
 };
 use crate::wire::link::Report;
 use crate::wire::{Query, Reply};
@@ -41,6 +41,7 @@ pub struct Engine {
     rules: rules::Rules,
     ports: ports::Ports,
     members: members::Members,
+    users: users::Users,
     links: links::Links,
     launches: launch::Launches,
     tunnels: tunnels::Tunnels,
@@ -84,16 +85,24 @@ impl Engine {
                 info!("stopping; running jobs go on");
                 return Ok(());
             }
+            let next_erasing = (self.users.erase(&mut self.shared))
+                .context("the server stops, since it cannot erase a user's jobs; jobs keep running")
+                .inspect_err(|why| error!("{why:#}"))?;
             let shelved = self.shared.store.shelve();
             let next_shelving = shelved
                 .context("the server stops, since it cannot store its history; jobs keep running")
                 .inspect_err(|why| error!("{why:#}"))?;
-            let sleep = self.time_to_sleep().min(next_shelving.unwrap_or(Duration::MAX));
+            let sleep =
+                next_shelving.into_iter().chain(next_erasing).fold(self.time_to_sleep(), Ord::min);
             first = match inbox.recv_timeout(sleep) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 message => message.ok(),
             };
         }
+    }
+
+    pub fn directory(&self) -> super::directory::Directory {
+        self.shared.directory.clone()
     }
 
     pub fn is_importing(&self) -> bool {

@@ -21,6 +21,7 @@ use crate::server::notify::Notifier;
 use crate::server::policies::Policies;
 use crate::server::rules::{self, Rules};
 use crate::server::shared::Shared;
+use crate::server::users::Users;
 use crate::server::{OwnNode, audit};
 use crate::store::{IMPORTED_BOOT, Store};
 use crate::sys::{self, clock::Clock};
@@ -48,14 +49,20 @@ impl Engine {
             .with_context(|| instance.config.display().to_string())?;
         state.set_zone(sys::clock::zone(now));
         state.restore_machines(now, store.machines()?);
+        // A name that `rota node rename` gave holds over the host's and the one in a service's file.
+        let is_renamed = store.meta.was_own_name(&name.clone().unwrap_or_else(sys::host_name));
+        let name = if is_renamed { store.meta.node.as_deref().map(Into::into) } else { name };
         let own_name = own_name(name, store.meta.node.as_ref(), &state)?;
         state.set_server_node(&own_name);
         let policies = Policies::recover(&state.config().policy, &mut store, inbox.clone())?;
         let own_node = OwnNode::new(&instance, is_simulated(state.config(), &own_name))
             .context("cannot make the folders for runs")?;
+        let mut shared = Shared::new(instance, own_name, inbox, store, state, now);
+        let source = shared.source(&config_text);
         let mut engine = Engine {
-            members: Members::load(&store)?,
-            shared: Shared::new(instance, own_name, inbox, store, state, now),
+            members: Members::load(&shared.store)?,
+            users: Users::recover(&mut shared, &source)?,
+            shared,
             deadline: None,
             is_importing: false,
             policies,

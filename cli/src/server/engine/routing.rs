@@ -13,14 +13,15 @@ use crate::server::housekeeping::Housekeeping;
 use crate::server::intake::{Intake, IntakeContext, PendingRequest, RequestKind};
 use crate::server::links::{self, ReportedEnd};
 use crate::server::message::Message;
-use crate::server::rules::{self, Reload};
-use crate::server::{audit, notify, snapshots};
+use crate::server::rules::{self, Edit, Reload};
+use crate::server::{audit, notify, snapshots, users};
 use crate::wire::link::{Report, Service};
 use crate::wire::{Query, Reply, Request};
 
 impl Engine {
     pub(super) fn route(&mut self, message: Message, turn: &mut Turn) -> Result<()> {
         let shared = &mut self.shared;
+        let Some(message) = users::turn_away_barred(shared, message) else { return Ok(()) };
         match message {
             Message::Request { peer, request, replies } => {
                 self.route_request(peer, request, replies, turn)?
@@ -32,8 +33,14 @@ impl Engine {
             Message::Handshake(handshake) => {
                 self.members.admit(shared, &mut self.links, &mut self.tunnels, handshake)?
             }
-            Message::Report { node, link, report } => self.route_report(&node, link, report)?,
-            Message::LinkLost { node, link, why } => self.links.lose(shared, &node, link, &why),
+            Message::Report { node, link, report } => {
+                self.route_report(&self.links.present_name(node, link), link, report)?
+            }
+            Message::LinkLost { node, link, why } => {
+                self.links.lose(shared, &self.links.present_name(node, link), link, &why)
+            }
+            Message::DirectoryChanged => self.users.follow_directory(shared)?,
+            Message::GroupsLookedUp(edit) => self.edit_rules(*edit)?,
             Message::WebSnapshot(request) => turn.web_snapshots.push(request),
             // Every turn looks for the clients that have gone.
             Message::WatcherLeft => {}
@@ -102,13 +109,20 @@ impl Engine {
                 return Ok(());
             }
             Request::Rules(changes) => {
-                let before = self.rules.text().to_owned();
-                let notes = self.rules.change(shared, caller, &changes);
+                let edit = Edit { caller: peer.caller, changes, replies };
+                return rules::look_up_groups(shared, edit)
+                    .map_or(Ok(()), |edit| self.edit_rules(edit));
+            }
+            Request::User { name, change } => {
+                let rules = shared.source(self.rules.text());
+                return self.users.change(shared, &rules, caller, (name, change), replies);
+            }
+            Request::RenameNode { old, new } => {
+                let (links, rules) = (&mut self.links, &mut self.rules);
+                let notes = self.members.rename(shared, links, rules, caller, (&old, &new));
                 if notes.is_ok() {
-                    for change in &changes {
-                        audit::rule(shared, caller, change, &before, self.rules.text())?;
-                    }
-                    self.follow_rules();
+                    audit::command(shared, caller, "rename", format!("node {old} to {new}"))?;
+                    self.follow_rules()?;
                 }
                 notes.map(Reply::Notes)
             }
@@ -210,6 +224,20 @@ impl Engine {
         work(intake, &mut IntakeContext { shared, policies, links, folders, forecaster })
     }
 
+    fn edit_rules(&mut self, Edit { caller, changes, replies }: Edit) -> Result<()> {
+        let (shared, caller) = (&mut self.shared, &caller);
+        let before = self.rules.text().to_owned();
+        let notes = self.rules.change(shared, caller, &changes);
+        if notes.is_ok() {
+            for change in &changes {
+                audit::rule(shared, caller, change, &before, self.rules.text())?;
+            }
+            self.follow_rules()?;
+        }
+        self.shared.reply(replies, notes.map(Reply::Notes));
+        Ok(())
+    }
+
     /// Puts a reloaded file in force in every part that it bears on.
     fn finish_reload(&mut self, reload: Reload) -> Result<()> {
         let shared = &mut self.shared;
@@ -233,15 +261,16 @@ impl Engine {
                 return Ok(());
             }
         };
-        self.links.rediscover_cards(shared, rules::stranded_note(shared), replies);
+        self.links.rediscover_cards(shared, rules::reload_notes(shared), replies);
         let has_new_scripts = self.policies.replace(&mut shared.store, policy)?;
         audit::reload(shared, &caller, &before, self.rules.text(), has_new_scripts)?;
-        self.follow_rules();
-        Ok(())
+        self.follow_rules()
     }
 
-    fn follow_rules(&mut self) {
+    fn follow_rules(&mut self) -> Result<()> {
         self.folders.forget_answers();
         self.housekeeping = Housekeeping::due_in(Duration::ZERO);
+        let rules = self.shared.source(self.rules.text());
+        self.users.follow_rules(&mut self.shared, &rules)
     }
 }

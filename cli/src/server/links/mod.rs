@@ -196,6 +196,35 @@ impl Links {
         self.closers.remove(node);
     }
 
+    /// The node stays connected, so its jobs' streams and its users' commands go on.
+    pub fn rename(&mut self, shared: &mut Shared, old: &Name, new: &Name) {
+        if let Some(link) = self.links.remove(old) {
+            self.links.insert(new.clone(), link);
+        }
+        if let Some(closer) = self.closers.remove(old) {
+            self.closers.insert(new.clone(), closer);
+        }
+        self.tell_name(shared, new);
+    }
+
+    pub fn tell_name(&self, shared: &mut Shared, node: &Name) {
+        if let Some(link) = self.links.get(node)
+            && link.endpoints.is_some_and(|ends| ends.version.0 >= 2)
+        {
+            let (orders, order) = (link.orders.clone(), Order::Rename(node.clone()));
+            shared.after_commit(move || drop(orders.send(order)));
+        }
+    }
+
+    /// The present name of the node that opened this link under the name `node`.
+    pub fn present_name(&self, node: Name, serial: u64) -> Name {
+        if self.links.get(&node).is_some_and(|link| link.serial == serial) {
+            return node;
+        }
+        let renamed = self.links.iter().find(|(_, link)| link.serial == serial);
+        renamed.map_or(node, |(name, _)| name.clone())
+    }
+
     /// A channel that closes when the node is lost or removed.
     pub fn watch(&mut self, node: Name) -> watch::Receiver<()> {
         self.closers.entry(node).or_insert_with(|| watch::Sender::new(())).subscribe()

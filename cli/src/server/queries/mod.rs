@@ -88,7 +88,8 @@ impl Queries<'_> {
                 } else {
                     rules::public::redacted(text)?
                 };
-                Reply::Rules { text, machines: state.hardware() }
+                let groups = state.config().roster().groups.clone();
+                Reply::Rules { text, machines: state.hardware(), groups }
             }
             Query::Usage { filter, from, until } => {
                 let mut usage = Usage::new(from, until, Grouping::Both);

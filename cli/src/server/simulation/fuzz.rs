@@ -145,6 +145,7 @@ impl World {
                 names,
                 change: NodeChange::Close { from, lasting, reason: "fan".into() },
             },
+            Request::User { name: "bo".into(), change: crate::wire::UserChange::PlanRemoval },
             Request::Rules(vec![RuleChange::Account("optics".into(), AccountChange::Shares(2))]),
         ];
         let mut submission = self.submission(Some(id));

@@ -88,7 +88,7 @@ fn associations(lab: &LabView) -> Vec<Association<'_>> {
         let by_default = known.filter(|user| default_account(lab, user) == account.name);
         let users: BTreeSet<Name> = account.users.iter().cloned().chain(by_default).collect();
         all.push(Association { account: Some(account), user: None });
-        for user in users {
+        for user in users.into_iter().filter(|user| !rota_core::config::is_group(user)) {
             all.push(Association { account: Some(account), user: Some(user) });
         }
     }

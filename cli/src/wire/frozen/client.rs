@@ -7,7 +7,7 @@ use rota_core::command::{
     Accepted, AccountChange, Acted, Filter, LimitSettings, NodeChange, PartitionChange, QosChange,
     RuleChange, Selection,
 };
-use rota_core::config::Role;
+use rota_core::config::{Groups, Role};
 use rota_core::explain::{Reason, Why};
 use rota_core::hardware::Hardware;
 use rota_core::job::{
@@ -26,7 +26,7 @@ use crate::wire::listing::{Listing, Marks};
 use crate::wire::stored::{Asked, Blob, Bookmark, Object, Past, PastPage, Programs};
 use crate::wire::{
     Detail, Hello, Invocation, Listed, Place, Private, Query, Reply, Request, SubmitKey, Target,
-    tls::Digest, token::Token,
+    UserChange, tls::Digest, token::Token,
 };
 use rota_core::policy::Program;
 
@@ -44,8 +44,10 @@ frozen! {
         Query(query: Query), Nodes { names: Vec<Name>, change: NodeChange },
         Invite { name: String, lasting: Span }, RemoveNode { name: Name, force: bool }, Import,
         Reach { job: JobId, node: Name, target: Target }, Upload(listing: Digest),
-        Requeue { hold: bool, selection: Selection, options: Box<JobOptions> }
+        Requeue { hold: bool, selection: Selection, options: Box<JobOptions> },
+        User { name: Name, change: UserChange }, RenameNode { old: Name, new: Name }
     }
+    enum UserChange { PlanRemoval, Remove, Add }
     enum Target { Output, Supervisor, Errors, Written }
     enum Query {
         Queue(filter: Filter), History { filter: Filter, before: Option<JobId> },
@@ -102,7 +104,7 @@ frozen! {
         Notes(notes: Vec<String>), Invited(token: Token),
         Stored(entries: Vec<(Vec<u8>, Option<Vec<u8>>)>), StoredPage(next: Option<Bookmark>),
         Accounts(accounts: Vec<AccountView>),
-        Rules { text: String, machines: BTreeMap<Name, Hardware> },
+        Rules { text: String, machines: BTreeMap<Name, Hardware>; added groups: Groups },
         Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>),
         Starts(starts: BTreeMap<JobId, Time>), Piece(bytes: Vec<u8>),
         Invocations(found: Vec<Invocation>)
