@@ -372,10 +372,10 @@ fn added_records_of_people_and_renames_keep_their_bytes() {
     let groups = people.groups.clone();
     let renames = vec![Rename { old: "o".into(), new: "n".into(), at: Time(3) }];
     let meta = Meta { renames, ..old("meta-v1") };
-    sample("people", (people, meta, Machine { is_removed: true, ..Machine::default() }));
+    let records = (people, meta, Machine { is_removed: true, ..Machine::default() });
     let changes = [UserChange::PlanRemoval, UserChange::Remove, UserChange::Add];
     let users = changes.map(|change| Request::User { name: "a".into(), change });
     let rename = Request::RenameNode { old: "o".into(), new: "n".into() };
     let rules = Reply::Rules { text: "t".into(), machines: Default::default(), groups };
-    sample("people-messages", ((users, rename), rules, Order::Rename("n".into())));
+    sample("people", (records, ((users, rename), rules, Order::Rename("n".into()))));
 }
