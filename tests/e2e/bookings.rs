@@ -93,6 +93,7 @@ fn a_booking_moves_from_a_lost_card_and_says_so() {
     lab.write("cards", lose(&lose(&equal_cards(2))));
     until("it is short", || lab.list("bookings")[0]["usable"] == 0);
     assert!(lab.ok("gpus").contains("Booking paper has only 0 of its 1 card"));
+    until("that is told", || lab.ok("audit").contains("has only 0"));
     lab.write("cards", equal_cards(2));
     until("it is whole", || lab.ok("audit").contains("has all its cards again"));
 }

@@ -108,3 +108,40 @@ fn field_case_7_a_coordinator_promotes_one_member_at_no_cost_to_others() {
     );
     assert_eq!(lab.run_as("gus", "audit --json").ok(), "[]\n");
 }
+
+#[test]
+fn a_deadline_has_four_cards_that_others_borrow_until_then() {
+    let Some(lab) = recipe(1, 4, "") else { return };
+    let page = std::fs::read_to_string(checkout().join("docs/recipes.md")).unwrap();
+    let command = page.lines().find_map(|line| line.strip_prefix("rota book ")).unwrap();
+    let booked = lab.run(&format!("book {command}")).ok();
+    assert!(booked.contains("ws1:0,1,2,3") && booked.contains("more cards than ann may use"), "{booked}");
+    let borrower = lab.run_as("gus", &format!("submit --gpus 2 :: {}", lab.gate("gate")));
+    assert!(borrower.err.contains("booking paper, which begins in 7d"), "{}", borrower.err);
+    lab.await_state(1, "running");
+
+    lab.ok("unbook paper");
+    lab.ok(&format!("book {}", command.replace("now+7d", "now")));
+    lab.run_as("cora", &format!("submit --gpus 2 :: {}", lab.gate("gate"))).ok();
+    lab.run_as("ann", "run --gpus 2 -- true").ok();
+    assert!(lab.ok("audit").contains("preempt"));
+}
+
+#[test]
+fn a_weekly_class_is_for_whoever_is_in_its_group() {
+    let Some(lab) = recipe(1, 8, "") else { return };
+    let class = examples("recipes.md").into_iter().find(|it| it.contains("[[bookings]]")).unwrap();
+    lab.write("home/rota.toml", format!("{}\n{class}", lab.read("home/rota.toml")));
+    lab.run("config reload").fails(1, "there is no group `students`");
+    lab.set_group("students", 61_300, &["bo"]);
+    lab.ok("config reload");
+    let booking = &lab.list("bookings")[0];
+    assert_eq!(booking["cards"].as_array().unwrap().len(), 8);
+    assert_eq!(booking["until"].as_u64().unwrap() - booking["from"].as_u64().unwrap(), 7200);
+    assert!(lab.ok("bookings").lines().nth(1).unwrap().matches("Tue").count() == 3);
+    lab.run_as("ann", "submit --gpus 1 --booking class -- true").fails(1, "is for @students");
+    let job = lab.submit_as("bo", "--gpus 1 --booking class -- true");
+    if booking["active"] == false {
+        assert_eq!(lab.json(&format!("why {job}"))["estimated_start"], booking["from"]);
+    }
+}

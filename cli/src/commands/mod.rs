@@ -36,6 +36,7 @@ mod ssh;
 mod status;
 mod submit;
 mod top;
+mod user;
 mod wait;
 
 use std::path::PathBuf;
@@ -170,6 +171,9 @@ enum AdminCommand {
     Book(Box<bookings::Arguments>),
     /// Remove a booking
     Unbook { name: String },
+    /// Remove someone who has left the lab, or let them in again
+    #[command(subcommand)]
+    User(user::Command),
     /// List who changed what, for whom
     Audit(reports::AuditArguments),
     /// Run the server in the foreground
@@ -300,6 +304,7 @@ pub fn main() -> Result<ExitCode> {
             AdminCommand::Account(arguments) => account::main(arguments),
             AdminCommand::Book(arguments) => bookings::book(*arguments),
             AdminCommand::Unbook { name } => bookings::unbook(name),
+            AdminCommand::User(command) => user::main(command),
             AdminCommand::Audit(arguments) => reports::audit(arguments),
             AdminCommand::Serve(arguments) => admin::serve(arguments),
             AdminCommand::Stop => admin::stop(),

@@ -120,7 +120,7 @@ frozen! {
     struct Machine {
         hardware: Hardware, missing: BTreeSet<Name>, boot: Option<String>, drain: Option<Drain>,
         windows: Vec<Window>;
-        added pins: Option<Pins>, booked: Vec<BookedCard>
+        added pins: Option<Pins>, booked: Vec<BookedCard>, is_removed: bool
     }
     struct BookedCard { booking: Name, uuid: Name, note: Option<String> }
     struct Hardware {

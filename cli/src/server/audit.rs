@@ -204,7 +204,7 @@ fn common_account(shared: &Shared, names: &[&str]) -> Option<Name> {
 }
 
 pub fn booking(shared: &mut Shared, news: &BookingNews) -> Result<()> {
-    let entry = entry(shared, "the scheduler".into(), "booking", news.text.clone());
+    let entry = entry(shared, "the scheduler".into(), "booking", format!("booking {} {}", news.booking, news.text));
     let (users, account) = (news.users.clone(), news.account.clone());
     shared.store.append_audit(&AuditEntry { users, account, ..entry })
 }

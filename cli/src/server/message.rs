@@ -23,12 +23,14 @@ pub enum Message {
     WebSnapshot(web::SnapshotRequest),
     WatcherLeft,
     NoticeSent,
+    DirectoryChanged,
     Stop,
 
     // Work that a part began comes back to it, from another thread or from the turn before.
     FolderChecked { user: Name },
     PolicyDecided(Box<intake::Decided>),
     ShadowDecided(Box<super::policies::ShadowResult>),
+    GroupsLookedUp(Box<rules::Edit>),
     ScriptsLoaded(Box<rules::Reload>),
     CardsRediscovered { notes: Vec<String>, replies: Replies },
     ClusterAnswered(Box<forwarding::Call>),

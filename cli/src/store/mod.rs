@@ -8,7 +8,9 @@ mod import;
 mod kv;
 mod notices;
 mod payloads;
+mod people;
 mod policy;
+mod renames;
 mod space;
 mod trust;
 mod usage;
@@ -27,6 +29,8 @@ use kv::Kv;
 pub use kv::Salt;
 pub use notices::{Notice, Receiver, Subject, Tally, Told};
 pub use payloads::{Amendments, Count, Manifest, NewManifest, StoredAxis, ValueCache};
+pub use people::People;
+pub use renames::Rename;
 use rota_core::cluster::Machine;
 use rota_core::job::{Job, JobId};
 use rota_core::schedule::PartyUse;
@@ -60,6 +64,7 @@ mod keys {
     /// A node's name follows.
     pub const MACHINE: u8 = b'n';
     pub const TRUST: u8 = b't';
+    pub const PEOPLE: u8 = b'i';
     pub const CATALOGUE: u8 = b'c';
     /// A day's midnight follows, then an account and a user.
     pub const USAGE: u8 = b'd';
@@ -103,6 +108,8 @@ pub struct Meta {
     pub clock: Clock,
     /// The name of the server's own node.
     pub node: Option<Name>,
+    /// The renames of nodes, oldest first.
+    pub renames: Vec<Rename>,
     /// When a release that erases environments first opened the folder. Older jobs count as ending
     /// then. Since this is always set, it also makes version 1 refuse the folder.
     pub erases_from: Time,
@@ -181,6 +188,7 @@ impl Store {
             counters: Counters::default(),
             clock: Clock::new(),
             node: None,
+            renames: Vec::new(),
             erases_from: Time(0),
             imported_below: 0,
         };

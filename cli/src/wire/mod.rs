@@ -100,8 +100,24 @@ pub enum Request {
         selection: Selection,
         options: Box<JobOptions>,
     },
+    User {
+        name: Name,
+        change: UserChange,
+    },
+    RenameNode {
+        old: Name,
+        new: Name,
+    },
     /// Send one event by each way under `[notify]`. The reply is [`Reply::Deliveries`].
     TestNotify,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UserChange {
+    /// Say what a removal would do, and change nothing.
+    PlanRemoval,
+    Remove,
+    Add,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -222,6 +238,7 @@ pub enum Reply {
     Rules {
         text: String,
         machines: BTreeMap<Name, Hardware>,
+        groups: rota_core::config::Groups,
     },
     Audit {
         entries: Vec<AuditEntry>,

@@ -21,6 +21,8 @@ pub struct Machine {
     pub pins: Option<Pins>,
     /// The cards that bookings have here, until those end.
     pub booked: Vec<BookedCard>,
+    /// An admin has removed the node, and `rota.toml` still names it. It is no part of the cluster.
+    pub is_removed: bool,
 }
 
 /// Why a node takes no new jobs.

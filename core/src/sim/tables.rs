@@ -75,6 +75,7 @@ impl ScenarioFile {
             return Err(source.error(0..0, "a scenario needs a node, as in [nodes.ws1]"));
         }
         config.check_nodes(&[])?;
+        source.check_groups_are_declared()?;
         let zone = config.simulated_zone();
         State::check_bookings_in(&config, None, Some(&BTreeMap::new()), Time(0), zone)?;
         let tables = self.jobs.map(Spanned::into_inner).unwrap_or_default();

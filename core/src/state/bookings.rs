@@ -14,6 +14,11 @@ use crate::units::{Span, Time};
 /// How long after the server's start a node may take to speak before its booked cards are lost.
 const START_TIMEOUT: Span = Span::from_secs(60);
 
+/// A card that flaps must not flood the audit log or a chat. So the pause between two pieces of news of
+/// one booking triples from the first of these to the second, until a day passes without any.
+const PAUSES: (Span, Span) = (Span::from_secs(2), Span::from_secs(3600));
+const DAY: Span = Span::from_secs(24 * 3600);
+
 /// What is known of the bookings besides their cards. None of it is stored.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Diary {
@@ -27,7 +32,10 @@ pub(super) struct Diary {
     /// When a booking next begins or ends.
     next_edge: Option<Time>,
     starting_until: Time,
-    news: Vec<BookingNews>,
+    /// The latest news of each booking that has yet to be told.
+    news: BTreeMap<Name, BookingNews>,
+    /// When each booking's news was last told, and how long the next must wait.
+    told: BTreeMap<Name, (Time, Span)>,
 }
 
 /// Something that a booking's holders should hear of.
@@ -38,6 +46,7 @@ pub struct BookingNews {
     pub account: Option<Name>,
     /// Whether the booking now has all its cards.
     pub is_whole: bool,
+    /// In words that follow its name.
     pub text: String,
 }
 
@@ -50,6 +59,11 @@ impl Diary {
         self.new.extend(new_bookings(old, new).map(|booking| booking.name.clone()));
         self.is_whole
             .retain(|name, _| new.booking_named(name).is_some() && !self.new.contains(name));
+    }
+
+    pub fn next_news(&self, now: Time) -> Option<Time> {
+        let waiting = self.news.keys().filter_map(|name| self.told.get(name));
+        waiting.map(|&(at, pause)| at + pause).filter(|&due| due > now).min()
     }
 
     pub fn next_edge(&self) -> Option<Time> {
@@ -131,14 +145,9 @@ impl State {
         for (nth, is_whole, clauses) in standings {
             let Booking { name, users, account, .. } = self.config.bookings[nth].clone();
             if !clauses.is_empty() {
-                let text = format!("booking {name} {}", clauses.join("; it "));
-                self.diary.news.push(BookingNews {
-                    booking: name.clone(),
-                    users,
-                    account,
-                    is_whole,
-                    text,
-                });
+                let text = clauses.join("; it ");
+                let news = BookingNews { booking: name.clone(), users, account, is_whole, text };
+                self.diary.news.insert(name.clone(), news);
             }
             if is_whole || self.diary.is_whole.contains_key(&name) {
                 self.diary.is_whole.insert(name, is_whole);
@@ -176,13 +185,22 @@ impl State {
 
     /// What a change that has just been made means for the bookings.
     pub(super) fn booking_notes(&mut self, now: Time) -> impl Iterator<Item = String> {
-        let known = self.diary.news.len();
+        let known = self.diary.news.clone();
         self.keep_bookings(now);
-        self.diary.news[known..].iter().map(|news| news.text.clone())
+        let fresh = self.diary.news.values().filter(move |it| known.get(&it.booking) != Some(it));
+        fresh.map(|news| format!("booking {} {}", news.booking, news.text))
     }
 
-    pub fn take_booking_news(&mut self) -> Vec<BookingNews> {
-        core::mem::take(&mut self.diary.news)
+    pub fn take_booking_news(&mut self, now: Time) -> Vec<BookingNews> {
+        let Diary { news, told, .. } = &mut self.diary;
+        told.retain(|_, (at, _)| now < *at + DAY);
+        let is_due = |name: &Name, _: &mut _| told.get(name).is_none_or(|&(at, pause)| at + pause <= now);
+        let due: Vec<BookingNews> = news.extract_if(.., is_due).map(|(_, news)| news).collect();
+        for BookingNews { booking, .. } in &due {
+            let pause = told.get(booking).map_or(PAUSES.0, |(_, pause)| Span(pause.0 * 3).min(PAUSES.1));
+            told.insert(booking.clone(), (now, pause));
+        }
+        due
     }
 
     /// Refuses rules with a new booking that cannot be kept, or that would take cards from an old one.

@@ -11,7 +11,7 @@ const TWO_MONTHS: Span = Span::from_secs(62 * 24 * 3600);
 impl State {
     /// When time alone may next change a decision, given that the scheduler last ran at `now`.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        let recurring = [self.next_desk_opening(now), self.next_budget_change(now), self.diary.next_edge()];
+        let recurring = [self.next_desk_opening(now), self.next_budget_change(now), self.diary.next_edge(), self.diary.next_news(now)];
         self.next_timeout(now).into_iter().chain(recurring.into_iter().flatten()).min()
     }
 

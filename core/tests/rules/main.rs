@@ -13,6 +13,7 @@ mod forwarding;
 mod limits;
 mod owners;
 mod pages;
+mod people;
 mod placement;
 mod predict;
 mod reruns;
