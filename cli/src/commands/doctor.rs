@@ -1,5 +1,7 @@
 //! `rota doctor`: what is wrong on this machine, and how to mend it. It starts and changes nothing.
 
+mod report;
+
 use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
 
@@ -14,13 +16,24 @@ use serde::Serialize;
 
 use super::exit_code;
 use crate::client::{Client, ClusterView};
-use crate::gpu::{NvidiaFault, prober::Prober};
+use crate::gpu::prober::{MAX_QUICK_START, Prober, SampleMode};
+use crate::gpu::{NvidiaFault, Sample};
 use crate::instance::{Instance, Kind};
 use crate::policy::Workers;
 use crate::render::{self, cluster::levels};
 use crate::sys::{self, cgroup::Cgroup};
 
 const MIN_FREE_BYTES: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print all that the drivers and the system told Rota, without secrets, for a bug report
+    #[arg(long)]
+    report: bool,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -51,15 +64,24 @@ fn fault(check: &'static str, text: String, mend: &str) -> Finding {
     Finding { verdict: Verdict::Fault, ..warning(check, text, mend) }
 }
 
-pub fn main(json: bool) -> Result<ExitCode> {
+pub fn main(Arguments { json, report }: Arguments) -> Result<ExitCode> {
     let client = Client::find()?;
-    let mut findings = vec![driver(), folder(&client.instance)];
+    let mut prober = Prober::default();
+    let sample = prober.look(SampleMode::Fresh, false);
+    let mut findings = vec![driver(&sample)];
+    findings.extend(slow_start(&prober));
+    findings.extend(card_settings(&sample));
+    findings.push(folder(&client.instance));
     if !client.instance.is_node() {
         findings.push(rules(&client));
     }
     findings.extend(server(&client));
     if client.instance.kind == Kind::System {
         findings.extend(earlier_server());
+    }
+    if report {
+        render::print_json(&report::gather(&mut prober, &sample, &findings))?;
+        return Ok(ExitCode::SUCCESS);
     }
     if json {
         render::print_json(&findings)?;
@@ -82,14 +104,16 @@ fn print(findings: &[Finding]) -> Result<()> {
     Ok(())
 }
 
-fn driver() -> Finding {
-    let sample = Prober::default().look(true);
+fn driver(sample: &Sample) -> Finding {
     let mend = match &sample.nvidia_fault {
         Some(NvidiaFault::Failed(why)) if why.contains("reboot") => {
             "reboot once the running jobs have ended; `rota drain` keeps new ones away"
         }
         Some(NvidiaFault::Failed(_)) => {
             "load it with `sudo nvidia-smi`; if that fails, reinstall it for the running kernel"
+        }
+        Some(NvidiaFault::NoCuda(_)) => {
+            "remove that cause; GPU jobs wait meanwhile, and Rota tries CUDA again by itself"
         }
         Some(NvidiaFault::NotAnswering) => {
             "if it is only slow to wake, run nvidia-persistenced; otherwise see `dmesg`"
@@ -110,6 +134,31 @@ fn driver() -> Finding {
         Some(note) if has_no_driver => warning("driver", note, mend),
         Some(note) => fault("driver", note, mend),
     }
+}
+
+fn slow_start(prober: &Prober) -> Option<Finding> {
+    let time = prober.start_time();
+    (time > MAX_QUICK_START).then(|| {
+        let seconds = time.as_secs_f32();
+        let text =
+            format!("the cards take {seconds:.1} s to wake, which delays a job on an idle node");
+        warning("driver", text, "turn on persistence mode, by running nvidia-persistenced")
+    })
+}
+
+/// What keeps jobs from this machine's cards although they answer.
+fn card_settings(sample: &Sample) -> impl Iterator<Item = Finding> {
+    sample.offered().filter_map(|card| {
+        let name = format!("the {} at {}", card.info.kind, card.info.pci);
+        if let Some(trouble) = &card.trouble {
+            let mend = "remove that cause; the card then returns by itself";
+            return Some(fault("driver", format!("{name}: {trouble}"), mend));
+        }
+        card.is_exclusive.then(|| {
+            let text = format!("{name} admits one process at a time, so jobs cannot share it");
+            warning("driver", text, "if they should, run `sudo nvidia-smi -c DEFAULT`")
+        })
+    })
 }
 
 fn folder(instance: &Instance) -> Finding {
@@ -238,7 +287,7 @@ fn node(node: &NodeView) -> Option<Finding> {
 fn card(gpu: &GpuView) -> Option<Finding> {
     let text = format!("{}: {}", gpu.id, gpu.note.as_ref()?);
     if gpu.state != GpuState::Unhealthy {
-        let mend = "ask its user to end it, or see `kill_outside_after` under [cards]";
+        let mend = "ask its user to end it, or see `ignore` and `kill_outside_after` under [cards]";
         return Some(warning("cards", text, mend));
     }
     let mend = if text.contains(" is still ") {

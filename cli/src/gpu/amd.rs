@@ -1,6 +1,7 @@
 //! AMD cards, through the files of KFD and DRM in sysfs. No library of ROCm's is needed.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use rota_core::hardware::{Distance, Vendor};
@@ -12,8 +13,23 @@ use super::{
     system_path,
 };
 
-/// Integrated graphics report the little that the firmware sets aside for them.
-const MIN_CARD_VRAM: Mib = Mib(3 * 1024);
+/// The targets of the graphics in Ryzen and older processors, as `gfx_target_version` gives them.
+/// KFD has no property that tells them from a card, and the firmware can give them any memory.
+const INTEGRATED: [RangeInclusive<u64>; 9] = [
+    70_000..=70_000,
+    80_001..=80_001,
+    90_002..=90_002,
+    90_012..=90_012,
+    100_103..=100_103,
+    100_303..=100_303,
+    100_305..=100_307,
+    110_003..=110_003,
+    110_500..=110_599,
+];
+/// Strix Halo is integrated too, but is made for computing.
+const STRIX_HALO: u64 = 110_501;
+/// No card that KFD drives has less, so such a device is integrated graphics of a later target.
+const MIN_CARD_VRAM: Mib = Mib(900);
 
 const MAX_DESKTOP_VRAM: Mib = Mib(2 * 1024);
 
@@ -41,6 +57,10 @@ pub fn queries() -> impl Iterator<Item = DriverQuery> {
         about: format!("the AMD card at {}", node.pci()),
         ask: Box::new(move || Ok(vec![node.describe()?])),
     })
+}
+
+pub fn is_in_use() -> bool {
+    crate::sys::entries(system_path("sys/class/kfd/kfd/proc")).next().is_some()
 }
 
 /// The cards of one hive are joined by Infinity Fabric.
@@ -73,6 +93,14 @@ impl KfdNode {
         let size = |name: &str| read_number(device.join(name)).map(|bytes| Mib(bytes >> 20));
         let total = size("mem_info_vram_total")
             .ok_or("does not report its memory, and may have fallen off the bus")?;
+        let target = self.get("gfx_target_version");
+        // The kernel gives such a device's programs host memory (GTT) if there is more of that.
+        let shared = if target == STRIX_HALO { size("mem_info_gtt_total") } else { None };
+        let shared = shared.filter(|&shared| shared > total);
+        let (total, used) = match shared {
+            Some(shared) => (shared, "mem_info_gtt_used"),
+            None => (total, "mem_info_vram_used"),
+        };
         let uuid = match self.get("unique_id") {
             0 => format!("GPU-amd-{}", self.pci()),
             id => format!("GPU-{id:016x}"),
@@ -83,7 +111,7 @@ impl KfdNode {
         // KFD lists no desktop, so what it does not list counts as one, up to a point.
         let listed: u64 =
             processes.iter().filter_map(|process| process.vram).map(|size| size.0).sum();
-        card.memory = size("mem_info_vram_used").map(|taken| VramUse {
+        card.memory = size(used).map(|taken| VramUse {
             taken,
             reserved: Some(Mib(taken.0.saturating_sub(listed)).min(MAX_DESKTOP_VRAM)),
         });
@@ -92,7 +120,11 @@ impl KfdNode {
         card.devices = vec![system_path(&format!("dev/dri/renderD{minor}"))];
         card.devices.extend(drm_files(&device));
         card.ordinal = self.ordinal;
-        card.is_offered = total >= MIN_CARD_VRAM;
+        let is_integrated =
+            INTEGRATED.iter().any(|targets| targets.contains(&target)) || total < MIN_CARD_VRAM;
+        card.is_offered = target == STRIX_HALO || !is_integrated;
+        card.info.is_unified = shared.is_some();
+        card.has_unlisted_use = shared.is_some();
         card.processes = Some(processes);
         Ok(card)
     }

@@ -7,14 +7,14 @@ use rota_core::hardware::Vendor;
 use rota_core::units::Mib;
 
 use super::{
-    Card, DriverQuery, Process, drm_files, field, numbered, read, read_number, system_path,
+    Card, DriverQuery, Process, drm_files, field, numbered, read, read_number, resolve, system_path,
 };
 
 const INTEL: u64 = 0x8086;
 
 pub fn queries() -> impl Iterator<Item = DriverQuery> {
     numbered(&system_path("sys/class/drm"), "card").into_iter().filter_map(|(_, folder)| {
-        let device = folder.join("device").canonicalize().ok()?;
+        let device = resolve(&folder.join("device"))?;
         if read_number(device.join("vendor")) != Some(INTEL) {
             return None;
         }

@@ -2,14 +2,19 @@
 //! only the [`probe`] process asks them.
 
 mod amd;
+mod child;
+mod cuda;
 mod intel;
 mod nvidia;
 mod nvml;
 mod pci;
 pub mod probe;
 pub mod prober;
+mod raw;
+mod sleep;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rota_core::hardware::{CardInfo, Distance, Vendor};
 use rota_core::units::Mib;
@@ -29,6 +34,8 @@ pub struct Sample {
     pub can_cap: bool,
     /// CUDA may or may not count a card that does not answer.
     pub has_doubtful_indices: bool,
+    /// How long the probe took to start NVML and wake the cards.
+    start_time: Duration,
     /// The card that gave no answer in time. The probe is of no more use then, and nor is this sample.
     hung_on: Option<String>,
 }
@@ -38,6 +45,8 @@ pub enum NvidiaFault {
     NoLibrary,
     NotAnswering,
     Failed(String),
+    /// NVML answers, and CUDA does not start.
+    NoCuda(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +62,12 @@ pub struct Card {
     /// `None` if the driver does not say.
     pub processes: Option<Vec<Process>>,
     pub utilisation: Option<u8>,
+    /// Why no job should get the card, although it answers.
+    pub trouble: Option<String>,
+    /// The card's compute mode admits one process at a time.
+    pub is_exclusive: bool,
+    /// Memory that no listed process has is normal on this card, and no sign of a leak.
+    pub has_unlisted_use: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -91,6 +106,10 @@ impl Sample {
         self.cards.iter().any(|card| card.info.vendor == vendor)
     }
 
+    pub fn offers(&self, vendor: Vendor) -> bool {
+        self.offered().any(|card| card.info.vendor == vendor)
+    }
+
     /// Why there are no cards, or not all of them.
     pub fn note(&self) -> Option<String> {
         let is_bare = self.offered().next().is_none();
@@ -126,6 +145,9 @@ impl Card {
             memory: None,
             processes: None,
             utilisation: None,
+            trouble: None,
+            is_exclusive: false,
+            has_unlisted_use: false,
         }
     }
 }
@@ -137,7 +159,7 @@ impl std::fmt::Display for NvidiaFault {
                 "no NVIDIA driver (libnvidia-ml.so.1 was not found), and no AMD or Intel card"
             }
             NvidiaFault::NotAnswering => "the NVIDIA driver has not answered yet; try nvidia-smi",
-            NvidiaFault::Failed(why) => why,
+            NvidiaFault::Failed(why) | NvidiaFault::NoCuda(why) => why,
         })
     }
 }
@@ -164,7 +186,14 @@ pub fn numbered(folder: &Path, prefix: &str) -> Vec<(u32, PathBuf)> {
 }
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
-    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().into())
+    let text: String = String::from_utf8_lossy(&std::fs::read(&path).ok()?).trim().into();
+    raw::note_text(path.as_ref(), &text);
+    Some(text)
+}
+
+/// Where a link in sysfs leads.
+fn resolve(link: &Path) -> Option<PathBuf> {
+    link.canonicalize().ok().inspect(|target| raw::note_link(link, target))
 }
 
 fn read_number(path: impl AsRef<Path>) -> Option<u64> {
@@ -187,9 +216,10 @@ fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
 /// The device files of a DRM device, given its folder in sysfs.
 fn drm_files(device: &Path) -> Vec<PathBuf> {
     let of = |prefix: &'static str| {
-        numbered(&device.join("drm"), prefix)
-            .into_iter()
-            .map(move |(minor, _)| system_path(&format!("dev/dri/{prefix}{minor}")))
+        numbered(&device.join("drm"), prefix).into_iter().map(move |(minor, folder)| {
+            raw::note_folder(&folder);
+            system_path(&format!("dev/dri/{prefix}{minor}"))
+        })
     };
     of("renderD").chain(of("card")).collect()
 }

@@ -7,18 +7,26 @@ use std::sync::Arc;
 
 use rota_core::hardware::{Distance, Vendor};
 use rota_core::units::Mib;
-use rota_core::words::{Name, printable};
+use rota_core::words::{Name, counted, printable};
 
 use super::nvml::{self, Device, Error, List, Nvml};
-use super::{Card, DriverQuery, Layout, NvidiaFault, Process, VramUse, field, read, system_path};
+use super::{
+    Card, DriverQuery, Layout, NvidiaFault, Process, VramUse, field, read, read_number, system_path,
+};
 
-const MAX_CARDS: u32 = 256;
+pub const MAX_CARDS: u32 = 256;
 
-pub fn start() -> Result<Arc<Nvml>, NvidiaFault> {
-    Nvml::start().map(Arc::new).map_err(fault)
+/// Every program that has started CUDA holds this module.
+pub fn is_cuda_in_use() -> bool {
+    read_number(system_path("sys/module/nvidia_uvm/refcnt")) > Some(0)
 }
 
-fn fault(error: Error) -> NvidiaFault {
+/// A card, as messages name it.
+pub fn about(index: u32) -> String {
+    format!("NVIDIA card {index}")
+}
+
+pub fn fault(error: Error) -> NvidiaFault {
     NvidiaFault::Failed(match error {
         nvml::LIBRARY_NOT_FOUND => return NvidiaFault::NoLibrary,
         nvml::DRIVER_NOT_LOADED => "the NVIDIA driver is not loaded; try nvidia-smi".into(),
@@ -43,7 +51,7 @@ pub fn queries(nvml: &Arc<Nvml>) -> Result<Vec<DriverQuery>, NvidiaFault> {
                 Error(code) => format!("does not work (NVML error {code})"),
             })
         });
-        DriverQuery { about: format!("NVIDIA card {index}"), ask }
+        DriverQuery { about: about(index), ask }
     };
     Ok((0..nvml.count().map_err(fault)?.min(MAX_CARDS)).map(query).collect())
 }
@@ -56,17 +64,37 @@ fn optional<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
+fn if_supported<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(nvml::NOT_SUPPORTED) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 /// The card, and then its slices.
 fn describe(device: Device) -> Result<Vec<Card>, Error> {
     let model = device.name()?;
-    let pci = sysfs_address(&device.bus_id()?);
+    // A Jetson's GPU is on no PCI bus, and is not reached through /dev/nvidiaN.
+    let pci = if_supported(device.bus_id())?.map_or(String::new(), |id| sysfs_address(&id));
+    let uuid = if_supported(device.uuid())?.unwrap_or_else(|| format!("GPU-nvidia-{pci}"));
     let minor = optional(device.minor())?;
-    let mut card =
-        Card::new(Vendor::Nvidia, (&short_name(&model), &model), Mib(0), &device.uuid()?, &pci);
-    if let Some(minor) = minor {
+    let mut card = Card::new(Vendor::Nvidia, (&short_name(&model), &model), Mib(0), &uuid, &pci);
+    card.trouble = memory_trouble(device)?;
+    card.has_unlisted_use = has_unlisted_use(device, &model);
+    if let Some(minor) = minor
+        && !pci.is_empty()
+    {
         card.devices.push(system_path(&format!("dev/nvidia{minor}")));
     }
-    let Some(slices) = device.slices() else { return Ok(vec![measured(card, device)?]) };
+    let Some(slices) = device.slices() else {
+        let mode = optional(device.compute_mode())?;
+        card.is_exclusive = mode == Some(nvml::EXCLUSIVE_PROCESS_MODE);
+        if mode == Some(nvml::PROHIBITED_MODE) {
+            let why = "its compute mode is Prohibited; `sudo nvidia-smi -c DEFAULT` allows jobs";
+            card.trouble.get_or_insert(why.into());
+        }
+        return Ok(vec![measured(card, device)?]);
+    };
     let mut all = vec![Card { is_offered: false, ..card.clone() }];
     for slice in slices {
         let name = optional(slice.name())?.unwrap_or_default();
@@ -75,6 +103,8 @@ fn describe(device: Device) -> Result<Vec<Card>, Error> {
         let model = format!("{model} MIG {profile}");
         let mut part = Card::new(Vendor::Nvidia, (&kind, &model), Mib(0), &slice.uuid()?, &pci);
         part.info.is_slice = true;
+        part.trouble.clone_from(&card.trouble);
+        part.has_unlisted_use = card.has_unlisted_use;
         part.devices.clone_from(&card.devices);
         if let (Some(minor), Ok(instances)) = (minor, slice.instances()) {
             part.devices.extend(capability_files(minor, instances));
@@ -82,6 +112,27 @@ fn describe(device: Device) -> Result<Vec<Card>, Error> {
         all.push(measured(part, slice)?);
     }
     Ok(all)
+}
+
+fn memory_trouble(device: Device) -> Result<Option<String>, Error> {
+    if optional(device.has_failed_remapping())? == Some(true) {
+        let why = "its memory has a fault that ECC cannot mend (a row remapping has failed)";
+        return Ok(Some(format!("{why}; see `nvidia-smi -q -d ROW_REMAPPER`")));
+    }
+    Ok(optional(device.uncorrected_errors())?.filter(|&count| count > 0).map(|count| {
+        let errors = counted(count, "uncorrectable ECC error");
+        format!("it has had {errors}; reset it with `sudo nvidia-smi -r`, or reboot")
+    }))
+}
+
+/// Under WSL2 the driver counts what Windows uses. Where the kernel manages a card's memory, as
+/// beside a Grace CPU, it keeps cached files there, and gives that memory up on demand.
+fn has_unlisted_use(device: Device, model: &str) -> bool {
+    let release = read(system_path("proc/sys/kernel/osrelease")).unwrap_or_default();
+    release.to_ascii_lowercase().contains("microsoft")
+        || system_path("dev/dxg").exists()
+        || device.numa_node().is_ok()
+        || ["GH200", "GB200", "GB300"].iter().any(|name| model.contains(name))
 }
 
 fn measured(mut card: Card, device: Device) -> Result<Card, Error> {
@@ -171,11 +222,13 @@ pub fn cap(nvml: &Nvml, answering: &[u32], pci: &str, cgroup: &CStr, size: Mib) 
 /// `NVIDIA GeForce RTX 3090` is `rtx3090`, and `NVIDIA A100-SXM4-40GB` is `a100`.
 fn short_name(model: &str) -> String {
     const BRANDS: [&str; 4] = ["nvidia", "geforce", "tesla", "quadro"];
-    const DETAILS: [&str; 9] =
-        ["sxm", "pcie", "hbm", "nvl", "generation", "laptop", "with", "blackwell", "dgxs"];
+    const DETAILS: [&str; 10] =
+        ["sxm", "pcie", "hbm", "nvl", "generation", "laptop", "with", "blackwell", "dgxs", "nvgpu"];
     let lower = model.to_ascii_lowercase();
-    let is_size =
-        |word: &str| word.strip_suffix("gb").is_some_and(|digits| digits.parse::<u32>().is_ok());
+    let is_size = |word: &str| {
+        let digits = word.strip_suffix("gb").or(word.strip_suffix('g'));
+        digits.is_some_and(|digits| digits.parse::<u32>().is_ok())
+    };
     let is_detail =
         |word: &str| is_size(word) || DETAILS.iter().any(|detail| word.starts_with(detail));
     let words =
@@ -212,6 +265,8 @@ mod tests {
             ("NVIDIA RTX A5000", "a5000"),
             ("NVIDIA RTX 6000 Ada Generation", "rtx6000ada"),
             ("NVIDIA GB10", "gb10"),
+            ("NVIDIA GH200 144G HBM3e", "gh200"),
+            ("Orin (nvgpu)", "orin"),
             ("NVIDIA", "gpu"),
         ] {
             assert_eq!(short_name(model), kind);

@@ -26,6 +26,9 @@ pub const RESET_REQUIRED: Error = Error(16);
 pub const BLOCKED: Error = Error(17);
 pub const VERSION_MISMATCH: Error = Error(18);
 
+pub const PROHIBITED_MODE: u32 = 2;
+pub const EXCLUSIVE_PROCESS_MODE: u32 = 3;
+
 type Result<T> = std::result::Result<T, Error>;
 type SetLimits = unsafe extern "C" fn(nvmlDevice_t, *const Limits) -> c_uint;
 
@@ -49,6 +52,7 @@ pub struct Device<'a> {
 }
 
 /// A card's memory.
+#[derive(serde::Serialize)]
 pub struct Bytes {
     pub total: u64,
     /// All that is not free.
@@ -146,6 +150,11 @@ impl Nvml {
         self.set_limits.is_some()
     }
 
+    pub fn driver_version(&self) -> Result<String> {
+        let mut buffer = [0; 80];
+        call!(self, nvmlSystemGetDriverVersion(buffer.as_mut_ptr(), 80)).map(|()| text(&buffer))
+    }
+
     pub fn count(&self) -> Result<u32> {
         get!(self, nvmlDeviceGetCount_v2() -> c_uint)
     }
@@ -226,6 +235,33 @@ impl<'a> Device<'a> {
     pub fn utilisation(self) -> Result<u32> {
         get!(self.nvml, nvmlDeviceGetUtilizationRates(self.handle) -> nvmlUtilization_t)
             .map(|rates| rates.gpu)
+    }
+
+    /// An `nvmlComputeMode_t`.
+    pub fn compute_mode(self) -> Result<u32> {
+        get!(self.nvml, nvmlDeviceGetComputeMode(self.handle) -> c_uint)
+    }
+
+    /// The memory errors that ECC could not correct since the card was last reset.
+    pub fn uncorrected_errors(self) -> Result<u64> {
+        const UNCORRECTED: c_uint = 1;
+        const VOLATILE: c_uint = 0;
+        get!(self.nvml, nvmlDeviceGetTotalEccErrors(self.handle, UNCORRECTED, VOLATILE) -> u64)
+    }
+
+    /// Whether a faulty row of memory could not be replaced. One that only waits for a reset to be
+    /// replaced is out of use meanwhile, and harms no job.
+    pub fn has_failed_remapping(self) -> Result<bool> {
+        let (mut corrected, mut uncorrected, mut pending) = (0, 0, 0);
+        get!(self.nvml, nvmlDeviceGetRemappedRows(
+            self.handle, &raw mut corrected, &raw mut uncorrected, &raw mut pending
+        ) -> c_uint)
+        .map(|failed| failed != 0)
+    }
+
+    /// Only a card whose memory the kernel manages, as a GH200, is a NUMA node.
+    pub fn numa_node(self) -> Result<u32> {
+        get!(self.nvml, nvmlDeviceGetNumaNodeId(self.handle) -> c_uint)
     }
 
     /// `None` unless the card is in MIG mode.

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use rota_core::hardware::Distance;
 use rota_core::words::Name;
 
-use super::{Layout, read, system_path};
+use super::{Layout, read, resolve, system_path};
 
 impl Layout {
     /// Adds what no driver has said of these cards.
     pub(super) fn complete(&mut self, cards: &[Name]) {
-        let found = cards.iter().filter_map(|pci| {
-            Some((pci, system_path(&format!("sys/bus/pci/devices/{pci}")).canonicalize().ok()?))
+        let found = cards.iter().filter(|pci| !pci.is_empty()).filter_map(|pci| {
+            Some((pci, resolve(&system_path(&format!("sys/bus/pci/devices/{pci}")))?))
         });
         let found: Vec<(&Name, PathBuf)> = found.collect();
         for (nth, &(pci, ref folder)) in found.iter().enumerate() {

@@ -2,28 +2,32 @@
 //! that closes. Cards are asked one by one, on a thread that may be left to hang: NVML has a lock that
 //! would make all of them look hung if they were asked at once.
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rota_core::hardware::Vendor;
 use rota_core::units::Mib;
 use rota_core::words::Name;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::nvml::Nvml;
-use super::{DriverQuery, Layout, NvidiaFault, Sample, amd, intel, nvidia};
+use super::nvml::{self, Nvml};
+use super::{DriverQuery, Layout, NvidiaFault, Sample, amd, cuda, intel, nvidia, raw};
 use crate::wire::frame;
 
 /// The first argument that makes this binary a probe.
 pub const ARGUMENT: &str = "__probe";
 
 pub const CARD_TIMEOUT: Duration = Duration::from_millis(1500);
+/// The first question wakes a card, unless persistence mode or another process has kept it awake.
+const WAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
@@ -33,11 +37,22 @@ pub enum Request {
     Layout,
     /// Answered with whether the cap is in force.
     Cap { pci: Name, cgroup: CString, size: Mib },
+    /// Answered with the status of `cuInit`, if there is a CUDA driver. It may never be.
+    StartCuda,
+    /// Takes a sample, and is answered with the JSON of all that went into it.
+    RawAnswers { timeout: Duration, hung: Vec<String> },
 }
 
+type Started = Result<Arc<Nvml>, nvml::Error>;
+
+#[derive(Default)]
 struct Probe {
-    starting: Receiver<Result<Arc<Nvml>, NvidiaFault>>,
-    nvml: Result<Arc<Nvml>, NvidiaFault>,
+    /// NVML is started for the first sample, and says how long that took.
+    starting: Option<Receiver<(Started, Duration)>>,
+    nvml: Option<Started>,
+    start_time: Duration,
+    /// The cards that this probe has asked before.
+    awake: BTreeSet<String>,
     /// NVML's indices of the cards in the last sample, and the addresses of all its cards.
     answering: Vec<u32>,
     addresses: Vec<Name>,
@@ -46,18 +61,17 @@ struct Probe {
 pub fn main() -> Result<ExitCode> {
     let node = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::thread::set_name(c"rota-probe")?;
-    let mut probe = Probe {
-        starting: on_thread(nvidia::start),
-        nvml: Err(NvidiaFault::NotAnswering),
-        answering: Vec::new(),
-        addresses: Vec::new(),
-    };
+    let mut probe = Probe::default();
     while let Ok(request) = frame::read(&node) {
         let sent = match request {
             Request::Sample { start_timeout, hung } => {
                 frame::write(&node, &probe.sample(start_timeout, &hung))
             }
             Request::Layout => frame::write(&node, &probe.layout()),
+            Request::StartCuda => frame::write(&node, &cuda::start()),
+            Request::RawAnswers { timeout, hung } => {
+                frame::write(&node, &probe.raw_answers(timeout, &hung).to_string())
+            }
             Request::Cap { pci, cgroup, size } => {
                 let capped = probe.ask_nvml(move |nvml, answering| {
                     nvidia::cap(nvml, answering, &pci, &cgroup, size)
@@ -82,17 +96,22 @@ fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Re
 
 impl Probe {
     fn sample(&mut self, start_timeout: Duration, hung: &[String]) -> Sample {
-        if let Ok(started) = self.starting.recv_timeout(start_timeout) {
-            self.nvml = started;
+        let starting = self.starting.get_or_insert_with(|| {
+            let began = Instant::now();
+            on_thread(move || (Nvml::start().map(Arc::new), began.elapsed()))
+        });
+        if let Ok((started, took)) = starting.recv_timeout(start_timeout) {
+            (self.nvml, self.start_time) = (Some(started), took);
         }
-        let of_nvidia = self.nvml.clone().and_then(|nvml| {
+        let timeout = if self.awake.is_empty() { WAKE_TIMEOUT } else { CARD_TIMEOUT };
+        let of_nvidia = self.nvml().and_then(|nvml| {
             on_thread(move || nvidia::queries(&nvml))
-                .recv_timeout(CARD_TIMEOUT)
+                .recv_timeout(timeout)
                 .unwrap_or(Err(NvidiaFault::NotAnswering))
         });
         let mut sample = Sample {
             nvidia_fault: of_nvidia.as_ref().err().cloned(),
-            can_cap: self.nvml.as_ref().is_ok_and(|nvml| nvml.can_cap()),
+            can_cap: self.nvml().is_ok_and(|nvml| nvml.can_cap()),
             ..Sample::default()
         };
         let of_nvidia = of_nvidia.unwrap_or_default();
@@ -106,7 +125,13 @@ impl Probe {
                 sample.has_doubtful_indices |= nth < nvidia_count;
                 continue;
             }
-            match on_thread(ask).recv_timeout(CARD_TIMEOUT) {
+            let (is_first, began) = (self.awake.insert(about.clone()), Instant::now());
+            let timeout = if is_first { WAKE_TIMEOUT } else { CARD_TIMEOUT };
+            let answer = on_thread(ask).recv_timeout(timeout);
+            if is_first && nth < nvidia_count {
+                self.start_time += began.elapsed();
+            }
+            match answer {
                 Ok(Ok(cards)) => {
                     if nth < nvidia_count {
                         self.answering.push(nth);
@@ -121,7 +146,34 @@ impl Probe {
             }
         }
         self.put_in_order(&mut sample);
-        sample
+        Sample { start_time: self.start_time, ..sample }
+    }
+
+    fn nvml(&self) -> Result<Arc<Nvml>, NvidiaFault> {
+        self.nvml.clone().ok_or(NvidiaFault::NotAnswering)?.map_err(nvidia::fault)
+    }
+
+    /// What gave no answer is `null`.
+    fn raw_answers(&mut self, timeout: Duration, hung: &[String]) -> Value {
+        raw::record_files();
+        self.sample(timeout, hung);
+        self.layout();
+        let card = |index: u32| {
+            if hung.contains(&nvidia::about(index)) {
+                return None;
+            }
+            self.ask_nvml(move |nvml, answering| raw::card(nvml, index, answering))
+        };
+        let describe = |nvml: Arc<Nvml>| {
+            let count = self.ask_nvml(|nvml, _| nvml.count().ok()).flatten().unwrap_or(0);
+            json!({
+                "driver": self.ask_nvml(|nvml, _| raw::answer(nvml.driver_version())),
+                "can_cap": nvml.can_cap(),
+                "cards": Vec::from_iter((0..count.min(nvidia::MAX_CARDS)).map(card)),
+            })
+        };
+        let nvml = self.nvml.clone().map(|started| raw::answer(started.map(describe)));
+        json!({ "nvml": nvml, "files": raw::recorded_files() })
     }
 
     /// CUDA and Level Zero are told to count in PCI order. ROCm cannot be.
@@ -149,7 +201,7 @@ impl Probe {
         &self,
         ask: impl FnOnce(&Nvml, &[u32]) -> T + Send + 'static,
     ) -> Option<T> {
-        let (nvml, answering) = (self.nvml.clone().ok()?, self.answering.clone());
+        let (nvml, answering) = (self.nvml().ok()?, self.answering.clone());
         on_thread(move || ask(&nvml, &answering)).recv_timeout(2 * CARD_TIMEOUT).ok()
     }
 }

@@ -1,111 +1,149 @@
-//! The node's side of its probes. Every wait has a bound.
+//! When the node starts, replaces and ends its probes. Every wait has a bound.
+//!
+//! Starting NVML can take seconds, so one probe stays while the cards are in use, and a job that
+//! follows another waits for no start. That probe holds the driver open, so an idle node ends it, and
+//! starts one only now and then, for a launch, or when the kernel shows that someone computes.
 //!
 //! A process that has started NVML goes on working after an update that stops all new ones, and
-//! never sees a card that comes later. So the probe is replaced every few seconds and before each
-//! launch. If the new one cannot start NVML, the old one stays to watch the running jobs.
+//! never sees a card that comes later. So a new probe takes over from time to time. If it cannot
+//! start NVML, the old one stays to watch the running jobs.
 
 use std::ffi::CString;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use rota_core::hardware::Vendor;
 use rota_core::units::Mib;
 use rota_core::words::Name;
 
-use super::probe::{ARGUMENT, CARD_TIMEOUT, Request};
-use super::{Layout, NvidiaFault, Sample};
-use crate::sys;
-use crate::wire::frame;
+use super::child::{self, MAX_UNREAPED, Probe};
+use super::cuda::CudaCheck;
+use super::probe::{CARD_TIMEOUT, Request};
+use super::sleep::SleepDetector;
+use super::{Layout, NvidiaFault, Sample, amd, nvidia};
+use crate::formats::Format;
+use crate::sys::comma_list;
 
-const RENEWAL_INTERVAL: Duration = Duration::from_millis(2500);
-/// How long a new probe is waited for while there is an old one to go by.
-const BRIEF_START_TIMEOUT: Duration = Duration::from_millis(200);
-const START_TIMEOUT: Duration = Duration::from_secs(3);
-/// Without persistence mode, waking eight cards can take this long.
+/// How long the driver stays open after the cards' last use.
+const LINGER: Duration = Duration::from_secs(10);
+/// The pause between new probes grows from the shortest to the longest while nothing happens.
+const MIN_PAUSE: Duration = Duration::from_millis(2500);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// A launch this soon after a job's end waits for no new probe.
+const MAX_HANDOVER: Duration = Duration::from_secs(2);
+/// Nor does any launch, if the driver takes longer than this to start.
+pub const MAX_QUICK_START: Duration = Duration::from_millis(500);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+/// Without persistence mode, waking eight cards can take half of this.
 const MAX_START_TIME: Duration = Duration::from_secs(60);
-/// A process that hangs in a driver cannot be killed, and more of them would help nobody.
-const MAX_UNREAPED: usize = 16;
+/// A probe bounds each of its own waits, so these two are only for one that is stuck as a whole.
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(180);
+const ANSWER_TIMEOUT: Duration = CARD_TIMEOUT.saturating_mul(8);
 
-struct Probe {
-    child: Child,
-    socket: UnixStream,
-    started: Instant,
+/// Why the cards are looked at. Each occasion does all that the one before it does.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SampleMode {
+    /// Nobody waits, so an idle node may answer with what it last saw.
+    Tick,
+    /// A job has ended, and the cards are asked now.
+    Quick,
+    /// A job is to start, and must find the cards as they are reported.
+    Fresh,
+    /// A job has failed, perhaps because CUDA cannot start.
+    AfterFailure,
+    /// Nothing that was found earlier is taken on trust.
+    Anew,
 }
 
-#[derive(Default)]
+/// A new probe whose first answer is awaited.
+struct Starting {
+    probe: Probe,
+    /// The card that has hung before, and that this probe tries again.
+    retried: Option<String>,
+}
+
 pub struct Prober {
     present: Option<Probe>,
-    /// A new probe that is still waiting for NVML.
-    starting: Option<Probe>,
-    killed: Vec<Child>,
-    next_renewal: Option<Instant>,
-    /// How long NVML last took to start.
-    start_time: Duration,
-    /// The fault that the newest probe found.
+    starting: Option<Starting>,
+    /// The present probe is from before a sleep or a reload.
+    is_stale: bool,
+    /// Why the newest probe could not take over.
     fault: Option<NvidiaFault>,
     /// The cards that have hung. Only a new probe tries one again.
     hung: Vec<String>,
     last: Sample,
+    /// How long the driver last took to start and wake its cards.
+    start_time: Duration,
+    cuda: CudaCheck,
+    sleep: SleepDetector,
+    last_renewal: Instant,
+    last_use: Instant,
+    last_job_end: Option<Instant>,
+    /// What was last found wrong, and since when.
+    trouble: (Option<String>, Instant),
+}
+
+impl Default for Prober {
+    fn default() -> Prober {
+        let now = Instant::now();
+        Prober {
+            present: None,
+            starting: None,
+            is_stale: true,
+            fault: None,
+            hung: Vec::new(),
+            last: Sample { nvidia_fault: Some(NvidiaFault::NotAnswering), ..Sample::default() },
+            start_time: Duration::ZERO,
+            cuda: CudaCheck::default(),
+            sleep: SleepDetector::default(),
+            last_renewal: now,
+            last_use: now,
+            last_job_end: None,
+            trouble: (None, now),
+        }
+    }
 }
 
 impl Prober {
-    /// Samples the cards. With `fresh`, this waits for a new probe.
-    pub fn look(&mut self, fresh: bool) -> Sample {
-        self.killed.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
-        let mut renews = fresh
-            || self.starting.is_some()
-            || self.next_renewal.is_none_or(|at| at <= Instant::now());
-        let sample = loop {
-            let renewed = if renews { self.renew(fresh) } else { None };
-            let sample = renewed.or_else(|| {
-                let hung = self.hung.clone();
-                self.ask(&Request::Sample { start_timeout: Duration::ZERO, hung })
-            });
-            let Some(card) = sample.as_ref().and_then(|sample| sample.hung_on.clone()) else {
-                break sample;
-            };
-            let stuck = self.present.take();
-            self.retire(stuck);
-            self.hung.push(card);
-            renews = true;
-        };
-        self.last = match sample {
-            Some(sample) => {
-                Sample { nvidia_fault: self.fault.clone().or(sample.nvidia_fault), ..sample }
-            }
-            None if self.last.cards.is_empty() => {
-                Sample { nvidia_fault: self.fault.clone(), ..self.last.clone() }
-            }
-            None => Sample {
-                notes: vec!["a GPU driver has stopped answering".into()],
-                ..Sample::default()
-            },
-        };
-        if self.last.cards.is_empty() {
-            let idle = self.present.take();
-            self.retire(idle);
+    /// Samples the cards. `is_in_use` says that a job or another process is on one of them.
+    pub fn look(&mut self, mode: SampleMode, is_in_use: bool) -> Sample {
+        let mut own_pids = child::reap();
+        if self.sleep.has_slept() || mode == SampleMode::Anew {
+            (self.starting, self.is_stale) = (None, true);
+            self.cuda.doubt();
         }
-        self.last.clone()
-    }
+        if is_in_use || mode != SampleMode::Tick {
+            self.last_use = Instant::now();
+        }
+        match mode {
+            SampleMode::Quick => self.last_job_end = Some(Instant::now()),
+            SampleMode::AfterFailure => self.cuda.note_failed_job(),
+            _ => {}
+        }
 
-    /// Tries one of the cards that have hung, if that is due. It can take a while.
-    pub fn retry_hung_card(&mut self) {
-        if self.hung.is_empty()
-            || self.killed.len() >= MAX_UNREAPED / 2
-            || self.next_renewal.is_some_and(|at| at > Instant::now())
-        {
-            return;
+        self.release_if_idle();
+        if self.needs_new_probe(mode) {
+            self.renew();
+        } else {
+            self.renew_in_background();
         }
-        let card = self.hung.remove(0);
-        let trial = Probe::start().ok();
-        let sample =
-            trial.as_ref().and_then(|trial| trial.sample(self.start_timeout(), &self.hung));
-        self.retire(trial);
-        if sample.is_none_or(|sample| sample.hung_on.is_some()) {
-            self.hung.push(card);
+        // The wait for CUDA comes first, so that the sample is as new as it can be.
+        own_pids.extend(self.cuda.pid());
+        self.check_cuda(mode >= SampleMode::Fresh);
+        own_pids.extend(self.cuda.pid());
+        self.ask_cards();
+
+        let mut sample = self.last.clone();
+        for processes in sample.cards.iter_mut().filter_map(|card| card.processes.as_mut()) {
+            processes.retain(|process| !own_pids.contains(&process.pid));
         }
+        sample.nvidia_fault = self.fault.clone().or(sample.nvidia_fault);
+        if sample.note() != self.trouble.0 {
+            self.trouble = (sample.note(), Instant::now());
+        }
+        if sample.nvidia_fault.is_none() && sample.offers(Vendor::Nvidia) {
+            sample.nvidia_fault = self.cuda.fault().cloned().map(NvidiaFault::NoCuda);
+        }
+        sample
     }
 
     pub fn layout(&mut self) -> Layout {
@@ -116,100 +154,184 @@ impl Prober {
         self.ask(&Request::Cap { pci, cgroup, size }).unwrap_or(false)
     }
 
+    pub fn start_time(&self) -> Duration {
+        self.start_time
+    }
+
+    /// What `cuInit` last returned, if it has.
+    pub fn cuda_status(&self) -> Option<u32> {
+        self.cuda.status()
+    }
+
     fn start_timeout(&self) -> Duration {
-        START_TIMEOUT.max(3 * self.start_time).min(MAX_START_TIME / 3)
+        (3 * self.start_time).clamp(START_TIMEOUT, MAX_START_TIME)
     }
 
-    /// The new probe's sample, if it has taken over.
-    fn renew(&mut self, waits: bool) -> Option<Sample> {
-        let has_old = self.present.is_some() && self.last.has(Vendor::Nvidia);
-        // A probe that is overdue may be slow or stuck, so it is kept while others are tried.
-        let (overdue, young) = match self.starting.take() {
-            Some(probe) if probe.started.elapsed() >= self.start_timeout() => (Some(probe), None),
-            young => (None, young),
-        };
-        let late = overdue
-            .as_ref()
-            .and_then(|probe| probe.sample(Duration::ZERO, &self.hung))
-            .filter(|sample| sample.nvidia_fault.is_none());
-        let (new, sample, overdue) = match late {
-            Some(sample) => (overdue?, Some(sample), None),
-            None => {
-                let new = match young {
-                    Some(young) => young,
-                    None if self.killed.len() < MAX_UNREAPED => Probe::start().ok()?,
-                    None => return None,
-                };
-                let timeout = if waits || !has_old && overdue.is_none() {
-                    self.start_timeout().saturating_sub(new.started.elapsed())
-                } else {
-                    BRIEF_START_TIMEOUT
-                };
-                let sample = new.sample(timeout, &self.hung);
-                (new, sample, overdue)
-            }
-        };
-        let crashed =
-            || Some(NvidiaFault::Failed("asking the GPU drivers fails; try nvidia-smi".into()));
-        let fault = sample.as_ref().map_or_else(crashed, |sample| sample.nvidia_fault.clone());
-        if fault == Some(NvidiaFault::NotAnswering) {
-            if overdue.is_some() || !has_old || waits {
-                self.fault = fault;
-            }
-            let (kept, spare) = match overdue {
-                Some(old) if old.started.elapsed() < MAX_START_TIME => (old, Some(new)),
-                spare => (new, spare),
-            };
-            self.starting = Some(kept);
-            self.retire(spare);
-            return if has_old { None } else { sample };
+    /// A program may start CUDA long before it shows on a card, so the probe stays for that. It stays
+    /// only for a while, since the use that the kernel counts could be the probe's own.
+    fn release_if_idle(&mut self) {
+        let Some(present) = &self.present else { return };
+        if self.last_use.elapsed() >= LINGER
+            && self.last.has(Vendor::Nvidia)
+            && (present.age() >= MAX_PAUSE / 2 || !someone_computes())
+        {
+            (self.present, self.last_renewal) = (None, Instant::now());
         }
-        self.retire(overdue);
-        let keeps_old = sample.is_none() || fault.is_some() && has_old;
-        self.fault = fault;
-        self.start_time = new.started.elapsed();
-        self.next_renewal = Some(Instant::now() + RENEWAL_INTERVAL);
-        let spare = if keeps_old { Some(new) } else { self.present.replace(new) };
-        self.retire(spare);
-        if keeps_old { None } else { sample }
     }
 
-    fn ask<T: crate::formats::Format>(&mut self, request: &Request) -> Option<T> {
-        let answer = self.present.as_ref()?.ask(request, Duration::ZERO);
+    /// Whether the caller must wait for a new probe.
+    fn needs_new_probe(&self, mode: SampleMode) -> bool {
+        let is_handover = self.last_job_end.is_some_and(|end| end.elapsed() < MAX_HANDOVER);
+        let is_worth_it =
+            self.last.has(Vendor::Nvidia) && self.start_time <= MAX_QUICK_START && !is_handover;
+        match mode {
+            SampleMode::Tick => false,
+            SampleMode::Quick => self.present.is_none(),
+            _ => self.present.is_none() || self.is_stale || is_worth_it,
+        }
+    }
+
+    fn is_renewal_due(&self) -> bool {
+        let pause = if self.trouble.0.is_some() {
+            self.trouble.1.elapsed() / 4
+        } else if self.present.is_some() {
+            MAX_PAUSE
+        } else if someone_computes() {
+            return true;
+        } else {
+            self.last_use.elapsed() / 2
+        };
+        self.is_stale || self.last_renewal.elapsed() >= pause.clamp(MIN_PAUSE, MAX_PAUSE)
+    }
+
+    /// Waits for a new probe. One that is on its way will do if there is no other.
+    fn renew(&mut self) {
+        self.starting.take_if(|starting| starting.retried.is_some() || self.present.is_some());
+        if self.starting.is_none() {
+            self.start_probe(None);
+        }
+        while let Some(starting) = self.starting.take() {
+            let left = FIRST_ANSWER_TIMEOUT.saturating_sub(starting.probe.age());
+            let is_ready = starting.probe.is_ready_within(left);
+            self.take_over(starting, is_ready);
+        }
+    }
+
+    fn renew_in_background(&mut self) {
+        if let Some(starting) = self.starting.take() {
+            let is_ready = starting.probe.is_ready_within(Duration::ZERO);
+            if is_ready || starting.probe.age() >= FIRST_ANSWER_TIMEOUT {
+                self.take_over(starting, is_ready);
+            } else {
+                self.starting = Some(starting);
+            }
+        } else if self.is_renewal_due() {
+            let may_retry = !self.is_stale && child::reap().len() < MAX_UNREAPED / 2;
+            self.start_probe(if may_retry { self.hung.first().cloned() } else { None });
+        }
+    }
+
+    fn start_probe(&mut self, retried: Option<String>) {
+        let mut hung = self.hung.clone();
+        hung.retain(|card| Some(card) != retried.as_ref());
+        let request = Request::Sample { start_timeout: self.start_timeout(), hung };
+        self.last_renewal = Instant::now();
+        self.starting = Probe::start(&request, None).map(|probe| Starting { probe, retried });
+        if self.starting.is_none() && self.present.is_none() {
+            self.fault = Some(NvidiaFault::Failed("no process can be started to ask".into()));
+        }
+    }
+
+    /// Lets a new probe take the old one's place, unless the old one sees more.
+    fn take_over(&mut self, Starting { probe, retried }: Starting, is_ready: bool) {
+        let answer: Option<Sample> = if is_ready { probe.answer() } else { None };
+        self.last_renewal = Instant::now();
+        if let Some(card) = answer.as_ref().and_then(|sample| sample.hung_on.clone()) {
+            self.hung.retain(|other| *other != card);
+            self.hung.push(card);
+            if self.present.is_none() || retried.is_none() {
+                self.start_probe(None);
+            }
+            return;
+        }
+        self.is_stale = false;
+        let Some(sample) = answer else {
+            let why = "asking the GPU drivers fails; try nvidia-smi";
+            self.fault = Some(NvidiaFault::Failed(why.into()));
+            if self.present.is_none() {
+                self.last = Sample::default();
+            }
+            return;
+        };
+        if let Some(old) = &self.present
+            && sample.nvidia_fault.is_some()
+        {
+            if self.last.has(Vendor::Nvidia) {
+                self.fault = sample.nvidia_fault;
+                return;
+            }
+            // The old probe's driver may be slow and not stuck, and it has had a head start.
+            let is_waiting = |one: &Sample| one.nvidia_fault == Some(NvidiaFault::NotAnswering);
+            if is_waiting(&sample) && is_waiting(&self.last) && old.age() < MAX_START_TIME {
+                return;
+            }
+        }
+        self.hung.retain(|card| Some(card) != retried.as_ref());
+        if self.fault.take().is_some() {
+            self.cuda.doubt();
+        }
+        (self.present, self.last) = (Some(probe), sample);
+    }
+
+    fn check_cuda(&mut self, waits: bool) {
+        if !self.last.offers(Vendor::Nvidia) {
+            return self.cuda.doubt();
+        }
+        // A card that does not answer must not count against the others.
+        let answering = self.last.offered().filter(|card| card.info.vendor == Vendor::Nvidia);
+        let mask = (!self.last.notes.is_empty())
+            .then(|| comma_list(answering.map(|card| &card.info.uuid)));
+        self.cuda.advance(mask, self.start_timeout(), waits);
+    }
+
+    /// Has the present probe take a sample. If it crashes, or hangs on a card, a new one does.
+    fn ask_cards(&mut self) {
+        let has_nvml = self.last.nvidia_fault != Some(NvidiaFault::NotAnswering);
+        let timeout = if has_nvml { ANSWER_TIMEOUT } else { FIRST_ANSWER_TIMEOUT };
+        let request = Request::Sample { start_timeout: Duration::ZERO, hung: self.hung.clone() };
+        let Some(present) = &self.present else { return };
+        match present.ask::<Sample>(&request, timeout) {
+            Some(sample) if sample.hung_on.is_none() => self.last = sample,
+            broken => {
+                self.hung.extend(broken.and_then(|sample| sample.hung_on));
+                (self.present, self.starting) = (None, None);
+                self.renew();
+            }
+        }
+        self.start_time = self.last.start_time;
+        if self.last.cards.is_empty() && self.last.nvidia_fault != Some(NvidiaFault::NotAnswering) {
+            self.present = None;
+        }
+    }
+
+    fn ask<T: Format>(&mut self, request: &Request) -> Option<T> {
+        let answer = self.present.as_ref()?.ask(request, ANSWER_TIMEOUT);
         if answer.is_none() {
-            let broken = self.present.take();
-            self.retire(broken);
-            self.next_renewal = None;
+            (self.present, self.is_stale) = (None, true);
         }
         answer
     }
 
-    fn retire(&mut self, probe: Option<Probe>) {
-        if let Some(Probe { mut child, .. }) = probe {
-            let _ = child.kill();
-            self.killed.push(child);
-        }
+    /// The drivers' raw answers, as JSON. A probe of its own gives them, since it may hang.
+    pub fn raw_answers(&self) -> Option<String> {
+        let request =
+            Request::RawAnswers { timeout: self.start_timeout(), hung: self.hung.clone() };
+        let probe = Probe::start(&request, None)?;
+        if probe.is_ready_within(FIRST_ANSWER_TIMEOUT) { probe.answer() } else { None }
     }
 }
 
-impl Probe {
-    fn start() -> std::io::Result<Probe> {
-        let (socket, theirs) = UnixStream::pair()?;
-        let child = sys::this_program()
-            .arg(ARGUMENT)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        Ok(Probe { child, socket, started: Instant::now() })
-    }
-
-    fn sample(&self, start_timeout: Duration, hung: &[String]) -> Option<Sample> {
-        self.ask(&Request::Sample { start_timeout, hung: hung.into() }, start_timeout)
-    }
-
-    fn ask<T: crate::formats::Format>(&self, request: &Request, extra: Duration) -> Option<T> {
-        self.socket.set_read_timeout(Some(8 * CARD_TIMEOUT + extra)).ok()?;
-        frame::write(&self.socket, request).and_then(|()| frame::read(&self.socket)).ok()
-    }
+/// The kernel tells this without a driver being opened.
+fn someone_computes() -> bool {
+    nvidia::is_cuda_in_use() || amd::is_in_use()
 }

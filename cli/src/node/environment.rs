@@ -13,10 +13,11 @@ use crate::payload::{Environment, MARK_VARIABLE, set_default, set_variables};
 use crate::sys::comma_list;
 
 /// Variables that describe other cards, another node or another server, if the submitter has them.
-const STALE: [&str; 6] = [
+const STALE: [&str; 7] = [
     "GPU_DEVICE_ORDINAL",
     "ROCR_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
     "ROTA_HOME",
     APPTAINER_VARIABLE,
     INSIDE_VARIABLE,
@@ -90,25 +91,34 @@ impl VisibleCards<'_> {
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
             ("CUDA_VISIBLE_DEVICES", or(&cuda, without_cuda)),
             ("NVIDIA_VISIBLE_DEVICES", or(&uuids, "void")),
-            // An empty mask hides nothing from Level Zero; an ordinal that no card has hides all.
-            ("ZE_AFFINITY_MASK", or(&level_zero, "-1")),
         ];
         if !level_zero.is_empty() {
             masks.extend([
+                ("ZE_AFFINITY_MASK", level_zero),
                 ("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1".into()),
                 ("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE".into()),
             ]);
+        } else if self.cards.is_empty() || self.must_hide(Vendor::Intel) {
+            // An empty mask hides nothing from Level Zero; an ordinal that no card has hides all.
+            masks.push(("ZE_AFFINITY_MASK", "-1".into()));
         }
-        // Some frameworks take AMD's variables as a sign of AMD cards, so a job on other cards gets
-        // them only where there are such cards to hide.
-        if self.cards.is_empty() || has(Vendor::Amd) {
+        // Frameworks take AMD's variables as a sign of AMD cards, and verl fails if HIP's differs
+        // from CUDA's, which Ray narrows for each worker. ROCR's alone is enough to hide cards.
+        if self.cards.is_empty() || !rocr.is_empty() {
             masks.extend([
                 ("ROCR_VISIBLE_DEVICES", rocr),
-                ("HIP_VISIBLE_DEVICES", or(&left, &cuda)),
+                ("HIP_VISIBLE_DEVICES", left.clone()),
                 ("GPU_DEVICE_ORDINAL", left),
             ]);
+        } else if self.must_hide(Vendor::Amd) {
+            masks.push(("ROCR_VISIBLE_DEVICES", String::new()));
         }
         masks
+    }
+
+    /// Whether only a mask keeps the job from this maker's cards. Integrated graphics are nobody's.
+    fn must_hide(&self, vendor: Vendor) -> bool {
+        !self.is_confined && self.sample.is_some_and(|sample| sample.offers(vendor))
     }
 
     pub fn of(&self, vendor: Vendor) -> impl Iterator<Item = &(u32, CardInfo)> {

@@ -138,6 +138,11 @@ impl Node {
             }
             Order::Discover => self.sampler.request(SampleMode::Anew, || ()),
             Order::Simulate(is_simulated) => self.set_simulated(is_simulated),
+            Order::Ignore(programs) => {
+                let mut state = self.state.lock();
+                state.snapshot.ignore(programs);
+                state.publish(false);
+            }
             Order::Evict { pid, by_force } => self.evict(pid, by_force),
             Order::Tidy(age) => {
                 let folders = self.folders.clone();
@@ -169,13 +174,17 @@ impl Node {
         let node = self.clone();
         tokio::spawn(async move {
             let needs = assignment.launch.as_ref().ok().map(|(_, needs)| needs.clone());
-            let record = node.runner.run_to_end(run, &mut assignment, orders).await;
+            let mut record = node.runner.run_to_end(run, &mut assignment, orders).await;
             node.end_containers(run, &record.finish, assignment.grace.into()).await;
             if let Some((checkout, user)) = assignment.checkout.zip(needs.clone()) {
                 node.copies.release(checkout, user).await;
             }
             let cards = node.state.lock().snapshot.cards_of(run);
             node.sampler.await_freed_memory(&cards, &node.state).await;
+            if matches!(record.finish, Finish::Exited(1..)) && !cards.is_empty() {
+                node.sampler.sample(SampleMode::AfterFailure).await;
+                record.facts.cuda_fault = node.state.lock().snapshot.cuda_fault(&cards);
+            }
             let finish = record.finish.clone();
             node.state.lock().end_run(run, record);
             if let Finish::PutOff(PutOffReason::Shortage(why)) = finish {

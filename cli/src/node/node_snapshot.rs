@@ -36,6 +36,8 @@ pub struct NodeSnapshot {
     /// The driver has the call for a cap, and has refused it.
     cap_refused: bool,
     sampled: Option<Instant>,
+    /// The programs of `cards.ignore`.
+    ignored: Vec<String>,
     /// Since when each outside process has been seen, by its id and start time.
     outside_since: BTreeMap<(u32, u64), Instant>,
 }
@@ -135,13 +137,42 @@ impl NodeSnapshot {
                 overruns.push((run, why));
             }
         }
+        self.note_outsiders();
+        overruns
+    }
+
+    pub fn ignore(&mut self, programs: Vec<String>) {
+        self.ignored = programs;
+        self.note_outsiders();
+    }
+
+    fn note_outsiders(&mut self) {
+        let now = Instant::now();
+        let occupancies = Vec::from_iter(self.sample.offered().map(|card| self.occupancy(card)));
         self.outside_since = occupancies
-            .values()
-            .flat_map(Occupancy::outsiders)
+            .iter()
+            .flat_map(Occupancy::unwelcome)
             .filter_map(|one| Some((one.pid, self.scan.processes.get(&one.pid)?.start_ticks)))
             .map(|process| (process, *self.outside_since.get(&process).unwrap_or(&now)))
             .collect();
-        overruns
+    }
+
+    /// Whether a run has a card, or a living process is on one.
+    pub fn has_card_in_use(&self) -> bool {
+        !self.scan.processes.is_empty()
+            || self.meters.values().any(|meter| !meter.cards().is_empty())
+    }
+
+    /// Why CUDA cannot start on these cards.
+    pub fn cuda_fault(&self, cards: &[Name]) -> Option<String> {
+        let mut cards = cards.iter().filter_map(|uuid| self.sample.card(uuid));
+        let has_nvidia = cards.any(|card| card.info.vendor == Vendor::Nvidia);
+        match &self.sample.nvidia_fault {
+            Some(NvidiaFault::NoCuda(why) | NvidiaFault::Failed(why)) if has_nvidia => {
+                Some(why.clone())
+            }
+            _ => None,
+        }
     }
 
     pub fn hardware(&self) -> Hardware {
@@ -227,7 +258,8 @@ impl NodeSnapshot {
     }
 
     fn occupancy<'a>(&self, card: &'a Card) -> Occupancy<'a> {
-        Occupancy::of(card, &self.scan, self.assigned(card), |run| self.meters.contains_key(&run))
+        let is_known = |run| self.meters.contains_key(&run);
+        Occupancy::of(card, &self.scan, self.assigned(card), &self.ignored, is_known)
     }
 
     fn assigned(&self, card: &Card) -> Assigned {

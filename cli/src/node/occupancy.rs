@@ -11,6 +11,8 @@ use crate::gpu::{Card, Process};
 
 /// A desktop's programs open compute contexts too, as a browser does for video.
 const MAX_DESKTOP_PROGRAM: Mib = Mib(1024);
+/// An office program or an image editor that only computes holds 20M to about 100M.
+const MAX_SMALL_PROGRAM: Mib = Mib(256);
 /// Beyond this and a quarter of the card, a program that only draws is a game or a render.
 const MAX_DRAWING: Mib = Mib(4 * 1024);
 /// What a driver may hold beside what it calls reserved.
@@ -25,11 +27,15 @@ pub struct Occupancy<'a> {
     /// The MiB that each assigned run's processes have. A run without a process is missing.
     used_by: BTreeMap<RunId, u64>,
     outside: Vec<OutsideProcess>,
+    /// The outside processes that are a desktop's, and in the way only because the card admits one.
+    spared: Vec<u32>,
     /// The runs that use the card although they were not given it.
     unassigned: Vec<RunId>,
     /// The processes that the driver lists and `/proc` does not.
     unresolved: Vec<Process>,
     desktop_mib: u64,
+    /// An MPS server is on the card, and is the one process for all its clients.
+    has_mps: bool,
     /// All that living processes have.
     explained_mib: u64,
 }
@@ -40,6 +46,7 @@ impl<'a> Occupancy<'a> {
         card: &'a Card,
         scan: &ProcessScan,
         assigned: Assigned,
+        ignored: &[String],
         known: impl Fn(RunId) -> bool,
     ) -> Occupancy<'a> {
         let mut all = Occupancy {
@@ -47,24 +54,35 @@ impl<'a> Occupancy<'a> {
             assigned,
             used_by: BTreeMap::new(),
             outside: Vec::new(),
+            spared: Vec::new(),
             unassigned: Vec::new(),
             unresolved: Vec::new(),
             desktop_mib: 0,
+            has_mps: false,
             explained_mib: 0,
         };
         for process in card.processes.iter().flatten() {
             let info = scan.processes.get(&process.pid);
             let mib = process.vram.map_or(0, |size| size.0);
+            let run = info.and_then(|info| info.run);
+            let is_harmless = process.vram.is_some_and(|size| size < MAX_SMALL_PROGRAM)
+                || info.is_some_and(|info| ignored.iter().any(|name| info.is_named(name)));
+            let is_mps = info.is_some_and(|info| info.name.starts_with("nvidia-cuda-mps"));
             let is_desktop = !process.computes && mib <= MAX_DRAWING.0.max(card.info.vram.0 / 4)
                 || process.draws && process.vram < Some(MAX_DESKTOP_PROGRAM)
-                || info.is_some_and(|info| info.name.starts_with("nvidia-cuda-mps"));
-            match (info, info.and_then(|info| info.run)) {
+                || is_harmless && run.is_none();
+            all.has_mps |= is_mps;
+            let shuts_out_jobs = card.is_exclusive && process.computes;
+            match (info, run) {
                 (_, Some(run)) if all.assigned.contains_key(&run) => {
                     *all.used_by.entry(run).or_default() += mib
                 }
                 (_, Some(run)) if !known(run) => {}
-                _ if is_desktop => all.desktop_mib += mib,
+                _ if is_mps || is_desktop && !shuts_out_jobs => all.desktop_mib += mib,
                 (Some(info), run) => {
+                    if is_desktop {
+                        all.spared.push(process.pid);
+                    }
                     all.unassigned.extend(run);
                     all.outside.push(OutsideProcess {
                         pid: process.pid,
@@ -83,8 +101,9 @@ impl<'a> Occupancy<'a> {
         all
     }
 
-    pub fn outsiders(&self) -> &[OutsideProcess] {
-        &self.outside
+    /// The outside processes that the lab's rules may have ended.
+    pub fn unwelcome(&self) -> impl Iterator<Item = &OutsideProcess> {
+        self.outside.iter().filter(|one| !self.spared.contains(&one.pid))
     }
 
     pub fn has_unassigned(&self, run: RunId) -> bool {
@@ -94,8 +113,13 @@ impl<'a> Occupancy<'a> {
     pub fn condition(&self) -> CardCondition {
         // An assigned run's own processes may be out of sight, as when Rota runs in a container.
         let is_vacant = self.assigned.is_empty() && self.outside.is_empty();
-        let trouble = if is_vacant { self.leftover() } else { None };
-        let floor = self.reserved() + self.desktop_mib;
+        let leftover = if is_vacant { self.leftover() } else { None };
+        let mut floor = self.reserved() + self.desktop_mib;
+        // A card that admits one process has nothing left to share once a job is on it.
+        let promised: u64 = self.assigned.values().flatten().map(|size| size.0).sum();
+        if self.card.is_exclusive && promised > 0 && !self.has_mps {
+            floor = floor.max(self.card.info.vram.0.saturating_sub(promised));
+        }
         let asked =
             |run: &RunId| self.assigned.get(run).copied().flatten().map_or(u64::MAX, |size| size.0);
         let paid_for = if self.assigned.values().any(Option::is_none) {
@@ -106,7 +130,7 @@ impl<'a> Occupancy<'a> {
             self.used_by.iter().map(|(run, &mib)| mib.min(asked(run))).sum()
         };
         CardCondition {
-            trouble,
+            trouble: self.card.trouble.clone().or(leftover),
             outside: self.outside.clone(),
             withheld: Mib(floor.max(self.taken().saturating_sub(paid_for))),
         }
@@ -120,6 +144,9 @@ impl<'a> Occupancy<'a> {
                 "{size} is still held by process {}, which has ended or is out of sight; see nvidia-smi",
                 process.pid
             ));
+        }
+        if self.card.has_unlisted_use {
+            return None;
         }
         let memory = self.card.memory?;
         let is_exact = memory.reserved.is_some() && self.desktop_mib == 0;
@@ -153,8 +180,10 @@ impl<'a> Occupancy<'a> {
     /// The MiB that count against a sharing run. Where the driver gives no sizes, they are known
     /// only while the run is alone on the card.
     pub fn charge_of(&self, run: RunId) -> Option<u64> {
-        let is_alone =
-            self.assigned.len() == 1 && self.unresolved.is_empty() && self.outside.is_empty();
+        let is_alone = self.assigned.len() == 1
+            && self.unresolved.is_empty()
+            && self.outside.is_empty()
+            && !self.card.has_unlisted_use;
         let rest = || self.taken().saturating_sub(self.reserved() + self.desktop_mib + SLACK_MIB);
         self.used_by.get(&run).map(|&mib| if mib == 0 && is_alone { rest() } else { mib })
     }

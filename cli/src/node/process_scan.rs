@@ -27,10 +27,18 @@ pub struct ProcessScan {
 
 pub struct ProcessInfo {
     pub user: Name,
+    /// The kernel's name for the process, which is cut to 15 bytes.
     pub name: String,
     /// Tells the process from a later one with its id.
     pub start_ticks: u64,
     pub run: Option<RunId>,
+}
+
+impl ProcessInfo {
+    pub fn is_named(&self, wanted: &str) -> bool {
+        const MAX_NAME_BYTES: usize = 15;
+        self.name == wanted || self.name.len() == MAX_NAME_BYTES && wanted.starts_with(&self.name)
+    }
 }
 
 pub struct ProcessScanner {

@@ -14,22 +14,12 @@ use super::process_scan::ProcessScanner;
 use super::state::SharedState;
 use crate::gpu::Sample;
 use crate::gpu::prober::Prober;
+pub use crate::gpu::prober::SampleMode;
 use crate::wire::run::ToSupervisor;
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long a run's end is held back for its GPU memory. After that its cards are set aside.
 const GPU_MEMORY_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Each mode does all that the one before it does.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SampleMode {
-    /// Ask the probe that is running.
-    Quick,
-    /// Ask a new probe, which finds the cards as a program that starts now would.
-    Fresh,
-    /// Also forget the cards that have gone for good.
-    Anew,
-}
 
 /// A handle on the thread, which ends with the node.
 #[derive(Clone)]
@@ -121,14 +111,12 @@ fn serve(state: &Weak<SharedState>, requests: &Receiver<Request>, mut scanner: P
         let state = shared.lock();
         let is_simulated = state.snapshot.is_simulated();
         let runs = state.snapshot.metered_runs();
+        let is_in_use = state.snapshot.has_card_in_use();
         drop(state);
 
-        if is_tick && waiting.is_empty() && !is_simulated {
-            prober.retry_hung_card();
-        }
-        let is_fresh = mode >= Some(SampleMode::Fresh);
-        let anew = mode == Some(SampleMode::Anew);
-        let sample = if is_simulated { Sample::default() } else { prober.look(is_fresh) };
+        let mode = mode.unwrap_or(SampleMode::Tick);
+        let anew = mode == SampleMode::Anew;
+        let sample = if is_simulated { Sample::default() } else { prober.look(mode, is_in_use) };
         let found: Vec<Name> = sample.cards.iter().map(|card| card.info.pci.clone()).collect();
         let layout = if found != addresses || anew { Some(prober.layout()) } else { None };
         addresses = found;

@@ -5,7 +5,7 @@
 //! another node. That last kind of drain is lifted if they then fail there too.
 
 use crate::cluster::{Drain, Node};
-use crate::job::{Finish, Job, Rerun};
+use crate::job::{EndFacts, Finish, Job, JobState, Rerun, Run};
 use crate::message::Note;
 use crate::prelude::*;
 use crate::schedule::{Inputs, JobRecords};
@@ -16,6 +16,8 @@ const MAX_QUICK_FAILURE: Span = Span::from_secs(60);
 /// One person's failures are a streak only if the jobs came in faster than anyone debugs.
 const MAX_UNATTENDED_GAP: Span = Span::from_secs(2);
 const MIN_USERS: usize = 3;
+/// A job that CUDA has failed under this often may be what breaks it.
+const MAX_CUDA_FAULTS: usize = 3;
 
 /// A job's user and name.
 type JobKind = (Name, Name);
@@ -43,6 +45,21 @@ struct TrackRecord {
 
 fn kind(job: &Job) -> JobKind {
     (job.spec.user.clone(), job.spec.name.clone())
+}
+
+/// The fault of its node's CUDA that a run's failure is put down to. Call it while the run stands.
+pub(super) fn blamed_cuda_fault<'a>(
+    job: &Job,
+    finish: &Finish,
+    facts: &'a EndFacts,
+    at: Time,
+) -> Option<&'a String> {
+    let was_blamed =
+        |run: &&Run| matches!(run.end, Some((_, JobState::NodeFail))) && run.exit_code.is_some();
+    let is_blamed = matches!(finish, Finish::Exited(1..))
+        && at - job.current_run()?.start < MAX_QUICK_FAILURE
+        && job.runs.iter().filter(was_blamed).count() < MAX_CUDA_FAULTS;
+    if is_blamed { facts.cuda_fault.as_ref() } else { None }
 }
 
 impl TrackRecords {

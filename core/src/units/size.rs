@@ -4,9 +4,9 @@ use crate::prelude::*;
 const GIB: u64 = 1024;
 
 /// The sizes, in G, that cards are sold as.
-const SOLD_AS_GIB: [u64; 28] = [
-    1, 2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 128, 141, 180,
-    186, 192, 256, 288,
+const SOLD_AS_GIB: [u64; 29] = [
+    1, 2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 128, 141, 144,
+    180, 186, 192, 256, 288,
 ];
 
 /// ECC and the driver take some of a card's memory. A T4 keeps the least: 15079M of 16G.
@@ -148,6 +148,7 @@ mod tests {
             assert!(met(request, card), "{request} on {card}");
         }
         assert!(met("24", 24564));
+        assert!(met("144G", 146_831) && !met("144G", 143_771));
     }
 
     #[test]

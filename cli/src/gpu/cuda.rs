@@ -1,0 +1,150 @@
+//! Whether CUDA can start. NVML goes on answering when it cannot, as after a suspend or before the
+//! fabric manager, so a throw-away probe calls `cuInit`. That makes no context on any card, and so
+//! takes nothing from a job, whatever the compute mode.
+
+use std::ffi::c_uint;
+use std::time::{Duration, Instant};
+
+use super::child::Probe;
+use super::probe::Request;
+
+/// What the toolkit's stub library answers, which is no driver.
+const STUB_LIBRARY: u32 = 34;
+/// A trial that takes this long is given up, and made again.
+const MAX_TRIAL_TIME: Duration = Duration::from_secs(120);
+/// The pause between trials while CUDA is broken grows from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// After so many failed jobs in a row that CUDA was not to blame for, trials are spaced out.
+const MAX_FALSE_ALARMS: u32 = 2;
+/// Spaced out, the pause is this many times as long as a trial, and no shorter than the first pause.
+const PAUSE_PER_TRIAL: u32 = 10;
+
+/// Calls `cuInit` in this process, and returns its status. `None` if there is no CUDA driver.
+pub fn start() -> Option<u32> {
+    // SAFETY: it is the driver's own library, made to be loaded into any program.
+    let library = unsafe { libloading::Library::new("libcuda.so.1") }.ok()?;
+    // SAFETY: this is the function's type in cuda.h, and 0 is the only flag that it takes.
+    let status =
+        unsafe { library.get::<unsafe extern "C" fn(c_uint) -> c_uint>(b"cuInit\0").ok()?(0) };
+    // The library's threads run on, so it must stay loaded.
+    std::mem::forget(library);
+    (status != STUB_LIBRARY).then_some(status)
+}
+
+fn explain(status: u32) -> String {
+    let cause = match status {
+        802 => "the system is not ready, as before nvidia-fabricmanager has started",
+        803 | 804 => "its library does not match the driver, as after an update; reboot",
+        999 => "after a suspend, reload the module nvidia_uvm or reboot",
+        _ => "see `dmesg`",
+    };
+    format!("CUDA cannot start (error {status}): {cause}")
+}
+
+/// The node's trials of CUDA.
+pub struct CudaCheck {
+    trial: Option<Probe>,
+    /// When the next trial is to start.
+    due: Option<Instant>,
+    /// The last verdict no longer holds, so no job may start before the next.
+    is_in_doubt: bool,
+    fault: Option<String>,
+    retry_pause: Duration,
+    false_alarms: u32,
+    /// Until then, a failed job gets no trial of its own.
+    spaced_until: Instant,
+    status: Option<u32>,
+}
+
+impl Default for CudaCheck {
+    fn default() -> CudaCheck {
+        CudaCheck {
+            trial: None,
+            due: Some(Instant::now()),
+            is_in_doubt: true,
+            fault: None,
+            retry_pause: FIRST_PAUSE,
+            false_alarms: 0,
+            spaced_until: Instant::now(),
+            status: None,
+        }
+    }
+}
+
+impl CudaCheck {
+    pub fn fault(&self) -> Option<&String> {
+        self.fault.as_ref()
+    }
+
+    /// What `cuInit` last returned, if it has.
+    pub fn status(&self) -> Option<u32> {
+        self.status
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.trial.as_ref()?.pid()
+    }
+
+    pub fn doubt(&mut self) {
+        (self.trial, self.due, self.is_in_doubt) = (None, Some(Instant::now()), true);
+    }
+
+    /// A sweep of broken jobs must not wait for a trial after each of them.
+    pub fn note_failed_job(&mut self) {
+        if self.fault.is_some() {
+            return;
+        }
+        let now = Instant::now();
+        if now > self.spaced_until + MAX_PAUSE {
+            self.false_alarms = 0;
+        }
+        if self.false_alarms < MAX_FALSE_ALARMS || now >= self.spaced_until {
+            self.false_alarms = self.false_alarms.saturating_add(1);
+            self.doubt();
+        } else {
+            self.due.get_or_insert(self.spaced_until);
+        }
+    }
+
+    /// Starts a trial that is due, and takes the verdict of one that has ended. One that takes longer
+    /// than `timeout` is a fault until it ends. With `waits`, this returns with no doubt left.
+    pub fn advance(&mut self, mask: Option<String>, timeout: Duration, waits: bool) {
+        if self.trial.is_none() && self.due.is_some_and(|due| due <= Instant::now()) {
+            self.trial = Probe::start(&Request::StartCuda, mask);
+        }
+        let Some(trial) = &self.trial else { return };
+        let must_wait = waits && self.is_in_doubt;
+        let wait = if must_wait { timeout.saturating_sub(trial.age()) } else { Duration::ZERO };
+        if trial.is_ready_within(wait) {
+            let (answer, took) = (trial.answer::<Option<u32>>(), trial.age());
+            self.status = answer.flatten();
+            self.fault = match answer {
+                Some(None | Some(0)) => None,
+                Some(Some(status)) => Some(explain(status)),
+                None => Some("CUDA crashes as it starts; see `dmesg`".into()),
+            };
+            self.end_trial(took);
+        } else if trial.age() >= timeout {
+            let took = trial.age();
+            self.fault.get_or_insert_with(|| "CUDA hangs as it starts; see `dmesg`".into());
+            self.is_in_doubt = false;
+            if took >= MAX_TRIAL_TIME {
+                self.end_trial(took);
+            }
+        }
+    }
+
+    fn end_trial(&mut self, took: Duration) {
+        let now = Instant::now();
+        (self.trial, self.is_in_doubt) = (None, false);
+        if self.fault.is_some() {
+            self.due = Some(now + self.retry_pause);
+            self.retry_pause = (2 * self.retry_pause).min(MAX_PAUSE);
+            self.false_alarms = 0;
+        } else {
+            (self.due, self.retry_pause) = (None, FIRST_PAUSE);
+            self.spaced_until = now + (PAUSE_PER_TRIAL * took).clamp(FIRST_PAUSE, MAX_PAUSE);
+        }
+    }
+}
