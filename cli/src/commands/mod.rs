@@ -152,7 +152,7 @@ enum WatchCommand {
     /// Watch the cards and the queue
     Top(top::Arguments),
     /// Check the driver, cgroups, folders and server, and say how to mend each
-    Doctor(Json),
+    Doctor(doctor::Arguments),
     /// Report GPU hours by user and account
     Usage(reports::UsageArguments),
 }
@@ -281,7 +281,7 @@ pub fn main() -> Result<ExitCode> {
             WatchCommand::Gpus(format) => status::gpus(format.json),
             WatchCommand::Nodes(format) => status::nodes(format.json),
             WatchCommand::Top(arguments) => top::main(arguments),
-            WatchCommand::Doctor(format) => return doctor::main(format.json),
+            WatchCommand::Doctor(arguments) => return doctor::main(arguments),
             WatchCommand::Usage(arguments) => reports::usage(arguments),
         },
         Command::Admin(command) => match command {

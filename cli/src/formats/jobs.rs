@@ -139,7 +139,7 @@ frozen! {
     enum PutOffReason { OtherFolder, OutputTaken, Shortage(why: String) }
     struct EndFacts {
         by_signal: Option<bool>, killed: Vec<String>, unused: Pipes, pipe_fault: Option<PipeFault>;
-        added lacked: Option<Memory>
+        added lacked: Option<Memory>, cuda_fault: Option<String>
     }
 
     struct JobEvent { serial: u64, at: Time, by: Name, action: Action }

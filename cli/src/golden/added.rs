@@ -48,7 +48,7 @@ fn old<T: Record>(name: &str) -> T {
 
 fn facts() -> EndFacts {
     let (killed, pipe_fault) = (vec!["python".into()], Some(PipeFault::OutputCut));
-    EndFacts { by_signal: Some(true), killed, unused: PIPES, pipe_fault, lacked: None }
+    EndFacts { by_signal: Some(true), killed, unused: PIPES, pipe_fault, ..EndFacts::default() }
 }
 
 fn folder_id() -> Option<FolderId> {
@@ -356,4 +356,10 @@ fn added_fields_of_an_image_keep_their_bytes() {
     let (node, address) = ("n".into(), Some("a".into()));
     let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
     sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
+}
+
+#[test]
+fn added_fields_of_real_cards_keep_their_bytes() {
+    let facts = EndFacts { cuda_fault: Some("f".into()), ..EndFacts::default() };
+    sample("real-cards", (facts, Order::Ignore(vec!["p".into()])));
 }

@@ -103,6 +103,8 @@ pub enum Order {
     },
     /// Say whether the node has each of these very folders, by their keys. New in version 2.
     Inspect(Vec<(u64, Needs)>),
+    /// The programs that are no outside processes. New in version 2.
+    Ignore(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -74,6 +74,8 @@ pub struct EndFacts {
     pub unused: Pipes,
     pub pipe_fault: Option<PipeFault>,
     pub lacked: Option<Memory>,
+    /// Why CUDA could not start on the run's cards when the node tried it after the failure.
+    pub cuda_fault: Option<String>,
 }
 
 impl Ending {
@@ -125,6 +127,7 @@ impl EndFacts {
         self.unused.errors &= other.unused.errors;
         self.pipe_fault = self.pipe_fault.or(other.pipe_fault);
         self.lacked = self.lacked.or(other.lacked);
+        self.cuda_fault = self.cuda_fault.take().or(other.cuda_fault);
     }
 }
 

@@ -38,6 +38,7 @@ impl Job {
             (JobState::OutOfMemory, _) => "ran out of memory",
             (JobState::Preempted, _) => "was preempted",
             (JobState::NodeFail, _) if last.rerun == Some(Rerun::Retry) => "lost its supervisor",
+            (JobState::NodeFail, Some(_)) => "failed while CUDA could not start on its node",
             (JobState::NodeFail, _) => "was lost with its node",
             _ => return Some((number + 1, format!("requeued during run {number}"))),
         };

@@ -1,6 +1,7 @@
 //! The end of a run. On several nodes, the first failure stops the other parts, and the run ends
 //! when the last has.
 
+use super::auto_drain::blamed_cuda_fault;
 use super::queries::is_busy_on;
 use super::rerun::ClosedRun;
 use super::{Context, State};
@@ -26,7 +27,10 @@ impl State {
             let is_open = |part: &Part| part.node == node && part.finish.is_none();
             let rank = job.runs.last().and_then(|run| run.parts.iter().position(is_open));
             let Some(rank) = rank else { return };
-            self.record_end_on(cx.now, &node, &job, &finish);
+            // Cards on which CUDA cannot start are set aside already, and return by themselves.
+            if facts.cuda_fault.is_none() {
+                self.record_end_on(cx.now, &node, &job, &finish);
+            }
             if self.starts_elsewhere(&job, &finish) {
                 return self.pass_over(&job, node, finish);
             }
@@ -116,18 +120,23 @@ impl State {
     fn conclude(&mut self, cx: Context, mut job: Job, at: Time, last: (Finish, EndFacts)) {
         self.readings.forget(&job);
         let (finish, facts, node) = overall(&mut job, last);
-        let (state, exit_code, cause) = natural_end(&finish);
+        let (mut state, exit_code, mut cause) = natural_end(&finish);
+        let cuda_fault = blamed_cuda_fault(&job, &finish, &facts, at.min(cx.now));
+        if let Some(why) = cuda_fault {
+            (state, cause) = (JobState::NodeFail, Some(Cause::NotLaunched(why.clone())));
+        }
         let cause =
             if state == JobState::Failed { cause.or(node.map(Cause::FailedOn)) } else { cause };
         let (outcome, cause) = stopped_end(&job, &finish, at.min(cx.now)).unwrap_or((state, cause));
         let at = self.close_run(cx, &mut job, at, outcome);
-        let is_gone = matches!(
-            finish,
-            Finish::Rebooted
-                | Finish::Postponed
-                | Finish::PutOff(_)
-                | Finish::GivenUp { requeue: true }
-        );
+        let is_gone = cuda_fault.is_some()
+            || matches!(
+                finish,
+                Finish::Rebooted
+                    | Finish::Postponed
+                    | Finish::PutOff(_)
+                    | Finish::GivenUp { requeue: true }
+            );
         let is_interrupted =
             outcome == JobState::Preempted || is_gone && outcome == JobState::NodeFail;
         let is_own_end = matches!(outcome, JobState::Completed | JobState::Failed);

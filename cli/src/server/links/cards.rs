@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use rota_core::config::Config;
 use rota_core::hardware::{CardCondition, CardInfo, Enforcement, Hardware, OutsideProcess};
 use rota_core::job::{Reading, RunId};
 use rota_core::units::{Mib, Span};
@@ -82,6 +83,12 @@ impl Links {
 }
 
 impl Link {
+    /// `None` for a node whose version does not know the order.
+    pub(super) fn order_to_ignore(&self, config: &Config) -> Option<Order> {
+        let knows_it = self.endpoints.is_none_or(|ends| ends.version.0 >= 2);
+        knows_it.then(|| Order::Ignore(config.cards.ignore.clone()))
+    }
+
     /// Tells the core the cards' conditions. A card that a run which is left to finish holds, or
     /// may hold, is set aside.
     pub(super) fn apply_conditions(&self, shared: &mut Shared, node: &Name) {

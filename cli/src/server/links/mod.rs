@@ -205,6 +205,11 @@ impl Links {
     /// so that the next command sees the cards. The engine does not wait.
     pub fn rediscover_cards(&self, shared: &mut Shared, notes: Vec<String>, replies: Replies) {
         self.own_node.set_simulated(is_simulated(shared.config(), &shared.own_name));
+        for (node, link) in &self.links {
+            if let Some(order) = link.order_to_ignore(shared.config()) {
+                self.order(node, order);
+            }
+        }
         for node in self.connected().filter(|&node| *node != shared.own_name) {
             self.order(node, Order::Simulate(is_simulated(shared.config(), node)));
             self.order(node, Order::Discover);
@@ -264,6 +269,7 @@ pub fn end_run(shared: &mut Shared, node: &Name, run: RunId, end: ReportedEnd) {
     let ReportedEnd { mut finish, mut facts, ago } = end;
     let at = Time(shared.now.0.saturating_sub(ago.0));
     facts.killed = facts.killed.iter().take(MAX_KILLED).map(|name| sanitize(name)).collect();
+    facts.cuda_fault = facts.cuda_fault.as_deref().map(sanitize);
     let is_own_fault = matches!(finish, Finish::NodeFault(_)) && *node == shared.own_name;
     // After a fault that a full disk may have caused, the job can wait: nothing starts while it is full.
     if is_own_fault && shared.disk_may_have_been_full(at) {
