@@ -1,197 +1,46 @@
-"""The checks on real NVIDIA cards; see run.sh. Lines that start with `|` are raw answers."""
+"""The checks on real NVIDIA cards; see run.sh."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 import pwd
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import probe
+from driver import check_driver
+from harness import (
+    NOTICE,
+    OTHER_PIDS,
+    ROTA,
+    Failed,
+    Job,
+    Unjudged,
+    address,
+    attempt,
+    card,
+    check,
+    driver_lists,
+    output,
+    outsider,
+    raw,
+    require,
+    rota,
+    server,
+    smi,
+    tally,
+    within,
+)
+from training import check_training
 
-PROBE = [sys.executable, "-B", str(Path(probe.__file__).resolve())]
-ROTA = os.path.abspath(sys.argv[1])
-# CUDA can take this long to start on a machine with many cards and no persistence daemon.
-PATIENCE = 90
-# Rota is to show a change within 5 seconds; the rest is for a slow driver.
-NOTICE = 20
 # A share is 2 GiB, of which a CUDA context takes up to about a third.
 SHARE, MODEST_MIB, GREEDY_MIB, ROOM_MIB = "2G", 512, 3072, 7000
-OTHER_PIDS = (
-    "the driver does not list processes by the pids seen here, as in a container"
-)
-
-tally: Counter[str] = Counter()
-
-
-class Failed(Exception):
-    pass
-
-
-class Unjudged(Exception):
-    pass
-
-
-@contextlib.contextmanager
-def check(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Unjudged as reason:
-        verdict, what = "UNJUDGED", f"{what}: {reason}"
-    except (Failed, subprocess.TimeoutExpired) as reason:
-        verdict, what = "FAILED", f"{what}: {reason}"
-    else:
-        verdict = "ok"
-    tally[verdict] += 1
-    print(f"{verdict:8} {what}")
-
-
-def require(condition: object, otherwise: str) -> None:
-    if not condition:
-        raise Failed(otherwise)
-
-
-def raw(title: str, answer: object) -> None:
-    text = answer if isinstance(answer, str) else json.dumps(answer)
-    print(f"  | {title}:", *(text.splitlines() or ["(nothing)"]), sep="\n  |   ")
-
-
-def within(seconds: float, condition: Callable[[], object]) -> bool:
-    end = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > end:
-            return False
-        time.sleep(0.2)
-    return True
-
-
-def attempt(*command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=PATIENCE, check=False
-    )
-
-
-def output(*command: str) -> str:
-    done = attempt(*command)
-    require(done.returncode == 0, f"{' '.join(command)}: {done.stdout}{done.stderr}")
-    return done.stdout
-
-
-def rota(*arguments: str) -> Any:
-    return json.loads(output(ROTA, *arguments, "--json"))
-
-
-def card(uuid: str) -> Any:
-    found = [each for each in rota("gpus") if each["uuid"] == uuid]
-    require(found, f"Rota no longer lists {uuid}")
-    return found[0]
-
-
-def smi(kind: str, fields: str) -> list[dict[str, str]]:
-    query = f"--query-{kind}={fields}"
-    text = output("nvidia-smi", query, "--format=csv,noheader,nounits")
-    raw(f"nvidia-smi {query}", text)
-    rows = (line.split(", ") for line in text.splitlines() if ", " in line)
-    return [dict(zip(fields.split(","), row)) for row in rows]
-
-
-def driver_lists(pid: int) -> bool:
-    rows = smi("compute-apps", "gpu_uuid,pid,used_memory")
-    return any(row["pid"] == str(pid) for row in rows)
-
-
-def bare(uuid: str) -> str:
-    return re.sub("^(GPU|MIG)-", "", uuid).lower()
-
-
-def address(text: str) -> list[int]:
-    return [int(part, 16) for part in re.split("[:.]", text)]
-
-
-class Probe:
-    """The far end of a probe.py."""
-
-    numbers = itertools.count()
-
-    def __init__(self) -> None:
-        self.name = os.path.abspath(f"probe{next(self.numbers)}")
-        self.turn = 0
-
-    def read(self, suffix: str) -> Any:
-        path = Path(f"{self.name}.{suffix}")
-        require(within(PATIENCE, path.exists), f"no {path.name} in {PATIENCE} s")
-        return json.loads(path.read_text())
-
-    def ask(self, mib: int) -> str:
-        probe.write(f"{self.name}.{self.turn}.ask", mib)
-        self.turn += 1
-        return f"{self.turn - 1}.answer"
-
-    def take(self, mib: int) -> None:
-        answer = self.read(self.ask(mib))
-        raw(f"CUDA, asked for {mib} MiB", answer)
-        require(answer.get("refused") is False, f"CUDA did not give {mib} MiB")
-
-    def end(self) -> None:
-        Path(f"{self.name}.end").touch()
-
-
-class Job(Probe):
-    def __init__(self, *options: str) -> None:
-        super().__init__()
-        self.id = output(ROTA, "submit", *options, "--", *PROBE, self.name).strip()
-
-    def state(self) -> str:
-        return str(rota("show", self.id)["state"])
-
-    def read(self, suffix: str) -> Any:
-        try:
-            return super().read(suffix)
-        except Failed:
-            raw(f"rota show {self.id}", output(ROTA, "show", self.id))
-            raw(f"rota logs {self.id}", attempt(ROTA, "logs", self.id).stdout)
-            raise
-
-    def cards(self) -> list[str]:
-        return str(self.read("seen")["ROTA_GPU_UUIDS"]).split(",")
-
-    def sees_its_own(self) -> None:
-        seen = self.read("seen")
-        raw(f"job {self.id}", seen)
-        own = [bare(uuid) for uuid in self.cards() if uuid]
-        require(seen["uuids"] == own, f"given {own}, CUDA shows {seen['uuids']}")
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def stop(self) -> None:
-        attempt(ROTA, "cancel", self.id)
-        attempt(ROTA, "wait", self.id)
-
-
-@contextlib.contextmanager
-def outsider(uuid: str) -> Iterator[Probe]:
-    far = Probe()
-    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": uuid}
-    with subprocess.Popen([*PROBE, far.name], env=environment) as process:
-        try:
-            yield far
-        finally:
-            process.kill()
 
 
 def discover() -> dict[str, dict[str, str]]:
@@ -343,7 +192,8 @@ def user() -> str:
         return str(os.getuid())
 
 
-def check_jobs(theirs: dict[str, dict[str, str]]) -> None:
+def check_jobs(theirs: dict[str, dict[str, str]]) -> str:
+    """Returns the card that the further checks are to use."""
     cards = rota("gpus")
     free = [each["uuid"] for each in cards if each["state"] == "free"]
     for each in cards:
@@ -384,43 +234,49 @@ def check_jobs(theirs: dict[str, dict[str, str]]) -> None:
         by_card[chosen].stop()
         check_sharing(chosen, theirs[chosen])
         check_outside(chosen)
+    return str(chosen)
 
 
-def check_all() -> None:
+def check_all(report: Path) -> None:
     theirs = discover()
     smi("compute-apps", "gpu_uuid,pid,used_memory")
     with outsider(",".join(theirs)) as far:
         seen = far.read("seen")
         raw("CUDA, outside Rota", seen)
+        raw(
+            "the driver lists a process that has only started CUDA",
+            driver_lists(seen["pid"]),
+        )
         require(seen["uuids"], "CUDA does not work here, even without Rota")
 
-    with open("server.log", "w") as log:
-        server = subprocess.Popen([ROTA, "serve"], stdout=log, stderr=log)
-    try:
-        is_up = within(PATIENCE, lambda: attempt(ROTA, "nodes").returncode == 0)
-        require(is_up, "the server did not start")
+    with server():
         check_discovery(theirs)
-        check_jobs(theirs)
-    finally:
-        server.terminate()
-        if not within(NOTICE, lambda: server.poll() is not None):
-            server.kill()
-        raw("the server's log", Path("server.log").read_text())
+        with check("the machine's report is written"):
+            report.parent.mkdir(parents=True, exist_ok=True)
+            report.write_text(output(ROTA, "doctor", "--report"))
+            raw("the report is in", str(report))
+        chosen = check_jobs(theirs)
+        others = [each["uuid"] for each in rota("gpus") if each["uuid"] != chosen]
+    only_chosen = f"nodes.ws1.exclude_gpus = {json.dumps(others)}"
+    check_training(only_chosen)
+    check_driver(chosen, only_chosen)
 
 
 def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    report, began = Path(sys.argv[2]).resolve(), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="rota-gpu-") as folder:
         os.chdir(folder)
         os.environ["ROTA_HOME"] = folder
         with check("every step was reached"):
             raw("Rota", f"{output(ROTA, '--version').strip()}, run by {user()}")
             raw("Linux", os.uname().release)
-            check_all()
+            check_all(report)
     print(
         f"{tally['ok']} passed, {tally['FAILED']} failed,",
-        f"{tally['UNJUDGED']} could not be judged",
+        f"{tally['UNJUDGED']} could not be judged,",
+        f"in {time.monotonic() - began:.0f} s",
     )
     return 1 if tally["FAILED"] else 3 if tally["UNJUDGED"] else 0
 

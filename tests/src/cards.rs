@@ -5,7 +5,7 @@ use std::process::{Child, Command};
 
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 
-use crate::{Lab, Value, has, until};
+use crate::{Lab, Output, Value, has, until};
 
 /// NVML lists the fast card first, and the slow one is first on the bus.
 pub const CARDS: &str = "0
@@ -51,6 +51,7 @@ impl Lab {
     pub fn idle_on(cards: &str, config: &str, flags: &[&str]) -> Lab {
         let mut lab = Lab::idle(config);
         lab.compile("nvml.c", "libnvidia-ml.so.1", flags);
+        symlink("libnvidia-ml.so.1", lab.path("libcuda.so.1")).unwrap();
         lab.write("cards", cards);
         lab.server_env = vec![
             ("LD_LIBRARY_PATH", lab.path("").into()),
@@ -69,6 +70,16 @@ impl Lab {
     pub fn started(mut self) -> Lab {
         self.start();
         self
+    }
+
+    /// The processes that have started the stand-in for `nvml` or `cuda`, in order.
+    pub fn starts(&self, library: &str) -> Vec<u32> {
+        self.read(&format!("cards.{library}")).lines().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// `rota doctor` with these options, which finds the drivers that the server does.
+    pub fn doctor(&self, options: &str) -> Output {
+        Output::of(self.command(&format!("doctor {options}")).envs(self.server_env.iter().cloned()))
     }
 
     /// One field of every card.
@@ -98,6 +109,11 @@ impl Lab {
 
     /// KFD's node `node`, on that bus, with `renderD(127 + node)` and the id `node * 1000`.
     pub fn add_amd(&self, node: u32, bus: u32, vram_mib: u64, hive: u32) {
+        self.add_amd_of(90_010, node, bus, vram_mib, hive);
+    }
+
+    /// As [`Lab::add_amd`], with this `gfx_target_version`.
+    pub fn add_amd_of(&self, target: u32, node: u32, bus: u32, vram_mib: u64, hive: u32) {
         let (kfd, minor) =
             (format!("system/sys/devices/virtual/kfd/kfd/topology/nodes/{node}"), 127 + node);
         self.write(
@@ -108,7 +124,7 @@ impl Lab {
         self.write(&format!("{kfd}/../0/properties"), "cpu_cores_count 16\nsimd_count 0\n");
         self.write(&format!("{kfd}/gpu_id"), format!("{node}000\n"));
         let properties = format!(
-            "simd_count 192\ngfx_target_version 90010\nlocation_id {}\ndomain 0\ndrm_render_minor {minor}\nhive_id {hive}\nunique_id {}\n",
+            "simd_count 192\ngfx_target_version {target}\nlocation_id {}\ndomain 0\ndrm_render_minor {minor}\nhive_id {hive}\nunique_id {}\n",
             bus << 8,
             0xa0 + node
         );

@@ -100,7 +100,7 @@ fn the_web_shows_cards_and_expected_starts_and_nothing_private() {
 fn doctor_names_each_fault_and_its_remedy() {
     let mut lab = Lab::on(CARDS, "");
     let faults = |lab: &Lab| {
-        let output = Output::of(lab.command("doctor --json").envs(lab.server_env.iter().cloned()));
+        let output = lab.doctor("--json");
         let all: Vec<Value> = serde_json::from_str(&output.out).unwrap();
         let faults: Vec<Value> = all
             .iter()

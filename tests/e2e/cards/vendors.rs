@@ -130,3 +130,61 @@ fn an_intel_card_is_blocked_by_computing_and_not_by_drawing() {
         .unwrap();
     lab.await_cards(&["outside"]);
 }
+
+#[test]
+fn a_ryzens_graphics_are_never_given_and_leave_no_trace_in_an_nvidia_job() {
+    let lab = Lab::idle_on(ONE_CARD, "", &[]);
+    for (node, (target, vram)) in (1..).zip([(100_306, 4096), (110_003, 8192), (110_500, 16_384)]) {
+        lab.add_amd_of(target, node, 0x10 + node, vram, 0);
+    }
+    lab.add_intel(4, "0000:00:02.0", "0x4680");
+    let lab = lab.started();
+    assert_eq!(lab.column("type"), ["rtx4090"]);
+    let mut masks = environment(&lab, "--gpus 1");
+    masks.retain(|name, _| {
+        ["VISIBLE_DEVICES", "ORDINAL", "_MASK"].iter().any(|end| name.ends_with(end))
+    });
+    assert_eq!(
+        json!(masks),
+        json!({ "CUDA_VISIBLE_DEVICES": "0", "NVIDIA_VISIBLE_DEVICES": "GPU-0" })
+    );
+}
+
+#[test]
+fn a_small_amd_card_is_given_and_hidden_from_other_jobs_without_hips_mask() {
+    let lab = Lab::idle_on(ONE_CARD, "", &[]);
+    lab.add_amd_of(100_304, 1, 0x10, 2048, 0);
+    let lab = lab.started();
+    assert_eq!(lab.column("type"), ["rtx4090", "gfx1034"]);
+    let set = environment(&lab, "--gpu-type rtx4090");
+    assert_eq!((&*set["ROCR_VISIBLE_DEVICES"], set.get("HIP_VISIBLE_DEVICES")), ("", None));
+}
+
+#[test]
+fn strix_halo_has_the_larger_of_its_own_memory_and_the_hosts_share() {
+    for (own, shared, takes_host_memory) in [(512, 2048u64, true), (98_304, 2048, false)] {
+        let lab = Lab::idle_on("0", "", &[]);
+        lab.add_amd_of(110_501, 1, 0xc5, own, 0);
+        let file = "system/sys/class/drm/renderD128/device/mem_info_gtt_total";
+        lab.write(file, (shared << 20).to_string());
+        let lab = lab.started();
+        assert_eq!(
+            (lab.column("type"), lab.column("vram_mib")),
+            (vec![json!("gfx1151")], vec![json!(own.max(shared))])
+        );
+        let free = || lab.json("nodes")[0]["mem_free_mib"].as_u64().unwrap();
+        let before = free();
+        lab.gated("--vram 1G", "gate");
+        lab.at_gate("gate");
+        assert_eq!(before - free(), if takes_host_memory { 1024 } else { 0 });
+    }
+}
+
+#[test]
+fn a_jetson_needs_no_pci_address() {
+    for uuid in ["36baf986-26a8-5222-9d8b-823d8d219451", "none"] {
+        let lab = Lab::on(&format!("0\n0 none {uuid} 0 0 Orin (nvgpu)\n"), "");
+        assert_eq!(lab.ok("run --gpu-type orin --vram 1G :: echo $CUDA_VISIBLE_DEVICES"), "0\n");
+        lab.doctor("").ok();
+    }
+}

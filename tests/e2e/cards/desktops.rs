@@ -1,0 +1,97 @@
+//! A desktop's programs, and memory in use that is no process's.
+
+use std::process::Command;
+
+use rota_tests::cards::*;
+use rota_tests::*;
+
+/// A process that is no job's, whose program has this name.
+fn program(lab: &Lab, name: &str) -> Bystander {
+    lab.install("/bin/sh", name);
+    let mut command = Command::new(lab.path(name));
+    Bystander(
+        command.args(["-c", "read line"]).stdin(std::process::Stdio::piped()).spawn().unwrap(),
+    )
+}
+
+fn computing(processes: &[(&Bystander, u32)]) -> String {
+    processes.iter().fold(ONE_CARD.into(), |text, (process, mib)| {
+        format!("{text}process GPU-0 C {} {mib}\n", process.0.id())
+    })
+}
+
+#[test]
+fn small_and_ignored_programs_block_nothing_and_outlive_an_intruder() {
+    let rules =
+        "cards.kill_outside_after = '1s'\ncards.ignore = ['blender', 'a-name-of-over-15-bytes']";
+    let lab = Lab::on(ONE_CARD, rules);
+    let [office, blender, long, intruder] =
+        ["soffice.bin", "blender", "a-name-of-over-15-bytes", "blender2"]
+            .map(|name| program(&lab, name));
+    let welcome = [(&office, 20), (&blender, 4000), (&long, 1000)];
+    lab.write("cards", computing(&[&welcome[..], &[(&intruder, 300)]].concat()));
+    until("the intruder has been ended", || !is_alive(intruder.0.id()));
+    lab.write("cards", computing(&welcome));
+    lab.ok("run --gpus 1 -- true");
+    assert!(welcome.iter().all(|(process, _)| is_alive(process.0.id())));
+    lab.ok("run --share --vram 19556M -- true");
+    lab.run("run --immediate --share --vram 19557M -- true").fails(1, "");
+}
+
+#[test]
+fn a_reload_changes_what_is_ignored() {
+    let lab = Lab::on(ONE_CARD, "");
+    let blender = program(&lab, "blender");
+    lab.write("cards", computing(&[(&blender, 4000)]));
+    for (rules, state) in [("", "outside"), ("cards.ignore = 'blender'", "free"), ("", "outside")] {
+        lab.write("home/rota.toml", rules);
+        lab.ok("config reload");
+        lab.await_cards(&[state]);
+    }
+    for wrong in ["['/usr/bin/blender']", "['']", "['blend*']", "{ a = 1 }"] {
+        lab.write("home/rota.toml", format!("[cards]\nignore = {wrong}"));
+        lab.run("config reload").fails(1, "rota.toml:2");
+    }
+}
+
+#[test]
+fn a_small_program_that_grows_is_an_outside_process() {
+    let (lab, training) = (Lab::on(ONE_CARD, ""), Bystander::start());
+    lab.write("cards", computing(&[(&training, 100)]));
+    until("it is seen", || lab.column("used_mib") == [100]);
+    assert_eq!(lab.column("state"), ["free"]);
+    lab.write("cards", computing(&[(&training, 900)]));
+    lab.await_cards(&["outside"]);
+}
+
+#[test]
+fn where_a_card_admits_one_process_a_small_program_is_waited_for_and_not_killed() {
+    let lab = Lab::on(ONE_CARD, "cards.kill_outside_after = '1s'");
+    let (office, intruder) = (Bystander::start(), Bystander::start());
+    lab.write("cards", computing(&[(&office, 20), (&intruder, 900)]) + "mode GPU-0 3\n");
+    until("the intruder has been ended", || !is_alive(intruder.0.id()));
+    lab.write("cards", computing(&[(&office, 20)]) + "mode GPU-0 3\n");
+    until("it has left the card", || lab.column("used_mib") == [20]);
+    assert!(lab.column("state") == ["outside"] && is_alive(office.0.id()));
+}
+
+#[test]
+fn unlisted_memory_is_no_fault_under_wsl_and_only_leaves_less_to_share() {
+    let lab =
+        Lab::idle_on("0\n0 00000000:01:00.0 GPU-0 8192 2880 NVIDIA GeForce RTX 3070\n", "", &[]);
+    let lab = lab.started();
+    lab.await_cards(&["unhealthy"]);
+    lab.write("system/proc/sys/kernel/osrelease", "6.6.87.2-microsoft-standard-WSL2\n");
+    lab.ok("run --gpus 1 -- true");
+    lab.ok("run --share --vram 5312M -- true");
+    lab.run("run --immediate --share --vram 5313M -- true").fails(1, "");
+}
+
+#[test]
+fn a_gh200_with_cached_pages_takes_a_job_for_144g() {
+    for card in ["NVIDIA GH200 144G HBM3e\n", "NVIDIA Later Superchip\nnuma GPU-0 1\n"] {
+        let lab = Lab::on(&format!("0\n0 00000009:01:00.0 GPU-0 146831 30000 {card}"), "");
+        assert_eq!(lab.column("state"), ["free"]);
+        lab.ok("run --vram 144G -- true");
+    }
+}
