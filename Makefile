@@ -60,7 +60,7 @@ test-all: test dist
 
 # On a machine with NVIDIA cards. With ROTA_BIN, that binary is checked and nothing is built.
 test-gpu: $(if $(ROTA_BIN),,build)
-	tests/gpu/run.sh $(or $(ROTA_BIN),$(TARGET)/release/rota)
+	tests/gpu/run.sh $(or $(ROTA_BIN),$(TARGET)/release/rota) $(TARGET)/gpu-report.json
 
 lint: site
 	$(CARGO) fmt --all --check

@@ -3,6 +3,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rota_tests::cards::CARDS;
 use rota_tests::measure::{summary, time_ms};
 use rota_tests::{Lab, WORKSTATION};
 
@@ -14,6 +15,14 @@ fn now_ms() -> f64 {
 
 fn stamps_ms(text: &str) -> Vec<f64> {
     text.lines().map(|line| line.parse::<f64>().unwrap() * 1e3).collect()
+}
+
+/// Only one card has 40G. From one job's stamp to the next is the gap and one whole `date`.
+fn gaps_ms(lab: &Lab) -> Vec<f64> {
+    let array =
+        lab.submit(&format!("--vram 40G --array 0-{SAMPLES} --output stamps -- date +%s.%N"));
+    lab.ok(&format!("wait {array}"));
+    stamps_ms(&lab.read("stamps")).windows(2).map(|pair| pair[1] - pair[0]).collect()
 }
 
 fn main() {
@@ -29,11 +38,10 @@ fn main() {
         to_start.push(stamps_ms(&lab.read("stamp"))[0] - asked);
     }
 
-    // Only one card has 40G. From one job's stamp to the next is the gap and one whole `date`.
-    let array =
-        lab.submit(&format!("--vram 40G --array 0-{SAMPLES} --output stamps -- date +%s.%N"));
-    lab.ok(&format!("wait {array}"));
-    let gaps = stamps_ms(&lab.read("stamps")).windows(2).map(|pair| pair[1] - pair[0]).collect();
+    let gaps = gaps_ms(&lab);
+    let slow = Lab::on(&format!("{CARDS}delay init 1500\n"), "");
+    let slow_gaps = gaps_ms(&slow);
+    let ratio = summary(slow_gaps.clone()).0 / summary(gaps.clone()).0;
 
     let unit = summary(floor.clone()).0;
     println!(
@@ -48,8 +56,10 @@ fn main() {
         ("submit", submit),
         ("submit to start", to_start),
         ("gap between jobs on a card", gaps),
+        ("gap, with a slow driver", slow_gaps),
     ] {
         let (median, p95) = summary(samples);
         println!("{name:<30}{median:>7.1} ms{p95:>7.1} ms{:>18.1}", median / unit);
     }
+    println!("With a driver that takes 1.5 s to start, the gap is {ratio:.2} times as long.");
 }

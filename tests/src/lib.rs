@@ -7,6 +7,7 @@ pub mod history;
 pub mod measure;
 pub mod network;
 pub mod people;
+mod replay;
 pub mod sshd;
 pub mod workloads;
 
