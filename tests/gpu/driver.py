@@ -80,8 +80,7 @@ def median_gap_ms() -> float:
 
 def holds_driver(pid: str) -> bool:
     with contextlib.suppress(OSError):
-        files = map(os.readlink, Path(f"/proc/{pid}/fd").iterdir())
-        return any(file.startswith("/dev/nvidia") for file in files)
+        return "libnvidia-ml" in Path(f"/proc/{pid}/maps").read_text()
     return False
 
 
