@@ -192,12 +192,14 @@ impl Prober {
     }
 
     fn is_renewal_due(&self) -> bool {
+        let is_released = self.present.is_none() && self.fault.is_none();
+        if is_released && self.last.has(Vendor::Nvidia) && someone_computes() {
+            return true;
+        }
         let pause = if self.trouble.0.is_some() {
             self.trouble.1.elapsed() / 4
         } else if self.present.is_some() {
             MAX_PAUSE
-        } else if someone_computes() {
-            return true;
         } else {
             self.last_use.elapsed() / 2
         };

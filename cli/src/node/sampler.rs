@@ -82,7 +82,8 @@ impl Sampler {
 }
 
 fn serve(state: &Weak<SharedState>, requests: &Receiver<Request>, mut scanner: ProcessScanner) {
-    let mut prober = Prober::default();
+    // A simulated node has none, and so holds no driver open.
+    let mut prober: Option<Prober> = None;
     let mut next_tick = Instant::now() + TICK;
     let mut addresses = Vec::new();
     loop {
@@ -100,7 +101,8 @@ fn serve(state: &Weak<SharedState>, requests: &Receiver<Request>, mut scanner: P
                     waiting.push(done);
                 }
                 Request::Cap { pci, cgroup, size, done } => {
-                    let _ = done.send(prober.cap(pci, cgroup, size));
+                    let _ =
+                        done.send(prober.as_mut().is_some_and(|one| one.cap(pci, cgroup, size)));
                 }
             }
         }
@@ -116,9 +118,11 @@ fn serve(state: &Weak<SharedState>, requests: &Receiver<Request>, mut scanner: P
 
         let mode = mode.unwrap_or(SampleMode::Tick);
         let anew = mode == SampleMode::Anew;
-        let sample = if is_simulated { Sample::default() } else { prober.look(mode, is_in_use) };
+        prober = (!is_simulated).then(|| prober.take().unwrap_or_default());
+        let sample = prober.as_mut().map_or_else(Sample::default, |one| one.look(mode, is_in_use));
         let found: Vec<Name> = sample.cards.iter().map(|card| card.info.pci.clone()).collect();
-        let layout = if found != addresses || anew { Some(prober.layout()) } else { None };
+        let layout = (found != addresses || anew)
+            .then(|| prober.as_mut().map(Prober::layout).unwrap_or_default());
         addresses = found;
         let scan = scanner.scan(&sample, is_tick && !runs.is_empty());
 

@@ -119,7 +119,7 @@ fn a_sweep_of_broken_jobs_on_a_healthy_card_does_not_wait_for_a_trial_after_each
     let lab = Lab::on(&format!("{ONE_CARD}delay cuda 1000\n"), "");
     let sweep = lab.submit("--gpus 1 --array 1-40 -- false");
     lab.run(&format!("wait {sweep}"));
-    assert!(lab.list("history --limit 40").iter().all(|job| job["state"] == "failed"));
+    assert!(lab.list("history").iter().all(|job| job["state"] == "failed"));
     assert!((3..10).contains(&lab.starts("cuda").len()), "{:?}", lab.starts("cuda"));
 }
 

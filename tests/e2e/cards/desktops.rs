@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use rota_tests::cards::*;
+use rota_tests::cluster::{Cluster, own_loopback};
 use rota_tests::*;
 
 /// A process that is no job's, whose program has this name.
@@ -50,7 +51,7 @@ fn a_reload_changes_what_is_ignored() {
     }
     for wrong in ["['/usr/bin/blender']", "['']", "['blend*']", "{ a = 1 }"] {
         lab.write("home/rota.toml", format!("[cards]\nignore = {wrong}"));
-        lab.run("config reload").fails(1, "rota.toml:2");
+        lab.run("config reload").fails(1, "rota.toml, line 2");
     }
 }
 
@@ -94,4 +95,21 @@ fn a_gh200_with_cached_pages_takes_a_job_for_144g() {
         assert_eq!(lab.column("state"), ["free"]);
         lab.ok("run --vram 144G -- true");
     }
+}
+
+#[test]
+fn another_node_learns_what_to_ignore_as_it_joins_and_at_a_reload() {
+    let hardware = Lab::idle_on(ONE_CARD, "", &[]);
+    let blender = program(&hardware, "blender");
+    hardware.write("cards", computing(&[(&blender, 4000)]));
+    let address = format!("{}:7682", own_loopback());
+    let rules = format!("cluster.listen = '{address}'\nnodes.ws1.simulated = true\n");
+    let mut cluster = Cluster::of(&address, &format!("{rules}cards.ignore = 'blender'"));
+    cluster.node_env.clone_from(&hardware.server_env);
+    cluster.start();
+    cluster.join("ws2", "");
+    cluster.await_cards(&["free"]);
+    cluster.write("home/rota.toml", rules);
+    cluster.ok("config reload");
+    cluster.await_cards(&["outside"]);
 }
