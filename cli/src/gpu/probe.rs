@@ -88,10 +88,16 @@ pub fn main() -> Result<ExitCode> {
 }
 
 fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
-    let (sender, answer) = mpsc::channel();
+    each_on_thread(vec![work])
+}
+
+/// Gives the answers in order.
+fn each_on_thread<T: Send + 'static>(all: Vec<impl FnOnce() -> T + Send + 'static>) -> Receiver<T> {
+    let (sender, answers) = mpsc::channel();
     // Without a thread there is no answer, as from a driver that hangs.
-    let _ = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
-    answer
+    let _ = std::thread::Builder::new()
+        .spawn(move || all.into_iter().try_for_each(|work| sender.send(work()).ok()));
+    answers
 }
 
 impl Probe {
@@ -118,8 +124,17 @@ impl Probe {
         let nvidia_count = of_nvidia.len() as u32;
         let queries = of_nvidia.into_iter().chain(amd::queries()).chain(intel::queries());
 
+        let (mut names, mut asks) = (Vec::new(), Vec::new());
+        for DriverQuery { about, ask } in queries {
+            if !hung.contains(&about) {
+                asks.push(ask);
+            }
+            names.push(about);
+        }
+        let answers = each_on_thread(asks);
+
         self.answering.clear();
-        for (nth, DriverQuery { about, ask }) in (0..).zip(queries) {
+        for (nth, about) in (0..).zip(names) {
             if hung.contains(&about) {
                 sample.notes.push(format!("{about} does not answer"));
                 sample.has_doubtful_indices |= nth < nvidia_count;
@@ -127,7 +142,7 @@ impl Probe {
             }
             let (is_first, began) = (self.awake.insert(about.clone()), Instant::now());
             let timeout = if is_first { WAKE_TIMEOUT } else { CARD_TIMEOUT };
-            let answer = on_thread(ask).recv_timeout(timeout);
+            let answer = answers.recv_timeout(timeout);
             if is_first && nth < nvidia_count {
                 self.start_time += began.elapsed();
             }

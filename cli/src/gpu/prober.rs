@@ -32,6 +32,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 const MAX_HANDOVER: Duration = Duration::from_secs(2);
 /// Nor does any launch, if the driver takes longer than this to start.
 pub const MAX_QUICK_START: Duration = Duration::from_millis(500);
+/// For this long, the sample that followed a job's end also serves for the next job's launch.
+const STILL_NEW: Duration = Duration::from_millis(3);
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// Without persistence mode, waking eight cards can take half of this.
 const MAX_START_TIME: Duration = Duration::from_secs(60);
@@ -114,10 +116,8 @@ impl Prober {
         if is_in_use || mode != SampleMode::Tick {
             self.last_use = Instant::now();
         }
-        match mode {
-            SampleMode::Quick => self.last_job_end = Some(Instant::now()),
-            SampleMode::AfterFailure => self.cuda.note_failed_job(),
-            _ => {}
+        if mode == SampleMode::AfterFailure {
+            self.cuda.note_failed_job();
         }
 
         self.release_if_idle();
@@ -130,7 +130,12 @@ impl Prober {
         own_pids.extend(self.cuda.pid());
         self.check_cuda(mode >= SampleMode::Fresh);
         own_pids.extend(self.cuda.pid());
-        self.ask_cards();
+        if mode != SampleMode::Fresh || !self.has_job_ended_within(STILL_NEW) {
+            self.ask_cards();
+        }
+        if mode == SampleMode::Quick {
+            self.last_job_end = Some(Instant::now());
+        }
 
         let mut sample = self.last.clone();
         for processes in sample.cards.iter_mut().filter_map(|card| card.processes.as_mut()) {
@@ -179,9 +184,13 @@ impl Prober {
         }
     }
 
+    fn has_job_ended_within(&self, span: Duration) -> bool {
+        self.last_job_end.is_some_and(|end| end.elapsed() < span)
+    }
+
     /// Whether the caller must wait for a new probe.
     fn needs_new_probe(&self, mode: SampleMode) -> bool {
-        let is_handover = self.last_job_end.is_some_and(|end| end.elapsed() < MAX_HANDOVER);
+        let is_handover = self.has_job_ended_within(MAX_HANDOVER);
         let is_worth_it =
             self.last.has(Vendor::Nvidia) && self.start_time <= MAX_QUICK_START && !is_handover;
         match mode {
