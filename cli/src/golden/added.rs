@@ -48,7 +48,7 @@ fn old<T: Record>(name: &str) -> T {
 
 fn facts() -> EndFacts {
     let (killed, pipe_fault) = (vec!["python".into()], Some(PipeFault::OutputCut));
-    EndFacts { by_signal: Some(true), killed, unused: PIPES, pipe_fault, lacked: None }
+    EndFacts { by_signal: Some(true), killed, unused: PIPES, pipe_fault, ..EndFacts::default() }
 }
 
 fn folder_id() -> Option<FolderId> {
@@ -432,4 +432,10 @@ fn added_records_of_people_and_renames_keep_their_bytes() {
     let rename = Request::RenameNode { old: "o".into(), new: "n".into() };
     let rules = Reply::Rules { text: "t".into(), machines: Default::default(), groups };
     sample("people", (records, ((users, rename), rules, Order::Rename("n".into()))));
+}
+
+#[test]
+fn added_fields_of_real_cards_keep_their_bytes() {
+    let facts = EndFacts { cuda_fault: Some("f".into()), ..EndFacts::default() };
+    sample("real-cards", (facts, Order::Ignore(vec!["p".into()])));
 }
