@@ -56,7 +56,7 @@ test-all: test dist
 	tests/fuzz/run.sh
 	tests/slurm/clients.sh $(TARGET)/debug/rota
 	tests/gpu/opencl.sh $(TARGET)/debug/rota
-	tests/guest/run.sh $(TARGET)/debug/rota dist/*.deb
+	ROTA_V1_BIN=$${ROTA_V1_BIN:-$$(ls $(TARGET)/release-*/target/debug/rota 2>/dev/null)} tests/guest/run.sh $(TARGET)/debug/rota dist/*.deb
 
 # On a machine with NVIDIA cards. With ROTA_BIN, that binary is checked and nothing is built.
 test-gpu: $(if $(ROTA_BIN),,build)

@@ -58,6 +58,7 @@ fn main() -> ExitCode {
         Some(first) if first == policy::worker::ARGUMENT => policy::worker::main(),
         Some(first) if first == stream::ARGUMENT => stream::main(),
         Some(first) if first == node::errand::ARGUMENT => node::errand::main(),
+        Some(first) if first == node::keeper::ARGUMENT => node::keeper::main(),
         Some(first) if first == image::ARGUMENT => image::main(),
         _ => commands::main(),
     };

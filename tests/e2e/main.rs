@@ -13,6 +13,7 @@ mod forwarding;
 mod grace;
 mod help;
 mod history;
+mod host;
 mod instances;
 mod interactive;
 mod jobs;

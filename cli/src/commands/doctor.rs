@@ -1,5 +1,7 @@
 //! `rota doctor`: what is wrong on this machine, and how to mend it. It starts and changes nothing.
 
+mod logins;
+
 use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
 
@@ -61,6 +63,7 @@ pub fn main(json: bool) -> Result<ExitCode> {
     if client.instance.kind == Kind::System {
         findings.extend(earlier_server());
     }
+    logins::add(&mut findings, &client.instance);
     if json {
         render::print_json(&findings)?;
     } else {

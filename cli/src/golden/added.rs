@@ -357,3 +357,8 @@ fn added_fields_of_an_image_keep_their_bytes() {
     let place = Place { node, is_here: false, in_last_run: true, address, output_file: None };
     sample("image", ((options, spec), (launch, Needs { image, ..needs() }), place));
 }
+
+#[test]
+fn the_denial_of_logins_keeps_its_bytes() {
+    sample("deny-logins", Order::DenyLogins(Some(vec!["u".into()])));
+}

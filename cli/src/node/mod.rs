@@ -7,10 +7,14 @@
 mod confine;
 mod containers;
 mod copies;
+mod cores;
 mod environment;
 pub mod errand;
 mod folders;
+pub mod keeper;
 mod launcher;
+mod linger;
+pub mod logins;
 mod meter;
 mod needs;
 mod node_snapshot;
@@ -35,6 +39,7 @@ use copies::Copies;
 use folders::Folders;
 pub use folders::{capture_path, runs_on_disk};
 use launcher::Launcher;
+use logins::Logins;
 use needs::{NeedsChecker, Unmet};
 use node_snapshot::NodeSnapshot;
 use process_scan::ProcessScanner;
@@ -62,6 +67,7 @@ pub struct Node {
     needs: Arc<NeedsChecker>,
     copies: Arc<Copies>,
     containers: Arc<Containers>,
+    logins: Logins,
     runner: Runner,
 }
 
@@ -70,7 +76,7 @@ impl Node {
     pub fn new(instance: &Instance, is_simulated: bool) -> std::io::Result<Arc<Node>> {
         let folders = Folders::open(instance.state())?;
         let runs = RunTable::new(survivors::find(&folders));
-        let confiner = Arc::new(Confiner::set_up());
+        let confiner = Arc::new(Confiner::set_up(&instance.home));
         let state = SharedState::new(runs, NodeSnapshot::new(confiner.clone(), is_simulated)?);
         let containers = Arc::new(Containers::new(&instance.state(), &folders)?);
         let sampler = Sampler::start(&state, ProcessScanner::new(&folders, containers.clone()))?;
@@ -78,6 +84,7 @@ impl Node {
         state.lock().publish(false);
         let needs = NeedsChecker::new(state.clone());
         let copies = Copies::new(&instance.home, state.clone());
+        let logins = Logins::start(&instance.home, &state, confiner.clone())?;
         let runner = Runner::new(Launcher {
             instance: instance.clone(),
             folders: folders.clone(),
@@ -88,7 +95,7 @@ impl Node {
             copies: copies.clone(),
             containers: containers.clone(),
         });
-        Ok(Arc::new(Node { folders, state, sampler, needs, copies, containers, runner }))
+        Ok(Arc::new(Node { folders, state, sampler, needs, copies, containers, logins, runner }))
     }
 
     /// The first line differs after a reboot and for a node in another folder. The second differs
@@ -143,7 +150,11 @@ impl Node {
                 let folders = self.folders.clone();
                 tokio::task::spawn_blocking(move || folders.remove_old_captures(age.into()));
             }
-            Order::Dismiss => self.state.lock().runs.stop_all(),
+            Order::DenyLogins(cards) => self.logins.set(cards),
+            Order::Dismiss => {
+                self.logins.lift_now();
+                self.state.lock().runs.stop_all()
+            }
             Order::Serve { .. } => {}
         }
     }

@@ -214,7 +214,7 @@ impl NodeSnapshot {
         };
         let mut free = self.cpus.clone();
         free.retain(|cpu| !taken.contains(cpu));
-        free.sort_by_key(|cpu| !is_near(cpu));
+        super::cores::sort(&mut free, &taken, is_near);
         free.get(..count as usize).unwrap_or_default().into()
     }
 

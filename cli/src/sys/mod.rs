@@ -10,6 +10,7 @@ pub mod processes;
 #[cfg(test)]
 pub mod simulated;
 pub mod socket;
+pub mod systemd;
 pub mod terminal;
 pub mod terminal_modes;
 pub mod text_file;

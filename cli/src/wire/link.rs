@@ -103,6 +103,8 @@ pub enum Order {
     },
     /// Say whether the node has each of these very folders, by their keys. New in version 2.
     Inspect(Vec<(u64, Needs)>),
+    /// Keep logins from the cards with these UUIDs, or with `None` let them in. New in version 2.
+    DenyLogins(Option<Vec<Name>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

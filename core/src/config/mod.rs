@@ -44,7 +44,7 @@ pub use retention::Retention;
 pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
 use value::{SpanText, Text, given};
-pub use watch::{CardRules, Notify, NotifyEvent};
+pub use watch::{CardRules, Logins, Notify, NotifyEvent};
 
 pub use crate::hostlist::check_node_name;
 use crate::job::{Gpus, HostMemory, JobOptions, NORMAL_QOS, Request};

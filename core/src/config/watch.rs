@@ -12,6 +12,12 @@ pub struct CardRules {
     pub release_idle_after: Option<Span>,
     pub kill_outside_after: Option<Span>,
     pub detached: Option<Span>,
+    pub logins: Logins,
+}
+
+worded_enum! {
+    /// Whether a process in someone's login may open a card.
+    Logins { Allow = "allow", Deny = "deny" }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +37,7 @@ pub(super) struct CardsTable {
     release_idle_after: Option<Text<Timeout>>,
     kill_outside_after: Option<Text<Timeout>>,
     detached: Option<Text<Timeout>>,
+    logins: Option<Text<Logins>>,
 }
 
 #[derive(Deserialize)]
@@ -64,6 +71,7 @@ impl CardsTable {
             release_idle_after: given(self.release_idle_after).and_then(|wait| wait.0),
             kill_outside_after: given(self.kill_outside_after).and_then(|wait| wait.0),
             detached: given(self.detached).map_or(Some(Span::from_secs(3600)), |wait| wait.0),
+            logins: given(self.logins).unwrap_or(Logins::Allow),
         }
     }
 }

@@ -188,7 +188,7 @@ impl Engine {
             }
             Report::Conditions(conditions) => links.take_conditions(shared, node, &conditions),
             Report::Hardware { hardware, anew } => {
-                links::take_hardware(shared, node, hardware, anew, None)?
+                links.take_hardware(shared, node, hardware, anew)?
             }
             Report::Readings(readings) => links.take_readings(shared, node, readings),
             Report::CheckingOut { run, workdir } => {

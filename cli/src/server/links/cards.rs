@@ -160,7 +160,7 @@ pub fn take_reading(shared: &mut Shared, node: &Name, run: RunId, reading: Readi
     }
 }
 
-fn node_of(gpu: &GpuView) -> Option<&str> {
+pub fn node_of(gpu: &GpuView) -> Option<&str> {
     Some(gpu.id.rsplit_once(':')?.0)
 }
 

@@ -4,13 +4,15 @@
 //! `reconcile` has compared that with the state, since it may have rebooted.
 
 mod cards;
+mod logins;
 mod reconcile;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-pub use cards::{sanitize, take_hardware};
+pub use cards::sanitize;
+pub use logins::check_logins;
 use rota_core::command::RunEnd;
 use rota_core::config::Config;
 use rota_core::hardware::CardCondition;

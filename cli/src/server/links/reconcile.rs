@@ -12,7 +12,7 @@ use rota_core::units::{Span, Time};
 use rota_core::words::{Name, counted};
 use tracing::{info, warn};
 
-use super::{Link, Links, ReportedEnd, end_run, is_simulated, take_hardware};
+use super::{Link, Links, ReportedEnd, end_run, is_simulated};
 use crate::server::audit;
 use crate::server::shared::Shared;
 use crate::store::IMPORTED_BOOT;
@@ -40,7 +40,7 @@ impl Links {
                 shared.outbox.reassigned.push((node.clone(), run));
             }
         }
-        take_hardware(shared, node, hardware, if_missing.is_some(), Some(link.boot.clone()))?;
+        link.take_hardware(shared, node, hardware, if_missing.is_some(), Some(link.boot.clone()))?;
         for (run, found) in found {
             link.take_unknown_run(shared, node, run, found)?;
         }

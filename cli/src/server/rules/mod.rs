@@ -159,6 +159,7 @@ pub fn validate(shared: &Shared, text: &str) -> Result<Config> {
 
 /// While a driver shows no cards, what the file says of them cannot be judged.
 pub fn check_nodes(shared: &Shared, config: &Config, with_cards: bool) -> Result<()> {
+    super::links::check_logins(shared, config)?;
     let mut machines = shared.state().hardware();
     machines.entry(shared.own_name.clone()).or_default();
     let each = machines.iter().map(|(name, found)| {

@@ -38,7 +38,7 @@ frozen! {
         Tell(run: RunId, message: ToSupervisor), Forget(run: RunId),
         Serve { ticket: u64, service: Service }, Discover, Tidy(age: Span), Dismiss,
         Simulate(is_simulated: bool), Evict { pid: u32, by_force: bool },
-        Inspect(folders: Vec<(u64, Needs)>)
+        Inspect(folders: Vec<(u64, Needs)>), DenyLogins(cards: Option<Vec<Name>>)
     }
     struct Assignment {
         launch: Result<(Launch, Needs), String>, may_decline: bool, stop: Option<ToSupervisor>,
