@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::instance::Instance;
 use crate::quota::{Quota, User};
+use crate::sys::systemd::{self, Place};
 use crate::sys::{self, socket};
 use crate::wire::link::Duplex;
 use crate::wire::{HELLO, Hello, Reply, frame};
@@ -99,6 +100,10 @@ pub fn prepare_process(on_demand: bool) -> Result<()> {
         }
         let _ = rustix::thread::sched_setaffinity(None, &every_cpu);
     }
+    // If this fails the server still works until the logout, and `rota doctor` says so.
+    if sys::own_uid() != 0 && Place::of(std::process::id()).ends_at_logout() {
+        let _ = systemd::leave_login();
+    }
     std::env::set_current_dir("/")?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
     // A pipe or a lock that was left open here would pass on to every job.
@@ -143,6 +148,7 @@ pub fn lock(instance: &Instance) -> Result<File> {
         }
     }
     let _ = writeln!(file, "{:<10}", std::process::id());
+    systemd::keep_from_ageing(&instance.home);
     Ok(file)
 }
 

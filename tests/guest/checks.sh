@@ -21,6 +21,7 @@ check() {
   else
     echo "FAILED  $1"
     sed 's/^/          /' /tmp/output
+    { echo "The journal when '$1' failed:" && journalctl --no-pager -n 60; } >/dev/console
     failed=$((failed + 1))
     return 1
   fi
@@ -30,7 +31,6 @@ finish() {
   if [ "$failed" = 0 ]; then
     echo "All $passed checks passed, on Linux $(uname -r) with $(systemctl --version | sed 1q)"
   else
-    journalctl --no-pager -n 40 -u rota >/dev/console
     echo "$failed of $((passed + failed)) checks failed"
   fi
   # Setting the line waits for what was written to leave it.
@@ -56,7 +56,7 @@ prints() {
 ann() { setpriv --reuid=ann --regid=ann --init-groups env HOME=/home/ann timeout 60 "$@"; }
 state() { rota show "$1" --json | jq -r .state; }
 enforcement() { rota nodes --json | jq -r '.[0].enforcement | "\(.devices) \(.memory) \(.cpus)"'; }
-card_count() { rota gpus --json | jq length; }
+card_count() { rota gpus --json | jq 'arrays | length'; }
 server() { systemctl show rota --property=MainPID --value; }
 
 declare -A job
@@ -112,7 +112,7 @@ installs() {
 # Without this, a probe that saw limits everywhere would pass.
 is_free_outside_a_job() {
   ann /opt/test/probe.sh free &
-  prints 'open open' ask free devices && prints 2 ask free cpus
+  prints 'open open' ask free devices && prints 4 ask free cpus
   local status=$?
   tell free 'exit 0'
   wait $!
@@ -178,7 +178,7 @@ confines_a_new_job() {
     prints 1 ask third cpus && overruns third
 }
 
-limited_cgroups() { grep -rlvx max /sys/fs/cgroup/rota --include=memory.max; }
+limited_cgroups() { grep -rlvx max /sys/fs/cgroup/rota.slice --include=memory.max; }
 
 # A reload when no job keeps the controllers in use.
 confines_after_an_idle_reload() { systemctl daemon-reload && confines_a_new_job; }
@@ -194,30 +194,57 @@ runs_the_package() {
 
 purges() { dpkg --purge rota && hash -r && ! systemctl is-active rota && both_answer cpus 1; }
 
+check_confinement() {
+  check "outside a job, a user has both cards and all CPUs" is_free_outside_a_job
+  check "devices, memory and CPUs are said to be enforced by cgroups" prints 'cgroup cgroup cgroup' enforcement
+  check "a job over its --mem ends as out_of_memory, and its neighbour lives" dies_alone
+  check "a job without a card can open none" has_no_card
+  check "a job has a pids.max" has_a_bound_on_processes
+  check "two jobs start, with a card and a CPU each" start_both || finish
+  check "--cpus 1 holds after taskset" both_answer cpus 1
+  check "each opens its own card and not the other" both_open_only_their_cards
+  check "each has CUDA_VISIBLE_DEVICES=0" both_answer mask 0
+  check "only the server and its probe are in the service's cgroup" eventually left_the_service
+  check "cards and CPUs hold after systemctl daemon-reload" survive systemctl daemon-reload
+  check "cards and CPUs hold after systemctl restart rota" survive_a_new_server systemctl restart rota
+  check "cards and CPUs hold after a second rota install" survive_a_new_server /opt/test/rota install
+  check "a job that lived through all three gives its exit status" ends_with first 37
+  check "the other is still held to its --mem" overruns second
+  check "a job started after another reload is confined too" confines_after_an_idle_reload
+  check "no ended job leaves its cgroup behind" eventually prints '' limited_cgroups
+  check "rota doctor passes" rota doctor
+}
+
+check_package() {
+  [ -e /opt/test/rota.deb ] || { echo "skipped the package, since none was given" && return; }
+  check "two more jobs start" start_both || finish
+  check "they hold while the package takes over" survive_a_new_server set_up_package
+  check "the service is then the package's" runs_the_package
+  check "they hold through an upgrade of the package" survive_a_new_server install_package
+  check "logins are denied the cards" denies_logins
+  check "a purge stops the server and not the jobs" purges
+  check "the purge has lifted the denial" is_lifted
+  check "the package finds them again" survive set_up_package
+  check "they end when they are told to" end_both
+  check "logins are allowed again" allows_logins
+}
+
+end_both() { ends_with first 0 && ends_with second 0; }
+
+# shellcheck source=tests/guest/host.sh
+. /opt/test/host.sh
+# shellcheck source=tests/guest/logins.sh
+. /opt/test/logins.sh
+
+read -ra parts </opt/test/parts
+[ ${#parts[@]} != 0 ] || parts=(personal upgrade confinement host logout denial package shutdown)
 set_up
-check "rota install starts and enables the service" installs || finish
-check "outside a job, a user has both cards and both CPUs" is_free_outside_a_job
-check "devices, memory and CPUs are said to be enforced by cgroups" prints 'cgroup cgroup cgroup' enforcement
-check "a job over its --mem ends as out_of_memory, and its neighbour lives" dies_alone
-check "a job without a card can open none" has_no_card
-check "a job has a pids.max" has_a_bound_on_processes
-check "two jobs start, with a card and a CPU each" start_both || finish
-check "--cpus 1 holds after taskset" both_answer cpus 1
-check "each opens its own card and not the other" both_open_only_their_cards
-check "each has CUDA_VISIBLE_DEVICES=0" both_answer mask 0
-check "only the server and its probe are in the service's cgroup" eventually left_the_service
-check "cards and CPUs hold after systemctl daemon-reload" survive systemctl daemon-reload
-check "cards and CPUs hold after systemctl restart rota" survive_a_new_server systemctl restart rota
-check "cards and CPUs hold after a second rota install" survive_a_new_server /opt/test/rota install
-check "a job that lived through all three gives its exit status" ends_with first 37
-check "the other is still held to its --mem" overruns second
-check "a job started after another reload is confined too" confines_after_an_idle_reload
-check "no ended job leaves its cgroup behind" eventually prints '' limited_cgroups
-check "rota doctor passes" rota doctor
-check "two more jobs start" start_both || finish
-check "they hold while the package takes over" survive_a_new_server set_up_package
-check "the service is then the package's" runs_the_package
-check "they hold through an upgrade of the package" survive_a_new_server install_package
-check "a purge stops the server and not the jobs" purges
-check "the package finds them again" survive set_up_package
+check "sshd and logind start" start_logins || finish
+for part in "${parts[@]}"; do
+  # The first two parts are about a machine that does not have this Rota yet.
+  if [[ $part != personal && $part != upgrade && ! -e /etc/rota ]]; then
+    check "rota install starts and enables the service" installs || finish
+  fi
+  "check_$part"
+done
 finish

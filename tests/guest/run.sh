@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Runs checks.sh in a QEMU guest that has a real systemd and every cgroup v2 controller.
+# Runs checks.sh in a QEMU guest that has a real systemd, logind and sshd, and every cgroup v2 controller.
 #
 # The guest is Debian's kernel and a few packages, unpacked into a RAM disk. It has no network and
 # sees none of this machine's files. Nothing is installed here, and root is not needed.
 #
 # Needs Debian on x86-64, with its package lists fetched, and: qemu-system-x86 cpio gcc
+# Without PACKAGE, the package's checks are left out. ROTA_V1_BIN names a binary of the first
+# release, to upgrade from. ROTA_GUEST_PARTS chooses among the parts that checks.sh lists.
 # ROTA_GUEST_TIMEOUT is the limit in seconds; ROTA_GUEST_LOG names a file to keep the console in.
 set -euo pipefail
 
@@ -13,16 +15,17 @@ die() {
   exit 1
 }
 
-[ $# = 2 ] && [ -x "$1" ] && [ -f "$2" ] || die "usage: $0 ROTA_BINARY PACKAGE"
-rota=$(realpath "$1") package=$2
+[ $# -le 2 ] && [ -x "${1-}" ] && [ -f "${2-$1}" ] || die "usage: $0 ROTA_BINARY [PACKAGE]"
+rota=$(realpath "$1") package=${2-}
 here=$(cd "$(dirname "$0")" && pwd)
-limit=${ROTA_GUEST_TIMEOUT:-600}
+limit=${ROTA_GUEST_TIMEOUT:-1500}
 for tool in qemu-system-x86_64 cpio cc strip apt-get dpkg-deb; do
   command -v "$tool" >/dev/null || die "the guest test needs $tool"
 done
 
 packages=(systemd bash dash coreutils util-linux mount grep sed jq libgcc-s1 base-files
-  dpkg diffutils libc-bin usr-is-merged init-system-helpers perl-base)
+  dpkg diffutils libc-bin usr-is-merged init-system-helpers perl-base
+  dbus dbus-user-session libpam-systemd libpam-modules openssh-server openssh-client findutils polkitd)
 # The guest is of this machine's release, so that it can run what was built here.
 key=$({ cat /etc/os-release; echo "${packages[*]}"; } | cksum | cut -d' ' -f1)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rota-guest/$key
@@ -71,12 +74,15 @@ build_overlay() {
   local root=$work/overlay
   mkdir -p "$root"/{etc/systemd/system,opt/test,usr/local/bin}
   strip -o "$root/opt/test/rota" "$rota"
-  cp "$package" "$root/opt/test/rota.deb"
+  [ -z "$package" ] || cp "$package" "$root/opt/test/rota.deb"
+  [ -z "${ROTA_V1_BIN-}" ] || strip -o "$root/opt/test/first-release" "$ROTA_V1_BIN"
+  echo "${ROTA_GUEST_PARTS-}" >"$root/opt/test/parts"
   cc -shared -fPIC -o "$root/opt/test/libnvidia-ml.so.1" "$here/../fixtures/nvml.c"
-  install -m 755 "$here/checks.sh" "$here/probe.sh" "$root/opt/test"
+  install -m 755 "$here"/{checks,host,logins,probe}.sh "$root/opt/test"
   install -m 644 "$here/checks.service" "$root/etc/systemd/system"
-  printf '%s\n' root:x:0:0::/root:/bin/bash ann:x:1000:1000::/home/ann:/bin/bash >"$root/etc/passwd"
-  printf '%s\n' root:x:0: ann:x:1000: >"$root/etc/group"
+  printf '%s\n' root:x:0:0::/root:/bin/bash ann:x:1000:1000::/home/ann:/bin/bash \
+    {messagebus:x:100,polkitd:x:101,sshd:x:102}:100::/:/bin/false >"$root/etc/passwd"
+  printf '%s\n' root:x:0: ann:x:1000: messagebus:x:100: >"$root/etc/group"
   echo guest >"$root/etc/hostname"
   echo '127.0.0.1 localhost guest' >"$root/etc/hosts"
   # An empty id, unlike none, skips the questions of a first boot.
@@ -84,10 +90,11 @@ build_overlay() {
   pack "$root"
 }
 
-# /dev/kvm can exist and yet not work, as in many virtual machines.
-accelerator=(-accel tcg -cpu qemu64)
+# /dev/kvm can exist and yet not work, as in many virtual machines. An emulated CPU has two threads to
+# a core only as Intel's.
+accelerator=(-accel tcg -cpu "qemu64,vendor=GenuineIntel")
 if [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
-  accelerator=(-accel kvm -accel tcg -cpu max)
+  accelerator=(-accel kvm -accel tcg -cpu "max,topoext=on")
 fi
 
 if [ ! -d "$cache" ]; then
@@ -98,8 +105,9 @@ fi
 
 console=${ROTA_GUEST_LOG:-$work/console}
 touch "$work/results"
-timeout --foreground --kill-after=5 "$limit" qemu-system-x86_64 "${accelerator[@]}" -smp 2 -m 1536 \
-  -nodefaults -nic none -display none -no-reboot -kernel "$cache/vmlinuz" -initrd "$work/initrd" \
+timeout --foreground --kill-after=5 "$limit" qemu-system-x86_64 "${accelerator[@]}" \
+  -smp 4,cores=2,threads=2 -m 2048 -nodefaults -nic none -display none -no-reboot \
+  -kernel "$cache/vmlinuz" -initrd "$work/initrd" \
   -append 'console=ttyS0 panic=-1 loglevel=4 systemd.show_status=error rdinit=/lib/systemd/systemd systemd.unit=checks.service' \
   -serial "file:$console" -serial "file:$work/results" </dev/null &
 qemu=$!

@@ -1,27 +1,37 @@
 //! Holding a job to its cards, memory and CPUs, as far as this machine allows.
 //!
-//! The groups lie under `rota` at the top of the hierarchy, outside the service's own: systemd
-//! rewrites a service's device rules at each reload.
+//! Under systemd the groups lie in the [keeper](super::keeper)'s scope, since only systemd may write at
+//! the top of the hierarchy. Without systemd they lie under `rota` there, as did the first release's.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use rota_core::hardware::{EnforcedBy, Enforcement};
 use rota_core::words::Name;
 use sha2::{Digest, Sha256};
 
+use super::keeper::{self, Keeper};
 use crate::gpu::{self, Sample};
-use crate::sys::cgroup::Cgroup;
-use crate::sys::{self, device_filter};
+use crate::sys::cgroup::{self, Cgroup};
+use crate::sys::systemd::{self, Place};
+use crate::sys::{self, device_filter, locked};
 use crate::wire::link::Assignment;
 use crate::wire::run::RunFiles;
 
+const CONTROLLERS: [&str; 3] = ["memory", "cpuset", "pids"];
+/// NVIDIA's driver keeps its caps in this controller, from Linux 6.14 on.
+const GPU_MEMORY: &str = "dmem";
+
 #[derive(Default)]
 pub struct Confiner {
-    base: Option<Cgroup>,
+    home: PathBuf,
+    /// Holds the groups of new runs. It changes if someone stops the keeper's scope.
+    base: Mutex<Option<Cgroup>>,
+    keeper: tokio::sync::Mutex<Option<Keeper>>,
     filters_devices: bool,
     limits_memory: bool,
     limits_cpus: bool,
@@ -29,7 +39,9 @@ pub struct Confiner {
     max_tasks: Option<u64>,
     /// Why enforcement falls short.
     note: Option<String>,
-    is_service: bool,
+    logins_note: Mutex<Option<String>>,
+    /// The supervisors must not stay in the node's own cgroup, which systemd may stop.
+    moves_supervisors: bool,
 }
 
 /// What an admitted run is given.
@@ -43,11 +55,22 @@ pub struct Grant {
 }
 
 impl Confiner {
-    pub fn set_up() -> Confiner {
-        let base = match Confiner::base() {
+    pub fn set_up(home: &Path) -> Confiner {
+        let mut keeper = None;
+        let base = Confiner::make_base(home, &mut keeper);
+        let is_in_scope = keeper.is_some();
+        // A personal server that stays in its login keeps that login open, and so needs no linger.
+        let needs_linger =
+            || sys::own_uid() == 0 || Place::of(std::process::id()) != Place::OwnLogin;
+        if !is_in_scope && systemd::is_running() && needs_linger() {
+            keeper = Keeper::start(home, false).ok();
+        }
+        let bare = Confiner { home: home.into(), keeper: keeper.into(), ..Confiner::default() };
+        let base = match base {
             Ok(base) => base,
-            Err(why) => return Confiner { note: Some(why), ..Confiner::default() },
+            Err(why) => return Confiner { note: Some(why), ..bare },
         };
+        base.enable_controller(GPU_MEMORY);
         let filter = try_device_filter(&base);
         let limits_memory = base.enable_controller("memory");
         let limits_cpus = base.enable_controller("cpuset");
@@ -66,14 +89,15 @@ impl Confiner {
             notes.push(format!("cgroup v2 has no {lacking} controller here"));
         }
         Confiner {
-            base: Some(base),
+            base: Some(base).into(),
             filters_devices: filter.is_ok(),
             limits_memory,
             limits_cpus,
             max_tasks,
             note: (!notes.is_empty()).then(|| notes.join("; ")),
-            is_service: fs::read_to_string("/proc/self/cgroup")
-                .is_ok_and(|own| own.trim_end().ends_with(".service")),
+            moves_supervisors: is_in_scope
+                || cgroup::path_of(std::process::id()).is_some_and(|own| own.ends_with(".service")),
+            ..bare
         }
     }
 
@@ -81,7 +105,11 @@ impl Confiner {
         self.limits_memory
     }
 
-    fn base() -> Result<Cgroup, String> {
+    fn base(&self) -> Option<Cgroup> {
+        locked(&self.base).clone()
+    }
+
+    fn make_base(home: &Path, keeper: &mut Option<Keeper>) -> Result<Cgroup, String> {
         if sys::own_uid() != 0 {
             return Err("cgroups need a server or node that runs as root".into());
         }
@@ -90,7 +118,11 @@ impl Confiner {
             Some(given) => Cgroup(given.into()),
             None => {
                 let top = Cgroup::top().ok_or("cgroup v2 is not mounted")?;
-                for controller in ["memory", "cpuset", "pids"] {
+                if systemd::is_running() {
+                    let scope = keeper.insert(start_scope(home)?).scope.clone();
+                    return scope.ok_or_else(String::new);
+                }
+                for controller in CONTROLLERS {
                     top.enable_controller(controller);
                 }
                 top.child("rota")
@@ -99,17 +131,63 @@ impl Confiner {
         base.make().map_err(|error| {
             format!("cannot make the cgroup {}: {}", base.0.display(), sys::reason(&error))
         })?;
-        let is_cgroup = base.0.join("cgroup.controllers").exists();
-        is_cgroup.then_some(base).ok_or("ROTA_CGROUP is not in a cgroup v2 hierarchy".into())
+        base.exists().then_some(base).ok_or("ROTA_CGROUP is not in a cgroup v2 hierarchy".into())
+    }
+
+    /// Tells the keeper whose job is about to start, and replaces a keeper that has been stopped. It
+    /// fails if there is no scope for the job now.
+    pub async fn announce(&self, uid: u32) -> Result<(), String> {
+        let mut slot = self.keeper.lock().await;
+        let Some(keeper) = slot.as_mut().filter(|keeper| !keeper.announce(uid)) else {
+            return Ok(());
+        };
+        let (home, had_scope) = (self.home.clone(), keeper.scope.is_some());
+        let started = sys::on_own_thread(move || {
+            if systemd::is_shutting_down() {
+                Err("the machine is shutting down".into())
+            } else if had_scope {
+                start_scope(&home)
+            } else {
+                Keeper::start(&home, false).map_err(|why| format!("{why:#}"))
+            }
+        });
+        *keeper = started.await.map_err(|_| "cannot start a thread")??;
+        keeper.announce(uid);
+        if had_scope {
+            locked(&self.base).clone_from(&keeper.scope);
+        }
+        Ok(())
+    }
+
+    /// Fails unless jobs get groups that the filter on the logins' `slice` does not reach.
+    pub fn check_jobs_are_outside(&self, slice: &Cgroup) -> Result<(), String> {
+        match self.base() {
+            None => Err("jobs have no cgroups here".into()),
+            Some(base) if base.0.starts_with(&slice.0) => {
+                Err("ROTA_CGROUP is in user.slice".into())
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Notes why `cards.logins` is not in force, if it is not.
+    pub fn note_logins(&self, trouble: Option<String>) {
+        let mut note = locked(&self.logins_note);
+        if let Some(why) = trouble.as_ref().filter(|_| trouble != *note) {
+            tracing::warn!("{why}");
+        }
+        *note = trouble;
     }
 
     pub fn enforcement(&self, sample: &Sample, driver_caps: bool) -> Enforcement {
-        let can_cap = driver_caps && self.base.is_some();
+        let can_cap = driver_caps && self.base().is_some();
         let choose = |has, otherwise| if has { EnforcedBy::Cgroup } else { otherwise };
         let mut notes = Vec::from_iter(self.note.as_deref());
         if self.filters_devices && !self.hides_others(sample) {
             notes.push("the cards' device files are not in /dev");
         }
+        let logins_note = locked(&self.logins_note);
+        notes.extend(logins_note.as_deref());
         Enforcement {
             devices: choose(self.hides_others(sample), EnforcedBy::Variables),
             memory: choose(self.limits_memory, EnforcedBy::Watched),
@@ -125,15 +203,29 @@ impl Confiner {
         self.filters_devices && sample.cards.iter().all(has_file)
     }
 
-    /// Several instances may share a machine, so the name holds a hash of the run's path.
+    /// Where a new run's group goes.
+    pub fn new_group(&self, files: &RunFiles) -> Option<Cgroup> {
+        Some(self.base()?.child(&group_name(files)))
+    }
+
+    /// The group that a run has, which an earlier node may have made elsewhere.
     pub fn group_of(&self, files: &RunFiles) -> Option<Cgroup> {
-        let hash = format!("{:x}", Sha256::digest(files.0.as_os_str().as_encoded_bytes()));
-        let name = format!("{}-{}", files.0.file_name()?.display(), &hash[..10]);
-        Some(self.base.as_ref()?.child(&name))
+        let (base, top, name) = (self.base()?, Cgroup::top()?, group_name(files));
+        let scopes = sys::entries(top.child(keeper::SLICE).0).map(|scope| Cgroup(scope.path()));
+        let bases = [base, top.child("rota")].into_iter().chain(scopes);
+        bases.map(|base| base.child(&name)).find(Cgroup::exists)
     }
 
     /// Makes the run's group and sets its limits. On a simulated node, no device is hidden.
     pub fn prepare(&self, group: &Cgroup, job: &Assignment, grant: &Grant) -> io::Result<()> {
+        // systemd does not know this controller, so it neither delegates it nor minds it. It is asked
+        // of the groups above only when a cap is about to need it.
+        if job.allotment.slice.is_some()
+            && grant.sample.as_ref().is_some_and(|sample| sample.can_cap)
+            && let Some(base) = self.base()
+        {
+            base.enable_from_above(GPU_MEMORY);
+        }
         group.make()?;
         if let Some(max) = self.max_tasks {
             let own =
@@ -166,13 +258,32 @@ impl Confiner {
     /// Takes the fork server out of the service's cgroup, so that nothing done to the service
     /// reaches the supervisors.
     pub fn move_out_of_service(&self, fork_server: u32) {
-        if self.is_service
-            && let Some(base) = &self.base
+        if self.moves_supervisors
+            && let Some(base) = self.base()
         {
-            let group = base.child("supervisors");
-            let _ = group.make().and_then(|()| group.set("cgroup.procs", fork_server));
+            let _ = base.take_as_supervisor(fork_server);
         }
     }
+}
+
+fn start_scope(home: &Path) -> Result<Keeper, String> {
+    let keeper = Keeper::start(home, true);
+    let keeper = keeper.map_err(|why| format!("systemd gives the jobs no scope: {why:#}"))?;
+    if let Some(scope) = &keeper.scope {
+        for controller in CONTROLLERS {
+            scope.enable_controller(controller);
+        }
+    }
+    Ok(keeper)
+}
+
+/// Several instances may share a machine, so the name holds a hash of the run's path.
+fn group_name(files: &RunFiles) -> String {
+    format!("{}-{}", files.0.file_name().unwrap_or_default().display(), short_hash(&files.0))
+}
+
+pub fn short_hash(path: &Path) -> String {
+    format!("{:x}", Sha256::digest(path.as_os_str().as_encoded_bytes()))[..10].into()
 }
 
 fn try_device_filter(base: &Cgroup) -> io::Result<()> {
@@ -205,7 +316,7 @@ fn other_devices(sample: &Sample, own: &[Name]) -> Vec<(u32, u32)> {
     all.difference(&numbers(true).collect()).copied().collect()
 }
 
-fn device_number(file: impl AsRef<Path>) -> Option<(u32, u32)> {
+pub fn device_number(file: impl AsRef<Path>) -> Option<(u32, u32)> {
     let found = file.as_ref().metadata().ok().filter(|found| found.file_type().is_char_device())?;
     Some((rustix::fs::major(found.rdev()), rustix::fs::minor(found.rdev())))
 }

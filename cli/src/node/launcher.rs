@@ -3,13 +3,14 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
-use rota_core::job::{Finish, RunId};
+use rota_core::job::{Finish, PutOffReason, RunId};
 
 use super::confine::{Confiner, Grant};
 use super::containers::Containers;
 use super::copies::Copies;
 use super::environment::{self, VisibleCards};
 use super::folders::Folders;
+use super::logins;
 use super::needs::NeedsChecker;
 use super::sampler::{SampleMode, Sampler};
 use super::state::SharedState;
@@ -51,6 +52,8 @@ impl Launcher {
                 *launch = self.copies.check_out(run, checkout, launch.clone()).await?;
             }
         }
+        let announced = self.confiner.announce(ids.0).await;
+        announced.map_err(|why| Finish::PutOff(PutOffReason::Shortage(why)))?;
         let grant = self.admit(run, job).await?;
         let group = self.confine(run, job, &grant).await?;
         let Ok((launch, _)) = &mut job.launch else { return Ok(()) };
@@ -58,7 +61,11 @@ impl Launcher {
         let is_confined = sample.is_some_and(|sample| self.confiner.hides_others(sample));
         let visible = VisibleCards { cards: &job.cards, sample, is_confined };
         environment::complete(&mut launch.environment, &visible, mark, &self.instance);
-        set_variables(&mut launch.environment, self.containers.variables(run, ids.0, &visible));
+        let mut variables = self.containers.variables(run, ids.0, &visible);
+        if !job.cards.is_empty() && logins::message_file(&self.instance.home).exists() {
+            logins::keep_podman_in_job(&mut variables);
+        }
+        set_variables(&mut launch.environment, variables);
         if job.allotment.slice.is_some() {
             environment::allocate_on_demand(&mut launch.environment);
         }
@@ -95,7 +102,9 @@ impl Launcher {
         job: &Assignment,
         grant: &Grant,
     ) -> Result<Option<Cgroup>, Finish> {
-        let Some(group) = self.confiner.group_of(&self.folders.files(run)) else { return Ok(None) };
+        let Some(group) = self.confiner.new_group(&self.folders.files(run)) else {
+            return Ok(None);
+        };
         if let Err(error) = self.confiner.prepare(&group, job, grant) {
             let what = format!("cannot set up the cgroup {}", group.0.display());
             return Err(unlaunched(node_fault(&what, &error)));

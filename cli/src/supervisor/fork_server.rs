@@ -88,9 +88,11 @@ pub unsafe fn serve() -> Result<Option<Handover>> {
         PathBuf::from(std::env::args_os().nth(2).context("this is for the server to call")?);
     rustix::process::setsid()?;
     rustix::thread::set_name(c"rota-nursery")?;
-    // These are blocked so that `pkill rota` does not end jobs along with the server.
-    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])
-        .thread_block()?;
+    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
+    // The supervisors share this lock on the instance's folder, which they may hold longer than the node.
+    if let Some(home) = pattern.ancestors().nth(3) {
+        sys::systemd::keep_from_ageing(home);
+    }
     // An arena for each of a supervisor's threads would take longer to map than all that they do.
     #[cfg(target_env = "gnu")]
     // SAFETY: it only sets a tunable of the allocator, and no other thread runs.
@@ -107,6 +109,10 @@ pub unsafe fn serve() -> Result<Option<Handover>> {
         match unsafe { libc::fork() } {
             0 => {
                 leave_children_to_kernel(false);
+                // TERM ends a child that only waits, or systemd would wait for it to stop its scope.
+                // A supervisor blocks it, so that `pkill rota` does not end jobs along with the server.
+                poll_node(node, None)?;
+                SigSet::from(Signal::SIGTERM).thread_block()?;
                 let handover = receive(node, &pattern)?;
                 // The node must find the socket closed if the fork server dies.
                 rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;

@@ -46,6 +46,7 @@ pub use streams::CHUNK;
 
 use crate::formats::Record;
 use crate::sys::cgroup::Cgroup;
+use crate::sys::systemd;
 use crate::wire::frame;
 use crate::wire::run::{
     EndRecord, FromSupervisor, Launch, REJOIN_TIMEOUT, Reservation, RunFiles, Task, ToSupervisor,
@@ -59,6 +60,9 @@ pub const NAME: &std::ffi::CStr = c"rota-supervisor";
 
 /// A run that ends this soon after its supervisor was told to is taken to have been told too.
 const SHUTDOWN_WINDOW: Duration = Duration::from_secs(120);
+
+/// systemd is not asked about a failure that comes sooner, since that would slow a sweep of such jobs.
+const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 /// The end file gets this size at the start, so that a full disk cannot lose the end later.
 const END_FILE_BYTES: usize = 4096;
@@ -186,7 +190,7 @@ impl Supervisor {
     fn supervise(&mut self, mut job: Job, early: Vec<Event>) -> (Finish, EndFacts) {
         // The job's client may have died while the job was queued.
         job.await_input(Some(CLIENT_TIMEOUT));
-        let mut early = early.into_iter();
+        let (mut early, started) = (early.into_iter(), Instant::now());
         self.report_session(&job);
         loop {
             let event = early.next().or_else(|| self.events.next(job.next_deadline()));
@@ -194,8 +198,10 @@ impl Supervisor {
                 self.terminated = Some(Instant::now());
             }
             // The job advances first, so that a command that has just ended does not count as stopped.
-            if let Some(finish) = job.advance() {
-                return finish;
+            if let Some((finish, facts)) = job.advance() {
+                let is_shutdown =
+                    self.may_be_shutdown(&finish, started) && systemd::is_shutting_down();
+                return (if is_shutdown { Finish::Rebooted } else { finish }, facts);
             }
             if let Some(event) = event {
                 self.handle(&mut job, event);
@@ -204,6 +210,13 @@ impl Supervisor {
                 self.report_unused(unused);
             }
         }
+    }
+
+    /// In a shutdown, a job may save its work and exit with 0 when it gets TERM, or fail before that
+    /// because something that it needs has been stopped.
+    fn may_be_shutdown(&self, finish: &Finish, started: Instant) -> bool {
+        let Finish::Exited(code) = finish else { return false };
+        self.terminated.is_some() || *code != 0 && started.elapsed() > QUICK_FAILURE
     }
 
     fn handle(&mut self, job: &mut Job, event: Event) {

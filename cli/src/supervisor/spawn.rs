@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use rota_core::job::{Finish, PutOffReason};
-use rustix::fs::Access;
+use rustix::fs::{Access, Mode, OFlags};
 use rustix::process::{Gid, Pid, Signal, Uid};
 use rustix::thread::{
     CpuSet, sched_setaffinity, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
@@ -123,6 +123,13 @@ pub fn check_folder(folder: &OsStr) -> Result<(), Failure> {
     })
 }
 
+/// Has the kernel kill the calling process before any with the usual score, whatever their sizes. It only
+/// makes system calls.
+fn go_first_when_memory_runs_out() -> rustix::io::Result<usize> {
+    let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+    rustix::io::write(rustix::fs::open(c"/proc/self/oom_score_adj", flags, Mode::empty())?, b"1000")
+}
+
 /// Starts a command in a session of its own. Call it on the main thread: the child is killed
 /// when the thread that started it ends.
 pub fn spawn(
@@ -167,6 +174,9 @@ pub fn spawn(
             unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &[0u64; 4], 0usize, 8usize) };
         }
         nix::sys::signal::SigSet::empty().thread_set_mask()?;
+        if launch.bounds.mem.is_none() {
+            let _ = go_first_when_memory_runs_out();
+        }
         identity.assume()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         launch.inherited.apply();

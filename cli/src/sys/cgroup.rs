@@ -8,7 +8,17 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct Cgroup(pub PathBuf);
 
+/// A process's group, from the top of the hierarchy: `system.slice/rota.service`.
+pub fn path_of(pid: u32) -> Option<String> {
+    let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    groups.lines().find_map(|line| line.strip_prefix("0::/")).map(Into::into)
+}
+
 impl Cgroup {
+    pub fn of(pid: u32) -> Option<Cgroup> {
+        Some(Cgroup::top()?.child(&path_of(pid)?))
+    }
+
     pub fn top() -> Option<Cgroup> {
         let mounts = fs::read("/proc/self/mounts").ok()?;
         let mounts = String::from_utf8_lossy(&mounts);
@@ -18,6 +28,16 @@ impl Cgroup {
 
     pub fn child(&self, name: &str) -> Cgroup {
         Cgroup(self.0.join(name))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.join("cgroup.controllers").exists()
+    }
+
+    /// Moves a process to the child group that is kept for Rota's own processes.
+    pub fn take_as_supervisor(&self, pid: u32) -> io::Result<()> {
+        let group = self.child("supervisors");
+        group.make().and_then(|()| group.set("cgroup.procs", pid))
     }
 
     /// Makes the group, with a mode that lets jobs read their limits whatever the server's umask.
@@ -44,6 +64,14 @@ impl Cgroup {
         lists("cgroup.subtree_control")
             || lists("cgroup.controllers")
                 && self.set("cgroup.subtree_control", format!("+{controller}")).is_ok()
+    }
+
+    /// As [`Cgroup::enable_controller`], with the help of as many groups above as it takes.
+    pub fn enable_from_above(&self, controller: &str) -> bool {
+        let parent = || self.0.parent().map(|path| Cgroup(path.into())).filter(Cgroup::exists);
+        self.enable_controller(controller)
+            || parent().is_some_and(|parent| parent.enable_from_above(controller))
+                && self.enable_controller(controller)
     }
 
     /// One of the counts in `memory.events`.

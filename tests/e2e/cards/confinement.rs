@@ -94,7 +94,9 @@ fn field_case_23_the_cgroup_is_killed_and_removed_with_all_that_is_in_it() {
         "{top}{}",
         own.lines().find_map(|line| line.strip_prefix("0::")).unwrap()
     ));
-    assert!(group.parent().unwrap().ends_with("rota"));
+    let has_systemd = std::path::Path::new("/run/systemd/system").exists();
+    let base = group.ancestors().nth(if has_systemd { 2 } else { 1 }).unwrap();
+    assert!(base.ends_with(if has_systemd { "rota.slice" } else { "rota" }));
     // It is no descendant of the job, so nothing but the cgroup can reach it.
     std::fs::write(group.join("cgroup.procs"), stowaway.0.id().to_string()).unwrap();
     lab.ok(&format!("cancel {job}"));

@@ -3,6 +3,8 @@
 //! Where Rota's package is installed, the program and the unit are the package's, and only the
 //! rest is done here.
 
+mod remove;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -31,6 +33,12 @@ pub struct Arguments {
     /// Put the files under this folder, and start nothing
     #[arg(long, value_name = "FOLDER")]
     root: Option<PathBuf>,
+    /// Remove the service and the program; the rules, the state and running jobs stay
+    #[arg(long, conflicts_with_all = ["join", "server"])]
+    remove: bool,
+    /// Only lift `cards.logins = "deny"`, as the package does when it is removed
+    #[arg(long, hide = true, exclusive = true)]
+    allow_logins: bool,
 }
 
 struct InstallStep<'a> {
@@ -42,7 +50,7 @@ fn step<'a>(what: String, work: impl FnOnce() -> Result<()> + 'a) -> InstallStep
     InstallStep { what, work: Box::new(work) }
 }
 
-pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
+pub fn main(Arguments { joining, dry_run, root, remove, allow_logins }: Arguments) -> Result<()> {
     ensure!(
         dry_run || root.is_some() || sys::own_uid() == 0,
         "installing takes root: run `sudo rota install`, or look first with --dry-run"
@@ -50,6 +58,15 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
     let is_live = root.is_none();
     let root = std::path::absolute(root.unwrap_or("/".into()))?;
     let instance = Instance::system(&root);
+    if allow_logins {
+        return Ok(crate::node::logins::lift(&instance.home)?);
+    }
+    if remove {
+        carry_out(remove::steps(&root, is_live)?, dry_run)?;
+        let rules = instance.config.parent().unwrap_or(&root).display();
+        note!("The lab's rules and state stay in {rules} and {}.", instance.home.display());
+        return Ok(());
+    }
     let token = joining.token()?;
     let is_node = token.is_some() || instance.is_node();
     ensure!(is_node || joining.server.is_none(), "--server is for a node; add --join TOKEN");
@@ -92,21 +109,14 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
         }));
         steps.push(file(unit_path, &unit, dry_run));
     }
-    let has_systemd = Path::new("/run/systemd/system").is_dir();
+    let has_systemd = sys::systemd::is_running();
     if is_live && (has_systemd || dry_run) {
         for line in ["daemon-reload", "reenable rota", "restart rota"] {
             steps.push(step(format!("run `systemctl {line}`"), move || systemctl(line)));
         }
     }
 
-    for InstallStep { what, work } in steps {
-        if dry_run {
-            say!("Would {what}");
-        } else {
-            work().with_context(|| format!("could not {what}"))?;
-            note!("Done: {what}");
-        }
-    }
+    carry_out(steps, dry_run)?;
     match (is_live && !dry_run, has_systemd, is_node) {
         (false, ..) => {}
         (_, false, _) => note!(
@@ -114,6 +124,18 @@ pub fn main(Arguments { joining, dry_run, root }: Arguments) -> Result<()> {
         ),
         (_, _, true) => note!("This machine is a node. `rota nodes` lists them all."),
         _ => note!("Everyone here can now submit. `sudo rota invite NAME` adds another machine."),
+    }
+    Ok(())
+}
+
+fn carry_out(steps: Vec<InstallStep>, dry_run: bool) -> Result<()> {
+    for InstallStep { what, work } in steps {
+        if dry_run {
+            say!("Would {what}");
+        } else {
+            work().with_context(|| format!("could not {what}"))?;
+            note!("Done: {what}");
+        }
     }
     Ok(())
 }

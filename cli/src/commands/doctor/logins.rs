@@ -1,0 +1,57 @@
+//! What `rota doctor` says of logins: whether they can open the cards, and whether a logout harms jobs.
+
+use super::{Finding, fault, ok, warning};
+use crate::instance::Instance;
+use crate::node::logins::{NOT_DENIED, SPARED, message_file};
+use crate::sys::systemd::{self, Place};
+use crate::sys::{self, cgroup};
+
+const COVERAGE: &str = "only root and Rota's jobs can open a card here: ssh, consoles, desktops and \
+    users' systemd services cannot\nNot covered: Docker's daemon and other system services, cron where \
+    it opens no login, files that were open before, and cards that Rota does not give out";
+
+/// Adds its findings. In a login that is denied the cards, the driver's finding is withdrawn, since
+/// the driver shows that login no card.
+pub fn add(findings: &mut Vec<Finding>, instance: &Instance) {
+    for finding in findings.iter_mut().filter(|finding| finding.text.contains(NOT_DENIED)) {
+        let mend =
+            "run `sudo rota install` there with this version, or take `logins` out of [cards]";
+        *finding = fault("logins", std::mem::take(&mut finding.text), mend);
+    }
+    findings.extend(logout(instance));
+    let Ok(message) = std::fs::read_to_string(message_file(&instance.home)) else { return };
+    let is_login = cgroup::path_of(std::process::id()).is_some_and(|it| it.contains("user.slice"));
+    if is_login && sys::own_uid() != 0 {
+        findings.retain(|finding| finding.check != "driver");
+        let text = "this login is denied the cards; `sudo rota doctor` checks the driver";
+        findings.insert(0, ok("driver", text.into()));
+    }
+    let spared = message.lines().filter(|line| line.starts_with(SPARED));
+    findings.push(ok("logins", Vec::from_iter([COVERAGE].into_iter().chain(spared)).join("\n")));
+}
+
+/// For a personal server that is running under systemd.
+fn logout(instance: &Instance) -> Option<Finding> {
+    if sys::own_uid() == 0 || !systemd::is_running() {
+        return None;
+    }
+    // Only the server's own user can read its lock.
+    let pid = std::fs::read_to_string(instance.home.join("server.lock")).ok()?;
+    sys::socket::connect(&instance.socket()).ok()?;
+    let (place, user) = (Place::of(pid.trim().parse().ok()?), sys::user_name(sys::own_uid()));
+    Some(if place.ends_at_logout() {
+        warning(
+            "logout",
+            "your server could not leave the login that started it, and ends with it".into(),
+            "have dbus-user-session installed, log in as yourself, and run `rota stop`",
+        )
+    } else if place != Place::OwnLogin && !systemd::linger_file(sys::own_uid()).exists() {
+        warning(
+            "logout",
+            "logind has refused you linger, so your last logout can end your jobs".into(),
+            &format!("have an admin run `loginctl enable-linger {user}`"),
+        )
+    } else {
+        ok("logout", "your server and its jobs outlive your logins".into())
+    })
+}
