@@ -55,6 +55,12 @@ stays_in_its_login() {
     own wait "${job[kept]}" && own stop && eventually is_forgotten
 }
 
+# A desktop puts each terminal in a scope of the user's service manager.
+leaves_a_desktop() {
+  outlives_logout drawn 'systemd-run --user --scope --quiet /opt/test/rota' && is_logged_out &&
+    tell drawn 'exit 0' && own wait "${job[drawn]}" && own stop && eventually is_forgotten
+}
+
 leaves_its_login() {
   logind_kills yes && outlives_logout moved /opt/test/rota && is_logged_out &&
     kill -0 "$(own_server)" && own doctor | grep '^ok *logout'
@@ -77,6 +83,7 @@ is_not_aged() {
 check_personal() {
   check "a logout deletes the shared memory of a user without jobs" logout_deletes_shared_memory
   check "a personal server's job outlives a logout, with no linger" stays_in_its_login
+  check "so does that of one started in a desktop's terminal" leaves_a_desktop
   check "with KillUserProcesses, the server and its job outlive it too" leaves_its_login
   check "its linger lasts until the server and its last job have ended" lingers_until_the_last_job
   check "tmpfiles does not age a personal server's state away" is_not_aged

@@ -40,8 +40,9 @@ pub struct Confiner {
     /// Why enforcement falls short.
     note: Option<String>,
     logins_note: Mutex<Option<String>>,
-    /// The supervisors must not stay in the node's own cgroup, which systemd may stop.
-    moves_supervisors: bool,
+    is_service: bool,
+    /// The base is the keeper's scope.
+    is_in_scope: bool,
 }
 
 /// What an admitted run is given.
@@ -62,10 +63,11 @@ impl Confiner {
         // A personal server that stays in its login keeps that login open, and so needs no linger.
         let needs_linger =
             || sys::own_uid() == 0 || Place::of(std::process::id()) != Place::OwnLogin;
-        if !is_in_scope && systemd::is_running() && needs_linger() {
-            keeper = Keeper::start(home, false).ok();
+        if !is_in_scope && systemd::has_logind() && needs_linger() {
+            keeper = Keeper::start(home).ok();
         }
-        let bare = Confiner { home: home.into(), keeper: keeper.into(), ..Confiner::default() };
+        let (home, keeper) = (home.into(), keeper.into());
+        let bare = Confiner { home, keeper, is_in_scope, ..Confiner::default() };
         let base = match base {
             Ok(base) => base,
             Err(why) => return Confiner { note: Some(why), ..bare },
@@ -95,8 +97,8 @@ impl Confiner {
             limits_cpus,
             max_tasks,
             note: (!notes.is_empty()).then(|| notes.join("; ")),
-            moves_supervisors: is_in_scope
-                || cgroup::path_of(std::process::id()).is_some_and(|own| own.ends_with(".service")),
+            is_service: cgroup::path_of(std::process::id())
+                .is_some_and(|own| own.ends_with(".service")),
             ..bare
         }
     }
@@ -119,8 +121,9 @@ impl Confiner {
             None => {
                 let top = Cgroup::top().ok_or("cgroup v2 is not mounted")?;
                 if systemd::is_running() {
-                    let scope = keeper.insert(start_scope(home)?).scope.clone();
-                    return scope.ok_or_else(String::new);
+                    let (started, scope) = start_scope(home)?;
+                    *keeper = Some(started);
+                    return Ok(scope);
                 }
                 for controller in CONTROLLERS {
                     top.enable_controller(controller);
@@ -141,20 +144,21 @@ impl Confiner {
         let Some(keeper) = slot.as_mut().filter(|keeper| !keeper.announce(uid)) else {
             return Ok(());
         };
-        let (home, had_scope) = (self.home.clone(), keeper.scope.is_some());
+        let (home, is_in_scope) = (self.home.clone(), self.is_in_scope);
         let started = sys::on_own_thread(move || {
             if systemd::is_shutting_down() {
                 Err("the machine is shutting down".into())
-            } else if had_scope {
-                start_scope(&home)
+            } else if is_in_scope {
+                start_scope(&home).map(|(keeper, scope)| (keeper, Some(scope)))
             } else {
-                Keeper::start(&home, false).map_err(|why| format!("{why:#}"))
+                Keeper::start(&home).map(|keeper| (keeper, None)).map_err(|why| format!("{why:#}"))
             }
         });
-        *keeper = started.await.map_err(|_| "cannot start a thread")??;
-        keeper.announce(uid);
-        if had_scope {
-            locked(&self.base).clone_from(&keeper.scope);
+        let (new, scope) = started.await.map_err(|_| "cannot start a thread")??;
+        new.announce(uid);
+        *keeper = new;
+        if scope.is_some() {
+            *locked(&self.base) = scope;
         }
         Ok(())
     }
@@ -258,7 +262,7 @@ impl Confiner {
     /// Takes the fork server out of the service's cgroup, so that nothing done to the service
     /// reaches the supervisors.
     pub fn move_out_of_service(&self, fork_server: u32) {
-        if self.moves_supervisors
+        if (self.is_service || self.is_in_scope)
             && let Some(base) = self.base()
         {
             let _ = base.take_as_supervisor(fork_server);
@@ -266,15 +270,13 @@ impl Confiner {
     }
 }
 
-fn start_scope(home: &Path) -> Result<Keeper, String> {
-    let keeper = Keeper::start(home, true);
-    let keeper = keeper.map_err(|why| format!("systemd gives the jobs no scope: {why:#}"))?;
-    if let Some(scope) = &keeper.scope {
-        for controller in CONTROLLERS {
-            scope.enable_controller(controller);
-        }
+fn start_scope(home: &Path) -> Result<(Keeper, Cgroup), String> {
+    let (keeper, scope) = Keeper::start_in_scope(home)
+        .map_err(|why| format!("systemd gives the jobs no scope: {why:#}"))?;
+    for controller in CONTROLLERS {
+        scope.enable_controller(controller);
     }
-    Ok(keeper)
+    Ok((keeper, scope))
 }
 
 /// Several instances may share a machine, so the name holds a hash of the run's path.

@@ -43,14 +43,25 @@ const MIN_LINGER: Duration = Duration::from_secs(5);
 /// The node's handle on its keeper.
 pub struct Keeper {
     socket: UnixStream,
-    /// The scope that was made for the keeper, which is in its group `supervisors`.
-    pub scope: Option<Cgroup>,
+    pid: u32,
 }
 
 impl Keeper {
-    pub fn start(home: &Path, in_new_scope: bool) -> Result<Keeper> {
+    pub fn start(home: &Path) -> Result<Keeper> {
+        Keeper::start_by(sys::this_program(), home)
+    }
+
+    /// Also returns the new scope's cgroup.
+    pub fn start_in_scope(home: &Path) -> Result<(Keeper, Cgroup)> {
+        let keeper = Keeper::start_by(scope_command(), home)?;
+        let scope = Cgroup::of(keeper.pid).context("the scope has no cgroup")?;
+        // A group that has processes cannot give controllers to its children.
+        scope.take_as_supervisor(keeper.pid).context("cannot write to the scope's cgroup")?;
+        Ok((keeper, scope))
+    }
+
+    fn start_by(mut command: Command, home: &Path) -> Result<Keeper> {
         let (mut socket, theirs) = UnixStream::pair()?;
-        let mut command = if in_new_scope { scope_command() } else { sys::this_program() };
         command.arg(ARGUMENT).env("ROTA_HOME", home).process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut process = command
@@ -66,14 +77,7 @@ impl Keeper {
         let pid = process.id();
         sys::on_own_thread(move || process.wait());
         socket.set_nonblocking(true)?;
-        let mut keeper = Keeper { socket, scope: None };
-        if in_new_scope {
-            let scope = Cgroup::of(pid).context("the scope has no cgroup")?;
-            // A group that has processes cannot give controllers to its children.
-            scope.take_as_supervisor(pid).context("cannot write to the scope's cgroup")?;
-            keeper.scope = Some(scope);
-        }
-        Ok(keeper)
+        Ok(Keeper { socket, pid })
     }
 
     /// Says that a job of this user's is about to start. False if the keeper has been told to end.

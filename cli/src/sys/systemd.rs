@@ -13,6 +13,10 @@ pub fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
+pub fn has_logind() -> bool {
+    Path::new("/run/systemd/seats").is_dir()
+}
+
 pub fn is_shutting_down() -> bool {
     let state = || Command::new("systemctl").arg("is-system-running").output();
     is_running() && state().is_ok_and(|state| state.stdout.trim_ascii() == b"stopping")

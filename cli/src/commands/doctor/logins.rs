@@ -30,9 +30,9 @@ pub fn add(findings: &mut Vec<Finding>, instance: &Instance) {
     findings.push(ok("logins", Vec::from_iter([COVERAGE].into_iter().chain(spared)).join("\n")));
 }
 
-/// For a personal server that is running under systemd.
+/// For a personal server that is running under logind.
 fn logout(instance: &Instance) -> Option<Finding> {
-    if sys::own_uid() == 0 || !systemd::is_running() {
+    if sys::own_uid() == 0 || !systemd::has_logind() {
         return None;
     }
     // Only the server's own user can read its lock.
