@@ -1,7 +1,7 @@
 //! The built binary, used as people use it.
 
-mod audit;
 mod alerts;
+mod audit;
 mod bad_input;
 mod bookings;
 mod budgets;
@@ -17,6 +17,7 @@ mod forwarding;
 mod grace;
 mod help;
 mod history;
+mod host;
 mod instances;
 mod interactive;
 mod jobs;

@@ -115,7 +115,10 @@ fn a_deadline_has_four_cards_that_others_borrow_until_then() {
     let page = std::fs::read_to_string(checkout().join("docs/recipes.md")).unwrap();
     let command = page.lines().find_map(|line| line.strip_prefix("rota book ")).unwrap();
     let booked = lab.run(&format!("book {command}")).ok();
-    assert!(booked.contains("ws1:0,1,2,3") && booked.contains("more cards than ann may use"), "{booked}");
+    assert!(
+        booked.contains("ws1:0,1,2,3") && booked.contains("more cards than ann may use"),
+        "{booked}"
+    );
     let borrower = lab.run_as("gus", &format!("submit --gpus 2 :: {}", lab.gate("gate")));
     assert!(borrower.err.contains("booking paper, which begins in 7d"), "{}", borrower.err);
     lab.await_state(1, "running");

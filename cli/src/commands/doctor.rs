@@ -1,5 +1,6 @@
 //! `rota doctor`: what is wrong on this machine, and how to mend it. It starts and changes nothing.
 
+mod logins;
 mod report;
 
 use std::os::unix::fs::MetadataExt;
@@ -79,6 +80,7 @@ pub fn main(Arguments { json, report }: Arguments) -> Result<ExitCode> {
     if client.instance.kind == Kind::System {
         findings.extend(earlier_server());
     }
+    logins::add(&mut findings, &client.instance);
     if report {
         render::print_json(&report::gather(&mut prober, &sample, &findings))?;
         return Ok(ExitCode::SUCCESS);

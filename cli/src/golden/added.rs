@@ -439,3 +439,8 @@ fn added_fields_of_real_cards_keep_their_bytes() {
     let facts = EndFacts { cuda_fault: Some("f".into()), ..EndFacts::default() };
     sample("real-cards", (facts, Order::Ignore(vec!["p".into()])));
 }
+
+#[test]
+fn the_denial_of_logins_keeps_its_bytes() {
+    sample("deny-logins", Order::DenyLogins(Some(vec!["u".into()])));
+}

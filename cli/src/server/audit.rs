@@ -8,8 +8,8 @@ use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
 use rota_core::state::{BookingNews, Changes};
 use rota_core::words::{Name, listed, printable};
 
-use super::rules::{difference};
-use super::rules::public::{split_off_notify};
+use super::rules::difference;
+use super::rules::public::split_off_notify;
 use super::shared::Shared;
 use crate::audit::AuditEntry;
 
@@ -135,7 +135,9 @@ pub fn reload(
         (true, true) => "rota.toml, unchanged".to_owned(),
         (true, false) => "rota.toml: [notify] has changed".to_owned(),
         (false, true) => format!("rota.toml: {}", difference::worded(&differences)),
-        (false, false) => format!("rota.toml: {}; [notify] has changed", difference::worded(&differences)),
+        (false, false) => {
+            format!("rota.toml: {}; [notify] has changed", difference::worded(&differences))
+        }
     };
     if has_new_scripts {
         what += "; the policy's scripts have changed";
@@ -204,7 +206,12 @@ fn common_account(shared: &Shared, names: &[&str]) -> Option<Name> {
 }
 
 pub fn booking(shared: &mut Shared, news: &BookingNews) -> Result<()> {
-    let entry = entry(shared, "the scheduler".into(), "booking", format!("booking {} {}", news.booking, news.text));
+    let entry = entry(
+        shared,
+        "the scheduler".into(),
+        "booking",
+        format!("booking {} {}", news.booking, news.text),
+    );
     let (users, account) = (news.users.clone(), news.account.clone());
     shared.store.append_audit(&AuditEntry { users, account, ..entry })
 }

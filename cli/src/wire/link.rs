@@ -107,6 +107,8 @@ pub enum Order {
     Ignore(Vec<String>),
     /// The node's name is now this. The server knows it by its key in any case. New in version 2.
     Rename(Name),
+    /// Keep logins from the cards with these UUIDs, or with `None` let them in. New in version 2.
+    DenyLogins(Option<Vec<Name>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

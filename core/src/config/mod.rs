@@ -13,8 +13,8 @@ mod nodes;
 mod notify;
 mod owners;
 mod partitions;
-mod period;
 mod people;
+mod period;
 mod policy;
 mod retention;
 mod rules;
@@ -29,8 +29,7 @@ use toml::Spanned;
 
 pub(crate) use accounts::{Account, MAX_ACCOUNT_DEPTH};
 pub use accounts::{Accounts, DEFAULT_ACCOUNT};
-pub(crate) use bookings::{Booking};
-pub use period::Period;
+pub(crate) use bookings::Booking;
 use cards::CardList;
 pub use cards::Pins;
 pub use forward::Forward;
@@ -48,6 +47,7 @@ pub(crate) use owners::{NodeSize, Owned, Owner};
 pub(crate) use partitions::Partition;
 pub(crate) use people::as_written;
 pub use people::{Groups, Mention, Roster};
+pub use period::Period;
 pub(crate) use policy::GresSpelling;
 pub use policy::{Allow, OnError, PolicyLimits, PolicyRules, Role, ScriptSource, ScriptText};
 pub use retention::Retention;
@@ -55,8 +55,8 @@ pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
 pub(crate) use term::{Moment, Term};
 use value::{SpanText, Text, given};
-pub use watch::{CardRules, Notify, NotifyEvent};
-pub use zone::{Zone};
+pub use watch::{CardRules, Logins, Notify, NotifyEvent};
+pub use zone::Zone;
 
 use crate::hardware::Hardware;
 pub use crate::hostlist::check_node_name;
@@ -326,4 +326,3 @@ impl DefaultsTable {
         Ok(request)
     }
 }
-

@@ -13,6 +13,12 @@ pub struct CardRules {
     pub release_idle_after: Option<Span>,
     pub kill_outside_after: Option<Span>,
     pub detached: Option<Span>,
+    pub logins: Logins,
+}
+
+worded_enum! {
+    /// Whether a process in someone's login may open a card.
+    Logins { Allow = "allow", Deny = "deny" }
 }
 
 #[derive(Default, Deserialize)]
@@ -23,6 +29,7 @@ pub(super) struct CardsTable {
     release_idle_after: Option<Text<Timeout>>,
     kill_outside_after: Option<Text<Timeout>>,
     detached: Option<Text<Timeout>>,
+    logins: Option<Text<Logins>>,
 }
 
 /// A duration other than 0. Many write 0 to mean "off", and here it would mean "at once".
@@ -66,6 +73,7 @@ impl CardsTable {
             release_idle_after: given(self.release_idle_after).and_then(|wait| wait.0),
             kill_outside_after: given(self.kill_outside_after).and_then(|wait| wait.0),
             detached: given(self.detached).map_or(Some(Span::from_secs(3600)), |wait| wait.0),
+            logins: given(self.logins).unwrap_or(Logins::Allow),
         }
     }
 }

@@ -77,8 +77,8 @@ mod snapshot;
 mod table;
 
 pub(crate) use allot::{Allotment, CardAt, Conflict};
-pub(crate) use budgets::{Budgets};
-pub use budgets::{Spending};
+pub(crate) use budgets::Budgets;
+pub use budgets::Spending;
 pub use inputs::KeptCard;
 pub(crate) use inputs::{Inputs, Unviable};
 pub(crate) use order::fairshare::Ledger;

@@ -194,10 +194,12 @@ impl State {
     pub fn take_booking_news(&mut self, now: Time) -> Vec<BookingNews> {
         let Diary { news, told, .. } = &mut self.diary;
         told.retain(|_, (at, _)| now < *at + DAY);
-        let is_due = |name: &Name, _: &mut _| told.get(name).is_none_or(|&(at, pause)| at + pause <= now);
+        let is_due =
+            |name: &Name, _: &mut _| told.get(name).is_none_or(|&(at, pause)| at + pause <= now);
         let due: Vec<BookingNews> = news.extract_if(.., is_due).map(|(_, news)| news).collect();
         for BookingNews { booking, .. } in &due {
-            let pause = told.get(booking).map_or(PAUSES.0, |(_, pause)| Span(pause.0 * 3).min(PAUSES.1));
+            let pause =
+                told.get(booking).map_or(PAUSES.0, |(_, pause)| Span(pause.0 * 3).min(PAUSES.1));
             told.insert(booking.clone(), (now, pause));
         }
         due

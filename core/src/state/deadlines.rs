@@ -11,7 +11,12 @@ const TWO_MONTHS: Span = Span::from_secs(62 * 24 * 3600);
 impl State {
     /// When time alone may next change a decision, given that the scheduler last ran at `now`.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        let recurring = [self.next_desk_opening(now), self.next_budget_change(now), self.diary.next_edge(), self.diary.next_news(now)];
+        let recurring = [
+            self.next_desk_opening(now),
+            self.next_budget_change(now),
+            self.diary.next_edge(),
+            self.diary.next_news(now),
+        ];
         self.next_timeout(now).into_iter().chain(recurring.into_iter().flatten()).min()
     }
 
@@ -20,8 +25,11 @@ impl State {
     /// any later one. The same goes for the periods of a budget that an endless job spends.
     pub fn next_fresh_deadline(&self, now: Time) -> Option<Time> {
         let last = || {
-            let booked = self.config.bookings.iter().filter_map(|one| one.term.last_change(self.zone()));
-            self.window_ends().chain(booked).fold(self.counters.last_change, Time::max) + WEEK + WEEK
+            let booked =
+                self.config.bookings.iter().filter_map(|one| one.term.last_change(self.zone()));
+            self.window_ends().chain(booked).fold(self.counters.last_change, Time::max)
+                + WEEK
+                + WEEK
         };
         let edge = if self.jobs.queues().count() > 0 { self.diary.next_edge() } else { None };
         let weekly = self.next_desk_opening(now).into_iter().chain(edge).filter(|&at| at <= last());

@@ -6,7 +6,7 @@ mod cluster;
 mod job;
 mod lab;
 
-pub(crate) use bookings::{stretches};
+pub(crate) use bookings::stretches;
 pub use bookings::{BookingView, booked_times, bookings};
 pub use budgets::{BudgetView, budgets, gpu_hours};
 pub use cluster::{

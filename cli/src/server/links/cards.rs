@@ -201,7 +201,7 @@ fn audit_eviction(shared: &mut Shared, node: &Name, pid: u32, seen_for: Span) ->
     })
 }
 
-fn node_of(gpu: &GpuView) -> Option<&str> {
+pub fn node_of(gpu: &GpuView) -> Option<&str> {
     Some(gpu.id.rsplit_once(':')?.0)
 }
 

@@ -15,7 +15,7 @@ use rota_core::job::{
     Topic,
 };
 use rota_core::units::{Figure, Span, Time, TimeLimit, Vram};
-use rota_core::usage::{UsageRow};
+use rota_core::usage::UsageRow;
 use rota_core::view::{AccountView, BookingView, BudgetView, GpuView, LabView, NodeView};
 use rota_core::words::Name;
 
