@@ -55,7 +55,7 @@ pub(crate) use rules::Class;
 pub use source::{ConfigError, Source};
 pub(crate) use term::{Moment, Term};
 use value::{SpanText, Text, given};
-pub use watch::{CardRules, Logins, Notify, NotifyEvent};
+pub use watch::{CardRules, Logins};
 pub use zone::Zone;
 
 use crate::hardware::Hardware;

@@ -1,8 +1,9 @@
 //! The `[cards]` table: what is done about cards that are misused.
 
-use super::value::{SpanOrNever, Text, given};
+use super::value::{OneOrMany, SpanOrNever, Text, given};
 use crate::prelude::*;
 use crate::units::Span;
+use crate::words::worded_enum;
 
 /// How long a misuse of a card may last before Rota acts. `None` is never.
 #[derive(Clone, Debug, PartialEq, Eq)]

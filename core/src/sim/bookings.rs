@@ -18,7 +18,13 @@ impl Scenario {
             if self.zone == Zone::default() {
                 self.zone = self.config.simulated_zone();
             }
-            State::check_scenario(&self.config, self.zone)?;
+            State::check_bookings_in(
+                &self.config,
+                None,
+                Some(&BTreeMap::new()),
+                Time(0),
+                self.zone,
+            )?;
         }
         Ok(self)
     }

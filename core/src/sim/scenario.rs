@@ -147,7 +147,6 @@ impl Scenario {
         let scenario = Scenario {
             policy: ScenarioPolicy::new(&config, rules)?,
             cases: Vec::new(),
-            zone: if self.machines.is_some() { self.zone } else { config.simulated_zone() },
             config: with_real_nodes(config, self.machines.as_ref())?,
             ..self.clone()
         };

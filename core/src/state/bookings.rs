@@ -249,8 +249,9 @@ impl State {
         }
         let mut config = config.clone();
         config.simulate(real.into_iter().flatten());
-        let bookings = old.map(|old| old.bookings.clone()).unwrap_or_default();
-        let mut state = State::new(Config { bookings, ..config.clone() });
+        let mut before = config.clone();
+        before.bookings = old.map(|old| old.bookings.clone()).unwrap_or_default();
+        let mut state = State::new(before);
         state.set_zone(zone);
         state.all_nodes_up();
         if real.is_none() {

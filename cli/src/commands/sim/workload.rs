@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Error, Result, ensure};
 use rota_core::command::Filter;
-use rota_core::config::{Groups, Zone};
+use rota_core::config::Groups;
 use rota_core::job::Job;
 use rota_core::sim::{self, Dropped, SCENARIO_NAME, Scenario, ScenarioSource, TraceOptions};
 use rota_core::text::plain_lines;

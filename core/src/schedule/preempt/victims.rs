@@ -128,7 +128,7 @@ pub(crate) fn is_open_after_grace(
     // The offers of a pass have allowed for bookings that begin within the grace.
     let placement = PlacementRequest { delay: None, ..placement.clone() };
     placement.fit(Offer::idle(&snapshot.nodes[node], start)).is_ok()
-        && snapshot.budgets.last_until(snapshot.config, placement, start)
+        && snapshot.budgets.last_until(snapshot.config, &placement, start)
 }
 
 /// Whether a job could reclaim from `placement` on this node. As a victim, it would come back to do so.
