@@ -161,7 +161,7 @@ fn a_denial_that_cannot_work_is_refused_at_the_start_and_at_a_reload() {
     lab.start();
     lab.write("home/rota.toml", DENY);
     lab.run("config reload").fails(1, why);
-    for (value, saying) in [("'denied'", "allow, deny"), ("false", "rota.toml:3")] {
+    for (value, saying) in [("'denied'", "allow, deny"), ("false", "line 3")] {
         lab.write("home/rota.toml", format!("[cards]\n\nlogins = {value}"));
         lab.run("config check").fails(1, saying);
     }
