@@ -58,7 +58,6 @@ impl Link {
             }
             return take_hardware(shared, node, hardware, anew, boot);
         }
-        let is_bare = hardware.cards.is_empty() && hardware.note.is_some();
         take_hardware(shared, node, hardware, anew, boot)?;
         // A card in `exclude_gpus` is not among these. Denied to logins, it would be nobody's.
         let cards = denies.then(|| {
@@ -66,7 +65,7 @@ impl Link {
             all.filter(|gpu| node_of(gpu) == Some(node)).map(|gpu| gpu.uuid).collect::<Vec<_>>()
         });
         // A machine without cards has nothing to deny, so it is no fault if it could not.
-        let cards = cards.filter(|cards| !(is_bare && cards.is_empty()));
+        let cards = cards.filter(|cards| !cards.is_empty());
         shared.outbox.orders.push((node.clone(), Order::DenyLogins(cards)));
         Ok(())
     }
