@@ -1,6 +1,7 @@
 // Runs the WASM module in two workers. The primary holds the last good run, so the spare, which
 // takes each new run, can fail or be stopped at no cost. They change places when a run succeeds.
-import wasmUrl from "../pkg/rota_web_bg.wasm?url";
+import { decompress } from "lzma1";
+import wasmUrl from "../pkg/rota_web_bg.wasm?lzma";
 import type { Edit, FaultMessage, Overview } from "./api";
 import type { Operations, Reply } from "./worker";
 
@@ -24,7 +25,7 @@ export class Failure extends Error {
 
 const compiled = fetch(wasmUrl).then(async (response) => {
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
-  return WebAssembly.compile(await response.arrayBuffer());
+  return WebAssembly.compile(decompress(await response.arrayBuffer()));
 });
 
 class Thread {

@@ -13,6 +13,7 @@ const TYPES = {
   ".css": "text/css",
   ".svg": "image/svg+xml",
   ".wasm": "application/wasm",
+  ".bin": "application/octet-stream",
 };
 
 export default async function host() {
