@@ -253,7 +253,7 @@ def check_all(report: Path) -> None:
         check_discovery(theirs)
         with check("the machine's report is written"):
             report.parent.mkdir(parents=True, exist_ok=True)
-            report.write_text(output(ROTA, "doctor", "--report"))
+            output(ROTA, "doctor", "--report", str(report))
             raw("the report is in", str(report))
         chosen = check_jobs(theirs)
         others = [each["uuid"] for each in rota("gpus") if each["uuid"] != chosen]

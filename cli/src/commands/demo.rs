@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rota_core::units::Mib;
 
 use super::await_that;
-use crate::gpu::prober::{Prober, SampleMode};
+use crate::gpu::prober::{Demand, Prober, SampleMode};
 use crate::sys::{self, socket};
 
 const SIMULATED: &str = r#"[nodes.demo]
@@ -35,7 +35,7 @@ struct Tour {
 pub fn main() -> Result<()> {
     let mut tour =
         Tour { folder: tempfile::Builder::new().prefix("rota-demo-").tempdir()?, server: None };
-    let mut found = Prober::default().look(SampleMode::Fresh, false);
+    let mut found = Prober::default().look(SampleMode::Fresh, Demand::default());
     found.cards.retain(|card| card.is_offered);
     let mut sizes: Vec<Mib> =
         found.cards.iter().map(|card| card.info.vram).filter(|&size| size > Mib(0)).collect();

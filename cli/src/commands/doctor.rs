@@ -4,6 +4,7 @@ mod logins;
 mod report;
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -17,7 +18,7 @@ use serde::Serialize;
 
 use super::exit_code;
 use crate::client::{Client, ClusterView};
-use crate::gpu::prober::{MAX_QUICK_START, Prober, SampleMode};
+use crate::gpu::prober::{Demand, MAX_QUICK_START, Prober, SampleMode};
 use crate::gpu::{NvidiaFault, Sample};
 use crate::instance::{Instance, Kind};
 use crate::policy::Workers;
@@ -31,9 +32,9 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Print all that the drivers and the system told Rota, without secrets, for a bug report
-    #[arg(long)]
-    report: bool,
+    /// Print all that the drivers and the system told Rota, without secrets, or write it to FILE
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    report: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -68,7 +69,7 @@ fn fault(check: &'static str, text: String, mend: &str) -> Finding {
 pub fn main(Arguments { json, report }: Arguments) -> Result<ExitCode> {
     let client = Client::find()?;
     let mut prober = Prober::default();
-    let sample = prober.look(SampleMode::Fresh, false);
+    let sample = prober.look(SampleMode::Fresh, Demand::default());
     let mut findings = vec![driver(&sample)];
     findings.extend(slow_start(&prober));
     findings.extend(card_settings(&sample));
@@ -81,8 +82,8 @@ pub fn main(Arguments { json, report }: Arguments) -> Result<ExitCode> {
         findings.extend(earlier_server());
     }
     logins::add(&mut findings, &client.instance);
-    if report {
-        render::print_json(&report::gather(&mut prober, &sample, &findings))?;
+    if let Some(file) = report {
+        report::write(&report::gather(&mut prober, &sample, &findings), &file, json)?;
         return Ok(ExitCode::SUCCESS);
     }
     if json {
@@ -151,7 +152,8 @@ fn slow_start(prober: &Prober) -> Option<Finding> {
 /// What keeps jobs from this machine's cards although they answer.
 fn card_settings(sample: &Sample) -> impl Iterator<Item = Finding> {
     sample.offered().filter_map(|card| {
-        let name = format!("the {} at {}", card.info.kind, card.info.pci);
+        let place = if card.info.pci.is_empty() { "" } else { " at " };
+        let name = format!("the {}{place}{}", card.info.kind, card.info.pci);
         if let Some(trouble) = &card.trouble {
             let mend = "remove that cause; the card then returns by itself";
             return Some(fault("driver", format!("{name}: {trouble}"), mend));
@@ -201,8 +203,7 @@ fn rules(client: &Client) -> Finding {
     let loaded = client.rules_text().and_then(|text| {
         let source = Source::new(&file.display().to_string(), &text);
         let config = Config::read(&source)?;
-        source
-            .check_groups(|group| sys::groups::Group::find(group).is_some(), " on this machine")?;
+        super::config_check::check_groups(&source, &config)?;
         Ok(Policy::load(&config.policy, &Workers::default())?)
     });
     match loaded {

@@ -103,7 +103,7 @@ frozen! {
     enum Cause {
         CancelledBy(user: Name), Unmeetable(condition: Condition), NotLaunched(why: String),
         SupervisorLost, Reboot, NodeLost, FailedOn(node: Name), OutOfMemory(why: String),
-        Idle(span: Span)
+        Idle(span: Span), NoCuda(why: String)
     }
     struct Hold { by: Name, rank: Rank, until: Option<Time>, beneath: Option<(Name, Rank)> }
     struct NotBefore { time: Time, relative: bool; added is_pause: bool }

@@ -437,10 +437,21 @@ fn added_records_of_people_and_renames_keep_their_bytes() {
 #[test]
 fn added_fields_of_real_cards_keep_their_bytes() {
     let facts = EndFacts { cuda_fault: Some("f".into()), ..EndFacts::default() };
-    sample("real-cards", (facts, Order::Ignore(vec!["p".into()])));
+    let rules = Order::CardRules { ignore: vec!["p".into()], kill_outside_after: Some(Span(1)) };
+    let cause = rota_core::job::Cause::NoCuda("c".into());
+    sample("real-cards", ((facts, cause), (rules, Order::Look)));
 }
 
 #[test]
 fn the_denial_of_logins_keeps_its_bytes() {
     sample("deny-logins", Order::DenyLogins(Some(vec!["u".into()])));
+}
+
+#[test]
+fn an_invitations_users_and_a_nodes_disk_keep_their_bytes() {
+    let invite =
+        Request::Invite { name: "n".into(), lasting: Span(1), speaks_for: vec!["u".into()] };
+    let [free, size] = [2, 3].map(rota_core::units::Mib);
+    let disk = crate::sys::disk::Disk { folder: "/".into(), free, size };
+    sample("invite-and-disk", (invite, Report::Disk(disk)));
 }

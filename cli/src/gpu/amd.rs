@@ -15,7 +15,7 @@ use super::{
 
 /// The targets of the graphics in Ryzen and older processors, as `gfx_target_version` gives them.
 /// KFD has no property that tells them from a card, and the firmware can give them any memory.
-const INTEGRATED: [RangeInclusive<u64>; 9] = [
+const INTEGRATED: [RangeInclusive<u64>; 10] = [
     70_000..=70_000,
     80_001..=80_001,
     90_002..=90_002,
@@ -25,6 +25,7 @@ const INTEGRATED: [RangeInclusive<u64>; 9] = [
     100_305..=100_307,
     110_003..=110_003,
     110_500..=110_599,
+    110_700..=110_799,
 ];
 /// Strix Halo is integrated too, but is made for computing.
 const STRIX_HALO: u64 = 110_501;

@@ -15,10 +15,6 @@ const MAX_TRIAL_TIME: Duration = Duration::from_secs(120);
 /// The pause between trials while CUDA is broken grows from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// After so many failed jobs in a row that CUDA was not to blame for, trials are spaced out.
-const MAX_FALSE_ALARMS: u32 = 2;
-/// Spaced out, the pause is this many times as long as a trial, and no shorter than the first pause.
-const PAUSE_PER_TRIAL: u32 = 10;
 
 /// Calls `cuInit` in this process, and returns its status. `None` if there is no CUDA driver.
 pub fn start() -> Option<u32> {
@@ -51,9 +47,6 @@ pub struct CudaCheck {
     is_in_doubt: bool,
     fault: Option<String>,
     retry_pause: Duration,
-    false_alarms: u32,
-    /// Until then, a failed job gets no trial of its own.
-    spaced_until: Instant,
     status: Option<u32>,
 }
 
@@ -65,8 +58,6 @@ impl Default for CudaCheck {
             is_in_doubt: true,
             fault: None,
             retry_pause: FIRST_PAUSE,
-            false_alarms: 0,
-            spaced_until: Instant::now(),
             status: None,
         }
     }
@@ -90,23 +81,6 @@ impl CudaCheck {
         (self.trial, self.due, self.is_in_doubt) = (None, Some(Instant::now()), true);
     }
 
-    /// A sweep of broken jobs must not wait for a trial after each of them.
-    pub fn note_failed_job(&mut self) {
-        if self.fault.is_some() {
-            return;
-        }
-        let now = Instant::now();
-        if now > self.spaced_until + MAX_PAUSE {
-            self.false_alarms = 0;
-        }
-        if self.false_alarms < MAX_FALSE_ALARMS || now >= self.spaced_until {
-            self.false_alarms = self.false_alarms.saturating_add(1);
-            self.doubt();
-        } else {
-            self.due.get_or_insert(self.spaced_until);
-        }
-    }
-
     /// Starts a trial that is due, and takes the verdict of one that has ended. One that takes longer
     /// than `timeout` is a fault until it ends. With `waits`, this returns with no doubt left.
     pub fn advance(&mut self, mask: Option<String>, timeout: Duration, waits: bool) {
@@ -117,34 +91,31 @@ impl CudaCheck {
         let must_wait = waits && self.is_in_doubt;
         let wait = if must_wait { timeout.saturating_sub(trial.age()) } else { Duration::ZERO };
         if trial.is_ready_within(wait) {
-            let (answer, took) = (trial.answer::<Option<u32>>(), trial.age());
+            let answer = trial.answer::<Option<u32>>();
             self.status = answer.flatten();
             self.fault = match answer {
                 Some(None | Some(0)) => None,
                 Some(Some(status)) => Some(explain(status)),
                 None => Some("CUDA crashes as it starts; see `dmesg`".into()),
             };
-            self.end_trial(took);
+            self.end_trial();
         } else if trial.age() >= timeout {
             let took = trial.age();
             self.fault.get_or_insert_with(|| "CUDA hangs as it starts; see `dmesg`".into());
             self.is_in_doubt = false;
             if took >= MAX_TRIAL_TIME {
-                self.end_trial(took);
+                self.end_trial();
             }
         }
     }
 
-    fn end_trial(&mut self, took: Duration) {
-        let now = Instant::now();
+    fn end_trial(&mut self) {
         (self.trial, self.is_in_doubt) = (None, false);
         if self.fault.is_some() {
-            self.due = Some(now + self.retry_pause);
+            self.due = Some(Instant::now() + self.retry_pause);
             self.retry_pause = (2 * self.retry_pause).min(MAX_PAUSE);
-            self.false_alarms = 0;
         } else {
             (self.due, self.retry_pause) = (None, FIRST_PAUSE);
-            self.spaced_until = now + (PAUSE_PER_TRIAL * took).clamp(FIRST_PAUSE, MAX_PAUSE);
         }
     }
 }

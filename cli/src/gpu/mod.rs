@@ -30,6 +30,10 @@ pub struct Sample {
     pub notes: Vec<String>,
     /// Why a program that starts now could use no NVIDIA card.
     pub nvidia_fault: Option<NvidiaFault>,
+    /// Why CUDA did not start when it was last tried.
+    pub cuda_fault: Option<String>,
+    /// The node has let go of the driver, and this is what it last saw.
+    pub is_old: bool,
     /// The driver can cap a cgroup's GPU memory.
     pub can_cap: bool,
     /// CUDA may or may not count a card that does not answer.

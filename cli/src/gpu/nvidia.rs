@@ -21,6 +21,11 @@ pub fn is_cuda_in_use() -> bool {
     read_number(system_path("sys/module/nvidia_uvm/refcnt")) > Some(0)
 }
 
+/// Whether [`is_cuda_in_use`] can be relied on, as it cannot under WSL2 or on a Jetson.
+pub fn is_cuda_counted() -> bool {
+    system_path("sys/module/nvidia_uvm").exists()
+}
+
 /// A card, as messages name it.
 pub fn about(index: u32) -> String {
     format!("NVIDIA card {index}")
@@ -131,7 +136,8 @@ fn has_unlisted_use(device: Device, model: &str) -> bool {
     let release = read(system_path("proc/sys/kernel/osrelease")).unwrap_or_default();
     release.to_ascii_lowercase().contains("microsoft")
         || system_path("dev/dxg").exists()
-        || device.numa_node().is_ok()
+        // Node 0 is a processor's.
+        || device.numa_node().is_ok_and(|node| node > 0)
         || ["GH200", "GB200", "GB300"].iter().any(|name| model.contains(name))
 }
 

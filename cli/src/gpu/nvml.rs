@@ -2,16 +2,22 @@
 //! without it. `nvml-wrapper` has only the newest version of each call, and so its raw bindings are
 //! used: an old driver has only the older ones.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_uint, c_ulong};
 use std::mem::zeroed;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use nvml_wrapper_sys::bindings::{
     NvmlLib, nvmlDevice_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlPciInfo_t, nvmlProcessInfo_t,
     nvmlProcessInfo_v1_t, nvmlProcessInfo_v2_t, nvmlUtilization_t,
 };
 
+use crate::sys::locked;
+
 const LIBRARY: &str = "libnvidia-ml.so.1";
 const MAX_PROCESSES: c_uint = 1 << 16;
+const MAX_QUICK_HANDLE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Error(pub c_uint);
@@ -43,6 +49,8 @@ struct Limits {
 pub struct Nvml {
     calls: NvmlLib,
     set_limits: Option<SetLimits>,
+    /// The addresses of the handles that were slow to get, by index.
+    slow_handles: Mutex<BTreeMap<u32, usize>>,
 }
 
 #[derive(Clone, Copy)]
@@ -142,7 +150,7 @@ impl Nvml {
             .map(|function| *function);
         // SAFETY: the bindings are those of this library.
         let calls = unsafe { NvmlLib::from_library(library) }.map_err(|_| LIBRARY_NOT_FOUND)?;
-        let nvml = Nvml { calls, set_limits };
+        let nvml = Nvml { calls, set_limits, slow_handles: Mutex::default() };
         call!(nvml, nvmlInit_v2()).map(|()| nvml)
     }
 
@@ -159,9 +167,20 @@ impl Nvml {
         get!(self, nvmlDeviceGetCount_v2() -> c_uint)
     }
 
+    /// This wakes the card. A handle is valid until NVML ends, so a slow one is not asked for again.
     pub fn device(&self, index: u32) -> Result<Device<'_>> {
-        get!(self, nvmlDeviceGetHandleByIndex_v2(index) -> nvmlDevice_t)
-            .map(|handle| Device { nvml: self, handle })
+        if let Some(&address) = locked(&self.slow_handles).get(&index) {
+            return Ok(Device {
+                nvml: self,
+                handle: std::ptr::with_exposed_provenance_mut(address),
+            });
+        }
+        let began = Instant::now();
+        let handle = get!(self, nvmlDeviceGetHandleByIndex_v2(index) -> nvmlDevice_t)?;
+        if began.elapsed() > MAX_QUICK_HANDLE {
+            locked(&self.slow_handles).insert(index, handle.expose_provenance());
+        }
+        Ok(Device { nvml: self, handle })
     }
 }
 

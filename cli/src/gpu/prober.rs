@@ -2,7 +2,8 @@
 //!
 //! Starting NVML can take seconds, so one probe stays while the cards are in use, and a job that
 //! follows another waits for no start. That probe holds the driver open, so an idle node ends it, and
-//! starts one only now and then, for a launch, or when the kernel shows that someone computes.
+//! starts one only now and then, for a launch, for someone who asks, or when the kernel shows that
+//! someone computes.
 //!
 //! A process that has started NVML goes on working after an update that stops all new ones, and
 //! never sees a card that comes later. So a new probe takes over from time to time. If it cannot
@@ -28,6 +29,8 @@ const LINGER: Duration = Duration::from_secs(10);
 /// The pause between new probes grows from the shortest to the longest while nothing happens.
 const MIN_PAUSE: Duration = Duration::from_millis(2500);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// The longest pause while someone watches an idle node whose kernel counts CUDA's programs.
+const MAX_WATCHED_PAUSE: Duration = Duration::from_secs(15);
 /// A launch this soon after a job's end waits for no new probe.
 const MAX_HANDOVER: Duration = Duration::from_secs(2);
 /// Nor does any launch, if the driver takes longer than this to start.
@@ -56,6 +59,17 @@ pub enum SampleMode {
     Anew,
 }
 
+/// How much the cards' state is needed.
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    /// A job or another process is on a card.
+    pub is_in_use: bool,
+    /// Someone has just asked for the cards.
+    pub is_watched: bool,
+    /// How long an outside process may go unseen.
+    pub max_pause: Option<Duration>,
+}
+
 /// A new probe whose first answer is awaited.
 struct Starting {
     probe: Probe,
@@ -80,6 +94,8 @@ pub struct Prober {
     last_renewal: Instant,
     last_use: Instant,
     last_job_end: Option<Instant>,
+    /// The kernel showed a program before the present probe came, whose own use it may count too.
+    saw_computing: bool,
     /// What was last found wrong, and since when.
     trouble: (Option<String>, Instant),
 }
@@ -100,31 +116,31 @@ impl Default for Prober {
             last_renewal: now,
             last_use: now,
             last_job_end: None,
+            saw_computing: false,
             trouble: (None, now),
         }
     }
 }
 
 impl Prober {
-    /// Samples the cards. `is_in_use` says that a job or another process is on one of them.
-    pub fn look(&mut self, mode: SampleMode, is_in_use: bool) -> Sample {
+    pub fn look(&mut self, mode: SampleMode, demand: Demand) -> Sample {
         let mut own_pids = child::reap();
         if self.sleep.has_slept() || mode == SampleMode::Anew {
             (self.starting, self.is_stale) = (None, true);
             self.cuda.doubt();
         }
-        if is_in_use || mode != SampleMode::Tick {
+        if demand.is_in_use || mode != SampleMode::Tick {
             self.last_use = Instant::now();
         }
-        if mode == SampleMode::AfterFailure {
-            self.cuda.note_failed_job();
+        if mode == SampleMode::AfterFailure && self.cuda.fault().is_none() {
+            self.cuda.doubt();
         }
 
-        self.release_if_idle();
+        self.release_if_idle(demand);
         if self.needs_new_probe(mode) {
             self.renew();
         } else {
-            self.renew_in_background();
+            self.renew_in_background(demand);
         }
         // The wait for CUDA comes first, so that the sample is as new as it can be.
         own_pids.extend(self.cuda.pid());
@@ -145,9 +161,10 @@ impl Prober {
         if sample.note() != self.trouble.0 {
             self.trouble = (sample.note(), Instant::now());
         }
-        if sample.nvidia_fault.is_none() && sample.offers(Vendor::Nvidia) {
-            sample.nvidia_fault = self.cuda.fault().cloned().map(NvidiaFault::NoCuda);
-        }
+        sample.cuda_fault = self.cuda.fault().filter(|_| sample.offers(Vendor::Nvidia)).cloned();
+        sample.nvidia_fault =
+            sample.nvidia_fault.or(sample.cuda_fault.clone().map(NvidiaFault::NoCuda));
+        sample.is_old = self.present.is_none() && sample.has(Vendor::Nvidia);
         sample
     }
 
@@ -172,14 +189,16 @@ impl Prober {
         (3 * self.start_time).clamp(START_TIMEOUT, MAX_START_TIME)
     }
 
-    /// A program may start CUDA long before it shows on a card, so the probe stays for that. It stays
-    /// only for a while, since the use that the kernel counts could be the probe's own.
-    fn release_if_idle(&mut self) {
+    /// A program may start CUDA long before it shows on a card, so the probe stays for that. Where the
+    /// kernel would not tell of one, it stays for whoever watches. Both hold only for a while.
+    fn release_if_idle(&mut self, demand: Demand) {
         let Some(present) = &self.present else { return };
-        if self.last_use.elapsed() >= LINGER
-            && self.last.has(Vendor::Nvidia)
-            && (present.age() >= MAX_PAUSE / 2 || !someone_computes())
-        {
+        if self.last_use.elapsed() < LINGER || !self.last.has(Vendor::Nvidia) {
+            return;
+        }
+        let is_wanted = self.saw_computing && someone_computes()
+            || demand.is_watched && !nvidia::is_cuda_counted();
+        if !is_wanted || present.age() >= MAX_PAUSE / 2 {
             (self.present, self.last_renewal) = (None, Instant::now());
         }
     }
@@ -200,18 +219,17 @@ impl Prober {
         }
     }
 
-    fn is_renewal_due(&self) -> bool {
-        let is_released = self.present.is_none() && self.fault.is_none();
-        if is_released && self.last.has(Vendor::Nvidia) && someone_computes() {
-            return true;
-        }
-        let pause = if self.trouble.0.is_some() {
+    fn is_renewal_due(&self, demand: Demand) -> bool {
+        let mut pause = if self.trouble.0.is_some() {
             self.trouble.1.elapsed() / 4
         } else if self.present.is_some() {
             MAX_PAUSE
         } else {
             self.last_use.elapsed() / 2
         };
+        if self.present.is_none() && self.fault.is_none() && self.last.has(Vendor::Nvidia) {
+            pause = pause.min(max_idle_pause(demand));
+        }
         self.is_stale || self.last_renewal.elapsed() >= pause.clamp(MIN_PAUSE, MAX_PAUSE)
     }
 
@@ -228,17 +246,19 @@ impl Prober {
         }
     }
 
-    fn renew_in_background(&mut self) {
-        if let Some(starting) = self.starting.take() {
-            let is_ready = starting.probe.is_ready_within(Duration::ZERO);
-            if is_ready || starting.probe.age() >= FIRST_ANSWER_TIMEOUT {
-                self.take_over(starting, is_ready);
-            } else {
-                self.starting = Some(starting);
-            }
-        } else if self.is_renewal_due() {
+    /// A driver that starts quickly is waited for, if nothing else watches the cards.
+    fn renew_in_background(&mut self, demand: Demand) {
+        if self.starting.is_none() && self.is_renewal_due(demand) {
             let may_retry = !self.is_stale && child::reap().len() < MAX_UNREAPED / 2;
             self.start_probe(if may_retry { self.hung.first().cloned() } else { None });
+        }
+        let Some(starting) = self.starting.take() else { return };
+        let wait = if self.present.is_none() { MAX_QUICK_START } else { Duration::ZERO };
+        let is_ready = starting.probe.is_ready_within(wait.saturating_sub(starting.probe.age()));
+        if is_ready || starting.probe.age() >= FIRST_ANSWER_TIMEOUT {
+            self.take_over(starting, is_ready);
+        } else {
+            self.starting = Some(starting);
         }
     }
 
@@ -247,6 +267,7 @@ impl Prober {
         hung.retain(|card| Some(card) != retried.as_ref());
         let request = Request::Sample { start_timeout: self.start_timeout(), hung };
         self.last_renewal = Instant::now();
+        self.saw_computing = self.present.is_none() && someone_computes();
         self.starting = Probe::start(&request, None).map(|probe| Starting { probe, retried });
         if self.starting.is_none() && self.present.is_none() {
             self.fault = Some(NvidiaFault::Failed("no process can be started to ask".into()));
@@ -339,6 +360,19 @@ impl Prober {
             Request::RawAnswers { timeout: self.start_timeout(), hung: self.hung.clone() };
         let probe = Probe::start(&request, None)?;
         if probe.is_ready_within(FIRST_ANSWER_TIMEOUT) { probe.answer() } else { None }
+    }
+}
+
+/// How long a node that has let go of the driver may do without a look.
+fn max_idle_pause(demand: Demand) -> Duration {
+    if someone_computes() {
+        return Duration::ZERO;
+    }
+    match (demand.is_watched, nvidia::is_cuda_counted()) {
+        (true, true) => MAX_WATCHED_PAUSE,
+        (true, false) => Duration::ZERO,
+        (false, true) => MAX_PAUSE,
+        (false, false) => demand.max_pause.unwrap_or(MAX_PAUSE),
     }
 }
 

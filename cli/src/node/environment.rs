@@ -104,7 +104,8 @@ impl VisibleCards<'_> {
         }
         // Frameworks take AMD's variables as a sign of AMD cards, and verl fails if HIP's differs
         // from CUDA's, which Ray narrows for each worker. ROCR's alone is enough to hide cards.
-        if self.cards.is_empty() || !rocr.is_empty() {
+        let may_have_amd = self.sample.is_none() || has(Vendor::Amd);
+        if self.cards.is_empty() && may_have_amd || !rocr.is_empty() {
             masks.extend([
                 ("ROCR_VISIBLE_DEVICES", rocr),
                 ("HIP_VISIBLE_DEVICES", left.clone()),

@@ -145,10 +145,15 @@ impl Node {
             }
             Order::Discover => self.sampler.request(SampleMode::Anew, || ()),
             Order::Simulate(is_simulated) => self.set_simulated(is_simulated),
-            Order::Ignore(programs) => {
+            Order::CardRules { ignore, kill_outside_after } => {
                 let mut state = self.state.lock();
-                state.snapshot.ignore(programs);
+                state.snapshot.set_rules(ignore, kill_outside_after);
                 state.publish(false);
+            }
+            Order::Look => {
+                if self.note_watcher() {
+                    self.sampler.request(SampleMode::Tick, || ());
+                }
             }
             Order::Evict { pid, by_force } => self.evict(pid, by_force),
             Order::Tidy(age) => {
@@ -162,6 +167,17 @@ impl Node {
             }
             Order::Serve { .. } | Order::Rename(_) => {}
         }
+    }
+
+    /// Notes that someone asks for the cards, and says whether their last sample is old.
+    pub fn note_watcher(&self) -> bool {
+        self.state.lock().snapshot.note_watcher()
+    }
+
+    /// Whether the drivers have yet to give their first answer.
+    #[cfg_attr(test, allow(dead_code, reason = "the server has a simulated node in tests"))]
+    pub fn is_discovering(&self) -> bool {
+        self.state.lock().snapshot.is_discovering()
     }
 
     /// Ends once a sample that was begun after this call has been reported.

@@ -15,12 +15,15 @@ use super::folders::Folders;
 use super::meter::Meter;
 use super::occupancy::{Assigned, Occupancy};
 use super::process_scan::ProcessScan;
+use crate::gpu::prober::Demand;
 use crate::gpu::{self, Card, Layout, NvidiaFault, Sample};
 use crate::sys;
 use crate::wire::link::{Assignment, Load, Readings};
 
 /// A longer gap between two samples is the sampler's trouble, and says nothing of a run.
 const MAX_GAP: Duration = Duration::from_secs(10);
+/// Whoever has asked for the cards is taken to watch them for this long.
+const WATCH_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct NodeSnapshot {
@@ -38,6 +41,11 @@ pub struct NodeSnapshot {
     sampled: Option<Instant>,
     /// The programs of `cards.ignore`.
     ignored: Vec<String>,
+    kill_outside_after: Option<Span>,
+    /// When someone last asked for the cards.
+    watched: Option<Instant>,
+    /// The cards that have been seen without memory that is no process's, by UUID.
+    seen_clean: BTreeSet<Name>,
     /// Since when each outside process has been seen, by its id and start time.
     outside_since: BTreeMap<(u32, u64), Instant>,
 }
@@ -123,6 +131,8 @@ impl NodeSnapshot {
         if let Some(layout) = layout {
             self.layout = layout;
         }
+        let clean = self.sample.offered().filter(|card| self.occupancy(card).unlisted().is_none());
+        self.seen_clean.extend(Vec::from_iter(clean.map(|card| card.info.uuid.clone())));
         let each = self.sample.offered().map(|card| (&card.info.uuid, self.occupancy(card)));
         let occupancies: BTreeMap<&Name, Occupancy> = each.collect();
         let mut overruns = Vec::new();
@@ -141,8 +151,8 @@ impl NodeSnapshot {
         overruns
     }
 
-    pub fn ignore(&mut self, programs: Vec<String>) {
-        self.ignored = programs;
+    pub fn set_rules(&mut self, ignored: Vec<String>, kill_outside_after: Option<Span>) {
+        (self.ignored, self.kill_outside_after) = (ignored, kill_outside_after);
         self.note_outsiders();
     }
 
@@ -157,22 +167,30 @@ impl NodeSnapshot {
             .collect();
     }
 
-    /// Whether a run has a card, or a living process is on one.
-    pub fn has_card_in_use(&self) -> bool {
-        !self.scan.processes.is_empty()
-            || self.meters.values().any(|meter| !meter.cards().is_empty())
+    pub fn demand(&self) -> Demand {
+        Demand {
+            is_in_use: !self.scan.processes.is_empty()
+                || self.meters.values().any(|meter| !meter.cards().is_empty()),
+            is_watched: self.watched.is_some_and(|at| at.elapsed() < WATCH_TIME),
+            max_pause: self.kill_outside_after.map(Into::into),
+        }
+    }
+
+    /// Says whether the sample is old.
+    pub fn note_watcher(&mut self) -> bool {
+        self.watched = Some(Instant::now());
+        self.sample.is_old
+    }
+
+    pub fn is_discovering(&self) -> bool {
+        self.sampled.is_none()
     }
 
     /// Why CUDA cannot start on these cards.
     pub fn cuda_fault(&self, cards: &[Name]) -> Option<String> {
         let mut cards = cards.iter().filter_map(|uuid| self.sample.card(uuid));
         let has_nvidia = cards.any(|card| card.info.vendor == Vendor::Nvidia);
-        match &self.sample.nvidia_fault {
-            Some(NvidiaFault::NoCuda(why) | NvidiaFault::Failed(why)) if has_nvidia => {
-                Some(why.clone())
-            }
-            _ => None,
-        }
+        self.sample.cuda_fault.clone().filter(|_| has_nvidia)
     }
 
     pub fn hardware(&self) -> Hardware {
@@ -259,7 +277,8 @@ impl NodeSnapshot {
 
     fn occupancy<'a>(&self, card: &'a Card) -> Occupancy<'a> {
         let is_known = |run| self.meters.contains_key(&run);
-        Occupancy::of(card, &self.scan, self.assigned(card), &self.ignored, is_known)
+        let was_clean = self.seen_clean.contains(&card.info.uuid);
+        Occupancy::of(card, &self.scan, self.assigned(card), &self.ignored, was_clean, is_known)
     }
 
     fn assigned(&self, card: &Card) -> Assigned {

@@ -38,6 +38,8 @@ pub struct Occupancy<'a> {
     has_mps: bool,
     /// All that living processes have.
     explained_mib: u64,
+    /// The card has been seen without unlisted memory, so any that it has now was left behind.
+    was_clean: bool,
 }
 
 impl<'a> Occupancy<'a> {
@@ -47,6 +49,7 @@ impl<'a> Occupancy<'a> {
         scan: &ProcessScan,
         assigned: Assigned,
         ignored: &[String],
+        was_clean: bool,
         known: impl Fn(RunId) -> bool,
     ) -> Occupancy<'a> {
         let mut all = Occupancy {
@@ -60,6 +63,7 @@ impl<'a> Occupancy<'a> {
             desktop_mib: 0,
             has_mps: false,
             explained_mib: 0,
+            was_clean,
         };
         for process in card.processes.iter().flatten() {
             let info = scan.processes.get(&process.pid);
@@ -145,9 +149,16 @@ impl<'a> Occupancy<'a> {
                 process.pid
             ));
         }
-        if self.card.has_unlisted_use {
-            return None;
-        }
+        // What has always been there, and is of a desktop's size, is one that the driver leaves out.
+        let max_desktop = MAX_DRAWING.min(Mib(self.card.info.vram.0 / 2));
+        let is_leak = |size: &Mib| self.was_clean || *size > max_desktop;
+        let size =
+            self.unlisted().filter(|size| !self.card.has_unlisted_use && is_leak(size))?.rough();
+        Some(format!("{size} is still in use, by no process that the driver lists; see nvidia-smi"))
+    }
+
+    /// The memory in use that no listed process has, if it is more than a driver holds.
+    pub fn unlisted(&self) -> Option<Mib> {
         let memory = self.card.memory?;
         let is_exact = memory.reserved.is_some() && self.desktop_mib == 0;
         let slack =
@@ -155,8 +166,7 @@ impl<'a> Occupancy<'a> {
         let has_all_sizes =
             self.card.processes.iter().flatten().all(|process| process.vram.is_some());
         let excess = memory.taken.0.saturating_sub(self.reserved() + self.explained_mib);
-        let size = (has_all_sizes && excess > slack).then(|| Mib(excess).rough())?;
-        Some(format!("{size} is still in use, by no process that the driver lists; see nvidia-smi"))
+        (has_all_sizes && excess > slack).then_some(Mib(excess))
     }
 
     /// An assigned run's GPU memory, if that can be told.

@@ -113,13 +113,13 @@ fn serve(state: &Weak<SharedState>, requests: &Receiver<Request>, mut scanner: P
         let state = shared.lock();
         let is_simulated = state.snapshot.is_simulated();
         let runs = state.snapshot.metered_runs();
-        let is_in_use = state.snapshot.has_card_in_use();
+        let demand = state.snapshot.demand();
         drop(state);
 
         let mode = mode.unwrap_or(SampleMode::Tick);
         let anew = mode == SampleMode::Anew;
         prober = (!is_simulated).then(|| prober.take().unwrap_or_default());
-        let sample = prober.as_mut().map_or_else(Sample::default, |one| one.look(mode, is_in_use));
+        let sample = prober.as_mut().map_or_else(Sample::default, |one| one.look(mode, demand));
         let found: Vec<Name> = sample.cards.iter().map(|card| card.info.pci.clone()).collect();
         let layout = (found != addresses || anew)
             .then(|| prober.as_mut().map(Prober::layout).unwrap_or_default());

@@ -33,6 +33,7 @@ pub enum Message {
     GroupsLookedUp(Box<rules::Edit>),
     ScriptsLoaded(Box<rules::Reload>),
     CardsRediscovered { notes: Vec<String>, replies: Replies },
+    CardsSeen { peer: Peer, request: Request, replies: Replies },
     ClusterAnswered(Box<forwarding::Call>),
     ForecastsDone(Box<forecasts::Round>),
     FindEnded { first: JobId, last: JobId, answer: Sender<Result<Vec<Job>, Refusal>> },

@@ -297,15 +297,18 @@ fn remaining_mentions(shared: &Shared, rules: &Source, user: &Name) -> Vec<Strin
 /// Refuses all but the questions of a barred user, and gives back any other message.
 pub fn turn_away_barred(shared: &mut Shared, message: Message) -> Option<Message> {
     let user = match &message {
-        Message::Request { request: Request::Query(_), .. } => return Some(message),
-        Message::Request { peer, .. } => &peer.caller.user,
+        Message::Request { request: Request::Query(_), .. }
+        | Message::CardsSeen { request: Request::Query(_), .. } => return Some(message),
+        Message::Request { peer, .. } | Message::CardsSeen { peer, .. } => &peer.caller.user,
         Message::Tunnel(request) => &request.peer.caller.user,
         Message::Upload { user, .. } => user,
         _ => return Some(message),
     };
     let Err(why) = shared.state().check_not_barred(user) else { return Some(message) };
     match message {
-        Message::Request { replies, .. } => shared.reply(replies, Err(why.into())),
+        Message::Request { replies, .. } | Message::CardsSeen { replies, .. } => {
+            shared.reply(replies, Err(why.into()))
+        }
         Message::Tunnel(request) => drop(request.client.send(Err(why.to_string()))),
         Message::Upload { client, .. } => drop(client.send(Err(why.to_string()))),
         _ => {}

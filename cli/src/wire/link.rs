@@ -20,6 +20,7 @@ use tokio::time::timeout;
 use super::frame;
 use crate::formats::Format;
 use crate::payload::{Environment, Snapshot, Workdir};
+use crate::sys::disk::Disk;
 use crate::sys::folder::FolderId;
 use crate::wire::run::{Launch, ToSupervisor};
 
@@ -103,12 +104,17 @@ pub enum Order {
     },
     /// Say whether the node has each of these very folders, by their keys. New in version 2.
     Inspect(Vec<(u64, Needs)>),
-    /// The programs that are no outside processes. New in version 2.
-    Ignore(Vec<String>),
+    /// What the node must know of `[cards]`. New in version 2.
+    CardRules {
+        ignore: Vec<String>,
+        kill_outside_after: Option<Span>,
+    },
     /// The node's name is now this. The server knows it by its key in any case. New in version 2.
     Rename(Name),
     /// Keep logins from the cards with these UUIDs, or with `None` let them in. New in version 2.
     DenyLogins(Option<Vec<Name>>),
+    /// Someone has asked how the cards are. New in version 2.
+    Look,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -250,6 +256,8 @@ pub enum Report {
         run: RunId,
         workdir: Workdir,
     },
+    /// The disk of the node's state folder. New in version 2.
+    Disk(Disk),
 }
 
 /// What changes from second to second.

@@ -41,6 +41,8 @@ pub enum Cause {
     OutOfMemory(String),
     /// The job's cards stood idle for this long.
     Idle(Span),
+    /// The command failed, and CUDA then proved unable to start on its node, for this reason.
+    NoCuda(String),
 }
 
 /// Which streams of a `rota run` are pipes or files. Those must not be cut or repeated silently.

@@ -38,7 +38,9 @@ impl Job {
             (JobState::OutOfMemory, _) => "ran out of memory",
             (JobState::Preempted, _) => "was preempted",
             (JobState::NodeFail, _) if last.rerun == Some(Rerun::Retry) => "lost its supervisor",
-            (JobState::NodeFail, Some(_)) => "failed while CUDA could not start on its node",
+            (JobState::NodeFail, Some(_)) if !last.is_remote() => {
+                "failed while CUDA could not start on its node"
+            }
             (JobState::NodeFail, _) => "was lost with its node",
             _ => return Some((number + 1, format!("requeued during run {number}"))),
         };
@@ -83,6 +85,7 @@ impl Job {
                 format!("its dependency {condition} can never be met")
             }
             Some(Cause::NotLaunched(why) | Cause::OutOfMemory(why)) => printable(why),
+            Some(Cause::NoCuda(why)) => format!("it failed on a node where {}", printable(why)),
             Some(Cause::SupervisorLost) => {
                 "its supervisor died, so its processes were killed".into()
             }

@@ -123,7 +123,7 @@ impl State {
         let (mut state, exit_code, mut cause) = natural_end(&finish);
         let cuda_fault = blamed_cuda_fault(&job, &finish, &facts, at.min(cx.now));
         if let Some(why) = cuda_fault {
-            (state, cause) = (JobState::NodeFail, Some(Cause::NotLaunched(why.clone())));
+            (state, cause) = (JobState::NodeFail, Some(Cause::NoCuda(why.clone())));
         }
         let cause =
             if state == JobState::Failed { cause.or(node.map(Cause::FailedOn)) } else { cause };

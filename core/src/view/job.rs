@@ -100,6 +100,7 @@ impl JobView {
             Cause::NotLaunched(_) => Some("launch_failed"),
             Cause::SupervisorLost => Some("supervisor_lost"),
             Cause::Reboot => Some("reboot"),
+            Cause::NoCuda(_) => Some("no_cuda"),
             Cause::NodeLost => Some("node_lost"),
         });
         JobView {

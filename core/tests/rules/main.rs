@@ -7,6 +7,7 @@ mod calendar;
 mod claims;
 mod clients;
 mod config;
+mod cuda;
 mod dependencies;
 mod fairshare;
 mod forwarding;

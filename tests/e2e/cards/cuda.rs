@@ -95,7 +95,9 @@ fn a_job_that_may_not_start_over_ends_with_the_cause() {
     lab.write("cards", broken(999));
     let job = lab.submit(&format!("--gpus 1 --no-requeue {NEEDS_CUDA}"));
     let ended = lab.await_state(job, "node_fail");
-    assert!(ended["note"].as_str().unwrap().starts_with("CUDA cannot start"), "{ended}");
+    assert_eq!((&ended["reason"], &ended["exit_code"]), (&json!("no_cuda"), &json!(1)));
+    let note = ended["note"].as_str().unwrap();
+    assert!(note.starts_with("it failed on a node where CUDA cannot start"), "{note}");
 }
 
 #[test]
@@ -115,12 +117,27 @@ fn a_job_that_breaks_cuda_itself_does_not_run_for_ever() {
 }
 
 #[test]
-fn a_sweep_of_broken_jobs_on_a_healthy_card_does_not_wait_for_a_trial_after_each() {
-    let lab = Lab::on(&format!("{ONE_CARD}delay cuda 1000\n"), "");
-    let sweep = lab.submit("--gpus 1 --array 1-40 -- false");
+fn a_sweep_of_broken_jobs_runs_once_and_hides_no_later_fault() {
+    let lab = Lab::on(&format!("{ONE_CARD}delay cuda 300\n"), "");
+    let sweep = lab.submit("--gpus 1 --array 1-5 :: echo >> runs; false");
     lab.run(&format!("wait {sweep}"));
-    assert!(lab.list("history").iter().all(|job| job["state"] == "failed"));
-    assert!((3..10).contains(&lab.starts("cuda").len()), "{:?}", lab.starts("cuda"));
+    assert_eq!(lab.read("runs").len(), 5);
+    lab.write("cards", broken(999));
+    let job = lab.submit(&format!("--gpus 1 {NEEDS_CUDA}"));
+    await_reason(&lab, job, "error 999");
+}
+
+#[test]
+fn a_job_is_not_run_again_for_a_fault_of_nvml_alone() {
+    let lab = Lab::on(ONE_CARD, "");
+    let job = lab.submit("--gpus 1 :: touch began; until [ -e end ]; do sleep 0.1; done; false");
+    until("it has begun", || lab.path("began").exists());
+    lab.write("cards", format!("18{}", &ONE_CARD[1..]));
+    lab.ok("config reload");
+    lab.await_cards(&["unhealthy"]);
+    lab.write("end", "");
+    lab.await_state(job, "failed");
+    assert_eq!(outcomes(&lab, job), ["failed"]);
 }
 
 #[test]

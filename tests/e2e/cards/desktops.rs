@@ -76,11 +76,27 @@ fn where_a_card_admits_one_process_a_small_program_is_waited_for_and_not_killed(
     assert!(lab.column("state") == ["outside"] && is_alive(office.0.id()));
 }
 
+fn rtx3070(unlisted_mib: u32) -> String {
+    format!("0\n0 00000000:01:00.0 GPU-0 8192 {unlisted_mib} NVIDIA GeForce RTX 3070\n")
+}
+
+#[test]
+fn unlisted_memory_that_has_always_been_there_is_a_desktop_up_to_its_size() {
+    let lab = Lab::on(&rtx3070(2880), "");
+    lab.ok("run --gpus 1 -- true");
+    lab.run("run --immediate --share --vram 5313M -- true").fails(1, "");
+    for (unlisted, state) in [(4097, "unhealthy"), (3500, "free"), (0, "free"), (2880, "unhealthy")]
+    {
+        lab.write("cards", rtx3070(unlisted));
+        until("it is seen", || lab.column("used_mib") == [unlisted]);
+        assert_eq!(lab.column("state"), [state]);
+    }
+}
+
 #[test]
 fn unlisted_memory_is_no_fault_under_wsl_and_only_leaves_less_to_share() {
-    let lab =
-        Lab::idle_on("0\n0 00000000:01:00.0 GPU-0 8192 2880 NVIDIA GeForce RTX 3070\n", "", &[]);
-    let lab = lab.started();
+    let lab = Lab::on(&rtx3070(0), "");
+    lab.write("cards", rtx3070(2880));
     lab.await_cards(&["unhealthy"]);
     lab.write("system/proc/sys/kernel/osrelease", "6.6.87.2-microsoft-standard-WSL2\n");
     lab.ok("run --gpus 1 -- true");

@@ -71,7 +71,7 @@ fn a_report_names_no_person_folder_variable_or_rule() {
     let bystander = Bystander::start();
     let mut lab = Lab::on(&format!("{ONE_CARD}process GPU-0 C {} 900\n", bystander.0.id()), "");
     lab.await_cards(&["outside"]);
-    lab.write("home/rota.toml", "notify.command = secret-hook");
+    lab.write("home/rota.toml", "notify.command = secret-hook\nnotify.webhook = 'https://secret'");
     lab.server_env.push(("TOKEN", "secret-value".into()));
     let (text, plain) = (lab.doctor("--report").ok(), lab.doctor("--json").out);
     let user = format!(" of {}", lab.column("outside")[0][0]["user"].as_str().unwrap());
@@ -79,4 +79,13 @@ fn a_report_names_no_person_folder_variable_or_rule() {
     for private in ["secret", "rota-test-", "ws1", "sleep", &user] {
         assert!(!text.contains(private), "{private} in {text}");
     }
+}
+
+#[test]
+fn a_report_goes_to_the_file_that_is_named() {
+    let lab = Lab::idle_on(ONE_CARD, "", &[]);
+    assert_eq!(lab.doctor("--report machine.json").ok(), "The report is in machine.json.\n");
+    let written: Value = lab.read("machine.json").parse().unwrap();
+    assert_eq!(written["told"], report(&lab)["told"]);
+    lab.doctor("--report missing/machine.json").fails(1, "cannot write missing/machine.json");
 }

@@ -151,6 +151,16 @@ fn a_ryzens_graphics_are_never_given_and_leave_no_trace_in_an_nvidia_job() {
 }
 
 #[test]
+fn a_cpu_job_gets_amds_masks_only_beside_an_amd_device() {
+    let lab = Lab::on(ONE_CARD, "");
+    assert!(!lab.ok("run -- env").contains("ROCR_VISIBLE_DEVICES"));
+    lab.add_amd_of(110_700, 1, 0x10, 4096, 0);
+    lab.ok("config reload");
+    assert_eq!(environment(&lab, "")["ROCR_VISIBLE_DEVICES"], "");
+    assert_eq!(lab.column("type"), ["rtx4090"]);
+}
+
+#[test]
 fn a_small_amd_card_is_given_and_hidden_from_other_jobs_without_hips_mask() {
     let lab = Lab::idle_on(ONE_CARD, "", &[]);
     lab.add_amd_of(100_304, 1, 0x10, 2048, 0);

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use rota_core::command::{Caller, RuleChange};
 use rota_core::job::Finish;
 use rota_core::state::Archive;
+use rota_core::units::Span;
 use rota_core::words::Name;
 
 use super::{Engine, Turn};
@@ -13,7 +15,7 @@ use crate::server::housekeeping::Housekeeping;
 use crate::server::intake::{Intake, IntakeContext, PendingRequest, RequestKind};
 use crate::server::links::{self, ReportedEnd};
 use crate::server::message::Message;
-use crate::server::rules::{self, Edit, Reload};
+use crate::server::rules::{self, Draft, Edit, Reload};
 use crate::server::{audit, notify, snapshots, users};
 use crate::wire::link::{Report, Service};
 use crate::wire::{Query, Reply, Request};
@@ -24,6 +26,12 @@ impl Engine {
         let Some(message) = users::turn_away_barred(shared, message) else { return Ok(()) };
         match message {
             Message::Request { peer, request, replies } => {
+                let at_once = self.links.look_before(shared, (peer, request, replies));
+                if let Some((peer, request, replies)) = at_once {
+                    self.route_request(peer, request, replies, turn)?
+                }
+            }
+            Message::CardsSeen { peer, request, replies } => {
                 self.route_request(peer, request, replies, turn)?
             }
             Message::Tunnel(request) => turn.tunnels.push(request),
@@ -40,7 +48,7 @@ impl Engine {
                 self.links.lose(shared, &self.links.present_name(node, link), link, &why)
             }
             Message::DirectoryChanged => self.users.follow_directory(shared)?,
-            Message::GroupsLookedUp(edit) => self.edit_rules(*edit)?,
+            Message::GroupsLookedUp(edit) => self.edit_rules(*edit, true)?,
             Message::WebSnapshot(request) => turn.web_snapshots.push(request),
             // Every turn looks for the clients that have gone, and for the notices that were sent.
             Message::WatcherLeft | Message::NoticeSent => {}
@@ -109,9 +117,8 @@ impl Engine {
                 return Ok(());
             }
             Request::Rules(changes) => {
-                let edit = Edit { caller: peer.caller, changes, replies };
-                return rules::look_up_groups(shared, edit)
-                    .map_or(Ok(()), |edit| self.edit_rules(edit));
+                let edit = Edit { caller: peer.caller, changes, invitation: None, replies };
+                return self.edit_rules(edit, false);
             }
             Request::User { name, change } => {
                 let rules = shared.source(self.rules.text());
@@ -122,6 +129,7 @@ impl Engine {
                 let notes = self.members.rename(shared, links, rules, caller, (&old, &new));
                 if notes.is_ok() {
                     audit::command(shared, caller, "rename", format!("node {old} to {new}"))?;
+                    self.notifier.rename_node(&mut shared.store, &old, &new)?;
                     self.follow_rules()?;
                 }
                 notes.map(Reply::Notes)
@@ -134,13 +142,14 @@ impl Engine {
                 }
                 notes.map(Reply::Notes).map_err(Into::into)
             }
-            Request::Invite { name, lasting } => {
-                let token =
-                    self.members.invite(shared, self.ports.for_nodes(), caller, &name, lasting);
-                if token.is_ok() {
-                    audit::command(shared, caller, "invite", format!("node {name}"))?;
-                }
-                token.map(Reply::Invited)
+            Request::Invite { name, lasting, speaks_for } if speaks_for.is_empty() => {
+                self.invite(caller, &name, lasting, &speaks_for)?
+            }
+            Request::Invite { name, lasting, speaks_for } => {
+                let changes = vec![RuleChange::SpeaksFor(name, speaks_for)];
+                let invitation = Some(lasting);
+                let edit = Edit { caller: peer.caller, changes, invitation, replies };
+                return self.edit_rules(edit, false);
             }
             Request::RemoveNode { name, force } => {
                 let notes = self.members.remove(shared, &mut self.links, caller, &name, force);
@@ -214,6 +223,7 @@ impl Engine {
                     shared.outbox.services.push((node.clone(), Service::Snapshot(run), client));
                 }
             }
+            Report::Disk(disk) => links.take_disk(node, disk),
             Report::Started(run) => notify::note_start(shared, node, run),
         }
         Ok(())
@@ -228,16 +238,63 @@ impl Engine {
         work(intake, &mut IntakeContext { shared, policies, links, folders, forecaster })
     }
 
-    fn edit_rules(&mut self, Edit { caller, changes, replies }: Edit) -> Result<()> {
-        let (shared, caller) = (&mut self.shared, &caller);
-        let before = self.rules.text().to_owned();
-        let notes = self.rules.change(shared, caller, &changes);
-        if notes.is_ok() {
-            audit::rules(shared, caller, &changes, &before, self.rules.text())?;
-            self.follow_rules()?;
+    /// An edit that names a new group comes a second time, once the directory has been asked.
+    fn edit_rules(&mut self, edit: Edit, has_asked: bool) -> Result<()> {
+        let draft = self.draft(&edit);
+        if !has_asked
+            && let Ok(Draft { new_groups, .. }) = &draft
+            && !new_groups.is_empty()
+        {
+            rules::look_up_groups(&self.shared, new_groups.clone(), edit);
+            return Ok(());
         }
-        self.shared.reply(replies, notes.map(Reply::Notes));
-        Ok(())
+        let (shared, Edit { caller, changes, invitation, replies }) = (&mut self.shared, edit);
+        let before = self.rules.text().to_owned();
+        let notes = match draft.and_then(|draft| self.rules.apply(shared, draft)) {
+            Ok(notes) => notes,
+            Err(why) => {
+                shared.reply(replies, Err(why));
+                return Ok(());
+            }
+        };
+        let outcome = match (invitation, &changes[..]) {
+            (Some(lasting), [RuleChange::SpeaksFor(node, users)]) => {
+                self.invite(&caller, node, lasting, users)?
+            }
+            _ => {
+                audit::rules(shared, &caller, &changes, &before, self.rules.text())?;
+                Ok(Reply::Notes(notes))
+            }
+        };
+        self.shared.reply(replies, outcome);
+        self.follow_rules()
+    }
+
+    fn draft(&self, Edit { caller, changes, invitation, .. }: &Edit) -> Result<Draft> {
+        if let (Some(_), [RuleChange::SpeaksFor(node, _)]) = (invitation, &changes[..]) {
+            self.members.check_invitation(&self.shared, self.ports.for_nodes(), caller, node)?;
+        }
+        self.rules.draft(&self.shared, caller, changes)
+    }
+
+    /// The outer error is the store's, the inner one a refusal.
+    fn invite(
+        &mut self,
+        caller: &Caller,
+        node: &str,
+        lasting: Span,
+        speaks_for: &[String],
+    ) -> Result<Result<Reply>> {
+        let shared = &mut self.shared;
+        let token = self.members.invite(shared, self.ports.for_nodes(), caller, node, lasting);
+        if token.is_ok() {
+            let what = match speaks_for {
+                [] => format!("node {node}"),
+                users => format!("node {node}, which speaks for {}", users.join(", ")),
+            };
+            audit::command(shared, caller, "invite", what)?;
+        }
+        Ok(token.map(Reply::Invited))
     }
 
     /// Puts a reloaded file in force in every part that it bears on.

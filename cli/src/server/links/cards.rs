@@ -95,9 +95,12 @@ impl Links {
 
 impl Link {
     /// `None` for a node whose version does not know the order.
-    pub(super) fn order_to_ignore(&self, config: &Config) -> Option<Order> {
+    pub(super) fn card_rules(&self, config: &Config) -> Option<Order> {
         let knows_it = self.endpoints.is_none_or(|ends| ends.version.0 >= 2);
-        knows_it.then(|| Order::Ignore(config.cards.ignore.clone()))
+        knows_it.then(|| Order::CardRules {
+            ignore: config.cards.ignore.clone(),
+            kill_outside_after: config.cards.kill_outside_after,
+        })
     }
 
     /// Tells the core the cards' conditions. A card that a run which is left to finish holds, or

@@ -5,6 +5,7 @@
 
 mod cards;
 mod logins;
+mod look;
 mod reconcile;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +18,7 @@ use rota_core::command::RunEnd;
 use rota_core::config::Config;
 use rota_core::hardware::CardCondition;
 use rota_core::job::{EndFacts, Finish, PutOffReason, Reading, RunId};
-use rota_core::units::{Span, Time};
+use rota_core::units::{Mib, Span, Time};
 use rota_core::words::Name;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
@@ -29,6 +30,7 @@ use super::listener::{ConnectionRole, Endpoints};
 use super::message::Message;
 use super::shared::Shared;
 use crate::node::{DISCOVERY_TIMEOUT, SampleMode};
+use crate::sys::disk::Disk;
 use crate::wire::link::{Load, Order, Report};
 
 const MAX_KILLED: usize = 8;
@@ -57,6 +59,8 @@ struct Link {
     /// The cards' loads and conditions as last reported, by UUID.
     loads: BTreeMap<Name, Load>,
     conditions: BTreeMap<Name, CardCondition>,
+    /// The server's own node and one of version 1 report none.
+    disk: Option<Disk>,
 }
 
 /// How a run ended, in its node's words.
@@ -83,6 +87,7 @@ impl Link {
             left_to_finish: BTreeMap::new(),
             loads: BTreeMap::new(),
             conditions: BTreeMap::new(),
+            disk: None,
         };
         (link, receiver)
     }
@@ -108,6 +113,17 @@ impl Links {
 
     pub fn endpoints(&self, node: &Name) -> Option<Endpoints> {
         self.links.get(node)?.endpoints
+    }
+
+    pub fn disk(&self, node: &Name) -> Option<&Disk> {
+        self.links.get(node)?.disk.as_ref()
+    }
+
+    pub fn take_disk(&mut self, node: &Name, disk: Disk) {
+        if let Some(link) = self.links.get_mut(node) {
+            let (folder, free) = (sanitize(&disk.folder), disk.free.min(Mib::MAX));
+            link.disk = Some(Disk { folder, free, ..disk });
+        }
     }
 
     /// The nodes that are ready for orders and whose version knows [`Order::Inspect`].
@@ -207,6 +223,8 @@ impl Links {
         if let Some(closer) = self.closers.remove(old) {
             self.closers.insert(new.clone(), closer);
         }
+        let evicted: Vec<_> = self.evicted.extract_if(.., |(node, _), _| node == old).collect();
+        self.evicted.extend(evicted.into_iter().map(|((_, pid), at)| ((new.clone(), pid), at)));
         self.tell_name(shared, new);
     }
 
@@ -238,7 +256,7 @@ impl Links {
     pub fn rediscover_cards(&self, shared: &mut Shared, notes: Vec<String>, replies: Replies) {
         self.own_node.set_simulated(is_simulated(shared.config(), &shared.own_name));
         for (node, link) in &self.links {
-            if let Some(order) = link.order_to_ignore(shared.config()) {
+            if let Some(order) = link.card_rules(shared.config()) {
                 self.order(node, order);
             }
         }

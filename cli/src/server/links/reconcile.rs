@@ -30,8 +30,8 @@ impl Links {
         let Some(link) = self.links.get_mut(node) else { return Ok(()) };
         let simulate = Order::Simulate(is_simulated(shared.config(), node));
         shared.outbox.orders.push((node.clone(), simulate));
-        let ignore = link.order_to_ignore(shared.config());
-        shared.outbox.orders.extend(ignore.map(|order| (node.clone(), order)));
+        let rules = link.card_rules(shared.config());
+        shared.outbox.orders.extend(rules.map(|order| (node.clone(), order)));
         let known_boot = shared.state().machine(node).and_then(|machine| machine.boot.as_deref());
         let if_missing = finish_of_missing_runs(known_boot, &link.boot);
         for run in shared.state().jobs_on(node).iter().map(|job| job.run_id()) {

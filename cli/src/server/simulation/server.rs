@@ -66,6 +66,14 @@ impl OwnNode {
         self.obey(Order::Simulate(is_simulated));
     }
 
+    pub fn note_watcher(&self) -> bool {
+        false
+    }
+
+    pub fn is_discovering(&self) -> bool {
+        false
+    }
+
     pub async fn look(&self, _: SampleMode) {}
 
     pub async fn serve(self: Arc<OwnNode>, _: Service, _: Connection) {}

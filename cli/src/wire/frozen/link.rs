@@ -10,6 +10,7 @@ use rota_core::words::Name;
 
 use crate::formats::frozen;
 use crate::payload::{Environment, Snapshot, Workdir};
+use crate::sys::disk::Disk;
 use crate::sys::folder::FolderId;
 use crate::wire::link::*;
 use crate::wire::run::{Launch, ToSupervisor};
@@ -38,8 +39,9 @@ frozen! {
         Tell(run: RunId, message: ToSupervisor), Forget(run: RunId),
         Serve { ticket: u64, service: Service }, Discover, Tidy(age: Span), Dismiss,
         Simulate(is_simulated: bool), Evict { pid: u32, by_force: bool },
-        Inspect(folders: Vec<(u64, Needs)>), Ignore(programs: Vec<String>), Rename(name: Name),
-        DenyLogins(cards: Option<Vec<Name>>)
+        Inspect(folders: Vec<(u64, Needs)>),
+        CardRules { ignore: Vec<String>, kill_outside_after: Option<Span> }, Rename(name: Name),
+        DenyLogins(cards: Option<Vec<Name>>), Look
     }
     struct Assignment {
         launch: Result<(Launch, Needs), String>, may_decline: bool, stop: Option<ToSupervisor>,
@@ -76,8 +78,9 @@ frozen! {
         Supplied(reason: String), Conditions(conditions: BTreeMap<Name, CardCondition>),
         Hardware { hardware: Hardware, anew: bool }, Started(run: RunId),
         Readings(readings: Readings), Inspected(is_there: BTreeMap<u64, bool>),
-        CheckingOut { run: RunId, workdir: Workdir }
+        CheckingOut { run: RunId, workdir: Workdir }, Disk(disk: Disk)
     }
+    struct Disk { folder: String, free: Mib, size: Mib }
     enum Found {
         Alive(; added held: Option<Held>), Remains,
         Ended(finish: Finish, ago: Span; added facts: EndFacts)
