@@ -102,7 +102,7 @@ pub fn prepare_process(on_demand: bool) -> Result<()> {
     }
     // If this fails the server still works until the logout, and `rota doctor` says so.
     if sys::own_uid() != 0 && Place::of(std::process::id()).ends_at_logout() {
-        let _ = systemd::leave_login();
+        systemd::leave_login();
     }
     std::env::set_current_dir("/")?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));

@@ -30,12 +30,18 @@ impl UserSlice {
         UserSlice(group)
     }
 
-    /// The cards that this user can open in a login.
-    fn opens(&self, lab: &Lab, uid: u32) -> String {
+    /// Runs a line of shell in a login of this user's.
+    fn run(&self, lab: &Lab, uid: u32, line: &str) -> Output {
         let enter = "echo 0 >$0/cgroup.procs && exec setpriv --reuid=$1 sh -c \"$2\"";
         let mut login = Command::new("sh");
-        login.args(["-c", enter]).arg(&self.0).args([&uid.to_string(), OPENABLE]);
-        Output::of(login.current_dir(lab.path(""))).ok().trim().into()
+        login.args(["-c", enter]).arg(&self.0).args([&uid.to_string(), line]);
+        login.env("ROTA", lab.command("doctor").get_program()).env("ROTA_HOME", lab.path("home"));
+        Output::of(login.env("ROTA_SYSTEM_ROOT", lab.path("system")).current_dir(lab.path("")))
+    }
+
+    /// The cards that this user can open in a login.
+    fn opens(&self, lab: &Lab, uid: u32) -> String {
+        self.run(lab, uid, OPENABLE).ok().trim().into()
     }
 
     #[track_caller]
@@ -87,6 +93,12 @@ fn logins_are_denied_the_cards_until_that_is_turned_off_however_often_the_server
         matches!(&messages(&lab)[..], [text] if text.contains("rota shell") && text.contains("rota top"))
     );
     assert!(doctor(&lab, "logins").unwrap()["text"].as_str().unwrap().contains("Docker"));
+    for (uid, is_denied) in [(STUDENT, true), (0, false)] {
+        let output = slice.run(&lab, uid, "$ROTA doctor --report");
+        assert_eq!(output.err.contains("sudo rota doctor --report"), is_denied, "{}", output.err);
+        let report: Value = serde_json::from_str(&output.out).unwrap();
+        assert_eq!(report["system"]["is_denied_cards"], is_denied);
+    }
 
     reload(&lab, &format!("{DENY}nodes.ws1.exclude_gpus = [1]"));
     slice.await_open(&lab, "1");

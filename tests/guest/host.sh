@@ -27,6 +27,14 @@ outlives_its_scope() {
     eventually prints failed state "${job[one]}" && confines_a_new_job
 }
 
+starts_before_docker() {
+  systemd-run --no-block --unit=docker -p Type=oneshot sleep 600 && systemctl restart rota &&
+    eventually prints 2 card_count && runs_in_a_scope
+  local status=$?
+  systemctl stop docker
+  return "$status"
+}
+
 gets_whole_cores() {
   prints 2-3 cat /sys/devices/system/cpu/cpu2/topology/thread_siblings_list &&
     start one --cpus 1 && start two --cpus 2 && start last --cpus 1 &&
@@ -55,6 +63,7 @@ check_host() {
   check "nor when root runs rota serve in a login" serves_from_a_terminal
   check "the scopes of earlier servers have gone with their jobs" eventually prints 1 scope_count
   check "after the scope is stopped by hand, new jobs get another" outlives_its_scope
+  check "jobs get a scope while Docker is still starting" starts_before_docker
   check "jobs share a core only when no whole one is free" gets_whole_cores
   check "out of host memory, a job that reserved none goes first" unreserved_goes_first
 }

@@ -71,6 +71,25 @@ lingers_until_the_last_job() {
     eventually is_forgotten
 }
 
+other() { XDG_STATE_HOME=/home/ann/other "$@"; }
+
+# The server that turned linger on stops first. Linger that went off and on again would be a new file.
+shares_linger() {
+  local made
+  log_in ann '/opt/test/rota run -- true && XDG_STATE_HOME=~/other /opt/test/rota run -- true' &&
+    made=$(stat -c %y /var/lib/systemd/linger/ann) && own stop && sleep 6 &&
+    prints "$made" stat -c %y /var/lib/systemd/linger/ann && other own doctor | grep '^ok *logout'
+  local status=$?
+  other own stop && eventually has_no_linger && eventually is_forgotten && return "$status"
+}
+
+# The second server stays in its login, and so would need no keeper for itself.
+clears_own_linger_after_a_crash() {
+  log_in ann '/opt/test/rota run -- true' && systemctl kill --signal=KILL user@1000.service &&
+    sleep 3 && lingers && logind_kills no && log_in ann '/opt/test/rota run -- true' && own stop &&
+    eventually has_no_linger && eventually is_forgotten
+}
+
 is_not_aged() {
   local home=/var/tmp/rota-1000
   log_in ann "XDG_STATE_HOME=$home /opt/test/rota run -- true" && mkdir /var/tmp/idle && sleep 2 &&
@@ -86,6 +105,8 @@ check_personal() {
   check "so does that of one started in a desktop's terminal" leaves_a_desktop
   check "with KillUserProcesses, the server and its job outlive it too" leaves_its_login
   check "its linger lasts until the server and its last job have ended" lingers_until_the_last_job
+  check "two servers of one user keep linger until both have stopped" shares_linger
+  check "linger that a crash left on goes with the next server" clears_own_linger_after_a_crash
   check "tmpfiles does not age a personal server's state away" is_not_aged
 }
 
@@ -195,6 +216,8 @@ check_denial() {
   check "a job that is started from a login opens its cards" jobs_keep_their_cards
   check "so does ssh into a job" ssh_into_a_job_has_its_cards
   check "doctor says what is covered and what is not" doctor_says 'ok logins .*Not covered: Docker'
+  check "doctor's report says why it lacks the cards" \
+    eval 'log_in ann rota doctor --report | jq -e .system.is_denied_cards'
   check "systemd can still filter the devices of a unit in user.slice" lets_units_filter_too
   check "the denial holds through a stop, a restart and a reload" holds_through_restarts
   check "a card is spared while it drives a display" spares_a_display

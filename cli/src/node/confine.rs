@@ -15,6 +15,7 @@ use rota_core::words::Name;
 use sha2::{Digest, Sha256};
 
 use super::keeper::{self, Keeper};
+use super::linger::Linger;
 use crate::gpu::{self, Sample};
 use crate::sys::cgroup::{self, Cgroup};
 use crate::sys::systemd::{self, Place};
@@ -61,9 +62,13 @@ impl Confiner {
         let base = Confiner::make_base(home, &mut keeper);
         let is_in_scope = keeper.is_some();
         // A personal server that stays in its login keeps that login open, and so needs no linger.
-        let needs_linger =
-            || sys::own_uid() == 0 || Place::of(std::process::id()) != Place::OwnLogin;
-        if !is_in_scope && systemd::has_logind() && needs_linger() {
+        // It still turns off what an earlier one has left on.
+        let needs_keeper = || {
+            sys::own_uid() == 0
+                || Place::of(std::process::id()) != Place::OwnLogin
+                || Linger::load(home).is_in_use()
+        };
+        if !is_in_scope && systemd::has_logind() && needs_keeper() {
             keeper = Keeper::start(home).ok();
         }
         let (home, keeper) = (home.into(), keeper.into());

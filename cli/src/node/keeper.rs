@@ -32,10 +32,20 @@ use crate::sys::{self, processes, systemd};
 pub const ARGUMENT: &str = "__keep";
 pub const SLICE: &str = "rota.slice";
 /// A shutdown stops the jobs before any of these.
-const NEEDED_BY_JOBS: &str = "basic.target network.target network-online.target remote-fs.target \
-    nss-user-lookup.target systemd-logind.service nvidia-persistenced.service \
-    nvidia-fabricmanager.service docker.service";
+const NEEDED_BY_JOBS: [&str; 9] = [
+    "basic.target",
+    "network.target",
+    "network-online.target",
+    "remote-fs.target",
+    "nss-user-lookup.target",
+    "systemd-logind.service",
+    "nvidia-persistenced.service",
+    "nvidia-fabricmanager.service",
+    "docker.service",
+];
 const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a node's start waits for a unit that is still starting, or for logind.
+const PATIENCE: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// How long linger outlasts the start of a job, so that a sweep of short ones turns it on only once.
 const MIN_LINGER: Duration = Duration::from_secs(5);
@@ -93,9 +103,21 @@ fn scope_command() -> Command {
     command.args(["--slice", SLICE, "--unit", &systemd::new_scope_name("rota-jobs")]);
     // The service stops first, so that it starts no job in the place of one that a shutdown ends.
     command.args(["-pDelegate=yes", "-pTasksMax=infinity", "-pBefore=rota.service"]);
-    command.arg(format!("-pAfter={NEEDED_BY_JOBS}"));
+    command.arg(format!("-pAfter={}", settled_units().join(" ")));
     command.arg(format!("/proc/{}/exe", std::process::id()));
     command
+}
+
+/// A scope cannot start before the units that it follows, and Docker can take minutes after a boot.
+fn settled_units() -> Vec<&'static str> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let unsettled = systemd::unsettled(&NEEDED_BY_JOBS);
+        if unsettled.is_empty() || Instant::now() > deadline {
+            return NEEDED_BY_JOBS.into_iter().filter(|unit| !unsettled.contains(unit)).collect();
+        }
+        std::thread::sleep(PATIENCE / 20);
+    }
 }
 
 pub fn main() -> Result<ExitCode> {
@@ -107,10 +129,15 @@ pub fn main() -> Result<ExitCode> {
     let (newest, own_id) = (home.join("keeper.pid"), std::process::id().to_string());
     let _ = fs::write(&newest, &own_id);
     let is_newest = || !fs::read_to_string(&newest).is_ok_and(|id| !id.is_empty() && id != own_id);
-    let mut linger = Linger::load(home.join("linger"));
+    let mut linger = Linger::load(&home);
     // The node waits for this, since its user may log out as soon as their first command returns.
+    let (done, turned_on) = mpsc::channel::<()>();
+    sys::on_own_thread(move || {
+        let _ = turned_on.recv_timeout(PATIENCE);
+        (&node).write_all(&[0])
+    });
     linger.turn_on(sys::own_uid());
-    let _ = (&node).write_all(&[0]);
+    drop(done);
 
     let mut last_starts: BTreeMap<u32, Instant> = BTreeMap::new();
     let mut next_poll = Some(Instant::now());
@@ -127,15 +154,16 @@ pub fn main() -> Result<ExitCode> {
             let mut users = BTreeSet::from([sys::own_uid()]);
             // A personal server needs linger even while its jobs only wait.
             if sys::own_uid() == 0 {
-                users = &users_with_jobs() | &last_starts.keys().copied().collect();
+                users = &users_with_jobs(&home) | &last_starts.keys().copied().collect();
             }
             linger.keep_only(&users);
-            next_poll = (!users.is_empty()).then(|| Instant::now() + POLL_INTERVAL);
+            let is_idle = users.is_empty() && !linger.is_in_use();
+            next_poll = (!is_idle).then(|| Instant::now() + POLL_INTERVAL);
         }
     }
     while is_newest() {
-        linger.keep_only(&users_with_jobs());
-        if !linger.is_on_for_anyone() {
+        linger.keep_only(&users_with_jobs(&home));
+        if !linger.is_in_use() {
             break;
         }
         std::thread::sleep(POLL_INTERVAL);
@@ -155,10 +183,11 @@ fn listen(mut node: UnixStream) -> Result<mpsc::Receiver<u32>> {
     Ok(starts)
 }
 
-/// The jobs of other instances count too, since they may rely on linger that they found on.
-fn users_with_jobs() -> BTreeSet<u32> {
+fn users_with_jobs(home: &Path) -> BTreeSet<u32> {
     let table = processes::Table::read();
-    let supervisors = table.named(supervisor::NAME);
-    let ours = supervisors.filter(|&pid| processes::owner(pid) == Some(sys::own_uid()));
+    let ours = table.named(supervisor::NAME).filter(|&pid| {
+        processes::owner(pid) == Some(sys::own_uid())
+            && processes::arguments(pid).get(2).is_some_and(|run| Path::new(run).starts_with(home))
+    });
     ours.flat_map(|pid| table.children(pid)).filter_map(processes::owner).collect()
 }

@@ -14,6 +14,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rota_core::words::Name;
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use super::confine::{Confiner, device_number, short_hash};
 use super::state::SharedState;
@@ -64,9 +66,8 @@ impl Logins {
         let state = Arc::downgrade(state);
         let mut enforcer = Enforcer { home: home.into(), known: BTreeMap::new(), in_force: None };
         std::thread::Builder::new().name("logins".into()).spawn(move || {
-            let mut cards = None;
+            let (mut cards, mut wait) = (None, Duration::MAX);
             loop {
-                let wait = if cards.is_some() { POLL_INTERVAL } else { Duration::MAX };
                 match orders.recv_timeout(wait) {
                     Ok(order) => cards = order,
                     Err(RecvTimeoutError::Timeout) => {}
@@ -77,6 +78,8 @@ impl Logins {
                         .map(|why| format!("{NOT_DENIED}: {why}")),
                     None => enforcer.allow().err(),
                 };
+                let is_done = cards.is_none() && trouble.is_none();
+                wait = if is_done { Duration::MAX } else { POLL_INTERVAL };
                 confiner.note_logins(trouble);
             }
         })?;
@@ -168,6 +171,17 @@ pub fn slice_to_deny(is_simulated: bool) -> Result<Cgroup, String> {
 fn user_slice() -> Option<Cgroup> {
     let places = ["sys/fs/cgroup/user.slice", "sys/fs/cgroup/unified/user.slice"];
     places.into_iter().map(|path| Cgroup(system_path(path))).find(Cgroup::exists)
+}
+
+/// Whether this process is in a login that some instance's filter keeps from a card.
+pub fn is_denied() -> bool {
+    let slice = user_slice().and_then(|slice| slice.0.canonicalize().ok());
+    let own = Cgroup::of(std::process::id());
+    let files = [("dev", "nvidia"), ("dev/dri", "renderD")].into_iter();
+    let mut files = files.flat_map(|(folder, prefix)| numbered(&system_path(folder), prefix));
+    // A file's own permissions would give another error.
+    own.zip(slice).is_some_and(|(own, slice)| own.0.starts_with(slice))
+        && files.any(|(_, file)| access(file, Access::READ_OK) == Err(Errno::PERM))
 }
 
 /// Lifts this instance's denial, if there is one.

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::cgroup;
 
+/// D-Bus would have a command wait for 25 or 90 seconds when systemd or logind does not answer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const MOVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn is_running() -> bool {
@@ -18,17 +20,26 @@ pub fn has_logind() -> bool {
 }
 
 pub fn is_shutting_down() -> bool {
-    let state = || Command::new("systemctl").arg("is-system-running").output();
-    is_running() && state().is_ok_and(|state| state.stdout.trim_ascii() == b"stopping")
+    is_running() && answer(Command::new("systemctl").arg("is-system-running")) == "stopping"
 }
 
-/// What the command printed, or its complaint.
-pub fn run(command: &mut Command) -> Result<String, String> {
-    let program = command.get_program().display().to_string();
-    let output = command.stdin(Stdio::null()).output();
-    let output = output.map_err(|error| format!("{program}: {}", super::reason(&error)))?;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+/// Those of the units that systemd has yet to finish starting or stopping.
+pub fn unsettled<'a>(units: &[&'a str]) -> Vec<&'a str> {
+    let jobs =
+        answer(Command::new("systemctl").args(["list-jobs", "--no-legend", "--full"]).args(units));
+    units.iter().copied().filter(|&unit| jobs.split_whitespace().any(|word| word == unit)).collect()
+}
+
+/// The few lines that the command prints, or nothing if it is missing or too slow.
+fn answer(command: &mut Command) -> String {
+    let mut ask = || {
+        let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().ok()?;
+        let output = child.stdout.take()?;
+        super::wait_at_most(child, ANSWER_TIMEOUT).ok()??;
+        std::io::read_to_string(output).ok()
+    };
+    ask().unwrap_or_default().trim().into()
 }
 
 /// A scope lasts as long as any process in it, so a new one must not take the name of an old one.
@@ -47,13 +58,15 @@ pub fn keep_from_ageing(folder: &Path) {
 }
 
 /// The file whose presence makes logind treat the user as logged in. Its name is escaped as in C.
-pub fn linger_file(uid: u32) -> PathBuf {
+/// `None` while the user database does not know the user.
+pub fn linger_file(uid: u32) -> Option<PathBuf> {
     let escape = |byte: u8| match byte {
         b' '..=b'~' => byte.escape_ascii().to_string(),
         _ => format!("\\{byte:03o}"),
     };
-    let name: String = super::user_name(uid).bytes().map(escape).collect();
-    Path::new("/var/lib/systemd/linger").join(name)
+    let user = nix::unistd::User::from_uid(uid.into()).ok()??;
+    let name: String = user.name.bytes().map(escape).collect();
+    Some(Path::new("/var/lib/systemd/linger").join(name))
 }
 
 /// Where a process of this user's runs, as far as that bears on a logout.
@@ -93,32 +106,33 @@ impl Place {
 
 fn logind_kills() -> bool {
     let mut ask = Command::new("busctl");
-    ask.args(["--timeout=5", "get-property", "org.freedesktop.login1", "/org/freedesktop/login1"]);
+    ask.args(["get-property", "org.freedesktop.login1", "/org/freedesktop/login1"]);
     ask.args(["org.freedesktop.login1.Manager", "KillUserProcesses", "KillOnlyUsers"]);
     let own_name = || format!("\"{}\"", super::user_name(super::own_uid()));
-    run(&mut ask).is_ok_and(|answer| answer.starts_with("b true") || answer.contains(&own_name()))
+    let settings = answer(&mut ask);
+    settings.starts_with("b true") || settings.contains(&own_name())
 }
 
-/// Moves this process to a scope of the user's service manager, as `systemd-run --user` would.
-pub fn leave_login() -> Result<(), String> {
+/// Moves this process to a scope of the user's service manager, as `systemd-run --user` would. If that
+/// fails, the process stays where it is.
+pub fn leave_login() {
     let (name, pid) = (new_scope_name("rota"), std::process::id());
     let mut call = Command::new("busctl");
     // A shell may name another bus, such as one that conda or a VNC desktop has started.
     call.env("DBUS_SESSION_BUS_ADDRESS", format!("unix:path=/run/user/{}/bus", super::own_uid()));
-    call.args(["--user", "--timeout=5", "call", "org.freedesktop.systemd1"]);
+    call.args(["--user", "call", "org.freedesktop.systemd1"]);
     call.args(["/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]);
     call.args(["StartTransientUnit", "ssa(sv)a(sa(sv))", &name, "fail", "3"]);
     call.args(["PIDs", "au", "1", &pid.to_string(), "CollectMode", "s", "inactive-or-failed"]);
     // systemd does not stop a delegated scope when one of its processes runs out of memory.
-    run(call.args(["Delegate", "b", "true", "0"]))?;
+    if answer(call.args(["Delegate", "b", "true", "0"])).is_empty() {
+        return;
+    }
     let deadline = Instant::now() + MOVE_TIMEOUT;
-    while !cgroup::path_of(pid).is_some_and(|path| path.ends_with(&name)) {
-        if Instant::now() > deadline {
-            return Err(format!("systemd did not start {name}"));
-        }
+    let has_moved = || cgroup::path_of(pid).is_some_and(|path| path.ends_with(&name));
+    while !has_moved() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(1));
     }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use super::{Finding, fault, ok, warning};
 use crate::instance::Instance;
-use crate::node::logins::{NOT_DENIED, SPARED, message_file};
+use crate::node::logins::{NOT_DENIED, SPARED, is_denied, message_file};
+use crate::sys;
 use crate::sys::systemd::{self, Place};
-use crate::sys::{self, cgroup};
 
 const COVERAGE: &str = "only root and Rota's jobs can open a card here: ssh, consoles, desktops and \
     users' systemd services cannot\nNot covered: Docker's daemon and other system services, cron where \
@@ -19,13 +19,12 @@ pub fn add(findings: &mut Vec<Finding>, instance: &Instance) {
         *finding = fault("logins", std::mem::take(&mut finding.text), mend);
     }
     findings.extend(logout(instance));
-    let Ok(message) = std::fs::read_to_string(message_file(&instance.home)) else { return };
-    let is_login = cgroup::path_of(std::process::id()).is_some_and(|it| it.contains("user.slice"));
-    if is_login && sys::own_uid() != 0 {
+    if is_denied() {
         findings.retain(|finding| finding.check != "driver");
         let text = "this login is denied the cards; `sudo rota doctor` checks the driver";
         findings.insert(0, ok("driver", text.into()));
     }
+    let Ok(message) = std::fs::read_to_string(message_file(&instance.home)) else { return };
     let spared = message.lines().filter(|line| line.starts_with(SPARED));
     findings.push(ok("logins", Vec::from_iter([COVERAGE].into_iter().chain(spared)).join("\n")));
 }
@@ -39,13 +38,14 @@ fn logout(instance: &Instance) -> Option<Finding> {
     let pid = std::fs::read_to_string(instance.home.join("server.lock")).ok()?;
     sys::socket::connect(&instance.socket()).ok()?;
     let (place, user) = (Place::of(pid.trim().parse().ok()?), sys::user_name(sys::own_uid()));
+    let lingers = systemd::linger_file(sys::own_uid()).is_some_and(|file| file.exists());
     Some(if place.ends_at_logout() {
         warning(
             "logout",
             "your server could not leave the login that started it, and ends with it".into(),
             "have dbus-user-session installed, log in as yourself, and run `rota stop`",
         )
-    } else if place != Place::OwnLogin && !systemd::linger_file(sys::own_uid()).exists() {
+    } else if place != Place::OwnLogin && !lingers {
         warning(
             "logout",
             "logind has refused you linger, so your last logout can end your jobs".into(),
