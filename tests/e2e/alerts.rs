@@ -90,12 +90,15 @@ fn a_lost_card_is_told_once_across_restarts_and_so_is_its_return() {
 #[test]
 fn a_flapping_card_sends_few_events_and_the_last_is_true() {
     let chat = Receiver::start();
-    let lab = Lab::on(ONE_CARD, &rules(&chat, ""));
+    let lab = Lab::on(&equal_cards(2), &rules(&chat, ""));
+    // An idle node seldom looks at its cards.
+    lab.gated("--gpus 1", "gate");
+    lab.at_gate("gate");
     for _ in 0..8 {
-        lab.write("cards", lost_card());
-        lab.await_cards(&["unhealthy"]);
-        lab.write("cards", ONE_CARD);
-        lab.await_cards(&["free"]);
+        lab.write("cards", equal_cards(2).replace("0 00000000:02", "15 00000000:02"));
+        until("the card is lost", || lab.column("state")[1] == "unhealthy");
+        lab.write("cards", equal_cards(2));
+        until("the card is back", || lab.column("state")[1] == "free");
     }
     until("it is known to be well", || {
         chat.heard().last().is_some_and(|it| it.ends_with(" healthy"))
@@ -144,6 +147,34 @@ fn a_disk_that_runs_low_and_fills_is_told_and_so_is_new_room() {
     chat.await_heard(&["disk ws1 low", "disk ws1 full"]);
     std::fs::remove_file(&filler).unwrap();
     chat.await_heard(&["disk ws1 low", "disk ws1 full", "disk ws1 ok"]);
+}
+
+#[test]
+fn a_nodes_disk_is_watched_too_and_a_rename_is_no_news() {
+    if !has_root() {
+        return;
+    }
+    let chat = Receiver::start();
+    let mut lab = Cluster::with(1, &rules(&chat, ""));
+    let mounted = "mkdir -p ws2/state; mount -t tmpfs -o size=100m none ws2/state; \
+                   fallocate -l 95m ws2/state/x; (until [ -e free ]; do sleep 0.1; \
+                   [ -e /proc/$$ ] || exit; done; rm ws2/state/x) & exec \"$@\"";
+    let prefix = ["unshare", "--mount", "sh", "-ec", mounted, "sh"];
+    lab.prefixes.insert("ws2".into(), prefix.map(Into::into).into());
+    lab.join("ws2", "");
+    chat.await_heard(&["disk ws2 low"]);
+    lab.ok("node rename ws2 owl");
+    lab.write("free", "");
+    chat.await_heard(&["disk ws2 low", "disk owl ok"]);
+
+    lab.kill_node("ws2");
+    lab.prefixes.clear();
+    chat.await_heard(&["disk ws2 low", "disk owl ok", "node owl silent"]);
+    lab.ok("node rename owl hawk");
+    lab.stop_server();
+    lab.start();
+    lab.start_node("ws2", "");
+    chat.await_heard(&["disk ws2 low", "disk owl ok", "node owl silent", "node hawk up"]);
 }
 
 #[test]

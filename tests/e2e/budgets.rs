@@ -95,8 +95,8 @@ fn the_history_is_replayed_under_a_proposed_budget() {
     let report = lab.json(&format!("sim --history --set limits.total.gpu_hours={TINY}"));
     lab.ok("account limit optics total.gpu_hours=1");
     let renews = lab.list("usage --budgets")[0]["renews"].as_u64().unwrap();
-    let start =
-        lab.show(1)["submit"].as_u64().unwrap() + report["jobs"][1]["start"].as_u64().unwrap();
+    let waited = report["jobs"][1]["runs"][0]["start"].as_u64().unwrap();
+    let start = lab.show(1)["submit"].as_u64().unwrap() + waited;
     assert!(start.abs_diff(renews) <= 1, "{start} is not {renews}");
 }
 

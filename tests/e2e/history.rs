@@ -93,3 +93,30 @@ fn a_damaged_volume_is_named_and_can_be_done_without() {
     std::fs::rename(lab.path("home/state/db/history/0"), lab.path("aside")).unwrap();
     assert_eq!(ended(&lab), ids[164..]);
 }
+
+#[test]
+fn a_removed_users_jobs_are_erased_in_the_volumes_too_and_nobody_elses() {
+    let (lab, ids) = with_history();
+    let mut backup = String::new();
+    for line in lab.ok("export").lines() {
+        let mut line: Value = serde_json::from_str(line).unwrap();
+        if line["job"]["id"].as_u64().is_some_and(|id| id != 15001) {
+            line["job"]["spec"]["user"] = json!("leaver");
+        }
+        backup += &format!("{line}\n");
+    }
+    let mut other = Lab::idle(WORKSTATION);
+    other.write("backup", backup);
+    other.ok("import backup");
+    other.start();
+    let environments = |lab: &Lab| lab.ok("export").matches(r#"{"Environment":[["#).count();
+    assert!(volumes(&other) > 3 && environments(&other) == 12);
+    other.ok("user remove leaver --yes");
+    other.kill_server();
+    other.start();
+    assert_eq!((environments(&other), ended(&other)), (1, ids));
+    other.run("requeue 51").fails(1, "erased");
+    other.ok("requeue 15001");
+    other.ok("wait 15001");
+    assert_eq!(lab.read("ran"), "15001 3\n");
+}

@@ -163,7 +163,11 @@ fn a_node_speaks_for_a_group() {
             .into();
     lab.start();
     lab.run("invite ws2 --speaks-for @clas").fails(1, "there is no group `clas`");
+    lab.run("invite ws1 --speaks-for @class").fails(1, "there is a node ws1 already");
+    assert!(!lab.read("home/rota.toml").contains("speaks_for"));
     let token = lab.token("ws2 --speaks-for @class");
+    let rows: Vec<Value> = lab.list("audit").iter().map(|row| row["what"].clone()).collect();
+    assert_eq!(rows, ["node ws2, which speaks for @class"]);
     lab.start_node("ws2", &format!("--join {token}"));
     lab.await_node("ws2", "up");
     let elsewhere = "submit --hold --nodelist ws1 -- true";
@@ -238,16 +242,16 @@ fn a_removed_user_loses_jobs_secrets_and_rights_and_keeps_their_record() {
     fs::remove_dir_all(lab.path("home/state")).unwrap();
     lab.ok("import backup");
     lab.start();
-    for line in ["submit -- true", "run -- true", "cancel 6", "stop"] {
+    for line in ["submit -- true", "run -- true", "cancel 7", "stop"] {
         lab.run_as("cora", line).fails(1, "cora has been removed from this lab");
     }
     let mut sbatch = lab.command_as("cora", "--wrap true");
     Output::of(sbatch.arg0("sbatch")).fails(1, "cora has been removed from this lab");
     lab.run_as("cora", "export mine").fails(1, "an admin");
     lab.ok("user add cora");
-    lab.run_as("cora", "requeue 1").fails(1, "erased");
+    lab.run_as("cora", "requeue 1").fails(1, "erased, by `rota user remove`");
     lab.run_as("cora", "run -- true").ok();
-    lab.run_as("cora", "cancel 6").ok();
+    lab.run_as("cora", "cancel 7").ok();
 }
 
 #[test]
@@ -345,8 +349,62 @@ fn nothing_waits_for_a_removed_node() {
     let listed = Output::of(lab.command("-N").arg0("sinfo")).ok();
     assert!(listed.contains("ws1") && !listed.contains("ws2"), "{listed}");
     assert!(lab.ok(&format!("why {job}")).contains("never"), "{}", lab.ok(&format!("why {job}")));
+    assert_eq!(lab.list("queue")[0]["reason"], "impossible");
+    assert_eq!(Output::of(lab.command("-h -o %r").arg0("squeue")).ok(), "BadConstraints\n");
     lab.run("submit --nodelist ws2 -- true").fails(1, "ws2");
     Output::of(&mut lab.command_on("ws2", "queue")).fails(1, "has been removed from its cluster");
     lab.join("ws2", "");
+    lab.await_state(job, "completed");
+}
+
+#[test]
+fn the_service_of_a_removed_node_ends_without_a_failure_so_that_it_is_not_restarted() {
+    if !has_root() {
+        return;
+    }
+    let mut lab = Cluster::with(2, "");
+    lab.ok("node remove ws2");
+    lab.await_exit("ws2");
+    let as_system = "mount -t tmpfs none /var/lib; cp -a ws2 /var/lib/rota; exec ./rota service";
+    let ended = Output::of(lab.command_of("unshare", "--mount sh -ec").arg(as_system));
+    assert!(ended.code == 0 && ended.err.contains("may have been removed"), "{}", ended.err);
+}
+
+#[test]
+fn a_renamed_node_keeps_its_bookings_and_they_do_not_move() {
+    let mut lab = Cluster::with(2, "");
+    lab.join("ws3", "");
+    lab.ok("book pinned --gpus 1 --user ann --node ws2 --at now --for 1d");
+    lab.ok("book anywhere --gpus 3 --user bo --at now --for 1d");
+    let (bookings, rows) = (json!(lab.list("bookings")).to_string(), lab.list("audit").len());
+    lab.ok("node rename ws2 ws2b");
+    assert_eq!(json!(lab.list("bookings")).to_string(), bookings.replace("ws2", "ws2b"));
+    assert_eq!(lab.list("audit").len(), rows + 1);
+}
+
+#[test]
+fn any_command_that_names_a_new_group_has_it_looked_up() {
+    let Some(lab) = lab_with_groups(false) else { return };
+    lab.set_group("class", 61_203, &["gus"]);
+    lab.run("book tue --gpus 2 --user @clas --at now --for 1d").fails(1, "no group `clas`");
+    lab.ok("book tue --gpus 2 --user @class --at now --for 1d");
+    lab.run_as("gus", "run --booking tue --gpus 2 -- true").ok();
+}
+
+#[test]
+fn a_groups_budget_is_each_members_own() {
+    let Some(lab) = lab_with_groups(false) else { return };
+    lab.set_group("optics", OPTICS, &["ann", "bo"]);
+    let budget = "[limits]\nper_user.gpu_hours = 9\nexcept.'@optics'.per_user.gpu_hours = 0.0001\n";
+    lab.write("home/rota.toml", lab.read("home/rota.toml") + budget);
+    lab.ok("config reload");
+    lab.run_as("ann", "run --gpus 4 -- sleep 0.2").ok();
+    let job = lab.submit_as("ann", "--gpus 1 -- true");
+    assert_eq!(lab.json(&format!("why {job}"))["limit"]["resource"], "gpu_hours");
+    let rows: Vec<Value> =
+        lab.list("usage --budgets").iter().map(|row| row["user"].clone()).collect();
+    assert_eq!(json!(rows), json!(["ann", "@optics", null]));
+    lab.run_as("bo", "run --gpus 1 -- true").ok();
+    lab.set_group("optics", OPTICS, &["bo"]);
     lab.await_state(job, "completed");
 }

@@ -195,8 +195,11 @@ fn show_and_audit_say_which_machine_a_command_came_from() {
 fn an_admin_at_a_node_is_not_shown_the_token_that_their_reload_brought() {
     let Some(lab) = cluster(2, &format!("admins = ['{STUDENT}']")) else { return };
     let rules = lab.read("home/rota.toml");
-    lab.write("home/rota.toml", rules + "\n[notify]\ncommand = ['true', 'hunter2']\n");
+    let secrets = "\n[notify]\ncommand = ['true', 'of-the-hook']\n[partitions.near]\n\
+                   [partitions.far]\nforward.via = ['true', 'hunter2']\n";
+    lab.write("home/rota.toml", rules + secrets);
     lab.run_on(SERVER, "config reload").ok();
-    assert!(lab.run_on(SERVER, "audit").ok().contains("hunter2"));
+    let shown = lab.run_on(SERVER, "audit").ok();
+    assert!(shown.contains("hunter2") && !shown.contains("of-the-hook"), "{shown}");
     assert!(!lab.run_on("ws2", "audit --json").ok().contains("hunter2"));
 }

@@ -3,6 +3,8 @@
 
 pub mod membership;
 
+use std::fmt;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,7 +14,7 @@ use rota_core::words::{Name, printable};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
-use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
@@ -21,12 +23,23 @@ use crate::daemon;
 use crate::instance::Instance;
 use crate::node::Node;
 use crate::quota::Quota;
-use crate::sys;
-use crate::wire::link::{self, Connection, Order, Purpose};
+use crate::sys::{self, disk::Disk};
+use crate::wire::link::{self, Connection, Order, Purpose, Report};
 use crate::wire::token::Token;
 use crate::wire::{Reply, Request, frame};
 
 const MAX_PAUSE: Duration = Duration::from_secs(2);
+const DISK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The server no longer takes this node's key, so starting it again will not help.
+#[derive(Debug)]
+pub struct Removed(String);
+
+impl fmt::Display for Removed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 struct Agent {
     instance: Instance,
@@ -68,7 +81,7 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
         tokio::select! {
             why = agent.stay_connected() => {
                 let _ = std::fs::write(instance.removal_mark(), "");
-                return Err(anyhow!(why));
+                return Err(anyhow!(Removed(why)));
             }
             () = terminated => {}
             () = agent.stop.notified() => {}
@@ -99,6 +112,20 @@ pub async fn enrol(
         membership.save(instance)?;
     }
     Ok(membership)
+}
+
+async fn report_disk(folder: PathBuf, reports: UnboundedSender<Report>) {
+    let mut reported = None;
+    loop {
+        let folder = folder.clone();
+        if let Ok(Ok(disk)) = tokio::task::spawn_blocking(move || Disk::of(&folder)).await
+            && reported.as_ref() != Some(&disk)
+        {
+            let _ = reports.send(Report::Disk(disk.clone()));
+            reported = Some(disk);
+        }
+        sleep(DISK_INTERVAL).await;
+    }
 }
 
 impl Agent {
@@ -139,12 +166,14 @@ impl Agent {
         let later = reports.clone();
         let _ = reports.send(self.node.report_to(move |report| drop(later.send(report))));
         let mut is_dismissed = false;
+        let watching = tokio::spawn(report_disk(self.instance.state(), reports));
         let ended = link::exchange(server, timeout, outgoing, |order: Order| {
             is_dismissed |= order == Order::Dismiss;
             self.obey(order);
         });
         let why =
             ended.await.err().map(|error| link::disconnect_reason(&error)).unwrap_or_default();
+        watching.abort();
         self.outages.send_replace(());
         (!is_dismissed).then_some(why)
     }

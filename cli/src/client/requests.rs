@@ -183,8 +183,9 @@ impl Client {
         expect!(self.call(&request)?, Reply::Notes(notes) => notes)
     }
 
-    pub fn invite(&self, name: String, lasting: Span) -> Result<Token> {
-        expect!(self.call(&Request::Invite { name, lasting })?, Reply::Invited(token) => token)
+    pub fn invite(&self, name: String, lasting: Span, speaks_for: Vec<String>) -> Result<Token> {
+        let request = Request::Invite { name, lasting, speaks_for };
+        expect!(self.call(&request)?, Reply::Invited(token) => token)
     }
 
     /// Stops the server at the other end of the connection, and waits until it has gone.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
-use rota_core::command::{NodeChange, RuleChange};
+use rota_core::command::NodeChange;
 use rota_core::hostlist::expand as expand_hosts;
 use rota_core::job::Begin;
 use rota_core::units::Span;
@@ -112,12 +112,7 @@ impl Nodes {
 
 pub fn invite(arguments: InviteArguments) -> Result<()> {
     let InviteArguments { name, expires, server, speaks_for } = arguments;
-    let client = Client::find()?;
-    let mut token = client.invite(name.clone(), expires)?;
-    if !speaks_for.is_empty() {
-        let change = RuleChange::SpeaksFor(name.clone(), speaks_for.clone());
-        print_notes("rota", client.change_rules(vec![change])?);
-    }
+    let mut token = Client::find()?.invite(name.clone(), expires, speaks_for.clone())?;
     if let Some(address) = server {
         token.addresses = vec![address];
     }

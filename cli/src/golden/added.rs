@@ -455,3 +455,15 @@ fn an_invitations_users_and_a_nodes_disk_keep_their_bytes() {
     let disk = crate::sys::disk::Disk { folder: "/".into(), free, size };
     sample("invite-and-disk", (invite, Report::Disk(disk)));
 }
+
+#[test]
+fn what_occupies_a_card_keeps_its_bytes() {
+    use rota_core::hardware::CardCondition;
+    use rota_core::units::Mib;
+
+    use crate::wire::link::Allotment;
+
+    let programs = [(2, "p".into())].into();
+    let condition = CardCondition { occupied: Mib(1), programs, ..CardCondition::default() };
+    sample("occupied-cards", (condition, Allotment { vram: Some(Mib(3)), ..Allotment::default() }));
+}

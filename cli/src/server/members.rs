@@ -58,6 +58,26 @@ impl Members {
         Ok(port)
     }
 
+    /// Returns the port and the certificate that a token would name.
+    pub fn check_invitation(
+        &self,
+        shared: &Shared,
+        port: Option<SocketAddr>,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<(SocketAddr, &Certificate)> {
+        shared.state().require_admin(caller, "invite a node")?;
+        check_node_name(name).map_err(|why| anyhow!(why))?;
+        self.check_name_is_free(shared, name).map_err(|why| anyhow!(why))?;
+        let Some(open) = port.zip(self.trust.certificate.as_ref()) else {
+            bail!(
+                "no port is open to nodes; put listen = \"0.0.0.0:7682\" under [cluster] in {}, and run `rota config reload`",
+                shared.instance.config.display()
+            );
+        };
+        Ok(open)
+    }
+
     pub fn invite(
         &mut self,
         shared: &mut Shared,
@@ -66,15 +86,7 @@ impl Members {
         name: &str,
         lasting: Span,
     ) -> Result<Token> {
-        shared.state().require_admin(caller, "invite a node")?;
-        check_node_name(name).map_err(|why| anyhow!(why))?;
-        self.check_name_is_free(shared, name).map_err(|why| anyhow!(why))?;
-        let (Some(port), Some(certificate)) = (port, &self.trust.certificate) else {
-            bail!(
-                "no port is open to nodes; put listen = \"0.0.0.0:7682\" under [cluster] in {}, and run `rota config reload`",
-                shared.instance.config.display()
-            );
-        };
+        let (port, certificate) = self.check_invitation(shared, port, caller, name)?;
         let token = Token {
             node: name.into(),
             addresses: addresses(port),

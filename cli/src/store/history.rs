@@ -313,8 +313,8 @@ impl Archive for Store {
 
     fn check_repeatable(&self, job: &Job) -> Result<(), Refusal> {
         if self.manifest(job.origin()).map_err(unreadable)?.is_erased {
-            let way_out =
-                "its environment has been erased ([retention] in rota.toml); submit it again";
+            let way_out = "its environment has been erased, by `rota user remove` or for its age \
+                           ([retention] in rota.toml); submit it again";
             return Err(Refusal::WrongState {
                 verb: "requeue",
                 job: job.label(),

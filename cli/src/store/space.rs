@@ -8,6 +8,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use rota_core::units::Mib;
 
 use crate::sys;
 
@@ -15,17 +16,6 @@ const BALLAST_BYTES: u64 = 4 << 20;
 const MIN_FREE: u64 = 2 << 20;
 /// With this much free, the ballast is taken on again and work goes on.
 const RESUME_FREE: u64 = 8 << 20;
-/// A disk is low with less than this free, or less than a tenth of its size if that is less.
-const LOW_FREE: u64 = 2 << 30;
-
-/// How much room the disk has, for alerts.
-pub struct Room {
-    pub free_bytes: u64,
-    pub is_full: bool,
-    pub is_low: bool,
-    /// So far from low that one file more or less makes no difference.
-    pub is_ample: bool,
-}
 
 pub struct Space {
     folder: PathBuf,
@@ -41,16 +31,9 @@ impl Space {
         space
     }
 
-    pub fn room(&self) -> std::io::Result<Room> {
-        let disk = rustix::fs::statvfs(&self.folder)?;
-        let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
-        let low = LOW_FREE.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 10);
-        Ok(Room {
-            free_bytes,
-            is_full: free_bytes < if self.has_ballast { MIN_FREE } else { RESUME_FREE },
-            is_low: free_bytes < low,
-            is_ample: free_bytes >= low + low / 2,
-        })
+    /// With less than this free, no job starts.
+    pub fn min_free(&self) -> Mib {
+        Mib(if self.has_ballast { MIN_FREE } else { RESUME_FREE } >> 20)
     }
 
     /// Whether there is room to store this many bytes and go on working.

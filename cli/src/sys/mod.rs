@@ -3,6 +3,7 @@
 pub mod cgroup;
 pub mod clock;
 pub mod device_filter;
+pub mod disk;
 pub mod folder;
 pub mod groups;
 pub mod inherited;

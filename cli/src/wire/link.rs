@@ -153,6 +153,8 @@ pub struct Checkout {
 pub struct Allotment {
     /// The memory on each card, if the run shares its cards.
     pub slice: Option<Mib>,
+    /// The memory that it asked of each card, shared or not.
+    pub vram: Option<Mib>,
     pub mem: Option<Mib>,
     /// A job that named no number is not pinned.
     pub cpus: Option<u32>,

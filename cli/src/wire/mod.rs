@@ -79,6 +79,8 @@ pub enum Request {
     Invite {
         name: String,
         lasting: Span,
+        /// Unless empty, this becomes the node's `speaks_for`.
+        speaks_for: Vec<String>,
     },
     RemoveNode {
         name: Name,

@@ -76,7 +76,7 @@ pub struct Config {
     pub(crate) bookers: Vec<Name>,
     roster: Roster,
     /// The exceptions that users have through a group, each with its position in `limits`.
-    derived_exceptions: Vec<(usize, Name)>,
+    derived_exceptions: BTreeSet<(usize, Name)>,
     pub network: Network,
     /// Absolute paths whose copies on different nodes count as one folder.
     pub same_folders: Vec<String>,
@@ -249,7 +249,7 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             admins: names::users(self.cluster.admins.as_ref(), source)?,
             bookers: names::users(self.cluster.bookers.as_ref(), source)?,
             roster: Roster::default(),
-            derived_exceptions: Vec::new(),
+            derived_exceptions: BTreeSet::new(),
             network: self.cluster.network(),
             cards: self.cards.rules(),
             policy: self.policy.rules(&accounts, source)?,

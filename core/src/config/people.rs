@@ -74,6 +74,13 @@ impl Config {
         self.roster = roster;
     }
 
+    /// The users and groups that the file itself excepts from the limit at this position.
+    pub(crate) fn written_exceptions(&self, at: usize) -> impl Iterator<Item = &Name> {
+        let is_written =
+            move |name: &&Name| !self.derived_exceptions.contains(&(at, (*name).clone()));
+        self.limits[at].except.keys().filter(is_written)
+    }
+
     /// A user's own exception holds before a group's, and of several groups' the most generous.
     fn derive_exceptions(&mut self, groups: &Groups) {
         for (at, user) in core::mem::take(&mut self.derived_exceptions) {
@@ -88,7 +95,7 @@ impl Config {
                 for member in groups.get(group).into_iter().flatten() {
                     if !limit.except.contains_key(member) {
                         limit.except.insert(member.clone(), bound.clone());
-                        self.derived_exceptions.push((at, member.clone()));
+                        self.derived_exceptions.insert((at, member.clone()));
                     }
                 }
             }

@@ -145,6 +145,7 @@ impl Config {
         listed.any(|(names, _)| names.contains(node))
             || self.nodes.contains_key(node)
             || self.owners.iter().any(|owner| *owner.node == *node)
+            || self.bookings.iter().any(|one| one.card.nodelist.iter().any(|it| **it == *node))
     }
 
     /// Checks what the file says of nodes and cards. `real` has the nodes that exist without being

@@ -8,7 +8,11 @@ use crate::schedule::Wait;
 
 impl Survey<'_> {
     pub fn reason_and_code(&self, job: &Job) -> Option<(Reason, Cow<'static, str>)> {
-        self.obstacle(job).map(|obstacle| (obstacle.reason(), self.code(job, obstacle)))
+        let obstacle = self.obstacle(job)?;
+        Some(match self.reason_for(job, obstacle) {
+            Reason::Impossible => (Reason::Impossible, "BadConstraints".into()),
+            reason => (reason, self.code(job, obstacle)),
+        })
     }
 
     fn code(&self, job: &Job, obstacle: Obstacle) -> Cow<'static, str> {

@@ -37,6 +37,7 @@ worded_enum! {
         BeginTime = "begin_time",
         Preempting = "preempting",
         NodeUnavailable = "node_unavailable",
+        Impossible = "impossible",
     }
 }
 
@@ -93,6 +94,8 @@ pub struct Survey<'a> {
     pub(crate) reserved: Vec<Reserved>,
     /// For each queue, why its first job waits.
     blocked_queues: BTreeMap<&'a QueueKey, Blocked<'a>>,
+    /// The queues whose jobs no node of the lab could run, even if all were in order.
+    impossible: BTreeSet<&'a QueueKey>,
     /// In each partition, the first job that waits for resources.
     first_short: BTreeMap<&'a Name, JobId>,
     /// The wait of the last job that was queued by nothing but its spec, which a sweep's jobs all
@@ -119,7 +122,14 @@ impl Obstacle {
 impl<'a> Survey<'a> {
     /// The reason for a record's first job.
     pub fn reason(&self, job: &Job) -> Option<Reason> {
-        self.obstacle(job).map(Obstacle::reason)
+        self.obstacle(job).map(|obstacle| self.reason_for(job, obstacle))
+    }
+
+    fn reason_for(&self, job: &Job, obstacle: Obstacle) -> Reason {
+        let is_impossible = obstacle == Obstacle::Pass(Wait::Unavailable)
+            && !self.impossible.is_empty()
+            && QueueKey::of(job).is_some_and(|key| self.impossible.contains(&key));
+        if is_impossible { Reason::Impossible } else { obstacle.reason() }
     }
 
     /// `None` if the job is not pending, or is about to start.
@@ -211,6 +221,7 @@ impl<'a> Survey<'a> {
 pub fn survey(state: &State, now: Time) -> Survey<'_> {
     let (mut outcome, reserved) = full_pass(state.inputs(), now);
     let mut blocked_queues = BTreeMap::new();
+    let mut impossible = BTreeSet::new();
     let mut first_short = BTreeMap::new();
     for (key, mut blocked) in core::mem::take(&mut outcome.blocked_queues) {
         let head = || state.jobs().queues().members(key).next();
@@ -219,6 +230,12 @@ pub fn survey(state: &State, now: Time) -> Survey<'_> {
         {
             blocked.wait = Wait::Unavailable;
         }
+        if matches!(blocked.wait, Wait::Unavailable | Wait::Booking)
+            && head().is_some_and(|head| is_impossible(state, state.jobs().record(head)))
+        {
+            blocked.wait = Wait::Unavailable;
+            impossible.insert(key);
+        }
         if let Blocked { wait: Wait::Resources, placement: Some(placement) } = &blocked
             && let Some(head) = head()
         {
@@ -226,14 +243,22 @@ pub fn survey(state: &State, now: Time) -> Survey<'_> {
         }
         blocked_queues.entry(key).or_insert(blocked);
     }
-    Survey { state, outcome, reserved, blocked_queues, first_short, last: Cell::new(None) }
+    let last = Cell::new(None);
+    Survey { state, outcome, reserved, blocked_queues, impossible, first_short, last }
+}
+
+/// Whether the rules and nodes leave the job no place. A repair may bring back a missing card.
+fn is_impossible(state: &State, job: &Job) -> bool {
+    state.viable(&job.spec).is_err()
+        && (job.request().gpus == 0 || text::missing_cards(state).is_none())
 }
 
 /// Whether the job could not start even if nothing ran. A limit is then not what it waits for.
 fn lacks_nodes(state: &State, record: JobId, now: Time) -> bool {
     let placements = state.viable(&state.jobs().record(record).spec).unwrap_or_default();
     let nodes = &state.cluster().nodes;
-    !placements.is_empty() && !placements.iter().any(|one| one.fits_when_idle(nodes, now))
+    !placements.is_empty()
+        && !placements.iter().any(|one| one.heeding_bookings().fits_when_idle(nodes, now))
 }
 
 /// Why a job waits. For a whole array, the answer is that for its next task.
@@ -293,7 +318,7 @@ impl Survey<'_> {
             return Ok(remote::why(state, cx.now, &job, reason));
         }
         let mut why = Why {
-            reason: Some(obstacle.reason()),
+            reason: Some(self.reason_for(&job, obstacle)),
             limit: self.limit_use(&job, obstacle),
             sooner: sooner::options(state, cx.now, &job, obstacle),
             ..Why::default()

@@ -4,10 +4,13 @@
 //! whether or not there is a budget, so new rules count what was used before them. Running jobs
 //! are added as of the moment of asking. All amounts are thousandths of a card times milliseconds.
 
+use super::decide::Decision;
 use super::place::limits::{Counter, counter};
-use super::{Inputs, PlacementRequest};
-use crate::config::{Config, Period, Resource, Scope, Zone};
-use crate::job::{Run, Spec};
+use super::place::parts::OnNode;
+use super::{Inputs, Pass, PlacementRequest, Start, Wait};
+use crate::cluster::Holding;
+use crate::config::{Config, Limit, Period, Resource, Scope, Zone};
+use crate::job::{Run, Spec, WHOLE_CARD};
 use crate::prelude::*;
 use crate::units::{Span, Time};
 
@@ -31,10 +34,10 @@ pub(crate) struct Budgets {
     uses: BTreeMap<Counter, BudgetUse>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct BudgetUse {
     used: u64,
-    /// The thousandths of cards that running jobs hold.
+    /// The thousandths of cards that running jobs hold, and at most those that a pass has given.
     rate: u64,
 }
 
@@ -109,6 +112,13 @@ impl Budgets {
         Budgets { now, renewal, uses }
     }
 
+    /// Counts a start or a claim of the present pass as running from now on.
+    pub(super) fn add(&mut self, config: &Config, held: &Holding) {
+        for (counter, _) in budgets_of(config, &held.spec, &held.partition) {
+            self.uses.entry(counter).or_default().rate += most_rate(&held.cards);
+        }
+    }
+
     /// Each budget of which anything is used, and how much.
     pub fn used(&self) -> impl Iterator<Item = (&Counter, u64)> {
         self.uses.iter().map(|(counter, sum)| (counter, sum.used))
@@ -149,6 +159,56 @@ impl Budgets {
             }
         }
     }
+}
+
+impl<'a> Pass<'a> {
+    /// Why the decision must wait, if with it a preemptor's budget would be spent within the grace.
+    /// That job's claim would lapse, and its victims would have been stopped for nothing.
+    pub(super) fn budget_conflict(&self, decision: &Decision<'a>) -> Option<Wait> {
+        let (config, Decision { placement, parts }) = (self.inputs.config, decision);
+        let (budgets, claims) = (&self.snapshot.budgets, &self.snapshot.claims);
+        if claims.is_empty() {
+            return None;
+        }
+        let start = self.now + config.scheduler.grace;
+        let more: u64 = parts.iter().map(|part| most_rate(&part.node_and_fit().1.cards)).sum();
+        let claimed = || claims.iter().map(|claim| &claim.holding);
+        for (counter, max) in budgets_of(config, placement.spec, &placement.partition.name) {
+            let sum = budgets.uses.get(&counter).copied().unwrap_or_default();
+            let would_lapse = |claim: &&Holding| {
+                let parts = claimed().filter(|part| part.job == claim.job);
+                let own: u64 = parts.map(|part| most_rate(&part.cards)).sum();
+                let others = BudgetUse { rate: (sum.rate + more).saturating_sub(own), ..sum };
+                budgets.spent_at(&others, max).is_some_and(|spent| spent <= start)
+                    && budgets_of(config, &claim.spec, &claim.partition).any(|it| it.0 == counter)
+            };
+            if let Some(claim) = claimed().find(would_lapse) {
+                let (behind, limit) = (claim.job, counter.0);
+                return Some(Wait::LimitReserved { behind, start: Start::At(start), limit });
+            }
+        }
+        None
+    }
+}
+
+/// A job that shares its cards uses less.
+fn most_rate(cards: &[usize]) -> u64 {
+    cards.len() as u64 * WHOLE_CARD
+}
+
+/// The budgets that a job needs, each with what it allows.
+fn budgets_of<'a>(
+    config: &'a Config,
+    spec: &'a Spec,
+    partition: &str,
+) -> impl Iterator<Item = (Counter, u64)> + use<'a> {
+    let is_budget = |limit: &Limit| limit.resource == Resource::GpuHours;
+    let may_have_any = spec.request.gpus > 0 && config.limits.iter().any(is_budget);
+    let partition = may_have_any.then(|| config.partition(partition)).flatten();
+    let limits = partition.into_iter().flat_map(|partition| config.limits_on(spec, partition));
+    limits
+        .filter(move |&(at, _)| is_budget(&config.limits[at]))
+        .map(|(at, max)| (counter(config, at, &spec.user), max))
 }
 
 /// The scopes that a run counts in. The rules may have lost its account or partition since.

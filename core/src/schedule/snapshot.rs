@@ -313,6 +313,7 @@ impl<'a> PassSnapshot<'a> {
             self.taken[node][card] |= !holding.spec.request.share;
         }
         self.limit_usage.add(self.config, &self.nodes[node], holding);
+        self.budgets.add(self.config, holding);
     }
 
     fn review_share_usage(&mut self, node: usize) {

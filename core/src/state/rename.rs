@@ -34,6 +34,7 @@ impl State {
             }
         }
         self.machines.rename(old, new);
+        self.rename_in_bookings(old, new, &config);
         self.track_records.forget(old);
         if self.server_node.as_ref() == Some(old) {
             self.server_node = Some(new.clone());
@@ -43,6 +44,23 @@ impl State {
             self.jobs.put(job);
         }
         outcome
+    }
+
+    /// A booking keeps its cards, and does not count as one that the new rules have changed.
+    fn rename_in_bookings(&mut self, old: &Name, new: &Name, config: &Config) {
+        let simulated = |config: &Config, node: &Name| {
+            let hardware = config.nodes.get(node).and_then(|node| node.simulated.as_ref());
+            let cards = hardware.into_iter().flat_map(|hardware| &hardware.cards);
+            cards.map(|card| card.uuid.clone()).collect::<Vec<Name>>()
+        };
+        let uuids: BTreeMap<Name, Name> =
+            simulated(&self.config, old).into_iter().zip(simulated(config, new)).collect();
+        self.machines.edit(new, |report| {
+            for booked in &mut report.machine.booked {
+                booked.uuid = uuids.get(&booked.uuid).unwrap_or(&booked.uuid).clone();
+            }
+        });
+        Arc::make_mut(&mut self.config).bookings = config.bookings.clone();
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Serializer;
 
 use crate::command::Filter;
-use crate::config::{Config, Limit, Per, Resource, Scope};
+use crate::config::{Config, Limit, Per, Resource, Scope, is_group};
 use crate::prelude::*;
 use crate::schedule::Budgets;
 use crate::state::State;
@@ -15,7 +15,8 @@ pub struct BudgetView {
     pub scope: String,
     /// `total` or `per_user`.
     pub per: String,
-    /// Under `per_user`, `None` stands for everyone who has no row of their own.
+    /// Under `per_user`, `None` stands for everyone who has no row of their own, and `@GROUP` for each
+    /// such member of a group.
     pub user: Option<Name>,
     /// `month` or `week`.
     pub period: String,
@@ -46,8 +47,10 @@ pub fn budgets(state: &State, now: Time, filter: &Filter) -> Vec<BudgetView> {
             _ if limit.per == Per::Total => vec![None],
             Some(user) => vec![Some(user.as_str().into())],
             None => {
-                let named: BTreeSet<_> = used.keys().flatten().chain(limit.except.keys()).collect();
-                named.into_iter().cloned().map(Some).chain([None]).collect()
+                let named: BTreeSet<_> =
+                    used.keys().flatten().chain(config.written_exceptions(at)).collect();
+                let (groups, users) = named.into_iter().partition::<Vec<_>, _>(|it| is_group(it));
+                users.into_iter().chain(groups).cloned().map(Some).chain([None]).collect()
             }
         };
         for user in users {

@@ -173,3 +173,29 @@ fn a_budget_that_makes_no_sense_is_refused_with_its_line() {
         Config::read(&Source::new("lab", &format!("limits.total.gpu_hours = {value}"))).unwrap();
     }
 }
+
+#[test]
+fn no_job_that_starts_around_a_preemption_spends_the_preemptors_budget() {
+    let rules = format!(
+        "{FOUR}\nscheduler.grace = '30s'\nowners = [{{ account = 'optics', node = 'ws1', gpus = [0] }}]
+         accounts.optics = {{ users = ['ann', 'bo'], qos = ['normal', 'urgent'], limits.total.gpu_hours = 1 }}
+         qos.urgent.preempts = 'normal'"
+    );
+    // Ten seconds of the budget are left, and a card comes free during the grace.
+    check(
+        &rules,
+        r#"{ user = "ann", gpus = 1, runs = "3590s" },
+           { at = "1h", gpus = 1, runs = "3605s" },
+           { at = "1h", gpus = 1, runs = "9h", count = 3 },
+           { user = "ann", at = "2h", gpus = 1, runs = "1h", expect = { start = "7230s" } },
+           { user = "bo", at = "7201s", gpus = 1, runs = "1h" }"#,
+    );
+    // The first job takes the free card, and would spend the budget before the second could start.
+    check(
+        &rules,
+        r#"{ user = "ann", gpus = 1, runs = "3590s" },
+           { at = "1h", gpus = 1, runs = "9h", count = 3, expect = { preempted = 0 } },
+           { user = "ann", qos = "urgent", at = "2h", gpus = 1, runs = "1h", expect = { start = "2h" } },
+           { user = "ann", qos = "urgent", at = "2h", gpus = 1, runs = "1h", expect = { start = "30d" } }"#,
+    );
+}

@@ -160,7 +160,14 @@ fn make_way_for_the_package<'a>(copy: PathBuf, unit: PathBuf) -> Vec<InstallStep
 pub fn service() -> Result<()> {
     let instance = Instance::system(Path::new("/"));
     if instance.is_node() {
-        return crate::agent::run(&instance, None, None);
+        return match crate::agent::run(&instance, None, None) {
+            // systemd would start a service that fails again and again.
+            Err(why) if why.is::<crate::agent::Removed>() => {
+                note!("rota: {why}");
+                Ok(())
+            }
+            outcome => outcome,
+        };
     }
     ensure!(instance.config.exists(), "this machine is not set up; run `sudo rota install`");
     crate::server::serve(instance, None, false)

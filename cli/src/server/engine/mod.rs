@@ -234,7 +234,11 @@ impl Engine {
 
 /// Whether the message is one of those that come every second and change nothing that is stored.
 fn is_routine(message: &Message) -> bool {
-    matches!(message, Message::Report { report: Report::Readings(_), .. } | Message::WebSnapshot(_))
+    matches!(
+        message,
+        Message::Report { report: Report::Readings(_) | Report::Disk(_), .. }
+            | Message::WebSnapshot(_)
+    )
 }
 
 /// What the simulation sees of an engine.

@@ -158,6 +158,13 @@ impl Intake {
     fn conclude(&mut self, cx: &mut IntakeContext, decided: Decided) -> Result<()> {
         let Decided { request, questions, decision } = decided;
         let PendingRequest { peer, options: given, kind, replies } = request;
+        // The user may have been removed while the request was held.
+        if !matches!(kind, RequestKind::Try(_))
+            && let Err(why) = cx.shared.state().check_not_barred(&peer.caller.user)
+        {
+            cx.shared.reply(replies, Err(why.into()));
+            return Ok(());
+        }
         let result = decision.result.clone();
         let is_admin = cx.shared.state().is_admin(&peer.caller);
         let outcome = if is_admin { decision.outcome_with_line() } else { decision.outcome };

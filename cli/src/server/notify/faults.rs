@@ -1,4 +1,4 @@
-//! The events of nodes, cards, the disk and outside processes. Each is a difference between how a
+//! The events of nodes, cards, disks and outside processes. Each is a difference between how a
 //! thing stands and the last word on it, which is stored. So a restart neither repeats nor loses one.
 //!
 //! A fault is told at once. Whatever follows it must first have lasted a while, and longer after each
@@ -19,6 +19,7 @@ use crate::server::links::Links;
 use crate::server::members::Members;
 use crate::server::shared::Shared;
 use crate::store::{Store, Subject, Told};
+use crate::sys::disk::Disk;
 
 const KINDS: [NotifyEvent; 4] =
     [NotifyEvent::Node, NotifyEvent::Card, NotifyEvent::Disk, NotifyEvent::Outside];
@@ -32,6 +33,10 @@ const MAX_HOLD: Duration = Duration::from_secs(3600);
 const FLAPPING: u32 = 3;
 /// Faults are counted afresh after this long without an event.
 const FORGET_AFTER: Span = Span::from_secs(24 * 3600);
+/// A disk is low with less than this free, or less than a tenth of its size if that is less.
+const LOW_DISK: Mib = Mib(2048);
+/// With less than this free, a node may fail to write a run's files.
+const NODE_MIN_FREE: Mib = Mib(2);
 
 pub struct Faults {
     told: BTreeMap<Subject, Told>,
@@ -77,6 +82,22 @@ impl Faults {
 
     pub fn next_wake(&self) -> Option<Instant> {
         self.next_look
+    }
+
+    /// What has been told of a node holds under its new name.
+    pub fn rename_node(&mut self, store: &mut Store, old: &Name, new: &Name) -> Result<()> {
+        let moved: Vec<_> = self.told.extract_if(.., |subject, _| subject.node == *old).collect();
+        for (subject, told) in moved {
+            store.remove_notice_record::<Told>(&subject)?;
+            self.changing.remove(&subject);
+            let subject = Subject { node: new.clone(), ..subject };
+            store.put_notice_record(&subject, &told)?;
+            self.told.insert(subject, told);
+        }
+        if self.seen_up.remove(old) {
+            self.seen_up.insert(new.clone());
+        }
+        Ok(())
     }
 
     /// Returns the events that are due, and stages them as told.
@@ -126,12 +147,17 @@ impl Faults {
             let may_be_coming = connected.contains(node.name)
                 || !self.seen_up.contains(node.name) && self.started.elapsed() < RECONNECT_TIME;
             look.at_node(&node, may_be_coming);
+            if *node.name == shared.own_name {
+                let disk = Disk::of(&shared.instance.state()).ok();
+                look.at_disk(node.name, disk.as_ref(), shared.store.space.min_free());
+            } else {
+                look.at_disk(node.name, links.disk(node.name), NODE_MIN_FREE);
+            }
             for card in &node.cards {
                 look.at_card(&node, card);
                 look.at_intruders(&node, card);
             }
         }
-        look.at_disk();
         let mut found = look.found;
         for subject in self.told.keys() {
             found.entry(subject.clone()).or_insert_with(|| Standing::Well(removal(subject)));
@@ -277,27 +303,27 @@ impl Look<'_> {
         Report { text, fields }
     }
 
-    fn at_disk(&mut self) {
-        let Shared { own_name, instance, store, .. } = self.shared;
-        let subject = subject(NotifyEvent::Disk, own_name, None);
-        let Ok(room) = store.space.room() else {
+    fn at_disk(&mut self, node: &Name, disk: Option<&Disk>, min_free: Mib) {
+        let subject = subject(NotifyEvent::Disk, node, None);
+        let Some(Disk { folder, free, size }) = disk else {
             self.found.insert(subject, Standing::Unknown);
             return;
         };
-        let was_faulty = self.told.get(&subject).is_some_and(|told| told.fault.is_some());
-        let (free, folder) = (Mib(room.free_bytes >> 20), instance.state().display().to_string());
         let report = |state: &str, what: &str| Report {
             text: format!(
                 "The disk that holds {} on {} {what}, with {} free",
-                quoted(&folder),
-                named(own_name),
+                quoted(folder),
+                named(node),
                 free.rough()
             ),
-            fields: json!({ "node": own_name, "path": folder, "state": state, "free_mib": free.0 }),
+            fields: json!({ "node": node, "path": folder, "state": state, "free_mib": free.0 }),
         };
-        let standing = if room.is_full {
+        // A low disk must gain some room, so that one file more or less makes no difference.
+        let was_faulty = self.told.get(&subject).is_some_and(|told| told.fault.is_some());
+        let low = LOW_DISK.0.min(size.0 / 10);
+        let standing = if *free < min_free {
             Standing::Faulty("full".into(), report("full", "is too full for jobs to start"))
-        } else if room.is_low || was_faulty && !room.is_ample {
+        } else if free.0 < if was_faulty { low + low / 2 } else { low } {
             Standing::Faulty("low".into(), report("low", "is running low"))
         } else {
             Standing::Well(Some(report("ok", "has room again")))

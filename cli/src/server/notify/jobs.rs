@@ -22,16 +22,20 @@ use crate::store::{Receiver, Store, Tally};
 /// How many events of one kind people hear of one array.
 const MAX_PER_ARRAY: u32 = 5;
 const MAX_MAIL_USERS: usize = 8;
+/// How long after the server's start a node may take to measure its jobs again.
+const SETTLING_TIME: Span = Span::from_secs(60);
 
 pub struct JobEvents {
     /// By the id of an array, or of a job that has been idle.
     tallies: BTreeMap<JobId, Tally>,
     changed: BTreeSet<JobId>,
+    started: Time,
 }
 
 impl JobEvents {
     pub fn recover(store: &Store) -> Result<JobEvents> {
-        Ok(JobEvents { tallies: store.notice_records()?, changed: BTreeSet::new() })
+        let (tallies, started) = (store.notice_records()?, store.meta.clock.now());
+        Ok(JobEvents { tallies, changed: BTreeSet::new(), started })
     }
 
     pub fn record(
@@ -43,6 +47,7 @@ impl JobEvents {
         for job in std::mem::take(&mut shared.outbox.started) {
             self.tell(shared, queues, NotifyEvent::Start, &job)?;
         }
+        self.forget_busy_jobs(shared);
         for run in std::mem::take(&mut shared.outbox.gone_idle) {
             if let Some(job) = shared.state().job_in(run).cloned()
                 && self.is_newly_idle(shared, &job)
@@ -127,12 +132,27 @@ impl JobEvents {
 
     /// A new server finds an idle job idle all over again.
     fn is_newly_idle(&mut self, shared: &Shared, job: &Job) -> bool {
-        if !shared.config().notify.is_heard(NotifyEvent::Idle) {
-            return false;
+        let is_new = shared.config().notify.is_heard(NotifyEvent::Idle)
+            && !self.tallies.contains_key(&job.id);
+        if is_new {
+            self.edit(job.id).idle_told = shared.now;
         }
-        let idle = idle_time(&JobView::new(&shared.state().measured(job.clone()), None));
-        let since = Time(shared.now.0.saturating_sub(idle.0));
-        std::mem::replace(&mut self.edit(job.id).idle_told, shared.now) < since
+        is_new
+    }
+
+    /// Forgets that a job was idle once it is not. A new server cannot tell until it has watched a while.
+    fn forget_busy_jobs(&mut self, shared: &Shared) {
+        let (state, idle_after) = (shared.state(), shared.config().cards.idle_after);
+        let has_watched =
+            shared.now > self.started + SETTLING_TIME + idle_after.unwrap_or_default();
+        let busy = self.tallies.iter().filter(|&(&id, &Tally { idle_told, .. })| {
+            idle_told != Time(0)
+                && (has_watched || idle_told >= self.started)
+                && !state.live_job(id).is_some_and(|job| state.is_idle(job))
+        });
+        for id in busy.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.forget(id);
+        }
     }
 
     fn edit(&mut self, id: JobId) -> &mut Tally {

@@ -20,6 +20,7 @@ pub use jobs::{mail_warning, note_start};
 use queues::Queues;
 use rota_core::command::Caller;
 use rota_core::state::Changes;
+use rota_core::words::Name;
 pub use ways::find_sendmail;
 use ways::{Way, describe};
 
@@ -62,6 +63,10 @@ impl Notifier {
             self.queues.add(shared, &event, event.receivers(&shared.config().notify), None)?;
         }
         self.jobs.record(shared, changes, &mut self.queues)
+    }
+
+    pub fn rename_node(&mut self, store: &mut Store, old: &Name, new: &Name) -> Result<()> {
+        self.faults.rename_node(store, old, new)
     }
 
     /// Call it once the turn is committed.

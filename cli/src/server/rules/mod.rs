@@ -11,8 +11,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use file::RulesFile;
 use rota_core::command::{AccountChange, Caller, RuleChange};
-use rota_core::config::{Config, ConfigError, DEFAULT_ACCOUNT, Roster, is_group};
+use rota_core::config::{Config, ConfigError, DEFAULT_ACCOUNT, Roster};
 use rota_core::policy::Policy;
+use rota_core::units::Span;
 use rota_core::words::{Name, listed};
 
 use super::connection::Replies;
@@ -42,7 +43,18 @@ pub struct Reload {
 pub struct Edit {
     pub caller: Caller,
     pub changes: Vec<RuleChange>,
+    /// For `rota invite --speaks-for`, how long the token is good for. The one change names the node.
+    pub invitation: Option<Span>,
     pub replies: Replies,
+}
+
+/// The rules as an edit would leave them.
+pub struct Draft {
+    text: String,
+    config: Config,
+    notes: Vec<String>,
+    /// The groups that it names, and the rules in force do not.
+    pub new_groups: BTreeSet<Name>,
 }
 
 impl Rules {
@@ -62,31 +74,36 @@ impl Rules {
         Ok(())
     }
 
-    /// Makes all of the changes or none, and returns what the caller should know.
-    pub fn change(
-        &mut self,
-        shared: &mut Shared,
-        caller: &Caller,
-        changes: &[RuleChange],
-    ) -> Result<Vec<String>> {
+    /// Judges the changes, and makes none yet.
+    pub fn draft(&self, shared: &Shared, caller: &Caller, changes: &[RuleChange]) -> Result<Draft> {
         ensure!(changes.len() <= MAX_CHANGES, "that is more than {MAX_CHANGES} changes at once");
         let mut file = RulesFile::parse(&self.text)?;
         let mut notes = Vec::new();
         // Each change is judged as things are after the one before.
         let mut trial = shared.state().clone();
+        let is_update =
+            matches!(changes, [RuleChange::Unbook(old), RuleChange::Book(new)] if *old == new.name);
         for change in changes {
             match change {
                 RuleChange::Account(account, change) => {
-                    trial.permit_change(caller, account, change)?
+                    trial.permit_change(caller, account, change)?;
+                    if *change == AccountChange::Remove {
+                        // Any that it still has have ended.
+                        bookings::remove(file.document(), "account", account);
+                    }
                 }
                 RuleChange::Book(booking) => {
                     trial.permit_booking(caller, booking.preempts)?;
-                    bookings::add(file.document(), shared.state(), shared.now, caller, booking)?;
+                    let (state, now) = (shared.state(), shared.now);
+                    bookings::put(file.document(), state, now, caller, booking, is_update)?;
                     validate(shared, &file.text()).map_err(bookings::without_place)?;
                 }
                 RuleChange::Unbook(name) => {
                     trial.permit_unbooking(caller, name)?;
-                    bookings::remove(file.document(), name);
+                    if is_update {
+                        continue;
+                    }
+                    bookings::remove(file.document(), "name", name);
                 }
                 _ => trial.require_admin(caller, "change that rule")?,
             }
@@ -127,11 +144,17 @@ impl Rules {
         }
         let text = file.text();
         // A group that is in force already stands in nobody's way while the directory is down.
-        let (named, found) = (shared.source(&self.text).groups(), shared.directory.groups());
-        let is_known = |group: &Name| named.contains(group) || found.contains_key(group);
+        let new_groups = &shared.source(&text).groups() - &shared.source(&self.text).groups();
+        Ok(Draft { text, config: trial.config().clone(), notes, new_groups })
+    }
+
+    /// Writes a draft of this turn and puts it in force. Returns what the caller should know.
+    pub fn apply(&mut self, shared: &mut Shared, draft: Draft) -> Result<Vec<String>> {
+        let (Draft { text, config, notes, new_groups }, found) = (draft, shared.directory.groups());
+        let is_known = |group: &Name| !new_groups.contains(group) || found.contains_key(group);
         shared.source(&text).check_groups(is_known, NO_GROUP).context(WOULD_BREAK)?;
         self.write(shared, &text)?;
-        self.adopt(shared, trial.config().clone(), text)?;
+        self.adopt(shared, config, text)?;
         Ok([notes, stranded_note(shared)].concat())
     }
 
@@ -175,29 +198,13 @@ impl Rules {
     }
 }
 
-/// Has the groups that these changes add looked up on another thread, and sends the changes back.
-/// If they add none, or the caller has no rank, it gives them back at once.
-pub fn look_up_groups(shared: &Shared, edit: Edit) -> Option<Edit> {
-    let added = edit.changes.iter().flat_map(|change| match change {
-        RuleChange::Account(_, AccountChange::Members { add: true, names, .. })
-        | RuleChange::SpeaksFor(_, names) => &names[..],
-        _ => &[],
-    });
-    let groups: BTreeSet<Name> = added
-        .filter(|name| is_group(name))
-        .take(MAX_CHANGES)
-        .map(|name| name.as_str().into())
-        .collect();
-    let state = shared.state();
-    if groups.is_empty() || !(state.is_admin(&edit.caller) || state.has_rank(&edit.caller.user)) {
-        return Some(edit);
-    }
+/// Has the groups looked up on another thread, which then sends the edit back.
+pub fn look_up_groups(shared: &Shared, groups: BTreeSet<Name>, edit: Edit) {
     let (directory, inbox) = (shared.directory.clone(), shared.inbox.clone());
     crate::sys::on_own_thread(move || {
         directory.learn(groups);
         inbox.send(Message::GroupsLookedUp(edit.into()))
     });
-    None
 }
 
 /// Reads the file, and has its groups looked up and its scripts loaded on another thread.
@@ -205,17 +212,20 @@ pub fn begin_reload(shared: &mut Shared, policies: &Policies, caller: Caller, re
     let read = || -> Result<_> {
         shared.state().require_admin(&caller, "reload the configuration")?;
         let text = shared.instance.config_text().map_err(not_reloaded)?;
-        Ok((validate(shared, &text).map_err(not_reloaded)?.policy, text))
+        Ok((validate(shared, &text).map_err(not_reloaded)?, text))
     };
-    let (rules, text) = match read() {
+    let (config, text) = match read() {
         Ok(read) => read,
         Err(why) => return shared.reply(replies, Err(why)),
     };
     let (directory, source) = (shared.directory.clone(), shared.source(&text));
+    let needed = config.names_in_use(&source, shared.now, crate::sys::clock::zone(shared.now));
+    let rules = config.policy;
     policies.spawn(move |_, workers| {
         directory.learn(source.groups());
         let found = directory.groups();
-        let checked = source.check_groups(|group| found.contains_key(group), NO_GROUP);
+        let is_known = |group: &Name| !needed.contains(group) || found.contains_key(group);
+        let checked = source.check_groups(is_known, NO_GROUP);
         let policy = checked.and_then(|()| Policy::load(&rules, workers));
         Message::ScriptsLoaded(Reload { caller, replies, text, policy }.into())
     })

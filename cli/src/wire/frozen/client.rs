@@ -42,7 +42,8 @@ frozen! {
         Update { job: JobRef, options: Box<JobOptions> },
         Act { action: Action, selection: Selection }, Rules(changes: Vec<RuleChange>),
         Query(query: Query), Nodes { names: Vec<Name>, change: NodeChange },
-        Invite { name: String, lasting: Span }, RemoveNode { name: Name, force: bool }, Import,
+        Invite { name: String, lasting: Span; added speaks_for: Vec<String> },
+        RemoveNode { name: Name, force: bool }, Import,
         Reach { job: JobId, node: Name, target: Target }, Upload(listing: Digest),
         Requeue { hold: bool, selection: Selection, options: Box<JobOptions> },
         User { name: Name, change: UserChange }, RenameNode { old: Name, new: Name }, TestNotify

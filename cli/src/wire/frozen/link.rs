@@ -52,7 +52,7 @@ frozen! {
         snapshot: Snapshot, name: String, holder: String, folder: OsString,
         folder_id: Option<FolderId>, workdir: Option<Workdir>
     }
-    struct Allotment { slice: Option<Mib>, mem: Option<Mib>, cpus: Option<u32> }
+    struct Allotment { slice: Option<Mib>, mem: Option<Mib>, cpus: Option<u32>; added vram: Option<Mib> }
     struct Needs {
         user: Name, ids: Option<(u32, u32)>, vouched: bool, folder: OsString;
         added folder_id: Option<FolderId>, environment: Option<OsString>, image: Option<ImageNeeds>
@@ -86,7 +86,10 @@ frozen! {
         Ended(finish: Finish, ago: Span; added facts: EndFacts)
     }
     struct Held { cards: Vec<Name>, age: Span }
-    struct CardCondition { trouble: Option<String>, outside: Vec<OutsideProcess>, withheld: Mib }
+    struct CardCondition {
+        trouble: Option<String>, outside: Vec<OutsideProcess>, withheld: Mib;
+        added occupied: Mib, programs: BTreeMap<u32, Name>
+    }
     struct OutsideProcess { pid: u32, user: Option<Name>, vram_mib: Option<u64>, job: Option<JobId> }
     struct Readings {
         runs: Vec<(RunId, Reading)>, cards: BTreeMap<Name, Load>, outside_for: Vec<(u32, Span)>

@@ -138,6 +138,9 @@ impl<'a> Pass<'a> {
     /// Why the decision must not be carried out, if an earlier job has reserved a limit that it uses.
     /// That is a job with a reservation of nodes, or one for which the limit has no room now.
     pub fn limit_conflict(&mut self, turn: Turn<'a>, decision: &Decision<'a>) -> Option<Wait> {
+        if let Some(wait) = self.budget_conflict(decision) {
+            return Some(wait);
+        }
         if self.snapshot.predictor.is_none() || self.inputs.config.limits.is_empty() {
             return None;
         }
