@@ -37,6 +37,7 @@ fn a_booking_begins_by_itself_and_its_holder_gets_the_card_back() {
     let told = lab.run_as("gus", &format!("submit --gpu-type a100 :: {}", lab.gate("guest")));
     assert!(told.err.contains("may borrow from booking paper"), "{}", told.err);
     assert!(lab.ok("why 1").contains("borrows from booking paper"));
+    assert!(lab.ok("queue").contains("ws1:0 (borrowed)"));
     let fixed = lab.run_as("gus", "submit --gpu-type a100 --no-requeue -- true");
     assert!(fixed.err.contains("only with a --time that ends before it"), "{}", fixed.err);
     assert!(lab.json("why 2")["text"].as_str().unwrap().contains("has ws1:0 for ann"));
@@ -124,6 +125,8 @@ fn bad_bookings_are_refused_and_one_that_has_ended_is_no_fault() {
     lab.run("book a --gpus 5 --at now --for 1h").fails(1, "asks for 5 GPUs, and the lab has 4");
     lab.run("book a --gpus 1 --at 2020-01-01 --for 1h").fails(1, "in the past");
     lab.run("book a --gpus 1 --every Tuesdays").fails(1, "is not hours");
+    lab.run("book a --gpus 1 --every 9-10 --from 2099-02-01 --until 2099-01-01")
+        .fails(1, "would never be in force");
     lab.run("unbook a").fails(1, "there is no booking `a`");
     assert_eq!(lab.read("home/rota.toml"), WORKSTATION);
 
@@ -168,4 +171,71 @@ fn times_are_right_across_changes_of_the_clocks() {
     lab.start();
     let hour_in_utc = |booking: &Value| booking["from"].as_u64().unwrap() % 86_400 / 3600;
     assert_eq!(lab.list("bookings").iter().map(hour_in_utc).collect::<Vec<_>>(), [8, 7, 7, 8]);
+}
+
+#[test]
+fn a_booker_books_for_a_new_group_whose_members_see_that_in_the_audit_log() {
+    let rules = format!("cluster.bookers = ['cora']\n{WORKSTATION}");
+    let Some(lab) = Lab::shared(&rules) else { return };
+    lab.set_group("students", 61_300, &["ann"]);
+    let asked = "book class --gpus 1 --every 14:00-16:00 --user";
+    lab.run_as("cora", &format!("{asked} @studnets")).fails(1, "there is no group `studnets`");
+    lab.run_as("cora", &format!("{asked} @students")).ok();
+    lab.run_as("ann", "submit --hold --gpus 1 --booking class -- true").ok();
+    lab.run_as("bo", "submit --gpus 1 --booking class -- true").fails(1, "is for @students");
+    lab.ok("unbook class");
+    let seen = lab.run_as("ann", "audit").ok();
+    assert!(seen.contains("add booking class") && seen.contains("remove booking class"), "{seen}");
+    assert!(!lab.run_as("bo", "audit").ok().contains("class"));
+    let typo = lab.run(&format!("{asked} no-such-user"));
+    assert!(typo.err.contains("this machine has no user no-such-user"), "{}", typo.err);
+}
+
+#[test]
+fn a_job_keeps_its_bookings_name_until_it_starts_again_as_an_ordinary_job() {
+    let lab = Lab::workstation();
+    lab.ok("book paper --gpus 2 --at now --for 1h");
+    let [ends, again] = ["a", "b"].map(|gate| lab.gated("--gpus 1 --booking paper", gate));
+    lab.at_gate("a");
+    lab.at_gate("b");
+    let waits = lab.submit("--gpus 1 --booking paper -- true");
+    assert_eq!(lab.ok("queue").matches("(booking paper)").count(), 3);
+    lab.ok("unbook paper");
+    let why = lab.json(&format!("why {waits}"));
+    assert_eq!(why["reason"], "impossible");
+    assert!(why["text"].as_str().unwrap().contains("there is no booking `paper`"), "{why}");
+    lab.ok("update 3 --booking none");
+    lab.await_state(waits, "completed");
+
+    lab.open("a");
+    assert_eq!(lab.await_state(ends, "completed")["options"]["booking"], "paper");
+    lab.ok(&format!("requeue {again} --time 1h"));
+    lab.open("b");
+    assert_eq!(lab.await_state(again, "completed")["runs"].as_array().unwrap().len(), 2);
+    lab.ok(&format!("requeue {ends}"));
+    assert_eq!(lab.await_state(ends, "completed")["options"]["booking"], json!(null));
+}
+
+#[test]
+fn only_a_booking_that_has_not_ended_needs_its_account_and_group() {
+    let ended = "[[bookings]]\nname = 'old'\nusers = '@gone-for-good'\naccount = 'course'\n\
+        gpus = 1\nat = '2020-01-06'\nfor = '1h'\n";
+    let lab = Lab::with(&format!("{WORKSTATION}[accounts.course]\n{ended}"));
+    lab.ok("config check");
+    lab.ok("config reload");
+    lab.ok("book new --gpus 1 --account course --at now+1d --for 1h");
+    lab.run("account remove course").fails(1, "while it has booking new; `rota unbook new`");
+    lab.ok("unbook new");
+    lab.ok("account remove course");
+    assert_eq!(lab.read("home/rota.toml"), WORKSTATION);
+}
+
+#[test]
+fn a_move_is_told_even_if_the_card_was_lost_while_the_server_was_away() {
+    let mut lab = Lab::on(&equal_cards(2), "");
+    book(&lab, "paper --gpus 1 --at now --for 1h");
+    lab.stop_server();
+    lab.write("cards", equal_cards(2).replacen("\n0 0000", "\n15 0000", 1));
+    lab.start();
+    until("it is told", || lab.ok("audit").contains("booking paper has moved from ws1:0 to ws1:1"));
 }

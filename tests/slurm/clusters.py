@@ -129,7 +129,10 @@ class Cluster:
 @contextmanager
 def scratch() -> Iterator[Path]:
     # Not under TMPDIR, which may be too long for a socket's path.
-    with tempfile.TemporaryDirectory(prefix="rota-diff-", dir="/tmp") as name:
+    # A server's helpers can outlive it by a moment, and still write here.
+    with tempfile.TemporaryDirectory(
+        prefix="rota-diff-", dir="/tmp", ignore_cleanup_errors=True
+    ) as name:
         home = Path(name).resolve()
         (home / "etc").mkdir()
         (home / "etc/job_submit.lua").write_text(NO_RULES)

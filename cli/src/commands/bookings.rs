@@ -3,10 +3,11 @@
 use anyhow::Result;
 use clap::Args;
 use rota_core::command::{NewBooking, RuleChange};
+use rota_core::config::is_group;
 use rota_core::job::Begin;
 use rota_core::units::{Span, Vram};
 
-use crate::client::{Client, print_notes, when::parse_begin};
+use crate::client::{Client, is_unknown_user, print_notes, when::parse_begin};
 use crate::render::{self, print_json, print_json_list};
 
 #[derive(Args)]
@@ -80,6 +81,9 @@ pub fn book(arguments: Arguments) -> Result<()> {
     print_notes("rota", client.change_rules(vec![RuleChange::Book(booking.into())])?);
     let mut made = client.cluster()?.bookings;
     made.retain(|booking| *booking.name == name);
+    let users = made.iter().flat_map(|booking| &booking.users);
+    let unknown = users.filter(|name| !is_group(name) && is_unknown_user(name));
+    print_notes("rota: warning", unknown.map(|name| format!("this machine has no user {name}")));
     if json { print_json(&made.first()) } else { render::bookings::table(&made) }
 }
 

@@ -19,7 +19,7 @@ use crate::{policy, sys};
 /// This host is a node without being declared, under its host name or the name its server gives it.
 pub fn check(source: &Source, file: &Path) -> Result<()> {
     let config = &Config::read(source)?;
-    source.check_groups(|group| Group::find(group).is_some(), " on this machine")?;
+    let names = check_groups(source, config)?;
     Policy::load(&config.policy, &policy::Workers::default())?;
     let running =
         Client::find().ok().filter(|client| matches!(client.connect_if_running(), Ok(Some(_))));
@@ -34,7 +34,6 @@ pub fn check(source: &Source, file: &Path) -> Result<()> {
     }
     config.check_nodes(&own)?;
     check_bookings(config, running.and_then(|client| client.rules().ok()), own.is_empty())?;
-    let names: BTreeSet<Name> = source.mentions().into_iter().map(|mention| mention.name).collect();
     let is_user = |name: &&Name| !is_group(name) && &***name != SpeaksFor::EVERYONE;
     let users = names.iter().filter(is_user).filter(|user| is_unknown_user(user));
     let warnings = users
@@ -44,6 +43,16 @@ pub fn check(source: &Source, file: &Path) -> Result<()> {
         .chain(missing_sendmail(config, file));
     print_notes("rota: warning", warnings);
     Ok(())
+}
+
+/// Returns the users and groups that the rules still need. Those of a booking that has ended may well
+/// be gone.
+pub fn check_groups(source: &Source, config: &Config) -> Result<BTreeSet<Name>> {
+    let now = sys::clock::wall_time();
+    let names = config.names_in_use(source, now, sys::clock::zone(now));
+    let is_known = |group: &Name| !names.contains(group) || Group::find(group).is_some();
+    source.check_groups(is_known, " on this machine")?;
+    Ok(names)
 }
 
 /// Without a server the lab's cards are unknown, unless all are simulated.

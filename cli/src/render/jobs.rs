@@ -43,15 +43,19 @@ pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeVie
         let is_silent = |name: &Name| {
             nodes.iter().any(|node| node.name == *name && node.state == NodeState::Silent)
         };
+        let booking = job.request().booking.as_ref().map(|name| format!("booking {name}"));
         let last = if let Some(run) = job.current_run() {
-            let mark = match (job.detached, is_idle) {
-                _ if run.busy_nodes().any(is_silent) => " (silent)",
-                (Some(_), true) => " (detached, idle)",
-                (Some(_), false) => " (detached)",
-                (None, true) => " (idle)",
-                (None, false) => "",
-            };
-            run.place() + mark
+            let marks = [
+                job.detached.map(|_| "detached"),
+                is_idle.then_some("idle"),
+                booking.as_deref(),
+                (run.borrowed() > 0).then_some("borrowed"),
+            ];
+            if run.busy_nodes().any(is_silent) {
+                marked(run.place(), [Some("silent")])
+            } else {
+                marked(run.place(), marks)
+            }
         } else if job.detached.is_some() && job.hold.is_none() {
             "detached".into()
         } else if let Some(sent) = job.sent.as_ref().filter(|sent| sent.id.is_none()) {
@@ -59,7 +63,9 @@ pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeVie
         } else {
             let there =
                 job.sent.as_ref().map_or(String::new(), |sent| format!(" on {}", sent.partition));
-            reason.map(|reason| reason.to_string() + &there).unwrap_or_default()
+            let why =
+                reason.map(|reason| marked(reason.to_string() + &there, [booking.as_deref()]));
+            why.unwrap_or_default()
         };
         let (name, user) = (job.spec.name.to_string(), job.spec.user.to_string());
         let account = if has_accounts { job.spec.account.to_string() } else { String::new() };
@@ -87,6 +93,12 @@ pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeVie
     }
     add_arguments(&mut table, &firsts, known, &["ACCOUNT", "ASKS"]);
     table
+}
+
+/// `ws1:0 (detached, idle)`.
+fn marked<const N: usize>(text: String, marks: [Option<&str>; N]) -> String {
+    let marks: Vec<&str> = marks.into_iter().flatten().collect();
+    if marks.is_empty() { text } else { format!("{text} ({})", marks.join(", ")) }
 }
 
 /// Whether both records wait, and `next` has the array's tasks that come right after the other's.

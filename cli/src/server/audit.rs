@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rota_core::command::{AccountChange, Acted, Caller, NodeChange, PartitionChange, RuleChange};
+use rota_core::config::{Config, is_group};
 use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
 use rota_core::state::{BookingNews, Changes};
 use rota_core::words::{Name, listed, printable};
@@ -189,9 +190,31 @@ pub fn rules(
             accounts.push(&**name);
         }
     }
+    let holders = holders(shared, changes, before);
+    users.extend(holders.iter().flat_map(|(users, _)| users).filter(|it| !is_group(it)).cloned());
+    accounts.extend(holders.iter().filter_map(|(_, account)| account.as_deref()));
     let account = common_account(shared, &accounts);
     let entry = command_entry(shared, caller, action, difference::worded(&differences));
     shared.store.append_audit(&AuditEntry { users: users.into_iter().collect(), account, ..entry })
+}
+
+/// The users and the account of each booking that these changes have made or removed.
+fn holders(
+    shared: &Shared,
+    changes: &[RuleChange],
+    before: &str,
+) -> Vec<(Vec<Name>, Option<Name>)> {
+    let old = std::cell::LazyCell::new(|| {
+        let mut old = Config::read(&shared.source(before)).ok()?;
+        old.set_roster(shared.config().roster().clone());
+        Some(old)
+    });
+    let each = changes.iter().filter_map(|change| match change {
+        RuleChange::Book(booking) => shared.config().booking_holders(&booking.name),
+        RuleChange::Unbook(name) => old.as_ref()?.booking_holders(name),
+        _ => None,
+    });
+    each.map(|(users, account)| (users.to_vec(), account.cloned())).collect()
 }
 
 /// The lowest account that holds all of these, whose coordinators may see the entry.

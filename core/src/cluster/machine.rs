@@ -19,7 +19,7 @@ pub struct Machine {
     pub windows: Vec<Window>,
     /// `None` until the node has had cards.
     pub pins: Option<Pins>,
-    /// The cards that bookings have here, until those end.
+    /// The cards that bookings have here, until those end, in the order of their names.
     pub booked: Vec<BookedCard>,
     /// An admin has removed the node, and `rota.toml` still names it. It is no part of the cluster.
     pub is_removed: bool,

@@ -7,7 +7,7 @@ use super::names::{Known, NameList, check_name, users};
 use super::partitions::node_names;
 use super::term::{Moment, Term};
 use super::value::{SpanText, Text, given};
-use super::{Config, ConfigError, Period, Source, Zone};
+use super::{Config, ConfigError, Period, Source, Zone, as_written};
 use crate::job::{NO_BOOKING, Request, Spec};
 use crate::prelude::*;
 use crate::units::{Span, Time, Vram};
@@ -167,6 +167,25 @@ impl Config {
     /// The position in `bookings` of the booking with this name.
     pub(crate) fn booking_named(&self, name: &str) -> Option<usize> {
         self.bookings.iter().position(|booking| *booking.name == *name)
+    }
+
+    /// The users and the account that the booking of this name is for.
+    pub fn booking_holders(&self, name: &str) -> Option<(&[Name], Option<&Name>)> {
+        let booking = &self.bookings[self.booking_named(name)?];
+        Some((&booking.users, booking.account.as_ref()))
+    }
+
+    /// The users and groups that `source` names, other than in bookings that have ended.
+    pub fn names_in_use(&self, source: &Source, now: Time, zone: Zone) -> BTreeSet<Name> {
+        let mut counts: BTreeMap<Name, usize> = BTreeMap::new();
+        for mention in source.mentions() {
+            *counts.entry(mention.name).or_default() += 1;
+        }
+        let ended = self.bookings.iter().filter(|one| one.next_start(now, zone).is_none());
+        for name in ended.flat_map(|booking| as_written(&booking.users)) {
+            counts.entry(name.clone()).and_modify(|count| *count = count.saturating_sub(1));
+        }
+        counts.into_iter().filter(|&(_, count)| count > 0).map(|(name, _)| name).collect()
     }
 
     /// Whether the job is a holder's.

@@ -4,13 +4,10 @@ use jiff::civil::{self, DateTime};
 use jiff::{Timestamp, Unit};
 
 use super::Zone;
-use super::hours::Hours;
+use super::hours::{Hours, WEEK};
 use super::value::SpanWithUnit;
 use crate::prelude::*;
 use crate::units::{Span, Time};
-
-/// Two terms that have not met after this many stretches never do.
-const MAX_STRETCHES: usize = 256;
 
 /// A time as `rota.toml` gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +35,15 @@ impl Moment {
         }
     }
 
+    /// The time this long after it. A replay may begin later than the moment, which `time` hides.
+    fn plus(self, span: Span, zone: Zone) -> Time {
+        if let Moment::Elapsed(time) = self {
+            return time + span;
+        }
+        let real = self.time(zone.counting_from(Time(0))) + span;
+        zone.time_of_real(real.0.try_into().unwrap_or(i64::MAX))
+    }
+
     /// A real time, on the lab's clocks unless they show the same twice.
     pub fn of(time: Time, zone: Zone) -> Moment {
         let local = zone.local(time);
@@ -60,10 +66,7 @@ impl Term {
     /// What is left of the stretch that holds `time`, or else the next stretch.
     pub fn next(&self, time: Time, zone: Zone) -> Option<(Time, Time)> {
         let (from, until) = match self {
-            Term::Once { at, lasting } => {
-                let from = at.time(zone);
-                (from.max(time), from + *lasting)
-            }
+            Term::Once { at, lasting } => (at.time(zone).max(time), at.plus(*lasting, zone)),
             Term::Weekly { hours, from, until } => {
                 let time = from.map_or(time, |from| from.time(zone).max(time));
                 let (begin, mut end) = hours.next(time, zone)?;
@@ -82,9 +85,24 @@ impl Term {
         core::iter::successors(self.next(time, zone), move |&(_, end)| self.next(end, zone))
     }
 
+    /// From its first start after `time` to its last end.
+    pub fn bounds(&self, time: Time, zone: Zone) -> Option<(Time, Time)> {
+        let (from, end) = self.next(time, zone)?;
+        Some(match self {
+            Term::Once { .. } => (from, end),
+            Term::Weekly { until, .. } => (from, until.map_or(Time::NEVER, |it| it.time(zone))),
+        })
+    }
+
     /// Whether the two are ever in force together from `time` on.
-    pub fn meets(&self, other: &Term, mut time: Time, zone: Zone) -> bool {
-        for _ in 0..MAX_STRETCHES {
+    pub fn meets(&self, other: &Term, time: Time, zone: Zone) -> bool {
+        let Some((own, theirs)) = self.next(time, zone).zip(other.next(time, zone)) else {
+            return false;
+        };
+        let mut time = own.0.max(theirs.0);
+        // Once both have begun each week is like the last, except one in which the clocks change.
+        let horizon = time + WEEK + WEEK;
+        while time < horizon {
             let Some((from, until)) = self.next(time, zone) else { break };
             let Some((theirs, _)) = other.next(from, zone) else { break };
             if theirs < until {

@@ -20,6 +20,8 @@ pub(crate) enum BookingNote<'a> {
     Whole,
     #[error("booking `{}` lies in the past", .0.name)]
     Past(&'a Booking),
+    #[error("booking `{}` would never be in force: its hours do not come between `from` and `until`", .0.name)]
+    Never(&'a Booking),
     #[error("{}", refused(.0, *.1))]
     Refused(&'a Allotment<'a>, usize),
     #[error("booking `{}` would be left with {} of its {}: {}. Change or remove it first",

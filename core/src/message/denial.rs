@@ -125,6 +125,8 @@ pub(crate) enum Denial<'a> {
     AccountHasChild { account: &'a str, child: &'a Name },
     #[error("account {} cannot be removed while it owns part of {} ({})", .0.account, .0.node, .0.place)]
     AccountOwns(&'a Owner),
+    #[error("account {} cannot be removed while it has booking {}; `rota unbook {}` removes that", .0, .1.name, .1.name)]
+    AccountBooked(&'a str, &'a Booking),
     #[error("account {} cannot be removed while partition {} names it ({})", .0, .1.name, .1.place)]
     AccountInPartition(&'a str, &'a Partition),
     #[error("{rule} cannot be removed while it has jobs: {}. Keep it until they have ended, or cancel them", listed(.jobs))]

@@ -5,6 +5,7 @@
 //! it moves to another; and if there is no other it keeps the card, which may yet come back.
 
 use core::cmp::Reverse;
+use core::ops::RangeInclusive;
 
 use super::Inputs;
 use crate::cluster::amounts::{CPUS, MEM};
@@ -49,9 +50,30 @@ pub(crate) struct Allotment<'a> {
     is_starting: bool,
     /// By position in the rules' bookings.
     pub cards: BTreeMap<usize, Vec<CardAt>>,
+    /// The same by card, with the [bounds](Term::bounds) of each booking's term.
+    bookings: BTreeMap<CardAt, Vec<(usize, (Time, Time))>>,
 }
 
 impl<'a> Allotment<'a> {
+    fn empty(inputs: Inputs<'a>, now: Time, zone: Zone, is_starting: bool) -> Allotment<'a> {
+        let (cards, bookings) = Default::default();
+        Allotment { inputs, now, zone, is_starting, cards, bookings }
+    }
+
+    /// The cards that the bookings have, with none given or moved.
+    pub fn present(inputs: Inputs<'a>, now: Time, zone: Zone, is_starting: bool) -> Allotment<'a> {
+        let mut present = Allotment::empty(inputs, now, zone, is_starting);
+        present.cards.extend(inputs.jobs.cluster().bookings.iter().map(|&nth| (nth, Vec::new())));
+        for (at, node) in inputs.nodes().iter().enumerate() {
+            for (index, card) in node.cards.iter().enumerate() {
+                for &nth in &card.bookings {
+                    present.give(nth, present.booking(nth), (at, index));
+                }
+            }
+        }
+        present
+    }
+
     /// Starts from the cards that the bookings have. Those that are `new`, or changed, come last and
     /// get their cards afresh.
     pub fn of(
@@ -62,7 +84,7 @@ impl<'a> Allotment<'a> {
         new: &BTreeSet<Name>,
     ) -> Allotment<'a> {
         let bookings = &inputs.config.bookings;
-        let empty = Allotment { inputs, now, zone, is_starting, cards: BTreeMap::new() };
+        let empty = Allotment::empty(inputs, now, zone, is_starting);
         let start = |nth: usize| bookings[nth].next_start(now, zone);
         let mut live: Vec<usize> =
             (0..bookings.len()).filter(|&nth| start(nth).is_some()).collect();
@@ -88,14 +110,30 @@ impl<'a> Allotment<'a> {
                     && self.rival(booking, card).is_none()
                     && self.cards[&nth].len() < booking.gpus as usize
                 {
-                    self.cards.entry(nth).or_default().push(card);
+                    self.give(nth, booking, card);
                 }
             }
         }
         for &nth in bookings {
-            self.complete(nth, self.booking(nth));
+            if !self.is_whole(nth) {
+                self.complete(nth, self.booking(nth));
+            }
         }
         self
+    }
+
+    fn give(&mut self, nth: usize, booking: &Booking, card: CardAt) {
+        self.cards.entry(nth).or_default().push(card);
+        let bounds = booking.term.bounds(self.now, self.zone).unwrap_or_default();
+        self.bookings.entry(card).or_default().push((nth, bounds));
+    }
+
+    fn take_cards(&mut self, nth: usize) -> Vec<CardAt> {
+        let cards = self.cards.insert(nth, Vec::new()).unwrap_or_default();
+        for &card in &cards {
+            self.bookings.entry(card).or_default().retain(|&(other, _)| other != nth);
+        }
+        cards
     }
 
     pub fn booking(&self, nth: usize) -> &'a Booking {
@@ -126,7 +164,7 @@ impl<'a> Allotment<'a> {
 
     /// Gives the booking what it lacks, on as few nodes as will do. Says whether it has all then.
     fn complete(&mut self, nth: usize, booking: &Booking) -> bool {
-        let had = self.cards.remove(&nth).unwrap_or_default();
+        let had = self.take_cards(nth);
         let (mut own, mut lost): (Vec<CardAt>, Vec<CardAt>) =
             had.iter().partition(|&&card| self.why_lost(booking, card).is_none());
         let config = self.inputs.config;
@@ -154,7 +192,9 @@ impl<'a> Allotment<'a> {
         lost.truncate(wanted - own.len());
         own.extend(lost);
         own.sort_unstable();
-        self.cards.insert(nth, own);
+        for card in own {
+            self.give(nth, booking, card);
+        }
         is_whole
     }
 
@@ -202,7 +242,7 @@ impl<'a> Allotment<'a> {
     }
 
     fn is_booked(&self, card: CardAt) -> bool {
-        self.cards.values().any(|cards| cards.contains(&card))
+        self.bookings.get(&card).is_some_and(|all| !all.is_empty())
     }
 
     /// How many more of the node's cards may be booked. Those who own cards by their count need
@@ -213,15 +253,23 @@ impl<'a> Allotment<'a> {
         node.unowned().any_cards - booked.count() as i64
     }
 
-    /// The other bookings that are ever in force together with this one, and their cards.
-    fn concurrent(&self, booking: &Booking, on: impl Fn(&CardAt) -> bool) -> Vec<(usize, CardAt)> {
+    /// The other bookings that are ever in force together with this one, each with those of these
+    /// cards that it has.
+    fn concurrent(&self, booking: &Booking, cards: RangeInclusive<CardAt>) -> Vec<(usize, CardAt)> {
+        let (from, until) = booking.term.bounds(self.now, self.zone).unwrap_or_default();
         let mut found = Vec::new();
-        for (&nth, cards) in self.cards.iter().filter(|(_, cards)| cards.iter().any(&on)) {
-            let other = self.booking(nth);
-            if other.name != booking.name && other.term.meets(&booking.term, self.now, self.zone) {
-                found.extend(cards.iter().filter(|card| on(card)).map(|&card| (nth, card)));
+        for (&card, others) in self.bookings.range(cards) {
+            for &(nth, (begins, ends)) in others {
+                if begins < until
+                    && from < ends
+                    && self.booking(nth).name != booking.name
+                    && self.booking(nth).term.meets(&booking.term, self.now, self.zone)
+                {
+                    found.push((nth, card));
+                }
             }
         }
+        found.sort_unstable();
         found
     }
 
@@ -248,7 +296,7 @@ impl<'a> Allotment<'a> {
         // Owners can also leave no CPU for the card.
         let of_cpus = node.shares.iter().find(|_| node.unowned().cpus == 0);
         let owner = by_name.or(by_count).or(of_cpus.and_then(|share| share.account()));
-        let others = self.concurrent(booking, |&other| other == (at, card));
+        let others = self.concurrent(booking, (at, card)..=(at, card));
         owner.map(Conflict::Owner).or(others.first().map(|&(nth, _)| Conflict::Booking(nth)))
     }
 
@@ -324,7 +372,7 @@ impl<'a> Allotment<'a> {
     /// memory for this many of the node's cards.
     fn crowding(&self, booking: &Booking, at: usize, cards: usize) -> Option<Conflict<'a>> {
         let node = &self.inputs.nodes()[at];
-        let others = self.concurrent(booking, |card| card.0 == at);
+        let others = self.concurrent(booking, (at, 0)..=(at, usize::MAX));
         // Two of the others may have the same card at different times.
         let mut counted = BTreeSet::new();
         let mut spare = node.unowned();
@@ -391,7 +439,7 @@ impl<'a> Allotment<'a> {
             let term = booking.term.beginning_at(Time(end.0.next_multiple_of(MINUTE)));
             let put_off = Booking { term, ..booking.clone() };
             let start = put_off.next_start(self.now, self.zone)?;
-            trial.cards.remove(&nth);
+            trial.take_cards(nth);
             trial.complete(nth, &put_off).then_some(start)
         })
     }

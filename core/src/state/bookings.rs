@@ -79,13 +79,10 @@ fn new_bookings<'a>(old: &Config, new: &'a Config) -> impl Iterator<Item = &'a B
 impl State {
     /// Brings the bookings up to date with the time, the rules and the cards.
     pub fn keep_bookings(&mut self, now: Time) {
-        let diary = &self.diary;
-        let is_due = diary.is_outdated
-            || diary.next_edge.is_some_and(|edge| edge <= now)
-            || (diary.is_any_short && self.jobs.is_touched());
-        if !is_due {
+        if !self.is_allotment_due(now) {
             return;
         }
+        self.diary.is_outdated = true;
         self.diary.next_edge = None;
         self.diary.is_any_short = false;
         if !self.config.bookings.is_empty() || self.machines.all().any(|it| !it.1.booked.is_empty())
@@ -98,9 +95,27 @@ impl State {
             let edges = stretches.map(|(from, until)| if from > now { from } else { until });
             let waited = Some(self.diary.starting_until).filter(|&until| until > now);
             self.diary.next_edge = edges.chain(waited).min();
-            self.release_outlasting_jobs();
         }
         self.diary.is_outdated = false;
+    }
+
+    /// Gives a booking that is short what the latest decisions have freed, and says if there was any.
+    pub(super) fn replenish_bookings(&mut self, now: Time) -> bool {
+        if !self.diary.is_any_short || !self.jobs.is_touched() {
+            return false;
+        }
+        let booked = |state: &State| -> Vec<BookedCard> {
+            state.machines.all().flat_map(|(_, machine)| machine.booked.clone()).collect()
+        };
+        let before = booked(self);
+        self.keep_bookings(now);
+        booked(self) != before
+    }
+
+    fn is_allotment_due(&self, now: Time) -> bool {
+        self.diary.is_outdated
+            || self.diary.next_edge.is_some_and(|edge| edge <= now)
+            || (self.diary.is_any_short && self.jobs.is_touched())
     }
 
     /// When a booking next begins or ends.
@@ -110,7 +125,11 @@ impl State {
 
     pub(crate) fn allotment(&self, now: Time) -> Allotment<'_> {
         let is_starting = now < self.diary.starting_until;
-        Allotment::of(self.inputs(), now, self.zone(), is_starting, &self.diary.new)
+        if self.is_allotment_due(now) {
+            Allotment::of(self.inputs(), now, self.zone(), is_starting, &self.diary.new)
+        } else {
+            Allotment::present(self.inputs(), now, self.zone(), is_starting)
+        }
     }
 
     /// Records each booking's cards with their nodes, and tells of each loss and move.
@@ -119,9 +138,17 @@ impl State {
         let nodes = &self.cluster().nodes;
         let mut records: BTreeMap<Name, Vec<BookedCard>> = BTreeMap::new();
         let mut standings = Vec::new();
+        let mut stored: BTreeMap<&Name, u32> = BTreeMap::new();
+        for card in self.machines.all().flat_map(|(_, machine)| &machine.booked) {
+            *stored.entry(&card.booking).or_default() += 1;
+        }
         for (&nth, cards) in &allotment.cards {
             let booking = &self.config.bookings[nth];
+            // After a restart, only the nodes' records tell what a booking had.
+            let had_all = stored.get(&booking.name) == Some(&booking.gpus)
+                && !self.diary.new.contains(&booking.name);
             let was_whole = self.diary.is_whole.get(&booking.name).copied();
+            let was_whole = was_whole.or(had_all.then_some(true));
             let is_whole = allotment.is_whole(nth);
             let had = |card: CardAt| self.booked_card(booking, card);
             let gained: Vec<CardAt> =
@@ -140,16 +167,17 @@ impl State {
                 (Some(false), true) => Some(BookingNote::Whole.to_string()),
                 _ => None,
             };
-            standings.push((nth, is_whole, moved.into_iter().chain(change).collect::<Vec<_>>()));
+            let clauses: Vec<String> = moved.into_iter().chain(change).collect();
+            standings.push((nth, was_whole, is_whole, clauses));
         }
-        for (nth, is_whole, clauses) in standings {
+        for (nth, was_whole, is_whole, clauses) in standings {
             let Booking { name, users, account, .. } = self.config.bookings[nth].clone();
             if !clauses.is_empty() {
                 let text = clauses.join("; it ");
                 let news = BookingNews { booking: name.clone(), users, account, is_whole, text };
                 self.diary.news.insert(name.clone(), news);
             }
-            if is_whole || self.diary.is_whole.contains_key(&name) {
+            if is_whole || was_whole.is_some() {
                 self.diary.is_whole.insert(name, is_whole);
             }
             self.diary.is_any_short |= !is_whole;
@@ -166,20 +194,21 @@ impl State {
     pub(crate) fn booked_card(&self, booking: &Booking, (at, card): CardAt) -> Option<&BookedCard> {
         let node = &self.cluster().nodes[at];
         let uuid = &node.cards[card].info.uuid;
-        let mut booked = self.machine(&node.name)?.booked.iter();
-        booked.find(|one| one.booking == booking.name && one.uuid == *uuid)
+        let booked = &self.machine(&node.name)?.booked;
+        let own = &booked[booked.partition_point(|one| one.booking < booking.name)..];
+        own.iter().take_while(|one| one.booking == booking.name).find(|one| one.uuid == *uuid)
     }
 
-    /// A running job that outlasts its `--booking` becomes an ordinary job, so that it can start
-    /// again if it is preempted.
-    fn release_outlasting_jobs(&mut self) {
-        let has_outlasted = |job: &&Job| {
-            job.request().booking.as_ref().is_some_and(|name| !self.inputs().is_in_force(name))
-        };
-        for job in self.jobs.running().filter(has_outlasted).cloned().collect::<Vec<Job>>() {
+    /// A job whose last run has outlasted its `--booking` is an ordinary job, and starts again as one.
+    /// Its record keeps the name until then.
+    pub(super) fn release_if_outlasted(&self, job: &mut Job, now: Time) {
+        let (Some(name), Some(run)) = (&job.request().booking, job.runs.last()) else { return };
+        let booking = self.config.booking_named(name).map(|nth| &self.config.bookings[nth]);
+        let stretch = booking.and_then(|booking| booking.term.next(run.start, self.zone()));
+        let end = run.end.map_or(now, |(at, _)| at);
+        if !stretch.is_some_and(|(from, until)| from == run.start && end < until) {
             let request = Arc::new(Request { booking: None, ..job.request().clone() });
-            let spec = Arc::new(Spec { request, ..Spec::clone(&job.spec) });
-            self.jobs.replace(Job { spec, ..job });
+            job.spec = Arc::new(Spec { request, ..Spec::clone(&job.spec) });
         }
     }
 
@@ -210,7 +239,9 @@ impl State {
         let zone = self.zone();
         let is_over = |booking: &&Booking| booking.next_start(now, zone).is_none();
         if let Some(booking) = new_bookings(&self.config, config).find(is_over) {
-            return Err(booking.fault(BookingNote::Past(booking)));
+            let is_past = booking.term.last_change(zone).is_none_or(|last| last <= now);
+            let note = if is_past { BookingNote::Past } else { BookingNote::Never };
+            return Err(booking.fault(note(booking)));
         }
         if config.bookings.iter().all(|booking| is_over(&booking)) {
             return Ok(());

@@ -37,6 +37,7 @@ impl State {
             }
             return job.end_as(ending);
         }
+        self.release_if_outlasted(job, cx.now);
         // The rules may have changed while the run was being stopped.
         if let Some(next) = job.stop().and_then(|stop| stop.next_spec.as_deref()) {
             match admit(self.inputs(), cx.now, Spec::clone(next), &JobOptions::default()) {

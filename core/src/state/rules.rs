@@ -116,6 +116,10 @@ impl State {
         if let Some(owner) = without.owners.iter().find(|owner| named(&owner.account)) {
             return Err(Denial::AccountOwns(owner).into());
         }
+        let mut bookings = self.cluster().bookings.iter().map(|&nth| &without.bookings[nth]);
+        if let Some(booking) = bookings.find(|one| one.account.as_ref().is_some_and(named)) {
+            return Err(Denial::AccountBooked(account, booking).into());
+        }
         match without.partitions.iter().find(|one| one.accounts.iter().flatten().any(named)) {
             Some(partition) => Err(Denial::AccountInPartition(account, partition).into()),
             None => Ok(()),

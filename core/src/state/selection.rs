@@ -212,6 +212,9 @@ impl State {
         mut job: Job,
     ) -> Result<(Job, Rank), Refusal> {
         let rank = self.rights(&acting.caller).permit(acting.action, &job)?;
+        if job.state().is_final() || acting.is_admitted_later {
+            self.release_if_outlasted(&mut job, cx.now);
+        }
         if job.state().is_final() {
             cx.archive.check_repeatable(&job)?;
             // An update of the array's throttle has passed over the tasks that had ended.

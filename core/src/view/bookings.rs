@@ -9,6 +9,7 @@ use crate::prelude::*;
 use crate::schedule::{Allotment, Breach};
 use crate::state::State;
 use crate::units::Time;
+use crate::words::listed;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -63,6 +64,7 @@ fn booking_view(state: &State, allotment: &Allotment, nth: usize) -> Option<Book
     }
     notes.extend(cap_note(state, booking));
     let nodes = &state.cluster().nodes;
+    notes.extend(partition_note(state, cards.iter().map(|&(at, _)| &nodes[at].name)));
     Some(BookingView {
         name: booking.name.clone(),
         users: as_written(&booking.users).to_vec(),
@@ -120,6 +122,16 @@ pub(crate) fn stretches(
 ) -> impl Iterator<Item = (Time, Time)> {
     let look_back = if booking.every.is_some() { time.0.saturating_sub(WEEK.0) } else { 0 };
     booking.term.stretches(Time(look_back), zone).skip_while(move |&(_, until)| until <= time)
+}
+
+/// A job that names no partition never reaches a node outside the default one.
+fn partition_note<'a>(state: &State, nodes: impl Iterator<Item = &'a Name>) -> Option<String> {
+    let usual = state.config().default_partition()?;
+    let outside: BTreeSet<&Name> = nodes.filter(|node| !usual.has_node(node)).collect();
+    (!outside.is_empty()).then(|| {
+        let (nodes, usual) = (listed(outside), &usual.name);
+        format!("has cards on {nodes}, outside the default partition {usual}, so jobs need --partition for those")
+    })
 }
 
 /// Limits hold on booked cards too, so a booking for one person can be more than they may use.

@@ -44,6 +44,8 @@ fn nodes_and_tres_become_cards() {
         assert_eq!(cards(&lab), expected, "{keys}");
         sh(&lab, "scontrol delete reservation=r").ok();
     }
+    let outside = sh(&lab, &format!("{CREATE} Nodes=ws3; scontrol delete reservation=r")).err;
+    assert!(outside.contains("has cards on ws3, outside the default partition small"), "{outside}");
     for (keys, saying) in [
         ("PartitionName=all NodeCnt=1", "differ in their number of cards"),
         ("PartitionName=small Nodes=ws3", "ws3 is not in that partition"),
@@ -86,4 +88,15 @@ fn a_reservation_in_force_is_extended_from_its_start() {
     let after = lab.list("bookings").remove(0);
     assert_eq!([&after["from"], &after["cards"]], [&before["from"], &before["cards"]]);
     assert_eq!(after["until"], before["until"].as_u64().unwrap() + 3600);
+}
+
+#[test]
+fn an_update_keeps_the_booker_and_the_comments() {
+    let table = "# For the exam\n[[bookings]]\nname = \"r\"\naccount = \"course\"\ngpus = 1 # or two\n\
+        at = \"2037-01-06T14:00\"\nfor = \"1h\"\nby = \"cora\"\n\n[qos.last]\n";
+    let lab = Lab::with(&format!("{LAB}{table}"));
+    sh(&lab, "scontrol update reservation=r Duration+=60 TRES=gres/gpu=2").ok();
+    let expected = table.replace("1h", "2h").replace("gpus = 1", "gpus = 2");
+    assert_eq!(lab.read("home/rota.toml"), format!("{LAB}{expected}"));
+    assert_eq!(lab.list("audit").len(), 1);
 }

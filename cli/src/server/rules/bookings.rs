@@ -12,13 +12,15 @@ use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, TableLike, Value
 /// A start that was typed as the present minute has not passed.
 const LEEWAY: Span = Span::from_secs(60);
 
-/// Adds the booking's table. A booking of the same name that has ended makes way for it.
-pub fn add(
+/// Writes the booking's table. A booking of the same name that has ended makes way for it. An update
+/// edits the table that is there, which keeps its comments and its booker.
+pub fn put(
     document: &mut DocumentMut,
     state: &State,
     now: Time,
     caller: &Caller,
     booking: &NewBooking,
+    is_update: bool,
 ) -> Result<()> {
     let NewBooking { name, users, account, gpus, vram, gpu_type, node, .. } = booking.clone();
     let time = |when: Begin| match when {
@@ -26,14 +28,14 @@ pub fn add(
         Begin::After(delay) => Time(0) + Span::from_secs((now + delay).secs()),
     };
     let has_passed = booking.at.is_some_and(|at| time(at) + LEEWAY < now);
-    // A booking that is removed and made again in one request keeps its start.
+    // An update may keep a start that has passed.
     let is_kept = || {
         let all = rota_core::view::bookings(state, now);
-        all.iter().any(|old| *old.name == name && old.asked.at == booking.at)
+        is_update && all.iter().any(|old| *old.name == name && old.asked.at == booking.at)
     };
     ensure!(!has_passed || is_kept(), "booking `{}` would begin in the past", printable(&name));
     if state.has_past_booking(now, &name) {
-        remove(document, &name);
+        remove(document, "name", &name);
     }
     let written = |when: Option<Begin>| when.map(|when| state.written_time(time(when)));
     let by = (!state.is_admin(caller)).then(|| caller.user.to_string());
@@ -65,7 +67,16 @@ pub fn add(
     if booking.preempts {
         table["preempt"] = value(true);
     }
-    match document.entry("bookings").or_insert(ArrayOfTables::new().into()) {
+    let all = document.entry("bookings").or_insert(ArrayOfTables::new().into());
+    let is_same = |old: &Item| old.get("name").and_then(Item::as_str) == Some(&booking.name);
+    if is_update
+        && let Some(at) = (0..).map_while(|at: usize| all.get(at)).position(is_same)
+        && let Some(old) = all.get_mut(at).and_then(Item::as_table_like_mut)
+    {
+        overwrite(old, table);
+        return Ok(());
+    }
+    match all {
         Item::ArrayOfTables(tables) => tables.push(table),
         Item::Value(Value::Array(list)) => list.push(table.into_inline_table()),
         _ => return Err(anyhow!("`bookings` is not a list of tables")),
@@ -73,8 +84,28 @@ pub fn add(
     Ok(())
 }
 
-pub fn remove(document: &mut DocumentMut, name: &str) {
-    let stays = |table: &dyn TableLike| table.get("name").and_then(Item::as_str) != Some(name);
+fn overwrite(old: &mut dyn TableLike, mut new: Table) {
+    if let Some(by) = old.get("by") {
+        new["by"] = by.clone();
+    }
+    let keys = old.iter().map(|(key, _)| key.to_owned());
+    for key in keys.filter(|key| !new.contains_key(key)).collect::<Vec<_>>() {
+        old.remove(&key);
+    }
+    for (key, mut item) in new {
+        match (old.get_mut(&key).and_then(Item::as_value_mut), item.as_value_mut()) {
+            (Some(was), Some(value)) => {
+                *value.decor_mut() = was.decor().clone();
+                *was = value.clone();
+            }
+            _ => drop(old.insert(&key, item)),
+        }
+    }
+}
+
+/// Removes the bookings in which the key has this value.
+pub fn remove(document: &mut DocumentMut, key: &str, value: &str) {
+    let stays = |table: &dyn TableLike| table.get(key).and_then(Item::as_str) != Some(value);
     match document.get_mut("bookings") {
         Some(Item::ArrayOfTables(tables)) => tables.retain(|table| stays(table)),
         Some(Item::Value(Value::Array(list))) => {
