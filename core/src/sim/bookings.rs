@@ -29,12 +29,20 @@ impl Scenario {
         Ok(self)
     }
 
-    /// Whether these rules have a booking of this name that the job's user could still wait for.
-    pub(super) fn may_name_booking(&self, job: &SimJob, name: &str) -> bool {
-        let config = &self.config;
+    /// Whether these rules have a booking of this name that the job could still wait for, if it
+    /// names this account.
+    pub(super) fn may_name_booking(&self, job: &SimJob, account: Option<&str>, name: &str) -> bool {
+        let (config, accounts) = (&self.config, &self.config.accounts);
         let Some(nth) = config.booking_named(name) else { return name == NO_BOOKING };
         let booking = &config.bookings[nth];
-        let is_holder = booking.users.contains(&job.user) || booking.account.is_some();
+        let is_in = |booked: &Name| match account {
+            Some(account) => accounts.is_within(account, booked),
+            None => {
+                accounts.is_within(&accounts.default_of(&job.user), booked)
+                    || accounts.has_member(booked, &job.user)
+            }
+        };
+        let is_holder = booking.users.contains(&job.user) || booking.account.iter().any(is_in);
         is_holder && booking.next_start(job.at, self.zone).is_some()
     }
 

@@ -223,7 +223,7 @@ impl Playback {
         let members =
             accounts.values().flat_map(|account| account.users.iter().chain(&account.coordinators));
         let holders = scenario.config.bookings.iter().flat_map(|booking| &booking.users);
-        let named = members.chain(admins).chain(holders.filter(|name| !is_group(name)));
+        let named = members.chain(admins).chain(holders);
         let names: BTreeSet<&Name> =
             scenario.jobs.iter().map(|job| &job.user).chain(named).collect();
         let person = |name: &Name| {
@@ -235,8 +235,7 @@ impl Playback {
             };
             Person { name: name.clone(), role }
         };
-        let users =
-            names.into_iter().filter(|&name| *name != root && !crate::config::is_group(name));
+        let users = names.into_iter().filter(|&name| *name != root && !is_group(name));
         users.chain([&root]).map(person).collect()
     }
 }

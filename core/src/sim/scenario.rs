@@ -175,7 +175,8 @@ impl Scenario {
         if qos.as_ref().is_some_and(|qos| qos != NORMAL_QOS && !config.qos.contains_key(&**qos)) {
             options.to_mut().qos = None;
         }
-        if job.options.booking.as_ref().is_some_and(|name| !self.may_name_booking(job, name)) {
+        let account = options.account.as_deref();
+        if options.booking.as_ref().is_some_and(|name| !self.may_name_booking(job, account, name)) {
             options.to_mut().booking = None;
         }
         options

@@ -10,15 +10,11 @@ use crate::lab::lab;
 use crate::{played, seeded};
 
 fn simulated(workload: Result<Workload, String>, rules: &str) -> Option<Report> {
-    Some(
-        workload
-            .ok()?
-            .under(&ScenarioSource::new("lab", rules), None)
-            .unwrap()
-            .scenario
-            .run(|_, _| {})
-            .report(),
-    )
+    match workload.ok()?.under(&ScenarioSource::new("lab", rules), None) {
+        // Some made-up labs book more cards than they have, or than their owners leave.
+        Err(refusal) if refusal.contains(": booking `") => None,
+        trace => Some(trace.unwrap().scenario.run(|_, _| {}).report()),
+    }
 }
 
 proptest! {

@@ -1,7 +1,8 @@
 //! Bookings on timelines, in playback, and under rules that jobs were not written with.
 
+use rota_core::config::Zone;
 use rota_core::job::JobId;
-use rota_core::sim::{Playback, Simulation, TraceOptions, Workload};
+use rota_core::sim::{Playback, RealLab, Simulation, TraceOptions, Workload};
 use rota_core::units::Time;
 use serde_json::{Value, json};
 
@@ -122,4 +123,35 @@ fn a_recorded_job_keeps_its_booking_if_the_rules_have_it_and_else_does_without()
     let without = trace(&history, FOUR).unwrap();
     assert!(without.notes[0].contains("booking paper"), "{:?}", without.notes);
     assert_eq!(without.scenario.run(|_, _| {}).report().jobs[0].runs[0].start, 0);
+}
+
+#[test]
+fn a_recorded_job_does_without_the_booking_of_an_account_that_it_is_not_in() {
+    let job = "{ user = 'ann', booking = 'paper', gpus = 1, runs = '1h' }";
+    let history = run("gpus = 2, at = '1h', for = '2h'", job).report().to_json();
+    for (account, wait) in [("optics", 3600), ("speech", 0)] {
+        let rules = format!(
+            "{FOUR}\naccounts = {{ optics.users = ['ann'], speech.users = ['bo'] }}
+             bookings = [{{ name = 'paper', account = '{account}', gpus = 2, at = '1h', for = '2h' }}]"
+        );
+        let report = trace(&history, &rules).unwrap().scenario.run(|_, _| {}).report();
+        assert_eq!(report.jobs[0].runs[0].start, wait);
+    }
+}
+
+#[test]
+fn a_booking_that_began_before_a_labs_history_ends_in_it_when_it_really_did() {
+    let first = "2026-01-30T09:00Z".parse::<jiff::Timestamp>().unwrap().as_millisecond();
+    let times = |at: &str| {
+        let rules = rules(&format!("gpus = 2, at = '{at}', for = '5h'"));
+        let zone = Zone::new(0, []).counting_from(Time(first as u64));
+        let lab = RealLab { machines: Default::default(), zone };
+        let rules = source(&rules.replace("cpus = 16", "simulated = true, cpus = 16"));
+        let workload = Workload::read("past", TRACE, &TraceOptions::default()).unwrap();
+        let timeline =
+            workload.under(&rules, Some(lab)).unwrap().scenario.run(|_, _| {}).timeline();
+        timeline.bookings.into_iter().flat_map(|booking| booking.times).collect::<Vec<_>>()
+    };
+    assert_eq!(times("2026-01-30T05:00"), [(0.0, HOUR)]);
+    assert_eq!(times("2026-01-20T05:00"), []);
 }

@@ -97,6 +97,36 @@ fn the_web_shows_cards_and_expected_starts_and_nothing_private() {
 }
 
 #[test]
+fn the_calendar_and_the_pages_follow_the_bookings() {
+    let lab = Lab::on(CARDS, "cluster.web = '127.0.0.1:0'");
+    lab.ok("run -- true");
+    lab.ok("book paper --gpus 2 --user ann --at 2099-01-05T09:00Z --for 2d");
+    lab.ok(
+        "book class --gpus 1 --user <b>; --every 14:00-16:00 --from 2098-02-03 --until 2098-02-05",
+    );
+    let feed = get(&lab, "/bookings.ics");
+    let values = |name: &str| -> Vec<&str> {
+        feed.split("\r\n").filter_map(|line| line.strip_prefix(name)).collect()
+    };
+    let class = r"class: 1 GPU for <b>\;";
+    assert_eq!(values("SUMMARY:"), [class, class, "paper: 2 GPUs for ann"], "{feed}");
+    assert_eq!(values("DTSTART:")[2], "20990105T090000Z");
+    assert_eq!(values("DTEND:")[2], "20990107T090000Z");
+    let live: Value = serde_json::from_str(&get(&lab, "/live.json")).unwrap();
+    assert_eq!(live["bookings"], lab.json("bookings"));
+
+    lab.ok("sim --history --html page.html");
+    let page = lab.read("page.html");
+    assert!(
+        page.contains("paper") && page.contains("&lt;b&gt;") && !page.contains("<b>"),
+        "{page}"
+    );
+
+    lab.ok("unbook class");
+    until("the calendar has lost the class", || !get(&lab, "/bookings.ics").contains("class"));
+}
+
+#[test]
 fn doctor_names_each_fault_and_its_remedy() {
     let mut lab = Lab::on(CARDS, "");
     let faults = |lab: &Lab| {

@@ -9,6 +9,7 @@ use rota_core::config::Groups;
 use rota_core::job::Job;
 use rota_core::sim::{self, Dropped, SCENARIO_NAME, Scenario, ScenarioSource, TraceOptions};
 use rota_core::text::plain_lines;
+use rota_core::units::Time;
 use rota_core::view::JobView;
 use rota_core::words::{counted, listed};
 
@@ -138,6 +139,8 @@ fn history(arguments: &Arguments) -> Result<Workload> {
     let jobs = sim::Workload::of_history("This lab's history", clock::wall_time(), views)
         .map_err(Error::msg)?;
     let first = records.values().map(|job| job.submit).min().unwrap_or_default();
+    // The jobs' times are cut to whole seconds.
+    let first = Time(first.secs() * 1000);
     let lab = sim::RealLab { machines, zone: clock::zone(first).counting_from(first) };
     let sim::Trace { scenario, mut notes, .. } =
         jobs.under(&rules, Some(lab)).map_err(Error::msg)?;

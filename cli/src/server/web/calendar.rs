@@ -12,8 +12,8 @@ use super::Snapshot;
 
 pub const KIND: &str = "text/calendar; charset=utf-8";
 
-/// How far a weekly booking is listed, from its next start.
-const MAX_AHEAD: Span = Span::from_secs(26 * 7 * 24 * 3600);
+/// How far a weekly booking is listed, from its next start: 26 weeks, less what summer time may take.
+const MAX_AHEAD: Span = Span::from_secs((26 * 7 * 24 - 2) * 3600);
 /// The bookings share these equally.
 const MAX_EVENTS: usize = 20_000;
 const MAX_LINE_BYTES: usize = 75;
