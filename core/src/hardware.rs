@@ -57,6 +57,10 @@ pub struct CardCondition {
     pub outside: Vec<OutsideProcess>,
     /// What the driver, a desktop or an overrun takes of the memory that shared jobs could have.
     pub withheld: Mib,
+    /// What the driver and programs that block nothing would keep from a job with the whole card.
+    pub occupied: Mib,
+    /// The names of the outside processes, by their ids.
+    pub programs: BTreeMap<u32, Name>,
 }
 
 /// A compute process that was not given the card.
@@ -71,6 +75,19 @@ pub struct OutsideProcess {
 }
 
 impl CardCondition {
+    /// The memory that a job with the whole card would find, if more is gone than a driver and a
+    /// desktop take. People ask for a card's full size, and do not mean to exclude those.
+    pub fn memory_left(&self, card: &CardInfo) -> Option<Mib> {
+        let ordinary = (card.vram.0 / 4).clamp(1024, 2048).max(card.vram.0 / 10);
+        (self.occupied.0 > ordinary).then(|| Mib(card.vram.0.saturating_sub(self.occupied.0)))
+    }
+
+    /// An outside process, as `process 7 (python)`.
+    pub fn label(&self, pid: u32) -> String {
+        let name = self.programs.get(&pid).map_or(String::new(), |name| format!(" ({name})"));
+        format!("process {pid}{name}")
+    }
+
     /// Why the card cannot be given.
     pub fn why_unfit(&self) -> Option<String> {
         if self.trouble.is_some() || self.outside.is_empty() {
@@ -83,7 +100,7 @@ impl CardCondition {
                 (None, None) => String::new(),
             };
             let size = vram_mib.map_or(String::new(), |mib| format!(" with {}", Mib(mib).rough()));
-            format!("process {pid}{whose}{size}")
+            format!("{}{whose}{size}", self.label(*pid))
         });
         Some(format!("in use by {}, which Rota did not put there", listed(processes)))
     }

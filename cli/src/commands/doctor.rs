@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use rota_core::config::{Config, Source};
-use rota_core::hardware::EnforcedBy;
+use rota_core::hardware::{EnforcedBy, Vendor};
 use rota_core::policy::Policy;
 use rota_core::units::Mib;
 use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
@@ -73,11 +73,12 @@ pub fn main(Arguments { json, report }: Arguments) -> Result<ExitCode> {
     let mut findings = vec![driver(&sample)];
     findings.extend(slow_start(&prober));
     findings.extend(card_settings(&sample));
+    findings.extend(integrated_graphics(&sample));
     findings.push(folder(&client.instance));
     if !client.instance.is_node() {
         findings.push(rules(&client));
     }
-    findings.extend(server(&client));
+    findings.extend(server(&client, &sample));
     if client.instance.kind == Kind::System {
         findings.extend(earlier_server());
     }
@@ -155,13 +156,29 @@ fn card_settings(sample: &Sample) -> impl Iterator<Item = Finding> {
         let place = if card.info.pci.is_empty() { "" } else { " at " };
         let name = format!("the {}{place}{}", card.info.kind, card.info.pci);
         if let Some(trouble) = &card.trouble {
-            let mend = "remove that cause; the card then returns by itself";
+            let mend = lasting_damage(trouble)
+                .unwrap_or("remove that cause; the card then returns by itself");
             return Some(fault("driver", format!("{name}: {trouble}"), mend));
         }
         card.is_exclusive.then(|| {
             let text = format!("{name} admits one process at a time, so jobs cannot share it");
             warning("driver", text, "if they should, run `sudo nvidia-smi -c DEFAULT`")
         })
+    })
+}
+
+/// The remedy for a trouble that no reset cures.
+fn lasting_damage(trouble: &str) -> Option<&'static str> {
+    trouble.contains("remapping has failed").then_some("replace the card; it gets no job meanwhile")
+}
+
+fn integrated_graphics(sample: &Sample) -> impl Iterator<Item = Finding> {
+    // An NVIDIA card that is not offered is one whose slices are.
+    let left_out =
+        sample.cards.iter().filter(|card| !card.is_offered && card.info.vendor != Vendor::Nvidia);
+    left_out.map(|card| {
+        let (model, pci) = (&card.info.model, &card.info.pci);
+        ok("driver", format!("{model} at {pci} is integrated graphics, which jobs are not given"))
     })
 }
 
@@ -227,7 +244,7 @@ fn earlier_server() -> Option<Finding> {
     ))
 }
 
-fn server(client: &Client) -> Vec<Finding> {
+fn server(client: &Client, sample: &Sample) -> Vec<Finding> {
     if let Some(why) = client.instance.removal() {
         return vec![fault("server", why, "or join again, with a new token from `rota invite`")];
     }
@@ -259,7 +276,7 @@ fn server(client: &Client) -> Vec<Finding> {
         let mut up = nodes.iter().filter(|node| node.state == NodeState::Up);
         up.any(|node| gpu.id.starts_with(&format!("{}:", node.name)))
     };
-    let of_cards = gpus.iter().filter(is_up).filter_map(card);
+    let of_cards = gpus.iter().filter(is_up).filter_map(|gpu| card(gpu, sample));
     [up].into_iter().chain(nodes.iter().filter_map(node)).chain(of_cards).collect()
 }
 
@@ -293,16 +310,31 @@ fn node(node: &NodeView) -> Option<Finding> {
     Some(warning("cgroups", format!("{text}; {note}"), mend))
 }
 
-fn card(gpu: &GpuView) -> Option<Finding> {
+/// `sample` is this machine's, which may be newer than what the server knows of the card.
+fn card(gpu: &GpuView, sample: &Sample) -> Option<Finding> {
     let text = format!("{}: {}", gpu.id, gpu.note.as_ref()?);
     if gpu.state != GpuState::Unhealthy {
-        let mend = "ask its user to end it, or see `ignore` and `kill_outside_after` under [cards]";
+        let mend = if gpu.outside.iter().any(|one| one.vram_mib.is_none()) {
+            "ask its user to end it, or see `ignore` under [cards]; `kill_outside_after` spares a program whose size the driver does not give"
+        } else {
+            "ask its user to end it, or see `ignore` and `kill_outside_after` under [cards]"
+        };
         return Some(warning("cards", text, mend));
     }
-    let mend = if text.contains(" is still ") {
+    let is_well_here = sample.card(&gpu.uuid).is_some_and(|card| {
+        card.trouble.is_none()
+            && (card.info.vendor != Vendor::Nvidia || sample.nvidia_fault.is_none())
+    });
+    let mend = if let Some(mend) = lasting_damage(&text) {
+        mend
+    } else if text.contains(" is still ") {
         "it returns by itself once the cause is gone; `sudo fuser -v /dev/nvidia*` on its node shows who holds memory"
+    } else if text.contains("is left to finish") {
+        "wait for that job's end"
+    } else if is_well_here {
+        "the card works now; wait a minute for Rota to try it again, or run `rota config reload`"
     } else {
-        "`rota doctor` on its node checks the driver; the card then returns by itself"
+        "follow what `rota doctor` on its node says under `driver`; the card then returns by itself"
     };
     Some(fault("cards", text, mend))
 }

@@ -5,12 +5,12 @@
 use std::ffi::c_uint;
 use std::time::{Duration, Instant};
 
-use super::child::Probe;
+use super::child::{self, MAX_UNREAPED, Probe};
 use super::probe::Request;
 
 /// What the toolkit's stub library answers, which is no driver.
 const STUB_LIBRARY: u32 = 34;
-/// A trial that takes this long is given up, and made again.
+/// How long a trial that may be only slow is left to go on, beside the later ones.
 const MAX_TRIAL_TIME: Duration = Duration::from_secs(120);
 /// The pause between trials while CUDA is broken grows from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -41,6 +41,8 @@ fn explain(status: u32) -> String {
 /// The node's trials of CUDA.
 pub struct CudaCheck {
     trial: Option<Probe>,
+    /// An earlier trial that has had its time.
+    overdue: Option<Probe>,
     /// When the next trial is to start.
     due: Option<Instant>,
     /// The last verdict no longer holds, so no job may start before the next.
@@ -54,6 +56,7 @@ impl Default for CudaCheck {
     fn default() -> CudaCheck {
         CudaCheck {
             trial: None,
+            overdue: None,
             due: Some(Instant::now()),
             is_in_doubt: true,
             fault: None,
@@ -73,46 +76,60 @@ impl CudaCheck {
         self.status
     }
 
-    pub fn pid(&self) -> Option<u32> {
-        self.trial.as_ref()?.pid()
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.trial.iter().chain(&self.overdue).filter_map(Probe::pid)
     }
 
     pub fn doubt(&mut self) {
-        (self.trial, self.due, self.is_in_doubt) = (None, Some(Instant::now()), true);
+        (self.trial, self.overdue) = (None, None);
+        (self.due, self.is_in_doubt) = (Some(Instant::now()), true);
     }
 
     /// Starts a trial that is due, and takes the verdict of one that has ended. One that takes longer
-    /// than `timeout` is a fault until it ends. With `waits`, this returns with no doubt left.
+    /// than `timeout` is a fault. With `waits`, this returns with no doubt left.
     pub fn advance(&mut self, mask: Option<String>, timeout: Duration, waits: bool) {
-        if self.trial.is_none() && self.due.is_some_and(|due| due <= Instant::now()) {
+        if let Some(slow) = self.overdue.take_if(|slow| slow.is_ready_within(Duration::ZERO)) {
+            self.take_verdict(&slow);
+        }
+        self.overdue.take_if(|slow| slow.age() >= MAX_TRIAL_TIME);
+        // Trials that cannot be killed must leave room for the probes that watch the cards.
+        if self.trial.is_none()
+            && self.due.is_some_and(|due| due <= Instant::now())
+            && (self.is_in_doubt || child::reap().len() < MAX_UNREAPED / 2)
+        {
             self.trial = Probe::start(&Request::StartCuda, mask);
         }
-        let Some(trial) = &self.trial else { return };
+        let Some(trial) = self.trial.take() else { return };
         let must_wait = waits && self.is_in_doubt;
         let wait = if must_wait { timeout.saturating_sub(trial.age()) } else { Duration::ZERO };
         if trial.is_ready_within(wait) {
-            let answer = trial.answer::<Option<u32>>();
-            self.status = answer.flatten();
-            self.fault = match answer {
-                Some(None | Some(0)) => None,
-                Some(Some(status)) => Some(explain(status)),
-                None => Some("CUDA crashes as it starts; see `dmesg`".into()),
-            };
-            self.end_trial();
+            self.take_verdict(&trial);
         } else if trial.age() >= timeout {
-            let took = trial.age();
             self.fault.get_or_insert_with(|| "CUDA hangs as it starts; see `dmesg`".into());
-            self.is_in_doubt = false;
-            if took >= MAX_TRIAL_TIME {
-                self.end_trial();
-            }
+            self.plan_next(trial.age());
+            self.overdue.get_or_insert(trial);
+        } else {
+            self.trial = Some(trial);
         }
     }
 
-    fn end_trial(&mut self) {
-        (self.trial, self.is_in_doubt) = (None, false);
+    fn take_verdict(&mut self, trial: &Probe) {
+        let answer = trial.answer::<Option<u32>>();
+        self.status = answer.flatten();
+        self.fault = match answer {
+            Some(None | Some(0)) => None,
+            Some(Some(status)) => Some(explain(status)),
+            None => Some("CUDA crashes as it starts; see `dmesg`".into()),
+        };
+        (self.trial, self.overdue) = (None, None);
+        self.plan_next(Duration::ZERO);
+    }
+
+    /// The time for which the last trial has hung counts as part of the pause.
+    fn plan_next(&mut self, hung_for: Duration) {
+        self.is_in_doubt = false;
         if self.fault.is_some() {
-            self.due = Some(Instant::now() + self.retry_pause);
+            self.due = Some(Instant::now() + self.retry_pause.saturating_sub(hung_for));
             self.retry_pause = (2 * self.retry_pause).min(MAX_PAUSE);
         } else {
             (self.due, self.retry_pause) = (None, FIRST_PAUSE);

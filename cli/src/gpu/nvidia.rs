@@ -34,6 +34,9 @@ pub fn about(index: u32) -> String {
 pub fn fault(error: Error) -> NvidiaFault {
     NvidiaFault::Failed(match error {
         nvml::LIBRARY_NOT_FOUND => return NvidiaFault::NoLibrary,
+        nvml::LIBRARY_DAMAGED => {
+            "libnvidia-ml.so.1 is there but cannot be loaded; reinstall the NVIDIA driver".into()
+        }
         nvml::DRIVER_NOT_LOADED => "the NVIDIA driver is not loaded; try nvidia-smi".into(),
         nvml::VERSION_MISMATCH => {
             "reboot needed: the NVIDIA driver and its library differ in version, as after an update"

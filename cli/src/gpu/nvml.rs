@@ -31,6 +31,8 @@ pub const GPU_IS_LOST: Error = Error(15);
 pub const RESET_REQUIRED: Error = Error(16);
 pub const BLOCKED: Error = Error(17);
 pub const VERSION_MISMATCH: Error = Error(18);
+/// Rota's own code, above all of NVML's: the library's file is there, and cannot be loaded.
+pub const LIBRARY_DAMAGED: Error = Error(1000);
 
 pub const PROHIBITED_MODE: u32 = 2;
 pub const EXCLUSIVE_PROCESS_MODE: u32 = 3;
@@ -142,14 +144,17 @@ fn text(buffer: &[c_char]) -> String {
 impl Nvml {
     pub fn start() -> Result<Nvml> {
         // SAFETY: it is the driver's own library, made to be loaded into any program.
-        let library =
-            unsafe { libloading::Library::new(LIBRARY) }.map_err(|_| LIBRARY_NOT_FOUND)?;
+        let library = unsafe { libloading::Library::new(LIBRARY) }.map_err(|error| {
+            // The loader gives a path only for a file that it has found.
+            let is_there = error.to_string().contains(&format!("/{LIBRARY}"));
+            if is_there { LIBRARY_DAMAGED } else { LIBRARY_NOT_FOUND }
+        })?;
         // SAFETY: this is the function's type in nvml.h, and `calls` keeps the library loaded.
         let set_limits = unsafe { library.get::<SetLimits>(b"nvmlDeviceSetMemoryLimits_v1\0") }
             .ok()
             .map(|function| *function);
         // SAFETY: the bindings are those of this library.
-        let calls = unsafe { NvmlLib::from_library(library) }.map_err(|_| LIBRARY_NOT_FOUND)?;
+        let calls = unsafe { NvmlLib::from_library(library) }.map_err(|_| LIBRARY_DAMAGED)?;
         let nvml = Nvml { calls, set_limits, slow_handles: Mutex::default() };
         call!(nvml, nvmlInit_v2()).map(|()| nvml)
     }

@@ -15,6 +15,8 @@ use anyhow::Result;
 use rota_core::hardware::Vendor;
 use rota_core::units::Mib;
 use rota_core::words::Name;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -61,6 +63,7 @@ struct Probe {
 pub fn main() -> Result<ExitCode> {
     let node = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::thread::set_name(c"rota-probe")?;
+    on_thread(end_with_node);
     let mut probe = Probe::default();
     while let Ok(request) = frame::read(&node) {
         let sent = match request {
@@ -84,6 +87,14 @@ pub fn main() -> Result<ExitCode> {
         }
     }
     // The library's exit handlers could wait for a thread that hangs.
+    signal_hook::low_level::exit(0)
+}
+
+/// Ends the process when the node has gone, even while the main thread hangs in a driver.
+fn end_with_node() {
+    let node = std::io::stdin();
+    // A hang-up is reported without being asked for.
+    while poll(&mut [PollFd::new(&node, PollFlags::empty())], None) == Err(Errno::INTR) {}
     signal_hook::low_level::exit(0)
 }
 

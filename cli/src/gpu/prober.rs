@@ -143,9 +143,9 @@ impl Prober {
             self.renew_in_background(demand);
         }
         // The wait for CUDA comes first, so that the sample is as new as it can be.
-        own_pids.extend(self.cuda.pid());
+        own_pids.extend(self.cuda.pids());
         self.check_cuda(mode >= SampleMode::Fresh);
-        own_pids.extend(self.cuda.pid());
+        own_pids.extend(self.cuda.pids());
         if mode != SampleMode::Fresh || !self.has_job_ended_within(STILL_NEW) {
             self.ask_cards();
         }

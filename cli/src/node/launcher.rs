@@ -87,7 +87,7 @@ impl Launcher {
             self.sampler.sample(SampleMode::Fresh).await;
         }
         let snapshot = &mut self.state.lock().snapshot;
-        if !snapshot.can_take(&cards, job.allotment.slice) {
+        if !snapshot.can_take(&cards, job.allotment) {
             return Err(Finish::Postponed);
         }
         let cpus =

@@ -18,7 +18,7 @@ use super::process_scan::ProcessScan;
 use crate::gpu::prober::Demand;
 use crate::gpu::{self, Card, Layout, NvidiaFault, Sample};
 use crate::sys;
-use crate::wire::link::{Assignment, Load, Readings};
+use crate::wire::link::{Allotment, Assignment, Load, Readings};
 
 /// A longer gap between two samples is the sampler's trouble, and says nothing of a run.
 const MAX_GAP: Duration = Duration::from_secs(10);
@@ -237,13 +237,15 @@ impl NodeSnapshot {
 
     /// Whether a run can start on these cards. The scheduler agrees once it has had this snapshot's
     /// reports.
-    pub fn can_take(&self, cards: &[Name], slice: Option<Mib>) -> bool {
+    pub fn can_take(&self, cards: &[Name], Allotment { slice, vram, .. }: Allotment) -> bool {
         cards.iter().all(|uuid| {
             let Some(card) = self.sample.card(uuid) else { return false };
             let condition = self.condition(card);
             let promised: u64 = self.assigned(card).values().flatten().map(|size| size.0).sum();
             let has_room = |size: Mib| promised + size.0 + condition.withheld.0 <= card.info.vram.0;
-            condition.why_unfit().is_none() && slice.is_none_or(has_room)
+            let has_enough =
+                condition.memory_left(&card.info).is_none_or(|left| Some(left) >= vram);
+            condition.why_unfit().is_none() && slice.map_or(has_enough, has_room)
         })
     }
 

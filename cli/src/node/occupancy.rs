@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rota_core::hardware::{CardCondition, OutsideProcess, Vendor};
 use rota_core::job::RunId;
 use rota_core::units::Mib;
+use rota_core::words::Name;
 
 use super::process_scan::ProcessScan;
 use crate::gpu::{Card, Process};
@@ -27,7 +28,8 @@ pub struct Occupancy<'a> {
     /// The MiB that each assigned run's processes have. A run without a process is missing.
     used_by: BTreeMap<RunId, u64>,
     outside: Vec<OutsideProcess>,
-    /// The outside processes that are a desktop's, and in the way only because the card admits one.
+    programs: BTreeMap<u32, Name>,
+    /// The outside processes that are or may be a desktop's. They are waited for, and never ended.
     spared: Vec<u32>,
     /// The runs that use the card although they were not given it.
     unassigned: Vec<RunId>,
@@ -57,6 +59,7 @@ impl<'a> Occupancy<'a> {
             assigned,
             used_by: BTreeMap::new(),
             outside: Vec::new(),
+            programs: BTreeMap::new(),
             spared: Vec::new(),
             unassigned: Vec::new(),
             unresolved: Vec::new(),
@@ -65,12 +68,14 @@ impl<'a> Occupancy<'a> {
             explained_mib: 0,
             was_clean,
         };
+        let max_unsized = all.max_unsized();
         for process in card.processes.iter().flatten() {
             let info = scan.processes.get(&process.pid);
             let mib = process.vram.map_or(0, |size| size.0);
             let run = info.and_then(|info| info.run);
-            let is_harmless = process.vram.is_some_and(|size| size < MAX_SMALL_PROGRAM)
-                || info.is_some_and(|info| ignored.iter().any(|name| info.is_named(name)));
+            let is_harmless =
+                process.vram.or(max_unsized).is_some_and(|size| size < MAX_SMALL_PROGRAM)
+                    || info.is_some_and(|info| ignored.iter().any(|name| info.is_named(name)));
             let is_mps = info.is_some_and(|info| info.name.starts_with("nvidia-cuda-mps"));
             let is_desktop = !process.computes && mib <= MAX_DRAWING.0.max(card.info.vram.0 / 4)
                 || process.draws && process.vram < Some(MAX_DESKTOP_PROGRAM)
@@ -84,9 +89,12 @@ impl<'a> Occupancy<'a> {
                 (_, Some(run)) if !known(run) => {}
                 _ if is_mps || is_desktop && !shuts_out_jobs => all.desktop_mib += mib,
                 (Some(info), run) => {
-                    if is_desktop {
+                    // Without its size, an office program cannot be told from a training.
+                    let is_in_doubt = process.vram.is_none() && run.is_none();
+                    if is_desktop || !process.computes || is_in_doubt {
                         all.spared.push(process.pid);
                     }
+                    all.programs.insert(process.pid, info.name.as_str().into());
                     all.unassigned.extend(run);
                     all.outside.push(OutsideProcess {
                         pid: process.pid,
@@ -105,6 +113,13 @@ impl<'a> Occupancy<'a> {
         all
     }
 
+    /// The most that a process can have whose size the driver does not give, if that can be told.
+    fn max_unsized(&self) -> Option<Mib> {
+        let taken = self.card.memory.filter(|_| !self.card.has_unlisted_use)?.taken;
+        let sizes = self.card.processes.iter().flatten().filter_map(|process| process.vram);
+        Some(Mib(taken.0.saturating_sub(self.reserved() + sizes.map(|size| size.0).sum::<u64>())))
+    }
+
     /// The outside processes that the lab's rules may have ended.
     pub fn unwelcome(&self) -> impl Iterator<Item = &OutsideProcess> {
         self.outside.iter().filter(|one| !self.spared.contains(&one.pid))
@@ -119,6 +134,8 @@ impl<'a> Occupancy<'a> {
         let is_vacant = self.assigned.is_empty() && self.outside.is_empty();
         let leftover = if is_vacant { self.leftover() } else { None };
         let mut floor = self.reserved() + self.desktop_mib;
+        // Windows and the kernel's cache give up their memory to a job that needs it.
+        let occupied = if is_vacant && !self.card.has_unlisted_use { self.taken() } else { floor };
         // A card that admits one process has nothing left to share once a job is on it.
         let promised: u64 = self.assigned.values().flatten().map(|size| size.0).sum();
         if self.card.is_exclusive && promised > 0 && !self.has_mps {
@@ -137,6 +154,8 @@ impl<'a> Occupancy<'a> {
             trouble: self.card.trouble.clone().or(leftover),
             outside: self.outside.clone(),
             withheld: Mib(floor.max(self.taken().saturating_sub(paid_for))),
+            occupied: Mib(occupied),
+            programs: self.programs.clone(),
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) use shares::{Holder, OwnedAmounts, Share, ShareUsage};
 use crate::config::{Config, DeskHours, NodeConfig, NodeSize, Owned, Owner, Zone};
 use crate::hardware::{CardInfo, Distance, Enforcement, Hardware, OutsideProcess};
 use crate::hostlist::natural_order;
-use crate::job::{Job, JobId, Spec};
+use crate::job::{Job, JobId, Request, Spec};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 
@@ -99,6 +99,8 @@ pub(crate) struct Card {
     pub outside: Vec<OutsideProcess>,
     /// How much of the card's memory shared jobs may have now.
     pub shareable: Mib,
+    /// What a job with the whole card would find of its memory, if that is far from all.
+    pub memory_left: Option<Mib>,
     /// The job that has the whole card.
     pub job: Option<JobId>,
 }
@@ -305,7 +307,7 @@ impl Node {
             capacity.0.fill(0);
         }
         let mut smallest_first: Vec<usize> = (0..cards.len()).collect();
-        smallest_first.sort_by_key(|&card| cards[card].info.vram);
+        smallest_first.sort_by_key(|&at| (cards[at].info.vram, cards[at].memory_left.is_some()));
         Node {
             name: name.clone(),
             presence: report.presence,
@@ -380,6 +382,12 @@ impl Node {
 }
 
 impl Card {
+    /// The memory that is left, if a job with the whole card asks for more.
+    pub fn too_little_for(&self, request: &Request) -> Option<Mib> {
+        let asked = request.vram.filter(|_| !request.share)?.size;
+        self.memory_left.filter(|&left| left < asked)
+    }
+
     /// Whether the card can count towards what an account owns by count.
     pub fn is_unnamed(&self) -> bool {
         self.owner.is_none() && self.bookings.is_empty()
@@ -421,15 +429,17 @@ fn cards(
         let owner = owners.iter().position(|owner| owner.names(index));
         let booked = report.machine.booked.iter().filter(|booked| booked.uuid == info.uuid);
         let bookings: Vec<usize> = booked.filter_map(|it| live.get(&it.booking).copied()).collect();
+        let condition = report.conditions.get(&info.uuid).cloned().unwrap_or_default();
+        let memory_left = condition.memory_left(info);
         let alike = |card: &&Card| {
             (&card.info.model, card.info.vram, card.owner) == (&info.model, info.vram, owner)
                 && card.bookings == bookings
+                && card.memory_left == memory_left
         };
         let class = cards.iter().find(alike).map_or(installed.0.len(), |card| card.class);
         let width = installed.0.len().max(class + 1);
         installed.0.resize(width, 0);
         installed[class] += 1;
-        let condition = report.conditions.get(&info.uuid).cloned().unwrap_or_default();
         let set_aside = if !simulated && report.machine.missing.contains(&info.uuid) {
             Some(hardware.note.as_deref().unwrap_or(MISSING).into())
         } else {
@@ -447,6 +457,7 @@ fn cards(
             set_aside,
             outside,
             shareable,
+            memory_left,
             job: None,
         });
     }

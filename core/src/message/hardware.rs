@@ -163,7 +163,11 @@ pub(crate) fn troubles(
         matches!(placement.fit(Offer::later(node, &node.installed)), Ok(_) | Err(Misfit::Closed))
     };
     let request = placement.request();
-    let is_out = move |node: &&Node| placement.fit(Offer::idle(node, now)).is_err();
+    let is_too_full =
+        |card: &Card| card.info.suits(request) && card.too_little_for(request).is_some();
+    let is_out = move |node: &&Node| {
+        placement.fit(Offer::idle(node, now)).is_err() || node.cards.iter().any(is_too_full)
+    };
     nodes.iter().filter(has_hardware).filter(is_out).filter_map(move |node| {
         if let Some(why) = node.why_unavailable() {
             return Some(format!("{} {why}", node.name));
@@ -175,6 +179,10 @@ pub(crate) fn troubles(
             let id = node.card_id(card);
             match &card.set_aside {
                 Some(why) => Some(format!("{id} is set aside ({why})")),
+                None if let Some(left) = card.too_little_for(request) => Some(format!(
+                    "{id} has only {} left beside a desktop or an ignored program",
+                    left.rough()
+                )),
                 None => (request.slice()? > card.shareable)
                     .then(|| format!("{id} has only {} to share", card.shareable)),
             }

@@ -177,3 +177,45 @@ fn a_card_that_admits_one_process_takes_one_shared_job_at_a_time() {
     lab.ok(&format!("wait {}", lab.submit(sweep)));
     assert!(lab.doctor("").out.contains("admits one process"));
 }
+
+#[test]
+fn a_cuda_that_hung_is_soon_tried_again_and_no_trial_outlives_the_server() {
+    let mut lab = Lab::on(&broken(-1), "");
+    lab.await_cards(&["unhealthy"]);
+    until("it is tried again", || lab.starts("cuda").len() >= 2);
+    lab.stop_server();
+    until("the trials have ended", || !lab.starts("cuda").into_iter().any(is_alive));
+}
+
+#[test]
+fn a_trial_that_is_only_slow_is_heard_out() {
+    let lab = Lab::on(&format!("{ONE_CARD}delay cuda 13000\n"), "");
+    lab.await_cards(&["unhealthy"]);
+    lab.await_cards(&["free"]);
+}
+
+#[test]
+fn the_log_and_doctor_follow_a_cards_health() {
+    let lab = Lab::on(&format!("{ONE_CARD}remap GPU-0 failed\n"), "");
+    let logged = |text: &str| until(text, || lab.read("server.log").contains(text));
+    let remedies = || {
+        let all: Vec<Value> = serde_json::from_str(&lab.doctor("--json").out).unwrap();
+        let faults = all.iter().filter(|one| one["verdict"] == "fault");
+        Vec::from_iter(faults.map(|one| one["mend"].to_string()))
+    };
+    logged("card ws1:0 is unhealthy: its memory has a fault");
+    assert_eq!(remedies().iter().filter(|mend| mend.contains("replace the card")).count(), 2);
+    lab.write("cards", broken(999));
+    lab.ok("config reload");
+    logged("error 999");
+    // Only the doctor's own drivers work.
+    lab.write("mended", ONE_CARD);
+    let mut doctor = lab.command("doctor --json");
+    doctor.envs(lab.server_env.iter().cloned()).env("FAKE_NVML", lab.path("mended"));
+    assert!(Output::of(&mut doctor).out.contains("the card works now"));
+    lab.write("cards", ONE_CARD);
+    logged("card ws1:0 is healthy again");
+    let log = lab.read("server.log");
+    let recovery = log.lines().find(|line| line.contains("all its cards answer")).unwrap();
+    assert!(!recovery.contains("WARN"), "{recovery}");
+}

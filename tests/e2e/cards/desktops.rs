@@ -129,3 +129,55 @@ fn another_node_learns_what_to_ignore_as_it_joins_and_at_a_reload() {
     cluster.ok("config reload");
     cluster.await_cards(&["outside"]);
 }
+
+#[test]
+fn what_only_draws_or_has_no_size_outlives_an_intruder_who_is_named() {
+    for (release, unlisted, state) in
+        [("6.8.0", 0, "free"), ("6.8.0", 900, "outside"), ("6.6-microsoft-WSL2", 0, "outside")]
+    {
+        let cards = ONE_CARD.replace("24576 0", &format!("24576 {unlisted}"));
+        let lab = Lab::idle_on(&cards, "cards.kill_outside_after = '1s'", &[]);
+        lab.write("system/proc/sys/kernel/osrelease", release);
+        let [xorg, office, intruder] =
+            ["Xorg", "soffice.bin", "train\x1b[2J"].map(|name| program(&lab, name));
+        let [xorg_id, office_id, intruder_id] = [&xorg, &office, &intruder].map(|one| one.0.id());
+        let with_office = format!("{cards}process GPU-0 C {office_id} -1\n");
+        let others = format!("process GPU-0 G {xorg_id} 7000\nprocess GPU-0 C {intruder_id} 900\n");
+        lab.write("cards", format!("{with_office}{others}"));
+        let lab = lab.started();
+        until("the intruder has been ended", || !is_alive(intruder_id));
+        let named = format!("outside process {intruder_id} (train?[2J)");
+        assert!(lab.ok("audit").contains(&named) && lab.read("server.log").contains(&named));
+        lab.write("cards", format!("{with_office}process GPU-0 G {xorg_id} 7000\n"));
+        until("Xorg is named", || lab.ok("gpus").contains(&format!("process {xorg_id} (Xorg)")));
+        lab.write("cards", with_office);
+        until("only the office is left", || lab.column("used_mib") == [unlisted]);
+        assert_eq!(lab.column("state"), [state]);
+        assert!(is_alive(xorg_id) && is_alive(office_id));
+    }
+}
+
+#[test]
+fn a_job_is_not_put_where_an_ignored_program_leaves_it_too_little() {
+    let cards = format!("{}0 00000000:09:00.0 GPU-2 49140 0 NVIDIA RTX A6000\n", equal_cards(2));
+    let lab = Lab::on(&cards, "cards.ignore = 'blender'");
+    let blender = program(&lab, "blender");
+    let holding = |mib: u32| format!("{cards}process GPU-0 C {} {mib}\n", blender.0.id());
+    // No time is left for a poll: the last look before the launch must find it.
+    lab.write("cards", holding(20_000));
+    assert_eq!(lab.ok("run --vram 20G :: echo $ROTA_GPUS"), "1\n");
+    assert_eq!(lab.ok("run --gpus 1 :: echo $ROTA_GPUS"), "1\n");
+    lab.gated("--vram 20G --time 1h", "gate");
+    lab.at_gate("gate");
+    assert_eq!(lab.ok("run --vram 20G :: echo $ROTA_GPUS"), "2\n");
+    assert_eq!(lab.ok("run --vram 4G :: echo $ROTA_GPUS"), "0\n");
+
+    let waiting = [1, 2]
+        .map(|gpus| lab.submit(&format!("--gpus {gpus} --vram 24G --gpu-type rtx4090 -- true")));
+    for job in waiting {
+        let why = lab.json(&format!("why {job}"));
+        assert!(why["text"].as_str().unwrap().contains("ws1:0 has only 4.4G left"), "{why}");
+    }
+    lab.write("cards", holding(900));
+    lab.ok(&format!("wait {}", waiting[0]));
+}

@@ -81,6 +81,7 @@ fn field_case_29_cards_appear_once_the_library_is_installed() {
     lab.write("libnvidia-ml.so.1", "no library");
     let lab = lab.started();
     lab.await_cards(&[]);
+    assert!(lab.doctor("--json").out.contains("is there but cannot be loaded"));
     lab.write("libnvidia-ml.so.1", library);
     lab.await_cards(&["free"]);
 }

@@ -140,6 +140,7 @@ fn a_ryzens_graphics_are_never_given_and_leave_no_trace_in_an_nvidia_job() {
     lab.add_intel(4, "0000:00:02.0", "0x4680");
     let lab = lab.started();
     assert_eq!(lab.column("type"), ["rtx4090"]);
+    assert_eq!(lab.doctor("--json").out.matches("is integrated graphics").count(), 4);
     let mut masks = environment(&lab, "--gpus 1");
     masks.retain(|name, _| {
         ["VISIBLE_DEVICES", "ORDINAL", "_MASK"].iter().any(|end| name.ends_with(end))

@@ -162,6 +162,7 @@ fn assignment(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Assignment 
         },
         allotment: Allotment {
             slice: request.slice(),
+            vram: request.vram.map(|vram| vram.size),
             mem: request.host_memory(),
             cpus: caps_cpus.then_some(request.cpus),
         },

@@ -37,15 +37,22 @@ impl Links {
             vram_mib: one.vram_mib.map(|mib| mib.min(Mib::MAX.0)),
             ..*one
         };
-        link.conditions.clear();
+        let before = std::mem::take(&mut link.conditions);
         for (uuid, reported) in conditions.iter().take(MAX_CARDS) {
+            let outside = || reported.outside.iter().take(MAX_OUTSIDERS);
+            let program = |one: &OutsideProcess| {
+                Some((one.pid, sanitize_name(reported.programs.get(&one.pid)?)))
+            };
             let condition = CardCondition {
                 trouble: reported.trouble.as_deref().map(sanitize),
-                outside: reported.outside.iter().take(MAX_OUTSIDERS).map(outsider).collect(),
+                outside: outside().map(outsider).collect(),
                 withheld: reported.withheld.min(Mib::MAX),
+                occupied: reported.occupied.min(Mib::MAX),
+                programs: outside().filter_map(program).collect(),
             };
             link.conditions.insert(sanitize_name(uuid), condition);
         }
+        log_health(shared, node, &before, &link.conditions);
         link.apply_conditions(shared, node);
     }
 
@@ -64,12 +71,16 @@ impl Links {
             };
             // TERM is sent once, since a second often cuts a program's tidying short.
             let is_first = self.evicted.insert((node.clone(), pid), shared.now).is_none();
+            let mut conditions =
+                self.links.get(node).into_iter().flat_map(|link| link.conditions.values());
+            let named = conditions.find(|condition| condition.programs.contains_key(&pid));
+            let label = named.unwrap_or(&CardCondition::default()).label(pid);
             if is_first {
-                audit_eviction(shared, node, pid, seen_for)?;
+                audit_eviction(shared, node, pid, &label, seen_for)?;
             }
             if is_first || by_force {
                 let verb = if by_force { "killing" } else { "ending" };
-                info!("{verb} outside process {pid} on {node}");
+                info!("{verb} outside {label} on {node}");
                 shared.outbox.orders.push((node.clone(), Order::Evict { pid, by_force }));
             }
         }
@@ -124,6 +135,29 @@ impl Link {
     }
 }
 
+/// Logs each card that has turned unhealthy, or has recovered.
+fn log_health(
+    shared: &Shared,
+    node: &Name,
+    before: &BTreeMap<Name, CardCondition>,
+    now: &BTreeMap<Name, CardCondition>,
+) {
+    let has_changed = |uuid: &Name| {
+        let had_trouble = before.get(uuid).is_some_and(|old| old.trouble.is_some());
+        now.get(uuid).is_some_and(|new| new.trouble.is_some() != had_trouble)
+    };
+    if !now.keys().any(has_changed) {
+        return;
+    }
+    let all = rota_core::view::gpus(shared.state());
+    for gpu in all.iter().filter(|gpu| node_of(gpu) == Some(node) && has_changed(&gpu.uuid)) {
+        match &now[&gpu.uuid].trouble {
+            Some(why) => warn!("card {} is unhealthy: {why}", gpu.id),
+            None => info!("card {} is healthy again", gpu.id),
+        }
+    }
+}
+
 /// `boot` is given when the node has just connected.
 pub fn take_hardware(
     shared: &mut Shared,
@@ -156,7 +190,12 @@ pub fn take_hardware(
     };
     let machine = shared.state().machine(node);
     if boot.is_none() && machine.is_some_and(|machine| machine.hardware.note != hardware.note) {
-        warn!("{node}: {}", hardware.note.as_deref().unwrap_or("all its cards answer"));
+        match &hardware.note {
+            Some(note) => warn!("{node}: {note}"),
+            // Only a node that has been told to simulate has neither a card nor a note.
+            None if hardware.cards.is_empty() => {}
+            None => info!("{node}: all its cards answer"),
+        }
     }
     let known = shared.state().moved_cards();
     shared.change(|state, cx| state.describe_node(cx, node, hardware, anew, boot));
@@ -183,7 +222,13 @@ pub fn take_reading(shared: &mut Shared, node: &Name, run: RunId, reading: Readi
 }
 
 /// The process's owner can read the entry, and so learn what became of it.
-fn audit_eviction(shared: &mut Shared, node: &Name, pid: u32, seen_for: Span) -> Result<()> {
+fn audit_eviction(
+    shared: &mut Shared,
+    node: &Name,
+    pid: u32,
+    label: &str,
+    seen_for: Span,
+) -> Result<()> {
     let (mut cards, mut user) = (Vec::new(), None);
     let here = shared.state().health(shared.now).filter(|health| health.name == node);
     for card in here.flat_map(|health| health.cards) {
@@ -199,7 +244,7 @@ fn audit_eviction(shared: &mut Shared, node: &Name, pid: u32, seen_for: Span) ->
         action: "kill".into(),
         users: user.into_iter().collect(),
         account: None,
-        what: format!("outside process {pid}{whose}, after {seen_for} on {}", listed(cards)),
+        what: format!("outside {label}{whose}, after {seen_for} on {}", listed(cards)),
         from: None,
     })
 }

@@ -137,7 +137,10 @@ impl<'a> PlacementRequest<'a> {
         let size = if start.is_some() { card.shareable } else { card.info.vram };
         let slice = self.request().slice();
         let has_room = slice.map_or(used <= 0, |slice| used + slice.0 as i64 <= size.0 as i64);
-        has_room && taken.is_none_or(|taken| !taken[at] && !self.barred.contains(&&card.info.uuid))
+        let is_too_full = start.is_some() && card.too_little_for(self.request()).is_some();
+        has_room
+            && !is_too_full
+            && taken.is_none_or(|taken| !taken[at] && !self.barred.contains(&&card.info.uuid))
     }
 
     /// Exchanges the cards for better connected ones of the same classes, so nothing that was
