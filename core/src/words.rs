@@ -26,6 +26,12 @@ pub fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// `job 1`, `jobs 1 and 2`.
+pub fn enumerated<T: Display>(noun: &str, items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<T> = items.into_iter().collect();
+    format!("{noun}{} {}", if items.len() == 1 { "" } else { "s" }, listed(items))
+}
+
 /// Text from outside, with each character that could steer a terminal replaced.
 pub fn printable(text: &str) -> String {
     if text.contains(steers_terminal) { text.replace(steers_terminal, "?") } else { text.into() }
@@ -44,6 +50,11 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
 /// Ends a message about an unknown name with the nearest known one, if there is any.
 pub(crate) fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     nearest(word, known).map_or_else(String::new, |name| format!("; the nearest is `{name}`"))
+}
+
+/// Whether one slip of the fingers could have made `word` of `known`.
+pub(crate) fn is_slip(word: &str, known: &str) -> bool {
+    edit_distance(&word.chars().take(64).collect::<Vec<_>>(), known) <= 1
 }
 
 fn edit_distance(from: &[char], to: &str) -> usize {
@@ -117,6 +128,7 @@ mod tests {
     #[test]
     fn lists_read_as_prose() {
         assert_eq!(listed([1]), "1");
+        assert_eq!([enumerated("job", [1]), enumerated("job", [1, 2])], ["job 1", "jobs 1 and 2"]);
         assert_eq!(listed([1, 2, 3]), "1, 2 and 3");
         assert_eq!(listed(1..=20), "1, 2, 3, 4, 5, 6, 7, 8 and 12 more");
     }

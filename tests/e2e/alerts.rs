@@ -342,6 +342,9 @@ fn only_an_admin_tests_the_ways_and_nobody_else_reads_the_url() {
     lab.run_as("bo", "notify test").fails(1, "admin");
     let mode = std::fs::metadata(lab.path("home/rota.toml")).unwrap().permissions();
     assert_eq!(std::os::unix::fs::PermissionsExt::mode(&mode) & 0o044, 0);
+    lab.run_as("bo", "config check").fails(1, "secret; run `sudo rota config check`");
+    let by_name = format!("config check {}", lab.path("home/rota.toml").display());
+    lab.run_as("bo", &by_name).fails(1, "sudo rota config check");
     assert!(chat.events().is_empty());
 }
 

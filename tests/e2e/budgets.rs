@@ -69,6 +69,31 @@ fn a_month_ends_at_the_labs_own_midnight() {
 }
 
 #[test]
+fn a_submission_is_told_of_a_spent_budget_and_the_day_that_it_renews() {
+    let lab = Lab::with(&optics("[partitions.lab]\ndefault = true\n[partitions.other]"));
+    lab.run("account limit optics gpu_hours=0.01").fails(1, "write total.gpu_hours=0.01");
+    let budget = format!("default = true\nlimits.total.gpu_hours = {TINY}");
+    lab.write("home/rota.toml", lab.read("home/rota.toml").replace("default = true", &budget));
+    lab.ok("config reload");
+    let is_told = |options: &str| {
+        let output = lab.run(&format!("submit --hold {options} -- true"));
+        assert_eq!(output.code, 0, "{}", output.err);
+        output.err.contains("budget")
+    };
+    assert!(!is_told("--gpus 1"));
+    spend(&lab);
+    assert!(!is_told("--gpus 0") && !is_told("--gpus 1 --partition lab,other"));
+    let renews = format!("@{}", lab.list("usage --budgets")[0]["renews"]);
+    let day =
+        Output::of(Command::new("date").env("LC_ALL", "C").args(["-d", &renews, "+%A %F"])).ok();
+    for output in [lab.run("submit --gpus 1 -- true"), sh(&lab, "sbatch --gpus 1 --wrap true")] {
+        for words in ["this month's budget is spent: partition lab", &format!("renews on {day}")] {
+            assert!(output.code == 0 && output.err.contains(words), "{}", output.err);
+        }
+    }
+}
+
+#[test]
 fn usage_goes_by_month_and_shows_what_is_left() {
     let lab = Lab::with(&optics("limits = { total.gpu_hours = 500, per_user.gpu_hours = 100 }"));
     spend(&lab);

@@ -358,6 +358,81 @@ fn nothing_waits_for_a_removed_node() {
 }
 
 #[test]
+fn a_node_that_was_removed_while_silent_stops_its_jobs_when_it_is_back() {
+    let mut lab = Cluster::with(2, "");
+    let jobs = ["one", "two"].map(|gate| lab.gated("--nodelist ws2 --gpus 1", gate));
+    let processes = ["one", "two"].map(|gate| lab.at_gate(gate));
+    let both = format!("jobs {} and {}", jobs[0], jobs[1]);
+    lab.kill_node("ws2");
+    lab.await_node("ws2", "silent");
+    lab.ok("node rename ws2 owl");
+    lab.run("node remove owl").fails(1, &format!("{both} are running on owl"));
+    let said = lab.run("node remove owl --force").err;
+    assert!(said.contains(&format!("{both} may still be running there")), "{said}");
+    lab.kill_server();
+    lab.start();
+    assert!(processes.into_iter().all(is_alive));
+
+    for saying in [format!("the cluster, so it has stopped {both}\n"), "the cluster\n".into()] {
+        Output::of(&mut lab.command_on("ws2", "node"))
+            .fails(1, &format!("node, owl, from {saying}"));
+        assert!(!processes.into_iter().any(is_alive));
+        assert_eq!(lab.ok("audit").matches("owl is back after its removal").count(), 1);
+    }
+    lab.join("ws2", "");
+}
+
+#[test]
+fn a_node_that_a_restored_server_does_not_know_leaves_its_jobs_running() {
+    let mut lab = Cluster::with(1, "");
+    lab.write("backup", lab.ok("export"));
+    lab.join("ws2", "");
+    lab.ok("node rename ws2 owl");
+    until("the node knows its name", || lab.read("ws2/membership.json").contains("owl"));
+    let job = lab.gated("--nodelist owl", "gate");
+    let process = lab.at_gate("gate");
+    lab.stop_server();
+    fs::rename(lab.path("home/state"), lab.path("lost")).unwrap();
+    lab.ok("import backup");
+    lab.start();
+    assert_eq!(lab.await_exit("ws2"), Some(1));
+    let log = lab.read("ws2.log");
+    assert!(
+        log.contains("key of owl's") && log.contains(&format!("running here: job {job}")),
+        "{log}"
+    );
+    assert!(is_alive(process));
+    lab.open("gate");
+}
+
+#[test]
+fn a_change_names_only_the_jobs_that_it_strands() {
+    let lab = Cluster::with(2, "");
+    let [first, second, third] = ["--nodelist ws2", "--gpus 2", "--gpus 2"]
+        .map(|options| lab.submit(&format!("--hold {options} -- true")));
+    lab.ok("drain ws1 ws2");
+    lab.ok(&format!("release {first} {second} {third}"));
+    let said = lab.run("node remove ws2").err;
+    assert!(said.contains(&format!("without ws2, job {first} can never start")), "{said}");
+    let said = lab.run("account limit default per_job.gpus=1").err;
+    assert!(said.contains(&format!("rules, jobs {second} and {third} can never start")), "{said}");
+    for line in ["account add optics", "config reload"] {
+        let output = lab.run(line);
+        assert!(output.code == 0 && !output.err.contains("never"), "{}", output.err);
+    }
+}
+
+#[test]
+fn a_node_in_a_shared_table_is_invited_to_speak_for_everyone() {
+    let lab = Cluster::with(1, "[nodes.'ws[2-4]']\nweight = 7\n");
+    lab.token("ws3 --speaks-for everyone");
+    let rules = lab.read("home/rota.toml");
+    let tables =
+        "[nodes.\"ws[2,4]\"]\nweight = 7\n[nodes.ws3]\nweight = 7\nspeaks_for = \"everyone\"\n";
+    assert!(rules.ends_with(tables), "{rules}");
+}
+
+#[test]
 fn the_service_of_a_removed_node_ends_without_a_failure_so_that_it_is_not_restarted() {
     if !has_root() {
         return;
@@ -367,7 +442,11 @@ fn the_service_of_a_removed_node_ends_without_a_failure_so_that_it_is_not_restar
     lab.await_exit("ws2");
     let as_system = "mount -t tmpfs none /var/lib; cp -a ws2 /var/lib/rota; exec ./rota service";
     let ended = Output::of(lab.command_of("unshare", "--mount sh -ec").arg(as_system));
-    assert!(ended.code == 0 && ended.err.contains("may have been removed"), "{}", ended.err);
+    assert!(
+        ended.code == 0 && ended.err.contains("an admin has removed this node"),
+        "{}",
+        ended.err
+    );
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! What makes a machine a node: its name, its key, and the way to its server.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -33,6 +33,8 @@ pub struct Membership {
 
 pub struct Dialler {
     pub membership: Membership,
+    /// The node's present name. The membership keeps the one that it started with.
+    pub name: Mutex<Name>,
     connector: TlsConnector,
     /// The address that worked last.
     preferred: AtomicUsize,
@@ -116,16 +118,20 @@ impl Dialler {
     pub fn new(membership: Membership) -> Result<Arc<Dialler>> {
         Ok(Arc::new(Dialler {
             connector: tls::connector(membership.fingerprint)?,
+            name: membership.node.clone().into(),
             membership,
             preferred: AtomicUsize::new(0),
         }))
     }
 
+    pub fn name(&self) -> Name {
+        sys::locked(&self.name).clone()
+    }
+
     /// The connection, and how long either side may go unheard on it.
     pub async fn dial(&self, purpose: Purpose) -> Result<(Connection, Span), DialError> {
         let mut connection = self.connect().await.map_err(DialError::Unreachable)?;
-        let greeting =
-            Greeting { node: self.membership.node.clone(), key: self.membership.key, purpose };
+        let greeting = Greeting { node: self.name(), key: self.membership.key, purpose };
         let admission = async {
             frame::write_async(&mut connection, &link::VERSION).await?;
             frame::write_async(&mut connection, &greeting).await?;

@@ -5,12 +5,14 @@ pub mod membership;
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use membership::{DialError, Dialler, Membership};
-use rota_core::words::{Name, printable};
+use rota_core::job::RunId;
+use rota_core::units::Span;
+use rota_core::words::{Name, enumerated, printable};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
@@ -24,12 +26,15 @@ use crate::instance::Instance;
 use crate::node::Node;
 use crate::quota::Quota;
 use crate::sys::{self, disk::Disk};
-use crate::wire::link::{self, Connection, Order, Purpose, Report};
+use crate::wire::link::{self, Assignment, Connection, Found, Order, Purpose, Report};
+use crate::wire::run::ToSupervisor;
 use crate::wire::token::Token;
 use crate::wire::{Reply, Request, frame};
 
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 const DISK_INTERVAL: Duration = Duration::from_secs(2);
+/// For a run from before this process started, when a removed node cannot ask for the lab's grace.
+const LAST_GRACE: Span = Span::from_secs(60);
 
 /// The server no longer takes this node's key, so starting it again will not help.
 #[derive(Debug)]
@@ -41,10 +46,15 @@ impl fmt::Display for Removed {
     }
 }
 
+/// How a connection for work has ended.
+enum Parting {
+    Lost(String),
+    /// With the runs that are being stopped.
+    Dismissed(Vec<RunId>),
+}
+
 struct Agent {
     instance: Instance,
-    /// The node's present name. The dialler keeps the one that it started with.
-    name: Mutex<Name>,
     node: Arc<Node>,
     dialler: Arc<Dialler>,
     /// Changes when the server is lost. Other connections to it would never notice by themselves.
@@ -66,7 +76,6 @@ pub fn run(instance: &Instance, token: Option<Token>, server: Option<String>) ->
     }
     let agent = Arc::new(Agent {
         instance: instance.clone(),
-        name: membership.node.clone().into(),
         node,
         dialler: Dialler::new(membership)?,
         outages: watch::Sender::new(()),
@@ -128,6 +137,10 @@ async fn report_disk(folder: PathBuf, reports: UnboundedSender<Report>) {
     }
 }
 
+fn jobs_of(runs: &[RunId]) -> String {
+    enumerated("job", runs.iter().map(|run| run.job))
+}
+
 impl Agent {
     /// Returns only when the server bars or dismisses this node, with the reason.
     async fn stay_connected(self: &Arc<Agent>) -> String {
@@ -138,11 +151,12 @@ impl Agent {
             pause = (pause * 2).clamp(Duration::from_millis(50), MAX_PAUSE);
             let trouble = match self.dialler.dial(Purpose::Work { boot: self.node.boot() }).await {
                 Ok((connection, silence_timeout)) => {
-                    info!("connected to the server as node {}", sys::locked(&self.name));
+                    info!("connected to the server as node {}", self.dialler.name());
                     let _ = std::fs::remove_file(self.instance.removal_mark());
                     let began = Instant::now();
-                    let Some(why) = self.work(connection, silence_timeout.into()).await else {
-                        return self.await_last_run().await;
+                    let why = match self.work(connection, silence_timeout.into()).await {
+                        Parting::Lost(why) => why,
+                        Parting::Dismissed(runs) => return self.await_last_run(&runs).await,
                     };
                     if began.elapsed() > MAX_PAUSE {
                         pause = Duration::ZERO;
@@ -151,7 +165,13 @@ impl Agent {
                     format!("lost the server: {why}")
                 }
                 Err(DialError::Unreachable(why)) => why,
-                Err(DialError::Barred(why)) => return why,
+                // The server may have lost its state, which is no reason to end anyone's work.
+                Err(DialError::Barred(why)) => {
+                    return match &self.live_runs()[..] {
+                        [] => why,
+                        runs => format!("{why}. Left running here: {}", jobs_of(runs)),
+                    };
+                }
             };
             if trouble != last_warning {
                 warn!("{trouble}; trying again, and running jobs go on");
@@ -160,29 +180,53 @@ impl Agent {
         }
     }
 
-    /// Obeys and reports until the connection ends. Returns why, or `None` if the node was dismissed.
-    async fn work(self: &Arc<Agent>, server: Connection, timeout: Duration) -> Option<String> {
+    /// Obeys and reports until the connection ends.
+    async fn work(self: &Arc<Agent>, server: Connection, timeout: Duration) -> Parting {
         let (reports, outgoing) = unbounded_channel();
         let later = reports.clone();
         let _ = reports.send(self.node.report_to(move |report| drop(later.send(report))));
-        let mut is_dismissed = false;
+        let mut stopped = None;
         let watching = tokio::spawn(report_disk(self.instance.state(), reports));
         let ended = link::exchange(server, timeout, outgoing, |order: Order| {
-            is_dismissed |= order == Order::Dismiss;
+            if order == Order::Dismiss {
+                stopped = Some(self.stop_runs());
+            }
             self.obey(order);
         });
         let why =
             ended.await.err().map(|error| link::disconnect_reason(&error)).unwrap_or_default();
         watching.abort();
         self.outages.send_replace(());
-        (!is_dismissed).then_some(why)
+        stopped.map_or(Parting::Lost(why), Parting::Dismissed)
     }
 
-    async fn await_last_run(&self) -> String {
+    /// This ends the reports to the server, so it is for a node that is leaving.
+    fn live_runs(&self) -> Vec<RunId> {
+        let Report::Here { runs, .. } = self.node.report_to(drop) else { return Vec::new() };
+        let alive = runs.into_iter().filter(|(_, found)| matches!(found, Found::Alive(_)));
+        alive.map(|(run, _)| run).collect()
+    }
+
+    /// That includes the runs from before this process started, which no order has named to it.
+    fn stop_runs(&self) -> Vec<RunId> {
+        let runs = self.live_runs();
+        for &run in &runs {
+            let stop = Assignment::of_unknown_run(Some(ToSupervisor::Stop), LAST_GRACE);
+            self.node.obey(Order::Run(run, stop.into()));
+        }
+        runs
+    }
+
+    async fn await_last_run(&self, stopped: &[RunId]) -> String {
         while self.node.has_live_runs() {
             sleep(Duration::from_millis(100)).await;
         }
-        "an admin has removed this node from the cluster".into()
+        let why =
+            format!("an admin has removed this node, {}, from the cluster", self.dialler.name());
+        match stopped {
+            [] => why,
+            runs => format!("{why}, so it has stopped {}", jobs_of(runs)),
+        }
     }
 
     fn obey(self: &Arc<Agent>, order: Order) {
@@ -199,7 +243,7 @@ impl Agent {
     }
 
     fn take_name(&self, node: Name) {
-        if std::mem::replace(&mut *sys::locked(&self.name), node.clone()) == node {
+        if std::mem::replace(&mut *sys::locked(&self.dialler.name), node.clone()) == node {
             return;
         }
         info!("an admin has renamed this node to {node}");

@@ -1,6 +1,8 @@
 //! Running the server, and its configuration.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -53,9 +55,25 @@ pub fn stop() -> Result<()> {
     Ok(())
 }
 
+/// The server's copy will not do for a check, since it lacks the edits that are to be checked.
+fn check_readable(rules: &Path) -> Result<()> {
+    anyhow::ensure!(
+        !File::open(rules).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied),
+        "you may not read {}. The server keeps that file private when [notify] has a webhook or a \
+         command, since either can hold a secret; run `sudo rota config check`",
+        rules.display()
+    );
+    Ok(())
+}
+
 pub fn config(command: ConfigCommand) -> Result<()> {
     match command {
         ConfigCommand::Check { file: Some(file) } => {
+            if let Ok(instance) = Instance::find()
+                && file.canonicalize().ok() == instance.config.canonicalize().ok()
+            {
+                check_readable(&file)?;
+            }
             let text = text_file::read(&file)?;
             let source = ScenarioSource::new(&file.display().to_string(), &text);
             let has_only_cases = || {
@@ -75,6 +93,7 @@ pub fn config(command: ConfigCommand) -> Result<()> {
                 !instance.is_node(),
                 "this machine is a node; the rules are on its server"
             );
+            check_readable(&instance.config)?;
             let name = instance.config.display().to_string();
             check(&Source::new(&name, &instance.config_text()?), &instance.config)?;
             if instance.config.exists() {

@@ -367,7 +367,8 @@ fn other_records_keep_their_bytes() {
     let invitations =
         vec![Invitation { node: "ws3".into(), secret: [4; 32], expires: Time(5), used: true }];
     let certificate = Some(Certificate { public: vec![1], private: vec![2] });
-    record("trust", Trust { certificate, members: [("ws2".into(), [3; 32])].into(), invitations });
+    let members = [("ws2".into(), [3; 32])].into();
+    record("trust", Trust { certificate, members, invitations, removed: Vec::new() });
 }
 
 fn hardware() -> Hardware {

@@ -56,9 +56,14 @@ pub struct Grant {
 
 pub enum ConnectionRole {
     Joined,
-    Work { link: u64, orders: UnboundedReceiver<Order> },
+    Work {
+        link: u64,
+        orders: UnboundedReceiver<Order>,
+    },
     Command(Peer),
     Serve(TunnelClient),
+    /// A removed node gets these last orders, and nothing that it says is heeded.
+    Removed(Vec<Order>),
 }
 
 pub async fn accept(
@@ -122,9 +127,13 @@ async fn read_greeting(connection: &mut Connection) -> io::Result<(Version, Gree
     Ok((Version(theirs), frame::read_at_most(connection, link::MAX_GREETING_BYTES).await?))
 }
 
-/// Closing with bytes unread would reset the connection, and the reason could be lost.
 async fn refuse(mut connection: Connection, why: Admission) -> io::Result<()> {
     frame::write_async(&mut connection, &why).await?;
+    close(connection).await
+}
+
+/// Closing with bytes unread would reset the connection, and the last message could be lost.
+async fn close(mut connection: Connection) -> io::Result<()> {
     connection.shutdown().await?;
     timeout(Duration::from_secs(1), tokio::io::copy(&mut connection, &mut tokio::io::sink()))
         .await?
@@ -159,6 +168,12 @@ async fn serve(
     let granted = frame::write_async(&mut connection, &Admission::Granted(silence_timeout)).await;
     match role {
         ConnectionRole::Joined => {}
+        ConnectionRole::Removed(orders) => {
+            for order in orders {
+                frame::write_async(&mut connection, &Some(order)).await?;
+            }
+            close(connection).await?;
+        }
         ConnectionRole::Work { link, orders } => {
             let ended = link::exchange(connection, silence_timeout.into(), orders, |report| {
                 drop(inbox.send(Message::Report { node: node.clone(), link, report }))

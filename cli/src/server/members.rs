@@ -7,7 +7,7 @@ use rota_core::command::Caller;
 use rota_core::config::{check_node_name, check_user_name};
 use rota_core::job::Job;
 use rota_core::units::Span;
-use rota_core::words::{Name, listed};
+use rota_core::words::{Name, enumerated};
 use tracing::info;
 
 use super::connection::Peer;
@@ -18,15 +18,16 @@ use super::rules::Rules;
 use super::shared::Shared;
 use super::tunnels::Tunnels;
 use super::{audit, rules};
-use crate::store::{Invitation, Store, Trust};
+use crate::store::{Invitation, RemovedNode, Store, Trust};
 use crate::sys;
-use crate::wire::link::{Admission, Greeting, Purpose, Secret};
+use crate::wire::link::{Admission, Greeting, Order, Purpose, Secret};
 use crate::wire::tls::{Certificate, digest};
 use crate::wire::token::Token;
 
 /// How long an expired token is told from a wrong one.
 const REMEMBERED: Span = Span::from_secs(30 * 24 * 3600);
 const MAX_INVITATIONS: usize = 2000;
+const MAX_REMOVED: usize = 2000;
 
 pub struct Members {
     trust: Trust,
@@ -124,18 +125,44 @@ impl Members {
         if !self.trust.invitations.iter().any(is_open) {
             shared.state().check_node(name)?;
         }
-        let jobs = listed(shared.state().jobs_on(name).iter().map(Job::label));
-        if !jobs.is_empty() && !force {
-            bail!("job {jobs} is running on {name}; drain it and wait, or end them with --force");
+        let running = shared.state().jobs_on(name);
+        let jobs = enumerated("job", running.iter().map(Job::label));
+        let (are, them) = if running.len() == 1 { ("is", "it") } else { ("are", "them") };
+        if !running.is_empty() && !force {
+            bail!(
+                "{jobs} {are} running on {name}; drain the node and wait, or end {them} with --force"
+            );
         }
+        let is_silent = links.endpoints(name).is_none();
+        let stranded = shared.state().stranded_jobs();
         self.trust.invitations.retain(|invitation| !is_open(invitation));
+        if let Some(&key) = self.trust.members.get(name) {
+            let removed = &mut self.trust.removed;
+            removed.drain(..removed.len().saturating_sub(MAX_REMOVED));
+            removed.push(RemovedNode { node: name.clone(), key, is_unaware: is_silent });
+        }
         self.forget_key(&mut shared.store, name)?;
         links.dismiss(shared, name);
         shared.change(|state, cx| state.retire_node(cx, name));
-        let mut notes = rules::stranded_note(shared);
-        if shared.config().names_node(name) {
-            notes.insert(0, format!("rota.toml still names {name}; those lines now do nothing, so you can delete them"));
+        let mut notes = Vec::new();
+        if !running.is_empty() {
+            notes.push(if is_silent {
+                format!(
+                    "{name} is silent, so {jobs} may still be running there, though the history shows \
+                     {them} as ended. The node stops {them} when it next reaches this server; if it \
+                     never will, end {them} on that machine"
+                )
+            } else {
+                let grace = shared.config().scheduler.grace;
+                format!("{name} is told to stop {jobs}, which may run on for the grace of {grace}")
+            });
         }
+        if shared.config().names_node(name) {
+            notes.push(format!(
+                "rota.toml still names {name}; those lines now do nothing, so you can delete them"
+            ));
+        }
+        notes.extend(rules::stranded_note(shared, &stranded, &format!("without {name}")));
         Ok(notes)
     }
 
@@ -201,11 +228,14 @@ impl Members {
         let (is_member, is_renamed) =
             (member.is_some(), member.as_ref().is_some_and(|name| *name != node));
         let node = member.unwrap_or(node);
+        let key = digest(&key);
+        let removed = self.trust.removed.iter().position(|old| old.key == key);
         let role = match purpose {
             Purpose::Join(_) if is_member => Ok(ConnectionRole::Joined),
             Purpose::Join(secret) => match self.use_invitation(shared, &node, &secret) {
                 Ok(()) => {
-                    self.trust.members.insert(node.clone(), digest(&key));
+                    self.trust.members.insert(node.clone(), key);
+                    self.trust.removed.retain(|old| old.key != key);
                     shared.store.put_trust(&self.trust)?;
                     info!("{node} has joined from {}", endpoints.node);
                     audit::event(shared, node.clone(), "join", format!("from {}", endpoints.node))?;
@@ -213,6 +243,15 @@ impl Members {
                 }
                 Err(why) => Err(Admission::Barred(why)),
             },
+            Purpose::Work { .. } if let Some(at) = removed => {
+                let name = self.note_return(shared, at)?;
+                let rename = (endpoints.version.0 >= 2).then_some(Order::Rename(name));
+                Ok(ConnectionRole::Removed(rename.into_iter().chain([Order::Dismiss]).collect()))
+            }
+            _ if let Some(at) = removed => {
+                let name = &self.trust.removed[at].node;
+                Err(Admission::Barred(format!("{name} has been removed from the cluster")))
+            }
             _ if !is_member => Err(Admission::Barred(format!(
                 "the server does not know this key of {node}'s, which may have been removed; to join again, get a new token"
             ))),
@@ -241,6 +280,19 @@ impl Members {
         });
         shared.after_commit(move || answer.send(grant));
         Ok(())
+    }
+
+    /// Records that a removed node has called, and returns the last name that it had.
+    fn note_return(&mut self, shared: &mut Shared, at: usize) -> Result<Name> {
+        let removed = &mut self.trust.removed[at];
+        let node = removed.node.clone();
+        if std::mem::take(&mut removed.is_unaware) {
+            shared.store.put_trust(&self.trust)?;
+            let what = format!("{node} is back after its removal, and is told to stop any jobs");
+            info!("{what}");
+            audit::event(shared, node.clone(), "remove", what)?;
+        }
+        Ok(node)
     }
 
     fn use_invitation(

@@ -11,8 +11,8 @@ use rota_core::usage::UsageDay;
 use rota_core::words::Name;
 
 use super::{
-    Amendments, BackupLine, Catalogue, Count, Erasure, Invitation, Manifest, Meta, People, Rename,
-    Salt, StoredAxis, Trust,
+    Amendments, BackupLine, Catalogue, Count, Erasure, Invitation, Manifest, Meta, People,
+    RemovedNode, Rename, Salt, StoredAxis, Trust,
 };
 use crate::audit::AuditEntry;
 use crate::formats::{Record, frozen};
@@ -64,8 +64,10 @@ frozen! {
     struct Amendments { script: Option<String>, variables: Vec<(String, Option<String>)> }
     struct Trust {
         certificate: Option<Certificate>, members: BTreeMap<Name, Digest>,
-        invitations: Vec<Invitation>
+        invitations: Vec<Invitation>;
+        added removed: Vec<RemovedNode>
     }
+    struct RemovedNode { node: Name, key: Digest, is_unaware: bool }
     struct Invitation { node: Name, secret: Digest, expires: Time, used: bool }
     #[serde(rename_all = "snake_case")]
     enum BackupLine {

@@ -38,7 +38,7 @@ use rota_core::state::{Changes, Counters};
 use rota_core::units::Time;
 use rota_core::words::Name;
 pub use space::Space;
-pub use trust::{Invitation, Trust};
+pub use trust::{Invitation, RemovedNode, Trust};
 use volumes::Volumes;
 pub use volumes::{Catalogue, tolerate_volume_fault};
 

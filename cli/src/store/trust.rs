@@ -16,6 +16,16 @@ pub struct Trust {
     pub certificate: Option<Certificate>,
     pub members: BTreeMap<Name, Digest>,
     pub invitations: Vec<Invitation>,
+    /// Oldest first. A key that is merely unknown may be one that the server has lost.
+    pub removed: Vec<RemovedNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RemovedNode {
+    pub node: Name,
+    pub key: Digest,
+    /// It was silent when it was removed, and has not been heard from since.
+    pub is_unaware: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

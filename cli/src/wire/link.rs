@@ -133,6 +133,22 @@ pub struct Assignment {
     pub checkout: Option<Checkout>,
 }
 
+impl Assignment {
+    /// For a run that the node has and the server does not know.
+    pub fn of_unknown_run(stop: Option<ToSupervisor>, grace: Span) -> Assignment {
+        Assignment {
+            launch: Err("it is unknown to the server".into()),
+            may_decline: false,
+            stop,
+            limit: None,
+            cards: Vec::new(),
+            allotment: Allotment::default(),
+            grace,
+            checkout: None,
+        }
+    }
+}
+
 /// How to make the copy that a snapshot job runs in. Version 1 does not know it, and gets no such job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkout {

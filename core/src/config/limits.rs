@@ -9,7 +9,7 @@ use crate::prelude::*;
 use crate::units::{Figure, Mib, Span, Vram, scaled};
 use crate::words::{counted, suggestion, worded_enum};
 
-const KEYS: [&str; 9] =
+pub(super) const KEYS: [&str; 9] =
     ["gpus", "vram", "cpus", "mem", "running", "queued", "time", "gpu_hours", "gpus:TYPE"];
 
 /// A budget counts thousandths of a card times milliseconds.

@@ -7,6 +7,7 @@ mod forward;
 mod hours;
 mod job_table;
 mod limits;
+mod misplaced;
 mod names;
 mod network;
 mod nodes;

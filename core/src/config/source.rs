@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
+use super::misplaced::home_of;
 use crate::prelude::*;
-use crate::words::{nearest, printable};
+use crate::words::{is_slip, nearest, printable};
 
 #[derive(Clone, Default)]
 pub struct Source {
@@ -125,7 +126,11 @@ impl Source {
             && let Some(key) = quoted.next()
             && let Some(known) = nearest(key, quoted)
         {
-            return self.error(at, format!("unknown key `{key}`; the nearest known is `{known}`"));
+            let hint = match home_of(key).filter(|_| !is_slip(key, known)) {
+                Some(home) => format!(" in this table; it belongs {home}"),
+                None => format!("; the nearest known is `{known}`"),
+            };
+            return self.error(at, format!("unknown key `{key}`{hint}"));
         }
         let message = (message.replace("unknown variant", "unknown value"))
             .replace("missing field", "missing key")

@@ -2,13 +2,14 @@
 
 use super::bookings::beginning;
 use super::denial::Denial;
-use super::rules::cannot_forward;
+use super::rules::{cannot_forward, describe_limit};
 use crate::config::{Booking, Config, Partition, Scope};
 use crate::forward::Unforwardable;
 use crate::job::{Job, JobRef, Spec};
 use crate::prelude::*;
+use crate::schedule::Breach;
 use crate::units::Span;
-use crate::words::{counted, listed};
+use crate::words::{counted, enumerated, listed};
 
 /// A note is no error. The derive only keeps each text beside its values.
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +36,9 @@ pub(crate) enum Note<'a> {
     KeptOffBooked(&'a Booking, Span),
     #[error("the job waits for booking {}, which {}", .0.name, beginning(*.1))]
     AwaitsBooking(&'a Booking, Span),
+    #[error("this {}'s budget is spent: {}. Unless it is raised, the job waits until it renews on {:?} {renews}",
+        .config.period, describe_limit(.config, *.breach, .spec), .renews.weekday())]
+    BudgetSpent { config: &'a Config, breach: Breach, spec: &'a Spec, renews: jiff::civil::Date },
     #[error("without --time, the --signal warning comes only if the job is preempted")]
     WarningWithoutLimit,
     #[error(
@@ -63,7 +67,8 @@ pub(crate) enum Note<'a> {
     #[error("{0} cannot be reached, so that takes effect when it can")]
     ClusterUnreachable(&'a Name),
 
-    #[error("on {}, job {} may run on; `rota requeue` would move it", .0, listed(.1))]
+    #[error("on {}, {} may run on; `rota requeue` would move {}",
+        .0, enumerated("job", .1), if .1.len() == 1 { "it" } else { "them" })]
     JobsRunOn(&'a Name, Vec<JobRef>),
     #[error("{0} was not drained")]
     NotDrained(&'a Name),

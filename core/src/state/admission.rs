@@ -7,7 +7,9 @@ use crate::forward::routes;
 use crate::job::{Job, JobOptions, NORMAL_QOS, Refusal, Spec};
 use crate::message::{Denial, Note, kept_off_by_folder, out_of_use};
 use crate::prelude::*;
-use crate::schedule::{Breach, Inputs, Offer, PlacementRequest, Unviable, counts_against};
+use crate::schedule::{
+    Breach, Budgets, Inputs, LimitUsage, Offer, PlacementRequest, Unviable, counts_against,
+};
 use crate::units::{Span, Time};
 
 pub(super) struct Admitted {
@@ -266,6 +268,7 @@ fn warnings<'a>(
             notes.push(Note::CannotForward(config, spec, route.partition, why));
         }
     }
+    notes.extend(budget_warning(inputs, now, spec, placements));
     if inputs.has_preemptors()
         && let Some(note) = preemption_warning(inputs, spec, placements)
     {
@@ -284,6 +287,27 @@ fn warnings<'a>(
         notes.push(Note::RerunsWithPipes);
     }
     notes
+}
+
+/// Tells a job of a spent budget, unless it has a partition where none is.
+fn budget_warning<'a>(
+    inputs: Inputs<'a>,
+    now: Time,
+    spec: &'a Spec,
+    placements: &[PlacementRequest<'a>],
+) -> Option<Note<'a>> {
+    let config = inputs.config;
+    if spec.request.gpus == 0 || routes(config, spec).any(|route| route.check(spec).is_ok()) {
+        return None;
+    }
+    let budgets = Budgets::at(inputs, now);
+    let usage = LimitUsage::default().with_budgets(&budgets);
+    let spent = |one: &PlacementRequest| {
+        usage.breaches(config, spec, one.partition).find(|breach| breach.is_of_budget(config))
+    };
+    let breach = *placements.iter().map(spent).collect::<Option<Vec<_>>>()?.first()?;
+    let renews = inputs.zone.local(budgets.renewal).date();
+    Some(Note::BudgetSpent { config, breach, spec, renews })
 }
 
 /// Tells a job of the first booking that could preempt it, or that keeps it waiting.

@@ -129,7 +129,7 @@ fn a_copy_of_a_node_is_kept_out_and_a_removed_one_stays_out() {
     lab.ok("node remove ws2 --force");
     assert_eq!(lab.await_exit("ws2"), Some(1));
     assert!(lab.show(job)["state"] == "node_fail" && !is_alive(process));
-    Output::of(&mut lab.command_on("ws2", "node")).fails(1, "may have been removed");
+    Output::of(&mut lab.command_on("ws2", "node")).fails(1, "an admin has removed this node, ws2,");
     lab.join("ws2", "");
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rota_core::config::Config;
 use rota_core::job::{JobId, RunId};
 use rota_core::state::State;
-use rota_core::words::{Name, counted, listed};
+use rota_core::words::{Name, counted, enumerated};
 use tracing::{info, warn};
 
 use super::{Engine, Turn};
@@ -130,6 +130,12 @@ impl Engine {
                 None => info!("{}", counted(node.gpus, "GPU")),
             }
         }
+        let own_node = shared.state().health(shared.now).filter(|node| node.name == own_name);
+        for card in own_node.flat_map(|node| node.cards) {
+            if let Some(why) = card.trouble {
+                warn!("card {} is unhealthy: {why}", card.id);
+            }
+        }
         if let Err(why) = rules::check_nodes(shared, shared.config(), true) {
             warn!("{why}");
         }
@@ -186,8 +192,8 @@ fn with_survivors(why: anyhow::Error, instance: &Instance) -> anyhow::Error {
         return why;
     }
     anyhow!(
-        "{why:#}.\nStill running: job {}. Let those end before starting afresh, or their cards would be given again",
-        listed(jobs)
+        "{why:#}.\nStill running: {}. Let those end before starting afresh, or their cards would be given again",
+        enumerated("job", jobs)
     )
 }
 

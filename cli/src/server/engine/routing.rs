@@ -310,17 +310,16 @@ impl Engine {
             let config = rules::validate(shared, &text)?;
             let (listen, web) = (config.network.listen, config.network.web);
             self.ports.configure(shared, &mut self.members, listen, web)?;
-            self.rules.adopt(shared, config, text)?;
-            Ok(policy)
+            Ok((policy, self.rules.adopt(shared, config, text)?))
         });
-        let policy = match adopted {
-            Ok(policy) => policy,
+        let (policy, stranded) = match adopted {
+            Ok(adopted) => adopted,
             Err(why) => {
                 shared.reply(replies, Err(rules::not_reloaded(why)));
                 return Ok(());
             }
         };
-        self.links.rediscover_cards(shared, rules::reload_notes(shared), replies);
+        self.links.rediscover_cards(shared, rules::reload_notes(shared, stranded), replies);
         let has_new_scripts = self.policies.replace(&mut shared.store, policy)?;
         audit::reload(shared, &caller, &before, self.rules.text(), has_new_scripts)?;
         self.follow_rules()

@@ -73,19 +73,7 @@ impl Link {
         let is_spared = found != Found::Remains && began_after_backup(shared, run);
         let is_adopted = is_spared && adopt(shared, node, run, &found);
         let grace = shared.config().scheduler.grace;
-        let follow = |stop| {
-            let assignment = Assignment {
-                launch: Err("it is unknown to the server".into()),
-                may_decline: false,
-                stop,
-                limit: None,
-                cards: Vec::new(),
-                allotment: Default::default(),
-                grace,
-                checkout: None,
-            };
-            Order::Run(run, assignment.into())
-        };
+        let follow = |stop| Order::Run(run, Assignment::of_unknown_run(stop, grace).into());
         let order = match found {
             Found::Ended(finish, ago, facts) => {
                 if is_adopted {

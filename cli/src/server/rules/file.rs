@@ -37,6 +37,7 @@ impl RulesFile {
             }
             RuleChange::AccountQos(account, names) => (["accounts", account], "qos", list(names)),
             RuleChange::SpeaksFor(node, users) => {
+                super::rename::split_off(&mut self.document, node);
                 let value = match &users[..] {
                     [one] if one == SpeaksFor::EVERYONE => Some(one.into()),
                     _ => list(users),
@@ -198,6 +199,16 @@ impl RulesFile {
             (before.is_empty() || user.is_some()).then_some((user, per, resource))
         });
         let Some((user, per, resource)) = split else {
+            if !key.contains('.') {
+                let setting = value.map_or(key.into(), |value| format!("{key}={value}"));
+                let (per, whom) = match key {
+                    "time" => ("per_job", "each job"),
+                    _ => ("total", "all together"),
+                };
+                bail!(
+                    "`{key}` does not say whom it limits; write {per}.{setting} for {whom}, or per_user.{setting} for each user"
+                )
+            }
             bail!("`{key}` is not a limit; write total.gpus=4, per_user.gpus=2 or per_job.time=1d")
         };
         let except = user.into_iter().flat_map(|user| ["except", user]);

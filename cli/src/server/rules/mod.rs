@@ -12,9 +12,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use file::RulesFile;
 use rota_core::command::{AccountChange, Caller, RuleChange};
 use rota_core::config::{Config, ConfigError, DEFAULT_ACCOUNT, Roster};
+use rota_core::job::JobId;
 use rota_core::policy::Policy;
 use rota_core::units::Span;
-use rota_core::words::{Name, listed};
+use rota_core::words::{Name, enumerated};
 
 use super::connection::Replies;
 use super::links::is_simulated;
@@ -66,12 +67,19 @@ impl Rules {
         &self.text
     }
 
-    pub fn adopt(&mut self, shared: &mut Shared, config: Config, text: String) -> Result<()> {
+    /// Returns a note on the jobs that the new rules strand.
+    pub fn adopt(
+        &mut self,
+        shared: &mut Shared,
+        config: Config,
+        text: String,
+    ) -> Result<Option<String>> {
+        let stranded = shared.state().stranded_jobs();
         shared.change(|state, _| state.reconfigure(config))?;
         shared.change(|state, cx| state.keep_bookings(cx.now));
         self.text = text;
         protect_file(shared);
-        Ok(())
+        Ok(stranded_note(shared, &stranded, "under these rules"))
     }
 
     /// Judges the changes, and makes none yet.
@@ -154,8 +162,7 @@ impl Rules {
         let is_known = |group: &Name| !new_groups.contains(group) || found.contains_key(group);
         shared.source(&text).check_groups(is_known, NO_GROUP).context(WOULD_BREAK)?;
         self.write(shared, &text)?;
-        self.adopt(shared, config, text)?;
-        Ok([notes, stranded_note(shared)].concat())
+        Ok(notes.into_iter().chain(self.adopt(shared, config, text)?).collect())
     }
 
     /// Renames the node in the state and in the file, and returns what the caller should know.
@@ -277,23 +284,22 @@ pub fn check_nodes(shared: &Shared, config: &Config, with_cards: bool) -> Result
     Ok(shared.state().with_present_indices(config).check_nodes(&each.collect::<Vec<_>>())?)
 }
 
-/// A note on the jobs that can no longer start, if there are any.
-pub fn stranded_note(shared: &Shared) -> Vec<String> {
-    let jobs = shared.state().stranded_jobs();
-    if jobs.is_empty() {
-        return Vec::new();
-    }
-    vec![format!("under these rules, job {} can never start; see `rota why`", listed(jobs))]
+/// A note on the jobs that a change has stranded. Those that were stranded `before` it are in order.
+pub fn stranded_note(shared: &Shared, before: &[JobId], change: &str) -> Option<String> {
+    let mut jobs = shared.state().stranded_jobs();
+    jobs.retain(|job| before.binary_search(job).is_err());
+    (!jobs.is_empty())
+        .then(|| format!("{change}, {} can never start; see `rota why`", enumerated("job", jobs)))
 }
 
 /// What an admin should know after a reload.
-pub fn reload_notes(shared: &Shared) -> Vec<String> {
+pub fn reload_notes(shared: &Shared, stranded: Option<String>) -> Vec<String> {
     let missing = shared.directory.missing().into_iter().map(|group| {
         format!(
             "the server finds no group {group} now, so its members stay as they were last known"
         )
     });
-    missing.chain(stranded_note(shared)).collect()
+    missing.chain(stranded).collect()
 }
 
 pub fn protect_file(shared: &Shared) {

@@ -26,6 +26,15 @@ pub fn renamed(text: &str, old: &str, new: &str) -> Result<String> {
     Ok(if text.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited })
 }
 
+/// Gives the node a copy of the table that it shares with others, if it shares one.
+pub fn split_off(document: &mut DocumentMut, node: &str) {
+    if let Some(tables) = document.get_mut("nodes").and_then(Item::as_table_like_mut)
+        && !tables.contains_key(node)
+    {
+        Rename { old: node, new: node }.table_among(tables);
+    }
+}
+
 impl Rename<'_> {
     /// The other names of a list such as `ws[1-3]`, if it has the old one.
     fn others_in(self, list: &str) -> Option<Vec<String>> {
