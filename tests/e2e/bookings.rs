@@ -59,7 +59,8 @@ fn a_job_that_was_never_told_is_in_the_way() {
     assert!(!lab.read("home/rota.toml").contains("paper"));
     lab.ok(&asked.replace("now+1h", earliest));
 
-    lab.ok("book now --gpus 1 --gpu-type t4 --user ann --at now --for 1h --preempt");
+    let forced = lab.ok("book now --gpus 1 --gpu-type t4 --user ann --at now --for 1h --preempt");
+    assert!(forced.contains("may preempt what was running before it was made: job 1"), "{forced}");
     lab.run_as("ann", "run --gpu-type t4 -- true").ok();
     assert_eq!(lab.show(job)["runs"][0]["outcome"], "preempted");
 }
@@ -202,7 +203,7 @@ fn a_job_keeps_its_bookings_name_until_it_starts_again_as_an_ordinary_job() {
     assert_eq!(lab.ok("queue").matches("(booking paper)").count(), 3);
     lab.ok("unbook paper");
     let why = lab.json(&format!("why {waits}"));
-    assert_eq!(why["reason"], "impossible");
+    assert_eq!(why["reason"], "node_unavailable");
     assert!(why["text"].as_str().unwrap().contains("there is no booking `paper`"), "{why}");
     lab.ok("update 3 --booking none");
     lab.await_state(waits, "completed");
@@ -238,4 +239,31 @@ fn a_move_is_told_even_if_the_card_was_lost_while_the_server_was_away() {
     lab.write("cards", equal_cards(2).replacen("\n0 0000", "\n15 0000", 1));
     lab.start();
     until("it is told", || lab.ok("audit").contains("booking paper has moved from ws1:0 to ws1:1"));
+}
+
+#[test]
+fn a_weekly_bookings_last_day_is_meant_whole() {
+    let lab = Lab::workstation();
+    let typed = book(&lab, "typed --gpus 1 --every Tue14-16 --from 2099-01-06 --until 2099-01-06");
+    let table = "name = 'written'\nusers = 'root'\ngpus = 1\nevery = 'Tue 14-16'\n\
+                 from = '2099-01-06'\nuntil = 2099-01-06";
+    lab.write("home/rota.toml", format!("{}\n[[bookings]]\n{table}", lab.read("home/rota.toml")));
+    lab.ok("config reload");
+    let ends: Vec<Value> = lab.list("bookings").iter().map(|it| it["until"].clone()).collect();
+    assert_eq!(ends, [typed["until"].clone(), typed["until"].clone()]);
+}
+
+#[test]
+fn a_shortage_is_told_once_across_a_restart_and_why_names_it() {
+    let mut lab = Lab::workstation();
+    book(&lab, "paper --gpus 4 --at now+1d --for 1h");
+    let job = lab.submit("--gpus 1 --booking paper -- true");
+    lab.ok("drain ws1");
+    let why = lab.json(&format!("why {job}"))["text"].to_string();
+    assert!(why.contains("That booking has only 0 of its 4 cards: ws1 is drained"), "{why}");
+    lab.stop_server();
+    lab.start();
+    lab.ok("resume ws1");
+    until("its recovery is told", || lab.ok("audit").contains("has all its cards again"));
+    assert_eq!(lab.ok("audit").matches("has only").count(), 1);
 }

@@ -59,7 +59,7 @@ fn a_new_budget_counts_earlier_use_which_outlives_history_a_restart_and_a_backup
 fn a_month_ends_at_the_labs_own_midnight() {
     const ZONE: &str = "NZST-12NZDT,M9.5.0,M4.1.0/3";
     let mut lab = Lab::idle(&optics(&format!("limits.per_user.gpu_hours = {TINY}")));
-    lab.server_env.push(("TZ".into(), ZONE.into()));
+    lab.server_env.push(("TZ", ZONE.into()));
     lab.start();
     spend(&lab);
     let why = lab.json(&format!("why {}", lab.submit("--gpus 1 -- true")));

@@ -113,12 +113,16 @@ fn story(page: &str) -> Story {
         }
         "docs/recipes.md" => Story {
             reader: "cora",
+            cards: 4,
             before: "install -D 3.toml /etc/rota/rota.toml; rota install
-                     as ann rota submit --gpus 2 --array 1-1000 -- sleep 600
-                     as bo rota submit --gpus 2 -- true",
+                     as ann rota submit --gpus 4 --time 1h --array 1-1000 -- sleep 600
+                     as bo rota submit --gpus 4 -- true",
             after: "rota audit | grep promote",
             ..PLAIN
         },
+        "docs/bookings.md" => {
+            Story { cards: 4, before: "rota install", after: "rota bookings | grep class", ..PLAIN }
+        }
         "docs/policy.md" => Story {
             before: "mv 1.lua job_submit.lua; rm ./*.toml
                      head -9 $CHECKOUT/examples/policies/require-time/cases.toml >cases.toml

@@ -349,7 +349,7 @@ fn nothing_waits_for_a_removed_node() {
     let listed = Output::of(lab.command("-N").arg0("sinfo")).ok();
     assert!(listed.contains("ws1") && !listed.contains("ws2"), "{listed}");
     assert!(lab.ok(&format!("why {job}")).contains("never"), "{}", lab.ok(&format!("why {job}")));
-    assert_eq!(lab.list("queue")[0]["reason"], "impossible");
+    assert_eq!(lab.list("queue")[0]["reason"], "node_unavailable");
     assert_eq!(Output::of(lab.command("-h -o %r").arg0("squeue")).ok(), "BadConstraints\n");
     lab.run("submit --nodelist ws2 -- true").fails(1, "ws2");
     Output::of(&mut lab.command_on("ws2", "queue")).fails(1, "has been removed from its cluster");

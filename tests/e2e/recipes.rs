@@ -113,7 +113,7 @@ fn field_case_7_a_coordinator_promotes_one_member_at_no_cost_to_others() {
 fn a_deadline_has_four_cards_that_others_borrow_until_then() {
     let Some(lab) = recipe(1, 4, "") else { return };
     let page = std::fs::read_to_string(checkout().join("docs/recipes.md")).unwrap();
-    let command = page.lines().find_map(|line| line.strip_prefix("rota book ")).unwrap();
+    let command = page.lines().find_map(|line| line.strip_prefix("sudo rota book ")).unwrap();
     let booked = lab.run(&format!("book {command}")).ok();
     assert!(
         booked.contains("ws1:0,1,2,3") && booked.contains("more cards than ann may use"),

@@ -179,7 +179,8 @@ fn a_job_waits_while_its_supervisor_cannot_fork() {
     let helpers = || descendants(private.server.0.id());
     until("only the nursery and its spare child are left", || {
         let name = |id: &u32| fs::read_to_string(format!("/proc/{id}/comm")).unwrap_or_default();
-        helpers().iter().map(name).eq(["rota-nursery\n"; 2])
+        // Where logind runs, there is a keeper too.
+        helpers().iter().map(name).filter(|name| name != "rota-keeper\n").eq(["rota-nursery\n"; 2])
     });
     private.waits_out("nproc", "1", helpers);
 }

@@ -232,7 +232,7 @@ start: number | null,
 /** Going by past runs, if it has no `start` on the timeline. */
 likely_start?: number, };
 
-export type Reason = "resources" | "priority" | "limit" | "held" | "dependency" | "begin_time" | "preempting" | "node_unavailable" | "impossible";
+export type Reason = "resources" | "priority" | "limit" | "held" | "dependency" | "begin_time" | "preempting" | "node_unavailable";
 
 export type Refused = { name: string, message: string, };
 

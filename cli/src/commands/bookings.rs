@@ -44,8 +44,8 @@ pub struct Arguments {
     /// When a weekly booking begins [default: now]
     #[arg(long, value_name = "WHEN", value_parser = when, conflicts_with_all = ["at", "lasting"])]
     from: Option<Begin>,
-    /// When a weekly booking ends [default: never]
-    #[arg(long, value_name = "WHEN", value_parser = when, conflicts_with_all = ["at", "lasting"])]
+    /// When a weekly booking ends, or its last day [default: never]
+    #[arg(long, value_name = "WHEN", value_parser = end, conflicts_with_all = ["at", "lasting"])]
     until: Option<Begin>,
     /// Let it preempt jobs that are running already, and were never told of it; for admins
     #[arg(long)]
@@ -59,12 +59,19 @@ fn when(text: &str) -> Result<Begin, String> {
     parse_begin(text, jiff::Zoned::now)
 }
 
+fn end(text: &str) -> Result<Begin, String> {
+    match jiff::civil::Date::strptime("%F", text).and_then(|day| day.tomorrow()) {
+        Ok(next_day) => when(&next_day.to_string()),
+        Err(_) => when(text),
+    }
+}
+
 pub fn book(arguments: Arguments) -> Result<()> {
     let Arguments { name, gpus, account, vram, gpu_type, node, at, lasting, .. } = arguments;
     let Arguments { user: users, every, from, until, preempt: preempts, json, .. } = arguments;
     let booking = NewBooking {
         name: name.clone(),
-        users,
+        users: users.iter().map(|user| user.trim().into()).collect(),
         account,
         gpus,
         vram,
@@ -73,7 +80,8 @@ pub fn book(arguments: Arguments) -> Result<()> {
         at,
         lasting,
         every,
-        from,
+        // Without a start, a replay of the history would find it in every past week too.
+        from: from.or(at.is_none().then_some(Begin::After(Span::ZERO))),
         until,
         preempts,
     };
@@ -83,7 +91,10 @@ pub fn book(arguments: Arguments) -> Result<()> {
     made.retain(|booking| *booking.name == name);
     let users = made.iter().flat_map(|booking| &booking.users);
     let unknown = users.filter(|name| !is_group(name) && is_unknown_user(name));
-    print_notes("rota: warning", unknown.map(|name| format!("this machine has no user {name}")));
+    print_notes(
+        "rota: warning",
+        unknown.map(|name| format!("this machine has no user {name}; a group is written @{name}")),
+    );
     if json { print_json(&made.first()) } else { render::bookings::table(&made) }
 }
 

@@ -122,7 +122,7 @@ frozen! {
         windows: Vec<Window>;
         added pins: Option<Pins>, booked: Vec<BookedCard>, is_removed: bool
     }
-    struct BookedCard { booking: Name, uuid: Name, note: Option<String> }
+    struct BookedCard { booking: Name, uuid: Name, note: Option<String>, is_short: bool }
     struct Hardware {
         cpus: u32, mem: Mib, cards: Vec<CardInfo>, note: Option<String>,
         distances: Vec<(Name, Name, Distance)>, enforcement: Option<Enforcement>

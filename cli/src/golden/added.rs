@@ -366,7 +366,12 @@ fn added_fields_of_a_booking_keep_their_bytes() {
 
     let request = rota_core::job::Request { booking: Some("b".into()), ..Default::default() };
     let options = JobOptions { booking: Some("b".into()), ..JobOptions::default() };
-    let booked = vec![BookedCard { booking: "b".into(), uuid: "u".into(), note: Some("n".into()) }];
+    let booked = vec![BookedCard {
+        booking: "b".into(),
+        uuid: "u".into(),
+        note: Some("n".into()),
+        is_short: true,
+    }];
     let new =
         NewBooking { name: "b".into(), gpus: 2, lasting: Some(Span(3)), ..Default::default() };
     let changes = [RuleChange::Book(new.into()), RuleChange::Unbook("b".into())];
@@ -466,4 +471,12 @@ fn what_occupies_a_card_keeps_its_bytes() {
     let programs = [(2, "p".into())].into();
     let condition = CardCondition { occupied: Mib(1), programs, ..CardCondition::default() };
     sample("occupied-cards", (condition, Allotment { vram: Some(Mib(3)), ..Allotment::default() }));
+}
+
+#[test]
+fn a_removed_node_keeps_its_bytes() {
+    use crate::store::{RemovedNode, Trust};
+
+    let removed = vec![RemovedNode { node: "n".into(), key: [1; 32], is_unaware: true }];
+    sample("removed-nodes", Trust { removed, ..Trust::default() });
 }

@@ -456,7 +456,7 @@ fn a_nodes_messages_keep_their_bytes() {
         stop: None,
         limit: Some(Some(Span(3))),
         cards,
-        allotment: Allotment { slice: Some(Mib(1)), mem: Some(Mib(2)), cpus: Some(3) },
+        allotment: Allotment { slice: Some(Mib(1)), vram: None, mem: Some(Mib(2)), cpus: Some(3) },
     };
     message(
         "node-orders",
@@ -496,7 +496,12 @@ fn a_nodes_messages_keep_their_bytes() {
         vram_mib: Some(2),
         job: Some(JobId(3)),
     }];
-    let condition = CardCondition { trouble: Some("t".into()), outside, withheld: Mib(4) };
+    let condition = CardCondition {
+        trouble: Some("t".into()),
+        outside,
+        withheld: Mib(4),
+        ..CardCondition::default()
+    };
     let cards = [("u".into(), Load { used: Some(Mib(1)), utilisation: Some(2) })].into();
     message(
         "node-reports",

@@ -14,7 +14,7 @@ use crate::sys::clock;
 
 pub fn gpus(gpus: &[GpuView], holders: &[Job], booked: &[BookingView]) -> Result<()> {
     let mut table = Table::new([
-        "CARD", "TYPE", "MEMORY", "IN USE", "OWNER~", "BOOKED~", "STATE", "JOB", "USER~", "NAME~",
+        "CARD", "TYPE", "MEMORY", "IN USE", "OWNER~", "BOOKED", "STATE", "JOB", "USER~", "NAME~",
         "TIME",
     ]);
     for gpu in gpus {

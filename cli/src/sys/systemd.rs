@@ -16,7 +16,9 @@ pub fn is_running() -> bool {
 }
 
 pub fn has_logind() -> bool {
-    Path::new("/run/systemd/seats").is_dir()
+    // Installing systemd makes the folder, even where it never runs. elogind has a seat in it.
+    let seats = Path::new("/run/systemd/seats");
+    seats.is_dir() && (is_running() || seats.join("seat0").exists())
 }
 
 pub fn is_shutting_down() -> bool {

@@ -12,6 +12,8 @@ pub struct BookedCard {
     pub uuid: Name,
     /// Why the booking moved to this card, if it did.
     pub note: Option<String>,
+    /// The booking lacks cards, as was last told.
+    pub is_short: bool,
 }
 
 impl Node {

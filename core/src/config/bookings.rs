@@ -69,7 +69,10 @@ pub(super) fn read(
         let booking = table.booking(accounts, source)?;
         let fault = |why: String| Err(source.error(table.name.span(), why));
         if let Some(place) = places.insert(booking.name.clone(), booking.place.clone()) {
-            return fault(format!("there is a booking `{}` already ({place})", booking.name));
+            return fault(format!(
+                "there is a booking `{}` already ({place}); to change it, edit that table and reload, or unbook it first",
+                booking.name
+            ));
         }
         if bookings.len() == MAX_BOOKINGS {
             return fault(format!("there are over {MAX_BOOKINGS} bookings; delete some old ones"));
@@ -126,7 +129,17 @@ impl BookingTable {
                 _ => Err("write a date and time, as \"2027-01-05T09:00\"".into()),
             })
         };
-        let (from, until) = (moment(&self.from)?, moment(&self.until)?);
+        let (from, mut until) = (moment(&self.from)?, moment(&self.until)?);
+        // A last day is meant whole.
+        let is_day = |text: &MomentText| match text.get_ref() {
+            toml::Value::Datetime(date) => date.time.is_none(),
+            other => other.as_str().is_some_and(|text| text.trim().len() == "2027-01-05".len()),
+        };
+        if let Some(Moment::Local(day)) = &mut until
+            && self.until.as_ref().is_some_and(is_day)
+        {
+            *day = day.tomorrow().unwrap_or(*day);
+        }
         let hours = source.convert(&self.every, |every| every.parse::<Hours>())?;
         let lasting = source.convert(&self.lasting, |lasting| match lasting.span() {
             Span::ZERO => Err("a booking must last some time"),

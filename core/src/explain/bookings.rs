@@ -2,7 +2,7 @@
 
 use super::Survey;
 use crate::job::Job;
-use crate::message::{beginning, cards_of, holders};
+use crate::message::{BookingNote, beginning, cards_of, holders, kept_off_by_folder};
 use crate::prelude::*;
 use crate::schedule::PlacementRequest;
 use crate::state::State;
@@ -14,14 +14,25 @@ pub(super) fn awaited(state: &State, now: Time, job: &Job) -> Option<String> {
     let nth = state.config().booking_named(name)?;
     let booking = &state.config().bookings[nth];
     let begins = beginning(booking.next_start(now, state.zone())? - now);
-    Some(format!("It runs only within booking {name} ({}), which {begins}.", booking.place))
+    let mut text =
+        format!("It runs only within booking {name} ({}), which {begins}.", booking.place);
+    let allotment = state.allotment(now);
+    let placements = state.viable(&job.spec).unwrap_or_default();
+    if !allotment.is_whole(nth) {
+        text += &format!(" That booking {}.", BookingNote::Short(&allotment, nth));
+    } else if let Some(why) = kept_off_by_folder(&state.cluster().nodes, &placements, now) {
+        text += &format!(" Besides, {why}.");
+    }
+    Some(text)
 }
 
 /// What bookings have to do with a wait for resources, if anything.
 pub(super) fn in_the_way(survey: &Survey, now: Time, job: &Job) -> Option<String> {
     let (state, snapshot) = (survey.state, &survey.outcome.snapshot);
     let (config, nodes) = (state.config(), snapshot.nodes);
-    let placement = survey.placement(job)?;
+    // A job that a limit holds as well was not placed in the pass.
+    let unplaced = || Some(state.viable(&job.spec).ok()?.first()?.heeding_bookings());
+    let placement = &survey.placement(job).cloned().or_else(unplaced)?;
     let describe = |nth: usize, start: Time| {
         let booking = &config.bookings[nth];
         let (name, place) = (&booking.name, &booking.place);

@@ -8,11 +8,7 @@ use crate::schedule::Wait;
 
 impl Survey<'_> {
     pub fn reason_and_code(&self, job: &Job) -> Option<(Reason, Cow<'static, str>)> {
-        let obstacle = self.obstacle(job)?;
-        Some(match self.reason_for(job, obstacle) {
-            Reason::Impossible => (Reason::Impossible, "BadConstraints".into()),
-            reason => (reason, self.code(job, obstacle)),
-        })
+        self.obstacle(job).map(|obstacle| (obstacle.reason(), self.code(job, obstacle)))
     }
 
     fn code(&self, job: &Job, obstacle: Obstacle) -> Cow<'static, str> {
@@ -42,6 +38,7 @@ impl Survey<'_> {
             Obstacle::Pass(
                 Wait::Resources | Wait::Priority { .. } | Wait::LimitReserved { .. },
             ) => "Priority",
+            Obstacle::Pass(Wait::Unavailable) if self.can_never_start(job) => "BadConstraints",
             Obstacle::Pass(Wait::Unavailable) => "ReqNodeNotAvail",
             Obstacle::Pass(Wait::Throttle(_)) => "JobArrayTaskLimit",
             Obstacle::Pass(Wait::Limit(breach)) => {

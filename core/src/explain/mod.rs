@@ -37,7 +37,6 @@ worded_enum! {
         BeginTime = "begin_time",
         Preempting = "preempting",
         NodeUnavailable = "node_unavailable",
-        Impossible = "impossible",
     }
 }
 
@@ -122,14 +121,12 @@ impl Obstacle {
 impl<'a> Survey<'a> {
     /// The reason for a record's first job.
     pub fn reason(&self, job: &Job) -> Option<Reason> {
-        self.obstacle(job).map(|obstacle| self.reason_for(job, obstacle))
+        self.obstacle(job).map(Obstacle::reason)
     }
 
-    fn reason_for(&self, job: &Job, obstacle: Obstacle) -> Reason {
-        let is_impossible = obstacle == Obstacle::Pass(Wait::Unavailable)
-            && !self.impossible.is_empty()
-            && QueueKey::of(job).is_some_and(|key| self.impossible.contains(&key));
-        if is_impossible { Reason::Impossible } else { obstacle.reason() }
+    fn can_never_start(&self, job: &Job) -> bool {
+        !self.impossible.is_empty()
+            && QueueKey::of(job).is_some_and(|key| self.impossible.contains(&key))
     }
 
     /// `None` if the job is not pending, or is about to start.
@@ -318,7 +315,7 @@ impl Survey<'_> {
             return Ok(remote::why(state, cx.now, &job, reason));
         }
         let mut why = Why {
-            reason: Some(self.reason_for(&job, obstacle)),
+            reason: Some(obstacle.reason()),
             limit: self.limit_use(&job, obstacle),
             sooner: sooner::options(state, cx.now, &job, obstacle),
             ..Why::default()

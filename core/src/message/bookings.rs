@@ -73,7 +73,7 @@ fn moved(allotment: &Allotment, nth: usize, gained: &[CardAt]) -> String {
     let left: Vec<CardAt> =
         allotment.present_cards(nth).filter(|card| !allotment.cards[&nth].contains(card)).collect();
     if left.is_empty() {
-        return format!("has got {to} in place of what it had lost");
+        return format!("has got {to}, in place of what it lacked");
     }
     let from = listed(left.iter().map(|&card| card_id(nodes, card)));
     let why = |&card: &CardAt| Some((card, allotment.conflict(allotment.booking(nth), card)?));
@@ -130,7 +130,10 @@ fn refused(allotment: &Allotment, nth: usize) -> String {
 
 fn conflicts(allotment: &Allotment, nth: usize) -> String {
     match worded(allotment.inputs, allotment.now, allotment.conflicts(nth)) {
-        why if why.is_empty() => "the lab has no other that suits".into(),
+        why if why.is_empty() => match &allotment.booking(nth).card.nodelist[..] {
+            [] => "the lab has no other that suits".into(),
+            nodes => format!("its `node` is {}, and the lab has no other there", listed(nodes)),
+        },
         why => why,
     }
 }

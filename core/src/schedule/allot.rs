@@ -51,8 +51,10 @@ pub(crate) struct Allotment<'a> {
     /// By position in the rules' bookings.
     pub cards: BTreeMap<usize, Vec<CardAt>>,
     /// The same by card, with the [bounds](Term::bounds) of each booking's term.
-    bookings: BTreeMap<CardAt, Vec<(usize, (Time, Time))>>,
+    bookings: BTreeMap<CardAt, Vec<(usize, Bounds)>>,
 }
+
+type Bounds = (Time, Time);
 
 impl<'a> Allotment<'a> {
     fn empty(inputs: Inputs<'a>, now: Time, zone: Zone, is_starting: bool) -> Allotment<'a> {

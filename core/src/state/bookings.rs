@@ -26,7 +26,7 @@ pub(super) struct Diary {
     pub is_outdated: bool,
     /// The bookings that the rules have gained or changed since then.
     new: BTreeSet<Name>,
-    /// For each booking that has once had all its cards, whether it still has.
+    /// Whether each booking has all its cards. The nodes' records say so too, until its last node goes.
     is_whole: BTreeMap<Name, bool>,
     is_any_short: bool,
     /// When a booking next begins or ends.
@@ -138,18 +138,17 @@ impl State {
         let nodes = &self.cluster().nodes;
         let mut records: BTreeMap<Name, Vec<BookedCard>> = BTreeMap::new();
         let mut standings = Vec::new();
-        let mut stored: BTreeMap<&Name, u32> = BTreeMap::new();
-        for card in self.machines.all().flat_map(|(_, machine)| &machine.booked) {
-            *stored.entry(&card.booking).or_default() += 1;
-        }
+        let stored = self.machines.all().flat_map(|(_, machine)| &machine.booked);
+        let stored: BTreeMap<&Name, bool> = stored.map(|it| (&it.booking, !it.is_short)).collect();
         for (&nth, cards) in &allotment.cards {
             let booking = &self.config.bookings[nth];
-            // After a restart, only the nodes' records tell what a booking had.
-            let had_all = stored.get(&booking.name) == Some(&booking.gpus)
-                && !self.diary.new.contains(&booking.name);
-            let was_whole = self.diary.is_whole.get(&booking.name).copied();
-            let was_whole = was_whole.or(had_all.then_some(true));
-            let is_whole = allotment.is_whole(nth);
+            let known = self.diary.is_whole.get(&booking.name).or(stored.get(&booking.name));
+            let was_whole =
+                if self.diary.new.contains(&booking.name) { None } else { known.copied() };
+            // A node that has yet to speak after a restart does not make up for what was lost.
+            let is_away = |&(at, _): &CardAt| nodes[at].why_unavailable().is_some();
+            let is_whole =
+                allotment.is_whole(nth) && !(was_whole == Some(false) && cards.iter().any(is_away));
             let had = |card: CardAt| self.booked_card(booking, card);
             let gained: Vec<CardAt> =
                 cards.iter().copied().filter(|&it| had(it).is_none()).collect();
@@ -160,6 +159,7 @@ impl State {
                     booking: booking.name.clone(),
                     uuid: nodes[at].cards[card].info.uuid.clone(),
                     note: had((at, card)).map_or(moved.clone(), |old| old.note.clone()),
+                    is_short: !is_whole,
                 });
             }
             let change = match (was_whole, is_whole) {

@@ -49,6 +49,9 @@ impl State {
             // A start can meet an `after` condition, or move a reservation.
             self.start_all(cx, started);
         }
+        if self.replenish_bookings(cx.now) {
+            return self.schedule(cx);
+        }
         self.counters.last_change = self.inputs().ordering_time(cx.now);
         self.jobs.set_touched(false);
     }

@@ -3,7 +3,7 @@
 use crate::command::NewBooking;
 use crate::config::{Booking, Moment, Per, Resource, Term, WEEK, Zone, as_written};
 use crate::hostlist::compress;
-use crate::job::{Begin, NORMAL_QOS, Spec};
+use crate::job::{Begin, JobId, NORMAL_QOS, Spec};
 use crate::message::{BookingNote, describe_limit, holders};
 use crate::prelude::*;
 use crate::schedule::{Allotment, Breach};
@@ -64,6 +64,18 @@ fn booking_view(state: &State, allotment: &Allotment, nth: usize) -> Option<Book
     }
     notes.extend(cap_note(state, booking));
     let nodes = &state.cluster().nodes;
+    let held = cards.iter().flat_map(|&(at, card)| nodes[at].holders(card));
+    let unwarned = held.filter(|held| {
+        held.borrowed == 0 && from < held.end && !state.config().holds(booking, &held.spec)
+    });
+    let unwarned: BTreeSet<JobId> = unwarned.map(|held| held.job).collect();
+    if booking.preempts && !unwarned.is_empty() {
+        let labels = unwarned.iter().filter_map(|&id| Some(state.live_job(id)?.label()));
+        notes.push(format!(
+            "may preempt what was running before it was made: job {}",
+            listed(labels)
+        ));
+    }
     notes.extend(partition_note(state, cards.iter().map(|&(at, _)| &nodes[at].name)));
     Some(BookingView {
         name: booking.name.clone(),

@@ -53,6 +53,11 @@ fn is_holders(booking: &BookingView, job: &Job) -> bool {
     booking.users.contains(&job.spec.user) || booking.account.as_ref() == Some(&job.spec.account)
 }
 
+/// Under these limits a job may have some cards and not others.
+fn caps_some_cards(lab: &str) -> bool {
+    lab.contains("'vram'") || lab.contains("'gpus:big'")
+}
+
 fn node_of(card: &str) -> &str {
     card.split(':').next().unwrap()
 }
@@ -122,10 +127,15 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_holder_never_waits_longer_than_the_grace(lab in booked_lab(), steps in steps(true), names_it: bool) {
+    fn a_holder_never_waits_longer_than_the_grace(mut lab in booked_lab(), steps in steps(true), names_it: bool) {
         let mut world = World::new(&lab);
         for step in &steps {
-            let _ = world.apply(step);
+            if let (Ok(_), Step::Reload(rules)) = (world.apply(step), step) {
+                lab = rules.on(&lab).text;
+            }
+            if caps_some_cards(&lab) {
+                continue;
+            }
             let later = world.now + world.state.config().scheduler.grace + Span::from_secs(1);
             for booking in view::bookings(&world.state, world.now) {
                 if booking.active && booking.usable == booking.gpus && booking.until > later.secs() {
@@ -143,8 +153,7 @@ proptest! {
             if let (Ok(_), Step::Reload(rules)) = (world.apply(step), step) {
                 lab = rules.on(&lab).text;
             }
-            // Under these limits a job may have some cards and not others.
-            if lab.contains("'vram'") || lab.contains("'gpus:big'") {
+            if caps_some_cards(&lab) {
                 continue;
             }
             let survey = explain::survey(&world.state, world.now);

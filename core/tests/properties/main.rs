@@ -126,7 +126,9 @@ proptest! {
     #[test]
     fn removing_the_blockers_that_why_names_starts_the_job(lab in lab(false), steps in steps(false)) {
         let world = played(&lab.text, &steps);
-        for job in world.pending() {
+        // A booking that is short takes the cards that come free, and only a job that may borrow gets those.
+        let is_short = rota_core::view::bookings(&world.state, world.now).iter().any(|it| it.usable < it.gpus);
+        for job in world.pending().into_iter().filter(|job| job.spec.requeueable || !is_short) {
             let why = explain::why(&world.state, world.cx(), job.id.into()).unwrap();
             if matches!(why.reason, Some(Reason::Resources | Reason::Priority | Reason::Limit | Reason::Preempting)) && !is_stranded(&world, &job) {
                 let mut cleared = world.clone();

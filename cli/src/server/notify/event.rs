@@ -63,7 +63,10 @@ impl Event {
     }
 
     pub fn of_booking(news: &BookingNews) -> Event {
-        let text = format!("Booking {} {}", named(&news.booking), quoted(&news.text));
+        let is_plain = news.text.chars().all(|c| c.is_alphanumeric() || " :,;-()".contains(c));
+        let what =
+            if is_plain { shortened(&news.text, MAX_QUOTED_BYTES) } else { quoted(&news.text) };
+        let text = format!("Booking {} {what}", named(&news.booking));
         let state = if news.is_whole { "whole" } else { "short" };
         Event::new(NotifyEvent::Booking, text, json!({ "booking": news.booking, "state": state }))
     }

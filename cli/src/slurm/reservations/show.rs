@@ -41,7 +41,7 @@ pub fn record(booking: &BookingView, nodes: &[NodeView]) -> Vec<String> {
     let names = nodes_of(booking);
     let part_of = |node: &NodeView| {
         let cards = card_nodes(booking).filter(|name| **name == *node.name).count();
-        node.cpus * cards as i64 / (node.gpus as i64).max(1)
+        node.cpus * cards as i64 / node.gpus.max(1)
     };
     let cpus: i64 = nodes.iter().map(part_of).sum();
     let flags = [

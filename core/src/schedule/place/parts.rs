@@ -1,5 +1,7 @@
 //! Finding a node for each part of a job: all, or none. A job on one node has one part.
 
+use alloc::boxed::Box;
+
 use super::fit::{Fit, Offer, PlacementRequest};
 use crate::cluster::Node;
 use crate::prelude::*;
@@ -73,8 +75,8 @@ impl<'a> PlacementRequest<'a> {
         if !self.spans_nodes() {
             return (!self.fits_among(nodes, offer)).then(|| self.clone());
         }
-        self.gather_once(nodes, |part| part.first_fit(nodes, &offer).ok_or_else(|| part.clone()))
-            .err()
+        let fit = |part: &Self| part.first_fit(nodes, &offer).ok_or_else(|| Box::new(part.clone()));
+        self.gather_once(nodes, fit).err().map(|part| *part)
     }
 
     pub fn fits_among<'o>(&self, nodes: &[Node], offer: impl Fn(usize) -> Offer<'o>) -> bool {

@@ -316,6 +316,10 @@ impl<'a> VictimSearch<'a> {
             let Some(partition) = config.partition(&held.partition) else { continue };
             let own =
                 PlacementRequest::new(config, &held.spec, partition).heeding_bookings().only_own();
+            // It could not take anything back from a job of its own account.
+            if own.shares(offer.node).all(|share| self.placement.owns(offer.node, share)) {
+                continue;
+            }
             let back = own.fit(Offer { room: &room, taken: Some(&taken), ..offer }).ok();
             if let Some(back) = back.filter(|back| back.owned > 0 && !own.spans_nodes()) {
                 room -= &back.take;
