@@ -120,7 +120,7 @@ fn an_outside_process_is_told_and_its_killing_is_audited() {
     assert_eq!(chat.events()[0]["processes"][0]["pid"], pid);
     let audit = lab.list("audit");
     assert!(audit.len() == 1 && audit[0]["action"] == "kill", "{audit:?}");
-    assert!(audit[0]["what"].as_str().unwrap().contains(&format!("process {pid} of")));
+    assert!(audit[0]["what"].as_str().unwrap().contains(&format!("process {pid} (sleep) of")));
 }
 
 #[test]

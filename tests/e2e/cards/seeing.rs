@@ -109,9 +109,9 @@ fn the_calendar_and_the_pages_follow_the_bookings() {
         feed.split("\r\n").filter_map(|line| line.strip_prefix(name)).collect()
     };
     let class = r"class: 1 GPU for <b>\;";
-    assert_eq!(values("SUMMARY:"), [class, class, "paper: 2 GPUs for ann"], "{feed}");
-    assert_eq!(values("DTSTART:")[2], "20990105T090000Z");
-    assert_eq!(values("DTEND:")[2], "20990107T090000Z");
+    assert_eq!(values("SUMMARY:"), [class, class, class, "paper: 2 GPUs for ann"], "{feed}");
+    assert_eq!(values("DTSTART:")[3], "20990105T090000Z");
+    assert_eq!(values("DTEND:")[3], "20990107T090000Z");
     let live: Value = serde_json::from_str(&get(&lab, "/live.json")).unwrap();
     assert_eq!(live["bookings"], lab.json("bookings"));
 

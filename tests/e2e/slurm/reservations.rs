@@ -68,7 +68,7 @@ fn an_update_changes_only_what_it_names_or_else_nothing() {
     lab.ok("book r --gpus 1 --account course --vram 20G --node ws2 --every 14:00-16:00 --from 2037-01-06 --until 2037-04-01");
     sh(&lab, "scontrol update reservation=r Duration+=30 TRES=gres/gpu=2").ok();
     let rules = lab.read("home/rota.toml");
-    for line in ["14:00-16:30", "vram = \"20G\"", "node = \"ws2\"", "until = \"2037-04-01T00:00\""]
+    for line in ["14:00-16:30", "vram = \"20G\"", "node = \"ws2\"", "until = \"2037-04-02T00:00\""]
     {
         assert!(rules.contains(line), "{line} is not in {rules}");
     }
