@@ -53,6 +53,8 @@ fn a_node_that_joins_later_is_checked_for_the_folder_too() {
     fill_ws1(&lab, "");
     let (job, _) = submit_reader(&lab, "");
     lab.join("ws2", "");
+    // The new node may be offered the job before it has looked. It declines, and no run is left.
+    until("ws2 has looked", || blames_the_folder(&lab.ok(&format!("why {job}"))));
     await_held_back(&lab, job);
     lab.open("busy");
     assert_eq!(await_output(&lab, job), "fresh\n");
