@@ -81,3 +81,14 @@ fn garbled_and_oversized_frames_are_refused_while_others_are_served() {
     }
     lab.ok("run -- true");
 }
+
+#[test]
+fn a_job_cannot_wait_for_a_singleton_that_waits_for_it() {
+    let lab = Lab::workstation();
+    let first = lab.submit("--hold --name s -- true");
+    let second = lab.submit("--name s --dependency singleton -- true");
+    lab.run(&format!("update {first} --dependency afterok:{second}")).fails(1, "wait for itself");
+    let array = lab.submit("--hold --array 0-5 --dependency singleton -- true");
+    lab.run(&format!("update {array}_1 --dependency after:{array}_2")).fails(1, "wait for itself");
+    lab.ok(&format!("update {array}_2 --dependency after:{array}_1"));
+}

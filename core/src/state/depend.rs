@@ -38,6 +38,10 @@ impl State {
                 return Err(Denial::Cycle(job.label()).into());
             }
             for other in self.records(cx, (first, last))? {
+                // A singleton task also waits for the earlier tasks in its own record.
+                if other.spec.dependency.singleton && (other.id..first).contains(&job.id) {
+                    return Err(Denial::Cycle(job.label()).into());
+                }
                 if seen.insert(other.id) {
                     next.extend(self.awaited(cx, &other, &other.spec.dependency)?);
                 }
