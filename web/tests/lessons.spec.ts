@@ -78,7 +78,7 @@ test("a change that the challenge does not allow is objected to", async ({ app }
 
 test("the manual's lesson file can be dropped, sent as a link and solved", async ({ app }) => {
   await app.visit();
-  await app.drop("mine.toml", read("../docs/playground.md").match(/```toml\n(.*?)```/s)[1]);
+  await app.drop("mine.toml", read("../docs/lessons.md").match(/```toml\n(.*?)```/s)[1]);
   await app.follow(await app.share());
   await expect(app.title()).toHaveText("An honest limit");
   await app.predict(1);
