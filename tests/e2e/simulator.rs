@@ -146,6 +146,7 @@ fn a_labs_own_history_is_replayed_under_proposed_rules() {
         "same"
     );
     let shown = lab.run("sim --history --config new.toml");
+    assert!(shown.out.contains("limits.per_user.gpus") && shown.out.contains("2 jobs, submitted "));
     assert!(
         shown.err.contains("lacks their [scheduler]") && shown.out.contains("ACCOUNT"),
         "{}",
@@ -231,4 +232,90 @@ fn the_playground_is_served_from_the_binary() {
         "{index}"
     );
     second.fails(1, "cannot listen");
+}
+
+const PREEMPTING: &str = r#"
+nodes.ws1.gpus = [{ type = "a100", vram = "40G" }]
+accounts.optics.users = ["ann"]
+jobs = [
+  { user = "bo", gpus = 1, runs = "4h" },
+  { user = "ann", gpus = 1, at = "3h", runs = "1h" },
+]
+"#;
+
+#[test]
+fn a_comparison_counts_a_wait_one_way_for_the_lab_and_for_each_user() {
+    let lab = Lab::idle("");
+    lab.write("lab.toml", PREEMPTING);
+    lab.write("owned.toml", "scheduler.grace = '0s'\nowners = [{ account = 'optics', node = 'ws1' }]");
+    let comparison = &lab.json("sim lab.toml --compare owned.toml")["comparison"];
+    // Ann waited an hour. Now bo loses three hours of work, and starts over at 4h.
+    for (side, mean, longest) in [("before", 1800.0, 3600), ("after", 7200.0, 14_400)] {
+        let users = comparison["users"].as_array().unwrap().iter();
+        let sum: f64 = users.map(|user| user[side]["mean_wait"].as_f64().unwrap()).sum();
+        assert_eq!((sum / 2.0, &comparison[side]["mean_wait"]), (mean, &json!(mean)));
+        assert_eq!(comparison[side]["max_wait"], longest);
+    }
+}
+
+#[test]
+fn a_comparison_opens_with_what_changed_and_who_gains_and_loses() {
+    let lab = Lab::idle("");
+    lab.write("lab.toml", PREEMPTING);
+    lab.write(
+        "owned.toml",
+        "scheduler.grace = '0s'\nowners = [{ account = 'optics', node = 'ws1' }]\n\
+         notify.webhook = 'https://example.org/secret'",
+    );
+    let text = lab.ok("sim lab.toml --compare owned.toml --html out.html");
+    let page = lab.read("out.html");
+    let opening = &page[..page.find("<svg").unwrap()];
+    for shown in [&text[..text.find("USER").unwrap()], opening] {
+        for part in [
+            "scheduler.grace",
+            "owners.optics on ws1",
+            "Both runs have 2 jobs, submitted over 3h.",
+            "Who gains most: ann (mean wait 1h to 0s).",
+            "Who loses most: bo (mean wait 0s to 4h).",
+        ] {
+            assert!(shown.contains(part), "{part}: {shown}");
+        }
+        assert!(!shown.contains("secret") && !shown.contains("nodes"), "{shown}");
+    }
+}
+
+#[test]
+fn a_comparison_of_a_trace_names_its_dates() {
+    let lab = Lab::idle("");
+    let swf = "; UnixStartTime: 1798761600\n; MaxProcs: 4\n\
+               1 0 0 60 1 -1 -1 1 60 -1 1 1 1 1 1 1 1 1\n2 172800 0 60 1 -1 -1 1 60 -1 1 1 1 1 1 1 1 1";
+    for trace in [
+        "submit,duration,gpus,user\n2027-01-01 23:30,60,1,ann\n2027-01-03 00:10,60,1,bo",
+        "submit,duration,gpus,user\n46388.5,60,1,ann\n46390.25,60,1,bo",
+        swf,
+    ] {
+        lab.write("trace.txt", trace);
+        let text = lab.ok("sim --trace trace.txt --compare scheduler.order=fifo");
+        assert!(text.contains("2 jobs, submitted from 2027-01-01 to 2027-01-03."), "{text}");
+    }
+}
+
+#[test]
+fn a_preset_makes_jobs_that_a_given_lab_can_run() {
+    let lab = Lab::idle("");
+    lab.write(
+        "ours.toml",
+        "nodes.a.gpus = [{ type = 'rtx3080', vram = '10G', count = 3 }]\naccounts.all.users = ['pia', 'raj']\n\
+         limits = { per_user = { gpus = 2 }, per_job = { time = '2h' } }",
+    );
+    for preset in ["lab", "sweeps", "deadline", "trainings"] {
+        let report = lab.json(&format!("sim --generate {preset} --lab ours.toml"));
+        let jobs = report["jobs"].as_array().unwrap();
+        assert_eq!((jobs.len(), &report["refused"]), (200, &json!([])), "{preset}");
+        for job in jobs {
+            assert!(job["state"] == "completed" && ["pia", "raj"].contains(&job["user"].as_str().unwrap()), "{job}");
+        }
+    }
+    lab.write("bare.toml", "accounts.all.users = ['pia']");
+    lab.run("sim --generate lab --lab bare.toml").fails(1, "the lab has no cards");
 }

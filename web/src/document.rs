@@ -71,7 +71,7 @@ pub fn is_lesson(text: &str) -> bool {
     parse(text).is_ok_and(|document| document.contains_key("lesson"))
 }
 
-fn parse(text: &str) -> Result<DocumentMut, Fault> {
+pub fn parse(text: &str) -> Result<DocumentMut, Fault> {
     let text = plain_lines(text);
     text.parse().map_err(|error: toml_edit::TomlError| {
         let before = error.span().and_then(|span| text.get(..span.start));

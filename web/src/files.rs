@@ -23,8 +23,12 @@ pub fn presets() -> Result<String, Fault> {
 }
 
 #[wasm_bindgen]
-pub fn generate(preset: &str, seed: u32, jobs: u32) -> Result<String, Fault> {
-    Ok(preset.parse::<Preset>()?.generate(seed, jobs)?)
+pub fn generate(preset: &str, seed: u32, jobs: u32, lab: Option<String>) -> Result<String, Fault> {
+    let preset: Preset = preset.parse()?;
+    Ok(match lab {
+        Some(rules) => preset.generate_for("your lab", &rules, seed, jobs)?,
+        None => preset.generate(seed, jobs)?,
+    })
 }
 
 #[wasm_bindgen]

@@ -6,6 +6,7 @@
 mod document;
 mod fault;
 mod files;
+mod lab;
 mod lua;
 mod playground;
 

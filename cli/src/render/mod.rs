@@ -5,6 +5,7 @@ pub mod bookings;
 pub mod budgets;
 pub mod cluster;
 pub mod detail;
+pub mod difference;
 pub mod jobs;
 pub mod json;
 pub mod lab;
@@ -14,6 +15,7 @@ pub mod sim;
 mod table;
 pub mod tasks;
 pub mod top;
+pub mod what_if;
 
 use std::io::{self, BufWriter, Write};
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -8,6 +8,7 @@ use rota_core::view::JobView;
 use rota_core::words::{counted, printable};
 
 use super::table::Table;
+use super::what_if::WhatIf;
 use super::wrapped;
 
 /// More rows than this are for `--json`.
@@ -18,9 +19,23 @@ pub(super) const PARTY_HEADINGS: [&str; 5] =
     ["JOBS", "MEAN WAIT", "LONGEST WAIT", "UNFINISHED", "VERDICT"];
 
 /// Only a scenario's jobs and actions are listed; those of a trace are too many to read.
-pub fn print(report: &Report, in_detail: bool) -> Result<()> {
+pub fn print(report: &Report, what_if: Option<&WhatIf>, in_detail: bool) -> Result<()> {
     if let Some(title) = &report.title {
         say!("{}\n", printable(title));
+    }
+    if let Some((what_if, comparison)) = what_if.zip(report.comparison.as_ref()) {
+        if !what_if.changes.is_empty() {
+            let mut table = Table::new(["SETTING", "BEFORE~", "AFTER~"]);
+            for row in &what_if.changes {
+                table.row(row.clone());
+            }
+            table.print()?;
+            say!("");
+        }
+        for sentence in what_if.sentences(comparison) {
+            say!("{}", wrapped(&sentence, ""));
+        }
+        say!("");
     }
     if in_detail && !report.jobs.is_empty() {
         jobs(&report.jobs)?;

@@ -9,7 +9,7 @@ use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
 use rota_core::state::{BookingNews, Changes};
 use rota_core::words::{Name, listed, printable};
 
-use super::rules::difference;
+use crate::render::difference;
 use super::rules::public::split_off_notify;
 use super::shared::Shared;
 use crate::audit::AuditEntry;

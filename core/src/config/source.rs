@@ -62,6 +62,11 @@ impl Source {
         Ok(())
     }
 
+    /// The text of each layer, lowest first.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.layers.iter().map(|layer| &layer.padded[layer.offset..])
+    }
+
     fn push(&mut self, name: String, text: &str, is_file: bool) {
         let offset = self.layers.last().map_or(0, |layer| layer.padded.len() + 1);
         let padded = " ".repeat(offset) + &crate::text::plain_lines(text);

@@ -4,7 +4,7 @@ use core::cmp::Ordering;
 
 use super::metrics::Metrics;
 use super::report::Simulation;
-use crate::job::{Job, JobState};
+use crate::job::{Job, JobState, Run};
 use crate::prelude::*;
 use crate::words::worded_enum;
 
@@ -60,12 +60,18 @@ impl Comparison {
             named.unwrap_or_else(|| scenario.config.accounts.default_of(&job.user))
         };
         Comparison {
-            before: before.metrics(),
-            after: after.metrics(),
+            before: before.metrics_waiting_for(kept_run),
+            after: after.metrics_waiting_for(kept_run),
             users: parties([before, after], |entry| scenario.jobs[entry].user.clone()),
             accounts: parties([before, after], account),
         }
     }
+}
+
+/// Every wait of a comparison lasts until this run, or rules that preempt would seem to shorten it.
+fn kept_run(job: &Job) -> Option<&Run> {
+    let kept = job.runs.iter().find(|run| !matches!(run.end, Some((_, JobState::Preempted))));
+    kept.or(job.runs.last())
 }
 
 fn parties(sides: [&Simulation; 2], name_of: impl Fn(usize) -> Name) -> Vec<Party> {
@@ -96,8 +102,7 @@ impl Waits {
     fn add(&mut self, job: &Job) {
         self.jobs += 1;
         self.timed_out += u64::from(job.state() == JobState::Timeout);
-        let kept = job.runs.iter().find(|run| !matches!(run.end, Some((_, JobState::Preempted))));
-        let Some(run) = kept.or(job.runs.last()) else {
+        let Some(run) = kept_run(job) else {
             self.unstarted += 1;
             return;
         };

@@ -1,14 +1,14 @@
 //! Figures that sum up a schedule. No decision depends on them, so they may be floats.
 
-use crate::job::{Job, JobState};
+use crate::job::{Job, JobState, Run};
 use crate::prelude::*;
 use crate::units::Time;
 
 /// Runs shorter than this count as this long in the bounded slowdown.
 const MIN_RUN_MS: u64 = 10_000;
 
-/// Times are seconds. A wait lasts from submission to the first start, and a job that never
-/// started has none.
+/// Times are seconds. A wait lasts from submission to the first start, or in a comparison to the
+/// start of the run that was not preempted. A job that never started has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Metrics {
@@ -25,7 +25,12 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub(super) fn of<'a>(jobs: impl Iterator<Item = &'a Job>, gpus: usize) -> Metrics {
+    /// `awaited` gives the run whose start ends a job's wait.
+    pub(super) fn of<'a>(
+        jobs: impl Iterator<Item = &'a Job>,
+        gpus: usize,
+        awaited: fn(&Job) -> Option<&Run>,
+    ) -> Metrics {
         let mut metrics = Metrics::default();
         let mut waits_ms = Vec::new();
         let (mut slowdowns, mut held_ms) = (0.0, 0.0);
@@ -40,8 +45,8 @@ impl Metrics {
                 last = last.max(end);
                 last_run = Some((end - job.submit, end - run.start));
             }
-            if let Some((turnaround, ran)) = last_run {
-                waits_ms.push((job.runs[0].start - job.submit).0);
+            if let Some(((turnaround, ran), awaited)) = last_run.zip(awaited(job)) {
+                waits_ms.push((awaited.start - job.submit).0);
                 slowdowns += (turnaround.0 as f64 / ran.0.max(MIN_RUN_MS) as f64).max(1.0);
             }
         }

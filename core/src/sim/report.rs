@@ -9,7 +9,7 @@ use super::scenario::{Located, Scenario};
 use super::trace::Dropped;
 use crate::cluster::Cluster;
 use crate::explain::{Reason, Why};
-use crate::job::{Job, JobId, Refusal, RunId};
+use crate::job::{Job, JobId, Refusal, Run, RunId};
 use crate::prelude::*;
 use crate::units::Time;
 use crate::view::JobView;
@@ -101,8 +101,12 @@ impl ActionResult {
 
 impl Simulation {
     pub fn metrics(&self) -> Metrics {
+        self.metrics_waiting_for(|job| job.runs.first())
+    }
+
+    pub(super) fn metrics_waiting_for(&self, awaited: fn(&Job) -> Option<&Run>) -> Metrics {
         let gpus = self.cluster.nodes.iter().map(|node| node.cards.len()).sum();
-        Metrics::of(self.jobs.iter().map(|one| &*one.job), gpus)
+        Metrics::of(self.jobs.iter().map(|one| &*one.job), gpus, awaited)
     }
 
     pub fn report(&self) -> Report {

@@ -131,6 +131,12 @@ impl Scenario {
         self.jobs.iter().map(SimJob::size).sum()
     }
 
+    /// When the first and the last job are submitted.
+    pub fn submissions(&self) -> Option<(Time, Time)> {
+        let times = self.jobs.iter().map(|job| job.at);
+        times.clone().min().zip(times.max())
+    }
+
     /// How many cards there are, with a node that has none counted as one.
     pub fn lanes(&self) -> usize {
         let nodes = self.config.nodes.values().flat_map(|node| &node.simulated);

@@ -17,7 +17,7 @@ use rota_core::words::printable;
 
 use super::{Json, exit_code};
 use crate::client::{print_notes, when::past_time};
-use crate::render;
+use crate::render::{self, what_if::WhatIf};
 use crate::sys::{self, text_file};
 
 #[derive(Args)]
@@ -73,6 +73,9 @@ pub struct Arguments {
     /// How many jobs
     #[arg(long, value_name = "N", default_value = "200", conflicts_with_all = ["scenario", "trace", "history"], help_heading = PRESETS)]
     jobs: u32,
+    /// A rota.toml whose people, machines and rules take the place of the made-up lab
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["scenario", "trace", "history"], help_heading = PRESETS)]
+    lab: Option<PathBuf>,
 }
 
 const TABLES: &str = "With a table as --trace";
@@ -92,7 +95,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     }
 
     let first = progress::run(&workload.scenario, "Simulating");
-    let second = workload.other.map(|other| progress::run(&other, "Simulating the other rules"));
+    let second = workload.other.as_ref().map(|(other, _)| progress::run(other, "Simulating the other rules"));
     let last = second.as_ref().unwrap_or(&first);
     let in_detail = arguments.scenario.is_some() && second.is_none();
     let mut report = Report {
@@ -105,15 +108,18 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     if report.comparison.is_some() || report.challenge.is_some() {
         (report.expectations, report.unmet) = (0, Vec::new());
     }
+    let what_if = workload.other.as_ref().map(|(_, rules)| {
+        WhatIf::new(&workload.scenario, workload.began.as_ref(), [&workload.rules, rules])
+    });
     if let Some(file) = &arguments.html {
         let timelines: Vec<_> =
             [&first].into_iter().chain(&second).map(|run| run.timeline()).collect();
-        write(file, &render::page::report(&report, &timelines, &workload.notes))?;
+        write(file, &render::page::report(&report, what_if.as_ref(), &timelines, &workload.notes))?;
     }
     if arguments.format.json {
         std::io::stdout().write_all(report.to_json().as_bytes())?;
     } else {
-        render::sim::print(&report, in_detail)?;
+        render::sim::print(&report, what_if.as_ref(), in_detail)?;
     }
     print_notes("rota", report.unmet.iter().map(|text| arguments.with_file_name(&printable(text))));
     let holds =
@@ -133,7 +139,7 @@ impl Arguments {
     }
 
     fn check_no_input_is_overwritten(&self) -> Result<()> {
-        let named = [&self.scenario, &self.trace, &self.config, &self.lesson].into_iter().flatten();
+        let named = [&self.scenario, &self.trace, &self.config, &self.lesson, &self.lab].into_iter().flatten();
         let named = named.map(PathBuf::as_path).chain(self.compare.iter().map(Path::new));
         let inputs: Vec<PathBuf> = named.flat_map(Path::canonicalize).collect();
         for output in self.html.iter().chain(&self.save) {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Error, Result, ensure};
+use jiff::Zoned;
+use jiff::tz::TimeZone;
 use rota_core::command::Filter;
 use rota_core::config::Groups;
 use rota_core::job::Job;
@@ -21,7 +23,9 @@ pub struct Workload {
     pub scenario: Scenario,
     pub rules: ScenarioSource,
     /// The same jobs under the rules to compare with.
-    pub other: Option<Scenario>,
+    pub other: Option<(Scenario, ScenarioSource)>,
+    /// The real time that time 0 stands for, if the jobs have dates.
+    pub began: Option<Zoned>,
     pub dropped: Option<Dropped>,
     pub notes: Vec<String>,
     /// The scenario as TOML, if it is to be saved.
@@ -33,8 +37,12 @@ pub fn load(arguments: &Arguments) -> Result<Workload> {
         (Some(file), ..) => scenario(arguments, text_file::read(file)?)?,
         (_, Some(file), _) => trace(arguments, file)?,
         (.., Some(preset)) => {
-            let text = preset.generate(arguments.seed, arguments.jobs).map_err(Error::msg)?;
-            scenario(arguments, text)?
+            let (seed, jobs) = (arguments.seed, arguments.jobs);
+            let text = match &arguments.lab {
+                Some(file) => preset.generate_for(&file.display().to_string(), &rules_in(file)?, seed, jobs),
+                None => preset.generate(seed, jobs),
+            };
+            scenario(arguments, text.map_err(Error::msg)?)?
         }
         _ => return history(arguments),
     };
@@ -50,7 +58,7 @@ pub fn load(arguments: &Arguments) -> Result<Workload> {
         if arguments.scenario.is_none() || arguments.config.is_some() {
             declare_groups(&mut rules)?;
         }
-        workload.other = Some(workload.scenario.under(&rules)?);
+        workload.other = Some((workload.scenario.under(&rules)?, rules));
     }
     Ok(workload)
 }
@@ -91,7 +99,7 @@ fn scenario(arguments: &Arguments, text: String) -> Result<Workload> {
     }
     let scenario = Scenario::read(&rules)?;
     let text = Some(text);
-    Ok(Workload { scenario, rules, other: None, dropped: None, notes: Vec::new(), text })
+    Ok(Workload { scenario, rules, other: None, began: None, dropped: None, notes: Vec::new(), text })
 }
 
 fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
@@ -110,8 +118,10 @@ fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {
         (Some(_), None) => Some(trace.to_toml("")),
         (None, _) => None,
     };
-    let sim::Trace { scenario, rules, dropped, notes, .. } = trace;
-    Ok(Workload { scenario, rules, other: None, dropped, notes, text })
+    let sim::Trace { scenario, rules, dropped, began, notes, .. } = trace;
+    // A table's dates name no zone, and are read as UTC's.
+    let began = began.map(|time| clock::local(time).with_time_zone(TimeZone::UTC));
+    Ok(Workload { scenario, rules, other: None, began, dropped, notes, text })
 }
 
 fn history(arguments: &Arguments) -> Result<Workload> {
@@ -177,14 +187,15 @@ fn history(arguments: &Arguments) -> Result<Workload> {
         Some(rules) => {
             let mut rules = with_settings(rules, arguments)?;
             groups::declare(&mut rules, &known, &users)?;
-            Some(scenario.under(&rules)?)
+            Some((scenario.under(&rules)?, rules))
         }
         None => None,
     };
-    for text in other.iter().flat_map(Scenario::replay_notes) {
+    for text in other.iter().flat_map(|(scenario, _)| scenario.replay_notes()) {
         notes.push(format!("under the proposed rules, {text}"));
     }
-    Ok(Workload { scenario, rules, other, dropped: None, notes, text: None })
+    let began = Some(clock::local(first));
+    Ok(Workload { scenario, rules, other, began, dropped: None, notes, text: None })
 }
 
 /// The script that the rules name. Past jobs have been through the present one, so it is skipped.

@@ -6,11 +6,21 @@ use rota_core::sim::{Party, Report, Timeline};
 use rota_core::words::printable;
 
 use super::sim::{PARTY_HEADINGS, figures, party_row, remarks};
+use super::what_if::WhatIf;
 
 /// With a comparison, `timelines` has the run before and the run after.
-pub fn report(report: &Report, timelines: &[Timeline], notes: &[String]) -> String {
+pub fn report(report: &Report, what_if: Option<&WhatIf>, timelines: &[Timeline], notes: &[String]) -> String {
     let title = escaped(report.title.as_deref().unwrap_or("Simulation"));
-    let mut body = format!("<h1>{title}</h1>\n{}", chart::legend(timelines));
+    let mut body = format!("<h1>{title}</h1>\n");
+    if let Some((what_if, comparison)) = what_if.zip(report.comparison.as_ref()) {
+        if !what_if.changes.is_empty() {
+            body += &table(["SETTING", "BEFORE", "AFTER"], what_if.changes.iter().cloned());
+        }
+        for sentence in what_if.sentences(comparison) {
+            body += &format!("<p>{}</p>\n", escaped(&sentence));
+        }
+    }
+    body += &chart::legend(timelines);
     let ends = timelines.iter().filter_map(|timeline| timeline.instants.last().copied());
     let end = ends.fold(1.0, f64::max);
     let headings: &[&str] = if timelines.len() > 1 { &["Before", "After"] } else { &["Timeline"] };

@@ -1,7 +1,6 @@
 //! Putting new rules in force: from the file, or from `rota account` and into the file.
 
 mod bookings;
-pub mod difference;
 mod file;
 pub mod public;
 mod rename;

@@ -6,7 +6,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::{Content, Workload, rebase};
+use super::{Content, Workload};
 use crate::job::{
     Action, Begin, Condition, Dependency, Gpus, JobId, JobOptions, JobRef, JobState, Rerun,
 };
@@ -17,8 +17,6 @@ use crate::units::{Mib, Span, Time, TimeLimit, Vram};
 use crate::view::{ArrayView, JobEventView, JobView, OptionsView, RunView};
 use crate::words::printable;
 
-/// Times before this count from the start of a simulation, and stay as they are.
-const MIN_DATE: Time = Time(20 * 365 * 86_400_000);
 const ONE_SECOND: Span = Span::from_secs(1);
 
 #[derive(Deserialize)]
@@ -138,16 +136,7 @@ fn content(mut past: Vec<PastJob>, now: u64) -> Result<Content, String> {
         let job = submission(tasks, work.collect(), &handles);
         jobs.push(job.map_err(|why| format!("job {}: {why}", tasks[0].id))?);
     }
-    let mut actions = actions(&past)?;
-    if jobs.iter().all(|job| job.at >= MIN_DATE) {
-        let origin = rebase(&mut jobs);
-        for action in &mut actions {
-            if let When::At(at) = &mut action.when {
-                *at = Time(0) + (*at - origin);
-            }
-        }
-    }
-    Ok(Content::History(jobs, actions))
+    Ok(Content::History(jobs, actions(&past)?))
 }
 
 /// One job, or all that is known of one array.

@@ -13,7 +13,7 @@ pub use dates::DateOrder;
 
 use super::ScenarioSource;
 use super::policy::ScenarioPolicy;
-use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, with_real_nodes};
+use super::scenario::{MAX_JOBS, Scenario, SimAction, SimJob, When, with_real_nodes};
 use super::write::quoted;
 use crate::config::{Config, ConfigError, File, MAX_CARDS, Zone};
 use crate::hardware::Hardware;
@@ -25,6 +25,9 @@ use crate::words::counted;
 
 /// How busy a pool that is sized to a trace would be on average, in percent.
 const POOL_LOAD: u128 = 75;
+
+/// Times before this count from the start of a simulation, and are no dates.
+const MIN_DATE: Time = Time(20 * 365 * 86_400_000);
 
 /// How to read a table of jobs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -74,6 +77,8 @@ pub struct Trace {
     /// The rules, with the accounts that were made up for the workload.
     pub rules: ScenarioSource,
     pub dropped: Option<Dropped>,
+    /// The real time that time 0 stands for, if the records have dates.
+    pub began: Option<Time>,
     /// What was assumed.
     pub notes: Vec<String>,
     /// The nodes and accounts that were made up for the workload, as TOML.
@@ -117,6 +122,7 @@ impl Workload {
         }
         let needs_pool = config.nodes.is_empty() && machines.is_none();
         let (mut accounts, mut pool) = (String::new(), String::new());
+        let mut origin = Time(0);
         let (mut jobs, actions, dropped) = match content {
             Content::Swf(log) => {
                 let nodes = config.nodes.values().flat_map(|node| &node.simulated);
@@ -127,15 +133,22 @@ impl Workload {
                     pool = format!("[nodes.pool]\ncpus = {cpus}\n");
                 }
                 let (jobs, dropped) = log.jobs(cpus);
+                origin = log.began;
                 (jobs, Vec::new(), Some(dropped))
             }
-            Content::Table(jobs, dropped) => {
+            Content::Table(mut jobs, dropped) => {
+                origin = rebase(&mut jobs, &mut []);
                 if config.accounts.defaults.is_empty() {
                     accounts = accounts_of(&jobs);
                 }
                 (jobs, Vec::new(), Some(dropped))
             }
-            Content::History(jobs, actions) => (jobs, actions, None),
+            Content::History(mut jobs, mut actions) => {
+                if jobs.iter().all(|job| job.at >= MIN_DATE) {
+                    origin = rebase(&mut jobs, &mut actions);
+                }
+                (jobs, actions, None)
+            }
         };
         if jobs.iter().map(SimJob::size).sum::<u64>() > MAX_JOBS {
             return Err(format!("{name} holds more than {MAX_JOBS} jobs; take a shorter period"));
@@ -163,7 +176,8 @@ impl Workload {
         };
         let scenario = scenario.with_bookings_checked().map_err(|error| error.to_string())?;
         notes.extend(scenario.replay_notes());
-        Ok(Trace { scenario, rules, dropped, notes, added: accounts + &pool })
+        let began = (origin >= MIN_DATE).then_some(origin);
+        Ok(Trace { scenario, rules, dropped, began, notes, added: accounts + &pool })
     }
 }
 
@@ -204,12 +218,17 @@ impl Trace {
 }
 
 /// Moves the first submission to time 0, and returns what it was.
-fn rebase(jobs: &mut [SimJob]) -> Time {
+fn rebase(jobs: &mut [SimJob], actions: &mut [SimAction]) -> Time {
     let origin = jobs.iter().map(|job| job.at).min().unwrap_or_default();
     for job in jobs {
         job.at = Time(0) + (job.at - origin);
         if let Some(Begin::At(begin)) = &mut job.options.begin {
             *begin = Time(0) + (*begin - origin);
+        }
+    }
+    for action in actions {
+        if let When::At(at) = &mut action.when {
+            *at = Time(0) + (*at - origin);
         }
     }
     origin

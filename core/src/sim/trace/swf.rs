@@ -15,6 +15,8 @@ pub(super) struct Log {
     entries: Vec<Entry>,
     /// The machine's size, by the header.
     pub cpus: Option<u32>,
+    /// The real time from which its times count, by the header; otherwise 0.
+    pub began: Time,
 }
 
 struct Entry {
@@ -37,6 +39,7 @@ impl Log {
     pub fn parse(name: &str, log: &str) -> Result<Log, String> {
         let mut entries = Vec::new();
         let (mut processors, mut nodes) = (None, None);
+        let mut began = Time(0);
         for (number, line) in (1..).zip(log.lines()) {
             if let Some(comment) = line.trim().strip_prefix(';') {
                 let (key, value) = comment.split_once(':').unwrap_or_default();
@@ -45,6 +48,7 @@ impl Log {
                 match &*key.trim().to_ascii_lowercase() {
                     "maxprocs" => processors = processors.or(size),
                     "maxnodes" => nodes = nodes.or(size),
+                    "unixstarttime" => began = Time(size.map_or(0, u64::from) * 1000),
                     _ => {}
                 }
             } else if !line.trim().is_empty() {
@@ -55,7 +59,7 @@ impl Log {
         if entries.is_empty() {
             return Err(format!("{name} holds no jobs"));
         }
-        Ok(Log { entries, cpus: processors.or(nodes) })
+        Ok(Log { entries, cpus: processors.or(nodes), began })
     }
 
     pub fn jobs(&self, cpus: u32) -> (Vec<SimJob>, Dropped) {

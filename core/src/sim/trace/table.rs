@@ -4,7 +4,7 @@ use super::cells::{Numbers, is_blank};
 use super::columns::{Field, Header};
 use super::dates::{Date, DateOrder};
 use super::rows::{self, Row};
-use super::{Content, Dropped, TraceOptions, rebase};
+use super::{Content, Dropped, TraceOptions};
 use crate::job::{Begin, Gpus, JobOptions};
 use crate::prelude::*;
 use crate::sim::scenario::{SimJob, Work};
@@ -12,6 +12,8 @@ use crate::units::{Mib, Span, Time, TimeLimit};
 use crate::words::{counted, listed, printable};
 
 const DAY: u64 = 86_400_000;
+/// A spreadsheet's number for 1 January 1970.
+const EPOCH_DAY: u64 = 25_569;
 const TIMES: [Field; 4] = [Field::Submit, Field::Start, Field::End, Field::Begin];
 const NUMBERS: [Field; 7] =
     [Field::Submit, Field::Runs, Field::Time, Field::Gpus, Field::Cpus, Field::Vram, Field::Mem];
@@ -52,7 +54,6 @@ pub(super) fn read(
     if jobs.is_empty() {
         return Err(format!("{name} holds no job that ran"));
     }
-    rebase(&mut jobs);
     jobs.sort_by_key(|job| job.at);
     let has = |field| header.columns.contains_key(&field);
     if has(Field::Account) && !has(Field::User) {
@@ -212,7 +213,9 @@ impl<'a> Reader<'a> {
             match (Date::parse(cell), self.numbers.read(cell, unit.unwrap_or(self.clock_unit))) {
                 (Some(date), _) => date.time(self.order),
                 (_, Some(millis)) if self.clock_unit == DAY => {
-                    Ok(Time(millis?.saturating_add(500) / 1000 * 1000))
+                    let millis = millis?.saturating_add(500) / 1000 * 1000;
+                    let is_spreadsheet = self.header.columns[&Field::Submit].unit.is_none();
+                    Ok(Time(millis.saturating_sub(u64::from(is_spreadsheet) * EPOCH_DAY * DAY)))
                 }
                 (_, Some(millis)) => millis.map(Time),
                 _ => self.numbers.duration(cell, None, false).map(|span| Time(0) + span).map_err(

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rota_core::text::plain_lines;
 use rota_core::words::printable;
 use toml_edit::{DocumentMut, Item, TableLike, Value};
 
@@ -18,6 +19,7 @@ const NOUNS: [(&str, &str); 7] = [
 /// These bound the size of an entry in the audit log.
 const MAX_TABLES: usize = 30;
 const MAX_CHARS: usize = 600;
+const NOT_SET: &str = "not set";
 
 /// A table's values by their dotted keys.
 type Settings = BTreeMap<String, Setting>;
@@ -39,6 +41,14 @@ pub struct Difference {
 
 /// Both texts have been in force, so both are TOML.
 pub fn between(before: &str, after: &str) -> Vec<Difference> {
+    between_layers([before], [after])
+}
+
+/// The same for texts that lie over each other, as those of a [`rota_core::config::Source`] do.
+pub fn between_layers<'a>(
+    before: impl IntoIterator<Item = &'a str>,
+    after: impl IntoIterator<Item = &'a str>,
+) -> Vec<Difference> {
     let (mut old, mut new) = (tables(before), tables(after));
     let all: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
     let each = all.into_iter().map(|key| {
@@ -69,6 +79,28 @@ impl Difference {
         noun_for(&self.section).unwrap_or(&self.section)
     }
 
+    /// Each key that differs, in full, with its old and its new value.
+    pub fn rows(&self) -> Vec<[String; 3]> {
+        let table = match &self.name {
+            Some(name) => format!("{}.{name}", self.section),
+            None => self.section.clone(),
+        };
+        let sides = [&self.before, &self.after];
+        let keys: BTreeSet<&String> = sides.into_iter().flatten().flat_map(Settings::keys).collect();
+        if keys.is_empty() {
+            let [was, is] = sides.map(|side| if side.is_some() { "set" } else { NOT_SET }.into());
+            return vec![[table, was, is]];
+        }
+        let row = |key: &String| {
+            let [old, new] = sides.map(|side| side.as_ref()?.get(key));
+            let [was, is] = [(old, new), (new, old)].map(|(own, other)| {
+                own.map_or(NOT_SET.into(), |own| shortened(own.beside(other)))
+            });
+            (old != new).then(|| [format!("{table}.{key}"), was, is])
+        };
+        keys.into_iter().filter_map(row).collect()
+    }
+
     fn text(&self) -> String {
         let was = self.quoted(self.before.as_ref(), self.after.as_ref());
         let is = self.quoted(self.after.as_ref(), self.before.as_ref());
@@ -91,12 +123,9 @@ impl Difference {
             let theirs = other.and_then(|other| other.get(key));
             (theirs != Some(value)).then(|| format!("{key} = {}", value.beside(theirs)))
         });
-        let mut settings = differing.collect::<Vec<_>>().join(", ");
+        let settings = shortened(differing.collect::<Vec<_>>().join(", "));
         if settings.is_empty() && (own.is_none() || other.is_some()) {
-            return "not set".into();
-        }
-        if let Some((cut, _)) = settings.char_indices().nth(MAX_CHARS) {
-            settings.replace_range(cut.., "…");
+            return NOT_SET.into();
         }
         let heading = match (&*self.section, &self.name) {
             (section @ ("bookings" | "owners"), _) => format!("[[{section}]]"),
@@ -128,14 +157,38 @@ impl Setting {
     }
 }
 
+fn shortened(mut text: String) -> String {
+    if let Some((cut, _)) = text.char_indices().nth(MAX_CHARS) {
+        text.replace_range(cut.., "…");
+    }
+    text
+}
+
+/// Tables merge; any other value replaces the old one.
+fn merge(into: &mut dyn TableLike, from: &dyn TableLike) {
+    for (key, item) in from.iter() {
+        match (into.get_mut(key).and_then(Item::as_table_like_mut), item.as_table_like()) {
+            (Some(old), Some(new)) => merge(old, new),
+            _ => drop(into.insert(key, item.clone())),
+        }
+    }
+}
+
 fn noun_for(section: &str) -> Option<&'static str> {
     NOUNS.iter().find(|(known, _)| *known == section).map(|&(_, noun)| noun)
 }
 
 /// Every table by its section and, in a section of several, its name.
-fn tables(text: &str) -> BTreeMap<(String, Option<String>), Settings> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let document: DocumentMut = text.parse().unwrap_or_default();
+fn tables<'a>(
+    layers: impl IntoIterator<Item = &'a str>,
+) -> BTreeMap<(String, Option<String>), Settings> {
+    let mut document = DocumentMut::new();
+    for text in layers {
+        let mut layer: DocumentMut = plain_lines(text).parse().unwrap_or_default();
+        // A scenario's workload is no rule.
+        layer.retain(|key, _| !["jobs", "actions", "lesson", "cases"].contains(&key));
+        merge(document.as_table_mut(), layer.as_table());
+    }
     let mut all = BTreeMap::new();
     for (section, item) in document.iter() {
         let mut add = |mut name: Option<String>, table: &dyn TableLike| {
