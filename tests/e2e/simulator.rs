@@ -247,7 +247,10 @@ jobs = [
 fn a_comparison_counts_a_wait_one_way_for_the_lab_and_for_each_user() {
     let lab = Lab::idle("");
     lab.write("lab.toml", PREEMPTING);
-    lab.write("owned.toml", "scheduler.grace = '0s'\nowners = [{ account = 'optics', node = 'ws1' }]");
+    lab.write(
+        "owned.toml",
+        "scheduler.grace = '0s'\nowners = [{ account = 'optics', node = 'ws1' }]",
+    );
     let comparison = &lab.json("sim lab.toml --compare owned.toml")["comparison"];
     // Ann waited an hour. Now bo loses three hours of work, and starts over at 4h.
     for (side, mean, longest) in [("before", 1800.0, 3600), ("after", 7200.0, 14_400)] {
@@ -313,7 +316,11 @@ fn a_preset_makes_jobs_that_a_given_lab_can_run() {
         let jobs = report["jobs"].as_array().unwrap();
         assert_eq!((jobs.len(), &report["refused"]), (200, &json!([])), "{preset}");
         for job in jobs {
-            assert!(job["state"] == "completed" && ["pia", "raj"].contains(&job["user"].as_str().unwrap()), "{job}");
+            assert!(
+                job["state"] == "completed"
+                    && ["pia", "raj"].contains(&job["user"].as_str().unwrap()),
+                "{job}"
+            );
         }
     }
     lab.write("bare.toml", "accounts.all.users = ['pia']");

@@ -308,6 +308,11 @@ impl Client {
         })
     }
 
+    /// The script that the job runs, as a submit policy left it. `None` if it runs a command.
+    pub fn script(&self, job: JobRef) -> Result<Option<Vec<u8>>> {
+        expect!(self.ask(Query::Script(job))?, Reply::Script(script) => script)
+    }
+
     /// What these jobs were given to run. Those that the caller may not see are left out.
     pub fn invocations(&self, mut jobs: &[JobId]) -> Result<Invocations> {
         const PER_QUERY: usize = 500;

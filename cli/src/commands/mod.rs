@@ -102,7 +102,7 @@ enum JobCommand {
     /// List jobs that have ended
     History(status::HistoryArguments),
     /// Show everything about one job
-    Show(status::OneJob),
+    Show(status::ShowArguments),
     /// Say why a job is waiting, and when it should start
     Why(status::OneJob),
     /// Print a job's output

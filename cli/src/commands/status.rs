@@ -1,9 +1,10 @@
 //! The commands that report on jobs, cards and nodes, and change nothing.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use rota_core::command::Filter;
 use rota_core::job::{Job, JobId, JobList, JobState, Status};
@@ -54,6 +55,15 @@ pub struct OneJob {
     job: Option<Wanted>,
     #[command(flatten)]
     format: Json,
+}
+
+#[derive(Args)]
+pub struct ShowArguments {
+    #[command(flatten)]
+    one: OneJob,
+    /// Print only the script that the job runs, as it was when it was submitted
+    #[arg(long, conflicts_with = "json")]
+    script: bool,
 }
 
 pub fn queue(QueueArguments { filter, format }: QueueArguments) -> Result<()> {
@@ -132,9 +142,16 @@ fn latest_ended(
     Ok((records, hints))
 }
 
-pub fn show(OneJob { job, format }: OneJob) -> Result<()> {
+pub fn show(ShowArguments { one: OneJob { job, format }, script }: ShowArguments) -> Result<()> {
     let client = Client::find()?;
-    let detail = client.detail(client.members(&client.resolve(job)?)?[0])?;
+    let job = client.members(&client.resolve(job)?)?[0];
+    if script {
+        let Some(script) = client.script(job)? else {
+            bail!("job {job} has no script; `rota show {job}` gives its command");
+        };
+        return Ok(std::io::stdout().write_all(&script)?);
+    }
+    let detail = client.detail(job)?;
     let mut failed = Vec::new();
     if detail.tally.iter().any(|(state, _)| state.is_failure()) {
         failed = client.records(detail.job.origin().into())?;

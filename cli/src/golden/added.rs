@@ -306,6 +306,12 @@ fn a_sweep_keeps_its_bytes() {
 }
 
 #[test]
+fn a_question_for_a_script_keeps_its_bytes() {
+    sample("ask-script", Query::Script(JobId(1).into()));
+    sample("script", Reply::Script(Some(b"s".into())));
+}
+
+#[test]
 fn added_fields_of_a_rerun_keep_their_bytes() {
     use rota_core::job::{Memory, NotBefore, Rerun, Run};
 

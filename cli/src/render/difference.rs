@@ -86,16 +86,16 @@ impl Difference {
             None => self.section.clone(),
         };
         let sides = [&self.before, &self.after];
-        let keys: BTreeSet<&String> = sides.into_iter().flatten().flat_map(Settings::keys).collect();
+        let keys: BTreeSet<&String> =
+            sides.into_iter().flatten().flat_map(Settings::keys).collect();
         if keys.is_empty() {
             let [was, is] = sides.map(|side| if side.is_some() { "set" } else { NOT_SET }.into());
             return vec![[table, was, is]];
         }
         let row = |key: &String| {
             let [old, new] = sides.map(|side| side.as_ref()?.get(key));
-            let [was, is] = [(old, new), (new, old)].map(|(own, other)| {
-                own.map_or(NOT_SET.into(), |own| shortened(own.beside(other)))
-            });
+            let [was, is] = [(old, new), (new, old)]
+                .map(|(own, other)| own.map_or(NOT_SET.into(), |own| shortened(own.beside(other))));
             (old != new).then(|| [format!("{table}.{key}"), was, is])
         };
         keys.into_iter().filter_map(row).collect()

@@ -25,8 +25,11 @@ impl WhatIf {
         let [before, after] = rules;
         let mut differences = between_layers(before.texts(), after.texts());
         // Rules that name no node keep the present ones.
-        let keeps_nodes = between_layers([], after.texts()).iter().all(|one| one.section != "nodes");
-        differences.retain(|one| !(IRRELEVANT.contains(&&*one.section) || keeps_nodes && one.section == "nodes"));
+        let keeps_nodes =
+            between_layers([], after.texts()).iter().all(|one| one.section != "nodes");
+        differences.retain(|one| {
+            !(IRRELEVANT.contains(&&*one.section) || keeps_nodes && one.section == "nodes")
+        });
         let mut changes: Vec<[String; 3]> = differences.iter().flat_map(|one| one.rows()).collect();
         if changes.len() > MAX_CHANGES {
             let rest = format!("and {} more", changes.len() - MAX_CHANGES);
@@ -68,7 +71,11 @@ impl WhatIf {
 
 fn period(began: Option<&Zoned>, first: Time, last: Time) -> String {
     let Some(began) = began else {
-        return if first == last { "at once".into() } else { format!("over {}", (last - first).rough()) };
+        return if first == last {
+            "at once".into()
+        } else {
+            format!("over {}", (last - first).rough())
+        };
     };
     let [from, to] = [first, last].map(|time| {
         let since = SignedDuration::from_millis(time.0.try_into().unwrap_or(i64::MAX));
@@ -98,7 +105,8 @@ fn fate(Party { name, before, after, .. }: &Party) -> String {
         changes.push(format!("unfinished jobs {} to {}", unfinished(before), unfinished(after)));
     }
     if before.unstarted < before.jobs && after.unstarted < after.jobs {
-        let [was, is] = [before, after].map(|side| Span::from_secs(side.mean_wait.round() as u64).rough());
+        let [was, is] =
+            [before, after].map(|side| Span::from_secs(side.mean_wait.round() as u64).rough());
         changes.push(format!("mean wait {was} to {is}"));
     }
     format!("{name} ({})", changes.join("; "))

@@ -9,10 +9,10 @@ use rota_core::job::{Action, Job, JobOptions, JobRef, Stop, StopPurpose};
 use rota_core::state::{BookingNews, Changes};
 use rota_core::words::{Name, listed, printable};
 
-use crate::render::difference;
 use super::rules::public::split_off_notify;
 use super::shared::Shared;
 use crate::audit::AuditEntry;
+use crate::render::difference;
 
 /// An entry names at most this many jobs.
 const MAX_NAMED: usize = 200;

@@ -186,6 +186,8 @@ pub enum Query {
     /// As `Watch`, from a command that only looks on.
     Observe(JobRef),
     Budgets(Filter),
+    /// The script that the job runs.
+    Script(JobRef),
 }
 
 #[derive(Clone, Debug)]
@@ -252,6 +254,8 @@ pub enum Reply {
     Invocations(Vec<Invocation>),
     Budgets(Vec<BudgetView>),
     Deliveries(Vec<Delivery>),
+    /// `None` if the job runs a command.
+    Script(Option<Vec<u8>>),
 }
 
 /// How a test event fared with one receiver.

@@ -5,8 +5,8 @@ use super::scenario::{SimJob, Work};
 use super::write::write_job;
 use crate::config::{File, Resource, Source, is_group};
 use crate::job::{Gpus, JobOptions, WHOLE_CARD};
-use crate::text::plain_lines;
 use crate::prelude::*;
+use crate::text::plain_lines;
 use crate::units::{Mib, Span, Time, TimeLimit, Vram};
 use crate::words::worded_enum;
 
@@ -74,7 +74,12 @@ impl Lab {
             people = USERS.map(Name::from).into();
         }
         let machines = config.nodes.values().flat_map(|node| &node.simulated);
-        let nodes = machines.map(|node| node.cards.iter().map(|card| card.vram.sold_as().unwrap_or(card.vram).0 / 1024).collect());
+        let nodes = machines.map(|node| {
+            node.cards
+                .iter()
+                .map(|card| card.vram.sold_as().unwrap_or(card.vram).0 / 1024)
+                .collect()
+        });
         let tightest = |resource: Resource, unit: u64| {
             let limits = config.limits.iter().filter(|limit| limit.resource == resource);
             let bounds = limits.flat_map(|limit| limit.usual.iter().chain(limit.except.values()));
@@ -126,13 +131,20 @@ impl Preset {
     }
 
     /// A scenario with these rules, and jobs of their people that suit their machines and caps.
-    pub fn generate_for(self, name: &str, rules: &str, seed: u32, size: u32) -> Result<String, String> {
+    pub fn generate_for(
+        self,
+        name: &str,
+        rules: &str,
+        seed: u32,
+        size: u32,
+    ) -> Result<String, String> {
         if !(1..=MAX_JOBS).contains(&size) {
             return Err(format!("a generated workload has 1 to {MAX_JOBS} jobs"));
         }
         let lab = Lab::read(&Source::new(name, rules))?;
         let rules = plain_lines(rules);
-        let mut text = format!("title = \"{} (seed {seed})\"\n\n{}\n\n", self.about(), rules.trim());
+        let mut text =
+            format!("title = \"{} (seed {seed})\"\n\n{}\n\n", self.about(), rules.trim());
         let mut random = Random(seed.into());
         let (mut now, mut made) = (0, 0);
         for serial in 1.. {

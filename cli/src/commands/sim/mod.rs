@@ -95,7 +95,10 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     }
 
     let first = progress::run(&workload.scenario, "Simulating");
-    let second = workload.other.as_ref().map(|(other, _)| progress::run(other, "Simulating the other rules"));
+    let second = workload
+        .other
+        .as_ref()
+        .map(|(other, _)| progress::run(other, "Simulating the other rules"));
     let last = second.as_ref().unwrap_or(&first);
     let in_detail = arguments.scenario.is_some() && second.is_none();
     let mut report = Report {
@@ -139,7 +142,9 @@ impl Arguments {
     }
 
     fn check_no_input_is_overwritten(&self) -> Result<()> {
-        let named = [&self.scenario, &self.trace, &self.config, &self.lesson, &self.lab].into_iter().flatten();
+        let named = [&self.scenario, &self.trace, &self.config, &self.lesson, &self.lab]
+            .into_iter()
+            .flatten();
         let named = named.map(PathBuf::as_path).chain(self.compare.iter().map(Path::new));
         let inputs: Vec<PathBuf> = named.flat_map(Path::canonicalize).collect();
         for output in self.html.iter().chain(&self.save) {

@@ -39,7 +39,9 @@ pub fn load(arguments: &Arguments) -> Result<Workload> {
         (.., Some(preset)) => {
             let (seed, jobs) = (arguments.seed, arguments.jobs);
             let text = match &arguments.lab {
-                Some(file) => preset.generate_for(&file.display().to_string(), &rules_in(file)?, seed, jobs),
+                Some(file) => {
+                    preset.generate_for(&file.display().to_string(), &rules_in(file)?, seed, jobs)
+                }
                 None => preset.generate(seed, jobs),
             };
             scenario(arguments, text.map_err(Error::msg)?)?
@@ -99,7 +101,15 @@ fn scenario(arguments: &Arguments, text: String) -> Result<Workload> {
     }
     let scenario = Scenario::read(&rules)?;
     let text = Some(text);
-    Ok(Workload { scenario, rules, other: None, began: None, dropped: None, notes: Vec::new(), text })
+    Ok(Workload {
+        scenario,
+        rules,
+        other: None,
+        began: None,
+        dropped: None,
+        notes: Vec::new(),
+        text,
+    })
 }
 
 fn trace(arguments: &Arguments, file: &Path) -> Result<Workload> {

@@ -9,7 +9,12 @@ use super::sim::{PARTY_HEADINGS, figures, party_row, remarks};
 use super::what_if::WhatIf;
 
 /// With a comparison, `timelines` has the run before and the run after.
-pub fn report(report: &Report, what_if: Option<&WhatIf>, timelines: &[Timeline], notes: &[String]) -> String {
+pub fn report(
+    report: &Report,
+    what_if: Option<&WhatIf>,
+    timelines: &[Timeline],
+    notes: &[String],
+) -> String {
     let title = escaped(report.title.as_deref().unwrap_or("Simulation"));
     let mut body = format!("<h1>{title}</h1>\n");
     if let Some((what_if, comparison)) = what_if.zip(report.comparison.as_ref()) {

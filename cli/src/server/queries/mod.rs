@@ -68,6 +68,11 @@ impl Queries<'_> {
             Query::Invocations(jobs) => {
                 Reply::Invocations(invocations::first_of(shared, caller, &jobs)?)
             }
+            Query::Script(job) => {
+                let job = shared.job(job)?;
+                state.require_owner(caller, &job, "see")?;
+                Reply::Script(shared.store.contents(job.origin())?.1)
+            }
             Query::Why(job) => return self.ask_why(job, None, replies),
             Query::WhyStill(job, known) => return self.ask_why(job, Some(known), replies),
             Query::Starts(jobs) => {

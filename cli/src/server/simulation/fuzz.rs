@@ -92,6 +92,7 @@ fn queries(id: JobId) -> Vec<Request> {
         Query::Invocations(vec![id]),
         Query::Watch(job),
         Query::Observe(job),
+        Query::Script(job),
         Query::Budgets(all()),
     ];
     of_job.into_iter().chain(others).map(Request::Query).collect()

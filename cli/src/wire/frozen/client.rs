@@ -59,7 +59,7 @@ frozen! {
         Usage { filter: Filter, from: Time, until: Time },
         WhyStill(job: JobRef, reason: Option<Reason>), Starts(jobs: Vec<JobId>),
         Piece { user: Name, object: Object, offset: u64 }, Invocations(jobs: Vec<JobId>),
-        Observe(job: JobRef), Budgets(filter: Filter)
+        Observe(job: JobRef), Budgets(filter: Filter), Script(job: JobRef)
     }
     struct Selection {
         jobs: Vec<JobRef>, filter: Filter; added tasks: Vec<(JobId, ArraySpec)>, only_failed: bool
@@ -121,7 +121,7 @@ frozen! {
         Audit { entries: Vec<AuditEntry>, next: Option<u64> }, Usage(rows: Vec<UsageRow>),
         Starts(starts: BTreeMap<JobId, Time>), Piece(bytes: Vec<u8>),
         Invocations(found: Vec<Invocation>), Budgets(budgets: Vec<BudgetView>),
-        Deliveries(all: Vec<Delivery>)
+        Deliveries(all: Vec<Delivery>), Script(script: Option<Vec<u8>>)
     }
     struct Why {
         reason: Option<Reason>, text: String, blocked_by: Vec<JobId>, limit: Option<LimitUse>,
