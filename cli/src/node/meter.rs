@@ -1,6 +1,8 @@
 //! What one run has used so far. The figures are kept in a file, so that a restart forgets nothing.
 
-use rota_core::job::{Reading, RunId};
+use std::sync::Arc;
+
+use rota_core::job::{Consumed, Reading, RunId};
 use rota_core::units::{Mib, Span};
 use rota_core::words::Name;
 use serde::{Deserialize, Serialize};
@@ -66,6 +68,11 @@ impl Meter {
 
     pub fn note_unused(&mut self, unused: Span) {
         self.unused = unused;
+    }
+
+    /// This is not saved, since the supervisor tells it again after a restart.
+    pub fn note_consumed(&mut self, consumed: Arc<Consumed>) {
+        self.saved.reading.consumed = Some(consumed);
     }
 
     pub fn note_pinned(&mut self, cpus: &[u32]) {

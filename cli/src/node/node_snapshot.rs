@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rota_core::hardware::{CardCondition, EnforcedBy, Hardware, Vendor};
-use rota_core::job::{Reading, RunId};
+use rota_core::job::{Consumed, Reading, RunId};
 use rota_core::units::{Mib, Span};
 use rota_core::words::Name;
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -94,6 +94,12 @@ impl NodeSnapshot {
     }
 
     /// Returns the run's last reading.
+    pub fn note_consumed(&mut self, run: RunId, consumed: Arc<Consumed>) {
+        if let Some(meter) = self.meters.get_mut(&run) {
+            meter.note_consumed(consumed);
+        }
+    }
+
     pub fn remove_meter(&mut self, run: RunId) -> Reading {
         self.meters.remove(&run).map(|meter| meter.reading()).unwrap_or_default()
     }

@@ -49,9 +49,16 @@ impl Reporter {
             self.send(Report::Hardware { hardware, anew });
         }
         self.publish_conditions(snapshot);
-        let readings = snapshot.readings();
+        let mut readings = snapshot.readings();
         if readings != self.readings {
-            self.readings = readings.clone();
+            let earlier = std::mem::replace(&mut self.readings, readings.clone());
+            // The steps may be many, and change far less often than the figures beside them.
+            for (run, reading) in &mut readings.runs {
+                let known = earlier.runs.iter().find(|(other, _)| other == run);
+                if known.is_some_and(|(_, known)| known.consumed == reading.consumed) {
+                    reading.consumed = None;
+                }
+            }
             self.send(Report::Readings(readings));
         }
     }

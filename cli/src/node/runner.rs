@@ -204,6 +204,11 @@ impl Runner {
                     FromSupervisor::Unused(span) => {
                         self.launcher.state.lock().snapshot.note_unused(run, span)
                     }
+                    FromSupervisor::Consumed(consumed) => {
+                        let mut state = self.launcher.state.lock();
+                        state.snapshot.note_consumed(run, consumed);
+                        state.publish(false);
+                    }
                     _ => {}
                 }
             }

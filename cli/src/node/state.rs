@@ -40,9 +40,10 @@ impl NodeState {
         self.reporter.publish(&self.snapshot, anew);
     }
 
-    pub fn end_run(&mut self, run: RunId, record: EndRecord) {
+    pub fn end_run(&mut self, run: RunId, mut record: EndRecord) {
         let mut reading = self.snapshot.remove_meter(run);
         reading.peak_mem = reading.peak_mem.max(record.peak_mem);
+        reading.consumed = record.consumed.take().or(reading.consumed);
         // The server must know how the cards stand before it gives them again.
         self.reporter.publish_conditions(&self.snapshot);
         self.runs.end(run, record, reading, &self.reporter);

@@ -85,15 +85,24 @@ fn serve(stream: &UnixStream, events: &EventSender, tickets: &Tickets) -> io::Re
         ToSupervisor::Reserve(wanted) => {
             let (reply, answer) = mpsc::channel();
             report(Event::Reserve { uid, wanted, reply })?;
-            let grant = answer.recv().map_err(|_| {
-                io::Error::other("only a job's owner may enter it, and only while it runs")
-            })?;
+            let grant = answer.recv().map_err(unanswered)?;
             let _ = frame::write(stream, &FromSupervisor::Reserved(grant));
             while next_known(stream).is_some() {}
             report(Event::Release(wanted.key))
         }
         ToSupervisor::SignalTasks { step, signal } => {
             report(Event::SignalTasks { uid, step, signal })
+        }
+        ToSupervisor::SignalNumbered { number, signal, by } => {
+            let (reply, answer) = mpsc::channel();
+            report(Event::SignalNumbered { uid, number, signal, by, reply })?;
+            answer.recv().map_err(unanswered)
+        }
+        ToSupervisor::Measure => {
+            let (reply, answer) = mpsc::channel();
+            report(Event::Measure { uid, reply })?;
+            let (consumed, pids) = answer.recv().map_err(unanswered)?;
+            frame::write(stream, &FromSupervisor::Measured { consumed: consumed.into(), pids })
         }
         ToSupervisor::Rejoin { ticket, received } => {
             let sender = locked(tickets).get(&(uid, ticket)).cloned();
@@ -119,6 +128,10 @@ fn serve(stream: &UnixStream, events: &EventSender, tickets: &Tickets) -> io::Re
         }
         _ => Err(io::Error::other("that is not for you to ask")),
     }
+}
+
+fn unanswered(_: mpsc::RecvError) -> io::Error {
+    io::Error::other("only a job's owner may enter it, and only while it runs")
 }
 
 /// Skips what a later version may send.

@@ -1,13 +1,15 @@
 //! A started job: its processes, its time limit, and how it is brought to an end.
 
+use std::os::unix::process::ExitStatusExt;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use rota_core::job::{EndFacts, Finish, PipeFault, Pipes, Recipients, Warning};
 use rota_core::units::Span;
 use rota_core::words::{listed, printable};
-use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpid, kill_process_group, wait};
+use rustix::process::{Pid, Signal, getpgid, getpid, kill_process_group};
 
+use super::accounts::{self, Accounts};
 use super::activity::Activity;
 use super::capture::{AttachedClients, Capture};
 use super::connections::Step;
@@ -37,6 +39,7 @@ pub struct Job {
     identity: Identity,
     command: Pid,
     steps: Steps,
+    pub accounts: Accounts,
     input: Option<Input>,
     pump: Option<Pump>,
     output: JobOutput,
@@ -106,6 +109,7 @@ impl Job {
             identity,
             command,
             steps: Steps::default(),
+            accounts: Accounts::default(),
             input,
             pump,
             output,
@@ -184,7 +188,13 @@ impl Job {
             _ => &self.launch.folder,
         };
         let program = Program { words: &task.words, environment: &environment, folder };
-        let pid = spawn(&self.launch, &self.identity, program, streams)?;
+        let spawned = spawn(&self.launch, &self.identity, program, streams);
+        match (&task.label, &spawned) {
+            (Some(label), Ok(pid)) => self.accounts.started(*pid, label),
+            (Some(label), Err((code, _))) => self.accounts.failed_to_start(label, *code),
+            (None, _) => {}
+        }
+        let pid = spawned?;
         self.steps.add(pid, task.step, exited);
         if let Some(activity) = &mut self.activity {
             activity.note_step();
@@ -295,10 +305,14 @@ impl Job {
 
     /// Writes the line that Slurm's tools look for in the output of a job that was stopped.
     fn stamp(&mut self, why: &str) {
+        self.stamp_of("JOB", "", why);
+    }
+
+    fn stamp_of(&mut self, kind: &str, step: &str, why: &str) {
         if let Some((node, id)) = &self.launch.slurm_stamp {
             let now = clock::local(clock::wall_time()).strftime("%Y-%m-%dT%H:%M:%S");
             self.output.write(&format!(
-                "slurmstepd-{node}: error: *** JOB {id} ON {node} CANCELLED AT {now}{why} ***\n"
+                "slurmstepd-{node}: error: *** {kind} {id}{step} ON {node} CANCELLED AT {now}{why} ***\n"
             ));
         }
     }
@@ -309,6 +323,20 @@ impl Job {
             for task in self.steps.of(step) {
                 self.signal_step(task, signal);
             }
+        }
+    }
+
+    /// KILL cancels the step, as the user with the uid `by`.
+    pub fn signal_numbered(&mut self, number: u32, signal: rota_core::job::Signal, by: u32) {
+        let tasks = self.accounts.tasks_of(number);
+        if i32::from(signal.0) == libc::SIGKILL && !tasks.is_empty() {
+            self.accounts.note_cancelled(number, by);
+            self.stamp_of("STEP", &format!(".{number}"), "");
+            // A launcher such as torchrun gives each worker a process group of its own.
+            processes::send(&[tasks.clone(), processes::descendants(&tasks)].concat(), Signal::KILL);
+        }
+        for task in tasks {
+            self.signal_step(task, signal);
         }
     }
 
@@ -333,7 +361,7 @@ impl Job {
         let next = self.term_at.or(self.kill_at).or(self.settled_at).or(running);
         let poll = self.termination.as_ref().map(Termination::next_poll);
         let measurement = self.activity.as_ref().map(Activity::next_measurement);
-        [next, poll, measurement].into_iter().flatten().min()
+        [next, poll, measurement, self.accounts.next_deadline()].into_iter().flatten().min()
     }
 
     /// Does what is due, and says how the job finished once none of its processes is left.
@@ -448,13 +476,15 @@ impl Job {
     /// supervisor has a child for as long as it has any descendant.
     fn reap(&mut self) -> bool {
         loop {
-            let (pid, status) = match wait(WaitOptions::NOHANG) {
-                Ok(Some(ended)) => ended,
-                other => return !matches!(other, Err(rustix::io::Errno::CHILD)),
+            let child = match accounts::reap() {
+                Ok(Some(child)) => child,
+                Ok(None) => return true,
+                Err(error) => return error.raw_os_error() != Some(libc::ECHILD),
             };
-            let code =
-                status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-            let by_signal = (code > Some(128)).then_some(status.signaled());
+            self.accounts.reaped(&child);
+            let (pid, status) = (child.pid, child.status);
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            let by_signal = (code > Some(128)).then_some(status.signal().is_some());
             if pid == self.command && self.exit_code.is_none() {
                 (self.exit_code, self.facts.by_signal) = (code, by_signal);
             } else if let Some(code) = code {

@@ -3,6 +3,7 @@
 //! A supervisor starts the command at most once, enforces the time limit, leaves no process behind,
 //! and writes down how the run ended.
 
+mod accounts;
 mod activity;
 pub mod capture;
 mod connections;
@@ -26,6 +27,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
@@ -35,8 +37,8 @@ use events::Events;
 use input::Input;
 use job::{Job, Stopping};
 use nix::sys::resource::{UsageWho, getrusage};
-use rota_core::job::{EndFacts, Finish, Signal};
-use rota_core::units::{Mib, Span};
+use rota_core::job::{Consumed, EndFacts, Finish, Signal};
+use rota_core::units::Mib;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 use seat::Seat;
@@ -49,7 +51,7 @@ use crate::sys::cgroup::Cgroup;
 use crate::sys::systemd;
 use crate::wire::frame;
 use crate::wire::run::{
-    EndRecord, FromSupervisor, Launch, REJOIN_TIMEOUT, Reservation, RunFiles, Task, ToSupervisor,
+    EndRecord, FromSupervisor, Launch, REJOIN_TIMEOUT, Reservation, RunFiles, StepPids, Task, ToSupervisor,
 };
 
 /// The first argument that makes this binary a fork server.
@@ -86,6 +88,8 @@ enum Event {
     Reserve { uid: u32, wanted: Reservation, reply: Sender<Option<(u32, Vec<u32>)>> },
     Release(u64),
     SignalTasks { uid: u32, step: u64, signal: Signal },
+    SignalNumbered { uid: u32, number: u32, signal: Signal, by: u32, reply: Sender<()> },
+    Measure { uid: u32, reply: Sender<(Consumed, StepPids)> },
     ChildChanged,
     Terminated,
 }
@@ -115,6 +119,8 @@ struct Supervisor {
     unfinished_steps: Sender<()>,
     cgroup: Option<Cgroup>,
     terminated: Option<Instant>,
+    /// Known once a command that was started has ended.
+    consumed: Option<Arc<Consumed>>,
 }
 
 /// # Safety
@@ -140,6 +146,7 @@ pub unsafe fn main() -> Result<ExitCode> {
         unfinished_steps,
         cgroup: None,
         terminated: None,
+        consumed: None,
     };
     if let Some((finish, facts)) = supervisor.run() {
         let cgroup = supervisor.cgroup.take();
@@ -199,6 +206,7 @@ impl Supervisor {
             }
             // The job advances first, so that a command that has just ended does not count as stopped.
             if let Some((finish, facts)) = job.advance() {
+                self.consumed = Some(job.accounts.totals().into());
                 let is_shutdown =
                     self.may_be_shutdown(&finish, started) && systemd::is_shutting_down();
                 return (if is_shutdown { Finish::Rebooted } else { finish }, facts);
@@ -207,8 +215,12 @@ impl Supervisor {
                 self.handle(&mut job, event);
             }
             if let Some(unused) = job.measure_use() {
-                self.report_unused(unused);
+                self.offer(&FromSupervisor::Unused(unused));
             }
+            job.accounts.sample_if_due();
+            job.accounts.report_if_due(|consumed| {
+                self.offer(&FromSupervisor::Consumed(consumed.into()))
+            });
         }
     }
 
@@ -224,6 +236,7 @@ impl Supervisor {
             Event::ServerConnected(server) => {
                 self.servers = vec![server];
                 self.report_session(job);
+                job.accounts.report_again();
             }
             Event::Order(ToSupervisor::Stop) => job.stop(Stopping::Told, ""),
             Event::Order(ToSupervisor::Requeue) => job.stop(Stopping::Told, " DUE TO JOB REQUEUE"),
@@ -258,6 +271,14 @@ impl Supervisor {
             Event::SignalTasks { uid, step, signal } if job.admits(uid) => {
                 job.signal_tasks(step, signal)
             }
+            Event::SignalNumbered { uid, number, signal, by, reply } if job.admits(uid) => {
+                job.signal_numbered(number, signal, by);
+                let _ = reply.send(());
+            }
+            Event::Measure { uid, reply } if job.admits(uid) => {
+                let _ = reply.send(job.accounts.so_far());
+            }
+            Event::SignalNumbered { .. } | Event::Measure { .. } => {}
             Event::Reserve { .. } | Event::SignalTasks { .. } | Event::Read { .. } => {}
             Event::Order(_) | Event::ServerDisconnected => {}
             Event::ChildChanged | Event::Terminated => {}
@@ -283,14 +304,17 @@ impl Supervisor {
         Ok(input)
     }
 
-    /// A node that has stopped reading is passed over, or these reports would come to block the run.
-    fn report_unused(&self, unused: Span) {
+    /// Says whether a node took the report. One that has stopped reading is passed over, or these
+    /// reports would come to block the run.
+    fn offer(&self, report: &FromSupervisor) -> bool {
+        let mut was_taken = false;
         for server in &self.servers {
             if poll(&mut [PollFd::new(server, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
             {
-                let _ = frame::write(server, &FromSupervisor::Unused(unused));
+                was_taken |= frame::write(server, report).is_ok();
             }
         }
+        was_taken
     }
 
     fn report_session(&self, job: &Job) {
@@ -306,14 +330,23 @@ impl Supervisor {
             peak_mem: (largest_kib > 0).then(|| Mib(largest_kib.div_ceil(1024))),
             was_interrupted: self.terminated.is_some_and(|at| at.elapsed() < SHUTDOWN_WINDOW),
             facts,
+            consumed: self.consumed,
             ..EndRecord::now(finish)
         };
-        if let (Some(file), Ok(bytes)) = (&self.end_file, frame::encode(&record.encode())) {
-            let _ = file.write_all_at(&bytes, 0);
+        let brief = EndRecord { consumed: None, ..record.clone() };
+        if let Some(file) = &self.end_file {
+            let write = |record: &EndRecord| {
+                let bytes = frame::encode(&record.encode())?;
+                // Many steps outgrow the file. If a full disk refuses the rest, nothing is half written.
+                let (head, rest) = bytes.split_at(bytes.len().min(END_FILE_BYTES));
+                file.write_all_at(rest, END_FILE_BYTES as u64)?;
+                file.write_all_at(head, 0)
+            };
+            let _ = write(&record).or_else(|_| write(&brief));
         }
         let message = FromSupervisor::Ended(record);
         let heard = self.servers.iter().any(|server| frame::write(server, &message).is_ok());
-        self.attached.tell(&message);
+        self.attached.tell(&FromSupervisor::Ended(brief));
         // A server that has heard stores the end itself, sooner than a sync here would.
         if !heard && let Some(file) = self.end_file {
             let _ = file.sync_all();

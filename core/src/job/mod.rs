@@ -22,6 +22,7 @@ mod run;
 mod set;
 mod signal;
 mod slurm;
+mod steps;
 
 pub use action::{Action, Rank, Recipients};
 pub use array::{ArraySpec, MAX_TASKS, Task};
@@ -44,6 +45,7 @@ pub use run::{Claim, HeldCard, Part, Reading, Rendezvous, Run, WHOLE_CARD};
 pub use set::{JobList, JobSet};
 pub use signal::{Signal, Warning};
 pub use slurm::{SlurmJob, SubmitCommand, spread};
+pub use steps::{Consumed, CpuTime, MAX_STEPS, Step, Tally};
 
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};

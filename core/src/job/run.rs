@@ -1,6 +1,6 @@
 //! Where a job runs, or is about to.
 
-use super::{EndFacts, Finish, JobState, Rerun};
+use super::{Consumed, EndFacts, Finish, JobState, Rerun};
 use crate::prelude::*;
 use crate::units::{Mib, Span, Time};
 
@@ -64,6 +64,8 @@ pub struct Reading {
     pub unused: Span,
     /// The job has used a card that it was not given.
     pub strayed: bool,
+    /// What the run's supervisor has counted. A node reports it only when it has changed.
+    pub consumed: Option<Arc<Consumed>>,
 }
 
 /// A card's index can change between boots; its UUID cannot.
@@ -92,6 +94,10 @@ pub struct Claim {
 }
 
 impl Part {
+    pub fn consumed(&self) -> Option<&Consumed> {
+        self.reading.as_ref()?.consumed.as_deref()
+    }
+
     /// A part without cards.
     pub(crate) fn on(node: Name) -> Part {
         Part { node, ..Part::default() }
@@ -134,7 +140,7 @@ impl Run {
         self.parts.iter().map(|part| f64::from(part.portion)).sum::<f64>() / WHOLE_CARD as f64
     }
 
-    /// The readings of all the run's nodes together.
+    /// The readings of all the run's nodes together, without what each has consumed.
     pub fn reading(&self) -> Option<Reading> {
         let all = || self.parts.iter().filter_map(|part| part.reading.as_ref());
         all().next()?;
@@ -150,6 +156,7 @@ impl Run {
             idle: idle.unwrap_or_default(),
             unused: all().map(|reading| reading.unused).min().unwrap_or_default(),
             strayed: all().any(|reading| reading.strayed),
+            consumed: None,
         })
     }
 

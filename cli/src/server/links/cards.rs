@@ -2,11 +2,12 @@
 //! is brought within bounds first.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use rota_core::config::Config;
 use rota_core::hardware::{CardCondition, CardInfo, Enforcement, Hardware, OutsideProcess};
-use rota_core::job::{Reading, RunId};
+use rota_core::job::{Consumed, MAX_STEPS, Reading, RunId, Step};
 use rota_core::units::{Mib, Span};
 use rota_core::view::GpuView;
 use rota_core::words::{Name, listed, printable};
@@ -212,6 +213,7 @@ pub fn take_reading(shared: &mut Shared, node: &Name, run: RunId, reading: Readi
         gpu_percent: reading.gpu_percent.map(|percent| percent.min(100)),
         peak_vram: bounded(reading.peak_vram),
         peak_mem: bounded(reading.peak_mem),
+        consumed: reading.consumed.map(sanitize_steps),
         ..reading
     };
     if reading != Reading::default()
@@ -255,6 +257,15 @@ pub fn node_of(gpu: &GpuView) -> Option<&str> {
 
 pub fn sanitize(text: &str) -> String {
     printable(text).chars().take(MAX_TEXT_CHARS).collect()
+}
+
+fn sanitize_steps(consumed: Arc<Consumed>) -> Arc<Consumed> {
+    let mut consumed = Arc::unwrap_or_clone(consumed);
+    consumed.steps.truncate(MAX_STEPS);
+    for step in &mut consumed.steps {
+        step.name = Step::bounded_name(&step.name);
+    }
+    consumed.into()
 }
 
 fn sanitize_name(text: &Name) -> Name {

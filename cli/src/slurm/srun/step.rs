@@ -29,7 +29,7 @@ use crate::supervisor::Exit;
 use crate::sys;
 use crate::sys::terminal::{RawMode, Size};
 use crate::wire::Detail;
-use crate::wire::run::{FromSupervisor, Reservation, Stream, Task, ToSupervisor};
+use crate::wire::run::{FromSupervisor, Reservation, StepLabel, Stream, Task, ToSupervisor};
 
 pub struct Step<'a> {
     session: &'a Session,
@@ -193,7 +193,25 @@ impl<'a> Step<'a> {
             cards,
             step: Some(self.key),
             ticket: None,
+            label: number.map(|number| self.label(node, number, index)),
         })
+    }
+
+    fn label(&self, node: &ReservedNode, number: u32, index: TaskIndex) -> StepLabel {
+        let program = self.session.words.first().map(std::path::Path::new);
+        let program = program.and_then(|path| path.file_name()).unwrap_or_default();
+        let name = self.session.given.get("job-name").map(String::from);
+        let all_cards = self.run.parts[node.rank].cards.len() as u32;
+        // Slurm charges a step that does not bound itself for all the job's CPUs on the node.
+        let is_bounded = self.layout.cpus_per_task.is_some()
+            || ["exact", "exclusive"].iter().any(|option| self.session.given.has(option));
+        let all_cpus = if is_bounded { node.share.cpus } else { self.run.cpus };
+        let (cpus, gpus) = match index.rank_on_node {
+            0 => (all_cpus, node.share.gpus.unwrap_or(all_cards)),
+            _ => (0, 0),
+        };
+        let name = name.unwrap_or_else(|| program.to_string_lossy().into());
+        StepLabel { number, name, rank: index.rank, cpus, gpus }
     }
 
     fn folder(&self) -> Result<std::path::PathBuf> {
