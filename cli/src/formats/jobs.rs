@@ -5,11 +5,12 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use rota_core::job::{
-    Action, ArraySpec, Begin, Cause, Claim, Condition, Constraint, Dependency, EndFacts, Ending,
-    Finish, Given, Gpus, GresList, HeldCard, Hold, HostMemory, Job, JobEvent, JobId, JobOptions,
-    JobRef, JobState, Memory, NotBefore, Part, PipeFault, Pipes, Promotion, PutOffReason, Rank,
-    Reading, Recipients, RemoteSubmission, Rendezvous, Request, Rerun, Run, RunId, Signal,
-    SlurmJob, Spec, Status, Stop, StopPurpose, SubmitCommand, Task, Trigger, Warning,
+    Action, ArraySpec, Begin, Cause, Claim, Condition, Constraint, Consumed, CpuTime, Dependency,
+    EndFacts, Ending, Finish, Given, Gpus, GresList, HeldCard, Hold, HostMemory, Job, JobEvent,
+    JobId, JobOptions, JobRef, JobState, Memory, NotBefore, Part, PipeFault, Pipes, Promotion,
+    PutOffReason, Rank, Reading, Recipients, RemoteSubmission, Rendezvous, Request, Rerun, Run,
+    RunId, Signal, SlurmJob, Spec, Status, Step, Stop, StopPurpose, SubmitCommand, Tally, Task,
+    Trigger, Warning,
 };
 use rota_core::units::{Mib, Span, Time, TimeLimit, Vram};
 use rota_core::words::Name;
@@ -129,8 +130,18 @@ frozen! {
     struct Reading {
         gpu_percent: Option<u8>, peak_vram: Option<Mib>, peak_mem: Option<Mib>, idle: Span,
         strayed: bool;
-        added unused: Span
+        added unused: Span, consumed: Option<Arc<Consumed>>
     }
+    struct Consumed {
+        cpu: CpuTime, cpu_in_steps: CpuTime, own_mem_kib: u64, steps: Vec<Step>, omitted: u32
+    }
+    struct CpuTime { user: Span, system: Span }
+    struct Step {
+        number: u32, name: Name, start: Time, end: Option<Time>, exit: (u8, u8),
+        cancelled_by: Option<u32>, tasks: u32, cpus: u32, gpus: u32, cpu: CpuTime,
+        task_cpu_ms: Tally, task_mem_kib: Tally
+    }
+    struct Tally { sum: u64, least: (u64, u32), most: (u64, u32) }
     enum Finish {
         Exited(code: i32), TimedOut(code: i32), Stopped(code: Option<i32>),
         NotLaunched { code: i32, why: String }, SupervisorLost, Rebooted, Declined(why: String),

@@ -454,6 +454,42 @@ fn added_fields_of_real_cards_keep_their_bytes() {
 }
 
 #[test]
+fn steps_and_cpu_time_keep_their_bytes() {
+    use rota_core::job::{Consumed, CpuTime, Signal, Step, Tally};
+
+    use crate::wire::run::{StepLabel, Task};
+
+    let cpu = CpuTime { user: Span(1), system: Span(2) };
+    let step = Step {
+        number: 3,
+        name: "n".into(),
+        start: Time(4),
+        end: Some(Time(5)),
+        exit: (6, 7),
+        cancelled_by: Some(20),
+        tasks: 8,
+        cpus: 9,
+        gpus: 10,
+        cpu,
+        task_cpu_ms: Tally { sum: 11, least: (12, 13), most: (14, 15) },
+        task_mem_kib: Tally::of(16, 17),
+    };
+    let (cpu_in_steps, steps) = (cpu.plus(cpu), vec![step]);
+    let consumed = Arc::new(Consumed { cpu, cpu_in_steps, own_mem_kib: 18, steps, omitted: 19 });
+    let reading = Reading { consumed: Some(consumed.clone()), ..Reading::default() };
+    let end = EndRecord { consumed: Some(Arc::default()), ..end_record() };
+    let label = Some(StepLabel { number: 1, name: "n".into(), rank: 2, cpus: 3, gpus: 4 });
+    let orders = [
+        ToSupervisor::Step(Task { label, ..Task::default() }.into()),
+        ToSupervisor::SignalNumbered { number: 5, signal: Signal(9), by: 6 },
+        ToSupervisor::Measure,
+    ];
+    let pids = [(None, vec![1]), (Some(2), vec![3])].into();
+    let measured = FromSupervisor::Measured { consumed: Arc::default(), pids };
+    sample("steps", ((reading, end), orders, [FromSupervisor::Consumed(consumed), measured]));
+}
+
+#[test]
 fn the_denial_of_logins_keeps_its_bytes() {
     sample("deny-logins", Order::DenyLogins(Some(vec!["u".into()])));
 }

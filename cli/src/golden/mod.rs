@@ -410,6 +410,7 @@ fn reading() -> Reading {
         idle: Span(4),
         unused: Span(0),
         strayed: true,
+        consumed: None,
     }
 }
 
@@ -540,6 +541,7 @@ fn end_record() -> EndRecord {
         peak_mem: Some(Mib(3)),
         was_interrupted: true,
         facts: EndFacts::default(),
+        consumed: None,
     }
 }
 
@@ -548,6 +550,7 @@ fn the_supervisors_messages_keep_their_bytes() {
     use ToSupervisor as To;
     let step = To::Step(
         run::Task {
+            label: None,
             words: vec!["ls".into()],
             terminal: Some(SIZE),
             environment: Some(Vec::new()),

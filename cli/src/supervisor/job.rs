@@ -333,7 +333,10 @@ impl Job {
             self.accounts.note_cancelled(number, by);
             self.stamp_of("STEP", &format!(".{number}"), "");
             // A launcher such as torchrun gives each worker a process group of its own.
-            processes::send(&[tasks.clone(), processes::descendants(&tasks)].concat(), Signal::KILL);
+            processes::send(
+                &[tasks.clone(), processes::descendants(&tasks)].concat(),
+                Signal::KILL,
+            );
         }
         for task in tasks {
             self.signal_step(task, signal);

@@ -51,7 +51,8 @@ use crate::sys::cgroup::Cgroup;
 use crate::sys::systemd;
 use crate::wire::frame;
 use crate::wire::run::{
-    EndRecord, FromSupervisor, Launch, REJOIN_TIMEOUT, Reservation, RunFiles, StepPids, Task, ToSupervisor,
+    EndRecord, FromSupervisor, Launch, REJOIN_TIMEOUT, Reservation, RunFiles, StepPids, Task,
+    ToSupervisor,
 };
 
 /// The first argument that makes this binary a fork server.
@@ -218,9 +219,8 @@ impl Supervisor {
                 self.offer(&FromSupervisor::Unused(unused));
             }
             job.accounts.sample_if_due();
-            job.accounts.report_if_due(|consumed| {
-                self.offer(&FromSupervisor::Consumed(consumed.into()))
-            });
+            job.accounts
+                .report_if_due(|consumed| self.offer(&FromSupervisor::Consumed(consumed.into())));
         }
     }
 

@@ -3,12 +3,16 @@
 //! A supervisor outlives upgrades, so servers and clients of any later version talk to it. It
 //! passes over the fields and orders that it does not know, and refuses such an opening.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rota_core::job::{EndFacts, Finish, JobId, Pipes, Recipients, RunId, Signal, Warning};
+use rota_core::job::{
+    Consumed, EndFacts, Finish, JobId, Pipes, Recipients, RunId, Signal, Warning,
+};
 use rota_core::units::{Mib, Span, Time};
 
 use crate::formats::Record;
@@ -74,6 +78,15 @@ pub enum ToSupervisor {
     /// How far a client has read the kept output. These have a connection of their own, since input
     /// may be blocked until they arrive.
     Read(u64),
+    /// Signals the tasks of the step with this number. The connection closes when that is done.
+    SignalNumbered {
+        number: u32,
+        signal: Signal,
+        /// The caller's uid, for the record.
+        by: u32,
+    },
+    /// Opens a connection that gets one [`FromSupervisor::Measured`].
+    Measure,
 }
 
 impl ToSupervisor {
@@ -99,6 +112,22 @@ pub struct Task {
     /// A task with a ticket outlasts its connection for [`REJOIN_TIMEOUT`], unless the connection
     /// ends with [`ToSupervisor::Stop`].
     pub ticket: Option<u64>,
+    /// Only a task with a label is recorded.
+    pub label: Option<StepLabel>,
+}
+
+/// The processes of each numbered step, and of none.
+pub type StepPids = BTreeMap<Option<u32>, Vec<i32>>;
+
+/// What is recorded of a task of a numbered step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StepLabel {
+    pub number: u32,
+    pub name: String,
+    pub rank: u32,
+    /// The step's first task on each node stands for all the CPUs and cards that it has there.
+    pub cpus: u32,
+    pub gpus: u32,
 }
 
 /// A step's part of the job's resources, held until its connection and its tasks have ended.
@@ -128,6 +157,13 @@ pub enum FromSupervisor {
     Modes(String),
     /// For how long the run has been unused, if its launch `reports_use`.
     Unused(Span),
+    /// Sent to the node when a step has started or ended.
+    Consumed(Arc<Consumed>),
+    /// The figures of this moment.
+    Measured {
+        consumed: Arc<Consumed>,
+        pids: StepPids,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -198,6 +234,7 @@ pub struct EndRecord {
     /// The supervisor was told to end too, as everything is at a shutdown.
     pub was_interrupted: bool,
     pub facts: EndFacts,
+    pub consumed: Option<Arc<Consumed>>,
 }
 
 impl EndRecord {
@@ -209,6 +246,7 @@ impl EndRecord {
             peak_mem: None,
             was_interrupted: false,
             facts: EndFacts::default(),
+            consumed: None,
         }
     }
 

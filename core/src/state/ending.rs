@@ -119,6 +119,7 @@ impl State {
 
     fn conclude(&mut self, cx: Context, mut job: Job, at: Time, last: (Finish, EndFacts)) {
         self.readings.forget(&job);
+        job.forget_old_steps();
         let (finish, facts, node) = overall(&mut job, last);
         let (mut state, exit_code, mut cause) = natural_end(&finish);
         let cuda_fault = blamed_cuda_fault(&job, &finish, &facts, at.min(cx.now));

@@ -11,7 +11,8 @@ pub(super) struct Readings(BTreeMap<(RunId, Name), Reading>);
 
 impl Readings {
     pub fn insert(&mut self, run: RunId, node: &Name, reading: Reading) {
-        self.0.insert((run, node.clone()), reading);
+        let known = self.0.entry((run, node.clone())).or_default();
+        *known = Reading { consumed: reading.consumed.or(known.consumed.take()), ..reading };
     }
 
     /// Copies the readings of the job's present run into its record.

@@ -10,7 +10,7 @@ use rota_core::explain;
 use rota_core::job::{Job, JobId, JobRef, JobState, Run, Status, forwarding_partition};
 use rota_core::words::Name;
 
-use super::RECORDS_PER_FRAME;
+use super::{RECORDS_PER_FRAME, weight_in_frame};
 use crate::forward::script::output_there;
 use crate::forward::snapshot::copy_there;
 use crate::payload::Workdir;
@@ -137,7 +137,13 @@ pub fn send_list<'a>(
     });
     let mut listed = listed.peekable();
     while listed.peek().is_some() {
-        let _ = replies.send(Reply::Jobs(listed.by_ref().take(RECORDS_PER_FRAME).collect()));
+        let mut weight = 0;
+        let frame = std::iter::from_fn(|| {
+            let next = listed.next_if(|_| weight < RECORDS_PER_FRAME)?;
+            weight += weight_in_frame(&next.job);
+            Some(next)
+        });
+        let _ = replies.send(Reply::Jobs(frame.collect()));
     }
 }
 

@@ -198,11 +198,24 @@ impl Queries<'_> {
     }
 }
 
+/// A record with many steps counts as several, so that a frame stays below its bound.
+fn weight_in_frame(job: &Job) -> usize {
+    const STEPS_PER_RECORD: usize = 25;
+    1 + job.step_count() / STEPS_PER_RECORD
+}
+
 fn history_page(shared: &Shared, filter: &Filter, before: Option<JobId>) -> Result<Reply> {
     let state = shared.state();
-    let page = shared.store.ended_before(before.unwrap_or(JobId(u64::MAX))).take(RECORDS_PER_FRAME);
-    let mut jobs = page.collect::<Result<Vec<Job>>>()?;
-    let next = jobs.get(RECORDS_PER_FRAME - 1).map(|job| job.id);
+    let (mut jobs, mut weight, mut next) = (Vec::new(), 0, None);
+    for job in shared.store.ended_before(before.unwrap_or(JobId(u64::MAX))) {
+        let job = job?;
+        weight += weight_in_frame(&job);
+        next = (weight >= RECORDS_PER_FRAME).then_some(job.id);
+        jobs.push(job);
+        if next.is_some() {
+            break;
+        }
+    }
     jobs.retain(|job| state.selects(filter, job));
     let hints =
         jobs.iter().filter_map(|job| Some((job.id, explain::hint_for(state, job)?))).collect();

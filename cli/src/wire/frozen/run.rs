@@ -1,8 +1,9 @@
 //! What is said to and by a supervisor, and the files of a run.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
-use rota_core::job::{EndFacts, Finish, JobId, Pipes, Recipients, Signal, Warning};
+use rota_core::job::{Consumed, EndFacts, Finish, JobId, Pipes, Recipients, Signal, Warning};
 use rota_core::units::{Mib, Span, Time};
 
 use crate::formats::{Record, frozen};
@@ -22,12 +23,13 @@ frozen! {
         Rejoin { ticket: u64, received: u64 },
         Tether(ticket: Option<u64>),
         SignalTasks { step: u64, signal: Signal }, InputAt { offset: u64, bytes: Bytes },
-        Read(offset: u64)
+        Read(offset: u64), SignalNumbered { number: u32, signal: Signal, by: u32 }, Measure
     }
     enum FromSupervisor {
         Ended(record: EndRecord), Refused(why: String), Grew, Output(stream: Stream, bytes: Bytes),
         StepEnded(code: i32; added by_signal: Option<bool>), Session(id: i32),
-        Reserved(grant: Option<(u32, Vec<u32>)>), Modes(entering: String), Unused(span: Span)
+        Reserved(grant: Option<(u32, Vec<u32>)>), Modes(entering: String), Unused(span: Span),
+        Consumed(consumed: Arc<Consumed>), Measured { consumed: Arc<Consumed>, pids: StepPids }
     }
     enum Stream { Out, Err }
 
@@ -46,13 +48,15 @@ frozen! {
     struct Task {
         words: Vec<OsString>, terminal: Option<Size>, environment: Option<Environment>,
         variables: Environment, folder: Option<OsString>, cards: Option<Vec<u32>>,
-        step: Option<u64>, ticket: Option<u64>
+        step: Option<u64>, ticket: Option<u64>;
+        added label: Option<StepLabel>
     }
+    struct StepLabel { number: u32, name: String, rank: u32, cpus: u32, gpus: u32 }
     struct Reservation { key: u64, cpus: u32, gpus: u32, takes_number: bool }
 
     struct EndRecord {
         finish: Finish, wall_time: Time, uptime_ms: i64, peak_mem: Option<Mib>,
         was_interrupted: bool;
-        added facts: EndFacts
+        added facts: EndFacts, consumed: Option<Arc<Consumed>>
     }
 }
