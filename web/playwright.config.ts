@@ -1,17 +1,35 @@
-// Drives the built site in the system's Chromium, so that no browser has to be downloaded.
+// Drives the built site in the system's browsers, so that none has to be downloaded.
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { defineConfig } from "@playwright/test";
 
-const NAMES = ["chromium", "chromium-browser", "google-chrome"];
-
-function chromium(): string {
+/** The browser that this variable names, or the first of these on PATH. */
+function browser(variable: string, names: string[]): string | undefined {
   const folders = (process.env.PATH ?? "").split(delimiter);
-  const candidates = NAMES.flatMap((name) => folders.map((folder) => join(folder, name)));
-  const found = process.env.CHROMIUM || candidates.find(existsSync);
-  if (!found) throw new Error("Install Chromium, or give its path in CHROMIUM.");
-  return found;
+  const candidates = names.flatMap((name) => folders.map((folder) => join(folder, name)));
+  return process.env[variable] || candidates.find(existsSync);
 }
+
+const chromium = {
+  launchOptions: {
+    executablePath: browser("CHROMIUM", ["chromium", "chromium-browser", "google-chrome"]),
+    args: [
+      "--disable-gpu",
+      "--disable-quic",
+      "--no-first-run",
+      "--disable-background-networking",
+      "--disable-component-update",
+      "--disable-sync",
+    ],
+  },
+};
+
+// This channel drives an ordinary Firefox, through WebDriver BiDi.
+const firefox = {
+  browserName: "firefox",
+  channel: "moz-firefox",
+  launchOptions: { executablePath: browser("FIREFOX", ["firefox-esr", "firefox"]) },
+} as const;
 
 export default defineConfig({
   globalSetup: "./tests/support/host.ts",
@@ -22,23 +40,10 @@ export default defineConfig({
   // These only bound a failure: a passing test never waits for them.
   timeout: 120_000,
   expect: { timeout: 30_000 },
-  use: {
-    viewport: { width: 1440, height: 900 },
-    actionTimeout: 30_000,
-    launchOptions: {
-      executablePath: chromium(),
-      args: [
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-      ],
-    },
-  },
+  use: { viewport: { width: 1440, height: 900 }, actionTimeout: 30_000 },
   projects: [
-    { name: "tests", testDir: "tests" },
-    { name: "bench", testDir: "bench" },
+    { name: "tests", testDir: "tests", use: chromium },
+    { name: "firefox", testDir: "tests", use: firefox },
+    { name: "bench", testDir: "bench", use: chromium },
   ],
 });

@@ -20,6 +20,7 @@ FEATURES = ["a100", "gpu80", "v100-32g", "GPU_GEN:AMPERE"]
 SLURM_CONF = f"""\
 FirstJobId={FIRST_ID}
 KillWait=2
+AccountingStoreFlags=job_script
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 PartitionName=short Nodes=node1 MaxTime=60
 """

@@ -1,6 +1,7 @@
 //! Slurm's commands, chosen by the name that this binary is called by. Each only translates: its
 //! options into Rota's requests, and the answers into Slurm's output.
 
+mod absent;
 mod accounting;
 mod jobs;
 pub mod link;
@@ -11,6 +12,7 @@ mod sacct;
 mod sbatch;
 mod scancel;
 mod scontrol;
+mod script;
 mod sinfo;
 mod squeue;
 mod srun;
@@ -56,6 +58,9 @@ pub fn main() -> Option<ExitCode> {
     let mut words = std::env::args_os();
     let called = std::path::PathBuf::from(words.next()?);
     let called = called.file_name()?;
+    if let Some(&(name, instead)) = absent::COMMANDS.iter().find(|(name, _)| called == *name) {
+        return Some(report_error(name, &absent::refusal(name, instead)).into());
+    }
     let &(name, run) = COMMANDS.iter().find(|(name, _)| called == *name)?;
     let outcome = run(&words.collect::<Vec<_>>());
     Some(outcome.unwrap_or_else(|error| report_error(name, &error)).into())

@@ -16,7 +16,7 @@ use super::{bare_fault, fault, scancel};
 use crate::client::{Client, print_notes};
 
 const OPTIONS: &str = "all/a clusters/M= details/d hide local oneliner/o quiet/Q help/h";
-const VERBS: [&str; 13] = [
+const VERBS: [&str; 14] = [
     "show",
     "update",
     "create",
@@ -30,6 +30,7 @@ const VERBS: [&str; 13] = [
     "reconfigure",
     "ping",
     "version",
+    "write",
 ];
 
 /// The known keyword that the word is or abbreviates, in any letter case.
@@ -49,6 +50,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let action = match keyword(verb, &VERBS) {
         Some("show") => return show::main(&client, &parsed, rest).map(|()| 0),
         Some(verb @ ("update" | "create" | "delete")) => return update::main(&client, verb, rest),
+        Some("write") => return super::script::write(&client, rest),
         Some("reconfigure") => {
             print_notes("rota", client.reload()?);
             return Ok(0);
