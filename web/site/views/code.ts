@@ -3,7 +3,13 @@ import { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
 import { StreamLanguage, syntaxHighlighting } from "@codemirror/language";
 import { lua } from "@codemirror/legacy-modes/mode/lua";
 import { toml } from "@codemirror/legacy-modes/mode/toml";
-import { Annotation, StateEffect, StateField } from "@codemirror/state";
+import {
+  Annotation,
+  EditorState,
+  type Extension,
+  StateEffect,
+  StateField,
+} from "@codemirror/state";
 import { Decoration, type DecorationSet, EditorView, keymap, lineNumbers } from "@codemirror/view";
 import { classHighlighter } from "@lezer/highlight";
 
@@ -28,9 +34,10 @@ const fault = StateField.define<DecorationSet>({
 
 export class Code {
   private readonly view: EditorView;
+  private readonly extensions: Extension;
 
   constructor(parent: HTMLElement, label: string, typed: () => void, language: Language) {
-    const extensions = [
+    this.extensions = [
       lineNumbers(),
       history(),
       keymap.of([...defaultKeymap, ...historyKeymap]),
@@ -43,7 +50,12 @@ export class Code {
         if (docChanged && !transactions.some((change) => change.annotation(fromPage))) typed();
       }),
     ];
-    this.view = new EditorView({ parent, extensions });
+    this.view = new EditorView({ parent, extensions: this.extensions });
+  }
+
+  /** Shows `text` with nothing to undo. */
+  restart(text: string): void {
+    this.view.setState(EditorState.create({ doc: text, extensions: this.extensions }));
   }
 
   text(): string {

@@ -25,7 +25,7 @@ function row({ name, differences }: Overview["cases"][number]): HTMLElement {
 
 export function policyPanel(): HTMLElement {
   const script = () => state.overview?.policy ?? "";
-  const element = editor("Submit policy", ["overview"], script, apply, "lua");
+  const element = editor("Submit policy", ["overview"], script, apply, "policy");
   const cases = h("ul", { class: "stack tight cases", "aria-label": "Cases" });
   element.append(cases);
   element.hidden = true;
