@@ -1,34 +1,42 @@
-// Gives each view an entry in the browser's history, so that Back and Forward move among them.
+// Gives each view and document an entry in the browser's history, for Back, Forward and reloads.
 import { state, update, VIEWS, type View, watch } from "./store";
 
-/** The fragment of the link that the open work came from, if any. */
-let source = location.hash;
+export interface Place {
+  view: View;
+  /** The document's key. */
+  key: string;
+}
 
 const bareAddress = () => location.pathname + location.search;
-const stamp = () => history.replaceState({ view: state.view }, "");
+const here = (): Place => ({ view: state.view, key: state.key });
+
+/** Null for an entry that is new, such as a link that has just been followed. */
+export function entryPlace(): Place | null {
+  const { view, key } = history.state ?? {};
+  return VIEWS.includes(view) && typeof key === "string" && key ? { view, key } : null;
+}
 
 export function go(view: View): void {
-  if (view !== state.view) {
-    stamp();
-    history.pushState({ view }, "", bareAddress());
-  }
+  if (view !== state.view) history.pushState({ ...here(), view }, "", bareAddress());
   update({ view, playing: false });
 }
 
 /** Once other work is open, the address should not claim otherwise. */
 export function forgetLink(): void {
-  source = "";
-  if (location.hash) history.pushState({ view: state.view }, "", bareAddress());
+  if (location.hash) history.replaceState(here(), "", bareAddress());
 }
 
-/** Calls `openAddress` when the address names other work than what is open. */
+/** Calls `openAddress` when the entry or its address names other work than what is open. */
 export function followHistory(openAddress: () => void): void {
-  watch(["view"], stamp);
-  addEventListener("popstate", (event) => {
-    const view = VIEWS.find((view) => view === event.state?.view);
-    // Opening the same link again would throw away what has been changed since.
-    if (view && [source, ""].includes(location.hash)) return update({ view, playing: false });
-    source = location.hash || source;
-    openAddress();
+  watch(["view", "key"], () => {
+    if (!state.key) return;
+    const entry = entryPlace();
+    if (entry && entry.key !== state.key) history.pushState(here(), "", bareAddress());
+    else history.replaceState(here(), "");
+  });
+  addEventListener("popstate", () => {
+    const entry = entryPlace();
+    if (entry?.key === state.key && !state.busy) update({ view: entry.view, playing: false });
+    else openAddress();
   });
 }

@@ -9,8 +9,6 @@ const MAX_STATE_BYTES = 24 * MEGABYTE;
 
 export interface Shared {
   scenario?: string;
-  /** What Reset goes back to, if that is neither the scenario nor its lesson's. */
-  origin?: string;
   time?: number;
   view?: string;
   rules?: string;
@@ -23,7 +21,6 @@ export interface Shared {
 
 const FIELD_TYPES: Record<keyof Shared, string> = {
   scenario: "string",
-  origin: "string",
   time: "number",
   view: "string",
   rules: "string",
@@ -84,7 +81,6 @@ export async function openWork(shared: Shared): Promise<void> {
   const { time = -1, guess = -1 } = shared;
   const patch: Partial<State> = {
     lesson,
-    origin: shared.origin ?? lesson?.scenario ?? scenario,
     guess: lesson?.choices[guess] === undefined ? null : guess,
     rules: shared.rules ?? null,
     view: VIEWS.find((view) => view === shared.view) ?? "timeline",

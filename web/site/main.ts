@@ -5,35 +5,48 @@ import "./styles/stage.css";
 import "./styles/pages.css";
 import { followComparison } from "./comparison";
 import { h } from "./dom";
-import { followHistory } from "./history";
+import { followDrafts } from "./drafts";
+import { entryPlace, followHistory } from "./history";
 import { openLink } from "./links";
 import { followPlayhead } from "./playhead";
-import { open } from "./scenario";
-import { restoreWork, saveWorkOnExit } from "./session";
+import { open, resume, resumeLab } from "./scenario";
+import { keepWork } from "./session";
 import { state, VIEWS, watch } from "./store";
 import { attempt, showError } from "./tasks";
 import { catalogue } from "./views/catalogue";
 import { compareView } from "./views/compare";
 import { header, messages } from "./views/header";
+import { savedLabs } from "./views/labs";
 import { stage } from "./views/stage";
 import { workloads } from "./views/workloads";
 import welcome from "./welcome.toml?raw";
 
-const WELCOME_TIME = 75 * 60;
-
-async function followAddress(): Promise<void> {
-  if (location.hash) await attempt("This link could not be opened.", () => openLink(location.hash));
+/** An entry of the history that has been shown before resumes its work, whatever its address. */
+async function openAddress(): Promise<void> {
+  const entry = entryPlace();
+  let resumed = false;
+  if (entry) {
+    await attempt("Your work could not be restored.", async () => {
+      resumed = await resume(entry.key, { view: entry.view });
+    });
+  }
+  if (!resumed && location.hash)
+    await attempt("This link could not be opened.", () => openLink(location.hash));
   if (state.overview || state.busy) return;
-  await open(welcome, { time: WELCOME_TIME, notice: state.notice }).catch((error) =>
-    showError("The playground could not start.", error),
-  );
+  const patch = () => ({ notice: state.notice, view: state.view });
+  await resumeLab(welcome, patch())
+    .catch((error) => {
+      showError("Your work could not be restored.", error);
+      return state.busy ? undefined : open(welcome, patch());
+    })
+    .catch((error) => showError("The playground could not start.", error));
 }
 
 const pages = {
   timeline: stage(welcome),
   compare: compareView(),
   lessons: catalogue(),
-  workloads: workloads(welcome),
+  workloads: h("div", { class: "stack" }, workloads(welcome), savedLabs()),
 };
 const main = h("main", {}, ...Object.values(pages));
 document.body.append(header(), messages(), main);
@@ -41,10 +54,11 @@ document.body.append(header(), messages(), main);
 watch(["view", "overview"], () => {
   for (const view of VIEWS) pages[view].hidden = view !== state.view || !state.overview;
 });
-watch(["view", "origin"], () => scrollTo(0, 0));
+watch(["view", "key"], () => scrollTo(0, 0));
 watch(["busy"], () => main.setAttribute("aria-busy", String(state.busy !== null)));
 followPlayhead();
 followComparison();
-followHistory(followAddress);
-saveWorkOnExit();
-restoreWork().then((restored) => (restored ? undefined : followAddress()));
+followDrafts();
+followHistory(openAddress);
+keepWork();
+openAddress();

@@ -1,20 +1,27 @@
-// Every change to the scenario. A new text replaces the page's scenario only once it has run.
+// Opens documents, and makes every change to the open one. A new text is shown once it has run.
 import type { Edit, Job, LessonView, Overview } from "./api";
 import * as engine from "./engine";
-import { type OpenLesson, type State, state, update } from "./store";
+import { LESSONS } from "./lessons";
+import { checkOut, labs, lessonKey, newLabKey, stored } from "./session";
+import { merge, spliceBetween, spliced } from "./splice";
+import type { Saved } from "./storage";
+import { type Drafts, type OpenLesson, type State, state, type UndoStep, update } from "./store";
 import { attempt, task } from "./tasks";
 
-type Snapshot = Pick<State, "scenario" | "origin" | "lesson" | "guess" | "rules" | "time">;
-
-const UNDO_DEPTH = 40;
-const undoStack: Snapshot[] = [];
+/** The moment at which the opening example has a queue to look at. */
+const EXAMPLE_TIME = 75 * 60;
+const MAX_UNDO = { steps: 500, characters: 40_000_000 };
 /** Edits whose run is under way. A further edit replaces that run, so it must repeat them. */
 let pending: Edit[] = [];
 
-function pushUndo(): void {
-  const { scenario, origin, lesson, guess, rules, time } = state;
-  undoStack.push({ scenario, origin, lesson, guess, rules, time });
-  if (undoStack.length > UNDO_DEPTH) undoStack.shift();
+function withStep(undo: UndoStep[], step: UndoStep): UndoStep[] {
+  const steps = [...undo, step].slice(-MAX_UNDO.steps);
+  let size = 0;
+  const oldest = steps.findLastIndex(({ change }) => {
+    size += change.text.length;
+    return size > MAX_UNDO.characters;
+  });
+  return steps.slice(oldest + 1);
 }
 
 function runAndShow(
@@ -29,11 +36,12 @@ function runAndShow(
       const jobs = new Map(overview.timeline.jobs.map((job) => [job.id, job]));
       const patch = patchFor(overview, text);
       const selected = sameJob(overview.timeline.jobs);
-      const fresh = { moment: null, why: null, compared: null, canUndo: undoStack.length > 0 };
+      const fresh = { moment: null, why: null, compared: null };
       update({ scenario: text, overview, jobs, selected, ...fresh, ...patch });
     } finally {
       if (pending === edits) pending = [];
     }
+    await stored();
   });
 }
 
@@ -56,20 +64,98 @@ function openingTime({ timeline }: Overview): number {
   return best.at;
 }
 
+/** Carries a change of the scenario into typing that has not run, so that both survive. */
+function carriedInto(drafts: Drafts, text: string): Partial<State> {
+  if (drafts.scenario === undefined) return {};
+  const scenario = merge(state.scenario, text, drafts.scenario);
+  if (scenario !== null) return { drafts: { ...drafts, scenario } };
+  const details = ["Your typing is kept. Once its error is mended, make this change again."];
+  return { notice: { kind: "info", text: "That change is not in the text you typed.", details } };
+}
+
 function revise(original: string, edits: Edit[]): Promise<void> {
   return runAndShow(original, edits, (_, text) => {
-    if (state.overview && text !== state.scenario) pushUndo();
-    return {};
+    if (text === state.scenario) return {};
+    const undo = withStep(state.undo, { change: spliceBetween(text, state.scenario) });
+    const typed = edits.length === 0 && "scenario" in state.drafts;
+    return { undo, ...(!typed && { typedLast: false, ...carriedInto(state.drafts, text) }) };
   });
 }
 
-/** Opens another scenario in place of this one. */
-export function open(text: string, patch: Partial<State> = {}): Promise<void> {
+const BLANK = {
+  drafts: {},
+  typedLast: false,
+  rules: null,
+  guess: null,
+  undo: [],
+  replaced: null,
+  lesson: null,
+} satisfies Partial<State>;
+
+function show(key: string, text: string, patch: Partial<State>): Promise<void> {
   return runAndShow(text, [], (overview) => {
-    if (state.overview) pushUndo();
-    const blank = { lesson: null, guess: null, rules: null, selected: null, notice: null };
     const time = openingTime(overview);
-    return { ...blank, origin: text, view: "timeline", playing: false, time, ...patch };
+    const fresh = { faults: {}, selected: null, notice: null, playing: false, time };
+    return { ...BLANK, ...fresh, origin: text, view: "timeline", ...patch, key, scenario: text };
+  });
+}
+
+const resumed = ({ summary, work: { lesson: _, ...work } }: Saved) => ({
+  ...work,
+  time: summary.time,
+});
+
+/**
+ * Opens `text` as a new lab. The lab before it is kept, and Undo or Back returns to it.
+ * With `patch.lesson`, it opens that lesson with `text` as the work in it.
+ */
+export function open(text: string, patch: Partial<State> = {}): Promise<void> {
+  if (patch.lesson) return openLesson(patch.lesson, patch, text);
+  return task("Opening", async () => {
+    const replaced = state.key && !state.lesson ? state.key : ((await labs())[0]?.key ?? null);
+    await show(newLabKey(), text, { replaced, ...patch });
+  });
+}
+
+/** Resumes the work in a lesson. A `text` other than the lesson's replaces it, as a step of Undo. */
+export function openLesson(
+  lesson: OpenLesson,
+  patch: Partial<State> = {},
+  text = lesson.scenario,
+): Promise<void> {
+  return task("Opening the lesson", async () => {
+    const key = lessonKey(lesson);
+    const saved = await checkOut(key);
+    const work = saved ? resumed(saved) : { ...BLANK, scenario: lesson.scenario };
+    const guess = work.guess ?? patch.guess ?? null;
+    const rules = patch.rules ?? work.rules;
+    const opened = { ...work, ...patch, lesson, origin: lesson.scenario, guess, rules };
+    if ([lesson.scenario, work.scenario].includes(text)) return show(key, work.scenario, opened);
+    const step = { change: spliceBetween(text, work.scenario), drafts: work.drafts };
+    await show(key, text, { ...opened, drafts: {}, undo: withStep(work.undo, step) });
+  });
+}
+
+/** Opens a saved document. Returns false if there is none with this key. */
+export function resume(key: string, patch: Partial<State> = {}): Promise<boolean> {
+  return task("Restoring your work", async () => {
+    const saved = await checkOut(key);
+    if (!saved) return false;
+    const { lesson, scenario } = saved.work;
+    if (lesson) {
+      const file = LESSONS.find(({ name }) => name === lesson.name)?.file ?? lesson.file;
+      await openLesson(await readLesson(file, lesson.name), patch);
+    } else await show(key, scenario, { ...resumed(saved), ...patch });
+    return true;
+  });
+}
+
+/** Opens the lab that was last used, or else `example` as a new one. */
+export function resumeLab(example: string, patch: Partial<State> = {}): Promise<void> {
+  return task("Opening your lab", async () => {
+    const [last] = await labs();
+    if (!last || !(await resume(last.key, patch)))
+      await open(example, { time: EXAMPLE_TIME, ...patch });
   });
 }
 
@@ -80,19 +166,43 @@ export async function readLesson(file: string, name: string | null): Promise<Ope
 
 export const rewrite = (text: string) => revise(text, []);
 export const edit = (change: Edit) => revise(state.scenario, [...pending, change]);
-export const reset = () => attempt("The scenario was not reset.", () => rewrite(state.origin));
 
 export function set(path: string, value: string): Promise<void> {
   return attempt("That value was not set.", () => edit({ kind: "set", path, value }));
 }
 
-export async function undo(): Promise<void> {
-  const last = undoStack.at(-1);
-  if (!last) return;
-  const restore = () => {
-    undoStack.pop();
-    const elsewhere = last.origin !== state.origin;
-    return { ...(elsewhere && last), notice: null, canUndo: undoStack.length > 0 };
-  };
-  await attempt("That was not undone.", () => runAndShow(last.scenario, [], restore));
+const hasDrafts = () => "scenario" in state.drafts || "policy" in state.drafts;
+const undoesTyping = () => hasDrafts() && (state.typedLast || state.undo.length === 0);
+/** Rules B are no part of the scenario, so Undo and Reset leave their typing alone. */
+function withoutTyping(): Partial<State> {
+  const { rules } = state.drafts;
+  return { drafts: rules === undefined ? {} : { rules }, faults: {}, typedLast: false };
 }
+
+export const canReset = () => state.scenario !== state.origin || hasDrafts();
+export const canUndo = () => hasDrafts() || state.undo.length > 0 || state.replaced !== null;
+
+export function reset(): Promise<void> {
+  const restore = (_: Overview, text: string) => {
+    const step = { change: spliceBetween(text, state.scenario), drafts: state.drafts };
+    return { ...withoutTyping(), undo: withStep(state.undo, step) };
+  };
+  return attempt("The scenario was not reset.", () => runAndShow(state.origin, [], restore));
+}
+
+async function takeBack(): Promise<void> {
+  const { scenario, undo, replaced } = state;
+  const step = undo.at(-1);
+  if (undoesTyping()) update(withoutTyping());
+  else if (step) {
+    await runAndShow(spliced(scenario, step.change), [], (_, text) => ({
+      notice: null,
+      undo: undo.slice(0, -1),
+      ...(step.drafts ? { drafts: step.drafts, faults: {} } : carriedInto(state.drafts, text)),
+    }));
+  } else if (replaced && !(await resume(replaced))) {
+    throw new Error("The lab before this one is gone. Workloads lists the labs that are kept.");
+  }
+}
+
+export const undo = () => attempt("That was not undone.", takeBack);

@@ -1,5 +1,6 @@
 // The page's state. All that is drawn follows from `scenario`, by way of the module.
 import type { Compared, Job, LessonView, Moment, Overview, Why } from "./api";
+import type { Splice } from "./splice";
 
 export const VIEWS = ["timeline", "compare", "lessons", "workloads"] as const;
 export type View = (typeof VIEWS)[number];
@@ -10,6 +11,18 @@ export interface OpenLesson extends LessonView {
   file: string;
 }
 
+/** What an editor can hold: the scenario, its submit policy, or rules B. */
+export const SUBJECTS = ["scenario", "policy", "rules"] as const;
+export type Subject = (typeof SUBJECTS)[number];
+export type Drafts = Partial<Record<Subject, string>>;
+
+export interface UndoStep {
+  /** Turns the text after the step into the text before it. */
+  change: Splice;
+  /** The typing that the step took away, if it took any. */
+  drafts?: Drafts;
+}
+
 export interface Notice {
   kind: "error" | "info";
   text: string;
@@ -18,6 +31,8 @@ export interface Notice {
 
 export interface State {
   view: View;
+  /** Names the open document: a lab, or the work in a lesson. */
+  key: string;
   /** The last text that ran. */
   scenario: string;
   /** The text as it was opened, which Reset goes back to. */
@@ -35,13 +50,23 @@ export interface State {
   lesson: OpenLesson | null;
   /** The student's prediction. */
   guess: number | null;
-  canUndo: boolean;
+  /** Typed text that has not run, and the error that each met when it was last tried. */
+  drafts: Drafts;
+  faults: Partial<Record<Subject, Error>>;
+  /** Whether typing came after the last step of `undo`, so that it is what Undo takes back. */
+  typedLast: boolean;
+  undo: UndoStep[];
+  /** The key of the lab that was open before this one, to which the last Undo returns. */
+  replaced: string | null;
+  /** Why work is not being saved, in words that follow "its storage". */
+  storageFault: string | null;
   busy: { label: string; fraction: number | null } | null;
   notice: Notice | null;
 }
 
 const current: State = {
   view: "timeline",
+  key: "",
   scenario: "",
   origin: "",
   overview: null,
@@ -55,7 +80,12 @@ const current: State = {
   compared: null,
   lesson: null,
   guess: null,
-  canUndo: false,
+  drafts: {},
+  faults: {},
+  typedLast: false,
+  undo: [],
+  replaced: null,
+  storageFault: null,
   busy: null,
   notice: null,
 };

@@ -82,6 +82,7 @@ function sides(viewport: Viewport): HTMLElement {
         ["compared"],
         () => state.rules ?? state.compared?.rules ?? "",
         rewriteRules,
+        "rules",
       ),
     ),
   );
@@ -125,7 +126,7 @@ export function compareView(): HTMLElement {
     viewport.setEnd(Math.max(...ends));
     lead.textContent = `${state.overview?.title ?? "This scenario"}: the same jobs under two sets of rules.`;
   });
-  watch(["origin"], () => viewport.fit());
+  watch(["key"], () => viewport.fit());
   watch(["lesson", "guess"], () => {
     body.hidden = predicting();
     wait.hidden = !predicting();

@@ -90,6 +90,40 @@ function notices(kind: "error" | "info"): HTMLElement {
   return region;
 }
 
+function storageWarning(): HTMLElement {
+  const region = h("div", { role: "status", id: "unsaved" });
+  watch(["storageFault"], () => {
+    if (!state.storageFault) return fill(region);
+    const text = h(
+      "div",
+      {},
+      h("strong", {}, "Your work is not being saved."),
+      h(
+        "p",
+        {},
+        `This browser's storage ${state.storageFault}. Use Download scenario before you reload or close the tab.`,
+      ),
+    );
+    fill(
+      region,
+      h(
+        "div",
+        { class: "message error" },
+        text,
+        button("Dismiss", () => fill(region)),
+      ),
+    );
+  });
+  return region;
+}
+
 export function messages(): HTMLElement {
-  return h("div", { class: "messages" }, notices("error"), notices("info"), progress());
+  return h(
+    "div",
+    { class: "messages" },
+    notices("error"),
+    notices("info"),
+    storageWarning(),
+    progress(),
+  );
 }

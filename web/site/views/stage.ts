@@ -3,7 +3,7 @@ import { download } from "../bytes";
 import { button, disclosure, h } from "../dom";
 import { ask } from "../engine";
 import { LESSONS, lessonLink } from "../lessons";
-import { reset, rewrite, set, undo } from "../scenario";
+import { canReset, canUndo, reset, resumeLab, rewrite, set, undo } from "../scenario";
 import { predicting, state, watch } from "../store";
 import { attempt, settled } from "../tasks";
 import { actionsPanel } from "./actions";
@@ -37,16 +37,42 @@ function toolbar(): HTMLElement {
   const rules = settings(["overview"], () => state.overview?.settings ?? [], set);
   const back = button("Undo", undo);
   const again = button("Reset", reset);
-  watch(["overview", "canUndo", "lesson"], () => {
+  watch(["overview", "undo", "drafts", "lesson"], () => {
     const name = state.lesson?.title ?? state.overview?.title;
     title.textContent = name ?? "Untitled scenario";
     document.title = name ? `${name} · Rota playground` : "Rota playground";
     // A lesson has its own heading, and offers the settings that its challenge allows.
     title.hidden = rules.hidden = state.lesson !== null;
-    back.disabled = !state.canUndo;
-    again.disabled = state.scenario === state.origin;
+    back.disabled = !canUndo();
+    again.disabled = !canReset();
   });
   return h("div", { class: "toolbar" }, title, rules, h("div", { class: "row" }, back, again));
+}
+
+/** Says near the timeline that it is out of date, since the editor may be far below. */
+function typingFault(source: HTMLDetailsElement): HTMLElement {
+  const reveal = () => {
+    source.open = true;
+    source.scrollIntoView();
+  };
+  const text = "The text that you typed has an error, so this is the last good run. ";
+  const element = h(
+    "p",
+    { class: "bad" },
+    text,
+    button("Show the text", reveal, { class: "link" }),
+  );
+  watch(["drafts", "faults"], () => {
+    element.hidden = !("scenario" in state.drafts && state.faults.scenario);
+  });
+  return element;
+}
+
+function wayToLab(welcome: string): HTMLElement {
+  const leave = () => attempt("Your lab did not open.", () => resumeLab(welcome));
+  const element = h("p", {}, button("← Back to your lab", leave, { class: "link" }));
+  watch(["lesson"], () => element.toggleAttribute("hidden", !state.lesson));
+  return element;
 }
 
 function downloads(): HTMLElement {
@@ -99,6 +125,7 @@ export function stage(welcome: string): HTMLElement {
     "div",
     { class: "stack work" },
     toolbar(),
+    typingFault(source),
     policyPanel(),
     board,
     results(downloads()),
@@ -114,5 +141,5 @@ export function stage(welcome: string): HTMLElement {
     before.hidden = !predicting();
     work.hidden = predicting();
   });
-  return h("div", { class: "stack" }, introduction(welcome), columns);
+  return h("div", { class: "stack" }, introduction(welcome), wayToLab(welcome), columns);
 }

@@ -1,0 +1,40 @@
+// The difference between two texts as one replaced stretch, which keeps Undo small for a large text.
+
+export interface Splice {
+  from: number;
+  to: number;
+  text: string;
+}
+
+export function spliceBetween(before: string, after: string): Splice {
+  const shorter = Math.min(before.length, after.length);
+  let [head, tail] = [0, 0];
+  while (head < shorter && before.charCodeAt(head) === after.charCodeAt(head)) head++;
+  while (tail < shorter - head && before.at(-1 - tail) === after.at(-1 - tail)) tail++;
+  return { from: head, to: before.length - tail, text: after.slice(head, after.length - tail) };
+}
+
+export const spliced = (original: string, { from, to, text }: Splice) =>
+  original.slice(0, from) + text + original.slice(to);
+
+/** The lengths of the text around a change by which it is found again, in the order tried. */
+const CONTEXTS = [16, 64, 256, 4];
+
+/** Makes the change from `base` to `changed` in `typed` too. Null if its place is gone from there. */
+export function merge(base: string, changed: string, typed: string): string | null {
+  if (base === changed) return typed;
+  const change = spliceBetween(base, changed);
+  const typing = spliceBetween(base, typed);
+  const shifted = (by: number) =>
+    spliced(typed, { ...change, from: change.from + by, to: change.to + by });
+  if (change.to < typing.from) return shifted(0);
+  if (change.from >= typing.to) return shifted(typed.length - base.length);
+  for (const context of CONTEXTS) {
+    const start = Math.max(0, change.from - context);
+    const around = base.slice(start, change.to + context);
+    const unique = (text: string) =>
+      text.includes(around) && text.indexOf(around) === text.lastIndexOf(around);
+    if (unique(base) && unique(typed)) return shifted(typed.indexOf(around) - start);
+  }
+  return null;
+}
