@@ -23,6 +23,7 @@ mod interactive;
 mod jobs;
 mod json_errors;
 mod layers;
+mod lessons;
 mod long_commands;
 mod lost_work;
 mod manual;

@@ -172,7 +172,7 @@ fn a_challenge_is_judged_from_the_command_line() {
     for (from, to, code, saying) in [
         ("time = \"12h\"", "time = \"2h\"", 0, "is solved"),
         ("time = \"12h\"", "time = \"1h\"", 1, "must still complete"),
-        ("count = 4", "count = 8", 1, "does not let you change nodes.ws1.gpus.0.count"),
+        ("count = 4", "count = 8", 1, "You changed the number of GPUs for machine ws1"),
     ] {
         lab.write("answer.toml", text.replace(from, to));
         let judged = lab.run(&format!("sim answer.toml --lesson {}", lesson.display()));

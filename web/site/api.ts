@@ -41,8 +41,18 @@ export type CaseResult = { name: string, place: string,
 /** Each way in which the result is not as expected. */
 differences: Array<string>, };
 
+export type Change = {
+/** What the student did. */
+text: string,
+/** Why the challenge does not allow it, and how to take it back. */
+fault: string | null,
+/** The paths to set, in this order, to take it back. An empty value removes what is there. */
+undo: Array<[string, string]>, };
+
 /** A setting such as `scheduler.order`, and its value. Without `choices`, the value is free text. */
-export type Choice = { path: string, value: string, choices: Array<string>, };
+export type Choice = { path: string,
+/** The path in words. */
+label: string, value: string, choices: Array<string>, };
 
 /** The run under other rules, and how it differs from the scenario's own. */
 export type Compared = { overview: Overview, comparison: Comparison, };
@@ -136,8 +146,10 @@ slots: number, };
 
 /** What a page shows of a lesson. In its texts, a blank line parts paragraphs. */
 export type LessonView = { title: string, text: string,
-/** What the student works on: the file without its lesson and its `expect` tables. */
-scenario: string, question: string, choices: Array<string>,
+/** What the student begins with: the scenario without its lesson and its `expect` tables. */
+scenario: string,
+/** The student's changed scenario, if the file was saved from an attempt. */
+attempt: string | null, question: string, choices: Array<string>,
 /** A position in `choices`. */
 answer: number, explanation: string, task: string, hint: string | null,
 /** Shown once the challenge is solved. */
@@ -276,7 +288,9 @@ export type Verdict = { solved: boolean, goals: Array<Finding>,
 /** Changes that the challenge does not allow, and jobs that no longer complete. */
 objections: Array<string>,
 /** The values that the challenge lets the student set. */
-knobs: Array<Choice>, };
+knobs: Array<Choice>,
+/** The student's actions, and each change that the challenge does not allow. */
+changes: Array<Change>, };
 
 export type WaitChange = "gains" | "loses" | "same" | "mixed";
 

@@ -51,6 +51,7 @@ const operations = {
   check: (lesson: string) => loaded().check(lesson),
   rulesOf: rota.rules_of,
   readLesson: rota.read_lesson,
+  withLesson: rota.with_lesson,
   presets: rota.presets,
   generate: rota.generate,
   openFile: rota.open_file,

@@ -3,7 +3,9 @@
 use rota_core::sim::{Edit, FaultMessage};
 use rota_core::text::plain_lines;
 use rota_core::units::Span;
-use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, TableLike, Value};
+use toml_edit::{
+    Array, ArrayOfTables, DocumentMut, InlineTable, Item, Key, Table, TableLike, Value,
+};
 use wasm_bindgen::prelude::*;
 
 use crate::fault::Fault;
@@ -67,6 +69,31 @@ pub fn without_answers(lesson: &str) -> Result<String, Fault> {
     Ok(document.to_string())
 }
 
+/// A scenario with the `[lesson]` of the lesson in `file`. If the scenario is no longer the one
+/// that the lesson begins with, that one goes along as `start`.
+#[wasm_bindgen]
+pub fn with_lesson(scenario: &str, file: &str) -> Result<String, Fault> {
+    let lesson = parse(file)?.remove("lesson").and_then(|item| item.into_table().ok());
+    let mut lesson = lesson.ok_or("the file has no [lesson] table".to_owned())?;
+    let start = match lesson.remove("start").as_ref().and_then(Item::as_str) {
+        Some(start) => start.to_owned(),
+        None => without_answers(file)?,
+    };
+    let scenario = without_answers(scenario)?;
+    if scenario.trim() != start.trim() {
+        let note =
+            "# The scenario that the lesson begins with. Delete it to begin with the one above.\n";
+        let mut key = Key::new("start");
+        key.leaf_decor_mut().set_prefix(note);
+        lesson.insert_formatted(&key, Item::Value(start.into()));
+    }
+    lesson.set_dotted(false);
+    lesson.decor_mut().clear();
+    let mut tail = DocumentMut::new();
+    tail.insert("lesson", Item::Table(lesson));
+    Ok(format!("{}\n\n{}", scenario.trim_end(), tail.to_string().trim_start()))
+}
+
 pub fn is_lesson(text: &str) -> bool {
     parse(text).is_ok_and(|document| document.contains_key("lesson"))
 }
@@ -103,7 +130,16 @@ fn entries(list: &mut Item) -> Vec<&mut dyn TableLike> {
     }
 }
 
-/// Sets the key at `path`, in which a `name` or a position picks one of a list of tables.
+fn remove_entry(list: &mut Item, nth: usize) {
+    match list {
+        Item::ArrayOfTables(tables) => drop(tables.remove(nth)),
+        Item::Value(Value::Array(values)) => drop(values.remove(nth)),
+        _ => {}
+    }
+}
+
+/// Sets the key at `path`, in which a `name` or a position picks one of a list of tables. An empty
+/// value removes the key, or the table that is picked.
 fn set(document: &mut DocumentMut, path: &str, value: &str) -> Option<()> {
     let (parents, last) = path.rsplit_once('.')?;
     let mut keys = parents.split('.');
@@ -118,12 +154,16 @@ fn set(document: &mut DocumentMut, path: &str, value: &str) -> Option<()> {
         table = if item.is_table_like() {
             item.as_table_like_mut()?
         } else {
-            let wanted = keys.next()?;
+            let wanted = keys.next();
             let all = entries(item);
-            let named = all
-                .iter()
-                .position(|entry| entry.get("name").and_then(Item::as_str) == Some(wanted));
-            all.into_iter().nth(named.or(wanted.parse().ok())?)?
+            let pick = wanted.unwrap_or(last);
+            let named =
+                all.iter().position(|entry| entry.get("name").and_then(Item::as_str) == Some(pick));
+            let nth = named.or(pick.parse().ok()).filter(|&nth| nth < all.len())?;
+            if wanted.is_none() {
+                return value.is_empty().then(|| remove_entry(item, nth));
+            }
+            entries(item).into_iter().nth(nth)?
         };
         is_nested = true;
     }

@@ -31,6 +31,7 @@ impl Playground {
     ) -> Result<Playground, Fault> {
         let source = source(scenario)?;
         let playback = Playback::new(run(&Scenario::read(&source)?, progress)?);
+        Lesson::check_any_in(&source)?;
         Ok(Playground { source, playback })
     }
 

@@ -88,6 +88,11 @@ impl Source {
         Ok(merged)
     }
 
+    /// Whether the word stands anywhere in the text, which is much quicker to tell than a key.
+    pub(crate) fn has_word(&self, word: &str) -> bool {
+        self.layers.iter().any(|layer| layer.padded.contains(word))
+    }
+
     pub(crate) fn error(&self, at: Range<usize>, message: impl Display) -> ConfigError {
         ConfigError { place: self.place(at), message: printable(&message.to_string()) }
     }

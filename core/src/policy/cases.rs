@@ -85,6 +85,10 @@ impl Cases {
         Ok(Cases { config, all: each.collect::<Result<_, _>>()? })
     }
 
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
     }

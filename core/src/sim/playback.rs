@@ -9,7 +9,6 @@ use super::narration::narrate;
 use super::report::{Refused, Simulation};
 use super::runner::Runner;
 use super::timeline::{Timeline, seconds};
-use crate::config::is_group;
 use crate::explain::{self, Reason, Why};
 use crate::job::{Action, JobId};
 use crate::policy::CaseResult;
@@ -220,12 +219,6 @@ impl Playback {
         let scenario = &self.simulation.scenario;
         let (admins, accounts) = (&scenario.config.admins, &scenario.config.accounts.all);
         let root = Name::from("root");
-        let members =
-            accounts.values().flat_map(|account| account.users.iter().chain(&account.coordinators));
-        let holders = scenario.config.bookings.iter().flat_map(|booking| &booking.users);
-        let named = members.chain(admins).chain(holders);
-        let names: BTreeSet<&Name> =
-            scenario.jobs.iter().map(|job| &job.user).chain(named).collect();
         let person = |name: &Name| {
             let led = accounts.iter().filter(|(_, account)| account.coordinators.contains(name));
             let role = match listed(led.map(|(account, _)| account)) {
@@ -235,7 +228,7 @@ impl Playback {
             };
             Person { name: name.clone(), role }
         };
-        let users = names.into_iter().filter(|&name| *name != root && !is_group(name));
+        let users = scenario.people().into_iter().filter(|&name| *name != root);
         users.chain([&root]).map(person).collect()
     }
 }

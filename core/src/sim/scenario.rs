@@ -7,7 +7,7 @@ use super::ScenarioSource;
 use super::expect::{ActionExpect, JobExpect};
 use super::policy::ScenarioPolicy;
 use super::tables::ScenarioFile;
-use crate::config::{Config, ConfigError, File, Zone};
+use crate::config::{Config, ConfigError, File, Zone, is_group};
 use crate::hardware::Hardware;
 use crate::job::{Action, ArraySpec, Dependency, JobOptions, NORMAL_QOS};
 use crate::policy::CaseResult;
@@ -141,6 +141,16 @@ impl Scenario {
     pub fn lanes(&self) -> usize {
         let nodes = self.config.nodes.values().flat_map(|node| &node.simulated);
         nodes.map(|node| node.cards.len().max(1)).sum()
+    }
+
+    /// Everyone who submits a job, or whom the rules name.
+    pub(super) fn people(&self) -> BTreeSet<&Name> {
+        let Config { accounts, admins, bookings, .. } = &self.config;
+        let members =
+            accounts.all.values().flat_map(|one| one.users.iter().chain(&one.coordinators));
+        let holders = bookings.iter().flat_map(|booking| &booking.users);
+        let all = self.jobs.iter().map(|job| &job.user).chain(members).chain(admins).chain(holders);
+        all.filter(|name| !is_group(name)).collect()
     }
 
     /// The same jobs and actions under other rules. Rules that name no node keep the present ones.

@@ -123,9 +123,6 @@ impl ScenarioFile {
             machines: None,
             zone,
         };
-        if let Some(lesson) = &self.lesson {
-            lesson.get_ref().check(&scenario, source)?;
-        }
         Ok((scenario, self.lesson))
     }
 }

@@ -18,6 +18,8 @@ pub(super) struct Goal {
     max_wait: Option<SpanText>,
     max_gpus: Option<u64>,
     max_preemptions: Option<usize>,
+    /// Whether each job must, or must not, first start ahead of its turn.
+    backfilled: Option<bool>,
 }
 
 /// One bound of a goal, and what the run has for it.
@@ -30,13 +32,19 @@ pub struct Finding {
 }
 
 impl Goal {
-    pub fn concerns(&self, job: &Job) -> bool {
-        self.job.as_deref().is_none_or(|name| *name == *job.spec.name)
-            && self.user.as_deref().is_none_or(|user| *user == *job.spec.user)
+    pub fn concerns(&self, name: &str, user: &str) -> bool {
+        self.job.as_deref().is_none_or(|job| job == name)
+            && self.user.as_deref().is_none_or(|owner| owner == user)
+    }
+
+    /// The time by which each job must have started or ended.
+    pub fn deadline(&self) -> Option<Span> {
+        self.start_by.iter().chain(&self.end_by).map(|bound| bound.span()).min()
     }
 
     pub fn findings(&self, jobs: &[&Job]) -> Vec<Finding> {
         let subject = match (&self.job, &self.user) {
+            (Some(name), Some(user)) => format!("Every {name} job of {user}"),
             (Some(name), _) if jobs.len() > 1 => format!("Every {name} job"),
             (Some(name), _) => name.clone(),
             (None, Some(user)) => format!("Every job of {user}"),
@@ -78,6 +86,17 @@ impl Goal {
                 },
                 met: preemptions <= max,
                 found: counted(preemptions, "preemption"),
+            }),
+            self.backfilled.map(|wanted| {
+                let firsts = || jobs.iter().filter_map(|job| job.runs.first());
+                let started = !jobs.is_empty() && firsts().count() == jobs.len();
+                let met = started && firsts().all(|run| run.backfilled == wanted);
+                let turn = |ahead| if ahead { "ahead of its turn" } else { "in its turn" };
+                Finding {
+                    text: format!("{subject} starts {}", turn(wanted)),
+                    met,
+                    found: if started { turn(wanted == met) } else { "never" }.into(),
+                }
             }),
         ];
         all.into_iter().flatten().collect()
