@@ -110,7 +110,8 @@ fn culprits(survey: &Survey, job: &Job) -> Vec<JobId> {
     match survey.obstacle(job) {
         Some(Obstacle::Preempting) => leaving_for(snapshot, job),
         Some(Obstacle::Pass(Wait::Resources)) => {
-            let holders = survey.placement(job).and_then(|placement| holders(snapshot, placement));
+            let holders =
+                survey.placement(job).and_then(|placement| holders(survey, job, placement));
             holders.into_iter().flatten().map(|held| held.job).collect()
         }
         Some(Obstacle::Pass(
@@ -164,18 +165,34 @@ pub(super) fn counted_by(snapshot: &PassSnapshot, breach: Breach, job: &Job) -> 
     counted.map(|(_, held)| held.job).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// The jobs whose end would soonest make room for the first part that has none.
+/// The node that the first part without room waits for, and the jobs that must end there. It is
+/// the node of the job's reservation, or else the one where room comes soonest.
+pub(super) fn awaited_node<'a>(
+    survey: &'a Survey,
+    job: &Job,
+    placement: &PlacementRequest,
+) -> Option<(usize, Vec<&'a Holding>)> {
+    let snapshot = &survey.outcome.snapshot;
+    let part = placement.unplaced(snapshot.nodes, |at| snapshot.offer(at))?;
+    let on_each = (0..snapshot.nodes.len()).filter_map(|at| {
+        let fits = |goes: Goes| part.fit(snapshot.vacancy_without(at, goes).offer()).is_ok();
+        Some((at, fewest(snapshot.all_on(at).collect(), fits)?))
+    });
+    on_each.min_by_key(|(at, held)| {
+        (!survey.has_reserved(job, *at), held.iter().map(|held| held.end).max(), held.len())
+    })
+}
+
+/// The jobs whose end would make room for the first part that has none.
 fn holders<'a>(
-    snapshot: &'a PassSnapshot,
+    survey: &'a Survey,
+    job: &Job,
     placement: &PlacementRequest,
 ) -> Option<Vec<&'a Holding>> {
-    let part = placement.unplaced(snapshot.nodes, |at| snapshot.offer(at))?;
+    let snapshot = &survey.outcome.snapshot;
+    placement.unplaced(snapshot.nodes, |at| snapshot.offer(at))?;
     let nodes = 0..snapshot.nodes.len();
-    let on_each = nodes.clone().filter_map(|at| {
-        let fits = |goes: Goes| part.fit(snapshot.vacancy_without(at, goes).offer()).is_ok();
-        fewest(snapshot.all_on(at).collect(), fits)
-    });
-    on_each.min_by_key(|held| (held.iter().map(|held| held.end).max(), held.len())).or_else(|| {
+    awaited_node(survey, job, placement).map(|(_, held)| held).or_else(|| {
         // Under a limit, the cards that are left for an earlier part can shut out this one.
         let fits = |goes: Goes| {
             let vacancies: Vec<_> =

@@ -124,6 +124,16 @@ impl<'a> Survey<'a> {
         self.obstacle(job).map(Obstacle::reason)
     }
 
+    /// One for each node of the job's reservation.
+    fn reservations(&self, job: &Job) -> impl Iterator<Item = &Reserved> {
+        let id = job.id;
+        self.reserved.iter().filter(move |reserved| reserved.job == id)
+    }
+
+    fn has_reserved(&self, job: &Job, node: usize) -> bool {
+        self.reservations(job).any(|reserved| reserved.node == node)
+    }
+
     fn can_never_start(&self, job: &Job) -> bool {
         !self.impossible.is_empty()
             && QueueKey::of(job).is_some_and(|key| self.impossible.contains(&key))

@@ -1,5 +1,8 @@
 //! The sentences of `why`. They give times as distances from now, since the core knows no zone.
 
+use core::cmp::Reverse;
+
+use super::blockers::awaited_node;
 use super::rules::{over_limit, ownership, precedence, preempting};
 use super::{Obstacle, Survey, Why, bookings};
 use crate::cluster::Presence;
@@ -10,7 +13,7 @@ use crate::message::{
     Shortage, confinement, describe_limit, holders_of, kept_off_by_folder, out_of_use, troubles,
 };
 use crate::prelude::*;
-use crate::schedule::{Breach, Offer, PassSnapshot, PlacementRequest, Start, Wait};
+use crate::schedule::{Breach, Offer, PlacementRequest, Start, Wait};
 use crate::state::State;
 use crate::units::{Span, Time};
 use crate::words::{counted, listed};
@@ -56,7 +59,7 @@ pub(super) fn waiting(
         ),
         Obstacle::Pass(Wait::Resources) => survey
             .placement(job)
-            .map(|placement| shortfall(survey, now, placement) + &ownership(survey, placement))
+            .map(|placement| shortfall(survey, now, job, placement) + &ownership(survey, placement))
             .unwrap_or_default(),
         Obstacle::Pass(Wait::Limit(breach)) => over_limit(state, breach, job, why),
         Obstacle::Preempting => preempting(survey, job),
@@ -131,6 +134,7 @@ pub(super) fn waiting(
         confined,
         passing,
         in_the_way,
+        reserved_for_another_time(survey, now, job, estimate),
         expected,
         likely,
         advice,
@@ -209,13 +213,14 @@ fn awaiting(state: &State, job: &Job) -> String {
     format!("It waits for {one_of}{}.", listed(conditions))
 }
 
-fn shortfall(survey: &Survey, now: Time, placement: &PlacementRequest) -> String {
+fn shortfall(survey: &Survey, now: Time, job: &Job, placement: &PlacementRequest) -> String {
     let others = listed(troubles(survey.outcome.snapshot.nodes, placement, now));
     let others = if others.is_empty() { others } else { format!(" Besides, {others}.") };
-    lack_of_room(&survey.outcome.snapshot, placement) + &others
+    lack_of_room(survey, job, placement) + &others
 }
 
-fn lack_of_room(snapshot: &PassSnapshot, placement: &PlacementRequest) -> String {
+fn lack_of_room(survey: &Survey, job: &Job, placement: &PlacementRequest) -> String {
+    let snapshot = &survey.outcome.snapshot;
     let request = placement.request();
     if placement.spans_nodes()
         && let Some(part) = placement.unplaced(snapshot.nodes, |node| snapshot.offer(node))
@@ -224,18 +229,24 @@ fn lack_of_room(snapshot: &PassSnapshot, placement: &PlacementRequest) -> String
     }
     let nodes = snapshot.nodes.iter().enumerate();
     let able = nodes.filter(|(_, node)| placement.fit(Offer::idle(node, snapshot.now)).is_ok());
-    let misfits = able.filter_map(|(at, node)| {
-        Some((placement.fit(snapshot.offer(at)).err()?, core::cmp::Reverse(at), &node.name))
+    let awaited = awaited_node(survey, job, placement).map(|(at, _)| at);
+    let misfits = able.filter_map(|(at, _)| {
+        Some((Some(at) == awaited, placement.fit(snapshot.offer(at)).err()?, Reverse(at)))
     });
-    let Some((Shortage { needs, have }, node)) =
-        misfits.max().and_then(|(misfit, _, node)| Some((Shortage::of(placement, misfit)?, node)))
+    let Some((Shortage { needs, have }, at)) =
+        misfits.max().and_then(|(_, misfit, at)| Some((Shortage::of(placement, misfit)?, at.0)))
     else {
         return format!("It needs {request}.");
     };
     let Partition { name, nodes, .. } = placement.partition;
     let within = if nodes.is_some() { format!(" in partition {name}") } else { String::new() };
-    let closest = if snapshot.nodes.len() > 1 { ", the node that comes closest," } else { "" };
-    format!("It needs {needs}{within}, and {node}{closest} has {have} free for it.")
+    let which = match snapshot.nodes.len() {
+        1 => "",
+        _ if survey.has_reserved(job, at) => ", where it has reserved room,",
+        _ => ", the node that comes closest,",
+    };
+    let node = &snapshot.nodes[at].name;
+    format!("It needs {needs}{within}, and {node}{which} has {have} free for it.")
 }
 
 fn outranked(
@@ -277,9 +288,39 @@ fn outranked(
     }
 }
 
+/// A reservation knows only the queue as it stands, and the estimate also what will become of it.
+fn reserved_for_another_time(
+    survey: &Survey,
+    now: Time,
+    job: &Job,
+    estimate: Result<Time, Unknown>,
+) -> Option<String> {
+    let state = survey.state;
+    let start = survey.reservations(job).filter_map(|reserved| reserved.start.time()).max()?;
+    if estimate == Ok(start) || estimate == Err(Unknown::TooFar) {
+        return None;
+    }
+    let comes_back = |other: &&Job| {
+        matches!(other.stop().map(|stop| &stop.purpose), Some(StopPurpose::Preempt { .. }))
+            && other.spec.requeueable
+            && other.expected_end(state.config().scheduler.grace) <= start
+    };
+    let returning: Vec<&Job> = state.jobs().running().filter(comes_back).collect();
+    let names = listed(returning.iter().map(|other| other.label()));
+    let change = match returning.len() {
+        _ if estimate.is_ok_and(|estimate| estimate < start) => "it gets room sooner".into(),
+        0 => "another job's turn or right comes before its own by then".into(),
+        1 => format!("job {names} comes back to the queue before then"),
+        _ => format!("jobs {names} come back to the queue before then"),
+    };
+    let nodes = survey.reservations(job).map(|reserved| &state.cluster().nodes[reserved.node].name);
+    let wait = (start - now).rough();
+    Some(format!("Room on {} is reserved for it in {wait}, but {change}.", listed(nodes)))
+}
+
 /// What a job is told whose reservation others may pass on a prediction.
 fn passing(survey: &Survey, job: &Job) -> Option<String> {
-    let own = || survey.reserved.iter().filter(|reserved| reserved.job == job.id);
+    let own = || survey.reservations(job);
     let Start::Predicted(wait) = own().next()?.start else { return None };
     let nodes = listed(own().map(|reserved| &survey.outcome.snapshot.nodes[reserved.node].name));
     let short_job = survey.state.config().scheduler.short_job;

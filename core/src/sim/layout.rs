@@ -147,7 +147,9 @@ fn cards_for(node: &Node, reserved: &Reserved, is_kept: impl Fn(usize) -> bool) 
         })
     };
     let mut cards: Vec<usize> = (0..node.cards.len()).collect();
-    cards.sort_by_key(|&card| (is_late(card), is_kept(card)));
+    // Of the cards that would do, `why` too blames those that come free first.
+    let freed = |card: usize| holder(card).map(|held| (held.end, held.start, held.job));
+    cards.sort_by_key(|&card| (is_late(card), is_kept(card), freed(card)));
     let mut left = reserved.take.clone();
     cards.retain(|&card| {
         left.0[node.cards[card].class] -= 1;

@@ -9,7 +9,7 @@ use super::narration::narrate;
 use super::report::{Refused, Simulation};
 use super::runner::Runner;
 use super::timeline::{Timeline, seconds};
-use crate::explain::{self, Reason, Why};
+use crate::explain::{self, Forecasts, Reason, Why};
 use crate::job::{Action, JobId};
 use crate::policy::CaseResult;
 use crate::prelude::*;
@@ -107,7 +107,7 @@ struct Reservation {
     id: JobId,
     start: Option<f64>,
     end: Option<f64>,
-    /// The prediction that it is planned on, if it has no `start`.
+    /// Going by past runs, as `why` gives it, if it has no `start`.
     likely_start: Option<f64>,
     at: Vec<Stretch>,
 }
@@ -162,12 +162,16 @@ impl Playback {
             job.ids().map(move |id| WaitingJob { id, reason, promoted })
         });
         let placed = survey.reserved.iter().zip(self.layout.place(state, &survey.reserved));
+        let mut forecasts = Forecasts::default();
         let reservations = placed.map(|(reserved, area)| Reservation {
             id: reserved.job,
             start: reserved.start.time().map(seconds),
             end: (area.end < Time::NEVER).then(|| seconds(area.end)),
             likely_start: match reserved.start {
-                Start::Predicted(window) => Some(seconds(at + window.likely)),
+                Start::Predicted(_) => state.live_job(reserved.job).and_then(|record| {
+                    let job = record.within(reserved.job, reserved.job);
+                    forecasts.likely_start_of(state, self.runner.cx(at), &job).map(seconds)
+                }),
                 _ => None,
             },
             at: area.stretches,
