@@ -191,3 +191,22 @@ fn a_limit_can_be_set_on_an_account_that_only_the_trace_names() {
         .unwrap();
     assert_eq!(trace.scenario.run(|_, _| {}).metrics().max_wait, 60);
 }
+
+#[test]
+fn people_are_found_under_their_usual_headings_or_their_absence_is_said() {
+    for heading in ["Owner", "Submitted by", "Person", "LOGIN", "Researcher", "E-mail"] {
+        assert_eq!(replay(&CLEAN.replace("user", heading)), replay(CLEAN), "{heading}");
+    }
+    let notes = |text: &str| {
+        let workload = Workload::read("jobs", text, &TraceOptions::default()).unwrap();
+        workload.under(&ScenarioSource::new("rules", RULES), None).unwrap().notes.join("\n")
+    };
+    assert!(!notes(CLEAN).contains("one user"));
+    for (text, saying) in [
+        (CLEAN.replace("user", "Wer"), "one user's jobs; Wer went unread"),
+        (CLEAN.replace("user", "Project"), "each Project counts as one user"),
+        (CLEAN.replace(",bo", ","), "user is empty in 1 row"),
+    ] {
+        assert!(notes(&text).contains(saying), "{}", notes(&text));
+    }
+}

@@ -55,7 +55,10 @@ const HEADINGS: [(Field, &str); 20] = [
     (Field::Tres, "alloctres reqtres tres"),
     (Field::Gres, "allocgres reqgres gres"),
     (Field::Time, "timelimit timelimitraw limit walltime time"),
-    (Field::User, "user username userid uid"),
+    (
+        Field::User,
+        "user username userid uid users owner jobowner ownername ownerid submitter submittedby person people login loginname netid researcher student member requester requestedby creator createdby author runby launchedby startedby who email useremail",
+    ),
     (Field::Account, "account project group vc cluster"),
     (Field::Partition, "partition queue"),
     (Field::Qos, "qos"),
@@ -203,6 +206,13 @@ impl Header {
             .map(|(field, heading)| format!("`{}` as {field}", printable(heading)))
             .collect();
         (!all.is_empty() && !self.is_sacct).then(|| format!("reading {}", all.join(", ")))
+    }
+
+    /// The headings that stand for no field.
+    pub fn unread(&self) -> String {
+        let is_read = |at: usize| self.columns.values().any(|column| column.at == at);
+        let unread = self.headings.iter().enumerate().filter(|&(at, _)| !is_read(at));
+        listed(unread.filter(|(_, text)| !text.is_empty()).map(|(_, text)| printable(text)))
     }
 
     fn listed(&self) -> String {

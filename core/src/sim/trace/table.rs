@@ -56,10 +56,7 @@ pub(super) fn read(
     }
     jobs.sort_by_key(|job| job.at);
     let has = |field| header.columns.contains_key(&field);
-    if has(Field::Account) && !has(Field::User) {
-        let heading = printable(&header.headings[header.columns[&Field::Account].at]);
-        notes.push(format!("it names no users, so each {heading} counts as one"));
-    }
+    notes.extend(note_on_people(&reader, &rows));
     if !has(Field::Time) {
         notes.push("it has no time limits, so backfill has only predictions to go by".into());
     }
@@ -67,6 +64,27 @@ pub(super) fn read(
         notes.push("it has no column for GPUs, so no job asks for one".into());
     }
     Ok(Content::Table(jobs, dropped))
+}
+
+/// Fair share and caps mean nothing if everyone's jobs count as one user's.
+fn note_on_people(reader: &Reader, rows: &[Row]) -> Option<String> {
+    let header = reader.header;
+    let heading = |field| Some(printable(&header.headings[header.columns.get(&field)?.at]));
+    let instead = match heading(Field::Account) {
+        Some(account) => format!("each {account} counts as one user"),
+        None => "all count as one user's jobs".into(),
+    };
+    if let Some(user) = heading(Field::User) {
+        let blank = rows.iter().filter(|row| reader.text(row, Field::User).is_none()).count();
+        let rows = counted(blank, "row");
+        return (blank > 0).then(|| format!("{user} is empty in {rows}; of those, {instead}"));
+    }
+    let remedy = match header.unread() {
+        _ if header.is_sacct => "add User to sacct's --format".into(),
+        unread if unread.is_empty() => "if it has one, name it with --column user=HEADING".into(),
+        unread => format!("{unread} went unread, and you can name one with --column user=HEADING"),
+    };
+    Some(format!("it has no column for people that Rota knows, so {instead}; {remedy}"))
 }
 
 /// The rows without comments, repeats of the headings, and the steps of Slurm's jobs.
