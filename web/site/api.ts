@@ -61,6 +61,9 @@ export type Comparison = { before: Metrics, after: Metrics, users: Array<Party>,
 
 export type DateOrder = "dmy" | "mdy";
 
+/** A setting's value under rules A and B. Null is not set. */
+export type Difference = { setting: string, a: string | null, b: string | null, };
+
 /** A change that one of the page's controls makes to a scenario's text. */
 export type Edit = { "kind": "set",
 /** As `scheduler.order` or `jobs.eval.time`. */
@@ -72,7 +75,7 @@ values: { [key in string]: string }, } | { "kind": "action", at: number, user: s
 /** A job's `handle`. */
 job: string,
 /** For a hold, as `2h`. If it is empty, the hold lasts until it is released. */
-for: string, };
+for: string, } | { "kind": "member", user: string, account: string, };
 
 /** How a job is held to what it asked for. */
 export type EnforcedBy = "cgroup" | "driver" | "watched" | "affinity" | "variables";
@@ -250,8 +253,13 @@ export type Refused = { name: string, message: string, };
 
 /** Room that is kept for a waiting job. A null time is unknown, or never comes. */
 export type Reservation = { id: JobId, start: number | null, end: number | null,
-/** The prediction that it is planned on, if it has no `start`. */
+/** Going by past runs, as `why` gives it, if it has no `start`. */
 likely_start: number | null, at: Array<[number, number, number]>, };
+
+/** The second rules of a comparison. */
+export type RulesB = {
+/** Rules A, from which `text` differs. */
+base: string, text: string, differences: Array<Difference>, };
 
 export type Run = { start: number, end: number,
 /** The work of a run that ends as `preempted`, `requeued` or `timeout` is lost. */

@@ -9,6 +9,7 @@ use toml_edit::{
 use wasm_bindgen::prelude::*;
 
 use crate::fault::Fault;
+use crate::hands_on::{join_account, tag_job};
 
 /// The keys whose values are text, whatever they look like.
 const TEXT_KEYS: [&str; 8] =
@@ -36,6 +37,7 @@ pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {
             append(&mut document, "jobs", keys.chain([instant(at)]))?;
         }
         Edit::Action { at, user, verb, job, lasting } => {
+            let job = tag_job(&mut document, &job)?;
             let mut keys = vec![
                 instant(at),
                 ("user", user.into()),
@@ -47,6 +49,8 @@ pub fn edit(text: &str, edit: &str) -> Result<String, Fault> {
             }
             append(&mut document, "actions", keys.into_iter())?;
         }
+        Edit::Member { user, account } => join_account(&mut document, &user, &account)
+            .ok_or(format!("the scenario has no account `{account}`"))?,
     }
     Ok(document.to_string())
 }
@@ -117,7 +121,7 @@ fn typed(key: &str, text: &str) -> Value {
 }
 
 /// The tables of a list, however it is written.
-fn entries(list: &mut Item) -> Vec<&mut dyn TableLike> {
+pub fn entries(list: &mut Item) -> Vec<&mut dyn TableLike> {
     match list {
         Item::ArrayOfTables(tables) => {
             tables.iter_mut().map(|table| table as &mut dyn TableLike).collect()

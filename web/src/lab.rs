@@ -66,7 +66,7 @@ fn put(table: &mut dyn TableLike, key: &str, new: &Value, depth: u8) {
     }
 }
 
-fn follow(old: &mut dyn TableLike, new: &InlineTable, depth: u8) {
+pub fn follow(old: &mut dyn TableLike, new: &InlineTable, depth: u8) {
     let gone = old.iter().filter(|(key, _)| !new.contains_key(key));
     for key in gone.map(|(key, _)| key.to_owned()).collect::<Vec<_>>() {
         old.remove(&key);

@@ -6,9 +6,11 @@
 mod document;
 mod fault;
 mod files;
+mod hands_on;
 mod lab;
 mod lua;
 mod playground;
+mod rules_b;
 
 use rota_core::sim::{SCENARIO_NAME, Scenario};
 use wasm_bindgen::prelude::*;

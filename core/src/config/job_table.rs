@@ -10,8 +10,9 @@ use crate::prelude::*;
 
 /// The keys that are not job options. `output` and `chdir` are read and dropped, since a simulated
 /// job has no files.
-const OWN_KEYS: [&str; 12] = [
+const OWN_KEYS: [&str; 13] = [
     "id",
+    "tag",
     "user",
     "at",
     "runs",
@@ -33,6 +34,7 @@ pub(crate) struct JobTable<Expect> {
     /// The dependency stays text here, since a scenario may give its jobs by name.
     pub dependency: Option<Dependency<String>>,
     pub id: Option<u32>,
+    pub tag: Option<String>,
     pub user: Option<String>,
     /// When the job is submitted.
     pub at: Option<SpanText>,
@@ -52,6 +54,7 @@ impl<Expect> JobTable<Expect> {
     /// The options of a policy case's job, and whether it is a batch job.
     pub fn for_case(self, default_name: Option<&str>) -> Result<(JobOptions, bool), String> {
         let is_scheduled = self.id.is_some()
+            || self.tag.is_some()
             || self.at.is_some()
             || self.runs.is_some()
             || self.exit_code.is_some()
@@ -87,6 +90,7 @@ impl<'de, Expect: Deserialize<'de>> Visitor<'de> for JobTable<Expect> {
         while let Some(Text(Key(key))) = map.next_key()? {
             match key {
                 "id" => self.id = map.next_value()?,
+                "tag" => self.tag = map.next_value()?,
                 "user" => self.user = map.next_value()?,
                 "at" => self.at = map.next_value()?,
                 "runs" => self.runs = map.next_value()?,

@@ -42,6 +42,29 @@ pub enum Edit {
         #[serde(rename = "for", default)]
         lasting: String,
     },
+    Member {
+        user: String,
+        account: String,
+    },
+}
+
+/// The second rules of a comparison.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct RulesB {
+    /// Rules A, from which `text` differs.
+    pub base: String,
+    pub text: String,
+    pub differences: Vec<Difference>,
+}
+
+/// A setting's value under rules A and B. Null is not set.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Difference {
+    pub setting: String,
+    pub a: Option<String>,
+    pub b: Option<String>,
 }
 
 /// The run under other rules, and how it differs from the scenario's own.

@@ -21,6 +21,7 @@ mod runner;
 mod scenario;
 mod source;
 mod tables;
+mod tags;
 mod timeline;
 mod trace;
 #[cfg(test)]
@@ -31,7 +32,9 @@ pub use compare::{Comparison, Party, WaitChange, Waits};
 pub use generate::Preset;
 pub use lesson::{Lesson, Verdict};
 pub use live::{Live, LiveTimeline, live_timeline};
-pub use messages::{Compared, Edit, FaultMessage, FileKind, Opened, PresetView};
+pub use messages::{
+    Compared, Difference, Edit, FaultMessage, FileKind, Opened, PresetView, RulesB,
+};
 pub use metrics::Metrics;
 pub use playback::{Moment, Overview, Playback};
 pub use report::{ActionResult, Refused, Report, Simulation};

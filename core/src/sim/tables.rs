@@ -7,6 +7,7 @@ use super::expect::{ActionExpect, JobExpect};
 use super::lesson::LessonTable;
 use super::policy::ScenarioPolicy;
 use super::scenario::{Located, MAX_JOBS, Scenario, SimAction, SimJob, When, Work};
+use super::tags::Tags;
 use crate::config::value::{OneOrMany, SpanText, Text};
 use crate::config::{ConfigError, File, JobTable, Source};
 use crate::job::{Action, ArraySpec, JobOptions, JobRef};
@@ -88,8 +89,12 @@ impl ScenarioFile {
         }
         let mut jobs = Vec::new();
         let mut total = 0;
-        for table in tables {
+        let mut tags = Tags::default();
+        for mut table in tables {
             let at = table.span();
+            if let Some(tag) = table.get_mut().tag.take() {
+                tags.add(tag, jobs.len()).map_err(|why| source.error(at.clone(), why))?;
+            }
             let job = table.into_inner().job(source, &names);
             let job = job.map_err(|why| source.error(at.clone(), why))?;
             total += job.size();
@@ -101,7 +106,11 @@ impl ScenarioFile {
         let mut actions = Vec::new();
         for table in self.actions.map(Spanned::into_inner).unwrap_or_default() {
             let at = table.span();
-            let action = table.into_inner().action(source, &names);
+            let mut table = table.into_inner();
+            let named = table.jobs.0.drain(..).map(|name| tags.resolve(name, &jobs));
+            let named: Result<Vec<_>, _> = named.collect();
+            table.jobs.0 = named.map_err(|why| source.error(at.clone(), why))?.concat();
+            let action = table.action(source, &names);
             actions.push(action.map_err(|why| source.error(at, why))?);
         }
         let policy = ScenarioPolicy::new(&config, source)?;

@@ -43,6 +43,7 @@ fn the_sites_types_are_up_to_date() {
     all.visit::<Moment>();
     all.visit::<Opened>();
     all.visit::<PresetView>();
+    all.visit::<RulesB>();
     all.visit::<TraceOptions>();
     all.visit::<Verdict>();
     all.visit::<Why>();

@@ -1,5 +1,6 @@
 //! The scheduling rules, each as a small scenario with what is expected of it.
 
+mod agreement;
 mod backfill;
 mod bookings;
 mod budgets;
@@ -21,6 +22,7 @@ mod reruns;
 mod sharing;
 mod short_first;
 mod spanning;
+mod tags;
 mod traces;
 
 use rota_core::sim::{Report, Scenario, ScenarioSource};

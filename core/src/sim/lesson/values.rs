@@ -80,7 +80,7 @@ impl Values {
         for (key, value) in table {
             match (prefix, &**key.get_ref()) {
                 ("", "title" | "lesson" | "actions") => {}
-                (_, "expect") if prefix.starts_with("jobs.") => {}
+                (_, "expect" | "tag") if prefix.starts_with("jobs.") => {}
                 (_, key) => self.collect(format!("{prefix}{key}"), value.get_ref()),
             }
         }
