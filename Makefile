@@ -4,6 +4,7 @@ WASM := wasm32-unknown-unknown
 MODULES := web/pkg/rota_web_bg.wasm web/pkg/rota_web_lua_bg.wasm
 NPM := npm --prefix web --silent
 BROWSER := $(or $(CHROMIUM),$(shell command -v chromium || command -v chromium-browser))
+FIREFOX ?= $(shell command -v firefox-esr || command -v firefox)
 
 .PHONY: build demo dist test test-slurm test-browser test-all test-gpu lint wasm wasm-target site site-if-able bench clean
 
@@ -38,6 +39,11 @@ test-browser:
 	  CHROMIUM=$(BROWSER) ROTA_BIN=$(TARGET)/debug/rota $(NPM) test; \
 	else \
 	  echo "SKIPPED the browser tests: they need Chromium and the site"; [ -z "$$CI" ]; \
+	fi
+	@if [ -n "$(FIREFOX)" ] && [ -d web/dist ]; then \
+	  FIREFOX=$(FIREFOX) ROTA_BIN=$(TARGET)/debug/rota $(NPM) run test-firefox; \
+	else \
+	  echo "SKIPPED the tests in Firefox: they need Firefox and the site"; [ -z "$$CI" ]; \
 	fi
 
 # Adds many more seeds and kills, and checks that need PyPI, C++, PoCL or QEMU; each script says what.

@@ -43,7 +43,7 @@ export default defineConfig({
   use: { viewport: { width: 1440, height: 900 }, actionTimeout: 30_000 },
   projects: [
     { name: "tests", testDir: "tests", use: chromium },
-    { name: "firefox", testDir: "tests", use: firefox },
+    { name: "firefox", testDir: "tests", grep: /@firefox/, use: firefox },
     { name: "bench", testDir: "bench", use: chromium },
   ],
 });

@@ -54,6 +54,9 @@ const operations = {
   withLesson: rota.with_lesson,
   presets: rota.presets,
   generate: rota.generate,
+  tablesOf: rota.tables_of,
+  withTables: rota.with_tables,
+  checkRules: rota.check_rules,
   openFile: rota.open_file,
 };
 

@@ -1,10 +1,12 @@
 //! Whole tables of a scenario as data, for the form that describes a lab.
 
+use rota_core::sim::Scenario;
 use toml_edit::{ArrayOfTables, InlineTable, Item, Table, TableLike, Value};
 use wasm_bindgen::prelude::*;
 
 use crate::document::parse;
 use crate::fault::Fault;
+use crate::playground::source;
 
 /// The text's tables and values as JSON, in the text's order.
 #[wasm_bindgen]
@@ -27,6 +29,12 @@ pub fn with_tables(text: &str, wanted: &str) -> Result<String, Fault> {
         }
     }
     Ok(document.to_string())
+}
+
+#[wasm_bindgen]
+pub fn check_rules(rules: &str) -> Result<(), Fault> {
+    Scenario::read(&source(rules)?)?;
+    Ok(())
 }
 
 /// New tables get headings of their own down to `depth`, and are written inline below that.

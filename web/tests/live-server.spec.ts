@@ -2,7 +2,7 @@
 import { expect } from "./support/live";
 import { test } from "./support/server";
 
-test("real jobs show on the page, without their commands or environments", async ({
+test("real jobs show on the page, without their commands or environments @firefox", async ({
   live,
   page,
   request,

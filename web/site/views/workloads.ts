@@ -7,6 +7,7 @@ import { open } from "../scenario";
 import { state, watch } from "../store";
 import { attempt, showError, task } from "../tasks";
 import { fileOpener } from "./files";
+import { labForm } from "./lab";
 
 function presetChoice({ name, about }: PresetView, index: number): HTMLElement {
   const radio = input({ type: "radio", name: "preset", value: name, checked: index === 0 });
@@ -18,18 +19,20 @@ function presetChoice({ name, about }: PresetView, index: number): HTMLElement {
   );
 }
 
-function generator(): HTMLElement {
+/** The card, and its action. Without `rules`, the jobs are made for a made-up lab. */
+function generator(): [HTMLElement, (rules?: string) => Promise<void>] {
   const presets = h("fieldset", { "aria-label": "Preset" });
   const seed = input({ type: "number", value: 1, min: 0, max: 2 ** 32 - 1, required: true });
   const jobs = input({ type: "number", value: 200, min: 1, max: 200_000, required: true });
-  const generate = async () => {
+  const generate = async (rules?: string) => {
+    if (!element.reportValidity()) return;
     const preset = String(new FormData(element).get("preset"));
-    await open(await work("generate", [preset, seed.valueAsNumber, jobs.valueAsNumber]));
+    await open(await work("generate", [preset, seed.valueAsNumber, jobs.valueAsNumber, rules]));
     forgetLink();
   };
   const element = form(
     { class: "stack" },
-    () => attempt("No workload was generated.", () => task("Generating", generate)),
+    () => attempt("No workload was generated.", () => task("Generating", () => generate())),
     presets,
     h(
       "div",
@@ -46,18 +49,16 @@ function generator(): HTMLElement {
       (error) => showError("The presets did not load.", error),
     );
   });
-  return card(
-    "Generate a lab",
-    "",
-    h("p", { class: "muted" }, "The same preset, seed and size always give the same jobs."),
-    element,
-  );
+  const about =
+    "The same preset, seed and size always give the same jobs. To run them on your own machines, describe your lab below.";
+  return [card("Generate a lab", "", h("p", { class: "muted" }, about), element), generate];
 }
 
 export function workloads(welcome: string): HTMLElement {
   const example = button("Open the small example", () =>
     attempt("The example did not open.", () => open(welcome)),
   );
+  const [presets, generate] = generator();
   return h(
     "div",
     { class: "stack" },
@@ -67,7 +68,8 @@ export function workloads(welcome: string): HTMLElement {
       { class: "lead" },
       "Make up a lab, or bring your own. Files are read in this browser and never uploaded.",
     ),
-    h("div", { class: "pair" }, generator(), fileOpener()),
+    h("div", { class: "pair" }, presets, fileOpener()),
+    labForm(generate),
     h("div", {}, example),
   );
 }
