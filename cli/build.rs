@@ -1,4 +1,5 @@
-//! Embeds the playground, compressed, if it has been built. Without it the binary still builds.
+//! Embeds the lessons, and the playground, compressed, if it has been built. Without them the binary
+//! still builds.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -26,7 +27,25 @@ fn main() -> io::Result<()> {
             file.strip_prefix(site).unwrap_or(file)
         );
     }
-    fs::write(out.join("site.rs"), format!("&[{entries}]"))
+    fs::write(out.join("site.rs"), format!("&[{entries}]"))?;
+    fs::write(out.join("lessons.rs"), lessons(Path::new("../web/lessons"))?)
+}
+
+/// Each lesson's name and text. A name leaves out the file's number, as it does on the page.
+fn lessons(folder: &Path) -> io::Result<String> {
+    if folder.exists() {
+        println!("cargo::rerun-if-changed={}", folder.display());
+    }
+    let mut entries = String::new();
+    for file in files_in(folder)? {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        if let Some(name) = name.strip_suffix(".toml") {
+            let name =
+                name.trim_start_matches(|c: char| c.is_ascii_digit()).trim_start_matches('-');
+            entries += &format!("({name:?}, {:?}),", fs::read_to_string(&file)?);
+        }
+    }
+    Ok(format!("&[{entries}]"))
 }
 
 fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {

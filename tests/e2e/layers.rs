@@ -45,7 +45,7 @@ const CRATES: &[(&str, &[&str])] = &[
         ],
     ),
     ("core/lua/src", &["convert lines", "machine"]),
-    ("web/src", &["fault", "document lua", "playground lab", "files"]),
+    ("web/src", &["fault", "document lua", "playground lab", "files course"]),
     ("web/lua/src", &[]),
 ];
 

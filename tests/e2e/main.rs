@@ -8,6 +8,7 @@ mod budgets;
 mod cards;
 mod cluster;
 mod containers;
+mod courses;
 mod crashes;
 mod damage;
 mod disks;

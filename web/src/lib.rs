@@ -3,6 +3,7 @@
 //! `simulate` and `use_lua` are stable. The rest serves the playground and changes with it. The
 //! types of its JSON are declared in `rota_core::sim`, from which `site/api.ts` is generated.
 
+mod course;
 mod document;
 mod fault;
 mod files;

@@ -147,7 +147,7 @@ fn cells(
 }
 
 /// A cell that no spreadsheet takes for a formula. Our numbers are never negative.
-fn inert(cell: String) -> String {
+pub(super) fn inert(cell: String) -> String {
     let cell = printable(&cell);
     if cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
         format!("'{cell}")

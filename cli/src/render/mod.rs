@@ -4,6 +4,7 @@ pub mod arguments;
 pub mod bookings;
 pub mod budgets;
 pub mod cluster;
+pub mod course;
 pub mod detail;
 pub mod difference;
 pub mod jobs;

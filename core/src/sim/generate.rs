@@ -52,7 +52,7 @@ const LIMITS: [u64; 10] = [
 worded_enum!(Preset { Lab = "lab", Sweeps = "sweeps", Deadline = "deadline", Trainings = "trainings" });
 
 /// SplitMix64, written out here so that no library's update changes what a seed gives.
-struct Random(u64);
+pub(super) struct Random(pub u64);
 
 /// What a lab's rules say about the jobs that its people would submit.
 struct Lab {
@@ -236,14 +236,14 @@ impl Preset {
 }
 
 impl Random {
-    fn between(&mut self, low: u64, high: u64) -> u64 {
+    pub fn between(&mut self, low: u64, high: u64) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         low + (mixed ^ (mixed >> 31)) % (high - low + 1)
     }
 
-    fn pick<T: Copy>(&mut self, among: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, among: &[T]) -> T {
         among[self.between(0, among.len() as u64 - 1) as usize]
     }
 }

@@ -6,6 +6,8 @@
 
 mod bookings;
 mod compare;
+mod course;
+mod exercise;
 mod expect;
 mod generate;
 mod layout;
@@ -29,6 +31,8 @@ mod typescript;
 mod write;
 
 pub use compare::{Comparison, Party, WaitChange, Waits};
+pub use course::{Course, CourseStep, StepKind};
+pub use exercise::{Exercise, Topic};
 pub use generate::Preset;
 pub use lesson::{Lesson, Verdict};
 pub use live::{Live, LiveTimeline, live_timeline};

@@ -36,7 +36,9 @@ impl TypeVisitor for Declarations {
 fn the_sites_types_are_up_to_date() {
     let mut all = Declarations::default();
     all.visit::<Compared>();
+    all.visit::<Course>();
     all.visit::<Edit>();
+    all.visit::<Exercise>();
     all.visit::<FaultMessage>();
     all.visit::<LessonView>();
     all.visit::<Live>();

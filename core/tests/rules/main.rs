@@ -10,6 +10,7 @@ mod clients;
 mod config;
 mod cuda;
 mod dependencies;
+mod exercises;
 mod fairshare;
 mod forwarding;
 mod limits;

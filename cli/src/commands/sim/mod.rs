@@ -1,5 +1,6 @@
 //! `rota sim`.
 
+mod course;
 mod progress;
 mod workload;
 
@@ -23,7 +24,7 @@ use crate::sys::{self, text_file};
 #[derive(Args)]
 #[command(group = ArgGroup::new("workload").required(true).args(["scenario", "trace", "history", "generate"]))]
 pub struct Arguments {
-    /// A rota.toml with [[jobs]]
+    /// A rota.toml with [[jobs]], or a course
     scenario: Option<PathBuf>,
     /// Past jobs: a CSV file, `sacct -P`, `rota history --json` or the Standard Workload Format
     #[arg(long, value_name = "FILE")]
@@ -49,8 +50,8 @@ pub struct Arguments {
     /// Also write a report with the timeline, as one web page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Also write the jobs of a trace or a preset as a scenario
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["scenario", "history", "set"])]
+    /// Also write the jobs of a trace or a preset as a scenario, or a course as one file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["history", "set"])]
     save: Option<PathBuf>,
     #[command(flatten)]
     format: Json,
@@ -76,6 +77,8 @@ pub struct Arguments {
     /// A rota.toml whose people, machines and rules take the place of the made-up lab
     #[arg(long, value_name = "FILE", conflicts_with_all = ["scenario", "trace", "history"], help_heading = PRESETS)]
     lab: Option<PathBuf>,
+    #[command(flatten)]
+    course: course::Options,
 }
 
 const TABLES: &str = "With a table as --trace";
@@ -83,6 +86,13 @@ const PRESETS: &str = "With --generate";
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
     arguments.check_no_input_is_overwritten()?;
+    if let Some(file) = course::named_in(&arguments) {
+        return course::main(file, &arguments);
+    }
+    ensure!(
+        arguments.save.is_none() || arguments.scenario.is_none(),
+        "--save is for a trace, a preset or a course; a scenario is a file already"
+    );
     let workload = workload::load(&arguments)
         .map_err(|why| anyhow!(arguments.with_file_name(&format!("{why:#}"))))?;
     let lesson = match &arguments.lesson {

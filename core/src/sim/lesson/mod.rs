@@ -6,6 +6,7 @@
 mod changes;
 mod check;
 mod goal;
+mod handed_in;
 mod values;
 
 use toml::Spanned;
@@ -183,6 +184,10 @@ impl Lesson {
         let lesson = Lesson { title, table, original: scenario.run(|_, _| {}), values, cases };
         lesson.check(source)?;
         Ok(lesson)
+    }
+
+    pub fn title(&self) -> &str {
+        &self.title
     }
 
     /// `scenario` is the file without its lesson and its `expect` tables.

@@ -1,0 +1,41 @@
+//! Judging a scenario that a student has handed in, which runs on the teacher's machine.
+
+use super::values::{Values, is_within};
+use super::{Change, Lesson, MAX_JOBS};
+use crate::config::ConfigError;
+use crate::prelude::*;
+use crate::sim::{Scenario, ScenarioSource};
+
+/// The keys with which a policy reaches files and programs.
+const REACHING: [&str; 4] = ["policy.allow", "policy.script", "policy.shadow", "policy.canary"];
+
+impl Lesson {
+    /// Passes a scenario that solves the challenge, and otherwise gives the first reason why it
+    /// does not. One that changes what it may not is refused before any of it runs.
+    pub fn accepts(&self, answer: &ScenarioSource) -> Result<(), String> {
+        let unreadable =
+            |error: ConfigError| format!("The scenario has an error: {}.", error.message);
+        let values = Values::of(answer, &self.original.scenario).map_err(unreadable)?;
+        let changes = self.forbidden_changes(&values, &self.original.scenario);
+        if let Some(objection) = changes.iter().find_map(Change::objection) {
+            return Err(objection);
+        }
+        let mut added =
+            values.keys.iter().filter(|(key, now)| self.values.keys.get(*key) != Some(now));
+        if let Some((key, _)) =
+            added.find(|(key, _)| REACHING.iter().any(|one| is_within(key, one)))
+        {
+            return Err(format!(
+                "An answer may not change `{key}`, which reaches outside the scenario."
+            ));
+        }
+        let scenario = Scenario::read(answer).map_err(unreadable)?;
+        if scenario.size() > MAX_JOBS {
+            return Err(format!("An answer has at most {MAX_JOBS} jobs."));
+        }
+        let verdict = self.judge(answer, &scenario.run(|_, _| {})).map_err(unreadable)?;
+        let unmet = verdict.goals.iter().filter(|goal| !goal.met);
+        let unmet = unmet.map(|goal| format!("Not met: {} ({}).", goal.text, goal.found));
+        verdict.objections.into_iter().chain(unmet).next().map_or(Ok(()), Err)
+    }
+}
