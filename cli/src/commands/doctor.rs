@@ -273,7 +273,8 @@ fn server(client: &Client, sample: &Sample) -> Vec<Finding> {
     let up =
         ok("server", format!("it answers, and has {cards} on {}", counted(nodes.len(), "node")));
     let is_up = |gpu: &&GpuView| {
-        let mut up = nodes.iter().filter(|node| node.state == NodeState::Up);
+        let mut up =
+            nodes.iter().filter(|node| matches!(node.state, NodeState::Up | NodeState::Drained));
         up.any(|node| gpu.id.starts_with(&format!("{}:", node.name)))
     };
     let of_cards = gpus.iter().filter(is_up).filter_map(|gpu| card(gpu, sample));
@@ -314,6 +315,9 @@ fn node(node: &NodeView) -> Option<Finding> {
 fn card(gpu: &GpuView, sample: &Sample) -> Option<Finding> {
     let text = format!("{}: {}", gpu.id, gpu.note.as_ref()?);
     if gpu.state != GpuState::Unhealthy {
+        if gpu.outside.is_empty() {
+            return None;
+        }
         let mend = if gpu.outside.iter().any(|one| one.vram_mib.is_none()) {
             "ask its user to end it, or see `ignore` under [cards]; `kill_outside_after` spares a program whose size the driver does not give"
         } else {

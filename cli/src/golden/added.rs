@@ -504,6 +504,17 @@ fn an_invitations_users_and_a_nodes_disk_keep_their_bytes() {
 }
 
 #[test]
+fn a_cards_later_states_keep_their_bytes() {
+    use rota_core::view::GpuView;
+
+    let card = serde_json::json!({
+        "id": "a", "type": "", "model": "", "vram_mib": 0, "uuid": "", "pci": "", "state": "unavailable",
+        "jobs": [], "outside": [], "vendor": "nvidia", "shared": false, "idle": false, "simulated": false,
+    });
+    sample("unavailable-card", serde_json::from_value::<GpuView>(card).unwrap());
+}
+
+#[test]
 fn what_occupies_a_card_keeps_its_bytes() {
     use rota_core::hardware::CardCondition;
     use rota_core::units::Mib;

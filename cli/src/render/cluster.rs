@@ -4,10 +4,10 @@ use anyhow::Result;
 use rota_core::hardware::{EnforcedBy, Enforcement};
 use rota_core::job::Job;
 use rota_core::units::{Mib, Span, Time};
-use rota_core::view::{BookingView, GpuState, GpuView, NodeState, NodeView};
+use rota_core::view::queue::time_used;
+use rota_core::view::{BookingView, GpuView, NodeState, NodeView, Phrase};
 use rota_core::words::{Name, listed, printable};
 
-use super::jobs::time_used;
 use super::table::Table;
 use super::{bookings, short_time};
 use crate::sys::clock;
@@ -21,11 +21,11 @@ pub fn gpus(gpus: &[GpuView], holders: &[Job], booked: &[BookingView]) -> Result
         let mut card = [
             gpu.id.clone(),
             kind(gpu),
-            size(gpu),
+            gpu.size(),
             gpu.used_mib.map_or(String::new(), |mib| Mib(mib).rough()),
             gpu.owner.as_deref().unwrap_or_default().into(),
             bookings::cell(gpu, booked),
-            state(gpu),
+            gpu.state_word(),
         ];
         for [job, user, name, time] in occupants(gpu, holders) {
             let [id, kind, size, used, owner, booking, state] = std::mem::take(&mut card);
@@ -41,19 +41,6 @@ pub fn gpus(gpus: &[GpuView], holders: &[Job], booked: &[BookingView]) -> Result
 
 pub(super) fn kind(gpu: &GpuView) -> String {
     format!("{}{}", gpu.kind, if gpu.simulated { "*" } else { "" })
-}
-
-pub(super) fn size(gpu: &GpuView) -> String {
-    let size = Mib(gpu.vram_mib);
-    size.sold_as().map_or_else(|| size.rough(), |sold| sold.to_string())
-}
-
-pub(super) fn state(gpu: &GpuView) -> String {
-    match gpu.state {
-        GpuState::Busy if gpu.idle => "idle".into(),
-        GpuState::Busy if gpu.shared => "shared".into(),
-        state => state.to_string(),
-    }
 }
 
 /// The id, user, name and time of each job and outside process; for neither, one row of blanks.
@@ -103,15 +90,15 @@ pub fn nodes(nodes: &[NodeView]) -> Result<()> {
         "FEATURES~",
     ]);
     for node in nodes {
-        let memory = |mib: i64| Mib(mib.max(0) as u64).rough();
+        let [gpus, cpus, memory] = node.free_amounts();
         let is_default = node.partitions == ["default".into()];
         let gres = node.gres.iter().map(|(name, count)| format!("{name}:{count}"));
         table.row([
             node.name.to_string(),
             format!("{}{}", node.state, if node.simulated { " (simulated)" } else { "" }),
-            format!("{}/{}", node.gpus_free, node.gpus),
-            format!("{}/{}", node.cpus_free, node.cpus),
-            format!("{}/{}", memory(node.mem_free_mib), memory(node.mem_mib)),
+            gpus,
+            cpus,
+            memory,
             if is_default { String::new() } else { node.partitions.join(",") },
             node.features.iter().cloned().chain(gres).collect::<Vec<_>>().join(","),
         ]);
@@ -148,7 +135,10 @@ pub fn notes(nodes: &[NodeView], shown: &[GpuView]) {
 /// Why nodes see no cards or take no jobs. A note that a card in `shown` has too is left out.
 pub(super) fn node_notes(nodes: &[NodeView], shown: &[GpuView]) -> Vec<String> {
     let mut lines = Vec::new();
-    let at = |secs: u64| short_time(Time(0) + Span::from_secs(secs));
+    let written = |phrase| match phrase {
+        Phrase::Text(text) => text,
+        Phrase::Time(secs) => short_time(Time(0) + Span::from_secs(secs)),
+    };
     for node in nodes {
         let mut say =
             |text: &str| lines.push(format!("{}: {}", node.name, printable(text.trim_end())));
@@ -157,21 +147,8 @@ pub(super) fn node_notes(nodes: &[NodeView], shown: &[GpuView]) -> Vec<String> {
         {
             say(note);
         }
-        if let Some(since) = node.silent_since {
-            let jobs = if node.jobs.is_empty() { "" } else { "; its jobs may still be running" };
-            say(&format!("silent since {}{jobs}", at(since)));
-        }
-        if let Some(reason) = &node.reason
-            && reason.starts_with("drained")
-        {
-            say(reason);
-        }
-        for window in &node.maintenance {
-            let (from, until) = (at(window.from), at(window.until));
-            say(&format!("maintenance from {from} to {until} {}", window.reason));
-        }
-        if let Some(own) = &node.desk {
-            say(&format!("{}'s alone from {} to {}", own.reason, at(own.from), at(own.until)));
+        for remark in node.remarks() {
+            say(&remark.into_iter().map(written).collect::<String>());
         }
     }
     if let Some(node) = nodes.iter().find(|node| node.state == NodeState::Down) {

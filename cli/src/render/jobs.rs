@@ -7,8 +7,9 @@ use rota_core::config::DEFAULT_ACCOUNT;
 use rota_core::explain::Why;
 use rota_core::job::{Cause, Ending, Job, JobId, JobRef, Request, Run, Status};
 use rota_core::units::{Mib, Span, Time};
-use rota_core::view::{NodeState, NodeView};
-use rota_core::words::{Name, printable};
+use rota_core::view::NodeView;
+use rota_core::view::queue::{place_or_reason, state_word, time_used};
+use rota_core::words::printable;
 
 use super::table::Table;
 use super::{arguments, short_time, tasks, wrapped};
@@ -37,36 +38,7 @@ pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeVie
     let now = clock::wall_time();
     let mut rows: Vec<(Vec<&Job>, [String; 8])> = Vec::new();
     for Listed { job, reason, is_idle, .. } in jobs {
-        let is_withdrawn = job.sent.as_ref().is_some_and(|sent| sent.withdrawn.is_some());
-        let is_stopping = job.stop().is_some() || is_withdrawn;
-        let state = if is_stopping { "stopping".into() } else { job.state().to_string() };
-        let is_silent = |name: &Name| {
-            nodes.iter().any(|node| node.name == *name && node.state == NodeState::Silent)
-        };
-        let booking = job.request().booking.as_ref().map(|name| format!("booking {name}"));
-        let last = if let Some(run) = job.current_run() {
-            let marks = [
-                job.detached.map(|_| "detached"),
-                is_idle.then_some("idle"),
-                booking.as_deref(),
-                (run.borrowed() > 0).then_some("borrowed"),
-            ];
-            if run.busy_nodes().any(is_silent) {
-                marked(run.place(), [Some("silent")])
-            } else {
-                marked(run.place(), marks)
-            }
-        } else if job.detached.is_some() && job.hold.is_none() {
-            "detached".into()
-        } else if let Some(sent) = job.sent.as_ref().filter(|sent| sent.id.is_none()) {
-            format!("on its way to {}", sent.partition)
-        } else {
-            let there =
-                job.sent.as_ref().map_or(String::new(), |sent| format!(" on {}", sent.partition));
-            let why =
-                reason.map(|reason| marked(reason.to_string() + &there, [booking.as_deref()]));
-            why.unwrap_or_default()
-        };
+        let (state, last) = (state_word(job), place_or_reason(job, *reason, *is_idle, nodes));
         let (name, user) = (job.spec.name.to_string(), job.spec.user.to_string());
         let account = if has_accounts { job.spec.account.to_string() } else { String::new() };
         let mut asks = asks(job.request());
@@ -93,12 +65,6 @@ pub(super) fn queue_table(jobs: &[Listed], known: &Invocations, nodes: &[NodeVie
     }
     add_arguments(&mut table, &firsts, known, &["ACCOUNT", "ASKS"]);
     table
-}
-
-/// `ws1:0 (detached, idle)`.
-fn marked<const N: usize>(text: String, marks: [Option<&str>; N]) -> String {
-    let marks: Vec<&str> = marks.into_iter().flatten().collect();
-    if marks.is_empty() { text } else { format!("{text} ({})", marks.join(", ")) }
 }
 
 /// Whether both records wait, and `next` has the array's tasks that come right after the other's.
@@ -181,12 +147,6 @@ pub fn why(job: JobRef, why: &Why) -> String {
 /// Where the job's last run is or was: `ws1:0,1`, or `ws1` without cards.
 pub fn place(job: &Job) -> String {
     job.runs.last().map_or("-".into(), Run::place)
-}
-
-/// `5m10s/2h`: how long the job has run, and its limit.
-pub fn time_used(job: &Job, now: Time) -> String {
-    let used = job.current_run().map_or("-".into(), |run| (now - run.start).rough().to_string());
-    job.request().time_limit.map_or(used.clone(), |limit| format!("{used}/{limit}"))
 }
 
 /// `2 gpu 24G`, `1 a100`, or `4 cpu`.

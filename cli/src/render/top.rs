@@ -5,7 +5,7 @@ use rota_core::units::Mib;
 use rota_core::view::{GpuState, GpuView, NodeView};
 use rota_core::words::counted;
 
-use super::cluster::{card_notes, kind, node_notes, occupants, size, state};
+use super::cluster::{card_notes, kind, node_notes, occupants};
 use super::table::{Table, fitting};
 use super::{date_and_time, jobs};
 use crate::sys::clock;
@@ -81,10 +81,10 @@ fn cards(lab: &LabSnapshot, columns: usize) -> Vec<StyledLine> {
             .utilisation
             .map_or(String::new(), |percent| format!("{}{percent:>3}%", bar(percent.into(), 100)));
         let memory = gpu.used_mib.map_or_else(
-            || size(gpu),
-            |used| format!("{}{}/{}", bar(used, gpu.vram_mib), Mib(used).rough(), size(gpu)),
+            || gpu.size(),
+            |used| format!("{}{}/{}", bar(used, gpu.vram_mib), Mib(used).rough(), gpu.size()),
         );
-        let mut card = [gpu.id.clone(), kind(gpu), state(gpu), busy, memory];
+        let mut card = [gpu.id.clone(), kind(gpu), gpu.state_word(), busy, memory];
         for [job, user, name, _] in occupants(gpu, &lab.holders) {
             let [id, kind, state, busy, memory] = std::mem::take(&mut card);
             table.row([id, kind, state, busy, memory, job, user, name]);

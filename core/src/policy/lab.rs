@@ -41,7 +41,7 @@ pub fn cluster_facts(
         name: state.config().name.to_string(),
         zone: state.zone().offset_at(now) / 1000,
         partitions: state.config().partitions.iter().map(partition).collect(),
-        cards: if mentions("cards") { card_fields(state) } else { Vec::new() },
+        cards: if mentions("cards") { card_fields(state, now) } else { Vec::new() },
         jobs: jobs.map(|job| job_record(state, job, uid_of(job))).collect(),
         reservations: if mentions("reservations") {
             reservations(state, now)
@@ -166,8 +166,8 @@ fn reservations(state: &State, now: Time) -> Fields {
     each.collect()
 }
 
-fn card_fields(state: &State) -> Vec<Value> {
-    let each = crate::view::gpus(state).into_iter().map(|card| {
+fn card_fields(state: &State, now: Time) -> Vec<Value> {
+    let each = crate::view::gpus(state, now).into_iter().map(|card| {
         let node = card.id.rsplit_once(':').map_or("", |(node, _)| node);
         let partitions =
             state.config().partitions.iter().filter(|partition| partition.has_node(node));

@@ -35,7 +35,7 @@ pub use course::{Course, CourseStep, StepKind};
 pub use exercise::{Exercise, Topic};
 pub use generate::Preset;
 pub use lesson::{Lesson, Verdict};
-pub use live::{Live, LiveTimeline, live_timeline};
+pub use live::{BookedTime, JobSearch, LiveLab, LiveSource, booked_now};
 pub use messages::{
     Compared, Difference, Edit, FaultMessage, FileKind, Opened, PresetView, RulesB,
 };

@@ -14,7 +14,7 @@ use crate::view::stretches;
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Timeline {
     pub lanes: Vec<Lane>,
-    /// Those who submit jobs, in the order of their first.
+    /// Those who submit jobs. A position here decides a colour, so it should outlast a change of jobs.
     pub users: Vec<Name>,
     /// In id order.
     pub jobs: Vec<TimelineJob>,
@@ -105,7 +105,14 @@ impl Simulation {
     }
 
     pub(super) fn timeline_source(&self) -> TimelineSource<'_> {
+        // In the order of the scenario's text, so that a job which is added or moved changes no colour.
+        let mut entries: Vec<_> =
+            self.jobs.iter().map(|one| (one.entry, &one.job.spec.user)).collect();
+        entries.sort_by_key(|&(entry, _)| entry);
+        let mut seen = BTreeSet::new();
+        entries.retain(|&(_, user)| seen.insert(user));
         TimelineSource {
+            users: entries.into_iter().map(|(_, user)| user.clone()).collect(),
             cluster: &self.cluster,
             config: &self.scenario.config,
             zone: self.scenario.zone,
@@ -149,6 +156,8 @@ pub(super) struct TimelineSource<'a> {
     pub config: &'a Config,
     pub zone: Zone,
     pub jobs: Vec<&'a Job>,
+    /// The users whose positions are settled. Any others follow them.
+    pub users: Vec<Name>,
     pub preemptions: &'a BTreeMap<RunId, (Time, JobId)>,
     /// What is drawn as time 0, and where a run that has no end is cut off.
     pub origin: Time,
@@ -161,7 +170,8 @@ impl TimelineSource<'_> {
     }
 
     pub fn timeline(&self, layout: &Layout, instants: &[Time]) -> Timeline {
-        let (mut users, mut positions) = (Vec::new(), BTreeMap::new());
+        let mut users = self.users.clone();
+        let mut positions: BTreeMap<&Name, usize> = self.users.iter().zip(0..).collect();
         let jobs = self.jobs.iter().map(|job| TimelineJob {
             id: job.id,
             label: job.label().to_string(),
@@ -195,13 +205,13 @@ impl TimelineSource<'_> {
         }
     }
 
+    /// A time beyond an edge is not cut to it, since it is also written out in words.
     fn seconds(&self, time: Time) -> f64 {
-        seconds(Time(0) + (time.min(self.edge) - self.origin))
+        (time.0 as f64 - self.origin.0 as f64) / 1000.0
     }
 
     fn bookings(&self, layout: &Layout, last: Time) -> Vec<TimelineBooking> {
         let nodes = &self.cluster.nodes;
-        let signed = |time: Time| seconds(time) - seconds(self.origin);
         let each = self.cluster.bookings.iter().map(|&nth| {
             let booking = &self.config.bookings[nth];
             let lanes = nodes.iter().enumerate().flat_map(|(at, node)| {
@@ -215,7 +225,9 @@ impl TimelineSource<'_> {
                 cards: cards_of(nodes, nth),
                 lanes: lanes.collect(),
                 every: booking.every.clone(),
-                times: shown.map(|(from, until)| (signed(from), signed(until))).collect(),
+                times: shown
+                    .map(|(from, until)| (self.seconds(from), self.seconds(until)))
+                    .collect(),
             }
         });
         each.collect()

@@ -7,12 +7,21 @@ use crate::hardware::{Enforcement, OutsideProcess, Vendor};
 use crate::job::JobId;
 use crate::prelude::*;
 use crate::state::State;
-use crate::units::Time;
+use crate::units::{Mib, Time};
 use crate::words::worded_enum;
 
 worded_enum! {
     #[cfg_attr(test, derive(ts_rs::TS))]
-    GpuState { Free = "free", Busy = "busy", Outside = "outside", Unhealthy = "unhealthy" }
+    GpuState {
+        Free = "free",
+        Busy = "busy",
+        Outside = "outside",
+        Unhealthy = "unhealthy",
+        /// The card is sound, and its node takes no jobs.
+        Unavailable = "unavailable",
+        /// Only one user can have the card, since their desk hours are in force.
+        Reserved = "reserved",
+    }
 }
 
 worded_enum! {
@@ -106,11 +115,77 @@ pub struct AccountView {
     pub gpus_in_use: u64,
 }
 
-pub fn gpus(state: &State) -> Vec<GpuView> {
-    let nodes = state.cluster().nodes.iter();
-    nodes
-        .flat_map(|node| (0..node.cards.len()).map(move |card| gpu_view(state, node, card)))
-        .collect()
+/// Part of a sentence. A terminal and a browser each write a time in their own zone.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[serde(untagged)]
+pub enum Phrase {
+    Text(String),
+    /// Seconds since the epoch.
+    Time(u64),
+}
+
+impl GpuView {
+    /// The state, with a closer word for a busy card.
+    pub fn state_word(&self) -> String {
+        match self.state {
+            GpuState::Busy if self.idle => "idle".into(),
+            GpuState::Busy if self.shared => "shared".into(),
+            state => state.to_string(),
+        }
+    }
+
+    /// The card's memory as people know it.
+    pub fn size(&self) -> String {
+        let size = Mib(self.vram_mib);
+        size.sold_as().map_or_else(|| size.rough(), |sold| sold.to_string())
+    }
+}
+
+impl NodeView {
+    /// Why the node takes no jobs, now or at some later time.
+    pub fn remarks(&self) -> Vec<Vec<Phrase>> {
+        let text = |text: &str| Phrase::Text(text.into());
+        let during = |what: &str, window: &WindowView| {
+            let (from, until) = (Phrase::Time(window.from), Phrase::Time(window.until));
+            vec![text(&format!("{what} from ")), from, text(" to "), until]
+        };
+        let mut all = Vec::new();
+        if let Some(since) = self.silent_since {
+            let jobs = if self.jobs.is_empty() { "" } else { "; its jobs may still be running" };
+            all.push(vec![text("silent since "), Phrase::Time(since), text(jobs)]);
+        }
+        if let Some(reason) = &self.reason
+            && reason.starts_with("drained")
+        {
+            all.push(vec![text(reason)]);
+        }
+        for window in &self.maintenance {
+            let mut remark = during("maintenance", window);
+            remark.push(text(format!(" {}", window.reason).trim_end()));
+            all.push(remark);
+        }
+        all.extend(self.desk.iter().map(|own| during(&format!("{}'s alone", own.reason), own)));
+        all
+    }
+
+    /// The free and the whole amount of cards, CPUs and memory, each as `2/4`.
+    pub fn free_amounts(&self) -> [String; 3] {
+        let memory = |mib: i64| Mib(mib.max(0) as u64).rough();
+        [
+            format!("{}/{}", self.gpus_free, self.gpus),
+            format!("{}/{}", self.cpus_free, self.cpus),
+            format!("{}/{}", memory(self.mem_free_mib), memory(self.mem_mib)),
+        ]
+    }
+}
+
+pub fn gpus(state: &State, now: Time) -> Vec<GpuView> {
+    let of_node = |node| {
+        let closure = closure(node, now);
+        (0..node.cards.len()).map(move |card| gpu_view(state, node, card, closure.as_ref()))
+    };
+    state.cluster().nodes.iter().flat_map(of_node).collect()
 }
 
 pub fn nodes(state: &State, now: Time) -> Vec<NodeView> {
@@ -147,13 +222,38 @@ pub fn accounts(state: &State) -> Vec<AccountView> {
     all.into_iter().map(view).collect()
 }
 
-fn gpu_view(state: &State, node: &Node, at: usize) -> GpuView {
+fn maintenance_at(node: &Node, now: Time) -> Option<&Window> {
+    node.windows.iter().find(|window| (window.from..window.until).contains(&now))
+}
+
+/// What keeps people off a whole node: the state of its unused cards, and words that follow its name.
+fn closure(node: &Node, now: Time) -> Option<(GpuState, String)> {
+    if let Some(why) = node.why_unavailable() {
+        return Some((GpuState::Unavailable, why));
+    }
+    if let Some(Window { reason, .. }) = maintenance_at(node, now) {
+        let colon = if reason.is_empty() { "" } else { ": " };
+        return Some((GpuState::Unavailable, format!("has maintenance{colon}{reason}")));
+    }
+    let desk = node.desk.as_ref()?;
+    let (from, _) = desk.hours.next(now, node.zone)?;
+    (from <= now)
+        .then(|| (GpuState::Reserved, format!("is {}'s alone during desk hours", desk.user)))
+}
+
+fn gpu_view(
+    state: &State,
+    node: &Node,
+    at: usize,
+    closure: Option<&(GpuState, String)>,
+) -> GpuView {
     let card = &node.cards[at];
     let jobs: Vec<JobId> = node.holders(at).map(|held| held.job).collect();
     let slices = node.holders(at).map(|held| Some(held.spec.request.slice()?.0));
     let shared_mib = slices.sum::<Option<u64>>().filter(|&sum| sum > 0);
-    let note =
-        node.why_unavailable().map(|why| format!("its node {why}")).or(card.set_aside.clone());
+    let of_node = closure.map(|(_, why)| format!("its node {why}"));
+    let notes = card.set_aside.clone().into_iter().chain(of_node);
+    let note = notes.reduce(|own, of_node| format!("{own}; {of_node}"));
     GpuView {
         id: node.card_id(card),
         kind: card.info.kind.clone(),
@@ -161,11 +261,11 @@ fn gpu_view(state: &State, node: &Node, at: usize) -> GpuView {
         vram_mib: card.info.vram.0,
         uuid: card.info.uuid.clone(),
         pci: card.info.pci.clone(),
-        state: match &note {
+        state: match closure {
             _ if card.set_aside.is_some() && card.outside.is_empty() => GpuState::Unhealthy,
             _ if !jobs.is_empty() => GpuState::Busy,
             _ if !card.outside.is_empty() => GpuState::Outside,
-            Some(_) => GpuState::Unhealthy,
+            Some(&(state, _)) => state,
             None => GpuState::Free,
         },
         idle: jobs.iter().filter_map(|&job| state.live_job(job)).any(|job| state.is_idle(job)),
@@ -188,7 +288,7 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
         until: until.secs(),
         reason: reason.into(),
     };
-    let window = node.windows.iter().find(|window| (window.from..window.until).contains(&now));
+    let window = maintenance_at(node, now);
     let reason = node.drain.as_ref().map(ToString::to_string).or(window.map(|window| {
         format!("maintenance: {}", window.reason).trim_end_matches([':', ' ']).into()
     }));
@@ -214,7 +314,7 @@ fn node_view(node: &Node, config: &Config, now: Time) -> NodeView {
         desk: desk.and_then(|desk| Some(view(desk.hours.next(now, node.zone)?, &desk.user))),
         simulated: node.simulated,
         gpus: node.gpus_in(&node.installed),
-        gpus_free: node.gpus_in(&node.free).max(0),
+        gpus_free: if closure(node, now).is_some() { 0 } else { node.gpus_in(&node.free).max(0) },
         cpus: node.installed[CPUS],
         cpus_free: node.free[CPUS].max(0),
         mem_mib: node.installed[MEM],

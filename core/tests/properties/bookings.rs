@@ -111,7 +111,7 @@ fn fits_idle_booked_cards(world: &World, job: &Job) -> bool {
             && bookings.iter().any(|booking| booking.cards.contains(&gpu.id))
             && request.vram.is_none_or(|vram| vram.size.0 <= gpu.vram_mib)
     };
-    let gpus = view::gpus(&world.state);
+    let gpus = view::gpus(&world.state, world.now);
     view::nodes(&world.state, world.now).iter().any(|node| {
         let idle = gpus.iter().filter(is_idle).filter(|gpu| node_of(&gpu.id) == &*node.name);
         let claims = world.state.live_jobs().flat_map(|job| &job.claim).flat_map(|it| &it.parts);
@@ -174,7 +174,7 @@ proptest! {
         let mut world = World::new(&lab);
         for step in &steps {
             let _ = world.apply(step);
-            let owned = view::gpus(&world.state).into_iter().filter(|gpu| gpu.owner.is_some());
+            let owned = view::gpus(&world.state, world.now).into_iter().filter(|gpu| gpu.owner.is_some());
             let active = view::bookings(&world.state, world.now).into_iter().filter(|it| it.active);
             let cards: Vec<String> = active.flat_map(|it| it.cards).chain(owned.map(|gpu| gpu.id)).collect();
             prop_assert_eq!(cards.iter().collect::<BTreeSet<_>>().len(), cards.len());

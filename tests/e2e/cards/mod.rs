@@ -12,3 +12,4 @@ mod reports;
 mod seeing;
 mod sharing;
 mod vendors;
+mod web;

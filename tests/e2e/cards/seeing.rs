@@ -1,18 +1,9 @@
-//! `top`, `doctor`, the live page's data, the metrics and the notify hook.
+//! `top`, `doctor` and the notify hook.
 
-use std::io::{Read, Write};
+use std::io::Write;
 
 use rota_tests::cards::*;
 use rota_tests::*;
-
-fn get(lab: &Lab, path: &str) -> String {
-    let log = lab.read("server.log");
-    let address = log.split("page is at http://").nth(1).unwrap().split('/').next().unwrap();
-    let (mut stream, mut answer) = (std::net::TcpStream::connect(address).unwrap(), String::new());
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut answer).unwrap();
-    answer.split_once("\r\n\r\n").unwrap().1.into()
-}
 
 fn events(lab: &Lab) -> Vec<String> {
     let each = lab
@@ -71,59 +62,6 @@ fn top_redraws_in_a_terminal_and_restores_it() {
     viewer.stdin.as_mut().unwrap().write_all(b"q").unwrap();
     assert!(viewer.wait().unwrap().success());
     assert!(lab.read("screen").ends_with("\x1b[?25h\x1b[?1049l"));
-}
-
-#[test]
-fn the_web_shows_cards_and_expected_starts_and_nothing_private() {
-    let lab = Lab::on(ONE_CARD, "cluster.web = '127.0.0.1:0'");
-    lab.gated("--name train --gpus 1 --time 1h", "private-gate");
-    Output::of(
-        lab.command("submit --name next --gpus 1 -- echo private-word")
-            .env("TOKEN", "private-value"),
-    )
-    .ok();
-    let (live, metrics) = (get(&lab, "/live.json"), get(&lab, "/metrics"));
-    assert!(!live.contains("private") && !metrics.contains("private"));
-    let live: Value = serde_json::from_str(&live).unwrap();
-    let wait = live["waiting"][0]["start"].as_u64().unwrap() - live["now"].as_u64().unwrap();
-    assert!((3400..=3700).contains(&wait) && live["gpus"][0]["state"] == "busy", "{live}");
-    for line in [
-        r#"rota_gpu_state{card="ws1:0",type="rtx4090",uuid="GPU-0",state="busy"} 1"#,
-        r#"rota_jobs{state="pending"} 1"#,
-        "# EOF",
-    ] {
-        assert!(metrics.contains(line), "{line} in {metrics}");
-    }
-}
-
-#[test]
-fn the_calendar_and_the_pages_follow_the_bookings() {
-    let lab = Lab::on(CARDS, "cluster.web = '127.0.0.1:0'");
-    lab.ok("run -- true");
-    lab.ok("book paper --gpus 2 --user ann --at 2099-01-05T09:00Z --for 2d");
-    lab.ok(
-        "book class --gpus 1 --user <b>; --every 14:00-16:00 --from 2098-02-03 --until 2098-02-05",
-    );
-    let feed = get(&lab, "/bookings.ics");
-    let values = |name: &str| -> Vec<&str> {
-        feed.split("\r\n").filter_map(|line| line.strip_prefix(name)).collect()
-    };
-    let class = r"class: 1 GPU for <b>\;";
-    assert_eq!(values("SUMMARY:"), [class, class, class, "paper: 2 GPUs for ann"], "{feed}");
-    assert_eq!(values("DTSTART:")[3], "20990105T090000Z");
-    assert_eq!(values("DTEND:")[3], "20990107T090000Z");
-    let live: Value = serde_json::from_str(&get(&lab, "/live.json")).unwrap();
-    assert_eq!(live["bookings"], lab.json("bookings"));
-
-    lab.ok("sim --history --html page.html");
-    let page = lab.read("page.html");
-    assert!(
-        page.contains("paper") && page.contains("&lt;b&gt;") && !page.contains("<b>"),
-        "{page}"
-    );
-
-    lab.ok("unbook class");
-    until("the calendar has lost the class", || !get(&lab, "/bookings.ics").contains("class"));
 }
 
 #[test]

@@ -52,6 +52,7 @@ pub struct Engine {
     forecaster: forecasts::Forecaster,
     notifier: notify::Notifier,
     housekeeping: housekeeping::Housekeeping,
+    past_day: web::PastDay,
 }
 
 #[derive(Default)]
@@ -82,6 +83,7 @@ impl Engine {
                 let _ = self.shared.inbox.send(Message::Stop);
             } else if is_stopping {
                 self.watchers.say_stopping();
+                self.past_day.save(&self.shared);
                 info!("stopping; running jobs go on");
                 return Ok(());
             }
@@ -202,8 +204,9 @@ impl Engine {
             self.folders.recheck_soon();
         }
         self.folders.recheck_if_due(shared, &self.links);
+        self.past_day.record(shared, &self.links, &changes.jobs);
         for request in turn.web_snapshots {
-            request.answer(shared, &self.links);
+            request.answer(shared, &self.links, &mut self.past_day);
         }
     }
 
@@ -224,6 +227,7 @@ impl Engine {
             self.folders.next_wake(),
             self.forecaster.next_wake(),
             self.notifier.next_wake(),
+            self.past_day.next_wake(),
         ];
         let wake = wakes.into_iter().flatten().fold(self.housekeeping.next_wake(), Instant::min);
         let sleep = wake.saturating_duration_since(Instant::now());

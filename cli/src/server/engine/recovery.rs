@@ -83,6 +83,7 @@ impl Engine {
             watchers: Default::default(),
             clients: Default::default(),
             forecaster: Default::default(),
+            past_day: Default::default(),
         };
         engine.take_first_turn()?;
         let now = engine.shared.store.meta.clock.now();

@@ -94,7 +94,7 @@ impl Links {
 
     /// Every card, with its latest load.
     pub fn gpus(&self, shared: &Shared) -> Vec<GpuView> {
-        let mut gpus = rota_core::view::gpus(shared.state());
+        let mut gpus = rota_core::view::gpus(shared.state(), shared.now);
         for gpu in &mut gpus {
             let link = node_of(gpu).and_then(|node| self.links.get(node));
             let load = link.and_then(|link| link.loads.get(&gpu.uuid)).copied().unwrap_or_default();
@@ -120,7 +120,7 @@ impl Link {
     pub(super) fn apply_conditions(&self, shared: &mut Shared, node: &Name) {
         let mut conditions = self.conditions.clone();
         let all_cards = || {
-            let here = rota_core::view::gpus(shared.state())
+            let here = rota_core::view::gpus(shared.state(), shared.now)
                 .into_iter()
                 .filter(|gpu| node_of(gpu) == Some(node));
             here.map(|gpu| gpu.uuid).collect()
@@ -150,7 +150,7 @@ fn log_health(
     if !now.keys().any(has_changed) {
         return;
     }
-    let all = rota_core::view::gpus(shared.state());
+    let all = rota_core::view::gpus(shared.state(), shared.now);
     for gpu in all.iter().filter(|gpu| node_of(gpu) == Some(node) && has_changed(&gpu.uuid)) {
         match &now[&gpu.uuid].trouble {
             Some(why) => warn!("card {} is unhealthy: {why}", gpu.id),

@@ -61,7 +61,7 @@ impl Link {
         take_hardware(shared, node, hardware, anew, boot)?;
         // A card in `exclude_gpus` is not among these. Denied to logins, it would be nobody's.
         let cards = denies.then(|| {
-            let all = rota_core::view::gpus(shared.state()).into_iter();
+            let all = rota_core::view::gpus(shared.state(), shared.now).into_iter();
             all.filter(|gpu| node_of(gpu) == Some(node)).map(|gpu| gpu.uuid).collect::<Vec<_>>()
         });
         // A machine without cards has nothing to deny, so it is no fault if it could not.

@@ -4,11 +4,10 @@
 //! lab's time zone spelled out to stay right across summer time.
 
 use jiff::Timestamp;
+use rota_core::state::State;
 use rota_core::units::{Span, Time};
 use rota_core::view::{self, BookingView};
 use rota_core::words::{counted, listed, printable};
-
-use super::Snapshot;
 
 pub const KIND: &str = "text/calendar; charset=utf-8";
 
@@ -30,7 +29,7 @@ const UTC_ZONE: [(&str, &str); 8] = [
     ("END", "VTIMEZONE"),
 ];
 
-pub fn render(Snapshot { state, now, .. }: Snapshot) -> String {
+pub fn render(state: &State, now: Time) -> String {
     let lab = &state.config().name;
     let title = escaped(&format!("GPU bookings ({lab})"));
     let mut text = lines(&[
@@ -41,9 +40,9 @@ pub fn render(Snapshot { state, now, .. }: Snapshot) -> String {
         ("X-WR-CALNAME", &title),
         ("REFRESH-INTERVAL;VALUE=DURATION", "PT1H"),
     ]);
-    let bookings = view::bookings(&state, now);
+    let bookings = view::bookings(state, now);
     for booking in &bookings {
-        let times = view::booked_times(&state, &booking.name, now);
+        let times = view::booked_times(state, &booking.name, now);
         let times = times.take_while(|(from, _)| from.secs() < booking.from + MAX_AHEAD.secs());
         for time in times.take(MAX_EVENTS / bookings.len()) {
             text += &event(lab, booking, time, now);
@@ -129,7 +128,7 @@ mod tests {
         );
         let mut state = State::new(Config::read(&Source::new("rota.toml", &rules)).unwrap());
         state.set_zone(Zone::new(HOUR, [(time("2027-03-28T01:00Z"), 2 * HOUR)]));
-        render(Snapshot { state, now: time(now), gpus: Vec::new(), past: Vec::new() })
+        render(&state, time(now))
     }
 
     fn values<'a>(feed: &'a str, name: &str) -> Vec<&'a str> {

@@ -6,10 +6,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use rota_core::job::{JobState, Status};
+use rota_core::sim::LiveSource;
 use rota_core::view::{GpuState, GpuView, NodeState, NodeView};
 use rota_core::words::printable;
-
-use super::Snapshot;
 
 pub const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MIB: f64 = 1_048_576.0;
@@ -44,9 +43,10 @@ fn one_of<S: Copy + PartialEq + ToString, const N: usize>(
     })
 }
 
-pub(super) fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
+pub(super) fn render(LiveSource { state, now, gpus, .. }: &LiveSource) -> String {
+    let now = *now;
     let mut registry = Registry::with_prefix("rota");
-    let nodes = rota_core::view::nodes(&state, now);
+    let nodes = rota_core::view::nodes(state, now);
     let card = |gpu: &GpuView| {
         vec![
             ("card", gpu.id.clone()),
@@ -68,7 +68,17 @@ pub(super) fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
     of_cards("gpu_idle", "1 if a job holds the card and does nothing with it", |gpu| {
         Some(gpu.idle.into())
     });
-    let states = [GpuState::Free, GpuState::Busy, GpuState::Outside, GpuState::Unhealthy];
+    of_cards("gpu_outside_processes", "The processes that Rota did not put on the card", |gpu| {
+        Some(gpu.outside.len() as f64)
+    });
+    let states = [
+        GpuState::Free,
+        GpuState::Busy,
+        GpuState::Outside,
+        GpuState::Unhealthy,
+        GpuState::Unavailable,
+        GpuState::Reserved,
+    ];
     let figures = gpus.iter().flat_map(|gpu| one_of(card(gpu), states, gpu.state));
     add(&mut registry, "gpu_state", "1 for the card's state", figures);
 
@@ -76,6 +86,13 @@ pub(super) fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
     let mut of_nodes = |name, help, figure: fn(&NodeView) -> f64| {
         add(&mut registry, name, help, nodes.iter().map(|one| (node(one), figure(one))))
     };
+    of_nodes("node_gpus", "The cards that jobs may have", |node| node.gpus as f64);
+    of_nodes("node_gpus_free", "The cards that anyone could have now", |node| {
+        node.gpus_free as f64
+    });
+    of_nodes("node_card_warning", "1 if the node has a note on its driver or its cards", |node| {
+        node.note.is_some().into()
+    });
     of_nodes("node_cpus", "The CPUs that jobs may have", |node| node.cpus as f64);
     of_nodes("node_cpus_free", "The CPUs that no job has", |node| node.cpus_free as f64);
     of_nodes("node_memory_bytes", "The host memory that jobs may have", |node| {
@@ -84,6 +101,9 @@ pub(super) fn render(Snapshot { state, now, gpus, .. }: Snapshot) -> String {
     of_nodes("node_memory_free_bytes", "The host memory that no job has asked for", |node| {
         node.mem_free_mib as f64 * MIB
     });
+    let silence = |one: &NodeView| one.silent_since.map_or(0, |at| now.secs().saturating_sub(at));
+    let figures = nodes.iter().map(|one| (node(one), silence(one) as f64));
+    add(&mut registry, "node_silent_seconds", "For how long the node has been silent", figures);
     let states = [NodeState::Up, NodeState::Silent, NodeState::Down, NodeState::Drained];
     let figures = nodes.iter().flat_map(|one| one_of(node(one), states, one.state));
     add(&mut registry, "node_state", "1 for the node's state", figures);

@@ -1,84 +1,106 @@
 //! `cluster.web`: the live page, the calendar and the metrics. It only shows, to anyone who can
 //! reach it, what `rota queue` and `rota bookings` show every user. Scripts, arguments and
 //! environments are not in what it is given.
+//!
+//! Visitors must not slow the scheduler. So their connections have a thread of their own, `answers`
+//! has another, both run at a low priority, and the engine only hands over a copy now and then.
 
+mod answers;
 mod calendar;
+mod card_use;
 mod metrics;
+mod past_day;
 
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use answers::{Answers, Question};
 use anyhow::Result;
-use axum::extract::State as RouteState;
+use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use rota_core::job::{Job, JobId, Status};
-use rota_core::sim::Live;
-use rota_core::state::State;
-use rota_core::units::{Span, Time};
-use rota_core::view::{self, GpuView};
-use tokio::sync::{Mutex, oneshot};
+use axum::serve::ListenerExt;
+use card_use::CardUse;
+pub use past_day::PastDay;
+use rota_core::job::JobId;
+use rota_core::sim::{JobSearch, LiveSource};
+use rustix::process::{Resource, getrlimit};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 
 use super::links::Links;
-use super::message::{Inbox, Message};
+use super::message::Inbox;
 use super::ports::Port;
 use super::shared::Shared;
 use crate::site;
 
-const PAST: Span = Span::from_secs(24 * 3600);
-const MAX_PAST_JOBS: usize = 2000;
-/// However many people watch, the engine is asked no more often than this.
-const FRESH_FOR: Duration = Duration::from_secs(1);
+const NICENESS: i32 = 10;
+const MAX_DESCRIPTOR: u64 = 16_384;
+const JSON: &str = "application/json";
 
-pub struct SnapshotRequest {
-    with_past: bool,
-    answer: oneshot::Sender<Snapshot>,
-}
+pub struct SnapshotRequest(std::sync::mpsc::Sender<Snapshot>);
 
-/// A copy of the state, so that the forecast is made away from the engine.
+/// A copy of what the engine knows, so that every answer is made away from it.
 struct Snapshot {
-    state: State,
-    now: Time,
-    gpus: Vec<GpuView>,
-    past: Vec<Job>,
-}
-
-struct Page {
-    inbox: Inbox,
-    kind: &'static str,
-    with_past: bool,
-    render: fn(Snapshot) -> String,
-    /// The text that was last made, and when it goes stale.
-    latest: Mutex<Option<(Instant, String)>>,
+    lab: LiveSource,
+    card_use: Arc<CardUse>,
+    /// How long the engine took to make it.
+    cost: Duration,
 }
 
 /// Call it inside a runtime.
 pub fn listen(configured: SocketAddr, inbox: &Inbox) -> Result<Port> {
-    let page = |kind, with_past, render| {
-        let page = Page { inbox: inbox.clone(), kind, with_past, render, latest: Mutex::default() };
-        get(serve).with_state(Arc::new(page))
+    let page = |kind: &'static str, question: fn() -> Question| {
+        get(move |State(answers): State<Answers>| serve(answers, kind, question()))
     };
     let routes = axum::Router::new()
         .route("/", get(front_page))
-        .route("/live.json", page("application/json", true, live))
-        .route("/bookings.ics", page(calendar::KIND, false, calendar::render))
-        .route("/metrics", page(metrics::KIND, false, metrics::render))
-        .fallback(get(site::file));
-    Port::open(configured, "web", |listener| axum::serve(listener, routes).into_future())
+        .route("/live.json", page(JSON, || Question::Overview))
+        .route("/use.json", page(JSON, || Question::CardUse))
+        .route("/jobs/{*search}", get(jobs))
+        .route("/why/{id}", get(why))
+        .route("/bookings.ics", page(calendar::KIND, || Question::Calendar))
+        .route("/metrics", page(metrics::KIND, || Question::Metrics))
+        .fallback(get(site::file))
+        .with_state(Answers::start(inbox.clone())?);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (open, closed) = oneshot::channel::<()>();
+    let entered = runtime.enter();
+    let port = Port::open(configured, "web", |listener| async move {
+        let _open = open;
+        axum::serve(listener.tap_io(refuse_if_crowded), routes).await
+    })?;
+    drop(entered);
+    spawn_at_low_priority("web", move || drop(runtime.block_on(closed)))?;
+    Ok(port)
+}
+
+fn spawn_at_low_priority(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
+        // On Linux, niceness is the calling thread's own.
+        let _ = rustix::process::nice(NICENESS);
+        work();
+    });
+    thread.map(drop)
+}
+
+/// Keeps half of the server's descriptors from visitors. A new one has the lowest free number, so
+/// that number says how many are in use.
+fn refuse_if_crowded(stream: &mut TcpStream) {
+    let half = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
+    if stream.as_raw_fd() as u64 > half.min(MAX_DESCRIPTOR) {
+        let _ = rustix::net::shutdown(&*stream, rustix::net::Shutdown::Both);
+    }
 }
 
 impl SnapshotRequest {
-    pub fn answer(self, shared: &Shared, links: &Links) {
-        let now = shared.now;
-        let is_recent =
-            |job: &Job| matches!(&job.status, Status::Ended(end) if end.at + PAST > now);
-        let ended = shared.store.ended_before(JobId(u64::MAX));
-        let ended = ended.take(if self.with_past { MAX_PAST_JOBS } else { 0 });
-        let past = ended.flatten().filter(is_recent).collect();
-        let state = shared.state().clone();
-        let _ = self.answer.send(Snapshot { state, now, gpus: links.gpus(shared), past });
+    pub fn answer(self, shared: &Shared, links: &Links, past: &mut PastDay) {
+        let began = Instant::now();
+        let (lab, card_use) = past.with_present(shared, links);
+        let _ = self.0.send(Snapshot { lab, card_use, cost: began.elapsed() });
     }
 }
 
@@ -90,36 +112,24 @@ async fn front_page(request: HeaderMap) -> Response {
     (StatusCode::NOT_FOUND, text).into_response()
 }
 
-async fn serve(RouteState(page): RouteState<Arc<Page>>) -> Response {
-    let mut latest = page.latest.lock().await;
-    if latest.as_ref().is_none_or(|(stale, _)| *stale <= Instant::now()) {
-        let began = Instant::now();
-        let text = page.make().await;
-        *latest = text.map(|text| (Instant::now() + FRESH_FOR.max(10 * began.elapsed()), text));
-    }
-    match &*latest {
-        Some((_, text)) => {
-            ([(header::CONTENT_TYPE, page.kind), (header::CACHE_CONTROL, "no-store")], text.clone())
-                .into_response()
-        }
+/// `search` is `USER:WORDS`, and either part may be empty.
+async fn jobs(State(answers): State<Answers>, Path(search): Path<String>) -> Response {
+    let (user, words) = search.split_once(':').unwrap_or(("", &search));
+    serve(answers, JSON, Question::Jobs(JobSearch::new(user, words))).await
+}
+
+async fn why(State(answers): State<Answers>, Path(id): Path<u64>) -> Response {
+    serve(answers, JSON, Question::Why(JobId(id))).await
+}
+
+async fn serve(answers: Answers, kind: &'static str, question: Question) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    match answers.ask(question).await {
+        Some(body) => (headers, body).into_response(),
         None => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }
-}
-
-impl Page {
-    async fn make(&self) -> Option<String> {
-        let (answer, snapshot) = oneshot::channel();
-        let render = self.render;
-        let request = SnapshotRequest { with_past: self.with_past, answer };
-        self.inbox.send(Message::WebSnapshot(request)).ok()?;
-        let snapshot = snapshot.await.ok()?;
-        tokio::task::spawn_blocking(move || render(snapshot)).await.ok()
-    }
-}
-
-fn live(Snapshot { state, now, gpus, past }: Snapshot) -> String {
-    let timeline =
-        rota_core::sim::live_timeline(&state, now, Time(now.0.saturating_sub(PAST.0)), &past);
-    let (nodes, bookings) = (view::nodes(&state, now), view::bookings(&state, now));
-    serde_json::to_string(&Live { timeline, gpus, nodes, bookings }).unwrap_or_default()
 }

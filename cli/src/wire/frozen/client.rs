@@ -16,11 +16,11 @@ use rota_core::job::{
 };
 use rota_core::units::{Figure, Span, Time, TimeLimit, Vram};
 use rota_core::usage::UsageRow;
-use rota_core::view::{AccountView, BookingView, BudgetView, GpuView, LabView, NodeView};
+use rota_core::view::{AccountView, BookingView, BudgetView, GpuState, GpuView, LabView, NodeView};
 use rota_core::words::Name;
 
 use crate::audit::AuditEntry;
-use crate::formats::{as_is, frozen};
+use crate::formats::{Added, Format, as_is, frozen};
 use crate::payload::{CommandLine, Environment, Payload, Workdir};
 use crate::wire::listing::{Listing, Marks};
 use crate::wire::stored::{Asked, Blob, Bookmark, Object, Past, PastPage, Programs};
@@ -32,7 +32,28 @@ use rota_core::policy::Program;
 
 as_is!(ArraySpec, GresList, TimeLimit, Reason, Figure);
 // The core makes these only to be sent. One that gains a field needs a twin first.
-as_is!(LabView, NodeView, GpuView, AccountView, BudgetView);
+as_is!(LabView, NodeView, GpuState, AccountView, BudgetView);
+
+/// Version 1 knows four states of a card. A later one travels as an added field, behind the state
+/// that version 1 gave such a card.
+impl Format for GpuView {
+    type Twin = GpuView;
+
+    fn freeze(&self, added: &mut Added) -> GpuView {
+        let state = match self.state {
+            GpuState::Unavailable => GpuState::Unhealthy,
+            GpuState::Reserved => GpuState::Free,
+            known => known,
+        };
+        added.put("GpuView.state", &(state != self.state).then_some(self.state));
+        GpuView { state, ..self.clone() }
+    }
+
+    fn thaw(twin: GpuView, added: &mut Added) -> GpuView {
+        let later: Option<GpuState> = added.take("GpuView.state");
+        GpuView { state: later.unwrap_or(twin.state), ..twin }
+    }
+}
 
 frozen! {
     struct Hello { magic: [u8; 4], version: u32 }

@@ -140,7 +140,8 @@ impl LimitUsage {
         })
     }
 
-    fn applicable<'a>(
+    /// The limits on such a job, each with what is used of it.
+    pub fn applicable<'a>(
         &'a self,
         config: &'a Config,
         spec: &'a Spec,
