@@ -47,6 +47,23 @@ export function button(label: Child, click: () => void, attributes: Attributes =
   return h("button", { type: "button", click, ...attributes }, label);
 }
 
+/** Makes a double click on any button within `element` count as one click. */
+export function singleClicks<E extends HTMLElement>(element: E): E {
+  const ignoreRepeat = (event: MouseEvent) => {
+    if (event.detail < 2 || !(event.target as Element).closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  element.addEventListener("click", ignoreRepeat, { capture: true });
+  return element;
+}
+
+/** Scrolls no further than it takes to show `element`. */
+export function reveal(element: Element): void {
+  const still = matchMedia("(prefers-reduced-motion: reduce)").matches;
+  element.scrollIntoView({ block: "nearest", behavior: still ? "instant" : "smooth" });
+}
+
 let fields = 0;
 
 export function field(label: string, control: HTMLElement): HTMLElement {

@@ -3,6 +3,7 @@
 import { decompress } from "lzma1";
 import wasmUrl from "../pkg/rota_web_bg.wasm?lzma";
 import type { Edit, FaultMessage, Overview } from "./api";
+import type { OtherRules } from "./store";
 import type { Operations, Reply } from "./worker";
 
 export type Progress = (fraction: number) => void;
@@ -114,12 +115,12 @@ export async function run(original: string, edits: Edit[], progress: Progress) {
   return { text, overview: JSON.parse(json) as Overview };
 }
 
-export async function compare(rules: string, edits: Edit[], progress: Progress) {
+export async function compare(scenario: string, rules: OtherRules, edits: Edit[], progress: Progress) {
   comparing?.kill();
   const thread = livePrimary();
   comparing = thread;
   try {
-    return await thread.call("compare", [rules, edits], progress);
+    return await thread.call("compare", [scenario, rules, edits], progress);
   } finally {
     if (comparing === thread) comparing = null;
   }

@@ -15,6 +15,20 @@ export function duration(seconds: number, parts = 4): string {
   return text || "0s";
 }
 
+/** The two largest units, rounded as `rota sim` and `why` round them. */
+export function rough(seconds: number): string {
+  const whole = Math.round(seconds);
+  const step = whole >= UNITS.d ? UNITS.h : whole >= UNITS.h ? UNITS.m : UNITS.s;
+  return duration(Math.round(whole / step) * step);
+}
+
+/** As `rota sim` prints a fraction: a value just between two goes to the even one. */
+function fixed(value: number, digits: number): string {
+  const scale = 10 ** digits;
+  const isBetween = (value * 2 ** (digits + 1)) % 2 === 1;
+  return (isBetween ? (2 * Math.round((value * scale) / 2)) / scale : value).toFixed(digits);
+}
+
 /** A bare number is minutes, as in a scenario. */
 export function parseDuration(typed: string): number | null {
   const text = typed.toLowerCase().replace(/\s/g, "");
@@ -41,11 +55,11 @@ export function waitOf(job: Job): string {
 }
 
 export const METRICS: [key: keyof Metrics, label: string, show: (value: number) => string][] = [
-  ["gpu_utilisation", "GPU utilisation", (value) => `${(value * 100).toFixed(1)}%`],
+  ["gpu_utilisation", "GPU utilisation", (value) => `${fixed(value * 100, 1)}%`],
   ["mean_wait", "Mean wait", duration],
   ["p95_wait", "95% start within", duration],
   ["max_wait", "Longest wait", duration],
-  ["mean_bounded_slowdown", "Mean slowdown", (value) => value.toFixed(2)],
+  ["mean_bounded_slowdown", "Mean slowdown", (value) => fixed(value, 2)],
   ["makespan", "All done in", duration],
   ["preemptions", "Preemptions", count],
   ["jobs", "Jobs", count],

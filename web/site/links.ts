@@ -1,5 +1,6 @@
 // Writes the page's state into a link's fragment, which no server sees, and reads it back.
 import { compress, expand, MEGABYTE } from "./bytes";
+import { ask } from "./engine";
 import { LESSONS, lessonLink } from "./lessons";
 import { open, readLesson } from "./scenario";
 import { type State, state, VIEWS } from "./store";
@@ -12,6 +13,8 @@ export interface Shared {
   time?: number;
   view?: string;
   rules?: string;
+  /** Rules A as they were when `rules` were made. Without it, they are the scenario's. */
+  rulesBase?: string;
   /** A built-in lesson's name. */
   lesson?: string;
   /** A teacher's own lesson. */
@@ -24,6 +27,7 @@ const FIELD_TYPES: Record<keyof Shared, string> = {
   time: "number",
   view: "string",
   rules: "string",
+  rulesBase: "string",
   lesson: "string",
   lessonFile: "string",
   guess: "number",
@@ -51,7 +55,8 @@ async function decode(text: string): Promise<Shared> {
 export function currentWork(): Shared {
   const { scenario, time, view, rules, lesson, guess } = state;
   const source = lesson?.name ? { lesson: lesson.name } : { lessonFile: lesson?.file };
-  return { scenario, time, view, rules: rules ?? undefined, ...source, guess: guess ?? undefined };
+  const other = rules && { rules: rules.text, rulesBase: rules.base };
+  return { scenario, time, view, ...other, ...source, guess: guess ?? undefined };
 }
 
 function fragment(): string | Promise<string> {
@@ -78,11 +83,11 @@ export async function openWork(shared: Shared): Promise<void> {
   const lesson = await lessonIn(shared);
   const scenario = shared.scenario ?? lesson?.scenario;
   if (scenario === undefined) throw new Error("It holds no scenario.");
-  const { time = -1, guess = -1 } = shared;
+  const { time = -1, guess = -1, rules: text, rulesBase } = shared;
   const patch: Partial<State> = {
     lesson,
     guess: lesson?.choices[guess] === undefined ? null : guess,
-    rules: shared.rules ?? null,
+    rules: text === undefined ? null : { text, base: rulesBase ?? (await ask("rulesOf", scenario)) },
     view: VIEWS.find((view) => view === shared.view) ?? "timeline",
   };
   if (Number.isSafeInteger(time) && time >= 0) patch.time = time;

@@ -54,7 +54,9 @@ export function animate(rate: () => number): void {
 
 async function refresh(): Promise<void> {
   const { overview, time, selected } = state;
-  const stale = !state.moment || passed(state.moment.at) !== passed(time);
+  // A predicted start moves between decisions too.
+  const step = state.playing ? passed : (at: number) => at;
+  const stale = !state.moment || step(state.moment.at) !== step(time);
   const moment = stale ? JSON.parse(await ask("moment", time)) : state.moment;
   if (overview !== state.overview) return;
   if (!stale && state.playing && state.why) return;
@@ -83,5 +85,5 @@ export function followPlayhead(): void {
 }
 
 export function select(id: number | null): void {
-  if (id !== state.selected) update({ selected: id, why: null });
+  update({ asked: id !== null, ...(id !== state.selected && { selected: id, why: null }) });
 }

@@ -86,6 +86,7 @@ const BLANK = {
   drafts: {},
   typedLast: false,
   rules: null,
+  sideB: null,
   guess: null,
   undo: [],
   replaced: null,

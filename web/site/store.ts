@@ -1,5 +1,5 @@
 // The page's state. All that is drawn follows from `scenario`, by way of the module.
-import type { Compared, Job, LessonView, Moment, Overview, Why } from "./api";
+import type { Compared, Job, LessonView, Moment, Overview, RulesB, Why } from "./api";
 import type { Splice } from "./splice";
 
 export const VIEWS = ["timeline", "compare", "lessons", "workloads"] as const;
@@ -23,6 +23,9 @@ export interface UndoStep {
   drafts?: Drafts;
 }
 
+/** Rules B as they were last changed, with rules A as they were then. */
+export type OtherRules = Pick<RulesB, "base" | "text">;
+
 export interface Notice {
   kind: "error" | "info";
   text: string;
@@ -44,9 +47,13 @@ export interface State {
   moment: Moment | null;
   selected: number | null;
   why: Why | null;
-  /** Side B of the comparison. Null until side B differs from the scenario's own. */
-  rules: string | null;
-  compared: (Compared & { rules: string }) | null;
+  /** Whether a person has just chosen `selected`, so that the answer should come into view. */
+  asked: boolean;
+  /** Null until side B of the comparison is changed. */
+  rules: OtherRules | null;
+  /** Rules B as Compare last showed them: rules A, with the differences that `rules` has. */
+  sideB: RulesB | null;
+  compared: Compared | null;
   lesson: OpenLesson | null;
   /** The student's prediction. */
   guess: number | null;
@@ -76,7 +83,9 @@ const current: State = {
   moment: null,
   selected: null,
   why: null,
+  asked: false,
   rules: null,
+  sideB: null,
   compared: null,
   lesson: null,
   guess: null,

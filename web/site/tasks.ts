@@ -1,6 +1,7 @@
 // Shows that work is under way, and turns what it throws into a message.
 import { Failure, type Progress, Stopped } from "./engine";
 import { state, update } from "./store";
+import { forPage } from "./wording";
 
 const running = new Set<Promise<unknown>>();
 
@@ -19,7 +20,7 @@ export async function settled(): Promise<void> {
 }
 
 export function describe(error: unknown): string {
-  const message = error instanceof Error ? error.message : String(error);
+  const message = forPage(error instanceof Error ? error.message : String(error));
   const line = error instanceof Failure ? error.line : null;
   return line === null || /\bline \d/i.test(message) ? message : `Line ${line}: ${message}`;
 }

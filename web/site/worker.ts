@@ -1,7 +1,8 @@
 // Runs the WASM module off the page's thread. Answers stay JSON text, which is cheapest to pass.
 import * as rota from "../pkg/rota_web.js";
 import luaUrl from "../pkg/rota_web_lua_bg.wasm?url";
-import type { Edit, FaultMessage } from "./api";
+import type { Edit, FaultMessage, RulesB } from "./api";
+import type { OtherRules } from "./store";
 
 export type Operations = typeof operations;
 export type Request = WebAssembly.Module | { id: number; name: keyof Operations; args: unknown[] };
@@ -32,6 +33,9 @@ function loaded(): rota.Playground {
 const edited = (text: string, edits: Edit[]) =>
   edits.reduce((result, edit) => rota.edit(result, JSON.stringify(edit)), text);
 
+const rulesB = (scenario: string, { base, text }: OtherRules): RulesB =>
+  JSON.parse(rota.rules_b(scenario, base, text));
+
 const operations = {
   run(original: string, edits: Edit[]) {
     const began = performance.now();
@@ -41,10 +45,13 @@ const operations = {
     playground = new rota.Playground(text, progress);
     return { text, json: playground.overview(), moduleMs: performance.now() - began };
   },
-  compare(original: string, edits: Edit[]) {
-    const text = edited(original, edits);
-    return { text, json: loaded().compare(text, progress) };
+  compare(scenario: string, rules: OtherRules, edits: Edit[]) {
+    let sideB = rulesB(scenario, rules);
+    const { base, text } = sideB;
+    if (edits.length > 0) sideB = rulesB(base, { base, text: edited(text, edits) });
+    return { sideB, json: loaded().compare(sideB.text, progress) };
   },
+  rulesB,
   report: () => loaded().report(),
   moment: (at: number) => loaded().moment(at),
   why: (id: number, at: number) => loaded().why(id, at),

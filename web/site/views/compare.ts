@@ -1,12 +1,12 @@
 // Two sets of rules on one workload: their controls and their timelines, on one time axis.
-import type { Overview } from "../api";
-import { editRules, rewriteRules } from "../comparison";
-import { button, card, fill, h } from "../dom";
-import { jobTitle, waitOf } from "../format";
+import type { Job, Overview } from "../api";
+import { editRules, replaceRules, rewriteRules } from "../comparison";
+import { button, card, fill, h, reveal, singleClicks } from "../dom";
+import { duration, jobTitle } from "../format";
 import { go } from "../history";
 import { select } from "../playhead";
 import { rewrite, set } from "../scenario";
-import { predicting, selectedJob, state, watch } from "../store";
+import { predicting, selectedJob, state, update, watch } from "../store";
 import { attempt } from "../tasks";
 import { Chart } from "../timeline/chart";
 import { steer } from "../timeline/gestures";
@@ -16,6 +16,8 @@ import { zoomButtons } from "../timeline/zoom";
 import { differences } from "./differences";
 import { editor } from "./editor";
 import { settings } from "./settings";
+
+const FAILURE = "Rules B did not run.";
 
 /** Other rules may refuse other jobs, which shifts the ids; a handle names the same job in both. */
 function counterpart(overview: Overview | null | undefined) {
@@ -56,12 +58,30 @@ function chart(
   return view.element;
 }
 
+/** Copy A drops what was typed for B, and Undo is the scenario's, so this has its own way back. */
+function copyButton(): HTMLElement {
+  let dropped: Parameters<typeof replaceRules> | null = null;
+  const isCopy = () => state.rules === null && state.drafts.rules === undefined;
+  const press = () => {
+    if (isCopy()) return replaceRules(...(dropped ?? [null]));
+    dropped = [state.rules, state.drafts.rules];
+    return replaceRules(null);
+  };
+  const element = button("Copy A", () => attempt(FAILURE, press));
+  watch(["key"], () => {
+    dropped = null;
+  });
+  watch(["key", "rules", "drafts"], () => {
+    element.textContent = isCopy() && dropped ? "Bring B back" : "Copy A";
+  });
+  return singleClicks(element);
+}
+
 function sides(viewport: Viewport): HTMLElement {
-  const failure = "Rules B did not run.";
   const setB = (path: string, value: string) =>
-    attempt(failure, () => editRules({ kind: "set", path, value }));
+    attempt(FAILURE, () => editRules({ kind: "set", path, value }));
   const choicesB = () => (state.compared?.overview ?? state.overview)?.settings ?? [];
-  const copy = button("Copy A", () => attempt(failure, () => rewriteRules(null)));
+  const copy = copyButton();
   return h(
     "div",
     { class: "pair" },
@@ -79,13 +99,19 @@ function sides(viewport: Viewport): HTMLElement {
       chart("B", viewport, () => state.compared?.overview),
       editor(
         "Rules B, as TOML",
-        ["compared"],
-        () => state.rules ?? state.compared?.rules ?? "",
+        ["sideB"],
+        () => state.sideB?.text ?? "",
         rewriteRules,
         "rules",
       ),
     ),
   );
+}
+
+function keptWait({ runs, submit }: Job): string {
+  const kept = runs.find(({ outcome }) => outcome !== "preempted") ?? runs.at(-1);
+  if (!kept) return "never started";
+  return duration(kept.start - submit) + (kept === runs[0] ? "" : ", until the run that it kept");
 }
 
 function selection(): HTMLElement {
@@ -96,8 +122,13 @@ function selection(): HTMLElement {
     fill(
       line,
       h("strong", {}, jobTitle(a)),
-      `: its wait under A, ${waitOf(a)}; under B, ${b ? waitOf(b) : "refused"}.`,
+      `: its wait under A, ${keptWait(a)}; under B, ${b ? keptWait(b) : "refused"}.`,
     );
+  });
+  watch(["asked"], () => {
+    if (!state.asked || state.view !== "compare") return;
+    reveal(line);
+    update({ asked: false });
   });
   return line;
 }
@@ -111,8 +142,8 @@ export function compareView(): HTMLElement {
     legend(),
     zoomButtons(viewport, () => -1),
   );
-  const { summary, details } = differences();
-  const body = h("div", { class: "stack" }, summary, sides(viewport), tools, selection(), details);
+  const { changed, summary, details } = differences();
+  const body = h("div", { class: "stack" }, summary, sides(viewport), tools, selection(), changed, details);
   const wait = card(
     "Predict first",
     "",

@@ -1,11 +1,12 @@
 // How rules B differ from rules A: in words, in metrics, and in each party's waits.
-import type { Comparison, Party, Waits } from "../api";
+import type { Comparison, Difference, Party, Waits } from "../api";
 import { type Child, card, fill, h, table } from "../dom";
-import { count, duration, METRICS, plural } from "../format";
+import { count, METRICS, plural, rough } from "../format";
 import { state, watch } from "../store";
 
 const MAX_NAMED = 6;
 const MAX_PARTIES = 40;
+const MAX_SETTINGS = 40;
 const VERDICTS = { gains: "▲ gains", loses: "▼ loses", mixed: "◆ mixed", same: "= same" };
 const TONES = { gains: "good", loses: "bad", mixed: "", same: "" };
 
@@ -14,7 +15,7 @@ const mostChanged = (parties: Party[]) => parties.toSorted((a, b) => change(b) -
 
 function fate({ name, before, after }: Party): string {
   const shift = (key: "mean_wait" | "max_wait") =>
-    `${duration(before[key], 2)} to ${duration(after[key], 2)}`;
+    `${rough(before[key])} to ${rough(after[key])}`;
   if (before.unstarted !== after.unstarted) {
     return `${name} (jobs that never start go from ${before.unstarted} to ${after.unstarted})`;
   }
@@ -27,7 +28,7 @@ function fate({ name, before, after }: Party): string {
 }
 
 function inWords({ users }: Comparison): Child[] {
-  if (state.rules === null)
+  if (state.sideB?.differences.length === 0)
     return [
       h(
         "p",
@@ -58,24 +59,40 @@ function inWords({ users }: Comparison): Child[] {
 
 function metrics({ before, after }: Comparison): HTMLElement {
   const rows = METRICS.map(([key, label, show]) => {
-    const difference = after[key] - before[key];
+    const shown = (value: number) => (key === "mean_wait" ? Math.round(value) : value);
+    const difference = shown(after[key]) - shown(before[key]);
     const shift =
-      difference === 0 ? "same" : `${difference > 0 ? "+" : "−"}${show(Math.abs(difference))}`;
+      show(before[key]) === show(after[key]) ? "same" : `${difference > 0 ? "+" : "−"}${show(Math.abs(difference))}`;
     return [label, show(before[key]), show(after[key]), shift];
   });
-  return card("Metrics", "", table("Metrics", ["Metric", "A", "B", "Change"], rows));
+  const note =
+    "In every wait here, a job that was preempted counts as waiting until the run that it kept. " +
+    "Results, under Timeline, counts to the first start.";
+  const figures = table("Metrics", ["Metric", "A", "B", "Change"], rows);
+  return card("Metrics", "", figures, h("p", { class: "muted" }, note));
+}
+
+function changedSettings(all: Difference[]): Child[] {
+  const line = ({ setting, a, b }: Difference) =>
+    h("li", {}, h("code", {}, setting), ` is ${b ?? "not set"} in B, and ${a ?? "not set"} in A.`);
+  const rest = all.length - MAX_SETTINGS;
+  return [
+    ...all.slice(0, MAX_SETTINGS).map(line),
+    rest > 0 && h("li", {}, `${plural(rest, "more setting")} in the text of rules B.`),
+  ];
 }
 
 function bar(side: "A" | "B", waits: Waits, longest: number): HTMLElement {
   const length = h("span", { class: `length of-${side.toLowerCase()}` });
   length.style.width = `${(waits.mean_wait / longest) * 100}%`;
-  const notes = [`longest ${duration(waits.max_wait, 2)}`];
+  const anyStarted = waits.jobs > waits.unstarted;
+  const notes = anyStarted ? [`longest ${rough(waits.max_wait)}`] : [];
   if (waits.unstarted > 0) notes.push(`${count(waits.unstarted)} never start`);
   if (waits.timed_out > 0) notes.push(`${count(waits.timed_out)} time out`);
   const figures = h(
     "span",
     {},
-    h("strong", {}, duration(waits.mean_wait, 2)),
+    anyStarted && h("strong", {}, rough(waits.mean_wait)),
     h("small", {}, ` ${notes.join(", ")}`),
   );
   return h("div", { class: "wait" }, side, h("span", { class: "track" }, length), figures);
@@ -110,6 +127,13 @@ function waits(title: string, parties: Party[]): HTMLElement {
 export function differences() {
   const summary = h("div", { class: "why", role: "status", id: "who-gains" });
   const details = h("div", { class: "trio" });
+  const list = h("ul", { class: "bullets", "aria-label": "Differences" });
+  const changed = h("div", {}, h("h2", {}, "B is A with these differences"), list);
+  watch(["sideB"], () => {
+    const all = state.sideB?.differences ?? [];
+    changed.hidden = all.length === 0;
+    fill(list, ...changedSettings(all));
+  });
   watch(["compared"], () => {
     const comparison = state.compared?.comparison;
     for (const part of [summary, details]) part.classList.toggle("stale", !comparison);
@@ -122,5 +146,5 @@ export function differences() {
       waits("Mean wait by account", comparison.accounts),
     );
   });
-  return { summary, details };
+  return { changed, summary, details };
 }
