@@ -115,7 +115,12 @@ export async function run(original: string, edits: Edit[], progress: Progress) {
   return { text, overview: JSON.parse(json) as Overview };
 }
 
-export async function compare(scenario: string, rules: OtherRules, edits: Edit[], progress: Progress) {
+export async function compare(
+  scenario: string,
+  rules: OtherRules,
+  edits: Edit[],
+  progress: Progress,
+) {
   comparing?.kill();
   const thread = livePrimary();
   comparing = thread;

@@ -87,7 +87,8 @@ export async function openWork(shared: Shared): Promise<void> {
   const patch: Partial<State> = {
     lesson,
     guess: lesson?.choices[guess] === undefined ? null : guess,
-    rules: text === undefined ? null : { text, base: rulesBase ?? (await ask("rulesOf", scenario)) },
+    rules:
+      text === undefined ? null : { text, base: rulesBase ?? (await ask("rulesOf", scenario)) },
     view: VIEWS.find((view) => view === shared.view) ?? "timeline",
   };
   if (Number.isSafeInteger(time) && time >= 0) patch.time = time;

@@ -16,6 +16,8 @@ const REMEDIES: [RegExp, string][] = [
   [/\ba --time\b/g, "a time limit"],
   [/--vram (\d[\w.]*\w)/g, "$1 of GPU memory"],
   [/--gpus (\d+)/g, "GPUs set to $1"],
+  [/with --partition /g, "in partition "],
+  [/with --gpu-type /g, "on cards of type "],
   [/--cpus (\d+)/g, "CPUs set to $1"],
 ];
 

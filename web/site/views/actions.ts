@@ -1,11 +1,13 @@
 // The "Hands on" panel: acts on the selected job, or adds one, as a chosen user at the playhead.
 import type { Verb } from "../api";
-import { button, card, field, fill, form, h, input, option } from "../dom";
+import { button, card, field, form, h, input, reveal, singleClicks } from "../dom";
 import { duration, jobTitle, sentence } from "../format";
-import { seek, select } from "../playhead";
+import { seek } from "../playhead";
 import { edit } from "../scenario";
-import { selectedJob, state, watch } from "../store";
+import { selectedJob, state, update, watch } from "../store";
 import { attempt } from "../tasks";
+import { forPage } from "../wording";
+import { people } from "./people";
 
 type ShowOutcome = (text: string, refused: boolean) => void;
 
@@ -40,15 +42,24 @@ async function act(verb: Verb, user: string, holdFor: string, show: ShowOutcome)
   else show(`${user} ${verb}s ${jobTitle(job)} at ${duration(at)}.`, false);
 }
 
+/** A second job of one name would also be meant by the actions and dependencies that name it. */
+function unusedName(wanted: string): string {
+  const others = [...state.jobs.values(), ...(state.overview?.refused ?? [])];
+  const taken = new Set(others.map(({ name }) => name));
+  let name = wanted;
+  for (let nth = 2; taken.has(name); nth++) name = `${wanted}-${nth}`;
+  return name;
+}
+
 async function submit(values: Record<string, string>, show: ShowOutcome): Promise<void> {
   const at = state.time;
-  const refusals = () => state.overview?.refused.filter(({ name }) => name === values.name) ?? [];
-  const before = refusals().length;
+  const name = unusedName(values.name ?? "job");
   seek(at);
-  await edit({ kind: "job", at, values });
-  if (refusals().length > before) return show(`Refused: ${refusals().at(-1)?.message}`, true);
+  await edit({ kind: "job", at, values: { ...values, name } });
+  const refusal = state.overview?.refused.find((refusal) => refusal.name === name);
+  if (refusal) return show(`Refused: ${refusal.message}`, true);
   const job = state.overview?.timeline.jobs.findLast((job) => job.submit === at);
-  select(job?.id ?? null);
+  update({ selected: job?.id ?? null, why: null });
   show(`${values.user} submits ${job?.name} at ${duration(at)}.`, false);
 }
 
@@ -56,10 +67,14 @@ function jobForm(user: () => string, show: ShowOutcome): HTMLElement {
   const fields = JOB_FIELDS.map(({ key, label, value = "", placeholder = "" }) =>
     field(label, input({ name: key, value, placeholder })),
   );
-  const add = () => {
+  let adding = false;
+  const add = async () => {
+    if (adding) return;
     const typed = [...new FormData(element)].map(([key, value]) => [key, String(value).trim()]);
     const values = { ...Object.fromEntries(typed.filter(([, value]) => value)), user: user() };
-    attempt("The job was not added.", () => submit(values, show));
+    adding = true;
+    await attempt("The job was not added.", () => submit(values, show));
+    adding = false;
   };
   const element = form(
     { class: "row fields" },
@@ -70,26 +85,16 @@ function jobForm(user: () => string, show: ShowOutcome): HTMLElement {
   return h("details", {}, h("summary", {}, "Add a job"), element);
 }
 
-function actorSelect(): HTMLSelectElement {
-  const actor = h("select");
-  watch(["overview"], () => {
-    const chosen = actor.value;
-    const people = state.overview?.people ?? [];
-    fill(actor, ...people.map(({ name, role }) => option(name, role ? `${name} (${role})` : name)));
-    if (people.some(({ name }) => name === chosen)) actor.value = chosen;
-  });
-  return actor;
-}
-
 export function actionsPanel(): HTMLElement {
-  const actor = actorSelect();
   const holdFor = input({ placeholder: "until released", size: 11 });
   const subject = h("p", { class: "muted" });
   const outcome = h("p", { role: "status", class: "outcome" });
   const show: ShowOutcome = (text, refused) => {
-    outcome.textContent = text;
+    outcome.textContent = forPage(text);
     outcome.classList.toggle("bad", refused);
+    if (text) reveal(outcome);
   };
+  const { actor, newcomer } = people((text) => show(text, false));
   const verbs = VERBS.map((verb) =>
     button(sentence(verb), () =>
       attempt("That was not done.", () => act(verb, actor.value, holdFor.value.trim(), show)),
@@ -111,12 +116,14 @@ export function actionsPanel(): HTMLElement {
     field("Hold for", holdFor),
     h("div", { class: "joined" }, ...verbs),
   );
-  return card(
+  const panel = card(
     "Hands on",
     "hands",
     subject,
     row,
     jobForm(() => actor.value, show),
+    newcomer,
     outcome,
   );
+  return singleClicks(panel);
 }

@@ -97,13 +97,7 @@ function sides(viewport: Viewport): HTMLElement {
       "side-b",
       h("div", { class: "row bottom spread" }, settings(["compared"], choicesB, setB), copy),
       chart("B", viewport, () => state.compared?.overview),
-      editor(
-        "Rules B, as TOML",
-        ["sideB"],
-        () => state.sideB?.text ?? "",
-        rewriteRules,
-        "rules",
-      ),
+      editor("Rules B, as TOML", ["sideB"], () => state.sideB?.text ?? "", rewriteRules, "rules"),
     ),
   );
 }
@@ -143,7 +137,16 @@ export function compareView(): HTMLElement {
     zoomButtons(viewport, () => -1),
   );
   const { changed, summary, details } = differences();
-  const body = h("div", { class: "stack" }, summary, sides(viewport), tools, selection(), changed, details);
+  const body = h(
+    "div",
+    { class: "stack" },
+    summary,
+    sides(viewport),
+    tools,
+    selection(),
+    changed,
+    details,
+  );
   const wait = card(
     "Predict first",
     "",

@@ -14,8 +14,7 @@ const change = ({ before, after }: Party) => Math.abs(after.mean_wait - before.m
 const mostChanged = (parties: Party[]) => parties.toSorted((a, b) => change(b) - change(a));
 
 function fate({ name, before, after }: Party): string {
-  const shift = (key: "mean_wait" | "max_wait") =>
-    `${rough(before[key])} to ${rough(after[key])}`;
+  const shift = (key: "mean_wait" | "max_wait") => `${rough(before[key])} to ${rough(after[key])}`;
   if (before.unstarted !== after.unstarted) {
     return `${name} (jobs that never start go from ${before.unstarted} to ${after.unstarted})`;
   }
@@ -62,7 +61,9 @@ function metrics({ before, after }: Comparison): HTMLElement {
     const shown = (value: number) => (key === "mean_wait" ? Math.round(value) : value);
     const difference = shown(after[key]) - shown(before[key]);
     const shift =
-      show(before[key]) === show(after[key]) ? "same" : `${difference > 0 ? "+" : "−"}${show(Math.abs(difference))}`;
+      show(before[key]) === show(after[key])
+        ? "same"
+        : `${difference > 0 ? "+" : "−"}${show(Math.abs(difference))}`;
     return [label, show(before[key]), show(after[key]), shift];
   });
   const note =

@@ -8,6 +8,7 @@ import { forgetLink, go } from "../history";
 import { open, readLesson } from "../scenario";
 import { state } from "../store";
 import { attempt, task } from "../tasks";
+import { forPage } from "../wording";
 
 const MAX_FILE_BYTES = 100 * MEGABYTE;
 
@@ -24,8 +25,9 @@ async function bytesOf(file: File): Promise<Uint8Array> {
   );
 }
 
-async function openFile(file: File, keepRules: boolean, options: TraceOptions): Promise<void> {
-  const rules = keepRules ? await ask("rulesOf", state.scenario) : "";
+/** A trace runs under the rules of `lab`, which is a scenario's text or empty. */
+async function openFile(file: File, lab: string, options: TraceOptions): Promise<void> {
+  const rules = lab && (await ask("rulesOf", lab));
   const name = file.name.replace(/\.gz$/i, "");
   const json = await work("openFile", [name, await bytesOf(file), rules, JSON.stringify(options)]);
   const { kind, text, notes }: Opened = JSON.parse(json);
@@ -34,7 +36,7 @@ async function openFile(file: File, keepRules: boolean, options: TraceOptions): 
     ? {
         kind: "info" as const,
         text: `Opened ${file.name}.`,
-        details: notes.map((note) => `${sentence(note)}.`),
+        details: notes.map((note) => `${sentence(forPage(note))}.`),
       }
     : null;
   await open(lesson?.scenario ?? text, { lesson, notice });
@@ -77,12 +79,26 @@ export function fileOpener(): HTMLElement {
     option("dmy", "Day first"),
     option("mdy", "Month first"),
   );
-  const columns = input({ placeholder: "user=owner, gpus=cards" });
+  const columns = input({ placeholder: "user=analyst, gpus=cards" });
   const only = input({ placeholder: "cluster=11cb48" });
   const again = h("button", { hidden: true });
   let last: File | undefined;
+  /** The options that were set since the last reading. The others were meant for that file alone. */
+  const touched = new Set<Element>();
+  /** The document that the last file became, and the scenario that was open before it. */
+  let replaced = { key: "", scenario: "" };
+  const fields = [dates, columns, only];
+  for (const control of [keepRules, ...fields])
+    control.addEventListener("input", () => touched.add(control));
 
   const take = (file: File) => {
+    if (file !== last) {
+      for (const control of fields) if (!touched.has(control)) control.value = "";
+      keepRules.checked &&= touched.has(keepRules);
+    }
+    const scenario =
+      file === last && state.key === replaced.key ? replaced.scenario : state.scenario;
+    touched.clear();
     last = file;
     again.hidden = false;
     again.textContent = `Read ${file.name} again`;
@@ -91,12 +107,14 @@ export function fileOpener(): HTMLElement {
       columns: entries(columns),
       only: entries(only),
     };
-    const read = () =>
-      openFile(file, keepRules.checked, options).catch((error) => {
+    const read = async () => {
+      await openFile(file, keepRules.checked ? scenario : "", options).catch((error) => {
         // The options that may mend a trace are on this view.
         if (!(error instanceof Stopped) && !/\.toml$/i.test(file.name)) go("workloads");
         throw error;
       });
+      replaced = { key: state.key, scenario };
+    };
     attempt(`${file.name} could not be opened.`, () => task(`Reading ${file.name}`, read));
   };
   picker.addEventListener("change", () => {
@@ -119,7 +137,7 @@ export function fileOpener(): HTMLElement {
       h("strong", {}, "Choose a file"),
       " or drop one anywhere on the page",
     ),
-    h("h3", {}, "For a trace"),
+    h("h3", {}, "For one trace"),
     form(
       { class: "stack" },
       () => last && take(last),

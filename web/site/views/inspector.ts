@@ -1,11 +1,12 @@
 // The selected job: why it is where it is at the present moment, and its whole story.
 import type { Job, Run, Why } from "../api";
-import { button, type Child, fill, h } from "../dom";
+import { button, type Child, fill, h, reveal } from "../dom";
 import { duration, jobTitle, limitOf, sentence, waitOf } from "../format";
 import { seek, select } from "../playhead";
-import { selectedJob, state, userOf, watch } from "../store";
+import { selectedJob, state, update, userOf, watch } from "../store";
 import { traitsOf } from "../timeline/background";
 import { swatch } from "../timeline/legend";
+import { forPage } from "../wording";
 
 const MAX_LISTED = 12;
 
@@ -18,10 +19,26 @@ function explanation(why: Why): Child[] {
   const rest = why.blocked_by.length - MAX_LISTED;
   const blockers = why.blocked_by.slice(0, MAX_LISTED).map(jobLink);
   return [
-    h("p", {}, sentence(why.text)),
+    h("p", {}, sentence(forPage(why.text))),
     blockers.length > 0 &&
       h("p", { class: "row" }, "Blocked by", ...blockers, rest > 0 && `and ${rest} more`),
+    onTheTimeline(why),
   ];
+}
+
+/** The scheduler speaks of waits and goes by time limits, and the timeline shows what came of it. */
+function onTheTimeline({ reason, estimated_start: estimate }: Why): Child {
+  const job = selectedJob();
+  if (!job || reason === null) return null;
+  const reserved = state.moment?.reservations.find(({ id }) => id === job.id)?.start ?? null;
+  const start = job.runs.find((run) => run.start > state.time)?.start;
+  const differs = estimate !== null && start !== undefined && Math.floor(start) !== estimate;
+  const text = [
+    reserved !== null && `Its reservation is drawn at ${duration(reserved)}.`,
+    differs &&
+      `Its bar begins at ${duration(start)}, not ${duration(estimate)}: the scheduler cannot know how long jobs really run, or what people will do.`,
+  ];
+  return text.some(Boolean) && h("p", { class: "muted" }, text.filter(Boolean).join(" "));
 }
 
 function runLine(run: Run, waitedFrom: number): HTMLElement {
@@ -72,6 +89,11 @@ export function inspector(): HTMLElement {
     fill(details, ...(job ? story(job) : [h("p", { class: "muted" }, prompt)]));
   });
   watch(["why"], () => fill(why, ...(state.why ? explanation(state.why) : [])));
+  watch(["why", "asked"], () => {
+    if (!state.asked || !state.why) return;
+    reveal(why);
+    update({ asked: false });
+  });
   watch(["playing"], () => why.setAttribute("aria-live", state.playing ? "off" : "polite"));
   return h(
     "section",

@@ -11,12 +11,8 @@ const HEADINGS = ["Job", "User", "Asks for", "Limit", "Submitted", "Start", "Wai
 const moment = (time: number | null | undefined) => (time == null ? "never" : duration(time));
 
 function cells(job: Job): Child[] {
-  const choose = () => {
-    select(job.id);
-    document.querySelector(".inspector")?.scrollIntoView({ block: "nearest" });
-  };
   return [
-    button(jobTitle(job), choose, { class: "link", "data-key": job.id }),
+    button(jobTitle(job), () => select(job.id), { class: "link", "data-key": job.id }),
     userOf(job),
     job.asks,
     limitOf(job),

@@ -3,6 +3,7 @@ import type { ActionView, Overview } from "../api";
 import { type Child, card, fill, h } from "../dom";
 import { count, duration, METRICS } from "../format";
 import { state, watch } from "../store";
+import { forPage } from "../wording";
 
 const MAX_LINES = 30;
 
@@ -30,11 +31,14 @@ function report({ metrics, refused, actions, unmet }: Overview): Child[] {
   );
   return [
     h("dl", { class: "facts metrics" }, ...figures),
-    list("Refused jobs", refused, ({ name, message }) => [h("strong", {}, name), `: ${message}`]),
+    list("Refused jobs", refused, ({ name, message }) => [
+      h("strong", {}, name),
+      `: ${forPage(message)}`,
+    ]),
     list("Actions", actions, (action) => [
       `${actionText(action)} `,
-      action.refusal && h("strong", { class: "bad" }, `Refused: ${action.refusal}`),
-      action.answer && h("span", { class: "muted" }, action.answer),
+      action.refusal && h("strong", { class: "bad" }, `Refused: ${forPage(action.refusal)}`),
+      action.answer && h("span", { class: "muted" }, forPage(action.answer)),
     ]),
     list("Not as the scenario expects", unmet, (line) => [line]),
   ];
