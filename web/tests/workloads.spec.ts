@@ -71,3 +71,58 @@ test("a long run shows progress and can be stopped", async ({ app, page }) => {
   await app.addJob({ runs: "15m" });
   await expect(app.metric("jobs")).toHaveText("3");
 });
+
+const table = (people) => `${people},gpus,submit,duration\nann,1,0,3600\nbo,1,60,600\n`;
+
+test("a CSV's people are found, or the page says how to name their column", async ({
+  app,
+  page,
+}) => {
+  await app.visit();
+  await app.drop("jobs.csv", table("Owner"));
+  await expect(app.list("Users")).toHaveText("annbo");
+  await app.drop("jobs.csv", table("Wer"));
+  await expect(page.locator("#info")).toContainText(/one user's jobs; Wer went unread.*“Columns”/);
+  await app.button("Workloads").click();
+  await page.getByLabel("Columns").fill("user=Wer");
+  await app.button("Read jobs.csv again").click();
+  await expect(app.list("Users")).toHaveText("annbo");
+});
+
+test("a trace's errors name controls that the page has", async ({ app, page }) => {
+  await app.visit();
+  for (const text of [
+    table("user").replace("duration", "colour"),
+    table("user").replace(",0,", ",01/02/2026 09:00,"),
+    "; Version: 2\n1 0 0 60 1 0 0 1 60 -1 1 1 1 -1 -1 -1 -1 -1\n",
+  ]) {
+    await app.drop("jobs.txt", text);
+    const message = await app.alert().innerText();
+    expect(message).not.toContain("--");
+    await expect(page.getByLabel(message.match(/“(.*)”/)[1])).toBeVisible();
+  }
+});
+
+test("a trace's options hold when it is read again, and not for the next", async ({
+  app,
+  page,
+}) => {
+  await app.open(TWO_JOBS);
+  await app.button("Workloads").click();
+  await page.getByLabel("Columns").fill("user=Wer");
+  await page.getByLabel("Only rows with").fill("Wer=bo");
+  await page.getByLabel("Dates such as").selectOption("dmy");
+  await app.drop("first.csv", table("Wer"));
+  await expect(app.list("Users")).toHaveText("bo");
+  await app.button("Workloads").click();
+  await page.getByLabel("Use the present rules").check();
+  await app.button("Read first.csv again").click();
+  await expect(app.list("Users")).toHaveText("bo");
+  expect((await app.download("scenario")).text).toContain("[nodes.ws1]");
+
+  await app.drop("second.csv", table("user"));
+  await expect(app.list("Users")).toHaveText("annbo");
+  expect((await app.download("scenario")).text).toContain("[nodes.pool]");
+  await app.drop("third.csv", table("user").replace(",0,", ",01/02/2026 09:00,"));
+  await expect(app.alert()).toContainText("ambiguous");
+});
