@@ -162,11 +162,19 @@ export function resumeLab(example: string, patch: Partial<State> = {}): Promise<
 
 export async function readLesson(file: string, name: string | null): Promise<OpenLesson> {
   const lesson: LessonView = JSON.parse(await engine.ask("readLesson", file));
-  return { ...lesson, file, name };
+  // A file that was saved from an attempt holds an answer, which is no part of the lesson.
+  const unsolved = lesson.attempt ? await engine.ask("withLesson", lesson.scenario, file) : file;
+  return { ...lesson, file: unsolved, name };
 }
 
 export const rewrite = (text: string) => revise(text, []);
-export const edit = (change: Edit) => revise(state.scenario, [...pending, change]);
+
+/** An error names no line, since the text that has it is one that nobody has seen. */
+export const edit = (...changes: Edit[]) =>
+  revise(state.scenario, [...pending, ...changes]).catch((error) => {
+    const isFault = error instanceof engine.Failure;
+    throw isFault ? new engine.Failure({ message: error.message, line: null }) : error;
+  });
 
 export function set(path: string, value: string): Promise<void> {
   return attempt("That value was not set.", () => edit({ kind: "set", path, value }));

@@ -1,8 +1,10 @@
 // What a student may know before predicting: the machines, the rules and the jobs to come.
-import type { Job, Lane, Overview } from "../api";
+import type { Choice, Job, Lane, Overview } from "../api";
 import { type Child, card, fill, h, table } from "../dom";
-import { count, duration, limitOf } from "../format";
+import { count, duration, limitOf, sentence } from "../format";
+import { termOfKey } from "../glossary";
 import { predicting, state, userOf, watch } from "../store";
+import { explained } from "../terms";
 import { swatch } from "../timeline/legend";
 import { bookingTable } from "./bookings";
 import { actionText } from "./results";
@@ -33,6 +35,12 @@ function machine(node: string, lanes: Lane[]): HTMLElement {
   return h("div", { class: "machine" }, h("strong", {}, node), h("ul", {}, ...cards, more));
 }
 
+function rule({ path, label, value }: Choice): HTMLElement {
+  const meaning = termOfKey(path)?.values?.[value];
+  const name = h("strong", {}, ...explained(sentence(label)), `: ${value}`);
+  return h("li", {}, name, h("div", { class: "muted" }, meaning));
+}
+
 /** How long a job takes once it has its turn, which says nothing of when that is. */
 function length(job: Job): string {
   const run = job.runs.find(({ outcome }) => outcome === "completed");
@@ -60,27 +68,20 @@ function setting({ timeline: { lanes, jobs, bookings }, settings, actions }: Ove
       lanes.filter((lane) => lane.node === node),
     ),
   );
-  const rules = settings.map(({ path, value }) =>
-    h("span", { class: "pill" }, `${path.split(".").at(-1)}: ${value}`),
-  );
   const rows = jobRows(
     jobs,
     jobs.some(({ account }) => account !== "default"),
   );
   return [
-    card(
-      "The machines",
-      "",
-      h("div", { class: "row" }, ...machines),
-      h("div", { class: "row" }, ...rules),
-    ),
+    card("The machines", "", h("div", { class: "row" }, ...machines)),
+    card("The rules", "", h("ul", { class: "stack tight" }, ...settings.map(rule))),
     bookings.length > 0 && card("The bookings", "", bookingTable(bookings.slice(0, MAX_ROWS))),
     card(
       "The jobs to come",
       "",
       table(
         "The jobs to come",
-        ["At", "Job", "Who", "Asks for", "Limit", "Takes"],
+        ["At", "Job", "Who", "Asks for", "Time limit", "Takes"],
         rows.slice(0, MAX_ROWS),
       ),
       rows.length > MAX_ROWS &&

@@ -1,7 +1,8 @@
 // A lesson's story and prediction, and then its answer and challenge.
-import { type Child, fill, form, h, input, paragraphs } from "../dom";
+import { type Child, fill, form, h, input } from "../dom";
 import { LESSONS, positionOf } from "../lessons";
 import { type OpenLesson, state, update, watch } from "../store";
+import { explained, prose } from "../terms";
 import { challenge } from "./challenge";
 
 function question(lesson: OpenLesson): HTMLElement {
@@ -17,7 +18,7 @@ function question(lesson: OpenLesson): HTMLElement {
     { class: "card prediction" },
     commit,
     h("h2", {}, "Predict"),
-    h("fieldset", {}, h("legend", {}, lesson.question), ...choices),
+    h("fieldset", {}, h("legend", {}, ...explained(lesson.question)), ...choices),
     h("button", { class: "primary" }, "Show what happens"),
   );
 }
@@ -30,13 +31,13 @@ function answer(lesson: OpenLesson, guess: number): HTMLElement {
     h("h2", { class: right ? "good" : "bad" }, right ? "✓ Right" : "✗ Not quite"),
     h("p", { class: "muted" }, lesson.question, !right && ` You chose “${lesson.choices[guess]}”.`),
     h("p", {}, h("strong", {}, lesson.choices[lesson.answer])),
-    ...paragraphs(lesson.explanation),
+    ...prose(lesson.explanation),
   );
 }
 
 function story(lesson: OpenLesson, guess: number | null): Child[] {
   const position = positionOf(lesson);
-  const text = h("div", { class: "stack tight" }, ...paragraphs(lesson.text));
+  const text = h("div", { class: "stack tight" }, ...prose(lesson.text));
   return [
     h(
       "div",

@@ -1,68 +1,116 @@
 // Controls for values in a TOML text: a select for fixed words, and otherwise a field.
 import type { Choice } from "../api";
-import { field, fill, h, input, option } from "../dom";
-import { sentence, words } from "../format";
+import { button, field, fill, h, input, option } from "../dom";
+import { Stopped } from "../engine";
+import { sentence } from "../format";
+import { termOfKey } from "../glossary";
 import { type State, watch } from "../store";
-import { settled } from "../tasks";
+import { describe, settled } from "../tasks";
+import { help } from "../terms";
 
+/** If it throws, the value stays in its control, with the error beneath it. */
 type Setter = (path: string, value: string) => Promise<void>;
 
 const FLAGS = ["false", "true"];
 const wordsFor = ({ value, choices }: Choice) => (FLAGS.includes(value) ? FLAGS : choices);
 
-function labelOf(path: string): string {
-  const [table, ...rest] = path.split(".");
-  if (table === "scheduler") return sentence(words(rest.join(" ")));
-  const [name, ...keys] = rest;
-  const key = words(keys.join(" ")).replace("gpus", "GPUs");
-  if (table === "jobs") return `${name}: ${key === "time" ? "time limit" : key}`;
-  if (table === "accounts") return `${name}: ${key}`;
-  if (table === "bookings") return `Booking ${name}: ${key}`;
-  if (table === "owners") return `Owner ${Number(name) + 1}: ${key}`;
-  return sentence(words(`${table} ${name} ${key}`).trim());
+/** One value, with what it means and why it was refused. */
+class Control {
+  readonly element: HTMLElement;
+  fault: string | null = null;
+  private readonly input: HTMLInputElement | HTMLSelectElement;
+  private readonly meaning = h("small", { class: "meaning" });
+  private readonly refusal = h("p", { class: "outcome bad", "aria-live": "polite" });
+  /** How many new values the module has not answered for yet. */
+  private changing = 0;
+
+  constructor(
+    private choice: Choice,
+    private readonly set: Setter,
+  ) {
+    const { path: name, label } = choice;
+    const options = wordsFor(choice).map((word) => option(word));
+    this.input = options.length
+      ? h("select", { name }, ...options)
+      : input({ name, placeholder: "not set" });
+    this.input.addEventListener("change", () => this.apply());
+    const labelled = field(sentence(label), this.input);
+    const term = termOfKey(name);
+    if (term?.values)
+      labelled.append(h("div", { class: "with-help" }, this.input, help(label, [term])));
+    this.meaning.id = `${this.input.id}-meaning`;
+    this.input.setAttribute("aria-describedby", this.meaning.id);
+    this.element = h("div", { class: "setting" }, labelled, this.meaning, this.refusal);
+    this.restore();
+  }
+
+  show(choice: Choice): void {
+    const typing = this.input === document.activeElement && this.choice.value === choice.value;
+    this.choice = choice;
+    if (!typing && this.changing === 0) this.restore();
+  }
+
+  /** Sets a value that was typed and never entered. */
+  async commit(): Promise<void> {
+    if (this.changing === 0 && this.input.value.trim() !== this.choice.value) await this.apply();
+  }
+
+  private restore(): void {
+    const { path, value } = this.choice;
+    const term = termOfKey(path);
+    this.input.value = value;
+    this.input.removeAttribute("aria-invalid");
+    this.meaning.textContent = term?.values?.[value] ?? term?.meaning ?? "";
+    this.fault = null;
+    fill(this.refusal);
+  }
+
+  private refuse(why: string): void {
+    const { label, value } = this.choice;
+    this.fault = `The ${label} was not set. ${why}`;
+    this.input.setAttribute("aria-invalid", "true");
+    const back = () => {
+      this.restore();
+      this.input.focus();
+    };
+    const remedy = value ? `Go back to ${value}` : "Leave it unset";
+    fill(this.refusal, `${why} `, button(remedy, back, { class: "link" }));
+  }
+
+  private async apply(): Promise<void> {
+    this.changing++;
+    const why = await this.set(this.choice.path, this.input.value.trim()).catch((error) =>
+      error instanceof Stopped ? undefined : `${sentence(describe(error)).replace(/\.$/, "")}.`,
+    );
+    if (why) this.refuse(why);
+    await settled();
+    if (--this.changing === 0 && !why) this.restore();
+  }
 }
 
 export class Controls {
   readonly element = h("div", { class: "row settings" });
-  private controls: (HTMLInputElement | HTMLSelectElement)[] = [];
+  private controls: Control[] = [];
   private shape = "";
-  private choices: Choice[] = [];
-  /** Controls whose new value the module has not answered for yet. */
-  private readonly changing = new Set<Element>();
 
   constructor(private readonly set: Setter) {}
 
   /** Keeps the elements if it can, so that an open menu or half-typed value survives a run. */
   show(choices: Choice[]): void {
     const shape = JSON.stringify(choices.map((choice) => [choice.path, wordsFor(choice)]));
-    const old = shape === this.shape ? this.choices : [];
-    this.choices = choices;
     if (shape !== this.shape) {
       this.shape = shape;
-      this.controls = choices.map((choice) => this.control(choice));
-      fill(this.element, ...this.controls.map((control) => field(labelOf(control.name), control)));
+      this.controls = choices.map((choice) => new Control(choice, this.set));
+      fill(this.element, ...this.controls.map(({ element }) => element));
     }
-    this.controls.forEach((control, index) => {
-      const value = choices[index]?.value ?? "";
-      const typing = control === document.activeElement && old[index]?.value === value;
-      if (!typing && !this.changing.has(control)) control.value = value;
-    });
+    for (const [nth, choice] of choices.entries()) this.controls[nth]?.show(choice);
   }
 
-  private control(choice: Choice): HTMLInputElement | HTMLSelectElement {
-    const { path } = choice;
-    const options = wordsFor(choice).map((word) => option(word));
-    const control = options.length
-      ? h("select", { name: path }, ...options)
-      : input({ name: path, placeholder: "not set" });
-    control.addEventListener("change", async () => {
-      this.changing.add(control);
-      await this.set(path, control.value.trim());
-      await settled();
-      this.changing.delete(control);
-      control.value = this.choices.find((choice) => choice.path === path)?.value ?? "";
-    });
-    return control;
+  /** Sets every value on screen, and returns why any of them could not be set. */
+  async commit(): Promise<string[]> {
+    await Promise.all(this.controls.map((control) => control.commit()));
+    await settled();
+    return this.controls.flatMap(({ fault }) => fault ?? []);
   }
 }
 
