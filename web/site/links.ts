@@ -3,7 +3,7 @@ import { compress, expand, MEGABYTE } from "./bytes";
 import { ask } from "./engine";
 import { LESSONS, lessonLink } from "./lessons";
 import { open, readLesson } from "./scenario";
-import { type State, state, VIEWS } from "./store";
+import { type OpenLesson, type State, state, VIEWS } from "./store";
 import { task } from "./tasks";
 
 const MAX_STATE_BYTES = 24 * MEGABYTE;
@@ -59,17 +59,18 @@ export function currentWork(): Shared {
   return { scenario, time, view, ...other, ...source, guess: guess ?? undefined };
 }
 
-function fragment(): string | Promise<string> {
-  const { scenario, rules, lesson } = state;
-  // A lesson that is untouched is sent from its start, so that the class gets to predict.
-  if (scenario === lesson?.scenario && rules === null) {
-    return lesson.name ? lessonLink(lesson.name) : encode({ lessonFile: lesson.file });
-  }
-  return encode(currentWork());
+/** The open lesson, or one that was written into a lab's own text. */
+export async function lessonToShare(): Promise<OpenLesson | null> {
+  if (state.lesson || !state.scenario.includes("lesson")) return state.lesson;
+  return readLesson(state.scenario, null).catch(() => null);
 }
 
-export async function shareLink(): Promise<string> {
-  return new URL(await fragment(), location.href).href;
+/** A link to `lesson` from its start, or without one, to the work on screen. */
+export async function shareLink(lesson: OpenLesson | null): Promise<string> {
+  const fragment = lesson?.name
+    ? lessonLink(lesson.name)
+    : await encode(lesson ? { lessonFile: lesson.file } : currentWork());
+  return new URL(fragment, location.href).href;
 }
 
 async function lessonIn({ lesson: name, lessonFile }: Shared) {

@@ -1,5 +1,6 @@
 // Says what the timeline's colours and marks mean.
 import { fill, h } from "../dom";
+import { explained } from "../terms";
 import type { Pen, Theme } from "./marks";
 import * as marks from "./marks";
 
@@ -60,7 +61,7 @@ function sample([label, onBar, draw]: Entry): HTMLElement {
   };
   marks.darkScheme.addEventListener("change", paint);
   requestAnimationFrame(paint);
-  return h("li", {}, canvas, label);
+  return h("li", {}, canvas, h("span", {}, ...explained(label)));
 }
 
 export class Legend {

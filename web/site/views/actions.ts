@@ -2,10 +2,12 @@
 import type { Verb } from "../api";
 import { button, card, field, form, h, input, reveal, singleClicks } from "../dom";
 import { duration, jobTitle, sentence } from "../format";
+import { ACTIONS } from "../glossary";
 import { seek } from "../playhead";
 import { edit } from "../scenario";
 import { selectedJob, state, update, watch } from "../store";
 import { attempt } from "../tasks";
+import { help } from "../terms";
 import { forPage } from "../wording";
 import { people } from "./people";
 
@@ -38,7 +40,7 @@ async function act(verb: Verb, user: string, holdFor: string, show: ShowOutcome)
     for: verb === "hold" ? holdFor : "",
   });
   const refusal = state.overview?.actions.at(-1)?.refusal;
-  if (refusal) show(`Refused: ${refusal}`, true);
+  if (refusal) show(`Refused, so nothing changes: ${refusal}`, true);
   else show(`${user} ${verb}s ${jobTitle(job)} at ${duration(at)}.`, false);
 }
 
@@ -114,7 +116,12 @@ export function actionsPanel(): HTMLElement {
     { class: "row bottom" },
     field("Act as", actor),
     field("Hold for", holdFor),
-    h("div", { class: "joined" }, ...verbs),
+    h(
+      "div",
+      { class: "with-help" },
+      h("div", { class: "joined" }, ...verbs),
+      help("the actions", ACTIONS),
+    ),
   );
   const panel = card(
     "Hands on",

@@ -39,7 +39,7 @@ async function openFile(file: File, lab: string, options: TraceOptions): Promise
         details: notes.map((note) => `${sentence(forPage(note))}.`),
       }
     : null;
-  await open(lesson?.scenario ?? text, { lesson, notice });
+  await open(lesson?.attempt ?? lesson?.scenario ?? text, { lesson, notice });
   forgetLink();
 }
 

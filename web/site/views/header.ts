@@ -4,7 +4,7 @@ import { stop } from "../engine";
 import { count, sentence } from "../format";
 import { go } from "../history";
 import icon from "../icon.svg";
-import { shareLink } from "../links";
+import { lessonToShare, shareLink } from "../links";
 import { state, update, VIEWS, watch } from "../store";
 import { attempt, settled } from "../tasks";
 
@@ -29,24 +29,39 @@ async function adviceOn(link: string): Promise<string> {
 function sharing(): HTMLElement[] {
   const address = input({ readonly: true });
   const advice = h("p", { role: "status" });
+  const withWork = input({ type: "checkbox" });
+  const choice = h(
+    "div",
+    { class: "stack tight" },
+    h("p", {}, "The link opens the lesson unsolved, at its prediction, unless you add your work."),
+    h("label", { class: "check" }, withWork, "Add my prediction and my changes"),
+  );
   const dialog: HTMLDialogElement = h(
     "dialog",
     { class: "card", "aria-label": "Share" },
     h("h2", {}, "Share"),
+    choice,
     field("Link", address),
     advice,
     button("Close", () => dialog.close()),
   );
   const share = async () => {
     await settled();
-    const link = await shareLink();
+    const lesson = await lessonToShare();
+    choice.hidden = !lesson;
+    const link = await shareLink(withWork.checked ? null : lesson);
     address.value = link.length > LINK_LENGTH.max ? "" : link;
     advice.textContent = "";
-    dialog.showModal();
+    if (!dialog.open) dialog.showModal();
     address.select();
     advice.textContent = await adviceOn(link);
   };
-  return [button("Share", () => attempt("No link was made.", share), { class: "share" }), dialog];
+  const makeLink = () => attempt("No link was made.", share);
+  withWork.addEventListener("change", makeLink);
+  dialog.addEventListener("close", () => {
+    withWork.checked = false;
+  });
+  return [button("Share", makeLink, { class: "share" }), dialog];
 }
 
 export function header(): HTMLElement {

@@ -4,6 +4,7 @@ import { button, type Child, fill, h, reveal } from "../dom";
 import { duration, jobTitle, limitOf, sentence, waitOf } from "../format";
 import { seek, select } from "../playhead";
 import { selectedJob, state, update, userOf, watch } from "../store";
+import { explained } from "../terms";
 import { traitsOf } from "../timeline/background";
 import { swatch } from "../timeline/legend";
 import { forPage } from "../wording";
@@ -19,7 +20,7 @@ function explanation(why: Why): Child[] {
   const rest = why.blocked_by.length - MAX_LISTED;
   const blockers = why.blocked_by.slice(0, MAX_LISTED).map(jobLink);
   return [
-    h("p", {}, sentence(forPage(why.text))),
+    h("p", {}, ...explained(sentence(forPage(why.text)))),
     blockers.length > 0 &&
       h("p", { class: "row" }, "Blocked by", ...blockers, rest > 0 && `and ${rest} more`),
     onTheTimeline(why),

@@ -4,6 +4,7 @@ import { fill, h } from "../dom";
 import { Failure } from "../engine";
 import { edit } from "../scenario";
 import { state, watch } from "../store";
+import { explained } from "../terms";
 import { editor } from "./editor";
 
 /** The module gives the line in the scenario, and the script's own within its message. */
@@ -27,6 +28,9 @@ export function policyPanel(): HTMLElement {
   const script = () => state.overview?.policy ?? "";
   const element = editor("Submit policy", ["overview"], script, apply, "policy");
   const cases = h("ul", { class: "stack tight cases", "aria-label": "Cases" });
+  const about =
+    "This Lua script sees each job as job_desc, may change it, and returns slurm.SUCCESS to accept it. Its cases are below.";
+  element.querySelector("summary")?.after(h("p", { class: "muted" }, ...explained(about)));
   element.append(cases);
   element.hidden = true;
   watch(["overview"], () => {

@@ -3,6 +3,7 @@ import type { ActionView, Overview } from "../api";
 import { type Child, card, fill, h } from "../dom";
 import { count, duration, METRICS } from "../format";
 import { state, watch } from "../store";
+import { explained } from "../terms";
 import { forPage } from "../wording";
 
 const MAX_LINES = 30;
@@ -27,7 +28,12 @@ function list<T>(title: string, items: T[], line: (item: T) => Child[]): Child {
 
 function report({ metrics, refused, actions, unmet }: Overview): Child[] {
   const figures = METRICS.map(([key, label, show]) =>
-    h("div", {}, h("dt", {}, label), h("dd", { "data-metric": key }, show(metrics[key]))),
+    h(
+      "div",
+      {},
+      h("dt", {}, ...explained(label)),
+      h("dd", { "data-metric": key }, show(metrics[key])),
+    ),
   );
   return [
     h("dl", { class: "facts metrics" }, ...figures),

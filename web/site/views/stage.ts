@@ -6,6 +6,7 @@ import { LESSONS, lessonLink } from "../lessons";
 import { canReset, canUndo, reset, resumeLab, rewrite, set, undo } from "../scenario";
 import { predicting, state, watch } from "../store";
 import { attempt, settled } from "../tasks";
+import { glossary } from "../terms";
 import { actionsPanel } from "./actions";
 import { bookingsPanel } from "./bookings";
 import { briefing } from "./briefing";
@@ -75,6 +76,11 @@ function wayToLab(welcome: string): HTMLElement {
   return element;
 }
 
+function scenarioFile(): string | Promise<string> {
+  const { scenario, lesson } = state;
+  return lesson ? ask("withLesson", scenario, lesson.file) : scenario;
+}
+
 function downloads(): HTMLElement {
   const save = (name: string, text: () => string | Promise<string>) => () =>
     attempt("Nothing was downloaded.", async () => {
@@ -84,10 +90,7 @@ function downloads(): HTMLElement {
   return h(
     "div",
     { class: "row" },
-    button(
-      "Download scenario",
-      save("scenario.toml", () => state.scenario),
-    ),
+    button("Download scenario", save("scenario.toml", scenarioFile)),
     button(
       "Download results",
       save("results.json", () => ask("report")),
@@ -133,6 +136,7 @@ export function stage(welcome: string): HTMLElement {
     jobTable(),
     source,
     keys(),
+    glossary(),
   );
   const before = briefing();
   const columns = h("div", {}, lessonPanel(), before, work);
