@@ -250,3 +250,15 @@ for (const name of FILES.keys()) {
     }
   });
 }
+
+test("of several added jobs with one name, each is taken back with its own actions", () => {
+  const add: Edit = { kind: "job", at: 0, values: { name: "big", user: "bo", runs: "1m" } };
+  const cancel: Edit = { kind: "action", at: 0, user: "bo", do: "cancel", job: "big[2]", for: "" };
+  const edits = [...SOLUTIONS["head-of-line"].right, add, add, cancel];
+  for (const left of [3, 2]) {
+    const { changes } = judge("head-of-line", edits).verdict;
+    expect(changes).toHaveLength(left);
+    edits.push(...changes[0].undo.map(([path, value]) => set(path, value)));
+  }
+  expect(judge("head-of-line", edits).verdict.solved).toBe(true);
+});

@@ -5,7 +5,6 @@ use super::{Challenge, Lesson, items};
 use crate::prelude::*;
 use crate::sim::Simulation;
 use crate::sim::scenario::{Scenario, SimAction};
-use crate::sim::tables::split_copy;
 use crate::units::Time;
 use crate::words::{counted, listed};
 
@@ -60,8 +59,9 @@ impl Lesson {
 
         let entries = before.entries.keys().chain(now.entries.keys());
         for path in entries.filter(|path| is_in_one(path)).filter(counts).take(MAX_LISTED) {
-            changes.push(if now.entries.contains_key(path) {
-                let mut undo = actions_on(path, attempt);
+            changes.push(if let Some(&entry) = now.entries.get(path) {
+                let is_job = parents(path).eq(["jobs"]);
+                let mut undo = if is_job { actions_on(entry, attempt) } else { Vec::new() };
                 undo.push(removal(path.clone()));
                 Change::forbidden(
                     format!("You added {}.", entry_label(path, now)),
@@ -161,11 +161,9 @@ impl Challenge {
     }
 }
 
-/// The removal of each action on the added job at `path`, which could not stand without it.
-fn actions_on(path: &str, attempt: &Scenario) -> Vec<(String, String)> {
-    let is_it = |job: &String| {
-        path.strip_prefix("jobs.") == Some(split_copy(job).map_or(job, |(name, _)| name))
-    };
+/// The removal of each action on the added job in this position, which could not stand without it.
+fn actions_on(entry: usize, attempt: &Scenario) -> Vec<(String, String)> {
+    let is_it = |job: &String| attempt.table_of(job).is_some_and(|(table, _)| table == entry);
     let on_it = attempt.actions.iter().enumerate().filter(|(_, one)| one.jobs.iter().any(is_it));
     on_it.rev().map(|(nth, _)| removal(format!("actions.{nth}"))).collect()
 }
