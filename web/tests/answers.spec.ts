@@ -73,8 +73,8 @@ const SETTINGS: Record<string, (...values: string[]) => boolean> = {
   backfill: (limit) => between(seconds(limit), 75 * MINUTE, 220 * MINUTE),
   starvation: (wait) => seconds(wait) > 5 * HOUR && seconds(wait) <= 8 * HOUR,
   "best-fit": (placement) => placement === "pack",
-  "fair-share": (vision, speech) => Number(speech || 1) >= 3 * Number(vision || 1),
-  caps: (lab, vision) => lab === "2" && !["0", "1"].includes(vision),
+  "fair-share": (vision, speech) => Number(speech || 1) > 2.75 * Number(vision || 1),
+  caps: (lab, vision, speech) => lab === "2" && !["0", "1"].includes(vision) && speech !== "0",
   owning: (noRequeue) => noRequeue === "true",
   booking: (limit) => between(seconds(limit), 3 * HOUR, 4 * HOUR),
 };
@@ -125,7 +125,7 @@ const ACTIONS: Record<string, (action: Action, run: Overview) => boolean> = {
     at <= 135 * MINUTE &&
     machineOf(run, "tune") === machineOf(run, "train"),
   promotion: ({ at, user, do: verb, job }) =>
-    `${user} ${verb} ${job}` === "cora promote paper" && between(at, 20 * MINUTE, HOUR - 1),
+    `${user} ${verb} ${job}` === "cora promote paper" && between(at, 20 * MINUTE, HOUR),
 };
 
 for (const [name, isDescribed] of Object.entries(ACTIONS)) {

@@ -135,6 +135,7 @@ test("Check judges a control's value, and a bad one is explained beside it", asy
   await expectVerdict(app, [], "Not yet");
   await expect(limit).toHaveValue("soon");
   await expect(verdictOf(app)).toContainText("The time limit for job eval was not set.");
+  await expect(app.region("Challenge")).toContainText("“soon” is not a duration");
   await expect(app.region("Challenge")).not.toContainText(/line \d/i);
   await app.button("Go back to 2h").click();
   await expectVerdict(app, [], "Solved");

@@ -14,6 +14,12 @@ type Setter = (path: string, value: string) => Promise<void>;
 const FLAGS = ["false", "true"];
 const wordsFor = ({ value, choices }: Choice) => (FLAGS.includes(value) ? FLAGS : choices);
 
+/** The parser speaks of types and uses backquotes, which suits only those who write TOML. */
+function refusalOf(value: string, error: unknown): string {
+  const text = describe(error).replace(/^invalid \w+: .*, expected /s, () => `“${value}” is not `);
+  return `${sentence(text.replace(/`([^`]*)`/g, "“$1”")).replace(/\.$/, "")}.`;
+}
+
 /** One value, with what it means and why it was refused. */
 class Control {
   readonly element: HTMLElement;
@@ -79,8 +85,9 @@ class Control {
 
   private async apply(): Promise<void> {
     this.changing++;
-    const why = await this.set(this.choice.path, this.input.value.trim()).catch((error) =>
-      error instanceof Stopped ? undefined : `${sentence(describe(error)).replace(/\.$/, "")}.`,
+    const value = this.input.value.trim();
+    const why = await this.set(this.choice.path, value).catch((error) =>
+      error instanceof Stopped ? undefined : refusalOf(value, error),
     );
     if (why) this.refuse(why);
     await settled();
