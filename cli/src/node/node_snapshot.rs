@@ -93,13 +93,13 @@ impl NodeSnapshot {
             .or_insert_with(|| Meter::new(folders.files(run), cards, job.allotment))
     }
 
-    /// Returns the run's last reading.
     pub fn note_consumed(&mut self, run: RunId, consumed: Arc<Consumed>) {
         if let Some(meter) = self.meters.get_mut(&run) {
             meter.note_consumed(consumed);
         }
     }
 
+    /// Returns the run's last reading.
     pub fn remove_meter(&mut self, run: RunId) -> Reading {
         self.meters.remove(&run).map(|meter| meter.reading()).unwrap_or_default()
     }

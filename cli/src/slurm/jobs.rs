@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::ToSocketAddrs;
 use std::rc::Rc;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use nix::unistd::{Group, User};
@@ -23,16 +24,21 @@ use crate::wire::{Listed, Private};
 
 /// How long a job that has ended is still in `squeue` and `scontrol`.
 pub const MIN_JOB_AGE: Span = Span::from_secs(300);
+/// The exit code and the signal of a job or step that ran out of memory.
+pub const OUT_OF_MEMORY: (u8, u8) = (0, 125);
 const TOP_PRIORITY: u32 = 1_000_000;
 
 /// One row: a job, or waiting tasks of one array.
+#[derive(Clone)]
 pub struct JobRow<'a> {
     pub job: Box<Job>,
     /// The indices, if the row stands for tasks that have not started.
     pub indices: Option<String>,
     listed_reason: Option<Name>,
     turn: Option<u32>,
-    client: &'a Client,
+    /// The record has been brought up to this moment by the job's supervisors.
+    pub is_measured: bool,
+    pub client: &'a Client,
     private: OnceCell<Option<Box<Private>>>,
     estimates: Rc<Estimates>,
 }
@@ -78,6 +84,14 @@ impl JobPattern {
         });
         let id = JobId(id.parse().ok().filter(|&id| id > 0)?);
         Some(JobPattern { id, indices: indices.transpose().ok()? })
+    }
+
+    pub fn names(&self, job: &Job) -> bool {
+        match (&self.indices, job.task) {
+            (Some(indices), Some(task)) => task.array == self.id && indices.contains(&task.index),
+            (Some(_), None) => false,
+            (None, _) => self.id == job.id || self.id == job.origin(),
+        }
     }
 
     /// The records that match; none if there is no such job.
@@ -157,6 +171,7 @@ pub fn rows(client: &Client, mut records: Vec<Listed>, unfolded: bool) -> Vec<Jo
             indices,
             listed_reason: code.clone(),
             turn,
+            is_measured: false,
             client,
             private: OnceCell::new(),
             estimates: estimates.clone(),
@@ -199,7 +214,7 @@ pub fn partition(job: &Job) -> String {
 /// The code and the signal. A job that was stopped has neither, as in Slurm.
 pub fn exit_code(job: &Job) -> (u8, u8) {
     match &job.status {
-        Status::Ended(ending) if ending.state == JobState::OutOfMemory => (0, 125),
+        Status::Ended(ending) if ending.state == JobState::OutOfMemory => OUT_OF_MEMORY,
         Status::Ended(ending) if ending.state == JobState::Failed => {
             code_and_signal((ending.exit_code.unwrap_or(1), ending.by_signal))
         }
@@ -220,8 +235,24 @@ pub fn commands_exit_code(job: &Job) -> (u8, u8) {
 }
 
 /// The job's last run, unless the job has been back in the queue since.
-fn last_run(job: &Job) -> Option<&Run> {
+pub fn last_run(job: &Job) -> Option<&Run> {
     job.runs.last().filter(|run| run.end.is_none_or(|(_, outcome)| outcome == job.state()))
+}
+
+/// How many of the job's runs were followed by a wait.
+pub fn restarts(job: &Job) -> usize {
+    job.runs.len() - usize::from(last_run(job).is_some())
+}
+
+/// A code and a signal as one number, as `wait` gives them.
+pub fn wait_status((code, signal): (u8, u8)) -> u32 {
+    u32::from(code) << 8 | u32::from(signal)
+}
+
+/// `Killed` for 9.
+pub fn signal_name(signal: u8) -> String {
+    // SAFETY: `strsignal` returns a string that lasts until this thread's next call.
+    unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal.into())) }.to_string_lossy().into()
 }
 
 pub fn code_and_signal((code, by_signal): (i32, Option<bool>)) -> (u8, u8) {
@@ -231,6 +262,11 @@ pub fn code_and_signal((code, by_signal): (i32, Option<bool>)) -> (u8, u8) {
 
 pub fn or_null(text: impl Into<String>) -> String {
     Some(text.into()).filter(|text| !text.is_empty()).unwrap_or("(null)".into())
+}
+
+/// The reverse of [`or_null`], for the accounts and for JSON.
+pub fn or_blank(text: String) -> String {
+    if text == "(null)" { String::new() } else { text }
 }
 
 /// A user's ids and group. Where this host does not know one, the name or id at hand stands in.
@@ -283,6 +319,41 @@ impl JobRow<'_> {
         }
     }
 
+    /// The reason that the accounts show, which is only ever why a job does not start.
+    pub fn waiting_reason(&self) -> &str {
+        if self.run().is_none() { self.reason() } else { "None" }
+    }
+
+    pub fn cancelled_by(&self) -> Option<&str> {
+        match &self.job.status {
+            Status::Ended(Ending { cause: Some(Cause::CancelledBy(user)), .. }) => Some(user),
+            _ => None,
+        }
+    }
+
+    /// The node whose loss ended the job, if that is known.
+    pub fn failed_node(&self) -> &str {
+        match (&self.job.status, self.run().map(|run| &run.parts[..])) {
+            _ if self.job.state() != JobState::NodeFail => "",
+            (Status::Ended(Ending { cause: Some(Cause::FailedOn(node)), .. }), _) => node,
+            (_, Some([only])) => &only.node,
+            _ => "",
+        }
+    }
+
+    pub fn cluster(&self) -> &'static str {
+        static NAME: OnceLock<String> = OnceLock::new();
+        NAME.get_or_init(|| self.client.lab().map(|lab| lab.name.to_string()).unwrap_or_default())
+    }
+
+    pub fn oversubscribe(&self) -> &'static str {
+        if self.job.request().exclusive { "NO" } else { "OK" }
+    }
+
+    pub fn limit_minutes(&self) -> Option<u64> {
+        self.job.request().time_limit.map(|limit| limit.secs().div_ceil(60))
+    }
+
     /// Higher for an earlier turn. Only the order of the values means anything.
     pub fn priority(&self) -> u32 {
         match self.turn {
@@ -308,7 +379,7 @@ impl JobRow<'_> {
     }
 
     pub fn restarts(&self) -> usize {
-        self.job.runs.len() - usize::from(self.run().is_some())
+        restarts(&self.job)
     }
 
     pub fn constraint(&self) -> String {
@@ -354,16 +425,21 @@ impl JobRow<'_> {
     }
 
     /// The memory that the job asks for, and whether that is for each CPU.
-    pub fn min_memory(&self) -> (String, bool) {
+    pub fn memory_as_asked(&self) -> (Mib, bool) {
         let request = self.job.request();
         match (request.mem, self.slurm().and_then(|slurm| slurm.mem_per_cpu)) {
             (Some(HostMemory::PerNode(size)), Some(each))
                 if size.0 == each.0 * u64::from(request.cpus) =>
             {
-                (exact_size(each), true)
+                (each, true)
             }
-            _ => (exact_size(request.host_memory().unwrap_or_default()), false),
+            _ => (request.host_memory().unwrap_or_default(), false),
         }
+    }
+
+    pub fn min_memory(&self) -> (String, bool) {
+        let (size, is_per_cpu) = self.memory_as_asked();
+        (exact_size(size), is_per_cpu)
     }
 
     pub fn memory(&self) -> Option<Mib> {
@@ -422,19 +498,33 @@ impl JobRow<'_> {
         gpus.into_iter().chain(vram).chain(others).reduce(|a, b| format!("{a},{b}"))
     }
 
-    /// `cpu`, `mem`, `node`, `billing` and the cards.
-    pub fn tres(&self) -> Vec<String> {
-        let request = self.job.request();
-        let cpus = self.cpus();
+    pub fn gpus_per_job(&self) -> Option<String> {
+        Some(format!("gres:gpu:{}", self.slurm()?.remark("gpus")?))
+    }
 
+    pub fn gpus_per_task(&self) -> Option<String> {
+        Some(format!("gres:gpu:{}", self.slurm()?.gpus_per_task.as_ref()?))
+    }
+
+    /// `cpu`, `mem` in M, `node`, `billing` and the cards.
+    pub fn tres_counts(&self) -> Vec<(&'static str, u64)> {
+        let request = self.job.request();
         let all = [
-            Some(format!("cpu={cpus}")),
-            self.memory().map(|size| format!("mem={}", tres_size(size))),
-            Some(format!("node={}", request.nodes)),
-            Some(format!("billing={cpus}")),
-            (request.gpus > 0).then(|| format!("gres/gpu={}", request.gpus)),
+            Some(("cpu", self.cpus().into())),
+            self.memory().map(|size| ("mem", size.0)),
+            Some(("node", request.nodes.into())),
+            Some(("billing", self.cpus().into())),
+            (request.gpus > 0).then_some(("gres/gpu", request.gpus.into())),
         ];
         all.into_iter().flatten().collect()
+    }
+
+    pub fn tres(&self) -> Vec<String> {
+        let each = self.tres_counts().into_iter().map(|(name, count)| match name {
+            "mem" => format!("mem={}", tres_size(Mib(count))),
+            _ => format!("{name}={count}"),
+        });
+        each.collect()
     }
 
     /// The name of the job's first node. JupyterHub connects to it, so a job of JupyterHub's shows an
@@ -477,6 +567,20 @@ impl JobRow<'_> {
             };
             Some([&[program], arguments].concat().join(" ".as_ref()))
         })
+    }
+
+    /// The command that submitted the job, without its options, which are not kept as typed.
+    pub fn submit_line(&self) -> String {
+        let program = match self.slurm().map(|slurm| slurm.submit_command) {
+            None if self.job.spec.needs_client => "rota run".into(),
+            None | Some(SubmitCommand::Submit) => "rota submit".into(),
+            Some(other) => other.to_string(),
+        };
+        or_blank(self.private(|private| {
+            let words = private.command.words.iter().filter(|word| *word != "(null)").cloned();
+            let all: Vec<_> = [program.clone().into()].into_iter().chain(words).collect();
+            Some(all.join(" ".as_ref()))
+        }))
     }
 
     pub fn folder(&self) -> String {

@@ -4,6 +4,7 @@
 mod absent;
 mod accounting;
 mod jobs;
+mod json;
 pub mod link;
 mod output;
 mod priority;
@@ -13,10 +14,14 @@ mod sbatch;
 mod scancel;
 mod scontrol;
 mod script;
+mod seff;
 mod sinfo;
 mod squeue;
 mod srun;
+mod sstat;
+mod steps;
 mod submission;
+mod usage;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -39,18 +44,20 @@ const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Main = fn(&[OsString]) -> Result<u8>;
 
-const COMMANDS: [(&str, Main); 11] = [
+const COMMANDS: [(&str, Main); 13] = [
     ("sacct", sacct::main),
     ("sacctmgr", accounting::main),
     ("salloc", srun::salloc),
     ("sbatch", sbatch::main),
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
+    ("seff", seff::main),
     ("sinfo", sinfo::main),
     ("sprio", priority::sprio),
     ("squeue", squeue::main),
     ("srun", srun::srun),
     ("sshare", priority::sshare),
+    ("sstat", sstat::main),
 ];
 
 /// `None` unless this binary was called by the name of one of Slurm's commands.

@@ -25,6 +25,16 @@ pub fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
     Ok(out.flush()?)
 }
 
+/// `--helpformat`, for a list of fields as [`AccountingTable::new`] takes it.
+pub fn print_field_names(known: &str) -> Result<()> {
+    let names: Vec<String> = field_names(known).map(|name| format!("{name:<19}")).collect();
+    print_lines(names.chunks(4).map(|names| names.join(" ")))
+}
+
+fn field_names(known: &str) -> impl Iterator<Item = &str> {
+    known.split_whitespace().filter_map(|entry| entry.split([':', '=']).next())
+}
+
 /// A table of `squeue`, `sinfo` or `sprio`. `heading` and `cell` are given the column's index.
 pub fn print_columns<R>(
     columns: &[Column],
@@ -57,8 +67,14 @@ pub struct AccountingTable {
 
 impl AccountingTable {
     /// `known` has entries such as `JobID:-12`, or `Shares=Share:9` with a heading after the `=`.
-    /// A name in `format` may be cut short. The error is the first name that is not known.
+    /// A name in `format` may be cut short, and `ALL` stands for every field.
+    /// The error is the first name that is not known.
     pub fn new(format: &str, known: &'static str, parsed: &Parsed) -> Result<Self, String> {
+        let expand = |name: &str| match name.to_ascii_lowercase().as_str() {
+            "all" => field_names(known).collect::<Vec<_>>().join(","),
+            _ => name.into(),
+        };
+        let format = &format.split(',').map(expand).collect::<Vec<_>>().join(",");
         let known: Vec<(&str, &str, i32)> = known
             .split_whitespace()
             .filter_map(|entry| entry.rsplit_once(':'))

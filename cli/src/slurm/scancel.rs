@@ -4,12 +4,15 @@ use std::ffi::OsString;
 
 use anyhow::{Result, bail};
 use rota_core::command::Selection;
-use rota_core::job::{Action, Job, JobRef, Recipients, Signal, Status, Topic};
+use rota_core::job::{Action, Job, JobRef, JobState, Recipients, Signal, Status, Topic};
 use rota_core::slurm::{Parsed, split_list, state_names};
 
-use super::jobs::{self, JobPattern};
+use super::jobs;
+use super::steps::{self, StepId, StepPattern};
 use super::{bare_fault, fault};
 use crate::client::Client;
+use crate::wire::run::{FromSupervisor, ToSupervisor};
+use crate::wire::{Listed, frame};
 
 const OPTIONS: &str = "account/A= batch/b clusters/M= ctld full/f hurry/H name/n= jobname>name= me nodelist/w= partition/p= qos/q= quiet/Q \
     reservation/R= signal/s= state/t= user/u= wckey=";
@@ -26,6 +29,7 @@ const FILTERS: [&str; 10] = [
     "wckey",
 ];
 const DENIED: u8 = 210;
+const NO_SUCH_STEP: u8 = 225;
 
 pub fn main(words: &[OsString]) -> Result<u8> {
     super::across_restart(|| cancel(words))
@@ -33,14 +37,12 @@ pub fn main(words: &[OsString]) -> Result<u8> {
 
 fn cancel(words: &[OsString]) -> Result<u8> {
     let Some((parsed, operands)) = super::parse("scancel", OPTIONS, words)? else { return Ok(0) };
-    let ids =
-        operands.iter().flat_map(|list| split_list(list)).map(|id| match JobPattern::parse(id) {
-            None if id.split_once('.').and_then(|(job, _)| JobPattern::parse(job)).is_some() => {
-                Err(fault(format!("{id} is a step, which cannot be named; signal its srun")))
-            }
-            wanted => wanted.ok_or(fault(format!("Invalid job id {id}"))),
-        });
-    let ids: Vec<JobPattern> = ids.collect::<Result<_, _>>()?;
+    let read = |id| {
+        let is_numbered = |id: &StepPattern| matches!(id.step, None | Some(StepId::Number(_)));
+        StepPattern::parse(id).filter(is_numbered).ok_or(fault(format!("Invalid job id {id}")))
+    };
+    let ids = operands.iter().flat_map(|list| split_list(list)).map(read);
+    let ids: Vec<StepPattern> = ids.collect::<Result<_, _>>()?;
     if ids.is_empty() && !FILTERS.iter().any(|option| parsed.has(option)) {
         bail!(fault("No job identification provided"));
     }
@@ -49,18 +51,22 @@ fn cancel(words: &[OsString]) -> Result<u8> {
     let selects = super::squeue::selector(&parsed)?;
     let client = super::client_for(&parsed)?;
     let mut records = if ids.is_empty() { jobs::current(&client, false)? } else { Vec::new() };
+    let is_chosen =
+        |job: &Job| selects(job) && state.is_none_or(|state| state == state_names(job.state()).0);
+    let mut status = 0;
     for wanted in &ids {
-        records.extend(wanted.find(&client)?);
+        let mut found = wanted.jobs.find(&client)?;
+        if let Some(StepId::Number(number)) = wanted.step {
+            found.retain(|listed| is_chosen(&listed.job));
+            status = status.max(signal_steps(&client, &parsed, found, number)?);
+        } else {
+            records.extend(found);
+        }
     }
     let mut jobs: Vec<Job> = records.into_iter().map(|listed| *listed.job).collect();
-    jobs.retain(|job| {
-        !job.state().is_final()
-            && selects(job)
-            && state.is_none_or(|state| state == state_names(job.state()).0)
-    });
+    jobs.retain(|job| !job.state().is_final() && is_chosen(job));
     // One request for each user's jobs, so that none starts in the place of one that has just gone.
     jobs.sort_by(|a, b| a.spec.user.cmp(&b.spec.user));
-    let mut status = 0;
     for theirs in
         jobs.chunk_by(|a, b| (&a.spec.user, &a.spec.account) == (&b.spec.user, &b.spec.account))
     {
@@ -81,10 +87,51 @@ fn cancel(words: &[OsString]) -> Result<u8> {
     Ok(status)
 }
 
+/// Signals the step with this number in each job that runs, and returns the exit status.
+fn signal_steps(
+    client: &Client,
+    parsed: &Parsed,
+    mut jobs: Vec<Listed>,
+    number: u32,
+) -> Result<u8> {
+    let signal = signal(parsed)?.unwrap_or(Signal(libc::SIGKILL as u8));
+    let order = ToSupervisor::SignalNumbered { number, signal, by: crate::sys::own_uid() };
+    jobs.retain(|listed| listed.job.state() == JobState::Running);
+    let mut status = 0;
+    for mut row in jobs::rows(client, jobs, true) {
+        // The supervisors know of a step sooner than the server does.
+        let mut nodes = steps::measure(&mut row)?;
+        if let Some(nodes) = &mut nodes {
+            nodes.retain(|(_, pids)| pids.contains_key(&Some(number)));
+        }
+        let (failure, text) = match nodes {
+            None => (DENIED, "Access/permission denied"),
+            Some(nodes) if nodes.is_empty() && parsed.has("quiet") => continue,
+            Some(nodes) if nodes.is_empty() => (NO_SUCH_STEP, "Invalid job id specified"),
+            Some(nodes) => {
+                for (supervisor, _) in nodes {
+                    if let Ok(FromSupervisor::Refused(why)) = frame::read(&supervisor.open(&order)?)
+                    {
+                        bail!("cannot signal step {}.{number}: {why}", row.label());
+                    }
+                }
+                continue;
+            }
+        };
+        note!("scancel: error: Kill job error on job step id {}: {text}", row.label());
+        status = status.max(failure);
+    }
+    Ok(status)
+}
+
+fn signal(parsed: &Parsed) -> Result<Option<Signal>> {
+    let read =
+        |name: &str| name.parse().map_err(|_| bare_fault(format!("Unknown job signal: {name}")));
+    parsed.last("signal").map(read).transpose()
+}
+
 fn action(parsed: &Parsed) -> Result<Action> {
-    let Some(name) = parsed.last("signal") else { return Ok(Action::Cancel) };
-    let signal: Signal =
-        name.parse().map_err(|_| bare_fault(format!("Unknown job signal: {name}")))?;
+    let Some(signal) = signal(parsed)? else { return Ok(Action::Cancel) };
     let to = if parsed.has("full") {
         Recipients::All
     } else if parsed.has("batch") {

@@ -124,7 +124,8 @@ fn job(row: &JobRow, details: bool) -> Vec<String> {
         ),
     ];
     if details {
-        lines.push("DerivedExitCode=0:0".into());
+        let (code, signal) = crate::slurm::steps::derived_exit_code(row);
+        lines.push(format!("DerivedExitCode={code}:{signal}"));
     }
     lines.extend([
         format!(

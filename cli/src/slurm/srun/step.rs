@@ -429,10 +429,7 @@ fn report_failures(codes: &BTreeMap<u32, Exit>, connections: &[Arc<Connection>])
     for ((node, code), ranks) in failures {
         let how = match jobs::code_and_signal(code) {
             (code, 0) => format!("Exited with exit code {code}"),
-            // SAFETY: `strsignal` returns a string that lasts until this thread's next call.
-            (_, signal) => unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal.into())) }
-                .to_string_lossy()
-                .into_owned(),
+            (_, signal) => jobs::signal_name(signal),
         };
         let tasks = if ranks.len() > 1 { "tasks" } else { "task" };
         note!("srun: error: {node}: {tasks} {}: {how}", ranges(&ranks));
