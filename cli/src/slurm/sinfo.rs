@@ -13,7 +13,7 @@ use super::output::{print_columns, print_time_of_day};
 use crate::client::ClusterView;
 
 const OPTIONS: &str = "all/a clusters/M= dead/d exact/e format/o= Format/O= hide local long/l Node/N noconvert nodes/n= noheader/h partition/p= \
-    list-reasons/R reservation/T responding/r states/t= summarize/s";
+    list-reasons/R reservation/T responding/r states/t= summarize/s json? yaml?";
 
 pub(super) struct Host<'a> {
     pub node: &'a NodeView,
@@ -193,6 +193,10 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     };
     let fields: Vec<Option<&Field>> = columns.iter().map(field_of).collect::<Result<_, _>>()?;
     let selects = selector(&parsed)?;
+    if super::json::is_wanted(&parsed)? {
+        return super::json::sinfo::print(&parsed, hosts.iter().filter(|host| selects(host)))
+            .map(|()| 0);
+    }
     let mut groups: Vec<(Vec<String>, NodeRow)> = Vec::new();
     for partition in lab.partitions.iter().filter(|partition| {
         parsed.list("partition").is_none_or(|names| names.contains(&&*partition.name))
