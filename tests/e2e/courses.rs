@@ -180,6 +180,8 @@ fn an_answers_policy_gets_no_rights_on_the_teachers_machine() {
     let marks = lab.json("sim course.toml --mark in");
     assert_eq!(outcomes(&marks), ["Ann ww 0"]);
     assert!(marks["students"][0]["marks"][1]["why"].as_str().unwrap().contains("policy.allow.run"));
+    lab.write("answer.toml", answer);
+    lab.run("sim answer.toml --lesson open.toml").fails(1, "may not change `policy.allow.run`");
     assert!(!lab.path("touched").exists());
 }
 

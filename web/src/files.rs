@@ -1,6 +1,8 @@
 //! Where scenarios come from: lessons, the generator, and files that people open.
 
-use rota_core::sim::{FileKind, Lesson, Opened, Preset, PresetView, TraceOptions, Workload};
+use rota_core::sim::{
+    Course, FileKind, Lesson, Opened, Preset, PresetView, TraceOptions, Workload,
+};
 use rota_core::text::{decode, plain_lines};
 use wasm_bindgen::prelude::*;
 
@@ -38,6 +40,11 @@ pub fn open_file(name: &str, bytes: Vec<u8>, rules: &str, options: &str) -> Resu
     let text = plain_lines(&text);
     let options: TraceOptions = serde_json::from_str(options)?;
     let has_heading = |start: &str| text.lines().any(|line| line.trim_start().starts_with(start));
+    let is_answers = text.trim_start_matches(['{', ' ', '\n']).starts_with("\"rota_answers\"");
+    if is_answers || Course::is_one(&text) {
+        let kind = if is_answers { FileKind::Answers } else { FileKind::Course };
+        return to_json(&Opened { kind, text: text.into(), notes: Vec::new() });
+    }
     if name.to_ascii_lowercase().ends_with(".toml")
         || has_heading("[nodes")
         || has_heading("[[jobs")

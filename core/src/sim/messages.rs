@@ -99,5 +99,8 @@ pub struct Opened {
 pub enum FileKind {
     Scenario,
     Lesson,
+    Course,
+    /// What a student of a course has downloaded.
+    Answers,
     Trace,
 }

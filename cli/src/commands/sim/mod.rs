@@ -93,12 +93,12 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
         arguments.save.is_none() || arguments.scenario.is_none(),
         "--save is for a trace, a preset or a course; a scenario is a file already"
     );
-    let workload = workload::load(&arguments)
-        .map_err(|why| anyhow!(arguments.with_file_name(&format!("{why:#}"))))?;
     let lesson = match &arguments.lesson {
         Some(file) => Some(Lesson::read(&crate::policy::equipped(source_of(file)?, None))?),
         None => None,
     };
+    let workload = workload::load(&arguments, lesson.as_ref())
+        .map_err(|why| anyhow!(arguments.with_file_name(&format!("{why:#}"))))?;
     // An answer's own copy of the lesson is not what judges it.
     if let (None, Some(file)) = (&lesson, &arguments.scenario) {
         Lesson::check_any_in(&crate::policy::equipped(source_of(file)?, None))?;

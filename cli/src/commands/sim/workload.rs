@@ -32,9 +32,16 @@ pub struct Workload {
     pub text: Option<String>,
 }
 
-pub fn load(arguments: &Arguments) -> Result<Workload> {
+/// With a `lesson`, the scenario is a student's answer to it.
+pub fn load(arguments: &Arguments, lesson: Option<&sim::Lesson>) -> Result<Workload> {
     let mut workload = match (&arguments.scenario, &arguments.trace, arguments.generate) {
-        (Some(file), ..) => scenario(arguments, text_file::read(file)?)?,
+        (Some(file), ..) => {
+            let text = text_file::read(file)?;
+            if let Some(lesson) = lesson {
+                lesson.check_reach(&ScenarioSource::new(SCENARIO_NAME, &text))?;
+            }
+            scenario(arguments, text)?
+        }
         (_, Some(file), _) => trace(arguments, file)?,
         (.., Some(preset)) => {
             let (seed, jobs) = (arguments.seed, arguments.jobs);

@@ -2,7 +2,7 @@
 
 use super::values::{Values, is_within};
 use super::{Change, Lesson, MAX_JOBS};
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Source};
 use crate::prelude::*;
 use crate::sim::{Scenario, ScenarioSource};
 
@@ -10,6 +10,22 @@ use crate::sim::{Scenario, ScenarioSource};
 const REACHING: [&str; 4] = ["policy.allow", "policy.script", "policy.shadow", "policy.canary"];
 
 impl Lesson {
+    /// Refuses an answer that gives its policy files or programs which the lesson does not. Reading a
+    /// scenario runs its policy, so this comes first.
+    pub fn check_reach(&self, answer: &Source) -> Result<(), ConfigError> {
+        for (key, value) in &Values::of(answer, &self.original.scenario)?.keys {
+            if self.values.keys.get(key) != Some(value)
+                && REACHING.iter().any(|it| is_within(key, it))
+            {
+                let why =
+                    format!("an answer may not change `{key}`, which reaches outside the scenario");
+                let at = answer.tree()?.get("policy").map_or(0..0, toml::Spanned::span);
+                return Err(answer.error(at, why));
+            }
+        }
+        Ok(())
+    }
+
     /// Passes a scenario that solves the challenge, and otherwise gives the first reason why it
     /// does not. One that changes what it may not is refused before any of it runs.
     pub fn accepts(&self, answer: &ScenarioSource) -> Result<(), String> {
@@ -20,15 +36,7 @@ impl Lesson {
         if let Some(objection) = changes.iter().find_map(Change::objection) {
             return Err(objection);
         }
-        let mut added =
-            values.keys.iter().filter(|(key, now)| self.values.keys.get(*key) != Some(now));
-        if let Some((key, _)) =
-            added.find(|(key, _)| REACHING.iter().any(|one| is_within(key, one)))
-        {
-            return Err(format!(
-                "An answer may not change `{key}`, which reaches outside the scenario."
-            ));
-        }
+        self.check_reach(answer).map_err(unreadable)?;
         let scenario = Scenario::read(answer).map_err(unreadable)?;
         if scenario.size() > MAX_JOBS {
             return Err(format!("An answer has at most {MAX_JOBS} jobs."));
