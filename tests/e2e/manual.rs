@@ -99,6 +99,13 @@ fn story(page: &str) -> Story {
         "docs/teach.md" => {
             Story { before: "mv ./*.toml lesson.toml", output: Shown::Exactly, ..PLAIN }
         }
+        "docs/courses.md" => Story {
+            before: r#"mv 1.toml course.toml; mkdir answers
+                echo '{"rota_answers": 1, "course": "Scheduling, week 1", "student": "Ann Lee",
+                  "saved": "2027-01-04T10:00:00Z", "answers": {}}' >answers/ann.json"#,
+            after: "grep '^Ann Lee,0,3,' marks.csv; rota sim packed.toml",
+            ..PLAIN
+        },
         "docs/install.md" => Story {
             machines: 3,
             before: "as ann rota run -- true",
