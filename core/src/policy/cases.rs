@@ -93,6 +93,11 @@ impl Cases {
         self.all.is_empty()
     }
 
+    /// What each case makes `io` and `os` find.
+    pub fn answers(&self) -> Vec<&Answers> {
+        self.all.iter().map(|case| &case.answers).collect()
+    }
+
     pub fn has_updates(&self) -> bool {
         self.all.iter().any(|case| case.update.is_some())
     }

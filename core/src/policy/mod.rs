@@ -52,9 +52,19 @@ pub struct Decision {
 impl Policy {
     /// Loads the scripts that the rules name, and fails unless all of them load.
     pub fn load(rules: &PolicyRules, host: &dyn PolicyHost) -> Result<Policy, ConfigError> {
+        Policy::load_for_cases(rules, host, &[])
+    }
+
+    /// A script may use `io` and `os` while it loads. It then has to load with the answers of one
+    /// of the cases, and each case loads it afresh with its own.
+    pub fn load_for_cases(
+        rules: &PolicyRules,
+        host: &dyn PolicyHost,
+        answers: &[&Answers],
+    ) -> Result<Policy, ConfigError> {
         let mut policy = Policy { rules: rules.clone(), scripts: BTreeMap::new() };
         for (&role, source) in &rules.scripts {
-            policy.scripts.insert(role, policy.load_one(source, host)?);
+            policy.scripts.insert(role, policy.load_given(source, host, answers)?);
         }
         Ok(policy)
     }
@@ -63,6 +73,15 @@ impl Policy {
         &self,
         source: &ScriptSource,
         host: &dyn PolicyHost,
+    ) -> Result<Script, ConfigError> {
+        self.load_given(source, host, &[])
+    }
+
+    fn load_given(
+        &self,
+        source: &ScriptSource,
+        host: &dyn PolicyHost,
+        answers: &[&Answers],
     ) -> Result<Script, ConfigError> {
         let program = match &source.text {
             ScriptText::File { path, beside } => host.read(beside, path),
@@ -73,10 +92,17 @@ impl Policy {
         };
         let fault = |message| ConfigError { place: source.place.clone(), message };
         let script = Script::new(program.map_err(fault)?, &self.rules);
-        let question = Question::default();
-        match host.run(&self.call(&script, Entry::Check, &question, CallMode::DryRun)).error {
-            Some(why) => Err(fault(format!("the policy does not load: {why}"))),
-            None => Ok(script),
+        let error_with = |answers: &Answers| {
+            let question = Question { answers: answers.clone(), ..Question::default() };
+            host.run(&self.call(&script, Entry::Check, &question, CallMode::DryRun)).error
+        };
+        let none = Answers::default();
+        let (first, others) = answers.split_first().map_or((&none, answers), |(a, b)| (*a, b));
+        match error_with(first) {
+            Some(why) if others.iter().all(|other| error_with(other).is_some()) => {
+                Err(fault(format!("the policy does not load: {why}")))
+            }
+            _ => Ok(script),
         }
     }
 

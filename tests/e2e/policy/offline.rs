@@ -69,3 +69,21 @@ fn failures_show_their_differences_the_unreached_lines_and_junit() {
     );
     assert!(lab.run("policy test").out.contains("there is no field `time_limt`"));
 }
+
+#[test]
+fn a_cases_answers_hold_while_the_policy_loads() {
+    let lab = Lab::idle("");
+    let loading = "local most = tonumber(assert(io.open('/etc/site/most')):read('a'))\n";
+    lab.write("job_submit.lua", loading.to_owned() + &script("job.time_limit = most", ""));
+    let case = |name: &str, file: &str, expect: &str| {
+        format!("[[cases]]\nname = '{name}'\nfiles.'/etc/site/most' = {file}\nexpect.{expect}\n")
+    };
+    let missing = case("missing", "false", "verdict = 'error'");
+    let others = case("an hour", "'60'", "fields.time_limit = 60")
+        + &case("two", "'120'", "fields.time_limit = 120");
+    lab.write("cases.toml", missing.clone() + &others);
+    let report = lab.json("policy test");
+    assert_eq!((&report["passed"], &report["failed"]), (&json!(3), &json!(0)), "{report}");
+    lab.write("cases.toml", missing);
+    assert!(lab.run("policy test").out.contains("does not load"));
+}

@@ -37,8 +37,12 @@ pub fn main(command: Command) -> Result<ExitCode> {
 
 /// The policy of these rules, with this script in place of all their scripts.
 fn with_script(rules: &PolicyRules, script: &Path, workers: &Workers) -> Result<Policy> {
+    Policy::load(&only(script, rules), workers).map_err(|error| anyhow!(error.message))
+}
+
+fn only(script: &Path, rules: &PolicyRules) -> PolicyRules {
     let text = ScriptText::File { path: script.display().to_string(), beside: String::new() };
     let mut rules = rules.clone();
     rules.scripts = [(Role::Main, ScriptSource { place: String::new(), text })].into();
-    Policy::load(&rules, workers).map_err(|error| anyhow!(error.message))
+    rules
 }

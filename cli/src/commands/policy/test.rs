@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clap::Args;
-use rota_core::config::Role;
+use rota_core::config::{PolicyRules, Role};
 use rota_core::job::JobOptions;
 use rota_core::policy::synthetic_submission;
 use rota_core::policy::{CallMode, CaseResult, Cases, Entry, Origin, Policy, PolicyHost, Question};
@@ -177,11 +177,15 @@ impl Runner<'_> {
 
     fn policy_for(&self, file: &Path, cases: &Cases) -> Result<Policy> {
         let rules = &cases.config.policy;
+        let load =
+            |rules: &PolicyRules| Policy::load_for_cases(rules, &self.workers, &cases.answers());
+        let with_script =
+            |script: &Path| load(&super::only(script, rules)).map_err(|why| anyhow!(why.message));
         if let Some(script) = &self.arguments.script {
-            return super::with_script(rules, script, &self.workers);
+            return with_script(script);
         }
         if rules.scripts.contains_key(&Role::Main) {
-            return Ok(Policy::load(rules, &self.workers)?);
+            return Ok(load(rules)?);
         }
         let whole = std::path::absolute(file).unwrap_or_default();
         let mut nearby = whole.ancestors().skip(1).take(2).map(|folder| folder.join(USUAL_SCRIPT));
@@ -191,7 +195,7 @@ impl Runner<'_> {
                 "{file} names no script, and there is no {USUAL_SCRIPT} beside it; give --script"
             )
         })?;
-        super::with_script(rules, &script, &self.workers)
+        with_script(&script)
     }
 
     /// Each test is a call of its own, with the policy and the file loaded afresh.
