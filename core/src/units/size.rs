@@ -81,11 +81,19 @@ impl FromStr for Mib {
     }
 }
 
-/// A bare number is in M, or in G below 1,000: no card has 24M.
+/// A bare number is in M, or in G below 1,000: no card has 24M. Some Slurm sites count a card's
+/// memory in bytes, so a number from 2^26 on is that: no card has 64T.
 impl FromStr for Vram {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Vram, String> {
+        const MIN_BYTES: u64 = 1 << 26;
+        if let Ok(bytes @ MIN_BYTES..) = text.trim().parse::<u64>() {
+            let size = Mib(bytes.div_ceil(1 << 20));
+            if size <= Mib::MAX {
+                return Ok(Vram { size, whole_gib: size.0.is_multiple_of(GIB) });
+            }
+        }
         let small = scaled(text.trim(), 1).is_some_and(|number| number < 1000);
         match parse(text, if small { GIB } else { 1 })? {
             (Mib(0), _) => Err("GPU memory must be more than 0".into()),
@@ -137,6 +145,14 @@ mod tests {
         }
         for text in ["", "G", "-1G", "1,5G", "24X", "1e3", "99999999999999999999999T"] {
             assert!(text.parse::<Mib>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_huge_number_is_a_cards_memory_in_bytes() {
+        for (text, size) in [("42949672960", "40G"), ("34089730048", "32511M"), ("81559", "81559M")]
+        {
+            assert_eq!(text.parse::<Vram>().unwrap().to_string(), size);
         }
     }
 
