@@ -12,9 +12,12 @@ trap '' HUP PIPE
 cd "${HOME:-/}" 2>/dev/null || cd / || exit
 gone=
 # sbatch's words when the controller may have taken the job, and when it may take it later.
-unheard='Socket timed out on|Zero Bytes were|Connection reset by peer|Connection timed out|(Message |\()(receive|send|shutdown) failure'
+unheard='Socket timed out on|Zero Bytes were|Connection reset by peer|Connection timed out|Interrupted system call|(Message |\()(receive|send|shutdown) failure'
 passing='Unable to contact slurm controller|Communication connection failure|Connection refused|temporarily (unavailable|unable to accept)'
 passing="$passing|in standby mode|Munge (en|de)code failed|Protocol authentication error|(Max|Grp)SubmitJob"
+passing="$passing|Rate limit exceeded|Unable to create job record|try again (later|in a bit)|job queue full|temporarily disabled|submissions disabled"
+passing="$passing|partition not available \(inactive or drain|Required node not available"
+passing="$passing|Unable to establish control|Could not establish a configuration source|DNS SRV lookup failed|No route to host|Network is unreachable"
 
 say() { printf '\nrota|%s\n' "$*"; }
 
