@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 
+use crate::config::PreemptMode;
 use crate::job::{ArraySpec, Begin, EndFacts, Finish, JobId, JobRef, Recipients, RunId, Signal};
 use crate::prelude::*;
 use crate::units::{Span, Time, Vram};
@@ -56,6 +57,8 @@ pub enum AccountChange {
     DefaultFor(String),
     Shares(u32),
     Limits(LimitSettings),
+    /// The only partitions that this member may use. With none, they may use any.
+    Partitions(String, Vec<String>),
 }
 
 impl AccountChange {
@@ -70,6 +73,7 @@ impl AccountChange {
                 "remove coordinators from"
             }
             AccountChange::DefaultFor(_) => "change a user's default to",
+            AccountChange::Partitions(..) => "give partitions to the users of",
             AccountChange::Shares(_) => "set the shares of",
             AccountChange::Limits(_) => "set the limits of",
         }
@@ -114,7 +118,7 @@ pub struct NewBooking {
     pub preempts: bool,
 }
 
-/// A change to one partition. An empty list means every node or account.
+/// A change to one partition. An empty list means every node, account or user.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PartitionChange {
     Add,
@@ -125,6 +129,10 @@ pub enum PartitionChange {
     Tier(i32),
     Default(bool),
     Limits(LimitSettings),
+    Users(Vec<String>),
+    PreemptMode(PreemptMode),
+    /// Keys of its `defaults`, each with a value or none.
+    Defaults(LimitSettings),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

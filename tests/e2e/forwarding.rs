@@ -75,6 +75,56 @@ fn a_call_has_the_newest_credentials_and_does_not_wait_for_what_via_leaves_runni
     }
 }
 
+#[test]
+fn a_passing_refusal_is_tried_again_and_another_fails_the_job() {
+    let mut lab = Lab::idle("");
+    let here = lab.path("").display().to_string();
+    let setup = format!("cd {here}; PATH={here}/bin:$PATH");
+    let via = format!("['env', 'HOME={here}', 'sh', '-c']");
+    let forward =
+        format!("[partitions.campus.forward]\nvia = {via}\nsetup = {setup:?}\npoll = '1s'");
+    lab.write("home/rota.toml", format!("{WORKSTATION}{forward}"));
+    lab.write("squeue", "#!/bin/sh\n");
+    lab.write("sbatch", format!("#!/bin/sh\ncat {here}/refusal >&2; exit 1\n"));
+    Output::of(lab.command_of("/bin/sh", "-c").arg("mkdir bin; install squeue sbatch bin")).ok();
+    let refuse = |lab: &Lab, words: &str| {
+        lab.write("next", format!("sbatch: error: Batch job submission failed: {words}"));
+        std::fs::rename(lab.path("next"), lab.path("refusal")).unwrap();
+    };
+    let passing = [
+        "Rate limit exceeded, please retry momentarily",
+        "Unable to create job record, try again",
+        "Required partition not available (inactive or drain)",
+    ];
+    refuse(&lab, passing[0]);
+    lab.start();
+    let job = lab.submit("-p campus -- true");
+    for words in passing {
+        refuse(&lab, words);
+        until(words, || lab.json(&format!("why {job}"))["text"].to_string().contains(words));
+        assert_eq!(lab.show(job)["state"], "pending");
+    }
+    refuse(&lab, "Invalid account; name yours and try again");
+    lab.await_state(job, "failed");
+}
+
+#[test]
+fn doctor_shows_each_forwarding_partition() {
+    let forwards = "partitions.campus.forward.via = ['sh', '-c']\npartitions.far.forward.via = ['no-such-ssh']";
+    let lab = Lab::idle(forwards);
+    let findings: Vec<serde_json::Value> =
+        serde_json::from_str(&lab.run("doctor --json").out).unwrap();
+    let shown = findings.iter().filter(|finding| finding["check"] == "forward");
+    let shown: Vec<String> =
+        shown.map(|one| format!("{} {}", one["verdict"], one["text"])).collect();
+    assert_eq!(shown.len(), 2, "{findings:?}");
+    assert_eq!(
+        shown[0],
+        r#""ok" "partition campus sends its jobs to another cluster with `sh -c`""#
+    );
+    assert!(shown[1].starts_with(r#""fault""#) && shown[1].contains("no-such-ssh"), "{shown:?}");
+}
+
 impl<'a> Both<'a> {
     fn new(campus: &'a Campus, via: &[String], set_reachable: &'a dyn Fn(bool)) -> Both<'a> {
         let mut lab = Lab::idle("");

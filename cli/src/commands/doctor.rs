@@ -1,5 +1,6 @@
 //! `rota doctor`: what is wrong on this machine, and how to mend it. It starts and changes nothing.
 
+mod forwarding;
 mod logins;
 mod report;
 
@@ -79,6 +80,7 @@ pub fn main(Arguments { json, report }: Arguments) -> Result<ExitCode> {
         findings.push(rules(&client));
     }
     findings.extend(server(&client, &sample));
+    findings.extend(forwarding::findings(&client));
     if client.instance.kind == Kind::System {
         findings.extend(earlier_server());
     }

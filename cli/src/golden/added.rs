@@ -533,3 +533,52 @@ fn a_removed_node_keeps_its_bytes() {
     let removed = vec![RemovedNode { node: "n".into(), key: [1; 32], is_unaware: true }];
     sample("removed-nodes", Trust { removed, ..Trust::default() });
 }
+
+#[test]
+fn a_partitions_users_defaults_and_mode_keep_their_bytes() {
+    use rota_core::command::{AccountChange, PartitionChange};
+    use rota_core::config::{Backfill, JobDefaults, MemoryRule, Order, PreemptMode};
+    use rota_core::view::{LabView, PartitionView};
+
+    let defaults = JobDefaults { cpus_per_gpu: Some(3), ..JobDefaults::default() };
+    let partition = PartitionView {
+        name: "p".into(),
+        is_default: true,
+        forwards: false,
+        qos: None,
+        accounts: None,
+        tier: 1,
+        preempts: Vec::new(),
+        users: Some(vec!["u".into()]),
+        defaults,
+        preempt_mode: Some(PreemptMode::Cancel),
+    };
+    let lab = LabView {
+        name: "l".into(),
+        is_admin: false,
+        admins: Vec::new(),
+        partitions: vec![partition],
+        qos: Vec::new(),
+        accounts: Vec::new(),
+        limits: Vec::new(),
+        default_accounts: [].into(),
+        user_qos: [].into(),
+        uses: [].into(),
+        order: Order::Fifo,
+        backfill: Backfill::Easy,
+        grace: Span(1),
+        half_life: Span(2),
+        default_time: None,
+        default_mem: None,
+        defaults,
+        memory: MemoryRule::Unreserved,
+        member_partitions: [("a".into(), [("u".into(), vec!["p".into()])].into())].into(),
+    };
+    let of_partition = [
+        PartitionChange::Users(vec!["u".into()]),
+        PartitionChange::PreemptMode(PreemptMode::Off),
+        PartitionChange::Defaults(vec![("mem".into(), None)]),
+    ];
+    let of_account = AccountChange::Partitions("u".into(), vec!["p".into()]);
+    sample("partition-rules", (lab, of_partition, of_account));
+}

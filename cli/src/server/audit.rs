@@ -178,7 +178,10 @@ pub fn rules(
         if let RuleChange::Account(_, AccountChange::Members { names, .. }) = change {
             users.extend(names.iter().map(|name| Name::from(&**name)));
         }
-        if let RuleChange::Account(_, AccountChange::DefaultFor(user))
+        if let RuleChange::Account(
+            _,
+            AccountChange::DefaultFor(user) | AccountChange::Partitions(user, _),
+        )
         | RuleChange::UserQos(user, _) = change
         {
             users.insert(user.as_str().into());

@@ -3,8 +3,14 @@
 
 /// Each name, and what to do instead.
 pub const COMMANDS: [(&str, &str); 11] = [
-    ("sattach", "`rota attach JOB` joins a job's terminal, and `rota logs -f JOB` follows its output"),
-    ("sbcast", "`srun --ntasks-per-node=1 sh -c 'cat >DEST' <SOURCE` copies a file to each node of a job"),
+    (
+        "sattach",
+        "`rota attach JOB` joins a job's terminal, and `rota logs -f JOB` follows its output",
+    ),
+    (
+        "sbcast",
+        "`srun --ntasks-per-node=1 sh -c 'cat >DEST' <SOURCE` copies a file to each node of a job",
+    ),
     ("scrontab", "let cron or a systemd timer call `sbatch`"),
     ("scrun", "`rota run --image REF` runs a container"),
     ("sdiag", "`rota doctor` checks the server"),

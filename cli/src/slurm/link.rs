@@ -24,7 +24,8 @@ pub fn main(Command::Link { folder }: Command) -> Result<()> {
         .map(|name| folder.join(name))
         .partition(|link| link.symlink_metadata().is_ok() && !is_ours(link));
     // No job depends on these, and people keep scripts of their own under such names.
-    let is_spare = |other: &PathBuf| ["seff", "sstat"].iter().chain(&absent).any(|name| other.ends_with(name));
+    let is_spare =
+        |other: &PathBuf| ["seff", "sstat"].iter().chain(&absent).any(|name| other.ends_with(name));
     if let Some(other) = others.iter().find(|other| !is_spare(other)) {
         bail!(
             "{} exists and is no link to Rota, so nothing is changed; name another folder",
@@ -38,7 +39,10 @@ pub fn main(Command::Link { folder }: Command) -> Result<()> {
         symlink(&program, link).with_context(|| format!("cannot make {}", link.display()))?;
     }
     for other in others {
-        note!("{} is no link to Rota and stays, so it may still ask a real Slurm.", other.display());
+        note!(
+            "{} is no link to Rota and stays, so it may still ask a real Slurm.",
+            other.display()
+        );
     }
     let whole = folder.canonicalize()?;
     let path = std::env::var_os("PATH").unwrap_or_default();

@@ -54,15 +54,15 @@ const FIELDS: &[Field] = &[
     }),
     ("f", "features", "AVAIL_FEATURES", true, |row| or_null(row.hosts[0].node.features.join(","))),
     ("F", "nodeaiot", "NODES(A/I/O/T)", false, |row| row.tally()),
-    ("g", "groups", "GROUPS", false, |_| "all".into()),
+    ("g", "groups", "GROUPS", true, |row| allowed_groups(row.partition).unwrap_or("all".into())),
     ("G", "gres", "GRES", true, |row| row.hosts[0].gres(false)),
     ("h", "oversubscribe", "OVERSUBSCRIBE", false, |_| "NO".into()),
     ("H", "timestamp", "TIMESTAMP", false, |_| "Unknown".into()),
     ("l", "time", "TIMELIMIT", true, |row| {
         row.lab.max_time(row.partition).map_or("infinite".into(), short_span)
     }),
-    ("L", "defaulttime", "DEFAULTTIME", false, |row| {
-        row.lab.default_time.map_or("n/a".into(), short_span)
+    ("L", "defaulttime", "DEFAULTTIME", true, |row| {
+        row.partition.defaults.time.and_then(|limit| limit.0).map_or("n/a".into(), short_span)
     }),
     ("m", "memory", "MEMORY", false, |row| row.least(|node| node.mem_mib)),
     ("n", "nodehost", "HOSTNAMES", true, |row| row.hosts[0].node.name.to_string()),
@@ -71,7 +71,7 @@ const FIELDS: &[Field] = &[
     }),
     ("o", "nodeaddr", "NODE_ADDR", true, |row| row.hosts[0].node.name.to_string()),
     ("O", "cpusload", "CPU_LOAD", false, |_| "N/A".into()),
-    ("p", "prioritytier", "PRIO_TIER", true, |row| row.partition.tier.to_string()),
+    ("p", "prioritytier", "PRIO_TIER", true, |row| row.lab.tier(row.partition).to_string()),
     ("P", "partition", "PARTITION", true, |row| {
         format!("{}{}", row.partition.name, if row.partition.is_default { "*" } else { "" })
     }),
@@ -92,6 +92,25 @@ const FIELDS: &[Field] = &[
     ("", "gresused", "GRES_USED", true, |row| row.hosts[0].gres(true)),
     ("", "allocmem", "ALLOCMEM", true, |row| row.hosts[0].node.mem_used_mib.to_string()),
 ];
+
+/// What a partition without nodes shows for a field that describes one node.
+fn without_nodes(letter: &str, name: &str) -> Option<&'static str> {
+    Some(match (letter, name) {
+        ("b" | "f" | "G", _) | (_, "gresused") => "(null)",
+        ("t" | "T", _) => "n/a",
+        ("n" | "o", _) => "",
+        ("w", _) | (_, "allocmem") => "0",
+        ("E", _) => "none",
+        ("u", _) => "Unknown",
+        _ => return None,
+    })
+}
+
+/// The unix groups that the partition is open to, unless it is open to everyone.
+pub(super) fn allowed_groups(partition: &PartitionView) -> Option<String> {
+    let groups = partition.users.as_ref()?.iter().filter_map(|name| name.strip_prefix('@'));
+    Some(or_null(groups.collect::<Vec<_>>().join(",")))
+}
 
 pub(super) fn hosts<'a>(nodes: &'a [NodeView], gpus: &'a [GpuView]) -> Vec<Host<'a>> {
     let cards = |node: &NodeView| {
@@ -153,6 +172,13 @@ impl Host<'_> {
 }
 
 impl NodeRow<'_> {
+    fn show(&self, &(letter, name, _, _, value): &Field) -> String {
+        match without_nodes(letter, name) {
+            Some(text) if self.hosts.is_empty() => text.into(),
+            _ => value(self),
+        }
+    }
+
     /// The least of the nodes' figures, with a `+` if some have more.
     fn least(&self, figure: fn(&NodeView) -> i64) -> String {
         let figures = || self.hosts.iter().map(|host| figure(host.node));
@@ -174,6 +200,10 @@ impl NodeRow<'_> {
 
 pub fn main(words: &[OsString]) -> Result<u8> {
     let Some((parsed, _)) = super::parse("sinfo", OPTIONS, words)? else { return Ok(0) };
+    if parsed.has("all") && parsed.has("partition") {
+        let why = "Conflicting options, -a and -p, specified. Please choose one or the other.";
+        return Err(fault(why).into());
+    }
     let client = super::client_for(&parsed)?;
     if parsed.has("reservation") {
         let bookings = client.cluster()?.bookings;
@@ -202,6 +232,11 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         parsed.list("partition").is_none_or(|names| names.contains(&&*partition.name))
     }) {
         let members = hosts.iter().filter(|host| host.node.partitions.contains(&partition.name));
+        // A partition that forwards its jobs has no nodes.
+        if members.clone().next().is_none() && !parsed.has("Node") && !parsed.has("list-reasons") {
+            let key = vec![format!("no nodes in {}", partition.name)];
+            groups.push((key, NodeRow { lab: &lab, partition, hosts: Vec::new() }));
+        }
         for host in members.filter(|host| selects(host)) {
             let row = NodeRow { lab: &lab, partition, hosts: vec![host] };
             let mut key = Vec::new();
@@ -231,7 +266,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     }
     let heading = |at: usize| fields[at].map_or("", |(_, _, heading, ..)| *heading);
     print_columns(&columns, &parsed, heading, groups, |(_, row), at| {
-        fields[at].map(|(.., value)| value(row)).unwrap_or_default()
+        fields[at].map(|field| row.show(field)).unwrap_or_default()
     })?;
     Ok(0)
 }

@@ -15,7 +15,7 @@ pub use machine::{Drain, Machine, Window};
 pub(crate) use machine::{NodeReport, Presence};
 pub(crate) use shares::{Holder, OwnedAmounts, Share, ShareUsage};
 
-use crate::config::{Config, DeskHours, NodeConfig, NodeSize, Owned, Owner, Zone};
+use crate::config::{Config, DeskHours, MemoryRule, NodeConfig, NodeSize, Owned, Owner, Zone};
 use crate::hardware::{CardInfo, Distance, Enforcement, Hardware, OutsideProcess};
 use crate::hostlist::natural_order;
 use crate::job::{Job, JobId, Request, Spec};
@@ -54,6 +54,8 @@ pub(crate) struct Node {
     /// A matrix over positions in `cards`, row by row. Empty if no distance is known.
     distances: Vec<Distance>,
     first_card_slot: usize,
+    /// Without this, jobs take none of the memory that they ask for.
+    reserves_memory: bool,
     pub simulated: bool,
     pub weight: u32,
     pub features: Vec<String>,
@@ -153,8 +155,15 @@ impl Cluster {
             let owners = config.owners.iter().filter(|owner| owner.node == *name);
             let declared = config.nodes.get(name).unwrap_or(&undeclared);
             let report = reports.get(name).unwrap_or(&unreported);
-            let mut node =
-                Node::new(name, declared, &owners.collect::<Vec<_>>(), &live, report, zone);
+            let mut node = Node::new(
+                name,
+                declared,
+                &owners.collect::<Vec<_>>(),
+                &live,
+                report,
+                zone,
+                config.scheduler.memory,
+            );
             for (&booking, &until) in &in_force {
                 node.add_booked_share(booking, until, &config.bookings[booking].place);
             }
@@ -263,6 +272,7 @@ impl Node {
         bookings: &BTreeMap<&Name, usize>,
         report: &NodeReport,
         zone: Zone,
+        memory: MemoryRule,
     ) -> Node {
         let Machine { hardware: reported, drain, windows, .. } = &report.machine;
         let simulated = config.simulated.is_some();
@@ -320,6 +330,7 @@ impl Node {
             enforcement: reported.enforcement.clone(),
             distances: distances(hardware, &cards),
             first_card_slot: installed.0.len(),
+            reserves_memory: memory != MemoryRule::Unreserved,
             simulated,
             weight: config.weight,
             features: config.features.clone(),

@@ -15,7 +15,7 @@ impl Node {
         let mut take = Amounts::zero(self.installed.0.len());
         take[CPUS] =
             i64::from(request.cpus).max(if request.exclusive { self.installed[CPUS] } else { 0 });
-        take[MEM] = request.host_memory().map_or(0, |size| size.0 as i64);
+        take[MEM] = self.memory_taken(request);
         for (name, &count) in &request.gres {
             if let Some(slot) = self.gres_slot(name) {
                 take[slot] = count.into();
@@ -34,6 +34,17 @@ impl Node {
             }
         }
         take
+    }
+
+    /// The MiB of host memory that the request keeps from other jobs.
+    pub fn memory_taken(&self, request: &Request) -> i64 {
+        let asked = request.host_memory().map_or(0, |size| size.0 as i64);
+        if self.reserves_memory { asked } else { 0 }
+    }
+
+    /// Whether the node has as much host memory in all as the request names, reserved or not.
+    pub fn has_memory_for(&self, request: &Request) -> bool {
+        request.host_memory().is_none_or(|size| size.0 as i64 <= self.installed[MEM])
     }
 
     /// As [`Node::take`], for a job that runs. A card that is set aside is out of the count already.

@@ -4,12 +4,17 @@ use toml::Spanned;
 
 use super::limits::LimitsTable;
 use super::names::{Known, NameList, Named, check_user_or_group, in_file_order, is_group, users};
+use super::partitions::Partition;
 use super::people::{Groups, as_written};
 use super::{ConfigError, Source};
 use crate::prelude::*;
+use crate::words::suggestion;
 
 /// The account of everyone whom no other names.
 pub const DEFAULT_ACCOUNT: &str = "default";
+
+/// In a member's `partitions`, this stands for all that the list does not name.
+pub const ANY_PARTITION: &str = "*";
 
 pub(crate) const MAX_ACCOUNT_DEPTH: usize = 32;
 
@@ -22,6 +27,8 @@ pub(crate) struct Account {
     pub shares: u32,
     /// The QOS that the account's own table lets it ask for.
     pub qos: Vec<Name>,
+    /// The only partitions that each of these users and groups may use in this account.
+    pub partitions: BTreeMap<Name, Vec<Name>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +54,8 @@ pub(super) struct AccountTable {
     shares: Option<Spanned<u32>>,
     qos: Option<NameList>,
     #[serde(default)]
+    partitions: Named<NameList>,
+    #[serde(default)]
     pub limits: LimitsTable,
 }
 
@@ -63,6 +72,7 @@ impl Accounts {
         user_tables: &Named<UserTable>,
         known: &Known,
         qos: &Known,
+        partitions: &[Partition],
         source: &Source,
     ) -> Result<Accounts, ConfigError> {
         let implicit =
@@ -85,6 +95,7 @@ impl Accounts {
                 coordinators: users(table.coordinators.as_ref(), source)?,
                 shares: table.shares.as_ref().map_or(1, |shares| *shares.get_ref()),
                 qos: qos.all(table.qos.as_ref())?,
+                partitions: member_partitions(&table.partitions, partitions, source)?,
             };
             accounts.order.push(account.lineage[0].clone());
             accounts.all.insert(account.lineage[0].clone(), account);
@@ -158,6 +169,34 @@ impl Accounts {
         named || self.defaults.get(user).map_or(DEFAULT_ACCOUNT, |name| name) == account
     }
 
+    /// The only partitions that the user may use in this account, or `None` if they may use any.
+    /// What the account says of a user by name holds before what it says of their groups.
+    pub(crate) fn partitions_of(
+        &self,
+        account: &str,
+        user: &str,
+        groups: &Groups,
+    ) -> Option<Vec<&Name>> {
+        let lists = &self.all.get(account)?.partitions;
+        let names: Vec<&Name> = match lists.get(user) {
+            Some(own) => own.iter().collect(),
+            None => {
+                let has_user =
+                    |group: &Name| groups.get(group).is_some_and(|all| all.contains(user));
+                let mut theirs = lists.iter().filter(|(group, _)| has_user(group)).peekable();
+                theirs.peek()?;
+                theirs.flat_map(|(_, names)| names).collect()
+            }
+        };
+        names.iter().all(|name| &***name != ANY_PARTITION).then_some(names)
+    }
+
+    /// Whether any account gives this partition to a member by name.
+    pub(crate) fn grants_partition(&self, partition: &Name) -> bool {
+        let mut lists = self.all.values().flat_map(|account| account.partitions.values());
+        lists.any(|names| names.contains(partition))
+    }
+
     /// The account, its parent, and so on up. Empty for an account that no longer exists.
     pub fn lineage(&self, account: &str) -> &[Name] {
         self.all.get(account).map_or(&[], |account| &account.lineage)
@@ -178,6 +217,27 @@ impl Accounts {
         let lineage = self.lineage(account).iter();
         lineage.flat_map(|name| as_written(&self.all[name].coordinators)).collect()
     }
+}
+
+fn member_partitions(
+    lists: &Named<NameList>,
+    partitions: &[Partition],
+    source: &Source,
+) -> Result<BTreeMap<Name, Vec<Name>>, ConfigError> {
+    let known = || partitions.iter().map(|partition| &*partition.name);
+    let mut all = BTreeMap::new();
+    for (user, list) in lists {
+        check_user_or_group(user.get_ref()).map_err(|why| source.error(user.span(), why))?;
+        let names = &list.get_ref().0;
+        let is_unknown = |name: &&String| *name != ANY_PARTITION && known().all(|it| it != *name);
+        if let Some(name) = names.iter().find(is_unknown) {
+            let why = format!("there is no partition `{name}`{}", suggestion(name, known()));
+            return Err(source.error(list.span(), why));
+        }
+        let names = names.iter().map(|name| name.as_str().into()).collect();
+        all.insert(user.get_ref().as_str().into(), names);
+    }
+    Ok(all)
 }
 
 fn lineage(

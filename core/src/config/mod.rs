@@ -3,6 +3,7 @@
 mod accounts;
 mod bookings;
 mod cards;
+mod defaults;
 mod forward;
 mod hours;
 mod job_table;
@@ -28,11 +29,13 @@ mod zone;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
+pub use accounts::{ANY_PARTITION, Accounts, DEFAULT_ACCOUNT};
 pub(crate) use accounts::{Account, MAX_ACCOUNT_DEPTH};
-pub use accounts::{Accounts, DEFAULT_ACCOUNT};
 pub(crate) use bookings::Booking;
 use cards::CardList;
 pub use cards::Pins;
+use defaults::DefaultsTable;
+pub use defaults::JobDefaults;
 pub use forward::Forward;
 pub(crate) use forward::RemoteCard;
 pub(crate) use hours::WEEK;
@@ -46,13 +49,14 @@ pub use nodes::{NodeConfig, SpeaksFor};
 pub use notify::{MailAddress, Notify, NotifyEvent, Sendmail, Webhook};
 pub(crate) use owners::{NodeSize, Owned, Owner};
 pub(crate) use partitions::Partition;
+pub use partitions::{PreemptMode, shown_tier};
 pub(crate) use people::as_written;
 pub use people::{Groups, Mention, Roster};
 pub use period::Period;
 pub(crate) use policy::GresSpelling;
 pub use policy::{Allow, OnError, PolicyLimits, PolicyRules, Role, ScriptSource, ScriptText};
 pub use retention::Retention;
-pub(crate) use rules::Class;
+pub(crate) use rules::{Class, Exclusion};
 pub use source::{ConfigError, Source};
 pub(crate) use term::{Moment, Term};
 use value::{SpanText, Text, given};
@@ -61,9 +65,9 @@ pub use zone::Zone;
 
 use crate::hardware::Hardware;
 pub use crate::hostlist::check_node_name;
-use crate::job::{Gpus, HostMemory, JobOptions, NORMAL_QOS, Request};
+use crate::job::{NORMAL_QOS, Request};
 use crate::prelude::*;
-use crate::units::{Mib, Span, TimeLimit};
+use crate::units::{Mib, Span};
 use crate::words::worded_enum;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,8 +90,9 @@ pub struct Config {
     pub policy: PolicyRules,
     pub scheduler: Scheduler,
     pub retention: Retention,
-    /// The request of a job that gives no options.
+    /// The request that a job's options are laid over. Its partition's defaults then fill it in.
     pub(crate) defaults: Request,
+    pub(crate) job_defaults: JobDefaults,
     pub nodes: BTreeMap<Name, NodeConfig>,
     pub accounts: Accounts,
     pub(crate) partitions: Vec<Partition>,
@@ -104,6 +109,7 @@ pub struct Scheduler {
     pub order: Order,
     pub backfill: Backfill,
     pub placement: Placement,
+    pub memory: MemoryRule,
     pub grace: Span,
     /// The longest time limit with which a job may pass another whose start is unknown.
     pub short_job: Span,
@@ -120,6 +126,19 @@ worded_enum! {
     Backfill { Easy = "easy", None = "none", Conservative = "conservative", Predict = "predict" }
 }
 worded_enum!(Placement { Pack = "pack", FirstFit = "first-fit", Spread = "spread" });
+worded_enum! {
+    /// What a job's `--mem` does.
+    #[derive(Default)]
+    MemoryRule {
+        /// The memory is reserved, and the job is held to it.
+        #[default]
+        Capped = "capped",
+        /// It is reserved, and the job may use more.
+        Reserved = "reserved",
+        /// It only keeps the job off the nodes that have less in all.
+        Unreserved = "unreserved",
+    }
+}
 
 /// The file as written. A scenario is the same file with `Jobs`, `Actions`, a `Lesson` and `Cases`.
 #[derive(Deserialize)]
@@ -174,22 +193,12 @@ struct SchedulerTable {
     order: Option<Text<Order>>,
     backfill: Option<Text<Backfill>>,
     placement: Option<Text<Placement>>,
+    memory: Option<Text<MemoryRule>>,
     grace: Option<SpanText>,
     short_job: Option<SpanText>,
     half_life: Option<SpanText>,
     max_wait: Option<SpanText>,
     max_delay: Option<SpanText>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-struct DefaultsTable {
-    gpus: Option<u32>,
-    cpus: Option<u32>,
-    mem: Option<Text<Mib>>,
-    mem_per_gpu: Option<Text<Mib>>,
-    time: Option<Text<TimeLimit>>,
-    shard: Option<Text<crate::units::Vram>>,
 }
 
 impl Config {
@@ -244,6 +253,10 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
         let qos = Known::new("QOS", &self.qos, Some(NORMAL_QOS), source)?;
         let shard = self.defaults.as_ref().and_then(|table| given(table.get_ref().shard));
         let name = |name: &String| check_name(name).map(|()| Name::from(&**name));
+        let lab = self.defaults.as_ref().map(|table| table.get_ref().over(JobDefaults::default()));
+        let job_defaults = lab.unwrap_or_default();
+        let partitions =
+            partitions::read_partitions(&self.partitions, &accounts, &qos, job_defaults, source)?;
         let mut config = Config {
             name: source.convert(&self.cluster.name, name)?.unwrap_or("rota".into()),
             shard: shard.map_or(Mib(1024), |vram| vram.size),
@@ -259,9 +272,17 @@ impl<Jobs, Actions, Lesson, Cases> File<Jobs, Actions, Lesson, Cases> {
             retention: self.retention.retention(),
             same_folders: self.cluster.same_folders(),
             defaults: source.convert(&self.defaults, DefaultsTable::request)?.unwrap_or_default(),
+            job_defaults,
             nodes: nodes::read(&self.nodes, source, simulated)?,
-            accounts: Accounts::read(&self.accounts, &self.users, &accounts, &qos, source)?,
-            partitions: partitions::read_partitions(&self.partitions, &accounts, &qos, source)?,
+            accounts: Accounts::read(
+                &self.accounts,
+                &self.users,
+                &accounts,
+                &qos,
+                &partitions,
+                source,
+            )?,
+            partitions,
             qos: partitions::read_qos(&self.qos, &qos, source)?,
             limits: self.all_limits(source)?,
             period: given(self.cluster.period).unwrap_or(Period::Month),
@@ -299,31 +320,12 @@ impl SchedulerTable {
             order: given(self.order).unwrap_or(Order::Fairshare),
             backfill: given(self.backfill).unwrap_or(Backfill::Predict),
             placement: given(self.placement).unwrap_or(Placement::Pack),
+            memory: given(self.memory).unwrap_or_default(),
             grace: self.grace.map_or(Span::from_secs(30), SpanText::span),
             short_job: self.short_job.map_or(Span::from_secs(3600), SpanText::span),
             half_life: self.half_life.map_or(days(7), SpanText::span),
             max_wait: self.max_wait.map_or(days(3), SpanText::span),
             max_delay: self.max_delay.map_or(days(2), SpanText::span),
         }
-    }
-}
-
-impl DefaultsTable {
-    fn request(&self) -> Result<Request, String> {
-        let options = JobOptions {
-            gpus: self.gpus.map(|count| Gpus { count, kind: None }),
-            cpus: self.cpus,
-            mem: given(self.mem),
-            time: given(self.time),
-            ..JobOptions::default()
-        };
-        let mut request =
-            options.request(&Request::default()).map_err(|why| format!("in [defaults], {why}"))?;
-        if let Some(size) = given(self.mem_per_gpu)
-            && request.mem.replace(HostMemory::PerGpu(size)).is_some()
-        {
-            return Err("[defaults] takes `mem` or `mem_per_gpu`, not both".into());
-        }
-        Ok(request)
     }
 }

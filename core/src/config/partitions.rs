@@ -2,13 +2,16 @@
 
 use toml::Spanned;
 
+use super::defaults::{DefaultsTable, JobDefaults};
 use super::forward::{Forward, ForwardTable};
 use super::limits::LimitsTable;
-use super::names::{Known, NameList, Named, in_file_order};
+use super::names::{Known, NameList, Named, in_file_order, users};
+use super::value::{Text, given};
 use super::{ConfigError, Source};
 use crate::hostlist;
 use crate::job::NORMAL_QOS;
 use crate::prelude::*;
+use crate::words::worded_enum;
 
 /// The one partition of a lab that declares none.
 pub(crate) const DEFAULT_PARTITION: &str = "default";
@@ -23,9 +26,25 @@ pub(crate) struct Partition {
     pub qos: Option<Name>,
     /// `None` is every account.
     pub accounts: Option<Vec<Name>>,
+    /// `None` is every user.
+    pub users: Option<Vec<Name>>,
+    pub defaults: JobDefaults,
+    /// Without one, the other partitions' `preempts` decide.
+    pub preempt_mode: Option<PreemptMode>,
     /// The cluster that the partition's jobs go to. Such a partition has no nodes.
     pub forward: Option<Forward>,
     pub standing: Standing,
+}
+
+worded_enum! {
+    /// What the partitions of higher tiers may do to a partition's jobs.
+    PreemptMode { Off = "off", Requeue = "requeue", Cancel = "cancel" }
+}
+
+/// A tier as Slurm's commands and scripts see it. The usual tier is 0 in Rota and 1 in Slurm, so 0
+/// is shown as 1 unless one of `all` tiers really is 1.
+pub fn shown_tier(tier: i64, mut all: impl Iterator<Item = i64>) -> i64 {
+    if tier == 0 && all.all(|other| other != 1) { 1 } else { tier }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,7 +68,10 @@ pub(super) struct PartitionTable {
     default: Option<Spanned<bool>>,
     qos: Option<Spanned<String>>,
     accounts: Option<NameList>,
+    users: Option<NameList>,
+    defaults: Option<Spanned<DefaultsTable>>,
     tier: Option<i32>,
+    preempt_mode: Option<Text<PreemptMode>>,
     pub forward: Option<Spanned<ForwardTable>>,
     preempts: Option<NameList>,
     #[serde(default)]
@@ -71,11 +93,15 @@ pub(super) fn read_partitions(
     tables: &Named<PartitionTable>,
     accounts: &Known,
     qos: &Known,
+    defaults: JobDefaults,
     source: &Source,
 ) -> Result<Vec<Partition>, ConfigError> {
     let known = Known::new("partition", tables, None, source)?;
-    let declared =
-        tables.iter().map(|(name, table)| Declared::new(name, table.tier, &table.preempts));
+    let declared = tables.iter().map(|(name, table)| Declared {
+        mode: given(table.preempt_mode),
+        forwards: table.forward.is_some(),
+        ..Declared::new(name, table.tier, &table.preempts)
+    });
     let mut standings = standings(declared.collect(), &known, source)?;
     let mut partitions: Vec<Partition> = Vec::new();
     for (name, table) in in_file_order(tables) {
@@ -89,6 +115,8 @@ pub(super) fn read_partitions(
         let forward = source.convert(&table.forward, |forward| {
             if table.nodes.is_some() || table.preempts.is_some() || table.tier.is_some() {
                 return Err("a partition that forwards has no `nodes`, `tier` or `preempts`".into());
+            } else if table.preempt_mode.is_some() {
+                return Err("a partition that forwards has no `preempt_mode`".into());
             }
             forward.clone().read()
         })?;
@@ -103,13 +131,18 @@ pub(super) fn read_partitions(
             is_default: default.is_some(),
             qos: table.qos.as_ref().map(|name| qos.one(name)).transpose()?,
             accounts: table.accounts.as_ref().map(|list| accounts.all(Some(list))).transpose()?,
+            users: table.users.as_ref().map(|list| users(Some(list), source)).transpose()?,
+            defaults: source
+                .convert(&table.defaults, |table| table.of_partition(defaults))?
+                .unwrap_or(defaults),
+            preempt_mode: given(table.preempt_mode),
             standing: standings.remove(name.get_ref().as_str()).unwrap_or_default(),
         });
     }
     if partitions.iter().all(|one| one.forward.is_some() && &*one.name != DEFAULT_PARTITION) {
         let is_default = partitions.iter().all(|partition| !partition.is_default);
         let name = DEFAULT_PARTITION.into();
-        partitions.push(Partition { name, is_default, ..Partition::default() });
+        partitions.push(Partition { name, is_default, defaults, ..Partition::default() });
     }
     partitions.sort_by_key(|partition| partition.forward.is_some());
     Ok(partitions)
@@ -124,7 +157,7 @@ pub(super) fn read_qos(
         tables.iter().map(|(name, table)| Declared::new(name, table.priority, &table.preempts));
     let mut declared: Vec<Declared> = declared.collect();
     if !tables.contains_key(NORMAL_QOS) {
-        declared.push(Declared { name: NORMAL_QOS, level: 0, preempts: None });
+        declared.push(Declared { name: NORMAL_QOS, ..Declared::default() });
     }
     let qos = |(name, standing): (Name, Standing)| {
         let over_partition = tables.get(&*name).and_then(|table| table.over_partition);
@@ -140,16 +173,20 @@ pub(super) fn node_names(list: &NameList, source: &Source) -> Result<BTreeSet<Na
 }
 
 /// What a table says towards its [`Standing`].
+#[derive(Default)]
 struct Declared<'a> {
     name: &'a str,
     level: i32,
     /// A list of names, or `true` for all with a lower level.
     preempts: Option<&'a NameList>,
+    mode: Option<PreemptMode>,
+    forwards: bool,
 }
 
 impl<'a> Declared<'a> {
     fn new(name: &'a Spanned<String>, level: Option<i32>, list: &'a Option<NameList>) -> Self {
-        Declared { name: name.get_ref(), level: level.unwrap_or(0), preempts: list.as_ref() }
+        let (name, level) = (name.get_ref().as_str(), level.unwrap_or(0));
+        Declared { name, level, preempts: list.as_ref(), ..Declared::default() }
     }
 }
 
@@ -159,8 +196,8 @@ fn standings(
     source: &Source,
 ) -> Result<BTreeMap<Name, Standing>, ConfigError> {
     let mut all = BTreeMap::new();
-    for &Declared { name, level, preempts: list } in &declared {
-        let preempts = match list.map(|list| &list.get_ref().0[..]) {
+    for &Declared { name, level, preempts: list, forwards, .. } in &declared {
+        let mut preempts: Vec<Name> = match list.map(|list| &list.get_ref().0[..]) {
             Some([word]) if word == "false" => Vec::new(),
             Some([word]) if word == "true" => {
                 let lower = declared.iter().filter(|other| other.level < level);
@@ -168,22 +205,36 @@ fn standings(
             }
             _ => known.all(list)?,
         };
+        for other in declared.iter().filter(|other| other.mode.is_some()) {
+            let is_other = |name: &Name| **name == *other.name;
+            if other.mode == Some(PreemptMode::Off) {
+                preempts.retain(|name| !is_other(name));
+            } else if other.level < level && !forwards && !preempts.iter().any(is_other) {
+                preempts.push(other.name.into());
+            }
+        }
         all.insert(Name::from(name), Standing { level: level.into(), preempts });
     }
     // Without a cycle, levels settle in fewer rounds than there are names.
-    for round in 0..=declared.len() {
-        let mut raised = None;
+    for round in 0.. {
+        let (mut raised, mut is_settled) = (None, true);
         for &Declared { name, preempts: list, .. } in &declared {
             let least = all[name].preempts.iter().map(|victim| all[victim].level + 1).max();
             if let Some((least, standing)) =
                 least.zip(all.get_mut(name)).filter(|(least, own)| own.level < *least)
             {
                 standing.level = least;
-                raised = list;
+                is_settled = false;
+                raised = list.or(raised);
             }
         }
-        let Some(list) = raised else { break };
-        if round == declared.len() {
+        if is_settled {
+            break;
+        }
+        // Tiers alone make no cycle, so one of its members has a list.
+        if let Some(list) = raised
+            && round >= declared.len()
+        {
             let why = "`preempts` forms a cycle, so jobs would preempt each other for ever";
             return Err(source.error(list.span(), why));
         }

@@ -47,6 +47,7 @@ impl Config {
         for account in self.accounts.all.values_mut() {
             lists.extend([&mut account.users, &mut account.coordinators]);
         }
+        lists.extend(self.partitions.iter_mut().flat_map(|partition| &mut partition.users));
         for node in self.nodes.values_mut() {
             lists.extend(&mut node.users);
             if let SpeaksFor::Users(users) = &mut node.speaks_for {
@@ -178,7 +179,7 @@ fn find_mentions(table: &DeTable, keys: Keys, found: &mut Vec<(Name, Range<usize
         let name: &str = key.get_ref();
         let inner_keys = match (keys, name) {
             (Keys::Sections, "jobs" | "actions" | "cases" | "lesson" | "groups") => continue,
-            (Keys::Sections, "users") | (Keys::Other, "except") => Keys::Users,
+            (Keys::Sections, "users") | (Keys::Other, "except" | "partitions") => Keys::Users,
             _ => Keys::Other,
         };
         if keys == Keys::Users {

@@ -1,8 +1,8 @@
 //! Questions that the scheduler asks of a configuration.
 
 use super::limits::{Bound, Limit, Resource, Scope};
-use super::partitions::{DEFAULT_PARTITION, Partition, Standing};
-use super::{Config, ConfigError, owners};
+use super::partitions::{DEFAULT_PARTITION, Partition, PreemptMode, Standing};
+use super::{Config, ConfigError, DEFAULT_ACCOUNT, JobDefaults, owners};
 use crate::hardware::Hardware;
 use crate::job::{NORMAL_QOS, Spec};
 use crate::prelude::*;
@@ -10,6 +10,18 @@ use crate::words::suggestion;
 
 /// A partition's tier and a QOS's priority. Jobs of a higher class go first.
 pub(crate) type Class = (i64, i64);
+
+/// Why a job may not use a partition.
+pub(crate) enum Exclusion<'a> {
+    /// The partition's `accounts` leave out the job's.
+    Account,
+    /// Its `users` leave out the job's.
+    User,
+    /// The job's account gives its user only these partitions.
+    Member(Vec<&'a Name>),
+    /// Accounts give the partition to their members by name, and the user is in no account.
+    NoMember,
+}
 
 impl Config {
     /// A job from before the lab had partitions belongs to the default one.
@@ -27,6 +39,10 @@ impl Config {
         self.partition(partition)?.forward.as_ref()
     }
 
+    pub fn forwarding_partitions(&self) -> impl Iterator<Item = (&Name, &super::Forward)> {
+        self.partitions.iter().filter_map(|one| Some((&one.name, one.forward.as_ref()?)))
+    }
+
     pub fn forwards(&self) -> bool {
         self.partitions.iter().any(|partition| partition.forward.is_some())
     }
@@ -35,10 +51,36 @@ impl Config {
         spec.partitions.iter().filter_map(|name| self.partition(name))
     }
 
-    pub(crate) fn admits(&self, partition: &Partition, account: &str) -> bool {
-        partition.accounts.as_ref().is_none_or(|admitted| {
-            admitted.iter().any(|name| self.accounts.is_within(account, name))
-        })
+    pub(crate) fn exclusion(&self, partition: &Partition, spec: &Spec) -> Option<Exclusion<'_>> {
+        let (accounts, name) = (&self.accounts, &partition.name);
+        let is_within = |above: &Name| accounts.is_within(&spec.account, above);
+        if partition.accounts.as_ref().is_some_and(|admitted| !admitted.iter().any(is_within)) {
+            return Some(Exclusion::Account);
+        } else if partition.users.as_ref().is_some_and(|users| !users.contains(&spec.user)) {
+            return Some(Exclusion::User);
+        }
+        if let Some(own) = accounts.partitions_of(&spec.account, &spec.user, &self.roster.groups) {
+            return (!own.contains(&name)).then_some(Exclusion::Member(own));
+        }
+        let is_kept_for_members = &*spec.account == DEFAULT_ACCOUNT
+            && accounts.grants_partition(name)
+            && !accounts.all[DEFAULT_ACCOUNT].users.contains(&spec.user)
+            && self.default_partition().is_some_and(|default| default.name != *name);
+        is_kept_for_members.then_some(Exclusion::NoMember)
+    }
+
+    pub(crate) fn admits(&self, partition: &Partition, spec: &Spec) -> bool {
+        self.exclusion(partition, spec).is_none()
+    }
+
+    /// A job that names several partitions has the defaults of the first.
+    pub(crate) fn defaults_of(&self, spec: &Spec) -> &JobDefaults {
+        self.partitions_of(spec).next().map_or(&self.job_defaults, |first| &first.defaults)
+    }
+
+    /// Whether a job that is preempted in this partition ends, and does not start over.
+    pub(crate) fn cancels_preempted(&self, partition: &str) -> bool {
+        self.partition(partition).is_some_and(|one| one.preempt_mode == Some(PreemptMode::Cancel))
     }
 
     /// The name of the QOS that gives a job its priority and its place in preemption: its own, or

@@ -126,7 +126,7 @@ fn fewer(job: &Job) -> Vec<Suggestion> {
 fn elsewhere(state: &State, job: &Job) -> Vec<Suggestion> {
     let config = state.config();
     let others = config.partitions.iter().filter(|other| {
-        !job.spec.partitions.contains(&other.name) && config.admits(other, &job.spec.account)
+        !job.spec.partitions.contains(&other.name) && config.admits(other, &job.spec)
     });
     let moved = |name: &Name| Spec { partitions: [name.clone()].into(), ..Spec::clone(&job.spec) };
     others.map(|other| (format!("--partition {}", other.name), moved(&other.name))).collect()

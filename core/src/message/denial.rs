@@ -52,9 +52,9 @@ pub(crate) enum Denial<'a> {
     QosNotGranted { config: &'a Config, spec: &'a Spec, granted: BTreeSet<&'a str> },
     #[error("there is no partition `{}`{}", .1, suggestion(.1, .0.partitions.iter().map(|one| &*one.name)))]
     UnknownPartition(&'a Config, &'a Name),
-    /// With the first of the partitions that are closed to the job's account.
+    /// With the first of the partitions that are closed to the job.
     #[error("{}; {} can change that",
-        .2.map(|closed| Note::PartitionClosed(closed, .1).to_string()).unwrap_or_default(), admins(.0))]
+        .2.map(|closed| Note::PartitionClosed(.0, closed, .1).to_string()).unwrap_or_default(), admins(.0))]
     NoOpenPartition(&'a Config, &'a Spec, Option<&'a Partition>),
     #[error("there is no booking `{}`{}", printable(.1), suggestion(.1, .0.bookings.iter().map(|one| &*one.name)))]
     UnknownBooking(&'a Config, &'a str),

@@ -3,7 +3,7 @@
 use super::bookings::beginning;
 use super::denial::Denial;
 use super::rules::{cannot_forward, describe_limit};
-use crate::config::{Booking, Config, Partition, Scope};
+use crate::config::{Booking, Config, Exclusion, Partition, Scope, as_written};
 use crate::forward::Unforwardable;
 use crate::job::{Job, JobRef, Spec};
 use crate::prelude::*;
@@ -14,9 +14,8 @@ use crate::words::{counted, enumerated, listed};
 /// A note is no error. The derive only keeps each text beside its values.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Note<'a> {
-    #[error("partition {} is not open to account {}, only to {} ({})",
-        .0.name, .1.account, listed(.0.accounts.iter().flatten()), .0.place)]
-    PartitionClosed(&'a Partition, &'a Spec),
+    #[error("{}", partition_closed(.0, .1, .2))]
+    PartitionClosed(&'a Config, &'a Partition, &'a Spec),
     #[error("without --time, the job's limit is {0}, the most that the {1} allows")]
     TimeLimitImposed(Span, &'a Scope),
     #[error("as it is{}, the job cannot run in partition {partition}", if *.lacks_time { " and without --time" } else { "" })]
@@ -28,6 +27,11 @@ pub(crate) enum Note<'a> {
     MayBorrow { spec: &'a Spec, grace: Span, lenders: BTreeSet<&'a Name> },
     #[error("the job may be preempted by one of a higher tier or QOS; {}", after_preemption(.spec, *.grace))]
     MayBeOutranked { spec: &'a Spec, grace: Span },
+    #[error(
+        "the job may be preempted by one of a higher tier or QOS; it then has {grace} to save its work, \
+        and ends, since partition {partition} cancels such jobs"
+    )]
+    MayBeCancelled { partition: &'a Name, grace: Span },
     #[error("the job may borrow from booking {}, which {}, and be preempted when a holder needs it; {}",
         .booking.name, beginning(*.wait), after_preemption(.spec, *.grace))]
     MayBorrowBooked { spec: &'a Spec, grace: Span, booking: &'a Booking, wait: Span },
@@ -90,6 +94,28 @@ pub(crate) enum Note<'a> {
     FolderLacking,
     #[error("the name of its output file was taken")]
     OutputTaken,
+}
+
+fn partition_closed(config: &Config, partition: &Partition, spec: &Spec) -> String {
+    let (Partition { name, place, .. }, Spec { user, account, .. }) = (partition, spec);
+    let rest = match config.exclusion(partition, spec) {
+        Some(Exclusion::Account) | None => {
+            let open = listed(partition.accounts.iter().flatten());
+            format!("account {account}, only to {open} ({place})")
+        }
+        Some(Exclusion::User) => {
+            let open = listed(as_written(partition.users.as_deref().unwrap_or_default()));
+            format!("{user}, only to {open} ({place})")
+        }
+        Some(Exclusion::Member(own)) if own.is_empty() => {
+            format!("{user}, whom account {account} gives no partition")
+        }
+        Some(Exclusion::Member(own)) => {
+            format!("{user}, whose --partition in account {account} can only be {}", listed(own))
+        }
+        Some(Exclusion::NoMember) => format!("{user}, who is in no account"),
+    };
+    format!("partition {name} is not open to {rest}")
 }
 
 fn after_preemption(spec: &Spec, grace: Span) -> String {

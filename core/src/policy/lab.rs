@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::fields::{Fields, INFINITE, gather, minutes};
 use super::{Origin, Policy, Question, gpus};
 use crate::cluster::amounts::CPUS;
-use crate::config::{Partition, Per, Resource, Scope};
+use crate::config::{Partition, Per, Resource, Scope, shown_tier};
 use crate::hostlist::compress;
 use crate::job::{Gpus, Job, JobOptions, NORMAL_QOS, Status};
 use crate::prelude::*;
@@ -124,7 +124,9 @@ fn partition_fields(state: &State, partition: &Partition) -> Fields {
         (limit.per, &limit.resource) == (Per::Job, &Resource::Time) && binds(&limit.scope)
     });
     let max_time = limits.filter_map(|limit| limit.usual.as_ref()?.max).min().map(Span);
-    let default_time = config.defaults.time_limit.map_or(NO_VAL, |limit| minutes(Some(limit)));
+    let default_time = partition.defaults.time.and_then(|limit| limit.0);
+    let default_time = default_time.map_or(NO_VAL, |limit| minutes(Some(limit)));
+    let tiers = config.partitions.iter().map(|other| other.standing.level);
     let is_default = config.default_partition().is_some_and(|one| one.name == partition.name);
     gather([
         ("name", (*partition.name).into()),
@@ -138,7 +140,7 @@ fn partition_fields(state: &State, partition: &Partition) -> Fields {
         ("min_nodes", 0.into()),
         ("max_nodes", INFINITE.into()),
         ("max_cpus_per_node", INFINITE.into()),
-        ("priority_tier", partition.standing.level.into()),
+        ("priority_tier", shown_tier(partition.standing.level, tiers).into()),
         ("state_up", 3.into()),
         ("qos", partition.qos.as_deref().filter(|&name| name != NORMAL_QOS).into()),
         ("allow_accounts", partition.accounts.as_ref().map(|names| names.join(",")).into()),

@@ -2,7 +2,7 @@
 //! These functions only read.
 
 use super::sizing;
-use crate::config::{Config, Partition, Resource};
+use crate::config::{Config, Exclusion, Partition, Resource};
 use crate::forward::routes;
 use crate::job::{Job, JobOptions, NORMAL_QOS, Refusal, Spec};
 use crate::message::{Denial, Note, kept_off_by_folder, out_of_use};
@@ -28,24 +28,10 @@ pub(super) fn admit(
 ) -> Result<Admitted, Refusal> {
     let config = inputs.config;
     let mut notes = Vec::new();
-    // The account that has a booking need not be named as well.
-    if let Some(nth) = options.booking.as_deref().and_then(|name| config.booking_named(name))
-        && !config.holds(&config.bookings[nth], &spec)
-        && let Some(account) = &config.bookings[nth].account
-        && config.accounts.has_member(account, &spec.user)
-    {
-        spec.account = account.clone();
-    }
-    spec.account = options.account.as_deref().map_or(spec.account, Into::into);
-    spec.qos = options.qos.as_deref().map_or(spec.qos, Into::into);
-    check_membership(config, &spec)?;
-    check_qos(config, &spec)?;
-    let named = match &options.partition {
-        Some(list) => list.split(',').map(|name| name.trim().into()).collect(),
-        None => spec.partitions.to_vec(),
-    };
-    spec.partitions = open_partitions(config, &spec, &named, &mut notes)?;
+    let is_moved = spec.partitions.is_empty() || options.partition.is_some();
+    route(config, &mut spec, options, &mut notes)?;
     sizing::fill_whole_nodes(inputs, &mut spec, options)?;
+    sizing::fill_defaults(config, &mut spec, options, is_moved);
     if options.time.is_none()
         && let Some(note) = impose_time_limit(config, &mut spec)
     {
@@ -58,6 +44,33 @@ pub(super) fn admit(
     }
     notes.extend(warnings(inputs, now, &spec, &placements, options).iter().map(Note::to_string));
     Ok(Admitted { spec, notes })
+}
+
+/// Gives `spec` its account, QOS and partitions.
+pub(super) fn route(
+    config: &Config,
+    spec: &mut Spec,
+    options: &JobOptions,
+    notes: &mut Vec<String>,
+) -> Result<(), Refusal> {
+    // The account that has a booking need not be named as well.
+    if let Some(nth) = options.booking.as_deref().and_then(|name| config.booking_named(name))
+        && !config.holds(&config.bookings[nth], spec)
+        && let Some(account) = &config.bookings[nth].account
+        && config.accounts.has_member(account, &spec.user)
+    {
+        spec.account = account.clone();
+    }
+    spec.account = options.account.as_deref().map_or(spec.account.clone(), Into::into);
+    spec.qos = options.qos.as_deref().map_or(spec.qos.clone(), Into::into);
+    check_membership(config, spec)?;
+    check_qos(config, spec)?;
+    let named = match &options.partition {
+        Some(list) => list.split(',').map(|name| name.trim().into()).collect(),
+        None => spec.partitions.to_vec(),
+    };
+    spec.partitions = open_partitions(config, spec, &named, notes)?;
+    Ok(())
 }
 
 /// The job's request in each of the lab's own partitions where it could ever run. There is at least
@@ -174,15 +187,16 @@ fn check_qos<'a>(config: &'a Config, spec: &'a Spec) -> Result<(), Denial<'a>> {
     }
 }
 
-/// The named partitions that admit the job's account. With none named, that is the default one, or
-/// else the first that admits the account.
+/// The named partitions that admit the job. With none named, that is the default one, or else the
+/// first that admits it. A default that is closed only to the user is not passed over, since the
+/// partition that they have instead may be one that preempts.
 fn open_partitions(
     config: &Config,
     spec: &Spec,
     named: &[Name],
     notes: &mut Vec<String>,
 ) -> Result<Arc<[Name]>, Refusal> {
-    let is_open = |partition: &Partition| config.admits(partition, &spec.account);
+    let is_open = |partition: &Partition| config.admits(partition, spec);
     let mut chosen: Vec<&Partition> = Vec::new();
     for name in named {
         let partition = config.partition(name).ok_or(Denial::UnknownPartition(config, name))?;
@@ -191,7 +205,8 @@ fn open_partitions(
         }
     }
     let rank = |one: &&Partition| {
-        (one.forward.is_some() && !one.is_default, !is_open(one), !one.is_default)
+        let is_closed = matches!(config.exclusion(one, spec), Some(Exclusion::Account));
+        (one.forward.is_some() && !one.is_default, is_closed, !one.is_default, !is_open(one))
     };
     if named.is_empty()
         && let Some(best) = config.partitions.iter().min_by_key(rank)
@@ -202,7 +217,7 @@ fn open_partitions(
     if open.is_empty() {
         return Err(Denial::NoOpenPartition(config, spec, closed.first().copied()).into());
     }
-    notes.extend(closed.iter().map(|one| Note::PartitionClosed(one, spec).to_string()));
+    notes.extend(closed.iter().map(|one| Note::PartitionClosed(config, one, spec).to_string()));
     Ok(open.iter().map(|partition| partition.name.clone()).collect())
 }
 
@@ -217,7 +232,8 @@ fn impose_time_limit<'a>(config: &'a Config, spec: &mut Spec) -> Option<Note<'a>
     let each: Option<Vec<(u64, usize)>> = config.partitions_of(spec).map(tightest).collect();
     let (max, at) = each?.into_iter().max()?;
     let own = spec.request.time_limit;
-    if own.is_some_and(|limit| own != config.defaults.time_limit || limit.0 <= max) {
+    let usual = config.defaults_of(spec).time.and_then(|limit| limit.0);
+    if own.is_some_and(|limit| own != usual || limit.0 <= max) {
         return None;
     }
     Arc::make_mut(&mut spec.request).time_limit = Some(Span(max));
@@ -360,5 +376,10 @@ fn preemption_warning<'a>(
         config.partitions.iter().any(|other| other.standing.preempts.contains(&partition.name))
             || config.qos.values().any(|qos| qos.standing.preempts.iter().any(by_qos))
     };
-    placements.iter().any(is_outranked).then_some(Note::MayBeOutranked { spec, grace })
+    let partition = &placements.iter().find(|one| is_outranked(one))?.partition.name;
+    Some(if config.cancels_preempted(partition) {
+        Note::MayBeCancelled { partition, grace }
+    } else {
+        Note::MayBeOutranked { spec, grace }
+    })
 }

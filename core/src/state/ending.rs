@@ -138,8 +138,10 @@ impl State {
                     | Finish::PutOff(_)
                     | Finish::GivenUp { requeue: true }
             );
+        let cancels =
+            job.runs.last().is_some_and(|run| self.config.cancels_preempted(&run.partition));
         let is_interrupted =
-            outcome == JobState::Preempted || is_gone && outcome == JobState::NodeFail;
+            outcome == JobState::Preempted && !cancels || is_gone && outcome == JobState::NodeFail;
         let is_own_end = matches!(outcome, JobState::Completed | JobState::Failed);
         let pipe_fault = if is_own_end { facts.pipe_fault } else { None };
         let state = if pipe_fault.is_some() { JobState::Failed } else { outcome };

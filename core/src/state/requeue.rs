@@ -34,7 +34,10 @@ impl State {
         options: &JobOptions,
     ) -> Result<Acted, Refusal> {
         check_updatable(options)?;
-        let options = &sizing::spelled_out(self.inputs(), options, |options| Ok(options.clone()))?;
+        let options =
+            &sizing::spelled_out(self.inputs(), options, &self.config.job_defaults, |options| {
+                Ok(options.clone())
+            })?;
         let awaits =
             options.dependency.clone().map(|on| self.resolve_dependency(cx, on)).transpose()?;
         let (mut chosen, mut notes) = self.requeueable(cx, caller, hold, selection)?;

@@ -68,9 +68,9 @@ impl State {
             }
         }
         let overseen = match change {
-            AccountChange::Add { .. } | AccountChange::Members { coordinators: false, .. } => {
-                existing
-            }
+            AccountChange::Add { .. }
+            | AccountChange::Members { coordinators: false, .. }
+            | AccountChange::Partitions(..) => existing,
             AccountChange::DefaultFor(_) => None,
             _ => accounts.lineage(account).get(1).map(|name| &**name),
         };

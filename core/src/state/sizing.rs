@@ -1,9 +1,10 @@
-//! The options whose meaning depends on the lab: shards, whole nodes, and tasks without a number of
-//! nodes.
+//! The options whose meaning depends on the lab: shards, whole nodes, tasks without a number of
+//! nodes, and those that a job leaves to the defaults.
 
 use crate::cluster::Node;
 use crate::cluster::amounts::{CPUS, MEM};
-use crate::job::{HostMemory, JobOptions, Refusal, Spec, Topic};
+use crate::config::{Config, JobDefaults};
+use crate::job::{HostMemory, JobOptions, Refusal, SlurmJob, Spec, Topic};
 use crate::message::Denial;
 use crate::prelude::*;
 use crate::schedule::{Inputs, PlacementRequest};
@@ -13,6 +14,7 @@ use crate::units::{Mib, Vram};
 pub(super) fn spelled_out<T>(
     inputs: Inputs,
     options: &JobOptions,
+    defaults: &JobDefaults,
     attempt: impl Fn(&JobOptions) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     let mut options = Cow::Borrowed(options);
@@ -25,10 +27,13 @@ pub(super) fn spelled_out<T>(
         options.to_mut().share = true;
     }
     let Some(slurm) = &options.slurm else { return attempt(&options) };
+    let by_default = defaults.cpus_per_gpu.filter(|_| slurm.cpus_per_task.is_none());
+    let slurm =
+        SlurmJob { cpus_per_gpu: slurm.cpus_per_gpu.or(by_default), ..SlurmJob::clone(slurm) };
     let (fewest, most) = slurm.node_counts(&options).into_inner();
     let mut first_refusal = None;
     for nodes in fewest..=most.min(inputs.nodes().len() as u32).max(fewest) {
-        let sized = slurm.sized(&options, nodes, inputs.config.defaults.cpus);
+        let sized = slurm.sized(&options, nodes, defaults.cpus_for(0));
         match sized.and_then(|sized| attempt(&sized)) {
             Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
             accepted => return accepted,
@@ -80,4 +85,35 @@ pub(super) fn fill_whole_nodes(
         request.mem = Some(HostMemory::PerNode(Mib(least(MEM).unwrap_or(0) as u64)));
     }
     Ok(())
+}
+
+/// Gives the job its partition's defaults for what its user has not said. They are worked out when
+/// it comes into a partition, and its CPUs and memory again when its size changes.
+pub(super) fn fill_defaults(
+    config: &Config,
+    spec: &mut Spec,
+    options: &JobOptions,
+    is_moved: bool,
+) {
+    let counts = [options.nodes, options.cpus].iter().any(Option::is_some);
+    let cards = options.gpus.is_some() || options.gpus_per_node.is_some() || options.gres.is_some();
+    let kinds = options.vram.is_some() || options.gpu_type.is_some();
+    if !(is_moved || counts || cards || kinds || options.exclusive) {
+        return;
+    }
+    let (defaults, given) = (config.defaults_of(spec), spec.given);
+    let request = Arc::make_mut(&mut spec.request);
+    if is_moved && !given.time {
+        request.time_limit = defaults.time.and_then(|limit| limit.0);
+    }
+    if !given.cpus && !request.exclusive {
+        request.cpus = defaults.cpus_for(request.gpus_at(0));
+    }
+    if !given.mem {
+        request.mem = defaults.memory_for(request);
+        if let Some(slurm) = &mut spec.slurm {
+            let is_per_node = matches!(request.mem, Some(HostMemory::PerNode(_)));
+            Arc::make_mut(slurm).mem_per_cpu = defaults.mem_per_cpu.filter(|_| is_per_node);
+        }
+    }
 }

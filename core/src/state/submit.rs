@@ -1,9 +1,10 @@
 //! Taking in a job.
 
-use super::admission::{Admitted, admit, check_queued, check_reruns};
+use super::admission::{Admitted, admit, check_queued, check_reruns, route};
 use super::lookup::MemoryArchive;
 use super::{Context, State, sizing};
 use crate::command::{Accepted, Caller};
+use crate::config::JobDefaults;
 use crate::job::{
     ArraySpec, Given, Hold, Job, JobId, JobOptions, JobRef, NORMAL_QOS, Rank, Refusal, Spec,
     Status, Topic,
@@ -97,7 +98,8 @@ impl State {
         caller: &Caller,
         options: &JobOptions,
     ) -> Result<Admitted, Refusal> {
-        let admitted = sizing::spelled_out(self.inputs(), options, |options| {
+        let defaults = self.defaults_for_tasks(caller, options);
+        let admitted = sizing::spelled_out(self.inputs(), options, defaults, |options| {
             admit(self.inputs(), cx.now, self.new_spec(cx, caller, options)?, options)
         });
         let is_about_hardware = |refusal: &Refusal| {
@@ -112,6 +114,19 @@ impl State {
             }
             _ => refusal,
         })
+    }
+
+    /// Slurm's tasks are turned into CPUs before the job is admitted, and that takes its partition's
+    /// defaults. If no partition is open to the job, its admission says so.
+    fn defaults_for_tasks(&self, caller: &Caller, options: &JobOptions) -> &JobDefaults {
+        let config = &*self.config;
+        if options.slurm.is_none() {
+            return &config.job_defaults;
+        }
+        let (user, account) = (caller.user.clone(), config.accounts.default_of(&caller.user));
+        let mut spec = Spec { user, account, qos: NORMAL_QOS.into(), ..Spec::default() };
+        let routed = route(config, &mut spec, options, &mut Vec::new());
+        routed.map_or(&config.job_defaults, |()| config.defaults_of(&spec))
     }
 
     fn new_spec(

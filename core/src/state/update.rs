@@ -23,7 +23,10 @@ impl State {
     ) -> Result<Accepted, Refusal> {
         check_updatable(options)?;
         self.keep_bookings(cx.now);
-        let options = &sizing::spelled_out(self.inputs(), options, |options| Ok(options.clone()))?;
+        let options =
+            &sizing::spelled_out(self.inputs(), options, &self.config.job_defaults, |options| {
+                Ok(options.clone())
+            })?;
         let records = self.find(cx, wanted)?;
         self.require_owner(caller, &records[0], "change")?;
         let awaits =

@@ -2,7 +2,9 @@
 
 use super::AccountView;
 use crate::command::Caller;
-use crate::config::{Backfill, Order};
+use crate::config::{
+    Backfill, JobDefaults, MemoryRule, Order, PreemptMode, as_written, shown_tier,
+};
 use crate::prelude::*;
 use crate::state::State;
 use crate::units::{Mib, Span, Time};
@@ -27,6 +29,10 @@ pub struct LabView {
     pub half_life: Span,
     pub default_time: Option<Span>,
     pub default_mem: Option<Mib>,
+    pub defaults: JobDefaults,
+    pub memory: MemoryRule,
+    /// By account, and then by member: what the account's `partitions` say.
+    pub member_partitions: BTreeMap<Name, BTreeMap<Name, Vec<Name>>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +44,10 @@ pub struct PartitionView {
     pub accounts: Option<Vec<Name>>,
     pub tier: i64,
     pub preempts: Vec<Name>,
+    /// Users and `@groups`, without the groups' members.
+    pub users: Option<Vec<Name>>,
+    pub defaults: JobDefaults,
+    pub preempt_mode: Option<PreemptMode>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,7 +91,12 @@ pub fn lab(state: &State, now: Time, caller: &Caller) -> LabView {
         accounts: partition.accounts.clone(),
         tier: partition.standing.level,
         preempts: partition.standing.preempts.clone(),
+        users: partition.users.as_deref().map(|users| as_written(users).to_vec()),
+        defaults: partition.defaults,
+        preempt_mode: partition.preempt_mode,
     });
+    let accounts = config.accounts.all.iter().filter(|(_, one)| !one.partitions.is_empty());
+    let member_partitions = accounts.map(|(name, one)| (name.clone(), one.partitions.clone()));
     let qos = config.qos.iter().map(|(name, qos)| QosView {
         name: name.clone(),
         priority: qos.standing.level,
@@ -107,7 +122,10 @@ pub fn lab(state: &State, now: Time, caller: &Caller) -> LabView {
         grace: config.scheduler.grace,
         half_life: config.scheduler.half_life,
         default_time: config.defaults.time_limit,
-        default_mem: config.defaults.host_memory(),
+        default_mem: config.job_defaults.mem,
+        defaults: config.job_defaults,
+        memory: config.scheduler.memory,
+        member_partitions: member_partitions.collect(),
     }
 }
 
@@ -115,6 +133,11 @@ impl LabView {
     pub fn limit(&self, scope: &str, user: Option<&str>, key: &str) -> Option<u64> {
         let mut in_scope = self.limits.iter().filter(|limit| limit.scope == scope);
         in_scope.find(|limit| limit.user.as_deref() == user && limit.key == key)?.max
+    }
+
+    /// A partition's `PriorityTier`.
+    pub fn tier(&self, partition: &PartitionView) -> i64 {
+        shown_tier(partition.tier, self.partitions.iter().map(|other| other.tier))
     }
 
     /// The longest time limit that a partition allows.

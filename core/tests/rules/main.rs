@@ -16,6 +16,7 @@ mod forwarding;
 mod limits;
 mod owners;
 mod pages;
+mod partitions;
 mod people;
 mod placement;
 mod predict;

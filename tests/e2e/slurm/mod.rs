@@ -1,5 +1,6 @@
 //! Slurm's commands with several users and nodes. `tests/slurm` compares their output with Slurm's.
 
+mod partitions;
 mod recipes;
 mod reservations;
 mod scripts;

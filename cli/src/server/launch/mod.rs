@@ -9,6 +9,7 @@ mod distributed;
 use std::collections::BTreeMap;
 
 use rota_core::command::Effect;
+use rota_core::config::MemoryRule;
 use rota_core::job::{Finish, Job, Rendezvous, Run, RunId, StopPurpose};
 use rota_core::words::Name;
 
@@ -141,6 +142,7 @@ fn assignment(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Assignment 
     let cards = shared.state().cards_of(&run.parts[rank]);
     let request = job.request();
     let caps_cpus = !request.exclusive && (job.spec.given.cpus || request.cpus > 1);
+    let caps_memory = shared.config().scheduler.memory == MemoryRule::Capped;
     Assignment {
         launch: match cards {
             Some(_) => command::launch(shared, job, run, rank).map_err(|why| format!("{why:#}")),
@@ -163,7 +165,7 @@ fn assignment(shared: &Shared, job: &Job, run: &Run, rank: usize) -> Assignment 
         allotment: Allotment {
             slice: request.slice(),
             vram: request.vram.map(|vram| vram.size),
-            mem: request.host_memory(),
+            mem: if caps_memory { request.host_memory() } else { None },
             cpus: caps_cpus.then_some(request.cpus),
         },
     }

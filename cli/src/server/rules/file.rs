@@ -56,6 +56,16 @@ impl RulesFile {
                 }
                 PartitionChange::Nodes(names) => (["partitions", name], "nodes", list(names)),
                 PartitionChange::Accounts(names) => (["partitions", name], "accounts", list(names)),
+                PartitionChange::Users(names) => (["partitions", name], "users", list(names)),
+                PartitionChange::PreemptMode(mode) => {
+                    (["partitions", name], "preempt_mode", Some(mode.to_string().into()))
+                }
+                PartitionChange::Defaults(settings) => {
+                    return settings.iter().try_for_each(|(key, value)| {
+                        let value = value.as_deref().map(number_or_text);
+                        self.set_below(["partitions", name, "defaults"], key, value)
+                    });
+                }
                 PartitionChange::Qos(qos) => {
                     (["partitions", name], "qos", qos.as_ref().map(Value::from))
                 }
@@ -91,6 +101,19 @@ impl RulesFile {
         Ok(())
     }
 
+    /// Sets or removes a key of a table within a table. The inner one goes with its last key.
+    fn set_below(&mut self, path: [&str; 3], key: &str, value: Option<Value>) -> Result<()> {
+        let inner = self.table(&path)?;
+        match value {
+            Some(value) => set(inner, key, value),
+            None => drop(inner.remove(key)),
+        }
+        if inner.is_empty() {
+            self.table(&path[..2])?.remove(path[2]);
+        }
+        Ok(())
+    }
+
     fn set_limits(&mut self, scope: &[&str], settings: &[(String, Option<String>)]) -> Result<()> {
         settings.iter().try_for_each(|(key, value)| self.set_limit(scope, key, value.as_deref()))
     }
@@ -117,7 +140,14 @@ impl RulesFile {
                 self.change_list(account, key, *add, names)?;
                 if !coordinators && !add {
                     self.unpin(account, |user| names.iter().any(|name| name == user));
+                    for user in names {
+                        self.set_below(["accounts", account, "partitions"], user, None)?;
+                    }
                 }
+            }
+            AccountChange::Partitions(user, names) => {
+                let list = (!names.is_empty()).then(|| Array::from_iter(names).into());
+                self.set_below(["accounts", account, "partitions"], user, list)?
             }
             AccountChange::DefaultFor(user) => {
                 set(self.table(&["users", user])?, "default_account", account.into())

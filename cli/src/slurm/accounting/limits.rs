@@ -73,7 +73,8 @@ impl LimitScope<'_> {
             let amount = match key.rsplit('.').next() {
                 _ if amount == "-1" => None,
                 Some("time") => {
-                    parse_time(amount).map_err(|why| invalid(&why))?.0.map(|span| span.to_string())
+                    let span = parse_time(amount).map_err(|why| invalid(&why))?.0;
+                    span.map(|span| span.min(self.longest_time()).to_string())
                 }
                 Some("gpu_hours") => {
                     let minutes = amount.parse().map_err(|_| invalid("write whole minutes"))?;
@@ -90,6 +91,15 @@ impl LimitScope<'_> {
             }
         }
         Ok(Some(changes))
+    }
+
+    /// A user's `MaxWall` never lifts the `MaxTime` of their partition.
+    fn longest_time(&self) -> Span {
+        let usual = self.lab.limit(self.scope, None, "per_job.time");
+        match usual {
+            Some(secs) if self.scope.starts_with("partition ") => Span::from_secs(secs),
+            _ => Span::MAX,
+        }
     }
 
     /// The limit as Slurm shows it; `None` if the field is no limit.

@@ -2,6 +2,7 @@
 //! The account `root` stands for the cluster.
 
 mod change;
+mod echo;
 mod limits;
 mod show;
 
@@ -10,7 +11,7 @@ pub use show::limit;
 use std::ffi::OsString;
 
 use anyhow::Result;
-use rota_core::config::DEFAULT_ACCOUNT;
+use rota_core::config::{ANY_PARTITION, DEFAULT_ACCOUNT};
 use rota_core::view::{AccountView, LabView};
 use rota_core::words::Name;
 
@@ -91,6 +92,13 @@ impl Statement {
     fn allows(&self, key: &str, value: &str) -> bool {
         self.values(key).is_none_or(|values| values.contains(&value))
     }
+
+    /// `partition=""` chooses the associations that have none.
+    fn allows_partition(&self, name: &str) -> bool {
+        let is_chosen =
+            |names: Vec<&str>| names.contains(&name) || names.is_empty() && name == ANY_PARTITION;
+        self.values("partition").is_none_or(is_chosen)
+    }
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {
@@ -132,6 +140,14 @@ pub(super) fn accounts(lab: &LabView) -> impl Iterator<Item = &AccountView> {
 
 pub(super) fn default_account(lab: &LabView, user: &str) -> Name {
     lab.default_accounts.get(user).cloned().unwrap_or(DEFAULT_ACCOUNT.into())
+}
+
+/// The partition of each of a member's associations in the account.
+fn partitions_of<'a>(lab: &'a LabView, account: &str, user: &str) -> Vec<&'a str> {
+    match lab.member_partitions.get(account).and_then(|members| members.get(user)) {
+        Some(names) => names.iter().map(|name| &**name).collect(),
+        None => vec![ANY_PARTITION],
+    }
 }
 
 fn scope_of(account: &str) -> String {

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use rota_core::config::ANY_PARTITION;
 use rota_core::slurm::Parsed;
 use rota_core::view::{AccountView, LabView, QosView};
 use rota_core::words::Name;
 
 use super::limits::LimitScope;
-use super::{ROOT, Statement, accounts, bare_fault, default_account, scope_of};
+use super::{ROOT, Statement, accounts, bare_fault, default_account, partitions_of, scope_of};
 use crate::slurm::{output::AccountingTable, own_name};
 use crate::sys::comma_list;
 
@@ -28,6 +29,8 @@ const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode
 struct Association<'a> {
     account: Option<&'a AccountView>,
     user: Option<Name>,
+    /// A partition's name, or [`ANY_PARTITION`].
+    partition: &'a str,
 }
 
 pub fn main(lab: &LabView, statement: &Statement, parsed: &Parsed) -> Result<()> {
@@ -47,7 +50,7 @@ pub fn main(lab: &LabView, statement: &Statement, parsed: &Parsed) -> Result<()>
     let table = AccountingTable::new(&format, FIELDS, parsed)
         .map_err(|name| bare_fault(format!("Unknown field '{name}'")))?;
     if let Some(unknown) = statement.conditions.iter().find(|given| {
-        !["name", "account", "user", "cluster", "format", "qo"]
+        !["name", "account", "user", "cluster", "partition", "format", "qo"]
             .contains(&given.key.trim_end_matches('s'))
     }) {
         return Err(bare_fault(format!(" Unknown condition: {}={}", unknown.key, unknown.value)));
@@ -63,6 +66,7 @@ pub fn main(lab: &LabView, statement: &Statement, parsed: &Parsed) -> Result<()>
         statement.allows("cluster", &lab.name)
             && statement.allows("account", row.name())
             && statement.allows("user", row.user.as_deref().unwrap_or_default())
+            && statement.allows_partition(row.partition)
     });
     match statement.entity {
         "clusters" => rows.truncate(1),
@@ -82,14 +86,17 @@ pub fn main(lab: &LabView, statement: &Statement, parsed: &Parsed) -> Result<()>
 
 fn associations(lab: &LabView) -> Vec<Association<'_>> {
     let own = own_name();
-    let mut all = vec![Association { account: None, user: None }];
+    let mut all = vec![Association { account: None, user: None, partition: ANY_PARTITION }];
     for account in accounts(lab) {
         let known = lab.default_accounts.keys().cloned().chain([own.as_str().into()]);
         let by_default = known.filter(|user| default_account(lab, user) == account.name);
         let users: BTreeSet<Name> = account.users.iter().cloned().chain(by_default).collect();
-        all.push(Association { account: Some(account), user: None });
+        all.push(Association { account: Some(account), user: None, partition: ANY_PARTITION });
         for user in users.into_iter().filter(|user| !rota_core::config::is_group(user)) {
-            all.push(Association { account: Some(account), user: Some(user) });
+            for partition in partitions_of(lab, &account.name, &user) {
+                let user = Some(user.clone());
+                all.push(Association { account: Some(account), user, partition });
+            }
         }
     }
     all
@@ -115,6 +122,7 @@ impl Association<'_> {
             }
             "account" | "description" | "organization" => self.name().into(),
             "name" => user.unwrap_or(self.name()).into(),
+            "partition" if self.partition != ANY_PARTITION => self.partition.into(),
             "user" => user.unwrap_or_default().into(),
             "parentname" if user.is_none() => {
                 self.account.map_or("", |account| account.parent.as_deref().unwrap_or(ROOT)).into()
@@ -144,8 +152,15 @@ impl Association<'_> {
                 let theirs = lab.accounts.iter().filter(|one| one.coordinators.contains(user));
                 listed(theirs.map(|account| &*account.name).collect())
             }
-            _ => limit(lab, self.name(), user, field),
+            _ => self.own_limit(lab, field).unwrap_or_else(|| limit(lab, self.name(), user, field)),
         }
+    }
+
+    /// A limit in which the user differs from everyone else in the association's partition.
+    fn own_limit(&self, lab: &LabView, field: &str) -> Option<String> {
+        let scope = format!("partition {}", self.partition);
+        let of = |user| LimitScope { lab, scope: &scope, user }.show(field);
+        of(self.user.as_deref()).filter(|own| !own.is_empty() && of(None).as_ref() != Some(own))
     }
 }
 

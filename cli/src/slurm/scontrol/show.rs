@@ -2,8 +2,9 @@
 
 use std::env::consts::ARCH;
 
+use crate::slurm::sinfo::allowed_groups;
 use anyhow::Result;
-use rota_core::config::{Backfill, Order};
+use rota_core::config::{Backfill, JobDefaults, MemoryRule, Order, PreemptMode};
 use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
 use rota_core::job::{HostMemory, MAX_TASKS, Spec};
 use rota_core::slurm::{Fault, Parsed, long_span, ranges, tres_size};
@@ -312,10 +313,12 @@ fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
         let (cpus, memory, gpus) = members.iter().fold((0, 0, 0), |(cpus, memory, gpus), node| {
             (cpus + node.cpus, memory + node.mem_mib, gpus + node.gpus as usize)
         });
+        let (memory_key, default_size) = default_memory(&partition.defaults);
         vec![
             format!("PartitionName={}", partition.name),
             format!(
-                "AllowGroups=ALL AllowAccounts={} AllowQos=ALL",
+                "AllowGroups={} AllowAccounts={} AllowQos=ALL",
+                allowed_groups(partition).unwrap_or("ALL".into()),
                 partition.accounts.as_ref().map_or("ALL".into(), |names| names.join(","))
             ),
             format!(
@@ -325,7 +328,7 @@ fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
             ),
             format!(
                 "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
-                lab.default_time.map_or("NONE".into(), long_span)
+                partition.defaults.time.and_then(|limit| limit.0).map_or("NONE".into(), long_span)
             ),
             format!(
                 "MaxNodes=UNLIMITED MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
@@ -337,18 +340,15 @@ fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
             ),
             format!(
                 "PriorityJobFactor=1 PriorityTier={} RootOnly=NO ReqResv=NO OverSubscribe=NO",
-                partition.tier.max(1)
+                lab.tier(partition)
             ),
-            format!("OverTimeLimit=NONE PreemptMode={}", preempt_mode(&lab)),
+            format!("OverTimeLimit=NONE PreemptMode={}", partition_preempt_mode(&lab, partition)),
             format!(
                 "State=UP TotalCPUs={cpus} TotalNodes={} SelectTypeParameters=NONE",
                 members.len()
             ),
-            "JobDefaults=(null)".into(),
-            format!(
-                "DefMemPerNode={} MaxMemPerNode=UNLIMITED",
-                lab.default_mem.map_or("UNLIMITED".into(), |size| size.0.to_string())
-            ),
+            format!("JobDefaults={}", defaults_per_gpu(&partition.defaults)),
+            format!("{memory_key}={default_size} MaxMemPerNode=UNLIMITED"),
             format!(
                 "TRES={}",
                 tres(cpus, memory, &format!("node={},billing={cpus}", members.len()), gpus)
@@ -374,6 +374,26 @@ fn reservations(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>>
     Ok(bookings.iter().map(|booking| reservation::record(booking, &nodes)).collect())
 }
 
+/// The key and the value.
+fn default_memory(defaults: &JobDefaults) -> (&'static str, String) {
+    let key = if defaults.mem_per_cpu.is_some() { "DefMemPerCPU" } else { "DefMemPerNode" };
+    let size = defaults.mem_per_cpu.or(defaults.mem);
+    (key, size.map_or("UNLIMITED".into(), |size| size.0.to_string()))
+}
+
+fn defaults_per_gpu(defaults: &JobDefaults) -> String {
+    let cpus = defaults.cpus_per_gpu.map(|count| format!("DefCpuPerGPU={count}"));
+    let memory = defaults.mem_per_gpu.map(|size| format!("DefMemPerGPU={}", size.0));
+    or_null(Vec::from_iter(cpus.into_iter().chain(memory)).join(","))
+}
+
+fn partition_preempt_mode(lab: &LabView, partition: &PartitionView) -> String {
+    let is_victim = lab.partitions.iter().any(|other| other.preempts.contains(&partition.name))
+        || lab.qos.iter().any(|qos| !qos.preempts.is_empty());
+    let implied = if is_victim { PreemptMode::Requeue } else { PreemptMode::Off };
+    partition.preempt_mode.unwrap_or(implied).to_string().to_uppercase()
+}
+
 fn preempt_mode(lab: &LabView) -> &'static str {
     let lists = lab.partitions.iter().map(|partition| &partition.preempts);
     let mut lists = lists.chain(lab.qos.iter().map(|qos| &qos.preempts));
@@ -384,13 +404,15 @@ fn preempt_mode(lab: &LabView) -> &'static str {
 fn config(lab: &LabView) -> Vec<String> {
     let priority = if lab.order == Order::Fifo { "basic" } else { "multifactor" };
     let scheduler = if lab.backfill == Backfill::None { "builtin" } else { "backfill" };
+    let counted = if lab.memory == MemoryRule::Unreserved { "CR_CORE" } else { "CR_CORE_MEMORY" };
     let settings = [
         ("AccountingStorageEnforce", "associations,limits,qos".into()),
         ("AccountingStorageTRES", "cpu,mem,node,billing,gres/gpu".into()),
         ("AccountingStorageType", "accounting_storage/slurmdbd".into()),
         ("ClusterName", lab.name.to_string()),
-        ("DefMemPerNode", lab.default_mem.map_or("UNLIMITED".into(), |size| size.0.to_string())),
+        default_memory(&lab.defaults),
         ("GresTypes", "gpu".into()),
+        ("JobDefaults", defaults_per_gpu(&lab.defaults)),
         ("JobRequeue", "1".into()),
         ("KillWait", format!("{} sec", lab.grace.secs())),
         ("MaxArraySize", MAX_TASKS.to_string()),
@@ -401,7 +423,7 @@ fn config(lab: &LabView) -> Vec<String> {
         ("PriorityType", format!("priority/{priority}")),
         ("SchedulerType", format!("sched/{scheduler}")),
         ("SelectType", "select/cons_tres".into()),
-        ("SelectTypeParameters", "CR_CORE_MEMORY".into()),
+        ("SelectTypeParameters", counted.into()),
         ("SLURM_VERSION", VERSION.into()),
     ];
     let heading = format!("Configuration data as of {}", date(crate::sys::clock::wall_time()));

@@ -7,6 +7,7 @@ use rota_core::command::{
     Accepted, AccountChange, Acted, Filter, LimitSettings, NewBooking, NodeChange, PartitionChange,
     QosChange, RuleChange, Selection,
 };
+use rota_core::config::{Backfill, JobDefaults, MemoryRule, Order, PreemptMode};
 use rota_core::config::{Groups, Role};
 use rota_core::explain::{LimitUse, Reason, Why};
 use rota_core::hardware::Hardware;
@@ -14,9 +15,12 @@ use rota_core::job::{
     Action, ArraySpec, Begin, GresList, Job, JobId, JobOptions, JobRef, JobState, SubmitCommand,
     Topic,
 };
-use rota_core::units::{Figure, Span, Time, TimeLimit, Vram};
+use rota_core::units::{Figure, Mib, Span, Time, TimeLimit, Vram};
 use rota_core::usage::UsageRow;
-use rota_core::view::{AccountView, BookingView, BudgetView, GpuState, GpuView, LabView, NodeView};
+use rota_core::view::{
+    AccountView, BookingView, BudgetView, GpuState, GpuView, LabView, LimitView, NodeView,
+    PartitionView, QosView,
+};
 use rota_core::words::Name;
 
 use crate::audit::AuditEntry;
@@ -32,7 +36,8 @@ use rota_core::policy::Program;
 
 as_is!(ArraySpec, GresList, TimeLimit, Reason, Figure);
 // The core makes these only to be sent. One that gains a field needs a twin first.
-as_is!(LabView, NodeView, GpuState, AccountView, BudgetView);
+as_is!(QosView, LimitView, Order, Backfill, MemoryRule, PreemptMode);
+as_is!(NodeView, GpuState, AccountView, BudgetView);
 
 /// Version 1 knows four states of a card. A later one travels as an added field, behind the state
 /// that version 1 gave such a card.
@@ -114,16 +119,37 @@ frozen! {
     enum AccountChange {
         Add { parent: Option<String>, shares: Option<u32> }, Remove,
         Members { coordinators: bool, add: bool, names: Vec<String> }, DefaultFor(user: String),
-        Shares(shares: u32), Limits(settings: LimitSettings)
+        Shares(shares: u32), Limits(settings: LimitSettings),
+        Partitions(user: String, names: Vec<String>)
     }
     enum PartitionChange {
         Add, Remove, Nodes(names: Vec<String>), Accounts(names: Vec<String>),
         Qos(name: Option<String>), Tier(tier: i32), Default(is_default: bool),
-        Limits(settings: LimitSettings)
+        Limits(settings: LimitSettings), Users(names: Vec<String>), PreemptMode(mode: PreemptMode),
+        Defaults(settings: LimitSettings)
     }
     enum QosChange {
         Add, Remove, Priority(level: i32), Preempts(names: Vec<String>), OverPartition(lifts: bool),
         Limits(settings: LimitSettings)
+    }
+
+    struct LabView {
+        name: Name, is_admin: bool, admins: Vec<Name>, partitions: Vec<PartitionView>,
+        qos: Vec<QosView>, accounts: Vec<AccountView>, limits: Vec<LimitView>,
+        default_accounts: BTreeMap<Name, Name>, user_qos: BTreeMap<Name, Vec<Name>>,
+        uses: BTreeMap<(Name, Option<Name>), u64>, order: Order, backfill: Backfill, grace: Span,
+        half_life: Span, default_time: Option<Span>, default_mem: Option<Mib>;
+        added defaults: JobDefaults, memory: MemoryRule,
+        member_partitions: BTreeMap<Name, BTreeMap<Name, Vec<Name>>>
+    }
+    struct PartitionView {
+        name: Name, is_default: bool, forwards: bool, qos: Option<Name>,
+        accounts: Option<Vec<Name>>, tier: i64, preempts: Vec<Name>;
+        added users: Option<Vec<Name>>, defaults: JobDefaults, preempt_mode: Option<PreemptMode>
+    }
+    struct JobDefaults {
+        time: Option<TimeLimit>, cpus: Option<u32>, cpus_per_gpu: Option<u32>, mem: Option<Mib>,
+        mem_per_cpu: Option<Mib>, mem_per_gpu: Option<Mib>
     }
 
     enum Reply {

@@ -197,7 +197,7 @@ impl<'a> PlacementRequest<'a> {
             return Err(Misfit::Cpus(cpus));
         }
         let mem = available(room[MEM], own.mem, barred.mem, own_only);
-        if mem < take[MEM] {
+        if mem < take[MEM] || !node.has_memory_for(request) {
             return Err(Misfit::Mem(mem));
         }
         for (name, &count) in &request.gres {
@@ -242,7 +242,8 @@ pub(crate) fn might_fit(request: &Request, node: &Node, room: &Amounts) -> bool 
     let has = |slot: usize, wanted: u64| room.0[slot].max(0) as u64 >= wanted;
     let has_gres = |name, count: u32| node.gres_slot(name).is_some_and(|at| has(at, count.into()));
     has(CPUS, request.cpus.into())
-        && has(MEM, request.host_memory().map_or(0, |size| size.0))
+        && has(MEM, node.memory_taken(request) as u64)
+        && node.has_memory_for(request)
         && request.gres.iter().all(|(name, &count)| has_gres(name, count))
         && (request.gpus == 0
             || cards_in(node, room, request.share, |card| node.cards[card].info.suits(request))

@@ -1,15 +1,18 @@
 //! `sacctmgr add`, `modify` and `delete`.
 
+mod users;
+
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rota_core::command::{AccountChange, QosChange, RuleChange};
+use rota_core::config::ANY_PARTITION;
 use rota_core::slurm::Parsed;
 use rota_core::view::{AccountView, LabView};
 use rota_core::words::{Name, listed};
 
 use super::limits::LimitScope;
-use super::{ROOT, Setting, Statement, accounts, bare_fault, scope_of};
+use super::{ROOT, Setting, Statement, accounts, bare_fault, echo, scope_of};
 use crate::client::{Client, print_notes};
 use crate::slurm::output::print_lines;
 
@@ -56,8 +59,9 @@ pub fn main(
     Ok(0)
 }
 
-fn is_identifying(setting: &Setting) -> bool {
-    ["name", "account", "user", "cluster"].contains(&setting.key.trim_end_matches('s'))
+fn is_identifying(setting: &Setting, entity: &str) -> bool {
+    let key = setting.key.trim_end_matches('s');
+    ["name", "account", "user", "cluster"].contains(&key) || (entity, key) == ("users", "partition")
 }
 
 fn unsupported(Setting { key, value, .. }: &Setting, entity: &str) -> anyhow::Error {
@@ -133,14 +137,11 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn association(&self, account: &str, user: &str) -> String {
-        format!("C = {:<10} A = {account:<10} U = {user:<9}", self.lab.name)
-    }
-
     fn add(&mut self, statement: &Statement) -> Result<()> {
         let lab = self.lab;
-        let all = statement.conditions.iter().chain(&statement.settings);
-        let settings: Vec<Setting> = all.filter(|one| !is_identifying(one)).cloned().collect();
+        let stated =
+            statement.conditions.iter().filter(|one| !is_identifying(one, statement.entity));
+        let settings: Vec<Setting> = stated.chain(&statement.settings).cloned().collect();
         let value_of = |key: &str| Some(&*settings.iter().find(|one| one.key == key)?.value);
         let needed = |key: &str| {
             statement.values(key).ok_or_else(|| bare_fault(format!(" Need name of {key} to add.")))
@@ -148,8 +149,9 @@ impl<'a> Plan<'a> {
         match statement.entity {
             "accounts" => {
                 let parent = value_of("parent").filter(|&parent| parent != ROOT);
-                let mut settings = settings.clone();
-                settings.retain(|setting| setting.key != "parent");
+                let mut others = settings.clone();
+                others.retain(|setting| setting.key != "parent");
+                let mut added = Vec::new();
                 for name in needed("account")? {
                     if name == ROOT || self.account(name).is_some() {
                         continue;
@@ -157,7 +159,21 @@ impl<'a> Plan<'a> {
                     let parent = parent.map(Into::into);
                     self.change_account(name, AccountChange::Add { parent, shares: None });
                     self.list(" Adding Account(s)", name);
-                    self.set_account(name, &settings)?;
+                    self.set_account(name, &others)?;
+                    added.push(format!("A = {name:<10} C = {:<10}", lab.name));
+                }
+                let description = value_of("description").unwrap_or("Account Name");
+                let organization = value_of("organization").unwrap_or("Parent/Account Name");
+                self.list(" Settings", format!("Description     = {description}"));
+                self.list(" Settings", format!("Organization    = {organization}"));
+                for line in added {
+                    self.list(" Associations", line);
+                }
+                if !echo::of_association(&settings).is_empty() {
+                    let value = parent.unwrap_or(ROOT).into();
+                    others.push(Setting { key: "parent".into(), sign: None, value });
+                    self.report.push(" Settings".into());
+                    self.report.extend(echo::of_association(&others));
                 }
             }
             "users" => {
@@ -165,15 +181,21 @@ impl<'a> Plan<'a> {
                     .values("account")
                     .or(value_of("defaultaccount").map(|account| vec![account]))
                     .ok_or_else(|| bare_fault(" Need name of account to add user to."))?;
-                self.add_users(&needed("user")?, &accounts, &settings)?;
+                let partitions = statement.values("partition").filter(|names| !names.is_empty());
+                let partitions = partitions.unwrap_or(vec![ANY_PARTITION]);
+                self.add_users(&needed("user")?, &accounts, &partitions, &settings)?;
             }
             "qos" => {
                 let is_new = |name: &&str| lab.qos.iter().all(|qos| *qos.name != **name);
-                for name in needed("qos")?.into_iter().filter(is_new) {
+                let names = needed("qos")?;
+                for name in names.iter().copied().filter(is_new) {
                     self.changes.push(RuleChange::Qos(name.into(), QosChange::Add));
                     self.list(" Adding QOS(s)", name);
                     self.set_qos(name, &settings)?;
                 }
+                let description = value_of("description").or(names.first().copied());
+                self.list(" Settings", format!("Description    = {}", description.unwrap_or("")));
+                self.report.extend(echo::of_qos(&settings));
             }
             "coordinators" => self.coordinators(statement, true)?,
             "clusters" if statement.allows("cluster", &lab.name) => {}
@@ -181,30 +203,6 @@ impl<'a> Plan<'a> {
                 return Err(bare_fault(
                     " Rota has one cluster, which `name` under [cluster] names; add an account, a user, a coordinator or a QOS",
                 ));
-            }
-        }
-        Ok(())
-    }
-
-    fn add_users(&mut self, users: &[&str], accounts: &[&str], settings: &[Setting]) -> Result<()> {
-        let lab = self.lab;
-        for &user in users {
-            let is_newcomer = lab.accounts.iter().all(|other| !self.is_member(&other.name, user));
-            for (nth, &account) in accounts.iter().enumerate() {
-                if self.is_member(account, user) {
-                    continue;
-                }
-                self.change_membership(account, user, false, true);
-                // A coordinator's adding must not take anyone out of the limits they are under.
-                if nth == 0 && lab.is_admin && is_newcomer {
-                    self.change_account(account, AccountChange::DefaultFor(user.into()));
-                }
-                if is_newcomer && self.report.is_empty() {
-                    self.list_all(" Adding User(s)", users);
-                }
-                let line = format!("U = {user:<9} A = {account:<10} C = {:<10}", lab.name);
-                self.list(" Associations =", line);
-                self.set_user(account, user, settings)?;
             }
         }
         Ok(())
@@ -229,23 +227,19 @@ impl<'a> Plan<'a> {
         } else {
             self.list_all(" Removing Coordinators with user name", &users);
             self.list_all(" From Account(s)", &accounts);
+            for account in &accounts {
+                for user in &users {
+                    let line = format!("U = {user:<9} A = {account:<10}");
+                    self.list(" Removed Coordinators (sub accounts not listed)...", line);
+                }
+            }
         }
         Ok(())
     }
 
-    /// The users that the conditions choose, each with an account of theirs.
-    fn members(&self, statement: &Statement) -> Vec<(&'a str, &'a str)> {
-        let mut all = Vec::new();
-        let accounts = self.lab.accounts.iter();
-        for account in accounts.filter(|account| statement.allows("account", &account.name)) {
-            let users = account.users.iter().filter(|user| statement.allows("user", user));
-            all.extend(users.map(|user| (&*account.name, &**user)));
-        }
-        all
-    }
-
     fn check_conditions(statement: &Statement) -> Result<()> {
-        let is_unknown = |setting: &&Setting| !is_identifying(setting) && setting.key != "qos";
+        let is_unknown =
+            |setting: &&Setting| !is_identifying(setting, statement.entity) && setting.key != "qos";
         match statement.conditions.iter().find(is_unknown) {
             Some(Setting { key, value, .. }) => Err(bare_fault(format!(
                 " Unknown condition: {key}={value}\n Use keyword 'set' to modify value"
@@ -280,17 +274,7 @@ impl<'a> Plan<'a> {
                     self.list(" Modified account associations...", line);
                 }
             }
-            "users" => {
-                for (account, user) in self.members(statement) {
-                    self.set_user(account, user, settings)?;
-                    if settings.iter().all(|setting| setting.key == "defaultaccount") {
-                        self.list(" Modified users...", user);
-                    } else {
-                        let line = format!("C = {:<10} A = {account:<20} U = {user:<9}", lab.name);
-                        self.list(" Modified user associations...", line);
-                    }
-                }
-            }
+            "users" => self.modify_users(statement)?,
             "qos" => {
                 for qos in lab.qos.iter().filter(|qos| statement.allows("qos", &qos.name)) {
                     self.set_qos(&qos.name, settings)?;
@@ -308,12 +292,7 @@ impl<'a> Plan<'a> {
         match statement.entity {
             _ if !statement.allows("cluster", &lab.name) => {}
             "coordinators" => self.coordinators(statement, false)?,
-            "users" => {
-                for (account, user) in self.members(statement) {
-                    self.change_membership(account, user, false, false);
-                    self.list(" Deleting user associations...", self.association(account, user));
-                }
-            }
+            "users" => self.delete_users(statement),
             "accounts" => {
                 let names = statement.values("account").unwrap_or_default();
                 let named = accounts(lab).filter(|account| names.contains(&&*account.name));
@@ -394,32 +373,6 @@ impl<'a> Plan<'a> {
                     granted(self.account(name).map_or(&[], |account| &account.qos), setting),
                 )),
                 _ => return Err(unsupported(setting, "accounts")),
-            }
-        }
-        Ok(())
-    }
-
-    fn set_user(&mut self, account: &str, user: &str, settings: &[Setting]) -> Result<()> {
-        for setting in settings {
-            match (&*setting.key, &*setting.value.to_ascii_lowercase()) {
-                _ if self.set_limit(account, Some(user), setting)? => {}
-                ("defaultaccount", _)
-                    if setting.value == account || self.is_member(&setting.value, user) =>
-                {
-                    self.change_account(&setting.value, AccountChange::DefaultFor(user.into()))
-                }
-                ("defaultaccount", _) if self.is_member(account, user) => {
-                    return Err(bare_fault(format!(" {user} is not in account {}", setting.value)));
-                }
-                ("qos" | "qoslevel", _) => self.changes.push(RuleChange::UserQos(
-                    user.into(),
-                    granted(self.lab.user_qos.get(user).map_or(&[], |list| list), setting),
-                )),
-                ("defaultaccount", _)
-                | ("fairshare" | "share" | "shares", "1")
-                | ("adminlevel", "none")
-                | ("defaultqos", "normal") => {}
-                _ => return Err(unsupported(setting, "users")),
             }
         }
         Ok(())

@@ -1,0 +1,39 @@
+//! Partitions that are for some users, and sites that `rota config import-slurm` has brought over.
+
+use super::*;
+
+#[test]
+fn sacctmgr_and_scontrol_give_one_user_a_preempting_partition() {
+    let Some(lab) = Lab::shared(WORKSTATION) else { return };
+    sh(
+        &lab,
+        "set -e; scontrol create PartitionName=special PriorityTier=10 PreemptMode=OFF
+         scontrol update PartitionName=default PreemptMode=REQUEUE
+         sacctmgr -i add account lab
+         sacctmgr -i add user ann account=lab partition=default,special
+         sacctmgr -i add user bo account=lab partition=default",
+    )
+    .ok();
+    let refusal = "not open to bo, whose --partition in account lab can only be default";
+    sh_as(&lab, "bo", "sbatch -p special --wrap true").fails(1, refusal);
+    let victim = lab.submit_as("bo", "--exclusive -- sleep 1000");
+    lab.await_state(victim, "running");
+    let urgent = lab.submit_as("ann", "-p special --exclusive -- sleep 1000");
+    lab.await_state(urgent, "running");
+    assert_eq!(lab.show(victim)["state"], "pending");
+
+    sh(&lab, "sacctmgr -i add user bo account=lab partition=specal").fails(1, "`special`");
+    sh(&lab, "sacctmgr -i delete user ann partition=special").ok();
+    sh_as(&lab, "ann", "sbatch -p special --wrap true").fails(1, "not open to ann");
+}
+
+#[test]
+fn a_job_without_cards_gets_no_memory_limit_from_mem_per_gpu() {
+    let lab = Lab::with(&format!("{WORKSTATION}[defaults]\nmem_per_gpu = '1G'\ncpus_per_gpu = 2"));
+    let asks = |job: u64| sh(&lab, &format!("squeue -h -j {job} -o '%C %m'")).ok();
+    let job = lab.submit("--hold -- true");
+    assert_eq!(lab.show(job)["request"]["mem_mib"], serde_json::Value::Null);
+    lab.ok(&format!("update {job} --gpus 2"));
+    assert_eq!(lab.show(job)["request"]["mem_mib"], 2048);
+    assert!(asks(job).starts_with("4 "), "{}", asks(job));
+}
