@@ -36,5 +36,15 @@ export function merge(base: string, changed: string, typed: string): string | nu
       text.includes(around) && text.indexOf(around) === text.lastIndexOf(around);
     if (unique(base) && unique(typed)) return shifted(typed.indexOf(around) - start);
   }
-  return null;
+  const middle = halfway(base, change);
+  const partly = middle === null ? null : merge(base, middle, typed);
+  return middle === null || partly === null ? null : merge(middle, changed, partly);
+}
+
+/** For a change that adds or removes text at two places, the text with only the first done. */
+function halfway(base: string, { from, to, text }: Splice): string | null {
+  const old = base.slice(from, to);
+  const [added, removed] = [text.indexOf(old), old.indexOf(text)];
+  if (added > 0) return spliced(base, { from, to: from, text: text.slice(0, added) });
+  return removed > 0 ? spliced(base, { from, to: from + removed, text: "" }) : null;
 }

@@ -46,7 +46,9 @@ test("a hold stays with its job while namesakes are typed in and taken out", asy
     expect(await held(app)).toEqual(["cy at 20"]);
   }
   await app.type(text.replace(/\[\[jobs\]\]\nname = "run"\nuser = "cy"[^[]*/, ""));
-  await expect(app.page.getByText(/if that job is gone, take out this action/)).toBeVisible();
+  await expect(
+    app.page.getByText(/if that job is gone, take out this action/).first(),
+  ).toBeVisible();
 });
 
 test("a double click adds one job, or takes one action", async ({ app }) => {
@@ -83,9 +85,12 @@ test("a new person joins an account or none, and submits a job", async ({ app, p
 });
 
 test("remedies name the page's controls, and no command or flag", async ({ app }) => {
-  await app.visit();
-  await app.choose("sweep");
-  await app.seek("75m");
+  const wide = TWO_JOBS.replace("count = 1", "count = 2").replace(
+    '"bo"\ngpus = 1',
+    '"bo"\ngpus = 2',
+  );
+  await app.open(wide.replaceAll("runs", "time"));
+  await app.addJob({ user: "ann", time: "4h" });
   await expect(app.why()).toContainText("It would start now with a time limit of");
   await app.act("ann", "hold");
   await expect(app.why()).toContainText("with the release button of Hands on");

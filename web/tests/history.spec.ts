@@ -166,3 +166,50 @@ test("if the browser will not store work, the page says so and asks before a rel
   await (await asked).dismiss();
   await expect(app.metric("jobs")).toHaveText("3");
 });
+
+test("text with a typo takes an action along, and is what Download saves", async ({
+  app,
+  page,
+}) => {
+  await app.open(TWO_JOBS, 600);
+  await app.choose("first");
+  await app.type(TWO_JOBS.replace('"bo"', '"bo'));
+  await expect(app.button("Show the text")).toBeVisible();
+  await app.act("ann", "cancel");
+  const saved = (await app.download("scenario")).text;
+  expect(saved).toMatch(/tag = "first".*"bo\n.*do = "cancel"/s);
+  await app.button("Share").click();
+  await expect(page.getByRole("dialog")).toContainText("the link has the last good run");
+  await app.button("Close").click();
+  await app.button("Undo").click();
+  await expect(app.metric("makespan")).toHaveText("2h");
+  expect((await app.download("scenario")).text).toBe(TWO_JOBS.replace('"bo"', '"bo'));
+});
+
+test("what was typed a moment ago survives a lesson from the catalogue, and Back", async ({
+  app,
+  page,
+}) => {
+  await app.open(TWO_JOBS);
+  await app.type(TWO_JOBS.replace("Two jobs", "My lab").replace('"1h"', '"3h"'));
+  await app.button("Lessons").click();
+  await page.locator('a[href="#lesson=backfill"]').click();
+  await app.predict();
+  await page.reload();
+  await expect(app.region("Answer")).toBeVisible();
+  await page.goBack();
+  await page.goBack();
+  await expect(app.title()).toHaveText("My lab");
+  await expect(app.metric("makespan")).toHaveText("4h");
+});
+
+test("a trace of 59,000 jobs survives a reload", async ({ app, page }) => {
+  test.slow();
+  const row = (_, nth) => `user${nth % 40},experiment-number-${nth},1,${nth * 60},50,1h`;
+  const rows = Array.from({ length: 59_000 }, row);
+  await app.visit();
+  await app.drop("year.csv", ["user,name,gpus,submit,duration,limit", ...rows].join("\n"));
+  await expect(app.metric("jobs")).toHaveText("59,000");
+  await page.reload();
+  await expect(app.metric("jobs")).toHaveText("59,000");
+});

@@ -67,7 +67,7 @@ function copyButton(): HTMLElement {
     dropped = [state.rules, state.drafts.rules];
     return replaceRules(null);
   };
-  const element = button("Copy A", () => attempt(FAILURE, press));
+  const element = button("Copy A", () => attempt(FAILURE, press), { class: "copy" });
   watch(["key"], () => {
     dropped = null;
   });
@@ -81,10 +81,9 @@ function sides(viewport: Viewport): HTMLElement {
   const setB = (path: string, value: string) =>
     attempt(FAILURE, () => editRules({ kind: "set", path, value }));
   const choicesB = () => (state.compared?.overview ?? state.overview)?.settings ?? [];
-  const copy = copyButton();
   return h(
     "div",
-    { class: "pair" },
+    { class: "pair sides" },
     card(
       "Rules A",
       "side-a",
@@ -95,7 +94,8 @@ function sides(viewport: Viewport): HTMLElement {
     card(
       "Rules B",
       "side-b",
-      h("div", { class: "row bottom spread" }, settings(["compared"], choicesB, setB), copy),
+      copyButton(),
+      settings(["compared"], choicesB, setB),
       chart("B", viewport, () => state.compared?.overview),
       editor("Rules B, as TOML", ["sideB"], () => state.sideB?.text ?? "", rewriteRules, "rules"),
     ),
@@ -140,11 +140,11 @@ export function compareView(): HTMLElement {
   const body = h(
     "div",
     { class: "stack" },
+    changed,
     summary,
     sides(viewport),
     tools,
     selection(),
-    changed,
     details,
   );
   const wait = card(

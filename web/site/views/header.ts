@@ -1,12 +1,13 @@
 // What surrounds every view: the navigation, sharing, progress and messages.
 import { button, field, fill, h, input } from "../dom";
+import { textOnScreen } from "../drafts";
 import { stop } from "../engine";
 import { count, sentence } from "../format";
 import { go } from "../history";
 import icon from "../icon.svg";
 import { lessonToShare, shareLink } from "../links";
 import { state, update, VIEWS, watch } from "../store";
-import { attempt, settled } from "../tasks";
+import { attempt } from "../tasks";
 
 /** Mail and chat programs cut links at about the first length; Chromium refuses the second. */
 const LINK_LENGTH = { safe: 8000, max: 2_000_000 };
@@ -46,7 +47,7 @@ function sharing(): HTMLElement[] {
     button("Close", () => dialog.close()),
   );
   const share = async () => {
-    await settled();
+    const { fault } = await textOnScreen();
     const lesson = await lessonToShare();
     choice.hidden = !lesson;
     const link = await shareLink(withWork.checked ? null : lesson);
@@ -54,7 +55,9 @@ function sharing(): HTMLElement[] {
     advice.textContent = "";
     if (!dialog.open) dialog.showModal();
     address.select();
-    advice.textContent = await adviceOn(link);
+    const older = "The text that you typed has an error, so the link has the last good run. ";
+    const lacksTyping = fault !== null && (withWork.checked || !lesson);
+    advice.textContent = (lacksTyping ? older : "") + (await adviceOn(link));
   };
   const makeLink = () => attempt("No link was made.", share);
   withWork.addEventListener("change", makeLink);

@@ -10,7 +10,7 @@ export function people(tell: (text: string) => void) {
   const actor = h("select");
   const name = input({ required: true });
   const account = h("select");
-  const accountField = field("Joins", account);
+  const accountField = field("Joins account", account);
   /** A person in no account is in the scenario's text only once they have submitted a job. */
   const added = new Set<string>();
 
@@ -38,7 +38,7 @@ export function people(tell: (text: string) => void) {
   watch(["overview"], () => {
     const accounts = state.overview?.accounts ?? [];
     const chosen = account.value;
-    fill(account, option("", "no account"), ...accounts.map((name) => option(name)));
+    fill(account, option("", "none"), ...accounts.map((name) => option(name)));
     if (accounts.includes(chosen)) account.value = chosen;
     accountField.hidden = accounts.length === 0;
     list();

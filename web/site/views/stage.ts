@@ -1,6 +1,7 @@
 // The main view: the timeline and all that goes with it, beside the lesson if there is one.
 import { download } from "../bytes";
 import { button, disclosure, h } from "../dom";
+import { textOnScreen } from "../drafts";
 import { ask } from "../engine";
 import { LESSONS, lessonLink } from "../lessons";
 import { canReset, canUndo, reset, resumeLab, rewrite, set, undo } from "../scenario";
@@ -76,9 +77,12 @@ function wayToLab(welcome: string): HTMLElement {
   return element;
 }
 
-function scenarioFile(): string | Promise<string> {
-  const { scenario, lesson } = state;
-  return lesson ? ask("withLesson", scenario, lesson.file) : scenario;
+/** Text with an error is saved as it was typed, even if it cannot take its lesson along. */
+async function scenarioFile(): Promise<string> {
+  const { text, fault } = await textOnScreen();
+  if (!state.lesson) return text;
+  const whole = ask("withLesson", text, state.lesson.file);
+  return fault ? whole.catch(() => text) : whole;
 }
 
 function downloads(): HTMLElement {
