@@ -253,7 +253,7 @@ export type Refused = { name: string, message: string, };
 
 /** Room that is kept for a waiting job. A null time is unknown, or never comes. */
 export type Reservation = { id: JobId, start: number | null, end: number | null,
-/** Going by past runs, as `why` gives it, if it has no `start`. */
+/** If it has no `start`: the likely start of `why`, or else the prediction that it is planned on. */
 likely_start: number | null, at: Array<[number, number, number]>, };
 
 /** The second rules of a comparison. */

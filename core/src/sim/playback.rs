@@ -107,7 +107,7 @@ struct Reservation {
     id: JobId,
     start: Option<f64>,
     end: Option<f64>,
-    /// Going by past runs, as `why` gives it, if it has no `start`.
+    /// If it has no `start`: the likely start of `why`, or else the prediction that it is planned on.
     likely_start: Option<f64>,
     at: Vec<Stretch>,
 }
@@ -168,9 +168,10 @@ impl Playback {
             start: reserved.start.time().map(seconds),
             end: (area.end < Time::NEVER).then(|| seconds(area.end)),
             likely_start: match reserved.start {
-                Start::Predicted(_) => state.live_job(reserved.job).and_then(|record| {
+                Start::Predicted(window) => state.live_job(reserved.job).map(|record| {
                     let job = record.within(reserved.job, reserved.job);
-                    forecasts.likely_start_of(state, self.runner.cx(at), &job).map(seconds)
+                    let likely = forecasts.likely_start_of(state, self.runner.cx(at), &job);
+                    seconds(likely.unwrap_or(at + window.likely))
                 }),
                 _ => None,
             },

@@ -1,7 +1,7 @@
 //! What `why` says of a job, against its blockers and the reservation that a timeline draws.
 
 use rota_core::job::JobId;
-use rota_core::sim::Playback;
+use rota_core::sim::{Playback, Preset};
 use rota_core::units::{Span, Time};
 use serde_json::{Value, json};
 
@@ -70,7 +70,8 @@ fn disagreements(source: &ScenarioSource) -> (Vec<String>, usize) {
                     }
                     None => {
                         let likely = secs(&drawn["likely_start"]);
-                        check(likely.is_none() || likely == why.likely_start, "another prediction");
+                        let agrees = likely.zip(why.likely_start).is_none_or(|(a, b)| a == b);
+                        check(agrees, "another prediction");
                     }
                 }
             }
@@ -79,26 +80,21 @@ fn disagreements(source: &ScenarioSource) -> (Vec<String>, usize) {
     (all, seen)
 }
 
-#[test]
-fn why_agrees_with_its_blockers_and_the_drawing_in_the_example_and_the_lessons() {
-    let lessons = std::fs::read_dir(format!("{WEB}/lessons")).unwrap();
-    let files = lessons.map(|entry| entry.unwrap().path());
+fn check_under_each_scheduler(scenarios: impl Iterator<Item = String>) {
     let (mut all, mut seen) = (Vec::new(), 0);
-    for file in files.chain([format!("{WEB}/site/welcome.toml").into()]) {
-        let text = std::fs::read_to_string(&file).unwrap();
-        // A policy needs an interpreter, which the core lacks. The browser's test has that lesson.
-        if text.contains("[policy]") {
-            continue;
-        }
+    for text in scenarios {
+        // A policy needs an interpreter, which the core lacks, so its jobs come as they were written.
+        let text = text.split("[[cases]]").next().unwrap();
         for order in ["fifo", "fairshare"] {
             for backfill in ["none", "easy", "conservative", "predict"] {
-                let mut source = ScenarioSource::new("lab", &text);
+                let mut source = ScenarioSource::new("lab", text);
+                source.skips_policy = true;
                 source.set(&format!("scheduler.order={order}")).unwrap();
                 source.set(&format!("scheduler.backfill={backfill}")).unwrap();
                 let (faults, reservations) = disagreements(&source);
-                let name = file.file_name().unwrap().display();
+                let title = text.lines().next().unwrap();
                 all.extend(
-                    faults.iter().map(|text| format!("{name}, {order}, {backfill}: {text}")),
+                    faults.iter().map(|text| format!("{title}, {order}, {backfill}: {text}")),
                 );
                 seen += reservations;
             }
@@ -106,6 +102,20 @@ fn why_agrees_with_its_blockers_and_the_drawing_in_the_example_and_the_lessons()
     }
     assert!(all.is_empty(), "{}", all.join("\n"));
     assert!(seen > 100, "{seen}");
+}
+
+#[test]
+fn why_agrees_with_its_blockers_and_the_drawing_in_the_example_and_the_lessons() {
+    let lessons = std::fs::read_dir(format!("{WEB}/lessons")).unwrap();
+    let files = lessons.map(|entry| entry.unwrap().path());
+    let files = files.chain([format!("{WEB}/site/welcome.toml").into()]);
+    check_under_each_scheduler(files.map(|file| std::fs::read_to_string(file).unwrap()));
+}
+
+#[test]
+fn why_agrees_with_its_blockers_and_the_drawing_in_made_up_labs() {
+    let generate = |name: &&str| name.parse::<Preset>().unwrap().generate(1, 30).unwrap();
+    check_under_each_scheduler(Preset::WORDS.iter().map(generate));
 }
 
 #[test]

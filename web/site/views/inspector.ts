@@ -1,7 +1,7 @@
 // The selected job: why it is where it is at the present moment, and its whole story.
 import type { Job, Run, Why } from "../api";
 import { button, type Child, fill, h, reveal } from "../dom";
-import { duration, jobTitle, limitOf, sentence, waitOf } from "../format";
+import { duration, jobTitle, limitOf, rough, sentence, waitOf } from "../format";
 import { seek, select } from "../playhead";
 import { selectedJob, state, update, userOf, watch } from "../store";
 import { explained } from "../terms";
@@ -31,11 +31,14 @@ function explanation(why: Why): Child[] {
 function onTheTimeline({ reason, estimated_start: estimate }: Why): Child {
   const job = selectedJob();
   if (!job || reason === null) return null;
-  const reserved = state.moment?.reservations.find(({ id }) => id === job.id)?.start ?? null;
+  const reservation = state.moment?.reservations.find(({ id }) => id === job.id);
+  const [reserved, guess] = [reservation?.start ?? null, reservation?.likely_start ?? null];
   const start = job.runs.find((run) => run.start > state.time)?.start;
   const differs = estimate !== null && start !== undefined && Math.floor(start) !== estimate;
   const text = [
     reserved !== null && `Its reservation is drawn at ${duration(reserved)}.`,
+    guess !== null &&
+      `Its reservation is planned for about ${rough(guess)}, which is a prediction.`,
     differs &&
       `Its bar begins at ${duration(start)}, not ${duration(estimate)}: the scheduler cannot know how long jobs really run, or what people will do.`,
   ];
