@@ -38,6 +38,20 @@ booked() { submit -H "$@" && await listed PENDING && scontrol release "$J" && en
 accounted() { await listed "$1" && await listed "${2:-$1}" .batch; }
 listed() { sacct -n -P -o JobID,State -j "$J" | grep -q "^$J\(_.*\)\?$2|$1"; }
 
+# stepped STEP STATE: until the accounts have that step of job J in that state.
+stepped() { await listed "$2" ".$1"; }
+
+# json EXPRESSION: print that Python expression, in which `it` is the JSON on standard input.
+# keys(VALUE) lists the keys of an object at every depth.
+json() {
+  python3 -c 'import json, sys
+def keys(value, at=""):
+    items = sorted(value.items()) if isinstance(value, dict) else []
+    return " ".join(keys(inner, f"{at}{key}.") or at + key for key, inner in items)
+it = json.load(sys.stdin)
+print(eval(sys.argv[1]))' "$1"
+}
+
 # ran ARGS...: submit, wait for the end, and print the default output files.
 ran() {
   submit "$@" && ended || return

@@ -1,8 +1,10 @@
 //! Slurm's two kinds of table, and its dates.
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
+use rota_core::job::JobState;
 use rota_core::slurm::{Column, Parsed};
 use rota_core::units::Time;
 use rota_core::words::printable;
@@ -27,7 +29,16 @@ pub fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
 
 /// `--helpformat`, for a list of fields as [`AccountingTable::new`] takes it.
 pub fn print_field_names(known: &str) -> Result<()> {
-    let names: Vec<String> = field_names(known).map(|name| format!("{name:<19}")).collect();
+    print_names(field_names(known))
+}
+
+/// `--helpstate`.
+pub fn print_states() -> Result<()> {
+    print_names(JobState::WORDS.iter().map(|word| word.to_uppercase()))
+}
+
+pub fn print_names(names: impl Iterator<Item = impl Display>) -> Result<()> {
+    let names: Vec<String> = names.map(|name| format!("{name:<19}")).collect();
     print_lines(names.chunks(4).map(|names| names.join(" ")))
 }
 

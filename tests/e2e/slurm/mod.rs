@@ -2,6 +2,7 @@
 
 mod partitions;
 mod recipes;
+mod reports;
 mod reservations;
 mod scripts;
 mod steps;

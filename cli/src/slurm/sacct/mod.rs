@@ -11,7 +11,7 @@ use rota_core::job::MAX_STEPS;
 use rota_core::slurm::Parsed;
 
 use super::jobs::JobRow;
-use super::output::{AccountingTable, print_field_names};
+use super::output::{AccountingTable, print_field_names, print_states};
 use super::steps::{self, StepRow};
 use super::usage::Units;
 use super::{bare_fault, fatal, fault, json, script};
@@ -21,7 +21,8 @@ use select::Selection;
 
 const OPTIONS: &str = "account/A= accounts>account= allclusters/L allocations/X allusers/a array associations/x= batch-script/B brief/b \
     clusters/M= cluster>clusters= completion/c constraints/C= delimiter= duplicates/D endtime/E= env-vars expand-patterns federation file/f= \
-    flags/F= format/o= fields>format= group/g= gid>group= helpformat/e help-fields>helpformat jobs/j= json? local long/l name= ncpus/I= \
+    flags/F= format/o= fields>format= group/g= gid>group= helpformat/e help-fields>helpformat helpreason helpstate \
+    jobs/j= json? local long/l name= ncpus/I= \
     nnodes/i= noconvert nodelist/N= noheader/n parsable/p parsable2/P partition/r= qos/q= reason/R= starttime/S= state/s= timelimit-max/K= \
     timelimit-min/k= truncate/T units= use-local-uid user/u= uid>user= wckey/W= wckeys>wckey= whole-hetjob? yaml? help/h usage/U";
 
@@ -29,6 +30,8 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let Some((parsed, operands)) = super::parse("sacct", OPTIONS, words)? else { return Ok(0) };
     if parsed.has("helpformat") {
         return print_field_names(fields::ALL).map(|()| 0);
+    } else if parsed.has("helpstate") {
+        return print_states().map(|()| 0);
     }
     check(&parsed, &operands)?;
     let table = AccountingTable::new(&format(&parsed), fields::ALL, &parsed)
@@ -63,6 +66,9 @@ fn check(parsed: &Parsed, operands: &[String]) -> Result<()> {
     }
     if parsed.has("completion") || parsed.has("file") {
         return Err(bare_fault("Slurm job completion is disabled"));
+    }
+    if parsed.has("helpreason") {
+        bail!(fault("there is no list of reasons; `rota why JOB` explains that of a job"));
     }
     if parsed.has("associations") {
         bail!(fault("associations have no ids here; choose jobs with --accounts and --user"));

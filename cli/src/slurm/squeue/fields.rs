@@ -150,6 +150,7 @@ pub const FIELDS: &[Field] = &[
     ("", "burstbufferstate", "BURST_BUFFER_STATE", |_| or_null("")),
     ("", "clusterfeature", "CLUSTER_FEATURES", |_| or_null("")),
     ("", "containerid", "CONTAINER_ID", |_| or_null("")),
+    ("", "containertype", "CONTAINER_TYPE", |_| or_null("")),
     ("", "licensesalloc", "LICENSES_ALLOC", |_| or_null("")),
     ("", "mcslabel", "MCSLABEL", |_| or_null("")),
     ("", "network", "NETWORK", |_| or_null("")),

@@ -13,14 +13,15 @@ use rota_core::job::{Job, Status};
 use rota_core::slurm::{Column, Fault, Parsed, parse_time, state_word};
 
 use super::jobs::{self, JobRow};
-use super::output::{print_columns, print_time_of_day};
+use super::output::{print_columns, print_names, print_states, print_time_of_day};
 use super::steps::StepPattern;
 use super::{bare_fault, fault, json};
 use crate::client::{Client, is_unknown_user};
 use fields::{FIELDS, Field, field};
 
 const OPTIONS: &str = "account/A= accounts>account= all/a array/r array-unique clusters/M= cluster>clusters= expand-patterns federation format/o= \
-    Format/O= hide iterate/i= jobs/j? job>jobs? json? licenses/L= local long/l me name/n= noconvert nodelist/w= node>nodelist= nodes>nodelist= \
+    Format/O= helpformat helpFormat helpstate \
+    hide iterate/i= jobs/j? job>jobs? json? licenses/L= local long/l me name/n= noconvert nodelist/w= node>nodelist= nodes>nodelist= \
     noheader/h notme only-job-state partition/p= partitions>partition= priority/P qos/q= reservation/R= running-over= running-under= sibling \
     sort/S= start states/t= steps/s? user/u= users>user= yaml?";
 
@@ -32,6 +33,13 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let Some((mut parsed, operands)) = super::parse("squeue", OPTIONS, words)? else {
         return Ok(0);
     };
+    if parsed.has("helpstate") {
+        return print_states().map(|()| 0);
+    } else if parsed.has("helpFormat") {
+        return print_names(FIELDS.iter().map(|(_, name, ..)| name)).map(|()| 0);
+    } else if parsed.has("helpformat") {
+        return print_names(letters()).map(|()| 0);
+    }
     // `-j` and `-s` take a separate list too, although their values are optional.
     let listing = ["jobs", "steps"].into_iter().find(|option| parsed.has(option));
     if let Some(extra) = operands.get(usize::from(listing.is_some())) {
@@ -72,15 +80,14 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     }
 }
 
+fn letters() -> impl Iterator<Item = String> {
+    FIELDS.iter().filter(|(letter, ..)| !letter.is_empty()).map(|(letter, ..)| format!("%{letter}"))
+}
+
 fn columns(parsed: &Parsed) -> Result<Vec<Column>, Fault> {
     let columns = |letters: Option<&str>, names: Option<&str>| match (letters, names) {
         (Some("%all"), _) if parsed.has("steps") => Column::by_letters(steps::ALL),
-        (Some("%all"), _) => {
-            let letters =
-                FIELDS.iter().map(|(letter, ..)| letter).filter(|letter| !letter.is_empty());
-            let all: Vec<String> = letters.map(|letter| format!("%{letter}")).collect();
-            Column::by_letters(&all.join("|"))
-        }
+        (Some("%all"), _) => Column::by_letters(&self::letters().collect::<Vec<_>>().join("|")),
         (Some(letters), _) => Column::by_letters(letters),
         (None, Some(names)) => Column::by_names(names),
         (None, None) => Column::by_letters(USUAL),

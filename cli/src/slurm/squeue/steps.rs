@@ -42,6 +42,7 @@ const FIELDS: &[Field] = &[
     ("", "cluster", "CLUSTER", |step| step.job.cluster().into()),
     ("", "container", "CONTAINER", null),
     ("", "containerid", "CONTAINER_ID", null),
+    ("", "containertype", "CONTAINER_TYPE", null),
     ("", "cpufreq", "CPU_FREQ", |_| "Unknown-Unknown:Unknown".into()),
     ("", "cpus-per-tres", "CPUS_PER_TRES", null),
     ("", "gres", "TRES_PER_JOB", null),
