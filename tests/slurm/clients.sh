@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Runs submitit, dask-jobqueue, Snakemake, simple-slurm and a Hydra sweep against Rota's Slurm
-# commands: clients.sh ROTA_BINARY [CLIENT...]
-# Needs ../shared, and PyPI the first time. ROTA_CLIENTS_VENV names a venv to use as it is.
+# Runs programs that were written for Slurm against Rota's Slurm commands:
+# clients.sh ROTA_BINARY [CLIENT...]
+# Needs ../shared, PyPI the first time, and for Nextflow its program on PATH. ROTA_CLIENTS_VENV
+# names a venv to use as it is.
 set -euo pipefail
 rota=$(realpath "${1:?usage: clients.sh ROTA_BINARY [CLIENT...]}")
 shift
-(($#)) || set -- simple_slurm submitit dask snakemake hydra
+(($#)) || set -- simple_slurm submitit dask snakemake hydra reportseff slurm2sql efficiency_report nextflow
 here=$(cd "$(dirname "$0")" && pwd)
 drivers=$here/../../../shared/slurm/clients
 if [ ! -d "$drivers" ]; then
@@ -17,7 +18,8 @@ fi
 venv=${ROTA_CLIENTS_VENV:-}
 if [ -z "$venv" ]; then
   venv=${XDG_CACHE_HOME:-$HOME/.cache}/rota/slurm-clients
-  wanted=$(cat "$drivers/requirements.txt" && printf '%s\n' hydra-core==1.3.8 hydra-submitit-launcher==1.2.0)
+  more=(hydra-core==1.3.8 hydra-submitit-launcher==1.2.0 reportseff==2.10.3 slurm2sql==0.9.9)
+  wanted=$(cat "$drivers/requirements.txt" && printf '%s\n' "${more[@]}")
   if [ "$(cat "$venv/installed.txt" 2>/dev/null)" != "$wanted" ]; then
     python3 -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet -r <(echo "$wanted")
@@ -65,16 +67,23 @@ drive() {
   case $1 in
     submitit) "${python[@]}" "$drivers/drive_submitit.py" --requeue ;;
     hydra)
-      "${python[@]}" "$here/sweep.py" --multirun +x=1,2,3 hydra/launcher=submitit_slurm \
+      "${python[@]}" "$here/clients/sweep.py" --multirun +x=1,2,3 hydra/launcher=submitit_slurm \
         hydra.launcher.{gpus_per_node=1,mem_gb=1,timeout_min=5,array_parallelism=2} &&
         diff <(printf '%s on 1 GPU\n' 1 4 9) <(cat result-{0,1,2}.txt)
       ;;
+    reportseff | slurm2sql | efficiency_report) "${python[@]}" "$here/clients/readers.py" "$1" ;;
+    nextflow) timeout 600 "$here/clients/nextflow.sh" ;;
     *) "${python[@]}" "$drivers/drive_$1.py" ;;
   esac
 }
 
 status=0
 for client; do
+  if [ "$client" = nextflow ] && ! command -v nextflow >/dev/null; then
+    echo "SKIPPED nextflow: it is not on PATH"
+    [ -z "${CI:-}" ] || status=1
+    continue
+  fi
   mkdir "$work/$client"
   began=$SECONDS
   if (cd "$work/$client" && drive "$client") >"$work/$client.log" 2>&1; then

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs pipeline.nf with Nextflow's Slurm executor, in the present folder.
+set -euo pipefail
+cp "$(dirname "$0")/pipeline.nf" .
+cat >nextflow.config <<END
+process.executor = 'slurm'
+executor.pollInterval = '1 sec'
+executor.queueStatInterval = '2 sec'
+executor.exitReadTimeout = '5 sec'
+END
+export NXF_DISABLE_CHECK_LATEST=true
+
+nextflow run pipeline.nf -with-trace
+diff - <(sort results.txt) <<END
+attempt 2
+element 7 as task 0
+element 8 as task 1
+element 9 as task 2
+square 1 on 1 GPU and 2 CPUs
+square 4 on 1 GPU and 2 CPUs
+square 9 on 1 GPU and 2 CPUs
+END
+
+if nextflow run pipeline.nf --abort; then exit 1; fi
+until [ -z "$(squeue -h)" ]; do sleep 0.1; done
+sacct -n -X -P -o JobName,State | grep '^nf-endless|CANCELLED'
