@@ -145,7 +145,10 @@ test("Check judges a control's value, and a bad one is explained beside it", asy
   await expect(app.alert()).not.toContainText(/line \d/i);
 });
 
-test("Undo stays in the lesson, and reopening it keeps the work", async ({ app, page }) => {
+test("Undo stays in the lesson, and reopening it keeps the work @firefox", async ({
+  app,
+  page,
+}) => {
   await app.visit();
   await page.getByRole("link", { name: "Start the first lesson" }).click();
   await app.predict();
@@ -172,7 +175,7 @@ async function elsewhere(browser, address) {
   return other;
 }
 
-test("Share sends a solved lesson unsolved, unless one adds one's work", async ({
+test("Share sends a solved lesson unsolved, unless one adds one's work @firefox", async ({
   app,
   page,
   browser,
@@ -260,7 +263,7 @@ test("the manual's lesson file can be dropped, sent as a link and solved", async
   await expectVerdict(app, [{ kind: "set", path: "jobs.test.time", value: "30m" }], "Solved");
 });
 
-test("Lua is fetched only for a policy, and an edit runs its cases and the timeline", async ({
+test("Lua is fetched only for a policy, and an edit runs its cases and the timeline @firefox", async ({
   app,
   context,
 }) => {

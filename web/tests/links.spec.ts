@@ -13,7 +13,7 @@ test("a shared link opens the same scenario at the same moment", async ({ app })
   expect((await app.download("scenario")).text).toBe(text);
 });
 
-test("markup in a link's title and job names stays text", async ({ app, page }) => {
+test("markup in a link's title and job names stays text @firefox", async ({ app, page }) => {
   await app.open(TWO_JOBS.replace("Two jobs", MARKUP).replace("first", MARKUP));
   await expect(app.title()).toHaveText(MARKUP);
   await expect(app.list("Running")).toContainText(MARKUP);
