@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use rota_core::slurm::import::{Input, import, includes};
+use rota_core::slurm::import::{Input, Site, import, includes};
 use rota_core::words::printable;
 
-use crate::sys::text_file;
+use crate::sys::{self, text_file};
 
 const MAX_INCLUDES: usize = 100;
 
@@ -49,14 +49,13 @@ fn print_section(heading: &str, lines: &[String]) {
 
 pub fn main(Arguments { slurm_conf, gres, accounts }: Arguments) -> Result<()> {
     let conf = InputFile::read(&slurm_conf)?;
-    let gres =
-        gres.or(Some(slurm_conf.with_file_name("gres.conf")).filter(|beside| beside.exists()));
-    let [gres, dump] =
-        [gres, accounts].map(|path| path.as_deref().map(InputFile::read).transpose());
-    let (gres, dump) = (gres?, dump?);
+    let beside = |name| Some(slurm_conf.with_file_name(name)).filter(|path| path.exists());
+    let [gres, cgroup, dump] = [gres.or(beside("gres.conf")), beside("cgroup.conf"), accounts]
+        .map(|path| path.as_deref().map(InputFile::read).transpose());
+    let (gres, cgroup, dump) = (gres?, cgroup?, dump?);
     let mut included: Vec<InputFile> = Vec::new();
     let mut wanted: Vec<String> =
-        gres.iter().chain([&conf]).flat_map(|file| includes(&file.text)).collect();
+        gres.iter().chain(&cgroup).chain([&conf]).flat_map(|file| includes(&file.text)).collect();
     while included.len() < MAX_INCLUDES
         && let Some(name) = wanted.pop()
     {
@@ -74,10 +73,14 @@ pub fn main(Arguments { slurm_conf, gres, accounts }: Arguments) -> Result<()> {
         }
     }
     let included: Vec<Input> = included.iter().map(InputFile::input).collect();
-    let [gres, dump] = [&gres, &dump].map(|file| file.as_ref().map(InputFile::input));
-    let imported = import(conf.input(), &included, gres, dump).map_err(|why| anyhow!(why))?;
+    let [gres, cgroup, dump] =
+        [&gres, &cgroup, &dump].map(|file| file.as_ref().map(InputFile::input));
+    let host = &sys::host_name();
+    let site = Site { conf: conf.input(), included: &included, gres, cgroup, dump, host };
+    let imported = import(site).map_err(|why| anyhow!(why))?;
     std::io::stdout().write_all(imported.toml.as_bytes())?;
     print_section("Left out:", &imported.left_out);
+    print_section("Works differently:", &imported.changed);
     print_section("Contradictions:", &imported.contradictions);
     Ok(())
 }

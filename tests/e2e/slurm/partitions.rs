@@ -28,6 +28,26 @@ fn sacctmgr_and_scontrol_give_one_user_a_preempting_partition() {
 }
 
 #[test]
+fn an_imported_localhost_is_the_servers_node_and_runs_jobs_together_as_slurm_did() {
+    let lab = Lab::idle("");
+    lab.write(
+        "slurm.conf",
+        "SlurmctldHost=localhost\nSelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\n\
+         NodeName=localhost CPUs=2 RealMemory=20\nPartitionName=debug Nodes=localhost Default=YES",
+    );
+    let imported = lab.run("config import-slurm slurm.conf");
+    assert!(imported.err.contains("Works differently:"), "{}", imported.err);
+    lab.write("home/rota.toml", imported.ok());
+    // Each names all the memory, and waits for the other. The server starts with the first.
+    lab.write("meet.sh", "touch $1; until [ -e $2 ]; do sleep 0.1; done");
+    let jobs = ["a b", "b a"].map(|names| lab.submit(&format!("--mem 20M -- sh meet.sh {names}")));
+    for job in jobs {
+        lab.await_state(job, "completed");
+    }
+    assert_eq!(lab.list("nodes").len(), 1);
+}
+
+#[test]
 fn a_job_without_cards_gets_no_memory_limit_from_mem_per_gpu() {
     let lab = Lab::with(&format!("{WORKSTATION}[defaults]\nmem_per_gpu = '1G'\ncpus_per_gpu = 2"));
     let asks = |job: u64| sh(&lab, &format!("squeue -h -j {job} -o '%C %m'")).ok();

@@ -3,21 +3,21 @@
 //! Slurm's `root` is the cluster itself: its limits become `[limits]`, the accounts below it have
 //! no parent, and its own users are in Rota's `default`.
 
-use super::limits::{self, Limits};
+use super::known;
+use super::limits::{self, Limit, Limits};
 use super::nodes::Nodes;
+use super::partitions::Partitions;
 use super::qos::QosList;
 use super::report::Report;
 use super::settings::Settings;
 use super::syntax::{Field, Line};
-use super::table::Table;
-use crate::config::{DEFAULT_ACCOUNT, MAX_ACCOUNT_DEPTH, Per, check_user_name};
+use super::table::{Table, key, quoted};
+use crate::config::{ANY_PARTITION, DEFAULT_ACCOUNT, MAX_ACCOUNT_DEPTH, Per, check_user_name};
 use crate::job::NORMAL_QOS;
 use crate::prelude::*;
 
 /// Root's position among the accounts.
 const ROOT: usize = 0;
-/// Keys that mean nothing to Rota, and are reported in one summary line.
-const PLUMBING: [&str; 4] = ["Description", "Organization", "Comment", "Classification"];
 
 pub(super) struct Accounts {
     /// Each account comes after its parent.
@@ -27,6 +27,16 @@ pub(super) struct Accounts {
     pub admins: BTreeSet<String>,
     /// Whether there was a dump at all.
     dumped: bool,
+    /// The associations that name a partition, until the partitions are known.
+    bound: Vec<Bound>,
+}
+
+/// A user's association with one partition.
+struct Bound {
+    account: usize,
+    user: String,
+    partition: Field,
+    limits: Vec<Limit>,
 }
 
 #[derive(Default)]
@@ -37,6 +47,8 @@ struct Account {
     only_named: bool,
     users: BTreeSet<String>,
     coordinators: BTreeSet<String>,
+    /// The partition of each of a user's associations, or [`ANY_PARTITION`].
+    partitions: BTreeMap<String, BTreeSet<String>>,
     shares: Option<u32>,
     qos: BTreeSet<String>,
     limits: Limits,
@@ -71,6 +83,7 @@ impl Accounts {
             users: BTreeMap::new(),
             admins: BTreeSet::new(),
             dumped: !lines.is_empty(),
+            bound: Vec::new(),
         };
         let mut reader = Reader { accounts, nodes, qos, report, later: Vec::new() };
         let mut parent = Some(ROOT);
@@ -104,6 +117,55 @@ impl Accounts {
         Some(name)
     }
 
+    /// Keeps each user to the partitions of their associations, which get those associations' limits.
+    pub fn bind_to_partitions(&mut self, partitions: &mut Partitions, report: &mut Report) {
+        for Bound { account, user, partition, limits } in &self.bound {
+            let name = partitions.grant(&partition.value, user, limits);
+            if name.is_none() {
+                report.conflict_in(partition, "there is no such partition");
+            }
+            self.all[*account].partitions.entry(user.clone()).or_default().extend(name);
+        }
+    }
+
+    /// Reports where Rota enforces the accounts otherwise than Slurm did.
+    pub fn report_changes(&self, settings: &Settings, qos: &QosList, report: &mut Report) {
+        let enforcement = settings.enforcement.as_ref();
+        let enforces = |words: &[&str]| {
+            enforcement.is_some_and(|it| words.iter().chain(&["all"]).any(|word| it.mentions(word)))
+        };
+        let has_limits = self.all.iter().any(|account| !account.limits.is_empty())
+            || self.bound.iter().any(|bound| !bound.limits.is_empty());
+        if let Some(field) = enforcement {
+            let rest =
+                if self.dumped { "" } else { ". Give --accounts to import them and their limits" };
+            report
+                .changed_in(field, format!("anyone in no account may submit, in `default`{rest}"));
+        } else if !self.bound.is_empty() {
+            report.by_default("without AccountingStorageEnforce, Slurm did not keep users to their partitions; Rota does");
+        }
+        if (has_limits || qos.has_limits()) && !enforces(&["limits", "safe", "2"]) {
+            report.by_default("AccountingStorageEnforce lacks `limits`, so Slurm did not enforce the dump's limits; Rota does");
+        }
+        if qos.has_several() && !enforces(&["qos"]) {
+            report.by_default("AccountingStorageEnforce lacks `qos`, so anyone could ask for any QOS; in Rota it must be granted");
+        }
+        if qos.has_limits() && (has_limits || qos.has_several()) {
+            report.by_default(
+                "in Slurm one QOS's limit could replace another limit; in Rota all hold together",
+            );
+        }
+        for (name, user) in &self.users {
+            let theirs = || self.all.iter().filter(|account| account.users.contains(name));
+            let is_bound = |bound: &Bound| bound.user == *name && !bound.limits.is_empty();
+            if (!user.qos.is_empty() || self.bound.iter().any(is_bound)) && theirs().count() > 1 {
+                report.by_default(format!(
+                    "{name}'s own QOS, and limits in a partition, hold in all their accounts"
+                ));
+            }
+        }
+    }
+
     fn add(&mut self, account: Account) -> usize {
         self.positions.insert(account.name.clone(), self.all.len());
         self.all.push(account);
@@ -120,7 +182,21 @@ impl Accounts {
         self.all[ROOT].limits.write("", &mut cluster);
         let accounts = self.all[1..].iter().map(|account| self.account_table(account));
         let users = self.users.iter().filter_map(|(name, user)| self.user_table(name, user));
+        let accounts = accounts.chain(self.root_table());
         cluster.if_filled().into_iter().chain(accounts).chain(users).collect()
+    }
+
+    /// Someone whom no account lists stays out of the partitions that associations name, so root's own
+    /// users are then listed.
+    fn root_table(&self) -> Option<Table> {
+        let is_own = |account: &Account| account.name == DEFAULT_ACCOUNT;
+        if self.bound.is_empty() || self.all[1..].iter().any(is_own) {
+            return None;
+        }
+        let mut table = Table::named("accounts", DEFAULT_ACCOUNT);
+        table.set_list("users", &self.all[ROOT].users);
+        self.all[ROOT].write_partitions(&mut table);
+        table.if_filled()
     }
 
     fn account_table(&self, account: &Account) -> Table {
@@ -138,6 +214,7 @@ impl Accounts {
             qos.extend(&self.all[ROOT].qos);
         }
         table.set_list("qos", qos);
+        account.write_partitions(&mut table);
         account.limits.write("limits.", &mut table);
         table
     }
@@ -156,6 +233,17 @@ impl Accounts {
     }
 }
 
+impl Account {
+    fn write_partitions(&self, table: &mut Table) {
+        for (user, names) in &self.partitions {
+            if names.is_empty() || names.iter().any(|name| name != ANY_PARTITION) {
+                let names: Vec<String> = names.iter().map(quoted).collect();
+                table.set(&format!("partitions.{}", key(user)), format!("[{}]", names.join(", ")));
+            }
+        }
+    }
+}
+
 impl Reader<'_> {
     fn find(&mut self, name: &str, field: &Field) -> Option<usize> {
         let found = self.accounts.positions.get(&name.to_lowercase()).copied();
@@ -167,7 +255,7 @@ impl Reader<'_> {
             self.report.conflict_in(&line.head, format!("ClusterName in slurm.conf is {name}"));
         }
         // Root has no siblings to share with.
-        line.take(&["Fairshare", "Shares"]);
+        line.take(&["Fairshare", "Share", "Shares"]);
         let granted = self.association(line, ROOT, None);
         self.accounts.all[ROOT].qos.extend(granted);
     }
@@ -182,7 +270,7 @@ impl Reader<'_> {
             let why = format!("at most {MAX_ACCOUNT_DEPTH} accounts nest");
             return self.report.omit_field(&line.head, why);
         }
-        let shares = line.take(&["Fairshare", "Shares"]).and_then(|field| {
+        let shares = line.take(&["Fairshare", "Share", "Shares"]).and_then(|field| {
             // A dump writes `parent` as the largest 31-bit number.
             if field.says(&["0", "parent", "2147483647"]) {
                 self.report.omit_field(&field, "each account has at least one share of its own");
@@ -205,12 +293,27 @@ impl Reader<'_> {
             Some(level) => self.report.omit_field(&level, "Rota has only admins and coordinators"),
             None => {}
         }
-        if let Some(shares) = line.take(&["Fairshare", "Shares"]).filter(|f| !f.says(&["1"])) {
+        if let Some(shares) =
+            line.take(&["Fairshare", "Share", "Shares"]).filter(|f| !f.says(&["1"]))
+        {
             self.report.omit_field(&shares, "the users of an account have equal shares");
         }
         let links = [line.take(&["DefaultAccount"]), line.take(&["Coordinator"])];
         self.later.extend(links.into_iter().flatten().map(|field| (name.clone(), field)));
         self.accounts.all[account].users.insert(name.clone());
+        match line.take(&["Partition"]).filter(|field| !field.value.is_empty()) {
+            Some(partition) => {
+                let limits = limits::take(&mut line, &self.nodes.gpu_types, self.report);
+                for limit in &limits {
+                    self.check_not_lifted(limit, account, 0);
+                }
+                self.accounts.bound.push(Bound { account, user: name.clone(), partition, limits });
+            }
+            None => {
+                let partitions = self.accounts.all[account].partitions.entry(name.clone());
+                partitions.or_default().insert(ANY_PARTITION.into());
+            }
+        }
         let granted = self.association(line, account, Some(&name));
         self.accounts.users.entry(name).or_default().qos.extend(granted);
     }
@@ -218,19 +321,27 @@ impl Reader<'_> {
     /// Reads what clusters, accounts and users have in common, and gives the QOS newly granted.
     fn association(&mut self, mut line: Line, nth: usize, user: Option<&str>) -> BTreeSet<String> {
         for limit in limits::take(&mut line, &self.nodes.gpu_types, self.report) {
-            let lower = |above: &Account| {
-                above.limits.get(None, limit.per, &limit.key).is_some_and(|max| max < limit.max)
-            };
-            if limit.per != Per::Total && self.accounts.lineage(nth).skip(1).any(lower) {
-                let why = "a lower limit from further up still holds, as Rota's all hold together";
-                self.report.omit_field(&limit.field, why);
+            if nth == ROOT && user.is_none() && limit.field.is("GrpTRESMins") {
+                self.report.omit_field(&limit.field, "Slurm does not enforce this on root");
+                continue;
             }
+            self.check_not_lifted(&limit, nth, 1);
             self.accounts.all[nth].limits.add(user, &limit);
         }
         let granted = line.take(&["QOS", "QosLevel"]).map(|field| self.grants(&field, nth));
-        line.fields.retain(|field| !(field.is("DefaultQOS") && field.says(&[NORMAL_QOS])));
-        line.finish(&PLUMBING, "an account or user", self.report);
+        line.finish(&known::ASSOCIATION, self.report);
         granted.unwrap_or_default()
+    }
+
+    /// Reports a limit that Slurm let replace a lower one, of this account or from `skipped` above it.
+    fn check_not_lifted(&mut self, limit: &Limit, nth: usize, skipped: usize) {
+        let lower = |above: &Account| {
+            above.limits.get(None, limit.per, &limit.key).is_some_and(|max| max < limit.max)
+        };
+        if limit.per != Per::Total && self.accounts.lineage(nth).skip(skipped).any(lower) {
+            let why = "a lower limit from further up still holds, as Rota's all hold together";
+            self.report.omit_field(&limit.field, why);
+        }
     }
 
     /// A list either replaces what is inherited, or changes it with `+` and `-`.

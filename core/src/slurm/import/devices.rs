@@ -1,15 +1,14 @@
 //! `gres.conf`, and how it compares with the node lines. Where they disagree, the node line holds.
 
 use super::gres::{Resource, Spellings};
+use super::known;
 use super::report::Report;
 use super::syntax::{Field, Line};
 use super::table::host_list;
+use crate::config::MAX_CARDS;
 use crate::hostlist;
 use crate::prelude::*;
 use crate::words::counted;
-
-/// Rota finds for itself how cards and cores are joined.
-const PLUMBING: [&str; 5] = ["AutoDetect", "Cores", "CPUs", "Links", "Flags"];
 
 pub(super) struct Devices(Vec<Device>);
 
@@ -26,6 +25,8 @@ pub(super) struct NodeGres {
     /// Several nodes may be parts of one machine.
     pub host: String,
     pub resources: Vec<Resource>,
+    /// The cards that `gres.conf` passes over, by the numbers of their devices.
+    pub unlisted: Vec<u32>,
 }
 
 impl Devices {
@@ -55,6 +56,7 @@ impl Devices {
                     report.conflict_on(&node.name, &device.resource.at, text);
                 }
             }
+            node.find_unlisted(&devices, report);
             let names: BTreeSet<&str> = devices.iter().map(|d| &*d.resource.name).collect();
             for name in names {
                 let listed = devices.iter().map(|d| &d.resource).filter(|r| r.name == name);
@@ -106,7 +108,7 @@ impl Device {
         if name.is_none() && !line.has("AutoDetect") {
             report.conflict(&line.head.at, "this line has no Name, and is skipped");
         }
-        line.finish(&PLUMBING, "a device", report);
+        line.finish(&known::DEVICE, report);
         let name = name?;
         let nodes = match nodes {
             Some(list) => Some(report.checked(&list, hostlist::expand(&list.value))?),
@@ -141,6 +143,24 @@ fn paths(file: &Field) -> Result<Vec<String>, String> {
 }
 
 impl NodeGres {
+    /// A site keeps a card from jobs, as for a display, by leaving out its device.
+    fn find_unlisted(&mut self, devices: &[&Device], report: &mut Report) {
+        let gpus = || devices.iter().filter(|device| device.resource.is_gpu());
+        let number = |path: &String| path.strip_prefix("/dev/nvidia")?.parse::<u32>().ok();
+        let listed: BTreeSet<u32> = gpus().flat_map(|gpu| &gpu.paths).filter_map(number).collect();
+        let Some(&last) = listed.last().filter(|&&last| (last as usize) < MAX_CARDS) else {
+            return;
+        };
+        if gpus().all(|gpu| !gpu.paths.is_empty()) {
+            self.unlisted = (0..last).filter(|number| !listed.contains(number)).collect();
+        }
+        if let Some(gpu) = gpus().next().filter(|_| !self.unlisted.is_empty()) {
+            let text = "the devices that File passes over are in `exclude_gpus`, which counts as \
+                nvidia-smi does; check that those are the same cards";
+            report.changed_on(&self.name, &gpu.resource.at, text);
+        }
+    }
+
     /// `listed` is all that `gres.conf` has of one resource on this node.
     fn compare(&mut self, listed: &[&Resource], report: &mut Report) {
         let Some(&first) = listed.first() else { return };

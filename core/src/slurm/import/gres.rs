@@ -46,7 +46,7 @@ impl Resource {
         }
         let amount = match kind.filter(|kind| !is_gpu_type_name(kind)) {
             Some(kind) => Err(format!("`{kind}` cannot name a type")),
-            None if GresList::is_gpu_memory(&name) => amount.parse().map(Amount::CardMemory),
+            None if GresList::is_gpu_memory(&name) => card_memory(amount).map(Amount::CardMemory),
             None if !GresList::is_resource_name(&name) => {
                 Err(format!("`{name}` cannot name a resource"))
             }
@@ -132,6 +132,12 @@ pub(super) fn parse(field: &Field, report: &mut Report) -> Vec<Resource> {
             } else if !is_memory && item.split(':').any(is_flag) && words.len() == part.len() {
                 report.omit(&field.at, format!("{item}: make what is never used up a feature"));
             } else {
+                if is_memory && !item.split(':').any(is_flag) {
+                    let text = format!(
+                        "jobs used up {name} as one amount for the node; Rota takes it as the size of each card"
+                    );
+                    report.changed(&field.at, text);
+                }
                 resources.extend(Resource::new(field, name, kind, amount, report));
             }
         }
@@ -148,6 +154,14 @@ fn is_amount(word: &str) -> bool {
     let unit = word.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let units = ["", "k", "m", "g", "t", "kb", "mb", "gb", "tb", "mib", "gib"];
     unit.len() < word.len() && units.contains(&&*unit.to_ascii_lowercase())
+}
+
+/// To Slurm this is only a count, so `40K` is 40960, which a site means as M.
+fn card_memory(text: &str) -> Result<Vram, String> {
+    match count(text) {
+        Some(count) if text.ends_with(['k', 'K']) => count.to_string().parse(),
+        _ => text.parse(),
+    }
 }
 
 /// Reads a count. Each suffix is a power of 1024.

@@ -18,7 +18,11 @@ const LIMITS: [(&[&str], Per, &str); 9] = [
     (&["MaxTRESPerUser", "MaxTRESPU"], Per::User, TRES),
     (&["MaxTRESPerJob", "MaxTRES"], Per::Job, TRES),
     (&["MaxJobs", "MaxJobsPerUser", "MaxJobsPU"], Per::User, "running"),
-    (&["MaxSubmitJobs", "MaxSubmit", "MaxSubmitJobsPerUser", "MaxSubmitPU"], Per::User, "queued"),
+    (
+        &["MaxSubmitJobs", "MaxSubmit", "MaxSubmitJobsPerUser", "MaxSubmitPU", "MaxSubmitJobsPU"],
+        Per::User,
+        "queued",
+    ),
     (&["MaxWallDurationPerJob", "MaxWall"], Per::Job, "time"),
     (&["GrpTRES"], Per::Total, TRES),
     (&["GrpTRESMins"], Per::Total, BUDGET),
@@ -87,6 +91,8 @@ fn tres<'a>(
 fn gpu_minutes<'a>(item: &'a str, field: &Field, report: &mut Report) -> Option<(String, &'a str)> {
     let (name, minutes) = item.split_once('=').unwrap_or((item, ""));
     if name.eq_ignore_ascii_case("gres/gpu") {
+        let how = "Rota's budget starts afresh each month or week, and stops no running job";
+        report.changed_in(field, how);
         return Some((BUDGET.into(), minutes));
     }
     report.omit_field(field, format!("Rota has a budget for gres/gpu, and none for {name}"));
@@ -120,6 +126,10 @@ impl Limits {
         let table = self.0.entry((user.map(str::to_owned), per.to_string())).or_default();
         let max = table.entry(limit.key.clone()).or_insert(limit.max);
         *max = limit.max.min(*max);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn get(&self, user: Option<&str>, per: Per, key: &str) -> Option<u64> {

@@ -1,19 +1,23 @@
-//! Turns a Slurm site's `slurm.conf`, `gres.conf` and accounts into `rota.toml`.
+//! Turns a Slurm site's `slurm.conf`, `gres.conf`, `cgroup.conf` and accounts into `rota.toml`.
 //!
 //! Whatever the input, the result is a file that `Config::read` accepts. Each reader takes the
 //! fields that it understands out of their line and reports the rest, so that no setting is dropped
-//! in silence.
+//! in silence. What Slurm does without being told, and Rota does otherwise, is reported too.
 
 mod accounts;
+mod defaults;
 mod devices;
 mod dump;
 mod gres;
+mod known;
 mod limits;
+mod machines;
 mod nodes;
 mod partitions;
 mod qos;
 mod report;
 mod settings;
+mod sharing;
 mod syntax;
 mod table;
 
@@ -39,25 +43,34 @@ pub struct Input<'a> {
     pub text: &'a str,
 }
 
-/// The result of an import. Each entry of the two lists begins `NAME, line N: `.
+/// A site's files.
+#[derive(Clone, Copy, Debug)]
+pub struct Site<'a> {
+    pub conf: Input<'a>,
+    /// Each is named by the path in its `Include` line, or by a path that ends in it.
+    pub included: &'a [Input<'a>],
+    pub gres: Option<Input<'a>>,
+    pub cgroup: Option<Input<'a>>,
+    /// The output of `sacctmgr dump`, of `sacctmgr -P show qos`, or of both.
+    pub dump: Option<Input<'a>>,
+    /// The name of the machine that imports, which is what `localhost` means.
+    pub host: &'a str,
+}
+
+/// The result of an import. Each entry of the lists begins `NAME, line N: `, or `NAME: ` if it is
+/// about something that the file does not say.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Imported {
     pub toml: String,
     pub left_out: Vec<String>,
+    /// What is carried over, or was never stated, and works otherwise in Rota.
+    pub changed: Vec<String>,
     pub contradictions: Vec<String>,
 }
 
-/// Each of `included` is named by the path in its `Include` line, or by a path that ends in it.
-/// `dump` is the output of `sacctmgr dump`, of `sacctmgr -P show qos`, or of both.
-///
 /// # Errors
 /// Only if `conf` is no `slurm.conf` at all.
-pub fn import(
-    conf: Input,
-    included: &[Input],
-    gres: Option<Input>,
-    dump: Option<Input>,
-) -> Result<Imported, String> {
+pub fn import(Site { conf, included, gres, cgroup, dump, host }: Site) -> Result<Imported, String> {
     let report = &mut Report::default();
     let mut lines = syntax::read(conf, included, report);
     let node_lines = take_lines(&mut lines, &["NodeName", "NodeSet"]);
@@ -71,15 +84,19 @@ pub fn import(
         ));
     }
     let gres_lines = gres.map_or_else(Vec::new, |gres| syntax::read(gres, included, report));
+    let cgroup_lines = cgroup.map(|cgroup| syntax::read(cgroup, included, report));
     let mut dump_lines = dump.map_or_else(Vec::new, |dump| dump::read(dump, report));
 
-    let mut settings = Settings::read(lines, report);
+    let mut settings = Settings::read(lines, cgroup_lines, host, report);
     let nodes = Nodes::read(node_lines, Devices::read(gres_lines, report), &settings, report);
     let mut qos = QosList::read(take_lines(&mut dump_lines, &["QOS"]), &settings, &nodes, report);
     let mut accounts = Accounts::read(dump_lines, &settings, &nodes, &mut qos, report);
-    let partitions =
+    let mut partitions =
         Partitions::read(partition_lines, &settings, &nodes, &mut accounts, &mut qos, report);
-    settings.default_time = partitions.default_time(report);
+    accounts.bind_to_partitions(&mut partitions, report);
+    accounts.report_changes(&settings, &qos, report);
+    partitions.report_changes(&settings, &nodes, report);
+    settings.defaults.splice(..0, partitions.take_common_time());
 
     let tables = [
         settings.tables(&accounts.admins),
@@ -89,7 +106,12 @@ pub fn import(
         accounts.tables(),
     ];
     let toml = tables.iter().flatten().fold(HEADING.to_owned(), |text, table| text + &table.text());
-    Ok(Imported { toml, left_out: report.left_out(), contradictions: report.contradictions() })
+    Ok(Imported {
+        toml,
+        left_out: report.left_out(),
+        changed: report.changes(),
+        contradictions: report.contradictions(),
+    })
 }
 
 fn take_lines(lines: &mut Vec<Line>, heads: &[&str]) -> Vec<Line> {

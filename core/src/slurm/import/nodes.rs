@@ -2,6 +2,8 @@
 
 use super::devices::{Devices, NodeGres};
 use super::gres::{self, Resource, Spellings};
+use super::known;
+use super::machines::{Machines, Whereabouts};
 use super::report::{Place, Report};
 use super::settings::Settings;
 use super::syntax::{Field, Line};
@@ -18,6 +20,9 @@ pub(super) struct Nodes {
     /// Each node's line, as a position in `lines`.
     declared: BTreeMap<String, usize>,
     lines: Vec<NodeLine>,
+    pub machines: Machines,
+    /// Each node's name in Rota, and its address.
+    placed: BTreeMap<String, (String, Option<String>)>,
     sets: BTreeMap<String, Vec<String>>,
     pub gpu_types: Spellings,
     /// Nodes that are alike, with what their table holds.
@@ -31,7 +36,6 @@ struct NodeLine {
     mem: Option<Mib>,
     features: Vec<String>,
     weight: Option<u32>,
-    addresses: BTreeMap<String, String>,
 }
 
 impl Nodes {
@@ -42,7 +46,8 @@ impl Nodes {
         report: &mut Report,
     ) -> Nodes {
         let (sets, lines): (Vec<_>, Vec<_>) = lines.into_iter().partition(|l| l.head.is("NodeSet"));
-        let mut nodes = Nodes::default();
+        let machines = Machines::new(&settings.host, settings.controller.as_ref());
+        let mut nodes = Nodes { machines, ..Nodes::default() };
         let mut defaults = Vec::new();
         let mut gres = Vec::new();
         for line in lines.into_iter().filter_map(|line| line.over(&mut defaults)) {
@@ -52,6 +57,12 @@ impl Nodes {
             nodes.declare_set(line, report);
         }
         devices.compare(&mut gres, &mut nodes.gpu_types, report);
+        if gres.iter().flat_map(|node| &node.resources).any(Resource::is_gpu) {
+            report.by_default(
+                "a node gives out every card that it finds, unless its `exclude_gpus` says otherwise, \
+                 and calls their types as `rota gpus` does",
+            );
+        }
         nodes.group(gres, report);
         nodes
     }
@@ -69,11 +80,10 @@ impl Nodes {
             return None;
         }
         let resources = self.resources(&mut line, settings, report);
-        let hosts = line.take(&["NodeHostname"]).map(|field| {
-            report.plumbing(&field);
-            one_each(&field, &names, report)
+        let [hostnames, addresses] = ["NodeHostname", "NodeAddr"].map(|key| {
+            line.take(&[key]).map_or_else(BTreeMap::new, |field| one_each(&field, &names, report))
         });
-        let line = NodeLine::read(line, &names, report);
+        let line = NodeLine::read(line, settings, report);
         let mut nodes = Vec::new();
         for name in names {
             if let Some(&first) = self.declared.get(&name) {
@@ -82,8 +92,14 @@ impl Nodes {
                 continue;
             }
             self.declared.insert(name.clone(), self.lines.len());
-            let host = hosts.as_ref().unwrap_or(&line.addresses).get(&name).unwrap_or(&name);
-            nodes.push(NodeGres { host: host.clone(), name, resources: resources.clone() });
+            let [hostname, address] =
+                [&hostnames, &addresses].map(|all| all.get(&name).map(|it| &**it));
+            let placed = self
+                .machines
+                .place(&Whereabouts { name: &name, hostname, address, at: &head.at }, report);
+            let host = placed.0.clone();
+            self.placed.insert(name.clone(), placed);
+            nodes.push(NodeGres { host, name, resources: resources.clone(), unlisted: Vec::new() });
         }
         self.lines.push(line);
         Some(nodes)
@@ -112,11 +128,16 @@ impl Nodes {
             members.extend(self.declared.iter().filter(|n| has_it(*n.1)).map(|n| n.0.clone()));
         }
         self.sets.insert(line.head.value.clone(), members);
-        line.finish(&[], "a set of nodes", report);
+        line.finish(&known::NODE_SET, report);
+    }
+
+    /// Rota's names for the nodes that a list of hosts and sets names.
+    pub fn in_rota(&self, list: &Field, report: &mut Report) -> Vec<String> {
+        self.named(list, report).iter().map(|name| self.placed[name].0.clone()).collect()
     }
 
     /// The declared nodes that a list of hosts and sets names.
-    pub fn named(&self, list: &Field, report: &mut Report) -> Vec<String> {
+    fn named(&self, list: &Field, report: &mut Report) -> Vec<String> {
         if list.says(&["ALL"]) {
             return self.declared.keys().cloned().collect();
         } else if list.items().next().is_none() {
@@ -136,14 +157,44 @@ impl Nodes {
 
     fn group(&mut self, nodes: Vec<NodeGres>, report: &mut Report) {
         let mut by_body: BTreeMap<String, usize> = BTreeMap::new();
-        for node in nodes {
-            let table = self.lines[self.declared[&node.name]].table(&node, report);
+        let mut by_host: BTreeMap<&str, Vec<&NodeGres>> = BTreeMap::new();
+        for node in &nodes {
+            by_host.entry(&node.host).or_default().push(node);
+        }
+        for node in &nodes {
+            let Some(parts) = by_host.remove(&*node.host) else { continue };
+            let mut table = match parts[..] {
+                [_] => self.line_of(node).table(node, report),
+                _ => self.joined(&parts, report),
+            };
+            table.set_text("address", self.placed[&node.name].1.as_ref());
             let nth = *by_body.entry(table.body().into()).or_insert(self.groups.len());
             match self.groups.get_mut(nth) {
-                Some((names, _)) => names.push(node.name),
-                None => self.groups.push((vec![node.name], table)),
+                Some((names, _)) => names.push(node.host.clone()),
+                None => self.groups.push((vec![node.host.clone()], table)),
             }
         }
+    }
+
+    fn line_of(&self, node: &NodeGres) -> &NodeLine {
+        &self.lines[self.declared[&node.name]]
+    }
+
+    /// The table of a machine that Slurm had as several nodes.
+    fn joined(&self, parts: &[&NodeGres], report: &mut Report) -> Table {
+        let mut features = BTreeSet::new();
+        for part in parts {
+            let text = format!(
+                "several nodes on one machine become the one node {}, with all its CPUs, memory and \
+                 cards, and no other resource",
+                part.host
+            );
+            report.changed_on(&part.name, &self.line_of(parts[0]).at, text);
+            features.extend(&self.line_of(part).features);
+        }
+        let mut table = Table::new("nodes");
+        table.set_list("features", features);
+        table
     }
 
     pub fn tables(self) -> Vec<Table> {
@@ -162,21 +213,18 @@ impl Nodes {
 }
 
 impl NodeLine {
-    fn read(mut line: Line, names: &[String], report: &mut Report) -> NodeLine {
+    fn read(mut line: Line, settings: &Settings, report: &mut Report) -> NodeLine {
         let read = NodeLine {
             at: line.head.at.clone(),
-            cpus: cpus(&mut line, report),
+            cpus: cpus(&mut line, settings, report),
             mem: memory(&mut line, report),
             features: features(&mut line, report),
             weight: line.take(&["Weight"]).and_then(|weight| weight.number(report)),
-            addresses: line
-                .take(&["NodeAddr"])
-                .map_or_else(BTreeMap::new, |field| one_each(&field, names, report)),
         };
         if let Some(state) = line.take(&["State"]).filter(|s| !s.says(&["unknown", "idle", "up"])) {
             report.omit_field(&state, "a node takes jobs once it joins, until `rota drain`");
         }
-        line.finish(&["Port", "BcastAddr", "TmpDisk", "Reason"], "a node", report);
+        line.finish(&known::NODE, report);
         read
     }
 
@@ -187,7 +235,7 @@ impl NodeLine {
         gres::write(&node.name, &node.resources, &mut table, report);
         table.set_list("features", &self.features);
         table.set_number("weight", self.weight);
-        table.set_text("address", self.addresses.get(&node.name).filter(|a| **a != node.name));
+        table.set_array("exclude_gpus", node.unlisted.iter().map(u32::to_string).collect());
         table
     }
 }
@@ -204,22 +252,57 @@ fn one_each(list: &Field, names: &[String], report: &mut Report) -> BTreeMap<Str
     names.iter().cloned().zip(values.into_iter().cycle()).collect()
 }
 
-fn cpus(line: &mut Line, report: &mut Report) -> Option<u32> {
+/// The CPUs that jobs may take.
+fn cpus(line: &mut Line, settings: &Settings, report: &mut Report) -> Option<u32> {
     let stated = line.take(&["CPUs", "Procs"]);
     let [boards, per_board, sockets, cores, threads] =
         ["Boards", "SocketsPerBoard", "Sockets", "CoresPerSocket", "ThreadsPerCore"]
             .map(|key| line.take(&[key])?.number::<u32>(report).filter(|&count| count > 0));
     let times = |a: u32, b: Option<u32>| a.saturating_mul(b.unwrap_or(1));
-    let sockets = per_board.map(|count| times(count, boards)).or(sockets);
+    let sockets = per_board.or(sockets).map(|count| times(count, boards));
     let all_cores = times(sockets.unwrap_or(1), cores);
     let all_threads = times(all_cores, threads);
-    let Some(field) = stated else { return sockets.or(cores).or(threads).map(|_| all_threads) };
-    let cpus = field.number::<core::num::NonZeroU32>(report)?.get();
+    let cpus = match &stated {
+        Some(field) => field.number::<core::num::NonZeroU32>(report).map(u32::from),
+        None => sockets.or(cores).or(threads).map(|_| all_threads),
+    };
+    let at = &line.head.at.clone();
+    let reserved = line.take(&["CoreSpecCount", "CpuSpecList"]).filter(|it| !it.value.is_empty());
+    let Some(cpus) = cpus else {
+        report.changed(at, "Slurm gave a node without CPUs one, and Rota gives it all that it has");
+        return None;
+    };
     // Slurm lets CPUs count sockets, cores or threads.
-    if sockets.zip(cores).is_some_and(|(all, _)| ![all, all_cores, all_threads].contains(&cpus)) {
-        report.conflict_in(&field, format!("its sockets, cores and threads make {all_threads}"));
+    let is_odd =
+        sockets.zip(cores).is_some_and(|(all, _)| ![all, all_cores, all_threads].contains(&cpus));
+    match &stated {
+        Some(field) if is_odd => {
+            report.conflict_in(field, format!("its sockets, cores and threads make {all_threads}"));
+        }
+        Some(field) if cpus < all_threads => {
+            let how = format!("Rota's CPUs are threads, so jobs get {cpus} of {all_threads}");
+            report.changed_in(field, how);
+        }
+        _ if threads > Some(1) && settings.sharing.by_core => {
+            report.changed(
+                at,
+                "Slurm rounded a job's CPUs up to whole cores, and Rota counts threads",
+            );
+        }
+        _ => {}
     }
-    Some(cpus)
+    let Some(field) = reserved else { return Some(cpus) };
+    let count = if field.is("CoreSpecCount") {
+        field.number(report).map(|count| times(count, threads.filter(|_| cpus >= all_threads)))
+    } else {
+        let ids = hostlist::expand(&format!("cpu[{}]", field.value));
+        report.checked(&field, ids).map(|ids| ids.len() as u32)
+    };
+    let left = cpus.saturating_sub(count.unwrap_or(0));
+    if left == 0 {
+        report.conflict_in(&field, "this leaves the node no CPU");
+    }
+    Some(if left == 0 { cpus } else { left })
 }
 
 fn memory(line: &mut Line, report: &mut Report) -> Option<Mib> {

@@ -1,5 +1,6 @@
 //! The QOS that a dump defines, and those that are only named.
 
+use super::known;
 use super::limits::{self, Limits};
 use super::nodes::Nodes;
 use super::report::Report;
@@ -45,7 +46,7 @@ impl QosList {
             }
             let preempt = line.take(&["Preempt"]).filter(|field| !field.value.is_empty());
             victims.extend(preempt.map(|field| (name.clone(), field)));
-            list.all.insert(name, Qos::read(line, nodes, report));
+            list.all.insert(name, Qos::read(line, settings, nodes, report));
         }
         for (name, field) in victims {
             if settings.preemption == Preemption::ByQos {
@@ -99,14 +100,34 @@ impl QosList {
         seen.contains(to)
     }
 
+    pub fn has_several(&self) -> bool {
+        self.all.keys().any(|name| name != NORMAL_QOS)
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.all.values().any(|qos| !qos.limits.is_empty())
+    }
+
+    /// Whether the QOS has a priority, or a part in preemption.
+    pub fn has_standing(&self, name: &str) -> bool {
+        self.all.get(name).is_some_and(|qos| qos.priority != 0 || !qos.preempts.is_empty())
+            || self.all.values().any(|qos| qos.preempts.contains(name))
+    }
+
     pub fn tables(&self) -> Vec<Table> {
         self.all.iter().filter_map(|(name, qos)| qos.table(name)).collect()
     }
 }
 
 impl Qos {
-    fn read(mut line: Line, nodes: &Nodes, report: &mut Report) -> Qos {
-        let priority = line.take(&["Priority"]).and_then(|field| field.number(report));
+    fn read(mut line: Line, settings: &Settings, nodes: &Nodes, report: &mut Report) -> Qos {
+        let priority = line.take(&["Priority"]).filter(|field| !field.is_off());
+        if let Some(field) = priority.as_ref().filter(|_| !settings.weighs_qos) {
+            let how =
+                "without PriorityWeightQOS this counted for nothing; in Rota such jobs go first";
+            report.changed_in(field, how);
+        }
+        let priority = priority.and_then(|field| field.number(report));
         let mut qos = Qos { priority: priority.unwrap_or(0), ..Qos::default() };
         for limit in limits::take(&mut line, &nodes.gpu_types, report) {
             qos.limits.add(None, &limit);
@@ -124,9 +145,7 @@ impl Qos {
         if let Some(mode) = line.take(&["PreemptMode"]) {
             check_preempt_mode(&mode, report);
         }
-        let is_one = |f: &Field| f.says(&["1"]) || f.value.trim_end_matches('0') == "1.";
-        line.fields.retain(|field| !(field.is("UsageFactor") && is_one(field)));
-        line.finish(&["Description", "ID"], "a QOS", report);
+        line.finish(&known::QOS, report);
         qos
     }
 

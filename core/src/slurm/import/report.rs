@@ -1,4 +1,4 @@
-//! What an import left out and what contradicts itself, in the order of the files.
+//! What an import left out, what it changed and what contradicts itself, in the order of the files.
 
 use super::syntax::Field;
 use super::table::host_list;
@@ -9,6 +9,7 @@ pub(super) struct Place {
     /// The file's place in the order of reading.
     nth: usize,
     file: Name,
+    /// 0 stands for the whole file.
     line: usize,
 }
 
@@ -18,7 +19,10 @@ type Entries = BTreeMap<(Place, String), Vec<String>>;
 #[derive(Default)]
 pub(super) struct Report {
     files: usize,
+    /// The first file, as a whole.
+    conf: Option<Place>,
     left_out: Entries,
+    changed: Entries,
     contradictions: Entries,
     /// The fields that only matter to Slurm's daemons, by key in lower case.
     plumbing: BTreeMap<String, (Place, String)>,
@@ -32,7 +36,10 @@ impl Place {
 
 impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}, line {}", self.file, self.line)
+        match self.line {
+            0 => f.write_str(&self.file),
+            line => write!(f, "{}, line {line}", self.file),
+        }
     }
 }
 
@@ -40,7 +47,9 @@ impl Report {
     /// The first line of the next file.
     pub fn open(&mut self, name: &str) -> Place {
         self.files += 1;
-        Place { nth: self.files, file: name.into(), line: 1 }
+        let first = Place { nth: self.files, file: name.into(), line: 1 };
+        self.conf.get_or_insert_with(|| first.on_line(0));
+        first
     }
 
     pub fn omit(&mut self, at: &Place, text: impl Display) {
@@ -55,6 +64,26 @@ impl Report {
     pub fn plumbing(&mut self, field: &Field) {
         let first = || (field.at.clone(), field.key.clone());
         self.plumbing.entry(field.key.to_lowercase()).or_insert_with(first);
+    }
+
+    pub fn changed(&mut self, at: &Place, text: impl Display) {
+        self.changed.entry((at.clone(), text.to_string())).or_default();
+    }
+
+    pub fn changed_in(&mut self, field: &Field, how: impl Display) {
+        self.changed(&field.at, format!("{field}: {how}"));
+    }
+
+    /// Nodes that change alike share an entry.
+    pub fn changed_on(&mut self, node: &str, at: &Place, text: impl Display) {
+        self.changed.entry((at.clone(), text.to_string())).or_default().push(node.into());
+    }
+
+    /// Notes a change that follows from what `slurm.conf` does not say.
+    pub fn by_default(&mut self, text: impl Display) {
+        if let Some(conf) = self.conf.clone() {
+            self.changed(&conf, text);
+        }
     }
 
     pub fn conflict(&mut self, at: &Place, text: impl Display) {
@@ -83,6 +112,10 @@ impl Report {
             format!("{at}: settings that Rota does not need: {}", keys.join(", "))
         });
         worded(&self.left_out).chain(summary).map(printable).collect()
+    }
+
+    pub fn changes(&self) -> Vec<String> {
+        worded(&self.changed).map(printable).collect()
     }
 
     pub fn contradictions(&self) -> Vec<String> {

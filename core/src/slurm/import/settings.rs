@@ -1,61 +1,53 @@
 //! The settings in `slurm.conf` that hold for the whole cluster.
 
+use super::defaults::{self, Defaults};
+use super::known;
 use super::report::Report;
+use super::sharing::Sharing;
 use super::syntax::{Field, Line};
 use super::table::Table;
-use crate::config::Period;
+use crate::config::{MemoryRule, Period};
 use crate::prelude::*;
-use crate::units::{Mib, Span};
+use crate::units::Span;
 
-/// Keys that change what jobs do, by how they begin, each with what to do instead.
-const ADVICE: [(&[&str], &str); 12] = [
-    (&["prologflags"], "Rota sets up each job in one way"),
+/// Where Slurm's default is not what Rota does: the key, the words in a value with which Slurm does
+/// as Rota, and what Rota does.
+const DEFAULTS: [(&str, &[&str], &str); 3] = [
     (
-        &[
-            "prolog",
-            "epilog",
-            "taskprolog",
-            "taskepilog",
-            "srunprolog",
-            "srunepilog",
-            "resvprolog",
-            "resvepilog",
-        ],
-        "Rota runs no script before or after a job",
+        "EnforcePartLimits",
+        &["all", "any", "yes"],
+        "Rota refuses a job that is over its partition's limits, where Slurm let it wait",
     ),
-    (&["jobsubmitplugins"], "submit plugins are not imported"),
-    (&["defcpupergpu"], "a job has one CPU unless it, or `cpus` under [defaults], says more"),
-    (&["defmempercpu"], "[defaults] takes `mem` or `mem_per_gpu`, and no memory per CPU"),
-    (&["maxmemper"], "limit a whole job's memory with `per_job` under [limits]"),
-    (&["priority"], "Rota orders jobs by tier, QOS priority, and then fair share or age"),
-    (&["schedulerparameters"], "Rota's scheduler has only the settings under [scheduler]"),
-    (&["accountingstorageenforce"], "limits always hold, and anyone in no account is in `default`"),
-    (&["mailprog"], "name a command under [notify]"),
-    (&["healthcheck"], "Rota checks cards itself, and runs no health script"),
-    (&["licenses"], "Rota counts resources per node only, with `gres`"),
+    (
+        "DependencyParameters",
+        &["kill_invalid_depend"],
+        "Rota cancels a job whose dependency can never be met, where Slurm let it wait",
+    ),
+    ("ReturnToService", &["2"], "a node that was down takes jobs again as soon as it is back"),
 ];
-
-/// Parts of the keys that only concern Slurm's daemons.
-const PLUMBING: &str = "slurmctld slurmd slurmuser slurmsched controlmachine controladdr backup \
-    auth cred crypto accountingstor acctgather jobacct jobcomp statesave timeout debug log port \
-    plugindir proctrack taskplugin switchtype mpi returntoservice fastschedule minjobage waittime \
-    inactivelimit tmpfs treewidth communication launch cachegroups firstjobid maxjobid \
-    maxjobcount checkpoint usepam selecttype";
 
 #[derive(Default)]
 pub(super) struct Settings {
     pub name: Option<String>,
+    /// The name of the machine that imports.
+    pub host: String,
+    pub controller: Option<Field>,
     pub preemption: Preemption,
+    /// The cluster's `PreemptMode`, if anything preempts.
+    pub preempt_mode: Option<Field>,
+    pub sharing: Sharing,
+    /// The value of `AccountingStorageEnforce`.
+    pub enforcement: Option<Field>,
+    /// Whether a QOS's priority counted for anything.
+    pub weighs_qos: bool,
     /// The value of `GresTypes`, in lower case.
     pub resources: Option<Vec<String>>,
-    pub default_time: Option<Span>,
+    pub defaults: Defaults,
     fair_share: bool,
     backfills: bool,
     grace: Option<Span>,
     half_life: Option<Span>,
     period: Option<Period>,
-    /// The default for memory, with its key under `[defaults]`.
-    default_memory: Option<(&'static str, Mib)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -67,7 +59,7 @@ pub(super) enum Preemption {
 }
 
 /// The fields that are not yet read.
-struct Unread(Vec<Field>);
+pub(super) struct Unread(pub Vec<Field>);
 
 /// Whether the line shows that its file is a `slurm.conf`.
 pub(super) fn marks_slurm_conf(line: &Line) -> bool {
@@ -82,22 +74,39 @@ pub(super) fn check_preempt_mode(mode: &Field, report: &mut Report) {
 }
 
 impl Settings {
-    pub fn read(lines: Vec<Line>, report: &mut Report) -> Settings {
-        let mut unread = Unread(Vec::new());
-        for line in lines {
-            if line.head.is_any(&["DownNodes", "FrontendName"]) {
-                report.omit_field(&line.head, "Rota's configuration has no such line");
-            } else {
-                unread.0.extend([line.head].into_iter().chain(line.fields));
-            }
-        }
+    pub fn read(
+        lines: Vec<Line>,
+        cgroup: Option<Vec<Line>>,
+        host: &str,
+        report: &mut Report,
+    ) -> Settings {
+        let mut unread = Unread::new(lines, report);
+        let sharing = Sharing::read(&unread, cgroup, report);
+        let reserves_memory = sharing.memory != MemoryRule::Unreserved;
+        let is_controller = |field: &&Field| field.is_any(&["SlurmctldHost", "ControlMachine"]);
+        let controller = unread.0.iter().find(is_controller).cloned();
+        let is_basic = unread.get("PriorityType").is_some_and(|kind| kind.mentions("basic"));
+        let weighs_qos =
+            !is_basic && unread.get("PriorityWeightQOS").is_some_and(|it| !it.is_off());
+        let (preemption, preempt_mode) = unread.preemption(report);
+        unread.report_defaults(report);
         let settings = Settings {
             name: unread.take("ClusterName", report).and_then(|at| at.name(&at.value, report)),
-            preemption: unread.preemption(report),
+            host: host.into(),
+            controller,
+            preemption,
+            preempt_mode,
+            sharing,
+            enforcement: unread.take("AccountingStorageEnforce", report).filter(|it| !it.is_off()),
+            weighs_qos,
             resources: unread
                 .take("GresTypes", report)
                 .map(|types| types.items().map(str::to_lowercase).collect()),
-            default_time: None,
+            defaults: defaults::read(
+                |key, report| unread.take(key, report),
+                reserves_memory,
+                report,
+            ),
             fair_share: unread.fair_share(report),
             backfills: !unread.take("SchedulerType", report).is_some_and(|f| f.mentions("builtin")),
             grace: unread
@@ -106,10 +115,9 @@ impl Settings {
                 .map(|secs| Span::from_secs(secs.into())),
             half_life: unread.half_life(report),
             period: unread.period(report),
-            default_memory: unread.default_memory(report),
         };
         for field in &unread.0 {
-            leave_out(field, report);
+            known::CLUSTER.leave_out(field, report);
         }
         settings
     }
@@ -126,22 +134,48 @@ impl Settings {
         if !self.fair_share {
             scheduler.comment("Slurm gave fair share no weight. Remove `order` to have it.");
         }
+        match self.sharing.memory {
+            MemoryRule::Capped => {}
+            MemoryRule::Reserved => scheduler
+                .comment("Slurm did not hold a job to its --mem. Remove `memory` to do so."),
+            MemoryRule::Unreserved => {
+                scheduler.comment("Slurm did not reserve a job's --mem. Remove `memory` to do so.")
+            }
+        }
+        scheduler
+            .set_text("memory", Some(self.sharing.memory).filter(|&it| it != MemoryRule::Capped));
+        scheduler.set_text("placement", self.sharing.spreads.then_some("spread"));
         scheduler.set_text("order", Some(if self.fair_share { "fairshare" } else { "fifo" }));
         scheduler.set_text("backfill", Some(if self.backfills { "conservative" } else { "none" }));
         scheduler.set_text("grace", self.grace);
         scheduler.set_text("half_life", self.half_life);
 
         let mut defaults = Table::new("defaults");
-        defaults.set_text("time", self.default_time);
-        if let Some((key, size)) = self.default_memory {
-            defaults.set_text(key, Some(size));
+        for (key, value) in &self.defaults {
+            defaults.set(key, value);
         }
         [cluster, scheduler].into_iter().chain(defaults.if_filled()).collect()
     }
 }
 
 impl Unread {
-    /// The last field with this key.
+    pub fn new(lines: Vec<Line>, report: &mut Report) -> Unread {
+        let mut fields = Vec::new();
+        for line in lines {
+            if line.head.is_any(&["DownNodes", "FrontendName"]) {
+                report.omit_field(&line.head, "Rota's configuration has no such line");
+            } else {
+                fields.extend([line.head].into_iter().chain(line.fields));
+            }
+        }
+        Unread(fields)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Field> {
+        self.0.iter().rfind(|field| field.is(key))
+    }
+
+    /// Removes the fields with this key, and gives the last.
     fn take(&mut self, key: &str, report: &mut Report) -> Option<Field> {
         self.0.extract_if(.., |field| field.is(key)).reduce(|earlier, later| {
             if !later.says(&[&earlier.value]) {
@@ -151,16 +185,16 @@ impl Unread {
         })
     }
 
-    fn preemption(&mut self, report: &mut Report) -> Preemption {
+    fn preemption(&mut self, report: &mut Report) -> (Preemption, Option<Field>) {
         let kind = self.take("PreemptType", report).filter(|kind| !kind.is_off());
         let mode = self.take("PreemptMode", report).filter(|mode| !mode.is_off());
         match (kind, mode) {
             (Some(kind), Some(mode)) => {
-                check_preempt_mode(&mode, report);
                 if kind.mentions("partition_prio") {
-                    return Preemption::ByPartition;
+                    return (Preemption::ByPartition, Some(mode));
                 } else if kind.mentions("qos") {
-                    return Preemption::ByQos;
+                    check_preempt_mode(&mode, report);
+                    return (Preemption::ByQos, Some(mode));
                 }
                 report.omit_field(&kind, "Rota preempts by partition or by QOS");
             }
@@ -175,14 +209,20 @@ impl Unread {
             }
             (None, None) => {}
         }
-        Preemption::Off
+        (Preemption::Off, None)
     }
 
     fn fair_share(&mut self, report: &mut Report) -> bool {
-        let basic = self.take("PriorityType", report).is_some_and(|kind| kind.mentions("basic"));
+        let kind = self.take("PriorityType", report);
+        let basic = kind.as_ref().is_some_and(|kind| kind.mentions("basic"));
         let weight = self.take("PriorityWeightFairshare", report).filter(|weight| !weight.is_off());
         if basic && let Some(weight) = &weight {
             report.conflict_in(weight, "PriorityType=priority/basic has no fair share");
+        } else if kind.is_none()
+            && let Some(weight) = &weight
+        {
+            let how = "without PriorityType, Slurm before 23.11 had no fair share; Rota has it";
+            report.changed_in(weight, how);
         }
         weight.is_some() && !basic
     }
@@ -201,6 +241,7 @@ impl Unread {
         if field.says(&["monthly"]) {
             return Some(Period::Month);
         } else if field.says(&["weekly"]) {
+            report.changed_in(&field, "Rota's week begins on Monday, and Slurm's on Sunday");
             return Some(Period::Week);
         } else if !field.is_off() {
             report.omit_field(&field, "budgets renew each month or each week");
@@ -208,39 +249,18 @@ impl Unread {
         None
     }
 
-    fn default_memory(&mut self, report: &mut Report) -> Option<(&'static str, Mib)> {
-        let unscheduled =
-            self.0.iter().any(|f| f.is("SelectTypeParameters") && !f.mentions("memory"));
-        let mut kept = None;
-        for (theirs, ours) in [("DefMemPerGPU", "mem_per_gpu"), ("DefMemPerNode", "mem")] {
-            let Some(field) = self.take(theirs, report).filter(|f| !f.is_off()) else { continue };
-            if unscheduled {
-                report.omit_field(&field, "Slurm did not schedule memory here, and Rota would");
-            } else if kept.is_some() {
-                report.omit_field(&field, "[defaults] takes one default for memory: DefMemPerGPU");
-            } else {
-                kept = field.parsed(report).filter(|&size| size > Mib(0)).map(|size| (ours, size));
+    fn report_defaults(&mut self, report: &mut Report) {
+        let is_older_form = |field: &Field| field.mentions("kill_invalid_depend");
+        let cancels = self.get("SchedulerParameters").is_some_and(is_older_form);
+        for (key, alike, how) in DEFAULTS {
+            match self.take(key, report) {
+                Some(field) if alike.iter().any(|word| field.mentions(word)) => {
+                    report.plumbing(&field);
+                }
+                _ if cancels && key == "DependencyParameters" => {}
+                Some(field) => report.changed_in(&field, how),
+                None => report.by_default(format!("without {key}: {how}")),
             }
         }
-        kept
     }
-}
-
-fn leave_out(field: &Field, report: &mut Report) {
-    let key = field.key.to_ascii_lowercase();
-    let advice = ADVICE.iter().find(|(keys, _)| keys.iter().any(|start| key.starts_with(start)));
-    // "log" is also part of "topology".
-    let is_plumbing =
-        PLUMBING.split(' ').any(|part| key.contains(part)) && !key.starts_with("topology");
-    let why = match advice {
-        _ if field.is("JobRequeue") && field.is_off() => {
-            "a job is requeued unless it says otherwise"
-        }
-        _ if field.is("SelectType") && field.mentions("linear") => "in Rota jobs share nodes",
-        _ if field.is_off() || key.ends_with("timeout") => return report.plumbing(field),
-        Some((_, why)) => why,
-        None if is_plumbing => return report.plumbing(field),
-        None => "Rota has no such setting",
-    };
-    report.omit_field(field, why);
 }

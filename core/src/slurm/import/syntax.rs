@@ -1,6 +1,7 @@
 //! The lines of `KEY=VALUE` fields that `slurm.conf` and `gres.conf` are made of.
 
 use super::Input;
+use super::known::Known;
 use super::report::{Place, Report};
 use crate::config::check_name;
 use crate::prelude::*;
@@ -53,6 +54,10 @@ impl Field {
             || self.mentions("/none")
     }
 
+    pub fn is_yes(&self) -> bool {
+        self.says(&["yes", "true", "up", "1"])
+    }
+
     pub fn items(&self) -> impl Iterator<Item = &str> {
         self.value.split(',').map(str::trim).filter(|item| !item.is_empty())
     }
@@ -96,14 +101,9 @@ impl Line {
     }
 
     /// Reports the fields that no reader took.
-    pub fn finish(self, plumbing: &[&str], what: &str, report: &mut Report) {
-        for field in self.fields {
-            let allows_none = field.says(&["0"]) && field.key.to_lowercase().starts_with("max");
-            if field.is_any(plumbing) || (field.is_off() && !allows_none) {
-                report.plumbing(&field);
-            } else {
-                report.omit_field(&field, format!("Rota has no such setting for {what}"));
-            }
+    pub fn finish(self, known: &Known, report: &mut Report) {
+        for field in &self.fields {
+            known.leave_out(field, report);
         }
     }
 

@@ -1,22 +1,34 @@
 //! Importing a Slurm site's files. Every import here is also read back as a configuration.
 
+mod meaning;
+mod settings;
+
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use rota_core::config::{Config, Source};
 use rota_core::hostlist::expand as expand_hosts;
-use rota_core::slurm::import::{Imported, Input, import, includes};
+use rota_core::slurm::import::{Imported, Input, Site, import, includes};
 
 const LAB: [&str; 3] = [
-    include_str!("sites/lab/slurm.conf"),
-    include_str!("sites/lab/gres.conf"),
-    include_str!("sites/lab/accounts.dump"),
+    include_str!("../sites/lab/slurm.conf"),
+    include_str!("../sites/lab/gres.conf"),
+    include_str!("../sites/lab/accounts.dump"),
 ];
 
+/// The name of the machine that imports.
+const HOST: &str = "here";
+
 fn try_site(conf: &str, gres: &str, dump: &str) -> Result<Imported, String> {
+    try_files([conf, gres, "", dump])
+}
+
+fn try_files([conf, gres, cgroup, dump]: [&str; 4]) -> Result<Imported, String> {
     let given = |name, text| Some(Input { name, text }).filter(|input| !input.text.is_empty());
     let conf = Input { name: "slurm.conf", text: conf };
-    let imported = import(conf, &[], given("gres.conf", gres), given("dump", dump))?;
+    let (gres, cgroup, dump) =
+        (given("gres.conf", gres), given("cgroup.conf", cgroup), given("dump", dump));
+    let imported = import(Site { conf, included: &[], gres, cgroup, dump, host: HOST })?;
     if let Err(error) = Config::read(&Source::new("rota.toml", &imported.toml)) {
         panic!("{error}\n{}", imported.toml);
     }
@@ -53,7 +65,7 @@ fn says(entries: &[String], expected: &[(&str, &str)]) {
 #[test]
 fn a_whole_lab_is_imported() {
     let lab = site(LAB[0], LAB[1], LAB[2]);
-    assert!(lab.toml == include_str!("sites/lab/rota.toml"), "{}", lab.toml);
+    assert!(lab.toml == include_str!("../sites/lab/rota.toml"), "{}", lab.toml);
     says(&lab.contradictions, &[]);
     let plumbing = "SlurmctldHost, SlurmUser, SlurmdPort, SelectType";
     says(&lab.left_out, &[("slurm.conf, line 16", "Epilog"), ("slurm.conf, line 3", plumbing)]);
@@ -92,6 +104,9 @@ fn a_memory_resource_becomes_each_cards_vram() {
         ("gpumem:20g", "20G"),
         ("gpumemory:no_consume:40G", "40G"),
         ("VRAM:24", "24G"),
+        ("gpumemory:42949672960", "40G"),
+        ("gpumemory:no_consume:11811160064", "11G"),
+        ("gpumem:40K", "40960M"),
     ] {
         let imported = conf(&format!("NodeName=a Gres=gpu:x:2,{resource}"));
         writes(&imported, &format!("gpus = [{{ type = \"x\", vram = \"{vram}\", count = 2 }}]"));
@@ -180,7 +195,11 @@ fn higher_tiers_preempt_those_that_allow_it() {
          PartitionName=low\nPartitionName=safe PreemptMode=off\nPartitionName=high Priority=9",
     );
     writes(&imported, "[partitions.high]\ntier = 9\npreempts = [\"low\"]\n");
-    says(&imported.left_out, &[("slurm.conf, line 2", "requeues")]);
+    writes(&imported, "[partitions.low]\ntier = 1\npreempt_mode = \"cancel\"\n");
+    says(&imported.left_out, &[]);
+    let suspends =
+        "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG\nPartitionName=p Nodes=ALL";
+    says(&conf(suspends).left_out, &[("slurm.conf, line 2", "requeues")]);
 }
 
 #[test]
@@ -188,12 +207,13 @@ fn each_setting_that_cannot_be_kept_has_its_own_entry() {
     for line in [
         "PartitionName=p Nodes=ALL Shared=YES:4",
         "PartitionName=p Nodes=ALL State=DOWN",
-        "PartitionName=p Nodes=ALL DefaultTime=5\nPartitionName=q Nodes=ALL",
+        "PartitionName=p Nodes=ALL OverTimeLimit=UNLIMITED",
         "PartitionName=p Nodes=ALL AllowAccounts=optics",
         "PartitionName=p Nodes=ALL QOS=capped",
         "PartitionName=p",
         "NodeName=a State=DRAIN",
-        "DefCpuPerGPU=4",
+        "MpiDefault=pmix",
+        "SomethingNewPort=0",
         "JobRequeue=0",
         "TaskProlog=/bin/true",
         "SallocDefaultCommand=\"srun --pty bash\"",
@@ -219,7 +239,9 @@ fn included_files_are_read_in_place_and_once() {
     let text = "NodeName=DEFAULT CPUs=4\ninclude nodes.conf # ours\n#Include old.conf";
     assert_eq!(includes(text), ["nodes.conf"]);
     let nodes = Input { name: "etc/nodes.conf", text: "NodeName=a\nInclude nodes.conf" };
-    let imported = import(Input { name: "slurm.conf", text }, &[nodes], None, None).unwrap();
+    let (conf, included) = (Input { name: "slurm.conf", text }, &[nodes]);
+    let site = Site { conf, included, gres: None, cgroup: None, dump: None, host: HOST };
+    let imported = import(site).unwrap();
     writes(&imported, "[nodes.a]\ncpus = 4\n");
     says(&imported.contradictions, &[("etc/nodes.conf, line 2", "included already")]);
 }
