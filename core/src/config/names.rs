@@ -12,10 +12,10 @@ pub(super) type NameList = Spanned<OneOrMany<String>>;
 
 /// Checks the name of a cluster, account, partition or QOS.
 pub fn check_name(name: &str) -> Result<(), String> {
-    let allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    let allowed = |c: char| c.is_alphanumeric() || "-_.@+:".contains(c);
     if !name.starts_with(char::is_alphanumeric) || name.len() > 64 || !name.chars().all(allowed) {
         return Err(format!(
-            "`{name}` cannot be a name; use up to 64 letters, digits, `-`, `_` or `.`"
+            "`{name}` cannot be a name; use up to 64 letters, digits or any of `-_.@+:`"
         ));
     }
     Ok(())

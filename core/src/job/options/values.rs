@@ -15,7 +15,7 @@ pub struct Gpus {
 }
 
 /// Counted resources, as in `licence:2,scratch`. `gpu:2` and `gpu:a100:2` mean GPUs,
-/// `vram:24G` and its other names the memory of each, and `shard:4` part of one.
+/// `vram:24G` and its other names the memory of each, and `shard:4` or `shard:a100:4` part of one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GresList {
     pub gpus: Option<Gpus>,
@@ -99,7 +99,8 @@ impl FromStr for GresList {
 
     fn from_str(text: &str) -> Result<GresList, String> {
         let mut list = GresList::default();
-        if text == "none" {
+        let mut shards_kind = None;
+        if text.eq_ignore_ascii_case("none") {
             return Ok(list);
         }
         for part in text.split(',').map(str::trim) {
@@ -112,13 +113,13 @@ impl FromStr for GresList {
                         "`{part}` has a colon where a comma belongs, as in gpu:1,vram:24G"
                     ));
                 }
-                let typed_only = count.contains(char::is_alphabetic) && !count.contains(':');
-                let gpus = if typed_only { format!("{count}:1").parse() } else { count.parse() };
-                list.gpus.replace(gpus?).is_some()
+                list.gpus.replace(typed_count(count)?).is_some()
             } else if GresList::is_gpu_memory(name) {
                 list.vram.replace(count.trim_start_matches("no_consume:").parse()?).is_some()
             } else if name == "shard" {
-                let count = count.parse().ok().filter(|&count| count > 0).ok_or_else(invalid)?;
+                let shards = typed_count(count).ok().filter(|shards| shards.count > 0);
+                let Gpus { count, kind } = shards.ok_or_else(invalid)?;
+                shards_kind = kind;
                 list.shards.replace(count).is_some()
             } else if GresList::is_resource_name(name) {
                 list.counts.insert(name.into(), count.parse().map_err(|_| invalid())?).is_some()
@@ -129,8 +130,20 @@ impl FromStr for GresList {
                 return Err(format!("name each resource once, and at most {MAX_GRES} in all"));
             }
         }
+        if let Some(kind) = shards_kind {
+            let gpus = list.gpus.get_or_insert(Gpus { count: 1, kind: None });
+            if *gpus.kind.get_or_insert(kind.clone()) != kind {
+                return Err(format!("`{text}` names two types of GPU"));
+            }
+        }
         Ok(list)
     }
+}
+
+/// `2`, `a100:2`, or `a100` for one of that type.
+fn typed_count(text: &str) -> Result<Gpus, String> {
+    let is_type_alone = text.contains(char::is_alphabetic) && !text.contains(':');
+    if is_type_alone { format!("{text}:1").parse() } else { text.parse() }
 }
 
 impl Display for GresList {
