@@ -7,11 +7,14 @@ pub(super) const ERROR: i64 = -1;
 /// Each row has a name, a number and a text. The Lua runtime reads this table too.
 pub(super) const TABLE: &str = "
 INVALID_PARTITION_NAME 2000 Invalid partition name specified
+DEFAULT_PARTITION_NOT_SET 2001 No partition specified or system default partition
 ACCESS_DENIED 2002 Access/permission denied
 INVALID_NODE_COUNT 2006 Node count specification invalid
 JOB_MISSING_SIZE_SPECIFICATION 2008 Job size specification needs to be provided
 USER_ID_MISSING 2010 Invalid user id
 PATHNAME_TOO_LONG 2012 Pathname of a file, directory or other parameter too long
+REQUESTED_NODE_CONFIG_UNAVAILABLE 2014 Requested node configuration is not available
+REQUESTED_PART_CONFIG_UNAVAILABLE 2015 Requested partition configuration not available now
 BAD_TASK_COUNT 2025 Task count specification invalid
 INVALID_FEATURE 2029 Invalid feature specification
 NOT_SUPPORTED 2036 Requested operation not supported on this system
@@ -41,7 +44,9 @@ fn rows() -> impl Iterator<Item = Row> {
 
 /// What Slurm's clients print for a code.
 pub fn code_words(code: i64) -> &'static str {
-    rows().find(|row| row.code == code).map_or("Unspecified error", |row| row.words)
+    // Small codes are errno values, and scripts often return 1.
+    let otherwise = if code == 1 { "Operation not permitted" } else { "Unspecified error" };
+    rows().find(|row| row.code == code).map_or(otherwise, |row| row.words)
 }
 
 pub fn code_name(code: i64) -> String {

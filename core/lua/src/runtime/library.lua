@@ -34,12 +34,13 @@ local function ordered_pairs(items)
   end
 end
 
--- As in Lua 5.1, `%u` is known and `%d` takes any number.
+-- As in Lua 5.1, `%u` is known, `%d` takes any number, and `%s` gives a whole number no `.0`.
 local function lenient_format(pattern, ...)
   local values, at = table.pack(...), 0
   pattern = string.gsub(pattern, "(%%[-+ #0-9.]*)(.)", function(flags, kind)
     if kind == "%" then return end
     at = at + 1
+    if kind == "s" and math.type(values[at]) == "float" then values[at] = math.tointeger(values[at]) or values[at] end
     if not string.find("diuxXoc", kind, 1, true) then return end
     local number = tonumber(values[at])
     if math.type(number) == "float" then
