@@ -43,14 +43,15 @@ frozen! {
         from: Option<Name>, is_confined: bool, folder: Option<u64>, any_folder: bool,
         lacking_folder: Arc<[Name]>, pipes: Pipes, repeats_pipes: bool, outputs_taken: u32,
         snapshot: bool, returns_to: Arc<[Name]>,
-        retries: Option<u32>, resume: Option<u32>, image: Option<String>, mounts: Option<String>;
+        retries: Option<u32>, resume: Option<u32>, image: Option<String>, mounts: Option<String>,
+        nice: Option<u32>;
         unstored passed_over
     }
     struct Request {
         time_limit: Option<Span>, nodes: u32, cpus: u32, gpus: u32, vram: Option<Vram>, share: bool,
         gpu_type: Option<String>, mem: Option<HostMemory>, gres: BTreeMap<String, u32>,
         constraint: Option<Constraint>, nodelist: Vec<Name>, exclude: Vec<Name>, exclusive: bool;
-        added booking: Option<Name>
+        added booking: Option<Name>, prefer: Option<Constraint>
     }
     struct JobOptions {
         name: Option<String>, gpus: Option<Gpus>, gpus_per_node: Option<Gpus>, vram: Option<Vram>,
@@ -64,7 +65,7 @@ frozen! {
         slurm: Option<SlurmJob>;
         added any_folder: bool, requeue: bool, pipes: Pipes, retries: Option<u32>,
         resume: Option<u32>, snapshot: bool, image: Option<String>, mount: Option<String>,
-        needs_client: bool, booking: Option<String>;
+        needs_client: bool, booking: Option<String>, nice: Option<u32>, prefer: Option<Constraint>;
         unstored folder, lacking_folder
     }
     struct Vram { size: Mib, whole_gib: bool }

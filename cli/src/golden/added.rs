@@ -365,6 +365,14 @@ fn added_fields_of_an_image_keep_their_bytes() {
 }
 
 #[test]
+fn niceness_and_a_preference_keep_their_bytes() {
+    let (nice, prefer) = (Some(3), "a100".parse().ok());
+    let request = rota_core::job::Request { prefer: prefer.clone(), ..Default::default() };
+    sample("spec-nice", Spec { nice, request: request.into(), ..Spec::default() });
+    sample("options-nice", JobOptions { nice, prefer, ..JobOptions::default() });
+}
+
+#[test]
 fn added_fields_of_a_booking_keep_their_bytes() {
     use rota_core::cluster::BookedCard;
     use rota_core::command::{NewBooking, RuleChange};

@@ -58,6 +58,7 @@ fn message<T: Format + PartialEq + Debug>(name: &str, value: T) {
 fn job(status: Status) -> Job {
     let request = Request {
         booking: None,
+        prefer: None,
         time_limit: Some(Span(3_600_000)),
         nodes: 3,
         cpus: 4,
@@ -114,6 +115,7 @@ fn job(status: Status) -> Job {
             snapshot: false,
             returns_to: Default::default(),
             retries: None,
+            nice: None,
             resume: None,
             image: None,
             mounts: None,

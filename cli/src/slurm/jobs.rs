@@ -428,6 +428,7 @@ impl JobRow<'_> {
     pub fn memory_as_asked(&self) -> (Mib, bool) {
         let request = self.job.request();
         match (request.mem, self.slurm().and_then(|slurm| slurm.mem_per_cpu)) {
+            _ if self.remark("mem") == "0" => (Mib(0), false),
             (Some(HostMemory::PerNode(size)), Some(each))
                 if size.0 == each.0 * u64::from(request.cpus) =>
             {
@@ -491,8 +492,12 @@ impl JobRow<'_> {
     pub fn gres(&self) -> Option<String> {
         let request = self.job.request();
         let kind = request.gpu_type.as_ref().map_or(String::new(), |kind| format!("{kind}:"));
-        let gpus = (request.gpus > 0)
-            .then(|| format!("gres:gpu:{kind}{}", request.gpus.div_ceil(request.nodes)));
+        let gpus = (request.gpus > 0).then(|| {
+            let whole = format!("gpu:{kind}{}", request.gpus.div_ceil(request.nodes));
+            // A count of one that was left out stays out.
+            let as_typed = whole.strip_suffix(":1").filter(|&bare| bare == self.remark("gres"));
+            format!("gres:{}", as_typed.unwrap_or(&whole))
+        });
         let vram = request.vram.map(|vram| format!("gres:vram:{vram}"));
         let others = request.gres.iter().map(|(name, count)| format!("gres:{name}:{count}"));
         gpus.into_iter().chain(vram).chain(others).reduce(|a, b| format!("{a},{b}"))

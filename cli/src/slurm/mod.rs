@@ -3,6 +3,8 @@
 
 mod absent;
 mod accounting;
+mod clusters;
+mod job_environment;
 mod jobs;
 mod json;
 pub mod link;
@@ -22,6 +24,7 @@ mod sstat;
 mod steps;
 mod submission;
 mod usage;
+mod when;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -31,10 +34,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rota_core::job::{Refusal, Topic};
-use rota_core::slurm::{Fault, Parsed, getopt};
+use rota_core::slurm::{Fault, Options, Parsed, getopt, inputs, option_names, spellings};
 pub use submission::{command_line, script_options};
 
-use crate::client::{Client, NoAnswer};
+use crate::client::NoAnswer;
 
 /// The release whose behaviour these commands follow. Clients choose their options by it.
 const VERSION: &str = "22.05.8";
@@ -87,12 +90,21 @@ fn report_error(name: &str, error: &anyhow::Error) -> u8 {
             None => note!("{name}: {line}"),
         }
     }
-    if lines.last().is_some_and(|line| !line.contains(": ") || line.starts_with("option"))
-        && !lines[0].starts_with('\0')
+    if let [line] = &lines[..]
+        && (!line.contains(": ") || line.starts_with("option"))
+        && !line.starts_with('\0')
     {
         note!("Try \"{name} --help\" for more information");
     }
+    if status == 1 && ["sbatch", "srun", "salloc"].contains(&name) {
+        return chosen_status("SLURM_EXIT_ERROR").unwrap_or(status);
+    }
     status
+}
+
+/// The exit status that this variable asks for in place of 1.
+fn chosen_status(variable: &str) -> Option<u8> {
+    std::env::var(variable).ok()?.parse().ok().filter(|&status| status > 0)
 }
 
 fn is_unreachable(error: &anyhow::Error) -> bool {
@@ -143,18 +155,39 @@ fn topic(error: &anyhow::Error) -> Option<Topic> {
     error.downcast_ref::<Refusal>().map(Refusal::topic)
 }
 
-/// The options and operands of a command that submits no job.
+/// The options and operands of a command that submits no job, with the options that variables give.
 /// `None` once `--help` or `--version` has been answered.
 fn parse(
     name: &str,
     table: &'static str,
     words: &[OsString],
 ) -> Result<Option<(Parsed, Vec<String>)>> {
-    let table = [table, "help usage version/V verbose/v"];
+    let options = Options::of_command(name, table);
+    let table = options.table();
     let words = texts(words);
-    let parsed = getopt(&table, &words, false).map_err(|error| Fault { status: 1, ..error })?;
+    let mut parsed = getopt(&table, &words, false).map_err(|error| Fault { status: 1, ..error })?;
+    if answer_help(name, &options, &parsed)? {
+        return Ok(None);
+    }
+    let mut settings = inputs::settings(name, &table, |name| std::env::var(name).ok());
+    settings.retain(|setting| !parsed.has(setting.option));
+    // `sinfo` takes only one of these, so either on the command line replaces both variables.
+    if name == "sinfo" && (parsed.has("all") || parsed.has("partition")) {
+        settings.retain(|setting| !["all", "partition"].contains(&setting.option));
+    }
+    parsed.options.extend(settings.iter().map(|setting| (setting.option, setting.value.clone())));
+    if let Some((option, instead)) = options.refusal(|option| parsed.has(option)) {
+        bail!(Fault::unsupported(format!("--{option}"), instead));
+    }
+    if let Some(list) = parsed.list("clusters") {
+        let setting = settings.iter().find(|setting| setting.option == "clusters");
+        let choice = clusters::choose(&list.join(","), setting.map(|it| &*it.variable))?;
+        if choice.is_elsewhere && !parsed.has("partition") && !parsed.has("all") {
+            parsed.options.push(("partition", choice.name));
+        }
+    }
     let operands = parsed.operands.iter().map(|&at| words[at].clone()).collect();
-    Ok((!answer_help(name, &table, &parsed)?).then_some((parsed, operands)))
+    Ok(Some((parsed, operands)))
 }
 
 fn texts(words: &[OsString]) -> Vec<String> {
@@ -162,40 +195,35 @@ fn texts(words: &[OsString]) -> Vec<String> {
 }
 
 /// Answers `--help`, `--usage` or `--version`, and says whether one of them was given.
-fn answer_help(name: &str, table: &[&str], parsed: &Parsed) -> Result<bool> {
+fn answer_help(name: &str, options: &Options, parsed: &Parsed) -> Result<bool> {
     if parsed.has("version") {
         say!("slurm-wlm {VERSION}");
     } else if parsed.has("help") || parsed.has("usage") {
-        let spelled = table
-            .iter()
-            .flat_map(|list| list.split_whitespace())
-            .filter(|entry| !entry.contains('>'))
-            .map(|entry| {
-                let (names, value) = entry
-                    .strip_suffix('=')
-                    .map_or((entry.trim_end_matches('?'), ""), |names| (names, "=VALUE"));
-                names.split_once('/').map_or(format!("--{names}{value}"), |(long, short)| {
-                    format!("-{short}|--{long}{value}")
-                })
-            });
         say!(
-            "Usage: {name} [OPTIONS]...\n\nThis is Rota's {name}, which follows Slurm {VERSION}. Its manual's page on Slurm has the\ndifferences. The options are:\n"
+            "Usage: {name} [OPTIONS]...\n\nThis is Rota's {name}, which follows Slurm {VERSION}. Its manual's page on Slurm has the\ndifferences."
         );
-        say!("{}", crate::render::wrapped(&spelled.collect::<Vec<_>>().join(" "), "  "));
+        let not_honoured = |list| {
+            let each = option_names(list).zip(spellings(list));
+            each.filter(|(name, _)| !options.honours(name)).map(|(_, spelling)| spelling)
+        };
+        let sections: [(&str, Vec<String>); 5] = [
+            ("Options", options.honoured.iter().flat_map(|list| spellings(list)).collect()),
+            ("Options that change nothing here", not_honoured(options.without_effect).collect()),
+            (
+                "Options that are refused",
+                options.refused.iter().flat_map(|&(list, _)| not_honoured(list)).collect(),
+            ),
+            ("Variables", inputs::read_by(name, &options.table()).into_iter().collect()),
+            (
+                "Variables that change nothing here",
+                inputs::without_effect(name).map(Into::into).collect(),
+            ),
+        ];
+        for (heading, words) in sections.iter().filter(|(_, words)| !words.is_empty()) {
+            say!("\n{heading}:\n{}", crate::render::wrapped(&words.join(" "), "  "));
+        }
     }
     Ok(["version", "help", "usage"].iter().any(|option| parsed.has(option)))
-}
-
-/// Finds the server, and checks that `--clusters` names no other cluster than the one there is.
-fn client_for(parsed: &Parsed) -> Result<Client> {
-    let client = Client::find()?;
-    let names = parsed.list("clusters").unwrap_or_default();
-    if let Some(name) = names.into_iter().find(|name| !["all", "-1"].contains(name))
-        && *name != *client.lab()?.name
-    {
-        bail!(fault(format!("No cluster '{name}' known by database.")));
-    }
-    Ok(client)
 }
 
 /// The users' names, also of those who are given by uid.

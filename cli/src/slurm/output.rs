@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use rota_core::job::JobState;
@@ -10,7 +11,9 @@ use rota_core::units::Time;
 use rota_core::words::printable;
 
 pub fn date(time: Time) -> String {
-    crate::sys::clock::local(time).strftime("%Y-%m-%dT%H:%M:%S").to_string()
+    static FORMAT: LazyLock<String> =
+        LazyLock::new(|| std::env::var("SLURM_TIME_FORMAT").unwrap_or_default());
+    super::when::formatted(&crate::sys::clock::local(time), &FORMAT, jiff::Zoned::now)
 }
 
 /// The line above a long listing.

@@ -12,6 +12,7 @@ use super::fault;
 use super::jobs::{self, JobRow};
 use super::output::{AccountingTable, print_columns};
 use super::squeue::{invalid_format, selector};
+use crate::client::Client;
 
 const SHARE_OPTIONS: &str = "accounts/A= all/a clusters/M= format/o= long/l noheader/n parsable/p parsable2/P users/u= Users/U help/h";
 const SHARE_FIELDS: &str = "Account:-20 User:10 RawShares:10 NormShares:11 RawUsage:11 NormUsage:11 EffectvUsage:13 FairShare:10 LevelFS:10 Cluster:10 Partition:12 GrpTRESMins:30 TRESRunMins:30";
@@ -80,7 +81,7 @@ pub fn sshare(words: &[OsString]) -> Result<u8> {
     };
     let table = AccountingTable::new(parsed.last("format").unwrap_or(usual), SHARE_FIELDS, &parsed)
         .map_err(|name| fault(format!("Invalid field requested: \"{name}\"")))?;
-    let lab = super::client_for(&parsed)?.lab()?;
+    let lab = Client::find()?.lab()?;
     let mut all = share_rows(&lab, None, 1);
     let total = all.iter().filter(|row| row.depth == 1).map(|row| row.used).sum();
     let root = ShareRow { account: "root".into(), used: total, of_use: 1.0, ..ShareRow::default() };
@@ -136,7 +137,7 @@ pub fn sprio(words: &[OsString]) -> Result<u8> {
         .map(|column| heading(column).ok_or(invalid_format(&column.field)))
         .collect::<Result<_, _>>()?;
     let selects = selector(&parsed)?;
-    let client = super::client_for(&parsed)?;
+    let client = Client::find()?;
     let mut rows = jobs::rows(&client, jobs::current(&client, false)?, false);
     rows.retain(|row| {
         row.has_turn()

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use rota_core::job::{JobId, JobState, SubmitCommand};
 use rota_core::slurm::{Fault, Given, read_directives};
 
-use super::{fault, jobs, submission};
+use super::{fault, job_environment, jobs, submission};
 use crate::client::{Client, print_notes, script};
 use crate::payload::{Mode, Payload};
 
@@ -27,18 +27,21 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         (None, None) => ("sbatch".into(), read_script(None)?),
     };
     let mut given = Given::new(SubmitCommand::Sbatch);
+    let settings = submission::settings(SubmitCommand::Sbatch, |name| std::env::var(name).ok());
     if !parsed.has("wrap") {
-        let directives =
-            read_directives(&String::from_utf8_lossy(&script), !parsed.has("ignore-pbs"))?;
+        let ignores_pbs =
+            parsed.has("ignore-pbs") || settings.iter().any(|it| it.option == "ignore-pbs");
+        let directives = read_directives(&String::from_utf8_lossy(&script), !ignores_pbs)
+            .map_err(|fault| in_file(fault, words.first()))?;
         print_notes("sbatch: warning", directives.warnings);
         given.take(directives.options);
         if given.has("wrap") {
             bail!(fault("--wrap belongs on the command line, in place of a script"));
         }
     }
-    submission::complete(&mut given, parsed)?;
+    submission::complete(&mut given, settings, parsed)?;
     let client = Client::find()?;
-    let mut options = submission::job_options(&given)?;
+    let mut options = submission::hinted_options(&given)?;
     options.name.get_or_insert(name);
 
     let script_path = words.first().and_then(script::whole_path);
@@ -53,17 +56,19 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let payload = Payload {
         command,
         script: Some(script),
-        environment: submission::environment(&given),
+        environment: job_environment::environment(&given)?,
         sweep: Vec::new(),
     };
     if given.has("test-only") {
         return submission::test_only(&client, SubmitCommand::Sbatch, options, payload);
     }
     let id = submission::send(&client, &given, options, payload)?;
+    let cluster =
+        |before| given.get("clusters").map_or(String::new(), |name| format!("{before}{name}"));
     if given.has("parsable") {
-        say!("{id}");
+        say!("{id}{}", cluster(";"));
     } else if !given.has("quiet") {
-        say!("Submitted batch job {id}");
+        say!("Submitted batch job {id}{}", cluster(" on cluster "));
     }
     if given.has("wait") { wait(&client, id) } else { Ok(0) }
 }
@@ -78,10 +83,19 @@ fn read_script(path: Option<&OsString>) -> Result<Vec<u8>, Fault> {
             Err(fault("Batch script contains only whitespace!"))
         }
         script if script.starts_with(b"#!") => Ok(script),
-        _ => Err(fault(
-            "This does not look like a batch script.  The first line must name its interpreter, as in #!/bin/bash",
+        _ => Err(fault("For instance: #!/bin/sh").because(
+            "This does not look like a batch script.  The first\n\
+            line must start with #! followed by the path to an interpreter.",
         )),
     }
+}
+
+/// Puts the script's name before the number of the line that cannot be read.
+fn in_file(mut fault: Fault, path: Option<&OsString>) -> Fault {
+    if let (Some(path), [line]) = (path, &mut fault.lines[..]) {
+        *line = line.replacen("fatal: line ", &format!("fatal: {}: line ", path.display()), 1);
+    }
+    fault
 }
 
 /// Waits for the job and returns its exit code, or the highest of an array's.

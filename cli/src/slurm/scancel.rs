@@ -1,6 +1,7 @@
 //! `scancel`.
 
 use std::ffi::OsString;
+use std::io::Write;
 
 use anyhow::{Result, bail};
 use rota_core::command::Selection;
@@ -14,7 +15,7 @@ use crate::client::Client;
 use crate::wire::run::{FromSupervisor, ToSupervisor};
 use crate::wire::{Listed, frame};
 
-const OPTIONS: &str = "account/A= batch/b clusters/M= ctld full/f hurry/H name/n= jobname>name= me nodelist/w= partition/p= qos/q= quiet/Q \
+const OPTIONS: &str = "account/A= batch/b clusters/M= ctld full/f hurry/H interactive/i name/n= jobname>name= me nodelist/w= partition/p= qos/q= quiet/Q \
     reservation/R= signal/s= state/t= user/u= wckey=";
 const FILTERS: [&str; 10] = [
     "account",
@@ -49,7 +50,7 @@ fn cancel(words: &[OsString]) -> Result<u8> {
     let state = parsed.last("state").map(super::squeue::state_named).transpose()?;
     let action = action(&parsed)?;
     let selects = super::squeue::selector(&parsed)?;
-    let client = super::client_for(&parsed)?;
+    let client = Client::find()?;
     let mut records = if ids.is_empty() { jobs::current(&client, false)? } else { Vec::new() };
     let is_chosen =
         |job: &Job| selects(job) && state.is_none_or(|state| state == state_names(job.state()).0);
@@ -65,6 +66,11 @@ fn cancel(words: &[OsString]) -> Result<u8> {
     }
     let mut jobs: Vec<Job> = records.into_iter().map(|listed| *listed.job).collect();
     jobs.retain(|job| !job.state().is_final() && is_chosen(job));
+    if parsed.has("interactive") {
+        jobs.sort_by_key(|job| job.id);
+        let answers = jobs.iter().map(|job| confirms(job, action)).collect::<Result<Vec<_>>>()?;
+        jobs = jobs.into_iter().zip(answers).filter(|&(_, yes)| yes).map(|(job, _)| job).collect();
+    }
     // One request for each user's jobs, so that none starts in the place of one that has just gone.
     jobs.sort_by(|a, b| a.spec.user.cmp(&b.spec.user));
     for theirs in
@@ -128,6 +134,24 @@ fn signal(parsed: &Parsed) -> Result<Option<Signal>> {
     let read =
         |name: &str| name.parse().map_err(|_| bare_fault(format!("Unknown job signal: {name}")));
     parsed.last("signal").map(read).transpose()
+}
+
+/// Asks until the answer is yes or no. The end of the input is a no.
+fn confirms(job: &Job, action: Action) -> Result<bool> {
+    let verb = if action == Action::Cancel { "Cancel" } else { "Signal" };
+    let id = if job.count > 1 { job.origin().into() } else { job.label() };
+    let partition = jobs::partition(job);
+    loop {
+        let mut out = std::io::stdout();
+        write!(out, "{verb} job_id={id} name={} partition={partition} [y/n]? ", job.spec.name)?;
+        out.flush()?;
+        let Some(answer) = std::io::stdin().lines().next() else { return Ok(false) };
+        match answer?.trim_start().chars().next() {
+            Some('y' | 'Y') => return Ok(true),
+            Some('n' | 'N') => return Ok(false),
+            _ => {}
+        }
+    }
 }
 
 fn action(parsed: &Parsed) -> Result<Action> {

@@ -10,11 +10,12 @@ use rota_core::units::Span;
 use super::jobs::{self, JobPattern, JobRow, identity};
 use super::output::print_lines;
 use super::{bare_fault, steps};
+use crate::client::Client;
 
 pub fn main(words: &[OsString]) -> Result<u8> {
-    let Some((parsed, operands)) = super::parse("seff", "help/h", words)? else { return Ok(0) };
+    let Some((_, operands)) = super::parse("seff", "help/h", words)? else { return Ok(0) };
     let [id] = &operands[..] else { return Err(bare_fault("Usage: seff JOB")) };
-    let client = super::client_for(&parsed)?;
+    let client = Client::find()?;
     let records = JobPattern::parse(id).map(|wanted| wanted.find(&client)).transpose()?;
     let rows = jobs::rows(&client, records.unwrap_or_default(), false);
     if rows.is_empty() {

@@ -10,10 +10,11 @@ use rota_core::view::{GpuView, LabView, NodeState, NodeView, PartitionView};
 use super::fault;
 use super::jobs::or_null;
 use super::output::{print_columns, print_time_of_day};
-use crate::client::ClusterView;
+use super::squeue::{SortKey, seconds_between, sorted};
+use crate::client::{Client, ClusterView};
 
-const OPTIONS: &str = "all/a clusters/M= dead/d exact/e format/o= Format/O= hide local long/l Node/N noconvert nodes/n= noheader/h partition/p= \
-    list-reasons/R reservation/T responding/r states/t= summarize/s json? yaml?";
+const OPTIONS: &str = "all/a clusters/M= dead/d exact/e format/o= Format/O= hide iterate/i= local long/l Node/N noconvert nodes/n= noheader/h partition/p= \
+    list-reasons/R reservation/T responding/r sort/S= states/t= summarize/s json? yaml?";
 
 pub(super) struct Host<'a> {
     pub node: &'a NodeView,
@@ -204,27 +205,40 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         let why = "Conflicting options, -a and -p, specified. Please choose one or the other.";
         return Err(fault(why).into());
     }
-    let client = super::client_for(&parsed)?;
+    let client = Client::find()?;
+    let pause = seconds_between(&parsed)?;
+    loop {
+        let status = print(&client, &parsed)?;
+        let Some(secs) = pause else { return Ok(status) };
+        say!("");
+        std::thread::sleep(std::time::Duration::from_secs(secs));
+    }
+}
+
+fn field(key: &str) -> Option<&'static Field> {
+    FIELDS.iter().find(|&&(letter, name, ..)| key == letter || key == name)
+}
+
+fn print(client: &Client, parsed: &Parsed) -> Result<u8> {
     if parsed.has("reservation") {
         let bookings = client.cluster()?.bookings;
         return super::reservations::show::table(&bookings, !parsed.has("noheader")).map(|()| 0);
     }
     let lab = client.lab()?;
     let ClusterView { nodes, gpus, .. } = client.cluster()?;
-    let columns = columns(&parsed, &lab, &nodes)?;
+    let columns = columns(parsed, &lab, &nodes)?;
     let hosts = hosts(&nodes, &gpus);
     let field_of = |column: &Column| {
         let key = &*column.field;
         if key.is_empty() {
             return Ok(None);
         }
-        let found = FIELDS.iter().find(|&&(letter, name, ..)| key == letter || key == name);
-        found.map(Some).ok_or_else(|| invalid_format(key))
+        field(key).map(Some).ok_or_else(|| invalid_format(key))
     };
     let fields: Vec<Option<&Field>> = columns.iter().map(field_of).collect::<Result<_, _>>()?;
-    let selects = selector(&parsed)?;
-    if super::json::is_wanted(&parsed)? {
-        return super::json::sinfo::print(&parsed, hosts.iter().filter(|host| selects(host)))
+    let selects = selector(parsed)?;
+    if super::json::is_wanted(parsed)? {
+        return super::json::sinfo::print(parsed, hosts.iter().filter(|host| selects(host)))
             .map(|()| 0);
     }
     let mut groups: Vec<(Vec<String>, NodeRow)> = Vec::new();
@@ -261,11 +275,17 @@ pub fn main(words: &[OsString]) -> Result<u8> {
             nodes.iter().position(|node| node.name == row.hosts[0].node.name)
         });
     }
-    if parsed.has("long") && !parsed.has("noheader") {
+    let key = |(_, row): &(_, NodeRow), field: &Field| match field.0 {
+        "l" => SortKey::Number(lab.max_time(row.partition).map_or(u64::MAX, |span| span.0), 0),
+        _ => SortKey::of(row.show(field).trim_end_matches('+').into()),
+    };
+    // `#P` is the partitions' own order, in which the rows are already.
+    let groups = sorted(&groups, &parsed.last("sort").unwrap_or("").replace("#P", ""), field, key)?;
+    if (parsed.has("long") || parsed.has("iterate")) && !parsed.has("noheader") {
         print_time_of_day()?;
     }
     let heading = |at: usize| fields[at].map_or("", |(_, _, heading, ..)| *heading);
-    print_columns(&columns, &parsed, heading, groups, |(_, row), at| {
+    print_columns(&columns, parsed, heading, groups, |(_, row), at| {
         fields[at].map(|field| row.show(field)).unwrap_or_default()
     })?;
     Ok(0)

@@ -11,6 +11,7 @@ use super::output::{AccountingTable, print_field_names};
 use super::steps::{self, StepId, StepPattern, StepRow};
 use super::usage::{self, Units};
 use super::{fatal, fault};
+use crate::client::Client;
 use crate::sys::comma_list;
 use crate::wire::run::StepPids;
 
@@ -58,7 +59,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         .map_err(|name| fault(format!("Invalid field requested: \"{name}\"")))?;
     let units = Units::of(&parsed)?;
 
-    let client = super::client_for(&parsed)?;
+    let client = Client::find()?;
     let (mut running, mut status) = (Vec::new(), 0);
     for (id, pattern) in ids.iter().zip(&patterns) {
         let mut records = pattern.jobs.find(&client)?;

@@ -3,14 +3,16 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use rota_core::job::{JobId, JobOptions, SubmitCommand, Topic};
-use rota_core::slurm::{Directives, Fault, Given, Parsed, getopt, read_directives};
+use rota_core::slurm::inputs::{self, Setting};
+use rota_core::slurm::{Directives, Fault, Given, Options, Parsed, getopt, read_directives};
 
-use super::{fault, output::date};
-use crate::client::environment::{exported, exported_names};
-use crate::client::{Client, DryRun, print_notes, submit, when::parse_begin};
-use crate::payload::{CommandLine, Environment, Mode, Payload, set_variables};
+use super::clusters::{self, Choice};
+use super::{fault, output::date, when::parse_begin};
+use crate::client::environment::exported_names;
+use crate::client::{Client, DryRun, print_notes, submit};
+use crate::payload::{CommandLine, Mode, Payload};
 use crate::sys::{self, inherited::Inherited};
 
 /// The options, and the words after them; `None` once `--help` or `--version` is answered.
@@ -18,8 +20,8 @@ pub(super) fn parse(
     program: SubmitCommand,
     words: &[OsString],
 ) -> Result<Option<(Parsed, Vec<OsString>)>> {
-    let table = Given::table(program);
-    let parsed = getopt(&table, &super::texts(words), true)?;
+    let known = Options::of_submission(program);
+    let parsed = getopt(&known.table(), &super::texts(words), true)?;
     let options = &words[..parsed.operands.first().copied().unwrap_or(words.len())];
     if options.iter().any(|word| word.to_str().is_none()) {
         return Err(Fault::new(255, "an option's value is not UTF-8").into());
@@ -28,19 +30,56 @@ pub(super) fn parse(
     if rest.first().is_some_and(|word| word == ":") {
         bail!(fault("heterogeneous jobs are not supported"));
     }
-    Ok((!super::answer_help(&program.to_string(), &table[..2], &parsed)?).then_some((parsed, rest)))
+    Ok((!super::answer_help(&program.to_string(), &known, &parsed)?).then_some((parsed, rest)))
+}
+
+/// The options that these variables give.
+pub(super) fn settings(
+    program: SubmitCommand,
+    lookup: impl Fn(&str) -> Option<String>,
+) -> Vec<Setting> {
+    inputs::settings(&program.to_string(), &Given::table(program), lookup)
 }
 
 /// Adds the options that variables give, and over them those of the command line.
-pub(super) fn complete(given: &mut Given, parsed: Parsed) -> Result<()> {
-    given.take_variables(|name| std::env::var(name).ok());
+pub(super) fn complete(given: &mut Given, settings: Vec<Setting>, parsed: Parsed) -> Result<()> {
+    given.take_variables(settings);
     given.take(parsed.options);
-    if let Some(warning) = given.vet()?
-        && !given.has("quiet")
-    {
-        note!("{}: warning: {warning}", given.submit_command);
+    let warnings = settle(given)?;
+    if !given.has("quiet") {
+        print_notes(&format!("{}: warning", given.submit_command), warnings);
     }
     Ok(())
+}
+
+/// Vets the options, and looks up the files and clusters that they name. Returns any warnings.
+fn settle(given: &mut Given) -> Result<Vec<String>> {
+    let warnings = given.vet()?;
+    for (option, list) in
+        [("nodelist", "nodelist"), ("exclude", "exclude"), ("nodefile", "nodelist")]
+    {
+        let Some(path) = given.get(option) else { continue };
+        if option == "nodefile" || path.contains('/') {
+            let text = sys::text_file::read(path.as_ref())?;
+            let lines = text.lines().filter_map(|line| line.split('#').next());
+            let mut hosts: Vec<&str> = lines.flat_map(str::split_whitespace).collect();
+            hosts.dedup();
+            ensure!(!hosts.is_empty() || option == "exclude", "{path} names no node");
+            given.take([(list, hosts.join(","))]);
+        }
+    }
+    if let Some(list) = given.get("clusters") {
+        let Choice { name, is_elsewhere } = clusters::choose(list, given.variable("clusters"))?;
+        if is_elsewhere {
+            ensure!(
+                given.get("partition").is_none_or(|partition| partition == name),
+                "--clusters={name} means the lab's partition {name}, and rota.toml says where on that cluster its jobs go; leave out --partition"
+            );
+            given.take([("partition", name.clone())]);
+        }
+        given.take([("clusters", name)]);
+    }
+    Ok(warnings)
 }
 
 /// What a script's `#SBATCH` lines ask of `rota submit`. Prints any warning that they call for.
@@ -59,8 +98,10 @@ pub fn script_options(script: &[u8], is_array: bool) -> Result<(Given, JobOption
             "rota: warning: the script seems able to do without SLURM_* variables, which only sbatch sets for such a script; see `rota slurm link`"
         );
     }
-    print_notes("rota: warning", warnings.iter().chain(&given.vet()?));
-    if let Some(name) = ["wait", "wrap", "test-only"].into_iter().find(|name| given.has(name)) {
+    print_notes("rota: warning", warnings.iter().chain(&settle(&mut given)?));
+    if let Some(name) =
+        ["wait", "wrap", "test-only", "export-file"].into_iter().find(|name| given.has(name))
+    {
         bail!("the script's --{name} is for sbatch; see `rota slurm link`");
     }
     let options = if has_directives { job_options(&given)? } else { JobOptions::default() };
@@ -69,6 +110,25 @@ pub fn script_options(script: &[u8], is_array: bool) -> Result<(Given, JobOption
 
 pub fn job_options(given: &Given) -> Result<JobOptions, Fault> {
     given.job_options(|text| parse_begin(text, jiff::Zoned::now))
+}
+
+/// As [`job_options`], with any hint that `rota run` would give.
+pub(super) fn hinted_options(given: &Given) -> Result<JobOptions, Fault> {
+    let options = job_options(given)?;
+    if let Some(hint) = options.hint().filter(|_| !given.has("quiet")) {
+        note!("{}: hint: {hint}", given.submit_command);
+    }
+    Ok(options)
+}
+
+/// What the job or step inherits, with the mask of `SLURM_UMASK` if that is set.
+pub(super) fn inherited() -> Inherited {
+    let own = Inherited::current();
+    // Within a step the variable only repeats the mask that the step began with.
+    let text =
+        std::env::var("SLURM_UMASK").ok().filter(|_| std::env::var_os("SLURM_STEP_ID").is_none());
+    let umask = text.and_then(|text| u32::from_str_radix(&text, 8).ok());
+    Inherited { umask: umask.map_or(own.umask, |umask| umask & 0o777), ..own }
 }
 
 /// A `folder` takes the place of the one that `--chdir` gives.
@@ -102,7 +162,10 @@ pub fn command_line(
         appends: appends(given)?,
         exported: exported_names(given.get("export")),
         mode,
-        inherited: Inherited::current(),
+        inherited: match given.submit_command {
+            SubmitCommand::Sbatch | SubmitCommand::Srun => inherited(),
+            SubmitCommand::Salloc | SubmitCommand::Submit => Inherited::current(),
+        },
         folder_id: None,
         script_path: None,
         snapshot: None,
@@ -116,33 +179,6 @@ pub(super) fn appends(given: &Given) -> Result<bool, Fault> {
         Some('a' | 'A') => Ok(true),
         _ => Err(Fault::new(255, "Invalid --open-mode specification")),
     }
-}
-
-/// Another job's variables would mislead the new one, so none of those is passed on.
-pub(super) fn environment(given: &Given) -> Environment {
-    let export = given.get("export");
-    let mut environment = exported(export);
-    let is_given =
-        |name: &OsString| export.zip(name.to_str()).is_some_and(|(list, name)| list.contains(name));
-    environment.retain(|(name, _)| {
-        !rota_core::slurm::variables::is_job_variable(&name.to_string_lossy()) || is_given(name)
-    });
-    let mut variables = vec![
-        ("SLURM_SUBMIT_DIR", std::env::current_dir().unwrap_or_default().into_os_string()),
-        ("SLURM_SUBMIT_HOST", sys::host_name().into()),
-    ];
-    if let Some(list) = export.filter(|list| !list.eq_ignore_ascii_case("all")) {
-        variables.push(("SLURM_EXPORT_ENV", list.into()));
-    }
-    if let Some(mode) = given.get("open-mode").and_then(|mode| mode.get(..1)) {
-        variables.push(("SLURM_OPEN_MODE", mode.to_lowercase().into()));
-    }
-    let has_tmpdir = environment.iter().any(|(name, _)| name == "TMPDIR");
-    if given.submit_command == SubmitCommand::Sbatch && !has_tmpdir {
-        variables.push(("TMPDIR", "/tmp".into()));
-    }
-    set_variables(&mut environment, variables);
-    environment
 }
 
 pub(super) fn send(
@@ -220,15 +256,24 @@ fn in_slurms_words(program: SubmitCommand, error: anyhow::Error) -> anyhow::Erro
         ),
         Some(Topic::Policy(code)) => (None, rota_core::policy::code_words(code)),
         Some(Topic::Dependency) => (None, "Job dependency problem"),
-        Some(Topic::NotNow) => (None, "Requested nodes are busy"),
+        Some(Topic::NotNow) => return too_busy(program).because(error).into(),
         Some(_) => (None, "Invalid job description"),
         None => return error,
     };
+    before.into_iter().fold(not_submitted(program, text), Fault::because).because(error).into()
+}
+
+fn not_submitted(program: SubmitCommand, why: &str) -> Fault {
     let failed = match program {
         SubmitCommand::Srun => "Unable to allocate resources",
         SubmitCommand::Salloc => "Job submit/allocate failed",
         _ => "Batch job submission failed",
     };
-    let failure = fault(format!("{failed}: {text}"));
-    before.into_iter().fold(failure, Fault::because).because(error).into()
+    fault(format!("{failed}: {why}"))
+}
+
+/// The job has not started as soon as `--immediate` asks.
+pub(super) fn too_busy(program: SubmitCommand) -> Fault {
+    let status = super::chosen_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
+    Fault { status, ..not_submitted(program, "Requested nodes are busy") }
 }

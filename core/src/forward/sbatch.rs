@@ -39,6 +39,8 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
         format!("{whom}{}@{}", warning.signal, warning.before.secs())
     });
     let number = |value: Option<u32>| value.map(|value| value.to_string());
+    let remark = |name| slurm.and_then(|slurm| slurm.remark(name)).map(String::from);
+    let by_tasks = slurm.and_then(|slurm| slurm.tasks_per_gpu);
     let valued = [
         ("job-name", Some(spec.name.to_string())),
         ("nodes", number(Some(request.nodes))),
@@ -49,7 +51,8 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
         ("gres", gres.reduce(|all, one| format!("{all},{one}"))),
         ("gpus", (for_job && !is_even).then(|| gpus(request.gpus))),
         ("gpus-per-task", per_task),
-        ("gpu-bind", slurm.and_then(|slurm| slurm.remark("gpu-bind")).map(Into::into)),
+        ("gpu-bind", remark("gpu-bind").or(by_tasks.map(|tasks| format!("single:{tasks}")))),
+        ("distribution", remark("distribution")),
         ("constraint", constraint),
         ("mem", request.host_memory().map(|size| format!("{}M", size.0))),
         ("time", request.time_limit.map(|limit| limit.0.div_ceil(60_000).max(1).to_string())),

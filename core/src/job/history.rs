@@ -71,6 +71,7 @@ impl Spec {
             exclusive: request.exclusive,
             booking: request.booking.as_deref().map(Into::into),
             constraint: request.constraint.clone(),
+            prefer: request.prefer.clone(),
             gres: (!request.gres.is_empty())
                 .then(|| GresList { counts: request.gres.clone(), ..GresList::default() }),
             cpus: given.cpus.then_some(request.cpus),

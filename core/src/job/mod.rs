@@ -105,6 +105,8 @@ pub struct Spec {
     /// How often the job runs again after a failure, and after reaching its time limit.
     pub retries: Option<u32>,
     pub resume: Option<u32>,
+    /// How far back in the queue the job has asked to be. See [`Spec::place_for`].
+    pub nice: Option<u32>,
     /// The image that the job runs in, and what is mounted there, with commas between the mounts.
     pub image: Option<String>,
     pub mounts: Option<String>,
@@ -332,6 +334,14 @@ impl Job {
 }
 
 impl Spec {
+    /// The place in the queue of a job that arrives at `place`. Niceness is in a place's high bits,
+    /// so a job goes behind every less nice one, whenever that arrives.
+    pub(crate) fn place_for(&self, place: u64) -> u64 {
+        const ARRIVALS: u64 = 1 << 40;
+        const MAX_NICE: u32 = (1 << 21) - 1;
+        u64::from(self.nice.unwrap_or(0).min(MAX_NICE)) * ARRIVALS + place % ARRIVALS
+    }
+
     /// Whether only the command that submitted the job can give it its input, as with a kernel.
     pub(crate) fn is_tied_to_client(&self) -> bool {
         self.needs_client && self.pipes.input && !self.repeats_pipes

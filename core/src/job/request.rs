@@ -23,6 +23,8 @@ pub struct Request {
     pub mem: Option<HostMemory>,
     pub gres: BTreeMap<String, u32>,
     pub constraint: Option<Constraint>,
+    /// Of the nodes that have room, those with these features come first.
+    pub prefer: Option<Constraint>,
     /// The only nodes that the job may have, unless the list is empty.
     pub nodelist: Vec<Name>,
     pub exclude: Vec<Name>,
@@ -51,6 +53,7 @@ impl Default for Request {
             mem: None,
             gres: BTreeMap::new(),
             constraint: None,
+            prefer: None,
             nodelist: Vec::new(),
             exclude: Vec::new(),
             exclusive: false,
@@ -118,6 +121,9 @@ impl Display for Request {
         }
         if let Some(wanted) = &self.constraint {
             write!(f, ", a node with {wanted}")?;
+        }
+        if let Some(wanted) = &self.prefer {
+            write!(f, ", preferring {wanted}")?;
         }
         if self.exclusive {
             f.write_str(", the node to itself")?;

@@ -1,6 +1,6 @@
 //! What a job keeps of having come through Slurm's commands, and how tasks become CPUs and cards.
 
-use crate::job::{Gpus, JobOptions, Refusal};
+use crate::job::{Gpus, GresList, JobOptions, Refusal};
 use crate::prelude::*;
 use crate::units::Mib;
 use crate::words::worded_enum;
@@ -24,7 +24,7 @@ pub struct SlurmJob {
     pub mem_per_cpu: Option<Mib>,
     /// Tasks may outnumber CPUs.
     pub overcommits: bool,
-    /// Values that are only shown again or passed on, by their options' names.
+    /// The values of the rarer options, as text, by their names.
     pub remarks: BTreeMap<String, String>,
 }
 
@@ -40,6 +40,17 @@ impl SlurmJob {
 
     pub fn remark(&self, option: &str) -> Option<&str> {
         self.remarks.get(option).map(|value| &**value)
+    }
+
+    pub fn parsed<T: FromStr>(&self, option: &str) -> Option<T> {
+        self.remark(option)?.parse().ok()
+    }
+
+    /// The cards on each node that `--gpus-per-socket` comes to.
+    pub fn gpus_by_sockets(&self) -> Option<Gpus> {
+        let each: Gpus = self.parsed("gpus-per-socket")?;
+        let count = each.count.saturating_mul(self.parsed("sockets-per-node").unwrap_or(1));
+        Some(Gpus { count, ..each })
     }
 
     /// How many tasks the job has. `None` if no option implies a count: each node then has one.
@@ -59,11 +70,12 @@ impl SlurmJob {
         let gpus = options.gpus.as_ref().map(|gpus| gpus.count);
         let per_node = options.gpus_per_node.as_ref().map(|each| each.count.max(1));
         let by_gpus = gpus.zip(per_node).map(|(all, each)| all.div_ceil(each).max(1));
+        let most: Option<u32> = self.parsed("max-nodes");
         if let Some(nodes) = options.nodes.or(named).or(by_tasks).or(by_gpus) {
-            let nodes = nodes.min(self.tasks.unwrap_or(nodes));
-            return nodes..=nodes;
+            let most = options.nodes.and(most).unwrap_or(nodes).max(nodes);
+            let tasks = self.tasks.unwrap_or(u32::MAX);
+            return nodes.min(tasks)..=most.min(tasks);
         }
-        let most = self.remark("max-nodes").and_then(|count| count.parse().ok());
         1..=self.tasks.or(gpus).unwrap_or(1).min(most.unwrap_or(u32::MAX)).max(1)
     }
 
@@ -76,6 +88,15 @@ impl SlurmJob {
     ) -> Result<JobOptions, Refusal> {
         let invalid = |why: &str| Err(Refusal::Invalid(why.into()));
         let mut sized = JobOptions { nodes: Some(nodes), ..options.clone() };
+        if sized.gpus(nodes)?.is_none() {
+            sized.gpus_per_node = self.gpus_by_sockets();
+        }
+        if let Some(licences) = self.parsed::<GresList>("licenses") {
+            sized.gres.get_or_insert_default().counts.extend(licences.counts);
+        }
+        if let (Some(Mib(0)), Some(slurm)) = (sized.mem, &mut sized.slurm) {
+            slurm.remarks.insert("mem".into(), "0".into());
+        }
         let asked = sized.gpus(nodes)?.map(|gpus| gpus.count);
         let tasks = self.task_count(nodes, asked.unwrap_or(0));
         let most_on_one = spread(tasks.unwrap_or(nodes), nodes, 0);
@@ -104,7 +125,7 @@ impl SlurmJob {
             Some(each) if gpus_on_one > 0 => Some(each.saturating_mul(gpus_on_one)),
             _ => None,
         };
-        sized.cpus = sized.cpus.or(by_tasks.max(by_gpus));
+        sized.cpus = sized.cpus.or(by_tasks.max(by_gpus).max(self.parsed("mincpus")));
         if let (Some(each), None, None) = (self.mem_per_cpu, sized.mem, sized.mem_per_gpu) {
             sized.mem = Some(Mib(each.0.saturating_mul(sized.cpus.unwrap_or(usual_cpus).into())));
         }

@@ -9,7 +9,7 @@ use crate::hostlist::compress;
 use crate::job::{Begin, Job, JobOptions, OptionKind, SlurmJob, SubmitCommand};
 use crate::prelude::*;
 use crate::state::State;
-use crate::units::{Span, Time};
+use crate::units::{Mib, Span, Time, TimeLimit};
 use crate::words::printable;
 
 pub type Fields = serde_json::Map<String, Value>;
@@ -126,7 +126,6 @@ impl Origin {
             ("ntasks_per_node", slurm.tasks_per_node.into()),
             ("ntasks_per_tres", slurm.tasks_per_gpu.into()),
             ("cpus_per_task", cpus_each.into()),
-            ("pn_min_cpus", cpus_each.into()),
             ("min_mem_per_cpu", slurm.mem_per_cpu.map(|size| size.0).into()),
             ("cpus_per_tres", slurm.cpus_per_gpu.map(|count| spelling.gpu(count)).into()),
             ("mail_user", slurm.remark("mail-user").into()),
@@ -134,6 +133,25 @@ impl Origin {
             ("wckey", slurm.remark("wckey").into()),
             ("total_gpus", total_gpus.into()),
             ("array_inx", options.throttled_array().map(|array| array.to_string()).into()),
+        ]));
+        let count = |option| Value::from(slurm.parsed::<u32>(option));
+        let switches = slurm.remark("switches").and_then(|text| text.split('@').next());
+        fields.extend(gather([
+            ("max_nodes", options.nodes.and(slurm.parsed::<u32>("max-nodes")).into()),
+            ("pn_min_cpus", cpus_each.max(slurm.parsed("mincpus")).into()),
+            ("ntasks_per_core", count("ntasks-per-core")),
+            ("ntasks_per_socket", count("ntasks-per-socket")),
+            ("sockets_per_node", count("sockets-per-node")),
+            ("cores_per_socket", count("cores-per-socket")),
+            ("threads_per_core", count("threads-per-core")),
+            ("req_switch", switches.and_then(|count| count.parse::<u32>().ok()).into()),
+            ("pn_min_tmp_disk", slurm.parsed::<Mib>("tmp").map(|size| size.0).into()),
+            ("time_min", slurm.parsed::<TimeLimit>("time-min").map(|it| minutes(it.0)).into()),
+            ("licenses", slurm.remark("licenses").into()),
+            ("network", slurm.remark("network").into()),
+            ("extra", slurm.remark("extra").into()),
+            ("shared", slurm.remark("oversubscribe").map(|_| u32::from(!options.exclusive)).into()),
+            ("requeue", slurm.remark("requeue").map(|_| u32::from(!options.no_requeue)).into()),
         ]));
         fields.extend(gpus::describe(config, options, config.defaults.gpus));
         fields

@@ -55,7 +55,8 @@ pub(super) fn describe(config: &Config, options: &JobOptions, default_gpus: u32)
         per_node = per_node.or(Some(Gpus { count: all.count.div_ceil(nodes), ..all.clone() }));
         per_job.take_if(|all| all.count.is_multiple_of(nodes));
     }
-    if per_node.is_none() && per_job.is_none() && per_task.is_none() {
+    let per_socket = typed(slurm.and_then(|slurm| slurm.parsed("gpus-per-socket")));
+    if [&per_node, &per_job, &per_task, &per_socket].iter().all(|gpus| gpus.is_none()) {
         let count = default_gpus.max((vram.is_some() || options.gpu_type.is_some()).into());
         per_node = (count > 0).then_some(Gpus { count, kind: None });
     }
@@ -69,6 +70,7 @@ pub(super) fn describe(config: &Config, options: &JobOptions, default_gpus: u32)
         ("tres_per_node", (list != GresList::default()).then(spelled).into()),
         ("tres_per_job", per_job.map(|gpus| spelling.gpu(gpus)).into()),
         ("tres_per_task", per_task.map(|gpus| spelling.gpu(gpus)).into()),
+        ("tres_per_socket", per_socket.map(|gpus| spelling.gpu(gpus)).into()),
         ("vram_mib", vram.into()),
         ("gpu_share", (options.share || list.shards.is_some()).then_some(true).into()),
     ])
@@ -100,8 +102,12 @@ pub(super) fn apply(
     let per_job = list("tres_per_job")?.gpus;
     let per_task = list("tres_per_task")?.gpus;
     if list("tres_per_socket")?.gpus.is_some() {
-        let why = "Rota does not count sockets".into();
-        return Err(BadField { field: "tres_per_socket", why });
+        if changes.contains_key("tres_per_socket") {
+            let why = "Rota does not count sockets".into();
+            return Err(BadField { field: "tres_per_socket", why });
+        } else if per_job.is_none() && per_node.gpus.is_none() {
+            per_node.gpus = options.slurm.as_ref().and_then(|slurm| slurm.gpus_by_sockets());
+        }
     }
     let old = options.gres.take().unwrap_or_default();
     let in_list = per_node.vram.take().filter(|&vram| Some(vram) != old.vram);
@@ -123,7 +129,8 @@ pub(super) fn apply(
     (options.gpus_per_node, options.gpu_type) = (None, None);
     match &mut options.slurm {
         Some(slurm) => {
-            slurm.remarks.retain(|name, _| !["gres", "gpus", "gpus-per-node"].contains(&&**name));
+            let replaced = ["gres", "gpus", "gpus-per-node", "gpus-per-socket"];
+            slurm.remarks.retain(|name, _| !replaced.contains(&&**name));
             if per_node != GresList::default() {
                 slurm.remarks.insert("gres".into(), per_node.to_string());
             }

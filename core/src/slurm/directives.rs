@@ -1,6 +1,6 @@
 //! The `#SBATCH` lines of a script.
 
-use super::{Fault, getopt, table};
+use super::{Fault, Given, getopt};
 use crate::job::SubmitCommand;
 use crate::prelude::*;
 use crate::words::{listed, printable};
@@ -18,9 +18,15 @@ pub fn read_directives(script: &str, with_pbs: bool) -> Result<Directives, Fault
     let mut all = Directives::default();
     let mut pbs = Directives::default();
     let mut has_begun = false;
+    let mut end_of_document = None;
     let mut ignored: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (number, line) in (1..).zip(script.lines()) {
         let bare = line.trim_start();
+        // The directives in a here-document are those of another script.
+        if let Some(end) = end_of_document {
+            end_of_document = (bare.trim_end() != end).then_some(end);
+            continue;
+        }
         let at_line = |fault: Fault| fault.in_line(number);
         let mut ignore = |why| ignored.entry(why).or_default().push(number);
         let comment = bare.strip_prefix('#').map(str::trim_start);
@@ -28,7 +34,7 @@ pub fn read_directives(script: &str, with_pbs: bool) -> Result<Directives, Fault
             Some(_) if has_begun => ignore("it comes after the first command"),
             Some(rest) => all.take(&words(rest).map_err(at_line)?, number).map_err(at_line)?,
             None if bare.starts_with("#SBATCH") => ignore("it is indented"),
-            None if comment.is_some_and(is_misspelt) => {
+            None if !has_begun && bare.strip_prefix('#').is_some_and(is_misspelt) => {
                 ignore("a directive begins with exactly `#SBATCH`")
             }
             None => {}
@@ -39,7 +45,10 @@ pub fn read_directives(script: &str, with_pbs: bool) -> Result<Directives, Fault
         {
             pbs.take_pbs(&words(rest).map_err(at_line)?, number);
         }
-        has_begun |= comment.is_none() && !bare.is_empty();
+        if comment.is_none() && !bare.is_empty() {
+            has_begun = true;
+            end_of_document = here_document_end(line);
+        }
     }
     let ignored = ignored
         .iter()
@@ -51,9 +60,25 @@ pub fn read_directives(script: &str, with_pbs: bool) -> Result<Directives, Fault
     Ok(all)
 }
 
+/// Whether what follows a `#` was meant as a directive, and is not prose or a sample command line.
 fn is_misspelt(comment: &str) -> bool {
-    let (word, rest) = comment.trim_start_matches('!').split_at_checked(6).unwrap_or_default();
-    word.eq_ignore_ascii_case("sbatch") && rest.trim_start().starts_with('-')
+    let text = comment.trim_start().trim_start_matches('!');
+    let (word, rest) = text.split_at_checked(6).unwrap_or_default();
+    let is_command = word == "sbatch" && comment.starts_with(char::is_whitespace);
+    let has_only_options = || {
+        let parsed =
+            getopt(&Given::table(SubmitCommand::Sbatch), &words(rest).ok()?, false).ok()?;
+        Some(parsed.operands.is_empty() && !parsed.options.is_empty())
+    };
+    word.eq_ignore_ascii_case("sbatch") && !is_command && has_only_options() == Some(true)
+}
+
+/// The word that ends the here-document which this line begins.
+fn here_document_end(line: &str) -> Option<&str> {
+    let (_, rest) = line.split_once("<<")?;
+    let rest = rest.trim_start_matches(['-', ' ', '\'', '"', '\\']);
+    let word = rest.split(|c: char| !c.is_alphanumeric() && c != '_').next()?;
+    word.starts_with(|c: char| !c.is_ascii_digit()).then_some(word)
 }
 
 /// Splits a line as a shell would, with no expansion, and with `#` a comment even inside a word.
@@ -61,22 +86,30 @@ fn words(line: &str) -> Result<Vec<String>, Fault> {
     let mut words = Vec::new();
     let mut word: Option<String> = None;
     let mut quote = None;
-    let mut chars = line.chars().peekable();
-    while let Some(c) = chars.next() {
+    let mut read = 0;
+    let mut chars = line.char_indices().peekable();
+    while let Some((at, c)) = chars.next() {
         match (c, quote) {
-            ('\\', _) => word
-                .get_or_insert_default()
-                .extend(chars.next_if(|next| quote.is_some() || !next.is_whitespace())),
+            ('\\', _) => {
+                let escaped = chars.next_if(|(_, next)| quote.is_some() || !next.is_whitespace());
+                word.get_or_insert_default().extend(escaped.map(|(_, c)| c));
+            }
             (_, Some(open)) if c == open => quote = None,
             ('"' | '\'', None) => (quote, word) = (Some(c), Some(word.unwrap_or_default())),
             // In Pyxis's `REGISTRY#NAME`, a `#` that nobody escaped is no comment either.
             ('#', None) if !word.as_ref().is_some_and(|word| names_image(&words, word)) => break,
-            (_, None) if c.is_whitespace() => words.extend(word.take()),
+            (_, None) if c.is_whitespace() => {
+                words.extend(word.take());
+                read = at;
+            }
             _ => word.get_or_insert_default().push(c),
         }
     }
     match quote {
-        Some(open) => Err(Fault::fatal(format!("Unmatched `{open}` in [{}]", printable(line)))),
+        Some(open) => {
+            // Slurm quotes what follows the last whole word.
+            Err(Fault::fatal(format!("Unmatched `{open}` in [{}]", printable(&line[read..]))))
+        }
         None => Ok(words.into_iter().chain(word).collect()),
     }
 }
@@ -92,7 +125,7 @@ impl Directives {
             Fault::new(255, format!("Invalid directive found in batch script: {}", printable(word)))
         };
         let dashed = words.iter().find(|word| word.starts_with(['–', '—', '−']));
-        let parsed = getopt(&table::of(SubmitCommand::Sbatch), words, false)
+        let parsed = getopt(&Given::table(SubmitCommand::Sbatch), words, false)
             .map_err(|fault| dashed.map_or(fault.clone(), |word| invalid(word).because(fault)))?;
         if let Some(word) = parsed.operands.first().map(|&at| &words[at]) {
             let is_second_job = ["hetjob", "packjob", ":"].contains(&&**word);

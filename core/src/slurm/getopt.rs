@@ -19,10 +19,13 @@ struct Entry {
     short: Option<char>,
     /// `=` if the option needs a value, and `?` if it may have one.
     takes: Option<char>,
+    /// Slurm 22.05 lacks the option, so it must not spoil an abbreviation that works there.
+    is_extra: bool,
 }
 
 /// An entry is `name/x=`, with a short form `x`; `=` needs a value and `?` may have one.
-/// `other>name` is another spelling. The first operand ends the options if `stops`.
+/// `other>name` is another spelling, and a `+` in front marks an option that Slurm 22.05 lacks.
+/// The first operand ends the options if `stops`.
 pub fn getopt(
     table: &[&'static str],
     words: &[impl AsRef<str>],
@@ -66,16 +69,31 @@ pub fn getopt(
     Ok(parsed)
 }
 
-pub(super) fn names(list: &'static str) -> impl Iterator<Item = &'static str> {
+pub fn names(list: &'static str) -> impl Iterator<Item = &'static str> {
     list.split_whitespace().map(|text| entry(text).name)
 }
 
+/// An option of the table: its name, and the `=` or `?` of its entry, if it has one.
+pub(super) fn find(table: &[&'static str], name: &str) -> Option<(&'static str, Option<char>)> {
+    let mut entries = table.iter().flat_map(|list| list.split_whitespace()).map(entry);
+    entries.find(|entry| entry.name == name).map(|entry| (entry.name, entry.takes))
+}
+
+/// Each option of the list as `--help` shows it, such as `-A|--account=VALUE`.
+pub fn spellings(list: &'static str) -> impl Iterator<Item = String> {
+    list.split_whitespace().map(entry).map(|Entry { spelling, short, takes, .. }| {
+        let short = short.map_or(String::new(), |short| format!("-{short}|"));
+        format!("{short}--{spelling}{}", if takes == Some('=') { "=VALUE" } else { "" })
+    })
+}
+
 fn entry(text: &'static str) -> Entry {
+    let (is_extra, text) = (text.starts_with('+'), text.trim_start_matches('+'));
     let (text, takes) =
         text.strip_suffix(['=', '?']).map_or((text, None), |bare| (bare, text.chars().last()));
     let (text, short) = split_optional(text, '/');
     let (spelling, name) = text.split_once('>').unwrap_or((text, text));
-    Entry { name, spelling, short: short.and_then(|short| short.chars().next()), takes }
+    Entry { name, spelling, short: short.and_then(|short| short.chars().next()), takes, is_extra }
 }
 
 fn long_option(
@@ -88,6 +106,8 @@ fn long_option(
     let mut candidates: Vec<&Entry> = entries.iter().filter(matches).collect();
     if let Some(exact) = candidates.iter().find(|entry| entry.spelling == typed) {
         candidates = vec![exact];
+    } else if candidates.iter().any(|entry| !entry.is_extra) {
+        candidates.retain(|entry| !entry.is_extra);
     }
     let found =
         *candidates.first().ok_or_else(|| misuse(format!("unrecognized option '--{word}'")))?;

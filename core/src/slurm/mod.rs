@@ -1,21 +1,25 @@
 //! Slurm's ways of writing things. Nothing here decides anything about a job.
 
+mod binding;
 mod directives;
 mod format;
 mod getopt;
 pub mod import;
+pub mod inputs;
 mod options;
 mod table;
 mod values;
 pub mod variables;
 
+pub use binding::{Distribution, GpuBinding};
 pub use directives::{Directives, read_directives};
 pub use format::Column;
-pub use getopt::{Parsed, getopt};
+pub use getopt::{Parsed, getopt, names as option_names, spellings};
 pub use options::Given;
+pub use table::Options;
 pub use values::{
     exact_size, long_span, minutes_as_hours, parse_time, ranges, repeats, short_span, split_list,
-    state_names, state_word, tres_size,
+    state_names, state_word, state_words, tres_size,
 };
 
 use crate::prelude::*;
@@ -35,6 +39,10 @@ impl Fault {
 
     fn fatal(error: impl Display) -> Fault {
         Fault { status: 1, lines: vec![format!("fatal: {error}")] }
+    }
+
+    pub fn unsupported(what: impl Display, instead: &str) -> Fault {
+        Fault::new(1, format!("{what} is not supported; {instead}"))
     }
 
     /// Puts Rota's reason before the line that Slurm's clients may look for.

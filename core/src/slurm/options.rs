@@ -1,65 +1,94 @@
 //! From the options of `sbatch`, `srun` and `salloc` to Rota's.
 
-use super::{Fault, getopt, parse_time, table};
+use super::inputs::Setting;
+use super::{Distribution, Fault, GpuBinding, Options, parse_time, table};
 use crate::hostlist::Hosts;
-use crate::job::{Begin, JobOptions, SlurmJob, SubmitCommand, Warning};
+use crate::job::{Begin, Gpus, GresList, JobOptions, SlurmJob, SubmitCommand, Warning};
 use crate::prelude::*;
-use crate::words::{listed, printable};
+use crate::units::{Span, TimeLimit};
+use crate::words::printable;
 
 const MAIL_TYPES: &str = "NONE ALL INVALID_DEPEND BEGIN END FAIL REQUEUE STAGE_OUT TIME_LIMIT TIME_LIMIT_90 TIME_LIMIT_80 TIME_LIMIT_50 ARRAY_TASKS";
 const MAX_REMARK_LEN: usize = 1024;
 
-/// Values of ignored options that ask for what Rota does anyway, and so need no warning.
-const HARMLESS: [(&str, &str); 6] = [
-    ("cpu-bind", "none"),
-    ("cpu-bind", "q"),
-    ("cpu-bind", "quiet"),
-    ("gpu-bind", "none"),
-    ("nice", "0"),
-    ("distribution", "block"),
-];
+/// The options that a job keeps as text, in [`SlurmJob::remarks`].
+const REMARKS: &str = "container-env container-workdir cores-per-socket distribution extra gpu-bind gpus gpus-per-node \
+    gpus-per-socket gres licenses mail-user mincpus network ntasks-per-core ntasks-per-socket oversubscribe requeue \
+    sockets-per-node spread-job switches threads-per-core tmp wckey";
+
+/// A job has only one of these.
+const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
+/// The parts of `--extra-node-info`.
+const TOPOLOGY: [&str; 3] = ["sockets-per-node", "cores-per-socket", "threads-per-core"];
 
 /// The options given to `sbatch`, `srun` or `salloc`, by long name, each with its last value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Given {
     pub submit_command: SubmitCommand,
     values: BTreeMap<&'static str, String>,
+    /// The variable that gave an option, if one did.
+    variables: BTreeMap<&'static str, String>,
 }
 
 impl Given {
     pub fn new(submit_command: SubmitCommand) -> Given {
-        Given { submit_command, values: BTreeMap::new() }
+        Given { submit_command, values: BTreeMap::new(), variables: BTreeMap::new() }
     }
 
-    pub fn table(submit_command: SubmitCommand) -> [&'static str; 9] {
-        table::of(submit_command)
+    pub fn table(submit_command: SubmitCommand) -> Vec<&'static str> {
+        Options::of_submission(submit_command).table()
     }
 
     /// Adds options, which override those that were given earlier.
     pub fn take(&mut self, options: impl IntoIterator<Item = (&'static str, String)>) {
-        for (name, mut value) in options {
-            match name {
-                "mail-type" if let Some(earlier) = self.get(name) => {
-                    value = format!("{earlier},{value}")
-                }
-                "requeue" => drop(self.values.remove("no-requeue")),
-                _ => {}
-            }
-            self.values.insert(name, value);
+        for (name, value) in options {
+            self.set(name, value, None);
         }
     }
 
     /// Adds the options that environment variables such as `SBATCH_ACCOUNT` give.
-    pub fn take_variables(&mut self, variable: impl Fn(&str) -> Option<String>) {
-        let (prefix, options): (_, &[_]) = match self.submit_command {
-            SubmitCommand::Sbatch => ("SBATCH_", &table::VARIABLES),
-            SubmitCommand::Salloc => ("SALLOC_", &table::VARIABLES),
-            SubmitCommand::Srun => ("", &table::SRUN_VARIABLES),
-            SubmitCommand::Submit => return,
+    pub fn take_variables(&mut self, settings: impl IntoIterator<Item = Setting>) {
+        for Setting { variable, option, value } in settings {
+            self.set(option, value, Some(&variable));
+        }
+    }
+
+    fn set(&mut self, name: &'static str, mut value: String, variable: Option<&str>) {
+        if let Some(others) = same_as(name, &value) {
+            for (name, value) in others {
+                self.set(name, value, variable);
+            }
+            return;
+        }
+        match name {
+            "mail-type" if let Some(earlier) = self.get(name) => {
+                value = format!("{earlier},{value}")
+            }
+            "requeue" => drop(self.values.remove("no-requeue")),
+            "no-requeue" => drop(self.values.remove("requeue")),
+            _ => {}
+        }
+        self.values.insert(name, value);
+        match variable {
+            Some(variable) => self.variables.insert(name, variable.into()),
+            None => self.variables.remove(name),
         };
-        self.take(options.iter().filter_map(|&(suffix, name)| {
-            Some((name, variable(&format!("{prefix}{suffix}")).filter(|value| !value.is_empty())?))
-        }));
+        // A variable's way of asking for memory gives way to an option's.
+        if MEMORY.iter().any(|name| self.has(name) && !self.variables.contains_key(name)) {
+            self.values
+                .retain(|name, _| !MEMORY.contains(name) || !self.variables.contains_key(name));
+        }
+    }
+
+    /// The variable that gave the option, if one did.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(|variable| &**variable)
+    }
+
+    /// An option's name for a message, with the variable that gave it.
+    fn spelled(&self, name: &str) -> String {
+        self.variable(name)
+            .map_or(format!("--{name}"), |variable| format!("--{name} (from {variable})"))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -84,12 +113,27 @@ impl Given {
 
     /// The value of `--nodes`, or the least of its range.
     pub fn nodes(&self) -> Result<Option<u32>, Fault> {
+        Ok(self.node_range()?.map(|(least, _)| least))
+    }
+
+    fn node_range(&self) -> Result<Option<(u32, u32)>, Fault> {
         self.read("nodes", |text| {
             let (least, most) = text.split_once('-').unwrap_or((text, text));
             match (least.parse::<u32>(), most.parse::<u32>()) {
-                (Ok(least @ 1..), Ok(most)) if least <= most => Ok(least),
+                (Ok(least @ 1..), Ok(most)) if least <= most => Ok((least, most)),
                 _ => Err(format!("\"{text}\" is not a valid node count")),
             }
+        })
+    }
+
+    /// How long `--immediate` lets a job or a step wait. Slurm's default, one second, is no wait.
+    pub fn patience(&self) -> Result<Option<Span>, Fault> {
+        self.read("immediate", |text| match text {
+            "" | "0" | "1" => Ok(Span::ZERO),
+            _ => match text.parse::<u32>() {
+                Ok(secs) => Ok(Span::from_secs(secs.into())),
+                Err(_) => Err(format!("`{text}` is not a number of seconds")),
+            },
         })
     }
 
@@ -113,56 +157,63 @@ impl Given {
             match name {
                 "array" => refused("Invalid job array specification"),
                 "dependency" => refused("Job dependency problem"),
-                "constraint" => refused("Invalid feature specification"),
+                "constraint" | "prefer" => refused("Invalid feature specification"),
                 "nodelist" | "exclude" => refused("Invalid node name specified"),
-                "gres" | "gpus" | "gpus-per-node" | "gpus-per-task" => {
+                "licenses" => refused("Invalid license specification"),
+                "gres" | "gpus" | "gpus-per-node" | "gpus-per-socket" | "gpus-per-task" => {
                     Fault::new(1, "Invalid generic resource (gres) specification")
                 }
                 "nodes" => return Fault::new(255, printable(&why)),
                 _ => Fault::new(255, format!("Invalid --{name} specification")),
             }
-            .because(printable(&why))
+            .because(match self.variable(name) {
+                Some(variable) => format!("{variable}: {}", printable(&why)),
+                None => printable(&why),
+            })
         };
         self.get(name).map(read).transpose().map_err(fault)
     }
 
-    /// Refuses what cannot be honoured, and gives one warning for all that means nothing here.
-    pub fn vet(&self) -> Result<Option<String>, Fault> {
-        let refuse = |what: &str, instead: &str| {
-            Err(Fault::new(1, format!("{what} is not supported; {instead}")))
-        };
-        for (list, instead) in table::REFUSED {
-            if let Some(name) = getopt::names(list).find(|name| self.has(name)) {
-                return refuse(&format!("--{name}"), instead);
+    /// Refuses what cannot be honoured, and gives a warning for each wish that is not met.
+    pub fn vet(&self) -> Result<Vec<String>, Fault> {
+        let options = Options::of_submission(self.submit_command);
+        if let Some((name, instead)) = options.refusal(|name| self.has(name)) {
+            return Err(Fault::unsupported(self.spelled(name), instead));
+        } else if self.get("exclusive").is_some_and(|value| !["", "exclusive"].contains(&value)) {
+            let what = format!("{} with a value", self.spelled("exclusive"));
+            return Err(Fault::unsupported(what, "give --exclusive alone"));
+        }
+        self.parsed::<GpuBinding>("gpu-bind")?;
+        self.parsed::<Distribution>("distribution")?;
+        self.patience()?;
+        let mut warnings = Vec::new();
+        for (name, usual, why) in table::UNMET {
+            if self.get(name).is_some_and(|value| !usual.contains(&value)) {
+                warnings.push(format!("{} has no effect: {why}", self.spelled(name)));
             }
         }
-        let is_other = |name, usual: &[&str]| {
-            let value = self.get(name).and_then(|value| value.split(':').next());
-            value.is_some_and(|value| !usual.contains(&value))
-        };
-        if is_other("mpi", &["none"]) {
+        Ok(warnings)
+    }
+
+    /// Several tasks would each take themselves for the whole of an MPI program, without a PMI.
+    pub fn check_mpi(&self, tasks: u32) -> Result<(), Fault> {
+        if tasks > 1 && self.get("mpi").is_some_and(|kind| kind != "none") {
             let instead = "start MPI programs with mpirun in the job, or give --mpi=none";
-            return refuse("MPI's PMI (--mpi)", instead);
-        } else if is_other("distribution", &["block", "*"]) {
-            return refuse("any --distribution but block", "tasks are numbered node by node");
-        } else if is_other("gpu-bind", &["none", "closest", "verbose"]) {
-            return refuse("binding GPUs with --gpu-bind", "use --gpus-per-task");
-        } else if is_other("exclusive", &[""]) {
-            return refuse("--exclusive with a value", "give --exclusive alone");
-        } else if self.get("nice").is_some_and(|nice| {
-            nice.starts_with('-') || !nice.is_empty() && nice.parse::<u32>().is_err()
-        }) {
-            return Err(Fault::new(1, "Batch job submission failed: Invalid --nice value")
-                .because("`scontrol top` or `rota promote` moves a job forward"));
+            return Err(Fault::unsupported(
+                format!("MPI's PMI, {},", self.spelled("mpi")),
+                instead,
+            ));
         }
-        let is_given =
-            |&name: &&str| self.get(name).is_some_and(|it| !HARMLESS.contains(&(name, it)));
-        let mut ignored: BTreeSet<&str> = getopt::names(table::IGNORED).filter(is_given).collect();
-        if is_other("kill-on-invalid-dep", &["yes"]) {
-            ignored.insert("kill-on-invalid-dep");
-        }
-        let names = listed(ignored.iter().map(|name| format!("--{name}")));
-        Ok((!ignored.is_empty()).then(|| format!("ignoring {names}, which Rota has no use for")))
+        Ok(())
+    }
+
+    fn nice(&self) -> Result<Option<u32>, Fault> {
+        let Some(text) = self.get("nice") else { return Ok(None) };
+        let nice = if text.is_empty() { Ok(100) } else { text.parse() };
+        nice.map(Some).map_err(|_| {
+            Fault::new(1, "Batch job submission failed: Invalid --nice value")
+                .because("`scontrol top` or `rota promote` moves a job forward")
+        })
     }
 
     /// The caller gives `begin` to read a date, since that takes a clock and a time zone.
@@ -171,7 +222,7 @@ impl Given {
         begin: impl Fn(&str) -> Result<Begin, String>,
     ) -> Result<JobOptions, Fault> {
         let text = |name| self.get(name).filter(|value| !value.is_empty()).map(String::from);
-        if ["mem", "mem-per-cpu", "mem-per-gpu"].iter().filter(|name| self.has(name)).count() > 1 {
+        if MEMORY.iter().filter(|name| self.has(name)).count() > 1 {
             let why = "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.";
             return Err(Fault::fatal(why));
         }
@@ -183,6 +234,7 @@ impl Given {
             share: self.has("share"),
             gpu_type: text("gpu-type"),
             constraint: self.unless_empty("constraint")?,
+            prefer: self.unless_empty("prefer")?,
             gres: self.parsed("gres")?,
             mem: self.parsed("mem")?,
             mem_per_gpu: self.parsed("mem-per-gpu")?,
@@ -199,7 +251,8 @@ impl Given {
             dependency: self.unless_empty("dependency")?,
             begin: self.read("begin", begin)?,
             hold: self.has("hold"),
-            immediate: self.has("immediate"),
+            nice: self.nice()?,
+            immediate: self.patience()? == Some(Span::ZERO),
             no_requeue: self.has("no-requeue"),
             signal: self.read("signal", warning)?,
             comment: text("comment"),
@@ -211,17 +264,32 @@ impl Given {
         if let Some(array) = &options.array {
             job.remarks.insert("array".into(), array.outline());
         }
+        if let Some(TimeLimit(Some(least))) = self.read("time-min", parse_time)? {
+            if options.time.and_then(|limit| limit.0).is_some_and(|limit| limit < least) {
+                let why = "Invalid time-min specification (exceeds job's time or other limits)";
+                return Err(Fault::new(1, format!("Batch job submission failed: {why}")));
+            }
+            job.remarks.insert("time-min".into(), least.to_string());
+        }
         options.slurm = Some(job);
         Ok(options)
     }
 
     /// The job's tasks and remarks, which Rota's own options cannot express.
     pub fn shape(&self) -> Result<SlurmJob, Fault> {
-        let kept = ["gres", "gpus", "gpus-per-node", "gpu-bind", "wckey", "mail-user"]
-            .into_iter()
-            .chain(["container-workdir", "container-env"])
-            .filter_map(|name| Some((name.into(), self.get(name)?.into())));
+        if self.has("gpus-per-task") && self.has("ntasks-per-gpu") {
+            let why = "is mutually exclusive with --ntasks-per-gpu and SLURM_NTASKS_PER_GPU";
+            return Err(Fault::fatal(format!("--gpus-per-task {why}")));
+        }
+        self.count("mincpus")?;
+        self.parsed::<Gpus>("gpus-per-socket")?;
+        self.unless_empty::<GresList>("licenses")?;
+        let kept = REMARKS.split_whitespace();
+        let kept = kept.filter_map(|name| Some((name.into(), self.get(name)?.into())));
         let mut remarks: BTreeMap<String, String> = kept.collect();
+        if let Some((_, most)) = self.node_range()? {
+            remarks.insert("max-nodes".into(), most.to_string());
+        }
         if let Some(types) = self.read("mail-type", mail_types)?.filter(|types| !types.is_empty()) {
             remarks.insert("mail-type".into(), types);
         }
@@ -230,7 +298,7 @@ impl Given {
         }
         Ok(SlurmJob {
             submit_command: self.submit_command,
-            tasks: self.count("ntasks")?,
+            tasks: self.count("ntasks")?.or(self.tasks_by_topology()?),
             tasks_per_node: self.count("ntasks-per-node")?,
             tasks_per_gpu: self.count("ntasks-per-gpu")?,
             cpus_per_task: self.count("cpus-per-task")?,
@@ -240,6 +308,46 @@ impl Given {
             overcommits: self.has("overcommit"),
             remarks,
         })
+    }
+
+    /// With `--nodes` and nothing else that counts tasks, each thread that is asked for has one.
+    fn tasks_by_topology(&self) -> Result<Option<u32>, Fault> {
+        let mut threads = None;
+        for name in TOPOLOGY {
+            if let Some(count) = self.count(name)? {
+                threads = Some(count.saturating_mul(threads.unwrap_or(1)));
+            }
+        }
+        if ["ntasks-per-node", "ntasks-per-gpu", "gpus-per-task"].iter().any(|name| self.has(name))
+        {
+            return Ok(None);
+        }
+        Ok(self.nodes()?.zip(threads).map(|(nodes, threads)| nodes.saturating_mul(threads)))
+    }
+}
+
+/// The options that say the same as this one. `None` if it stands for itself.
+fn same_as(name: &str, value: &str) -> Option<Vec<(&'static str, String)>> {
+    let per_task = |item: &str| {
+        let (resource, amount) = item.trim_start_matches("gres/").split_once([':', '='])?;
+        match resource {
+            "cpu" => Some(("cpus-per-task", amount.into())),
+            "gpu" => Some(("gpus-per-task", amount.replace('=', ":"))),
+            _ => None,
+        }
+    };
+    match name {
+        "tres-per-task" => value.split(',').map(per_task).collect(),
+        "tres-bind" if !value.contains('+') => {
+            Some(vec![("gpu-bind", value.trim_start_matches("gres/").strip_prefix("gpu:")?.into())])
+        }
+        "extra-node-info" => {
+            // Each part is a count, a range of counts, or `*`.
+            let least = value.split(':').map(|part| part.split('-').next().unwrap_or(part));
+            let parts = TOPOLOGY.into_iter().zip(least).filter(|&(_, count)| count != "*");
+            Some(parts.map(|(name, count)| (name, count.into())).collect())
+        }
+        _ => None,
     }
 }
 

@@ -67,13 +67,18 @@ pub fn state_names(state: JobState) -> (&'static str, &'static str) {
     }
 }
 
+/// Each state that Slurm has, and its code.
+pub fn state_words() -> impl Iterator<Item = (&'static str, &'static str)> {
+    const ALL: &str = "PENDING:PD RUNNING:R SUSPENDED:S COMPLETED:CD CANCELLED:CA FAILED:F TIMEOUT:TO NODE_FAIL:NF \
+        PREEMPTED:PR BOOT_FAIL:BF DEADLINE:DL OUT_OF_MEMORY:OOM COMPLETING:CG CONFIGURING:CF RESIZING:RS RESV_DEL_HOLD:RD \
+        REQUEUED:RQ REQUEUE_FED:RF REQUEUE_HOLD:RH REVOKED:RV SIGNALING:SI SPECIAL_EXIT:SE STAGE_OUT:SO STOPPED:ST";
+    ALL.split_whitespace().filter_map(|pair| pair.split_once(':'))
+}
+
 /// The word for a state that is given by word or code, also for one that no job of Rota's has.
 pub fn state_word(text: &str) -> Option<&'static str> {
-    const ALL: &str = "PENDING:PD RUNNING:R COMPLETING:CG COMPLETED:CD FAILED:F CANCELLED:CA TIMEOUT:TO OUT_OF_MEMORY:OOM \
-        NODE_FAIL:NF PREEMPTED:PR REQUEUED:RQ SUSPENDED:S CONFIGURING:CF BOOT_FAIL:BF DEADLINE:DL RESIZING:RS REVOKED:RV \
-        SPECIAL_EXIT:SE STOPPED:ST SIGNALING:SI STAGE_OUT:SO REQUEUE_HOLD:RH REQUEUE_FED:RF RESV_DEL_HOLD:RD";
-    let mut all = ALL.split_whitespace().filter_map(|pair| pair.split_once(':'));
-    all.find(|(word, code)| word.eq_ignore_ascii_case(text) || code.eq_ignore_ascii_case(text))
+    state_words()
+        .find(|(word, code)| word.eq_ignore_ascii_case(text) || code.eq_ignore_ascii_case(text))
         .map(|(word, _)| word)
 }
 

@@ -9,14 +9,15 @@ pub type Variables = Vec<(String, String)>;
 
 /// Whether a variable describes a job or a step, rather than being the user's own setting.
 pub fn is_job_variable(name: &str) -> bool {
-    const OWN: [&str; 5] = [
-        "SLURM_CONF",
-        "SLURM_TIME_FORMAT",
-        "SLURM_BITSTR_LEN",
-        "SLURM_MPI_TYPE",
-        "SLURM_RESERVATION",
-    ];
-    name.starts_with("SLURMD_") || name.starts_with("SLURM_") && !OWN.contains(&name)
+    const BEGINNINGS: &str =
+        "ARRAY_ CPUS_ GPUS JOB MEM_PER_ NODE NTASKS SRUN_COMM_ STEP SUBMIT_ TASK_PID TOPOLOGY_";
+    const NAMES: &str = "CLUSTER_NAME DISTRIBUTION EXPORT_ENV GPU_BIND GTIDS LAUNCH_NODE_IPADDR LOCALID NNODES NPROCS \
+        OPEN_MODE OVERCOMMIT PRIO_PROCESS PROCID RESTART_COUNT TASKS_PER_NODE THREADS_PER_CORE UMASK WORKING_CLUSTER";
+    let describes = |rest: &str| {
+        BEGINNINGS.split(' ').any(|beginning| rest.starts_with(beginning)) && rest != "STEP_GRES"
+            || NAMES.split_whitespace().any(|known| known == rest)
+    };
+    name == "SLURMD_NODENAME" || name.strip_prefix("SLURM_").is_some_and(describes)
 }
 
 /// Whether a script with `#SBATCH` lines would go wrong under `rota submit` without these
@@ -94,7 +95,7 @@ pub fn of_job(job: &Job, run: &Run, rank: usize, submitter: &Submitter) -> Varia
     add(&mut all, "WORKING_CLUSTER", Some(format!("{cluster}:localhost:0:0:0")));
     add(&mut all, "PRIO_PROCESS", Some(nice));
     let Some(slurm) = &job.spec.slurm else { return all };
-    as_asked(&mut all, job, slurm);
+    all.extend(as_asked(job));
     if slurm.submit_command != SubmitCommand::Srun {
         add(&mut all, "NODE_ALIASES", Some("(null)"));
     }
@@ -105,16 +106,26 @@ pub fn of_job(job: &Job, run: &Run, rank: usize, submitter: &Submitter) -> Varia
     all
 }
 
-/// Adds the variables that repeat the options. Frameworks go by which of them are unset.
-fn as_asked(all: &mut Variables, job: &Job, slurm: &SlurmJob) {
+/// The variables that repeat the options. Frameworks go by which of them are unset.
+pub fn as_asked(job: &Job) -> Variables {
+    let mut all = Variables::new();
+    if let Some(slurm) = &job.spec.slurm {
+        add_options(&mut all, job, slurm);
+    }
+    all
+}
+
+fn add_options(all: &mut Variables, job: &Job, slurm: &SlurmJob) {
     let request = job.request();
     add(all, "NTASKS NPROCS", slurm.task_count(request.nodes, request.gpus));
     add(all, "NTASKS_PER_NODE", slurm.tasks_per_node);
     add(all, "NTASKS_PER_GPU", slurm.tasks_per_gpu);
     add(all, "CPUS_PER_TASK", slurm.cpus_per_task);
     add(all, "CPUS_PER_GPU", slurm.cpus_per_gpu);
-    add(all, "GPUS", slurm.remark("gpus"));
-    add(all, "GPUS_PER_NODE", slurm.remark("gpus-per-node"));
+    const REPEATED: &str = "distribution gpu-bind gpus gpus-per-node gpus-per-socket ntasks-per-core ntasks-per-socket threads-per-core";
+    for option in REPEATED.split(' ') {
+        add(all, &option.to_ascii_uppercase().replace('-', "_"), slurm.remark(option));
+    }
     add(all, "GPUS_PER_TASK", slurm.gpus_per_task.as_ref());
     add(all, "OVERCOMMIT", slurm.overcommits.then_some(1));
     match (slurm.mem_per_cpu, request.mem) {

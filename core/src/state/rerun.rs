@@ -83,7 +83,7 @@ impl State {
     /// Keeping its place would let a job outstay any time limit by requeueing itself.
     fn send_to_back(&mut self, job: &mut Job, now: Time) {
         (job.placed, job.due, job.promotion) = (now, None, None);
-        job.place = self.take_places(job.count);
+        job.place = job.spec.place_for(self.take_places(job.count));
     }
 }
 

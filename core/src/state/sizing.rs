@@ -11,6 +11,7 @@ use crate::schedule::{Inputs, PlacementRequest};
 use crate::units::{Mib, Vram};
 
 /// Gives `attempt` the options in Rota's own terms, on ever more nodes while it finds them too small.
+/// If none will do, Slurm's `--time-min` takes the place of the time limit.
 pub(super) fn spelled_out<T>(
     inputs: Inputs,
     options: &JobOptions,
@@ -31,10 +32,17 @@ pub(super) fn spelled_out<T>(
     let slurm =
         SlurmJob { cpus_per_gpu: slurm.cpus_per_gpu.or(by_default), ..SlurmJob::clone(slurm) };
     let (fewest, most) = slurm.node_counts(&options).into_inner();
+    let mut counts: Vec<u32> =
+        (fewest..=most.min(inputs.nodes().len() as u32).max(fewest)).collect();
+    if slurm.remark("spread-job").is_some() {
+        counts.reverse();
+    }
+    let least_time = slurm.remark("time-min").and_then(|text| text.parse().ok());
+    let times = [options.time].into_iter().chain(least_time.map(Some));
     let mut first_refusal = None;
-    for nodes in fewest..=most.min(inputs.nodes().len() as u32).max(fewest) {
+    for (time, nodes) in times.flat_map(|time| counts.iter().map(move |&nodes| (time, nodes))) {
         let sized = slurm.sized(&options, nodes, defaults.cpus_for(0));
-        match sized.and_then(|sized| attempt(&sized)) {
+        match sized.and_then(|sized| attempt(&JobOptions { time, ..sized })) {
             Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
             accepted => return accepted,
         }

@@ -113,6 +113,9 @@ impl State {
         if (moves || (grows && !self.is_admin(caller))) && job.promotion.take().is_some() {
             notes.push(Note::PromotionLost.to_string());
         }
+        if options.nice.is_some() {
+            job.place = spec.place_for(job.place);
+        }
         (job.spec, job.claim) = (spec, None);
         job.not_before = options.begin.map_or(job.not_before, |at| at.pending_at(cx.now));
         set_throttle(job, options)?;
@@ -174,6 +177,12 @@ fn updated_spec(
         ..Spec::clone(&job.spec)
     };
     options.store_in(&mut spec);
+    if let Some(slurm) = &mut spec.slurm {
+        let replaced = [("max-nodes", options.nodes.is_some()), ("mem", options.mem.is_some())];
+        for (name, _) in replaced.into_iter().filter(|&(_, is_replaced)| is_replaced) {
+            Arc::make_mut(slurm).remarks.remove(name);
+        }
+    }
     // The nodes that have its files may not suit what it now asks for.
     let time_limit = job.request().time_limit;
     if (Request { time_limit, ..Request::clone(&spec.request) }) != *job.request()

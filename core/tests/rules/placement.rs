@@ -17,6 +17,36 @@ fn the_three_placements_differ() {
 }
 
 #[test]
+fn a_preferred_node_is_taken_while_it_has_room() {
+    for placement in ["pack", "first-fit", "spread"] {
+        check(
+            &format!(
+                r#"scheduler.placement = "{placement}"
+                   nodes.a.gpus = [{{ type = "x", vram = "16G", count = 4 }}]
+                   nodes.b = {{ features = ["fast"], gpus = [{{ type = "x", vram = "80G" }}] }}"#
+            ),
+            r#"{ gpus = 1, prefer = "fast", runs = "1h", expect = { on = "b" } },
+               { gpus = 1, prefer = "fast", runs = "1h", expect = { on = "a", start = "0s" } }"#,
+        );
+    }
+}
+
+#[test]
+fn a_nice_job_lets_later_ones_go_first() {
+    for order in ["fairshare", "fifo", "short-first"] {
+        check(
+            &format!(
+                "scheduler.order = '{order}'\nnodes.a.gpus = [{{ type = 'x', vram = '16G' }}]"
+            ),
+            r#"{ gpus = 1, runs = "1h" },
+               { gpus = 1, nice = 20, at = "1m", runs = "10m", expect = { start = "80m" } },
+               { gpus = 1, at = "2m", runs = "10m", expect = { start = "1h" } },
+               { gpus = 1, nice = 0, at = "3m", runs = "10m", expect = { start = "70m" } }"#,
+        );
+    }
+}
+
+#[test]
 fn weight_counts_after_the_size_of_the_card() {
     check(
         r#"nodes.a = { weight = 1, gpus = [{ type = "x", vram = "40G" }] }

@@ -1,5 +1,6 @@
 //! Slurm's commands with several users and nodes. `tests/slurm` compares their output with Slurm's.
 
+mod options;
 mod partitions;
 mod recipes;
 mod reports;

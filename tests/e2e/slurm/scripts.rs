@@ -72,12 +72,12 @@ fn every_spelling_of_gpu_memory_asks_for_real_memory_and_shards_share() {
 #[test]
 fn rota_submit_reads_directives_below_its_own_options() {
     let lab = Lab::workstation();
-    lab.write("job.sh", "#!/bin/sh\r\n#SBATCH -J train -c 2 --mem=1.5G -t 1h --gres=gpu:2,vram:24G --hint=nomultithread\r\necho ${SLURM_JOB_ID-none} $ROTA_GPUS\r\n");
+    lab.write("job.sh", "#!/bin/sh\r\n#SBATCH -J train -c 2 --mem=1.5G -t 1h --gres=gpu:2,vram:24G --hint=nomultithread --tmp=1G\r\necho ${SLURM_JOB_ID-none} $ROTA_GPUS\r\n");
     let output = lab.run("submit --gpus 1 --time 2h job.sh");
     assert!(
         output.err.lines().count() == 2
             && output.err.contains("only sbatch sets")
-            && output.err.contains("ignoring --hint"),
+            && output.err.contains("--tmp has no effect"),
         "{}",
         output.err
     );
@@ -94,8 +94,11 @@ fn what_cannot_be_honoured_is_refused() {
     let lab = Lab::workstation();
     for (line, saying) in [
         ("sbatch --container-name=x --wrap true", "apptainer"),
-        ("sbatch --licenses=r --wrap true", "not supported"),
-        ("srun --mpi=pmix true", "PMI"),
+        ("sbatch --licenses=r --wrap true", "no node has a resource `r`"),
+        ("sbatch --deadline=noon --wrap true", "not supported"),
+        ("SBATCH_CONTAINER=x sbatch --wrap true", "--container (from SBATCH_CONTAINER) is not"),
+        ("sbatch --tres-per-task=cpu=2,license/x=1 --wrap true", "`cpu` and `gres/gpu` alone"),
+        ("srun -n2 --mpi=pmix true", "PMI"),
         ("sbatch --array=0-4000000000 --wrap true", "at most 1000000"),
     ] {
         sh(&lab, line).fails(1, saying);

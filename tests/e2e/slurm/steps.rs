@@ -28,6 +28,23 @@ fn a_script_runs_once_and_its_tasks_on_every_node() {
 }
 
 #[test]
+fn tasks_are_bound_on_each_node_however_they_are_dealt() {
+    let lab = Cluster::with(2, "");
+    let task = "sh -c 'echo $SLURM_PROCID $SLURMD_NODENAME $SLURM_GTIDS $CUDA_VISIBLE_DEVICES'";
+    let output = student(&lab, &format!("srun -N2 -G4 --ntasks-per-gpu=1 -m cyclic {task}")).ok();
+    assert_eq!(sorted(&output), ["0 ws1 0,2 0", "1 ws2 1,3 0", "2 ws1 0,2 1", "3 ws2 1,3 1"]);
+}
+
+#[test]
+fn a_range_of_nodes_grows_with_the_tasks_and_spread_job_takes_the_most() {
+    let lab = Cluster::with(2, "");
+    for (options, nodes) in [("-n2", "1\n"), ("-n20", "2\n"), ("-n2 --spread-job", "2\n")] {
+        let line = format!("salloc -Q -N1-2 {options} printenv SLURM_JOB_NUM_NODES");
+        assert_eq!(student(&lab, &line).ok(), nodes, "{options}");
+    }
+}
+
+#[test]
 fn alone_it_takes_the_nodes_that_its_tasks_need_and_gives_the_worst_status() {
     let lab = Cluster::with(2, "");
     let output = student(

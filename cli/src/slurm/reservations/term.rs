@@ -8,7 +8,7 @@ use rota_core::view::BookingView;
 
 use super::Rejection::{self, Refused, Usage};
 use super::settings::{Edit, Setting, Settings};
-use crate::client::when::{parse_begin, parse_date};
+use crate::slurm::when::parse_begin;
 use crate::sys::clock::{local, wall_time};
 
 /// Each flag, and its days as a booking writes them. `WEEKLY` has the day of its start.
@@ -146,11 +146,7 @@ impl Stretch {
 }
 
 fn moment(text: &str, now: Time) -> Option<Time> {
-    let lower = text.to_ascii_lowercase();
-    if lower == "today" {
-        return parse_date(&local(now).date().to_string(), jiff::Zoned::now);
-    }
-    match parse_begin(&lower, jiff::Zoned::now).ok()? {
+    match parse_begin(text, jiff::Zoned::now).ok()? {
         Begin::At(time) => Some(time),
         Begin::After(delay) => Some(now + delay),
     }

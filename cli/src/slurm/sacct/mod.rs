@@ -38,7 +38,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         .map_err(|name| fault(format!("Invalid field requested: \"{name}\"")))?;
     let (units, is_json) = (Units::of(&parsed)?, json::is_wanted(&parsed)?);
     let selection = Selection::new(&parsed)?;
-    let client = super::client_for(&parsed)?;
+    let client = Client::find()?;
     let rows = selection.rows(&client)?;
     if parsed.has("batch-script") || parsed.has("env-vars") {
         return print_inputs(&client, &parsed, &rows).map(|()| 0);

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 
 use anyhow::{Result, bail};
 use rota_core::job::{Action, Job, Status, Topic};
-use rota_core::slurm::split_list;
+use rota_core::slurm::{Fault, split_list};
 
 use super::jobs::{self, JobPattern};
 use super::output::print_lines;
@@ -33,6 +33,24 @@ const VERBS: [&str; 14] = [
     "write",
 ];
 
+/// Slurm's other verbs.
+const ABSENT_VERBS: [&str; 14] = [
+    "cancel_reboot",
+    "completing",
+    "getaddrs",
+    "listpids",
+    "notify",
+    "pidinfo",
+    "reboot",
+    "resume",
+    "setdebug",
+    "setdebugflags",
+    "shutdown",
+    "suspend",
+    "takeover",
+    "token",
+];
+
 /// The known keyword that the word is or abbreviates, in any letter case.
 pub(super) fn keyword<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word = word.to_ascii_lowercase();
@@ -46,7 +64,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     let Some((verb, rest)) = words.split_first() else {
         bail!(fault(format!("give a command: {}", VERBS.join(", "))));
     };
-    let client = super::client_for(&parsed)?;
+    let client = Client::find()?;
     let action = match keyword(verb, &VERBS) {
         Some("show") => return show::main(&client, &parsed, rest).map(|()| 0),
         Some(verb @ ("update" | "create" | "delete")) => return update::main(&client, verb, rest),
@@ -69,12 +87,11 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         Some("release") => Action::Release,
         Some("top") => Action::Promote,
         Some(requeue) => Action::Requeue { hold: requeue == "requeuehold" },
-        None => {
-            return Err(bare_fault(format!(
-                "invalid keyword: {verb}\nRota's scontrol has {}",
-                VERBS.join(", ")
-            )));
+        None if keyword(verb, &ABSENT_VERBS).is_some() => {
+            let instead = format!("Rota's scontrol has {}", VERBS.join(", "));
+            bail!(Fault::unsupported(verb, &instead));
         }
+        None => return Err(bare_fault(format!("invalid keyword: {verb}"))),
     };
     if rest.is_empty() {
         return Err(bare_fault(format!("too few arguments for keyword:{verb}")));
@@ -90,7 +107,11 @@ pub fn main(words: &[OsString]) -> Result<u8> {
 fn act(client: &Client, action: Action, name: &str) -> Result<u8> {
     let mut jobs = jobs_named(client, name)?;
     if jobs.is_empty() {
-        return Ok(refused(name, None));
+        let status = refused(name, None);
+        if matches!(action, Action::Hold { .. } | Action::LooseHold | Action::Release) {
+            note!("slurm_suspend error: Invalid job id specified");
+        }
+        return Ok(status);
     }
     // Slurm accepts these requests in silence, and changes nothing.
     let is_moot = |job: &Job| match action {

@@ -8,7 +8,7 @@ use rota_core::config::{Backfill, JobDefaults, MemoryRule, Order, PreemptMode};
 use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
 use rota_core::job::{HostMemory, MAX_TASKS, Spec};
 use rota_core::slurm::{Fault, Parsed, long_span, ranges, tres_size};
-use rota_core::units::{Mib, Time};
+use rota_core::units::{Mib, Span, Time};
 use rota_core::view::{LabView, NodeState, PartitionView};
 
 use super::{bare_fault, keyword};
@@ -46,7 +46,7 @@ pub fn main(client: &Client, parsed: &Parsed, words: &[String]) -> Result<()> {
         Some("reservations") => reservations(client, name)?,
         Some("config") => return print_lines(config(&client.lab()?)),
         Some(kind) => return print_lines(host_list(kind, name)?),
-        None => return Err(bare_fault(format!("invalid entity:{entity} for keyword:show"))),
+        None => return Err(bare_fault(format!("invalid entity:{entity} for keyword:show "))),
     };
     print_lines(records.iter().map(|lines| {
         if parsed.has("oneliner") { lines.join(" ") } else { lines.join("\n   ") + "\n" }
@@ -110,12 +110,20 @@ fn job(row: &JobRow, details: bool) -> Vec<String> {
         key => format!(" WCKey={key}"),
     };
     let slurm = row.slurm();
+    let nice = spec.nice.unwrap_or(0);
+    let least_time = slurm.and_then(|slurm| slurm.parsed::<Span>("time-min"));
+    let nodes = match slurm.and_then(|slurm| slurm.parsed::<u32>("max-nodes")) {
+        Some(most) if row.run().is_none() => {
+            format!("{}-{}", request.nodes, most.max(request.nodes))
+        }
+        _ => request.nodes.to_string(),
+    };
     let [eligible, start, end] = [row.eligible(), row.start(), row.expected_end()].map(time);
     let (state, _) = row.state();
     let mut lines = vec![
         format!("JobId={} {array}JobName={}", row.raw_id(), spec.name),
         format!("UserId={}({uid}) GroupId={group}({gid}) MCS_label=N/A", spec.user),
-        format!("Priority={} Nice=0 Account={account} QOS={qos}{wckey}", row.priority()),
+        format!("Priority={} Nice={nice} Account={account} QOS={qos}{wckey}", row.priority()),
         format!("JobState={state} Reason={} Dependency={}", row.reason(), row.dependency()),
         format!(
             "Requeue={} Restarts={} BatchFlag={} Reboot=0 ExitCode={code}:{signal}",
@@ -130,9 +138,10 @@ fn job(row: &JobRow, details: bool) -> Vec<String> {
     }
     lines.extend([
         format!(
-            "RunTime={} TimeLimit={} TimeMin=N/A",
+            "RunTime={} TimeLimit={} TimeMin={}",
             long_span(row.elapsed()),
-            request.time_limit.map_or("UNLIMITED".into(), long_span)
+            request.time_limit.map_or("UNLIMITED".into(), long_span),
+            least_time.map_or("N/A".into(), long_span)
         ),
         format!("SubmitTime={} EligibleTime={eligible}", date(job.submit)),
         format!("AccrueTime={}", if job.not_before.is_some() { "Unknown" } else { &eligible }),
@@ -155,8 +164,7 @@ fn job(row: &JobRow, details: bool) -> Vec<String> {
     }
     lines.extend([
         format!(
-            "NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:*:*",
-            request.nodes,
+            "NumNodes={nodes} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:*:*",
             row.cpus(),
             row.tasks(),
             row.cpus_per_task()
@@ -188,6 +196,7 @@ fn job(row: &JobRow, details: bool) -> Vec<String> {
         ),
         format!("Features={} DelayBoot=00:00:00", or_null(row.constraint())),
     ]);
+    lines.extend(request.prefer.iter().map(|features| format!("Prefer={features}")));
     lines.extend(request.booking.iter().map(|name| format!("Reservation={name}")));
     lines.extend([
         format!(

@@ -12,7 +12,7 @@ use crate::client::{Client, is_refusal, print_notes};
 use crate::slurm::submission::job_options;
 
 /// Each of Slurm's keys, and the option of `sbatch` that says the same.
-const KEYS: [(&str, &str); 22] = [
+const KEYS: [(&str, &str); 24] = [
     ("account", "account"),
     ("comment", "comment"),
     ("dependency", "dependency"),
@@ -27,6 +27,8 @@ const KEYS: [(&str, &str); 22] = [
     ("jobname", "job-name"),
     ("minmemorynode", "mem"),
     ("numnodes", "nodes"),
+    ("nice", "nice"),
+    ("prefer", "prefer"),
     ("partition", "partition"),
     ("qos", "qos"),
     ("timelimit", ""),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rota_core::hostlist::expand as expand_hosts;
 use rota_core::job::{Job, Status};
-use rota_core::slurm::{Column, Fault, Parsed, parse_time, state_word};
+use rota_core::slurm::{Column, Fault, Parsed, parse_time, state_word, state_words};
 
 use super::jobs::{self, JobRow};
 use super::output::{print_columns, print_names, print_states, print_time_of_day};
@@ -51,16 +51,12 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     if is_json && parsed.has("steps") {
         bail!(fault("--json lists jobs; `sacct --json` has their steps"));
     }
-    let client = super::client_for(&parsed)?;
+    let client = Client::find()?;
     // Someone who is unknown here may be a user of other nodes, so the queue is still listed.
     for user in parsed.list("user").into_iter().flatten().filter(|user| is_unknown_user(user)) {
         note!("squeue: error: Invalid user: {user}\n");
     }
-    let seconds = |text: &str| match text.parse() {
-        Ok(secs @ 1..) => Ok(secs),
-        _ => Err(fault(format!("--iterate={text}"))),
-    };
-    let pause = parsed.last("iterate").map(seconds).transpose()?;
+    let pause = seconds_between(&parsed)?;
     loop {
         let rows = select(&client, &parsed)?;
         if parsed.has("steps") {
@@ -78,6 +74,15 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         say!("");
         std::thread::sleep(std::time::Duration::from_secs(secs));
     }
+}
+
+/// The value of `--iterate`.
+pub(super) fn seconds_between(parsed: &Parsed) -> Result<Option<u64>, Fault> {
+    let seconds = |text: &str| match text.parse() {
+        Ok(secs @ 1..) => Ok(secs),
+        _ => Err(fault(format!("--iterate={text}"))),
+    };
+    parsed.last("iterate").map(seconds).transpose()
 }
 
 fn letters() -> impl Iterator<Item = String> {
@@ -133,10 +138,10 @@ fn select<'a>(client: &'a Client, parsed: &Parsed) -> Result<Vec<JobRow<'a>>> {
     of_jobs.options.retain(|(option, _)| *option != "name" || !parsed.has("steps"));
     let selects = selector(&of_jobs)?;
     let others_than = parsed.has("notme").then(super::own_name);
-    // No job has a licence.
-    let asks_for_licences = parsed.has("licenses");
+    let licences = parsed.list("licenses");
     records.retain(|listed| {
-        !asks_for_licences
+        let is_held = |name: &&str| listed.job.request().gres.contains_key(*name);
+        licences.as_ref().is_none_or(|names| names.iter().any(is_held))
             && selects(&listed.job)
             && others_than.as_ref().is_none_or(|own| **own != *listed.job.spec.user)
     });
@@ -205,7 +210,11 @@ fn states(parsed: &Parsed) -> Result<Option<Vec<&'static str>>, Fault> {
 }
 
 pub(super) fn state_named(name: &str) -> Result<&'static str, Fault> {
-    state_word(name).ok_or_else(|| fault(format!("Invalid job state specified: {name}")))
+    state_word(name).ok_or_else(|| {
+        let all: Vec<&str> = state_words().map(|(word, _)| word).collect();
+        fault(format!("Valid job states include: {}\n", all.join(",")))
+            .because(format!("Invalid job state specified: {name}"))
+    })
 }
 
 /// The options that choose jobs, which `sacct`, `scancel` and `sprio` have too.
@@ -244,13 +253,13 @@ pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> 
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum SortKey {
+pub(super) enum SortKey {
     Number(u64, u64),
     Text(String),
 }
 
 impl SortKey {
-    fn of(text: String) -> SortKey {
+    pub fn of(text: String) -> SortKey {
         text.parse().map_or(SortKey::Text(text), |number| SortKey::Number(number, 0))
     }
 }
@@ -274,7 +283,7 @@ fn in_order<'r, 'c>(parsed: &Parsed, rows: &'r [JobRow<'c>]) -> Result<Vec<&'r J
 }
 
 /// `order` lists the fields, each of which `field` looks up and `key` gives a row's value of.
-fn sorted<'r, R, F: 'static>(
+pub(super) fn sorted<'r, R, F: 'static>(
     rows: &'r [R],
     order: &str,
     field: fn(&str) -> Option<&'static F>,

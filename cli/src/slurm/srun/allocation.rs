@@ -1,6 +1,8 @@
 //! A job that only holds resources, for as long as this process wants them.
 
+use std::io::IsTerminal;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rota_core::job::{Action, JobId, JobState, Signal, Status, SubmitCommand};
@@ -12,7 +14,7 @@ use crate::client::JobUpdate;
 
 use crate::client::steps::{Connection, Supervisor, has_run_ended};
 use crate::payload::{Mode, Payload};
-use crate::slurm::{fault, scancel, submission};
+use crate::slurm::{fault, job_environment, scancel, submission};
 use crate::supervisor::Exit;
 use crate::wire::Detail;
 use crate::wire::run::{FromSupervisor, ToSupervisor};
@@ -27,7 +29,7 @@ impl Allocation {
     /// `None` if the options ask for nothing to be run.
     pub fn get(session: &Session) -> Result<Option<Allocation>> {
         let Session { client, given, words, .. } = session;
-        let mut options = submission::job_options(given)?;
+        let mut options = submission::hinted_options(given)?;
         let program = words.first().map(|word| {
             std::path::Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned()
         });
@@ -39,7 +41,7 @@ impl Allocation {
         let payload = Payload {
             command,
             script: None,
-            environment: submission::environment(given),
+            environment: job_environment::environment(given)?,
             sweep: Vec::new(),
         };
         if given.has("test-only") {
@@ -66,12 +68,20 @@ impl Allocation {
         let client = &session.client;
         let is_salloc = session.given.submit_command == SubmitCommand::Salloc;
         let revoked = || fault(format!("Job allocation {id} has been revoked"));
+        let cancel = || scancel::act(client, Action::Cancel, &[client.detail(id.into())?.job]);
         let mut has_waited = false;
+        let began = Instant::now();
+        let patience = session.given.patience()?.filter(|span| span.0 > 0).map(Duration::from);
         let detail = loop {
-            let detail = match session.inbox.recv()? {
+            let left = patience.map_or(Duration::MAX, |span| span.saturating_sub(began.elapsed()));
+            let Ok(event) = session.inbox.recv_timeout(left) else {
+                cancel()?;
+                bail!(submission::too_busy(session.given.submit_command));
+            };
+            let detail = match event {
                 SessionEvent::Job(detail) => detail?,
                 SessionEvent::Signal(SIGINT | SIGTERM | SIGHUP | SIGQUIT) => {
-                    scancel::act(client, Action::Cancel, &[client.detail(id.into())?.job])?;
+                    cancel()?;
                     bail!(revoked());
                 }
                 _ => continue,
@@ -93,7 +103,11 @@ impl Allocation {
             session.remark(format!("job {id} has been allocated resources"));
         }
         if is_salloc {
-            session.remark(format!("Granted job allocation {id}"));
+            // As in Slurm, the bell rings unasked after a wait in which the user may have turned away.
+            let rings = session.given.has("bell") || began.elapsed() > Duration::from_secs(10);
+            let rings = rings && !session.given.has("no-bell") && std::io::stderr().is_terminal();
+            session
+                .remark(format!("Granted job allocation {id}{}", if rings { "\x07" } else { "" }));
         }
         Ok(detail)
     }

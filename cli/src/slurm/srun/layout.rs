@@ -1,7 +1,7 @@
 //! How a step's tasks, CPUs and cards lie over its job's nodes.
 
 use rota_core::job::{Gpus, GresList, Job, Run, SlurmJob, spread};
-use rota_core::slurm::{Fault, Given};
+use rota_core::slurm::{Distribution, Fault, Given, GpuBinding};
 
 use rota_core::slurm::variables::tasks_by_node;
 
@@ -14,8 +14,9 @@ pub struct Layout {
     /// One share for each node that the step needs.
     pub shares: Vec<NodeShare>,
     pub cpus_per_task: Option<u32>,
-    /// Set if each task has cards of its own.
-    pub gpus_per_task: Option<u32>,
+    pub binding: GpuBinding,
+    /// The ranks of each share's tasks.
+    pub ranks: Vec<Vec<u32>>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +64,8 @@ impl Layout {
             .parsed::<GresList>("gres")?
             .map(|gres| gres.gpus.map_or(0, |gpus| gpus.count))
             .filter(|&count| count > 0 || given.get("gres") == Some("none"));
-        let on_each = given.parsed::<Gpus>("gpus-per-node")?.map(|gpus| gpus.count).or(in_gres);
+        let on_each = given.parsed::<Gpus>("gpus-per-node")?.or(own.gpus_by_sockets());
+        let on_each = on_each.map(|gpus| gpus.count).or(in_gres);
         let in_all = given
             .parsed::<Gpus>("gpus")?
             .map(|gpus| gpus.count)
@@ -71,9 +73,14 @@ impl Layout {
         let usual = || {
             candidates.iter().take(nodes as usize).map(|&rank| tasks_by_node(job, run)[rank]).sum()
         };
-        let tasks = own.task_count(nodes, in_all.unwrap_or(0)).unwrap_or_else(usual);
-        let inherited = if in_all.is_none() { of_job.gpus_per_task } else { None };
-        let gpus_per_task = own.gpus_per_task.or(inherited).map(|gpus| gpus.count);
+        let cards_at = |rank: usize| run.parts[rank].cards.len() as u32;
+        let held = candidates.iter().take(nodes as usize).map(|&rank| cards_at(rank));
+        let gpus = in_all.or(own.tasks_per_gpu.map(|_| held.sum())).unwrap_or(0);
+        let tasks = own.task_count(nodes, gpus).unwrap_or_else(usual);
+        given.check_mpi(tasks)?;
+        let inherits = in_all.is_none() && own.tasks_per_gpu.is_none();
+        let inherited = of_job.gpus_per_task.clone().filter(|_| inherits);
+        let gpus_per_task = own.gpus_per_task.clone().or(inherited).map(|gpus| gpus.count);
         let most_tasks = spread(tasks, nodes, 0);
         let cpus_per_task = own
             .cpus_per_task
@@ -91,16 +98,23 @@ impl Layout {
         if shares[0].cpus > run.cpus || tasks > MAX_TASKS {
             return Err(step_refused(job, "More processors requested than permitted"));
         }
-        let cards_at = |rank: usize| run.parts[rank].cards.len() as u32;
         if shares.iter().zip(&candidates).any(|(share, &rank)| share.gpus > Some(cards_at(rank))) {
             return Err(step_refused(job, "Invalid generic resource (gres) specification"));
         }
-        Ok(Layout { candidates, shares, cpus_per_task, gpus_per_task })
+        let binding = (own.parsed("gpu-bind").or(of_job.parsed("gpu-bind")))
+            .or(gpus_per_task.map(GpuBinding::PerTask))
+            .or(own.tasks_per_gpu.or(of_job.tasks_per_gpu).map(GpuBinding::Single))
+            .unwrap_or(GpuBinding::None);
+        let distribution = own.parsed("distribution").or(of_job.parsed("distribution"));
+        let counts: Vec<u32> = shares.iter().map(|share| share.tasks).collect();
+        let ranks = distribution.unwrap_or(Distribution::BLOCK).ranks(&counts);
+        Ok(Layout { candidates, shares, cpus_per_task, binding, ranks })
     }
 
     /// One task on the first node, with all that the job has there.
     pub fn interactive() -> Layout {
         let shares = vec![NodeShare { tasks: 1, cpus: 0, gpus: None }];
-        Layout { candidates: vec![0], shares, cpus_per_task: None, gpus_per_task: None }
+        let (binding, ranks) = (GpuBinding::None, vec![vec![0]]);
+        Layout { candidates: vec![0], shares, cpus_per_task: None, binding, ranks }
     }
 }

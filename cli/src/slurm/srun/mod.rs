@@ -8,12 +8,13 @@ mod step;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use allocation::Allocation;
 use anyhow::{Result, bail};
 use rota_core::job::{Job, JobRef, JobState, SubmitCommand};
-use rota_core::slurm::{Fault, Given};
+use rota_core::slurm::{Fault, Given, Parsed, inputs::Setting, variables};
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use step::Step;
 
@@ -40,18 +41,24 @@ struct Session {
 }
 
 impl Session {
-    fn begin(program: SubmitCommand, words: &[OsString]) -> Result<Option<Session>> {
-        let Some((parsed, words)) = submission::parse(program, words)? else { return Ok(None) };
-        let mut given = Given::new(program);
-        submission::complete(&mut given, parsed)?;
-        if let Some(folder) =
-            given.get("chdir").filter(|folder| !std::path::Path::new(folder).is_dir())
-        {
-            bail!("there is no folder {folder}; make it, or give another with --chdir");
-        }
+    fn begin(program: SubmitCommand, words: Vec<OsString>) -> Result<Session> {
         let (events, inbox) = mpsc::channel();
         catch_signals(&[SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM], events.clone(), SessionEvent::Signal)?;
-        Ok(Some(Session { client: Client::find()?, given, words, events, inbox }))
+        Ok(Session { client: Client::find()?, given: Given::new(program), words, events, inbox })
+    }
+
+    /// Takes the options of the variables and the command line. `job` is the one to start a step of.
+    fn take_options(&mut self, parsed: Parsed, job: Option<&Job>) -> Result<()> {
+        let program = self.given.submit_command;
+        let mut settings = submission::settings(program, |name| std::env::var(name).ok());
+        if let Some(job) = job {
+            keep_for_step(&mut settings, job);
+        }
+        submission::complete(&mut self.given, settings, parsed)?;
+        if let Some(folder) = self.given.get("chdir").filter(|folder| !Path::new(folder).is_dir()) {
+            bail!("there is no folder {folder}; make it, or give another with --chdir");
+        }
+        Ok(())
     }
 
     /// Waits for this long, and fails if a signal asks the process to end meanwhile.
@@ -88,33 +95,56 @@ impl Session {
     }
 }
 
+/// A job's variables repeat its options, which a step inherits from the job itself. So they count
+/// only where the job has changed them, and not at all for a step of another job.
+fn keep_for_step(settings: &mut Vec<Setting>, job: &Job) {
+    let mut of_job = variables::as_asked(job);
+    of_job.push(("SLURM_JOB_NUM_NODES".into(), job.request().nodes.to_string()));
+    let lookup = |name: &str| Some(of_job.iter().find(|(own, _)| own == name)?.1.clone());
+    let of_job = submission::settings(SubmitCommand::Srun, lookup);
+    let is_other_job = std::env::var("SLURM_JOB_ID").is_ok_and(|id| id != job.id.to_string());
+    settings.retain(|setting| {
+        setting.option != "job-name"
+            && !of_job.contains(setting)
+            && !(is_other_job && variables::is_job_variable(&setting.variable))
+    });
+}
+
 pub fn srun(words: &[OsString]) -> Result<u8> {
-    let Some(session) = Session::begin(SubmitCommand::Srun, words)? else { return Ok(0) };
-    if session.words.is_empty() && !session.given.has("test-only") {
+    let Some((parsed, words)) = submission::parse(SubmitCommand::Srun, words)? else {
+        return Ok(0);
+    };
+    let mut session = Session::begin(SubmitCommand::Srun, words)?;
+    if session.words.is_empty() && !parsed.has("test-only") {
         bail!(fatal("No command given to execute."));
     }
-    let variable = || {
-        ["SLURM_JOB_ID", "SLURM_JOBID", "ROTA_JOB_ID"]
-            .iter()
-            .find_map(|name| std::env::var(name).ok().filter(|id| !id.is_empty()))
-    };
-    if !session.given.has("test-only")
-        && let Some(id) = session.given.get("jobid").map(String::from).or_else(variable)
-    {
-        return Step::new(&session, &running_job(&session, &id)?, false)?
-            .run()
-            .map(|(code, _)| code as u8);
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    if variable("SLURM_HOSTFILE").is_some() && !parsed.has("nodelist") {
+        bail!(Fault::unsupported("SLURM_HOSTFILE", "give --nodefile and --distribution"));
     }
+    let id = parsed.last("jobid").map(String::from);
+    let id = id
+        .or_else(|| ["SLURM_JOB_ID", "SLURM_JOBID", "ROTA_JOB_ID"].into_iter().find_map(variable));
+    if let Some(id) = id.filter(|_| !parsed.has("test-only")) {
+        let detail = running_job(&session, &id)?;
+        session.take_options(parsed, Some(&detail.job))?;
+        return Step::new(&session, &detail, false)?.run().map(|(code, _)| code as u8);
+    }
+    session.take_options(parsed, None)?;
+    let nodes = session.given.nodes()?.unwrap_or(1);
+    session.given.check_mpi(session.given.shape()?.task_count(nodes, 1).unwrap_or(nodes))?;
     let Some(allocation) = Allocation::get(&session)? else { return Ok(0) };
     let outcome = Step::new(&session, &allocation.detail, true).and_then(Step::run);
     allocation.release(&session, outcome)
 }
 
 pub fn salloc(words: &[OsString]) -> Result<u8> {
-    let Some(mut session) = Session::begin(SubmitCommand::Salloc, words)? else { return Ok(0) };
-    if !session.given.has("job-name") {
-        session.given.take([("job-name", "interactive".into())]);
-    }
+    let Some((parsed, words)) = submission::parse(SubmitCommand::Salloc, words)? else {
+        return Ok(0);
+    };
+    let mut session = Session::begin(SubmitCommand::Salloc, words)?;
+    session.given.take([("job-name", "interactive".into())]);
+    session.take_options(parsed, None)?;
     if session.words.is_empty() {
         session.words.push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     }
@@ -132,7 +162,11 @@ fn step_refused(job: &Job, why: &str) -> Fault {
 /// The running job with this id, if it is the caller's.
 fn running_job(session: &Session, id: &str) -> Result<Detail> {
     let refuse = |why: &str| {
-        anyhow::Error::from(fault(format!("Unable to confirm allocation for job {id}: {why}")))
+        let mut fault = fault(format!("Unable to confirm allocation for job {id}: {why}"));
+        fault
+            .lines
+            .push(format!("Check SLURM_JOB_ID environment variable. Expired or invalid job {id}"));
+        anyhow::Error::from(fault)
     };
     let found = id.parse::<JobRef>().ok().map(|job| session.client.detail(job));
     let detail = match found {

@@ -1,6 +1,7 @@
 //! Running a step: reserving its part of the job, starting each task, and seeing them end.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use rota_core::hostlist::compress as compress_hosts;
 use rota_core::job::{Job, Run, Signal, SubmitCommand};
 use rota_core::slurm::variables::{self, Variables, add};
-use rota_core::slurm::{ranges, repeats};
+use rota_core::slurm::{Fault, GpuBinding, ranges, repeats};
 use rota_core::words::Name;
 use signal_hook::consts::{SIGINT, SIGKILL, SIGWINCH};
 
@@ -40,6 +41,8 @@ pub struct Step<'a> {
     layout: Layout,
     key: u64,
     has_terminal: bool,
+    /// The tasks' umask, if it is not the job's.
+    new_umask: Option<u32>,
 }
 
 /// One of the step's nodes, whose resources are held for as long as the stream is open.
@@ -63,6 +66,8 @@ impl<'a> Step<'a> {
     pub fn new(session: &'a Session, detail: &'a Detail, is_whole_job: bool) -> Result<Step<'a>> {
         let mut step = Step::interactive(session, detail, session.given.has("pty"))?;
         step.layout = Layout::new(&session.given, step.job, step.run, is_whole_job)?;
+        let of_job = detail.private.as_ref().map(|private| private.command.inherited.umask);
+        step.new_umask = Some(submission::inherited().umask).filter(|&own| Some(own) != of_job);
         Ok(step)
     }
 
@@ -75,7 +80,16 @@ impl<'a> Step<'a> {
         let supervisors = Supervisor::all(&session.client, detail);
         let run = job.current_run().context("the job is not running")?;
         let layout = Layout::interactive();
-        Ok(Step { session, job, run, supervisors, layout, key: random()?, has_terminal })
+        Ok(Step {
+            session,
+            job,
+            run,
+            supervisors,
+            layout,
+            key: random()?,
+            has_terminal,
+            new_umask: None,
+        })
     }
 
     /// Runs every task, and returns the highest of their exit codes.
@@ -92,21 +106,19 @@ impl<'a> Step<'a> {
         let mut connections = Vec::new();
         let count = nodes.iter().map(|node| node.share.tasks).sum();
         let raw_mode = self.has_terminal.then(RawMode::enter);
-        for (nth_node, node) in (0..).zip(&nodes) {
-            let supervisor = &self.supervisors[node.rank];
-            for rank_on_node in 0..node.share.tasks {
-                let rank = connections.len() as u32;
-                let ranks = [number.unwrap_or(0), nth_node, rank];
-                let sinks = self.sinks(&mut files, supervisor.node(), ranks, count)?;
-                let task = self.task(&nodes, number, TaskIndex { nth_node, rank, rank_on_node })?;
-                let connection = supervisor
-                    .connect(|ticket| ToSupervisor::Step(Task { ticket, ..task }.into()))?;
-                connections.push(connection.clone());
-                let events = self.session.events.clone();
-                std::thread::spawn(move || {
-                    events.send(SessionEvent::TaskEnded(rank, copy_output(&connection, sinks))).ok()
-                });
-            }
+        for index in self.tasks() {
+            let TaskIndex { nth_node, rank, .. } = index;
+            let supervisor = &self.supervisors[nodes[nth_node as usize].rank];
+            let ranks = [number.unwrap_or(0), nth_node, rank];
+            let sinks = self.sinks(&mut files, supervisor.node(), ranks, count)?;
+            let task = self.task(&nodes, number, index)?;
+            let connection =
+                supervisor.connect(|ticket| ToSupervisor::Step(Task { ticket, ..task }.into()))?;
+            connections.push(connection.clone());
+            let events = self.session.events.clone();
+            std::thread::spawn(move || {
+                events.send(SessionEvent::TaskEnded(rank, copy_output(&connection, sinks))).ok()
+            });
         }
         self.feed(&connections)?;
         let codes = self.await_tasks(&nodes, &connections)?;
@@ -117,6 +129,35 @@ impl<'a> Step<'a> {
         Ok(codes.into_values().max().unwrap_or_default())
     }
 
+    /// The step's tasks, by rank.
+    fn tasks(&self) -> Vec<TaskIndex> {
+        let mut all = Vec::new();
+        for (nth_node, ranks) in (0..).zip(&self.layout.ranks) {
+            let index = |(rank_on_node, &rank)| TaskIndex { nth_node, rank, rank_on_node };
+            all.extend((0..).zip(ranks).map(index));
+        }
+        all.sort_by_key(|index| index.rank);
+        all
+    }
+
+    /// The cards that a task sees, counted among the job's on its node. `None` is all of them.
+    fn cards(&self, node: &ReservedNode, index: TaskIndex) -> Option<Vec<u32>> {
+        let of_step = node.share.gpus.map(|_| node.cards.clone());
+        let of_job = 0..self.run.parts[node.rank].cards.len() as u32;
+        let all = of_step.clone().unwrap_or_else(|| of_job.collect());
+        // Slurm does not bind a task that is alone on its node.
+        if self.layout.binding == GpuBinding::None || node.share.tasks == 1 || all.is_empty() {
+            return of_step;
+        }
+        let bound = self.layout.binding.cards_of(index.rank_on_node, &all);
+        if bound.is_empty() {
+            let why = "names no card that the step has, so it gets the first";
+            note!("srun: warning: the binding of task {} {why}", index.rank);
+            return Some(vec![all[0]]);
+        }
+        Some(bound)
+    }
+
     /// Waits until enough of the job's nodes have room beside its other steps.
     fn reserve_nodes(&self) -> Result<Vec<ReservedNode>> {
         let given = &self.session.given;
@@ -124,7 +165,6 @@ impl<'a> Step<'a> {
         let mut pause = Duration::from_millis(5);
         // A step inside a step would wait for itself.
         let overlaps = given.has("overlap")
-            || std::env::var_os("SLURM_OVERLAP").is_some()
             || !given.has("jobid") && std::env::var_os("SLURM_STEP_ID").is_some();
         let mut has_said = false;
         loop {
@@ -146,8 +186,9 @@ impl<'a> Step<'a> {
                 return Ok(nodes);
             }
             drop(nodes);
-            if given.has("immediate") {
-                bail!(step_refused(self.job, "Requested nodes are busy"));
+            if given.patience()?.is_some_and(|span| began.elapsed() >= Duration::from(span)) {
+                let Fault { status, .. } = submission::too_busy(given.submit_command);
+                bail!(Fault { status, ..step_refused(self.job, "Requested nodes are busy") });
             } else if !has_said && began.elapsed() > Duration::from_secs(1) {
                 has_said = true;
                 let retrying = "temporarily disabled, retrying (Requested nodes are busy)";
@@ -162,16 +203,7 @@ impl<'a> Step<'a> {
     fn task(&self, nodes: &[ReservedNode], number: Option<u32>, index: TaskIndex) -> Result<Task> {
         let given = &self.session.given;
         let node = &nodes[index.nth_node as usize];
-        let jobs_binding = self.job.spec.slurm.as_ref().and_then(|slurm| slurm.remark("gpu-bind"));
-        let is_bound = given.get("gpu-bind").or(jobs_binding) != Some("none");
-        let own = match self.layout.gpus_per_task {
-            Some(each) if is_bound => {
-                let mut chunks = node.cards.chunks(each.max(1) as usize);
-                chunks.nth(index.rank_on_node as usize).unwrap_or_default()
-            }
-            _ => &node.cards,
-        };
-        let cards = node.share.gpus.map(|_| own.to_vec());
+        let cards = self.cards(node, index);
         let mut environment = exported(given.get("export"));
         // What the job has set comes back on each node, and what another job had must not.
         let is_own_job =
@@ -184,8 +216,24 @@ impl<'a> Step<'a> {
             all.retain(|(name, _)| of_step.iter().all(|(set, _)| set != name));
             all.extend(of_step);
         }
+        // The node puts back what the job was submitted with, which a script may have changed since.
+        let is_kept = |name: &str| {
+            const SIZES: [&str; 4] =
+                ["SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_NTASKS", "SLURM_NPROCS"];
+            name.starts_with("SLURM_")
+                && (name == "SLURM_EXPORT_ENV" || !variables::is_job_variable(name))
+                || given.has("preserve-env") && SIZES.contains(&name)
+        };
+        for (name, value) in &environment {
+            if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
+                && is_kept(name)
+            {
+                all.retain(|(set, _)| set != name);
+                all.push((name.into(), value.into()));
+            }
+        }
         Ok(Task {
-            words: self.session.task_words()?,
+            words: self.with_umask(self.session.task_words()?),
             terminal: (self.has_terminal && index.rank == 0).then(Size::current),
             environment: Some(environment),
             variables: all.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
@@ -195,6 +243,13 @@ impl<'a> Step<'a> {
             ticket: None,
             label: number.map(|number| self.label(node, number, index)),
         })
+    }
+
+    /// A task starts with its job's umask, so a shell sets another where `srun` has one.
+    fn with_umask(&self, words: Vec<OsString>) -> Vec<OsString> {
+        let Some(umask) = self.new_umask else { return words };
+        let script = format!("umask {umask:o}; exec \"$@\"");
+        ["/bin/sh", "-c", &script, "srun"].into_iter().map(Into::into).chain(words).collect()
     }
 
     fn label(&self, node: &ReservedNode, number: u32, index: TaskIndex) -> StepLabel {
@@ -230,7 +285,6 @@ impl<'a> Step<'a> {
         let counts: Vec<u32> = nodes.iter().map(|node| node.share.tasks).collect();
         let names: Vec<&Name> = nodes.iter().map(|node| &self.run.parts[node.rank].node).collect();
         let held = &self.run.parts[node.rank].cards;
-        let first = index.rank - index.rank_on_node;
         let indices = (0..)
             .zip(held)
             .filter(|(at, _)| cards.is_none_or(|cards| cards.contains(at)))
@@ -250,11 +304,13 @@ impl<'a> Step<'a> {
         add(&mut own, "PROCID", Some(index.rank));
         add(&mut own, "LOCALID", Some(index.rank_on_node));
         add(&mut own, "NODEID", Some(index.nth_node));
-        add(&mut own, "GTIDS", Some(sys::comma_list(first..first + node.share.tasks)));
+        add(&mut own, "GTIDS", Some(sys::comma_list(&self.layout.ranks[index.nth_node as usize])));
         add(&mut own, "TASK_PID SRUN_COMM_PORT STEP_LAUNCHER_PORT", Some(0));
         let distribution = if counts.iter().all(|&count| count == 1) { "cyclic" } else { "block" };
-        add(&mut own, "DISTRIBUTION", Some(distribution));
-        add(&mut own, "UMASK", Some(format!("{:04o}", sys::inherited::Inherited::current().umask)));
+        let of_job = self.job.spec.slurm.as_ref().and_then(|slurm| slurm.remark("distribution"));
+        let asked = self.session.given.get("distribution").or(of_job);
+        add(&mut own, "DISTRIBUTION", asked.or(Some(distribution)));
+        add(&mut own, "UMASK", Some(format!("{:04o}", submission::inherited().umask)));
         let address = self.run.meeting.as_ref().map_or("127.0.0.1", |meeting| &meeting.address);
         add(&mut own, "LAUNCH_NODE_IPADDR SRUN_COMM_HOST", Some(address));
         own
@@ -273,7 +329,6 @@ impl<'a> Step<'a> {
             submission::appends(given)?
         } else {
             self.job.runs.len() > 1
-                || std::env::var("SLURM_OPEN_MODE").is_ok_and(|mode| mode == "a")
         };
         let job = self.job;
         let naming = Naming { job, name: &job.spec.name, node: Some(node), step: Some(ranks) };
@@ -339,7 +394,7 @@ impl<'a> Step<'a> {
     ) -> Result<BTreeMap<u32, Exit>> {
         let given = &self.session.given;
         let mut codes = BTreeMap::new();
-        let mut interrupted = false;
+        let mut interrupted = given.has("quit-on-interrupt");
         let wait_after_first = given
             .parsed::<u64>("wait")?
             .filter(|&secs| secs > 0)

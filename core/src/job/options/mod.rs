@@ -34,6 +34,8 @@ table::job_options! {
     gpu_type: Option<String> => value("TYPE");
     /// Features that the node must have, joined with & and |
     constraint: Option<Constraint> => short('C').value("FEATURES").policy("features");
+    /// Take a node with these features if one has room, and another otherwise
+    prefer: Option<Constraint> => value("FEATURES").policy("prefer");
     /// Counted resources, as licence:2
     gres: Option<GresList> => value("LIST");
     /// How many CPUs [default: 1]
@@ -70,6 +72,8 @@ table::job_options! {
     dependency: Option<Dependency> => short('d').value("CONDITIONS").policy("dependency");
     /// Start no earlier than 18:00, 2027-01-31T09:00 or now+2h
     begin: Option<Begin> => short('b').value("WHEN");
+    /// Let your jobs with a lower number go first, even later ones [default: 0]
+    nice: Option<u32>, stored in nice => value("N").sbatch("nice");
     /// Wait until `rota release`
     hold: bool => short('H');
     /// Refuse the job if it cannot start now

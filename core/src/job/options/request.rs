@@ -36,6 +36,7 @@ impl JobOptions {
         request.cpus = self.cpus.unwrap_or(request.cpus);
         request.time_limit = self.time.map_or(request.time_limit, |limit| limit.0);
         request.constraint = self.constraint.clone().or(request.constraint);
+        request.prefer = self.prefer.clone().or(request.prefer);
         request.gres = self.gres.as_ref().map_or(request.gres, |gres| gres.counts.clone());
         request.gres.retain(|_, count| *count > 0);
         request.mem = match (self.mem, self.mem_per_gpu) {
@@ -62,7 +63,8 @@ impl JobOptions {
             return Some(format!("that is {size}M of host memory; for gigabytes, write {size}G"));
         }
         let size = self.mem_per_gpu?;
-        let looks_like_vram = self.vram.is_none() && size.sold_as()? >= MIN_LIKELY_CARD;
+        let vram = self.vram.or(self.gres.as_ref().and_then(|gres| gres.vram));
+        let looks_like_vram = vram.is_none() && size.sold_as()? >= MIN_LIKELY_CARD;
         looks_like_vram.then(|| {
             format!("--mem-per-gpu is host memory; for memory on the card, use --vram {size}")
         })

@@ -15,7 +15,7 @@ const STRETCH: u128 = 192;
 
 impl Inputs<'_> {
     /// Under `short-first`, a job has its turn as if it had arrived at this time: the more work,
-    /// the later, but by less than `max_delay`. So a job ages without a look at the clock.
+    /// the later, up to the `max_delay` of a job with `--nice`. So a job ages without a look at the clock.
     pub fn due(&self, job: &Job) -> Option<Time> {
         let is_short_first = self.config.scheduler.order == Order::ShortFirst;
         is_short_first.then(|| job.due.unwrap_or_else(|| job.placed + self.delay(job)))
@@ -24,7 +24,9 @@ impl Inputs<'_> {
     fn delay(&self, job: &Job) -> Span {
         let request = job.request();
         let most = u128::from(self.config.scheduler.max_delay.0);
-
+        if job.spec.nice > Some(0) {
+            return self.config.scheduler.max_delay;
+        }
         let likely = likely_length(self.ledger.past(&job.spec), request, Span::ZERO)
             .or(request.time_limit)
             .unwrap_or(UNKNOWN_LENGTH);

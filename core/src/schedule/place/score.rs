@@ -5,9 +5,16 @@ use crate::cluster::Node;
 use crate::cluster::amounts::{CPUS, MEM};
 use crate::config::Placement;
 
-/// A list of tie-breaks, the weightiest first. The lowest score wins, and of equal ones the first
-/// node by name.
-pub(crate) type Score = [i64; 11];
+/// The lowest score wins, and of equal ones the first node by name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Score {
+    /// The node lacks the features of the job's `--prefer`.
+    is_second_choice: bool,
+    tie_breaks: TieBreaks,
+}
+
+/// The weightiest comes first.
+type TieBreaks = [i64; 11];
 
 impl PlacementRequest<'_> {
     /// `offer` is what the node has before the job takes its part. A lone node needs no score.
@@ -15,14 +22,18 @@ impl PlacementRequest<'_> {
         if nodes.len() == 1 || self.unscored {
             return Score::default();
         }
-        match self.strategy {
-            Placement::FirstFit => Score::default(),
+        let tie_breaks = match self.strategy {
+            Placement::FirstFit => TieBreaks::default(),
             Placement::Spread => spread_score(offer, fit),
             Placement::Pack => self.pack_score(offer, fit),
-        }
+        };
+        let preferred = self.request().prefer.as_ref();
+        let is_second_choice =
+            preferred.is_some_and(|wanted| !wanted.is_met_by(&offer.node.features));
+        Score { is_second_choice, tie_breaks }
     }
 
-    fn pack_score(&self, offer: Offer, fit: &Fit) -> Score {
+    fn pack_score(&self, offer: Offer, fit: &Fit) -> TieBreaks {
         let Offer { node, room: free, .. } = offer;
         let sizes = || fit.infos(node).map(|card| card.vram.0 as i64);
         let opened = fit.cards.iter().filter(|&&card| node.shared(free, card) <= 0).count() as i64;
@@ -53,7 +64,7 @@ impl PlacementRequest<'_> {
 }
 
 /// Prefers the node that is least used: in cards, or for a job without any, in CPUs.
-fn spread_score(Offer { node, room: free, .. }: Offer, fit: &Fit) -> Score {
+fn spread_score(Offer { node, room: free, .. }: Offer, fit: &Fit) -> TieBreaks {
     let (gpus, cpus) = (node.gpus_in(free), free[CPUS]);
     let used = |free: i64, all: i64| (all - free) * 1_000_000 / all.max(1);
     let gpus_used = used(gpus, node.gpus_in(&node.capacity));
