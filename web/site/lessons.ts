@@ -1,5 +1,11 @@
-// The built-in lessons, which are the files in web/lessons, and which of them are solved.
-import type { OpenLesson } from "./store";
+// The built-in lessons, which are the files in web/lessons; which lessons are solved; and the course
+// that this tab follows.
+import { ask } from "./engine";
+import { keep, keepEntry, keptRecord } from "./kept";
+import { lessonKey } from "./session";
+import { type OpenLesson, state, update, watch } from "./store";
+
+export type LessonSource = Pick<OpenLesson, "name" | "file">;
 
 const files = import.meta.glob<string>("../lessons/*.toml", {
   query: "?raw",
@@ -16,23 +22,36 @@ export const lessonLink = (name: string) => `#lesson=${encodeURIComponent(name)}
 export const positionOf = (lesson: OpenLesson) =>
   LESSONS.findIndex(({ name }) => name === lesson.name);
 
-const STORAGE_KEY = "rota.solved";
-
-function stored(): string[] {
-  try {
-    return [...JSON.parse(localStorage.getItem(STORAGE_KEY) ?? "[]")];
-  } catch {
-    return [];
-  }
+/** A lesson's title and story. Unlike `readLesson`, this runs nothing, and so needs no Lua. */
+export async function coverOf(file: string): Promise<{ title: string; text: string }> {
+  const { title, lesson } = JSON.parse(await ask("tablesOf", file));
+  return { title: String(title), text: String(lesson?.text ?? "") };
 }
 
-export const solved = new Set(stored());
+const SOLVED = "rota.solved";
+const SOLUTIONS = "rota.solutions";
+const COURSE = "rota.course";
 
-export function markSolved(name: string): void {
-  for (const other of [...stored(), name]) solved.add(other);
-  try {
-    localStorage.setItem(STORAGE_KEY, JSON.stringify([...solved]));
-  } catch {
-    // Without storage, progress lasts as long as the page.
-  }
+export const solvedNames = () => new Set(Object.values(keptRecord<string>(SOLVED)));
+
+/** The scenario is kept too, so that a student may play on and still hand in what solved it. */
+export function markSolved(lesson: LessonSource, scenario: string): void {
+  if (lesson.name) keep(SOLVED, JSON.stringify([...solvedNames().add(lesson.name)]));
+  keepEntry(SOLUTIONS, lessonKey(lesson), scenario);
+}
+
+export const solutionOf = (lesson: LessonSource): string | undefined =>
+  keptRecord<string>(SOLUTIONS)[lessonKey(lesson)];
+
+/** Each tab follows its own course, also after a reload. */
+export function followCourse(): void {
+  const orNull = <T>(use: () => T) => {
+    try {
+      return use();
+    } catch {
+      return null;
+    }
+  };
+  update({ course: orNull(() => sessionStorage.getItem(COURSE)) || null });
+  watch(["course"], () => orNull(() => sessionStorage.setItem(COURSE, state.course ?? "")));
 }

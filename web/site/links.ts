@@ -3,7 +3,7 @@ import { compress, expand, MEGABYTE } from "./bytes";
 import { ask } from "./engine";
 import { LESSONS, lessonLink } from "./lessons";
 import { open, readLesson } from "./scenario";
-import { type OpenLesson, type State, state, VIEWS } from "./store";
+import { type OpenLesson, type State, state, update, VIEWS } from "./store";
 import { task } from "./tasks";
 
 const MAX_STATE_BYTES = 24 * MEGABYTE;
@@ -20,6 +20,8 @@ export interface Shared {
   /** A teacher's own lesson. */
   lessonFile?: string;
   guess?: number;
+  /** A course's file. A link that has one holds nothing else. */
+  course?: string;
 }
 
 const FIELD_TYPES: Record<keyof Shared, string> = {
@@ -31,6 +33,7 @@ const FIELD_TYPES: Record<keyof Shared, string> = {
   lesson: "string",
   lessonFile: "string",
   guess: "number",
+  course: "string",
 };
 
 async function encode(shared: Shared): Promise<string> {
@@ -59,14 +62,19 @@ export function currentWork(): Shared {
   return { scenario, time, view, ...other, ...source, guess: guess ?? undefined };
 }
 
+const courseOnScreen = () => (state.view === "lessons" ? state.course : null);
+
 /** The open lesson, or one that was written into a lab's own text. */
 export async function lessonToShare(): Promise<OpenLesson | null> {
+  if (courseOnScreen()) return null;
   if (state.lesson || !state.scenario.includes("lesson")) return state.lesson;
   return readLesson(state.scenario, null).catch(() => null);
 }
 
-/** A link to `lesson` from its start, or without one, to the work on screen. */
+/** A link to `lesson` from its start, or without one, to the course or the work on screen. */
 export async function shareLink(lesson: OpenLesson | null): Promise<string> {
+  const course = courseOnScreen();
+  if (course) return new URL(await encode({ course }), location.href).href;
   const fragment = lesson?.name
     ? lessonLink(lesson.name)
     : await encode(lesson ? { lessonFile: lesson.file } : currentWork());
@@ -81,6 +89,10 @@ async function lessonIn({ lesson: name, lessonFile }: Shared) {
 }
 
 export async function openWork(shared: Shared): Promise<void> {
+  if (shared.course !== undefined) {
+    await (await import("./course")).openCourse(shared.course, false);
+    return update({ view: "lessons", playing: false });
+  }
   const lesson = await lessonIn(shared);
   const scenario = shared.scenario ?? lesson?.scenario;
   if (scenario === undefined) throw new Error("It holds no scenario.");

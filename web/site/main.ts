@@ -7,6 +7,7 @@ import { followComparison } from "./comparison";
 import { h } from "./dom";
 import { followDrafts } from "./drafts";
 import { entryPlace, followHistory } from "./history";
+import { followCourse } from "./lessons";
 import { openLink } from "./links";
 import { followPlayhead } from "./playhead";
 import { open, resume, resumeLab } from "./scenario";
@@ -56,6 +57,7 @@ watch(["view", "overview"], () => {
 });
 watch(["view", "key"], () => scrollTo(0, 0));
 watch(["busy"], () => main.setAttribute("aria-busy", String(state.busy !== null)));
+followCourse();
 followPlayhead();
 followComparison();
 followDrafts();

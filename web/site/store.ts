@@ -55,6 +55,8 @@ export interface State {
   sideB: RulesB | null;
   compared: Compared | null;
   lesson: OpenLesson | null;
+  /** The file of the course that Lessons shows, in the place of all lessons. */
+  course: string | null;
   /** The student's prediction. */
   guess: number | null;
   /** Typed text that has not run, and the error that each met when it was last tried. */
@@ -88,6 +90,7 @@ const current: State = {
   sideB: null,
   compared: null,
   lesson: null,
+  course: null,
   guess: null,
   drafts: {},
   faults: {},

@@ -12,6 +12,7 @@ import { prose } from "../terms";
 import { Controls } from "./settings";
 
 function nextLink(lesson: OpenLesson): HTMLElement {
+  if (state.course) return button("Back to the course", () => go("lessons"), { class: "primary" });
   const next = lesson.name === null ? undefined : LESSONS[positionOf(lesson) + 1];
   return next
     ? h("a", { class: "button primary", href: lessonLink(next.name) }, "Next lesson")
@@ -112,7 +113,7 @@ export function challenge(): HTMLElement {
       const lines = faults.map((text) => line(false, "Not checked", text));
       fill(shown, ...outcome(false, lines));
     } else {
-      if (verdict.solved && lesson.name) markSolved(lesson.name);
+      if (verdict.solved) markSolved(lesson, state.scenario);
       fill(shown, ...judgement(lesson, verdict));
     }
     shown.scrollIntoView({ block: "nearest" });

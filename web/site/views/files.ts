@@ -31,6 +31,12 @@ async function openFile(file: File, lab: string, options: TraceOptions): Promise
   const name = file.name.replace(/\.gz$/i, "");
   const json = await work("openFile", [name, await bytesOf(file), rules, JSON.stringify(options)]);
   const { kind, text, notes }: Opened = JSON.parse(json);
+  if (kind === "course" || kind === "answers") {
+    const { openAnswers, openCourse } = await import("../course");
+    await (kind === "course" ? openCourse(text, true) : openAnswers(text));
+    go("lessons");
+    return forgetLink();
+  }
   const lesson = kind === "lesson" ? await readLesson(text, null) : null;
   const notice = notes.length
     ? {
@@ -110,7 +116,7 @@ export function fileOpener(): HTMLElement {
     const read = async () => {
       await openFile(file, keepRules.checked ? scenario : "", options).catch((error) => {
         // The options that may mend a trace are on this view.
-        if (!(error instanceof Stopped) && !/\.toml$/i.test(file.name)) go("workloads");
+        if (!(error instanceof Stopped) && !/\.(toml|json)$/i.test(file.name)) go("workloads");
         throw error;
       });
       replaced = { key: state.key, scenario };
@@ -125,7 +131,7 @@ export function fileOpener(): HTMLElement {
   acceptDrops(take);
 
   const kinds =
-    "A scenario or lesson in TOML, or a trace: Standard Workload Format, sacct -P, Rota's history, or a CSV of jobs. It may be gzipped.";
+    "A scenario, lesson or course in TOML, or a trace: Standard Workload Format, sacct -P, Rota's history, or a CSV of jobs. It may be gzipped.";
   return card(
     "Open a file",
     "",

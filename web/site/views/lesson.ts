@@ -36,7 +36,8 @@ function answer(lesson: OpenLesson, guess: number): HTMLElement {
 }
 
 function story(lesson: OpenLesson, guess: number | null): Child[] {
-  const position = positionOf(lesson);
+  // A course has an order of its own.
+  const position = state.course ? -1 : positionOf(lesson);
   const text = h("div", { class: "stack tight" }, ...prose(lesson.text));
   return [
     h(
@@ -57,7 +58,7 @@ function story(lesson: OpenLesson, guess: number | null): Child[] {
 export function lessonPanel(): HTMLElement {
   const top = h("div", { class: "stack" });
   const element = h("aside", { class: "stack lesson", "aria-label": "Lesson" }, top, challenge());
-  watch(["lesson", "guess"], () => {
+  watch(["lesson", "guess", "course"], () => {
     element.hidden = !state.lesson;
     fill(top, ...(state.lesson ? story(state.lesson, state.guess) : []));
   });

@@ -3,6 +3,7 @@ import { download } from "../bytes";
 import { button, disclosure, h } from "../dom";
 import { textOnScreen } from "../drafts";
 import { ask } from "../engine";
+import { go } from "../history";
 import { LESSONS, lessonLink } from "../lessons";
 import { canReset, canUndo, reset, resumeLab, rewrite, set, undo } from "../scenario";
 import { predicting, state, watch } from "../store";
@@ -72,7 +73,10 @@ function typingFault(source: HTMLDetailsElement): HTMLElement {
 
 function wayToLab(welcome: string): HTMLElement {
   const leave = () => attempt("Your lab did not open.", () => resumeLab(welcome));
-  const element = h("p", {}, button("← Back to your lab", leave, { class: "link" }));
+  const toLab = button("← Back to your lab", leave, { class: "link" });
+  const toCourse = button("← Back to the course", () => go("lessons"), { class: "link" });
+  const element = h("p");
+  watch(["course"], () => element.replaceChildren(state.course ? toCourse : toLab));
   watch(["lesson"], () => element.toggleAttribute("hidden", !state.lesson));
   return element;
 }
