@@ -7,6 +7,7 @@ import type { Box, Pen, Theme } from "./marks";
 import * as marks from "./marks";
 
 const isLost = (run: Run) => ["preempted", "requeued", "timeout"].includes(run.outcome);
+const hasFault = (row: Row) => row.closures.some(({ fault }) => fault);
 
 export function traitsOf(run: Run, borrowed: boolean): string[] {
   const traits = [run.backfilled && "backfilled", borrowed && "borrowed"];
@@ -27,7 +28,7 @@ function paintLaneLabel(pen: Pen, frame: Frame, row: Row, theme: Theme): void {
   const top = frame.y(row) + Math.max(row.height, 12) / 2 - (shown.length - 1) * 7;
   shown.forEach((line, index) => {
     pen.font = index === 0 ? `600 12px ${theme.font}` : `11px ${theme.font}`;
-    pen.fillStyle = index > 0 ? theme.muted : row.closure?.fault ? theme.bad : theme.ink;
+    pen.fillStyle = index > 0 ? theme.muted : hasFault(row) ? theme.bad : theme.ink;
     pen.fillText(marks.fitted(pen, line, frame.gutter - (index ? 6 : 16)), 4, top + index * 14);
   });
 }
@@ -42,7 +43,7 @@ function paintLanes(pen: Pen, frame: Frame, theme: Theme): void {
       const size = Math.min(4, row.height / 2);
       marks.diamond(pen, frame.gutter - 8, y + Math.min(row.height / 2, 12), size, theme);
     }
-    if (row.closure?.fault) {
+    if (hasFault(row)) {
       const size = Math.min(5, row.height / 2);
       marks.warning(
         pen,

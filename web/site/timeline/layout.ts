@@ -17,8 +17,10 @@ export interface Bar {
   height: number;
 }
 
-/** Why a lane takes no jobs. */
+/** When and why a lane takes no jobs. */
 export interface Closure {
+  from: number;
+  until: number;
   text: string;
   /** Whether something is broken. */
   fault: boolean;
@@ -29,12 +31,12 @@ export interface Reality {
   clock: Clock;
   isExpected(job: Job, run: Run): boolean;
   /** By lane label. */
-  closures: Map<string, Closure>;
+  closures: Map<string, Closure[]>;
 }
 
 export interface Row {
   lane: Lane;
-  closure: Closure | undefined;
+  closures: Closure[];
   top: number;
   height: number;
   /** Sorted by start. */
@@ -118,8 +120,8 @@ export function layOut(
   const unit = Math.min(Math.max(fitting, least), LANE_HEIGHT.most);
   let height = 0;
   const rows = lanes.map((lane): Row => {
-    const closure = reality?.closures.get(lane.label);
-    const row = { lane, closure, top: height, height: unit * weight(lane), bars: [] };
+    const closures = reality?.closures.get(lane.label) ?? [];
+    const row = { lane, closures, top: height, height: unit * weight(lane), bars: [] };
     height += row.height;
     return row;
   });

@@ -73,9 +73,10 @@ export class Legend {
     this.element = h("div", { class: "legend" }, this.people, samples);
   }
 
+  /** An empty name keeps the place, and so the colour, of someone who has no job here. */
   show(users: string[]): void {
-    const shown = users.slice(0, MAX_USERS).map((name, user) => h("li", {}, swatch(user), name));
-    const rest = users.length - MAX_USERS;
-    fill(this.people, ...shown, rest > 0 && h("li", {}, `and ${rest} more`));
+    const all = users.flatMap((name, user) => (name ? [h("li", {}, swatch(user), name)] : []));
+    const rest = all.length - MAX_USERS;
+    fill(this.people, ...all.slice(0, MAX_USERS), rest > 0 && h("li", {}, `and ${rest} more`));
   }
 }

@@ -21,7 +21,20 @@ const USER_COLOURS = [
   "#aaaa00",
 ];
 export const BAR_INK = "#10151c";
-export const userColour = (user: number) => USER_COLOURS[user % USER_COLOURS.length] ?? "";
+
+/** As `#rrggbb`. Beyond the scheme, hues step by the golden angle, so that none comes back. */
+export function userColour(user: number): string {
+  const listed = USER_COLOURS[user];
+  if (listed) return listed;
+  const nth = user - USER_COLOURS.length;
+  const hue = 275 + nth * 137.508;
+  const [middle, swing] = nth % 2 === 0 ? [195, 45] : [220, 30];
+  const channels = [0, 120, 240].map((peak) =>
+    Math.round(middle + swing * Math.cos(((hue - peak) * Math.PI) / 180)).toString(16),
+  );
+  return `#${channels.join("")}`;
+}
+
 export const darkScheme = matchMedia("(prefers-color-scheme: dark)");
 
 export function readTheme() {

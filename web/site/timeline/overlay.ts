@@ -21,17 +21,19 @@ function dimFuture(pen: Pen, frame: Frame, time: number, theme: Theme): void {
   marks.rectangle(pen, { ...frame.plot, x: frame.x(time), w: frame.width }, theme.surface);
 }
 
-/** Whatever keeps jobs off a lane, from the present on. */
-function paintClosures(pen: Pen, frame: Frame, time: number, theme: Theme): void {
+/** Whatever keeps jobs off a lane. */
+function paintClosures(pen: Pen, frame: Frame, theme: Theme): void {
   for (const row of frame.rows) {
-    if (!row.closure) continue;
-    const box = frame.box(row, { top: 0, height: 1 }, time, Number.POSITIVE_INFINITY);
-    const colour = row.closure.fault ? theme.bad : theme.muted;
-    marks.closed(pen, box, colour);
-    if (box.h < 14) continue;
-    const x = Math.max(box.x, frame.gutter) + 4;
-    const label = { x, y: box.y + box.h / 2 - 7, w: frame.width - x, h: 0 };
-    marks.tag(pen, label, row.closure.text, colour, theme);
+    for (const { from, until, text, fault } of row.closures) {
+      if (from > frame.end || until < frame.start) continue;
+      const box = frame.box(row, { top: 0, height: 1 }, from, until);
+      const colour = fault ? theme.bad : theme.muted;
+      marks.closed(pen, box, colour);
+      if (box.h < 14) continue;
+      const x = Math.max(box.x, frame.gutter) + 4;
+      const w = Math.min(box.x + box.w, frame.width) - x;
+      marks.tag(pen, { x, y: box.y + box.h / 2 - 7, w, h: 0 }, text, colour, theme);
+    }
   }
 }
 
@@ -130,7 +132,7 @@ export function paintOverlay(pen: Pen, frame: Frame, overlay: Overlay, theme: Th
   const job = overlay.jobs.get(overlay.selected ?? -1);
   if (time !== null) frame.within(pen, frame.plot, () => dimFuture(pen, frame, time, theme));
   frame.within(pen, frame.plot, () => {
-    if (time !== null) paintClosures(pen, frame, time, theme);
+    paintClosures(pen, frame, theme);
     paintJobs(pen, frame, overlay, theme);
     paintReservations(pen, frame, overlay, theme);
     for (const booked of frame.booked) paintBookingLabel(pen, frame, booked, theme);
