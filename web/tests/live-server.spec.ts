@@ -54,3 +54,65 @@ test("a booking shows on the page and in the calendar that it links", async ({
   await expect(live.region("Bookings")).toBeHidden();
   await expect.poll(() => calendar(address)).not.toContain("VEVENT");
 });
+
+test("a booking that has ended stays on the timeline", async ({ live, server }) => {
+  server.rota(["book", "paper", "--gpus", "1", "--at", "now", "--for", "2s"]);
+  await expect.poll(() => JSON.parse(server.rota(["bookings", "--json"]))).toEqual([]);
+  await live.open(server.url);
+  await expect(live.region("Summary")).not.toContainText("booked");
+  await expect(async () => {
+    await live.button("Zoom in").click();
+    expect(Object.keys(await live.labels()).join()).toContain("paper");
+  }).toPass({ intervals: [100] });
+});
+
+test("a job far down the queue is found by name, id and person, and explains itself", async ({
+  live,
+  page,
+  server,
+}) => {
+  const submit = (...options) => server.rota(["submit", "-G", "2", "-t", "1h", ...options]).trim();
+  server.rota(["run", "-J", "thesis-draft", "--", "true"]);
+  submit("-J", "first", "--", "sleep", "600");
+  const sweep = submit("-J", "sweep", "--array", "1-300", "--", "true");
+  for (let nth = 0; nth < 205; nth++) submit("-J", `filler${nth}`, "--", "true");
+  const name = "<b>Thesis/50%?#";
+  const id = submit("-J", name, "--", "true");
+  await live.open(server.url);
+  await expect(live.region("Queue")).toContainText("And 7 more.");
+  await expect(live.region("Queue")).not.toContainText(name);
+
+  for (const words of [id, `#${id}`, "/50%?#", "THESIS"]) {
+    await live.search().fill(words);
+    await expect(live.region("Queue").locator("[aria-busy=false]")).toBeVisible();
+    await expect(live.queue().locator("td:nth-child(5)")).toHaveText(["506"]);
+  }
+  await expect(live.rows("Ended in the past day")).toHaveText([/thesis-draft #1.*completed/]);
+  await page.reload();
+  await live.button(`${name} #${id}`).click();
+  await expect(live.queue().nth(1)).toContainText(/It needs 2 GPUs.*In its way: job 2 /);
+
+  await live.search().fill(`${sweep}_250`);
+  await expect(live.queue().locator("td:nth-child(5)")).toHaveText(["250"]);
+  await live.search().fill("nothing-like-it");
+  await expect(live.region("Queue")).toContainText("No job matches");
+
+  const { user } = JSON.parse(server.rota(["show", id, "--json"]));
+  await live.region("People").getByRole("button", { name: user }).click();
+  await expect(page.getByLabel("Person")).toHaveValue(user);
+  await expect(live.rows("Running")).toHaveText([/first #2/]);
+  await page.goto(`${server.url}?user=nobody-here`);
+  await expect(live.region("Queue")).toContainText("No job matches");
+});
+
+test.describe("with a broken driver", () => {
+  test.use({ lab: { rules: "", cards: "18\n" } });
+
+  test("the page gives the node's note, as `rota nodes` does", async ({ live, server }) => {
+    const note = () => JSON.parse(server.rota(["nodes", "--json"]))[0]?.note;
+    await expect.poll(note).toMatch(/driver/);
+    await live.open(server.url);
+    await expect(live.region("Notices")).toContainText(`ws1: ${note()}`);
+    await expect(live.region("Summary")).toContainText("1 node with a warning");
+  });
+});

@@ -1,5 +1,5 @@
 // The live page, with live.json answered by the test.
-import { booked, busy, idle, later, sick } from "./support/cluster";
+import { booked, busy, idle, later, NOW, sick } from "./support/cluster";
 import { expect, test } from "./support/live";
 
 const MARKUP = "<img/src=x><b>bold</b>";
@@ -10,7 +10,7 @@ test("an idle cluster shows free cards, and how to start a job", async ({ live }
   await expect(live.card("ws2:1")).toContainText(/○ Free.*rtx3090 24G · owned by optics/);
   await expect(live.region("Timeline")).toContainText("No job has run in the past day");
   await expect(live.region("Queue")).toContainText("No job is waiting");
-  await expect(live.region("Nodes that are not up")).toBeHidden();
+  await expect(live.region("Notices")).toBeHidden();
   await expect(live.region("Bookings")).toBeHidden();
 });
 
@@ -65,6 +65,7 @@ test("a start that only past runs give is marked as likely", async ({ live }) =>
     ...job,
     start: null,
     likely_start: cluster.now + 7200,
+    wait: "2h",
   }));
   await live.visit({ ...cluster, waiting });
   await expect(live.queue().first()).toHaveText(/resources.*likely 16:00, in 2h/);
@@ -109,10 +110,8 @@ test("a sick card gives its reason on its tile and its lane, until it is well", 
 
 test("an unused card on a drained node does not count as free", async ({ live }) => {
   await live.visit(sick());
-  await expect(live.region("Nodes that are not up")).toContainText(
-    "ws2 is drained: new power supply",
-  );
-  await expect(live.card("ws2:1")).toContainText(/■ Unavailable.*ws2 is drained/);
+  await expect(live.region("Notices")).toContainText("ws2: drained by pat: new power supply");
+  await expect(live.card("ws2:1")).toContainText(/■ Unavailable.*its node is drained/);
   await expect(live.region("Summary")).toContainText("0 of 6 GPUs free");
 });
 
@@ -148,8 +147,11 @@ test("markup in names and reasons stays text", async ({ live, page }) => {
   await live.visit(JSON.stringify(sick()).replace(names, MARKUP));
   for (const card of ["ws1:0", "ws1:1", "ws2:1"])
     await expect(live.card(card)).toContainText(MARKUP);
-  for (const region of ["Queue", "Nodes that are not up", "Timeline"])
+  for (const region of ["Queue", "Notices", "Timeline", "People"])
     await expect(live.region(region)).toContainText(MARKUP);
+  live.answers["why/8"] = { text: MARKUP };
+  await live.button(`${MARKUP} #8`).click();
+  await expect(live.queue().nth(1)).toHaveText(MARKUP);
   await live.chart().hover({ position: await live.label("bo · running") });
   await expect(live.tooltip()).toContainText(MARKUP);
   await expect(page.locator("main img, main b")).toHaveCount(0);
@@ -174,7 +176,10 @@ test("an error or a page in place of the state is reported", async ({ live }) =>
   await expect(live.region("Summary")).toBeHidden();
 });
 
-test("a hidden page asks nothing until it is shown", async ({ live, page }) => {
+test("a hidden page asks nothing, and says that its figures are old until it has new ones", async ({
+  live,
+  page,
+}) => {
   const hide = (value) =>
     page.evaluate((value) => {
       Object.defineProperty(document, "hidden", { value, configurable: true });
@@ -186,10 +191,84 @@ test("a hidden page asks nothing until it is shown", async ({ live, page }) => {
   await expect(live.card("ws1:0")).toContainText("Free");
   await hide(true);
   await page.clock.runFor(60_000);
+  await expect(page).toHaveTitle("Paused · Rota live");
+  await expect(page.getByRole("banner")).toContainText(/As of .*14:00/);
+  await expect(page.getByRole("main")).toHaveClass(/outdated/);
   live.answer = busy();
   await hide(false);
   await expect(live.card("ws1:0")).toContainText("Busy");
+  await expect(page).toHaveTitle("0 of 6 GPUs free · Rota live");
+  await expect(page.getByRole("main")).not.toHaveClass(/outdated/);
   expect(live.asked).toBe(2);
+});
+
+test("a silent node has its time, and its lanes take no jobs", async ({ live }) => {
+  const cluster = idle();
+  const remarks = [["silent since ", cluster.origin + NOW - 900, ""]];
+  Object.assign(cluster.nodes[2], { state: "silent", remarks });
+  await live.visit(cluster);
+  await expect(live.region("Notices")).toContainText("big: silent since 13:45");
+  expect(Math.abs((await live.label("Silent")).y - (await live.label("big:1")).y)).toBeLessThan(14);
+});
+
+test("a card's chart has its past day, with a gap where it gave no readings", async ({ live }) => {
+  const cluster = busy();
+  const step = (minutesAgo, sum, count, peak_mib) => {
+    return { from: cluster.origin + NOW - minutesAgo * 60, sum, count, peak_mib };
+  };
+  const steps = [step(1500, 2000, 20, 24000), step(720, 2000, 20, 12288), step(715, 0, 20, 6144)];
+  live.answers["use.json"] = { "GPU-ws1:0": [...steps, step(0, 500, 10, 6144)] };
+  await live.visit(cluster);
+  const chart = live.card("ws1:0").getByRole("img");
+  await expect(chart).toHaveAccessibleName("Past day: mean use 50% · peak memory 12G");
+  await expect(chart.locator(".memory")).toHaveAttribute("d", "M143 50h1L144 75h1M287 75h1");
+  await expect(live.card("ws1:1").getByRole("img")).toHaveCount(0);
+});
+
+test("no two of forty people have one colour, and each keeps theirs when others leave", async ({
+  live,
+}) => {
+  const names = Array.from({ length: 40 }, (_, nth) => `user${nth}`);
+  const labOf = (users) => {
+    const cluster = busy();
+    const people = users.filter(Boolean).map((name) => ({ ...cluster.people[0], name }));
+    return { ...cluster, people, timeline: { ...cluster.timeline, users } };
+  };
+  const swatches = live.region("People").locator(".swatch");
+  const colours = () => swatches.evaluateAll((all) => all.map(({ style }) => style.background));
+  await live.visit(labOf(names));
+  await expect(swatches).toHaveCount(40);
+  const before = await colours();
+  expect(new Set(before).size).toBe(40);
+  live.answer = labOf(names.map((name, nth) => (nth < 30 ? "" : name)));
+  await expect.poll(colours).toEqual(before.slice(30));
+  await expect(live.region("Timeline").getByRole("list", { name: "Users" })).toHaveText(
+    names.slice(30).join(""),
+  );
+});
+
+test("an open `why` and the focus outlast a refresh, and the answer is renewed", async ({
+  live,
+}) => {
+  live.answers["why/8"] = { text: "It should start in 2h." };
+  await live.visit(busy());
+  await live.button("distil #8").press("Enter");
+  await expect(live.queue().nth(1)).toHaveText("It should start in 2h.");
+  live.answers["why/8"] = { text: "It should start in 1h50m." };
+  live.answer = later(busy(), 600);
+  await expect(live.queue().nth(1)).toHaveText("It should start in 1h50m.");
+  await expect(live.button("distil #8")).toBeFocused();
+  await live.chart().click({ position: await live.label("distil") });
+  await expect(live.region("Timeline")).toContainText("It should start in 1h50m.");
+});
+
+test("a search that fails says so, and shows no other jobs in its place", async ({ live }) => {
+  await live.visit(busy());
+  await live.search().fill("distil");
+  await expect(live.region("Queue")).toContainText("The search failed.");
+  await expect(live.queue()).toHaveCount(0);
+  await live.button("Show all").click();
+  await expect(live.queue()).toHaveCount(3);
 });
 
 test("nothing is wider than a phone", async ({ live, page }) => {

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::process::Command;
 
 use rota_tests::cards::*;
+use rota_tests::cluster::Cluster;
 use rota_tests::*;
 
 const WEB: &str = "cluster.web = '127.0.0.1:0'\n";
@@ -134,6 +135,15 @@ fn a_drain_or_desk_hours_make_a_card_neither_free_nor_unhealthy() {
     assert!(note.contains("is lost") && note.contains("its node is drained"), "{note}");
     assert_eq!(each(&live["gpus"], "state"), lab.column("state"));
     assert_eq!(each(&lab.json("nodes"), "gpus_free"), [0, 0, 0]);
+}
+
+#[test]
+fn a_silent_node_has_its_time_and_its_cards_are_not_unhealthy() {
+    let mut lab = Cluster::with(2, "web = '127.0.0.1:0'");
+    lab.kill_node("ws2");
+    let live = await_live(&lab, "ws2 is silent", |live| live["nodes"][1]["state"] == "silent");
+    assert_eq!(live["nodes"][1]["remarks"][0][1], lab.node("ws2")["silent_since"]);
+    assert_eq!(each(&live["gpus"], "state"), ["free", "free", "unavailable", "unavailable"]);
 }
 
 #[test]

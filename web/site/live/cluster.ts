@@ -1,10 +1,13 @@
 // One answer of the server, with what the views look up in it.
-import type { GpuView, Job, Live } from "../api";
+import type { GpuState, Job, Live, LiveNode } from "../api";
 import { type Clock, wallClock } from "../timeline/clock";
+import { swatch } from "../timeline/legend";
 
 export interface Cluster extends Live {
   clock: Clock;
   jobs: Map<number, Job>;
+  /** Writes a time that counts from the epoch, as those of nodes and bookings do. */
+  date(seconds: number): string;
 }
 
 /** A part of the page. It is built once, and `show` is called with every answer. */
@@ -13,34 +16,29 @@ export interface Panel {
   show(cluster: Cluster): void;
 }
 
-/** A card on a node that is not up cannot be given, whatever its own state. */
-function gpusWithNotes({ gpus, nodes, timeline }: Live): GpuView[] {
-  const absent = new Map(
-    nodes.filter(({ state }) => state !== "up").map((node) => [node.name, node]),
-  );
-  const hosts = new Map(timeline.lanes.map((lane) => [lane.label, absent.get(lane.node)]));
-  return gpus.map((gpu) => {
-    const host = hosts.get(gpu.id);
-    return host && !gpu.note ? { ...gpu, note: `${host.name} is ${host.state}` } : gpu;
-  });
-}
-
 export function clusterOf(live: Live): Cluster {
   const jobs = new Map(live.timeline.jobs.map((job) => [job.id, job]));
-  return { ...live, gpus: gpusWithNotes(live), jobs, clock: wallClock(live.origin, live.now) };
+  const clock = wallClock(live.origin, live.now);
+  return { ...live, jobs, clock, date: (seconds) => clock.at(seconds - live.origin) };
 }
 
-/** Each condition has a shape of its own, so that colour is never needed. */
-export const CONDITIONS = {
+/** Each state has a shape of its own, so that colour is never needed. */
+export const STATES: Record<GpuState, { word: string; shape: string }> = {
   free: { word: "free", shape: "○" },
   busy: { word: "busy", shape: "●" },
   outside: { word: "used outside Rota", shape: "◐" },
   unavailable: { word: "unavailable", shape: "■" },
+  reserved: { word: "reserved", shape: "◆" },
   unhealthy: { word: "unhealthy", shape: "▲" },
 };
 
-export type Condition = keyof typeof CONDITIONS;
+export const nodeOf = (card: string, { nodes }: Live): LiveNode | undefined =>
+  nodes.find(({ name }) => card.startsWith(`${name}:`));
 
-/** A card that nobody uses is still not free if it cannot be given, as on a drained node. */
-export const conditionOf = ({ state, note }: GpuView): Condition =>
-  state === "free" && note ? "unavailable" : state;
+export function swatchOf(user: string, { timeline }: Live): HTMLElement | false {
+  const colour = timeline.users.indexOf(user);
+  return colour >= 0 && swatch(colour);
+}
+
+export const dotted = (...parts: (string | false | null | undefined)[]): string =>
+  parts.filter(Boolean).join(" · ");

@@ -9,15 +9,16 @@ const MAX_REACH = 6 * 3600;
 
 const edgeOf = ({ timeline, now }: Live) => Math.max(timeline.instants.at(-1) ?? 0, now);
 
-/** A reach that holds every run and the bookings that begin soon, so that a few short jobs are not lost in an empty day. */
-function reachOf({ timeline, now }: Live): number {
+/** A reach that holds every run and the bookings and closures that begin soon, so that a few short jobs are not lost in an empty day. */
+function reachOf({ timeline, closed, now }: Live): number {
   let reach = 0;
   for (const { runs, limit } of timeline.jobs) {
     for (const { start, end } of runs) {
       reach = Math.max(reach, Math.abs(now - start), limit === null ? 0 : end - now);
     }
   }
-  for (const [from, until] of timeline.bookings.flatMap(({ times }) => times)) {
+  const booked = timeline.bookings.flatMap(({ times }) => times);
+  for (const [from, until] of [...booked, ...closed.map((it) => [it.from, it.until] as const)]) {
     if (from > now && from < now + MAX_REACH) reach = Math.max(reach, until - now);
   }
   return timeline.jobs.length === 0

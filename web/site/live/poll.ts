@@ -2,32 +2,52 @@
 import type { Live } from "../api";
 
 const INTERVAL_MS = 3000;
-const PATIENCE_MS = 8000;
+const TIMEOUT_MS = 8000;
+/** A pause that lasts longer than this was a sleep of the computer. */
+const MAX_PAUSE_MS = 3 * INTERVAL_MS;
 
-async function fetchLive(): Promise<Live> {
-  const signal = AbortSignal.timeout(PATIENCE_MS);
-  const response = await fetch("./live.json", { cache: "no-store", signal }).catch(() => null);
+export async function fetchJson<Answer>(path: string): Promise<Answer> {
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch(`./${path}`, { cache: "no-store", signal }).catch(() => null);
   if (!response) throw new Error("The server does not answer.");
   if (!response.ok) throw new Error(`The server answers with error ${response.status}.`);
-  const live: Live | null = await response.json().catch(() => null);
-  if (!live?.timeline) throw new Error("The server's answer could not be read.");
+  const answer: Answer | null = await response.json().catch(() => null);
+  if (!answer) throw new Error("The server's answer could not be read.");
+  return answer;
+}
+
+async function fetchLive(): Promise<Live> {
+  const live = await fetchJson<Live>("live.json");
+  if (!live.timeline) throw new Error("The server's answer could not be read.");
   return live;
 }
 
-function visible(): Promise<unknown> {
-  if (!document.hidden) return Promise.resolve();
-  return new Promise((shown) =>
-    document.addEventListener("visibilitychange", shown, { once: true }),
-  );
+/** Waits until the page is hidden or shown, or for `ms` if that is given. */
+function visibilityChange(ms?: number): Promise<void> {
+  return new Promise((resolve) => {
+    const timer = ms === undefined ? undefined : setTimeout(done, ms);
+    document.addEventListener("visibilitychange", done);
+    function done() {
+      clearTimeout(timer);
+      document.removeEventListener("visibilitychange", done);
+      resolve();
+    }
+  });
 }
 
-export async function poll(
-  show: (live: Live) => void,
-  fail: (error: Error) => void,
-): Promise<never> {
+export interface Watcher {
+  show(live: Live): void;
+  fail(error: Error): void;
+  /** The last answer is growing old, since the page is hidden or the computer has slept. */
+  pause(): void;
+}
+
+export async function poll({ show, fail, pause }: Watcher): Promise<never> {
   for (;;) {
     await fetchLive().then(show).catch(fail);
-    await new Promise((elapsed) => setTimeout(elapsed, INTERVAL_MS));
-    await visible();
+    const answered = Date.now();
+    if (!document.hidden) await visibilityChange(INTERVAL_MS);
+    if (document.hidden || Date.now() - answered > MAX_PAUSE_MS) pause();
+    while (document.hidden) await visibilityChange();
   }
 }

@@ -1,44 +1,46 @@
 // The cluster in one line.
-import { type Child, h, refresh } from "../dom";
+import type { GpuState, LiveCard, LiveNode } from "../api";
+import { type Child, h } from "../dom";
 import { count, plural } from "../format";
-import { type Cluster, CONDITIONS, type Condition, conditionOf, type Panel } from "./cluster";
+import { type Cluster, type Panel, STATES } from "./cluster";
+import { patch } from "./patch";
 
-function headline({ gpus, nodes }: Cluster): string {
+export function headline({ gpus, nodes, origin, now }: Cluster): string {
   if (nodes.length === 0) return "No nodes yet";
   if (gpus.length > 0) {
-    const free = gpus.filter((gpu) => conditionOf(gpu) === "free");
+    const free = gpus.filter(({ state }) => state === "free");
     return `${count(free.length)} of ${plural(gpus.length, "GPU")} free`;
   }
-  const total = (key: "cpus" | "cpus_free") => nodes.reduce((sum, node) => sum + node[key], 0);
-  return `${count(total("cpus_free"))} of ${plural(total("cpus"), "CPU")} free`;
+  const isOpen = ({ state, desk }: LiveNode) =>
+    state === "up" && !(desk && desk.from <= origin + now);
+  const free = nodes.filter(isOpen).reduce((sum, node) => sum + node.cpus_free, 0);
+  const all = nodes.reduce((sum, node) => sum + node.cpus, 0);
+  return `${count(free)} of ${plural(all, "CPU")} free`;
 }
 
-function details({ gpus, nodes, timeline, waiting_count, bookings }: Cluster): Child[] {
-  const running = timeline.jobs.filter((job) => job.state === "running");
+function details({ gpus, nodes, running, waiting_count, bookings }: Cluster): Child[] {
   const parts = [`${plural(running.length, "job")} running`, `${count(waiting_count)} waiting`];
   const note = (amount: number, noun: string, what: string) =>
     amount > 0 && parts.push(`${plural(amount, noun)} ${what}`);
-  for (const condition of ["unhealthy", "outside", "unavailable"] satisfies Condition[]) {
-    const cards = gpus.filter((gpu) => conditionOf(gpu) === condition);
-    note(cards.length, "GPU", CONDITIONS[condition].word);
+  const cards = (holds: (gpu: LiveCard) => boolean, what: string) =>
+    note(gpus.filter(holds).length, "GPU", what);
+  for (const state of ["unhealthy", "unavailable", "reserved"] satisfies GpuState[]) {
+    cards((gpu) => gpu.state === state, STATES[state].word);
   }
-  note(gpus.filter((gpu) => gpu.idle).length, "GPU", "held but idle");
+  // A card that a job holds is `busy`, whatever else is on it.
+  cards(({ outside }) => outside.length > 0, STATES.outside.word);
+  cards(({ idle }) => idle, "held but idle");
   const booked = bookings.filter(({ active }) => active).flatMap(({ cards }) => cards);
   note(booked.length, "GPU", "booked now");
   note(nodes.filter((node) => node.state !== "up").length, "node", "not up");
+  note(nodes.filter((node) => node.note !== null).length, "node", "with a warning");
   // A line breaks only between the parts.
   return parts.flatMap((part, index) => [index > 0 && " · ", h("span", {}, part)]);
 }
 
 export function summary(): Panel {
   const element = h("section", { class: "summary", "aria-label": "Summary" });
-  const show = (cluster: Cluster) => {
-    document.title = `${headline(cluster)} · Rota live`;
-    refresh(
-      element,
-      h("h1", {}, headline(cluster)),
-      h("p", { class: "muted" }, ...details(cluster)),
-    );
-  };
+  const show = (cluster: Cluster) =>
+    patch(element, h("h1", {}, headline(cluster)), h("p", { class: "muted" }, ...details(cluster)));
   return { element, show };
 }

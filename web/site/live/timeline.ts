@@ -1,6 +1,6 @@
 // The past day, the present and the expected starts, on the playground's timeline.
-import type { Job, Run } from "../api";
-import { button, h, input, refresh } from "../dom";
+import type { Job, Lane, Run } from "../api";
+import { button, h, input } from "../dom";
 import { jobTitle, sentence } from "../format";
 import { Chart } from "../timeline/chart";
 import { describeBar } from "../timeline/describe";
@@ -9,22 +9,47 @@ import type { Closure, Reality } from "../timeline/layout";
 import { Legend, OF_A_CLUSTER, swatch } from "../timeline/legend";
 import type { Overlay } from "../timeline/overlay";
 import { zoomButtons } from "../timeline/zoom";
-import { type Cluster, CONDITIONS, conditionOf, type Panel } from "./cluster";
+import { type Cluster, type Panel, STATES } from "./cluster";
 import { Follower } from "./follower";
+import { patch } from "./patch";
+import { Explanation } from "./why";
 
 const LABEL =
   "Timeline of jobs on each card. The cards, the queue and the bookings give the present in text.";
 
-function closures({ gpus }: Cluster): Map<string, Closure> {
-  const closed = new Map<string, Closure>();
-  for (const gpu of gpus) {
-    const condition = conditionOf(gpu);
-    if (condition === "free" || condition === "busy") continue;
-    const word = sentence(CONDITIONS[condition].word);
-    const text = gpu.note && condition !== "outside" ? `${word}: ${gpu.note}` : word;
-    closed.set(gpu.id, { text, fault: condition === "unhealthy" });
-  }
-  return closed;
+/** What keeps jobs off a lane with no end in sight: its card's own trouble, or else its node's. */
+function lasting(lane: Lane, { gpus, nodes, timeline, jobs, now }: Cluster): Closure[] {
+  const gpu = gpus.find(({ id }) => id === lane.label);
+  const open = { from: now, until: Number.POSITIVE_INFINITY, fault: false };
+  if (gpu?.state === "unhealthy") return [{ ...open, text: `Unhealthy: ${gpu.note}`, fault: true }];
+  if (gpu?.state === "outside") return [{ ...open, text: sentence(STATES.outside.word) }];
+  const node = nodes.find(({ name }) => name === lane.node);
+  // Maintenance also makes a node `drained`, but has an end.
+  const drain = node?.reason?.startsWith("drained") && node.reason;
+  const why = node?.state === "silent" || node?.state === "down" ? node.state : drain;
+  if (!why) return [];
+  // The jobs that are there go on.
+  const index = timeline.lanes.indexOf(lane);
+  const runs = (node?.jobs ?? []).flatMap((id) => jobs.get(id)?.runs ?? []);
+  const ends = runs.filter(({ at }) => at.some(([on]) => on === index)).map(({ end }) => end);
+  return [{ ...open, from: Math.max(now, ...ends), text: sentence(why) }];
+}
+
+function closures(cluster: Cluster): Map<string, Closure[]> {
+  const of = (lane: Lane): [string, Closure[]] => {
+    const endless = lasting(lane, cluster);
+    const until = endless[0]?.from ?? Number.POSITIVE_INFINITY;
+    const planned = cluster.closed
+      .filter(({ node, from }) => node === lane.node && Math.max(from, cluster.now) < until)
+      .map((time) => ({
+        ...time,
+        until: Math.min(time.until, until),
+        text: time.what,
+        fault: false,
+      }));
+    return [lane.label, [...planned, ...endless]];
+  };
+  return new Map(cluster.timeline.lanes.map(of));
 }
 
 /** A waiting job may be expected this very second. */
@@ -61,6 +86,7 @@ export class Timeline implements Panel {
   private readonly tall = input({ type: "checkbox", change: () => this.draw() });
   private readonly tallField = h("label", { class: "check" }, this.tall, "Tall lanes");
   private readonly caption = h("div", { class: "caption" });
+  private readonly why = new Explanation(() => this.draw());
   private cluster: Cluster | null = null;
   private selected: number | null = null;
 
@@ -69,6 +95,7 @@ export class Timeline implements Panel {
     const now = () => this.cluster?.now ?? 0;
     const select = (id: number | null) => {
       this.selected = id;
+      this.askWhy();
       this.draw();
     };
     this.chart = new Chart(LABEL, viewport, () => this.present(), { select });
@@ -93,7 +120,13 @@ export class Timeline implements Panel {
     this.element.hidden = cluster.timeline.lanes.length === 0;
     this.legend.show(cluster.timeline.users);
     this.follower.advance(cluster);
+    this.askWhy();
     this.draw();
+  }
+
+  private askWhy(): void {
+    const job = this.cluster?.jobs.get(this.selected ?? -1);
+    this.why.ask(job && job.end === null ? job.id : null);
   }
 
   private draw(): void {
@@ -101,7 +134,8 @@ export class Timeline implements Panel {
     if (!cluster) return;
     this.chart.show(cluster.timeline, this.tall.checked, realityOf(cluster));
     this.tallField.hidden = !this.chart.crowded;
-    refresh(this.caption, caption(cluster.jobs.get(this.selected ?? -1), cluster));
+    const job = cluster.jobs.get(this.selected ?? -1);
+    patch(this.caption, caption(job, cluster), this.why.job !== null && this.why.view());
   }
 
   private present(): Overlay {

@@ -12,7 +12,11 @@ function gpu(id: string) {
   return {
     id,
     type,
+    uuid: `GPU-${id}`,
     vram_mib,
+    size: `${vram_mib / 1024}G`,
+    used: "0M",
+    outside_sizes: [],
     state: "free",
     owner,
     simulated: false,
@@ -24,7 +28,8 @@ function gpu(id: string) {
 
 function node(name: string) {
   const size = { gpus: 2, gpus_free: 2, cpus: 16, cpus_free: 16 };
-  return { name, state: "up", simulated: false, reason: null, note: null, ...size };
+  const untroubled = { reason: null, note: null, remarks: [], maintenance: [], desk: null };
+  return { name, state: "up", jobs: [], free: ["2/2", "16/16", "64G/64G"], ...untroubled, ...size };
 }
 
 export function idle() {
@@ -40,6 +45,11 @@ export function idle() {
     gpus,
     nodes: ["ws1", "ws2", "big"].map(node),
     bookings: [],
+    closed: [],
+    people: [],
+    running: [],
+    ended: [],
+    ended_count: 0,
     waiting: [],
     waiting_count: 0,
   };
@@ -82,47 +92,44 @@ export function busy() {
   ];
   const outside = [{ pid: 4242, user: "eve", vram_mib: 3072, job: null }];
   const uses = [
-    { jobs: [4], used_mib: 18841, utilisation: 97 },
-    { jobs: [5], used_mib: 512, idle: true },
-    { jobs: [6, 7], used_mib: 11264, utilisation: 54, shared: true },
-    { state: "outside", outside, used_mib: 3072, utilisation: 31 },
-    { jobs: [3], used_mib: 72000, utilisation: 100 },
-    { jobs: [3], used_mib: 71000, utilisation: 99 },
+    { jobs: [4], used_mib: 18842, used: "18.4G", utilisation: 97 },
+    { jobs: [5], used_mib: 512, used: "512M", idle: true },
+    { jobs: [6, 7], used_mib: 11264, used: "11G", utilisation: 54, shared: true },
+    {
+      state: "outside",
+      outside,
+      outside_sizes: ["3G"],
+      used_mib: 3072,
+      used: "3G",
+      utilisation: 31,
+    },
+    { jobs: [3], used_mib: 72000, used: "70.3G", utilisation: 100 },
+    { jobs: [3], used_mib: 71000, used: "69.3G", utilisation: 99 },
   ];
   for (const [card, use] of uses.entries()) Object.assign(live.gpus[card], { state: "busy" }, use);
-  const asks = "1 GPU, 4 CPUs";
-  live.waiting = [
-    {
-      id: 8,
-      label: "8",
-      name: "distil",
-      user: "dara",
-      asks: "2 GPUs, 8 CPUs",
-      reason: "resources",
-      count: 1,
-      start: NOW + 2 * HOUR,
-    },
-    {
-      id: 9,
-      label: "9",
-      name: "sweep",
-      user: "ann",
-      asks,
-      reason: "priority",
-      count: 40,
-      start: NOW + HOUR,
-    },
-    {
-      id: 49,
-      label: "49",
-      name: "report",
-      user: "bo",
-      asks,
-      reason: "held",
-      count: 1,
-      start: null,
-    },
+  const row = (id, more) => {
+    const { label, name, user, asks, state } = live.timeline.jobs[id - 1];
+    return { id, label, name, user: USERS[user], asks, state, ...more };
+  };
+  const runs = (id, detail, time, left) => row(id, { detail, time, left, preempted_by: null });
+  live.running = [
+    runs(3, "big:0,1", "4h/6h", "2h"),
+    runs(4, "ws1:0", "3h/4h", "1h"),
+    runs(5, "ws1:1 (idle)", "2h", null),
+    runs(6, "ws2:0", "1h/4h", "3h"),
+    runs(7, "ws2:0", "30m/2h", "1h30m"),
   ];
+  const waits = (reason, position, count, hours) => {
+    const [start, wait] = hours ? [NOW + hours * HOUR, `${hours}h`] : [null, null];
+    return { reason, detail: reason, position, count, start, likely_start: null, wait };
+  };
+  live.waiting = [
+    row(8, waits("resources", 1, 1, 2)),
+    row(9, waits("priority", 2, 40, 1)),
+    row(9, { id: 49, label: "49", name: "report", user: "bo", ...waits("held", 42, 1, null) }),
+  ];
+  const cap = { scope: "account optics", is_total: false, used: 2, max: 2, text: "2 of 2 GPUs" };
+  live.people = USERS.map((name) => ({ name, running: 1, waiting: 0, gpus: 2, limits: [cap] }));
   live.waiting_count = 45;
   return live;
 }
@@ -132,8 +139,12 @@ export function sick() {
   live.timeline.jobs[4] = job(5, "notebook", "chen", [1], -2, -0.4, "failed");
   const unread = { jobs: [], outside: [], idle: false, used_mib: null, utilisation: null };
   Object.assign(live.gpus[1], unread, { state: "unhealthy", note: "it has fallen off the bus" });
-  Object.assign(live.gpus[3], unread, { state: "free" });
-  Object.assign(live.nodes[1], { state: "drained", reason: "new power supply" });
+  Object.assign(live.gpus[3], unread, {
+    state: "unavailable",
+    note: "its node is drained by pat: new power supply",
+  });
+  const reason = "drained by pat: new power supply";
+  Object.assign(live.nodes[1], { state: "drained", reason, remarks: [[reason]], jobs: [6, 7] });
   return live;
 }
 

@@ -7,13 +7,17 @@ export class LivePage {
   /** What live.json gives: a state, a status, a text, or null for no answer. */
   answer = null;
   asked = 0;
+  /** What the other questions give, by their paths. */
+  answers = { "use.json": {} };
 
   constructor(readonly page: Page) {}
 
   button = (name) => this.page.getByRole("button", { name, exact: true });
   region = (name) => this.page.getByRole("region", { name, exact: true });
   card = (name) => this.region("Cards").getByRole("listitem", { name, exact: true });
-  queue = () => this.region("Queue").locator("tbody tr");
+  rows = (name) => this.page.getByRole("table", { name, exact: true }).locator("tbody tr");
+  queue = () => this.rows("Waiting, in turn");
+  search = () => this.page.getByRole("searchbox", { name: "Find a job" });
   alert = () => this.page.getByRole("alert");
   chart = () => this.region("Timeline").locator(".chart canvas");
   tooltip = () => this.page.locator(".tooltip");
@@ -26,6 +30,10 @@ export class LivePage {
       if (typeof this.answer === "number") return route.fulfill({ status: this.answer });
       const body = typeof this.answer === "string" ? this.answer : JSON.stringify(this.answer);
       return route.fulfill({ body });
+    });
+    await this.page.route(/\/(use\.json|why\/.*|jobs\/.*)$/, (route) => {
+      const path = route.request().url().slice(process.env.PLAYGROUND_URL.length);
+      return route.fulfill({ json: this.answers[decodeURIComponent(path)] ?? null });
     });
     await this.open(new URL("live.html", process.env.PLAYGROUND_URL).href);
   }
