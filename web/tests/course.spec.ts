@@ -122,7 +122,9 @@ test("a teacher's file becomes a link, and a student's download is marked as the
   const { path } = await app.download("answers");
   const [student] = rota("--mark", dirname(path)).students;
   expect(student.name).toBe("Zoë Lee");
-  expect(student.marks.map(({ outcome }) => outcome).join(" ")).toBe("wrong right right wrong missing right missing missing");
+  expect(student.marks.map(({ outcome }) => outcome).join(" ")).toBe(
+    "wrong right right wrong missing right missing missing",
+  );
 });
 
 test("an answer stands once its solution is shown, and one without a unit is not taken", async ({
