@@ -124,7 +124,51 @@ fn link_leaves_a_real_slurm_alone() {
     lab.run("slurm link real").fails(1, "nothing is changed");
     assert!(!lab.path("real/sbatch").exists());
     (0..2).for_each(|_| drop(lab.ok("slurm link new")));
-    assert_eq!(std::fs::read_dir(lab.path("new")).unwrap().count(), 11);
+    assert_eq!(std::fs::read_dir(lab.path("new")).unwrap().count(), 24);
+}
+
+#[test]
+fn link_keeps_ones_own_seff_and_says_so() {
+    let lab = Lab::idle("");
+    lab.write("own/seff", "#!/bin/sh\n");
+    let linked = lab.run("slurm link own");
+    assert!(linked.err.contains("own/seff is no link to Rota and stays"), "{}", linked.err);
+    linked.ok();
+    assert!(lab.path("own/sbatch").is_symlink() && !lab.path("own/seff").is_symlink());
+}
+
+#[test]
+fn a_command_that_rota_lacks_does_not_reach_the_old_cluster() {
+    let lab = Lab::workstation();
+    lab.write("old/sreport", "#!/bin/sh\necho the old cluster\n");
+    let asked = sh(&lab, "chmod +x old/sreport; PATH=$PATH:$PWD/old sreport cluster utilization");
+    asked.fails(1, "has no sreport: `rota usage`");
+}
+
+#[test]
+fn a_jobs_user_gets_its_script_back_as_it_was_submitted() {
+    let lab = Lab::workstation();
+    let script = "#!/bin/sh\necho first\n";
+    lab.write("job.sh", script);
+    lab.ok("submit job.sh");
+    lab.await_state(1, "completed");
+    lab.write("job.sh", "#!/bin/sh\necho second\n");
+    assert_eq!(lab.ok("show --script 1"), script);
+    assert_eq!(sh(&lab, "scontrol write batch_script 1 -").ok(), script);
+    assert!(sh(&lab, "sacct -B -j 1").ok().contains(script));
+    lab.submit("--hold -- true");
+    lab.run("show --script 2").fails(1, "job 2 has no script");
+}
+
+#[test]
+fn nobody_else_gets_a_jobs_script() {
+    let Some(lab) = Lab::shared(WORKSTATION) else { return };
+    sh_as(&lab, "ann", "sbatch -H --wrap 'echo secret'").ok();
+    for line in ["$ROTA show --script 1", "scontrol write batch_script 1 -", "sacct -a -B -j 1"] {
+        assert!(sh_as(&lab, "ann", line).ok().contains("secret"), "{line}");
+        let other = sh_as(&lab, "bo", line);
+        assert!(!other.out.contains("secret") && !other.err.is_empty(), "{line}: {}", other.out);
+    }
 }
 
 #[test]
