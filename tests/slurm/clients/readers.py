@@ -15,14 +15,14 @@ while time.process_time() < 3:
 """
 
 
-def output(*words):
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+def output(*words, check=True):
+    return subprocess.run(words, check=check, stdout=subprocess.PIPE, text=True).stdout
 
 
 def ran(command):
     asked = ["--gpus=1", "--cpus-per-task=2", "--mem=1000M", "--time=5"]
     words = ["sbatch", "--parsable", "--wait", *asked, "--wrap", command]
-    return subprocess.run(words, check=False, stdout=subprocess.PIPE, text=True).stdout.strip()
+    return output(*words, check=False).strip()
 
 
 def reportseff():
@@ -49,8 +49,8 @@ def slurm2sql():
         ("batch", "COMPLETED", 0),
     ]
     query = "select NGpus, cpu_s_used, MaxRSS from eff where JobID = ?"
-    gpus, cpu_seconds, memory = database.execute(query, [job]).fetchone()
-    assert gpus == 1 and 3 <= cpu_seconds < 5 and 2e8 <= memory < 3e8, (gpus, cpu_seconds, memory)
+    gpus, cpu_seconds, memory = row = database.execute(query, [job]).fetchone()
+    assert gpus == 1 and 3 <= cpu_seconds < 5 and 2e8 <= memory < 3e8, row
     assert job in output("slurm2sql-seff", job)
 
 
@@ -60,8 +60,12 @@ def efficiency_report():
         '  shell: "python work.py && touch {output}"\n'
     )
     output(
-        *["snakemake", "--executor", "slurm", "--jobs", "1", "--slurm-efficiency-report"],
-        *["--slurm-init-seconds-before-status-checks", "5", "--seconds-between-status-checks", "2"],
+        "snakemake",
+        "--executor=slurm",
+        "--jobs=1",
+        "--slurm-efficiency-report",
+        "--slurm-init-seconds-before-status-checks=5",
+        "--seconds-between-status-checks=2",
     )
     (report,) = Path().rglob("efficiency_report_*.csv")
     (row,) = csv.DictReader(report.read_text().splitlines())
@@ -70,4 +74,5 @@ def efficiency_report():
 
 
 Path("work.py").write_text(WORK)
-{tool.__name__: tool for tool in (reportseff, slurm2sql, efficiency_report)}[sys.argv[1]]()
+TOOLS = {tool.__name__: tool for tool in (reportseff, slurm2sql, efficiency_report)}
+TOOLS[sys.argv[1]]()
