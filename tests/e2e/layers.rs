@@ -45,7 +45,10 @@ const CRATES: &[(&str, &[&str])] = &[
         ],
     ),
     ("core/lua/src", &["convert lines", "machine"]),
-    ("web/src", &["fault", "document lua", "playground lab", "files course"]),
+    (
+        "web/src",
+        &["fault", "lua", "playground", "hands_on course", "document", "lab files", "rules_b"],
+    ),
     ("web/lua/src", &[]),
 ];
 

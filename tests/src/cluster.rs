@@ -49,7 +49,11 @@ impl Cluster {
     }
 
     pub fn of(address: &str, config: &str) -> Cluster {
-        let lab = Lab::idle(config);
+        Cluster::around(Lab::idle(config), address)
+    }
+
+    /// `lab` is not yet running, and its rules listen on `address`.
+    pub fn around(lab: Lab, address: &str) -> Cluster {
         fs::set_permissions(lab.path(""), fs::Permissions::from_mode(0o777)).unwrap();
         lab.share_binary();
         Cluster {

@@ -7,6 +7,15 @@ refusal: string | null,
 /** The answer, if the action asks why. */
 answer: string | null, };
 
+/** One limit on a person's jobs together. */
+export type Allowance = {
+/** `cluster`, or a kind and a name, as `account optics`. */
+scope: string,
+/** Whether other people's jobs count too. */
+is_total: boolean, used: Figure, max: Figure,
+/** As `1 of 2 GPUs`. */
+text: string, };
+
 export type Booking = { name: string,
 /** As `ann and bo`. */
 holders: string,
@@ -54,10 +63,27 @@ export type Choice = { path: string,
 /** The path in words. */
 label: string, value: string, choices: Array<string>, };
 
+/** A time in which a node takes no jobs, or only one user's. */
+export type ClosedTime = { node: string, from: number, until: number,
+/** As `maintenance` or `ann's desk hours`. */
+what: string, };
+
 /** The run under other rules, and how it differs from the scenario's own. */
 export type Compared = { overview: Overview, comparison: Comparison, };
 
 export type Comparison = { before: Metrics, after: Metrics, users: Array<Party>, accounts: Array<Party>, };
+
+export type Course = { title: string, text: string,
+/** Whether a student sees an exercise's solution on answering it. */
+show_answers: boolean, steps: Array<CourseStep>, };
+
+export type CourseStep = {
+/** What answers call it: `lesson backfill`, `exercise easy 2` or `own lesson TITLE`. */
+id: string, kind: "lesson" | "exercise" | "source" | "file",
+/** The value of the key that `kind` names: a built-in lesson's name, a topic, a lesson, or a path. */
+value: string,
+/** The line of the course on which that value begins. */
+line: number, };
 
 export type DateOrder = "dmy" | "mdy";
 
@@ -77,6 +103,10 @@ job: string,
 /** For a hold, as `2h`. If it is empty, the hold lasts until it is released. */
 for: string, } | { "kind": "member", user: string, account: string, };
 
+export type EndedJob = { end: number, id: JobId, label: string, name: string, user: string, asks: string, state: string,
+/** Where it runs, or why it waits. */
+detail: string, };
+
 /** How a job is held to what it asked for. */
 export type EnforcedBy = "cgroup" | "driver" | "watched" | "affinity" | "variables";
 
@@ -87,6 +117,22 @@ vram: EnforcedBy,
 /** Why the means is not `cgroup` throughout. */
 note: string | null, };
 
+export type Exercise = { title: string,
+/** All that one must know to work it, in paragraphs. */
+rules: Array<string>,
+/** A table of the jobs, with its headings first. */
+jobs: Array<Array<string>>, question: string,
+/** The jobs and rules, as the scheduler ran them. */
+scenario: string,
+/** A hash of the scenario and the question, by which an answer names its exercise. */
+numbers: string,
+/** In seconds from the start. */
+answer: number,
+/** For each instant up to the answer, its time and then sentences on what happens. */
+steps: Array<Array<string>>,
+/** The answer in a sentence, and what it would be under another rule. */
+conclusion: string, };
+
 /** What the WASM module throws, as JSON in the error's message. */
 export type FaultMessage = { message: string,
 /** Counts from 1. */
@@ -95,28 +141,12 @@ line: number | null, };
 /** A number in thousandths. In JSON it has a fraction only if it is not whole. */
 export type Figure = number;
 
-export type FileKind = "scenario" | "lesson" | "trace";
+export type FileKind = "scenario" | "lesson" | "course" | "answers" | "trace";
 
 /** One bound of a goal, and what the run has for it. */
 export type Finding = { text: string, met: boolean, found: string, };
 
-export type GpuState = "free" | "busy" | "outside" | "unhealthy";
-
-export type GpuView = {
-/** As `ws1:0`, which is also the label of its lane on a timeline. */
-id: string, type: string, model: string, vram_mib: number, uuid: string, pci: string, state: GpuState, jobs: Array<JobId>, outside: Array<OutsideProcess>, vendor: Vendor,
-/** What the jobs that share the card asked for in all, if there are any. */
-shared_mib: number | null, shared: boolean,
-/** Whether the card is held by a job that is doing nothing with it. */
-idle: boolean,
-/** The core has no samples, so the server fills in this field and the next. */
-used_mib: number | null,
-/** From 0 to 100. */
-utilisation: number | null,
-/** The account that owns the card by name. */
-owner: string | null, simulated: boolean,
-/** Why the card cannot be given to a job. */
-note: string | null, };
+export type GpuState = "free" | "busy" | "outside" | "unhealthy" | "unavailable" | "reserved";
 
 export type Job = { id: JobId,
 /** How people write the id: `12`, or `12_3`. */
@@ -168,19 +198,51 @@ jobs: Array<JobId>,
 /** For a budget, when its next period begins. */
 renews: number | null, };
 
-/** What the server's `live.json` holds. */
-export type Live = { gpus: Array<GpuView>, nodes: Array<NodeView>,
-/** Their times count from the epoch. */
-bookings: Array<BookingView>,
-/** Time 0, in seconds since the epoch. Other times count from it. It moves between answers. */
-origin: number, now: number,
+/** What `live.json` holds. */
+export type Live = {
 /** The past day and the expected future. Its last instant is its right edge. */
-timeline: Timeline,
+timeline: Timeline, closed: Array<ClosedTime>, gpus: Array<LiveCard>, nodes: Array<LiveNode>,
+/** Their times count from the epoch. */
+bookings: Array<BookingView>, people: Array<PersonView>, is_paused: boolean,
+/** Time 0, in seconds since the epoch. Other times count from it. It moves between answers. */
+origin: number, now: number, running: Array<RunningJob>,
 /** The first few, in the order of their turns. */
-waiting: Array<QueuedJob>, waiting_count: number, };
+waiting: Array<QueuedJob>, waiting_count: number,
+/** The latest few of the past day. Only a search has them. */
+ended: Array<EndedJob>, ended_count: number, };
 
-/** Times are seconds. A wait lasts from submission to the first start, and a job that never
- * started has none. */
+/** A card, with the cells of `rota gpus`. */
+export type LiveCard = { size: string, used: string | null,
+/** For each of `outside`. */
+outside_sizes: Array<string | null>,
+/** As `ws1:0`, which is also the label of its lane on a timeline. */
+id: string, type: string, model: string, vram_mib: number, uuid: string, pci: string, state: GpuState, jobs: Array<JobId>, outside: Array<OutsideProcess>, vendor: Vendor,
+/** What the jobs that share the card asked for in all, if there are any. */
+shared_mib: number | null, shared: boolean,
+/** Whether the card is held by a job that is doing nothing with it. */
+idle: boolean,
+/** The core has no samples, so the server fills in this field and the next. */
+used_mib: number | null,
+/** From 0 to 100. */
+utilisation: number | null,
+/** The account that owns the card by name. */
+owner: string | null, simulated: boolean,
+/** Why the card cannot be given to a job. */
+note: string | null, };
+
+/** A node, with the cells and remarks of `rota nodes`. */
+export type LiveNode = { free: [string, string, string], remarks: Array<Array<Phrase>>, name: string, state: NodeState, simulated: boolean, gpus: number, gpus_free: number, cpus: number, cpus_free: number, mem_mib: number, mem_free_mib: number,
+/** What jobs hold. On a node that is out of use, the rest is not free. */
+cpus_used: number, mem_used_mib: number, features: Array<string>, weight: number, partitions: Array<string>, gres: { [key in string]: number }, jobs: Array<JobId>,
+/** Why the node sees no cards, or not all of them. */
+note: string | null,
+/** Why the node is drained. */
+reason: string | null, silent_since: number | null, enforcement: Enforcement | null, maintenance: Array<WindowView>,
+/** The present or next desk hours, during which the node is one user's alone. */
+desk: WindowView | null, };
+
+/** Times are seconds. A wait lasts from submission to the first start, or in a comparison to the
+ * start of the run that was not preempted. A job that never started has none. */
 export type Metrics = { jobs: number, mean_wait: number, p95_wait: number, max_wait: number, mean_bounded_slowdown: number,
 /** The share of all card time within the makespan that jobs held, from 0 to 1. */
 gpu_utilisation: number, preemptions: number,
@@ -195,16 +257,6 @@ waiting: Array<WaitingJob>, waiting_count: number, reservations: Array<Reservati
 happened: Array<string>, happened_at: number | null, };
 
 export type NodeState = "up" | "silent" | "down" | "drained";
-
-export type NodeView = { name: string, state: NodeState, simulated: boolean, gpus: number, gpus_free: number, cpus: number, cpus_free: number, mem_mib: number, mem_free_mib: number,
-/** What jobs hold. On a node that is out of use, the rest is not free. */
-cpus_used: number, mem_used_mib: number, features: Array<string>, weight: number, partitions: Array<string>, gres: { [key in string]: number }, jobs: Array<JobId>,
-/** Why the node sees no cards, or not all of them. */
-note: string | null,
-/** Why the node is drained. */
-reason: string | null, silent_since: number | null, enforcement: Enforcement | null, maintenance: Array<WindowView>,
-/** The present or next desk hours, during which the node is one user's alone. */
-desk: WindowView | null, };
 
 /** A file that was opened. A trace has been turned into a scenario. */
 export type Opened = { kind: FileKind, text: string,
@@ -236,16 +288,29 @@ export type Person = { name: string,
 /** As `admin` or `coordinates optics`, or empty. */
 role: string, };
 
+export type PersonView = { name: string, running: number, waiting: number,
+/** A shared card counts as its fraction. */
+gpus: Figure, limits: Array<Allowance>, };
+
+/** Part of a sentence. A terminal and a browser each write a time in their own zone. */
+export type Phrase = string | number;
+
 /** A kind of workload that the generator can make. */
 export type PresetView = { name: string, about: string, };
 
-export type QueuedJob = { id: JobId, label: string, name: string, user: string, asks: string, reason: Reason | null,
+export type QueuedJob = { reason: Reason | null,
 /** More than 1 for the tasks of an array. */
 count: number,
+/** Its place among all waiting jobs, from 1. */
+position: number,
 /** When it is expected to start, going by time limits. */
 start: number | null,
-/** Going by past runs, if it has no `start` on the timeline. */
-likely_start?: number, };
+/** Going by past runs, if it has no `start`. */
+likely_start: number | null,
+/** How long it is until either. */
+wait: string | null, id: JobId, label: string, name: string, user: string, asks: string, state: string,
+/** Where it runs, or why it waits. */
+detail: string, };
 
 export type Reason = "resources" | "priority" | "limit" | "held" | "dependency" | "begin_time" | "preempting" | "node_unavailable";
 
@@ -271,8 +336,18 @@ borrowed: Array<number>,
 /** When the run was told to stop for `preempted_by`. Its grace lasts from then to `end`. */
 preempted_at: number | null, preempted_by: JobId | null, };
 
+export type RunningJob = {
+/** How long it has run, and its limit, as `5m10s/2h`. */
+time: string,
+/** How long it may still run, going by its limit and by any order to stop. */
+left: string | null,
+/** The job that it is being preempted for. */
+preempted_by: string | null, id: JobId, label: string, name: string, user: string, asks: string, state: string,
+/** Where it runs, or why it waits. */
+detail: string, };
+
 export type Timeline = { lanes: Array<Lane>,
-/** Those who submit jobs, in the order of their first. */
+/** Those who submit jobs. A position here decides a colour, so it should outlast a change of jobs. */
 users: Array<string>,
 /** In id order. */
 jobs: Array<Job>, bookings: Array<Booking>,

@@ -9,7 +9,7 @@ use toml_edit::{
 use wasm_bindgen::prelude::*;
 
 use crate::fault::Fault;
-use crate::hands_on::{join_account, tag_job};
+use crate::hands_on::{entries, join_account, tag_job};
 
 /// The keys whose values are text, whatever they look like.
 const TEXT_KEYS: [&str; 8] =
@@ -118,20 +118,6 @@ fn typed(key: &str, text: &str) -> Value {
         .ok()
         .filter(|value| !TEXT_KEYS.contains(&key) && !value.is_datetime());
     value.unwrap_or_else(|| text.into())
-}
-
-/// The tables of a list, however it is written.
-pub fn entries(list: &mut Item) -> Vec<&mut dyn TableLike> {
-    match list {
-        Item::ArrayOfTables(tables) => {
-            tables.iter_mut().map(|table| table as &mut dyn TableLike).collect()
-        }
-        Item::Value(Value::Array(values)) => values
-            .iter_mut()
-            .filter_map(|value| Some(value.as_inline_table_mut()? as &mut dyn TableLike))
-            .collect(),
-        _ => Vec::new(),
-    }
 }
 
 fn remove_entry(list: &mut Item, nth: usize) {

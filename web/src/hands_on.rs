@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use rota_core::sim::Scenario;
-use toml_edit::{Array, DocumentMut, Item, TableLike, value};
+use toml_edit::{Array, DocumentMut, Item, TableLike, Value, value};
 
-use crate::document::entries;
 use crate::fault::Fault;
 
 /// Gives the job's table a tag if it has none, and returns what an action then calls the job.
@@ -45,4 +44,18 @@ pub fn join_account(document: &mut DocumentMut, user: &str, account: &str) -> Op
         users.push(user);
     }
     Some(())
+}
+
+/// The tables of a list, in either of the ways that TOML writes one.
+pub fn entries(list: &mut Item) -> Vec<&mut dyn TableLike> {
+    match list {
+        Item::ArrayOfTables(tables) => {
+            tables.iter_mut().map(|table| table as &mut dyn TableLike).collect()
+        }
+        Item::Value(Value::Array(values)) => values
+            .iter_mut()
+            .filter_map(|value| Some(value.as_inline_table_mut()? as &mut dyn TableLike))
+            .collect(),
+        _ => Vec::new(),
+    }
 }

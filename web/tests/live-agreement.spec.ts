@@ -24,7 +24,7 @@ const cardLine = (nth: number, status = 0) =>
   `${status} 00000000:0${nth + 1}:00.0 GPU-${nth} 24564 0 NVIDIA GeForce RTX 4090\n`;
 const CARDS = `0\n${cardLine(0)}${cardLine(1)}${cardLine(2)}`;
 
-test.use({ lab: { rules: RULES, cards: CARDS } });
+test.use({ lab: { rules: RULES, cards: CARDS, nodes: ["big", "desk", "late", "old", "spare"] } });
 
 /** Long jobs, a preemption, a drain with a sick card, an outside process on a held card, and maintenance. */
 async function fill({ home, rota }: Server, outsider: number): Promise<void> {

@@ -72,6 +72,8 @@ async fn connect_supervisor(files: RunFiles, mut client: Connection) -> io::Resu
     | ToSupervisor::Reserve(_)
     | ToSupervisor::Rejoin { .. }
     | ToSupervisor::Tether(_)
+    | ToSupervisor::Measure
+    | ToSupervisor::SignalNumbered { .. }
     | ToSupervisor::SignalTasks { .. }) = frame::read_async(&mut client).await?
     else {
         return Ok(());

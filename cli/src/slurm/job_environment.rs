@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -71,13 +72,22 @@ fn add_login_variables(environment: &mut Environment, named: &[OsString]) -> Res
                     && std::env::var_os("PATH").as_ref() != Some(path)
                     && !named.contains(&name) =>
             {
-                *path = [value, path.clone()].join(OsStr::new(":"));
+                *path = with_own_commands(&value, path)?;
             }
             None if !is_job_variable(&name.to_string_lossy()) => environment.push((name, value)),
             _ => {}
         }
     }
     Ok(())
+}
+
+/// The login shell's path, with the first folder of `own` ahead of any other Slurm's commands.
+fn with_own_commands(login: &OsStr, own: &OsStr) -> Result<OsString> {
+    let mut folders: Vec<PathBuf> = std::env::split_paths(login).collect();
+    let other = folders.iter().position(|folder| folder.join("srun").exists());
+    let at = other.unwrap_or(folders.len());
+    folders.splice(at..at, std::env::split_paths(own).take(1));
+    Ok(std::env::join_paths(folders)?)
 }
 
 /// Reads `NAME=VALUE` entries that each end with a NUL.

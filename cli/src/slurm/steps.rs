@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use rota_core::hostlist::compress as compress_hosts;
 use rota_core::job::{CpuTime, Job, JobState, Part, Reading, Run, Step, Tally};
 use rota_core::slurm::state_names;
@@ -171,13 +171,13 @@ pub fn measure(job: &mut JobRow) -> Result<Option<Vec<(Supervisor, StepPids)>>> 
     for (part, supervisor) in parts.zip(supervisors).filter(|(part, _)| part.finish.is_none()) {
         let stream = supervisor.open(&ToSupervisor::Measure)?;
         let failed = || format!("cannot look into job {} on {}", job.job.id, supervisor.node());
-        match frame::read(&stream).with_context(failed)? {
-            FromSupervisor::Measured { consumed, pids } => {
+        match frame::read(&stream) {
+            Ok(FromSupervisor::Measured { consumed, pids }) => {
                 part.reading.get_or_insert_default().consumed = Some(consumed);
                 found.push((supervisor, pids));
             }
-            FromSupervisor::Refused(why) => bail!("{}: {why}", failed()),
-            _ => bail!(failed()),
+            Ok(FromSupervisor::Refused(why)) => bail!("{}: {why}", failed()),
+            _ => bail!("{}: it has just ended, or an older Rota runs it", failed()),
         }
     }
     job.is_measured = true;

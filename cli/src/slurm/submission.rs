@@ -115,7 +115,8 @@ pub fn job_options(given: &Given) -> Result<JobOptions, Fault> {
 /// As [`job_options`], with any hint that `rota run` would give.
 pub(super) fn hinted_options(given: &Given) -> Result<JobOptions, Fault> {
     let options = job_options(given)?;
-    if let Some(hint) = options.hint().filter(|_| !given.has("quiet")) {
+    let has_unit = given.get("mem").is_some_and(|size| size.ends_with(char::is_alphabetic));
+    if let Some(hint) = options.hint().filter(|_| !has_unit && !given.has("quiet")) {
         note!("{}: hint: {hint}", given.submit_command);
     }
     Ok(options)

@@ -148,7 +148,15 @@ fn a_seed_keeps_its_numbers() {
     let seed = Course::seed("Week 1", "exercise 1", " Ann  LEE");
     let exercises = Topic::WORDS.iter().map(|name| name.parse::<Topic>().unwrap().exercise(&seed));
     let found: Vec<String> = exercises.map(|it| format!("{} {}", it.numbers, it.answer)).collect();
-    assert_eq!(found, [""; 6]);
+    let released = [
+        "4fd1f316d49be599 21600",
+        "711f77eee14599e4 9600",
+        "9ba91da9abc9f9f5 13800",
+        "b6dda0e0159f66e9 9600",
+        "27de38af87b9b0a9 12600",
+        "feb7b9d43082b001 17400",
+    ];
+    assert_eq!(found, released);
 }
 
 fn course(steps: &str) -> Result<Course, String> {

@@ -93,9 +93,9 @@ fn a_partitions_defaults_hold_before_the_labs() {
         check(&rules, &job);
     };
     // The node has 16 CPUs and 64G.
-    three("", "['0s', '0s', '1h30s']");
+    three("", "['0s', '0s', '1h']");
     three("cpus = 2,", "'0s'");
-    three("partition = 'own',", "['0s', '0s', '3h30s']");
+    three("partition = 'own',", "['0s', '0s', '3h']");
     three("partition = 'own', mem = '1G',", "'0s'");
 }
 

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::process::Command;
 
 use rota_tests::cards::*;
-use rota_tests::cluster::Cluster;
+use rota_tests::cluster::{Cluster, own_loopback};
 use rota_tests::*;
 
 const WEB: &str = "cluster.web = '127.0.0.1:0'\n";
@@ -43,9 +43,14 @@ fn each(list: &Value, key: &str) -> Vec<Value> {
 }
 
 /// A long job, another that is being preempted, a sick card on a drained node, desk hours and maintenance.
-fn troubled_lab() -> Lab {
+fn troubled_lab() -> Cluster {
     let rules = "scheduler.grace = '10m'\nqos.urgent = { priority = 1, preempts = ['normal'] }\naccounts.default.qos = 'urgent'";
-    let lab = Lab::on(&equal_cards(3), &format!("{WEB}{rules}{MORE_NODES}"));
+    let address = format!("{}:7682", own_loopback());
+    let rules = format!("{WEB}cluster.listen = '{address}'\n{rules}{MORE_NODES}");
+    let mut lab = Cluster::around(Lab::idle_on(&equal_cards(3), &rules, &[]), &address);
+    lab.start();
+    lab.join("desk", "");
+    lab.join("old", "");
     lab.gated("--name long --gpus 1 --time 3d --nodelist ws1", "long");
     let stubborn = format!("trap '' TERM; {}", lab.gate("guest"));
     lab.submit(&format!("--name guest --gpus 1 --time 6h --nodelist old :: {stubborn}"));
@@ -224,7 +229,8 @@ fn the_webs_why_is_the_commands_without_the_servers_paths() {
     let lab = Lab::on(&equal_cards(2), &format!("{WEB}limits.per_user.gpus = 1"));
     lab.gated("--gpus 1", "private-gate");
     let capped = lab.submit("--name capped --gpus 1 -- echo private-word");
-    let held = lab.submit("--hold --comment private-comment -- true");
+    lab.write("held.sh", "#!/bin/sh\n#SBATCH --comment private-comment\necho private-script\n");
+    let held = lab.submit("--hold held.sh");
     let failed = lab.submit("-- /private/program");
     lab.await_state(failed, "failed");
     let live = await_live(&lab, "the jobs show", |live| {

@@ -38,13 +38,18 @@ fn an_imported_localhost_is_the_servers_node_and_runs_jobs_together_as_slurm_did
     let imported = lab.run("config import-slurm slurm.conf");
     assert!(imported.err.contains("Works differently:"), "{}", imported.err);
     lab.write("home/rota.toml", imported.ok());
-    // Each names all the memory, and waits for the other. The server starts with the first.
+    // Without --name, the server's node has the host's name.
+    let mut server = cards::Bystander(lab.command("serve").spawn().unwrap());
+    until("the server answers", || lab.run("nodes").code == 0);
+    // Each names all the memory, and waits for the other.
     lab.write("meet.sh", "touch $1; until [ -e $2 ]; do sleep 0.1; done");
     let jobs = ["a b", "b a"].map(|names| lab.submit(&format!("--mem 20M -- sh meet.sh {names}")));
     for job in jobs {
         lab.await_state(job, "completed");
     }
     assert_eq!(lab.list("nodes").len(), 1);
+    lab.ok("stop");
+    server.0.wait().unwrap();
 }
 
 #[test]

@@ -26,6 +26,8 @@ interface Lab {
   rules: string;
   /** What the server's own driver finds, as tests/fixtures/nvml.c reads it. */
   cards?: string;
+  /** The other nodes that join. */
+  nodes?: string[];
 }
 
 /** Builds the stand-in driver and enough CPUs for any test. Returns the variables that load them. */
@@ -57,7 +59,8 @@ export const test = base.extend<{ lab: Lab; server: Server }>({
   server: async ({ lab, request }, use) => {
     const home = mkdtempSync(join(tmpdir(), "rota-live-"));
     const address = `127.0.0.1:${await freePort()}`;
-    writeFileSync(join(home, "rota.toml"), `cluster.web = "${address}"\n${lab.rules}`);
+    const listen = lab.nodes ? `cluster.listen = "127.0.0.1:${await freePort()}"\n` : "";
+    writeFileSync(join(home, "rota.toml"), `cluster.web = "${address}"\n${listen}${lab.rules}`);
     if (lab.cards) writeFileSync(join(home, "cards"), lab.cards);
     const env = { PATH: process.env.PATH, HOME: home, ROTA_HOME: home, TZ: "UTC", COLUMNS: "400" };
     const rota = (words, variables = {}) =>
@@ -67,18 +70,29 @@ export const test = base.extend<{ lab: Lab; server: Server }>({
       env: { ...env, ...(lab.cards ? standIns(home) : {}) },
       stdio: ["ignore", "ignore", "inherit"],
     });
-    const exited = once(child, "exit");
+    const running = [{ child, exited: once(child, "exit") }];
     const url = `http://${address}/`;
     try {
       await expect(async () => expect(await request.get(url)).toBeOK()).toPass({ timeout: 30_000 });
+      for (const name of lab.nodes ?? []) {
+        const child = spawn(ROTA, ["node", "--join", rota(["invite", name]).trim()], {
+          env: { ...env, ROTA_HOME: join(home, name) },
+          stdio: "ignore",
+        });
+        running.unshift({ child, exited: once(child, "exit") });
+        const isUp = (node) => node.name === name && node.state === "up";
+        await expect.poll(() => JSON.parse(rota(["nodes", "--json"])).some(isUp)).toBe(true);
+      }
       await use({ url, home, rota });
       // Jobs outlive their server.
       const unfinished = () => JSON.parse(rota(["queue", "--json"])).map(({ id }) => String(id));
       if (unfinished().length > 0) rota(["cancel", ...unfinished().reverse()]);
       await expect.poll(unfinished).toEqual([]);
     } finally {
-      child.kill();
-      await exited;
+      for (const { child, exited } of running) {
+        child.kill();
+        await exited;
+      }
       rmSync(home, { recursive: true, force: true });
     }
   },

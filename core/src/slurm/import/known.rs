@@ -123,6 +123,7 @@ pub(super) const CLUSTER: Known = Known {
             "",
             "salloc starts a shell in the job, with no command of the site's",
         ),
+        ("X11Parameters", "", "Rota does not forward X11"),
         ("ScronParameters", "", "Rota has no scrontab; call sbatch from cron"),
         ("FederationParameters", "", "a partition can forward its jobs to another cluster"),
         (

@@ -259,7 +259,7 @@ fn cpus(line: &mut Line, settings: &Settings, report: &mut Report) -> Option<u32
         ["Boards", "SocketsPerBoard", "Sockets", "CoresPerSocket", "ThreadsPerCore"]
             .map(|key| line.take(&[key])?.number::<u32>(report).filter(|&count| count > 0));
     let times = |a: u32, b: Option<u32>| a.saturating_mul(b.unwrap_or(1));
-    let sockets = per_board.or(sockets).map(|count| times(count, boards));
+    let sockets = per_board.or(sockets).map(|count| times(count, boards)).or(boards);
     let all_cores = times(sockets.unwrap_or(1), cores);
     let all_threads = times(all_cores, threads);
     let cpus = match &stated {
