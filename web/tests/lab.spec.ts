@@ -1,5 +1,6 @@
 // The form that describes a lab.
 import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { expect, TWO_JOBS, test } from "./support/playground";
 import { ROTA, simulate } from "./support/rota";
 
@@ -48,7 +49,9 @@ test("a preset's jobs run on a lab that was typed into the form", async ({ app }
   await expect(app.list("Users").getByRole("listitem")).toHaveCount(3);
   const scenario = await app.download("scenario");
   const words = ["sim", "--generate", "lab", "--seed", "1", "--jobs", "200", "--lab", rules.path];
-  expect(execFileSync(ROTA, [...words], { encoding: "utf8" })).toBe(scenario.text);
+  const saved = test.info().outputPath("generated.toml");
+  execFileSync(ROTA, [...words, "--save", saved], { stdio: "pipe" });
+  expect(readFileSync(saved, "utf8")).toBe(scenario.text);
   expect(JSON.parse(simulate(scenario.path)).jobs.filter(({ start }) => start === null)).toEqual(
     [],
   );

@@ -74,7 +74,7 @@ test("the editor marks an error at its line, and runs the text once it is mended
   await app.open(TWO_JOBS);
   await app.type(TWO_JOBS.replace('"fifo"', '"fido"'));
   await expect(app.page.locator(".cm-line.fault")).toHaveText('order = "fido"');
-  await expect(app.page.getByText(/line 4/i)).toBeVisible();
+  await expect(app.page.getByRole("status").filter({ hasText: /line 4/i })).toBeVisible();
   await expect(app.metric("makespan")).toHaveText("2h");
   await app.type(TWO_JOBS.replace('"1h"', '"3h"'));
   await expect(app.metric("makespan")).toHaveText("4h");

@@ -41,6 +41,7 @@ fn the_sites_types_are_up_to_date() {
     all.visit::<Exercise>();
     all.visit::<FaultMessage>();
     all.visit::<LessonView>();
+    all.visit::<live::JobLists>();
     all.visit::<live::Live>();
     all.visit::<Moment>();
     all.visit::<Opened>();

@@ -16,7 +16,7 @@ use crate::prelude::*;
 use crate::state::{Archive, Context, State};
 use crate::units::{Mib, Span, Time};
 use crate::view::{self, BookingView, GpuView, NodeView, PersonView, Phrase};
-use jobs::JobLists;
+pub use jobs::JobLists;
 use privacy::PrivateTexts;
 use timeline::ClosedTime;
 
