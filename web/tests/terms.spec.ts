@@ -80,7 +80,9 @@ test.describe("on a phone", () => {
     for (const word of await page.locator(".term, .help").filter({ visible: true }).all()) {
       await word.tap();
       await expect(meaning(app)).toBeInViewport({ ratio: 1 });
-      await page.touchscreen.tap(2, 422);
+      // A finger that lands close to the box counts as touching it.
+      const { y, height } = await meaning(app).boundingBox();
+      await page.touchscreen.tap(2, y > 150 ? y - 50 : y + height + 50);
       await expect(meaning(app)).toHaveCount(0);
     }
   });
