@@ -1,6 +1,6 @@
 // Every figure on the live page, held against what the commands print for the same lab.
 import { spawn } from "node:child_process";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Locator } from "@playwright/test";
 import { expect } from "./support/live";
@@ -30,10 +30,11 @@ test.use({ lab: { rules: RULES, cards: CARDS, nodes: ["big", "desk", "late", "ol
 async function fill({ home, rota }: Server, outsider: number): Promise<void> {
   const cards = () => JSON.parse(rota(["gpus", "--json"]));
   const submit = (name: string, options: string) => {
-    const script = `trap '' TERM; echo $$ > ${name}.pid; while [ -e cards ]; do sleep 0.2; done`;
+    const script = `trap '' TERM; echo $$ > ${name}.pid; while [ -e gate ]; do sleep 0.2; done`;
     rota(["submit", "-J", name, ...options.split(" "), "--", "sh", "-c", script]);
   };
   await expect.poll(() => cards().length).toBe(9);
+  writeFileSync(join(home, "gate"), "");
   submit("long", "-G 1 -t 3d --nodelist ws1");
   submit("pretrain", "-G 2 -t 5d --nodelist big");
   submit("guest", "-G 1 -t 6h --nodelist old");
@@ -143,7 +144,8 @@ function byCommands({ rota }: Server): Record<string, string[]> {
   ];
   const start = ({ estimated_start: at, text }) =>
     at === null ? "unknown" : `${date(at)}, in ${text.match(/should start in (\w+)/)[1]}`;
-  const lastCell = (id: number) => Object.values(printed(id)).at(-1).replace("_", " ");
+  // Only the arguments, which the page must not have, come after it.
+  const placeOrReason = (id: number) => Object.values(printed(id)).at(-2).replace("_", " ");
   const lead = (job) => `${job.name} #${job.id} ${job.user} ${asks(job)}`;
   const held = running.reduce((sum, { request }) => sum + request.gpus, 0);
   return {
@@ -161,10 +163,10 @@ function byCommands({ rota }: Server): Record<string, string[]> {
     ]),
     cards: gpus.map((gpu) => tile(gpu).filter(Boolean).join(" ")),
     waiting: waiting.map(
-      (job, nth) => `${lead(job)} ${lastCell(job.id)} ${nth + 1} ${start(whys.get(job.id))}`,
+      (job, nth) => `${lead(job)} ${placeOrReason(job.id)} ${nth + 1} ${start(whys.get(job.id))}`,
     ),
     running: running.map(
-      (job) => `${lead(job)} ${lastCell(job.id)} ${printed(job.id).TIME} ${left(job)}`,
+      (job) => `${lead(job)} ${placeOrReason(job.id)} ${printed(job.id).TIME} ${left(job)}`,
     ),
     people: [
       `${jobs[0].user} ${running.length} ${waiting.length} ${held} ${held} of 8 GPUs in the lab`,
@@ -219,7 +221,7 @@ test("every figure on the page is that of rota gpus, queue, nodes and why", asyn
       await page.waitForResponse("**/live.json");
       const jobRows = async (name: string) =>
         (await wordsOf(live.rows(name))).map((text) =>
-          text.replace(/(\d [GC]PU)s?(, \d+ CPUs?)?/, "$1"),
+          text.replace(/(\d [GC]PU)s?(, \d+ CPUs?)?(, on \w+)?/, "$1"),
         );
       const shown = {
         summary: await wordsOf(live.region("Summary").locator("> *")),
@@ -264,5 +266,6 @@ test("every figure on the page is that of rota gpus, queue, nodes and why", asyn
     await live.label("ann's desk hours");
   } finally {
     outsider.kill();
+    rmSync(join(server.home, "gate"), { force: true });
   }
 });

@@ -64,7 +64,12 @@ export const test = base.extend<{ lab: Lab; server: Server }>({
     if (lab.cards) writeFileSync(join(home, "cards"), lab.cards);
     const env = { PATH: process.env.PATH, HOME: home, ROTA_HOME: home, TZ: "UTC", COLUMNS: "400" };
     const rota = (words, variables = {}) =>
-      execFileSync(ROTA, words, { cwd: home, env: { ...env, ...variables }, encoding: "utf8" });
+      execFileSync(ROTA, words, {
+        cwd: home,
+        env: { ...env, ...variables },
+        encoding: "utf8",
+        stdio: "pipe",
+      });
     const child = spawn(ROTA, ["serve", "--name", "ws1"], {
       cwd: home,
       env: { ...env, ...(lab.cards ? standIns(home) : {}) },
