@@ -1,5 +1,6 @@
 // Paints what does not depend on the present moment: the grid, the lanes, bookings and bars.
 import type { Run } from "../api";
+import { plural } from "../format";
 import { paintGrid } from "./axis";
 import type { Frame } from "./frame";
 import type { Bar, Row } from "./layout";
@@ -21,7 +22,7 @@ export const traitsOfBar = (bar: Pick<Bar, "run" | "borrowed" | "expected">) =>
 
 function paintLaneLabel(pen: Pen, frame: Frame, row: Row, theme: Theme): void {
   const { label, detail, owner, slots, kind } = row.lane;
-  const lines = [label, kind === "cpus" ? `${slots} CPUs` : detail];
+  const lines = [label, kind === "cpus" ? plural(slots, "CPU") : detail];
   if (owner)
     lines.splice(row.height >= 44 ? 2 : 1, 0, frame.gutter > 100 ? `owned by ${owner}` : owner);
   const shown = lines.slice(0, Math.max(1, Math.floor(row.height / 14)));

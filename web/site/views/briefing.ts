@@ -1,7 +1,7 @@
 // What a student may know before predicting: the machines, the rules and the jobs to come.
 import type { Choice, Job, Lane, Overview } from "../api";
 import { type Child, card, fill, h, table } from "../dom";
-import { count, duration, limitOf, sentence } from "../format";
+import { count, duration, limitOf, plural, sentence } from "../format";
 import { termOfKey } from "../glossary";
 import { predicting, state, userOf, watch } from "../store";
 import { explained } from "../terms";
@@ -27,7 +27,7 @@ function tally<T>(items: T[], kind: (item: T) => string): { first: T; last: T; c
 
 function machine(node: string, lanes: Lane[]): HTMLElement {
   const cards = lanes.slice(0, 16).map(({ kind, detail, slots, owner }) => {
-    const text = kind === "card" ? detail : `${slots} CPUs`;
+    const text = kind === "card" ? detail : plural(slots, "CPU");
     return h("li", {}, text, owner && h("small", {}, `◆ owned by ${owner}`));
   });
   const more =

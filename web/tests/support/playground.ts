@@ -78,6 +78,8 @@ export class Playground {
   async type(text, editor = "Scenario TOML") {
     await this.expand(editor);
     await this.page.getByRole("textbox", { name: editor }).press("ControlOrMeta+a");
+    // In Firefox the driver inserts text by script, which leaves a line of a selection behind.
+    if (base.info().project.name === "firefox") await this.page.keyboard.press("Delete");
     await this.page.keyboard.insertText(text);
   }
 
