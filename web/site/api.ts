@@ -163,6 +163,14 @@ end: number | null, state: JobState, runs: Array<Run>, };
 /** An array takes one id for itself and the next ones for its tasks, in index order. */
 export type JobId = number;
 
+export type JobLists = {
+/** Time 0, in seconds since the epoch. Other times count from it. It moves between answers. */
+origin: number, now: number, running: Array<RunningJob>,
+/** The first few, in the order of their turns. */
+waiting: Array<QueuedJob>, waiting_count: number,
+/** The latest few of the past day. Only a search has them. */
+ended: Array<EndedJob>, ended_count: number, };
+
 /** A job's state, or a run's outcome. */
 export type JobState = "pending" | "running" | "completed" | "failed" | "cancelled" | "timeout" | "out_of_memory" | "node_fail" | "preempted" | "requeued";
 
