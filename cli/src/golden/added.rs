@@ -495,6 +495,7 @@ fn steps_and_cpu_time_keep_their_bytes() {
     let pids = [(None, vec![1]), (Some(2), vec![3])].into();
     let measured = FromSupervisor::Measured { consumed: Arc::default(), pids };
     sample("steps", ((reading, end), orders, [FromSupervisor::Consumed(consumed), measured]));
+    sample("task-umask", Task { umask: Some(0o27), ..Task::default() });
 }
 
 #[test]

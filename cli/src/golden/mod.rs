@@ -553,6 +553,7 @@ fn the_supervisors_messages_keep_their_bytes() {
     let step = To::Step(
         run::Task {
             label: None,
+            umask: None,
             words: vec!["ls".into()],
             terminal: Some(SIZE),
             environment: Some(Vec::new()),

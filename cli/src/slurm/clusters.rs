@@ -6,6 +6,9 @@ use rota_core::slurm::split_list;
 use super::fault;
 use crate::client::Client;
 
+/// Among a command's options, the forwarding partitions that `--clusters` confines it to.
+pub const ELSEWHERE: &str = "elsewhere";
+
 /// The cluster or clusters that a list names.
 pub struct Choice {
     /// With commas, if there are several.

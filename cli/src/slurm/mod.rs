@@ -182,8 +182,11 @@ fn parse(
     if let Some(list) = parsed.list("clusters") {
         let setting = settings.iter().find(|setting| setting.option == "clusters");
         let choice = clusters::choose(&list.join(","), setting.map(|it| &*it.variable))?;
-        if choice.is_elsewhere && !parsed.has("partition") && !parsed.has("all") {
-            parsed.options.push(("partition", choice.name));
+        if choice.is_elsewhere && ["scontrol", "sshare"].contains(&name) {
+            let instead = format!("run {name} on that cluster, or leave it out for the lab");
+            bail!(Fault::unsupported(format!("--clusters={}", choice.name), &instead));
+        } else if choice.is_elsewhere {
+            parsed.options.push((clusters::ELSEWHERE, choice.name));
         }
     }
     let operands = parsed.operands.iter().map(|&at| words[at].clone()).collect();

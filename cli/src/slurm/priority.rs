@@ -150,6 +150,7 @@ pub fn sprio(words: &[OsString]) -> Result<u8> {
         "u" => row.job.spec.user.to_string(),
         "n" => row.job.spec.qos.to_string(),
         "o" => row.job.spec.account.to_string(),
+        "N" => row.job.spec.nice.unwrap_or(0).to_string(),
         "Y" | "F" => row.priority().to_string(),
         "" | "T" => String::new(),
         _ => "0".into(),

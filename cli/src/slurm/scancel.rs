@@ -42,8 +42,8 @@ fn cancel(words: &[OsString]) -> Result<u8> {
         let is_numbered = |id: &StepPattern| matches!(id.step, None | Some(StepId::Number(_)));
         StepPattern::parse(id).filter(is_numbered).ok_or(fault(format!("Invalid job id {id}")))
     };
-    let ids = operands.iter().flat_map(|list| split_list(list)).map(read);
-    let ids: Vec<StepPattern> = ids.collect::<Result<_, _>>()?;
+    let typed: Vec<&str> = operands.iter().flat_map(|list| split_list(list)).collect();
+    let ids: Vec<StepPattern> = typed.iter().copied().map(read).collect::<Result<_, _>>()?;
     if ids.is_empty() && !FILTERS.iter().any(|option| parsed.has(option)) {
         bail!(fault("No job identification provided"));
     }
@@ -55,9 +55,15 @@ fn cancel(words: &[OsString]) -> Result<u8> {
     let is_chosen =
         |job: &Job| selects(job) && state.is_none_or(|state| state == state_names(job.state()).0);
     let mut status = 0;
-    for wanted in &ids {
+    for (id, wanted) in typed.iter().zip(&ids) {
         let mut found = wanted.jobs.find(&client)?;
         if let Some(StepId::Number(number)) = wanted.step {
+            if found.is_empty() && !parsed.has("quiet") {
+                note!(
+                    "scancel: error: Kill job error on job step id {id}: Invalid job id specified"
+                );
+                status = status.max(1);
+            }
             found.retain(|listed| is_chosen(&listed.job));
             status = status.max(signal_steps(&client, &parsed, found, number)?);
         } else {
@@ -105,6 +111,9 @@ fn signal_steps(
     jobs.retain(|listed| listed.job.state() == JobState::Running);
     let mut status = 0;
     for mut row in jobs::rows(client, jobs, true) {
+        if parsed.has("interactive") && !confirms(&row.job, action(parsed)?)? {
+            continue;
+        }
         // The supervisors know of a step sooner than the server does.
         let mut nodes = steps::measure(&mut row)?;
         if let Some(nodes) = &mut nodes {

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use rota_core::config::PreemptMode;
 use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
 use rota_core::slurm::{Column, Fault, Parsed, ranges, short_span};
 use rota_core::view::{GpuView, LabView, NodeState, NodeView, PartitionView};
@@ -39,6 +40,7 @@ const FIELDS: &[Field] = &[
     ("b", "features_act", "ACTIVE_FEATURES", true, |row| {
         or_null(row.hosts[0].node.features.join(","))
     }),
+    ("B", "maxcpuspernode", "MAX_CPUS_PER_NODE", false, |_| "UNLIMITED".into()),
     ("c", "cpus", "CPUS", false, |row| row.least(|node| node.cpus)),
     ("C", "cpusstate", "CPUS(A/I/O/T)", false, |row| {
         let sum = |part: fn(&Host) -> i64| row.hosts.iter().map(|host| part(host)).sum::<i64>();
@@ -59,6 +61,7 @@ const FIELDS: &[Field] = &[
     ("G", "gres", "GRES", true, |row| row.hosts[0].gres(false)),
     ("h", "oversubscribe", "OVERSUBSCRIBE", false, |_| "NO".into()),
     ("H", "timestamp", "TIMESTAMP", false, |_| "Unknown".into()),
+    ("I", "priorityjobfactor", "PRIO_JOB_FACTOR", false, |_| "1".into()),
     ("l", "time", "TIMELIMIT", true, |row| {
         row.lab.max_time(row.partition).map_or("infinite".into(), short_span)
     }),
@@ -66,6 +69,7 @@ const FIELDS: &[Field] = &[
         row.partition.defaults.time.and_then(|limit| limit.0).map_or("n/a".into(), short_span)
     }),
     ("m", "memory", "MEMORY", false, |row| row.least(|node| node.mem_mib)),
+    ("M", "preemptmode", "PREEMPT_MODE", true, |row| preempt_mode(row.lab, row.partition)),
     ("n", "nodehost", "HOSTNAMES", true, |row| row.hosts[0].node.name.to_string()),
     ("N", "nodelist", "NODELIST", false, |row| {
         compress_hosts(&row.hosts.iter().map(|host| &host.node.name).collect::<Vec<_>>())
@@ -79,17 +83,26 @@ const FIELDS: &[Field] = &[
     ("r", "root", "ROOT", false, |_| "no".into()),
     ("R", "partitionname", "PARTITION", true, |row| row.partition.name.to_string()),
     ("s", "size", "JOB_SIZE", false, |_| "1-infinite".into()),
+    ("S", "allocnodes", "ALLOCNODES", false, |_| "all".into()),
     ("t", "statecompact", "STATE", true, |row| row.hosts[0].state().1.into()),
     ("T", "statelong", "STATE", true, |row| row.hosts[0].state().0.into()),
     ("u", "user", "USER", true, |row| {
         row.hosts[0].reason().map_or("Unknown".into(), |(user, _)| user)
     }),
+    ("U", "userlong", "USER", true, |row| {
+        row.hosts[0].reason().map_or("Unknown".into(), |(user, _)| user)
+    }),
     ("v", "version", "VERSION", false, |_| super::VERSION.into()),
+    ("V", "cluster", "CLUSTER", false, |_| "N/A".into()),
     ("w", "weight", "WEIGHT", true, |row| row.hosts[0].node.weight.to_string()),
     ("X", "sockets", "SOCKETS", false, |_| "1".into()),
     ("Y", "cores", "CORES", false, |row| row.least(|node| node.cpus)),
     ("Z", "threads", "THREADS", false, |_| "1".into()),
     ("z", "socketcorethread", "S:C:T", false, |row| format!("1:{}:1", row.least(|node| node.cpus))),
+    ("", "comment", "COMMENT", false, |_| "(null)".into()),
+    ("", "extra", "EXTRA", false, |_| "(null)".into()),
+    ("", "port", "PORT", false, |_| "0".into()),
+    ("", "statecomplete", "STATECOMPLETE", true, |row| row.hosts[0].state().0.into()),
     ("", "gresused", "GRES_USED", true, |row| row.hosts[0].gres(true)),
     ("", "allocmem", "ALLOCMEM", true, |row| row.hosts[0].node.mem_used_mib.to_string()),
 ];
@@ -98,11 +111,11 @@ const FIELDS: &[Field] = &[
 fn without_nodes(letter: &str, name: &str) -> Option<&'static str> {
     Some(match (letter, name) {
         ("b" | "f" | "G", _) | (_, "gresused") => "(null)",
-        ("t" | "T", _) => "n/a",
+        ("t" | "T", _) | (_, "statecomplete") => "n/a",
         ("n" | "o", _) => "",
         ("w", _) | (_, "allocmem") => "0",
         ("E", _) => "none",
-        ("u", _) => "Unknown",
+        ("u" | "U", _) => "Unknown",
         _ => return None,
     })
 }
@@ -111,6 +124,13 @@ fn without_nodes(letter: &str, name: &str) -> Option<&'static str> {
 pub(super) fn allowed_groups(partition: &PartitionView) -> Option<String> {
     let groups = partition.users.as_ref()?.iter().filter_map(|name| name.strip_prefix('@'));
     Some(or_null(groups.collect::<Vec<_>>().join(",")))
+}
+
+pub(super) fn preempt_mode(lab: &LabView, partition: &PartitionView) -> String {
+    let is_victim = lab.partitions.iter().any(|other| other.preempts.contains(&partition.name))
+        || lab.qos.iter().any(|qos| !qos.preempts.is_empty());
+    let implied = if is_victim { PreemptMode::Requeue } else { PreemptMode::Off };
+    partition.preempt_mode.unwrap_or(implied).to_string().to_uppercase()
 }
 
 pub(super) fn hosts<'a>(nodes: &'a [NodeView], gpus: &'a [GpuView]) -> Vec<Host<'a>> {
@@ -243,7 +263,8 @@ fn print(client: &Client, parsed: &Parsed) -> Result<u8> {
     }
     let mut groups: Vec<(Vec<String>, NodeRow)> = Vec::new();
     for partition in lab.partitions.iter().filter(|partition| {
-        parsed.list("partition").is_none_or(|names| names.contains(&&*partition.name))
+        let lists = ["partition", super::clusters::ELSEWHERE].map(|option| parsed.list(option));
+        lists.iter().flatten().all(|names| names.contains(&&*partition.name))
     }) {
         let members = hosts.iter().filter(|host| host.node.partitions.contains(&partition.name));
         // A partition that forwards its jobs has no nodes.
@@ -309,10 +330,17 @@ fn columns(parsed: &Parsed, lab: &LabView, nodes: &[NodeView]) -> Result<Vec<Col
             std::env::var("SINFO_FORMAT").unwrap_or(format!("%{p}P %.5a %.10l %.6D %.6t %N"))
         }
     };
-    let columns = parsed.last("Format").map_or_else(
-        || Column::by_letters(parsed.last("format").unwrap_or(&usual)),
-        Column::by_names,
-    );
+    let columns = match (parsed.last("Format"), parsed.last("format").unwrap_or(&usual)) {
+        (Some(names), _) if !names.eq_ignore_ascii_case("all") => Column::by_names(names),
+        (Some(_), _) | (None, "%all") => {
+            let mut letters: Vec<String> =
+                FIELDS.iter().map(|field| format!("%{}", field.0)).collect();
+            letters.retain(|letter| letter.len() > 1);
+            letters.sort_by_key(|letter| (letter.contains(char::is_uppercase), letter.clone()));
+            Column::by_letters(&letters.join("|"))
+        }
+        (None, letters) => Column::by_letters(letters),
+    };
     columns.map_err(|why| invalid_format(&why))
 }
 

@@ -99,6 +99,11 @@ pub fn script_options(script: &[u8], is_array: bool) -> Result<(Given, JobOption
         );
     }
     print_notes("rota: warning", warnings.iter().chain(&settle(&mut given)?));
+    if given.has("get-user-env") {
+        note!(
+            "rota: warning: the script's --get-user-env is for sbatch; the job gets your present environment"
+        );
+    }
     if let Some(name) =
         ["wait", "wrap", "test-only", "export-file"].into_iter().find(|name| given.has(name))
     {

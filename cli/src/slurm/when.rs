@@ -26,13 +26,14 @@ fn moment(text: &str, now: &Zoned) -> Option<Zoned> {
     let today = now.date();
     let both = |(at, _): (usize, &str)| {
         let (first, second) = (text[..at].trim(), text[at + 1..].trim());
-        let pair = |date, time| Some(day(date, today)?.to_datetime(time_of_day(time)?));
+        let pair =
+            |date, time| Some(day(date, today, Look::Ahead)?.to_datetime(time_of_day(time)?));
         pair(first, second).or_else(|| pair(second, first))
     };
     let local = match time_of_day(text) {
         Some(time) if time > now.time() => today.to_datetime(time),
         Some(time) => today.tomorrow().ok()?.to_datetime(time),
-        None => match day(text, today) {
+        None => match day(text, today, Look::Ahead) {
             Some(date) => date.into(),
             None => text.match_indices([' ', '-', 't']).find_map(both)?,
         },
@@ -41,7 +42,7 @@ fn moment(text: &str, now: &Zoned) -> Option<Zoned> {
 }
 
 /// `teatime`, `16:00`, `16:00:30` or `4:00 pm`.
-fn time_of_day(text: &str) -> Option<civil::Time> {
+pub fn time_of_day(text: &str) -> Option<civil::Time> {
     if let Some(&(_, hour)) = TIMES_OF_DAY.iter().find(|(word, _)| *word == text) {
         return civil::Time::new(hour, 0, 0, 0).ok();
     }
@@ -61,8 +62,15 @@ fn time_of_day(text: &str) -> Option<civil::Time> {
     civil::Time::new(hour, minute, second, 0).ok()
 }
 
+/// Where a date without a year is looked for.
+#[derive(Clone, Copy)]
+pub enum Look {
+    Ahead,
+    Back,
+}
+
 /// `today`, `tomorrow`, `2027-01-31`, or the month first: `013127`, `01/31/27` or `01.31`.
-fn day(text: &str, today: civil::Date) -> Option<civil::Date> {
+pub fn day(text: &str, today: civil::Date, look: Look) -> Option<civil::Date> {
     let parts = match text {
         "today" => return Some(today),
         "tomorrow" => return today.tomorrow().ok(),
@@ -78,7 +86,11 @@ fn day(text: &str, today: civil::Date) -> Option<civil::Date> {
         [month, day, year @ 0..100] => civil::Date::new(2000 + i16::from(year), month, day).ok(),
         [month, day] => {
             let date = civil::Date::new(today.year(), month, day).ok()?;
-            if date < today { date.checked_add(1.year()).ok() } else { Some(date) }
+            match look {
+                Look::Ahead if date < today => date.checked_add(1.year()).ok(),
+                Look::Back if date > today => date.checked_sub(1.year()).ok(),
+                _ => Some(date),
+            }
         }
         _ => None,
     }

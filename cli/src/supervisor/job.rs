@@ -84,8 +84,12 @@ impl Job {
                 .streams(launch.mode, source, &identity)
                 .map_err(|error| node_fault("cannot connect the output", &error))?;
             let Launch { environment, folder, .. } = &launch;
-            let command =
-                spawn(&launch, &identity, Program { words: &words, environment, folder }, streams)?;
+            let command = spawn(
+                &launch,
+                &identity,
+                Program { words: &words, environment, folder, umask: None },
+                streams,
+            )?;
             Ok((command, input, pump, script))
         };
         let (command, input, pump, script) = begin().inspect_err(|(code, why): &Failure| {
@@ -187,7 +191,8 @@ impl Job {
             Some(folder) if self.identity.run(|| check_folder(folder)).is_ok() => folder,
             _ => &self.launch.folder,
         };
-        let program = Program { words: &task.words, environment: &environment, folder };
+        let program =
+            Program { words: &task.words, environment: &environment, folder, umask: task.umask };
         let spawned = spawn(&self.launch, &self.identity, program, streams);
         match (&task.label, &spawned) {
             (Some(label), Ok(pid)) => self.accounts.started(*pid, label),

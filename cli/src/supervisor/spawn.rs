@@ -41,6 +41,8 @@ pub struct Program<'a> {
     pub words: &'a [OsString],
     pub environment: &'a Environment,
     pub folder: &'a OsString,
+    /// Replaces the job's.
+    pub umask: Option<u32>,
 }
 
 /// The child's standard input, output and error.
@@ -135,7 +137,7 @@ fn go_first_when_memory_runs_out() -> rustix::io::Result<usize> {
 pub fn spawn(
     launch: &Launch,
     identity: &Identity,
-    Program { words, environment, folder }: Program,
+    Program { words, environment, folder, umask }: Program,
     ChildStreams { fds: [input, output, errors], is_terminal }: ChildStreams,
 ) -> Result<Pid, Failure> {
     let name = words.first().ok_or((127, "there is no command".to_owned()))?;
@@ -180,6 +182,9 @@ pub fn spawn(
         identity.assume()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         launch.inherited.apply();
+        if let Some(mask) = umask {
+            rustix::process::umask(Mode::from_raw_mode(mask));
+        }
         rustix::process::chdir(&*folder)?;
         Err(image.execute())
     };

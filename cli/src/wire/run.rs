@@ -114,6 +114,8 @@ pub struct Task {
     pub ticket: Option<u64>,
     /// Only a task with a label is recorded.
     pub label: Option<StepLabel>,
+    /// Replaces the job's.
+    pub umask: Option<u32>,
 }
 
 /// The processes of each numbered step, and of none.

@@ -1,8 +1,9 @@
 //! A job's request as options for another cluster's `sbatch`.
 
 use crate::config::{Forward, RemoteCard};
-use crate::job::{JobOption, OptionKind, Request, Spec};
+use crate::job::{GresList, JobOption, OptionKind, Request, Spec};
 use crate::prelude::*;
+use crate::units::Span;
 use crate::words::listed;
 
 /// The options that ask the other cluster for this job. An error says why none can.
@@ -20,9 +21,9 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
     // Every Slurm knows --gres, and only some know --gpus.
     let is_even = request.gpus.is_multiple_of(request.nodes);
     let on_each = (for_job && is_even).then(|| format!("gpu:{}", gpus(request.gpus_at(0))));
-    let gres = on_each
-        .into_iter()
-        .chain(request.gres.iter().map(|(name, count)| format!("{name}:{count}")));
+    let licences: GresList = slurm.and_then(|slurm| slurm.parsed("licenses")).unwrap_or_default();
+    let counted = request.gres.iter().filter(|(name, _)| !licences.counts.contains_key(*name));
+    let gres = on_each.into_iter().chain(counted.map(|(name, count)| format!("{name}:{count}")));
     let constraint = match (request.constraint.as_ref().map(ToString::to_string), feature) {
         (Some(own), Some(cards)) => Some(format!("({own})&({cards})")),
         (own, cards) => own.or(cards),
@@ -40,6 +41,7 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
     });
     let number = |value: Option<u32>| value.map(|value| value.to_string());
     let remark = |name| slurm.and_then(|slurm| slurm.remark(name)).map(String::from);
+    let minutes = |span: Span| span.0.div_ceil(60_000).max(1).to_string();
     let by_tasks = slurm.and_then(|slurm| slurm.tasks_per_gpu);
     let valued = [
         ("job-name", Some(spec.name.to_string())),
@@ -55,7 +57,9 @@ pub fn sbatch_options(forward: &Forward, spec: &Spec) -> Result<Vec<String>, Str
         ("distribution", remark("distribution")),
         ("constraint", constraint),
         ("mem", request.host_memory().map(|size| format!("{}M", size.0))),
-        ("time", request.time_limit.map(|limit| limit.0.div_ceil(60_000).max(1).to_string())),
+        ("licenses", remark("licenses")),
+        ("time", request.time_limit.map(minutes)),
+        ("time-min", slurm.and_then(|slurm| slurm.parsed("time-min")).map(minutes)),
         ("signal", warning),
     ];
     let mut all = forward.options.clone();

@@ -1,6 +1,6 @@
 //! What a job keeps of having come through Slurm's commands, and how tasks become CPUs and cards.
 
-use crate::job::{Gpus, GresList, JobOptions, Refusal};
+use crate::job::{Gpus, GresList, JobOptions, Refusal, Request};
 use crate::prelude::*;
 use crate::units::Mib;
 use crate::words::worded_enum;
@@ -80,11 +80,13 @@ impl SlurmJob {
     }
 
     /// The options, with the CPUs, GPUs and memory that the tasks need on each of `nodes` nodes.
+    /// `base` is what a job asks for by default, and `usual_cpus` gives the default for so many cards.
     pub(crate) fn sized(
         &self,
         options: &JobOptions,
         nodes: u32,
-        usual_cpus: u32,
+        base: &Request,
+        usual_cpus: impl Fn(u32) -> u32,
     ) -> Result<JobOptions, Refusal> {
         let invalid = |why: &str| Err(Refusal::Invalid(why.into()));
         let mut sized = JobOptions { nodes: Some(nodes), ..options.clone() };
@@ -117,7 +119,7 @@ impl SlurmJob {
             sized.gpus_per_node =
                 Some(Gpus { count: most_on_one.div_ceil(each.max(1)), kind: None });
         }
-        let gpus_on_one = spread(sized.gpus(nodes)?.map_or(0, |gpus| gpus.count), nodes, 0);
+        let gpus_on_one = sized.request(base)?.gpus_at(0);
         let busy = if self.overcommits { 1 } else { most_on_one };
         let by_tasks = (busy > 1 || self.cpus_per_task.is_some())
             .then(|| busy.saturating_mul(self.cpus_per_task.unwrap_or(1)));
@@ -125,9 +127,16 @@ impl SlurmJob {
             Some(each) if gpus_on_one > 0 => Some(each.saturating_mul(gpus_on_one)),
             _ => None,
         };
-        sized.cpus = sized.cpus.or(by_tasks.max(by_gpus).max(self.parsed("mincpus")));
+        let usual = usual_cpus(gpus_on_one);
+        let mut needed = by_tasks.max(by_gpus).max(self.parsed("mincpus"));
+        // A default for each card holds for several tasks too, unless the job says what each gets.
+        if usual != usual_cpus(0) && self.cpus_per_task.or(self.cpus_per_gpu).is_none() {
+            needed = needed.map(|count| count.max(usual));
+        }
+        sized.cpus = sized.cpus.or(needed);
         if let (Some(each), None, None) = (self.mem_per_cpu, sized.mem, sized.mem_per_gpu) {
-            sized.mem = Some(Mib(each.0.saturating_mul(sized.cpus.unwrap_or(usual_cpus).into())));
+            let cpus = *sized.cpus.get_or_insert(usual);
+            sized.mem = Some(Mib(each.0.saturating_mul(cpus.into())));
         }
         Ok(sized)
     }

@@ -179,6 +179,11 @@ impl Given {
         let options = Options::of_submission(self.submit_command);
         if let Some((name, instead)) = options.refusal(|name| self.has(name)) {
             return Err(Fault::unsupported(self.spelled(name), instead));
+        } else if let Some(name) = ["tres-per-task", "tres-bind"].iter().find(|name| self.has(name))
+        {
+            // What these say of CPUs and cards has become other options.
+            let instead = "it works for `cpu` and `gres/gpu` alone";
+            return Err(Fault::unsupported(self.spelled(name), instead));
         } else if self.get("exclusive").is_some_and(|value| !["", "exclusive"].contains(&value)) {
             let what = format!("{} with a value", self.spelled("exclusive"));
             return Err(Fault::unsupported(what, "give --exclusive alone"));

@@ -36,13 +36,14 @@ const ALLOCATE: &str = "bell no-bell get-user-env? immediate/I? kill-command/K? 
 
 /// Options of which only some values are honoured. [`UNMET`] and the refusals cover the others.
 const IN_PART: &str = "cpu-freq= gpu-freq= kill-on-invalid-dep= +mem-update= no-kill/k? +oom-kill-step? priority= \
-    profile= propagate? tmp=";
+    profile= propagate? tmp= +tres-bind= +tres-per-task=";
 
 /// Options that draw a warning unless they have one of these values. A job computes the same
 /// without them, but its user would miss something.
-pub const UNMET: [(&str, &[&str], &str); 10] = [
+pub const UNMET: [(&str, &[&str], &str); 11] = [
     ("cpu-freq", &[], "Rota leaves clocks as they are"),
     ("gpu-freq", &[], "Rota leaves clocks as they are"),
+    ("kill-command", &["", "TERM", "SIGTERM", "15"], "a job that ends gets TERM, and then KILL"),
     ("kill-on-invalid-dep", &["yes"], "a job whose dependency cannot be met is cancelled"),
     ("mem-update", &[], "the job keeps the memory that it asks for"),
     ("no-kill", &["off"], "a job ends when one of its nodes fails"),
@@ -68,7 +69,6 @@ const REFUSED: Refused = &[
     ),
     ("+resources=", "count them as a node's resource, with --gres"),
     ("deadline=", "`rota why` gives the expected start"),
-    ("+tres-per-task= +tres-bind=", "it works for `cpu` and `gres/gpu` alone"),
     ("uid= gid=", "a job runs as its submitter"),
     ("+het-group= +pack-group=", "there are no heterogeneous jobs"),
     ("no-allocate/Z", "every task runs in a job"),

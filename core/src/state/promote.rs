@@ -48,6 +48,10 @@ impl State {
                     }
                 }
                 scope => {
+                    if job.spec.nice.is_some() {
+                        Arc::make_mut(&mut job.spec).nice = None;
+                        job.place = job.spec.place_for(job.place);
+                    }
                     let key = (scope, lowest_class(&self.config, &job.spec), job.hold.is_none());
                     exchanges.entry(key).or_default().push(job.clone());
                 }
@@ -79,7 +83,7 @@ impl State {
 
     /// Places mean something only within a class, so only that class's are exchanged. The place of
     /// a job that is held is no turn, and must not become one for a job that could
-    /// start.
+    /// start. A nice job's place holds its niceness, and stays its own.
     fn exchange_places(&mut self, scope: &Scope, class: Class, promoted: Vec<Job>) {
         let turn = |job: &Job| (self.inputs().due(job), job.place);
         let latest = promoted.iter().map(turn).max();
@@ -89,6 +93,7 @@ impl State {
             self.jobs.all().filter(|job| {
                 job.status == Status::Pending
                     && job.claim.is_none()
+                    && job.spec.nice.unwrap_or(0) == 0
                     && (!any_unheld || job.hold.is_none())
                     && self.is_in(scope, job)
                     && lowest_class(&self.config, &job.spec) == class

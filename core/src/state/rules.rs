@@ -68,10 +68,11 @@ impl State {
             }
         }
         let overseen = match change {
-            AccountChange::Add { .. }
-            | AccountChange::Members { coordinators: false, .. }
-            | AccountChange::Partitions(..) => existing,
-            AccountChange::DefaultFor(_) => None,
+            AccountChange::Add { .. } | AccountChange::Members { coordinators: false, .. } => {
+                existing
+            }
+            // Both reach beyond the account: a partition that it names is closed to those in none.
+            AccountChange::DefaultFor(_) | AccountChange::Partitions(..) => None,
             _ => accounts.lineage(account).get(1).map(|name| &**name),
         };
         let rights = self.rights(caller);

@@ -4,7 +4,7 @@
 use crate::cluster::Node;
 use crate::cluster::amounts::{CPUS, MEM};
 use crate::config::{Config, JobDefaults};
-use crate::job::{HostMemory, JobOptions, Refusal, SlurmJob, Spec, Topic};
+use crate::job::{HostMemory, JobOptions, Refusal, Spec, Topic};
 use crate::message::Denial;
 use crate::prelude::*;
 use crate::schedule::{Inputs, PlacementRequest};
@@ -28,9 +28,6 @@ pub(super) fn spelled_out<T>(
         options.to_mut().share = true;
     }
     let Some(slurm) = &options.slurm else { return attempt(&options) };
-    let by_default = defaults.cpus_per_gpu.filter(|_| slurm.cpus_per_task.is_none());
-    let slurm =
-        SlurmJob { cpus_per_gpu: slurm.cpus_per_gpu.or(by_default), ..SlurmJob::clone(slurm) };
     let (fewest, most) = slurm.node_counts(&options).into_inner();
     let mut counts: Vec<u32> =
         (fewest..=most.min(inputs.nodes().len() as u32).max(fewest)).collect();
@@ -41,7 +38,8 @@ pub(super) fn spelled_out<T>(
     let times = [options.time].into_iter().chain(least_time.map(Some));
     let mut first_refusal = None;
     for (time, nodes) in times.flat_map(|time| counts.iter().map(move |&nodes| (time, nodes))) {
-        let sized = slurm.sized(&options, nodes, defaults.cpus_for(0));
+        let sized =
+            slurm.sized(&options, nodes, &inputs.config.defaults, |gpus| defaults.cpus_for(gpus));
         match sized.and_then(|sized| attempt(&JobOptions { time, ..sized })) {
             Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
             accepted => return accepted,

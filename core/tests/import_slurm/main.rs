@@ -194,7 +194,8 @@ fn higher_tiers_preempt_those_that_allow_it() {
         "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nPartitionName=DEFAULT Nodes=ALL
          PartitionName=low\nPartitionName=safe PreemptMode=off\nPartitionName=high Priority=9",
     );
-    writes(&imported, "[partitions.high]\ntier = 9\npreempts = [\"low\"]\n");
+    writes(&imported, "[partitions.high]\ntier = 9\npreempt_mode = \"cancel\"\n");
+    writes(&imported, "[partitions.safe]\ntier = 1\n\n");
     writes(&imported, "[partitions.low]\ntier = 1\npreempt_mode = \"cancel\"\n");
     says(&imported.left_out, &[]);
     let suspends =

@@ -166,3 +166,12 @@ fn each_of_slurms_defaults_that_rota_lacks_is_reported_unless_the_site_changed_i
         assert!(!tells(&with(setting), words), "{setting}");
     }
 }
+
+#[test]
+fn a_partitions_qos_is_reported_where_it_hides_normals_preemption() {
+    let conf = format!(
+        "PreemptType=preempt/qos PreemptMode=REQUEUE\n{NODE}\nPartitionName=p Nodes=ws QOS=cap"
+    );
+    let dump = "QOS - 'cap':MaxJobsPU=1\nQOS - 'low'\nQOS - 'normal':Preempt='low'";
+    assert!(tells(&try_files([&conf, "", "", dump]).unwrap(), "in place of normal's"));
+}

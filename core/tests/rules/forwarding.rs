@@ -32,6 +32,16 @@ fn options_there(options: JobOptions) -> Result<String, String> {
 }
 
 #[test]
+fn licences_a_preference_and_a_least_time_go_under_their_own_names() {
+    let mut given = rota_core::slurm::Given::new(rota_core::job::SubmitCommand::Sbatch);
+    let options = [("licenses", "matlab:2"), ("prefer", "fast"), ("time-min", "10")];
+    given.take(options.map(|(name, value)| (name, value.into())));
+    let there = options_there(given.job_options(|_| unreachable!()).unwrap()).unwrap();
+    let is_sent = |(name, value): &(&str, &str)| there.contains(&format!("--{name}={value}"));
+    assert!(options.iter().all(is_sent) && !there.contains("--gres"), "{there}");
+}
+
+#[test]
 fn gpu_memory_becomes_a_type_or_features() {
     let asking =
         |vram: &str| options_there(JobOptions { vram: vram.parse().ok(), ..JobOptions::default() });

@@ -47,6 +47,31 @@ fn a_nice_job_lets_later_ones_go_first() {
 }
 
 #[test]
+fn under_short_first_a_nice_job_waits_for_max_delay_at_most() {
+    let later =
+        (1..6).map(|hour| format!("{{ gpus = 1, at = '{}m', runs = '1h' }},", hour * 60 - 5));
+    check(
+        "scheduler = { order = 'short-first', max_delay = '2h' }\nnodes.a.gpus = [{ type = 'x', vram = '16G' }]",
+        &format!(
+            "{{ gpus = 1, runs = '1h' }}, {{ gpus = 1, nice = 1, at = '1m', runs = '1h', expect = {{ start = '1h' }} }}, {}",
+            later.collect::<String>()
+        ),
+    );
+}
+
+#[test]
+fn a_promotion_gives_no_other_job_a_nice_ones_place() {
+    check(
+        "scheduler.order = 'fifo'\nnodes.a.gpus = [{ type = 'x', vram = '16G' }]
+         actions = [{ at = '5m', user = 'ann', do = 'promote', jobs = ['nice'] }]",
+        "{ gpus = 1, runs = '1h' },
+         { name = 'nice', user = 'ann', gpus = 1, nice = 9, at = '1m', runs = '1h', expect = { start = '1h' } },
+         { user = 'ann', gpus = 1, at = '2m', runs = '1h', expect = { start = '2h' } },
+         { user = 'bo', gpus = 1, at = '9m', runs = '1h', expect = { start = '3h' } }",
+    );
+}
+
+#[test]
 fn weight_counts_after_the_size_of_the_card() {
     check(
         r#"nodes.a = { weight = 1, gpus = [{ type = "x", vram = "40G" }] }

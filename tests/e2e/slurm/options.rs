@@ -63,3 +63,42 @@ fn another_cluster_is_the_forwarding_partition_of_its_name() {
     lab.write("job.sh", "#!/bin/sh\n#SBATCH -M main\ntrue\n");
     lab.run("submit job.sh").fails(1, "No cluster 'main'");
 }
+
+#[test]
+fn another_cluster_confines_a_command_and_chooses_no_job_by_itself() {
+    let lab =
+        Lab::with("partitions.main.default = true\npartitions.hpc.forward = { via = ['false'] }");
+    sh(&lab, "sbatch -H -M hpc --wrap true; sbatch -H --wrap true").ok();
+    sh(&lab, "SLURM_CLUSTERS=hpc scancel").fails(1, "No job identification provided");
+    assert_eq!(
+        sh(&lab, "scancel -M hpc -p main; scancel -M hpc 2; squeue -h -M hpc -p main").ok(),
+        ""
+    );
+    sh(&lab, "scontrol -M hpc update NodeName=ws1 State=DRAIN Reason=x")
+        .fails(1, "on that cluster");
+    assert_eq!(lab.list("queue").len(), 2);
+}
+
+#[test]
+fn the_default_for_each_card_counts_for_an_implied_card_and_follows_an_update() {
+    let lab = Lab::with(&format!("defaults.cpus_per_gpu = 2\n{WORKSTATION}"));
+    let size = |job: u64| {
+        let request = &lab.show(job)["request"];
+        json!([request["cpus"], request["mem_mib"]])
+    };
+    sh(&lab, "sbatch -H --gres=shard:4 --mem-per-cpu=1G --wrap true; sbatch -H -G 1 --wrap true")
+        .ok();
+    lab.ok("update 2 --gpus 2");
+    assert_eq!([size(1), size(2)], [json!([2, 2048]), json!([4, null])]);
+}
+
+#[test]
+fn scancel_asks_before_it_kills_a_step() {
+    let lab = Lab::workstation();
+    lab.write("step.sh", lab.gate("gate"));
+    sh(&lab, "sbatch --wrap 'srun sh step.sh'").ok();
+    lab.at_gate("gate");
+    assert!(sh(&lab, "echo n | scancel -i 1.0").ok().contains("[y/n]?"));
+    lab.open("gate");
+    lab.await_state(1, "completed");
+}

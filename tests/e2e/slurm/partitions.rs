@@ -62,3 +62,18 @@ fn a_job_without_cards_gets_no_memory_limit_from_mem_per_gpu() {
     assert_eq!(lab.show(job)["request"]["mem_mib"], 2048);
     assert!(asks(job).starts_with("4 "), "{}", asks(job));
 }
+
+#[test]
+fn only_an_admin_gives_partitions_and_hears_when_one_opens_again() {
+    let rules = "partitions = { main.default = true, own = {} }
+        accounts.lab = { users = ['cora'], coordinators = ['cora'] }";
+    let Some(lab) = Lab::shared(&format!("{rules}\n{WORKSTATION}")) else { return };
+    let add = "sacctmgr -i add user ann account=lab partition=own";
+    sh_as(&lab, "cora", add).fails(1, "admin");
+    sh(&lab, add).ok();
+    let deleted = sh(&lab, "sacctmgr -i delete user ann partition=own");
+    assert!(deleted.err.contains("open to users in no account"), "{}", deleted.err);
+    // Nobody has put root into an account.
+    sh(&lab, "sacctmgr -i modify user root set MaxJobs=5").ok();
+    assert_eq!(sh(&lab, "sacctmgr -nP show assoc user=root format=maxjobs").ok(), "5\n");
+}

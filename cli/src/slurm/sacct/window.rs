@@ -1,13 +1,13 @@
 //! The span of time that `sacct` looks at, and the ways to write its ends.
 
 use jiff::Zoned;
-use jiff::civil::{self, Date};
 use rota_core::job::{Job, JobState, Status};
 use rota_core::slurm::{Fault, Parsed, state_names};
 use rota_core::units::{Span, Time};
 
 use crate::client::when::parse_date;
 use crate::slurm::output::date;
+use crate::slurm::when::{Look, day, time_of_day};
 use crate::slurm::{fault, jobs};
 
 #[derive(Clone, Copy)]
@@ -97,46 +97,16 @@ fn parse_time(text: &str, now: &Zoned) -> Option<Time> {
     }
     let today = now.date();
     let both = word.match_indices(['-', 't', ' ']).find_map(|(at, _)| {
-        Some(parse_day(&word[..at], today)?.to_datetime(parse_hour(&word[at + 1..])?))
+        Some(day(&word[..at], today, Look::Back)?.to_datetime(time_of_day(&word[at + 1..])?))
     });
     let local = both
-        .or_else(|| Some(parse_day(&word, today)?.at(0, 0, 0, 0)))
-        .or_else(|| Some(today.to_datetime(parse_hour(&word)?)));
+        .or_else(|| Some(day(&word, today, Look::Back)?.at(0, 0, 0, 0)))
+        .or_else(|| Some(today.to_datetime(time_of_day(&word)?)));
     match local {
         Some(local) => Some(instant(&local.to_zoned(now.time_zone().clone()).ok()?)),
         None if text.contains(['-', '@']) => parse_date(text, || now.clone()),
         None => None,
     }
-}
-
-/// `2027-01-31`, `01/31/27`, `01.31`, `013127` or `today`.
-fn parse_day(text: &str, today: Date) -> Option<Date> {
-    let parts: Vec<&str> = match text {
-        "today" => return Some(today),
-        "tomorrow" => return today.tomorrow().ok(),
-        _ if text.contains('-') => return Date::strptime("%Y-%m-%d", text).ok(),
-        _ if text.contains(['/', '.']) => text.split(['/', '.']).collect(),
-        _ => (0..text.len()).step_by(2).map(|at| text.get(at..at + 2)).collect::<Option<_>>()?,
-    };
-    let numbers: Vec<i8> = parts.iter().map(|part| part.parse().ok()).collect::<Option<_>>()?;
-    match numbers[..] {
-        [month, day, year @ 0..100] => Date::new(2000 + i16::from(year), month, day).ok(),
-        [month, day] => {
-            let is_ahead = (month, day) > (today.month(), today.day());
-            Date::new(today.year() - i16::from(is_ahead), month, day).ok()
-        }
-        _ => None,
-    }
-}
-
-/// `18:00`, `6:00:30pm` or `teatime`.
-fn parse_hour(text: &str) -> Option<civil::Time> {
-    let named = [("midnight", 0), ("elevenses", 11), ("noon", 12), ("fika", 15), ("teatime", 16)];
-    if let Some(&(_, hour)) = named.iter().find(|(name, _)| *name == text) {
-        return Some(civil::time(hour, 0, 0, 0));
-    }
-    let forms = ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p"];
-    forms.iter().find_map(|form| civil::Time::strptime(form, text.replace(' ', "")).ok())
 }
 
 #[cfg(test)]
@@ -160,7 +130,8 @@ fn times_are_read_in_each_of_slurms_forms() {
         ("2026-07-03T11:40:05", "2026-07-03T11:40:05"),
         ("2026-07-03T09:40:00Z", "2026-07-03T11:40"),
     ] {
-        let expected = local.parse::<civil::DateTime>().unwrap().to_zoned(now.time_zone().clone());
+        let expected =
+            local.parse::<jiff::civil::DateTime>().unwrap().to_zoned(now.time_zone().clone());
         assert_eq!(parse_time(text, &now), Some(instant(&expected.unwrap())), "{text}");
     }
     for text in ["", "18", "123", "1340", "25:00", "nowhere", "nowé", "é1é", "now-"] {

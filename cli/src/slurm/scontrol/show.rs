@@ -4,7 +4,7 @@ use std::env::consts::ARCH;
 
 use crate::slurm::sinfo::allowed_groups;
 use anyhow::Result;
-use rota_core::config::{Backfill, JobDefaults, MemoryRule, Order, PreemptMode};
+use rota_core::config::{Backfill, JobDefaults, MemoryRule, Order};
 use rota_core::hostlist::{compress as compress_hosts, expand as expand_hosts};
 use rota_core::job::{HostMemory, MAX_TASKS, Spec};
 use rota_core::slurm::{Fault, Parsed, long_span, ranges, tres_size};
@@ -17,7 +17,7 @@ use crate::slurm::VERSION;
 use crate::slurm::jobs::{self, Identity, JobPattern, JobRow, MIN_JOB_AGE, identity, or_null};
 use crate::slurm::output::{date, print_lines};
 use crate::slurm::reservations::show as reservation;
-use crate::slurm::sinfo::{Host, hosts};
+use crate::slurm::sinfo::{self, Host, hosts};
 
 const ENTITIES: [&str; 8] = [
     "jobs",
@@ -46,6 +46,11 @@ pub fn main(client: &Client, parsed: &Parsed, words: &[String]) -> Result<()> {
         Some("reservations") => reservations(client, name)?,
         Some("config") => return print_lines(config(&client.lab()?)),
         Some(kind) => return print_lines(host_list(kind, name)?),
+        None if keyword(&lower, &["steps"]).is_some() => {
+            return Err(
+                Fault::unsupported("show step", "`squeue -s` and `sacct -j` list steps").into()
+            );
+        }
         None => return Err(bare_fault(format!("invalid entity:{entity} for keyword:show "))),
     };
     print_lines(records.iter().map(|lines| {
@@ -351,7 +356,7 @@ fn partitions(client: &Client, name: Option<&str>) -> Result<Vec<Vec<String>>> {
                 "PriorityJobFactor=1 PriorityTier={} RootOnly=NO ReqResv=NO OverSubscribe=NO",
                 lab.tier(partition)
             ),
-            format!("OverTimeLimit=NONE PreemptMode={}", partition_preempt_mode(&lab, partition)),
+            format!("OverTimeLimit=NONE PreemptMode={}", sinfo::preempt_mode(&lab, partition)),
             format!(
                 "State=UP TotalCPUs={cpus} TotalNodes={} SelectTypeParameters=NONE",
                 members.len()
@@ -394,13 +399,6 @@ fn defaults_per_gpu(defaults: &JobDefaults) -> String {
     let cpus = defaults.cpus_per_gpu.map(|count| format!("DefCpuPerGPU={count}"));
     let memory = defaults.mem_per_gpu.map(|size| format!("DefMemPerGPU={}", size.0));
     or_null(Vec::from_iter(cpus.into_iter().chain(memory)).join(","))
-}
-
-fn partition_preempt_mode(lab: &LabView, partition: &PartitionView) -> String {
-    let is_victim = lab.partitions.iter().any(|other| other.preempts.contains(&partition.name))
-        || lab.qos.iter().any(|qos| !qos.preempts.is_empty());
-    let implied = if is_victim { PreemptMode::Requeue } else { PreemptMode::Off };
-    partition.preempt_mode.unwrap_or(implied).to_string().to_uppercase()
 }
 
 fn preempt_mode(lab: &LabView) -> &'static str {

@@ -226,9 +226,9 @@ pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> 
     };
     let nodes = parsed.list("nodelist").map(|list| expand_hosts(&list.join(",")));
     let nodes = nodes.transpose().map_err(fault)?;
-    let [accounts, names, partitions, qos, keys, reservations] =
-        ["account", "name", "partition", "qos", "wckey", "reservation"]
-            .map(|option| parsed.list(option));
+    let [accounts, names, qos, keys, reservations] =
+        ["account", "name", "qos", "wckey", "reservation"].map(|option| parsed.list(option));
+    let partitions = ["partition", super::clusters::ELSEWHERE].map(|option| parsed.list(option));
     Ok(move |job: &Job| {
         let spec = &job.spec;
         let key = spec.slurm.as_ref().and_then(|slurm| slurm.remark("wckey")).unwrap_or_default();
@@ -241,8 +241,10 @@ pub(super) fn selector(parsed: &Parsed) -> Result<impl Fn(&Job) -> bool, Fault> 
             && has(&qos, &spec.qos)
             && has(&keys, key)
             && has(&reservations, spec.request.booking.as_deref().unwrap_or_default())
-            && (partitions.is_none()
-                || jobs::partition(job).split(',').any(|name| has(&partitions, name)))
+            && partitions
+                .iter()
+                .flatten()
+                .all(|list| jobs::partition(job).split(',').any(|name| list.contains(&name)))
             && nodes.as_ref().is_none_or(|nodes| {
                 job.status != Status::Pending
                     && job.runs.last().is_some_and(|run| {

@@ -1,9 +1,9 @@
 //! How a step's tasks, CPUs and cards lie over its job's nodes.
 
 use rota_core::job::{Gpus, GresList, Job, Run, SlurmJob, spread};
-use rota_core::slurm::{Distribution, Fault, Given, GpuBinding};
-
 use rota_core::slurm::variables::tasks_by_node;
+use rota_core::slurm::{Distribution, Fault, Given, GpuBinding};
+use rota_core::units::Mib;
 
 use super::step_refused;
 use crate::slurm::fault;
@@ -23,7 +23,7 @@ pub struct Layout {
 pub struct NodeShare {
     pub tasks: u32,
     pub cpus: u32,
-    /// `None` if the step sees all the job's cards, and keeps them from no other step.
+    /// `None` if the step names no cards, and so has all the job's.
     pub gpus: Option<u32>,
 }
 
@@ -60,10 +60,11 @@ impl Layout {
             candidates.truncate(nodes as usize);
         }
 
-        let in_gres = given
-            .parsed::<GresList>("gres")?
-            .map(|gres| gres.gpus.map_or(0, |gpus| gpus.count))
-            .filter(|&count| count > 0 || given.get("gres") == Some("none"));
+        if !is_whole_job {
+            check_within(given, job)?;
+        }
+        let in_gres = given.parsed::<GresList>("gres")?.and_then(|gres| Some(gres.gpus?.count));
+        let in_gres = in_gres.or((given.get("gres") == Some("none")).then_some(0));
         let on_each = given.parsed::<Gpus>("gpus-per-node")?.or(own.gpus_by_sockets());
         let on_each = on_each.map(|gpus| gpus.count).or(in_gres);
         let in_all = given
@@ -116,5 +117,35 @@ impl Layout {
         let shares = vec![NodeShare { tasks: 1, cpus: 0, gpus: None }];
         let (binding, ranks) = (GpuBinding::None, vec![vec![0]]);
         Layout { candidates: vec![0], shares, cpus_per_task: None, binding, ranks }
+    }
+}
+
+/// Refuses a step whose options name a type of card that its job has not asked for, or more memory.
+/// Variables are passed over, since they repeat the job's options from before any policy.
+fn check_within(given: &Given, job: &Job) -> Result<(), Fault> {
+    let request = job.request();
+    let is_typed = |option: &str| given.variable(option).is_none();
+    let in_gres = given.parsed::<GresList>("gres")?.and_then(|gres| gres.gpus);
+    let mut named = vec![("gres", in_gres)];
+    for option in ["gpus", "gpus-per-node", "gpus-per-task"] {
+        named.push((option, given.parsed(option)?));
+    }
+    let of_job = || request.gpu_type.iter().flat_map(|kinds| kinds.split('|'));
+    for (option, gpus) in named {
+        if let Some(Gpus { kind: Some(kind), .. }) = gpus
+            && is_typed(option)
+            && !of_job().any(|own| own.eq_ignore_ascii_case(&kind))
+        {
+            let refusal = step_refused(job, "Invalid generic resource (gres) specification");
+            return Err(
+                refusal.because(format!("Step requested GRES (gpu:{kind}) not found in the job"))
+            );
+        }
+    }
+    match (given.parsed::<Mib>("mem")?, request.host_memory()) {
+        (Some(asked), Some(held)) if asked > held && is_typed("mem") => {
+            Err(step_refused(job, "Memory required by task is not available"))
+        }
+        _ => Ok(()),
     }
 }

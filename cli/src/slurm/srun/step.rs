@@ -1,7 +1,6 @@
 //! Running a step: reserving its part of the job, starting each task, and seeing them end.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -41,8 +40,6 @@ pub struct Step<'a> {
     layout: Layout,
     key: u64,
     has_terminal: bool,
-    /// The tasks' umask, if it is not the job's.
-    new_umask: Option<u32>,
 }
 
 /// One of the step's nodes, whose resources are held for as long as the stream is open.
@@ -66,8 +63,6 @@ impl<'a> Step<'a> {
     pub fn new(session: &'a Session, detail: &'a Detail, is_whole_job: bool) -> Result<Step<'a>> {
         let mut step = Step::interactive(session, detail, session.given.has("pty"))?;
         step.layout = Layout::new(&session.given, step.job, step.run, is_whole_job)?;
-        let of_job = detail.private.as_ref().map(|private| private.command.inherited.umask);
-        step.new_umask = Some(submission::inherited().umask).filter(|&own| Some(own) != of_job);
         Ok(step)
     }
 
@@ -80,16 +75,7 @@ impl<'a> Step<'a> {
         let supervisors = Supervisor::all(&session.client, detail);
         let run = job.current_run().context("the job is not running")?;
         let layout = Layout::interactive();
-        Ok(Step {
-            session,
-            job,
-            run,
-            supervisors,
-            layout,
-            key: random()?,
-            has_terminal,
-            new_umask: None,
-        })
+        Ok(Step { session, job, run, supervisors, layout, key: random()?, has_terminal })
     }
 
     /// Runs every task, and returns the highest of their exit codes.
@@ -171,8 +157,9 @@ impl<'a> Step<'a> {
             let mut nodes: Vec<ReservedNode> = Vec::new();
             for &rank in &self.layout.candidates {
                 let Some(&share) = self.layout.shares.get(nodes.len()) else { break };
+                let gpus = share.gpus.unwrap_or(self.run.parts[rank].cards.len() as u32);
                 let (cpus, gpus) =
-                    if overlaps { (0, 0) } else { (share.cpus, share.gpus.unwrap_or(0)) };
+                    if overlaps || share.cpus == 0 { (0, 0) } else { (share.cpus, gpus) };
                 let wanted = Reservation { key: self.key, cpus, gpus, takes_number: false };
                 let Some(grant) = reserve(&self.supervisors[rank], wanted)? else { continue };
                 let cards =
@@ -233,7 +220,7 @@ impl<'a> Step<'a> {
             }
         }
         Ok(Task {
-            words: self.with_umask(self.session.task_words()?),
+            words: self.session.task_words()?,
             terminal: (self.has_terminal && index.rank == 0).then(Size::current),
             environment: Some(environment),
             variables: all.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
@@ -242,14 +229,8 @@ impl<'a> Step<'a> {
             step: Some(self.key),
             ticket: None,
             label: number.map(|number| self.label(node, number, index)),
+            umask: number.map(|_| submission::inherited().umask),
         })
-    }
-
-    /// A task starts with its job's umask, so a shell sets another where `srun` has one.
-    fn with_umask(&self, words: Vec<OsString>) -> Vec<OsString> {
-        let Some(umask) = self.new_umask else { return words };
-        let script = format!("umask {umask:o}; exec \"$@\"");
-        ["/bin/sh", "-c", &script, "srun"].into_iter().map(Into::into).chain(words).collect()
     }
 
     fn label(&self, node: &ReservedNode, number: u32, index: TaskIndex) -> StepLabel {
@@ -410,7 +391,9 @@ impl<'a> Step<'a> {
             .get("time")
             .and_then(|text| rota_core::slurm::parse_time(text).ok()?.0)
             .filter(|limit| Some(*limit) != self.job.request().time_limit);
-        let mut deadline = limit.map(|limit| Instant::now() + Duration::from(limit));
+        let time_is_up = limit.map(|limit| Instant::now() + Duration::from(limit));
+        let mut deadline = time_is_up;
+        let mut is_terminated = false;
         while codes.len() < connections.len() {
             match self.session.inbox.recv_timeout(
                 deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now())),
@@ -421,6 +404,9 @@ impl<'a> Step<'a> {
                         (1, None)
                     });
                     codes.insert(rank, code);
+                    if is_terminated {
+                        continue;
+                    }
                     let ends_all = code.0 != 0
                         && given.get("kill-on-bad-exit").is_some_and(|value| value != "0");
                     deadline = deadline
@@ -440,9 +426,22 @@ impl<'a> Step<'a> {
                     signal(other);
                 }
                 Ok(SessionEvent::Job(_)) => {}
-                Err(_) => {
+                Err(_) if is_terminated => {
                     signal(SIGKILL);
                     deadline = None;
+                }
+                Err(_) => {
+                    if deadline == time_is_up {
+                        note!(
+                            "srun: error: *** STEP OF JOB {} CANCELLED DUE TO TIME LIMIT ***",
+                            self.job.id
+                        );
+                    }
+                    signal(libc::SIGTERM);
+                    is_terminated = true;
+                    let grace =
+                        self.session.client.lab().map_or(Duration::ZERO, |lab| lab.grace.into());
+                    deadline = Some(Instant::now() + grace);
                 }
             }
         }

@@ -49,7 +49,7 @@ frozen! {
         words: Vec<OsString>, terminal: Option<Size>, environment: Option<Environment>,
         variables: Environment, folder: Option<OsString>, cards: Option<Vec<u32>>,
         step: Option<u64>, ticket: Option<u64>;
-        added label: Option<StepLabel>
+        added label: Option<StepLabel>, umask: Option<u32>
     }
     struct StepLabel { number: u32, name: String, rank: u32, cpus: u32, gpus: u32 }
     struct Reservation { key: u64, cpus: u32, gpus: u32, takes_number: bool }

@@ -35,7 +35,7 @@ table::job_options! {
     /// Features that the node must have, joined with & and |
     constraint: Option<Constraint> => short('C').value("FEATURES").policy("features");
     /// Take a node with these features if one has room, and another otherwise
-    prefer: Option<Constraint> => value("FEATURES").policy("prefer");
+    prefer: Option<Constraint> => value("FEATURES").policy("prefer").sbatch("prefer");
     /// Counted resources, as licence:2
     gres: Option<GresList> => value("LIST");
     /// How many CPUs [default: 1]

@@ -25,6 +25,8 @@ pub(crate) struct QueueKey {
     returns_to: Option<Arc<[Name]>>,
     throttled_array: Option<JobId>,
     singleton: Option<Name>,
+    /// A nice job can fall due before later jobs, whose places are ahead of its own.
+    nice: u32,
 }
 
 /// Jobs that stand alike in the order but for their places.
@@ -90,6 +92,7 @@ impl QueueKey {
             returns_to: spec.snapshot.then(|| spec.returns_to.clone()),
             throttled_array: job.task.and_then(|task| task.throttle.map(|_| task.array)),
             singleton: job.awaits.singleton.then(|| spec.name.clone()),
+            nice: spec.nice.unwrap_or(0),
         })
     }
 

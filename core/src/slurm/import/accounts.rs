@@ -160,7 +160,7 @@ impl Accounts {
             let is_bound = |bound: &Bound| bound.user == *name && !bound.limits.is_empty();
             if (!user.qos.is_empty() || self.bound.iter().any(is_bound)) && theirs().count() > 1 {
                 report.by_default(format!(
-                    "{name}'s own QOS, and limits in a partition, hold in all their accounts"
+                    "{name}'s own QOS, and limits in a partition, hold in all their accounts; of two such limits, the lower is kept"
                 ));
             }
         }

@@ -61,13 +61,10 @@ impl Partitions {
             };
             if let Some(field) = line.take(&["QOS"]).filter(|field| !field.says(&["", "n/a"])) {
                 partition.qos = qos.refer(&field.value, &field, report);
-                if partition
-                    .qos
-                    .as_ref()
-                    .is_some_and(|name| name != "normal" && qos.has_standing(name))
-                {
+                let matters = |name: &String| qos.has_standing(name) || qos.has_rank("normal");
+                if partition.qos.as_ref().is_some_and(|name| name != "normal" && matters(name)) {
                     let how = "in Slurm the partition had only this QOS's limits; in Rota its jobs \
-                        have its priority and its part in preemption too";
+                        have its priority and its part in preemption too, in place of normal's";
                     report.changed_in(&field, how);
                 }
             }
@@ -157,13 +154,8 @@ impl Partitions {
         if self.all.iter().any(|other| other.tier != one.tier) {
             table.set("tier", one.tier);
         }
-        if settings.preemption == Preemption::ByPartition {
-            let victims =
-                self.all.iter().filter(|other| other.preemptible && other.tier < one.tier);
-            table.set_list("preempts", victims.map(|victim| &victim.name));
-        }
-        if one.cancels && self.all.iter().any(|other| other.tier > one.tier) {
-            table.set_text("preempt_mode", Some("cancel"));
+        if settings.preemption == Preemption::ByPartition && one.preemptible {
+            table.set_text("preempt_mode", Some(if one.cancels { "cancel" } else { "requeue" }));
         }
         let time = one.default_time.map(|time| ("time", quoted(time)));
         let defaults: Defaults = time.into_iter().chain(one.defaults.iter().cloned()).collect();

@@ -110,8 +110,12 @@ impl QosList {
 
     /// Whether the QOS has a priority, or a part in preemption.
     pub fn has_standing(&self, name: &str) -> bool {
+        self.has_rank(name) || self.all.values().any(|qos| qos.preempts.contains(name))
+    }
+
+    /// Whether the QOS has a priority, or preempts another.
+    pub fn has_rank(&self, name: &str) -> bool {
         self.all.get(name).is_some_and(|qos| qos.priority != 0 || !qos.preempts.is_empty())
-            || self.all.values().any(|qos| qos.preempts.contains(name))
     }
 
     pub fn tables(&self) -> Vec<Table> {

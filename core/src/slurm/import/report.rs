@@ -106,6 +106,11 @@ impl Report {
 
     pub fn left_out(&self) -> Vec<String> {
         let mut keys: Vec<_> = self.plumbing.values().collect();
+        // A key may be needless on one line, and lost on another.
+        keys.retain(|(_, key)| {
+            let start = format!("{key}=");
+            self.left_out.keys().all(|(_, text)| !text.starts_with(&start))
+        });
         keys.sort();
         let summary = keys.first().map(|(at, _)| {
             let keys: Vec<&str> = keys.iter().map(|(_, key)| key.as_str()).collect();

@@ -22,6 +22,7 @@ struct Plan<'a> {
     changes: Vec<RuleChange>,
     report: Vec<String>,
     ignored: BTreeSet<String>,
+    warnings: BTreeSet<String>,
 }
 
 pub fn main(
@@ -31,7 +32,8 @@ pub fn main(
     statement: &Statement,
     parsed: &Parsed,
 ) -> Result<u8> {
-    let mut plan = Plan { lab, changes: Vec::new(), report: Vec::new(), ignored: BTreeSet::new() };
+    let (changes, report, ignored, warnings) = Default::default();
+    let mut plan = Plan { lab, changes, report, ignored, warnings };
     let nothing = match verb {
         "add" | "create" => plan.add(statement).map(|()| " Nothing new added.")?,
         "modify" | "update" => plan.modify(statement).map(|()| " Nothing modified")?,
@@ -40,6 +42,7 @@ pub fn main(
     if !plan.ignored.is_empty() {
         note!("sacctmgr: warning: ignoring {}, which Rota has no use for", listed(&plan.ignored));
     }
+    print_notes("sacctmgr: warning", &plan.warnings);
     if plan.changes.is_empty() {
         say!("{nothing}");
         return Ok(1);

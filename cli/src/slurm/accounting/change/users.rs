@@ -3,13 +3,14 @@
 
 use anyhow::Result;
 use rota_core::command::{AccountChange, PartitionChange, RuleChange};
-use rota_core::config::ANY_PARTITION;
+use rota_core::config::{ANY_PARTITION, DEFAULT_ACCOUNT};
+use rota_core::view::PartitionView;
 
 use super::super::limits::LimitScope;
 use super::super::{Setting, Statement, bare_fault, echo, partitions_of};
 use super::{Plan, granted, unsupported};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Association<'a> {
     account: &'a str,
     user: &'a str,
@@ -79,7 +80,19 @@ impl<'a> Plan<'a> {
 
     pub(super) fn modify_users(&mut self, statement: &Statement) -> Result<()> {
         let settings = &statement.settings;
-        for association in self.associations(statement) {
+        // Those whom no account lists are in the default one.
+        let named = statement.values("user").unwrap_or_default().into_iter();
+        let unlisted = named.filter(|user| {
+            self.lab.accounts.iter().all(|account| !self.is_member(&account.name, user))
+                && !crate::client::is_unknown_user(user)
+                && statement.allows("account", DEFAULT_ACCOUNT)
+                && statement.allows_partition(ANY_PARTITION)
+        });
+        let (account, partition) = (DEFAULT_ACCOUNT, ANY_PARTITION);
+        let mut all: Vec<_> =
+            unlisted.map(|user| Association { account, user, partition }).collect();
+        all.extend(self.associations(statement));
+        for association in all {
             let Association { account, user, .. } = association;
             self.set_user(association, settings)?;
             if settings.iter().all(|setting| setting.key == "defaultaccount") {
@@ -96,6 +109,20 @@ impl<'a> Plan<'a> {
     /// A user leaves an account with their last association in it.
     pub(super) fn delete_users(&mut self, statement: &Statement) {
         let chosen = self.associations(statement);
+        let mut kept = self.associations(&Statement::new(statement.entity, &[]));
+        kept.retain(|one| !chosen.contains(one));
+        for &Association { partition, .. } in &chosen {
+            let is_open = |one: &PartitionView| {
+                *one.name == *partition && one.users.is_none() && one.accounts.is_none()
+            };
+            if self.lab.partitions.iter().any(is_open)
+                && kept.iter().all(|one| one.partition != partition)
+            {
+                self.warnings.insert(format!(
+                    "no association names partition {partition} any more, so it is open to users in no account too; AllowAccounts closes it"
+                ));
+            }
+        }
         for theirs in chosen.chunk_by(|a, b| (a.account, a.user) == (b.account, b.user)) {
             let Association { account, user, .. } = theirs[0];
             let mut left = partitions_of(self.lab, account, user);
@@ -161,6 +188,12 @@ impl<'a> Plan<'a> {
         let scope = format!("partition {partition}");
         let scope = LimitScope { lab: self.lab, scope: &scope, user: Some(user) };
         let Some(limits) = scope.changes(setting)? else { return Ok(false) };
+        let mut others = self.lab.accounts.iter().filter(|other| *other.name != *account);
+        if others.any(|other| self.is_member(&other.name, user)) {
+            self.warnings.insert(format!(
+                "{user} has one set of limits in partition {partition}, for all their accounts"
+            ));
+        }
         self.changes.push(RuleChange::Partition(partition.into(), PartitionChange::Limits(limits)));
         Ok(true)
     }
