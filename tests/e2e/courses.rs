@@ -213,3 +213,37 @@ fn a_faulty_lesson_or_option_is_refused() {
     lab.run("sim lesson.toml --save copy.toml").fails(1, "--save");
     lab.run("sim --generate lab --mark .").fails(2, "cannot be used with");
 }
+
+#[test]
+fn an_answer_passes_only_by_what_the_challenge_allows() {
+    let lab = classroom();
+    let right = answers(&lab, "Ann");
+    let solved = right["answers"][OWN]["answer"].as_str().unwrap();
+    let why = "[[actions]]\nat = '30m'\nuser = 'bo'\ndo = 'why'\njobs = ['demo']\n";
+    for (answer, words) in [
+        (solved.replace("gpus = 1\n", "gpus = 0\n"), "holds at least 1 GPU"),
+        (format!("{solved}[[jobs]]\nname = 'sweep.gpus'\nruns = '1h'\n"), "You added"),
+        (format!("{solved}{}", why.repeat(201)), "at most 200 actions"),
+    ] {
+        let mut file = right.clone();
+        file["answers"][OWN]["answer"] = answer.into();
+        lab.write("in/ann.json", file.to_string());
+        let mark = &lab.json("sim course.toml --mark in")["students"][0]["marks"][5];
+        assert!(mark["why"].as_str().is_some_and(|why| why.contains(words)), "{mark}");
+    }
+}
+
+#[test]
+fn a_lesson_is_checked_in_a_pipe_and_needs_its_policy_within_it_for_a_course() {
+    let lab = classroom();
+    lab.write("faulty.toml", own_lesson().replace("jobs.sweep.gpus", "jobs.swep.gpus"));
+    let piped = format!("cat faulty.toml | {} sim /dev/stdin", binary().display());
+    Output::of(lab.command_of("/bin/sh", "-c").arg(piped)).fails(1, "swep");
+    lab.write(
+        "p.lua",
+        "function slurm_job_submit() return 0 end function slurm_job_modify() return 0 end",
+    );
+    lab.write("mine.toml", format!("{}[policy]\nscript = 'p.lua'\n", own_lesson()));
+    lab.write("course.toml", "[course]\ntitle = 'T'\nsteps = [{ file = 'mine.toml' }]");
+    lab.run("sim course.toml").fails(1, "policy.source");
+}

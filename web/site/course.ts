@@ -94,9 +94,14 @@ export class Enrolment {
   async workIn(step: CourseStep): Promise<{ answer: string; solved: boolean } | null> {
     const work = await savedWork(lessonOf(step));
     const changed = work && work.scenario !== work.origin ? work.scenario : undefined;
-    for (const answer of new Set([this.stored(step)?.answer, solutionOf(lessonOf(step)), changed]))
+    for (const answer of new Set([this.stored(step)?.answer, solutionOf(step.id), changed]))
       if (answer && (await this.keepIfSolved(step, answer))) return { answer, solved: true };
     return work && work.guess !== null ? { answer: work.scenario, solved: false } : null;
+  }
+
+  /** A solution from another browser, or from an earlier wording, to a lesson that has no work here. */
+  async carriedTo(step: CourseStep): Promise<string | undefined> {
+    return (await savedWork(lessonOf(step))) ? undefined : (await this.workIn(step))?.answer;
   }
 
   async answersFile(): Promise<string> {

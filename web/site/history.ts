@@ -5,15 +5,17 @@ export interface Place {
   view: View;
   /** The document's key. */
   key: string;
+  /** The file of the course that the tab follows. */
+  course: string | null;
 }
 
 const bareAddress = () => location.pathname + location.search;
-const here = (): Place => ({ view: state.view, key: state.key });
+const here = (): Place => ({ view: state.view, key: state.key, course: state.course });
 
 /** Null for an entry that is new, such as a link that has just been followed. */
 export function entryPlace(): Place | null {
-  const { view, key } = history.state ?? {};
-  return VIEWS.includes(view) && typeof key === "string" && key ? { view, key } : null;
+  const { view, key, course = null } = history.state ?? {};
+  return VIEWS.includes(view) && typeof key === "string" && key ? { view, key, course } : null;
 }
 
 export function go(view: View): void {
@@ -28,7 +30,7 @@ export function forgetLink(): void {
 
 /** Calls `openAddress` when the entry or its address names other work than what is open. */
 export function followHistory(openAddress: () => void): void {
-  watch(["view", "key"], () => {
+  watch(["view", "key", "course"], () => {
     if (!state.key) return;
     const entry = entryPlace();
     if (entry && entry.key !== state.key) history.pushState(here(), "", bareAddress());
@@ -36,7 +38,8 @@ export function followHistory(openAddress: () => void): void {
   });
   addEventListener("popstate", () => {
     const entry = entryPlace();
-    if (entry?.key === state.key && !state.busy) update({ view: entry.view, playing: false });
+    if (entry?.key === state.key && !state.busy)
+      update({ view: entry.view, course: entry.course, playing: false });
     else openAddress();
   });
 }

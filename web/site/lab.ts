@@ -121,3 +121,17 @@ export async function rulesOf(lab: Lab): Promise<string> {
   });
   return rules;
 }
+
+/** What the rules have beside the form's tables, as `order = fifo` or `[partitions]`. */
+export async function othersOf({ base }: Lab): Promise<string[]> {
+  const {
+    nodes,
+    accounts,
+    owners,
+    limits,
+    scheduler = {},
+    ...rest
+  } = JSON.parse(await ask("tablesOf", base));
+  const settings = Object.entries(scheduler).map(([key, value]) => `${key} = ${value}`);
+  return [...settings, ...Object.keys(rest).map((name) => `[${name}]`)];
+}

@@ -2,7 +2,6 @@
 // that this tab follows.
 import { ask } from "./engine";
 import { keep, keepEntry, keptRecord } from "./kept";
-import { lessonKey } from "./session";
 import { type OpenLesson, state, update, watch } from "./store";
 
 export type LessonSource = Pick<OpenLesson, "name" | "file">;
@@ -35,13 +34,13 @@ const COURSE = "rota.course";
 export const solvedNames = () => new Set(Object.values(keptRecord<string>(SOLVED)));
 
 /** The scenario is kept too, so that a student may play on and still hand in what solved it. */
-export function markSolved(lesson: LessonSource, scenario: string): void {
-  if (lesson.name) keep(SOLVED, JSON.stringify([...solvedNames().add(lesson.name)]));
-  keepEntry(SOLUTIONS, lessonKey(lesson), scenario);
+export function markSolved({ name, title }: OpenLesson, scenario: string): void {
+  if (name) keep(SOLVED, JSON.stringify([...solvedNames().add(name)]));
+  keepEntry(SOLUTIONS, name ? `lesson ${name}` : `own lesson ${title.trim()}`, scenario);
 }
 
-export const solutionOf = (lesson: LessonSource): string | undefined =>
-  keptRecord<string>(SOLUTIONS)[lessonKey(lesson)];
+/** Solutions go by the id of a course's step, so that they outlast a change of a lesson's wording. */
+export const solutionOf = (id: string): string | undefined => keptRecord<string>(SOLUTIONS)[id];
 
 /** Each tab follows its own course, also after a reload. */
 export function followCourse(): void {

@@ -28,7 +28,7 @@ async function openAddress(): Promise<void> {
   let resumed = false;
   if (entry) {
     await attempt("Your work could not be restored.", async () => {
-      resumed = await resume(entry.key, { view: entry.view });
+      resumed = await resume(entry.key, { view: entry.view, course: entry.course });
     });
   }
   if (!resumed && location.hash)

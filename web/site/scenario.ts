@@ -74,10 +74,10 @@ function carriedInto(drafts: Drafts, text: string): Partial<State> {
 }
 
 function revise(original: string, edits: Edit[]): Promise<void> {
+  const typed = edits.length === 0 && state.drafts.scenario === original;
   return runAndShow(original, edits, (_, text) => {
     if (text === state.scenario) return {};
     const undo = withStep(state.undo, { change: spliceBetween(text, state.scenario) });
-    const typed = edits.length === 0 && "scenario" in state.drafts;
     return { undo, ...(!typed && { typedLast: false, ...carriedInto(state.drafts, text) }) };
   });
 }

@@ -268,3 +268,31 @@ test("neither the catalogue nor a course fetches Lua", async ({ app, context }) 
   await expect(app.region("Your progress")).toContainText("0 of 9 done");
   expect(fetched.filter((address) => address.includes("lua"))).toEqual([]);
 });
+
+test("where answers can be changed, the one in the field is handed in", async ({ app }) => {
+  await start(app, "Ann", WITHHELD);
+  await answer(app, 2, "1m");
+  await step(app, 2)
+    .getByLabel("Your answer")
+    .fill(minutes(exerciseOf("Ann", 2)));
+  expect(rota("--mark", (await app.download("answers")).path).students[0].score).toBe(1);
+});
+
+test("a solved lesson keeps its solution when the teacher mends its wording", async ({ app }) => {
+  await start(app, "Ann");
+  await solve(app, 6, "jobs.sweep.gpus", "1");
+  await app.follow(linkTo({ course: COURSE.replace("six hours", "6 hours") }));
+  await expect(pills(app).nth(5)).toHaveText("✓ Solved");
+  await step(app, 6).click();
+  await app.predict();
+  await expect(app.region("Challenge").locator('[name="jobs.sweep.gpus"]')).toHaveValue("1");
+});
+
+test("Back leads from one course to the one before", async ({ app, page }) => {
+  for (const title of ["One", "Two"]) {
+    await app.visit(linkTo({ course: COURSE.replace("Scheduling, week 1", title) }));
+    await expect(app.title()).toHaveText(title);
+  }
+  await page.goBack();
+  await expect(app.title()).toHaveText("One");
+});

@@ -89,3 +89,34 @@ test("a mistake is named by its place in the form, and outlasts a reload", async
   await type(part(app, "Owner 1"), { Group: "nobody" });
   await expect(fault(app)).toHaveText(/^Owner 1: .*nobody/);
 });
+
+test("once it has been run, the form follows the scenario again", async ({ app, page }) => {
+  await openForm(app, TWO_JOBS);
+  await expect(app.region("Describe your lab")).toContainText("also have order = fifo.");
+  await type(part(app, "Machine 1"), { Cards: "2" });
+  await app.button("Run the present jobs on it").click();
+  await page.getByRole("combobox", { name: "Order" }).selectOption("fairshare");
+  await app.idle();
+  await app.button("Workloads").click();
+  await expect(app.region("Describe your lab")).toContainText("also have order = fairshare.");
+  expect((await app.download("rota.toml")).text).toMatch(/"fairshare".*count = 2/s);
+});
+
+test("a lab gets none of the opening example's rules unasked", async ({ app }) => {
+  await app.visit();
+  await app.button("Workloads").click();
+  await type(part(app, "Machine 1"), { Name: "mine" });
+  expect((await app.download("rota.toml")).text).not.toMatch(/scheduler|optics/);
+});
+
+test("a change from the form reaches text that has a typo", async ({ app, page }) => {
+  await app.open(TWO_JOBS);
+  await app.type(TWO_JOBS.replace('user = "bo"', 'usr = "bo"'));
+  await expect(page.locator(".cm-line.fault")).toBeVisible();
+  await app.button("Workloads").click();
+  await type(part(app, "Machine 1"), { Cards: "2" });
+  await app.button("Run the present jobs on it").click();
+  await expect(page.getByRole("textbox", { name: "Scenario TOML" })).toContainText(
+    /count = 2.*usr/s,
+  );
+});

@@ -285,3 +285,9 @@ test("Lua is fetched only for a policy, and an edit runs its cases and the timel
   await app.type(script.replace("if true", "while true do end if true"), "Submit policy");
   await expect(app.list("Refused jobs")).toContainText("policy:2: it ran");
 });
+
+test("a student acts as whoever the task says that they are", async ({ app, page }) => {
+  await app.visit("#lesson=fragmentation");
+  await app.predict();
+  await expect(page.getByLabel("Act as")).toHaveValue("pat");
+});

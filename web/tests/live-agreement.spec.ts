@@ -118,7 +118,8 @@ function byCommands({ rota }: Server): Record<string, string[]> {
     return [
       `${gpu.id} ${row.STATE[0].toUpperCase()}${row.STATE.slice(1)} ${gpu.type} ${row.MEMORY}`,
       gpu.simulated && "· simulated",
-      gpu.note,
+      // The page keeps an outside program's name to itself.
+      gpu.note?.replace(/process \d+ .*, which Rota/, "a process that Rota"),
       ...holders.map((job) => `${job.name} #${job.id} ${job.user} · ${left(job)}`),
       ...outsiders.map(
         ({ USER, NAME }) => `Outside process ${USER} · ${NAME.replace(/\((.*)\)/, "· $1")}`,

@@ -126,3 +126,12 @@ test("a trace's options hold when it is read again, and not for the next", async
   await app.drop("third.csv", table("user").replace(",0,", ",01/02/2026 09:00,"));
   await expect(app.alert()).toContainText("ambiguous");
 });
+
+test("a trace that is chosen again keeps its options and the lab", async ({ app, page }) => {
+  await app.open(TWO_JOBS);
+  await app.button("Workloads").click();
+  await page.getByLabel("Use the present rules").check();
+  await app.drop("jobs.csv", table("user"));
+  await app.drop("jobs.csv", table("user"));
+  expect((await app.download("scenario")).text).toContain("[nodes.ws1]");
+});

@@ -239,7 +239,9 @@ impl NodeTable {
         for CardTable { kind, vram, count } in self.gpus.iter().flat_map(Spanned::get_ref) {
             let count = count.unwrap_or(1) as usize;
             if !is_gpu_type_name(kind) {
-                return Err(format!("`{kind}` cannot name a GPU type; write it as rtx3090"));
+                let plain = kind.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
+                let example = if is_gpu_type_name(&plain) { &plain } else { "rtx3090" };
+                return Err(format!("`{kind}` cannot name a GPU type; write it as {example}"));
             }
             if count == 0 || count > MAX_CARDS - cards.len() {
                 let why =

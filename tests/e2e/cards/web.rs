@@ -252,3 +252,26 @@ fn the_webs_why_is_the_commands_without_the_servers_paths() {
     let found = get_json(&lab, "/jobs/:private");
     assert!(["running", "waiting", "ended"].iter().all(|list| found[list] == json!([])), "{found}");
 }
+
+#[test]
+fn the_web_names_no_outside_program_and_no_error_of_another_cluster() {
+    let far = "partitions.near.default = true
+        partitions.far.forward = { via = ['sh', '-c', 'echo /private/key >&2; exit 255'] }";
+    let lab = Lab::on(ONE_CARD, &format!("{WEB}{far}"));
+    let outsider = Bystander::start();
+    lab.write("cards", format!("{ONE_CARD}process GPU-0 C {} 9000\n", outsider.0.id()));
+    let jobs = [lab.submit("--gpus 1 -- true"), lab.submit("-p far -- true")];
+    for (job, secret) in jobs.into_iter().zip(["(sleep)", "/private/key"]) {
+        until("why tells it", || lab.ok(&format!("why {job}")).contains(secret));
+        let path = format!("/why/{job}");
+        until("the page has the same state", || {
+            let why = get(&lab, &path) + &get(&lab, "/live.json");
+            assert!(!why.contains(secret), "{why}");
+            get(&lab, &path).contains(if job == jobs[0] {
+                "did not put there"
+            } else {
+                "see `rota why`"
+            })
+        });
+    }
+}

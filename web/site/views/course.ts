@@ -55,12 +55,15 @@ async function lessonRow(enrolment: Enrolment, step: CourseStep, nth: number): P
   const enter = () =>
     attempt("The lesson did not open.", async () => {
       if (state.key === lessonKey(lesson)) return go("timeline");
-      await task("Opening the lesson", async () => openLesson(await readLesson(lesson.file, null)));
+      await task("Opening the lesson", async () =>
+        openLesson(await readLesson(lesson.file, lesson.name), {}, await enrolment.carriedTo(step)),
+      );
     });
   const label = heading(nth, "Lesson", (await coverOf(lesson.file)).title, pill);
-  const element = lesson.name
-    ? h("a", { class: "card step", href: lessonLink(lesson.name) }, ...label)
-    : h("button", { class: "card step", type: "button", click: enter }, ...label);
+  const element =
+    lesson.name && !(await enrolment.carriedTo(step))
+      ? h("a", { class: "card step", href: lessonLink(lesson.name) }, ...label)
+      : h("button", { class: "card step", type: "button", click: enter }, ...label);
   const status = async () => {
     const work = await enrolment.workIn(step);
     return work ? (work.solved ? "solved" : "started") : "untouched";

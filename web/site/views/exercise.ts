@@ -22,18 +22,23 @@ function secondsIn(typed: string): number | null {
 export const isRight = (exercise: Exercise, answer: string) =>
   parseDuration(answer) === exercise.answer;
 
-function answerForm(given: string | null, note: string, commit: (answer: string) => void) {
+type Take = (answer: string) => void;
+
+/** With `keep`, an answer counts as soon as the student leaves its field. */
+function answerForm(given: string | null, note: string, commit: Take, keep: Take | null) {
   const typed = input({ required: true, placeholder: "as 2h30m", value: given ?? "" });
   const fault = h("p", { class: "bad", role: "status" });
-  const submit = () => {
+  const giveTo = (take: Take) => {
     const seconds = secondsIn(typed.value);
-    if (seconds !== null) return commit(duration(seconds));
-    fault.textContent = "Write a time with its units, such as 2h30m or 150m.";
+    fault.textContent =
+      seconds === null ? "Write a time with its units, such as 2h30m or 150m." : "";
+    if (seconds !== null) take(duration(seconds));
   };
+  if (keep) typed.addEventListener("change", () => giveTo(keep));
   const send = h("button", { class: "primary" }, given === null ? "Answer" : "Change answer");
   return form(
     { class: "stack tight" },
-    submit,
+    () => giveTo(commit),
     h("div", { class: "row bottom" }, field("Your answer", typed), send),
     fault,
     note && h("p", { class: "muted" }, note),
@@ -78,8 +83,8 @@ export function exerciseView(exercise: Exercise, answering: Answering): HTMLElem
   const draw = () => {
     const given = answering.given();
     if (given !== null && answering.reveals) return fill(outcome, solution(exercise, given));
-    const saved = given === null ? "" : `Your answer is ${given}. `;
-    fill(outcome, answerForm(given, saved + answering.note, commit));
+    const keep = answering.reveals ? null : answering.give;
+    fill(outcome, answerForm(given, answering.note, commit, keep));
   };
   draw();
   return h(

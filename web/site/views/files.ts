@@ -98,12 +98,13 @@ export function fileOpener(): HTMLElement {
     control.addEventListener("input", () => touched.add(control));
 
   const take = (file: File) => {
-    if (file !== last) {
+    // A file that is chosen again is a new object.
+    const isAgain = file.name === last?.name;
+    if (!isAgain) {
       for (const control of fields) if (!touched.has(control)) control.value = "";
       keepRules.checked &&= touched.has(keepRules);
     }
-    const scenario =
-      file === last && state.key === replaced.key ? replaced.scenario : state.scenario;
+    const scenario = isAgain && state.key === replaced.key ? replaced.scenario : state.scenario;
     touched.clear();
     last = file;
     again.hidden = false;

@@ -4,8 +4,12 @@ import { type Entry, type Lab, setValue, type Table, type Value, valueAt } from 
 
 /** What is typed stays text unless it is a number, so that the scheduler names any mistake. */
 const amount = (text: string): Value => (/^\d{1,15}$/.test(text) ? Number(text) : text);
-const names = (text: string): Value => text.split(/[\s,;]+/).filter(Boolean);
-const amounts = (text: string): Value => (names(text) as string[]).map(amount);
+const names = (text: string): Value => text.split(/\s*[,;]\s*/).filter(Boolean);
+const amounts = (text: string): Value =>
+  text
+    .split(/[\s,;]+/)
+    .filter(Boolean)
+    .map(amount);
 /** People write a card's memory as 24, and mean gigabytes. */
 const memory = (text: string): Value => (/^[\d.]+$/.test(text) ? `${text}G` : text);
 const hours = (text: string): Value => (/^[\d.]+$/.test(text) ? `${text}h` : text);

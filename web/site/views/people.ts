@@ -43,6 +43,7 @@ export function people(tell: (text: string) => void) {
     accountField.hidden = accounts.length === 0;
     list();
   });
+  watch(["key"], () => list(state.lesson?.task.match(/You are (\p{L}+)/u)?.[1]?.toLowerCase()));
   const fields = form(
     { class: "row fields" },
     () => attempt("Nobody was added.", add),

@@ -69,7 +69,7 @@ export function workloads(welcome: string): HTMLElement {
       "Make up a lab, or bring your own. Files are read in this browser and never uploaded.",
     ),
     h("div", { class: "pair" }, presets, fileOpener()),
-    labForm(generate),
+    labForm(generate, welcome),
     h("div", {}, example),
   );
 }

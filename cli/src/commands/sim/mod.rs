@@ -99,10 +99,6 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     };
     let workload = workload::load(&arguments, lesson.as_ref())
         .map_err(|why| anyhow!(arguments.with_file_name(&format!("{why:#}"))))?;
-    // An answer's own copy of the lesson is not what judges it.
-    if let (None, Some(file)) = (&lesson, &arguments.scenario) {
-        Lesson::check_any_in(&crate::policy::equipped(source_of(file)?, None))?;
-    }
     print_notes("rota", workload.notes.iter().map(|text| printable(text)));
     if let Some((file, text)) = arguments.save.as_deref().zip(workload.text) {
         write(file, &text)?;

@@ -38,7 +38,11 @@ pub fn load(arguments: &Arguments, lesson: Option<&sim::Lesson>) -> Result<Workl
         (Some(file), ..) => {
             let text = text_file::read(file)?;
             if let Some(lesson) = lesson {
+                // An answer's own copy of the lesson is not what judges it.
                 lesson.check_reach(&ScenarioSource::new(SCENARIO_NAME, &text))?;
+            } else {
+                let source = ScenarioSource::new(&file.display().to_string(), &text);
+                sim::Lesson::check_any_in(&crate::policy::equipped(source, None))?;
             }
             scenario(arguments, text)?
         }

@@ -99,7 +99,8 @@ impl Lesson {
             return Some(format!("this goal matches no job: {user} submits no job{named}"));
         }
         if goal.findings(&[]).is_empty() {
-            let bounds = "start_by, end_by, max_wait, max_gpus, max_preemptions or backfilled";
+            let bounds =
+                "start_by, end_by, max_wait, min_gpus, max_gpus, max_preemptions or backfilled";
             return Some(format!("a goal needs {bounds}"));
         }
         let deadline = goal.deadline()?;

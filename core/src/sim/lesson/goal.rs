@@ -16,6 +16,7 @@ pub(super) struct Goal {
     start_by: Option<SpanText>,
     end_by: Option<SpanText>,
     max_wait: Option<SpanText>,
+    min_gpus: Option<u64>,
     max_gpus: Option<u64>,
     max_preemptions: Option<usize>,
     /// Whether each job must, or must not, first start ahead of its turn.
@@ -74,6 +75,11 @@ impl Goal {
             timed("starts by", self.start_by, |job| Some(job.runs.first()?.start - Time(0))),
             timed("completes by", self.end_by, completion),
             timed("waits at most", self.max_wait, |job| Some(job.runs.first()?.start - job.submit)),
+            self.min_gpus.map(|min| Finding {
+                text: format!("{who} holds at least {} at some time", counted(min, "GPU")),
+                met: gpus >= min,
+                found: counted(gpus, "GPU"),
+            }),
             self.max_gpus.map(|max| Finding {
                 text: format!("{who} holds at most {} at once", counted(max, "GPU")),
                 met: gpus <= max,

@@ -1,7 +1,7 @@
 //! Judging a scenario that a student has handed in, which runs on the teacher's machine.
 
 use super::values::{Values, is_within};
-use super::{Change, Lesson, MAX_JOBS};
+use super::{Change, Lesson};
 use crate::config::{ConfigError, Source};
 use crate::prelude::*;
 use crate::sim::{Scenario, ScenarioSource};
@@ -9,7 +9,16 @@ use crate::sim::{Scenario, ScenarioSource};
 /// The keys with which a policy reaches files and programs.
 const REACHING: [&str; 4] = ["policy.allow", "policy.script", "policy.shadow", "policy.canary"];
 
+/// One answer must not hold up the marking of a class.
+const MAX_ADDED_JOBS: u64 = 1000;
+const MAX_ADDED_ACTIONS: usize = 200;
+
 impl Lesson {
+    /// Whether its policy is in a file, which neither a page nor an answer has.
+    pub fn has_policy_file(&self) -> bool {
+        self.values.keys.contains_key("policy.script")
+    }
+
     /// Refuses an answer that gives its policy files or programs which the lesson does not. Reading a
     /// scenario runs its policy, so this comes first.
     pub fn check_reach(&self, answer: &Source) -> Result<(), ConfigError> {
@@ -38,8 +47,11 @@ impl Lesson {
         }
         self.check_reach(answer).map_err(unreadable)?;
         let scenario = Scenario::read(answer).map_err(unreadable)?;
-        if scenario.size() > MAX_JOBS {
-            return Err(format!("An answer has at most {MAX_JOBS} jobs."));
+        let original = &self.original.scenario;
+        if scenario.size() > original.size() + MAX_ADDED_JOBS {
+            return Err(format!("An answer adds at most {MAX_ADDED_JOBS} jobs."));
+        } else if scenario.actions.len() > original.actions.len() + MAX_ADDED_ACTIONS {
+            return Err(format!("An answer adds at most {MAX_ADDED_ACTIONS} actions."));
         }
         let verdict = self.judge(answer, &scenario.run(|_, _| {})).map_err(unreadable)?;
         let unmet = verdict.goals.iter().filter(|goal| !goal.met);

@@ -8,7 +8,7 @@ use crate::prelude::*;
 use crate::sim::Scenario;
 
 /// A path is a key with the tables around it, as `jobs.train.time`. In a list of tables, it picks
-/// one by its `name`, or else by its position.
+/// one by its `name`, or by its position if that is missing, taken or has a dot.
 #[derive(Default)]
 pub(super) struct Values {
     /// Each value as text, by its path.
@@ -81,7 +81,9 @@ impl Values {
             match (prefix, &**key.get_ref()) {
                 ("", "title" | "lesson" | "actions") => {}
                 (_, "expect" | "tag") if prefix.starts_with("jobs.") => {}
-                (_, key) => self.collect(format!("{prefix}{key}"), value.get_ref()),
+                // A dot in a key must not make it pass for a setting of another table.
+                (_, key) => self
+                    .collect(format!("{prefix}{}", key.replace('.', "\u{2024}")), value.get_ref()),
             }
         }
     }
@@ -93,6 +95,7 @@ impl Values {
                 for (nth, item) in items.iter().enumerate() {
                     let name = item.get_ref().get("name").and_then(|name| name.get_ref().as_str());
                     let named = name
+                        .filter(|name| !name.contains('.'))
                         .map(|name| format!("{path}.{name}"))
                         .filter(|named| !self.entries.contains_key(named));
                     let entry = named.unwrap_or(format!("{path}.{nth}"));

@@ -18,6 +18,13 @@ impl PrivateTexts {
         for drain in drains.filter(|drain| drain.by.is_none()) {
             all.push((drain.reason.clone(), "job after job failed on it"));
         }
+        // The name of an outside process's program is no more public than a job's command.
+        let cards = state.cluster().nodes.iter().flat_map(|node| &node.cards);
+        let in_use =
+            cards.filter(|card| !card.outside.is_empty()).filter_map(|card| card.set_aside.clone());
+        for text in in_use.filter(|text| text.starts_with("in use by")) {
+            all.push((text, "in use by a process that Rota did not put there"));
+        }
         PrivateTexts(all)
     }
 

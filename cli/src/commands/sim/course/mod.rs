@@ -114,6 +114,11 @@ impl Loaded {
                 StepKind::Source => step.placed(&name, error),
                 _ => error,
             })?;
+            ensure!(
+                !lesson.has_policy_file(),
+                "{name}, line {}: a course cannot carry this lesson's policy.script; paste its text as policy.source",
+                step.line
+            );
             Ok(Some((lesson, source)))
         };
         let lessons = course.steps.iter().map(lesson).collect::<Result<_>>()?;
