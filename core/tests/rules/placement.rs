@@ -61,13 +61,13 @@ fn under_short_first_a_nice_job_waits_for_max_delay_at_most() {
 
 #[test]
 fn a_promotion_gives_no_other_job_a_nice_ones_place() {
-    check(
-        "scheduler.order = 'fifo'\nnodes.a.gpus = [{ type = 'x', vram = '16G' }]
-         actions = [{ at = '5m', user = 'ann', do = 'promote', jobs = ['nice'] }]",
+    check_with(
+        "nodes.a.gpus = [{ type = 'x', vram = '16G' }]",
         "{ gpus = 1, runs = '1h' },
          { name = 'nice', user = 'ann', gpus = 1, nice = 9, at = '1m', runs = '1h', expect = { start = '1h' } },
          { user = 'ann', gpus = 1, at = '2m', runs = '1h', expect = { start = '2h' } },
          { user = 'bo', gpus = 1, at = '9m', runs = '1h', expect = { start = '3h' } }",
+        "{ at = '5m', user = 'ann', do = 'promote', jobs = ['nice'] }",
     );
 }
 

@@ -231,7 +231,7 @@ fn the_webs_why_is_the_commands_without_the_servers_paths() {
     let capped = lab.submit("--name capped --gpus 1 -- echo private-word");
     lab.write("held.sh", "#!/bin/sh\n#SBATCH --comment private-comment\necho private-script\n");
     let held = lab.submit("--hold held.sh");
-    let failed = lab.submit("-- /private/program");
+    let failed = lab.submit("--dependency after:1 -- /private/program");
     lab.await_state(failed, "failed");
     let live = await_live(&lab, "the jobs show", |live| {
         live["timeline"]["jobs"].to_string().contains("failed")

@@ -154,7 +154,7 @@ fn another_user_sees_steps_but_no_command_or_path_and_cannot_reach_them() {
     sh(&lab, "sbatch -H --wrap true").ok();
     assert_eq!(sh(&lab, "squeue -h --notme -o %u").ok(), "ann\n");
     sh_as(&lab, "bo", "sacct -B -j 1").fails(1, "ann");
-    sh_as(&lab, "bo", "sstat -j 1").fails(1, "Access/permission denied");
+    sh_as(&lab, "bo", "sstat -n -j 1").fails(1, "Access/permission denied");
     sh_as(&lab, "bo", "scancel 1.0").fails(210, "Access/permission denied");
     sh(&lab, "scancel 1.0").ok();
     lab.await_state(1, "failed");

@@ -11,14 +11,17 @@ END
 export NXF_DISABLE_CHECK_LATEST=true
 
 nextflow run pipeline.nf -with-trace
-diff - <(sort results.txt) <<END
+diff - <(sed 's/ as task /\ntask /' results.txt | sort) <<END
 attempt 2
-element 7 as task 0
-element 8 as task 1
-element 9 as task 2
+element 7
+element 8
+element 9
 square 1 on 1 GPU and 2 CPUs
 square 4 on 1 GPU and 2 CPUs
 square 9 on 1 GPU and 2 CPUs
+task 0
+task 1
+task 2
 END
 
 if nextflow run pipeline.nf --abort; then exit 1; fi

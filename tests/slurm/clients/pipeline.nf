@@ -43,7 +43,7 @@ process retried {
 
     script:
     """
-    if [ ${task.attempt} = 1 ]; then scancel --full --signal=KILL \$SLURM_JOB_ID; sleep 600; fi
+    if [ ${task.attempt} = 1 ]; then scancel --batch --signal=KILL \$SLURM_JOB_ID; sleep 600; fi
     echo "attempt ${task.attempt}"
     """
 }

@@ -113,7 +113,10 @@ impl<'a> Plan<'a> {
         kept.retain(|one| !chosen.contains(one));
         for &Association { partition, .. } in &chosen {
             let is_open = |one: &PartitionView| {
-                *one.name == *partition && one.users.is_none() && one.accounts.is_none()
+                *one.name == *partition
+                    && !one.is_default
+                    && one.users.is_none()
+                    && one.accounts.is_none()
             };
             if self.lab.partitions.iter().any(is_open)
                 && kept.iter().all(|one| one.partition != partition)
