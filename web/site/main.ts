@@ -22,8 +22,11 @@ import { stage } from "./views/stage";
 import { workloads } from "./views/workloads";
 import welcome from "./welcome.toml?raw";
 
+let openings = 0;
+
 /** An entry of the history that has been shown before resumes its work, whatever its address. */
 async function openAddress(): Promise<void> {
+  const turn = ++openings;
   const entry = entryPlace();
   let resumed = false;
   if (entry) {
@@ -31,6 +34,8 @@ async function openAddress(): Promise<void> {
       resumed = await resume(entry.key, { view: entry.view, course: entry.course });
     });
   }
+  // The address is now that of a later Back or Forward, which has stopped this one.
+  if (turn !== openings) return;
   if (!resumed && location.hash)
     await attempt("This link could not be opened.", () => openLink(location.hash));
   if (state.overview || state.busy) return;
