@@ -441,7 +441,9 @@ fn the_service_of_a_removed_node_ends_without_a_failure_so_that_it_is_not_restar
     lab.ok("node remove ws2");
     lab.await_exit("ws2");
     let as_system = "mount -t tmpfs none /var/lib; cp -a ws2 /var/lib/rota; exec ./rota service";
-    let ended = Output::of(lab.command_of("unshare", "--mount sh -ec").arg(as_system));
+    // It must not see the manual's machines, whose supervisors have the same folder and would be stopped.
+    let apart = "--mount --pid --fork --mount-proc sh -ec";
+    let ended = Output::of(lab.command_of("unshare", apart).arg(as_system));
     assert!(
         ended.code == 0 && ended.err.contains("an admin has removed this node"),
         "{}",
